@@ -1,0 +1,79 @@
+//! Adding Weir to a session, and running its SQL.
+
+use std::sync::Arc;
+
+use datafusion::error::Result;
+use datafusion::execution::SessionStateBuilder;
+use datafusion::prelude::{DataFrame, SessionContext};
+
+use crate::exec::Unseal;
+use crate::memory::FallbackLimit;
+use crate::sql::{LakeRelations, TableFactory, TakeOver, register_functions};
+use crate::txn::Settings;
+
+/// How [`register_with`] sets Weir up.
+#[derive(Debug, Clone, Default)]
+pub struct Options {
+    memory_budget: Option<usize>,
+}
+
+impl Options {
+    /// The defaults.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// The bytes that Weir's operators keep to if the session's pool is unbounded, as DataFusion's
+    /// default is. A pool with a limit overrides this. The default is
+    /// [`default_memory_limit`](crate::default_memory_limit).
+    pub fn with_memory_budget(mut self, bytes: usize) -> Self {
+        self.memory_budget = Some(bytes);
+        self
+    }
+}
+
+/// Adds Weir to a session, which keeps its pool, disk manager, object stores, rules and planner.
+///
+/// After this, the session's own `sql` can attach Delta tables with `CREATE EXTERNAL TABLE t
+/// STORED AS DELTA LOCATION '…'`, run SELECT, INSERT, UPDATE, DELETE and MERGE on them, and call
+/// the `lake_*` table functions. Calling it again does no harm.
+pub fn register(context: &SessionContext) -> Result<()> {
+    register_with(context, Options::default())
+}
+
+/// Like [`register`], with options.
+pub fn register_with(context: &SessionContext, options: Options) -> Result<()> {
+    let state = context.state_ref();
+    let mut state = state.write();
+    if let Some(bytes) = options.memory_budget {
+        state.config_mut().set_extension(Arc::new(FallbackLimit(bytes)));
+    }
+    let extensions = &mut state.config_mut().options_mut().extensions;
+    if extensions.get::<Settings>().is_none() {
+        extensions.insert(Settings::default());
+    }
+    if state.analyzer().rules.iter().any(|rule| rule.name() == TakeOver::NAME) {
+        return Ok(());
+    }
+
+    let mut builder = SessionStateBuilder::new_from_existing(state.clone())
+        .with_session_id(state.session_id().to_owned())
+        .with_table_factory("DELTA".to_owned(), Arc::new(TableFactory))
+        .with_physical_optimizer_rule(Arc::new(Unseal));
+    builder.analyzer().get_or_insert_default().rules.insert(0, Arc::new(TakeOver));
+    *state = builder.build();
+    register_functions(&mut state);
+    state.register_relation_planner(Arc::new(LakeRelations))
+}
+
+/// Plans one statement of Weir's SQL, in a session that has been given to [`register`].
+///
+/// This takes all that [`SessionContext::sql`] does, and also `CREATE TABLE … LOCATION`,
+/// `UPDATE SET *`, `INSERT *`, `UPDATE … FROM`, `DELETE … USING` and assignments to struct fields.
+/// Unquoted names match whatever their letter case.
+///
+/// As with DataFusion's own, a statement that defines something has run when this returns. Any
+/// other, including one that writes, runs when the frame is collected or streamed.
+pub async fn sql(context: &SessionContext, statement: &str) -> Result<DataFrame> {
+    Box::pin(crate::sql::run(context, statement)).await
+}

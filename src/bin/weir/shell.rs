@@ -1,0 +1,146 @@
+//! The session, and the loops that feed it statements.
+
+use std::fmt;
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, IsTerminal};
+use std::num::NonZeroUsize;
+
+use datafusion::error::DataFusionError;
+use datafusion::execution::disk_manager::{DiskManager, DiskManagerMode};
+use datafusion::execution::runtime_env::RuntimeEnvBuilder;
+use datafusion::prelude::{SessionConfig, SessionContext};
+use rustyline::DefaultEditor;
+use rustyline::error::ReadlineError;
+use tokio::runtime::Runtime;
+
+use crate::args::{Args, Format, Script};
+use crate::output;
+use crate::script::Splitter;
+
+/// Why the shell stopped early.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum Failure {
+    #[error("{}", Explained(.0))]
+    Statement(#[from] DataFusionError),
+    #[error("{0}: {1}")]
+    Io(String, io::Error),
+    #[error("the terminal failed: {0}")]
+    Terminal(#[from] ReadlineError),
+    /// Whatever was reading the results has seen enough.
+    #[error("standard output was closed")]
+    OutputClosed,
+}
+
+/// An error without the wrappers that it gathered on its way out.
+struct Explained<'a>(&'a DataFusionError);
+
+impl fmt::Display for Explained<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match datafusion_weir::Error::find(self.0) {
+            Some(error) => error.fmt(f),
+            None => f.write_str(&self.0.strip_backtrace().replace("\ncaused by\n", ": ")),
+        }
+    }
+}
+
+pub(crate) struct Shell {
+    context: SessionContext,
+    format: Format,
+    runtime: Runtime,
+}
+
+impl Shell {
+    pub(crate) fn run(args: Args) -> Result<(), Failure> {
+        let shell = Self::new(&args)?;
+        if args.scripts.is_empty() {
+            let stdin = io::stdin();
+            return if stdin.is_terminal() {
+                shell.prompt()
+            } else {
+                shell.script("standard input", stdin.lock())
+            };
+        }
+        args.scripts.iter().try_for_each(|script| match script {
+            Script::Text(text) => shell.script("the command", text.as_bytes()),
+            Script::File(path) => {
+                let name = path.display().to_string();
+                let file = File::open(path).map_err(|error| Failure::Io(name.clone(), error))?;
+                shell.script(&name, BufReader::new(file))
+            }
+        })
+    }
+
+    fn new(args: &Args) -> Result<Self, Failure> {
+        let threads = args
+            .threads
+            .or_else(|| std::thread::available_parallelism().ok())
+            .map_or(1, NonZeroUsize::get);
+        let mut runtime = tokio::runtime::Builder::new_multi_thread();
+        let runtime = runtime.worker_threads(threads).enable_all().build();
+        let runtime = runtime.map_err(|error| Failure::Io("starting threads".to_owned(), error))?;
+
+        let mut disk = DiskManager::builder()
+            .with_max_temp_directory_size(args.max_spill.map_or(u64::MAX, |b| b as u64));
+        if let Some(folder) = &args.spill_dir {
+            std::fs::create_dir_all(folder)
+                .map_err(|error| Failure::Io(folder.display().to_string(), error))?;
+            disk.set_mode(DiskManagerMode::Directories(vec![folder.clone()]));
+        }
+        let limit = args.memory_limit.unwrap_or_else(datafusion_weir::default_memory_limit);
+        let environment =
+            RuntimeEnvBuilder::new().with_memory_limit(limit, 1.0).with_disk_manager_builder(disk);
+
+        let mut config =
+            SessionConfig::new().with_target_partitions(threads).with_information_schema(true);
+        // Names keep their letter case, as Delta's do. Weir's SQL finds them in any case.
+        config.options_mut().sql_parser.enable_ident_normalization = false;
+        // DataFusion loads each byte range of a split Arrow file whole, but streams an unsplit one.
+        config.options_mut().optimizer.repartition_file_scans = false;
+        let context = SessionContext::new_with_config_rt(config, environment.build_arc()?);
+        datafusion_weir::register(&context)?;
+        Ok(Self { context, format: args.format, runtime })
+    }
+
+    fn execute(&self, statement: &str) -> Result<(), Failure> {
+        self.runtime.block_on(async {
+            let rows =
+                datafusion_weir::sql(&self.context, statement).await?.execute_stream().await?;
+            output::print(rows, self.format).await
+        })
+    }
+
+    /// Runs statements as they are read, until one fails.
+    fn script(&self, name: &str, mut input: impl BufRead) -> Result<(), Failure> {
+        let (mut splitter, mut line) = (Splitter::default(), String::new());
+        let mut byte_order_mark = Some('\u{feff}');
+        while input.read_line(&mut line).map_err(|error| Failure::Io(name.to_owned(), error))? > 0 {
+            let text =
+                byte_order_mark.take().and_then(|mark| line.strip_prefix(mark)).unwrap_or(&line);
+            splitter.push(text).iter().try_for_each(|statement| self.execute(statement))?;
+            line.clear();
+        }
+        splitter.finish().map_or(Ok(()), |statement| self.execute(&statement))
+    }
+
+    fn prompt(&self) -> Result<(), Failure> {
+        let (mut editor, mut splitter) = (DefaultEditor::new()?, Splitter::default());
+        loop {
+            let line =
+                match editor.readline(if splitter.is_in_statement() { "   -> " } else { "weir> " })
+                {
+                    Err(ReadlineError::Eof) => return Ok(()),
+                    Err(ReadlineError::Interrupted) => {
+                        splitter.finish();
+                        continue;
+                    }
+                    line => line?,
+                };
+            for statement in splitter.push(&(line + "\n")) {
+                editor.add_history_entry(format!("{statement};"))?;
+                if let Err(failure) = self.execute(&statement) {
+                    eprintln!("Error: {failure}");
+                }
+            }
+        }
+    }
+}

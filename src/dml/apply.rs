@@ -1,0 +1,204 @@
+//! The operator that carries out the clauses of a DELETE, UPDATE or MERGE.
+
+use std::fmt;
+use std::sync::Arc;
+
+use datafusion::arrow::array::{Array, AsArray, RecordBatch};
+use datafusion::arrow::buffer::BooleanBuffer;
+use datafusion::arrow::datatypes::{Field, Schema, SchemaRef, UInt64Type};
+use datafusion::error::Result;
+use datafusion::physical_expr::PhysicalExpr;
+use futures::TryStreamExt;
+
+use super::When;
+use super::clause::BoundClause;
+use super::marks::Marks;
+use super::settle::Settle;
+use crate::exec::{Batches, Emitter, Operator, Run, produce, run_all};
+use crate::log::Snapshot;
+use crate::memory::batch;
+use crate::protocol::file_rows;
+use crate::scan::Ledger;
+use crate::txn::Transaction;
+use crate::write::{Arrival, Writer};
+
+type PlannedClause = BoundClause<Arc<dyn PhysicalExpr>>;
+
+/// Gives each row of its input to the first clause that it passes, and produces the file actions
+/// that result.
+///
+/// # Algorithm
+///
+/// 1. A task for each input partition evaluates the clauses. Inserted rows, and the new versions
+///    of updated ones, stream to a [`Writer`]. The positions of deleted and updated rows go to
+///    [`Marks`].
+/// 2. The marks are then taken a file at a time; see [`Settle`].
+///
+/// # When memory runs out
+///
+/// The marks and the scan's ledger each hold at most a sixteenth of the limit, and spill the rest.
+/// Earlier deletes cost nothing but the vectors of the few files being settled at that moment.
+pub(super) struct Apply {
+    pub transaction: Arc<Transaction>,
+    pub base: Arc<Snapshot>,
+    pub ledger: Arc<Ledger>,
+    pub clauses: Vec<PlannedClause>,
+    /// The input column of file ids, which is null where there is no target row. The column of
+    /// positions follows it.
+    pub file_column: usize,
+    /// An input column that is null where there is no source row, if there can be such rows.
+    pub source_marker: Option<usize>,
+    /// The table's columns to show of a row that was matched twice.
+    pub key_columns: Vec<usize>,
+}
+
+impl Apply {
+    async fn run(self: Arc<Self>, run: Run, actions: Emitter) -> Result<()> {
+        let Snapshot { store, definition, .. } = &*self.base;
+        let writes_rows = self.clauses.iter().any(|clause| clause.values.is_some())
+            || !definition.writes_deletion_vectors()?;
+        let writer = writes_rows.then(|| {
+            Writer::try_new(store, definition, Arrival::Changes, &run.budget, actions.clone())
+        });
+        let writer = writer.transpose()?;
+        let mut rows = produce(move |rows| self.match_and_settle(run, rows, actions));
+        match writer {
+            Some(writer) => writer.write_all(rows).await.map(drop),
+            None => rows.try_next().await.map(drop),
+        }
+    }
+
+    async fn match_and_settle(
+        self: Arc<Self>,
+        run: Run,
+        rows: Emitter,
+        actions: Emitter,
+    ) -> Result<()> {
+        let marks = Arc::new(Marks::try_new(&run.budget)?);
+        let task = |input| Arc::clone(&self).apply_all(input, Arc::clone(&marks), rows.clone());
+        run_all(run.partitions(0)?.into_iter().map(task).collect::<Vec<_>>()).await?;
+
+        let only_deletes = matches!(
+            self.clauses_of(When::Matched)[..],
+            [BoundClause { condition: None, values: None, .. }]
+        );
+        let settle = Settle {
+            transaction: Arc::clone(&self.transaction),
+            base: Arc::clone(&self.base),
+            budget: run.budget,
+            key_columns: (!only_deletes).then(|| self.key_columns.clone()),
+        };
+        settle.run(marks.by_file(&self.ledger)?, rows, actions).await?;
+        self.transaction.count(|done| done.rows_deleted -= done.rows_updated);
+        Ok(())
+    }
+
+    async fn apply_all(
+        self: Arc<Self>,
+        mut input: Batches,
+        marks: Arc<Marks>,
+        output: Emitter,
+    ) -> Result<()> {
+        let columns = self.base.definition.schema.logical.fields().iter();
+        let columns: Vec<_> =
+            columns.map(|column| Field::clone(column).with_nullable(true)).collect();
+        let schema = Arc::new(Schema::new(columns));
+        while let Some(batch) = input.try_next().await? {
+            for when in [When::Matched, When::NotMatched, When::NotMatchedBySource] {
+                for (clause, chosen) in self.choose(when, &batch)? {
+                    output.emit_some(self.apply(clause, &chosen, &marks, &schema)?).await?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn clauses_of(&self, when: When) -> Vec<&PlannedClause> {
+        self.clauses.iter().filter(|clause| clause.when == when).collect()
+    }
+
+    /// The rows that each clause of one kind applies to. A clause's condition sees only the rows
+    /// that the clauses before it have left.
+    fn choose(
+        &self,
+        when: When,
+        batch: &RecordBatch,
+    ) -> Result<Vec<(&PlannedClause, RecordBatch)>> {
+        let mut chosen = vec![];
+        let (mut rows, mut left) = (batch.clone(), self.rows_of(when, batch));
+        for clause in self.clauses_of(when) {
+            if left.count_set_bits() == 0 {
+                break;
+            }
+            rows = batch::select(&rows, left)?;
+            let passed = match &clause.condition {
+                Some(condition) => batch::passing(condition, &rows)?,
+                None => BooleanBuffer::new_set(rows.num_rows()),
+            };
+            left = !&passed;
+            chosen.push((clause, batch::select(&rows, passed)?));
+        }
+        Ok(chosen)
+    }
+
+    fn rows_of(&self, when: When, batch: &RecordBatch) -> BooleanBuffer {
+        let present = |column: Option<usize>| match column.and_then(|c| batch.column(c).nulls()) {
+            Some(valid) => valid.inner().clone(),
+            None => BooleanBuffer::new_set(batch.num_rows()),
+        };
+        match when {
+            When::Matched => &present(Some(self.file_column)) & &present(self.source_marker),
+            When::NotMatched => !&present(Some(self.file_column)),
+            When::NotMatchedBySource => !&present(self.source_marker),
+        }
+    }
+
+    /// Marks the target rows that a clause has chosen, and returns the rows that it writes.
+    fn apply(
+        &self,
+        clause: &PlannedClause,
+        chosen: &RecordBatch,
+        marks: &Marks,
+        schema: &SchemaRef,
+    ) -> Result<Option<RecordBatch>> {
+        let rows = chosen.num_rows();
+        if rows == 0 {
+            return Ok(None);
+        }
+        if clause.when != When::NotMatched {
+            let numbers =
+                |column: usize| chosen.column(column).as_primitive::<UInt64Type>().values();
+            marks.add(numbers(self.file_column), numbers(self.file_column + 1))?;
+        }
+        let Some(values) = &clause.values else { return Ok(None) };
+        self.transaction.count(|done| match clause.when {
+            When::NotMatched => done.rows_inserted += rows as u64,
+            When::Matched | When::NotMatchedBySource => done.rows_updated += rows as u64,
+        });
+        let columns = values.iter().map(|value| value.evaluate(chosen)?.into_array(rows));
+        Ok(Some(RecordBatch::try_new(schema.clone(), columns.collect::<Result<_>>()?)?))
+    }
+}
+
+impl Operator for Apply {
+    const NAME: &'static str = "WeirApplyExec";
+
+    fn schema(&self) -> SchemaRef {
+        file_rows::schema()
+    }
+
+    fn start(self: Arc<Self>, run: Run) -> Result<Vec<Batches>> {
+        Ok(vec![produce(|actions| self.run(run, actions))])
+    }
+}
+
+impl fmt::Display for Apply {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let clauses: Vec<_> = self.clauses.iter().map(ToString::to_string).collect();
+        let by = match self.base.definition.writes_deletion_vectors() {
+            Ok(true) => "deletion vectors",
+            _ => "rewriting files",
+        };
+        write!(f, "clauses=[{}], by={by}", clauses.join(", "))
+    }
+}

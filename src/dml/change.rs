@@ -1,0 +1,269 @@
+//! Planning DELETE, UPDATE and MERGE, which are one plan with or without a source.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
+use datafusion::common::{Column, DFSchema, DFSchemaRef, TableReference};
+use datafusion::error::Result;
+use datafusion::logical_expr::utils::{conjunction, split_conjunction_owned};
+use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, lit};
+use datafusion::physical_expr::PhysicalExpr;
+use datafusion::physical_plan::ExecutionPlan;
+
+use super::apply::Apply;
+use super::clause::{BoundClause, Scopes, qualify};
+use super::planner::boolean;
+use super::remove::plan_removal;
+use super::rows::Rows;
+use super::subquery::{has_subquery, subquery_of};
+use super::{Clause, MergeAction, Planner, When};
+use crate::error::{bail, in_table};
+use crate::exec::Operator;
+use crate::join::JoinKind;
+use crate::log::{Log, Replay, Snapshot};
+use crate::protocol::features::Effect;
+use crate::scan::{FileChooser, Ledger, ScanRequest, is_partition_filter};
+use crate::txn::{Operation, Report, Transaction};
+
+/// A column of the source that is never null, and so shows which joined rows have a source row.
+const SOURCE_MARKER: &str = "__weir_source";
+
+/// The statement that a [`Change`] came from.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum ChangeKind {
+    Delete,
+    Update,
+    Merge,
+}
+
+/// A statement that changes rows.
+#[derive(Debug, Clone)]
+pub(crate) struct Change {
+    pub kind: ChangeKind,
+    /// What the expressions call the table.
+    pub target: TableReference,
+    pub source: Option<LogicalPlan>,
+    /// MERGE's ON, or the WHERE of the others.
+    pub on: Expr,
+    pub clauses: Vec<Clause>,
+}
+
+impl Change {
+    /// A DELETE or an UPDATE.
+    pub(crate) fn of_rows(
+        target: TableReference,
+        source: Option<LogicalPlan>,
+        filter: Option<Expr>,
+        action: MergeAction,
+    ) -> Self {
+        let kind =
+            if action == MergeAction::Delete { ChangeKind::Delete } else { ChangeKind::Update };
+        let clauses = vec![Clause { when: When::Matched, condition: None, action }];
+        Self { kind, target, source, on: filter.unwrap_or_else(|| lit(true)), clauses }
+    }
+
+    /// Plans `replay → scan → join → apply → commit`.
+    pub(crate) async fn plan(
+        self,
+        log: &Arc<Log>,
+        base: &Arc<Snapshot>,
+        planner: Planner<'_>,
+        report: Report,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        let plan = async { self.bind(log, base, planner)?.plan(report).await };
+        plan.await.map_err(|error| in_table(error, log.name()))
+    }
+
+    fn bind<'a>(
+        self,
+        log: &Arc<Log>,
+        base: &'a Arc<Snapshot>,
+        planner: Planner<'a>,
+    ) -> Result<Bound<'a>> {
+        let target =
+            DFSchema::try_from_qualified_schema(self.target, &base.definition.schema.logical)?;
+        let source = self.source.as_ref().map_or_else(DFSchema::empty, |s| (**s.schema()).clone());
+        let scopes = Scopes { both: target.join(&source)?, target, source };
+        let on = boolean(qualify(self.on, &scopes.both)?, &scopes.both)?;
+        let clauses = self.clauses.into_iter().map(|clause| clause.bind(&scopes));
+        let clauses = clauses.collect::<Result<Vec<_>>>()?;
+        if clauses.is_empty() {
+            bail!(InvalidInput, "a merge needs at least one clause");
+        }
+
+        let effect = Effect {
+            adds_rows: clauses.iter().any(|clause| clause.values.is_some()),
+            removes_rows: clauses.iter().any(|clause| clause.when != When::NotMatched),
+        };
+        let name = match self.kind {
+            ChangeKind::Delete => "DELETE",
+            ChangeKind::Update => "UPDATE",
+            ChangeKind::Merge => "MERGE",
+        };
+        let predicate = serde_json::json!([on.human_display().to_string()]).to_string();
+        let operation = Operation { name, parameters: vec![("predicate", predicate)] };
+        let transaction = Arc::new(Transaction::begin(log, base, operation, effect)?);
+        Ok(Bound { transaction, base, planner, scopes, source: self.source, on, clauses })
+    }
+}
+
+/// A change that has been checked against the table.
+struct Bound<'a> {
+    transaction: Arc<Transaction>,
+    base: &'a Arc<Snapshot>,
+    planner: Planner<'a>,
+    scopes: Scopes,
+    source: Option<LogicalPlan>,
+    on: Expr,
+    clauses: Vec<BoundClause<Expr>>,
+}
+
+/// The conjuncts of the condition, by where they are evaluated.
+#[derive(Default)]
+struct Conditions {
+    in_scan: Vec<Arc<dyn PhysicalExpr>>,
+    /// About the target alone, but with a subquery or a volatile function.
+    after_scan: Vec<Expr>,
+    in_join: Vec<Expr>,
+}
+
+impl Bound<'_> {
+    fn has(&self, when: When) -> bool {
+        self.clauses.iter().any(|clause| clause.when == when)
+    }
+
+    async fn plan(mut self, report: Report) -> Result<Arc<dyn ExecutionPlan>> {
+        let Conditions { in_scan, after_scan, in_join } = self.split_condition()?;
+        let definition = &self.base.definition;
+        if self.source.is_none()
+            && self.clauses[0].values.is_none()
+            && after_scan.is_empty()
+            && in_scan.iter().all(|filter| is_partition_filter(filter, &definition.schema))
+        {
+            let filter = FileChooser::try_new(definition, &in_scan, &[])?.into_filter();
+            return Ok(plan_removal(
+                self.transaction,
+                Replay { filter, ..Replay::of(self.base) },
+                report,
+            ));
+        }
+
+        let exprs = self.clauses.iter().flat_map(BoundClause::exprs);
+        let used = columns_of(exprs.chain(&after_scan).chain(&in_join))?;
+        let used_in = |scope: &DFSchema, used: &HashSet<Column>| -> Vec<usize> {
+            let columns = scope.columns().into_iter().enumerate();
+            columns.filter(|(_, column)| used.contains(column)).map(|(at, _)| at).collect()
+        };
+        let projection = used_in(&self.scopes.target, &used);
+        let mut rows = Rows::of_table(self.planner, &self.scopes.target, &projection)?;
+        let file_column = projection.len();
+        for conjunct in after_scan {
+            rows.filter(conjunct).await?;
+        }
+
+        let mut source_marker = None;
+        if let Some(source) = self.source.take() {
+            let columns = used_in(&self.scopes.source, &used).into_iter();
+            let columns =
+                columns.map(|at| Expr::from(Column::from(self.scopes.source.qualified_field(at))));
+            let marker = self.has(When::NotMatchedBySource).then(|| lit(true).alias(SOURCE_MARKER));
+            let source =
+                LogicalPlanBuilder::from(source).project(columns.chain(marker))?.build()?;
+            self.join(&mut rows, source, in_join).await?;
+            source_marker = rows.schema.index_of_column_by_name(None, SOURCE_MARKER);
+        }
+        for expr in self.clauses.iter_mut().flat_map(BoundClause::exprs_mut) {
+            *expr = rows.lower_subqueries(expr.clone()).await?;
+        }
+
+        let key_columns = used_in(&self.scopes.target, &columns_of([&self.on])?);
+        let clauses =
+            self.clauses.into_iter().map(|c| c.try_map(|e| self.planner.expr(e, &rows.schema)));
+        let ledger = Arc::new(Ledger::default());
+        let apply = Apply {
+            transaction: Arc::clone(&self.transaction),
+            base: Arc::clone(self.base),
+            ledger: Arc::clone(&ledger),
+            clauses: clauses.collect::<Result<_>>()?,
+            file_column,
+            source_marker,
+            key_columns,
+        };
+        let scan = ScanRequest {
+            snapshot: Arc::clone(self.base),
+            projection,
+            filters: in_scan,
+            keys: rows.key_filters.clone(),
+            limit: None,
+            ledger: Some(ledger),
+            partitions: self.planner.partitions(),
+        };
+        Ok(self.transaction.commit(vec![apply.over(vec![rows.plan(scan.plan()?)])], report))
+    }
+
+    fn split_condition(&self) -> Result<Conditions> {
+        let mut conditions = Conditions::default();
+        let target = Arc::new(self.scopes.target.clone());
+        // A target row that fails the condition is still wanted by NOT MATCHED BY SOURCE.
+        let may_drop_target_rows = !self.has(When::NotMatchedBySource);
+        for conjunct in split_conjunction_owned(self.on.clone()) {
+            if !may_drop_target_rows || !is_within(&conjunct, &target)? {
+                conditions.in_join.push(conjunct);
+            } else if has_subquery(&conjunct)? || conjunct.is_volatile() {
+                conditions.after_scan.push(conjunct);
+            } else {
+                conditions.in_scan.push(self.planner.predicate(conjunct, &target)?);
+            }
+        }
+        Ok(conditions)
+    }
+
+    /// Joins the target's rows with the source, which is the side that is held or spilled.
+    async fn join(&self, target: &mut Rows<'_>, source: LogicalPlan, on: Vec<Expr>) -> Result<()> {
+        let mut source_rows = Rows::new(self.planner, source.schema(), "source")?;
+        let mut lowered = vec![];
+        for conjunct in on {
+            let conjunct = source_rows.lower_subqueries_within(conjunct).await?;
+            let conjunct = target.lower_subqueries_within(conjunct).await?;
+            if has_subquery(&conjunct)? {
+                bail!(
+                    Unsupported,
+                    "a subquery in the join condition may use columns of the target or of the \
+                     source, but not of both; move it to a clause's condition"
+                );
+            }
+            lowered.push(conjunct);
+        }
+        let kind = JoinKind::Pairs {
+            keep_probe: self.has(When::NotMatchedBySource),
+            keep_build: self.has(When::NotMatched),
+        };
+        let schema: DFSchemaRef = Arc::clone(&source_rows.schema);
+        let plan = source_rows.plan(self.planner.query(source).await?);
+        target.join(plan, &schema, conjunction(lowered), kind, !self.has(When::NotMatchedBySource))
+    }
+}
+
+/// The columns that expressions use, directly or from inside their subqueries.
+pub(super) fn columns_of<'a>(exprs: impl IntoIterator<Item = &'a Expr>) -> Result<HashSet<Column>> {
+    let mut columns = HashSet::new();
+    for expr in exprs {
+        expr.apply(|expr| {
+            let outer =
+                subquery_of(expr).into_iter().flat_map(|subquery| &subquery.outer_ref_columns);
+            for expr in outer.chain([expr]) {
+                if let Expr::Column(column) | Expr::OuterReferenceColumn(_, column) = expr {
+                    columns.insert(column.clone());
+                }
+            }
+            Ok(TreeNodeRecursion::Continue)
+        })?;
+    }
+    Ok(columns)
+}
+
+/// Whether an expression uses only the columns of `scope`.
+pub(super) fn is_within(expr: &Expr, scope: &DFSchema) -> Result<bool> {
+    Ok(columns_of([expr])?.iter().all(|column| scope.has_column(column)))
+}

@@ -1,0 +1,173 @@
+//! The clauses of a MERGE, of which DELETE and UPDATE have one.
+
+use std::fmt;
+
+use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
+use datafusion::common::{Column, DFSchema};
+use datafusion::error::Result;
+use datafusion::logical_expr::{Expr, lit};
+use datafusion::scalar::ScalarValue;
+
+use super::assign;
+use super::planner::boolean;
+use crate::error::{bail, error};
+use crate::protocol::conform::Matching;
+
+/// What a clause of a merge does to the rows that it applies to.
+#[derive(Debug, Clone, PartialEq)]
+#[non_exhaustive]
+pub enum MergeAction {
+    /// Deletes the target row.
+    Delete,
+    /// Sets these columns of the target row.
+    Update(Vec<(String, Expr)>),
+    /// Sets every column of the target row from the source column of the same name.
+    UpdateAll,
+    /// Adds a row with these columns. The others are null.
+    Insert(Vec<(String, Expr)>),
+    /// Adds a row, taking every column from the source column of the same name.
+    InsertAll,
+}
+
+/// The rows that a clause is for.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum When {
+    Matched,
+    NotMatched,
+    NotMatchedBySource,
+}
+
+#[derive(Debug, Clone)]
+pub(crate) struct Clause {
+    pub when: When,
+    pub condition: Option<Expr>,
+    pub action: MergeAction,
+}
+
+/// A clause whose columns are qualified, and whose values fit the table.
+#[derive(Debug, Clone)]
+pub(super) struct BoundClause<E> {
+    pub when: When,
+    pub condition: Option<E>,
+    /// The row to write, a value for each column. A delete has none.
+    pub values: Option<Vec<E>>,
+}
+
+/// The columns that a statement's expressions can name.
+pub(super) struct Scopes {
+    pub target: DFSchema,
+    pub source: DFSchema,
+    /// The target's, and then the source's.
+    pub both: DFSchema,
+}
+
+impl Clause {
+    pub(super) fn bind(self, scopes: &Scopes) -> Result<BoundClause<Expr>> {
+        let Self { when, condition, action } = self;
+        let scope = match when {
+            When::Matched => &scopes.both,
+            When::NotMatched => &scopes.source,
+            When::NotMatchedBySource => &scopes.target,
+        };
+        let assignments = match (when, action) {
+            (When::Matched | When::NotMatchedBySource, MergeAction::Delete) => None,
+            (When::Matched | When::NotMatchedBySource, MergeAction::Update(assignments))
+            | (When::NotMatched, MergeAction::Insert(assignments)) => Some(assignments),
+            (When::Matched, MergeAction::UpdateAll)
+            | (When::NotMatched, MergeAction::InsertAll) => Some(from_source(scopes)?),
+            _ => bail!(InvalidInput, "that action is not possible in a {when} clause"),
+        };
+        let values = assignments.map(|assignments| {
+            let columns = scopes.target.fields();
+            let mut values = vec![None; columns.len()];
+            for (name, value) in assignments {
+                let exact = columns.find(&name).map(|(at, _)| at);
+                let at = exact
+                    .or_else(|| columns.iter().position(|c| c.name().eq_ignore_ascii_case(&name)));
+                let at = at.ok_or_else(|| error!(InvalidInput, "it has no column '{name}'"))?;
+                if values[at].replace(qualify(value, scope)?).is_some() {
+                    bail!(InvalidInput, "column '{name}' is given a value twice");
+                }
+            }
+            let value = |(at, value): (usize, Option<Expr>)| {
+                let default = || match when {
+                    When::NotMatched => lit(ScalarValue::Null),
+                    _ => Column::from(scopes.target.qualified_field(at)).into(),
+                };
+                assign(value.unwrap_or_else(default), scope, &columns[at])
+            };
+            values.into_iter().enumerate().map(value).collect()
+        });
+        let condition = condition.map(|condition| boolean(qualify(condition, scope)?, scope));
+        Ok(BoundClause { when, condition: condition.transpose()?, values: values.transpose()? })
+    }
+}
+
+/// The assignments that `*` stands for.
+fn from_source(Scopes { target, source, .. }: &Scopes) -> Result<Vec<(String, Expr)>> {
+    let (mut assignments, mut missing) = (vec![], vec![]);
+    for column in target.fields() {
+        match Matching::Name.find(source.fields(), column, 0) {
+            Some(at) => assignments
+                .push((column.name().clone(), Column::from(source.qualified_field(at)).into())),
+            None => missing.push(column.name().as_str()),
+        }
+    }
+    if !missing.is_empty() {
+        let missing = missing.join(", ");
+        bail!(InvalidInput, "* needs every column of the table, but the source lacks {missing}");
+    }
+    Ok(assignments)
+}
+
+/// Qualifies each column as `scope` does, and fails if it is not there or is ambiguous.
+pub(super) fn qualify(expr: Expr, scope: &DFSchema) -> Result<Expr> {
+    let qualify = |column: &Column| scope.qualified_field_from_column(column).map(Column::from);
+    expr.transform(|expr| {
+        Ok(match &expr {
+            Expr::Column(column) => Transformed::yes(qualify(column)?.into()),
+            _ => Transformed::no(expr),
+        })
+    })
+    .data()
+}
+
+impl<E> BoundClause<E> {
+    pub(crate) fn exprs(&self) -> impl Iterator<Item = &E> {
+        self.condition.iter().chain(self.values.iter().flatten())
+    }
+
+    pub(crate) fn exprs_mut(&mut self) -> impl Iterator<Item = &mut E> {
+        self.condition.iter_mut().chain(self.values.iter_mut().flatten())
+    }
+
+    pub(crate) fn try_map<T>(self, map: impl Fn(E) -> Result<T>) -> Result<BoundClause<T>> {
+        Ok(BoundClause {
+            when: self.when,
+            condition: self.condition.map(&map).transpose()?,
+            values: self.values.map(|values| values.into_iter().map(&map).collect()).transpose()?,
+        })
+    }
+}
+
+impl fmt::Display for When {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Matched => "MATCHED",
+            Self::NotMatched => "NOT MATCHED",
+            Self::NotMatchedBySource => "NOT MATCHED BY SOURCE",
+        })
+    }
+}
+
+impl<E: fmt::Display> fmt::Display for BoundClause<E> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}", self.when)?;
+        self.condition.iter().try_for_each(|condition| write!(f, " AND {condition}"))?;
+        f.write_str(match (self.when, &self.values) {
+            (_, None) => " THEN DELETE",
+            (When::NotMatched, _) => " THEN INSERT",
+            _ => " THEN UPDATE",
+        })
+    }
+}

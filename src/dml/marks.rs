@@ -1,0 +1,120 @@
+//! The rows that a statement deletes or replaces, gathered by file.
+
+use std::sync::Arc;
+
+use datafusion::arrow::array::{AsArray, BinaryArray, RecordBatch, UInt64Array};
+use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef, UInt64Type};
+use datafusion::common::internal_datafusion_err;
+use datafusion::error::Result;
+use futures::StreamExt;
+use futures::stream::{self, BoxStream};
+use parking_lot::Mutex;
+use roaring::RoaringTreemap;
+
+use crate::memory::{Budget, Sorter};
+use crate::protocol::action::FileAction;
+use crate::protocol::file_rows::FileRows;
+use crate::scan::Ledger;
+
+/// Collects `(file id, row)` pairs in any order, from any number of tasks.
+///
+/// Each ascending run of one file's rows becomes a small bitmap, and the bitmaps go through an
+/// external sort by file. So only one file's rows are ever together in memory.
+pub(crate) struct Marks {
+    schema: SchemaRef,
+    sorter: Mutex<Option<Sorter>>,
+}
+
+/// A file, and the rows marked in it.
+pub(crate) struct MarkedFile {
+    pub action: FileAction,
+    pub rows: RoaringTreemap,
+    /// A row that was marked more than once.
+    pub repeated: Option<u64>,
+}
+
+impl Marks {
+    pub(crate) fn try_new(budget: &Budget) -> Result<Self> {
+        let fields = vec![
+            Field::new("file", DataType::UInt64, false),
+            Field::new("rows", DataType::Binary, false),
+        ];
+        let schema = Arc::new(Schema::new(fields));
+        let sorter = Sorter::try_new(budget, budget.share(16), &schema, vec![0])?;
+        Ok(Self { schema, sorter: Mutex::new(Some(sorter)) })
+    }
+
+    pub(crate) fn add(&self, files: &[u64], rows: &[u64]) -> Result<()> {
+        let (mut ids, mut bitmaps, mut start) = (vec![], vec![], 0);
+        for end in 1..=rows.len() {
+            if end < rows.len() && files[end] == files[start] && rows[end] > rows[end - 1] {
+                continue;
+            }
+            let (run, mut bitmap) = (&rows[start..end], RoaringTreemap::new());
+            if rows[end - 1] - rows[start] == run.len() as u64 - 1 {
+                bitmap.insert_range(rows[start]..=rows[end - 1]);
+            } else {
+                bitmap.extend(run);
+            }
+            let mut bytes = Vec::with_capacity(bitmap.serialized_size());
+            bitmap.serialize_into(&mut bytes)?;
+            ids.push(files[start]);
+            bitmaps.push(bytes);
+            start = end;
+        }
+        let (ids, bitmaps) = (UInt64Array::from(ids), BinaryArray::from_iter_values(bitmaps));
+        let batch =
+            RecordBatch::try_new(self.schema.clone(), vec![Arc::new(ids), Arc::new(bitmaps)])?;
+        self.sorter.lock().as_mut().map_or(Ok(()), |sorter| sorter.push(batch))
+    }
+
+    /// Takes the marks, one file at a time, finding each file in the scan's ledger.
+    pub(crate) fn by_file(
+        &self,
+        ledger: &Ledger,
+    ) -> Result<BoxStream<'static, Result<MarkedFile>>> {
+        let sorted = self.sorter.lock().take().map(Sorter::finish).transpose()?;
+        let mut runs = sorted.into_iter().flatten().flat_map(runs_of).peekable();
+        let (mut ledger, mut files, mut end_id) = (ledger.take(), None, 0);
+        let mut next = move || {
+            let Some((id, mut rows)) = runs.next().transpose()? else { return Ok(None) };
+            let mut repeated = None;
+            while let Some(run) = runs.next_if(|run| matches!(run, Ok((other, _)) if *other == id))
+            {
+                let (_, run) = run?;
+                if repeated.is_none() && !rows.is_disjoint(&run) {
+                    repeated = (&rows & &run).min();
+                }
+                rows |= run;
+            }
+            while end_id <= id
+                && let Some(batch) = ledger.next().transpose()?
+            {
+                end_id += batch.num_rows() as u64;
+                files = Some(batch);
+            }
+            let files = files.as_ref().filter(|_| id < end_id);
+            let files =
+                files.ok_or_else(|| internal_datafusion_err!("file {id} is not in the ledger"))?;
+            let action = FileRows(files).action(files.num_rows() - (end_id - id) as usize);
+            Ok(Some(MarkedFile { action, rows, repeated }))
+        };
+        Ok(stream::iter(std::iter::from_fn(move || next().transpose())).boxed())
+    }
+}
+
+/// The `(file id, rows)` of a sorted batch, or its error.
+fn runs_of(
+    batch: Result<RecordBatch>,
+) -> Box<dyn Iterator<Item = Result<(u64, RoaringTreemap)>> + Send> {
+    match batch {
+        Err(error) => Box::new(std::iter::once(Err(error))),
+        Ok(batch) => Box::new((0..batch.num_rows()).map(move |row| {
+            let bytes = batch.column(1).as_binary::<i32>().value(row);
+            Ok((
+                batch.column(0).as_primitive::<UInt64Type>().value(row),
+                RoaringTreemap::deserialize_from(bytes)?,
+            ))
+        })),
+    }
+}

@@ -1,0 +1,81 @@
+//! Deleting whole files, without reading them.
+
+use std::fmt;
+use std::sync::Arc;
+
+use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::error::Result;
+use datafusion::physical_plan::ExecutionPlan;
+use futures::TryStreamExt;
+
+use crate::exec::{Batches, Emitter, Operator, Run, produce};
+use crate::log::{Log, Replay, Snapshot};
+use crate::protocol::features::Effect;
+use crate::protocol::file_rows::{self, FileRows};
+use crate::scan::footer_rows;
+use crate::txn::{ActionSink, Operation, Report, Transaction};
+
+/// Plans `replay → remove → commit`.
+pub(crate) fn plan_truncate(
+    log: &Arc<Log>,
+    base: &Arc<Snapshot>,
+) -> Result<Arc<dyn ExecutionPlan>> {
+    let operation = Operation { name: "TRUNCATE", parameters: vec![] };
+    let transaction = Transaction::begin(log, base, operation, Effect::DELETE)?;
+    Ok(plan_removal(Arc::new(transaction), Replay::of(base), super::COUNT))
+}
+
+pub(super) fn plan_removal(
+    transaction: Arc<Transaction>,
+    files: Replay,
+    report: Report,
+) -> Arc<dyn ExecutionPlan> {
+    let remove =
+        Remove { counted_in: Some(Arc::clone(&transaction)) }.over(vec![files.over(vec![])]);
+    transaction.commit(vec![remove], report)
+}
+
+/// Produces a `remove` for each file of its input. It holds one batch.
+pub(super) struct Remove {
+    /// The transaction that reports these files' rows as deleted.
+    pub counted_in: Option<Arc<Transaction>>,
+}
+
+impl Remove {
+    async fn run(self: Arc<Self>, run: Run, output: Emitter) -> Result<()> {
+        let (mut input, mut actions) = (run.input(0)?, ActionSink::new(output, &run.budget));
+        while let Some(files) = input.try_next().await? {
+            for file in FileRows(&files).actions() {
+                if let Some(transaction) = &self.counted_in {
+                    let stored = match file.stored_rows() {
+                        Some(rows) => rows,
+                        None => footer_rows(&transaction.log.store, &file, &run.budget).await?,
+                    };
+                    transaction.count(|done| {
+                        done.rows_deleted += stored.saturating_sub(file.deleted_rows())
+                    });
+                }
+                actions.push(file.removal(true)).await?;
+            }
+        }
+        actions.flush().await
+    }
+}
+
+impl Operator for Remove {
+    const NAME: &'static str = "WeirRemoveExec";
+
+    fn schema(&self) -> SchemaRef {
+        file_rows::schema()
+    }
+
+    fn start(self: Arc<Self>, run: Run) -> Result<Vec<Batches>> {
+        Ok(vec![produce(|output| self.run(run, output))])
+    }
+}
+
+impl fmt::Display for Remove {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("whole files")
+    }
+}

@@ -1,0 +1,239 @@
+//! Building the filters and joins between a statement's scan and its clauses.
+
+use std::fmt;
+use std::sync::Arc;
+
+use datafusion::arrow::datatypes::{DataType, Field, SchemaRef};
+use datafusion::common::{Column, DFSchema, DFSchemaRef, TableReference};
+use datafusion::error::Result;
+use datafusion::logical_expr::utils::{conjunction, split_conjunction_owned};
+use datafusion::logical_expr::{BinaryExpr, Cast, Expr, ExprSchemable, Operator as Op};
+use datafusion::physical_expr::PhysicalExpr;
+use datafusion::physical_plan::ExecutionPlan;
+use futures::{StreamExt, TryStreamExt, future};
+
+use super::Planner;
+use super::change::is_within;
+use super::planner::boolean;
+use crate::exec::{Batches, Operator, Run};
+use crate::join::{Join, JoinKey, JoinKind, KeyFilter};
+use crate::memory::batch;
+use crate::scan::FileReader;
+
+/// A pipeline under construction. Its input is planned last, because a table's scan must know
+/// of the keys of every join above it.
+pub(super) struct Rows<'a> {
+    pub planner: Planner<'a>,
+    /// Every column is nullable, as an outer join may make it so.
+    pub schema: DFSchemaRef,
+    pub key_filters: Vec<Arc<KeyFilter>>,
+    /// The table's column behind each leading column, if the input is the target's scan.
+    table_columns: Vec<usize>,
+    /// Keeps the names of its own columns apart from those of the other side of a merge.
+    name: &'static str,
+    steps: Vec<Step>,
+}
+
+enum Step {
+    Filter(Filter),
+    Join(Join, Arc<dyn ExecutionPlan>),
+}
+
+pub(super) fn nullable<'a>(
+    fields: impl Iterator<Item = (Option<&'a TableReference>, &'a Arc<Field>)>,
+) -> Result<DFSchema> {
+    let fields = fields
+        .map(|(table, field)| (table.cloned(), Arc::new(Field::clone(field).with_nullable(true))));
+    DFSchema::new_with_metadata(fields.collect(), Default::default())
+}
+
+impl<'a> Rows<'a> {
+    pub(crate) fn new(planner: Planner<'a>, schema: &DFSchema, name: &'static str) -> Result<Self> {
+        let schema = Arc::new(nullable(schema.iter())?);
+        Ok(Self {
+            planner,
+            schema,
+            key_filters: vec![],
+            table_columns: vec![],
+            name,
+            steps: vec![],
+        })
+    }
+
+    /// Starts from a scan of these columns, and of the rows' positions.
+    pub(crate) fn of_table(
+        planner: Planner<'a>,
+        table: &DFSchema,
+        projection: &[usize],
+    ) -> Result<Self> {
+        let positions = FileReader::position_fields().map(Arc::new);
+        let columns = projection.iter().map(|&column| table.qualified_field(column));
+        let schema = nullable(columns.chain(positions.iter().map(|field| (None, field))))?;
+        Ok(Self { table_columns: projection.to_vec(), ..Self::new(planner, &schema, "target")? })
+    }
+
+    /// A prefix for the names of the columns that the next step adds.
+    pub(crate) fn next_name(&self) -> String {
+        format!("__weir_{}_{}", self.name, self.steps.len())
+    }
+
+    /// Keeps the rows for which a condition is true.
+    pub(crate) async fn filter(&mut self, condition: Expr) -> Result<()> {
+        let condition = self.lower_condition(condition).await?;
+        let predicate = self.planner.predicate(condition, &self.schema)?;
+        let (schema, partitions) = (self.arrow_schema(), self.planner.partitions());
+        self.steps.push(Step::Filter(Filter { predicate, schema, partitions }));
+        Ok(())
+    }
+
+    fn arrow_schema(&self) -> SchemaRef {
+        Arc::clone(self.schema.inner())
+    }
+
+    /// Joins with `build`. A join that marks rows adds a column called [`Self::next_name`], and
+    /// any other adds the columns of `build`.
+    ///
+    /// If unmatched rows are `disposable`, the scan may skip them.
+    pub(crate) fn join(
+        &mut self,
+        build: Arc<dyn ExecutionPlan>,
+        build_schema: &DFSchemaRef,
+        on: Option<Expr>,
+        kind: JoinKind,
+        disposable: bool,
+    ) -> Result<()> {
+        let pair = Arc::new(self.schema.join(build_schema)?);
+        let (mut keys, mut rest) = (vec![], vec![]);
+        let on = on.map(|on| self.planner.simplify(boolean(on, &pair)?, &pair)).transpose()?;
+        for conjunct in on.into_iter().flat_map(split_conjunction_owned) {
+            match self.sides(&conjunct, build_schema)? {
+                Some((probe, build, nulls_equal)) => {
+                    keys.push(self.key(probe, build, build_schema, nulls_equal, disposable)?)
+                }
+                None => rest.push(conjunct),
+            }
+        }
+        let filter = conjunction(rest).map(|rest| self.planner.expr(rest, &pair)).transpose()?;
+        self.push_join(build, build_schema, keys, filter, kind)
+    }
+
+    pub(crate) fn push_join(
+        &mut self,
+        build: Arc<dyn ExecutionPlan>,
+        build_schema: &DFSchemaRef,
+        keys: Vec<JoinKey>,
+        filter: Option<Arc<dyn PhysicalExpr>>,
+        kind: JoinKind,
+    ) -> Result<()> {
+        let mark = Arc::new(Field::new(self.next_name(), DataType::Boolean, true));
+        let added = match kind {
+            JoinKind::Pairs { .. } | JoinKind::Single => (**build_schema).clone(),
+            _ => nullable([(None, &mark)].into_iter())?,
+        };
+        let join = Join {
+            kind,
+            keys,
+            filter,
+            probe_schema: self.arrow_schema(),
+            build_schema: Arc::clone(build_schema.inner()),
+            partitions: self.planner.partitions(),
+        };
+        self.schema = Arc::new(self.schema.join(&added)?);
+        self.steps.push(Step::Join(join, build));
+        Ok(())
+    }
+
+    /// The probe side and the build side of an equality between the two, and whether nulls match.
+    fn sides(&self, conjunct: &Expr, build: &DFSchema) -> Result<Option<(Expr, Expr, bool)>> {
+        let Expr::BinaryExpr(BinaryExpr { left, op: op @ (Op::Eq | Op::IsNotDistinctFrom), right }) =
+            conjunct
+        else {
+            return Ok(None);
+        };
+        for (probe_side, build_side) in [(left, right), (right, left)] {
+            if !conjunct.is_volatile()
+                && is_within(probe_side, &self.schema)?
+                && is_within(build_side, build)?
+                && probe_side.get_type(&self.schema)? == build_side.get_type(build)?
+            {
+                return Ok(Some(((**probe_side).clone(), (**build_side).clone(), *op != Op::Eq)));
+            }
+        }
+        Ok(None)
+    }
+
+    /// Plans a key whose two sides have one type.
+    pub(crate) fn key(
+        &mut self,
+        probe: Expr,
+        build: Expr,
+        build_schema: &DFSchemaRef,
+        nulls_equal: bool,
+        disposable: bool,
+    ) -> Result<JoinKey> {
+        let key_type = probe.get_type(&self.schema)?;
+        let column: Option<&Column> = match &probe {
+            Expr::Cast(Cast { expr, .. }) => expr.try_as_col(),
+            other => other.try_as_col(),
+        };
+        let filter = column.filter(|_| disposable && !nulls_equal).and_then(|column| {
+            let at = self.schema.maybe_index_of_column(column)?;
+            KeyFilter::new(
+                *self.table_columns.get(at)?,
+                self.schema.field(at).data_type(),
+                &key_type,
+            )
+        });
+        self.key_filters.extend(filter.clone());
+        let (probe, build) =
+            (self.planner.expr(probe, &self.schema)?, self.planner.expr(build, build_schema)?);
+        Ok(JoinKey { probe, build, nulls_equal, filter })
+    }
+
+    /// Puts the steps on top of their input.
+    pub(crate) fn plan(self, input: Arc<dyn ExecutionPlan>) -> Arc<dyn ExecutionPlan> {
+        self.steps.into_iter().fold(input, |input, step| match step {
+            Step::Filter(filter) => filter.over(vec![input]),
+            Step::Join(join, build) => join.over(vec![input, build]),
+        })
+    }
+}
+
+/// Keeps the rows that pass a predicate. Unlike DataFusion's filter it never joins batches, whose
+/// size here is bounded in bytes.
+struct Filter {
+    predicate: Arc<dyn PhysicalExpr>,
+    schema: SchemaRef,
+    partitions: usize,
+}
+
+impl Operator for Filter {
+    const NAME: &'static str = "WeirFilterExec";
+
+    fn schema(&self) -> SchemaRef {
+        self.schema.clone()
+    }
+
+    fn partitions(&self) -> usize {
+        self.partitions
+    }
+
+    fn start(self: Arc<Self>, run: Run) -> Result<Vec<Batches>> {
+        let filter = |input: Batches| {
+            let this = Arc::clone(&self);
+            let filtered = input.map(move |rows| {
+                let rows = rows?;
+                let rows = batch::select(&rows, batch::passing(&this.predicate, &rows)?)?;
+                batch::assemble(this.schema.clone(), rows.columns().to_vec(), rows.num_rows())
+            });
+            filtered.try_filter(|rows| future::ready(rows.num_rows() > 0)).boxed()
+        };
+        Ok(run.partitions(0)?.into_iter().map(filter).collect())
+    }
+}
+
+impl fmt::Display for Filter {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}", self.predicate)
+    }
+}

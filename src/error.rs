@@ -1,0 +1,119 @@
+//! Weir's errors, which travel inside [`DataFusionError::External`].
+
+use std::fmt;
+
+use datafusion::error::DataFusionError;
+
+/// A failure that Weir can explain: its kind, its table, and a message with the cause and remedy.
+///
+/// Weir's functions return DataFusion's error type, as the plans that they run do.
+/// [`Error::find`] gets at the Weir error inside one.
+#[derive(Debug)]
+pub struct Error {
+    kind: ErrorKind,
+    table: Option<String>,
+    message: String,
+}
+
+/// What went wrong, for callers that act on it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// There is no such table or version.
+    NotFound,
+    /// There is already a table with that name or at that location.
+    AlreadyExists,
+    /// The statement, its options or its rows are not valid for the table.
+    InvalidInput,
+    /// The table's log or files are missing or malformed.
+    Damaged,
+    /// The table or the statement needs a feature that Weir does not implement.
+    Unsupported,
+    /// Another writer changed the table first. Nothing was committed, and a retry is safe.
+    Conflict,
+    /// The object store or the disk failed.
+    Storage,
+}
+
+impl Error {
+    pub(crate) fn new(kind: ErrorKind, message: String) -> Self {
+        Self { kind, table: None, message }
+    }
+
+    /// Finds the Weir error that caused `error`, if one did.
+    pub fn find(error: &DataFusionError) -> Option<&Self> {
+        let first: &(dyn std::error::Error + 'static) = error;
+        std::iter::successors(Some(first), |error| error.source()).find_map(|e| e.downcast_ref())
+    }
+
+    /// What went wrong.
+    pub fn kind(&self) -> ErrorKind {
+        self.kind
+    }
+
+    /// The location of the table that the error is about.
+    pub fn table(&self) -> Option<&str> {
+        self.table.as_deref()
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.table {
+            Some(table) => write!(f, "{TABLE_PREFIX} '{table}': {}", self.message),
+            None => f.write_str(&self.message),
+        }
+    }
+}
+
+impl std::error::Error for Error {}
+
+impl From<Error> for DataFusionError {
+    fn from(error: Error) -> Self {
+        Self::External(Box::new(error))
+    }
+}
+
+const TABLE_PREFIX: &str = "Delta table";
+
+/// Names `table` in an error that names none yet.
+pub(crate) fn in_table(mut error: DataFusionError, table: &str) -> DataFusionError {
+    let table = table.to_owned();
+    if let DataFusionError::External(inner) = &mut error
+        && let Some(ours) = inner.downcast_mut::<Error>()
+    {
+        ours.table.get_or_insert(table);
+        return error;
+    }
+    match (Error::find(&error), &error) {
+        (Some(Error { table: Some(_), .. }), _) => error,
+        (Some(Error { kind, message, .. }), _) => {
+            Error { kind: *kind, table: Some(table), message: message.clone() }.into()
+        }
+        (None, DataFusionError::Context(context, _)) if context.starts_with(TABLE_PREFIX) => error,
+        (None, DataFusionError::ObjectStore(_) | DataFusionError::IoError(_)) => {
+            Error { kind: ErrorKind::Storage, table: Some(table), message: error.to_string() }
+                .into()
+        }
+        (None, _) => error.context(format!("{TABLE_PREFIX} '{table}'")),
+    }
+}
+
+/// Builds a [`DataFusionError`] from an [`ErrorKind`] variant and a format string.
+macro_rules! error {
+    ($kind:ident, $($message:tt)+) => {
+        datafusion::error::DataFusionError::from($crate::error::Error::new(
+            $crate::error::ErrorKind::$kind,
+            format!($($message)+),
+        ))
+    };
+}
+
+/// Returns early with an [`error!`].
+macro_rules! bail {
+    ($($arguments:tt)+) => {
+        return Err($crate::error::error!($($arguments)+))
+    };
+}
+
+pub(crate) use {bail, error};

@@ -1,0 +1,194 @@
+//! Weir's operators, and the [`ExecutionPlan`] that carries each of them.
+
+use std::fmt;
+use std::sync::Arc;
+
+use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::common::internal_datafusion_err;
+use datafusion::common::tree_node::TreeNodeRecursion;
+use datafusion::error::Result;
+use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::physical_expr::{EquivalenceProperties, PhysicalExpr};
+use datafusion::physical_plan::execution_plan::{Boundedness, EmissionType};
+use datafusion::physical_plan::metrics::{
+    Count, ExecutionPlanMetricsSet, MetricBuilder, MetricType, MetricsSet,
+};
+use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
+use datafusion::physical_plan::{
+    DisplayAs, DisplayFormatType, ExecutionPlan, ExecutionPlanProperties, Partitioning,
+    PlanProperties,
+};
+use futures::{StreamExt, TryStreamExt};
+use parking_lot::Mutex;
+
+use super::{Batches, merge};
+use crate::error::in_table;
+use crate::memory::Budget;
+
+/// A physical operator whose partitions start together, and so can share work and memory.
+///
+/// `Display` gives the details that `EXPLAIN` shows after its name.
+pub(crate) trait Operator: fmt::Display + Send + Sync + Sized + 'static {
+    const NAME: &'static str;
+
+    fn schema(&self) -> SchemaRef;
+
+    /// How many streams [`Self::start`] returns.
+    fn partitions(&self) -> usize {
+        1
+    }
+
+    /// The table to name in errors.
+    fn table(&self) -> Option<&str> {
+        None
+    }
+
+    /// Begins one execution. The streams must do nothing until polled, and each must be able to
+    /// finish while the others are not polled.
+    fn start(self: Arc<Self>, run: Run) -> Result<Vec<Batches>>;
+
+    /// Makes a plan of this operator over `inputs`.
+    fn over(self, inputs: Vec<Arc<dyn ExecutionPlan>>) -> Arc<dyn ExecutionPlan> {
+        Arc::new(OperatorExec::new(Arc::new(self), inputs))
+    }
+}
+
+/// What an operator needs for one execution.
+#[derive(Clone)]
+pub(crate) struct Run {
+    pub task: Arc<TaskContext>,
+    pub budget: Budget,
+    inputs: Vec<Arc<dyn ExecutionPlan>>,
+    metrics: ExecutionPlanMetricsSet,
+}
+
+impl Run {
+    /// Starts every partition of an input.
+    pub(crate) fn partitions(&self, input: usize) -> Result<Vec<Batches>> {
+        let plan = &self.inputs[input];
+        let start = |partition| Ok(plan.execute(partition, Arc::clone(&self.task))?.boxed());
+        (0..plan.output_partitioning().partition_count()).map(start).collect()
+    }
+
+    /// Starts an input, as one stream. It keeps its order if it has one partition.
+    pub(crate) fn input(&self, input: usize) -> Result<Batches> {
+        Ok(merge(self.partitions(input)?))
+    }
+
+    pub(crate) fn input_count(&self) -> usize {
+        self.inputs.len()
+    }
+
+    /// A new counter for `EXPLAIN ANALYZE`.
+    pub(crate) fn counter(&self, name: &'static str) -> Count {
+        MetricBuilder::new(&self.metrics).with_type(MetricType::Summary).global_counter(name)
+    }
+}
+
+struct OperatorExec<O> {
+    operator: Arc<O>,
+    inputs: Vec<Arc<dyn ExecutionPlan>>,
+    properties: Arc<PlanProperties>,
+    metrics: ExecutionPlanMetricsSet,
+    /// The streams of the latest execution that have not been asked for yet.
+    unclaimed: Mutex<Vec<Option<Batches>>>,
+}
+
+impl<O: Operator> OperatorExec<O> {
+    fn new(operator: Arc<O>, inputs: Vec<Arc<dyn ExecutionPlan>>) -> Self {
+        let properties = Arc::new(PlanProperties::new(
+            EquivalenceProperties::new(operator.schema()),
+            Partitioning::UnknownPartitioning(operator.partitions()),
+            EmissionType::Both,
+            Boundedness::Bounded,
+        ));
+        Self {
+            operator,
+            inputs,
+            properties,
+            metrics: Default::default(),
+            unclaimed: Mutex::default(),
+        }
+    }
+
+    /// Takes a partition's stream. Asking for one a second time begins a new execution.
+    fn claim(&self, partition: usize, task: Arc<TaskContext>) -> Result<Batches> {
+        let mut unclaimed = self.unclaimed.lock();
+        if unclaimed.get(partition).is_none_or(Option::is_none) {
+            let budget = Budget::new(&task, &self.metrics);
+            let run =
+                Run { task, budget, inputs: self.inputs.clone(), metrics: self.metrics.clone() };
+            *unclaimed = Arc::clone(&self.operator).start(run)?.into_iter().map(Some).collect();
+        }
+        let stream = unclaimed.get_mut(partition).and_then(Option::take);
+        stream.ok_or_else(|| internal_datafusion_err!("{} has no partition {partition}", O::NAME))
+    }
+}
+
+impl<O: Operator> ExecutionPlan for OperatorExec<O> {
+    fn name(&self) -> &str {
+        O::NAME
+    }
+
+    fn properties(&self) -> &Arc<PlanProperties> {
+        &self.properties
+    }
+
+    fn children(&self) -> Vec<&Arc<dyn ExecutionPlan>> {
+        self.inputs.iter().collect()
+    }
+
+    fn benefits_from_input_partitioning(&self) -> Vec<bool> {
+        vec![false; self.inputs.len()]
+    }
+
+    fn apply_expressions(
+        &self,
+        _: &mut dyn FnMut(&Arc<dyn PhysicalExpr>) -> Result<TreeNodeRecursion>,
+    ) -> Result<TreeNodeRecursion> {
+        Ok(TreeNodeRecursion::Continue)
+    }
+
+    fn with_new_children(
+        self: Arc<Self>,
+        children: Vec<Arc<dyn ExecutionPlan>>,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        Ok(Arc::new(Self::new(Arc::clone(&self.operator), children)))
+    }
+
+    fn execute(
+        &self,
+        partition: usize,
+        task: Arc<TaskContext>,
+    ) -> Result<SendableRecordBatchStream> {
+        let operator = Arc::clone(&self.operator);
+        let name_table = move |error| match operator.table() {
+            Some(table) => in_table(error, table),
+            None => error,
+        };
+        let batches = self.claim(partition, task).map_err(&name_table)?;
+        let rows = MetricBuilder::new(&self.metrics).output_rows(partition);
+        let batches =
+            batches.inspect_ok(move |batch| rows.add(batch.num_rows())).map_err(name_table);
+        Ok(Box::pin(RecordBatchStreamAdapter::new(self.operator.schema(), batches)))
+    }
+
+    fn metrics(&self) -> Option<MetricsSet> {
+        Some(self.metrics.clone_inner())
+    }
+}
+
+impl<O: Operator> DisplayAs for OperatorExec<O> {
+    fn fmt_as(&self, format: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {
+        match format {
+            DisplayFormatType::TreeRender => write!(f, "{}", self.operator),
+            _ => write!(f, "{}: {}", O::NAME, self.operator),
+        }
+    }
+}
+
+impl<O: Operator> fmt::Debug for OperatorExec<O> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.fmt_as(DisplayFormatType::Default, f)
+    }
+}

@@ -1,0 +1,342 @@
+//! A hash join that spills, for MERGE and for subqueries.
+
+mod partition;
+mod probe;
+mod ranges;
+mod table;
+
+use std::fmt;
+use std::sync::Arc;
+
+use datafusion::arrow::array::{ArrayRef, AsArray, RecordBatch, UInt8Array};
+use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef, UInt8Type};
+use datafusion::common::hash_utils::{RandomState, create_hashes};
+use datafusion::common::utils::normalize_float_zero;
+use datafusion::error::Result;
+use datafusion::physical_expr::PhysicalExpr;
+use futures::future::BoxFuture;
+use futures::{FutureExt, TryStreamExt};
+use parking_lot::Mutex;
+
+use self::partition::{Bloom, MAX_LEVELS, Partitions};
+use self::probe::{BuildFacts, Prober};
+pub(crate) use self::ranges::KeyFilter;
+use self::ranges::RangesBuilder;
+use self::table::TableBuilder;
+use crate::exec::{Batches, Emitter, Operator, Run, produce, run_all, share};
+use crate::memory::{Budget, Spool};
+
+/// Joins a *probe* input, which streams, with a *build* input, which is read first and once.
+///
+/// # Algorithm
+///
+/// 1. The build input goes into a hash table. On the way, the ranges of its keys are collected
+///    and published through [`KeyFilter`]s, by which the probe side's scan skips files and pages.
+/// 2. If it fitted, each probe partition streams past the table in a task of its own.
+///
+/// # When memory runs out
+///
+/// The table holds at most half of the limit. When it is refused:
+///
+/// 1. Both inputs are split on disk by the hash of their keys. Probe rows that a Bloom filter
+///    shows to have no match are settled at once, and never written.
+/// 2. Each pair of parts is joined on its own, and split again if it is still too large.
+/// 3. A part that splitting cannot shrink (one key, or no key at all) is loaded a piece at a
+///    time, and its probe rows are replayed for each piece, with what they have matched so far.
+pub(crate) struct Join {
+    pub kind: JoinKind,
+    pub keys: Vec<JoinKey>,
+    /// The rest of the condition, over the probe columns and then the build columns.
+    pub filter: Option<Arc<dyn PhysicalExpr>>,
+    pub probe_schema: SchemaRef,
+    pub build_schema: SchemaRef,
+    pub partitions: usize,
+}
+
+/// What a join returns.
+#[derive(Debug, Clone)]
+pub(crate) enum JoinKind {
+    /// Each matching pair, and the unmatched rows of the sides that it keeps.
+    Pairs { keep_probe: bool, keep_build: bool },
+    /// Each probe row with its match or with nulls. A second match is an error.
+    Single,
+    /// Each probe row, and whether it has a match.
+    Exists,
+    /// Each probe row, and SQL's three-valued `key IN (build keys)`.
+    In,
+    /// Each probe row, and the three-valued OR of a test over its matches.
+    Any(Arc<dyn PhysicalExpr>),
+}
+
+/// An equality between the two sides, which have the same type.
+#[derive(Debug)]
+pub(crate) struct JoinKey {
+    pub probe: Arc<dyn PhysicalExpr>,
+    pub build: Arc<dyn PhysicalExpr>,
+    pub nulls_equal: bool,
+    /// Where to publish the build side's values.
+    pub filter: Option<Arc<KeyFilter>>,
+}
+
+#[derive(Clone, Copy)]
+enum Side {
+    Probe,
+    Build,
+}
+
+/// The keys of a batch.
+struct Keys {
+    columns: Vec<ArrayRef>,
+    hashes: Vec<u64>,
+}
+
+impl Join {
+    const PROBE_INPUT: usize = 0;
+    const BUILD_INPUT: usize = 1;
+
+    fn keys_of(&self, side: Side, batch: &RecordBatch) -> Result<Keys> {
+        let evaluate = |key: &JoinKey| {
+            let expr = match side {
+                Side::Probe => &key.probe,
+                Side::Build => &key.build,
+            };
+            Ok(normalize_float_zero(&expr.evaluate(batch)?.into_array(batch.num_rows())?))
+        };
+        let columns = self.keys.iter().map(evaluate).collect::<Result<Vec<_>>>()?;
+        let mut hashes = vec![0; batch.num_rows()];
+        create_hashes(&columns, &RandomState::with_seed(0x5745_4952), &mut hashes)?;
+        Ok(Keys { columns, hashes })
+    }
+
+    /// The columns of both sides, all nullable.
+    fn pair_schema(&self) -> SchemaRef {
+        let fields = self.probe_schema.fields().iter().chain(self.build_schema.fields());
+        Arc::new(Schema::new(
+            fields.map(|f| Field::clone(f).with_nullable(true)).collect::<Vec<_>>(),
+        ))
+    }
+
+    async fn run(self: Arc<Self>, run: Run, output: Emitter) -> Result<()> {
+        let budget = &run.budget;
+        let (build, facts) = self.read_build(run.input(Self::BUILD_INPUT)?, budget).await?;
+        let prober = Arc::new(Prober::new(Arc::clone(&self), facts, budget, output));
+        if facts.rows == 0 && matches!(self.kind, JoinKind::Pairs { keep_probe: false, .. }) {
+            return Ok(());
+        }
+        let probes = run.partitions(Self::PROBE_INPUT)?.into_iter();
+        match build {
+            Build::Held(builder) => {
+                let table = Arc::new(builder.finish(&self)?);
+                run_all(probes.map(|probe| Arc::clone(&prober).stream(Arc::clone(&table), probe)))
+                    .await?;
+                prober.emit_unmatched_build(&table).await
+            }
+            Build::Split(build, bloom) => {
+                let (probe, bloom) = (Arc::new(Partitions::new(budget, 0)), Arc::new(bloom));
+                let split = |input| {
+                    split_probe(Arc::clone(&prober), input, Arc::clone(&bloom), Arc::clone(&probe))
+                };
+                run_all(probes.map(split)).await?;
+                drop(bloom);
+                let parts = build.take()?.into_iter().zip(probe.take()?);
+                join_parts(prober, parts.collect(), budget).await
+            }
+        }
+    }
+
+    async fn read_build(&self, mut input: Batches, budget: &Budget) -> Result<(Build, BuildFacts)> {
+        let mut build = Build::Held(TableBuilder::new(budget, budget.share(2)));
+        let mut facts = BuildFacts::default();
+        let collector = |key: &JoinKey| Some(RangesBuilder::new(key.filter.clone()?, budget));
+        let mut ranges: Vec<_> = self.keys.iter().map(collector).collect();
+        while let Some(batch) = input.try_next().await? {
+            let keys = self.keys_of(Side::Build, &batch)?;
+            facts.rows += batch.num_rows();
+            facts.has_null_key |= keys.columns.iter().any(|key| key.logical_null_count() > 0);
+            for (ranges, values) in ranges.iter_mut().zip(&keys.columns) {
+                ranges.iter_mut().try_for_each(|ranges| ranges.add(values))?;
+            }
+            match &mut build {
+                Build::Held(builder) => {
+                    if !builder.push_has_room(batch)? {
+                        let (parts, mut bloom) = (Partitions::new(budget, 0), Bloom::new(budget));
+                        for batch in builder.drain() {
+                            let hashes = self.keys_of(Side::Build, &batch)?.hashes;
+                            bloom.insert(&hashes);
+                            parts.push(batch, &hashes)?;
+                        }
+                        build = Build::Split(parts, bloom);
+                    }
+                }
+                Build::Split(parts, bloom) => {
+                    bloom.insert(&keys.hashes);
+                    parts.push(batch, &keys.hashes)?;
+                }
+            }
+        }
+        if let Build::Split(parts, bloom) = &mut build {
+            parts.flush()?;
+            bloom.shrink_to(facts.rows);
+        }
+        ranges.into_iter().flatten().for_each(RangesBuilder::publish);
+        Ok((build, facts))
+    }
+
+    /// Splits a part of one side by the next bits of the hash.
+    fn split(&self, side: Side, part: Spool, level: usize, budget: &Budget) -> Result<Vec<Spool>> {
+        let parts = Partitions::new(budget, level);
+        for batch in part.into_batches() {
+            let batch = batch?;
+            let hashes = self.keys_of(side, &batch)?.hashes;
+            parts.push(batch, &hashes)?;
+        }
+        parts.take()
+    }
+}
+
+/// The build side, once it has been read.
+enum Build {
+    Held(TableBuilder),
+    Split(Partitions, Bloom),
+}
+
+/// Writes the probe rows that may have a match to their parts, and settles the rest.
+async fn split_probe(
+    prober: Arc<Prober>,
+    mut input: Batches,
+    bloom: Arc<Bloom>,
+    parts: Arc<Partitions>,
+) -> Result<()> {
+    while let Some(batch) = input.try_next().await? {
+        let mut hashes = prober.join.keys_of(Side::Probe, &batch)?.hashes;
+        let possible = bloom.retain(&mut hashes);
+        parts.push(prober.settle_others(&batch, possible).await?, &hashes)?;
+    }
+    Ok(())
+}
+
+/// Joins pairs of `(build, probe)` parts, as many at a time as have room for a useful table.
+async fn join_parts(
+    prober: Arc<Prober>,
+    parts: Vec<(Spool, Spool)>,
+    budget: &Budget,
+) -> Result<()> {
+    let largest = parts.iter().map(|(build, _)| TableBuilder::size_for(build)).max().unwrap_or(0);
+    let workers = budget.workers(budget.share(2), largest.min(32 << 20));
+    let parts = Arc::new(Mutex::new(parts));
+    let worker = |_| {
+        let parts = Arc::clone(&parts);
+        let cap = budget.share(2) / workers;
+        let worker = PartWorker { prober: Arc::clone(&prober), budget: budget.clone(), cap };
+        async move {
+            loop {
+                let Some((build, probe)) = parts.lock().pop() else { return Ok(()) };
+                worker.join(build, probe, 1).await?;
+            }
+        }
+    };
+    run_all((0..workers).map(worker)).await
+}
+
+struct PartWorker {
+    prober: Arc<Prober>,
+    budget: Budget,
+    /// The most that this worker's table may hold.
+    cap: usize,
+}
+
+impl PartWorker {
+    fn join(&self, build: Spool, probe: Spool, level: usize) -> BoxFuture<'_, Result<()>> {
+        async move {
+            // Two or three passes over the probe rows cost less than writing both sides again.
+            let worth_splitting = 3 * self.cap.max(self.budget.block_bytes());
+            if level >= MAX_LEVELS || TableBuilder::size_for(&build) <= worth_splitting {
+                return self.join_in_passes(build, probe).await;
+            }
+            let (join, rows) = (&self.prober.join, build.rows());
+            let builds = join.split(Side::Build, build, level, &self.budget)?;
+            let probes = join.split(Side::Probe, probe, level, &self.budget)?;
+            for (build, probe) in builds.into_iter().zip(probes) {
+                let is_skewed = build.rows() > rows / 2;
+                self.join(build, probe, if is_skewed { MAX_LEVELS } else { level + 1 }).await?;
+            }
+            Ok(())
+        }
+        .boxed()
+    }
+
+    /// Loads as much of `build` as fits, passes all of `probe` by it, and repeats.
+    async fn join_in_passes(&self, build: Spool, probe: Spool) -> Result<()> {
+        let mut build = build.into_batches().peekable();
+        let mut earlier: Option<Spool> = None;
+        loop {
+            let mut builder = TableBuilder::new(&self.budget, self.cap);
+            while let Some(batch) = build.next()
+                && builder.push_has_room(batch?)?
+            {}
+            let table = builder.finish(&self.prober.join)?;
+            let is_last = build.peek().is_none();
+            let mut so_far = earlier.take().map(Spool::into_batches);
+            let mut later = Spool::new(&self.budget, "Weir join matches", self.cap / 8);
+            for batch in probe.batches() {
+                let batch = batch?;
+                let mut states = match so_far.as_mut().and_then(Iterator::next) {
+                    Some(states) => states?.column(0).as_primitive::<UInt8Type>().values().to_vec(),
+                    None => vec![probe::UNMATCHED; batch.num_rows()],
+                };
+                self.prober.probe(&table, &batch, &mut states).await?;
+                if is_last {
+                    self.prober.settle(&batch, &states).await?;
+                } else {
+                    let states: ArrayRef = Arc::new(UInt8Array::from(states));
+                    later.push(RecordBatch::try_from_iter([("state", states)])?)?;
+                }
+            }
+            self.prober.emit_unmatched_build(&table).await?;
+            if is_last {
+                return Ok(());
+            }
+            earlier = Some(later);
+        }
+    }
+}
+
+impl Operator for Join {
+    const NAME: &'static str = "WeirJoinExec";
+
+    fn schema(&self) -> SchemaRef {
+        if matches!(self.kind, JoinKind::Pairs { .. } | JoinKind::Single) {
+            return self.pair_schema();
+        }
+        let mut fields = self.probe_schema.fields().to_vec();
+        fields.push(Arc::new(Field::new("mark", DataType::Boolean, true)));
+        Arc::new(Schema::new(fields))
+    }
+
+    fn partitions(&self) -> usize {
+        self.partitions
+    }
+
+    fn start(self: Arc<Self>, run: Run) -> Result<Vec<Batches>> {
+        let partitions = self.partitions;
+        Ok(share(produce(|output| self.run(run, output)), partitions))
+    }
+}
+
+impl fmt::Display for Join {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let kind = match &self.kind {
+            JoinKind::Pairs { keep_probe: false, keep_build: false } => "inner",
+            JoinKind::Pairs { keep_probe: true, keep_build: false } => "left",
+            JoinKind::Pairs { keep_probe: false, keep_build: true } => "right",
+            JoinKind::Pairs { keep_probe: true, keep_build: true } => "full",
+            JoinKind::Single => "single",
+            JoinKind::Exists => "exists",
+            JoinKind::In => "in",
+            JoinKind::Any(test) => &format!("any({test})"),
+        };
+        let keys: Vec<_> = self.keys.iter().map(|k| format!("{} = {}", k.probe, k.build)).collect();
+        write!(f, "kind={kind}, on=[{}]", keys.join(", "))?;
+        self.filter.iter().try_for_each(|filter| write!(f, ", filter={filter}"))
+    }
+}

@@ -1,0 +1,203 @@
+//! Passing probe rows by a hash table, and making the join's output.
+
+use std::sync::Arc;
+
+use datafusion::arrow::array::{
+    Array, ArrayRef, BooleanArray, RecordBatch, UInt32Array, new_null_array,
+};
+use datafusion::arrow::buffer::{BooleanBuffer, NullBuffer};
+use datafusion::arrow::compute::take_arrays;
+use datafusion::arrow::datatypes::{Schema, SchemaRef};
+use datafusion::common::cast::as_boolean_array;
+use datafusion::error::Result;
+use datafusion::physical_expr::PhysicalExpr;
+use futures::TryStreamExt;
+
+use super::table::Table;
+use super::{Join, JoinKind, Side};
+use crate::error::bail;
+use crate::exec::{Batches, Emitter, Operator};
+use crate::memory::{Budget, batch};
+
+// What a probe row has met so far. A greater state overrides a lesser one.
+pub(crate) const UNMATCHED: u8 = 0;
+const UNKNOWN: u8 = 1;
+const MATCHED: u8 = 2;
+
+/// What `IN` must know of the whole build side, however it is split.
+#[derive(Debug, Clone, Copy, Default)]
+pub(crate) struct BuildFacts {
+    pub rows: usize,
+    pub has_null_key: bool,
+}
+
+/// The part of a running join that its tasks share.
+pub(crate) struct Prober {
+    pub join: Arc<Join>,
+    facts: BuildFacts,
+    pair_schema: SchemaRef,
+    output_schema: SchemaRef,
+    batch_bytes: usize,
+    output: Emitter,
+}
+
+impl Prober {
+    pub(crate) fn new(
+        join: Arc<Join>,
+        facts: BuildFacts,
+        budget: &Budget,
+        output: Emitter,
+    ) -> Self {
+        let (pair_schema, output_schema) = (join.pair_schema(), join.schema());
+        Self { join, facts, pair_schema, output_schema, batch_bytes: budget.batch_bytes(), output }
+    }
+
+    /// Joins a stream with a table that holds the whole build side.
+    pub(crate) async fn stream(
+        self: Arc<Self>,
+        table: Arc<Table>,
+        mut input: Batches,
+    ) -> Result<()> {
+        while let Some(batch) = input.try_next().await? {
+            let mut states = vec![UNMATCHED; batch.num_rows()];
+            self.probe(&table, &batch, &mut states).await?;
+            self.settle(&batch, &states).await?;
+        }
+        Ok(())
+    }
+
+    /// Finds a batch's matches in a table, emits them if the join returns pairs, and updates
+    /// the state of each row.
+    pub(crate) async fn probe(
+        &self,
+        table: &Table,
+        batch: &RecordBatch,
+        states: &mut [u8],
+    ) -> Result<()> {
+        let Join { kind, filter, .. } = &*self.join;
+        let keys = self.join.keys_of(Side::Probe, batch)?;
+        let keys_suffice = filter.is_none() && matches!(kind, JoinKind::Exists | JoinKind::In);
+        let mut pairs = table.pairs(&keys, keys_suffice)?;
+        if keys_suffice {
+            pairs.for_each(|(row, _)| states[row as usize] = MATCHED);
+            return Ok(());
+        }
+        let step = batch::rows_within(self.batch_bytes, batch::row_bytes(batch) + table.row_bytes);
+        loop {
+            let (mut probe_rows, mut build_rows): (Vec<_>, Vec<_>) =
+                pairs.by_ref().take(step).unzip();
+            if probe_rows.is_empty() {
+                return Ok(());
+            }
+            let columns = [take(batch, &probe_rows)?, take(&table.rows, &build_rows)?].concat();
+            let mut joined = batch::assemble(self.pair_schema.clone(), columns, probe_rows.len())?;
+            if let Some(filter) = filter {
+                let passed = batch::passing(filter, &joined)?;
+                joined = batch::select(&joined, passed.clone())?;
+                for rows in [&mut probe_rows, &mut build_rows] {
+                    let mut passed = passed.iter();
+                    rows.retain(|_| passed.next() == Some(true));
+                }
+            }
+            self.record(&joined, &probe_rows, states)?;
+            if let JoinKind::Pairs { keep_build: true, .. } = kind {
+                table.mark_matched(&build_rows);
+            }
+            match kind {
+                JoinKind::Pairs { .. } | JoinKind::Single => self.output.emit(joined).await?,
+                _ => tokio::task::coop::consume_budget().await,
+            }
+        }
+    }
+
+    fn record(&self, joined: &RecordBatch, probe_rows: &[u32], states: &mut [u8]) -> Result<()> {
+        let tested = match &self.join.kind {
+            JoinKind::Any(test) => Some(evaluate(test, joined)?),
+            _ => None,
+        };
+        for (pair, &row) in probe_rows.iter().enumerate() {
+            let state = &mut states[row as usize];
+            if *state == MATCHED && matches!(self.join.kind, JoinKind::Single) {
+                bail!(InvalidInput, "a subquery used as a value returned more than one row");
+            }
+            *state = (*state).max(match &tested {
+                Some(tested) if tested.is_null(pair) => UNKNOWN,
+                Some(tested) if !tested.value(pair) => UNMATCHED,
+                _ => MATCHED,
+            });
+        }
+        Ok(())
+    }
+
+    /// Emits what is due for probe rows that have met every build row that could match them.
+    pub(crate) async fn settle(&self, batch: &RecordBatch, states: &[u8]) -> Result<()> {
+        let rows_where = |test: fn(u8) -> bool| {
+            BooleanBuffer::collect_bool(states.len(), |row| test(states[row]))
+        };
+        let matched = || rows_where(|state| state == MATCHED);
+        let known = match &self.join.kind {
+            JoinKind::Pairs { keep_probe: false, .. } => return Ok(()),
+            JoinKind::Pairs { .. } | JoinKind::Single => {
+                let alone = batch::select(batch, !&matched())?;
+                let rows = alone.num_rows();
+                let columns = [alone.columns(), &nulls(&self.join.build_schema, rows)].concat();
+                return self.emit(columns, rows).await;
+            }
+            JoinKind::Exists => None,
+            JoinKind::Any(_) => Some(NullBuffer::new(rows_where(|state| state != UNKNOWN))),
+            JoinKind::In if self.facts.rows == 0 => None,
+            JoinKind::In if self.facts.has_null_key => Some(NullBuffer::new(matched())),
+            JoinKind::In => {
+                let key = self.join.keys[0].probe.evaluate(batch)?;
+                key.into_array(batch.num_rows())?.logical_nulls()
+            }
+        };
+        let mut columns = batch.columns().to_vec();
+        columns.push(Arc::new(BooleanArray::new(matched(), known)));
+        self.emit(columns, batch.num_rows()).await
+    }
+
+    /// Settles the rows that are not `possible` matches, and returns those that are.
+    pub(crate) async fn settle_others(
+        &self,
+        batch: &RecordBatch,
+        possible: BooleanBuffer,
+    ) -> Result<RecordBatch> {
+        if !matches!(self.join.kind, JoinKind::Pairs { keep_probe: false, .. }) {
+            let others = batch::select(batch, !&possible)?;
+            self.settle(&others, &vec![UNMATCHED; others.num_rows()]).await?;
+        }
+        batch::select(batch, possible)
+    }
+
+    /// Emits a table's unmatched rows if the join keeps them, once every probe row has passed.
+    pub(crate) async fn emit_unmatched_build(&self, table: &Table) -> Result<()> {
+        let JoinKind::Pairs { keep_build: true, .. } = self.join.kind else { return Ok(()) };
+        let step = batch::rows_within(self.batch_bytes, table.row_bytes);
+        let mut unmatched = table.unmatched();
+        loop {
+            let rows: Vec<u32> = unmatched.by_ref().take(step).collect();
+            if rows.is_empty() {
+                return Ok(());
+            }
+            let columns = [nulls(&self.join.probe_schema, rows.len()), take(&table.rows, &rows)?];
+            self.emit(columns.concat(), rows.len()).await?;
+        }
+    }
+
+    async fn emit(&self, columns: Vec<ArrayRef>, rows: usize) -> Result<()> {
+        self.output.emit(batch::assemble(self.output_schema.clone(), columns, rows)?).await
+    }
+}
+
+fn take(batch: &RecordBatch, rows: &[u32]) -> Result<Vec<ArrayRef>> {
+    Ok(take_arrays(batch.columns(), &UInt32Array::from(rows.to_vec()), None)?)
+}
+
+fn nulls(schema: &Schema, rows: usize) -> Vec<ArrayRef> {
+    schema.fields().iter().map(|field| new_null_array(field.data_type(), rows)).collect()
+}
+
+fn evaluate(predicate: &Arc<dyn PhysicalExpr>, batch: &RecordBatch) -> Result<BooleanArray> {
+    Ok(as_boolean_array(&predicate.evaluate(batch)?.into_array(batch.num_rows())?)?.clone())
+}

@@ -1,0 +1,68 @@
+//! Query, change and maintain [Delta Lake](https://delta.io) tables from DataFusion, inside a
+//! fixed memory limit.
+//!
+//! ```
+//! use datafusion_weir::datafusion::prelude::{SessionContext, col};
+//! use datafusion_weir::{MergeAction, Table};
+//!
+//! # #[tokio::main]
+//! # async fn main() -> datafusion_weir::datafusion::error::Result<()> {
+//! # let folder = tempfile::tempdir()?;
+//! # let location = folder.path().to_str().unwrap();
+//! let context = SessionContext::new();
+//! datafusion_weir::register(&context)?;
+//! let create = format!("CREATE TABLE stock (id BIGINT, units INT) LOCATION '{location}'");
+//! datafusion_weir::sql(&context, &create).await?;
+//! context.sql("INSERT INTO stock VALUES (1, 10), (2, 20)").await?.collect().await?;
+//!
+//! let delivery = context.sql("SELECT * FROM (VALUES (2, 25), (3, 30)) d(id, units)").await?;
+//! let result = Table::open(&context, location)
+//!     .await?
+//!     .merge(delivery, col("target.id").eq(col("source.id")))
+//!     .when_matched(None, MergeAction::UpdateAll)
+//!     .when_not_matched(None, MergeAction::InsertAll)
+//!     .await?;
+//! assert_eq!((result.rows_updated, result.rows_inserted), (1, 1));
+//! # Ok(())
+//! # }
+//! ```
+//!
+//! The limit is that of the session's memory pool. What does not fit goes to its disk manager.
+
+// Each module uses only those above it.
+mod error;
+
+mod protocol;
+
+mod memory;
+
+mod exec;
+
+mod join;
+
+mod storage;
+
+mod log;
+
+mod scan;
+
+mod write;
+
+mod txn;
+
+mod dml;
+
+mod maintain;
+
+mod sql;
+
+mod api;
+
+pub use api::{Append, Merge, Options, WriteResult, register, register_with, sql};
+/// The version of DataFusion that Weir is built on.
+pub use datafusion;
+pub use dml::MergeAction;
+pub use error::{Error, ErrorKind};
+pub use memory::default_memory_limit;
+pub use protocol::properties::parse_size;
+pub use sql::Table;

@@ -1,0 +1,12 @@
+//! Reading the log: finding its files, pinning a version, and replaying it as a stream.
+
+pub(crate) mod checkpoint;
+pub(crate) mod commit;
+pub(crate) mod history;
+mod replay;
+mod seen;
+pub(crate) mod segment;
+mod snapshot;
+
+pub(crate) use replay::{FileFilter, Replay};
+pub(crate) use snapshot::{Log, Snapshot};

@@ -1,0 +1,177 @@
+//! A table at one version.
+
+use std::sync::Arc;
+
+use datafusion::error::Result;
+use futures::TryStreamExt;
+use parking_lot::Mutex;
+use serde::Deserialize;
+
+use super::checkpoint;
+use super::commit::CommitReader;
+use super::segment::{Segment, commit_path};
+use crate::error::{bail, error, in_table};
+use crate::memory::Budget;
+use crate::protocol::Version;
+use crate::protocol::action::{Metadata, Protocol};
+use crate::protocol::definition::Definition;
+use crate::storage::{ObjectInfo, Store};
+
+/// A version of a table: its definition, and where to replay its files from. It holds no files.
+#[derive(Debug)]
+pub(crate) struct Snapshot {
+    pub store: Arc<Store>,
+    pub segment: Segment,
+    pub definition: Arc<Definition>,
+    /// Tells this version from one of the same number in a table that has taken its place.
+    last_commit: Option<ObjectInfo>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct DefinitionLine {
+    protocol: Option<Protocol>,
+    meta_data: Option<Metadata>,
+}
+
+impl DefinitionLine {
+    /// Fills in what newer lines did not say.
+    fn fall_back_on(&mut self, older: Vec<Self>) {
+        for line in older {
+            self.protocol = self.protocol.take().or(line.protocol);
+            self.meta_data = self.meta_data.take().or(line.meta_data);
+        }
+    }
+
+    fn is_whole(&self) -> bool {
+        self.protocol.is_some() && self.meta_data.is_some()
+    }
+}
+
+impl Snapshot {
+    pub(crate) fn version(&self) -> Version {
+        self.segment.version
+    }
+
+    /// Reads the protocol and metadata. Only the commits after `earlier` are read, if it is still
+    /// part of this segment's history.
+    async fn load(
+        store: &Arc<Store>,
+        segment: Segment,
+        earlier: Option<&Self>,
+        budget: &Budget,
+    ) -> Result<Self> {
+        let head = async |version| store.object(&commit_path(version))?.head().await;
+        let last_commit = head(segment.version).await?;
+        let earlier = match earlier.filter(|earlier| earlier.last_commit.is_some()) {
+            Some(old) if old.version() == segment.version => {
+                (old.last_commit == last_commit).then_some(old)
+            }
+            Some(old) if segment.commits().contains(&(old.version() + 1)) => {
+                (old.last_commit == head(old.version()).await?).then_some(old)
+            }
+            _ => None,
+        };
+
+        let mut found = DefinitionLine { protocol: None, meta_data: None };
+        let first = earlier.map_or(*segment.commits().start(), |earlier| earlier.version() + 1);
+        let mut commits = CommitReader::open_each(store, (first..=segment.version).rev());
+        while !found.is_whole()
+            && let Some(mut commit) = commits.try_next().await?
+        {
+            while let Some(lines) = commit.next().await? {
+                found.fall_back_on(lines);
+            }
+        }
+        if let Some(checkpoint) =
+            segment.checkpoint.filter(|_| earlier.is_none() && !found.is_whole())
+        {
+            let kinds = [checkpoint::PROTOCOL, checkpoint::METADATA];
+            checkpoint::for_each_line(store, checkpoint, &kinds, budget, |lines| {
+                found.fall_back_on(lines);
+                Ok(())
+            })
+            .await?;
+        }
+
+        let old = earlier.map(|earlier| &earlier.definition);
+        let definition = match (old, found.protocol, found.meta_data) {
+            (Some(old), None, None) => Arc::clone(old),
+            (_, protocol, metadata) => {
+                let missing = |action| error!(Damaged, "its log has no {action} action");
+                let protocol = protocol.or_else(|| Some(old?.protocol.clone()));
+                let metadata = metadata.or_else(|| Some(old?.metadata.clone()));
+                Arc::new(Definition::try_new(
+                    protocol.ok_or_else(|| missing("protocol"))?,
+                    metadata.ok_or_else(|| missing("metaData"))?,
+                )?)
+            }
+        };
+        Ok(Self { store: Arc::clone(store), segment, definition, last_commit })
+    }
+}
+
+/// A table's log. It remembers the newest snapshot seen, so that the next is quick to find.
+#[derive(Debug)]
+pub(crate) struct Log {
+    pub store: Arc<Store>,
+    newest: Mutex<Option<Arc<Snapshot>>>,
+}
+
+impl Log {
+    pub(crate) fn new(store: Store) -> Arc<Self> {
+        Arc::new(Self { store: Arc::new(store), newest: Mutex::default() })
+    }
+
+    pub(crate) fn name(&self) -> &str {
+        self.store.name()
+    }
+
+    /// The newest snapshot that has been loaded.
+    pub(crate) fn last_seen(&self) -> Option<Arc<Snapshot>> {
+        self.newest.lock().clone()
+    }
+
+    /// The newest version, if the table exists.
+    pub(crate) async fn try_latest(&self, budget: &Budget) -> Result<Option<Arc<Snapshot>>> {
+        let load = async {
+            let earlier = self.last_seen();
+            let known = earlier.as_ref().and_then(|earlier| earlier.segment.checkpoint);
+            let Some(segment) = Segment::latest(&self.store, known).await? else { return Ok(None) };
+            let snapshot = Snapshot::load(&self.store, segment, earlier.as_deref(), budget).await?;
+            Ok(Some(Arc::clone(self.newest.lock().insert(Arc::new(snapshot)))))
+        };
+        load.await.map_err(|error| in_table(error, self.name()))
+    }
+
+    /// The newest version.
+    pub(crate) async fn latest(&self, budget: &Budget) -> Result<Arc<Snapshot>> {
+        self.try_latest(budget).await?.ok_or_else(|| {
+            let cause = "it does not exist: there is no commit in a _delta_log folder there";
+            in_table(error!(NotFound, "{cause}; check the location, or create it"), self.name())
+        })
+    }
+
+    /// A given version.
+    pub(crate) async fn at(&self, version: Version, budget: &Budget) -> Result<Arc<Snapshot>> {
+        let load = async {
+            let newest = Segment::latest(&self.store, None).await?;
+            let segment = match newest {
+                None => return self.latest(budget).await,
+                Some(newest) if version > newest.version => {
+                    bail!(
+                        NotFound,
+                        "there is no version {version}; the newest is {}",
+                        newest.version
+                    )
+                }
+                Some(newest) if newest.commits().contains(&version) => {
+                    Segment { version, ..newest }
+                }
+                Some(_) => Segment::at(&self.store, version).await?,
+            };
+            Ok(Arc::new(Snapshot::load(&self.store, segment, None, budget).await?))
+        };
+        load.await.map_err(|error| in_table(error, self.name()))
+    }
+}

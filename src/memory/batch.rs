@@ -1,0 +1,176 @@
+//! Measuring batches in bytes, choosing their rows, and making them hold no more than they show.
+
+use std::sync::Arc;
+
+use datafusion::arrow::array::{
+    Array, ArrayData, ArrayRef, AsArray, BooleanArray, RecordBatch, RecordBatchOptions, make_array,
+};
+use datafusion::arrow::buffer::BooleanBuffer;
+use datafusion::arrow::compute::{concat_batches, filter_record_batch, interleave};
+use datafusion::arrow::datatypes::{DataType, SchemaRef};
+use datafusion::common::cast::as_boolean_array;
+use datafusion::common::scalar::copy_array_data;
+use datafusion::common::utils::memory::get_record_batch_memory_size;
+use datafusion::error::Result;
+use datafusion::physical_expr::PhysicalExpr;
+
+/// The most rows that Weir puts in a batch.
+pub(crate) const MAX_ROWS: usize = 8192;
+
+/// A batch that keeps its row count even with no columns.
+pub(crate) fn assemble(
+    schema: SchemaRef,
+    columns: Vec<ArrayRef>,
+    rows: usize,
+) -> Result<RecordBatch> {
+    let options = RecordBatchOptions::new().with_row_count(Some(rows));
+    Ok(RecordBatch::try_new_with_options(schema, columns, &options)?)
+}
+
+/// The rows for which a predicate is true.
+pub(crate) fn passing(
+    predicate: &Arc<dyn PhysicalExpr>,
+    batch: &RecordBatch,
+) -> Result<BooleanBuffer> {
+    let values = predicate.evaluate(batch)?.into_array(batch.num_rows())?;
+    let values: &BooleanArray = as_boolean_array(&values)?;
+    Ok(values
+        .nulls()
+        .map_or_else(|| values.values().clone(), |valid| values.values() & valid.inner()))
+}
+
+/// The rows of a batch whose bits are set.
+pub(crate) fn select(batch: &RecordBatch, keep: BooleanBuffer) -> Result<RecordBatch> {
+    Ok(filter_record_batch(batch, &BooleanArray::new(keep, None))?)
+}
+
+/// The memory that a batch keeps alive.
+pub(crate) fn held_bytes(batch: &RecordBatch) -> usize {
+    /// What an array costs apart from its buffers, which matters in small batches.
+    const PER_ARRAY: usize = 160;
+    get_record_batch_memory_size(batch) + PER_ARRAY * batch.num_columns()
+}
+
+/// The bytes of a batch's values, as a copy of them would take.
+pub(crate) fn value_bytes(batch: &RecordBatch) -> usize {
+    batch.columns().iter().map(|column| array_bytes(column)).sum()
+}
+
+/// How many of a batch's rows fit in `bytes`, between one and [`MAX_ROWS`].
+pub(crate) fn rows_within(bytes: usize, row_bytes: usize) -> usize {
+    (bytes / row_bytes.max(1)).clamp(1, MAX_ROWS)
+}
+
+/// The mean of [`value_bytes`] over a batch's rows.
+pub(crate) fn row_bytes(batch: &RecordBatch) -> usize {
+    value_bytes(batch).div_ceil(batch.num_rows().max(1))
+}
+
+fn array_bytes(array: &dyn Array) -> usize {
+    let entries = |offsets: &[i32], values: &dyn Array| {
+        let (start, end) = (offsets[0] as usize, offsets[offsets.len() - 1] as usize);
+        size_of_val(offsets) + array_bytes(&values.slice(start, end - start))
+    };
+    match array.data_type() {
+        DataType::Utf8View => 16 * array.len() + array.as_string_view().total_buffer_bytes_used(),
+        DataType::BinaryView => 16 * array.len() + array.as_binary_view().total_buffer_bytes_used(),
+        DataType::Struct(_) => array.as_struct().columns().iter().map(|c| array_bytes(c)).sum(),
+        DataType::List(_) => {
+            entries(array.as_list().value_offsets(), array.as_list::<i32>().values())
+        }
+        DataType::Map(..) => entries(array.as_map().value_offsets(), array.as_map().entries()),
+        kind => match kind.primitive_width() {
+            Some(width) => width * array.len(),
+            None => array.to_data().get_slice_memory_size().unwrap_or(0),
+        },
+    }
+}
+
+/// Copies the columns that keep much more memory alive than they show, as slices and views do.
+pub(crate) fn compact(batch: RecordBatch) -> Result<RecordBatch> {
+    let compact = |column: &ArrayRef| {
+        let shown = array_bytes(column);
+        if column.get_buffer_memory_size() <= shown + shown / 4 + 256 {
+            return Ok(column.clone());
+        }
+        match column.data_type() {
+            DataType::Utf8View | DataType::BinaryView => collect_views(column.to_data()),
+            _ => collect_views(copy_array_data(&column.to_data())),
+        }
+        .map(make_array)
+    };
+    let columns = batch.columns().iter().map(compact).collect::<Result<_>>()?;
+    assemble(batch.schema(), columns, batch.num_rows())
+}
+
+/// Drops the bytes that no view, at any depth, points to.
+fn collect_views(data: ArrayData) -> Result<ArrayData> {
+    Ok(match data.data_type() {
+        DataType::Utf8View => make_array(data).as_string_view().gc().into_data(),
+        DataType::BinaryView => make_array(data).as_binary_view().gc().into_data(),
+        _ if data.child_data().is_empty() => data,
+        _ => {
+            let children = data.child_data().iter().cloned().map(collect_views);
+            let children = children.collect::<Result<_>>()?;
+            data.into_builder().child_data(children).build()?
+        }
+    })
+}
+
+/// A compact batch of the rows at `(batch, row)` positions. There must be a batch.
+pub(crate) fn gather(batches: &[RecordBatch], rows: &[(usize, usize)]) -> Result<RecordBatch> {
+    let column = |index| {
+        let arrays: Vec<_> = batches.iter().map(|batch| batch.column(index).as_ref()).collect();
+        interleave(&arrays, rows)
+    };
+    let columns = (0..batches[0].num_columns()).map(column).collect::<Result<_, _>>()?;
+    compact(assemble(batches[0].schema(), columns, rows.len())?)
+}
+
+/// Slices a batch into pieces of about `bytes` at most.
+pub(crate) fn split(batch: RecordBatch, bytes: usize) -> impl Iterator<Item = RecordBatch> {
+    let rows = batch.num_rows();
+    let pieces = value_bytes(&batch).div_ceil(bytes.max(1)).max(1);
+    let step = rows.div_ceil(pieces).max(1);
+    (0..rows).step_by(step).map(move |start| batch.slice(start, step.min(rows - start)))
+}
+
+/// Joins small batches into ones of a useful size, keeping their order.
+#[derive(Debug)]
+pub(crate) struct Coalescer {
+    target_bytes: usize,
+    pending: Vec<RecordBatch>,
+    rows: usize,
+    bytes: usize,
+}
+
+impl Coalescer {
+    pub(crate) fn new(target_bytes: usize) -> Self {
+        Self { target_bytes, pending: vec![], rows: 0, bytes: 0 }
+    }
+
+    /// Adds a batch, and returns all that is pending if there is now enough.
+    pub(crate) fn push(&mut self, batch: RecordBatch) -> Result<Option<RecordBatch>> {
+        if batch.num_rows() == 0 {
+            return Ok(None);
+        }
+        self.rows += batch.num_rows();
+        self.bytes += held_bytes(&batch);
+        self.pending.push(batch);
+        if self.rows < MAX_ROWS / 2 && self.bytes < self.target_bytes / 2 {
+            return Ok(None);
+        }
+        self.flush()
+    }
+
+    /// Returns all that is pending.
+    pub(crate) fn flush(&mut self) -> Result<Option<RecordBatch>> {
+        (self.rows, self.bytes) = (0, 0);
+        let mut pending = std::mem::take(&mut self.pending);
+        if pending.len() < 2 {
+            return Ok(pending.pop());
+        }
+        let joined = concat_batches(pending[0].schema_ref(), &pending)?;
+        compact(joined).map(Some)
+    }
+}

@@ -1,0 +1,184 @@
+//! The actions of the log, as they are spelt in JSON.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Deserializer, Serialize};
+
+use super::deletion_vector::Descriptor;
+use super::stats;
+
+/// A map in an action. Its values may be null.
+pub(crate) type StringMap = BTreeMap<String, Option<String>>;
+
+/// One line of a commit that Weir writes.
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) enum Action<'a> {
+    CommitInfo(&'a serde_json::Value),
+    Protocol(&'a Protocol),
+    MetaData(&'a Metadata),
+    Txn(&'a AppTransaction),
+    Add(&'a FileAction),
+    Remove(&'a FileAction),
+}
+
+impl Action<'_> {
+    /// Appends the action's JSON, and a newline.
+    pub(crate) fn write_line(&self, lines: &mut Vec<u8>) -> std::io::Result<()> {
+        serde_json::to_writer(&mut *lines, self)?;
+        lines.push(b'\n');
+        Ok(())
+    }
+}
+
+/// What a reader or writer must implement to use the table.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Protocol {
+    pub min_reader_version: i32,
+    pub min_writer_version: i32,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reader_features: Option<Vec<String>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub writer_features: Option<Vec<String>>,
+}
+
+/// The table's identity, schema and properties.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Metadata {
+    pub id: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub name: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub description: Option<String>,
+    #[serde(default)]
+    pub format: Format,
+    #[serde(default, deserialize_with = "or_default")]
+    pub schema_string: String,
+    #[serde(default, deserialize_with = "or_default")]
+    pub partition_columns: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub created_time: Option<i64>,
+    #[serde(default, deserialize_with = "or_default")]
+    pub configuration: StringMap,
+}
+
+/// The encoding of the data files.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Format {
+    pub provider: String,
+    #[serde(default, deserialize_with = "or_default")]
+    pub options: StringMap,
+}
+
+impl Default for Format {
+    fn default() -> Self {
+        Self { provider: "parquet".to_owned(), options: StringMap::new() }
+    }
+}
+
+/// The progress that an application recorded with a commit.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct AppTransaction {
+    pub app_id: String,
+    pub version: i64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub last_updated: Option<i64>,
+}
+
+/// An `add` or a `remove`: the union of their fields.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct FileAction {
+    /// Exactly as logged: a URI, usually relative to the table.
+    pub path: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub partition_values: Option<StringMap>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub size: Option<i64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub modification_time: Option<i64>,
+    #[serde(default)]
+    pub data_change: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub stats: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tags: Option<StringMap>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub deletion_vector: Option<Descriptor>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub base_row_id: Option<i64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub default_row_commit_version: Option<i64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub clustering_provider: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub deletion_timestamp: Option<i64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub extended_file_metadata: Option<bool>,
+    /// Whether this is a `remove`. In JSON, the key around the action says so.
+    #[serde(skip)]
+    pub removed: bool,
+}
+
+impl FileAction {
+    /// The `remove` that undoes this `add`. It repeats the path byte for byte.
+    pub(crate) fn removal(&self, data_change: bool) -> Self {
+        Self {
+            path: self.path.clone(),
+            partition_values: self.partition_values.clone(),
+            size: self.size,
+            data_change,
+            deletion_vector: self.deletion_vector.clone(),
+            base_row_id: self.base_row_id,
+            default_row_commit_version: self.default_row_commit_version,
+            deletion_timestamp: Some(super::now_millis()),
+            extended_file_metadata: Some(self.partition_values.is_some() && self.size.is_some()),
+            removed: true,
+            ..Self::default()
+        }
+    }
+
+    /// This action as a line of a commit.
+    pub(crate) fn as_action(&self) -> Action<'_> {
+        if self.removed { Action::Remove(self) } else { Action::Add(self) }
+    }
+
+    /// Roughly the memory that this action takes.
+    pub(crate) fn memory_size(&self) -> usize {
+        1024 + self.path.len() + self.stats.as_ref().map_or(0, String::len)
+    }
+
+    /// The size of the data file.
+    pub(crate) fn bytes(&self) -> u64 {
+        self.size.unwrap_or(0).max(0) as u64
+    }
+
+    /// The rows in the data file, deleted or not, if the statistics say.
+    pub(crate) fn stored_rows(&self) -> Option<u64> {
+        stats::num_records(self.stats.as_deref()?)
+    }
+
+    /// The rows that the deletion vector hides.
+    pub(crate) fn deleted_rows(&self) -> u64 {
+        self.deletion_vector.as_ref().map_or(0, |vector| vector.cardinality.max(0) as u64)
+    }
+
+    /// The logged value of the partition column with this physical name. Empty text is null.
+    pub(crate) fn partition_value(&self, column: &str) -> Option<&str> {
+        let values = self.partition_values.as_ref()?;
+        let any_case = || values.iter().find(|(k, _)| k.eq_ignore_ascii_case(column)).map(|e| e.1);
+        values.get(column).or_else(any_case)?.as_deref().filter(|value| !value.is_empty())
+    }
+}
+
+/// Reads a null as the type's default.
+fn or_default<'de, D, T>(deserializer: D) -> Result<T, D::Error>
+where
+    D: Deserializer<'de>,
+    T: Deserialize<'de> + Default,
+{
+    Option::deserialize(deserializer).map(Option::unwrap_or_default)
+}

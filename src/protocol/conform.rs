@@ -1,0 +1,136 @@
+//! Reshaping arrays from the type that a file has to the type that its reader wants.
+
+use std::sync::Arc;
+
+use datafusion::arrow::array::{
+    Array, ArrayRef, AsArray, ListArray, MapArray, StructArray, new_null_array,
+};
+use datafusion::arrow::compute::{CastOptions, cast_with_options};
+use datafusion::arrow::datatypes::{DataType, Field, FieldRef, Fields, Float32Type, Float64Type};
+use datafusion::error::Result;
+use datafusion::parquet::arrow::PARQUET_FIELD_ID_META_KEY;
+
+use crate::error::bail;
+
+/// How the fields of a struct are paired with those wanted.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Matching {
+    /// By name: exactly if possible, or else ignoring case, as Spark does.
+    Name,
+    /// By Parquet field id.
+    Id,
+    /// By position, which renames them.
+    Position,
+}
+
+impl Matching {
+    /// Finds `wanted`, the field at `position` of its own struct, among `found`.
+    pub(crate) fn find(self, found: &Fields, wanted: &Field, position: usize) -> Option<usize> {
+        let find = |test: &dyn Fn(&Field) -> bool| found.iter().position(|field| test(field));
+        match self {
+            Self::Position => (position < found.len()).then_some(position),
+            Self::Name => find(&|field| field.name() == wanted.name())
+                .or_else(|| find(&|field| field.name().eq_ignore_ascii_case(wanted.name()))),
+            Self::Id => {
+                let id = wanted.metadata().get(PARQUET_FIELD_ID_META_KEY)?;
+                find(&|field| field.metadata().get(PARQUET_FIELD_ID_META_KEY) == Some(id))
+            }
+        }
+    }
+}
+
+/// Gives `array` the type of `wanted`. Fields that it lacks become null, and others are dropped.
+pub(crate) fn conform(array: &ArrayRef, wanted: &Field, matching: Matching) -> Result<ArrayRef> {
+    let structs =
+        |found: &StructArray, fields: &Fields, pairing: Matching| -> Result<StructArray> {
+            let child = |(position, field): (usize, &Arc<Field>)| match pairing.find(
+                found.fields(),
+                field,
+                position,
+            ) {
+                Some(index) => conform(found.column(index), field, matching),
+                None => Ok(new_null_array(field.data_type(), found.len())),
+            };
+            let columns = fields.iter().enumerate().map(child).collect::<Result<_>>()?;
+            let nulls = found.nulls().cloned();
+            Ok(StructArray::try_new_with_length(fields.clone(), columns, nulls, found.len())?)
+        };
+    Ok(match (array.data_type(), wanted.data_type()) {
+        (found, wanted) if found == wanted => Arc::clone(array),
+        (DataType::Null, wanted) | (_, wanted @ DataType::Null) => {
+            new_null_array(wanted, array.len())
+        }
+        (DataType::Struct(_), DataType::Struct(fields)) => {
+            Arc::new(structs(array.as_struct(), fields, matching)?)
+        }
+        (DataType::List(_), DataType::List(item)) => {
+            let (_, offsets, values, nulls) = array.as_list::<i32>().clone().into_parts();
+            let values = conform(&values, item, matching)?;
+            Arc::new(ListArray::try_new(Arc::clone(item), offsets, values, nulls)?)
+        }
+        (DataType::Map(..), DataType::Map(field, _))
+            if let DataType::Struct(parts) = field.data_type() =>
+        {
+            let (_, offsets, entries, nulls, _) = array.as_map().clone().into_parts();
+            let entries = structs(&entries, parts, Matching::Position)?;
+            Arc::new(MapArray::try_new(Arc::clone(field), offsets, entries, nulls, false)?)
+        }
+        (found, wanted) if is_stored_form(found, wanted) => {
+            cast_with_options(array, wanted, &CastOptions { safe: false, ..Default::default() })?
+        }
+        (found, kind) => bail!(
+            Damaged,
+            "column '{}' is stored as {found}, but the table's schema says {kind}",
+            wanted.name()
+        ),
+    })
+}
+
+/// How many columns of a Parquet file these fields take.
+pub(crate) fn leaf_count(fields: &[FieldRef]) -> usize {
+    let leaves = |field: &FieldRef| match field.data_type() {
+        DataType::Struct(children) => leaf_count(children),
+        DataType::List(child) | DataType::Map(child, _) => leaf_count(std::slice::from_ref(child)),
+        _ => 1,
+    };
+    fields.iter().map(leaves).sum()
+}
+
+/// Whether some writer stores values of type `wanted` as `found`.
+fn is_stored_form(found: &DataType, wanted: &DataType) -> bool {
+    let is_bytes = |kind: &DataType| kind.is_string() || kind.is_binary();
+    match (found, wanted) {
+        (DataType::Timestamp(..) | DataType::Date32, DataType::Timestamp(..)) => true,
+        _ if found.is_integer() => wanted.is_numeric(),
+        _ if found.is_floating() => wanted.is_floating(),
+        _ if found.is_decimal() => wanted.is_decimal(),
+        _ => is_bytes(found) && is_bytes(wanted),
+    }
+}
+
+/// Clears the sign of every NaN in a column or its struct fields.
+///
+/// Arrow sorts a negative NaN, which is what x86 makes of `0.0 / 0.0`, below every number. Delta
+/// has one NaN, above them all, and no file's minimum allows for the other.
+pub(crate) fn normalize_nans(array: &ArrayRef) -> Result<ArrayRef> {
+    macro_rules! normalize {
+        ($kind:ty, $nan:expr) => {{
+            let floats = array.as_primitive::<$kind>();
+            if floats.values().iter().fold(false, |any, value| any | value.is_nan()) {
+                Arc::new(floats.unary::<_, $kind>(|v| if v.is_nan() { $nan } else { v }))
+            } else {
+                Arc::clone(array)
+            }
+        }};
+    }
+    Ok(match array.data_type() {
+        DataType::Float32 => normalize!(Float32Type, f32::NAN),
+        DataType::Float64 => normalize!(Float64Type, f64::NAN),
+        DataType::Struct(_) => {
+            let (fields, columns, nulls) = array.as_struct().clone().into_parts();
+            let columns = columns.iter().map(normalize_nans).collect::<Result<_>>()?;
+            Arc::new(StructArray::try_new_with_length(fields, columns, nulls, array.len())?)
+        }
+        _ => Arc::clone(array),
+    })
+}

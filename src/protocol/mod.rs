@@ -1,0 +1,22 @@
+//! Delta Lake as pure data: no I/O and no plans. Delta's `PROTOCOL.md` is the authority.
+
+pub(crate) mod action;
+pub(crate) mod conform;
+pub(crate) mod definition;
+pub(crate) mod deletion_vector;
+pub(crate) mod features;
+pub(crate) mod file_rows;
+pub(crate) mod partition;
+pub(crate) mod properties;
+pub(crate) mod schema;
+pub(crate) mod stats;
+pub(crate) mod types;
+pub(crate) mod value;
+
+/// The number of a commit.
+pub(crate) type Version = u64;
+
+/// The time as the log records it, in milliseconds since the epoch.
+pub(crate) fn now_millis() -> i64 {
+    chrono::Utc::now().timestamp_millis()
+}

@@ -1,0 +1,138 @@
+//! A table's schema, as queries see it and as its files store it.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use datafusion::arrow::datatypes::{DataType, Field, Fields, Schema, SchemaRef};
+use datafusion::error::Result;
+use datafusion::parquet::arrow::PARQUET_FIELD_ID_META_KEY;
+
+use super::action::Metadata;
+use super::conform::Matching;
+use super::types::{DeltaField, DeltaType, Nested, primitive_to_arrow};
+use crate::error::{bail, error};
+
+pub(crate) const COLUMN_ID: &str = "delta.columnMapping.id";
+pub(crate) const PHYSICAL_NAME: &str = "delta.columnMapping.physicalName";
+
+/// How columns are found in data files.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum ColumnMapping {
+    None,
+    Name,
+    Id,
+}
+
+/// The three spellings of a table's columns. All have the same shape and order.
+#[derive(Debug)]
+pub(crate) struct TableSchema {
+    /// As the log has them: a struct, with every constraint and annotation.
+    pub delta: DeltaType,
+    /// As queries see them. Nested fields are all nullable here, since DataFusion's functions
+    /// build them so; writers check them against `delta`.
+    pub logical: SchemaRef,
+    /// As data files, partition values and statistics name them.
+    pub physical: SchemaRef,
+    /// The positions of the partition columns, in the order of partitioning.
+    pub partition_columns: Vec<usize>,
+    pub mapping: ColumnMapping,
+}
+
+impl TableSchema {
+    pub(crate) fn try_new(metadata: &Metadata, mapping: ColumnMapping) -> Result<Self> {
+        let delta: DeltaType = serde_json::from_str(&metadata.schema_string)
+            .map_err(|cause| error!(Damaged, "the schema in the log is malformed: {cause}"))?;
+        let top_level = |spelling: Spelling| -> Result<SchemaRef> {
+            let fields = spelling.fields(delta.fields())?;
+            let fields = fields.iter().zip(delta.fields()).map(|(field, declared)| {
+                let field = Field::clone(field).with_nullable(declared.nullable || spelling.stored);
+                match field.data_type() {
+                    DataType::Utf8 => field.with_data_type(DataType::Utf8View),
+                    _ => field,
+                }
+            });
+            Ok(Arc::new(Schema::new(fields.collect::<Fields>())))
+        };
+        let position = |name: &String| {
+            let same = |field: &DeltaField| field.name.to_lowercase() == name.to_lowercase();
+            let position = delta.fields().iter().position(same);
+            position
+                .ok_or_else(|| error!(Damaged, "partition column '{name}' is not in the schema"))
+        };
+        Ok(Self {
+            logical: top_level(Spelling { stored: false, mapped: false })?,
+            physical: top_level(Spelling { stored: true, mapped: mapping != ColumnMapping::None })?,
+            partition_columns: metadata
+                .partition_columns
+                .iter()
+                .map(position)
+                .collect::<Result<_>>()?,
+            delta,
+            mapping,
+        })
+    }
+
+    pub(crate) fn is_partition_column(&self, column: usize) -> bool {
+        self.partition_columns.contains(&column)
+    }
+
+    /// The positions of the columns that data files hold.
+    pub(crate) fn stored_columns(&self) -> Vec<usize> {
+        let is_void = |column: usize| self.logical.field(column).data_type().is_null();
+        let columns = 0..self.logical.fields().len();
+        columns.filter(|&column| !self.is_partition_column(column) && !is_void(column)).collect()
+    }
+
+    /// How a data file's fields are matched with `physical`.
+    pub(crate) fn matching(&self) -> Matching {
+        if self.mapping == ColumnMapping::Id { Matching::Id } else { Matching::Name }
+    }
+}
+
+/// One way to spell Delta's fields in Arrow.
+#[derive(Clone, Copy)]
+struct Spelling {
+    /// Name the parts of lists and maps as Parquet does, rather than as DataFusion does.
+    stored: bool,
+    /// Use the names and ids of column mapping.
+    mapped: bool,
+}
+
+impl Spelling {
+    fn fields(self, fields: &[DeltaField]) -> Result<Fields> {
+        fields.iter().map(|field| self.field(field)).collect()
+    }
+
+    fn field(self, field: &DeltaField) -> Result<Field> {
+        let kind = self.data_type(&field.kind)?;
+        if !self.mapped {
+            return Ok(Field::new(&field.name, kind, true));
+        }
+        let name = field.metadata.get(PHYSICAL_NAME).and_then(|name| name.as_str());
+        let (Some(name), Some(id)) = (name, field.metadata.get(COLUMN_ID)) else {
+            bail!(Damaged, "column '{}' lacks the name or id of column mapping", field.name);
+        };
+        let id = HashMap::from([(PARQUET_FIELD_ID_META_KEY.to_owned(), id.to_string())]);
+        Ok(Field::new(name, kind, true).with_metadata(id))
+    }
+
+    fn data_type(self, kind: &DeltaType) -> Result<DataType> {
+        let (item, entries) =
+            if self.stored { ("element", "key_value") } else { ("item", "entries") };
+        Ok(match kind {
+            DeltaType::Primitive(name) => primitive_to_arrow(name)?,
+            DeltaType::Nested(nested) => match &**nested {
+                Nested::Struct { fields } => DataType::Struct(self.fields(fields)?),
+                Nested::Array { element_type, .. } => {
+                    DataType::List(Arc::new(Field::new(item, self.data_type(element_type)?, true)))
+                }
+                Nested::Map { key_type, value_type, .. } => {
+                    let key = Field::new("key", self.data_type(key_type)?, false);
+                    let value = Field::new("value", self.data_type(value_type)?, true);
+                    let entries = Field::new_struct(entries, vec![key, value], false);
+                    DataType::Map(Arc::new(entries), false)
+                }
+            },
+        })
+    }
+}

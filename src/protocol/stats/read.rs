@@ -1,0 +1,261 @@
+//! Turning the statistics of many files into typed arrays of bounds.
+
+use std::sync::Arc;
+
+use datafusion::arrow::array::{
+    Array, ArrayRef, ArrowPrimitiveType, AsArray, BooleanArray, PrimitiveArray, StringArray,
+    StringViewArray, UInt64Array, new_null_array,
+};
+use datafusion::arrow::datatypes::*;
+
+use super::json::{Next, Scanner, unquote};
+use crate::protocol::value;
+
+/// A column, or a field nested in structs, that can have bounds.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) struct Leaf {
+    /// Physical names, from the column down.
+    pub path: Vec<String>,
+    pub data_type: DataType,
+}
+
+/// What the log says of one leaf, a row for each file. Null means unknown.
+#[derive(Debug)]
+pub(crate) struct ColumnStats {
+    pub min: ArrayRef,
+    pub max: ArrayRef,
+    pub null_count: UInt64Array,
+}
+
+/// The statistics of a batch of files.
+#[derive(Debug)]
+pub(crate) struct FileStats {
+    pub num_records: UInt64Array,
+    /// In the order of the leaves asked for.
+    pub columns: Vec<ColumnStats>,
+}
+
+const SECTIONS: [&str; 3] = ["minValues", "maxValues", "nullCount"];
+
+impl FileStats {
+    /// Extracts `leaves` from each file's JSON. What is absent or malformed is unknown.
+    ///
+    /// Bounds are as logged. [`ColumnStats::widen`] makes them safe to prune by.
+    pub(crate) fn parse(stats: &StringViewArray, leaves: &[Leaf]) -> Self {
+        let wanted = Wanted::tree(leaves.iter().map(|leaf| &leaf.path[..]).enumerate().collect());
+        let column = || vec![None; stats.len()];
+        let mut sections = SECTIONS.map(|_| leaves.iter().map(|_| column()).collect::<Vec<_>>());
+        let mut num_records = column();
+        for (file, text) in stats.iter().enumerate() {
+            let mut remaining = SECTIONS.len() + 1;
+            let scanned = Scanner::new(text.unwrap_or_default()).object(|scanner, key| {
+                if let Some(section) = SECTIONS.iter().position(|name| *name == key) {
+                    let found = &mut sections[section];
+                    Wanted::extract(&wanted, scanner, &mut |leaf, text| {
+                        found[leaf][file] = Some(text)
+                    })?;
+                } else if key == "numRecords" {
+                    num_records[file] = Some(scanner.value()?);
+                } else {
+                    return scanner.value().map(|_| Next::Member);
+                }
+                remaining -= 1;
+                Some(if remaining == 0 { Next::Stop } else { Next::Member })
+            });
+            if scanned.is_none() {
+                let columns = sections.iter_mut().flatten().chain([&mut num_records]);
+                columns.for_each(|column| column[file] = None);
+            }
+        }
+        let counts = |texts: &[Option<&str>]| texts.iter().map(|t| (*t)?.parse().ok()).collect();
+        let [mins, maxes, nulls] = &sections;
+        let columns = leaves.iter().enumerate().map(|(index, leaf)| ColumnStats {
+            min: parse_bounds(&mins[index], &leaf.data_type),
+            max: parse_bounds(&maxes[index], &leaf.data_type),
+            null_count: counts(&nulls[index]),
+        });
+        Self { columns: columns.collect(), num_records: counts(&num_records) }
+    }
+}
+
+/// The number of rows in a data file, deleted or not, if its statistics are whole and say.
+pub(crate) fn num_records(stats: &str) -> Option<u64> {
+    let mut count = None;
+    Scanner::new(stats).object(|scanner, key| {
+        let value = scanner.value()?;
+        if key != "numRecords" {
+            return Some(Next::Member);
+        }
+        count = value.parse().ok();
+        Some(Next::Skip)
+    })?;
+    count
+}
+
+/// A member of the statistics that is wanted, for itself or for members inside it.
+struct Wanted<'a> {
+    name: &'a str,
+    leaves: Vec<usize>,
+    children: Vec<Wanted<'a>>,
+}
+
+impl<'a> Wanted<'a> {
+    fn tree(mut paths: Vec<(usize, &'a [String])>) -> Vec<Self> {
+        paths.sort_by_key(|(_, path)| *path);
+        let node = |group: &[(usize, &'a [String])]| {
+            let tails = group.iter().map(|(leaf, path)| (*leaf, &path[1..]));
+            let (ends, deeper): (Vec<_>, Vec<_>) = tails.partition(|(_, tail)| tail.is_empty());
+            let leaves = ends.into_iter().map(|(leaf, _)| leaf).collect();
+            Self { name: &group[0].1[0], leaves, children: Self::tree(deeper) }
+        };
+        paths.chunk_by(|a, b| a.1[0] == b.1[0]).map(node).collect()
+    }
+
+    fn extract<'t>(
+        wanted: &[Self],
+        scanner: &mut Scanner<'t>,
+        found: &mut impl FnMut(usize, &'t str),
+    ) -> Option<()> {
+        let mut remaining = wanted.len();
+        scanner.object(|scanner, key| {
+            match wanted.iter().find(|member| member.name == key) {
+                None => return scanner.value().map(|_| Next::Member),
+                Some(member) if member.leaves.is_empty() => {
+                    Self::extract(&member.children, scanner, found)?
+                }
+                Some(member) => {
+                    let text = scanner.value()?;
+                    member.leaves.iter().for_each(|&leaf| found(leaf, text));
+                }
+            }
+            remaining -= 1;
+            Some(if remaining == 0 { Next::Skip } else { Next::Member })
+        })
+    }
+}
+
+fn parse_bounds(texts: &[Option<&str>], kind: &DataType) -> ArrayRef {
+    fn each<T: ArrowPrimitiveType>(
+        texts: &[Option<&str>],
+        kind: &DataType,
+        parse: impl Fn(&str) -> Option<T::Native>,
+    ) -> ArrayRef {
+        let values = texts.iter().map(|text| parse((*text)?.trim_matches('"')));
+        Arc::new(values.collect::<PrimitiveArray<T>>().with_data_type(kind.clone()))
+    }
+    let strings = || texts.iter().map(|text| unquote((*text)?));
+    match kind {
+        DataType::Int8 => each::<Int8Type>(texts, kind, |text| text.parse().ok()),
+        DataType::Int16 => each::<Int16Type>(texts, kind, |text| text.parse().ok()),
+        DataType::Int32 => each::<Int32Type>(texts, kind, |text| text.parse().ok()),
+        DataType::Int64 => each::<Int64Type>(texts, kind, |text| text.parse().ok()),
+        DataType::Float32 => each::<Float32Type>(texts, kind, |text| text.parse().ok()),
+        DataType::Float64 => each::<Float64Type>(texts, kind, |text| text.parse().ok()),
+        DataType::Date32 => each::<Date32Type>(texts, kind, value::parse_date),
+        DataType::Timestamp(..) => {
+            each::<TimestampMicrosecondType>(texts, kind, value::parse_timestamp)
+        }
+        DataType::Decimal128(_, scale) => {
+            each::<Decimal128Type>(texts, kind, |text| value::parse_unscaled(text, *scale))
+        }
+        DataType::Boolean => {
+            Arc::new(texts.iter().map(|text| (*text)?.parse().ok()).collect::<BooleanArray>())
+        }
+        DataType::Utf8 => Arc::new(strings().collect::<StringArray>()),
+        DataType::Utf8View => Arc::new(strings().collect::<StringViewArray>()),
+        _ => new_null_array(kind, texts.len()),
+    }
+}
+
+impl ColumnStats {
+    /// Moves the bounds out far enough to cover what writers round or cut off.
+    pub(crate) fn widen(self) -> Self {
+        let Self { min, max, null_count } = self;
+        let (min, max): (ArrayRef, ArrayRef) = match min.data_type() {
+            DataType::Utf8 => {
+                let raised = max.as_string::<i32>().iter().map(|text| text.map(above_prefix));
+                (min, Arc::new(raised.collect::<StringArray>()))
+            }
+            DataType::Utf8View => {
+                let raised = max.as_string_view().iter().map(|text| text.map(above_prefix));
+                (min, Arc::new(raised.collect::<StringViewArray>()))
+            }
+            // Timestamps are cut to milliseconds, which is upward for some writers before 1970.
+            DataType::Timestamp(..) => (
+                map::<TimestampMicrosecondType>(&min, |t| if t <= 0 { t - 999 } else { t }),
+                map::<TimestampMicrosecondType>(&max, |t| t + 999),
+            ),
+            // Some writers pass decimals through a double, which keeps 15 digits.
+            DataType::Decimal128(..) => {
+                let error = |value: i128| value.abs() / 10i128.pow(15) * 2;
+                (
+                    map::<Decimal128Type>(&min, |value| value - error(value)),
+                    map::<Decimal128Type>(&max, |value| value + error(value)),
+                )
+            }
+            _ => (widen_zero(min, -0.0), widen_zero(max, 0.0)),
+        };
+        Self { min, max, null_count }
+    }
+}
+
+/// A string above all that a logged maximum may be the truncated form of.
+fn above_prefix(max: &str) -> String {
+    // Spark marks a cut with U+FFFD or DEL, though other characters sort above those.
+    let prefix = max.trim_end_matches([char::REPLACEMENT_CHARACTER, '\x7f']);
+    format!("{prefix}{0}{0}", char::MAX)
+}
+
+/// Gives a floating-point bound of zero the sign of `zero`, and makes a NaN bound unknown.
+pub(crate) fn widen_zero(bounds: ArrayRef, zero: f32) -> ArrayRef {
+    macro_rules! widen {
+        ($kind:ty) => {{
+            let widen = |v| if v == 0.0 { zero.into() } else { v };
+            let floats = bounds.as_primitive::<$kind>();
+            Arc::new(floats.unary_opt::<_, $kind>(|v| (!v.is_nan()).then(|| widen(v))))
+        }};
+    }
+    match bounds.data_type() {
+        DataType::Float32 => widen!(Float32Type),
+        DataType::Float64 => widen!(Float64Type),
+        _ => bounds,
+    }
+}
+
+fn map<T: ArrowPrimitiveType>(array: &ArrayRef, f: impl Fn(T::Native) -> T::Native) -> ArrayRef {
+    Arc::new(array.as_primitive::<T>().unary::<_, T>(f).with_data_type(array.data_type().clone()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn maxima(texts: &[&str], path: &[&str]) -> Vec<Option<i64>> {
+        let path = path.iter().map(|name| name.to_string()).collect();
+        let stats = StringViewArray::from(texts.to_vec());
+        let stats = FileStats::parse(&stats, &[Leaf { path, data_type: DataType::Int64 }]);
+        stats.columns[0].max.as_primitive::<Int64Type>().iter().collect()
+    }
+
+    #[test]
+    fn finds_the_member_among_lookalikes() {
+        let texts = [
+            r#"{"minValues":{"s":{"x":1},"t":"}"},"maxValues":{"x":8,"s":{"y":[{}],"x":2}}}"#,
+            r#"{ "minValues" : { "s" : { "x" : 0 , "y" : "\"}" } } , "maxValues" : { "\u0073" : { "x" : 3 } } }"#,
+            r#"{"other":[1,2],"maxValues":{"t":"\"s\":{\"x\":9}","s":null}}"#,
+            r#"{"maxValues":{"s":{"x":"high"}}}"#,
+        ];
+        assert_eq!(maxima(&texts, &["s", "x"]), [Some(2), Some(3), None, None]);
+    }
+
+    #[test]
+    fn text_cut_anywhere_never_gives_a_wrong_bound() {
+        let text =
+            r#"{"numRecords":25,"minValues":{"é":1},"maxValues":{"é":123},"nullCount":{"é":0}}"#;
+        for cut in (0..text.len()).filter_map(|end| text.get(..end)) {
+            assert!(matches!(maxima(&[cut], &["é"])[0], None | Some(123)), "{cut}");
+            assert_eq!(num_records(cut), None, "{cut}");
+        }
+        assert_eq!(num_records(text), Some(25));
+    }
+}

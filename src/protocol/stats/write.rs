@@ -1,0 +1,234 @@
+//! Writing a file's statistics, from those in its Parquet footer.
+
+use std::collections::BTreeMap;
+
+use datafusion::arrow::array::ArrayRef;
+use datafusion::arrow::datatypes::{DataType, Decimal128Type, DecimalType, Field};
+use datafusion::error::Result;
+use datafusion::parquet::arrow::arrow_reader::statistics::StatisticsConverter;
+use datafusion::parquet::file::metadata::ParquetMetaData;
+use datafusion::scalar::ScalarValue;
+use serde_json::json;
+use serde_json::value::RawValue;
+
+use crate::protocol::conform::leaf_count;
+use crate::protocol::properties::StatsColumns;
+use crate::protocol::schema::TableSchema;
+use crate::protocol::value;
+
+/// The characters of a string that a bound keeps.
+const STRING_PREFIX: usize = 32;
+
+/// Writes the statistics of a table's data files.
+#[derive(Debug)]
+pub(crate) struct StatsWriter {
+    members: Vec<Member>,
+}
+
+/// A column or field that has statistics, or holds some that do.
+#[derive(Debug)]
+struct Member {
+    /// With its physical name.
+    field: Field,
+    /// The position in the data file of the column that it belongs to.
+    column: usize,
+    /// Its position among the Parquet file's leaves, unless it is a struct.
+    leaf: Option<usize>,
+    children: Vec<Member>,
+}
+
+/// The state of a walk over the schema, choosing members.
+struct Chooser<'a> {
+    wanted: &'a StatsColumns,
+    path: Vec<&'a str>,
+    fields_seen: usize,
+    next_leaf: usize,
+}
+
+impl<'a> Chooser<'a> {
+    fn choose(&mut self, logical: &'a Field, physical: &Field, column: usize) -> Option<Member> {
+        self.path.push(logical.name());
+        let mut member = Member { field: physical.clone(), column, leaf: None, children: vec![] };
+        if let (DataType::Struct(named), DataType::Struct(stored)) =
+            (logical.data_type(), physical.data_type())
+        {
+            let pairs = named.iter().zip(stored);
+            member.children = pairs.filter_map(|(l, p)| self.choose(l, p, column)).collect();
+        } else {
+            let chosen = !physical.data_type().is_nested() && self.is_wanted();
+            member.leaf = chosen.then_some(self.next_leaf);
+            self.fields_seen += 1;
+            self.next_leaf += leaf_count(&[physical.clone().into()]);
+        }
+        self.path.pop();
+        (member.leaf.is_some() || !member.children.is_empty()).then_some(member)
+    }
+
+    fn is_wanted(&self) -> bool {
+        match self.wanted {
+            StatsColumns::First(count) => self.fields_seen < *count,
+            StatsColumns::Named(paths) => paths.iter().any(|path| {
+                path.len() <= self.path.len()
+                    && path.iter().zip(&self.path).all(|(a, b)| a.eq_ignore_ascii_case(b))
+            }),
+        }
+    }
+}
+
+/// The text of the three sections, in the order of the log.
+type Sections = [Vec<String>; 3];
+
+impl StatsWriter {
+    pub(crate) fn new(schema: &TableSchema, wanted: &StatsColumns) -> Self {
+        let mut chooser = Chooser { wanted, path: vec![], fields_seen: 0, next_leaf: 0 };
+        let members = schema.stored_columns().into_iter().enumerate().filter_map(|(at, column)| {
+            chooser.choose(schema.logical.field(column), schema.physical.field(column), at)
+        });
+        Self { members: members.collect() }
+    }
+
+    /// The JSON for a finished file.
+    ///
+    /// Parquet's bounds leave NaN out, and a reader that trusted them would lose it. So floats get
+    /// no bounds in the columns that `has_nan` marks.
+    pub(crate) fn to_json(&self, footer: &ParquetMetaData, has_nan: &[bool]) -> Result<String> {
+        let [min, max, nulls] = sections(&self.members, footer, has_nan)?.map(|s| s.join(","));
+        let rows = footer.file_metadata().num_rows();
+        Ok(format!(
+            r#"{{"numRecords":{rows},"minValues":{{{min}}},"maxValues":{{{max}}},"nullCount":{{{nulls}}},"tightBounds":true}}"#
+        ))
+    }
+}
+
+fn sections(members: &[Member], footer: &ParquetMetaData, has_nan: &[bool]) -> Result<Sections> {
+    let mut all = Sections::default();
+    for member in members {
+        let values = match member.leaf {
+            Some(leaf) => leaf_values(&member.field, leaf, footer, has_nan[member.column])?,
+            None => sections(&member.children, footer, has_nan)?
+                .map(|inner| (!inner.is_empty()).then(|| format!("{{{}}}", inner.join(",")))),
+        };
+        let name = json!(member.field.name());
+        for (section, value) in all.iter_mut().zip(values) {
+            section.extend(value.map(|value| format!("{name}:{value}")));
+        }
+    }
+    Ok(all)
+}
+
+/// The minimum, maximum and null count of one leaf, as JSON.
+fn leaf_values(
+    field: &Field,
+    leaf: usize,
+    footer: &ParquetMetaData,
+    has_nan: bool,
+) -> Result<[Option<String>; 3]> {
+    let nulls = |group: usize| footer.row_group(group).column(leaf).statistics()?.null_count_opt();
+    let null_count: Option<u64> = (0..footer.num_row_groups()).map(nulls).sum();
+    let null_count = null_count.map(|count| count.to_string());
+    if has_nan && field.data_type().is_floating() {
+        return Ok([None, None, null_count]);
+    }
+    let with_values = || {
+        let groups = footer.row_groups().iter().enumerate();
+        groups.filter(|(at, group)| nulls(*at) != Some(group.num_rows() as u64)).map(|(_, g)| g)
+    };
+    let converter =
+        StatisticsConverter::from_column_index(leaf, field, footer.file_metadata().schema_descr())?;
+    let min = bound(&converter.row_group_mins(with_values())?, Side::Min)?;
+    let max = bound(&converter.row_group_maxes(with_values())?, Side::Max)?;
+    Ok([min, max, null_count])
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Side {
+    Min,
+    Max,
+}
+
+/// The outermost of the row groups' bounds as JSON, if all are known and JSON can hold it.
+fn bound(bounds: &ArrayRef, side: Side) -> Result<Option<String>> {
+    if bounds.null_count() > 0 {
+        return Ok(None);
+    }
+    let values = (0..bounds.len()).map(|row| ScalarValue::try_from_array(bounds, row));
+    let values = values.collect::<Result<Vec<_>>>()?.into_iter();
+    let outermost = values.reduce(|a, b| if (b > a) == (side == Side::Max) { b } else { a });
+    Ok(outermost.and_then(|value| bound_to_json(value, side)))
+}
+
+fn bound_to_json(value: ScalarValue, side: Side) -> Option<String> {
+    let text = match value {
+        ScalarValue::Float32(value) => return bound_to_json(f64::from(value?).into(), side),
+        ScalarValue::Float64(value) => {
+            return Some(serde_json::Number::from_f64(value?)?.to_string());
+        }
+        ScalarValue::Decimal128(value, precision, scale) => {
+            return Some(Decimal128Type::format_decimal(value?, precision, scale));
+        }
+        _ if value.data_type().is_integer() => return Some(value.to_string()),
+        ScalarValue::Date32(days) => value::to_date(days?)?.to_string(),
+        ScalarValue::TimestampMicrosecond(micros, zone) => {
+            // The log keeps milliseconds. Rounding outward is safe whatever a reader assumes.
+            let micros = micros?.checked_add(if side == Side::Max { 999 } else { 0 })?;
+            let pattern = zone.map_or("%FT%T%.3f", |_| "%FT%T%.3fZ");
+            value::to_datetime(micros)?.format(pattern).to_string()
+        }
+        ScalarValue::Utf8(text) | ScalarValue::Utf8View(text) => truncate(&text?, side)?,
+        _ => return None,
+    };
+    Some(json!(text).to_string())
+}
+
+/// A short string that is no higher than a minimum, or no lower than a maximum.
+fn truncate(text: &str, side: Side) -> Option<String> {
+    let mut prefix: String = text.chars().take(STRING_PREFIX).collect();
+    if side == Side::Min || prefix.len() == text.len() {
+        return Some(prefix);
+    }
+    loop {
+        if let Some(next) = (prefix.pop()?..=char::MAX).nth(1) {
+            prefix.push(next);
+            return Some(prefix);
+        }
+    }
+}
+
+/// The statistics of a file that has just been given a deletion vector.
+///
+/// Its bounds still hold, but are no longer tight; and the protocol now requires its row count.
+pub(crate) fn with_wide_bounds(stats: Option<&str>, stored_rows: u64) -> String {
+    let mut members: BTreeMap<String, &RawValue> =
+        stats.and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default();
+    members.retain(|key, _| key != "numRecords" && key != "tightBounds");
+    let mut text = format!(r#"{{"numRecords":{stored_rows}"#);
+    for (key, value) in members {
+        text.push_str(&format!(",{}:{value}", json!(key)));
+    }
+    text + r#","tightBounds":false}"#
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn truncated_bounds_enclose_the_value() {
+        for last in ['a', '\u{7f}', '\u{d7ff}', '\u{ffff}', '😀', char::MAX] {
+            let text = format!("{}{last}😀", "x".repeat(STRING_PREFIX - 1));
+            let (min, max) =
+                (truncate(&text, Side::Min).unwrap(), truncate(&text, Side::Max).unwrap());
+            assert!(min < text && text < max && max.chars().count() <= STRING_PREFIX);
+        }
+        assert_eq!(truncate(&char::MAX.to_string().repeat(40), Side::Max), None);
+    }
+
+    #[test]
+    fn widening_keeps_every_digit() {
+        let stats = r#"{"maxValues":{"d":12345678901234567890.10},"tightBounds":true}"#;
+        let wide =
+            r#"{"numRecords":3,"maxValues":{"d":12345678901234567890.10},"tightBounds":false}"#;
+        assert_eq!(with_wide_bounds(Some(stats), 3), wide);
+        assert_eq!(with_wide_bounds(Some("{"), 3), r#"{"numRecords":3,"tightBounds":false}"#);
+    }
+}

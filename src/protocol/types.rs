@@ -1,0 +1,201 @@
+//! Delta's types, as the schema string spells them, and their Arrow counterparts.
+
+use std::collections::HashSet;
+
+use datafusion::arrow::datatypes::{DataType, Field, Fields, TimeUnit};
+use datafusion::error::Result;
+use serde::{Deserialize, Serialize};
+
+use crate::error::bail;
+
+/// The type of a column, or of a part of one.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(untagged)]
+pub(crate) enum DeltaType {
+    Primitive(String),
+    Nested(Box<Nested>),
+}
+
+/// A type that holds others.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "type", rename_all = "lowercase", rename_all_fields = "camelCase")]
+pub(crate) enum Nested {
+    Struct { fields: Vec<DeltaField> },
+    Array { element_type: DeltaType, contains_null: bool },
+    Map { key_type: DeltaType, value_type: DeltaType, value_contains_null: bool },
+}
+
+/// A column, or a field of a struct.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct DeltaField {
+    pub name: String,
+    #[serde(rename = "type")]
+    pub kind: DeltaType,
+    pub nullable: bool,
+    #[serde(default)]
+    pub metadata: serde_json::Map<String, serde_json::Value>,
+}
+
+impl From<Nested> for DeltaType {
+    fn from(nested: Nested) -> Self {
+        Self::Nested(Box::new(nested))
+    }
+}
+
+impl DeltaType {
+    /// The Delta type that holds every value of an Arrow type. Timestamps keep microseconds.
+    fn from_arrow(kind: &DataType, column: &str) -> Result<Self> {
+        use DataType::*;
+        let name = match kind {
+            Boolean => "boolean",
+            Int8 => "byte",
+            Int16 | UInt8 => "short",
+            Int32 | UInt16 => "integer",
+            Int64 | UInt32 => "long",
+            UInt64 => "decimal(20,0)",
+            Float16 | Float32 => "float",
+            Float64 => "double",
+            Utf8 | LargeUtf8 | Utf8View => "string",
+            Binary | LargeBinary | BinaryView | FixedSizeBinary(_) => "binary",
+            Date32 | Date64 => "date",
+            Timestamp(_, Some(_)) => "timestamp",
+            Timestamp(_, None) => "timestamp_ntz",
+            Decimal32(p, s) | Decimal64(p, s) | Decimal128(p, s) | Decimal256(p, s)
+                if *p <= 38 && *s >= 0 =>
+            {
+                &format!("decimal({p},{s})")
+            }
+            Dictionary(_, values) => return Self::from_arrow(values, column),
+            RunEndEncoded(_, values) => return Self::from_arrow(values.data_type(), column),
+            Struct(fields) if !fields.is_empty() => {
+                return Ok(Nested::Struct { fields: fields_from_arrow(fields)? }.into());
+            }
+            List(item)
+            | LargeList(item)
+            | ListView(item)
+            | LargeListView(item)
+            | FixedSizeList(item, _) => {
+                let element_type = Self::from_arrow(item.data_type(), column)?;
+                return Ok(Nested::Array { element_type, contains_null: item.is_nullable() }.into());
+            }
+            Map(entries, _) if let Some((key, value)) = map_parts(entries) => {
+                return Ok(Nested::Map {
+                    key_type: Self::from_arrow(key.data_type(), column)?,
+                    value_type: Self::from_arrow(value.data_type(), column)?,
+                    value_contains_null: value.is_nullable(),
+                }
+                .into());
+            }
+            _ => bail!(
+                InvalidInput,
+                "column '{column}' has type {kind}, which Delta cannot store; cast it to another"
+            ),
+        };
+        Ok(Self::Primitive(name.to_owned()))
+    }
+
+    /// The types directly inside this one.
+    fn children(&self) -> Vec<&Self> {
+        match self {
+            Self::Primitive(_) => vec![],
+            Self::Nested(nested) => match &**nested {
+                Nested::Struct { fields } => fields.iter().map(|field| &field.kind).collect(),
+                Nested::Array { element_type, .. } => vec![element_type],
+                Nested::Map { key_type, value_type, .. } => vec![key_type, value_type],
+            },
+        }
+    }
+
+    /// Whether the primitive type `name` occurs at any depth.
+    pub(crate) fn contains(&self, name: &str) -> bool {
+        matches!(self, Self::Primitive(own) if own == name)
+            || self.children().iter().any(|child| child.contains(name))
+    }
+
+    /// The first struct field, at any depth, that passes `test`.
+    pub(crate) fn find_field(&self, test: &impl Fn(&DeltaField) -> bool) -> Option<&DeltaField> {
+        let own = self.fields().iter().find(|field| test(field));
+        own.or_else(|| self.children().into_iter().find_map(|child| child.find_field(test)))
+    }
+
+    /// Calls `change` on every struct field, parents first.
+    pub(crate) fn for_each_field(&mut self, change: &mut impl FnMut(&mut DeltaField)) {
+        let Self::Nested(nested) = self else { return };
+        match &mut **nested {
+            Nested::Struct { fields } => {
+                for field in fields {
+                    change(field);
+                    field.kind.for_each_field(change);
+                }
+            }
+            Nested::Array { element_type, .. } => element_type.for_each_field(change),
+            Nested::Map { key_type, value_type, .. } => {
+                key_type.for_each_field(change);
+                value_type.for_each_field(change);
+            }
+        }
+    }
+
+    /// The fields of a struct; none for another type.
+    pub(crate) fn fields(&self) -> &[DeltaField] {
+        match self {
+            Self::Nested(nested) if let Nested::Struct { fields } = &**nested => fields,
+            _ => &[],
+        }
+    }
+}
+
+/// The key and the value among a map's entries.
+pub(crate) fn map_parts(entries: &Field) -> Option<(&Field, &Field)> {
+    match entries.data_type() {
+        DataType::Struct(parts) if parts.len() == 2 => Some((&parts[0], &parts[1])),
+        _ => None,
+    }
+}
+
+/// Converts Arrow fields, whose names must differ by more than letter case.
+pub(crate) fn fields_from_arrow(fields: &Fields) -> Result<Vec<DeltaField>> {
+    let mut names = HashSet::new();
+    let convert = |field: &std::sync::Arc<Field>| {
+        let name = field.name();
+        if !names.insert(name.to_lowercase()) {
+            bail!(InvalidInput, "two columns are named '{name}', ignoring case; rename one");
+        }
+        Ok(DeltaField {
+            name: name.clone(),
+            kind: DeltaType::from_arrow(field.data_type(), name)?,
+            nullable: field.is_nullable(),
+            metadata: Default::default(),
+        })
+    };
+    fields.iter().map(convert).collect()
+}
+
+/// The Arrow type of a primitive Delta type.
+pub(crate) fn primitive_to_arrow(name: &str) -> Result<DataType> {
+    let decimal = || {
+        let (precision, scale) =
+            name.strip_prefix("decimal(")?.strip_suffix(')')?.split_once(',')?;
+        let (precision, scale) = (precision.trim().parse().ok()?, scale.trim().parse().ok()?);
+        ((1..=38).contains(&precision) && (0..=precision as i8).contains(&scale))
+            .then_some(DataType::Decimal128(precision, scale))
+    };
+    Ok(match name {
+        "boolean" => DataType::Boolean,
+        "byte" => DataType::Int8,
+        "short" => DataType::Int16,
+        "integer" => DataType::Int32,
+        "long" => DataType::Int64,
+        "float" => DataType::Float32,
+        "double" => DataType::Float64,
+        "string" => DataType::Utf8,
+        "binary" => DataType::Binary,
+        "date" => DataType::Date32,
+        "timestamp" => DataType::Timestamp(TimeUnit::Microsecond, Some("UTC".into())),
+        "timestamp_ntz" => DataType::Timestamp(TimeUnit::Microsecond, None),
+        "void" => DataType::Null,
+        "decimal" => DataType::Decimal128(10, 0),
+        _ if let Some(decimal) = decimal() => decimal,
+        _ => bail!(Unsupported, "Weir does not implement the column type '{name}'"),
+    })
+}

@@ -1,0 +1,126 @@
+//! Choosing files by what the log says of them.
+
+use std::fmt;
+use std::sync::Arc;
+
+use datafusion::arrow::array::{Array, ArrayRef, RecordBatch, UInt64Array};
+use datafusion::arrow::buffer::BooleanBuffer;
+use datafusion::arrow::datatypes::{Field, Schema};
+use datafusion::error::Result;
+use datafusion::physical_expr::utils::{collect_columns, reassign_expr_columns};
+use datafusion::physical_expr::{PhysicalExpr, conjunction_opt};
+
+use super::prune::{Bounds, Pruner, Subject};
+use crate::join::KeyFilter;
+use crate::log::FileFilter;
+use crate::memory::batch;
+use crate::protocol::definition::Definition;
+use crate::protocol::file_rows::FileRows;
+use crate::protocol::partition;
+use crate::protocol::schema::TableSchema;
+use crate::protocol::stats::{ColumnStats, FileStats, Leaf};
+
+/// Whether a filter over the logical schema is true or false for whole files.
+pub(crate) fn is_partition_filter(filter: &Arc<dyn PhysicalExpr>, schema: &TableSchema) -> bool {
+    collect_columns(filter).iter().all(|column| schema.is_partition_column(column.index()))
+}
+
+fn partition_values(files: &RecordBatch, schema: &TableSchema, column: usize) -> Result<ArrayRef> {
+    let values = FileRows(files).partition_values(schema.physical.field(column).name());
+    partition::parse(values, schema.logical.field(column))
+}
+
+fn partition_schema(schema: &TableSchema) -> Schema {
+    let field = |&column: &usize| schema.logical.field(column).clone().with_nullable(true);
+    Schema::new(schema.partition_columns.iter().map(field).collect::<Vec<Field>>())
+}
+
+/// The typed partition values of file rows.
+pub(crate) fn partition_batch(files: &RecordBatch, schema: &TableSchema) -> Result<RecordBatch> {
+    let columns = schema.partition_columns.iter().map(|&c| partition_values(files, schema, c));
+    let columns = columns.collect::<Result<_>>()?;
+    batch::assemble(Arc::new(partition_schema(schema)), columns, files.num_rows())
+}
+
+/// Applies filters on partition columns exactly, and the others to each file's statistics.
+pub(crate) struct FileChooser {
+    definition: Arc<Definition>,
+    /// Over [`partition_batch`].
+    exact: Option<Arc<dyn PhysicalExpr>>,
+    pub(super) pruner: Option<Arc<Pruner>>,
+    description: String,
+}
+
+impl FileChooser {
+    /// `filters` are deterministic, and over the table's logical schema.
+    pub(crate) fn try_new(
+        definition: &Arc<Definition>,
+        filters: &[Arc<dyn PhysicalExpr>],
+        keys: &[Arc<KeyFilter>],
+    ) -> Result<Self> {
+        let schema = &definition.schema;
+        let (exact, inexact): (Vec<_>, Vec<_>) =
+            filters.iter().cloned().partition(|filter| is_partition_filter(filter, schema));
+        let exact =
+            conjunction_opt(exact).map(|e| reassign_expr_columns(e, &partition_schema(schema)));
+        let keyed =
+            keys.iter().map(|k| format!("{} in join keys", schema.logical.field(k.column).name()));
+        Ok(Self {
+            definition: Arc::clone(definition),
+            exact: exact.transpose()?,
+            pruner: Pruner::try_new(schema, &inexact, keys)?,
+            description: filters
+                .iter()
+                .map(ToString::to_string)
+                .chain(keyed)
+                .collect::<Vec<_>>()
+                .join(", "),
+        })
+    }
+
+    /// This, unless it would keep every file.
+    pub(crate) fn into_filter(self) -> Option<Arc<dyn FileFilter>> {
+        (self.exact.is_some() || self.pruner.is_some()).then(|| Arc::new(self) as _)
+    }
+
+    fn bounds(&self, pruner: &Pruner, files: &RecordBatch) -> Result<Bounds> {
+        let schema = &self.definition.schema;
+        let leaf = |subject: &Subject| Leaf {
+            path: subject.path.iter().map(|field| field.name().clone()).collect(),
+            data_type: subject.field().data_type().clone(),
+        };
+        let leaves: Vec<_> = pruner.subjects.iter().map(leaf).collect();
+        let FileStats { num_records, columns } = FileStats::parse(FileRows(files).stats(), &leaves);
+        let subject_bounds = |(subject, stats): (&Subject, ColumnStats)| {
+            if !schema.is_partition_column(subject.column) {
+                return Ok(Some(stats.widen()));
+            }
+            let values = partition_values(files, schema, subject.column)?;
+            let nulls = |(file, rows)| if values.is_null(file) { rows } else { Some(0) };
+            let null_count: UInt64Array = num_records.iter().enumerate().map(nulls).collect();
+            Ok(Some(ColumnStats { min: values.clone(), max: values, null_count }))
+        };
+        let subjects =
+            pruner.subjects.iter().zip(columns).map(subject_bounds).collect::<Result<_>>()?;
+        Ok(Bounds { rows: num_records, subjects })
+    }
+}
+
+impl FileFilter for FileChooser {
+    fn keep(&self, files: &RecordBatch) -> Result<BooleanBuffer> {
+        let mut keep = BooleanBuffer::new_set(files.num_rows());
+        if let Some(exact) = &self.exact {
+            keep = batch::passing(exact, &partition_batch(files, &self.definition.schema)?)?;
+        }
+        if let Some(pruner) = self.pruner.as_ref().filter(|_| keep.count_set_bits() > 0) {
+            keep = &keep & &pruner.keep(&self.bounds(pruner, files)?)?;
+        }
+        Ok(keep)
+    }
+}
+
+impl fmt::Display for FileChooser {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.description)
+    }
+}

@@ -1,0 +1,248 @@
+//! Opening one data file for a scan.
+
+use std::sync::Arc;
+
+use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use datafusion::error::Result;
+use datafusion::parquet::schema::types::SchemaDescPtr;
+use datafusion::physical_expr::PhysicalExpr;
+use datafusion::physical_expr::utils::{collect_columns, reassign_expr_columns};
+use datafusion::scalar::ScalarValue;
+use parking_lot::Mutex;
+use roaring::RoaringTreemap;
+
+use super::layout::{Decoder, PartitionValues, SubjectLeaves};
+use super::prune::Pruner;
+use super::row_group::RowGroup;
+use crate::error::bail;
+use crate::join::KeyFilter;
+use crate::log::Snapshot;
+use crate::memory::{Budget, Reservation, batch};
+use crate::protocol::action::FileAction;
+use crate::protocol::partition;
+use crate::protocol::schema::TableSchema;
+use crate::storage::Store;
+use crate::storage::parquet::ParquetFile;
+
+/// Row groups with no more rows than a typical page are not worth pruning by page.
+const PAGE_ROWS: usize = 20_000;
+
+/// A file to read.
+#[derive(Debug)]
+pub(crate) struct FileTask {
+    pub action: FileAction,
+    /// The rows to leave out, in place of those of the file's deletion vector.
+    pub deleted: Option<RoaringTreemap>,
+    /// What the scan's file column says.
+    pub id: u64,
+}
+
+impl From<FileAction> for FileTask {
+    fn from(action: FileAction) -> Self {
+        Self { action, deleted: None, id: 0 }
+    }
+}
+
+/// What to read from each file of a scan.
+pub(crate) struct FileReader {
+    pub(super) snapshot: Arc<Snapshot>,
+    pub(super) projection: Vec<usize>,
+    pub(super) filter: Option<RowFilter>,
+    pub(super) pruner: Option<Arc<Pruner>>,
+    pub(super) keys: Vec<Arc<KeyFilter>>,
+    /// Whether each row is followed by its file's id and its position in that file.
+    pub(super) positions: bool,
+    pub(super) max_rows: usize,
+    pub(super) schema: SchemaRef,
+    /// Most files have the Parquet schema of the one before.
+    last_layout: Mutex<Option<Arc<Layout>>>,
+}
+
+/// A predicate that each row must pass.
+pub(super) struct RowFilter {
+    columns: Vec<usize>,
+    /// Over its own columns.
+    pub alone: Arc<dyn PhysicalExpr>,
+    /// The projection, and then the filter's other columns.
+    all_columns: Vec<usize>,
+    /// Over `all_columns`.
+    pub among_all: Arc<dyn PhysicalExpr>,
+}
+
+/// All that follows from a file's Parquet schema.
+pub(super) struct Layout {
+    parquet: SchemaDescPtr,
+    pub projected: Decoder,
+    /// For the filter's columns alone, and for all columns.
+    pub filtered: Option<(Decoder, Decoder)>,
+    pub subjects: Option<SubjectLeaves>,
+}
+
+/// A file, and what its row groups share.
+pub(super) struct OpenFile {
+    pub parquet: Arc<ParquetFile>,
+    pub layout: Arc<Layout>,
+    pub partition: PartitionValues,
+    pub deleted: RoaringTreemap,
+    pub id: u64,
+    _memory: Reservation,
+}
+
+impl FileReader {
+    /// Reads these columns of every live row.
+    pub(crate) fn try_new(snapshot: &Arc<Snapshot>, projection: Vec<usize>) -> Result<Self> {
+        Ok(Self {
+            schema: Arc::new(snapshot.definition.schema.logical.project(&projection)?),
+            snapshot: Arc::clone(snapshot),
+            projection,
+            filter: None,
+            pruner: None,
+            keys: vec![],
+            positions: false,
+            max_rows: batch::MAX_ROWS,
+            last_layout: Mutex::default(),
+        })
+    }
+
+    /// Reads whole rows.
+    pub(crate) fn of_all_columns(snapshot: &Arc<Snapshot>) -> Result<Self> {
+        Self::try_new(snapshot, (0..snapshot.definition.schema.logical.fields().len()).collect())
+    }
+
+    pub(super) fn with_filter(mut self, filter: Arc<dyn PhysicalExpr>) -> Result<Self> {
+        let mut columns: Vec<_> = collect_columns(&filter).iter().map(|c| c.index()).collect();
+        columns.sort_unstable();
+        let others = columns.iter().filter(|column| !self.projection.contains(column));
+        let all_columns: Vec<_> = self.projection.iter().chain(others).copied().collect();
+        let over = |columns: &[usize]| {
+            reassign_expr_columns(Arc::clone(&filter), &self.table().logical.project(columns)?)
+        };
+        let (alone, among_all) = (over(&columns)?, over(&all_columns)?);
+        self.filter = Some(RowFilter { columns, alone, all_columns, among_all });
+        Ok(self)
+    }
+
+    pub(super) fn with_positions(mut self) -> Self {
+        let mut fields = self.schema.fields().to_vec();
+        fields.extend(Self::position_fields().map(Arc::new));
+        (self.schema, self.positions) = (Arc::new(Schema::new(fields)), true);
+        self
+    }
+
+    /// The columns that say where a row is: its file's id, and its position in that file.
+    pub(crate) fn position_fields() -> [Field; 2] {
+        ["__weir_file", "__weir_row"].map(|name| Field::new(name, DataType::UInt64, true))
+    }
+
+    pub(super) fn table(&self) -> &TableSchema {
+        &self.snapshot.definition.schema
+    }
+
+    pub(super) fn partition_values(&self, action: &FileAction) -> Result<PartitionValues> {
+        let table = self.table();
+        let value = |&column: &usize| {
+            let text = action.partition_value(table.physical.field(column).name());
+            ScalarValue::try_from_array(
+                &partition::parse([text].into_iter(), table.logical.field(column))?,
+                0,
+            )
+        };
+        table.partition_columns.iter().map(value).collect()
+    }
+
+    fn layout(&self, file: &ParquetFile) -> Result<Arc<Layout>> {
+        let last = self.last_layout.lock().clone();
+        if let Some(last) =
+            last.filter(|last| last.parquet.root_schema() == file.schema().root_schema())
+        {
+            return Ok(last);
+        }
+        let fields = file.fields(|path| path.len() == 1)?;
+        let decoder =
+            |columns: &[usize]| Decoder::try_new(self.table(), columns, file.schema(), &fields);
+        let layout = Layout {
+            parquet: file.metadata().file_metadata().schema_descr_ptr(),
+            projected: decoder(&self.projection)?,
+            filtered: match &self.filter {
+                Some(filter) => Some((decoder(&filter.columns)?, decoder(&filter.all_columns)?)),
+                None => None,
+            },
+            subjects: self.pruner.as_ref().map(|p| SubjectLeaves::new(p, self.table(), &fields)),
+        };
+        Ok(Arc::clone(self.last_layout.lock().insert(Arc::new(layout))))
+    }
+
+    /// Opens a file, and returns the row groups that may have wanted rows and how many do not.
+    pub(super) async fn open(
+        &self,
+        task: FileTask,
+        budget: &Budget,
+    ) -> Result<(Vec<RowGroup>, usize)> {
+        let store = &self.snapshot.store;
+        let mut parquet = open_parquet(store, &task.action, budget).await?;
+        let layout = self.layout(&parquet)?;
+        let count = parquet.metadata().num_row_groups();
+        let mut wanted: Vec<_> =
+            (0..count).filter(|&group| parquet.group_rows(group) > 0).collect();
+        if let (Some(pruner), Some(subjects)) = (&self.pruner, &layout.subjects) {
+            // The bounds of a file's only row group are those that the log has already given.
+            if count > 1 || task.action.stats.is_none() {
+                let keep = pruner.keep(&subjects.row_groups(pruner, &parquet))?;
+                wanted.retain(|&group| keep.value(group));
+            }
+            if wanted.iter().any(|&group| parquet.group_rows(group) > PAGE_ROWS) {
+                parquet = parquet.with_page_index().await?;
+            }
+        }
+        let deleted = match task.deleted {
+            _ if wanted.is_empty() => RoaringTreemap::new(),
+            Some(deleted) => deleted,
+            None => deleted_rows(store, &task.action).await?,
+        };
+        if deleted.max().is_some_and(|row| row >= parquet.rows()) {
+            bail!(Damaged, "the deletion vector of '{}' has rows past its end", parquet.object());
+        }
+
+        let mut first_rows = vec![0];
+        (0..count).for_each(|group| {
+            first_rows.push(first_rows[group] + parquet.group_rows(group) as u64)
+        });
+        let file = Arc::new(OpenFile {
+            _memory: budget.hold("Weir deletion vector", deleted.serialized_size()),
+            partition: self.partition_values(&task.action)?,
+            parquet: Arc::new(parquet),
+            layout,
+            deleted,
+            id: task.id,
+        });
+        let group = |&index: &usize| RowGroup {
+            file: Arc::clone(&file),
+            index,
+            first_row: first_rows[index],
+        };
+        Ok((wanted.iter().map(group).collect(), count - wanted.len()))
+    }
+}
+
+async fn open_parquet(store: &Store, action: &FileAction, budget: &Budget) -> Result<ParquetFile> {
+    let size = Some(action.bytes()).filter(|&size| size > 0);
+    ParquetFile::open(store.resolve(&action.path)?, size, budget).await
+}
+
+/// The rows in a data file, deleted or not, by its own footer.
+pub(crate) async fn footer_rows(
+    store: &Store,
+    action: &FileAction,
+    budget: &Budget,
+) -> Result<u64> {
+    Ok(open_parquet(store, action, budget).await?.rows())
+}
+
+/// Loads a file's deletion vector.
+pub(crate) async fn deleted_rows(store: &Store, action: &FileAction) -> Result<RoaringTreemap> {
+    let Some(vector) = &action.deletion_vector else { return Ok(RoaringTreemap::new()) };
+    match vector.path()? {
+        Some(path) => vector.decode_stored(&store.resolve(&path)?.read(vector.range()).await?),
+        None => vector.decode_inline(),
+    }
+}

@@ -1,0 +1,201 @@
+//! Where a table's columns are in one data file.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use datafusion::arrow::array::{ArrayRef, RecordBatch, UInt64Array, new_null_array};
+use datafusion::arrow::datatypes::{DataType, Field, FieldRef, Fields, SchemaRef};
+use datafusion::error::Result;
+use datafusion::parquet::arrow::arrow_reader::statistics::StatisticsConverter;
+use datafusion::parquet::basic::{ColumnOrder, SortOrder, Type as PhysicalType};
+use datafusion::parquet::schema::types::SchemaDescriptor;
+use datafusion::scalar::ScalarValue;
+
+use super::prune::{Bounds, Pruner, Subject};
+use crate::error::bail;
+use crate::memory::batch;
+use crate::protocol::conform::{Matching, conform, leaf_count, normalize_nans};
+use crate::protocol::schema::TableSchema;
+use crate::protocol::stats::{ColumnStats, widen_zero};
+use crate::storage::parquet::{ParquetFile, Projection};
+
+/// The values of a file's partition columns, in the order of partitioning.
+pub(crate) type PartitionValues = Vec<ScalarValue>;
+
+/// Reads some of a table's columns from files of one Parquet schema.
+#[derive(Debug)]
+pub(crate) struct Decoder {
+    pub projection: Projection,
+    /// Each table column, and its position among those decoded if the file has it.
+    columns: Vec<(usize, Option<usize>)>,
+    schema: SchemaRef,
+}
+
+impl Decoder {
+    pub(crate) fn try_new(
+        table: &TableSchema,
+        columns: &[usize],
+        file: &SchemaDescriptor,
+        fields: &Fields,
+    ) -> Result<Self> {
+        let find = |&column: &usize| {
+            let root = table.matching().find(fields, table.physical.field(column), column);
+            root.filter(|_| !table.is_partition_column(column))
+        };
+        let found: Vec<_> = columns.iter().map(find).collect();
+        let mut roots: Vec<_> = found.iter().flatten().copied().collect();
+        roots.sort_unstable();
+        roots.dedup();
+        let position = |root: usize| roots.binary_search(&root).ok();
+        let is_wanted = |&leaf: &usize| position(file.get_column_root_idx(leaf)).is_some();
+        let leaves = (0..file.num_columns()).filter(is_wanted).collect();
+        Ok(Self {
+            projection: Projection::try_new(file, fields, leaves)?,
+            columns: columns
+                .iter()
+                .zip(found)
+                .map(|(&c, root)| (c, root.and_then(position)))
+                .collect(),
+            schema: Arc::new(table.logical.project(columns)?),
+        })
+    }
+
+    /// The position in its batches of a table column.
+    pub(crate) fn position(&self, column: usize) -> Option<usize> {
+        self.columns.iter().position(|(own, _)| *own == column)
+    }
+
+    /// Turns what the Parquet reader gave into the table's columns.
+    pub(crate) fn adapt(
+        &self,
+        decoded: &RecordBatch,
+        table: &TableSchema,
+        partition: &PartitionValues,
+    ) -> Result<RecordBatch> {
+        let rows = decoded.num_rows();
+        let adapt = |&(column, position): &(usize, Option<usize>)| {
+            let logical = table.logical.field(column);
+            let array = match (position, table.partition_columns.iter().position(|&c| c == column))
+            {
+                (Some(position), _) => {
+                    let stored = decoded.column(position);
+                    let physical = conform(stored, table.physical.field(column), table.matching())?;
+                    normalize_nans(&conform(&physical, logical, Matching::Position)?)?
+                }
+                (None, Some(at)) => partition[at].to_array_of_size(rows)?,
+                (None, None) => new_null_array(logical.data_type(), rows),
+            };
+            if !logical.is_nullable() && array.null_count() > 0 {
+                bail!(Damaged, "a data file has nulls in the NOT NULL column '{}'", logical.name());
+            }
+            Ok(array)
+        };
+        batch::assemble(
+            self.schema.clone(),
+            self.columns.iter().map(adapt).collect::<Result<_>>()?,
+            rows,
+        )
+    }
+}
+
+/// Where a pruner's subjects are in files of one Parquet schema.
+#[derive(Debug)]
+pub(crate) struct SubjectLeaves(Vec<Option<(usize, FieldRef)>>);
+
+impl SubjectLeaves {
+    pub(crate) fn new(pruner: &Pruner, table: &TableSchema, fields: &Fields) -> Self {
+        let locate = |subject: &Subject| {
+            let is_stored = subject.column < table.physical.fields().len()
+                && !table.is_partition_column(subject.column);
+            is_stored.then(|| find_leaf(fields, &subject.path, table.matching())).flatten()
+        };
+        Self(pruner.subjects.iter().map(locate).collect())
+    }
+
+    /// Reads a subject's bounds, if the file's are in the order that SQL compares by.
+    fn converter<'a>(
+        &'a self,
+        subject: usize,
+        file: &'a ParquetFile,
+    ) -> Option<StatisticsConverter<'a>> {
+        let (leaf, field) = self.0[subject].as_ref()?;
+        let column = &file.schema().columns()[*leaf];
+        let is_ordered = match file.metadata().file_metadata().column_order(*leaf) {
+            _ if column.physical_type() == PhysicalType::INT96 => false,
+            ColumnOrder::TYPE_DEFINED_ORDER(order) => order != SortOrder::UNDEFINED,
+            // Before files declared an order, bytes were compared as if they were signed.
+            _ => field.data_type().is_signed_integer(),
+        };
+        let converter = StatisticsConverter::from_column_index(*leaf, field, file.schema()).ok()?;
+        is_ordered.then(|| converter.with_missing_null_counts_as_zero(false))
+    }
+
+    /// The bounds of a file's row groups.
+    pub(crate) fn row_groups(&self, pruner: &Pruner, file: &ParquetFile) -> Bounds {
+        let groups = file.metadata().row_groups();
+        let stats = |(at, subject): (usize, &Subject)| {
+            let converter = self.converter(at, file)?;
+            let (min, max) =
+                (converter.row_group_mins(groups).ok()?, converter.row_group_maxes(groups).ok()?);
+            typed(subject.field(), min, max, converter.row_group_null_counts(groups).ok()?)
+        };
+        Bounds {
+            rows: (0..groups.len()).map(|group| Some(file.group_rows(group) as u64)).collect(),
+            subjects: pruner.subjects.iter().enumerate().map(stats).collect(),
+        }
+    }
+
+    /// The rows and the bounds of one subject's pages in a row group, if the file has them.
+    pub(crate) fn pages(
+        &self,
+        pruner: &Pruner,
+        subject: usize,
+        file: &ParquetFile,
+        group: usize,
+    ) -> Option<(Vec<Range<usize>>, Bounds)> {
+        let converter = self.converter(subject, file)?;
+        let (values, offsets) = (file.metadata().column_index()?, file.metadata().offset_index()?);
+        let pages = offsets.get(group)?.get(converter.parquet_column_index()?)?.page_locations();
+        let starts = || pages.iter().map(|page| page.first_row_index as usize);
+        let ends = starts().skip(1).chain([file.group_rows(group)]);
+        let rows: Vec<_> = starts().zip(ends).map(|(start, end)| start..end).collect();
+        let stats = typed(
+            pruner.subjects[subject].field(),
+            converter.data_page_mins(values, offsets, [&group]).ok()?,
+            converter.data_page_maxes(values, offsets, [&group]).ok()?,
+            converter.data_page_null_counts(values, offsets, [&group]).ok()?,
+        )?;
+        let is_sound = stats.min.len() == rows.len()
+            && stats.null_count.len() == rows.len()
+            && rows.iter().all(|page| page.start <= page.end);
+        let mut subjects: Vec<_> = pruner.subjects.iter().map(|_| None).collect();
+        subjects[subject] = Some(stats);
+        let counts = rows.iter().map(|page| Some(page.len() as u64)).collect();
+        is_sound.then_some((rows, Bounds { rows: counts, subjects }))
+    }
+}
+
+/// Converts a file's bounds as its values are converted.
+fn typed(
+    field: &Field,
+    min: ArrayRef,
+    max: ArrayRef,
+    null_count: UInt64Array,
+) -> Option<ColumnStats> {
+    let convert =
+        |bounds, zero| Some(widen_zero(conform(&bounds, field, Matching::Name).ok()?, zero));
+    Some(ColumnStats { min: convert(min, -0.0)?, max: convert(max, 0.0)?, null_count })
+}
+
+/// The position among a file's leaves, and the field, of the primitive at `path`.
+fn find_leaf(fields: &Fields, path: &[FieldRef], matching: Matching) -> Option<(usize, FieldRef)> {
+    let (first, rest) = path.split_first()?;
+    let at = matching.find(fields, first, 0)?;
+    let before = leaf_count(&fields[..at]);
+    match fields[at].data_type() {
+        DataType::Struct(children) => {
+            find_leaf(children, rest, matching).map(|(leaf, field)| (before + leaf, field))
+        }
+        kind => (rest.is_empty() && !kind.is_nested()).then(|| (before, fields[at].clone())),
+    }
+}

@@ -1,0 +1,16 @@
+//! Reading a table's rows: pruning, deletion vectors, column mapping, and the scan operator.
+
+mod choose;
+mod file;
+mod layout;
+mod ledger;
+mod operator;
+mod ordered;
+mod prune;
+mod row_group;
+
+pub(crate) use choose::{FileChooser, is_partition_filter, partition_batch};
+pub(crate) use file::{FileReader, FileTask, deleted_rows, footer_rows};
+pub(crate) use ledger::Ledger;
+pub(crate) use operator::ScanRequest;
+pub(crate) use ordered::read_in_order;

@@ -1,0 +1,231 @@
+//! Deciding from bounds alone that a file, row group or page has no wanted row.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use datafusion::arrow::array::{ArrayRef, BooleanArray, RecordBatch, UInt64Array, new_null_array};
+use datafusion::arrow::buffer::BooleanBuffer;
+use datafusion::arrow::datatypes::{DataType, Field, FieldRef, Schema};
+use datafusion::common::cast::as_boolean_array;
+use datafusion::common::pruning::PruningStatistics;
+use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
+use datafusion::error::Result;
+use datafusion::physical_expr::expressions::{CastExpr, Column, Literal, TryCastExpr};
+use datafusion::physical_expr::utils::{collect_columns, reassign_expr_columns};
+use datafusion::physical_expr::{PhysicalExpr, ScalarFunctionExpr, conjunction_opt};
+use datafusion::physical_optimizer::pruning::{PruningPredicate, PruningPredicateBuilder};
+use datafusion::scalar::ScalarValue;
+
+use crate::join::KeyFilter;
+use crate::protocol::schema::TableSchema;
+use crate::protocol::stats::ColumnStats;
+
+/// The longest IN list that prunes.
+const MAX_IN_LIST: usize = 256;
+
+/// A column, or a field nested in structs, whose bounds can prune.
+#[derive(Debug, PartialEq)]
+pub(crate) struct Subject {
+    pub column: usize,
+    /// Its physical fields, from the column down.
+    pub path: Vec<FieldRef>,
+}
+
+impl Subject {
+    fn of_column(schema: &TableSchema, column: usize) -> Self {
+        Self { column, path: vec![schema.physical.fields()[column].clone()] }
+    }
+
+    pub(crate) fn field(&self) -> &Field {
+        &self.path[self.path.len() - 1]
+    }
+}
+
+/// What is known of some containers of rows.
+pub(crate) struct Bounds {
+    pub rows: UInt64Array,
+    /// For each of the pruner's subjects. The bounds must enclose every value but NaN.
+    pub subjects: Vec<Option<ColumnStats>>,
+}
+
+/// Tests [`Bounds`] against a scan's filters, and against the keys of the joins above it.
+#[derive(Debug)]
+pub(crate) struct Pruner {
+    pub subjects: Vec<Subject>,
+    /// Over columns that are named by their position in `subjects`.
+    predicate: Option<Arc<PruningPredicate>>,
+    /// The subjects in which a NaN, which bounds leave out, could be what the filters want.
+    may_want_nan: HashSet<usize>,
+    keys: Vec<(usize, Arc<KeyFilter>)>,
+}
+
+impl Pruner {
+    /// `filters` are over the table's logical schema. There is no pruner if nothing could prune.
+    pub(crate) fn try_new(
+        schema: &TableSchema,
+        filters: &[Arc<dyn PhysicalExpr>],
+        keys: &[Arc<KeyFilter>],
+    ) -> Result<Option<Arc<Self>>> {
+        let mut subjects = vec![];
+        let filters = filters.iter().map(|filter| over_subjects(filter, schema, &mut subjects));
+        let filters = filters.collect::<Result<Vec<_>>>()?;
+        let key = |key: &Arc<KeyFilter>| {
+            (intern(&mut subjects, Subject::of_column(schema, key.column)), Arc::clone(key))
+        };
+        let keys: Vec<_> = keys.iter().map(key).collect();
+
+        let field = |(at, subject): (usize, &Subject)| {
+            Field::new(at.to_string(), subject.field().data_type().clone(), true)
+        };
+        let fields: Vec<_> = subjects.iter().enumerate().map(field).collect();
+        let may_want_nan = (0..fields.len())
+            .filter(|&at| fields[at].data_type().is_floating())
+            .filter(|&at| !filters.iter().any(|filter| rejects_nan(filter, &fields[at])))
+            .collect();
+        let builder = PruningPredicateBuilder::new()
+            .with_file_schema(Arc::new(Schema::new(fields)))
+            .with_max_in_list_size(MAX_IN_LIST);
+        let predicate = conjunction_opt(filters).and_then(|filter| builder.build(filter));
+        let is_useful = predicate.is_some() || !keys.is_empty();
+        Ok(is_useful.then(|| Arc::new(Self { subjects, predicate, may_want_nan, keys })))
+    }
+
+    /// Which containers may hold a wanted row.
+    pub(crate) fn keep(&self, bounds: &Bounds) -> Result<BooleanBuffer> {
+        // A bound that cannot be evaluated, as when a cast of it overflows, decides nothing.
+        let decided = self.predicate.as_ref().and_then(|p| p.prune(&Known(self, bounds)).ok());
+        let mut keep =
+            decided.map_or_else(|| BooleanBuffer::new_set(bounds.rows.len()), Into::into);
+        for (subject, filter) in &self.keys {
+            if let Some(ColumnStats { min, max, .. }) = &bounds.subjects[*subject] {
+                keep = &keep & &filter.overlaps(min, max)?;
+            }
+        }
+        Ok(keep)
+    }
+}
+
+fn intern(subjects: &mut Vec<Subject>, subject: Subject) -> usize {
+    subjects.iter().position(|known| *known == subject).unwrap_or_else(|| {
+        subjects.push(subject);
+        subjects.len() - 1
+    })
+}
+
+/// Rewrites a filter in terms of subjects, leaving out what bounds cannot speak for.
+fn over_subjects(
+    filter: &Arc<dyn PhysicalExpr>,
+    schema: &TableSchema,
+    subjects: &mut Vec<Subject>,
+) -> Result<Arc<dyn PhysicalExpr>> {
+    let rewritten = Arc::clone(filter).transform_down(|expr| {
+        let subject = match subject_of(&expr, schema) {
+            Some((subject, _)) if !subject.field().data_type().is_nested() => subject,
+            None if !reorders(&expr, schema)? => return Ok(Transformed::no(expr)),
+            // Stands for a value of which nothing is known. No table has a column at that position.
+            _ => {
+                let unknown = Field::new("", expr.data_type(&schema.logical)?, true);
+                Subject { column: usize::MAX - subjects.len(), path: vec![Arc::new(unknown)] }
+            }
+        };
+        let at = intern(subjects, subject);
+        let column: Arc<dyn PhysicalExpr> = Arc::new(Column::new(&at.to_string(), at));
+        Ok(Transformed::new(column, true, TreeNodeRecursion::Jump))
+    })?;
+    Ok(rewritten.data)
+}
+
+/// The column or struct field that an expression reads, and its logical type.
+fn subject_of<'a>(
+    expr: &Arc<dyn PhysicalExpr>,
+    schema: &'a TableSchema,
+) -> Option<(Subject, &'a DataType)> {
+    if let Some(column) = expr.downcast_ref::<Column>() {
+        let kind = schema.logical.field(column.index()).data_type();
+        return Some((Subject::of_column(schema, column.index()), kind));
+    }
+    let call =
+        expr.downcast_ref::<ScalarFunctionExpr>().filter(|call| call.name() == "get_field")?;
+    let (base, names) = call.args().split_first()?;
+    let (mut subject, mut kind) = subject_of(base, schema)?;
+    for name in names {
+        let (DataType::Struct(logical), DataType::Struct(physical)) =
+            (kind, subject.field().data_type())
+        else {
+            return None;
+        };
+        let (at, field) = logical.find(name.downcast_ref::<Literal>()?.value().try_as_str()??)?;
+        kind = field.data_type();
+        subject.path.push(physical[at].clone());
+    }
+    Some((subject, kind))
+}
+
+/// Whether an expression is a cast that does not keep order, such as one from number to boolean.
+fn reorders(expr: &Arc<dyn PhysicalExpr>, schema: &TableSchema) -> Result<bool> {
+    if !expr.is::<CastExpr>() && !expr.is::<TryCastExpr>() {
+        return Ok(false);
+    }
+    let from = expr.children()[0].data_type(&schema.logical)?;
+    let to = expr.data_type(&schema.logical)?;
+    let is_instant = |kind: &DataType| matches!(kind, DataType::Date32 | DataType::Timestamp(..));
+    let families = [DataType::is_numeric, DataType::is_string, is_instant];
+    Ok(!families.iter().any(|is_member| is_member(&from) && is_member(&to)))
+}
+
+/// Whether a filter is about `field` alone, and no NaN passes it.
+fn rejects_nan(filter: &Arc<dyn PhysicalExpr>, field: &Field) -> bool {
+    let passes = || -> Result<bool> {
+        let nan = ScalarValue::from(f64::NAN).cast_to(field.data_type())?.to_array()?;
+        let batch = RecordBatch::try_new(Arc::new(Schema::new(vec![field.clone()])), vec![nan])?;
+        let filter = reassign_expr_columns(Arc::clone(filter), batch.schema_ref())?;
+        Ok(as_boolean_array(&filter.evaluate(&batch)?.into_array(1)?)?.true_count() > 0)
+    };
+    collect_columns(filter).iter().all(|column| column.name() == field.name())
+        && passes().is_ok_and(|passes| !passes)
+}
+
+/// [`Bounds`] as DataFusion's pruning asks for them.
+struct Known<'a>(&'a Pruner, &'a Bounds);
+
+impl Known<'_> {
+    fn stats(&self, column: &datafusion::common::Column) -> Option<(usize, &ColumnStats)> {
+        let subject: usize = column.name.parse().ok()?;
+        Some((subject, self.1.subjects.get(subject)?.as_ref()?))
+    }
+}
+
+impl PruningStatistics for Known<'_> {
+    fn min_values(&self, column: &datafusion::common::Column) -> Option<ArrayRef> {
+        Some(self.stats(column)?.1.min.clone())
+    }
+
+    fn max_values(&self, column: &datafusion::common::Column) -> Option<ArrayRef> {
+        // NaN is above every number, so only the maximum is in doubt.
+        let (subject, ColumnStats { max, .. }) = self.stats(column)?;
+        Some(match self.0.may_want_nan.contains(&subject) {
+            true => new_null_array(max.data_type(), max.len()),
+            false => max.clone(),
+        })
+    }
+
+    fn num_containers(&self) -> usize {
+        self.1.rows.len()
+    }
+
+    fn null_counts(&self, column: &datafusion::common::Column) -> Option<ArrayRef> {
+        Some(Arc::new(self.stats(column)?.1.null_count.clone()))
+    }
+
+    fn row_counts(&self) -> Option<ArrayRef> {
+        Some(Arc::new(self.1.rows.clone()))
+    }
+
+    fn contained(
+        &self,
+        _: &datafusion::common::Column,
+        _: &HashSet<ScalarValue>,
+    ) -> Option<BooleanArray> {
+        None
+    }
+}

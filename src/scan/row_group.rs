@@ -1,0 +1,318 @@
+//! Reading the wanted rows of one row group.
+
+use std::collections::VecDeque;
+use std::ops::Range;
+use std::sync::Arc;
+
+use datafusion::arrow::array::{
+    ArrayRef, ArrowPrimitiveType, AsArray, BooleanBufferBuilder, PrimitiveArray, RecordBatch,
+    UInt64Array,
+};
+use datafusion::arrow::buffer::BooleanBuffer;
+use datafusion::arrow::datatypes::{DataType, Int32Type, Int64Type};
+use datafusion::error::Result;
+use datafusion::parquet::arrow::arrow_reader::RowSelection;
+use datafusion::physical_expr::PhysicalExpr;
+
+use super::file::{FileReader, OpenFile};
+use super::layout::Decoder;
+use crate::error::{bail, error};
+use crate::join::KeyFilter;
+use crate::memory::{Budget, Reservation, batch};
+use crate::storage::parquet::GroupReader;
+
+/// How many rows share one test against a join's keys.
+const KEY_STRIDE: usize = 512;
+/// Row groups smaller than this are read in one pass, whatever the filter.
+const MIN_LATE_BYTES: usize = 32 << 10;
+
+/// A unit of a scan's work.
+pub(super) struct RowGroup {
+    pub file: Arc<OpenFile>,
+    pub index: usize,
+    /// The position of its first row in the file.
+    pub first_row: u64,
+}
+
+impl RowGroup {
+    fn rows(&self) -> usize {
+        self.file.parquet.group_rows(self.index)
+    }
+
+    /// Estimates the memory that reading it takes.
+    pub(crate) fn reader_bytes(&self, budget: &Budget) -> usize {
+        let layout = &self.file.layout;
+        let decoder = layout.filtered.as_ref().map_or(&layout.projected, |(_, all)| all);
+        self.file.parquet.reader_bytes(self.index, &decoder.projection, budget)
+    }
+
+    /// Starts to read the rows that are live, in pages that may match, and pass the filter.
+    ///
+    /// If the filter's columns are cheap next to the rest, they are read first, and the rest only
+    /// where rows pass. No expression is ever evaluated on a deleted row.
+    pub(crate) async fn read<'a>(
+        &'a self,
+        reader: &'a FileReader,
+        budget: &Budget,
+    ) -> Result<Rows<'a>> {
+        let layout = &self.file.layout;
+        let candidates = both(self.live_rows(), self.rows_of_kept_pages(reader)?);
+        let start =
+            |decoder, filter, mask| Rows::start(self, reader, decoder, filter, mask, budget);
+        let (Some(filter), Some((alone, all))) = (&reader.filter, &layout.filtered) else {
+            return start(&layout.projected, None, candidates);
+        };
+        let bytes = |d: &Decoder| self.file.parquet.stored_bytes(self.index, d.projection.leaves());
+        let deferred = bytes(all) - bytes(alone);
+        let read_twice = bytes(&layout.projected) - deferred;
+        if deferred < MIN_LATE_BYTES.max(4 * read_twice) {
+            return start(all, Some(&filter.among_all), candidates);
+        }
+
+        let mut passed = BooleanBufferBuilder::new(self.rows());
+        let mut first_pass = start(alone, Some(&filter.alone), candidates)?;
+        while let Some(slice) = first_pass.next_slice().await? {
+            slice.mark(&mut passed);
+        }
+        passed.resize(self.rows());
+        start(&layout.projected, None, Some(passed.finish()))
+    }
+
+    fn live_rows(&self) -> Option<BooleanBuffer> {
+        let (rows, deleted) = (self.rows(), &self.file.deleted);
+        let (start, end) = (self.first_row, self.first_row + rows as u64);
+        if deleted.range_cardinality(start..end) == 0 {
+            return None;
+        }
+        let mut words = vec![u64::MAX; rows.div_ceil(64)];
+        for (high, bitmap) in deleted.bitmaps() {
+            let base = u64::from(high) << 32;
+            let (Ok(first), Some(last)) =
+                (u32::try_from(start.saturating_sub(base)), (end - 1).checked_sub(base))
+            else {
+                continue;
+            };
+            bitmap.range(first..=last.min(u32::MAX.into()) as u32).for_each(|low| {
+                let row = (base + u64::from(low) - start) as usize;
+                words[row / 64] &= !(1u64 << (row % 64)).to_le();
+            });
+        }
+        Some(BooleanBuffer::new(words.into(), 0, rows))
+    }
+
+    fn rows_of_kept_pages(&self, reader: &FileReader) -> Result<Option<BooleanBuffer>> {
+        let (Some(pruner), Some(leaves)) = (&reader.pruner, &self.file.layout.subjects) else {
+            return Ok(None);
+        };
+        let mut kept = None;
+        // Columns break their pages at different rows, so each is tested on its own.
+        for subject in 0..pruner.subjects.len() {
+            let Some((pages, bounds)) =
+                leaves.pages(pruner, subject, &self.file.parquet, self.index)
+            else {
+                continue;
+            };
+            let mut rows = BooleanBufferBuilder::new(self.rows());
+            for (page, keep) in pages.iter().zip(&pruner.keep(&bounds)?) {
+                rows.append_n(page.len(), keep);
+            }
+            kept = both(kept, Some(rows.finish()).filter(|rows| rows.len() == self.rows()));
+        }
+        Ok(kept)
+    }
+}
+
+/// The rows in both sets, where `None` is every row.
+fn both(a: Option<BooleanBuffer>, b: Option<BooleanBuffer>) -> Option<BooleanBuffer> {
+    match (a, b) {
+        (Some(a), Some(b)) => Some(&a & &b),
+        (a, b) => a.or(b),
+    }
+}
+
+/// A pass over a row group.
+///
+/// The decoder skips only runs of 64 or more unwanted rows, since shorter ones are quicker to
+/// decode and drop.
+pub(super) struct Rows<'a> {
+    group: &'a RowGroup,
+    reader: &'a FileReader,
+    decoder: &'a Decoder,
+    filter: Option<&'a Arc<dyn PhysicalExpr>>,
+    wanted: Option<BooleanBuffer>,
+    /// The rows that the decoder has yet to give.
+    ranges: VecDeque<Range<usize>>,
+    batches: GroupReader,
+    _memory: Reservation,
+}
+
+/// Rows that a pass has found.
+struct Slice {
+    batch: RecordBatch,
+    /// The rows of the row group that were decoded.
+    ranges: Vec<Range<usize>>,
+    /// Which of those are in `batch`, unless all are.
+    kept: Option<BooleanBuffer>,
+}
+
+impl Slice {
+    /// Each range, and which of its rows were kept.
+    fn pieces(&self) -> impl Iterator<Item = (usize, BooleanBuffer)> {
+        self.ranges.iter().scan(0, |at, range| {
+            let start = std::mem::replace(at, *at + range.len());
+            let kept = self.kept.as_ref().map(|kept| kept.slice(start, range.len()));
+            Some((range.start, kept.unwrap_or_else(|| BooleanBuffer::new_set(range.len()))))
+        })
+    }
+
+    fn mark(&self, rows: &mut BooleanBufferBuilder) {
+        for (start, kept) in self.pieces() {
+            rows.resize(start);
+            rows.append_buffer(&kept);
+        }
+    }
+
+    fn positions(&self, first_row: u64) -> UInt64Array {
+        let mut positions = Vec::with_capacity(self.batch.num_rows());
+        for (start, kept) in self.pieces() {
+            let start = first_row + start as u64;
+            match self.kept {
+                Some(_) => positions.extend(kept.set_indices().map(|row| start + row as u64)),
+                None => positions.extend(start..start + kept.len() as u64),
+            }
+        }
+        positions.into()
+    }
+}
+
+impl<'a> Rows<'a> {
+    fn start(
+        group: &'a RowGroup,
+        reader: &'a FileReader,
+        decoder: &'a Decoder,
+        filter: Option<&'a Arc<dyn PhysicalExpr>>,
+        wanted: Option<BooleanBuffer>,
+        budget: &Budget,
+    ) -> Result<Self> {
+        let rows = group.rows();
+        let ranges =
+            wanted.as_ref().map_or_else(|| std::iter::once(0..rows).collect(), coarse_ranges);
+        let selection = (ranges.front() != Some(&(0..rows)))
+            .then(|| RowSelection::from_consecutive_ranges(ranges.iter().cloned(), rows));
+        let max_rows = if filter.is_some() { batch::MAX_ROWS } else { reader.max_rows };
+        let batches = group.file.parquet.read(
+            group.index,
+            &decoder.projection,
+            selection,
+            max_rows,
+            budget,
+        )?;
+        let _memory = budget.hold("Weir row selection", wanted.as_ref().map_or(0, |_| rows / 4));
+        Ok(Self { group, reader, decoder, filter, wanted, ranges, batches, _memory })
+    }
+
+    /// The next batch, with the scan's schema.
+    pub(crate) async fn next(&mut self) -> Result<Option<RecordBatch>> {
+        let Some(slice) = self.next_slice().await? else { return Ok(None) };
+        let rows = slice.batch.num_rows();
+        let mut columns = slice.batch.columns()[..self.reader.projection.len()].to_vec();
+        if self.reader.positions {
+            columns.push(Arc::new(UInt64Array::from_value(self.group.file.id, rows)));
+            columns.push(Arc::new(slice.positions(self.group.first_row)));
+        }
+        batch::assemble(self.reader.schema.clone(), columns, rows).map(Some)
+    }
+
+    async fn next_slice(&mut self) -> Result<Option<Slice>> {
+        let file = &self.group.file;
+        while !self.ranges.is_empty() {
+            let Some(decoded) = self.batches.next().await? else {
+                bail!(Damaged, "'{}' has fewer rows than its footer says", file.parquet.object());
+            };
+            let ranges = self.advance(decoded.num_rows())?;
+            let mut batch = self.decoder.adapt(&decoded, self.reader.table(), &file.partition)?;
+            let mut kept = self.wanted.as_ref().map(|wanted| {
+                let mut kept = BooleanBufferBuilder::new(batch.num_rows());
+                ranges.iter().for_each(|r| kept.append_buffer(&wanted.slice(r.start, r.len())));
+                kept.finish()
+            });
+            for key in &self.reader.keys {
+                if let Some(position) = self.decoder.position(key.column) {
+                    kept = both(kept, rows_near_keys(batch.column(position), key)?);
+                }
+            }
+            if let Some(kept) = &kept {
+                batch = batch::select(&batch, kept.clone())?;
+            }
+            if let Some(filter) = self.filter.filter(|_| batch.num_rows() > 0) {
+                let passed = batch::passing(filter, &batch)?;
+                batch = batch::select(&batch, passed.clone())?;
+                kept = Some(kept.map_or_else(|| passed.clone(), |kept| narrow(&kept, &passed)));
+            }
+            if batch.num_rows() > 0 {
+                return Ok(Some(Slice { batch, ranges, kept }));
+            }
+        }
+        Ok(None)
+    }
+
+    /// Takes the next `rows` rows from the ranges.
+    fn advance(&mut self, mut rows: usize) -> Result<Vec<Range<usize>>> {
+        let mut taken = vec![];
+        while rows > 0 {
+            let range = self.ranges.pop_front().ok_or_else(|| {
+                error!(
+                    Damaged,
+                    "'{}' has more rows than its footer says",
+                    self.group.file.parquet.object()
+                )
+            })?;
+            let end = range.end.min(range.start + rows);
+            if end < range.end {
+                self.ranges.push_front(end..range.end);
+            }
+            rows -= end - range.start;
+            taken.push(range.start..end);
+        }
+        Ok(taken)
+    }
+}
+
+/// The runs of 64-row words that have a wanted row.
+fn coarse_ranges(wanted: &BooleanBuffer) -> VecDeque<Range<usize>> {
+    let words: BooleanBuffer = wanted.bit_chunks().iter_padded().map(|word| word != 0).collect();
+    words.set_slices().map(|(start, end)| start * 64..wanted.len().min(end * 64)).collect()
+}
+
+/// Clears the set bits of `kept` whose turn in `passed` is not set.
+fn narrow(kept: &BooleanBuffer, passed: &BooleanBuffer) -> BooleanBuffer {
+    if passed.len() == kept.len() {
+        return passed.clone();
+    }
+    let mut passed = passed.iter();
+    kept.iter().map(|kept| kept && passed.next() == Some(true)).collect()
+}
+
+/// The stretches of an integer column whose range holds one of a join's keys.
+///
+/// This is page pruning for files that have no page index, and is finer than it.
+fn rows_near_keys(column: &ArrayRef, keys: &KeyFilter) -> Result<Option<BooleanBuffer>> {
+    fn bounds<T: ArrowPrimitiveType<Native: Ord>>(column: &ArrayRef) -> [ArrayRef; 2] {
+        let stretches = column.as_primitive::<T>().values().chunks(KEY_STRIDE);
+        let widen = |(min, max): (T::Native, T::Native), &value| (min.min(value), max.max(value));
+        let (min, max): (Vec<_>, Vec<_>) =
+            stretches.map(|s| s.iter().fold((s[0], s[0]), widen)).unzip();
+        [min, max].map(|bounds| Arc::new(PrimitiveArray::<T>::from_iter_values(bounds)) as _)
+    }
+    let [min, max] = match column.data_type() {
+        _ if column.len() < KEY_STRIDE => return Ok(None),
+        DataType::Int32 => bounds::<Int32Type>(column),
+        DataType::Int64 => bounds::<Int64Type>(column),
+        _ => return Ok(None),
+    };
+    let near = keys.overlaps(&min, &max)?;
+    let mut rows = BooleanBufferBuilder::new(column.len() + KEY_STRIDE);
+    near.iter().for_each(|near| rows.append_n(KEY_STRIDE, near));
+    rows.truncate(column.len());
+    Ok((near.count_set_bits() < near.len()).then(|| rows.finish()))
+}

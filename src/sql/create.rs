@@ -1,0 +1,230 @@
+//! `CREATE TABLE … LOCATION`.
+
+use std::sync::Arc;
+
+use datafusion::arrow::datatypes::{DataType, Field, Schema, TimeUnit};
+use datafusion::common::{Column, TableReference};
+use datafusion::error::Result;
+use datafusion::execution::SessionState;
+use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, LogicalPlanBuilder};
+use datafusion::prelude::{DataFrame, SessionContext};
+use datafusion::sql::parser::Statement;
+use datafusion::sql::planner::object_name_to_table_reference;
+use datafusion::sql::sqlparser::ast::{
+    self, ArrayElemTypeDef, ColumnDef, ColumnOption, TimezoneInfo,
+};
+use datafusion::sql::sqlparser::dialect::GenericDialect;
+use datafusion::sql::sqlparser::parser::Parser;
+
+use super::Table;
+use super::deferred::Deferred;
+use super::entry::SqlPlanner;
+use super::parser::{CreateTable, Explain};
+use super::pins::Pins;
+use super::table::budget;
+use crate::dml::{COUNT, Insert, Planner, assign};
+use crate::error::{bail, error, in_table};
+use crate::log::{Log, Snapshot};
+use crate::protocol::definition::Definition;
+use crate::storage::Store;
+use crate::txn::report_schema;
+
+/// A CREATE TABLE whose columns and query have been planned.
+pub(super) struct Create {
+    name: TableReference,
+    log: Arc<Log>,
+    or_replace: bool,
+    if_not_exists: bool,
+    /// None attaches the table that is at the location.
+    columns: Option<Schema>,
+    partition_by: Vec<String>,
+    properties: Vec<(String, String)>,
+    query: Option<LogicalPlan>,
+}
+
+impl Create {
+    pub(crate) async fn plan(create: CreateTable, planner: &SqlPlanner<'_>) -> Result<Self> {
+        if create.or_replace && create.if_not_exists {
+            bail!(InvalidInput, "CREATE TABLE takes OR REPLACE or IF NOT EXISTS, not both");
+        }
+        let query = match create.query {
+            Some(query) => Some(
+                planner.plan(Statement::Statement(Box::new(ast::Statement::Query(query)))).await?,
+            ),
+            None => None,
+        };
+        let columns = create.columns.into_iter().map(|column| to_field(column, planner));
+        let mut columns = columns.collect::<Result<Vec<_>>>()?;
+        if let Some(query) = query.as_ref().filter(|_| columns.is_empty()) {
+            // That a query's column has no nulls is no reason to forbid them from now on.
+            columns = query.schema().fields().iter().map(|field| relaxed(field)).collect();
+        }
+        let lowers = planner.state.config_options().sql_parser.enable_ident_normalization;
+        Ok(Self {
+            name: object_name_to_table_reference(create.name, lowers)?,
+            log: Log::new(Store::try_new(&create.location, planner.state.runtime_env())?),
+            or_replace: create.or_replace,
+            if_not_exists: create.if_not_exists,
+            columns: (!columns.is_empty()).then(|| Schema::new(columns)),
+            partition_by: create.partition_by.into_iter().map(|name| name.value).collect(),
+            properties: create.properties,
+            query,
+        })
+    }
+
+    pub(crate) async fn run(
+        self,
+        context: &SessionContext,
+        explain: Option<Explain>,
+    ) -> Result<DataFrame> {
+        let (state, log) = (context.state(), Arc::clone(&self.log));
+        let nothing = DataFrame::new(state.clone(), LogicalPlanBuilder::empty(false).build()?);
+        let (name, is_registered) = (self.name.clone(), context.table_exist(self.name.clone())?);
+        if is_registered && self.if_not_exists {
+            return Ok(nothing);
+        }
+        if is_registered && !self.or_replace {
+            bail!(
+                AlreadyExists,
+                "the name {name} is taken; use another, DROP TABLE it, or add OR REPLACE"
+            );
+        }
+        let existing = log.try_latest(&budget(&state)).await?;
+        if let Some(write) =
+            self.into_plan(existing).map_err(|error| in_table(error, log.name()))?
+        {
+            let write = DataFrame::new(state.clone(), write);
+            match explain {
+                None => drop(write.collect().await?),
+                Some(Explain { verbose, analyze }) => return write.explain(verbose, analyze),
+            }
+        }
+        if explain.is_none() {
+            let table = Table::of_log(log, &budget(&state)).await?;
+            if is_registered {
+                context.deregister_table(name.clone())?;
+            }
+            context.register_table(name, Arc::new(table))?;
+        }
+        Ok(nothing)
+    }
+
+    /// The plan that writes the table, unless there is only an existing one to attach.
+    fn into_plan(self, existing: Option<Arc<Snapshot>>) -> Result<Option<LogicalPlan>> {
+        let columns = match (&self.columns, &existing) {
+            (None, _) if !self.partition_by.is_empty() || !self.properties.is_empty() => {
+                bail!(InvalidInput, "PARTITIONED BY and TBLPROPERTIES need columns or AS SELECT")
+            }
+            (None, _) => return Ok(None),
+            (Some(_), Some(_)) if self.if_not_exists => return Ok(None),
+            (Some(_), Some(_)) if !self.or_replace => {
+                bail!(
+                    AlreadyExists,
+                    "it exists; add IF NOT EXISTS to attach it, or OR REPLACE to replace it"
+                )
+            }
+            (Some(columns), _) => columns,
+        };
+        let replaced = existing.as_ref().map(|snapshot| &*snapshot.definition);
+        let definition =
+            Arc::new(Definition::create(columns, &self.partition_by, self.properties, replaced)?);
+        let query = self.query.map(|query| fit(query, &definition.schema.logical)).transpose()?;
+        let log = self.log;
+        let plan = move |state: SessionState| async move {
+            let insert = Insert::create(&log, definition, existing, query.is_some())?;
+            let pins = Pins::default();
+            let rows = match query {
+                Some(query) => Some(
+                    Planner { state: &state, pin: &|plan| pins.plan(plan) }.query(query).await?,
+                ),
+                None => None,
+            };
+            Ok(insert.plan(rows, COUNT))
+        };
+        Deferred::new(report_schema(COUNT), plan)
+            .into_plan("weir_write", vec![Column::new_unqualified("count")])
+            .map(Some)
+    }
+}
+
+/// Casts a query's columns, by position, to a new table's.
+fn fit(query: LogicalPlan, table: &Schema) -> Result<LogicalPlan> {
+    let (found, wanted) = (query.schema().fields().len(), table.fields().len());
+    if found != wanted {
+        bail!(InvalidInput, "it has {wanted} columns, but its query has {found}");
+    }
+    let values = query.schema().columns().into_iter().zip(table.fields());
+    let values = values.map(|(value, column)| {
+        Ok(assign(Expr::from(value), query.schema(), column)?.alias(column.name()))
+    });
+    let values = values.collect::<Result<Vec<_>>>()?;
+    LogicalPlanBuilder::from(query).project(values)?.build()
+}
+
+/// A field that allows nulls at every depth.
+fn relaxed(field: &Field) -> Field {
+    let kind = match field.data_type() {
+        DataType::Struct(fields) => {
+            DataType::Struct(fields.iter().map(|field| relaxed(field)).collect())
+        }
+        DataType::List(item) | DataType::LargeList(item) | DataType::FixedSizeList(item, _) => {
+            DataType::List(Arc::new(relaxed(item)))
+        }
+        DataType::Map(entries, sorted) => DataType::Map(Arc::new(relaxed(entries)), *sorted),
+        other => other.clone(),
+    };
+    Field::new(field.name(), kind, true)
+}
+
+fn to_field(column: ColumnDef, planner: &SqlPlanner<'_>) -> Result<Field> {
+    let mut nullable = true;
+    for option in &column.options {
+        match option.option {
+            ColumnOption::Null => nullable = true,
+            ColumnOption::NotNull => nullable = false,
+            _ => bail!(Unsupported, "Weir does not implement {option} on column {}", column.name),
+        }
+    }
+    Ok(Field::new(planner.name(column.name), to_type(&column.data_type, planner)?, nullable))
+}
+
+/// Reads a type as DataFusion does, with the additions that Delta's types call for.
+fn to_type(kind: &ast::DataType, planner: &SqlPlanner<'_>) -> Result<DataType> {
+    use ast::DataType as Sql;
+    let field =
+        |name: &str, kind: &Sql| to_type(kind, planner).map(|kind| Field::new(name, kind, true));
+    let map = |key: &Sql, value: &Sql| {
+        let entries =
+            Field::new_struct("entries", vec![field("key", key)?, field("value", value)?], false);
+        Ok(DataType::Map(Arc::new(entries), false))
+    };
+    match kind {
+        Sql::Timestamp(_, TimezoneInfo::Tz | TimezoneInfo::WithTimeZone) => {
+            Ok(DataType::Timestamp(TimeUnit::Microsecond, Some("UTC".into())))
+        }
+        Sql::TimestampNtz(_) => Ok(DataType::Timestamp(TimeUnit::Microsecond, None)),
+        Sql::Binary(_) | Sql::Varbinary(_) | Sql::Blob(_) | Sql::Bytes(_) => Ok(DataType::Binary),
+        Sql::Map(key, value) => map(key, value),
+        Sql::Array(
+            ArrayElemTypeDef::AngleBracket(item)
+            | ArrayElemTypeDef::SquareBracket(item, _)
+            | ArrayElemTypeDef::Parenthesis(item),
+        ) => Ok(DataType::List(Arc::new(field("item", item)?))),
+        Sql::Struct(members, _) => {
+            let member = |member: &ast::StructField| {
+                let name = member.field_name.clone();
+                let name =
+                    name.ok_or_else(|| error!(InvalidInput, "each field of {kind} needs a name"))?;
+                field(&planner.name(name), &member.field_type)
+            };
+            Ok(DataType::Struct(members.iter().map(member).collect::<Result<_>>()?))
+        }
+        _ => {
+            let cast = Parser::new(&GenericDialect)
+                .try_with_sql(&format!("CAST(NULL AS {kind})"))?
+                .parse_expr_with_alias()?;
+            let scope = datafusion::common::DFSchema::empty();
+            planner.state.create_logical_expr_from_sql_expr(cast, &scope)?.get_type(&scope)
+        }
+    }
+}

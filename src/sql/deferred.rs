@@ -1,0 +1,161 @@
+//! Carrying Weir's physical plans through any host's planner.
+//!
+//! A host may have a query planner of its own, which knows no logical node of ours. Every planner
+//! knows a table scan, so each of Weir's statements is the scan of a provider that plans it.
+
+use std::fmt;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::catalog::{Session, TableProvider};
+use datafusion::common::{Column, internal_datafusion_err};
+use datafusion::datasource::provider_as_source;
+use datafusion::error::Result;
+use datafusion::execution::SessionState;
+use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, TableType};
+use datafusion::physical_expr::expressions::Column as PhysicalColumn;
+use datafusion::physical_plan::ExecutionPlan;
+use datafusion::physical_plan::projection::ProjectionExec;
+use futures::FutureExt;
+use futures::future::BoxFuture;
+
+use super::Table;
+use super::pins::Pins;
+use crate::dml::{self, Change, Insert, Planner};
+use crate::error::in_table;
+use crate::exec::seal;
+use crate::txn::{Report, report_schema};
+
+type Planned = BoxFuture<'static, Result<Arc<dyn ExecutionPlan>>>;
+
+/// A provider whose scan is whatever plan a function makes.
+pub(super) struct Deferred {
+    schema: SchemaRef,
+    plan: Box<dyn Fn(SessionState) -> Planned + Send + Sync>,
+    /// Whether it is a table function that writes, and so must run whatever is asked of it.
+    pub is_effect: bool,
+}
+
+impl Deferred {
+    /// `plan` is cloned for each physical planning.
+    pub(crate) fn new<F>(
+        schema: SchemaRef,
+        plan: impl FnOnce(SessionState) -> F + Clone + Send + Sync + 'static,
+    ) -> Self
+    where
+        F: Future<Output = Result<Arc<dyn ExecutionPlan>>> + Send + 'static,
+    {
+        Self { schema, plan: Box::new(move |state| plan.clone()(state).boxed()), is_effect: false }
+    }
+
+    pub(crate) fn into_effect(self) -> Self {
+        Self { is_effect: true, ..self }
+    }
+
+    pub(crate) fn plan(&self, state: SessionState) -> Planned {
+        (self.plan)(state)
+    }
+
+    /// A logical plan of this provider, whose columns have these names.
+    pub(crate) fn into_plan(self, name: &str, names: Vec<Column>) -> Result<LogicalPlan> {
+        let scan = LogicalPlanBuilder::scan(name, provider_as_source(Arc::new(self)), None)?;
+        let columns = scan.schema().columns().into_iter().zip(names);
+        let columns: Vec<_> = columns
+            .map(|(own, name)| Expr::from(own).alias_qualified(name.relation, name.name))
+            .collect();
+        scan.project(columns)?.build()
+    }
+}
+
+pub(super) fn session_state(session: &dyn Session) -> Result<&SessionState> {
+    let state = session.as_any().downcast_ref();
+    state.ok_or_else(|| internal_datafusion_err!("Weir needs a session that is a SessionState"))
+}
+
+#[async_trait]
+impl TableProvider for Deferred {
+    fn schema(&self) -> SchemaRef {
+        Arc::clone(&self.schema)
+    }
+
+    fn table_type(&self) -> TableType {
+        TableType::Temporary
+    }
+
+    async fn scan(
+        &self,
+        session: &dyn Session,
+        projection: Option<&Vec<usize>>,
+        _: &[Expr],
+        _: Option<usize>,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        let plan = self.plan(session_state(session)?.clone()).await?;
+        let found = plan.schema();
+        let all: Vec<_> = (0..found.fields().len()).collect();
+        let projection = projection.unwrap_or(&all);
+        if *projection == all && found == self.schema {
+            return Ok(seal(plan));
+        }
+        let column = |&at: &usize| {
+            let column = Arc::new(PhysicalColumn::new(found.field(at).name(), at));
+            (column as _, self.schema.field(at).name().clone())
+        };
+        let columns: Vec<(Arc<dyn datafusion::physical_expr::PhysicalExpr>, String)> =
+            projection.iter().map(column).collect();
+        Ok(seal(Arc::new(ProjectionExec::try_new(columns, plan)?)))
+    }
+}
+
+impl fmt::Debug for Deferred {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Deferred").field("schema", &self.schema).finish_non_exhaustive()
+    }
+}
+
+/// A statement that writes to an existing table.
+#[derive(Debug, Clone)]
+#[expect(clippy::large_enum_variant, reason = "there is one for each statement")]
+pub(crate) enum Write {
+    /// The query has the table's columns and logical types.
+    Append(LogicalPlan),
+    Overwrite(LogicalPlan),
+    Change(Change),
+    Truncate,
+}
+
+impl Write {
+    /// The logical plan of this statement, which returns one row of `report`.
+    pub(crate) fn into_plan(self, table: &Table, report: Report) -> Result<LogicalPlan> {
+        let names = report.iter().map(|(name, _)| Column::new_unqualified(*name)).collect();
+        let (table, planned) = (table.clone(), table.schema());
+        let plan = move |state| async move {
+            table.check_schema(&planned, &table.schema())?;
+            self.plan(&table, &state, report).await
+        };
+        Deferred::new(report_schema(report), plan).into_plan("weir_write", names)
+    }
+
+    pub(super) async fn plan(
+        self,
+        table: &Table,
+        state: &SessionState,
+        report: Report,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        let pins = Pins::default();
+        let planner = Planner { state, pin: &|plan| pins.plan(plan) };
+        let (log, base) = (&table.log, pins.table(table).snapshot(state).await?);
+        let query = async |query| planner.query(query).await.map_err(|e| in_table(e, log.name()));
+        match self {
+            Self::Append(rows) => {
+                let rows = query(rows).await?;
+                Ok(Insert::append(log, &base, !pins.is_scanned(table))?.plan(Some(rows), report))
+            }
+            Self::Overwrite(rows) => {
+                Ok(Insert::overwrite(log, &base)?.plan(Some(query(rows).await?), report))
+            }
+            Self::Change(change) => change.plan(log, &base, planner, report).await,
+            Self::Truncate => dml::plan_truncate(log, &base),
+        }
+    }
+}

@@ -1,0 +1,143 @@
+//! Making a table function that writes run once and to its end, whatever the query around it.
+//!
+//! The optimizer may drop a scan whose rows are not needed, as under `LIMIT 0`, and a query may
+//! read one twice. So such functions are taken out of the query and run first, and the query
+//! reads what they returned.
+
+use std::fmt;
+use std::sync::Arc;
+
+use datafusion::arrow::array::RecordBatch;
+use datafusion::arrow::datatypes::{Field, Schema, SchemaRef};
+use datafusion::catalog::TableProvider;
+use datafusion::common::tree_node::Transformed;
+use datafusion::datasource::{provider_as_source, source_as_provider};
+use datafusion::error::Result;
+use datafusion::execution::SessionState;
+use datafusion::logical_expr::LogicalPlan;
+use futures::{StreamExt, TryStreamExt, stream};
+use parking_lot::Mutex;
+
+use super::deferred::Deferred;
+use crate::exec::{Batches, Operator, Run, produce};
+
+/// What a function returned: a row or two.
+type Returned = Arc<Mutex<Vec<RecordBatch>>>;
+
+pub(super) fn hoist(plan: LogicalPlan) -> Result<LogicalPlan> {
+    let mut effects: Vec<(Arc<dyn TableProvider>, Returned)> = vec![];
+    let query = plan.transform_up_with_subqueries(|plan| match plan {
+        LogicalPlan::TableScan(mut scan)
+            if let Ok(function) = source_as_provider(&scan.source)
+                && function
+                    .downcast_ref::<Deferred>()
+                    .is_some_and(|deferred| deferred.is_effect) =>
+        {
+            let schema = function.schema();
+            let at = effects.iter().position(|(known, _)| Arc::ptr_eq(known, &function));
+            let at = at.unwrap_or_else(|| {
+                effects.push((function, Returned::default()));
+                effects.len() - 1
+            });
+            let result =
+                FunctionResult { schema: schema.clone(), returned: Arc::clone(&effects[at].1) };
+            let read = Deferred::new(schema, |_| async { Ok(result.over(vec![])) });
+            scan.source = provider_as_source(Arc::new(read));
+            Ok(Transformed::yes(LogicalPlan::TableScan(scan)))
+        }
+        other => Ok(Transformed::no(other)),
+    })?;
+    let query = query.data;
+    if effects.is_empty() {
+        return Ok(query);
+    }
+
+    // Names that only their qualifiers tell apart cannot be one provider's columns.
+    let names = query.schema().columns();
+    let field = |(at, field): (usize, &Arc<Field>)| {
+        Field::clone(field).with_name(format!("c{at}")).with_nullable(true)
+    };
+    let schema =
+        Schema::new(query.schema().fields().iter().enumerate().map(field).collect::<Vec<_>>());
+    let schema = Arc::new(schema);
+    let plan = {
+        let schema = Arc::clone(&schema);
+        move |state: SessionState| async move {
+            let mut inputs = vec![];
+            for (function, _) in &effects {
+                if let Some(function) = function.downcast_ref::<Deferred>() {
+                    inputs.push(function.plan(state.clone()).await?);
+                }
+            }
+            inputs.push(state.create_physical_plan(&query).await?);
+            let returned = effects.into_iter().map(|(_, returned)| returned).collect();
+            Ok(EffectsFirst { schema, returned }.over(inputs))
+        }
+    };
+    Deferred::new(schema, plan).into_plan("weir_effects", names)
+}
+
+/// Runs each input but the last to its end, in order, and then returns the rows of the last.
+struct EffectsFirst {
+    schema: SchemaRef,
+    returned: Vec<Returned>,
+}
+
+impl Operator for EffectsFirst {
+    const NAME: &'static str = "WeirEffectsExec";
+
+    fn schema(&self) -> SchemaRef {
+        self.schema.clone()
+    }
+
+    fn start(self: Arc<Self>, run: Run) -> Result<Vec<Batches>> {
+        Ok(vec![produce(|output| async move {
+            for (input, returned) in self.returned.iter().enumerate() {
+                let batches = run.input(input)?.try_collect().await?;
+                *returned.lock() = batches;
+            }
+            let rename = |rows: Result<RecordBatch>| {
+                let (_, columns, count) = rows?.into_parts();
+                crate::memory::batch::assemble(self.schema.clone(), columns, count)
+            };
+            let mut query = run.input(self.returned.len())?.map(rename);
+            while let Some(rows) = query.try_next().await? {
+                output.emit(rows).await?;
+            }
+            Ok(())
+        })])
+    }
+}
+
+impl fmt::Display for EffectsFirst {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "functions={}", self.returned.len())
+    }
+}
+
+/// The rows that a function has already returned.
+#[derive(Clone)]
+struct FunctionResult {
+    schema: SchemaRef,
+    returned: Returned,
+}
+
+impl Operator for FunctionResult {
+    const NAME: &'static str = "WeirFunctionResultExec";
+
+    fn schema(&self) -> SchemaRef {
+        self.schema.clone()
+    }
+
+    fn start(self: Arc<Self>, _: Run) -> Result<Vec<Batches>> {
+        Ok(vec![stream::iter(self.returned.lock().clone()).map(Ok).boxed()])
+    }
+}
+
+impl fmt::Display for FunctionResult {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let names: Vec<_> =
+            self.schema.fields().iter().map(|field| field.name().as_str()).collect();
+        write!(f, "columns=[{}]", names.join(", "))
+    }
+}

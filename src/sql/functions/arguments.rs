@@ -1,0 +1,85 @@
+//! The arguments of a table function.
+
+use std::collections::HashMap;
+
+use datafusion::arrow::datatypes::DataType;
+use datafusion::error::Result;
+use datafusion::logical_expr::Expr;
+use datafusion::scalar::ScalarValue;
+
+use super::Function;
+use crate::error::{bail, error};
+
+/// Arguments as text, checked against what their function takes.
+#[derive(Debug, Clone)]
+pub(super) struct Arguments {
+    function: &'static str,
+    /// As many as the function takes. The first is the table.
+    pub positional: Vec<String>,
+    options: HashMap<String, String>,
+}
+
+impl Arguments {
+    /// An option is the string `'name=value'`, which is also how `name => value` arrives.
+    pub(crate) fn parse(function: &Function, exprs: &[Expr]) -> Result<Self> {
+        let Function { name, positional: expected, options: known, .. } = function;
+        let (mut positional, mut options) = (vec![], HashMap::new());
+        for expr in exprs {
+            let text = match expr {
+                Expr::Literal(value, _)
+                    if let ScalarValue::Utf8(Some(text)) = value.cast_to(&DataType::Utf8)? =>
+                {
+                    text
+                }
+                _ => bail!(
+                    InvalidInput,
+                    "the arguments of {name} must be constants, and not null: {expr}"
+                ),
+            };
+            if positional.len() < expected.len() {
+                positional.push(text);
+                continue;
+            }
+            let Some((key, value)) = text.split_once('=') else {
+                bail!(
+                    InvalidInput,
+                    "{name} does not expect '{text}'; write an option as name => value"
+                );
+            };
+            let (key, value) = (key.trim().to_ascii_lowercase(), value.trim());
+            if !known.contains(&key.as_str()) {
+                let known = if known.is_empty() { "none".to_owned() } else { known.join(", ") };
+                bail!(InvalidInput, "{name} has no option '{key}'; its options are: {known}");
+            }
+            if options.insert(key.clone(), value.to_owned()).is_some() {
+                bail!(InvalidInput, "{name} was given the option '{key}' twice");
+            }
+        }
+        if positional.len() < expected.len() {
+            bail!(InvalidInput, "{name} needs {}", expected.join(", and "));
+        }
+        Ok(Self { function: name, positional, options })
+    }
+
+    pub(crate) fn table(&self) -> &str {
+        &self.positional[0]
+    }
+
+    /// An option's value, which `parse` rejects unless it is what `expected` describes.
+    pub(crate) fn get<T>(
+        &self,
+        key: &str,
+        expected: &str,
+        parse: impl Fn(&str) -> Option<T>,
+    ) -> Result<Option<T>> {
+        let value = |text: &String| {
+            parse(text).ok_or_else(|| {
+                error!(
+                    InvalidInput,
+                    "the option {key} of {} must be {expected}, not '{text}'", self.function
+                )
+            })
+        };
+        self.options.get(key).map(value).transpose()
+    }
+}

@@ -1,0 +1,223 @@
+//! `lake_files`: a row for each live file.
+
+use std::fmt;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use datafusion::arrow::array::{ArrayRef, RecordBatch, StructArray, UInt64Array};
+use datafusion::arrow::compute::cast;
+use datafusion::arrow::datatypes::{DataType, Field, Fields, Schema, SchemaRef};
+use datafusion::catalog::{Session, TableProvider};
+use datafusion::error::Result;
+use datafusion::execution::SessionState;
+use datafusion::logical_expr::{Expr, TableType};
+use datafusion::physical_plan::ExecutionPlan;
+use futures::StreamExt;
+
+use super::Arguments;
+use super::open::open_now;
+use crate::exec::{Batches, Operator, Run};
+use crate::log::Replay;
+use crate::memory::batch;
+use crate::protocol::definition::Definition;
+use crate::protocol::file_rows::{self, FileRows};
+use crate::protocol::stats::{ColumnStats, FileStats, Leaf, num_records};
+use crate::scan::partition_batch;
+use crate::sql::Table;
+
+pub(super) fn files(arguments: Arguments, state: &SessionState) -> Result<Arc<dyn TableProvider>> {
+    let table = open_now(&arguments, state)?;
+    let columns = Columns::of(&table.last_seen().definition);
+    Ok(Arc::new(Files { planned: table.schema(), table, columns }))
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Part {
+    Path,
+    Size,
+    Rows,
+    DeletedRows,
+    Partition,
+    Min,
+    Max,
+    NullCount,
+}
+
+/// The columns of the result. Bounds are structs with a field for each primitive column or
+/// struct field, named by its path with dots.
+#[derive(Debug, Clone)]
+struct Columns {
+    parts: Vec<(Part, Field)>,
+    leaves: Vec<Leaf>,
+}
+
+impl Columns {
+    fn of(definition: &Definition) -> Self {
+        fn collect(
+            logical: &Field,
+            physical: &Field,
+            above: &(String, Vec<String>),
+            found: &mut Vec<(String, Leaf)>,
+        ) {
+            let path = [&above.1[..], std::slice::from_ref(physical.name())].concat();
+            let name = format!("{}{}", above.0, logical.name());
+            match (logical.data_type(), physical.data_type()) {
+                (DataType::Struct(named), DataType::Struct(stored)) => {
+                    let above = (name + ".", path);
+                    named.iter().zip(stored).for_each(|(l, p)| collect(l, p, &above, found));
+                }
+                (kind, _) if kind.is_nested() => {}
+                (kind, _) => found.push((name, Leaf { path, data_type: kind.clone() })),
+            }
+        }
+        let (schema, mut found) = (&definition.schema, vec![]);
+        for column in schema.stored_columns() {
+            collect(
+                schema.logical.field(column),
+                schema.physical.field(column),
+                &Default::default(),
+                &mut found,
+            );
+        }
+        let group = |kind: fn(&Leaf) -> DataType| -> Fields {
+            found.iter().map(|(name, leaf)| Field::new(name, kind(leaf), true)).collect()
+        };
+        let partition = |&column: &usize| schema.logical.field(column).clone().with_nullable(true);
+        let parts = [
+            (Part::Path, "path", DataType::Utf8),
+            (Part::Size, "size_bytes", DataType::UInt64),
+            (Part::Rows, "rows", DataType::UInt64),
+            (Part::DeletedRows, "deleted_rows", DataType::UInt64),
+            (
+                Part::Partition,
+                "partition",
+                DataType::Struct(schema.partition_columns.iter().map(partition).collect()),
+            ),
+            (Part::Min, "min", DataType::Struct(group(|leaf| leaf.data_type.clone()))),
+            (Part::Max, "max", DataType::Struct(group(|leaf| leaf.data_type.clone()))),
+            (Part::NullCount, "null_count", DataType::Struct(group(|_| DataType::UInt64))),
+        ];
+        let parts =
+            parts.into_iter().filter(|(_, _, kind)| *kind != DataType::Struct(Fields::empty()));
+        Self {
+            parts: parts.map(|(part, name, kind)| (part, Field::new(name, kind, true))).collect(),
+            leaves: found.into_iter().map(|(_, leaf)| leaf).collect(),
+        }
+    }
+
+    fn schema(&self) -> SchemaRef {
+        Arc::new(Schema::new(self.parts.iter().map(|(_, field)| field.clone()).collect::<Fields>()))
+    }
+
+    fn has(&self, parts: &[Part]) -> bool {
+        self.parts.iter().any(|(part, _)| parts.contains(part))
+    }
+}
+
+const BOUNDS: [Part; 3] = [Part::Min, Part::Max, Part::NullCount];
+
+#[derive(Debug)]
+struct Files {
+    table: Table,
+    /// The table schema that `columns` came from.
+    planned: SchemaRef,
+    columns: Columns,
+}
+
+#[async_trait]
+impl TableProvider for Files {
+    fn schema(&self) -> SchemaRef {
+        self.columns.schema()
+    }
+
+    fn table_type(&self) -> TableType {
+        TableType::Temporary
+    }
+
+    async fn scan(
+        &self,
+        session: &dyn Session,
+        projection: Option<&Vec<usize>>,
+        _: &[Expr],
+        _: Option<usize>,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        let snapshot = self.table.snapshot(session).await?;
+        self.table.check_schema(&self.planned, &snapshot.definition.schema.logical)?;
+        let mut columns = self.columns.clone();
+        if let Some(projection) = projection {
+            columns.parts = projection.iter().map(|&at| columns.parts[at].clone()).collect();
+        }
+        let stats = columns.has(&BOUNDS) || columns.has(&[Part::Rows]);
+        let replay = Replay { stats, ..Replay::of(&snapshot) }.over(vec![]);
+        Ok(Describe { definition: Arc::clone(&snapshot.definition), columns }.over(vec![replay]))
+    }
+}
+
+/// Turns file rows into typed columns, a batch at a time.
+struct Describe {
+    definition: Arc<Definition>,
+    columns: Columns,
+}
+
+impl Describe {
+    fn describe(&self, files: &RecordBatch) -> Result<RecordBatch> {
+        let rows = FileRows(files);
+        let stats =
+            self.columns.has(&BOUNDS).then(|| FileStats::parse(rows.stats(), &self.columns.leaves));
+        let bounds = |pick: fn(&ColumnStats) -> ArrayRef| {
+            stats.iter().flat_map(|s| &s.columns).map(pick).collect()
+        };
+        let column = |(part, field): &(Part, Field)| -> Result<ArrayRef> {
+            let children: Vec<ArrayRef> = match part {
+                Part::Path => return Ok(files.column(file_rows::PATH).clone()),
+                Part::Size => return Ok(cast(files.column(file_rows::SIZE), &DataType::UInt64)?),
+                Part::Rows => {
+                    return Ok(Arc::new(
+                        rows.stats().iter().map(|s| num_records(s?)).collect::<UInt64Array>(),
+                    ));
+                }
+                Part::DeletedRows => {
+                    let deleted =
+                        |row| rows.deletion_vector(row).map_or(0, |v| v.cardinality as u64);
+                    return Ok(Arc::new(UInt64Array::from_iter_values(
+                        (0..files.num_rows()).map(deleted),
+                    )));
+                }
+                Part::Partition => {
+                    partition_batch(files, &self.definition.schema)?.columns().to_vec()
+                }
+                Part::Min => bounds(|stats| stats.min.clone()),
+                Part::Max => bounds(|stats| stats.max.clone()),
+                Part::NullCount => bounds(|stats| Arc::new(stats.null_count.clone())),
+            };
+            let fields = if let DataType::Struct(fields) = field.data_type() {
+                fields.clone()
+            } else {
+                Fields::empty()
+            };
+            Ok(Arc::new(StructArray::try_new(fields, children, None)?))
+        };
+        let columns = self.columns.parts.iter().map(column).collect::<Result<_>>()?;
+        batch::assemble(self.columns.schema(), columns, files.num_rows())
+    }
+}
+
+impl Operator for Describe {
+    const NAME: &'static str = "WeirFilesExec";
+
+    fn schema(&self) -> SchemaRef {
+        self.columns.schema()
+    }
+
+    fn start(self: Arc<Self>, run: Run) -> Result<Vec<Batches>> {
+        Ok(vec![run.input(0)?.map(move |files| self.describe(&files?)).boxed()])
+    }
+}
+
+impl fmt::Display for Describe {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let names: Vec<_> =
+            self.columns.parts.iter().map(|(_, field)| field.name().as_str()).collect();
+        write!(f, "projection=[{}]", names.join(", "))
+    }
+}

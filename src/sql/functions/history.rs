@@ -1,0 +1,108 @@
+//! `lake_history`: a row for each commit, newest first.
+
+use std::fmt;
+use std::sync::Arc;
+
+use datafusion::arrow::array::{
+    ArrayRef, RecordBatch, StringArray, TimestampMicrosecondArray, UInt64Array,
+};
+use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef, TimeUnit};
+use datafusion::catalog::TableProvider;
+use datafusion::error::Result;
+use datafusion::execution::SessionState;
+use futures::TryStreamExt;
+use serde_json::Value;
+
+use super::Arguments;
+use super::open::open;
+use crate::exec::{Batches, Emitter, Operator, Run, produce};
+use crate::log::commit::CommitReader;
+use crate::log::history::CommitInfo;
+use crate::log::segment::retained_commits;
+use crate::sql::deferred::Deferred;
+use crate::storage::Store;
+
+/// Each text column, and the member of `commitInfo` that it shows.
+const TEXTS: [(&str, &str); 5] = [
+    ("operation", "operation"),
+    ("parameters", "operationParameters"),
+    ("metrics", "operationMetrics"),
+    ("message", "userMetadata"),
+    ("engine", "engineInfo"),
+];
+const COMMITS_PER_BATCH: usize = 32;
+
+pub(super) fn history(arguments: Arguments, _: &SessionState) -> Result<Arc<dyn TableProvider>> {
+    let plan = |state| async move {
+        let store = Arc::clone(&open(&state, arguments.table()).await?.log.store);
+        Ok(History { store }.over(vec![]))
+    };
+    Ok(Arc::new(Deferred::new(schema(), plan)))
+}
+
+fn schema() -> SchemaRef {
+    let time = DataType::Timestamp(TimeUnit::Microsecond, Some("UTC".into()));
+    let mut fields =
+        vec![Field::new("version", DataType::UInt64, false), Field::new("timestamp", time, true)];
+    fields.extend(TEXTS.map(|(name, _)| Field::new(name, DataType::Utf8, true)));
+    Arc::new(Schema::new(fields))
+}
+
+/// Reads the start of each retained commit. It holds a bitmap of their versions.
+struct History {
+    store: Arc<Store>,
+}
+
+impl History {
+    async fn run(self: Arc<Self>, output: Emitter) -> Result<()> {
+        let versions = retained_commits(&self.store).await?;
+        let mut commits = CommitReader::open_each(&self.store, versions.into_iter().rev());
+        let mut rows = vec![];
+        while let Some(commit) = commits.try_next().await? {
+            let info = CommitInfo::read(commit).await?;
+            rows.push((info.timestamp(&self.store).await?, info));
+            if rows.len() == COMMITS_PER_BATCH {
+                output.emit(to_batch(&std::mem::take(&mut rows))?).await?;
+            }
+        }
+        output.emit(to_batch(&rows)?).await
+    }
+}
+
+fn to_batch(rows: &[(Option<i64>, CommitInfo)]) -> Result<RecordBatch> {
+    let versions = UInt64Array::from_iter_values(rows.iter().map(|(_, info)| info.version));
+    let times: TimestampMicrosecondArray =
+        rows.iter().map(|(time, _)| (*time)?.checked_mul(1000)).collect();
+    let texts = TEXTS.map(|(_, member)| {
+        let text = |(_, info): &(_, CommitInfo)| match info.fields.get(member)? {
+            Value::Null => None,
+            Value::String(text) => Some(text.clone()),
+            other => Some(other.to_string()),
+        };
+        Arc::new(rows.iter().map(text).collect::<StringArray>()) as ArrayRef
+    });
+    let leading: [ArrayRef; 2] = [Arc::new(versions), Arc::new(times.with_timezone("UTC"))];
+    Ok(RecordBatch::try_new(schema(), [&leading[..], &texts].concat())?)
+}
+
+impl Operator for History {
+    const NAME: &'static str = "WeirHistoryExec";
+
+    fn schema(&self) -> SchemaRef {
+        schema()
+    }
+
+    fn table(&self) -> Option<&str> {
+        Some(self.store.name())
+    }
+
+    fn start(self: Arc<Self>, _: Run) -> Result<Vec<Batches>> {
+        Ok(vec![produce(|output| self.run(output))])
+    }
+}
+
+impl fmt::Display for History {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "table={}", self.store.name())
+    }
+}

@@ -1,0 +1,78 @@
+//! The `lake_*` table functions.
+
+mod arguments;
+mod files;
+mod history;
+mod open;
+mod writing;
+
+use std::sync::Arc;
+
+use datafusion::catalog::{TableFunctionArgs, TableFunctionImpl, TableProvider};
+use datafusion::error::Result;
+use datafusion::execution::SessionState;
+
+use self::arguments::Arguments;
+pub(super) use self::open::HostRuntime;
+use super::deferred::session_state;
+
+/// A table function: its name, what it takes, and what makes its provider.
+#[derive(Debug)]
+struct Function {
+    name: &'static str,
+    /// What its unnamed arguments are.
+    positional: &'static [&'static str],
+    options: &'static [&'static str],
+    call: fn(Arguments, &SessionState) -> Result<Arc<dyn TableProvider>>,
+}
+
+const TABLE: &[&str] = &["a table"];
+
+static FUNCTIONS: [Function; 7] = [
+    Function {
+        name: "lake_scan",
+        positional: TABLE,
+        options: &["version", "timestamp"],
+        call: open::scan,
+    },
+    Function { name: "lake_files", positional: TABLE, options: &["version"], call: files::files },
+    Function { name: "lake_history", positional: TABLE, options: &[], call: history::history },
+    Function {
+        name: "lake_checkpoint",
+        positional: TABLE,
+        options: &[],
+        call: writing::checkpoint,
+    },
+    Function {
+        name: "lake_compact",
+        positional: TABLE,
+        options: &["target_size", "filter", "max_files"],
+        call: writing::compact,
+    },
+    Function {
+        name: "lake_rewrite_deletes",
+        positional: TABLE,
+        options: &["threshold", "filter", "max_files"],
+        call: writing::rewrite_deletes,
+    },
+    Function {
+        name: "lake_merge",
+        positional: &["a table", "a source table", "the key columns"],
+        options: &[],
+        call: writing::merge,
+    },
+];
+
+pub(crate) fn register_functions(state: &mut SessionState) {
+    FUNCTIONS.iter().for_each(|function| state.register_udtf(function.name, Arc::new(function)));
+}
+
+pub(super) fn is_lake_function(name: &str) -> bool {
+    FUNCTIONS.iter().any(|function| function.name == name)
+}
+
+impl TableFunctionImpl for &'static Function {
+    fn call_with_args(&self, args: TableFunctionArgs) -> Result<Arc<dyn TableProvider>> {
+        (self.call)(Arguments::parse(self, args.exprs())?, session_state(args.session())?)
+    }
+}

@@ -1,0 +1,116 @@
+//! The table functions that write. Each has a fixed schema, and does nothing until it is executed.
+
+use std::sync::Arc;
+
+use datafusion::catalog::TableProvider;
+use datafusion::common::{Column, DFSchema, TableReference};
+use datafusion::datasource::provider_as_source;
+use datafusion::error::Result;
+use datafusion::execution::SessionState;
+use datafusion::logical_expr::utils::conjunction;
+use datafusion::logical_expr::{Expr, LogicalPlanBuilder};
+
+use super::Arguments;
+use super::open::{open, registered};
+use crate::dml::{Change, ChangeKind, Clause, MergeAction, Planner, When};
+use crate::error::{bail, error, in_table};
+use crate::maintain::{COMPACT_REPORT, DEFAULT_THRESHOLD, Maintenance, REWRITE_REPORT};
+use crate::protocol::properties::parse_size;
+use crate::sql::deferred::Deferred;
+use crate::sql::{Table, Write};
+use crate::txn::{Report, WriteCheckpoint, report_schema};
+
+const MERGE_REPORT: Report =
+    &[("rows_updated", |done| done.rows_updated), ("rows_inserted", |done| done.rows_inserted)];
+
+pub(super) fn checkpoint(arguments: Arguments, _: &SessionState) -> Result<Arc<dyn TableProvider>> {
+    let plan = |state| async move {
+        WriteCheckpoint::plan(&open(&state, arguments.table()).await?.last_seen())
+    };
+    Ok(Arc::new(Deferred::new(WriteCheckpoint::report_schema(), plan).into_effect()))
+}
+
+pub(super) fn compact(arguments: Arguments, _: &SessionState) -> Result<Arc<dyn TableProvider>> {
+    maintain(arguments, true)
+}
+
+pub(super) fn rewrite_deletes(
+    arguments: Arguments,
+    _: &SessionState,
+) -> Result<Arc<dyn TableProvider>> {
+    maintain(arguments, false)
+}
+
+fn maintain(arguments: Arguments, compacts: bool) -> Result<Arc<dyn TableProvider>> {
+    let target_size =
+        arguments.get("target_size", "a positive size such as '128MB'", parse_size)?;
+    let max_files =
+        arguments.get("max_files", "a positive number", |t| t.parse().ok().filter(|&n| n > 0))?;
+    let share = |text: &str| text.parse().ok().filter(|share| (0.0..=1.0).contains(share));
+    let threshold =
+        arguments.get("threshold", "between 0 and 1", share)?.unwrap_or(DEFAULT_THRESHOLD);
+    let filter = arguments.get("filter", "a condition", |text| Some(text.to_owned()))?;
+
+    let plan = move |state: SessionState| async move {
+        let table = open(&state, arguments.table()).await?;
+        let plan = || {
+            let base = table.last_seen();
+            let schema = Arc::new(DFSchema::try_from(Arc::clone(&base.definition.schema.logical))?);
+            let filter = filter.map(|text| {
+                let filter = state.create_logical_expr(&text, &schema)?;
+                if filter.is_volatile() {
+                    bail!(InvalidInput, "the filter must give the same answer each time");
+                }
+                Planner { state: &state, pin: &Ok }.predicate(filter, &schema)
+            });
+            Maintenance { compacts, target_size, threshold, filter: filter.transpose()?, max_files }
+                .plan(&table.log, &base)
+        };
+        plan().map_err(|error| in_table(error, table.log.name()))
+    };
+    let report = if compacts { COMPACT_REPORT } else { REWRITE_REPORT };
+    Ok(Arc::new(Deferred::new(report_schema(report), plan).into_effect()))
+}
+
+/// An upsert: `MERGE … WHEN MATCHED THEN UPDATE SET * WHEN NOT MATCHED THEN INSERT *`.
+pub(super) fn merge(arguments: Arguments, _: &SessionState) -> Result<Arc<dyn TableProvider>> {
+    let plan = |state: SessionState| async move {
+        let table = open(&state, arguments.table()).await?;
+        let (source_name, keys) = (&arguments.positional[1], &arguments.positional[2]);
+        let source = match registered(&state, source_name).await? {
+            Some(source) => source,
+            None => Arc::new(Table::load(&state, source_name).await?),
+        };
+        let key = |side: &str, provider: &dyn TableProvider, name: &str| -> Result<Expr> {
+            let schema = provider.schema();
+            let field =
+                schema.fields().iter().find(|field| field.name().eq_ignore_ascii_case(name));
+            let field = field.ok_or_else(|| {
+                in_table(
+                    error!(InvalidInput, "the {side} has no key column '{name}'"),
+                    table.log.name(),
+                )
+            })?;
+            Ok(Column::new(Some(side), field.name()).into())
+        };
+        let equal =
+            |name: &str| Ok(key("target", &table, name)?.eq(key("source", &*source, name)?));
+        let on = keys.split(',').map(str::trim).map(equal).collect::<Result<Vec<_>>>()?;
+        let clause = |when, action| Clause { when, condition: None, action };
+        let change = Change {
+            kind: ChangeKind::Merge,
+            target: TableReference::bare("target"),
+            on: conjunction(on)
+                .ok_or_else(|| error!(InvalidInput, "lake_merge needs a key column"))?,
+            source: Some(
+                LogicalPlanBuilder::scan("source", provider_as_source(source), None)?.build()?,
+            ),
+            clauses: vec![
+                clause(When::Matched, MergeAction::UpdateAll),
+                clause(When::NotMatched, MergeAction::InsertAll),
+            ],
+        };
+        Write::Change(change).plan(&table, &state, MERGE_REPORT).await
+    };
+    Ok(Arc::new(Deferred::new(report_schema(MERGE_REPORT), plan).into_effect()))
+}

@@ -1,0 +1,23 @@
+//! Weir as DataFusion sees it: a table provider, an analyzer rule, table functions, and SQL.
+
+mod analyzer;
+mod create;
+mod deferred;
+mod effects;
+mod entry;
+mod functions;
+mod names;
+mod parser;
+mod pins;
+mod relation;
+mod set_field;
+mod statements;
+mod table;
+
+pub(crate) use analyzer::TakeOver;
+pub(crate) use deferred::Write;
+pub(crate) use entry::run;
+pub(crate) use functions::register_functions;
+pub(crate) use relation::LakeRelations;
+pub use table::Table;
+pub(crate) use table::TableFactory;

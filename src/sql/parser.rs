@@ -1,0 +1,238 @@
+//! Parsing the statements that DataFusion's parser or planner does not take.
+
+use datafusion::error::Result;
+use datafusion::sql::parser::{DFParser, Statement as DataFusionStatement};
+use datafusion::sql::sqlparser::ast::{
+    Assignment, ColumnDef, Expr, Ident, ObjectName, Query, Statement as SqlStatement, TableFactor,
+};
+use datafusion::sql::sqlparser::keywords::Keyword;
+use datafusion::sql::sqlparser::parser::{IsOptional, Parser, ParserError};
+use datafusion::sql::sqlparser::tokenizer::Token;
+
+use crate::dml::When;
+use crate::error::bail;
+
+type Parsed<T> = Result<T, ParserError>;
+
+/// A statement that may be about one of Weir's tables.
+#[derive(Debug)]
+pub(super) struct Statement {
+    pub explain: Option<Explain>,
+    pub body: Body,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Explain {
+    pub analyze: bool,
+    pub verbose: bool,
+}
+
+#[derive(Debug)]
+pub(super) enum Body {
+    Create(Box<CreateTable>),
+    Merge(Box<Merge>),
+    /// An UPDATE or a DELETE.
+    Rows(Box<SqlStatement>),
+}
+
+#[derive(Debug)]
+pub(super) struct CreateTable {
+    pub or_replace: bool,
+    pub if_not_exists: bool,
+    pub name: ObjectName,
+    pub columns: Vec<ColumnDef>,
+    pub partition_by: Vec<Ident>,
+    pub location: String,
+    pub properties: Vec<(String, String)>,
+    pub query: Option<Box<Query>>,
+}
+
+#[derive(Debug)]
+pub(super) struct Merge {
+    pub target: TableFactor,
+    pub source: TableFactor,
+    pub on: Expr,
+    pub clauses: Vec<(When, Option<Expr>, Action)>,
+}
+
+#[derive(Debug)]
+pub(super) enum Action {
+    Delete,
+    Update(Vec<Assignment>),
+    UpdateAll,
+    Insert(Vec<ObjectName>, Vec<Expr>),
+    InsertAll,
+}
+
+/// Parses a statement of Weir's, or returns `None` for one that is DataFusion's alone.
+pub(super) fn parse(parser: &mut Parser) -> Result<Option<Statement>> {
+    let explain = parser.parse_keyword(Keyword::EXPLAIN).then(|| Explain {
+        analyze: parser.parse_keyword(Keyword::ANALYZE),
+        verbose: parser.parse_keyword(Keyword::VERBOSE),
+    });
+    let body = if parser.parse_keyword(Keyword::MERGE) {
+        Body::Merge(Box::new(merge(parser)?))
+    } else if parser.peek_keyword(Keyword::UPDATE) || parser.peek_keyword(Keyword::DELETE) {
+        Body::Rows(Box::new(parser.parse_statement()?))
+    } else if parser.parse_keyword(Keyword::CREATE) {
+        let or_replace = parser.parse_keywords(&[Keyword::OR, Keyword::REPLACE]);
+        match parser
+            .parse_keyword(Keyword::TABLE)
+            .then(|| create_table(parser, or_replace))
+            .transpose()?
+        {
+            Some(Some(create)) => Body::Create(Box::new(create)),
+            _ => return Ok(None),
+        }
+    } else {
+        return Ok(None);
+    };
+    expect_end(parser)?;
+    Ok(Some(Statement { explain, body }))
+}
+
+pub(super) fn parse_with_datafusion(parser: &mut DFParser) -> Result<DataFusionStatement> {
+    let statement = parser.parse_statement()?;
+    expect_end(&mut parser.parser)?;
+    Ok(statement)
+}
+
+fn expect_end(parser: &mut Parser) -> Parsed<()> {
+    while parser.consume_token(&Token::SemiColon) {}
+    match parser.peek_token() {
+        end if end.token == Token::EOF => Ok(()),
+        other => parser.expected("the end of the statement", other),
+    }
+}
+
+/// A table with neither `USING DELTA` nor a location is one of DataFusion's, in memory.
+fn create_table(parser: &mut Parser, or_replace: bool) -> Result<Option<CreateTable>> {
+    let if_not_exists = parser.parse_keywords(&[Keyword::IF, Keyword::NOT, Keyword::EXISTS]);
+    let name = parser.parse_object_name(false)?;
+    let (columns, constraints) = parser.parse_columns()?;
+    let (mut format, mut location, mut partition_by, mut properties) = (None, None, vec![], vec![]);
+    loop {
+        if format.is_none() && parser.parse_keyword(Keyword::USING) {
+            format = Some(parser.parse_identifier()?.value);
+        } else if location.is_none() && parser.parse_keyword(Keyword::LOCATION) {
+            location = Some(parser.parse_literal_string()?);
+        } else if partition_by.is_empty()
+            && parser.parse_keywords(&[Keyword::PARTITIONED, Keyword::BY])
+        {
+            partition_by = parser.parse_parenthesized_column_list(IsOptional::Mandatory, false)?;
+        } else if properties.is_empty() && parser.parse_keyword(Keyword::TBLPROPERTIES) {
+            properties = parenthesized(parser, property)?;
+        } else {
+            break;
+        }
+    }
+    if let Some(format) = format.as_ref().filter(|format| !format.eq_ignore_ascii_case("delta")) {
+        bail!(
+            Unsupported,
+            "CREATE TABLE makes Delta tables, not {format}; see CREATE EXTERNAL TABLE"
+        );
+    }
+    let Some(location) = location else {
+        if format.is_some() || !partition_by.is_empty() || !properties.is_empty() {
+            bail!(InvalidInput, "the Delta table {name} needs a LOCATION 'path or URL'");
+        }
+        return Ok(None);
+    };
+    if let Some(constraint) = constraints.first() {
+        bail!(Unsupported, "Weir does not implement the table constraint {constraint}");
+    }
+    let query = parser.parse_keyword(Keyword::AS).then(|| parser.parse_query()).transpose()?;
+    Ok(Some(CreateTable {
+        or_replace,
+        if_not_exists,
+        name,
+        columns,
+        partition_by,
+        location,
+        properties,
+        query,
+    }))
+}
+
+/// `key = value`, where each is a string, a number, or words joined by dots.
+fn property(parser: &mut Parser) -> Parsed<(String, String)> {
+    let text = |parser: &mut Parser| {
+        let mut parts = vec![];
+        loop {
+            let token = parser.next_token();
+            parts.push(match token.token {
+                Token::SingleQuotedString(text) | Token::Number(text, _) => text,
+                Token::Word(word) => word.value,
+                _ => return parser.expected("a string", token),
+            });
+            if !parser.consume_token(&Token::Period) {
+                return Ok(parts.join("."));
+            }
+        }
+    };
+    let key = text(parser)?;
+    parser.expect_token(&Token::Eq)?;
+    Ok((key, text(parser)?))
+}
+
+fn parenthesized<'a, T>(
+    parser: &mut Parser<'a>,
+    item: impl FnMut(&mut Parser<'a>) -> Parsed<T>,
+) -> Parsed<Vec<T>> {
+    parser.expect_token(&Token::LParen)?;
+    let items = parser.parse_comma_separated(item)?;
+    parser.expect_token(&Token::RParen)?;
+    Ok(items)
+}
+
+fn merge(parser: &mut Parser) -> Parsed<Merge> {
+    let _ = parser.parse_keyword(Keyword::INTO);
+    let target = parser.parse_table_factor()?;
+    parser.expect_keyword_is(Keyword::USING)?;
+    let source = parser.parse_table_factor()?;
+    parser.expect_keyword_is(Keyword::ON)?;
+    let on = parser.parse_expr()?;
+    parser.expect_keyword_is(Keyword::WHEN)?;
+    let mut clauses = vec![merge_clause(parser)?];
+    while parser.parse_keyword(Keyword::WHEN) {
+        clauses.push(merge_clause(parser)?);
+    }
+    Ok(Merge { target, source, on, clauses })
+}
+
+fn merge_clause(parser: &mut Parser) -> Parsed<(When, Option<Expr>, Action)> {
+    let is_negated = parser.parse_keyword(Keyword::NOT);
+    parser.expect_keyword_is(Keyword::MATCHED)?;
+    let when = if !is_negated {
+        When::Matched
+    } else if parser.parse_keywords(&[Keyword::BY, Keyword::SOURCE]) {
+        When::NotMatchedBySource
+    } else {
+        let _ = parser.parse_keywords(&[Keyword::BY, Keyword::TARGET]);
+        When::NotMatched
+    };
+    let condition = parser.parse_keyword(Keyword::AND).then(|| parser.parse_expr()).transpose()?;
+    parser.expect_keyword_is(Keyword::THEN)?;
+    let action = match parser.expect_one_of_keywords(&[
+        Keyword::UPDATE,
+        Keyword::INSERT,
+        Keyword::DELETE,
+    ])? {
+        Keyword::UPDATE => {
+            parser.expect_keyword_is(Keyword::SET)?;
+            match parser.consume_token(&Token::Mul) {
+                true => Action::UpdateAll,
+                false => Action::Update(parser.parse_comma_separated(Parser::parse_assignment)?),
+            }
+        }
+        Keyword::INSERT if parser.consume_token(&Token::Mul) => Action::InsertAll,
+        Keyword::INSERT => {
+            let columns =
+                parser.parse_parenthesized_qualified_column_list(IsOptional::Optional, false)?;
+            parser.expect_keyword_is(Keyword::VALUES)?;
+            Action::Insert(columns, parenthesized(parser, Parser::parse_expr)?)
+        }
+        _ => Action::Delete,
+    };
+    Ok((when, condition, action))
+}

@@ -1,0 +1,292 @@
+//! MERGE, UPDATE and DELETE as Weir's SQL has them.
+//!
+//! DataFusion plans their expressions, as the list of a SELECT over the tables in scope. So they
+//! may be anything that a query's may, including subqueries that refer to those tables.
+
+use std::sync::Arc;
+
+use datafusion::common::{Column, DFSchemaRef, TableReference, internal_err};
+use datafusion::error::Result;
+use datafusion::logical_expr::{Expr, LogicalPlan};
+use datafusion::sql::parser::Statement;
+use datafusion::sql::sqlparser::ast::{
+    self, Assignment, AssignmentTarget, FromTable, Ident, ObjectName, SelectItem, SetExpr,
+    TableFactor, TableWithJoins, UpdateTableFromKind,
+};
+use datafusion::sql::sqlparser::dialect::GenericDialect;
+use datafusion::sql::sqlparser::parser::Parser;
+
+use super::entry::SqlPlanner;
+use super::parser::{Action, Merge};
+use super::set_field::set_field;
+use super::{Table, Write};
+use crate::dml::{COUNT, Change, ChangeKind, Clause, MergeAction, When};
+use crate::error::{bail, error, in_table};
+
+pub(super) const NO_LIMIT: &str =
+    "DELETE and UPDATE take no LIMIT, since a table's rows have no order; choose them with WHERE";
+
+/// Plans a MERGE, unless its target is not one of Weir's tables.
+pub(super) async fn merge(merge: Merge, planner: &SqlPlanner<'_>) -> Result<Option<LogicalPlan>> {
+    let Some(scope) = Scope::open(alone(merge.target), vec![alone(merge.source)], planner).await?
+    else {
+        return Ok(None);
+    };
+    let mut clauses = vec![];
+    for (when, condition, action) in merge.clauses {
+        let condition = scope.exprs(when, Vec::from_iter(condition)).await?.pop();
+        let action = match action {
+            Action::Delete => MergeAction::Delete,
+            Action::UpdateAll => MergeAction::UpdateAll,
+            Action::InsertAll => MergeAction::InsertAll,
+            Action::Update(assignments) => scope.update(when, assignments).await?,
+            Action::Insert(columns, values) => scope.insert(columns, values).await?,
+        };
+        clauses.push(Clause { when, condition, action });
+    }
+    let on = scope.exprs(When::Matched, vec![merge.on]).await?.remove(0);
+    let change = Change {
+        kind: ChangeKind::Merge,
+        target: scope.name.clone(),
+        source: scope.source().await?,
+        on,
+        clauses,
+    };
+    Write::Change(change).into_plan(&scope.table, COUNT).map(Some)
+}
+
+/// Plans an UPDATE or a DELETE, unless its target is not one of Weir's tables.
+pub(super) async fn update_or_delete(
+    statement: ast::Statement,
+    planner: &SqlPlanner<'_>,
+) -> Result<Option<LogicalPlan>> {
+    let (target, sources, filter, assignments, has_limit, has_more) = match statement {
+        ast::Statement::Update(update) => {
+            let sources = update.from.map(|from| match from {
+                UpdateTableFromKind::BeforeSet(tables) | UpdateTableFromKind::AfterSet(tables) => {
+                    tables
+                }
+            });
+            let has_more =
+                update.returning.is_some() || update.output.is_some() || update.or.is_some();
+            let has_limit = update.limit.is_some() || !update.order_by.is_empty();
+            (update.table, sources, update.selection, Some(update.assignments), has_limit, has_more)
+        }
+        ast::Statement::Delete(delete) => {
+            let (FromTable::WithFromKeyword(tables) | FromTable::WithoutKeyword(tables)) =
+                delete.from;
+            let Ok([target]) = <[_; 1]>::try_from(tables) else { return Ok(None) };
+            let has_more =
+                delete.returning.is_some() || delete.output.is_some() || !delete.tables.is_empty();
+            let has_limit = delete.limit.is_some() || !delete.order_by.is_empty();
+            (target, delete.using, delete.selection, None, has_limit, has_more)
+        }
+        _ => return Ok(None),
+    };
+    let has_join = !target.joins.is_empty();
+    let target = TableWithJoins { joins: vec![], ..target };
+    let Some(scope) = Scope::open(target, sources.unwrap_or_default(), planner).await? else {
+        return Ok(None);
+    };
+    if has_limit {
+        return Err(scope.blame(error!(Unsupported, "{NO_LIMIT}")));
+    }
+    if has_more || has_join {
+        let forms = "UPDATE t SET … [FROM s] [WHERE …] and DELETE FROM t [USING s] [WHERE …]";
+        return Err(scope.blame(error!(Unsupported, "Weir implements only the forms {forms}")));
+    }
+    let action = match assignments {
+        Some(assignments) => scope.update(When::Matched, assignments).await?,
+        None => MergeAction::Delete,
+    };
+    let filter = scope.exprs(When::Matched, Vec::from_iter(filter)).await?.pop();
+    let change = Change::of_rows(scope.name.clone(), scope.source().await?, filter, action);
+    Write::Change(change).into_plan(&scope.table, COUNT).map(Some)
+}
+
+fn alone(relation: TableFactor) -> TableWithJoins {
+    TableWithJoins { relation, joins: vec![] }
+}
+
+/// Plans `SELECT exprs FROM tables`, and returns the expressions and the plan that they are over.
+pub(super) async fn select(
+    exprs: Vec<ast::Expr>,
+    tables: Vec<TableWithJoins>,
+    planner: &SqlPlanner<'_>,
+) -> Result<(Vec<Expr>, LogicalPlan)> {
+    let mut query = Parser::new(&GenericDialect).try_with_sql("SELECT 1")?.parse_query()?;
+    let SetExpr::Select(select) = &mut *query.body else {
+        return internal_err!("SELECT 1 is not a SELECT");
+    };
+    let count = exprs.len();
+    let item =
+        |(at, expr)| SelectItem::ExprWithAlias { expr, alias: Ident::new(format!("__weir_{at}")) };
+    select.projection.splice(..0, exprs.into_iter().enumerate().map(item));
+    select.from = tables;
+    match planner.plan(Statement::Statement(Box::new(ast::Statement::Query(query)))).await? {
+        LogicalPlan::Projection(projection)
+            if !matches!(
+                *projection.input,
+                LogicalPlan::Aggregate(_) | LogicalPlan::Window(_) | LogicalPlan::Unnest(_)
+            ) =>
+        {
+            let exprs = projection.expr.into_iter().take(count).map(Expr::unalias).collect();
+            Ok((exprs, Arc::unwrap_or_clone(projection.input)))
+        }
+        _ => {
+            bail!(InvalidInput, "aggregates, window functions and unnest belong in a subquery here")
+        }
+    }
+}
+
+/// The tables of one statement.
+struct Scope<'a> {
+    planner: &'a SqlPlanner<'a>,
+    table: Table,
+    /// What the statement calls the table.
+    name: TableReference,
+    schema: DFSchemaRef,
+    target: TableWithJoins,
+    sources: Vec<TableWithJoins>,
+}
+
+impl<'a> Scope<'a> {
+    async fn open(
+        target: TableWithJoins,
+        sources: Vec<TableWithJoins>,
+        planner: &'a SqlPlanner<'a>,
+    ) -> Result<Option<Self>> {
+        if !matches!(target.relation, TableFactor::Table { args: None, .. }) {
+            return Ok(None);
+        }
+        let (_, plan) = select(vec![], vec![target.clone()], planner).await?;
+        let (name, scan) = match &plan {
+            LogicalPlan::TableScan(scan) => (scan.table_name.clone(), scan),
+            LogicalPlan::SubqueryAlias(alias)
+                if let LogicalPlan::TableScan(scan) = &*alias.input =>
+            {
+                (alias.alias.clone(), scan)
+            }
+            _ => return Ok(None),
+        };
+        let schema = Arc::clone(plan.schema());
+        Ok(Table::behind(&scan.source).map(|table| Self {
+            planner,
+            table,
+            name,
+            schema,
+            target,
+            sources,
+        }))
+    }
+
+    fn blame(
+        &self,
+        error: datafusion::error::DataFusionError,
+    ) -> datafusion::error::DataFusionError {
+        in_table(error, self.table.log.name())
+    }
+
+    async fn source(&self) -> Result<Option<LogicalPlan>> {
+        if self.sources.is_empty() {
+            return Ok(None);
+        }
+        Ok(Some(select(vec![], self.sources.clone(), self.planner).await?.1))
+    }
+
+    /// Plans expressions over the tables that a kind of clause can see.
+    async fn exprs(&self, when: When, exprs: Vec<ast::Expr>) -> Result<Vec<Expr>> {
+        if exprs.is_empty() {
+            return Ok(vec![]);
+        }
+        let target = (when != When::NotMatched).then_some(&self.target);
+        let sources = self.sources.iter().filter(|_| when != When::NotMatchedBySource);
+        Ok(select(exprs, target.into_iter().chain(sources).cloned().collect(), self.planner)
+            .await?
+            .0)
+    }
+
+    /// The column that an assignment is to, and the path of struct fields inside it.
+    fn destination(&self, name: &ObjectName) -> Result<(Column, Vec<String>)> {
+        let parts: Vec<_> =
+            name.0.iter().filter_map(|part| Some(part.as_ident()?.value.clone())).collect();
+        let column = |name: &String| {
+            let at = self
+                .schema
+                .fields()
+                .iter()
+                .position(|field| field.name().eq_ignore_ascii_case(name))?;
+            Some(Column::from(self.schema.qualified_field(at)))
+        };
+        match &parts[..] {
+            [table, name, path @ ..]
+                if table.eq_ignore_ascii_case(self.name.table())
+                    && let Some(column) = column(name) =>
+            {
+                Ok((column, path.to_vec()))
+            }
+            [name, path @ ..] if let Some(column) = column(name) => Ok((column, path.to_vec())),
+            _ => Err(self.blame(error!(InvalidInput, "it has no column {name}"))),
+        }
+    }
+
+    async fn update(&self, when: When, assignments: Vec<Assignment>) -> Result<MergeAction> {
+        let (targets, values): (Vec<_>, Vec<_>) =
+            assignments.into_iter().map(|a| (a.target, a.value)).unzip();
+        let mut columns: Vec<(String, Expr)> = vec![];
+        let mut assigned: Vec<Vec<String>> = vec![];
+        for (target, value) in targets.iter().zip(self.exprs(when, values).await?) {
+            let AssignmentTarget::ColumnName(name) = target else {
+                return Err(
+                    self.blame(error!(Unsupported, "assign the columns of {target} one by one"))
+                );
+            };
+            let (column, path) = self.destination(name)?;
+            let whole: Vec<_> =
+                [&column.name].into_iter().chain(&path).map(|part| part.to_lowercase()).collect();
+            if assigned.iter().any(|other| other.starts_with(&whole) || whole.starts_with(other)) {
+                return Err(self.blame(error!(InvalidInput, "{name} is given a value twice")));
+            }
+            assigned.push(whole);
+            let earlier = columns.iter().position(|(name, _)| *name == column.name);
+            let base = earlier.map_or_else(|| column.clone().into(), |at| columns.remove(at).1);
+            let value = match path.is_empty() {
+                true => value,
+                false => set_field(
+                    base,
+                    self.schema.qualified_field_from_column(&column)?.1,
+                    &path,
+                    value,
+                )
+                .map_err(|e| self.blame(e))?,
+            };
+            columns.push((column.name, value));
+        }
+        Ok(MergeAction::Update(columns))
+    }
+
+    async fn insert(
+        &self,
+        columns: Vec<ObjectName>,
+        values: Vec<ast::Expr>,
+    ) -> Result<MergeAction> {
+        let whole = |name: &ObjectName| match self.destination(name)? {
+            (column, path) if path.is_empty() => Ok(column),
+            _ => {
+                Err(self
+                    .blame(error!(Unsupported, "INSERT takes whole columns, not the field {name}")))
+            }
+        };
+        let columns = match columns.is_empty() {
+            true => self.schema.columns(),
+            false => columns.iter().map(whole).collect::<Result<_>>()?,
+        };
+        if columns.len() != values.len() {
+            let (columns, values) = (columns.len(), values.len());
+            return Err(self
+                .blame(error!(InvalidInput, "INSERT has {columns} columns, but {values} values")));
+        }
+        let values = self.exprs(When::NotMatched, values).await?;
+        Ok(MergeAction::Insert(columns.into_iter().map(|column| column.name).zip(values).collect()))
+    }
+}

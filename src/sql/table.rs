@@ -1,0 +1,226 @@
+//! A Delta table as a [`TableProvider`].
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::catalog::{Session, TableProvider, TableProviderFactory};
+use datafusion::common::tree_node::TreeNode;
+use datafusion::common::{DFSchema, DFSchemaRef};
+use datafusion::datasource::source_as_provider;
+use datafusion::error::{DataFusionError, Result};
+use datafusion::logical_expr::dml::{InsertOp, MergeIntoClause};
+use datafusion::logical_expr::expr_rewriter::unnormalize_col;
+use datafusion::logical_expr::{
+    CreateExternalTable, Expr, TableProviderFilterPushDown, TableSource, TableType,
+};
+use datafusion::physical_plan::ExecutionPlan;
+use tokio::sync::OnceCell;
+
+use crate::error::{bail, error, in_table};
+use crate::log::{Log, Snapshot};
+use crate::memory::Budget;
+use crate::scan::ScanRequest;
+use crate::storage::Store;
+
+/// A Delta table.
+///
+/// It is a [`TableProvider`]: register it with a session to query it and change it in SQL. Every
+/// statement reads the newest version, so it never needs to be opened again. It holds no list of
+/// files, and is cheap to clone.
+#[derive(Debug, Clone)]
+pub struct Table {
+    pub(crate) log: Arc<Log>,
+    /// The snapshot that it was opened at, or that its statement was planned against.
+    known: Arc<Snapshot>,
+    /// The one snapshot that it reads, if it belongs to a statement or names a version.
+    pin: Option<Pin>,
+}
+
+/// A snapshot that is chosen when it is first needed.
+pub(super) type Pin = Arc<OnceCell<Arc<Snapshot>>>;
+
+impl Table {
+    /// Opens the newest version of the table at a path or URL.
+    pub(crate) async fn load(session: &dyn Session, location: &str) -> Result<Self> {
+        let log = Log::new(Store::try_new(location, session.runtime_env())?);
+        Self::of_log(log, &budget(session)).await
+    }
+
+    pub(super) async fn of_log(log: Arc<Log>, budget: &Budget) -> Result<Self> {
+        Ok(Self { known: log.latest(budget).await?, log, pin: None })
+    }
+
+    /// The table behind a plan's source, if it is Weir's.
+    pub(super) fn behind(source: &Arc<dyn TableSource>) -> Option<Self> {
+        source_as_provider(source).ok()?.downcast_ref::<Self>().cloned()
+    }
+
+    /// This table as it is in one snapshot.
+    pub(super) fn fixed_at(&self, snapshot: Arc<Snapshot>) -> Self {
+        let pin = Some(Arc::new(OnceCell::from(Arc::clone(&snapshot))));
+        Self { log: Arc::clone(&self.log), known: snapshot, pin }
+    }
+
+    /// This table with its present schema, reading the snapshot that `pin` comes to hold.
+    pub(super) fn pinned_to(&self, pin: impl FnOnce() -> Pin) -> Self {
+        let pin = Some(self.pin.clone().unwrap_or_else(pin));
+        Self { log: Arc::clone(&self.log), known: self.last_seen(), pin }
+    }
+
+    pub(crate) fn last_seen(&self) -> Arc<Snapshot> {
+        let newest = self.log.last_seen().filter(|_| self.pin.is_none());
+        newest.unwrap_or_else(|| Arc::clone(&self.known))
+    }
+
+    /// The snapshot to read, which must have the schema that the statement was planned against.
+    pub(super) async fn snapshot(&self, session: &dyn Session) -> Result<Arc<Snapshot>> {
+        let (planned, budget) = (self.schema(), budget(session));
+        let snapshot = match &self.pin {
+            Some(pin) => Arc::clone(pin.get_or_try_init(|| self.log.latest(&budget)).await?),
+            None => self.log.latest(&budget).await?,
+        };
+        self.check_schema(&planned, &snapshot.definition.schema.logical)?;
+        Ok(snapshot)
+    }
+
+    pub(super) fn check_schema(&self, planned: &SchemaRef, present: &SchemaRef) -> Result<()> {
+        if planned.fields() == present.fields() {
+            return Ok(());
+        }
+        let cause = "its schema changed after the statement was planned; run it again";
+        Err(in_table(error!(Conflict, "{cause}"), self.log.name()))
+    }
+
+    /// The analyzer rule takes every write over before DataFusion calls these hooks, which are
+    /// given too little to act on: `WHERE false` and no WHERE at all look the same to them.
+    fn unregistered(&self) -> DataFusionError {
+        let remedy = "call datafusion_weir::register on the session before writing to it";
+        in_table(error!(InvalidInput, "{remedy}"), self.log.name())
+    }
+}
+
+pub(super) fn budget(session: &dyn Session) -> Budget {
+    Budget::of_session(session.config(), session.runtime_env())
+}
+
+#[async_trait]
+impl TableProvider for Table {
+    fn schema(&self) -> SchemaRef {
+        Arc::clone(&self.last_seen().definition.schema.logical)
+    }
+
+    fn table_type(&self) -> TableType {
+        TableType::Base
+    }
+
+    fn supports_filters_pushdown(
+        &self,
+        filters: &[&Expr],
+    ) -> Result<Vec<TableProviderFilterPushDown>> {
+        let needs_more_than_a_row = |expr: &Expr| {
+            Ok(expr.is_volatile_node()
+                || matches!(
+                    expr,
+                    Expr::ScalarSubquery(_)
+                        | Expr::InSubquery(_)
+                        | Expr::Exists(_)
+                        | Expr::SetComparison(_)
+                        | Expr::OuterReferenceColumn(..)
+                ))
+        };
+        let support = |filter: &&Expr| match filter.exists(needs_more_than_a_row)? {
+            true => Ok(TableProviderFilterPushDown::Unsupported),
+            false => Ok(TableProviderFilterPushDown::Exact),
+        };
+        filters.iter().map(support).collect()
+    }
+
+    async fn scan(
+        &self,
+        session: &dyn Session,
+        projection: Option<&Vec<usize>>,
+        filters: &[Expr],
+        limit: Option<usize>,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        let snapshot = self.snapshot(session).await?;
+        let schema = DFSchema::try_from(Arc::clone(&snapshot.definition.schema.logical))?;
+        let filter =
+            |filter: &Expr| session.create_physical_expr(unnormalize_col(filter.clone()), &schema);
+        let request = ScanRequest {
+            projection: projection.cloned().unwrap_or_else(|| (0..schema.fields().len()).collect()),
+            filters: filters.iter().map(filter).collect::<Result<_>>()?,
+            keys: vec![],
+            limit,
+            ledger: None,
+            partitions: session.config().target_partitions(),
+            snapshot,
+        };
+        request.plan()
+    }
+
+    async fn insert_into(
+        &self,
+        _: &dyn Session,
+        _: Arc<dyn ExecutionPlan>,
+        _: InsertOp,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        Err(self.unregistered())
+    }
+
+    async fn delete_from(&self, _: &dyn Session, _: Vec<Expr>) -> Result<Arc<dyn ExecutionPlan>> {
+        Err(self.unregistered())
+    }
+
+    async fn update(
+        &self,
+        _: &dyn Session,
+        _: Vec<(String, Expr)>,
+        _: Vec<Expr>,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        Err(self.unregistered())
+    }
+
+    async fn truncate(&self, _: &dyn Session) -> Result<Arc<dyn ExecutionPlan>> {
+        Err(self.unregistered())
+    }
+
+    async fn merge_into(
+        &self,
+        _: &dyn Session,
+        _: Arc<dyn ExecutionPlan>,
+        _: DFSchemaRef,
+        _: Expr,
+        _: Vec<MergeIntoClause>,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        Err(self.unregistered())
+    }
+}
+
+/// Attaches an existing table for `CREATE EXTERNAL TABLE … STORED AS DELTA`.
+#[derive(Debug)]
+pub(crate) struct TableFactory;
+
+#[async_trait]
+impl TableProviderFactory for TableFactory {
+    async fn create(
+        &self,
+        session: &dyn Session,
+        command: &CreateExternalTable,
+    ) -> Result<Arc<dyn TableProvider>> {
+        let [location] = &command.locations[..] else {
+            bail!(InvalidInput, "a Delta table has exactly one LOCATION");
+        };
+        let defines = !command.schema.fields().is_empty()
+            || !command.table_partition_cols.is_empty()
+            || !command.order_exprs.is_empty();
+        if defines || !command.options.is_empty() {
+            bail!(
+                InvalidInput,
+                "CREATE EXTERNAL TABLE attaches the Delta table at '{location}' as it is, and takes \
+                 no columns, partitioning, order or options; to make one, use CREATE TABLE"
+            );
+        }
+        Ok(Arc::new(Table::load(session, location).await?))
+    }
+}

@@ -1,0 +1,186 @@
+//! Synchronous reads of an open object, for the Parquet decoder.
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::ops::Range;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use datafusion::common::runtime::SpawnedTask;
+use datafusion::error::Result;
+use datafusion::parquet::errors::{ParquetError, Result as ParquetResult};
+use datafusion::parquet::file::reader::{ChunkReader, Length};
+use parking_lot::Mutex;
+use tokio::runtime::Handle;
+
+use super::Object;
+use crate::error::error;
+use crate::exec::joined;
+
+/// Files up to these sizes are read whole, at once.
+const SMALL_LOCAL_FILE: u64 = 64 << 10;
+const SMALL_REMOTE_FILE: u64 = 1 << 20;
+/// Enough to read a page's header, or several small pages, in one call.
+const LOCAL_WINDOW: u64 = 16 << 10;
+
+/// An open object.
+#[derive(Debug)]
+pub(crate) struct Source {
+    pub object: Object,
+    size: u64,
+    access: Access,
+}
+
+#[derive(Debug)]
+enum Access {
+    Loaded(Bytes),
+    File(File),
+    /// Each read is a request, which the reading thread waits for.
+    Requests(Handle),
+}
+
+impl Source {
+    /// Opens an object. A size that is known saves a request to a remote store.
+    pub(crate) async fn open(object: Object, size: Option<u64>) -> Result<Self> {
+        let (size, access) = match &object {
+            Object::Local(path) => {
+                let open = || {
+                    let file = File::open(path)?;
+                    Ok(match file.metadata()?.len() {
+                        size @ ..=SMALL_LOCAL_FILE => {
+                            (size, Access::Loaded(read_at(&file, 0..size)?))
+                        }
+                        size => (size, Access::File(file)),
+                    })
+                };
+                open().map_err(|cause| object.io_error("read", cause))?
+            }
+            Object::Remote { .. } => {
+                let size = match size {
+                    Some(size) => size,
+                    None => object.head().await?.map_or(1, |info| info.size),
+                };
+                match size {
+                    ..=SMALL_REMOTE_FILE => (size, Access::Loaded(object.read(0..size).await?)),
+                    _ => (size, Access::Requests(Handle::current())),
+                }
+            }
+        };
+        Ok(Self { object, size, access })
+    }
+
+    /// Whether reads wait for the network.
+    pub(crate) fn is_remote(&self) -> bool {
+        matches!(self.access, Access::Requests(_))
+    }
+
+    pub(crate) fn loaded_bytes(&self) -> usize {
+        if let Access::Loaded(bytes) = &self.access { bytes.len() } else { 0 }
+    }
+
+    /// Runs work that reads this source: in place, unless it would block on the network.
+    pub(crate) async fn run<T: Send + 'static>(
+        &self,
+        work: impl FnOnce() -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        if self.is_remote() {
+            return joined(SpawnedTask::spawn_blocking(work).await);
+        }
+        tokio::task::coop::consume_budget().await;
+        work()
+    }
+
+    fn read(&self, range: Range<u64>) -> Result<Bytes> {
+        if range.end > self.size {
+            return Err(error!(Damaged, "'{}' is cut short, or is not Parquet", self.object));
+        }
+        match &self.access {
+            Access::Loaded(bytes) => Ok(bytes.slice(range.start as usize..range.end as usize)),
+            Access::File(file) => read_at(file, range).map_err(|e| self.object.io_error("read", e)),
+            Access::Requests(runtime) => runtime.block_on(self.object.read(range)),
+        }
+    }
+
+    /// A reader of the bytes before `end`, that asks a remote store for `remote_window` at a time.
+    pub(crate) fn window(self: &Arc<Self>, end: u64, remote_window: usize) -> Window {
+        let ahead = if self.is_remote() { remote_window as u64 } else { LOCAL_WINDOW };
+        let end = end.min(self.size);
+        Window(Arc::new(Buffered { source: Arc::clone(self), end, ahead, held: Mutex::default() }))
+    }
+}
+
+/// A buffered view of a [`Source`]. Each column chunk is read through its own.
+#[derive(Debug, Clone)]
+pub(crate) struct Window(Arc<Buffered>);
+
+#[derive(Debug)]
+struct Buffered {
+    source: Arc<Source>,
+    end: u64,
+    ahead: u64,
+    /// The latest read, and where it started.
+    held: Mutex<(u64, Bytes)>,
+}
+
+impl Window {
+    /// At least `length` bytes from `start`, and any more that are at hand.
+    fn fetch(&self, start: u64, length: u64) -> Result<Bytes> {
+        let Buffered { source, end, ahead, held } = &*self.0;
+        let (held_from, held) = &mut *held.lock();
+        let needed_end = start.saturating_add(length);
+        if start < *held_from || needed_end > *held_from + held.len() as u64 {
+            let wanted_end = start.saturating_add(*ahead).min(*end).max(needed_end);
+            (*held_from, *held) = (start, source.read(start..wanted_end)?);
+        }
+        Ok(held.slice((start - *held_from) as usize..))
+    }
+}
+
+impl Length for Window {
+    fn len(&self) -> u64 {
+        self.0.source.size
+    }
+}
+
+impl ChunkReader for Window {
+    type T = WindowReader;
+
+    fn get_read(&self, start: u64) -> ParquetResult<WindowReader> {
+        Ok(WindowReader { window: self.clone(), position: start })
+    }
+
+    fn get_bytes(&self, start: u64, length: usize) -> ParquetResult<Bytes> {
+        let bytes = self.fetch(start, length as u64);
+        Ok(bytes.map_err(|error| ParquetError::External(Box::new(error)))?.slice(..length))
+    }
+}
+
+/// Reads on from a position in a [`Window`].
+pub(crate) struct WindowReader {
+    window: Window,
+    position: u64,
+}
+
+impl Read for WindowReader {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        if self.position >= self.window.len() {
+            return Ok(0);
+        }
+        let bytes = self.window.fetch(self.position, 1).map_err(io::Error::other)?;
+        let count = (&bytes[..]).read(buffer)?;
+        self.position += count as u64;
+        Ok(count)
+    }
+}
+
+/// Reads a range of a file, without using the position that its other readers share.
+pub(super) fn read_at(file: &File, range: Range<u64>) -> io::Result<Bytes> {
+    let mut bytes = vec![0; (range.end - range.start) as usize];
+    #[cfg(unix)]
+    std::os::unix::fs::FileExt::read_exact_at(file, &mut bytes, range.start)?;
+    #[cfg(windows)]
+    if std::os::windows::fs::FileExt::seek_read(file, &mut bytes, range.start)? < bytes.len() {
+        return Err(io::ErrorKind::UnexpectedEof.into());
+    }
+    Ok(bytes.into())
+}

@@ -1,0 +1,299 @@
+//! Writing a checkpoint.
+
+use std::collections::VecDeque;
+use std::fmt;
+use std::sync::Arc;
+
+use datafusion::arrow::array::{
+    Array, ArrayRef, AsArray, BooleanArray, RecordBatch, StructArray, UInt64Array, new_null_array,
+};
+use datafusion::arrow::buffer::BooleanBuffer;
+use datafusion::arrow::datatypes::{DataType, Field, Fields, Int64Type, Schema, SchemaRef};
+use datafusion::arrow::json::ReaderBuilder;
+use datafusion::error::Result;
+use datafusion::physical_plan::ExecutionPlan;
+use futures::TryStreamExt;
+use serde::Deserialize;
+
+use crate::error::{bail, in_table};
+use crate::exec::{Batches, Emitter, Operator, Run, produce};
+use crate::log::commit::CommitReader;
+use crate::log::segment::{Checkpoint, LAST_CHECKPOINT};
+use crate::log::{Replay, Snapshot, checkpoint};
+use crate::memory::{Budget, Sorter, batch};
+use crate::protocol::action::{Action, AppTransaction};
+use crate::protocol::features::Effect;
+use crate::protocol::file_rows::{self, FileRows, string_map_type};
+use crate::protocol::now_millis;
+use crate::protocol::properties::{STATS_AS_JSON, STATS_AS_STRUCT};
+use crate::storage::{Publish, Upload};
+use crate::write::{Encoder, ParquetWriter, PendingGroup, RowBuffer};
+
+/// Writes a snapshot's files, unexpired tombstones, protocol, metadata and application versions
+/// as a single-file checkpoint, and then points `_last_checkpoint` at it.
+///
+/// File rows pass through as columns, and their statistics are never parsed. It holds what any
+/// Parquet writer here does: a few row groups, whose size comes from the limit.
+pub(crate) struct WriteCheckpoint {
+    snapshot: Arc<Snapshot>,
+    /// The columns of file rows that an `add` has.
+    add_fields: Vec<usize>,
+}
+
+const REMOVE_FIELDS: [usize; 9] = [
+    file_rows::PATH,
+    file_rows::DELETION_TIMESTAMP,
+    file_rows::DATA_CHANGE,
+    file_rows::EXTENDED_FILE_METADATA,
+    file_rows::PARTITION_VALUES,
+    file_rows::SIZE,
+    file_rows::DELETION_VECTOR,
+    file_rows::BASE_ROW_ID,
+    file_rows::DEFAULT_ROW_COMMIT_VERSION,
+];
+
+impl WriteCheckpoint {
+    /// Plans `replay → checkpoint`.
+    pub(crate) fn plan(snapshot: &Arc<Snapshot>) -> Result<Arc<dyn ExecutionPlan>> {
+        let wants_json = || {
+            snapshot.definition.check_write(Effect::NONE)?;
+            let properties = snapshot.definition.properties();
+            if properties.is_on(STATS_AS_STRUCT)? {
+                bail!(Unsupported, "Weir does not implement checkpoints with {STATS_AS_STRUCT}");
+            }
+            Ok(properties.flag(STATS_AS_JSON)? != Some(false))
+        };
+        let stats = wants_json().map_err(|error| in_table(error, snapshot.store.name()))?;
+        let add_fields =
+            (0..=file_rows::CLUSTERING_PROVIDER).filter(|&c| stats || c != file_rows::STATS);
+        let replay = Replay { stats, tombstones: true, ..Replay::of(snapshot) };
+        let write = Self { snapshot: Arc::clone(snapshot), add_fields: add_fields.collect() };
+        Ok(write.over(vec![replay.over(vec![])]))
+    }
+
+    pub(crate) fn report_schema() -> SchemaRef {
+        let field = |name| Field::new(name, DataType::UInt64, false);
+        Arc::new(Schema::new(["version", "actions"].map(field).to_vec()))
+    }
+
+    async fn run(self: Arc<Self>, run: Run, output: Emitter) -> Result<()> {
+        let segment = self.snapshot.segment;
+        let actions = if segment.commits().is_empty() { 0 } else { self.write(&run).await? };
+        let column = |value| Arc::new(UInt64Array::from(vec![value])) as ArrayRef;
+        let columns = [segment.version, actions].map(column).to_vec();
+        output.emit(RecordBatch::try_new(Self::report_schema(), columns)?).await
+    }
+
+    /// Returns how many actions were written.
+    async fn write(&self, run: &Run) -> Result<u64> {
+        let (Snapshot { store, definition, .. }, budget) = (&*self.snapshot, &run.budget);
+        let (version, properties) = (self.snapshot.version(), definition.properties());
+        let schema = self.file_schema()?;
+        let object = store.object(&Checkpoint { version, parts: None }.path(1))?;
+        let mut file = CheckpointFile {
+            writer: ParquetWriter::create(object, Publish::IfAbsent, &schema, budget)?,
+            encoder: Encoder::new(schema.clone(), properties.compression()?, u64::MAX, budget),
+            rows: RowBuffer::default(),
+            pending: VecDeque::new(),
+        };
+
+        // These get a row group of their own, so that opening the table reads no other.
+        let head = [Action::Protocol(&definition.protocol), Action::MetaData(&definition.metadata)];
+        file.push(to_rows(&schema, &head)?).await?;
+        for transactions in self.app_transactions(&schema, budget).await? {
+            file.push(transactions?).await?;
+        }
+        file.end_group().await?;
+
+        let retention =
+            i64::try_from(properties.tombstone_retention()?.as_millis()).unwrap_or(i64::MAX);
+        let expired_at = now_millis().saturating_sub(retention);
+        let mut input = run.input(0)?;
+        while let Some(files) = input.try_next().await? {
+            let removed = FileRows(&files).removed();
+            let times = files.column(file_rows::DELETION_TIMESTAMP).as_primitive::<Int64Type>();
+            let keep = BooleanBuffer::collect_bool(files.num_rows(), |row| {
+                !removed.value(row) || (times.is_valid(row) && times.value(row) > expired_at)
+            });
+            file.push(self.to_checkpoint_rows(&batch::select(&files, keep)?, &schema)?).await?;
+        }
+        file.end_group().await?;
+        file.append_pending(0).await?;
+
+        let written = file.writer.finish().await?;
+        if !written.is_published {
+            return Ok(0);
+        }
+        let size = written.footer.file_metadata().num_rows() as u64;
+        let hint =
+            serde_json::json!({ "version": version, "size": size, "sizeInBytes": written.size });
+        Upload::put(
+            store.object(LAST_CHECKPOINT)?,
+            Publish::Replace,
+            hint.to_string().as_bytes(),
+            budget,
+        )
+        .await?;
+        Ok(size)
+    }
+
+    fn file_schema(&self) -> Result<SchemaRef> {
+        let field = |name, kind| Field::new(name, kind, true);
+        let group = |name, fields: Vec<Field>| field(name, DataType::Struct(fields.into()));
+        let text = |name| field(name, DataType::Utf8);
+        let texts = |name| field(name, DataType::List(Arc::new(text("element"))));
+        let files = |name, columns: &[usize]| -> Result<Field> {
+            Ok(field(
+                name,
+                DataType::Struct(file_rows::schema().project(columns)?.fields().clone()),
+            ))
+        };
+        let txn = vec![
+            text("appId"),
+            field("version", DataType::Int64),
+            field("lastUpdated", DataType::Int64),
+        ];
+        let metadata = vec![
+            text("id"),
+            text("name"),
+            text("description"),
+            group("format", vec![text("provider"), field("options", string_map_type())]),
+            text("schemaString"),
+            texts("partitionColumns"),
+            field("createdTime", DataType::Int64),
+            field("configuration", string_map_type()),
+        ];
+        let protocol = vec![
+            field("minReaderVersion", DataType::Int32),
+            field("minWriterVersion", DataType::Int32),
+            texts("readerFeatures"),
+            texts("writerFeatures"),
+        ];
+        Ok(Arc::new(Schema::new(vec![
+            group("txn", txn),
+            files("add", &self.add_fields)?,
+            files("remove", &REMOVE_FIELDS)?,
+            group("metaData", metadata),
+            group("protocol", protocol),
+        ])))
+    }
+
+    fn to_checkpoint_rows(&self, files: &RecordBatch, schema: &SchemaRef) -> Result<RecordBatch> {
+        let (rows, removed) = (files.num_rows(), FileRows(files).removed().values());
+        let mut all = files.columns().to_vec();
+        all[file_rows::DATA_CHANGE] = Arc::new(BooleanArray::from(vec![false; rows]));
+        let action =
+            |fields: &Fields, columns: &[usize], present: BooleanBuffer| -> Result<ArrayRef> {
+                let columns = columns.iter().map(|&column| all[column].clone()).collect();
+                Ok(Arc::new(StructArray::try_new(fields.clone(), columns, Some(present.into()))?))
+            };
+        let column = |field: &Arc<Field>| match (field.name().as_str(), field.data_type()) {
+            ("add", DataType::Struct(fields)) => action(fields, &self.add_fields, !removed),
+            ("remove", DataType::Struct(fields)) => action(fields, &REMOVE_FIELDS, removed.clone()),
+            (_, kind) => Ok(new_null_array(kind, rows)),
+        };
+        Ok(RecordBatch::try_new(
+            schema.clone(),
+            schema.fields().iter().map(column).collect::<Result<_>>()?,
+        )?)
+    }
+
+    /// The newest `txn` action of each application, as checkpoint rows.
+    async fn app_transactions(
+        &self,
+        schema: &SchemaRef,
+        budget: &Budget,
+    ) -> Result<impl Iterator<Item = Result<RecordBatch>> + use<>> {
+        #[derive(Deserialize)]
+        struct Line {
+            txn: Option<AppTransaction>,
+        }
+        let Snapshot { store, segment, .. } = &*self.snapshot;
+        let mut keyed = schema.fields().to_vec();
+        keyed.push(Arc::new(Field::new("key", DataType::Utf8, true)));
+        let (key, keyed) = (schema.fields().len(), Arc::new(Schema::new(keyed)));
+        let mut sorter = Sorter::try_new(budget, budget.share(16), &keyed, vec![key])?;
+        let mut push = |lines: Vec<Line>| {
+            let actions: Vec<_> =
+                lines.iter().filter_map(|l| l.txn.as_ref().map(Action::Txn)).collect();
+            if actions.is_empty() {
+                return Ok(());
+            }
+            let mut columns = to_rows(schema, &actions)?.columns().to_vec();
+            columns.push(columns[0].as_struct().column(0).clone());
+            sorter.push(RecordBatch::try_new(keyed.clone(), columns)?)
+        };
+        let mut commits = CommitReader::open_each(store, segment.commits().rev());
+        while let Some(mut commit) = commits.try_next().await? {
+            while let Some(lines) = commit.next().await? {
+                push(lines)?;
+            }
+        }
+        if let Some(older) = segment.checkpoint {
+            checkpoint::for_each_line(store, older, &[checkpoint::TXN], budget, push).await?;
+        }
+        sorter.finish_first_of_each_key()
+    }
+}
+
+fn to_rows(schema: &SchemaRef, actions: &[Action]) -> Result<RecordBatch> {
+    let mut lines = vec![];
+    actions.iter().try_for_each(|action| action.write_line(&mut lines))?;
+    let mut decoder =
+        ReaderBuilder::new(schema.clone()).with_batch_size(actions.len()).build_decoder()?;
+    decoder.decode(&lines)?;
+    Ok(decoder.flush()?.unwrap_or_else(|| RecordBatch::new_empty(schema.clone())))
+}
+
+struct CheckpointFile {
+    writer: ParquetWriter,
+    encoder: Encoder,
+    rows: RowBuffer,
+    pending: VecDeque<PendingGroup>,
+}
+
+impl CheckpointFile {
+    async fn push(&mut self, batch: RecordBatch) -> Result<()> {
+        self.rows.push(batch)?;
+        if self.encoder.is_full(&self.rows) { self.end_group().await } else { Ok(()) }
+    }
+
+    async fn end_group(&mut self) -> Result<()> {
+        if !self.rows.is_empty() {
+            self.append_pending(self.encoder.max_pending - 1).await?;
+            self.pending.push_back(self.encoder.start(std::mem::take(&mut self.rows)));
+        }
+        Ok(())
+    }
+
+    async fn append_pending(&mut self, leave: usize) -> Result<()> {
+        while self.pending.len() > leave
+            && let Some(group) = self.pending.pop_front()
+        {
+            self.writer.append(group).await?;
+        }
+        Ok(())
+    }
+}
+
+impl Operator for WriteCheckpoint {
+    const NAME: &'static str = "WeirCheckpointExec";
+
+    fn schema(&self) -> SchemaRef {
+        Self::report_schema()
+    }
+
+    fn table(&self) -> Option<&str> {
+        Some(self.snapshot.store.name())
+    }
+
+    fn start(self: Arc<Self>, run: Run) -> Result<Vec<Batches>> {
+        Ok(vec![produce(|output| self.run(run, output))])
+    }
+}
+
+impl fmt::Display for WriteCheckpoint {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "version={}", self.snapshot.version())
+    }
+}

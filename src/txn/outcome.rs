@@ -1,0 +1,102 @@
+//! What a statement did, for its result and for the history.
+
+use std::sync::Arc;
+
+use datafusion::arrow::array::{ArrayRef, RecordBatch, UInt64Array};
+use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use datafusion::error::Result;
+
+use crate::protocol::Version;
+use crate::protocol::action::FileAction;
+
+/// The counts of one statement.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Outcome {
+    /// The table's version afterwards.
+    pub version: Version,
+    pub rows_inserted: u64,
+    pub rows_updated: u64,
+    pub rows_deleted: u64,
+    /// New data files. A file that is added again with a new deletion vector is not one.
+    pub files_added: u64,
+    pub bytes_added: u64,
+    pub vectors_added: u64,
+    remove_actions: u64,
+    remove_action_bytes: u64,
+    readded_bytes: u64,
+    /// The deleted rows of the files that maintenance looked at.
+    pub backlog: u64,
+    /// The deleted rows of the entries that were removed.
+    pub backlog_removed: u64,
+}
+
+/// The columns of a statement's one-row result.
+pub(crate) type Report = &'static [(&'static str, fn(&Outcome) -> u64)];
+
+pub(crate) fn report_schema(report: Report) -> SchemaRef {
+    let fields = report.iter().map(|(name, _)| Field::new(*name, DataType::UInt64, false));
+    Arc::new(Schema::new(fields.collect::<Vec<_>>()))
+}
+
+impl Outcome {
+    /// Data files that have left the table.
+    pub(crate) fn files_removed(&self) -> u64 {
+        self.remove_actions.saturating_sub(self.vectors_added)
+    }
+
+    pub(crate) fn bytes_removed(&self) -> u64 {
+        self.remove_action_bytes.saturating_sub(self.readded_bytes)
+    }
+
+    pub(super) fn record(&mut self, action: &FileAction) {
+        if action.removed {
+            self.remove_actions += 1;
+            self.remove_action_bytes += action.bytes();
+            self.backlog_removed += action.deleted_rows();
+        } else if action.deletion_vector.is_some() {
+            self.vectors_added += 1;
+            self.readded_bytes += action.bytes();
+        } else {
+            self.files_added += 1;
+            self.bytes_added += action.bytes();
+        }
+    }
+
+    pub(super) fn to_batch(&self, report: Report) -> Result<RecordBatch> {
+        let column = |value: u64| Arc::new(UInt64Array::from(vec![value])) as ArrayRef;
+        let columns = report.iter().map(|(_, value)| column(value(self))).collect();
+        Ok(RecordBatch::try_new(report_schema(report), columns)?)
+    }
+
+    /// The `operationMetrics` of an operation, under the names that Spark gives them.
+    pub(super) fn metrics(&self, operation: &str) -> Vec<(&'static str, u64)> {
+        let files = [
+            ("numAddedFiles", self.files_added),
+            ("numRemovedFiles", self.files_removed()),
+            ("numAddedBytes", self.bytes_added),
+            ("numRemovedBytes", self.bytes_removed()),
+            ("numDeletionVectorsAdded", self.vectors_added),
+        ];
+        match operation {
+            "MERGE" => vec![
+                ("numTargetRowsInserted", self.rows_inserted),
+                ("numTargetRowsUpdated", self.rows_updated),
+                ("numTargetRowsDeleted", self.rows_deleted),
+                ("numTargetFilesAdded", self.files_added),
+                ("numTargetFilesRemoved", self.files_removed()),
+                ("numTargetDeletionVectorsAdded", self.vectors_added),
+            ],
+            "DELETE" | "TRUNCATE" => {
+                [&[("numDeletedRows", self.rows_deleted)], &files[..]].concat()
+            }
+            "UPDATE" => [&[("numUpdatedRows", self.rows_updated)], &files[..]].concat(),
+            "OPTIMIZE" | "REORG" => files.to_vec(),
+            _ => vec![
+                ("numFiles", self.files_added),
+                ("numOutputRows", self.rows_inserted),
+                ("numOutputBytes", self.bytes_added),
+                ("numRemovedFiles", self.files_removed()),
+            ],
+        }
+    }
+}

@@ -1,0 +1,66 @@
+//! NOT NULL, at every depth.
+
+use datafusion::arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
+use datafusion::arrow::compute::{filter, is_not_null};
+use datafusion::error::Result;
+
+use crate::error::bail;
+use crate::protocol::schema::TableSchema;
+use crate::protocol::types::{DeltaType, Nested};
+
+/// Fails if rows of the table's logical types have a null where its schema allows none.
+pub(crate) fn check_not_null(batch: &RecordBatch, schema: &TableSchema) -> Result<()> {
+    let mut columns = schema.delta.fields().iter().zip(batch.columns());
+    columns.try_for_each(|(field, array)| check(array, &field.kind, field.nullable, &field.name))
+}
+
+fn check(array: &ArrayRef, kind: &DeltaType, nullable: bool, path: &str) -> Result<()> {
+    if !nullable && array.logical_null_count() > 0 {
+        bail!(InvalidInput, "column '{path}' is NOT NULL, but a row to be written has NULL in it");
+    }
+    let DeltaType::Nested(nested) = kind else { return Ok(()) };
+    if !restricts_parts(kind) {
+        return Ok(());
+    }
+    // The parts of a null are not there to be checked.
+    let array = filter(array, &is_not_null(array)?)?;
+    let entries = |offsets: &[i32], values: &ArrayRef| {
+        values.slice(offsets[0] as usize, (offsets[offsets.len() - 1] - offsets[0]) as usize)
+    };
+    match &**nested {
+        Nested::Struct { fields } => {
+            fields.iter().zip(array.as_struct().columns()).try_for_each(|(field, child)| {
+                check(child, &field.kind, field.nullable, &format!("{path}.{}", field.name))
+            })
+        }
+        Nested::Array { element_type, contains_null } => {
+            let list = array.as_list::<i32>();
+            let elements = entries(list.value_offsets(), list.values());
+            check(&elements, element_type, *contains_null, &format!("{path}.element"))
+        }
+        Nested::Map { key_type, value_type, value_contains_null } => {
+            let map = array.as_map();
+            check(
+                &entries(map.value_offsets(), map.keys()),
+                key_type,
+                false,
+                &format!("{path}.key"),
+            )?;
+            let values = entries(map.value_offsets(), map.values());
+            check(&values, value_type, *value_contains_null, &format!("{path}.value"))
+        }
+    }
+}
+
+fn restricts_parts(kind: &DeltaType) -> bool {
+    let DeltaType::Nested(nested) = kind else { return false };
+    match &**nested {
+        Nested::Struct { fields } => fields.iter().any(|f| !f.nullable || restricts_parts(&f.kind)),
+        Nested::Array { element_type, contains_null } => {
+            !contains_null || restricts_parts(element_type)
+        }
+        Nested::Map { key_type, value_type, value_contains_null } => {
+            !value_contains_null || restricts_parts(key_type) || restricts_parts(value_type)
+        }
+    }
+}

@@ -1,0 +1,156 @@
+//! Turning row groups into data files of the target size, and those into `add` actions.
+
+use std::collections::{HashMap, VecDeque};
+use std::sync::Arc;
+
+use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::common::runtime::JoinSet;
+use datafusion::error::Result;
+use uuid::Uuid;
+
+use super::{Encoder, ParquetWriter, PendingGroup, RowBuffer};
+use crate::exec::{Emitter, joined};
+use crate::memory::Budget;
+use crate::protocol::action::{FileAction, StringMap};
+use crate::protocol::definition::Definition;
+use crate::protocol::stats::StatsWriter;
+use crate::protocol::{file_rows, now_millis, partition};
+use crate::storage::{Publish, Store};
+
+/// How many files may be waiting for the disk or the store to confirm them.
+const MAX_CLOSING: usize = 8;
+
+/// A partition that rows are being written to.
+#[derive(Debug)]
+pub(crate) struct Partition {
+    /// Tells it from the writer's other partitions.
+    pub id: u64,
+    pub values: StringMap,
+    /// Empty, or ending in a slash.
+    pub folder: String,
+}
+
+/// The data files of one writer. Row groups reach each file in the order they were given.
+pub(crate) struct DataFiles {
+    pub encoder: Encoder,
+    store: Arc<Store>,
+    stats: Arc<StatsWriter>,
+    target_size: u64,
+    data_change: bool,
+    budget: Budget,
+    /// Row groups being encoded. `None` closes its partition's file.
+    steps: VecDeque<(Arc<Partition>, Option<PendingGroup>)>,
+    open: HashMap<u64, (String, ParquetWriter)>,
+    closing: JoinSet<Result<()>>,
+    actions: Emitter,
+}
+
+impl DataFiles {
+    pub(crate) fn try_new(
+        store: &Arc<Store>,
+        definition: &Definition,
+        target_size: u64,
+        data_change: bool,
+        budget: &Budget,
+        actions: Emitter,
+    ) -> Result<Self> {
+        let (schema, properties) = (&definition.schema, definition.properties());
+        let stored: SchemaRef = Arc::new(schema.physical.project(&schema.stored_columns())?);
+        Ok(Self {
+            encoder: Encoder::new(stored, properties.compression()?, target_size, budget),
+            store: Arc::clone(store),
+            stats: Arc::new(StatsWriter::new(schema, &properties.stats_columns()?)),
+            target_size,
+            data_change,
+            budget: budget.clone(),
+            steps: VecDeque::new(),
+            open: HashMap::new(),
+            closing: JoinSet::new(),
+            actions,
+        })
+    }
+
+    /// Adds a row group to a partition's file.
+    pub(crate) async fn append(
+        &mut self,
+        partition: &Arc<Partition>,
+        rows: RowBuffer,
+    ) -> Result<()> {
+        if !rows.is_empty() {
+            while self.steps.iter().filter(|(_, group)| group.is_some()).count()
+                >= self.encoder.max_pending
+            {
+                self.step().await?;
+            }
+            self.steps.push_back((Arc::clone(partition), Some(self.encoder.start(rows))));
+        }
+        Ok(())
+    }
+
+    /// Ends a partition's file, after the row groups given so far.
+    pub(crate) fn close(&mut self, partition: Arc<Partition>) {
+        self.steps.push_back((partition, None));
+    }
+
+    /// Waits until every file is durable and its action is emitted.
+    pub(crate) async fn finish(mut self) -> Result<()> {
+        while !self.steps.is_empty() {
+            self.step().await?;
+        }
+        self.await_closing(0).await
+    }
+
+    async fn step(&mut self) -> Result<()> {
+        let Some((partition, group)) = self.steps.pop_front() else { return Ok(()) };
+        let (path, mut file) = match (self.open.remove(&partition.id), &group) {
+            (Some(open), _) => open,
+            (None, Some(_)) => self.create(&partition)?,
+            (None, None) => return Ok(()),
+        };
+        if let Some(group) = group {
+            file.append(group).await?;
+            let footers = self.open.values().map(|(_, file)| file.footer_bytes()).sum::<usize>();
+            let has_room = footers + file.footer_bytes() < self.budget.share(16).max(1 << 20);
+            if file.size() < self.target_size && has_room {
+                self.open.insert(partition.id, (path, file));
+                return Ok(());
+            }
+        }
+
+        self.await_closing(MAX_CLOSING - 1).await?;
+        let (stats, actions) = (Arc::clone(&self.stats), self.actions.clone());
+        let data_change = self.data_change;
+        self.closing.spawn(async move {
+            let written = file.finish().await?;
+            let add = FileAction {
+                path: partition::encode_path(&path),
+                partition_values: Some(partition.values.clone()),
+                size: Some(written.size as i64),
+                modification_time: Some(now_millis()),
+                data_change,
+                stats: Some(stats.to_json(&written.footer, &written.has_nan)?),
+                ..FileAction::default()
+            };
+            actions.emit(file_rows::encode(&[add])?).await
+        });
+        Ok(())
+    }
+
+    fn create(&self, partition: &Partition) -> Result<(String, ParquetWriter)> {
+        let path = format!("{}part-{}.parquet", partition.folder, Uuid::new_v4());
+        let object = self.store.object(&path)?;
+        Ok((
+            path,
+            ParquetWriter::create(object, Publish::Unique, &self.encoder.schema, &self.budget)?,
+        ))
+    }
+
+    async fn await_closing(&mut self, at_most: usize) -> Result<()> {
+        while self.closing.len() > at_most
+            && let Some(outcome) = self.closing.join_next().await
+        {
+            joined(outcome)?;
+        }
+        Ok(())
+    }
+}

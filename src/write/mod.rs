@@ -1,0 +1,11 @@
+//! Writing data files: constraints, partitioning, and Parquet encoding on every core.
+
+mod constraints;
+mod data_files;
+mod encode;
+mod parquet_file;
+mod writer;
+
+pub(crate) use encode::{Encoder, PendingGroup, RowBuffer};
+pub(crate) use parquet_file::ParquetWriter;
+pub(crate) use writer::{Arrival, Writer};

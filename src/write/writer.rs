@@ -1,0 +1,232 @@
+//! Routing rows to the files of their partitions.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use datafusion::arrow::array::{RecordBatch, UInt32Array};
+use datafusion::arrow::compute::take_record_batch;
+use datafusion::arrow::row::{RowConverter, SortField};
+use datafusion::error::Result;
+use futures::TryStreamExt;
+
+use super::RowBuffer;
+use super::constraints::check_not_null;
+use super::data_files::{DataFiles, Partition};
+use crate::error::bail;
+use crate::exec::{Batches, Emitter};
+use crate::memory::{Budget, Sorter, batch};
+use crate::protocol::action::StringMap;
+use crate::protocol::conform::{Matching, conform};
+use crate::protocol::definition::Definition;
+use crate::protocol::partition;
+use crate::protocol::schema::ColumnMapping;
+use crate::storage::Store;
+
+/// Where a writer's rows come from.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Arrival {
+    /// New or changed rows, in any order.
+    Changes,
+    /// The table's own rows, a partition at a time, for files of this size.
+    Rearranged { target_size: u64 },
+}
+
+/// Writes rows to data files, and emits their `add` actions. Rows keep their order in each file.
+///
+/// It holds one row group's worth of rows, shared by the partitions that are open, and the row
+/// groups being encoded. Only a few partitions are open at once. Rows of any others go through an
+/// external sort, and are written a partition at a time at the end.
+pub(crate) struct Writer {
+    definition: Arc<Definition>,
+    stored_columns: Vec<usize>,
+    files: DataFiles,
+    keys: RowConverter,
+    lanes: HashMap<Box<[u8]>, Lane>,
+    max_lanes: usize,
+    lanes_opened: u64,
+    /// Whether the first row of a partition is the end of the partition before.
+    is_grouped: bool,
+    overflow: Option<Sorter>,
+    budget: Budget,
+}
+
+/// An open partition, and its rows that are not yet a row group.
+struct Lane {
+    partition: Arc<Partition>,
+    rows: RowBuffer,
+}
+
+impl Writer {
+    pub(crate) fn try_new(
+        store: &Arc<Store>,
+        definition: &Arc<Definition>,
+        arrival: Arrival,
+        budget: &Budget,
+        actions: Emitter,
+    ) -> Result<Self> {
+        let schema = &definition.schema;
+        let stored_columns = schema.stored_columns();
+        if stored_columns.is_empty()
+            || stored_columns.iter().any(|&c| schema.delta.fields()[c].kind.contains("void"))
+        {
+            bail!(
+                Unsupported,
+                "Weir does not write void inside a nested type, or as the only column"
+            );
+        }
+        let target_size = match arrival {
+            Arrival::Changes => definition.properties().target_file_size()?,
+            Arrival::Rearranged { target_size } => target_size,
+        };
+        let data_change = arrival == Arrival::Changes;
+        let key =
+            |&column: &usize| SortField::new(schema.logical.field(column).data_type().clone());
+        // Each open file of an object store holds a part of its upload.
+        let lane_bytes = if store.is_local() { 16 << 20 } else { 64 << 20 };
+        Ok(Self {
+            definition: Arc::clone(definition),
+            stored_columns,
+            files: DataFiles::try_new(
+                store,
+                definition,
+                target_size,
+                data_change,
+                budget,
+                actions,
+            )?,
+            keys: RowConverter::new(schema.partition_columns.iter().map(key).collect())?,
+            lanes: HashMap::new(),
+            max_lanes: (budget.share(1) / lane_bytes).clamp(2, 64),
+            lanes_opened: 0,
+            is_grouped: !data_change,
+            overflow: None,
+            budget: budget.clone(),
+        })
+    }
+
+    /// Writes a stream that has the table's columns and logical types. Returns how many rows.
+    pub(crate) async fn write_all(mut self, mut input: Batches) -> Result<u64> {
+        let mut rows = 0;
+        while let Some(batch) = input.try_next().await? {
+            check_not_null(&batch, &self.definition.schema)?;
+            rows += batch.num_rows() as u64;
+            for piece in batch::split(batch, self.files.encoder.group_bytes / 2) {
+                self.route(piece).await?;
+            }
+        }
+        drop(input);
+        if let Some(overflow) = self.overflow.take() {
+            self.is_grouped = true;
+            for batch in overflow.finish()? {
+                self.route(batch?).await?;
+            }
+        }
+        self.close_lanes().await?;
+        self.files.finish().await?;
+        Ok(rows)
+    }
+
+    async fn route(&mut self, batch: RecordBatch) -> Result<()> {
+        let partition_columns = &self.definition.schema.partition_columns;
+        if partition_columns.is_empty() {
+            return self.push(&[], batch).await;
+        }
+        let keys = self.keys.convert_columns(batch.project(partition_columns)?.columns())?;
+        let mut groups: Vec<(&[u8], Vec<u32>)> = vec![];
+        let (mut positions, mut overflow) = (hashbrown::HashMap::new(), vec![]);
+        let mut free_lanes = self.max_lanes.saturating_sub(self.lanes.len());
+        for (row, key) in (0..).zip(keys.iter().map(|key| key.data())) {
+            let position = *positions.entry(key).or_insert_with(|| {
+                if !self.is_grouped && !self.lanes.contains_key(key) {
+                    free_lanes = free_lanes.checked_sub(1)?;
+                }
+                groups.push((key, vec![]));
+                Some(groups.len() - 1)
+            });
+            position.map_or(&mut overflow, |position| &mut groups[position].1).push(row);
+        }
+
+        let take = |rows: Vec<u32>| match rows.len() == batch.num_rows() {
+            true => Ok(batch.clone()),
+            false => take_record_batch(&batch, &UInt32Array::from(rows)),
+        };
+        if !overflow.is_empty() {
+            let (budget, columns) = (&self.budget, partition_columns.clone());
+            let sorter = match &mut self.overflow {
+                Some(sorter) => sorter,
+                none => none.insert(Sorter::try_new(
+                    budget,
+                    budget.share(8),
+                    batch.schema_ref(),
+                    columns,
+                )?),
+            };
+            sorter.push(take(overflow)?)?;
+        }
+        for (key, rows) in groups {
+            self.push(key, take(rows)?).await?;
+        }
+        Ok(())
+    }
+
+    /// Adds rows of one partition to its lane, and starts a row group if the buffers are full.
+    async fn push(&mut self, key: &[u8], batch: RecordBatch) -> Result<()> {
+        if !self.lanes.contains_key(key) {
+            if self.is_grouped {
+                self.close_lanes().await?;
+            }
+            let partition = Arc::new(self.new_partition(&batch)?);
+            self.lanes.insert(key.into(), Lane { partition, rows: RowBuffer::default() });
+        }
+        let stored = self.to_stored(&batch)?;
+        self.lanes.get_mut(key).into_iter().try_for_each(|lane| lane.rows.push(stored.clone()))?;
+
+        let encoder = &self.files.encoder;
+        let is_full =
+            self.lanes.values().map(|lane| lane.rows.bytes()).sum::<usize>() >= encoder.group_bytes;
+        let largest = self.lanes.values_mut().max_by_key(|lane| lane.rows.bytes());
+        match largest.filter(|lane| is_full || encoder.is_full(&lane.rows)) {
+            Some(lane) => self.files.append(&lane.partition, std::mem::take(&mut lane.rows)).await,
+            None => Ok(()),
+        }
+    }
+
+    fn to_stored(&self, batch: &RecordBatch) -> Result<RecordBatch> {
+        let schema = &self.files.encoder.schema;
+        let pairs = self.stored_columns.iter().zip(schema.fields());
+        let columns = pairs.map(|(&c, field)| conform(batch.column(c), field, Matching::Position));
+        Ok(RecordBatch::try_new(schema.clone(), columns.collect::<Result<_>>()?)?)
+    }
+
+    /// The partition of a batch's first row.
+    fn new_partition(&mut self, batch: &RecordBatch) -> Result<Partition> {
+        let schema = &self.definition.schema;
+        let (mut values, mut folder) = (StringMap::new(), String::new());
+        for &column in &schema.partition_columns {
+            let (field, stored_name) =
+                (schema.logical.field(column), schema.physical.field(column).name());
+            let value = partition::format(batch.column(column), 0, field.name())?;
+            if value.is_none() && !field.is_nullable() {
+                let name = field.name();
+                bail!(
+                    InvalidInput,
+                    "partition column '{name}' is NOT NULL, and Delta reads '' as NULL"
+                );
+            }
+            if schema.mapping == ColumnMapping::None {
+                folder += &(partition::folder_name(stored_name, value.as_deref()) + "/");
+            }
+            values.insert(stored_name.clone(), value);
+        }
+        self.lanes_opened += 1;
+        Ok(Partition { id: self.lanes_opened, values, folder })
+    }
+
+    async fn close_lanes(&mut self) -> Result<()> {
+        for Lane { partition, rows } in std::mem::take(&mut self.lanes).into_values() {
+            self.files.append(&partition, rows).await?;
+            self.files.close(partition);
+        }
+        Ok(())
+    }
+}
