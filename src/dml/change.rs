@@ -15,7 +15,7 @@ use super::apply::Apply;
 use super::clause::{BoundClause, Scopes, qualify};
 use super::planner::boolean;
 use super::remove::plan_removal;
-use super::rows::Rows;
+use super::rows::{Rows, without_dictionaries};
 use super::subquery::{has_subquery, subquery_of};
 use super::{Clause, MergeAction, Planner, When};
 use crate::error::{bail, in_table};
@@ -76,13 +76,14 @@ impl Change {
     }
 
     fn bind<'a>(
-        self,
+        mut self,
         log: &Arc<Log>,
         base: &'a Arc<Snapshot>,
         planner: Planner<'a>,
     ) -> Result<Bound<'a>> {
         let target =
             DFSchema::try_from_qualified_schema(self.target, &base.definition.schema.logical)?;
+        self.source = self.source.map(without_dictionaries).transpose()?;
         let source = self.source.as_ref().map_or_else(DFSchema::empty, |s| (**s.schema()).clone());
         let scopes = Scopes { both: target.join(&source)?, target, source };
         let on = boolean(qualify(self.on, &scopes.both)?, &scopes.both)?;

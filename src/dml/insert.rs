@@ -3,18 +3,13 @@
 use std::fmt;
 use std::sync::Arc;
 
-use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
-use datafusion::common::{Column, DFSchema};
+use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::error::Result;
-use datafusion::logical_expr::{Expr, ExprSchemable, lit};
 use datafusion::physical_plan::ExecutionPlan;
-use datafusion::scalar::ScalarValue;
 
 use super::remove::Remove;
-use crate::error::{bail, error};
 use crate::exec::{Batches, Operator, Run, produce};
 use crate::log::{Log, Replay, Snapshot};
-use crate::protocol::conform::Matching;
 use crate::protocol::definition::Definition;
 use crate::protocol::features::Effect;
 use crate::protocol::file_rows;
@@ -83,57 +78,6 @@ impl Insert {
 fn write_operation(name: &'static str, mode: &str, definition: &Definition) -> Operation {
     let partition_by = serde_json::json!(definition.metadata.partition_columns).to_string();
     Operation { name, parameters: vec![("mode", mode.to_owned()), ("partitionBy", partition_by)] }
-}
-
-/// Casts a value to the type of the column that it goes to.
-pub(crate) fn assign(value: Expr, scope: &DFSchema, column: &Field) -> Result<Expr> {
-    let (name, wanted, found) = (column.name(), column.data_type(), value.get_type(scope)?);
-    if let Some(field) = dropped_field(&found, wanted) {
-        bail!(InvalidInput, "column '{name}' has no field '{field}', which its new value has");
-    }
-    value.cast_to(wanted, scope).map_err(|_| {
-        error!(InvalidInput, "column '{name}' is {wanted}, and cannot take a value of type {found}")
-    })
-}
-
-/// A struct field that casting would silently lose, since it pairs fields by name.
-fn dropped_field<'a>(found: &'a DataType, wanted: &DataType) -> Option<&'a str> {
-    use DataType::{FixedSizeList, LargeList, List, Map, Struct};
-    match (found, wanted) {
-        (Struct(found), Struct(wanted)) => {
-            found.iter().find_map(|field| match wanted.find(field.name()) {
-                Some((_, wanted)) => dropped_field(field.data_type(), wanted.data_type()),
-                None => Some(field.name()),
-            })
-        }
-        (List(found) | LargeList(found) | FixedSizeList(found, _), List(wanted)) => {
-            dropped_field(found.data_type(), wanted.data_type())
-        }
-        (Map(found, _), Map(wanted, _)) => {
-            let (Struct(found), Struct(wanted)) = (found.data_type(), wanted.data_type()) else {
-                return None;
-            };
-            found.iter().zip(wanted).find_map(|(f, w)| dropped_field(f.data_type(), w.data_type()))
-        }
-        _ => None,
-    }
-}
-
-/// A value for each of a table's columns, from the column of `rows` that has its name, or null.
-pub(crate) fn by_name(rows: &DFSchema, table: &Schema) -> Result<Vec<Expr>> {
-    let sources: Vec<_> =
-        table.fields().iter().map(|f| Matching::Name.find(rows.fields(), f, 0)).collect();
-    let unused = (0..rows.fields().len()).filter(|at| !sources.contains(&Some(*at)));
-    let unused: Vec<_> = unused.map(|at| rows.field(at).name().as_str()).collect();
-    if !unused.is_empty() {
-        bail!(InvalidInput, "the rows have columns that the table lacks: {}", unused.join(", "));
-    }
-    let value = |(column, source): (&Arc<Field>, Option<usize>)| {
-        let value = source
-            .map_or(lit(ScalarValue::Null), |at| Column::from(rows.qualified_field(at)).into());
-        Ok(assign(value, rows, column)?.alias(column.name()))
-    };
-    table.fields().iter().zip(sources).map(value).collect()
 }
 
 /// Writes its input to new data files, and produces their `add` actions. See [`Writer`] for what

@@ -2,14 +2,20 @@
 
 use std::sync::Arc;
 
+use datafusion::arrow::datatypes::DataType;
+use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion::common::{DFSchema, DFSchemaRef};
 use datafusion::error::Result;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::simplify::SimplifyContext;
-use datafusion::logical_expr::{Expr, LogicalPlan};
+use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan};
 use datafusion::optimizer::simplify_expressions::ExprSimplifier;
 use datafusion::physical_expr::PhysicalExpr;
+use datafusion::physical_expr::expressions::BinaryExpr;
 use datafusion::physical_plan::ExecutionPlan;
+
+use super::null_logic::{make_in_three_valued, simplify_soundly};
+use crate::error::bail;
 
 /// Hands queries to the session, so that they get the host's own rules and planner.
 #[derive(Clone, Copy)]
@@ -21,7 +27,8 @@ pub(crate) struct Planner<'a> {
 
 impl Planner<'_> {
     pub(crate) async fn query(&self, plan: LogicalPlan) -> Result<Arc<dyn ExecutionPlan>> {
-        Box::pin(self.state.create_physical_plan(&(self.pin)(plan)?)).await
+        let plan = (self.pin)(make_in_three_valued(plan)?)?;
+        Box::pin(self.state.create_physical_plan(&plan)).await
     }
 
     pub(crate) fn partitions(&self) -> usize {
@@ -38,11 +45,21 @@ impl Planner<'_> {
             )
             .build();
         let simplifier = ExprSimplifier::new(context);
-        simplifier.simplify(simplifier.coerce(expr, schema)?)
+        simplify_soundly(simplifier.coerce(expr, schema)?, |expr| simplifier.simplify(expr))
     }
 
     pub(crate) fn expr(&self, expr: Expr, schema: &DFSchemaRef) -> Result<Arc<dyn PhysicalExpr>> {
-        self.state.create_physical_expr(self.simplify(expr, schema)?, schema)
+        let planned = self.state.create_physical_expr(self.simplify(expr, schema)?, schema)?;
+        // An integer that has wrapped around must not be stored, or choose rows.
+        let check_overflow = |expr: Arc<dyn PhysicalExpr>| {
+            Ok(match expr.downcast_ref::<BinaryExpr>() {
+                Some(binary) => {
+                    Transformed::yes(Arc::new(binary.clone().with_fail_on_overflow(true)) as _)
+                }
+                None => Transformed::no(expr),
+            })
+        };
+        planned.transform_up(check_overflow).data()
     }
 
     /// Plans an expression that must be true, false or null.
@@ -57,11 +74,9 @@ impl Planner<'_> {
 
 /// Checks that an expression is a condition, and gives a bare NULL the type of one.
 pub(crate) fn boolean(expr: Expr, schema: &DFSchema) -> Result<Expr> {
-    use datafusion::arrow::datatypes::DataType;
-    use datafusion::logical_expr::ExprSchemable;
     match expr.get_type(schema)? {
         DataType::Boolean => Ok(expr),
         DataType::Null => expr.cast_to(&DataType::Boolean, schema),
-        other => crate::error::bail!(InvalidInput, "the condition {expr} is {other}, not boolean"),
+        other => bail!(InvalidInput, "the condition {expr} is {other}, not boolean"),
     }
 }

@@ -3,11 +3,13 @@
 use std::fmt;
 use std::sync::Arc;
 
-use datafusion::arrow::datatypes::{DataType, Field, SchemaRef};
+use datafusion::arrow::datatypes::{DataType, Field, FieldRef, SchemaRef, TimeUnit};
 use datafusion::common::{Column, DFSchema, DFSchemaRef, TableReference};
 use datafusion::error::Result;
 use datafusion::logical_expr::utils::{conjunction, split_conjunction_owned};
-use datafusion::logical_expr::{BinaryExpr, Cast, Expr, ExprSchemable, Operator as Op};
+use datafusion::logical_expr::{
+    BinaryExpr, Cast, Expr, ExprSchemable, LogicalPlan, LogicalPlanBuilder, Operator as Op,
+};
 use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_plan::ExecutionPlan;
 use futures::{StreamExt, TryStreamExt, future};
@@ -45,6 +47,36 @@ pub(super) fn nullable<'a>(
     let fields = fields
         .map(|(table, field)| (table.cloned(), Arc::new(Field::clone(field).with_nullable(true))));
     DFSchema::new_with_metadata(fields.collect(), Default::default())
+}
+
+/// Unpacks a query's dictionaries. Each spilled block would carry a whole one, and those of
+/// several batches may not fit one type of key.
+pub(super) fn without_dictionaries(query: LogicalPlan) -> Result<LogicalPlan> {
+    fn unpack(kind: &DataType) -> DataType {
+        let field = |field: &FieldRef| {
+            Arc::new(Field::clone(field).with_data_type(unpack(field.data_type())))
+        };
+        match kind {
+            DataType::Dictionary(_, values) if values.is_string() => DataType::Utf8View,
+            DataType::Dictionary(_, values) => unpack(values),
+            DataType::Struct(fields) => DataType::Struct(fields.iter().map(field).collect()),
+            DataType::List(item) => DataType::List(field(item)),
+            DataType::LargeList(item) => DataType::LargeList(field(item)),
+            DataType::Map(entries, sorted) => DataType::Map(field(entries), *sorted),
+            other => other.clone(),
+        }
+    }
+    let schema = Arc::clone(query.schema());
+    if schema.fields().iter().all(|field| unpack(field.data_type()) == *field.data_type()) {
+        return Ok(query);
+    }
+    let column = |(table, field): (Option<&TableReference>, &FieldRef)| {
+        let unpacked = Expr::from((table, field)).cast_to(&unpack(field.data_type()), &schema)?;
+        Ok(unpacked.alias_qualified(table.cloned(), field.name()))
+    };
+    LogicalPlanBuilder::from(query)
+        .project(schema.iter().map(column).collect::<Result<Vec<_>>>()?)?
+        .build()
 }
 
 impl<'a> Rows<'a> {
@@ -171,6 +203,18 @@ impl<'a> Rows<'a> {
         nulls_equal: bool,
         disposable: bool,
     ) -> Result<JoinKey> {
+        // A timestamp is compared as it would be stored, or an upsert could insert it twice.
+        let (probe, build) = match probe {
+            Expr::Cast(Cast { expr, ref field })
+                if let DataType::Timestamp(TimeUnit::Nanosecond, zone) = field.data_type()
+                    && let DataType::Timestamp(TimeUnit::Microsecond, _) =
+                        expr.get_type(&self.schema)? =>
+            {
+                let stored = DataType::Timestamp(TimeUnit::Microsecond, zone.clone());
+                (expr.cast_to(&stored, &self.schema)?, build.cast_to(&stored, build_schema)?)
+            }
+            other => (other, build),
+        };
         let key_type = probe.get_type(&self.schema)?;
         let column: Option<&Column> = match &probe {
             Expr::Cast(Cast { expr, .. }) => expr.try_as_col(),

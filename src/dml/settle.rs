@@ -122,8 +122,8 @@ impl Settle {
         let (name, bytes) = pack.finish();
         let mut upload =
             Upload::start(self.base.store.object(&name)?, Publish::Unique, &self.budget)?;
-        upload.write(&bytes).await?;
-        uploads.spawn(upload.finish());
+        upload.send(&bytes).await?;
+        uploads.spawn(async move { upload.finish().await });
         Ok(())
     }
 

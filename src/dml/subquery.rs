@@ -18,7 +18,7 @@ use datafusion::logical_expr::{
 use datafusion::physical_plan::ExecutionPlan;
 
 use super::change::is_within;
-use super::rows::{Rows, nullable};
+use super::rows::{Rows, nullable, without_dictionaries};
 use crate::error::error;
 use crate::join::JoinKind;
 
@@ -32,7 +32,7 @@ pub(super) fn subquery_of(expr: &Expr) -> Option<&Subquery> {
     }
 }
 
-pub(super) fn has_subquery(expr: &Expr) -> Result<bool> {
+pub(crate) fn has_subquery(expr: &Expr) -> Result<bool> {
     expr.exists(|expr| Ok(subquery_of(expr).is_some()))
 }
 
@@ -141,6 +141,7 @@ impl Rows<'_> {
     async fn build_side(&self, subquery: &Subquery, usage: Usage) -> Result<BuildSide> {
         let columns = Columns { prefix: self.next_name(), exprs: vec![] };
         let (query, correlation, value) = decorrelate(subquery, usage, columns)?;
+        let query = without_dictionaries(query)?;
         let schema = Arc::new(nullable(query.schema().iter())?);
         Ok(BuildSide { plan: self.planner.query(query).await?, schema, correlation, value })
     }
@@ -270,7 +271,9 @@ fn decorrelate(
         plan = &filter.input;
     }
     if !plan.all_out_ref_exprs().is_empty() {
-        return Err(unsupported("it uses outer columns under a join, GROUP BY, LIMIT or window"));
+        return Err(unsupported(
+            "it uses outer columns under a join, DISTINCT, aggregate, LIMIT or window",
+        ));
     }
     let rows = inner
         .into_iter()

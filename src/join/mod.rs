@@ -25,6 +25,7 @@ use self::ranges::RangesBuilder;
 use self::table::TableBuilder;
 use crate::exec::{Batches, Emitter, Operator, Run, produce, run_all, share};
 use crate::memory::{Budget, Spool};
+use crate::protocol::conform::normalize;
 
 /// Joins a *probe* input, which streams, with a *build* input, which is read first and once.
 ///
@@ -100,7 +101,7 @@ impl Join {
                 Side::Probe => &key.probe,
                 Side::Build => &key.build,
             };
-            Ok(normalize_float_zero(&expr.evaluate(batch)?.into_array(batch.num_rows())?))
+            normalize(&normalize_float_zero(&expr.evaluate(batch)?.into_array(batch.num_rows())?))
         };
         let columns = self.keys.iter().map(evaluate).collect::<Result<Vec<_>>>()?;
         let mut hashes = vec![0; batch.num_rows()];

@@ -81,7 +81,9 @@ impl Segment {
         };
         if let Some(hint) = hint {
             let listing = Listing::from(store, hint).await?;
-            if let Some(Ok(segment)) = listing.newest().map(|newest| listing.segment(newest)) {
+            if let Some(Ok(segment)) = listing.newest().map(|newest| listing.segment(newest))
+                && (listing.checkpoint == known || listing.has_sound_checkpoint(store).await?)
+            {
                 return Ok(Some(segment));
             }
         }
@@ -125,17 +127,33 @@ struct Listing {
     /// The parts seen of checkpoints that are newer still.
     partial: HashMap<Checkpoint, u32>,
     has_v2_checkpoint: bool,
+    /// Checkpoints from this version on are passed over.
+    unsound_from: Option<Version>,
 }
 
 impl Listing {
     async fn whole(store: &Store, up_to: Version) -> Result<Self> {
-        let mut listing = Self::default();
-        let visit = |name: &str| {
-            listing.add(name, 0..=up_to);
-            ControlFlow::Continue(())
-        };
-        let _ = store.list(FOLDER, "0", visit).await?;
-        Ok(listing)
+        let mut unsound_from = None;
+        loop {
+            let mut listing = Self { unsound_from, ..Self::default() };
+            let visit = |name: &str| {
+                listing.add(name, 0..=up_to);
+                ControlFlow::Continue(())
+            };
+            let _ = store.list(FOLDER, "0", visit).await?;
+            if listing.has_sound_checkpoint(store).await? {
+                return Ok(listing);
+            }
+            unsound_from = listing.checkpoint.map(|checkpoint| checkpoint.version);
+        }
+    }
+
+    /// A writer that crashed may have left an empty file under a checkpoint's name.
+    async fn has_sound_checkpoint(&self, store: &Store) -> Result<bool> {
+        match self.checkpoint {
+            Some(checkpoint) => checkpoint.exists(store).await,
+            None => Ok(true),
+        }
     }
 
     async fn from(store: &Store, start: Checkpoint) -> Result<Self> {
@@ -150,7 +168,12 @@ impl Listing {
         };
         match store.list(FOLDER, &format!("{:020}", start.version), visit).await? {
             ControlFlow::Continue(()) => Ok(listing),
-            ControlFlow::Break(()) => Self::probe(store, start).await,
+            ControlFlow::Break(()) => {
+                // Any commit already seen past a long gap shows that the gap is not the end.
+                let mut probed = Self::probe(store, start).await?;
+                probed.commits |= listing.commits;
+                Ok(probed)
+            }
         }
     }
 
@@ -201,7 +224,9 @@ impl Listing {
     }
 
     fn add_part(&mut self, checkpoint: Checkpoint) {
-        if self.checkpoint.is_some_and(|best| best.version >= checkpoint.version) {
+        if self.checkpoint.is_some_and(|best| best.version >= checkpoint.version)
+            || self.unsound_from.is_some_and(|unsound| checkpoint.version >= unsound)
+        {
             return;
         }
         let seen = self.partial.entry(checkpoint).or_default();

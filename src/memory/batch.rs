@@ -12,7 +12,9 @@ use datafusion::common::cast::as_boolean_array;
 use datafusion::common::scalar::copy_array_data;
 use datafusion::common::utils::memory::get_record_batch_memory_size;
 use datafusion::error::Result;
+use datafusion::logical_expr::Operator;
 use datafusion::physical_expr::PhysicalExpr;
+use datafusion::physical_expr::expressions::BinaryExpr;
 
 /// The most rows that Weir puts in a batch.
 pub(crate) const MAX_ROWS: usize = 8192;
@@ -32,11 +34,27 @@ pub(crate) fn passing(
     predicate: &Arc<dyn PhysicalExpr>,
     batch: &RecordBatch,
 ) -> Result<BooleanBuffer> {
-    let values = predicate.evaluate(batch)?.into_array(batch.num_rows())?;
+    let values = match (predicate.evaluate(batch), predicate.downcast_ref::<BinaryExpr>()) {
+        // The left side may be there to keep such rows from the right, as in `x <> 0 AND 1 / x > 2`.
+        (Err(_), Some(both)) if *both.op() == Operator::And => {
+            let left = passing(both.left(), batch)?;
+            return Ok(narrow(&left, &passing(both.right(), &select(batch, left.clone())?)?));
+        }
+        (values, _) => values?.into_array(batch.num_rows())?,
+    };
     let values: &BooleanArray = as_boolean_array(&values)?;
     Ok(values
         .nulls()
         .map_or_else(|| values.values().clone(), |valid| values.values() & valid.inner()))
+}
+
+/// Clears the set bits of `kept` whose turn in `passed` is not set.
+pub(crate) fn narrow(kept: &BooleanBuffer, passed: &BooleanBuffer) -> BooleanBuffer {
+    if passed.len() == kept.len() {
+        return passed.clone();
+    }
+    let mut passed = passed.iter();
+    kept.iter().map(|kept| kept && passed.next() == Some(true)).collect()
 }
 
 /// The rows of a batch whose bits are set.
@@ -66,7 +84,8 @@ pub(crate) fn row_bytes(batch: &RecordBatch) -> usize {
     value_bytes(batch).div_ceil(batch.num_rows().max(1))
 }
 
-fn array_bytes(array: &dyn Array) -> usize {
+/// The bytes of an array's values.
+pub(crate) fn array_bytes(array: &dyn Array) -> usize {
     let entries = |offsets: &[i32], values: &dyn Array| {
         let (start, end) = (offsets[0] as usize, offsets[offsets.len() - 1] as usize);
         size_of_val(offsets) + array_bytes(&values.slice(start, end - start))
@@ -88,9 +107,22 @@ fn array_bytes(array: &dyn Array) -> usize {
 
 /// Copies the columns that keep much more memory alive than they show, as slices and views do.
 pub(crate) fn compact(batch: RecordBatch) -> Result<RecordBatch> {
+    // The columns may share one allocation, as when they were read from an Arrow file.
+    if is_tight(get_record_batch_memory_size(&batch), value_bytes(&batch)) {
+        return Ok(batch);
+    }
+    compact_columns(batch)
+}
+
+fn is_tight(held: usize, shown: usize) -> bool {
+    held <= shown + shown / 4 + 256
+}
+
+/// Like [`compact`], but judges each column alone. That suits a batch that is to be written out,
+/// where a buffer that several columns share would be written once for each.
+pub(crate) fn compact_columns(batch: RecordBatch) -> Result<RecordBatch> {
     let compact = |column: &ArrayRef| {
-        let shown = array_bytes(column);
-        if column.get_buffer_memory_size() <= shown + shown / 4 + 256 {
+        if is_tight(column.get_buffer_memory_size(), array_bytes(column)) {
             return Ok(column.clone());
         }
         match column.data_type() {

@@ -53,8 +53,8 @@ impl SpillFile {
         Ok(Open { writer: file.open_writer()?, reader: File::open(path)?, length: 0, _file: file })
     }
 
-    /// Appends a compact batch.
-    pub(crate) fn write(&self, batch: &RecordBatch) -> Result<Block> {
+    pub(crate) fn write(&self, batch: RecordBatch) -> Result<Block> {
+        let batch = &batch::compact_columns(batch)?;
         let buffer = Vec::with_capacity(batch::held_bytes(batch) + 1024);
         let mut encoder = StreamWriter::try_new(buffer, batch.schema_ref())?;
         encoder.write(batch)?;

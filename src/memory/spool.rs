@@ -49,7 +49,7 @@ impl Spool {
         self.bytes += bytes;
         self.entries.push(match self.memory.try_grow(bytes) {
             true => Entry::Held(batch),
-            false => Entry::Spilled(self.file.write(&batch)?),
+            false => Entry::Spilled(self.file.write(batch)?),
         });
         self.memory.grow(size_of::<Entry>());
         Ok(())

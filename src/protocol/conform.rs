@@ -5,7 +5,7 @@ use std::sync::Arc;
 use datafusion::arrow::array::{
     Array, ArrayRef, AsArray, ListArray, MapArray, StructArray, new_null_array,
 };
-use datafusion::arrow::compute::{CastOptions, cast_with_options};
+use datafusion::arrow::compute::{CastOptions, cast_with_options, is_null, nullif};
 use datafusion::arrow::datatypes::{DataType, Field, FieldRef, Fields, Float32Type, Float64Type};
 use datafusion::error::Result;
 use datafusion::parquet::arrow::PARQUET_FIELD_ID_META_KEY;
@@ -108,12 +108,13 @@ fn is_stored_form(found: &DataType, wanted: &DataType) -> bool {
     }
 }
 
-/// Clears the sign of every NaN in a column or its struct fields.
+/// Removes two things that Arrow can hold and Delta cannot, and that would mislead a comparison.
 ///
-/// Arrow sorts a negative NaN, which is what x86 makes of `0.0 / 0.0`, below every number. Delta
-/// has one NaN, above them all, and no file's minimum allows for the other.
-pub(crate) fn normalize_nans(array: &ArrayRef) -> Result<ArrayRef> {
-    macro_rules! normalize {
+/// - The sign of a NaN. Arrow sorts a negative one, which is what x86 makes of `0.0 / 0.0`, below
+///   every number. Delta's is above them all, and no file's minimum allows for the other.
+/// - Values in the fields of a null struct, which DataFusion would read as they are.
+pub(crate) fn normalize(array: &ArrayRef) -> Result<ArrayRef> {
+    macro_rules! clear_sign {
         ($kind:ty, $nan:expr) => {{
             let floats = array.as_primitive::<$kind>();
             if floats.values().iter().fold(false, |any, value| any | value.is_nan()) {
@@ -124,13 +125,31 @@ pub(crate) fn normalize_nans(array: &ArrayRef) -> Result<ArrayRef> {
         }};
     }
     Ok(match array.data_type() {
-        DataType::Float32 => normalize!(Float32Type, f32::NAN),
-        DataType::Float64 => normalize!(Float64Type, f64::NAN),
-        DataType::Struct(_) => {
-            let (fields, columns, nulls) = array.as_struct().clone().into_parts();
-            let columns = columns.iter().map(normalize_nans).collect::<Result<_>>()?;
-            Arc::new(StructArray::try_new_with_length(fields, columns, nulls, array.len())?)
+        DataType::Float32 => clear_sign!(Float32Type, f32::NAN),
+        DataType::Float64 => clear_sign!(Float64Type, f64::NAN),
+        DataType::Struct(_) => Arc::new(normalize_fields(array.as_struct())?),
+        DataType::List(item) if item.data_type().is_nested() => {
+            let (item, offsets, values, nulls) = array.as_list::<i32>().clone().into_parts();
+            Arc::new(ListArray::try_new(item, offsets, normalize(&values)?, nulls)?)
+        }
+        DataType::Map(..) => {
+            let (field, offsets, entries, nulls, sorted) = array.as_map().clone().into_parts();
+            Arc::new(MapArray::try_new(field, offsets, normalize_fields(&entries)?, nulls, sorted)?)
         }
         _ => Arc::clone(array),
     })
+}
+
+fn normalize_fields(array: &StructArray) -> Result<StructArray> {
+    let field = |values: &ArrayRef| match array.null_count() {
+        0 => normalize(values),
+        _ => normalize(&nullif(values, &is_null(array)?)?),
+    };
+    let columns = array.columns().iter().map(field).collect::<Result<_>>()?;
+    Ok(StructArray::try_new_with_length(
+        array.fields().clone(),
+        columns,
+        array.nulls().cloned(),
+        array.len(),
+    )?)
 }

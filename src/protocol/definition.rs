@@ -5,7 +5,7 @@ use datafusion::error::Result;
 use uuid::Uuid;
 
 use super::action::{Format, Metadata, Protocol, StringMap};
-use super::properties::{self, Properties};
+use super::properties::{self, Properties, StatsColumns};
 use super::schema::{COLUMN_ID, ColumnMapping, PHYSICAL_NAME, TableSchema};
 use super::types::{DeltaField, DeltaType, Nested, fields_from_arrow};
 use super::{features, now_millis};
@@ -48,6 +48,7 @@ impl Definition {
             DeltaType::from(Nested::Struct { fields: fields_from_arrow(columns.fields())? });
         let partition_columns = partition_columns(schema.fields(), partition_by)?;
         let mut configuration = properties::validate(given)?;
+        check_stats_columns(&schema, &partition_columns, Properties(&configuration))?;
         let mut protocol = replaced.map_or_else(Protocol::basic, |old| old.protocol.clone());
 
         if replaced.is_none_or(|old| old.protocol.supports(features::DELETION_VECTORS)) {
@@ -107,6 +108,33 @@ fn partition_columns(fields: &[DeltaField], names: &[String]) -> Result<Vec<Stri
         bail!(InvalidInput, "a table needs at least one column that is not a partition column");
     }
     Ok(columns)
+}
+
+fn check_stats_columns(
+    schema: &DeltaType,
+    partition_columns: &[String],
+    properties: Properties,
+) -> Result<()> {
+    let StatsColumns::Named(paths) = properties.stats_columns()? else { return Ok(()) };
+    for path in paths {
+        let found = path.iter().try_fold(schema, |parent, name| {
+            parent
+                .fields()
+                .iter()
+                .find(|field| field.name.eq_ignore_ascii_case(name))
+                .map(|field| &field.kind)
+        });
+        if found.is_none()
+            || partition_columns.iter().any(|column| column.eq_ignore_ascii_case(&path[0]))
+        {
+            bail!(
+                InvalidInput,
+                "cannot keep statistics on '{}', which is not a data column",
+                path.join(".")
+            );
+        }
+    }
+    Ok(())
 }
 
 /// Turns column mapping on if the user or the names ask for it, and says whether it did.

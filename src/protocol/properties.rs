@@ -25,7 +25,7 @@ const TARGET_FILE_SIZE: &str = "delta.targetFileSize";
 const TOMBSTONE_RETENTION: &str = "delta.deletedFileRetentionDuration";
 
 /// The `delta.*` properties that a new table may be given.
-const SETTABLE: [&str; 11] = [
+const SETTABLE: [&str; 10] = [
     APPEND_ONLY,
     CHECKPOINT_INTERVAL,
     CODEC,
@@ -33,13 +33,21 @@ const SETTABLE: [&str; 11] = [
     DELETION_VECTORS,
     INDEXED_COLUMNS,
     LOG_RETENTION,
-    STATS_AS_JSON,
     STATS_COLUMNS,
     TARGET_FILE_SIZE,
     TOMBSTONE_RETENTION,
 ];
 
 const DAY: u64 = 24 * 60 * 60;
+const UNITS: [(&str, Duration); 7] = [
+    ("microsecond", Duration::from_micros(1)),
+    ("millisecond", Duration::from_millis(1)),
+    ("second", Duration::from_secs(1)),
+    ("minute", Duration::from_secs(60)),
+    ("hour", Duration::from_secs(60 * 60)),
+    ("day", Duration::from_secs(DAY)),
+    ("week", Duration::from_secs(7 * DAY)),
+];
 
 /// The columns that get statistics in the log.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -87,7 +95,9 @@ impl Properties<'_> {
     }
 
     pub(crate) fn checkpoint_interval(self) -> Result<u64> {
-        let parse = |text: &str| text.parse().ok().filter(|&commits| commits > 0);
+        let parse = |text: &str| {
+            u64::try_from(text.parse::<i32>().ok()?).ok().filter(|&commits| commits > 0)
+        };
         Ok(self.get(CHECKPOINT_INTERVAL, "a positive number", parse)?.unwrap_or(100))
     }
 
@@ -142,13 +152,22 @@ pub(crate) fn validate(given: impl IntoIterator<Item = (String, String)>) -> Res
             ),
             None => key,
         };
-        if [APPEND_ONLY, COLUMN_MAPPING, DELETION_VECTORS, STATS_AS_JSON].contains(&&*key) {
+        if [APPEND_ONLY, COLUMN_MAPPING, DELETION_VECTORS].contains(&&*key) {
             value = value.trim().to_ascii_lowercase();
+        }
+        if let Some(interval) = parse_interval(value.trim())
+            .filter(|_| [LOG_RETENTION, TOMBSTONE_RETENTION].contains(&&*key))
+        {
+            // Given any other form, delta-rs falls back on its default, and vacuums too soon.
+            let whole =
+                |(_, unit): &&(_, Duration)| interval.as_micros().is_multiple_of(unit.as_micros());
+            let (name, unit) = UNITS.iter().rfind(whole).unwrap_or(&UNITS[0]);
+            value = format!("interval {} {name}s", interval.as_micros() / unit.as_micros());
         }
         checked.insert(key, Some(value));
     }
     let properties = Properties(&checked);
-    for key in [APPEND_ONLY, DELETION_VECTORS, STATS_AS_JSON] {
+    for key in [APPEND_ONLY, DELETION_VECTORS] {
         properties.flag(key)?;
     }
     properties.interval(LOG_RETENTION)?;
@@ -183,16 +202,7 @@ fn parse_interval(text: &str) -> Option<Duration> {
     let words: Vec<_> = text.strip_prefix("interval").unwrap_or(&text).split_whitespace().collect();
     let term = |pair: &[&str]| {
         let [count, unit] = pair else { return None };
-        let unit = match unit.trim_end_matches('s') {
-            "microsecond" => Duration::from_micros(1),
-            "millisecond" => Duration::from_millis(1),
-            "second" => Duration::from_secs(1),
-            "minute" => Duration::from_secs(60),
-            "hour" => Duration::from_secs(60 * 60),
-            "day" => Duration::from_secs(DAY),
-            "week" => Duration::from_secs(7 * DAY),
-            _ => return None,
-        };
+        let (_, unit) = UNITS.iter().find(|(name, _)| *name == unit.trim_end_matches('s'))?;
         unit.checked_mul(count.parse().ok()?)
     };
     words.first()?;

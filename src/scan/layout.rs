@@ -14,7 +14,7 @@ use datafusion::scalar::ScalarValue;
 use super::prune::{Bounds, Pruner, Subject};
 use crate::error::bail;
 use crate::memory::batch;
-use crate::protocol::conform::{Matching, conform, leaf_count, normalize_nans};
+use crate::protocol::conform::{Matching, conform, leaf_count, normalize};
 use crate::protocol::schema::TableSchema;
 use crate::protocol::stats::{ColumnStats, widen_zero};
 use crate::storage::parquet::{ParquetFile, Projection};
@@ -80,7 +80,7 @@ impl Decoder {
                 (Some(position), _) => {
                     let stored = decoded.column(position);
                     let physical = conform(stored, table.physical.field(column), table.matching())?;
-                    normalize_nans(&conform(&physical, logical, Matching::Position)?)?
+                    normalize(&conform(&physical, logical, Matching::Position)?)?
                 }
                 (None, Some(at)) => partition[at].to_array_of_size(rows)?,
                 (None, None) => new_null_array(logical.data_type(), rows),

@@ -163,8 +163,9 @@ fn subject_of<'a>(
 
 /// Whether an expression is a cast that does not keep order, such as one from number to boolean.
 fn reorders(expr: &Arc<dyn PhysicalExpr>, schema: &TableSchema) -> Result<bool> {
-    if !expr.is::<CastExpr>() && !expr.is::<TryCastExpr>() {
-        return Ok(false);
+    if !expr.is::<CastExpr>() {
+        // This kind makes nulls that the column's count leaves out.
+        return Ok(expr.is::<TryCastExpr>());
     }
     let from = expr.children()[0].data_type(&schema.logical)?;
     let to = expr.data_type(&schema.logical)?;

@@ -247,7 +247,8 @@ impl<'a> Rows<'a> {
             if let Some(filter) = self.filter.filter(|_| batch.num_rows() > 0) {
                 let passed = batch::passing(filter, &batch)?;
                 batch = batch::select(&batch, passed.clone())?;
-                kept = Some(kept.map_or_else(|| passed.clone(), |kept| narrow(&kept, &passed)));
+                kept =
+                    Some(kept.map_or_else(|| passed.clone(), |kept| batch::narrow(&kept, &passed)));
             }
             if batch.num_rows() > 0 {
                 return Ok(Some(Slice { batch, ranges, kept }));
@@ -282,15 +283,6 @@ impl<'a> Rows<'a> {
 fn coarse_ranges(wanted: &BooleanBuffer) -> VecDeque<Range<usize>> {
     let words: BooleanBuffer = wanted.bit_chunks().iter_padded().map(|word| word != 0).collect();
     words.set_slices().map(|(start, end)| start * 64..wanted.len().min(end * 64)).collect()
-}
-
-/// Clears the set bits of `kept` whose turn in `passed` is not set.
-fn narrow(kept: &BooleanBuffer, passed: &BooleanBuffer) -> BooleanBuffer {
-    if passed.len() == kept.len() {
-        return passed.clone();
-    }
-    let mut passed = passed.iter();
-    kept.iter().map(|kept| kept && passed.next() == Some(true)).collect()
 }
 
 /// The stretches of an integer column whose range holds one of a join's keys.

@@ -2,9 +2,10 @@
 
 use std::sync::Arc;
 
+use datafusion::arrow::datatypes::{Field, Fields, Schema};
 use datafusion::catalog::TableProvider;
-use datafusion::common::TableReference;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
+use datafusion::common::{Column, DFSchema, TableReference, internal_err};
 use datafusion::config::ConfigOptions;
 use datafusion::error::Result;
 use datafusion::logical_expr::dml::{
@@ -12,13 +13,13 @@ use datafusion::logical_expr::dml::{
 };
 use datafusion::logical_expr::utils::conjunction;
 use datafusion::logical_expr::{
-    Cast, DmlStatement, Expr, LogicalPlan, LogicalPlanBuilder, WriteOp, lit,
+    Cast, DmlStatement, Expr, LogicalPlan, LogicalPlanBuilder, Values, WriteOp, lit,
 };
 use datafusion::optimizer::AnalyzerRule;
 
 use super::pins::Pins;
 use super::{Table, Write, effects};
-use crate::dml::{COUNT, Change, ChangeKind, Clause, MergeAction, When, assign};
+use crate::dml::{COUNT, Change, ChangeKind, Clause, MergeAction, When, assign, has_subquery};
 use crate::error::{bail, in_table};
 
 /// The first analyzer rule. It sees a statement before the optimizer has rewritten it, and
@@ -58,7 +59,9 @@ impl AnalyzerRule for TakeOver {
 }
 
 fn to_write(dml: DmlStatement, table: &Table) -> Result<Write> {
+    // This fails if the target's schema is no longer the one that the statement was planned with.
     let input = Arc::unwrap_or_clone(dml.input);
+    Pins::default().plan(input.clone())?;
     Ok(match (dml.op, input) {
         (WriteOp::Insert(InsertOp::Append), input) => Write::Append(fit(input, table)?),
         (WriteOp::Insert(InsertOp::Overwrite), input) => Write::Overwrite(fit(input, table)?),
@@ -70,9 +73,11 @@ fn to_write(dml: DmlStatement, table: &Table) -> Result<Write> {
         (WriteOp::Update, LogicalPlan::Projection(projection)) => {
             let (target, filter) = chosen_rows(&projection.input, dml.table_name)?;
             let names = projection.schema.fields().iter().map(|field| field.name().clone());
-            let action = MergeAction::Update(
-                names.zip(projection.expr.into_iter().map(without_cast)).collect(),
-            );
+            let values = projection
+                .expr
+                .into_iter()
+                .map(|value| without_cast(value, projection.input.schema()));
+            let action = MergeAction::Update(names.zip(values).collect());
             Write::Change(Change::of_rows(target, None, filter, action))
         }
         (WriteOp::MergeInto(merge), source) => Write::Change(Change {
@@ -86,30 +91,78 @@ fn to_write(dml: DmlStatement, table: &Table) -> Result<Write> {
     })
 }
 
-/// A value as it was before DataFusion cast it to its column, if that cast could lose a field.
-fn without_cast(value: Expr) -> Expr {
+/// A value as it was before DataFusion cast it to its column, so that [`assign`] converts it
+/// instead. The cast may be the user's own, so one that [`assign`] would not do is kept.
+fn without_cast(value: Expr, scope: &DFSchema) -> Expr {
     match value.unalias() {
-        Expr::Cast(Cast { expr, field }) if field.data_type().is_nested() => *expr,
+        Expr::Cast(Cast { expr, field })
+            if field.data_type().is_nested() || assign((*expr).clone(), scope, &field).is_ok() =>
+        {
+            *expr
+        }
         other => other,
     }
 }
 
-/// Casts the rows of an INSERT, by position, to the table's types.
+/// The rows of a VALUES list, each value assigned to the column that DataFusion has typed it for.
+fn fit_values(list: Values, columns: &[&Field]) -> Result<LogicalPlan> {
+    let scope = DFSchema::empty();
+    let names = list.schema.fields();
+    let fit = |row: Vec<Expr>| -> Result<Vec<Expr>> {
+        row.into_iter()
+            .zip(columns)
+            .map(|(value, column)| assign(without_cast(value, &scope), &scope, column))
+            .collect()
+    };
+    let rows = list.values.into_iter().map(fit).collect::<Result<Vec<_>>>()?;
+    if !rows.iter().flatten().any(|value| has_subquery(value).unwrap_or(true)) {
+        // Nullable, so that it is Weir that reports a null, by its column's name.
+        let fields = names
+            .iter()
+            .zip(columns)
+            .map(|(name, column)| Field::new(name.name(), column.data_type().clone(), true));
+        let schema = Arc::new(DFSchema::try_from(Schema::new(fields.collect::<Fields>()))?);
+        return Ok(LogicalPlan::Values(Values { schema, values: rows }));
+    }
+    // DataFusion evaluates a list while it plans, before any subquery has run.
+    let select = |row: Vec<Expr>| {
+        let row = row.into_iter().zip(names).map(|(value, name)| value.alias(name.name()));
+        LogicalPlanBuilder::empty(true).project(row)?.build()
+    };
+    let mut selects = rows.into_iter().map(select);
+    let first = selects.next().unwrap_or_else(|| internal_err!("VALUES has no rows"))?;
+    selects.try_fold(LogicalPlanBuilder::from(first), |all, next| all.union(next?))?.build()
+}
+
+/// Casts the rows of an INSERT to the table's types.
 fn fit(input: LogicalPlan, table: &Table) -> Result<LogicalPlan> {
     let schema = table.schema();
+    let names = |fields: &Fields| {
+        fields.iter().map(|field| field.name().clone()).collect::<Vec<_>>().join(", ")
+    };
+    let (found, wanted) = (names(input.schema().fields()), names(schema.fields()));
+    if found != wanted {
+        bail!(InvalidInput, "its columns are ({wanted}), but the rows to insert have ({found})");
+    }
     let (values, input) = match input {
         LogicalPlan::Projection(projection) => {
             (projection.expr, Arc::unwrap_or_clone(projection.input))
         }
         other => (other.schema().columns().into_iter().map(Expr::from).collect(), other),
     };
-    if values.len() != schema.fields().len() {
-        let (found, wanted) = (values.len(), schema.fields().len());
-        bail!(InvalidInput, "it has {wanted} columns, but the rows to insert have {found}");
-    }
-    let values = values.into_iter().zip(schema.fields()).map(|(value, column)| {
-        Ok(assign(without_cast(value), input.schema(), column)?.alias(column.name()))
-    });
+    let values: Vec<_> =
+        values.into_iter().map(|value| without_cast(value, input.schema())).collect();
+    let destination = |column: &Column| {
+        Some(schema.field(values.iter().position(|v| v.try_as_col() == Some(column))?))
+    };
+    let destinations: Option<Vec<_>> = input.schema().columns().iter().map(destination).collect();
+    let input = match (input, destinations) {
+        (LogicalPlan::Values(list), Some(columns)) => fit_values(list, &columns)?,
+        (other, _) => other,
+    };
+    let values = values.into_iter().zip(schema.fields());
+    let values = values
+        .map(|(value, column)| Ok(assign(value, input.schema(), column)?.alias(column.name())));
     let values = values.collect::<Result<Vec<_>>>()?;
     LogicalPlanBuilder::from(input).project(values)?.build()
 }

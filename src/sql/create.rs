@@ -43,7 +43,20 @@ pub(super) struct Create {
 }
 
 impl Create {
-    pub(crate) async fn plan(create: CreateTable, planner: &SqlPlanner<'_>) -> Result<Self> {
+    /// A table with no location is one of DataFusion's, in memory, unless it replaces a Delta table.
+    pub(crate) async fn plan(create: CreateTable, planner: &SqlPlanner) -> Result<Option<Self>> {
+        let name = object_name_to_table_reference(create.name, false)?;
+        let log = match (&create.location, planner.table(name.clone()).await?) {
+            (Some(location), _) => Log::new(Store::try_new(location, planner.state.runtime_env())?),
+            (None, Some(replaced)) => replaced.log,
+            (None, None) if create.is_delta => {
+                bail!(InvalidInput, "the Delta table {name} needs a LOCATION 'path or URL'")
+            }
+            (None, None) => return Ok(None),
+        };
+        if let Some(constraint) = create.constraints.first() {
+            bail!(Unsupported, "Weir does not implement the table constraint {constraint}");
+        }
         if create.or_replace && create.if_not_exists {
             bail!(InvalidInput, "CREATE TABLE takes OR REPLACE or IF NOT EXISTS, not both");
         }
@@ -59,17 +72,16 @@ impl Create {
             // That a query's column has no nulls is no reason to forbid them from now on.
             columns = query.schema().fields().iter().map(|field| relaxed(field)).collect();
         }
-        let lowers = planner.state.config_options().sql_parser.enable_ident_normalization;
-        Ok(Self {
-            name: object_name_to_table_reference(create.name, lowers)?,
-            log: Log::new(Store::try_new(&create.location, planner.state.runtime_env())?),
+        Ok(Some(Self {
+            name,
+            log,
             or_replace: create.or_replace,
             if_not_exists: create.if_not_exists,
             columns: (!columns.is_empty()).then(|| Schema::new(columns)),
             partition_by: create.partition_by.into_iter().map(|name| name.value).collect(),
             properties: create.properties,
             query,
-        })
+        }))
     }
 
     pub(crate) async fn run(
@@ -176,7 +188,7 @@ fn relaxed(field: &Field) -> Field {
     Field::new(field.name(), kind, true)
 }
 
-fn to_field(column: ColumnDef, planner: &SqlPlanner<'_>) -> Result<Field> {
+fn to_field(column: ColumnDef, planner: &SqlPlanner) -> Result<Field> {
     let mut nullable = true;
     for option in &column.options {
         match option.option {
@@ -185,11 +197,11 @@ fn to_field(column: ColumnDef, planner: &SqlPlanner<'_>) -> Result<Field> {
             _ => bail!(Unsupported, "Weir does not implement {option} on column {}", column.name),
         }
     }
-    Ok(Field::new(planner.name(column.name), to_type(&column.data_type, planner)?, nullable))
+    Ok(Field::new(column.name.value, to_type(&column.data_type, planner)?, nullable))
 }
 
 /// Reads a type as DataFusion does, with the additions that Delta's types call for.
-fn to_type(kind: &ast::DataType, planner: &SqlPlanner<'_>) -> Result<DataType> {
+fn to_type(kind: &ast::DataType, planner: &SqlPlanner) -> Result<DataType> {
     use ast::DataType as Sql;
     let field =
         |name: &str, kind: &Sql| to_type(kind, planner).map(|kind| Field::new(name, kind, true));
@@ -204,6 +216,7 @@ fn to_type(kind: &ast::DataType, planner: &SqlPlanner<'_>) -> Result<DataType> {
         }
         Sql::TimestampNtz(_) => Ok(DataType::Timestamp(TimeUnit::Microsecond, None)),
         Sql::Binary(_) | Sql::Varbinary(_) | Sql::Blob(_) | Sql::Bytes(_) => Ok(DataType::Binary),
+        Sql::Custom(name, _) if let Some(kind) = spark_integer(&name.to_string()) => Ok(kind),
         Sql::Map(key, value) => map(key, value),
         Sql::Array(
             ArrayElemTypeDef::AngleBracket(item)
@@ -215,7 +228,7 @@ fn to_type(kind: &ast::DataType, planner: &SqlPlanner<'_>) -> Result<DataType> {
                 let name = member.field_name.clone();
                 let name =
                     name.ok_or_else(|| error!(InvalidInput, "each field of {kind} needs a name"))?;
-                field(&planner.name(name), &member.field_type)
+                field(&name.value, &member.field_type)
             };
             Ok(DataType::Struct(members.iter().map(member).collect::<Result<_>>()?))
         }
@@ -227,4 +240,9 @@ fn to_type(kind: &ast::DataType, planner: &SqlPlanner<'_>) -> Result<DataType> {
             planner.state.create_logical_expr_from_sql_expr(cast, &scope)?.get_type(&scope)
         }
     }
+}
+
+fn spark_integer(name: &str) -> Option<DataType> {
+    let types = [("byte", DataType::Int8), ("short", DataType::Int16), ("long", DataType::Int64)];
+    types.into_iter().find(|(known, _)| known.eq_ignore_ascii_case(name)).map(|(_, kind)| kind)
 }

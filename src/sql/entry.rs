@@ -2,13 +2,16 @@
 
 use std::sync::Arc;
 
-use datafusion::common::plan_datafusion_err;
+use datafusion::catalog::TableProvider;
 use datafusion::common::runtime::SpawnedTask;
+use datafusion::common::{TableReference, plan_datafusion_err};
 use datafusion::error::Result;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::prelude::{DataFrame, SessionContext};
 use datafusion::sql::parser::{DFParser, DFParserBuilder, Statement};
+use datafusion::sql::planner::object_name_to_table_reference;
+use datafusion::sql::sqlparser::ast::{self, ObjectName, TableObject};
 use datafusion::sql::sqlparser::dialect::{Dialect, dialect_from_str};
 use datafusion::sql::sqlparser::parser::ParserError;
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer};
@@ -16,10 +19,10 @@ use tokio::runtime::Handle;
 
 use super::create::Create;
 use super::functions::{HostRuntime, is_lake_function};
-use super::names::Spelling;
+use super::names::Names;
 use super::parser::{self, Body, Explain};
 use super::table::budget;
-use super::{Table, statements};
+use super::{Table, statements, syntax};
 use crate::exec::joined;
 
 /// A statement, ready to run.
@@ -32,11 +35,14 @@ enum Planned {
 pub(crate) async fn run(context: &SessionContext, text: &str) -> Result<DataFrame> {
     let state = context.state();
     let tokens = Tokenizer::new(&*dialect(&state)?, text).tokenize_with_location();
-    let mut spelling = Spelling::new(tokens.map_err(ParserError::from)?);
+    let planner = SqlPlanner::try_new(state.clone(), tokens.map_err(ParserError::from)?)?;
+    let mut tokens = planner.names.tokens();
+    // Planning shows how the tables spell their columns. If the statement differs, it is respelt.
     let (planned, explain) = loop {
-        match plan(&state, &spelling.tokens).await {
-            Err(error) if spelling.correct(&error, &state) => {}
-            planned => break planned?,
+        let planned = plan(&planner, &tokens).await;
+        match planner.names.tokens() {
+            respelt if respelt == tokens => break planned?,
+            respelt => tokens = respelt,
         }
     };
     match (planned, explain) {
@@ -65,21 +71,20 @@ fn parse<T>(
 }
 
 async fn plan(
-    state: &SessionState,
+    planner: &SqlPlanner,
     tokens: &[TokenWithSpan],
 ) -> Result<(Planned, Option<Explain>)> {
-    let calls_function = tokens.iter().any(|token| {
-        matches!(&token.token, Token::Word(word) if is_lake_function(&word.value.to_ascii_lowercase()))
-    });
-    let planner = SqlPlanner { state, calls_function };
-    if let Some(parser::Statement { explain, body }) =
+    let state = &planner.state;
+    if let Some(parser::Statement { explain, with, body }) =
         parse(state, tokens, |p| parser::parse(&mut p.parser))?
     {
         let planned = match body {
-            Body::Create(create) => Some(Planned::Create(Create::plan(*create, &planner).await?)),
-            Body::Merge(merge) => statements::merge(*merge, &planner).await?.map(Planned::Logical),
+            Body::Create(create) => Create::plan(*create, planner).await?.map(Planned::Create),
+            Body::Merge(merge) => {
+                statements::merge(*merge, with, planner).await?.map(Planned::Logical)
+            }
             Body::Rows(statement) => {
-                statements::update_or_delete(*statement, &planner).await?.map(Planned::Logical)
+                statements::update_or_delete(*statement, with, planner).await?.map(Planned::Logical)
             }
         };
         if let Some(planned) = planned {
@@ -90,38 +95,69 @@ async fn plan(
     Ok((Planned::Logical(planner.plan(statement).await?), None))
 }
 
-/// Gives statements to DataFusion's SQL planner.
-pub(super) struct SqlPlanner<'a> {
-    pub state: &'a SessionState,
+/// Gives the parts of one statement to DataFusion's SQL planner.
+pub(super) struct SqlPlanner {
+    pub state: SessionState,
+    names: Arc<Names>,
     /// Whether planning may have to wait for a table function to open its table.
     calls_function: bool,
 }
 
-impl SqlPlanner<'_> {
-    pub(crate) async fn plan(&self, statement: Statement) -> Result<LogicalPlan> {
-        // Plan against each table's present schema, rather than the one that was last seen.
+impl SqlPlanner {
+    fn try_new(mut state: SessionState, tokens: Vec<TokenWithSpan>) -> Result<Self> {
+        let (tokens, first_use) = syntax::prepare(tokens);
+        let calls_function = tokens.iter().any(|token| {
+            matches!(&token.token, Token::Word(word) if is_lake_function(&word.value.to_ascii_lowercase()))
+        });
+        let tables =
+            state.schema_for_ref("").map(|schema| schema.table_names()).unwrap_or_default();
+        let lowers = std::mem::take(
+            &mut state.config_mut().options_mut().sql_parser.enable_ident_normalization,
+        );
+        let names = Arc::new(Names::new(tokens, first_use, &tables, lowers));
+        state.register_relation_planner(Arc::clone(&names) as _)?;
+        state.config_mut().set_extension(Arc::new(HostRuntime(Handle::current())));
+        Ok(Self { state, names, calls_function })
+    }
+
+    /// The table of Weir's that has this name, brought up to date with its log.
+    pub(super) async fn table(&self, name: TableReference) -> Result<Option<Table>> {
+        let provider = match self.state.schema_for_ref(name.clone()) {
+            Ok(schema) if schema.table_exist(name.table()) => schema.table(name.table()).await?,
+            _ => None,
+        };
+        let table = provider.and_then(|provider| provider.downcast_ref::<Table>().cloned());
+        if let Some(table) = &table {
+            // A statement that needs a table that cannot be read will say so. DROP does not.
+            let _ = table.log.latest(&budget(&self.state)).await;
+        }
+        Ok(table)
+    }
+
+    /// Like [`Self::table`], for the table that the statement writes to.
+    pub(super) async fn target(&self, name: &ObjectName) -> Result<Option<Table>> {
+        let table = self.table(object_name_to_table_reference(name.clone(), false)?).await?;
+        table.iter().for_each(|table| self.names.insist_on(table.schema().fields()));
+        Ok(table)
+    }
+
+    pub(super) async fn plan(&self, mut statement: Statement) -> Result<LogicalPlan> {
+        syntax::repair(&mut statement);
+        if let Statement::Statement(statement) = &statement
+            && let ast::Statement::Insert(ast::Insert {
+                table: TableObject::TableName(name), ..
+            }) = &**statement
+        {
+            self.target(name).await?;
+        }
         for name in self.state.resolve_table_references(&statement)? {
-            if let Ok(schema) = self.state.schema_for_ref(name.clone())
-                && schema.table_exist(name.table())
-                && let Some(provider) = schema.table(name.table()).await?
-                && let Some(table) = provider.downcast_ref::<Table>()
-            {
-                // The statement itself reports a table that cannot be read, unless it is a DROP.
-                let _ = table.log.latest(&budget(self.state)).await;
-            }
+            self.table(name).await?;
         }
         if !self.calls_function {
             return self.state.statement_to_plan(statement).await;
         }
-        let (mut state, runtime) = (self.state.clone(), Handle::current());
-        state.config_mut().set_extension(Arc::new(HostRuntime(runtime.clone())));
+        let (state, runtime) = (self.state.clone(), Handle::current());
         let plan = move || runtime.block_on(state.statement_to_plan(statement));
         joined(SpawnedTask::spawn_blocking(plan).await)
-    }
-
-    /// An identifier as the session reads it.
-    pub(crate) fn name(&self, ident: datafusion::sql::sqlparser::ast::Ident) -> String {
-        let lowers = self.state.config_options().sql_parser.enable_ident_normalization;
-        datafusion::sql::planner::IdentNormalizer::new(lowers).normalize(ident)
     }
 }

@@ -12,6 +12,7 @@ mod pins;
 mod relation;
 mod set_field;
 mod statements;
+mod syntax;
 mod table;
 
 pub(crate) use analyzer::TakeOver;

@@ -1,77 +1,215 @@
-//! Finding tables and columns whatever the letter case of their unquoted names.
+//! Finding tables and columns whatever the letter case of their names.
 //!
-//! Delta's names ignore case but keep it, and DataFusion's either are lowered or must match. So
-//! when a name is not found, and just one that is known differs from it only in case, the
-//! statement is spelt that way and planned again. One that plans as it stands is never changed.
+//! Delta's names ignore case but keep it, and DataFusion's must match exactly. A name that failed
+//! to match in an inner scope could bind to an outer one, and `id IN (SELECT id FROM u)` would be
+//! true of every row. So each name gets one spelling throughout a statement: that of the first
+//! relation that has it. The statement's words are respelt so, and so are other relations' columns.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
+use std::sync::atomic::{AtomicBool, Ordering};
 
-use datafusion::common::SchemaError;
-use datafusion::error::DataFusionError;
-use datafusion::execution::SessionState;
-use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
+use datafusion::arrow::datatypes::{DataType, Field, Fields};
+use datafusion::common::Column;
+use datafusion::error::Result;
+use datafusion::logical_expr::planner::{
+    PlannedRelation, RelationPlanner, RelationPlannerContext, RelationPlanning,
+};
+use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder};
+use datafusion::sql::sqlparser::ast::TableFactor;
+use datafusion::sql::sqlparser::keywords::Keyword;
+use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan, Word};
+use parking_lot::Mutex;
 
-/// The tokens of a statement, and the spellings that have been tried.
-pub(super) struct Spelling {
-    pub tokens: Vec<TokenWithSpan>,
-    tried: HashSet<String>,
+/// The words after which a table is named.
+const BEFORE_TABLE: [Keyword; 12] = [
+    Keyword::COPY,
+    Keyword::DESCRIBE,
+    Keyword::EXISTS,
+    Keyword::FROM,
+    Keyword::INTO,
+    Keyword::JOIN,
+    Keyword::OVERWRITE,
+    Keyword::TABLE,
+    Keyword::TRUNCATE,
+    Keyword::UPDATE,
+    Keyword::USING,
+    Keyword::VIEW,
+];
+
+/// The spellings of one statement's names. It learns them as the statement is planned.
+#[derive(Debug)]
+pub(super) struct Names {
+    /// Without spaces or comments.
+    tokens: Vec<TokenWithSpan>,
+    /// The tokens before this one define a new table's columns, and keep their spelling.
+    first_use: usize,
+    known: Mutex<Known>,
+    /// Set while a relation is handed back to DataFusion, which offers it to this planner again.
+    is_delegating: AtomicBool,
 }
 
-impl Spelling {
-    pub(crate) fn new(tokens: Vec<TokenWithSpan>) -> Self {
-        Self { tokens, tried: HashSet::new() }
-    }
+/// All keys are in lower case.
+#[derive(Debug, Default)]
+struct Known {
+    tables: HashMap<String, String>,
+    /// How the statement spells names that nothing else does.
+    written: HashMap<String, String>,
+    columns: HashMap<String, String>,
+    /// By the names of a struct and of its field.
+    fields: HashMap<(String, String), String>,
+    /// Spellings that stand for themselves: quoted aliases, and columns that differ only in case.
+    exact: HashSet<String>,
+}
 
-    /// Respells a name that `error` may be about, and says whether it did.
-    pub(crate) fn correct(&mut self, error: &DataFusionError, state: &SessionState) -> bool {
-        let lowers = state.config_options().sql_parser.enable_ident_normalization;
-        let known: Vec<String> = match error.find_root() {
-            DataFusionError::SchemaError(error, _) => match &**error {
-                SchemaError::FieldNotFound { field, valid_fields } => {
-                    let same = valid_fields
-                        .iter()
-                        .filter(|valid| valid.name.eq_ignore_ascii_case(&field.name));
-                    let tables = |c: &datafusion::common::Column| {
-                        c.relation.as_ref().map(|t| t.table().to_owned())
-                    };
-                    same.flat_map(|valid| [Some(valid.name.clone()), tables(valid)])
-                        .flatten()
-                        .collect()
-                }
-                _ => return false,
-            },
-            DataFusionError::Plan(message) if message.starts_with("table '") => {
-                let names = state.schema_for_ref("").map(|schema| schema.table_names());
-                let message = message.to_ascii_lowercase();
-                let is_meant = |name: &String| {
-                    message.contains(&format!(".{}' not found", name.to_ascii_lowercase()))
-                };
-                names.unwrap_or_default().into_iter().filter(is_meant).collect()
-            }
-            _ => return false,
-        };
-        let is_unique = |name: &&String| {
-            !known.iter().any(|other| other != *name && other.eq_ignore_ascii_case(name))
-        };
-        known
-            .iter()
-            .filter(is_unique)
-            .any(|name| self.tried.insert(name.clone()) && self.respell(name, lowers))
-    }
+fn word(token: Option<&TokenWithSpan>) -> Option<&Word> {
+    if let Token::Word(word) = &token?.token { Some(word) } else { None }
+}
 
-    fn respell(&mut self, name: &str, lowers: bool) -> bool {
-        let needs_quotes = lowers && name != name.to_ascii_lowercase();
-        let mut changed = false;
-        for token in &mut self.tokens {
-            if let Token::Word(word) = &token.token
-                && word.quote_style.is_none()
-                && word.value.eq_ignore_ascii_case(name)
-                && (needs_quotes || word.value != name)
+impl Names {
+    /// If the session `lowers` unquoted names, those that the statement defines are lowered.
+    pub(super) fn new(
+        mut tokens: Vec<TokenWithSpan>,
+        first_use: usize,
+        tables: &[String],
+        lowers: bool,
+    ) -> Self {
+        for token in &mut tokens {
+            if let Token::Word(Word { value, quote_style: None, .. }) = &mut token.token
+                && lowers
             {
-                token.token = Token::make_word(name, needs_quotes.then_some('"'));
-                changed = true;
+                *value = value.to_lowercase();
             }
         }
-        changed
+        let mut known = Known::default();
+        let mut ranks = HashMap::new();
+        for at in 1..tokens.len() {
+            let Some(Word { value, quote_style, .. }) = word(tokens.get(at)) else { continue };
+            let (folded, before) =
+                (value.to_lowercase(), word(tokens.get(at - 1)).map(|word| word.keyword));
+            if before == Some(Keyword::AS) && quote_style.is_some() {
+                known.exact.insert(value.clone());
+            }
+            if before.is_some_and(|word| BEFORE_TABLE.contains(&word))
+                || (at >= first_use && tokens[at - 1] == Token::Comma)
+            {
+                let same = tables.iter().find(|table| *table == value);
+                let table =
+                    same.or_else(|| tables.iter().find(|table| table.to_lowercase() == folded));
+                known.tables.extend(table.map(|table| (folded.clone(), table.clone())));
+            }
+            // A name is a better guide than a keyword or a function that shares its letters.
+            let is_call = tokens.get(at + 1).is_some_and(|next| *next == Token::LParen);
+            let rank = (!is_call, value.contains(char::is_lowercase));
+            if at >= first_use && ranks.get(&folded).is_none_or(|best| rank > *best) {
+                ranks.insert(folded.clone(), rank);
+                known.written.insert(folded, value.clone());
+            }
+        }
+        Self { tokens, first_use, known: Mutex::new(known), is_delegating: AtomicBool::new(false) }
+    }
+
+    /// The statement, spelt by all that is known so far.
+    pub(super) fn tokens(&self) -> Vec<TokenWithSpan> {
+        let (known, mut tokens) = (self.known.lock(), self.tokens.clone());
+        for (at, token) in tokens.iter_mut().enumerate() {
+            let Token::Word(Word { value, .. }) = &mut token.token else { continue };
+            let (folded, before) =
+                (value.to_lowercase(), |steps| self.tokens.get(at.checked_sub(steps)?));
+            let spelling = if at < self.first_use {
+                let names_table =
+                    word(before(1)).is_some_and(|word| BEFORE_TABLE.contains(&word.keyword));
+                known.tables.get(&folded).filter(|_| names_table)
+            } else {
+                let parent = word(before(2))
+                    .filter(|_| before(1).is_some_and(|token| *token == Token::Period));
+                let field = parent.and_then(|parent| {
+                    known.fields.get(&(parent.value.to_lowercase(), folded.clone()))
+                });
+                field.or_else(|| known.spelling(&folded))
+            };
+            if let Some(spelling) = spelling.filter(|_| !known.exact.contains(value)) {
+                value.clone_from(spelling);
+            }
+        }
+        tokens
+    }
+
+    /// Takes note of a relation's columns, and returns their spellings in this statement.
+    pub(super) fn learn(&self, columns: &Fields) -> Vec<String> {
+        let known = &mut *self.known.lock();
+        let mut seen = HashMap::new();
+        for column in columns {
+            if let Some(other) = seen.insert(column.name().to_lowercase(), column.name()) {
+                known.exact.extend([other.clone(), column.name().clone()]);
+            }
+            known
+                .columns
+                .entry(column.name().to_lowercase())
+                .or_insert_with(|| column.name().clone());
+            known.learn_fields(column);
+        }
+        let spelling = |name: &String| {
+            known
+                .spelling(&name.to_lowercase())
+                .filter(|_| !known.exact.contains(name))
+                .unwrap_or(name)
+                .clone()
+        };
+        columns.iter().map(|column| spelling(column.name())).collect()
+    }
+
+    /// Keeps the spelling of columns that cannot be renamed, as those of a table being written.
+    pub(super) fn insist_on(&self, columns: &Fields) {
+        let respelt = self
+            .learn(columns)
+            .into_iter()
+            .zip(columns)
+            .filter(|(name, column)| name != column.name());
+        let names: Vec<_> = respelt.map(|(_, column)| column.name().clone()).collect();
+        self.known.lock().exact.extend(names);
+    }
+
+    fn respell(&self, plan: LogicalPlan) -> Result<LogicalPlan> {
+        let (columns, names) = (plan.schema().columns(), self.learn(plan.schema().fields()));
+        if columns.iter().zip(&names).all(|(column, name)| column.name == *name) {
+            return Ok(plan);
+        }
+        let rename = |(column, name): (Column, String)| match column.name == name {
+            true => Expr::from(column),
+            false => Expr::from(column.clone()).alias_qualified(column.relation, name),
+        };
+        LogicalPlanBuilder::from(plan).project(columns.into_iter().zip(names).map(rename))?.build()
+    }
+}
+
+impl Known {
+    fn spelling(&self, folded: &str) -> Option<&String> {
+        [&self.tables, &self.columns, &self.written].into_iter().find_map(|names| names.get(folded))
+    }
+
+    fn learn_fields(&mut self, parent: &Field) {
+        if let DataType::Struct(fields) = parent.data_type() {
+            for field in fields {
+                let key = (parent.name().to_lowercase(), field.name().to_lowercase());
+                self.fields.entry(key).or_insert_with(|| field.name().clone());
+                self.learn_fields(field);
+            }
+        }
+    }
+}
+
+impl RelationPlanner for Names {
+    fn plan_relation(
+        &self,
+        relation: TableFactor,
+        context: &mut dyn RelationPlannerContext,
+    ) -> Result<RelationPlanning> {
+        let is_named = matches!(relation, TableFactor::Table { .. } | TableFactor::Derived { .. });
+        if self.is_delegating.swap(false, Ordering::Relaxed) || !is_named {
+            return Ok(RelationPlanning::Original(Box::new(relation)));
+        }
+        self.is_delegating.store(true, Ordering::Relaxed);
+        let plan = self.respell(context.plan(relation)?)?;
+        Ok(RelationPlanning::Planned(Box::new(PlannedRelation::new(plan, None))))
     }
 }

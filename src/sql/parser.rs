@@ -2,8 +2,10 @@
 
 use datafusion::error::Result;
 use datafusion::sql::parser::{DFParser, Statement as DataFusionStatement};
+use datafusion::sql::sqlparser::ast::helpers::attached_token::AttachedToken;
 use datafusion::sql::sqlparser::ast::{
-    Assignment, ColumnDef, Expr, Ident, ObjectName, Query, Statement as SqlStatement, TableFactor,
+    Assignment, ColumnDef, Expr, Ident, ObjectName, Query, Statement as SqlStatement,
+    TableConstraint, TableFactor, With,
 };
 use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::parser::{IsOptional, Parser, ParserError};
@@ -18,6 +20,7 @@ type Parsed<T> = Result<T, ParserError>;
 #[derive(Debug)]
 pub(super) struct Statement {
     pub explain: Option<Explain>,
+    pub with: Option<With>,
     pub body: Body,
 }
 
@@ -41,8 +44,11 @@ pub(super) struct CreateTable {
     pub if_not_exists: bool,
     pub name: ObjectName,
     pub columns: Vec<ColumnDef>,
+    pub constraints: Vec<TableConstraint>,
     pub partition_by: Vec<Ident>,
-    pub location: String,
+    pub location: Option<String>,
+    /// Whether it says anything that only a Delta table could have.
+    pub is_delta: bool,
     pub properties: Vec<(String, String)>,
     pub query: Option<Box<Query>>,
 }
@@ -70,25 +76,27 @@ pub(super) fn parse(parser: &mut Parser) -> Result<Option<Statement>> {
         analyze: parser.parse_keyword(Keyword::ANALYZE),
         verbose: parser.parse_keyword(Keyword::VERBOSE),
     });
+    let with = parser.parse_keyword(Keyword::WITH).then(|| -> Parsed<With> {
+        let recursive = parser.parse_keyword(Keyword::RECURSIVE);
+        let cte_tables = parser.parse_comma_separated(Parser::parse_cte)?;
+        Ok(With { with_token: AttachedToken::empty(), recursive, cte_tables })
+    });
+    let with = with.transpose()?;
     let body = if parser.parse_keyword(Keyword::MERGE) {
         Body::Merge(Box::new(merge(parser)?))
     } else if parser.peek_keyword(Keyword::UPDATE) || parser.peek_keyword(Keyword::DELETE) {
         Body::Rows(Box::new(parser.parse_statement()?))
-    } else if parser.parse_keyword(Keyword::CREATE) {
+    } else if with.is_none() && parser.parse_keyword(Keyword::CREATE) {
         let or_replace = parser.parse_keywords(&[Keyword::OR, Keyword::REPLACE]);
-        match parser
-            .parse_keyword(Keyword::TABLE)
-            .then(|| create_table(parser, or_replace))
-            .transpose()?
-        {
-            Some(Some(create)) => Body::Create(Box::new(create)),
-            _ => return Ok(None),
+        if !parser.parse_keyword(Keyword::TABLE) {
+            return Ok(None);
         }
+        Body::Create(Box::new(create_table(parser, or_replace)?))
     } else {
         return Ok(None);
     };
     expect_end(parser)?;
-    Ok(Some(Statement { explain, body }))
+    Ok(Some(Statement { explain, with, body }))
 }
 
 pub(super) fn parse_with_datafusion(parser: &mut DFParser) -> Result<DataFusionStatement> {
@@ -105,8 +113,7 @@ fn expect_end(parser: &mut Parser) -> Parsed<()> {
     }
 }
 
-/// A table with neither `USING DELTA` nor a location is one of DataFusion's, in memory.
-fn create_table(parser: &mut Parser, or_replace: bool) -> Result<Option<CreateTable>> {
+fn create_table(parser: &mut Parser, or_replace: bool) -> Result<CreateTable> {
     let if_not_exists = parser.parse_keywords(&[Keyword::IF, Keyword::NOT, Keyword::EXISTS]);
     let name = parser.parse_object_name(false)?;
     let (columns, constraints) = parser.parse_columns()?;
@@ -132,26 +139,23 @@ fn create_table(parser: &mut Parser, or_replace: bool) -> Result<Option<CreateTa
             "CREATE TABLE makes Delta tables, not {format}; see CREATE EXTERNAL TABLE"
         );
     }
-    let Some(location) = location else {
-        if format.is_some() || !partition_by.is_empty() || !properties.is_empty() {
-            bail!(InvalidInput, "the Delta table {name} needs a LOCATION 'path or URL'");
-        }
-        return Ok(None);
-    };
-    if let Some(constraint) = constraints.first() {
-        bail!(Unsupported, "Weir does not implement the table constraint {constraint}");
-    }
+    let is_delta = format.is_some()
+        || location.is_some()
+        || !partition_by.is_empty()
+        || !properties.is_empty();
     let query = parser.parse_keyword(Keyword::AS).then(|| parser.parse_query()).transpose()?;
-    Ok(Some(CreateTable {
+    Ok(CreateTable {
         or_replace,
         if_not_exists,
         name,
         columns,
+        constraints,
         partition_by,
         location,
+        is_delta,
         properties,
         query,
-    }))
+    })
 }
 
 /// `key = value`, where each is a string, a number, or words joined by dots.

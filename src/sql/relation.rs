@@ -13,8 +13,8 @@ use super::Table;
 use super::functions::is_lake_function;
 use crate::error::bail;
 
-/// Passes named arguments to Weir's table functions, as `'name=value'`. It also refuses a
-/// version clause on one of Weir's tables, which DataFusion would drop, reading the newest version.
+/// Passes named arguments to Weir's table functions, as `'name=value'`. It also refuses a version,
+/// partition or sample on one of Weir's tables, which DataFusion would drop, reading it all.
 #[derive(Debug)]
 pub(crate) struct LakeRelations;
 
@@ -60,15 +60,22 @@ impl RelationPlanner for LakeRelations {
                 )?;
                 Ok(RelationPlanning::Planned(Box::new(PlannedRelation::new(plan.build()?, alias))))
             }
-            TableFactor::Table { ref name, version: Some(_), .. }
-                if let Ok(table) = context.object_name_to_table_reference(name.clone())
+            TableFactor::Table { ref name, ref version, ref partitions, ref sample, .. }
+                if (version.is_some() || sample.is_some() || !partitions.is_empty())
+                    && let Ok(table) = context.object_name_to_table_reference(name.clone())
                     && let Ok(source) = context.context_provider().get_table_source(table)
                     && Table::behind(&source).is_some() =>
             {
-                bail!(
-                    Unsupported,
-                    "to read an earlier version of {name}, use lake_scan('{name}', version => n)"
-                )
+                match version {
+                    Some(_) => bail!(
+                        Unsupported,
+                        "to read an earlier version of {name}, use lake_scan('{name}', version => n)"
+                    ),
+                    None => bail!(
+                        Unsupported,
+                        "Weir does not implement {relation}; choose rows with WHERE"
+                    ),
+                }
             }
             other => Ok(RelationPlanning::Original(Box::new(other))),
         }

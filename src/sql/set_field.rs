@@ -7,9 +7,10 @@ use datafusion::arrow::compute::{is_null, nullif};
 use datafusion::arrow::datatypes::{DataType, Field};
 use datafusion::error::Result;
 use datafusion::logical_expr::{
-    ColumnarValue, Expr, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility, cast,
+    ColumnarValue, Expr, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility,
 };
 
+use crate::dml::convert_to;
 use crate::error::bail;
 
 /// `base`, which has the type of `column`, with the field at `path` set to `value`.
@@ -30,7 +31,7 @@ pub(super) fn set_field(base: Expr, column: &Field, path: &[String], value: Expr
         field = &children[at];
     }
     let function = SetField { positions, signature: Signature::any(2, Volatility::Immutable) };
-    Ok(ScalarUDF::from(function).call(vec![base, cast(value, field.data_type().clone())]))
+    Ok(ScalarUDF::from(function).call(vec![base, convert_to(value, field)]))
 }
 
 #[derive(Debug, PartialEq, Eq, Hash)]

@@ -5,13 +5,15 @@
 
 use std::sync::Arc;
 
-use datafusion::common::{Column, DFSchemaRef, TableReference, internal_err};
-use datafusion::error::Result;
+use datafusion::catalog::TableProvider;
+use datafusion::common::{Column, DFSchema, DFSchemaRef, TableReference, internal_err};
+use datafusion::error::{DataFusionError, Result};
 use datafusion::logical_expr::{Expr, LogicalPlan};
 use datafusion::sql::parser::Statement;
+use datafusion::sql::planner::object_name_to_table_reference;
 use datafusion::sql::sqlparser::ast::{
     self, Assignment, AssignmentTarget, FromTable, Ident, ObjectName, SelectItem, SetExpr,
-    TableFactor, TableWithJoins, UpdateTableFromKind,
+    TableFactor, TableWithJoins, UpdateTableFromKind, With,
 };
 use datafusion::sql::sqlparser::dialect::GenericDialect;
 use datafusion::sql::sqlparser::parser::Parser;
@@ -27,8 +29,13 @@ pub(super) const NO_LIMIT: &str =
     "DELETE and UPDATE take no LIMIT, since a table's rows have no order; choose them with WHERE";
 
 /// Plans a MERGE, unless its target is not one of Weir's tables.
-pub(super) async fn merge(merge: Merge, planner: &SqlPlanner<'_>) -> Result<Option<LogicalPlan>> {
-    let Some(scope) = Scope::open(alone(merge.target), vec![alone(merge.source)], planner).await?
+pub(super) async fn merge(
+    merge: Merge,
+    with: Option<With>,
+    planner: &SqlPlanner,
+) -> Result<Option<LogicalPlan>> {
+    let Some(scope) =
+        Scope::open(alone(merge.target), vec![alone(merge.source)], with, planner).await?
     else {
         return Ok(None);
     };
@@ -58,7 +65,8 @@ pub(super) async fn merge(merge: Merge, planner: &SqlPlanner<'_>) -> Result<Opti
 /// Plans an UPDATE or a DELETE, unless its target is not one of Weir's tables.
 pub(super) async fn update_or_delete(
     statement: ast::Statement,
-    planner: &SqlPlanner<'_>,
+    with: Option<With>,
+    planner: &SqlPlanner,
 ) -> Result<Option<LogicalPlan>> {
     let (target, sources, filter, assignments, has_limit, has_more) = match statement {
         ast::Statement::Update(update) => {
@@ -85,7 +93,7 @@ pub(super) async fn update_or_delete(
     };
     let has_join = !target.joins.is_empty();
     let target = TableWithJoins { joins: vec![], ..target };
-    let Some(scope) = Scope::open(target, sources.unwrap_or_default(), planner).await? else {
+    let Some(scope) = Scope::open(target, sources.unwrap_or_default(), with, planner).await? else {
         return Ok(None);
     };
     if has_limit {
@@ -109,10 +117,11 @@ fn alone(relation: TableFactor) -> TableWithJoins {
 }
 
 /// Plans `SELECT exprs FROM tables`, and returns the expressions and the plan that they are over.
-pub(super) async fn select(
+async fn select(
     exprs: Vec<ast::Expr>,
     tables: Vec<TableWithJoins>,
-    planner: &SqlPlanner<'_>,
+    with: Option<With>,
+    planner: &SqlPlanner,
 ) -> Result<(Vec<Expr>, LogicalPlan)> {
     let mut query = Parser::new(&GenericDialect).try_with_sql("SELECT 1")?.parse_query()?;
     let SetExpr::Select(select) = &mut *query.body else {
@@ -123,6 +132,7 @@ pub(super) async fn select(
         |(at, expr)| SelectItem::ExprWithAlias { expr, alias: Ident::new(format!("__weir_{at}")) };
     select.projection.splice(..0, exprs.into_iter().enumerate().map(item));
     select.from = tables;
+    query.with = with;
     match planner.plan(Statement::Statement(Box::new(ast::Statement::Query(query)))).await? {
         LogicalPlan::Projection(projection)
             if !matches!(
@@ -141,49 +151,42 @@ pub(super) async fn select(
 
 /// The tables of one statement.
 struct Scope<'a> {
-    planner: &'a SqlPlanner<'a>,
+    planner: &'a SqlPlanner,
     table: Table,
     /// What the statement calls the table.
     name: TableReference,
     schema: DFSchemaRef,
     target: TableWithJoins,
     sources: Vec<TableWithJoins>,
+    with: Option<With>,
 }
 
 impl<'a> Scope<'a> {
     async fn open(
         target: TableWithJoins,
         sources: Vec<TableWithJoins>,
-        planner: &'a SqlPlanner<'a>,
+        with: Option<With>,
+        planner: &'a SqlPlanner,
     ) -> Result<Option<Self>> {
-        if !matches!(target.relation, TableFactor::Table { args: None, .. }) {
+        let TableFactor::Table { name, alias, args: None, .. } = &target.relation else {
             return Ok(None);
-        }
-        let (_, plan) = select(vec![], vec![target.clone()], planner).await?;
-        let (name, scan) = match &plan {
-            LogicalPlan::TableScan(scan) => (scan.table_name.clone(), scan),
-            LogicalPlan::SubqueryAlias(alias)
-                if let LogicalPlan::TableScan(scan) = &*alias.input =>
-            {
-                (alias.alias.clone(), scan)
-            }
-            _ => return Ok(None),
         };
-        let schema = Arc::clone(plan.schema());
-        Ok(Table::behind(&scan.source).map(|table| Self {
-            planner,
-            table,
-            name,
-            schema,
-            target,
-            sources,
-        }))
+        let Some(table) = planner.target(name).await? else { return Ok(None) };
+        let name = match alias {
+            Some(alias) => TableReference::bare(alias.name.value.clone()),
+            None => object_name_to_table_reference(name.clone(), false)?,
+        };
+        if alias.as_ref().is_some_and(|alias| !alias.columns.is_empty()) {
+            bail!(Unsupported, "the table to change cannot have its columns renamed");
+        }
+        let schema = Arc::new(DFSchema::try_from_qualified_schema(name.clone(), &table.schema())?);
+        let scope = Self { planner, table, name, schema, target, sources, with };
+        // Planning the table refuses what cannot be honoured on it, such as a sample.
+        scope.exprs(When::NotMatchedBySource, vec![ast::Expr::value(ast::Value::Null)]).await?;
+        Ok(Some(scope))
     }
 
-    fn blame(
-        &self,
-        error: datafusion::error::DataFusionError,
-    ) -> datafusion::error::DataFusionError {
+    fn blame(&self, error: DataFusionError) -> DataFusionError {
         in_table(error, self.table.log.name())
     }
 
@@ -191,7 +194,7 @@ impl<'a> Scope<'a> {
         if self.sources.is_empty() {
             return Ok(None);
         }
-        Ok(Some(select(vec![], self.sources.clone(), self.planner).await?.1))
+        Ok(Some(select(vec![], self.sources.clone(), self.with.clone(), self.planner).await?.1))
     }
 
     /// Plans expressions over the tables that a kind of clause can see.
@@ -201,9 +204,14 @@ impl<'a> Scope<'a> {
         }
         let target = (when != When::NotMatched).then_some(&self.target);
         let sources = self.sources.iter().filter(|_| when != When::NotMatchedBySource);
-        Ok(select(exprs, target.into_iter().chain(sources).cloned().collect(), self.planner)
-            .await?
-            .0)
+        Ok(select(
+            exprs,
+            target.into_iter().chain(sources).cloned().collect(),
+            self.with.clone(),
+            self.planner,
+        )
+        .await?
+        .0)
     }
 
     /// The column that an assignment is to, and the path of struct fields inside it.

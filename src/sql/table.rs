@@ -88,7 +88,7 @@ impl Table {
         if planned.fields() == present.fields() {
             return Ok(());
         }
-        let cause = "its schema changed after the statement was planned; run it again";
+        let cause = "its schema changed after the statement was planned; run it again, and first create again any view of it";
         Err(in_table(error!(Conflict, "{cause}"), self.log.name()))
     }
 

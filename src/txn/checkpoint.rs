@@ -36,10 +36,22 @@ use crate::write::{Encoder, ParquetWriter, PendingGroup, RowBuffer};
 /// Parquet writer here does: a few row groups, whose size comes from the limit.
 pub(crate) struct WriteCheckpoint {
     snapshot: Arc<Snapshot>,
-    /// The columns of file rows that an `add` has.
-    add_fields: Vec<usize>,
 }
 
+// The columns of file rows that each action has.
+const ADD_FIELDS: [usize; 11] = [
+    file_rows::PATH,
+    file_rows::PARTITION_VALUES,
+    file_rows::SIZE,
+    file_rows::MODIFICATION_TIME,
+    file_rows::DATA_CHANGE,
+    file_rows::STATS,
+    file_rows::TAGS,
+    file_rows::DELETION_VECTOR,
+    file_rows::BASE_ROW_ID,
+    file_rows::DEFAULT_ROW_COMMIT_VERSION,
+    file_rows::CLUSTERING_PROVIDER,
+];
 const REMOVE_FIELDS: [usize; 9] = [
     file_rows::PATH,
     file_rows::DELETION_TIMESTAMP,
@@ -55,20 +67,21 @@ const REMOVE_FIELDS: [usize; 9] = [
 impl WriteCheckpoint {
     /// Plans `replay → checkpoint`.
     pub(crate) fn plan(snapshot: &Arc<Snapshot>) -> Result<Arc<dyn ExecutionPlan>> {
-        let wants_json = || {
-            snapshot.definition.check_write(Effect::NONE)?;
+        let check = || {
             let properties = snapshot.definition.properties();
-            if properties.is_on(STATS_AS_STRUCT)? {
-                bail!(Unsupported, "Weir does not implement checkpoints with {STATS_AS_STRUCT}");
+            for (key, unsupported) in [(STATS_AS_STRUCT, true), (STATS_AS_JSON, false)] {
+                if properties.flag(key)? == Some(unsupported) {
+                    bail!(
+                        Unsupported,
+                        "Weir does not implement checkpoints with {key} = {unsupported}"
+                    );
+                }
             }
-            Ok(properties.flag(STATS_AS_JSON)? != Some(false))
+            snapshot.definition.check_write(Effect::NONE)
         };
-        let stats = wants_json().map_err(|error| in_table(error, snapshot.store.name()))?;
-        let add_fields =
-            (0..=file_rows::CLUSTERING_PROVIDER).filter(|&c| stats || c != file_rows::STATS);
-        let replay = Replay { stats, tombstones: true, ..Replay::of(snapshot) };
-        let write = Self { snapshot: Arc::clone(snapshot), add_fields: add_fields.collect() };
-        Ok(write.over(vec![replay.over(vec![])]))
+        check().map_err(|error| in_table(error, snapshot.store.name()))?;
+        let replay = Replay { tombstones: true, ..Replay::of(snapshot) };
+        Ok(Self { snapshot: Arc::clone(snapshot) }.over(vec![replay.over(vec![])]))
     }
 
     pub(crate) fn report_schema() -> SchemaRef {
@@ -88,7 +101,7 @@ impl WriteCheckpoint {
     async fn write(&self, run: &Run) -> Result<u64> {
         let (Snapshot { store, definition, .. }, budget) = (&*self.snapshot, &run.budget);
         let (version, properties) = (self.snapshot.version(), definition.properties());
-        let schema = self.file_schema()?;
+        let schema = Self::file_schema()?;
         let object = store.object(&Checkpoint { version, parts: None }.path(1))?;
         let mut file = CheckpointFile {
             writer: ParquetWriter::create(object, Publish::IfAbsent, &schema, budget)?,
@@ -115,7 +128,7 @@ impl WriteCheckpoint {
             let keep = BooleanBuffer::collect_bool(files.num_rows(), |row| {
                 !removed.value(row) || (times.is_valid(row) && times.value(row) > expired_at)
             });
-            file.push(self.to_checkpoint_rows(&batch::select(&files, keep)?, &schema)?).await?;
+            file.push(Self::to_checkpoint_rows(&batch::select(&files, keep)?, &schema)?).await?;
         }
         file.end_group().await?;
         file.append_pending(0).await?;
@@ -127,17 +140,13 @@ impl WriteCheckpoint {
         let size = written.footer.file_metadata().num_rows() as u64;
         let hint =
             serde_json::json!({ "version": version, "size": size, "sizeInBytes": written.size });
-        Upload::put(
-            store.object(LAST_CHECKPOINT)?,
-            Publish::Replace,
-            hint.to_string().as_bytes(),
-            budget,
-        )
-        .await?;
+        let mut upload = Upload::start(store.object(LAST_CHECKPOINT)?, Publish::Replace, budget)?;
+        upload.send(hint.to_string().as_bytes()).await?;
+        upload.finish().await?;
         Ok(size)
     }
 
-    fn file_schema(&self) -> Result<SchemaRef> {
+    fn file_schema() -> Result<SchemaRef> {
         let field = |name, kind| Field::new(name, kind, true);
         let group = |name, fields: Vec<Field>| field(name, DataType::Struct(fields.into()));
         let text = |name| field(name, DataType::Utf8);
@@ -171,14 +180,14 @@ impl WriteCheckpoint {
         ];
         Ok(Arc::new(Schema::new(vec![
             group("txn", txn),
-            files("add", &self.add_fields)?,
+            files("add", &ADD_FIELDS)?,
             files("remove", &REMOVE_FIELDS)?,
             group("metaData", metadata),
             group("protocol", protocol),
         ])))
     }
 
-    fn to_checkpoint_rows(&self, files: &RecordBatch, schema: &SchemaRef) -> Result<RecordBatch> {
+    fn to_checkpoint_rows(files: &RecordBatch, schema: &SchemaRef) -> Result<RecordBatch> {
         let (rows, removed) = (files.num_rows(), FileRows(files).removed().values());
         let mut all = files.columns().to_vec();
         all[file_rows::DATA_CHANGE] = Arc::new(BooleanArray::from(vec![false; rows]));
@@ -188,7 +197,7 @@ impl WriteCheckpoint {
                 Ok(Arc::new(StructArray::try_new(fields.clone(), columns, Some(present.into()))?))
             };
         let column = |field: &Arc<Field>| match (field.name().as_str(), field.data_type()) {
-            ("add", DataType::Struct(fields)) => action(fields, &self.add_fields, !removed),
+            ("add", DataType::Struct(fields)) => action(fields, &ADD_FIELDS, !removed),
             ("remove", DataType::Struct(fields)) => action(fields, &REMOVE_FIELDS, removed.clone()),
             (_, kind) => Ok(new_null_array(kind, rows)),
         };

@@ -121,7 +121,7 @@ impl Commit {
         let id = Uuid::new_v4().to_string();
         let mut version = base.as_ref().map_or(0, |base| base.version() + 1);
         for attempt in 0..MAX_ATTEMPTS {
-            let upload =
+            let mut upload =
                 self.stage(version, &self.info(&id, outcome, settings), actions, budget).await?;
             let published = upload.finish().await;
             if matches!(published, Ok(true)) {
@@ -221,13 +221,13 @@ impl Commit {
             Action::Protocol(&definition.protocol).write_line(&mut lines)?;
             Action::MetaData(&definition.metadata).write_line(&mut lines)?;
         }
-        upload.write(&lines).await?;
+        upload.send(&lines).await?;
         for batch in actions.batches() {
             lines.clear();
             FileRows(&batch?)
                 .actions()
                 .try_for_each(|file| file.as_action().write_line(&mut lines))?;
-            upload.write(&lines).await?;
+            upload.send(&lines).await?;
             tokio::task::coop::consume_budget().await;
         }
         Ok(upload)

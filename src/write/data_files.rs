@@ -128,7 +128,7 @@ impl DataFiles {
                 size: Some(written.size as i64),
                 modification_time: Some(now_millis()),
                 data_change,
-                stats: Some(stats.to_json(&written.footer, &written.has_nan)?),
+                stats: Some(stats.to_json(&written.footer)?),
                 ..FileAction::default()
             };
             actions.emit(file_rows::encode(&[add])?).await

@@ -14,7 +14,9 @@ use datafusion::parquet::arrow::arrow_writer::{
     ArrowColumnChunk, ArrowRowGroupWriterFactory, compute_leaves,
 };
 use datafusion::parquet::basic::{Compression, Encoding};
-use datafusion::parquet::file::properties::{WriterProperties, WriterPropertiesBuilder};
+use datafusion::parquet::file::properties::{
+    EnabledStatistics, WriterProperties, WriterPropertiesBuilder,
+};
 use datafusion::parquet::file::writer::SerializedFileWriter;
 use datafusion::parquet::schema::types::ColumnPath;
 
@@ -72,13 +74,7 @@ pub(crate) struct Encoder {
 }
 
 /// A row group that is being encoded.
-pub(crate) struct PendingGroup(Vec<SpawnedTask<Result<Vec<EncodedColumn>>>>);
-
-/// The chunks of a top-level column's leaves.
-pub(crate) struct EncodedColumn {
-    pub chunks: Vec<ArrowColumnChunk>,
-    pub has_nan: bool,
-}
+pub(crate) struct PendingGroup(Vec<SpawnedTask<Result<Vec<ArrowColumnChunk>>>>);
 
 impl Encoder {
     pub(crate) fn new(
@@ -89,7 +85,7 @@ impl Encoder {
     ) -> Self {
         let mut group_bytes = budget.share(16).clamp(MIN_GROUP_BYTES, MAX_GROUP_BYTES);
         let max_pending = budget.workers(budget.share(4), 2 * group_bytes).max(2);
-        // One buffer fills while the others turn from rows into pages, and one more is copied out.
+        // One buffer fills while the others turn from rows into pages, which briefly takes both.
         let needed = |group_bytes: usize| (max_pending + 2) * group_bytes;
         let memory = budget.reserve("Weir Parquet writer", usize::MAX);
         while !memory.try_grow(needed(group_bytes)) && group_bytes > MIN_GROUP_BYTES {
@@ -109,14 +105,15 @@ impl Encoder {
         let (mut tasks, mut columns, mut bytes) = (vec![], vec![], 0);
         for (index, field) in self.schema.fields().iter().enumerate() {
             let arrays: Vec<_> = buffer.batches.iter().map(|b| b.column(index).clone()).collect();
-            bytes += arrays.iter().map(|array| array.get_buffer_memory_size()).sum::<usize>();
+            bytes += arrays.iter().map(|array| batch::array_bytes(array)).sum::<usize>();
             columns.push((Arc::clone(field), arrays));
             if bytes >= TASK_BYTES || index + 1 == self.schema.fields().len() {
                 let (columns, compression) = (std::mem::take(&mut columns), self.compression);
                 let encode = move |(field, arrays)| encode_column(field, arrays, compression);
-                tasks.push(SpawnedTask::spawn(
-                    async move { columns.into_iter().map(encode).collect() },
-                ));
+                tasks.push(SpawnedTask::spawn(async move {
+                    let chunks = columns.into_iter().map(encode).collect::<Result<Vec<_>>>()?;
+                    Ok(chunks.into_iter().flatten().collect())
+                }));
                 bytes = 0;
             }
         }
@@ -125,7 +122,7 @@ impl Encoder {
 }
 
 impl PendingGroup {
-    pub(crate) async fn finish(self) -> Result<Vec<EncodedColumn>> {
+    pub(crate) async fn finish(self) -> Result<Vec<ArrowColumnChunk>> {
         let mut columns = vec![];
         for task in self.0 {
             columns.extend(joined(task.await)?);
@@ -138,7 +135,7 @@ fn encode_column(
     field: FieldRef,
     arrays: Vec<ArrayRef>,
     compression: Compression,
-) -> Result<EncodedColumn> {
+) -> Result<Vec<ArrowColumnChunk>> {
     let properties = WriterProperties::builder().set_compression(compression);
     let properties = choose_encodings(properties, vec![field.name().clone()], &arrays)?.build();
     // Column writers come only from a file writer. This one's schema is the column alone.
@@ -147,14 +144,12 @@ fn encode_column(
     let file = SerializedFileWriter::new(std::io::sink(), root, Arc::new(properties))?;
     let mut writers = ArrowRowGroupWriterFactory::new(&file, schema).create_column_writers(0)?;
 
-    let has_nan = arrays.iter().any(has_nan);
     for array in arrays {
         for (writer, leaf) in writers.iter_mut().zip(compute_leaves(&field, &array)?) {
             writer.write(&leaf)?;
         }
     }
-    let chunks = writers.into_iter().map(|writer| writer.close()).collect::<Result<_, _>>()?;
-    Ok(EncodedColumn { chunks, has_nan })
+    Ok(writers.into_iter().map(|writer| writer.close()).collect::<Result<_, _>>()?)
 }
 
 /// Turns the dictionary off for the leaves whose values hardly repeat, where building it only to
@@ -172,8 +167,16 @@ fn choose_encodings(
             let path = [&path[..], std::slice::from_ref(field.name())].concat();
             properties = choose_encodings(properties, path, &children)?;
         }
-    } else if !kind.is_nested() && is_mostly_distinct(arrays)? {
-        let path = ColumnPath::new(path);
+        return Ok(properties);
+    }
+    let path = ColumnPath::new(path);
+    if arrays.iter().any(has_nan) {
+        // Parquet's bounds leave NaN out, and a reader that trusted them would lose it. The log's
+        // come from these, so it has none either.
+        properties =
+            properties.set_column_statistics_enabled(path.clone(), EnabledStatistics::None);
+    }
+    if !kind.is_nested() && is_mostly_distinct(arrays)? {
         if kind.is_integer() || kind.is_temporal() {
             properties =
                 properties.set_column_encoding(path.clone(), Encoding::DELTA_BINARY_PACKED);
@@ -212,7 +215,6 @@ fn has_nan(array: &ArrayRef) -> bool {
         DataType::Float64 => {
             array.as_primitive::<Float64Type>().values().iter().any(|v| v.is_nan())
         }
-        DataType::Struct(_) => array.as_struct().columns().iter().any(has_nan),
         _ => false,
     }
 }

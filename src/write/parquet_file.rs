@@ -18,9 +18,7 @@ const CHUNK_METADATA_BYTES: usize = 1024;
 
 /// A Parquet file being written. It holds its footer, and no row group once that is appended.
 pub(crate) struct ParquetWriter {
-    writer: SerializedFileWriter<Vec<u8>>,
-    upload: Upload,
-    has_nan: Vec<bool>,
+    writer: SerializedFileWriter<Upload>,
     footer: Reservation,
 }
 
@@ -28,8 +26,6 @@ pub(crate) struct ParquetWriter {
 pub(crate) struct WrittenFile {
     pub size: u64,
     pub footer: ParquetMetaData,
-    /// For each top-level column.
-    pub has_nan: Vec<bool>,
     /// False if it was to be published only if absent, and was not absent.
     pub is_published: bool,
 }
@@ -42,10 +38,9 @@ impl ParquetWriter {
         budget: &Budget,
     ) -> Result<Self> {
         let root = ArrowSchemaConverter::new().convert(schema)?.root_schema_ptr();
+        let upload = Upload::start(object, publish, budget)?;
         Ok(Self {
-            writer: SerializedFileWriter::new(vec![], root, Arc::new(WriterProperties::default()))?,
-            upload: Upload::start(object, publish, budget)?,
-            has_nan: vec![false; schema.fields().len()],
+            writer: SerializedFileWriter::new(upload, root, Arc::new(WriterProperties::default()))?,
             footer: budget.hold("Weir Parquet footer", 0),
         })
     }
@@ -61,31 +56,19 @@ impl ParquetWriter {
     }
 
     pub(crate) async fn append(&mut self, group: PendingGroup) -> Result<()> {
-        let columns = group.finish().await?;
-        let chunks = columns.iter().flat_map(|column| &column.chunks);
-        let bytes: u64 = chunks.map(|chunk| chunk.close().bytes_written).sum();
-        self.writer.inner_mut().reserve(bytes as usize + (16 << 10));
+        let chunks = group.finish().await?;
+        self.footer.grow(CHUNK_METADATA_BYTES * chunks.len());
         {
             let mut group = self.writer.next_row_group()?;
-            for (column, has_nan) in columns.into_iter().zip(&mut self.has_nan) {
-                *has_nan |= column.has_nan;
-                self.footer.grow(CHUNK_METADATA_BYTES * column.chunks.len());
-                column.chunks.into_iter().try_for_each(|c| c.append_to_row_group(&mut group))?;
-            }
+            chunks.into_iter().try_for_each(|chunk| chunk.append_to_row_group(&mut group))?;
             group.close()?;
         }
-        self.upload.write(&std::mem::take(self.writer.inner_mut())).await
+        self.writer.inner_mut().drain().await
     }
 
     pub(crate) async fn finish(mut self) -> Result<WrittenFile> {
         let footer = self.writer.finish()?;
-        self.upload.write(&std::mem::take(self.writer.inner_mut())).await?;
-        let size = self.size();
-        Ok(WrittenFile {
-            size,
-            footer,
-            has_nan: self.has_nan,
-            is_published: self.upload.finish().await?,
-        })
+        let is_published = self.writer.inner_mut().finish().await?;
+        Ok(WrittenFile { size: self.size(), footer, is_published })
     }
 }

@@ -4,16 +4,17 @@ mod args;
 mod output;
 mod script;
 mod shell;
+mod types;
 
 use std::process::ExitCode;
 
 use crate::args::Args;
 use crate::shell::{Failure, Shell};
 
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
-
 fn main() -> ExitCode {
+    let warnings =
+        tracing_subscriber::fmt().with_max_level(tracing::Level::WARN).with_writer(std::io::stderr);
+    warnings.without_time().with_target(false).init();
     match Shell::run(Args::from_command_line()) {
         Ok(()) | Err(Failure::OutputClosed) => ExitCode::SUCCESS,
         Err(failure) => {

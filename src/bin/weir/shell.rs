@@ -4,8 +4,10 @@ use std::fmt;
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, IsTerminal};
 use std::num::NonZeroUsize;
+use std::sync::Arc;
 
 use datafusion::error::DataFusionError;
+use datafusion::execution::SessionStateBuilder;
 use datafusion::execution::disk_manager::{DiskManager, DiskManagerMode};
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::prelude::{SessionConfig, SessionContext};
@@ -16,6 +18,7 @@ use tokio::runtime::Runtime;
 use crate::args::{Args, Format, Script};
 use crate::output;
 use crate::script::Splitter;
+use crate::types::Microseconds;
 
 /// Why the shell stopped early.
 #[derive(Debug, thiserror::Error)]
@@ -96,7 +99,11 @@ impl Shell {
         config.options_mut().sql_parser.enable_ident_normalization = false;
         // DataFusion loads each byte range of a split Arrow file whole, but streams an unsplit one.
         config.options_mut().optimizer.repartition_file_scans = false;
-        let context = SessionContext::new_with_config_rt(config, environment.build_arc()?);
+        let state = SessionStateBuilder::new_with_default_features()
+            .with_config(config)
+            .with_runtime_env(environment.build_arc()?)
+            .with_type_planner(Arc::new(Microseconds));
+        let context = SessionContext::new_with_state(state.build());
         datafusion_weir::register(&context)?;
         Ok(Self { context, format: args.format, runtime })
     }

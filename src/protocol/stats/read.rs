@@ -185,13 +185,19 @@ impl ColumnStats {
                 map::<TimestampMicrosecondType>(&min, |t| if t <= 0 { t - 999 } else { t }),
                 map::<TimestampMicrosecondType>(&max, |t| t + 999),
             ),
-            // Some writers pass decimals through a double, which keeps 15 digits.
-            DataType::Decimal128(..) => {
-                let error = |value: i128| value.abs() / 10i128.pow(15) * 2;
-                (
-                    map::<Decimal128Type>(&min, |value| value - error(value)),
-                    map::<Decimal128Type>(&max, |value| value + error(value)),
-                )
+            // Some writers pass decimals through a double, which keeps 15 digits and may fall just
+            // short of the last. Others clamp whole ones to the range of a long.
+            DataType::Decimal128(_, scale) => {
+                let widen = |bounds: &ArrayRef, clamp: i64, sign: i128| -> ArrayRef {
+                    let widened = bounds
+                        .as_primitive::<Decimal128Type>()
+                        .unary_opt::<_, Decimal128Type>(|value| {
+                            let error = value.abs() / 10i128.pow(15) * 2 + i128::from(*scale > 0);
+                            (*scale > 0 || value != clamp.into()).then_some(value + sign * error)
+                        });
+                    Arc::new(widened.with_data_type(bounds.data_type().clone()))
+                };
+                (widen(&min, i64::MIN, -1), widen(&max, i64::MAX, 1))
             }
             _ => (widen_zero(min, -0.0), widen_zero(max, 0.0)),
         };

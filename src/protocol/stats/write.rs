@@ -30,8 +30,6 @@ pub(crate) struct StatsWriter {
 struct Member {
     /// With its physical name.
     field: Field,
-    /// The position in the data file of the column that it belongs to.
-    column: usize,
     /// Its position among the Parquet file's leaves, unless it is a struct.
     leaf: Option<usize>,
     children: Vec<Member>,
@@ -46,14 +44,14 @@ struct Chooser<'a> {
 }
 
 impl<'a> Chooser<'a> {
-    fn choose(&mut self, logical: &'a Field, physical: &Field, column: usize) -> Option<Member> {
+    fn choose(&mut self, logical: &'a Field, physical: &Field) -> Option<Member> {
         self.path.push(logical.name());
-        let mut member = Member { field: physical.clone(), column, leaf: None, children: vec![] };
+        let mut member = Member { field: physical.clone(), leaf: None, children: vec![] };
         if let (DataType::Struct(named), DataType::Struct(stored)) =
             (logical.data_type(), physical.data_type())
         {
             let pairs = named.iter().zip(stored);
-            member.children = pairs.filter_map(|(l, p)| self.choose(l, p, column)).collect();
+            member.children = pairs.filter_map(|(l, p)| self.choose(l, p)).collect();
         } else {
             let chosen = !physical.data_type().is_nested() && self.is_wanted();
             member.leaf = chosen.then_some(self.next_leaf);
@@ -81,18 +79,15 @@ type Sections = [Vec<String>; 3];
 impl StatsWriter {
     pub(crate) fn new(schema: &TableSchema, wanted: &StatsColumns) -> Self {
         let mut chooser = Chooser { wanted, path: vec![], fields_seen: 0, next_leaf: 0 };
-        let members = schema.stored_columns().into_iter().enumerate().filter_map(|(at, column)| {
-            chooser.choose(schema.logical.field(column), schema.physical.field(column), at)
+        let members = schema.stored_columns().into_iter().filter_map(|column| {
+            chooser.choose(schema.logical.field(column), schema.physical.field(column))
         });
         Self { members: members.collect() }
     }
 
     /// The JSON for a finished file.
-    ///
-    /// Parquet's bounds leave NaN out, and a reader that trusted them would lose it. So floats get
-    /// no bounds in the columns that `has_nan` marks.
-    pub(crate) fn to_json(&self, footer: &ParquetMetaData, has_nan: &[bool]) -> Result<String> {
-        let [min, max, nulls] = sections(&self.members, footer, has_nan)?.map(|s| s.join(","));
+    pub(crate) fn to_json(&self, footer: &ParquetMetaData) -> Result<String> {
+        let [min, max, nulls] = sections(&self.members, footer)?.map(|s| s.join(","));
         let rows = footer.file_metadata().num_rows();
         Ok(format!(
             r#"{{"numRecords":{rows},"minValues":{{{min}}},"maxValues":{{{max}}},"nullCount":{{{nulls}}},"tightBounds":true}}"#
@@ -100,12 +95,12 @@ impl StatsWriter {
     }
 }
 
-fn sections(members: &[Member], footer: &ParquetMetaData, has_nan: &[bool]) -> Result<Sections> {
+fn sections(members: &[Member], footer: &ParquetMetaData) -> Result<Sections> {
     let mut all = Sections::default();
     for member in members {
         let values = match member.leaf {
-            Some(leaf) => leaf_values(&member.field, leaf, footer, has_nan[member.column])?,
-            None => sections(&member.children, footer, has_nan)?
+            Some(leaf) => leaf_values(&member.field, leaf, footer)?,
+            None => sections(&member.children, footer)?
                 .map(|inner| (!inner.is_empty()).then(|| format!("{{{}}}", inner.join(",")))),
         };
         let name = json!(member.field.name());
@@ -121,14 +116,10 @@ fn leaf_values(
     field: &Field,
     leaf: usize,
     footer: &ParquetMetaData,
-    has_nan: bool,
 ) -> Result<[Option<String>; 3]> {
     let nulls = |group: usize| footer.row_group(group).column(leaf).statistics()?.null_count_opt();
     let null_count: Option<u64> = (0..footer.num_row_groups()).map(nulls).sum();
     let null_count = null_count.map(|count| count.to_string());
-    if has_nan && field.data_type().is_floating() {
-        return Ok([None, None, null_count]);
-    }
     let with_values = || {
         let groups = footer.row_groups().iter().enumerate();
         groups.filter(|(at, group)| nulls(*at) != Some(group.num_rows() as u64)).map(|(_, g)| g)

@@ -19,7 +19,7 @@ use crate::sql::table::budget;
 #[derive(Debug)]
 pub(crate) struct HostRuntime(pub Handle);
 
-/// The registered table of this name, as written or as an unquoted identifier would be read.
+/// The registered table of this name, in any letter case.
 pub(super) async fn registered(
     state: &SessionState,
     name: &str,
@@ -27,16 +27,19 @@ pub(super) async fn registered(
     if name.contains(['/', '\\']) {
         return Ok(None);
     }
-    for reference in
-        [TableReference::parse_str_normalized(name, true), TableReference::parse_str(name)]
+    let reference = TableReference::parse_str_normalized(name, true);
+    let Ok(schema) = state.schema_for_ref(reference.clone()) else { return Ok(None) };
+    let any_case = || {
+        schema.table_names().into_iter().find(|known| known.eq_ignore_ascii_case(reference.table()))
+    };
+    match schema
+        .table_exist(reference.table())
+        .then(|| reference.table().to_owned())
+        .or_else(any_case)
     {
-        if let Ok(schema) = state.schema_for_ref(reference.clone())
-            && schema.table_exist(reference.table())
-        {
-            return schema.table(reference.table()).await;
-        }
+        Some(name) => schema.table(&name).await,
+        None => Ok(None),
     }
-    Ok(None)
 }
 
 /// The newest version of the registered table of this name, or else of the one at this location.

@@ -1,7 +1,9 @@
 //! The table functions that write. Each has a fixed schema, and does nothing until it is executed.
 
+use std::ops::ControlFlow;
 use std::sync::Arc;
 
+use datafusion::arrow::datatypes::FieldRef;
 use datafusion::catalog::TableProvider;
 use datafusion::common::{Column, DFSchema, TableReference};
 use datafusion::datasource::provider_as_source;
@@ -9,10 +11,11 @@ use datafusion::error::Result;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::utils::conjunction;
 use datafusion::logical_expr::{Expr, LogicalPlanBuilder};
+use datafusion::sql::sqlparser::ast::{self, Ident, visit_expressions_mut};
 
 use super::Arguments;
 use super::open::{open, registered};
-use crate::dml::{Change, ChangeKind, Clause, MergeAction, Planner, When};
+use crate::dml::{Change, ChangeKind, Clause, MergeAction, Planner, When, convert_to};
 use crate::error::{bail, error, in_table};
 use crate::maintain::{COMPACT_REPORT, DEFAULT_THRESHOLD, Maintenance, REWRITE_REPORT};
 use crate::protocol::properties::parse_size;
@@ -57,7 +60,7 @@ fn maintain(arguments: Arguments, compacts: bool) -> Result<Arc<dyn TableProvide
             let base = table.last_seen();
             let schema = Arc::new(DFSchema::try_from(Arc::clone(&base.definition.schema.logical))?);
             let filter = filter.map(|text| {
-                let filter = state.create_logical_expr(&text, &schema)?;
+                let filter = parse_filter(&text, &schema, &state)?;
                 if filter.is_volatile() {
                     bail!(InvalidInput, "the filter must give the same answer each time");
                 }
@@ -72,6 +75,22 @@ fn maintain(arguments: Arguments, compacts: bool) -> Result<Arc<dyn TableProvide
     Ok(Arc::new(Deferred::new(report_schema(report), plan).into_effect()))
 }
 
+/// Plans a condition on a table's columns, whose names may be in any letter case.
+fn parse_filter(text: &str, schema: &DFSchema, state: &SessionState) -> Result<Expr> {
+    let mut filter =
+        state.sql_to_expr_with_alias(text, &state.config_options().sql_parser.dialect)?;
+    let _ = visit_expressions_mut(&mut filter, |expr| {
+        if let ast::Expr::Identifier(name) = expr
+            && let Some(field) =
+                schema.fields().iter().find(|f| f.name().eq_ignore_ascii_case(&name.value))
+        {
+            *name = Ident::with_quote('"', field.name());
+        }
+        ControlFlow::<()>::Continue(())
+    });
+    state.create_logical_expr_from_sql_expr(filter, schema)
+}
+
 /// An upsert: `MERGE … WHEN MATCHED THEN UPDATE SET * WHEN NOT MATCHED THEN INSERT *`.
 pub(super) fn merge(arguments: Arguments, _: &SessionState) -> Result<Arc<dyn TableProvider>> {
     let plan = |state: SessionState| async move {
@@ -81,20 +100,24 @@ pub(super) fn merge(arguments: Arguments, _: &SessionState) -> Result<Arc<dyn Ta
             Some(source) => source,
             None => Arc::new(Table::load(&state, source_name).await?),
         };
-        let key = |side: &str, provider: &dyn TableProvider, name: &str| -> Result<Expr> {
-            let schema = provider.schema();
-            let field =
-                schema.fields().iter().find(|field| field.name().eq_ignore_ascii_case(name));
-            let field = field.ok_or_else(|| {
-                in_table(
-                    error!(InvalidInput, "the {side} has no key column '{name}'"),
-                    table.log.name(),
-                )
-            })?;
-            Ok(Column::new(Some(side), field.name()).into())
+        let key =
+            |side: &str, provider: &dyn TableProvider, name: &str| -> Result<(Expr, FieldRef)> {
+                let schema = provider.schema();
+                let field =
+                    schema.fields().iter().find(|field| field.name().eq_ignore_ascii_case(name));
+                let field = field.ok_or_else(|| {
+                    in_table(
+                        error!(InvalidInput, "the {side} has no key column '{name}'"),
+                        table.log.name(),
+                    )
+                })?;
+                Ok((Column::new(Some(side), field.name()).into(), field.clone()))
+            };
+        let equal = |name: &str| {
+            // A key is compared as it would be stored, or the same upsert could insert it twice.
+            let (stored, column) = key("target", &table, name)?;
+            Ok(stored.eq(convert_to(key("source", &*source, name)?.0, &column)))
         };
-        let equal =
-            |name: &str| Ok(key("target", &table, name)?.eq(key("source", &*source, name)?));
         let on = keys.split(',').map(str::trim).map(equal).collect::<Result<Vec<_>>>()?;
         let clause = |when, action| Clause { when, condition: None, action };
         let change = Change {
