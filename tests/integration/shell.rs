@@ -1,0 +1,123 @@
+//! The `weir` program.
+
+use std::io::{Read, Write};
+use std::path::Path;
+use std::process::{Command, Stdio};
+
+use tempfile::TempDir;
+
+use crate::support::{files_under, kernel};
+
+fn command(folder: &Path, args: &[&str]) -> Command {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_weir"));
+    command
+        .args(args)
+        .current_dir(folder)
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped());
+    command
+}
+
+/// The status, standard output and standard error of one run.
+fn weir(folder: &Path, args: &[&str], input: &str) -> (i32, String, String) {
+    let mut child = command(folder, args).spawn().unwrap();
+    child.stdin.take().unwrap().write_all(input.as_bytes()).unwrap();
+    let output = child.wait_with_output().unwrap();
+    let text = |bytes| String::from_utf8(bytes).unwrap();
+    (output.status.code().unwrap(), text(output.stdout), text(output.stderr))
+}
+
+#[test]
+fn the_tour_runs_twice() {
+    let folder = TempDir::new().unwrap();
+    let tour = concat!(env!("CARGO_MANIFEST_DIR"), "/sql/tour.sql");
+    for _ in 0..2 {
+        let (status, output, errors) = weir(folder.path(), &["--format", "csv", "-f", tour], "");
+        assert_eq!((status, &*errors), (0, ""));
+        assert!(output.contains("north,shipped,6604,1640134.00\n"), "{output}");
+        let rows = kernel::read(&folder.path().join("weir-tour/orders"));
+        assert_eq!(rows.iter().map(|batch| batch.num_rows()).sum::<usize>(), 99_813);
+    }
+}
+
+#[test]
+fn commands_files_and_standard_input() {
+    let folder = TempDir::new().unwrap();
+    std::fs::write(
+        folder.path().join("load.sql"),
+        "\u{feff}-- load;\r\nINSERT INTO t\r\nVALUES (1, 'a;b'), (2, NULL);\r\n",
+    )
+    .unwrap();
+    let create = "CREATE TABLE t (orderId INT NOT NULL, note STRING) LOCATION 't'; SET lake.commit_message = 'x'";
+    let args = [
+        "--format",
+        "csv",
+        "-c",
+        create,
+        "-f",
+        "load.sql",
+        "-c",
+        "SELECT orderId FROM T WHERE ORDERID > 5",
+    ];
+    assert_eq!(weir(folder.path(), &args, ""), (0, "count\n2\norderId\n".into(), String::new()));
+
+    let query = "SELECT *, [orderId] AS l FROM lake_scan('t') ORDER BY 1";
+    let print = |format| weir(folder.path(), &["--format", format, "--threads", "1"], query).1;
+    assert_eq!(print("csv"), "orderId,note,l\n1,a;b,[1]\n2,,[2]\n");
+    assert_eq!(
+        print("json"),
+        "{\"orderId\":1,\"note\":\"a;b\",\"l\":[1]}\n{\"orderId\":2,\"note\":null,\"l\":[2]}\n"
+    );
+    assert!(print("table").contains("| 1       | a;b  | [1] |"));
+}
+
+#[test]
+fn the_first_failure_ends_a_script_and_bad_usage_is_status_two() {
+    let folder = TempDir::new().unwrap();
+    for (script, cause) in [
+        ("SELECT * FROM lake_scan('gone')", "gone': it does not exist"),
+        ("SELEC 2", "SELEC"),
+        ("SELECT 'open", "Unterminated"),
+    ] {
+        let (status, output, errors) = weir(
+            folder.path(),
+            &["--format", "csv"],
+            &format!("SELECT 1 AS a; {script}; SELECT 3"),
+        );
+        assert_eq!((status, &*output), (1, "a\n1\n"));
+        assert!(errors.starts_with("Error: ") && errors.contains(cause), "{errors}");
+    }
+    assert_eq!(weir(folder.path(), &["-f", "absent.sql"], "").0, 1);
+    for args in [["--memory-limit", "lots"], ["--threads", "0"], ["--format", "xml"]] {
+        assert_eq!(weir(folder.path(), &args, "").0, 2);
+    }
+}
+
+#[test]
+fn results_stream_and_a_closed_pipe_ends_quietly() {
+    let folder = TempDir::new().unwrap();
+    let mut child =
+        command(folder.path(), &["--format", "csv", "-c", "SELECT * FROM range(1000000000000)"])
+            .spawn()
+            .unwrap();
+    let mut start = [0; 8];
+    child.stdout.take().unwrap().read_exact(&mut start).unwrap();
+    let output = child.wait_with_output().unwrap();
+    assert_eq!((&start, output.status.code(), &*output.stderr), (b"value\n0\n", Some(0), &b""[..]));
+}
+
+#[test]
+fn the_limit_spills_to_the_folder_given_up_to_the_cap_given() {
+    let folder = TempDir::new().unwrap();
+    let script = "CREATE OR REPLACE TABLE t LOCATION 't' AS SELECT * FROM range(10); DELETE FROM t WHERE value IN (SELECT * FROM range(200000))";
+    let args = ["--memory-limit", "2MiB", "--spill-dir", "spill", "--format", "csv", "-c", script];
+    assert_eq!(weir(folder.path(), &args, "").1, "count\n10\n");
+    let (status, _, errors) =
+        weir(folder.path(), &[&args[..], &["--max-spill", "100kb"]].concat(), "");
+    assert!(status == 1 && errors.contains("--max-spill"), "{errors}");
+    assert!(
+        folder.path().join("spill").is_dir()
+            && files_under(&folder.path().join("spill")).is_empty()
+    );
+}

@@ -1,0 +1,24 @@
+//! An independent reader.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use datafusion::arrow::array::RecordBatch;
+use delta_kernel::Snapshot;
+use delta_kernel::engine::arrow_data::EngineDataArrowExt;
+use delta_kernel_default_engine::DefaultEngine;
+use object_store::local::LocalFileSystem;
+use url::Url;
+
+/// The rows of a table's newest version, as delta_kernel reads them.
+pub fn read(table: &Path) -> Vec<RecordBatch> {
+    let read = || {
+        let engine = Arc::new(DefaultEngine::builder(Arc::new(LocalFileSystem::new())).build());
+        let snapshot =
+            Snapshot::builder_for(Url::from_directory_path(table).unwrap()).build(&*engine);
+        let scan = snapshot.unwrap().scan_builder().build().unwrap();
+        scan.execute(engine).unwrap().map(|data| data.try_into_record_batch().unwrap()).collect()
+    };
+    // It blocks on a runtime of its own.
+    std::thread::scope(|scope| scope.spawn(read).join().unwrap())
+}

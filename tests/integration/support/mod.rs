@@ -1,0 +1,233 @@
+//! A session over a temporary folder, and ways to look at what it has written.
+
+pub mod faults;
+pub mod kernel;
+
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use datafusion::arrow::array::{ArrayRef, RecordBatch};
+use datafusion::arrow::util::display::{ArrayFormatter, FormatOptions};
+use datafusion::error::{DataFusionError, Result};
+use datafusion::parquet::arrow::ArrowWriter;
+use datafusion::parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
+use datafusion::parquet::file::properties::WriterProperties;
+use datafusion::physical_plan::{ExecutionPlan, collect};
+use datafusion::prelude::{SessionConfig, SessionContext};
+use datafusion_weir::{Error, ErrorKind, Options};
+use serde_json::{Value, json};
+use tempfile::TempDir;
+
+/// A budget under which every one of Weir's operators spills all that it can.
+pub const NO_MEMORY: usize = 1;
+pub const AMPLE_MEMORY: usize = 1 << 30;
+
+/// In statements, `$DIR` stands for the folder. The table `t` is expected at `$DIR/t`.
+#[derive(Clone)]
+pub struct Lake {
+    pub context: SessionContext,
+    folder: Arc<TempDir>,
+}
+
+impl Lake {
+    pub fn new() -> Self {
+        Self::with_budget(AMPLE_MEMORY)
+    }
+
+    pub fn with_budget(bytes: usize) -> Self {
+        let mut config = SessionConfig::new().with_target_partitions(3);
+        config.options_mut().sql_parser.enable_ident_normalization = false;
+        let context = SessionContext::new_with_config(config);
+        datafusion_weir::register_with(&context, Options::new().with_memory_budget(bytes)).unwrap();
+        Self::over(context)
+    }
+
+    pub fn over(context: SessionContext) -> Self {
+        datafusion_weir::register(&context).unwrap();
+        Self { context, folder: Arc::new(TempDir::new().unwrap()) }
+    }
+
+    /// Another session over the same folder, with the table `t` attached.
+    pub async fn reopened(&self) -> Self {
+        let other = Self { folder: Arc::clone(&self.folder), ..Self::new() };
+        other.attach().await;
+        other
+    }
+
+    pub async fn attach(&self) {
+        self.run("CREATE EXTERNAL TABLE t STORED AS DELTA LOCATION '$DIR/t'").await;
+    }
+
+    pub fn path(&self, relative: &str) -> PathBuf {
+        self.folder.path().join(relative)
+    }
+
+    pub fn expand(&self, sql: &str) -> String {
+        sql.replace("$DIR", self.folder.path().to_str().unwrap())
+    }
+
+    pub async fn batches(&self, sql: &str) -> Result<Vec<RecordBatch>> {
+        datafusion_weir::sql(&self.context, &self.expand(sql)).await?.collect().await
+    }
+
+    /// Runs statements separated by `;`, and returns the rows of the last, sorted, as text.
+    pub async fn run(&self, script: &str) -> Vec<String> {
+        let mut batches = vec![];
+        for sql in script.split(';') {
+            batches = self.batches(sql).await.unwrap_or_else(|error| panic!("{sql}: {error}"));
+        }
+        sorted_rows(&batches)
+    }
+
+    /// Runs a statement through DataFusion's own entry.
+    pub async fn run_plain(&self, sql: &str) -> Result<Vec<String>> {
+        Ok(sorted_rows(&self.context.sql(&self.expand(sql)).await?.collect().await?))
+    }
+
+    /// Asserts that a statement fails in this way, names the table and `cause`, and commits nothing.
+    pub async fn refuses(&self, sql: &str, kind: ErrorKind, cause: &str) {
+        let before = files_under(&self.path("t/_delta_log"));
+        let error = self.batches(sql).await.expect_err(sql);
+        assert_error(&error, kind, cause);
+        assert_eq!(files_under(&self.path("t/_delta_log")), before, "{sql}");
+    }
+
+    /// Plans a statement against the tables as they are now, to be executed later.
+    pub async fn plan(&self, sql: &str) -> Arc<dyn ExecutionPlan> {
+        let frame = datafusion_weir::sql(&self.context, &self.expand(sql)).await.unwrap();
+        frame.create_physical_plan().await.unwrap()
+    }
+
+    pub async fn execute(&self, plan: &Arc<dyn ExecutionPlan>) -> Result<Vec<String>> {
+        Ok(sorted_rows(&collect(Arc::clone(plan), self.context.task_ctx()).await?))
+    }
+
+    /// Runs a statement, and returns its rows and its operators' metrics.
+    pub async fn measure(&self, sql: &str) -> (Vec<String>, Metrics) {
+        let plan = self.plan(sql).await;
+        (self.execute(&plan).await.unwrap(), Metrics(plan))
+    }
+
+    /// The rows of `t`, having checked that delta_kernel reads the same.
+    pub async fn rows(&self) -> Vec<String> {
+        self.rows_at(&self.path("t")).await
+    }
+
+    pub async fn rows_at(&self, table: &Path) -> Vec<String> {
+        let rows = self.run(&format!("SELECT * FROM lake_scan('{}')", table.display())).await;
+        assert_eq!(sorted_rows(&kernel::read(table)), rows, "delta_kernel on {}", table.display());
+        rows
+    }
+
+    pub fn commit_path(&self, version: u64) -> PathBuf {
+        self.path(&format!("t/_delta_log/{version:020}.json"))
+    }
+
+    /// The actions of one kind in a commit of `t`.
+    pub fn actions(&self, version: u64, kind: &str) -> Vec<Value> {
+        let text = fs::read_to_string(self.commit_path(version)).unwrap();
+        let lines = text.lines().map(|line| serde_json::from_str::<Value>(line).unwrap());
+        lines.filter_map(|line| line.get(kind).cloned()).collect()
+    }
+
+    /// The statistics of the first file that a commit of `t` adds.
+    pub fn stats(&self, version: u64) -> Value {
+        serde_json::from_str(self.actions(version, "add")[0]["stats"].as_str().unwrap()).unwrap()
+    }
+
+    /// Writes a commit of `t`, as another engine would.
+    pub fn commit(&self, version: u64, actions: &[Value]) {
+        fs::create_dir_all(self.path("t/_delta_log")).unwrap();
+        let lines: String = actions.iter().map(|action| format!("{action}\n")).collect();
+        fs::write(self.commit_path(version), lines).unwrap();
+    }
+
+    /// Writes a data file of `t` as another engine would, and returns an `add` without statistics.
+    pub fn foreign_file(
+        &self,
+        name: &str,
+        columns: Vec<(&str, ArrayRef)>,
+        properties: WriterProperties,
+    ) -> Value {
+        let (batch, path) =
+            (RecordBatch::try_from_iter(columns).unwrap(), self.path("t").join(name));
+        write_parquet(&path, &batch, properties);
+        let size = path.metadata().unwrap().len();
+        json!({"add": {"path": name, "partitionValues": {}, "size": size, "modificationTime": 1, "dataChange": true}})
+    }
+}
+
+/// The metrics of a plan that has run.
+pub struct Metrics(Arc<dyn ExecutionPlan>);
+
+impl Metrics {
+    /// The sum of a metric over the operators of one name.
+    pub fn of(&self, operator: &str, metric: &str) -> usize {
+        let own = self.0.metrics().filter(|_| self.0.name() == operator).unwrap_or_default();
+        let own =
+            own.iter().map(|m| m.value()).filter(|v| v.name() == metric).map(|v| v.as_usize());
+        let below = self.0.children().into_iter().map(|c| Self(Arc::clone(c)).of(operator, metric));
+        own.chain(below).sum()
+    }
+}
+
+pub fn assert_error(error: &DataFusionError, kind: ErrorKind, cause: &str) {
+    let ours = Error::find(error).unwrap_or_else(|| panic!("not one of Weir's errors: {error}"));
+    assert_eq!(ours.kind(), kind, "{error}");
+    assert!(ours.to_string().contains(cause), "'{cause}' is not in: {error}");
+    assert!(ours.table().is_some(), "no table is named in: {error}");
+}
+
+/// Each row's values, as text.
+pub fn cells(batches: &[RecordBatch]) -> Vec<Vec<String>> {
+    let options = FormatOptions::new().with_null("NULL");
+    let mut rows = vec![];
+    for batch in batches {
+        let columns = batch.columns().iter().map(|c| ArrayFormatter::try_new(c, &options).unwrap());
+        let columns: Vec<_> = columns.collect();
+        let row = |row| columns.iter().map(|column| column.value(row).to_string()).collect();
+        rows.extend((0..batch.num_rows()).map(row));
+    }
+    rows
+}
+
+pub fn sorted_rows(batches: &[RecordBatch]) -> Vec<String> {
+    let mut rows: Vec<_> = cells(batches).iter().map(|row| row.join(" ")).collect();
+    rows.sort();
+    rows
+}
+
+/// Every file under a folder, sorted.
+pub fn files_under(folder: &Path) -> Vec<PathBuf> {
+    let entries = fs::read_dir(folder).into_iter().flatten().map(|entry| entry.unwrap().path());
+    let mut files: Vec<_> =
+        entries.flat_map(|p| if p.is_dir() { files_under(&p) } else { vec![p] }).collect();
+    files.sort();
+    files
+}
+
+pub fn write_parquet(path: &Path, batch: &RecordBatch, properties: WriterProperties) {
+    let mut writer =
+        ArrowWriter::try_new(File::create(path).unwrap(), batch.schema(), Some(properties))
+            .unwrap();
+    writer.write(batch).unwrap();
+    writer.close().unwrap();
+}
+
+pub fn open_parquet(path: &Path) -> ParquetRecordBatchReaderBuilder<File> {
+    ParquetRecordBatchReaderBuilder::try_new(File::open(path).unwrap()).unwrap()
+}
+
+pub fn read_parquet(path: &Path) -> Vec<RecordBatch> {
+    open_parquet(path).build().unwrap().map(Result::unwrap).collect()
+}
+
+/// Row groups and pages of so many rows.
+pub fn layout(group_rows: usize, page_rows: usize) -> WriterProperties {
+    WriterProperties::builder()
+        .set_max_row_group_row_count(Some(group_rows))
+        .set_data_page_row_count_limit(page_rows)
+        .set_write_batch_size(page_rows)
+        .build()
+}
