@@ -42,6 +42,8 @@ mod join;
 
 mod storage;
 
+mod bounded;
+
 mod log;
 
 mod scan;

@@ -6,6 +6,7 @@ use datafusion::error::Result;
 use datafusion::execution::SessionStateBuilder;
 use datafusion::prelude::{DataFrame, SessionContext};
 
+use crate::bounded::BoundMemory;
 use crate::exec::Unseal;
 use crate::memory::FallbackLimit;
 use crate::sql::{LakeRelations, TableFactory, TakeOver, register_functions};
@@ -59,6 +60,7 @@ pub fn register_with(context: &SessionContext, options: Options) -> Result<()> {
     let mut builder = SessionStateBuilder::new_from_existing(state.clone())
         .with_session_id(state.session_id().to_owned())
         .with_table_factory("DELTA".to_owned(), Arc::new(TableFactory))
+        .with_physical_optimizer_rule(Arc::new(BoundMemory))
         .with_physical_optimizer_rule(Arc::new(Unseal));
     builder.analyzer().get_or_insert_default().rules.insert(0, Arc::new(TakeOver));
     *state = builder.build();

@@ -15,6 +15,7 @@ use datafusion::physical_expr::expressions::BinaryExpr;
 use datafusion::physical_plan::ExecutionPlan;
 
 use super::null_logic::{make_in_three_valued, simplify_soundly};
+use crate::bounded::bound_memory;
 use crate::error::bail;
 
 /// Hands queries to the session, so that they get the host's own rules and planner.
@@ -28,7 +29,10 @@ pub(crate) struct Planner<'a> {
 impl Planner<'_> {
     pub(crate) async fn query(&self, plan: LogicalPlan) -> Result<Arc<dyn ExecutionPlan>> {
         let plan = (self.pin)(make_in_three_valued(plan)?)?;
-        Box::pin(self.state.create_physical_plan(&plan)).await
+        bound_memory(
+            Box::pin(self.state.create_physical_plan(&plan)).await?,
+            self.state.config_options(),
+        )
     }
 
     pub(crate) fn partitions(&self) -> usize {

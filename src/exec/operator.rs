@@ -49,7 +49,19 @@ pub(crate) trait Operator: fmt::Display + Send + Sync + Sized + 'static {
 
     /// Makes a plan of this operator over `inputs`.
     fn over(self, inputs: Vec<Arc<dyn ExecutionPlan>>) -> Arc<dyn ExecutionPlan> {
-        Arc::new(OperatorExec::new(Arc::new(self), inputs))
+        let properties = PlanProperties::new(
+            EquivalenceProperties::new(self.schema()),
+            Partitioning::UnknownPartitioning(self.partitions()),
+            EmissionType::Both,
+            Boundedness::Bounded,
+        );
+        OperatorExec::plan(Arc::new(self), inputs, Arc::new(properties))
+    }
+
+    /// Makes a plan of this operator with the inputs and the properties of another.
+    fn in_place_of(self, other: &Arc<dyn ExecutionPlan>) -> Arc<dyn ExecutionPlan> {
+        let inputs = other.children().into_iter().cloned().collect();
+        OperatorExec::plan(Arc::new(self), inputs, Arc::clone(other.properties()))
     }
 }
 
@@ -65,7 +77,10 @@ pub(crate) struct Run {
 impl Run {
     /// Starts every partition of an input.
     pub(crate) fn partitions(&self, input: usize) -> Result<Vec<Batches>> {
-        let plan = &self.inputs[input];
+        self.partitions_of(&self.inputs[input])
+    }
+
+    pub(crate) fn partitions_of(&self, plan: &Arc<dyn ExecutionPlan>) -> Result<Vec<Batches>> {
         let start = |partition| Ok(plan.execute(partition, Arc::clone(&self.task))?.boxed());
         (0..plan.output_partitioning().partition_count()).map(start).collect()
     }
@@ -95,20 +110,18 @@ struct OperatorExec<O> {
 }
 
 impl<O: Operator> OperatorExec<O> {
-    fn new(operator: Arc<O>, inputs: Vec<Arc<dyn ExecutionPlan>>) -> Self {
-        let properties = Arc::new(PlanProperties::new(
-            EquivalenceProperties::new(operator.schema()),
-            Partitioning::UnknownPartitioning(operator.partitions()),
-            EmissionType::Both,
-            Boundedness::Bounded,
-        ));
-        Self {
+    fn plan(
+        operator: Arc<O>,
+        inputs: Vec<Arc<dyn ExecutionPlan>>,
+        properties: Arc<PlanProperties>,
+    ) -> Arc<dyn ExecutionPlan> {
+        Arc::new(Self {
             operator,
             inputs,
             properties,
             metrics: Default::default(),
             unclaimed: Mutex::default(),
-        }
+        })
     }
 
     /// Takes a partition's stream. Asking for one a second time begins a new execution.
@@ -153,7 +166,7 @@ impl<O: Operator> ExecutionPlan for OperatorExec<O> {
         self: Arc<Self>,
         children: Vec<Arc<dyn ExecutionPlan>>,
     ) -> Result<Arc<dyn ExecutionPlan>> {
-        Ok(Arc::new(Self::new(Arc::clone(&self.operator), children)))
+        Ok(Self::plan(Arc::clone(&self.operator), children, Arc::clone(&self.properties)))
     }
 
     fn execute(

@@ -3,28 +3,28 @@
 mod partition;
 mod probe;
 mod ranges;
+mod spilled;
 mod table;
 
 use std::fmt;
 use std::sync::Arc;
 
-use datafusion::arrow::array::{ArrayRef, AsArray, RecordBatch, UInt8Array};
-use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef, UInt8Type};
+use datafusion::arrow::array::{ArrayRef, RecordBatch};
+use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use datafusion::common::hash_utils::{RandomState, create_hashes};
 use datafusion::common::utils::normalize_float_zero;
 use datafusion::error::Result;
 use datafusion::physical_expr::PhysicalExpr;
-use futures::future::BoxFuture;
-use futures::{FutureExt, TryStreamExt};
-use parking_lot::Mutex;
+use futures::TryStreamExt;
 
-use self::partition::{Bloom, MAX_LEVELS, Partitions};
+use self::partition::{Bloom, Partitions};
 use self::probe::{BuildFacts, Prober};
 pub(crate) use self::ranges::KeyFilter;
 use self::ranges::RangesBuilder;
+use self::spilled::{join_parts, split_probe};
 use self::table::TableBuilder;
 use crate::exec::{Batches, Emitter, Operator, Run, produce, run_all, share};
-use crate::memory::{Budget, Spool};
+use crate::memory::Budget;
 use crate::protocol::conform::normalize;
 
 /// Joins a *probe* input, which streams, with a *build* input, which is read first and once.
@@ -182,124 +182,12 @@ impl Join {
         ranges.into_iter().flatten().for_each(RangesBuilder::publish);
         Ok((build, facts))
     }
-
-    /// Splits a part of one side by the next bits of the hash.
-    fn split(&self, side: Side, part: Spool, level: usize, budget: &Budget) -> Result<Vec<Spool>> {
-        let parts = Partitions::new(budget, level);
-        for batch in part.into_batches() {
-            let batch = batch?;
-            let hashes = self.keys_of(side, &batch)?.hashes;
-            parts.push(batch, &hashes)?;
-        }
-        parts.take()
-    }
 }
 
 /// The build side, once it has been read.
 enum Build {
     Held(TableBuilder),
     Split(Partitions, Bloom),
-}
-
-/// Writes the probe rows that may have a match to their parts, and settles the rest.
-async fn split_probe(
-    prober: Arc<Prober>,
-    mut input: Batches,
-    bloom: Arc<Bloom>,
-    parts: Arc<Partitions>,
-) -> Result<()> {
-    while let Some(batch) = input.try_next().await? {
-        let mut hashes = prober.join.keys_of(Side::Probe, &batch)?.hashes;
-        let possible = bloom.retain(&mut hashes);
-        parts.push(prober.settle_others(&batch, possible).await?, &hashes)?;
-    }
-    Ok(())
-}
-
-/// Joins pairs of `(build, probe)` parts, as many at a time as have room for a useful table.
-async fn join_parts(
-    prober: Arc<Prober>,
-    parts: Vec<(Spool, Spool)>,
-    budget: &Budget,
-) -> Result<()> {
-    let largest = parts.iter().map(|(build, _)| TableBuilder::size_for(build)).max().unwrap_or(0);
-    let workers = budget.workers(budget.share(2), largest.min(32 << 20));
-    let parts = Arc::new(Mutex::new(parts));
-    let worker = |_| {
-        let parts = Arc::clone(&parts);
-        let cap = budget.share(2) / workers;
-        let worker = PartWorker { prober: Arc::clone(&prober), budget: budget.clone(), cap };
-        async move {
-            loop {
-                let Some((build, probe)) = parts.lock().pop() else { return Ok(()) };
-                worker.join(build, probe, 1).await?;
-            }
-        }
-    };
-    run_all((0..workers).map(worker)).await
-}
-
-struct PartWorker {
-    prober: Arc<Prober>,
-    budget: Budget,
-    /// The most that this worker's table may hold.
-    cap: usize,
-}
-
-impl PartWorker {
-    fn join(&self, build: Spool, probe: Spool, level: usize) -> BoxFuture<'_, Result<()>> {
-        async move {
-            // Two or three passes over the probe rows cost less than writing both sides again.
-            let worth_splitting = 3 * self.cap.max(self.budget.block_bytes());
-            if level >= MAX_LEVELS || TableBuilder::size_for(&build) <= worth_splitting {
-                return self.join_in_passes(build, probe).await;
-            }
-            let (join, rows) = (&self.prober.join, build.rows());
-            let builds = join.split(Side::Build, build, level, &self.budget)?;
-            let probes = join.split(Side::Probe, probe, level, &self.budget)?;
-            for (build, probe) in builds.into_iter().zip(probes) {
-                let is_skewed = build.rows() > rows / 2;
-                self.join(build, probe, if is_skewed { MAX_LEVELS } else { level + 1 }).await?;
-            }
-            Ok(())
-        }
-        .boxed()
-    }
-
-    /// Loads as much of `build` as fits, passes all of `probe` by it, and repeats.
-    async fn join_in_passes(&self, build: Spool, probe: Spool) -> Result<()> {
-        let mut build = build.into_batches().peekable();
-        let mut earlier: Option<Spool> = None;
-        loop {
-            let mut builder = TableBuilder::new(&self.budget, self.cap);
-            while let Some(batch) = build.next()
-                && builder.push_has_room(batch?)?
-            {}
-            let table = builder.finish(&self.prober.join)?;
-            let is_last = build.peek().is_none();
-            let mut so_far = earlier.take().map(Spool::into_batches);
-            let mut later = Spool::new(&self.budget, "Weir join matches", self.cap / 8);
-            for batch in probe.batches() {
-                let batch = batch?;
-                let mut states = match so_far.as_mut().and_then(Iterator::next) {
-                    Some(states) => states?.column(0).as_primitive::<UInt8Type>().values().to_vec(),
-                    None => vec![probe::UNMATCHED; batch.num_rows()],
-                };
-                self.prober.probe(&table, &batch, &mut states).await?;
-                if is_last {
-                    self.prober.settle(&batch, &states).await?;
-                } else {
-                    let states: ArrayRef = Arc::new(UInt8Array::from(states));
-                    later.push(RecordBatch::try_from_iter([("state", states)])?)?;
-                }
-            }
-            self.prober.emit_unmatched_build(&table).await?;
-            if is_last {
-                return Ok(());
-            }
-            earlier = Some(later);
-        }
-    }
 }
 
 impl Operator for Join {

@@ -10,9 +10,9 @@ use datafusion::arrow::row::{RowConverter, SortField};
 use datafusion::error::Result;
 use parking_lot::RwLock;
 
-use crate::memory::{Budget, Reservation};
+use crate::memory::{Budget, Reservation, batch};
 
-/// The first 32 bytes of a value in Arrow's row format. It never orders two values the wrong way.
+/// A value's [`batch::key_prefix`].
 type Point = [u64; 4];
 type Range = (Point, Point);
 
@@ -53,14 +53,10 @@ impl KeyFilter {
     fn points(&self, values: &ArrayRef) -> Result<Vec<Option<Point>>> {
         let values = cast(values, &self.data_type)?;
         let rows = self.converter.convert_columns(std::slice::from_ref(&values))?;
-        let point = |bytes: &[u8]| {
-            let mut padded = [[0; 8]; 4];
-            let length = bytes.len().min(size_of::<Point>());
-            padded.as_flattened_mut()[..length].copy_from_slice(&bytes[..length]);
-            padded.map(u64::from_be_bytes)
-        };
         let points = rows.iter().enumerate();
-        Ok(points.map(|(at, row)| values.is_valid(at).then(|| point(row.data()))).collect())
+        Ok(points
+            .map(|(at, row)| values.is_valid(at).then(|| batch::key_prefix(row.data())))
+            .collect())
     }
 
     /// Which containers may hold a key, given their bounds. A null bound is unknown.

@@ -167,6 +167,14 @@ pub(crate) fn split(batch: RecordBatch, bytes: usize) -> impl Iterator<Item = Re
     (0..rows).step_by(step).map(move |start| batch.slice(start, step.min(rows - start)))
 }
 
+/// The first bytes of a key in Arrow's row format. It never orders two keys the wrong way.
+pub(crate) fn key_prefix<const WORDS: usize>(key: &[u8]) -> [u64; WORDS] {
+    let mut padded = [[0; 8]; WORDS];
+    let length = key.len().min(8 * WORDS);
+    padded.as_flattened_mut()[..length].copy_from_slice(&key[..length]);
+    padded.map(u64::from_be_bytes)
+}
+
 /// Joins small batches into ones of a useful size, keeping their order.
 #[derive(Debug)]
 pub(crate) struct Coalescer {

@@ -1,61 +1,59 @@
 //! A stable external sort.
 
-use std::cmp::Ordering;
-use std::collections::BinaryHeap;
-use std::collections::binary_heap::PeekMut;
 use std::sync::Arc;
 
 use datafusion::arrow::array::RecordBatch;
+use datafusion::arrow::compute::SortOptions;
 use datafusion::arrow::datatypes::Schema;
-use datafusion::arrow::row::{OwnedRow, RowConverter, Rows, SortField};
+use datafusion::arrow::row::{OwnedRow, Rows};
 use datafusion::error::Result;
 
-use super::{Budget, Reservation, SpillFile, Spool, batch};
+use super::merge::Picks;
+use super::{Budget, Merge, Reservation, SortKeys, SpillFile, Spool, Step, batch};
 
 /// Sorted batches.
 pub(crate) type Sorted = Box<dyn Iterator<Item = Result<RecordBatch>> + Send>;
 
-/// Sorts rows by some of their columns, ascending. Equal rows keep their order of arrival.
+/// Sorts rows by some of their columns. Equal rows keep their order of arrival.
 ///
 /// It holds rows and their keys up to its cap. When refused, it writes them to disk as a sorted
 /// run. At the end it merges as many runs at a time as the cap has room for.
 pub(crate) struct Sorter {
-    keys: Arc<Keys>,
+    keys: Arc<SortKeys>,
     budget: Budget,
+    /// The size of the batches that it writes and returns.
+    block_bytes: usize,
     memory: Reservation,
     held: Vec<(RecordBatch, Rows)>,
     file: Arc<SpillFile>,
     runs: Vec<Spool>,
 }
 
-struct Keys {
-    columns: Vec<usize>,
-    converter: RowConverter,
-}
-
-impl Keys {
-    fn of(&self, batch: &RecordBatch) -> Result<Rows> {
-        Ok(self.converter.convert_columns(batch.project(&self.columns)?.columns())?)
-    }
-}
+/// The start of a row's key, which settles most comparisons, then its batch and its place there.
+type Position = ([u64; 2], u32, u32);
 
 impl Sorter {
+    /// Sorts ascending.
     pub(crate) fn try_new(
         budget: &Budget,
         cap: usize,
         schema: &Schema,
         columns: Vec<usize>,
     ) -> Result<Self> {
-        let fields = columns.iter().map(|&c| SortField::new(schema.field(c).data_type().clone()));
-        let converter = RowConverter::new(fields.collect())?;
-        Ok(Self {
-            keys: Arc::new(Keys { columns, converter }),
+        let keys = columns.into_iter().map(|column| (column, SortOptions::default()));
+        Ok(Self::new(budget, cap, SortKeys::try_new(schema, keys.collect())?))
+    }
+
+    pub(crate) fn new(budget: &Budget, cap: usize, keys: Arc<SortKeys>) -> Self {
+        Self {
+            keys,
             budget: budget.clone(),
+            block_bytes: budget.block_bytes().min(cap / 128).max(16 << 10),
             memory: budget.reserve("Weir sort", cap),
             held: vec![],
             file: SpillFile::new(budget),
             runs: vec![],
-        })
+        }
     }
 
     pub(crate) fn push(&mut self, batch: RecordBatch) -> Result<()> {
@@ -64,7 +62,7 @@ impl Sorter {
         }
         let batch = batch::compact(batch)?;
         let keys = self.keys.of(&batch)?;
-        let order_bytes = 2 * size_of::<(u32, u32)>() * batch.num_rows();
+        let order_bytes = size_of::<Position>() * batch.num_rows();
         let granted = self.memory.try_grow(batch::held_bytes(&batch) + keys.size() + order_bytes);
         self.held.push((batch, keys));
         if granted { Ok(()) } else { self.spill() }
@@ -86,17 +84,23 @@ impl Sorter {
 
     fn sort_held(&mut self) -> impl Iterator<Item = Result<RecordBatch>> + Send + use<> {
         let (batches, keys): (Vec<_>, Vec<_>) = std::mem::take(&mut self.held).into_iter().unzip();
-        let positions = |(at, keys): (usize, &Rows)| {
-            (0..keys.num_rows() as u32).map(move |row| (at as u32, row))
-        };
-        let mut order: Vec<_> = keys.iter().enumerate().flat_map(positions).collect();
-        order.sort_by_key(|&(at, row)| keys[at as usize].row(row as usize));
+        let mut order: Vec<Position> = Vec::with_capacity(keys.iter().map(Rows::num_rows).sum());
+        for (at, keys) in (0..).zip(&keys) {
+            order
+                .extend((0..).zip(keys).map(|(row, key)| (batch::key_prefix(key.data()), at, row)));
+        }
+        let key = |&(_, at, row): &Position| (keys[at as usize].row(row as usize), at, row);
+        order.sort_unstable_by(|a, b| a.0.cmp(&b.0).then_with(|| key(a).cmp(&key(b))));
 
-        let mut block = Picks::new(&self.budget);
+        let mut block = Picks::new(self.block_bytes);
         let widths: Vec<_> = batches.iter().map(batch::row_bytes).collect();
-        let mut order = order.into_iter().map(|(at, row)| (at as usize, row as usize));
+        let mut order = order.into_iter().map(|(_, at, row)| (at as usize, row as usize));
         std::iter::from_fn(move || {
-            order.find(|&(at, row)| block.push_is_full(at, row, widths[at]));
+            while !block.is_full()
+                && let Some((at, row)) = order.next()
+            {
+                block.push(at, row, widths[at]);
+            }
             block.gather(&batches).transpose()
         })
     }
@@ -125,20 +129,35 @@ impl Sorter {
         }
         self.spill()?;
         // Each run being merged holds a block and its keys, and perhaps the block before.
-        let per_run = 3 * self.budget.block_bytes();
+        let per_run = 3 * self.block_bytes;
         let fan_in = (self.memory.cap() / per_run).max(4);
         self.memory.resize(per_run * fan_in.min(self.runs.len()));
         while self.runs.len() > fan_in {
             let mut runs = std::mem::take(&mut self.runs).into_iter().peekable();
             self.file = SpillFile::new(&self.budget);
             while runs.peek().is_some() {
-                let merged = Merge::try_new(&self, runs.by_ref().take(fan_in))?;
+                let merged = self.merge(runs.by_ref().take(fan_in).collect());
                 let run = self.write_run(merged)?;
                 self.runs.push(run);
             }
         }
         let runs = std::mem::take(&mut self.runs);
-        Ok(holding(Merge::try_new(&self, runs.into_iter())?, self.memory))
+        Ok(holding(self.merge(runs), self.memory))
+    }
+
+    fn merge(&self, runs: Vec<Spool>) -> impl Iterator<Item = Result<RecordBatch>> + Send + use<> {
+        let mut merge = Merge::new(Arc::clone(&self.keys), runs.len(), self.block_bytes);
+        let mut runs: Vec<_> = runs.into_iter().map(Spool::into_batches).collect();
+        let mut next = move || loop {
+            match merge.step()? {
+                Step::Need(run) => {
+                    runs[run].next().into_iter().try_for_each(|rows| merge.feed(run, rows?))?
+                }
+                Step::Rows(rows) => return Ok(Some(rows)),
+                Step::Done => return Ok(None),
+            }
+        };
+        std::iter::from_fn(move || next().transpose())
     }
 }
 
@@ -149,125 +168,6 @@ fn holding(
 ) -> Sorted {
     Box::new(batches.scan(memory, |_, batch| Some(batch)))
 }
-
-/// The rows chosen for the next block.
-struct Picks {
-    rows: Vec<(usize, usize)>,
-    bytes: usize,
-    target_bytes: usize,
-}
-
-impl Picks {
-    fn new(budget: &Budget) -> Self {
-        Self { rows: vec![], bytes: 0, target_bytes: budget.block_bytes() }
-    }
-
-    fn push_is_full(&mut self, batch: usize, row: usize, width: usize) -> bool {
-        self.rows.push((batch, row));
-        self.bytes += width;
-        self.rows.len() >= batch::MAX_ROWS || self.bytes >= self.target_bytes
-    }
-
-    fn gather(&mut self, batches: &[RecordBatch]) -> Result<Option<RecordBatch>> {
-        let block = (!self.rows.is_empty()).then(|| batch::gather(batches, &self.rows));
-        self.rows.clear();
-        self.bytes = 0;
-        block.transpose()
-    }
-}
-
-/// A merge of sorted runs.
-struct Merge {
-    keys: Arc<Keys>,
-    runs: Vec<Sorted>,
-    cursors: BinaryHeap<Cursor>,
-    /// The blocks that cursors and picks point into.
-    blocks: Vec<RecordBatch>,
-    picks: Picks,
-}
-
-/// The next row of a run.
-struct Cursor {
-    run: usize,
-    block: usize,
-    keys: Rows,
-    row: usize,
-    width: usize,
-}
-
-impl Merge {
-    fn try_new(sorter: &Sorter, runs: impl Iterator<Item = Spool>) -> Result<Self> {
-        let mut merge = Self {
-            keys: Arc::clone(&sorter.keys),
-            runs: runs.map(|run| Box::new(run.into_batches()) as Sorted).collect(),
-            cursors: BinaryHeap::new(),
-            blocks: vec![],
-            picks: Picks::new(&sorter.budget),
-        };
-        (0..merge.runs.len()).try_for_each(|run| merge.load(run))?;
-        Ok(merge)
-    }
-
-    fn load(&mut self, run: usize) -> Result<()> {
-        if let Some(block) = self.runs[run].next().transpose()? {
-            let (keys, width) = (self.keys.of(&block)?, batch::row_bytes(&block));
-            self.cursors.push(Cursor { run, block: self.blocks.len(), keys, row: 0, width });
-            self.blocks.push(block);
-        }
-        Ok(())
-    }
-
-    fn next_block(&mut self) -> Result<Option<RecordBatch>> {
-        let mut full = false;
-        while !full {
-            let Some(mut least) = self.cursors.peek_mut() else { break };
-            full = self.picks.push_is_full(least.block, least.row, least.width);
-            if least.row + 1 < least.keys.num_rows() {
-                least.row += 1;
-            } else {
-                let run = PeekMut::pop(least).run;
-                self.load(run)?;
-            }
-        }
-        let block = self.picks.gather(&self.blocks)?;
-        let blocks = std::mem::take(&mut self.blocks);
-        for mut cursor in std::mem::take(&mut self.cursors) {
-            self.blocks.push(blocks[cursor.block].clone());
-            cursor.block = self.blocks.len() - 1;
-            self.cursors.push(cursor);
-        }
-        Ok(block)
-    }
-}
-
-impl Iterator for Merge {
-    type Item = Result<RecordBatch>;
-
-    fn next(&mut self) -> Option<Self::Item> {
-        self.next_block().transpose()
-    }
-}
-
-/// The heap is a max-heap, so the least key, and then the earliest run, is the greatest.
-impl Ord for Cursor {
-    fn cmp(&self, other: &Self) -> Ordering {
-        (other.keys.row(other.row), other.run).cmp(&(self.keys.row(self.row), self.run))
-    }
-}
-
-impl PartialOrd for Cursor {
-    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
-        Some(self.cmp(other))
-    }
-}
-
-impl PartialEq for Cursor {
-    fn eq(&self, other: &Self) -> bool {
-        self.cmp(other).is_eq()
-    }
-}
-
-impl Eq for Cursor {}
 
 #[cfg(test)]
 mod tests {

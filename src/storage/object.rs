@@ -33,6 +33,16 @@ pub(crate) struct ObjectInfo {
 }
 
 impl Object {
+    /// An object of a store. A host that has put a store of its own behind `file://` gets all
+    /// of the requests; otherwise the disk is used directly.
+    pub(crate) fn in_store(store: Arc<dyn ObjectStore>, path: Path) -> Self {
+        if store.to_string() != "LocalFileSystem(file:///)" {
+            return Self::Remote { store, path };
+        }
+        let root = if cfg!(windows) { "" } else { "/" };
+        Self::Local(PathBuf::from(format!("{root}{path}")))
+    }
+
     pub(super) fn join(&self, relative: &str) -> Result<Self> {
         Ok(match self {
             Self::Local(path) => Self::Local(path.join(relative)),

@@ -137,12 +137,8 @@ fn locate(url: &Url, registry: &dyn ObjectStoreRegistry) -> Result<Object> {
     let store = registry.get_store(url).map_err(|_| {
         error!(Unsupported, "no object store is registered with the session for {}", origin(url))
     })?;
-    // A host that has put a store of its own behind `file://` gets all the requests.
-    if url.scheme() == "file"
-        && store.to_string() == "LocalFileSystem(file:///)"
-        && let Ok(path) = url.to_file_path()
-    {
-        return Ok(Object::Local(path.components().collect()));
+    if url.scheme() == "file" && url.has_host() {
+        bail!(InvalidInput, "'{url}' names a host; a local URL starts with file:///");
     }
-    Ok(Object::Remote { store, path: object_store::path::Path::from_url_path(url.path())? })
+    Ok(Object::in_store(store, object_store::path::Path::from_url_path(url.path())?))
 }

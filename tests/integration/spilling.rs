@@ -7,7 +7,7 @@ use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::prelude::{SessionConfig, SessionContext};
 use futures::StreamExt;
 
-use crate::support::{AMPLE_MEMORY, Lake, NO_MEMORY};
+use crate::support::{AMPLE_MEMORY, Lake, NO_MEMORY, cells};
 
 #[tokio::test(flavor = "multi_thread")]
 async fn every_operator_spills_under_a_tiny_budget_and_none_under_an_ample_one() {
@@ -131,4 +131,53 @@ async fn a_sources_dictionary_is_not_spilled_with_every_block() {
         assert_eq!(rows, [count]);
         assert!(metrics.of("WeirJoinExec", "spilled_bytes") < 8000 * 200);
     }
+}
+
+/// A session whose pool refuses anything past 2 MiB, as would fail DataFusion's own sort.
+fn small_pool() -> Lake {
+    let runtime = RuntimeEnvBuilder::new().with_memory_limit(2 << 20, 1.0).build_arc().unwrap();
+    Lake::over(SessionContext::new_with_config_rt(
+        SessionConfig::new().with_target_partitions(3),
+        runtime,
+    ))
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn an_order_by_larger_than_the_limit_finishes() {
+    let lake = small_pool();
+    let rows = "SELECT value AS id, nullif(md5(value::STRING), md5('7')) AS text FROM range(60000)";
+    lake.run(&format!("CREATE TABLE t LOCATION '$DIR/t' AS {rows} ORDER BY text")).await;
+    let order = "ORDER BY id % 3 DESC, text NULLS LAST";
+    let sorted = lake.batches(&format!("SELECT * FROM t {order}")).await.unwrap();
+    assert_eq!(
+        cells(&sorted),
+        cells(&Lake::new().batches(&format!("{rows} {order}")).await.unwrap())
+    );
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_large_parquet_source_is_read_by_pages_to_the_same_rows() {
+    let (roomy, small) = (Lake::new(), small_pool());
+    let folder = roomy.expand("$DIR/source/");
+    roomy
+        .run(&format!(
+            "COPY (SELECT value AS id, md5(value::STRING) AS text, {{x: [value]}} AS s, value % 2 AS p FROM range(30000))
+             TO '{folder}' STORED AS PARQUET PARTITIONED BY (p) OPTIONS ('format.max_row_group_size' '4000')"
+        ))
+        .await;
+    for (lake, files_paged) in [(&roomy, 0..1), (&small, 2..9)] {
+        lake.run(&format!(
+            "SET datafusion.optimizer.repartition_file_min_size = 1000;
+             CREATE EXTERNAL TABLE source (id INT, absent STRING, text STRING, s STRUCT<x BIGINT[]>, p INT)
+               STORED AS PARQUET PARTITIONED BY (p) LOCATION '{folder}';
+             CREATE TABLE t (id BIGINT, absent STRING, text STRING, x BIGINT, p INT) LOCATION '$DIR/t'"
+        ))
+        .await;
+        let insert =
+            "INSERT INTO t SELECT id + 1, absent, text, s['x'][1], p FROM source WHERE id >= 10";
+        let (count, metrics) = lake.measure(insert).await;
+        assert_eq!(count, ["29990"]);
+        assert!(files_paged.contains(&metrics.of("WeirPagedScanExec", "files_read")));
+    }
+    assert_eq!(roomy.rows().await, small.rows().await);
 }

@@ -1,0 +1,161 @@
+//! In place of a scan of large Parquet files, which fetches whole row groups and reserves nothing.
+
+use std::fmt;
+use std::sync::Arc;
+
+use datafusion::arrow::array::{RecordBatch, new_null_array};
+use datafusion::arrow::compute::CastOptions;
+use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::common::nested_struct::cast_column;
+use datafusion::config::ConfigOptions;
+use datafusion::datasource::listing::PartitionedFile;
+use datafusion::datasource::physical_plan::parquet::apply_file_schema_type_coercions;
+use datafusion::datasource::physical_plan::{FileGroup, FileScanConfig, ParquetSource};
+use datafusion::datasource::source::DataSourceExec;
+use datafusion::error::Result;
+use datafusion::parquet::arrow::parquet_to_arrow_schema;
+use datafusion::physical_expr::PhysicalExpr;
+use datafusion::physical_expr::utils::reassign_expr_columns;
+use datafusion::physical_expr_common::physical_expr::is_volatile;
+use datafusion::physical_plan::{ExecutionPlan, displayable};
+
+use crate::exec::{Batches, Emitter, Operator, Run, produce};
+use crate::memory::batch;
+use crate::storage::Object;
+use crate::storage::parquet::{ParquetFile, Projection};
+
+/// Only a scan whose filter just prunes, and is applied again above it, can be taken over.
+pub(super) fn stand_in(
+    plan: &Arc<dyn ExecutionPlan>,
+    config: &ConfigOptions,
+) -> Option<Arc<dyn ExecutionPlan>> {
+    let (scan, source) =
+        plan.downcast_ref::<DataSourceExec>()?.downcast_to_file_source::<ParquetSource>()?;
+    let (options, table) =
+        (&source.table_parquet_options().global, scan.file_source.table_schema());
+    let projection = scan.file_source.projection()?;
+    let mut files = scan.file_groups.iter().flat_map(|group| group.iter());
+    let is_plain = !options.pushdown_filters
+        && !config.execution.parquet.pushdown_filters
+        && options.coerce_int96.is_none()
+        && scan.limit.is_none()
+        && scan.expr_adapter_factory.is_none()
+        && table.virtual_columns().is_empty()
+        && files.all(|file| file.extensions.is_empty())
+        && !projection.iter().any(|column| is_volatile(&column.expr));
+    let columns = projection.column_indices();
+    let read_schema = Arc::new(table.table_schema().project(&columns).ok()?);
+    let exprs = projection
+        .iter()
+        .map(|column| reassign_expr_columns(Arc::clone(&column.expr), &read_schema));
+    let exprs = exprs.collect::<Result<_>>().ok()?;
+    let (scan, original) = (scan.clone(), Arc::clone(plan));
+    is_plain.then(|| PagedScan { scan, original, columns, read_schema, exprs }.in_place_of(plan))
+}
+
+/// Reads Parquet files a page at a time, if whole row groups of them might not fit. If they
+/// would, DataFusion's scan runs after all, since it also prunes.
+struct PagedScan {
+    scan: FileScanConfig,
+    original: Arc<dyn ExecutionPlan>,
+    /// Positions in the scan's table, whose partition columns come last.
+    columns: Vec<usize>,
+    read_schema: SchemaRef,
+    /// The output, over `read_schema`.
+    exprs: Vec<Arc<dyn PhysicalExpr>>,
+}
+
+impl PagedScan {
+    async fn read_file(&self, file: &PartitionedFile, run: &Run, output: &Emitter) -> Result<()> {
+        let store = run.task.runtime_env().object_store(&self.scan.object_store_url)?;
+        let object = Object::in_store(store, file.object_meta.location.clone());
+        let parquet =
+            Arc::new(ParquetFile::open(object, Some(file.object_meta.size), &run.budget).await?);
+        let stored = parquet_to_arrow_schema(
+            parquet.schema(),
+            parquet.metadata().file_metadata().key_value_metadata(),
+        )?;
+        let stored =
+            apply_file_schema_type_coercions(self.scan.file_schema(), &stored).unwrap_or(stored);
+        let is_wanted = |&leaf: &usize| {
+            self.read_schema.index_of(parquet.schema().get_column_root(leaf).name()).is_ok()
+        };
+        let leaves = (0..parquet.schema().num_columns()).filter(is_wanted).collect();
+        let projection = Projection::try_new(parquet.schema(), stored.fields(), leaves)?;
+
+        for (index, group) in parquet.metadata().row_groups().iter().enumerate() {
+            // A row group belongs to the range that holds its first byte.
+            let start = group
+                .columns()
+                .first()
+                .map(|c| c.dictionary_page_offset().unwrap_or(c.data_page_offset()));
+            if file.range.as_ref().is_some_and(|range| !range.contains(start.unwrap_or(0))) {
+                continue;
+            }
+            let mut reader =
+                parquet.read(index, &projection, None, batch::MAX_ROWS, &run.budget)?;
+            while let Some(decoded) = reader.next().await? {
+                output.emit(self.project(&decoded, file)?).await?;
+            }
+        }
+        Ok(())
+    }
+
+    fn project(&self, decoded: &RecordBatch, file: &PartitionedFile) -> Result<RecordBatch> {
+        let (rows, stored_columns) = (decoded.num_rows(), self.scan.file_schema().fields().len());
+        let strict = CastOptions { safe: false, ..Default::default() };
+        let columns = self.columns.iter().zip(self.read_schema.fields()).map(|(column, field)| {
+            match (column.checked_sub(stored_columns), decoded.column_by_name(field.name())) {
+                (Some(partition), _) => file.partition_values[partition].to_array_of_size(rows),
+                (None, Some(values)) if values.data_type() == field.data_type() => {
+                    Ok(values.clone())
+                }
+                (None, Some(values)) => cast_column(values, field.data_type(), &strict),
+                (None, None) => Ok(new_null_array(field.data_type(), rows)),
+            }
+        });
+        let read =
+            batch::assemble(self.read_schema.clone(), columns.collect::<Result<_>>()?, rows)?;
+        let columns = self.exprs.iter().map(|expr| expr.evaluate(&read)?.into_array(rows));
+        batch::assemble(self.schema(), columns.collect::<Result<_>>()?, rows)
+    }
+}
+
+impl Operator for PagedScan {
+    const NAME: &'static str = "WeirPagedScanExec";
+
+    fn schema(&self) -> SchemaRef {
+        self.original.schema()
+    }
+
+    fn partitions(&self) -> usize {
+        self.scan.file_groups.len()
+    }
+
+    fn start(self: Arc<Self>, run: Run) -> Result<Vec<Batches>> {
+        let largest =
+            |group: &FileGroup| group.iter().map(|file| file.object_meta.size).max().unwrap_or(0);
+        if self.scan.file_groups.iter().map(largest).sum::<u64>() <= run.budget.share(8) as u64 {
+            return run.partitions_of(&Arc::clone(&self.original).reset_state()?);
+        }
+        let files_read = run.counter("files_read");
+        let partition = |group: &FileGroup| {
+            let (this, group, run, files_read) =
+                (Arc::clone(&self), group.clone(), run.clone(), files_read.clone());
+            produce(|output| async move {
+                for file in group.iter() {
+                    this.read_file(file, &run, &output).await?;
+                    files_read.add(1);
+                }
+                Ok(())
+            })
+        };
+        Ok(self.scan.file_groups.iter().map(partition).collect())
+    }
+}
+
+impl fmt::Display for PagedScan {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "in place of {}", displayable(&*self.original).one_line().to_string().trim_end())
+    }
+}

@@ -1,0 +1,153 @@
+//! Merging sorted runs of batches, wherever they come from.
+
+use std::cmp::Ordering;
+use std::collections::BinaryHeap;
+use std::collections::binary_heap::PeekMut;
+use std::sync::Arc;
+
+use datafusion::arrow::array::RecordBatch;
+use datafusion::arrow::compute::SortOptions;
+use datafusion::arrow::datatypes::Schema;
+use datafusion::arrow::row::{RowConverter, Rows, SortField};
+use datafusion::error::Result;
+
+use super::batch;
+
+/// The columns that rows are ordered by.
+pub(crate) struct SortKeys {
+    pub(super) columns: Vec<usize>,
+    converter: RowConverter,
+}
+
+impl SortKeys {
+    pub(crate) fn try_new(schema: &Schema, keys: Vec<(usize, SortOptions)>) -> Result<Arc<Self>> {
+        let columns = keys.iter().map(|(column, _)| *column).collect();
+        let fields = keys.into_iter().map(|(column, options)| {
+            SortField::new_with_options(schema.field(column).data_type().clone(), options)
+        });
+        Ok(Arc::new(Self { columns, converter: RowConverter::new(fields.collect())? }))
+    }
+
+    pub(super) fn of(&self, batch: &RecordBatch) -> Result<Rows> {
+        Ok(self.converter.convert_columns(batch.project(&self.columns)?.columns())?)
+    }
+}
+
+/// The rows chosen for the next block.
+pub(super) struct Picks {
+    rows: Vec<(usize, usize)>,
+    bytes: usize,
+    target_bytes: usize,
+}
+
+impl Picks {
+    pub(super) fn new(target_bytes: usize) -> Self {
+        Self { rows: vec![], bytes: 0, target_bytes }
+    }
+
+    pub(super) fn push(&mut self, batch: usize, row: usize, width: usize) {
+        self.rows.push((batch, row));
+        self.bytes += width;
+    }
+
+    pub(super) fn is_full(&self) -> bool {
+        self.rows.len() >= batch::MAX_ROWS || self.bytes >= self.target_bytes
+    }
+
+    pub(super) fn gather(&mut self, batches: &[RecordBatch]) -> Result<Option<RecordBatch>> {
+        let block = (!self.rows.is_empty()).then(|| batch::gather(batches, &self.rows));
+        self.rows.clear();
+        self.bytes = 0;
+        block.transpose()
+    }
+}
+
+/// A stable merge that does no I/O: it asks for each run's next batch when it needs it. It holds
+/// one batch of each run, and those that the block being made still points into.
+pub(crate) struct Merge {
+    keys: Arc<SortKeys>,
+    cursors: BinaryHeap<Cursor>,
+    /// The runs that have no cursor, and have not been asked for a batch since.
+    waiting: Vec<usize>,
+    batches: Vec<RecordBatch>,
+    picks: Picks,
+}
+
+/// What a [`Merge`] does next.
+pub(crate) enum Step {
+    /// Pass this run's next batch to [`Merge::feed`], unless it has ended.
+    Need(usize),
+    Rows(RecordBatch),
+    Done,
+}
+
+/// The next row of a run.
+struct Cursor {
+    run: usize,
+    batch: usize,
+    keys: Rows,
+    row: usize,
+    width: usize,
+}
+
+impl Merge {
+    pub(crate) fn new(keys: Arc<SortKeys>, runs: usize, block_bytes: usize) -> Self {
+        let (waiting, picks) = ((0..runs).collect(), Picks::new(block_bytes));
+        Self { keys, cursors: BinaryHeap::new(), waiting, batches: vec![], picks }
+    }
+
+    pub(crate) fn feed(&mut self, run: usize, rows: RecordBatch) -> Result<()> {
+        if rows.num_rows() == 0 {
+            self.waiting.push(run);
+            return Ok(());
+        }
+        let (keys, width) = (self.keys.of(&rows)?, batch::row_bytes(&rows));
+        self.cursors.push(Cursor { run, batch: self.batches.len(), keys, row: 0, width });
+        self.batches.push(rows);
+        Ok(())
+    }
+
+    pub(crate) fn step(&mut self) -> Result<Step> {
+        while !self.picks.is_full() {
+            if let Some(run) = self.waiting.pop() {
+                return Ok(Step::Need(run));
+            }
+            let Some(mut least) = self.cursors.peek_mut() else { break };
+            self.picks.push(least.batch, least.row, least.width);
+            if least.row + 1 < least.keys.num_rows() {
+                least.row += 1;
+            } else {
+                self.waiting.push(PeekMut::pop(least).run);
+            }
+        }
+        let block = self.picks.gather(&self.batches)?;
+        let batches = std::mem::take(&mut self.batches);
+        for mut cursor in std::mem::take(&mut self.cursors) {
+            self.batches.push(batches[cursor.batch].clone());
+            cursor.batch = self.batches.len() - 1;
+            self.cursors.push(cursor);
+        }
+        Ok(block.map_or(Step::Done, Step::Rows))
+    }
+}
+
+/// The heap is a max-heap, so the least key, and then the earliest run, is the greatest.
+impl Ord for Cursor {
+    fn cmp(&self, other: &Self) -> Ordering {
+        (other.keys.row(other.row), other.run).cmp(&(self.keys.row(self.row), self.run))
+    }
+}
+
+impl PartialOrd for Cursor {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+impl PartialEq for Cursor {
+    fn eq(&self, other: &Self) -> bool {
+        self.cmp(other).is_eq()
+    }
+}
+
+impl Eq for Cursor {}
