@@ -164,6 +164,10 @@ fn convert(array: &ArrayRef, wanted: &DataType) -> Result<ArrayRef, ArrowError> 
                 .map(|value| value.map(|v| v.to_string()));
             cast(&digits.collect::<StringArray>(), wanted)
         }
+        // Dividing the unscaled value, as a cast does, can miss the nearest double.
+        (DataType::Decimal128(..), DataType::Float64) => {
+            cast(&cast(array, &DataType::Utf8)?, wanted)
+        }
         (DataType::Float64, DataType::Float32) => {
             let narrow = |value: f64| match value as f32 {
                 narrow if narrow.is_finite() == value.is_finite() => Ok(narrow),

@@ -18,6 +18,7 @@ pub(crate) use change::{Change, ChangeKind};
 pub use clause::MergeAction;
 pub(crate) use clause::{Clause, When};
 pub(crate) use insert::Insert;
+pub(crate) use null_logic::keep_null_logic;
 pub(crate) use planner::Planner;
 pub(crate) use remove::plan_truncate;
 pub(crate) use subquery::has_subquery;

@@ -14,7 +14,7 @@ use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_expr::expressions::BinaryExpr;
 use datafusion::physical_plan::ExecutionPlan;
 
-use super::null_logic::{make_in_three_valued, simplify_soundly};
+use super::null_logic::{keep_null_logic, simplify_soundly};
 use crate::bounded::bound_memory;
 use crate::error::bail;
 
@@ -28,7 +28,7 @@ pub(crate) struct Planner<'a> {
 
 impl Planner<'_> {
     pub(crate) async fn query(&self, plan: LogicalPlan) -> Result<Arc<dyn ExecutionPlan>> {
-        let plan = (self.pin)(make_in_three_valued(plan)?)?;
+        let plan = (self.pin)(keep_null_logic(plan)?)?;
         bound_memory(
             Box::pin(self.state.create_physical_plan(&plan)).await?,
             self.state.config_options(),

@@ -19,14 +19,17 @@ use datafusion::optimizer::AnalyzerRule;
 
 use super::pins::Pins;
 use super::{Table, Write, effects};
-use crate::dml::{COUNT, Change, ChangeKind, Clause, MergeAction, When, assign, has_subquery};
+use crate::dml::{
+    COUNT, Change, ChangeKind, Clause, MergeAction, When, assign, has_subquery, keep_null_logic,
+};
 use crate::error::{bail, in_table};
 
 /// The first analyzer rule. It sees a statement before the optimizer has rewritten it, and
 ///
 /// - makes each table function that writes run once, before the rest;
 /// - replaces a write to one of Weir's tables with Weir's own plan;
-/// - makes all the scans of a table read one snapshot.
+/// - makes all the scans of a table read one snapshot;
+/// - guards the conditions of a query that reads one against rewrites that mishandle null.
 #[derive(Debug)]
 pub(crate) struct TakeOver;
 
@@ -50,7 +53,9 @@ impl AnalyzerRule for TakeOver {
             }
             other => Ok(Transformed::no(other)),
         });
-        Pins::default().plan(plan.data()?)
+        let pins = Pins::default();
+        let plan = pins.plan(plan.data()?)?;
+        if pins.is_empty() { Ok(plan) } else { keep_null_logic(plan) }
     }
 
     fn name(&self) -> &str {
@@ -92,16 +97,34 @@ fn to_write(dml: DmlStatement, table: &Table) -> Result<Write> {
 }
 
 /// A value as it was before DataFusion cast it to its column, so that [`assign`] converts it
-/// instead. The cast may be the user's own, so one that [`assign`] would not do is kept.
+/// instead. The cast may be the user's own, so one of a column that [`assign`] would not do is kept.
 fn without_cast(value: Expr, scope: &DFSchema) -> Expr {
     match value.unalias() {
         Expr::Cast(Cast { expr, field })
-            if field.data_type().is_nested() || assign((*expr).clone(), scope, &field).is_ok() =>
+            if field.data_type().is_nested()
+                || matches!(*expr, Expr::Literal(..))
+                || assign((*expr).clone(), scope, &field).is_ok() =>
         {
             *expr
         }
         other => other,
     }
+}
+
+/// Fails if an INSERT that came straight from SQL has a cast that [`assign`] would not do. There
+/// the outermost casts are known not to be the user's own.
+pub(super) fn check_insert(plan: &LogicalPlan) -> Result<()> {
+    if let LogicalPlan::Dml(DmlStatement { op: WriteOp::Insert(_), target, input, .. }) = plan
+        && let (Some(table), LogicalPlan::Projection(rows)) = (Table::behind(target), &**input)
+    {
+        for (value, column) in rows.expr.iter().zip(table.schema().fields()) {
+            if let Expr::Cast(cast) = value.clone().unalias() {
+                assign(*cast.expr, rows.input.schema(), column)
+                    .map_err(|e| in_table(e, table.log.name()))?;
+            }
+        }
+    }
+    Ok(())
 }
 
 /// The rows of a VALUES list, each value assigned to the column that DataFusion has typed it for.

@@ -11,12 +11,13 @@ use datafusion::logical_expr::LogicalPlan;
 use datafusion::prelude::{DataFrame, SessionContext};
 use datafusion::sql::parser::{DFParser, DFParserBuilder, Statement};
 use datafusion::sql::planner::object_name_to_table_reference;
-use datafusion::sql::sqlparser::ast::{self, ObjectName, TableObject};
+use datafusion::sql::sqlparser::ast::ObjectName;
 use datafusion::sql::sqlparser::dialect::{Dialect, dialect_from_str};
 use datafusion::sql::sqlparser::parser::ParserError;
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer};
 use tokio::runtime::Handle;
 
+use super::analyzer::check_insert;
 use super::create::Create;
 use super::functions::{HostRuntime, is_lake_function};
 use super::names::Names;
@@ -92,7 +93,9 @@ async fn plan(
         }
     }
     let statement = parse(state, tokens, parser::parse_with_datafusion)?;
-    Ok((Planned::Logical(planner.plan(statement).await?), None))
+    let plan = planner.plan(statement).await?;
+    check_insert(&plan)?;
+    Ok((Planned::Logical(plan), None))
 }
 
 /// Gives the parts of one statement to DataFusion's SQL planner.
@@ -105,28 +108,37 @@ pub(super) struct SqlPlanner {
 
 impl SqlPlanner {
     fn try_new(mut state: SessionState, tokens: Vec<TokenWithSpan>) -> Result<Self> {
-        let (tokens, first_use) = syntax::prepare(tokens);
+        let (tokens, defining) = syntax::prepare(tokens);
         let calls_function = tokens.iter().any(|token| {
             matches!(&token.token, Token::Word(word) if is_lake_function(&word.value.to_ascii_lowercase()))
         });
-        let tables =
+        let mut tables =
             state.schema_for_ref("").map(|schema| schema.table_names()).unwrap_or_default();
+        let catalog = state.catalog_list().catalog(&state.config_options().catalog.default_catalog);
+        tables.extend(catalog.iter().flat_map(|catalog| catalog.schema_names()));
+        tables.extend(["information_schema", "tables", "columns", "views"].map(str::to_owned));
         let lowers = std::mem::take(
             &mut state.config_mut().options_mut().sql_parser.enable_ident_normalization,
         );
-        let names = Arc::new(Names::new(tokens, first_use, &tables, lowers));
+        let names = Arc::new(Names::new(tokens, defining, &tables, lowers));
         state.register_relation_planner(Arc::clone(&names) as _)?;
         state.config_mut().set_extension(Arc::new(HostRuntime(Handle::current())));
         Ok(Self { state, names, calls_function })
     }
 
+    async fn provider(&self, name: TableReference) -> Result<Option<Arc<dyn TableProvider>>> {
+        match self.state.schema_for_ref(name.clone()) {
+            Ok(schema) if schema.table_exist(name.table()) => schema.table(name.table()).await,
+            _ => Ok(None),
+        }
+    }
+
     /// The table of Weir's that has this name, brought up to date with its log.
     pub(super) async fn table(&self, name: TableReference) -> Result<Option<Table>> {
-        let provider = match self.state.schema_for_ref(name.clone()) {
-            Ok(schema) if schema.table_exist(name.table()) => schema.table(name.table()).await?,
-            _ => None,
-        };
-        let table = provider.and_then(|provider| provider.downcast_ref::<Table>().cloned());
+        let table = self
+            .provider(name)
+            .await?
+            .and_then(|provider| provider.downcast_ref::<Table>().cloned());
         if let Some(table) = &table {
             // A statement that needs a table that cannot be read will say so. DROP does not.
             let _ = table.log.latest(&budget(&self.state)).await;
@@ -134,20 +146,19 @@ impl SqlPlanner {
         Ok(table)
     }
 
-    /// Like [`Self::table`], for the table that the statement writes to.
+    /// Like [`Self::table`], for a table that is named outside any FROM clause.
     pub(super) async fn target(&self, name: &ObjectName) -> Result<Option<Table>> {
-        let table = self.table(object_name_to_table_reference(name.clone(), false)?).await?;
-        table.iter().for_each(|table| self.names.insist_on(table.schema().fields()));
+        let name = object_name_to_table_reference(name.clone(), false)?;
+        let table = self.table(name.clone()).await?;
+        if let Some(provider) = self.provider(name).await? {
+            self.names.insist_on(provider.schema().fields());
+        }
         Ok(table)
     }
 
     pub(super) async fn plan(&self, mut statement: Statement) -> Result<LogicalPlan> {
         syntax::repair(&mut statement);
-        if let Statement::Statement(statement) = &statement
-            && let ast::Statement::Insert(ast::Insert {
-                table: TableObject::TableName(name), ..
-            }) = &**statement
-        {
+        if let Some(name) = syntax::target(&statement) {
             self.target(name).await?;
         }
         for name in self.state.resolve_table_references(&statement)? {

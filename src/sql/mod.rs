@@ -10,6 +10,7 @@ mod names;
 mod parser;
 mod pins;
 mod relation;
+mod roles;
 mod set_field;
 mod statements;
 mod syntax;

@@ -16,33 +16,15 @@ use datafusion::logical_expr::planner::{
 };
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder};
 use datafusion::sql::sqlparser::ast::TableFactor;
-use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan, Word};
 use parking_lot::Mutex;
 
-/// The words after which a table is named.
-const BEFORE_TABLE: [Keyword; 12] = [
-    Keyword::COPY,
-    Keyword::DESCRIBE,
-    Keyword::EXISTS,
-    Keyword::FROM,
-    Keyword::INTO,
-    Keyword::JOIN,
-    Keyword::OVERWRITE,
-    Keyword::TABLE,
-    Keyword::TRUNCATE,
-    Keyword::UPDATE,
-    Keyword::USING,
-    Keyword::VIEW,
-];
+use super::roles::{Role, roles};
 
 /// The spellings of one statement's names. It learns them as the statement is planned.
 #[derive(Debug)]
 pub(super) struct Names {
-    /// Without spaces or comments.
-    tokens: Vec<TokenWithSpan>,
-    /// The tokens before this one define a new table's columns, and keep their spelling.
-    first_use: usize,
+    tokens: Vec<(TokenWithSpan, Role)>,
     known: Mutex<Known>,
     /// Set while a relation is handed back to DataFusion, which offers it to this planner again.
     is_delegating: AtomicBool,
@@ -57,81 +39,70 @@ struct Known {
     columns: HashMap<String, String>,
     /// By the names of a struct and of its field.
     fields: HashMap<(String, String), String>,
-    /// Spellings that stand for themselves: quoted aliases, and columns that differ only in case.
+    /// Spellings that stand for themselves, as of columns that differ only in case.
     exact: HashSet<String>,
 }
 
-fn word(token: Option<&TokenWithSpan>) -> Option<&Word> {
-    if let Token::Word(word) = &token?.token { Some(word) } else { None }
-}
-
 impl Names {
-    /// If the session `lowers` unquoted names, those that the statement defines are lowered.
+    /// The first `defining` tokens define a new table. If the session `lowers` unquoted names,
+    /// those that the statement defines are lowered.
     pub(super) fn new(
         mut tokens: Vec<TokenWithSpan>,
-        first_use: usize,
+        defining: usize,
         tables: &[String],
         lowers: bool,
     ) -> Self {
-        for token in &mut tokens {
-            if let Token::Word(Word { value, quote_style: None, .. }) = &mut token.token
-                && lowers
-            {
-                *value = value.to_lowercase();
+        let roles = roles(&tokens, defining);
+        let (mut known, mut ranks) = (Known::default(), HashMap::new());
+        for (at, role) in roles.iter().enumerate() {
+            let is_call = tokens.get(at + 1).is_some_and(|next| *next == Token::LParen);
+            let Token::Word(Word { value, quote_style, .. }) = &mut tokens[at].token else {
+                continue;
+            };
+            let folded = value.to_lowercase();
+            if lowers && quote_style.is_none() {
+                value.clone_from(&folded);
             }
-        }
-        let mut known = Known::default();
-        let mut ranks = HashMap::new();
-        for at in 1..tokens.len() {
-            let Some(Word { value, quote_style, .. }) = word(tokens.get(at)) else { continue };
-            let (folded, before) =
-                (value.to_lowercase(), word(tokens.get(at - 1)).map(|word| word.keyword));
-            if before == Some(Keyword::AS) && quote_style.is_some() {
-                known.exact.insert(value.clone());
-            }
-            if before.is_some_and(|word| BEFORE_TABLE.contains(&word))
-                || (at >= first_use && tokens[at - 1] == Token::Comma)
-            {
+            if *role == Role::Table {
                 let same = tables.iter().find(|table| *table == value);
                 let table =
                     same.or_else(|| tables.iter().find(|table| table.to_lowercase() == folded));
                 known.tables.extend(table.map(|table| (folded.clone(), table.clone())));
             }
             // A name is a better guide than a keyword or a function that shares its letters.
-            let is_call = tokens.get(at + 1).is_some_and(|next| *next == Token::LParen);
-            let rank = (!is_call, value.contains(char::is_lowercase));
-            if at >= first_use && ranks.get(&folded).is_none_or(|best| rank > *best) {
+            let rank = (*role == Role::Table || !is_call, value.contains(char::is_lowercase));
+            if (at >= defining || *role == Role::Table)
+                && ranks.get(&folded).is_none_or(|best| rank > *best)
+            {
                 ranks.insert(folded.clone(), rank);
                 known.written.insert(folded, value.clone());
             }
         }
-        Self { tokens, first_use, known: Mutex::new(known), is_delegating: AtomicBool::new(false) }
+        let tokens = tokens.into_iter().zip(roles).collect();
+        Self { tokens, known: Mutex::new(known), is_delegating: AtomicBool::new(false) }
     }
 
     /// The statement, spelt by all that is known so far.
     pub(super) fn tokens(&self) -> Vec<TokenWithSpan> {
-        let (known, mut tokens) = (self.known.lock(), self.tokens.clone());
-        for (at, token) in tokens.iter_mut().enumerate() {
-            let Token::Word(Word { value, .. }) = &mut token.token else { continue };
-            let (folded, before) =
-                (value.to_lowercase(), |steps| self.tokens.get(at.checked_sub(steps)?));
-            let spelling = if at < self.first_use {
-                let names_table =
-                    word(before(1)).is_some_and(|word| BEFORE_TABLE.contains(&word.keyword));
-                known.tables.get(&folded).filter(|_| names_table)
-            } else {
-                let parent = word(before(2))
-                    .filter(|_| before(1).is_some_and(|token| *token == Token::Period));
-                let field = parent.and_then(|parent| {
-                    known.fields.get(&(parent.value.to_lowercase(), folded.clone()))
-                });
-                field.or_else(|| known.spelling(&folded))
-            };
-            if let Some(spelling) = spelling.filter(|_| !known.exact.contains(value)) {
-                value.clone_from(spelling);
+        let known = self.known.lock();
+        let respell = |(token, role): &(TokenWithSpan, Role)| {
+            let mut token = token.clone();
+            if let Token::Word(Word { value, .. }) = &mut token.token {
+                let folded = value.to_lowercase();
+                let column = || known.spelling(&folded).filter(|_| !known.exact.contains(value));
+                let spelling = match role {
+                    Role::Fixed => None,
+                    Role::Table | Role::Qualifier => known.tables.get(&folded).or_else(column),
+                    Role::Member(parent) => {
+                        known.fields.get(&(parent.clone(), folded.clone())).or_else(column)
+                    }
+                    Role::Other => column(),
+                };
+                *value = spelling.unwrap_or(value).clone();
             }
-        }
-        tokens
+            token
+        };
+        self.tokens.iter().map(respell).collect()
     }
 
     /// Takes note of a relation's columns, and returns their spellings in this statement.
@@ -184,7 +155,7 @@ impl Names {
 
 impl Known {
     fn spelling(&self, folded: &str) -> Option<&String> {
-        [&self.tables, &self.columns, &self.written].into_iter().find_map(|names| names.get(folded))
+        [&self.columns, &self.tables, &self.written].into_iter().find_map(|names| names.get(folded))
     }
 
     fn learn_fields(&mut self, parent: &Field) {

@@ -49,6 +49,10 @@ impl Pins {
         .data()
     }
 
+    pub(crate) fn is_empty(&self) -> bool {
+        self.0.lock().is_empty()
+    }
+
     /// Whether any plan given to [`Self::plan`] reads `table`.
     pub(crate) fn is_scanned(&self, table: &Table) -> bool {
         self.0.lock().get(table.log.name()).is_some_and(|entry| entry.is_scanned)

@@ -5,14 +5,12 @@ use std::ops::ControlFlow;
 
 use datafusion::sql::parser::{CopyToSource, CopyToStatement, Statement};
 use datafusion::sql::sqlparser::ast::{
-    self, BinaryOperator, CastKind, DataType, ExactNumberInfo, Expr, Ident, SelectItem, SetExpr,
-    UnaryOperator, Value, VisitMut, visit_expressions_mut,
+    self, BinaryOperator, CastKind, DataType, ExactNumberInfo, Expr, Ident, ObjectName, SelectItem,
+    SetExpr, TableObject, UnaryOperator, Value, VisitMut, visit_expressions_mut,
 };
 use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
 
-/// The digits that survive a double.
-const DOUBLE_DIGITS: usize = 15;
 const DECIMAL_DIGITS: usize = 38;
 
 /// Drops spaces and comments, and returns how many leading tokens define a new table.
@@ -77,6 +75,27 @@ pub(super) fn repair(statement: &mut Statement) {
     }
 }
 
+/// The table of an INSERT or a COPY.
+pub(super) fn target(statement: &Statement) -> Option<&ObjectName> {
+    fn of_sql(statement: &ast::Statement) -> Option<&ObjectName> {
+        match statement {
+            ast::Statement::Insert(ast::Insert { table: TableObject::TableName(name), .. }) => {
+                Some(name)
+            }
+            ast::Statement::Prepare { statement, .. } => of_sql(statement),
+            _ => None,
+        }
+    }
+    match statement {
+        Statement::Explain(explain) => target(&explain.statement),
+        Statement::CopyTo(CopyToStatement { source: CopyToSource::Relation(name), .. }) => {
+            Some(name)
+        }
+        Statement::Statement(statement) => of_sql(statement),
+        _ => None,
+    }
+}
+
 fn repair_exprs(node: &mut impl VisitMut) {
     let _ = visit_expressions_mut(node, |expr| {
         keep_digits(expr);
@@ -85,7 +104,7 @@ fn repair_exprs(node: &mut impl VisitMut) {
     });
 }
 
-/// Makes a number a decimal if it has more digits than the double that DataFusion would read.
+/// Makes a number a decimal if the double that DataFusion would read has other digits.
 fn keep_digits(expr: &mut Expr) {
     let Expr::Value(ast::ValueWithSpan { value: Value::Number(text, _), .. }) = expr else {
         return;
@@ -93,7 +112,8 @@ fn keep_digits(expr: &mut Expr) {
     let (whole, fraction) = text.split_once('.').unwrap_or((text, ""));
     let digits = format!("{whole}{fraction}");
     let precision = whole.trim_start_matches('0').len() + fraction.len();
-    if digits.trim_matches('0').len() > DOUBLE_DIGITS
+    let as_double = text.parse::<f64>().map(|double| double.to_string().replace('.', ""));
+    if as_double.is_ok_and(|kept| kept.trim_matches('0') != digits.trim_matches('0'))
         && precision <= DECIMAL_DIGITS
         && digits.bytes().all(|byte| byte.is_ascii_digit())
         && text.parse::<u64>().is_err()
