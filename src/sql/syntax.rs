@@ -8,7 +8,9 @@ use datafusion::sql::sqlparser::ast::{
     self, BinaryOperator, CastKind, DataType, ExactNumberInfo, Expr, Ident, ObjectName, SelectItem,
     SetExpr, TableObject, UnaryOperator, Value, VisitMut, visit_expressions_mut,
 };
+use datafusion::sql::sqlparser::dialect::GenericDialect;
 use datafusion::sql::sqlparser::keywords::Keyword;
+use datafusion::sql::sqlparser::parser::Parser;
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
 
 const DECIMAL_DIGITS: usize = 38;
@@ -52,9 +54,17 @@ pub(super) fn prepare(mut tokens: Vec<TokenWithSpan>) -> (Vec<TokenWithSpan>, us
 pub(super) fn repair(statement: &mut Statement) {
     match statement {
         Statement::Explain(explain) => repair(&mut explain.statement),
-        Statement::CopyTo(CopyToStatement { source: CopyToSource::Query(query), .. }) => {
-            repair_exprs(query)
-        }
+        Statement::CopyTo(CopyToStatement { source, .. }) => match source {
+            CopyToSource::Query(query) => repair_exprs(query),
+            // DataFusion lowers the name of a table that is copied whole, whatever the settings.
+            CopyToSource::Relation(table) => {
+                let parser =
+                    Parser::new(&GenericDialect).try_with_sql(&format!("SELECT * FROM {table}"));
+                if let Ok(query) = parser.and_then(|mut parser| parser.parse_query()) {
+                    *source = CopyToSource::Query(query);
+                }
+            }
+        },
         Statement::Statement(statement) => {
             repair_exprs(statement);
             // `WITH … INSERT INTO t query` is `INSERT INTO t WITH … query`.
@@ -75,7 +85,7 @@ pub(super) fn repair(statement: &mut Statement) {
     }
 }
 
-/// The table of an INSERT or a COPY.
+/// The table of an INSERT.
 pub(super) fn target(statement: &Statement) -> Option<&ObjectName> {
     fn of_sql(statement: &ast::Statement) -> Option<&ObjectName> {
         match statement {
@@ -88,9 +98,6 @@ pub(super) fn target(statement: &Statement) -> Option<&ObjectName> {
     }
     match statement {
         Statement::Explain(explain) => target(&explain.statement),
-        Statement::CopyTo(CopyToStatement { source: CopyToSource::Relation(name), .. }) => {
-            Some(name)
-        }
         Statement::Statement(statement) => of_sql(statement),
         _ => None,
     }

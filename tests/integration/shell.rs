@@ -62,6 +62,8 @@ fn commands_files_and_standard_input() {
     ];
     assert_eq!(weir(folder.path(), &args, ""), (0, "count\n2\norderId\n".into(), String::new()));
 
+    assert_eq!(weir(folder.path(), &["--format", "csv"], "-- one\rSELECT 1 AS a;\r").1, "a\n1\n");
+
     let query = "SELECT *, [orderId] AS l FROM lake_scan('t') ORDER BY 1";
     let print = |format| weir(folder.path(), &["--format", format, "--threads", "1"], query).1;
     assert_eq!(print("csv"), "orderId,note,l\n1,a;b,[1]\n2,,[2]\n");

@@ -118,13 +118,22 @@ impl Shell {
 
     /// Runs statements as they are read, until one fails.
     fn script(&self, name: &str, mut input: impl BufRead) -> Result<(), Failure> {
-        let (mut splitter, mut line) = (Splitter::default(), String::new());
-        let mut byte_order_mark = Some('\u{feff}');
-        while input.read_line(&mut line).map_err(|error| Failure::Io(name.to_owned(), error))? > 0 {
-            let text =
-                byte_order_mark.take().and_then(|mark| line.strip_prefix(mark)).unwrap_or(&line);
-            splitter.push(text).iter().try_for_each(|statement| self.execute(statement))?;
-            line.clear();
+        let mut splitter = Splitter::default();
+        let mut read_line = || {
+            let mut line = String::new();
+            input
+                .read_line(&mut line)
+                .map(|_| line)
+                .map_err(|error| Failure::Io(name.to_owned(), error))
+        };
+        let mut line = read_line()?.trim_start_matches('\u{feff}').to_owned();
+        if !line.contains('\n') && line.ends_with('\r') {
+            // Its lines end in bare carriage returns, so its first comment would never end.
+            line = line.replace('\r', "\n");
+        }
+        while !line.is_empty() {
+            splitter.push(&line).iter().try_for_each(|statement| self.execute(statement))?;
+            line = read_line()?;
         }
         splitter.finish().map_or(Ok(()), |statement| self.execute(&statement))
     }
