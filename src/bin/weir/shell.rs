@@ -99,6 +99,9 @@ impl Shell {
         config.options_mut().sql_parser.enable_ident_normalization = false;
         // DataFusion loads each byte range of a split Arrow file whole, but streams an unsplit one.
         config.options_mut().optimizer.repartition_file_scans = false;
+        // Dealing one stream out keeps several of its batches alive for each thread, whatever their
+        // size. Tables are read and written on every core without it.
+        config.options_mut().optimizer.enable_round_robin_repartition = false;
         let state = SessionStateBuilder::new_with_default_features()
             .with_config(config)
             .with_runtime_env(environment.build_arc()?)
