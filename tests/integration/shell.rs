@@ -31,7 +31,8 @@ fn weir(folder: &Path, args: &[&str], input: &str) -> (i32, String, String) {
 #[test]
 fn the_tour_runs_twice() {
     let folder = TempDir::new().unwrap();
-    let tour = concat!(env!("CARGO_MANIFEST_DIR"), "/sql/tour.sql");
+    let tour = std::path::absolute("sql/tour.sql").unwrap();
+    let tour = tour.to_str().unwrap();
     for _ in 0..2 {
         let (status, output, errors) = weir(folder.path(), &["--format", "csv", "-f", tour], "");
         assert_eq!((status, &*errors), (0, ""));

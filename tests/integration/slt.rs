@@ -25,7 +25,7 @@ impl AsyncDB for Lake {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn sql_files() {
-    let mut files = files_under(&Path::new(env!("CARGO_MANIFEST_DIR")).join("sql"));
+    let mut files = files_under(Path::new("sql"));
     files.retain(|file| file.extension().is_some_and(|extension| extension == "slt"));
     assert!(!files.is_empty());
     let mut failures = vec![];
