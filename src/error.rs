@@ -33,6 +33,8 @@ pub enum ErrorKind {
     Conflict,
     /// The object store or the disk failed.
     Storage,
+    /// Something that must be in memory whole, such as one row, is too large for the memory limit.
+    TooLarge,
 }
 
 impl Error {

@@ -32,6 +32,10 @@
 // Each module uses only those above it.
 mod error;
 
+mod settings;
+
+mod pause;
+
 mod protocol;
 
 mod memory;
@@ -60,7 +64,9 @@ mod sql;
 
 mod api;
 
-pub use api::{Append, Merge, Options, WriteResult, register, register_with, sql};
+pub use api::{
+    Append, Merge, Options, WriteResult, register, register_with, sql, wait_for_checkpoints,
+};
 /// The version of DataFusion that Weir is built on.
 pub use datafusion;
 pub use dml::MergeAction;

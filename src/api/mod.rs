@@ -3,5 +3,5 @@
 mod register;
 mod writes;
 
-pub use register::{Options, register, register_with, sql};
+pub use register::{Options, register, register_with, sql, wait_for_checkpoints};
 pub use writes::{Append, Merge, WriteResult};

@@ -9,8 +9,9 @@ use datafusion::prelude::{DataFrame, SessionContext};
 use crate::bounded::BoundMemory;
 use crate::exec::Unseal;
 use crate::memory::FallbackLimit;
+use crate::settings::Settings;
 use crate::sql::{LakeRelations, TableFactory, TakeOver, register_functions};
-use crate::txn::Settings;
+use crate::txn::Background;
 
 /// How [`register_with`] sets Weir up.
 #[derive(Debug, Clone, Default)]
@@ -57,11 +58,12 @@ pub fn register_with(context: &SessionContext, options: Options) -> Result<()> {
         return Ok(());
     }
 
+    state.config_mut().set_extension(Arc::new(Background::default()));
     let mut builder = SessionStateBuilder::new_from_existing(state.clone())
         .with_session_id(state.session_id().to_owned())
         .with_table_factory("DELTA".to_owned(), Arc::new(TableFactory))
-        .with_physical_optimizer_rule(Arc::new(BoundMemory))
         .with_physical_optimizer_rule(Arc::new(Unseal));
+    BoundMemory::install(&mut builder.physical_optimizers().get_or_insert_default().rules);
     builder.analyzer().get_or_insert_default().rules.insert(0, Arc::new(TakeOver));
     *state = builder.build();
     register_functions(&mut state);
@@ -78,4 +80,15 @@ pub fn register_with(context: &SessionContext, options: Options) -> Result<()> {
 /// other, including one that writes, runs when the frame is collected or streamed.
 pub async fn sql(context: &SessionContext, statement: &str) -> Result<DataFrame> {
     Box::pin(crate::sql::run(context, statement)).await
+}
+
+/// Waits for the checkpoints that the session's commits have left to be written in the background.
+///
+/// A writer that keeps committing to a large table does not wait for its checkpoints. Call this
+/// before the runtime shuts down, or the last may be abandoned. That loses no rows, but the table
+/// is slower to open until the next one.
+pub async fn wait_for_checkpoints(context: &SessionContext) {
+    if let Some(background) = context.copied_config().get_extension::<Background>() {
+        background.wait().await;
+    }
 }

@@ -21,8 +21,9 @@ use parking_lot::Mutex;
 
 use crate::dml::{Change, ChangeKind, Clause, When, by_name};
 use crate::error::in_table;
+use crate::settings::Settings;
 use crate::sql::Write;
-use crate::txn::{Report, Settings};
+use crate::txn::Report;
 use crate::{MergeAction, Table};
 
 impl Table {
@@ -84,10 +85,7 @@ struct Call {
 
 impl Call {
     fn set(&mut self, change: impl FnOnce(&mut Settings)) {
-        let options = self.state.config_mut().options_mut();
-        let mut settings = Settings::of(options);
-        change(&mut settings);
-        options.extensions.insert(settings);
+        Settings::change(self.state.config_mut().options_mut(), change);
     }
 
     async fn run(self, write: impl FnOnce(&Table) -> Result<Write>) -> Result<WriteResult> {

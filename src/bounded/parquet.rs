@@ -5,11 +5,14 @@ use std::sync::Arc;
 
 use datafusion::arrow::array::{RecordBatch, new_null_array};
 use datafusion::arrow::compute::CastOptions;
-use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::arrow::datatypes::{Schema, SchemaRef};
 use datafusion::common::nested_struct::cast_column;
 use datafusion::config::ConfigOptions;
 use datafusion::datasource::listing::PartitionedFile;
-use datafusion::datasource::physical_plan::parquet::apply_file_schema_type_coercions;
+use datafusion::datasource::physical_plan::parquet::{
+    ParquetAccessPlan, ParquetFileMetrics, RowGroupAccessPlanFilter,
+    apply_file_schema_type_coercions,
+};
 use datafusion::datasource::physical_plan::{FileGroup, FileScanConfig, ParquetSource};
 use datafusion::datasource::source::DataSourceExec;
 use datafusion::error::Result;
@@ -17,18 +20,22 @@ use datafusion::parquet::arrow::parquet_to_arrow_schema;
 use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_expr::utils::reassign_expr_columns;
 use datafusion::physical_expr_common::physical_expr::is_volatile;
-use datafusion::physical_plan::{ExecutionPlan, displayable};
+use datafusion::physical_optimizer::pruning::{PruningPredicate, PruningPredicateBuilder};
+use datafusion::physical_plan::metrics::{Count, ExecutionPlanMetricsSet};
+use datafusion::physical_plan::{ExecutionPlanProperties, Partitioning, displayable};
 
-use crate::exec::{Batches, Emitter, Operator, Run, produce};
+use super::Plan;
+use crate::exec::{Batches, Emitter, Operator, Run, limited, pad, produce};
 use crate::memory::batch;
 use crate::storage::Object;
-use crate::storage::parquet::{ParquetFile, Projection};
+use crate::storage::parquet::{COLUMN_BYTES, GroupReader, ParquetFile, Projection};
+
+pub(super) fn stand_in(plan: &Plan, config: &ConfigOptions) -> Result<Option<Plan>> {
+    Ok(paged(plan, config).map(|scan| scan.in_place_of(plan)))
+}
 
 /// Only a scan whose filter just prunes, and is applied again above it, can be taken over.
-pub(super) fn stand_in(
-    plan: &Arc<dyn ExecutionPlan>,
-    config: &ConfigOptions,
-) -> Option<Arc<dyn ExecutionPlan>> {
+fn paged(plan: &Plan, config: &ConfigOptions) -> Option<PagedScan> {
     let (scan, source) =
         plan.downcast_ref::<DataSourceExec>()?.downcast_to_file_source::<ParquetSource>()?;
     let (options, table) =
@@ -38,7 +45,6 @@ pub(super) fn stand_in(
     let is_plain = !options.pushdown_filters
         && !config.execution.parquet.pushdown_filters
         && options.coerce_int96.is_none()
-        && scan.limit.is_none()
         && scan.expr_adapter_factory.is_none()
         && table.virtual_columns().is_empty()
         && files.all(|file| file.extensions.is_empty())
@@ -50,14 +56,17 @@ pub(super) fn stand_in(
         .map(|column| reassign_expr_columns(Arc::clone(&column.expr), &read_schema));
     let exprs = exprs.collect::<Result<_>>().ok()?;
     let (scan, original) = (scan.clone(), Arc::clone(plan));
-    is_plain.then(|| PagedScan { scan, original, columns, read_schema, exprs }.in_place_of(plan))
+    let pruning = PruningPredicateBuilder::new().with_file_schema(Arc::clone(table.table_schema()));
+    let pruning = scan.file_source.filter().and_then(|filter| pruning.build(filter));
+    is_plain.then_some(PagedScan { scan, original, pruning, columns, read_schema, exprs })
 }
 
 /// Reads Parquet files a page at a time, if whole row groups of them might not fit. If they
-/// would, DataFusion's scan runs after all, since it also prunes.
+/// would, DataFusion's scan runs after all, since it also prunes pages.
 struct PagedScan {
     scan: FileScanConfig,
-    original: Arc<dyn ExecutionPlan>,
+    original: Plan,
+    pruning: Option<Arc<PruningPredicate>>,
     /// Positions in the scan's table, whose partition columns come last.
     columns: Vec<usize>,
     read_schema: SchemaRef,
@@ -66,7 +75,13 @@ struct PagedScan {
 }
 
 impl PagedScan {
-    async fn read_file(&self, file: &PartitionedFile, run: &Run, output: &Emitter) -> Result<()> {
+    async fn read_file(
+        &self,
+        file: &PartitionedFile,
+        run: &Run,
+        groups_read: &Count,
+        output: &Emitter,
+    ) -> Result<()> {
         let store = run.task.runtime_env().object_store(&self.scan.object_store_url)?;
         let object = Object::in_store(store, file.object_meta.location.clone());
         let parquet =
@@ -83,22 +98,41 @@ impl PagedScan {
         let leaves = (0..parquet.schema().num_columns()).filter(is_wanted).collect();
         let projection = Projection::try_new(parquet.schema(), stored.fields(), leaves)?;
 
-        for (index, group) in parquet.metadata().row_groups().iter().enumerate() {
-            // A row group belongs to the range that holds its first byte.
-            let start = group
-                .columns()
-                .first()
-                .map(|c| c.dictionary_page_offset().unwrap_or(c.data_page_offset()));
-            if file.range.as_ref().is_some_and(|range| !range.contains(start.unwrap_or(0))) {
-                continue;
-            }
+        for group in self.row_groups(&parquet, &stored, file) {
             let mut reader =
-                parquet.read(index, &projection, None, batch::MAX_ROWS, &run.budget)?;
+                GroupReader::new(&parquet, group, &projection, None, batch::MAX_ROWS, &run.budget);
+            groups_read.add(1);
             while let Some(decoded) = reader.next().await? {
                 output.emit(self.project(&decoded, file)?).await?;
             }
         }
         Ok(())
+    }
+
+    /// The row groups in the file's range that may have a wanted row.
+    fn row_groups(
+        &self,
+        parquet: &ParquetFile,
+        stored: &Schema,
+        file: &PartitionedFile,
+    ) -> Vec<usize> {
+        let groups = parquet.metadata().row_groups();
+        let mut wanted = RowGroupAccessPlanFilter::new(ParquetAccessPlan::new_all(groups.len()));
+        if let Some(range) = &file.range {
+            wanted.prune_by_range(groups, range);
+        }
+        // The predicate is over the table's columns, which other columns' bounds say nothing of.
+        let is_alike = stored.fields().iter().all(|field| {
+            self.scan
+                .file_schema()
+                .field_with_name(field.name())
+                .is_ok_and(|own| own.data_type() == field.data_type())
+        });
+        if let Some(pruning) = self.pruning.as_ref().filter(|_| is_alike) {
+            let unreported = ParquetFileMetrics::new(0, "", &ExecutionPlanMetricsSet::new());
+            wanted.prune_by_statistics(stored, parquet.schema(), groups, pruning, &unreported);
+        }
+        wanted.build().row_group_indexes()
     }
 
     fn project(&self, decoded: &RecordBatch, file: &PartitionedFile) -> Result<RecordBatch> {
@@ -135,22 +169,35 @@ impl Operator for PagedScan {
     fn start(self: Arc<Self>, run: Run) -> Result<Vec<Batches>> {
         let largest =
             |group: &FileGroup| group.iter().map(|file| file.object_meta.size).max().unwrap_or(0);
-        if self.scan.file_groups.iter().map(largest).sum::<u64>() <= run.budget.share(8) as u64 {
+        if self.scan.file_groups.iter().map(largest).sum::<u64>() <= run.budget.share(32) as u64 {
             return run.partitions_of(&Arc::clone(&self.original).reset_state()?);
         }
-        let files_read = run.counter("files_read");
-        let partition = |group: &FileGroup| {
-            let (this, group, run, files_read) =
-                (Arc::clone(&self), group.clone(), run.clone(), files_read.clone());
-            produce(|output| async move {
-                for file in group.iter() {
-                    this.read_file(file, &run, &output).await?;
+        let mut lanes: Vec<Vec<_>> =
+            self.scan.file_groups.iter().map(|group| group.files().to_vec()).collect();
+        let is_free = self.original.output_ordering().is_none()
+            && matches!(self.original.output_partitioning(), Partitioning::UnknownPartitioning(_));
+        if is_free {
+            // A few partitions read all of the files, if a page of each column for all would not fit.
+            let page_bytes = self.read_schema.flattened_fields().len() * COLUMN_BYTES;
+            let workers = run.budget.workers(run.budget.share(4), page_bytes).min(lanes.len());
+            for (at, files) in lanes.split_off(workers).into_iter().enumerate() {
+                lanes[at % workers].extend(files);
+            }
+        }
+        let (files_read, groups_read) = (run.counter("files_read"), run.counter("row_groups_read"));
+        let partition = |files: Vec<PartitionedFile>| {
+            let (this, run) = (Arc::clone(&self), run.clone());
+            let (files_read, groups_read) = (files_read.clone(), groups_read.clone());
+            let rows = produce(|output| async move {
+                for file in &files {
+                    this.read_file(file, &run, &groups_read, &output).await?;
                     files_read.add(1);
                 }
                 Ok(())
-            })
+            });
+            limited(rows, self.scan.limit)
         };
-        Ok(self.scan.file_groups.iter().map(partition).collect())
+        Ok(pad(lanes.into_iter().map(partition).collect(), self.partitions()))
     }
 }
 

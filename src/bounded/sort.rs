@@ -1,39 +1,36 @@
-//! In place of a full sort and of the merge of its partitions, which take all of the pool and then
+//! In place of a sort and of the merge of its partitions, which take all of the pool and then
 //! fail for want of more.
 
 use std::fmt;
 use std::sync::Arc;
 
 use datafusion::arrow::array::RecordBatch;
-use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use datafusion::arrow::datatypes::{Field, Schema, SchemaRef};
+use datafusion::config::ConfigOptions;
 use datafusion::error::Result;
 use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_expr::{LexOrdering, PhysicalExpr};
+use datafusion::physical_plan::ExecutionPlanProperties;
 use datafusion::physical_plan::sorts::sort::SortExec;
 use datafusion::physical_plan::sorts::sort_preserving_merge::SortPreservingMergeExec;
-use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
 use futures::TryStreamExt;
 
-use crate::exec::{Batches, Emitter, Operator, Run, produce, spawn};
+use super::Plan;
+use crate::exec::{Batches, Emitter, Operator, Run, limited, produce, spawn};
 use crate::memory::{Budget, Merge, SortKeys, Sorter, Step, batch};
+use crate::pause::pause;
+use tokio::sync::Semaphore;
 
-pub(super) fn stand_in(plan: &Arc<dyn ExecutionPlan>) -> Option<Arc<dyn ExecutionPlan>> {
-    // Each spilled block would carry the whole of a dictionary.
-    let is_dictionary = |field: &&Field| matches!(field.data_type(), DataType::Dictionary(..));
-    let is_possible = || {
-        plan.fetch().is_none()
-            && !plan.boundedness().is_unbounded()
-            && !plan.schema().flattened_fields().iter().any(is_dictionary)
-    };
-    if let Some(sort) = plan.downcast_ref::<SortExec>().filter(|_| is_possible()) {
-        let partitions = plan.output_partitioning().partition_count();
-        return Some(
-            Sort { order: Order::try_new(sort.expr(), plan.schema()).ok()?, partitions }
-                .in_place_of(plan),
-        );
-    }
-    let merge = plan.downcast_ref::<SortPreservingMergeExec>().filter(|_| is_possible())?;
-    Some(MergeSorted(Order::try_new(merge.expr(), plan.schema()).ok()?).in_place_of(plan))
+pub(super) fn stand_in(plan: &Plan, _: &ConfigOptions) -> Result<Option<Plan>> {
+    let (fetch, partitions) = (plan.fetch(), plan.output_partitioning().partition_count());
+    // An order that Arrow's row format lacks is left to DataFusion.
+    let order = |exprs| Order::try_new(exprs, plan.schema(), fetch).ok();
+    Ok(match plan.downcast_ref::<SortExec>() {
+        Some(sort) => order(sort.expr()).map(|order| Sort { order, partitions }.in_place_of(plan)),
+        None => plan
+            .downcast_ref::<SortPreservingMergeExec>()
+            .and_then(|merge| Some(MergeSorted(order(merge.expr())?).in_place_of(plan))),
+    })
 }
 
 /// An ordering. A key that is not a column is carried as one, after the others.
@@ -43,10 +40,12 @@ struct Order {
     keyed_schema: SchemaRef,
     computed: Vec<Arc<dyn PhysicalExpr>>,
     keys: Arc<SortKeys>,
+    /// How many rows are wanted of each partition, unless all are.
+    fetch: Option<usize>,
 }
 
 impl Order {
-    fn try_new(exprs: &LexOrdering, schema: SchemaRef) -> Result<Self> {
+    fn try_new(exprs: &LexOrdering, schema: SchemaRef, fetch: Option<usize>) -> Result<Self> {
         let (mut fields, mut computed, mut keys) = (schema.fields().to_vec(), vec![], vec![]);
         for key in exprs {
             let column = key.expr.downcast_ref::<Column>().map(Column::index);
@@ -58,7 +57,7 @@ impl Order {
         }
         let keyed_schema = Arc::new(Schema::new(fields));
         let keys = SortKeys::try_new(&keyed_schema, keys)?;
-        Ok(Self { exprs: exprs.clone(), schema, keyed_schema, computed, keys })
+        Ok(Self { exprs: exprs.clone(), schema, keyed_schema, computed, keys, fetch })
     }
 
     fn add_keys(&self, rows: RecordBatch) -> Result<RecordBatch> {
@@ -76,6 +75,13 @@ impl Order {
     }
 }
 
+impl fmt::Display for Order {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "expr=[{}]", self.exprs)?;
+        self.fetch.iter().try_for_each(|fetch| write!(f, ", fetch={fetch}"))
+    }
+}
+
 /// Sorts each partition with a [`Sorter`]. Together they hold at most a third of the limit.
 struct Sort {
     order: Order,
@@ -86,16 +92,22 @@ impl Sort {
     async fn sort(
         self: Arc<Self>,
         mut input: Batches,
+        turns: Arc<Semaphore>,
         budget: Budget,
         output: Emitter,
     ) -> Result<()> {
+        let cap = budget.share(3 * self.partitions);
         let mut sorter =
-            Sorter::new(&budget, budget.share(3 * self.partitions), Arc::clone(&self.order.keys));
+            Sorter::new(&budget, cap, Arc::clone(&self.order.keys)).with_top(self.order.fetch);
+        let turn = turns.acquire().await;
         while let Some(rows) = input.try_next().await? {
             sorter.push(self.order.add_keys(rows)?)?;
+            pause().await;
         }
         drop(input);
-        for rows in sorter.finish()? {
+        let sorted = sorter.finish().await?;
+        drop(turn);
+        for rows in sorted {
             output.emit(self.order.drop_keys(rows?)?).await?;
         }
         Ok(())
@@ -114,10 +126,12 @@ impl Operator for Sort {
     }
 
     fn start(self: Arc<Self>, run: Run) -> Result<Vec<Batches>> {
+        let turns = Arc::new(Semaphore::new(run.budget.threads()));
         let inputs = if self.partitions == 1 { vec![run.input(0)?] } else { run.partitions(0)? };
         let sort = |input| {
             let (this, budget) = (Arc::clone(&self), run.budget.clone());
-            produce(|output| this.sort(input, budget, output))
+            let turns = Arc::clone(&turns);
+            limited(produce(|output| this.sort(input, turns, budget, output)), self.order.fetch)
         };
         Ok(inputs.into_iter().map(sort).collect())
     }
@@ -125,7 +139,7 @@ impl Operator for Sort {
 
 impl fmt::Display for Sort {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "expr=[{}]", self.order.exprs)
+        self.order.fmt(f)
     }
 }
 
@@ -164,12 +178,13 @@ impl Operator for MergeSorted {
     }
 
     fn start(self: Arc<Self>, run: Run) -> Result<Vec<Batches>> {
-        Ok(vec![produce(|output| self.run(run, output))])
+        let fetch = self.0.fetch;
+        Ok(vec![limited(produce(|output| self.run(run, output)), fetch)])
     }
 }
 
 impl fmt::Display for MergeSorted {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "expr=[{}]", self.0.exprs)
+        self.0.fmt(f)
     }
 }

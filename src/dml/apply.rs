@@ -16,7 +16,8 @@ use super::marks::Marks;
 use super::settle::Settle;
 use crate::exec::{Batches, Emitter, Operator, Run, produce, run_all};
 use crate::log::Snapshot;
-use crate::memory::batch;
+use crate::memory::{Budget, Pace, batch};
+use crate::pause::pause;
 use crate::protocol::file_rows;
 use crate::scan::Ledger;
 use crate::txn::Transaction;
@@ -75,8 +76,10 @@ impl Apply {
         actions: Emitter,
     ) -> Result<()> {
         let marks = Arc::new(Marks::try_new(&run.budget)?);
-        let task = |input| Arc::clone(&self).apply_all(input, Arc::clone(&marks), rows.clone());
-        run_all(run.partitions(0)?.into_iter().map(task).collect::<Vec<_>>()).await?;
+        let task = |input| {
+            Arc::clone(&self).apply_all(input, Arc::clone(&marks), run.budget.clone(), rows.clone())
+        };
+        run_all(run.lanes(0)?.into_iter().map(task).collect::<Vec<_>>()).await?;
 
         let only_deletes = matches!(
             self.clauses_of(When::Matched)[..],
@@ -88,7 +91,7 @@ impl Apply {
             budget: run.budget,
             key_columns: (!only_deletes).then(|| self.key_columns.clone()),
         };
-        settle.run(marks.by_file(&self.ledger)?, rows, actions).await?;
+        settle.run(marks.by_file(&self.ledger).await?, rows, actions).await?;
         self.transaction.count(|done| done.rows_deleted -= done.rows_updated);
         Ok(())
     }
@@ -97,18 +100,32 @@ impl Apply {
         self: Arc<Self>,
         mut input: Batches,
         marks: Arc<Marks>,
+        budget: Budget,
         output: Emitter,
     ) -> Result<()> {
         let columns = self.base.definition.schema.logical.fields().iter();
         let columns: Vec<_> =
             columns.map(|column| Field::clone(column).with_nullable(true)).collect();
         let schema = Arc::new(Schema::new(columns));
+        let mut paces: Vec<_> = self.clauses.iter().map(|_| Pace::new(&budget)).collect();
         while let Some(batch) = input.try_next().await? {
             for when in [When::Matched, When::NotMatched, When::NotMatchedBySource] {
-                for (clause, chosen) in self.choose(when, &batch)? {
-                    output.emit_some(self.apply(clause, &chosen, &marks, &schema)?).await?;
+                for (at, mut chosen) in self.choose(when, &batch)? {
+                    let clause = &self.clauses[at];
+                    self.mark(clause, &chosen, &marks)?;
+                    let Some(values) = &clause.values else { continue };
+                    let evaluate = |rows: &RecordBatch| {
+                        let columns = values
+                            .iter()
+                            .map(|value| value.evaluate(rows)?.into_array(rows.num_rows()));
+                        Ok(RecordBatch::try_new(schema.clone(), columns.collect::<Result<_>>()?)?)
+                    };
+                    while let Some(rows) = paces[at].next(&mut chosen, evaluate)? {
+                        output.emit(rows).await?;
+                    }
                 }
             }
+            pause().await;
         }
         Ok(())
     }
@@ -117,16 +134,14 @@ impl Apply {
         self.clauses.iter().filter(|clause| clause.when == when).collect()
     }
 
-    /// The rows that each clause of one kind applies to. A clause's condition sees only the rows
-    /// that the clauses before it have left.
-    fn choose(
-        &self,
-        when: When,
-        batch: &RecordBatch,
-    ) -> Result<Vec<(&PlannedClause, RecordBatch)>> {
+    /// Each clause of one kind, by its position, and the rows that it applies to. Its condition sees
+    /// only the rows that the clauses before it have left.
+    fn choose(&self, when: When, batch: &RecordBatch) -> Result<Vec<(usize, RecordBatch)>> {
         let mut chosen = vec![];
         let (mut rows, mut left) = (batch.clone(), self.rows_of(when, batch));
-        for clause in self.clauses_of(when) {
+        for (at, clause) in
+            self.clauses.iter().enumerate().filter(|(_, clause)| clause.when == when)
+        {
             if left.count_set_bits() == 0 {
                 break;
             }
@@ -136,7 +151,7 @@ impl Apply {
                 None => BooleanBuffer::new_set(rows.num_rows()),
             };
             left = !&passed;
-            chosen.push((clause, batch::select(&rows, passed)?));
+            chosen.push((at, batch::select(&rows, passed)?));
         }
         Ok(chosen)
     }
@@ -153,30 +168,19 @@ impl Apply {
         }
     }
 
-    /// Marks the target rows that a clause has chosen, and returns the rows that it writes.
-    fn apply(
-        &self,
-        clause: &PlannedClause,
-        chosen: &RecordBatch,
-        marks: &Marks,
-        schema: &SchemaRef,
-    ) -> Result<Option<RecordBatch>> {
-        let rows = chosen.num_rows();
-        if rows == 0 {
-            return Ok(None);
-        }
+    /// Marks the target rows that a clause has chosen, and counts those that it writes.
+    fn mark(&self, clause: &PlannedClause, chosen: &RecordBatch, marks: &Marks) -> Result<()> {
         if clause.when != When::NotMatched {
             let numbers =
                 |column: usize| chosen.column(column).as_primitive::<UInt64Type>().values();
             marks.add(numbers(self.file_column), numbers(self.file_column + 1))?;
         }
-        let Some(values) = &clause.values else { return Ok(None) };
+        let written = clause.values.as_ref().map_or(0, |_| chosen.num_rows() as u64);
         self.transaction.count(|done| match clause.when {
-            When::NotMatched => done.rows_inserted += rows as u64,
-            When::Matched | When::NotMatchedBySource => done.rows_updated += rows as u64,
+            When::NotMatched => done.rows_inserted += written,
+            When::Matched | When::NotMatchedBySource => done.rows_updated += written,
         });
-        let columns = values.iter().map(|value| value.evaluate(chosen)?.into_array(rows));
-        Ok(Some(RecordBatch::try_new(schema.clone(), columns.collect::<Result<_>>()?)?))
+        Ok(())
     }
 }
 

@@ -29,6 +29,9 @@ use crate::txn::{Operation, Report, Transaction};
 /// A column of the source that is never null, and so shows which joined rows have a source row.
 const SOURCE_MARKER: &str = "__weir_source";
 
+/// How much of the condition the table's history keeps.
+const MAX_PREDICATE_CHARS: usize = 1 << 20;
+
 /// The statement that a [`Change`] came from.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum ChangeKind {
@@ -102,7 +105,9 @@ impl Change {
             ChangeKind::Update => "UPDATE",
             ChangeKind::Merge => "MERGE",
         };
-        let predicate = serde_json::json!([on.human_display().to_string()]).to_string();
+        let predicate: String =
+            on.human_display().to_string().chars().take(MAX_PREDICATE_CHARS).collect();
+        let predicate = serde_json::json!([predicate]).to_string();
         let operation = Operation { name, parameters: vec![("predicate", predicate)] };
         let transaction = Arc::new(Transaction::begin(log, base, operation, effect)?);
         Ok(Bound { transaction, base, planner, scopes, source: self.source, on, clauses })

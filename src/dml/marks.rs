@@ -69,12 +69,12 @@ impl Marks {
     }
 
     /// Takes the marks, one file at a time, finding each file in the scan's ledger.
-    pub(crate) fn by_file(
+    pub(crate) async fn by_file(
         &self,
         ledger: &Ledger,
     ) -> Result<BoxStream<'static, Result<MarkedFile>>> {
-        let sorted = self.sorter.lock().take().map(Sorter::finish).transpose()?;
-        let mut runs = sorted.into_iter().flatten().flat_map(runs_of).peekable();
+        let Some(sorter) = self.sorter.lock().take() else { return Ok(stream::empty().boxed()) };
+        let mut runs = sorter.finish().await?.flat_map(runs_of).peekable();
         let (mut ledger, mut files, mut end_id) = (ledger.take(), None, 0);
         let mut next = move || {
             let Some((id, mut rows)) = runs.next().transpose()? else { return Ok(None) };

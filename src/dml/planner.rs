@@ -15,8 +15,9 @@ use datafusion::physical_expr::expressions::BinaryExpr;
 use datafusion::physical_plan::ExecutionPlan;
 
 use super::null_logic::{keep_null_logic, simplify_soundly};
-use crate::bounded::bound_memory;
+
 use crate::error::bail;
+use crate::settings::Settings;
 
 /// Hands queries to the session, so that they get the host's own rules and planner.
 #[derive(Clone, Copy)]
@@ -29,10 +30,11 @@ pub(crate) struct Planner<'a> {
 impl Planner<'_> {
     pub(crate) async fn query(&self, plan: LogicalPlan) -> Result<Arc<dyn ExecutionPlan>> {
         let plan = (self.pin)(keep_null_logic(plan)?)?;
-        bound_memory(
-            Box::pin(self.state.create_physical_plan(&plan)).await?,
-            self.state.config_options(),
-        )
+        let mut state = self.state.clone();
+        Settings::change(state.config_mut().options_mut(), |settings| {
+            settings.bound_all_queries = true
+        });
+        Box::pin(state.create_physical_plan(&plan)).await
     }
 
     pub(crate) fn partitions(&self) -> usize {

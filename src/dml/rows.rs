@@ -1,6 +1,5 @@
 //! Building the filters and joins between a statement's scan and its clauses.
 
-use std::fmt;
 use std::sync::Arc;
 
 use datafusion::arrow::datatypes::{DataType, Field, FieldRef, SchemaRef, TimeUnit};
@@ -12,14 +11,14 @@ use datafusion::logical_expr::{
 };
 use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_plan::ExecutionPlan;
-use futures::{StreamExt, TryStreamExt, future};
 
 use super::Planner;
 use super::change::is_within;
 use super::planner::boolean;
-use crate::exec::{Batches, Operator, Run};
+use crate::bounded::Filter;
+use crate::exec::Operator;
 use crate::join::{Join, JoinKey, JoinKind, KeyFilter};
-use crate::memory::batch;
+
 use crate::scan::FileReader;
 
 /// A pipeline under construction. Its input is planned last, because a table's scan must know
@@ -114,7 +113,7 @@ impl<'a> Rows<'a> {
         let condition = self.lower_condition(condition).await?;
         let predicate = self.planner.predicate(condition, &self.schema)?;
         let (schema, partitions) = (self.arrow_schema(), self.planner.partitions());
-        self.steps.push(Step::Filter(Filter { predicate, schema, partitions }));
+        self.steps.push(Step::Filter(Filter::new(predicate, schema, partitions)));
         Ok(())
     }
 
@@ -240,44 +239,5 @@ impl<'a> Rows<'a> {
             Step::Filter(filter) => filter.over(vec![input]),
             Step::Join(join, build) => join.over(vec![input, build]),
         })
-    }
-}
-
-/// Keeps the rows that pass a predicate. Unlike DataFusion's filter it never joins batches, whose
-/// size here is bounded in bytes.
-struct Filter {
-    predicate: Arc<dyn PhysicalExpr>,
-    schema: SchemaRef,
-    partitions: usize,
-}
-
-impl Operator for Filter {
-    const NAME: &'static str = "WeirFilterExec";
-
-    fn schema(&self) -> SchemaRef {
-        self.schema.clone()
-    }
-
-    fn partitions(&self) -> usize {
-        self.partitions
-    }
-
-    fn start(self: Arc<Self>, run: Run) -> Result<Vec<Batches>> {
-        let filter = |input: Batches| {
-            let this = Arc::clone(&self);
-            let filtered = input.map(move |rows| {
-                let rows = rows?;
-                let rows = batch::select(&rows, batch::passing(&this.predicate, &rows)?)?;
-                batch::assemble(this.schema.clone(), rows.columns().to_vec(), rows.num_rows())
-            });
-            filtered.try_filter(|rows| future::ready(rows.num_rows() > 0)).boxed()
-        };
-        Ok(run.partitions(0)?.into_iter().map(filter).collect())
-    }
-}
-
-impl fmt::Display for Filter {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}", self.predicate)
     }
 }

@@ -13,7 +13,8 @@ use super::marks::MarkedFile;
 use crate::error::error;
 use crate::exec::{Emitter, joined};
 use crate::log::Snapshot;
-use crate::memory::{Budget, Reservation};
+use crate::memory::{Budget, Reservation, Whole};
+use crate::pause::pause;
 use crate::protocol::action::FileAction;
 use crate::protocol::deletion_vector::Pack;
 use crate::protocol::stats::with_wide_bounds;
@@ -71,10 +72,10 @@ impl Settle {
         if let (Some(row), Some(key_columns)) = (repeated, &self.key_columns) {
             return Err(self.matched_twice(action, row, key_columns).await?);
         }
-        tokio::task::coop::consume_budget().await;
+        pause().await;
         self.transaction.count(|done| done.rows_deleted += rows.len());
         let store = &self.base.store;
-        let deleted = deleted_rows(store, &action).await? | rows;
+        let deleted = deleted_rows(store, &action, &self.budget).await? | rows;
         // The log's count is not trusted so far as to drop a file on its word.
         let stored_rows = match action.stored_rows() {
             Some(stored) if deleted.len() < stored && deleted.max() < Some(stored) => stored,
@@ -94,6 +95,8 @@ impl Settle {
             actions.push(action.removal(true)).await?;
             if deleted.len() < stored_rows {
                 deleted.optimize();
+                let subject = format!("the new deletion vector of '{}'", action.path);
+                self.budget.admit(Whole::DeletionVector, deleted.serialized_size(), subject)?;
                 let stats = Some(with_wide_bounds(action.stats.as_deref(), stored_rows));
                 let deletion_vector = Some(pack.push(&deleted)?);
                 actions

@@ -6,4 +6,7 @@ mod tasks;
 
 pub(crate) use operator::{Operator, Run};
 pub(crate) use sealed::{Unseal, seal};
-pub(crate) use tasks::{Batches, Emitter, joined, merge, produce, run_all, share, spawn};
+pub(crate) use tasks::{
+    Batches, Emitter, for_each, joined, limited, merge, pad, produce, produce_for, run_all, share,
+    spawn,
+};

@@ -18,12 +18,13 @@ use datafusion::physical_plan::{
     DisplayAs, DisplayFormatType, ExecutionPlan, ExecutionPlanProperties, Partitioning,
     PlanProperties,
 };
-use futures::{StreamExt, TryStreamExt};
+use futures::{StreamExt, TryStreamExt, stream};
 use parking_lot::Mutex;
 
+use super::tasks::fold;
 use super::{Batches, merge};
 use crate::error::in_table;
-use crate::memory::Budget;
+use crate::memory::{Budget, batch};
 
 /// A physical operator whose partitions start together, and so can share work and memory.
 ///
@@ -81,13 +82,28 @@ impl Run {
     }
 
     pub(crate) fn partitions_of(&self, plan: &Arc<dyn ExecutionPlan>) -> Result<Vec<Batches>> {
-        let start = |partition| Ok(plan.execute(partition, Arc::clone(&self.task))?.boxed());
+        let start = |partition| {
+            // Other operators bound their batches in rows alone.
+            let budget = self.budget.clone();
+            let split =
+                move |rows| stream::iter(batch::split(rows, 4 * budget.batch_bytes()).map(Ok));
+            Ok(plan.execute(partition, Arc::clone(&self.task))?.map_ok(split).try_flatten().boxed())
+        };
         (0..plan.output_partitioning().partition_count()).map(start).collect()
+    }
+
+    /// Starts an input, as no more streams than may be at work at once.
+    pub(crate) fn lanes(&self, input: usize) -> Result<Vec<Batches>> {
+        Ok(fold(self.partitions(input)?, self.budget.threads()))
     }
 
     /// Starts an input, as one stream. It keeps its order if it has one partition.
     pub(crate) fn input(&self, input: usize) -> Result<Batches> {
-        Ok(merge(self.partitions(input)?))
+        Ok(merge(self.lanes(input)?))
+    }
+
+    pub(crate) fn input_plan(&self, input: usize) -> &Arc<dyn ExecutionPlan> {
+        &self.inputs[input]
     }
 
     pub(crate) fn input_count(&self) -> usize {

@@ -11,6 +11,12 @@ use futures::{StreamExt, TryStreamExt};
 use tokio::sync::{Mutex, mpsc};
 use tokio::task::JoinError;
 
+use crate::memory::batch;
+use crate::pause::pause;
+
+/// A producer of rows this large does not run ahead of its consumer.
+const HEAVY_BYTES: usize = 2 << 20;
+
 pub(crate) type Batches = BoxStream<'static, Result<RecordBatch>>;
 
 /// The sending end of a stream. It waits while the consumer is behind.
@@ -20,12 +26,18 @@ pub(crate) struct Emitter(mpsc::Sender<RecordBatch>);
 impl Emitter {
     /// Sends a batch, unless it is empty.
     pub(crate) async fn emit(&self, batch: RecordBatch) -> Result<()> {
+        pause().await;
         if batch.num_rows() == 0 {
-            // Work that finds nothing must still notice that it has been cancelled.
-            tokio::task::coop::consume_budget().await;
             return Ok(());
         }
-        self.0.send(batch).await.map_err(|_| exec_datafusion_err!("the statement was cancelled"))
+        let cancelled = || exec_datafusion_err!("the statement was cancelled");
+        let is_heavy = batch.num_rows() <= 2 && batch::value_bytes(&batch) >= HEAVY_BYTES;
+        self.0.send(batch).await.map_err(|_| cancelled())?;
+        if is_heavy {
+            // Batches cannot be smaller than a row, so fewer must be under way.
+            self.0.reserve_many(self.0.max_capacity()).await.map_err(|_| cancelled())?;
+        }
+        Ok(())
     }
 
     /// Sends a batch, if there is one.
@@ -106,6 +118,71 @@ pub(crate) fn merge(streams: Vec<Batches>) -> Batches {
 
 async fn drain(batches: Batches, output: Emitter) -> Result<()> {
     output.forward(batches).await
+}
+
+/// Ends a stream after `rows` rows, if there is such a limit.
+pub(crate) fn limited(batches: Batches, rows: Option<usize>) -> Batches {
+    let Some(rows) = rows else { return batches };
+    let next = |(mut batches, rows): (Batches, usize)| async move {
+        let batch = if rows == 0 { None } else { batches.try_next().await? };
+        Ok(batch.map(|batch| {
+            let taken = rows.min(batch.num_rows());
+            (batch.slice(0, taken), (batches, rows - taken))
+        }))
+    };
+    stream::try_unfold((batches, rows), next).fuse().boxed()
+}
+
+/// The stream of what `producer` emits, as `partitions` streams of which `active` take turns at it.
+pub(crate) fn produce_for<F>(
+    partitions: usize,
+    active: usize,
+    producer: impl FnOnce(Emitter) -> F + Send + 'static,
+) -> Vec<Batches>
+where
+    F: Future<Output = Result<()>> + Send + 'static,
+{
+    pad(share(produce(producer), active.min(partitions)), partitions)
+}
+
+/// Makes at most `count` streams of these, by putting the surplus after the others.
+pub(crate) fn fold(streams: Vec<Batches>, count: usize) -> Vec<Batches> {
+    if streams.len() <= count {
+        return streams;
+    }
+    let mut lanes: Vec<Vec<Batches>> = (0..count).map(|_| vec![]).collect();
+    streams.into_iter().enumerate().for_each(|(at, stream)| lanes[at % count].push(stream));
+    lanes.into_iter().map(|lane| stream::iter(lane).flatten().boxed()).collect()
+}
+
+/// Makes `count` streams of these, by adding empty ones.
+pub(crate) fn pad(mut streams: Vec<Batches>, count: usize) -> Vec<Batches> {
+    streams.resize_with(count.max(streams.len()), || stream::empty().boxed());
+    streams
+}
+
+/// Runs `work` on each item, in at most `workers` tasks, until all are done or one fails.
+pub(crate) async fn for_each<T, F>(
+    items: Vec<T>,
+    workers: usize,
+    work: impl Fn(T) -> F + Clone + Send + 'static,
+) -> Result<()>
+where
+    T: Send + 'static,
+    F: Future<Output = Result<()>> + Send + 'static,
+{
+    let workers = workers.min(items.len());
+    let items = Arc::new(parking_lot::Mutex::new(items.into_iter()));
+    let worker = |_| {
+        let (items, work) = (Arc::clone(&items), work.clone());
+        async move {
+            loop {
+                let Some(item) = items.lock().next() else { return Ok(()) };
+                work(item).await?;
+            }
+        }
+    };
+    run_all((0..workers).map(worker).collect::<Vec<_>>()).await
 }
 
 /// Makes `count` streams that take turns at one: each batch goes to whichever asks first.

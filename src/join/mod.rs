@@ -1,8 +1,9 @@
-//! A hash join that spills, for MERGE and for subqueries.
+//! A hash join that spills, for MERGE, subqueries and users' joins.
 
-mod partition;
+mod bloom;
 mod probe;
 mod ranges;
+mod residual;
 mod spilled;
 mod table;
 
@@ -17,14 +18,16 @@ use datafusion::error::Result;
 use datafusion::physical_expr::PhysicalExpr;
 use futures::TryStreamExt;
 
-use self::partition::{Bloom, Partitions};
+use self::bloom::Bloom;
 use self::probe::{BuildFacts, Prober};
 pub(crate) use self::ranges::KeyFilter;
 use self::ranges::RangesBuilder;
+pub(crate) use self::residual::renumber;
 use self::spilled::{join_parts, split_probe};
 use self::table::TableBuilder;
-use crate::exec::{Batches, Emitter, Operator, Run, produce, run_all, share};
-use crate::memory::Budget;
+use crate::exec::{Batches, Emitter, Operator, Run, produce_for, run_all, share};
+use crate::memory::{Budget, Partitions};
+use crate::pause::pause;
 use crate::protocol::conform::normalize;
 
 /// Joins a *probe* input, which streams, with a *build* input, which is read first and once.
@@ -120,20 +123,23 @@ impl Join {
     async fn run(self: Arc<Self>, run: Run, output: Emitter) -> Result<()> {
         let budget = &run.budget;
         let (build, facts) = self.read_build(run.input(Self::BUILD_INPUT)?, budget).await?;
-        let prober = Arc::new(Prober::new(Arc::clone(&self), facts, budget, output));
+        let prober = Arc::new(Prober::try_new(Arc::clone(&self), facts, budget, output)?);
         if facts.rows == 0 && matches!(self.kind, JoinKind::Pairs { keep_probe: false, .. }) {
             return Ok(());
         }
-        let probes = run.partitions(Self::PROBE_INPUT)?.into_iter();
+        let probes = match <[Batches; 1]>::try_from(run.lanes(Self::PROBE_INPUT)?) {
+            Ok([only]) => share(only, budget.threads()).into_iter(),
+            Err(several) => several.into_iter(),
+        };
         match build {
             Build::Held(builder) => {
-                let table = Arc::new(builder.finish(&self)?);
+                let table = Arc::new(builder.finish(&self).await?);
                 run_all(probes.map(|probe| Arc::clone(&prober).stream(Arc::clone(&table), probe)))
                     .await?;
                 prober.emit_unmatched_build(&table).await
             }
             Build::Split(build, bloom) => {
-                let (probe, bloom) = (Arc::new(Partitions::new(budget, 0)), Arc::new(bloom));
+                let (probe, bloom) = (Arc::new(Partitions::new(budget, 0, 0)), Arc::new(bloom));
                 let split = |input| {
                     split_probe(Arc::clone(&prober), input, Arc::clone(&bloom), Arc::clone(&probe))
                 };
@@ -151,6 +157,7 @@ impl Join {
         let collector = |key: &JoinKey| Some(RangesBuilder::new(key.filter.clone()?, budget));
         let mut ranges: Vec<_> = self.keys.iter().map(collector).collect();
         while let Some(batch) = input.try_next().await? {
+            pause().await;
             let keys = self.keys_of(Side::Build, &batch)?;
             facts.rows += batch.num_rows();
             facts.has_null_key |= keys.columns.iter().any(|key| key.logical_null_count() > 0);
@@ -159,14 +166,16 @@ impl Join {
             }
             match &mut build {
                 Build::Held(builder) => {
-                    if !builder.push_has_room(batch)? {
-                        let (parts, mut bloom) = (Partitions::new(budget, 0), Bloom::new(budget));
+                    if !builder.push_has_room(batch, self)? {
+                        let (parts, mut bloom) =
+                            (Partitions::new(budget, 0, 0), Bloom::new(budget));
                         for batch in builder.drain() {
                             let hashes = self.keys_of(Side::Build, &batch)?.hashes;
                             bloom.insert(&hashes);
                             parts.push(batch, &hashes)?;
+                            pause().await;
                         }
-                        build = Build::Split(parts, bloom);
+                        build = Build::Split(Box::new(parts), bloom);
                     }
                 }
                 Build::Split(parts, bloom) => {
@@ -187,7 +196,7 @@ impl Join {
 /// The build side, once it has been read.
 enum Build {
     Held(TableBuilder),
-    Split(Partitions, Bloom),
+    Split(Box<Partitions>, Bloom),
 }
 
 impl Operator for Join {
@@ -207,8 +216,7 @@ impl Operator for Join {
     }
 
     fn start(self: Arc<Self>, run: Run) -> Result<Vec<Batches>> {
-        let partitions = self.partitions;
-        Ok(share(produce(|output| self.run(run, output)), partitions))
+        Ok(produce_for(self.partitions, run.budget.threads(), |output| self.run(run, output)))
     }
 }
 

@@ -13,11 +13,13 @@ use datafusion::error::Result;
 use datafusion::physical_expr::PhysicalExpr;
 use futures::TryStreamExt;
 
+use super::residual::Residual;
 use super::table::Table;
 use super::{Join, JoinKind, Side};
 use crate::error::bail;
 use crate::exec::{Batches, Emitter, Operator};
-use crate::memory::{Budget, batch};
+use crate::memory::{Budget, Widths, batch, next_batchful};
+use crate::pause::pause;
 
 // What a probe row has met so far. A greater state overrides a lesser one.
 pub(crate) const UNMATCHED: u8 = 0;
@@ -35,21 +37,35 @@ pub(crate) struct BuildFacts {
 pub(crate) struct Prober {
     pub join: Arc<Join>,
     facts: BuildFacts,
+    residual: Option<Residual>,
     pair_schema: SchemaRef,
     output_schema: SchemaRef,
-    batch_bytes: usize,
+    budget: Budget,
     output: Emitter,
 }
 
 impl Prober {
-    pub(crate) fn new(
+    pub(crate) fn try_new(
         join: Arc<Join>,
         facts: BuildFacts,
         budget: &Budget,
         output: Emitter,
-    ) -> Self {
+    ) -> Result<Self> {
         let (pair_schema, output_schema) = (join.pair_schema(), join.schema());
-        Self { join, facts, pair_schema, output_schema, batch_bytes: budget.batch_bytes(), output }
+        let residual = join
+            .filter
+            .as_ref()
+            .map(|filter| Residual::try_new(filter, &pair_schema))
+            .transpose()?;
+        Ok(Self {
+            join,
+            facts,
+            residual,
+            pair_schema,
+            output_schema,
+            budget: budget.clone(),
+            output,
+        })
     }
 
     /// Joins a stream with a table that holds the whole build side.
@@ -82,30 +98,29 @@ impl Prober {
             pairs.for_each(|(row, _)| states[row as usize] = MATCHED);
             return Ok(());
         }
-        let step = batch::rows_within(self.batch_bytes, batch::row_bytes(batch) + table.row_bytes);
+        let widths = Widths::of(batch);
+        let width = |&(probe, build): &(u32, u32)| {
+            widths.get(probe as usize) + table.widths.get(build as usize)
+        };
         loop {
-            let (mut probe_rows, mut build_rows): (Vec<_>, Vec<_>) =
-                pairs.by_ref().take(step).unzip();
+            let (probe_rows, build_rows): (Vec<_>, Vec<_>) =
+                next_batchful(&mut pairs, self.budget.batch_bytes(), width).unzip();
             if probe_rows.is_empty() {
                 return Ok(());
             }
-            let columns = [take(batch, &probe_rows)?, take(&table.rows, &build_rows)?].concat();
-            let mut joined = batch::assemble(self.pair_schema.clone(), columns, probe_rows.len())?;
-            if let Some(filter) = filter {
-                let passed = batch::passing(filter, &joined)?;
-                joined = batch::select(&joined, passed.clone())?;
-                for rows in [&mut probe_rows, &mut build_rows] {
-                    let mut passed = passed.iter();
-                    rows.retain(|_| passed.next() == Some(true));
-                }
+            let (mut probe_rows, mut build_rows) = (probe_rows.into(), build_rows.into());
+            if let Some(residual) = &self.residual {
+                residual.retain((batch, &mut probe_rows), (&table.rows, &mut build_rows))?;
             }
-            self.record(&joined, &probe_rows, states)?;
+            let columns = [take(batch, &probe_rows)?, take(&table.rows, &build_rows)?].concat();
+            let joined = batch::assemble(self.pair_schema.clone(), columns, probe_rows.len())?;
+            self.record(&joined, probe_rows.values(), states)?;
             if let JoinKind::Pairs { keep_build: true, .. } = kind {
-                table.mark_matched(&build_rows);
+                table.mark_matched(build_rows.values());
             }
             match kind {
                 JoinKind::Pairs { .. } | JoinKind::Single => self.output.emit(joined).await?,
-                _ => tokio::task::coop::consume_budget().await,
+                _ => pause().await,
             }
         }
     }
@@ -173,10 +188,14 @@ impl Prober {
     /// Emits a table's unmatched rows if the join keeps them, once every probe row has passed.
     pub(crate) async fn emit_unmatched_build(&self, table: &Table) -> Result<()> {
         let JoinKind::Pairs { keep_build: true, .. } = self.join.kind else { return Ok(()) };
-        let step = batch::rows_within(self.batch_bytes, table.row_bytes);
+        let width = |&row: &u32| table.widths.get(row as usize);
         let mut unmatched = table.unmatched();
         loop {
-            let rows: Vec<u32> = unmatched.by_ref().take(step).collect();
+            let rows = UInt32Array::from_iter_values(next_batchful(
+                &mut unmatched,
+                self.budget.batch_bytes(),
+                width,
+            ));
             if rows.is_empty() {
                 return Ok(());
             }
@@ -190,8 +209,8 @@ impl Prober {
     }
 }
 
-fn take(batch: &RecordBatch, rows: &[u32]) -> Result<Vec<ArrayRef>> {
-    Ok(take_arrays(batch.columns(), &UInt32Array::from(rows.to_vec()), None)?)
+fn take(batch: &RecordBatch, rows: &UInt32Array) -> Result<Vec<ArrayRef>> {
+    Ok(take_arrays(batch.columns(), rows, None)?)
 }
 
 fn nulls(schema: &Schema, rows: usize) -> Vec<ArrayRef> {

@@ -7,14 +7,14 @@ use datafusion::arrow::datatypes::UInt8Type;
 use datafusion::error::Result;
 use futures::future::BoxFuture;
 use futures::{FutureExt, TryStreamExt};
-use parking_lot::Mutex;
 
-use super::partition::{Bloom, MAX_LEVELS, Partitions};
+use super::bloom::Bloom;
 use super::probe::{self, Prober};
 use super::table::TableBuilder;
 use super::{Join, Side};
-use crate::exec::{Batches, run_all};
-use crate::memory::{Budget, Spool};
+use crate::exec::{Batches, for_each};
+use crate::memory::{Budget, Partitions, Spool};
+use crate::pause::pause;
 
 /// Writes the probe rows that may have a match to their parts, and settles the rest.
 pub(super) async fn split_probe(
@@ -27,6 +27,7 @@ pub(super) async fn split_probe(
         let mut hashes = prober.join.keys_of(Side::Probe, &batch)?.hashes;
         let possible = bloom.retain(&mut hashes);
         parts.push(prober.settle_others(&batch, possible).await?, &hashes)?;
+        pause().await;
     }
     Ok(())
 }
@@ -38,26 +39,21 @@ pub(super) async fn join_parts(
     budget: &Budget,
 ) -> Result<()> {
     let largest = parts.iter().map(|(build, _)| TableBuilder::size_for(build)).max().unwrap_or(0);
-    let workers = budget.workers(budget.share(2), largest.min(32 << 20));
-    let parts = Arc::new(Mutex::new(parts));
-    let worker = |_| {
-        let parts = Arc::clone(&parts);
-        let cap = budget.share(2) / workers;
-        let worker = PartWorker { prober: Arc::clone(&prober), budget: budget.clone(), cap };
-        async move {
-            loop {
-                let Some((build, probe)) = parts.lock().pop() else { return Ok(()) };
-                worker.join(build, probe, 1).await?;
-            }
-        }
-    };
-    run_all((0..workers).map(worker)).await
+    let workers =
+        budget.workers(budget.share(2), largest.min(32 << 20)).min(Partitions::MAX_WORKERS);
+    let worker =
+        Arc::new(PartWorker { prober, budget: budget.clone(), cap: budget.share(2) / workers });
+    for_each(parts, workers, move |(build, probe)| {
+        let worker = Arc::clone(&worker);
+        async move { worker.join(build, probe, 1).await }
+    })
+    .await
 }
 
 struct PartWorker {
     prober: Arc<Prober>,
     budget: Budget,
-    /// The most that this worker's table may hold.
+    /// The most that each table may hold.
     cap: usize,
 }
 
@@ -66,15 +62,17 @@ impl PartWorker {
         async move {
             // Two or three passes over the probe rows cost less than writing both sides again.
             let worth_splitting = 3 * self.cap.max(self.budget.block_bytes());
-            if level >= MAX_LEVELS || TableBuilder::size_for(&build) <= worth_splitting {
+            if level >= Partitions::MAX_LEVELS || TableBuilder::size_for(&build) <= worth_splitting
+            {
                 return self.join_in_passes(build, probe).await;
             }
             let (join, rows) = (&self.prober.join, build.rows());
-            let builds = join.split(Side::Build, build, level, &self.budget)?;
-            let probes = join.split(Side::Probe, probe, level, &self.budget)?;
+            let builds = join.split(Side::Build, build, level, &self.budget).await?;
+            let probes = join.split(Side::Probe, probe, level, &self.budget).await?;
             for (build, probe) in builds.into_iter().zip(probes) {
                 let is_skewed = build.rows() > rows / 2;
-                self.join(build, probe, if is_skewed { MAX_LEVELS } else { level + 1 }).await?;
+                self.join(build, probe, if is_skewed { Partitions::MAX_LEVELS } else { level + 1 })
+                    .await?;
             }
             Ok(())
         }
@@ -88,9 +86,11 @@ impl PartWorker {
         loop {
             let mut builder = TableBuilder::new(&self.budget, self.cap);
             while let Some(batch) = build.next()
-                && builder.push_has_room(batch?)?
-            {}
-            let table = builder.finish(&self.prober.join)?;
+                && builder.push_has_room(batch?, &self.prober.join)?
+            {
+                pause().await;
+            }
+            let table = builder.finish(&self.prober.join).await?;
             let is_last = build.peek().is_none();
             let mut so_far = earlier.take().map(Spool::into_batches);
             let mut later = Spool::new(&self.budget, "Weir join matches", self.cap / 8);
@@ -119,12 +119,19 @@ impl PartWorker {
 
 impl Join {
     /// Splits a part of one side by the next bits of the hash.
-    fn split(&self, side: Side, part: Spool, level: usize, budget: &Budget) -> Result<Vec<Spool>> {
-        let parts = Partitions::new(budget, level);
+    async fn split(
+        &self,
+        side: Side,
+        part: Spool,
+        level: usize,
+        budget: &Budget,
+    ) -> Result<Vec<Spool>> {
+        let parts = Partitions::new(budget, level, 0);
         for batch in part.into_batches() {
             let batch = batch?;
             let hashes = self.keys_of(side, &batch)?.hashes;
             parts.push(batch, &hashes)?;
+            pause().await;
         }
         parts.take()
     }

@@ -5,13 +5,16 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use datafusion::arrow::array::{ArrayRef, DynComparator, RecordBatch, make_comparator};
 use datafusion::arrow::buffer::NullBuffer;
 use datafusion::arrow::compute::{SortOptions, concat};
+use datafusion::arrow::datatypes::DataType;
 use datafusion::error::Result;
+use datafusion::physical_expr::expressions::Column;
 
 use super::{Join, Keys, Side};
-use crate::memory::{Budget, Reservation, Spool, batch};
+use crate::memory::{Budget, Reservation, Spool, Widths, batch};
+use crate::pause::pause;
 
-/// What a row costs beyond its values: its entry, buckets and flag, and its hash while building.
-const ROW_OVERHEAD: usize = 32;
+/// What a row costs beyond its values: its entry, buckets, width and flag, and at first its hash.
+const ROW_OVERHEAD: usize = 36;
 /// Keeps row numbers and string offsets within 32 bits.
 const MAX_TABLE_BYTES: usize = 1 << 30;
 /// Ends a chain. Entries are numbered from one.
@@ -37,9 +40,11 @@ impl TableBuilder {
     }
 
     /// Takes a batch, and says whether there is room for more.
-    pub(crate) fn push_has_room(&mut self, batch: RecordBatch) -> Result<bool> {
+    pub(crate) fn push_has_room(&mut self, batch: RecordBatch, join: &Join) -> Result<bool> {
         let batch = batch::compact(batch)?;
-        let bytes = batch::held_bytes(&batch) + ROW_OVERHEAD * batch.num_rows();
+        let bytes = batch::held_bytes(&batch)
+            + ROW_OVERHEAD * batch.num_rows()
+            + copied_bytes(&batch, join)?;
         self.batches.push(batch);
         let granted = self.memory.try_grow(bytes);
         if !granted {
@@ -53,8 +58,9 @@ impl TableBuilder {
         self.batches.drain(..)
     }
 
-    pub(crate) fn finish(self, join: &Join) -> Result<Table> {
+    pub(crate) async fn finish(self, join: &Join) -> Result<Table> {
         let rows = concat_by_column(self.batches, join)?;
+        pause().await;
         let Keys { columns: keys, hashes } = join.keys_of(Side::Build, &rows)?;
         let strict = keys.iter().zip(&join.keys).filter(|(_, key)| !key.nulls_equal);
         let valid = strict.fold(None, |valid: Option<NullBuffer>, (values, _)| {
@@ -65,13 +71,16 @@ impl TableBuilder {
         let mut entries = vec![Entry { tag: 0, next: END }; hashes.len()];
         let mask = buckets.len() - 1;
         for (row, &hash) in hashes.iter().enumerate().rev() {
+            if row % batch::MAX_ROWS == 0 {
+                pause().await;
+            }
             if valid.as_ref().is_none_or(|valid| valid.is_valid(row)) {
                 let next = std::mem::replace(&mut buckets[hash as usize & mask], row as u32 + 1);
                 entries[row] = Entry { tag: tag(hash), next };
             }
         }
         Ok(Table {
-            row_bytes: batch::row_bytes(&rows),
+            widths: Widths::of(&rows),
             matched: hashes.iter().map(|_| AtomicBool::new(false)).collect(),
             rows,
             keys,
@@ -80,6 +89,20 @@ impl TableBuilder {
             _memory: self.memory,
         })
     }
+}
+
+/// What a batch adds to the copies that finishing a table makes: of one column at a time, and of
+/// the keys that are computed.
+fn copied_bytes(batch: &RecordBatch, join: &Join) -> Result<usize> {
+    let copy = |column: &ArrayRef| match column.data_type() {
+        DataType::Utf8View | DataType::BinaryView => size_of::<u128>() * column.len(),
+        _ => batch::array_bytes(column),
+    };
+    let mut bytes = batch.columns().iter().map(copy).max().unwrap_or(0);
+    for key in join.keys.iter().filter(|key| !key.build.is::<Column>()) {
+        bytes += batch::array_bytes(&key.build.evaluate(batch)?.into_array(batch.num_rows())?);
+    }
+    Ok(bytes)
 }
 
 /// Concatenates batches, freeing each column's pieces before it copies the next.
@@ -111,7 +134,7 @@ struct Entry {
 /// Build rows, chained by the hash of their keys. Rows whose key can match nothing are unchained.
 pub(crate) struct Table {
     pub rows: RecordBatch,
-    pub row_bytes: usize,
+    pub widths: Widths,
     keys: Vec<ArrayRef>,
     buckets: Vec<u32>,
     entries: Vec<Entry>,

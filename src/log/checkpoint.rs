@@ -34,7 +34,7 @@ pub(crate) const TXN: Kind = Kind { column: "txn", required: "appId" };
 pub(crate) struct Column {
     file: Arc<ParquetFile>,
     kind: Kind,
-    projection: Projection,
+    projection: Arc<Projection>,
     required_leaf: usize,
 }
 
@@ -79,8 +79,8 @@ impl Column {
         self.file.reader_bytes(group, &self.projection, budget)
     }
 
-    pub(crate) fn read(&self, group: usize, budget: &Budget) -> Result<GroupReader> {
-        self.file.read(group, &self.projection, None, batch::MAX_ROWS, budget)
+    pub(crate) fn read(&self, group: usize, budget: &Budget) -> GroupReader {
+        GroupReader::new(&self.file, group, &self.projection, None, batch::MAX_ROWS, budget)
     }
 
     /// Turns a batch of `add` or `remove` actions into file rows.
@@ -112,7 +112,7 @@ pub(crate) async fn for_each_line<T: DeserializeOwned>(
         for &kind in kinds {
             let Some(column) = Column::find(&file, kind, |_| true)? else { continue };
             for group in column.groups() {
-                let mut reader = column.read(group, budget)?;
+                let mut reader = column.read(group, budget);
                 while let Some(batch) = reader.next().await? {
                     let mut json = LineDelimitedWriter::new(vec![]);
                     json.write(&filter_record_batch(&batch, &is_not_null(batch.column(0))?)?)?;

@@ -10,13 +10,14 @@ use serde::de::DeserializeOwned;
 
 use super::segment::commit_path;
 use crate::error::{bail, error};
+use crate::pause::pause;
 use crate::protocol::Version;
+use crate::protocol::action::MAX_LINE_BYTES;
 use crate::storage::Store;
 
 /// How much of a commit is parsed at a time.
 const CHUNK_BYTES: usize = 256 << 10;
-/// The longest action that Weir reads.
-const MAX_LINE_BYTES: usize = 16 << 20;
+
 /// How many commits are requested ahead from an object store.
 const PREFETCH: usize = 16;
 
@@ -64,7 +65,7 @@ impl<T: DeserializeOwned + 'static> CommitReader<T> {
 
     /// The next few lines, or `None` at the end.
     pub(crate) async fn next(&mut self) -> Result<Option<Vec<T>>> {
-        tokio::task::coop::consume_budget().await;
+        pause().await;
         let mut lines = vec![];
         if self.received.is_empty() {
             let Some(chunk) = self.chunks.try_next().await? else {
@@ -85,7 +86,10 @@ impl<T: DeserializeOwned + 'static> CommitReader<T> {
         self.partial.extend_from_slice(&chunk[start..]);
         if self.partial.len() > MAX_LINE_BYTES {
             let (version, limit) = (self.version, MAX_LINE_BYTES >> 20);
-            bail!(Unsupported, "commit {version} has a line of over {limit} MiB, Weir's limit");
+            bail!(
+                Unsupported,
+                "commit {version} has a line of over {limit} MiB, the limit on one log line"
+            );
         }
         Ok(Some(lines))
     }

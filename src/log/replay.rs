@@ -16,7 +16,7 @@ use super::Snapshot;
 use super::checkpoint::{self, Column};
 use super::commit::CommitReader;
 use super::seen::{Insert, Seen, write_key};
-use crate::exec::{Batches, Emitter, Operator, Run, produce, run_all};
+use crate::exec::{Batches, Emitter, Operator, Run, for_each, produce};
 use crate::memory::{Budget, Sorter, batch};
 use crate::protocol::action::FileAction;
 use crate::protocol::file_rows::{self, FileRows};
@@ -146,25 +146,18 @@ impl State {
             let largest =
                 groups.iter().map(|(c, group)| c.reader_bytes(*group, &self.budget)).max();
             let workers = self.budget.workers(self.budget.share(8), largest.unwrap_or(0));
-            let workers = workers.min(groups.len());
-            let groups = Arc::new(Mutex::new(groups.into_iter()));
-            let worker = |_| {
-                let (state, seen, groups) =
-                    (Arc::clone(self), Arc::clone(&seen), Arc::clone(&groups));
-                async move {
-                    loop {
-                        let Some((column, group)) = groups.lock().next() else { return Ok(()) };
-                        state.replay_row_group(&column, group, &seen).await?;
-                    }
-                }
-            };
-            run_all((0..workers).map(worker)).await?;
+            let (state, seen) = (Arc::clone(self), Arc::clone(&seen));
+            for_each(groups, workers, move |(column, group)| {
+                let (state, seen) = (Arc::clone(&state), Arc::clone(&seen));
+                async move { state.replay_row_group(&column, group, &seen).await }
+            })
+            .await?;
         }
         Ok(())
     }
 
     async fn replay_row_group(&self, column: &Column, group: usize, seen: &Seen) -> Result<()> {
-        let mut reader = column.read(group, &self.budget)?;
+        let mut reader = column.read(group, &self.budget);
         let has_overflowed = self.overflow.lock().is_some();
         while let Some(batch) = reader.next().await? {
             let mut files = column.to_file_rows(&batch)?;
@@ -205,7 +198,7 @@ impl State {
 
     async fn resolve_overflow(&self) -> Result<()> {
         let Some(sorter) = self.overflow.lock().take() else { return Ok(()) };
-        for files in sorter.finish_first_of_each_key()? {
+        for files in sorter.finish_first_of_each_key().await? {
             self.emit(files?).await?;
         }
         Ok(())

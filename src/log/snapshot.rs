@@ -1,6 +1,7 @@
 //! A table at one version.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 use datafusion::error::Result;
 use futures::TryStreamExt;
@@ -116,11 +117,20 @@ impl Snapshot {
 pub(crate) struct Log {
     pub store: Arc<Store>,
     newest: Mutex<Option<Arc<Snapshot>>>,
+    /// Whether a statement has committed through this.
+    pub has_committed: AtomicBool,
+    /// Held while a checkpoint is written through this.
+    pub checkpointing: Arc<tokio::sync::Mutex<()>>,
 }
 
 impl Log {
     pub(crate) fn new(store: Store) -> Arc<Self> {
-        Arc::new(Self { store: Arc::new(store), newest: Mutex::default() })
+        Arc::new(Self {
+            store: Arc::new(store),
+            newest: Mutex::default(),
+            has_committed: AtomicBool::default(),
+            checkpointing: Arc::default(),
+        })
     }
 
     pub(crate) fn name(&self) -> &str {

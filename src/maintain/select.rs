@@ -44,7 +44,7 @@ impl Select {
         let mut room = self.max_files.unwrap_or(u64::MAX);
         // A partition's first file waits for a second, unless it is worth rewriting alone.
         let (mut partition, mut waiting) = (None, None);
-        'files: for files in self.sort(&run).await?.finish()? {
+        'files: for files in self.sort(&run).await?.finish().await? {
             let files = files?;
             let partitions = files.column(PARTITION).as_binary::<i32>();
             for (row, file) in FileRows(&files).actions().enumerate() {

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use arrow_select::dictionary::garbage_collect_any_dictionary;
 use datafusion::arrow::array::{
     Array, ArrayData, ArrayRef, AsArray, BooleanArray, RecordBatch, RecordBatchOptions, make_array,
 };
@@ -15,6 +16,8 @@ use datafusion::error::Result;
 use datafusion::logical_expr::Operator;
 use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_expr::expressions::BinaryExpr;
+
+use super::{Widths, next_batchful};
 
 /// The most rows that Weir puts in a batch.
 pub(crate) const MAX_ROWS: usize = 8192;
@@ -98,6 +101,12 @@ pub(crate) fn array_bytes(array: &dyn Array) -> usize {
             entries(array.as_list().value_offsets(), array.as_list::<i32>().values())
         }
         DataType::Map(..) => entries(array.as_map().value_offsets(), array.as_map().entries()),
+        DataType::Dictionary(..) => {
+            let (keys, values) =
+                (array.as_any_dictionary().keys(), array.as_any_dictionary().values());
+            array_bytes(keys)
+                + array_bytes(values) / values.len().max(1) * values.len().min(keys.len())
+        }
         kind => match kind.primitive_width() {
             Some(width) => width * array.len(),
             None => array.to_data().get_slice_memory_size().unwrap_or(0),
@@ -121,50 +130,77 @@ fn is_tight(held: usize, shown: usize) -> bool {
 /// Like [`compact`], but judges each column alone. That suits a batch that is to be written out,
 /// where a buffer that several columns share would be written once for each.
 pub(crate) fn compact_columns(batch: RecordBatch) -> Result<RecordBatch> {
-    let compact = |column: &ArrayRef| {
-        if is_tight(column.get_buffer_memory_size(), array_bytes(column)) {
-            return Ok(column.clone());
-        }
-        match column.data_type() {
-            DataType::Utf8View | DataType::BinaryView => collect_views(column.to_data()),
-            _ => collect_views(copy_array_data(&column.to_data())),
-        }
-        .map(make_array)
-    };
-    let columns = batch.columns().iter().map(compact).collect::<Result<_>>()?;
+    let columns = batch.columns().iter().map(compact_array).collect::<Result<_>>()?;
     assemble(batch.schema(), columns, batch.num_rows())
 }
 
-/// Drops the bytes that no view, at any depth, points to.
-fn collect_views(data: ArrayData) -> Result<ArrayData> {
+/// Copies an array if it keeps much more memory alive than it shows.
+pub(crate) fn compact_array(array: &ArrayRef) -> Result<ArrayRef> {
+    if is_tight(array.get_buffer_memory_size(), array_bytes(array)) {
+        return Ok(array.clone());
+    }
+    match array.data_type() {
+        DataType::Utf8View | DataType::BinaryView | DataType::Dictionary(..) => {
+            drop_unused(array.to_data())
+        }
+        _ => drop_unused(copy_array_data(&array.to_data())),
+    }
+    .map(make_array)
+}
+
+/// Drops the bytes that no view or dictionary key, at any depth, points to.
+fn drop_unused(data: ArrayData) -> Result<ArrayData> {
     Ok(match data.data_type() {
         DataType::Utf8View => make_array(data).as_string_view().gc().into_data(),
         DataType::BinaryView => make_array(data).as_binary_view().gc().into_data(),
+        DataType::Dictionary(..) => {
+            let used = garbage_collect_any_dictionary(make_array(data).as_any_dictionary())?;
+            let used = used.as_any_dictionary();
+            used.with_values(make_array(drop_unused(used.values().to_data())?)).into_data()
+        }
         _ if data.child_data().is_empty() => data,
         _ => {
-            let children = data.child_data().iter().cloned().map(collect_views);
+            let children = data.child_data().iter().cloned().map(drop_unused);
             let children = children.collect::<Result<_>>()?;
             data.into_builder().child_data(children).build()?
         }
     })
 }
 
-/// A compact batch of the rows at `(batch, row)` positions. There must be a batch.
+/// A compact batch of the rows at `(batch, row)` positions. There must be a row.
 pub(crate) fn gather(batches: &[RecordBatch], rows: &[(usize, usize)]) -> Result<RecordBatch> {
+    // Interleaving costs something for each column of each batch, used or not.
+    let (mut used, mut places) = (vec![], vec![None; batches.len()]);
+    let place = |&(batch, row): &(usize, usize)| {
+        let place = places[batch].get_or_insert_with(|| {
+            used.push(&batches[batch]);
+            used.len() - 1
+        });
+        (*place, row)
+    };
+    let rows: Vec<_> = rows.iter().map(place).collect();
     let column = |index| {
-        let arrays: Vec<_> = batches.iter().map(|batch| batch.column(index).as_ref()).collect();
-        interleave(&arrays, rows)
+        let arrays: Vec<_> = used.iter().map(|batch| batch.column(index).as_ref()).collect();
+        interleave(&arrays, &rows)
     };
     let columns = (0..batches[0].num_columns()).map(column).collect::<Result<_, _>>()?;
     compact(assemble(batches[0].schema(), columns, rows.len())?)
 }
 
-/// Slices a batch into pieces of about `bytes` at most.
+/// Slices a batch into pieces of about `bytes`, unless it is less than twice that.
 pub(crate) fn split(batch: RecordBatch, bytes: usize) -> impl Iterator<Item = RecordBatch> {
-    let rows = batch.num_rows();
-    let pieces = value_bytes(&batch).div_ceil(bytes.max(1)).max(1);
-    let step = rows.div_ceil(pieces).max(1);
-    (0..rows).step_by(step).map(move |start| batch.slice(start, step.min(rows - start)))
+    let widths = (value_bytes(&batch) / 2 > bytes).then(|| Widths::of(&batch));
+    let mut rows = 0..batch.num_rows();
+    std::iter::from_fn(move || {
+        let start = rows.start;
+        let length = match &widths {
+            Some(widths) => next_batchful(&mut rows, bytes, |&row| widths.get(row)).count(),
+            None => std::mem::take(&mut rows).len(),
+        };
+        (length > 0).then(|| {
+            if length == batch.num_rows() { batch.clone() } else { batch.slice(start, length) }
+        })
+    })
 }
 
 /// The first bytes of a key in Arrow's row format. It never orders two keys the wrong way.
@@ -195,7 +231,7 @@ impl Coalescer {
             return Ok(None);
         }
         self.rows += batch.num_rows();
-        self.bytes += held_bytes(&batch);
+        self.bytes += held_bytes(&batch).max(value_bytes(&batch));
         self.pending.push(batch);
         if self.rows < MAX_ROWS / 2 && self.bytes < self.target_bytes / 2 {
             return Ok(None);

@@ -7,6 +7,10 @@ use datafusion::execution::config::SessionConfig;
 use datafusion::execution::memory_pool::{MemoryConsumer, MemoryLimit, MemoryReservation};
 use datafusion::execution::runtime_env::RuntimeEnv;
 use datafusion::physical_plan::metrics::{ExecutionPlanMetricsSet, SpillMetrics};
+use parking_lot::Mutex;
+
+/// Each thread that works on a statement needs this much of the limit.
+const THREAD_BYTES: usize = 16 << 20;
 
 /// A session extension: the limit that Weir keeps to when the session's pool has none.
 #[derive(Debug)]
@@ -59,7 +63,8 @@ impl Budget {
             }
         };
         let spills = SpillMetrics::new(&ExecutionPlanMetricsSet::new(), 0);
-        Self { runtime: Arc::clone(runtime), limit, threads: config.target_partitions(), spills }
+        let threads = config.target_partitions().clamp(1, (limit / THREAD_BYTES).max(2));
+        Self { runtime: Arc::clone(runtime), limit, threads, spills }
     }
 
     /// One part in `parts` of the limit.
@@ -69,12 +74,30 @@ impl Budget {
 
     /// How many tasks that each hold `each` bytes may run within `total` bytes. At least one.
     pub(crate) fn workers(&self, total: usize, each: usize) -> usize {
-        (total / each.max(1)).clamp(1, self.threads.max(1))
+        (total / each.max(1)).clamp(1, self.threads)
+    }
+
+    /// How many partitions may be at work at once: all of them, unless the limit is small.
+    pub(crate) fn threads(&self) -> usize {
+        self.threads
+    }
+
+    /// Whether the pool has this much that nobody has reserved.
+    pub(crate) fn has_room(&self, bytes: usize) -> bool {
+        bytes <= self.free()
+    }
+
+    fn free(&self) -> usize {
+        self.limit.saturating_sub(self.runtime.memory_pool.reserved())
     }
 
     /// The size to aim for in a batch that passes between operators.
+    ///
+    /// Such batches are not reserved, and each thread has about a dozen under way. So they shrink with
+    /// what is left of the pool, whether this statement or another has taken the rest.
     pub(crate) fn batch_bytes(&self) -> usize {
-        self.share(128).clamp(64 << 10, 8 << 20)
+        let free = self.free().max(self.share(8));
+        (free / (64 * self.threads.max(2))).clamp(64 << 10, 8 << 20)
     }
 
     /// The size to aim for in a batch that is spilled, since many are read back at once.
@@ -87,7 +110,8 @@ impl Budget {
         // Not marked as able to spill: a fair pool divides its memory among such consumers even
         // while they are idle, and ours, which are many, already keep to shares of their own.
         let inner = MemoryConsumer::new(name).register(&self.runtime.memory_pool);
-        Reservation { inner, runtime: Arc::clone(&self.runtime), limit: self.limit, cap }
+        let (size, runtime) = (Mutex::new(0), Arc::clone(&self.runtime));
+        Reservation { inner, size, runtime, limit: self.limit, cap }
     }
 
     /// A reservation of working memory.
@@ -110,6 +134,8 @@ impl Budget {
 #[derive(Debug)]
 pub(crate) struct Reservation {
     inner: MemoryReservation,
+    /// What is held, of which `inner` may have room for only a part.
+    size: Mutex<usize>,
     runtime: Arc<RuntimeEnv>,
     limit: usize,
     cap: usize,
@@ -119,32 +145,68 @@ impl Reservation {
     /// Asks for elastic memory.
     #[must_use]
     pub(crate) fn try_grow(&self, bytes: usize) -> bool {
-        let wanted = self.inner.size() + bytes;
-        if wanted > self.cap {
-            return false;
-        }
+        let mut size = self.size.lock();
+        let wanted = *size + bytes;
+        // The total is checked here because an unbounded or a fair pool would not. The last fifth is
+        // left for working memory, DataFusion's own operators, and what the allocator wastes.
+        let has_room = || self.room_below(5) >= bytes && self.inner.try_grow(bytes).is_ok();
         // A small floor is granted even from a full pool, so that spills are never tiny.
-        if wanted <= self.limit / 64 {
-            self.inner.grow(bytes);
-            return true;
+        let is_granted = wanted <= self.cap && (wanted <= self.limit / 64 || has_room());
+        if is_granted {
+            self.charge(&mut size, wanted);
         }
-        // The total is checked here because an unbounded or a fair pool would not.
-        self.runtime.memory_pool.reserved() + bytes <= self.limit
-            && self.inner.try_grow(bytes).is_ok()
+        is_granted
     }
 
     /// Takes working memory.
     pub(crate) fn grow(&self, bytes: usize) {
-        self.inner.grow(bytes);
+        let mut size = self.size.lock();
+        let wanted = *size + bytes;
+        self.charge(&mut size, wanted);
+    }
+
+    pub(crate) fn shrink(&self, bytes: usize) {
+        let mut size = self.size.lock();
+        let wanted = *size - bytes;
+        self.charge(&mut size, wanted);
+    }
+
+    /// Charges the pool for `wanted` bytes, but never for its last sixteenth. DataFusion's own
+    /// operators would fail on a full pool, and Weir's have stopped growing long before it.
+    fn charge(&self, size: &mut usize, wanted: usize) {
+        *size = wanted;
+        match wanted.checked_sub(self.inner.size()) {
+            None => self.inner.resize(wanted),
+            Some(0) => {}
+            // What is refused is asked for again at the next change.
+            Some(owed) => drop(self.inner.try_grow(owed.min(self.room_below(16)))),
+        }
+    }
+
+    /// What the pool has left, without its last part in `parts`.
+    fn room_below(&self, parts: usize) -> usize {
+        (self.limit - self.limit / parts).saturating_sub(self.runtime.memory_pool.reserved())
+    }
+
+    /// Holds exactly `bytes` if it can, as elastic memory.
+    #[must_use]
+    pub(crate) fn try_resize(&self, bytes: usize) -> bool {
+        match bytes.checked_sub(self.size()) {
+            Some(more @ 1..) => self.try_grow(more),
+            _ => {
+                self.resize(bytes);
+                true
+            }
+        }
     }
 
     /// Gives memory back, or takes it as working memory, so as to hold exactly `bytes`.
     pub(crate) fn resize(&self, bytes: usize) {
-        self.inner.resize(bytes);
+        self.charge(&mut self.size.lock(), bytes);
     }
 
     pub(crate) fn size(&self) -> usize {
-        self.inner.size()
+        *self.size.lock()
     }
 
     pub(crate) fn cap(&self) -> usize {

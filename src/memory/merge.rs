@@ -11,7 +11,7 @@ use datafusion::arrow::datatypes::Schema;
 use datafusion::arrow::row::{RowConverter, Rows, SortField};
 use datafusion::error::Result;
 
-use super::batch;
+use super::{Widths, batch};
 
 /// The columns that rows are ordered by.
 pub(crate) struct SortKeys {
@@ -33,35 +33,6 @@ impl SortKeys {
     }
 }
 
-/// The rows chosen for the next block.
-pub(super) struct Picks {
-    rows: Vec<(usize, usize)>,
-    bytes: usize,
-    target_bytes: usize,
-}
-
-impl Picks {
-    pub(super) fn new(target_bytes: usize) -> Self {
-        Self { rows: vec![], bytes: 0, target_bytes }
-    }
-
-    pub(super) fn push(&mut self, batch: usize, row: usize, width: usize) {
-        self.rows.push((batch, row));
-        self.bytes += width;
-    }
-
-    pub(super) fn is_full(&self) -> bool {
-        self.rows.len() >= batch::MAX_ROWS || self.bytes >= self.target_bytes
-    }
-
-    pub(super) fn gather(&mut self, batches: &[RecordBatch]) -> Result<Option<RecordBatch>> {
-        let block = (!self.rows.is_empty()).then(|| batch::gather(batches, &self.rows));
-        self.rows.clear();
-        self.bytes = 0;
-        block.transpose()
-    }
-}
-
 /// A stable merge that does no I/O: it asks for each run's next batch when it needs it. It holds
 /// one batch of each run, and those that the block being made still points into.
 pub(crate) struct Merge {
@@ -70,7 +41,10 @@ pub(crate) struct Merge {
     /// The runs that have no cursor, and have not been asked for a batch since.
     waiting: Vec<usize>,
     batches: Vec<RecordBatch>,
-    picks: Picks,
+    /// The `(batch, row)` positions of the next block, and their bytes.
+    picks: Vec<(usize, usize)>,
+    picked_bytes: usize,
+    block_bytes: usize,
 }
 
 /// What a [`Merge`] does next.
@@ -87,13 +61,21 @@ struct Cursor {
     batch: usize,
     keys: Rows,
     row: usize,
-    width: usize,
+    widths: Widths,
 }
 
 impl Merge {
     pub(crate) fn new(keys: Arc<SortKeys>, runs: usize, block_bytes: usize) -> Self {
-        let (waiting, picks) = ((0..runs).collect(), Picks::new(block_bytes));
-        Self { keys, cursors: BinaryHeap::new(), waiting, batches: vec![], picks }
+        let (cursors, waiting) = (BinaryHeap::new(), (0..runs).collect());
+        Self {
+            keys,
+            cursors,
+            waiting,
+            batches: vec![],
+            picks: vec![],
+            picked_bytes: 0,
+            block_bytes,
+        }
     }
 
     pub(crate) fn feed(&mut self, run: usize, rows: RecordBatch) -> Result<()> {
@@ -101,33 +83,39 @@ impl Merge {
             self.waiting.push(run);
             return Ok(());
         }
-        let (keys, width) = (self.keys.of(&rows)?, batch::row_bytes(&rows));
-        self.cursors.push(Cursor { run, batch: self.batches.len(), keys, row: 0, width });
+        let (keys, widths) = (self.keys.of(&rows)?, Widths::of(&rows));
+        self.cursors.push(Cursor { run, batch: self.batches.len(), keys, row: 0, widths });
         self.batches.push(rows);
         Ok(())
     }
 
     pub(crate) fn step(&mut self) -> Result<Step> {
-        while !self.picks.is_full() {
+        while self.picks.len() < batch::MAX_ROWS && self.picked_bytes < self.block_bytes {
             if let Some(run) = self.waiting.pop() {
                 return Ok(Step::Need(run));
             }
             let Some(mut least) = self.cursors.peek_mut() else { break };
-            self.picks.push(least.batch, least.row, least.width);
+            self.picks.push((least.batch, least.row));
+            self.picked_bytes += least.widths.get(least.row);
             if least.row + 1 < least.keys.num_rows() {
                 least.row += 1;
             } else {
                 self.waiting.push(PeekMut::pop(least).run);
             }
         }
-        let block = self.picks.gather(&self.batches)?;
+        if self.picks.is_empty() {
+            return Ok(Step::Done);
+        }
+        let block = batch::gather(&self.batches, &self.picks)?;
+        self.picks.clear();
+        self.picked_bytes = 0;
         let batches = std::mem::take(&mut self.batches);
         for mut cursor in std::mem::take(&mut self.cursors) {
             self.batches.push(batches[cursor.batch].clone());
             cursor.batch = self.batches.len() - 1;
             self.cursors.push(cursor);
         }
-        Ok(block.map_or(Step::Done, Step::Rows))
+        Ok(Step::Rows(block))
     }
 }
 

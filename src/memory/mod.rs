@@ -2,14 +2,21 @@
 
 pub(crate) mod batch;
 mod budget;
+mod limits;
 mod merge;
+mod pace;
+mod partitions;
 mod sort;
 mod spill;
 mod spool;
+mod widths;
 
 pub use budget::default_memory_limit;
 pub(crate) use budget::{Budget, FallbackLimit, Reservation};
+pub(crate) use limits::Whole;
 pub(crate) use merge::{Merge, SortKeys, Step};
+pub(crate) use pace::Pace;
+pub(crate) use partitions::Partitions;
 pub(crate) use sort::Sorter;
-pub(crate) use spill::SpillFile;
-pub(crate) use spool::Spool;
+pub(crate) use spool::{Shelf, Spool};
+pub(crate) use widths::{Widths, next_batchful};

@@ -8,16 +8,21 @@ use datafusion::arrow::datatypes::Schema;
 use datafusion::arrow::row::{OwnedRow, Rows};
 use datafusion::error::Result;
 
-use super::merge::Picks;
-use super::{Budget, Merge, Reservation, SortKeys, SpillFile, Spool, Step, batch};
+use super::{
+    Budget, Merge, Reservation, Shelf, SortKeys, Spool, Step, Widths, batch, next_batchful,
+};
+use crate::pause::pause;
+
+/// The most that is sorted in one go, which nothing can cancel.
+const MAX_RUN_BYTES: usize = 64 << 20;
 
 /// Sorted batches.
 pub(crate) type Sorted = Box<dyn Iterator<Item = Result<RecordBatch>> + Send>;
 
 /// Sorts rows by some of their columns. Equal rows keep their order of arrival.
 ///
-/// It holds rows and their keys up to its cap. When refused, it writes them to disk as a sorted
-/// run. At the end it merges as many runs at a time as the cap has room for.
+/// It sorts rows in runs as large as it is granted memory for. Runs go to disk, unless the cap has
+/// room for more than one. At the end it merges as many at a time as the cap allows.
 pub(crate) struct Sorter {
     keys: Arc<SortKeys>,
     budget: Budget,
@@ -25,8 +30,16 @@ pub(crate) struct Sorter {
     block_bytes: usize,
     memory: Reservation,
     held: Vec<(RecordBatch, Rows)>,
-    file: Arc<SpillFile>,
+    shelf: Shelf,
     runs: Vec<Spool>,
+    top: Option<Top>,
+}
+
+/// What a sort knows when only its first rows are wanted.
+struct Top {
+    rows: usize,
+    /// That many rows are at or before this key, so later arrivals must be before it.
+    bar: Option<OwnedRow>,
 }
 
 /// The start of a row's key, which settles most comparisons, then its batch and its place there.
@@ -45,41 +58,79 @@ impl Sorter {
     }
 
     pub(crate) fn new(budget: &Budget, cap: usize, keys: Arc<SortKeys>) -> Self {
+        let run_bytes = cap.min(MAX_RUN_BYTES);
         Self {
             keys,
             budget: budget.clone(),
-            block_bytes: budget.block_bytes().min(cap / 128).max(16 << 10),
-            memory: budget.reserve("Weir sort", cap),
+            block_bytes: budget.block_bytes().min(run_bytes / 128).max(16 << 10),
+            memory: budget.reserve("Weir sort", run_bytes),
             held: vec![],
-            file: SpillFile::new(budget),
+            shelf: Shelf::new(budget, "Weir sorted runs", cap - run_bytes),
             runs: vec![],
+            top: None,
         }
     }
 
-    pub(crate) fn push(&mut self, batch: RecordBatch) -> Result<()> {
+    /// Lets it drop rows that cannot be among the first `rows`. It may still give more than that.
+    pub(crate) fn with_top(self, rows: Option<usize>) -> Self {
+        Self { top: rows.map(|rows| Top { rows, bar: None }), ..self }
+    }
+
+    pub(crate) fn push(&mut self, mut batch: RecordBatch) -> Result<()> {
+        if let Some(Top { bar: Some(bar), .. }) = &self.top {
+            let is_before = self.keys.of(&batch)?.iter().map(|key| key < bar.row()).collect();
+            batch = batch::select(&batch, is_before)?;
+        }
         if batch.num_rows() == 0 {
             return Ok(());
         }
         let batch = batch::compact(batch)?;
         let keys = self.keys.of(&batch)?;
-        let order_bytes = size_of::<Position>() * batch.num_rows();
+        let order_bytes = (size_of::<Position>() + size_of::<u32>()) * batch.num_rows();
         let granted = self.memory.try_grow(batch::held_bytes(&batch) + keys.size() + order_bytes);
         self.held.push((batch, keys));
-        if granted { Ok(()) } else { self.spill() }
-    }
-
-    fn spill(&mut self) -> Result<()> {
-        let sorted = self.sort_held();
-        let run = self.write_run(sorted)?;
-        self.runs.push(run);
-        self.memory.resize(0);
+        if !granted {
+            return self.end_run();
+        }
+        // Sorting what is held raises the bar, and lets go of all but the top.
+        let held_rows = || self.held.iter().map(|(batch, _)| batch.num_rows()).sum::<usize>();
+        if self.top.as_ref().is_some_and(|top| held_rows() / 2 > top.rows.max(batch::MAX_ROWS / 4))
+        {
+            let mut kept = vec![];
+            self.sort_top(|block| {
+                kept.push(block);
+                Ok(())
+            })?;
+            let top = self.top.take();
+            kept.into_iter().try_for_each(|block| self.push(block))?;
+            self.top = top;
+        }
         Ok(())
     }
 
-    fn write_run(&self, mut sorted: impl Iterator<Item = Result<RecordBatch>>) -> Result<Spool> {
-        let mut run = Spool::on_disk(&self.budget, &self.file);
-        sorted.try_for_each(|batch| run.push(batch?))?;
-        Ok(run)
+    fn end_run(&mut self) -> Result<()> {
+        let mut run = self.shelf.spool();
+        self.sort_top(|block| run.push(block))?;
+        self.runs.push(run);
+        Ok(())
+    }
+
+    /// Sorts what is held, and gives `keep` as much of it as could be wanted.
+    fn sort_top(&mut self, mut keep: impl FnMut(RecordBatch) -> Result<()>) -> Result<()> {
+        let mut wanted = self.top.as_ref().map_or(usize::MAX, |top| top.rows);
+        for block in self.sort_held() {
+            let block = block?;
+            if let Some(top) = self.top.as_mut().filter(|_| block.num_rows() >= wanted) {
+                let block = block.slice(0, wanted);
+                top.bar = self.keys.of(&block)?.iter().next_back().map(|key| key.owned());
+                keep(block)?;
+                break;
+            }
+            wanted -= block.num_rows();
+            keep(block)?;
+        }
+        self.memory.resize(0);
+        Ok(())
     }
 
     fn sort_held(&mut self) -> impl Iterator<Item = Result<RecordBatch>> + Send + use<> {
@@ -92,23 +143,20 @@ impl Sorter {
         let key = |&(_, at, row): &Position| (keys[at as usize].row(row as usize), at, row);
         order.sort_unstable_by(|a, b| a.0.cmp(&b.0).then_with(|| key(a).cmp(&key(b))));
 
-        let mut block = Picks::new(self.block_bytes);
-        let widths: Vec<_> = batches.iter().map(batch::row_bytes).collect();
+        let (widths, block_bytes) =
+            (Vec::from_iter(batches.iter().map(Widths::of)), self.block_bytes);
         let mut order = order.into_iter().map(|(_, at, row)| (at as usize, row as usize));
         std::iter::from_fn(move || {
-            while !block.is_full()
-                && let Some((at, row)) = order.next()
-            {
-                block.push(at, row, widths[at]);
-            }
-            block.gather(&batches).transpose()
+            let rows = next_batchful(&mut order, block_bytes, |&(at, row)| widths[at].get(row));
+            let rows: Vec<_> = rows.collect();
+            (!rows.is_empty()).then(|| batch::gather(&batches, &rows))
         })
     }
 
     /// Gives the first row to have arrived with each key, without the key's columns.
-    pub(crate) fn finish_first_of_each_key(self) -> Result<Sorted> {
+    pub(crate) async fn finish_first_of_each_key(self) -> Result<Sorted> {
         let (keys, mut previous) = (Arc::clone(&self.keys), None::<OwnedRow>);
-        Ok(Box::new(self.finish()?.map(move |sorted| {
+        Ok(Box::new(self.finish().await?.map(move |sorted| {
             let sorted = sorted?;
             let rows = keys.of(&sorted)?;
             let before =
@@ -122,22 +170,26 @@ impl Sorter {
         })))
     }
 
-    pub(crate) fn finish(mut self) -> Result<Sorted> {
+    pub(crate) async fn finish(mut self) -> Result<Sorted> {
         if self.runs.is_empty() {
             let sorted = self.sort_held();
             return Ok(holding(sorted, self.memory));
         }
-        self.spill()?;
+        self.end_run()?;
+
         // Each run being merged holds a block and its keys, and perhaps the block before.
-        let per_run = 3 * self.block_bytes;
-        let fan_in = (self.memory.cap() / per_run).max(4);
+        let per_run = 3 * self.runs.iter().map(Spool::largest_batch).max().unwrap_or(0).max(1);
+        let fan_in = (self.memory.cap().max(256 << 10) / per_run).max(2);
         self.memory.resize(per_run * fan_in.min(self.runs.len()));
         while self.runs.len() > fan_in {
             let mut runs = std::mem::take(&mut self.runs).into_iter().peekable();
-            self.file = SpillFile::new(&self.budget);
+            self.shelf = Shelf::new(&self.budget, "Weir sorted runs", 0);
             while runs.peek().is_some() {
-                let merged = self.merge(runs.by_ref().take(fan_in).collect());
-                let run = self.write_run(merged)?;
+                let mut run = self.shelf.spool();
+                for block in self.merge(runs.by_ref().take(fan_in).collect()) {
+                    run.push(block?)?;
+                    pause().await;
+                }
                 self.runs.push(run);
             }
         }
@@ -176,8 +228,8 @@ mod tests {
 
     use super::*;
 
-    #[test]
-    fn matches_a_stable_sort_under_every_limit() {
+    #[tokio::test]
+    async fn matches_a_stable_sort_under_every_limit() {
         let mut random = fastrand::Rng::with_seed(1);
         let rows: Vec<(i32, i32)> = (0..30_000).map(|at| (random.i32(0..500), at)).collect();
         let mut expected = rows.clone();
@@ -187,20 +239,27 @@ mod tests {
             let order: ArrayRef = Arc::new(Int32Array::from_iter_values(rows.iter().map(|r| r.1)));
             RecordBatch::try_from_iter([("key", keys), ("order", order)]).unwrap()
         };
-        for limit in [1, 200_000, 1 << 30] {
+        for (limit, top) in [1, 200_000, 1 << 30]
+            .into_iter()
+            .flat_map(|limit| [None, Some(1), Some(900), Some(9000)].map(|top| (limit, top)))
+        {
             let budget = Budget::of(limit);
-            let mut sorter =
-                Sorter::try_new(&budget, limit, &to_batch(&[]).schema(), vec![0]).unwrap();
+            let mut sorter = Sorter::try_new(&budget, limit, &to_batch(&[]).schema(), vec![0])
+                .unwrap()
+                .with_top(top);
             rows.chunks(700).for_each(|rows| sorter.push(to_batch(rows)).unwrap());
             let mut sorted = vec![];
-            for batch in sorter.finish().unwrap() {
+            for batch in sorter.finish().await.unwrap() {
                 let batch = batch.unwrap();
                 let values =
                     |c: usize| batch.column(c).as_primitive::<Int32Type>().values().to_vec();
                 sorted.extend(values(0).into_iter().zip(values(1)));
             }
-            assert_eq!(sorted, expected);
-            assert_eq!(budget.spills().spilled_bytes.value() > 0, limit < 1 << 30);
+            let wanted = top.unwrap_or(rows.len());
+            assert_eq!(sorted[..wanted], expected[..wanted]);
+            assert!(
+                top.is_some() || (budget.spills().spilled_bytes.value() > 0) == (limit < 1 << 30)
+            );
             assert_eq!(budget.runtime().memory_pool.reserved(), 0);
         }
     }

@@ -2,14 +2,16 @@
 
 use std::fs::File;
 use std::io::{Read, Seek, SeekFrom, Write};
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::buffer::Buffer;
+use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::arrow::ipc::reader::StreamDecoder;
 use datafusion::arrow::ipc::writer::StreamWriter;
 use datafusion::common::internal_datafusion_err;
-use datafusion::error::Result;
+use datafusion::error::{DataFusionError, Result};
 use datafusion::execution::spill_file::{self, SpillWriter};
 use parking_lot::Mutex;
 
@@ -19,41 +21,44 @@ use crate::error::error;
 /// A file of the session's disk manager, created by the first write and deleted on drop.
 ///
 /// Many sorted runs or hash partitions share one, so that descriptors do not grow with them.
-pub(crate) struct SpillFile {
+pub(super) struct SpillFile {
     budget: Budget,
     open: Mutex<Option<Open>>,
 }
 
 struct Open {
     writer: Box<dyn SpillWriter>,
-    reader: File,
+    path: PathBuf,
     length: u64,
+    /// That of the first batch. The batches read back share it, since a wide one is large.
+    schema: SchemaRef,
     _file: Arc<dyn spill_file::SpillFile>,
 }
 
 /// Where a batch is in its [`SpillFile`].
-#[derive(Debug, Clone, Copy)]
-pub(crate) struct Block {
+#[derive(Debug)]
+pub(super) struct Block {
     offset: u64,
     length: usize,
 }
 
 impl SpillFile {
-    pub(crate) fn new(budget: &Budget) -> Arc<Self> {
-        Arc::new(Self { budget: budget.clone(), open: Mutex::new(None) })
+    pub(super) fn new(budget: &Budget) -> Self {
+        Self { budget: budget.clone(), open: Mutex::new(None) }
     }
 
-    fn create(&self) -> Result<Open> {
-        let file =
-            self.budget.runtime().disk_manager.create_tmp_file("spilling a Weir operator")?;
-        let path = file.path().ok_or_else(|| {
+    fn create(&self, schema: SchemaRef) -> Result<Open> {
+        let disk = &self.budget.runtime().disk_manager;
+        let file = disk.create_tmp_file("spilling a Weir operator").map_err(cannot_spill)?;
+        let path = file.path().map(PathBuf::from).ok_or_else(|| {
             error!(Unsupported, "Weir spills to local files; give the disk manager a folder")
         })?;
         self.budget.spills().spill_file_count.add(1);
-        Ok(Open { writer: file.open_writer()?, reader: File::open(path)?, length: 0, _file: file })
+        let writer = file.open_writer().map_err(cannot_spill)?;
+        Ok(Open { writer, path, length: 0, schema, _file: file })
     }
 
-    pub(crate) fn write(&self, batch: RecordBatch) -> Result<Block> {
+    pub(super) fn write(&self, batch: RecordBatch) -> Result<Block> {
         let batch = &batch::compact_columns(batch)?;
         let buffer = Vec::with_capacity(batch::held_bytes(batch) + 1024);
         let mut encoder = StreamWriter::try_new(buffer, batch.schema_ref())?;
@@ -63,11 +68,9 @@ impl SpillFile {
         let mut open = self.open.lock();
         let open = match &mut *open {
             Some(open) => open,
-            None => open.insert(self.create()?),
+            None => open.insert(self.create(batch.schema())?),
         };
-        open.writer.write_all(&bytes).and_then(|()| open.writer.flush()).map_err(|cause| {
-            error!(Storage, "cannot spill to disk; free space, or raise --max-spill: {cause}")
-        })?;
+        open.writer.write_all(&bytes).and_then(|()| open.writer.flush()).map_err(cannot_spill)?;
         let block = Block { offset: open.length, length: bytes.len() };
         open.length += bytes.len() as u64;
         self.budget.spills().spilled_bytes.add(bytes.len());
@@ -75,13 +78,29 @@ impl SpillFile {
         Ok(block)
     }
 
-    pub(crate) fn read(&self, block: Block) -> Result<RecordBatch> {
+    pub(super) fn read(&self, block: &Block) -> Result<RecordBatch> {
+        let missing = || internal_datafusion_err!("a spill file is shorter than was written");
+        let open = self.open.lock().as_ref().map(|open| (open.path.clone(), open.schema.clone()));
+        let (path, schema) = open.ok_or_else(missing)?;
         let mut bytes = Vec::with_capacity(block.length);
-        if let Some(Open { reader, .. }) = &mut *self.open.lock() {
-            reader.seek(SeekFrom::Start(block.offset))?;
-            reader.take(block.length as u64).read_to_end(&mut bytes)?;
-        }
-        let batch = StreamDecoder::new().decode(&mut Buffer::from_vec(bytes))?;
-        batch.ok_or_else(|| internal_datafusion_err!("a spill file is shorter than was written"))
+        let mut read = || {
+            let mut file = File::open(&path)?;
+            file.seek(SeekFrom::Start(block.offset))?;
+            file.take(block.length as u64).read_to_end(&mut bytes)
+        };
+        read().map_err(|cause| {
+            error!(Storage, "cannot read back the spill file '{}': {cause}", path.display())
+        })?;
+        let batch =
+            StreamDecoder::new().decode(&mut Buffer::from_vec(bytes))?.ok_or_else(missing)?;
+        Ok(if *batch.schema_ref() == schema { batch.with_schema(schema)? } else { batch })
     }
+}
+
+fn cannot_spill(cause: impl std::fmt::Display) -> DataFusionError {
+    error!(
+        Storage,
+        "cannot spill to disk; raise --max-spill or --memory-limit, or give --spill-dir a disk \
+         with more room: {cause}"
+    )
 }

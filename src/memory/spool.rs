@@ -5,19 +5,38 @@ use std::sync::Arc;
 use datafusion::arrow::array::RecordBatch;
 use datafusion::error::Result;
 
-use super::spill::Block;
-use super::{Budget, Reservation, SpillFile, batch};
+use super::spill::{Block, SpillFile};
+use super::{Budget, Reservation, batch};
+
+/// One reservation and one spill file, which any number of spools share.
+#[derive(Clone)]
+pub(crate) struct Shelf {
+    memory: Arc<Reservation>,
+    file: Arc<SpillFile>,
+}
+
+impl Shelf {
+    /// Its spools hold up to `cap` bytes in memory between them.
+    pub(crate) fn new(budget: &Budget, name: &'static str, cap: usize) -> Self {
+        Self { memory: Arc::new(budget.reserve(name, cap)), file: Arc::new(SpillFile::new(budget)) }
+    }
+
+    pub(crate) fn spool(&self) -> Spool {
+        Spool { entries: vec![], shelf: self.clone(), reserved: 0, rows: 0, bytes: 0, largest: 0 }
+    }
+}
 
 /// Batches in the order of their arrival, which can be read any number of times.
 ///
-/// It holds batches in memory up to its cap. Those that the pool refuses go to disk, and cost
-/// only their position, which is also reserved.
+/// It holds batches in memory up to its shelf's cap. Those that the pool refuses go to disk, and
+/// cost only their position, which is also reserved.
 pub(crate) struct Spool {
     entries: Vec<Entry>,
-    memory: Reservation,
-    file: Arc<SpillFile>,
+    shelf: Shelf,
+    reserved: usize,
     rows: usize,
     bytes: usize,
+    largest: usize,
 }
 
 enum Entry {
@@ -26,17 +45,9 @@ enum Entry {
 }
 
 impl Spool {
+    /// A spool with a shelf of its own.
     pub(crate) fn new(budget: &Budget, name: &'static str, cap: usize) -> Self {
-        Self::over(budget.reserve(name, cap), SpillFile::new(budget))
-    }
-
-    /// A spool that writes every batch straight to `file`.
-    pub(crate) fn on_disk(budget: &Budget, file: &Arc<SpillFile>) -> Self {
-        Self::over(budget.reserve("Weir spill index", 0), Arc::clone(file))
-    }
-
-    fn over(memory: Reservation, file: Arc<SpillFile>) -> Self {
-        Self { entries: vec![], memory, file, rows: 0, bytes: 0 }
+        Shelf::new(budget, name, cap).spool()
     }
 
     pub(crate) fn push(&mut self, batch: RecordBatch) -> Result<()> {
@@ -47,11 +58,15 @@ impl Spool {
         let bytes = batch::held_bytes(&batch);
         self.rows += batch.num_rows();
         self.bytes += bytes;
-        self.entries.push(match self.memory.try_grow(bytes) {
-            true => Entry::Held(batch),
-            false => Entry::Spilled(self.file.write(batch)?),
-        });
-        self.memory.grow(size_of::<Entry>());
+        self.largest = self.largest.max(bytes);
+        if self.shelf.memory.try_grow(bytes) {
+            self.reserved += bytes;
+            self.entries.push(Entry::Held(batch));
+        } else {
+            self.entries.push(Entry::Spilled(self.shelf.file.write(batch)?));
+        }
+        self.shelf.memory.grow(size_of::<Entry>());
+        self.reserved += size_of::<Entry>();
         Ok(())
     }
 
@@ -64,10 +79,15 @@ impl Spool {
         self.bytes
     }
 
+    /// The memory that its largest batch takes.
+    pub(crate) fn largest_batch(&self) -> usize {
+        self.largest
+    }
+
     fn get(&self, index: usize) -> Result<RecordBatch> {
         match &self.entries[index] {
             Entry::Held(batch) => Ok(batch.clone()),
-            Entry::Spilled(block) => self.file.read(*block),
+            Entry::Spilled(block) => self.shelf.file.read(block),
         }
     }
 
@@ -77,5 +97,11 @@ impl Spool {
 
     pub(crate) fn into_batches(self) -> impl Iterator<Item = Result<RecordBatch>> + Send {
         (0..self.entries.len()).map(move |index| self.get(index))
+    }
+}
+
+impl Drop for Spool {
+    fn drop(&mut self) {
+        self.shelf.memory.shrink(self.reserved);
     }
 }

@@ -2,10 +2,15 @@
 
 use std::collections::BTreeMap;
 
+use datafusion::error::Result;
 use serde::{Deserialize, Deserializer, Serialize};
 
 use super::deletion_vector::Descriptor;
 use super::stats;
+use crate::error::bail;
+
+/// The longest action that Weir reads or writes.
+pub(crate) const MAX_LINE_BYTES: usize = 16 << 20;
 
 /// A map in an action. Its values may be null.
 pub(crate) type StringMap = BTreeMap<String, Option<String>>;
@@ -24,8 +29,17 @@ pub(crate) enum Action<'a> {
 
 impl Action<'_> {
     /// Appends the action's JSON, and a newline.
-    pub(crate) fn write_line(&self, lines: &mut Vec<u8>) -> std::io::Result<()> {
-        serde_json::to_writer(&mut *lines, self)?;
+    pub(crate) fn write_line(&self, lines: &mut Vec<u8>) -> Result<()> {
+        let start = lines.len();
+        serde_json::to_writer(&mut *lines, self).map_err(std::io::Error::from)?;
+        if lines.len() - start > MAX_LINE_BYTES {
+            bail!(
+                TooLarge,
+                "the commit would have a line of over {} MiB, the limit on one log line; shorten \
+                 its partition values, properties or message",
+                MAX_LINE_BYTES >> 20
+            );
+        }
         lines.push(b'\n');
         Ok(())
     }

@@ -58,6 +58,7 @@ impl Definition {
         if Properties(&configuration).is_on(properties::DELETION_VECTORS)? {
             protocol.require(features::DELETION_VECTORS);
         }
+        schema.check_depth()?;
         if schema.contains("timestamp_ntz") {
             protocol.require(features::TIMESTAMP_NTZ);
         }

@@ -9,7 +9,7 @@ use datafusion::parquet::arrow::PARQUET_FIELD_ID_META_KEY;
 
 use super::action::Metadata;
 use super::conform::Matching;
-use super::types::{DeltaField, DeltaType, Nested, primitive_to_arrow};
+use super::types::{DeltaField, DeltaType, Nested, primitive_to_arrow, too_deep};
 use crate::error::{bail, error};
 
 pub(crate) const COLUMN_ID: &str = "delta.columnMapping.id";
@@ -40,8 +40,13 @@ pub(crate) struct TableSchema {
 
 impl TableSchema {
     pub(crate) fn try_new(metadata: &Metadata, mapping: ColumnMapping) -> Result<Self> {
-        let delta: DeltaType = serde_json::from_str(&metadata.schema_string)
-            .map_err(|cause| error!(Damaged, "the schema in the log is malformed: {cause}"))?;
+        let delta: DeltaType = match serde_json::from_str(&metadata.schema_string) {
+            Ok(delta) => delta,
+            Err(cause) if cause.to_string().starts_with("recursion limit") => {
+                return Err(too_deep());
+            }
+            Err(cause) => bail!(Damaged, "the schema in the log is malformed: {cause}"),
+        };
         let top_level = |spelling: Spelling| -> Result<SchemaRef> {
             let fields = spelling.fields(delta.fields())?;
             let fields = fields.iter().zip(delta.fields()).map(|(field, declared)| {

@@ -3,10 +3,21 @@
 use std::collections::HashSet;
 
 use datafusion::arrow::datatypes::{DataType, Field, Fields, TimeUnit};
-use datafusion::error::Result;
+use datafusion::error::{DataFusionError, Result};
 use serde::{Deserialize, Serialize};
 
-use crate::error::bail;
+use crate::error::{bail, error};
+
+/// How many structs, arrays and maps may be inside one another. It is as many structs as the JSON
+/// parser takes, and fewer than a spill file does.
+const MAX_DEPTH: usize = 41;
+
+pub(crate) fn too_deep() -> DataFusionError {
+    error!(
+        TooLarge,
+        "a column is nested more than {MAX_DEPTH} deep, the limit on nesting; flatten it"
+    )
+}
 
 /// The type of a column, or of a part of one.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -104,6 +115,15 @@ impl DeltaType {
                 Nested::Map { key_type, value_type, .. } => vec![key_type, value_type],
             },
         }
+    }
+
+    /// Refuses the struct of a table's columns if any is nested too deep.
+    pub(crate) fn check_depth(&self) -> Result<()> {
+        let mut level = self.children();
+        for _ in 0..=MAX_DEPTH {
+            level = level.into_iter().flat_map(Self::children).collect();
+        }
+        if level.is_empty() { Ok(()) } else { Err(too_deep()) }
     }
 
     /// Whether the primitive type `name` occurs at any depth.

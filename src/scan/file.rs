@@ -17,7 +17,7 @@ use super::row_group::RowGroup;
 use crate::error::bail;
 use crate::join::KeyFilter;
 use crate::log::Snapshot;
-use crate::memory::{Budget, Reservation, batch};
+use crate::memory::{Budget, Reservation, Whole, batch};
 use crate::protocol::action::FileAction;
 use crate::protocol::partition;
 use crate::protocol::schema::TableSchema;
@@ -191,13 +191,13 @@ impl FileReader {
                 wanted.retain(|&group| keep.value(group));
             }
             if wanted.iter().any(|&group| parquet.group_rows(group) > PAGE_ROWS) {
-                parquet = parquet.with_page_index().await?;
+                parquet = parquet.with_page_index(budget).await?;
             }
         }
         let deleted = match task.deleted {
             _ if wanted.is_empty() => RoaringTreemap::new(),
             Some(deleted) => deleted,
-            None => deleted_rows(store, &task.action).await?,
+            None => deleted_rows(store, &task.action, budget).await?,
         };
         if deleted.max().is_some_and(|row| row >= parquet.rows()) {
             bail!(Damaged, "the deletion vector of '{}' has rows past its end", parquet.object());
@@ -239,8 +239,14 @@ pub(crate) async fn footer_rows(
 }
 
 /// Loads a file's deletion vector.
-pub(crate) async fn deleted_rows(store: &Store, action: &FileAction) -> Result<RoaringTreemap> {
+pub(crate) async fn deleted_rows(
+    store: &Store,
+    action: &FileAction,
+    budget: &Budget,
+) -> Result<RoaringTreemap> {
     let Some(vector) = &action.deletion_vector else { return Ok(RoaringTreemap::new()) };
+    let subject = format!("the deletion vector of '{}'", action.path);
+    budget.admit(Whole::DeletionVector, vector.size_in_bytes.max(0) as usize, subject)?;
     match vector.path()? {
         Some(path) => vector.decode_stored(&store.resolve(&path)?.read(vector.range()).await?),
         None => vector.decode_inline(),

@@ -25,7 +25,7 @@ pub(crate) type PartitionValues = Vec<ScalarValue>;
 /// Reads some of a table's columns from files of one Parquet schema.
 #[derive(Debug)]
 pub(crate) struct Decoder {
-    pub projection: Projection,
+    pub projection: Arc<Projection>,
     /// Each table column, and its position among those decoded if the file has it.
     columns: Vec<(usize, Option<usize>)>,
     schema: SchemaRef,

@@ -16,7 +16,7 @@ use tokio::sync::RwLock;
 
 use super::row_group::RowGroup;
 use super::{FileChooser, FileReader, FileTask, Ledger, is_partition_filter};
-use crate::exec::{Batches, Emitter, Operator, Run, produce};
+use crate::exec::{Batches, Emitter, Operator, Run, pad, produce};
 use crate::join::KeyFilter;
 use crate::log::{Replay, Snapshot};
 use crate::memory::Budget;
@@ -76,8 +76,8 @@ impl ScanRequest {
 /// # When memory runs out
 ///
 /// It holds a page of each column, and one deletion vector, for each row group being read. A
-/// partition that would take those past a quarter of the limit ends, and leaves its work to the
-/// others.
+/// partition that would take those past a quarter of the limit, or the pool past all of it, ends
+/// and leaves its work to the others.
 struct Scan {
     reader: FileReader,
     limit: Option<usize>,
@@ -173,7 +173,9 @@ impl Shared {
         let mut queue = self.queue.lock();
         let Some(group) = own.or_else(|| queue.groups.pop_front()) else { return Turn::Open };
         let bytes = group.reader_bytes(&self.budget);
-        if queue.reading_bytes > 0 && queue.reading_bytes + bytes > self.budget.share(4) {
+        if queue.reading_bytes > 0
+            && (queue.reading_bytes + bytes > self.budget.share(4) || !self.budget.has_room(bytes))
+        {
             // A partition that is reading will come back for it.
             queue.groups.push_front(group);
             return Turn::Retire;
@@ -209,7 +211,10 @@ impl Shared {
         let value = |column| partition_columns.iter().zip(&values).find(|(c, _)| *c == column);
         let values: Vec<_> = projection.iter().filter_map(value).map(|(_, value)| value).collect();
         // Batches with no columns cost nothing to make, so fewer are better.
-        let step = batch::MAX_ROWS * if values.is_empty() { 8 } else { 1 };
+        let step = match values.iter().map(|value| value.size()).sum() {
+            0 => 8 * batch::MAX_ROWS,
+            row_bytes => batch::rows_within(self.budget.batch_bytes(), row_bytes),
+        };
         while rows > 0 && output.wanted > 0 {
             let count = rows.min(step as u64) as usize;
             let columns = values.iter().map(|value| value.to_array_of_size(count));
@@ -267,11 +272,12 @@ impl Operator for Scan {
             files_read: run.counter("files_read"),
             groups_read: run.counter("row_groups_read"),
             groups_pruned: run.counter("row_groups_skipped"),
-            budget: run.budget,
+            budget: run.budget.clone(),
             scan: Arc::clone(&self),
         });
         let partition = |shared: Arc<Shared>| produce(|output| shared.work(output));
-        Ok(std::iter::repeat_n(shared, self.partitions).map(partition).collect())
+        let active = self.partitions.min(run.budget.threads());
+        Ok(pad(std::iter::repeat_n(shared, active).map(partition).collect(), self.partitions))
     }
 }
 

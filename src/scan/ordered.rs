@@ -11,6 +11,7 @@ use super::{FileReader, FileTask};
 use crate::exec::{Batches, Emitter, produce, spawn};
 use crate::memory::Budget;
 use crate::memory::batch::Coalescer;
+use crate::storage::parquet::COLUMN_BYTES;
 
 /// The most small files that one task reads.
 const FILES_PER_TASK: usize = 256;
@@ -27,7 +28,8 @@ pub(crate) fn read_in_order(
 ) -> Batches {
     produce(move |output| async move {
         let reader = Arc::new(reader);
-        let ahead = budget.workers(budget.share(4), TASK_BYTES);
+        let task_bytes = TASK_BYTES.max(COLUMN_BYTES * reader.projection.len());
+        let ahead = budget.workers(budget.share(4), task_bytes);
         let mut running = VecDeque::new();
         loop {
             let (mut run, mut bytes) = (vec![], 0);

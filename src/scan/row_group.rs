@@ -60,22 +60,22 @@ impl RowGroup {
         let start =
             |decoder, filter, mask| Rows::start(self, reader, decoder, filter, mask, budget);
         let (Some(filter), Some((alone, all))) = (&reader.filter, &layout.filtered) else {
-            return start(&layout.projected, None, candidates);
+            return Ok(start(&layout.projected, None, candidates));
         };
         let bytes = |d: &Decoder| self.file.parquet.stored_bytes(self.index, d.projection.leaves());
         let deferred = bytes(all) - bytes(alone);
         let read_twice = bytes(&layout.projected) - deferred;
         if deferred < MIN_LATE_BYTES.max(4 * read_twice) {
-            return start(all, Some(&filter.among_all), candidates);
+            return Ok(start(all, Some(&filter.among_all), candidates));
         }
 
         let mut passed = BooleanBufferBuilder::new(self.rows());
-        let mut first_pass = start(alone, Some(&filter.alone), candidates)?;
+        let mut first_pass = start(alone, Some(&filter.alone), candidates);
         while let Some(slice) = first_pass.next_slice().await? {
             slice.mark(&mut passed);
         }
         passed.resize(self.rows());
-        start(&layout.projected, None, Some(passed.finish()))
+        Ok(start(&layout.projected, None, Some(passed.finish())))
     }
 
     fn live_rows(&self) -> Option<BooleanBuffer> {
@@ -193,22 +193,23 @@ impl<'a> Rows<'a> {
         filter: Option<&'a Arc<dyn PhysicalExpr>>,
         wanted: Option<BooleanBuffer>,
         budget: &Budget,
-    ) -> Result<Self> {
+    ) -> Self {
         let rows = group.rows();
         let ranges =
             wanted.as_ref().map_or_else(|| std::iter::once(0..rows).collect(), coarse_ranges);
         let selection = (ranges.front() != Some(&(0..rows)))
             .then(|| RowSelection::from_consecutive_ranges(ranges.iter().cloned(), rows));
         let max_rows = if filter.is_some() { batch::MAX_ROWS } else { reader.max_rows };
-        let batches = group.file.parquet.read(
+        let batches = GroupReader::new(
+            &group.file.parquet,
             group.index,
             &decoder.projection,
             selection,
             max_rows,
             budget,
-        )?;
+        );
         let _memory = budget.hold("Weir row selection", wanted.as_ref().map_or(0, |_| rows / 4));
-        Ok(Self { group, reader, decoder, filter, wanted, ranges, batches, _memory })
+        Self { group, reader, decoder, filter, wanted, ranges, batches, _memory }
     }
 
     /// The next batch, with the scan's schema.

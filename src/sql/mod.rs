@@ -6,6 +6,7 @@ mod deferred;
 mod effects;
 mod entry;
 mod functions;
+mod length;
 mod names;
 mod parser;
 mod pins;

@@ -16,6 +16,8 @@ use tokio::runtime::Handle;
 use super::Object;
 use crate::error::error;
 use crate::exec::joined;
+use crate::memory::{Budget, Whole};
+use crate::pause::pause;
 
 /// Files up to these sizes are read whole, at once.
 const SMALL_LOCAL_FILE: u64 = 64 << 10;
@@ -86,7 +88,7 @@ impl Source {
         if self.is_remote() {
             return joined(SpawnedTask::spawn_blocking(work).await);
         }
-        tokio::task::coop::consume_budget().await;
+        pause().await;
         work()
     }
 
@@ -102,10 +104,18 @@ impl Source {
     }
 
     /// A reader of the bytes before `end`, that asks a remote store for `remote_window` at a time.
-    pub(crate) fn window(self: &Arc<Self>, end: u64, remote_window: usize) -> Window {
+    /// It refuses any read that is larger than one `whole` may be.
+    pub(crate) fn window(
+        self: &Arc<Self>,
+        end: u64,
+        remote_window: usize,
+        whole: Whole,
+        budget: &Budget,
+    ) -> Window {
         let ahead = if self.is_remote() { remote_window as u64 } else { LOCAL_WINDOW };
         let end = end.min(self.size);
-        Window(Arc::new(Buffered { source: Arc::clone(self), end, ahead, held: Mutex::default() }))
+        let (source, budget) = (Arc::clone(self), budget.clone());
+        Window(Arc::new(Buffered { source, end, ahead, whole, budget, held: Mutex::default() }))
     }
 }
 
@@ -118,17 +128,30 @@ struct Buffered {
     source: Arc<Source>,
     end: u64,
     ahead: u64,
+    whole: Whole,
+    budget: Budget,
     /// The latest read, and where it started.
     held: Mutex<(u64, Bytes)>,
 }
 
 impl Window {
+    /// Refuses to let what is read take this much memory, if that is too much.
+    pub(super) fn admit(&self, bytes: usize) -> Result<()> {
+        let Buffered { source, whole, budget, .. } = &*self.0;
+        budget.admit(*whole, bytes, format_args!("'{}', unless it is damaged,", source.object))
+    }
+
     /// At least `length` bytes from `start`, and any more that are at hand.
-    fn fetch(&self, start: u64, length: u64) -> Result<Bytes> {
-        let Buffered { source, end, ahead, held } = &*self.0;
+    pub(super) fn fetch(&self, start: u64, length: u64) -> Result<Bytes> {
+        let Buffered { source, end, ahead, held, .. } = &*self.0;
         let (held_from, held) = &mut *held.lock();
         let needed_end = start.saturating_add(length);
         if start < *held_from || needed_end > *held_from + held.len() as u64 {
+            if length > *ahead && needed_end <= source.size {
+                // This is not kept, so that a stored page goes as soon as it is decompressed.
+                self.admit(length as usize)?;
+                return source.read(start..needed_end);
+            }
             let wanted_end = start.saturating_add(*ahead).min(*end).max(needed_end);
             (*held_from, *held) = (start, source.read(start..wanted_end)?);
         }

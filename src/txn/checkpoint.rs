@@ -241,7 +241,7 @@ impl WriteCheckpoint {
         if let Some(older) = segment.checkpoint {
             checkpoint::for_each_line(store, older, &[checkpoint::TXN], budget, push).await?;
         }
-        sorter.finish_first_of_each_key()
+        sorter.finish_first_of_each_key().await
     }
 }
 

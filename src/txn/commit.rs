@@ -6,21 +6,23 @@ use std::time::Duration;
 
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::error::{DataFusionError, Result};
-use datafusion::physical_plan::collect;
+
 use futures::TryStreamExt;
 use serde_json::{Map, Value, json};
 use uuid::Uuid;
 
-use super::{Outcome, Report, Settings, Transaction, WriteCheckpoint, report_schema};
+use super::{Outcome, Report, Transaction, auto_checkpoint, report_schema};
 use crate::error::{bail, error};
 use crate::exec::{Batches, Emitter, Operator, Run, produce};
 use crate::log::history::CommitInfo;
 use crate::log::segment::commit_path;
 use crate::memory::batch::Coalescer;
 use crate::memory::{Budget, Spool};
+use crate::pause::pause;
 use crate::protocol::action::Action;
 use crate::protocol::file_rows::FileRows;
 use crate::protocol::{Version, now_millis};
+use crate::settings::Settings;
 use crate::storage::{Publish, Upload};
 
 /// How many versions a blind append tries for.
@@ -84,10 +86,11 @@ impl Commit {
             }
         };
         drop(actions);
-        if settings.auto_checkpoint
-            && let Err(error) = self.checkpoint_if_due(outcome.version, &run).await
-        {
-            tracing::warn!(%error, "the commit succeeded, but its checkpoint was not written");
+        if settings.auto_checkpoint {
+            transaction
+                .checkpoint_if_due(outcome.version, &run)
+                .await
+                .unwrap_or_else(auto_checkpoint::warn);
         }
         output.emit(outcome.to_batch(self.report)?).await
     }
@@ -228,7 +231,7 @@ impl Commit {
                 .actions()
                 .try_for_each(|file| file.as_action().write_line(&mut lines))?;
             upload.send(&lines).await?;
-            tokio::task::coop::consume_budget().await;
+            pause().await;
         }
         Ok(upload)
     }
@@ -252,15 +255,6 @@ impl Commit {
                     tracing::warn!(%error, "could not delete a file of a failed statement");
                 }
             }
-        }
-        Ok(())
-    }
-
-    async fn checkpoint_if_due(&self, version: Version, run: &Run) -> Result<()> {
-        let Transaction { log, definition, .. } = &*self.transaction;
-        if version > 0 && version.is_multiple_of(definition.properties().checkpoint_interval()?) {
-            let snapshot = log.at(version, &run.budget).await?;
-            collect(WriteCheckpoint::plan(&snapshot)?, Arc::clone(&run.task)).await?;
         }
         Ok(())
     }

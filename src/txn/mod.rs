@@ -1,10 +1,10 @@
 //! Transactions: what a statement read and means to do, its commit, and checkpoints.
 
 mod actions;
+mod auto_checkpoint;
 mod checkpoint;
 mod commit;
 mod outcome;
-mod settings;
 
 use std::sync::Arc;
 
@@ -13,9 +13,10 @@ use datafusion::physical_plan::ExecutionPlan;
 use parking_lot::Mutex;
 
 pub(crate) use self::actions::ActionSink;
+pub(crate) use self::auto_checkpoint::Background;
 pub(crate) use self::checkpoint::WriteCheckpoint;
 pub(crate) use self::outcome::{Outcome, Report, report_schema};
-pub(crate) use self::settings::Settings;
+
 use crate::error::in_table;
 use crate::exec::Operator;
 use crate::log::{Log, Snapshot};

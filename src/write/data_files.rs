@@ -18,7 +18,7 @@ use crate::protocol::{file_rows, now_millis, partition};
 use crate::storage::{Publish, Store};
 
 /// How many files may be waiting for the disk or the store to confirm them.
-const MAX_CLOSING: usize = 8;
+const MAX_CLOSING: usize = 16;
 
 /// A partition that rows are being written to.
 #[derive(Debug)]
@@ -117,7 +117,9 @@ impl DataFiles {
             }
         }
 
-        self.await_closing(MAX_CLOSING - 1).await?;
+        // Each holds its footer until it is done.
+        let footers_that_fit = self.budget.share(32) / file.footer_bytes().max(1);
+        self.await_closing(footers_that_fit.min(MAX_CLOSING - 1)).await?;
         let (stats, actions) = (Arc::clone(&self.stats), self.actions.clone());
         let data_change = self.data_change;
         self.closing.spawn(async move {

@@ -22,6 +22,7 @@ use datafusion::parquet::schema::types::ColumnPath;
 
 use crate::exec::joined;
 use crate::memory::{Budget, Reservation, batch};
+use crate::pause::pause;
 
 const MAX_GROUP_BYTES: usize = 128 << 20;
 const MIN_GROUP_BYTES: usize = 256 << 10;
@@ -109,10 +110,12 @@ impl Encoder {
             columns.push((Arc::clone(field), arrays));
             if bytes >= TASK_BYTES || index + 1 == self.schema.fields().len() {
                 let (columns, compression) = (std::mem::take(&mut columns), self.compression);
-                let encode = move |(field, arrays)| encode_column(field, arrays, compression);
                 tasks.push(SpawnedTask::spawn(async move {
-                    let chunks = columns.into_iter().map(encode).collect::<Result<Vec<_>>>()?;
-                    Ok(chunks.into_iter().flatten().collect())
+                    let mut chunks = vec![];
+                    for (field, arrays) in columns {
+                        chunks.extend(encode_column(field, arrays, compression).await?);
+                    }
+                    Ok(chunks)
                 }));
                 bytes = 0;
             }
@@ -131,7 +134,7 @@ impl PendingGroup {
     }
 }
 
-fn encode_column(
+async fn encode_column(
     field: FieldRef,
     arrays: Vec<ArrayRef>,
     compression: Compression,
@@ -148,6 +151,7 @@ fn encode_column(
         for (writer, leaf) in writers.iter_mut().zip(compute_leaves(&field, &array)?) {
             writer.write(&leaf)?;
         }
+        pause().await;
     }
     Ok(writers.into_iter().map(|writer| writer.close()).collect::<Result<_, _>>()?)
 }

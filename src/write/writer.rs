@@ -14,13 +14,17 @@ use super::constraints::check_not_null;
 use super::data_files::{DataFiles, Partition};
 use crate::error::bail;
 use crate::exec::{Batches, Emitter};
-use crate::memory::{Budget, Sorter, batch};
+use crate::memory::{Budget, Sorter, Whole, Widths, batch};
+use crate::pause::pause;
 use crate::protocol::action::StringMap;
 use crate::protocol::conform::{Matching, conform};
 use crate::protocol::definition::Definition;
 use crate::protocol::partition;
 use crate::protocol::schema::ColumnMapping;
 use crate::storage::Store;
+
+/// Each open partition holds a file descriptor.
+const MAX_LANES: usize = 32;
 
 /// Where a writer's rows come from.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -96,7 +100,7 @@ impl Writer {
             )?,
             keys: RowConverter::new(schema.partition_columns.iter().map(key).collect())?,
             lanes: HashMap::new(),
-            max_lanes: (budget.share(1) / lane_bytes).clamp(2, 64),
+            max_lanes: (budget.share(1) / lane_bytes).clamp(2, MAX_LANES),
             lanes_opened: 0,
             is_grouped: !data_change,
             overflow: None,
@@ -110,15 +114,24 @@ impl Writer {
         while let Some(batch) = input.try_next().await? {
             check_not_null(&batch, &self.definition.schema)?;
             rows += batch.num_rows() as u64;
-            for piece in batch::split(batch, self.files.encoder.group_bytes / 2) {
+            for piece in batch::split(batch, self.files.encoder.group_bytes / 4) {
+                if batch::value_bytes(&piece) > self.budget.allowance(Whole::Row) {
+                    self.budget.admit(
+                        Whole::Row,
+                        Widths::of(&piece).widest(),
+                        "a row to be written",
+                    )?;
+                }
                 self.route(piece).await?;
+                pause().await;
             }
         }
         drop(input);
         if let Some(overflow) = self.overflow.take() {
             self.is_grouped = true;
-            for batch in overflow.finish()? {
+            for batch in overflow.finish().await? {
                 self.route(batch?).await?;
+                pause().await;
             }
         }
         self.close_lanes().await?;

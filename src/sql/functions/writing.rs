@@ -28,7 +28,10 @@ const MERGE_REPORT: Report =
 
 pub(super) fn checkpoint(arguments: Arguments, _: &SessionState) -> Result<Arc<dyn TableProvider>> {
     let plan = |state| async move {
-        WriteCheckpoint::plan(&open(&state, arguments.table()).await?.last_seen())
+        let table = open(&state, arguments.table()).await?;
+        // One that a commit left running may be of this very version.
+        drop(table.log.checkpointing.lock().await);
+        WriteCheckpoint::plan(&table.last_seen())
     };
     Ok(Arc::new(Deferred::new(WriteCheckpoint::report_schema(), plan).into_effect()))
 }

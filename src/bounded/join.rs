@@ -1,0 +1,128 @@
+//! In place of the hash, nested loop and cross joins, which hold all of one side.
+
+use std::sync::Arc;
+
+use datafusion::common::{JoinSide, JoinType, NullEquality};
+use datafusion::config::ConfigOptions;
+use datafusion::error::Result;
+
+use datafusion::physical_expr::expressions::{Column, lit, not};
+use datafusion::physical_plan::joins::utils::{
+    ColumnIndex, JoinFilter, JoinOnRef, build_join_schema,
+};
+use datafusion::physical_plan::joins::{CrossJoinExec, HashJoinExec, NestedLoopJoinExec};
+
+use super::{Filter, Plan};
+use crate::exec::Operator;
+use crate::join::{Join, JoinKey, JoinKind, renumber};
+
+/// What DataFusion's joins have in common.
+struct Original<'a> {
+    kind: JoinType,
+    on: JoinOnRef<'a>,
+    filter: Option<&'a JoinFilter>,
+    projection: Option<&'a [usize]>,
+    nulls_equal: bool,
+    /// Whether it is `NOT IN`, which is unknown where either side has a null.
+    is_not_in: bool,
+}
+
+const CROSS: Original = Original {
+    kind: JoinType::Inner,
+    on: &[],
+    filter: None,
+    projection: None,
+    nulls_equal: false,
+    is_not_in: false,
+};
+
+pub(super) fn stand_in(plan: &Plan, config: &ConfigOptions) -> Result<Option<Plan>> {
+    let original = if let Some(join) = plan.downcast_ref::<HashJoinExec>() {
+        let is_plain_not_in =
+            join.join_type == JoinType::LeftAnti && join.on.len() == 1 && join.filter.is_none();
+        if plan.fetch().is_some() || (join.null_aware && !is_plain_not_in) {
+            return Ok(None);
+        }
+        Original {
+            kind: join.join_type,
+            on: &join.on,
+            filter: join.filter(),
+            projection: join.projection.as_deref(),
+            nulls_equal: join.null_equality == NullEquality::NullEqualsNull && !join.null_aware,
+            is_not_in: join.null_aware,
+        }
+    } else if let Some(join) = plan.downcast_ref::<NestedLoopJoinExec>() {
+        Original {
+            kind: *join.join_type(),
+            filter: join.filter(),
+            projection: join.projection().as_deref(),
+            ..CROSS
+        }
+    } else if plan.is::<CrossJoinExec>() {
+        CROSS
+    } else {
+        return Ok(None);
+    };
+    original.replace(plan, config.execution.target_partitions)
+}
+
+impl Original<'_> {
+    /// Plans `join → filter`, where the filter also puts the columns as the original has them.
+    fn replace(&self, plan: &Plan, partitions: usize) -> Result<Option<Plan>> {
+        use JoinType::*;
+        let [left, right] = plan.children()[..] else { return Ok(None) };
+        // The side that is only tested for matches is the one to hold.
+        let probes_left = matches!(self.kind, LeftSemi | LeftAnti | LeftMark);
+        let (probe, build) = if probes_left { (left, right) } else { (right, left) };
+        let width = probe.schema().fields().len();
+        let position = |column: &ColumnIndex| match column.side {
+            JoinSide::None => width,
+            side if (side == JoinSide::Left) == probes_left => column.index,
+            _ => width + column.index,
+        };
+
+        let mut keys = vec![];
+        for (left_key, right_key) in self.on.iter().cloned() {
+            if left_key.data_type(&left.schema())? != right_key.data_type(&right.schema())? {
+                return Ok(None);
+            }
+            let (probe, build) =
+                if probes_left { (left_key, right_key) } else { (right_key, left_key) };
+            keys.push(JoinKey { probe, build, nulls_equal: self.nulls_equal, filter: None });
+        }
+        let filter = self.filter.map(|filter| {
+            renumber(filter.expression(), |at| position(&filter.column_indices()[at]))
+        });
+        let kind = match self.kind {
+            Inner | Left | Right | Full => JoinKind::Pairs {
+                keep_probe: matches!(self.kind, Right | Full),
+                keep_build: matches!(self.kind, Left | Full),
+            },
+            _ if self.is_not_in => JoinKind::In,
+            _ => JoinKind::Exists,
+        };
+        let (probe_schema, build_schema) = (probe.schema(), build.schema());
+        let join = Join {
+            kind,
+            keys,
+            filter: filter.transpose()?,
+            probe_schema,
+            build_schema,
+            partitions,
+        };
+
+        let mark = Arc::new(Column::new("mark", width));
+        let wanted = match self.kind {
+            LeftSemi | RightSemi => mark,
+            LeftAnti | RightAnti => not(mark)?,
+            _ => lit(true),
+        };
+        let (_, all) = build_join_schema(&left.schema(), &right.schema(), &self.kind);
+        let columns = match self.projection {
+            Some(projection) => projection.iter().map(|&at| position(&all[at])).collect(),
+            None => all.iter().map(position).collect(),
+        };
+        let filter = Filter::new(wanted, plan.schema(), partitions).with_columns(columns);
+        Ok(Some(filter.over(vec![join.over(vec![Arc::clone(probe), Arc::clone(build)])])))
+    }
+}

@@ -1,0 +1,151 @@
+//! In place of a repartition, which fills the pool whenever one of its consumers falls behind, and
+//! gathers so many rows for each of them, however wide.
+
+use std::fmt;
+use std::sync::Arc;
+
+use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::config::ConfigOptions;
+use datafusion::error::{DataFusionError, Result};
+use datafusion::physical_expr::PhysicalExpr;
+use datafusion::physical_plan::Partitioning;
+use datafusion::physical_plan::metrics::Time;
+use datafusion::physical_plan::repartition::{BatchPartitioner, RepartitionExec};
+use futures::{FutureExt, StreamExt, TryFutureExt, TryStreamExt, stream};
+use parking_lot::Mutex;
+
+use super::Plan;
+use crate::exec::{Batches, Operator, Run, pad, produce, run_all, share};
+use crate::memory::batch::{self, Coalescer};
+use crate::memory::{Shelf, Spool};
+use crate::pause::pause;
+
+pub(super) fn stand_in(plan: &Plan, _: &ConfigOptions) -> Result<Option<Plan>> {
+    // Each output's share of one ordered input is in order. Of several it would not be.
+    let repartition = plan.downcast_ref::<RepartitionExec>().filter(|plan| !plan.preserve_order());
+    let schema = plan.schema();
+    Ok(match repartition.map(|plan| plan.partitioning().clone()) {
+        Some(Partitioning::RoundRobinBatch(partitions)) => {
+            Some(Deal { schema, partitions }.in_place_of(plan))
+        }
+        Some(Partitioning::Hash(keys, partitions)) => {
+            Some(Shuffle { keys, schema, partitions }.in_place_of(plan))
+        }
+        _ => None,
+    })
+}
+
+/// Gives each batch to whichever partition is ready for one. It holds a few for each that
+/// the limit lets work.
+struct Deal {
+    schema: SchemaRef,
+    partitions: usize,
+}
+
+impl Operator for Deal {
+    const NAME: &'static str = "WeirDealExec";
+
+    fn schema(&self) -> SchemaRef {
+        self.schema.clone()
+    }
+
+    fn partitions(&self) -> usize {
+        self.partitions
+    }
+
+    fn start(self: Arc<Self>, run: Run) -> Result<Vec<Batches>> {
+        let in_own_task = |turns| produce(|output| async move { output.forward(turns).await });
+        let turns = share(run.input(0)?, self.partitions.min(run.budget.threads()));
+        Ok(pad(turns.into_iter().map(in_own_task).collect(), self.partitions))
+    }
+}
+
+impl fmt::Display for Deal {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "partitions={}", self.partitions)
+    }
+}
+
+/// Reads all of its input into a spool for each partition, by DataFusion's hash of its keys. The
+/// spools hold at most an eighth of the limit, and spill the rest.
+struct Shuffle {
+    keys: Vec<Arc<dyn PhysicalExpr>>,
+    schema: SchemaRef,
+    partitions: usize,
+}
+
+/// A partition's rows, until it takes them.
+type Part = Mutex<Option<(Coalescer, Spool)>>;
+
+impl Shuffle {
+    async fn fill(self: Arc<Self>, run: Run) -> Result<Arc<[Part]>> {
+        let shelf = Shelf::new(&run.budget, "Weir shuffle", run.budget.share(8));
+        let block_bytes = (run.budget.share(16) / self.partitions).min(run.budget.block_bytes());
+        let _memory = run.budget.hold("Weir shuffle", block_bytes * self.partitions);
+        let part = |_| Mutex::new(Some((Coalescer::new(block_bytes), shelf.spool())));
+        let parts: Arc<[Part]> = (0..self.partitions).map(part).collect();
+        let lane = |input| Arc::clone(&self).spread(input, Arc::clone(&parts));
+        run_all(run.lanes(0)?.into_iter().map(lane).collect::<Vec<_>>()).await?;
+        for part in &*parts {
+            if let Some((pending, spool)) = &mut *part.lock() {
+                pending.flush()?.into_iter().try_for_each(|block| spool.push(block))?;
+            }
+        }
+        Ok(parts)
+    }
+
+    async fn spread(self: Arc<Self>, mut input: Batches, parts: Arc<[Part]>) -> Result<()> {
+        let mut partitioner = BatchPartitioner::new_hash_partitioner(
+            self.keys.clone(),
+            self.partitions,
+            Time::new(),
+        )?;
+        while let Some(rows) = input.try_next().await? {
+            partitioner.partition(rows, |part, rows| {
+                let Some((pending, spool)) = &mut *parts[part].lock() else { return Ok(()) };
+                pending
+                    .push(batch::compact(rows)?)?
+                    .into_iter()
+                    .try_for_each(|block| spool.push(block))
+            })?;
+            pause().await;
+        }
+        Ok(())
+    }
+}
+
+impl Operator for Shuffle {
+    const NAME: &'static str = "WeirShuffleExec";
+
+    fn schema(&self) -> SchemaRef {
+        self.schema.clone()
+    }
+
+    fn partitions(&self) -> usize {
+        self.partitions
+    }
+
+    fn start(self: Arc<Self>, run: Run) -> Result<Vec<Batches>> {
+        let filled = Arc::clone(&self).fill(run).map_err(Arc::new).boxed().shared();
+        let partition = |at: usize| {
+            let batches = move |parts: Arc<[Part]>| {
+                let spool = parts[at].lock().take().map(|(_, spool)| spool);
+                stream::iter(spool.into_iter().flat_map(Spool::into_batches))
+            };
+            filled
+                .clone()
+                .map_err(DataFusionError::Shared)
+                .map_ok(batches)
+                .try_flatten_stream()
+                .boxed()
+        };
+        Ok((0..self.partitions).map(partition).collect())
+    }
+}
+
+impl fmt::Display for Shuffle {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let keys: Vec<_> = self.keys.iter().map(ToString::to_string).collect();
+        write!(f, "keys=[{}], partitions={}", keys.join(", "), self.partitions)
+    }
+}

@@ -1,0 +1,62 @@
+//! The things that must be in memory whole, and how large each may be.
+
+use std::fmt::Display;
+
+use datafusion::common::human_readable_size;
+use datafusion::error::Result;
+
+use super::Budget;
+use crate::error::bail;
+
+/// Something that can be neither streamed nor spilled. Its limit grows with the memory limit.
+#[derive(Debug, Clone, Copy)]
+pub(crate) enum Whole {
+    /// A row to be written.
+    Row,
+    /// A Parquet page: stored, decompressed, and beside the page before it.
+    Page,
+    /// A Parquet file's footer or page index, as stored.
+    Footer,
+    DeletionVector,
+    /// The state of one group of an aggregate, or the rows of one partition of a window.
+    Group,
+    /// The syntax tree and plans of a statement.
+    Statement,
+}
+
+impl Whole {
+    /// Its name, the part of the memory limit that it may take, and the MiB that it always may.
+    fn limit(self) -> (&'static str, usize, usize) {
+        match self {
+            Self::Row => ("one row", 16, 8),
+            Self::Page => ("one Parquet page", 1, 64),
+            Self::Footer => ("one Parquet footer", 16, 8),
+            Self::DeletionVector => ("one deletion vector", 16, 8),
+            Self::Group => ("one group", 2, 32),
+            Self::Statement => ("the length of SQL", 1, 64),
+        }
+    }
+}
+
+impl Budget {
+    /// The bytes that one `whole` may take.
+    pub(crate) fn allowance(&self, whole: Whole) -> usize {
+        let (_, parts, floor) = whole.limit();
+        self.share(parts).max(floor << 20)
+    }
+
+    /// Refuses `subject`, which is one `whole`, if the bytes that it needs are too many.
+    pub(crate) fn admit(&self, whole: Whole, bytes: usize, subject: impl Display) -> Result<()> {
+        if bytes <= self.allowance(whole) {
+            return Ok(());
+        }
+        let (name, parts, _) = whole.limit();
+        let [needed, allowed, remedy] =
+            [bytes, self.allowance(whole), bytes.saturating_mul(parts)].map(human_readable_size);
+        bail!(
+            TooLarge,
+            "{subject} needs {needed} in memory, and the limit on {name} is {allowed}; make it \
+             smaller, or raise the memory limit (--memory-limit) above {remedy}"
+        )
+    }
+}

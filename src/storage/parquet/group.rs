@@ -1,0 +1,199 @@
+//! Decoding a row group in batches of a bounded size.
+
+use std::sync::Arc;
+
+use datafusion::arrow::array::RecordBatch;
+use datafusion::error::Result;
+use datafusion::parquet::arrow::arrow_reader::{
+    ParquetRecordBatchReader, RowSelection, RowSelector,
+};
+use parking_lot::Mutex;
+
+use super::meter::{Meter, Overrun};
+use super::pages::Chunks;
+use super::{ParquetFile, Projection, decode, sliced};
+use crate::memory::{Budget, batch};
+
+/// How many small batches are decoded before large ones are tried again.
+const PATIENCE: usize = 256;
+
+/// Batches that are ready, or are on disk.
+type Ready = Box<dyn Iterator<Item = Result<RecordBatch>> + Send>;
+
+/// Decodes the selected rows of one row group.
+///
+/// A batch has as many rows as the footer's mean sizes suggest. If the [`Meter`] stops the decoder,
+/// another takes over at the same row: with fewer rows to a batch, or with fewer columns at a time.
+pub(crate) struct GroupReader {
+    file: Arc<ParquetFile>,
+    group: usize,
+    projection: Arc<Projection>,
+    budget: Budget,
+    selection: Option<RowSelection>,
+    /// The rows in a batch of ordinary ones, and in a batch now.
+    usual_rows: usize,
+    rows: usize,
+    /// How many of the selected rows have been decoded, of how many.
+    done: usize,
+    wanted: usize,
+    /// How many batches have been decoded since the last overrun, and must be to forget it.
+    streak: usize,
+    patience: usize,
+    decoder: Option<(ParquetRecordBatchReader, Arc<Mutex<Meter>>)>,
+    ready: Ready,
+    may_slice: bool,
+}
+
+impl GroupReader {
+    /// Prepares to read at most `max_rows` to a batch.
+    pub(crate) fn new(
+        file: &Arc<ParquetFile>,
+        group: usize,
+        projection: &Arc<Projection>,
+        selection: Option<RowSelection>,
+        max_rows: usize,
+        budget: &Budget,
+    ) -> Self {
+        let wanted = selection.as_ref().map_or(file.group_rows(group), RowSelection::row_count);
+        let rows =
+            batch::rows_within(budget.batch_bytes(), file.row_bytes(group, projection.leaves()));
+        let rows = rows.min(max_rows).min(wanted).max(1);
+        Self {
+            may_slice: projection.columns(file.schema()).nth(1).is_some(),
+            file: Arc::clone(file),
+            group,
+            projection: Arc::clone(projection),
+            budget: budget.clone(),
+            selection,
+            usual_rows: rows,
+            rows,
+            done: 0,
+            wanted,
+            streak: 0,
+            patience: PATIENCE,
+            decoder: None,
+            ready: Box::new(std::iter::empty()),
+        }
+    }
+
+    pub(crate) async fn next(&mut self) -> Result<Option<RecordBatch>> {
+        loop {
+            if let Some(batch) = self.ready.next() {
+                return batch.map(Some);
+            }
+            if self.done >= self.wanted {
+                self.decoder = None;
+                return Ok(None);
+            }
+            match self.decode_batch().await? {
+                Ok(Some(batch)) => self.accept(batch),
+                Ok(None) => self.done = self.wanted,
+                Err(Overrun::Rows) => (self.rows, self.streak) = (self.rows.div_ceil(8), 0),
+                Err(Overrun::Columns) => {
+                    self.ready = Box::new(
+                        Box::pin(sliced::read(self.slices()?, self.budget.clone())).await?,
+                    );
+                    self.done = self.wanted;
+                }
+            }
+        }
+    }
+
+    async fn decode_batch(&mut self) -> Result<Result<Option<RecordBatch>, Overrun>> {
+        let (mut decoder, meter) = match self.decoder.take() {
+            Some(running) => running,
+            None => self.start()?,
+        };
+        meter.lock().begin_batch();
+        let file = Arc::clone(&self.file);
+        let step = move || Ok((decode(file.object(), || decoder.next().transpose()), decoder));
+        let (batch, decoder) = self.file.source.run(step).await?;
+        if let Some(overrun) = meter.lock().overrun {
+            return Ok(Err(overrun));
+        }
+        if let Some(failure) = meter.lock().failure.take() {
+            return decode(self.file.object(), || Err(failure));
+        }
+        self.decoder = Some((decoder, meter));
+        batch.map(Ok)
+    }
+
+    fn start(&self) -> Result<(ParquetRecordBatchReader, Arc<Mutex<Meter>>)> {
+        let Self { file, group, projection, budget, .. } = self;
+        let expected = file.reader_bytes(*group, projection, budget).min(Meter::pages_cap(budget));
+        let meter = Arc::new(Mutex::new(Meter::new(budget, self.rows, expected, self.may_slice)));
+        let chunks = Chunks { file, group: *group, projection, meter: &meter, budget };
+        let decoder = decode(file.object(), || {
+            ParquetRecordBatchReader::try_new_with_row_groups(
+                &projection.levels,
+                &chunks,
+                self.rows,
+                self.remaining(),
+            )
+        })?;
+        Ok((decoder, meter))
+    }
+
+    /// The selected rows that have not been decoded.
+    fn remaining(&self) -> Option<RowSelection> {
+        if self.done == 0 {
+            return self.selection.clone();
+        }
+        let rest =
+            vec![RowSelector::skip(self.done), RowSelector::select(self.wanted - self.done)].into();
+        Some(match &self.selection {
+            Some(selection) => selection.and_then(&rest),
+            None => rest,
+        })
+    }
+
+    fn accept(&mut self, batch: RecordBatch) {
+        self.done += batch.num_rows();
+        self.streak += 1;
+        if self.rows < self.usual_rows && self.streak >= self.patience {
+            (self.rows, self.patience, self.decoder) = (self.usual_rows, 2 * self.patience, None);
+        }
+        // Views of a dictionary may stand for far more than they hold, and views of a huge page
+        // hold far more than they stand for.
+        let target = self.budget.batch_bytes();
+        let pieces =
+            batch::split(batch, target).map(move |piece| match piece.get_array_memory_size() {
+                held if held > (16 * target).max(16 << 20) => batch::compact(piece),
+                _ => Ok(piece),
+            });
+        self.ready = Box::new(pieces);
+    }
+
+    /// Readers of the remaining rows, each for as many of the columns as fit at once.
+    fn slices(&self) -> Result<Vec<Self>> {
+        let (schema, cap) = (self.file.schema(), Meter::pages_cap(&self.budget) / 2);
+        let (mut slices, mut room): (Vec<Vec<usize>>, usize) = (vec![], 0);
+        for leaves in self.projection.columns(schema) {
+            let bytes = leaves
+                .iter()
+                .map(|&leaf| self.file.column_bytes(self.group, leaf))
+                .fold(0, usize::saturating_add);
+            match slices.last_mut().filter(|_| bytes <= room) {
+                Some(slice) => slice.extend(leaves),
+                None => {
+                    slices.push(leaves.to_vec());
+                    room = cap;
+                }
+            }
+            room = room.saturating_sub(bytes);
+        }
+        let reader = |leaves| {
+            let projection = self.projection.narrow(schema, leaves)?;
+            let reader = Self::new(
+                &self.file,
+                self.group,
+                &projection,
+                self.remaining(),
+                self.usual_rows,
+                &self.budget,
+            );
+            Ok(Self { may_slice: false, ..reader })
+        };
+        slices.into_iter().map(reader).collect()
+    }
+}

@@ -1,0 +1,176 @@
+//! Watching what a decoder takes, page by page, so as to stop it before it takes too much.
+
+use std::fmt::Display;
+
+use datafusion::error::{DataFusionError, Result};
+use datafusion::parquet::basic::{Encoding, Type as PhysicalType};
+use datafusion::parquet::column::page::Page;
+use datafusion::parquet::file::metadata::ColumnChunkMetaData;
+
+use super::{levels, value_width};
+use crate::error::bail;
+use crate::memory::{Budget, Reservation, Whole};
+
+/// What a value's levels take while it is decoded.
+const LEVEL_BYTES: usize = 4;
+
+/// Why a decoder was stopped.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Overrun {
+    /// The batch would be too large, and a batch of fewer rows may not be.
+    Rows,
+    /// One page of each column is too much, and fewer columns at a time may not be.
+    Columns,
+}
+
+/// The account of one decoder.
+///
+/// A footer gives only mean sizes. Pages show where values are far larger than that, and what a
+/// dictionary or a list could expand to, before any of their values is decoded.
+pub(super) struct Meter {
+    budget: Budget,
+    /// The rows in each batch.
+    rows: usize,
+    batch_cap: usize,
+    pages_cap: usize,
+    /// The pages and dictionaries that the columns hold.
+    held: usize,
+    /// The most that a batch's worth of the columns' present pages decodes to.
+    standing: usize,
+    /// The most that the batch being decoded takes.
+    batch: usize,
+    batch_number: usize,
+    memory: Reservation,
+    /// The reservation does not fall below this estimate.
+    expected: usize,
+    pub overrun: Option<Overrun>,
+    /// Why a page could not be had. The decoder passes on only the text of an error.
+    pub failure: Option<DataFusionError>,
+}
+
+/// What a [`Meter`] knows of one column.
+#[derive(Default)]
+pub(super) struct Column {
+    max_repetition: i16,
+    value_bytes: usize,
+    is_text: bool,
+    is_view: bool,
+    dictionary_bytes: usize,
+    /// The longest string of the dictionary, if each use of it is a copy.
+    longest_entry: usize,
+    page_bytes: usize,
+    standing: usize,
+    /// The batch that its page was loaded for.
+    batch_number: usize,
+}
+
+impl Column {
+    pub(super) fn new(chunk: &ColumnChunkMetaData, is_view: bool) -> Self {
+        Self {
+            max_repetition: chunk.column_descr().max_rep_level(),
+            value_bytes: value_width(chunk),
+            is_text: chunk.column_type() == PhysicalType::BYTE_ARRAY,
+            is_view,
+            ..Self::default()
+        }
+    }
+}
+
+impl Meter {
+    /// `may_slice` says whether the columns could be read a few at a time instead.
+    pub(super) fn new(budget: &Budget, rows: usize, expected: usize, may_slice: bool) -> Self {
+        Self {
+            budget: budget.clone(),
+            rows,
+            batch_cap: (4 * budget.batch_bytes()).max(2 << 20),
+            pages_cap: if may_slice { Self::pages_cap(budget) } else { usize::MAX },
+            held: 0,
+            standing: 0,
+            batch: 0,
+            batch_number: 0,
+            memory: budget.hold("Weir Parquet reader", expected),
+            expected,
+            overrun: None,
+            failure: None,
+        }
+    }
+
+    /// The most that the pages of several columns may take at once.
+    pub(super) fn pages_cap(budget: &Budget) -> usize {
+        budget.share(3).max(4 << 20)
+    }
+
+    pub(super) fn begin_batch(&mut self) {
+        self.batch = self.standing;
+        self.batch_number += 1;
+    }
+
+    /// Accounts for a page that a column has loaded, perhaps only in order to skip rows of it.
+    pub(super) fn record(
+        &mut self,
+        column: &mut Column,
+        page: &Page,
+        is_skipping: bool,
+        file: impl Display,
+    ) -> Result<()> {
+        let (bytes, values) = (page.buffer().len(), page.num_values() as usize);
+        if page.is_dictionary_page() {
+            if values > bytes.saturating_mul(8) {
+                bail!(
+                    Damaged,
+                    "a dictionary in '{file}' has more values than its bytes could hold"
+                );
+            }
+            column.longest_entry = if column.is_text && !column.is_view {
+                levels::longest_entry(page.buffer())
+            } else {
+                0
+            };
+            let bytes = bytes + if column.is_text { size_of::<u128>() * values } else { 0 };
+            self.held = self.held + bytes - std::mem::replace(&mut column.dictionary_bytes, bytes);
+        } else {
+            let standing = self.decoded_bytes(column, page);
+            // The pages of a list are loaded even to skip all of them, which decodes nothing.
+            let is_passing = is_skipping && column.max_repetition > 0;
+            let used_whole = column.batch_number == self.batch_number && !is_passing;
+            self.batch +=
+                standing + if used_whole && column.is_text { column.page_bytes } else { 0 };
+            if is_passing || column.max_repetition == 0 {
+                self.batch = self.batch.saturating_sub(column.standing.min(standing));
+            }
+            self.standing =
+                self.standing + standing - std::mem::replace(&mut column.standing, standing);
+            self.held = self.held + bytes - std::mem::replace(&mut column.page_bytes, bytes);
+            column.batch_number = self.batch_number;
+        }
+        self.memory.resize(self.held.max(self.expected));
+
+        self.overrun = match () {
+            _ if self.held > self.pages_cap => Some(Overrun::Columns),
+            _ if self.batch > self.batch_cap && self.rows > 1 => Some(Overrun::Rows),
+            _ => {
+                return self.budget.admit(
+                    Whole::Page,
+                    self.held + self.batch,
+                    format_args!("a row of '{file}'"),
+                );
+            }
+        };
+        bail!(TooLarge, "the decoder of '{file}' was stopped")
+    }
+
+    /// The most that one batch's rows of a data page decode to, beyond what the footer foretold.
+    fn decoded_bytes(&self, column: &Column, page: &Page) -> usize {
+        let is_indices =
+            matches!(page.encoding(), Encoding::RLE_DICTIONARY | Encoding::PLAIN_DICTIONARY);
+        let copied = if is_indices { column.longest_entry } else { 0 };
+        if column.max_repetition == 0 {
+            return self.rows * copied;
+        }
+        let (each, values) =
+            (copied + column.value_bytes + LEVEL_BYTES, page.num_values() as usize);
+        let is_large = values * each > self.batch_cap / 16;
+        let longest = is_large.then(|| levels::longest_row(page, column.max_repetition)).flatten();
+        each * longest.map_or(values, |longest| longest.saturating_mul(self.rows).min(values))
+    }
+}

@@ -1,0 +1,235 @@
+//! Reading Parquet a page at a time, so that memory does not depend on the size of a row group.
+
+mod group;
+mod levels;
+mod meter;
+mod pages;
+mod projection;
+mod sliced;
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+
+use datafusion::arrow::datatypes::{DataType, Field, FieldRef, Fields, TimeUnit};
+use datafusion::error::Result;
+use datafusion::parquet::arrow::parquet_to_arrow_schema;
+use datafusion::parquet::basic::Type as PhysicalType;
+use datafusion::parquet::errors::Result as ParquetResult;
+use datafusion::parquet::file::metadata::{
+    ColumnChunkMetaData, PageIndexPolicy, ParquetMetaData, ParquetMetaDataReader, RowGroupMetaData,
+};
+use datafusion::parquet::schema::types::SchemaDescriptor;
+
+pub(crate) use self::group::GroupReader;
+pub(crate) use self::projection::Projection;
+use super::Object;
+use super::source::{Source, Window};
+use crate::error::{Error, bail, error};
+use crate::memory::{Budget, Reservation, Whole};
+
+/// Writers aim for pages of this size.
+const PAGE_BYTES: usize = 1 << 20;
+/// A guess at what reading a column holds, for when its footer is not known.
+pub(crate) const COLUMN_BYTES: usize = 2 * PAGE_BYTES;
+/// Some look at a page's size only after this many values.
+const PAGE_VALUES: usize = 1024;
+const FOOTER_WINDOW: usize = 256 << 10;
+
+/// An open Parquet file and its footer.
+#[derive(Debug)]
+pub(crate) struct ParquetFile {
+    source: Arc<Source>,
+    metadata: ParquetMetaData,
+    memory: Reservation,
+}
+
+impl ParquetFile {
+    pub(crate) async fn open(object: Object, size: Option<u64>, budget: &Budget) -> Result<Self> {
+        let source = Arc::new(Source::open(object, size).await?);
+        let memory = budget.hold("Weir Parquet footer", 0);
+        let read = |window: &Window| ParquetMetaDataReader::new().parse_and_finish(window);
+        let file = Self::load(source, memory, budget, read).await?;
+        if !file.metadata.row_groups().iter().all(is_consistent) {
+            bail!(
+                Damaged,
+                "the footer of '{}' has impossible counts of rows or bytes",
+                file.object()
+            );
+        }
+        Ok(file)
+    }
+
+    /// Loads the bounds and positions of the pages, if the file has them and they are not too large.
+    pub(crate) async fn with_page_index(self, budget: &Budget) -> Result<Self> {
+        let columns = self.metadata.row_groups().iter().flat_map(RowGroupMetaData::columns);
+        let lengths = columns.flat_map(|c| [c.column_index_length(), c.offset_index_length()]);
+        let bytes: i64 = lengths.flatten().map(i64::from).sum();
+        if bytes > budget.allowance(Whole::Footer) as i64 / 8 {
+            return Ok(self);
+        }
+        let mut reader = ParquetMetaDataReader::new_with_metadata(self.metadata)
+            .with_page_index_policy(PageIndexPolicy::Optional);
+        Self::load(self.source, self.memory, budget, move |window| {
+            reader.read_page_indexes(window)?;
+            reader.finish()
+        })
+        .await
+    }
+
+    async fn load(
+        source: Arc<Source>,
+        memory: Reservation,
+        budget: &Budget,
+        read: impl FnOnce(&Window) -> ParquetResult<ParquetMetaData> + Send + 'static,
+    ) -> Result<Self> {
+        let window = source.window(u64::MAX, FOOTER_WINDOW, Whole::Footer, budget);
+        let shared = Arc::clone(&source);
+        let metadata = source.run(move || decode(&shared.object, || read(&window))).await?;
+        memory.resize(metadata.memory_size() + source.loaded_bytes());
+        Ok(Self { source, metadata, memory })
+    }
+
+    pub(crate) fn object(&self) -> &Object {
+        &self.source.object
+    }
+
+    pub(crate) fn metadata(&self) -> &ParquetMetaData {
+        &self.metadata
+    }
+
+    pub(crate) fn schema(&self) -> &SchemaDescriptor {
+        self.metadata.file_metadata().schema_descr()
+    }
+
+    pub(crate) fn group_rows(&self, group: usize) -> usize {
+        self.metadata.row_group(group).num_rows().max(0) as usize
+    }
+
+    /// The rows in the file.
+    pub(crate) fn rows(&self) -> u64 {
+        (0..self.metadata.num_row_groups()).map(|group| self.group_rows(group) as u64).sum()
+    }
+
+    /// The Arrow fields to decode the file to. Strings are views where `as_view` accepts their
+    /// Parquet path, and INT96 timestamps are microseconds, in which far dates do not overflow.
+    pub(crate) fn fields(&self, as_view: impl Fn(&[String]) -> bool) -> Result<Fields> {
+        let schema = self.schema();
+        let natural = decode(self.object(), || parquet_to_arrow_schema(schema, None))?;
+        let mut leaves = schema.columns().iter();
+        let mut retype = |kind: &DataType| match (leaves.next(), kind) {
+            (Some(leaf), _) if leaf.physical_type() == PhysicalType::INT96 => {
+                DataType::Timestamp(TimeUnit::Microsecond, None)
+            }
+            (Some(leaf), DataType::Utf8) if as_view(leaf.path().parts()) => DataType::Utf8View,
+            _ => kind.clone(),
+        };
+        Ok(natural.fields().iter().map(|field| map_leaves(field, &mut retype)).collect())
+    }
+
+    /// The bytes that some columns of a row group take in the file.
+    pub(crate) fn stored_bytes(&self, group: usize, leaves: &[usize]) -> usize {
+        let columns = leaves.iter().map(|&leaf| self.metadata.row_group(group).column(leaf));
+        columns.map(|column| column.compressed_size().max(0) as usize).sum()
+    }
+
+    /// Estimates the bytes that a row takes once decoded.
+    fn row_bytes(&self, group: usize, leaves: &[usize]) -> usize {
+        let columns = leaves.iter().map(|&leaf| self.metadata.row_group(group).column(leaf));
+        let bytes = columns.map(|column| {
+            let values = column.num_values() as usize;
+            match column.column_type() {
+                PhysicalType::BYTE_ARRAY => {
+                    let text = column.unencoded_byte_array_data_bytes().unwrap_or(0);
+                    (text.max(column.uncompressed_size()) as usize)
+                        .saturating_add(values.saturating_mul(16))
+                }
+                _ => values.saturating_mul(value_width(column)),
+            }
+        });
+        bytes.fold(0, usize::saturating_add) / self.group_rows(group).max(1)
+    }
+
+    /// Estimates what one column holds while it is read: a page, stored and not, and a dictionary.
+    fn column_bytes(&self, group: usize, leaf: usize) -> usize {
+        let column = self.metadata.row_group(group).column(leaf);
+        let (stored, plain) =
+            (column.compressed_size() as usize, column.uncompressed_size() as usize);
+        let page = (plain / (column.num_values() as usize).max(1)).saturating_mul(PAGE_VALUES);
+        stored.saturating_add(plain).min(page.max(PAGE_BYTES).saturating_mul(3))
+    }
+
+    /// Estimates the memory that reading a row group takes.
+    pub(crate) fn reader_bytes(
+        &self,
+        group: usize,
+        projection: &Projection,
+        budget: &Budget,
+    ) -> usize {
+        let leaves = projection.leaves();
+        let pages = leaves
+            .iter()
+            .map(|&leaf| self.column_bytes(group, leaf))
+            .fold(0, usize::saturating_add);
+        let decoded = self.row_bytes(group, leaves).saturating_mul(self.group_rows(group));
+        let requests = match self.source.is_remote() {
+            true => self.stored_bytes(group, leaves).min(remote_bytes(budget)),
+            false => 0,
+        };
+        pages.min(budget.allowance(Whole::Page)) + decoded.min(2 * budget.batch_bytes()) + requests
+    }
+}
+
+/// Whether a row group's counts agree, so that none of them need be trusted alone.
+fn is_consistent(group: &RowGroupMetaData) -> bool {
+    let is_sound = |column: &ColumnChunkMetaData| {
+        let sizes =
+            [column.compressed_size(), column.uncompressed_size(), column.data_page_offset()];
+        column.num_values() >= group.num_rows()
+            && sizes.iter().all(|size| (0..1 << 48).contains(size))
+    };
+    group.num_rows() == 0 || (group.num_rows() > 0 && group.columns().iter().all(is_sound))
+}
+
+/// The most that a value of a column takes once decoded, apart from the bytes of a string.
+fn value_width(column: &ColumnChunkMetaData) -> usize {
+    match column.column_type() {
+        PhysicalType::FIXED_LEN_BYTE_ARRAY => column.column_descr().type_length().max(16) as usize,
+        _ => 8,
+    }
+}
+
+/// How much of a remote row group to request at a time.
+fn remote_bytes(budget: &Budget) -> usize {
+    budget.share(32).min(64 << 20)
+}
+
+fn map_leaves(field: &FieldRef, retype: &mut impl FnMut(&DataType) -> DataType) -> FieldRef {
+    let kind = match field.data_type() {
+        DataType::Struct(fields) => {
+            DataType::Struct(fields.iter().map(|field| map_leaves(field, retype)).collect())
+        }
+        DataType::List(item) => DataType::List(map_leaves(item, retype)),
+        DataType::LargeList(item) => DataType::LargeList(map_leaves(item, retype)),
+        DataType::FixedSizeList(item, size) => {
+            DataType::FixedSizeList(map_leaves(item, retype), *size)
+        }
+        DataType::Map(entries, sorted) => DataType::Map(map_leaves(entries, retype), *sorted),
+        leaf => retype(leaf),
+    };
+    Arc::new(Field::clone(field).with_data_type(kind))
+}
+
+/// Runs the decoder, which can panic on damaged bytes, and blames the file for its failures.
+fn decode<T, E>(object: &Object, work: impl FnOnce() -> Result<T, E>) -> Result<T>
+where
+    E: Into<datafusion::error::DataFusionError>,
+{
+    let cause = match catch_unwind(AssertUnwindSafe(work)).map(|result| result.map_err(Into::into))
+    {
+        Ok(Ok(value)) => return Ok(value),
+        Ok(Err(error)) if Error::find(&error).is_some() => return Err(error),
+        Ok(Err(error)) => error.to_string(),
+        Err(_) => "its encoding is invalid".to_owned(),
+    };
+    Err(error!(Damaged, "cannot read '{object}' as Parquet: {cause}"))
+}
