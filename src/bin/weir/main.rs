@@ -1,6 +1,7 @@
 //! `weir`: a SQL shell for Delta Lake tables that stays inside a memory limit.
 
 mod args;
+mod interrupt;
 mod output;
 mod script;
 mod shell;
@@ -19,7 +20,11 @@ fn main() -> ExitCode {
         Ok(()) | Err(Failure::OutputClosed) => ExitCode::SUCCESS,
         Err(failure) => {
             eprintln!("Error: {failure}");
-            ExitCode::FAILURE
+            if matches!(failure, Failure::Interrupted) {
+                interrupt::STATUS.into()
+            } else {
+                ExitCode::FAILURE
+            }
         }
     }
 }

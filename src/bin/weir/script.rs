@@ -1,60 +1,109 @@
 //! Cutting text into statements.
 
-use datafusion::sql::sqlparser::dialect::GenericDialect;
-use datafusion::sql::sqlparser::tokenizer::{Location, Token, Tokenizer};
-
 /// Gathers lines, and gives each statement as soon as its semicolon has arrived.
+///
+/// It looks at each character once and keeps no tokens, which would take a hundred times the text.
 #[derive(Debug, Default)]
 pub(crate) struct Splitter {
     pending: String,
+    within: Within,
+    /// Whether `pending` has anything but spaces and comments.
+    has_code: bool,
+}
+
+/// What the text so far ends inside.
+#[derive(Debug, Default, PartialEq, Eq)]
+enum Within {
+    #[default]
+    Code,
+    /// A string, a quoted name or a line's comment, which this ends.
+    Until(String),
+    /// `E'…'`, in which a backslash escapes.
+    EscapedString,
+    /// So many block comments.
+    Comments(usize),
 }
 
 impl Splitter {
     /// Adds a line, with its ending, and returns the statements that it completes.
-    pub(crate) fn push(&mut self, line: &str) -> Vec<String> {
-        self.pending.push_str(line);
-        if !line.contains(';') {
-            return vec![];
-        }
-        // A string or comment that is still open is an error here, and waits for more lines.
-        let mut tokens = vec![];
-        let _ = Tokenizer::new(&GenericDialect, &self.pending)
-            .tokenize_with_location_into_buf(&mut tokens);
-        let mut ends =
-            tokens.iter().filter(|t| t.token == Token::SemiColon).map(|t| t.span.start).peekable();
-        let (mut statements, mut start, mut at) = (vec![], 0, Location::new(1, 1));
-        for (offset, character) in self.pending.char_indices() {
-            if ends.next_if_eq(&at).is_some() {
-                statements.extend(statement(&self.pending[start..offset]));
-                start = offset + 1;
+    pub(crate) fn push(&mut self, mut line: &str) -> Vec<String> {
+        let mut statements = vec![];
+        while !line.is_empty() {
+            if self.within == Within::Code
+                && let Some(rest) = line.strip_prefix(';')
+            {
+                statements.extend(self.finish());
+                line = rest;
+                continue;
             }
-            at = if character == '\n' {
-                Location::new(at.line + 1, 1)
-            } else {
-                Location::new(at.line, at.column + 1)
-            };
+            let (passed, rest) = line.split_at(self.step(line));
+            self.pending.push_str(passed);
+            line = rest;
         }
-        self.pending.drain(..start);
         statements
+    }
+
+    /// Takes note of the start of `text`, and returns how many bytes that is.
+    fn step(&mut self, text: &str) -> usize {
+        let mut characters = text.chars().map(char::len_utf8);
+        let (one, another) = (characters.next().unwrap_or(0), characters.next().unwrap_or(0));
+        let (length, within) = match &self.within {
+            Within::Until(end) => match text.find(end) {
+                Some(at) => (at + end.len(), Within::Code),
+                None => return text.len(),
+            },
+            Within::EscapedString if text.starts_with('\\') || text.starts_with("''") => {
+                return one + another;
+            }
+            Within::EscapedString if text.starts_with('\'') => (1, Within::Code),
+            Within::Comments(depth) if text.starts_with("/*") => (2, Within::Comments(depth + 1)),
+            Within::Comments(1) if text.starts_with("*/") => (2, Within::Code),
+            Within::Comments(depth) if text.starts_with("*/") => (2, Within::Comments(depth - 1)),
+            Within::EscapedString | Within::Comments(_) => return one,
+            Within::Code if text.starts_with("--") => (2, Within::Until("\n".to_owned())),
+            Within::Code if text.starts_with("/*") => (2, Within::Comments(1)),
+            Within::Code if text.starts_with(char::is_whitespace) => return one,
+            Within::Code => {
+                self.has_code = true;
+                opening(text).unwrap_or((one, Within::Code))
+            }
+        };
+        self.within = within;
+        length
     }
 
     /// Whether a statement has begun and not ended.
     pub(crate) fn is_in_statement(&self) -> bool {
-        statement(&self.pending).is_some()
+        self.has_code || matches!(self.within, Within::Comments(_))
+    }
+
+    /// The bytes of the statement that has begun.
+    pub(crate) fn len(&self) -> usize {
+        self.pending.len()
     }
 
     /// Takes the last statement, which needs no semicolon.
     pub(crate) fn finish(&mut self) -> Option<String> {
-        statement(&std::mem::take(&mut self.pending))
+        let taken = std::mem::take(self);
+        taken.is_in_statement().then(|| taken.pending.trim().to_owned())
     }
 }
 
-/// The text, unless it is only spaces and comments.
-fn statement(text: &str) -> Option<String> {
-    let is_blank =
-        |tokens: Vec<Token>| tokens.iter().all(|token| matches!(token, Token::Whitespace(_)));
-    (!Tokenizer::new(&GenericDialect, text).tokenize().is_ok_and(is_blank))
-        .then(|| text.trim().to_owned())
+/// The length of the word or the opening quote that starts `text`, and what follows it.
+fn opening(text: &str) -> Option<(usize, Within)> {
+    let is_word = |c: char| c.is_alphanumeric() || c == '_';
+    let until = |length: usize| (length, Within::Until(text[..length].to_owned()));
+    Some(match text.as_bytes() {
+        [b'\'' | b'"' | b'`', ..] => until(1),
+        [b'e' | b'E', b'\'', ..] => (2, Within::EscapedString),
+        [b'$', ..] => {
+            until(text.len() - text[1..].trim_start_matches(is_word).strip_prefix('$')?.len())
+        }
+        _ => {
+            let rest = text.strip_prefix(is_word)?.trim_start_matches(|c| is_word(c) || c == '$');
+            (text.len() - rest.len(), Within::Code)
+        }
+    })
 }
 
 #[cfg(test)]
@@ -69,5 +118,11 @@ mod tests {
         assert_eq!(splitter.push("b\" /* ; */; -- ;\n"), ["SELECT \"a;\nb\" /* ; */"]);
         assert!(!splitter.is_in_statement());
         assert_eq!(splitter.finish(), None);
+
+        for whole in
+            ["'a'';'", r"e'\';'", r"date'\'", "$t$;$$;$t$", "$1", "a$b$", "`;`", "1 /* /* */ ; */"]
+        {
+            assert_eq!(splitter.push(&format!("{whole}; 2;")), [whole, "2"]);
+        }
     }
 }

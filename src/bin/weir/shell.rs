@@ -2,7 +2,7 @@
 
 use std::fmt;
 use std::fs::File;
-use std::io::{self, BufRead, BufReader, IsTerminal};
+use std::io::{self, BufRead, BufReader, IsTerminal, Read};
 use std::num::NonZeroUsize;
 use std::sync::Arc;
 
@@ -16,6 +16,7 @@ use rustyline::error::ReadlineError;
 use tokio::runtime::Runtime;
 
 use crate::args::{Args, Format, Script};
+use crate::interrupt::Interrupts;
 use crate::output;
 use crate::script::Splitter;
 use crate::types::Microseconds;
@@ -29,6 +30,12 @@ pub(crate) enum Failure {
     Io(String, io::Error),
     #[error("the terminal failed: {0}")]
     Terminal(#[from] ReadlineError),
+    #[error(
+        "{0}: a line or statement is longer than {1} bytes, the limit on the length of SQL; load rows from a file, or raise --memory-limit"
+    )]
+    TooLong(String, usize),
+    #[error("cancelled; a write that had not reached its commit has changed nothing")]
+    Interrupted,
     /// Whatever was reading the results has seen enough.
     #[error("standard output was closed")]
     OutputClosed,
@@ -49,31 +56,40 @@ impl fmt::Display for Explained<'_> {
 pub(crate) struct Shell {
     context: SessionContext,
     format: Format,
+    /// The most text that is read in search of a statement's end.
+    max_text: usize,
+    interrupts: Interrupts,
     runtime: Runtime,
 }
 
 impl Shell {
     pub(crate) fn run(args: Args) -> Result<(), Failure> {
-        let shell = Self::new(&args)?;
-        if args.scripts.is_empty() {
-            let stdin = io::stdin();
-            return if stdin.is_terminal() {
-                shell.prompt()
-            } else {
-                shell.script("standard input", stdin.lock())
-            };
+        let is_prompt = args.scripts.is_empty() && io::stdin().is_terminal();
+        let shell = Self::new(&args, is_prompt)?;
+        let outcome = if is_prompt { shell.prompt() } else { shell.scripts(&args.scripts) };
+        if !matches!(outcome, Err(Failure::Interrupted)) {
+            shell.runtime.block_on(
+                shell.interrupts.allow(datafusion_weir::wait_for_checkpoints(&shell.context)),
+            );
         }
-        args.scripts.iter().try_for_each(|script| match script {
-            Script::Text(text) => shell.script("the command", text.as_bytes()),
+        outcome
+    }
+
+    fn scripts(&self, scripts: &[Script]) -> Result<(), Failure> {
+        if scripts.is_empty() {
+            return self.script("standard input", io::stdin().lock());
+        }
+        scripts.iter().try_for_each(|script| match script {
+            Script::Text(text) => self.script("the command", text.as_bytes()),
             Script::File(path) => {
                 let name = path.display().to_string();
                 let file = File::open(path).map_err(|error| Failure::Io(name.clone(), error))?;
-                shell.script(&name, BufReader::new(file))
+                self.script(&name, BufReader::new(file))
             }
         })
     }
 
-    fn new(args: &Args) -> Result<Self, Failure> {
+    fn new(args: &Args, is_prompt: bool) -> Result<Self, Failure> {
         let threads = args
             .threads
             .or_else(|| std::thread::available_parallelism().ok())
@@ -108,35 +124,61 @@ impl Shell {
             .with_type_planner(Arc::new(Microseconds));
         let context = SessionContext::new_with_state(state.build());
         datafusion_weir::register(&context)?;
-        Ok(Self { context, format: args.format, runtime })
+        // The limit covers queries of other files too.
+        context
+            .state_ref()
+            .write()
+            .config_mut()
+            .options_mut()
+            .set("lake.bound_all_queries", "true")?;
+
+        let interrupts = Interrupts::listen(
+            &runtime,
+            Arc::clone(&context.runtime_env().disk_manager),
+            is_prompt,
+        );
+        let interrupts =
+            interrupts.map_err(|error| Failure::Io("listening for Ctrl-C".to_owned(), error))?;
+        Ok(Self {
+            context,
+            format: args.format,
+            max_text: (limit / 16).max(4 << 20),
+            interrupts,
+            runtime,
+        })
     }
 
     fn execute(&self, statement: &str) -> Result<(), Failure> {
-        self.runtime.block_on(async {
+        let work = async {
             let rows =
                 datafusion_weir::sql(&self.context, statement).await?.execute_stream().await?;
             output::print(rows, self.format).await
-        })
+        };
+        self.runtime.block_on(self.interrupts.allow(work)).unwrap_or(Err(Failure::Interrupted))
     }
 
     /// Runs statements as they are read, until one fails.
     fn script(&self, name: &str, mut input: impl BufRead) -> Result<(), Failure> {
         let mut splitter = Splitter::default();
-        let mut read_line = || {
-            let mut line = String::new();
-            input
-                .read_line(&mut line)
-                .map(|_| line)
-                .map_err(|error| Failure::Io(name.to_owned(), error))
+        let mut read_line = |pending: usize| {
+            let (mut line, room) = (vec![], self.max_text.saturating_sub(pending));
+            let failed = |error| Failure::Io(name.to_owned(), error);
+            if input.by_ref().take(room as u64 + 1).read_until(b'\n', &mut line).map_err(failed)?
+                > room
+            {
+                return Err(Failure::TooLong(name.to_owned(), self.max_text));
+            }
+            String::from_utf8(line)
+                .map_err(|cause| failed(io::Error::new(io::ErrorKind::InvalidData, cause)))
         };
-        let mut line = read_line()?.trim_start_matches('\u{feff}').to_owned();
+        let mut line = read_line(0)?.trim_start_matches('\u{feff}').to_owned();
         if !line.contains('\n') && line.ends_with('\r') {
             // Its lines end in bare carriage returns, so its first comment would never end.
             line = line.replace('\r', "\n");
         }
         while !line.is_empty() {
             splitter.push(&line).iter().try_for_each(|statement| self.execute(statement))?;
-            line = read_line()?;
+            line = read_line(splitter.len())?;
         }
         splitter.finish().map_or(Ok(()), |statement| self.execute(&statement))
     }
