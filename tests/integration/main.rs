@@ -4,14 +4,19 @@
 mod bad_input;
 mod commits;
 mod embedding;
+mod limits;
 mod log;
+mod long_life;
 mod model;
 mod names_and_paths;
+mod queries;
 mod scans;
 #[cfg(feature = "cli")]
 mod shell;
+mod skew;
 mod slt;
 mod spilling;
 mod statistics;
+mod stopping;
 mod support;
 mod writes;

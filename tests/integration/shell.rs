@@ -37,7 +37,7 @@ fn the_tour_runs_twice() {
         let (status, output, errors) = weir(folder.path(), &["--format", "csv", "-f", tour], "");
         assert_eq!((status, &*errors), (0, ""));
         assert!(output.contains("north,shipped,6604,1640134.00\n"), "{output}");
-        let rows = kernel::read(&folder.path().join("weir-tour/orders"));
+        let rows = kernel::read::<Vec<_>>(&folder.path().join("weir-tour/orders"));
         assert_eq!(rows.iter().map(|batch| batch.num_rows()).sum::<usize>(), 99_813);
     }
 }
@@ -123,4 +123,51 @@ fn the_limit_spills_to_the_folder_given_up_to_the_cap_given() {
         folder.path().join("spill").is_dir()
             && files_under(&folder.path().join("spill")).is_empty()
     );
+}
+
+#[cfg(unix)]
+#[test]
+fn a_signal_stops_a_statement_and_removes_its_spill_files() {
+    use nix::sys::signal::{Signal, kill};
+
+    let script = "CREATE TABLE IF NOT EXISTS t (x BIGINT) LOCATION 't';
+                  INSERT INTO t SELECT value FROM range(1000000000000) ORDER BY value % 7";
+    let folder = TempDir::new().unwrap();
+    let spill = folder.path().join("spill");
+    for signal in [Signal::SIGINT, Signal::SIGTERM] {
+        let args = ["--memory-limit", "4MiB", "--spill-dir", "spill", "-c", script];
+        let mut child = command(folder.path(), &args).spawn().unwrap();
+        while files_under(&spill).is_empty() && child.try_wait().unwrap().is_none() {
+            std::thread::sleep(std::time::Duration::from_millis(5));
+        }
+        kill(nix::unistd::Pid::from_raw(child.id() as i32), signal).unwrap();
+        assert_eq!(child.wait().unwrap().code(), Some(130));
+        assert_eq!(spill.read_dir().unwrap().count(), 0);
+        assert_eq!(files_under(&folder.path().join("t")).len(), 1);
+    }
+}
+
+#[test]
+fn max_spill_caps_the_disk() {
+    let folder = TempDir::new().unwrap();
+    let query = "SELECT value FROM range(1000000) ORDER BY value % 7";
+    let args =
+        ["--memory-limit", "1MiB", "--max-spill", "1MiB", "--spill-dir", "spill", "-c", query];
+    let (status, _, errors) = weir(folder.path(), &args, "");
+    assert!(status == 1 && errors.contains("raise --max-spill"), "{errors}");
+    assert_eq!(folder.path().join("spill").read_dir().unwrap().count(), 0);
+}
+
+#[test]
+fn text_with_no_end_is_not_read_whole() {
+    let folder = TempDir::new().unwrap();
+    std::fs::write(
+        folder.path().join("long.sql"),
+        format!("SELECT 1;\nSELECT '{}", "x".repeat(5 << 20)),
+    )
+    .unwrap();
+    let (status, output, errors) =
+        weir(folder.path(), &["--memory-limit", "64MiB", "-f", "long.sql"], "");
+    assert!(status == 1 && errors.contains("the limit on the length of SQL"), "{errors}");
+    assert!(output.contains("| 1 "));
 }

@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use async_trait::async_trait;
 use futures::stream::{self, BoxStream};
@@ -30,6 +31,10 @@ pub struct FaultyStore {
     inner: InMemory,
     /// The fault, and the requests made since it was set.
     state: Mutex<(Option<Fault>, usize)>,
+    /// How many names listings have returned.
+    pub listed: Arc<AtomicUsize>,
+    /// While this is locked, no checkpoint can be stored.
+    pub checkpoint_gate: tokio::sync::Mutex<()>,
 }
 
 impl FaultyStore {
@@ -63,6 +68,20 @@ impl FaultyStore {
         )
     }
 
+    fn listing(
+        &self,
+        objects: BoxStream<'static, Result<ObjectMeta>>,
+    ) -> BoxStream<'static, Result<ObjectMeta>> {
+        let listed = Arc::clone(&self.listed);
+        let objects = objects.inspect(move |_| {
+            listed.fetch_add(1, Ordering::Relaxed);
+        });
+        match self.next_fault() {
+            None => objects.boxed(),
+            Some(_) => objects.take(1).chain(stream::iter([Err(injected())])).boxed(),
+        }
+    }
+
     async fn request<T>(&self, request: impl Future<Output = Result<T>>) -> Result<T> {
         match self.next_fault() {
             None => request.await,
@@ -84,6 +103,9 @@ impl ObjectStore for FaultyStore {
         payload: PutPayload,
         options: PutOptions,
     ) -> Result<PutResult> {
+        if path.as_ref().ends_with(".checkpoint.parquet") {
+            drop(self.checkpoint_gate.lock().await);
+        }
         let result = self.request(self.inner.put_opts(path, payload, options)).await;
         let is_denied =
             |fault: &mut Fault| *fault == Fault::DenyOwnCommit && path.extension() == Some("json");
@@ -113,12 +135,15 @@ impl ObjectStore for FaultyStore {
     }
 
     fn list(&self, prefix: Option<&Path>) -> BoxStream<'static, Result<ObjectMeta>> {
-        match self.next_fault() {
-            None => self.inner.list(prefix),
-            Some(_) => {
-                self.inner.list(prefix).take(1).chain(stream::iter([Err(injected())])).boxed()
-            }
-        }
+        self.listing(self.inner.list(prefix))
+    }
+
+    fn list_with_offset(
+        &self,
+        prefix: Option<&Path>,
+        offset: &Path,
+    ) -> BoxStream<'static, Result<ObjectMeta>> {
+        self.listing(self.inner.list_with_offset(prefix, offset))
     }
 
     async fn list_with_delimiter(&self, prefix: Option<&Path>) -> Result<ListResult> {

@@ -10,14 +10,18 @@ use delta_kernel_default_engine::DefaultEngine;
 use object_store::local::LocalFileSystem;
 use url::Url;
 
-/// The rows of a table's newest version, as delta_kernel reads them.
-pub fn read(table: &Path) -> Vec<RecordBatch> {
+/// Gathers the rows of a table's newest version, as delta_kernel reads them.
+pub fn read<Rows: Default + Extend<RecordBatch> + Send>(table: &Path) -> Rows {
     let read = || {
         let engine = Arc::new(DefaultEngine::builder(Arc::new(LocalFileSystem::new())).build());
         let snapshot =
             Snapshot::builder_for(Url::from_directory_path(table).unwrap()).build(&*engine);
         let scan = snapshot.unwrap().scan_builder().build().unwrap();
-        scan.execute(engine).unwrap().map(|data| data.try_into_record_batch().unwrap()).collect()
+        let mut rows = Rows::default();
+        rows.extend(
+            scan.execute(engine).unwrap().map(|data| data.try_into_record_batch().unwrap()),
+        );
+        rows
     };
     // It blocks on a runtime of its own.
     std::thread::scope(|scope| scope.spawn(read).join().unwrap())

@@ -116,7 +116,12 @@ impl Lake {
 
     pub async fn rows_at(&self, table: &Path) -> Vec<String> {
         let rows = self.run(&format!("SELECT * FROM lake_scan('{}')", table.display())).await;
-        assert_eq!(sorted_rows(&kernel::read(table)), rows, "delta_kernel on {}", table.display());
+        assert_eq!(
+            sorted_rows(&kernel::read::<Vec<_>>(table)),
+            rows,
+            "delta_kernel on {}",
+            table.display()
+        );
         rows
     }
 

@@ -1,0 +1,162 @@
+//! Input that cannot be held is refused by the name of its limit, and lengths are not trusted.
+
+use std::fs;
+use std::sync::Arc;
+
+use datafusion::arrow::array::{BinaryArray, Int64Array};
+use datafusion::parquet::basic::Compression;
+use datafusion::parquet::file::properties::WriterProperties;
+use datafusion_weir::ErrorKind::{Damaged, TooLarge, Unsupported};
+use datafusion_weir::{Error, ErrorKind};
+use serde_json::json;
+
+use crate::support::{Lake, NO_MEMORY};
+
+/// Asserts that a statement fails for its size, whether or not it names a table.
+async fn is_too_large(lake: &Lake, sql: &str, limit: &str) {
+    let error = lake.batches(sql).await.map(drop).expect_err(limit);
+    assert_eq!(Error::find(&error).map(Error::kind), Some(TooLarge), "{error}");
+    assert!(error.to_string().contains(limit), "{error}");
+}
+
+#[tokio::test]
+async fn one_row() {
+    let insert = |bytes: usize| format!("INSERT INTO t SELECT 1, repeat('x', {bytes})");
+    let create = "CREATE TABLE t (id BIGINT, text STRING) LOCATION '$DIR/t'";
+    let (small, ample) = (Lake::with_budget(NO_MEMORY), Lake::new());
+    small.run(&format!("{create}; {}", insert(7 << 20))).await;
+    small.refuses(&insert(9 << 20), TooLarge, "the limit on one row").await;
+    small.refuses("UPDATE t SET text = text || text", TooLarge, "--memory-limit").await;
+    assert_eq!(
+        small.run("UPDATE t SET id = 2; SELECT id, length(text) FROM t").await,
+        ["2 7340032"]
+    );
+    assert_eq!(ample.run(&format!("{create}; {}", insert(9 << 20))).await, ["1"]);
+}
+
+#[tokio::test]
+async fn one_log_line() {
+    let lake = Lake::new();
+    lake.run("CREATE TABLE t (x INT) LOCATION '$DIR/t'").await;
+    let long = "x".repeat(17 << 20);
+    let state = lake.context.state_ref();
+    state.write().config_mut().options_mut().set("lake.commit_message", &long).unwrap();
+    lake.refuses("INSERT INTO t VALUES (1)", TooLarge, "the limit on one log line").await;
+
+    lake.commit(1, &[json!({"commitInfo": {"note": long}})]);
+    lake.refuses("SELECT * FROM t", Unsupported, "the limit on one log line").await;
+}
+
+#[tokio::test]
+async fn one_deletion_vector() {
+    let lake = Lake::with_budget(NO_MEMORY);
+    lake.run("CREATE TABLE t LOCATION '$DIR/t' AS SELECT value AS x FROM range(9); DELETE FROM t WHERE x = 1").await;
+    let (mut add, remove) = (lake.actions(1, "add").remove(0), lake.actions(1, "remove").remove(0));
+    for (size, kind, cause) in [
+        (i32::MAX, TooLarge, "the limit on one deletion vector"),
+        (1 << 20, Damaged, "shorter"),
+        (-1, Damaged, ""),
+    ] {
+        add["deletionVector"]["sizeInBytes"] = json!(size);
+        lake.commit(1, &[json!({"remove": remove}), json!({"add": add})]);
+        lake.refuses("SELECT * FROM t", kind, cause).await;
+    }
+}
+
+#[test]
+fn nesting() {
+    let work = async {
+        let create = |name: &str, depth: usize| {
+            let value = (0..depth).fold("1".to_owned(), |inner, _| format!("{{a: {inner}}}"));
+            format!("CREATE TABLE {name} LOCATION '$DIR/{name}' AS SELECT 1 AS id, {value} AS deep")
+        };
+        let lake = Lake::with_budget(NO_MEMORY);
+        lake.run("SET datafusion.sql_parser.recursion_limit = 200").await;
+        lake.refuses(&create("t", 42), TooLarge, "the limit on nesting").await;
+        lake.run(&create("t", 41)).await;
+        let merge = "MERGE INTO t USING t AS s ON t.id = s.id WHEN MATCHED THEN UPDATE SET *";
+        assert_eq!(lake.run(merge).await, ["1"]);
+    };
+    // Unoptimized code needs more stack than a test has.
+    let run = || {
+        tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap().block_on(work)
+    };
+    std::thread::Builder::new().stack_size(64 << 20).spawn(run).unwrap().join().unwrap();
+}
+
+#[tokio::test]
+async fn the_length_of_sql() {
+    let lake = Lake::with_budget(NO_MEMORY);
+    lake.run("CREATE TABLE t (x BIGINT) LOCATION '$DIR/t'").await;
+    let insert = |rows: usize| format!("INSERT INTO t VALUES (0){}", ", (1)".repeat(rows - 1));
+    assert_eq!(lake.run(&insert(2000)).await, ["2000"]);
+    is_too_large(&lake, &insert(200_000), "the limit on the length of SQL").await;
+    assert_eq!(lake.run(&format!("SELECT length('{}')", "( ".repeat(200_000))).await, ["400000"]);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn one_group() {
+    let lake = Lake::with_budget(NO_MEMORY);
+    lake.run("CREATE TABLE t LOCATION '$DIR/t' AS SELECT value % 1 AS k, repeat('x', 100000) AS text FROM range(400)").await;
+    for query in [
+        "SELECT array_agg(text || k) FROM t GROUP BY k",
+        "SELECT text || k, count(*) OVER (PARTITION BY k) FROM t",
+    ] {
+        is_too_large(&lake, query, "the limit on one group").await;
+    }
+}
+
+#[tokio::test]
+async fn one_page() {
+    let lake = Lake::with_budget(NO_MEMORY);
+    lake.run("CREATE TABLE t (id BIGINT, blob BINARY) LOCATION '$DIR/t'").await;
+    let columns = vec![
+        ("id", Arc::new(Int64Array::from(vec![1])) as _),
+        ("blob", Arc::new(BinaryArray::from_iter_values([vec![0; 40 << 20]])) as _),
+    ];
+    let properties = WriterProperties::builder().set_dictionary_enabled(false).build();
+    lake.commit(1, &[lake.foreign_file("a.parquet", columns, properties)]);
+    lake.refuses("SELECT * FROM t", TooLarge, "the limit on one Parquet page").await;
+    assert_eq!(lake.run("SELECT id FROM t").await, ["1"]);
+}
+
+/// A length may be in any byte of a file. Each in turn becomes the largest that could start there.
+#[tokio::test(flavor = "multi_thread")]
+async fn no_length_in_a_data_file_is_trusted() {
+    let lake = Lake::with_budget(NO_MEMORY);
+    lake.run("CREATE TABLE t (blob BINARY) LOCATION '$DIR/t'").await;
+    let columns =
+        vec![("blob", Arc::new(BinaryArray::from_iter_values([b"ab", b"cd", b"ab"])) as _)];
+    let properties = WriterProperties::builder()
+        .set_compression(Compression::SNAPPY)
+        .set_created_by(String::new());
+    let mut add = lake.foreign_file("a.parquet", columns, properties.build());
+    let sound = fs::read(lake.path("t/a.parquet")).unwrap();
+    let (body, tail) = sound.split_at(sound.len() - 8);
+    let footer_bytes = u32::from_le_bytes(tail[..4].try_into().unwrap());
+
+    let mut refusals: Vec<ErrorKind> = vec![];
+    let mut read = async |bytes: Vec<u8>| {
+        add["add"]["size"] = json!(bytes.len());
+        lake.commit(1, std::slice::from_ref(&add));
+        fs::write(lake.path("t/a.parquet"), bytes).unwrap();
+        match lake.batches("SELECT * FROM t").await {
+            Ok(batches) => assert!(
+                batches.iter().map(|batch| batch.get_array_memory_size()).sum::<usize>() < 1 << 20
+            ),
+            Err(error) => {
+                refusals.push(Error::find(&error).unwrap_or_else(|| panic!("{error}")).kind())
+            }
+        }
+    };
+    read([body, &u32::MAX.to_le_bytes(), b"PAR1"].concat()).await;
+    for at in 4..body.len() {
+        // A variable-length integer takes the place of one byte.
+        let huge = [0xfe, 0xff, 0xff, 0xff, 0x07];
+        let footer_bytes =
+            footer_bytes + if at >= body.len() - footer_bytes as usize { 4 } else { 0 };
+        read([&body[..at], &huge, &body[at + 1..], &footer_bytes.to_le_bytes(), b"PAR1"].concat())
+            .await;
+    }
+    assert!(refusals.contains(&Damaged) && refusals.contains(&TooLarge));
+}

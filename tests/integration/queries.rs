@@ -1,0 +1,165 @@
+//! The operators that stand in for DataFusion's give the rows that DataFusion's do.
+
+use datafusion::physical_plan::displayable;
+use datafusion::prelude::SessionContext;
+
+use crate::support::{AMPLE_MEMORY, Lake, NO_MEMORY, cells, sorted_rows};
+
+/// Keys that repeat, are missing from the other table, and are null.
+const TABLES: [(&str, &str); 3] = [
+    (
+        "a",
+        "SELECT value AS id, nullif(value % 97, 5) AS k, nullif(md5((value % 61)::STRING), md5('3')) AS text,
+           (value % 7 - 3) / 2.0::DOUBLE * (value % 3 - 1) AS x, {n: value % 4} AS s FROM range(700)",
+    ),
+    (
+        "b",
+        "SELECT value AS id, nullif(value % 53 * 3, 9) AS k, md5((value % 83)::STRING) AS text FROM range(200)",
+    ),
+    ("big", "SELECT value AS id, md5((value % 20000)::STRING) AS text FROM range(30000)"),
+];
+
+/// Asserts that each query is planned with `operator`, and gives the same rows with and without Weir.
+async fn agree(operator: &str, queries: impl IntoIterator<Item = impl AsRef<str>>) {
+    let (plain, lakes) = (SessionContext::new(), [AMPLE_MEMORY, NO_MEMORY].map(Lake::with_budget));
+    for (name, rows) in TABLES {
+        plain.sql(&format!("CREATE TABLE {name} AS {rows}")).await.unwrap();
+        for lake in &lakes {
+            lake.run(&format!(
+                "CREATE TABLE {name} LOCATION '$DIR/{name}' AS SELECT * FROM ({rows}) WHERE id % 2 = 0;
+                 INSERT INTO {name} SELECT * FROM ({rows}) WHERE id % 2 = 1"
+            ))
+            .await;
+        }
+    }
+    for query in queries {
+        let query = query.as_ref();
+        let is_ordered = query.rsplit(')').next().unwrap().contains("ORDER BY");
+        let text = |batches: &[_]| match is_ordered {
+            true => cells(batches).iter().map(|row| row.join(" ")).collect(),
+            false => sorted_rows(batches),
+        };
+        let expected = text(&plain.sql(query).await.unwrap().collect().await.unwrap());
+        for lake in &lakes {
+            let plan = displayable(&*lake.plan(query).await).indent(false).to_string();
+            assert!(plan.contains(operator), "{query}\n{plan}");
+            let rows = lake.batches(query).await.unwrap_or_else(|error| panic!("{query}: {error}"));
+            assert!(text(&rows) == expected, "{query}\n{plan}");
+        }
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn joins() {
+    let conditions = [
+        "a.k = b.k",
+        "a.text = b.text AND a.k % 5 = b.k % 5 AND a.id > b.id",
+        "a.k IS NOT DISTINCT FROM b.k",
+        "a.id BETWEEN b.id * 3 AND b.k * 4",
+    ];
+    let kinds = [
+        ("INNER", "b.text, a.id, b.id"),
+        ("LEFT", "*"),
+        ("RIGHT", "a.s, b.id"),
+        ("FULL", "a.id, b.id"),
+        ("FULL", "count(*)"),
+        ("LEFT SEMI", "a.*"),
+        ("LEFT ANTI", "a.id"),
+        ("RIGHT SEMI", "b.id"),
+        ("RIGHT ANTI", "b.*"),
+    ];
+    let join = |(kind, columns)| {
+        conditions.map(|on| format!("SELECT {columns} FROM a {kind} JOIN b ON {on}"))
+    };
+    agree("WeirJoinExec", kinds.into_iter().flat_map(join)).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn subqueries_and_other_joins() {
+    agree(
+        "WeirJoinExec",
+        [
+            "SELECT id FROM a WHERE k NOT IN (SELECT k FROM b)",
+            "SELECT id FROM a WHERE k NOT IN (SELECT k FROM b WHERE k > 0)",
+            "SELECT id FROM a WHERE k NOT IN (SELECT k FROM b WHERE id < 0)",
+            "SELECT id FROM a WHERE id < 9 OR EXISTS (SELECT 1 FROM b WHERE b.k = a.k AND b.id < a.id)",
+            "SELECT id, (SELECT count(*) FROM b WHERE b.k = a.k) FROM a",
+            "SELECT k FROM a INTERSECT SELECT k FROM b",
+            "SELECT k, text FROM a EXCEPT SELECT k, text FROM b",
+            "SELECT a.id, b.id FROM a, b WHERE a.id < 30",
+            "SELECT a.id, e.id FROM a LEFT JOIN (SELECT * FROM b WHERE id % 2 = 3) e ON a.k = e.k",
+            "SELECT count(*) FROM a JOIN a AS c ON a.x = c.x",
+            "SELECT count(*) FROM a JOIN a AS c ON a.s = c.s",
+            "SELECT a.id, b.id FROM a JOIN b ON arrow_cast(a.text, 'Dictionary(Int32, Utf8)') = arrow_cast(b.text, 'Dictionary(Int32, Utf8)')",
+            "SELECT a.id, big.id FROM a JOIN b ON a.id = b.id JOIN big ON big.text = b.text ORDER BY 2, 1",
+            "WITH RECURSIVE r AS (SELECT 1 AS n UNION ALL SELECT a.id * 2 FROM r JOIN a ON a.id = r.n) SELECT * FROM r",
+        ],
+    )
+    .await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn aggregates() {
+    agree(
+        "WeirAggregateExec",
+        [
+            "SELECT k, count(*), sum(id), avg(id), min(text), count(DISTINCT text), median(id) FROM a GROUP BY k",
+            "SELECT x, s, count(*) FILTER (WHERE id > 300), first_value(id ORDER BY text, id) FROM a GROUP BY x, s",
+            "SELECT k % 3, text, count(*), grouping(text) FROM a GROUP BY CUBE (k % 3, text)",
+            "SELECT k, count(*) FROM a WHERE id % 2 = 3 GROUP BY ROLLUP (k)",
+            "SELECT k, count(*) FROM a WHERE id % 2 = 3 GROUP BY k",
+            "SELECT arrow_cast(text, 'Dictionary(Int32, Utf8)') AS d, max(id) FROM big GROUP BY d",
+            "SELECT text, sum(id), array_sort(array_agg(id)), count(DISTINCT id % 3) FROM big GROUP BY text",
+            "SELECT text, id % 2, min(id) FROM big GROUP BY GROUPING SETS ((text), (id % 2), ())",
+            "SELECT count(DISTINCT text) FROM big",
+            "SELECT DISTINCT text FROM big ORDER BY text",
+            "SELECT text FROM a UNION SELECT text FROM big",
+        ],
+    )
+    .await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn sorts() {
+    agree(
+        "WeirSortExec",
+        [
+            "SELECT * FROM a ORDER BY k DESC NULLS LAST, text NULLS FIRST, id",
+            "SELECT * FROM big ORDER BY text, id LIMIT 7",
+            "SELECT id FROM big ORDER BY text DESC, id LIMIT 9000 OFFSET 11000",
+            "SELECT id FROM a ORDER BY s, id % 9, id LIMIT 5000",
+            "SELECT id FROM a UNION ALL SELECT id FROM b ORDER BY id DESC LIMIT 600",
+        ],
+    )
+    .await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn windows() {
+    let whole = [
+        "SELECT id, sum(id) OVER (PARTITION BY k), count(*) OVER (PARTITION BY k) FROM a",
+        "SELECT id, max(text) OVER () FROM a",
+        "SELECT id, ntile(3) OVER (PARTITION BY k % 2, text ORDER BY id) FROM a",
+        "SELECT id, sum(id) OVER (PARTITION BY text) FROM big",
+        "SELECT id, percent_rank() OVER (PARTITION BY id % 2 ORDER BY text) FROM big",
+    ];
+    agree("WeirWindowExec", whole).await;
+    agree("WeirShuffleExec", ["SELECT id, lag(id) OVER (PARTITION BY k ORDER BY id) FROM a"]).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn filters_and_projections() {
+    agree("WeirFilterExec", ["SELECT text FROM big GROUP BY text HAVING sum(id) % 3 = 1"]).await;
+    agree("WeirProjectExec", ["SELECT repeat(text, id % 50), [id, k] FROM a"]).await;
+}
+
+#[tokio::test]
+async fn a_query_of_no_delta_table_is_left_alone_unless_asked() {
+    let (lake, query) = (Lake::new(), "SELECT value % 3 AS k, count(*) FROM range(9) GROUP BY k");
+    for is_bound in [false, true] {
+        lake.run(&format!("SET lake.bound_all_queries = {is_bound}")).await;
+        let plan = displayable(&*lake.plan(query).await).indent(false).to_string();
+        assert_eq!(plan.contains("Weir"), is_bound, "{plan}");
+        assert_eq!(lake.run(query).await, ["0 3", "1 3", "2 3"]);
+    }
+}
