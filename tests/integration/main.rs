@@ -11,6 +11,7 @@ mod model;
 mod names_and_paths;
 mod queries;
 mod scans;
+mod shapes;
 #[cfg(feature = "cli")]
 mod shell;
 mod skew;
