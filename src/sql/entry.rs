@@ -23,7 +23,7 @@ use super::functions::{HostRuntime, is_lake_function};
 use super::names::Names;
 use super::parser::{self, Body, Explain};
 use super::table::budget;
-use super::{Table, length, statements, syntax};
+use super::{Table, size, statements, syntax};
 use crate::exec::joined;
 
 /// A statement, ready to run.
@@ -35,7 +35,7 @@ enum Planned {
 /// Plans a statement, and runs it if it defines something. See [`crate::sql()`].
 pub(crate) async fn run(context: &SessionContext, text: &str) -> Result<DataFrame> {
     let state = context.state();
-    length::admit(text, &budget(&state))?;
+    size::admit(text, &budget(&state))?;
     let tokens = Tokenizer::new(&*dialect(&state)?, text).tokenize_with_location();
     let planner = SqlPlanner::try_new(state.clone(), tokens.map_err(ParserError::from)?)?;
     let mut tokens = planner.names.tokens();

@@ -171,3 +171,15 @@ fn text_with_no_end_is_not_read_whole() {
     assert!(status == 1 && errors.contains("the limit on the length of SQL"), "{errors}");
     assert!(output.contains("| 1 "));
 }
+
+#[test]
+fn a_long_chain_runs_and_a_longer_one_is_refused() {
+    let folder = TempDir::new().unwrap();
+    let query = |terms: usize| {
+        format!("SELECT x{} AS n FROM (VALUES (true)) AS t(x)", " IS NULL".repeat(terms))
+    };
+    let (status, output, errors) = weir(folder.path(), &["--format", "csv"], &query(1000));
+    assert_eq!((status, &*output, &*errors), (0, "n\nfalse\n", ""));
+    let (status, _, errors) = weir(folder.path(), &[], &query(5000));
+    assert!(status == 1 && errors.contains("the limit on the depth of SQL"), "{errors}");
+}

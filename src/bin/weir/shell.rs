@@ -21,6 +21,9 @@ use crate::output;
 use crate::script::Splitter;
 use crate::types::Microseconds;
 
+/// Enough for the deepest SQL that Weir admits. Only the part that is used takes memory.
+const STACK_BYTES: usize = 64 << 20;
+
 /// Why the shell stopped early.
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum Failure {
@@ -64,8 +67,16 @@ pub(crate) struct Shell {
 
 impl Shell {
     pub(crate) fn run(args: Args) -> Result<(), Failure> {
+        let thread = std::thread::Builder::new()
+            .stack_size(STACK_BYTES)
+            .spawn(move || Self::run_here(&args));
+        let thread = thread.map_err(|error| Failure::Io("starting threads".to_owned(), error))?;
+        thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+    }
+
+    fn run_here(args: &Args) -> Result<(), Failure> {
         let is_prompt = args.scripts.is_empty() && io::stdin().is_terminal();
-        let shell = Self::new(&args, is_prompt)?;
+        let shell = Self::new(args, is_prompt)?;
         let outcome = if is_prompt { shell.prompt() } else { shell.scripts(&args.scripts) };
         if !matches!(outcome, Err(Failure::Interrupted)) {
             shell.runtime.block_on(
@@ -95,7 +106,8 @@ impl Shell {
             .or_else(|| std::thread::available_parallelism().ok())
             .map_or(1, NonZeroUsize::get);
         let mut runtime = tokio::runtime::Builder::new_multi_thread();
-        let runtime = runtime.worker_threads(threads).enable_all().build();
+        let runtime =
+            runtime.worker_threads(threads).thread_stack_size(STACK_BYTES).enable_all().build();
         let runtime = runtime.map_err(|error| Failure::Io("starting threads".to_owned(), error))?;
 
         let mut disk = DiskManager::builder()

@@ -20,6 +20,8 @@ use crate::error::{bail, error, in_table};
 use crate::maintain::{COMPACT_REPORT, DEFAULT_THRESHOLD, Maintenance, REWRITE_REPORT};
 use crate::protocol::properties::parse_size;
 use crate::sql::deferred::Deferred;
+use crate::sql::size;
+use crate::sql::table::budget;
 use crate::sql::{Table, Write};
 use crate::txn::{Report, WriteCheckpoint, report_schema};
 
@@ -80,6 +82,7 @@ fn maintain(arguments: Arguments, compacts: bool) -> Result<Arc<dyn TableProvide
 
 /// Plans a condition on a table's columns, whose names may be in any letter case.
 fn parse_filter(text: &str, schema: &DFSchema, state: &SessionState) -> Result<Expr> {
+    size::admit(text, &budget(state))?;
     let mut filter =
         state.sql_to_expr_with_alias(text, &state.config_options().sql_parser.dialect)?;
     let _ = visit_expressions_mut(&mut filter, |expr| {
