@@ -1,66 +1,31 @@
-//! In place of a window that needs whole partitions, which holds all of its input unreserved.
+//! Windows whose functions need a whole partition at once.
 
-use std::fmt;
 use std::sync::Arc;
 
 use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::compute::{concat, concat_batches};
-use datafusion::arrow::datatypes::SchemaRef;
-use datafusion::arrow::row::{OwnedRow, RowConverter, SortField};
-use datafusion::config::ConfigOptions;
 use datafusion::error::Result;
-use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_expr::window::{PlainAggregateWindowExpr, WindowExpr};
-use datafusion::physical_plan::ExecutionPlanProperties;
-use datafusion::physical_plan::windows::WindowAggExec;
 use datafusion::scalar::ScalarValue;
 use futures::TryStreamExt;
 
-use super::Plan;
-use crate::exec::{Batches, Emitter, Operator, Run, produce};
+use super::{Starts, Window};
+use crate::exec::{Batches, Emitter};
 use crate::memory::{Budget, Whole, batch};
 use crate::pause::pause;
 
-pub(super) fn stand_in(plan: &Plan, _: &ConfigOptions) -> Result<Option<Plan>> {
-    Ok(plan.downcast_ref::<WindowAggExec>().map(|window| {
-        let partitions = plan.output_partitioning().partition_count();
-        Window { functions: window.window_expr().to_vec(), schema: plan.schema(), partitions }
-            .in_place_of(plan)
-    }))
-}
-
-/// Evaluates window functions over an input that is sorted by their PARTITION BY.
-///
-/// It holds one window partition at a time, and refuses one that is too large for that.
-struct Window {
-    functions: Vec<Arc<dyn WindowExpr>>,
-    schema: SchemaRef,
-    partitions: usize,
-}
-
 impl Window {
-    async fn run(
-        self: Arc<Self>,
+    pub(super) async fn run_partitions(
+        &self,
         mut input: Batches,
         budget: Budget,
         output: Emitter,
     ) -> Result<()> {
-        let keys = self.functions.first().map_or(&[][..], |function| function.partition_by());
-        let field = |key: &Arc<dyn PhysicalExpr>| key.data_type(&self.schema).map(SortField::new);
-        let converter = RowConverter::new(keys.iter().map(field).collect::<Result<_>>()?)?;
-        let memory = budget.hold("Weir window", 0);
-        // The rows of the partition that has begun and not ended, and its key.
-        let (mut open, mut last_key) = (vec![], None::<OwnedRow>);
+        let (mut starts, memory) = (Starts::try_new(self)?, budget.hold("Weir window", 0));
+        // The rows of the partition that has begun and not ended.
+        let mut open = vec![];
         while let Some(rows) = input.try_next().await? {
-            let values = keys.iter().map(|key| key.evaluate(&rows)?.into_array(rows.num_rows()));
-            let keys = converter.convert_columns(&values.collect::<Result<Vec<_>>>()?)?;
-            let before = |row: usize| {
-                row.checked_sub(1).map(|row| keys.row(row)).or(last_key.as_ref().map(OwnedRow::row))
-            };
-            let starts: Vec<_> =
-                (0..keys.num_rows()).filter(|&row| before(row) != Some(keys.row(row))).collect();
-            last_key = keys.iter().next_back().map(|key| key.owned());
-
+            let starts = starts.within(&rows)?;
             let (first, last) =
                 (starts.first().copied().unwrap_or(0), starts.last().copied().unwrap_or(0));
             if !starts.is_empty() {
@@ -124,32 +89,5 @@ impl Window {
             columns.push(concat(&results.iter().map(AsRef::as_ref).collect::<Vec<_>>())?);
         }
         batch::assemble(self.schema.clone(), columns, rows.num_rows()).map(Some)
-    }
-}
-
-impl Operator for Window {
-    const NAME: &'static str = "WeirWindowExec";
-
-    fn schema(&self) -> SchemaRef {
-        self.schema.clone()
-    }
-
-    fn partitions(&self) -> usize {
-        self.partitions
-    }
-
-    fn start(self: Arc<Self>, run: Run) -> Result<Vec<Batches>> {
-        let window = |input| {
-            let (this, budget) = (Arc::clone(&self), run.budget.clone());
-            produce(|output| this.run(input, budget, output))
-        };
-        Ok(run.partitions(0)?.into_iter().map(window).collect())
-    }
-}
-
-impl fmt::Display for Window {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let names: Vec<_> = self.functions.iter().map(|function| function.name()).collect();
-        write!(f, "wdw=[{}]", names.join(", "))
     }
 }

@@ -1,0 +1,111 @@
+//! In place of the windows, which reserve nothing. One holds all of its input, and the other every
+//! string that has passed through it.
+
+mod running;
+mod whole;
+
+use std::fmt;
+use std::sync::Arc;
+
+use datafusion::arrow::array::RecordBatch;
+use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::arrow::row::{OwnedRow, RowConverter, SortField};
+use datafusion::config::ConfigOptions;
+use datafusion::error::Result;
+use datafusion::physical_expr::PhysicalExpr;
+use datafusion::physical_expr::window::WindowExpr;
+use datafusion::physical_plan::windows::{BoundedWindowAggExec, WindowAggExec};
+use datafusion::physical_plan::{ExecutionPlanProperties, InputOrderMode};
+
+use super::Plan;
+use crate::exec::{Batches, Operator, Run, produce};
+
+pub(super) fn stand_in(plan: &Plan, _: &ConfigOptions) -> Result<Option<Plan>> {
+    let running = plan.downcast_ref::<BoundedWindowAggExec>().filter(|window| {
+        window.input_order_mode == InputOrderMode::Sorted && window.state_observer().is_none()
+    });
+    let functions = match (plan.downcast_ref::<WindowAggExec>(), running) {
+        (Some(window), _) => window.window_expr().to_vec(),
+        (_, Some(window)) => window.window_expr().to_vec(),
+        _ => return Ok(None),
+    };
+    let (schema, partitions) = (plan.schema(), plan.output_partitioning().partition_count());
+    Ok(Some(
+        Window { functions, is_running: running.is_some(), schema, partitions }.in_place_of(plan),
+    ))
+}
+
+/// Evaluates window functions over an input that is sorted by their PARTITION BY.
+///
+/// It holds the rows of one frame, or of one partition if a function needs all of it, and refuses
+/// more than a group may take.
+struct Window {
+    functions: Vec<Arc<dyn WindowExpr>>,
+    /// Whether every function can give results before its partition has ended.
+    is_running: bool,
+    schema: SchemaRef,
+    partitions: usize,
+}
+
+/// Finds where partitions start in a stream of batches.
+struct Starts<'a> {
+    keys: &'a [Arc<dyn PhysicalExpr>],
+    converter: RowConverter,
+    last_key: Option<OwnedRow>,
+}
+
+impl<'a> Starts<'a> {
+    fn try_new(window: &'a Window) -> Result<Self> {
+        let keys = window.functions.first().map_or(&[][..], |function| function.partition_by());
+        let field = |key: &Arc<dyn PhysicalExpr>| key.data_type(&window.schema).map(SortField::new);
+        let converter = RowConverter::new(keys.iter().map(field).collect::<Result<_>>()?)?;
+        Ok(Self { keys, converter, last_key: None })
+    }
+
+    /// The rows of the next batch whose key differs from the one before.
+    fn within(&mut self, rows: &RecordBatch) -> Result<Vec<usize>> {
+        let values = self.keys.iter().map(|key| key.evaluate(rows)?.into_array(rows.num_rows()));
+        let keys = self.converter.convert_columns(&values.collect::<Result<Vec<_>>>()?)?;
+        let before = |row: usize| {
+            row.checked_sub(1)
+                .map(|row| keys.row(row))
+                .or(self.last_key.as_ref().map(OwnedRow::row))
+        };
+        let starts =
+            (0..keys.num_rows()).filter(|&row| before(row) != Some(keys.row(row))).collect();
+        self.last_key = keys.iter().next_back().map(|key| key.owned());
+        Ok(starts)
+    }
+}
+
+impl Operator for Window {
+    const NAME: &'static str = "WeirWindowExec";
+
+    fn schema(&self) -> SchemaRef {
+        self.schema.clone()
+    }
+
+    fn partitions(&self) -> usize {
+        self.partitions
+    }
+
+    fn start(self: Arc<Self>, run: Run) -> Result<Vec<Batches>> {
+        let window = |input| {
+            let (this, budget) = (Arc::clone(&self), run.budget.clone());
+            produce(|output| async move {
+                match this.is_running {
+                    true => this.run_frames(input, budget, output).await,
+                    false => this.run_partitions(input, budget, output).await,
+                }
+            })
+        };
+        Ok(run.partitions(0)?.into_iter().map(window).collect())
+    }
+}
+
+impl fmt::Display for Window {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let names: Vec<_> = self.functions.iter().map(|function| function.name()).collect();
+        write!(f, "wdw=[{}]", names.join(", "))
+    }
+}
