@@ -49,7 +49,7 @@ pub(super) fn stand_in(plan: &Plan, config: &ConfigOptions) -> Result<Option<Pla
         of_nothing: replace_children_if_necessary(Arc::clone(plan), vec![of_nothing])?,
         partitions: config.execution.target_partitions,
     };
-    Ok(Some(aggregate.over(vec![Arc::clone(partial.input())])))
+    Ok(Some(aggregate.equal_to(plan, vec![Arc::clone(partial.input())])))
 }
 
 /// Groups its input by hash.
@@ -103,14 +103,20 @@ impl Aggregate {
         );
         let inputs = run.lanes(0)?;
         let cap = budget.share(2 * inputs.len().max(1));
+        // A row may start a group in each grouping set.
+        let step = batch::MAX_ROWS.div_ceil(self.grouping.group_by.groups().len().max(1));
         let fill = |mut input: Batches| {
             let (execution, overflow, tables) =
                 (Arc::clone(&execution), Arc::clone(&overflow), Arc::clone(&tables));
             async move {
                 let mut table = execution.table(cap)?;
                 while let Some(rows) = input.try_next().await? {
-                    table.groups.update(&rows)?;
-                    table = execution.make_room(table, &overflow).await?;
+                    for start in (0..rows.num_rows()).step_by(step) {
+                        table
+                            .groups
+                            .update(&rows.slice(start, step.min(rows.num_rows() - start)))?;
+                        table = execution.make_room(table, &overflow).await?;
+                    }
                 }
                 tables.lock().extend((table.groups.len() > 0).then_some(table));
                 Ok(())

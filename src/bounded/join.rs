@@ -1,16 +1,17 @@
-//! In place of the hash, nested loop and cross joins, which hold all of one side.
+//! In place of DataFusion's joins, which may hold all of one side.
 
 use std::sync::Arc;
 
 use datafusion::common::{JoinSide, JoinType, NullEquality};
 use datafusion::config::ConfigOptions;
 use datafusion::error::Result;
-
 use datafusion::physical_expr::expressions::{Column, lit, not};
 use datafusion::physical_plan::joins::utils::{
     ColumnIndex, JoinFilter, JoinOnRef, build_join_schema,
 };
-use datafusion::physical_plan::joins::{CrossJoinExec, HashJoinExec, NestedLoopJoinExec};
+use datafusion::physical_plan::joins::{
+    CrossJoinExec, HashJoinExec, NestedLoopJoinExec, SortMergeJoinExec,
+};
 
 use super::{Filter, Plan};
 use crate::exec::Operator;
@@ -56,6 +57,14 @@ pub(super) fn stand_in(plan: &Plan, config: &ConfigOptions) -> Result<Option<Pla
             kind: *join.join_type(),
             filter: join.filter(),
             projection: join.projection().as_deref(),
+            ..CROSS
+        }
+    } else if let Some(join) = plan.downcast_ref::<SortMergeJoinExec>() {
+        Original {
+            kind: join.join_type,
+            on: &join.on,
+            filter: join.filter.as_ref(),
+            nulls_equal: join.null_equality == NullEquality::NullEqualsNull,
             ..CROSS
         }
     } else if plan.is::<CrossJoinExec>() {
@@ -123,6 +132,6 @@ impl Original<'_> {
             None => all.iter().map(position).collect(),
         };
         let filter = Filter::new(wanted, plan.schema(), partitions).with_columns(columns);
-        Ok(Some(filter.over(vec![join.over(vec![Arc::clone(probe), Arc::clone(build)])])))
+        Ok(Some(filter.equal_to(plan, vec![join.over(vec![Arc::clone(probe), Arc::clone(build)])])))
     }
 }

@@ -10,6 +10,7 @@ mod project;
 mod repartition;
 mod sort;
 mod text;
+mod unnest;
 mod window;
 
 use std::sync::Arc;
@@ -63,6 +64,7 @@ impl BoundMemory {
                 repartition::stand_in,
                 sort::stand_in,
                 text::stand_in,
+                unnest::stand_in,
                 window::stand_in,
             ],
         };

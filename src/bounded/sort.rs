@@ -14,12 +14,12 @@ use datafusion::physical_plan::ExecutionPlanProperties;
 use datafusion::physical_plan::sorts::sort::SortExec;
 use datafusion::physical_plan::sorts::sort_preserving_merge::SortPreservingMergeExec;
 use futures::TryStreamExt;
+use tokio::sync::Semaphore;
 
 use super::Plan;
 use crate::exec::{Batches, Emitter, Operator, Run, limited, produce, spawn};
 use crate::memory::{Budget, Merge, SortKeys, Sorter, Step, batch};
 use crate::pause::pause;
-use tokio::sync::Semaphore;
 
 pub(super) fn stand_in(plan: &Plan, _: &ConfigOptions) -> Result<Option<Plan>> {
     let (fetch, partitions) = (plan.fetch(), plan.output_partitioning().partition_count());

@@ -50,13 +50,26 @@ pub(crate) trait Operator: fmt::Display + Send + Sync + Sized + 'static {
 
     /// Makes a plan of this operator over `inputs`.
     fn over(self, inputs: Vec<Arc<dyn ExecutionPlan>>) -> Arc<dyn ExecutionPlan> {
-        let properties = PlanProperties::new(
-            EquivalenceProperties::new(self.schema()),
-            Partitioning::UnknownPartitioning(self.partitions()),
-            EmissionType::Both,
-            Boundedness::Bounded,
-        );
-        OperatorExec::plan(Arc::new(self), inputs, Arc::new(properties))
+        let equivalences = EquivalenceProperties::new(self.schema());
+        OperatorExec::unordered(self, inputs, equivalences)
+    }
+
+    /// Like [`Self::over`], for an operator that gives the rows of another in any order. It keeps
+    /// what that one knows of which columns are equal or constant.
+    fn equal_to(
+        self,
+        other: &Arc<dyn ExecutionPlan>,
+        inputs: Vec<Arc<dyn ExecutionPlan>>,
+    ) -> Arc<dyn ExecutionPlan> {
+        let mut equivalences = other.equivalence_properties().clone();
+        equivalences.clear_orderings();
+        equivalences.clear_per_partition_constants();
+        OperatorExec::unordered(self, inputs, equivalences)
+    }
+
+    /// Makes a plan of an operator that gives its input's rows as they come.
+    fn passing_on(self, input: &Arc<dyn ExecutionPlan>) -> Arc<dyn ExecutionPlan> {
+        OperatorExec::plan(Arc::new(self), vec![Arc::clone(input)], Arc::clone(input.properties()))
     }
 
     /// Makes a plan of this operator with the inputs and the properties of another.
@@ -138,6 +151,21 @@ impl<O: Operator> OperatorExec<O> {
             metrics: Default::default(),
             unclaimed: Mutex::default(),
         })
+    }
+
+    fn unordered(
+        operator: O,
+        inputs: Vec<Arc<dyn ExecutionPlan>>,
+        equivalences: EquivalenceProperties,
+    ) -> Arc<dyn ExecutionPlan> {
+        let partitioning = Partitioning::UnknownPartitioning(operator.partitions());
+        let properties = PlanProperties::new(
+            equivalences,
+            partitioning,
+            EmissionType::Both,
+            Boundedness::Bounded,
+        );
+        Self::plan(Arc::new(operator), inputs, Arc::new(properties))
     }
 
     /// Takes a partition's stream. Asking for one a second time begins a new execution.

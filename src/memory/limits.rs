@@ -18,7 +18,7 @@ pub(crate) enum Whole {
     /// A Parquet file's footer or page index, as stored.
     Footer,
     DeletionVector,
-    /// The state of one group of an aggregate, or the rows of one partition of a window.
+    /// The state of one group of an aggregate, or the rows of one frame or partition of a window.
     Group,
     /// The syntax tree and plans of a statement.
     Statement,
@@ -55,8 +55,8 @@ impl Budget {
             [bytes, self.allowance(whole), bytes.saturating_mul(parts)].map(human_readable_size);
         bail!(
             TooLarge,
-            "{subject} needs {needed} in memory, and the limit on {name} is {allowed}; make it \
-             smaller, or raise the memory limit (--memory-limit) above {remedy}"
+            "{subject} needs {needed} or more in memory, and the limit on {name} is {allowed}; make \
+             it smaller, or raise the memory limit (--memory-limit) to at least {remedy}"
         )
     }
 }

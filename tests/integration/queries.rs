@@ -92,6 +92,7 @@ async fn subqueries_and_other_joins() {
             "SELECT count(*) FROM a JOIN a AS c ON a.s = c.s",
             "SELECT a.id, b.id FROM a JOIN b ON arrow_cast(a.text, 'Dictionary(Int32, Utf8)') = arrow_cast(b.text, 'Dictionary(Int32, Utf8)')",
             "SELECT a.id, big.id FROM a JOIN b ON a.id = b.id JOIN big ON big.text = b.text ORDER BY 2, 1",
+            "SELECT string_agg(a.text, ',' ORDER BY a.id), string_agg(b.text, ',' ORDER BY b.id) FROM a JOIN b ON a.id = b.id",
             "WITH RECURSIVE r AS (SELECT 1 AS n UNION ALL SELECT a.id * 2 FROM r JOIN a ON a.id = r.n) SELECT * FROM r",
         ],
     )
@@ -143,7 +144,18 @@ async fn windows() {
         "SELECT id, sum(id) OVER (PARTITION BY text) FROM big",
         "SELECT id, percent_rank() OVER (PARTITION BY id % 2 ORDER BY text) FROM big",
     ];
-    agree("WeirWindowExec", whole).await;
+    let running = [
+        "SELECT *, row_number() OVER (ORDER BY text, id), lead(text, 2500) OVER (ORDER BY text, id) FROM big",
+        "SELECT id, rank() OVER w, sum(id) OVER w, last_value(k) OVER w FROM a WINDOW w AS (PARTITION BY text ORDER BY k)",
+        "SELECT id, lag(text) OVER w, lead(id) OVER w FROM big WINDOW w AS (PARTITION BY id % 5 ORDER BY id)",
+        "SELECT id, lead(id) OVER (PARTITION BY text ORDER BY id) FROM big",
+        "SELECT id, min(text) OVER (ORDER BY id ROWS BETWEEN 3000 PRECEDING AND 7 FOLLOWING) FROM big",
+        "SELECT id, count(*) OVER (ORDER BY id / 9 GROUPS BETWEEN 2 PRECEDING AND 1 FOLLOWING) FROM big",
+        "SELECT id, sum(id) OVER (PARTITION BY s ORDER BY k RANGE BETWEEN 9 PRECEDING AND 2 PRECEDING) FROM a",
+        "SELECT id, lead(k) IGNORE NULLS OVER (ORDER BY id) FROM a",
+        "SELECT max(n) FROM (SELECT row_number() OVER () AS n FROM big)",
+    ];
+    agree("WeirWindowExec", whole.iter().chain(&running)).await;
     agree("WeirShuffleExec", ["SELECT id, lag(id) OVER (PARTITION BY k ORDER BY id) FROM a"]).await;
 }
 
@@ -151,6 +163,20 @@ async fn windows() {
 async fn filters_and_projections() {
     agree("WeirFilterExec", ["SELECT text FROM big GROUP BY text HAVING sum(id) % 3 = 1"]).await;
     agree("WeirProjectExec", ["SELECT repeat(text, id % 50), [id, k] FROM a"]).await;
+    agree(
+        "WeirPortionExec",
+        ["SELECT unnest(range(id % 90)), unnest([k, id]), repeat(text, 9) FROM a"],
+    )
+    .await;
+}
+
+#[tokio::test]
+async fn a_preference_for_merge_joins_gets_the_join_that_spills() {
+    let (lake, query) = (Lake::new(), "SELECT x, value FROM t FULL JOIN range(2) ON x = value");
+    lake.run("SET datafusion.optimizer.prefer_hash_join = false; CREATE TABLE t (x BIGINT) LOCATION '$DIR/t' AS VALUES (1), (2)").await;
+    let (rows, metrics) = lake.measure(query).await;
+    assert_eq!(rows, ["1 1", "2 NULL", "NULL 0"]);
+    assert_eq!(metrics.of("WeirJoinExec", "output_rows"), 3);
 }
 
 #[tokio::test]

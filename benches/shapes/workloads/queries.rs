@@ -37,6 +37,9 @@ pub fn shapes(size: Size) -> Vec<Shape> {
         given("Query: a window over 1,000 partitions")
             .work("SELECT id, note, rank() OVER (PARTITION BY customer ORDER BY id), count(*) OVER (PARTITION BY customer) FROM s")
             .expect(Found::Printed, format!("SELECT id, note, id / 1000 + 1, {} FROM ({sorted})", rows / 1000)),
+        given("Query: a running window over all rows")
+            .work("SELECT note, row_number() OVER (ORDER BY id), lag(id, 1, -1) OVER (ORDER BY id) FROM s")
+            .expect(Found::Printed, format!("SELECT note, id + 1, id - 1 FROM ({sorted})")),
         given("Query: ORDER BY with a LIMIT larger than the memory limit")
             .work(format!("SELECT * FROM s ORDER BY id LIMIT {}", rows / 2))
             .expect(Found::PrintedInOrder, format!("{} ORDER BY id", orders(&in_order(rows / 2), 4, 'a'))),
