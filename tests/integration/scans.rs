@@ -4,6 +4,8 @@ use std::sync::Arc;
 
 use datafusion::arrow::array::{ArrayRef, Int64Array, StringArray, StructArray};
 use datafusion::arrow::datatypes::{DataType, Field};
+use datafusion::parquet::basic::Compression;
+use datafusion::parquet::file::properties::WriterVersion;
 use datafusion::prelude::{SessionConfig, SessionContext};
 
 use crate::support::{Lake, layout};
@@ -227,4 +229,25 @@ async fn a_required_field_of_a_null_struct_is_null() {
     lake.commit(1, &[lake.foreign_file("a.parquet", vec![("s", Arc::new(structs))], layout(9, 9))]);
     assert_eq!(lake.run("SELECT s.a FROM t").await, ["5", "NULL"]);
     assert_eq!(lake.run("DELETE FROM t WHERE s.a + 1 = 1").await, ["0"]);
+}
+
+#[tokio::test]
+async fn zstandard_pages_of_either_version() {
+    for version in [WriterVersion::PARQUET_1_0, WriterVersion::PARQUET_2_0] {
+        let lake = Lake::new();
+        lake.run("CREATE TABLE t (id BIGINT, x BIGINT) LOCATION '$DIR/t'").await;
+        // The first pages of `x` hold no value.
+        let x: Int64Array = (0..3000).map(|id| (id >= 1000).then_some(id % 7)).collect();
+        let columns = vec![
+            ("id", Arc::new(Int64Array::from_iter_values(0..3000)) as _),
+            ("x", Arc::new(x) as _),
+        ];
+        let properties = layout(3000, 250)
+            .into_builder()
+            .set_writer_version(version)
+            .set_compression(Compression::ZSTD(Default::default()));
+        lake.commit(1, &[lake.foreign_file("a.parquet", columns, properties.build())]);
+        assert_eq!(lake.rows().await.len(), 3000);
+        assert_eq!(lake.run("SELECT x FROM t WHERE id = 2900").await, ["2"]);
+    }
 }

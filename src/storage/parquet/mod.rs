@@ -1,11 +1,13 @@
 //! Reading Parquet a page at a time, so that memory does not depend on the size of a row group.
 
 mod group;
+mod headers;
 mod levels;
 mod meter;
 mod pages;
 mod projection;
 mod sliced;
+mod zstd;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
@@ -33,6 +35,8 @@ const PAGE_BYTES: usize = 1 << 20;
 pub(crate) const COLUMN_BYTES: usize = 2 * PAGE_BYTES;
 /// Some look at a page's size only after this many values.
 const PAGE_VALUES: usize = 1024;
+/// What the decoder of a column holds apart from its pages.
+const DECODER_BYTES: usize = 8 << 10;
 const FOOTER_WINDOW: usize = 256 << 10;
 
 /// An open Parquet file and its footer.
@@ -155,7 +159,7 @@ impl ParquetFile {
         let (stored, plain) =
             (column.compressed_size() as usize, column.uncompressed_size() as usize);
         let page = (plain / (column.num_values() as usize).max(1)).saturating_mul(PAGE_VALUES);
-        stored.saturating_add(plain).min(page.max(PAGE_BYTES).saturating_mul(3))
+        DECODER_BYTES + stored.saturating_add(plain).min(page.max(PAGE_BYTES).saturating_mul(3))
     }
 
     /// Estimates the memory that reading a row group takes.

@@ -1,23 +1,20 @@
 //! The pages of a row group, as the decoder asks for them.
 
-use std::io::{self, Read};
 use std::sync::Arc;
 
-use bytes::Bytes;
-use datafusion::error::{DataFusionError, Result};
 use datafusion::parquet::arrow::arrow_reader::RowGroups;
+use datafusion::parquet::basic::Compression;
 use datafusion::parquet::column::page::{Page, PageIterator, PageMetadata, PageReader};
 use datafusion::parquet::errors::{ParquetError, Result as ParquetResult};
 use datafusion::parquet::file::metadata::{ParquetMetaData, RowGroupMetaData};
-use datafusion::parquet::file::reader::{ChunkReader, Length};
 use datafusion::parquet::file::serialized_reader::SerializedPageReader;
 use parking_lot::Mutex;
 
-use super::levels::varint;
+use super::headers::CheckedHeaders;
 use super::meter::{Column, Meter};
-use super::{ParquetFile, Projection, remote_bytes};
+use super::{ParquetFile, Projection, remote_bytes, zstd};
 use crate::memory::{Budget, Whole};
-use crate::storage::source::{Source, Window, WindowReader};
+use crate::storage::source::Source;
 
 /// The column chunks of one row group, each behind a window of its own.
 pub(super) struct Chunks<'a> {
@@ -42,9 +39,22 @@ impl RowGroups for Chunks<'_> {
         let index =
             self.metadata().offset_index().and_then(|index| index.get(self.group)?.get(leaf));
         let locations = index.map(|index| index.page_locations().clone());
-        let bytes = Arc::new(CheckedHeaders { window, is_indexed: locations.is_some() });
+        let bytes = CheckedHeaders::new(window, locations.is_some());
+        let is_zstd = matches!(chunk.compression(), Compression::ZSTD(_));
+        let as_read = match is_zstd {
+            true => {
+                &chunk.clone().into_builder().set_compression(Compression::UNCOMPRESSED).build()?
+            }
+            false => chunk,
+        };
         Ok(Box::new(OneChunk(Some(Box::new(MeteredPages {
-            pages: SerializedPageReader::new(bytes, chunk, self.num_rows(), locations)?,
+            pages: SerializedPageReader::new(
+                Arc::new(bytes.clone()),
+                as_read,
+                self.num_rows(),
+                locations,
+            )?,
+            zstd_headers: is_zstd.then_some(bytes),
             column: Column::new(chunk, self.projection.is_view(leaf)),
             meter: Arc::clone(self.meter),
             source: Arc::clone(source),
@@ -76,6 +86,8 @@ impl PageIterator for OneChunk {}
 /// Shows each page of a column to the [`Meter`] before the decoder has it.
 struct MeteredPages {
     pages: SerializedPageReader<CheckedHeaders>,
+    /// What `pages` reads, if they come still compressed.
+    zstd_headers: Option<CheckedHeaders>,
     column: Column,
     meter: Arc<Mutex<Meter>>,
     source: Arc<Source>,
@@ -97,11 +109,14 @@ impl MeteredPages {
 impl PageReader for MeteredPages {
     fn get_next_page(&mut self) -> ParquetResult<Option<Page>> {
         self.attempt(|this| {
-            let Some(page) = this.pages.get_next_page()? else { return Ok(None) };
+            let Some(mut page) = this.pages.get_next_page()? else { return Ok(None) };
+            if let Some(headers) = &this.zstd_headers {
+                zstd::decompress(&mut page, headers.latest_size())?;
+            }
             let is_skipping = std::mem::take(&mut this.is_skipping);
             let recorded =
                 this.meter.lock().record(&mut this.column, &page, is_skipping, &this.source.object);
-            recorded.map(|()| Some(page)).map_err(external)
+            recorded.map(|()| Some(page)).map_err(|error| ParquetError::External(Box::new(error)))
         })
     }
 
@@ -125,71 +140,5 @@ impl Iterator for MeteredPages {
 
     fn next(&mut self) -> Option<Self::Item> {
         self.get_next_page().transpose()
-    }
-}
-
-fn external(error: DataFusionError) -> ParquetError {
-    ParquetError::External(Box::new(error))
-}
-
-/// A column's bytes. The page reader allocates what a page's header says, so that is checked first.
-struct CheckedHeaders {
-    window: Window,
-    /// Whether headers are fetched along with their pages, rather than read on their own.
-    is_indexed: bool,
-}
-
-/// Checks the sizes in the page header at `start`. One that is not legible is left to its parser.
-fn check_header(window: &Window, start: u64) -> Result<()> {
-    /// In Thrift, the next field, which is a 32-bit integer. A header starts with three.
-    const NEXT_INTEGER: u8 = 0x15;
-    let header = window.fetch(start, window.len().saturating_sub(start).min(18))?;
-    let mut header = &header[..];
-    let mut field = || {
-        header = header.strip_prefix(&[NEXT_INTEGER])?;
-        varint(&mut header).map(|zigzag| (zigzag as u32 >> 1) as usize)
-    };
-    match (field(), field(), field()) {
-        (Some(_), Some(plain), Some(stored)) => window.admit(2 * plain + stored),
-        _ => Ok(()),
-    }
-}
-
-impl Length for CheckedHeaders {
-    fn len(&self) -> u64 {
-        self.window.len()
-    }
-}
-
-impl ChunkReader for CheckedHeaders {
-    type T = HeaderReader;
-
-    fn get_read(&self, start: u64) -> ParquetResult<HeaderReader> {
-        Ok(HeaderReader {
-            unchecked: Some((self.window.clone(), start)),
-            bytes: self.window.get_read(start)?,
-        })
-    }
-
-    fn get_bytes(&self, start: u64, length: usize) -> ParquetResult<Bytes> {
-        if self.is_indexed {
-            check_header(&self.window, start).map_err(external)?;
-        }
-        self.window.get_bytes(start, length)
-    }
-}
-
-/// Checks a header when it is first read. One may be asked for where there is none, and not read.
-struct HeaderReader {
-    unchecked: Option<(Window, u64)>,
-    bytes: WindowReader,
-}
-
-impl Read for HeaderReader {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        if let Some((window, start)) = self.unchecked.take() {
-            check_header(&window, start).map_err(io::Error::other)?;
-        }
-        self.bytes.read(buffer)
     }
 }
