@@ -128,6 +128,8 @@ fn measure(shape: &Shape, folder: &Path, limit: usize) -> ExitCode {
             shell
         }
     };
+    // As many arenas as glibc would make on a machine of 64 cores.
+    command.env("MALLOC_ARENA_MAX", "512");
     let start = Instant::now();
     let status = command.status().unwrap();
     println!("{} {}", start.elapsed().as_millis(), peak_kib(UsageWho::RUSAGE_CHILDREN));

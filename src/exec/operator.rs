@@ -98,8 +98,10 @@ impl Run {
         let start = |partition| {
             // Other operators bound their batches in rows alone.
             let budget = self.budget.clone();
-            let split =
-                move |rows| stream::iter(batch::split(rows, 4 * budget.batch_bytes()).map(Ok));
+            let split = move |rows| {
+                budget.mind_allocator();
+                stream::iter(batch::split(rows, 4 * budget.batch_bytes()).map(Ok))
+            };
             Ok(plan.execute(partition, Arc::clone(&self.task))?.map_ok(split).try_flatten().boxed())
         };
         (0..plan.output_partitioning().partition_count()).map(start).collect()

@@ -9,6 +9,12 @@ use datafusion::execution::runtime_env::RuntimeEnv;
 use datafusion::physical_plan::metrics::{ExecutionPlanMetricsSet, SpillMetrics};
 use parking_lot::Mutex;
 
+#[cfg(all(target_os = "linux", target_env = "gnu"))]
+use super::glibc::trim_if_past as mind_allocator;
+
+#[cfg(not(all(target_os = "linux", target_env = "gnu")))]
+fn mind_allocator(_limit: usize) {}
+
 /// Each thread that works on a statement needs this much of the limit.
 const THREAD_BYTES: usize = 16 << 20;
 
@@ -105,6 +111,11 @@ impl Budget {
         self.batch_bytes() / 4
     }
 
+    /// Keeps what the allocator holds unused from taking the process past its limit.
+    pub(crate) fn mind_allocator(&self) {
+        mind_allocator(self.limit);
+    }
+
     /// An empty reservation whose elastic growth stops at `cap` bytes.
     pub(crate) fn reserve(&self, name: &'static str, cap: usize) -> Reservation {
         // Not marked as able to spill: a fair pool divides its memory among such consumers even
@@ -174,6 +185,7 @@ impl Reservation {
     /// Charges the pool for `wanted` bytes, but never for its last sixteenth. DataFusion's own
     /// operators would fail on a full pool, and Weir's have stopped growing long before it.
     fn charge(&self, size: &mut usize, wanted: usize) {
+        mind_allocator(self.limit);
         *size = wanted;
         match wanted.checked_sub(self.inner.size()) {
             None => self.inner.resize(wanted),

@@ -2,6 +2,8 @@
 
 pub(crate) mod batch;
 mod budget;
+#[cfg(all(target_os = "linux", target_env = "gnu"))]
+mod glibc;
 mod limits;
 mod merge;
 mod pace;

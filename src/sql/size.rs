@@ -11,27 +11,29 @@ const PER_BYTE: usize = 16;
 const PER_SPACE: usize = 256;
 const PER_TOKEN: usize = 1024;
 const PER_SELECT: usize = 48 << 10;
+/// Each level of a tree may keep a list of what is below it.
+const PER_TOKEN_AND_LEVEL: usize = 4;
 
 /// A chain such as `a OR b OR c` is a tree as deep as it is long, and each level takes stack.
 const MAX_DEPTH: usize = 4096;
 
 pub(super) fn admit(text: &str, budget: &Budget) -> Result<()> {
-    let bytes = |token: &str| match token {
-        _ if token.starts_with(char::is_whitespace) => PER_SPACE,
-        _ if token.eq_ignore_ascii_case("select") => PER_SELECT,
-        _ => PER_TOKEN,
-    };
-    let needed =
-        tokens(text).map(bytes).fold(text.len().saturating_mul(PER_BYTE), usize::saturating_add);
-    budget.admit(Whole::Statement, needed, format_args!("a statement of {} bytes", text.len()))?;
-    if depth(text) > MAX_DEPTH {
+    let depth = depth(text);
+    if depth > MAX_DEPTH {
         bail!(
             TooLarge,
             "the statement chains more than {MAX_DEPTH} operators, the limit on the depth of SQL; \
              put its values in an IN list, in VALUES or in a table"
         );
     }
-    Ok(())
+    let bytes = |token: &str| match token {
+        _ if token.starts_with(char::is_whitespace) => PER_SPACE,
+        _ if token.eq_ignore_ascii_case("select") => PER_SELECT,
+        _ => PER_TOKEN + PER_TOKEN_AND_LEVEL * depth,
+    };
+    let needed =
+        tokens(text).map(bytes).fold(text.len().saturating_mul(PER_BYTE), usize::saturating_add);
+    budget.admit(Whole::Statement, needed, format_args!("a statement of {} bytes", text.len()))
 }
 
 /// Whether a character is part of an operator, and cannot start a comment.
@@ -88,6 +90,7 @@ fn depth(text: &str) -> usize {
     for token in tokens(text) {
         let is = |words: &[&str]| words.iter().any(|word| token.eq_ignore_ascii_case(word));
         match token {
+            "(" | "[" | "{" if outer.len() > MAX_DEPTH => return outer.len(),
             "(" | "[" | "{" => outer.push(std::mem::take(&mut chains)),
             ")" | "]" | "}" => {
                 let inner = std::mem::replace(&mut chains, outer.pop().unwrap_or_default());

@@ -15,10 +15,14 @@ pub fn shapes(size: Size) -> Vec<Shape> {
             "Hosts: the same on a runtime of one thread",
             App { threads: Some(1), ..App::PLAIN },
         ),
+        upsert(
+            "Hosts: the same with 64 partitions and threads",
+            App { threads: Some(64), ..App::PLAIN },
+        ),
         Shape {
             limit_divisor: 4,
             ..upsert(
-                "Hosts: the same with 64 partitions and threads",
+                "Hosts: 64 partitions on a quarter of the limit",
                 App { threads: Some(64), ..App::PLAIN },
             )
         },
