@@ -249,7 +249,7 @@ impl Operator for Aggregate {
     }
 
     fn start(self: Arc<Self>, run: Run) -> Result<Vec<Batches>> {
-        Ok(produce_for(self.partitions, run.budget.threads(), |output| self.run(run, output)))
+        Ok(produce_for(self.partitions, &run.budget.clone(), |output| self.run(run, output)))
     }
 }
 

@@ -55,7 +55,7 @@ impl Operator for Deal {
 
     fn start(self: Arc<Self>, run: Run) -> Result<Vec<Batches>> {
         let in_own_task = |turns| produce(|output| async move { output.forward(turns).await });
-        let turns = share(run.input(0)?, self.partitions.min(run.budget.threads()));
+        let turns = share(run.input(0)?, self.partitions, &run.budget);
         Ok(pad(turns.into_iter().map(in_own_task).collect(), self.partitions))
     }
 }

@@ -11,6 +11,8 @@ use crate::memory::batch;
 /// What a batch may take, at a guess of this much for each value while it is parsed.
 const BATCH_BYTES: usize = 8 << 20;
 const VALUE_BYTES: usize = 32;
+/// Values may be far longer than that, and larger batches are hardly quicker.
+const MAX_ROWS: usize = 512;
 
 pub(super) fn stand_in(plan: &Plan, config: &ConfigOptions) -> Result<Option<Plan>> {
     let scan = plan
@@ -22,7 +24,8 @@ pub(super) fn stand_in(plan: &Plan, config: &ConfigOptions) -> Result<Option<Pla
     };
     let rows =
         batch::rows_within(BATCH_BYTES, VALUE_BYTES * scan.file_schema().flattened_fields().len());
-    if rows >= scan.batch_size.unwrap_or(config.execution.batch_size.get()).min(batch::MAX_ROWS) {
+    let rows = rows.min(MAX_ROWS);
+    if rows >= scan.batch_size.unwrap_or(config.execution.batch_size.get()) {
         return Ok(None);
     }
     let scan = FileScanConfigBuilder::from(scan.clone()).with_batch_size(Some(rows)).build();

@@ -11,11 +11,8 @@ use futures::{StreamExt, TryStreamExt};
 use tokio::sync::{Mutex, mpsc};
 use tokio::task::JoinError;
 
-use crate::memory::batch;
+use crate::memory::{Budget, batch};
 use crate::pause::pause;
-
-/// A producer of rows this large does not run ahead of its consumer.
-const HEAVY_BYTES: usize = 2 << 20;
 
 pub(crate) type Batches = BoxStream<'static, Result<RecordBatch>>;
 
@@ -31,7 +28,7 @@ impl Emitter {
             return Ok(());
         }
         let cancelled = || exec_datafusion_err!("the statement was cancelled");
-        let is_heavy = batch.num_rows() <= 2 && batch::value_bytes(&batch) >= HEAVY_BYTES;
+        let is_heavy = batch::heavy_bytes(&batch).is_some();
         self.0.send(batch).await.map_err(|_| cancelled())?;
         if is_heavy {
             // Batches cannot be smaller than a row, so fewer must be under way.
@@ -133,16 +130,16 @@ pub(crate) fn limited(batches: Batches, rows: Option<usize>) -> Batches {
     stream::try_unfold((batches, rows), next).fuse().boxed()
 }
 
-/// The stream of what `producer` emits, as `partitions` streams of which `active` take turns at it.
+/// The stream of what `producer` emits, as `partitions` streams that take turns at it.
 pub(crate) fn produce_for<F>(
     partitions: usize,
-    active: usize,
+    budget: &Budget,
     producer: impl FnOnce(Emitter) -> F + Send + 'static,
 ) -> Vec<Batches>
 where
     F: Future<Output = Result<()>> + Send + 'static,
 {
-    pad(share(produce(producer), active.min(partitions)), partitions)
+    pad(share(produce(producer), partitions, budget), partitions)
 }
 
 /// Makes at most `count` streams of these, by putting the surplus after the others.
@@ -185,12 +182,32 @@ where
     run_all((0..workers).map(worker).collect::<Vec<_>>()).await
 }
 
-/// Makes `count` streams that take turns at one: each batch goes to whichever asks first.
-pub(crate) fn share(batches: Batches, count: usize) -> Vec<Batches> {
-    let shared = Arc::new(Mutex::new(batches.fuse()));
-    let next = |shared: Arc<Mutex<stream::Fuse<Batches>>>| async move {
-        let batch = shared.lock().await.next().await?;
+/// Makes up to `count` streams that take turns at one: each batch goes to whichever asks first.
+///
+/// Once there has been a row too large for each of them to work on its like, some end early.
+pub(crate) fn share(batches: Batches, count: usize, budget: &Budget) -> Vec<Batches> {
+    struct Turns {
+        batches: stream::Fuse<Batches>,
+        budget: Budget,
+        takers: usize,
+        allowed: usize,
+    }
+    let count = count.min(budget.threads());
+    let turns =
+        Turns { batches: batches.fuse(), budget: budget.clone(), takers: count, allowed: count };
+    let shared = Arc::new(Mutex::new(turns));
+    let next = |shared: Arc<Mutex<Turns>>| async move {
+        let mut turns = shared.lock().await;
+        if turns.takers > turns.allowed {
+            turns.takers -= 1;
+            return None;
+        }
+        let batch = turns.batches.next().await?;
+        if let Some(bytes) = batch.as_ref().ok().and_then(batch::heavy_bytes) {
+            turns.allowed = turns.allowed.min(turns.budget.threads_for(bytes));
+        }
+        drop(turns);
         Some((batch, shared))
     };
-    (0..count).map(|_| stream::unfold(Arc::clone(&shared), next).boxed()).collect()
+    (0..count).map(|_| stream::unfold(Arc::clone(&shared), next).fuse().boxed()).collect()
 }

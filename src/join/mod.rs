@@ -128,7 +128,7 @@ impl Join {
             return Ok(());
         }
         let probes = match <[Batches; 1]>::try_from(run.lanes(Self::PROBE_INPUT)?) {
-            Ok([only]) => share(only, budget.threads()).into_iter(),
+            Ok([only]) => share(only, budget.threads(), budget).into_iter(),
             Err(several) => several.into_iter(),
         };
         match build {
@@ -216,7 +216,7 @@ impl Operator for Join {
     }
 
     fn start(self: Arc<Self>, run: Run) -> Result<Vec<Batches>> {
-        Ok(produce_for(self.partitions, run.budget.threads(), |output| self.run(run, output)))
+        Ok(produce_for(self.partitions, &run.budget.clone(), |output| self.run(run, output)))
     }
 }
 

@@ -39,8 +39,11 @@ pub(super) async fn join_parts(
     budget: &Budget,
 ) -> Result<()> {
     let largest = parts.iter().map(|(build, _)| TableBuilder::size_for(build)).max().unwrap_or(0);
+    let heaviest =
+        parts.iter().map(|(build, probe)| build.largest_batch() + probe.largest_batch()).max();
+    let workers = budget.workers(budget.share(2), largest.min(32 << 20));
     let workers =
-        budget.workers(budget.share(2), largest.min(32 << 20)).min(Partitions::MAX_WORKERS);
+        workers.min(budget.threads_for(heaviest.unwrap_or(0))).min(Partitions::MAX_WORKERS);
     let worker =
         Arc::new(PartWorker { prober, budget: budget.clone(), cap: budget.share(2) / workers });
     for_each(parts, workers, move |(build, probe)| {

@@ -22,6 +22,14 @@ use super::{Widths, next_batchful};
 /// The most rows that Weir puts in a batch.
 pub(crate) const MAX_ROWS: usize = 8192;
 
+/// About how many batches a thread has on their way between operators.
+pub(crate) const UNDER_WAY: usize = 8;
+
+/// The bytes of a batch that is far too large, and has too few rows to split.
+pub(crate) fn heavy_bytes(batch: &RecordBatch) -> Option<usize> {
+    (batch.num_rows() <= 2).then(|| value_bytes(batch)).filter(|&bytes| bytes >= 1 << 20)
+}
+
 /// A batch that keeps its row count even with no columns.
 pub(crate) fn assemble(
     schema: SchemaRef,

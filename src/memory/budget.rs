@@ -9,6 +9,7 @@ use datafusion::execution::runtime_env::RuntimeEnv;
 use datafusion::physical_plan::metrics::{ExecutionPlanMetricsSet, SpillMetrics};
 use parking_lot::Mutex;
 
+use super::batch;
 #[cfg(all(target_os = "linux", target_env = "gnu"))]
 use super::glibc::trim_if_past as mind_allocator;
 
@@ -88,6 +89,11 @@ impl Budget {
         self.threads
     }
 
+    /// How many threads may work on batches of this size.
+    pub(crate) fn threads_for(&self, batch_bytes: usize) -> usize {
+        self.workers(self.share(4), batch::UNDER_WAY * batch_bytes)
+    }
+
     /// Whether the pool has this much that nobody has reserved.
     pub(crate) fn has_room(&self, bytes: usize) -> bool {
         bytes <= self.free()
@@ -99,7 +105,7 @@ impl Budget {
 
     /// The size to aim for in a batch that passes between operators.
     ///
-    /// Such batches are not reserved, and each thread has about a dozen under way. So they shrink with
+    /// Such batches are not reserved, and each thread has several under way. So they shrink with
     /// what is left of the pool, whether this statement or another has taken the rest.
     pub(crate) fn batch_bytes(&self) -> usize {
         let free = self.free().max(self.share(8));

@@ -23,23 +23,28 @@ struct Watch {
 /// Returns free pages to the system if the process is well past `limit`. It is cheap to call often.
 pub(super) fn trim_if_past(limit: usize) {
     static WATCH: Mutex<Watch> = Mutex::new(Watch { next_look: None, floor: 0 });
-    let Some(mut watch) = WATCH.try_lock() else { return };
-    let now = Instant::now();
-    if watch.next_look.is_some_and(|next| now < next) {
-        return;
+    if let Some(mut watch) = WATCH.try_lock() {
+        watch.look(limit);
     }
-    let resident = resident_bytes().unwrap_or(0);
-    watch.floor = watch.floor.min(resident);
-    if resident > limit.saturating_add(SLACK_BYTES).max(watch.floor + GROWTH_BYTES) {
-        // SAFETY: `malloc_trim` takes no pointer, and any thread may call it at any time.
-        #[expect(unsafe_code)]
-        unsafe {
-            libc::malloc_trim(0)
-        };
-        watch.floor = resident_bytes().unwrap_or(0);
+}
+
+impl Watch {
+    fn look(&mut self, limit: usize) {
+        let now = Instant::now();
+        if self.next_look.is_some_and(|next| now < next) {
+            return;
+        }
+        let resident = resident_bytes().unwrap_or(0);
+        self.floor = self.floor.min(resident);
+        if resident > limit.saturating_add(SLACK_BYTES).max(self.floor + GROWTH_BYTES) {
+            // SAFETY: `malloc_trim` takes no pointer, and any thread may call it at any time.
+            #[expect(unsafe_code)]
+            let _ = unsafe { libc::malloc_trim(0) };
+            self.floor = resident_bytes().unwrap_or(0);
+        }
+        // A host's heap may be large and slow to trim, so that gets at most a fifth of the time.
+        self.next_look = Some(now + INTERVAL.max(5 * now.elapsed()));
     }
-    // A host's heap may be large and slow to trim, so that gets at most a fifth of the time.
-    watch.next_look = Some(now + INTERVAL.max(5 * now.elapsed()));
 }
 
 fn resident_bytes() -> Option<usize> {
@@ -58,13 +63,8 @@ mod tests {
         let (large, small): (Vec<_>, Vec<_>) =
             (0..3000).map(|_| (vec![1u8; 100 << 10], vec![1u8; 2 << 10])).unzip();
         drop(std::hint::black_box(large));
-        let before = resident_bytes().unwrap();
-        let is_trimmed = (0..1000).any(|_| {
-            std::thread::sleep(INTERVAL);
-            trim_if_past(0);
-            resident_bytes().unwrap() < before.min(200 << 20)
-        });
-        assert!(is_trimmed);
+        Watch { next_look: None, floor: 0 }.look(0);
+        assert!(resident_bytes().unwrap() < 200 << 20);
         drop(std::hint::black_box(small));
     }
 }

@@ -28,7 +28,7 @@ impl Whole {
     /// Its name, the part of the memory limit that it may take, and the MiB that it always may.
     fn limit(self) -> (&'static str, usize, usize) {
         match self {
-            Self::Row => ("one row", 16, 8),
+            Self::Row => ("one row", 24, 5),
             Self::Page => ("one Parquet page", 1, 64),
             Self::Footer => ("one Parquet footer", 16, 8),
             Self::DeletionVector => ("one deletion vector", 16, 8),

@@ -8,6 +8,9 @@ use super::batch::{MAX_ROWS, array_bytes};
 /// Rows up to this wide count as even, whatever their mean.
 const NARROW: usize = 256;
 
+/// An item of a list takes this much while Parquet encodes or decodes it, however small it is.
+const ITEM_BYTES: usize = 8;
+
 /// The width of each row, so that a few huge ones cannot make a huge batch when they come together.
 #[derive(Debug)]
 pub(crate) enum Widths {
@@ -126,7 +129,10 @@ impl Tally {
         let (first, end) = (offsets[0].as_usize(), offsets[offsets.len() - 1].as_usize());
         let mut inner = Self::new(end - first);
         match items {
-            Some(items) => inner.add(&items.slice(first, end - first)),
+            Some(items) => {
+                inner.add(&items.slice(first, end - first));
+                inner.every = inner.every.max(ITEM_BYTES);
+            }
             None => inner.every = 1,
         }
         let bytes = offsets.windows(2).map(|ends| {
@@ -163,7 +169,7 @@ mod tests {
         for column in columns {
             let rows = RecordBatch::try_from_iter([("c", column)]).unwrap().slice(100, 900);
             let widths = Widths::of(&rows);
-            assert!(widths.get(6) < 20 && (50_000..50_020).contains(&widths.get(7)));
+            assert!(widths.get(6) < 30 && (50_000..50_030).contains(&widths.get(7)));
             let pieces: Vec<_> = batch::split(rows, 10_000).collect();
             assert_eq!(pieces.iter().map(RecordBatch::num_rows).sum::<usize>(), 900);
             assert!(pieces.iter().all(|piece| batch::value_bytes(piece) < 60_000));

@@ -115,13 +115,11 @@ impl Writer {
             check_not_null(&batch, &self.definition.schema)?;
             rows += batch.num_rows() as u64;
             for piece in batch::split(batch, self.files.encoder.group_bytes / 4) {
-                if batch::value_bytes(&piece) > self.budget.allowance(Whole::Row) {
-                    self.budget.admit(
-                        Whole::Row,
-                        Widths::of(&piece).widest(),
-                        "a row to be written",
-                    )?;
-                }
+                self.budget.admit(
+                    Whole::Row,
+                    Widths::of(&piece).widest(),
+                    "a row to be written",
+                )?;
                 self.route(piece).await?;
                 pause().await;
             }

@@ -24,12 +24,19 @@ async fn one_row() {
     let insert = |bytes: usize| format!("INSERT INTO t SELECT 1, repeat('x', {bytes})");
     let create = "CREATE TABLE t (id BIGINT, text STRING) LOCATION '$DIR/t'";
     let (small, ample) = (Lake::with_budget(NO_MEMORY), Lake::new());
-    small.run(&format!("{create}; {}", insert(7 << 20))).await;
+    small.run(&format!("{create}; {}", insert(4 << 20))).await;
     small.refuses(&insert(9 << 20), TooLarge, "the limit on one row").await;
+    small
+        .refuses(
+            "CREATE TABLE u LOCATION '$DIR/u' AS SELECT array_repeat(true, 1100000) AS items",
+            TooLarge,
+            "one row",
+        )
+        .await;
     small.refuses("UPDATE t SET text = text || text", TooLarge, "--memory-limit").await;
     assert_eq!(
         small.run("UPDATE t SET id = 2; SELECT id, length(text) FROM t").await,
-        ["2 7340032"]
+        ["2 4194304"]
     );
     assert_eq!(ample.run(&format!("{create}; {}", insert(9 << 20))).await, ["1"]);
 }

@@ -112,3 +112,15 @@ async fn more_columns_than_a_page_of_each_would_fit() {
     assert!(metrics.of("WeirScanExec", "spilled_bytes") > 0);
     assert_rows(&lake, &names.join(" + "), "id * 120 * 121 / 2").await;
 }
+
+#[tokio::test]
+async fn a_long_string_beside_a_long_list() {
+    let lake = Lake::with_budget(NO_MEMORY);
+    lake.run(
+        "CREATE TABLE t LOCATION '$DIR/t' AS SELECT CASE value WHEN 0 THEN [repeat('x', 50000)]
+           WHEN 1 THEN array_repeat('a', 10000) ELSE ['a', 'b'] END AS items FROM range(1000)",
+    )
+    .await;
+    assert_eq!(lake.run("SELECT sum(cardinality(items)) FROM t").await, ["11997"]);
+    assert!(lake.batches("SELECT * FROM t").await.unwrap().len() < 100);
+}

@@ -1,6 +1,6 @@
 //! Awkward changes.
 
-use super::{Found, SHUFFLE, Shape, Size, in_order, orders, shuffled};
+use super::{App, Found, SHUFFLE, Shape, Size, in_order, orders, shuffled};
 
 pub const UPSERT: &str = "WHEN MATCHED THEN UPDATE SET * WHEN NOT MATCHED THEN INSERT *";
 
@@ -10,6 +10,7 @@ pub fn shapes(size: Size) -> Vec<Shape> {
         all_matched(size.of(8_000_000, 20_000)),
         one_key(size.of(10_000_000, 40_000)),
         long_keys(size.of(600_000, 3000)),
+        long_rows(size.of(10_000_000, 1_500_000), size.of(40, 6)),
         no_equality(size.of(300_000, 3000), size.of(2000, 50)),
         not_matched_by_source(size.of(8_000_000, 20_000)),
         delete_by_strings(size.of(900_000, 3000)),
@@ -69,6 +70,20 @@ fn long_keys(rows: usize) -> Shape {
             Found::Table("t"),
             table(&in_order(rows + half), &format!("(id >= {half})::BIGINT")),
         )
+}
+
+fn long_rows(bytes: usize, rows: usize) -> Shape {
+    let table = |id: &str| {
+        format!(
+            "SELECT {id} AS id, repeat(md5(value::STRING), {}) AS text FROM range({rows})",
+            bytes / 32
+        )
+    };
+    Shape::new("MERGE: rows of 10 MB, on 16 threads")
+        .given_table("t", &table("value"))
+        .work("MERGE INTO t USING t AS s ON t.id = s.id WHEN MATCHED AND t.text >= s.text THEN UPDATE SET id = -s.id")
+        .hosted_by(App { threads: Some(16), ..App::PLAIN })
+        .expect(Found::Table("t"), table("-value"))
 }
 
 fn no_equality(ranges: usize, rows: usize) -> Shape {

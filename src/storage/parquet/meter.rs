@@ -6,8 +6,10 @@ use datafusion::error::{DataFusionError, Result};
 use datafusion::parquet::basic::{Encoding, Type as PhysicalType};
 use datafusion::parquet::column::page::Page;
 use datafusion::parquet::file::metadata::ColumnChunkMetaData;
+use datafusion::parquet::schema::types::ColumnDescPtr;
 
-use super::{levels, value_width};
+use super::levels::{Sections, entry_lengths};
+use super::value_width;
 use crate::error::bail;
 use crate::memory::{Budget, Reservation, Whole};
 
@@ -49,14 +51,14 @@ pub(super) struct Meter {
 }
 
 /// What a [`Meter`] knows of one column.
-#[derive(Default)]
 pub(super) struct Column {
-    max_repetition: i16,
+    descriptor: ColumnDescPtr,
     value_bytes: usize,
     is_text: bool,
     is_view: bool,
     dictionary_bytes: usize,
-    /// The longest string of the dictionary, if each use of it is a copy.
+    /// The lengths of the dictionary's strings, and the longest, if each use of one is a copy.
+    entries: Vec<u32>,
     longest_entry: usize,
     page_bytes: usize,
     standing: usize,
@@ -67,11 +69,16 @@ pub(super) struct Column {
 impl Column {
     pub(super) fn new(chunk: &ColumnChunkMetaData, is_view: bool) -> Self {
         Self {
-            max_repetition: chunk.column_descr().max_rep_level(),
+            descriptor: chunk.column_descr_ptr(),
             value_bytes: value_width(chunk),
             is_text: chunk.column_type() == PhysicalType::BYTE_ARRAY,
             is_view,
-            ..Self::default()
+            dictionary_bytes: 0,
+            entries: vec![],
+            longest_entry: 0,
+            page_bytes: 0,
+            standing: 0,
+            batch_number: 0,
         }
     }
 }
@@ -121,21 +128,22 @@ impl Meter {
                     "a dictionary in '{file}' has more values than its bytes could hold"
                 );
             }
-            column.longest_entry = if column.is_text && !column.is_view {
-                levels::longest_entry(page.buffer())
-            } else {
-                0
-            };
+            if column.is_text && !column.is_view {
+                column.entries = entry_lengths(page.buffer()).take(values).collect();
+                column.longest_entry =
+                    column.entries.iter().max().map_or(0, |&length| length as usize);
+            }
             let bytes = bytes + if column.is_text { size_of::<u128>() * values } else { 0 };
             self.held = self.held + bytes - std::mem::replace(&mut column.dictionary_bytes, bytes);
         } else {
             let standing = self.decoded_bytes(column, page);
             // The pages of a list are loaded even to skip all of them, which decodes nothing.
-            let is_passing = is_skipping && column.max_repetition > 0;
+            let is_list = column.descriptor.max_rep_level() > 0;
+            let is_passing = is_skipping && is_list;
             let used_whole = column.batch_number == self.batch_number && !is_passing;
             self.batch +=
                 standing + if used_whole && column.is_text { column.page_bytes } else { 0 };
-            if is_passing || column.max_repetition == 0 {
+            if is_passing || !is_list {
                 self.batch = self.batch.saturating_sub(column.standing.min(standing));
             }
             self.standing =
@@ -164,13 +172,21 @@ impl Meter {
         let is_indices =
             matches!(page.encoding(), Encoding::RLE_DICTIONARY | Encoding::PLAIN_DICTIONARY);
         let copied = if is_indices { column.longest_entry } else { 0 };
-        if column.max_repetition == 0 {
-            return self.rows * copied;
+        let (is_list, mut values) =
+            (column.descriptor.max_rep_level() > 0, page.num_values() as usize);
+        let each = if is_list { column.value_bytes + LEVEL_BYTES } else { 0 };
+        if !is_list {
+            values = values.min(self.rows);
         }
-        let (each, values) =
-            (copied + column.value_bytes + LEVEL_BYTES, page.num_values() as usize);
-        let is_large = values * each > self.batch_cap / 16;
-        let longest = is_large.then(|| levels::longest_row(page, column.max_repetition)).flatten();
-        each * longest.map_or(values, |longest| longest.saturating_mul(self.rows).min(values))
+        let at_most = values * (each + copied);
+        let is_large = at_most > self.batch_cap / 16;
+        let Some(sections) = is_large.then(|| Sections::of(page, &column.descriptor)).flatten()
+        else {
+            return at_most;
+        };
+        values = values.min(sections.longest_row().saturating_mul(self.rows));
+        let copied = if copied > 0 { sections.heaviest_span(values, &column.entries) } else { 0 };
+        // No batch is small enough to leave the longest string out, and the dictionary holds as much.
+        values * each + copied.saturating_sub(column.longest_entry)
     }
 }

@@ -27,7 +27,7 @@ pub(crate) use self::projection::Projection;
 use super::Object;
 use super::source::{Source, Window};
 use crate::error::{Error, bail, error};
-use crate::memory::{Budget, Reservation, Whole};
+use crate::memory::{Budget, Reservation, Whole, batch};
 
 /// Writers aim for pages of this size.
 const PAGE_BYTES: usize = 1 << 20;
@@ -174,12 +174,14 @@ impl ParquetFile {
             .iter()
             .map(|&leaf| self.column_bytes(group, leaf))
             .fold(0, usize::saturating_add);
-        let decoded = self.row_bytes(group, leaves).saturating_mul(self.group_rows(group));
+        let row = self.row_bytes(group, leaves);
+        let decoded = row.saturating_mul(self.group_rows(group)).min(2 * budget.batch_bytes());
+        let decoded = decoded.max(row.min(budget.allowance(Whole::Row)) * batch::UNDER_WAY);
         let requests = match self.source.is_remote() {
             true => self.stored_bytes(group, leaves).min(remote_bytes(budget)),
             false => 0,
         };
-        pages.min(budget.allowance(Whole::Page)) + decoded.min(2 * budget.batch_bytes()) + requests
+        pages.min(budget.allowance(Whole::Page)) + decoded + requests
     }
 }
 
