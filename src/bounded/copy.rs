@@ -51,7 +51,8 @@ fn sorting_columns(exec: &DataSinkExec, sink: &ParquetSink) -> Option<Vec<Sortin
     order.collect()
 }
 
-/// Runs DataFusion's sink with row groups bounded in bytes, and with memory that is set aside first.
+/// Runs DataFusion's sink with row groups bounded in bytes, and with memory that is set aside
+/// first.
 struct Copy {
     sink: ParquetSink,
     order: Option<Vec<SortingColumn>>,

@@ -177,7 +177,8 @@ impl Operator for PagedScan {
         let is_free = self.original.output_ordering().is_none()
             && matches!(self.original.output_partitioning(), Partitioning::UnknownPartitioning(_));
         if is_free {
-            // A few partitions read all of the files, if a page of each column for all would not fit.
+            // A few partitions read all of the files, if a page of each column for all would not
+            // fit.
             let page_bytes = self.read_schema.flattened_fields().len() * COLUMN_BYTES;
             let workers = run.budget.workers(run.budget.share(4), page_bytes).min(lanes.len());
             for (at, files) in lanes.split_off(workers).into_iter().enumerate() {

@@ -134,8 +134,8 @@ impl Apply {
         self.clauses.iter().filter(|clause| clause.when == when).collect()
     }
 
-    /// Each clause of one kind, by its position, and the rows that it applies to. Its condition sees
-    /// only the rows that the clauses before it have left.
+    /// Each clause of one kind, by its position, and the rows that it applies to. Its condition
+    /// sees only the rows that the clauses before it have left.
     fn choose(&self, when: When, batch: &RecordBatch) -> Result<Vec<(usize, RecordBatch)>> {
         let mut chosen = vec![];
         let (mut rows, mut left) = (batch.clone(), self.rows_of(when, batch));

@@ -15,7 +15,6 @@ use datafusion::physical_expr::expressions::BinaryExpr;
 use datafusion::physical_plan::ExecutionPlan;
 
 use super::null_logic::{keep_null_logic, simplify_soundly};
-
 use crate::error::bail;
 use crate::settings::Settings;
 

@@ -18,7 +18,6 @@ use super::planner::boolean;
 use crate::bounded::Filter;
 use crate::exec::Operator;
 use crate::join::{Join, JoinKey, JoinKind, KeyFilter};
-
 use crate::scan::FileReader;
 
 /// A pipeline under construction. Its input is planned last, because a table's scan must know

@@ -46,7 +46,7 @@ pub(crate) fn passing(
     batch: &RecordBatch,
 ) -> Result<BooleanBuffer> {
     let values = match (predicate.evaluate(batch), predicate.downcast_ref::<BinaryExpr>()) {
-        // The left side may be there to keep such rows from the right, as in `x <> 0 AND 1 / x > 2`.
+        // The left side may keep such rows from the right, as in `x <> 0 AND 1 / x > 2`.
         (Err(_), Some(both)) if *both.op() == Operator::And => {
             let left = passing(both.left(), batch)?;
             return Ok(narrow(&left, &passing(both.right(), &select(batch, left.clone())?)?));

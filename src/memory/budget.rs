@@ -164,8 +164,8 @@ impl Reservation {
     pub(crate) fn try_grow(&self, bytes: usize) -> bool {
         let mut size = self.size.lock();
         let wanted = *size + bytes;
-        // The total is checked here because an unbounded or a fair pool would not. The last fifth is
-        // left for working memory, DataFusion's own operators, and what the allocator wastes.
+        // The total is checked here because an unbounded or a fair pool would not. The last fifth
+        // is left for working memory, DataFusion's own operators, and what the allocator wastes.
         let has_room = || self.room_below(5) >= bytes && self.inner.try_grow(bytes).is_ok();
         // A small floor is granted even from a full pool, so that spills are never tiny.
         let is_granted = wanted <= self.cap && (wanted <= self.limit / 64 || has_room());

@@ -1,7 +1,7 @@
 //! Making glibc's allocator give back what has been freed.
 //!
-//! It keeps an arena for each thread, and each arena keeps the most that it has ever held. Tasks move
-//! between threads, so on eight of them a process can take twice what it has in use.
+//! It keeps an arena for each thread, and each arena keeps the most that it has ever held. Tasks
+//! move between threads, so on eight of them a process can take twice what it has in use.
 
 use std::time::{Duration, Instant};
 
@@ -59,7 +59,8 @@ mod tests {
 
     #[test]
     fn freed_blocks_between_live_ones_leave_the_process() {
-        // Each is small enough to come from an arena, and its neighbour keeps the arena from shrinking.
+        // Each is small enough to come from an arena, and its neighbour keeps the arena from
+        // shrinking.
         let (large, small): (Vec<_>, Vec<_>) =
             (0..3000).map(|_| (vec![1u8; 100 << 10], vec![1u8; 2 << 10])).unzip();
         drop(std::hint::black_box(large));

@@ -41,7 +41,8 @@ impl Partitions {
     /// The most tasks that should work on parts at once, since each may have spill files open.
     pub(crate) const MAX_WORKERS: usize = 16;
 
-    /// Parts for rows that have been split `level` times. They hold `cap` bytes, and spill the rest.
+    /// Parts for rows that have been split `level` times. They hold `cap` bytes, and spill the
+    /// rest.
     pub(crate) fn new(budget: &Budget, level: usize, cap: usize) -> Self {
         let shelf = Shelf::new(budget, "Weir partitions", cap);
         Self {

@@ -15,7 +15,8 @@ use crate::protocol::Version;
 const QUICK_BYTES: u64 = 64 << 10;
 const QUICK_COMMITS: u64 = 1000;
 
-/// A session extension: the checkpoints that are being written after their statements have returned.
+/// A session extension: the checkpoints that are being written after their statements have
+/// returned.
 #[derive(Debug, Default)]
 pub(crate) struct Background(Arc<RwLock<()>>);
 

@@ -6,7 +6,6 @@ use std::time::Duration;
 
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::error::{DataFusionError, Result};
-
 use futures::TryStreamExt;
 use serde_json::{Map, Value, json};
 use uuid::Uuid;

@@ -16,7 +16,6 @@ pub(crate) use self::actions::ActionSink;
 pub(crate) use self::auto_checkpoint::Background;
 pub(crate) use self::checkpoint::WriteCheckpoint;
 pub(crate) use self::outcome::{Outcome, Report, report_schema};
-
 use crate::error::in_table;
 use crate::exec::Operator;
 use crate::log::{Log, Snapshot};

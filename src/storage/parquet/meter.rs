@@ -186,7 +186,8 @@ impl Meter {
         };
         values = values.min(sections.longest_row().saturating_mul(self.rows));
         let copied = if copied > 0 { sections.heaviest_span(values, &column.entries) } else { 0 };
-        // No batch is small enough to leave the longest string out, and the dictionary holds as much.
+        // No batch is small enough to leave the longest string out, and the dictionary holds as
+        // much.
         values * each + copied.saturating_sub(column.longest_entry)
     }
 }

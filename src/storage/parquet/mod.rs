@@ -63,7 +63,8 @@ impl ParquetFile {
         Ok(file)
     }
 
-    /// Loads the bounds and positions of the pages, if the file has them and they are not too large.
+    /// Loads the bounds and positions of the pages, if the file has them and they are not too
+    /// large.
     pub(crate) async fn with_page_index(self, budget: &Budget) -> Result<Self> {
         let columns = self.metadata.row_groups().iter().flat_map(RowGroupMetaData::columns);
         let lengths = columns.flat_map(|c| [c.column_index_length(), c.offset_index_length()]);

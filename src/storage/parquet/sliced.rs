@@ -9,7 +9,8 @@ use datafusion::error::Result;
 use super::GroupReader;
 use crate::memory::{Budget, Shelf, batch};
 
-/// Decodes each slice of the columns to disk in turn, and then puts their small batches side by side.
+/// Decodes each slice of the columns to disk in turn, and then puts their small batches side by
+/// side.
 pub(super) async fn read(
     slices: Vec<GroupReader>,
     budget: Budget,

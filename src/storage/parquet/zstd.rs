@@ -1,7 +1,7 @@
 //! Decompressing Zstandard pages with one context for each thread.
 //!
-//! The `parquet` crate makes two for each column chunk. For a wide table those take more memory than
-//! its pages do, and for a small file more time than all the rest.
+//! The `parquet` crate makes two for each column chunk. For a wide table those take more memory
+//! than its pages do, and for a small file more time than all the rest.
 
 use std::cell::RefCell;
 use std::io::{self, Cursor};
