@@ -19,7 +19,8 @@ const TABLES: [(&str, &str); 3] = [
     ("big", "SELECT value AS id, md5((value % 20000)::STRING) AS text FROM range(30000)"),
 ];
 
-/// Asserts that each query is planned with `operator`, and gives the same rows with and without Weir.
+/// Asserts that each query is planned with `operator`, and gives the same rows with and without
+/// Weir.
 async fn agree(operator: &str, queries: impl IntoIterator<Item = impl AsRef<str>>) {
     let (plain, lakes) = (SessionContext::new(), [AMPLE_MEMORY, NO_MEMORY].map(Lake::with_budget));
     for (name, rows) in TABLES {

@@ -85,7 +85,8 @@ impl Lake {
         Ok(sorted_rows(&self.context.sql(&self.expand(sql)).await?.collect().await?))
     }
 
-    /// Asserts that a statement fails in this way, names the table and `cause`, and commits nothing.
+    /// Asserts that a statement fails in this way, names the table and `cause`, and commits
+    /// nothing.
     pub async fn refuses(&self, sql: &str, kind: ErrorKind, cause: &str) {
         let before = files_under(&self.path("t/_delta_log"));
         let error = self.batches(sql).await.expect_err(sql);
