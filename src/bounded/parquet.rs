@@ -20,6 +20,7 @@ use datafusion::parquet::arrow::parquet_to_arrow_schema;
 use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_expr::utils::reassign_expr_columns;
 use datafusion::physical_expr_common::physical_expr::is_volatile;
+use datafusion::physical_expr_common::utils::evaluate_expressions_to_arrays;
 use datafusion::physical_optimizer::pruning::{PruningPredicate, PruningPredicateBuilder};
 use datafusion::physical_plan::metrics::{Count, ExecutionPlanMetricsSet};
 use datafusion::physical_plan::{ExecutionPlanProperties, Partitioning, displayable};
@@ -150,8 +151,7 @@ impl PagedScan {
         });
         let read =
             batch::assemble(self.read_schema.clone(), columns.collect::<Result<_>>()?, rows)?;
-        let columns = self.exprs.iter().map(|expr| expr.evaluate(&read)?.into_array(rows));
-        batch::assemble(self.schema(), columns.collect::<Result<_>>()?, rows)
+        batch::assemble(self.schema(), evaluate_expressions_to_arrays(&self.exprs, &read)?, rows)
     }
 }
 

@@ -9,6 +9,7 @@ use datafusion::config::ConfigOptions;
 use datafusion::error::Result;
 use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_expr::expressions::{CastExpr, Column};
+use datafusion::physical_expr_common::utils::evaluate_expressions_to_arrays;
 use datafusion::physical_plan::ExecutionPlanProperties;
 use datafusion::physical_plan::projection::{ProjectionExec, ProjectionExpr};
 use futures::{StreamExt, TryStreamExt, stream};
@@ -48,8 +49,8 @@ struct Project {
 impl Project {
     fn evaluate(&self, rows: &RecordBatch) -> Result<RecordBatch> {
         let columns =
-            self.exprs.iter().map(|column| column.expr.evaluate(rows)?.into_array(rows.num_rows()));
-        batch::assemble(self.schema.clone(), columns.collect::<Result<_>>()?, rows.num_rows())
+            evaluate_expressions_to_arrays(self.exprs.iter().map(|column| &column.expr), rows)?;
+        batch::assemble(self.schema.clone(), columns, rows.num_rows())
     }
 }
 

@@ -8,6 +8,7 @@ use datafusion::arrow::buffer::BooleanBuffer;
 use datafusion::arrow::datatypes::{Field, Schema, SchemaRef, UInt64Type};
 use datafusion::error::Result;
 use datafusion::physical_expr::PhysicalExpr;
+use datafusion::physical_expr_common::utils::evaluate_expressions_to_arrays;
 use futures::TryStreamExt;
 
 use super::When;
@@ -115,10 +116,10 @@ impl Apply {
                     self.mark(clause, &chosen, &marks)?;
                     let Some(values) = &clause.values else { continue };
                     let evaluate = |rows: &RecordBatch| {
-                        let columns = values
-                            .iter()
-                            .map(|value| value.evaluate(rows)?.into_array(rows.num_rows()));
-                        Ok(RecordBatch::try_new(schema.clone(), columns.collect::<Result<_>>()?)?)
+                        Ok(RecordBatch::try_new(
+                            schema.clone(),
+                            evaluate_expressions_to_arrays(values, rows)?,
+                        )?)
                     };
                     while let Some(rows) = paces[at].next(&mut chosen, evaluate)? {
                         output.emit(rows).await?;

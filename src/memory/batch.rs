@@ -9,6 +9,7 @@ use datafusion::arrow::array::{
 use datafusion::arrow::buffer::BooleanBuffer;
 use datafusion::arrow::compute::{concat_batches, filter_record_batch, interleave};
 use datafusion::arrow::datatypes::{DataType, SchemaRef};
+use datafusion::arrow::row::{OwnedRow, Rows};
 use datafusion::common::cast::as_boolean_array;
 use datafusion::common::scalar::copy_array_data;
 use datafusion::common::utils::memory::get_record_batch_memory_size;
@@ -217,6 +218,14 @@ pub(crate) fn key_prefix<const WORDS: usize>(key: &[u8]) -> [u64; WORDS] {
     let length = key.len().min(8 * WORDS);
     padded.as_flattened_mut()[..length].copy_from_slice(&key[..length]);
     padded.map(u64::from_be_bytes)
+}
+
+/// The rows whose key differs from the one before. `last` carries that from batch to batch.
+pub(crate) fn key_changes(keys: &Rows, last: &mut Option<OwnedRow>) -> BooleanBuffer {
+    let before = std::iter::once(last.as_ref().map(OwnedRow::row)).chain(keys.iter().map(Some));
+    let changes = keys.iter().zip(before).map(|(key, before)| Some(key) != before).collect();
+    *last = keys.iter().next_back().map(|key| key.owned());
+    changes
 }
 
 /// Joins small batches into ones of a useful size, keeping their order.

@@ -158,12 +158,7 @@ impl Sorter {
         let (keys, mut previous) = (Arc::clone(&self.keys), None::<OwnedRow>);
         Ok(Box::new(self.finish().await?.map(move |sorted| {
             let sorted = sorted?;
-            let rows = keys.of(&sorted)?;
-            let before =
-                std::iter::once(previous.as_ref().map(OwnedRow::row)).chain(rows.iter().map(Some));
-            let is_first =
-                rows.iter().zip(before).map(|(row, before)| Some(row) != before).collect();
-            previous = rows.iter().next_back().map(|row| row.owned());
+            let is_first = batch::key_changes(&keys.of(&sorted)?, &mut previous);
             let others: Vec<_> =
                 (0..sorted.num_columns()).filter(|c| !keys.columns.contains(c)).collect();
             batch::select(&sorted.project(&others)?, is_first)

@@ -14,11 +14,13 @@ use datafusion::config::ConfigOptions;
 use datafusion::error::Result;
 use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_expr::window::WindowExpr;
+use datafusion::physical_expr_common::utils::evaluate_expressions_to_arrays;
 use datafusion::physical_plan::windows::{BoundedWindowAggExec, WindowAggExec};
 use datafusion::physical_plan::{ExecutionPlanProperties, InputOrderMode};
 
 use super::Plan;
 use crate::exec::{Batches, Operator, Run, produce};
+use crate::memory::batch;
 
 pub(super) fn stand_in(plan: &Plan, _: &ConfigOptions) -> Result<Option<Plan>> {
     let running = plan.downcast_ref::<BoundedWindowAggExec>().filter(|window| {
@@ -64,17 +66,9 @@ impl<'a> Starts<'a> {
 
     /// The rows of the next batch whose key differs from the one before.
     fn within(&mut self, rows: &RecordBatch) -> Result<Vec<usize>> {
-        let values = self.keys.iter().map(|key| key.evaluate(rows)?.into_array(rows.num_rows()));
-        let keys = self.converter.convert_columns(&values.collect::<Result<Vec<_>>>()?)?;
-        let before = |row: usize| {
-            row.checked_sub(1)
-                .map(|row| keys.row(row))
-                .or(self.last_key.as_ref().map(OwnedRow::row))
-        };
-        let starts =
-            (0..keys.num_rows()).filter(|&row| before(row) != Some(keys.row(row))).collect();
-        self.last_key = keys.iter().next_back().map(|key| key.owned());
-        Ok(starts)
+        let keys =
+            self.converter.convert_columns(&evaluate_expressions_to_arrays(self.keys, rows)?)?;
+        Ok(batch::key_changes(&keys, &mut self.last_key).set_indices().collect())
     }
 }
 
