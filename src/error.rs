@@ -8,11 +8,13 @@ use datafusion::error::DataFusionError;
 ///
 /// Weir's functions return DataFusion's error type, as the plans that they run do.
 /// [`Error::find`] gets at the Weir error inside one.
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub struct Error {
     kind: ErrorKind,
     table: Option<String>,
     message: String,
+    conflict: Option<Conflict>,
+    may_have_committed: bool,
 }
 
 /// What went wrong, for callers that act on it.
@@ -37,9 +39,51 @@ pub enum ErrorKind {
     TooLarge,
 }
 
+/// The commit that a statement lost to.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Conflict {
+    /// The version that the other writer committed.
+    pub version: u64,
+    /// Why the statement could not follow it.
+    pub reason: ConflictReason,
+}
+
+/// What another writer's commit did that rules a statement out.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ConflictReason {
+    /// It changed the table's protocol.
+    ProtocolChanged,
+    /// It changed the table's schema, partitioning or properties.
+    MetadataChanged,
+    /// It added rows that the statement should have read.
+    RowsAdded,
+    /// It changed or removed a file that the statement read or changes.
+    RowsChanged,
+    /// It recorded another version for one of the statement's application ids.
+    AppVersion,
+    /// Nothing, but the statement has lost as many races as `lake.max_commit_attempts` allows.
+    Contention,
+}
+
 impl Error {
     pub(crate) fn new(kind: ErrorKind, message: String) -> Self {
-        Self { kind, table: None, message }
+        Self { kind, table: None, message, conflict: None, may_have_committed: false }
+    }
+
+    pub(crate) fn lost_to(version: u64, reason: ConflictReason, message: String) -> Self {
+        let conflict = Some(Conflict { version, reason });
+        Self { conflict, ..Self::new(ErrorKind::Conflict, message) }
+    }
+
+    /// An error that `cause` brought about after the point at which a write could be taken back.
+    pub(crate) fn after_commit(cause: &DataFusionError, consequence: &str) -> Self {
+        let (kind, cause) = match Self::find(cause) {
+            Some(ours) => (ours.kind, ours.message.clone()),
+            None => (ErrorKind::Storage, cause.to_string()),
+        };
+        Self { may_have_committed: true, ..Self::new(kind, format!("{consequence}: {cause}")) }
     }
 
     /// Finds the Weir error that caused `error`, if one did.
@@ -56,6 +100,19 @@ impl Error {
     /// The location of the table that the error is about.
     pub fn table(&self) -> Option<&str> {
         self.table.as_deref()
+    }
+
+    /// The commit that won, if this is a [conflict](ErrorKind::Conflict) with a particular one.
+    pub fn conflict(&self) -> Option<Conflict> {
+        self.conflict
+    }
+
+    /// Whether the write may be in the table, whole, although it failed.
+    ///
+    /// That happens when the store stops answering during the commit. Running the write again is
+    /// then safe only if it has an application version.
+    pub fn may_have_committed(&self) -> bool {
+        self.may_have_committed
     }
 }
 
@@ -89,13 +146,10 @@ pub(crate) fn in_table(mut error: DataFusionError, table: &str) -> DataFusionErr
     }
     match (Error::find(&error), &error) {
         (Some(Error { table: Some(_), .. }), _) => error,
-        (Some(Error { kind, message, .. }), _) => {
-            Error { kind: *kind, table: Some(table), message: message.clone() }.into()
-        }
+        (Some(ours), _) => Error { table: Some(table), ..ours.clone() }.into(),
         (None, DataFusionError::Context(context, _)) if context.starts_with(TABLE_PREFIX) => error,
         (None, DataFusionError::ObjectStore(_) | DataFusionError::IoError(_)) => {
-            Error { kind: ErrorKind::Storage, table: Some(table), message: error.to_string() }
-                .into()
+            Error { table: Some(table), ..Error::new(ErrorKind::Storage, error.to_string()) }.into()
         }
         (None, _) => error.context(format!("{TABLE_PREFIX} '{table}'")),
     }

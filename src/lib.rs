@@ -64,13 +64,16 @@ mod sql;
 
 mod api;
 
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
+
 pub use api::{
     Append, Merge, Options, WriteResult, register, register_with, sql, wait_for_checkpoints,
 };
 /// The version of DataFusion that Weir is built on.
 pub use datafusion;
 pub use dml::MergeAction;
-pub use error::{Error, ErrorKind};
+pub use error::{Conflict, ConflictReason, Error, ErrorKind};
 pub use memory::default_memory_limit;
 pub use protocol::properties::parse_size;
 pub use sql::Table;

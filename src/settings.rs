@@ -1,7 +1,13 @@
 //! The `lake.*` settings.
 
+use std::sync::Arc;
+
 use datafusion::common::extensions_options;
-use datafusion::config::{ConfigExtension, ConfigOptions};
+use datafusion::config::{ConfigExtension, ConfigField, ConfigOptions, Visit};
+use datafusion::error::Result;
+use parking_lot::Mutex;
+
+use crate::error::error;
 
 extensions_options! {
     /// The settings that `SET lake.<name> = <value>` changes.
@@ -10,6 +16,12 @@ extensions_options! {
         pub commit_message: String, default = String::new()
         /// Whether a commit writes a checkpoint when the table's interval calls for one.
         pub auto_checkpoint: bool, default = true
+        /// The application that `app_version` belongs to.
+        pub app_id: String, default = String::new()
+        /// The next write records this for `app_id`, or is skipped if the table has it or a later one.
+        pub app_version: AppVersion, default = AppVersion::default()
+        /// How many times a statement tries to commit while other writers get there first.
+        pub max_commit_attempts: Attempts, default = Attempts(100)
         /// Whether queries that read no Delta table get Weir's joins, sorts and aggregates too.
         pub bound_all_queries: bool, default = false
     }
@@ -28,5 +40,43 @@ impl Settings {
         let mut settings = Self::of(options);
         change(&mut settings);
         options.extensions.insert(settings);
+    }
+}
+
+/// A setting that one write uses up. Every copy of the session's settings sees that.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct AppVersion(pub Arc<Mutex<Option<i64>>>);
+
+impl ConfigField for AppVersion {
+    fn visit<V: Visit>(&self, visitor: &mut V, key: &str, description: &'static str) {
+        match *self.0.lock() {
+            Some(version) => visitor.some(key, version, description),
+            None => visitor.none(key, description),
+        }
+    }
+
+    fn set(&mut self, _: &str, value: &str) -> Result<()> {
+        let version = (!value.is_empty()).then(|| value.parse()).transpose().map_err(|_| {
+            error!(InvalidInput, "lake.app_version must be a whole number or '', not '{value}'")
+        })?;
+        *self = Self(Arc::new(Mutex::new(version)));
+        Ok(())
+    }
+}
+
+/// A count that is at least one.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Attempts(pub u32);
+
+impl ConfigField for Attempts {
+    fn visit<V: Visit>(&self, visitor: &mut V, key: &str, description: &'static str) {
+        visitor.some(key, self.0, description);
+    }
+
+    fn set(&mut self, _: &str, value: &str) -> Result<()> {
+        self.0 = value.parse().ok().filter(|&attempts| attempts > 0).ok_or_else(|| {
+            error!(InvalidInput, "lake.max_commit_attempts must be 1 or more, not '{value}'")
+        })?;
+        Ok(())
     }
 }

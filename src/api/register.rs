@@ -87,6 +87,8 @@ pub async fn sql(context: &SessionContext, statement: &str) -> Result<DataFrame>
 /// A writer that keeps committing to a large table does not wait for its checkpoints. Call this
 /// before the runtime shuts down, or the last may be abandoned. That loses no rows, but the table
 /// is slower to open until the next one.
+///
+/// It also waits for the deletion of what cancelled statements had written to an object store.
 pub async fn wait_for_checkpoints(context: &SessionContext) {
     if let Some(background) = context.copied_config().get_extension::<Background>() {
         background.wait().await;

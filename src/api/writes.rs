@@ -1,6 +1,7 @@
 //! Opening a table, and writing to it without SQL.
 
 use std::fmt;
+use std::num::NonZeroU32;
 use std::sync::Arc;
 
 use datafusion::arrow::array::AsArray;
@@ -21,13 +22,16 @@ use parking_lot::Mutex;
 
 use crate::dml::{Change, ChangeKind, Clause, When, by_name};
 use crate::error::in_table;
-use crate::settings::Settings;
+use crate::log::transactions;
+use crate::memory::Budget;
+use crate::settings::{Attempts, Settings};
 use crate::sql::Write;
-use crate::txn::Report;
+use crate::txn::{AppVersions, Report};
 use crate::{MergeAction, Table};
 
 impl Table {
-    /// Opens the Delta table at a path, or at a URL whose object store the session has.
+    /// Opens the Delta table at a path or URL. A URL is reached through the session's object store
+    /// for it, or else through one that is made from the environment.
     ///
     /// This reads the table's protocol and schema, and none of its list of files.
     pub async fn open(context: &SessionContext, location: &str) -> Result<Self> {
@@ -39,12 +43,20 @@ impl Table {
         self.log.name()
     }
 
+    /// The version that an application last recorded with a write, from which it can resume.
+    pub async fn app_version(&self, context: &SessionContext, app_id: &str) -> Result<Option<i64>> {
+        let budget = Budget::of_session(&context.copied_config(), &context.runtime_env());
+        let snapshot = self.log.latest(&budget).await?;
+        let found = transactions::versions_of(&snapshot, &[app_id], &budget).await;
+        Ok(found.map_err(|error| in_table(error, self.location()))?.remove(app_id))
+    }
+
     /// Appends a stream in one commit, when awaited.
     ///
     /// Columns are matched by name and cast to the table's types. One that the stream lacks is
     /// null, and one that the table lacks is an error. Rows keep their order within each file.
     pub fn append(&self, context: &SessionContext, rows: SendableRecordBatchStream) -> Append {
-        Append { call: Call { table: self.clone(), state: context.state() }, rows }
+        Append { call: Call::new(self, context.state()), rows }
     }
 
     /// Starts a merge of `source` into the table. Add its clauses, and then await it.
@@ -52,7 +64,7 @@ impl Table {
     /// Expressions call the table `target`, and the frame `source`.
     pub fn merge(&self, source: DataFrame, on: Expr) -> Merge {
         let (state, source) = source.into_parts();
-        Merge { call: Call { table: self.clone(), state }, source, on, clauses: vec![] }
+        Merge { call: Call::new(self, state), source, on, clauses: vec![] }
     }
 }
 
@@ -68,6 +80,8 @@ pub struct WriteResult {
     pub rows_updated: u64,
     /// The rows that it removed.
     pub rows_deleted: u64,
+    /// Whether it did nothing, because the table already had its application versions.
+    pub skipped: bool,
 }
 
 const REPORT: Report = &[
@@ -75,28 +89,41 @@ const REPORT: Report = &[
     ("rows_inserted", |done| done.rows_inserted),
     ("rows_updated", |done| done.rows_updated),
     ("rows_deleted", |done| done.rows_deleted),
+    ("skipped", |done| done.is_skipped.into()),
 ];
 
 /// A table, and a copy of the session whose settings are one write's alone.
 struct Call {
     table: Table,
     state: SessionState,
+    app_versions: AppVersions,
 }
 
 impl Call {
+    fn new(table: &Table, state: SessionState) -> Self {
+        Self { table: table.clone(), state, app_versions: AppVersions::default() }
+    }
+
     fn set(&mut self, change: impl FnOnce(&mut Settings)) {
         Settings::change(self.state.config_mut().options_mut(), change);
     }
 
-    async fn run(self, write: impl FnOnce(&Table) -> Result<Write>) -> Result<WriteResult> {
+    async fn run(mut self, write: impl FnOnce(&Table) -> Result<Write>) -> Result<WriteResult> {
+        self.state.config_mut().set_extension(Arc::new(self.app_versions));
         let table = &self.table;
         let write = write(table).map_err(|error| in_table(error, table.location()))?;
         let batches = DataFrame::new(self.state, write.into_plan(table, REPORT)?).collect().await?;
         let row =
             batches.first().ok_or_else(|| internal_datafusion_err!("a write returned no row"))?;
-        let [version, rows_inserted, rows_updated, rows_deleted] =
+        let [version, rows_inserted, rows_updated, rows_deleted, skipped] =
             std::array::from_fn(|at| row.column(at).as_primitive::<UInt64Type>().value(0));
-        Ok(WriteResult { version, rows_inserted, rows_updated, rows_deleted })
+        Ok(WriteResult {
+            version,
+            rows_inserted,
+            rows_updated,
+            rows_deleted,
+            skipped: skipped != 0,
+        })
     }
 }
 
@@ -106,6 +133,23 @@ macro_rules! write_options {
         /// Keeps this text in the table's history with the commit.
         pub fn with_commit_message(mut self, message: impl Into<String>) -> Self {
             self.call.set(|settings| settings.commit_message = message.into());
+            self
+        }
+
+        /// Records an application's version with the commit, so that the write is safe to repeat.
+        ///
+        /// If the table has that version or a later one, the write is
+        /// [skipped](WriteResult::skipped) and its rows are not read. Call this once for each of
+        /// several ids; it is then an error if the table has some of their versions but not all.
+        /// The session's `lake.app_version` is for SQL, and does not apply here.
+        pub fn with_app_version(mut self, app_id: impl Into<String>, version: i64) -> Self {
+            self.call.app_versions.0.insert(app_id.into(), version);
+            self
+        }
+
+        /// How many times to try to commit while other writers get there first.
+        pub fn with_max_commit_attempts(mut self, attempts: NonZeroU32) -> Self {
+            self.call.set(|settings| settings.max_commit_attempts = Attempts(attempts.get()));
             self
         }
 

@@ -56,12 +56,11 @@ pub(super) struct Apply {
 
 impl Apply {
     async fn run(self: Arc<Self>, run: Run, actions: Emitter) -> Result<()> {
-        let Snapshot { store, definition, .. } = &*self.base;
+        let definition = &self.base.definition;
         let writes_rows = self.clauses.iter().any(|clause| clause.values.is_some())
             || !definition.writes_deletion_vectors()?;
-        let writer = writes_rows.then(|| {
-            Writer::try_new(store, definition, Arrival::Changes, &run.budget, actions.clone())
-        });
+        let writer = writes_rows
+            .then(|| Writer::try_new(definition, Arrival::Changes, &run, actions.clone()));
         let writer = writer.transpose()?;
         let mut rows = produce(move |rows| self.match_and_settle(run, rows, actions));
         match writer {
@@ -89,6 +88,7 @@ impl Apply {
         let settle = Settle {
             transaction: Arc::clone(&self.transaction),
             base: Arc::clone(&self.base),
+            new_files: run.given()?,
             budget: run.budget,
             key_columns: (!only_deletes).then(|| self.key_columns.clone()),
         };

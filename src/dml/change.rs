@@ -9,7 +9,6 @@ use datafusion::error::Result;
 use datafusion::logical_expr::utils::{conjunction, split_conjunction_owned};
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, lit};
 use datafusion::physical_expr::PhysicalExpr;
-use datafusion::physical_plan::ExecutionPlan;
 
 use super::apply::Apply;
 use super::clause::{BoundClause, Scopes, qualify};
@@ -18,13 +17,13 @@ use super::remove::plan_removal;
 use super::rows::{Rows, without_dictionaries};
 use super::subquery::{has_subquery, subquery_of};
 use super::{Clause, MergeAction, Planner, When};
-use crate::error::{bail, in_table};
+use crate::error::bail;
 use crate::exec::Operator;
 use crate::join::JoinKind;
 use crate::log::{Log, Replay, Snapshot};
 use crate::protocol::features::Effect;
 use crate::scan::{FileChooser, Ledger, ScanRequest, is_partition_filter};
-use crate::txn::{Operation, Report, Transaction};
+use crate::txn::{Footprint, Operation, Transaction, Work};
 
 /// A column of the source that is never null, and so shows which joined rows have a source row.
 const SOURCE_MARKER: &str = "__weir_source";
@@ -66,16 +65,15 @@ impl Change {
         Self { kind, target, source, on: filter.unwrap_or_else(|| lit(true)), clauses }
     }
 
-    /// Plans `replay → scan → join → apply → commit`.
+    /// Plans `replay → scan → join → apply`.
     pub(crate) async fn plan(
         self,
         log: &Arc<Log>,
         base: &Arc<Snapshot>,
         planner: Planner<'_>,
-        report: Report,
-    ) -> Result<Arc<dyn ExecutionPlan>> {
-        let plan = async { self.bind(log, base, planner)?.plan(report).await };
-        plan.await.map_err(|error| in_table(error, log.name()))
+    ) -> Result<Work> {
+        let (transaction, bound) = self.bind(log, base, planner)?;
+        bound.plan(transaction).await
     }
 
     fn bind<'a>(
@@ -83,7 +81,7 @@ impl Change {
         log: &Arc<Log>,
         base: &'a Arc<Snapshot>,
         planner: Planner<'a>,
-    ) -> Result<Bound<'a>> {
+    ) -> Result<(Transaction, Bound<'a>)> {
         let target =
             DFSchema::try_from_qualified_schema(self.target, &base.definition.schema.logical)?;
         self.source = self.source.map(without_dictionaries).transpose()?;
@@ -109,14 +107,17 @@ impl Change {
             on.human_display().to_string().chars().take(MAX_PREDICATE_CHARS).collect();
         let predicate = serde_json::json!([predicate]).to_string();
         let operation = Operation { name, parameters: vec![("predicate", predicate)] };
-        let transaction = Arc::new(Transaction::begin(log, base, operation, effect)?);
-        Ok(Bound { transaction, base, planner, scopes, source: self.source, on, clauses })
+        let transaction = Transaction::begin(log, base, operation, effect)?;
+        Ok((
+            transaction,
+            Bound { kind: self.kind, base, planner, scopes, source: self.source, on, clauses },
+        ))
     }
 }
 
 /// A change that has been checked against the table.
 struct Bound<'a> {
-    transaction: Arc<Transaction>,
+    kind: ChangeKind,
     base: &'a Arc<Snapshot>,
     planner: Planner<'a>,
     scopes: Scopes,
@@ -139,7 +140,23 @@ impl Bound<'_> {
         self.clauses.iter().any(|clause| clause.when == when)
     }
 
-    async fn plan(mut self, report: Report) -> Result<Arc<dyn ExecutionPlan>> {
+    /// Only true once all of the statement's queries have been planned.
+    fn footprint(&self) -> Footprint {
+        // A match that changes nothing still keeps its source row from being inserted.
+        let takes_every_match =
+            |c: &BoundClause<Expr>| c.when == When::Matched && c.condition.is_none();
+        if self.planner.queries.read_target()
+            || (self.has(When::NotMatched) && !self.clauses.iter().any(takes_every_match))
+        {
+            Footprint::Query
+        } else if self.kind == ChangeKind::Delete {
+            Footprint::Deletes
+        } else {
+            Footprint::RowChanges
+        }
+    }
+
+    async fn plan(mut self, transaction: Transaction) -> Result<Work> {
         let Conditions { in_scan, after_scan, in_join } = self.split_condition()?;
         let definition = &self.base.definition;
         if self.source.is_none()
@@ -148,11 +165,7 @@ impl Bound<'_> {
             && in_scan.iter().all(|filter| is_partition_filter(filter, &definition.schema))
         {
             let filter = FileChooser::try_new(definition, &in_scan, &[])?.into_filter();
-            return Ok(plan_removal(
-                self.transaction,
-                Replay { filter, ..Replay::of(self.base) },
-                report,
-            ));
+            return Ok(plan_removal(transaction, Replay { filter, ..Replay::of(self.base) }));
         }
 
         let exprs = self.clauses.iter().flat_map(BoundClause::exprs);
@@ -183,12 +196,13 @@ impl Bound<'_> {
             *expr = rows.lower_subqueries(expr.clone()).await?;
         }
 
+        let transaction = Arc::new(transaction.with_footprint(self.footprint()));
         let key_columns = used_in(&self.scopes.target, &columns_of([&self.on])?);
         let clauses =
             self.clauses.into_iter().map(|c| c.try_map(|e| self.planner.expr(e, &rows.schema)));
         let ledger = Arc::new(Ledger::default());
         let apply = Apply {
-            transaction: Arc::clone(&self.transaction),
+            transaction: Arc::clone(&transaction),
             base: Arc::clone(self.base),
             ledger: Arc::clone(&ledger),
             clauses: clauses.collect::<Result<_>>()?,
@@ -205,7 +219,7 @@ impl Bound<'_> {
             ledger: Some(ledger),
             partitions: self.planner.partitions(),
         };
-        Ok(self.transaction.commit(vec![apply.over(vec![rows.plan(scan.plan()?)])], report))
+        Ok(Work { transaction, inputs: vec![apply.over(vec![rows.plan(scan.plan()?)])] })
     }
 
     fn split_condition(&self) -> Result<Conditions> {

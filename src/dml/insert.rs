@@ -5,15 +5,16 @@ use std::sync::Arc;
 
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::error::Result;
-use datafusion::physical_plan::ExecutionPlan;
+use datafusion::logical_expr::LogicalPlan;
 
+use super::Planner;
 use super::remove::Remove;
 use crate::exec::{Batches, Operator, Run, produce};
 use crate::log::{Log, Replay, Snapshot};
 use crate::protocol::definition::Definition;
 use crate::protocol::features::Effect;
 use crate::protocol::file_rows;
-use crate::txn::{Operation, Report, Transaction};
+use crate::txn::{Footprint, Operation, Transaction, Work};
 use crate::write::{Arrival, Writer};
 
 /// A statement that adds rows, and perhaps takes the place of all that were there.
@@ -23,11 +24,10 @@ pub(crate) struct Insert {
 }
 
 impl Insert {
-    /// An append is *blind* if its rows did not come from the table, and so can never be stale.
-    pub(crate) fn append(log: &Arc<Log>, base: &Arc<Snapshot>, is_blind: bool) -> Result<Self> {
+    pub(crate) fn append(log: &Arc<Log>, base: &Arc<Snapshot>) -> Result<Self> {
         let operation = write_operation("WRITE", "Append", &base.definition);
         let transaction = Transaction::begin(log, base, operation, Effect::APPEND)?;
-        Ok(Self { transaction: transaction.with_blind_append(is_blind), replaces: None })
+        Ok(Self { transaction, replaces: None })
     }
 
     pub(crate) fn overwrite(log: &Arc<Log>, base: &Arc<Snapshot>) -> Result<Self> {
@@ -55,23 +55,35 @@ impl Insert {
             Some(base) => Transaction::begin(log, base, operation, Effect::DELETE)?
                 .with_definition(definition),
         };
+        let transaction = if has_query { transaction } else { transaction.without_app_versions() };
         Ok(Self { transaction, replaces })
     }
 
-    /// Plans `rows → write → commit`. The rows have the table's columns and logical types.
-    pub(crate) fn plan(
+    /// Plans `rows → write`. The rows have the table's columns and logical types. They are *blind*
+    /// if they did not come from the table, and so can never be stale.
+    pub(crate) async fn plan(
         self,
-        rows: Option<Arc<dyn ExecutionPlan>>,
-        report: Report,
-    ) -> Arc<dyn ExecutionPlan> {
-        let transaction = Arc::new(self.transaction);
+        rows: Option<LogicalPlan>,
+        planner: Planner<'_>,
+    ) -> Result<Work> {
+        let rows = match rows {
+            Some(rows) => Some(planner.query(rows).await?),
+            None => None,
+        };
+        let footprint = match (!planner.queries.read_target(), &self.replaces) {
+            (false, _) => Footprint::Query,
+            (true, Some(_)) => Footprint::BlindOverwrite,
+            (true, None) if self.transaction.creates() => Footprint::Query,
+            (true, None) => Footprint::BlindAppend,
+        };
+        let transaction = Arc::new(self.transaction.with_footprint(footprint));
         let write =
             rows.map(|rows| Write { transaction: Arc::clone(&transaction) }.over(vec![rows]));
         let remove = self.replaces.map(|base| {
             let files = Replay { stats: false, ..Replay::of(&base) }.over(vec![]);
             Remove { counted_in: None }.over(vec![files])
         });
-        transaction.commit(write.into_iter().chain(remove).collect(), report)
+        Ok(Work { transaction, inputs: write.into_iter().chain(remove).collect() })
     }
 }
 
@@ -95,9 +107,8 @@ impl Operator for Write {
 
     fn start(self: Arc<Self>, run: Run) -> Result<Vec<Batches>> {
         Ok(vec![produce(|actions| async move {
-            let Transaction { log, definition, .. } = &*self.transaction;
-            let writer =
-                Writer::try_new(&log.store, definition, Arrival::Changes, &run.budget, actions)?;
+            let definition = &self.transaction.definition;
+            let writer = Writer::try_new(definition, Arrival::Changes, &run, actions)?;
             let rows = writer.write_all(run.input(0)?).await?;
             self.transaction.count(|done| done.rows_inserted += rows);
             Ok(())

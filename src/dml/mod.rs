@@ -19,7 +19,7 @@ pub use clause::MergeAction;
 pub(crate) use clause::{Clause, When};
 pub(crate) use insert::Insert;
 pub(crate) use null_logic::keep_null_logic;
-pub(crate) use planner::Planner;
+pub(crate) use planner::{Planner, Queries};
 pub(crate) use remove::plan_truncate;
 pub(crate) use subquery::has_subquery;
 

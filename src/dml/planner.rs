@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use async_trait::async_trait;
 use datafusion::arrow::datatypes::DataType;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion::common::{DFSchema, DFSchemaRef};
@@ -16,24 +17,26 @@ use datafusion::physical_plan::ExecutionPlan;
 
 use super::null_logic::{keep_null_logic, simplify_soundly};
 use crate::error::bail;
-use crate::settings::Settings;
 
-/// Hands queries to the session, so that they get the host's own rules and planner.
+/// Plans the user's queries inside one statement, against the snapshots of that statement.
+#[async_trait]
+pub(crate) trait Queries: Sync {
+    async fn plan(&self, query: LogicalPlan) -> Result<Arc<dyn ExecutionPlan>>;
+
+    /// Whether any so far reads the table that the statement writes.
+    fn read_target(&self) -> bool;
+}
+
+/// Hands queries and expressions to the session, so that they get the host's own rules and planner.
 #[derive(Clone, Copy)]
 pub(crate) struct Planner<'a> {
     pub state: &'a SessionState,
-    /// Makes a query read the same snapshots as the rest of the statement.
-    pub pin: &'a (dyn Fn(LogicalPlan) -> Result<LogicalPlan> + Sync),
+    pub queries: &'a dyn Queries,
 }
 
 impl Planner<'_> {
     pub(crate) async fn query(&self, plan: LogicalPlan) -> Result<Arc<dyn ExecutionPlan>> {
-        let plan = (self.pin)(keep_null_logic(plan)?)?;
-        let mut state = self.state.clone();
-        Settings::change(state.config_mut().options_mut(), |settings| {
-            settings.bound_all_queries = true
-        });
-        Box::pin(state.create_physical_plan(&plan)).await
+        self.queries.plan(keep_null_logic(plan)?).await
     }
 
     pub(crate) fn partitions(&self) -> usize {

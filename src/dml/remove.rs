@@ -5,7 +5,6 @@ use std::sync::Arc;
 
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::error::Result;
-use datafusion::physical_plan::ExecutionPlan;
 use futures::TryStreamExt;
 
 use crate::exec::{Batches, Emitter, Operator, Run, produce};
@@ -13,26 +12,20 @@ use crate::log::{Log, Replay, Snapshot};
 use crate::protocol::features::Effect;
 use crate::protocol::file_rows::{self, FileRows};
 use crate::scan::footer_rows;
-use crate::txn::{ActionSink, Operation, Report, Transaction};
+use crate::txn::{ActionSink, Footprint, Operation, Transaction, Work};
 
-/// Plans `replay → remove → commit`.
-pub(crate) fn plan_truncate(
-    log: &Arc<Log>,
-    base: &Arc<Snapshot>,
-) -> Result<Arc<dyn ExecutionPlan>> {
+/// Plans `replay → remove`.
+pub(crate) fn plan_truncate(log: &Arc<Log>, base: &Arc<Snapshot>) -> Result<Work> {
     let operation = Operation { name: "TRUNCATE", parameters: vec![] };
     let transaction = Transaction::begin(log, base, operation, Effect::DELETE)?;
-    Ok(plan_removal(Arc::new(transaction), Replay::of(base), super::COUNT))
+    Ok(plan_removal(transaction, Replay::of(base)))
 }
 
-pub(super) fn plan_removal(
-    transaction: Arc<Transaction>,
-    files: Replay,
-    report: Report,
-) -> Arc<dyn ExecutionPlan> {
+pub(super) fn plan_removal(transaction: Transaction, files: Replay) -> Work {
+    let transaction = Arc::new(transaction.with_footprint(Footprint::Deletes));
     let remove =
         Remove { counted_in: Some(Arc::clone(&transaction)) }.over(vec![files.over(vec![])]);
-    transaction.commit(vec![remove], report)
+    Work { transaction, inputs: vec![remove] }
 }
 
 /// Produces a `remove` for each file of its input. It holds one batch.

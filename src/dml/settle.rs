@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use datafusion::arrow::util::display::{ArrayFormatter, FormatOptions};
-use datafusion::common::runtime::JoinSet;
 use datafusion::error::{DataFusionError, Result};
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
@@ -11,27 +10,22 @@ use roaring::RoaringTreemap;
 
 use super::marks::MarkedFile;
 use crate::error::error;
-use crate::exec::{Emitter, joined};
+use crate::exec::Emitter;
 use crate::log::Snapshot;
-use crate::memory::{Budget, Reservation, Whole};
+use crate::memory::{Budget, Reservation};
 use crate::pause::pause;
 use crate::protocol::action::FileAction;
-use crate::protocol::deletion_vector::Pack;
-use crate::protocol::stats::with_wide_bounds;
 use crate::scan::{FileReader, FileTask, deleted_rows, footer_rows, read_in_order};
-use crate::storage::{Publish, Upload};
+use crate::storage::NewFiles;
 use crate::txn::{ActionSink, Transaction};
-
-/// A pack is closed at this size, since some readers fetch all of it for each vector in it.
-const PACK_BYTES: usize = 64 << 10;
-/// How many packs may be waiting for the disk or the store to confirm them.
-const MAX_UPLOADS: usize = 4;
+use crate::write::{VectorWriter, stored_rows};
 
 /// Removes each marked file from the table. Unless no row is left in it, it is then added again
 /// with a new deletion vector or, if the table has none, its other rows are written again.
 pub(super) struct Settle {
     pub transaction: Arc<Transaction>,
     pub base: Arc<Snapshot>,
+    pub new_files: Arc<NewFiles>,
     pub budget: Budget,
     /// The columns to show of a row that was marked twice, unless that is allowed.
     pub key_columns: Option<Vec<usize>>,
@@ -76,11 +70,7 @@ impl Settle {
         self.transaction.count(|done| done.rows_deleted += rows.len());
         let store = &self.base.store;
         let deleted = deleted_rows(store, &action, &self.budget).await? | rows;
-        // The log's count is not trusted so far as to drop a file on its word.
-        let stored_rows = match action.stored_rows() {
-            Some(stored) if deleted.len() < stored && deleted.max() < Some(stored) => stored,
-            _ => footer_rows(store, &action, &self.budget).await?,
-        };
+        let stored_rows = stored_rows(store, &action, &deleted, &self.budget).await?;
         let _memory = self.budget.hold("Weir deletion vector", deleted.serialized_size());
         Ok(Thinned { action, deleted, stored_rows, _memory })
     }
@@ -90,44 +80,15 @@ impl Settle {
         mut files: BoxStream<'_, Result<Thinned>>,
         mut actions: ActionSink,
     ) -> Result<()> {
-        let (mut pack, mut uploads) = (Pack::new(), JoinSet::new());
-        while let Some(Thinned { action, mut deleted, stored_rows, .. }) = files.try_next().await? {
+        let mut vectors = VectorWriter::new(Arc::clone(&self.new_files), &self.budget);
+        while let Some(Thinned { action, deleted, stored_rows, .. }) = files.try_next().await? {
             actions.push(action.removal(true)).await?;
-            if deleted.len() < stored_rows {
-                deleted.optimize();
-                let subject = format!("the new deletion vector of '{}'", action.path);
-                self.budget.admit(Whole::DeletionVector, deleted.serialized_size(), subject)?;
-                let stats = Some(with_wide_bounds(action.stats.as_deref(), stored_rows));
-                let deletion_vector = Some(pack.push(&deleted)?);
-                actions
-                    .push(FileAction { stats, deletion_vector, data_change: true, ..action })
-                    .await?;
-            }
-            if pack.size() >= PACK_BYTES {
-                self.upload(std::mem::replace(&mut pack, Pack::new()), &mut uploads).await?;
+            if let Some(add) = vectors.hide(action, deleted, stored_rows).await? {
+                actions.push(add).await?;
             }
         }
-        if pack.size() > 0 {
-            self.upload(pack, &mut uploads).await?;
-        }
-        while let Some(outcome) = uploads.join_next().await {
-            joined(outcome)?;
-        }
+        vectors.finish().await?;
         actions.flush().await
-    }
-
-    async fn upload(&self, pack: Pack, uploads: &mut JoinSet<Result<bool>>) -> Result<()> {
-        while uploads.len() >= MAX_UPLOADS
-            && let Some(outcome) = uploads.join_next().await
-        {
-            joined(outcome)?;
-        }
-        let (name, bytes) = pack.finish();
-        let mut upload =
-            Upload::start(self.base.store.object(&name)?, Publish::Unique, &self.budget)?;
-        upload.send(&bytes).await?;
-        uploads.spawn(async move { upload.finish().await });
-        Ok(())
     }
 
     async fn rewrite(

@@ -7,6 +7,7 @@ use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::common::internal_datafusion_err;
 use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::error::Result;
+use datafusion::execution::config::SessionConfig;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::{EquivalenceProperties, PhysicalExpr};
 use datafusion::physical_plan::execution_plan::{Boundedness, EmissionType};
@@ -123,6 +124,39 @@ impl Run {
 
     pub(crate) fn input_count(&self) -> usize {
         self.inputs.len()
+    }
+
+    /// This run with other inputs.
+    pub(crate) fn with_inputs(&self, inputs: Vec<Arc<dyn ExecutionPlan>>) -> Self {
+        Self { inputs, ..self.clone() }
+    }
+
+    /// Gives state to all the operators below, for this execution only, as session extensions.
+    pub(crate) fn giving(self, give: impl FnOnce(&mut SessionConfig)) -> Self {
+        let (task, mut config) = (&self.task, self.task.session_config().clone());
+        give(&mut config);
+        let task = TaskContext::new(
+            task.task_id(),
+            task.session_id(),
+            config,
+            task.scalar_functions().clone(),
+            task.higher_order_functions().clone(),
+            task.aggregate_functions().clone(),
+            task.window_functions().clone(),
+            task.runtime_env(),
+        );
+        Self { task: Arc::new(task), ..self }
+    }
+
+    /// What the session, or an operator above, may have given.
+    pub(crate) fn extension<T: Send + Sync + 'static>(&self) -> Option<Arc<T>> {
+        self.task.session_config().get_extension()
+    }
+
+    /// What an operator above must have given.
+    pub(crate) fn given<T: Send + Sync + 'static>(&self) -> Result<Arc<T>> {
+        let name = std::any::type_name::<T>();
+        self.extension().ok_or_else(|| internal_datafusion_err!("an operator was given no {name}"))
     }
 
     /// A new counter for `EXPLAIN ANALYZE`.

@@ -12,10 +12,9 @@ use futures::TryStreamExt;
 use parking_lot::Mutex;
 use serde::Deserialize;
 
-use super::Snapshot;
 use super::checkpoint::{self, Column};
 use super::commit::CommitReader;
-use super::seen::{Insert, Seen, write_key};
+use super::{Insert, ReadSet, Seen, Snapshot, write_key};
 use crate::exec::{Batches, Emitter, Operator, Run, for_each, produce};
 use crate::memory::{Budget, Sorter, batch};
 use crate::protocol::action::FileAction;
@@ -58,8 +57,16 @@ impl Replay {
         let budget = run.budget.clone();
         let (files_seen, files_pruned) = (run.counter("files_seen"), run.counter("files_pruned"));
         let overflow = Mutex::default();
-        let state =
-            Arc::new(State { replay: self, budget, output, overflow, files_seen, files_pruned });
+        let reads = run.extension::<ReadSet>().filter(|reads| reads.watch(&self));
+        let state = Arc::new(State {
+            replay: self,
+            budget,
+            output,
+            overflow,
+            reads,
+            files_seen,
+            files_pruned,
+        });
         let seen = state.replay_commits().await?;
         state.replay_checkpoint(Arc::new(seen)).await?;
         state.resolve_overflow().await
@@ -78,6 +85,7 @@ struct State {
     output: Emitter,
     /// The actions that the set could not decide, once it has been refused memory.
     overflow: Mutex<Option<Sorter>>,
+    reads: Option<Arc<ReadSet>>,
     files_seen: Count,
     files_pruned: Count,
 }
@@ -223,6 +231,7 @@ impl State {
         }
         let files = self.prune(files)?;
         self.files_seen.add(files.num_rows());
+        self.reads.iter().try_for_each(|reads| reads.record(&files))?;
         self.output.emit(files).await
     }
 }

@@ -12,7 +12,7 @@ use crate::error::bail;
 use crate::protocol::Version;
 use crate::storage::Store;
 
-const FOLDER: &str = "_delta_log";
+pub(crate) const FOLDER: &str = "_delta_log";
 pub(crate) const LAST_CHECKPOINT: &str = "_delta_log/_last_checkpoint";
 
 /// A local folder cannot be listed from a name onward. Past this many entries, it is quicker to
@@ -48,7 +48,7 @@ impl Checkpoint {
         (1..=self.parts.unwrap_or(1)).map(move |part| self.path(part))
     }
 
-    async fn exists(self, store: &Store) -> Result<bool> {
+    pub(crate) async fn exists(self, store: &Store) -> Result<bool> {
         for path in self.paths() {
             if store.object(&path)?.head().await?.is_none_or(|info| info.size == 0) {
                 return Ok(false);
@@ -80,7 +80,10 @@ impl Segment {
             None => read_hint(store).await,
         };
         if let Some(hint) = hint {
-            let listing = Listing::from(store, hint).await?;
+            let mut listing = Listing::from(store, hint).await?;
+            if listing.checkpoint.is_some() {
+                listing = listing.without_gaps(store).await?;
+            }
             if let Some(Ok(segment)) = listing.newest().map(|newest| listing.segment(newest))
                 && (listing.checkpoint == known || listing.has_sound_checkpoint(store).await?)
             {
@@ -106,7 +109,8 @@ pub(crate) async fn retained_commits(store: &Store) -> Result<RoaringTreemap> {
     Ok(Listing::whole(store, Version::MAX).await?.commits)
 }
 
-async fn read_hint(store: &Store) -> Option<Checkpoint> {
+/// What `_last_checkpoint` says, if it can be read.
+pub(crate) async fn read_hint(store: &Store) -> Option<Checkpoint> {
     const MAX_BYTES: usize = 1 << 20;
     let mut chunks = store.object(LAST_CHECKPOINT).ok()?.stream(MAX_BYTES).await.ok()?;
     let mut text = vec![];
@@ -142,10 +146,25 @@ impl Listing {
             };
             let _ = store.list(FOLDER, "0", visit).await?;
             if listing.has_sound_checkpoint(store).await? {
-                return Ok(listing);
+                return listing.without_gaps(store).await;
             }
             unsound_from = listing.checkpoint.map(|checkpoint| checkpoint.version);
         }
+    }
+
+    /// A listing is no snapshot: it may miss a commit that is made while it runs, and see the next.
+    /// So each commit that it lacks is asked for by name, up to the first that is really absent.
+    async fn without_gaps(mut self, store: &Store) -> Result<Self> {
+        let Some(version) = self.newest() else { return Ok(self) };
+        for commit in (Segment { checkpoint: self.checkpoint, version }).commits() {
+            if !self.commits.contains(commit) {
+                match store.object(&commit_path(commit))?.head().await? {
+                    Some(_) => self.commits.insert(commit),
+                    None => break,
+                };
+            }
+        }
+        Ok(self)
     }
 
     /// A writer that crashed may have left an empty file under a checkpoint's name.

@@ -54,6 +54,26 @@ impl Snapshot {
         self.segment.version
     }
 
+    /// Whether its commit is still the one that was read. If the log has been cleaned past it, or
+    /// the table replaced, the next version's name may be free without being next.
+    pub(crate) async fn is_intact(&self) -> Result<bool> {
+        if self.last_commit.is_none() {
+            let newest = Segment::latest(&self.store, None).await?;
+            return Ok(newest.is_some_and(|newest| newest.checkpoint == self.segment.checkpoint));
+        }
+        Ok(self.store.object(&commit_path(self.version()))?.head().await? == self.last_commit)
+    }
+
+    /// A later version, which is known to have the same definition.
+    pub(crate) async fn advanced_to(&self, segment: Segment) -> Result<Arc<Self>> {
+        Ok(Arc::new(Self {
+            store: Arc::clone(&self.store),
+            segment,
+            definition: Arc::clone(&self.definition),
+            last_commit: self.store.object(&commit_path(segment.version))?.head().await?,
+        }))
+    }
+
     /// Reads the protocol and metadata. Only the commits after `earlier` are read, if it is still
     /// part of this segment's history.
     async fn load(

@@ -25,9 +25,8 @@ pub(crate) struct Rewrite {
 
 impl Rewrite {
     async fn run(self: Arc<Self>, run: Run, actions: Emitter) -> Result<()> {
-        let Snapshot { store, definition, .. } = &*self.base;
         let arrival = Arrival::Rearranged { target_size: self.target_size };
-        let writer = Writer::try_new(store, definition, arrival, &run.budget, actions.clone())?;
+        let writer = Writer::try_new(&self.base.definition, arrival, &run, actions.clone())?;
         let remove = move |files: RecordBatch| {
             let actions = actions.clone();
             async move {

@@ -11,6 +11,7 @@ mod partitions;
 mod sort;
 mod spill;
 mod spool;
+mod texts;
 mod widths;
 
 pub use budget::default_memory_limit;
@@ -21,4 +22,5 @@ pub(crate) use pace::Pace;
 pub(crate) use partitions::Partitions;
 pub(crate) use sort::Sorter;
 pub(crate) use spool::{Shelf, Spool};
+pub(crate) use texts::TextSpool;
 pub(crate) use widths::{Widths, next_batchful};

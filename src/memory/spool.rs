@@ -84,7 +84,8 @@ impl Spool {
         self.largest
     }
 
-    fn get(&self, index: usize) -> Result<RecordBatch> {
+    /// One of its batches, not counting those that were empty.
+    pub(crate) fn get(&self, index: usize) -> Result<RecordBatch> {
         match &self.entries[index] {
             Entry::Held(batch) => Ok(batch.clone()),
             Entry::Spilled(block) => self.shelf.file.read(block),

@@ -19,19 +19,21 @@ pub(crate) const STATS_AS_STRUCT: &str = "delta.checkpoint.writeStatsAsStruct";
 const CHECKPOINT_INTERVAL: &str = "delta.checkpointInterval";
 const CODEC: &str = "delta.parquet.compression.codec";
 const INDEXED_COLUMNS: &str = "delta.dataSkippingNumIndexedCols";
+const ISOLATION_LEVEL: &str = "delta.isolationLevel";
 const LOG_RETENTION: &str = "delta.logRetentionDuration";
 const STATS_COLUMNS: &str = "delta.dataSkippingStatsColumns";
 const TARGET_FILE_SIZE: &str = "delta.targetFileSize";
 const TOMBSTONE_RETENTION: &str = "delta.deletedFileRetentionDuration";
 
 /// The `delta.*` properties that a new table may be given.
-const SETTABLE: [&str; 10] = [
+const SETTABLE: [&str; 11] = [
     APPEND_ONLY,
     CHECKPOINT_INTERVAL,
     CODEC,
     COLUMN_MAPPING,
     DELETION_VECTORS,
     INDEXED_COLUMNS,
+    ISOLATION_LEVEL,
     LOG_RETENTION,
     STATS_COLUMNS,
     TARGET_FILE_SIZE,
@@ -88,6 +90,16 @@ impl Properties<'_> {
             "id" => Some(ColumnMapping::Id),
             _ => None,
         })
+    }
+
+    /// Whether a statement conflicts with a blind append of rows that it would have read.
+    pub(crate) fn is_serializable(self) -> Result<bool> {
+        let parse = |text: &str| match &*text.to_ascii_lowercase() {
+            "serializable" => Some(true),
+            "writeserializable" | "snapshotisolation" => Some(false),
+            _ => None,
+        };
+        Ok(self.get(ISOLATION_LEVEL, "Serializable or WriteSerializable", parse)? == Some(true))
     }
 
     pub(crate) fn max_column_id(self) -> Result<u32> {
@@ -177,6 +189,11 @@ pub(crate) fn validate(given: impl IntoIterator<Item = (String, String)>) -> Res
     properties.compression()?;
     properties.stats_columns()?;
     properties.target_file_size()?;
+    // Spark takes no other value, and no other spelling.
+    match properties.is_serializable()? {
+        true => checked.insert(ISOLATION_LEVEL.to_owned(), Some("Serializable".to_owned())),
+        false => checked.remove(ISOLATION_LEVEL),
+    };
     Ok(checked)
 }
 

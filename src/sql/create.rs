@@ -16,21 +16,21 @@ use datafusion::sql::sqlparser::ast::{
 use datafusion::sql::sqlparser::dialect::GenericDialect;
 use datafusion::sql::sqlparser::parser::Parser;
 
-use super::Table;
 use super::deferred::Deferred;
 use super::entry::SqlPlanner;
+use super::inputs::Inputs;
 use super::parser::{CreateTable, Explain};
-use super::pins::Pins;
 use super::table::budget;
-use crate::dml::{COUNT, Insert, Planner, assign};
-use crate::error::{bail, error, in_table};
+use super::{Table, Write};
+use crate::dml::{COUNT, Insert, assign};
+use crate::error::{Error, ErrorKind, bail, error, in_table};
 use crate::log::{Log, Snapshot};
 use crate::protocol::definition::Definition;
 use crate::storage::Store;
 use crate::txn::report_schema;
 
 /// A CREATE TABLE whose columns and query have been planned.
-pub(super) struct Create {
+pub(crate) struct Create {
     name: TableReference,
     log: Arc<Log>,
     or_replace: bool,
@@ -44,10 +44,15 @@ pub(super) struct Create {
 
 impl Create {
     /// A table with no location is one of DataFusion's, in memory, unless it replaces a Delta table.
-    pub(crate) async fn plan(create: CreateTable, planner: &SqlPlanner) -> Result<Option<Self>> {
+    pub(super) async fn plan(create: CreateTable, planner: &SqlPlanner) -> Result<Option<Self>> {
         let name = object_name_to_table_reference(create.name, false)?;
         let log = match (&create.location, planner.table(name.clone()).await?) {
-            (Some(location), _) => Log::new(Store::try_new(location, planner.state.runtime_env())?),
+            (Some(location), _) => {
+                Log::new(Store::try_new(location, &create.options, planner.state.runtime_env())?)
+            }
+            (None, _) if !create.options.0.is_empty() => {
+                bail!(InvalidInput, "OPTIONS say how to reach a LOCATION, and {name} is given none")
+            }
             (None, Some(replaced)) => replaced.log,
             (None, None) if create.is_delta => {
                 bail!(InvalidInput, "the Delta table {name} needs a LOCATION 'path or URL'")
@@ -102,17 +107,35 @@ impl Create {
             );
         }
         let existing = log.try_latest(&budget(&state)).await?;
+        let (may_attach, mut has_committed) = (self.if_not_exists, false);
         if let Some(write) =
             self.into_plan(existing).map_err(|error| in_table(error, log.name()))?
         {
             let write = DataFrame::new(state.clone(), write);
             match explain {
-                None => drop(write.collect().await?),
+                None => match write.collect().await {
+                    Ok(_) => has_committed = true,
+                    Err(lost)
+                        if may_attach
+                            && Error::find(&lost)
+                                .is_some_and(|error| error.kind() == ErrorKind::AlreadyExists) => {}
+                    Err(error) => return Err(error),
+                },
                 Some(Explain { verbose, analyze }) => return write.explain(verbose, analyze),
             }
         }
         if explain.is_none() {
-            let table = Table::of_log(log, &budget(&state)).await?;
+            let table = match Table::of_log(Arc::clone(&log), &budget(&state)).await {
+                Err(cause) if has_committed => {
+                    let consequence = "it was written, but has yet to be attached";
+                    return Err(in_table(
+                        Error::after_commit(&cause, consequence).into(),
+                        log.name(),
+                    ));
+                }
+                table => table?,
+            };
+            log.store.share();
             if is_registered {
                 context.deregister_table(name.clone())?;
             }
@@ -143,15 +166,12 @@ impl Create {
         let query = self.query.map(|query| fit(query, &definition.schema.logical)).transpose()?;
         let log = self.log;
         let plan = move |state: SessionState| async move {
-            let insert = Insert::create(&log, definition, existing, query.is_some())?;
-            let pins = Pins::default();
-            let rows = match query {
-                Some(query) => Some(
-                    Planner { state: &state, pin: &|plan| pins.plan(plan) }.query(query).await?,
-                ),
-                None => None,
-            };
-            Ok(insert.plan(rows, COUNT))
+            if let Some(base) = existing {
+                return Write::Replace(definition, query).plan(&log, &base, state, COUNT).await;
+            }
+            let inputs = Inputs::new(state, log.name(), false);
+            let insert = Insert::create(&log, definition, None, query.is_some())?;
+            Ok(insert.plan(query, inputs.planner(None)).await?.commit(COUNT, None))
         };
         Deferred::new(report_schema(COUNT), plan)
             .into_plan("weir_write", vec![Column::new_unqualified("count")])

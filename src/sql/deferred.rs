@@ -20,12 +20,7 @@ use datafusion::physical_plan::projection::ProjectionExec;
 use futures::FutureExt;
 use futures::future::BoxFuture;
 
-use super::Table;
-use super::pins::Pins;
-use crate::dml::{self, Change, Insert, Planner};
-use crate::error::in_table;
 use crate::exec::seal;
-use crate::txn::{Report, report_schema};
 
 type Planned = BoxFuture<'static, Result<Arc<dyn ExecutionPlan>>>;
 
@@ -110,52 +105,5 @@ impl TableProvider for Deferred {
 impl fmt::Debug for Deferred {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Deferred").field("schema", &self.schema).finish_non_exhaustive()
-    }
-}
-
-/// A statement that writes to an existing table.
-#[derive(Debug, Clone)]
-#[expect(clippy::large_enum_variant, reason = "there is one for each statement")]
-pub(crate) enum Write {
-    /// The query has the table's columns and logical types.
-    Append(LogicalPlan),
-    Overwrite(LogicalPlan),
-    Change(Change),
-    Truncate,
-}
-
-impl Write {
-    /// The logical plan of this statement, which returns one row of `report`.
-    pub(crate) fn into_plan(self, table: &Table, report: Report) -> Result<LogicalPlan> {
-        let names = report.iter().map(|(name, _)| Column::new_unqualified(*name)).collect();
-        let (table, planned) = (table.clone(), table.schema());
-        let plan = move |state| async move {
-            table.check_schema(&planned, &table.schema())?;
-            self.plan(&table, &state, report).await
-        };
-        Deferred::new(report_schema(report), plan).into_plan("weir_write", names)
-    }
-
-    pub(super) async fn plan(
-        self,
-        table: &Table,
-        state: &SessionState,
-        report: Report,
-    ) -> Result<Arc<dyn ExecutionPlan>> {
-        let pins = Pins::default();
-        let planner = Planner { state, pin: &|plan| pins.plan(plan) };
-        let (log, base) = (&table.log, pins.table(table).snapshot(state).await?);
-        let query = async |query| planner.query(query).await.map_err(|e| in_table(e, log.name()));
-        match self {
-            Self::Append(rows) => {
-                let rows = query(rows).await?;
-                Ok(Insert::append(log, &base, !pins.is_scanned(table))?.plan(Some(rows), report))
-            }
-            Self::Overwrite(rows) => {
-                Ok(Insert::overwrite(log, &base)?.plan(Some(query(rows).await?), report))
-            }
-            Self::Change(change) => change.plan(log, &base, planner, report).await,
-            Self::Truncate => dml::plan_truncate(log, &base),
-        }
     }
 }

@@ -23,11 +23,11 @@ use super::functions::{HostRuntime, is_lake_function};
 use super::names::Names;
 use super::parser::{self, Body, Explain};
 use super::table::budget;
-use super::{Table, size, statements, syntax};
+use super::{Table, size, statements, stores, syntax};
 use crate::exec::joined;
 
 /// A statement, ready to run.
-enum Planned {
+pub(crate) enum Planned {
     Logical(LogicalPlan),
     Create(Create),
 }
@@ -35,24 +35,30 @@ enum Planned {
 /// Plans a statement, and runs it if it defines something. See [`crate::sql()`].
 pub(crate) async fn run(context: &SessionContext, text: &str) -> Result<DataFrame> {
     let state = context.state();
-    size::admit(text, &budget(&state))?;
-    let tokens = Tokenizer::new(&*dialect(&state)?, text).tokenize_with_location();
-    let planner = SqlPlanner::try_new(state.clone(), tokens.map_err(ParserError::from)?)?;
-    let mut tokens = planner.names.tokens();
-    // Planning shows how the tables spell their columns. If the statement differs, it is respelt.
-    let (planned, explain) = loop {
-        let planned = plan(&planner, &tokens).await;
-        match planner.names.tokens() {
-            respelt if respelt == tokens => break planned?,
-            respelt => tokens = respelt,
-        }
-    };
-    match (planned, explain) {
+    match plan_text(&state, text).await? {
         (Planned::Logical(plan), None) => context.execute_logical_plan(plan).await,
         (Planned::Logical(plan), Some(Explain { verbose, analyze })) => {
             DataFrame::new(state, plan).explain(verbose, analyze)
         }
         (Planned::Create(create), explain) => create.run(context, explain).await,
+    }
+}
+
+pub(crate) async fn plan_text(
+    state: &SessionState,
+    text: &str,
+) -> Result<(Planned, Option<Explain>)> {
+    size::admit(text, &budget(state))?;
+    let tokens = Tokenizer::new(&*dialect(state)?, text).tokenize_with_location();
+    let planner = SqlPlanner::try_new(state.clone(), tokens.map_err(ParserError::from)?)?;
+    let mut tokens = planner.names.tokens();
+    // Planning shows how the tables spell their columns. If the statement differs, it is respelt.
+    loop {
+        let planned = plan(&planner, &tokens).await;
+        match planner.names.tokens() {
+            respelt if respelt == tokens => return planned,
+            respelt => tokens = respelt,
+        }
     }
 }
 
@@ -69,7 +75,8 @@ fn parse<T>(
     let dialect = dialect(state)?;
     let builder = DFParserBuilder::new(tokens.to_vec()).with_dialect(&*dialect);
     let depth = state.config_options().sql_parser.recursion_limit;
-    parse(&mut builder.with_recursion_limit(depth.into()).build()?)
+    let parsed = parse(&mut builder.with_recursion_limit(depth.into()).build()?);
+    parsed.map_err(|error| stores::hide_options(error, tokens))
 }
 
 async fn plan(
@@ -93,7 +100,8 @@ async fn plan(
             return Ok((planned, explain));
         }
     }
-    let statement = parse(state, tokens, parser::parse_with_datafusion)?;
+    let mut statement = parse(state, tokens, parser::parse_with_datafusion)?;
+    stores::connect(&mut statement, state.runtime_env())?;
     let plan = planner.plan(statement).await?;
     check_insert(&plan)?;
     Ok((Planned::Logical(plan), None))

@@ -6,6 +6,7 @@ mod deferred;
 mod effects;
 mod entry;
 mod functions;
+mod inputs;
 mod names;
 mod parser;
 mod pins;
@@ -14,13 +15,17 @@ mod roles;
 mod set_field;
 mod size;
 mod statements;
+mod stores;
 mod syntax;
 mod table;
+mod write;
 
 pub(crate) use analyzer::TakeOver;
-pub(crate) use deferred::Write;
+#[cfg(any(test, fuzzing))]
+pub(crate) use entry::plan_text;
 pub(crate) use entry::run;
 pub(crate) use functions::register_functions;
 pub(crate) use relation::LakeRelations;
 pub use table::Table;
 pub(crate) use table::TableFactory;
+pub(crate) use write::Write;

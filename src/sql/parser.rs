@@ -13,6 +13,7 @@ use datafusion::sql::sqlparser::tokenizer::Token;
 
 use crate::dml::When;
 use crate::error::bail;
+use crate::storage::StoreOptions;
 
 type Parsed<T> = Result<T, ParserError>;
 
@@ -25,7 +26,7 @@ pub(super) struct Statement {
 }
 
 #[derive(Debug, Clone, Copy)]
-pub(super) struct Explain {
+pub(crate) struct Explain {
     pub analyze: bool,
     pub verbose: bool,
 }
@@ -50,6 +51,7 @@ pub(super) struct CreateTable {
     /// Whether it says anything that only a Delta table could have.
     pub is_delta: bool,
     pub properties: Vec<(String, String)>,
+    pub options: StoreOptions,
     pub query: Option<Box<Query>>,
 }
 
@@ -118,6 +120,7 @@ fn create_table(parser: &mut Parser, or_replace: bool) -> Result<CreateTable> {
     let name = parser.parse_object_name(false)?;
     let (columns, constraints) = parser.parse_columns()?;
     let (mut format, mut location, mut partition_by, mut properties) = (None, None, vec![], vec![]);
+    let mut options = vec![];
     loop {
         if format.is_none() && parser.parse_keyword(Keyword::USING) {
             format = Some(parser.parse_identifier()?.value);
@@ -129,6 +132,8 @@ fn create_table(parser: &mut Parser, or_replace: bool) -> Result<CreateTable> {
             partition_by = parser.parse_parenthesized_column_list(IsOptional::Mandatory, false)?;
         } else if properties.is_empty() && parser.parse_keyword(Keyword::TBLPROPERTIES) {
             properties = parenthesized(parser, property)?;
+        } else if options.is_empty() && parser.parse_keyword(Keyword::OPTIONS) {
+            options = parenthesized(parser, option)?;
         } else {
             break;
         }
@@ -142,6 +147,7 @@ fn create_table(parser: &mut Parser, or_replace: bool) -> Result<CreateTable> {
     let is_delta = format.is_some()
         || location.is_some()
         || !partition_by.is_empty()
+        || !options.is_empty()
         || !properties.is_empty();
     let query = parser.parse_keyword(Keyword::AS).then(|| parser.parse_query()).transpose()?;
     Ok(CreateTable {
@@ -154,29 +160,39 @@ fn create_table(parser: &mut Parser, or_replace: bool) -> Result<CreateTable> {
         location,
         is_delta,
         properties,
+        options: StoreOptions(options),
         query,
     })
 }
 
-/// `key = value`, where each is a string, a number, or words joined by dots.
+/// `key = value`.
 fn property(parser: &mut Parser) -> Parsed<(String, String)> {
-    let text = |parser: &mut Parser| {
-        let mut parts = vec![];
-        loop {
-            let token = parser.next_token();
-            parts.push(match token.token {
-                Token::SingleQuotedString(text) | Token::Number(text, _) => text,
-                Token::Word(word) => word.value,
-                _ => return parser.expected("a string", token),
-            });
-            if !parser.consume_token(&Token::Period) {
-                return Ok(parts.join("."));
-            }
-        }
-    };
     let key = text(parser)?;
     parser.expect_token(&Token::Eq)?;
     Ok((key, text(parser)?))
+}
+
+/// `key value`, as DataFusion has it, or `key = value`, as Spark does.
+fn option(parser: &mut Parser) -> Parsed<(String, String)> {
+    let key = text(parser)?;
+    let _ = parser.consume_token(&Token::Eq);
+    Ok((key, text(parser)?))
+}
+
+/// A string, a number, or words joined by dots.
+fn text(parser: &mut Parser) -> Parsed<String> {
+    let mut parts = vec![];
+    loop {
+        let token = parser.next_token();
+        parts.push(match token.token {
+            Token::SingleQuotedString(text) | Token::Number(text, _) => text,
+            Token::Word(word) => word.value,
+            _ => return parser.expected("a string", token),
+        });
+        if !parser.consume_token(&Token::Period) {
+            return Ok(parts.join("."));
+        }
+    }
 }
 
 fn parenthesized<'a, T>(

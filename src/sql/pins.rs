@@ -9,25 +9,26 @@ use datafusion::datasource::provider_as_source;
 use datafusion::error::Result;
 use datafusion::logical_expr::LogicalPlan;
 use parking_lot::Mutex;
+use tokio::sync::OnceCell;
 
 use super::Table;
 use super::table::Pin;
+use crate::log::Snapshot;
 
 /// The tables of one statement. However often it names one, it reads one version of it.
 #[derive(Default)]
-pub(super) struct Pins(Mutex<HashMap<String, Entry>>);
-
-#[derive(Default)]
-struct Entry {
-    pin: Pin,
-    is_scanned: bool,
-}
+pub(super) struct Pins(Mutex<HashMap<String, Pin>>);
 
 impl Pins {
-    pub(crate) fn table(&self, table: &Table) -> Table {
-        table.pinned_to(|| {
-            Arc::clone(&self.0.lock().entry(table.log.name().to_owned()).or_default().pin)
-        })
+    /// Makes the plans that are pinned from now on read this snapshot of its table.
+    pub(crate) fn set(&self, snapshot: &Arc<Snapshot>) {
+        let pin = Arc::new(OnceCell::from(Arc::clone(snapshot)));
+        self.0.lock().insert(snapshot.store.name().to_owned(), pin);
+    }
+
+    fn table(&self, table: &Table) -> Table {
+        let pin = Arc::clone(self.0.lock().entry(table.log.name().to_owned()).or_default());
+        table.pinned_to(pin)
     }
 
     /// Pins every table that a plan or its subqueries scan.
@@ -40,7 +41,6 @@ impl Pins {
                     None => table.schema(),
                 };
                 table.check_schema(scan.projected_schema.inner(), &present)?;
-                self.0.lock().entry(table.log.name().to_owned()).or_default().is_scanned = true;
                 scan.source = provider_as_source(Arc::new(table));
                 Ok(Transformed::yes(LogicalPlan::TableScan(scan)))
             }
@@ -51,10 +51,5 @@ impl Pins {
 
     pub(crate) fn is_empty(&self) -> bool {
         self.0.lock().is_empty()
-    }
-
-    /// Whether any plan given to [`Self::plan`] reads `table`.
-    pub(crate) fn is_scanned(&self, table: &Table) -> bool {
-        self.0.lock().get(table.log.name()).is_some_and(|entry| entry.is_scanned)
     }
 }

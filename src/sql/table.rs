@@ -21,7 +21,7 @@ use crate::error::{bail, error, in_table};
 use crate::log::{Log, Snapshot};
 use crate::memory::Budget;
 use crate::scan::ScanRequest;
-use crate::storage::Store;
+use crate::storage::{Store, StoreOptions};
 
 /// A Delta table.
 ///
@@ -43,8 +43,18 @@ pub(super) type Pin = Arc<OnceCell<Arc<Snapshot>>>;
 impl Table {
     /// Opens the newest version of the table at a path or URL.
     pub(crate) async fn load(session: &dyn Session, location: &str) -> Result<Self> {
-        let log = Log::new(Store::try_new(location, session.runtime_env())?);
-        Self::of_log(log, &budget(session)).await
+        Self::load_with(session, location, &StoreOptions::default()).await
+    }
+
+    async fn load_with(
+        session: &dyn Session,
+        location: &str,
+        options: &StoreOptions,
+    ) -> Result<Self> {
+        let log = Log::new(Store::try_new(location, options, session.runtime_env())?);
+        let table = Self::of_log(log, &budget(session)).await?;
+        table.log.store.share();
+        Ok(table)
     }
 
     pub(super) async fn of_log(log: Arc<Log>, budget: &Budget) -> Result<Self> {
@@ -63,8 +73,8 @@ impl Table {
     }
 
     /// This table with its present schema, reading the snapshot that `pin` comes to hold.
-    pub(super) fn pinned_to(&self, pin: impl FnOnce() -> Pin) -> Self {
-        let pin = Some(self.pin.clone().unwrap_or_else(pin));
+    pub(super) fn pinned_to(&self, pin: Pin) -> Self {
+        let pin = Some(self.pin.clone().unwrap_or(pin));
         Self { log: Arc::clone(&self.log), known: self.last_seen(), pin }
     }
 
@@ -214,13 +224,14 @@ impl TableProviderFactory for TableFactory {
         let defines = !command.schema.fields().is_empty()
             || !command.table_partition_cols.is_empty()
             || !command.order_exprs.is_empty();
-        if defines || !command.options.is_empty() {
+        if defines {
             bail!(
                 InvalidInput,
-                "CREATE EXTERNAL TABLE attaches the Delta table at '{location}' as it is, and takes \
-                 no columns, partitioning, order or options; to make one, use CREATE TABLE"
+                "CREATE EXTERNAL TABLE attaches a Delta table as it is, and takes no columns, \
+                 partitioning or order; to make one, use CREATE TABLE"
             );
         }
-        Ok(Arc::new(Table::load(session, location).await?))
+        let options = StoreOptions(command.options.clone().into_iter().collect());
+        Ok(Arc::new(Table::load_with(session, location, &options).await?))
     }
 }

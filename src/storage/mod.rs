@@ -3,12 +3,17 @@
 //! Local folders are used directly rather than through `LocalFileSystem`, which does not sync what
 //! it writes, and sends every small read to another thread.
 
+#[cfg(feature = "cloud")]
+pub(crate) mod cloud;
+mod location;
+mod new_files;
 mod object;
 pub(crate) mod parquet;
 mod source;
 mod store;
 mod upload;
 
+pub(crate) use new_files::NewFiles;
 pub(crate) use object::{Object, ObjectInfo};
-pub(crate) use store::Store;
-pub(crate) use upload::{Publish, Upload};
+pub(crate) use store::{Store, StoreOptions};
+pub(crate) use upload::{Claim, MAX_FILE_BYTES, Publish, Staged, Upload};

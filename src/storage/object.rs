@@ -16,10 +16,15 @@ use object_store::path::Path;
 use object_store::{ObjectStore, ObjectStoreExt};
 
 use super::source::read_at;
+use super::upload::{on_disk, sync_folder};
 use crate::error::{bail, error};
 
+/// A larger object is streamed from a store in ranges of this size. A reply that is read slowly,
+/// as a large commit's may be, would time out.
+const RANGE_BYTES: u64 = 4 << 20;
+
 /// The name of a file, and the way to reach it.
-#[derive(Debug, Clone)]
+#[derive(Clone)]
 pub(crate) enum Object {
     Local(PathBuf),
     Remote { store: Arc<dyn ObjectStore>, path: Path },
@@ -111,18 +116,26 @@ impl Object {
             Self::Remote { store, path } => {
                 let reply =
                     store.get(path).await.map_err(|cause| self.store_error("read", cause))?;
-                reply.into_stream().map_err(move |cause| object.store_error("read", cause)).boxed()
+                match reply.meta.size {
+                    ..=RANGE_BYTES => {
+                        reply.into_stream().map_err(move |e| object.store_error("read", e)).boxed()
+                    }
+                    size => {
+                        let read = move |start: u64| {
+                            let object = object.clone();
+                            async move { object.read(start..size.min(start + RANGE_BYTES)).await }
+                        };
+                        stream::iter((0..size).step_by(RANGE_BYTES as usize)).then(read).boxed()
+                    }
+                }
             }
         })
     }
 
-    pub(crate) async fn delete(&self) -> Result<()> {
-        match self {
-            Self::Local(path) => std::fs::remove_file(path).map_err(|e| self.io_error("delete", e)),
-            Self::Remote { store, path } => {
-                store.delete(path).await.map_err(|cause| self.store_error("delete", cause))
-            }
-        }
+    /// Makes it durable that the object has its name.
+    pub(crate) async fn sync_name(&self) -> Result<()> {
+        let Self::Local(path) = self.clone() else { return Ok(()) };
+        on_disk(self.clone(), move || path.parent().into_iter().try_for_each(sync_folder)).await
     }
 
     pub(super) fn io_error(&self, verb: &str, cause: io::Error) -> DataFusionError {
@@ -130,7 +143,8 @@ impl Object {
     }
 
     pub(super) fn store_error(&self, verb: &str, cause: object_store::Error) -> DataFusionError {
-        self.error(verb, matches!(cause, object_store::Error::NotFound { .. }), &cause)
+        let is_absent = matches!(cause, object_store::Error::NotFound { .. });
+        self.error(verb, is_absent, &summary(&cause.to_string()))
     }
 
     fn error(&self, verb: &str, is_absent: bool, cause: &dyn fmt::Display) -> DataFusionError {
@@ -145,8 +159,29 @@ impl Object {
     }
 }
 
+/// A store's error with only the code and message of the server's XML. The rest of that repeats
+/// the request, with its session token and signature.
+fn summary(error: &str) -> String {
+    let Some(start) = error.find("<?xml").or_else(|| error.find("<Error")) else {
+        return error.to_owned();
+    };
+    let element = |name: &str| {
+        let text = error.split_once(&format!("<{name}>"))?.1.split_once('<')?.0;
+        text.lines().next()
+    };
+    let said: Vec<_> = ["Code", "Message"].into_iter().filter_map(element).collect();
+    format!("{}{}", error[..start].trim_end_matches('\u{feff}'), said.join(": "))
+}
+
 pub(super) fn is_absent(error: &io::Error) -> bool {
     matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory)
+}
+
+/// A store's own `Debug` may show its keys.
+impl fmt::Debug for Object {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
 }
 
 impl fmt::Display for Object {

@@ -1,40 +1,86 @@
 //! The place where a table lives.
 
+use std::fmt;
 use std::ops::ControlFlow;
-use std::path::{Component, PathBuf};
 use std::sync::Arc;
 
 use datafusion::error::Result;
 use datafusion::execution::object_store::ObjectStoreRegistry;
 use datafusion::execution::runtime_env::RuntimeEnv;
-use futures::TryStreamExt;
+use futures::stream::BoxStream;
+use futures::{StreamExt, TryStreamExt};
+use object_store::ObjectStore;
+use object_store::path::Path;
 use percent_encoding::percent_decode_str;
+use tokio::sync::OnceCell;
 use url::Url;
 
 use super::Object;
+use super::location::{self, container, is_same_bucket, origin, without_secrets};
+use super::upload::{check_create_if_absent, on_disk, sync_folder};
 use crate::error::{bail, error};
+use crate::pause::pause;
+
+/// The `OPTIONS` of a statement, by which its store is reached. They may be secret.
+#[derive(Clone, Default)]
+pub(crate) struct StoreOptions(pub Vec<(String, String)>);
+
+impl fmt::Debug for StoreOptions {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_list().entries(self.0.iter().map(|(key, _)| key)).finish()
+    }
+}
 
 /// A table's root folder.
-#[derive(Debug)]
 pub(crate) struct Store {
     /// The location as errors and plans show it, without credentials.
     name: String,
     url: Url,
+    bucket: Arc<dyn ObjectStore>,
     root: Object,
     registry: Arc<dyn ObjectStoreRegistry>,
+    /// Set once the store has shown that it is safe to commit to.
+    is_writable: OnceCell<()>,
+}
+
+impl fmt::Debug for Store {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Store").field(&self.name).finish()
+    }
 }
 
 impl Store {
-    /// Resolves a path, or a URL whose object store is registered with the session.
-    pub(crate) fn try_new(location: &str, runtime: &RuntimeEnv) -> Result<Self> {
-        let url = parse_location(location)?;
+    /// Resolves a path or URL. Its bucket is reached by `options` if there are any, or else by
+    /// the session's store for it, or else by what the environment says.
+    pub(crate) fn try_new(
+        location: &str,
+        options: &StoreOptions,
+        runtime: &RuntimeEnv,
+    ) -> Result<Self> {
+        let url = location::parse(location)?;
         let registry = Arc::clone(&runtime.object_store_registry);
-        let root = locate(&url, &*registry)?;
+        let bucket = match registry.get_store(&url) {
+            Ok(bucket) if options.0.is_empty() => bucket,
+            _ => connect(&url, options)?,
+        };
+        let root = locate(&url, Arc::clone(&bucket))?;
         let name = match &root {
             Object::Local(path) => path.display().to_string(),
             Object::Remote { path, .. } => format!("{}/{path}", origin(&url)),
         };
-        Ok(Self { name, url, root, registry })
+        Ok(Self { name, url, bucket, root, registry, is_writable: OnceCell::new() })
+    }
+
+    /// Lets the session reach this bucket as this does, unless it has a way of its own.
+    pub(crate) fn share(&self) {
+        // The registry cannot tell one account's containers apart.
+        if container(&self.url).is_none() && self.registry.get_store(&self.url).is_err() {
+            self.registry.register_store(&self.url, Arc::clone(&self.bucket));
+        }
+    }
+
+    pub(super) fn root(&self) -> &Object {
+        &self.root
     }
 
     pub(crate) fn name(&self) -> &str {
@@ -51,15 +97,93 @@ impl Store {
     }
 
     /// The object that the log names: a URI, either absolute or relative to the table.
+    ///
+    /// The log is not trusted with the environment's credentials, or with the local disk if it is
+    /// not there itself. Another bucket is read only through a store that the session has for it.
     pub(crate) fn resolve(&self, logged: &str) -> Result<Object> {
-        let malformed = || error!(Damaged, "the log holds the malformed path '{logged}'");
+        let shown = || without_secrets(logged);
+        let malformed = || error!(Damaged, "the log holds the malformed path '{}'", shown());
         let has_scheme = logged.split_once(":/").is_some_and(|(scheme, _)| {
             scheme.chars().all(|c| c.is_ascii_alphanumeric() || "+-.".contains(c))
         });
-        if has_scheme || logged.starts_with('/') {
-            return locate(&self.url.join(logged).map_err(|_| malformed())?, &*self.registry);
+        if !has_scheme && !logged.starts_with('/') {
+            let path = percent_decode_str(logged).decode_utf8().map_err(|_| malformed())?;
+            if self.is_local() || !path.split('/').any(|part| part == ".." || part == ".") {
+                return self.object(&path);
+            }
         }
-        self.object(&percent_decode_str(logged).decode_utf8().map_err(|_| malformed())?)
+        let url = self.url.join(logged).map_err(|_| malformed())?;
+        if is_same_bucket(&url, &self.url) {
+            return locate(&url, Arc::clone(&self.bucket));
+        }
+        if url.scheme() == "file" && self.url.scheme() != "file" {
+            bail!(
+                Unsupported,
+                "its log names the local file '{}', which a table in an object store may not \
+                 read; copy the file into the table",
+                shown()
+            );
+        }
+        let is_sibling = container(&url).is_some() && url.host() == self.url.host();
+        match self.registry.get_store(&url) {
+            Ok(bucket) if !is_sibling => locate(&url, bucket),
+            _ => bail!(
+                Unsupported,
+                "its log names '{}', and no object store is registered with the session for {}; \
+                 to allow that, first attach a table that is there, or register a store",
+                shown(),
+                origin(&url)
+            ),
+        }
+    }
+
+    /// Fails if a commit in `folder` could overwrite another writer's. Only the first call asks.
+    pub(crate) async fn check_writable(&self, folder: &str) -> Result<()> {
+        let Object::Remote { store, path } = self.object(&format!("{folder}/probe"))? else {
+            return Ok(());
+        };
+        self.is_writable.get_or_try_init(|| check_create_if_absent(&store, &path)).await.copied()
+    }
+
+    /// Makes the way to a new table durable: its folder, and those above it that can be synced.
+    pub(crate) async fn sync_root(&self) -> Result<()> {
+        let Object::Local(root) = self.root.clone() else { return Ok(()) };
+        let sync = move || {
+            use std::io::ErrorKind::{InvalidInput, PermissionDenied, ReadOnlyFilesystem};
+            root.ancestors().try_for_each(sync_folder).or_else(|error| match error.kind() {
+                // A folder like that was not made for the table, nor were those above it.
+                InvalidInput | PermissionDenied | ReadOnlyFilesystem => Ok(()),
+                _ => Err(error),
+            })
+        };
+        on_disk(self.root.clone(), sync).await
+    }
+
+    /// Deletes files that a statement made and will not commit, by their plain paths inside the
+    /// table. No path from the log comes here. A failure is a warning, since no version needs them.
+    pub(crate) async fn delete_new(&self, mut paths: BoxStream<'static, String>) {
+        let failure = match &self.root {
+            Object::Local(root) => {
+                let mut failure = None;
+                while let Some(path) = paths.next().await {
+                    let cause = std::fs::remove_file(root.join(path)).err();
+                    failure = failure.or(cause.filter(|cause| !super::object::is_absent(cause)));
+                    pause().await;
+                }
+                failure.map(|cause| self.root.io_error("delete from", cause))
+            }
+            Object::Remote { store, path: root } => {
+                let root = root.clone();
+                let paths = paths.map(move |path| Ok(Path::parse(format!("{root}/{path}"))?));
+                let failures = store.delete_stream(paths.boxed()).filter_map(async |deleted| {
+                    deleted.err().filter(|e| !matches!(e, object_store::Error::NotFound { .. }))
+                });
+                failures.boxed().next().await.map(|e| self.root.store_error("delete from", e))
+            }
+        };
+        if let Some(error) = failure {
+            tracing::warn!(%error, "could not delete files that were written and not committed");
+        }
     }
 
     /// Calls `visit` with the name of each object in `folder`, in any order, until it breaks.
@@ -101,44 +225,24 @@ impl Store {
     }
 }
 
-fn parse_location(location: &str) -> Result<Url> {
-    let invalid = |cause: &dyn std::fmt::Display| {
-        error!(InvalidInput, "'{location}' is not a table's path or URL: {cause}")
-    };
-    if location.contains("://") || location.starts_with("file:/") {
-        let mut url = Url::parse(location).map_err(|cause| invalid(&cause))?;
-        if url.query().is_some() || url.fragment().is_some() {
-            bail!(InvalidInput, "a table's URL cannot hold '?' or '#'; write them as %3F and %23");
-        }
-        if !url.path().ends_with('/') {
-            url.set_path(&format!("{}/", url.path()));
-        }
-        return Ok(url);
+fn connect(url: &Url, options: &StoreOptions) -> Result<Arc<dyn ObjectStore>> {
+    #[cfg(feature = "cloud")]
+    if let Some(service) = super::cloud::Service::of(url) {
+        return service.connect(url, options);
     }
-    let mut path = PathBuf::new();
-    for part in std::path::absolute(location).map_err(|cause| invalid(&cause))?.components() {
-        if part == Component::ParentDir {
-            // A URL cannot hold `..`, and what it means depends on the links before it.
-            path = path.canonicalize().unwrap_or(path);
-            path.pop();
-        } else {
-            path.push(part);
-        }
+    if !options.0.is_empty() {
+        bail!(
+            InvalidInput,
+            "OPTIONS say how to reach S3, Google Cloud Storage or Azure, and {} takes no options",
+            origin(url)
+        );
     }
-    Url::from_directory_path(path).map_err(|()| invalid(&"it has no URL"))
+    bail!(Unsupported, "no object store is registered with the session for {}", origin(url))
 }
 
-/// A URL's scheme and authority, without credentials.
-fn origin(url: &Url) -> String {
-    format!("{}://{}", url.scheme(), &url[url::Position::BeforeHost..url::Position::AfterPort])
-}
-
-fn locate(url: &Url, registry: &dyn ObjectStoreRegistry) -> Result<Object> {
-    let store = registry.get_store(url).map_err(|_| {
-        error!(Unsupported, "no object store is registered with the session for {}", origin(url))
-    })?;
+fn locate(url: &Url, bucket: Arc<dyn ObjectStore>) -> Result<Object> {
     if url.scheme() == "file" && url.has_host() {
         bail!(InvalidInput, "'{url}' names a host; a local URL starts with file:///");
     }
-    Ok(Object::in_store(store, object_store::path::Path::from_url_path(url.path())?))
+    Ok(Object::in_store(bucket, Path::from_url_path(url.path())?))
 }

@@ -5,27 +5,14 @@ use std::sync::atomic::Ordering;
 
 use datafusion::error::{DataFusionError, Result};
 use datafusion::physical_plan::collect;
-use tokio::sync::RwLock;
 
-use super::{Transaction, WriteCheckpoint};
+use super::{Background, Transaction, WriteCheckpoint};
 use crate::exec::Run;
 use crate::protocol::Version;
 
 /// A checkpoint is quick to write if the one before is this small, and this few commits follow it.
 const QUICK_BYTES: u64 = 64 << 10;
 const QUICK_COMMITS: u64 = 1000;
-
-/// A session extension: the checkpoints that are being written after their statements have
-/// returned.
-#[derive(Debug, Default)]
-pub(crate) struct Background(Arc<RwLock<()>>);
-
-impl Background {
-    /// Waits until none is.
-    pub(crate) async fn wait(&self) {
-        drop(self.0.write().await);
-    }
-}
 
 impl Transaction {
     /// Writes the checkpoint that is due at the version just committed, if one is.
@@ -51,11 +38,7 @@ impl Transaction {
         };
         match run.task.session_config().get_extension::<Background>() {
             Some(background) if is_streaming && !self.is_checkpoint_quick().await? => {
-                let running = Arc::clone(&background.0).read_owned().await;
-                tokio::spawn(async move {
-                    write.await.unwrap_or_else(warn);
-                    drop(running);
-                });
+                background.spawn(async move { write.await.unwrap_or_else(warn) });
                 Ok(())
             }
             _ => write.await,

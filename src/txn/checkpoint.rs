@@ -13,15 +13,13 @@ use datafusion::arrow::json::ReaderBuilder;
 use datafusion::error::Result;
 use datafusion::physical_plan::ExecutionPlan;
 use futures::TryStreamExt;
-use serde::Deserialize;
 
 use crate::error::{bail, in_table};
 use crate::exec::{Batches, Emitter, Operator, Run, produce};
-use crate::log::commit::CommitReader;
-use crate::log::segment::{Checkpoint, LAST_CHECKPOINT};
-use crate::log::{Replay, Snapshot, checkpoint};
-use crate::memory::{Budget, Sorter, batch};
-use crate::protocol::action::{Action, AppTransaction};
+use crate::log::segment::{Checkpoint, FOLDER, LAST_CHECKPOINT, read_hint};
+use crate::log::{Replay, Snapshot, checkpoint, transactions};
+use crate::memory::{Budget, batch};
+use crate::protocol::action::Action;
 use crate::protocol::features::Effect;
 use crate::protocol::file_rows::{self, FileRows, string_map_type};
 use crate::protocol::now_millis;
@@ -102,9 +100,11 @@ impl WriteCheckpoint {
         let (Snapshot { store, definition, .. }, budget) = (&*self.snapshot, &run.budget);
         let (version, properties) = (self.snapshot.version(), definition.properties());
         let schema = Self::file_schema()?;
+        store.check_writable(FOLDER).await?;
         let object = store.object(&Checkpoint { version, parts: None }.path(1))?;
+        let upload = Upload::start(object, Publish::IfAbsent, budget)?;
         let mut file = CheckpointFile {
-            writer: ParquetWriter::create(object, Publish::IfAbsent, &schema, budget)?,
+            writer: ParquetWriter::try_new(upload, &schema, budget)?,
             encoder: Encoder::new(schema.clone(), properties.compression()?, u64::MAX, budget),
             rows: RowBuffer::default(),
             pending: VecDeque::new(),
@@ -113,8 +113,8 @@ impl WriteCheckpoint {
         // These get a row group of their own, so that opening the table reads no other.
         let head = [Action::Protocol(&definition.protocol), Action::MetaData(&definition.metadata)];
         file.push(to_rows(&schema, &head)?).await?;
-        for transactions in self.app_transactions(&schema, budget).await? {
-            file.push(transactions?).await?;
+        for actions in transactions::newest(&self.snapshot, budget).await? {
+            file.push(Self::to_txn_rows(actions?, &schema)?).await?;
         }
         file.end_group().await?;
 
@@ -138,12 +138,24 @@ impl WriteCheckpoint {
             return Ok(0);
         }
         let size = written.footer.file_metadata().num_rows() as u64;
-        let hint =
-            serde_json::json!({ "version": version, "size": size, "sizeInBytes": written.size });
+        if let Err(error) = self.point_hint(size, written.size, budget).await {
+            tracing::warn!(%error, "the checkpoint was written, but {LAST_CHECKPOINT} was not");
+        }
+        Ok(size)
+    }
+
+    /// Names the checkpoint in `_last_checkpoint`, unless another writer has named a later one.
+    async fn point_hint(&self, actions: u64, bytes: u64, budget: &Budget) -> Result<()> {
+        let (store, version) = (&self.snapshot.store, self.snapshot.version());
+        if let Some(later) = read_hint(store).await.filter(|hint| hint.version > version)
+            && later.exists(store).await?
+        {
+            return Ok(());
+        }
+        let hint = serde_json::json!({ "version": version, "size": actions, "sizeInBytes": bytes });
         let mut upload = Upload::start(store.object(LAST_CHECKPOINT)?, Publish::Replace, budget)?;
         upload.send(hint.to_string().as_bytes()).await?;
-        upload.finish().await?;
-        Ok(size)
+        upload.finish().await.map(drop)
     }
 
     fn file_schema() -> Result<SchemaRef> {
@@ -157,11 +169,6 @@ impl WriteCheckpoint {
                 DataType::Struct(file_rows::schema().project(columns)?.fields().clone()),
             ))
         };
-        let txn = vec![
-            text("appId"),
-            field("version", DataType::Int64),
-            field("lastUpdated", DataType::Int64),
-        ];
         let metadata = vec![
             text("id"),
             text("name"),
@@ -179,7 +186,7 @@ impl WriteCheckpoint {
             texts("writerFeatures"),
         ];
         Ok(Arc::new(Schema::new(vec![
-            group("txn", txn),
+            field("txn", DataType::Struct(transactions::fields())),
             files("add", &ADD_FIELDS)?,
             files("remove", &REMOVE_FIELDS)?,
             group("metaData", metadata),
@@ -207,41 +214,13 @@ impl WriteCheckpoint {
         )?)
     }
 
-    /// The newest `txn` action of each application, as checkpoint rows.
-    async fn app_transactions(
-        &self,
-        schema: &SchemaRef,
-        budget: &Budget,
-    ) -> Result<impl Iterator<Item = Result<RecordBatch>> + use<>> {
-        #[derive(Deserialize)]
-        struct Line {
-            txn: Option<AppTransaction>,
-        }
-        let Snapshot { store, segment, .. } = &*self.snapshot;
-        let mut keyed = schema.fields().to_vec();
-        keyed.push(Arc::new(Field::new("key", DataType::Utf8, true)));
-        let (key, keyed) = (schema.fields().len(), Arc::new(Schema::new(keyed)));
-        let mut sorter = Sorter::try_new(budget, budget.share(16), &keyed, vec![key])?;
-        let mut push = |lines: Vec<Line>| {
-            let actions: Vec<_> =
-                lines.iter().filter_map(|l| l.txn.as_ref().map(Action::Txn)).collect();
-            if actions.is_empty() {
-                return Ok(());
-            }
-            let mut columns = to_rows(schema, &actions)?.columns().to_vec();
-            columns.push(columns[0].as_struct().column(0).clone());
-            sorter.push(RecordBatch::try_new(keyed.clone(), columns)?)
+    fn to_txn_rows(actions: RecordBatch, schema: &SchemaRef) -> Result<RecordBatch> {
+        let (rows, actions) = (actions.num_rows(), Arc::new(StructArray::from(actions)));
+        let column = |field: &Arc<Field>| match field.name() == checkpoint::TXN.column {
+            true => Arc::clone(&actions) as ArrayRef,
+            false => new_null_array(field.data_type(), rows),
         };
-        let mut commits = CommitReader::open_each(store, segment.commits().rev());
-        while let Some(mut commit) = commits.try_next().await? {
-            while let Some(lines) = commit.next().await? {
-                push(lines)?;
-            }
-        }
-        if let Some(older) = segment.checkpoint {
-            checkpoint::for_each_line(store, older, &[checkpoint::TXN], budget, push).await?;
-        }
-        sorter.finish_first_of_each_key().await
+        Ok(RecordBatch::try_new(schema.clone(), schema.fields().iter().map(column).collect())?)
     }
 }
 

@@ -1,19 +1,31 @@
 //! Transactions: what a statement read and means to do, its commit, and checkpoints.
 
 mod actions;
+mod app_versions;
 mod auto_checkpoint;
+mod background;
 mod checkpoint;
 mod commit;
+mod conflicts;
 mod outcome;
+mod publish;
+mod race;
+mod touches;
+mod uncommitted;
+mod union;
+mod winner;
 
 use std::sync::Arc;
 
 use datafusion::error::Result;
 use datafusion::physical_plan::ExecutionPlan;
+use futures::FutureExt;
+use futures::future::BoxFuture;
 use parking_lot::Mutex;
 
 pub(crate) use self::actions::ActionSink;
-pub(crate) use self::auto_checkpoint::Background;
+pub(crate) use self::app_versions::AppVersions;
+pub(crate) use self::background::Background;
 pub(crate) use self::checkpoint::WriteCheckpoint;
 pub(crate) use self::outcome::{Outcome, Report, report_schema};
 use crate::error::in_table;
@@ -29,7 +41,24 @@ pub(crate) struct Operation {
     pub parameters: Vec<(&'static str, String)>,
 }
 
-/// One statement's change to one table.
+/// How a statement's changes depend on the table's rows, which decides what it can follow.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Footprint {
+    /// It only adds rows, and read nothing of the table to make them.
+    BlindAppend,
+    /// It removes every file, and read nothing of the table to make its new rows.
+    BlindOverwrite,
+    /// It deletes rows, each on its own merits.
+    Deletes,
+    /// It would do the same if any row that it leaves alone had not been there.
+    RowChanges,
+    /// Anything that it does may depend on any row that it read.
+    Query,
+    /// It moves rows to other files, and changes none.
+    Rearrangement,
+}
+
+/// One statement's change to one version of a table.
 #[derive(Debug)]
 pub(crate) struct Transaction {
     pub log: Arc<Log>,
@@ -38,8 +67,9 @@ pub(crate) struct Transaction {
     /// What the new files conform to. If it is not the base's, it is committed with them.
     pub definition: Arc<Definition>,
     operation: Operation,
-    /// Whether it only adds rows, and read nothing of the table to make them.
-    is_blind_append: bool,
+    pub footprint: Footprint,
+    /// Whether it is a write that an application's version can stand for.
+    takes_app_versions: bool,
     /// What the operators below the commit have counted.
     outcome: Mutex<Outcome>,
 }
@@ -55,6 +85,7 @@ impl Transaction {
         base.definition.check_write(effect).map_err(|error| in_table(error, log.name()))?;
         Ok(Self {
             base: Some(Arc::clone(base)),
+            takes_app_versions: effect != Effect::NONE,
             ..Self::create(log, Arc::clone(&base.definition), operation)
         })
     }
@@ -65,16 +96,27 @@ impl Transaction {
         definition: Arc<Definition>,
         operation: Operation,
     ) -> Self {
-        let (log, outcome) = (Arc::clone(log), Mutex::default());
-        Self { log, base: None, definition, operation, is_blind_append: false, outcome }
+        Self {
+            log: Arc::clone(log),
+            base: None,
+            definition,
+            operation,
+            footprint: Footprint::Query,
+            takes_app_versions: true,
+            outcome: Mutex::default(),
+        }
     }
 
     pub(crate) fn with_definition(self, definition: Arc<Definition>) -> Self {
         Self { definition, ..self }
     }
 
-    pub(crate) fn with_blind_append(self, is_blind_append: bool) -> Self {
-        Self { is_blind_append, ..self }
+    pub(crate) fn with_footprint(self, footprint: Footprint) -> Self {
+        Self { footprint, ..self }
+    }
+
+    pub(crate) fn without_app_versions(self) -> Self {
+        Self { takes_app_versions: false, ..self }
     }
 
     /// Adds to what the statement will report.
@@ -82,16 +124,45 @@ impl Transaction {
         count(&mut self.outcome.lock());
     }
 
-    /// The plan that commits the file rows of `actions`, and returns one row of `report`.
-    pub(crate) fn commit(
-        self: Arc<Self>,
-        actions: Vec<Arc<dyn ExecutionPlan>>,
-        report: Report,
-    ) -> Arc<dyn ExecutionPlan> {
-        commit::Commit { transaction: self, report }.over(actions)
+    fn outcome_with(&self, actions: &actions::Actions) -> Outcome {
+        Outcome { files: actions.counts, ..self.outcome.lock().clone() }
+    }
+
+    pub(crate) fn creates(&self) -> bool {
+        self.base.is_none()
     }
 
     fn redefines(&self) -> bool {
         self.base.as_ref().is_none_or(|base| !Arc::ptr_eq(&base.definition, &self.definition))
+    }
+}
+
+/// A transaction, and the plans whose file rows it is to commit.
+pub(crate) struct Work {
+    pub transaction: Arc<Transaction>,
+    pub inputs: Vec<Arc<dyn ExecutionPlan>>,
+}
+
+/// Plans a statement again for a later version, given what of it stands.
+pub(crate) struct Replan(Box<dyn Fn(Arc<Snapshot>, Outcome) -> Planned + Send + Sync>);
+
+type Planned = BoxFuture<'static, Result<Work>>;
+
+impl Replan {
+    /// `plan` is cloned for each use.
+    pub(crate) fn new<F>(
+        plan: impl FnOnce(Arc<Snapshot>, Outcome) -> F + Clone + Send + Sync + 'static,
+    ) -> Self
+    where
+        F: Future<Output = Result<Work>> + Send + 'static,
+    {
+        Self(Box::new(move |base, done| plan.clone()(base, done).boxed()))
+    }
+}
+
+impl Work {
+    /// The plan that does the work and commits it, and returns one row of `report`.
+    pub(crate) fn commit(self, report: Report, replan: Option<Replan>) -> Arc<dyn ExecutionPlan> {
+        commit::Commit { transaction: self.transaction, report, replan }.over(self.inputs)
     }
 }

@@ -17,15 +17,23 @@ pub(crate) struct Outcome {
     pub rows_inserted: u64,
     pub rows_updated: u64,
     pub rows_deleted: u64,
+    pub files: FileCounts,
+    /// The deleted rows of the files that maintenance looked at.
+    pub backlog: u64,
+    /// Whether the table already had its application versions, so that it did nothing.
+    pub is_skipped: bool,
+}
+
+/// What some file actions come to.
+#[derive(Debug, Clone, Copy, Default)]
+pub(crate) struct FileCounts {
     /// New data files. A file that is added again with a new deletion vector is not one.
-    pub files_added: u64,
+    pub added: u64,
     pub bytes_added: u64,
-    pub vectors_added: u64,
+    vectors_added: u64,
     remove_actions: u64,
     remove_action_bytes: u64,
     readded_bytes: u64,
-    /// The deleted rows of the files that maintenance looked at.
-    pub backlog: u64,
     /// The deleted rows of the entries that were removed.
     pub backlog_removed: u64,
 }
@@ -38,9 +46,9 @@ pub(crate) fn report_schema(report: Report) -> SchemaRef {
     Arc::new(Schema::new(fields.collect::<Vec<_>>()))
 }
 
-impl Outcome {
+impl FileCounts {
     /// Data files that have left the table.
-    pub(crate) fn files_removed(&self) -> u64 {
+    pub(crate) fn removed(&self) -> u64 {
         self.remove_actions.saturating_sub(self.vectors_added)
     }
 
@@ -57,9 +65,23 @@ impl Outcome {
             self.vectors_added += 1;
             self.readded_bytes += action.bytes();
         } else {
-            self.files_added += 1;
+            self.added += 1;
             self.bytes_added += action.bytes();
         }
+    }
+}
+
+impl Outcome {
+    /// This, for the last part of some maintenance, together with the parts committed before it.
+    pub(super) fn after(mut self, earlier: &Self) -> Self {
+        let (files, earlier) = (&mut self.files, earlier.files);
+        files.added += earlier.added;
+        files.bytes_added += earlier.bytes_added;
+        files.remove_actions += earlier.remove_actions;
+        files.remove_action_bytes += earlier.remove_action_bytes;
+        files.backlog_removed += earlier.backlog_removed;
+        self.backlog += earlier.backlog_removed;
+        self
     }
 
     pub(super) fn to_batch(&self, report: Report) -> Result<RecordBatch> {
@@ -71,20 +93,20 @@ impl Outcome {
     /// The `operationMetrics` of an operation, under the names that Spark gives them.
     pub(super) fn metrics(&self, operation: &str) -> Vec<(&'static str, u64)> {
         let files = [
-            ("numAddedFiles", self.files_added),
-            ("numRemovedFiles", self.files_removed()),
-            ("numAddedBytes", self.bytes_added),
-            ("numRemovedBytes", self.bytes_removed()),
-            ("numDeletionVectorsAdded", self.vectors_added),
+            ("numAddedFiles", self.files.added),
+            ("numRemovedFiles", self.files.removed()),
+            ("numAddedBytes", self.files.bytes_added),
+            ("numRemovedBytes", self.files.bytes_removed()),
+            ("numDeletionVectorsAdded", self.files.vectors_added),
         ];
         match operation {
             "MERGE" => vec![
                 ("numTargetRowsInserted", self.rows_inserted),
                 ("numTargetRowsUpdated", self.rows_updated),
                 ("numTargetRowsDeleted", self.rows_deleted),
-                ("numTargetFilesAdded", self.files_added),
-                ("numTargetFilesRemoved", self.files_removed()),
-                ("numTargetDeletionVectorsAdded", self.vectors_added),
+                ("numTargetFilesAdded", self.files.added),
+                ("numTargetFilesRemoved", self.files.removed()),
+                ("numTargetDeletionVectorsAdded", self.files.vectors_added),
             ],
             "DELETE" | "TRUNCATE" => {
                 [&[("numDeletedRows", self.rows_deleted)], &files[..]].concat()
@@ -92,10 +114,10 @@ impl Outcome {
             "UPDATE" => [&[("numUpdatedRows", self.rows_updated)], &files[..]].concat(),
             "OPTIMIZE" | "REORG" => files.to_vec(),
             _ => vec![
-                ("numFiles", self.files_added),
+                ("numFiles", self.files.added),
                 ("numOutputRows", self.rows_inserted),
-                ("numOutputBytes", self.bytes_added),
-                ("numRemovedFiles", self.files_removed()),
+                ("numOutputBytes", self.files.bytes_added),
+                ("numRemovedFiles", self.files.removed()),
             ],
         }
     }

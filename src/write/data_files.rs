@@ -15,7 +15,7 @@ use crate::protocol::action::{FileAction, StringMap};
 use crate::protocol::definition::Definition;
 use crate::protocol::stats::StatsWriter;
 use crate::protocol::{file_rows, now_millis, partition};
-use crate::storage::{Publish, Store};
+use crate::storage::{MAX_FILE_BYTES, NewFiles};
 
 /// How many files may be waiting for the disk or the store to confirm them.
 const MAX_CLOSING: usize = 16;
@@ -33,7 +33,7 @@ pub(crate) struct Partition {
 /// The data files of one writer. Row groups reach each file in the order they were given.
 pub(crate) struct DataFiles {
     pub encoder: Encoder,
-    store: Arc<Store>,
+    files: Arc<NewFiles>,
     stats: Arc<StatsWriter>,
     target_size: u64,
     data_change: bool,
@@ -42,12 +42,14 @@ pub(crate) struct DataFiles {
     steps: VecDeque<(Arc<Partition>, Option<PendingGroup>)>,
     open: HashMap<u64, (String, ParquetWriter)>,
     closing: JoinSet<Result<()>>,
+    /// The most that a closing file has held.
+    heaviest: usize,
     actions: Emitter,
 }
 
 impl DataFiles {
     pub(crate) fn try_new(
-        store: &Arc<Store>,
+        files: &Arc<NewFiles>,
         definition: &Definition,
         target_size: u64,
         data_change: bool,
@@ -58,14 +60,15 @@ impl DataFiles {
         let stored: SchemaRef = Arc::new(schema.physical.project(&schema.stored_columns())?);
         Ok(Self {
             encoder: Encoder::new(stored, properties.compression()?, target_size, budget),
-            store: Arc::clone(store),
+            files: Arc::clone(files),
             stats: Arc::new(StatsWriter::new(schema, &properties.stats_columns()?)),
-            target_size,
+            target_size: target_size.min(MAX_FILE_BYTES),
             data_change,
             budget: budget.clone(),
             steps: VecDeque::new(),
             open: HashMap::new(),
             closing: JoinSet::new(),
+            heaviest: 1,
             actions,
         })
     }
@@ -117,9 +120,9 @@ impl DataFiles {
             }
         }
 
-        // Each holds its footer until it is done.
-        let footers_that_fit = self.budget.share(32) / file.footer_bytes().max(1);
-        self.await_closing(footers_that_fit.min(MAX_CLOSING - 1)).await?;
+        // Each holds its footer, and the last part of its upload, until it is done.
+        self.heaviest = self.heaviest.max(file.held_bytes());
+        self.await_closing((self.budget.share(32) / self.heaviest).min(MAX_CLOSING - 1)).await?;
         let (stats, actions) = (Arc::clone(&self.stats), self.actions.clone());
         let data_change = self.data_change;
         self.closing.spawn(async move {
@@ -140,11 +143,8 @@ impl DataFiles {
 
     fn create(&self, partition: &Partition) -> Result<(String, ParquetWriter)> {
         let path = format!("{}part-{}.parquet", partition.folder, Uuid::new_v4());
-        let object = self.store.object(&path)?;
-        Ok((
-            path,
-            ParquetWriter::create(object, Publish::Unique, &self.encoder.schema, &self.budget)?,
-        ))
+        let upload = self.files.create(&path)?;
+        Ok((path, ParquetWriter::try_new(upload, &self.encoder.schema, &self.budget)?))
     }
 
     async fn await_closing(&mut self, at_most: usize) -> Result<()> {

@@ -11,7 +11,7 @@ use datafusion::parquet::file::writer::SerializedFileWriter;
 
 use super::PendingGroup;
 use crate::memory::{Budget, Reservation};
-use crate::storage::{Object, Publish, Upload};
+use crate::storage::Upload;
 
 /// What the footer and page index take in memory for one column chunk, roughly.
 const CHUNK_METADATA_BYTES: usize = 1024;
@@ -31,14 +31,8 @@ pub(crate) struct WrittenFile {
 }
 
 impl ParquetWriter {
-    pub(crate) fn create(
-        object: Object,
-        publish: Publish,
-        schema: &Schema,
-        budget: &Budget,
-    ) -> Result<Self> {
+    pub(crate) fn try_new(upload: Upload, schema: &Schema, budget: &Budget) -> Result<Self> {
         let root = ArrowSchemaConverter::new().convert(schema)?.root_schema_ptr();
-        let upload = Upload::start(object, publish, budget)?;
         Ok(Self {
             writer: SerializedFileWriter::new(upload, root, Arc::new(WriterProperties::default()))?,
             footer: budget.hold("Weir Parquet footer", 0),
@@ -53,6 +47,11 @@ impl ParquetWriter {
     /// The memory that the footer takes so far.
     pub(crate) fn footer_bytes(&self) -> usize {
         self.footer.size()
+    }
+
+    /// The memory that it will hold until it is finished.
+    pub(crate) fn held_bytes(&self) -> usize {
+        self.footer_bytes() + self.writer.inner().held_bytes()
     }
 
     pub(crate) async fn append(&mut self, group: PendingGroup) -> Result<()> {

@@ -13,7 +13,7 @@ use super::RowBuffer;
 use super::constraints::check_not_null;
 use super::data_files::{DataFiles, Partition};
 use crate::error::bail;
-use crate::exec::{Batches, Emitter};
+use crate::exec::{Batches, Emitter, Run};
 use crate::memory::{Budget, Sorter, Whole, Widths, batch};
 use crate::pause::pause;
 use crate::protocol::action::StringMap;
@@ -21,7 +21,7 @@ use crate::protocol::conform::{Matching, conform};
 use crate::protocol::definition::Definition;
 use crate::protocol::partition;
 use crate::protocol::schema::ColumnMapping;
-use crate::storage::Store;
+use crate::storage::NewFiles;
 
 /// Each open partition holds a file descriptor.
 const MAX_LANES: usize = 32;
@@ -62,12 +62,12 @@ struct Lane {
 
 impl Writer {
     pub(crate) fn try_new(
-        store: &Arc<Store>,
         definition: &Arc<Definition>,
         arrival: Arrival,
-        budget: &Budget,
+        run: &Run,
         actions: Emitter,
     ) -> Result<Self> {
+        let (files, budget) = (run.given::<NewFiles>()?, &run.budget);
         let schema = &definition.schema;
         let stored_columns = schema.stored_columns();
         if stored_columns.is_empty()
@@ -86,12 +86,12 @@ impl Writer {
         let key =
             |&column: &usize| SortField::new(schema.logical.field(column).data_type().clone());
         // Each open file of an object store holds a part of its upload.
-        let lane_bytes = if store.is_local() { 16 << 20 } else { 64 << 20 };
+        let lane_bytes = if files.store.is_local() { 16 << 20 } else { 64 << 20 };
         Ok(Self {
             definition: Arc::clone(definition),
             stored_columns,
             files: DataFiles::try_new(
-                store,
+                &files,
                 definition,
                 target_size,
                 data_change,

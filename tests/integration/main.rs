@@ -2,14 +2,22 @@
 #![allow(clippy::panic, clippy::unwrap_used, clippy::expect_used, unreachable_pub)]
 
 mod bad_input;
-mod commits;
+#[cfg(feature = "cloud")]
+mod cloud;
+mod conflicts;
+#[cfg(all(feature = "cli", unix))]
+mod crashes;
 mod embedding;
+mod exactly_once;
+mod faults;
+mod histories;
 mod limits;
 mod log;
 mod long_life;
 mod model;
 mod names_and_paths;
 mod queries;
+mod replans;
 mod scans;
 mod shapes;
 #[cfg(feature = "cli")]

@@ -1,5 +1,5 @@
 //! The sqllogictest files in `sql/`. Each runs with ample memory and with none, and delta_kernel
-//! must then read every table that it made.
+//! must then read every table that it made. Each also runs on the object stores that are up.
 
 use std::path::Path;
 
@@ -7,6 +7,7 @@ use async_trait::async_trait;
 use datafusion::error::{DataFusionError, Result};
 use sqllogictest::{AsyncDB, DBOutput, DefaultColumnType, Runner};
 
+use crate::support::servers::Server;
 use crate::support::{AMPLE_MEMORY, Lake, NO_MEMORY, cells, files_under};
 
 #[async_trait]
@@ -25,19 +26,34 @@ impl AsyncDB for Lake {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn sql_files() {
+    run_files(None, &[AMPLE_MEMORY, NO_MEMORY]).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn sql_files_on_servers() {
+    for server in Server::all() {
+        run_files(Some(&server), &[AMPLE_MEMORY]).await;
+    }
+}
+
+async fn run_files(server: Option<&Server>, budgets: &[usize]) {
     let mut files = files_under(Path::new("sql"));
     files.retain(|file| file.extension().is_some_and(|extension| extension == "slt"));
     assert!(!files.is_empty());
     let mut failures = vec![];
     for file in files {
-        for budget in [AMPLE_MEMORY, NO_MEMORY] {
-            let lake = Lake::with_budget(budget);
+        for &budget in budgets {
+            let lake = Lake::with_budget(budget).on(server).await;
             let mut runner = Runner::new(|| async { Ok(lake.clone()) });
             if let Err(error) = runner.run_file_async(&file).await {
-                failures.push(format!("with a budget of {budget}: {}", error.display(false)));
+                failures.push(format!(
+                    "on {server:?} with a budget of {budget}: {}",
+                    error.display(false)
+                ));
                 break;
             }
-            for table in std::fs::read_dir(lake.path("")).unwrap() {
+            lake.mirror().await;
+            for table in std::fs::read_dir(lake.path("")).unwrap().collect::<Vec<_>>() {
                 let table = table.unwrap().path();
                 if table.join("_delta_log").exists() {
                     lake.rows_at(&table).await;

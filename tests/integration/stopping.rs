@@ -1,7 +1,6 @@
 //! A statement that is dropped, or runs out of disk, leaves nothing behind.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use datafusion::execution::disk_manager::{DiskManager, DiskManagerMode};
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
@@ -9,7 +8,7 @@ use datafusion::prelude::{SessionConfig, SessionContext};
 use datafusion_weir::Error;
 use tempfile::TempDir;
 
-use crate::support::{Lake, files_under};
+use crate::support::{Lake, eventually, files_under};
 
 /// Statements over a source `$S`, each of which spills a different operator.
 const SPILLING: [&str; 6] = [
@@ -37,24 +36,14 @@ async fn small_lake(spill: &TempDir, max_spill: u64) -> Lake {
     lake
 }
 
-/// Waits for other threads to make something true.
-async fn eventually(is_true: impl Fn() -> bool) {
-    let wait = async {
-        while !is_true() {
-            tokio::time::sleep(Duration::from_millis(5)).await;
-        }
-    };
-    tokio::time::timeout(Duration::from_secs(60), wait).await.unwrap();
-}
-
 async fn assert_nothing_is_left(lake: &Lake, spill: &TempDir) {
     let runtime = lake.context.runtime_env();
-    eventually(|| {
+    eventually(async || {
         runtime.memory_pool.reserved() == 0 && runtime.disk_manager.used_disk_space() == 0
     })
     .await;
-    eventually(|| files_under(spill.path()).is_empty()).await;
-    assert!(!lake.commit_path(1).exists());
+    eventually(async || files_under(spill.path()).is_empty()).await;
+    eventually(async || lake.files().await.len() == 2).await;
     assert_eq!(lake.rows().await.len(), 9);
 }
 
@@ -79,7 +68,7 @@ async fn dropped_while_spilling() {
         let endless = with_source(statement, 1 << 50);
         tokio::select! {
             outcome = lake.batches(&endless) => panic!("{statement} ended: {outcome:?}"),
-            () = eventually(|| disk.used_disk_space() > 0) => {}
+            () = eventually(async || disk.used_disk_space() > 0) => {}
         }
         assert_nothing_is_left(&lake, &spill).await;
     }

@@ -5,6 +5,7 @@ use std::fs::File;
 use std::io::{self, BufRead, BufReader, IsTerminal, Read};
 use std::num::NonZeroUsize;
 use std::sync::Arc;
+use std::time::Duration;
 
 use datafusion::error::DataFusionError;
 use datafusion::execution::SessionStateBuilder;
@@ -23,6 +24,9 @@ use crate::types::Microseconds;
 
 /// Enough for the deepest SQL that Weir admits. Only the part that is used takes memory.
 const STACK_BYTES: usize = 64 << 20;
+
+/// Time for a cancelled statement's tasks to stop, and start deleting what it wrote.
+const UNWINDING: Duration = Duration::from_millis(50);
 
 /// Why the shell stopped early.
 #[derive(Debug, thiserror::Error)]
@@ -78,11 +82,13 @@ impl Shell {
         let is_prompt = args.scripts.is_empty() && io::stdin().is_terminal();
         let shell = Self::new(args, is_prompt)?;
         let outcome = if is_prompt { shell.prompt() } else { shell.scripts(&args.scripts) };
-        if !matches!(outcome, Err(Failure::Interrupted)) {
-            shell.runtime.block_on(
-                shell.interrupts.allow(datafusion_weir::wait_for_checkpoints(&shell.context)),
-            );
-        }
+        // After a signal, the process ends in a moment whether or not this has.
+        shell.runtime.block_on(shell.interrupts.allow(async {
+            if matches!(outcome, Err(Failure::Interrupted)) {
+                tokio::time::sleep(UNWINDING).await;
+            }
+            datafusion_weir::wait_for_checkpoints(&shell.context).await;
+        }));
         outcome
     }
 

@@ -4,6 +4,7 @@ mod arguments;
 mod files;
 mod history;
 mod open;
+mod transactions;
 mod writing;
 
 use std::sync::Arc;
@@ -28,7 +29,7 @@ struct Function {
 
 const TABLE: &[&str] = &["a table"];
 
-static FUNCTIONS: [Function; 7] = [
+static FUNCTIONS: [Function; 8] = [
     Function {
         name: "lake_scan",
         positional: TABLE,
@@ -37,6 +38,12 @@ static FUNCTIONS: [Function; 7] = [
     },
     Function { name: "lake_files", positional: TABLE, options: &["version"], call: files::files },
     Function { name: "lake_history", positional: TABLE, options: &[], call: history::history },
+    Function {
+        name: "lake_transactions",
+        positional: TABLE,
+        options: &[],
+        call: transactions::transactions,
+    },
     Function {
         name: "lake_checkpoint",
         positional: TABLE,

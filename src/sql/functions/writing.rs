@@ -15,11 +15,12 @@ use datafusion::sql::sqlparser::ast::{self, Ident, visit_expressions_mut};
 
 use super::Arguments;
 use super::open::{open, registered};
-use crate::dml::{Change, ChangeKind, Clause, MergeAction, Planner, When, convert_to};
+use crate::dml::{Change, ChangeKind, Clause, MergeAction, When, convert_to};
 use crate::error::{bail, error, in_table};
 use crate::maintain::{COMPACT_REPORT, DEFAULT_THRESHOLD, Maintenance, REWRITE_REPORT};
 use crate::protocol::properties::parse_size;
 use crate::sql::deferred::Deferred;
+use crate::sql::inputs::Inputs;
 use crate::sql::size;
 use crate::sql::table::budget;
 use crate::sql::{Table, Write};
@@ -69,7 +70,7 @@ fn maintain(arguments: Arguments, compacts: bool) -> Result<Arc<dyn TableProvide
                 if filter.is_volatile() {
                     bail!(InvalidInput, "the filter must give the same answer each time");
                 }
-                Planner { state: &state, pin: &Ok }.predicate(filter, &schema)
+                Inputs::new(state, table.log.name(), false).planner(None).predicate(filter, &schema)
             });
             Maintenance { compacts, target_size, threshold, filter: filter.transpose()?, max_files }
                 .plan(&table.log, &base)
@@ -139,7 +140,7 @@ pub(super) fn merge(arguments: Arguments, _: &SessionState) -> Result<Arc<dyn Ta
                 clause(When::NotMatched, MergeAction::InsertAll),
             ],
         };
-        Write::Change(change).plan(&table, &state, MERGE_REPORT).await
+        Write::Change(change).plan(&table.log, &table.last_seen(), state, MERGE_REPORT).await
     };
     Ok(Arc::new(Deferred::new(report_schema(MERGE_REPORT), plan).into_effect()))
 }

@@ -1,4 +1,4 @@
-//! An object store in memory that fails on command.
+//! An object store in memory that fails, or waits, on command.
 
 use std::fmt;
 use std::sync::Arc;
@@ -6,14 +6,15 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use async_trait::async_trait;
 use futures::stream::{self, BoxStream};
-use futures::{StreamExt, TryStreamExt};
+use futures::{FutureExt, StreamExt, TryStreamExt};
 use object_store::memory::InMemory;
 use object_store::path::Path;
 use object_store::*;
 use parking_lot::Mutex;
+use tokio::sync::{mpsc, oneshot};
 use url::Url;
 
-use super::Lake;
+use super::{Lake, download};
 
 /// What goes wrong.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -22,71 +23,160 @@ pub enum Fault {
     Refuse(usize),
     /// The request with this number has its effect, and then reports a failure.
     LoseReply(usize),
+    /// The same, and then every later request fails too.
+    Outage(usize),
     /// The next commit is kept, and answered as if another had taken its name.
     DenyOwnCommit,
+    /// The next commit is answered so, and is not kept.
+    Busy,
+    /// The next commit times out, and arrives just before the one after it.
+    LateCommit,
+    /// The next listing misses this version.
+    HideVersion(u64),
+    NoConditions,
+    /// Conditions are accepted, and have no effect.
+    IgnoreConditions,
+    NoCheckpoints,
 }
+
+/// Where a store asks for its turn, before it lists the log or commits.
+pub type Turns = mpsc::UnboundedSender<Option<oneshot::Sender<()>>>;
 
 #[derive(Debug, Default)]
 pub struct FaultyStore {
-    inner: InMemory,
-    /// The fault, and the requests made since it was set.
-    state: Mutex<(Option<Fault>, usize)>,
+    inner: Arc<InMemory>,
+    faults: Arc<Faults>,
+    late_commit: Mutex<Option<(Path, PutPayload)>>,
+    turns: Option<Arc<tokio::sync::Mutex<Turns>>>,
     /// How many names listings have returned.
     pub listed: Arc<AtomicUsize>,
+    /// How many uploads in parts have been neither completed nor aborted.
+    pub open_uploads: Arc<AtomicUsize>,
     /// While this is locked, no checkpoint can be stored.
     pub checkpoint_gate: tokio::sync::Mutex<()>,
+}
+
+/// The fault, and the requests made since it was set.
+#[derive(Debug, Default)]
+struct Faults(Mutex<(Option<Fault>, usize)>);
+
+impl Faults {
+    /// Counts a request, and says whether it has its effect and whether it reports a failure.
+    fn next(&self) -> (bool, bool) {
+        let (fault, requests) = &mut *self.0.lock();
+        *requests += 1;
+        match *fault {
+            Some(Fault::Refuse(n)) if n == *requests => (false, true),
+            Some(Fault::LoseReply(n) | Fault::Outage(n)) if n == *requests => (true, true),
+            Some(Fault::Outage(n)) if n < *requests => (false, true),
+            _ => (true, false),
+        }
+    }
+
+    async fn request<T>(&self, request: impl Future<Output = Result<T>>) -> Result<T> {
+        match self.next() {
+            (true, false) => request.await,
+            (true, true) => request.await.and(Err(injected())),
+            (false, _) => Err(injected()),
+        }
+    }
+
+    fn take_if(&self, is_wanted: impl FnOnce(Fault) -> bool) -> Option<Fault> {
+        self.0.lock().0.take_if(|fault| is_wanted(*fault))
+    }
 }
 
 impl FaultyStore {
     /// A new store, which `lake` reaches at `memory://bucket`.
     pub fn install(lake: &Lake) -> Arc<Self> {
-        let store = Arc::new(Self::default());
+        Self::default().register(lake)
+    }
+
+    /// Lets another session reach the same objects, when it is given its turn.
+    pub fn share_with(&self, lake: &Lake, turns: Turns) -> Arc<Self> {
+        let turns = Some(Arc::new(turns.into()));
+        Self { inner: Arc::clone(&self.inner), turns, ..Self::default() }.register(lake)
+    }
+
+    fn register(self, lake: &Lake) -> Arc<Self> {
+        let store = Arc::new(self);
         lake.context.register_object_store(&Url::parse("memory://bucket").unwrap(), store.clone());
         store
     }
 
     /// Sets the fault, and returns how many requests were made under the one before.
     pub fn set(&self, fault: Option<Fault>) -> usize {
-        std::mem::replace(&mut *self.state.lock(), (fault, 0)).1
+        std::mem::replace(&mut *self.faults.0.lock(), (fault, 0)).1
     }
 
-    /// Copies every object to a folder.
+    /// A copy of every object.
+    pub fn save(&self) -> InMemory {
+        self.inner.fork()
+    }
+
+    /// Puts saved objects in the place of all that there are.
+    pub async fn restore(&self, saved: &InMemory) {
+        let all = self.inner.list(None).map_ok(|object| object.location).boxed();
+        self.inner.delete_stream(all).try_collect::<Vec<_>>().await.unwrap();
+        self.add(saved).await;
+    }
+
+    /// Adds the saved objects that are absent.
+    pub async fn add(&self, saved: &InMemory) {
+        for object in saved.list(None).try_collect::<Vec<_>>().await.unwrap() {
+            let bytes = saved.get(&object.location).await.unwrap().bytes().await.unwrap();
+            let _ =
+                self.inner.put_opts(&object.location, bytes.into(), PutMode::Create.into()).await;
+        }
+    }
+
+    /// Makes a folder a copy of every object.
     pub async fn copy_to(&self, folder: &std::path::Path) {
-        for object in self.inner.list(None).try_collect::<Vec<_>>().await.unwrap() {
-            let path = folder.join(object.location.as_ref());
-            std::fs::create_dir_all(path.parent().unwrap()).unwrap();
-            let bytes = self.inner.get(&object.location).await.unwrap().bytes().await.unwrap();
-            std::fs::write(path, bytes).unwrap();
+        download(&*self.inner, &Path::default(), folder).await;
+    }
+
+    /// The name of every object, but for the temporary ones that a failed request can leave.
+    pub async fn names(&self) -> Vec<String> {
+        let names = self.inner.list(None).map_ok(|object| object.location.to_string());
+        let mut names: Vec<_> = names.try_collect().await.unwrap();
+        names.retain(|name| !name.ends_with(".tmp"));
+        names
+    }
+
+    fn turn(&self) -> impl Future<Output = ()> + use<> {
+        let turns = self.turns.clone();
+        async move {
+            if let Some(turns) = turns {
+                let (turns, (grant, granted)) = (turns.lock().await, oneshot::channel());
+                turns.send(Some(grant)).unwrap();
+                granted.await.unwrap();
+            }
         }
     }
 
-    fn next_fault(&self) -> Option<Fault> {
-        let (fault, requests) = &mut *self.state.lock();
-        *requests += 1;
-        fault.filter(
-            |fault| matches!(fault, Fault::Refuse(n) | Fault::LoseReply(n) if n == requests),
-        )
-    }
-
-    fn listing(
+    async fn put_commit(
         &self,
-        objects: BoxStream<'static, Result<ObjectMeta>>,
-    ) -> BoxStream<'static, Result<ObjectMeta>> {
-        let listed = Arc::clone(&self.listed);
-        let objects = objects.inspect(move |_| {
-            listed.fetch_add(1, Ordering::Relaxed);
-        });
-        match self.next_fault() {
-            None => objects.boxed(),
-            Some(_) => objects.take(1).chain(stream::iter([Err(injected())])).boxed(),
+        path: &Path,
+        payload: PutPayload,
+        mode: PutMode,
+    ) -> Result<PutResult> {
+        self.turn().await;
+        let late = self.late_commit.lock().take();
+        if let Some((path, payload)) = late {
+            let _ = self.inner.put_opts(&path, payload, PutMode::Create.into()).await;
         }
-    }
-
-    async fn request<T>(&self, request: impl Future<Output = Result<T>>) -> Result<T> {
-        match self.next_fault() {
-            None => request.await,
-            Some(Fault::LoseReply(_)) => request.await.and(Err(injected())),
-            Some(_) => Err(injected()),
+        let put = self.faults.request(self.inner.put_opts(path, payload.clone(), mode.into()));
+        let taken = || Error::AlreadyExists { path: path.to_string(), source: "412".into() };
+        let is_ours =
+            |fault| matches!(fault, Fault::DenyOwnCommit | Fault::Busy | Fault::LateCommit);
+        match self.faults.take_if(is_ours) {
+            None => put.await,
+            Some(Fault::DenyOwnCommit) => put.await.and(Err(taken())),
+            Some(Fault::Busy) => Err(taken()),
+            Some(_) => {
+                *self.late_commit.lock() = Some((path.clone(), payload));
+                Err(injected())
+            }
         }
     }
 }
@@ -103,15 +193,25 @@ impl ObjectStore for FaultyStore {
         payload: PutPayload,
         options: PutOptions,
     ) -> Result<PutResult> {
-        if path.as_ref().ends_with(".checkpoint.parquet") {
+        let is_checkpoint = path.as_ref().ends_with(".checkpoint.parquet");
+        if is_checkpoint {
             drop(self.checkpoint_gate.lock().await);
         }
-        let result = self.request(self.inner.put_opts(path, payload, options)).await;
-        let is_denied =
-            |fault: &mut Fault| *fault == Fault::DenyOwnCommit && path.extension() == Some("json");
-        match self.state.lock().0.take_if(is_denied) {
-            Some(_) => Err(Error::AlreadyExists { path: path.to_string(), source: "412".into() }),
-            None => result,
+        let fault = self.faults.0.lock().0;
+        let mode = match (fault, options.mode) {
+            (Some(Fault::NoConditions), PutMode::Create) => {
+                return Err(Error::NotImplemented {
+                    operation: "create".into(),
+                    implementer: "faulty".into(),
+                });
+            }
+            (Some(Fault::NoCheckpoints), _) if is_checkpoint => return Err(injected()),
+            (Some(Fault::IgnoreConditions), _) => PutMode::Overwrite,
+            (_, mode) => mode,
+        };
+        match path.extension() {
+            Some("json") => self.put_commit(path, payload, mode).await,
+            _ => self.faults.request(self.inner.put_opts(path, payload, mode.into())).await,
         }
     }
 
@@ -120,22 +220,29 @@ impl ObjectStore for FaultyStore {
         path: &Path,
         options: PutMultipartOptions,
     ) -> Result<Box<dyn MultipartUpload>> {
-        self.request(self.inner.put_multipart_opts(path, options)).await
+        let inner = self.faults.request(self.inner.put_multipart_opts(path, options)).await?;
+        self.open_uploads.fetch_add(1, Ordering::Relaxed);
+        Ok(Box::new(Parts { inner, faults: self.faults.clone(), open: self.open_uploads.clone() }))
     }
 
     async fn get_opts(&self, path: &Path, options: GetOptions) -> Result<GetResult> {
-        self.request(self.inner.get_opts(path, options)).await
+        self.faults.request(self.inner.get_opts(path, options)).await
     }
 
     fn delete_stream(
         &self,
         paths: BoxStream<'static, Result<Path>>,
     ) -> BoxStream<'static, Result<Path>> {
-        self.inner.delete_stream(paths)
+        let (inner, faults) = (Arc::clone(&self.inner), Arc::clone(&self.faults));
+        let delete = move |path: Path| {
+            let (inner, faults) = (inner.clone(), faults.clone());
+            async move { faults.request(inner.delete(&path)).await.map(|()| path) }
+        };
+        paths.and_then(delete).boxed()
     }
 
     fn list(&self, prefix: Option<&Path>) -> BoxStream<'static, Result<ObjectMeta>> {
-        self.listing(self.inner.list(prefix))
+        self.list_with_offset(prefix, &Path::default())
     }
 
     fn list_with_offset(
@@ -143,20 +250,60 @@ impl ObjectStore for FaultyStore {
         prefix: Option<&Path>,
         offset: &Path,
     ) -> BoxStream<'static, Result<ObjectMeta>> {
-        self.listing(self.inner.list_with_offset(prefix, offset))
+        let (inner, listed) = (Arc::clone(&self.inner), Arc::clone(&self.listed));
+        let (prefix, offset, (_, fails)) = (prefix.cloned(), offset.clone(), self.faults.next());
+        let hidden = match self.faults.take_if(|fault| matches!(fault, Fault::HideVersion(_))) {
+            Some(Fault::HideVersion(version)) => Some(format!("{version:020}.json")),
+            _ => None,
+        };
+        let objects = self.turn().map(move |()| inner.list_with_offset(prefix.as_ref(), &offset));
+        let objects = objects.flatten_stream().try_filter(move |object| {
+            listed.fetch_add(1, Ordering::Relaxed);
+            std::future::ready(object.location.filename() != hidden.as_deref())
+        });
+        match fails {
+            false => objects.boxed(),
+            true => objects.take(1).chain(stream::iter([Err(injected())])).boxed(),
+        }
     }
 
     async fn list_with_delimiter(&self, prefix: Option<&Path>) -> Result<ListResult> {
-        self.request(self.inner.list_with_delimiter(prefix)).await
+        self.faults.request(self.inner.list_with_delimiter(prefix)).await
     }
 
     async fn copy_opts(&self, from: &Path, to: &Path, options: CopyOptions) -> Result<()> {
-        self.request(self.inner.copy_opts(from, to, options)).await
+        self.faults.request(self.inner.copy_opts(from, to, options)).await
     }
 }
 
 impl fmt::Display for FaultyStore {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("FaultyStore")
+    }
+}
+
+#[derive(Debug)]
+struct Parts {
+    inner: Box<dyn MultipartUpload>,
+    faults: Arc<Faults>,
+    open: Arc<AtomicUsize>,
+}
+
+#[async_trait]
+impl MultipartUpload for Parts {
+    fn put_part(&mut self, data: PutPayload) -> UploadPart {
+        let (part, faults) = (self.inner.put_part(data), Arc::clone(&self.faults));
+        async move { faults.request(part).await }.boxed()
+    }
+
+    async fn complete(&mut self) -> Result<PutResult> {
+        let result = self.faults.request(self.inner.complete()).await?;
+        self.open.fetch_sub(1, Ordering::Relaxed);
+        Ok(result)
+    }
+
+    async fn abort(&mut self) -> Result<()> {
+        self.open.fetch_sub(1, Ordering::Relaxed);
+        self.inner.abort().await
     }
 }

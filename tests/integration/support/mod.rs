@@ -2,22 +2,32 @@
 
 pub mod faults;
 pub mod kernel;
+#[cfg(feature = "cloud")]
+pub mod proxy;
+pub mod servers;
 
 use std::fs::{self, File};
+use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
 use datafusion::arrow::array::{ArrayRef, RecordBatch};
 use datafusion::arrow::util::display::{ArrayFormatter, FormatOptions};
+use datafusion::datasource::listing::ListingTableUrl;
 use datafusion::error::{DataFusionError, Result};
 use datafusion::parquet::arrow::ArrowWriter;
 use datafusion::parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
 use datafusion::parquet::file::properties::WriterProperties;
 use datafusion::physical_plan::{ExecutionPlan, collect};
 use datafusion::prelude::{SessionConfig, SessionContext};
-use datafusion_weir::{Error, ErrorKind, Options};
+use datafusion_weir::{ConflictReason, Error, ErrorKind, Options};
+use futures::TryStreamExt;
+use object_store::{ObjectStore, ObjectStoreExt};
 use serde_json::{Value, json};
 use tempfile::TempDir;
+
+use self::servers::Server;
 
 /// A budget under which every one of Weir's operators spills all that it can.
 pub const NO_MEMORY: usize = 1;
@@ -28,6 +38,8 @@ pub const AMPLE_MEMORY: usize = 1 << 30;
 pub struct Lake {
     pub context: SessionContext,
     folder: Arc<TempDir>,
+    /// Where `$DIR` is, if it is not the folder. [`Self::mirror`] copies it there.
+    server: Option<Server>,
 }
 
 impl Lake {
@@ -45,14 +57,42 @@ impl Lake {
 
     pub fn over(context: SessionContext) -> Self {
         datafusion_weir::register(&context).unwrap();
-        Self { context, folder: Arc::new(TempDir::new().unwrap()) }
+        Self { context, folder: Arc::new(TempDir::new().unwrap()), server: None }
     }
 
     /// Another session over the same folder, with the table `t` attached.
     pub async fn reopened(&self) -> Self {
         let other = Self { folder: Arc::clone(&self.folder), ..Self::new() };
+        let other = other.on(self.server.as_ref()).await;
         other.attach().await;
         other
+    }
+
+    /// This, with `$DIR` a new folder on a server if one is given.
+    pub async fn on(self, server: Option<&Server>) -> Self {
+        let Some(server) = server else { return self };
+        // The session keeps the store that this table's options make.
+        let (bucket, options) = (server.bucket(), server.options());
+        self.run(&format!(
+            "CREATE TABLE IF NOT EXISTS first (x INT) LOCATION '{bucket}/first' OPTIONS ({options}); DROP TABLE first"
+        ))
+        .await;
+        Self { server: Some(server.clone()), ..self }
+    }
+
+    /// Makes the folder a copy of what is on the server, if there is one.
+    pub async fn mirror(&self) {
+        if self.server.is_some() {
+            let url = ListingTableUrl::parse(self.expand("$DIR")).unwrap();
+            let store = self.context.runtime_env().object_store(&url).unwrap();
+            download(&*store, url.prefix(), self.folder.path()).await;
+        }
+    }
+
+    /// Every file of `t`.
+    pub async fn files(&self) -> Vec<PathBuf> {
+        self.mirror().await;
+        files_under(&self.path("t"))
     }
 
     pub async fn attach(&self) {
@@ -64,7 +104,14 @@ impl Lake {
     }
 
     pub fn expand(&self, sql: &str) -> String {
-        sql.replace("$DIR", self.folder.path().to_str().unwrap())
+        let folder = self.folder.path();
+        let remote = |server: &Server| {
+            format!("{}/run{}", server.bucket(), folder.file_name().unwrap().display())
+        };
+        sql.replace(
+            "$DIR",
+            &self.server.as_ref().map_or_else(|| folder.display().to_string(), remote),
+        )
     }
 
     pub async fn batches(&self, sql: &str) -> Result<Vec<RecordBatch>> {
@@ -116,6 +163,7 @@ impl Lake {
     }
 
     pub async fn rows_at(&self, table: &Path) -> Vec<String> {
+        self.mirror().await;
         let rows = self.run(&format!("SELECT * FROM lake_scan('{}')", table.display())).await;
         assert_eq!(
             sorted_rows(&kernel::read::<Vec<_>>(table)),
@@ -165,7 +213,7 @@ impl Lake {
 }
 
 /// The metrics of a plan that has run.
-pub struct Metrics(Arc<dyn ExecutionPlan>);
+pub struct Metrics(pub Arc<dyn ExecutionPlan>);
 
 impl Metrics {
     /// The sum of a metric over the operators of one name.
@@ -183,6 +231,14 @@ pub fn assert_error(error: &DataFusionError, kind: ErrorKind, cause: &str) {
     assert_eq!(ours.kind(), kind, "{error}");
     assert!(ours.to_string().contains(cause), "'{cause}' is not in: {error}");
     assert!(ours.table().is_some(), "no table is named in: {error}");
+}
+
+/// The version and the reason of a conflict.
+pub fn conflict_of(error: &DataFusionError) -> (u64, ConflictReason) {
+    let conflict =
+        Error::find(error).and_then(Error::conflict).unwrap_or_else(|| panic!("{error}"));
+    assert_error(error, ErrorKind::Conflict, &format!("version {}", conflict.version));
+    (conflict.version, conflict.reason)
 }
 
 /// Each row's values, as text.
@@ -211,6 +267,33 @@ pub fn files_under(folder: &Path) -> Vec<PathBuf> {
         entries.flat_map(|p| if p.is_dir() { files_under(&p) } else { vec![p] }).collect();
     files.sort();
     files
+}
+
+/// Puts the objects under a prefix in the place of all that a folder has.
+pub async fn download(store: &dyn ObjectStore, prefix: &object_store::path::Path, folder: &Path) {
+    files_under(folder).into_iter().for_each(|file| fs::remove_file(file).unwrap());
+    for object in store.list(Some(prefix)).try_collect::<Vec<_>>().await.unwrap() {
+        let path =
+            folder.join(object.location.as_ref()[prefix.as_ref().len()..].trim_start_matches('/'));
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::write(path, store.get(&object.location).await.unwrap().bytes().await.unwrap()).unwrap();
+    }
+}
+
+/// Says that a test is not being run. `cargo test` would hide what `eprintln!` prints.
+pub fn skip(what: &str) {
+    let test = std::thread::current().name().unwrap_or_default().to_owned();
+    std::io::stderr().write_all(format!("{test} skipped {what}\n").as_bytes()).unwrap();
+}
+
+/// Waits for other threads to make something true.
+pub async fn eventually(is_true: impl AsyncFn() -> bool) {
+    let wait = async {
+        while !is_true().await {
+            tokio::time::sleep(Duration::from_millis(5)).await;
+        }
+    };
+    tokio::time::timeout(Duration::from_secs(60), wait).await.unwrap();
 }
 
 pub fn write_parquet(path: &Path, batch: &RecordBatch, properties: WriterProperties) {

@@ -1,0 +1,123 @@
+//! Keeping a statement's source, so that the statement can run again without it.
+
+use std::fmt;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Weak};
+
+use datafusion::arrow::array::RecordBatch;
+use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::error::Result;
+use datafusion::physical_plan::ExecutionPlan;
+use futures::{StreamExt, TryStreamExt, stream};
+use parking_lot::Mutex;
+
+use super::{Batches, Operator, Run};
+use crate::error::bail;
+use crate::memory::{Shelf, Spool};
+
+/// Makes a plan that executes `source` once for each [`Kept`], however often it is executed itself.
+pub(crate) fn keep(source: &Arc<dyn ExecutionPlan>) -> Arc<dyn ExecutionPlan> {
+    Keep { schema: source.schema() }.passing_on(source)
+}
+
+/// The rows that the sources of one statement have given.
+///
+/// It reaches them as a [`Weak`] extension, since it holds their streams, and those the extensions.
+#[derive(Default)]
+pub(crate) struct Kept {
+    sources: Mutex<Vec<(Arc<Keep>, Vec<SharedLane>)>>,
+    /// Whether some rows could not be spilled, and so none are kept any more.
+    has_gap: Arc<AtomicBool>,
+}
+
+impl Kept {
+    /// Whether every source can give its rows again.
+    pub(crate) fn is_whole(&self) -> bool {
+        !self.has_gap.load(Ordering::Relaxed)
+    }
+}
+
+/// Passes its input on, and spools it. A later execution reads the spool, and then whatever the
+/// first left unread.
+///
+/// The spool holds at most a sixteenth of the limit, and puts the rest on disk. If the disk refuses
+/// too, it is dropped and the statement goes on, since it is seldom needed.
+struct Keep {
+    schema: SchemaRef,
+}
+
+type SharedLane = Arc<tokio::sync::Mutex<Lane>>;
+
+/// One partition of a source.
+struct Lane {
+    spool: Option<Spool>,
+    /// How many batches have been taken from `rest`.
+    taken: usize,
+    rest: Batches,
+    has_gap: Arc<AtomicBool>,
+}
+
+impl Lane {
+    async fn batch(&mut self, index: usize) -> Result<Option<RecordBatch>> {
+        if index < self.taken {
+            let Some(spool) = &self.spool else {
+                bail!(Storage, "cannot keep a source that is read twice; raise --max-spill");
+            };
+            return spool.get(index).map(Some);
+        }
+        let Some(batch) = self.rest.try_next().await? else {
+            self.rest = stream::empty().boxed();
+            return Ok(None);
+        };
+        self.taken += 1;
+        if self.spool.as_mut().is_some_and(|spool| spool.push(batch.clone()).is_err()) {
+            self.has_gap.store(true, Ordering::Relaxed);
+        }
+        self.spool.take_if(|_| self.has_gap.load(Ordering::Relaxed));
+        Ok(Some(batch))
+    }
+}
+
+impl Operator for Keep {
+    const NAME: &'static str = "WeirSpoolExec";
+
+    fn schema(&self) -> SchemaRef {
+        Arc::clone(&self.schema)
+    }
+
+    fn start(self: Arc<Self>, run: Run) -> Result<Vec<Batches>> {
+        let Some(kept) = run.extension::<Weak<Kept>>().and_then(|kept| kept.upgrade()) else {
+            return run.partitions(0);
+        };
+        let known = |(keep, lanes): &(_, Vec<_>)| Arc::ptr_eq(keep, &self).then(|| lanes.clone());
+        let known = kept.sources.lock().iter().find_map(known);
+        let lanes = match known {
+            Some(lanes) => lanes,
+            None => {
+                let shelf = Shelf::new(&run.budget, "Weir source", run.budget.share(16));
+                let lane = |rows: Batches| {
+                    let rest = rows.try_filter(|batch| std::future::ready(batch.num_rows() > 0));
+                    let (spool, has_gap) = (Some(shelf.spool()), Arc::clone(&kept.has_gap));
+                    Arc::new(Lane { spool, taken: 0, rest: rest.boxed(), has_gap }.into())
+                };
+                let lanes: Vec<SharedLane> = run.partitions(0)?.into_iter().map(lane).collect();
+                kept.sources.lock().push((self, lanes.clone()));
+                lanes
+            }
+        };
+        let next = |(lane, index): (SharedLane, usize)| async move {
+            let batch = lane.lock().await.batch(index).await?;
+            Ok(batch.map(|batch| (batch, (lane, index + 1))))
+        };
+        Ok(lanes
+            .into_iter()
+            .map(|lane| stream::try_unfold((lane, 0), next).fuse().boxed())
+            .collect())
+    }
+}
+
+impl fmt::Display for Keep {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("kept for a replan")
+    }
+}

@@ -1,0 +1,179 @@
+//! What the targets in `fuzz/` do with their input. Each may refuse it, and none may panic.
+#![allow(clippy::unwrap_used)]
+
+use std::sync::{Arc, LazyLock};
+
+use datafusion::arrow::array::{AsArray, StringViewArray};
+use datafusion::arrow::datatypes::{DataType, Field, Int64Type, TimeUnit};
+use datafusion::prelude::SessionContext;
+use object_store::memory::InMemory;
+use roaring::RoaringTreemap;
+use serde::Deserialize;
+use serde_json::Value;
+use tokio::runtime::{Builder, Runtime};
+use url::Url;
+
+use crate::protocol::action::{AppTransaction, FileAction, Metadata, Protocol};
+use crate::protocol::definition::Definition;
+use crate::protocol::deletion_vector::{Descriptor, Pack};
+use crate::protocol::features::Effect;
+use crate::protocol::file_rows::{self, FileRows};
+use crate::protocol::stats::{self, FileStats, Leaf, StatsWriter};
+use crate::protocol::{partition, properties};
+use crate::scan::partition_batch;
+use crate::storage::{Store, StoreOptions};
+
+/// A session with a table `t`. Its only store is in memory, so no input can reach a file.
+static SESSION: LazyLock<(Runtime, SessionContext)> = LazyLock::new(|| {
+    let runtime = Builder::new_current_thread().enable_time().build().unwrap();
+    let context = SessionContext::new();
+    context.register_object_store(&Url::parse("file://").unwrap(), Arc::new(InMemory::new()));
+    crate::register(&context).unwrap();
+    let create = "CREATE TABLE t (id BIGINT NOT NULL, Note STRING, day DATE, s STRUCT<x INT>)
+                  PARTITIONED BY (day) LOCATION '/t'";
+    runtime.block_on(crate::sql(&context, create)).unwrap();
+    (runtime, context)
+});
+
+fn types() -> [DataType; 14] {
+    use DataType::*;
+    let time = |zone: Option<&str>| Timestamp(TimeUnit::Microsecond, zone.map(Into::into));
+    let [naive, utc] = [None, Some("UTC")].map(time);
+    let [small, large] = [Decimal128(3, 1), Decimal128(38, 18)];
+    [
+        Int64, Int8, Int16, Int32, Boolean, Float32, Float64, Utf8, Binary, Date32, naive, utc,
+        small, large,
+    ]
+}
+
+/// Lines of a commit: the table that they define, and the files that they name.
+pub fn log_line(input: &[u8]) {
+    #[derive(Deserialize)]
+    #[serde(rename_all = "camelCase")]
+    struct Line {
+        protocol: Option<Protocol>,
+        meta_data: Option<Metadata>,
+        add: Option<FileAction>,
+        remove: Option<FileAction>,
+        #[serde(rename = "txn")]
+        _txn: Option<AppTransaction>,
+    }
+    let store = Store::try_new("/t", &StoreOptions::default(), &SESSION.1.runtime_env()).unwrap();
+    let (mut protocol, mut metadata, mut files) = (Protocol::basic(), None, vec![]);
+    for line in input.split(|&byte| byte == b'\n') {
+        let Ok(line) = serde_json::from_slice::<Line>(line) else { continue };
+        protocol = line.protocol.unwrap_or(protocol);
+        metadata = line.meta_data.or(metadata);
+        files.extend(line.add.into_iter().chain(line.remove));
+    }
+    let rows = file_rows::encode(&files).unwrap();
+    assert_eq!(FileRows(&rows).actions().collect::<Vec<_>>(), files);
+    for file in &files {
+        let _ = (store.resolve(&file.path), file.stored_rows(), file.deleted_rows());
+        let _ = file.deletion_vector.as_ref().map(|v| (v.path(), v.range(), v.decode_inline()));
+    }
+    if let Some(Ok(table)) = metadata.map(|metadata| Definition::try_new(protocol, metadata)) {
+        let _ = (table.check_write(Effect::REPLACE), partition_batch(&rows, &table.schema));
+        let _ = table.properties().stats_columns().map(|c| StatsWriter::new(&table.schema, &c));
+        let given = table.metadata.configuration.into_iter();
+        let _ = properties::validate(given.filter_map(|(key, value)| Some((key, value?))));
+    }
+}
+
+/// A file's statistics. What is read of valid JSON must be what a general parser finds there.
+pub fn statistics(input: &[u8]) {
+    let Ok(text) = str::from_utf8(input) else { return };
+    let column = StringViewArray::from(vec![text]);
+    for kind in types() {
+        let leaf = |path: &[&str]| Leaf {
+            path: path.iter().map(|&name| name.to_owned()).collect(),
+            data_type: kind.clone(),
+        };
+        let mut columns = FileStats::parse(&column, &[leaf(&["a"]), leaf(&["s", "x"])]).columns;
+        let found = columns[0].max.as_primitive_opt::<Int64Type>().and_then(|m| m.iter().next()?);
+        // Parsers differ on repeated and escaped keys.
+        let is_plain = |key| text.matches(key).count() <= 1 && !text.contains('\\');
+        if let (Some(found), Ok(json)) = (found, serde_json::from_str::<Value>(text))
+            && is_plain("maxValues")
+            && text
+                .split_once("maxValues")
+                .is_some_and(|(_, rest)| rest.matches("\"a\"").count() == 1)
+            && let Some(expected) = json["maxValues"]["a"].as_i64()
+        {
+            assert_eq!(found, expected);
+        }
+        columns.drain(..).for_each(|column| drop(column.widen()));
+    }
+    let _ = stats::num_records(text);
+    assert_eq!(stats::num_records(&stats::with_wide_bounds(Some(text), 7)), Some(7));
+}
+
+/// A partition value. One that is read and written again must read back the same.
+pub fn partition_value(input: &[u8]) {
+    let Some(text) = str::from_utf8(input).ok().filter(|text| !text.is_empty()) else { return };
+    for field in types().map(|kind| Field::new("p", kind, true)) {
+        let parse = |text| partition::parse(std::iter::once(text), &field);
+        if let Ok(value) = parse(Some(text))
+            && let Ok(written) = partition::format(&value, 0, "p")
+        {
+            let again = partition::parse(std::iter::once(written.as_deref()), &field).unwrap();
+            assert_eq!(partition::format(&again, 0, "p").unwrap(), written);
+        }
+    }
+    let folder = partition::folder_name(text, Some(text));
+    assert!(!folder.contains('/') && folder != "..");
+}
+
+/// A deletion vector, as it is stored and inline. The input gets the right length and checksum,
+/// which it would never hit upon. One that is accepted must be a sound set.
+pub fn deletion_vector(input: &[u8]) {
+    let rows = input.get(4..).and_then(|bitmap| RoaringTreemap::deserialize_from(bitmap).ok());
+    let descriptor = Descriptor {
+        storage_type: "u".to_owned(),
+        path_or_inline_dv: String::from_utf8_lossy(input).into_owned(),
+        offset: None,
+        size_in_bytes: input.len() as i32,
+        cardinality: rows.map_or(0, |rows| rows.len() as i64),
+    };
+    let _ = (descriptor.path(), descriptor.decode_inline(), descriptor.decode_stored(input));
+    let (length, checksum) = (input.len() as u32, crc32fast::hash(input));
+    let frame = [&length.to_be_bytes(), input, &checksum.to_be_bytes()].concat();
+    let Ok(rows) = descriptor.decode_stored(&frame) else { return };
+    assert!(rows.iter().take(1000).is_sorted_by(|a, b| a < b));
+    assert!(rows.iter().take(1000).all(|row| rows.contains(row) && Some(row) <= rows.max()));
+    let (mut more, mut pack) = (rows | RoaringTreemap::from([3]), Pack::new());
+    more.optimize();
+    let written = pack.push(&more).unwrap();
+    assert!(written.decode_stored(&pack.finish().1[1..]).unwrap() == more);
+}
+
+/// A statement, which is planned and not run.
+pub fn sql(input: &[u8]) {
+    let (Ok(text), (runtime, context)) = (str::from_utf8(input), &*SESSION) else { return };
+    let _ = runtime.block_on(crate::sql::plan_text(&context.state(), text));
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The seeds include every input on which a target has failed.
+    #[test]
+    fn every_seed_passes() {
+        let targets = [
+            ("log_line", log_line as fn(&[u8])),
+            ("statistics", statistics),
+            ("partition_value", partition_value),
+            ("deletion_vector", deletion_vector),
+            ("sql", sql),
+        ];
+        for (name, target) in targets {
+            let seeds: Vec<_> = std::fs::read_dir(format!("fuzz/seeds/{name}")).unwrap().collect();
+            assert!(!seeds.is_empty());
+            for path in seeds.into_iter().map(|seed| seed.unwrap().path()) {
+                println!("{}", path.display());
+                target(&std::fs::read(path).unwrap());
+            }
+        }
+    }
+}

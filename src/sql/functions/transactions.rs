@@ -1,0 +1,67 @@
+//! `lake_transactions`: the newest version of each application.
+
+use std::fmt;
+use std::sync::Arc;
+
+use datafusion::arrow::array::RecordBatch;
+use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use datafusion::catalog::TableProvider;
+use datafusion::error::Result;
+use datafusion::execution::SessionState;
+
+use super::Arguments;
+use super::open::open;
+use crate::exec::{Batches, Operator, Run, produce};
+use crate::log::Snapshot;
+use crate::log::transactions::newest;
+use crate::sql::deferred::Deferred;
+
+pub(super) fn transactions(
+    arguments: Arguments,
+    _: &SessionState,
+) -> Result<Arc<dyn TableProvider>> {
+    let plan = |state| async move {
+        let snapshot = open(&state, arguments.table()).await?.last_seen();
+        Ok(Transactions { snapshot }.over(vec![]))
+    };
+    Ok(Arc::new(Deferred::new(schema(), plan)))
+}
+
+fn schema() -> SchemaRef {
+    let fields = [("app_id", DataType::Utf8), ("app_version", DataType::Int64)];
+    Arc::new(Schema::new(fields.map(|(name, kind)| Field::new(name, kind, false)).to_vec()))
+}
+
+/// Reads the `txn` actions of a snapshot. See [`newest`] for what it holds.
+struct Transactions {
+    snapshot: Arc<Snapshot>,
+}
+
+impl Operator for Transactions {
+    const NAME: &'static str = "WeirTransactionsExec";
+
+    fn schema(&self) -> SchemaRef {
+        schema()
+    }
+
+    fn table(&self) -> Option<&str> {
+        Some(self.snapshot.store.name())
+    }
+
+    fn start(self: Arc<Self>, run: Run) -> Result<Vec<Batches>> {
+        Ok(vec![produce(|output| async move {
+            for actions in newest(&self.snapshot, &run.budget).await? {
+                output
+                    .emit(RecordBatch::try_new(schema(), actions?.columns()[..2].to_vec())?)
+                    .await?;
+            }
+            Ok(())
+        })])
+    }
+}
+
+impl fmt::Display for Transactions {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "table={}, version={}", self.snapshot.store.name(), self.snapshot.version())
+    }
+}

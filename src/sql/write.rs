@@ -1,0 +1,81 @@
+//! A statement that writes to an existing table.
+
+use std::sync::Arc;
+
+use datafusion::catalog::TableProvider;
+use datafusion::common::Column;
+use datafusion::error::Result;
+use datafusion::execution::SessionState;
+use datafusion::logical_expr::LogicalPlan;
+use datafusion::physical_plan::ExecutionPlan;
+
+use super::Table;
+use super::deferred::Deferred;
+use super::inputs::Inputs;
+use crate::dml::{self, Change, Insert, Planner};
+use crate::error::in_table;
+use crate::log::{Log, Snapshot};
+use crate::protocol::definition::Definition;
+use crate::txn::{Footprint, Replan, Report, Work, report_schema};
+
+/// Its queries have the table's columns and logical types.
+#[derive(Debug, Clone)]
+pub(crate) enum Write {
+    Append(LogicalPlan),
+    Overwrite(LogicalPlan),
+    Replace(Arc<Definition>, Option<LogicalPlan>),
+    Change(Change),
+    Truncate,
+}
+
+impl Write {
+    /// The logical plan of this statement, which returns one row of `report`.
+    pub(crate) fn into_plan(self, table: &Table, report: Report) -> Result<LogicalPlan> {
+        let names = report.iter().map(|(name, _)| Column::new_unqualified(*name)).collect();
+        let (table, planned) = (table.clone(), table.schema());
+        let plan = move |state: SessionState| async move {
+            table.check_schema(&planned, &table.schema())?;
+            self.plan(&table.log, &table.snapshot(&state).await?, state, report).await
+        };
+        Deferred::new(report_schema(report), plan).into_plan("weir_write", names)
+    }
+
+    /// Plans the statement against `base`, with the means to do so again against a later version.
+    pub(super) async fn plan(
+        self,
+        log: &Arc<Log>,
+        base: &Arc<Snapshot>,
+        state: SessionState,
+        report: Report,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        let inputs = Arc::new(Inputs::new(state, log.name(), matches!(self, Self::Change(_))));
+        let work = self.clone().work(log, base, inputs.planner(Some(base)), true).await;
+        let work = work.map_err(|error| in_table(error, log.name()))?;
+        let (log, footprint) = (Arc::clone(log), work.transaction.footprint);
+        let replan = Replan::new(move |base, _| async move {
+            // The commit has kept the files of a blind overwrite.
+            let with_rows = footprint != Footprint::BlindOverwrite;
+            self.work(&log, &base, inputs.planner(Some(&base)), with_rows).await
+        });
+        Ok(work.commit(report, Some(replan)))
+    }
+
+    async fn work(
+        self,
+        log: &Arc<Log>,
+        base: &Arc<Snapshot>,
+        planner: Planner<'_>,
+        with_rows: bool,
+    ) -> Result<Work> {
+        let (insert, rows) = match self {
+            Self::Append(rows) => (Insert::append(log, base)?, Some(rows)),
+            Self::Overwrite(rows) => (Insert::overwrite(log, base)?, Some(rows)),
+            Self::Replace(definition, rows) => {
+                (Insert::create(log, definition, Some(Arc::clone(base)), rows.is_some())?, rows)
+            }
+            Self::Change(change) => return change.plan(log, base, planner).await,
+            Self::Truncate => return dml::plan_truncate(log, base),
+        };
+        insert.plan(rows.filter(|_| with_rows), planner).await
+    }
+}

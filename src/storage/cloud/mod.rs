@@ -1,0 +1,132 @@
+//! Clients for S3, Google Cloud Storage and Azure, from `OPTIONS` and the environment.
+
+mod http;
+mod options;
+
+use std::str::FromStr;
+use std::sync::Arc;
+
+use datafusion::error::Result;
+use datafusion::execution::runtime_env::RuntimeEnv;
+use object_store::ObjectStore;
+use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey, S3CopyIfNotExists};
+use object_store::azure::{AzureConfigKey, MicrosoftAzureBuilder};
+use object_store::gcp::{GoogleCloudStorageBuilder, GoogleConfigKey};
+use url::Url;
+
+use self::http::{Connector, redact};
+use self::options::{Configuration, RETRY_OPTIONS};
+use super::StoreOptions;
+use super::location::{container, origin};
+use crate::error::{bail, error, in_table};
+
+/// A kind of object store.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Service {
+    S3,
+    Google,
+    Azure,
+}
+
+impl Service {
+    pub(crate) fn of(url: &Url) -> Option<Self> {
+        match url.scheme() {
+            "s3" | "s3a" => Some(Self::S3),
+            "gs" => Some(Self::Google),
+            "az" | "azure" | "abfs" | "abfss" => Some(Self::Azure),
+            _ => None,
+        }
+    }
+
+    /// The one name of an option of this service, given any of its spellings.
+    pub(crate) fn option(self, spelling: &str) -> Option<String> {
+        fn name<Key: FromStr + AsRef<str>>(spelling: &str) -> Option<String> {
+            spelling.parse::<Key>().ok().map(|key| key.as_ref().to_owned())
+        }
+        let (namespaces, name): (&[&str], fn(&str) -> _) = match self {
+            Self::S3 => (&["aws", "s3"], name::<AmazonS3ConfigKey>),
+            Self::Google => (&["gcp", "gcs", "google"], name::<GoogleConfigKey>),
+            Self::Azure => (&["azure"], name::<AzureConfigKey>),
+        };
+        // DataFusion puts a name that has no namespace in `format`.
+        let spelling = spelling.to_ascii_lowercase();
+        let bare = match spelling.split_once('.') {
+            Some((first, rest)) if first == "format" || namespaces.contains(&first) => rest,
+            _ => &spelling,
+        };
+        let ours = RETRY_OPTIONS.contains(&bare).then(|| bare.to_owned());
+        ours.or_else(|| name(bare)).or_else(|| name(&spelling.replace('.', "_")))
+    }
+
+    /// Whether object_store takes an environment variable of this name as an option.
+    fn reads_variable(self, name: &str) -> bool {
+        match self {
+            Self::S3 => name.starts_with("AWS_"),
+            Self::Google => name.starts_with("GOOGLE_") || name == "SERVICE_ACCOUNT",
+            Self::Azure => name.starts_with("AZURE_") || name == "IDENTITY_ENDPOINT",
+        }
+    }
+
+    /// A client for the bucket of a URL. It makes no request yet.
+    pub(super) fn connect(self, url: &Url, options: &StoreOptions) -> Result<Arc<dyn ObjectStore>> {
+        let bucket = origin(url);
+        let connect = || {
+            if container(url).is_none() && (url.password().is_some() || !url.username().is_empty())
+            {
+                bail!(InvalidInput, "credentials go in OPTIONS or the environment, not the URL");
+            }
+            let configuration = Configuration::try_new(self, options, std::env::vars_os())?;
+            self.build(&bucket, &configuration).map_err(|cause| {
+                // A secret may have been given for the wrong option.
+                let given = configuration.secrets().chain(options.0.iter().map(|(_, v)| &**v));
+                let cause = redact(cause.to_string(), given);
+                error!(InvalidInput, "its OPTIONS and the environment make no client: {cause}")
+            })
+        };
+        let table = format!("{bucket}{}", url.path().trim_end_matches('/'));
+        connect().map_err(|error| in_table(error, &table))
+    }
+
+    /// Makes a new client the session's for the bucket of a URL.
+    pub(crate) fn register(
+        self,
+        url: &Url,
+        options: &StoreOptions,
+        runtime: &RuntimeEnv,
+    ) -> Result<()> {
+        if let Some(container) = container(url) {
+            bail!(
+                InvalidInput,
+                "only a Delta table's URL can name its account; write az://{container}/"
+            );
+        }
+        runtime.register_object_store(url, self.connect(url, options)?);
+        Ok(())
+    }
+
+    fn build(
+        self,
+        bucket: &str,
+        configuration: &Configuration,
+    ) -> object_store::Result<Arc<dyn ObjectStore>> {
+        // The three builders have the same methods, but no trait.
+        macro_rules! build {
+            ($builder:expr) => {{
+                let mut builder = $builder.with_url(bucket).with_retry(configuration.retry.clone());
+                for (name, value) in &configuration.values {
+                    builder = builder.with_config(name.parse()?, value);
+                }
+                Arc::new(
+                    builder.with_http_connector(Connector::new(configuration.secrets())).build()?,
+                )
+            }};
+        }
+        Ok(match self {
+            Self::S3 => {
+                build!(AmazonS3Builder::new().with_copy_if_not_exists(S3CopyIfNotExists::Multipart))
+            }
+            Self::Google => build!(GoogleCloudStorageBuilder::new()),
+            Self::Azure => build!(MicrosoftAzureBuilder::new()),
+        })
+    }
+}

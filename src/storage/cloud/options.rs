@@ -1,0 +1,169 @@
+//! Putting a statement's `OPTIONS` and the environment together, and checking them.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::time::Duration;
+
+use datafusion::error::Result;
+use object_store::RetryConfig;
+use url::Url;
+
+use super::Service;
+use crate::error::{bail, error};
+use crate::storage::StoreOptions;
+
+/// The options that are Weir's own, since object_store has no names for them.
+pub(super) const RETRY_OPTIONS: [&str; 2] = [MAX_RETRIES, RETRY_SECONDS];
+const MAX_RETRIES: &str = "max_retries";
+const RETRY_SECONDS: &str = "retry_seconds";
+
+const S3_ENDPOINTS: [&str; 2] = ["aws_endpoint", "aws_endpoint_url_s3"];
+/// The options that say who the client is.
+const CREDENTIALS: [&str; 11] = [
+    "aws_access_key_id",
+    "aws_secret_access_key",
+    "aws_session_token",
+    "azure_fabric_session_token",
+    "azure_storage_account_key",
+    "azure_storage_client_secret",
+    "azure_storage_sas_key",
+    "azure_storage_token",
+    "google_application_credentials",
+    "google_service_account",
+    "google_service_account_key",
+];
+const OTHER_SECRETS: [&str; 2] = ["aws_sse_customer_key_base64", "proxy_url"];
+
+/// All that a client is built from.
+pub(super) struct Configuration {
+    /// By object_store's own names.
+    pub values: BTreeMap<String, String>,
+    pub retry: RetryConfig,
+}
+
+impl Configuration {
+    /// Options override variables. Credentials among them override all of the environment's, so
+    /// that a key is never sent with another's session token.
+    pub(super) fn try_new(
+        service: Service,
+        options: &StoreOptions,
+        environment: impl Iterator<Item = (OsString, OsString)>,
+    ) -> Result<Self> {
+        let mut values = BTreeMap::new();
+        for (spelling, value) in &options.0 {
+            let name = service.option(spelling).ok_or_else(|| {
+                let spelling = spelling.strip_prefix("format.").unwrap_or(spelling);
+                error!(InvalidInput, "its store has no option '{spelling}'; see docs/storage.md")
+            })?;
+            if values.insert(name.clone(), value.clone()).is_some() {
+                bail!(InvalidInput, "the option {name} is given twice");
+            }
+        }
+        let groups = [&CREDENTIALS[..], &S3_ENDPOINTS];
+        let given = groups.map(|group| group.iter().any(|name| values.contains_key(*name)));
+        for (variable, value) in environment {
+            if let (Some(variable), Some(value)) = (variable.to_str(), value.to_str())
+                && service.reads_variable(variable)
+                && let Some(name) = service.option(variable).filter(|_| !value.is_empty())
+                && !groups.iter().zip(given).any(|(group, given)| given && group.contains(&&*name))
+            {
+                values.entry(name).or_insert_with(|| value.to_owned());
+            }
+        }
+
+        let mut number = |name: &str| {
+            let parse = |text: String| {
+                text.parse::<u32>().map_err(|_| error!(InvalidInput, "{name} must be a number"))
+            };
+            values.remove(name).map(parse).transpose()
+        };
+        let mut retry = RetryConfig::default();
+        if let Some(retries) = number(MAX_RETRIES)? {
+            retry.max_retries = retries as usize;
+        }
+        if let Some(seconds) = number(RETRY_SECONDS)? {
+            retry.retry_timeout = Duration::from_secs(seconds.into());
+        }
+        let configuration = Self { values, retry };
+        configuration
+            .values
+            .iter()
+            .try_for_each(|(name, value)| configuration.check(name, value))?;
+        Ok(configuration)
+    }
+
+    /// Refuses a value on which the client would panic, or that it would show in its errors.
+    fn check(&self, name: &str, value: &str) -> Result<()> {
+        let is_word = |allowed: &str| {
+            !value.is_empty()
+                && value.chars().all(|c| c.is_ascii_alphanumeric() || allowed.contains(c))
+        };
+        if name.contains("endpoint") && !name.contains("use_") || name.ends_with("base_url") {
+            let url = Url::parse(value).ok().filter(|url| {
+                is_word("-._~:/[]%") && url.has_host() && matches!(url.scheme(), "http" | "https")
+            });
+            let Some(url) = url else {
+                bail!(
+                    InvalidInput,
+                    "{name} must be a URL like https://host:port, with no user or query"
+                );
+            };
+            let is_storage = S3_ENDPOINTS.contains(&name) || name == "azure_storage_endpoint";
+            if is_storage && url.scheme() == "http" && !self.values.contains_key("allow_http") {
+                bail!(
+                    InvalidInput,
+                    "{name} is not encrypted; use https, or set allow_http to true"
+                );
+            }
+        } else if (name.ends_with("region") || name.ends_with("account_name")) && !is_word("-_.") {
+            bail!(InvalidInput, "{name} may hold only letters, digits and hyphens");
+        } else if !name.starts_with("google_")
+            && name != "proxy_ca_certificate"
+            && value.contains(char::is_control)
+        {
+            bail!(InvalidInput, "{name} holds a line break or another control character");
+        }
+        Ok(())
+    }
+
+    pub(super) fn secrets(&self) -> impl Iterator<Item = &str> {
+        CREDENTIALS.iter().chain(&OTHER_SECRETS).filter_map(|name| Some(&**self.values.get(*name)?))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn configure(options: &[(&str, &str)], environment: &[(&str, &str)]) -> Result<Vec<String>> {
+        let options = options.iter().map(|&(key, value)| (key.to_owned(), value.to_owned()));
+        let environment = environment.iter().map(|&(name, value)| (name.into(), value.into()));
+        let found =
+            Configuration::try_new(Service::S3, &StoreOptions(options.collect()), environment);
+        Ok(found?.values.iter().map(|(name, value)| format!("{name}={value}")).collect())
+    }
+
+    #[test]
+    fn names_that_are_treated_specially_are_object_stores_own() {
+        for name in CREDENTIALS.iter().chain(&OTHER_SECRETS).chain(&S3_ENDPOINTS) {
+            let services = [Service::S3, Service::Google, Service::Azure];
+            assert!(services.iter().any(|s| s.option(name).as_deref() == Some(name)), "{name}");
+        }
+    }
+
+    #[test]
+    fn options_replace_the_environments_credentials_and_endpoint_whole() {
+        let environment = [
+            ("AWS_SESSION_TOKEN", "theirs"),
+            ("AWS_ENDPOINT_URL_S3", "https://127.0.0.1:1"),
+            ("AWS_REGION", "north"),
+            ("TIMEOUT", "1s"),
+        ];
+        let options = [("aws.access_key_id", "ours"), ("format.endpoint", "https://127.0.0.1:2")];
+        assert_eq!(
+            configure(&options, &environment).unwrap(),
+            ["aws_access_key_id=ours", "aws_endpoint=https://127.0.0.1:2", "aws_region=north"]
+        );
+        assert_eq!(configure(&[], &environment).unwrap().len(), 3);
+    }
+}

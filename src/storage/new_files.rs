@@ -1,0 +1,95 @@
+//! The files that a statement has made, until it commits or gives them up.
+
+use std::collections::HashSet;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use datafusion::common::exec_datafusion_err;
+use datafusion::error::Result;
+use futures::{StreamExt, stream};
+use parking_lot::Mutex;
+use tokio::sync::RwLock;
+
+use super::upload::{on_disk, sync_folder};
+use super::{Object, Publish, Store, Upload};
+use crate::memory::{Budget, TextSpool};
+
+/// How many synced folders are remembered. Files of one folder are mostly made together.
+const REMEMBERED_FOLDERS: usize = 1024;
+
+/// Starts each data file and deletion vector of a statement, and notes its path first.
+///
+/// So a statement that fails can remove all that it made, finished or not, and nothing else. The
+/// paths take at most a sixty-fourth of the limit, and the rest go to disk.
+pub(crate) struct NewFiles {
+    pub store: Arc<Store>,
+    /// None once they have been kept or given up, after which no file can be started.
+    paths: Mutex<Option<TextSpool>>,
+    /// Each upload holds this for reading until it is finished or undone.
+    uploads: Arc<RwLock<()>>,
+    budget: Budget,
+}
+
+impl NewFiles {
+    pub(crate) fn new(store: &Arc<Store>, budget: &Budget) -> Self {
+        Self {
+            store: Arc::clone(store),
+            paths: Mutex::new(Some(TextSpool::new(budget, "Weir new files", budget.share(64)))),
+            uploads: Arc::default(),
+            budget: budget.clone(),
+        }
+    }
+
+    /// Starts a file at a path inside the table that has never been used.
+    pub(crate) fn create(&self, path: &str) -> Result<Upload> {
+        let mut paths = self.paths.lock();
+        let (Some(paths), Ok(lease)) = (&mut *paths, Arc::clone(&self.uploads).try_read_owned())
+        else {
+            return Err(exec_datafusion_err!("the statement was cancelled"));
+        };
+        paths.push(path)?;
+        Upload::leased(self.store.object(path)?, Publish::Unique, Some(lease), &self.budget)
+    }
+
+    /// Makes the names of the files durable: each folder from theirs up to the table's.
+    ///
+    /// A folder that was there already is synced too, since its maker may have died before it could.
+    pub(crate) async fn sync(self: &Arc<Self>) -> Result<()> {
+        let Object::Local(root) = self.store.root().clone() else { return Ok(()) };
+        let this = Arc::clone(self);
+        let sync = move || {
+            let mut synced = HashSet::new();
+            for path in this.paths.lock().iter().flat_map(TextSpool::iter) {
+                if synced.len() > REMEMBERED_FOLDERS {
+                    synced.clear();
+                }
+                for folder in PathBuf::from(path?).ancestors().skip(1) {
+                    if synced.insert(folder.to_owned()) {
+                        sync_folder(&root.join(folder))?;
+                    }
+                }
+            }
+            Ok(())
+        };
+        on_disk(self.store.root().clone(), sync).await
+    }
+
+    /// Deletes the files, once their uploads have stopped.
+    pub(crate) async fn discard(&self) {
+        let Some(paths) = self.paths.lock().take() else { return };
+        drop(self.uploads.write().await);
+        let paths = stream::iter(paths.into_texts().map_while(Result::ok));
+        self.store.delete_new(paths.boxed()).await;
+    }
+
+    /// Deletes the files at once, if they are on a local disk. Says whether none is left.
+    pub(crate) fn try_discard_now(&self) -> bool {
+        let Object::Local(root) = self.store.root() else { return self.paths.lock().is_none() };
+        let paths = self.paths.lock().take();
+        for path in paths.into_iter().flat_map(TextSpool::into_texts).map_while(Result::ok) {
+            // There is nobody left to tell of a failure.
+            let _ = std::fs::remove_file(root.join(path));
+        }
+        true
+    }
+}

@@ -1,0 +1,204 @@
+//! Writing an object of any size, durably, and publishing it at once.
+
+mod local;
+mod remote;
+
+use std::io::{self, Write};
+
+use datafusion::common::internal_err;
+use datafusion::common::runtime::SpawnedTask;
+use datafusion::error::{DataFusionError, Result};
+use tokio::sync::OwnedRwLockReadGuard;
+use uuid::Uuid;
+
+pub(super) use self::local::sync_folder;
+use self::local::{LocalSink, TemporaryFile};
+pub(crate) use self::remote::MAX_FILE_BYTES;
+pub(super) use self::remote::check_create_if_absent;
+use self::remote::{RemoteSink, Uploaded};
+use super::Object;
+use crate::exec::joined;
+use crate::memory::Budget;
+
+/// Held until an upload has been finished or undone, so that another task can wait for that.
+pub(super) type Lease = OwnedRwLockReadGuard<()>;
+
+/// How a finished object takes its name.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Publish {
+    /// Whole, and only if no object has the name.
+    IfAbsent,
+    /// Whole, in place of any object that has the name.
+    Replace,
+    /// The name is new and nothing refers to it yet, so the object may be seen half written, and
+    /// its folder is synced later. [`NewFiles`](super::NewFiles) starts these.
+    Unique,
+}
+
+/// An object being written. Dropping it leaves nothing under its name.
+///
+/// Bytes are given to it through [`Write`], which never waits for the network. Call
+/// [`Self::drain`] every so often to send them on.
+pub(crate) struct Upload {
+    object: Object,
+    publish: Publish,
+    sink: Sink,
+}
+
+enum Sink {
+    Local(LocalSink),
+    Remote(RemoteSink),
+    Finished,
+}
+
+impl Upload {
+    pub(crate) fn start(object: Object, publish: Publish, budget: &Budget) -> Result<Self> {
+        Self::leased(object, publish, None, budget)
+    }
+
+    pub(super) fn leased(
+        object: Object,
+        publish: Publish,
+        lease: Option<Lease>,
+        budget: &Budget,
+    ) -> Result<Self> {
+        let sink = match &object {
+            Object::Local(path) => Sink::Local(
+                LocalSink::create(path, publish, lease).map_err(|e| object.io_error("write", e))?,
+            ),
+            Object::Remote { store, path } => {
+                Sink::Remote(RemoteSink::try_new(store, path, publish, lease, budget)?)
+            }
+        };
+        Ok(Self { object, publish, sink })
+    }
+
+    /// The bytes that wait in memory for more to join them.
+    pub(crate) fn held_bytes(&self) -> usize {
+        if let Sink::Remote(sink) = &self.sink { sink.held_bytes() } else { 0 }
+    }
+
+    /// Writes bytes, and sends them on.
+    pub(crate) async fn send(&mut self, bytes: &[u8]) -> Result<()> {
+        self.write_all(bytes)?;
+        self.drain().await
+    }
+
+    /// Moves what has been written towards the store or the disk, so that little is held and
+    /// little is left for [`Self::finish`] to wait for.
+    pub(crate) async fn drain(&mut self) -> Result<()> {
+        let object = &self.object;
+        match &mut self.sink {
+            Sink::Local(sink) => sink.start_sync().map_err(|e| object.io_error("write", e)),
+            Sink::Remote(sink) => sink.drain().await.map_err(|e| object.store_error("write", e)),
+            Sink::Finished => Ok(()),
+        }
+    }
+
+    /// Makes the object durable and publishes it. False means that its name was taken.
+    pub(crate) async fn finish(&mut self) -> Result<bool> {
+        let object = self.object.clone();
+        if self.publish == Publish::IfAbsent {
+            let staged = self.stage().await?;
+            let claim = staged.claim(&object).await;
+            staged.close().await;
+            return match claim {
+                Claim::Made => object.sync_name().await.map(|()| true),
+                Claim::Taken => Ok(false),
+                Claim::Refused(error) | Claim::InDoubt(error) => Err(error),
+            };
+        }
+        match std::mem::replace(&mut self.sink, Sink::Finished) {
+            Sink::Local(sink) => on_disk(object, || sink.finish()).await?,
+            Sink::Remote(sink) => {
+                // It outlives a statement that is dropped, whose clean-up must follow the request.
+                let finish = async move {
+                    sink.finish().await.map_err(|cause| object.store_error("write", cause))
+                };
+                joined(tokio::spawn(finish).await)?;
+            }
+            Sink::Finished => return internal_err!("'{object}' was finished twice"),
+        }
+        Ok(true)
+    }
+
+    /// Finishes an object that is to be published only if absent, short of giving it a name.
+    pub(crate) async fn stage(&mut self) -> Result<Staged> {
+        let object = self.object.clone();
+        match std::mem::replace(&mut self.sink, Sink::Finished) {
+            Sink::Local(sink) => on_disk(object, || sink.stage()).await.map(Staged::Local),
+            Sink::Remote(sink) => {
+                sink.stage().await.map(Staged::Remote).map_err(|e| object.store_error("write", e))
+            }
+            Sink::Finished => internal_err!("'{object}' was finished twice"),
+        }
+    }
+}
+
+impl Write for Upload {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        match &mut self.sink {
+            Sink::Local(sink) => {
+                sink.write(bytes).map_err(|e| io::Error::other(self.object.io_error("write", e)))?
+            }
+            Sink::Remote(sink) => sink.hold(bytes),
+            Sink::Finished => return Err(io::ErrorKind::BrokenPipe.into()),
+        }
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+/// A finished object that no reader can see. It can try for one name after another.
+pub(crate) enum Staged {
+    Local(TemporaryFile),
+    Remote(Uploaded),
+}
+
+/// What came of trying for a name.
+pub(crate) enum Claim {
+    /// The object has the name, which [`Object::sync_name`] makes durable.
+    Made,
+    /// An object has the name or is about to, and it may be this one: a client that retries a
+    /// request whose reply was lost is told the same.
+    Taken,
+    /// The store turned the request down.
+    Refused(DataFusionError),
+    /// The request failed, but may have had its effect, or may yet.
+    InDoubt(DataFusionError),
+}
+
+impl Staged {
+    /// Gives the object a name in the folder that it was written for, unless another has it.
+    pub(crate) async fn claim(&self, name: &Object) -> Claim {
+        match (self, name) {
+            (Self::Local(file), Object::Local(path)) => file.claim(path).await,
+            (Self::Remote(uploaded), Object::Remote { path, .. }) => uploaded.claim(path).await,
+            _ => Claim::Refused(DataFusionError::Internal(format!("'{name}' is in another store"))),
+        }
+    }
+
+    /// Removes what it had under a temporary name. Dropping it does so too, but does not wait.
+    pub(crate) async fn close(self) {
+        if let Self::Remote(uploaded) = self {
+            uploaded.close().await;
+        }
+    }
+}
+
+/// Does work that waits for the disk.
+pub(super) async fn on_disk<T: Send + 'static>(
+    object: Object,
+    work: impl FnOnce() -> io::Result<T> + Send + 'static,
+) -> Result<T> {
+    let work = move || work().map_err(|cause| object.io_error("write", cause));
+    joined(SpawnedTask::spawn_blocking(work).await)
+}
+
+/// A hidden name beside `name`, which readers of the log and of data pass over.
+fn temporary_name(name: &str) -> String {
+    format!(".{name}.{}.tmp", Uuid::new_v4())
+}

@@ -1,0 +1,288 @@
+//! Writing to an object store: in one request, or in parts.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use datafusion::error::{DataFusionError, Result};
+use futures::future::try_join_all;
+use object_store::path::Path;
+use object_store::{Error, MultipartUpload, ObjectStore, ObjectStoreExt, PutMode, PutPayload};
+use tokio::runtime::Handle;
+
+use super::{Claim, Lease, Publish, temporary_name};
+use crate::error::error;
+use crate::memory::{Budget, Reservation};
+use crate::storage::Object;
+
+/// Stores need parts of one size, at least 5 MiB.
+const PART_BYTES: usize = 8 << 20;
+/// The most parts that S3 and Google Cloud Storage join.
+const MAX_PARTS: usize = 10_000;
+/// The size at which a data file is closed, whatever its target, so as to fit in those parts.
+pub(crate) const MAX_FILE_BYTES: u64 = 64 << 30;
+/// How many times a copy that goes on in the background is looked at, a quarter second apart.
+const COPY_POLLS: usize = 2400;
+
+/// An object that fits in one part takes one request. A larger one that must not replace another
+/// is uploaded under a hidden name and then copied, since stores put no condition on parts.
+pub(super) struct RemoteSink {
+    store: Arc<dyn ObjectStore>,
+    /// Where the parts go.
+    path: Path,
+    full_parts: Vec<Vec<u8>>,
+    last_part: Vec<u8>,
+    parts_sent: usize,
+    upload: Option<Box<dyn MultipartUpload>>,
+    memory: Arc<Reservation>,
+    lease: Option<Lease>,
+}
+
+impl RemoteSink {
+    pub(super) fn try_new(
+        store: &Arc<dyn ObjectStore>,
+        target: &Path,
+        publish: Publish,
+        lease: Option<Lease>,
+        budget: &Budget,
+    ) -> Result<Self> {
+        Ok(Self {
+            store: Arc::clone(store),
+            path: if publish == Publish::IfAbsent {
+                temporary_path(target)?
+            } else {
+                target.clone()
+            },
+            full_parts: vec![],
+            last_part: vec![],
+            parts_sent: 0,
+            upload: None,
+            memory: Arc::new(budget.hold("Weir upload", 0)),
+            lease,
+        })
+    }
+
+    pub(super) fn held_bytes(&self) -> usize {
+        self.memory.size()
+    }
+
+    pub(super) fn hold(&mut self, mut bytes: &[u8]) {
+        self.memory.grow(bytes.len());
+        while !bytes.is_empty() {
+            if self.last_part.len() == PART_BYTES {
+                let next = Vec::with_capacity(PART_BYTES);
+                self.full_parts.push(std::mem::replace(&mut self.last_part, next));
+            }
+            let (now, later) = bytes.split_at(bytes.len().min(PART_BYTES - self.last_part.len()));
+            self.last_part.extend_from_slice(now);
+            bytes = later;
+        }
+    }
+
+    /// Sends the parts that are full.
+    pub(super) async fn drain(&mut self) -> object_store::Result<()> {
+        let sent = self.send_parts().await;
+        self.abort_unless(sent).await
+    }
+
+    async fn send_parts(&mut self) -> object_store::Result<()> {
+        self.parts_sent += self.full_parts.len();
+        if self.parts_sent > MAX_PARTS {
+            let source = format!("it is larger than {MAX_PARTS} parts of {} MiB", PART_BYTES >> 20);
+            return Err(Error::NotSupported { source: source.into() });
+        }
+        if self.upload.is_none() && !self.full_parts.is_empty() {
+            self.upload = Some(self.store.put_multipart(&self.path).await?);
+        }
+        if let Some(upload) = &mut self.upload {
+            try_join_all(self.full_parts.drain(..).map(|part| upload.put_part(part.into())))
+                .await?;
+        }
+        self.memory.resize(self.last_part.len());
+        Ok(())
+    }
+
+    /// The parts of an upload that is neither completed nor aborted are kept, and charged for.
+    async fn abort_unless<T>(&mut self, done: object_store::Result<T>) -> object_store::Result<T> {
+        if let Some(upload) = self.upload.take_if(|_| done.is_err()) {
+            abort(upload).await;
+        }
+        done
+    }
+
+    /// Joins the parts, or returns the whole object if it is too small to have been sent.
+    async fn complete(&mut self) -> object_store::Result<Option<PutPayload>> {
+        if self.upload.is_none() && self.full_parts.is_empty() {
+            return Ok(Some(std::mem::take(&mut self.last_part).into()));
+        }
+        self.full_parts.push(std::mem::take(&mut self.last_part));
+        self.drain().await?;
+        if let Some(upload) = &mut self.upload {
+            let completed = upload.complete().await;
+            self.abort_unless(completed).await?;
+        }
+        self.upload = None;
+        Ok(None)
+    }
+
+    pub(super) async fn finish(mut self) -> object_store::Result<()> {
+        match self.complete().await? {
+            Some(whole) => self.store.put(&self.path, whole).await.map(drop),
+            None => Ok(()),
+        }
+    }
+
+    pub(super) async fn stage(mut self) -> object_store::Result<Uploaded> {
+        let held: usize = self.full_parts.iter().chain([&self.last_part]).map(Vec::len).sum();
+        let size = (self.parts_sent * PART_BYTES + held) as u64;
+        let store = Arc::clone(&self.store);
+        let content = match self.complete().await {
+            Ok(Some(whole)) => Content::Held(whole),
+            Ok(None) => Content::Hidden(self.path.clone(), size),
+            Err(error) => {
+                remove(store, self.path.clone()).await;
+                return Err(error);
+            }
+        };
+        Ok(Uploaded { store, content, _memory: Arc::clone(&self.memory) })
+    }
+}
+
+impl Drop for RemoteSink {
+    fn drop(&mut self) {
+        if let (Some(upload), Ok(runtime)) = (self.upload.take(), Handle::try_current()) {
+            let lease = self.lease.take();
+            runtime.spawn(async move {
+                abort(upload).await;
+                drop(lease);
+            });
+        }
+    }
+}
+
+/// A whole object that is waiting for a name.
+pub(crate) struct Uploaded {
+    store: Arc<dyn ObjectStore>,
+    content: Content,
+    _memory: Arc<Reservation>,
+}
+
+enum Content {
+    Held(PutPayload),
+    /// In the store, with this size.
+    Hidden(Path, u64),
+}
+
+impl Uploaded {
+    pub(super) async fn claim(&self, name: &Path) -> Claim {
+        let (claimed, remedy) = match &self.content {
+            Content::Held(whole) => (create(&self.store, name, whole.clone()).await, NO_CREATE),
+            Content::Hidden(path, size) => (self.copy(path, name, *size).await, NO_COPY),
+        };
+        let object = Object::Remote { store: Arc::clone(&self.store), path: name.clone() };
+        match claimed {
+            Ok(()) => Claim::Made,
+            Err(cause) if is_taken(&cause) => Claim::Taken,
+            Err(cause) if is_lacking(&cause) => Claim::Refused(error!(Unsupported, "{remedy}")),
+            Err(cause @ (Error::PermissionDenied { .. } | Error::Unauthenticated { .. })) => {
+                Claim::Refused(object.store_error("write", cause))
+            }
+            Err(cause) => Claim::InDoubt(object.store_error("write", cause)),
+        }
+    }
+
+    /// Azure may go on copying after it has answered, and then needs the source to stay.
+    async fn copy(&self, from: &Path, to: &Path, size: u64) -> object_store::Result<()> {
+        self.store.copy_if_not_exists(from, to).await?;
+        for _ in 0..COPY_POLLS {
+            if self.store.head(to).await?.size == size {
+                return Ok(());
+            }
+            tokio::time::sleep(Duration::from_millis(250)).await;
+        }
+        Err(Error::Generic { store: "remote", source: "its copy did not finish".into() })
+    }
+
+    pub(super) async fn close(mut self) {
+        if let Some(path) = self.take_hidden() {
+            remove(Arc::clone(&self.store), path).await;
+        }
+    }
+
+    fn take_hidden(&mut self) -> Option<Path> {
+        match std::mem::replace(&mut self.content, Content::Held(PutPayload::new())) {
+            Content::Hidden(path, _) => Some(path),
+            Content::Held(_) => None,
+        }
+    }
+}
+
+impl Drop for Uploaded {
+    fn drop(&mut self) {
+        if let (Some(path), Ok(runtime)) = (self.take_hidden(), Handle::try_current()) {
+            runtime.spawn(remove(Arc::clone(&self.store), path));
+        }
+    }
+}
+
+const NO_CREATE: &str = "its store cannot create an object only if it is absent, so writers could \
+    overwrite each other's commits; Weir can only read it until the store has conditional PUT";
+const NO_COPY: &str = "its store cannot copy an object only if it is absent, which a commit or \
+    checkpoint of over 8 MiB needs; on S3, set aws_copy_if_not_exists to 'multipart'";
+
+/// Fails unless the store refuses to create an object that exists. Some accept the condition and
+/// ignore it, so this tries, under a hidden name beside `name`.
+pub(crate) async fn check_create_if_absent(
+    store: &Arc<dyn ObjectStore>,
+    name: &Path,
+) -> Result<()> {
+    let path = temporary_path(name)?;
+    let create_twice = async {
+        create(store, &path, PutPayload::from_static(b"1")).await?;
+        create(store, &path, PutPayload::from_static(b"2")).await
+    };
+    let outcome: Result<(), DataFusionError> = match create_twice.await {
+        Err(cause) if is_taken(&cause) => Ok(()),
+        Err(cause) if !is_lacking(&cause) => {
+            let object = Object::Remote { store: Arc::clone(store), path: path.clone() };
+            Err(object.store_error("write", cause))
+        }
+        _ => Err(error!(Unsupported, "{NO_CREATE}")),
+    };
+    remove(Arc::clone(store), path).await;
+    outcome
+}
+
+async fn create(
+    store: &Arc<dyn ObjectStore>,
+    path: &Path,
+    whole: PutPayload,
+) -> object_store::Result<()> {
+    store.put_opts(path, whole, PutMode::Create.into()).await.map(drop)
+}
+
+/// Whether the store answered 409 or 412.
+fn is_taken(error: &Error) -> bool {
+    matches!(error, Error::AlreadyExists { .. } | Error::Precondition { .. })
+}
+
+fn is_lacking(error: &Error) -> bool {
+    matches!(error, Error::NotImplemented { .. } | Error::NotSupported { .. })
+}
+
+fn temporary_path(target: &Path) -> Result<Path> {
+    let (folder, name) = target.as_ref().rsplit_once('/').unwrap_or(("", target.as_ref()));
+    Ok(Path::parse(format!("{folder}/{}", temporary_name(name)))?)
+}
+
+async fn abort(mut upload: Box<dyn MultipartUpload>) {
+    if upload.abort().await.is_err() {
+        tracing::warn!("could not abort an upload; its parts stay until the store expires them");
+    }
+}
+
+/// Nothing refers to a temporary object, so one that stays only takes room.
+async fn remove(store: Arc<dyn ObjectStore>, path: Path) {
+    if store.delete(&path).await.is_err() {
+        tracing::debug!(%path, "could not remove a temporary object");
+    }
+}

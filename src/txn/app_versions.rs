@@ -1,0 +1,100 @@
+//! Application versions, which make a write safe to repeat.
+
+use std::collections::BTreeMap;
+
+use datafusion::error::Result;
+
+use crate::error::bail;
+use crate::exec::Run;
+use crate::log::{Snapshot, transactions};
+use crate::memory::Budget;
+use crate::protocol::action::AppTransaction;
+use crate::protocol::now_millis;
+use crate::settings::{AppVersion, Settings};
+
+/// The versions that one write records, by application id. As a session extension, they are one
+/// call's, and take the place of the session's setting.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct AppVersions(pub BTreeMap<String, i64>);
+
+/// A version that has been taken from the session's setting. Dropping this gives it back.
+pub(super) struct Borrowed(Option<(AppVersion, i64)>);
+
+impl Borrowed {
+    pub(super) const NOTHING: Self = Self(None);
+
+    pub(super) fn use_up(mut self) {
+        self.0 = None;
+    }
+}
+
+impl Drop for Borrowed {
+    fn drop(&mut self) {
+        if let Some((setting, version)) = &self.0 {
+            *setting.0.lock() = Some(*version);
+        }
+    }
+}
+
+impl AppVersions {
+    /// Those of the write that is starting. No other that runs beside it gets the session's.
+    pub(super) fn take(run: &Run, settings: &Settings) -> Result<(Self, Borrowed)> {
+        if let Some(own) = run.extension::<Self>() {
+            if own.0.contains_key("") {
+                bail!(InvalidInput, "an application id cannot be empty");
+            }
+            return Ok((Self::clone(&own), Borrowed::NOTHING));
+        }
+        let Some(version) = settings.app_version.0.lock().take() else {
+            return Ok((Self::default(), Borrowed::NOTHING));
+        };
+        let borrowed = Borrowed(Some((settings.app_version.clone(), version)));
+        if settings.app_id.is_empty() {
+            bail!(InvalidInput, "lake.app_version is set, so SET lake.app_id too");
+        }
+        Ok((Self([(settings.app_id.clone(), version)].into()), borrowed))
+    }
+
+    /// Whether a snapshot has all of them. To have only some is an error, since writing would
+    /// repeat some rows and skipping would lose others.
+    pub(super) async fn are_in(&self, snapshot: &Snapshot, budget: &Budget) -> Result<bool> {
+        if self.0.is_empty() {
+            return Ok(false);
+        }
+        let ids: Vec<_> = self.0.keys().map(String::as_str).collect();
+        let recorded = transactions::versions_of(snapshot, &ids, budget).await?;
+        let (old, new): (Vec<&str>, Vec<_>) = ids.iter().partition(|id| self.is_in(id, &recorded));
+        if let (Some(old), Some(new)) = (old.first(), new.first()) {
+            bail!(
+                InvalidInput,
+                "it has version {} of application '{old}' already, but not version {} of '{new}'; \
+                 resume from what lake_transactions shows, and give only the ids that advance",
+                self.0[*old],
+                self.0[*new]
+            );
+        }
+        Ok(new.is_empty())
+    }
+
+    /// Whether `recorded` has all of them, or later ones.
+    pub(super) fn are_among(&self, recorded: &BTreeMap<String, i64>) -> bool {
+        !self.0.is_empty() && self.0.keys().all(|id| self.is_in(id, recorded))
+    }
+
+    fn is_in(&self, id: &str, recorded: &BTreeMap<String, i64>) -> bool {
+        recorded.get(id) >= self.0.get(id)
+    }
+
+    pub(super) fn actions(&self) -> impl Iterator<Item = AppTransaction> {
+        self.0.iter().map(|(id, &version)| AppTransaction {
+            app_id: id.clone(),
+            version,
+            last_updated: Some(now_millis()),
+        })
+    }
+
+    pub(super) fn describe(&self) -> String {
+        let each = self.0.iter().map(|(id, version)| format!("version {version} of '{id}'"));
+        each.collect::<Vec<_>>().join(" and ")
+    }
+}

@@ -1,0 +1,165 @@
+//! Trying for one version after another with the actions of one plan.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use datafusion::error::{DataFusionError, Result};
+use tokio::time::Instant;
+use uuid::Uuid;
+
+use super::actions::Actions;
+use super::commit::Statement;
+use super::conflicts::{Checker, log_changed};
+use super::publish::{Preamble, back_off, publish};
+use super::{Footprint, Transaction};
+use crate::error::{ConflictReason, Error, bail};
+use crate::log::segment::Segment;
+use crate::log::{ReadSet, Snapshot};
+use crate::protocol::Version;
+use crate::storage::Staged;
+
+/// The longest back-off, as doublings of the time that a lost attempt took.
+const MAX_DOUBLINGS: u32 = 4;
+
+/// How a race ended, short of an error.
+pub(super) struct Finish {
+    /// The version that it committed, or else the newest that it has checked.
+    pub version: Version,
+    pub is_committed: bool,
+    /// Whether a winner made this very write.
+    pub is_repeat: bool,
+    /// The version to plan against, if there is work to do again.
+    pub next: Option<Segment>,
+}
+
+pub(super) struct Race<'a> {
+    statement: &'a mut Statement,
+    transaction: &'a Transaction,
+    actions: &'a mut Actions,
+    /// Tells its commit from any other.
+    id: String,
+    /// Its commit, which is written again only if the actions are amended.
+    staged: Option<Staged>,
+}
+
+impl<'a> Race<'a> {
+    pub(super) async fn run(
+        statement: &'a mut Statement,
+        transaction: &'a Transaction,
+        reads: &ReadSet,
+        actions: &'a mut Actions,
+    ) -> Result<Finish> {
+        let id = Uuid::new_v4().to_string();
+        let mut race = Self { statement, transaction, actions, id, staged: None };
+        let finish = match &transaction.base {
+            Some(base) => race.follow(base, reads).await,
+            None => race.create().await,
+        };
+        race.unstage().await;
+        finish
+    }
+
+    async fn create(&mut self) -> Result<Finish> {
+        if self.attempt(0).await?.is_some() {
+            bail!(
+                AlreadyExists,
+                "another writer created it first; attach it, or choose another location"
+            );
+        }
+        Ok(Finish { version: 0, is_committed: true, is_repeat: false, next: None })
+    }
+
+    /// Tries for the version after `base`, and after each lot of winners that it can follow.
+    async fn follow(&mut self, base: &Snapshot, reads: &ReadSet) -> Result<Finish> {
+        let (transaction, Statement { app_versions, files, run, settings, .. }) =
+            (self.transaction, &*self.statement);
+        let (ids, files, budget) =
+            (app_versions.clone(), Arc::clone(&files.files), run.budget.clone());
+        let max_attempts = settings.max_commit_attempts.0;
+        let mut checker = Checker::new(transaction, base, &ids, reads, &files, &budget);
+        loop {
+            let (newest, is_repeat) = (checker.newest, checker.is_repeat());
+            let next = checker.is_stale.then_some(newest);
+            let is_void = checker.is_stale && transaction.footprint != Footprint::Rearrangement;
+            let is_idle = self.actions.is_empty() && !transaction.redefines() && ids.0.is_empty();
+            if is_repeat || is_void || is_idle {
+                return Ok(Finish {
+                    version: newest.version,
+                    is_committed: false,
+                    is_repeat,
+                    next,
+                });
+            }
+            if std::mem::take(&mut checker.is_amended) {
+                self.unstage().await;
+            }
+            if self.staged.is_none() && !base.is_intact().await? {
+                return Err(log_changed(base.version()));
+            }
+            let version = newest.version + 1;
+            let Some(time_lost) = self.attempt(version).await? else {
+                let next = next.map(|segment| Segment { version, ..segment });
+                return Ok(Finish { version, is_committed: true, is_repeat, next });
+            };
+
+            self.statement.races_lost.add(1);
+            let attempts = self.statement.attempts;
+            if attempts < max_attempts {
+                back_off(time_lost, (attempts - 1).min(MAX_DOUBLINGS)).await;
+            }
+            checker.catch_up(self.actions).await?;
+            if attempts >= max_attempts && !checker.is_repeat() {
+                return Err(contention(version, attempts));
+            }
+        }
+    }
+
+    /// Tries for a version. If another writer has it, returns how long it took to learn that.
+    async fn attempt(&mut self, version: Version) -> Result<Option<Duration>> {
+        let staged = match self.staged.take() {
+            Some(staged) => staged,
+            None => self.stage(version).await?,
+        };
+        let (staged, started) = (self.staged.insert(staged), Instant::now());
+        self.statement.attempts += 1;
+        self.statement.files.may_be_committed = true;
+        let is_won = publish(&self.transaction.log.store, staged, version, &self.id).await;
+        self.statement.files.may_be_committed = match &is_won {
+            Ok(is_won) => *is_won,
+            Err(error) => Error::find(error).is_some_and(Error::may_have_committed),
+        };
+        Ok((!is_won?).then(|| started.elapsed()))
+    }
+
+    /// Makes the statement's files durable, and writes its commit.
+    async fn stage(&self, version: Version) -> Result<Staged> {
+        let Statement { app_versions, files, run, settings, .. } = &*self.statement;
+        let preamble = Preamble {
+            transaction: self.transaction,
+            outcome: &self.transaction.outcome_with(self.actions),
+            app_versions,
+            message: &settings.commit_message,
+            id: &self.id,
+        };
+        let staged = preamble.stage(version, self.actions, &run.budget).await?;
+        files.files.sync().await?;
+        if version == 0 {
+            self.transaction.log.store.sync_root().await?;
+        }
+        Ok(staged)
+    }
+
+    async fn unstage(&mut self) {
+        if let Some(staged) = self.staged.take() {
+            staged.close().await;
+        }
+    }
+}
+
+fn contention(version: Version, attempts: u32) -> DataFusionError {
+    let message = format!(
+        "other writers got there first in {attempts} attempts, last with version {version}; no row \
+         was changed, so run the statement again, or raise lake.max_commit_attempts"
+    );
+    Error::lost_to(version, ConflictReason::Contention, message).into()
+}

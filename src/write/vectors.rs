@@ -1,0 +1,95 @@
+//! Writing deletion vectors, many to an object.
+
+use std::sync::Arc;
+
+use datafusion::common::runtime::JoinSet;
+use datafusion::error::Result;
+use roaring::RoaringTreemap;
+
+use crate::exec::joined;
+use crate::memory::{Budget, Whole};
+use crate::protocol::action::FileAction;
+use crate::protocol::deletion_vector::Pack;
+use crate::protocol::stats::with_wide_bounds;
+use crate::scan::footer_rows;
+use crate::storage::{NewFiles, Store};
+
+/// A pack is closed at this size, since some readers fetch all of it for each vector in it.
+const PACK_BYTES: usize = 64 << 10;
+/// How many packs may be waiting for the disk or the store to confirm them.
+const MAX_UPLOADS: usize = 4;
+
+/// The rows in a file that is to have these deleted. The log's count is not trusted so far as to
+/// drop a file on its word.
+pub(crate) async fn stored_rows(
+    store: &Store,
+    file: &FileAction,
+    deleted: &RoaringTreemap,
+    budget: &Budget,
+) -> Result<u64> {
+    match file.stored_rows() {
+        Some(stored) if deleted.len() < stored && deleted.max() < Some(stored) => Ok(stored),
+        _ => footer_rows(store, file, budget).await,
+    }
+}
+
+/// Gives files new deletion vectors. It holds a few packs.
+pub(crate) struct VectorWriter {
+    files: Arc<NewFiles>,
+    pack: Pack,
+    uploads: JoinSet<Result<bool>>,
+    budget: Budget,
+}
+
+impl VectorWriter {
+    pub(crate) fn new(files: Arc<NewFiles>, budget: &Budget) -> Self {
+        Self { files, pack: Pack::new(), uploads: JoinSet::new(), budget: budget.clone() }
+    }
+
+    /// The `add` of a file with these rows deleted, unless they are all of its rows.
+    pub(crate) async fn hide(
+        &mut self,
+        file: FileAction,
+        mut deleted: RoaringTreemap,
+        stored_rows: u64,
+    ) -> Result<Option<FileAction>> {
+        if deleted.len() >= stored_rows {
+            return Ok(None);
+        }
+        deleted.optimize();
+        let subject = format!("the new deletion vector of '{}'", file.path);
+        self.budget.admit(Whole::DeletionVector, deleted.serialized_size(), subject)?;
+        let stats = Some(with_wide_bounds(file.stats.as_deref(), stored_rows));
+        let deletion_vector = Some(self.pack.push(&deleted)?);
+        if self.pack.size() >= PACK_BYTES {
+            self.upload().await?;
+        }
+        Ok(Some(FileAction { stats, deletion_vector, data_change: true, ..file }))
+    }
+
+    /// Waits until every vector is durable.
+    pub(crate) async fn finish(mut self) -> Result<()> {
+        if self.pack.size() > 0 {
+            self.upload().await?;
+        }
+        self.await_uploads(0).await
+    }
+
+    async fn upload(&mut self) -> Result<()> {
+        self.await_uploads(MAX_UPLOADS - 1).await?;
+        let (name, bytes) = std::mem::replace(&mut self.pack, Pack::new()).finish();
+        let mut upload = self.files.create(&name)?;
+        upload.send(&bytes).await?;
+        self.uploads.spawn(async move { upload.finish().await });
+        Ok(())
+    }
+
+    async fn await_uploads(&mut self, at_most: usize) -> Result<()> {
+        while self.uploads.len() > at_most
+            && let Some(outcome) = self.uploads.join_next().await
+        {
+            joined(outcome)?;
+        }
+        Ok(())
+    }
+}
