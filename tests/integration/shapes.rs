@@ -54,6 +54,11 @@ fn queries() {
 }
 
 #[test]
+fn races() {
+    all_hold("Race");
+}
+
+#[test]
 fn hosts() {
     all_hold("Hosts");
 }

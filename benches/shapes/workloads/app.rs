@@ -10,6 +10,7 @@ use datafusion::execution::memory_pool::{
     FairSpillPool, GreedyMemoryPool, MemoryPool, UnboundedMemoryPool,
 };
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
+use datafusion::physical_plan::collect;
 use datafusion::prelude::{SessionConfig, SessionContext};
 use datafusion_weir::Options;
 use futures::TryStreamExt;
@@ -34,6 +35,8 @@ pub struct App {
     /// How long it takes over each batch of results.
     pub delay: Duration,
     pub runs_all_at_once: bool,
+    /// Whether the last statement is planned before the others run, and so loses a race to them.
+    pub plans_last_first: bool,
     pub bounds_all_queries: bool,
 }
 
@@ -43,6 +46,7 @@ impl App {
         threads: None,
         delay: Duration::ZERO,
         runs_all_at_once: false,
+        plans_last_first: false,
         bounds_all_queries: false,
     };
     pub const LIKE_THE_SHELL: Self = Self { bounds_all_queries: true, ..Self::PLAIN };
@@ -70,6 +74,13 @@ impl App {
             }
             let mut printed = BufWriter::new(File::create(Shape::printed(folder)).unwrap());
             let mut running = JoinSet::new();
+            let (statements, loser) = match statements.split_last() {
+                Some((last, others)) if self.plans_last_first => {
+                    let frame = datafusion_weir::sql(&context, last).await.unwrap();
+                    (others, Some(frame.create_physical_plan().await.unwrap()))
+                }
+                _ => (statements, None),
+            };
             for sql in statements {
                 if self.runs_all_at_once {
                     let (context, sql) = (context.clone(), sql.clone());
@@ -81,6 +92,9 @@ impl App {
                 }
             }
             running.join_all().await;
+            if let Some(loser) = loser {
+                collect(loser, context.task_ctx()).await.unwrap();
+            }
             printed.flush().unwrap();
             datafusion_weir::wait_for_checkpoints(&context).await;
         });

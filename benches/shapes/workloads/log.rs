@@ -3,8 +3,9 @@
 use super::files::{add_absent, commit, commit_path, copies, duplicate, remove};
 use super::{Found, Shape, Size};
 
-const CREATE: &str = "CREATE TABLE t (c0 BIGINT, c1 BIGINT) LOCATION '$DIR/t'";
-const FOUR_ROWS: &str = "COPY (SELECT value AS c0, 0 AS c1 FROM range(4)) TO '$DIR/t/four.parquet'";
+pub(super) const CREATE: &str = "CREATE TABLE t (c0 BIGINT, c1 BIGINT) LOCATION '$DIR/t'";
+pub(super) const FOUR_ROWS: &str =
+    "COPY (SELECT value AS c0, 0 AS c1 FROM range(4)) TO '$DIR/t/four.parquet'";
 const CHECKPOINT: &str = "SELECT * FROM lake_checkpoint('t')";
 
 pub fn shapes(size: Size) -> Vec<Shape> {
@@ -22,7 +23,7 @@ fn live_files() -> Found {
     Found::Query("SELECT path FROM lake_files('t')".to_owned())
 }
 
-fn rows_by_value() -> Found {
+pub(super) fn rows_by_value() -> Found {
     Found::Query("SELECT c0, c1, count(*) FROM t GROUP BY c0, c1".to_owned())
 }
 

@@ -7,6 +7,7 @@ mod hosts;
 mod log;
 mod merge;
 mod queries;
+mod races;
 mod read;
 mod write;
 
@@ -27,8 +28,15 @@ use super::kernel;
 const SHUFFLE: usize = 1_000_003;
 
 pub fn shapes(size: Size) -> Vec<Shape> {
-    let groups =
-        [log::shapes, write::shapes, read::shapes, merge::shapes, queries::shapes, hosts::shapes];
+    let groups = [
+        log::shapes,
+        write::shapes,
+        read::shapes,
+        merge::shapes,
+        queries::shapes,
+        races::shapes,
+        hosts::shapes,
+    ];
     groups.into_iter().flat_map(|shapes| shapes(size)).collect()
 }
 
