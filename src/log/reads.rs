@@ -33,7 +33,7 @@ impl ReadSet {
     pub(super) fn watch(&self, replay: &Arc<Replay>) -> bool {
         let Snapshot { store, segment, .. } = &*replay.snapshot;
         let is_ours = |base: &Arc<Snapshot>| {
-            base.store.name() == store.name() && base.version() <= segment.version
+            base.store.may_be_same(store) && base.version() <= segment.version
         };
         if !self.base.as_ref().is_some_and(is_ours) {
             return false;

@@ -26,8 +26,9 @@ use crate::dml::{COUNT, Insert, assign};
 use crate::error::{Error, ErrorKind, bail, error, in_table};
 use crate::log::{Log, Snapshot};
 use crate::protocol::definition::Definition;
+use crate::settings::Settings;
 use crate::storage::Store;
-use crate::txn::report_schema;
+use crate::txn::{report_schema, skip_creation};
 
 /// A CREATE TABLE whose columns and query have been planned.
 pub(crate) struct Create {
@@ -97,55 +98,74 @@ impl Create {
         let (state, log) = (context.state(), Arc::clone(&self.log));
         let nothing = DataFrame::new(state.clone(), LogicalPlanBuilder::empty(false).build()?);
         let (name, is_registered) = (self.name.clone(), context.table_exist(self.name.clone())?);
-        if is_registered && self.if_not_exists {
-            return Ok(nothing);
-        }
-        if is_registered && !self.or_replace {
+        if is_registered && !self.or_replace && !self.if_not_exists {
             bail!(
                 AlreadyExists,
                 "the name {name} is taken; use another, DROP TABLE it, or add OR REPLACE"
             );
         }
-        let existing = log.try_latest(&budget(&state)).await?;
-        let (may_attach, mut has_committed) = (self.if_not_exists, false);
-        if let Some(write) =
-            self.into_plan(existing).map_err(|error| in_table(error, log.name()))?
-        {
-            let write = DataFrame::new(state.clone(), write);
-            match explain {
-                None => match write.collect().await {
-                    Ok(_) => has_committed = true,
-                    Err(lost)
-                        if may_attach
-                            && Error::find(&lost)
-                                .is_some_and(|error| error.kind() == ErrorKind::AlreadyExists) => {}
-                    Err(error) => return Err(error),
-                },
-                Some(Explain { verbose, analyze }) => return write.explain(verbose, analyze),
-            }
+        let is_done = is_registered && self.if_not_exists;
+        if let Some(Explain { verbose, analyze }) = explain {
+            let write = if is_done { None } else { self.into_plan(&state).await? };
+            return write.map_or(Ok(nothing), |write| write.explain(verbose, analyze));
         }
-        if explain.is_none() {
-            let table = match Table::of_log(Arc::clone(&log), &budget(&state)).await {
-                Err(cause) if has_committed => {
-                    let consequence = "it was written, but has yet to be attached";
-                    return Err(in_table(
-                        Error::after_commit(&cause, consequence).into(),
-                        log.name(),
-                    ));
-                }
-                table => table?,
-            };
+        let has_query = self.query.is_some();
+        if !is_done {
+            let table = self.write_and_open(&state).await?;
             log.store.share();
             if is_registered {
                 context.deregister_table(name.clone())?;
             }
             context.register_table(name, Arc::new(table))?;
         }
+        if has_query {
+            // Even if it only attached the table, the version was not meant for the next write.
+            Settings::of(state.config_options()).app_version.0.lock().take();
+        }
         Ok(nothing)
     }
 
+    async fn write_and_open(self, state: &SessionState) -> Result<Table> {
+        let (log, budget) = (Arc::clone(&self.log), budget(state));
+        let (may_attach, has_query) = (self.if_not_exists, self.query.is_some());
+        let write = async {
+            let Some(write) = self.into_plan(state).await? else { return Ok(false) };
+            write.collect().await.map(|_| true)
+        };
+        let is_repeat = async || -> Result<bool> {
+            let settings = Settings::of(state.config_options());
+            let skipped = skip_creation(&*log.latest(&budget).await?, &settings, &budget).await;
+            skipped.map_err(|error| in_table(error, log.name()))
+        };
+        let has_committed = match write.await {
+            Err(error)
+                if Error::find(&error).is_some_and(|e| e.kind() == ErrorKind::AlreadyExists) =>
+            {
+                if !(may_attach || has_query && is_repeat().await?) {
+                    return Err(error);
+                }
+                false
+            }
+            written => written?,
+        };
+        Table::of_log(Arc::clone(&log), &budget).await.map_err(|cause| match has_committed {
+            true => {
+                let consequence = "it was written, but has yet to be attached";
+                in_table(Error::after_commit(&cause, consequence).into(), log.name())
+            }
+            false => cause,
+        })
+    }
+
+    async fn into_plan(self, state: &SessionState) -> Result<Option<DataFrame>> {
+        let log = Arc::clone(&self.log);
+        let existing = log.try_latest(&budget(state)).await?;
+        let write = self.plan_over(existing).map_err(|error| in_table(error, log.name()))?;
+        Ok(write.map(|write| DataFrame::new(state.clone(), write)))
+    }
+
     /// The plan that writes the table, unless there is only an existing one to attach.
-    fn into_plan(self, existing: Option<Arc<Snapshot>>) -> Result<Option<LogicalPlan>> {
+    fn plan_over(self, existing: Option<Arc<Snapshot>>) -> Result<Option<LogicalPlan>> {
         let columns = match (&self.columns, &existing) {
             (None, _) if !self.partition_by.is_empty() || !self.properties.is_empty() => {
                 bail!(InvalidInput, "PARTITIONED BY and TBLPROPERTIES need columns or AS SELECT")
@@ -169,7 +189,7 @@ impl Create {
             if let Some(base) = existing {
                 return Write::Replace(definition, query).plan(&log, &base, state, COUNT).await;
             }
-            let inputs = Inputs::new(state, log.name(), false);
+            let inputs = Inputs::new(state, &log.store, false);
             let insert = Insert::create(&log, definition, None, query.is_some())?;
             Ok(insert.plan(query, inputs.planner(None)).await?.commit(COUNT, None))
         };

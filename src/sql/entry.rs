@@ -102,7 +102,8 @@ async fn plan(
     }
     let mut statement = parse(state, tokens, parser::parse_with_datafusion)?;
     stores::connect(&mut statement, state.runtime_env())?;
-    let plan = planner.plan(statement).await?;
+    let plan =
+        planner.plan(statement).await.map_err(|error| stores::hide_options(error, tokens))?;
     check_insert(&plan)?;
     Ok((Planned::Logical(plan), None))
 }

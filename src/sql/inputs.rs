@@ -24,6 +24,7 @@ use crate::dml::{Planner, Queries};
 use crate::exec::{keep, seal};
 use crate::log::Snapshot;
 use crate::settings::Settings;
+use crate::storage::Store;
 
 /// Plans the queries of one statement, for each version of its table that it runs against.
 ///
@@ -32,7 +33,7 @@ use crate::settings::Settings;
 /// those that may not give their rows twice are spooled. Other Delta tables keep their version.
 pub(super) struct Inputs {
     state: SessionState,
-    target: String,
+    target: Arc<Store>,
     /// Whether a query that does not read the table may be needed again.
     spools: bool,
     pins: Pins,
@@ -49,11 +50,11 @@ enum Input {
 }
 
 impl Inputs {
-    pub(super) fn new(mut state: SessionState, target: &str, spools: bool) -> Self {
+    pub(super) fn new(mut state: SessionState, target: &Arc<Store>, spools: bool) -> Self {
         Settings::change(state.config_mut().options_mut(), |s| s.bound_all_queries = true);
         Self {
             state,
-            target: target.to_owned(),
+            target: Arc::clone(target),
             spools,
             pins: Pins::default(),
             known: Mutex::default(),
@@ -76,7 +77,8 @@ impl Inputs {
     async fn first_plan(&self, query: LogicalPlan) -> Result<Input> {
         let found = query.apply_with_subqueries(|plan| match plan {
             LogicalPlan::TableScan(scan)
-                if Table::behind(&scan.source).is_some_and(|t| t.log.name() == self.target) =>
+                if Table::behind(&scan.source)
+                    .is_some_and(|t| t.log.store.may_be_same(&self.target)) =>
             {
                 Ok(TreeNodeRecursion::Stop)
             }

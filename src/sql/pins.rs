@@ -1,6 +1,5 @@
 //! One snapshot of each table for each statement.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
 use datafusion::catalog::TableProvider;
@@ -14,20 +13,27 @@ use tokio::sync::OnceCell;
 use super::Table;
 use super::table::Pin;
 use crate::log::Snapshot;
+use crate::storage::Store;
 
 /// The tables of one statement. However often it names one, it reads one version of it.
 #[derive(Default)]
-pub(super) struct Pins(Mutex<HashMap<String, Pin>>);
+pub(super) struct Pins(Mutex<Vec<(Arc<Store>, Pin)>>);
 
 impl Pins {
     /// Makes the plans that are pinned from now on read this snapshot of its table.
     pub(crate) fn set(&self, snapshot: &Arc<Snapshot>) {
         let pin = Arc::new(OnceCell::from(Arc::clone(snapshot)));
-        self.0.lock().insert(snapshot.store.name().to_owned(), pin);
+        let mut pins = self.0.lock();
+        pins.retain(|(store, _)| !store.may_be_same(&snapshot.store));
+        pins.push((Arc::clone(&snapshot.store), pin));
     }
 
     fn table(&self, table: &Table) -> Table {
-        let pin = Arc::clone(self.0.lock().entry(table.log.name().to_owned()).or_default());
+        let mut pins = self.0.lock();
+        let known = pins.iter().find(|(store, _)| store.is_same(&table.log.store));
+        let pin = known.map(|(_, pin)| Arc::clone(pin)).unwrap_or_else(|| {
+            Arc::clone(&pins.push_mut((Arc::clone(&table.log.store), Pin::default())).1)
+        });
         table.pinned_to(pin)
     }
 

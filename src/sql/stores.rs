@@ -7,15 +7,28 @@ use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::parser::ParserError;
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
 
+const HIDDEN: &str = "***";
+
+/// Whether an option's name, which may be misspelt, suggests a credential.
+fn may_be_secret(name: &str) -> bool {
+    let name = name.to_ascii_lowercase();
+    ["key", "password", "secret", "token"].iter().any(|word| name.contains(word))
+}
+
 /// Gives the session a store for a `COPY` or an external table that is not Delta, if it has none
 /// or the statement has options for one. Those options are taken out of the statement.
 #[cfg(feature = "cloud")]
 pub(super) fn connect(statement: &mut Statement, runtime: &RuntimeEnv) -> Result<()> {
-    use crate::storage::StoreOptions;
-    use crate::storage::cloud::Service;
+    use datafusion::sql::sqlparser::ast::Value;
 
+    use crate::storage::cloud::Service;
+    use crate::storage::{StoreOptions, check_no_secrets};
+
+    let (statement, is_explained, is_run) = match statement {
+        Statement::Explain(explain) => (&mut *explain.statement, true, explain.options.analyze),
+        other => (other, false, true),
+    };
     let (locations, options) = match statement {
-        Statement::Explain(explain) => return connect(&mut explain.statement, runtime),
         Statement::CopyTo(copy) => (std::slice::from_ref(&copy.target), &mut copy.options),
         Statement::CreateExternalTable(create)
             if !create.file_type.eq_ignore_ascii_case("delta") =>
@@ -24,17 +37,20 @@ pub(super) fn connect(statement: &mut Statement, runtime: &RuntimeEnv) -> Result
         }
         _ => return Ok(()),
     };
-    let Some(url) = locations.first().and_then(|location| url::Url::parse(location).ok()) else {
-        return Ok(());
-    };
-    let Some(service) = Service::of(&url) else { return Ok(()) };
-    let ours = options.extract_if(.., |(name, _)| service.option(name).is_some());
-    let text = |value: datafusion::sql::sqlparser::ast::Value| {
-        value.clone().into_string().unwrap_or_else(|| value.to_string())
-    };
-    let ours = StoreOptions(ours.map(|(name, value)| (name, text(value))).collect());
-    if !ours.0.is_empty() || runtime.object_store_registry.get_store(&url).is_err() {
-        service.register(&url, &ours, runtime)?;
+    if let Some(url) = locations.first().and_then(|location| url::Url::parse(location).ok())
+        && let Some(service) = Service::of(&url)
+    {
+        check_no_secrets(&url)?;
+        let ours = options.extract_if(.., |(name, _)| service.option(name).is_some());
+        let text = |value: Value| value.clone().into_string().unwrap_or_else(|| value.to_string());
+        let ours = StoreOptions(ours.map(|(name, value)| (name, text(value))).collect());
+        if is_run && (!ours.0.is_empty() || runtime.object_store_registry.get_store(&url).is_err())
+        {
+            service.register(&url, &ours, runtime)?;
+        }
+    }
+    for (_, value) in options.iter_mut().filter(|(name, _)| is_explained && may_be_secret(name)) {
+        *value = Value::SingleQuotedString(HIDDEN.to_owned());
     }
     Ok(())
 }
@@ -44,12 +60,22 @@ pub(super) fn connect(_: &mut Statement, _: &RuntimeEnv) -> Result<()> {
     Ok(())
 }
 
-/// A syntax error without the word that it found, if that may be a secret among `OPTIONS`.
+/// An error without the words or the statement that it quotes, if they are among `OPTIONS`.
 pub(super) fn hide_options(error: DataFusionError, tokens: &[TokenWithSpan]) -> DataFusionError {
-    let DataFusionError::SQL(cause, _) = error.find_root() else { return error };
-    let ParserError::ParserError(message) = &**cause else { return error };
     let opens = |token: &TokenWithSpan| matches!(&token.token, Token::Word(word) if word.keyword == Keyword::OPTIONS);
     let options = tokens.iter().position(opens).map_or(&[][..], |at| &tokens[at + 1..]);
+    let message = match error.find_root() {
+        DataFusionError::SQL(cause, _) if let ParserError::ParserError(message) = &**cause => {
+            message
+        }
+        DataFusionError::NotImplemented(message)
+            if !options.is_empty()
+                && let Some((start, _)) = message.split_once("OPTIONS") =>
+        {
+            return DataFusionError::NotImplemented(format!("{start}OPTIONS ({HIDDEN})"));
+        }
+        _ => return error,
+    };
     let is_found = |token: &&TokenWithSpan| message.ends_with(&token.span.start.to_string());
     match (options.iter().find(is_found), message.split_once(", found: ")) {
         (Some(token), Some((expected, _))) => {

@@ -48,7 +48,7 @@ impl Write {
         state: SessionState,
         report: Report,
     ) -> Result<Arc<dyn ExecutionPlan>> {
-        let inputs = Arc::new(Inputs::new(state, log.name(), matches!(self, Self::Change(_))));
+        let inputs = Arc::new(Inputs::new(state, &log.store, matches!(self, Self::Change(_))));
         let work = self.clone().work(log, base, inputs.planner(Some(base)), true).await;
         let work = work.map_err(|error| in_table(error, log.name()))?;
         let (log, footprint) = (Arc::clone(log), work.transaction.footprint);

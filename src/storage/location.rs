@@ -1,6 +1,6 @@
 //! The paths and URLs that name tables.
 
-use std::path::{Component, PathBuf};
+use std::path::{Component, Path, PathBuf};
 
 use datafusion::error::Result;
 use url::{Position, Url};
@@ -51,11 +51,40 @@ pub(super) fn container(url: &Url) -> Option<&str> {
     Some(url.username()).filter(|name| is_azure && !name.is_empty() && url.password().is_none())
 }
 
-/// Whether two URLs are in one bucket, however their schemes spell its service.
-pub(super) fn is_same_bucket(a: &Url, b: &Url) -> bool {
-    let bucket =
-        |url| origin(url).replacen("s3a://", "s3://", 1).replacen("abfss://", "abfs://", 1);
-    bucket(a) == bucket(b)
+/// A URL's bucket, however its scheme spells the service.
+pub(super) fn bucket_name(url: &Url) -> String {
+    origin(url).replacen("s3a://", "s3://", 1).replacen("abfss://", "abfs://", 1)
+}
+
+/// What a session keeps a URL's store under. Its registry would take an account's containers for one.
+pub(super) fn registry_key(url: &Url) -> Url {
+    let keyed =
+        |container| Url::parse(&format!("container://{container}.{}", url.host_str()?)).ok();
+    container(url).and_then(keyed).unwrap_or_else(|| url.clone())
+}
+
+/// Refuses a cloud store's URL that holds credentials, since plans and errors show URLs.
+pub(crate) fn check_no_secrets(url: &Url) -> Result<()> {
+    let is_cloud = matches!(url.scheme(), "s3" | "s3a" | "gs" | "az" | "azure" | "abfs" | "abfss");
+    let has_user =
+        container(url).is_none() && (url.password().is_some() || !url.username().is_empty());
+    if is_cloud && (has_user || url.query().is_some_and(|query| query.contains('='))) {
+        bail!(
+            InvalidInput,
+            "credentials for {} go in OPTIONS or the environment, not the URL",
+            origin(url)
+        );
+    }
+    Ok(())
+}
+
+/// Follows the links in as much of a path as exists.
+pub(super) fn without_links(path: &Path) -> PathBuf {
+    let resolve = |start: &Path| {
+        let rest = path.strip_prefix(start).ok()?;
+        Some(start.canonicalize().ok()?.components().chain(rest.components()).collect())
+    };
+    path.ancestors().find_map(resolve).unwrap_or_else(|| path.to_owned())
 }
 
 /// What may be a malformed URL, without its user, password and query.

@@ -13,6 +13,8 @@ mod source;
 mod store;
 mod upload;
 
+#[cfg(feature = "cloud")]
+pub(crate) use location::check_no_secrets;
 pub(crate) use new_files::NewFiles;
 pub(crate) use object::{Object, ObjectInfo};
 pub(crate) use store::{Store, StoreOptions};

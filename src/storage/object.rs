@@ -144,7 +144,7 @@ impl Object {
 
     pub(super) fn store_error(&self, verb: &str, cause: object_store::Error) -> DataFusionError {
         let is_absent = matches!(cause, object_store::Error::NotFound { .. });
-        self.error(verb, is_absent, &summary(&cause.to_string()))
+        self.error(verb, is_absent, &without_queries(&summary(&cause.to_string())))
     }
 
     fn error(&self, verb: &str, is_absent: bool, cause: &dyn fmt::Display) -> DataFusionError {
@@ -173,6 +173,15 @@ fn summary(error: &str) -> String {
     format!("{}{}", error[..start].trim_end_matches('\u{feff}'), said.join(": "))
 }
 
+/// A store's error without the queries of its URLs, which may hold a signature.
+fn without_queries(error: &str) -> String {
+    let words = error.split(' ').map(|word| match word.split_once('?') {
+        Some((url, _)) if url.contains("://") => url,
+        _ => word,
+    });
+    words.collect::<Vec<_>>().join(" ")
+}
+
 pub(super) fn is_absent(error: &io::Error) -> bool {
     matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory)
 }
@@ -190,5 +199,16 @@ impl fmt::Display for Object {
             Self::Local(path) => path.display().fmt(f),
             Self::Remote { path, .. } => path.fmt(f),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn errors_lose_the_signatures_in_their_urls() {
+        let error = "Error performing POST http://a/b?comp=batch&sig=hunter2 in 1ms. Why?";
+        assert_eq!(without_queries(error), "Error performing POST http://a/b in 1ms. Why?");
     }
 }

@@ -16,7 +16,9 @@ use tokio::sync::OnceCell;
 use url::Url;
 
 use super::Object;
-use super::location::{self, container, is_same_bucket, origin, without_secrets};
+use super::location::{
+    self, bucket_name, container, origin, registry_key, without_links, without_secrets,
+};
 use super::upload::{check_create_if_absent, on_disk, sync_folder};
 use crate::error::{bail, error};
 use crate::pause::pause;
@@ -36,6 +38,10 @@ pub(crate) struct Store {
     /// The location as errors and plans show it, without credentials.
     name: String,
     url: Url,
+    /// The location, however it was spelt.
+    canonical: String,
+    /// The server that the bucket is on, unless the session's store reaches it.
+    server: Option<String>,
     bucket: Arc<dyn ObjectStore>,
     root: Object,
     registry: Arc<dyn ObjectStoreRegistry>,
@@ -59,23 +65,52 @@ impl Store {
     ) -> Result<Self> {
         let url = location::parse(location)?;
         let registry = Arc::clone(&runtime.object_store_registry);
-        let bucket = match registry.get_store(&url) {
-            Ok(bucket) if options.0.is_empty() => bucket,
-            _ => connect(&url, options)?,
+        location::check_no_secrets(&url)?;
+        let known = registry.get_store(&registry_key(&url)).or_else(|_| registry.get_store(&url));
+        let (bucket, server) = match known {
+            Ok(bucket) if options.0.is_empty() => (bucket, None),
+            _ => connect(&url, options).map(|(bucket, server)| (bucket, Some(server)))?,
         };
         let root = locate(&url, Arc::clone(&bucket))?;
-        let name = match &root {
-            Object::Local(path) => path.display().to_string(),
-            Object::Remote { path, .. } => format!("{}/{path}", origin(&url)),
+        let (name, canonical) = match &root {
+            Object::Local(path) => {
+                (path.display().to_string(), without_links(path).display().to_string())
+            }
+            Object::Remote { path, .. } => {
+                (format!("{}/{path}", origin(&url)), format!("{}/{path}", bucket_name(&url)))
+            }
         };
-        Ok(Self { name, url, bucket, root, registry, is_writable: OnceCell::new() })
+        Ok(Self {
+            name,
+            url,
+            canonical,
+            server,
+            bucket,
+            root,
+            registry,
+            is_writable: OnceCell::new(),
+        })
+    }
+
+    /// Whether two stores are one folder. Two servers can have a bucket of the same name.
+    pub(crate) fn is_same(&self, other: &Self) -> bool {
+        let is_same_server = self.is_local()
+            || Arc::ptr_eq(&self.bucket, &other.bucket)
+            || self.server.is_some() && self.server == other.server;
+        is_same_server && self.canonical == other.canonical
+    }
+
+    /// The same, but also if it cannot be told, as of a store that the session was given.
+    pub(crate) fn may_be_same(&self, other: &Self) -> bool {
+        let servers = self.server.as_ref().zip(other.server.as_ref());
+        servers.is_none_or(|(ours, theirs)| ours == theirs) && self.canonical == other.canonical
     }
 
     /// Lets the session reach this bucket as this does, unless it has a way of its own.
     pub(crate) fn share(&self) {
-        // The registry cannot tell one account's containers apart.
-        if container(&self.url).is_none() && self.registry.get_store(&self.url).is_err() {
-            self.registry.register_store(&self.url, Arc::clone(&self.bucket));
+        let key = registry_key(&self.url);
+        if self.registry.get_store(&key).is_err() {
+            self.registry.register_store(&key, Arc::clone(&self.bucket));
         }
     }
 
@@ -113,7 +148,7 @@ impl Store {
             }
         }
         let url = self.url.join(logged).map_err(|_| malformed())?;
-        if is_same_bucket(&url, &self.url) {
+        if bucket_name(&url) == bucket_name(&self.url) {
             return locate(&url, Arc::clone(&self.bucket));
         }
         if url.scheme() == "file" && self.url.scheme() != "file" {
@@ -125,9 +160,10 @@ impl Store {
             );
         }
         let is_sibling = container(&url).is_some() && url.host() == self.url.host();
-        match self.registry.get_store(&url) {
-            Ok(bucket) if !is_sibling => locate(&url, bucket),
-            _ => bail!(
+        let of_account = || self.registry.get_store(&url).ok().filter(|_| !is_sibling);
+        match self.registry.get_store(&registry_key(&url)).ok().or_else(of_account) {
+            Some(bucket) => locate(&url, bucket),
+            None => bail!(
                 Unsupported,
                 "its log names '{}', and no object store is registered with the session for {}; \
                  to allow that, first attach a table that is there, or register a store",
@@ -178,7 +214,8 @@ impl Store {
                 let failures = store.delete_stream(paths.boxed()).filter_map(async |deleted| {
                     deleted.err().filter(|e| !matches!(e, object_store::Error::NotFound { .. }))
                 });
-                failures.boxed().next().await.map(|e| self.root.store_error("delete from", e))
+                let first = failures.fold(None, async |first, next| first.or(Some(next))).await;
+                first.map(|cause| self.root.store_error("delete from", cause))
             }
         };
         if let Some(error) = failure {
@@ -225,7 +262,7 @@ impl Store {
     }
 }
 
-fn connect(url: &Url, options: &StoreOptions) -> Result<Arc<dyn ObjectStore>> {
+fn connect(url: &Url, options: &StoreOptions) -> Result<(Arc<dyn ObjectStore>, String)> {
     #[cfg(feature = "cloud")]
     if let Some(service) = super::cloud::Service::of(url) {
         return service.connect(url, options);

@@ -1,16 +1,18 @@
 //! Application versions, which make a write safe to repeat.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use datafusion::error::Result;
 
 use crate::error::bail;
-use crate::exec::Run;
+use crate::log::segment::commit_path;
 use crate::log::{Snapshot, transactions};
 use crate::memory::Budget;
 use crate::protocol::action::AppTransaction;
-use crate::protocol::now_millis;
+use crate::protocol::{Version, now_millis};
 use crate::settings::{AppVersion, Settings};
+use crate::storage::Store;
 
 /// The versions that one write records, by application id. As a session extension, they are one
 /// call's, and take the place of the session's setting.
@@ -38,8 +40,8 @@ impl Drop for Borrowed {
 
 impl AppVersions {
     /// Those of the write that is starting. No other that runs beside it gets the session's.
-    pub(super) fn take(run: &Run, settings: &Settings) -> Result<(Self, Borrowed)> {
-        if let Some(own) = run.extension::<Self>() {
+    pub(super) fn take(own: Option<Arc<Self>>, settings: &Settings) -> Result<(Self, Borrowed)> {
+        if let Some(own) = own {
             if own.0.contains_key("") {
                 bail!(InvalidInput, "an application id cannot be empty");
             }
@@ -93,8 +95,29 @@ impl AppVersions {
         })
     }
 
-    pub(super) fn describe(&self) -> String {
+    /// Acknowledges a write that the table had by `version`.
+    pub(super) async fn skip(&self, store: &Store, version: Version) -> Result<()> {
+        // Whoever made it may have died between publishing it and making that durable.
+        store.object(&commit_path(version))?.sync_name().await?;
         let each = self.0.iter().map(|(id, version)| format!("version {version} of '{id}'"));
-        each.collect::<Vec<_>>().join(" and ")
+        let (table, versions) = (store.name(), each.collect::<Vec<_>>().join(" and "));
+        tracing::warn!("skipped a write to '{table}', which has {versions} or later");
+        Ok(())
     }
+}
+
+/// Skips a `CREATE TABLE … AS` of a table that exists, if that has the session's application
+/// version. Says whether it did.
+pub(crate) async fn skip_creation(
+    existing: &Snapshot,
+    settings: &Settings,
+    budget: &Budget,
+) -> Result<bool> {
+    let (versions, borrowed) = AppVersions::take(None, settings)?;
+    let is_repeat = versions.are_in(existing, budget).await?;
+    if is_repeat {
+        versions.skip(&existing.store, existing.version()).await?;
+        borrowed.use_up();
+    }
+    Ok(is_repeat)
 }

@@ -134,25 +134,27 @@ impl WriteCheckpoint {
         file.append_pending(0).await?;
 
         let written = file.writer.finish().await?;
-        if !written.is_published {
-            return Ok(0);
-        }
         let size = written.footer.file_metadata().num_rows() as u64;
-        if let Err(error) = self.point_hint(size, written.size, budget).await {
+        // One that was there already may be this very one, if a reply was lost.
+        let bytes = written.is_published.then_some(written.size);
+        if let Err(error) = self.point_hint(size, bytes, budget).await {
             tracing::warn!(%error, "the checkpoint was written, but {LAST_CHECKPOINT} was not");
         }
-        Ok(size)
+        Ok(if written.is_published { size } else { 0 })
     }
 
     /// Names the checkpoint in `_last_checkpoint`, unless another writer has named a later one.
-    async fn point_hint(&self, actions: u64, bytes: u64, budget: &Budget) -> Result<()> {
+    async fn point_hint(&self, actions: u64, bytes: Option<u64>, budget: &Budget) -> Result<()> {
         let (store, version) = (&self.snapshot.store, self.snapshot.version());
         if let Some(later) = read_hint(store).await.filter(|hint| hint.version > version)
             && later.exists(store).await?
         {
             return Ok(());
         }
-        let hint = serde_json::json!({ "version": version, "size": actions, "sizeInBytes": bytes });
+        let mut hint = serde_json::json!({ "version": version, "size": actions });
+        if let Some(bytes) = bytes {
+            hint["sizeInBytes"] = bytes.into();
+        }
         let mut upload = Upload::start(store.object(LAST_CHECKPOINT)?, Publish::Replace, budget)?;
         upload.send(hint.to_string().as_bytes()).await?;
         upload.finish().await.map(drop)

@@ -11,6 +11,7 @@ use futures::TryStreamExt;
 
 use super::actions::Actions;
 use super::app_versions::Borrowed;
+use super::precedence::{Audience, Notice};
 use super::race::{Finish, Race};
 use super::uncommitted::Uncommitted;
 use super::{
@@ -19,7 +20,7 @@ use super::{
 use crate::error::{ConflictReason, Error};
 use crate::exec::{Batches, Emitter, Kept, Operator, Run, produce};
 use crate::log::ReadSet;
-use crate::log::segment::{FOLDER, commit_path};
+use crate::log::segment::FOLDER;
 use crate::protocol::Version;
 use crate::protocol::file_rows::FileRows;
 use crate::settings::Settings;
@@ -33,7 +34,8 @@ use crate::settings::Settings;
 ///    name only if no other has it.
 /// 3. If another has, the winners are [checked](super::conflicts::Checker). The commit then tries
 ///    for the version after them, with the same files, or fails with a conflict, or is planned
-///    again from its kept sources. Maintenance first commits the part that it did not lose.
+///    again from its kept sources. Maintenance first commits the part that it did not lose. Any
+///    other statement [asks](super::precedence) not to be overtaken again.
 ///
 /// A statement that is known not to have committed deletes the files that it wrote, even if it is
 /// dropped. One whose fate is unknown deletes nothing.
@@ -51,20 +53,23 @@ impl Commit {
     async fn run(self: Arc<Self>, run: Run, output: Emitter) -> Result<()> {
         let settings = Settings::of(run.task.session_config().options());
         let (app_versions, borrowed) = match self.transaction.takes_app_versions {
-            true => AppVersions::take(&run, &settings)?,
+            true => AppVersions::take(run.extension(), &settings)?,
             false => (AppVersions::default(), Borrowed::NOTHING),
         };
         let mut statement = Statement {
             files: Uncommitted::new(&self.transaction, &run),
             kept: Arc::default(),
             races_lost: run.counter("races_lost"),
-            replans: run.counter("replans"),
+            replans: 0,
+            notice: None,
             attempts: 0,
             app_versions,
             settings,
             run,
         };
-        let outcome = match statement.complete(&self).await {
+        let outcome = statement.complete(&self).await;
+        statement.withdraw_notice().await;
+        let outcome = match outcome {
             Ok(outcome) => outcome,
             Err(error) => {
                 statement.files.discard().await;
@@ -87,7 +92,8 @@ pub(super) struct Statement {
     /// Its tries for a version, over all of its plans.
     pub attempts: u32,
     pub races_lost: Count,
-    replans: Count,
+    pub replans: u32,
+    pub notice: Option<Notice>,
     kept: Arc<Kept>,
 }
 
@@ -102,6 +108,7 @@ impl Statement {
         transaction.log.store.check_writable(FOLDER).await?;
         transaction.count(|outcome| *outcome = Outcome::default());
         let (mut actions, mut earlier) = (Actions::new(&run.budget), Outcome::default());
+        let replans = run.counter("replans");
         loop {
             let reads = self.execute(&transaction, run, &mut actions).await?;
             let Finish { version, is_committed, is_repeat, next } =
@@ -112,6 +119,7 @@ impl Statement {
             }
             let outcome = Outcome { version, ..transaction.outcome_with(&actions) };
             let (Some(next), Some(base)) = (next, &transaction.base) else {
+                self.withdraw_notice().await;
                 self.files.discard().await;
                 drop(actions);
                 self.kept = Arc::default();
@@ -131,7 +139,15 @@ impl Statement {
                 );
                 return Err(Error::lost_to(version, ConflictReason::RowsChanged, message).into());
             };
-            self.replans.add(1);
+            replans.add(1);
+            self.replans += 1;
+            if transaction.footprint != Footprint::Rearrangement
+                && let Some(audience) = Audience::after(self.replans)
+            {
+                let notice = Notice::post(&transaction.log.store, audience, &self.run).await;
+                self.withdraw_notice().await;
+                self.notice = Some(notice);
+            }
             // An overwrite's new files stand, since they owe nothing to the old ones.
             let keeps_files = transaction.footprint == Footprint::BlindOverwrite;
             if keeps_files {
@@ -176,13 +192,16 @@ impl Statement {
         Ok(reads)
     }
 
+    async fn withdraw_notice(&mut self) {
+        if let Some(notice) = self.notice.take() {
+            notice.withdraw().await;
+        }
+    }
+
     /// Ends a write that the table has already.
     async fn skip(&mut self, transaction: &Transaction, version: Version) -> Result<Outcome> {
         self.files.discard().await;
-        // Whoever made it may have died between publishing it and making that durable.
-        transaction.log.store.object(&commit_path(version))?.sync_name().await?;
-        let (table, versions) = (transaction.log.name(), self.app_versions.describe());
-        tracing::warn!("skipped a write to '{table}', which has {versions} or later");
+        self.app_versions.skip(&transaction.log.store, version).await?;
         Ok(Outcome { version, is_skipped: true, ..Outcome::default() })
     }
 

@@ -67,6 +67,8 @@ pub(super) struct Checker<'a> {
     pub newest: Segment,
     /// The files that maintenance made, and that the statement would have read.
     inherited: TextSpool,
+    /// The first maintenance that made such a file.
+    rearranged_at: Option<Version>,
     /// The first blind append of rows that the statement would have read.
     passed_append: Option<Version>,
     /// What the winners recorded for the statement's application ids.
@@ -98,6 +100,7 @@ impl<'a> Checker<'a> {
             budget,
             newest: base.segment,
             inherited: TextSpool::new(budget, "Weir read set", budget.share(64)),
+            rearranged_at: None,
             passed_append: None,
             recorded: BTreeMap::new(),
             lost_partitions: RoaringBitmap::new(),
@@ -180,9 +183,13 @@ impl<'a> Checker<'a> {
             self.recorded.extend(winner.app_versions.clone());
         }
         match &winner.wanted_file {
-            Some(path) if !winner.is_maintenance() => self.meet_new_rows(winner, path),
-            _ => Ok(()),
+            Some(_) if winner.is_maintenance() => {
+                _ = self.rearranged_at.get_or_insert(winner.version)
+            }
+            Some(path) => self.meet_new_rows(winner, path)?,
+            None => {}
         }
+        Ok(())
     }
 
     /// A winner added a file with rows that the statement would have read.
@@ -201,7 +208,12 @@ impl<'a> Checker<'a> {
     }
 
     fn lose_to(&mut self, winner: &Winner, reason: ConflictReason, did: &str) {
-        if self.conflict.as_ref().is_none_or(|(earliest, _)| winner.version < *earliest) {
+        let is_about_rows =
+            matches!(reason, ConflictReason::RowsAdded | ConflictReason::RowsChanged);
+        if is_about_rows && self.rearranged_at.is_some_and(|version| version < winner.version) {
+            // The winner's rows may share a file with the statement's only because of that.
+            self.is_stale = true;
+        } else if self.conflict.as_ref().is_none_or(|(earliest, _)| winner.version < *earliest) {
             self.conflict = Some((winner.version, winner.conflict(reason, did)));
         }
     }

@@ -8,6 +8,7 @@ mod checkpoint;
 mod commit;
 mod conflicts;
 mod outcome;
+mod precedence;
 mod publish;
 mod race;
 mod touches;
@@ -24,7 +25,7 @@ use futures::future::BoxFuture;
 use parking_lot::Mutex;
 
 pub(crate) use self::actions::ActionSink;
-pub(crate) use self::app_versions::AppVersions;
+pub(crate) use self::app_versions::{AppVersions, skip_creation};
 pub(crate) use self::background::Background;
 pub(crate) use self::checkpoint::WriteCheckpoint;
 pub(crate) use self::outcome::{Outcome, Report, report_schema};

@@ -10,6 +10,7 @@ use uuid::Uuid;
 use super::actions::Actions;
 use super::commit::Statement;
 use super::conflicts::{Checker, log_changed};
+use super::precedence::give_way;
 use super::publish::{Preamble, back_off, publish};
 use super::{Footprint, Transaction};
 use crate::error::{ConflictReason, Error, bail};
@@ -77,6 +78,7 @@ impl<'a> Race<'a> {
             (app_versions.clone(), Arc::clone(&files.files), run.budget.clone());
         let max_attempts = settings.max_commit_attempts.0;
         let mut checker = Checker::new(transaction, base, &ids, reads, &files, &budget);
+        let mut gives_way = self.statement.notice.is_none();
         loop {
             let (newest, is_repeat) = (checker.newest, checker.is_repeat());
             let next = checker.is_stale.then_some(newest);
@@ -92,6 +94,9 @@ impl<'a> Race<'a> {
             }
             if std::mem::take(&mut checker.is_amended) {
                 self.unstage().await;
+            }
+            if std::mem::take(&mut gives_way) {
+                give_way(&base.store, transaction.footprint).await?;
             }
             if self.staged.is_none() && !base.is_intact().await? {
                 return Err(log_changed(base.version()));
@@ -109,7 +114,7 @@ impl<'a> Race<'a> {
             }
             checker.catch_up(self.actions).await?;
             if attempts >= max_attempts && !checker.is_repeat() {
-                return Err(contention(version, attempts));
+                return Err(contention(version, attempts, self.statement.replans));
             }
         }
     }
@@ -156,10 +161,11 @@ impl<'a> Race<'a> {
     }
 }
 
-fn contention(version: Version, attempts: u32) -> DataFusionError {
+fn contention(version: Version, attempts: u32, replans: u32) -> DataFusionError {
+    let runs = if replans > 0 { format!(" over {} runs", replans + 1) } else { String::new() };
     let message = format!(
-        "other writers got there first in {attempts} attempts, last with version {version}; no row \
-         was changed, so run the statement again, or raise lake.max_commit_attempts"
+        "other writers got there first in {attempts} attempts{runs}, last with version {version}; \
+         no row was changed, so run the statement again, or raise lake.max_commit_attempts"
     );
     Error::lost_to(version, ConflictReason::Contention, message).into()
 }

@@ -69,6 +69,79 @@ async fn a_forbidden_commit_takes_its_files_back() {
 }
 
 #[tokio::test]
+async fn a_commit_that_is_forbidden_only_when_repeated_may_yet_land() {
+    let Some((lake, proxy)) = behind_proxy().await else { return };
+    let (before, mut first) = (lake.files().await, Some(s3_error(504, "Timeout")));
+    proxy.set(move |head| match head.starts_with("PUT") && head.contains(".json") {
+        true => first.take().unwrap_or(s3_error(403, "AccessDenied")),
+        false => Reply::Forward,
+    });
+    let error = lake.batches("INSERT INTO t VALUES (2)").await.unwrap_err();
+    assert!(datafusion_weir::Error::find(&error).unwrap().may_have_committed());
+    assert_eq!(lake.files().await.len(), before.len() + 1);
+}
+
+#[tokio::test]
+async fn a_checkpoint_whose_reply_is_lost_is_pointed_to() {
+    let Some((lake, proxy)) = behind_proxy().await else { return };
+    let mut first = Some(Reply::ForwardThen(500));
+    proxy.set(move |head| {
+        let is_checkpoint = head.starts_with("PUT") && head.contains(".checkpoint.parquet");
+        first.take_if(|_| is_checkpoint).unwrap_or(Reply::Forward)
+    });
+    lake.run("SELECT * FROM lake_checkpoint('t')").await;
+    assert_eq!(proxy.count("PUT", "_last_checkpoint"), 1);
+}
+
+#[tokio::test]
+async fn a_clone_reads_another_container_once_a_table_there_is_attached() {
+    let Some(server) = Server::all().into_iter().find(|server| server.bucket() == "az://weir")
+    else {
+        return;
+    };
+    let (lake, options) = (Lake::new(), server.options());
+    let url = format!("abfss://weir@weir.dfs.core.windows.net/source{}", fastrand::u64(..));
+    let source = format!("source LOCATION '{url}' OPTIONS ({options})");
+    let writer = Lake::new();
+    let file = format!(
+        "CREATE TABLE {source} AS SELECT 7 AS x; SELECT path, size_bytes FROM lake_files('source')"
+    );
+    let file = writer.run(&file).await.remove(0);
+    let (path, size) = file.split_once(' ').unwrap();
+    lake.run("CREATE TABLE t (x BIGINT) LOCATION '$DIR/t'").await;
+    lake.commit(
+        1,
+        &[json!({"add": {"path": format!("{url}/{path}"), "size": size.parse::<u64>().unwrap()}})],
+    );
+    lake.refuses("SELECT x FROM t", ErrorKind::Unsupported, "first attach").await;
+    assert_eq!(lake.run(&format!("CREATE TABLE {source}; SELECT x FROM t")).await, ["7"]);
+}
+
+#[tokio::test]
+async fn secrets_are_not_in_other_statements_plans_or_errors() {
+    let (lake, mock) = (Lake::new(), Proxy::start(None));
+    mock.set(|_| Reply::Answer(403, String::new()));
+    let reach = format!(
+        "'aws.endpoint' '{}', 'aws.allow_http' 'true', 'aws.access_key_id' 'id', 'aws.secret_access_key' 'hunter2'",
+        mock.endpoint
+    );
+    let copy = "EXPLAIN COPY (SELECT 1 AS x) TO";
+    for statement in [
+        format!("{copy} 's3://b/x.csv' OPTIONS ({reach}, 'aws.sesion_token' 'hunter2')"),
+        format!("{copy} '$DIR/x.csv' OPTIONS ({reach})"),
+        format!("{copy} 's3://a:hunter2@b/x.csv' OPTIONS ({reach})"),
+        format!("{copy} 's3://b/x.csv?sig=hunter2' OPTIONS ({reach})"),
+        "CREATE TEMPORARY TABLE t (x INT) OPTIONS (secret_access_key = 'hunter2')".to_owned(),
+        "EXPLAIN FORMAT indent CREATE TABLE t (x INT) OPTIONS (token = 'hunter2')".to_owned(),
+    ] {
+        let shown = lake.batches(&statement).await.map(|plan| crate::support::cells(&plan));
+        assert!(!format!("{shown:?}").contains("hunter2"), "{statement}: {shown:?}");
+    }
+    let bucket = ListingTableUrl::parse("s3://b/").unwrap();
+    assert!(lake.context.runtime_env().object_store(bucket).is_err());
+}
+
+#[tokio::test]
 async fn a_failed_upload_is_aborted() {
     let Some((lake, proxy)) = behind_proxy().await else { return };
     let create = |text| {
@@ -212,6 +285,13 @@ async fn secrets_are_not_in_errors() {
         ("gs://b/t", format!("'gcp.service_account' '{google}'"), "make no client"),
         ("az://b/t", format!("{at}, account_name 'a', account_key 'hunter2!'"), "make no client"),
         ("s3://b/t", format!("{at}, {keys}, session_token 'hunter2\n'"), "line break"),
+        ("s3://b/t", format!("{at}, {keys}, session_token 'hunter2…'"), "not ASCII"),
+        ("s3://b`/t", format!("{at}, {keys}"), "a bucket's name"),
+        (
+            "s3://b/t",
+            format!("{keys}, endpoint '{}', allow_http 'false'", echo.endpoint),
+            "allow_http",
+        ),
         ("s3://b/t", format!("{at}, {keys}, region 'hunter2 /'"), "aws_region"),
         ("s3://b/t", format!("{at}, {keys}, 'aws.secret' 'hunter2'"), "no option 'aws.secret'"),
         ("s3://b/t", format!("{at}, {keys}, max_retries 'hunter2'"), "must be a number"),
@@ -248,4 +328,21 @@ async fn google_is_asked_to_create_only_if_absent() {
     );
     assert_error(&lake.batches(&create).await.unwrap_err(), ErrorKind::Storage, "403");
     assert_eq!(google.count("PUT /b/t", "x-goog-if-generation-match: 0"), 1);
+}
+
+#[tokio::test]
+async fn tables_at_one_url_on_two_servers_are_two_tables() {
+    let Some(server) = Server::minio() else { return };
+    let lake = Lake::new();
+    let other_server = std::sync::Arc::new(object_store::memory::InMemory::new());
+    lake.context.register_object_store(&server.bucket().parse().unwrap(), other_server);
+    let (url, options) =
+        (format!("{}/twin{}", server.bucket(), fastrand::u64(..)), server.options());
+    lake.run(&format!(
+        "CREATE TABLE a LOCATION '{url}' AS SELECT 1 AS x;
+         CREATE TABLE b LOCATION '{url}' OPTIONS ({options}) AS SELECT 2 AS x;
+         INSERT INTO b SELECT * FROM a"
+    ))
+    .await;
+    assert_eq!(lake.run("SELECT * FROM a UNION ALL SELECT * FROM b").await, ["1", "1", "2"]);
 }

@@ -262,12 +262,26 @@ async fn a_table_without_deletion_vectors() {
         NO_VECTORS,
         &[
             ("DELETE FROM t WHERE k = 0", "DELETE FROM t WHERE k = 11", Follows),
+            (
+                "DELETE FROM t WHERE k = 0",
+                &format!("{COMPACT}; DELETE FROM t WHERE k = 11"),
+                Replans,
+            ),
             ("DELETE FROM t WHERE k = 0", "DELETE FROM t WHERE k = 1", Fails(3, RowsAdded)),
             ("DELETE FROM t WHERE k = 0", "DELETE FROM t WHERE k < 3", Fails(3, RowsChanged)),
             (&upsert(1, 5), COMPACT, Replans),
         ],
     )
     .await;
+}
+
+#[cfg(unix)]
+#[tokio::test]
+async fn a_table_is_itself_through_a_link() {
+    let lake = Lake::new();
+    std::os::unix::fs::symlink(lake.path(""), lake.path("link")).unwrap();
+    let loser = "INSERT INTO t SELECT max(k) + 1, 0, 1 FROM lake_scan('$DIR/link/t')";
+    race(lake, "", loser, "DELETE FROM t WHERE k = 22", Fails(3, RowsChanged)).await;
 }
 
 #[tokio::test]

@@ -282,3 +282,15 @@ async fn large_objects_go_to_a_store_in_parts_and_come_back_in_ranges() {
     store.copy_to(&lake.path("")).await;
     assert_eq!(lake.rows().await.len(), 5000);
 }
+
+#[tokio::test]
+async fn a_store_that_copies_over_objects_takes_no_large_commit() {
+    let (lake, store) = remote().await;
+    store.set(Some(Fault::IgnoreCopyConditions));
+    let (names, message) = (store.names().await, "m".repeat(9 << 20));
+    let state = lake.context.state_ref();
+    state.write().config_mut().options_mut().set("lake.commit_message", &message).unwrap();
+    let error = lake.batches("INSERT INTO t VALUES (5)").await.unwrap_err();
+    assert_error(&error, ErrorKind::Unsupported, "cannot copy an object only if it is absent");
+    assert_eq!(store.names().await, names);
+}

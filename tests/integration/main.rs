@@ -16,6 +16,7 @@ mod log;
 mod long_life;
 mod model;
 mod names_and_paths;
+mod precedence;
 mod queries;
 mod replans;
 mod scans;

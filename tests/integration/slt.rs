@@ -56,6 +56,11 @@ async fn run_files(server: Option<&Server>, budgets: &[usize]) {
             for table in std::fs::read_dir(lake.path("")).unwrap().collect::<Vec<_>>() {
                 let table = table.unwrap().path();
                 if table.join("_delta_log").exists() {
+                    assert!(
+                        table.join("_delta_log/00000000000000000000.json").exists(),
+                        "{:?}",
+                        files_under(&table)
+                    );
                     lake.rows_at(&table).await;
                 }
             }

@@ -70,7 +70,7 @@ fn maintain(arguments: Arguments, compacts: bool) -> Result<Arc<dyn TableProvide
                 if filter.is_volatile() {
                     bail!(InvalidInput, "the filter must give the same answer each time");
                 }
-                Inputs::new(state, table.log.name(), false).planner(None).predicate(filter, &schema)
+                Inputs::new(state, &table.log.store, false).planner(None).predicate(filter, &schema)
             });
             Maintenance { compacts, target_size, threshold, filter: filter.transpose()?, max_files }
                 .plan(&table.log, &base)

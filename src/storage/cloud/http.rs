@@ -1,6 +1,7 @@
 //! The HTTP client under a cloud store.
 
 use std::fmt;
+use std::sync::atomic::Ordering;
 use std::sync::{Arc, LazyLock};
 
 use async_trait::async_trait;
@@ -12,6 +13,8 @@ use object_store::client::{
 };
 use tokio::runtime::{Builder, Handle, Runtime};
 use tokio::task::JoinSet;
+
+use crate::storage::upload::Tries;
 
 /// How much of an error's body is kept.
 const MAX_ERROR_BYTES: usize = 64 << 10;
@@ -66,6 +69,9 @@ struct Client {
 impl HttpService for Client {
     async fn call(&self, request: HttpRequest) -> Result<HttpResponse, HttpError> {
         let (inner, sent) = (self.inner.clone(), secrets_in(&request));
+        if let Some(Tries(tries)) = request.extensions().get() {
+            tries.fetch_add(1, Ordering::Relaxed);
+        }
         let mut task = JoinSet::new();
         task.spawn_on(async move { inner.execute(request).await }, &self.network);
         let Some(Ok(response)) = task.join_next().await else {

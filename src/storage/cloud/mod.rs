@@ -67,21 +67,29 @@ impl Service {
         }
     }
 
-    /// A client for the bucket of a URL. It makes no request yet.
-    pub(super) fn connect(self, url: &Url, options: &StoreOptions) -> Result<Arc<dyn ObjectStore>> {
+    /// A client for the bucket of a URL, and what tells its server from others. It makes no request.
+    pub(super) fn connect(
+        self,
+        url: &Url,
+        options: &StoreOptions,
+    ) -> Result<(Arc<dyn ObjectStore>, String)> {
         let bucket = origin(url);
         let connect = || {
-            if container(url).is_none() && (url.password().is_some() || !url.username().is_empty())
-            {
-                bail!(InvalidInput, "credentials go in OPTIONS or the environment, not the URL");
+            let mut name = url.username().chars().chain(url.host_str().unwrap_or_default().chars());
+            if !name.all(|c| c.is_ascii_alphanumeric() || "-._$".contains(c)) {
+                bail!(
+                    InvalidInput,
+                    "a bucket's name may hold only letters, digits, dots and hyphens"
+                );
             }
             let configuration = Configuration::try_new(self, options, std::env::vars_os())?;
-            self.build(&bucket, &configuration).map_err(|cause| {
+            let client = self.build(&bucket, &configuration).map_err(|cause| {
                 // A secret may have been given for the wrong option.
                 let given = configuration.secrets().chain(options.0.iter().map(|(_, v)| &**v));
                 let cause = redact(cause.to_string(), given);
                 error!(InvalidInput, "its OPTIONS and the environment make no client: {cause}")
-            })
+            })?;
+            Ok((client, configuration.server()))
         };
         let table = format!("{bucket}{}", url.path().trim_end_matches('/'));
         connect().map_err(|error| in_table(error, &table))
@@ -100,7 +108,7 @@ impl Service {
                 "only a Delta table's URL can name its account; write az://{container}/"
             );
         }
-        runtime.register_object_store(url, self.connect(url, options)?);
+        runtime.register_object_store(url, self.connect(url, options)?.0);
         Ok(())
     }
 

@@ -18,16 +18,30 @@ const MAX_RETRIES: &str = "max_retries";
 const RETRY_SECONDS: &str = "retry_seconds";
 
 const S3_ENDPOINTS: [&str; 2] = ["aws_endpoint", "aws_endpoint_url_s3"];
+/// The other options that say where a bucket is.
+const OTHER_SERVERS: [&str; 4] = [
+    "azure_storage_account_name",
+    "azure_storage_endpoint",
+    "azure_storage_use_emulator",
+    "google_base_url",
+];
 /// The options that say who the client is.
-const CREDENTIALS: [&str; 11] = [
+const CREDENTIALS: [&str; 18] = [
     "aws_access_key_id",
+    "aws_container_authorization_token_file",
+    "aws_container_credentials_full_uri",
+    "aws_container_credentials_relative_uri",
+    "aws_role_arn",
     "aws_secret_access_key",
     "aws_session_token",
+    "aws_web_identity_token_file",
     "azure_fabric_session_token",
+    "azure_federated_token_file",
     "azure_storage_account_key",
     "azure_storage_client_secret",
     "azure_storage_sas_key",
     "azure_storage_token",
+    "azure_use_azure_cli",
     "google_application_credentials",
     "google_service_account",
     "google_service_account_key",
@@ -109,7 +123,13 @@ impl Configuration {
                 );
             };
             let is_storage = S3_ENDPOINTS.contains(&name) || name == "azure_storage_endpoint";
-            if is_storage && url.scheme() == "http" && !self.values.contains_key("allow_http") {
+            let is_on = |text: &String| {
+                ["1", "true", "on", "yes", "y"].contains(&&*text.to_ascii_lowercase())
+            };
+            if is_storage
+                && url.scheme() == "http"
+                && !self.values.get("allow_http").is_some_and(is_on)
+            {
                 bail!(
                     InvalidInput,
                     "{name} is not encrypted; use https, or set allow_http to true"
@@ -122,8 +142,20 @@ impl Configuration {
             && value.contains(char::is_control)
         {
             bail!(InvalidInput, "{name} holds a line break or another control character");
+        } else if ["_key", "_key_id", "_token"].iter().any(|end| name.ends_with(end))
+            && !name.starts_with("google_")
+            && name != "aws_secret_access_key"
+            && !value.is_ascii()
+        {
+            bail!(InvalidInput, "{name} holds a character that is not ASCII; copy it again");
         }
         Ok(())
+    }
+
+    pub(super) fn server(&self) -> String {
+        let given =
+            S3_ENDPOINTS.iter().chain(&OTHER_SERVERS).filter_map(|name| self.values.get(*name));
+        given.map(|value| value.trim_end_matches('/')).collect::<Vec<_>>().join(" ")
     }
 
     pub(super) fn secrets(&self) -> impl Iterator<Item = &str> {
@@ -145,7 +177,9 @@ mod tests {
 
     #[test]
     fn names_that_are_treated_specially_are_object_stores_own() {
-        for name in CREDENTIALS.iter().chain(&OTHER_SECRETS).chain(&S3_ENDPOINTS) {
+        for name in
+            CREDENTIALS.iter().chain(&OTHER_SECRETS).chain(&S3_ENDPOINTS).chain(&OTHER_SERVERS)
+        {
             let services = [Service::S3, Service::Google, Service::Azure];
             assert!(services.iter().any(|s| s.option(name).as_deref() == Some(name)), "{name}");
         }

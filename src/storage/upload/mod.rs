@@ -14,6 +14,8 @@ use uuid::Uuid;
 pub(super) use self::local::sync_folder;
 use self::local::{LocalSink, TemporaryFile};
 pub(crate) use self::remote::MAX_FILE_BYTES;
+#[cfg(feature = "cloud")]
+pub(super) use self::remote::Tries;
 pub(super) use self::remote::check_create_if_absent;
 use self::remote::{RemoteSink, Uploaded};
 use super::Object;
@@ -128,7 +130,14 @@ impl Upload {
         match std::mem::replace(&mut self.sink, Sink::Finished) {
             Sink::Local(sink) => on_disk(object, || sink.stage()).await.map(Staged::Local),
             Sink::Remote(sink) => {
-                sink.stage().await.map(Staged::Remote).map_err(|e| object.store_error("write", e))
+                let uploaded = sink.stage().await.map_err(|e| object.store_error("write", e))?;
+                match uploaded.check_claim().await {
+                    Ok(()) => Ok(Staged::Remote(uploaded)),
+                    Err(error) => {
+                        uploaded.close().await;
+                        Err(error)
+                    }
+                }
             }
             Sink::Finished => internal_err!("'{object}' was finished twice"),
         }

@@ -1,12 +1,15 @@
 //! Writing to an object store: in one request, or in parts.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 use std::time::Duration;
 
-use datafusion::error::{DataFusionError, Result};
+use datafusion::error::Result;
 use futures::future::try_join_all;
 use object_store::path::Path;
-use object_store::{Error, MultipartUpload, ObjectStore, ObjectStoreExt, PutMode, PutPayload};
+use object_store::{
+    Error, MultipartUpload, ObjectStore, ObjectStoreExt, PutMode, PutOptions, PutPayload,
+};
 use tokio::runtime::Handle;
 
 use super::{Claim, Lease, Publish, temporary_name};
@@ -132,18 +135,21 @@ impl RemoteSink {
     }
 
     pub(super) async fn stage(mut self) -> object_store::Result<Uploaded> {
-        let held: usize = self.full_parts.iter().chain([&self.last_part]).map(Vec::len).sum();
-        let size = (self.parts_sent * PART_BYTES + held) as u64;
         let store = Arc::clone(&self.store);
         let content = match self.complete().await {
             Ok(Some(whole)) => Content::Held(whole),
-            Ok(None) => Content::Hidden(self.path.clone(), size),
+            Ok(None) => Content::Hidden(self.path.clone()),
             Err(error) => {
                 remove(store, self.path.clone()).await;
                 return Err(error);
             }
         };
-        Ok(Uploaded { store, content, _memory: Arc::clone(&self.memory) })
+        Ok(Uploaded {
+            store,
+            content,
+            may_be_copying: false.into(),
+            _memory: Arc::clone(&self.memory),
+        })
     }
 }
 
@@ -163,41 +169,76 @@ impl Drop for RemoteSink {
 pub(crate) struct Uploaded {
     store: Arc<dyn ObjectStore>,
     content: Content,
+    /// Azure may go on copying after it has answered, and then needs the source to stay.
+    may_be_copying: AtomicBool,
     _memory: Arc<Reservation>,
 }
 
 enum Content {
     Held(PutPayload),
-    /// In the store, with this size.
-    Hidden(Path, u64),
+    Hidden(Path),
 }
 
+/// A request extension, in which Weir's clients count how often they have sent the request.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Tries(pub Arc<AtomicU32>);
+
 impl Uploaded {
+    /// Fails if it is to be published by a copy, and the store would copy over another object.
+    pub(super) async fn check_claim(&self) -> Result<()> {
+        let Content::Hidden(existing) = &self.content else { return Ok(()) };
+        let probe = temporary_path(existing)?;
+        let copy_over = async {
+            self.store.put(&probe, PutPayload::from_static(b"1")).await?;
+            self.store.copy_if_not_exists(&probe, existing).await
+        };
+        expect_taken(copy_over.await, &self.store, probe, NO_COPY).await
+    }
+
     pub(super) async fn claim(&self, name: &Path) -> Claim {
+        let tries = Tries::default();
         let (claimed, remedy) = match &self.content {
-            Content::Held(whole) => (create(&self.store, name, whole.clone()).await, NO_CREATE),
-            Content::Hidden(path, size) => (self.copy(path, name, *size).await, NO_COPY),
+            Content::Held(whole) => {
+                let mut options = PutOptions::from(PutMode::Create);
+                options.extensions.insert(tries.clone());
+                (self.store.put_opts(name, whole.clone(), options).await.map(drop), NO_CREATE)
+            }
+            Content::Hidden(path) => (self.copy(path, name).await, NO_COPY),
         };
         let object = Object::Remote { store: Arc::clone(&self.store), path: name.clone() };
         match claimed {
             Ok(()) => Claim::Made,
             Err(cause) if is_taken(&cause) => Claim::Taken,
             Err(cause) if is_lacking(&cause) => Claim::Refused(error!(Unsupported, "{remedy}")),
-            Err(cause @ (Error::PermissionDenied { .. } | Error::Unauthenticated { .. })) => {
+            // If the client has repeated the request, an earlier one may still be on its way.
+            Err(cause @ (Error::PermissionDenied { .. } | Error::Unauthenticated { .. }))
+                if tries.0.load(Ordering::Relaxed) == 1 =>
+            {
                 Claim::Refused(object.store_error("write", cause))
             }
             Err(cause) => Claim::InDoubt(object.store_error("write", cause)),
         }
     }
 
-    /// Azure may go on copying after it has answered, and then needs the source to stay.
-    async fn copy(&self, from: &Path, to: &Path, size: u64) -> object_store::Result<()> {
-        self.store.copy_if_not_exists(from, to).await?;
+    /// Waits while the destination is empty, as it is until a copy to it ends. One that is found
+    /// taken may be the work of this very request, repeated.
+    async fn copy(&self, from: &Path, to: &Path) -> object_store::Result<()> {
+        self.may_be_copying.store(true, Ordering::Relaxed);
+        let answer = self.store.copy_if_not_exists(from, to).await;
+        if answer.as_ref().is_err_and(|cause| !is_taken(cause)) {
+            return answer;
+        }
         for _ in 0..COPY_POLLS {
-            if self.store.head(to).await?.size == size {
-                return Ok(());
+            match self.store.head(to).await {
+                Ok(found) if found.size == 0 => {
+                    tokio::time::sleep(Duration::from_millis(250)).await
+                }
+                Ok(_) => {
+                    self.may_be_copying.store(false, Ordering::Relaxed);
+                    return answer;
+                }
+                Err(cause) => return answer.and(Err(cause)),
             }
-            tokio::time::sleep(Duration::from_millis(250)).await;
         }
         Err(Error::Generic { store: "remote", source: "its copy did not finish".into() })
     }
@@ -210,7 +251,7 @@ impl Uploaded {
 
     fn take_hidden(&mut self) -> Option<Path> {
         match std::mem::replace(&mut self.content, Content::Held(PutPayload::new())) {
-            Content::Hidden(path, _) => Some(path),
+            Content::Hidden(path) => Some(path).filter(|_| !*self.may_be_copying.get_mut()),
             Content::Held(_) => None,
         }
     }
@@ -236,28 +277,31 @@ pub(crate) async fn check_create_if_absent(
     name: &Path,
 ) -> Result<()> {
     let path = temporary_path(name)?;
+    let create =
+        |bytes| store.put_opts(&path, PutPayload::from_static(bytes), PutMode::Create.into());
     let create_twice = async {
-        create(store, &path, PutPayload::from_static(b"1")).await?;
-        create(store, &path, PutPayload::from_static(b"2")).await
+        create(b"1").await?;
+        create(b"2").await.map(drop)
     };
-    let outcome: Result<(), DataFusionError> = match create_twice.await {
-        Err(cause) if is_taken(&cause) => Ok(()),
-        Err(cause) if !is_lacking(&cause) => {
-            let object = Object::Remote { store: Arc::clone(store), path: path.clone() };
-            Err(object.store_error("write", cause))
-        }
-        _ => Err(error!(Unsupported, "{NO_CREATE}")),
-    };
-    remove(Arc::clone(store), path).await;
-    outcome
+    expect_taken(create_twice.await, store, path, NO_CREATE).await
 }
 
-async fn create(
+/// Judges the store's answer to a request that it should have refused, and removes the probe.
+async fn expect_taken(
+    answer: object_store::Result<()>,
     store: &Arc<dyn ObjectStore>,
-    path: &Path,
-    whole: PutPayload,
-) -> object_store::Result<()> {
-    store.put_opts(path, whole, PutMode::Create.into()).await.map(drop)
+    probe: Path,
+    remedy: &str,
+) -> Result<()> {
+    remove(Arc::clone(store), probe.clone()).await;
+    match answer {
+        Err(cause) if is_taken(&cause) => Ok(()),
+        Err(cause) if !is_lacking(&cause) && !cause.to_string().contains("501 Not Implemented") => {
+            Err(Object::Remote { store: Arc::clone(store), path: probe }
+                .store_error("write", cause))
+        }
+        _ => Err(error!(Unsupported, "{remedy}")),
+    }
 }
 
 /// Whether the store answered 409 or 412.

@@ -36,6 +36,7 @@ pub enum Fault {
     NoConditions,
     /// Conditions are accepted, and have no effect.
     IgnoreConditions,
+    IgnoreCopyConditions,
     NoCheckpoints,
 }
 
@@ -141,6 +142,13 @@ impl FaultyStore {
         let mut names: Vec<_> = names.try_collect().await.unwrap();
         names.retain(|name| !name.ends_with(".tmp"));
         names
+    }
+
+    /// The notices by which statements on `t` ask others to wait.
+    pub async fn notices(&self) -> Vec<String> {
+        let notices = self.inner.list(Some(&"t/_delta_log/.weir".into()));
+        let names = notices.map_ok(|object| object.location.filename().unwrap().to_owned());
+        names.try_collect().await.unwrap()
     }
 
     fn turn(&self) -> impl Future<Output = ()> + use<> {
@@ -272,6 +280,8 @@ impl ObjectStore for FaultyStore {
     }
 
     async fn copy_opts(&self, from: &Path, to: &Path, options: CopyOptions) -> Result<()> {
+        let is_ignored = self.faults.0.lock().0 == Some(Fault::IgnoreCopyConditions);
+        let options = if is_ignored { CopyOptions::default() } else { options };
         self.faults.request(self.inner.copy_opts(from, to, options)).await
     }
 }
