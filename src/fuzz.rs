@@ -13,6 +13,7 @@ use serde_json::Value;
 use tokio::runtime::{Builder, Runtime};
 use url::Url;
 
+use crate::dml::Rules;
 use crate::protocol::action::{AppTransaction, FileAction, Metadata, Protocol};
 use crate::protocol::definition::Definition;
 use crate::protocol::deletion_vector::{Descriptor, Pack};
@@ -21,6 +22,7 @@ use crate::protocol::file_rows::{self, FileRows};
 use crate::protocol::stats::{self, FileStats, Leaf, StatsWriter};
 use crate::protocol::{partition, properties};
 use crate::scan::partition_batch;
+use crate::sql::Inputs;
 use crate::storage::{Store, StoreOptions};
 
 /// A session with a table `t`. Its only store is in memory, so no input can reach a file.
@@ -74,9 +76,12 @@ pub fn log_line(input: &[u8]) {
     }
     if let Some(Ok(table)) = metadata.map(|metadata| Definition::try_new(protocol, metadata)) {
         let _ = (table.check_write(Effect::REPLACE), partition_batch(&rows, &table.schema));
-        let _ = table.properties().stats_columns().map(|c| StatsWriter::new(&table.schema, &c));
-        let given = table.metadata.configuration.into_iter();
-        let _ = properties::validate(given.filter_map(|(key, value)| Some((key, value?))));
+        let _ = (StatsWriter::try_new(&table), table.restored_to(&table));
+        let inputs = Inputs::new(SESSION.1.state(), &Arc::new(store), false);
+        let _ = Rules::try_new(&table, inputs.planner(None));
+        for (key, value) in table.metadata.configuration {
+            let _ = properties::Request::try_new(key, value.unwrap_or_default());
+        }
     }
 }
 

@@ -16,6 +16,8 @@ extensions_options! {
         pub commit_message: String, default = String::new()
         /// Whether a commit writes a checkpoint when the table's interval calls for one.
         pub auto_checkpoint: bool, default = true
+        /// Whether INSERT and MERGE add to the table the columns and fields that it lacks.
+        pub merge_schema: bool, default = false
         /// The application that `app_version` belongs to.
         pub app_id: String, default = String::new()
         /// The next write records this for `app_id`, or is skipped if the table has it or a later one.

@@ -66,13 +66,14 @@ pub fn register_with(context: &SessionContext, options: Options) -> Result<()> {
     BoundMemory::install(&mut builder.physical_optimizers().get_or_insert_default().rules);
     builder.analyzer().get_or_insert_default().rules.insert(0, Arc::new(TakeOver));
     *state = builder.build();
-    register_functions(&mut state);
+    register_functions(&mut state)?;
     state.register_relation_planner(Arc::new(LakeRelations))
 }
 
 /// Plans one statement of Weir's SQL, in a session that has been given to [`register`].
 ///
 /// This takes all that [`SessionContext::sql`] does, and also `CREATE TABLE … LOCATION`,
+/// `ALTER TABLE`, `RESTORE`, `VERSION AS OF`, `INSERT … BY NAME` and `REPLACE WHERE`,
 /// `UPDATE SET *`, `INSERT *`, `UPDATE … FROM`, `DELETE … USING` and assignments to struct fields.
 /// Unquoted names match whatever their letter case.
 ///

@@ -6,7 +6,6 @@ use std::sync::Arc;
 
 use datafusion::arrow::array::AsArray;
 use datafusion::arrow::datatypes::{SchemaRef, UInt64Type};
-use datafusion::catalog::TableProvider;
 use datafusion::catalog::streaming::StreamingTable;
 use datafusion::common::{TableReference, internal_datafusion_err};
 use datafusion::datasource::provider_as_source;
@@ -20,9 +19,9 @@ use futures::FutureExt;
 use futures::future::BoxFuture;
 use parking_lot::Mutex;
 
-use crate::dml::{Change, ChangeKind, Clause, When, by_name};
+use crate::dml::{Change, ChangeKind, Clause, When};
 use crate::error::in_table;
-use crate::log::transactions;
+use crate::log::keyed;
 use crate::memory::Budget;
 use crate::settings::{Attempts, Settings};
 use crate::sql::Write;
@@ -47,14 +46,15 @@ impl Table {
     pub async fn app_version(&self, context: &SessionContext, app_id: &str) -> Result<Option<i64>> {
         let budget = Budget::of_session(&context.copied_config(), &context.runtime_env());
         let snapshot = self.log.latest(&budget).await?;
-        let found = transactions::versions_of(&snapshot, &[app_id], &budget).await;
+        let found = keyed::app_versions(&snapshot, &[app_id], &budget).await;
         Ok(found.map_err(|error| in_table(error, self.location()))?.remove(app_id))
     }
 
     /// Appends a stream in one commit, when awaited.
     ///
-    /// Columns are matched by name and cast to the table's types. One that the stream lacks is
-    /// null, and one that the table lacks is an error. Rows keep their order within each file.
+    /// Columns are matched by name and cast to the table's types. One that the stream lacks gets
+    /// its default, and one that the table lacks is an error unless the
+    /// [schema is merged](Append::with_merge_schema). Rows keep their order within each file.
     pub fn append(&self, context: &SessionContext, rows: SendableRecordBatchStream) -> Append {
         Append { call: Call::new(self, context.state()), rows }
     }
@@ -108,10 +108,10 @@ impl Call {
         Settings::change(self.state.config_mut().options_mut(), change);
     }
 
-    async fn run(mut self, write: impl FnOnce(&Table) -> Result<Write>) -> Result<WriteResult> {
+    async fn run(mut self, write: impl FnOnce() -> Result<Write>) -> Result<WriteResult> {
         self.state.config_mut().set_extension(Arc::new(self.app_versions));
         let table = &self.table;
-        let write = write(table).map_err(|error| in_table(error, table.location()))?;
+        let write = write().map_err(|error| in_table(error, table.location()))?;
         let batches = DataFrame::new(self.state, write.into_plan(table, REPORT)?).collect().await?;
         let row =
             batches.first().ok_or_else(|| internal_datafusion_err!("a write returned no row"))?;
@@ -147,6 +147,12 @@ macro_rules! write_options {
             self
         }
 
+        /// Whether to add to the table the columns and nested fields that it lacks.
+        pub fn with_merge_schema(mut self, enabled: bool) -> Self {
+            self.call.set(|settings| settings.merge_schema = enabled);
+            self
+        }
+
         /// How many times to try to commit while other writers get there first.
         pub fn with_max_commit_attempts(mut self, attempts: NonZeroU32) -> Self {
             self.call.set(|settings| settings.max_commit_attempts = Attempts(attempts.get()));
@@ -177,14 +183,12 @@ impl IntoFuture for Append {
     type IntoFuture = BoxFuture<'static, Self::Output>;
 
     fn into_future(self) -> Self::IntoFuture {
-        let write = |table: &Table| {
+        let write = || {
             let schema = self.rows.schema();
             let rows =
                 Arc::new(Once { schema: Arc::clone(&schema), rows: Mutex::new(Some(self.rows)) });
             let source = provider_as_source(Arc::new(StreamingTable::try_new(schema, vec![rows])?));
-            let scan = LogicalPlanBuilder::scan("rows", source, None)?;
-            let values = by_name(scan.schema(), &table.schema())?;
-            Ok(Write::Append(scan.project(values)?.build()?))
+            Ok(Write::Append(LogicalPlanBuilder::scan("rows", source, None)?.build()?))
         };
         let mut call = self.call;
         // Dealing the batches out among partitions would lose their order, and gain nothing.
@@ -258,7 +262,7 @@ impl IntoFuture for Merge {
 
     fn into_future(self) -> Self::IntoFuture {
         let Self { call, source, on, clauses } = self;
-        let write = |_: &Table| {
+        let write = || {
             let source = Some(LogicalPlanBuilder::from(source).alias("source")?.build()?);
             let target = TableReference::bare("target");
             Ok(Write::Change(Change { kind: ChangeKind::Merge, target, source, on, clauses }))

@@ -5,24 +5,25 @@ use std::sync::Arc;
 
 use datafusion::arrow::array::{Array, AsArray, RecordBatch};
 use datafusion::arrow::buffer::BooleanBuffer;
-use datafusion::arrow::datatypes::{Field, Schema, SchemaRef, UInt64Type};
+use datafusion::arrow::datatypes::{SchemaRef, UInt64Type};
 use datafusion::error::Result;
 use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_expr_common::utils::evaluate_expressions_to_arrays;
 use futures::TryStreamExt;
 
-use super::When;
 use super::clause::BoundClause;
 use super::marks::Marks;
 use super::settle::Settle;
+use super::{Rules, When};
 use crate::exec::{Batches, Emitter, Operator, Run, produce, run_all};
 use crate::log::Snapshot;
 use crate::memory::{Budget, Pace, batch};
 use crate::pause::pause;
 use crate::protocol::file_rows;
-use crate::scan::Ledger;
+use crate::protocol::schema::ChangeType;
+use crate::scan::{FileReader, Ledger};
 use crate::txn::Transaction;
-use crate::write::{Arrival, Writer};
+use crate::write::{Arrival, Feed, Writer};
 
 type PlannedClause = BoundClause<Arc<dyn PhysicalExpr>>;
 
@@ -35,6 +36,7 @@ type PlannedClause = BoundClause<Arc<dyn PhysicalExpr>>;
 ///    of updated ones, stream to a [`Writer`]. The positions of deleted and updated rows go to
 ///    [`Marks`].
 /// 2. The marks are then taken a file at a time; see [`Settle`].
+/// 3. If there are to be change files, a [`Feed`] gathers rows from both steps, and writes them last.
 ///
 /// # When memory runs out
 ///
@@ -52,6 +54,10 @@ pub(super) struct Apply {
     pub source_marker: Option<usize>,
     /// The table's columns to show of a row that was matched twice.
     pub key_columns: Vec<usize>,
+    /// What the rows that it writes must pass.
+    pub rules: Option<Rules>,
+    /// Whether it writes change files.
+    pub has_feed: bool,
 }
 
 impl Apply {
@@ -62,22 +68,37 @@ impl Apply {
         let writer = writes_rows
             .then(|| Writer::try_new(definition, Arrival::Changes, &run, actions.clone()));
         let writer = writer.transpose()?;
-        let mut rows = produce(move |rows| self.match_and_settle(run, rows, actions));
+        let feed = self.has_feed.then(|| Feed::new(definition, &run.budget));
+        let mut rows = produce({
+            let (run, feed, actions) = (run.clone(), feed.clone(), actions.clone());
+            move |rows| self.match_and_settle(run, feed, rows, actions)
+        });
         match writer {
-            Some(writer) => writer.write_all(rows).await.map(drop),
-            None => rows.try_next().await.map(drop),
+            Some(writer) => drop(writer.write_all(rows).await?),
+            None => drop(rows.try_next().await?),
+        }
+        match feed {
+            Some(feed) => feed.write(&run, actions).await,
+            None => Ok(()),
         }
     }
 
     async fn match_and_settle(
         self: Arc<Self>,
         run: Run,
+        feed: Option<Arc<Feed>>,
         rows: Emitter,
         actions: Emitter,
     ) -> Result<()> {
         let marks = Arc::new(Marks::try_new(&run.budget)?);
         let task = |input| {
-            Arc::clone(&self).apply_all(input, Arc::clone(&marks), run.budget.clone(), rows.clone())
+            Arc::clone(&self).apply_all(
+                input,
+                Arc::clone(&marks),
+                feed.clone(),
+                run.budget.clone(),
+                rows.clone(),
+            )
         };
         run_all(run.lanes(0)?.into_iter().map(task).collect::<Vec<_>>()).await?;
 
@@ -91,6 +112,8 @@ impl Apply {
             new_files: run.given()?,
             budget: run.budget,
             key_columns: (!only_deletes).then(|| self.key_columns.clone()),
+            feed,
+            reader: Arc::new(FileReader::of_all_columns(&self.base)?),
         };
         settle.run(marks.by_file(&self.ledger).await?, rows, actions).await?;
         self.transaction.count(|done| done.rows_deleted -= done.rows_updated);
@@ -101,13 +124,11 @@ impl Apply {
         self: Arc<Self>,
         mut input: Batches,
         marks: Arc<Marks>,
+        feed: Option<Arc<Feed>>,
         budget: Budget,
         output: Emitter,
     ) -> Result<()> {
-        let columns = self.base.definition.schema.logical.fields().iter();
-        let columns: Vec<_> =
-            columns.map(|column| Field::clone(column).with_nullable(true)).collect();
-        let schema = Arc::new(Schema::new(columns));
+        let schema = self.base.definition.schema.unchecked();
         let mut paces: Vec<_> = self.clauses.iter().map(|_| Pace::new(&budget)).collect();
         while let Some(batch) = input.try_next().await? {
             for when in [When::Matched, When::NotMatched, When::NotMatchedBySource] {
@@ -122,13 +143,23 @@ impl Apply {
                         )?)
                     };
                     while let Some(rows) = paces[at].next(&mut chosen, evaluate)? {
-                        output.emit(rows).await?;
+                        output.emit(self.admit(rows, when, feed.as_deref())?).await?;
                     }
                 }
             }
             pause().await;
         }
         Ok(())
+    }
+
+    /// Completes and checks the rows that a clause writes, and notes them in the feed.
+    fn admit(&self, mut rows: RecordBatch, when: When, feed: Option<&Feed>) -> Result<RecordBatch> {
+        let are_new = when == When::NotMatched;
+        if let Some(rules) = &self.rules {
+            rows = rules.enforce(rows, are_new, &self.transaction)?;
+        }
+        let change = if are_new { ChangeType::Insert } else { ChangeType::AfterUpdate };
+        feed.into_iter().try_for_each(|feed| feed.push(&rows, change)).map(|()| rows)
     }
 
     fn clauses_of(&self, when: When) -> Vec<&PlannedClause> {
@@ -174,7 +205,8 @@ impl Apply {
         if clause.when != When::NotMatched {
             let numbers =
                 |column: usize| chosen.column(column).as_primitive::<UInt64Type>().values();
-            marks.add(numbers(self.file_column), numbers(self.file_column + 1))?;
+            let is_update = self.has_feed && clause.values.is_some();
+            marks.add(numbers(self.file_column), numbers(self.file_column + 1), is_update)?;
         }
         let written = clause.values.as_ref().map_or(0, |_| chosen.num_rows() as u64);
         self.transaction.count(|done| match clause.when {

@@ -9,21 +9,21 @@ use datafusion::arrow::array::{
     Array, ArrayRef, AsArray, ListArray, MapArray, StringArray, StructArray, new_null_array,
 };
 use datafusion::arrow::compute::{CastOptions, can_cast_types, cast_with_options};
-use datafusion::arrow::datatypes::{
-    DataType, Field, FieldRef, Fields, Float32Type, Float64Type, Schema,
-};
+use datafusion::arrow::datatypes::{DataType, Field, FieldRef, Fields, Float32Type, Float64Type};
 use datafusion::arrow::error::ArrowError;
 use datafusion::common::{Column, DFSchema};
 use datafusion::error::Result;
 use datafusion::logical_expr::{
-    ColumnarValue, Expr, ExprSchemable, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature,
-    Volatility, lit,
+    ColumnarValue, Expr, ExprSchemable, LogicalPlan, LogicalPlanBuilder, ScalarFunctionArgs,
+    ScalarUDF, ScalarUDFImpl, Signature, Volatility,
 };
-use datafusion::scalar::ScalarValue;
 
+use super::or_default;
 use crate::error::{bail, error};
 use crate::protocol::conform::Matching;
-use crate::protocol::types::map_parts;
+use crate::protocol::definition::Definition;
+use crate::protocol::types::{is_unnamed, map_parts};
+use crate::protocol::variant::{self, is_variant};
 
 /// `value` with the type of `column`. Fails if that type cannot take it without loss of meaning.
 pub(crate) fn assign(value: Expr, scope: &DFSchema, column: &Field) -> Result<Expr> {
@@ -41,17 +41,29 @@ pub(crate) fn convert_to(value: Expr, column: &Field) -> Expr {
     ScalarUDF::from(Assign { column: column.clone(), signature }).call(vec![value])
 }
 
-/// A value for each of a table's columns, from the column of `rows` that has its name, or null.
-pub(crate) fn by_name(rows: &DFSchema, table: &Schema) -> Result<Vec<Expr>> {
-    let sources = pair(rows.fields(), table.fields()).map_err(|unknown| {
-        error!(InvalidInput, "the rows have columns that the table lacks: {unknown}")
+/// Gives rows a table's columns, each from the one that has its name, or else its default.
+pub(crate) fn by_name(rows: LogicalPlan, table: &Definition) -> Result<LogicalPlan> {
+    let (found, columns) = (rows.schema(), table.schema.logical.fields());
+    let is_same =
+        |(a, b): (&FieldRef, &FieldRef)| a.name() == b.name() && a.data_type() == b.data_type();
+    if found.fields().len() == columns.len() && found.fields().iter().zip(columns).all(is_same) {
+        return Ok(rows);
+    }
+    let sources = pair(found.fields(), columns).map_err(|unknown| {
+        let own: Vec<_> = columns.iter().map(|column| column.name().as_str()).collect();
+        error!(
+            InvalidInput,
+            "the rows have columns that the table lacks: {unknown}; its own are {}; leave those \
+             out, or add them with lake.merge_schema",
+            own.join(", ")
+        )
     })?;
-    let value = |(column, source): (&FieldRef, Option<usize>)| {
-        let value = source
-            .map_or(lit(ScalarValue::Null), |at| Column::from(rows.qualified_field(at)).into());
-        Ok(assign(value, rows, column)?.alias(column.name()))
+    let value = |(at, source): (usize, Option<usize>)| {
+        let value = source.map(|source| Column::from(found.qualified_field(source)).into());
+        Ok(assign(or_default(value, table, at)?, found, &columns[at])?.alias(columns[at].name()))
     };
-    table.fields().iter().zip(sources).map(value).collect()
+    let values = sources.into_iter().enumerate().map(value).collect::<Result<Vec<_>>>()?;
+    LogicalPlanBuilder::from(rows).project(values)?.build()
 }
 
 /// For each wanted field, the found one that has its name; or else the names that would be lost.
@@ -59,11 +71,9 @@ fn pair(found: &Fields, wanted: &Fields) -> Result<Vec<Option<usize>>, String> {
     let sources: Vec<_> = wanted.iter().map(|field| Matching::Name.find(found, field, 0)).collect();
     let lost = (0..found.len()).filter(|at| !sources.contains(&Some(*at)));
     let lost: Vec<_> = lost.map(|at| found[at].name().as_str()).collect();
-    // `struct(1, 'x')` has no names of its own.
-    let is_unnamed = found.iter().enumerate().all(|(at, field)| *field.name() == format!("c{at}"));
     match lost.len() {
         0 => Ok(sources),
-        all if is_unnamed && all == found.len() && all == wanted.len() => {
+        all if is_unnamed(found) && all == found.len() && all == wanted.len() => {
             Ok((0..all).map(Some).collect())
         }
         _ => Err(lost.join(", ")),
@@ -78,11 +88,18 @@ fn check(found: &DataType, column: &Field) -> Result<()> {
     };
     match (found, wanted) {
         (Dictionary(_, values), _) => check(values, column),
+        (Struct(found), _) if is_variant(wanted) && found.find("metadata").is_some() => Ok(()),
+        _ if is_variant(wanted) && !found.is_null() => {
+            bail!(
+                InvalidInput,
+                "column '{name}' is a variant, and cannot take a value of type {found}; use parse_json"
+            )
+        }
         (Struct(found), Struct(wanted)) => {
             let sources = pair(found, wanted).map_err(|lost| {
                 error!(
                     InvalidInput,
-                    "column '{name}' has no field '{lost}', which its new value has"
+                    "column '{name}' has no field '{lost}', which its new value has; leave that out, or add it with lake.merge_schema"
                 )
             })?;
             sources
@@ -131,6 +148,10 @@ fn convert(array: &ArrayRef, wanted: &DataType) -> Result<ArrayRef, ArrowError> 
         (DataType::Null, _) => Ok(new_null_array(wanted, array.len())),
         (DataType::Dictionary(_, values), _) if !values.is_string() => {
             convert(&cast(array, values)?, wanted)
+        }
+        (DataType::Struct(_), _) if is_variant(wanted) => {
+            let variants = variant::unshred(array)?;
+            variant::validate(&variants).map(|()| variants)
         }
         (DataType::Struct(found), DataType::Struct(fields)) => {
             let sources = pair(found, fields).map_err(ArrowError::CastError)?;

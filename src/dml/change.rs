@@ -14,13 +14,15 @@ use super::apply::Apply;
 use super::clause::{BoundClause, Scopes, qualify};
 use super::planner::boolean;
 use super::remove::plan_removal;
+use super::replace::Replacement;
 use super::rows::{Rows, without_dictionaries};
 use super::subquery::{has_subquery, subquery_of};
-use super::{Clause, MergeAction, Planner, When};
+use super::{Clause, MergeAction, Planner, Rules, When};
 use crate::error::bail;
 use crate::exec::Operator;
 use crate::join::JoinKind;
 use crate::log::{Log, Replay, Snapshot};
+use crate::protocol::definition::Definition;
 use crate::protocol::features::Effect;
 use crate::scan::{FileChooser, Ledger, ScanRequest, is_partition_filter};
 use crate::txn::{Footprint, Operation, Transaction, Work};
@@ -37,6 +39,8 @@ pub(crate) enum ChangeKind {
     Delete,
     Update,
     Merge,
+    /// `INSERT … REPLACE WHERE`, whose source is its new rows.
+    Replace,
 }
 
 /// A statement that changes rows.
@@ -76,17 +80,40 @@ impl Change {
         bound.plan(transaction).await
     }
 
+    /// What its expressions can name, once the table has any columns that it is to add.
+    fn scopes(
+        &self,
+        table: &Arc<Definition>,
+        new_rows: Option<&LogicalPlan>,
+        merges_schema: bool,
+    ) -> Result<Scopes> {
+        let source = self.source.as_ref().map_or_else(DFSchema::empty, |s| (**s.schema()).clone());
+        let scopes = |table| Scopes::try_new(table, &self.target, &source, merges_schema);
+        let old = scopes(Arc::clone(table))?;
+        let written = match (self.kind, new_rows) {
+            _ if !merges_schema => return Ok(old),
+            (ChangeKind::Merge, _) => self
+                .clauses
+                .iter()
+                .map(|clause| clause.written(&old))
+                .collect::<Result<Vec<_>>>()?
+                .concat()
+                .into(),
+            (_, Some(rows)) => rows.schema().fields().clone(),
+            (_, None) => return Ok(old),
+        };
+        table.evolved(&written)?.map_or(Ok(old), |table| scopes(Arc::new(table)))
+    }
+
     fn bind<'a>(
         mut self,
         log: &Arc<Log>,
-        base: &'a Arc<Snapshot>,
+        base: &Arc<Snapshot>,
         planner: Planner<'a>,
     ) -> Result<(Transaction, Bound<'a>)> {
-        let target =
-            DFSchema::try_from_qualified_schema(self.target, &base.definition.schema.logical)?;
         self.source = self.source.map(without_dictionaries).transpose()?;
-        let source = self.source.as_ref().map_or_else(DFSchema::empty, |s| (**s.schema()).clone());
-        let scopes = Scopes { both: target.join(&source)?, target, source };
+        let new_rows = self.source.take_if(|_| self.kind == ChangeKind::Replace);
+        let scopes = self.scopes(&base.definition, new_rows.as_ref(), planner.merges_schema())?;
         let on = boolean(qualify(self.on, &scopes.both)?, &scopes.both)?;
         let clauses = self.clauses.into_iter().map(|clause| clause.bind(&scopes));
         let clauses = clauses.collect::<Result<Vec<_>>>()?;
@@ -95,22 +122,35 @@ impl Change {
         }
 
         let effect = Effect {
-            adds_rows: clauses.iter().any(|clause| clause.values.is_some()),
+            adds_rows: new_rows.is_some() || clauses.iter().any(|clause| clause.values.is_some()),
             removes_rows: clauses.iter().any(|clause| clause.when != When::NotMatched),
         };
         let name = match self.kind {
             ChangeKind::Delete => "DELETE",
             ChangeKind::Update => "UPDATE",
             ChangeKind::Merge => "MERGE",
+            ChangeKind::Replace => "WRITE",
         };
         let predicate: String =
             on.human_display().to_string().chars().take(MAX_PREDICATE_CHARS).collect();
         let predicate = serde_json::json!([predicate]).to_string();
-        let operation = Operation { name, parameters: vec![("predicate", predicate)] };
-        let transaction = Transaction::begin(log, base, operation, effect)?;
+        let mut operation = Operation { name, parameters: vec![("predicate", predicate)] };
+        operation.parameters.extend(new_rows.as_ref().map(|_| ("mode", "Overwrite".to_owned())));
+        let transaction = Transaction::begin(log, base, operation, effect)?
+            .with_definition(Arc::clone(&scopes.table));
+        let base = base.seen_as(Arc::clone(&scopes.table));
         Ok((
             transaction,
-            Bound { kind: self.kind, base, planner, scopes, source: self.source, on, clauses },
+            Bound {
+                kind: self.kind,
+                base,
+                planner,
+                scopes,
+                source: self.source,
+                new_rows,
+                on,
+                clauses,
+            },
         ))
     }
 }
@@ -118,10 +158,11 @@ impl Change {
 /// A change that has been checked against the table.
 struct Bound<'a> {
     kind: ChangeKind,
-    base: &'a Arc<Snapshot>,
+    base: Arc<Snapshot>,
     planner: Planner<'a>,
     scopes: Scopes,
     source: Option<LogicalPlan>,
+    new_rows: Option<LogicalPlan>,
     on: Expr,
     clauses: Vec<BoundClause<Expr>>,
 }
@@ -158,22 +199,30 @@ impl Bound<'_> {
 
     async fn plan(mut self, transaction: Transaction) -> Result<Work> {
         let Conditions { in_scan, after_scan, in_join } = self.split_condition()?;
-        let definition = &self.base.definition;
+        let definition = &Arc::clone(&self.base.definition);
+        let replacement = match self.new_rows.take() {
+            Some(rows) => {
+                Some(Replacement::plan(rows, &self.on, &self.scopes, self.planner).await?)
+            }
+            None => None,
+        };
+        let work = |transaction: Arc<Transaction>, removal, has_feed| {
+            let write = replacement.map(|rows| rows.write(&transaction, has_feed));
+            Work { transaction, inputs: write.into_iter().chain([removal]).collect() }
+        };
         if self.source.is_none()
             && self.clauses[0].values.is_none()
             && after_scan.is_empty()
             && in_scan.iter().all(|filter| is_partition_filter(filter, &definition.schema))
         {
             let filter = FileChooser::try_new(definition, &in_scan, &[])?.into_filter();
-            return Ok(plan_removal(transaction, Replay { filter, ..Replay::of(self.base) }));
+            let transaction = Arc::new(transaction.with_footprint(self.footprint()));
+            let removal = plan_removal(&transaction, Replay { filter, ..Replay::of(&self.base) });
+            return Ok(work(transaction, removal, false));
         }
 
         let exprs = self.clauses.iter().flat_map(BoundClause::exprs);
         let used = columns_of(exprs.chain(&after_scan).chain(&in_join))?;
-        let used_in = |scope: &DFSchema, used: &HashSet<Column>| -> Vec<usize> {
-            let columns = scope.columns().into_iter().enumerate();
-            columns.filter(|(_, column)| used.contains(column)).map(|(at, _)| at).collect()
-        };
         let projection = used_in(&self.scopes.target, &used);
         let mut rows = Rows::of_table(self.planner, &self.scopes.target, &projection)?;
         let file_column = projection.len();
@@ -198,20 +247,28 @@ impl Bound<'_> {
 
         let transaction = Arc::new(transaction.with_footprint(self.footprint()));
         let key_columns = used_in(&self.scopes.target, &columns_of([&self.on])?);
+        // Where whole files or deletion vectors show just what changed, no change file is needed.
+        let writes_rows = self.clauses.iter().any(|clause| clause.values.is_some());
+        let has_feed = definition.has_change_feed()?
+            && (self.has(When::Matched) || self.has(When::NotMatchedBySource))
+            && (writes_rows || !definition.writes_deletion_vectors()?);
+        let rules = writes_rows.then(|| Rules::try_new(definition, self.planner)).transpose()?;
         let clauses =
             self.clauses.into_iter().map(|c| c.try_map(|e| self.planner.expr(e, &rows.schema)));
         let ledger = Arc::new(Ledger::default());
         let apply = Apply {
             transaction: Arc::clone(&transaction),
-            base: Arc::clone(self.base),
+            base: Arc::clone(&self.base),
             ledger: Arc::clone(&ledger),
             clauses: clauses.collect::<Result<_>>()?,
             file_column,
             source_marker,
             key_columns,
+            rules,
+            has_feed,
         };
         let scan = ScanRequest {
-            snapshot: Arc::clone(self.base),
+            snapshot: self.base,
             projection,
             filters: in_scan,
             keys: rows.key_filters.clone(),
@@ -219,7 +276,7 @@ impl Bound<'_> {
             ledger: Some(ledger),
             partitions: self.planner.partitions(),
         };
-        Ok(Work { transaction, inputs: vec![apply.over(vec![rows.plan(scan.plan()?)])] })
+        Ok(work(transaction, apply.over(vec![rows.plan(scan.plan()?)]), has_feed))
     }
 
     fn split_condition(&self) -> Result<Conditions> {
@@ -281,6 +338,12 @@ pub(super) fn columns_of<'a>(exprs: impl IntoIterator<Item = &'a Expr>) -> Resul
         })?;
     }
     Ok(columns)
+}
+
+/// The positions in `scope` of those of `used` that it has.
+pub(super) fn used_in(scope: &DFSchema, used: &HashSet<Column>) -> Vec<usize> {
+    let columns = scope.columns().into_iter().enumerate();
+    columns.filter(|(_, column)| used.contains(column)).map(|(at, _)| at).collect()
 }
 
 /// Whether an expression uses only the columns of `scope`.

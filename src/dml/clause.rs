@@ -1,17 +1,21 @@
 //! The clauses of a MERGE, of which DELETE and UPDATE have one.
 
 use std::fmt;
+use std::sync::Arc;
 
+use datafusion::arrow::datatypes::{Field, FieldRef};
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
-use datafusion::common::{Column, DFSchema};
+use datafusion::common::{Column, DFSchema, TableReference};
 use datafusion::error::Result;
-use datafusion::logical_expr::{Expr, lit};
-use datafusion::scalar::ScalarValue;
+use datafusion::logical_expr::{Expr, ExprSchemable};
 
-use super::assign;
+use super::overlay::overlay;
 use super::planner::boolean;
+use super::{DEFAULT, assign, or_default};
 use crate::error::{bail, error};
 use crate::protocol::conform::Matching;
+use crate::protocol::definition::Definition;
+use crate::protocol::rules::Rule;
 
 /// What a clause of a merge does to the rows that it applies to.
 #[derive(Debug, Clone, PartialEq)]
@@ -23,7 +27,7 @@ pub enum MergeAction {
     Update(Vec<(String, Expr)>),
     /// Sets every column of the target row from the source column of the same name.
     UpdateAll,
-    /// Adds a row with these columns. The others are null.
+    /// Adds a row with these columns. The others are null, or their defaults.
     Insert(Vec<(String, Expr)>),
     /// Adds a row, taking every column from the source column of the same name.
     InsertAll,
@@ -55,13 +59,49 @@ pub(super) struct BoundClause<E> {
 
 /// The columns that a statement's expressions can name.
 pub(super) struct Scopes {
+    pub table: Arc<Definition>,
+    /// Whether `*` may leave columns out.
+    pub merges_schema: bool,
     pub target: DFSchema,
     pub source: DFSchema,
     /// The target's, and then the source's.
     pub both: DFSchema,
 }
 
+impl Scopes {
+    pub(super) fn try_new(
+        table: Arc<Definition>,
+        name: &TableReference,
+        source: &DFSchema,
+        merges_schema: bool,
+    ) -> Result<Self> {
+        let target = DFSchema::try_from_qualified_schema(name.clone(), &table.schema.logical)?;
+        Ok(Self {
+            both: target.join(source)?,
+            table,
+            merges_schema,
+            target,
+            source: source.clone(),
+        })
+    }
+}
+
 impl Clause {
+    /// The columns that it gives values to, with the types of those values.
+    pub(super) fn written(&self, scopes: &Scopes) -> Result<Vec<FieldRef>> {
+        let scope = if self.when == When::NotMatched { &scopes.source } else { &scopes.both };
+        let field = |(name, value): &(String, Expr)| {
+            Ok(Arc::new(Field::new(name, value.get_type(scope)?, true)))
+        };
+        match &self.action {
+            MergeAction::Delete => Ok(vec![]),
+            MergeAction::UpdateAll | MergeAction::InsertAll => Ok(scopes.source.fields().to_vec()),
+            MergeAction::Update(values) | MergeAction::Insert(values) => {
+                values.iter().map(field).collect()
+            }
+        }
+    }
+
     pub(super) fn bind(self, scopes: &Scopes) -> Result<BoundClause<Expr>> {
         let Self { when, condition, action } = self;
         let scope = match when {
@@ -74,7 +114,7 @@ impl Clause {
             (When::Matched | When::NotMatchedBySource, MergeAction::Update(assignments))
             | (When::NotMatched, MergeAction::Insert(assignments)) => Some(assignments),
             (When::Matched, MergeAction::UpdateAll)
-            | (When::NotMatched, MergeAction::InsertAll) => Some(from_source(scopes)?),
+            | (When::NotMatched, MergeAction::InsertAll) => Some(from_source(when, scopes)?),
             _ => bail!(InvalidInput, "that action is not possible in a {when} clause"),
         };
         let values = assignments.map(|assignments| {
@@ -89,13 +129,11 @@ impl Clause {
                     bail!(InvalidInput, "column '{name}' is given a value twice");
                 }
             }
-            let value = |(at, value): (usize, Option<Expr>)| {
-                let default = || match when {
-                    When::NotMatched => lit(ScalarValue::Null),
-                    _ => Column::from(scopes.target.qualified_field(at)).into(),
-                };
-                assign(value.unwrap_or_else(default), scope, &columns[at])
-            };
+            if when != When::NotMatched {
+                keep_unassigned(&mut values, scopes)?;
+            }
+            let value =
+                |(at, value)| assign(or_default(value, &scopes.table, at)?, scope, &columns[at]);
             values.into_iter().enumerate().map(value).collect()
         });
         let condition = condition.map(|condition| boolean(qualify(condition, scope)?, scope));
@@ -103,13 +141,59 @@ impl Clause {
     }
 }
 
+/// Gives an update's other columns their old values, but for generated ones that it may change.
+fn keep_unassigned(
+    values: &mut [Option<Expr>],
+    Scopes { table, target, .. }: &Scopes,
+) -> Result<()> {
+    let old = |at: usize| Expr::from(target.qualified_field(at));
+    let is_assigned = |at: &usize| values[*at].as_ref().is_some_and(|value| *value != old(*at));
+    let assigned: Vec<_> = (0..values.len()).filter(is_assigned).collect();
+    for (at, value) in values.iter_mut().enumerate() {
+        if !assigned.contains(&at) {
+            let is_stale = |rule: Rule| {
+                assigned.iter().any(|&c| rule.uses(std::slice::from_ref(target.field(c).name())))
+            };
+            *value = (!table.generation(at).is_some_and(is_stale)).then(|| old(at));
+        } else if table
+            .identity(at)?
+            .is_some_and(|identity| !identity.allows_explicit || *value == Some(DEFAULT.clone()))
+        {
+            bail!(
+                InvalidInput,
+                "the identity column '{}' cannot be updated",
+                target.field(at).name()
+            );
+        }
+    }
+    Ok(())
+}
+
 /// The assignments that `*` stands for.
-fn from_source(Scopes { target, source, .. }: &Scopes) -> Result<Vec<(String, Expr)>> {
+fn from_source(
+    when: When,
+    Scopes { table, target, source, merges_schema, .. }: &Scopes,
+) -> Result<Vec<(String, Expr)>> {
     let (mut assignments, mut missing) = (vec![], vec![]);
-    for column in target.fields() {
+    for (at, column) in target.fields().iter().enumerate() {
+        let identity = table.identity(at)?;
+        let is_optional =
+            identity.is_some() || table.generation(at).or(table.default(at)).is_some();
         match Matching::Name.find(source.fields(), column, 0) {
-            Some(at) => assignments
-                .push((column.name().clone(), Column::from(source.qualified_field(at)).into())),
+            Some(_) if when == When::Matched && identity.is_some_and(|i| !i.allows_explicit) => {}
+            Some(found) => {
+                let mut value = source.qualified_field(found).into();
+                if when == When::Matched {
+                    value = overlay(
+                        value,
+                        source.field(found).data_type(),
+                        target.qualified_field(at).into(),
+                        column,
+                    );
+                }
+                assignments.push((column.name().clone(), value));
+            }
+            None if is_optional || *merges_schema => {}
             None => missing.push(column.name().as_str()),
         }
     }

@@ -3,19 +3,23 @@
 use std::fmt;
 use std::sync::Arc;
 
+use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::error::Result;
 use datafusion::logical_expr::LogicalPlan;
+use futures::StreamExt;
 
-use super::Planner;
+use super::defaults::check_default;
 use super::remove::Remove;
+use super::{Planner, Rules, by_name};
 use crate::exec::{Batches, Operator, Run, produce};
 use crate::log::{Log, Replay, Snapshot};
 use crate::protocol::definition::Definition;
 use crate::protocol::features::Effect;
 use crate::protocol::file_rows;
+use crate::protocol::schema::ChangeType;
 use crate::txn::{Footprint, Operation, Transaction, Work};
-use crate::write::{Arrival, Writer};
+use crate::write::{Arrival, Feed, Writer};
 
 /// A statement that adds rows, and perhaps takes the place of all that were there.
 pub(crate) struct Insert {
@@ -42,7 +46,10 @@ impl Insert {
         definition: Arc<Definition>,
         replaces: Option<Arc<Snapshot>>,
         has_query: bool,
+        planner: Planner,
     ) -> Result<Self> {
+        (0..definition.schema.logical.fields().len())
+            .try_for_each(|c| check_default(&definition, c, planner))?;
         let (name, mode) = match (&replaces, has_query) {
             (None, false) => ("CREATE TABLE", "ErrorIfExists"),
             (None, true) => ("CREATE TABLE AS SELECT", "ErrorIfExists"),
@@ -59,15 +66,27 @@ impl Insert {
         Ok(Self { transaction, replaces })
     }
 
-    /// Plans `rows → write`. The rows have the table's columns and logical types. They are *blind*
-    /// if they did not come from the table, and so can never be stale.
+    /// Adds to the table the columns of `rows` that it lacks, if the session asks for that.
+    pub(crate) fn making_room_for(mut self, rows: &LogicalPlan, planner: Planner) -> Result<Self> {
+        if planner.merges_schema()
+            && let Some(evolved) = self.transaction.definition.evolved(rows.schema().fields())?
+        {
+            self.transaction = self.transaction.with_definition(Arc::new(evolved));
+        }
+        Ok(self)
+    }
+
+    /// Plans `rows → rules → write`. The rows' columns are matched by name. They are *blind* if
+    /// they did not come from the table, and so can never be stale.
     pub(crate) async fn plan(
         self,
         rows: Option<LogicalPlan>,
         planner: Planner<'_>,
     ) -> Result<Work> {
+        let table = &self.transaction.definition;
+        let rules = Rules::try_new(table, planner)?;
         let rows = match rows {
-            Some(rows) => Some(planner.query(rows).await?),
+            Some(rows) => Some(planner.query(by_name(rows, table)?).await?),
             None => None,
         };
         let footprint = match (!planner.queries.read_target(), &self.replaces) {
@@ -77,8 +96,8 @@ impl Insert {
             (true, None) => Footprint::BlindAppend,
         };
         let transaction = Arc::new(self.transaction.with_footprint(footprint));
-        let write =
-            rows.map(|rows| Write { transaction: Arc::clone(&transaction) }.over(vec![rows]));
+        let write = Write { transaction: Arc::clone(&transaction), has_feed: false };
+        let write = rows.map(|rows| write.over(vec![rules.over(rows, &transaction)]));
         let remove = self.replaces.map(|base| {
             let files = Replay { stats: false, ..Replay::of(&base) }.over(vec![]);
             Remove { counted_in: None }.over(vec![files])
@@ -94,8 +113,10 @@ fn write_operation(name: &'static str, mode: &str, definition: &Definition) -> O
 
 /// Writes its input to new data files, and produces their `add` actions. See [`Writer`] for what
 /// it holds. An input with one partition keeps its order in each file.
-struct Write {
-    transaction: Arc<Transaction>,
+pub(super) struct Write {
+    pub transaction: Arc<Transaction>,
+    /// Whether the commit has change files, which must then have these rows too.
+    pub has_feed: bool,
 }
 
 impl Operator for Write {
@@ -108,10 +129,23 @@ impl Operator for Write {
     fn start(self: Arc<Self>, run: Run) -> Result<Vec<Batches>> {
         Ok(vec![produce(|actions| async move {
             let definition = &self.transaction.definition;
-            let writer = Writer::try_new(definition, Arrival::Changes, &run, actions)?;
-            let rows = writer.write_all(run.input(0)?).await?;
+            let writer = Writer::try_new(definition, Arrival::Changes, &run, actions.clone())?;
+            let feed = self.has_feed.then(|| Feed::new(definition, &run.budget));
+            let note = {
+                let feed = feed.clone();
+                move |rows: Result<RecordBatch>| {
+                    let rows = rows?;
+                    feed.iter()
+                        .try_for_each(|feed| feed.push(&rows, ChangeType::Insert))
+                        .map(|()| rows)
+                }
+            };
+            let rows = writer.write_all(run.input(0)?.map(note).boxed()).await?;
             self.transaction.count(|done| done.rows_inserted += rows);
-            Ok(())
+            match feed {
+                Some(feed) => feed.write(&run, actions).await,
+                None => Ok(()),
+            }
         })])
     }
 }

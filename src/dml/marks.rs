@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::array::{AsArray, BinaryArray, RecordBatch, UInt64Array};
+use datafusion::arrow::array::{AsArray, BinaryArray, BooleanArray, RecordBatch, UInt64Array};
 use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef, UInt64Type};
 use datafusion::common::internal_datafusion_err;
 use datafusion::error::Result;
@@ -29,6 +29,8 @@ pub(crate) struct Marks {
 pub(crate) struct MarkedFile {
     pub action: FileAction,
     pub rows: RoaringTreemap,
+    /// Those of them that have a new version.
+    pub updated: RoaringTreemap,
     /// A row that was marked more than once.
     pub repeated: Option<u64>,
 }
@@ -38,13 +40,14 @@ impl Marks {
         let fields = vec![
             Field::new("file", DataType::UInt64, false),
             Field::new("rows", DataType::Binary, false),
+            Field::new("is_update", DataType::Boolean, false),
         ];
         let schema = Arc::new(Schema::new(fields));
         let sorter = Sorter::try_new(budget, budget.share(16), &schema, vec![0])?;
         Ok(Self { schema, sorter: Mutex::new(Some(sorter)) })
     }
 
-    pub(crate) fn add(&self, files: &[u64], rows: &[u64]) -> Result<()> {
+    pub(crate) fn add(&self, files: &[u64], rows: &[u64], is_update: bool) -> Result<()> {
         let (mut ids, mut bitmaps, mut start) = (vec![], vec![], 0);
         for end in 1..=rows.len() {
             if end < rows.len() && files[end] == files[start] && rows[end] > rows[end - 1] {
@@ -63,8 +66,11 @@ impl Marks {
             start = end;
         }
         let (ids, bitmaps) = (UInt64Array::from(ids), BinaryArray::from_iter_values(bitmaps));
-        let batch =
-            RecordBatch::try_new(self.schema.clone(), vec![Arc::new(ids), Arc::new(bitmaps)])?;
+        let kinds = BooleanArray::from(vec![is_update; ids.len()]);
+        let batch = RecordBatch::try_new(
+            self.schema.clone(),
+            vec![Arc::new(ids), Arc::new(bitmaps), Arc::new(kinds)],
+        )?;
         self.sorter.lock().as_mut().map_or(Ok(()), |sorter| sorter.push(batch))
     }
 
@@ -77,13 +83,17 @@ impl Marks {
         let mut runs = sorter.finish().await?.flat_map(runs_of).peekable();
         let (mut ledger, mut files, mut end_id) = (ledger.take(), None, 0);
         let mut next = move || {
-            let Some((id, mut rows)) = runs.next().transpose()? else { return Ok(None) };
-            let mut repeated = None;
-            while let Some(run) = runs.next_if(|run| matches!(run, Ok((other, _)) if *other == id))
+            let Some((id, mut rows, is_update)) = runs.next().transpose()? else { return Ok(None) };
+            let (mut repeated, mut updated) =
+                (None, if is_update { rows.clone() } else { RoaringTreemap::new() });
+            while let Some(run) = runs.next_if(|run| matches!(run, Ok((other, ..)) if *other == id))
             {
-                let (_, run) = run?;
+                let (_, run, is_update) = run?;
                 if repeated.is_none() && !rows.is_disjoint(&run) {
                     repeated = (&rows & &run).min();
+                }
+                if is_update {
+                    updated |= &run;
                 }
                 rows |= run;
             }
@@ -97,16 +107,16 @@ impl Marks {
             let files =
                 files.ok_or_else(|| internal_datafusion_err!("file {id} is not in the ledger"))?;
             let action = FileRows(files).action(files.num_rows() - (end_id - id) as usize);
-            Ok(Some(MarkedFile { action, rows, repeated }))
+            Ok(Some(MarkedFile { action, rows, updated, repeated }))
         };
         Ok(stream::iter(std::iter::from_fn(move || next().transpose())).boxed())
     }
 }
 
-/// The `(file id, rows)` of a sorted batch, or its error.
+/// The `(file id, rows, whether they are updated)` of a sorted batch, or its error.
 fn runs_of(
     batch: Result<RecordBatch>,
-) -> Box<dyn Iterator<Item = Result<(u64, RoaringTreemap)>> + Send> {
+) -> Box<dyn Iterator<Item = Result<(u64, RoaringTreemap, bool)>> + Send> {
     match batch {
         Err(error) => Box::new(std::iter::once(Err(error))),
         Ok(batch) => Box::new((0..batch.num_rows()).map(move |row| {
@@ -114,6 +124,7 @@ fn runs_of(
             Ok((
                 batch.column(0).as_primitive::<UInt64Type>().value(row),
                 RoaringTreemap::deserialize_from(bytes)?,
+                batch.column(2).as_boolean().value(row),
             ))
         })),
     }

@@ -1,26 +1,42 @@
-//! The plans of INSERT, DELETE, UPDATE and MERGE.
+//! The plans of the statements that change a table.
 
+mod adopt;
+mod alter;
 mod apply;
 mod assign;
 mod change;
 mod clause;
+mod defaults;
 mod insert;
 mod marks;
 mod null_logic;
+mod overlay;
 mod planner;
+mod reassociate;
 mod remove;
+mod replace;
+mod restore;
 mod rows;
+mod rules;
 mod settle;
+mod spark;
 mod subquery;
 
+pub(crate) use adopt::{ADOPT_REPORT, plan_adoption};
+pub(crate) use alter::plan_alteration;
 pub(crate) use assign::{assign, by_name, convert_to};
 pub(crate) use change::{Change, ChangeKind};
 pub use clause::MergeAction;
 pub(crate) use clause::{Clause, When};
+pub(crate) use defaults::{DEFAULT, default_function, or_default};
 pub(crate) use insert::Insert;
 pub(crate) use null_logic::keep_null_logic;
 pub(crate) use planner::{Planner, Queries};
+pub(crate) use reassociate::reassociate;
 pub(crate) use remove::plan_truncate;
+pub(crate) use restore::{RESTORE_REPORT, plan_restore};
+pub(crate) use rules::Rules;
+pub(crate) use spark::to_spark_sql;
 pub(crate) use subquery::has_subquery;
 
 use crate::txn::Report;
@@ -28,3 +44,6 @@ use crate::txn::Report;
 /// What DataFusion expects of a statement that changes rows.
 pub(crate) const COUNT: Report =
     &[("count", |done| done.rows_inserted + done.rows_updated + done.rows_deleted)];
+
+/// The same, of one that replaces rows with new ones.
+pub(crate) const INSERTED: Report = &[("count", |done| done.rows_inserted)];

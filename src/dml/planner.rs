@@ -17,6 +17,7 @@ use datafusion::physical_plan::ExecutionPlan;
 
 use super::null_logic::{keep_null_logic, simplify_soundly};
 use crate::error::bail;
+use crate::settings::Settings;
 
 /// Plans the user's queries inside one statement, against the snapshots of that statement.
 #[async_trait]
@@ -37,6 +38,11 @@ pub(crate) struct Planner<'a> {
 impl Planner<'_> {
     pub(crate) async fn query(&self, plan: LogicalPlan) -> Result<Arc<dyn ExecutionPlan>> {
         self.queries.plan(keep_null_logic(plan)?).await
+    }
+
+    /// Whether a statement adds to the table the columns that its rows have.
+    pub(crate) fn merges_schema(&self) -> bool {
+        Settings::of(self.state.config_options()).merge_schema
     }
 
     pub(crate) fn partitions(&self) -> usize {

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::error::Result;
+use datafusion::physical_plan::ExecutionPlan;
 use futures::TryStreamExt;
 
 use crate::exec::{Batches, Emitter, Operator, Run, produce};
@@ -18,14 +19,15 @@ use crate::txn::{ActionSink, Footprint, Operation, Transaction, Work};
 pub(crate) fn plan_truncate(log: &Arc<Log>, base: &Arc<Snapshot>) -> Result<Work> {
     let operation = Operation { name: "TRUNCATE", parameters: vec![] };
     let transaction = Transaction::begin(log, base, operation, Effect::DELETE)?;
-    Ok(plan_removal(transaction, Replay::of(base)))
+    let transaction = Arc::new(transaction.with_footprint(Footprint::Deletes));
+    Ok(Work { inputs: vec![plan_removal(&transaction, Replay::of(base))], transaction })
 }
 
-pub(super) fn plan_removal(transaction: Transaction, files: Replay) -> Work {
-    let transaction = Arc::new(transaction.with_footprint(Footprint::Deletes));
-    let remove =
-        Remove { counted_in: Some(Arc::clone(&transaction)) }.over(vec![files.over(vec![])]);
-    Work { transaction, inputs: vec![remove] }
+pub(super) fn plan_removal(
+    transaction: &Arc<Transaction>,
+    files: Replay,
+) -> Arc<dyn ExecutionPlan> {
+    Remove { counted_in: Some(Arc::clone(transaction)) }.over(vec![files.over(vec![])])
 }
 
 /// Produces a `remove` for each file of its input. It holds one batch.

@@ -1,19 +1,24 @@
-//! Reading Parquet checkpoints.
+//! Reading checkpoints, and their sidecars.
 
 use std::sync::Arc;
 
 use datafusion::arrow::array::{Array, ArrayRef, AsArray, BooleanArray, RecordBatch};
+use datafusion::arrow::compute::kernels::zip::zip;
 use datafusion::arrow::compute::{filter, filter_record_batch, is_not_null};
-use datafusion::arrow::datatypes::{DataType, Field};
+use datafusion::arrow::datatypes::{DataType, Field, Fields};
 use datafusion::arrow::json::LineDelimitedWriter;
 use datafusion::error::Result;
+use percent_encoding::percent_decode_str;
+use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
-use super::segment::Checkpoint;
-use crate::error::{bail, error};
-use crate::memory::{Budget, batch};
+use super::commit::CommitReader;
+use super::files::{Checkpoint, FOLDER};
+use crate::error::{Error, ErrorKind, bail, error};
+use crate::memory::{Budget, TextSpool, batch};
 use crate::protocol::conform::{Matching, conform};
 use crate::protocol::file_rows;
+use crate::protocol::stats::parsed_to_json;
 use crate::storage::Store;
 use crate::storage::parquet::{GroupReader, ParquetFile, Projection};
 
@@ -29,6 +34,10 @@ pub(crate) const REMOVE: Kind = Kind { column: "remove", required: "path" };
 pub(crate) const METADATA: Kind = Kind { column: "metaData", required: "id" };
 pub(crate) const PROTOCOL: Kind = Kind { column: "protocol", required: "minReaderVersion" };
 pub(crate) const TXN: Kind = Kind { column: "txn", required: "appId" };
+pub(crate) const DOMAIN: Kind = Kind { column: "domainMetadata", required: "domain" };
+const SIDECAR: Kind = Kind { column: "sidecar", required: "path" };
+
+pub(crate) const PARSED_STATS: &str = "stats_parsed";
 
 /// One kind of action in one file of a checkpoint.
 pub(crate) struct Column {
@@ -40,7 +49,67 @@ pub(crate) struct Column {
 
 /// Opens one file of a checkpoint.
 pub(crate) async fn open(store: &Store, path: &str, budget: &Budget) -> Result<Arc<ParquetFile>> {
-    Ok(Arc::new(ParquetFile::open(store.object(path)?, None, budget).await?))
+    let file = ParquetFile::open(store.object(path)?, None, budget).await;
+    file.map(Arc::new).map_err(|cause| match Error::find(&cause) {
+        Some(ours) if ours.kind() == ErrorKind::Damaged => {
+            error!(
+                Damaged,
+                "{ours}; if the log has the commits before that checkpoint, delete the checkpoint"
+            )
+        }
+        _ => cause,
+    })
+}
+
+/// Whether a file may have statistics as structs that it lacks as JSON.
+pub(crate) fn needs_parsed_stats(file: &ParquetFile) -> bool {
+    let nulls = |path: &[&str]| {
+        let leaf = file.schema().columns().iter().position(|leaf| leaf.path().parts() == path)?;
+        let groups = file.metadata().row_groups().iter();
+        Some(
+            groups
+                .map(|group| group.column(leaf).statistics()?.null_count_opt())
+                .sum::<Option<u64>>(),
+        )
+    };
+    match (nulls(&["add", "stats"]), nulls(&["add", PARSED_STATS, "numRecords"])) {
+        (Some(Some(json)), Some(Some(parsed))) => json > parsed,
+        (_, parsed) => parsed.is_some(),
+    }
+}
+
+/// The paths of a checkpoint's sidecars.
+pub(crate) async fn sidecars(
+    store: &Store,
+    checkpoint: Checkpoint,
+    budget: &Budget,
+) -> Result<TextSpool> {
+    #[derive(Deserialize)]
+    struct Sidecar {
+        path: String,
+    }
+    #[derive(Deserialize)]
+    struct Line {
+        sidecar: Option<Sidecar>,
+    }
+    let mut paths = TextSpool::new(budget, "Weir sidecars", budget.share(64));
+    let note = |lines: Vec<Line>| {
+        // However it is spelt, a sidecar is in the table's own folder for them.
+        lines.into_iter().filter_map(|line| line.sidecar).try_for_each(|Sidecar { path }| {
+            let path = percent_decode_str(&path).decode_utf8_lossy();
+            paths.push(&format!(
+                "{FOLDER}/_sidecars/{}",
+                path.rsplit('/').next().unwrap_or_default()
+            ))
+        })
+    };
+    for_each_line(store, checkpoint, &[SIDECAR], budget, note).await?;
+    Ok(paths)
+}
+
+/// Whether a file of a checkpoint may name sidecars.
+pub(crate) fn may_have_sidecars(file: &Arc<ParquetFile>) -> Result<bool> {
+    Ok(Column::find(file, SIDECAR, |_| true)?.is_some_and(|column| !column.groups().is_empty()))
 }
 
 impl Column {
@@ -83,8 +152,12 @@ impl Column {
         GroupReader::new(&self.file, group, &self.projection, None, batch::MAX_ROWS, budget)
     }
 
-    /// Turns a batch of `add` or `remove` actions into file rows.
-    pub(crate) fn to_file_rows(&self, batch: &RecordBatch) -> Result<RecordBatch> {
+    /// Turns a batch of `add` or `remove` actions into file rows, for a table of these columns.
+    pub(crate) fn to_file_rows(
+        &self,
+        batch: &RecordBatch,
+        physical: &Fields,
+    ) -> Result<RecordBatch> {
         let actions = filter(batch.column(0), &is_not_null(batch.column(0))?)?;
         let schema = file_rows::schema();
         let wanted = Field::new(self.kind.column, DataType::Struct(schema.fields().clone()), true);
@@ -93,6 +166,11 @@ impl Column {
         if columns[file_rows::PATH].null_count() > 0 {
             bail!(Damaged, "the checkpoint '{}' has a file without a path", self.file.object());
         }
+        let parsed = actions.as_struct().column_by_name(PARSED_STATS);
+        if let Some(parsed) = parsed.and_then(|parsed| parsed.as_struct_opt()) {
+            let (json, parsed) = (&columns[file_rows::STATS], parsed_to_json(parsed, physical)?);
+            columns[file_rows::STATS] = zip(&is_not_null(json)?, json, &parsed)?;
+        }
         let removed = vec![self.kind.column == REMOVE.column; actions.len()];
         columns[file_rows::REMOVED] = Arc::new(BooleanArray::from(removed)) as ArrayRef;
         Ok(RecordBatch::try_new(schema, columns)?)
@@ -100,13 +178,20 @@ impl Column {
 }
 
 /// Calls `visit` with the actions of some kinds, each parsed as the line of a commit would be.
-pub(crate) async fn for_each_line<T: DeserializeOwned>(
+pub(crate) async fn for_each_line<T: DeserializeOwned + 'static>(
     store: &Store,
     checkpoint: Checkpoint,
     kinds: &[Kind],
     budget: &Budget,
     mut visit: impl FnMut(Vec<T>) -> Result<()>,
 ) -> Result<()> {
+    if let Some(file) = checkpoint.as_json() {
+        let mut file = CommitReader::open(store, file).await?;
+        while let Some(lines) = file.next().await? {
+            visit(lines)?;
+        }
+        return Ok(());
+    }
     for path in checkpoint.paths() {
         let file = open(store, &path, budget).await?;
         for &kind in kinds {

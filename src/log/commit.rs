@@ -8,7 +8,7 @@ use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
 use serde::de::DeserializeOwned;
 
-use super::segment::commit_path;
+use super::files::JsonFile;
 use crate::error::{bail, error};
 use crate::pause::pause;
 use crate::protocol::Version;
@@ -21,9 +21,9 @@ const CHUNK_BYTES: usize = 256 << 10;
 /// How many commits are requested ahead from an object store.
 const PREFETCH: usize = 16;
 
-/// The lines of one commit, each parsed as a `T` that names the actions wanted.
+/// The lines of one commit, or of a file like one, each parsed as a `T` that names the actions wanted.
 pub(crate) struct CommitReader<T> {
-    version: Version,
+    file: JsonFile,
     chunks: BoxStream<'static, Result<Bytes>>,
     /// Bytes that have been received but not yet looked at.
     received: Bytes,
@@ -35,10 +35,11 @@ pub(crate) struct CommitReader<T> {
 }
 
 impl<T: DeserializeOwned + 'static> CommitReader<T> {
-    pub(crate) async fn open(store: &Store, version: Version) -> Result<Self> {
+    pub(crate) async fn open(store: &Store, file: impl Into<JsonFile>) -> Result<Self> {
+        let file = file.into();
         Ok(Self {
-            version,
-            chunks: store.object(&commit_path(version))?.stream(CHUNK_BYTES).await?.fuse().boxed(),
+            file,
+            chunks: store.object(&file.path())?.stream(CHUNK_BYTES).await?.fuse().boxed(),
             received: Bytes::new(),
             partial: vec![],
             line_number: 0,
@@ -50,17 +51,17 @@ impl<T: DeserializeOwned + 'static> CommitReader<T> {
     /// Opens commits in the order given, a few ahead.
     pub(crate) fn open_each<'a>(
         store: &'a Store,
-        versions: impl Iterator<Item = Version> + Send + 'a,
+        files: impl Iterator<Item: Into<JsonFile>> + Send + 'a,
     ) -> BoxStream<'a, Result<Self>> {
         let ahead = if store.is_local() { 1 } else { PREFETCH };
-        stream::iter(versions)
-            .map(move |version| Self::open(store, version))
+        stream::iter(files.map(Into::into))
+            .map(move |file: JsonFile| Self::open(store, file))
             .buffered(ahead)
             .boxed()
     }
 
     pub(crate) fn version(&self) -> Version {
-        self.version
+        self.file.version()
     }
 
     /// The next few lines, or `None` at the end.
@@ -85,11 +86,8 @@ impl<T: DeserializeOwned + 'static> CommitReader<T> {
         }
         self.partial.extend_from_slice(&chunk[start..]);
         if self.partial.len() > MAX_LINE_BYTES {
-            let (version, limit) = (self.version, MAX_LINE_BYTES >> 20);
-            bail!(
-                Unsupported,
-                "commit {version} has a line of over {limit} MiB, the limit on one log line"
-            );
+            let (file, limit) = (self.file, MAX_LINE_BYTES >> 20);
+            bail!(Unsupported, "{file} has a line of over {limit} MiB, the limit on one log line");
         }
         Ok(Some(lines))
     }
@@ -113,7 +111,7 @@ impl<T: DeserializeOwned + 'static> CommitReader<T> {
     }
 
     fn damaged(&self, cause: &dyn std::fmt::Display) -> DataFusionError {
-        let (version, path) = (self.version, commit_path(self.version));
-        error!(Damaged, "commit {version} is damaged ({cause}); restore '{path}' from a backup")
+        let (file, path) = (self.file, self.file.path());
+        error!(Damaged, "{file} is damaged ({cause}); restore '{path}' from a backup")
     }
 }

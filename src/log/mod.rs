@@ -1,15 +1,19 @@
 //! Reading the log: finding its files, pinning a version, and replaying it as a stream.
 
+mod by_key;
 pub(crate) mod checkpoint;
 pub(crate) mod commit;
+pub(crate) mod files;
 pub(crate) mod history;
+pub(crate) mod keyed;
+mod listing;
 mod reads;
 mod replay;
 mod seen;
 pub(crate) mod segment;
 mod snapshot;
-pub(crate) mod transactions;
 
+pub(crate) use by_key::ByKey;
 pub(crate) use reads::ReadSet;
 pub(crate) use replay::{FileFilter, Replay};
 pub(crate) use seen::{Insert, Seen, write_key};

@@ -14,11 +14,13 @@ use serde::Deserialize;
 
 use super::checkpoint::{self, Column};
 use super::commit::CommitReader;
+use super::files::Checkpoint;
 use super::{Insert, ReadSet, Seen, Snapshot, write_key};
 use crate::exec::{Batches, Emitter, Operator, Run, for_each, produce};
 use crate::memory::{Budget, Sorter, batch};
 use crate::protocol::action::FileAction;
 use crate::protocol::file_rows::{self, FileRows};
+use crate::storage::parquet::ParquetFile;
 
 /// Chooses among live files while the log is replayed.
 pub(crate) trait FileFilter: fmt::Display + Send + Sync {
@@ -97,7 +99,8 @@ impl State {
         let (mut decided, mut undecided) = (vec![], vec![]);
         // The first batch leaves at once, for the sake of LIMIT. Later ones grow.
         let (mut bytes, mut batch_bytes) = (0, 1);
-        let mut commits = CommitReader::<FileLine>::open_each(store, segment.commits().rev());
+        let files = segment.json_files().chain(segment.checkpoint.and_then(Checkpoint::as_json));
+        let mut commits = CommitReader::<FileLine>::open_each(store, files);
         while let Some(mut commit) = commits.try_next().await? {
             while let Some(lines) = commit.next().await? {
                 for FileLine { add, remove } in lines {
@@ -135,40 +138,58 @@ impl State {
     }
 
     async fn replay_checkpoint(self: &Arc<Self>, seen: Arc<Seen>) -> Result<()> {
-        let Replay { snapshot, stats, tombstones, .. } = &*self.replay;
-        let schema = file_rows::schema();
-        for path in snapshot.segment.checkpoint.into_iter().flat_map(|c| c.paths()) {
-            let file = checkpoint::open(&snapshot.store, &path, &self.budget).await?;
-            let known = |field: &str| schema.index_of(field).is_ok();
-            let adds =
-                Column::find(&file, checkpoint::ADD, |f| known(f) && (*stats || f != "stats"))?;
-            let removes = match tombstones {
-                true => Column::find(&file, checkpoint::REMOVE, |f| known(f) && f != "stats")?,
-                false => None,
-            };
-            let mut groups = vec![];
-            for column in adds.into_iter().chain(removes).map(Arc::new) {
-                groups
-                    .extend(column.groups().into_iter().map(|group| (Arc::clone(&column), group)));
+        let Snapshot { store, segment, .. } = &*self.replay.snapshot;
+        let Some(found) = segment.checkpoint else { return Ok(()) };
+        let mut has_sidecars = found.as_json().is_some();
+        for path in found.paths().filter(|_| found.as_json().is_none()) {
+            let file = checkpoint::open(store, &path, &self.budget).await?;
+            has_sidecars |= checkpoint::may_have_sidecars(&file)?;
+            self.replay_file(&file, &seen).await?;
+        }
+        if has_sidecars {
+            for path in checkpoint::sidecars(store, found, &self.budget).await?.into_texts() {
+                self.replay_file(&checkpoint::open(store, &path?, &self.budget).await?, &seen)
+                    .await?;
             }
-            let largest =
-                groups.iter().map(|(c, group)| c.reader_bytes(*group, &self.budget)).max();
-            let workers = self.budget.workers(self.budget.share(8), largest.unwrap_or(0));
-            let (state, seen) = (Arc::clone(self), Arc::clone(&seen));
-            for_each(groups, workers, move |(column, group)| {
-                let (state, seen) = (Arc::clone(&state), Arc::clone(&seen));
-                async move { state.replay_row_group(&column, group, &seen).await }
-            })
-            .await?;
         }
         Ok(())
+    }
+
+    async fn replay_file(
+        self: &Arc<Self>,
+        file: &Arc<ParquetFile>,
+        seen: &Arc<Seen>,
+    ) -> Result<()> {
+        let (Replay { stats, tombstones, .. }, schema) = (&*self.replay, file_rows::schema());
+        let is_plain = |field: &str| field != "stats" && schema.index_of(field).is_ok();
+        let parsed = *stats && checkpoint::needs_parsed_stats(file);
+        let is_stats =
+            |field: &str| *stats && field == "stats" || parsed && field == checkpoint::PARSED_STATS;
+        let adds = Column::find(file, checkpoint::ADD, |field| is_plain(field) || is_stats(field))?;
+        let removes = match tombstones {
+            true => Column::find(file, checkpoint::REMOVE, is_plain)?,
+            false => None,
+        };
+        let mut groups = vec![];
+        for column in adds.into_iter().chain(removes).map(Arc::new) {
+            groups.extend(column.groups().into_iter().map(|group| (Arc::clone(&column), group)));
+        }
+        let largest = groups.iter().map(|(c, group)| c.reader_bytes(*group, &self.budget)).max();
+        let workers = self.budget.workers(self.budget.share(8), largest.unwrap_or(0));
+        let (state, seen) = (Arc::clone(self), Arc::clone(seen));
+        for_each(groups, workers, move |(column, group)| {
+            let (state, seen) = (Arc::clone(&state), Arc::clone(&seen));
+            async move { state.replay_row_group(&column, group, &seen).await }
+        })
+        .await
     }
 
     async fn replay_row_group(&self, column: &Column, group: usize, seen: &Seen) -> Result<()> {
         let mut reader = column.read(group, &self.budget);
         let has_overflowed = self.overflow.lock().is_some();
         while let Some(batch) = reader.next().await? {
-            let mut files = column.to_file_rows(&batch)?;
+            let mut files = column
+                .to_file_rows(&batch, self.replay.snapshot.definition.schema.physical.fields())?;
             if !seen.is_empty() {
                 let unseen: BooleanBuffer = map_keys(&files, |key| !seen.contains(key)).collect();
                 files = batch::select(&files, unseen)?;

@@ -10,16 +10,17 @@ use serde::Deserialize;
 
 use super::checkpoint;
 use super::commit::CommitReader;
-use super::segment::{Segment, commit_path};
-use crate::error::{bail, error, in_table};
+use super::files::{Checkpoint, commit_path};
+use super::segment::Segment;
+use crate::error::{error, in_table};
 use crate::memory::Budget;
-use crate::protocol::Version;
-use crate::protocol::action::{Metadata, Protocol};
+use crate::protocol::action::{DomainMetadata, Metadata, Protocol};
 use crate::protocol::definition::Definition;
+use crate::protocol::{Version, features};
 use crate::storage::{ObjectInfo, Store};
 
 /// A version of a table: its definition, and where to replay its files from. It holds no files.
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub(crate) struct Snapshot {
     pub store: Arc<Store>,
     pub segment: Segment,
@@ -33,19 +34,67 @@ pub(crate) struct Snapshot {
 struct DefinitionLine {
     protocol: Option<Protocol>,
     meta_data: Option<Metadata>,
+    domain_metadata: Option<DomainMetadata>,
 }
 
-impl DefinitionLine {
+/// The parts of a definition that have been found, going back in time.
+#[derive(Default)]
+struct Found {
+    protocol: Option<Protocol>,
+    metadata: Option<Metadata>,
+    clustering: Option<Vec<Vec<String>>>,
+}
+
+impl Found {
     /// Fills in what newer lines did not say.
-    fn fall_back_on(&mut self, older: Vec<Self>) {
-        for line in older {
-            self.protocol = self.protocol.take().or(line.protocol);
-            self.meta_data = self.meta_data.take().or(line.meta_data);
+    fn fall_back_on(&mut self, older: Vec<DefinitionLine>) {
+        for DefinitionLine { protocol, meta_data, domain_metadata } in older {
+            self.protocol = self.protocol.take().or(protocol);
+            self.metadata = self.metadata.take().or(meta_data);
+            self.clustering =
+                self.clustering.take().or_else(|| domain_metadata?.clustering_columns());
         }
     }
 
-    fn is_whole(&self) -> bool {
-        self.protocol.is_some() && self.meta_data.is_some()
+    fn has_actions(&self) -> bool {
+        self.protocol.is_some() && self.metadata.is_some()
+    }
+
+    fn lacks_clustering(&self) -> bool {
+        self.clustering.is_none()
+            && self.protocol.as_ref().is_some_and(|p| p.supports(features::CLUSTERING))
+    }
+
+    async fn read_checkpoint(
+        &mut self,
+        store: &Store,
+        found: Checkpoint,
+        kinds: &[checkpoint::Kind],
+        budget: &Budget,
+    ) -> Result<()> {
+        let visit = |lines| {
+            self.fall_back_on(lines);
+            Ok(())
+        };
+        checkpoint::for_each_line(store, found, kinds, budget, visit).await
+    }
+
+    /// The definition, with what was not found as it was before.
+    fn after(self, old: Option<&Arc<Definition>>) -> Result<Arc<Definition>> {
+        if let (Some(old), Self { protocol: None, metadata: None, clustering: None }) = (old, &self)
+        {
+            return Ok(Arc::clone(old));
+        }
+        let missing = |action| error!(Damaged, "its log has no {action} action");
+        let protocol = self.protocol.or_else(|| Some(old?.protocol.clone()));
+        let metadata = self.metadata.or_else(|| Some(old?.metadata.clone()));
+        let clustering =
+            self.clustering.or_else(|| Some(old?.clustering.clone())).unwrap_or_default();
+        let definition = Definition::try_new(
+            protocol.ok_or_else(|| missing("protocol"))?,
+            metadata.ok_or_else(|| missing("metaData"))?,
+        )?;
+        Ok(Arc::new(Definition { clustering, ..definition }))
     }
 }
 
@@ -68,10 +117,15 @@ impl Snapshot {
     pub(crate) async fn advanced_to(&self, segment: Segment) -> Result<Arc<Self>> {
         Ok(Arc::new(Self {
             store: Arc::clone(&self.store),
-            segment,
             definition: Arc::clone(&self.definition),
             last_commit: self.store.object(&commit_path(segment.version))?.head().await?,
+            segment,
         }))
+    }
+
+    /// Its files, read as another definition has them.
+    pub(crate) fn seen_as(&self, definition: Arc<Definition>) -> Arc<Self> {
+        Arc::new(Self { definition, ..self.clone() })
     }
 
     /// Reads the protocol and metadata. Only the commits after `earlier` are read, if it is still
@@ -94,40 +148,26 @@ impl Snapshot {
             _ => None,
         };
 
-        let mut found = DefinitionLine { protocol: None, meta_data: None };
+        let mut found = Found::default();
         let first = earlier.map_or(*segment.commits().start(), |earlier| earlier.version() + 1);
-        let mut commits = CommitReader::open_each(store, (first..=segment.version).rev());
-        while !found.is_whole()
+        let mut commits = CommitReader::open_each(store, segment.json_files_from(first));
+        while (!found.has_actions() || found.lacks_clustering())
             && let Some(mut commit) = commits.try_next().await?
         {
             while let Some(lines) = commit.next().await? {
                 found.fall_back_on(lines);
             }
         }
-        if let Some(checkpoint) =
-            segment.checkpoint.filter(|_| earlier.is_none() && !found.is_whole())
-        {
-            let kinds = [checkpoint::PROTOCOL, checkpoint::METADATA];
-            checkpoint::for_each_line(store, checkpoint, &kinds, budget, |lines| {
-                found.fall_back_on(lines);
-                Ok(())
-            })
-            .await?;
-        }
-
-        let old = earlier.map(|earlier| &earlier.definition);
-        let definition = match (old, found.protocol, found.meta_data) {
-            (Some(old), None, None) => Arc::clone(old),
-            (_, protocol, metadata) => {
-                let missing = |action| error!(Damaged, "its log has no {action} action");
-                let protocol = protocol.or_else(|| Some(old?.protocol.clone()));
-                let metadata = metadata.or_else(|| Some(old?.metadata.clone()));
-                Arc::new(Definition::try_new(
-                    protocol.ok_or_else(|| missing("protocol"))?,
-                    metadata.ok_or_else(|| missing("metaData"))?,
-                )?)
+        if let Some(older) = segment.checkpoint.filter(|_| earlier.is_none()) {
+            if !found.has_actions() {
+                let kinds = [checkpoint::PROTOCOL, checkpoint::METADATA];
+                found.read_checkpoint(store, older, &kinds, budget).await?;
             }
-        };
+            if found.lacks_clustering() {
+                found.read_checkpoint(store, older, &[checkpoint::DOMAIN], budget).await?;
+            }
+        }
+        let definition = found.after(earlier.map(|earlier| &earlier.definition))?;
         Ok(Self { store: Arc::clone(store), segment, definition, last_commit })
     }
 }
@@ -185,21 +225,10 @@ impl Log {
     /// A given version.
     pub(crate) async fn at(&self, version: Version, budget: &Budget) -> Result<Arc<Snapshot>> {
         let load = async {
-            let newest = Segment::latest(&self.store, None).await?;
-            let segment = match newest {
-                None => return self.latest(budget).await,
-                Some(newest) if version > newest.version => {
-                    bail!(
-                        NotFound,
-                        "there is no version {version}; the newest is {}",
-                        newest.version
-                    )
-                }
-                Some(newest) if newest.commits().contains(&version) => {
-                    Segment { version, ..newest }
-                }
-                Some(_) => Segment::at(&self.store, version).await?,
+            let Some(newest) = Segment::latest(&self.store, None).await? else {
+                return self.latest(budget).await;
             };
+            let segment = Segment::at(&self.store, version, &newest).await?;
             Ok(Arc::new(Snapshot::load(&self.store, segment, None, budget).await?))
         };
         load.await.map_err(|error| in_table(error, self.name()))

@@ -83,7 +83,10 @@ impl Select {
             let mut backlog = 0;
             let is_candidate = |file: FileAction| {
                 backlog += file.deleted_rows();
-                file.bytes() < self.small_below || self.has_backlog(&file)
+                // Joining what another engine has clustered would undo that.
+                let is_small =
+                    file.bytes() < self.small_below && file.clustering_provider.is_none();
+                is_small || self.has_backlog(&file)
             };
             let candidates = FileRows(&files).actions().map(is_candidate).collect();
             self.transaction.count(|done| done.backlog += backlog);

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use datafusion::error::Result;
 use serde::{Deserialize, Deserializer, Serialize};
+use serde_json::{Value, json};
 
 use super::deletion_vector::Descriptor;
 use super::stats;
@@ -19,10 +20,13 @@ pub(crate) type StringMap = BTreeMap<String, Option<String>>;
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub(crate) enum Action<'a> {
-    CommitInfo(&'a serde_json::Value),
+    CommitInfo(&'a Value),
     Protocol(&'a Protocol),
     MetaData(&'a Metadata),
     Txn(&'a AppTransaction),
+    DomainMetadata(&'a DomainMetadata),
+    CheckpointMetadata { version: super::Version },
+    Cdc(&'a FileAction),
     Add(&'a FileAction),
     Remove(&'a FileAction),
 }
@@ -102,7 +106,43 @@ pub(crate) struct AppTransaction {
     pub last_updated: Option<i64>,
 }
 
-/// An `add` or a `remove`: the union of their fields.
+/// The state of a feature or an application, which only its owner understands.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct DomainMetadata {
+    pub domain: String,
+    #[serde(default, deserialize_with = "or_default")]
+    pub configuration: String,
+    #[serde(default, deserialize_with = "or_default")]
+    pub removed: bool,
+}
+
+impl DomainMetadata {
+    const CLUSTERING: &str = "delta.clustering";
+
+    /// The domain that lists a table's clustering columns, by their physical paths.
+    pub(crate) fn clustering(columns: &[Vec<String>]) -> Self {
+        let configuration = json!({"clusteringColumns": columns, "domainName": Self::CLUSTERING});
+        Self {
+            domain: Self::CLUSTERING.to_owned(),
+            configuration: configuration.to_string(),
+            removed: false,
+        }
+    }
+
+    /// The columns that it lists, if it is that domain. Spark gives each as a list of names.
+    pub(crate) fn clustering_columns(&self) -> Option<Vec<Vec<String>>> {
+        let path = |column: &Value| match column {
+            Value::String(name) => Some(vec![name.clone()]),
+            path => Vec::deserialize(path).ok(),
+        };
+        let configuration: Value = serde_json::from_str(&self.configuration).unwrap_or_default();
+        let columns = configuration["clusteringColumns"].as_array().filter(|_| !self.removed);
+        (self.domain == Self::CLUSTERING)
+            .then(|| columns.into_iter().flatten().filter_map(path).collect())
+    }
+}
+
+/// An `add`, a `remove` or a `cdc`: the union of their fields.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct FileAction {
@@ -135,6 +175,9 @@ pub(crate) struct FileAction {
     /// Whether this is a `remove`. In JSON, the key around the action says so.
     #[serde(skip)]
     pub removed: bool,
+    /// Whether this is a `cdc`, whose file holds the commit's changes and none of the table's rows.
+    #[serde(skip)]
+    pub is_feed: bool,
 }
 
 impl FileAction {
@@ -157,7 +200,11 @@ impl FileAction {
 
     /// This action as a line of a commit.
     pub(crate) fn as_action(&self) -> Action<'_> {
-        if self.removed { Action::Remove(self) } else { Action::Add(self) }
+        match (self.removed, self.is_feed) {
+            (true, _) => Action::Remove(self),
+            (_, true) => Action::Cdc(self),
+            _ => Action::Add(self),
+        }
     }
 
     /// Roughly the memory that this action takes.

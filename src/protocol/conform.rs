@@ -10,14 +10,15 @@ use datafusion::arrow::datatypes::{DataType, Field, FieldRef, Fields, Float32Typ
 use datafusion::error::Result;
 use datafusion::parquet::arrow::PARQUET_FIELD_ID_META_KEY;
 
-use crate::error::bail;
+use super::variant::{self, is_variant};
+use crate::error::{bail, error};
 
 /// How the fields of a struct are paired with those wanted.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Matching {
     /// By name: exactly if possible, or else ignoring case, as Spark does.
     Name,
-    /// By Parquet field id.
+    /// By Parquet field id, or by name for a field that has none.
     Id,
     /// By position, which renames them.
     Position,
@@ -29,12 +30,11 @@ impl Matching {
         let find = |test: &dyn Fn(&Field) -> bool| found.iter().position(|field| test(field));
         match self {
             Self::Position => (position < found.len()).then_some(position),
-            Self::Name => find(&|field| field.name() == wanted.name())
-                .or_else(|| find(&|field| field.name().eq_ignore_ascii_case(wanted.name()))),
-            Self::Id => {
-                let id = wanted.metadata().get(PARQUET_FIELD_ID_META_KEY)?;
+            Self::Id if let Some(id) = wanted.metadata().get(PARQUET_FIELD_ID_META_KEY) => {
                 find(&|field| field.metadata().get(PARQUET_FIELD_ID_META_KEY) == Some(id))
             }
+            Self::Name | Self::Id => find(&|field| field.name() == wanted.name())
+                .or_else(|| find(&|field| field.name().eq_ignore_ascii_case(wanted.name()))),
         }
     }
 }
@@ -59,6 +59,11 @@ pub(crate) fn conform(array: &ArrayRef, wanted: &Field, matching: Matching) -> R
         (found, wanted) if found == wanted => Arc::clone(array),
         (DataType::Null, wanted) | (_, wanted @ DataType::Null) => {
             new_null_array(wanted, array.len())
+        }
+        (DataType::Struct(_), kind) if is_variant(kind) => {
+            variant::unshred(array).map_err(|cause| {
+                error!(Damaged, "column '{}' has a malformed variant: {cause}", wanted.name())
+            })?
         }
         (DataType::Struct(_), DataType::Struct(fields)) => {
             Arc::new(structs(array.as_struct(), fields, matching)?)
@@ -96,6 +101,23 @@ pub(crate) fn leaf_count(fields: &[FieldRef]) -> usize {
     fields.iter().map(leaves).sum()
 }
 
+/// The position among a file's leaves, and the field, of the primitive at `path`.
+pub(crate) fn find_leaf(
+    fields: &Fields,
+    path: &[FieldRef],
+    matching: Matching,
+) -> Option<(usize, FieldRef)> {
+    let (first, rest) = path.split_first()?;
+    let at = matching.find(fields, first, 0)?;
+    let before = leaf_count(&fields[..at]);
+    match fields[at].data_type() {
+        DataType::Struct(children) => {
+            find_leaf(children, rest, matching).map(|(leaf, field)| (before + leaf, field))
+        }
+        kind => (rest.is_empty() && !kind.is_nested()).then(|| (before, fields[at].clone())),
+    }
+}
+
 /// Whether some writer stores values of type `wanted` as `found`.
 fn is_stored_form(found: &DataType, wanted: &DataType) -> bool {
     let is_bytes = |kind: &DataType| kind.is_string() || kind.is_binary();
@@ -127,7 +149,9 @@ pub(crate) fn normalize(array: &ArrayRef) -> Result<ArrayRef> {
     Ok(match array.data_type() {
         DataType::Float32 => clear_sign!(Float32Type, f32::NAN),
         DataType::Float64 => clear_sign!(Float64Type, f64::NAN),
-        DataType::Struct(_) => Arc::new(normalize_fields(array.as_struct())?),
+        kind @ DataType::Struct(_) if !is_variant(kind) => {
+            Arc::new(normalize_fields(array.as_struct())?)
+        }
         DataType::List(item) if item.data_type().is_nested() => {
             let (item, offsets, values, nulls) = array.as_list::<i32>().clone().into_parts();
             Arc::new(ListArray::try_new(item, offsets, normalize(&values)?, nulls)?)

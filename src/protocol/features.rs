@@ -4,34 +4,63 @@ use datafusion::error::Result;
 
 use super::action::Protocol;
 use super::definition::Definition;
-use super::properties::{APPEND_ONLY, CHANGE_DATA_FEED};
+use super::properties::APPEND_ONLY;
 use crate::error::bail;
 
+pub(crate) const CHANGE_DATA_FEED: &str = "changeDataFeed";
+pub(crate) const CHECK_CONSTRAINTS: &str = "checkConstraints";
+pub(crate) const CLUSTERING: &str = "clustering";
+pub(crate) const COLUMN_DEFAULTS: &str = "allowColumnDefaults";
 pub(crate) const COLUMN_MAPPING: &str = "columnMapping";
 pub(crate) const DELETION_VECTORS: &str = "deletionVectors";
+pub(crate) const DOMAIN_METADATA: &str = "domainMetadata";
+pub(crate) const GENERATED_COLUMNS: &str = "generatedColumns";
+pub(crate) const IDENTITY_COLUMNS: &str = "identityColumns";
+pub(crate) const IN_COMMIT_TIMESTAMP: &str = "inCommitTimestamp";
+pub(crate) const INVARIANTS: &str = "invariants";
 pub(crate) const TIMESTAMP_NTZ: &str = "timestampNtz";
+pub(crate) const TYPE_WIDENING: &str = "typeWidening";
+pub(crate) const V2_CHECKPOINT: &str = "v2Checkpoint";
+pub(crate) const VARIANT: &str = "variantType";
+pub(crate) const VARIANT_SHREDDING: &str = "variantShredding";
 
-/// Features that bind readers and writers, and that Weir implements for both.
-const READ_AND_WRITE: [&str; 4] =
-    [COLUMN_MAPPING, DELETION_VECTORS, TIMESTAMP_NTZ, "vacuumProtocolCheck"];
+/// The features that Weir implements, and that bind readers as well as writers.
+const READ_AND_WRITE: [&str; 8] = [
+    COLUMN_MAPPING,
+    DELETION_VECTORS,
+    TIMESTAMP_NTZ,
+    TYPE_WIDENING,
+    V2_CHECKPOINT,
+    "vacuumProtocolCheck",
+    VARIANT,
+    VARIANT_SHREDDING,
+];
+
+/// Those that bind writers alone, and that no numbered protocol implies.
+const WRITE_ONLY: [&str; 4] = [CLUSTERING, COLUMN_DEFAULTS, DOMAIN_METADATA, IN_COMMIT_TIMESTAMP];
 
 /// The writer features that numbered protocols imply, and the version that brought each.
 const LEGACY_WRITER: [(&str, i32); 7] = [
     ("appendOnly", 2),
-    ("invariants", 2),
-    ("checkConstraints", 3),
-    ("changeDataFeed", 4),
-    ("generatedColumns", 4),
+    (INVARIANTS, 2),
+    (CHECK_CONSTRAINTS, 3),
+    (CHANGE_DATA_FEED, 4),
+    (GENERATED_COLUMNS, 4),
     (COLUMN_MAPPING, 5),
-    ("identityColumns", 6),
+    (IDENTITY_COLUMNS, 6),
 ];
 
-/// Features that a column turns on, by the start of a key in its metadata.
-const COLUMN_FEATURES: [(&str, &str); 3] = [
-    ("invariants", "delta.invariants"),
-    ("generatedColumns", "delta.generationExpression"),
-    ("identityColumns", "delta.identity."),
-];
+/// A feature's name, if its preview asks the same of readers and writers.
+fn released(name: &str) -> &str {
+    let is_alike = |name: &&str| [TYPE_WIDENING, VARIANT, VARIANT_SHREDDING].contains(name);
+    name.strip_suffix("-preview").filter(is_alike).unwrap_or(name)
+}
+
+/// The feature of this name, in any letter case, if Weir implements it.
+pub(crate) fn implemented(name: &str) -> Option<&'static str> {
+    let mut all = READ_AND_WRITE.into_iter().chain(WRITE_ONLY).chain(LEGACY_WRITER.map(|(n, _)| n));
+    all.find(|known| known.eq_ignore_ascii_case(released(name)))
+}
 
 /// What a write does to the table's rows.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -59,7 +88,8 @@ impl Protocol {
         }
     }
 
-    fn writer_feature_names(&self) -> Vec<&str> {
+    /// The features that it names or implies for writers.
+    pub(crate) fn features(&self) -> Vec<&str> {
         match &self.writer_features {
             Some(names) if self.min_writer_version >= 7 => names.iter().map(|n| &**n).collect(),
             _ => {
@@ -71,25 +101,51 @@ impl Protocol {
 
     /// Whether the protocol names or implies `feature`.
     pub(crate) fn supports(&self, feature: &str) -> bool {
-        self.writer_feature_names().contains(&feature)
-            || self.reader_features.iter().flatten().any(|name| name == feature)
+        self.features().into_iter().any(|name| released(name) == feature)
+            || self.binds_readers_to(feature)
+    }
+
+    fn binds_readers_to(&self, feature: &str) -> bool {
+        self.reader_features.iter().flatten().any(|name| released(name) == feature)
             || (feature == COLUMN_MAPPING && self.min_reader_version == 2)
     }
 
-    /// Adds a feature that binds readers and writers, keeping all that were supported.
+    /// Adds a feature, keeping all that were supported. Readers are bound only if it binds them.
     pub(crate) fn require(&mut self, feature: &str) {
-        if self.supports(feature) {
-            return;
+        let binds_readers = READ_AND_WRITE.contains(&feature);
+        if !self.features().into_iter().any(|name| released(name) == feature) {
+            self.raise_to(1, 7);
+            self.writer_features.get_or_insert_default().push(feature.to_owned());
         }
-        let mut writer = self.writer_feature_names();
-        writer.push(feature);
-        let reader = writer.iter().filter(|name| READ_AND_WRITE.contains(name));
-        *self = Self {
-            min_reader_version: 3,
-            min_writer_version: 7,
-            reader_features: Some(reader.map(|name| name.to_string()).collect()),
-            writer_features: Some(writer.iter().map(|name| name.to_string()).collect()),
-        };
+        if binds_readers && !self.binds_readers_to(feature) {
+            self.raise_to(3, 7);
+            if !self.binds_readers_to(feature) {
+                self.reader_features.get_or_insert_default().push(feature.to_owned());
+            }
+        }
+        match feature {
+            CLUSTERING => self.require(DOMAIN_METADATA),
+            VARIANT_SHREDDING => self.require(VARIANT),
+            _ => {}
+        }
+    }
+
+    /// Raises the versions to at least these. The highest lists what the lower ones implied.
+    pub(crate) fn raise_to(&mut self, reader: i32, writer: i32) {
+        let writer = writer.max([1, 5, 7][reader.clamp(1, 3) as usize - 1]);
+        if self.min_writer_version < 7 {
+            if writer >= 7 {
+                self.writer_features = Some(self.features().into_iter().map(Into::into).collect());
+            }
+            self.min_writer_version = self.min_writer_version.max(writer);
+        }
+        let shared = self.features().into_iter().filter(|name| READ_AND_WRITE.contains(name));
+        let shared: Vec<_> = shared.map(str::to_owned).collect();
+        if reader >= 3 && self.min_reader_version < 3 {
+            (self.min_reader_version, self.reader_features) = (3, Some(shared));
+        } else if !shared.is_empty() {
+            self.min_reader_version = self.min_reader_version.max(2);
+        }
     }
 
     /// Fails unless Weir can read a table with this protocol.
@@ -102,7 +158,7 @@ impl Protocol {
             bail!(Damaged, "its protocol has reader version 3, but no list of reader features");
         }
         let names = self.reader_features.iter().flatten().map(|name| &**name);
-        refuse("reading", names.filter(|name| !READ_AND_WRITE.contains(name)))
+        refuse("reading", names.filter(|name| !READ_AND_WRITE.contains(&released(name))))
     }
 }
 
@@ -117,29 +173,10 @@ impl Definition {
         if version == 7 && protocol.writer_features.is_none() {
             bail!(Damaged, "its protocol has writer version 7, but no list of writer features");
         }
-        let known = |name: &&str| {
-            READ_AND_WRITE.contains(name) || LEGACY_WRITER.iter().any(|(known, _)| known == name)
-        };
-        refuse("writing", protocol.writer_feature_names().into_iter().filter(|n| !known(n)))?;
-
-        if effect.removes_rows {
-            if properties.is_on(APPEND_ONLY)? {
-                bail!(
-                    InvalidInput,
-                    "rows cannot be changed or removed while {APPEND_ONLY} is true"
-                );
-            }
-            let feed = properties.is_on(CHANGE_DATA_FEED)?.then_some("changeDataFeed");
-            refuse("changing rows of", feed.into_iter())?;
-        }
-        if effect.adds_rows {
-            let on_a_column = COLUMN_FEATURES.iter().filter(|(_, prefix)| {
-                let has_key = |key: &String| key.starts_with(prefix);
-                self.schema.delta.find_field(&|field| field.metadata.keys().any(has_key)).is_some()
-            });
-            let checks = properties.0.keys().any(|key| key.starts_with("delta.constraints."));
-            let checks = checks.then_some("checkConstraints");
-            refuse("adding rows to", on_a_column.map(|(name, _)| *name).chain(checks))?;
+        let unknown = |name: &&str| implemented(name) != Some(released(name));
+        refuse("writing", protocol.features().into_iter().filter(unknown))?;
+        if effect.removes_rows && properties.is_on(APPEND_ONLY)? {
+            bail!(InvalidInput, "rows cannot be changed or removed while {APPEND_ONLY} is true");
         }
         Ok(())
     }
@@ -155,4 +192,34 @@ fn refuse<'a>(doing: &str, features: impl Iterator<Item = &'a str>) -> Result<()
         );
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn required(reader: i32, writer: i32, feature: &str) -> String {
+        let mut protocol = Protocol {
+            min_reader_version: reader,
+            min_writer_version: writer,
+            ..Protocol::basic()
+        };
+        protocol.require(feature);
+        let readers = protocol.reader_features.iter().flatten().cloned().collect::<Vec<_>>();
+        let writers = protocol.writer_features.as_ref().map_or(0, Vec::len);
+        format!(
+            "{} {} {readers:?} {writers}",
+            protocol.min_reader_version, protocol.min_writer_version
+        )
+    }
+
+    #[test]
+    fn a_feature_binds_no_more_than_it_must() {
+        assert_eq!(required(1, 4, CHANGE_DATA_FEED), "1 4 [] 0");
+        assert_eq!(required(2, 5, COLUMN_MAPPING), "2 5 [] 0");
+        assert_eq!(required(1, 2, CHANGE_DATA_FEED), "1 7 [] 3");
+        assert_eq!(required(2, 5, CLUSTERING), "2 7 [] 8");
+        assert_eq!(required(1, 2, COLUMN_MAPPING), r#"3 7 ["columnMapping"] 3"#);
+        assert_eq!(required(2, 5, VARIANT), r#"3 7 ["columnMapping", "variantType"] 7"#);
+    }
 }

@@ -28,7 +28,8 @@ pub(crate) const DEFAULT_ROW_COMMIT_VERSION: usize = 9;
 pub(crate) const CLUSTERING_PROVIDER: usize = 10;
 pub(crate) const DELETION_TIMESTAMP: usize = 11;
 pub(crate) const EXTENDED_FILE_METADATA: usize = 12;
-pub(crate) const REMOVED: usize = 13;
+const IS_FEED: usize = 13;
+pub(crate) const REMOVED: usize = 14;
 
 /// The Arrow type of a [`StringMap`], with the names that Parquet gives its parts.
 pub(crate) fn string_map_type() -> DataType {
@@ -64,6 +65,7 @@ pub(crate) fn schema() -> SchemaRef {
             ("clusteringProvider", DataType::Utf8),
             ("deletionTimestamp", DataType::Int64),
             ("extendedFileMetadata", DataType::Boolean),
+            ("isFeed", DataType::Boolean),
             ("removed", DataType::Boolean),
         ];
         Arc::new(Schema::new(columns.map(|(name, kind)| Field::new(name, kind, true)).to_vec()))
@@ -101,6 +103,7 @@ pub(crate) fn encode(actions: &[FileAction]) -> Result<RecordBatch> {
         column::<StringArray, _>(actions, |a| a.clustering_provider.as_deref()),
         column::<Int64Array, _>(actions, |a| a.deletion_timestamp),
         column::<BooleanArray, _>(actions, |a| a.extended_file_metadata),
+        column::<BooleanArray, _>(actions, |a| Some(a.is_feed)),
         column::<BooleanArray, _>(actions, |a| Some(a.removed)),
     ];
     Ok(RecordBatch::try_new(schema(), columns)?)
@@ -149,6 +152,7 @@ impl<'a> FileRows<'a> {
             deletion_timestamp: long_at(column(DELETION_TIMESTAMP), row),
             extended_file_metadata: flag_at(column(EXTENDED_FILE_METADATA), row),
             removed: self.removed().value(row),
+            is_feed: flag_at(column(IS_FEED), row).unwrap_or(false),
         }
     }
 
@@ -160,6 +164,12 @@ impl<'a> FileRows<'a> {
     /// The statistics of every row, as JSON.
     pub(crate) fn stats(self) -> &'a StringViewArray {
         self.0.column(STATS).as_string_view()
+    }
+
+    /// The size of each row's data file.
+    pub(crate) fn sizes(self) -> impl Iterator<Item = u64> + 'a {
+        let sizes = self.0.column(SIZE).as_primitive::<Int64Type>();
+        sizes.iter().map(|size| size.unwrap_or(0).max(0) as u64)
     }
 
     /// Which rows are tombstones.
@@ -187,8 +197,8 @@ impl<'a> FileRows<'a> {
     pub(crate) fn partition_values(self, column: &'a str) -> impl Iterator<Item = Option<&'a str>> {
         let maps = self.0.column(PARTITION_VALUES).as_map();
         let (keys, values) = (maps.keys().as_string::<i32>(), maps.values());
-        maps.value_offsets().windows(2).map(move |ends| {
-            let mut entries = ends[0] as usize..ends[1] as usize;
+        maps.value_offsets().windows(2).enumerate().map(move |(row, ends)| {
+            let mut entries = maps.is_valid(row).then_some(ends[0] as usize..ends[1] as usize)?;
             let entry = entries.find(|&entry| keys.value(entry).eq_ignore_ascii_case(column))?;
             text_at(values, entry).filter(|value| !value.is_empty())
         })

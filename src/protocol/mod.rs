@@ -1,17 +1,26 @@
 //! Delta Lake as pure data: no I/O and no plans. Delta's `PROTOCOL.md` is the authority.
 
 pub(crate) mod action;
+pub(crate) mod alter;
+pub(crate) mod checksum;
 pub(crate) mod conform;
 pub(crate) mod definition;
 pub(crate) mod deletion_vector;
+mod draft;
+mod evolve;
 pub(crate) mod features;
 pub(crate) mod file_rows;
 pub(crate) mod partition;
 pub(crate) mod properties;
+pub(crate) mod rules;
 pub(crate) mod schema;
 pub(crate) mod stats;
 pub(crate) mod types;
 pub(crate) mod value;
+pub(crate) mod variant;
+pub(crate) mod widening;
+
+pub(crate) use draft::NewTable;
 
 /// The number of a commit.
 pub(crate) type Version = u64;

@@ -10,8 +10,9 @@ use datafusion::arrow::datatypes::{
 };
 use datafusion::arrow::util::display::array_value_to_string;
 use datafusion::error::{DataFusionError, Result};
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 
+use super::types::is_same_name;
 use super::value;
 use crate::error::error;
 
@@ -91,6 +92,14 @@ pub(crate) fn folder_name(column: &str, value: Option<&str>) -> String {
         format!("{column}={}", utf8_percent_encode(value.unwrap_or(NULL_FOLDER), IN_NAME));
     name.truncate(MAX_FOLDER_NAME);
     name
+}
+
+/// The value that a folder of a plain path gives a column, as Hive names them, if one does.
+pub(crate) fn value_in_path(path: &str, column: &str) -> Option<Option<String>> {
+    let decoded = |text: &str| percent_decode_str(text).decode_utf8_lossy().into_owned();
+    let mut folders = path.rsplit('/').skip(1).filter_map(|folder| folder.split_once('='));
+    let (_, value) = folders.find(|(name, _)| is_same_name(&decoded(name), column))?;
+    Some(Some(decoded(value)).filter(|value| !value.is_empty() && value != NULL_FOLDER))
 }
 
 /// Spells a path inside the table as the log does: as a relative URI.

@@ -6,38 +6,63 @@ use datafusion::error::Result;
 use datafusion::parquet::basic::Compression;
 
 use super::action::StringMap;
+use super::features;
 use super::schema::ColumnMapping;
 use crate::error::{bail, error};
 
 pub(crate) const APPEND_ONLY: &str = "delta.appendOnly";
 pub(crate) const CHANGE_DATA_FEED: &str = "delta.enableChangeDataFeed";
 pub(crate) const COLUMN_MAPPING: &str = "delta.columnMapping.mode";
+pub(crate) const COMMIT_TIMESTAMPS: &str = "delta.enableInCommitTimestamps";
+/// The start of the key of each CHECK constraint.
+pub(crate) const CONSTRAINTS: &str = "delta.constraints.";
 pub(crate) const DELETION_VECTORS: &str = "delta.enableDeletionVectors";
 pub(crate) const MAX_COLUMN_ID: &str = "delta.columnMapping.maxColumnId";
 pub(crate) const STATS_AS_JSON: &str = "delta.checkpoint.writeStatsAsJson";
 pub(crate) const STATS_AS_STRUCT: &str = "delta.checkpoint.writeStatsAsStruct";
+pub(crate) const STATS_COLUMNS: &str = "delta.dataSkippingStatsColumns";
+/// The version and the time of the first commit that holds its own time, if earlier ones do not.
+pub(crate) const TIMESTAMPS_SINCE: [&str; 2] =
+    ["delta.inCommitTimestampEnablementVersion", "delta.inCommitTimestampEnablementTimestamp"];
+pub(crate) const TYPE_WIDENING: &str = "delta.enableTypeWidening";
+pub(crate) const VARIANT_SHREDDING: &str = "delta.enableVariantShredding";
 const CHECKPOINT_INTERVAL: &str = "delta.checkpointInterval";
+const CHECKPOINT_POLICY: &str = "delta.checkpointPolicy";
 const CODEC: &str = "delta.parquet.compression.codec";
 const INDEXED_COLUMNS: &str = "delta.dataSkippingNumIndexedCols";
 const ISOLATION_LEVEL: &str = "delta.isolationLevel";
 const LOG_RETENTION: &str = "delta.logRetentionDuration";
-const STATS_COLUMNS: &str = "delta.dataSkippingStatsColumns";
+const READER_VERSION: &str = "delta.minReaderVersion";
 const TARGET_FILE_SIZE: &str = "delta.targetFileSize";
 const TOMBSTONE_RETENTION: &str = "delta.deletedFileRetentionDuration";
+const WRITER_VERSION: &str = "delta.minWriterVersion";
 
-/// The `delta.*` properties that a new table may be given.
-const SETTABLE: [&str; 11] = [
+/// The `delta.*` properties that a user may set to true or false.
+const FLAGS: [&str; 8] = [
     APPEND_ONLY,
+    CHANGE_DATA_FEED,
+    COMMIT_TIMESTAMPS,
+    DELETION_VECTORS,
+    STATS_AS_JSON,
+    STATS_AS_STRUCT,
+    TYPE_WIDENING,
+    VARIANT_SHREDDING,
+];
+
+/// The others that a user may set.
+const SETTABLE: [&str; 12] = [
     CHECKPOINT_INTERVAL,
+    CHECKPOINT_POLICY,
     CODEC,
     COLUMN_MAPPING,
-    DELETION_VECTORS,
     INDEXED_COLUMNS,
     ISOLATION_LEVEL,
     LOG_RETENTION,
+    READER_VERSION,
     STATS_COLUMNS,
     TARGET_FILE_SIZE,
     TOMBSTONE_RETENTION,
+    WRITER_VERSION,
 ];
 
 const DAY: u64 = 24 * 60 * 60;
@@ -83,6 +108,16 @@ impl Properties<'_> {
         Ok(self.flag(key)? == Some(true))
     }
 
+    fn check(self) -> Result<()> {
+        FLAGS.into_iter().try_for_each(|key| self.flag(key).map(drop))?;
+        self.checkpoint_interval()?;
+        self.column_mapping()?;
+        self.compression()?;
+        self.has_v2_checkpoints()?;
+        self.stats_columns()?;
+        self.target_file_size().map(drop)
+    }
+
     pub(crate) fn column_mapping(self) -> Result<Option<ColumnMapping>> {
         self.get(COLUMN_MAPPING, "none, name or id", |text| match &*text.to_ascii_lowercase() {
             "none" => Some(ColumnMapping::None),
@@ -102,6 +137,19 @@ impl Properties<'_> {
         Ok(self.get(ISOLATION_LEVEL, "Serializable or WriteSerializable", parse)? == Some(true))
     }
 
+    pub(crate) fn has_v2_checkpoints(self) -> Result<bool> {
+        let parse =
+            |text: &str| ["classic", "v2"].iter().position(|name| name.eq_ignore_ascii_case(text));
+        Ok(self.get(CHECKPOINT_POLICY, "classic or v2", parse)? == Some(1))
+    }
+
+    /// The version and the time at which commits began to hold their own times, if not at first.
+    pub(crate) fn timestamps_since(self) -> Result<Option<(u64, i64)>> {
+        let [version, time] = TIMESTAMPS_SINCE;
+        let version = self.get(version, "a version", |text| text.parse().ok())?;
+        Ok(version.zip(self.get(time, "a number", |text| text.parse().ok())?))
+    }
+
     pub(crate) fn max_column_id(self) -> Result<u32> {
         Ok(self.get(MAX_COLUMN_ID, "a number", |text| text.parse().ok())?.unwrap_or(0))
     }
@@ -117,8 +165,10 @@ impl Properties<'_> {
         Ok(self.get(TARGET_FILE_SIZE, "a size such as 128mb", parse_size)?.unwrap_or(128 << 20))
     }
 
-    pub(crate) fn tombstone_retention(self) -> Result<Duration> {
-        Ok(self.interval(TOMBSTONE_RETENTION)?.unwrap_or(Duration::from_secs(7 * DAY)))
+    /// The time, in milliseconds, up to which tombstones have now expired.
+    pub(crate) fn tombstone_expiry(self) -> Result<i64> {
+        let retention = self.interval(TOMBSTONE_RETENTION)?.unwrap_or(Duration::from_secs(7 * DAY));
+        Ok(super::now_millis().saturating_sub(retention.as_millis().try_into().unwrap_or(i64::MAX)))
     }
 
     fn interval(self, key: &str) -> Result<Option<Duration>> {
@@ -151,50 +201,82 @@ impl Properties<'_> {
     }
 }
 
-/// Checks the properties that a user gives a new table, and spells Delta's as other engines do.
-pub(crate) fn validate(given: impl IntoIterator<Item = (String, String)>) -> Result<StringMap> {
-    let mut checked = StringMap::new();
-    for (key, mut value) in given {
-        let key = match SETTABLE.iter().find(|known| known.eq_ignore_ascii_case(&key)) {
-            Some(&known) => known.to_owned(),
-            None if key.to_ascii_lowercase().starts_with("delta.") => bail!(
-                Unsupported,
-                "Weir does not implement the table property '{key}'; it knows {}",
-                SETTABLE.join(", ")
-            ),
-            None => key,
+/// What a user asks for by giving a property.
+pub(crate) enum Request {
+    Set(String, String),
+    Unset(&'static str),
+    Feature(&'static str),
+    /// The least reader and writer versions.
+    Versions(i32, i32),
+}
+
+impl Request {
+    /// Checks a property, and spells Delta's as other engines do.
+    pub(crate) fn try_new(key: String, value: String) -> Result<Self> {
+        let (folded, word) = (key.to_ascii_lowercase(), value.trim().to_ascii_lowercase());
+        if let Some(name) = folded.strip_prefix("delta.feature.") {
+            return match features::implemented(name) {
+                Some(feature) if ["supported", "enabled"].contains(&&*word) => {
+                    Ok(Self::Feature(feature))
+                }
+                Some(_) => bail!(InvalidInput, "table property '{key}' must be 'supported'"),
+                None => bail!(Unsupported, "Weir does not implement the feature in '{key}'"),
+            };
+        }
+        let known = || FLAGS.into_iter().chain(SETTABLE);
+        let Some(key) = known().find(|known| known.eq_ignore_ascii_case(&key)) else {
+            check_removable(&key)?;
+            if folded.starts_with("delta.") {
+                let known = known().collect::<Vec<_>>().join(", ");
+                bail!(
+                    Unsupported,
+                    "Weir does not implement the table property '{key}'; it knows {known}"
+                );
+            }
+            return Ok(Self::Set(key, value));
         };
-        if [APPEND_ONLY, COLUMN_MAPPING, DELETION_VECTORS].contains(&&*key) {
-            value = value.trim().to_ascii_lowercase();
-        }
-        if let Some(interval) = parse_interval(value.trim())
-            .filter(|_| [LOG_RETENTION, TOMBSTONE_RETENTION].contains(&&*key))
-        {
+        let alone = StringMap::from([(key.to_owned(), Some(value.clone()))]);
+        let alone = Properties(&alone);
+        alone.check()?;
+        let version = |most: i32| {
+            let version = word.parse().ok().filter(|version| (1..=most).contains(version));
+            version.ok_or_else(|| {
+                error!(InvalidInput, "table property '{key}' must be from 1 to {most}")
+            })
+        };
+        let value = match key {
+            READER_VERSION => return Ok(Self::Versions(version(3)?, 1)),
+            WRITER_VERSION => return Ok(Self::Versions(1, version(7)?)),
+            // Spark takes no other value, and no other spelling.
+            ISOLATION_LEVEL if !alone.is_serializable()? => return Ok(Self::Unset(key)),
+            ISOLATION_LEVEL => "Serializable".to_owned(),
             // Given any other form, delta-rs falls back on its default, and vacuums too soon.
-            let whole =
-                |(_, unit): &&(_, Duration)| interval.as_micros().is_multiple_of(unit.as_micros());
-            let (name, unit) = UNITS.iter().rfind(whole).unwrap_or(&UNITS[0]);
-            value = format!("interval {} {name}s", interval.as_micros() / unit.as_micros());
-        }
-        checked.insert(key, Some(value));
+            LOG_RETENTION | TOMBSTONE_RETENTION => {
+                format_interval(alone.interval(key)?.unwrap_or_default())
+            }
+            _ if FLAGS.contains(&key) || [CHECKPOINT_POLICY, COLUMN_MAPPING].contains(&key) => word,
+            _ => value,
+        };
+        Ok(Self::Set(key.to_owned(), value))
     }
-    let properties = Properties(&checked);
-    for key in [APPEND_ONLY, DELETION_VECTORS] {
-        properties.flag(key)?;
+}
+
+/// Refuses a property that only another statement may change.
+pub(super) fn check_removable(key: &str) -> Result<()> {
+    let is_kept = |own: &&str| own.eq_ignore_ascii_case(key);
+    if key.to_ascii_lowercase().starts_with(CONSTRAINTS) {
+        bail!(InvalidInput, "'{key}' is a constraint; use ADD CONSTRAINT or DROP CONSTRAINT");
     }
-    properties.interval(LOG_RETENTION)?;
-    properties.tombstone_retention()?;
-    properties.checkpoint_interval()?;
-    properties.column_mapping()?;
-    properties.compression()?;
-    properties.stats_columns()?;
-    properties.target_file_size()?;
-    // Spark takes no other value, and no other spelling.
-    match properties.is_serializable()? {
-        true => checked.insert(ISOLATION_LEVEL.to_owned(), Some("Serializable".to_owned())),
-        false => checked.remove(ISOLATION_LEVEL),
-    };
-    Ok(checked)
+    if [COLUMN_MAPPING, MAX_COLUMN_ID].iter().chain(&TIMESTAMPS_SINCE).any(is_kept) {
+        bail!(InvalidInput, "table property '{key}' describes its files, and cannot be changed so");
+    }
+    Ok(())
+}
+
+fn format_interval(interval: Duration) -> String {
+    let whole = |(_, unit): &&(_, Duration)| interval.as_micros().is_multiple_of(unit.as_micros());
+    let (name, unit) = UNITS.iter().rfind(whole).unwrap_or(&UNITS[0]);
+    format!("interval {} {name}s", interval.as_micros() / unit.as_micros())
 }
 
 /// Reads a positive size such as `1048576`, `64kb` or `1.5GiB`. Every unit is a power of 1024.

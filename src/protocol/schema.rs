@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use datafusion::arrow::array::{ArrayRef, StringArray};
 use datafusion::arrow::datatypes::{DataType, Field, Fields, Schema, SchemaRef};
 use datafusion::error::Result;
 use datafusion::parquet::arrow::PARQUET_FIELD_ID_META_KEY;
@@ -10,10 +11,37 @@ use datafusion::parquet::arrow::PARQUET_FIELD_ID_META_KEY;
 use super::action::Metadata;
 use super::conform::Matching;
 use super::types::{DeltaField, DeltaType, Nested, primitive_to_arrow, too_deep};
+use super::widening;
 use crate::error::{bail, error};
 
 pub(crate) const COLUMN_ID: &str = "delta.columnMapping.id";
 pub(crate) const PHYSICAL_NAME: &str = "delta.columnMapping.physicalName";
+
+/// The columns that the change feed adds. Change files hold the first.
+pub(crate) const CHANGE_COLUMNS: [&str; 3] =
+    ["_change_type", "_commit_version", "_commit_timestamp"];
+
+/// What became of a row of the change feed.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum ChangeType {
+    Insert,
+    Delete,
+    BeforeUpdate,
+    AfterUpdate,
+}
+
+impl ChangeType {
+    /// A column that says so of this many rows.
+    pub(crate) fn repeated(self, rows: usize) -> ArrayRef {
+        let name = match self {
+            Self::Insert => "insert",
+            Self::Delete => "delete",
+            Self::BeforeUpdate => "update_preimage",
+            Self::AfterUpdate => "update_postimage",
+        };
+        Arc::new(StringArray::from_iter_values(std::iter::repeat_n(name, rows)))
+    }
+}
 
 /// How columns are found in data files.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -24,7 +52,7 @@ pub(crate) enum ColumnMapping {
 }
 
 /// The three spellings of a table's columns. All have the same shape and order.
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub(crate) struct TableSchema {
     /// As the log has them: a struct, with every constraint and annotation.
     pub delta: DeltaType,
@@ -36,6 +64,8 @@ pub(crate) struct TableSchema {
     /// The positions of the partition columns, in the order of partitioning.
     pub partition_columns: Vec<usize>,
     pub mapping: ColumnMapping,
+    /// Whether any double was once a float.
+    pub had_floats: bool,
 }
 
 impl TableSchema {
@@ -47,6 +77,7 @@ impl TableSchema {
             }
             Err(cause) => bail!(Damaged, "the schema in the log is malformed: {cause}"),
         };
+        widening::check(&delta)?;
         let top_level = |spelling: Spelling| -> Result<SchemaRef> {
             let fields = spelling.fields(delta.fields())?;
             let fields = fields.iter().zip(delta.fields()).map(|(field, declared)| {
@@ -72,9 +103,39 @@ impl TableSchema {
                 .iter()
                 .map(position)
                 .collect::<Result<_>>()?,
+            had_floats: widening::had_floats(&delta),
             delta,
             mapping,
         })
+    }
+
+    pub(super) fn with_change_type(&self) -> Self {
+        let (name, mut delta) = (CHANGE_COLUMNS[0], self.delta.clone());
+        let kind = DeltaType::Primitive("string".to_owned());
+        let column = DeltaField {
+            name: name.to_owned(),
+            kind,
+            nullable: true,
+            metadata: Default::default(),
+        };
+        delta.fields_mut().into_iter().for_each(|columns| columns.push(column.clone()));
+        let extended = |schema: &SchemaRef| {
+            let added = Arc::new(Field::new(name, DataType::Utf8, true));
+            Arc::new(Schema::new([schema.fields(), &[added][..]].concat()))
+        };
+        Self {
+            delta,
+            logical: extended(&self.logical),
+            physical: extended(&self.physical),
+            ..self.clone()
+        }
+    }
+
+    /// The columns as queries see them, but all nullable, as they are in rows yet to be checked.
+    pub(crate) fn unchecked(&self) -> SchemaRef {
+        let columns =
+            self.logical.fields().iter().map(|column| Field::clone(column).with_nullable(true));
+        Arc::new(Schema::new(columns.collect::<Fields>()))
     }
 
     pub(crate) fn is_partition_column(&self, column: usize) -> bool {
@@ -86,6 +147,43 @@ impl TableSchema {
         let is_void = |column: usize| self.logical.field(column).data_type().is_null();
         let columns = 0..self.logical.fields().len();
         columns.filter(|&column| !self.is_partition_column(column) && !is_void(column)).collect()
+    }
+
+    /// Whether files that were written under an earlier schema give the same rows under this.
+    pub(crate) fn can_read(&self, earlier: &Self) -> bool {
+        let partitioning = |schema: &Self| -> Vec<String> {
+            schema
+                .partition_columns
+                .iter()
+                .map(|&c| schema.physical.field(c).name().clone())
+                .collect()
+        };
+        partitioning(self) == partitioning(earlier)
+            && self.reads_as(&self.delta, &earlier.delta, earlier)
+    }
+
+    fn reads_as(&self, new: &DeltaType, old: &DeltaType, earlier: &Self) -> bool {
+        let (DeltaType::Nested(a), DeltaType::Nested(b)) = (new, old) else {
+            return new == old || old.contains("void") || widening::is_allowed(old, new);
+        };
+        let is_kept = |old: &DeltaField| {
+            let stored = old.physical_name(earlier.mapping);
+            match new.fields().iter().find(|new| new.physical_name(self.mapping) == stored) {
+                Some(new) => self.reads_as(&new.kind, &old.kind, earlier),
+                None => {
+                    self.mapping != ColumnMapping::None
+                        && new.fields().iter().all(|new| new.name != old.name)
+                }
+            }
+        };
+        match (&**a, &**b) {
+            (Nested::Struct { .. }, Nested::Struct { fields }) => fields.iter().all(is_kept),
+            _ => {
+                let mut parts = new.children().into_iter().zip(old.children());
+                std::mem::discriminant(&**a) == std::mem::discriminant(&**b)
+                    && parts.all(|(new, old)| self.reads_as(new, old, earlier))
+            }
+        }
     }
 
     /// How a data file's fields are matched with `physical`.

@@ -1,11 +1,14 @@
 //! Delta's types, as the schema string spells them, and their Arrow counterparts.
 
 use std::collections::HashSet;
+use std::fmt;
 
 use datafusion::arrow::datatypes::{DataType, Field, Fields, TimeUnit};
 use datafusion::error::{DataFusionError, Result};
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
 
+use super::schema::{ColumnMapping, PHYSICAL_NAME};
+use super::variant;
 use crate::error::{bail, error};
 
 /// How many structs, arrays and maps may be inside one another. It is as many structs as the JSON
@@ -23,8 +26,24 @@ pub(crate) fn too_deep() -> DataFusionError {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(untagged)]
 pub(crate) enum DeltaType {
+    #[serde(deserialize_with = "primitive_name")]
     Primitive(String),
     Nested(Box<Nested>),
+}
+
+/// The protocol shows a variant both as a name and as an object.
+fn primitive_name<'de, D: Deserializer<'de>>(deserializer: D) -> Result<String, D::Error> {
+    #[derive(Deserialize)]
+    #[serde(untagged)]
+    enum Spelling {
+        Name(String),
+        Object { r#type: String },
+    }
+    match Spelling::deserialize(deserializer)? {
+        Spelling::Name(name) => Ok(name),
+        Spelling::Object { r#type } if r#type == variant::NAME => Ok(r#type),
+        Spelling::Object { .. } => Err(serde::de::Error::custom("it is not primitive")),
+    }
 }
 
 /// A type that holds others.
@@ -55,7 +74,7 @@ impl From<Nested> for DeltaType {
 
 impl DeltaType {
     /// The Delta type that holds every value of an Arrow type. Timestamps keep microseconds.
-    fn from_arrow(kind: &DataType, column: &str) -> Result<Self> {
+    pub(crate) fn from_arrow(kind: &DataType, column: &str) -> Result<Self> {
         use DataType::*;
         let name = match kind {
             Boolean => "boolean",
@@ -78,8 +97,10 @@ impl DeltaType {
             }
             Dictionary(_, values) => return Self::from_arrow(values, column),
             RunEndEncoded(_, values) => return Self::from_arrow(values.data_type(), column),
+            Struct(_) if variant::is_variant(kind) => variant::NAME,
             Struct(fields) if !fields.is_empty() => {
-                return Ok(Nested::Struct { fields: fields_from_arrow(fields)? }.into());
+                let fields = fields.iter().map(|field| DeltaField::from_arrow(field));
+                return Ok(Nested::Struct { fields: fields.collect::<Result<_>>()? }.into());
             }
             List(item)
             | LargeList(item)
@@ -105,16 +126,24 @@ impl DeltaType {
         Ok(Self::Primitive(name.to_owned()))
     }
 
-    /// The types directly inside this one.
-    fn children(&self) -> Vec<&Self> {
+    /// The types directly inside this one, and whether each may be null.
+    pub(crate) fn parts(&self) -> Vec<(&Self, bool)> {
         match self {
             Self::Primitive(_) => vec![],
             Self::Nested(nested) => match &**nested {
-                Nested::Struct { fields } => fields.iter().map(|field| &field.kind).collect(),
-                Nested::Array { element_type, .. } => vec![element_type],
-                Nested::Map { key_type, value_type, .. } => vec![key_type, value_type],
+                Nested::Struct { fields } => fields.iter().map(|f| (&f.kind, f.nullable)).collect(),
+                Nested::Array { element_type, contains_null } => {
+                    vec![(element_type, *contains_null)]
+                }
+                Nested::Map { key_type, value_type, value_contains_null } => {
+                    vec![(key_type, false), (value_type, *value_contains_null)]
+                }
             },
         }
+    }
+
+    pub(super) fn children(&self) -> Vec<&Self> {
+        self.parts().into_iter().map(|(kind, _)| kind).collect()
     }
 
     /// Refuses the struct of a table's columns if any is nested too deep.
@@ -124,6 +153,19 @@ impl DeltaType {
             level = level.into_iter().flat_map(Self::children).collect();
         }
         if level.is_empty() { Ok(()) } else { Err(too_deep()) }
+    }
+
+    /// Fails if two fields of a struct, at any depth, differ in no more than letter case.
+    pub(crate) fn check_names(&self) -> Result<()> {
+        let mut names = HashSet::new();
+        if let Some(field) = self.fields().iter().find(|f| !names.insert(f.name.to_lowercase())) {
+            bail!(
+                InvalidInput,
+                "two columns are named '{}', ignoring case; rename one",
+                field.name
+            );
+        }
+        self.children().into_iter().try_for_each(Self::check_names)
     }
 
     /// Whether the primitive type `name` occurs at any depth.
@@ -163,6 +205,96 @@ impl DeltaType {
             _ => &[],
         }
     }
+
+    pub(crate) fn fields_mut(&mut self) -> Option<&mut Vec<DeltaField>> {
+        let Self::Nested(nested) = self else { return None };
+        if let Nested::Struct { fields } = &mut **nested { Some(fields) } else { None }
+    }
+
+    /// The type of a struct's field, an array's `element`, or a map's `key` or `value`.
+    pub(crate) fn part_mut(&mut self, name: &str) -> Option<&mut Self> {
+        let Self::Nested(nested) = self else { return None };
+        match (&mut **nested, &*name.to_lowercase()) {
+            (Nested::Struct { fields }, _) => {
+                fields.iter_mut().find(|f| is_same_name(&f.name, name)).map(|f| &mut f.kind)
+            }
+            (Nested::Array { element_type: part, .. }, "element")
+            | (Nested::Map { key_type: part, .. }, "key")
+            | (Nested::Map { value_type: part, .. }, "value") => Some(part),
+            _ => None,
+        }
+    }
+
+    /// Allows nulls at every depth.
+    fn relax(&mut self) {
+        let Self::Nested(nested) = self else { return };
+        match &mut **nested {
+            Nested::Struct { fields } => fields.iter_mut().for_each(|field| {
+                field.nullable = true;
+                field.kind.relax();
+            }),
+            Nested::Array { element_type: part, contains_null }
+            | Nested::Map { value_type: part, value_contains_null: contains_null, .. } => {
+                *contains_null = true;
+                part.relax();
+            }
+        }
+    }
+}
+
+impl fmt::Display for DeltaType {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Primitive(name) => f.write_str(name),
+            Self::Nested(nested) => match &**nested {
+                Nested::Array { element_type, .. } => write!(f, "array<{element_type}>"),
+                Nested::Map { key_type, value_type, .. } => {
+                    write!(f, "map<{key_type}, {value_type}>")
+                }
+                Nested::Struct { fields } => {
+                    let fields: Vec<_> =
+                        fields.iter().map(|f| format!("{} {}", f.name, f.kind)).collect();
+                    write!(f, "struct<{}>", fields.join(", "))
+                }
+            },
+        }
+    }
+}
+
+impl DeltaField {
+    pub(crate) fn from_arrow(field: &Field) -> Result<Self> {
+        let is_variant = field.extension_type_name() == Some("arrow.parquet.variant");
+        let kind = if is_variant { &variant::data_type() } else { field.data_type() };
+        Ok(Self {
+            name: field.name().clone(),
+            kind: DeltaType::from_arrow(kind, field.name())?,
+            nullable: field.is_nullable(),
+            metadata: Default::default(),
+        })
+    }
+
+    /// The column for a query's. That this has no nulls is no reason to forbid them from now on.
+    pub(crate) fn nullable(field: &Field) -> Result<Self> {
+        let mut column = Self { nullable: true, ..Self::from_arrow(field)? };
+        column.kind.relax();
+        Ok(column)
+    }
+
+    /// Its name in data files, partition values and statistics.
+    pub(crate) fn physical_name(&self, mapping: ColumnMapping) -> &str {
+        let mapped = self.metadata.get(PHYSICAL_NAME).filter(|_| mapping != ColumnMapping::None);
+        mapped.and_then(|name| name.as_str()).unwrap_or(&self.name)
+    }
+}
+
+/// Delta's names ignore letter case.
+pub(crate) fn is_same_name(a: &str, b: &str) -> bool {
+    a == b || a.to_lowercase() == b.to_lowercase()
+}
+
+/// Whether fields are named as those of `struct(1, 'x')`, which has no names of its own.
+pub(crate) fn is_unnamed(fields: &Fields) -> bool {
+    fields.iter().enumerate().all(|(at, field)| *field.name() == format!("c{at}"))
 }
 
 /// The key and the value among a map's entries.
@@ -171,24 +303,6 @@ pub(crate) fn map_parts(entries: &Field) -> Option<(&Field, &Field)> {
         DataType::Struct(parts) if parts.len() == 2 => Some((&parts[0], &parts[1])),
         _ => None,
     }
-}
-
-/// Converts Arrow fields, whose names must differ by more than letter case.
-pub(crate) fn fields_from_arrow(fields: &Fields) -> Result<Vec<DeltaField>> {
-    let mut names = HashSet::new();
-    let convert = |field: &std::sync::Arc<Field>| {
-        let name = field.name();
-        if !names.insert(name.to_lowercase()) {
-            bail!(InvalidInput, "two columns are named '{name}', ignoring case; rename one");
-        }
-        Ok(DeltaField {
-            name: name.clone(),
-            kind: DeltaType::from_arrow(field.data_type(), name)?,
-            nullable: field.is_nullable(),
-            metadata: Default::default(),
-        })
-    };
-    fields.iter().map(convert).collect()
 }
 
 /// The Arrow type of a primitive Delta type.
@@ -214,6 +328,7 @@ pub(crate) fn primitive_to_arrow(name: &str) -> Result<DataType> {
         "timestamp" => DataType::Timestamp(TimeUnit::Microsecond, Some("UTC".into())),
         "timestamp_ntz" => DataType::Timestamp(TimeUnit::Microsecond, None),
         "void" => DataType::Null,
+        variant::NAME => variant::data_type(),
         "decimal" => DataType::Decimal128(10, 0),
         _ if let Some(decimal) = decimal() => decimal,
         _ => bail!(Unsupported, "Weir does not implement the column type '{name}'"),

@@ -93,7 +93,9 @@ impl FileChooser {
         let FileStats { num_records, columns } = FileStats::parse(FileRows(files).stats(), &leaves);
         let subject_bounds = |(subject, stats): (&Subject, ColumnStats)| {
             if !schema.is_partition_column(subject.column) {
-                return Ok(Some(stats.widen()));
+                return Ok(Some(
+                    if schema.had_floats { stats.widen_floats() } else { stats }.widen(),
+                ));
             }
             let values = partition_values(files, schema, subject.column)?;
             let nulls = |(file, rows)| if values.is_null(file) { rows } else { Some(0) };

@@ -31,15 +31,28 @@ const PAGE_ROWS: usize = 20_000;
 #[derive(Debug)]
 pub(crate) struct FileTask {
     pub action: FileAction,
-    /// The rows to leave out, in place of those of the file's deletion vector.
-    pub deleted: Option<RoaringTreemap>,
+    pub rows: WhichRows,
     /// What the scan's file column says.
     pub id: u64,
 }
 
+#[derive(Debug)]
+pub(crate) enum WhichRows {
+    /// Those that the file's deletion vector leaves.
+    Live,
+    Except(RoaringTreemap),
+    Only(RoaringTreemap),
+}
+
+impl FileTask {
+    pub(crate) fn new(action: FileAction, rows: WhichRows) -> Self {
+        Self { action, rows, id: 0 }
+    }
+}
+
 impl From<FileAction> for FileTask {
     fn from(action: FileAction) -> Self {
-        Self { action, deleted: None, id: 0 }
+        Self::new(action, WhichRows::Live)
     }
 }
 
@@ -194,10 +207,15 @@ impl FileReader {
                 parquet = parquet.with_page_index(budget).await?;
             }
         }
-        let deleted = match task.deleted {
+        let deleted = match task.rows {
             _ if wanted.is_empty() => RoaringTreemap::new(),
-            Some(deleted) => deleted,
-            None => deleted_rows(store, &task.action, budget).await?,
+            WhichRows::Live => deleted_rows(store, &task.action, budget).await?,
+            WhichRows::Except(deleted) => deleted,
+            WhichRows::Only(rows) => {
+                let mut all = RoaringTreemap::new();
+                all.insert_range(0..parquet.rows());
+                all ^ rows
+            }
         };
         if deleted.max().is_some_and(|row| row >= parquet.rows()) {
             bail!(Damaged, "the deletion vector of '{}' has rows past its end", parquet.object());

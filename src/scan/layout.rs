@@ -4,19 +4,18 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use datafusion::arrow::array::{ArrayRef, RecordBatch, UInt64Array, new_null_array};
-use datafusion::arrow::datatypes::{DataType, Field, FieldRef, Fields, SchemaRef};
+use datafusion::arrow::datatypes::{Field, FieldRef, Fields, SchemaRef};
 use datafusion::error::Result;
 use datafusion::parquet::arrow::arrow_reader::statistics::StatisticsConverter;
-use datafusion::parquet::basic::{ColumnOrder, SortOrder, Type as PhysicalType};
 use datafusion::parquet::schema::types::SchemaDescriptor;
 use datafusion::scalar::ScalarValue;
 
 use super::prune::{Bounds, Pruner, Subject};
 use crate::error::bail;
 use crate::memory::batch;
-use crate::protocol::conform::{Matching, conform, leaf_count, normalize};
+use crate::protocol::conform::{Matching, conform, find_leaf, normalize};
 use crate::protocol::schema::TableSchema;
-use crate::protocol::stats::{ColumnStats, widen_zero};
+use crate::protocol::stats::{ColumnStats, has_usable_bounds, widen_zero};
 use crate::storage::parquet::{ParquetFile, Projection};
 
 /// The values of a file's partition columns, in the order of partitioning.
@@ -119,13 +118,7 @@ impl SubjectLeaves {
         file: &'a ParquetFile,
     ) -> Option<StatisticsConverter<'a>> {
         let (leaf, field) = self.0[subject].as_ref()?;
-        let column = &file.schema().columns()[*leaf];
-        let is_ordered = match file.metadata().file_metadata().column_order(*leaf) {
-            _ if column.physical_type() == PhysicalType::INT96 => false,
-            ColumnOrder::TYPE_DEFINED_ORDER(order) => order != SortOrder::UNDEFINED,
-            // Before files declared an order, bytes were compared as if they were signed.
-            _ => field.data_type().is_signed_integer(),
-        };
+        let is_ordered = has_usable_bounds(file.metadata(), *leaf, field);
         let converter = StatisticsConverter::from_column_index(*leaf, field, file.schema()).ok()?;
         is_ordered.then(|| converter.with_missing_null_counts_as_zero(false))
     }
@@ -185,17 +178,4 @@ fn typed(
     let convert =
         |bounds, zero| Some(widen_zero(conform(&bounds, field, Matching::Name).ok()?, zero));
     Some(ColumnStats { min: convert(min, -0.0)?, max: convert(max, 0.0)?, null_count })
-}
-
-/// The position among a file's leaves, and the field, of the primitive at `path`.
-fn find_leaf(fields: &Fields, path: &[FieldRef], matching: Matching) -> Option<(usize, FieldRef)> {
-    let (first, rest) = path.split_first()?;
-    let at = matching.find(fields, first, 0)?;
-    let before = leaf_count(&fields[..at]);
-    match fields[at].data_type() {
-        DataType::Struct(children) => {
-            find_leaf(children, rest, matching).map(|(leaf, field)| (before + leaf, field))
-        }
-        kind => (rest.is_empty() && !kind.is_nested()).then(|| (before, fields[at].clone())),
-    }
 }

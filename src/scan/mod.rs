@@ -1,5 +1,6 @@
 //! Reading a table's rows: pruning, deletion vectors, column mapping, and the scan operator.
 
+mod changes;
 mod choose;
 mod file;
 mod layout;
@@ -9,8 +10,9 @@ mod ordered;
 mod prune;
 mod row_group;
 
+pub(crate) use changes::Changes;
 pub(crate) use choose::{FileChooser, is_partition_filter, partition_batch};
-pub(crate) use file::{FileReader, FileTask, deleted_rows, footer_rows};
+pub(crate) use file::{FileReader, FileTask, WhichRows, deleted_rows, footer_rows};
 pub(crate) use ledger::Ledger;
 pub(crate) use operator::ScanRequest;
 pub(crate) use ordered::read_in_order;

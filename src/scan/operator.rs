@@ -196,7 +196,7 @@ impl Shared {
         let (batch, row, id) = (files.batch.clone(), files.row, files.next_id);
         (files.row, files.next_id) = (row + 1, id + 1);
         drop(files);
-        Ok(Some(FileTask { action: FileRows(&batch).action(row), deleted: None, id }))
+        Ok(Some(FileTask { id, ..FileRows(&batch).action(row).into() }))
     }
 
     async fn emit_from_log(

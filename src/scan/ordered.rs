@@ -22,12 +22,12 @@ const TASK_BYTES: usize = 24 << 20;
 ///
 /// Runs of small files, and large files singly, are read by tasks that work a few batches ahead.
 pub(crate) fn read_in_order(
-    reader: FileReader,
+    reader: impl Into<Arc<FileReader>>,
     mut files: BoxStream<'static, Result<FileTask>>,
     budget: Budget,
 ) -> Batches {
+    let reader = reader.into();
     produce(move |output| async move {
-        let reader = Arc::new(reader);
         let task_bytes = TASK_BYTES.max(COLUMN_BYTES * reader.projection.len());
         let ahead = budget.workers(budget.share(4), task_bytes);
         let mut running = VecDeque::new();

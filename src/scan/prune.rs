@@ -19,6 +19,7 @@ use datafusion::scalar::ScalarValue;
 use crate::join::KeyFilter;
 use crate::protocol::schema::TableSchema;
 use crate::protocol::stats::ColumnStats;
+use crate::protocol::variant::is_variant;
 
 /// The longest IN list that prunes.
 const MAX_IN_LIST: usize = 256;
@@ -149,6 +150,9 @@ fn subject_of<'a>(
     let (base, names) = call.args().split_first()?;
     let (mut subject, mut kind) = subject_of(base, schema)?;
     for name in names {
+        if is_variant(kind) {
+            return None;
+        }
         let (DataType::Struct(logical), DataType::Struct(physical)) =
             (kind, subject.field().data_type())
         else {

@@ -21,8 +21,10 @@ use super::pins::Pins;
 use super::{Table, Write, effects};
 use crate::dml::{
     COUNT, Change, ChangeKind, Clause, MergeAction, When, assign, has_subquery, keep_null_logic,
+    or_default,
 };
 use crate::error::{bail, in_table};
+use crate::protocol::definition::Definition;
 
 /// The first analyzer rule. It sees a statement before the optimizer has rewritten it, and
 ///
@@ -127,14 +129,20 @@ pub(super) fn check_insert(plan: &LogicalPlan) -> Result<()> {
     Ok(())
 }
 
-/// The rows of a VALUES list, each value assigned to the column that DataFusion has typed it for.
-fn fit_values(list: Values, columns: &[&Field]) -> Result<LogicalPlan> {
+/// The rows of a VALUES list, each value assigned to its column.
+pub(super) fn fit_values(
+    list: Values,
+    columns: &[&Field],
+    table: &Definition,
+) -> Result<LogicalPlan> {
     let scope = DFSchema::empty();
     let names = list.schema.fields();
     let fit = |row: Vec<Expr>| -> Result<Vec<Expr>> {
         row.into_iter()
             .zip(columns)
-            .map(|(value, column)| assign(without_cast(value, &scope), &scope, column))
+            .map(|(value, column)| {
+                assign(or_own_default(without_cast(value, &scope), table, column)?, &scope, column)
+            })
             .collect()
     };
     let rows = list.values.into_iter().map(fit).collect::<Result<Vec<_>>>()?;
@@ -157,9 +165,17 @@ fn fit_values(list: Values, columns: &[&Field]) -> Result<LogicalPlan> {
     selects.try_fold(LogicalPlanBuilder::from(first), |all, next| all.union(next?))?.build()
 }
 
+fn or_own_default(value: Expr, table: &Definition, column: &Field) -> Result<Expr> {
+    match table.schema.logical.index_of(column.name()) {
+        Ok(at) => or_default(Some(value), table, at),
+        Err(_) => Ok(value),
+    }
+}
+
 /// Casts the rows of an INSERT to the table's types.
 fn fit(input: LogicalPlan, table: &Table) -> Result<LogicalPlan> {
-    let schema = table.schema();
+    let table = &*Arc::clone(&table.last_seen().definition);
+    let schema = &table.schema.logical;
     let names = |fields: &Fields| {
         fields.iter().map(|field| field.name().clone()).collect::<Vec<_>>().join(", ")
     };
@@ -180,12 +196,14 @@ fn fit(input: LogicalPlan, table: &Table) -> Result<LogicalPlan> {
     };
     let destinations: Option<Vec<_>> = input.schema().columns().iter().map(destination).collect();
     let input = match (input, destinations) {
-        (LogicalPlan::Values(list), Some(columns)) => fit_values(list, &columns)?,
+        (LogicalPlan::Values(list), Some(columns)) => fit_values(list, &columns, table)?,
         (other, _) => other,
     };
     let values = values.into_iter().zip(schema.fields());
-    let values = values
-        .map(|(value, column)| Ok(assign(value, input.schema(), column)?.alias(column.name())));
+    let values = values.map(|(value, column)| {
+        Ok(assign(or_own_default(value, table, column)?, input.schema(), column)?
+            .alias(column.name()))
+    });
     let values = values.collect::<Result<Vec<_>>>()?;
     LogicalPlanBuilder::from(input).project(values)?.build()
 }

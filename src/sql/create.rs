@@ -2,20 +2,16 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::datatypes::{DataType, Field, Schema, TimeUnit};
+use datafusion::arrow::datatypes::Schema;
 use datafusion::common::{Column, TableReference};
 use datafusion::error::Result;
 use datafusion::execution::SessionState;
-use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, LogicalPlanBuilder};
+use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder};
 use datafusion::prelude::{DataFrame, SessionContext};
-use datafusion::sql::parser::Statement;
 use datafusion::sql::planner::object_name_to_table_reference;
-use datafusion::sql::sqlparser::ast::{
-    self, ArrayElemTypeDef, ColumnDef, ColumnOption, TimezoneInfo,
-};
-use datafusion::sql::sqlparser::dialect::GenericDialect;
-use datafusion::sql::sqlparser::parser::Parser;
+use datafusion::sql::sqlparser::ast::TableConstraint;
 
+use super::columns::{to_check, to_column};
 use super::deferred::Deferred;
 use super::entry::SqlPlanner;
 use super::inputs::Inputs;
@@ -23,9 +19,10 @@ use super::parser::{CreateTable, Explain};
 use super::table::budget;
 use super::{Table, Write};
 use crate::dml::{COUNT, Insert, assign};
-use crate::error::{Error, ErrorKind, bail, error, in_table};
+use crate::error::{Error, ErrorKind, bail, in_table};
 use crate::log::{Log, Snapshot};
-use crate::protocol::definition::Definition;
+use crate::protocol::NewTable;
+use crate::protocol::types::DeltaField;
 use crate::settings::Settings;
 use crate::storage::Store;
 use crate::txn::{report_schema, skip_creation};
@@ -36,10 +33,8 @@ pub(crate) struct Create {
     log: Arc<Log>,
     or_replace: bool,
     if_not_exists: bool,
-    /// None attaches the table that is at the location.
-    columns: Option<Schema>,
-    partition_by: Vec<String>,
-    properties: Vec<(String, String)>,
+    /// With no columns, it attaches the table that is at the location.
+    table: NewTable,
     query: Option<LogicalPlan>,
 }
 
@@ -60,32 +55,55 @@ impl Create {
             }
             (None, None) => return Ok(None),
         };
-        if let Some(constraint) = create.constraints.first() {
-            bail!(Unsupported, "Weir does not implement the table constraint {constraint}");
-        }
         if create.or_replace && create.if_not_exists {
             bail!(InvalidInput, "CREATE TABLE takes OR REPLACE or IF NOT EXISTS, not both");
         }
         let query = match create.query {
-            Some(query) => Some(
-                planner.plan(Statement::Statement(Box::new(ast::Statement::Query(query)))).await?,
-            ),
+            Some(query) => Some(planner.query(query).await?),
             None => None,
         };
-        let columns = create.columns.into_iter().map(|column| to_field(column, planner));
-        let mut columns = columns.collect::<Result<Vec<_>>>()?;
-        if let Some(query) = query.as_ref().filter(|_| columns.is_empty()) {
-            // That a query's column has no nulls is no reason to forbid them from now on.
-            columns = query.schema().fields().iter().map(|field| relaxed(field)).collect();
-        }
+        let define = || {
+            let (mut columns, mut checks) = (vec![], vec![]);
+            for column in create.columns {
+                let (column, own) = to_column(column, planner)?;
+                columns.push(column);
+                checks.extend(own);
+            }
+            for constraint in create.constraints {
+                match constraint {
+                    TableConstraint::Check(check) => checks.push(to_check(check, None)?),
+                    other => {
+                        bail!(Unsupported, "Weir does not implement the table constraint {other}")
+                    }
+                }
+            }
+            if let Some(query) = query.as_ref().filter(|_| columns.is_empty()) {
+                columns = query
+                    .schema()
+                    .fields()
+                    .iter()
+                    .map(|field| DeltaField::nullable(field))
+                    .collect::<Result<_>>()?;
+            }
+            let named = |((name, condition), number): ((Option<_>, _), u32)| {
+                (name.unwrap_or(format!("check_{number}")), condition)
+            };
+            Ok(NewTable {
+                columns,
+                partition_by: create.partition_by.into_iter().map(|name| name.value).collect(),
+                cluster_by: create.cluster_by,
+                checks: checks.into_iter().zip(1..).map(named).collect(),
+                properties: create.properties,
+                comment: create.comment,
+            })
+        };
+        let table = define().map_err(|error| in_table(error, log.name()))?;
         Ok(Some(Self {
             name,
             log,
             or_replace: create.or_replace,
             if_not_exists: create.if_not_exists,
-            columns: (!columns.is_empty()).then(|| Schema::new(columns)),
-            partition_by: create.partition_by.into_iter().map(|name| name.value).collect(),
-            properties: create.properties,
+            table,
             query,
         }))
     }
@@ -166,23 +184,25 @@ impl Create {
 
     /// The plan that writes the table, unless there is only an existing one to attach.
     fn plan_over(self, existing: Option<Arc<Snapshot>>) -> Result<Option<LogicalPlan>> {
-        let columns = match (&self.columns, &existing) {
-            (None, _) if !self.partition_by.is_empty() || !self.properties.is_empty() => {
+        let NewTable { columns, partition_by, cluster_by, checks, properties, .. } = &self.table;
+        let has_clauses =
+            partition_by.len() + cluster_by.len() + checks.len() + properties.len() > 0;
+        match (columns.is_empty(), &existing) {
+            (true, _) if has_clauses => {
                 bail!(InvalidInput, "PARTITIONED BY and TBLPROPERTIES need columns or AS SELECT")
             }
-            (None, _) => return Ok(None),
-            (Some(_), Some(_)) if self.if_not_exists => return Ok(None),
-            (Some(_), Some(_)) if !self.or_replace => {
+            (true, _) => return Ok(None),
+            (false, Some(_)) if self.if_not_exists => return Ok(None),
+            (false, Some(_)) if !self.or_replace => {
                 bail!(
                     AlreadyExists,
                     "it exists; add IF NOT EXISTS to attach it, or OR REPLACE to replace it"
                 )
             }
-            (Some(columns), _) => columns,
-        };
-        let replaced = existing.as_ref().map(|snapshot| &*snapshot.definition);
+            (false, _) => {}
+        }
         let definition =
-            Arc::new(Definition::create(columns, &self.partition_by, self.properties, replaced)?);
+            Arc::new(self.table.define(existing.as_ref().map(|old| &*old.definition))?);
         let query = self.query.map(|query| fit(query, &definition.schema.logical)).transpose()?;
         let log = self.log;
         let plan = move |state: SessionState| async move {
@@ -190,8 +210,13 @@ impl Create {
                 return Write::Replace(definition, query).plan(&log, &base, state, COUNT).await;
             }
             let inputs = Inputs::new(state, &log.store, false);
-            let insert = Insert::create(&log, definition, None, query.is_some())?;
-            Ok(insert.plan(query, inputs.planner(None)).await?.commit(COUNT, None))
+            let planner = inputs.planner(None);
+            let work = async {
+                Insert::create(&log, definition, None, query.is_some(), planner)?
+                    .plan(query, planner)
+                    .await
+            };
+            Ok(work.await.map_err(|error| in_table(error, log.name()))?.commit(COUNT, None))
         };
         Deferred::new(report_schema(COUNT), plan)
             .into_plan("weir_write", vec![Column::new_unqualified("count")])
@@ -211,78 +236,4 @@ fn fit(query: LogicalPlan, table: &Schema) -> Result<LogicalPlan> {
     });
     let values = values.collect::<Result<Vec<_>>>()?;
     LogicalPlanBuilder::from(query).project(values)?.build()
-}
-
-/// A field that allows nulls at every depth.
-fn relaxed(field: &Field) -> Field {
-    let kind = match field.data_type() {
-        DataType::Struct(fields) => {
-            DataType::Struct(fields.iter().map(|field| relaxed(field)).collect())
-        }
-        DataType::List(item) | DataType::LargeList(item) | DataType::FixedSizeList(item, _) => {
-            DataType::List(Arc::new(relaxed(item)))
-        }
-        DataType::Map(entries, sorted) => DataType::Map(Arc::new(relaxed(entries)), *sorted),
-        other => other.clone(),
-    };
-    Field::new(field.name(), kind, true)
-}
-
-fn to_field(column: ColumnDef, planner: &SqlPlanner) -> Result<Field> {
-    let mut nullable = true;
-    for option in &column.options {
-        match option.option {
-            ColumnOption::Null => nullable = true,
-            ColumnOption::NotNull => nullable = false,
-            _ => bail!(Unsupported, "Weir does not implement {option} on column {}", column.name),
-        }
-    }
-    Ok(Field::new(column.name.value, to_type(&column.data_type, planner)?, nullable))
-}
-
-/// Reads a type as DataFusion does, with the additions that Delta's types call for.
-fn to_type(kind: &ast::DataType, planner: &SqlPlanner) -> Result<DataType> {
-    use ast::DataType as Sql;
-    let field =
-        |name: &str, kind: &Sql| to_type(kind, planner).map(|kind| Field::new(name, kind, true));
-    let map = |key: &Sql, value: &Sql| {
-        let entries =
-            Field::new_struct("entries", vec![field("key", key)?, field("value", value)?], false);
-        Ok(DataType::Map(Arc::new(entries), false))
-    };
-    match kind {
-        Sql::Timestamp(_, TimezoneInfo::Tz | TimezoneInfo::WithTimeZone) => {
-            Ok(DataType::Timestamp(TimeUnit::Microsecond, Some("UTC".into())))
-        }
-        Sql::TimestampNtz(_) => Ok(DataType::Timestamp(TimeUnit::Microsecond, None)),
-        Sql::Binary(_) | Sql::Varbinary(_) | Sql::Blob(_) | Sql::Bytes(_) => Ok(DataType::Binary),
-        Sql::Custom(name, _) if let Some(kind) = spark_integer(&name.to_string()) => Ok(kind),
-        Sql::Map(key, value) => map(key, value),
-        Sql::Array(
-            ArrayElemTypeDef::AngleBracket(item)
-            | ArrayElemTypeDef::SquareBracket(item, _)
-            | ArrayElemTypeDef::Parenthesis(item),
-        ) => Ok(DataType::List(Arc::new(field("item", item)?))),
-        Sql::Struct(members, _) => {
-            let member = |member: &ast::StructField| {
-                let name = member.field_name.clone();
-                let name =
-                    name.ok_or_else(|| error!(InvalidInput, "each field of {kind} needs a name"))?;
-                field(&name.value, &member.field_type)
-            };
-            Ok(DataType::Struct(members.iter().map(member).collect::<Result<_>>()?))
-        }
-        _ => {
-            let cast = Parser::new(&GenericDialect)
-                .try_with_sql(&format!("CAST(NULL AS {kind})"))?
-                .parse_expr_with_alias()?;
-            let scope = datafusion::common::DFSchema::empty();
-            planner.state.create_logical_expr_from_sql_expr(cast, &scope)?.get_type(&scope)
-        }
-    }
-}
-
-fn spark_integer(name: &str) -> Option<DataType> {
-    let types = [("byte", DataType::Int8), ("short", DataType::Int16), ("long", DataType::Int64)];
-    types.into_iter().find(|(known, _)| known.eq_ignore_ascii_case(name)).map(|(_, kind)| kind)
 }

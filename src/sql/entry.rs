@@ -6,12 +6,12 @@ use datafusion::catalog::TableProvider;
 use datafusion::common::runtime::SpawnedTask;
 use datafusion::common::{TableReference, plan_datafusion_err};
 use datafusion::error::Result;
-use datafusion::execution::SessionState;
-use datafusion::logical_expr::LogicalPlan;
+use datafusion::execution::{FunctionRegistry, SessionState};
+use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder};
 use datafusion::prelude::{DataFrame, SessionContext};
 use datafusion::sql::parser::{DFParser, DFParserBuilder, Statement};
 use datafusion::sql::planner::object_name_to_table_reference;
-use datafusion::sql::sqlparser::ast::ObjectName;
+use datafusion::sql::sqlparser::ast::{self, ObjectName};
 use datafusion::sql::sqlparser::dialect::{Dialect, dialect_from_str};
 use datafusion::sql::sqlparser::parser::ParserError;
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer};
@@ -23,13 +23,18 @@ use super::functions::{HostRuntime, is_lake_function};
 use super::names::Names;
 use super::parser::{self, Body, Explain};
 use super::table::budget;
-use super::{Table, size, statements, stores, syntax};
+use super::{Table, insert, size, statements, stores, syntax};
+use crate::dml::default_function;
+use crate::error::Error;
 use crate::exec::joined;
+use crate::settings::Settings;
 
 /// A statement, ready to run.
 pub(crate) enum Planned {
     Logical(LogicalPlan),
-    Create(Create),
+    Create(Box<Create>),
+    /// A plan that defines something, and so runs at once.
+    Command(LogicalPlan),
 }
 
 /// Plans a statement, and runs it if it defines something. See [`crate::sql()`].
@@ -37,7 +42,11 @@ pub(crate) async fn run(context: &SessionContext, text: &str) -> Result<DataFram
     let state = context.state();
     match plan_text(&state, text).await? {
         (Planned::Logical(plan), None) => context.execute_logical_plan(plan).await,
-        (Planned::Logical(plan), Some(Explain { verbose, analyze })) => {
+        (Planned::Command(plan), None) => {
+            DataFrame::new(state.clone(), plan).collect().await?;
+            Ok(DataFrame::new(state, LogicalPlanBuilder::empty(false).build()?))
+        }
+        (Planned::Logical(plan) | Planned::Command(plan), Some(Explain { verbose, analyze })) => {
             DataFrame::new(state, plan).explain(verbose, analyze)
         }
         (Planned::Create(create), explain) => create.run(context, explain).await,
@@ -83,29 +92,47 @@ async fn plan(
     planner: &SqlPlanner,
     tokens: &[TokenWithSpan],
 ) -> Result<(Planned, Option<Explain>)> {
-    let state = &planner.state;
-    if let Some(parser::Statement { explain, with, body }) =
-        parse(state, tokens, |p| parser::parse(&mut p.parser))?
-    {
-        let planned = match body {
-            Body::Create(create) => Create::plan(*create, planner).await?.map(Planned::Create),
-            Body::Merge(merge) => {
-                statements::merge(*merge, with, planner).await?.map(Planned::Logical)
-            }
-            Body::Rows(statement) => {
-                statements::update_or_delete(*statement, with, planner).await?.map(Planned::Logical)
-            }
-        };
-        if let Some(planned) = planned {
-            return Ok((planned, explain));
-        }
+    if let Some(planned) = plan_own(planner, tokens, planner.merges_schema()).await? {
+        return Ok(planned);
     }
-    let mut statement = parse(state, tokens, parser::parse_with_datafusion)?;
-    stores::connect(&mut statement, state.runtime_env())?;
-    let plan =
-        planner.plan(statement).await.map_err(|error| stores::hide_options(error, tokens))?;
-    check_insert(&plan)?;
-    Ok((Planned::Logical(plan), None))
+    let mut statement = parse(&planner.state, tokens, parser::parse_with_datafusion)?;
+    stores::connect(&mut statement, planner.state.runtime_env())?;
+    let is_insert = syntax::target(&statement).is_some();
+    let error = match planner.plan(statement).await {
+        Ok(plan) => return check_insert(&plan).map(|()| (Planned::Logical(plan), None)),
+        Err(error) => stores::hide_options(error, tokens),
+    };
+    // If an INSERT's columns do not match the table's, Weir can say how.
+    match is_insert {
+        true => Err(plan_own(planner, tokens, true)
+            .await
+            .err()
+            .filter(|own| Error::find(own).is_some())
+            .unwrap_or(error)),
+        false => Err(error),
+    }
+}
+
+/// Plans a statement of Weir's, unless it turns out to be DataFusion's.
+async fn plan_own(
+    planner: &SqlPlanner,
+    tokens: &[TokenWithSpan],
+    every_insert: bool,
+) -> Result<Option<(Planned, Option<Explain>)>> {
+    let parsed = parse(&planner.state, tokens, |p| parser::parse(&mut p.parser, every_insert))?;
+    let Some(parser::Statement { explain, with, body }) = parsed else { return Ok(None) };
+    let planned = match body {
+        Body::Create(create) => {
+            Create::plan(*create, planner).await?.map(|create| Planned::Create(Box::new(create)))
+        }
+        Body::Alter(alter) => Some(Planned::Command(alter.plan(planner).await?)),
+        Body::Insert(insert) => insert::plan(*insert, with, planner).await?.map(Planned::Logical),
+        Body::Merge(merge) => statements::merge(*merge, with, planner).await?.map(Planned::Logical),
+        Body::Rows(statement) => {
+            statements::update_or_delete(*statement, with, planner).await?.map(Planned::Logical)
+        }
+    };
+    Ok(planned.map(|planned| (planned, explain)))
 }
 
 /// Gives the parts of one statement to DataFusion's SQL planner.
@@ -118,7 +145,7 @@ pub(super) struct SqlPlanner {
 
 impl SqlPlanner {
     fn try_new(mut state: SessionState, tokens: Vec<TokenWithSpan>) -> Result<Self> {
-        let (tokens, defining) = syntax::prepare(tokens);
+        let (tokens, defining) = syntax::prepare(tokens)?;
         let calls_function = tokens.iter().any(|token| {
             matches!(&token.token, Token::Word(word) if is_lake_function(&word.value.to_ascii_lowercase()))
         });
@@ -131,6 +158,7 @@ impl SqlPlanner {
             &mut state.config_mut().options_mut().sql_parser.enable_ident_normalization,
         );
         let names = Arc::new(Names::new(tokens, defining, &tables, lowers));
+        state.register_udf(default_function())?;
         state.register_relation_planner(Arc::clone(&names) as _)?;
         state.config_mut().set_extension(Arc::new(HostRuntime(Handle::current())));
         Ok(Self { state, names, calls_function })
@@ -166,7 +194,15 @@ impl SqlPlanner {
         Ok(table)
     }
 
-    pub(super) async fn plan(&self, mut statement: Statement) -> Result<LogicalPlan> {
+    pub(super) fn merges_schema(&self) -> bool {
+        Settings::of(self.state.config_options()).merge_schema
+    }
+
+    pub(super) async fn query(&self, query: Box<ast::Query>) -> Result<LogicalPlan> {
+        self.plan(Statement::Statement(Box::new(ast::Statement::Query(query)))).await
+    }
+
+    async fn plan(&self, mut statement: Statement) -> Result<LogicalPlan> {
         syntax::repair(&mut statement);
         if let Some(name) = syntax::target(&statement) {
             self.target(name).await?;

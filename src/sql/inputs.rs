@@ -31,7 +31,7 @@ use crate::storage::Store;
 /// A query that does not read the table runs once, and is spooled. One that does must see the same
 /// version as the rest of the statement, so it is planned and run again. Of its own sources, only
 /// those that may not give their rows twice are spooled. Other Delta tables keep their version.
-pub(super) struct Inputs {
+pub(crate) struct Inputs {
     state: SessionState,
     target: Arc<Store>,
     /// Whether a query that does not read the table may be needed again.
@@ -50,7 +50,7 @@ enum Input {
 }
 
 impl Inputs {
-    pub(super) fn new(mut state: SessionState, target: &Arc<Store>, spools: bool) -> Self {
+    pub(crate) fn new(mut state: SessionState, target: &Arc<Store>, spools: bool) -> Self {
         Settings::change(state.config_mut().options_mut(), |s| s.bound_all_queries = true);
         Self {
             state,
@@ -64,7 +64,7 @@ impl Inputs {
     }
 
     /// Starts to plan the statement against a version of its table, if that exists.
-    pub(super) fn planner(&self, base: Option<&Arc<Snapshot>>) -> Planner<'_> {
+    pub(crate) fn planner(&self, base: Option<&Arc<Snapshot>>) -> Planner<'_> {
         base.into_iter().for_each(|base| self.pins.set(base));
         self.next.store(0, Ordering::Relaxed);
         Planner { state: &self.state, queries: self }

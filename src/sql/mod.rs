@@ -1,18 +1,22 @@
 //! Weir as DataFusion sees it: a table provider, an analyzer rule, table functions, and SQL.
 
+mod alter;
 mod analyzer;
+mod columns;
 mod create;
 mod deferred;
 mod effects;
 mod entry;
 mod functions;
 mod inputs;
+mod insert;
 mod names;
 mod parser;
 mod pins;
 mod relation;
 mod roles;
 mod set_field;
+mod shorthand;
 mod size;
 mod statements;
 mod stores;
@@ -25,6 +29,8 @@ pub(crate) use analyzer::TakeOver;
 pub(crate) use entry::plan_text;
 pub(crate) use entry::run;
 pub(crate) use functions::register_functions;
+#[cfg(any(test, fuzzing))]
+pub(crate) use inputs::Inputs;
 pub(crate) use relation::LakeRelations;
 pub use table::Table;
 pub(crate) use table::TableFactory;

@@ -11,11 +11,13 @@ use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::parser::{IsOptional, Parser, ParserError};
 use datafusion::sql::sqlparser::tokenizer::Token;
 
+use super::alter::{self, AlterTable};
 use crate::dml::When;
 use crate::error::bail;
+use crate::protocol::alter::FieldPath;
 use crate::storage::StoreOptions;
 
-type Parsed<T> = Result<T, ParserError>;
+pub(super) type Parsed<T> = Result<T, ParserError>;
 
 /// A statement that may be about one of Weir's tables.
 #[derive(Debug)]
@@ -34,6 +36,8 @@ pub(crate) struct Explain {
 #[derive(Debug)]
 pub(super) enum Body {
     Create(Box<CreateTable>),
+    Alter(Box<AlterTable>),
+    Insert(Box<Insert>),
     Merge(Box<Merge>),
     /// An UPDATE or a DELETE.
     Rows(Box<SqlStatement>),
@@ -47,12 +51,24 @@ pub(super) struct CreateTable {
     pub columns: Vec<ColumnDef>,
     pub constraints: Vec<TableConstraint>,
     pub partition_by: Vec<Ident>,
+    pub cluster_by: Vec<FieldPath>,
+    pub comment: Option<String>,
     pub location: Option<String>,
     /// Whether it says anything that only a Delta table could have.
     pub is_delta: bool,
     pub properties: Vec<(String, String)>,
     pub options: StoreOptions,
     pub query: Option<Box<Query>>,
+}
+
+#[derive(Debug)]
+pub(super) struct Insert {
+    pub target: ObjectName,
+    pub overwrites: bool,
+    pub columns: Vec<Ident>,
+    pub by_name: bool,
+    pub replace_where: Option<Expr>,
+    pub query: Box<Query>,
 }
 
 #[derive(Debug)]
@@ -72,8 +88,9 @@ pub(super) enum Action {
     InsertAll,
 }
 
-/// Parses a statement of Weir's, or returns `None` for one that is DataFusion's alone.
-pub(super) fn parse(parser: &mut Parser) -> Result<Option<Statement>> {
+/// Parses a statement of Weir's, or returns `None` for one that is DataFusion's alone. So is an
+/// INSERT that has nothing of Weir's in it, unless `every_insert` is wanted.
+pub(super) fn parse(parser: &mut Parser, every_insert: bool) -> Result<Option<Statement>> {
     let explain = parser.parse_keyword(Keyword::EXPLAIN).then(|| Explain {
         analyze: parser.parse_keyword(Keyword::ANALYZE),
         verbose: parser.parse_keyword(Keyword::VERBOSE),
@@ -88,6 +105,19 @@ pub(super) fn parse(parser: &mut Parser) -> Result<Option<Statement>> {
         Body::Merge(Box::new(merge(parser)?))
     } else if parser.peek_keyword(Keyword::UPDATE) || parser.peek_keyword(Keyword::DELETE) {
         Body::Rows(Box::new(parser.parse_statement()?))
+    } else if parser.parse_keyword(Keyword::INSERT) {
+        let Some(insert) = insert(parser, every_insert)? else { return Ok(None) };
+        Body::Insert(Box::new(insert))
+    } else if with.is_none() && parser.parse_keywords(&[Keyword::ALTER, Keyword::TABLE]) {
+        Body::Alter(Box::new(alter::parse(parser)?))
+    } else if parser.parse_keyword(Keyword::BEGIN)
+        || parser.parse_keywords(&[Keyword::START, Keyword::TRANSACTION])
+    {
+        bail!(
+            Unsupported,
+            "each statement is a transaction of its own, and there is no BEGIN; to delete and \
+             insert in one commit, use INSERT INTO t REPLACE WHERE … SELECT …"
+        );
     } else if with.is_none() && parser.parse_keyword(Keyword::CREATE) {
         let or_replace = parser.parse_keywords(&[Keyword::OR, Keyword::REPLACE]);
         if !parser.parse_keyword(Keyword::TABLE) {
@@ -120,7 +150,7 @@ fn create_table(parser: &mut Parser, or_replace: bool) -> Result<CreateTable> {
     let name = parser.parse_object_name(false)?;
     let (columns, constraints) = parser.parse_columns()?;
     let (mut format, mut location, mut partition_by, mut properties) = (None, None, vec![], vec![]);
-    let mut options = vec![];
+    let (mut options, mut cluster_by, mut comment) = (vec![], vec![], None);
     loop {
         if format.is_none() && parser.parse_keyword(Keyword::USING) {
             format = Some(parser.parse_identifier()?.value);
@@ -130,6 +160,10 @@ fn create_table(parser: &mut Parser, or_replace: bool) -> Result<CreateTable> {
             && parser.parse_keywords(&[Keyword::PARTITIONED, Keyword::BY])
         {
             partition_by = parser.parse_parenthesized_column_list(IsOptional::Mandatory, false)?;
+        } else if cluster_by.is_empty() && parser.parse_keywords(&[Keyword::CLUSTER, Keyword::BY]) {
+            cluster_by = parenthesized(parser, path)?;
+        } else if comment.is_none() && parser.parse_keyword(Keyword::COMMENT) {
+            comment = Some(parser.parse_literal_string()?);
         } else if properties.is_empty() && parser.parse_keyword(Keyword::TBLPROPERTIES) {
             properties = parenthesized(parser, property)?;
         } else if options.is_empty() && parser.parse_keyword(Keyword::OPTIONS) {
@@ -147,6 +181,7 @@ fn create_table(parser: &mut Parser, or_replace: bool) -> Result<CreateTable> {
     let is_delta = format.is_some()
         || location.is_some()
         || !partition_by.is_empty()
+        || !cluster_by.is_empty()
         || !options.is_empty()
         || !properties.is_empty();
     let query = parser.parse_keyword(Keyword::AS).then(|| parser.parse_query()).transpose()?;
@@ -157,6 +192,8 @@ fn create_table(parser: &mut Parser, or_replace: bool) -> Result<CreateTable> {
         columns,
         constraints,
         partition_by,
+        cluster_by,
+        comment,
         location,
         is_delta,
         properties,
@@ -165,8 +202,43 @@ fn create_table(parser: &mut Parser, or_replace: bool) -> Result<CreateTable> {
     })
 }
 
+fn insert(parser: &mut Parser, is_wanted: bool) -> Parsed<Option<Insert>> {
+    let Some(verb) = parser.parse_one_of_keywords(&[Keyword::INTO, Keyword::OVERWRITE]) else {
+        return Ok(None);
+    };
+    let _ = (parser.parse_keyword(Keyword::INTO), parser.parse_keyword(Keyword::TABLE));
+    let target = parser.parse_object_name(false)?;
+    let columns = parser.maybe_parse(|parser| parenthesized(parser, Parser::parse_identifier))?;
+    let mut by_name = parser.parse_keywords(&[Keyword::BY, Keyword::NAME]);
+    let replaces =
+        verb == Keyword::INTO && parser.parse_keywords(&[Keyword::REPLACE, Keyword::WHERE]);
+    let replace_where = replaces.then(|| parser.parse_expr()).transpose()?;
+    by_name |= parser.parse_keywords(&[Keyword::BY, Keyword::NAME]);
+    if !(is_wanted || by_name || replaces) {
+        return Ok(None);
+    }
+    let (overwrites, columns) = (verb == Keyword::OVERWRITE, columns.unwrap_or_default());
+    Ok(Some(Insert {
+        target,
+        overwrites,
+        columns,
+        by_name,
+        replace_where,
+        query: parser.parse_query()?,
+    }))
+}
+
+/// Names joined by dots.
+pub(super) fn path(parser: &mut Parser) -> Parsed<FieldPath> {
+    let mut path = vec![parser.parse_identifier()?.value];
+    while parser.consume_token(&Token::Period) {
+        path.push(parser.parse_identifier()?.value);
+    }
+    Ok(path)
+}
+
 /// `key = value`.
-fn property(parser: &mut Parser) -> Parsed<(String, String)> {
+pub(super) fn property(parser: &mut Parser) -> Parsed<(String, String)> {
     let key = text(parser)?;
     parser.expect_token(&Token::Eq)?;
     Ok((key, text(parser)?))
@@ -180,7 +252,7 @@ fn option(parser: &mut Parser) -> Parsed<(String, String)> {
 }
 
 /// A string, a number, or words joined by dots.
-fn text(parser: &mut Parser) -> Parsed<String> {
+pub(super) fn text(parser: &mut Parser) -> Parsed<String> {
     let mut parts = vec![];
     loop {
         let token = parser.next_token();
@@ -195,7 +267,7 @@ fn text(parser: &mut Parser) -> Parsed<String> {
     }
 }
 
-fn parenthesized<'a, T>(
+pub(super) fn parenthesized<'a, T>(
     parser: &mut Parser<'a>,
     item: impl FnMut(&mut Parser<'a>) -> Parsed<T>,
 ) -> Parsed<Vec<T>> {

@@ -5,33 +5,63 @@ use std::sync::Arc;
 use datafusion::arrow::array::{Array, ArrayRef, AsArray, StructArray};
 use datafusion::arrow::compute::{is_null, nullif};
 use datafusion::arrow::datatypes::{DataType, Field};
+use datafusion::common::DFSchema;
 use datafusion::error::Result;
 use datafusion::logical_expr::{
-    ColumnarValue, Expr, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility,
+    ColumnarValue, Expr, ExprSchemable, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature,
+    Volatility,
 };
 
 use crate::dml::convert_to;
 use crate::error::bail;
 
-/// `base`, which has the type of `column`, with the field at `path` set to `value`.
+/// `base`, the value of `column`, with the field at `path` set to `value`. If the last field is not
+/// there, and it `may_add` one, the result has it.
 ///
 /// As in Spark, setting a field of a null struct makes a struct whose other fields are null.
-pub(super) fn set_field(base: Expr, column: &Field, path: &[String], value: Expr) -> Result<Expr> {
-    let (mut field, mut positions) = (column, vec![]);
+pub(super) fn set_field(
+    mut base: Expr,
+    column: &str,
+    path: &[String],
+    value: Expr,
+    scope: &DFSchema,
+    may_add: bool,
+) -> Result<Expr> {
+    let mut column = Field::new(column, base.get_type(scope)?, true);
+    if may_add && let Some(wider) = with_field(&column, path, value.get_type(scope)?) {
+        (base, column) = (convert_to(base, &wider), wider);
+    }
+    let (mut field, mut positions) = (&column, vec![]);
     for name in path {
-        let children = match field.data_type() {
-            DataType::Struct(children) => &children[..],
-            _ => &[],
-        };
-        let Some(at) = children.iter().position(|child| child.name().eq_ignore_ascii_case(name))
-        else {
+        let Some((at, child)) = member(field, name) else {
             bail!(InvalidInput, "'{}' has no field '{name}'", field.name());
         };
         positions.push(at);
-        field = &children[at];
+        field = child;
     }
     let function = SetField { positions, signature: Signature::any(2, Volatility::Immutable) };
     Ok(ScalarUDF::from(function).call(vec![base, convert_to(value, field)]))
+}
+
+fn member<'a>(parent: &'a Field, name: &str) -> Option<(usize, &'a Field)> {
+    let DataType::Struct(children) = parent.data_type() else { return None };
+    children
+        .iter()
+        .map(|child| &**child)
+        .enumerate()
+        .find(|(_, child)| child.name().eq_ignore_ascii_case(name))
+}
+
+/// A struct with a new field at `path`, if only that is missing.
+fn with_field(parent: &Field, path: &[String], kind: DataType) -> Option<Field> {
+    let DataType::Struct(children) = parent.data_type() else { return None };
+    let (mut children, (name, deeper)) = (children.to_vec(), path.split_first()?);
+    match member(parent, name) {
+        Some((at, child)) => children[at] = Arc::new(with_field(child, deeper, kind)?),
+        None if deeper.is_empty() => children.push(Arc::new(Field::new(name, kind, true))),
+        None => return None,
+    }
+    Some(parent.clone().with_data_type(DataType::Struct(children.into())))
 }
 
 #[derive(Debug, PartialEq, Eq, Hash)]

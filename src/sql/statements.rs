@@ -9,7 +9,6 @@ use datafusion::catalog::TableProvider;
 use datafusion::common::{Column, DFSchema, DFSchemaRef, TableReference, internal_err};
 use datafusion::error::{DataFusionError, Result};
 use datafusion::logical_expr::{Expr, LogicalPlan};
-use datafusion::sql::parser::Statement;
 use datafusion::sql::planner::object_name_to_table_reference;
 use datafusion::sql::sqlparser::ast::{
     self, Assignment, AssignmentTarget, FromTable, Ident, ObjectName, SelectItem, SetExpr,
@@ -21,7 +20,7 @@ use datafusion::sql::sqlparser::parser::Parser;
 use super::entry::SqlPlanner;
 use super::parser::{Action, Merge};
 use super::set_field::set_field;
-use super::{Table, Write};
+use super::{Table, Write, syntax};
 use crate::dml::{COUNT, Change, ChangeKind, Clause, MergeAction, When};
 use crate::error::{bail, error, in_table};
 
@@ -46,7 +45,9 @@ pub(super) async fn merge(
             Action::Delete => MergeAction::Delete,
             Action::UpdateAll => MergeAction::UpdateAll,
             Action::InsertAll => MergeAction::InsertAll,
-            Action::Update(assignments) => scope.update(when, assignments).await?,
+            Action::Update(assignments) => {
+                scope.update(when, assignments, planner.merges_schema()).await?
+            }
             Action::Insert(columns, values) => scope.insert(columns, values).await?,
         };
         clauses.push(Clause { when, condition, action });
@@ -104,7 +105,7 @@ pub(super) async fn update_or_delete(
         return Err(scope.blame(error!(Unsupported, "Weir implements only the forms {forms}")));
     }
     let action = match assignments {
-        Some(assignments) => scope.update(When::Matched, assignments).await?,
+        Some(assignments) => scope.update(When::Matched, assignments, false).await?,
         None => MergeAction::Delete,
     };
     let filter = scope.exprs(When::Matched, Vec::from_iter(filter)).await?.pop();
@@ -112,12 +113,27 @@ pub(super) async fn update_or_delete(
     Write::Change(change).into_plan(&scope.table, COUNT).map(Some)
 }
 
+/// Plans a condition on the rows of one of Weir's tables, and says what that calls the table.
+pub(super) async fn condition(
+    table: ObjectName,
+    condition: ast::Expr,
+    with: Option<With>,
+    planner: &SqlPlanner,
+) -> Result<(TableReference, Expr)> {
+    let relation =
+        Parser::new(&GenericDialect).try_with_sql(&table.to_string())?.parse_table_factor()?;
+    let Some(scope) = Scope::open(alone(relation), vec![], with, planner).await? else {
+        return internal_err!("{table} is not a Delta table");
+    };
+    Ok((scope.name.clone(), scope.exprs(When::Matched, vec![condition]).await?.remove(0)))
+}
+
 fn alone(relation: TableFactor) -> TableWithJoins {
     TableWithJoins { relation, joins: vec![] }
 }
 
 /// Plans `SELECT exprs FROM tables`, and returns the expressions and the plan that they are over.
-async fn select(
+pub(super) async fn select(
     exprs: Vec<ast::Expr>,
     tables: Vec<TableWithJoins>,
     with: Option<With>,
@@ -133,7 +149,7 @@ async fn select(
     select.projection.splice(..0, exprs.into_iter().enumerate().map(item));
     select.from = tables;
     query.with = with;
-    match planner.plan(Statement::Statement(Box::new(ast::Statement::Query(query)))).await? {
+    match planner.query(query).await? {
         LogicalPlan::Projection(projection)
             if !matches!(
                 *projection.input,
@@ -168,9 +184,15 @@ impl<'a> Scope<'a> {
         with: Option<With>,
         planner: &'a SqlPlanner,
     ) -> Result<Option<Self>> {
-        let TableFactor::Table { name, alias, args: None, .. } = &target.relation else {
+        let TableFactor::Table { name, alias, args, .. } = &target.relation else {
             return Ok(None);
         };
+        if args.is_some() {
+            bail!(
+                InvalidInput,
+                "a statement changes the newest version of a table, given by its name"
+            );
+        }
         let Some(table) = planner.target(name).await? else { return Ok(None) };
         let name = match alias {
             Some(alias) => TableReference::bare(alias.name.value.clone()),
@@ -199,23 +221,32 @@ impl<'a> Scope<'a> {
 
     /// Plans expressions over the tables that a kind of clause can see.
     async fn exprs(&self, when: When, exprs: Vec<ast::Expr>) -> Result<Vec<Expr>> {
-        if exprs.is_empty() {
-            return Ok(vec![]);
+        if exprs.is_empty() { Ok(vec![]) } else { Ok(self.select(when, exprs).await?.0) }
+    }
+
+    /// Plans the values of columns, any of which may be `DEFAULT` if no column has that name.
+    async fn values(
+        &self,
+        when: When,
+        mut values: Vec<ast::Expr>,
+    ) -> Result<(Vec<Expr>, LogicalPlan)> {
+        for value in values.iter_mut().filter(|value| syntax::is_default(value)) {
+            if self.select(when, vec![value.clone()]).await.is_err() {
+                syntax::mark_default(value);
+            }
         }
+        self.select(when, values).await
+    }
+
+    async fn select(&self, when: When, exprs: Vec<ast::Expr>) -> Result<(Vec<Expr>, LogicalPlan)> {
         let target = (when != When::NotMatched).then_some(&self.target);
         let sources = self.sources.iter().filter(|_| when != When::NotMatchedBySource);
-        Ok(select(
-            exprs,
-            target.into_iter().chain(sources).cloned().collect(),
-            self.with.clone(),
-            self.planner,
-        )
-        .await?
-        .0)
+        let tables = target.into_iter().chain(sources).cloned().collect();
+        select(exprs, tables, self.with.clone(), self.planner).await
     }
 
     /// The column that an assignment is to, and the path of struct fields inside it.
-    fn destination(&self, name: &ObjectName) -> Result<(Column, Vec<String>)> {
+    fn destination(&self, name: &ObjectName, may_be_new: bool) -> Result<(Column, Vec<String>)> {
         let parts: Vec<_> =
             name.0.iter().filter_map(|part| Some(part.as_ident()?.value.clone())).collect();
         let column = |name: &String| {
@@ -234,22 +265,42 @@ impl<'a> Scope<'a> {
                 Ok((column, path.to_vec()))
             }
             [name, path @ ..] if let Some(column) = column(name) => Ok((column, path.to_vec())),
-            _ => Err(self.blame(error!(InvalidInput, "it has no column {name}"))),
+            [new] if may_be_new => Ok((Column::new_unqualified(new), vec![])),
+            [table, new] if may_be_new && table.eq_ignore_ascii_case(self.name.table()) => {
+                Ok((Column::new_unqualified(new), vec![]))
+            }
+            _ => {
+                let own = self
+                    .schema
+                    .fields()
+                    .iter()
+                    .map(|field| field.name().as_str())
+                    .collect::<Vec<_>>()
+                    .join(", ");
+                Err(self
+                    .blame(error!(InvalidInput, "it has no column {name}; its columns are {own}")))
+            }
         }
     }
 
-    async fn update(&self, when: When, assignments: Vec<Assignment>) -> Result<MergeAction> {
+    async fn update(
+        &self,
+        when: When,
+        assignments: Vec<Assignment>,
+        may_add: bool,
+    ) -> Result<MergeAction> {
         let (targets, values): (Vec<_>, Vec<_>) =
             assignments.into_iter().map(|a| (a.target, a.value)).unzip();
         let mut columns: Vec<(String, Expr)> = vec![];
         let mut assigned: Vec<Vec<String>> = vec![];
-        for (target, value) in targets.iter().zip(self.exprs(when, values).await?) {
+        let (values, input) = self.values(when, values).await?;
+        for (target, value) in targets.iter().zip(values) {
             let AssignmentTarget::ColumnName(name) = target else {
                 return Err(
                     self.blame(error!(Unsupported, "assign the columns of {target} one by one"))
                 );
             };
-            let (column, path) = self.destination(name)?;
+            let (column, path) = self.destination(name, may_add)?;
             let whole: Vec<_> =
                 [&column.name].into_iter().chain(&path).map(|part| part.to_lowercase()).collect();
             if assigned.iter().any(|other| other.starts_with(&whole) || whole.starts_with(other)) {
@@ -260,13 +311,8 @@ impl<'a> Scope<'a> {
             let base = earlier.map_or_else(|| column.clone().into(), |at| columns.remove(at).1);
             let value = match path.is_empty() {
                 true => value,
-                false => set_field(
-                    base,
-                    self.schema.qualified_field_from_column(&column)?.1,
-                    &path,
-                    value,
-                )
-                .map_err(|e| self.blame(e))?,
+                false => set_field(base, &column.name, &path, value, input.schema(), may_add)
+                    .map_err(|e| self.blame(e))?,
             };
             columns.push((column.name, value));
         }
@@ -278,13 +324,14 @@ impl<'a> Scope<'a> {
         columns: Vec<ObjectName>,
         values: Vec<ast::Expr>,
     ) -> Result<MergeAction> {
-        let whole = |name: &ObjectName| match self.destination(name)? {
-            (column, path) if path.is_empty() => Ok(column),
-            _ => {
-                Err(self
-                    .blame(error!(Unsupported, "INSERT takes whole columns, not the field {name}")))
-            }
-        };
+        let whole =
+            |name: &ObjectName| match self.destination(name, self.planner.merges_schema())? {
+                (column, path) if path.is_empty() => Ok(column),
+                _ => Err(self.blame(error!(
+                    Unsupported,
+                    "INSERT takes whole columns, not the field {name}"
+                ))),
+            };
         let columns = match columns.is_empty() {
             true => self.schema.columns(),
             false => columns.iter().map(whole).collect::<Result<_>>()?,
@@ -294,7 +341,7 @@ impl<'a> Scope<'a> {
             return Err(self
                 .blame(error!(InvalidInput, "INSERT has {columns} columns, but {values} values")));
         }
-        let values = self.exprs(When::NotMatched, values).await?;
+        let (values, _) = self.values(When::NotMatched, values).await?;
         Ok(MergeAction::Insert(columns.into_iter().map(|column| column.name).zip(values).collect()))
     }
 }

@@ -3,38 +3,50 @@
 use std::collections::HashSet;
 use std::ops::ControlFlow;
 
+use datafusion::error::Result;
 use datafusion::sql::parser::{CopyToSource, CopyToStatement, Statement};
 use datafusion::sql::sqlparser::ast::{
-    self, BinaryOperator, CastKind, DataType, ExactNumberInfo, Expr, Ident, ObjectName, SelectItem,
-    SetExpr, TableObject, UnaryOperator, Value, VisitMut, visit_expressions_mut,
+    self, CastKind, DataType, ExactNumberInfo, Expr, Ident, ObjectName, SelectItem, SetExpr,
+    TableObject, Value, VisitMut, visit_expressions_mut,
 };
 use datafusion::sql::sqlparser::dialect::GenericDialect;
 use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::parser::Parser;
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
 
+use super::shorthand;
+use crate::dml::{default_function, reassociate};
+
 const DECIMAL_DIGITS: usize = 38;
 
-/// Drops spaces and comments, and returns how many leading tokens define a new table.
+/// Drops spaces and comments, and returns how many leading tokens define a table or its columns.
 ///
-/// Among those, Spark's `MAP<K, V>` and `STRUCT<a: T>` are put as the parser reads them.
-pub(super) fn prepare(mut tokens: Vec<TokenWithSpan>) -> (Vec<TokenWithSpan>, usize) {
+/// Among those, Spark's `MAP<K, V>`, `STRUCT<a: T>` and options of an identity column are put as
+/// the parser reads them.
+pub(super) fn prepare(mut tokens: Vec<TokenWithSpan>) -> Result<(Vec<TokenWithSpan>, usize)> {
     tokens.retain(|token| !matches!(token.token, Token::Whitespace(_)));
+    let mut tokens = shorthand::expand(tokens)?;
     let is = |token: &TokenWithSpan, keyword| matches!(&token.token, Token::Word(word) if word.keyword == keyword);
     let starts_with = |keyword| tokens.iter().take(6).any(|token| is(token, keyword));
-    if !starts_with(Keyword::CREATE) || !starts_with(Keyword::TABLE) {
-        return (tokens, 0);
+    if !(starts_with(Keyword::CREATE) || starts_with(Keyword::ALTER))
+        || !starts_with(Keyword::TABLE)
+    {
+        return Ok((tokens, 0));
     }
-    let query = tokens
-        .iter()
-        .position(|token| is(token, Keyword::AS))
-        .filter(|_| !starts_with(Keyword::EXTERNAL));
+    let mut depth = 0;
+    let opens_query = |token: &TokenWithSpan| {
+        depth += i32::from(*token == Token::LParen) - i32::from(*token == Token::RParen);
+        depth == 0 && is(token, Keyword::AS)
+    };
+    let query = tokens.iter().position(opens_query).filter(|_| !starts_with(Keyword::EXTERNAL));
     let query = tokens.split_off(query.unwrap_or(tokens.len()));
     let (mut head, mut closers) = (Vec::<TokenWithSpan>::new(), vec![]);
-    for TokenWithSpan { token, span } in tokens {
+    let mut tokens = tokens.into_iter().peekable();
+    while let Some(TokenWithSpan { token, span }) = tokens.next() {
         let replacements = match token {
             Token::Lt => {
-                let is_map = head.last().is_some_and(|before| is(before, Keyword::MAP));
+                let is_map = head.last().is_some_and(|before| is(before, Keyword::MAP))
+                    && tokens.peek().is_some_and(|key| matches!(key.token, Token::Word(_)));
                 closers.push(if is_map { Token::RParen } else { Token::Gt });
                 vec![if is_map { Token::LParen } else { Token::Lt }]
             }
@@ -46,9 +58,21 @@ pub(super) fn prepare(mut tokens: Vec<TokenWithSpan>) -> (Vec<TokenWithSpan>, us
         };
         head.extend(replacements.into_iter().map(|token| TokenWithSpan::new(token, span)));
     }
+    for at in 0..head.len() {
+        if let [before, identity, open, options @ ..] = &mut head[at..]
+            && is(before, Keyword::AS)
+            && *open == Token::LParen
+            && is(identity, Keyword::IDENTITY)
+            && let Some(end) = options.iter().position(|token| *token == Token::RParen)
+            && let Some(step) =
+                options[..end].iter().position(|token| is(token, Keyword::INCREMENT))
+        {
+            options[..end].rotate_left(step);
+        }
+    }
     let defining = head.len();
     head.extend(query);
-    (head, defining)
+    Ok((head, defining))
 }
 
 pub(super) fn repair(statement: &mut Statement) {
@@ -78,10 +102,35 @@ pub(super) fn repair(statement: &mut Statement) {
             if let ast::Statement::Insert(ast::Insert { source: Some(source), .. }) =
                 &mut **statement
             {
-                alias_repeats(&mut source.body);
+                repair_new_rows(source);
             }
         }
         _ => {}
+    }
+}
+
+/// Repairs the query of an INSERT.
+pub(super) fn repair_new_rows(query: &mut ast::Query) {
+    alias_repeats(&mut query.body);
+    if let SetExpr::Query(inner) = &mut *query.body {
+        repair_new_rows(inner);
+    } else if let SetExpr::Values(list) = &mut *query.body {
+        let values = list.rows.iter_mut().flat_map(|row| &mut row.content);
+        values.filter(|value| is_default(value)).for_each(mark_default);
+    }
+}
+
+/// The parser takes the keyword for a column's name.
+pub(super) fn is_default(value: &Expr) -> bool {
+    matches!(value, Expr::Identifier(Ident { value, quote_style: None, .. }) if value.eq_ignore_ascii_case("default"))
+}
+
+pub(super) fn mark_default(value: &mut Expr) {
+    let call = format!("{}()", default_function().name());
+    if let Ok(call) =
+        Parser::new(&GenericDialect).try_with_sql(&call).and_then(|mut p| p.parse_expr())
+    {
+        *value = call;
     }
 }
 
@@ -135,39 +184,6 @@ fn keep_digits(expr: &mut Expr) {
             array: false,
             format: None,
         };
-    }
-}
-
-/// The parser gives `IS DISTINCT FROM` all that follows as its right side, even an AND or an OR.
-/// This lifts those back above it, and above the NOT or AND that it may itself be under.
-fn reassociate(expr: Expr) -> Expr {
-    use BinaryOperator::{And, Or};
-    fn wrap_first(
-        right: Expr,
-        looser: &[BinaryOperator],
-        wrap: impl FnOnce(Box<Expr>) -> Expr,
-    ) -> Expr {
-        match right {
-            Expr::BinaryOp { left, op, right } if looser.contains(&op) => {
-                Expr::BinaryOp { left: Box::new(wrap_first(*left, looser, wrap)), op, right }
-            }
-            operand => wrap(Box::new(operand)),
-        }
-    }
-    match expr {
-        Expr::IsDistinctFrom(left, right) => {
-            wrap_first(*right, &[And, Or], |r| Expr::IsDistinctFrom(left, r))
-        }
-        Expr::IsNotDistinctFrom(left, right) => {
-            wrap_first(*right, &[And, Or], |r| Expr::IsNotDistinctFrom(left, r))
-        }
-        Expr::UnaryOp { op: op @ UnaryOperator::Not, expr } => {
-            wrap_first(*expr, &[And, Or], |expr| Expr::UnaryOp { op, expr })
-        }
-        Expr::BinaryOp { left, op: And, right } => {
-            wrap_first(*right, &[Or], |right| Expr::BinaryOp { left, op: And, right })
-        }
-        other => other,
     }
 }
 

@@ -17,6 +17,7 @@ use datafusion::logical_expr::{
 use datafusion::physical_plan::ExecutionPlan;
 use tokio::sync::OnceCell;
 
+use crate::dml::DEFAULT;
 use crate::error::{bail, error, in_table};
 use crate::log::{Log, Snapshot};
 use crate::memory::Budget;
@@ -118,6 +119,11 @@ pub(super) fn budget(session: &dyn Session) -> Budget {
 impl TableProvider for Table {
     fn schema(&self) -> SchemaRef {
         Arc::clone(&self.last_seen().definition.schema.logical)
+    }
+
+    fn get_column_default(&self, column: &str) -> Option<&Expr> {
+        let table = Arc::clone(&self.last_seen().definition);
+        table.default(table.schema.logical.index_of(column).ok()?).map(|_| &*DEFAULT)
     }
 
     fn table_type(&self) -> TableType {

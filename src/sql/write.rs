@@ -15,10 +15,12 @@ use super::inputs::Inputs;
 use crate::dml::{self, Change, Insert, Planner};
 use crate::error::in_table;
 use crate::log::{Log, Snapshot};
+use crate::protocol::alter::Alteration;
 use crate::protocol::definition::Definition;
+use crate::storage::FileSet;
 use crate::txn::{Footprint, Replan, Report, Work, report_schema};
 
-/// Its queries have the table's columns and logical types.
+/// The columns of its queries are matched with the table's by name.
 #[derive(Debug, Clone)]
 pub(crate) enum Write {
     Append(LogicalPlan),
@@ -26,6 +28,9 @@ pub(crate) enum Write {
     Replace(Arc<Definition>, Option<LogicalPlan>),
     Change(Change),
     Truncate,
+    Alter(Alteration),
+    Restore(Arc<Snapshot>),
+    Adopt(Arc<FileSet>),
 }
 
 impl Write {
@@ -68,13 +73,21 @@ impl Write {
         with_rows: bool,
     ) -> Result<Work> {
         let (insert, rows) = match self {
-            Self::Append(rows) => (Insert::append(log, base)?, Some(rows)),
-            Self::Overwrite(rows) => (Insert::overwrite(log, base)?, Some(rows)),
-            Self::Replace(definition, rows) => {
-                (Insert::create(log, definition, Some(Arc::clone(base)), rows.is_some())?, rows)
+            Self::Append(rows) => {
+                (Insert::append(log, base)?.making_room_for(&rows, planner)?, Some(rows))
             }
+            Self::Overwrite(rows) => {
+                (Insert::overwrite(log, base)?.making_room_for(&rows, planner)?, Some(rows))
+            }
+            Self::Replace(definition, rows) => (
+                Insert::create(log, definition, Some(Arc::clone(base)), rows.is_some(), planner)?,
+                rows,
+            ),
             Self::Change(change) => return change.plan(log, base, planner).await,
             Self::Truncate => return dml::plan_truncate(log, base),
+            Self::Alter(alteration) => return dml::plan_alteration(alteration, log, base, planner),
+            Self::Restore(earlier) => return dml::plan_restore(earlier, log, base),
+            Self::Adopt(files) => return dml::plan_adoption(files, log, base),
         };
         insert.plan(rows.filter(|_| with_rows), planner).await
     }

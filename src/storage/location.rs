@@ -36,6 +36,13 @@ pub(super) fn parse(location: &str) -> Result<Url> {
     Url::from_directory_path(path).map_err(|()| invalid(&"it has no URL"))
 }
 
+/// Whether a path in the log starts with a scheme or a slash, and so not at the table.
+pub(crate) fn is_absolute(logged: &str) -> bool {
+    let is_scheme =
+        |text: &str| text.chars().all(|c| c.is_ascii_alphanumeric() || "+-.".contains(c));
+    logged.starts_with('/') || logged.split_once(":/").is_some_and(|(scheme, _)| is_scheme(scheme))
+}
+
 /// A URL's scheme and authority, without credentials.
 pub(super) fn origin(url: &Url) -> String {
     let host = &url[Position::BeforeHost..Position::AfterPort];

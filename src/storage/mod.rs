@@ -12,10 +12,13 @@ pub(crate) mod parquet;
 mod source;
 mod store;
 mod upload;
+mod walk;
 
 #[cfg(feature = "cloud")]
 pub(crate) use location::check_no_secrets;
+pub(crate) use location::is_absolute;
 pub(crate) use new_files::NewFiles;
 pub(crate) use object::{Object, ObjectInfo};
 pub(crate) use store::{Store, StoreOptions};
 pub(crate) use upload::{Claim, MAX_FILE_BYTES, Publish, Staged, Upload};
+pub(crate) use walk::{Entry, FileSet};

@@ -12,6 +12,7 @@ use futures::{StreamExt, TryStreamExt};
 use object_store::ObjectStore;
 use object_store::path::Path;
 use percent_encoding::percent_decode_str;
+use serde::de::DeserializeOwned;
 use tokio::sync::OnceCell;
 use url::Url;
 
@@ -20,8 +21,10 @@ use super::location::{
     self, bucket_name, container, origin, registry_key, without_links, without_secrets,
 };
 use super::upload::{check_create_if_absent, on_disk, sync_folder};
+use super::walk::{Found, all_files};
 use crate::error::{bail, error};
 use crate::pause::pause;
+use crate::protocol::partition::encode_path;
 
 /// The `OPTIONS` of a statement, by which its store is reached. They may be secret.
 #[derive(Clone, Default)]
@@ -138,10 +141,7 @@ impl Store {
     pub(crate) fn resolve(&self, logged: &str) -> Result<Object> {
         let shown = || without_secrets(logged);
         let malformed = || error!(Damaged, "the log holds the malformed path '{}'", shown());
-        let has_scheme = logged.split_once(":/").is_some_and(|(scheme, _)| {
-            scheme.chars().all(|c| c.is_ascii_alphanumeric() || "+-.".contains(c))
-        });
-        if !has_scheme && !logged.starts_with('/') {
+        if !location::is_absolute(logged) {
             let path = percent_decode_str(logged).decode_utf8().map_err(|_| malformed())?;
             if self.is_local() || !path.split('/').any(|part| part == ".." || part == ".") {
                 return self.object(&path);
@@ -171,6 +171,45 @@ impl Store {
                 origin(&url)
             ),
         }
+    }
+
+    /// How this table's log is to name a file that is at a plain path inside another folder.
+    pub(crate) fn name_for(&self, folder: &Self, path: &str) -> String {
+        let whole = format!("{}/{path}", folder.canonical.trim_end_matches('/'));
+        let inside = whole
+            .strip_prefix(self.canonical.trim_end_matches('/'))
+            .and_then(|rest| rest.strip_prefix('/'));
+        match (inside, whole.strip_prefix(&bucket_name(&folder.url)).filter(|_| !folder.is_local()))
+        {
+            (Some(inside), _) => encode_path(inside),
+            (None, Some(in_bucket)) => origin(&folder.url) + &encode_path(in_bucket),
+            (None, None) => format!("file://{}", encode_path(&whole)),
+        }
+    }
+
+    /// What is the same of every way in which the log could name one file.
+    pub(crate) fn identify(&self, logged: &str) -> String {
+        let decoded = |text: &str| percent_decode_str(text).decode_utf8_lossy().into_owned();
+        match self.url.join(logged).ok().filter(|_| location::is_absolute(logged)) {
+            None => format!("{}/{}", self.canonical.trim_end_matches('/'), decoded(logged)),
+            Some(url) if url.scheme() == "file" => {
+                without_links(decoded(url.path()).as_ref()).display().to_string()
+            }
+            Some(url) => bucket_name(&url) + &decoded(url.path()),
+        }
+    }
+
+    /// Reads a small object that is only a hint, unless it is absent, damaged or too large.
+    pub(crate) async fn read_json<T: DeserializeOwned>(
+        &self,
+        path: &str,
+        max_bytes: usize,
+    ) -> Option<T> {
+        let (mut chunks, mut text) = (self.object(path).ok()?.stream(64 << 10).await.ok()?, vec![]);
+        while let Some(chunk) = chunks.try_next().await.ok()?.filter(|_| text.len() < max_bytes) {
+            text.extend_from_slice(&chunk);
+        }
+        serde_json::from_slice(&text).ok()
     }
 
     /// Fails if a commit in `folder` could overwrite another writer's. Only the first call asks.
@@ -211,16 +250,22 @@ impl Store {
             Object::Remote { store, path: root } => {
                 let root = root.clone();
                 let paths = paths.map(move |path| Ok(Path::parse(format!("{root}/{path}"))?));
-                let failures = store.delete_stream(paths.boxed()).filter_map(async |deleted| {
-                    deleted.err().filter(|e| !matches!(e, object_store::Error::NotFound { .. }))
-                });
-                let first = failures.fold(None, async |first, next| first.or(Some(next))).await;
-                first.map(|cause| self.root.store_error("delete from", cause))
+                let (mut deleted, mut failure) = (store.delete_stream(paths.boxed()), None);
+                while let Some(outcome) = deleted.next().await {
+                    let is_real = |e: &_| !matches!(e, object_store::Error::NotFound { .. });
+                    failure = failure.or(outcome.err().filter(is_real));
+                }
+                failure.map(|cause| self.root.store_error("delete from", cause))
             }
         };
         if let Some(error) = failure {
             tracing::warn!(%error, "could not delete files that were written and not committed");
         }
+    }
+
+    /// Streams the files under `folder`, with their sizes and times.
+    pub(crate) fn files(&self, folder: &str) -> Result<Found> {
+        Ok(all_files(self.object(folder)?))
     }
 
     /// Calls `visit` with the name of each object in `folder`, in any order, until it breaks.

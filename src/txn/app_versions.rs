@@ -6,8 +6,8 @@ use std::sync::Arc;
 use datafusion::error::Result;
 
 use crate::error::bail;
-use crate::log::segment::commit_path;
-use crate::log::{Snapshot, transactions};
+use crate::log::files::commit_path;
+use crate::log::{Snapshot, keyed};
 use crate::memory::Budget;
 use crate::protocol::action::AppTransaction;
 use crate::protocol::{Version, now_millis};
@@ -64,7 +64,7 @@ impl AppVersions {
             return Ok(false);
         }
         let ids: Vec<_> = self.0.keys().map(String::as_str).collect();
-        let recorded = transactions::versions_of(snapshot, &ids, budget).await?;
+        let recorded = keyed::app_versions(snapshot, &ids, budget).await?;
         let (old, new): (Vec<&str>, Vec<_>) = ids.iter().partition(|id| self.is_in(id, &recorded));
         if let (Some(old), Some(new)) = (old.first(), new.first()) {
             bail!(

@@ -8,6 +8,7 @@ use datafusion::physical_plan::collect;
 
 use super::{Background, Transaction, WriteCheckpoint};
 use crate::exec::Run;
+use crate::log::files::Naming;
 use crate::protocol::Version;
 
 /// A checkpoint is quick to write if the one before is this small, and this few commits follow it.
@@ -46,10 +47,10 @@ impl Transaction {
     }
 
     async fn is_checkpoint_quick(&self) -> Result<bool> {
-        let Some(segment) = self.base.as_ref().map(|base| base.segment) else { return Ok(true) };
+        let Some(segment) = self.base.as_ref().map(|base| &base.segment) else { return Ok(true) };
         let bytes = match segment.checkpoint {
             None => 0,
-            Some(last) if last.parts.is_some() => return Ok(false),
+            Some(last) if last.naming != Naming::Classic => return Ok(false),
             Some(last) => {
                 self.log.store.object(&last.path(1))?.head().await?.map_or(0, |info| info.size)
             }

@@ -4,80 +4,43 @@ use std::collections::VecDeque;
 use std::fmt;
 use std::sync::Arc;
 
-use datafusion::arrow::array::{
-    Array, ArrayRef, AsArray, BooleanArray, RecordBatch, StructArray, UInt64Array, new_null_array,
-};
+use datafusion::arrow::array::{Array, ArrayRef, AsArray, RecordBatch, UInt64Array};
 use datafusion::arrow::buffer::BooleanBuffer;
-use datafusion::arrow::datatypes::{DataType, Field, Fields, Int64Type, Schema, SchemaRef};
-use datafusion::arrow::json::ReaderBuilder;
+use datafusion::arrow::datatypes::{DataType, Field, Int64Type, Schema, SchemaRef};
 use datafusion::error::Result;
 use datafusion::physical_plan::ExecutionPlan;
 use futures::TryStreamExt;
 
-use crate::error::{bail, in_table};
+use super::checkpoint_rows::CheckpointRows;
+use super::checksum::{self, Totals};
+use crate::error::in_table;
 use crate::exec::{Batches, Emitter, Operator, Run, produce};
-use crate::log::segment::{Checkpoint, FOLDER, LAST_CHECKPOINT, read_hint};
-use crate::log::{Replay, Snapshot, checkpoint, transactions};
+use crate::log::files::{Checkpoint, FOLDER, LAST_CHECKPOINT};
+use crate::log::keyed::{self, DomainLine, TxnLine};
+use crate::log::segment::read_hint;
+use crate::log::{Replay, Snapshot};
 use crate::memory::{Budget, batch};
 use crate::protocol::action::Action;
-use crate::protocol::features::Effect;
-use crate::protocol::file_rows::{self, FileRows, string_map_type};
-use crate::protocol::now_millis;
-use crate::protocol::properties::{STATS_AS_JSON, STATS_AS_STRUCT};
-use crate::storage::{Publish, Upload};
+use crate::protocol::features::{self, Effect};
+use crate::protocol::file_rows::{self, FileRows};
+use crate::storage::{Publish, Upload, is_absolute};
 use crate::write::{Encoder, ParquetWriter, PendingGroup, RowBuffer};
 
-/// Writes a snapshot's files, unexpired tombstones, protocol, metadata and application versions
-/// as a single-file checkpoint, and then points `_last_checkpoint` at it.
+/// Writes a snapshot's files, unexpired tombstones and other actions as a single-file checkpoint,
+/// and then points `_last_checkpoint` at it. It follows the V2 spec if the table has that feature.
 ///
-/// File rows pass through as columns, and their statistics are never parsed. It holds what any
-/// Parquet writer here does: a few row groups, whose size comes from the limit.
+/// File rows pass through as columns, and their statistics are parsed only if the table asks for
+/// them as structs. It holds what any Parquet writer here does: a few row groups, whose size comes
+/// from the limit.
 pub(crate) struct WriteCheckpoint {
     snapshot: Arc<Snapshot>,
 }
 
-// The columns of file rows that each action has.
-const ADD_FIELDS: [usize; 11] = [
-    file_rows::PATH,
-    file_rows::PARTITION_VALUES,
-    file_rows::SIZE,
-    file_rows::MODIFICATION_TIME,
-    file_rows::DATA_CHANGE,
-    file_rows::STATS,
-    file_rows::TAGS,
-    file_rows::DELETION_VECTOR,
-    file_rows::BASE_ROW_ID,
-    file_rows::DEFAULT_ROW_COMMIT_VERSION,
-    file_rows::CLUSTERING_PROVIDER,
-];
-const REMOVE_FIELDS: [usize; 9] = [
-    file_rows::PATH,
-    file_rows::DELETION_TIMESTAMP,
-    file_rows::DATA_CHANGE,
-    file_rows::EXTENDED_FILE_METADATA,
-    file_rows::PARTITION_VALUES,
-    file_rows::SIZE,
-    file_rows::DELETION_VECTOR,
-    file_rows::BASE_ROW_ID,
-    file_rows::DEFAULT_ROW_COMMIT_VERSION,
-];
-
 impl WriteCheckpoint {
     /// Plans `replay → checkpoint`.
     pub(crate) fn plan(snapshot: &Arc<Snapshot>) -> Result<Arc<dyn ExecutionPlan>> {
-        let check = || {
-            let properties = snapshot.definition.properties();
-            for (key, unsupported) in [(STATS_AS_STRUCT, true), (STATS_AS_JSON, false)] {
-                if properties.flag(key)? == Some(unsupported) {
-                    bail!(
-                        Unsupported,
-                        "Weir does not implement checkpoints with {key} = {unsupported}"
-                    );
-                }
-            }
-            snapshot.definition.check_write(Effect::NONE)
-        };
-        check().map_err(|error| in_table(error, snapshot.store.name()))?;
+        let checked = snapshot.definition.check_write(Effect::NONE);
+        checked.map_err(|error| in_table(error, snapshot.store.name()))?;
         let replay = Replay { tombstones: true, ..Replay::of(snapshot) };
         Ok(Self { snapshot: Arc::clone(snapshot) }.over(vec![replay.over(vec![])]))
     }
@@ -88,7 +51,7 @@ impl WriteCheckpoint {
     }
 
     async fn run(self: Arc<Self>, run: Run, output: Emitter) -> Result<()> {
-        let segment = self.snapshot.segment;
+        let segment = &self.snapshot.segment;
         let actions = if segment.commits().is_empty() { 0 } else { self.write(&run).await? };
         let column = |value| Arc::new(UInt64Array::from(vec![value])) as ArrayRef;
         let columns = [segment.version, actions].map(column).to_vec();
@@ -99,36 +62,57 @@ impl WriteCheckpoint {
     async fn write(&self, run: &Run) -> Result<u64> {
         let (Snapshot { store, definition, .. }, budget) = (&*self.snapshot, &run.budget);
         let (version, properties) = (self.snapshot.version(), definition.properties());
-        let schema = Self::file_schema()?;
+        let layout = CheckpointRows::try_new(definition)?;
+        let schema = &layout.schema;
         store.check_writable(FOLDER).await?;
-        let object = store.object(&Checkpoint { version, parts: None }.path(1))?;
-        let upload = Upload::start(object, Publish::IfAbsent, budget)?;
+        let object = store.object(&Checkpoint::classic(version).path(1))?;
+        // A writer that crashed may have left an empty one.
+        let is_empty = object.head().await?.is_some_and(|found| found.size == 0);
+        let upload = Upload::start(
+            object,
+            if is_empty { Publish::Replace } else { Publish::IfAbsent },
+            budget,
+        )?;
         let mut file = CheckpointFile {
-            writer: ParquetWriter::try_new(upload, &schema, budget)?,
+            writer: ParquetWriter::try_new(upload, schema, budget)?,
             encoder: Encoder::new(schema.clone(), properties.compression()?, u64::MAX, budget),
             rows: RowBuffer::default(),
             pending: VecDeque::new(),
         };
 
         // These get a row group of their own, so that opening the table reads no other.
-        let head = [Action::Protocol(&definition.protocol), Action::MetaData(&definition.metadata)];
-        file.push(to_rows(&schema, &head)?).await?;
-        for actions in transactions::newest(&self.snapshot, budget).await? {
-            file.push(Self::to_txn_rows(actions?, &schema)?).await?;
+        let mut head =
+            vec![Action::Protocol(&definition.protocol), Action::MetaData(&definition.metadata)];
+        if definition.protocol.supports(features::V2_CHECKPOINT) {
+            head.push(Action::CheckpointMetadata { version });
+        }
+        file.push(layout.of_actions(&head)?).await?;
+        for actions in keyed::newest::<TxnLine>(&self.snapshot, budget).await? {
+            file.push(layout.of_keyed::<TxnLine>(actions?)?).await?;
+        }
+        if definition.protocol.supports(features::DOMAIN_METADATA) {
+            for domains in keyed::newest::<DomainLine>(&self.snapshot, budget).await? {
+                let domains = domains?;
+                let live = batch::select(&domains, !domains.column(2).as_boolean().values())?;
+                file.push(layout.of_keyed::<DomainLine>(live)?).await?;
+            }
         }
         file.end_group().await?;
 
-        let retention =
-            i64::try_from(properties.tombstone_retention()?.as_millis()).unwrap_or(i64::MAX);
-        let expired_at = now_millis().saturating_sub(retention);
-        let mut input = run.input(0)?;
+        let expired_at = properties.tombstone_expiry()?;
+        let (mut input, mut totals) = (run.input(0)?, Totals::default());
         while let Some(files) = input.try_next().await? {
             let removed = FileRows(&files).removed();
             let times = files.column(file_rows::DELETION_TIMESTAMP).as_primitive::<Int64Type>();
+            // Vacuum leaves a file that is outside the table, and only its tombstone keeps it from
+            // being adopted again.
             let keep = BooleanBuffer::collect_bool(files.num_rows(), |row| {
-                !removed.value(row) || (times.is_valid(row) && times.value(row) > expired_at)
+                !removed.value(row)
+                    || (times.is_valid(row) && times.value(row) > expired_at)
+                    || is_absolute(FileRows(&files).path(row))
             });
-            file.push(Self::to_checkpoint_rows(&batch::select(&files, keep)?, &schema)?).await?;
+            totals.add_live(&files);
+            file.push(layout.of_files(&batch::select(&files, keep)?)?).await?;
         }
         file.end_group().await?;
         file.append_pending(0).await?;
@@ -140,6 +124,7 @@ impl WriteCheckpoint {
         if let Err(error) = self.point_hint(size, bytes, budget).await {
             tracing::warn!(%error, "the checkpoint was written, but {LAST_CHECKPOINT} was not");
         }
+        checksum::write_if_absent(&self.snapshot, totals, budget).await;
         Ok(if written.is_published { size } else { 0 })
     }
 
@@ -159,80 +144,6 @@ impl WriteCheckpoint {
         upload.send(hint.to_string().as_bytes()).await?;
         upload.finish().await.map(drop)
     }
-
-    fn file_schema() -> Result<SchemaRef> {
-        let field = |name, kind| Field::new(name, kind, true);
-        let group = |name, fields: Vec<Field>| field(name, DataType::Struct(fields.into()));
-        let text = |name| field(name, DataType::Utf8);
-        let texts = |name| field(name, DataType::List(Arc::new(text("element"))));
-        let files = |name, columns: &[usize]| -> Result<Field> {
-            Ok(field(
-                name,
-                DataType::Struct(file_rows::schema().project(columns)?.fields().clone()),
-            ))
-        };
-        let metadata = vec![
-            text("id"),
-            text("name"),
-            text("description"),
-            group("format", vec![text("provider"), field("options", string_map_type())]),
-            text("schemaString"),
-            texts("partitionColumns"),
-            field("createdTime", DataType::Int64),
-            field("configuration", string_map_type()),
-        ];
-        let protocol = vec![
-            field("minReaderVersion", DataType::Int32),
-            field("minWriterVersion", DataType::Int32),
-            texts("readerFeatures"),
-            texts("writerFeatures"),
-        ];
-        Ok(Arc::new(Schema::new(vec![
-            field("txn", DataType::Struct(transactions::fields())),
-            files("add", &ADD_FIELDS)?,
-            files("remove", &REMOVE_FIELDS)?,
-            group("metaData", metadata),
-            group("protocol", protocol),
-        ])))
-    }
-
-    fn to_checkpoint_rows(files: &RecordBatch, schema: &SchemaRef) -> Result<RecordBatch> {
-        let (rows, removed) = (files.num_rows(), FileRows(files).removed().values());
-        let mut all = files.columns().to_vec();
-        all[file_rows::DATA_CHANGE] = Arc::new(BooleanArray::from(vec![false; rows]));
-        let action =
-            |fields: &Fields, columns: &[usize], present: BooleanBuffer| -> Result<ArrayRef> {
-                let columns = columns.iter().map(|&column| all[column].clone()).collect();
-                Ok(Arc::new(StructArray::try_new(fields.clone(), columns, Some(present.into()))?))
-            };
-        let column = |field: &Arc<Field>| match (field.name().as_str(), field.data_type()) {
-            ("add", DataType::Struct(fields)) => action(fields, &ADD_FIELDS, !removed),
-            ("remove", DataType::Struct(fields)) => action(fields, &REMOVE_FIELDS, removed.clone()),
-            (_, kind) => Ok(new_null_array(kind, rows)),
-        };
-        Ok(RecordBatch::try_new(
-            schema.clone(),
-            schema.fields().iter().map(column).collect::<Result<_>>()?,
-        )?)
-    }
-
-    fn to_txn_rows(actions: RecordBatch, schema: &SchemaRef) -> Result<RecordBatch> {
-        let (rows, actions) = (actions.num_rows(), Arc::new(StructArray::from(actions)));
-        let column = |field: &Arc<Field>| match field.name() == checkpoint::TXN.column {
-            true => Arc::clone(&actions) as ArrayRef,
-            false => new_null_array(field.data_type(), rows),
-        };
-        Ok(RecordBatch::try_new(schema.clone(), schema.fields().iter().map(column).collect())?)
-    }
-}
-
-fn to_rows(schema: &SchemaRef, actions: &[Action]) -> Result<RecordBatch> {
-    let mut lines = vec![];
-    actions.iter().try_for_each(|action| action.write_line(&mut lines))?;
-    let mut decoder =
-        ReaderBuilder::new(schema.clone()).with_batch_size(actions.len()).build_decoder()?;
-    decoder.decode(&lines)?;
-    Ok(decoder.flush()?.unwrap_or_else(|| RecordBatch::new_empty(schema.clone())))
 }
 
 struct CheckpointFile {

@@ -20,7 +20,7 @@ use super::{
 use crate::error::{ConflictReason, Error};
 use crate::exec::{Batches, Emitter, Kept, Operator, Run, produce};
 use crate::log::ReadSet;
-use crate::log::segment::FOLDER;
+use crate::log::files::FOLDER;
 use crate::protocol::Version;
 use crate::protocol::file_rows::FileRows;
 use crate::settings::Settings;
@@ -161,7 +161,10 @@ impl Statement {
             let work = replan.0(base.advanced_to(next).await?, earlier.clone()).await?;
             (transaction, run) = (work.transaction, self.run.with_inputs(work.inputs));
             if keeps_files {
-                transaction.count(|done| done.rows_inserted = outcome.rows_inserted);
+                let Outcome { rows_inserted, high_water_marks, .. } = outcome;
+                transaction.count(|done| {
+                    *done = Outcome { rows_inserted, high_water_marks, ..Outcome::default() }
+                });
             }
         }
     }

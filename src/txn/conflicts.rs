@@ -98,7 +98,7 @@ impl<'a> Checker<'a> {
             reads,
             new_files,
             budget,
-            newest: base.segment,
+            newest: base.segment.clone(),
             inherited: TextSpool::new(budget, "Weir read set", budget.share(64)),
             rearranged_at: None,
             passed_append: None,
@@ -132,6 +132,7 @@ impl<'a> Checker<'a> {
                     break;
                 }
             }
+            let looked_at = newest.version - checked;
             self.newest = newest;
             if self.is_repeat() {
                 return Ok(());
@@ -139,7 +140,7 @@ impl<'a> Checker<'a> {
             if let Some((_, conflict)) = self.conflict.take() {
                 return Err(conflict);
             }
-            if newest.version - checked <= FEW_WINNERS {
+            if looked_at <= FEW_WINNERS {
                 break;
             }
         }

@@ -5,6 +5,8 @@ mod app_versions;
 mod auto_checkpoint;
 mod background;
 mod checkpoint;
+mod checkpoint_rows;
+mod checksum;
 mod commit;
 mod conflicts;
 mod outcome;
@@ -121,12 +123,17 @@ impl Transaction {
     }
 
     /// Adds to what the statement will report.
-    pub(crate) fn count(&self, count: impl FnOnce(&mut Outcome)) {
-        count(&mut self.outcome.lock());
+    pub(crate) fn count<T>(&self, count: impl FnOnce(&mut Outcome) -> T) -> T {
+        count(&mut self.outcome.lock())
     }
 
     fn outcome_with(&self, actions: &actions::Actions) -> Outcome {
         Outcome { files: actions.counts, ..self.outcome.lock().clone() }
+    }
+
+    /// Whether it can follow a commit that has only given out values of identity columns.
+    fn ignores_identities(&self) -> bool {
+        matches!(self.footprint, Footprint::Deletes | Footprint::Rearrangement)
     }
 
     pub(crate) fn creates(&self) -> bool {
@@ -134,7 +141,9 @@ impl Transaction {
     }
 
     fn redefines(&self) -> bool {
-        self.base.as_ref().is_none_or(|base| !Arc::ptr_eq(&base.definition, &self.definition))
+        self.base.as_ref().is_none_or(|base| {
+            !Arc::ptr_eq(&base.definition, &self.definition) && base.definition != self.definition
+        })
     }
 }
 

@@ -1,5 +1,6 @@
 //! What a statement did, for its result and for the history.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use datafusion::arrow::array::{ArrayRef, RecordBatch, UInt64Array};
@@ -22,6 +23,8 @@ pub(crate) struct Outcome {
     pub backlog: u64,
     /// Whether the table already had its application versions, so that it did nothing.
     pub is_skipped: bool,
+    /// The last value that it gave each identity column, by position.
+    pub high_water_marks: BTreeMap<usize, i64>,
 }
 
 /// What some file actions come to.
@@ -34,6 +37,7 @@ pub(crate) struct FileCounts {
     remove_actions: u64,
     remove_action_bytes: u64,
     readded_bytes: u64,
+    change_files: u64,
     /// The deleted rows of the entries that were removed.
     pub backlog_removed: u64,
 }
@@ -56,8 +60,20 @@ impl FileCounts {
         self.remove_action_bytes.saturating_sub(self.readded_bytes)
     }
 
+    /// How many `add` actions there are, and the size of their files.
+    pub(crate) fn entries_added(&self) -> (u64, u64) {
+        (self.added + self.vectors_added, self.bytes_added + self.readded_bytes)
+    }
+
+    /// The same of the `remove` actions.
+    pub(crate) fn entries_removed(&self) -> (u64, u64) {
+        (self.remove_actions, self.remove_action_bytes)
+    }
+
     pub(super) fn record(&mut self, action: &FileAction) {
-        if action.removed {
+        if action.is_feed {
+            self.change_files += 1;
+        } else if action.removed {
             self.remove_actions += 1;
             self.remove_action_bytes += action.bytes();
             self.backlog_removed += action.deleted_rows();
@@ -99,6 +115,8 @@ impl Outcome {
             ("numRemovedBytes", self.files.bytes_removed()),
             ("numDeletionVectorsAdded", self.files.vectors_added),
         ];
+        let changes = ("numAddedChangeFiles", self.files.change_files);
+        let (added, removed) = (self.files.entries_added(), self.files.entries_removed());
         match operation {
             "MERGE" => vec![
                 ("numTargetRowsInserted", self.rows_inserted),
@@ -107,12 +125,23 @@ impl Outcome {
                 ("numTargetFilesAdded", self.files.added),
                 ("numTargetFilesRemoved", self.files.removed()),
                 ("numTargetDeletionVectorsAdded", self.files.vectors_added),
+                ("numTargetBytesAdded", self.files.bytes_added),
+                ("numTargetBytesRemoved", self.files.bytes_removed()),
+                ("numTargetChangeFilesAdded", self.files.change_files),
             ],
             "DELETE" | "TRUNCATE" => {
-                [&[("numDeletedRows", self.rows_deleted)], &files[..]].concat()
+                [&[("numDeletedRows", self.rows_deleted), changes], &files[..]].concat()
             }
-            "UPDATE" => [&[("numUpdatedRows", self.rows_updated)], &files[..]].concat(),
+            "UPDATE" => [&[("numUpdatedRows", self.rows_updated), changes], &files[..]].concat(),
             "OPTIMIZE" | "REORG" => files.to_vec(),
+            "RESTORE" => vec![
+                ("numRestoredFiles", added.0),
+                ("restoredFilesSize", added.1),
+                ("numRemovedFiles", removed.0),
+                ("removedFilesSize", removed.1),
+            ],
+            "CONVERT" => vec![("numConvertedFiles", added.0)],
+            _ if operation != "WRITE" && !operation.starts_with("CREATE") => vec![],
             _ => vec![
                 ("numFiles", self.files.added),
                 ("numOutputRows", self.rows_inserted),

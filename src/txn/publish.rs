@@ -8,12 +8,13 @@ use serde_json::{Map, Value, json};
 use super::actions::Actions;
 use super::{AppVersions, Footprint, Outcome, Transaction};
 use crate::error::{Error, error};
+use crate::log::files::commit_path;
 use crate::log::history::CommitInfo;
-use crate::log::segment::commit_path;
 use crate::memory::Budget;
 use crate::pause::pause;
-use crate::protocol::action::Action;
+use crate::protocol::action::{Action, DomainMetadata, Metadata};
 use crate::protocol::file_rows::FileRows;
+use crate::protocol::properties::TIMESTAMPS_SINCE;
 use crate::protocol::{Version, now_millis};
 use crate::storage::{Claim, Publish, Staged, Store, Upload};
 
@@ -30,14 +31,47 @@ pub(super) async fn back_off(unit: Duration, failures: u32) {
     tokio::time::sleep(longest.mul_f64(fastrand::f64())).await;
 }
 
+/// The parts of a commit that are settled only as it is written.
+pub(super) struct Stamp {
+    /// Tells this commit from any other.
+    pub id: String,
+    /// Its in-commit timestamp, which ties it to one version.
+    pub time: Option<i64>,
+    pub metadata: Metadata,
+}
+
+impl Stamp {
+    pub(super) async fn try_new(
+        transaction: &Transaction,
+        outcome: &Outcome,
+        id: &str,
+        version: Version,
+    ) -> Result<Self> {
+        let Transaction { log, base, definition, .. } = transaction;
+        let mut metadata = definition.metadata_with(&outcome.high_water_marks);
+        let mut time = definition.has_commit_timestamps()?.then(now_millis);
+        if let (Some(time), Some(base)) = (&mut time, base) {
+            let before =
+                CommitInfo::of(&log.store, version - 1).await?.timestamp(&log.store).await?;
+            *time = before.map_or(*time, |before| before.saturating_add(1).max(*time));
+            if !base.definition.has_commit_timestamps()? {
+                let since = [version.to_string(), time.to_string()].map(Some);
+                metadata
+                    .configuration
+                    .extend(TIMESTAMPS_SINCE.map(str::to_owned).into_iter().zip(since));
+            }
+        }
+        Ok(Self { id: id.to_owned(), time, metadata })
+    }
+}
+
 /// What a commit says besides its files.
 pub(super) struct Preamble<'a> {
     pub transaction: &'a Transaction,
     pub outcome: &'a Outcome,
     pub app_versions: &'a AppVersions,
     pub message: &'a str,
-    /// Tells this commit from any other.
-    pub id: &'a str,
+    pub stamp: &'a Stamp,
 }
 
 impl Preamble<'_> {
@@ -47,16 +81,19 @@ impl Preamble<'_> {
         let metrics =
             self.outcome.metrics(operation.name).into_iter().map(|(k, v)| text((k, v.to_string())));
         let mut info = json!({
-            "timestamp": now_millis(),
+            "timestamp": self.stamp.time.unwrap_or_else(now_millis),
             "operation": operation.name,
             "operationParameters": operation.parameters.iter().cloned().map(text).collect::<Map<_, _>>(),
             "operationMetrics": metrics.collect::<Map<_, _>>(),
             "isBlindAppend": *footprint == Footprint::BlindAppend,
             "engineInfo": concat!("Weir/", env!("CARGO_PKG_VERSION")),
-            "txnId": self.id,
+            "txnId": self.stamp.id,
         });
         if let Some(base) = base {
             info["readVersion"] = base.version().into();
+        }
+        if let Some(time) = self.stamp.time {
+            info["inCommitTimestamp"] = time.into();
         }
         if !self.message.is_empty() {
             info["userMetadata"] = self.message.into();
@@ -64,22 +101,29 @@ impl Preamble<'_> {
         info
     }
 
-    /// Writes the commit, short of publishing it. Nothing in it depends on its version, so it can
-    /// try for later ones as it is.
+    /// Writes the commit, short of publishing it. Unless it holds its own time, it can try for
+    /// later versions as it is.
     pub(super) async fn stage(
         &self,
         version: Version,
         actions: &Actions,
         budget: &Budget,
     ) -> Result<Staged> {
-        let Transaction { log, definition, .. } = self.transaction;
+        let Transaction { log, base, definition, .. } = self.transaction;
         let mut upload =
             Upload::start(log.store.object(&commit_path(version))?, Publish::IfAbsent, budget)?;
         let mut lines = vec![];
         Action::CommitInfo(&self.info()).write_line(&mut lines)?;
-        if self.transaction.redefines() {
+        let old = base.as_ref().map(|base| &base.definition);
+        if old.is_none_or(|old| old.protocol != definition.protocol) {
             Action::Protocol(&definition.protocol).write_line(&mut lines)?;
-            Action::MetaData(&definition.metadata).write_line(&mut lines)?;
+        }
+        if old.is_none_or(|old| old.metadata != self.stamp.metadata) {
+            Action::MetaData(&self.stamp.metadata).write_line(&mut lines)?;
+        }
+        if old.map_or(&[][..], |old| &old.clustering) != definition.clustering {
+            let domain = DomainMetadata::clustering(&definition.clustering);
+            Action::DomainMetadata(&domain).write_line(&mut lines)?;
         }
         self.app_versions.actions().try_for_each(|txn| Action::Txn(&txn).write_line(&mut lines))?;
         upload.send(&lines).await?;
@@ -120,7 +164,7 @@ pub(super) async fn publish(
             return Ok(None);
         }
         let info = CommitInfo::of(store, version).await?;
-        Ok(Some(info.fields.get("txnId").is_some_and(|theirs| theirs == id)))
+        Ok(Some(info.id().is_some_and(|theirs| theirs == id)))
     };
 
     let mut failures = 0;

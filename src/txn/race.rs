@@ -11,8 +11,8 @@ use super::actions::Actions;
 use super::commit::Statement;
 use super::conflicts::{Checker, log_changed};
 use super::precedence::give_way;
-use super::publish::{Preamble, back_off, publish};
-use super::{Footprint, Transaction};
+use super::publish::{Preamble, Stamp, back_off, publish};
+use super::{Footprint, Transaction, checksum};
 use crate::error::{ConflictReason, Error, bail};
 use crate::log::segment::Segment;
 use crate::log::{ReadSet, Snapshot};
@@ -39,8 +39,8 @@ pub(super) struct Race<'a> {
     actions: &'a mut Actions,
     /// Tells its commit from any other.
     id: String,
-    /// Its commit, which is written again only if the actions are amended.
-    staged: Option<Staged>,
+    /// Its commit, which is written again only if the actions are amended or it holds its time.
+    staged: Option<(Staged, Stamp)>,
 }
 
 impl<'a> Race<'a> {
@@ -80,8 +80,8 @@ impl<'a> Race<'a> {
         let mut checker = Checker::new(transaction, base, &ids, reads, &files, &budget);
         let mut gives_way = self.statement.notice.is_none();
         loop {
-            let (newest, is_repeat) = (checker.newest, checker.is_repeat());
-            let next = checker.is_stale.then_some(newest);
+            let (newest, is_repeat) = (checker.newest.clone(), checker.is_repeat());
+            let next = checker.is_stale.then(|| newest.clone());
             let is_void = checker.is_stale && transaction.footprint != Footprint::Rearrangement;
             let is_idle = self.actions.is_empty() && !transaction.redefines() && ids.0.is_empty();
             if is_repeat || is_void || is_idle {
@@ -92,7 +92,8 @@ impl<'a> Race<'a> {
                     next,
                 });
             }
-            if std::mem::take(&mut checker.is_amended) {
+            let is_timed = self.staged.as_ref().is_some_and(|(_, stamp)| stamp.time.is_some());
+            if std::mem::take(&mut checker.is_amended) || is_timed {
                 self.unstage().await;
             }
             if std::mem::take(&mut gives_way) {
@@ -103,7 +104,7 @@ impl<'a> Race<'a> {
             }
             let version = newest.version + 1;
             let Some(time_lost) = self.attempt(version).await? else {
-                let next = next.map(|segment| Segment { version, ..segment });
+                let next = next.map(|segment| segment.up_to(version));
                 return Ok(Finish { version, is_committed: true, is_repeat, next });
             };
 
@@ -125,7 +126,7 @@ impl<'a> Race<'a> {
             Some(staged) => staged,
             None => self.stage(version).await?,
         };
-        let (staged, started) = (self.staged.insert(staged), Instant::now());
+        let ((staged, stamp), started) = (self.staged.insert(staged), Instant::now());
         self.statement.attempts += 1;
         self.statement.files.may_be_committed = true;
         let is_won = publish(&self.transaction.log.store, staged, version, &self.id).await;
@@ -133,29 +134,36 @@ impl<'a> Race<'a> {
             Ok(is_won) => *is_won,
             Err(error) => Error::find(error).is_some_and(Error::may_have_committed),
         };
-        Ok((!is_won?).then(|| started.elapsed()))
+        if !is_won? {
+            return Ok(Some(started.elapsed()));
+        }
+        let budget = &self.statement.run.budget;
+        checksum::write_next(self.transaction, version, stamp, &self.actions.counts, budget).await;
+        Ok(None)
     }
 
     /// Makes the statement's files durable, and writes its commit.
-    async fn stage(&self, version: Version) -> Result<Staged> {
+    async fn stage(&self, version: Version) -> Result<(Staged, Stamp)> {
         let Statement { app_versions, files, run, settings, .. } = &*self.statement;
+        let outcome = &self.transaction.outcome_with(self.actions);
+        let stamp = Stamp::try_new(self.transaction, outcome, &self.id, version).await?;
         let preamble = Preamble {
             transaction: self.transaction,
-            outcome: &self.transaction.outcome_with(self.actions),
+            outcome,
             app_versions,
             message: &settings.commit_message,
-            id: &self.id,
+            stamp: &stamp,
         };
         let staged = preamble.stage(version, self.actions, &run.budget).await?;
         files.files.sync().await?;
         if version == 0 {
             self.transaction.log.store.sync_root().await?;
         }
-        Ok(staged)
+        Ok((staged, stamp))
     }
 
     async fn unstage(&mut self) {
-        if let Some(staged) = self.staged.take() {
+        if let Some((staged, _)) = self.staged.take() {
             staged.close().await;
         }
     }

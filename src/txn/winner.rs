@@ -11,7 +11,7 @@ use super::{AppVersions, Footprint, Transaction};
 use crate::error::{ConflictReason, Error};
 use crate::log::ReadSet;
 use crate::log::commit::CommitReader;
-use crate::protocol::action::{AppTransaction, FileAction, Metadata, Protocol};
+use crate::protocol::action::{AppTransaction, DomainMetadata, FileAction, Metadata, Protocol};
 use crate::protocol::{Version, file_rows};
 
 const MAX_OPERATION_CHARS: usize = 64;
@@ -22,6 +22,7 @@ pub(crate) struct WinnerLine {
     commit_info: Option<Value>,
     protocol: Option<Protocol>,
     meta_data: Option<Metadata>,
+    domain_metadata: Option<DomainMetadata>,
     txn: Option<AppTransaction>,
     add: Option<FileAction>,
     remove: Option<FileAction>,
@@ -63,12 +64,29 @@ impl Winner {
         let mut winner = Self { version, base, ..Self::default() };
         while let Some(lines) = commit.next().await? {
             let mut adds = vec![];
-            for WinnerLine { commit_info, protocol, meta_data, txn, add, remove } in lines {
+            for WinnerLine {
+                commit_info,
+                protocol,
+                meta_data,
+                domain_metadata,
+                txn,
+                add,
+                remove,
+            } in lines
+            {
                 commit_info.iter().for_each(|info| winner.note(info));
                 if protocol.is_some_and(|protocol| protocol != definition.protocol) {
                     winner.redefinition = Some(ConflictReason::ProtocolChanged);
                 }
-                if meta_data.is_some_and(|metadata| metadata != definition.metadata) {
+                let is_harmless = |metadata: &Metadata| {
+                    *metadata == definition.metadata
+                        || transaction.ignores_identities()
+                            && definition.is_same_but_for_marks(metadata)
+                };
+                let clustering = domain_metadata.and_then(|domain| domain.clustering_columns());
+                if meta_data.is_some_and(|metadata| !is_harmless(&metadata))
+                    || clustering.is_some_and(|columns| columns != definition.clustering)
+                {
                     winner.redefinition.get_or_insert(ConflictReason::MetadataChanged);
                 }
                 if let Some(txn) = txn.filter(|txn| app_versions.0.contains_key(&txn.app_id)) {

@@ -8,7 +8,7 @@ use datafusion::common::runtime::JoinSet;
 use datafusion::error::Result;
 use uuid::Uuid;
 
-use super::{Encoder, ParquetWriter, PendingGroup, RowBuffer};
+use super::{Arrival, Encoder, ParquetWriter, PendingGroup, RowBuffer};
 use crate::exec::{Emitter, joined};
 use crate::memory::Budget;
 use crate::protocol::action::{FileAction, StringMap};
@@ -36,7 +36,7 @@ pub(crate) struct DataFiles {
     files: Arc<NewFiles>,
     stats: Arc<StatsWriter>,
     target_size: u64,
-    data_change: bool,
+    arrival: Arrival,
     budget: Budget,
     /// Row groups being encoded. `None` closes its partition's file.
     steps: VecDeque<(Arc<Partition>, Option<PendingGroup>)>,
@@ -52,7 +52,7 @@ impl DataFiles {
         files: &Arc<NewFiles>,
         definition: &Definition,
         target_size: u64,
-        data_change: bool,
+        arrival: Arrival,
         budget: &Budget,
         actions: Emitter,
     ) -> Result<Self> {
@@ -61,9 +61,9 @@ impl DataFiles {
         Ok(Self {
             encoder: Encoder::new(stored, properties.compression()?, target_size, budget),
             files: Arc::clone(files),
-            stats: Arc::new(StatsWriter::new(schema, &properties.stats_columns()?)),
+            stats: Arc::new(StatsWriter::try_new(definition)?),
             target_size: target_size.min(MAX_FILE_BYTES),
-            data_change,
+            arrival,
             budget: budget.clone(),
             steps: VecDeque::new(),
             open: HashMap::new(),
@@ -124,25 +124,30 @@ impl DataFiles {
         self.heaviest = self.heaviest.max(file.held_bytes());
         self.await_closing((self.budget.share(32) / self.heaviest).min(MAX_CLOSING - 1)).await?;
         let (stats, actions) = (Arc::clone(&self.stats), self.actions.clone());
-        let data_change = self.data_change;
+        let arrival = self.arrival;
         self.closing.spawn(async move {
             let written = file.finish().await?;
-            let add = FileAction {
+            let mut add = FileAction {
                 path: partition::encode_path(&path),
                 partition_values: Some(partition.values.clone()),
                 size: Some(written.size as i64),
-                modification_time: Some(now_millis()),
-                data_change,
-                stats: Some(stats.to_json(&written.footer)?),
+                data_change: arrival == Arrival::Changes,
+                is_feed: arrival == Arrival::Feed,
                 ..FileAction::default()
             };
+            if !add.is_feed {
+                (add.modification_time, add.stats) =
+                    (Some(now_millis()), Some(stats.to_json(&written.footer)?));
+            }
             actions.emit(file_rows::encode(&[add])?).await
         });
         Ok(())
     }
 
     fn create(&self, partition: &Partition) -> Result<(String, ParquetWriter)> {
-        let path = format!("{}part-{}.parquet", partition.folder, Uuid::new_v4());
+        let (top, kind) =
+            if self.arrival == Arrival::Feed { ("_change_data/", "cdc") } else { ("", "part") };
+        let path = format!("{top}{}{kind}-{}.parquet", partition.folder, Uuid::new_v4());
         let upload = self.files.create(&path)?;
         Ok((path, ParquetWriter::try_new(upload, &self.encoder.schema, &self.budget)?))
     }

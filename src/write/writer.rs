@@ -33,6 +33,8 @@ pub(crate) enum Arrival {
     Changes,
     /// The table's own rows, a partition at a time, for files of this size.
     Rearranged { target_size: u64 },
+    /// Rows of the change feed, for a definition that has their type.
+    Feed,
 }
 
 /// Writes rows to data files, and emits their `add` actions. Rows keep their order in each file.
@@ -79,10 +81,9 @@ impl Writer {
             );
         }
         let target_size = match arrival {
-            Arrival::Changes => definition.properties().target_file_size()?,
+            Arrival::Changes | Arrival::Feed => definition.properties().target_file_size()?,
             Arrival::Rearranged { target_size } => target_size,
         };
-        let data_change = arrival == Arrival::Changes;
         let key =
             |&column: &usize| SortField::new(schema.logical.field(column).data_type().clone());
         // Each open file of an object store holds a part of its upload.
@@ -90,19 +91,12 @@ impl Writer {
         Ok(Self {
             definition: Arc::clone(definition),
             stored_columns,
-            files: DataFiles::try_new(
-                &files,
-                definition,
-                target_size,
-                data_change,
-                budget,
-                actions,
-            )?,
+            files: DataFiles::try_new(&files, definition, target_size, arrival, budget, actions)?,
             keys: RowConverter::new(schema.partition_columns.iter().map(key).collect())?,
             lanes: HashMap::new(),
             max_lanes: (budget.share(1) / lane_bytes).clamp(2, MAX_LANES),
             lanes_opened: 0,
-            is_grouped: !data_change,
+            is_grouped: matches!(arrival, Arrival::Rearranged { .. }),
             overflow: None,
             budget: budget.clone(),
         })

@@ -174,38 +174,38 @@ async fn an_unsupported_reader_feature() {
 }
 
 #[tokio::test]
-async fn an_unsupported_writer_feature_stops_only_the_writes_that_it_binds() {
-    const WRITES: [&str; 4] = [
-        "INSERT INTO t VALUES (1)",
-        "UPDATE t SET x = 0",
-        "DELETE FROM t WHERE x = 1",
-        "SELECT * FROM lake_checkpoint('t')",
-    ];
-    let annotated = |key: &str| {
-        json!({"type": "struct", "fields": [{"name": "x", "type": "long", "nullable": true, "metadata": {key: "x > 0"}}]}).to_string()
-    };
-    for (feature, key, value, refused) in [
-        ("rowTracking", "", "", 0..4),
-        ("checkConstraints", "delta.constraints.positive", "x > 0", 0..2),
-        ("invariants", "delta.invariants", "", 0..2),
-        ("generatedColumns", "delta.generationExpression", "", 0..2),
-        ("identityColumns", "delta.identity.start", "", 0..2),
-        ("changeDataFeed", "delta.enableChangeDataFeed", "true", 1..3),
-    ] {
-        let lake = redefined(|protocol, metadata| {
-            protocol["writerFeatures"] = json!(["deletionVectors", feature]);
-            match value {
-                "" => metadata["schemaString"] = annotated(key).into(),
-                _ => metadata["configuration"][key] = value.into(),
-            }
+async fn an_unsupported_writer_feature_stops_every_write_before_its_first_file() {
+    for feature in ["rowTracking", "icebergCompatV2", "inCommitTimestamp-preview"] {
+        let lake = redefined(|protocol, _| {
+            protocol["writerFeatures"] = json!(["deletionVectors", feature])
         })
         .await;
         assert_eq!(lake.run("SELECT sum(x) FROM t").await, ["15"]);
-        for (at, statement) in WRITES.iter().enumerate() {
-            match refused.contains(&at) {
-                true => lake.refuses(statement, Unsupported, feature).await,
-                false => drop(lake.run(statement).await),
-            }
+        let before = lake.files().await;
+        for statement in [
+            "INSERT INTO t VALUES (1)",
+            "UPDATE t SET x = 0",
+            "DELETE FROM t WHERE x = 1",
+            "ALTER TABLE t ADD COLUMN y INT",
+            "RESTORE t TO VERSION AS OF 1",
+            "SELECT * FROM lake_add_files('t', '$DIR/t')",
+            "SELECT * FROM lake_checkpoint('t')",
+        ] {
+            lake.refuses(statement, Unsupported, feature).await;
         }
+        assert_eq!(lake.files().await, before);
     }
+}
+
+#[tokio::test]
+async fn a_rule_that_cannot_be_evaluated_stops_only_new_rows() {
+    let lake = redefined(|_, metadata| {
+        metadata["configuration"]["delta.constraints.odd"] = "xxhash64(x) > 0".into()
+    })
+    .await;
+    for statement in ["INSERT INTO t VALUES (1)", "UPDATE t SET x = 0"] {
+        lake.refuses(statement, Unsupported, "the constraint odd (xxhash64(x) > 0)").await;
+    }
+    lake.run("DELETE FROM t WHERE x = 1; SELECT * FROM lake_compact('t'); ALTER TABLE t DROP CONSTRAINT odd").await;
+    assert_eq!(lake.run("INSERT INTO t VALUES (1); SELECT sum(x) FROM t").await, ["15"]);
 }

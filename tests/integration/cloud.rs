@@ -181,7 +181,7 @@ async fn a_commit_in_parts_follows_the_winner_of_its_race() {
             other.run("SELECT version, length(message) FROM lake_history('t')").await,
             ["0 NULL", "1 NULL", "2 9437184"]
         );
-        assert_eq!((lake.rows().await.len(), lake.files().await.len()), (3, 6));
+        assert_eq!((lake.rows().await.len(), lake.files().await.len()), (3, 9));
     }
 }
 

@@ -107,7 +107,9 @@ async fn files_and_folders_are_synced_before_the_commit_and_the_commit_before_su
         };
         let table = lake.path("t").canonicalize().unwrap();
         let mut new = lake.files().await;
-        new.retain(|file| !before.contains(file) && file.extension().unwrap() != "json");
+        new.retain(|file| {
+            !before.contains(file) && !file.parent().unwrap().ends_with("_delta_log")
+        });
         for file in new.iter().map(|file| file.canonicalize().unwrap()) {
             for path in file.ancestors().take_while(|path| path.starts_with(&table)) {
                 assert!(is_synced(early, &format!("<{}>", path.display())), "{path:?} in {calls}");
@@ -137,6 +139,8 @@ async fn a_failed_sync_or_link_is_never_success() {
             return;
         };
         assert!(errors.contains(cause), "{errors}");
-        assert_eq!((lake.rows().await.len(), lake.files().await.len()), (rows, 2 * rows));
+        let mut files = lake.files().await;
+        files.retain(|file| file.extension().unwrap() != "crc");
+        assert_eq!((lake.rows().await.len(), files.len()), (rows, 2 * rows));
     }
 }

@@ -45,8 +45,12 @@ async fn a_checkpoint_stands_in_for_the_commits_before_it() {
     assert_eq!(lake.run("SELECT * FROM lake_scan('t', version => 3)").await, ["1", "3"]);
     lake.refuses("SELECT * FROM lake_scan('t', version => 2)", ErrorKind::NotFound, "cleaned")
         .await;
-    lake.refuses("SELECT * FROM lake_scan('t', version => 5)", ErrorKind::NotFound, "newest is 4")
-        .await;
+    lake.refuses(
+        "SELECT * FROM lake_scan('t', version => 5)",
+        ErrorKind::NotFound,
+        "it has versions 3 to 4",
+    )
+    .await;
 }
 
 #[tokio::test]

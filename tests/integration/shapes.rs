@@ -54,6 +54,11 @@ fn queries() {
 }
 
 #[test]
+fn features() {
+    all_hold("Features");
+}
+
+#[test]
 fn races() {
     all_hold("Race");
 }

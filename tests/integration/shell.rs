@@ -143,7 +143,7 @@ fn a_signal_stops_a_statement_and_removes_its_spill_files() {
         kill(nix::unistd::Pid::from_raw(child.id() as i32), signal).unwrap();
         assert_eq!(child.wait().unwrap().code(), Some(130));
         assert_eq!(spill.read_dir().unwrap().count(), 0);
-        assert_eq!(files_under(&folder.path().join("t")).len(), 1);
+        assert_eq!(files_under(&folder.path().join("t")).len(), 2);
     }
 }
 

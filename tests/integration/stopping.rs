@@ -43,7 +43,7 @@ async fn assert_nothing_is_left(lake: &Lake, spill: &TempDir) {
     })
     .await;
     eventually(async || files_under(spill.path()).is_empty()).await;
-    eventually(async || lake.files().await.len() == 2).await;
+    eventually(async || lake.files().await.len() == 3).await;
     assert_eq!(lake.rows().await.len(), 9);
 }
 

@@ -2,6 +2,7 @@
 
 mod app;
 mod digest;
+mod features;
 mod files;
 mod hosts;
 mod log;
@@ -34,6 +35,7 @@ pub fn shapes(size: Size) -> Vec<Shape> {
         read::shapes,
         merge::shapes,
         queries::shapes,
+        features::shapes,
         races::shapes,
         hosts::shapes,
     ];

@@ -203,6 +203,16 @@ impl ColumnStats {
         };
         Self { min, max, null_count }
     }
+
+    /// Moves the bounds of a double out to cover a float that was logged by its shortest digits.
+    pub(crate) fn widen_floats(self) -> Self {
+        if *self.min.data_type() != DataType::Float64 {
+            return self;
+        }
+        let min = map::<Float64Type>(&self.min, |bound| bound.min((bound as f32).into()));
+        let max = map::<Float64Type>(&self.max, |bound| bound.max((bound as f32).into()));
+        Self { min, max, ..self }
+    }
 }
 
 /// A string above all that a logged maximum may be the truncated form of.

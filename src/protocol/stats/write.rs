@@ -3,18 +3,23 @@
 use std::collections::BTreeMap;
 
 use datafusion::arrow::array::ArrayRef;
-use datafusion::arrow::datatypes::{DataType, Decimal128Type, DecimalType, Field};
+use datafusion::arrow::datatypes::{
+    DataType, Decimal128Type, DecimalType, Field, FieldRef, Fields,
+};
 use datafusion::error::Result;
 use datafusion::parquet::arrow::arrow_reader::statistics::StatisticsConverter;
+use datafusion::parquet::basic::{ColumnOrder, SortOrder, Type as PhysicalType};
 use datafusion::parquet::file::metadata::ParquetMetaData;
 use datafusion::scalar::ScalarValue;
 use serde_json::json;
 use serde_json::value::RawValue;
 
-use crate::protocol::conform::leaf_count;
+use super::Leaf;
+use crate::protocol::conform::{Matching, conform, find_leaf, leaf_count};
+use crate::protocol::definition::Definition;
 use crate::protocol::properties::StatsColumns;
-use crate::protocol::schema::TableSchema;
 use crate::protocol::value;
+use crate::protocol::variant::is_variant;
 
 /// The characters of a string that a bound keeps.
 const STRING_PREFIX: usize = 32;
@@ -23,32 +28,49 @@ const STRING_PREFIX: usize = 32;
 #[derive(Debug)]
 pub(crate) struct StatsWriter {
     members: Vec<Member>,
+    matching: Matching,
 }
 
 /// A column or field that has statistics, or holds some that do.
 #[derive(Debug)]
 struct Member {
-    /// With its physical name.
-    field: Field,
-    /// Its position among the Parquet file's leaves, unless it is a struct.
+    /// Its physical fields, from the column down.
+    path: Vec<FieldRef>,
+    /// Its position among the leaves of a file that Weir writes, unless it is a struct.
     leaf: Option<usize>,
     children: Vec<Member>,
+}
+
+impl Member {
+    fn field(&self) -> &Field {
+        &self.path[self.path.len() - 1]
+    }
+
+    fn leaves(&self) -> Vec<Leaf> {
+        let path = self.path.iter().map(|field| field.name().clone()).collect();
+        let own = self.leaf.map(|_| Leaf { path, data_type: self.field().data_type().clone() });
+        own.into_iter().chain(self.children.iter().flat_map(Self::leaves)).collect()
+    }
 }
 
 /// The state of a walk over the schema, choosing members.
 struct Chooser<'a> {
     wanted: &'a StatsColumns,
-    path: Vec<&'a str>,
+    clustering: &'a [Vec<String>],
+    names: Vec<&'a str>,
+    path: Vec<FieldRef>,
     fields_seen: usize,
     next_leaf: usize,
 }
 
 impl<'a> Chooser<'a> {
-    fn choose(&mut self, logical: &'a Field, physical: &Field) -> Option<Member> {
-        self.path.push(logical.name());
-        let mut member = Member { field: physical.clone(), leaf: None, children: vec![] };
+    fn choose(&mut self, logical: &'a Field, physical: &FieldRef) -> Option<Member> {
+        self.names.push(logical.name());
+        self.path.push(physical.clone());
+        let mut member = Member { path: self.path.clone(), leaf: None, children: vec![] };
         if let (DataType::Struct(named), DataType::Struct(stored)) =
             (logical.data_type(), physical.data_type())
+            && !is_variant(physical.data_type())
         {
             let pairs = named.iter().zip(stored);
             member.children = pairs.filter_map(|(l, p)| self.choose(l, p)).collect();
@@ -56,54 +78,110 @@ impl<'a> Chooser<'a> {
             let chosen = !physical.data_type().is_nested() && self.is_wanted();
             member.leaf = chosen.then_some(self.next_leaf);
             self.fields_seen += 1;
-            self.next_leaf += leaf_count(&[physical.clone().into()]);
+            self.next_leaf += leaf_count(std::slice::from_ref(physical));
         }
+        self.names.pop();
         self.path.pop();
         (member.leaf.is_some() || !member.children.is_empty()).then_some(member)
     }
 
     fn is_wanted(&self) -> bool {
-        match self.wanted {
+        let is_named = match self.wanted {
             StatsColumns::First(count) => self.fields_seen < *count,
             StatsColumns::Named(paths) => paths.iter().any(|path| {
-                path.len() <= self.path.len()
-                    && path.iter().zip(&self.path).all(|(a, b)| a.eq_ignore_ascii_case(b))
+                path.len() <= self.names.len()
+                    && path.iter().zip(&self.names).all(|(a, b)| a.eq_ignore_ascii_case(b))
             }),
-        }
+        };
+        is_named
+            || self.clustering.iter().any(|path| path.iter().eq(self.path.iter().map(|f| f.name())))
     }
 }
 
-/// The text of the three sections, in the order of the log.
-type Sections = [Vec<String>; 3];
+/// The minimum, maximum and null count of a member, as JSON.
+type Values = [Option<String>; 3];
 
 impl StatsWriter {
-    pub(crate) fn new(schema: &TableSchema, wanted: &StatsColumns) -> Self {
-        let mut chooser = Chooser { wanted, path: vec![], fields_seen: 0, next_leaf: 0 };
+    pub(crate) fn try_new(table: &Definition) -> Result<Self> {
+        let (schema, wanted) = (&table.schema, &table.properties().stats_columns()?);
+        let mut chooser = Chooser {
+            wanted,
+            clustering: &table.clustering,
+            names: vec![],
+            path: vec![],
+            fields_seen: 0,
+            next_leaf: 0,
+        };
         let members = schema.stored_columns().into_iter().filter_map(|column| {
-            chooser.choose(schema.logical.field(column), schema.physical.field(column))
+            chooser.choose(schema.logical.field(column), &schema.physical.fields()[column])
         });
-        Self { members: members.collect() }
+        Ok(Self { members: members.collect(), matching: schema.matching() })
     }
 
-    /// The JSON for a finished file.
+    /// The leaves that get statistics.
+    pub(crate) fn leaves(&self) -> Vec<Leaf> {
+        self.members.iter().flat_map(Member::leaves).collect()
+    }
+
+    /// The JSON for a file that Weir has written.
     pub(crate) fn to_json(&self, footer: &ParquetMetaData) -> Result<String> {
-        let [min, max, nulls] = sections(&self.members, footer)?.map(|s| s.join(","));
+        self.write(footer, true, &|member, leaf| {
+            leaf_values(member.field(), member.field(), leaf, footer)
+        })
+    }
+
+    /// The JSON for another writer's file, whose columns are `fields`.
+    pub(crate) fn adopt(&self, footer: &ParquetMetaData, fields: &Fields) -> Result<String> {
+        self.write(footer, false, &|member, _| {
+            let Some((leaf, stored)) = find_leaf(fields, &member.path, self.matching) else {
+                return Ok(Values::default());
+            };
+            let [min, max, nulls] = leaf_values(&stored, member.field(), leaf, footer)?;
+            // A footer's bounds leave NaN out, and do not say whether there is one.
+            let is_safe =
+                has_usable_bounds(footer, leaf, &stored) && !stored.data_type().is_floating();
+            Ok([min.filter(|_| is_safe), max.filter(|_| is_safe), nulls])
+        })
+    }
+
+    fn write(
+        &self,
+        footer: &ParquetMetaData,
+        is_tight: bool,
+        of_leaf: &dyn Fn(&Member, usize) -> Result<Values>,
+    ) -> Result<String> {
+        let [min, max, nulls] = sections(&self.members, of_leaf)?.map(|s| s.join(","));
         let rows = footer.file_metadata().num_rows();
         Ok(format!(
-            r#"{{"numRecords":{rows},"minValues":{{{min}}},"maxValues":{{{max}}},"nullCount":{{{nulls}}},"tightBounds":true}}"#
+            r#"{{"numRecords":{rows},"minValues":{{{min}}},"maxValues":{{{max}}},"nullCount":{{{nulls}}},"tightBounds":{is_tight}}}"#
         ))
     }
 }
 
-fn sections(members: &[Member], footer: &ParquetMetaData) -> Result<Sections> {
-    let mut all = Sections::default();
+/// Whether a file's bounds of a leaf are in the order that SQL compares by.
+pub(crate) fn has_usable_bounds(footer: &ParquetMetaData, leaf: usize, field: &Field) -> bool {
+    let file = footer.file_metadata();
+    match file.column_order(leaf) {
+        _ if file.schema_descr().column(leaf).physical_type() == PhysicalType::INT96 => false,
+        ColumnOrder::TYPE_DEFINED_ORDER(order) => order != SortOrder::UNDEFINED,
+        // Before files declared an order, bytes were compared as if they were signed.
+        _ => field.data_type().is_signed_integer(),
+    }
+}
+
+/// The text of the three sections, in the order of the log.
+fn sections(
+    members: &[Member],
+    of_leaf: &dyn Fn(&Member, usize) -> Result<Values>,
+) -> Result<[Vec<String>; 3]> {
+    let mut all: [Vec<String>; 3] = Default::default();
     for member in members {
         let values = match member.leaf {
-            Some(leaf) => leaf_values(&member.field, leaf, footer)?,
-            None => sections(&member.children, footer)?
+            Some(leaf) => of_leaf(member, leaf)?,
+            None => sections(&member.children, of_leaf)?
                 .map(|inner| (!inner.is_empty()).then(|| format!("{{{}}}", inner.join(",")))),
         };
-        let name = json!(member.field.name());
+        let name = json!(member.field().name());
         for (section, value) in all.iter_mut().zip(values) {
             section.extend(value.map(|value| format!("{name}:{value}")));
         }
@@ -111,12 +189,13 @@ fn sections(members: &[Member], footer: &ParquetMetaData) -> Result<Sections> {
     Ok(all)
 }
 
-/// The minimum, maximum and null count of one leaf, as JSON.
+/// The values of a leaf that is `stored` so in its file, with the type of the table's `field`.
 fn leaf_values(
+    stored: &Field,
     field: &Field,
     leaf: usize,
     footer: &ParquetMetaData,
-) -> Result<[Option<String>; 3]> {
+) -> Result<Values> {
     let nulls = |group: usize| footer.row_group(group).column(leaf).statistics()?.null_count_opt();
     let null_count: Option<u64> = (0..footer.num_row_groups()).map(nulls).sum();
     let null_count = null_count.map(|count| count.to_string());
@@ -124,10 +203,14 @@ fn leaf_values(
         let groups = footer.row_groups().iter().enumerate();
         groups.filter(|(at, group)| nulls(*at) != Some(group.num_rows() as u64)).map(|(_, g)| g)
     };
-    let converter =
-        StatisticsConverter::from_column_index(leaf, field, footer.file_metadata().schema_descr())?;
-    let min = bound(&converter.row_group_mins(with_values())?, Side::Min)?;
-    let max = bound(&converter.row_group_maxes(with_values())?, Side::Max)?;
+    let converter = StatisticsConverter::from_column_index(
+        leaf,
+        stored,
+        footer.file_metadata().schema_descr(),
+    )?;
+    let typed = |bounds: ArrayRef| conform(&bounds, field, Matching::Name);
+    let min = bound(&typed(converter.row_group_mins(with_values())?)?, Side::Min)?;
+    let max = bound(&typed(converter.row_group_maxes(with_values())?)?, Side::Max)?;
     Ok([min, max, null_count])
 }
 

@@ -1,10 +1,12 @@
 //! The `lake_*` table functions.
 
 mod arguments;
+mod detail;
 mod files;
 mod history;
 mod open;
 mod transactions;
+mod variant;
 mod writing;
 
 use std::sync::Arc;
@@ -29,7 +31,7 @@ struct Function {
 
 const TABLE: &[&str] = &["a table"];
 
-static FUNCTIONS: [Function; 8] = [
+static FUNCTIONS: [Function; 12] = [
     Function {
         name: "lake_scan",
         positional: TABLE,
@@ -37,6 +39,25 @@ static FUNCTIONS: [Function; 8] = [
         call: open::scan,
     },
     Function { name: "lake_files", positional: TABLE, options: &["version"], call: files::files },
+    Function {
+        name: "lake_changes",
+        positional: TABLE,
+        options: &["from_version", "to_version"],
+        call: open::changes,
+    },
+    Function { name: "lake_detail", positional: TABLE, options: &[], call: detail::detail },
+    Function {
+        name: "lake_restore",
+        positional: TABLE,
+        options: &["version", "timestamp"],
+        call: writing::restore,
+    },
+    Function {
+        name: "lake_add_files",
+        positional: &["a table", "a Parquet folder or glob"],
+        options: &[],
+        call: writing::add_files,
+    },
     Function { name: "lake_history", positional: TABLE, options: &[], call: history::history },
     Function {
         name: "lake_transactions",
@@ -70,8 +91,9 @@ static FUNCTIONS: [Function; 8] = [
     },
 ];
 
-pub(crate) fn register_functions(state: &mut SessionState) {
+pub(crate) fn register_functions(state: &mut SessionState) -> Result<()> {
     FUNCTIONS.iter().for_each(|function| state.register_udtf(function.name, Arc::new(function)));
+    variant::register(state)
 }
 
 pub(super) fn is_lake_function(name: &str) -> bool {

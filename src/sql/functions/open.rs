@@ -1,4 +1,4 @@
-//! Opening the table that a function names, and `lake_scan`.
+//! Opening the table that a function names, `lake_scan` and `lake_changes`.
 
 use std::sync::Arc;
 
@@ -10,9 +10,15 @@ use tokio::runtime::{Builder, Handle};
 
 use super::Arguments;
 use crate::error::{bail, in_table};
+use crate::exec::Operator;
+use crate::log::Snapshot;
 use crate::log::history::version_at;
+use crate::log::segment::oldest_version;
+use crate::protocol::Version;
 use crate::protocol::value::parse_timestamp;
+use crate::scan::Changes;
 use crate::sql::Table;
+use crate::sql::deferred::Deferred;
 use crate::sql::table::budget;
 
 /// A session extension that says planning is off the runtime's threads, so that it may wait on it.
@@ -53,27 +59,44 @@ pub(super) async fn open(state: &SessionState, name: &str) -> Result<Table> {
     }
 }
 
-/// Opens the table at the version that the options name, if they name one.
-///
-/// A table function must give its schema at once, and that takes I/O. So this waits for a helper
-/// thread, which is safe even when the host's runtime has one thread and this is it.
-pub(super) fn open_now(arguments: &Arguments, state: &SessionState) -> Result<Table> {
-    let version = arguments.get("version", "a version number", |text| text.parse::<u64>().ok())?;
+fn version(arguments: &Arguments, option: &str) -> Result<Option<Version>> {
+    arguments.get(option, "a version number", |text| text.parse().ok())
+}
+
+/// The version of a table that the options name, if they name one.
+pub(super) async fn named_version(
+    table: &Table,
+    arguments: &Arguments,
+    state: &SessionState,
+) -> Result<Option<Arc<Snapshot>>> {
     let time =
         arguments.get("timestamp", "a time such as '2024-01-31 12:00:00'", parse_timestamp)?;
-    let load = async {
-        let table = open(state, arguments.table()).await?;
-        let log = &table.log;
-        let version = match (version, time) {
-            (None, None) => return Ok(table),
-            (Some(version), None) => version,
-            (None, Some(micros)) => version_at(&log.store, micros.div_euclid(1000))
-                .await
-                .map_err(|e| in_table(e, log.name()))?,
-            (Some(_), Some(_)) => bail!(InvalidInput, "give a version or a timestamp, not both"),
-        };
-        Ok(table.fixed_at(log.at(version, &budget(state)).await?))
+    let version = match (version(arguments, "version")?, time) {
+        (None, None) => return Ok(None),
+        (Some(version), None) => version,
+        (None, Some(micros)) => version_at(&table.last_seen(), micros.div_euclid(1000))
+            .await
+            .map_err(|error| in_table(error, table.log.name()))?,
+        (Some(_), Some(_)) => bail!(InvalidInput, "give a version or a timestamp, not both"),
     };
+    table.log.at(version, &budget(state)).await.map(Some)
+}
+
+/// Opens the table at the version that the options name, or else at its newest.
+pub(super) fn open_now(arguments: &Arguments, state: &SessionState) -> Result<Table> {
+    wait_for(state, async {
+        let table = open(state, arguments.table()).await?;
+        let named = named_version(&table, arguments, state).await?;
+        Ok(named.map_or_else(|| table.clone(), |snapshot| table.fixed_at(snapshot)))
+    })
+}
+
+/// A table function must give its schema at once, and that takes I/O. So this waits for a helper
+/// thread, which is safe even when the host's runtime has one thread and this is it.
+fn wait_for<T: Send>(
+    state: &SessionState,
+    load: impl Future<Output = Result<T>> + Send,
+) -> Result<T> {
     let wait = || match state.config().get_extension::<HostRuntime>() {
         Some(host) => host.0.block_on(load),
         None => Builder::new_current_thread().enable_all().build()?.block_on(load),
@@ -84,4 +107,25 @@ pub(super) fn open_now(arguments: &Arguments, state: &SessionState) -> Result<Ta
 
 pub(super) fn scan(arguments: Arguments, state: &SessionState) -> Result<Arc<dyn TableProvider>> {
     Ok(Arc::new(open_now(&arguments, state)?))
+}
+
+pub(super) fn changes(
+    arguments: Arguments,
+    state: &SessionState,
+) -> Result<Arc<dyn TableProvider>> {
+    let (from, to) = (version(&arguments, "from_version")?, version(&arguments, "to_version")?);
+    let changes = wait_for(state, async {
+        let (table, budget) = (open(state, arguments.table()).await?, budget(state));
+        let from = match from {
+            Some(from) => from,
+            None => oldest_version(&table.log.store).await?,
+        };
+        let first = table.log.at(from, &budget).await?;
+        let last = match to {
+            Some(to) => table.log.at(to, &budget).await?,
+            None => table.last_seen(),
+        };
+        Changes::try_new(&table.log, first, last).map_err(|error| in_table(error, table.log.name()))
+    })?;
+    Ok(Arc::new(Deferred::new(changes.schema(), |_| async { Ok(changes.over(vec![])) })))
 }

@@ -13,7 +13,7 @@ use super::Arguments;
 use super::open::open;
 use crate::exec::{Batches, Operator, Run, produce};
 use crate::log::Snapshot;
-use crate::log::transactions::newest;
+use crate::log::keyed::{TxnLine, newest};
 use crate::sql::deferred::Deferred;
 
 pub(super) fn transactions(
@@ -50,7 +50,7 @@ impl Operator for Transactions {
 
     fn start(self: Arc<Self>, run: Run) -> Result<Vec<Batches>> {
         Ok(vec![produce(|output| async move {
-            for actions in newest(&self.snapshot, &run.budget).await? {
+            for actions in newest::<TxnLine>(&self.snapshot, &run.budget).await? {
                 output
                     .emit(RecordBatch::try_new(schema(), actions?.columns()[..2].to_vec())?)
                     .await?;

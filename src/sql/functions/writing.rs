@@ -14,8 +14,10 @@ use datafusion::logical_expr::{Expr, LogicalPlanBuilder};
 use datafusion::sql::sqlparser::ast::{self, Ident, visit_expressions_mut};
 
 use super::Arguments;
-use super::open::{open, registered};
-use crate::dml::{Change, ChangeKind, Clause, MergeAction, When, convert_to};
+use super::open::{named_version, open, registered};
+use crate::dml::{
+    ADOPT_REPORT, Change, ChangeKind, Clause, MergeAction, RESTORE_REPORT, When, convert_to,
+};
 use crate::error::{bail, error, in_table};
 use crate::maintain::{COMPACT_REPORT, DEFAULT_THRESHOLD, Maintenance, REWRITE_REPORT};
 use crate::protocol::properties::parse_size;
@@ -24,6 +26,7 @@ use crate::sql::inputs::Inputs;
 use crate::sql::size;
 use crate::sql::table::budget;
 use crate::sql::{Table, Write};
+use crate::storage::FileSet;
 use crate::txn::{Report, WriteCheckpoint, report_schema};
 
 const MERGE_REPORT: Report =
@@ -37,6 +40,27 @@ pub(super) fn checkpoint(arguments: Arguments, _: &SessionState) -> Result<Arc<d
         WriteCheckpoint::plan(&table.last_seen())
     };
     Ok(Arc::new(Deferred::new(WriteCheckpoint::report_schema(), plan).into_effect()))
+}
+
+pub(super) fn restore(arguments: Arguments, _: &SessionState) -> Result<Arc<dyn TableProvider>> {
+    let plan = |state| async move {
+        let table = open(&state, arguments.table()).await?;
+        let earlier = named_version(&table, &arguments, &state).await?;
+        let earlier = earlier
+            .ok_or_else(|| error!(InvalidInput, "lake_restore needs a version or a timestamp"))?;
+        Write::Restore(earlier).plan(&table.log, &table.last_seen(), state, RESTORE_REPORT).await
+    };
+    Ok(Arc::new(Deferred::new(report_schema(RESTORE_REPORT), plan).into_effect()))
+}
+
+pub(super) fn add_files(arguments: Arguments, _: &SessionState) -> Result<Arc<dyn TableProvider>> {
+    let plan = |state: SessionState| async move {
+        let table = open(&state, arguments.table()).await?;
+        let files = FileSet::try_new(&arguments.positional[1], state.runtime_env()).await;
+        let files = Arc::new(files.map_err(|error| in_table(error, table.log.name()))?);
+        Write::Adopt(files).plan(&table.log, &table.last_seen(), state, ADOPT_REPORT).await
+    };
+    Ok(Arc::new(Deferred::new(report_schema(ADOPT_REPORT), plan).into_effect()))
 }
 
 pub(super) fn compact(arguments: Arguments, _: &SessionState) -> Result<Arc<dyn TableProvider>> {

@@ -101,13 +101,9 @@ impl Upload {
     pub(crate) async fn finish(&mut self) -> Result<bool> {
         let object = self.object.clone();
         if self.publish == Publish::IfAbsent {
-            let staged = self.stage().await?;
-            let claim = staged.claim(&object).await;
-            staged.close().await;
-            return match claim {
-                Claim::Made => object.sync_name().await.map(|()| true),
-                Claim::Taken => Ok(false),
-                Claim::Refused(error) | Claim::InDoubt(error) => Err(error),
+            return match self.stage().await?.publish(&object).await? {
+                true => object.sync_name().await.map(|()| true),
+                false => Ok(false),
             };
         }
         match std::mem::replace(&mut self.sink, Sink::Finished) {
@@ -187,6 +183,17 @@ impl Staged {
             (Self::Local(file), Object::Local(path)) => file.claim(path).await,
             (Self::Remote(uploaded), Object::Remote { path, .. }) => uploaded.claim(path).await,
             _ => Claim::Refused(DataFusionError::Internal(format!("'{name}' is in another store"))),
+        }
+    }
+
+    /// Tries for one name only. False means that it was taken.
+    pub(crate) async fn publish(self, name: &Object) -> Result<bool> {
+        let claim = self.claim(name).await;
+        self.close().await;
+        match claim {
+            Claim::Made => Ok(true),
+            Claim::Taken => Ok(false),
+            Claim::Refused(error) | Claim::InDoubt(error) => Err(error),
         }
     }
 

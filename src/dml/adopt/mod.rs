@@ -1,0 +1,183 @@
+//! Adding existing Parquet files to a table as they are.
+
+mod footer;
+
+use std::collections::HashSet;
+use std::fmt;
+use std::sync::Arc;
+
+use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::error::Result;
+use futures::{StreamExt, TryStreamExt, stream};
+use uuid::Uuid;
+
+use self::footer::Inspector;
+use crate::error::bail;
+use crate::exec::{Batches, Emitter, Operator, Run, produce};
+use crate::log::{ByKey, Log, Replay, Snapshot};
+use crate::pause::pause;
+use crate::protocol::action::FileAction;
+use crate::protocol::features::Effect;
+use crate::protocol::file_rows::{self, FileRows};
+use crate::storage::{Entry, FileSet, ObjectInfo, is_absolute};
+use crate::txn::{ActionSink, Operation, Report, Transaction, Work};
+
+/// The most footers that are requested at a time from an object store, and a guess at one's size.
+const FOOTERS_AT_ONCE: usize = 16;
+const FOOTER_BYTES: usize = 2 << 20;
+
+pub(crate) const ADOPT_REPORT: Report =
+    &[("files_added", |done| done.files.added), ("rows_added", |done| done.rows_inserted)];
+
+/// Plans `replay → adopt`.
+pub(crate) fn plan_adoption(
+    files: Arc<FileSet>,
+    log: &Arc<Log>,
+    base: &Arc<Snapshot>,
+) -> Result<Work> {
+    let parameters =
+        vec![("sourceFormat", "parquet".to_owned()), ("source", files.folder.name().to_owned())];
+    let operation = Operation { name: "CONVERT", parameters };
+    let transaction = Arc::new(Transaction::begin(log, base, operation, Effect::APPEND)?);
+    let inspector = Arc::new(Inspector::try_new(base)?);
+    let known = Replay { stats: false, tombstones: true, ..Replay::of(base) }.over(vec![]);
+    let adopt = Adopt { files, inspector, transaction: Arc::clone(&transaction) };
+    Ok(Work { transaction, inputs: vec![adopt.over(vec![known])] })
+}
+
+/// Produces an `add` for each file of a set that its input, the table's files and tombstones, lacks.
+/// Both go through one external sort. It then holds a few footers.
+struct Adopt {
+    files: Arc<FileSet>,
+    inspector: Arc<Inspector>,
+    transaction: Arc<Transaction>,
+}
+
+impl Adopt {
+    async fn run(self: Arc<Self>, run: Run, output: Emitter) -> Result<()> {
+        let (store, budget) = (&self.transaction.log.store, &run.budget);
+        let (mut sorted, mut known) = (ByKey::try_new(budget)?, run.input(0)?);
+        while let Some(files) = known.try_next().await? {
+            for row in 0..files.num_rows() {
+                let taken = FileAction { removed: true, ..FileAction::default() };
+                sorted.push(store.identify(FileRows(&files).path(row)), taken)?;
+            }
+        }
+        let other_tables = self.list(&mut sorted).await?;
+        self.files.folder.share();
+
+        let (this, forgotten_before) = (Arc::clone(&self), self.forgotten_before()?);
+        let new =
+            sorted.finish().await?.filter(|ends| !matches!(ends, Ok((first, _)) if first.removed));
+        let new = new.map(move |ends| {
+            let (file, _) = ends?;
+            let shown = || this.transaction.log.store.identify(&file.path);
+            if other_tables.iter().any(|table| file.path.starts_with(table)) {
+                bail!(
+                    InvalidInput,
+                    "'{}' is in another Delta table, whose log may have deleted its rows; use INSERT INTO … SELECT * FROM lake_scan(…)",
+                    shown()
+                );
+            }
+            if !is_absolute(&file.path) && file.modification_time < forgotten_before {
+                bail!(
+                    InvalidInput,
+                    "'{}' is older than its tombstones are kept, so it may have been added and removed \
+                     before; vacuum the table or, if the file is new, add it from another folder",
+                    shown()
+                );
+            }
+            Ok(file)
+        });
+        let ahead = if self.files.folder.is_local() {
+            1
+        } else {
+            (budget.share(4) / FOOTER_BYTES).clamp(1, FOOTERS_AT_ONCE)
+        };
+        let (inspector, own) = (Arc::clone(&self.inspector), budget.clone());
+        let inspect = move |file| Arc::clone(&inspector).inspect(file, own.clone());
+        let (mut new, mut actions) = (
+            stream::iter(new).map(inspect).buffered(ahead).boxed(),
+            ActionSink::new(output, budget),
+        );
+        while let Some(file) = new.try_next().await? {
+            self.transaction.count(|done| done.rows_inserted += file.stored_rows().unwrap_or(0));
+            actions.push(file).await?;
+        }
+        actions.flush().await
+    }
+
+    /// Sorts the files that are found. Returns how the paths in other tables' folders start.
+    async fn list(&self, sorted: &mut ByKey) -> Result<HashSet<String>> {
+        let (store, folder) = (&self.transaction.log.store, &self.files.folder);
+        let (mut entries, mut tables, mut is_empty) = (self.files.entries(), HashSet::new(), true);
+        while let Some(entry) = entries.try_next().await? {
+            match entry {
+                Entry::Table(path) => tables
+                    .extend(Some(store.name_for(folder, &path)).filter(|path| !path.is_empty())),
+                Entry::File(path, ObjectInfo { size, modified }) => {
+                    let (path, size, modification_time) = (
+                        store.name_for(folder, &path),
+                        Some(size as i64),
+                        Some(modified.timestamp_millis()),
+                    );
+                    let file = FileAction {
+                        path,
+                        size,
+                        modification_time,
+                        data_change: true,
+                        ..FileAction::default()
+                    };
+                    if !is_ours(&file.path) {
+                        sorted.push(store.identify(&file.path), file)?;
+                    }
+                    is_empty = false;
+                }
+            }
+            pause().await;
+        }
+        if is_empty {
+            bail!(
+                NotFound,
+                "found no Parquet file to add in '{}'; check the folder or glob",
+                folder.name()
+            );
+        }
+        Ok(tables)
+    }
+
+    /// The time before which a file may have been removed and its tombstone dropped, if any may.
+    fn forgotten_before(&self) -> Result<Option<i64>> {
+        let Snapshot { segment, definition, .. } = &*self.inspector.base;
+        let expiry = definition.properties().tombstone_expiry()?;
+        Ok((segment.checkpoint.is_some() && definition.metadata.created_time < Some(expiry))
+            .then_some(expiry))
+    }
+}
+
+/// Whether Weir wrote a file for this table. If the log lacks it, it never was or no longer is in it.
+fn is_ours(logged: &str) -> bool {
+    let id = logged
+        .rsplit('/')
+        .next()
+        .and_then(|name| name.strip_prefix("part-")?.strip_suffix(".parquet"));
+    !is_absolute(logged) && id.is_some_and(|id| Uuid::try_parse(id).is_ok())
+}
+
+impl Operator for Adopt {
+    const NAME: &'static str = "WeirAddFilesExec";
+
+    fn schema(&self) -> SchemaRef {
+        file_rows::schema()
+    }
+
+    fn start(self: Arc<Self>, run: Run) -> Result<Vec<Batches>> {
+        Ok(vec![produce(|output| self.run(run, output))])
+    }
+}
+
+impl fmt::Display for Adopt {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "from={}", self.files.folder.name())
+    }
+}

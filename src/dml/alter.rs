@@ -1,0 +1,110 @@
+//! ALTER TABLE, and checking the rows that are there against a new constraint.
+
+use std::fmt;
+use std::sync::Arc;
+
+use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::error::Result;
+use datafusion::logical_expr::Operator as Op;
+use datafusion::physical_expr::expressions::{binary, lit};
+use datafusion::physical_plan::ExecutionPlan;
+use futures::TryStreamExt;
+
+use super::Planner;
+use super::defaults::check_default;
+use super::rules::{Check, columns};
+use crate::exec::{Batches, Operator, Run, produce};
+use crate::log::{Log, Snapshot};
+use crate::protocol::alter::{Alteration, ColumnChange};
+use crate::protocol::features::Effect;
+use crate::protocol::file_rows;
+use crate::protocol::rules::{Rule, quote_path};
+use crate::scan::ScanRequest;
+use crate::txn::{Operation, Transaction, Work};
+
+pub(crate) fn plan_alteration(
+    alteration: Alteration,
+    log: &Arc<Log>,
+    base: &Arc<Snapshot>,
+    planner: Planner,
+) -> Result<Work> {
+    let (name, parameters) = alteration.describe();
+    let transaction = Transaction::begin(log, base, Operation { name, parameters }, Effect::NONE)?;
+    let (old, new) = (&base.definition, alteration.clone().apply(&base.definition)?);
+    if old.schema.mapping != new.schema.mapping && !matches!(alteration, Alteration::Set(_)) {
+        tracing::warn!(
+            "this turns column mapping on for '{}', which all of its readers then need",
+            log.name()
+        );
+    }
+    let rule = match alteration {
+        Alteration::AddCheck { name, condition } => {
+            Some(Rule { name: format!("the constraint {name}"), sql: condition })
+        }
+        Alteration::Change(path, ColumnChange::Nullable(false)) => {
+            let outer =
+                (1..path.len()).map(|depth| format!("{} IS NULL OR ", quote_path(&path[..depth])));
+            let sql = format!("{}{} IS NOT NULL", outer.collect::<String>(), quote_path(&path));
+            Some(Rule { name: "NOT NULL".to_owned(), sql })
+        }
+        Alteration::Change(_, ColumnChange::Default(_)) => {
+            let sql = |rule: Rule| rule.sql;
+            let mut changed = (0..new.schema.logical.fields().len())
+                .filter(|&c| new.default(c).map(sql) != old.default(c).map(sql));
+            changed.try_for_each(|column| check_default(&new, column, planner))?;
+            None
+        }
+        _ => None,
+    };
+    let verify = rule.map(|rule| Verify::plan(rule, base, planner)).transpose()?;
+    Ok(Work {
+        transaction: Arc::new(transaction.with_definition(Arc::new(new))),
+        inputs: Vec::from_iter(verify),
+    })
+}
+
+/// Fails if its input, the rows that break a check, has any. It produces no actions.
+struct Verify(Check);
+
+impl Verify {
+    /// Plans `replay → scan → verify`.
+    fn plan(rule: Rule, base: &Arc<Snapshot>, planner: Planner) -> Result<Arc<dyn ExecutionPlan>> {
+        let columns = columns(&base.definition)?;
+        let check = Check::try_new(rule, &columns, planner)?;
+        let breaks =
+            binary(Arc::clone(&check.condition), Op::IsDistinctFrom, lit(true), columns.inner())?;
+        let scan = ScanRequest {
+            snapshot: Arc::clone(base),
+            projection: check.shown.clone(),
+            filters: vec![breaks],
+            keys: vec![],
+            limit: Some(1),
+            ledger: None,
+            partitions: planner.partitions(),
+        };
+        Ok(Self(check).over(vec![scan.plan()?]))
+    }
+}
+
+impl Operator for Verify {
+    const NAME: &'static str = "WeirVerifyExec";
+
+    fn schema(&self) -> SchemaRef {
+        file_rows::schema()
+    }
+
+    fn start(self: Arc<Self>, run: Run) -> Result<Vec<Batches>> {
+        Ok(vec![produce(|_| async move {
+            match run.input(0)?.try_next().await? {
+                Some(rows) => Err(self.0.violation("a row of the table", &rows)?),
+                None => Ok(()),
+            }
+        })])
+    }
+}
+
+impl fmt::Display for Verify {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.rule.fmt(f)
+    }
+}

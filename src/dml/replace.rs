@@ -1,0 +1,55 @@
+//! The new rows of `INSERT … REPLACE WHERE`, which must be among those that it replaces.
+
+use std::sync::Arc;
+
+use datafusion::error::Result;
+use datafusion::logical_expr::{Expr, LogicalPlan};
+use datafusion::physical_plan::ExecutionPlan;
+
+use super::change::{columns_of, used_in};
+use super::clause::Scopes;
+use super::insert::Write;
+use super::rows::Rows;
+use super::rules::Check;
+use super::{Planner, Rules, by_name};
+use crate::exec::Operator;
+use crate::protocol::rules::Rule;
+use crate::txn::Transaction;
+
+pub(super) struct Replacement<'a> {
+    source: Arc<dyn ExecutionPlan>,
+    rules: Rules,
+    /// Adds the answers to the condition's subqueries.
+    joins: Rows<'a>,
+    condition: Rules,
+}
+
+impl<'a> Replacement<'a> {
+    pub(super) async fn plan(
+        rows: LogicalPlan,
+        condition: &Expr,
+        scopes: &Scopes,
+        planner: Planner<'a>,
+    ) -> Result<Self> {
+        let source = planner.query(by_name(rows, &scopes.table)?).await?;
+        let mut joins = Rows::new(planner, &scopes.target, "source")?;
+        let rule =
+            Rule { name: "REPLACE WHERE".to_owned(), sql: condition.human_display().to_string() };
+        let shown = used_in(&scopes.target, &columns_of([condition])?);
+        let condition = joins.lower_subqueries(condition.clone()).await?;
+        let check = Check { rule, condition: planner.predicate(condition, &joins.schema)?, shown };
+        let condition = Rules::only(Some(check), scopes.table.schema.unchecked());
+        Ok(Self { source, rules: Rules::try_new(&scopes.table, planner)?, joins, condition })
+    }
+
+    /// Plans `rows → rules → join → check → write`.
+    pub(super) fn write(
+        self,
+        transaction: &Arc<Transaction>,
+        has_feed: bool,
+    ) -> Arc<dyn ExecutionPlan> {
+        let rows = self.joins.plan(self.rules.always_over(self.source, transaction));
+        let rows = self.condition.over(rows, transaction);
+        Write { transaction: Arc::clone(transaction), has_feed }.over(vec![rows])
+    }
+}

@@ -1,0 +1,189 @@
+//! What the names in a log's folder say.
+
+use std::collections::{BTreeSet, HashMap};
+use std::ops::{ControlFlow, RangeInclusive};
+use std::sync::Arc;
+
+use datafusion::error::Result;
+use roaring::RoaringTreemap;
+
+use super::files::{Checkpoint, FOLDER, JsonFile, Name, commit_path, has_bytes};
+use super::segment::Segment;
+use crate::error::bail;
+use crate::protocol::Version;
+use crate::storage::Store;
+
+/// A local folder cannot be listed from a name onward. Past this many entries, it is quicker to
+/// ask for the versions after a known checkpoint one by one.
+const MAX_LOCAL_LISTING: usize = 1024;
+/// How many absent versions in a row are taken as the end of the log, rather than as a gap.
+const PROBE_BEYOND: u64 = 100;
+/// How many log compaction files are remembered. The commits stand in for any others.
+const MAX_COMPACTIONS: usize = 1024;
+
+/// It takes about a bit for each commit.
+#[derive(Default)]
+pub(super) struct Listing {
+    pub commits: RoaringTreemap,
+    /// The newest checkpoint that has all of its parts.
+    pub checkpoint: Option<Checkpoint>,
+    /// The parts seen of checkpoints that are newer still.
+    partial: HashMap<Checkpoint, u32>,
+    oldest_checkpoint: Option<Version>,
+    /// The last and the first version of each log compaction file.
+    compactions: BTreeSet<(Version, Version)>,
+    /// Checkpoints from this version on are passed over.
+    unsound_from: Option<Version>,
+}
+
+impl Listing {
+    pub(super) async fn whole(store: &Store, up_to: Version) -> Result<Self> {
+        let mut unsound_from = None;
+        loop {
+            let mut listing = Self { unsound_from, ..Self::default() };
+            let visit = |name: &str| {
+                listing.add(name, 0..=up_to);
+                ControlFlow::Continue(())
+            };
+            let _ = store.list(FOLDER, "0", visit).await?;
+            if listing.has_sound_checkpoint(store).await? {
+                return listing.without_gaps(store).await;
+            }
+            unsound_from = listing.checkpoint.map(|checkpoint| checkpoint.version);
+        }
+    }
+
+    /// A listing is no snapshot: it may miss a commit that is made while it runs, and see the next.
+    /// So each commit that it lacks is asked for by name, up to the first that is really absent.
+    pub(super) async fn without_gaps(mut self, store: &Store) -> Result<Self> {
+        let Some(version) = self.newest() else { return Ok(self) };
+        let first = self.checkpoint.map_or(0, |checkpoint| checkpoint.version + 1);
+        for (last, start) in std::mem::take(&mut self.compactions) {
+            if start >= first && has_bytes(store, &JsonFile::Compacted(start, last).path()).await? {
+                self.compactions.insert((last, start));
+            }
+        }
+        for commit in first..=version {
+            if !self.commits.contains(commit) {
+                match store.object(&commit_path(commit))?.head().await? {
+                    Some(_) => self.commits.insert(commit),
+                    None => break,
+                };
+            }
+        }
+        Ok(self)
+    }
+
+    pub(super) async fn has_sound_checkpoint(&self, store: &Store) -> Result<bool> {
+        match self.checkpoint {
+            Some(checkpoint) => checkpoint.exists(store).await,
+            None => Ok(true),
+        }
+    }
+
+    pub(super) async fn from(store: &Store, start: Checkpoint) -> Result<Self> {
+        let (mut listing, mut entries) = (Self::default(), 0);
+        let visit = |name: &str| {
+            listing.add(name, start.version..=Version::MAX);
+            entries += 1;
+            match store.is_local() && entries > MAX_LOCAL_LISTING {
+                true => ControlFlow::Break(()),
+                false => ControlFlow::Continue(()),
+            }
+        };
+        match store.list(FOLDER, &format!("{:020}", start.version), visit).await? {
+            ControlFlow::Continue(()) => Ok(listing),
+            ControlFlow::Break(()) => {
+                // Any commit already seen past a long gap shows that the gap is not the end.
+                let mut probed = Self::probe(store, start).await?;
+                probed.commits |= listing.commits;
+                Ok(probed)
+            }
+        }
+    }
+
+    async fn probe(store: &Store, start: Checkpoint) -> Result<Self> {
+        let mut listing = Self::default();
+        if !start.exists(store).await? {
+            return Ok(listing);
+        }
+        listing.checkpoint = Some(start);
+        let (mut version, mut newest) = (start.version, start.version);
+        while version < newest + PROBE_BEYOND {
+            version += 1;
+            if store.object(&commit_path(version))?.head().await?.is_some() {
+                listing.commits.insert(version);
+                newest = version;
+                let checkpoint = Checkpoint::classic(version);
+                if checkpoint.exists(store).await? {
+                    listing.checkpoint = Some(checkpoint);
+                }
+            }
+        }
+        Ok(listing)
+    }
+
+    fn add(&mut self, name: &str, wanted: RangeInclusive<Version>) {
+        match Name::parse(name) {
+            Some(Name::Commit(version)) if wanted.contains(&version) => {
+                _ = self.commits.insert(version)
+            }
+            Some(Name::Compacted(first, last))
+                if wanted.contains(&first) && wanted.contains(&last) =>
+            {
+                self.compactions.insert((last, first));
+                if self.compactions.len() > MAX_COMPACTIONS {
+                    self.compactions.pop_first();
+                }
+            }
+            Some(Name::Checkpoint(checkpoint)) => {
+                self.oldest_checkpoint =
+                    self.oldest_checkpoint.into_iter().chain([checkpoint.version]).min();
+                if wanted.contains(&checkpoint.version) {
+                    self.add_part(checkpoint);
+                }
+            }
+            _ => {}
+        }
+    }
+
+    fn add_part(&mut self, checkpoint: Checkpoint) {
+        if self.checkpoint.is_some_and(|best| best.version >= checkpoint.version)
+            || self.unsound_from.is_some_and(|unsound| checkpoint.version >= unsound)
+        {
+            return;
+        }
+        let seen = self.partial.entry(checkpoint).or_default();
+        *seen += 1;
+        if *seen == checkpoint.parts() {
+            self.checkpoint = Some(checkpoint);
+            self.partial.retain(|other, _| other.version > checkpoint.version);
+        }
+    }
+
+    /// The oldest version that there is a start for.
+    pub(super) fn oldest(&self) -> Option<Version> {
+        self.commits.contains(0).then_some(0).or(self.oldest_checkpoint)
+    }
+
+    pub(super) fn newest(&self) -> Option<Version> {
+        self.commits.max().max(self.checkpoint.map(|checkpoint| checkpoint.version))
+    }
+
+    pub(super) fn segment(&self, version: Version) -> Result<Segment> {
+        let compactions = Arc::new(self.compactions.clone());
+        let segment = Segment { checkpoint: self.checkpoint, version, compactions };
+        let is_missing =
+            |file: &JsonFile| matches!(*file, JsonFile::Commit(v) if !self.commits.contains(v));
+        let first_missing = || segment.commits().map(JsonFile::Commit).find(is_missing);
+        match segment.json_files().find(is_missing).and_then(|_| first_missing()) {
+            None => Ok(segment),
+            Some(missing) => bail!(
+                Damaged,
+                "the log has a gap: version {version} needs {missing}, which is missing; restore \
+                 '{}' from a backup",
+                missing.path()
+            ),
+        }
+    }
+}

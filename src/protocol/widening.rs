@@ -1,0 +1,78 @@
+//! Changes of type after which old files can be read as they are.
+
+use datafusion::arrow::datatypes::DataType::*;
+use datafusion::error::Result;
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+
+use super::types::{DeltaField, DeltaType, primitive_to_arrow};
+use crate::error::bail;
+
+const CHANGES: &str = "delta.typeChanges";
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Change {
+    from_type: DeltaType,
+    to_type: DeltaType,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    field_path: Option<String>,
+}
+
+/// Whether the protocol lets one type be widened to another.
+pub(crate) fn is_allowed(from: &DeltaType, to: &DeltaType) -> bool {
+    let arrow = |kind: &DeltaType| match kind {
+        DeltaType::Primitive(name) => primitive_to_arrow(name).ok(),
+        DeltaType::Nested(_) => None,
+    };
+    let (Some(from), Some(to)) = (arrow(from), arrow(to)) else { return false };
+    let holds = |precision: u8, scale: i8| matches!(to, Decimal128(p, s) if s >= scale && p as i8 - s >= precision as i8 - scale);
+    match (&from, &to) {
+        (Int8, Int16) | (Int8 | Int16, Int32) | (Int8 | Int16 | Int32, Int64) => true,
+        (Int8 | Int16 | Int32 | Float32, Float64) | (Date32, Timestamp(_, None)) => true,
+        (Int8 | Int16 | Int32, _) => holds(10, 0),
+        (Int64, _) => holds(20, 0),
+        (Decimal128(precision, scale), _) => holds(*precision, *scale),
+        _ => false,
+    }
+}
+
+/// Notes a change on the field that has it, or that holds it at `parts`.
+pub(super) fn record(field: &mut DeltaField, from: &DeltaType, to: &DeltaType, parts: &[String]) {
+    let field_path = (!parts.is_empty()).then(|| parts.join(".").to_lowercase());
+    let change = Change { from_type: from.clone(), to_type: to.clone(), field_path };
+    if let Some(changes) = field.metadata.entry(CHANGES).or_insert(json!([])).as_array_mut() {
+        changes.push(json!(change));
+    }
+}
+
+fn changes(field: &DeltaField) -> Vec<Change> {
+    let listed = field.metadata.get(CHANGES).and_then(|changes| Vec::deserialize(changes).ok());
+    listed.unwrap_or_default()
+}
+
+/// Fails if a schema has had a change that the protocol does not allow.
+pub(super) fn check(schema: &DeltaType) -> Result<()> {
+    let unknown = |field: &DeltaField| {
+        let is_unknown =
+            |c: &Change| c.from_type != c.to_type && !is_allowed(&c.from_type, &c.to_type);
+        changes(field).into_iter().find(is_unknown)
+    };
+    if let Some(field) = schema.find_field(&|field| unknown(field).is_some())
+        && let Some(Change { from_type, to_type, .. }) = unknown(field)
+    {
+        bail!(
+            Unsupported,
+            "column '{}' was changed from {from_type} to {to_type}, which typeWidening does not cover",
+            field.name
+        );
+    }
+    Ok(())
+}
+
+/// Whether any field was a float, whose logged bounds need not be those of the double that it is.
+pub(super) fn had_floats(schema: &DeltaType) -> bool {
+    schema
+        .find_field(&|field| changes(field).iter().any(|c| c.from_type.contains("float")))
+        .is_some()
+}

@@ -1,0 +1,133 @@
+//! `lake_detail`: one row about a table, with the columns of Spark's `DESCRIBE DETAIL`.
+
+use std::fmt;
+use std::sync::Arc;
+
+use datafusion::arrow::array::RecordBatch;
+use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef, TimeUnit};
+use datafusion::arrow::json::ReaderBuilder;
+use datafusion::catalog::TableProvider;
+use datafusion::error::Result;
+use datafusion::execution::SessionState;
+use futures::TryStreamExt;
+use serde_json::json;
+
+use super::Arguments;
+use super::open::open;
+use crate::exec::{Batches, Emitter, Operator, Run, produce};
+use crate::log::history::CommitInfo;
+use crate::log::{Replay, Snapshot};
+use crate::protocol::file_rows::FileRows;
+use crate::protocol::schema::TableSchema;
+use crate::sql::deferred::Deferred;
+
+pub(super) fn detail(arguments: Arguments, _: &SessionState) -> Result<Arc<dyn TableProvider>> {
+    let plan = |state| async move {
+        let snapshot = open(&state, arguments.table()).await?.last_seen();
+        let files = Replay { stats: false, ..Replay::of(&snapshot) }.over(vec![]);
+        Ok(Detail { snapshot }.over(vec![files]))
+    };
+    Ok(Arc::new(Deferred::new(schema(), plan)))
+}
+
+fn schema() -> SchemaRef {
+    use DataType::{Int32, Int64, Utf8};
+    let time = DataType::Timestamp(TimeUnit::Microsecond, Some("UTC".into()));
+    let names = DataType::new_list(Utf8, true);
+    let columns = [
+        ("format", Utf8),
+        ("id", Utf8),
+        ("name", Utf8),
+        ("description", Utf8),
+        ("location", Utf8),
+        ("createdAt", time.clone()),
+        ("lastModified", time),
+        ("partitionColumns", names.clone()),
+        ("clusteringColumns", names.clone()),
+        ("numFiles", Int64),
+        ("sizeInBytes", Int64),
+        ("properties", Utf8),
+        ("minReaderVersion", Int32),
+        ("minWriterVersion", Int32),
+        ("tableFeatures", names),
+    ];
+    Arc::new(Schema::new(columns.map(|(name, kind)| Field::new(name, kind, true)).to_vec()))
+}
+
+/// Counts the files of its input. It holds one batch.
+struct Detail {
+    snapshot: Arc<Snapshot>,
+}
+
+impl Detail {
+    async fn run(self: Arc<Self>, run: Run, output: Emitter) -> Result<()> {
+        let (mut input, mut files, mut bytes) = (run.input(0)?, 0, 0u64);
+        while let Some(batch) = input.try_next().await? {
+            files += batch.num_rows();
+            bytes = FileRows(&batch).sizes().fold(bytes, u64::saturating_add);
+        }
+        let Snapshot { store, definition, .. } = &*self.snapshot;
+        let modified = match CommitInfo::of(store, self.snapshot.version()).await {
+            Ok(info) => info.timestamp(store).await?,
+            // A log may end in a checkpoint alone.
+            Err(_) if self.snapshot.segment.commits().is_empty() => None,
+            Err(error) => return Err(error),
+        };
+        let (metadata, protocol) = (&definition.metadata, &definition.protocol);
+        let micros = |millis: Option<i64>| millis?.checked_mul(1000);
+        let clustering =
+            definition.clustering.iter().map(|path| logical_name(&definition.schema, path));
+        let row = json!({
+            "format": "delta",
+            "id": metadata.id,
+            "name": metadata.name,
+            "description": metadata.description,
+            "location": store.name(),
+            "createdAt": micros(metadata.created_time),
+            "lastModified": micros(modified),
+            "partitionColumns": metadata.partition_columns,
+            "clusteringColumns": clustering.collect::<Vec<_>>(),
+            "numFiles": files,
+            "sizeInBytes": bytes,
+            "properties": json!(metadata.configuration).to_string(),
+            "minReaderVersion": protocol.min_reader_version,
+            "minWriterVersion": protocol.min_writer_version,
+            "tableFeatures": protocol.features(),
+        });
+        let mut decoder = ReaderBuilder::new(schema()).build_decoder()?;
+        decoder.serialize(&[row])?;
+        output.emit(decoder.flush()?.unwrap_or_else(|| RecordBatch::new_empty(schema()))).await
+    }
+}
+
+fn logical_name(table: &TableSchema, physical: &[String]) -> String {
+    let mut fields = table.delta.fields();
+    let name = |stored: &String| {
+        let field = fields.iter().find(|field| field.physical_name(table.mapping) == stored);
+        fields = field.map_or(&[], |field| field.kind.fields());
+        field.map_or(stored, |field| &field.name).clone()
+    };
+    physical.iter().map(name).collect::<Vec<_>>().join(".")
+}
+
+impl Operator for Detail {
+    const NAME: &'static str = "WeirDetailExec";
+
+    fn schema(&self) -> SchemaRef {
+        schema()
+    }
+
+    fn table(&self) -> Option<&str> {
+        Some(self.snapshot.store.name())
+    }
+
+    fn start(self: Arc<Self>, run: Run) -> Result<Vec<Batches>> {
+        Ok(vec![produce(|output| self.run(run, output))])
+    }
+}
+
+impl fmt::Display for Detail {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "table={}", self.snapshot.store.name())
+    }
+}

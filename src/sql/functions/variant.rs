@@ -1,0 +1,46 @@
+//! `parse_json` and `variant_to_json`, by which variants are made and read.
+
+use std::sync::Arc;
+
+use datafusion::arrow::array::ArrayRef;
+use datafusion::arrow::datatypes::DataType;
+use datafusion::arrow::error::ArrowError;
+use datafusion::error::Result;
+use datafusion::execution::{FunctionRegistry, SessionState};
+use datafusion::logical_expr::{ColumnarValue, Volatility, create_udf};
+use parquet_variant_compute::{json_to_variant, variant_to_json};
+
+use crate::error::error;
+use crate::protocol::variant;
+
+type Kernel = fn(&ArrayRef) -> Result<ArrayRef, ArrowError>;
+
+/// Adds each function, unless the host has one of its name.
+pub(super) fn register(state: &mut SessionState) -> Result<()> {
+    let parse: Kernel = |text| variant::unshred(json_to_variant(text)?.inner());
+    let print: Kernel = |values| {
+        variant::validate(values)?;
+        Ok(Arc::new(variant_to_json(values)?))
+    };
+    for (name, takes, gives, kernel) in [
+        ("parse_json", DataType::Utf8, variant::data_type(), parse),
+        ("variant_to_json", variant::data_type(), DataType::Utf8, print),
+    ] {
+        let call = move |arguments: &[ColumnarValue]| {
+            let values = kernel(&ColumnarValue::values_to_arrays(arguments)?[0]);
+            values
+                .map(ColumnarValue::Array)
+                .map_err(|cause| error!(InvalidInput, "{name} failed: {cause}"))
+        };
+        if state.udf(name).is_err() {
+            state.register_udf(Arc::new(create_udf(
+                name,
+                vec![takes],
+                gives,
+                Volatility::Immutable,
+                Arc::new(call),
+            )))?;
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,45 @@
+//! Writing a statement's change files.
+
+use std::sync::Arc;
+
+use datafusion::arrow::array::RecordBatch;
+use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::error::Result;
+use futures::{StreamExt, stream};
+use parking_lot::Mutex;
+
+use super::{Arrival, Writer};
+use crate::exec::{Emitter, Run};
+use crate::memory::{Budget, Spool};
+use crate::protocol::definition::Definition;
+use crate::protocol::schema::ChangeType;
+
+/// Gathers changed rows, and writes them once the data files are done, so that only one writer
+/// holds memory at a time. At most a thirty-second of the limit is in memory until then.
+pub(crate) struct Feed {
+    definition: Arc<Definition>,
+    schema: SchemaRef,
+    rows: Mutex<Option<Spool>>,
+}
+
+impl Feed {
+    pub(crate) fn new(table: &Definition, budget: &Budget) -> Arc<Self> {
+        let definition = Arc::new(table.of_changes());
+        let rows = Mutex::new(Some(Spool::new(budget, "Weir change feed", budget.share(32))));
+        Arc::new(Self { schema: definition.schema.unchecked(), definition, rows })
+    }
+
+    /// Adds rows that have the table's columns.
+    pub(crate) fn push(&self, rows: &RecordBatch, change: ChangeType) -> Result<()> {
+        let columns = [rows.columns(), &[change.repeated(rows.num_rows())]].concat();
+        let rows = RecordBatch::try_new(Arc::clone(&self.schema), columns)?;
+        self.rows.lock().as_mut().map_or(Ok(()), |spool| spool.push(rows))
+    }
+
+    /// Writes the files, and emits their `cdc` actions.
+    pub(crate) async fn write(&self, run: &Run, actions: Emitter) -> Result<()> {
+        let Some(rows) = self.rows.lock().take() else { return Ok(()) };
+        let writer = Writer::try_new(&self.definition, Arrival::Feed, run, actions)?;
+        writer.write_all(stream::iter(rows.into_batches()).boxed()).await.map(drop)
+    }
+}
