@@ -92,13 +92,10 @@ impl Change {
         let old = scopes(Arc::clone(table))?;
         let written = match (self.kind, new_rows) {
             _ if !merges_schema => return Ok(old),
-            (ChangeKind::Merge, _) => self
-                .clauses
-                .iter()
-                .map(|clause| clause.written(&old))
-                .collect::<Result<Vec<_>>>()?
-                .concat()
-                .into(),
+            (ChangeKind::Merge, _) => {
+                let each = self.clauses.iter().map(|clause| clause.written(&old));
+                each.collect::<Result<Vec<_>>>()?.concat().into()
+            }
             (_, Some(rows)) => rows.schema().fields().clone(),
             (_, None) => return Ok(old),
         };
@@ -139,19 +136,8 @@ impl Change {
         let transaction = Transaction::begin(log, base, operation, effect)?
             .with_definition(Arc::clone(&scopes.table));
         let base = base.seen_as(Arc::clone(&scopes.table));
-        Ok((
-            transaction,
-            Bound {
-                kind: self.kind,
-                base,
-                planner,
-                scopes,
-                source: self.source,
-                new_rows,
-                on,
-                clauses,
-            },
-        ))
+        let (kind, source) = (self.kind, self.source);
+        Ok((transaction, Bound { kind, base, planner, scopes, source, new_rows, on, clauses }))
     }
 }
 

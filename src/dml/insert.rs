@@ -67,13 +67,17 @@ impl Insert {
     }
 
     /// Adds to the table the columns of `rows` that it lacks, if the session asks for that.
-    pub(crate) fn making_room_for(mut self, rows: &LogicalPlan, planner: Planner) -> Result<Self> {
+    pub(crate) fn making_room_for(self, rows: &LogicalPlan, planner: Planner) -> Result<Self> {
         if planner.merges_schema()
             && let Some(evolved) = self.transaction.definition.evolved(rows.schema().fields())?
         {
-            self.transaction = self.transaction.with_definition(Arc::new(evolved));
+            return Ok(self.with_definition(Arc::new(evolved)));
         }
         Ok(self)
+    }
+
+    pub(crate) fn with_definition(self, definition: Arc<Definition>) -> Self {
+        Self { transaction: self.transaction.with_definition(definition), ..self }
     }
 
     /// Plans `rows → rules → write`. The rows' columns are matched by name. They are *blind* if

@@ -18,7 +18,7 @@ use crate::log::{Log, Snapshot};
 use crate::protocol::alter::Alteration;
 use crate::protocol::definition::Definition;
 use crate::storage::FileSet;
-use crate::txn::{Footprint, Replan, Report, Work, report_schema};
+use crate::txn::{Footprint, Replan, Report, Transaction, Work, report_schema};
 
 /// The columns of its queries are matched with the table's by name.
 #[derive(Debug, Clone)]
@@ -54,23 +54,25 @@ impl Write {
         report: Report,
     ) -> Result<Arc<dyn ExecutionPlan>> {
         let inputs = Arc::new(Inputs::new(state, &log.store, matches!(self, Self::Change(_))));
-        let work = self.clone().work(log, base, inputs.planner(Some(base)), true).await;
+        let work = self.clone().work(log, base, inputs.planner(Some(base)), None).await;
         let work = work.map_err(|error| in_table(error, log.name()))?;
-        let (log, footprint) = (Arc::clone(log), work.transaction.footprint);
+        let (log, Transaction { footprint, definition, .. }) =
+            (Arc::clone(log), &*work.transaction);
+        // The commit keeps the files of a blind overwrite, so it must keep their new columns too.
+        let written = (*footprint == Footprint::BlindOverwrite).then(|| Arc::clone(definition));
         let replan = Replan::new(move |base, _| async move {
-            // The commit has kept the files of a blind overwrite.
-            let with_rows = footprint != Footprint::BlindOverwrite;
-            self.work(&log, &base, inputs.planner(Some(&base)), with_rows).await
+            self.work(&log, &base, inputs.planner(Some(&base)), written).await
         });
         Ok(work.commit(report, Some(replan)))
     }
 
+    /// If its rows have been `written` already, that is the definition that their files follow.
     async fn work(
         self,
         log: &Arc<Log>,
         base: &Arc<Snapshot>,
         planner: Planner<'_>,
-        with_rows: bool,
+        written: Option<Arc<Definition>>,
     ) -> Result<Work> {
         let (insert, rows) = match self {
             Self::Append(rows) => {
@@ -89,6 +91,9 @@ impl Write {
             Self::Restore(earlier) => return dml::plan_restore(earlier, log, base),
             Self::Adopt(files) => return dml::plan_adoption(files, log, base),
         };
-        insert.plan(rows.filter(|_| with_rows), planner).await
+        match written {
+            Some(definition) => insert.with_definition(definition).plan(None, planner).await,
+            None => insert.plan(rows, planner).await,
+        }
     }
 }

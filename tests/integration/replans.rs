@@ -116,3 +116,14 @@ async fn maintenance_commits_the_partitions_that_it_did_not_lose() {
     assert_eq!(files.iter().filter(|file| file.extension().unwrap() == "parquet").count(), 5);
     assert_eq!(lake.rows().await.len(), 5);
 }
+
+#[tokio::test]
+async fn an_overwrite_that_keeps_its_files_keeps_the_columns_that_it_added() {
+    let lake = three_files(Lake::new(), ", 'delta.columnMapping.mode' = 'name'").await;
+    lake.run("SET lake.merge_schema = true").await;
+    let overwrite = lake.plan("INSERT OVERWRITE t BY NAME SELECT 1 AS k, 'new' AS added").await;
+    lake.run(COMPACT).await;
+    lake.execute(&overwrite).await.unwrap();
+    assert_eq!(Metrics(overwrite).of("WeirCommitExec", "replans"), 1);
+    assert_eq!(lake.rows().await, ["1 NULL NULL new"]);
+}
