@@ -20,7 +20,8 @@ extensions_options! {
         pub merge_schema: bool, default = false
         /// The application that `app_version` belongs to.
         pub app_id: String, default = String::new()
-        /// The next write records this for `app_id`, or is skipped if the table has it or a later one.
+        /// The next write records this for `app_id`, or is skipped if the table has it or a later
+        /// one.
         pub app_version: AppVersion, default = AppVersion::default()
         /// How many times a statement tries to commit while other writers get there first.
         pub max_commit_attempts: Attempts, default = Attempts(100)

@@ -36,7 +36,8 @@ type PlannedClause = BoundClause<Arc<dyn PhysicalExpr>>;
 ///    of updated ones, stream to a [`Writer`]. The positions of deleted and updated rows go to
 ///    [`Marks`].
 /// 2. The marks are then taken a file at a time; see [`Settle`].
-/// 3. If there are to be change files, a [`Feed`] gathers rows from both steps, and writes them last.
+/// 3. If there are to be change files, a [`Feed`] gathers rows from both steps, and writes them
+///    last.
 ///
 /// # When memory runs out
 ///

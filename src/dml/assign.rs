@@ -92,14 +92,16 @@ fn check(found: &DataType, column: &Field) -> Result<()> {
         _ if is_variant(wanted) && !found.is_null() => {
             bail!(
                 InvalidInput,
-                "column '{name}' is a variant, and cannot take a value of type {found}; use parse_json"
+                "column '{name}' is a variant, and cannot take a value of type {found}; use \
+                 parse_json"
             )
         }
         (Struct(found), Struct(wanted)) => {
             let sources = pair(found, wanted).map_err(|lost| {
                 error!(
                     InvalidInput,
-                    "column '{name}' has no field '{lost}', which its new value has; leave that out, or add it with lake.merge_schema"
+                    "column '{name}' has no field '{lost}', which its new value has; leave that \
+                     out, or add it with lake.merge_schema"
                 )
             })?;
             sources

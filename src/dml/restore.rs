@@ -104,7 +104,8 @@ impl Restore {
                 let version = self.earlier.version();
                 bail!(
                     NotFound,
-                    "version {version} needs '{object}', which is gone, as after a vacuum; restore a later version"
+                    "version {version} needs '{object}', which is gone, as after a vacuum; \
+                     restore a later version"
                 );
             }
         }

@@ -128,7 +128,8 @@ impl Rules {
             {
                 bail!(
                     InvalidInput,
-                    "{rule} may depend only on columns that are not generated, and not on the time or chance"
+                    "{rule} may depend only on columns that are not generated, and not on the \
+                     time or chance"
                 );
             }
             let plan = || -> Result<_> {
@@ -212,7 +213,8 @@ impl Rules {
         if !identity.allows_explicit && given.null_count() < given.len() {
             bail!(
                 InvalidInput,
-                "'{name}' is GENERATED ALWAYS AS IDENTITY, and takes no values; leave it out of the insert"
+                "'{name}' is GENERATED ALWAYS AS IDENTITY, and takes no values; leave it out of \
+                 the insert"
             );
         }
         let numbered = transaction.count(|done| {

@@ -21,7 +21,8 @@ const CHUNK_BYTES: usize = 256 << 10;
 /// How many commits are requested ahead from an object store.
 const PREFETCH: usize = 16;
 
-/// The lines of one commit, or of a file like one, each parsed as a `T` that names the actions wanted.
+/// The lines of one commit, or of a file like one, each parsed as a `T` that names the actions
+/// wanted.
 pub(crate) struct CommitReader<T> {
     file: JsonFile,
     chunks: BoxStream<'static, Result<Bytes>>,

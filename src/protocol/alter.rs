@@ -204,7 +204,8 @@ impl Draft {
         match (self.mapping, self.properties().column_mapping()?) {
             (ColumnMapping::None, Some(ColumnMapping::None)) => bail!(
                 InvalidInput,
-                "renaming or dropping a column needs column mapping; first SET TBLPROPERTIES ('{}' = 'name')",
+                "renaming or dropping a column needs column mapping; first SET TBLPROPERTIES \
+                 ('{}' = 'name')",
                 properties::COLUMN_MAPPING
             ),
             (ColumnMapping::None, _) => self.start_mapping(),
@@ -221,7 +222,8 @@ impl Draft {
             }
             _ => bail!(
                 InvalidInput,
-                "{} can only go from 'none' to 'name', since the files would no longer match; use CREATE OR REPLACE",
+                "{} can only go from 'none' to 'name', since the files would no longer match; use \
+                 CREATE OR REPLACE",
                 properties::COLUMN_MAPPING
             ),
         }
@@ -263,7 +265,8 @@ impl Draft {
         self.move_stats_columns(path, None)
     }
 
-    /// Keeps the list of columns that get statistics in step with a field's new name, if it has one.
+    /// Keeps the list of columns that get statistics in step with a field's new name, if it has
+    /// one.
     fn move_stats_columns(&mut self, path: &[String], name: Option<&String>) -> Result<()> {
         let StatsColumns::Named(mut paths) = self.properties().stats_columns()? else {
             return Ok(());
@@ -302,13 +305,15 @@ impl Draft {
         if is_generated || !widening::is_allowed(&from, &to) {
             bail!(
                 InvalidInput,
-                "cannot change '{shown}' from {from} to {to} without rewriting it; use CREATE OR REPLACE … AS SELECT"
+                "cannot change '{shown}' from {from} to {to} without rewriting it; use CREATE OR \
+                 REPLACE … AS SELECT"
             );
         }
         if !is_enabled {
             bail!(
                 InvalidInput,
-                "widening '{shown}' needs typeWidening, which older readers lack; first SET TBLPROPERTIES ('{}' = 'true')",
+                "widening '{shown}' needs typeWidening, which older readers lack; first SET \
+                 TBLPROPERTIES ('{}' = 'true')",
                 properties::TYPE_WIDENING
             );
         }

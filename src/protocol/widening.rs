@@ -63,7 +63,8 @@ pub(super) fn check(schema: &DeltaType) -> Result<()> {
     {
         bail!(
             Unsupported,
-            "column '{}' was changed from {from_type} to {to_type}, which typeWidening does not cover",
+            "column '{}' was changed from {from_type} to {to_type}, which typeWidening does not \
+             cover",
             field.name
         );
     }

@@ -212,8 +212,9 @@ impl Changes {
                 let last = self.last.version();
                 bail!(
                     InvalidInput,
-                    "its columns or partitioning were replaced between versions {version} and {last}; \
-                     read the changes before and after that apart, with from_version and to_version"
+                    "its columns or partitioning were replaced between versions {version} and \
+                     {last}; read the changes before and after that apart, with from_version and \
+                     to_version"
                 );
             }
             Ok(())
@@ -251,7 +252,8 @@ impl Changes {
                     }
                     _ if is_partitioned && first.partition_values.is_none() => bail!(
                         Unsupported,
-                        "the action that removed '{}' does not give its partition; read from a later version",
+                        "the action that removed '{}' does not give its partition; read from a \
+                         later version",
                         first.path
                     ),
                     _ => vec![FileTask { id: first.removed.into(), ..first.into() }],

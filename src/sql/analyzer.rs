@@ -99,7 +99,8 @@ fn to_write(dml: DmlStatement, table: &Table) -> Result<Write> {
 }
 
 /// A value as it was before DataFusion cast it to its column, so that [`assign`] converts it
-/// instead. The cast may be the user's own, so one of a column that [`assign`] would not do is kept.
+/// instead. The cast may be the user's own, so one of a column that [`assign`] would not do is
+/// kept.
 fn without_cast(value: Expr, scope: &DFSchema) -> Expr {
     match value.unalias() {
         Expr::Cast(Cast { expr, field })
@@ -241,7 +242,8 @@ fn chosen_rows(
             LogicalPlan::Limit(_) => bail!(Unsupported, "{}", super::statements::NO_LIMIT),
             _ => bail!(
                 Unsupported,
-                "Weir cannot run this DELETE or UPDATE as planned; run it without PREPARE, or as a MERGE"
+                "Weir cannot run this DELETE or UPDATE as planned; run it without PREPARE, or as \
+                 a MERGE"
             ),
         };
     }

@@ -76,8 +76,8 @@ fn to_identity(
     let invalid = || {
         error!(
             InvalidInput,
-            "the identity column '{}' must be a BIGINT, and takes only START WITH a whole number and \
-             INCREMENT BY one that is not 0",
+            "the identity column '{}' must be a BIGINT, and takes only START WITH a whole number \
+             and INCREMENT BY one that is not 0",
             field.name
         )
     };

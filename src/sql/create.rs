@@ -39,7 +39,8 @@ pub(crate) struct Create {
 }
 
 impl Create {
-    /// A table with no location is one of DataFusion's, in memory, unless it replaces a Delta table.
+    /// A table with no location is one of DataFusion's, in memory, unless it replaces a Delta
+    /// table.
     pub(super) async fn plan(create: CreateTable, planner: &SqlPlanner) -> Result<Option<Self>> {
         let name = object_name_to_table_reference(create.name, false)?;
         let log = match (&create.location, planner.table(name.clone()).await?) {

@@ -69,7 +69,8 @@ impl RelationPlanner for LakeRelations {
                 match version {
                     Some(_) => bail!(
                         Unsupported,
-                        "to read an earlier version of {name}, use lake_scan('{name}', version => n), or VERSION AS OF in datafusion_weir::sql"
+                        "to read an earlier version of {name}, use lake_scan('{name}', version => \
+                         n), or VERSION AS OF in datafusion_weir::sql"
                     ),
                     None => bail!(
                         Unsupported,

@@ -122,7 +122,8 @@ fn statement(tokens: &Tokens) -> Result<Option<Vec<TokenWithSpan>>> {
     bail!(InvalidInput, "expected RESTORE TABLE t TO VERSION AS OF n, or TO TIMESTAMP AS OF 'time'")
 }
 
-/// If a table `AS OF` some time starts here, how many tokens it takes, and a scan of it by its name.
+/// If a table `AS OF` some time starts here, how many tokens it takes, and a scan of it by its
+/// name.
 fn time_travel(tokens: &Tokens, at: usize) -> Result<Option<(usize, Vec<TokenWithSpan>)>> {
     let Some(before) = at.checked_sub(1) else { return Ok(None) };
     let follows_table_word =

@@ -63,7 +63,8 @@ pub(super) fn bucket_name(url: &Url) -> String {
     origin(url).replacen("s3a://", "s3://", 1).replacen("abfss://", "abfs://", 1)
 }
 
-/// What a session keeps a URL's store under. Its registry would take an account's containers for one.
+/// What a session keeps a URL's store under. Its registry would take an account's containers for
+/// one.
 pub(super) fn registry_key(url: &Url) -> Url {
     let keyed =
         |container| Url::parse(&format!("container://{container}.{}", url.host_str()?)).ok();

@@ -53,7 +53,8 @@ impl NewFiles {
 
     /// Makes the names of the files durable: each folder from theirs up to the table's.
     ///
-    /// A folder that was there already is synced too, since its maker may have died before it could.
+    /// A folder that was there already is synced too, since its maker may have died before it
+    /// could.
     pub(crate) async fn sync(self: &Arc<Self>) -> Result<()> {
         let Object::Local(root) = self.store.root().clone() else { return Ok(()) };
         let this = Arc::clone(self);

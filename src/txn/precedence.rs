@@ -2,7 +2,8 @@
 //!
 //! A long MERGE beside a frequent compaction would find its rows moved every time. So it leaves a
 //! notice in the log's folder, and Weir's other statements hold their commits while that is there.
-//! This is advice, and no lock: every commit is checked in the same way whether or not it is heeded.
+//! This is advice, and no lock: every commit is checked in the same way whether or not it is
+//! heeded.
 
 use std::ops::ControlFlow;
 use std::sync::Arc;

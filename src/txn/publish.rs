@@ -80,10 +80,11 @@ impl Preamble<'_> {
         let text = |(key, value): (&str, String)| (key.to_owned(), Value::from(value));
         let metrics =
             self.outcome.metrics(operation.name).into_iter().map(|(k, v)| text((k, v.to_string())));
+        let parameters = operation.parameters.iter().cloned().map(text);
         let mut info = json!({
             "timestamp": self.stamp.time.unwrap_or_else(now_millis),
             "operation": operation.name,
-            "operationParameters": operation.parameters.iter().cloned().map(text).collect::<Map<_, _>>(),
+            "operationParameters": parameters.collect::<Map<_, _>>(),
             "operationMetrics": metrics.collect::<Map<_, _>>(),
             "isBlindAppend": *footprint == Footprint::BlindAppend,
             "engineInfo": concat!("Weir/", env!("CARGO_PKG_VERSION")),

@@ -38,7 +38,8 @@ pub(crate) enum Failure {
     #[error("the terminal failed: {0}")]
     Terminal(#[from] ReadlineError),
     #[error(
-        "{0}: a line or statement is longer than {1} bytes, the limit on the length of SQL; load rows from a file, or raise --memory-limit"
+        "{0}: a line or statement is longer than {1} bytes, the limit on the length of SQL; load \
+         rows from a file, or raise --memory-limit"
     )]
     TooLong(String, usize),
     #[error("cancelled; a write that had not reached its commit has changed nothing")]

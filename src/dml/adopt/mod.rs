@@ -45,8 +45,8 @@ pub(crate) fn plan_adoption(
     Ok(Work { transaction, inputs: vec![adopt.over(vec![known])] })
 }
 
-/// Produces an `add` for each file of a set that its input, the table's files and tombstones, lacks.
-/// Both go through one external sort. It then holds a few footers.
+/// Produces an `add` for each file of a set that its input, the table's files and tombstones,
+/// lacks. Both go through one external sort. It then holds a few footers.
 struct Adopt {
     files: Arc<FileSet>,
     inspector: Arc<Inspector>,
@@ -75,15 +75,17 @@ impl Adopt {
             if other_tables.iter().any(|table| file.path.starts_with(table)) {
                 bail!(
                     InvalidInput,
-                    "'{}' is in another Delta table, whose log may have deleted its rows; use INSERT INTO … SELECT * FROM lake_scan(…)",
+                    "'{}' is in another Delta table, whose log may have deleted its rows; use \
+                     INSERT INTO … SELECT * FROM lake_scan(…)",
                     shown()
                 );
             }
             if !is_absolute(&file.path) && file.modification_time < forgotten_before {
                 bail!(
                     InvalidInput,
-                    "'{}' is older than its tombstones are kept, so it may have been added and removed \
-                     before; vacuum the table or, if the file is new, add it from another folder",
+                    "'{}' is older than its tombstones are kept, so it may have been added and \
+                     removed before; vacuum the table or, if the file is new, add it from another \
+                     folder",
                     shown()
                 );
             }
@@ -155,7 +157,8 @@ impl Adopt {
     }
 }
 
-/// Whether Weir wrote a file for this table. If the log lacks it, it never was or no longer is in it.
+/// Whether Weir wrote a file for this table. If the log lacks it, it never was or no longer is in
+/// it.
 fn is_ours(logged: &str) -> bool {
     let id = logged
         .rsplit('/')

@@ -67,7 +67,8 @@ impl Service {
         }
     }
 
-    /// A client for the bucket of a URL, and what tells its server from others. It makes no request.
+    /// A client for the bucket of a URL, and what tells its server from others. It makes no
+    /// request.
     pub(super) fn connect(
         self,
         url: &Url,
