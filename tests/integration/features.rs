@@ -151,8 +151,8 @@ async fn an_invariant_is_enforced_and_a_trace_of_an_absent_feature_is_not() {
     .await;
     lake.run("ALTER TABLE t SET TBLPROPERTIES ('a' = 'b'); INSERT INTO t VALUES (3), (6)").await;
     assert_eq!(
-        (lake.actions(2, "protocol"), lake.run("SELECT sum(x) FROM t").await),
-        (vec![], vec!["9".to_owned()])
+        (lake.actions(2, "protocol"), lake.rows().await),
+        (vec![], vec!["3".to_owned(), "6".to_owned()])
     );
 }
 
