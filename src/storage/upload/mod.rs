@@ -186,14 +186,19 @@ impl Staged {
         }
     }
 
-    /// Tries for one name only. False means that it was taken.
+    /// Tries for one name only. False means that it was taken, perhaps by this object.
     pub(crate) async fn publish(self, name: &Object) -> Result<bool> {
         let claim = self.claim(name).await;
         self.close().await;
         match claim {
             Claim::Made => Ok(true),
             Claim::Taken => Ok(false),
-            Claim::Refused(error) | Claim::InDoubt(error) => Err(error),
+            Claim::Refused(error) => Err(error),
+            // A store may hang up on a request for a name that is taken, rather than read it all.
+            Claim::InDoubt(error) => match name.head().await {
+                Ok(Some(found)) if found.size > 0 => Ok(false),
+                _ => Err(error),
+            },
         }
     }
 
