@@ -61,7 +61,7 @@ async fn run_files(server: Option<&Server>, budgets: &[usize]) {
                         "{:?}",
                         files_under(&table)
                     );
-                    lake.rows_at(&table).await;
+                    lake.check_in_place(table.file_name().unwrap().to_str().unwrap()).await;
                 }
             }
         }

@@ -159,19 +159,23 @@ impl Lake {
 
     /// The rows of `t`, having checked that delta_kernel reads the same.
     pub async fn rows(&self) -> Vec<String> {
-        self.rows_at(&self.path("t")).await
+        self.mirror().await;
+        let table = self.path("t");
+        let rows = self.run(&format!("SELECT * FROM lake_scan('{}')", table.display())).await;
+        assert_eq!(sorted_rows(&kernel::read::<Vec<_>>(&table)), rows, "delta_kernel");
+        rows
     }
 
-    pub async fn rows_at(&self, table: &Path) -> Vec<String> {
-        self.mirror().await;
-        let rows = self.run(&format!("SELECT * FROM lake_scan('{}')", table.display())).await;
-        assert_eq!(
-            sorted_rows(&kernel::read::<Vec<_>>(table)),
-            rows,
-            "delta_kernel on {}",
-            table.display()
-        );
-        rows
+    /// Asserts that delta_kernel and Weir read the same from a table under `$DIR`, and not from a
+    /// mirror, in which absolute paths lead nowhere.
+    pub async fn check_in_place(&self, name: &str) {
+        let location = self.expand(&format!("$DIR/{name}/"));
+        let url = ListingTableUrl::parse(&location).unwrap();
+        let store = self.context.runtime_env().object_store(&url).unwrap();
+        let theirs: Vec<_> =
+            kernel::with_store(store, |engine| kernel::scan(engine, url.get_url().clone()));
+        let ours = self.run(&format!("SELECT * FROM lake_scan('{location}')")).await;
+        assert_eq!(sorted_rows(&theirs), ours, "delta_kernel on {location}");
     }
 
     pub fn commit_path(&self, version: u64) -> PathBuf {
