@@ -14,6 +14,7 @@ use tokio::runtime::Handle;
 
 use super::{Claim, Lease, Publish, temporary_name};
 use crate::error::error;
+use crate::exec::joined;
 use crate::memory::{Budget, Reservation};
 use crate::storage::Object;
 
@@ -187,12 +188,16 @@ impl Uploaded {
     /// Fails if it is to be published by a copy, and the store would copy over another object.
     pub(super) async fn check_claim(&self) -> Result<()> {
         let Content::Hidden(existing) = &self.content else { return Ok(()) };
-        let probe = temporary_path(existing)?;
-        let copy_over = async {
-            self.store.put(&probe, PutPayload::from_static(b"1")).await?;
-            self.store.copy_if_not_exists(&probe, existing).await
-        };
-        expect_taken(copy_over.await, &self.store, probe, NO_COPY).await
+        let (store, existing) = (Arc::clone(&self.store), existing.clone());
+        let probe = temporary_path(&existing)?;
+        detached(async move {
+            let copy_over = async {
+                store.put(&probe, PutPayload::from_static(b"1")).await?;
+                store.copy_if_not_exists(&probe, &existing).await
+            };
+            expect_taken(copy_over.await, &store, probe, NO_COPY).await
+        })
+        .await
     }
 
     pub(super) async fn claim(&self, name: &Path) -> Claim {
@@ -276,14 +281,22 @@ pub(crate) async fn check_create_if_absent(
     store: &Arc<dyn ObjectStore>,
     name: &Path,
 ) -> Result<()> {
-    let path = temporary_path(name)?;
-    let create =
-        |bytes| store.put_opts(&path, PutPayload::from_static(bytes), PutMode::Create.into());
-    let create_twice = async {
-        create(b"1").await?;
-        create(b"2").await.map(drop)
-    };
-    expect_taken(create_twice.await, store, path, NO_CREATE).await
+    let (store, path) = (Arc::clone(store), temporary_path(name)?);
+    detached(async move {
+        let create =
+            |bytes| store.put_opts(&path, PutPayload::from_static(bytes), PutMode::Create.into());
+        let create_twice = async {
+            create(b"1").await?;
+            create(b"2").await.map(drop)
+        };
+        expect_taken(create_twice.await, &store, path, NO_CREATE).await
+    })
+    .await
+}
+
+/// Runs a probe to its end, where it removes its object, even if the statement is dropped.
+async fn detached(probe: impl Future<Output = Result<()>> + Send + 'static) -> Result<()> {
+    joined(tokio::spawn(probe).await)
 }
 
 /// Judges the store's answer to a request that it should have refused, and removes the probe.
