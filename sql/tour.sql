@@ -32,10 +32,9 @@ DELETE FROM orders WHERE id IN (SELECT id FROM changes WHERE id < 1000);
 SELECT count(*) AS files, sum(rows) AS stored_rows, sum(deleted_rows) AS deleted_rows
 FROM lake_files('orders');
 
--- Rewrite the files that deleted rows weigh down, merge the small ones, and checkpoint the log.
-SELECT * FROM lake_rewrite_deletes('orders', threshold => 0.1);
-SELECT * FROM lake_compact('orders');
-SELECT * FROM lake_checkpoint('orders');
+-- Ask what the table needs. Then drop its deleted rows, join its small files, checkpoint and vacuum.
+SELECT files, small_files, deleted_rows, advice FROM lake_health('orders');
+SELECT step, files, deleted_rows_before, deleted_rows_after FROM lake_maintain('orders');
 
 -- Query it.
 SELECT region, status, count(*) AS orders, sum(amount) AS amount

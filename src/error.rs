@@ -37,6 +37,8 @@ pub enum ErrorKind {
     Storage,
     /// Something that must be in memory whole, such as one row, is too large for the memory limit.
     TooLarge,
+    /// The statement would write, and the session is read-only.
+    ReadOnly,
 }
 
 /// The commit that a statement lost to.

@@ -74,6 +74,7 @@ pub use api::{
 pub use datafusion;
 pub use dml::MergeAction;
 pub use error::{Conflict, ConflictReason, Error, ErrorKind};
+pub use maintain::Progress;
 pub use memory::default_memory_limit;
 pub use protocol::properties::parse_size;
 pub use sql::Table;

@@ -7,7 +7,7 @@ use datafusion::config::{ConfigExtension, ConfigField, ConfigOptions, Visit};
 use datafusion::error::Result;
 use parking_lot::Mutex;
 
-use crate::error::error;
+use crate::error::{bail, error};
 
 extensions_options! {
     /// The settings that `SET lake.<name> = <value>` changes.
@@ -27,6 +27,12 @@ extensions_options! {
         pub max_commit_attempts: Attempts, default = Attempts(100)
         /// Whether queries that read no Delta table get Weir's joins, sorts and aggregates too.
         pub bound_all_queries: bool, default = false
+        /// About the longest that maintenance works between two commits.
+        pub maintenance_commit_seconds: u64, default = 30
+        /// The most bytes of files that compaction puts through one sort.
+        pub max_sort_bytes: u64, default = 32 << 30
+        /// Whether every statement that would write is refused. It cannot be turned off.
+        pub read_only: Latch, default = Latch(false)
     }
 }
 
@@ -43,6 +49,14 @@ impl Settings {
         let mut settings = Self::of(options);
         change(&mut settings);
         options.extensions.insert(settings);
+    }
+
+    /// Refuses a write in a session that is read-only.
+    pub(crate) fn check_writes(&self) -> Result<()> {
+        if self.read_only.0 {
+            bail!(ReadOnly, "this session is read-only; run the statement in one that is not");
+        }
+        Ok(())
     }
 }
 
@@ -80,6 +94,26 @@ impl ConfigField for Attempts {
         self.0 = value.parse().ok().filter(|&attempts| attempts > 0).ok_or_else(|| {
             error!(InvalidInput, "lake.max_commit_attempts must be 1 or more, not '{value}'")
         })?;
+        Ok(())
+    }
+}
+
+/// A switch that stays on.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Latch(pub bool);
+
+impl ConfigField for Latch {
+    fn visit<V: Visit>(&self, visitor: &mut V, key: &str, description: &'static str) {
+        visitor.some(key, self.0, description);
+    }
+
+    fn set(&mut self, key: &str, value: &str) -> Result<()> {
+        let mut is_on = false;
+        is_on.set(key, value)?;
+        if self.0 && !is_on {
+            bail!(ReadOnly, "a session that is read-only stays so; start another to write");
+        }
+        self.0 = is_on;
         Ok(())
     }
 }

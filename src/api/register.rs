@@ -8,6 +8,7 @@ use datafusion::prelude::{DataFrame, SessionContext};
 
 use crate::bounded::BoundMemory;
 use crate::exec::Unseal;
+use crate::maintain::{Progress, Subscriber};
 use crate::memory::FallbackLimit;
 use crate::settings::Settings;
 use crate::sql::{LakeRelations, TableFactory, TakeOver, register_functions};
@@ -17,6 +18,8 @@ use crate::txn::Background;
 #[derive(Debug, Clone, Default)]
 pub struct Options {
     memory_budget: Option<usize>,
+    is_read_only: bool,
+    progress: Option<Subscriber>,
 }
 
 impl Options {
@@ -30,6 +33,20 @@ impl Options {
     /// [`default_memory_limit`](crate::default_memory_limit).
     pub fn with_memory_budget(mut self, bytes: usize) -> Self {
         self.memory_budget = Some(bytes);
+        self
+    }
+
+    /// Refuses every statement that would write: to a table, through a function, or by `COPY`. A
+    /// session that is read-only stays so.
+    pub fn with_read_only(mut self, is_read_only: bool) -> Self {
+        self.is_read_only = is_read_only;
+        self
+    }
+
+    /// Calls `subscriber` as each step of maintenance starts, advances and ends. It is called by
+    /// the task that does the work, so it should be quick.
+    pub fn with_progress(mut self, subscriber: impl Fn(&Progress) + Send + Sync + 'static) -> Self {
+        self.progress = Some(Subscriber(Arc::new(subscriber)));
         self
     }
 }
@@ -50,10 +67,10 @@ pub fn register_with(context: &SessionContext, options: Options) -> Result<()> {
     if let Some(bytes) = options.memory_budget {
         state.config_mut().set_extension(Arc::new(FallbackLimit(bytes)));
     }
-    let extensions = &mut state.config_mut().options_mut().extensions;
-    if extensions.get::<Settings>().is_none() {
-        extensions.insert(Settings::default());
+    if let Some(subscriber) = options.progress {
+        state.config_mut().set_extension(Arc::new(subscriber));
     }
+    Settings::change(state.config_mut().options_mut(), |s| s.read_only.0 |= options.is_read_only);
     if state.analyzer().rules.iter().any(|rule| rule.name() == TakeOver::NAME) {
         return Ok(());
     }
@@ -73,7 +90,7 @@ pub fn register_with(context: &SessionContext, options: Options) -> Result<()> {
 /// Plans one statement of Weir's SQL, in a session that has been given to [`register`].
 ///
 /// This takes all that [`SessionContext::sql`] does, and also `CREATE TABLE … LOCATION`,
-/// `ALTER TABLE`, `RESTORE`, `VERSION AS OF`, `INSERT … BY NAME` and `REPLACE WHERE`,
+/// `ALTER TABLE`, `RESTORE`, `OPTIMIZE`, `REORG`, `VACUUM`, `VERSION AS OF`, `INSERT … BY NAME` and `REPLACE WHERE`,
 /// `UPDATE SET *`, `INSERT *`, `UPDATE … FROM`, `DELETE … USING` and assignments to struct fields.
 /// Unquoted names match whatever their letter case.
 ///

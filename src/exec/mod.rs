@@ -9,6 +9,6 @@ pub(crate) use keep::{Kept, keep};
 pub(crate) use operator::{Operator, Run};
 pub(crate) use sealed::{Unseal, seal};
 pub(crate) use tasks::{
-    Batches, Emitter, for_each, joined, limited, merge, pad, produce, produce_for, run_all, share,
-    spawn,
+    Batches, Emitter, detached, for_each, joined, limited, merge, pad, produce, produce_for,
+    run_all, share, spawn,
 };

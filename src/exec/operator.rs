@@ -26,6 +26,7 @@ use super::tasks::fold;
 use super::{Batches, merge};
 use crate::error::in_table;
 use crate::memory::{Budget, batch};
+use crate::settings::Settings;
 
 /// A physical operator whose partitions start together, and so can share work and memory.
 ///
@@ -118,6 +119,11 @@ impl Run {
         Ok(merge(self.lanes(input)?))
     }
 
+    /// Starts a plan that is not among the inputs, as one stream.
+    pub(crate) fn stream(&self, plan: Arc<dyn ExecutionPlan>) -> Result<Batches> {
+        self.with_inputs(vec![plan]).input(0)
+    }
+
     pub(crate) fn input_plan(&self, input: usize) -> &Arc<dyn ExecutionPlan> {
         &self.inputs[input]
     }
@@ -157,6 +163,10 @@ impl Run {
     pub(crate) fn given<T: Send + Sync + 'static>(&self) -> Result<Arc<T>> {
         let name = std::any::type_name::<T>();
         self.extension().ok_or_else(|| internal_datafusion_err!("an operator was given no {name}"))
+    }
+
+    pub(crate) fn settings(&self) -> Settings {
+        Settings::of(self.task.session_config().options())
     }
 
     /// A new counter for `EXPLAIN ANALYZE`.

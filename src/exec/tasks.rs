@@ -102,6 +102,13 @@ pub(crate) fn joined<T>(outcome: Result<Result<T>, JoinError>) -> Result<T> {
     }
 }
 
+/// Runs work to its end, even if the statement that waits for it is dropped.
+pub(crate) async fn detached<T: Send + 'static>(
+    work: impl Future<Output = Result<T>> + Send + 'static,
+) -> Result<T> {
+    joined(tokio::spawn(work).await)
+}
+
 /// Drives streams in parallel, and gives their batches as they come.
 pub(crate) fn merge(streams: Vec<Batches>) -> Batches {
     match <[Batches; 1]>::try_from(streams) {

@@ -13,14 +13,14 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
 use super::commit::CommitReader;
-use super::files::{Checkpoint, FOLDER};
+use super::files::{Checkpoint, SIDECARS};
 use crate::error::{Error, ErrorKind, bail, error};
 use crate::memory::{Budget, TextSpool, batch};
 use crate::protocol::conform::{Matching, conform};
 use crate::protocol::file_rows;
 use crate::protocol::stats::parsed_to_json;
-use crate::storage::Store;
 use crate::storage::parquet::{GroupReader, ParquetFile, Projection};
+use crate::storage::{Store, file_name};
 
 /// A kind of action in a checkpoint, and a field that every such action has.
 #[derive(Debug, Clone, Copy)]
@@ -97,10 +97,7 @@ pub(crate) async fn sidecars(
         // However it is spelt, a sidecar is in the table's own folder for them.
         lines.into_iter().filter_map(|line| line.sidecar).try_for_each(|Sidecar { path }| {
             let path = percent_decode_str(&path).decode_utf8_lossy();
-            paths.push(&format!(
-                "{FOLDER}/_sidecars/{}",
-                path.rsplit('/').next().unwrap_or_default()
-            ))
+            paths.push(&format!("{SIDECARS}/{}", file_name(&path)))
         })
     };
     for_each_line(store, checkpoint, &[SIDECAR], budget, note).await?;

@@ -8,6 +8,7 @@ use crate::protocol::Version;
 use crate::storage::Store;
 
 pub(crate) const FOLDER: &str = "_delta_log";
+pub(crate) const SIDECARS: &str = "_delta_log/_sidecars";
 pub(crate) const LAST_CHECKPOINT: &str = "_delta_log/_last_checkpoint";
 
 pub(crate) fn commit_path(version: Version) -> String {
@@ -130,15 +131,16 @@ impl fmt::Display for JsonFile {
 }
 
 /// What a name in the log's folder stands for.
-pub(super) enum Name {
+pub(crate) enum Name {
     Commit(Version),
+    Checksum(Version),
     Compacted(Version, Version),
     /// One of its parts.
     Checkpoint(Checkpoint),
 }
 
 impl Name {
-    pub(super) fn parse(name: &str) -> Option<Self> {
+    pub(crate) fn parse(name: &str) -> Option<Self> {
         let number = |text: &str, digits: usize| {
             let is_number = text.len() == digits && text.bytes().all(|b| b.is_ascii_digit());
             is_number.then(|| text.parse::<i64>().ok()).flatten().map(|number| number as u64)
@@ -147,6 +149,7 @@ impl Name {
         let version = number(version, 20)?;
         let naming = match rest.split('.').collect::<Vec<_>>()[..] {
             ["json"] => return Some(Self::Commit(version)),
+            ["crc"] => return Some(Self::Checksum(version)),
             [last, "compacted", "json"] => {
                 return Some(Self::Compacted(
                     version,
@@ -166,5 +169,15 @@ impl Name {
             _ => return None,
         };
         Some(Self::Checkpoint(Checkpoint { version, naming }))
+    }
+
+    /// The last version that it speaks of.
+    pub(crate) fn version(&self) -> Version {
+        match *self {
+            Self::Commit(version) | Self::Checksum(version) | Self::Compacted(_, version) => {
+                version
+            }
+            Self::Checkpoint(checkpoint) => checkpoint.version,
+        }
     }
 }

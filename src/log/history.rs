@@ -68,26 +68,31 @@ impl CommitInfo {
     }
 }
 
-/// The newest version that was committed at or before a time, in milliseconds.
-pub(crate) async fn version_at(newest: &Snapshot, time: i64) -> Result<Version> {
+/// The newest version that was committed at or before a time, in milliseconds, if the log has one.
+pub(crate) async fn find_version_at(newest: &Snapshot, time: i64) -> Result<Option<Version>> {
     let (store, definition) = (&newest.store, &newest.definition);
     let versions = retained_commits(store).await?;
     let since = match definition.has_commit_timestamps()? {
         true => Some(definition.properties().timestamps_since()?.unwrap_or((0, i64::MIN))),
         false => None,
     };
-    let oldest = versions.min();
-    let found = match since {
-        Some((first, since)) if time >= since => by_own_times(store, versions, first, time).await?,
+    match since {
+        Some((first, since)) if time >= since => by_own_times(store, versions, first, time).await,
         _ => {
             let later = first_later_file(store, time).await?;
             let end = later.into_iter().chain(since.map(|(first, _)| first)).min();
-            versions.iter().rev().find(|&version| end.is_none_or(|end| version < end))
+            Ok(versions.iter().rev().find(|&version| end.is_none_or(|end| version < end)))
         }
-    };
-    if let Some(version) = found {
+    }
+}
+
+/// The same, or else an error that says how far back the log goes.
+pub(crate) async fn version_at(newest: &Snapshot, time: i64) -> Result<Version> {
+    if let Some(version) = find_version_at(newest, time).await? {
         return Ok(version);
     }
+    let store = &newest.store;
+    let oldest = retained_commits(store).await?.min();
     let oldest =
         oldest.ok_or_else(|| error!(NotFound, "its log has no commit, so give a version"))?;
     let made = CommitInfo::of(store, oldest).await?.timestamp(store).await?;
@@ -118,7 +123,7 @@ async fn by_own_times(
 
 /// The first commit whose file is newer than a time. Those after it are too, whatever their files
 /// say, as they may after a copy or between two clocks.
-async fn first_later_file(store: &Store, time: i64) -> Result<Option<Version>> {
+pub(crate) async fn first_later_file(store: &Store, time: i64) -> Result<Option<Version>> {
     let (mut files, mut first) = (store.files(FOLDER)?, None);
     while let Some((name, info)) = files.try_next().await? {
         if let Some(Name::Commit(version)) = Name::parse(&name)

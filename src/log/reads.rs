@@ -9,6 +9,7 @@ use parking_lot::{Mutex, MutexGuard};
 
 use super::{Replay, Snapshot};
 use crate::memory::{Budget, TextSpool};
+use crate::protocol::backlog::Backlog;
 use crate::protocol::file_rows::FileRows;
 
 /// The filters and the files of every [`Replay`] of a table under one commit, which gives it to
@@ -20,12 +21,14 @@ pub(crate) struct ReadSet {
     base: Option<Arc<Snapshot>>,
     replays: Mutex<Vec<Arc<Replay>>>,
     paths: Mutex<TextSpool>,
+    /// Of all the files that the first replay met, whether it kept them or not.
+    backlog: Mutex<Backlog>,
 }
 
 impl ReadSet {
     pub(crate) fn new(base: Option<Arc<Snapshot>>, budget: &Budget) -> Self {
         let paths = Mutex::new(TextSpool::new(budget, "Weir read set", budget.share(32)));
-        Self { base, replays: Mutex::default(), paths }
+        Self { base, replays: Mutex::default(), paths, backlog: Mutex::default() }
     }
 
     /// Notes a replay's filter, and says whether its files are to be recorded. A version older
@@ -48,6 +51,17 @@ impl ReadSet {
     pub(super) fn record(&self, files: &RecordBatch) -> Result<()> {
         let mut paths = self.paths.lock();
         (0..files.num_rows()).try_for_each(|row| paths.push(FileRows(files).path(row)))
+    }
+
+    pub(super) fn meet(&self, replay: &Arc<Replay>, files: &RecordBatch) {
+        if self.replays.lock().first().is_some_and(|first| Arc::ptr_eq(first, replay)) {
+            self.backlog.lock().add_files(files);
+        }
+    }
+
+    /// The table's backlog, if it was read.
+    pub(crate) fn backlog(&self) -> Backlog {
+        *self.backlog.lock()
     }
 
     /// The paths of the files that were read.

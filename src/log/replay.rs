@@ -250,6 +250,7 @@ impl State {
         if !self.replay.tombstones {
             files = batch::select(&files, !FileRows(&files).removed().values())?;
         }
+        self.reads.iter().for_each(|reads| reads.meet(&self.replay, &files));
         let files = self.prune(files)?;
         self.files_seen.add(files.num_rows());
         self.reads.iter().try_for_each(|reads| reads.record(&files))?;

@@ -116,6 +116,14 @@ pub(crate) async fn oldest_version(store: &Store) -> Result<Version> {
     Ok(listing.oldest().max(listing.commits.min()).unwrap_or(0))
 }
 
+/// The newest checkpoint that is whole, up to a version.
+pub(crate) async fn checkpoint_before(
+    store: &Store,
+    version: Version,
+) -> Result<Option<Checkpoint>> {
+    Ok(Listing::whole(store, version).await?.checkpoint)
+}
+
 /// What `_last_checkpoint` says, if it can be read.
 pub(crate) async fn read_hint(store: &Store) -> Option<Checkpoint> {
     let hint: Value = store.read_json(LAST_CHECKPOINT, 1 << 20).await?;

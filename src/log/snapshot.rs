@@ -179,6 +179,8 @@ pub(crate) struct Log {
     newest: Mutex<Option<Arc<Snapshot>>>,
     /// Whether a statement has committed through this.
     pub has_committed: AtomicBool,
+    /// Whether a statement has warned of the backlog that the table now has.
+    pub has_warned: AtomicBool,
     /// Held while a checkpoint is written through this.
     pub checkpointing: Arc<tokio::sync::Mutex<()>>,
 }
@@ -189,6 +191,7 @@ impl Log {
             store: Arc::new(store),
             newest: Mutex::default(),
             has_committed: AtomicBool::default(),
+            has_warned: AtomicBool::default(),
             checkpointing: Arc::default(),
         })
     }

@@ -1,126 +1,224 @@
-//! Choosing the files to rewrite, and their order.
+//! Choosing the files to rewrite, in one pass over the log.
 
-use std::fmt;
 use std::sync::Arc;
 
-use datafusion::arrow::array::{AsArray, BinaryArray, RecordBatch};
-use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use datafusion::arrow::array::{ArrayRef, BinaryArray, RecordBatch, new_null_array};
+use datafusion::arrow::buffer::BooleanBuffer;
+use datafusion::arrow::compute::concat_batches;
+use datafusion::arrow::datatypes::DataType;
 use datafusion::arrow::row::{RowConverter, SortField};
 use datafusion::error::Result;
 use futures::TryStreamExt;
 
-use crate::exec::{Batches, Emitter, Operator, Run, produce};
-use crate::memory::{Sorter, batch};
+use super::Policy;
+use super::agenda::Agenda;
+use super::candidate::{self, Candidate, GROUP, PLACE, RANK};
+use super::cover::{Cover, Item};
+use super::neighbours::Key;
+use crate::exec::{Batches, Run};
+use crate::memory::{Budget, Sorter, Spool, batch};
+use crate::pause::pause;
 use crate::protocol::action::FileAction;
+use crate::protocol::backlog::Backlog;
+use crate::protocol::definition::Definition;
 use crate::protocol::file_rows::{self, FileRows};
 use crate::scan::partition_batch;
-use crate::txn::{ActionSink, Transaction};
 
-/// The column after a file's own, while it is sorted: its partition, as comparable bytes.
-const PARTITION: usize = file_rows::REMOVED + 1;
+/// How many candidates are looked at to find their [`Key`].
+const SAMPLE_FILES: usize = 1024;
 
-/// Produces the files worth rewriting, a partition at a time and oldest first, so that rows that
-/// arrived together stay together.
+/// What the log says of a table's files.
+#[derive(Debug, Clone, Copy, Default)]
+pub(super) struct Census {
+    pub files: u64,
+    pub small_files: u64,
+    pub stored_rows: u64,
+    /// Whether some file's rows are not counted in the log.
+    pub lacks_counts: bool,
+    pub backlog: Backlog,
+    /// The deleted rows of the partitions that the filter leaves out.
+    pub deleted_elsewhere: u64,
+}
+
+/// Applies a [`Policy`] to a table's files.
 ///
-/// A file is worth it if enough of its rows are deleted, or if it is small and has another such
-/// file in its partition to join. The files go through an external sort, which holds at most an
-/// eighth of the limit.
-pub(crate) struct Select {
-    pub transaction: Arc<Transaction>,
-    /// The size under which a file is small.
-    pub small_below: u64,
-    pub threshold: f64,
-    pub max_files: Option<u64>,
+/// # Algorithm
+///
+/// 1. The live files stream past, and are counted. Those that could be wanted are candidates.
+/// 2. If only some of those with deleted rows are wanted, they are sorted by rank, and a [`Cover`]
+///    or `max_files` settles which are due.
+/// 3. They are sorted by partition, and then by their [`Key`] or else their arrival.
+/// 4. Each gets a [role](super::roles), by what else its partition has.
+///
+/// # When memory runs out
+///
+/// Each sort holds an eighth of the limit, and each list between them a thirty-second.
+pub(super) struct Select<'a> {
+    pub policy: &'a Policy,
+    pub table: &'a Definition,
+    /// Files that are newer are left alone.
+    pub up_to: i64,
+    /// Whether the work may be stopped, so that the worst small files must not wait for the rest.
+    pub is_hurried: bool,
+    pub max_sort_bytes: u64,
+    pub budget: &'a Budget,
 }
 
-impl Select {
-    fn has_backlog(&self, file: &FileAction) -> bool {
-        let (deleted, stored) = (file.deleted_rows(), file.stored_rows().unwrap_or(0));
-        deleted > 0 && deleted as f64 / stored as f64 >= self.threshold
+impl<'a> Select<'a> {
+    pub(super) fn new(policy: &'a Policy, table: &'a Definition, run: &'a Run) -> Self {
+        let (budget, max_sort_bytes) = (&run.budget, run.settings().max_sort_bytes);
+        Self { policy, table, up_to: i64::MAX, is_hurried: false, max_sort_bytes, budget }
     }
 
-    async fn run(self: Arc<Self>, run: Run, output: Emitter) -> Result<()> {
-        let mut output = ActionSink::new(output, &run.budget);
-        let mut room = self.max_files.unwrap_or(u64::MAX);
-        // A partition's first file waits for a second, unless it is worth rewriting alone.
-        let (mut partition, mut waiting) = (None, None);
-        'files: for files in self.sort(&run).await?.finish().await? {
-            let files = files?;
-            let partitions = files.column(PARTITION).as_binary::<i32>();
-            for (row, file) in FileRows(&files).actions().enumerate() {
-                if partition.as_deref() != Some(partitions.value(row)) {
-                    (partition, waiting) = (Some(partitions.value(row).to_vec()), None);
-                    if !self.has_backlog(&file) {
-                        waiting = Some(file);
-                        continue;
-                    }
-                }
-                let first = waiting.take().filter(|_| room > 1 || !self.has_backlog(&file));
-                let Some(left) = room.checked_sub(1 + u64::from(first.is_some())) else {
-                    break 'files;
-                };
-                room = left;
-                for file in first.into_iter().chain([file]) {
-                    output.push(file).await?;
-                }
+    pub(super) async fn run(&self, mut files: Batches) -> Result<(Census, Agenda)> {
+        let policy = self.policy;
+        let ranks =
+            policy.max_pending.is_some() || !policy.compacts() && policy.max_files.is_some();
+        let in_place = vec![GROUP, PLACE, file_rows::MODIFICATION_TIME, file_rows::PATH];
+        let mut by_place = self.sorter(in_place)?;
+        let mut by_rank = self.sorter(vec![RANK, file_rows::PATH])?;
+        let sorter = if ranks { &mut by_rank } else { &mut by_place };
+
+        let mut census = Census::default();
+        let (mut sample, mut sampled, mut bytes) = (vec![], 0, 0);
+        while sampled < SAMPLE_FILES
+            && bytes < self.budget.share(64).max(256 << 10)
+            && let Some(files) = files.try_next().await?
+        {
+            let candidates = batch::compact(self.candidates(&files, &mut census)?)?;
+            (sampled, bytes) =
+                (sampled + candidates.num_rows(), bytes + batch::held_bytes(&candidates));
+            sample.extend(Some(candidates).filter(|candidates| candidates.num_rows() > 0));
+        }
+        let sample = concat_batches(&candidate::schema(), &sample)?;
+        let key = match policy.order.is_none() && sampled > 1 {
+            true => Key::find(&sample.slice(0, sampled.min(SAMPLE_FILES)), self.table)?,
+            false => None,
+        };
+        sorter.push(place(sample, key.as_ref())?)?;
+        while let Some(files) = files.try_next().await? {
+            sorter.push(place(self.candidates(&files, &mut census)?, key.as_ref())?)?;
+        }
+        drop(files);
+
+        if ranks {
+            self.ration(self.spool(by_rank).await?, &census, &mut by_place).await?;
+        }
+        let by_place = self.spool(by_place).await?;
+        Ok((census, Agenda::of(&by_place, policy, self.max_sort_bytes, self.budget).await?))
+    }
+
+    fn sorter(&self, columns: Vec<usize>) -> Result<Sorter> {
+        Sorter::try_new(self.budget, self.budget.share(8), &candidate::schema(), columns)
+    }
+
+    async fn spool(&self, sorter: Sorter) -> Result<Spool> {
+        sorter.into_spool("Weir files to rewrite", self.budget.share(32)).await
+    }
+
+    /// Counts some files, and returns the candidates among them.
+    fn candidates(&self, files: &RecordBatch, census: &mut Census) -> Result<RecordBatch> {
+        let policy = self.policy;
+        let chosen = policy.filter.as_ref().map(|filter| filter.keep(files)).transpose()?;
+        let mut candidates = vec![];
+        let is_candidate = |(row, file): (usize, FileAction)| {
+            let rows = file.stored_rows();
+            let candidate = Candidate::of(&file, rows, policy);
+            census.add(&candidate, rows);
+            if chosen.as_ref().is_some_and(|chosen| !chosen.value(row)) {
+                census.deleted_elsewhere += candidate.deleted_rows;
+                return false;
             }
-        }
-        output.flush().await
+            let may_join = candidate.is_small() || policy.order.is_some() && !candidate.is_foreign;
+            let is_wanted = candidate.is_due
+                || policy.max_pending.is_some() && candidate.deleted_rows > 0
+                || policy.compacts() && may_join;
+            let is_wanted = is_wanted && file.modification_time <= Some(self.up_to);
+            candidates.extend(is_wanted.then_some(candidate));
+            is_wanted
+        };
+        let wanted = FileRows(files).actions().enumerate().map(is_candidate).collect();
+        let files = batch::select(files, wanted)?;
+
+        let partitions = self.partitions(&files)?;
+        let group = |(candidate, partition): (&Candidate, Option<&[u8]>)| {
+            let is_banded = self.is_hurried && !policy.compacts();
+            let band = if is_banded { 10 - (10.0 * candidate.share) as u8 } else { 0 };
+            [&[band], partition.unwrap_or_default()].concat()
+        };
+        let groups = BinaryArray::from_iter_values(candidates.iter().zip(&partitions).map(group));
+        // Files that are not in order come first, so that a call that stops early has done some.
+        let is_sorted = |c: &Candidate| [u8::from(policy.order.is_some() && c.sort != 0)];
+        let places = BinaryArray::from_iter_values(candidates.iter().map(is_sorted));
+        let ours: [ArrayRef; 2] = [Arc::new(groups), Arc::new(places)];
+        candidate::encode(&[files.columns(), &ours].concat(), &candidates)
     }
 
-    async fn sort(&self, run: &Run) -> Result<Sorter> {
-        let table = &self.transaction.definition.schema;
-        let mut fields = file_rows::schema().fields().to_vec();
-        fields.push(Arc::new(Field::new("partition", DataType::Binary, false)));
-        let schema = Arc::new(Schema::new(fields));
-        let order = vec![PARTITION, file_rows::MODIFICATION_TIME, file_rows::PATH];
-        let mut sorter = Sorter::try_new(&run.budget, run.budget.share(8), &schema, order)?;
-        let key = |&column: &usize| SortField::new(table.logical.field(column).data_type().clone());
-        let converter = RowConverter::new(table.partition_columns.iter().map(key).collect())?;
-
-        let mut input = run.input(0)?;
-        while let Some(files) = input.try_next().await? {
-            let mut backlog = 0;
-            let is_candidate = |file: FileAction| {
-                backlog += file.deleted_rows();
-                // Joining what another engine has clustered would undo that.
-                let is_small =
-                    file.bytes() < self.small_below && file.clustering_provider.is_none();
-                is_small || self.has_backlog(&file)
-            };
-            let candidates = FileRows(&files).actions().map(is_candidate).collect();
-            self.transaction.count(|done| done.backlog += backlog);
-            let files = batch::select(&files, candidates)?;
-            let partitions = match table.partition_columns.is_empty() {
-                true => {
-                    BinaryArray::from_iter_values(std::iter::repeat_n([0u8; 0], files.num_rows()))
-                }
-                false => converter
-                    .convert_columns(partition_batch(&files, table)?.columns())?
-                    .try_into_binary()?,
-            };
-            let columns = files.columns().iter().cloned().chain([Arc::new(partitions) as _]);
-            sorter.push(RecordBatch::try_new(schema.clone(), columns.collect())?)?;
+    /// Each file's partition, as comparable bytes.
+    fn partitions(&self, files: &RecordBatch) -> Result<BinaryArray> {
+        let values = partition_batch(files, &self.table.schema)?;
+        if values.num_columns() == 0 {
+            return Ok(BinaryArray::new_null(files.num_rows()));
         }
-        Ok(sorter)
+        let kinds =
+            values.columns().iter().map(|column| SortField::new(column.data_type().clone()));
+        Ok(RowConverter::new(kinds.collect())?
+            .convert_columns(values.columns())?
+            .try_into_binary()?)
+    }
+
+    /// Settles which of the ranked candidates are due, and passes on those that are still wanted.
+    async fn ration(&self, ranked: Spool, census: &Census, output: &mut Sorter) -> Result<()> {
+        let policy = self.policy;
+        let mut need =
+            census.backlog.deleted_rows.saturating_sub(policy.max_pending.unwrap_or(u64::MAX));
+        let mut cover = None;
+        for row in candidate::rows(ranked.batches()) {
+            let candidate = row?.candidate;
+            let item = Item { gain: candidate.deleted_rows, cost: candidate.cost() };
+            if candidate.is_due {
+                need = need.saturating_sub(item.gain);
+            } else if item.gain == 0 || !cover.get_or_insert_with(|| Cover::new(need)).push(item) {
+                break;
+            }
+            pause().await;
+        }
+        let mut choices = cover.unwrap_or_else(|| Cover::new(0)).finish();
+        let mut room = policy.max_files.filter(|_| !policy.compacts()).unwrap_or(u64::MAX);
+        for files in ranked.batches() {
+            let files = files?;
+            let mut candidates = Candidate::all_of(&files);
+            for candidate in &mut candidates {
+                candidate.is_due = (candidate.is_due || choices.next() == Some(true)) && room > 0;
+                room -= u64::from(candidate.is_due);
+            }
+            let wanted: BooleanBuffer =
+                candidates.iter().map(|c| c.is_due || policy.compacts()).collect();
+            output
+                .push(batch::select(&candidate::encode(files.columns(), &candidates)?, wanted)?)?;
+            pause().await;
+        }
+        Ok(())
     }
 }
 
-impl Operator for Select {
-    const NAME: &'static str = "WeirSelectFilesExec";
-
-    fn schema(&self) -> SchemaRef {
-        file_rows::schema()
+/// Gives candidates their places by a key, and drops their statistics, which nothing else needs.
+fn place(candidates: RecordBatch, key: Option<&Key>) -> Result<RecordBatch> {
+    let mut columns = candidates.columns().to_vec();
+    if let Some(key) = key {
+        columns[PLACE] = Arc::new(key.places(&candidates)?);
     }
-
-    fn start(self: Arc<Self>, run: Run) -> Result<Vec<Batches>> {
-        Ok(vec![produce(|output| self.run(run, output))])
-    }
+    columns[file_rows::STATS] = new_null_array(&DataType::Utf8View, candidates.num_rows());
+    Ok(RecordBatch::try_new(candidates.schema(), columns)?)
 }
 
-impl fmt::Display for Select {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "smaller_than={}, deleted_share={}", self.small_below, self.threshold)?;
-        self.max_files.iter().try_for_each(|files| write!(f, ", max_files={files}"))
+impl Census {
+    fn add(&mut self, file: &Candidate, stored_rows: Option<u64>) {
+        let Candidate { bytes, live_bytes, deleted_rows, .. } = *file;
+        self.files += 1;
+        self.small_files += u64::from(file.is_small());
+        self.stored_rows = self.stored_rows.saturating_add(stored_rows.unwrap_or(0));
+        self.lacks_counts |= stored_rows.is_none();
+        self.backlog.add(Backlog { bytes, deleted_rows, deleted_bytes: bytes - live_bytes });
     }
 }

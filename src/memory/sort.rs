@@ -165,6 +165,16 @@ impl Sorter {
         })))
     }
 
+    /// Gives the rows as a list that can be read again, and holds up to `cap` bytes.
+    pub(crate) async fn into_spool(self, name: &'static str, cap: usize) -> Result<Spool> {
+        let mut spool = Spool::new(&self.budget, name, cap);
+        for batch in self.finish().await? {
+            spool.push(batch?)?;
+            pause().await;
+        }
+        Ok(spool)
+    }
+
     pub(crate) async fn finish(mut self) -> Result<Sorted> {
         if self.runs.is_empty() {
             let sorted = self.sort_held();

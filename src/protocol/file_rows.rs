@@ -177,6 +177,13 @@ impl<'a> FileRows<'a> {
         self.0.column(REMOVED).as_boolean()
     }
 
+    /// How many rows of one row's file are deleted.
+    pub(crate) fn deleted_rows(self, row: usize) -> u64 {
+        let vectors = self.0.column(DELETION_VECTOR);
+        let count = vectors.is_valid(row).then(|| long_at(vectors.as_struct().column(4), row));
+        count.flatten().unwrap_or(0).max(0) as u64
+    }
+
     /// The deletion vector of one row.
     pub(crate) fn deletion_vector(self, row: usize) -> Option<Descriptor> {
         let vectors = self.0.column(DELETION_VECTOR);

@@ -2,6 +2,7 @@
 
 pub(crate) mod action;
 pub(crate) mod alter;
+pub(crate) mod backlog;
 pub(crate) mod checksum;
 pub(crate) mod conform;
 pub(crate) mod definition;
@@ -15,6 +16,7 @@ pub(crate) mod properties;
 pub(crate) mod rules;
 pub(crate) mod schema;
 pub(crate) mod stats;
+pub(crate) mod tags;
 pub(crate) mod types;
 pub(crate) mod value;
 pub(crate) mod variant;
@@ -28,4 +30,9 @@ pub(crate) type Version = u64;
 /// The time as the log records it, in milliseconds since the epoch.
 pub(crate) fn now_millis() -> i64 {
     chrono::Utc::now().timestamp_millis()
+}
+
+/// What that was some time ago.
+pub(crate) fn millis_ago(age: std::time::Duration) -> i64 {
+    now_millis().saturating_sub(age.as_millis().try_into().unwrap_or(i64::MAX))
 }

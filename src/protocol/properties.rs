@@ -26,6 +26,12 @@ pub(crate) const TIMESTAMPS_SINCE: [&str; 2] =
     ["delta.inCommitTimestampEnablementVersion", "delta.inCommitTimestampEnablementTimestamp"];
 pub(crate) const TYPE_WIDENING: &str = "delta.enableTypeWidening";
 pub(crate) const VARIANT_SHREDDING: &str = "delta.enableVariantShredding";
+/// Weir's own: the most deleted rows that a write leaves in the table's files.
+pub(crate) const MAX_PENDING: &str = "lake.maxPendingDeletes";
+pub(crate) const AUTO_COMPACT: &str = "delta.autoOptimize.autoCompact";
+pub(crate) const TOMBSTONE_RETENTION: &str = "delta.deletedFileRetentionDuration";
+pub(crate) const LOG_CLEANUP: &str = "delta.enableExpiredLogCleanup";
+const AUTO_COMPACT_FILES: &str = "lake.autoCompactMinFiles";
 const CHECKPOINT_INTERVAL: &str = "delta.checkpointInterval";
 const CHECKPOINT_POLICY: &str = "delta.checkpointPolicy";
 const CODEC: &str = "delta.parquet.compression.codec";
@@ -34,15 +40,15 @@ const ISOLATION_LEVEL: &str = "delta.isolationLevel";
 const LOG_RETENTION: &str = "delta.logRetentionDuration";
 const READER_VERSION: &str = "delta.minReaderVersion";
 const TARGET_FILE_SIZE: &str = "delta.targetFileSize";
-const TOMBSTONE_RETENTION: &str = "delta.deletedFileRetentionDuration";
 const WRITER_VERSION: &str = "delta.minWriterVersion";
 
 /// The `delta.*` properties that a user may set to true or false.
-const FLAGS: [&str; 8] = [
+const FLAGS: [&str; 9] = [
     APPEND_ONLY,
     CHANGE_DATA_FEED,
     COMMIT_TIMESTAMPS,
     DELETION_VECTORS,
+    LOG_CLEANUP,
     STATS_AS_JSON,
     STATS_AS_STRUCT,
     TYPE_WIDENING,
@@ -50,7 +56,9 @@ const FLAGS: [&str; 8] = [
 ];
 
 /// The others that a user may set.
-const SETTABLE: [&str; 12] = [
+const SETTABLE: [&str; 15] = [
+    AUTO_COMPACT,
+    AUTO_COMPACT_FILES,
     CHECKPOINT_INTERVAL,
     CHECKPOINT_POLICY,
     CODEC,
@@ -58,6 +66,7 @@ const SETTABLE: [&str; 12] = [
     INDEXED_COLUMNS,
     ISOLATION_LEVEL,
     LOG_RETENTION,
+    MAX_PENDING,
     READER_VERSION,
     STATS_COLUMNS,
     TARGET_FILE_SIZE,
@@ -110,6 +119,8 @@ impl Properties<'_> {
 
     fn check(self) -> Result<()> {
         FLAGS.into_iter().try_for_each(|key| self.flag(key).map(drop))?;
+        self.auto_compaction()?;
+        self.max_pending()?;
         self.checkpoint_interval()?;
         self.column_mapping()?;
         self.compression()?;
@@ -165,10 +176,42 @@ impl Properties<'_> {
         Ok(self.get(TARGET_FILE_SIZE, "a size such as 128mb", parse_size)?.unwrap_or(128 << 20))
     }
 
+    /// How many small files in a partition make a write compact them, if any number does.
+    pub(crate) fn auto_compaction(self) -> Result<Option<u64>> {
+        let is_on =
+            self.get(AUTO_COMPACT, "true or false", |text| match &*text.to_ascii_lowercase() {
+                "true" | "auto" | "legacy" => Some(true),
+                "false" => Some(false),
+                _ => None,
+            })?;
+        let files =
+            self.get(AUTO_COMPACT_FILES, "2 or more", |t| t.parse().ok().filter(|&n| n > 1))?;
+        Ok((is_on == Some(true)).then_some(files.unwrap_or(16)))
+    }
+
+    pub(crate) fn max_pending(self) -> Result<Option<u64>> {
+        self.get(MAX_PENDING, "a number of rows", |text| text.parse().ok())
+    }
+
+    /// Whether a write is followed by the maintenance that it calls for.
+    pub(crate) fn has_upkeep(self) -> bool {
+        !matches!((self.auto_compaction(), self.max_pending()), (Ok(None), Ok(None)))
+    }
+
+    /// How long a file is kept after it has left the table.
+    pub(crate) fn file_retention(self) -> Result<Duration> {
+        Ok(self.interval(TOMBSTONE_RETENTION)?.unwrap_or(Duration::from_secs(7 * DAY)))
+    }
+
     /// The time, in milliseconds, up to which tombstones have now expired.
     pub(crate) fn tombstone_expiry(self) -> Result<i64> {
-        let retention = self.interval(TOMBSTONE_RETENTION)?.unwrap_or(Duration::from_secs(7 * DAY));
-        Ok(super::now_millis().saturating_sub(retention.as_millis().try_into().unwrap_or(i64::MAX)))
+        self.file_retention().map(super::millis_ago)
+    }
+
+    /// How long commits are kept, unless it is for good.
+    pub(crate) fn log_retention(self) -> Result<Option<Duration>> {
+        let retention = self.interval(LOG_RETENTION)?.unwrap_or(Duration::from_secs(30 * DAY));
+        Ok((self.flag(LOG_CLEANUP)? != Some(false)).then_some(retention))
     }
 
     fn interval(self, key: &str) -> Result<Option<Duration>> {
@@ -254,7 +297,11 @@ impl Request {
             LOG_RETENTION | TOMBSTONE_RETENTION => {
                 format_interval(alone.interval(key)?.unwrap_or_default())
             }
-            _ if FLAGS.contains(&key) || [CHECKPOINT_POLICY, COLUMN_MAPPING].contains(&key) => word,
+            _ if FLAGS.contains(&key)
+                || [AUTO_COMPACT, CHECKPOINT_POLICY, COLUMN_MAPPING].contains(&key) =>
+            {
+                word
+            }
             _ => value,
         };
         Ok(Self::Set(key.to_owned(), value))
@@ -273,7 +320,7 @@ pub(super) fn check_removable(key: &str) -> Result<()> {
     Ok(())
 }
 
-fn format_interval(interval: Duration) -> String {
+pub(crate) fn format_interval(interval: Duration) -> String {
     let whole = |(_, unit): &&(_, Duration)| interval.as_micros().is_multiple_of(unit.as_micros());
     let (name, unit) = UNITS.iter().rfind(whole).unwrap_or(&UNITS[0]);
     format!("interval {} {name}s", interval.as_micros() / unit.as_micros())

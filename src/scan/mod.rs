@@ -15,4 +15,4 @@ pub(crate) use choose::{FileChooser, is_partition_filter, partition_batch};
 pub(crate) use file::{FileReader, FileTask, WhichRows, deleted_rows, footer_rows};
 pub(crate) use ledger::Ledger;
 pub(crate) use operator::ScanRequest;
-pub(crate) use ordered::read_in_order;
+pub(crate) use ordered::{ReadAhead, read_in_order};

@@ -4,8 +4,8 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use datafusion::error::Result;
-use futures::TryStreamExt;
 use futures::stream::BoxStream;
+use futures::{StreamExt, TryStreamExt};
 
 use super::{FileReader, FileTask};
 use crate::exec::{Batches, Emitter, produce, spawn};
@@ -18,41 +18,61 @@ const FILES_PER_TASK: usize = 256;
 /// A guess at what reading one large file holds, since its footer is not known in advance.
 const TASK_BYTES: usize = 24 << 20;
 
+/// Reads runs of files, each in a task that works a few batches ahead. A `T` goes with each run.
+pub(crate) struct ReadAhead<T> {
+    reader: Arc<FileReader>,
+    budget: Budget,
+    running: VecDeque<(T, Batches)>,
+}
+
+impl<T> ReadAhead<T> {
+    pub(crate) fn new(reader: impl Into<Arc<FileReader>>, budget: &Budget) -> Self {
+        Self { reader: reader.into(), budget: budget.clone(), running: VecDeque::new() }
+    }
+
+    /// Whether another run may be started.
+    pub(crate) fn has_room(&self) -> bool {
+        let task_bytes = TASK_BYTES.max(COLUMN_BYTES * self.reader.projection.len());
+        self.running.len() < self.budget.workers(self.budget.share(4), task_bytes)
+    }
+
+    /// Whether so many files, of this size in all, are enough for a run.
+    pub(crate) fn is_run(&self, files: usize, bytes: u64) -> bool {
+        files >= FILES_PER_TASK || bytes >= self.budget.batch_bytes() as u64
+    }
+
+    pub(crate) fn start(&mut self, label: T, files: Vec<FileTask>) {
+        let (reader, budget) = (Arc::clone(&self.reader), self.budget.clone());
+        self.running.push_back((label, spawn(2, |output| read_run(reader, files, budget, output))));
+    }
+
+    /// The oldest run, and its live rows in order.
+    pub(crate) fn take(&mut self) -> Option<(T, Batches)> {
+        self.running.pop_front()
+    }
+}
+
 /// The live rows of `files`, in their order.
-///
-/// Runs of small files, and large files singly, are read by tasks that work a few batches ahead.
 pub(crate) fn read_in_order(
     reader: impl Into<Arc<FileReader>>,
-    mut files: BoxStream<'static, Result<FileTask>>,
+    files: BoxStream<'static, Result<FileTask>>,
     budget: Budget,
 ) -> Batches {
-    let reader = reader.into();
+    let (mut reads, mut files) = (ReadAhead::new(reader, &budget), files.fuse());
     produce(move |output| async move {
-        let task_bytes = TASK_BYTES.max(COLUMN_BYTES * reader.projection.len());
-        let ahead = budget.workers(budget.share(4), task_bytes);
-        let mut running = VecDeque::new();
         loop {
-            let (mut run, mut bytes) = (vec![], 0);
-            while run.len() < FILES_PER_TASK
-                && bytes < budget.batch_bytes() as u64
-                && let Some(file) = files.try_next().await?
-            {
-                bytes += file.action.bytes();
-                run.push(file);
-            }
-            let is_last = run.is_empty();
-            let (reader, budget) = (Arc::clone(&reader), budget.clone());
-            running.push_back(spawn(2, |output| read_run(reader, run, budget, output)));
-            while let Some(oldest) = running.pop_front() {
-                if !is_last && running.len() + 1 < ahead {
-                    running.push_front(oldest);
-                    break;
+            while reads.has_room() && !files.is_done() {
+                let (mut run, mut bytes) = (vec![], 0);
+                while !reads.is_run(run.len(), bytes)
+                    && let Some(file) = files.try_next().await?
+                {
+                    bytes += file.action.bytes();
+                    run.push(file);
                 }
-                output.forward(oldest).await?;
+                reads.start((), run);
             }
-            if is_last {
-                return Ok(());
-            }
+            let Some(((), rows)) = reads.take() else { return Ok(()) };
+            output.forward(rows).await?;
         }
     })
 }

@@ -25,9 +25,11 @@ use crate::dml::{
 };
 use crate::error::{bail, in_table};
 use crate::protocol::definition::Definition;
+use crate::settings::Settings;
 
 /// The first analyzer rule. It sees a statement before the optimizer has rewritten it, and
 ///
+/// - refuses `COPY` and its like in a session that is read-only;
 /// - makes each table function that writes run once, before the rest;
 /// - replaces a write to one of Weir's tables with Weir's own plan;
 /// - makes all the scans of a table read one snapshot;
@@ -40,7 +42,12 @@ impl TakeOver {
 }
 
 impl AnalyzerRule for TakeOver {
-    fn analyze(&self, plan: LogicalPlan, _: &ConfigOptions) -> Result<LogicalPlan> {
+    fn analyze(&self, plan: LogicalPlan, options: &ConfigOptions) -> Result<LogicalPlan> {
+        if let Err(refusal) = Settings::of(options).check_writes()
+            && plan.exists(|plan| Ok(writes_elsewhere(plan)))?
+        {
+            return Err(refusal);
+        }
         let plan = match plan {
             LogicalPlan::Analyze(_) => {
                 plan.map_children(|input| effects::hoist(input).map(Transformed::yes))?.data
@@ -62,6 +69,14 @@ impl AnalyzerRule for TakeOver {
 
     fn name(&self) -> &str {
         Self::NAME
+    }
+}
+
+/// Whether a plan writes to files or to a table that is not Weir's. Weir's check for themselves.
+fn writes_elsewhere(plan: &LogicalPlan) -> bool {
+    match plan {
+        LogicalPlan::Dml(dml) => Table::behind(&dml.target).is_none(),
+        other => matches!(other, LogicalPlan::Copy(_)),
     }
 }
 

@@ -15,6 +15,7 @@ use super::inputs::Inputs;
 use crate::dml::{self, Change, Insert, Planner};
 use crate::error::in_table;
 use crate::log::{Log, Snapshot};
+use crate::maintain::with_upkeep;
 use crate::protocol::alter::Alteration;
 use crate::protocol::definition::Definition;
 use crate::storage::FileSet;
@@ -53,17 +54,20 @@ impl Write {
         state: SessionState,
         report: Report,
     ) -> Result<Arc<dyn ExecutionPlan>> {
+        let changes_rows = !matches!(self, Self::Alter(_) | Self::Restore(_) | Self::Adopt(_));
         let inputs = Arc::new(Inputs::new(state, &log.store, matches!(self, Self::Change(_))));
         let work = self.clone().work(log, base, inputs.planner(Some(base)), None).await;
         let work = work.map_err(|error| in_table(error, log.name()))?;
-        let (log, Transaction { footprint, definition, .. }) =
-            (Arc::clone(log), &*work.transaction);
+        let transaction = Arc::clone(&work.transaction);
+        let Transaction { footprint, definition, .. } = &*transaction;
         // The commit keeps the files of a blind overwrite, so it must keep their new columns too.
         let written = (*footprint == Footprint::BlindOverwrite).then(|| Arc::clone(definition));
-        let replan = Replan::new(move |base, _| async move {
-            self.work(&log, &base, inputs.planner(Some(&base)), written).await
+        let own_log = Arc::clone(log);
+        let replan = Replan::new(move |base| async move {
+            self.work(&own_log, &base, inputs.planner(Some(&base)), written).await
         });
-        Ok(work.commit(report, Some(replan)))
+        let commit = work.commit(report, Some(replan));
+        Ok(if changes_rows { with_upkeep(commit, log, definition) } else { commit })
     }
 
     /// If its rows have been `written` already, that is the definition that their files follow.

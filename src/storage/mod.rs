@@ -5,6 +5,7 @@
 
 #[cfg(feature = "cloud")]
 pub(crate) mod cloud;
+mod delete;
 mod location;
 mod new_files;
 mod object;
@@ -19,6 +20,6 @@ pub(crate) use location::check_no_secrets;
 pub(crate) use location::is_absolute;
 pub(crate) use new_files::NewFiles;
 pub(crate) use object::{Object, ObjectInfo};
-pub(crate) use store::{Store, StoreOptions};
+pub(crate) use store::{Store, StoreOptions, Whereabouts};
 pub(crate) use upload::{Claim, MAX_FILE_BYTES, Publish, Staged, Upload};
-pub(crate) use walk::{Entry, FileSet};
+pub(crate) use walk::{Entry, FileSet, file_name, is_hidden};

@@ -7,8 +7,7 @@ use std::sync::Arc;
 use datafusion::error::Result;
 use datafusion::execution::object_store::ObjectStoreRegistry;
 use datafusion::execution::runtime_env::RuntimeEnv;
-use futures::stream::BoxStream;
-use futures::{StreamExt, TryStreamExt};
+use futures::TryStreamExt;
 use object_store::ObjectStore;
 use object_store::path::Path;
 use percent_encoding::percent_decode_str;
@@ -21,9 +20,8 @@ use super::location::{
     self, bucket_name, container, origin, registry_key, without_links, without_secrets,
 };
 use super::upload::{check_create_if_absent, on_disk, sync_folder};
-use super::walk::{Found, all_files};
+use super::walk::{Found, all_files, everything};
 use crate::error::{bail, error};
-use crate::pause::pause;
 use crate::protocol::partition::encode_path;
 
 /// The `OPTIONS` of a statement, by which its store is reached. They may be secret.
@@ -34,6 +32,14 @@ impl fmt::Debug for StoreOptions {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_list().entries(self.0.iter().map(|(key, _)| key)).finish()
     }
+}
+
+/// Plain paths inside a table.
+pub(crate) enum Whereabouts {
+    At(String),
+    /// At one of these, or outside. Other engines have their own names for buckets and mounts, so
+    /// no beginning of a path shows that it leads elsewhere.
+    AnyOf(Vec<String>),
 }
 
 /// A table's root folder.
@@ -199,6 +205,34 @@ impl Store {
         }
     }
 
+    /// Where inside the table's folder a file that the log names may be.
+    pub(crate) fn whereabouts(&self, logged: &str) -> Whereabouts {
+        let decoded = percent_decode_str(logged).decode_utf8_lossy();
+        let is_plain = decoded.split('/').all(|part| !["", ".", ".."].contains(&part));
+        if is_plain && !location::is_absolute(logged) {
+            return Whereabouts::At(decoded.into_owned());
+        }
+        let whole = self.identify(logged);
+        let mut parts = vec![];
+        for part in whole.split('/') {
+            match part {
+                "" | "." => {}
+                ".." => _ = parts.pop(),
+                _ => parts.push(part),
+            }
+        }
+        let endings = (0..parts.len()).map(|start| parts[start..].join("/"));
+        Whereabouts::AnyOf(endings.chain(self.behind_links(&decoded)).collect())
+    }
+
+    /// The plain path of the file that a local path leads to, if that is inside the table.
+    pub(crate) fn behind_links(&self, path: &str) -> Option<String> {
+        let Object::Local(root) = &self.root else { return None };
+        let real = root.join(path).canonicalize().ok()?;
+        let inside = real.strip_prefix(&self.canonical).ok()?.to_str()?;
+        Some(inside.replace(std::path::MAIN_SEPARATOR, "/"))
+    }
+
     /// Reads a small object that is only a hint, unless it is absent, damaged or too large.
     pub(crate) async fn read_json<T: DeserializeOwned>(
         &self,
@@ -234,38 +268,14 @@ impl Store {
         on_disk(self.root.clone(), sync).await
     }
 
-    /// Deletes files that a statement made and will not commit, by their plain paths inside the
-    /// table. No path from the log comes here. A failure is a warning, since no version needs them.
-    pub(crate) async fn delete_new(&self, mut paths: BoxStream<'static, String>) {
-        let failure = match &self.root {
-            Object::Local(root) => {
-                let mut failure = None;
-                while let Some(path) = paths.next().await {
-                    let cause = std::fs::remove_file(root.join(path)).err();
-                    failure = failure.or(cause.filter(|cause| !super::object::is_absent(cause)));
-                    pause().await;
-                }
-                failure.map(|cause| self.root.io_error("delete from", cause))
-            }
-            Object::Remote { store, path: root } => {
-                let root = root.clone();
-                let paths = paths.map(move |path| Ok(Path::parse(format!("{root}/{path}"))?));
-                let (mut deleted, mut failure) = (store.delete_stream(paths.boxed()), None);
-                while let Some(outcome) = deleted.next().await {
-                    let is_real = |e: &_| !matches!(e, object_store::Error::NotFound { .. });
-                    failure = failure.or(outcome.err().filter(is_real));
-                }
-                failure.map(|cause| self.root.store_error("delete from", cause))
-            }
-        };
-        if let Some(error) = failure {
-            tracing::warn!(%error, "could not delete files that were written and not committed");
-        }
-    }
-
     /// Streams the files under `folder`, with their sizes and times.
     pub(crate) fn files(&self, folder: &str) -> Result<Found> {
         Ok(all_files(self.object(folder)?))
+    }
+
+    /// Streams [everything](everything) under `folder`, which is empty for the table's own.
+    pub(crate) fn everything(&self, folder: &str, enters: fn(&str) -> bool) -> Result<Found> {
+        Ok(everything(self.object(folder)?, enters))
     }
 
     /// Calls `visit` with the name of each object in `folder`, in any order, until it breaks.

@@ -1,6 +1,6 @@
-//! Finding the Parquet files of a folder or a glob.
+//! Finding the files under a folder, or the Parquet files of a glob.
 
-use std::fs::{self, ReadDir};
+use std::fs::{self, DirEntry, Metadata, ReadDir};
 use std::io;
 use std::path::PathBuf;
 
@@ -81,7 +81,8 @@ impl FileSet {
     }
 }
 
-fn is_hidden(name: &str) -> bool {
+/// Whether engines pass over a file or folder of this name.
+pub(crate) fn is_hidden(name: &str) -> bool {
     name.starts_with('.') || name.starts_with('_') && !name.contains('=')
 }
 
@@ -93,13 +94,56 @@ async fn is_file(object: &Object) -> Result<bool> {
     }
 }
 
+/// The files under a folder. On a local disk, that follows links to files but not to folders,
+/// leaves out what is hidden, and gives a log's folder in place of its files.
 pub(super) fn all_files(root: Object) -> Found {
+    let describe = |path: String, entry: &DirEntry| {
+        if file_name(&path) == LOG {
+            return Ok(Some((path + "/", ObjectInfo { size: 0, modified: Default::default() })));
+        }
+        if is_hidden(file_name(&path)) {
+            return Ok(None);
+        }
+        let file = still_there(fs::metadata(entry.path()))?.filter(Metadata::is_file);
+        file.map(|file| Ok((path, info(&file)?))).transpose()
+    };
+    find(root, |folder| !is_hidden(file_name(folder)), describe)
+}
+
+/// All that is under a folder, if it exists. On a local disk, that goes only into the folders that
+/// it `enters`, and follows no link. What is not a plain file is given with a slash at its end.
+pub(super) fn everything(root: Object, enters: fn(&str) -> bool) -> Found {
+    if matches!(&root, Object::Local(path) if path.metadata().is_err_and(|e| is_absent(&e))) {
+        return stream::empty().boxed();
+    }
+    let describe = |path: String, entry: &DirEntry| {
+        let found = still_there(entry.metadata())?.filter(|_| entry.path().to_str().is_some());
+        let name = |found: &Metadata| if found.is_file() { path } else { path + "/" };
+        found.map(|found| Ok((name(&found), info(&found)?))).transpose()
+    };
+    find(root, enters, describe)
+}
+
+/// The last part of a plain path.
+pub(crate) fn file_name(path: &str) -> &str {
+    path.rsplit('/').next().unwrap_or(path)
+}
+
+type Described = io::Result<Option<(String, ObjectInfo)>>;
+
+fn find(
+    root: Object,
+    enters: fn(&str) -> bool,
+    describe: fn(String, &DirEntry) -> Described,
+) -> Found {
     match root.clone() {
         Object::Local(path) => {
-            let mut walk = Walk { next_folder: Some((path, String::new())), open: vec![] };
-            let next =
-                move || walk.next().map_err(|cause| root.io_error("list", cause)).transpose();
-            stream::iter(std::iter::from_fn(next)).boxed()
+            let mut walk = Walk { next_folder: Some((path, String::new())), open: vec![], enters };
+            let found =
+                std::iter::from_fn(move || walk.next().transpose()).filter_map(move |entry| {
+                    entry.and_then(|(path, e)| describe(path, &e)).transpose()
+                });
+            stream::iter(found).map_err(move |cause| root.io_error("list", cause)).boxed()
         }
         Object::Remote { store, path } => {
             let (objects, depth) = (store.list(Some(&path)), path.parts().count());
@@ -112,45 +156,41 @@ pub(super) fn all_files(root: Object) -> Found {
     }
 }
 
-/// Goes through local folders depth first. It follows links to files, but not to folders. A
-/// log's folder is given in place of its files.
+/// Goes through local folders depth first.
 struct Walk {
     next_folder: Option<(PathBuf, String)>,
     /// Each folder on the way down, and its path with a slash.
     open: Vec<(ReadDir, String)>,
+    enters: fn(&str) -> bool,
 }
 
 impl Walk {
-    fn next(&mut self) -> io::Result<Option<(String, ObjectInfo)>> {
+    fn next(&mut self) -> io::Result<Option<(String, DirEntry)>> {
         loop {
             if let Some((folder, prefix)) = self.next_folder.take() {
-                self.open.push((fs::read_dir(folder)?, prefix));
+                let entries = fs::read_dir(folder);
+                let entries =
+                    if prefix.is_empty() { Some(entries?) } else { still_there(entries)? };
+                self.open.extend(entries.map(|entries| (entries, prefix)));
             }
             let Some((entries, prefix)) = self.open.last_mut() else { return Ok(None) };
             let Some(entry) = entries.next().transpose()? else {
                 self.open.pop();
                 continue;
             };
-            let name = entry.file_name().to_string_lossy().into_owned();
-            if name == LOG {
-                let info = ObjectInfo { size: 0, modified: Default::default() };
-                return Ok(Some((format!("{prefix}{LOG}/"), info)));
+            let path = format!("{prefix}{}", entry.file_name().to_string_lossy());
+            if entry.file_type()?.is_dir() && (self.enters)(&path) {
+                self.next_folder = Some((entry.path(), format!("{path}/")));
             }
-            if is_hidden(&name) {
-                continue;
-            }
-            if entry.file_type()?.is_dir() {
-                self.next_folder = Some((entry.path(), format!("{prefix}{name}/")));
-            } else if let Some(file) =
-                still_there(fs::metadata(entry.path()))?.filter(fs::Metadata::is_file)
-            {
-                let info = ObjectInfo { size: file.len(), modified: file.modified()?.into() };
-                return Ok(Some((format!("{prefix}{name}"), info)));
-            }
+            return Ok(Some((path, entry)));
         }
     }
 }
 
-fn still_there<T>(found: io::Result<T>) -> io::Result<Option<T>> {
+fn info(found: &Metadata) -> io::Result<ObjectInfo> {
+    Ok(ObjectInfo { size: found.len(), modified: found.modified()?.into() })
+}
+
+pub(super) fn still_there<T>(found: io::Result<T>) -> io::Result<Option<T>> {
     found.map(Some).or_else(|cause| if is_absent(&cause) { Ok(None) } else { Err(cause) })
 }

@@ -51,6 +51,7 @@ impl WriteCheckpoint {
     }
 
     async fn run(self: Arc<Self>, run: Run, output: Emitter) -> Result<()> {
+        run.settings().check_writes()?;
         let segment = &self.snapshot.segment;
         let actions = if segment.commits().is_empty() { 0 } else { self.write(&run).await? };
         let column = |value| Arc::new(UInt64Array::from(vec![value])) as ArrayRef;

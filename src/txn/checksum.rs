@@ -1,7 +1,8 @@
 //! Writing the `.crc` file of a version, by which other engines check and open it.
 //!
 //! A commit's comes from the one before and its own actions. Where another writer has broken that
-//! chain, the next checkpoint starts it again. Weir answers no query from one.
+//! chain, the next checkpoint starts it again. Weir answers no query from one, and vacuum
+//! only checks the log against it.
 
 use datafusion::arrow::array::RecordBatch;
 use datafusion::error::{DataFusionError, Result};
@@ -9,6 +10,7 @@ use datafusion::error::{DataFusionError, Result};
 use super::Transaction;
 use super::outcome::FileCounts;
 use super::publish::Stamp;
+use crate::error::bail;
 use crate::log::Snapshot;
 use crate::log::files::checksum_path;
 use crate::log::history::CommitInfo;
@@ -107,6 +109,20 @@ pub(super) async fn write_if_absent(snapshot: &Snapshot, totals: Totals, budget:
         write(store, version, &checksum, budget).await
     };
     attempt.await.unwrap_or_else(warn);
+}
+
+/// Fails if a version's own file counts other live files than its log comes to.
+pub(crate) async fn check_file_count(snapshot: &Snapshot, files: u64) -> Result<()> {
+    let (store, version) = (&snapshot.store, snapshot.version());
+    let path = checksum_path(version);
+    match store.read_json::<Checksum>(&path, MAX_LINE_BYTES).await {
+        Some(Checksum { num_files, .. }) if num_files != files => bail!(
+            Damaged,
+            "its log gives version {version} {files} files, but '{path}' says {num_files}; restore \
+             the log from a backup, or delete that file if it is the one that is wrong"
+        ),
+        _ => Ok(()),
+    }
 }
 
 async fn write(

@@ -11,11 +11,13 @@ use futures::TryStreamExt;
 
 use super::actions::Actions;
 use super::app_versions::Borrowed;
-use super::precedence::{Audience, Notice};
+use super::notice::Notice;
+use super::precedence::Audience;
 use super::race::{Finish, Race};
 use super::uncommitted::Uncommitted;
 use super::{
-    AppVersions, Footprint, Outcome, Replan, Report, Transaction, auto_checkpoint, report_schema,
+    AppVersions, Footprint, Outcome, Replan, Report, Transaction, auto_checkpoint, backlog,
+    report_schema, running,
 };
 use crate::error::{ConflictReason, Error};
 use crate::exec::{Batches, Emitter, Kept, Operator, Run, produce};
@@ -34,8 +36,8 @@ use crate::settings::Settings;
 ///    name only if no other has it.
 /// 3. If another has, the winners are [checked](super::conflicts::Checker). The commit then tries
 ///    for the version after them, with the same files, or fails with a conflict, or is planned
-///    again from its kept sources. Maintenance first commits the part that it did not lose. Any
-///    other statement [asks](super::precedence) not to be overtaken again.
+///    again from its kept sources, and [asks](super::precedence) not to be overtaken again.
+///    Maintenance commits the part that it did not lose, and leaves the rest to its caller.
 ///
 /// A statement that is known not to have committed deletes the files that it wrote, even if it is
 /// dropped. One whose fate is unknown deletes nothing.
@@ -51,7 +53,15 @@ pub(crate) struct Commit {
 
 impl Commit {
     async fn run(self: Arc<Self>, run: Run, output: Emitter) -> Result<()> {
-        let settings = Settings::of(run.task.session_config().options());
+        let (outcome, borrowed) = self.execute(run).await?;
+        let row = outcome.to_batch(self.report)?;
+        borrowed.use_up();
+        output.emit(row).await
+    }
+
+    pub(super) async fn execute(&self, run: Run) -> Result<(Outcome, Borrowed)> {
+        let settings = run.settings();
+        settings.check_writes()?;
         let (app_versions, borrowed) = match self.transaction.takes_app_versions {
             true => AppVersions::take(run.extension(), &settings)?,
             false => (AppVersions::default(), Borrowed::NOTHING),
@@ -62,24 +72,21 @@ impl Commit {
             races_lost: run.counter("races_lost"),
             replans: 0,
             notice: None,
+            running: self.transaction.base.as_ref().map(|base| running::announce(base, &run)),
             attempts: 0,
             app_versions,
             settings,
             run,
         };
-        let outcome = statement.complete(&self).await;
+        let outcome = statement.complete(self).await;
         statement.withdraw_notice().await;
-        let outcome = match outcome {
-            Ok(outcome) => outcome,
-            Err(error) => {
-                statement.files.discard().await;
-                return Err(error);
-            }
-        };
-        drop(statement);
-        let row = outcome.to_batch(self.report)?;
-        borrowed.use_up();
-        output.emit(row).await
+        if outcome.is_err() {
+            statement.files.discard().await;
+        }
+        if let Some(running) = statement.running.take() {
+            running.withdraw().await;
+        }
+        Ok((outcome?, borrowed))
     }
 }
 
@@ -93,7 +100,10 @@ pub(super) struct Statement {
     pub attempts: u32,
     pub races_lost: Count,
     pub replans: u32,
+    /// Its request that others wait.
     pub notice: Option<Notice>,
+    /// What tells vacuum of it.
+    pub running: Option<Notice>,
     kept: Arc<Kept>,
 }
 
@@ -107,29 +117,34 @@ impl Statement {
         }
         transaction.log.store.check_writable(FOLDER).await?;
         transaction.count(|outcome| *outcome = Outcome::default());
-        let (mut actions, mut earlier) = (Actions::new(&run.budget), Outcome::default());
+        let mut actions = Actions::new(&run.budget);
         let replans = run.counter("replans");
         loop {
             let reads = self.execute(&transaction, run, &mut actions).await?;
-            let Finish { version, is_committed, is_repeat, next } =
+            let Finish { version, is_committed, is_repeat, is_overtaken, next } =
                 Race::run(self, &transaction, &reads, &mut actions).await?;
+            let backlog = reads.backlog();
             drop(reads);
             if is_repeat {
                 return self.skip(&transaction, version).await;
             }
-            let outcome = Outcome { version, ..transaction.outcome_with(&actions) };
+            let is_cut_short = next.is_some();
+            let outcome = Outcome {
+                version,
+                is_overtaken,
+                is_cut_short,
+                ..transaction.outcome_with(&actions)
+            };
+            let next = next.filter(|_| transaction.footprint != Footprint::Rearrangement);
             let (Some(next), Some(base)) = (next, &transaction.base) else {
                 self.withdraw_notice().await;
                 self.files.discard().await;
                 drop(actions);
                 self.kept = Arc::default();
                 self.checkpoint(&transaction, version, is_committed).await;
-                return Ok(outcome.after(&earlier));
+                backlog::warn_if_large(&transaction, backlog, &outcome.files);
+                return Ok(outcome);
             };
-            self.checkpoint(&transaction, version, is_committed).await;
-            if is_committed {
-                earlier = outcome.clone().after(&earlier);
-            }
 
             let Some(replan) = commit.replan.as_ref().filter(|_| self.kept.is_whole()) else {
                 let message = format!(
@@ -141,10 +156,9 @@ impl Statement {
             };
             replans.add(1);
             self.replans += 1;
-            if transaction.footprint != Footprint::Rearrangement
-                && let Some(audience) = Audience::after(self.replans)
-            {
-                let notice = Notice::post(&transaction.log.store, audience, &self.run).await;
+            if let Some(audience) = Audience::after(self.replans) {
+                let notice =
+                    Notice::post(&transaction.log.store, audience.prefix(), &self.run).await;
                 self.withdraw_notice().await;
                 self.notice = Some(notice);
             }
@@ -158,7 +172,7 @@ impl Statement {
                 self.files = Uncommitted::new(&transaction, &self.run);
                 actions = Actions::new(&self.run.budget);
             }
-            let work = replan.0(base.advanced_to(next).await?, earlier.clone()).await?;
+            let work = replan.0(base.advanced_to(next).await?).await?;
             (transaction, run) = (work.transaction, self.run.with_inputs(work.inputs));
             if keeps_files {
                 let Outcome { rows_inserted, high_water_marks, .. } = outcome;

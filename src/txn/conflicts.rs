@@ -78,6 +78,8 @@ pub(super) struct Checker<'a> {
     conflict: Option<(Version, DataFusionError)>,
     /// Whether the statement must be planned again, which is always safe.
     pub is_stale: bool,
+    /// Whether any winner removed a file, or gave one a new deletion vector.
+    pub is_overtaken: bool,
     /// Whether its actions have been changed. The caller resets it.
     pub is_amended: bool,
 }
@@ -106,6 +108,7 @@ impl<'a> Checker<'a> {
             lost_partitions: RoaringBitmap::new(),
             conflict: None,
             is_stale: false,
+            is_overtaken: false,
             is_amended: false,
         }
     }
@@ -161,6 +164,7 @@ impl<'a> Checker<'a> {
             winners.push(winner);
         }
         if !touches.is_empty() {
+            self.is_overtaken = true;
             self.check_files(touches, &winners, actions).await?;
         }
         // It must come before that append, and cannot come before a commit that follows from it.

@@ -4,15 +4,18 @@ mod actions;
 mod app_versions;
 mod auto_checkpoint;
 mod background;
+mod backlog;
 mod checkpoint;
 mod checkpoint_rows;
 mod checksum;
 mod commit;
 mod conflicts;
+mod notice;
 mod outcome;
 mod precedence;
 mod publish;
 mod race;
+mod running;
 mod touches;
 mod uncommitted;
 mod union;
@@ -30,9 +33,12 @@ pub(crate) use self::actions::ActionSink;
 pub(crate) use self::app_versions::{AppVersions, skip_creation};
 pub(crate) use self::background::Background;
 pub(crate) use self::checkpoint::WriteCheckpoint;
-pub(crate) use self::outcome::{Outcome, Report, report_schema};
+pub(crate) use self::checksum::check_file_count;
+pub(crate) use self::outcome::{FileCounts, Outcome, Report, report_schema};
+pub(crate) use self::race::contention;
+pub(crate) use self::running::Running;
 use crate::error::in_table;
-use crate::exec::Operator;
+use crate::exec::{Operator, Run};
 use crate::log::{Log, Snapshot};
 use crate::protocol::definition::Definition;
 use crate::protocol::features::Effect;
@@ -153,24 +159,30 @@ pub(crate) struct Work {
     pub inputs: Vec<Arc<dyn ExecutionPlan>>,
 }
 
-/// Plans a statement again for a later version, given what of it stands.
-pub(crate) struct Replan(Box<dyn Fn(Arc<Snapshot>, Outcome) -> Planned + Send + Sync>);
+/// Plans a statement again for a later version.
+pub(crate) struct Replan(Box<dyn Fn(Arc<Snapshot>) -> Planned + Send + Sync>);
 
 type Planned = BoxFuture<'static, Result<Work>>;
 
 impl Replan {
     /// `plan` is cloned for each use.
     pub(crate) fn new<F>(
-        plan: impl FnOnce(Arc<Snapshot>, Outcome) -> F + Clone + Send + Sync + 'static,
+        plan: impl FnOnce(Arc<Snapshot>) -> F + Clone + Send + Sync + 'static,
     ) -> Self
     where
         F: Future<Output = Result<Work>> + Send + 'static,
     {
-        Self(Box::new(move |base, done| plan.clone()(base, done).boxed()))
+        Self(Box::new(move |base| plan.clone()(base).boxed()))
     }
 }
 
 impl Work {
+    /// Does the work and commits it, as a part of another operator's. It is not planned again.
+    pub(crate) async fn run(self, run: &Run) -> Result<Outcome> {
+        let commit = commit::Commit { transaction: self.transaction, report: &[], replan: None };
+        Ok(commit.execute(run.with_inputs(self.inputs)).await?.0)
+    }
+
     /// The plan that does the work and commits it, and returns one row of `report`.
     pub(crate) fn commit(self, report: Report, replan: Option<Replan>) -> Arc<dyn ExecutionPlan> {
         commit::Commit { transaction: self.transaction, report, replan }.over(self.inputs)

@@ -9,6 +9,7 @@ use datafusion::error::Result;
 
 use crate::protocol::Version;
 use crate::protocol::action::FileAction;
+use crate::protocol::backlog::Backlog;
 
 /// The counts of one statement.
 #[derive(Debug, Clone, Default)]
@@ -19,8 +20,10 @@ pub(crate) struct Outcome {
     pub rows_updated: u64,
     pub rows_deleted: u64,
     pub files: FileCounts,
-    /// The deleted rows of the files that maintenance looked at.
-    pub backlog: u64,
+    /// Whether it followed a commit that removed or changed files.
+    pub is_overtaken: bool,
+    /// Whether it is maintenance that gave up some of its work to such a commit.
+    pub is_cut_short: bool,
     /// Whether the table already had its application versions, so that it did nothing.
     pub is_skipped: bool,
     /// The last value that it gave each identity column, by position.
@@ -38,6 +41,7 @@ pub(crate) struct FileCounts {
     remove_action_bytes: u64,
     readded_bytes: u64,
     change_files: u64,
+    pub backlog_added: Backlog,
     /// The deleted rows of the entries that were removed.
     pub backlog_removed: u64,
 }
@@ -80,6 +84,7 @@ impl FileCounts {
         } else if action.deletion_vector.is_some() {
             self.vectors_added += 1;
             self.readded_bytes += action.bytes();
+            self.backlog_added.add(Backlog::of(action));
         } else {
             self.added += 1;
             self.bytes_added += action.bytes();
@@ -88,18 +93,6 @@ impl FileCounts {
 }
 
 impl Outcome {
-    /// This, for the last part of some maintenance, together with the parts committed before it.
-    pub(super) fn after(mut self, earlier: &Self) -> Self {
-        let (files, earlier) = (&mut self.files, earlier.files);
-        files.added += earlier.added;
-        files.bytes_added += earlier.bytes_added;
-        files.remove_actions += earlier.remove_actions;
-        files.remove_action_bytes += earlier.remove_action_bytes;
-        files.backlog_removed += earlier.backlog_removed;
-        self.backlog += earlier.backlog_removed;
-        self
-    }
-
     pub(super) fn to_batch(&self, report: Report) -> Result<RecordBatch> {
         let column = |value: u64| Arc::new(UInt64Array::from(vec![value])) as ArrayRef;
         let columns = report.iter().map(|(_, value)| column(value(self))).collect();

@@ -128,11 +128,14 @@ impl Preamble<'_> {
         }
         self.app_versions.actions().try_for_each(|txn| Action::Txn(&txn).write_line(&mut lines))?;
         upload.send(&lines).await?;
+        let now = now_millis();
         for batch in actions.batches() {
             lines.clear();
-            FileRows(&batch?)
-                .actions()
-                .try_for_each(|file| file.as_action().write_line(&mut lines))?;
+            for mut file in FileRows(&batch?).actions() {
+                // Retention counts from when a file leaves the table, however long the work took.
+                file.deletion_timestamp = file.removed.then_some(now);
+                file.as_action().write_line(&mut lines)?;
+            }
             upload.send(&lines).await?;
             pause().await;
         }

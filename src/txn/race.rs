@@ -10,9 +10,10 @@ use uuid::Uuid;
 use super::actions::Actions;
 use super::commit::Statement;
 use super::conflicts::{Checker, log_changed};
+use super::notice::Notice;
 use super::precedence::give_way;
 use super::publish::{Preamble, Stamp, back_off, publish};
-use super::{Footprint, Transaction, checksum};
+use super::{Footprint, Transaction, checksum, running};
 use crate::error::{ConflictReason, Error, bail};
 use crate::log::segment::Segment;
 use crate::log::{ReadSet, Snapshot};
@@ -29,6 +30,8 @@ pub(super) struct Finish {
     pub is_committed: bool,
     /// Whether a winner made this very write.
     pub is_repeat: bool,
+    /// Whether a winner removed or changed files.
+    pub is_overtaken: bool,
     /// The version to plan against, if there is work to do again.
     pub next: Option<Segment>,
 }
@@ -67,7 +70,13 @@ impl<'a> Race<'a> {
                 "another writer created it first; attach it, or choose another location"
             );
         }
-        Ok(Finish { version: 0, is_committed: true, is_repeat: false, next: None })
+        Ok(Finish {
+            version: 0,
+            is_committed: true,
+            is_repeat: false,
+            is_overtaken: false,
+            next: None,
+        })
     }
 
     /// Tries for the version after `base`, and after each lot of winners that it can follow.
@@ -82,6 +91,7 @@ impl<'a> Race<'a> {
         loop {
             let (newest, is_repeat) = (checker.newest.clone(), checker.is_repeat());
             let next = checker.is_stale.then(|| newest.clone());
+            let is_overtaken = checker.is_overtaken;
             let is_void = checker.is_stale && transaction.footprint != Footprint::Rearrangement;
             let is_idle = self.actions.is_empty() && !transaction.redefines() && ids.0.is_empty();
             if is_repeat || is_void || is_idle {
@@ -89,6 +99,7 @@ impl<'a> Race<'a> {
                     version: newest.version,
                     is_committed: false,
                     is_repeat,
+                    is_overtaken,
                     next,
                 });
             }
@@ -105,7 +116,7 @@ impl<'a> Race<'a> {
             let version = newest.version + 1;
             let Some(time_lost) = self.attempt(version).await? else {
                 let next = next.map(|segment| segment.up_to(version));
-                return Ok(Finish { version, is_committed: true, is_repeat, next });
+                return Ok(Finish { version, is_committed: true, is_repeat, is_overtaken, next });
             };
 
             self.statement.races_lost.add(1);
@@ -126,7 +137,11 @@ impl<'a> Race<'a> {
             Some(staged) => staged,
             None => self.stage(version).await?,
         };
-        let ((staged, stamp), started) = (self.staged.insert(staged), Instant::now());
+        let (staged, stamp) = self.staged.insert(staged);
+        if self.statement.running.as_ref().is_some_and(Notice::has_lapsed) {
+            running::check_files(&self.transaction.log.store, self.actions).await?;
+        }
+        let started = Instant::now();
         self.statement.attempts += 1;
         self.statement.files.may_be_committed = true;
         let is_won = publish(&self.transaction.log.store, staged, version, &self.id).await;
@@ -169,7 +184,7 @@ impl<'a> Race<'a> {
     }
 }
 
-fn contention(version: Version, attempts: u32, replans: u32) -> DataFusionError {
+pub(crate) fn contention(version: Version, attempts: u32, replans: u32) -> DataFusionError {
     let runs = if replans > 0 { format!(" over {} runs", replans + 1) } else { String::new() };
     let message = format!(
         "other writers got there first in {attempts} attempts{runs}, last with version {version}; \

@@ -14,7 +14,7 @@ use crate::memory::Budget;
 use crate::protocol::action::{FileAction, StringMap};
 use crate::protocol::definition::Definition;
 use crate::protocol::stats::StatsWriter;
-use crate::protocol::{file_rows, now_millis, partition};
+use crate::protocol::{file_rows, now_millis, partition, tags};
 use crate::storage::{MAX_FILE_BYTES, NewFiles};
 
 /// How many files may be waiting for the disk or the store to confirm them.
@@ -28,6 +28,18 @@ pub(crate) struct Partition {
     pub values: StringMap,
     /// Empty, or ending in a slash.
     pub folder: String,
+    pub packing: Arc<Packing>,
+}
+
+/// What maintenance asks of the files of some rows.
+#[derive(Debug, Default)]
+pub(crate) struct Packing {
+    /// The size to close them at, if not the writer's target.
+    pub size: Option<u64>,
+    /// Whether they are to count as full, whatever their size.
+    pub is_final: bool,
+    pub tags: StringMap,
+    pub clustering_provider: Option<String>,
 }
 
 /// The data files of one writer. Row groups reach each file in the order they were given.
@@ -36,6 +48,8 @@ pub(crate) struct DataFiles {
     files: Arc<NewFiles>,
     stats: Arc<StatsWriter>,
     target_size: u64,
+    /// Whether files go on past their size.
+    pub stretches: bool,
     arrival: Arrival,
     budget: Budget,
     /// Row groups being encoded. `None` closes its partition's file.
@@ -62,7 +76,8 @@ impl DataFiles {
             encoder: Encoder::new(stored, properties.compression()?, target_size, budget),
             files: Arc::clone(files),
             stats: Arc::new(StatsWriter::try_new(definition)?),
-            target_size: target_size.min(MAX_FILE_BYTES),
+            target_size,
+            stretches: false,
             arrival,
             budget: budget.clone(),
             steps: VecDeque::new(),
@@ -95,6 +110,26 @@ impl DataFiles {
         self.steps.push_back((partition, None));
     }
 
+    /// Whether a partition's open file would not be small if it were closed now.
+    pub(crate) fn is_ripe(&self, partition: &Partition) -> bool {
+        self.open
+            .get(&partition.id)
+            .is_some_and(|(_, file)| !self.is_short(file) || self.is_crowded(file))
+    }
+
+    fn is_short(&self, file: &ParquetWriter) -> bool {
+        file.size() < tags::small_below(self.target_size)
+    }
+
+    /// Whether a file's footer leaves it little room to grow.
+    fn is_crowded(&self, file: &ParquetWriter) -> bool {
+        file.footer_bytes() >= self.footer_room() / 2
+    }
+
+    fn footer_room(&self) -> usize {
+        self.budget.share(16).max(1 << 20)
+    }
+
     /// Waits until every file is durable and its action is emitted.
     pub(crate) async fn finish(mut self) -> Result<()> {
         while !self.steps.is_empty() {
@@ -113,8 +148,13 @@ impl DataFiles {
         if let Some(group) = group {
             file.append(group).await?;
             let footers = self.open.values().map(|(_, file)| file.footer_bytes()).sum::<usize>();
-            let has_room = footers + file.footer_bytes() < self.budget.share(16).max(1 << 20);
-            if file.size() < self.target_size && has_room {
+            let has_room = footers + file.footer_bytes() < self.footer_room();
+            let size = if self.stretches {
+                u64::MAX
+            } else {
+                partition.packing.size.unwrap_or(self.target_size)
+            };
+            if file.size() < size.min(MAX_FILE_BYTES) && has_room {
                 self.open.insert(partition.id, (path, file));
                 return Ok(());
             }
@@ -124,7 +164,10 @@ impl DataFiles {
         self.heaviest = self.heaviest.max(file.held_bytes());
         self.await_closing((self.budget.share(32) / self.heaviest).min(MAX_CLOSING - 1)).await?;
         let (stats, actions) = (Arc::clone(&self.stats), self.actions.clone());
-        let arrival = self.arrival;
+        let (arrival, mut tags) = (self.arrival, partition.packing.tags.clone());
+        if self.is_short(&file) && (partition.packing.is_final || self.is_crowded(&file)) {
+            tags.insert(tags::FULL.to_owned(), Some(self.target_size.to_string()));
+        }
         self.closing.spawn(async move {
             let written = file.finish().await?;
             let mut add = FileAction {
@@ -133,6 +176,8 @@ impl DataFiles {
                 size: Some(written.size as i64),
                 data_change: arrival == Arrival::Changes,
                 is_feed: arrival == Arrival::Feed,
+                tags: Some(tags).filter(|tags| !tags.is_empty()),
+                clustering_provider: partition.packing.clustering_provider.clone(),
                 ..FileAction::default()
             };
             if !add.is_feed {

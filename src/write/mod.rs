@@ -8,6 +8,7 @@ mod parquet_file;
 mod vectors;
 mod writer;
 
+pub(crate) use data_files::Packing;
 pub(crate) use encode::{Encoder, PendingGroup, RowBuffer};
 pub(crate) use feed::Feed;
 pub(crate) use parquet_file::ParquetWriter;

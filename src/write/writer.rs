@@ -11,7 +11,7 @@ use futures::TryStreamExt;
 
 use super::RowBuffer;
 use super::constraints::check_not_null;
-use super::data_files::{DataFiles, Partition};
+use super::data_files::{DataFiles, Packing, Partition};
 use crate::error::bail;
 use crate::exec::{Batches, Emitter, Run};
 use crate::memory::{Budget, Sorter, Whole, Widths, batch};
@@ -53,6 +53,7 @@ pub(crate) struct Writer {
     /// Whether the first row of a partition is the end of the partition before.
     is_grouped: bool,
     overflow: Option<Sorter>,
+    packing: Arc<Packing>,
     budget: Budget,
 }
 
@@ -98,6 +99,7 @@ impl Writer {
             lanes_opened: 0,
             is_grouped: matches!(arrival, Arrival::Rearranged { .. }),
             overflow: None,
+            packing: Arc::default(),
             budget: budget.clone(),
         })
     }
@@ -106,19 +108,37 @@ impl Writer {
     pub(crate) async fn write_all(mut self, mut input: Batches) -> Result<u64> {
         let mut rows = 0;
         while let Some(batch) = input.try_next().await? {
-            check_not_null(&batch, &self.definition.schema)?;
             rows += batch.num_rows() as u64;
-            for piece in batch::split(batch, self.files.encoder.group_bytes / 4) {
-                self.budget.admit(
-                    Whole::Row,
-                    Widths::of(&piece).widest(),
-                    "a row to be written",
-                )?;
-                self.route(piece).await?;
-                pause().await;
-            }
+            self.write(batch).await?;
         }
         drop(input);
+        self.finish().await.map(|()| rows)
+    }
+
+    pub(crate) async fn write(&mut self, batch: RecordBatch) -> Result<()> {
+        check_not_null(&batch, &self.definition.schema)?;
+        for piece in batch::split(batch, self.files.encoder.group_bytes / 4) {
+            self.budget.admit(Whole::Row, Widths::of(&piece).widest(), "a row to be written")?;
+            self.route(piece).await?;
+            pause().await;
+        }
+        Ok(())
+    }
+
+    /// Puts the rows that follow in files of their own.
+    pub(crate) async fn begin(&mut self, packing: Packing) -> Result<()> {
+        self.packing = Arc::new(packing);
+        self.close_lanes().await
+    }
+
+    /// Lets the open files take all further rows. Says whether they could end now, and none be small.
+    pub(crate) fn wind_down(&mut self) -> bool {
+        self.files.stretches = true;
+        self.lanes.values().all(|lane| self.files.is_ripe(&lane.partition))
+    }
+
+    /// Waits until every file is durable and its action is emitted.
+    pub(crate) async fn finish(mut self) -> Result<()> {
         if let Some(overflow) = self.overflow.take() {
             self.is_grouped = true;
             for batch in overflow.finish().await? {
@@ -127,8 +147,7 @@ impl Writer {
             }
         }
         self.close_lanes().await?;
-        self.files.finish().await?;
-        Ok(rows)
+        self.files.finish().await
     }
 
     async fn route(&mut self, batch: RecordBatch) -> Result<()> {
@@ -224,7 +243,7 @@ impl Writer {
             values.insert(stored_name.clone(), value);
         }
         self.lanes_opened += 1;
-        Ok(Partition { id: self.lanes_opened, values, folder })
+        Ok(Partition { id: self.lanes_opened, values, folder, packing: Arc::clone(&self.packing) })
     }
 
     async fn close_lanes(&mut self) -> Result<()> {

@@ -81,7 +81,8 @@ async fn clustering_columns_get_statistics_and_clustered_files_stay() {
     let mut add = lake.actions(1, "add").remove(0);
     (add["clusteringProvider"], add["tags"]) = ("liquid".into(), json!({"ZCUBE_ID": "1"}));
     lake.commit(4, &[json!({"add": add})]);
-    assert_eq!(lake.run("SELECT files_in FROM lake_compact('t')").await, ["0"]);
+    let advice = lake.run("SELECT advice FROM lake_health('t')").await;
+    assert!(advice[0].starts_with("1 file is small or not clustered"), "{advice:?}");
     lake.run("ALTER TABLE t RENAME COLUMN b TO renamed; SELECT * FROM lake_checkpoint('t')").await;
     assert_eq!(
         lake.reopened().await.run("SELECT clusteringColumns FROM lake_detail('t')").await,

@@ -4,6 +4,7 @@
 mod bad_input;
 #[cfg(feature = "cloud")]
 mod cloud;
+mod compaction;
 mod conflicts;
 #[cfg(all(feature = "cli", unix))]
 mod crashes;
@@ -15,10 +16,13 @@ mod feed;
 mod histories;
 mod limits;
 mod log;
+mod log_cleanup;
 mod log_files;
 mod long_life;
+mod maintenance;
 mod model;
 mod names_and_paths;
+mod ordering;
 mod precedence;
 mod queries;
 mod replans;
@@ -32,4 +36,5 @@ mod spilling;
 mod statistics;
 mod stopping;
 mod support;
+mod vacuum;
 mod writes;

@@ -288,6 +288,8 @@ fn statement() -> impl Strategy<Value = Statement> {
         "lake_compact('t')",
         "lake_rewrite_deletes('t', threshold => 0.2)",
         "lake_checkpoint('t')",
+        "lake_compact('t', zorder_by => 'k, v')",
+        "lake_maintain('t', max_pending => 1)",
     ];
     prop_oneof![
         6 => rows(20).prop_map(Statement::Insert),

@@ -183,3 +183,24 @@ fn a_long_chain_runs_and_a_longer_one_is_refused() {
     let (status, _, errors) = weir(folder.path(), &[], &query(5000));
     assert!(status == 1 && errors.contains("the limit on the depth of SQL"), "{errors}");
 }
+
+#[test]
+fn a_growing_backlog_is_warned_of_once() {
+    let folder = TempDir::new().unwrap();
+    let warnings = |script: &str| {
+        let (status, _, errors) = weir(folder.path(), &["-c", script], "");
+        assert_eq!(status, 0, "{errors}");
+        Vec::from_iter(errors.lines().map(str::to_owned))
+    };
+    let create = "CREATE OR REPLACE TABLE t LOCATION 't' AS SELECT value AS k FROM range(10000)";
+    assert_eq!(warnings(&format!("{create}; DELETE FROM t WHERE k < 1500")), [""; 0]);
+    let deletes =
+        "DELETE FROM t WHERE k < 1500; DELETE FROM t WHERE k < 3000; DELETE FROM t WHERE k < 5000";
+    let found = warnings(&format!("{create}; {deletes}"));
+    assert!(found.len() == 1 && found[0].contains("3000 deleted rows, about 30%"), "{found:?}");
+    let cap = "ALTER TABLE t SET TBLPROPERTIES ('lake.maxPendingDeletes' = '9000')";
+    assert_eq!(warnings(&format!("{create}; {cap}; {deletes}")), [""; 0]);
+
+    let (status, _, errors) = weir(folder.path(), &["--read-only", "-c", "OPTIMIZE 't'"], "");
+    assert!(status == 1 && errors.contains("read-only"), "{errors}");
+}

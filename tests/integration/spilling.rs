@@ -22,7 +22,7 @@ async fn every_operator_spills_under_a_tiny_budget_and_none_under_an_ample_one()
             &["WeirReplayExec", "WeirScanExec", "WeirJoinExec", "WeirApplyExec", "WeirCommitExec"],
         ),
         ("DELETE FROM t WHERE id NOT IN (SELECT value FROM range(5, 1000))", &["WeirJoinExec"]),
-        ("SELECT files_out FROM lake_compact('t')", &["WeirSelectFilesExec"]),
+        ("SELECT files_out FROM lake_compact('t')", &["WeirMaintainExec"]),
         ("SELECT version FROM lake_checkpoint('t')", &["WeirReplayExec"]),
     ];
     let lakes = [Lake::with_budget(AMPLE_MEMORY), Lake::with_budget(NO_MEMORY)];

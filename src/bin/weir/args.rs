@@ -36,6 +36,10 @@ pub(crate) struct Args {
     #[arg(long, value_name = "SIZE", value_parser = parse_size)]
     pub max_spill: Option<usize>,
 
+    /// Refuse every statement that would write
+    #[arg(long)]
+    pub read_only: bool,
+
     /// How to print results
     #[arg(long, value_enum, default_value_t = Format::Table)]
     pub format: Format,

@@ -12,6 +12,7 @@ use datafusion::execution::SessionStateBuilder;
 use datafusion::execution::disk_manager::{DiskManager, DiskManagerMode};
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::prelude::{SessionConfig, SessionContext};
+use datafusion_weir::Options;
 use rustyline::DefaultEditor;
 use rustyline::error::ReadlineError;
 use tokio::runtime::Runtime;
@@ -142,7 +143,7 @@ impl Shell {
             .with_runtime_env(environment.build_arc()?)
             .with_type_planner(Arc::new(Microseconds));
         let context = SessionContext::new_with_state(state.build());
-        datafusion_weir::register(&context)?;
+        datafusion_weir::register_with(&context, Options::new().with_read_only(args.read_only))?;
         // The limit covers queries of other files too.
         context
             .state_ref()

@@ -177,10 +177,8 @@ impl Describe {
                     ));
                 }
                 Part::DeletedRows => {
-                    let deleted =
-                        |row| rows.deletion_vector(row).map_or(0, |v| v.cardinality as u64);
                     return Ok(Arc::new(UInt64Array::from_iter_values(
-                        (0..files.num_rows()).map(deleted),
+                        (0..files.num_rows()).map(|row| rows.deleted_rows(row)),
                     )));
                 }
                 Part::Partition => {

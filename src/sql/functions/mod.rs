@@ -4,6 +4,7 @@ mod arguments;
 mod detail;
 mod files;
 mod history;
+mod maintain;
 mod open;
 mod transactions;
 mod variant;
@@ -31,7 +32,7 @@ struct Function {
 
 const TABLE: &[&str] = &["a table"];
 
-static FUNCTIONS: [Function; 12] = [
+static FUNCTIONS: [Function; 16] = [
     Function {
         name: "lake_scan",
         positional: TABLE,
@@ -71,17 +72,56 @@ static FUNCTIONS: [Function; 12] = [
         options: &[],
         call: writing::checkpoint,
     },
+    Function { name: "lake_health", positional: TABLE, options: &[], call: maintain::health },
     Function {
         name: "lake_compact",
         positional: TABLE,
-        options: &["target_size", "filter", "max_files"],
-        call: writing::compact,
+        options: &[
+            "target_size",
+            "filter",
+            "sort_by",
+            "zorder_by",
+            "threshold",
+            "max_files",
+            "max_seconds",
+        ],
+        call: maintain::compact,
     },
     Function {
         name: "lake_rewrite_deletes",
         positional: TABLE,
-        options: &["threshold", "filter", "max_files"],
-        call: writing::rewrite_deletes,
+        options: &["threshold", "max_pending", "filter", "max_files", "max_seconds"],
+        call: maintain::rewrite_deletes,
+    },
+    Function {
+        name: "lake_clean_log",
+        positional: TABLE,
+        options: &["dry_run"],
+        call: maintain::clean_log,
+    },
+    Function {
+        name: "lake_vacuum",
+        positional: TABLE,
+        options: &["retain_hours", "dry_run", "force"],
+        call: maintain::vacuum,
+    },
+    Function {
+        name: "lake_maintain",
+        positional: TABLE,
+        options: &[
+            "steps",
+            "threshold",
+            "max_pending",
+            "target_size",
+            "filter",
+            "sort_by",
+            "zorder_by",
+            "max_files",
+            "retain_hours",
+            "max_seconds",
+            "dry_run",
+        ],
+        call: maintain::maintain,
     },
     Function {
         name: "lake_merge",

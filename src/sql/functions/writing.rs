@@ -1,30 +1,23 @@
 //! The table functions that write. Each has a fixed schema, and does nothing until it is executed.
 
-use std::ops::ControlFlow;
 use std::sync::Arc;
 
 use datafusion::arrow::datatypes::FieldRef;
 use datafusion::catalog::TableProvider;
-use datafusion::common::{Column, DFSchema, TableReference};
+use datafusion::common::{Column, TableReference};
 use datafusion::datasource::provider_as_source;
 use datafusion::error::Result;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::utils::conjunction;
 use datafusion::logical_expr::{Expr, LogicalPlanBuilder};
-use datafusion::sql::sqlparser::ast::{self, Ident, visit_expressions_mut};
 
 use super::Arguments;
 use super::open::{named_version, open, registered};
 use crate::dml::{
     ADOPT_REPORT, Change, ChangeKind, Clause, MergeAction, RESTORE_REPORT, When, convert_to,
 };
-use crate::error::{bail, error, in_table};
-use crate::maintain::{COMPACT_REPORT, DEFAULT_THRESHOLD, Maintenance, REWRITE_REPORT};
-use crate::protocol::properties::parse_size;
+use crate::error::{error, in_table};
 use crate::sql::deferred::Deferred;
-use crate::sql::inputs::Inputs;
-use crate::sql::size;
-use crate::sql::table::budget;
 use crate::sql::{Table, Write};
 use crate::storage::FileSet;
 use crate::txn::{Report, WriteCheckpoint, report_schema};
@@ -61,65 +54,6 @@ pub(super) fn add_files(arguments: Arguments, _: &SessionState) -> Result<Arc<dy
         Write::Adopt(files).plan(&table.log, &table.last_seen(), state, ADOPT_REPORT).await
     };
     Ok(Arc::new(Deferred::new(report_schema(ADOPT_REPORT), plan).into_effect()))
-}
-
-pub(super) fn compact(arguments: Arguments, _: &SessionState) -> Result<Arc<dyn TableProvider>> {
-    maintain(arguments, true)
-}
-
-pub(super) fn rewrite_deletes(
-    arguments: Arguments,
-    _: &SessionState,
-) -> Result<Arc<dyn TableProvider>> {
-    maintain(arguments, false)
-}
-
-fn maintain(arguments: Arguments, compacts: bool) -> Result<Arc<dyn TableProvider>> {
-    let target_size =
-        arguments.get("target_size", "a positive size such as '128MB'", parse_size)?;
-    let max_files =
-        arguments.get("max_files", "a positive number", |t| t.parse().ok().filter(|&n| n > 0))?;
-    let share = |text: &str| text.parse().ok().filter(|share| (0.0..=1.0).contains(share));
-    let threshold =
-        arguments.get("threshold", "between 0 and 1", share)?.unwrap_or(DEFAULT_THRESHOLD);
-    let filter = arguments.get("filter", "a condition", |text| Some(text.to_owned()))?;
-
-    let plan = move |state: SessionState| async move {
-        let table = open(&state, arguments.table()).await?;
-        let plan = || {
-            let base = table.last_seen();
-            let schema = Arc::new(DFSchema::try_from(Arc::clone(&base.definition.schema.logical))?);
-            let filter = filter.map(|text| {
-                let filter = parse_filter(&text, &schema, &state)?;
-                if filter.is_volatile() {
-                    bail!(InvalidInput, "the filter must give the same answer each time");
-                }
-                Inputs::new(state, &table.log.store, false).planner(None).predicate(filter, &schema)
-            });
-            Maintenance { compacts, target_size, threshold, filter: filter.transpose()?, max_files }
-                .plan(&table.log, &base)
-        };
-        plan().map_err(|error| in_table(error, table.log.name()))
-    };
-    let report = if compacts { COMPACT_REPORT } else { REWRITE_REPORT };
-    Ok(Arc::new(Deferred::new(report_schema(report), plan).into_effect()))
-}
-
-/// Plans a condition on a table's columns, whose names may be in any letter case.
-fn parse_filter(text: &str, schema: &DFSchema, state: &SessionState) -> Result<Expr> {
-    size::admit(text, &budget(state))?;
-    let mut filter =
-        state.sql_to_expr_with_alias(text, &state.config_options().sql_parser.dialect)?;
-    let _ = visit_expressions_mut(&mut filter, |expr| {
-        if let ast::Expr::Identifier(name) = expr
-            && let Some(field) =
-                schema.fields().iter().find(|f| f.name().eq_ignore_ascii_case(&name.value))
-        {
-            *name = Ident::with_quote('"', field.name());
-        }
-        ControlFlow::<()>::Continue(())
-    });
-    state.create_logical_expr_from_sql_expr(filter, schema)
 }
 
 /// An upsert: `MERGE … WHEN MATCHED THEN UPDATE SET * WHEN NOT MATCHED THEN INSERT *`.

@@ -38,15 +38,15 @@ impl LocalSink {
                 target.with_file_name(temporary_name(&name))
             }
         };
-        let file = match (File::create_new(&path), path.parent()) {
-            (Err(error), Some(folder)) if error.kind() == io::ErrorKind::NotFound => {
-                fs::create_dir_all(folder)?;
-                File::create_new(&path)?
+        let mut file = File::create_new(&path);
+        // Vacuum may remove a new folder while it is still empty.
+        for folder in std::iter::repeat_n(path.parent(), 3).flatten() {
+            if file.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::NotFound) {
+                file = fs::create_dir_all(folder).and_then(|()| File::create_new(&path));
             }
-            (file, _) => file?,
-        };
+        }
         Ok(Self {
-            file: BufWriter::with_capacity(BUFFER_BYTES, file),
+            file: BufWriter::with_capacity(BUFFER_BYTES, file?),
             temporary: TemporaryFile { path, is_kept: false },
             target: target.to_owned(),
             unsynced_bytes: 0,

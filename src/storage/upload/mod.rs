@@ -19,7 +19,7 @@ pub(super) use self::remote::Tries;
 pub(super) use self::remote::check_create_if_absent;
 use self::remote::{RemoteSink, Uploaded};
 use super::Object;
-use crate::exec::joined;
+use crate::exec::{detached, joined};
 use crate::memory::Budget;
 
 /// Held until an upload has been finished or undone, so that another task can wait for that.
@@ -113,7 +113,7 @@ impl Upload {
                 let finish = async move {
                     sink.finish().await.map_err(|cause| object.store_error("write", cause))
                 };
-                joined(tokio::spawn(finish).await)?;
+                detached(finish).await?;
             }
             Sink::Finished => return internal_err!("'{object}' was finished twice"),
         }

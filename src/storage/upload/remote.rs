@@ -14,7 +14,7 @@ use tokio::runtime::Handle;
 
 use super::{Claim, Lease, Publish, temporary_name};
 use crate::error::error;
-use crate::exec::joined;
+use crate::exec::detached;
 use crate::memory::{Budget, Reservation};
 use crate::storage::Object;
 
@@ -292,11 +292,6 @@ pub(crate) async fn check_create_if_absent(
         expect_taken(create_twice.await, &store, path, NO_CREATE).await
     })
     .await
-}
-
-/// Runs a probe to its end, where it removes its object, even if the statement is dropped.
-async fn detached(probe: impl Future<Output = Result<()>> + Send + 'static) -> Result<()> {
-    joined(tokio::spawn(probe).await)
 }
 
 /// Judges the store's answer to a request that it should have refused, and removes the probe.

@@ -148,7 +148,9 @@ impl FaultyStore {
     pub async fn notices(&self) -> Vec<String> {
         let notices = self.inner.list(Some(&"t/_delta_log/.weir".into()));
         let names = notices.map_ok(|object| object.location.filename().unwrap().to_owned());
-        names.try_collect().await.unwrap()
+        let mut names: Vec<String> = names.try_collect().await.unwrap();
+        names.retain(|name| !name.starts_with("running-"));
+        names
     }
 
     fn turn(&self) -> impl Future<Output = ()> + use<> {

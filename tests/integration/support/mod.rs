@@ -182,6 +182,40 @@ impl Lake {
         self.path(&format!("t/_delta_log/{version:020}.json"))
     }
 
+    /// The newest version of `t`.
+    pub async fn version(&self) -> u64 {
+        self.number("SELECT version FROM lake_health('t')").await
+    }
+
+    /// The one value that a query returns.
+    pub async fn number(&self, sql: &str) -> u64 {
+        self.run(sql).await.concat().parse().unwrap()
+    }
+
+    /// Makes it as if all that has been done to `t` was so many days earlier. A checkpoint's
+    /// tombstones keep their times.
+    pub fn age(&self, days: u64) {
+        let age = Duration::from_secs(days * 24 * 60 * 60);
+        for path in files_under(&self.path("t")).into_iter().filter(|path| !path.is_symlink()) {
+            let modified = path.metadata().unwrap().modified().unwrap();
+            if path.extension().is_some_and(|extension| extension == "json") {
+                let earlier = |line: &str| {
+                    let mut action: Value = serde_json::from_str(line).unwrap();
+                    if let Some(time) = action.pointer_mut("/remove/deletionTimestamp") {
+                        *time = json!(time.as_i64().unwrap() - age.as_millis() as i64);
+                    }
+                    format!("{action}\n")
+                };
+                fs::write(
+                    &path,
+                    String::from_iter(fs::read_to_string(&path).unwrap().lines().map(earlier)),
+                )
+                .unwrap();
+            }
+            File::open(path).unwrap().set_modified(modified - age).unwrap();
+        }
+    }
+
     /// The actions of one kind in a commit of `t`.
     pub fn actions(&self, version: u64, kind: &str) -> Vec<Value> {
         let text = fs::read_to_string(self.commit_path(version)).unwrap();
@@ -267,8 +301,9 @@ pub fn sorted_rows(batches: &[RecordBatch]) -> Vec<String> {
 /// Every file under a folder, sorted.
 pub fn files_under(folder: &Path) -> Vec<PathBuf> {
     let entries = fs::read_dir(folder).into_iter().flatten().map(|entry| entry.unwrap().path());
-    let mut files: Vec<_> =
-        entries.flat_map(|p| if p.is_dir() { files_under(&p) } else { vec![p] }).collect();
+    let mut files: Vec<_> = entries
+        .flat_map(|p| if p.is_dir() && !p.is_symlink() { files_under(&p) } else { vec![p] })
+        .collect();
     files.sort();
     files
 }

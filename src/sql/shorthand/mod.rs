@@ -1,5 +1,7 @@
 //! Spark's spellings of the table functions, which are put as calls before a statement is parsed.
 
+mod maintenance;
+
 use datafusion::error::Result;
 use datafusion::sql::sqlparser::dialect::GenericDialect;
 use datafusion::sql::sqlparser::parser::{Parser, ParserError};
@@ -25,7 +27,9 @@ pub(super) fn expand(mut tokens: Vec<TokenWithSpan>) -> Result<Vec<TokenWithSpan
     let start = ["explain", "analyze", "verbose"]
         .iter()
         .fold(0, |at, word| at + usize::from(is(&tokens, at, word)));
-    if let Some(query) = statement(&tokens[start..])? {
+    if let Some(query) = maintenance::statement(&tokens[start..])? {
+        tokens.splice(start.., query);
+    } else if let Some(query) = statement(&tokens[start..])? {
         tokens.splice(start.., query);
     }
     let mut at = 0;
@@ -50,6 +54,10 @@ fn words(text: &str) -> Result<Vec<TokenWithSpan>> {
     Ok(tokens)
 }
 
+fn quoted(text: &str, quote: char) -> String {
+    format!("{quote}{}{quote}", text.replace(quote, &format!("{quote}{quote}")))
+}
+
 /// How many tokens a table's name or quoted path takes, and it as a function's argument.
 fn table(tokens: &Tokens) -> Option<(usize, TokenWithSpan)> {
     let is_word = |token: &TokenWithSpan| matches!(token.token, Token::Word(_));
@@ -62,10 +70,15 @@ fn table(tokens: &Tokens) -> Option<(usize, TokenWithSpan)> {
         .take_while(|pair| pair[0] == Token::Period && is_word(&pair[1]));
     let name = &tokens[..1 + 2 * parts.count()];
     let spelling = |token: &TokenWithSpan| match &token.token {
-        Token::Word(word) => format!("\"{}\"", word.value.replace('"', "\"\"")),
+        Token::Word(word) => quoted(&word.value, '"'),
         other => other.to_string(),
     };
     let text = match name {
+        [_, _, TokenWithSpan { token: Token::Word(path), .. }]
+            if is(name, 0, "delta") && path.value.contains('/') =>
+        {
+            path.value.clone()
+        }
         [TokenWithSpan { token: Token::Word(word), .. }] if word.quote_style.is_none() => {
             word.value.clone()
         }

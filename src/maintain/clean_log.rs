@@ -1,0 +1,144 @@
+//! Deleting the part of the log that is past its retention.
+
+use std::time::Duration;
+
+use datafusion::error::Result;
+use futures::TryStreamExt;
+
+use super::needed;
+use super::operator::Chore;
+use super::report::Done;
+use super::sieve::{Doomed, Mark, Sieve, Trace};
+use crate::exec::Operator;
+use crate::log::files::{FOLDER, Name, SIDECARS};
+use crate::log::history::find_version_at;
+use crate::log::segment::{checkpoint_before, read_hint};
+use crate::log::{Replay, checkpoint};
+use crate::memory::TextSpool;
+use crate::pause::pause;
+use crate::protocol::features::Effect;
+use crate::protocol::properties::LOG_CLEANUP;
+use crate::protocol::{Version, millis_ago};
+use crate::txn::Running;
+
+/// A sidecar this young may be of a checkpoint that is being written.
+const SIDECAR_GRACE: Duration = Duration::from_secs(24 * 60 * 60);
+
+/// Deletes what comes before the newest checkpoint that every retained version can start from.
+///
+/// That checkpoint is first read to its end, since it will be the only way to those versions. The
+/// oldest files go first, so that what a kill leaves is a shorter log. The names spill.
+///
+/// A dry run `expects_checkpoint` if one would by now have been written of the newest version.
+pub(super) async fn run(chore: &Chore<'_>, expects_checkpoint: bool) -> Result<Done> {
+    let (log, store, budget) = (chore.log, &chore.log.store, &chore.run.budget);
+    let newest = needed::newest(log, chore.run).await?;
+    newest.definition.check_write(Effect::NONE)?;
+    let Some(retention) = newest.definition.properties().log_retention()? else {
+        return Ok(Done { note: Some(format!("{LOG_CLEANUP} is false")), ..Done::default() });
+    };
+    let mut oldest_needed = find_version_at(&newest, millis_ago(retention)).await?.unwrap_or(0);
+    let expected = Some(newest.version()).filter(|_| expects_checkpoint);
+    // Some readers fail if the checkpoint that the hint names is gone.
+    if let Some(hint) = read_hint(store).await.filter(|_| expected.is_none()) {
+        oldest_needed = oldest_needed.min(hint.version);
+    }
+    let start_for = async |version: Version| match expected.filter(|&expected| expected <= version)
+    {
+        Some(expected) => Ok(expected),
+        None => checkpoint_before(store, version)
+            .await
+            .map(|found| found.map_or(0, |found| found.version)),
+    };
+    let mut start = start_for(oldest_needed).await?;
+
+    // A writer must not find the name of the version after its own free again.
+    if let Some(time) = last_commit_before(start, chore).await? {
+        Running::allow_for(store, time).await;
+        let running = Running::find(store, |running| running.version < start).await?;
+        if running.version < start {
+            start = start_for(running.version).await?;
+        }
+        let first = log.at(start, budget).await?;
+        let mut files =
+            chore.run.stream(Replay { tombstones: true, ..Replay::of(&first) }.over(vec![]))?;
+        while files.try_next().await?.is_some() {}
+    }
+
+    let (mut sieve, mut doomed) = (Sieve::try_new(budget)?, Doomed::new(budget));
+    trace(start, &mut sieve, chore).await?;
+    let sidecar_cutoff = millis_ago(SIDECAR_GRACE);
+    for trace in sieve.finish().await? {
+        let trace = trace?;
+        if trace.is_expired(if trace.path.starts_with(SIDECARS) {
+            sidecar_cutoff
+        } else {
+            i64::MAX
+        }) {
+            doomed.push(trace)?;
+        }
+        pause().await;
+    }
+    doomed.delete(chore).await
+}
+
+/// Whether a file of the log is of no use to the versions from `start` on.
+fn is_before(name: &Name, start: Version) -> bool {
+    match *name {
+        Name::Compacted(first, _) => first <= start && start > 0,
+        _ => name.version() < start,
+    }
+}
+
+/// When the youngest file that is before `start` was written, if there is one.
+async fn last_commit_before(start: Version, chore: &Chore<'_>) -> Result<Option<i64>> {
+    let (mut files, mut last) = (chore.log.store.everything(FOLDER, |_| false)?, None);
+    while start > 0
+        && let Some((name, info)) = files.try_next().await?
+    {
+        if Name::parse(&name).is_some_and(|name| is_before(&name, start)) {
+            last = last.max(Some(info.modified.timestamp_millis()));
+        }
+        pause().await;
+    }
+    Ok(last)
+}
+
+/// Gives `sieve` the files before `start`, every sidecar, and those that later checkpoints name.
+async fn trace(start: Version, sieve: &mut Sieve, chore: &Chore<'_>) -> Result<()> {
+    let (store, budget) = (&chore.log.store, &chore.run.budget);
+    let (mut sidecars, mut has_sidecars) = (store.everything(SIDECARS, |_| false)?, false);
+    while let Some((name, info)) = sidecars.try_next().await? {
+        if !name.contains('/') {
+            has_sidecars = true;
+            sieve.push(Trace::listed(format!("{SIDECARS}/{name}"), info))?;
+        }
+        pause().await;
+    }
+    let (mut files, mut kept) = (
+        store.everything(FOLDER, |_| false)?,
+        TextSpool::new(budget, "Weir checkpoints", budget.share(64)),
+    );
+    while let Some((name, info)) = files.try_next().await? {
+        match Name::parse(&name) {
+            Some(parsed) if is_before(&parsed, start) => {
+                sieve.push(Trace::listed(format!("{FOLDER}/{name}"), info))?
+            }
+            Some(Name::Checkpoint(found))
+                if has_sidecars && found.parts() == 1 && info.size > 0 =>
+            {
+                kept.push(&name)?
+            }
+            _ => {}
+        }
+        pause().await;
+    }
+    for name in kept.into_texts() {
+        if let Some(Name::Checkpoint(found)) = Name::parse(&name?) {
+            for path in checkpoint::sidecars(store, found, budget).await?.into_texts() {
+                sieve.push(Trace::new(path?, Mark::Needed, 0))?;
+            }
+        }
+    }
+    Ok(())
+}

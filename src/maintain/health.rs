@@ -1,0 +1,118 @@
+//! `lake_health`: what a table's log says of its upkeep.
+
+use std::fmt;
+use std::sync::Arc;
+
+use datafusion::arrow::array::{ArrayRef, RecordBatch, StringArray, UInt64Array};
+use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use datafusion::error::Result;
+use datafusion::physical_plan::ExecutionPlan;
+
+use super::Policy;
+use super::select::Select;
+use crate::exec::{Batches, Emitter, Operator, Run, produce};
+use crate::log::{Replay, Snapshot};
+
+const COUNTS: [&str; 8] = [
+    "version",
+    "files",
+    "small_files",
+    "live_rows",
+    "deleted_rows",
+    "size_bytes",
+    "reclaimable_bytes",
+    "commits_since_checkpoint",
+];
+
+/// Returns one row. Its advice comes from the [`Select`] that maintenance would run, so there is
+/// some exactly when that would find work. It holds what that does.
+pub(crate) struct Health {
+    snapshot: Arc<Snapshot>,
+    /// What the caller called the table.
+    name: String,
+}
+
+impl Health {
+    pub(crate) fn plan(snapshot: Arc<Snapshot>, name: &str) -> Arc<dyn ExecutionPlan> {
+        let files = Replay::of(&snapshot).over(vec![]);
+        Self { snapshot, name: name.to_owned() }.over(vec![files])
+    }
+
+    pub(crate) fn report_schema() -> SchemaRef {
+        let counts = COUNTS.map(|name| Field::new(name, DataType::UInt64, name == "live_rows"));
+        Arc::new(Schema::new([&counts[..], &[Field::new("advice", DataType::Utf8, true)]].concat()))
+    }
+
+    async fn run(self: Arc<Self>, run: Run, output: Emitter) -> Result<()> {
+        let Snapshot { segment, definition, .. } = &*self.snapshot;
+        let policy = Policy::of(definition)?;
+        let (census, agenda) = Select::new(&policy, definition, &run).run(run.input(0)?).await?;
+        let (load, backlog) = (agenda.load(0..usize::MAX).await?, census.backlog);
+        let commits = segment.commits().end().saturating_add(1) - segment.commits().start();
+
+        let mut findings = vec![];
+        let files_are =
+            |count| if count == 1 { "1 file is".to_owned() } else { format!("{count} files are") };
+        if load.due > 0 {
+            let whose = if load.due == 1 { "its" } else { "their" };
+            findings.push((
+                "lake_rewrite_deletes",
+                format!("{} due a rewrite for {whose} deleted rows", files_are(load.due)),
+            ));
+        }
+        if load.compacted > 0 {
+            let fault = if policy.order.is_some() { "small or not clustered" } else { "small" };
+            findings.push(("lake_compact", format!("{} {fault}", files_are(load.compacted))));
+        }
+        if commits > definition.properties().checkpoint_interval()? {
+            findings.push(("lake_checkpoint", format!("{commits} commits have no checkpoint")));
+        }
+        let function = match &findings[..] {
+            // Only that one takes the table's cap as its own.
+            [("lake_rewrite_deletes", _)] if policy.max_pending.is_some() => "lake_maintain",
+            [(function, _)] => function,
+            _ => "lake_maintain",
+        };
+        let name = self.name.replace('\'', "''");
+        let reasons: Vec<_> = findings.iter().map(|(_, reason)| &**reason).collect();
+        let advice = format!("{}; run SELECT * FROM {function}('{name}')", reasons.join(", and "));
+
+        let live_rows = census.stored_rows.saturating_sub(backlog.deleted_rows);
+        let counts = [
+            Some(segment.version),
+            Some(census.files),
+            Some(census.small_files),
+            (!census.lacks_counts).then_some(live_rows),
+            Some(backlog.deleted_rows),
+            Some(backlog.bytes),
+            Some(backlog.deleted_bytes),
+            Some(commits),
+        ];
+        let mut columns =
+            counts.map(|count| Arc::new(UInt64Array::from(vec![count])) as ArrayRef).to_vec();
+        columns.push(Arc::new(StringArray::from(vec![(!findings.is_empty()).then_some(advice)])));
+        output.emit(RecordBatch::try_new(Self::report_schema(), columns)?).await
+    }
+}
+
+impl Operator for Health {
+    const NAME: &'static str = "WeirHealthExec";
+
+    fn schema(&self) -> SchemaRef {
+        Self::report_schema()
+    }
+
+    fn table(&self) -> Option<&str> {
+        Some(self.snapshot.store.name())
+    }
+
+    fn start(self: Arc<Self>, run: Run) -> Result<Vec<Batches>> {
+        Ok(vec![produce(|output| self.run(run, output))])
+    }
+}
+
+impl fmt::Display for Health {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "table={}", self.snapshot.store.name())
+    }
+}

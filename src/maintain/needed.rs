@@ -1,0 +1,127 @@
+//! The files that a table's retained versions need.
+
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+
+use datafusion::error::Result;
+use futures::TryStreamExt;
+use serde::Deserialize;
+
+use super::sieve::{Mark, Sieve, Trace};
+use crate::error::bail;
+use crate::exec::{Operator, Run};
+use crate::log::commit::CommitReader;
+use crate::log::files::{FOLDER, Name};
+use crate::log::history::first_later_file;
+use crate::log::segment::{oldest_version, read_hint};
+use crate::log::{Log, Replay, Snapshot};
+use crate::pause::pause;
+use crate::protocol::Version;
+use crate::protocol::action::FileAction;
+use crate::protocol::file_rows::FileRows;
+use crate::storage::{Store, Whereabouts};
+use crate::txn::check_file_count;
+
+#[derive(Deserialize)]
+struct Line {
+    add: Option<FileAction>,
+    remove: Option<FileAction>,
+    cdc: Option<FileAction>,
+}
+
+/// The newest version, unless the log's folder shows that there have been later ones.
+pub(super) async fn newest(log: &Log, run: &Run) -> Result<Arc<Snapshot>> {
+    let mut last =
+        read_hint(&log.store).await.map(|hint| (hint.version, "_last_checkpoint".to_owned()));
+    let mut files = log.store.everything(FOLDER, |_| false)?;
+    while let Some((name, _)) = files.try_next().await? {
+        last = last.max(Name::parse(&name).map(|parsed| (parsed.version(), name)));
+        pause().await;
+    }
+    let newest = log.latest(&run.budget).await?;
+    if let Some((version, name)) = last.filter(|(version, _)| *version > newest.version()) {
+        bail!(
+            Damaged,
+            "its log ends at version {}, but '{FOLDER}/{name}' is of version {version}; restore the \
+             commits between from a backup, or delete that file if they were dropped on purpose",
+            newest.version()
+        );
+    }
+    Ok(newest)
+}
+
+/// Gives `sieve` the files of a version, and of those before it that were current after `cutoff`.
+///
+/// Checkpoints have no change files, and drop tombstones by the retention of their own day. So the
+/// commits since the cutoff are read too.
+pub(super) async fn trace_retained(
+    snapshot: &Arc<Snapshot>,
+    cutoff: i64,
+    sieve: &mut Sieve,
+    run: &Run,
+) -> Result<()> {
+    let store = &snapshot.store;
+    let replay = Replay { stats: false, tombstones: true, ..Replay::of(snapshot) };
+    let (mut files, mut live) = (run.stream(replay.over(vec![]))?, 0);
+    while let Some(files) = files.try_next().await? {
+        for file in FileRows(&files).actions() {
+            live += u64::from(!file.removed);
+            let mark = if file.removed { Mark::Removed } else { Mark::Live };
+            trace(&file, mark, file.deletion_timestamp.unwrap_or(0), store, sieve)?;
+        }
+    }
+    check_file_count(snapshot, live).await?;
+
+    let Some(first) = first_later_file(store, cutoff).await? else { return Ok(()) };
+    let versions = first.max(oldest_version(store).await?)..=snapshot.version();
+    let visit = |Line { remove, cdc, .. }| {
+        remove.iter().chain(&cdc).try_for_each(|file| {
+            trace(file, Mark::Removed, file.deletion_timestamp.unwrap_or(i64::MAX), store, sieve)
+        })
+    };
+    for_each_line(store, versions, visit).await
+}
+
+/// Gives `sieve` every file that some commits name, as needed.
+pub(super) async fn trace_commits(
+    store: &Store,
+    versions: RangeInclusive<Version>,
+    sieve: &mut Sieve,
+) -> Result<()> {
+    let visit = |Line { add, remove, cdc }| {
+        [add, remove, cdc]
+            .iter()
+            .flatten()
+            .try_for_each(|file| trace(file, Mark::Needed, 0, store, sieve))
+    };
+    for_each_line(store, versions, visit).await
+}
+
+async fn for_each_line(
+    store: &Store,
+    versions: RangeInclusive<Version>,
+    mut visit: impl FnMut(Line) -> Result<()>,
+) -> Result<()> {
+    let mut commits = CommitReader::open_each(store, versions);
+    while let Some(mut commit) = commits.try_next().await? {
+        while let Some(lines) = commit.next().await? {
+            lines.into_iter().try_for_each(&mut visit)?;
+        }
+    }
+    Ok(())
+}
+
+/// Gives `sieve` a data file and the object of its deletion vector.
+fn trace(file: &FileAction, mark: Mark, time: i64, store: &Store, sieve: &mut Sieve) -> Result<()> {
+    let vector = file.deletion_vector.as_ref().map(|vector| vector.path()).transpose()?.flatten();
+    for logged in std::iter::once(&file.path).chain(&vector) {
+        match store.whereabouts(logged) {
+            Whereabouts::At(path) => sieve.push(Trace::new(path, mark, time))?,
+            Whereabouts::AnyOf(paths) => {
+                let mark = if matches!(mark, Mark::Live) { Mark::Needed } else { mark };
+                paths.into_iter().try_for_each(|path| sieve.push(Trace::new(path, mark, time)))?;
+            }
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,197 @@
+//! The operator of every function that maintains a table.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::error::Result;
+use datafusion::physical_plan::ExecutionPlan;
+use futures::{StreamExt, TryStreamExt, stream};
+use tokio::time::Instant;
+
+use super::job::Job;
+use super::progress::Meter;
+use super::report::{Done, Line};
+use super::rewrite::is_past;
+use super::{Layout, Policy, Retention, Step, clean_log, vacuum};
+use crate::exec::{Batches, Emitter, Operator, Run, produce};
+use crate::log::files::Checkpoint;
+use crate::log::{Log, Replay, Snapshot};
+use crate::protocol::features::Effect;
+use crate::txn::WriteCheckpoint;
+
+/// Runs some steps in turn, and returns a row for each.
+///
+/// Its input is the table's files, from which one [`Job`] chooses for both kinds of rewriting. With
+/// both, `rewrite` has the files that are rewritten alone, and `compact` the rest. Each step says
+/// what it holds.
+pub(crate) struct Maintenance {
+    pub log: Arc<Log>,
+    pub base: Arc<Snapshot>,
+    /// In order, each once.
+    pub steps: Vec<Step>,
+    pub policy: Policy,
+    pub retention: Retention,
+    pub max_time: Option<Duration>,
+    pub is_dry: bool,
+    pub layout: Layout,
+}
+
+/// What the steps of one execution share.
+struct State<'a> {
+    job: Job<'a>,
+    deadline: Option<Instant>,
+    /// Whether a dry run would have committed, and whether it would have written a checkpoint.
+    would_commit: bool,
+    would_checkpoint: bool,
+}
+
+impl Maintenance {
+    /// Checks all that can be checked before any work.
+    pub(crate) fn plan(mut self) -> Result<Arc<dyn ExecutionPlan>> {
+        let table = &self.base.definition;
+        table.check_write(Effect::NONE)?;
+        if self.has(Step::Vacuum) {
+            self.retention.of(table)?;
+        }
+        if self.has(Step::CleanLog) {
+            table.properties().log_retention()?;
+        }
+        if !self.has(Step::Compact) {
+            (self.policy.min_files, self.policy.order) = (None, None);
+            if !self.has(Step::Rewrite) {
+                (self.policy.threshold, self.policy.max_pending) = (None, None);
+            }
+        }
+        let files = self.layout.has_backlog().then(|| Replay::of(&self.base).over(vec![]));
+        Ok(self.over(Vec::from_iter(files)))
+    }
+
+    fn has(&self, step: Step) -> bool {
+        self.steps.contains(&step)
+    }
+
+    async fn run(self: Arc<Self>, run: Run, output: Emitter) -> Result<()> {
+        if !self.is_dry {
+            run.settings().check_writes()?;
+        }
+        let deadline = self.max_time.and_then(|time| Instant::now().checked_add(time));
+        let (mut state, mut lines) = (None, vec![]);
+        for &step in &self.steps {
+            let (started, slot, run, this) = (Instant::now(), &mut state, &run, &*self);
+            let work = |meter| async move {
+                let state = match slot {
+                    Some(state) => state,
+                    None => slot.insert(this.begin(deadline, run).await?),
+                };
+                let done = this.step(step, state, run, meter).await?;
+                done.note.iter().for_each(|note| tracing::info!("{note}"));
+                Ok((done, state.job.backlog, state.job.backlog_elsewhere))
+            };
+            let (done, backlog, backlog_elsewhere) =
+                step.observe(self.log.name(), run, work).await?;
+            lines.push(Line {
+                step,
+                done,
+                time: started.elapsed(),
+                backlog,
+                backlog_elsewhere,
+                is_dry: self.is_dry,
+            });
+        }
+        drop(state);
+        output.emit(self.layout.to_batch(&lines)?).await
+    }
+
+    async fn begin<'a>(&'a self, deadline: Option<Instant>, run: &'a Run) -> Result<State<'a>> {
+        let files = if run.input_count() > 0 { run.input(0)? } else { stream::empty().boxed() };
+        let job = Job::begin(&self.log, &self.base, files, &self.policy, deadline, run).await?;
+        Ok(State { job, deadline, would_commit: false, would_checkpoint: false })
+    }
+
+    async fn step(
+        &self,
+        step: Step,
+        state: &mut State<'_>,
+        run: &Run,
+        meter: Meter,
+    ) -> Result<Done> {
+        let chore =
+            Chore { log: &self.log, run, meter, is_dry: self.is_dry, deadline: state.deadline };
+        match step {
+            Step::Rewrite | Step::Compact => {
+                let only_alone = step == Step::Rewrite && self.has(Step::Compact);
+                let done = state.job.work(only_alone, self.is_dry, chore.meter).await?;
+                state.would_commit |= self.is_dry && done.files > 0;
+                Ok(done)
+            }
+            _ if step != self.steps[0] && is_past(state.deadline) => Ok(Done {
+                note: Some("max_seconds has passed; call it again".to_owned()),
+                ..Done::default()
+            }),
+            Step::Checkpoint => {
+                let done = chore.checkpoint(state.would_commit).await?;
+                state.would_checkpoint =
+                    self.is_dry && done.files_written > 0 && !state.would_commit;
+                Ok(done)
+            }
+            Step::CleanLog => clean_log::run(&chore, state.would_checkpoint).await,
+            Step::Vacuum => vacuum::run(&chore, self.retention).await,
+        }
+    }
+}
+
+/// What a step that commits nothing works with.
+pub(super) struct Chore<'a> {
+    pub log: &'a Arc<Log>,
+    pub run: &'a Run,
+    pub meter: Meter,
+    pub is_dry: bool,
+    pub deadline: Option<Instant>,
+}
+
+impl Chore<'_> {
+    async fn checkpoint(&self, would_commit: bool) -> Result<Done> {
+        // One that a commit left running may be of this very version.
+        let _turn = self.log.checkpointing.lock().await;
+        let newest = self.log.latest(&self.run.budget).await?;
+        let is_due = would_commit || !newest.segment.commits().is_empty();
+        let mut done = Done { files_written: is_due.into(), ..Done::default() };
+        if is_due && !self.is_dry {
+            self.meter.plan((0, 0), (1, 0));
+            self.run.stream(WriteCheckpoint::plan(&newest)?)?.try_collect::<Vec<_>>().await?;
+            let written = newest.store.object(&Checkpoint::classic(newest.version()).path(1))?;
+            done.bytes_written = written.head().await?.map_or(0, |info| info.size);
+            self.meter.plan((1, done.bytes_written), (0, 0));
+        }
+        Ok(done)
+    }
+}
+
+impl Operator for Maintenance {
+    const NAME: &'static str = "WeirMaintainExec";
+
+    fn schema(&self) -> SchemaRef {
+        self.layout.schema()
+    }
+
+    fn table(&self) -> Option<&str> {
+        Some(self.log.name())
+    }
+
+    fn start(self: Arc<Self>, run: Run) -> Result<Vec<Batches>> {
+        Ok(vec![produce(|output| self.run(run, output))])
+    }
+}
+
+impl fmt::Display for Maintenance {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let steps: Vec<_> = self.steps.iter().map(|step| step.name()).collect();
+        write!(f, "table={}, steps=[{}]", self.log.name(), steps.join(", "))?;
+        if self.has(Step::Rewrite) || self.has(Step::Compact) {
+            write!(f, ", {}", self.policy)?;
+        }
+        if self.is_dry { f.write_str(", dry_run") } else { Ok(()) }
+    }
+}

@@ -1,0 +1,64 @@
+//! What a call asks to have rewritten.
+
+use std::fmt;
+use std::sync::Arc;
+
+use datafusion::error::Result;
+
+use super::Order;
+use crate::log::FileFilter;
+use crate::protocol::definition::Definition;
+use crate::protocol::tags;
+
+/// The share of a file's rows that must be deleted for it to be worth rewriting.
+pub(crate) const DEFAULT_THRESHOLD: f64 = 0.1;
+
+#[derive(Clone)]
+pub(crate) struct Policy {
+    pub target_size: u64,
+    /// Files with at least this share of their rows deleted are rewritten, whatever their size.
+    pub threshold: Option<f64>,
+    /// So is the cheapest set of others that leaves the table at most this many deleted rows.
+    pub max_pending: Option<u64>,
+    /// A partition's small files are joined if it has this many. None for no compaction.
+    pub min_files: Option<u64>,
+    /// The order that compaction puts rows in.
+    pub order: Option<Arc<Order>>,
+    /// Chooses partitions.
+    pub filter: Option<Arc<dyn FileFilter>>,
+    pub max_files: Option<u64>,
+}
+
+impl Policy {
+    /// Everything that the table itself calls for.
+    pub(crate) fn of(table: &Definition) -> Result<Self> {
+        Ok(Self {
+            target_size: table.properties().target_file_size()?,
+            threshold: Some(DEFAULT_THRESHOLD),
+            max_pending: table.properties().max_pending()?,
+            min_files: Some(2),
+            order: Order::of_clustering(table),
+            filter: None,
+            max_files: None,
+        })
+    }
+
+    pub(super) fn compacts(&self) -> bool {
+        self.min_files.is_some()
+    }
+
+    pub(super) fn small_below(&self) -> u64 {
+        tags::small_below(self.target_size)
+    }
+}
+
+impl fmt::Display for Policy {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "target_size={}", self.target_size)?;
+        self.threshold.iter().try_for_each(|share| write!(f, ", threshold={share}"))?;
+        self.max_pending.iter().try_for_each(|rows| write!(f, ", max_pending={rows}"))?;
+        self.order.iter().try_for_each(|order| write!(f, ", order={order}"))?;
+        self.filter.iter().try_for_each(|filter| write!(f, ", filter=[{filter}]"))?;
+        self.max_files.iter().try_for_each(|files| write!(f, ", max_files={files}"))
+    }
+}

@@ -1,0 +1,90 @@
+//! What becomes of a candidate, given the others of its partition.
+//!
+//! Compaction leaves a partition with at most one small file and none out of order, which is when
+//! these rules join nothing. So a second run does nothing.
+
+use std::collections::BTreeMap;
+
+use super::Policy;
+use super::candidate::Candidate;
+
+/// Earlier sorts are merged only this many at a time, or more.
+const MIN_MERGED: usize = 3;
+const MAX_SORTS: usize = 256;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Role {
+    /// It is rewritten by itself, which keeps its bounds and its order.
+    Alone,
+    /// Its rows go with those of its neighbours, through a sort if an order is wanted.
+    Joined,
+    Left,
+}
+
+/// The candidates of one partition.
+#[derive(Debug, Default)]
+pub(super) struct Group {
+    pub files: usize,
+    small_files: u64,
+    has_unsorted: bool,
+    /// The bytes of the files that a sort would take in any case.
+    new_bytes: u64,
+    /// The bytes of the other files of each earlier sort.
+    sorts: BTreeMap<u64, u64>,
+}
+
+impl Group {
+    pub(super) fn add(&mut self, file: &Candidate, policy: &Policy) {
+        self.files += 1;
+        self.small_files += u64::from(is_small(file, policy));
+        self.has_unsorted |= is_unsorted(file, policy);
+        if file.is_small() || is_unsorted(file, policy) {
+            self.new_bytes = self.new_bytes.saturating_add(file.live_bytes);
+        } else if file.sort != 0
+            && !file.is_foreign
+            && (self.sorts.len() < MAX_SORTS || self.sorts.contains_key(&file.sort))
+        {
+            let bytes = self.sorts.entry(file.sort).or_default();
+            *bytes = bytes.saturating_add(file.live_bytes);
+        }
+    }
+
+    /// Settles which earlier sorts are merged into a new one.
+    ///
+    /// Each sort spans the whole range of keys, so a query reads files of every one. Merging the
+    /// smallest, while none outweighs the rest, keeps their number logarithmic.
+    pub(super) fn close(&mut self, max_sort_bytes: u64) {
+        let mut sorts: Vec<_> = std::mem::take(&mut self.sorts).into_iter().collect();
+        sorts.sort_by_key(|&(sort, bytes)| (bytes, sort));
+        let (mut total, mut merged) = (self.new_bytes, 0);
+        for (count, &(_, bytes)) in (1..).zip(&sorts) {
+            if count >= MIN_MERGED
+                && bytes <= total
+                && total.saturating_add(bytes) <= max_sort_bytes
+            {
+                merged = count;
+            }
+            total = total.saturating_add(bytes);
+        }
+        self.sorts.extend(sorts.into_iter().take(if self.has_unsorted { merged } else { 0 }));
+    }
+
+    pub(super) fn role(&self, file: &Candidate, policy: &Policy) -> Role {
+        let joins = self.has_unsorted || self.small_files >= policy.min_files.unwrap_or(2);
+        let is_merged = !file.is_foreign && self.sorts.contains_key(&file.sort);
+        match joins && (is_small(file, policy) || is_unsorted(file, policy) || is_merged) {
+            true => Role::Joined,
+            false if file.is_due => Role::Alone,
+            false => Role::Left,
+        }
+    }
+}
+
+/// Only compaction joins files that are in some order.
+fn is_small(file: &Candidate, policy: &Policy) -> bool {
+    file.is_small() && (policy.compacts() || file.sort == 0)
+}
+
+fn is_unsorted(file: &Candidate, policy: &Policy) -> bool {
+    policy.order.is_some() && file.sort == 0 && !file.is_foreign
+}

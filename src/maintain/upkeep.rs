@@ -1,0 +1,87 @@
+//! The maintenance that follows a write, if the table's properties ask for it.
+
+use std::fmt;
+use std::sync::Arc;
+
+use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::error::Result;
+use datafusion::physical_plan::ExecutionPlan;
+use futures::TryStreamExt;
+
+use super::{DEFAULT_THRESHOLD, Layout, Maintenance, Policy, Retention, Step};
+use crate::exec::{Batches, Emitter, Operator, Run, produce};
+use crate::log::Log;
+use crate::protocol::definition::Definition;
+
+/// A write's plan, and then whatever its table calls for.
+pub(crate) fn with_upkeep(
+    write: Arc<dyn ExecutionPlan>,
+    log: &Arc<Log>,
+    table: &Definition,
+) -> Arc<dyn ExecutionPlan> {
+    match table.properties().has_upkeep() {
+        true => Upkeep { log: Arc::clone(log), schema: write.schema() }.over(vec![write]),
+        false => write,
+    }
+}
+
+/// Runs a write, then a [`Maintenance`] with commits of its own, and returns the write's result.
+/// The write stands whatever becomes of the maintenance, so a failure of that is a warning.
+struct Upkeep {
+    log: Arc<Log>,
+    schema: SchemaRef,
+}
+
+impl Upkeep {
+    async fn run(self: Arc<Self>, run: Run, output: Emitter) -> Result<()> {
+        let result: Vec<_> = run.input(0)?.try_collect().await?;
+        if let Err(error) = self.maintain(&run).await {
+            tracing::warn!(%error, "the write succeeded, but the maintenance after it did not");
+        }
+        for batch in result {
+            output.emit(batch).await?;
+        }
+        Ok(())
+    }
+
+    async fn maintain(&self, run: &Run) -> Result<()> {
+        let base = self.log.latest(&run.budget).await?;
+        let min_files = base.definition.properties().auto_compaction()?;
+        // Clustering can mean sorting the whole table, which is no work for a write to wait on.
+        let policy = Policy {
+            min_files,
+            threshold: min_files.map(|_| DEFAULT_THRESHOLD),
+            order: None,
+            ..Policy::of(&base.definition)?
+        };
+        let maintenance = Maintenance {
+            log: Arc::clone(&self.log),
+            steps: vec![if policy.compacts() { Step::Compact } else { Step::Rewrite }],
+            base,
+            policy,
+            retention: Retention::default(),
+            max_time: None,
+            is_dry: false,
+            layout: Layout::COMPACT,
+        };
+        run.stream(maintenance.plan()?)?.try_collect::<Vec<_>>().await.map(drop)
+    }
+}
+
+impl Operator for Upkeep {
+    const NAME: &'static str = "WeirUpkeepExec";
+
+    fn schema(&self) -> SchemaRef {
+        Arc::clone(&self.schema)
+    }
+
+    fn start(self: Arc<Self>, run: Run) -> Result<Vec<Batches>> {
+        Ok(vec![produce(|output| self.run(run, output))])
+    }
+}
+
+impl fmt::Display for Upkeep {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "table={}", self.log.name())
+    }
+}

@@ -1,0 +1,234 @@
+//! Deleting the files that no retained version needs.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use datafusion::arrow::array::AsArray;
+use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use datafusion::error::Result;
+use futures::TryStreamExt;
+
+use super::needed;
+use super::operator::Chore;
+use super::report::Done;
+use super::sieve::{Doomed, Mark, Sieve, Trace};
+use crate::error::bail;
+use crate::exec::{Batches, Operator, Run, produce};
+use crate::log::Log;
+use crate::log::files::FOLDER;
+use crate::memory::batch;
+use crate::pause::pause;
+use crate::protocol::definition::Definition;
+use crate::protocol::features::Effect;
+use crate::protocol::millis_ago;
+use crate::protocol::properties::{TOMBSTONE_RETENTION, format_interval};
+use crate::storage::{Store, file_name, is_hidden};
+use crate::txn::Running;
+
+/// How long a call asks for files to be kept.
+#[derive(Debug, Clone, Copy, Default)]
+pub(crate) struct Retention {
+    /// If not as long as the table says.
+    pub asked: Option<Duration>,
+    /// Whether that may be shorter.
+    pub is_forced: bool,
+}
+
+impl Retention {
+    pub(crate) fn of(self, table: &Definition) -> Result<Duration> {
+        let own = table.properties().file_retention()?;
+        match self.asked {
+            Some(asked) if asked < own && !self.is_forced => bail!(
+                InvalidInput,
+                "a retention of {} hours is shorter than the table's {TOMBSTONE_RETENTION}, '{}', \
+                 and would break time travel and long queries; lower that property, or call \
+                 lake_vacuum with force => true",
+                asked.as_secs_f64() / 3600.0,
+                format_interval(own)
+            ),
+            asked => Ok(asked.unwrap_or(own)),
+        }
+    }
+}
+
+pub(super) async fn run(chore: &Chore<'_>, retention: Retention) -> Result<Done> {
+    find_expired(chore.log, retention, chore.run).await?.delete(chore).await
+}
+
+/// Finds all that is to be deleted, before any is.
+///
+/// # Algorithm
+///
+/// 1. What the log needs, and then the listing, go through one sort by path.
+/// 2. A live file that is not there shows that the log cannot be trusted, and stops it.
+/// 3. Running writers are given time to make themselves known.
+/// 4. What is left goes through a second sort, with the files of the commits made meanwhile, and
+///    those that a needed path leads to through a link.
+///
+/// # When memory runs out
+///
+/// Each [`Sieve`] spills, as does the result.
+async fn find_expired(log: &Log, retention: Retention, run: &Run) -> Result<Doomed> {
+    let (store, budget) = (&log.store, &run.budget);
+    let first = needed::newest(log, run).await?;
+    first.definition.check_write(Effect::NONE)?;
+    let cutoff = millis_ago(retention.of(&first.definition)?);
+    let mut sieve = Sieve::try_new(budget)?;
+    needed::trace_retained(&first, cutoff, &mut sieve, run).await?;
+    list(store, &mut sieve).await?;
+
+    let (mut suspects, mut other_table) = (Sieve::try_new(budget)?, None::<String>);
+    // The last time at which any suspect was in use, and at which one unknown to the log was.
+    let (mut last_use, mut last_stray) = (i64::MIN, i64::MIN);
+    for trace in sieve.finish().await? {
+        let trace = trace?;
+        other_table.take_if(|folder| !trace.path.starts_with(&**folder));
+        if trace.is(Mark::Table) {
+            other_table.get_or_insert(trace.path);
+        } else if !trace.is(Mark::Listed) && trace.is_needed(cutoff) {
+            if trace.is(Mark::Live) && store.object(&trace.path)?.head().await?.is_none() {
+                bail!(
+                    Damaged,
+                    "version {} needs '{}', which is missing, so its log cannot say what is safe \
+                     to delete; restore the file or the later commits from a backup",
+                    first.version(),
+                    trace.path
+                );
+            }
+            if let Some(real) = store.behind_links(&trace.path) {
+                suspects.push(Trace::new(real, Mark::Needed, 0))?;
+            }
+        } else if trace.is_expired(cutoff)
+            && other_table.is_none()
+            && is_ours(&trace, store).await?
+        {
+            if !trace.is_folder() {
+                last_use = last_use.max(trace.time);
+                last_stray =
+                    last_stray.max(if trace.is(Mark::Removed) { i64::MIN } else { trace.time });
+            }
+            suspects.push(trace)?;
+        }
+        pause().await;
+    }
+
+    Running::allow_for(store, last_stray).await;
+    let running = Running::find(store, |running| running.since <= last_use).await?;
+    let last = log.latest(budget).await?;
+    let (old, new) = (&first.definition, &last.definition);
+    new.check_write(Effect::NONE)?;
+    if retention.of(new)? > retention.of(old)?
+        || new.metadata.id != old.metadata.id
+        || last.version() < first.version()
+    {
+        bail!(
+            Conflict,
+            "it was replaced, or its retention raised, during the vacuum; nothing was deleted, so run it again"
+        );
+    }
+    needed::trace_commits(store, first.version() + 1..=last.version(), &mut suspects).await?;
+
+    let (mut doomed, cutoff) = (Doomed::new(budget), cutoff.min(running.since - 1));
+    for trace in suspects.finish().await? {
+        let trace = trace?;
+        if trace.is_expired(cutoff) {
+            doomed.push(trace)?;
+        }
+        pause().await;
+    }
+    Ok(doomed)
+}
+
+async fn list(store: &Store, sieve: &mut Sieve) -> Result<()> {
+    let mut found = store.everything("", is_searched)?;
+    let nested_log = format!("/{FOLDER}/");
+    while let Some((path, info)) = found.try_next().await? {
+        if let Some(end) = path.find(&nested_log) {
+            sieve.push(Trace::new(path[..=end].to_owned(), Mark::Table, 0))?;
+        } else if path.rsplit_once('/').is_none_or(|(folder, _)| is_searched(folder))
+            && (!is_in_log(&path) || is_temporary(file_name(&path)))
+        {
+            sieve.push(Trace::listed(path, info))?;
+        }
+        pause().await;
+    }
+    Ok(())
+}
+
+fn is_in_log(path: &str) -> bool {
+    path.split('/').next() == Some(FOLDER)
+}
+
+/// Hidden folders are other programs', but for the log's and that of the change files.
+fn is_searched(folder: &str) -> bool {
+    let inside =
+        folder.strip_prefix("_change_data").filter(|rest| rest.is_empty() || rest.starts_with('/'));
+    is_in_log(folder) || !inside.unwrap_or(folder).split('/').any(is_hidden)
+}
+
+/// Whether a name is of an upload that is not finished: Weir's or Spark's, or `object_store`'s.
+fn is_temporary(name: &str) -> bool {
+    let is_number = |text: &str| !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_digit());
+    name.ends_with(".tmp") || name.rsplit_once('#').is_some_and(|(_, end)| is_number(end))
+}
+
+/// Whether it is of a kind that a table's writers make. Some give their data files no extension.
+async fn is_ours(trace: &Trace, store: &Store) -> Result<bool> {
+    const MAGIC: &[u8] = b"PAR1";
+    let name = file_name(&trace.path);
+    if trace.is_folder() || is_temporary(name) {
+        return Ok(true);
+    } else if is_hidden(name) {
+        return Ok(false);
+    }
+    let is_vector = name.starts_with("deletion_vector_") && name.ends_with(".bin");
+    let (object, start) = (store.object(&trace.path)?, 0..MAGIC.len() as u64);
+    Ok(is_vector
+        || name.ends_with(".parquet")
+        || trace.size >= start.end && object.read(start).await.is_ok_and(|start| start == MAGIC))
+}
+
+/// Returns a row for each file that vacuum would delete.
+pub(crate) struct ListExpired {
+    pub log: Arc<Log>,
+    pub retention: Retention,
+}
+
+impl ListExpired {
+    pub(crate) fn report_schema() -> SchemaRef {
+        let columns = [("path", DataType::Utf8), ("size_bytes", DataType::UInt64)];
+        Arc::new(Schema::new(columns.map(|(name, kind)| Field::new(name, kind, false)).to_vec()))
+    }
+}
+
+impl Operator for ListExpired {
+    const NAME: &'static str = "WeirListExpiredExec";
+
+    fn schema(&self) -> SchemaRef {
+        Self::report_schema()
+    }
+
+    fn table(&self) -> Option<&str> {
+        Some(self.log.name())
+    }
+
+    fn start(self: Arc<Self>, run: Run) -> Result<Vec<Batches>> {
+        Ok(vec![produce(|output| async move {
+            for traces in find_expired(&self.log, self.retention, &run).await?.into_batches()? {
+                let traces = traces?.project(&[0, 1])?;
+                let paths = traces.column(0).as_string::<i32>().iter().flatten();
+                output
+                    .emit(batch::select(&traces, paths.map(|path| !path.ends_with('/')).collect())?)
+                    .await?;
+            }
+            Ok(())
+        })])
+    }
+}
+
+impl fmt::Display for ListExpired {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "table={}", self.log.name())
+    }
+}

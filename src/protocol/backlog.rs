@@ -1,0 +1,50 @@
+//! What a table's deleted rows come to, by the log's word.
+
+use datafusion::arrow::array::RecordBatch;
+
+use super::action::FileAction;
+use super::file_rows::FileRows;
+use super::stats::num_records;
+
+/// The bytes of some files, and their deleted rows.
+#[derive(Debug, Clone, Copy, Default)]
+pub(crate) struct Backlog {
+    pub bytes: u64,
+    pub deleted_rows: u64,
+    /// The deleted rows' share of the bytes, if all rows are alike.
+    pub deleted_bytes: u64,
+}
+
+impl Backlog {
+    pub(crate) fn of(file: &FileAction) -> Self {
+        Self::new(file.bytes(), file.deleted_rows(), || file.stored_rows())
+    }
+
+    /// Statistics are parsed only if there are deleted rows.
+    pub(crate) fn new(
+        bytes: u64,
+        deleted_rows: u64,
+        stored_rows: impl FnOnce() -> Option<u64>,
+    ) -> Self {
+        let share = |stored: u64| {
+            u128::from(bytes) * u128::from(deleted_rows) / u128::from(stored.max(deleted_rows))
+        };
+        let deleted_bytes = (deleted_rows > 0).then(stored_rows).flatten().map_or(0, share) as u64;
+        Self { bytes, deleted_rows, deleted_bytes }
+    }
+
+    pub(crate) fn add(&mut self, other: Self) {
+        self.bytes = self.bytes.saturating_add(other.bytes);
+        self.deleted_rows = self.deleted_rows.saturating_add(other.deleted_rows);
+        self.deleted_bytes = self.deleted_bytes.saturating_add(other.deleted_bytes);
+    }
+
+    pub(crate) fn add_files(&mut self, files: &RecordBatch) {
+        let rows = FileRows(files);
+        for (row, bytes) in rows.sizes().enumerate() {
+            self.add(Self::new(bytes, rows.deleted_rows(row), || {
+                num_records(rows.stats().value(row))
+            }));
+        }
+    }
+}

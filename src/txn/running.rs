@@ -1,0 +1,117 @@
+//! Keeping vacuum and the clean-up of the log away from what a running statement needs.
+//!
+//! Retention does that by itself, unless it is shorter than the statement. So a statement that is
+//! not quick posts a [`Notice`] of when it began and which version it read.
+
+use std::ops::ControlFlow;
+use std::time::Duration;
+
+use datafusion::error::Result;
+use tokio::time::{Instant, sleep};
+
+use super::actions::Actions;
+use super::notice::{self, EXPIRY, GRACE, Notice};
+use crate::error::bail;
+use crate::exec::Run;
+use crate::log::Snapshot;
+use crate::pause::pause;
+use crate::protocol::file_rows::FileRows;
+use crate::protocol::{Version, millis_ago, now_millis};
+use crate::storage::Store;
+
+const PREFIX: &str = "running-";
+/// How far an object store's clock may be from a client's. S3 refuses requests beyond this.
+const CLOCK_SKEW: Duration = Duration::from_secs(15 * 60);
+const POLL: Duration = Duration::from_millis(200);
+
+pub(super) fn announce(base: &Snapshot, run: &Run) -> Notice {
+    Notice::post_later(&base.store, &format!("{PREFIX}{}-{}-", now_millis(), base.version()), run)
+}
+
+/// Fails if a file that a statement wrote is gone, as it may be if its notice has lapsed.
+pub(super) async fn check_files(store: &Store, actions: &Actions) -> Result<()> {
+    let mut last = None;
+    for files in actions.batches() {
+        let files = files?;
+        for file in FileRows(&files).actions().filter(|file| !file.removed) {
+            let path = file.deletion_vector.map_or(Ok(Some(file.path)), |vector| vector.path())?;
+            if let Some(path) = path.as_ref().filter(|_| path != last)
+                && store.resolve(path)?.head().await?.is_none()
+            {
+                bail!(
+                    Conflict,
+                    "'{path}' was vacuumed while this statement was held up; nothing was changed, \
+                     so run it again"
+                );
+            }
+            last = path;
+            pause().await;
+        }
+    }
+    Ok(())
+}
+
+/// What the statements that are running need.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Running {
+    /// The files that were written or removed from this time on.
+    pub since: i64,
+    /// The log from this version on.
+    pub version: Version,
+}
+
+impl Running {
+    pub(crate) const NOTHING: Self = Self { since: i64::MAX, version: Version::MAX };
+
+    /// Waits until any statement that was running at `time` has ended or posted its notice.
+    pub(crate) async fn allow_for(store: &Store, time: i64) {
+        let lacking = time.saturating_sub(millis_ago(GRACE + skew(store)));
+        if let Ok(lacking) = u64::try_from(lacking) {
+            sleep(GRACE.min(Duration::from_millis(lacking))).await;
+        }
+    }
+
+    /// Reads the notices. It watches each that `matters`, to tell if its process is alive.
+    pub(crate) async fn find(store: &Store, matters: impl Fn(Self) -> bool) -> Result<Self> {
+        let mut notices = vec![];
+        let visit = |name: &str, path| {
+            notices
+                .extend(Self::parse(name, store).filter(|&n| matters(n)).map(|n| (n, path, None)));
+            ControlFlow::Continue(())
+        };
+        notice::for_each(store, visit).await?;
+
+        let (mut all, started) = (Self::NOTHING, Instant::now());
+        let long_dead = millis_ago(EXPIRY + CLOCK_SKEW);
+        while !notices.is_empty() && started.elapsed() <= EXPIRY {
+            for (needs, path, before) in std::mem::take(&mut notices) {
+                match store.object(&path)?.head().await? {
+                    Some(now) if now.modified.timestamp_millis() < long_dead => {}
+                    Some(now) if before.is_none_or(|before| before == now) => {
+                        notices.push((needs, path, Some(now)))
+                    }
+                    _ => {
+                        all = Self {
+                            since: all.since.min(needs.since),
+                            version: all.version.min(needs.version),
+                        }
+                    }
+                }
+            }
+            if !notices.is_empty() {
+                sleep(POLL).await;
+            }
+        }
+        Ok(all)
+    }
+
+    fn parse(name: &str, store: &Store) -> Option<Self> {
+        let mut parts = name.strip_prefix(PREFIX)?.split('-');
+        let (began, version) = (parts.next()?.parse::<i64>().ok()?, parts.next()?.parse().ok()?);
+        Some(Self { since: began - (GRACE + skew(store)).as_millis() as i64, version })
+    }
+}
+
+fn skew(store: &Store) -> Duration {
+    if store.is_local() { Duration::ZERO } else { CLOCK_SKEW }
+}
