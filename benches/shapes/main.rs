@@ -147,6 +147,14 @@ fn work(shape: &Shape, folder: &Path, limit: usize) {
     shape.run(folder, (limit << 20) / shape.limit_divisor, |time| {
         steps.push((time, peak_kib(UsageWho::RUSAGE_SELF) >> 10));
     });
+    if let Some(most) = shape.max_slowdown {
+        let total = |steps: &[(Duration, i64)]| steps.iter().map(|(time, _)| *time).sum();
+        let sixth = steps.len() / 6;
+        let [first, last]: [Duration; 2] =
+            [&steps[..sixth], &steps[steps.len() - sixth..]].map(total);
+        eprintln!("The first sixth took {first:.1?}, and the last {last:.1?}");
+        return assert!(last <= first.mul_f64(most));
+    }
     let tenth = steps.len() / 10;
     if tenth == 0 {
         return;

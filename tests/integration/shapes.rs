@@ -59,6 +59,11 @@ fn features() {
 }
 
 #[test]
+fn maintenance() {
+    all_hold("Maintenance");
+}
+
+#[test]
 fn races() {
     all_hold("Race");
 }

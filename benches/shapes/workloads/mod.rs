@@ -6,6 +6,7 @@ mod features;
 mod files;
 mod hosts;
 mod log;
+mod maintenance;
 mod merge;
 mod queries;
 mod races;
@@ -36,6 +37,7 @@ pub fn shapes(size: Size) -> Vec<Shape> {
         merge::shapes,
         queries::shapes,
         features::shapes,
+        maintenance::shapes,
         races::shapes,
         hosts::shapes,
     ];
@@ -68,6 +70,9 @@ pub struct Shape {
     pub host: Host,
     /// The work gets one part in this many of the usual limit.
     pub limit_divisor: usize,
+    /// How many times as long the last sixth of the statements may take as the first.
+    #[allow(dead_code, reason = "tests time nothing")]
+    pub max_slowdown: Option<f64>,
     fixture: Vec<Step>,
     work: Vec<String>,
     /// Each with the query that gives the right rows, in DataFusion without Weir.
@@ -96,6 +101,7 @@ impl Shape {
             name,
             host: Host::Shell,
             limit_divisor: 1,
+            max_slowdown: None,
             fixture: vec![],
             work: vec![],
             checks: vec![],
