@@ -41,7 +41,7 @@ pub(crate) fn plan_restore(
     let files = [Replay { stats: false, ..Replay::of(base) }, Replay::of(&earlier)];
     let restore = Restore { earlier }.over(files.map(|files| files.over(vec![])).to_vec());
     Ok(Work {
-        transaction: Arc::new(transaction.with_definition(definition)),
+        transaction: Arc::new(transaction.with_definition(definition).reviving_files()),
         inputs: vec![restore],
     })
 }

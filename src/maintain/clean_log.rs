@@ -6,7 +6,7 @@ use datafusion::error::Result;
 use futures::TryStreamExt;
 
 use super::needed;
-use super::operator::Chore;
+use super::operator::{Chore, Would};
 use super::report::Done;
 use super::sieve::{Doomed, Mark, Sieve, Trace};
 use crate::exec::Operator;
@@ -17,9 +17,10 @@ use crate::log::{Replay, checkpoint};
 use crate::memory::TextSpool;
 use crate::pause::pause;
 use crate::protocol::features::Effect;
+use crate::protocol::file_rows::FileRows;
 use crate::protocol::properties::LOG_CLEANUP;
 use crate::protocol::{Version, millis_ago};
-use crate::txn::Running;
+use crate::txn::{Running, check_file_count};
 
 /// A sidecar this young may be of a checkpoint that is being written.
 const SIDECAR_GRACE: Duration = Duration::from_secs(24 * 60 * 60);
@@ -29,20 +30,18 @@ const SIDECAR_GRACE: Duration = Duration::from_secs(24 * 60 * 60);
 /// That checkpoint is first read to its end, since it will be the only way to those versions. The
 /// oldest files go first, so that what a kill leaves is a shorter log. The names spill.
 ///
-/// A dry run `expects_checkpoint` if one would by now have been written of the newest version.
-pub(super) async fn run(chore: &Chore<'_>, expects_checkpoint: bool) -> Result<Done> {
+/// A dry run counts on the checkpoint that it `would` by now have written.
+pub(super) async fn run(chore: &Chore<'_>, would: Would) -> Result<Done> {
     let (log, store, budget) = (chore.log, &chore.log.store, &chore.run.budget);
     let newest = needed::newest(log, chore.run).await?;
     newest.definition.check_write(Effect::NONE)?;
     let Some(retention) = newest.definition.properties().log_retention()? else {
         return Ok(Done { note: Some(format!("{LOG_CLEANUP} is false")), ..Done::default() });
     };
-    let mut oldest_needed = find_version_at(&newest, millis_ago(retention)).await?.unwrap_or(0);
-    let expected = Some(newest.version()).filter(|_| expects_checkpoint);
+    let oldest_needed = find_version_at(&newest, millis_ago(retention)).await?.unwrap_or(0);
+    let expected = Some(newest.version()).filter(|_| would.checkpoint && !would.commit);
     // Some readers fail if the checkpoint that the hint names is gone.
-    if let Some(hint) = read_hint(store).await.filter(|_| expected.is_none()) {
-        oldest_needed = oldest_needed.min(hint.version);
-    }
+    let hinted = read_hint(store).await.filter(|_| !would.checkpoint).map(|hint| hint.version);
     let start_for = async |version: Version| match expected.filter(|&expected| expected <= version)
     {
         Some(expected) => Ok(expected),
@@ -52,17 +51,27 @@ pub(super) async fn run(chore: &Chore<'_>, expects_checkpoint: bool) -> Result<D
     };
     let mut start = start_for(oldest_needed).await?;
 
-    // A writer must not find the name of the version after its own free again.
-    if let Some(time) = last_commit_before(start, chore).await? {
+    let mut note = None;
+    if let Some(hinted) = hinted.filter(|&hinted| hinted < start) {
+        start = start_for(hinted).await?;
+        note = Some(format!(
+            "_last_checkpoint names version {hinted}, which stays until the next checkpoint"
+        ));
+    }
+    // A writer must not lose what it is replaying, or find the name of its version free again.
+    if let Some(time) = last_use(start, chore).await? {
         Running::allow_for(store, time).await;
         let running = Running::find(store, |running| running.version < start).await?;
         if running.version < start {
             start = start_for(running.version).await?;
         }
         let first = log.at(start, budget).await?;
-        let mut files =
-            chore.run.stream(Replay { tombstones: true, ..Replay::of(&first) }.over(vec![]))?;
-        while files.try_next().await?.is_some() {}
+        let replay = Replay { tombstones: true, ..Replay::of(&first) };
+        let (mut files, mut live) = (chore.run.stream(replay.over(vec![]))?, 0);
+        while let Some(files) = files.try_next().await? {
+            live += FileRows(&files).removed().false_count() as u64;
+        }
+        check_file_count(&first, live).await?;
     }
 
     let (mut sieve, mut doomed) = (Sieve::try_new(budget)?, Doomed::new(budget));
@@ -79,7 +88,8 @@ pub(super) async fn run(chore: &Chore<'_>, expects_checkpoint: bool) -> Result<D
         }
         pause().await;
     }
-    doomed.delete(chore).await
+    let done = doomed.delete(chore).await?;
+    Ok(Done { note: done.note.or(note), ..done })
 }
 
 /// Whether a file of the log is of no use to the versions from `start` on.
@@ -90,18 +100,21 @@ fn is_before(name: &Name, start: Version) -> bool {
     }
 }
 
-/// When the youngest file that is before `start` was written, if there is one.
-async fn last_commit_before(start: Version, chore: &Chore<'_>) -> Result<Option<i64>> {
+/// When a statement could last have begun without the checkpoint at `start`, if any file is before it.
+async fn last_use(start: Version, chore: &Chore<'_>) -> Result<Option<i64>> {
     let (mut files, mut last) = (chore.log.store.everything(FOLDER, |_| false)?, None);
+    let mut has_earlier = false;
     while start > 0
         && let Some((name, info)) = files.try_next().await?
     {
-        if Name::parse(&name).is_some_and(|name| is_before(&name, start)) {
+        let name = Name::parse(&name);
+        has_earlier |= name.as_ref().is_some_and(|name| is_before(name, start));
+        if name.is_some_and(|name| name.version() <= start) {
             last = last.max(Some(info.modified.timestamp_millis()));
         }
         pause().await;
     }
-    Ok(last)
+    Ok(last.filter(|_| has_earlier))
 }
 
 /// Gives `sieve` the files before `start`, every sidecar, and those that later checkpoints name.

@@ -15,7 +15,7 @@ use super::select::Select;
 use crate::exec::{Batches, Operator, Run};
 use crate::log::{Log, Replay, Snapshot};
 use crate::protocol::features::Effect;
-use crate::protocol::now_millis;
+use crate::protocol::{Version, now_millis};
 use crate::txn::{Footprint, Operation, Outcome, Transaction, Work, contention};
 
 /// How long the first commit's work is. It doubles with each, and halves with each that is lost.
@@ -30,8 +30,9 @@ pub(super) struct Job<'a> {
     log: &'a Arc<Log>,
     run: &'a Run,
     policy: Policy,
-    /// The newest version that it knows.
-    pub base: Arc<Snapshot>,
+    base: Arc<Snapshot>,
+    /// The newest version that it knows. `base` is brought up to that only for further work.
+    version: Version,
     agenda: Arc<Agenda>,
     /// How many of the agenda's entries are done.
     position: usize,
@@ -42,6 +43,10 @@ pub(super) struct Job<'a> {
     /// The table's deleted rows, and those of them in partitions that the filter leaves out.
     pub backlog: u64,
     pub backlog_elsewhere: u64,
+    /// How many files the table had at first.
+    pub first_files: u64,
+    /// Whether `max_files` has kept some due files off the agenda.
+    is_rationed: bool,
 }
 
 impl<'a> Job<'a> {
@@ -63,6 +68,7 @@ impl<'a> Job<'a> {
             run,
             policy: policy.clone(),
             base: Arc::clone(base),
+            version: base.version(),
             agenda: Arc::new(agenda),
             position: 0,
             began,
@@ -71,6 +77,8 @@ impl<'a> Job<'a> {
             has_committed: false,
             backlog: census.backlog.deleted_rows,
             backlog_elsewhere: census.deleted_elsewhere,
+            first_files: census.files,
+            is_rationed: census.is_rationed,
         })
     }
 
@@ -104,6 +112,7 @@ impl<'a> Job<'a> {
             }
 
             self.stride = self.stride.min(Duration::from_secs(settings.maintenance_commit_seconds));
+            self.catch_up().await?;
             let rewrite = Rewrite {
                 base: Arc::clone(&self.base),
                 policy: self.policy.clone(),
@@ -122,7 +131,7 @@ impl<'a> Job<'a> {
             let Outcome { version, files, is_overtaken, is_cut_short, .. } =
                 work.run(self.run).await?;
             done.add(&files);
-            self.base = self.base.advanced_to(self.base.segment.up_to(version)).await?;
+            self.version = version;
             self.position += files.removed() as usize;
             self.backlog = self.backlog.saturating_sub(files.backlog_removed);
             self.has_committed |= files.removed() > 0;
@@ -133,7 +142,7 @@ impl<'a> Job<'a> {
                 return Err(contention(version, losses, losses - 1));
             }
             if is_overtaken {
-                replans.add(1);
+                replans.add(is_cut_short.into());
                 self.choose_again().await?;
             }
         }
@@ -143,7 +152,15 @@ impl<'a> Job<'a> {
         Ok(done)
     }
 
+    async fn catch_up(&mut self) -> Result<()> {
+        if self.base.version() < self.version {
+            self.base = self.base.advanced_to(self.base.segment.up_to(self.version)).await?;
+        }
+        Ok(())
+    }
+
     async fn choose_again(&mut self) -> Result<()> {
+        self.catch_up().await?;
         self.policy.max_files =
             self.policy.max_files.map(|files| files.saturating_sub(self.position as u64));
         let select = Select {
@@ -153,7 +170,7 @@ impl<'a> Job<'a> {
         };
         let (census, agenda) =
             select.run(self.run.stream(Replay::of(&self.base).over(vec![]))?).await?;
-        (self.agenda, self.position) = (Arc::new(agenda), 0);
+        (self.agenda, self.position, self.is_rationed) = (Arc::new(agenda), 0, census.is_rationed);
         (self.backlog, self.backlog_elsewhere) =
             (census.backlog.deleted_rows, census.deleted_elsewhere);
         Ok(())
@@ -162,10 +179,11 @@ impl<'a> Job<'a> {
     /// What the call's own options have kept it from doing.
     fn shortfall(&self) -> Option<String> {
         let Some(cap) = self.policy.max_pending.filter(|&cap| self.backlog > cap) else {
-            return self
-                .agenda
-                .is_capped()
-                .then(|| "max_files has left some files; call it again".to_owned());
+            let note = match self.position > 0 || self.has_committed {
+                true => "max_files has left some files; call it again",
+                false => "files are joined two or more at a time; raise max_files",
+            };
+            return (self.is_rationed || self.agenda.is_capped()).then(|| note.to_owned());
         };
         let cause = if self.backlog_elsewhere > cap {
             format!("{} of them are in partitions that filter leaves out", self.backlog_elsewhere)

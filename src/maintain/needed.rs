@@ -50,7 +50,7 @@ pub(super) async fn newest(log: &Log, run: &Run) -> Result<Arc<Snapshot>> {
     Ok(newest)
 }
 
-/// Gives `sieve` the files of a version, and of those before it that were current after `cutoff`.
+/// Gives `sieve` the files of a version, and those whose tombstones are later than `cutoff`.
 ///
 /// Checkpoints have no change files, and drop tombstones by the retention of their own day. So the
 /// commits since the cutoff are read too.

@@ -14,12 +14,12 @@ use super::job::Job;
 use super::progress::Meter;
 use super::report::{Done, Line};
 use super::rewrite::is_past;
-use super::{Layout, Policy, Retention, Step, clean_log, vacuum};
+use super::{Layout, Policy, Retention, Step, clean_log, needed, vacuum};
 use crate::exec::{Batches, Emitter, Operator, Run, produce};
 use crate::log::files::Checkpoint;
 use crate::log::{Log, Replay, Snapshot};
 use crate::protocol::features::Effect;
-use crate::txn::WriteCheckpoint;
+use crate::txn::{WriteCheckpoint, check_file_count};
 
 /// Runs some steps in turn, and returns a row for each.
 ///
@@ -42,9 +42,14 @@ pub(crate) struct Maintenance {
 struct State<'a> {
     job: Job<'a>,
     deadline: Option<Instant>,
-    /// Whether a dry run would have committed, and whether it would have written a checkpoint.
-    would_commit: bool,
-    would_checkpoint: bool,
+    would: Would,
+}
+
+/// What a dry run would have done so far.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Would {
+    pub commit: bool,
+    pub checkpoint: bool,
 }
 
 impl Maintenance {
@@ -86,7 +91,13 @@ impl Maintenance {
                     None => slot.insert(this.begin(deadline, run).await?),
                 };
                 let done = this.step(step, state, run, meter).await?;
-                done.note.iter().for_each(|note| tracing::info!("{note}"));
+                match &done.note {
+                    Some(note) if !this.layout.has_note() && is_past(state.deadline) => {
+                        tracing::warn!("{note}")
+                    }
+                    Some(note) => tracing::info!("{note}"),
+                    None => {}
+                }
                 Ok((done, state.job.backlog, state.job.backlog_elsewhere))
             };
             let (done, backlog, backlog_elsewhere) =
@@ -107,7 +118,12 @@ impl Maintenance {
     async fn begin<'a>(&'a self, deadline: Option<Instant>, run: &'a Run) -> Result<State<'a>> {
         let files = if run.input_count() > 0 { run.input(0)? } else { stream::empty().boxed() };
         let job = Job::begin(&self.log, &self.base, files, &self.policy, deadline, run).await?;
-        Ok(State { job, deadline, would_commit: false, would_checkpoint: false })
+        // A log that the later steps would refuse is easier to mend if nothing is added to it.
+        if run.input_count() > 0 && (self.has(Step::CleanLog) || self.has(Step::Vacuum)) {
+            needed::newest(&self.log, run).await?;
+            check_file_count(&self.base, job.first_files).await?;
+        }
+        Ok(State { job, deadline, would: Would::default() })
     }
 
     async fn step(
@@ -123,7 +139,7 @@ impl Maintenance {
             Step::Rewrite | Step::Compact => {
                 let only_alone = step == Step::Rewrite && self.has(Step::Compact);
                 let done = state.job.work(only_alone, self.is_dry, chore.meter).await?;
-                state.would_commit |= self.is_dry && done.files > 0;
+                state.would.commit |= self.is_dry && done.files > 0;
                 Ok(done)
             }
             _ if step != self.steps[0] && is_past(state.deadline) => Ok(Done {
@@ -131,12 +147,11 @@ impl Maintenance {
                 ..Done::default()
             }),
             Step::Checkpoint => {
-                let done = chore.checkpoint(state.would_commit).await?;
-                state.would_checkpoint =
-                    self.is_dry && done.files_written > 0 && !state.would_commit;
+                let done = chore.checkpoint(state.would.commit).await?;
+                state.would.checkpoint = self.is_dry && done.files_written > 0;
                 Ok(done)
             }
-            Step::CleanLog => clean_log::run(&chore, state.would_checkpoint).await,
+            Step::CleanLog => clean_log::run(&chore, state.would).await,
             Step::Vacuum => vacuum::run(&chore, self.retention).await,
         }
     }

@@ -110,6 +110,10 @@ impl Layout {
         self.0.iter().any(|(name, ..)| *name == AFTER.0)
     }
 
+    pub(super) fn has_note(self) -> bool {
+        self.0.iter().any(|(name, ..)| *name == "note")
+    }
+
     pub(super) fn to_batch(self, lines: &[Line]) -> Result<RecordBatch> {
         let column = |(.., value): &Column| ScalarValue::iter_to_array(lines.iter().map(value));
         Ok(RecordBatch::try_new(self.schema(), self.0.iter().map(column).collect::<Result<_>>()?)?)

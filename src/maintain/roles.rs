@@ -11,6 +11,7 @@ use super::candidate::Candidate;
 /// Earlier sorts are merged only this many at a time, or more.
 const MIN_MERGED: usize = 3;
 const MAX_SORTS: usize = 256;
+const TINY_BYTES: u64 = 64 << 10;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Role {
@@ -80,9 +81,10 @@ impl Group {
     }
 }
 
-/// Only compaction joins files that are in some order.
+/// Only compaction looks at a file's neighbours. Without it, joining could spoil pruning, and is
+/// only for files that cost less to read than to open.
 fn is_small(file: &Candidate, policy: &Policy) -> bool {
-    file.is_small() && (policy.compacts() || file.sort == 0)
+    file.is_small() && (policy.compacts() || file.sort == 0 && file.live_bytes < TINY_BYTES)
 }
 
 fn is_unsorted(file: &Candidate, policy: &Policy) -> bool {

@@ -38,6 +38,8 @@ pub(super) struct Census {
     pub backlog: Backlog,
     /// The deleted rows of the partitions that the filter leaves out.
     pub deleted_elsewhere: u64,
+    /// Whether `max_files` has left out some that were due.
+    pub is_rationed: bool,
 }
 
 /// Applies a [`Policy`] to a table's files.
@@ -102,7 +104,7 @@ impl<'a> Select<'a> {
         drop(files);
 
         if ranks {
-            self.ration(self.spool(by_rank).await?, &census, &mut by_place).await?;
+            self.ration(self.spool(by_rank).await?, &mut census, &mut by_place).await?;
         }
         let by_place = self.spool(by_place).await?;
         Ok((census, Agenda::of(&by_place, policy, self.max_sort_bytes, self.budget).await?))
@@ -168,7 +170,7 @@ impl<'a> Select<'a> {
     }
 
     /// Settles which of the ranked candidates are due, and passes on those that are still wanted.
-    async fn ration(&self, ranked: Spool, census: &Census, output: &mut Sorter) -> Result<()> {
+    async fn ration(&self, ranked: Spool, census: &mut Census, output: &mut Sorter) -> Result<()> {
         let policy = self.policy;
         let mut need =
             census.backlog.deleted_rows.saturating_sub(policy.max_pending.unwrap_or(u64::MAX));
@@ -189,7 +191,9 @@ impl<'a> Select<'a> {
             let files = files?;
             let mut candidates = Candidate::all_of(&files);
             for candidate in &mut candidates {
-                candidate.is_due = (candidate.is_due || choices.next() == Some(true)) && room > 0;
+                let is_due = candidate.is_due || choices.next() == Some(true);
+                (candidate.is_due, census.is_rationed) =
+                    (is_due && room > 0, census.is_rationed || is_due && room == 0);
                 room -= u64::from(candidate.is_due);
             }
             let wanted: BooleanBuffer =

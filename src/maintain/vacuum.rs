@@ -24,7 +24,7 @@ use crate::protocol::features::Effect;
 use crate::protocol::millis_ago;
 use crate::protocol::properties::{TOMBSTONE_RETENTION, format_interval};
 use crate::storage::{Store, file_name, is_hidden};
-use crate::txn::Running;
+use crate::txn::{Deleting, Running};
 
 /// How long a call asks for files to be kept.
 #[derive(Debug, Clone, Copy, Default)]
@@ -53,7 +53,12 @@ impl Retention {
 }
 
 pub(super) async fn run(chore: &Chore<'_>, retention: Retention) -> Result<Done> {
-    find_expired(chore.log, retention, chore.run).await?.delete(chore).await
+    let (doomed, deleting) = find_expired(chore.log, retention, chore.is_dry, chore.run).await?;
+    let done = doomed.delete(chore).await;
+    if let Some(deleting) = deleting {
+        deleting.end().await;
+    }
+    done
 }
 
 /// Finds all that is to be deleted, before any is.
@@ -62,14 +67,19 @@ pub(super) async fn run(chore: &Chore<'_>, retention: Retention) -> Result<Done>
 ///
 /// 1. What the log needs, and then the listing, go through one sort by path.
 /// 2. A live file that is not there shows that the log cannot be trusted, and stops it.
-/// 3. Running writers are given time to make themselves known.
+/// 3. Running writers are given time to make themselves known, and any that adds old files to end.
 /// 4. What is left goes through a second sort, with the files of the commits made meanwhile, and
 ///    those that a needed path leads to through a link.
 ///
 /// # When memory runs out
 ///
 /// Each [`Sieve`] spills, as does the result.
-async fn find_expired(log: &Log, retention: Retention, run: &Run) -> Result<Doomed> {
+async fn find_expired(
+    log: &Log,
+    retention: Retention,
+    is_dry: bool,
+    run: &Run,
+) -> Result<(Doomed, Option<Deleting>)> {
     let (store, budget) = (&log.store, &run.budget);
     let first = needed::newest(log, run).await?;
     first.definition.check_write(Effect::NONE)?;
@@ -79,8 +89,8 @@ async fn find_expired(log: &Log, retention: Retention, run: &Run) -> Result<Doom
     list(store, &mut sieve).await?;
 
     let (mut suspects, mut other_table) = (Sieve::try_new(budget)?, None::<String>);
-    // The last time at which any suspect was in use, and at which one unknown to the log was.
-    let (mut last_use, mut last_stray) = (i64::MIN, i64::MIN);
+    // The last time at which any suspect was in use.
+    let mut last_use = i64::MIN;
     for trace in sieve.finish().await? {
         let trace = trace?;
         other_table.take_if(|folder| !trace.path.starts_with(&**folder));
@@ -105,16 +115,18 @@ async fn find_expired(log: &Log, retention: Retention, run: &Run) -> Result<Doom
         {
             if !trace.is_folder() {
                 last_use = last_use.max(trace.time);
-                last_stray =
-                    last_stray.max(if trace.is(Mark::Removed) { i64::MIN } else { trace.time });
             }
             suspects.push(trace)?;
         }
         pause().await;
     }
 
-    Running::allow_for(store, last_stray).await;
+    Running::allow_for(store, last_use).await;
     let running = Running::find(store, |running| running.since <= last_use).await?;
+    let deleting = match is_dry || last_use == i64::MIN {
+        true => None,
+        false => Some(Deleting::begin(store, run).await?),
+    };
     let last = log.latest(budget).await?;
     let (old, new) = (&first.definition, &last.definition);
     new.check_write(Effect::NONE)?;
@@ -137,7 +149,7 @@ async fn find_expired(log: &Log, retention: Retention, run: &Run) -> Result<Doom
         }
         pause().await;
     }
-    Ok(doomed)
+    Ok((doomed, deleting))
 }
 
 async fn list(store: &Store, sieve: &mut Sieve) -> Result<()> {
@@ -170,7 +182,8 @@ fn is_searched(folder: &str) -> bool {
 /// Whether a name is of an upload that is not finished: Weir's or Spark's, or `object_store`'s.
 fn is_temporary(name: &str) -> bool {
     let is_number = |text: &str| !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_digit());
-    name.ends_with(".tmp") || name.rsplit_once('#').is_some_and(|(_, end)| is_number(end))
+    name.ends_with(".tmp")
+        || name.rsplit_once('#').is_some_and(|(stem, end)| stem.contains('.') && is_number(end))
 }
 
 /// Whether it is of a kind that a table's writers make. Some give their data files no extension.
@@ -215,7 +228,9 @@ impl Operator for ListExpired {
 
     fn start(self: Arc<Self>, run: Run) -> Result<Vec<Batches>> {
         Ok(vec![produce(|output| async move {
-            for traces in find_expired(&self.log, self.retention, &run).await?.into_batches()? {
+            for traces in
+                find_expired(&self.log, self.retention, true, &run).await?.0.into_batches()?
+            {
                 let traces = traces?.project(&[0, 1])?;
                 let paths = traces.column(0).as_string::<i32>().iter().flatten();
                 output

@@ -276,6 +276,11 @@ impl Request {
                     "Weir does not implement the table property '{key}'; it knows {known}"
                 );
             }
+            if folded.starts_with("lake.") {
+                tracing::warn!(
+                    "the property '{key}' has no effect; Weir's own are {MAX_PENDING} and {AUTO_COMPACT_FILES}"
+                );
+            }
             return Ok(Self::Set(key, value));
         };
         let alone = StringMap::from([(key.to_owned(), Some(value.clone()))]);

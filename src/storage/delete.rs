@@ -8,7 +8,7 @@ use futures::StreamExt;
 use futures::stream::BoxStream;
 use object_store::path::Path;
 
-use super::walk::still_there;
+use super::walk::{file_name, still_there};
 use super::{Object, Store};
 use crate::pause::pause;
 
@@ -20,7 +20,10 @@ impl Store {
         match self.root() {
             Object::Local(root) => {
                 while let Some(path) = paths.next().await {
+                    let checksum = format!(".{}.crc", file_name(&path));
                     let path = root.join(path);
+                    // Hadoop keeps one beside each local file, and it would keep the folder.
+                    let _ = fs::remove_file(path.with_file_name(checksum));
                     if let Err(cause) = still_there(fs::remove_file(&path)) {
                         failure.get_or_insert(Object::Local(path).io_error("delete", cause));
                     }

@@ -17,7 +17,7 @@ use super::race::{Finish, Race};
 use super::uncommitted::Uncommitted;
 use super::{
     AppVersions, Footprint, Outcome, Replan, Report, Transaction, auto_checkpoint, backlog,
-    report_schema, running,
+    report_schema, revival, running,
 };
 use crate::error::{ConflictReason, Error};
 use crate::exec::{Batches, Emitter, Kept, Operator, Run, produce};
@@ -66,6 +66,10 @@ impl Commit {
             true => AppVersions::take(run.extension(), &settings)?,
             false => (AppVersions::default(), Borrowed::NOTHING),
         };
+        let reviving = match self.transaction.revives {
+            true => Some(revival::begin(&self.transaction.log.store, &run).await?),
+            false => None,
+        };
         let mut statement = Statement {
             files: Uncommitted::new(&self.transaction, &run),
             kept: Arc::default(),
@@ -83,8 +87,8 @@ impl Commit {
         if outcome.is_err() {
             statement.files.discard().await;
         }
-        if let Some(running) = statement.running.take() {
-            running.withdraw().await;
+        for notice in statement.running.take().into_iter().chain(reviving) {
+            notice.withdraw().await;
         }
         Ok((outcome?, borrowed))
     }

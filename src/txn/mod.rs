@@ -15,6 +15,7 @@ mod outcome;
 mod precedence;
 mod publish;
 mod race;
+mod revival;
 mod running;
 mod touches;
 mod uncommitted;
@@ -36,6 +37,7 @@ pub(crate) use self::checkpoint::WriteCheckpoint;
 pub(crate) use self::checksum::check_file_count;
 pub(crate) use self::outcome::{FileCounts, Outcome, Report, report_schema};
 pub(crate) use self::race::contention;
+pub(crate) use self::revival::Deleting;
 pub(crate) use self::running::Running;
 use crate::error::in_table;
 use crate::exec::{Operator, Run};
@@ -79,6 +81,8 @@ pub(crate) struct Transaction {
     pub footprint: Footprint,
     /// Whether it is a write that an application's version can stand for.
     takes_app_versions: bool,
+    /// Whether it adds files that it did not write.
+    revives: bool,
     /// What the operators below the commit have counted.
     outcome: Mutex<Outcome>,
 }
@@ -112,6 +116,7 @@ impl Transaction {
             operation,
             footprint: Footprint::Query,
             takes_app_versions: true,
+            revives: false,
             outcome: Mutex::default(),
         }
     }
@@ -122,6 +127,10 @@ impl Transaction {
 
     pub(crate) fn with_footprint(self, footprint: Footprint) -> Self {
         Self { footprint, ..self }
+    }
+
+    pub(crate) fn reviving_files(self) -> Self {
+        Self { revives: true, ..self }
     }
 
     pub(crate) fn without_app_versions(self) -> Self {

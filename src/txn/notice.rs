@@ -8,10 +8,11 @@ use datafusion::error::Result;
 use futures::{StreamExt, stream};
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout};
 use uuid::Uuid;
 
 use super::Background;
+use super::publish::back_off;
 use crate::exec::Run;
 use crate::memory::Budget;
 use crate::protocol::now_millis;
@@ -99,7 +100,7 @@ async fn renew(store: &Store, path: &str, budget: &Budget) -> Result<()> {
     Upload::start(store.object(path)?, Publish::Replace, budget)?.finish().await.map(drop)
 }
 
-pub(super) async fn remove(store: &Store, path: String) {
+async fn remove(store: &Store, path: String) {
     store.delete_new(stream::iter([path]).boxed()).await;
 }
 
@@ -109,4 +110,41 @@ pub(super) async fn for_each(
     mut visit: impl FnMut(&str, String) -> ControlFlow<()>,
 ) -> Result<()> {
     store.list(FOLDER, "", |name| visit(name, format!("{FOLDER}/{name}"))).await.map(drop)
+}
+
+/// The path of a notice whose name has one of these starts.
+pub(super) async fn first_of(store: &Store, prefixes: &[&str]) -> Result<Option<String>> {
+    let mut first = None;
+    let visit = |name: &str, path| {
+        if !prefixes.iter().any(|prefix| name.starts_with(prefix)) {
+            return ControlFlow::Continue(());
+        }
+        first = Some(path);
+        ControlFlow::Break(())
+    };
+    if !prefixes.is_empty() {
+        for_each(store, visit).await?;
+    }
+    Ok(first)
+}
+
+/// Waits until there is no such notice. It removes those of dead processes.
+pub(super) async fn outlast(store: &Store, prefixes: &[&str]) -> Result<()> {
+    let (mut last_seen, mut since, mut polls) = (None, Instant::now(), 0);
+    let mut dead = vec![];
+    while let Some(path) = first_of(store, prefixes).await?.filter(|path| !dead.contains(path)) {
+        if polls == 0 {
+            tracing::info!("waiting for another statement on '{}'", store.name());
+        }
+        let seen = Some((path.clone(), store.object(&path)?.head().await?));
+        if seen != last_seen {
+            (last_seen, since) = (seen, Instant::now());
+        } else if since.elapsed() >= EXPIRY {
+            remove(store, path.clone()).await;
+            dead.push(path);
+        }
+        back_off(Duration::from_millis(5), polls).await;
+        polls += 1;
+    }
+    Ok(())
 }

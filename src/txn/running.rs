@@ -1,7 +1,7 @@
 //! Keeping vacuum and the clean-up of the log away from what a running statement needs.
 //!
 //! Retention does that by itself, unless it is shorter than the statement. So a statement that is
-//! not quick posts a [`Notice`] of when it began and which version it read.
+//! not quick posts a [`Notice`] of when it began and where its replay starts.
 
 use std::ops::ControlFlow;
 use std::time::Duration;
@@ -25,7 +25,8 @@ const CLOCK_SKEW: Duration = Duration::from_secs(15 * 60);
 const POLL: Duration = Duration::from_millis(200);
 
 pub(super) fn announce(base: &Snapshot, run: &Run) -> Notice {
-    Notice::post_later(&base.store, &format!("{PREFIX}{}-{}-", now_millis(), base.version()), run)
+    let start = base.segment.checkpoint.map_or(0, |checkpoint| checkpoint.version);
+    Notice::post_later(&base.store, &format!("{PREFIX}{}-{start}-", now_millis()), run)
 }
 
 /// Fails if a file that a statement wrote is gone, as it may be if its notice has lapsed.

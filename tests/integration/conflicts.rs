@@ -67,7 +67,9 @@ async fn race(lake: Lake, properties: &str, loser: &str, winner: &str, expect: E
         assert_eq!(lake.files().await, before, "{case}");
     } else {
         assert_eq!(outcome.expect(&case), count, "{case}");
-        let replans = Metrics(plan).of("WeirCommitExec", "replans");
+        let metrics = Metrics(plan);
+        let replans =
+            metrics.of("WeirCommitExec", "replans") + metrics.of("WeirMaintainExec", "replans");
         assert_eq!(replans, usize::from(matches!(expect, Replans)), "{case}");
     }
     assert_eq!(lake.rows().await, serial.rows().await, "{case}");

@@ -3,11 +3,13 @@
 use std::fs;
 use std::ops::Range;
 
-use datafusion_weir::ErrorKind;
+use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
+use datafusion_weir::{ErrorKind, Table};
+use futures::{StreamExt, stream};
 use serde_json::json;
 
-use crate::compaction::table;
-use crate::support::{Lake, files_under};
+use crate::compaction::{rows, table};
+use crate::support::{Lake, eventually, files_under};
 
 const CLEAN: &str = "SELECT files_removed FROM lake_clean_log('t')";
 
@@ -84,6 +86,8 @@ async fn nothing_goes_unless_the_checkpoint_that_replaces_it_is_sound() {
     let whole = fs::read(&checkpoint).unwrap();
     fs::write(&checkpoint, &whole[..whole.len() / 2]).unwrap();
     lake.refuses(CLEAN, ErrorKind::Damaged, "checkpoint").await;
+    fs::copy(lake.commit_path(8).with_extension("checkpoint.parquet"), &checkpoint).unwrap();
+    lake.refuses(CLEAN, ErrorKind::Damaged, "says 4").await;
     fs::rename(&checkpoint, checkpoint.with_extension("0000000001.0000000002.parquet")).unwrap();
     assert_eq!(lake.number(CLEAN).await, 0);
 }
@@ -144,4 +148,26 @@ async fn a_dry_run_counts_on_the_checkpoint_that_would_be_written() {
     assert!(planned[1].starts_with("clean_log 2 "), "{planned:?}");
     assert_eq!(steps("").await, planned);
     assert_eq!(lake.rows().await.len(), 1);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_running_writer_keeps_the_commits_that_it_has_yet_to_replay() {
+    let lake = table(Lake::new(), "", [0..1, 1..2]).await;
+    lake.age(31);
+    let batches = lake.batches(&rows(1..3)).await.unwrap();
+    let (schema, (go_on, held)) = (batches[0].schema(), tokio::sync::oneshot::channel::<()>());
+    let source = stream::once(held).flat_map(move |_| stream::iter(batches.clone()).map(Ok));
+    let source = Box::pin(RecordBatchStreamAdapter::new(schema, source));
+    let writer = Table::open(&lake.context, lake.path("t").to_str().unwrap()).await.unwrap();
+    let append = tokio::spawn(writer.append(&lake.context, source).into_future());
+    eventually(async || !files_under(&lake.path("t/_delta_log/.weir")).is_empty()).await;
+
+    lake.reopened()
+        .await
+        .run("SELECT * FROM lake_maintain('t', steps => 'checkpoint, clean_log')")
+        .await;
+    assert!(lake.commit_path(0).exists());
+    drop(go_on);
+    append.await.unwrap().unwrap();
+    assert!(lake.number(CLEAN).await > 0);
 }

@@ -216,7 +216,7 @@ impl Statement {
                 format!("UPDATE t SET {0} = {0} + 1 WHERE {1}", COLUMNS[*c], condition.sql("t"))
             }
             Self::Merge(merge) => merge.sql(),
-            Self::Maintain(call) => format!("SELECT count(*) FROM {call}"),
+            Self::Maintain(call) => format!("SELECT DISTINCT 1 FROM {call}"),
         }
     }
 

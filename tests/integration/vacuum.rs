@@ -1,6 +1,7 @@
 //! What vacuum deletes, and all that it must not.
 
 use std::fs;
+use std::time::Duration;
 
 use datafusion::error::Result;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
@@ -203,7 +204,7 @@ async fn any_doubt_about_the_log_stops_it_before_the_first_delete() {
         (
             &|lake| fs::remove_file(lake.path("t").join(added(lake, 3))).unwrap(),
             ErrorKind::Damaged,
-            "which is missing",
+            "is missing",
         ),
         (
             &|lake| {
@@ -220,6 +221,7 @@ async fn any_doubt_about_the_log_stops_it_before_the_first_delete() {
         damage(&lake);
         let files = lake.files().await;
         lake.refuses("SELECT * FROM lake_vacuum('$DIR/t')", kind, cause).await;
+        lake.refuses("SELECT * FROM lake_maintain('$DIR/t')", kind, cause).await;
         assert_eq!(lake.files().await, files);
     }
 }
@@ -299,4 +301,37 @@ async fn a_writer_whose_files_were_vacuumed_commits_nothing() {
     assert!(removed > 0);
     assert_error(&append.unwrap_err(), ErrorKind::Conflict, "was vacuumed");
     assert_eq!(lake.version().await, 0);
+}
+
+/// Each side meets a notice of the other's, and must see all that was done under it.
+#[tokio::test(flavor = "multi_thread")]
+async fn restoring_and_deleting_take_turns() {
+    const RESTORE: &str = "RESTORE TABLE t TO VERSION AS OF 1";
+    for (notice, waiter) in [("deleting-a.tmp", RESTORE), ("reviving-a.tmp", VACUUM)] {
+        let lake = table(Lake::new(), "", Some(0..3)).await;
+        lake.run("TRUNCATE TABLE t").await;
+        lake.age(8);
+        let notice = format!("_delta_log/.weir/{notice}");
+        plant(&lake, &[&notice]);
+        let other = lake.clone();
+        let waiting = tokio::spawn(async move { other.batches(waiter).await });
+        tokio::time::sleep(Duration::from_millis(500)).await;
+        match waiter {
+            RESTORE => fs::remove_file(lake.path("t").join(added(&lake, 1))).unwrap(),
+            _ => lake.commit(3, &[json!({"add": lake.actions(1, "add")[0]})]),
+        }
+        fs::remove_file(lake.path("t").join(notice)).unwrap();
+        let outcome = waiting.await.unwrap();
+        assert_eq!(lake.rows().await.len(), if waiter == RESTORE { 0 } else { 3 });
+        assert_eq!(outcome.is_err(), waiter == RESTORE);
+    }
+}
+
+#[tokio::test]
+async fn a_checksum_of_hadoop_goes_with_its_file() {
+    let lake = table(Lake::new(), "", Some(0..1)).await;
+    plant(&lake, &["p=1/a.parquet", "p=1/.a.parquet.crc", "issue#12"]);
+    lake.age(8);
+    assert_eq!(lake.number(VACUUM).await, 1);
+    assert!(!lake.path("t/p=1").exists() && lake.path("t/issue#12").exists());
 }

@@ -15,7 +15,7 @@ use crate::shell::{Failure, Shell};
 fn main() -> ExitCode {
     let warnings =
         tracing_subscriber::fmt().with_max_level(tracing::Level::WARN).with_writer(std::io::stderr);
-    warnings.without_time().with_target(false).init();
+    warnings.without_time().with_target(false).with_ansi(false).init();
     match Shell::run(Args::from_command_line()) {
         Ok(()) | Err(Failure::OutputClosed) => ExitCode::SUCCESS,
         Err(failure) => {

@@ -38,7 +38,8 @@ pub(crate) fn plan_adoption(
     let parameters =
         vec![("sourceFormat", "parquet".to_owned()), ("source", files.folder.name().to_owned())];
     let operation = Operation { name: "CONVERT", parameters };
-    let transaction = Arc::new(Transaction::begin(log, base, operation, Effect::APPEND)?);
+    let transaction =
+        Arc::new(Transaction::begin(log, base, operation, Effect::APPEND)?.reviving_files());
     let inspector = Arc::new(Inspector::try_new(base)?);
     let known = Replay { stats: false, tombstones: true, ..Replay::of(base) }.over(vec![]);
     let adopt = Adopt { files, inspector, transaction: Arc::clone(&transaction) };

@@ -248,14 +248,23 @@ fn parse_filter(text: &str, schema: &DFSchema, state: &SessionState) -> Result<E
     size::admit(text, &budget(state))?;
     let mut filter =
         state.sql_to_expr_with_alias(text, &state.config_options().sql_parser.dialect)?;
-    let _ = visit_expressions_mut(&mut filter, |expr| {
+    let found = visit_expressions_mut(&mut filter, |expr| {
+        if matches!(
+            expr,
+            ast::Expr::Subquery(_) | ast::Expr::InSubquery { .. } | ast::Expr::Exists { .. }
+        ) {
+            return ControlFlow::Break(());
+        }
         if let ast::Expr::Identifier(name) = expr
             && let Some(field) =
                 schema.fields().iter().find(|f| f.name().eq_ignore_ascii_case(&name.value))
         {
             *name = Ident::with_quote('"', field.name());
         }
-        ControlFlow::<()>::Continue(())
+        ControlFlow::Continue(())
     });
+    if found.is_break() {
+        bail!(InvalidInput, "the filter cannot have a subquery; list the partitions in it");
+    }
     state.create_logical_expr_from_sql_expr(filter, schema)
 }

@@ -57,7 +57,8 @@ fn reorg(tokens: &Tokens) -> Options {
 fn vacuum(mut tokens: &Tokens) -> Options {
     let mut options = vec![];
     while !tokens.is_empty() {
-        let hours = (2..=3).find(|&at| {
+        let hours = Some(2 + usize::from(tokens.get(1).is_some_and(|sign| *sign == Token::Minus)));
+        let hours = hours.filter(|&at| {
             is(tokens, 0, "retain") && (is(tokens, at, "hours") || is(tokens, at, "hour"))
         });
         if let Some(end) = hours {

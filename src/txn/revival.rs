@@ -1,0 +1,43 @@
+//! Keeping vacuum apart from the statements that put old files into the table.
+//!
+//! Retention protects no file that `RESTORE` or `lake_add_files` is about to add, since those may be
+//! of any age. So each side posts a notice, and then looks for the other's. If both find one, it is
+//! the statement that steps back.
+
+use std::sync::Arc;
+
+use datafusion::error::Result;
+
+use super::notice::{self, Notice};
+use crate::exec::Run;
+use crate::storage::Store;
+
+const DELETING: &str = "deleting-";
+const REVIVING: &str = "reviving-";
+
+/// Until this is withdrawn or dropped, none of Weir's statements adds an old file.
+pub(crate) struct Deleting(Notice);
+
+impl Deleting {
+    /// Waits for those that have begun, whose commits are then in the log.
+    pub(crate) async fn begin(store: &Arc<Store>, run: &Run) -> Result<Self> {
+        let notice = Notice::post(store, DELETING, run).await;
+        notice::outlast(store, &[REVIVING]).await.map(|()| Self(notice))
+    }
+
+    pub(crate) async fn end(self) {
+        self.0.withdraw().await;
+    }
+}
+
+/// Waits until no vacuum is deleting, and returns the notice that keeps one from starting to.
+pub(super) async fn begin(store: &Arc<Store>, run: &Run) -> Result<Notice> {
+    loop {
+        let notice = Notice::post(store, REVIVING, run).await;
+        if notice::first_of(store, &[DELETING]).await?.is_none() {
+            return Ok(notice);
+        }
+        notice.withdraw().await;
+        notice::outlast(store, &[DELETING]).await?;
+    }
+}
