@@ -1,5 +1,6 @@
 //! The `lake.*` settings.
 
+use std::fmt;
 use std::sync::Arc;
 
 use datafusion::common::extensions_options;
@@ -27,6 +28,8 @@ extensions_options! {
         pub max_commit_attempts: Attempts, default = Attempts(100)
         /// Whether queries that read no Delta table get Weir's joins, sorts and aggregates too.
         pub bound_all_queries: bool, default = false
+        /// How UPDATE and MERGE change each file: auto, vector, rewrite or patch.
+        pub update_method: UpdateMethod, default = UpdateMethod::Auto
         /// About the longest that maintenance works between two commits.
         pub maintenance_commit_seconds: u64, default = 30
         /// The most bytes of files that compaction puts through one sort.
@@ -94,6 +97,39 @@ impl ConfigField for Attempts {
         self.0 = value.parse().ok().filter(|&attempts| attempts > 0).ok_or_else(|| {
             error!(InvalidInput, "lake.max_commit_attempts must be 1 or more, not '{value}'")
         })?;
+        Ok(())
+    }
+}
+
+/// The way to change a file wherever that is possible, or `Auto` for the cheapest.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum UpdateMethod {
+    Auto,
+    Vector,
+    Rewrite,
+    Patch,
+}
+
+impl fmt::Display for UpdateMethod {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(["auto", "vector", "rewrite", "patch"][*self as usize])
+    }
+}
+
+impl ConfigField for UpdateMethod {
+    fn visit<V: Visit>(&self, visitor: &mut V, key: &str, description: &'static str) {
+        visitor.some(key, self, description);
+    }
+
+    fn set(&mut self, _: &str, value: &str) -> Result<()> {
+        let mut all = [Self::Auto, Self::Vector, Self::Rewrite, Self::Patch].into_iter();
+        *self =
+            all.find(|method| method.to_string().eq_ignore_ascii_case(value)).ok_or_else(|| {
+                error!(
+                    InvalidInput,
+                    "lake.update_method must be auto, vector, rewrite or patch, not '{value}'"
+                )
+            })?;
         Ok(())
     }
 }

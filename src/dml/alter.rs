@@ -12,12 +12,14 @@ use futures::TryStreamExt;
 
 use super::Planner;
 use super::defaults::check_default;
+use super::number::Number;
 use super::rules::{Check, columns};
 use crate::exec::{Batches, Operator, Run, produce};
 use crate::log::{Log, Snapshot};
 use crate::protocol::alter::{Alteration, ColumnChange};
 use crate::protocol::features::Effect;
 use crate::protocol::file_rows;
+use crate::protocol::properties::ROW_TRACKING;
 use crate::protocol::rules::{Rule, quote_path};
 use crate::scan::ScanRequest;
 use crate::txn::{Operation, Transaction, Work};
@@ -37,6 +39,8 @@ pub(crate) fn plan_alteration(
             log.name()
         );
     }
+    let names_tracking = |(key, _): &(String, _)| key.eq_ignore_ascii_case(ROW_TRACKING);
+    let numbers = matches!(&alteration, Alteration::Set(given) if given.iter().any(names_tracking));
     let rule = match alteration {
         Alteration::AddCheck { name, condition } => {
             Some(Rule { name: format!("the constraint {name}"), sql: condition })
@@ -57,9 +61,11 @@ pub(crate) fn plan_alteration(
         _ => None,
     };
     let verify = rule.map(|rule| Verify::plan(rule, base, planner)).transpose()?;
+    let new = Arc::new(new);
+    let number = (numbers && new.tracks_rows()).then(|| Number::plan(base, &new));
     Ok(Work {
-        transaction: Arc::new(transaction.with_definition(Arc::new(new))),
-        inputs: Vec::from_iter(verify),
+        transaction: Arc::new(transaction.with_definition(new)),
+        inputs: verify.into_iter().chain(number).collect(),
     })
 }
 
@@ -80,6 +86,7 @@ impl Verify {
             keys: vec![],
             limit: Some(1),
             ledger: None,
+            keeps_files_whole: false,
             partitions: planner.partitions(),
         };
         Ok(Self(check).over(vec![scan.plan()?]))

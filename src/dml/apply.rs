@@ -10,9 +10,13 @@ use datafusion::error::Result;
 use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_expr_common::utils::evaluate_expressions_to_arrays;
 use futures::TryStreamExt;
+use futures::future::try_join;
 
 use super::clause::BoundClause;
+use super::gather::{InOrder, Shuffled};
 use super::marks::Marks;
+use super::partial::PartialUpdate;
+use super::patch::Patcher;
 use super::settle::Settle;
 use super::{Rules, When};
 use crate::exec::{Batches, Emitter, Operator, Run, produce, run_all};
@@ -22,6 +26,8 @@ use crate::pause::pause;
 use crate::protocol::file_rows;
 use crate::protocol::schema::ChangeType;
 use crate::scan::{FileReader, Ledger};
+use crate::settings::UpdateMethod;
+use crate::storage::NewFiles;
 use crate::txn::Transaction;
 use crate::write::{Arrival, Feed, Writer};
 
@@ -32,19 +38,22 @@ type PlannedClause = BoundClause<Arc<dyn PhysicalExpr>>;
 ///
 /// # Algorithm
 ///
-/// 1. A task for each input partition evaluates the clauses. Inserted rows, and the new versions
-///    of updated ones, stream to a [`Writer`]. The positions of deleted and updated rows go to
-///    [`Marks`].
-/// 2. The marks are then taken a file at a time; see [`Settle`].
+/// 1. A task for each input partition evaluates the clauses. Whole new rows stream to a [`Writer`].
+///    The positions of deleted and updated rows go to [`Marks`]. A [`PartialUpdate`] has values for
+///    only some columns, and those are [gathered](super::gather) by file.
+/// 2. The files are then taken in turn; see [`Settle`]. If the input has whole files in order, that
+///    goes on beside the first step.
 /// 3. If there are to be change files, a [`Feed`] gathers rows from both steps, and writes them
 ///    last.
 ///
 /// # When memory runs out
 ///
-/// The marks and the scan's ledger each hold at most a sixteenth of the limit, and spill the rest.
-/// Earlier deletes cost nothing but the vectors of the few files being settled at that moment.
+/// The marks and the scan's ledger each hold at most a sixteenth of the limit, and new values a
+/// quarter. All spill. Earlier deletes cost nothing but the vectors of the few files being settled
+/// at that moment.
 pub(super) struct Apply {
     pub transaction: Arc<Transaction>,
+    /// It has the columns of row tracking, if the table tracks rows.
     pub base: Arc<Snapshot>,
     pub ledger: Arc<Ledger>,
     pub clauses: Vec<PlannedClause>,
@@ -59,6 +68,15 @@ pub(super) struct Apply {
     pub rules: Option<Rules>,
     /// Whether it writes change files.
     pub has_feed: bool,
+    /// Without this, the clauses that update give whole rows.
+    pub partial: Option<PartialUpdate>,
+    pub method: UpdateMethod,
+}
+
+/// Where a task puts what it finds of the table's old rows.
+enum Gather {
+    Shuffled(Arc<Marks>, Option<Arc<Shuffled>>),
+    InOrder(InOrder),
 }
 
 impl Apply {
@@ -69,7 +87,7 @@ impl Apply {
         let writer = writes_rows
             .then(|| Writer::try_new(definition, Arrival::Changes, &run, actions.clone()));
         let writer = writer.transpose()?;
-        let feed = self.has_feed.then(|| Feed::new(definition, &run.budget));
+        let feed = self.has_feed.then(|| Feed::new(&self.transaction.definition, &run.budget));
         let mut rows = produce({
             let (run, feed, actions) = (run.clone(), feed.clone(), actions.clone());
             move |rows| self.match_and_settle(run, feed, rows, actions)
@@ -91,66 +109,105 @@ impl Apply {
         rows: Emitter,
         actions: Emitter,
     ) -> Result<()> {
-        let marks = Arc::new(Marks::try_new(&run.budget)?);
-        let task = |input| {
-            Arc::clone(&self).apply_all(
-                input,
-                Arc::clone(&marks),
-                feed.clone(),
-                run.budget.clone(),
-                rows.clone(),
-            )
+        let (settle, budget, _ledger) =
+            (self.settle(&run, feed.clone())?, &run.budget, self.ledger.lend());
+        let inputs = run.lanes(0)?;
+        let task = |(input, gather)| {
+            Arc::clone(&self).apply_all(input, gather, feed.clone(), budget.clone(), rows.clone())
         };
-        run_all(run.lanes(0)?.into_iter().map(task).collect::<Vec<_>>()).await?;
+        if let Some(update) = self.partial.as_ref().filter(|update| update.is_in_order) {
+            let (lanes, files) =
+                InOrder::lanes(inputs.len(), &update.changed, &self.ledger, budget);
+            let tasks: Vec<_> =
+                inputs.into_iter().zip(lanes.into_iter().map(Gather::InOrder)).map(task).collect();
+            try_join(settle.run(files, rows.clone(), actions), run_all(tasks)).await?;
+        } else {
+            let marks = Arc::new(Marks::try_new(budget)?);
+            let values = self
+                .partial
+                .as_ref()
+                .map(|update| Shuffled::try_new(&update.changed, &update.schema, budget));
+            let values = values.transpose()?.map(Arc::new);
+            let gather = |input| (input, Gather::Shuffled(Arc::clone(&marks), values.clone()));
+            run_all(inputs.into_iter().map(gather).map(task).collect::<Vec<_>>()).await?;
+            let mut files = marks.by_file(Arc::clone(&self.ledger)).await?;
+            if let Some(values) = values {
+                files = values.join(files).await?;
+            }
+            settle.run(files, rows, actions).await?;
+        }
+        self.transaction.count(|done| done.rows_deleted -= done.rows_updated);
+        Ok(())
+    }
 
+    fn settle(&self, run: &Run, feed: Option<Arc<Feed>>) -> Result<Settle> {
         let only_deletes = matches!(
             self.clauses_of(When::Matched)[..],
             [BoundClause { condition: None, values: None, .. }]
         );
-        let settle = Settle {
+        let (reader, new_files) =
+            (FileReader::of_all_columns(&self.base)?, run.given::<NewFiles>()?);
+        let patcher = |update: &PartialUpdate| {
+            Patcher::try_new(&self.base, &update.changed, Arc::clone(&new_files), &run.budget)
+                .map(Arc::new)
+        };
+        Ok(Settle {
             transaction: Arc::clone(&self.transaction),
             base: Arc::clone(&self.base),
-            new_files: run.given()?,
-            budget: run.budget,
+            budget: run.budget.clone(),
             key_columns: (!only_deletes).then(|| self.key_columns.clone()),
+            reader: Arc::new(if self.partial.is_some() { reader.with_positions() } else { reader }),
+            patcher: self.partial.as_ref().map(patcher).transpose()?,
+            method: self.method,
+            tally: ["files_with_vectors", "files_rewritten", "files_patched"]
+                .map(|name| run.counter(name)),
+            new_files,
             feed,
-            reader: Arc::new(FileReader::of_all_columns(&self.base)?),
-        };
-        settle.run(marks.by_file(&self.ledger).await?, rows, actions).await?;
-        self.transaction.count(|done| done.rows_deleted -= done.rows_updated);
-        Ok(())
+        })
     }
 
     async fn apply_all(
         self: Arc<Self>,
         mut input: Batches,
-        marks: Arc<Marks>,
+        mut gather: Gather,
         feed: Option<Arc<Feed>>,
         budget: Budget,
         output: Emitter,
     ) -> Result<()> {
-        let schema = self.base.definition.schema.unchecked();
+        let (table, feed) = (&self.base.definition.schema, feed.as_deref());
+        let schema = table.unchecked();
         let mut paces: Vec<_> = self.clauses.iter().map(|_| Pace::new(&budget)).collect();
         while let Some(batch) = input.try_next().await? {
             for when in [When::Matched, When::NotMatched, When::NotMatchedBySource] {
                 for (at, mut chosen) in self.choose(when, &batch)? {
                     let clause = &self.clauses[at];
-                    self.mark(clause, &chosen, &marks)?;
+                    self.mark(clause, &chosen, &gather)?;
                     let Some(values) = &clause.values else { continue };
+                    let partial = self.partial.as_ref().filter(|_| when != When::NotMatched);
                     let evaluate = |rows: &RecordBatch| {
-                        Ok(RecordBatch::try_new(
-                            schema.clone(),
-                            evaluate_expressions_to_arrays(values, rows)?,
-                        )?)
+                        let values = evaluate_expressions_to_arrays(values, rows)?;
+                        let places = &rows.columns()[self.file_column..][..2];
+                        match partial {
+                            Some(update) => update.admit(values, places, table, &self.transaction),
+                            None => self.admit(
+                                RecordBatch::try_new(schema.clone(), values)?,
+                                when,
+                                feed,
+                            ),
+                        }
                     };
                     while let Some(rows) = paces[at].next(&mut chosen, evaluate)? {
-                        output.emit(self.admit(rows, when, feed.as_deref())?).await?;
+                        match (partial, &mut gather) {
+                            (Some(_), Gather::InOrder(lane)) => lane.push(rows).await?,
+                            (Some(_), Gather::Shuffled(_, Some(values))) => values.push(rows)?,
+                            _ => output.emit(rows).await?,
+                        }
                     }
                 }
             }
             pause().await;
         }
-        Ok(())
+        if let Gather::InOrder(mut lane) = gather { lane.flush().await } else { Ok(()) }
     }
 
     /// Completes and checks the rows that a clause writes, and notes them in the feed.
@@ -202,11 +259,13 @@ impl Apply {
     }
 
     /// Marks the target rows that a clause has chosen, and counts those that it writes.
-    fn mark(&self, clause: &PlannedClause, chosen: &RecordBatch, marks: &Marks) -> Result<()> {
-        if clause.when != When::NotMatched {
+    fn mark(&self, clause: &PlannedClause, chosen: &RecordBatch, gather: &Gather) -> Result<()> {
+        if let Gather::Shuffled(marks, _) = gather
+            && clause.when != When::NotMatched
+        {
             let numbers =
                 |column: usize| chosen.column(column).as_primitive::<UInt64Type>().values();
-            let is_update = self.has_feed && clause.values.is_some();
+            let is_update = (self.has_feed || self.partial.is_some()) && clause.values.is_some();
             marks.add(numbers(self.file_column), numbers(self.file_column + 1), is_update)?;
         }
         let written = clause.values.as_ref().map_or(0, |_| chosen.num_rows() as u64);
@@ -233,10 +292,7 @@ impl Operator for Apply {
 impl fmt::Display for Apply {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let clauses: Vec<_> = self.clauses.iter().map(ToString::to_string).collect();
-        let by = match self.base.definition.writes_deletion_vectors() {
-            Ok(true) => "deletion vectors",
-            _ => "rewriting files",
-        };
-        write!(f, "clauses=[{}], by={by}", clauses.join(", "))
+        write!(f, "clauses=[{}], method={}", clauses.join(", "), self.method)?;
+        self.partial.iter().try_for_each(|update| write!(f, ", {update}"))
     }
 }

@@ -12,6 +12,7 @@ use datafusion::physical_expr::PhysicalExpr;
 
 use super::apply::Apply;
 use super::clause::{BoundClause, Scopes, qualify};
+use super::partial::{PartialUpdate, changed_columns};
 use super::planner::boolean;
 use super::remove::plan_removal;
 use super::replace::Replacement;
@@ -25,6 +26,7 @@ use crate::log::{Log, Replay, Snapshot};
 use crate::protocol::definition::Definition;
 use crate::protocol::features::Effect;
 use crate::scan::{FileChooser, Ledger, ScanRequest, is_partition_filter};
+use crate::settings::UpdateMethod;
 use crate::txn::{Footprint, Operation, Transaction, Work};
 
 /// A column of the source that is never null, and so shows which joined rows have a source row.
@@ -135,7 +137,7 @@ impl Change {
         operation.parameters.extend(new_rows.as_ref().map(|_| ("mode", "Overwrite".to_owned())));
         let transaction = Transaction::begin(log, base, operation, effect)?
             .with_definition(Arc::clone(&scopes.table));
-        let base = base.seen_as(Arc::clone(&scopes.table));
+        let base = base.seen_as(Arc::clone(&scopes.tracked));
         let (kind, source) = (self.kind, self.source);
         Ok((transaction, Bound { kind, base, planner, scopes, source, new_rows, on, clauses }))
     }
@@ -207,6 +209,12 @@ impl Bound<'_> {
             return Ok(work(transaction, removal, false));
         }
 
+        let writes_rows = self.clauses.iter().any(|clause| clause.values.is_some());
+        let rules = writes_rows.then(|| Rules::try_new(definition, self.planner)).transpose()?;
+        let mut partial =
+            rules.as_ref().map(|rules| self.partial_update(rules)).transpose()?.flatten();
+        partial.iter().for_each(|update| update.narrow(&mut self.clauses));
+
         let exprs = self.clauses.iter().flat_map(BoundClause::exprs);
         let used = columns_of(exprs.chain(&after_scan).chain(&in_join))?;
         let projection = used_in(&self.scopes.target, &used);
@@ -234,11 +242,12 @@ impl Bound<'_> {
         let transaction = Arc::new(transaction.with_footprint(self.footprint()));
         let key_columns = used_in(&self.scopes.target, &columns_of([&self.on])?);
         // Where whole files or deletion vectors show just what changed, no change file is needed.
-        let writes_rows = self.clauses.iter().any(|clause| clause.values.is_some());
         let has_feed = definition.has_change_feed()?
             && (self.has(When::Matched) || self.has(When::NotMatchedBySource))
             && (writes_rows || !definition.writes_deletion_vectors()?);
-        let rules = writes_rows.then(|| Rules::try_new(definition, self.planner)).transpose()?;
+        let is_in_order = partial.is_some() && rows.is_bare();
+        partial.iter_mut().for_each(|update| update.is_in_order = is_in_order);
+        let method = self.method();
         let clauses =
             self.clauses.into_iter().map(|c| c.try_map(|e| self.planner.expr(e, &rows.schema)));
         let ledger = Arc::new(Ledger::default());
@@ -252,6 +261,8 @@ impl Bound<'_> {
             key_columns,
             rules,
             has_feed,
+            partial,
+            method,
         };
         let scan = ScanRequest {
             snapshot: self.base,
@@ -260,9 +271,33 @@ impl Bound<'_> {
             keys: rows.key_filters.clone(),
             limit: None,
             ledger: Some(ledger),
+            keeps_files_whole: is_in_order,
             partitions: self.planner.partitions(),
         };
         Ok(work(transaction, apply.over(vec![rows.plan(scan.plan()?)]), has_feed))
+    }
+
+    fn method(&self) -> UpdateMethod {
+        match self.clauses.iter().any(BoundClause::is_update) {
+            true => self.planner.update_method(),
+            false => UpdateMethod::Vector,
+        }
+    }
+
+    /// Settles whether updates compute only the columns that they change. Values that come through
+    /// a join must then be sorted, which does not pay if the condition reads all the others anyway.
+    fn partial_update(&self, rules: &Rules) -> Result<Option<PartialUpdate>> {
+        let (Scopes { target, .. }, table) = (&self.scopes, &self.base.definition.schema);
+        let mut changed = changed_columns(&self.clauses, target);
+        changed.extend(table.row_ids.filter(|_| !changed.is_empty()));
+        changed.sort_unstable();
+        let read = match self.source.is_some() && self.method() != UpdateMethod::Patch {
+            true => used_in(target, &columns_of([&self.on])?),
+            false => vec![],
+        };
+        let is_spared = |column: &usize| !changed.contains(column) && !read.contains(column);
+        let pays = !changed.is_empty() && table.stored_columns().iter().any(is_spared);
+        pays.then(|| PartialUpdate::try_new(changed, rules, table)).transpose()
     }
 
     fn split_condition(&self) -> Result<Conditions> {

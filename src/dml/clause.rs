@@ -7,7 +7,8 @@ use datafusion::arrow::datatypes::{Field, FieldRef};
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion::common::{Column, DFSchema, TableReference};
 use datafusion::error::Result;
-use datafusion::logical_expr::{Expr, ExprSchemable};
+use datafusion::logical_expr::{Expr, ExprSchemable, lit};
+use datafusion::scalar::ScalarValue;
 
 use super::overlay::overlay;
 use super::planner::boolean;
@@ -53,7 +54,7 @@ pub(crate) struct Clause {
 pub(super) struct BoundClause<E> {
     pub when: When,
     pub condition: Option<E>,
-    /// The row to write, a value for each column. A delete has none.
+    /// The row to write: a value for each column, and for those of row tracking. A delete has none.
     pub values: Option<Vec<E>>,
 }
 
@@ -62,6 +63,8 @@ pub(super) struct Scopes {
     pub table: Arc<Definition>,
     /// Whether `*` may leave columns out.
     pub merges_schema: bool,
+    /// The table as its rows are read and written: with their ids, if it tracks them.
+    pub tracked: Arc<Definition>,
     pub target: DFSchema,
     pub source: DFSchema,
     /// The target's, and then the source's.
@@ -75,13 +78,30 @@ impl Scopes {
         source: &DFSchema,
         merges_schema: bool,
     ) -> Result<Self> {
-        let target = DFSchema::try_from_qualified_schema(name.clone(), &table.schema.logical)?;
+        let tracked = table.with_row_ids();
+        let target = DFSchema::try_from_qualified_schema(name.clone(), &tracked.schema.logical)?;
         Ok(Self {
             both: target.join(source)?,
             table,
+            tracked,
             merges_schema,
             target,
             source: source.clone(),
+        })
+    }
+
+    /// Whether a name is that of a column of row tracking.
+    fn is_tracked(&self, name: &str) -> bool {
+        let hidden = &self.target.fields()[self.table.schema.logical.fields().len()..];
+        hidden.iter().any(|column| column.name().eq_ignore_ascii_case(name))
+    }
+
+    /// What a clause gives those columns. An update keeps the id, and a null takes what is fresh.
+    fn tracking_values(&self, when: When) -> impl Iterator<Item = Expr> {
+        self.tracked.schema.row_ids.into_iter().flat_map(move |at| {
+            let (id, fresh) =
+                (self.target.qualified_field(at).into(), lit(ScalarValue::Int64(None)));
+            [if when == When::NotMatched { fresh.clone() } else { id }, fresh]
         })
     }
 }
@@ -95,9 +115,12 @@ impl Clause {
         };
         match &self.action {
             MergeAction::Delete => Ok(vec![]),
-            MergeAction::UpdateAll | MergeAction::InsertAll => Ok(scopes.source.fields().to_vec()),
+            MergeAction::UpdateAll | MergeAction::InsertAll => {
+                let is_new = |column: &&FieldRef| !scopes.is_tracked(column.name());
+                Ok(scopes.source.fields().iter().filter(is_new).cloned().collect())
+            }
             MergeAction::Update(values) | MergeAction::Insert(values) => {
-                values.iter().map(field).collect()
+                values.iter().filter(|(name, _)| !scopes.is_tracked(name)).map(field).collect()
             }
         }
     }
@@ -118,9 +141,12 @@ impl Clause {
             _ => bail!(InvalidInput, "that action is not possible in a {when} clause"),
         };
         let values = assignments.map(|assignments| {
-            let columns = scopes.target.fields();
+            let columns = scopes.table.schema.logical.fields();
             let mut values = vec![None; columns.len()];
             for (name, value) in assignments {
+                if scopes.is_tracked(&name) {
+                    bail!(InvalidInput, "'{name}' is kept by row tracking, and takes no value");
+                }
                 let exact = columns.find(&name).map(|(at, _)| at);
                 let at = exact
                     .or_else(|| columns.iter().position(|c| c.name().eq_ignore_ascii_case(&name)));
@@ -134,7 +160,12 @@ impl Clause {
             }
             let value =
                 |(at, value)| assign(or_default(value, &scopes.table, at)?, scope, &columns[at]);
-            values.into_iter().enumerate().map(value).collect()
+            values
+                .into_iter()
+                .enumerate()
+                .map(value)
+                .chain(scopes.tracking_values(when).map(Ok))
+                .collect()
         });
         let condition = condition.map(|condition| boolean(qualify(condition, scope)?, scope));
         Ok(BoundClause { when, condition: condition.transpose()?, values: values.transpose()? })
@@ -175,7 +206,7 @@ fn from_source(
     Scopes { table, target, source, merges_schema, .. }: &Scopes,
 ) -> Result<Vec<(String, Expr)>> {
     let (mut assignments, mut missing) = (vec![], vec![]);
-    for (at, column) in target.fields().iter().enumerate() {
+    for (at, column) in table.schema.logical.fields().iter().enumerate() {
         let identity = table.identity(at)?;
         let is_optional =
             identity.is_some() || table.generation(at).or(table.default(at)).is_some();
@@ -217,6 +248,10 @@ pub(super) fn qualify(expr: Expr, scope: &DFSchema) -> Result<Expr> {
 }
 
 impl<E> BoundClause<E> {
+    pub(super) fn is_update(&self) -> bool {
+        self.when != When::NotMatched && self.values.is_some()
+    }
+
     pub(crate) fn exprs(&self) -> impl Iterator<Item = &E> {
         self.condition.iter().chain(self.values.iter().flatten())
     }

@@ -4,16 +4,15 @@ use std::sync::Arc;
 
 use datafusion::arrow::array::{AsArray, BinaryArray, BooleanArray, RecordBatch, UInt64Array};
 use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef, UInt64Type};
-use datafusion::common::internal_datafusion_err;
 use datafusion::error::Result;
 use futures::StreamExt;
 use futures::stream::{self, BoxStream};
 use parking_lot::Mutex;
 use roaring::RoaringTreemap;
 
+use super::edits::{Edits, insert_run};
 use crate::memory::{Budget, Sorter};
 use crate::protocol::action::FileAction;
-use crate::protocol::file_rows::FileRows;
 use crate::scan::Ledger;
 
 /// Collects `(file id, row)` pairs in any order, from any number of tasks.
@@ -26,13 +25,16 @@ pub(crate) struct Marks {
 }
 
 /// A file, and the rows marked in it.
-pub(crate) struct MarkedFile {
+pub(super) struct MarkedFile {
+    pub id: u64,
     pub action: FileAction,
     pub rows: RoaringTreemap,
     /// Those of them that have a new version.
     pub updated: RoaringTreemap,
     /// A row that was marked more than once.
     pub repeated: Option<u64>,
+    /// The new values of the updated rows, unless those rows have been written whole.
+    pub edits: Option<Arc<Edits>>,
 }
 
 impl Marks {
@@ -53,12 +55,8 @@ impl Marks {
             if end < rows.len() && files[end] == files[start] && rows[end] > rows[end - 1] {
                 continue;
             }
-            let (run, mut bitmap) = (&rows[start..end], RoaringTreemap::new());
-            if rows[end - 1] - rows[start] == run.len() as u64 - 1 {
-                bitmap.insert_range(rows[start]..=rows[end - 1]);
-            } else {
-                bitmap.extend(run);
-            }
+            let mut bitmap = RoaringTreemap::new();
+            insert_run(&mut bitmap, &rows[start..end]);
             let mut bytes = Vec::with_capacity(bitmap.serialized_size());
             bitmap.serialize_into(&mut bytes)?;
             ids.push(files[start]);
@@ -75,13 +73,12 @@ impl Marks {
     }
 
     /// Takes the marks, one file at a time, finding each file in the scan's ledger.
-    pub(crate) async fn by_file(
+    pub(super) async fn by_file(
         &self,
-        ledger: &Ledger,
+        ledger: Arc<Ledger>,
     ) -> Result<BoxStream<'static, Result<MarkedFile>>> {
         let Some(sorter) = self.sorter.lock().take() else { return Ok(stream::empty().boxed()) };
         let mut runs = sorter.finish().await?.flat_map(runs_of).peekable();
-        let (mut ledger, mut files, mut end_id) = (ledger.take(), None, 0);
         let mut next = move || {
             let Some((id, mut rows, is_update)) = runs.next().transpose()? else { return Ok(None) };
             let (mut repeated, mut updated) =
@@ -97,17 +94,14 @@ impl Marks {
                 }
                 rows |= run;
             }
-            while end_id <= id
-                && let Some(batch) = ledger.next().transpose()?
-            {
-                end_id += batch.num_rows() as u64;
-                files = Some(batch);
-            }
-            let files = files.as_ref().filter(|_| id < end_id);
-            let files =
-                files.ok_or_else(|| internal_datafusion_err!("file {id} is not in the ledger"))?;
-            let action = FileRows(files).action(files.num_rows() - (end_id - id) as usize);
-            Ok(Some(MarkedFile { action, rows, updated, repeated }))
+            Ok(Some(MarkedFile {
+                id,
+                action: ledger.find(id)?,
+                rows,
+                updated,
+                repeated,
+                edits: None,
+            }))
         };
         Ok(stream::iter(std::iter::from_fn(move || next().transpose())).boxed())
     }

@@ -17,7 +17,7 @@ use datafusion::physical_plan::ExecutionPlan;
 
 use super::null_logic::{keep_null_logic, simplify_soundly};
 use crate::error::bail;
-use crate::settings::Settings;
+use crate::settings::{Settings, UpdateMethod};
 
 /// Plans the user's queries inside one statement, against the snapshots of that statement.
 #[async_trait]
@@ -43,6 +43,10 @@ impl Planner<'_> {
     /// Whether a statement adds to the table the columns that its rows have.
     pub(crate) fn merges_schema(&self) -> bool {
         Settings::of(self.state.config_options()).merge_schema
+    }
+
+    pub(super) fn update_method(&self) -> UpdateMethod {
+        Settings::of(self.state.config_options()).update_method
     }
 
     pub(crate) fn partitions(&self) -> usize {

@@ -9,7 +9,7 @@ use datafusion::physical_plan::ExecutionPlan;
 use super::change::{columns_of, used_in};
 use super::clause::Scopes;
 use super::insert::Write;
-use super::rows::Rows;
+use super::rows::{Rows, nullable};
 use super::rules::Check;
 use super::{Planner, Rules, by_name};
 use crate::exec::Operator;
@@ -32,7 +32,8 @@ impl<'a> Replacement<'a> {
         planner: Planner<'a>,
     ) -> Result<Self> {
         let source = planner.query(by_name(rows, &scopes.table)?).await?;
-        let mut joins = Rows::new(planner, &scopes.target, "source")?;
+        let own = scopes.target.iter().take(scopes.table.schema.logical.fields().len());
+        let mut joins = Rows::new(planner, &nullable(own)?, "source")?;
         let rule =
             Rule { name: "REPLACE WHERE".to_owned(), sql: condition.human_display().to_string() };
         let shown = used_in(&scopes.target, &columns_of([condition])?);

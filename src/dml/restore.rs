@@ -10,7 +10,7 @@ use percent_encoding::percent_decode_str;
 
 use crate::error::bail;
 use crate::exec::{Batches, Emitter, Operator, Run, produce};
-use crate::log::{ByKey, Log, Replay, Snapshot, write_key};
+use crate::log::{ByKey, Ends, Log, Replay, Snapshot, write_key};
 use crate::memory::Budget;
 use crate::protocol::action::FileAction;
 use crate::protocol::features::Effect;
@@ -39,7 +39,8 @@ pub(crate) fn plan_restore(
     earlier.definition.check_write(Effect::NONE)?;
     let definition = Arc::new(base.definition.restored_to(&earlier.definition)?);
     let files = [Replay { stats: false, ..Replay::of(base) }, Replay::of(&earlier)];
-    let restore = Restore { earlier }.over(files.map(|files| files.over(vec![])).to_vec());
+    let restore = Restore { earlier, assigns_row_ids: definition.assigns_row_ids()? }
+        .over(files.map(|files| files.over(vec![])).to_vec());
     Ok(Work {
         transaction: Arc::new(transaction.with_definition(definition).reviving_files()),
         inputs: vec![restore],
@@ -50,6 +51,7 @@ pub(crate) fn plan_restore(
 /// its second has, if that is still there. Both go through one external sort.
 struct Restore {
     earlier: Arc<Snapshot>,
+    assigns_row_ids: bool,
 }
 
 impl Restore {
@@ -59,14 +61,8 @@ impl Restore {
             let mut files = run.input(input)?;
             while let Some(files) = files.try_next().await? {
                 for file in FileRows(&files).actions() {
-                    let mut key = String::new();
-                    write_key(
-                        &mut key,
-                        &percent_decode_str(&file.path).decode_utf8_lossy(),
-                        file.deletion_vector.as_ref(),
-                    );
                     sorted.push(
-                        key,
+                        percent_decode_str(&file.path).decode_utf8_lossy().into_owned(),
                         if input == 0 {
                             file.removal(true)
                         } else {
@@ -76,10 +72,13 @@ impl Restore {
                 }
             }
         }
-        let lone = sorted.finish().await?.filter(|ends| !matches!(ends, Ok((_, Some(_)))));
+        let lone = sorted.finish().await?.flat_map(|ends| match ends {
+            Ok(ends) => difference(ends).into_iter().map(Ok).collect(),
+            Err(error) => vec![Err(error)],
+        });
         let budget = run.budget.clone();
-        let checked = stream::iter(lone)
-            .map(move |ends| Arc::clone(&self).check(ends.map(|(file, _)| file), budget.clone()));
+        let checked =
+            stream::iter(lone).map(move |file| Arc::clone(&self).check(file, budget.clone()));
         let (mut checked, mut actions) =
             (checked.buffered(LOOKS_AT_ONCE).boxed(), ActionSink::new(output, &run.budget));
         while let Some(file) = checked.try_next().await? {
@@ -109,12 +108,28 @@ impl Restore {
                 );
             }
         }
-        if !file.removed && file.deletion_vector.is_some() && file.stored_rows().is_none() {
+        let needs_count = file.deletion_vector.is_some() || self.assigns_row_ids;
+        if !file.removed && needs_count && file.stored_rows().is_none() {
             let rows = footer_rows(&self.earlier.store, &file, &budget).await?;
             file.stats = Some(with_wide_bounds(file.stats.as_deref(), rows));
         }
         Ok(file)
     }
+}
+
+/// The actions that are needed of those that undo a file's present entry and give its earlier one.
+fn difference((first, last): Ends) -> Vec<FileAction> {
+    let Some(mut add) = last else { return vec![first] };
+    let [present, earlier] = [&first, &add].map(|file| {
+        let mut key = String::new();
+        write_key(&mut key, "", file.deletion_vector.as_ref());
+        key
+    });
+    // A file keeps the ids that it has been given since.
+    add.base_row_id = add.base_row_id.or(first.base_row_id);
+    add.default_row_commit_version =
+        add.default_row_commit_version.or(first.default_row_commit_version);
+    if present == earlier { vec![] } else { vec![first, add] }
 }
 
 impl Operator for Restore {

@@ -232,6 +232,11 @@ impl<'a> Rows<'a> {
         Ok(JoinKey { probe, build, nulls_equal, filter })
     }
 
+    /// Whether its rows are its input's, as they come.
+    pub(crate) fn is_bare(&self) -> bool {
+        self.steps.is_empty()
+    }
+
     /// Puts the steps on top of their input.
     pub(crate) fn plan(self, input: Arc<dyn ExecutionPlan>) -> Arc<dyn ExecutionPlan> {
         self.steps.into_iter().fold(input, |input, step| match step {

@@ -1,5 +1,6 @@
 //! Completing new rows, and holding them to the table's constraints.
 
+use std::collections::BTreeSet;
 use std::fmt;
 use std::sync::Arc;
 
@@ -14,6 +15,7 @@ use datafusion::common::{DFSchema, DFSchemaRef};
 use datafusion::error::{DataFusionError, Result};
 use datafusion::logical_expr::{Expr, Operator as Op, Volatility, binary_expr};
 use datafusion::physical_expr::PhysicalExpr;
+use datafusion::physical_expr::utils::reassign_expr_columns;
 use datafusion::physical_plan::ExecutionPlan;
 use futures::StreamExt;
 
@@ -157,6 +159,35 @@ impl Rules {
             generated: vec![],
             checks: Vec::from_iter(check),
         }
+    }
+
+    /// Those that an update of some columns can break or must complete, and the columns that they
+    /// are then over: the changed ones, and any others that they use.
+    pub(super) fn for_update(&self, changed: &[usize]) -> Result<(Self, Vec<usize>)> {
+        let is_changed = |column: &usize| changed.contains(column);
+        let checks = || self.checks.iter().filter(|check| check.shown.iter().any(is_changed));
+        let used = checks().flat_map(|check| &check.shown).chain(changed).copied();
+        let columns = Vec::from_iter(used.collect::<BTreeSet<_>>());
+        let schema = Arc::new(self.schema.project(&columns)?);
+        let place = |column: &usize| columns.binary_search(column).ok();
+        let narrow = |expr| reassign_expr_columns(Arc::clone(expr), &schema);
+
+        let mut rules = Self::only(None, Arc::clone(&schema));
+        rules.blanks.extend(self.blanks.iter().filter_map(place));
+        for (column, rule, value) in &self.generated {
+            if let Some(at) = place(column).filter(|_| is_changed(column)) {
+                rules.generated.push((at, rule.clone(), narrow(value)?));
+            }
+        }
+        for Check { rule, condition, shown } in checks() {
+            let shown = shown.iter().filter_map(place).collect();
+            rules.checks.push(Check { rule: rule.clone(), condition: narrow(condition)?, shown });
+        }
+        Ok((rules, columns))
+    }
+
+    pub(super) fn schema(&self) -> SchemaRef {
+        Arc::clone(&self.schema)
     }
 
     /// Fills the nulls of generated columns, and of identity columns if the rows are new. Then

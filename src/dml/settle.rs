@@ -1,28 +1,36 @@
-//! Taking marked rows out of their files.
+//! Carrying out a statement's changes to each file.
 
 use std::sync::Arc;
 
+use datafusion::arrow::array::RecordBatch;
+use datafusion::common::runtime::JoinSet;
 use datafusion::error::{DataFusionError, Result};
+use datafusion::physical_plan::metrics::Count;
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
 use roaring::RoaringTreemap;
 
+use super::edits::Edits;
 use super::marks::MarkedFile;
+use super::patch::{Patch, Patcher};
+use super::reread::{Reread, reread};
 use super::rules::show;
+use super::way::{Extent, Way};
 use crate::error::error;
-use crate::exec::{Batches, Emitter};
+use crate::exec::{Batches, Emitter, joined};
 use crate::log::Snapshot;
 use crate::memory::{Budget, Reservation};
 use crate::pause::pause;
 use crate::protocol::action::FileAction;
 use crate::protocol::schema::ChangeType;
-use crate::scan::{FileReader, FileTask, WhichRows, deleted_rows, read_in_order};
+use crate::scan::{FileReader, FileTask, WhichRows, deleted_rows};
+use crate::settings::UpdateMethod;
 use crate::storage::NewFiles;
 use crate::txn::{ActionSink, Transaction};
 use crate::write::{Feed, VectorWriter, stored_rows};
 
-/// Removes each marked file from the table. Unless no row is left in it, it is then added again
-/// with a new deletion vector or, if the table has none, its other rows are written again.
+/// Removes each marked file from the table, and puts back what is left of it in one of three
+/// [`Way`]s. Rows that are to be written whole go to the caller, in the order of their files.
 pub(super) struct Settle {
     pub transaction: Arc<Transaction>,
     pub base: Arc<Snapshot>,
@@ -30,23 +38,44 @@ pub(super) struct Settle {
     pub budget: Budget,
     /// The columns to show of a row that was marked twice, unless that is allowed.
     pub key_columns: Option<Vec<usize>>,
-    /// Where the marked rows go as they were, if the commit has change files.
+    /// Where the changed rows go, if the commit has change files.
     pub feed: Option<Arc<Feed>>,
-    /// Reads whole rows.
+    /// Reads whole rows, and their places too if files come with edits.
     pub reader: Arc<FileReader>,
+    /// There is one if files come with edits.
+    pub patcher: Option<Arc<Patcher>>,
+    pub method: UpdateMethod,
+    /// How many files went each way.
+    pub tally: [Count; 3],
 }
 
-/// A file with all of its deleted rows, old and new.
-struct Thinned {
+/// A file, and what is to become of it.
+struct Decided {
     action: FileAction,
-    deleted: RoaringTreemap,
+    way: Way,
+    /// Its deleted rows, old and new, and those that are updated.
+    hidden: RoaringTreemap,
     stored_rows: u64,
+    edits: Option<Arc<Edits>>,
+    patch: Option<Patch>,
     _memory: Reservation,
+}
+
+/// The `add` of a patch, its deleted rows if it has more than the old file, and all of its rows.
+type Patched = (FileAction, Option<RoaringTreemap>, u64);
+
+/// The work that is under way.
+struct Settling {
+    settle: Arc<Settle>,
+    files: BoxStream<'static, Result<Decided>>,
+    actions: ActionSink,
+    vectors: VectorWriter,
+    patches: JoinSet<Result<Patched>>,
 }
 
 impl Settle {
     /// Counts every marked row as deleted.
-    pub(crate) async fn run(
+    pub(super) async fn run(
         self,
         files: BoxStream<'static, Result<MarkedFile>>,
         rows: Emitter,
@@ -55,35 +84,69 @@ impl Settle {
         let this = Arc::new(self);
         let files = files.map({
             let this = Arc::clone(&this);
-            move |file| Arc::clone(&this).thin(file)
+            move |file| Arc::clone(&this).decide(file)
         });
-        let files = files
-            .buffered(if this.base.store.is_local() || this.feed.is_some() { 1 } else { 8 })
-            .boxed();
-        let actions = ActionSink::new(actions, &this.budget);
-        if this.base.definition.writes_deletion_vectors()? {
-            this.write_vectors(files, actions).await
-        } else {
-            this.rewrite(files, rows, actions).await
-        }
+        let is_light = this.feed.is_none() && this.patcher.is_none();
+        let settling = Settling {
+            files: files
+                .buffered(if is_light && !this.base.store.is_local() { 8 } else { 1 })
+                .boxed(),
+            actions: ActionSink::new(actions, &this.budget),
+            vectors: VectorWriter::new(Arc::clone(&this.new_files), &this.budget),
+            patches: JoinSet::new(),
+            settle: Arc::clone(&this),
+        };
+        let files = stream::try_unfold(settling, Settling::next_to_read).boxed();
+        rows.forward(reread(&this.reader, files, &this.budget)).await
     }
 
-    async fn thin(self: Arc<Self>, file: Result<MarkedFile>) -> Result<Thinned> {
-        let MarkedFile { action, rows, updated, repeated } = file?;
+    async fn decide(self: Arc<Self>, file: Result<MarkedFile>) -> Result<Decided> {
+        let MarkedFile { action, rows, updated, repeated, edits, .. } = file?;
         if let (Some(row), Some(key_columns)) = (repeated, &self.key_columns) {
             return Err(self.matched_twice(action, row, key_columns).await?);
         }
         pause().await;
-        self.transaction.count(|done| done.rows_deleted += rows.len());
+        let (marked_rows, updated_rows) = (rows.len(), updated.len());
         if let Some(feed) = &self.feed {
-            self.record(feed, &action, &rows - &updated, ChangeType::Delete).await?;
-            self.record(feed, &action, updated, ChangeType::BeforeUpdate).await?;
+            self.record(feed, &action, &rows - &updated, None, ChangeType::Delete).await?;
+            if edits.is_some() {
+                self.record(feed, &action, updated.clone(), edits.clone(), ChangeType::AfterUpdate)
+                    .await?;
+            }
+            self.record(feed, &action, updated, None, ChangeType::BeforeUpdate).await?;
         }
-        let store = &self.base.store;
-        let deleted = deleted_rows(store, &action, &self.budget).await? | rows;
-        let stored_rows = stored_rows(store, &action, &deleted, &self.budget).await?;
-        let _memory = self.budget.hold("Weir deletion vector", deleted.serialized_size());
-        Ok(Thinned { action, deleted, stored_rows, _memory })
+        let (store, has_vectors) =
+            (&self.base.store, self.base.definition.writes_deletion_vectors()?);
+        let hidden = deleted_rows(store, &action, &self.budget).await? | rows;
+        let stored_rows = stored_rows(store, &action, &hidden, &self.budget).await?;
+        let others = stored_rows.saturating_sub(hidden.len());
+
+        let share = |rows: u64| rows as f64 / (others + marked_rows) as f64;
+        let way = |changed| {
+            let (updated, marked) = (share(updated_rows), share(marked_rows));
+            Extent { file_bytes: action.bytes(), updated, marked, changed }
+                .way(self.method, has_vectors)
+        };
+        // A patch keeps every position, so it needs a vector for the rows that are gone.
+        let may_patch =
+            way(Some(0.0)) == Way::Patch && (has_vectors || hidden.len() == updated_rows);
+        let patch = match (&self.patcher, &edits) {
+            (Some(patcher), Some(edits)) if may_patch => patcher.prepare(&action, edits).await?,
+            _ => None,
+        };
+        let way = match way(patch.as_ref().map(|patch| patch.changed_share)) {
+            Way::Vector if others == 0 => Way::Rewrite,
+            way => way,
+        };
+        self.tally[way as usize].add(1);
+        self.transaction.count(|done| {
+            done.rows_deleted += marked_rows;
+            done.rows_copied += if way == Way::Vector { 0 } else { others };
+            done.files_rewritten += u64::from(way == Way::Rewrite);
+        });
+        let _memory = self.budget.hold("Weir deletion vector", hidden.serialized_size());
+        let patch = patch.filter(|_| way == Way::Patch);
+        Ok(Decided { action, way, hidden, stored_rows, edits, patch, _memory })
     }
 
     async fn record(
@@ -91,10 +154,11 @@ impl Settle {
         feed: &Feed,
         file: &FileAction,
         rows: RoaringTreemap,
+        edits: Option<Arc<Edits>>,
         change: ChangeType,
     ) -> Result<()> {
         if !rows.is_empty() {
-            let mut rows = self.read(Arc::clone(&self.reader), file.clone(), rows);
+            let mut rows = self.read(&self.reader, file.clone(), rows, edits);
             while let Some(rows) = rows.try_next().await? {
                 feed.push(&rows, change)?;
             }
@@ -102,50 +166,15 @@ impl Settle {
         Ok(())
     }
 
-    fn read(&self, reader: Arc<FileReader>, file: FileAction, rows: RoaringTreemap) -> Batches {
+    fn read(
+        &self,
+        reader: &Arc<FileReader>,
+        file: FileAction,
+        rows: RoaringTreemap,
+        edits: Option<Arc<Edits>>,
+    ) -> Batches {
         let task = FileTask::new(file, WhichRows::Only(rows));
-        read_in_order(reader, stream::iter([Ok(task)]).boxed(), self.budget.clone())
-    }
-
-    async fn write_vectors(
-        &self,
-        mut files: BoxStream<'_, Result<Thinned>>,
-        mut actions: ActionSink,
-    ) -> Result<()> {
-        let mut vectors = VectorWriter::new(Arc::clone(&self.new_files), &self.budget);
-        while let Some(Thinned { action, deleted, stored_rows, .. }) = files.try_next().await? {
-            actions.push(action.removal(true)).await?;
-            if let Some(add) = vectors.hide(action, deleted, stored_rows).await? {
-                actions.push(add).await?;
-            }
-        }
-        vectors.finish().await?;
-        actions.flush().await
-    }
-
-    async fn rewrite(
-        &self,
-        files: BoxStream<'static, Result<Thinned>>,
-        rows: Emitter,
-        actions: ActionSink,
-    ) -> Result<()> {
-        let survivors =
-            stream::try_unfold((files, actions), |(mut files, mut actions)| async move {
-                while let Some(Thinned { action, deleted, stored_rows, .. }) =
-                    files.try_next().await?
-                {
-                    actions.push(action.removal(true)).await?;
-                    if deleted.len() < stored_rows {
-                        return Ok(Some((
-                            FileTask::new(action, WhichRows::Except(deleted)),
-                            (files, actions),
-                        )));
-                    }
-                }
-                actions.flush().await.map(|()| None)
-            });
-        let reader = Arc::clone(&self.reader);
-        rows.forward(read_in_order(reader, survivors.boxed(), self.budget.clone())).await
+        reread(reader, stream::iter([Ok(Reread { task, edits })]).boxed(), &self.budget)
     }
 
     /// The error for a row that two source rows would change. It reads the row to show its key.
@@ -156,12 +185,78 @@ impl Settle {
         key_columns: &[usize],
     ) -> Result<DataFusionError> {
         let reader = Arc::new(FileReader::try_new(&self.base, key_columns.to_vec())?);
-        let key = self.read(reader, action, [row].into()).try_next().await?;
+        let key: Option<RecordBatch> =
+            self.read(&reader, action, [row].into(), None).try_next().await?;
         let key = key.map(|key| show(&key)).transpose()?.unwrap_or_default();
         Ok(error!(
             InvalidInput,
             "more than one source row would change the target row ({key}); remove the duplicates \
              from the source, or add a condition that only one of them passes"
         ))
+    }
+}
+
+impl Settling {
+    /// Settles files, until one has rows that must be read and written again.
+    async fn next_to_read(mut self) -> Result<Option<(Reread, Self)>> {
+        while let Some(file) = self.files.try_next().await? {
+            self.actions.push(file.action.removal(true)).await?;
+            if let Some(reread) = self.settle(file).await? {
+                return Ok(Some((reread, self)));
+            }
+        }
+        self.await_patches(0).await?;
+        self.vectors.finish().await?;
+        self.actions.flush().await.map(|()| None)
+    }
+
+    async fn settle(&mut self, file: Decided) -> Result<Option<Reread>> {
+        let Decided { action, way, mut hidden, stored_rows, edits, patch, .. } = file;
+        if way == Way::Vector {
+            let task = |edits: Arc<Edits>| {
+                let task = FileTask::new(action.clone(), WhichRows::Only(edits.rows.clone()));
+                Reread { task, edits: Some(edits) }
+            };
+            let reread = edits.map(task);
+            return self.hide(action, hidden, stored_rows).await.map(|()| reread);
+        }
+        // Edited rows stay in their places.
+        edits.iter().for_each(|edits| hidden -= &edits.rows);
+        let Some((patch, patcher)) = patch.zip(self.settle.patcher.clone()) else {
+            let has_rows = hidden.len() < stored_rows;
+            return Ok(has_rows.then(|| Reread {
+                task: FileTask::new(action, WhichRows::Except(hidden)),
+                edits,
+            }));
+        };
+        self.await_patches(patcher.workers() - 1).await?;
+        let hidden = Some(hidden).filter(|hidden| hidden.len() != action.deleted_rows());
+        self.patches
+            .spawn(async move { Ok((patcher.write(action, patch).await?, hidden, stored_rows)) });
+        Ok(None)
+    }
+
+    async fn hide(
+        &mut self,
+        file: FileAction,
+        rows: RoaringTreemap,
+        stored_rows: u64,
+    ) -> Result<()> {
+        match self.vectors.hide(file, rows, stored_rows).await? {
+            Some(add) => self.actions.push(add).await,
+            None => Ok(()),
+        }
+    }
+
+    async fn await_patches(&mut self, at_most: usize) -> Result<()> {
+        while self.patches.len() > at_most
+            && let Some(outcome) = self.patches.join_next().await
+        {
+            match joined(outcome)? {
+                (add, Some(hidden), stored_rows) => self.hide(add, hidden, stored_rows).await?,
+                (add, None, _) => self.actions.push(add).await?,
+            }
+        }
+        Ok(())
     }
 }

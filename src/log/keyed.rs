@@ -12,9 +12,11 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
 use super::commit::CommitReader;
+use super::segment::Segment;
 use super::{Snapshot, checkpoint};
 use crate::memory::{Budget, Sorter};
 use crate::protocol::action::{AppTransaction, DomainMetadata};
+use crate::storage::Store;
 
 /// A line of the log, for the sake of one such kind of action.
 pub(crate) trait Keyed: DeserializeOwned + Send + 'static {
@@ -86,11 +88,11 @@ impl Keyed for DomainLine {
 
 /// Calls `visit` with actions of one kind, newest first. If it breaks, no older commit is read.
 async fn for_each<Line: Keyed>(
-    snapshot: &Snapshot,
+    store: &Store,
+    segment: &Segment,
     budget: &Budget,
     mut visit: impl FnMut(Vec<Line::Action>) -> Result<ControlFlow<()>>,
 ) -> Result<()> {
-    let Snapshot { store, segment, .. } = snapshot;
     let mut visit = |lines: Vec<Line>| visit(lines.into_iter().filter_map(Line::action).collect());
     let mut commits = CommitReader::open_each(store, segment.json_files());
     while let Some(mut commit) = commits.try_next().await? {
@@ -117,8 +119,25 @@ pub(crate) async fn app_versions(
         }
         Ok(if found.len() < ids.len() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) })
     };
-    for_each::<TxnLine>(snapshot, budget, note).await?;
+    for_each::<TxnLine>(&snapshot.store, &snapshot.segment, budget, note).await?;
     Ok(found)
+}
+
+/// The highest row id that has been given out, or -1.
+pub(crate) async fn high_water_mark(
+    store: &Store,
+    segment: &Segment,
+    budget: &Budget,
+) -> Result<i64> {
+    let mut found = None;
+    let note = |domains: Vec<DomainMetadata>| {
+        for domain in domains {
+            found = if found.is_some() { found } else { domain.high_water_mark()? };
+        }
+        Ok(if found.is_some() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) })
+    };
+    for_each::<DomainLine>(store, segment, budget, note).await?;
+    Ok(found.unwrap_or(-1))
 }
 
 /// The newest action of every key, as rows of its fields. They go through an external sort, which
@@ -136,6 +155,6 @@ pub(crate) async fn newest<Line: Keyed>(
         let columns = [&columns, &columns[..1]].concat();
         sorter.push(RecordBatch::try_new(Arc::clone(&keyed), columns)?).map(ControlFlow::Continue)
     };
-    for_each::<Line>(snapshot, budget, push).await?;
+    for_each::<Line>(&snapshot.store, &snapshot.segment, budget, push).await?;
     sorter.finish_first_of_each_key().await
 }

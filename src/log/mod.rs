@@ -13,7 +13,7 @@ mod seen;
 pub(crate) mod segment;
 mod snapshot;
 
-pub(crate) use by_key::ByKey;
+pub(crate) use by_key::{ByKey, Ends};
 pub(crate) use reads::ReadSet;
 pub(crate) use replay::{FileFilter, Replay};
 pub(crate) use seen::{Insert, Seen, write_key};

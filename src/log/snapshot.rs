@@ -128,6 +128,11 @@ impl Snapshot {
         Arc::new(Self { definition, ..self.clone() })
     }
 
+    /// Its files, read with their rows' ids and versions if it tracks those.
+    pub(crate) fn with_row_ids(&self) -> Arc<Self> {
+        self.seen_as(self.definition.with_row_ids())
+    }
+
     /// Reads the protocol and metadata. Only the commits after `earlier` are read, if it is still
     /// part of this segment's history.
     async fn load(

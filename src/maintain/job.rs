@@ -114,7 +114,7 @@ impl<'a> Job<'a> {
             self.stride = self.stride.min(Duration::from_secs(settings.maintenance_commit_seconds));
             self.catch_up().await?;
             let rewrite = Rewrite {
-                base: Arc::clone(&self.base),
+                base: self.base.with_row_ids(),
                 policy: self.policy.clone(),
                 agenda: Arc::clone(&self.agenda),
                 range: self.position..end,

@@ -175,9 +175,26 @@ pub(crate) struct FileAction {
     /// Whether this is a `remove`. In JSON, the key around the action says so.
     #[serde(skip)]
     pub removed: bool,
-    /// Whether this is a `cdc`, whose file holds the commit's changes and none of the table's rows.
     #[serde(skip)]
-    pub is_feed: bool,
+    pub purpose: Purpose,
+}
+
+/// What an action that Weir is about to commit is for, where its fields do not show that.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) enum Purpose {
+    /// A `remove`, a new file, or an old one with a new deletion vector.
+    #[default]
+    Plain,
+    /// A `cdc`, whose file holds the commit's changes and none of the table's rows.
+    Feed,
+    /// A new file that has another's row positions, and so may have a deletion vector.
+    Patch,
+    /// A file that is in the table already, and is only to get row ids.
+    Restatement,
+}
+
+impl Purpose {
+    pub(super) const ALL: [Self; 4] = [Self::Plain, Self::Feed, Self::Patch, Self::Restatement];
 }
 
 impl FileAction {
@@ -200,11 +217,17 @@ impl FileAction {
 
     /// This action as a line of a commit.
     pub(crate) fn as_action(&self) -> Action<'_> {
-        match (self.removed, self.is_feed) {
+        match (self.removed, self.purpose) {
             (true, _) => Action::Remove(self),
-            (_, true) => Action::Cdc(self),
+            (_, Purpose::Feed) => Action::Cdc(self),
             _ => Action::Add(self),
         }
+    }
+
+    /// Whether it is an `add` that row tracking would have to complete.
+    pub(crate) fn lacks_row_ids(&self) -> bool {
+        matches!(self.as_action(), Action::Add(_))
+            && self.base_row_id.and(self.default_row_commit_version).is_none()
     }
 
     /// Roughly the memory that this action takes.

@@ -1,11 +1,12 @@
 //! A table apart from its files: protocol, metadata and schema.
 
+use datafusion::arrow::datatypes::{DataType, Field};
 use datafusion::error::Result;
 
 use super::action::{Metadata, Protocol};
 use super::features;
 use super::properties::{self, Properties};
-use super::schema::{ColumnMapping, TableSchema};
+use super::schema::{CHANGE_COLUMNS, ColumnMapping, TableSchema};
 use crate::error::bail;
 
 /// The protocol and metadata of a table that Weir can read.
@@ -37,7 +38,7 @@ impl Definition {
         Properties(&self.metadata.configuration)
     }
 
-    fn is_active(&self, feature: &str, property: &str) -> Result<bool> {
+    pub(super) fn is_active(&self, feature: &str, property: &str) -> Result<bool> {
         Ok(self.protocol.supports(feature) && self.properties().is_on(property)?)
     }
 
@@ -58,7 +59,9 @@ impl Definition {
 
     /// The table as its change files have it, with the type of each change as a last column.
     pub(crate) fn of_changes(&self) -> Self {
-        Self { schema: self.schema.with_change_type(), ..self.clone() }
+        let (mut changes, name) = (self.clone(), CHANGE_COLUMNS[0]);
+        changes.schema.push(Field::new(name, DataType::Utf8, true), name, "string");
+        changes
     }
 }
 

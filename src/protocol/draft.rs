@@ -18,11 +18,12 @@ const NEEDS_MAPPING: [char; 10] = [' ', ',', ';', '{', '}', '(', ')', '\n', '\t'
 const MAX_CLUSTERING_COLUMNS: usize = 4;
 
 /// The features that a property turns on by being true.
-const FLAGS: [(&str, &str); 6] = [
+const FLAGS: [(&str, &str); 7] = [
     (properties::APPEND_ONLY, "appendOnly"),
     (properties::DELETION_VECTORS, features::DELETION_VECTORS),
     (properties::CHANGE_DATA_FEED, features::CHANGE_DATA_FEED),
     (properties::COMMIT_TIMESTAMPS, features::IN_COMMIT_TIMESTAMP),
+    (properties::ROW_TRACKING, features::ROW_TRACKING),
     (properties::TYPE_WIDENING, features::TYPE_WIDENING),
     (properties::VARIANT_SHREDDING, features::VARIANT_SHREDDING),
 ];
@@ -144,6 +145,10 @@ impl Draft {
                 _ if *key == properties::MAX_COLUMN_ID => {}
                 _ => drop(self.metadata.configuration.remove(*key)),
             }
+        }
+        let names = table.stored_id_columns().into_iter().flatten();
+        for (key, name) in properties::STORED_ID_COLUMNS.into_iter().zip(names) {
+            self.metadata.configuration.entry(key.to_owned()).or_insert(Some(name.to_owned()));
         }
     }
 
@@ -291,6 +296,7 @@ impl Draft {
         self.schema.check_depth()?;
         self.schema.check_names()?;
         self.map_new_fields()?;
+        self.name_id_columns()?;
         for feature in self.needs()?.into_iter().filter(|feature| !self.needed.contains(feature)) {
             self.protocol.require(feature);
         }

@@ -18,6 +18,7 @@ pub(crate) const GENERATED_COLUMNS: &str = "generatedColumns";
 pub(crate) const IDENTITY_COLUMNS: &str = "identityColumns";
 pub(crate) const IN_COMMIT_TIMESTAMP: &str = "inCommitTimestamp";
 pub(crate) const INVARIANTS: &str = "invariants";
+pub(crate) const ROW_TRACKING: &str = "rowTracking";
 pub(crate) const TIMESTAMP_NTZ: &str = "timestampNtz";
 pub(crate) const TYPE_WIDENING: &str = "typeWidening";
 pub(crate) const V2_CHECKPOINT: &str = "v2Checkpoint";
@@ -37,7 +38,8 @@ const READ_AND_WRITE: [&str; 8] = [
 ];
 
 /// Those that bind writers alone, and that no numbered protocol implies.
-const WRITE_ONLY: [&str; 4] = [CLUSTERING, COLUMN_DEFAULTS, DOMAIN_METADATA, IN_COMMIT_TIMESTAMP];
+const WRITE_ONLY: [&str; 5] =
+    [CLUSTERING, COLUMN_DEFAULTS, DOMAIN_METADATA, IN_COMMIT_TIMESTAMP, ROW_TRACKING];
 
 /// The writer features that numbered protocols imply, and the version that brought each.
 const LEGACY_WRITER: [(&str, i32); 7] = [
@@ -124,7 +126,7 @@ impl Protocol {
             }
         }
         match feature {
-            CLUSTERING => self.require(DOMAIN_METADATA),
+            CLUSTERING | ROW_TRACKING => self.require(DOMAIN_METADATA),
             VARIANT_SHREDDING => self.require(VARIANT),
             _ => {}
         }
@@ -175,6 +177,7 @@ impl Definition {
         }
         let unknown = |name: &&str| implemented(name) != Some(released(name));
         refuse("writing", protocol.features().into_iter().filter(unknown))?;
+        self.check_row_tracking()?;
         if effect.removes_rows && properties.is_on(APPEND_ONLY)? {
             bail!(InvalidInput, "rows cannot be changed or removed while {APPEND_ONLY} is true");
         }

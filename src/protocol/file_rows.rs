@@ -12,8 +12,9 @@ use datafusion::arrow::datatypes::{
 };
 use datafusion::error::Result;
 
-use super::action::{FileAction, StringMap};
+use super::action::{FileAction, Purpose, StringMap};
 use super::deletion_vector::Descriptor;
+use super::row_tracking::Fresh;
 
 pub(crate) const PATH: usize = 0;
 pub(crate) const PARTITION_VALUES: usize = 1;
@@ -28,7 +29,7 @@ pub(crate) const DEFAULT_ROW_COMMIT_VERSION: usize = 9;
 pub(crate) const CLUSTERING_PROVIDER: usize = 10;
 pub(crate) const DELETION_TIMESTAMP: usize = 11;
 pub(crate) const EXTENDED_FILE_METADATA: usize = 12;
-const IS_FEED: usize = 13;
+const PURPOSE: usize = 13;
 pub(crate) const REMOVED: usize = 14;
 
 /// The Arrow type of a [`StringMap`], with the names that Parquet gives its parts.
@@ -65,7 +66,7 @@ pub(crate) fn schema() -> SchemaRef {
             ("clusteringProvider", DataType::Utf8),
             ("deletionTimestamp", DataType::Int64),
             ("extendedFileMetadata", DataType::Boolean),
-            ("isFeed", DataType::Boolean),
+            ("purpose", DataType::Int64),
             ("removed", DataType::Boolean),
         ];
         Arc::new(Schema::new(columns.map(|(name, kind)| Field::new(name, kind, true)).to_vec()))
@@ -103,7 +104,7 @@ pub(crate) fn encode(actions: &[FileAction]) -> Result<RecordBatch> {
         column::<StringArray, _>(actions, |a| a.clustering_provider.as_deref()),
         column::<Int64Array, _>(actions, |a| a.deletion_timestamp),
         column::<BooleanArray, _>(actions, |a| a.extended_file_metadata),
-        column::<BooleanArray, _>(actions, |a| Some(a.is_feed)),
+        column::<Int64Array, _>(actions, |a| Some(a.purpose as i64)),
         column::<BooleanArray, _>(actions, |a| Some(a.removed)),
     ];
     Ok(RecordBatch::try_new(schema(), columns)?)
@@ -152,7 +153,7 @@ impl<'a> FileRows<'a> {
             deletion_timestamp: long_at(column(DELETION_TIMESTAMP), row),
             extended_file_metadata: flag_at(column(EXTENDED_FILE_METADATA), row),
             removed: self.removed().value(row),
-            is_feed: flag_at(column(IS_FEED), row).unwrap_or(false),
+            purpose: Purpose::ALL[long_at(column(PURPOSE), row).unwrap_or(0) as usize],
         }
     }
 
@@ -182,6 +183,13 @@ impl<'a> FileRows<'a> {
         let vectors = self.0.column(DELETION_VECTOR);
         let count = vectors.is_valid(row).then(|| long_at(vectors.as_struct().column(4), row));
         count.flatten().unwrap_or(0).max(0) as u64
+    }
+
+    /// The row ids and the version of one row's file.
+    pub(crate) fn fresh(self, row: usize) -> Fresh {
+        let [first_id, version] =
+            [BASE_ROW_ID, DEFAULT_ROW_COMMIT_VERSION].map(|at| long_at(self.0.column(at), row));
+        Fresh { first_id, version }
     }
 
     /// The deletion vector of one row.

@@ -13,6 +13,7 @@ pub(crate) mod features;
 pub(crate) mod file_rows;
 pub(crate) mod partition;
 pub(crate) mod properties;
+pub(crate) mod row_tracking;
 pub(crate) mod rules;
 pub(crate) mod schema;
 pub(crate) mod stats;

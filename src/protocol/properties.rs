@@ -18,9 +18,15 @@ pub(crate) const COMMIT_TIMESTAMPS: &str = "delta.enableInCommitTimestamps";
 pub(crate) const CONSTRAINTS: &str = "delta.constraints.";
 pub(crate) const DELETION_VECTORS: &str = "delta.enableDeletionVectors";
 pub(crate) const MAX_COLUMN_ID: &str = "delta.columnMapping.maxColumnId";
+pub(crate) const ROW_TRACKING: &str = "delta.enableRowTracking";
 pub(crate) const STATS_AS_JSON: &str = "delta.checkpoint.writeStatsAsJson";
 pub(crate) const STATS_AS_STRUCT: &str = "delta.checkpoint.writeStatsAsStruct";
 pub(crate) const STATS_COLUMNS: &str = "delta.dataSkippingStatsColumns";
+/// What data files call the columns of row ids and of row commit versions.
+pub(crate) const STORED_ID_COLUMNS: [&str; 2] = [
+    "delta.rowTracking.materializedRowIdColumnName",
+    "delta.rowTracking.materializedRowCommitVersionColumnName",
+];
 /// The version and the time of the first commit that holds its own time, if earlier ones do not.
 pub(crate) const TIMESTAMPS_SINCE: [&str; 2] =
     ["delta.inCommitTimestampEnablementVersion", "delta.inCommitTimestampEnablementTimestamp"];
@@ -43,12 +49,13 @@ const TARGET_FILE_SIZE: &str = "delta.targetFileSize";
 const WRITER_VERSION: &str = "delta.minWriterVersion";
 
 /// The `delta.*` properties that a user may set to true or false.
-const FLAGS: [&str; 9] = [
+const FLAGS: [&str; 10] = [
     APPEND_ONLY,
     CHANGE_DATA_FEED,
     COMMIT_TIMESTAMPS,
     DELETION_VECTORS,
     LOG_CLEANUP,
+    ROW_TRACKING,
     STATS_AS_JSON,
     STATS_AS_STRUCT,
     TYPE_WIDENING,
@@ -319,7 +326,12 @@ pub(super) fn check_removable(key: &str) -> Result<()> {
     if key.to_ascii_lowercase().starts_with(CONSTRAINTS) {
         bail!(InvalidInput, "'{key}' is a constraint; use ADD CONSTRAINT or DROP CONSTRAINT");
     }
-    if [COLUMN_MAPPING, MAX_COLUMN_ID].iter().chain(&TIMESTAMPS_SINCE).any(is_kept) {
+    if [COLUMN_MAPPING, MAX_COLUMN_ID]
+        .iter()
+        .chain(&TIMESTAMPS_SINCE)
+        .chain(&STORED_ID_COLUMNS)
+        .any(is_kept)
+    {
         bail!(InvalidInput, "table property '{key}' describes its files, and cannot be changed so");
     }
     Ok(())

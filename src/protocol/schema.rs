@@ -10,6 +10,7 @@ use datafusion::parquet::arrow::PARQUET_FIELD_ID_META_KEY;
 
 use super::action::Metadata;
 use super::conform::Matching;
+use super::row_tracking::Tracked;
 use super::types::{DeltaField, DeltaType, Nested, primitive_to_arrow, too_deep};
 use super::widening;
 use crate::error::{bail, error};
@@ -66,6 +67,8 @@ pub(crate) struct TableSchema {
     pub mapping: ColumnMapping,
     /// Whether any double was once a float.
     pub had_floats: bool,
+    /// The position of the first of the two columns of row tracking, if it has been given them.
+    pub row_ids: Option<usize>,
 }
 
 impl TableSchema {
@@ -104,31 +107,26 @@ impl TableSchema {
                 .map(position)
                 .collect::<Result<_>>()?,
             had_floats: widening::had_floats(&delta),
+            row_ids: None,
             delta,
             mapping,
         })
     }
 
-    pub(super) fn with_change_type(&self) -> Self {
-        let (name, mut delta) = (CHANGE_COLUMNS[0], self.delta.clone());
-        let kind = DeltaType::Primitive("string".to_owned());
-        let column = DeltaField {
-            name: name.to_owned(),
-            kind,
+    /// Adds a column that the log does not list, with its name in data files and its Delta type.
+    pub(super) fn push(&mut self, column: Field, stored_name: &str, kind: &str) {
+        let declared = DeltaField {
+            name: column.name().clone(),
+            kind: DeltaType::Primitive(kind.to_owned()),
             nullable: true,
             metadata: Default::default(),
         };
-        delta.fields_mut().into_iter().for_each(|columns| columns.push(column.clone()));
-        let extended = |schema: &SchemaRef| {
-            let added = Arc::new(Field::new(name, DataType::Utf8, true));
-            Arc::new(Schema::new([schema.fields(), &[added][..]].concat()))
+        self.delta.fields_mut().into_iter().for_each(|columns| columns.push(declared.clone()));
+        let extend = |schema: &mut SchemaRef, column: Field| {
+            *schema = Arc::new(Schema::new([schema.fields(), &[Arc::new(column)][..]].concat()));
         };
-        Self {
-            delta,
-            logical: extended(&self.logical),
-            physical: extended(&self.physical),
-            ..self.clone()
-        }
+        extend(&mut self.physical, column.clone().with_name(stored_name));
+        extend(&mut self.logical, column);
     }
 
     /// The columns as queries see them, but all nullable, as they are in rows yet to be checked.
@@ -136,6 +134,11 @@ impl TableSchema {
         let columns =
             self.logical.fields().iter().map(|column| Field::clone(column).with_nullable(true));
         Arc::new(Schema::new(columns.collect::<Fields>()))
+    }
+
+    /// Which of the columns of row tracking this is, if either.
+    pub(crate) fn tracked(&self, column: usize) -> Option<Tracked> {
+        Tracked::BOTH.get(column.checked_sub(self.row_ids?)?).copied()
     }
 
     pub(crate) fn is_partition_column(&self, column: usize) -> bool {

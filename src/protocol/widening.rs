@@ -71,6 +71,12 @@ pub(super) fn check(schema: &DeltaType) -> Result<()> {
     Ok(())
 }
 
+/// Whether a column, or anything in it, has had its type changed.
+pub(crate) fn was_widened(column: &DeltaField) -> bool {
+    let has_changes = |field: &DeltaField| !changes(field).is_empty();
+    has_changes(column) || column.kind.find_field(&has_changes).is_some()
+}
+
 /// Whether any field was a float, whose logged bounds need not be those of the double that it is.
 pub(super) fn had_floats(schema: &DeltaType) -> bool {
     schema

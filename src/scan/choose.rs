@@ -92,6 +92,10 @@ impl FileChooser {
         let leaves: Vec<_> = pruner.subjects.iter().map(leaf).collect();
         let FileStats { num_records, columns } = FileStats::parse(FileRows(files).stats(), &leaves);
         let subject_bounds = |(subject, stats): (&Subject, ColumnStats)| {
+            if let Some(column) = schema.tracked(subject.column) {
+                let fresh = |file, rows| FileRows(files).fresh(file).bounds(column, 0..rows);
+                return Ok(Some(stats.filled(&num_records, fresh)));
+            }
             if !schema.is_partition_column(subject.column) {
                 return Ok(Some(
                     if schema.had_floats { stats.widen_floats() } else { stats }.widen(),

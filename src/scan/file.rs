@@ -20,6 +20,7 @@ use crate::log::Snapshot;
 use crate::memory::{Budget, Reservation, Whole, batch};
 use crate::protocol::action::FileAction;
 use crate::protocol::partition;
+use crate::protocol::row_tracking::Fresh;
 use crate::protocol::schema::TableSchema;
 use crate::storage::Store;
 use crate::storage::parquet::ParquetFile;
@@ -98,6 +99,7 @@ pub(super) struct OpenFile {
     pub partition: PartitionValues,
     pub deleted: RoaringTreemap,
     pub id: u64,
+    pub fresh: Fresh,
     _memory: Reservation,
 }
 
@@ -135,7 +137,12 @@ impl FileReader {
         Ok(self)
     }
 
-    pub(super) fn with_positions(mut self) -> Self {
+    /// Lets every column hold nulls, as deleted rows may.
+    pub(crate) fn unchecked(self) -> Result<Self> {
+        Ok(Self { schema: Arc::new(self.table().unchecked().project(&self.projection)?), ..self })
+    }
+
+    pub(crate) fn with_positions(mut self) -> Self {
         let mut fields = self.schema.fields().to_vec();
         fields.extend(Self::position_fields().map(Arc::new));
         (self.schema, self.positions) = (Arc::new(Schema::new(fields)), true);
@@ -147,11 +154,19 @@ impl FileReader {
         ["__weir_file", "__weir_row"].map(|name| Field::new(name, DataType::UInt64, true))
     }
 
-    pub(super) fn table(&self) -> &TableSchema {
+    pub(crate) fn has_positions(&self) -> bool {
+        self.positions
+    }
+
+    pub(crate) fn table(&self) -> &TableSchema {
         &self.snapshot.definition.schema
     }
 
-    pub(super) fn partition_values(&self, action: &FileAction) -> Result<PartitionValues> {
+    pub(crate) fn projection(&self) -> &[usize] {
+        &self.projection
+    }
+
+    pub(crate) fn partition_values(&self, action: &FileAction) -> Result<PartitionValues> {
         let table = self.table();
         let value = |&column: &usize| {
             let text = action.partition_value(table.physical.field(column).name());
@@ -194,13 +209,20 @@ impl FileReader {
         let store = &self.snapshot.store;
         let mut parquet = open_parquet(store, &task.action, budget).await?;
         let layout = self.layout(&parquet)?;
-        let count = parquet.metadata().num_row_groups();
+        let (count, first_rows) = (parquet.metadata().num_row_groups(), parquet.first_rows());
         let mut wanted: Vec<_> =
             (0..count).filter(|&group| parquet.group_rows(group) > 0).collect();
         if let (Some(pruner), Some(subjects)) = (&self.pruner, &layout.subjects) {
             // The bounds of a file's only row group are those that the log has already given.
-            if count > 1 || task.action.stats.is_none() {
-                let keep = pruner.keep(&subjects.row_groups(pruner, &parquet))?;
+            if count > 1 || task.action.stats.is_none() || self.table().row_ids.is_some() {
+                let fresh = Fresh::of(&task.action);
+                let keep = pruner.keep(&subjects.row_groups(
+                    pruner,
+                    &parquet,
+                    self.table(),
+                    fresh,
+                    &first_rows,
+                ))?;
                 wanted.retain(|&group| keep.value(group));
             }
             if wanted.iter().any(|&group| parquet.group_rows(group) > PAGE_ROWS) {
@@ -221,18 +243,7 @@ impl FileReader {
             bail!(Damaged, "the deletion vector of '{}' has rows past its end", parquet.object());
         }
 
-        let mut first_rows = vec![0];
-        (0..count).for_each(|group| {
-            first_rows.push(first_rows[group] + parquet.group_rows(group) as u64)
-        });
-        let file = Arc::new(OpenFile {
-            _memory: budget.hold("Weir deletion vector", deleted.serialized_size()),
-            partition: self.partition_values(&task.action)?,
-            parquet: Arc::new(parquet),
-            layout,
-            deleted,
-            id: task.id,
-        });
+        let file = self.share(Arc::new(parquet), layout, &task.action, deleted, task.id, budget)?;
         let group = |&index: &usize| RowGroup {
             file: Arc::clone(&file),
             index,
@@ -240,9 +251,47 @@ impl FileReader {
         };
         Ok((wanted.iter().map(group).collect(), count - wanted.len()))
     }
+
+    /// A row group of a file that is open already, with none of its rows left out.
+    pub(crate) fn whole_group(
+        &self,
+        parquet: &Arc<ParquetFile>,
+        action: &FileAction,
+        index: usize,
+        first_row: u64,
+        budget: &Budget,
+    ) -> Result<RowGroup> {
+        let (layout, deleted) = (self.layout(parquet)?, RoaringTreemap::new());
+        let file = self.share(Arc::clone(parquet), layout, action, deleted, 0, budget)?;
+        Ok(RowGroup { file, index, first_row })
+    }
+
+    fn share(
+        &self,
+        parquet: Arc<ParquetFile>,
+        layout: Arc<Layout>,
+        action: &FileAction,
+        deleted: RoaringTreemap,
+        id: u64,
+        budget: &Budget,
+    ) -> Result<Arc<OpenFile>> {
+        Ok(Arc::new(OpenFile {
+            _memory: budget.hold("Weir deletion vector", deleted.serialized_size()),
+            partition: self.partition_values(action)?,
+            fresh: Fresh::of(action),
+            parquet,
+            layout,
+            deleted,
+            id,
+        }))
+    }
 }
 
-async fn open_parquet(store: &Store, action: &FileAction, budget: &Budget) -> Result<ParquetFile> {
+pub(crate) async fn open_parquet(
+    store: &Store,
+    action: &FileAction,
+    budget: &Budget,
+) -> Result<ParquetFile> {
     let size = Some(action.bytes()).filter(|&size| size > 0);
     ParquetFile::open(store.resolve(&action.path)?, size, budget).await
 }

@@ -11,9 +11,9 @@ use datafusion::parquet::schema::types::SchemaDescriptor;
 use datafusion::scalar::ScalarValue;
 
 use super::prune::{Bounds, Pruner, Subject};
-use crate::error::bail;
 use crate::memory::batch;
 use crate::protocol::conform::{Matching, conform, find_leaf, normalize};
+use crate::protocol::row_tracking::Fresh;
 use crate::protocol::schema::TableSchema;
 use crate::protocol::stats::{ColumnStats, has_usable_bounds, widen_zero};
 use crate::storage::parquet::{ParquetFile, Projection};
@@ -55,7 +55,7 @@ impl Decoder {
                 .zip(found)
                 .map(|(&c, root)| (c, root.and_then(position)))
                 .collect(),
-            schema: Arc::new(table.logical.project(columns)?),
+            schema: Arc::new(table.unchecked().project(columns)?),
         })
     }
 
@@ -64,7 +64,8 @@ impl Decoder {
         self.columns.iter().position(|(own, _)| *own == column)
     }
 
-    /// Turns what the Parquet reader gave into the table's columns.
+    /// Turns what the Parquet reader gave into the table's columns. Those are all nullable, since
+    /// a deleted row may be older than a `NOT NULL`.
     pub(crate) fn adapt(
         &self,
         decoded: &RecordBatch,
@@ -74,8 +75,7 @@ impl Decoder {
         let rows = decoded.num_rows();
         let adapt = |&(column, position): &(usize, Option<usize>)| {
             let logical = table.logical.field(column);
-            let array = match (position, table.partition_columns.iter().position(|&c| c == column))
-            {
+            Ok(match (position, table.partition_columns.iter().position(|&c| c == column)) {
                 (Some(position), _) => {
                     let stored = decoded.column(position);
                     let physical = conform(stored, table.physical.field(column), table.matching())?;
@@ -83,11 +83,7 @@ impl Decoder {
                 }
                 (None, Some(at)) => partition[at].to_array_of_size(rows)?,
                 (None, None) => new_null_array(logical.data_type(), rows),
-            };
-            if !logical.is_nullable() && array.null_count() > 0 {
-                bail!(Damaged, "a data file has nulls in the NOT NULL column '{}'", logical.name());
-            }
-            Ok(array)
+            })
         };
         batch::assemble(
             self.schema.clone(),
@@ -123,19 +119,38 @@ impl SubjectLeaves {
         is_ordered.then(|| converter.with_missing_null_counts_as_zero(false))
     }
 
-    /// The bounds of a file's row groups.
-    pub(crate) fn row_groups(&self, pruner: &Pruner, file: &ParquetFile) -> Bounds {
+    /// The bounds of a file's row groups, which start at `first_rows`.
+    pub(crate) fn row_groups(
+        &self,
+        pruner: &Pruner,
+        file: &ParquetFile,
+        table: &TableSchema,
+        fresh: Fresh,
+        first_rows: &[u64],
+    ) -> Bounds {
         let groups = file.metadata().row_groups();
-        let stats = |(at, subject): (usize, &Subject)| {
+        let rows: UInt64Array =
+            (0..groups.len()).map(|group| Some(file.group_rows(group) as u64)).collect();
+        let stored = |at: usize, subject: &Subject| {
             let converter = self.converter(at, file)?;
             let (min, max) =
                 (converter.row_group_mins(groups).ok()?, converter.row_group_maxes(groups).ok()?);
             typed(subject.field(), min, max, converter.row_group_null_counts(groups).ok()?)
         };
-        Bounds {
-            rows: (0..groups.len()).map(|group| Some(file.group_rows(group) as u64)).collect(),
-            subjects: pruner.subjects.iter().enumerate().map(stats).collect(),
-        }
+        let stats = |(at, subject): (usize, &Subject)| {
+            let Some(column) = table.tracked(subject.column) else { return stored(at, subject) };
+            let nothing = new_null_array(subject.field().data_type(), rows.len());
+            let absent =
+                ColumnStats { min: nothing.clone(), max: nothing, null_count: rows.clone() };
+            let fresh = |group: usize, rows| {
+                fresh.bounds(column, first_rows[group]..first_rows[group] + rows)
+            };
+            Some(
+                if self.0[at].is_some() { stored(at, subject)? } else { absent }
+                    .filled(&rows, fresh),
+            )
+        };
+        Bounds { subjects: pruner.subjects.iter().enumerate().map(stats).collect(), rows }
     }
 
     /// The rows and the bounds of one subject's pages in a row group, if the file has them.

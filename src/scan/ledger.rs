@@ -1,26 +1,71 @@
 //! The files that a scan has numbered.
 
+use std::sync::Arc;
+
 use datafusion::arrow::array::RecordBatch;
+use datafusion::common::internal_err;
 use datafusion::error::Result;
 use parking_lot::Mutex;
 
 use crate::memory::{Budget, Spool};
+use crate::protocol::action::FileAction;
+use crate::protocol::file_rows::FileRows;
 
 /// The file rows that a scan took, in order: a file's id is its position here.
 ///
-/// Rows carry only that id through a join. The operator that changes files reads the ledger
-/// afterwards, in step with its own sorted ids. It spills like any [`Spool`].
+/// Rows carry only that id through a join. The operator that changes files looks each up, in nearly
+/// their order. It spills like any [`Spool`].
 #[derive(Default)]
-pub(crate) struct Ledger(Mutex<Option<Spool>>);
+pub(crate) struct Ledger(Mutex<Option<Entries>>);
+
+struct Entries {
+    spool: Spool,
+    /// The id after the last of each batch.
+    ends: Vec<u64>,
+    /// The batch that was looked in last.
+    latest: Option<(usize, RecordBatch)>,
+}
 
 impl Ledger {
     pub(super) fn record(&self, files: RecordBatch, budget: &Budget) -> Result<()> {
-        let new = || Spool::new(budget, "Weir file ledger", budget.share(16));
-        self.0.lock().get_or_insert_with(new).push(files)
+        let spool = || Spool::new(budget, "Weir file ledger", budget.share(16));
+        let mut entries = self.0.lock();
+        let Entries { spool, ends, .. } =
+            entries.get_or_insert_with(|| Entries { spool: spool(), ends: vec![], latest: None });
+        ends.extend((files.num_rows() > 0).then(|| (spool.rows() + files.num_rows()) as u64));
+        spool.push(files)
     }
 
-    /// Takes all that has been recorded.
-    pub(crate) fn take(&self) -> impl Iterator<Item = Result<RecordBatch>> + Send + use<> {
-        self.0.lock().take().into_iter().flat_map(Spool::into_batches)
+    /// The `add` of the file that has this id.
+    pub(crate) fn find(&self, id: u64) -> Result<FileAction> {
+        let mut entries = self.0.lock();
+        let entries = entries.as_mut().filter(|entries| id < entries.spool.rows() as u64);
+        let Some(Entries { spool, ends, latest }) = entries else {
+            return internal_err!("file {id} is not in the ledger");
+        };
+        let at = ends.partition_point(|&end| end <= id);
+        let (_, files) = match latest.take().filter(|(latest, _)| *latest == at) {
+            Some(same) => latest.insert(same),
+            None => latest.insert((at, spool.get(at)?)),
+        };
+        Ok(FileRows(files).action(files.num_rows() - (ends[at] - id) as usize))
+    }
+
+    /// Returns a guard that forgets all that has been recorded, when it is dropped.
+    pub(crate) fn lend(self: &Arc<Self>) -> Loan {
+        Loan(Arc::clone(self))
+    }
+
+    pub(super) fn clear(&self) {
+        self.0.lock().take();
+    }
+}
+
+/// Keeps a ledger, which belongs to a plan, from holding memory after an execution.
+pub(crate) struct Loan(Arc<Ledger>);
+
+impl Drop for Loan {
+    fn drop(&mut self) {
+        self.0.clear();
     }
 }

@@ -35,13 +35,24 @@ pub(crate) struct ScanRequest {
     pub limit: Option<usize>,
     /// With a ledger, rows end in [`FileReader::position_fields`].
     pub ledger: Option<Arc<Ledger>>,
+    /// Whether all of a file's rows must come from one partition, together and in order.
+    pub keeps_files_whole: bool,
     pub partitions: usize,
 }
 
 impl ScanRequest {
     /// Plans `replay → prune → scan`.
     pub(crate) fn plan(self) -> Result<Arc<dyn ExecutionPlan>> {
-        let Self { snapshot, projection, mut filters, keys, limit, ledger, partitions } = self;
+        let Self {
+            snapshot,
+            projection,
+            mut filters,
+            keys,
+            limit,
+            ledger,
+            keeps_files_whole,
+            partitions,
+        } = self;
         let table = &snapshot.definition.schema;
         let chooser = FileChooser::try_new(&snapshot.definition, &filters, &keys)?;
         filters.retain(|filter| !is_partition_filter(filter, table));
@@ -60,7 +71,8 @@ impl ScanRequest {
         }
         let stats = log_suffices || ledger.is_some() || chooser.pruner.is_some();
         let replay = Replay { stats, filter: chooser.into_filter(), ..Replay::of(&snapshot) };
-        Ok(Scan { reader, limit, ledger, log_suffices, partitions }.over(vec![replay.over(vec![])]))
+        Ok(Scan { reader, limit, ledger, keeps_files_whole, log_suffices, partitions }
+            .over(vec![replay.over(vec![])]))
     }
 }
 
@@ -82,6 +94,7 @@ struct Scan {
     reader: FileReader,
     limit: Option<usize>,
     ledger: Option<Arc<Ledger>>,
+    keeps_files_whole: bool,
     log_suffices: bool,
     partitions: usize,
 }
@@ -108,14 +121,15 @@ struct FileCursor {
 
 #[derive(Default)]
 struct Queue {
-    groups: VecDeque<RowGroup>,
+    /// Each entry is for one partition to read.
+    groups: VecDeque<Vec<RowGroup>>,
     /// The memory of the row groups being read.
     reading_bytes: usize,
 }
 
 /// What a partition does next.
 enum Turn {
-    Read(RowGroup, usize),
+    Read(Vec<RowGroup>, usize),
     Open,
     Retire,
 }
@@ -129,13 +143,15 @@ impl Shared {
         while output.wanted > 0 {
             match self.next_turn(own.take()) {
                 Turn::Retire => break,
-                Turn::Read(group, bytes) => {
-                    self.groups_read.add(1);
-                    let mut rows = group.read(&self.scan.reader, &self.budget).await?;
-                    while output.wanted > 0
-                        && let Some(batch) = rows.next().await?
-                    {
-                        output.push(batch).await?;
+                Turn::Read(groups, bytes) => {
+                    for group in groups {
+                        self.groups_read.add(1);
+                        let mut rows = group.read(&self.scan.reader, &self.budget).await?;
+                        while output.wanted > 0
+                            && let Some(batch) = rows.next().await?
+                        {
+                            output.push(batch).await?;
+                        }
                     }
                     self.queue.lock().reading_bytes -= bytes;
                 }
@@ -160,28 +176,32 @@ impl Shared {
                     let (groups, pruned) = self.scan.reader.open(task, &self.budget).await?;
                     self.files_read.add(1);
                     self.groups_pruned.add(pruned);
-                    let mut groups = groups.into_iter();
-                    own = groups.next();
-                    self.queue.lock().groups.extend(groups);
+                    if self.scan.keeps_files_whole {
+                        own = Some(groups);
+                    } else {
+                        let mut groups = groups.into_iter().map(|group| vec![group]);
+                        own = groups.next();
+                        self.queue.lock().groups.extend(groups);
+                    }
                 }
             }
         }
         output.finish().await
     }
 
-    fn next_turn(&self, own: Option<RowGroup>) -> Turn {
+    fn next_turn(&self, own: Option<Vec<RowGroup>>) -> Turn {
         let mut queue = self.queue.lock();
-        let Some(group) = own.or_else(|| queue.groups.pop_front()) else { return Turn::Open };
-        let bytes = group.reader_bytes(&self.budget);
+        let Some(groups) = own.or_else(|| queue.groups.pop_front()) else { return Turn::Open };
+        let bytes = groups.iter().map(|group| group.reader_bytes(&self.budget)).max().unwrap_or(0);
         if queue.reading_bytes > 0
             && (queue.reading_bytes + bytes > self.budget.share(4) || !self.budget.has_room(bytes))
         {
             // A partition that is reading will come back for it.
-            queue.groups.push_front(group);
+            queue.groups.push_front(groups);
             return Turn::Retire;
         }
         queue.reading_bytes += bytes;
-        Turn::Read(group, bytes)
+        Turn::Read(groups, bytes)
     }
 
     async fn next_file(&self) -> Result<Option<FileTask>> {
@@ -263,7 +283,7 @@ impl Operator for Scan {
 
     fn start(self: Arc<Self>, run: Run) -> Result<Vec<Batches>> {
         // Whatever an execution that failed may have left.
-        self.ledger.iter().for_each(|ledger| drop(ledger.take()));
+        self.ledger.iter().for_each(|ledger| ledger.clear());
         let batch = RecordBatch::new_empty(file_rows::schema());
         let shared = Arc::new(Shared {
             files: FileCursor { input: run.input(0)?, batch, row: 0, next_id: 0 }.into(),

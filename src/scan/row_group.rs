@@ -19,6 +19,8 @@ use super::layout::Decoder;
 use crate::error::{bail, error};
 use crate::join::KeyFilter;
 use crate::memory::{Budget, Reservation, batch};
+use crate::protocol::row_tracking::Tracked;
+use crate::protocol::stats::ColumnStats;
 use crate::storage::parquet::GroupReader;
 
 /// How many rows share one test against a join's keys.
@@ -27,8 +29,8 @@ const KEY_STRIDE: usize = 512;
 const MIN_LATE_BYTES: usize = 32 << 10;
 
 /// A unit of a scan's work.
-pub(super) struct RowGroup {
-    pub file: Arc<OpenFile>,
+pub(crate) struct RowGroup {
+    pub(super) file: Arc<OpenFile>,
     pub index: usize,
     /// The position of its first row in the file.
     pub first_row: u64,
@@ -112,6 +114,13 @@ impl RowGroup {
             else {
                 continue;
             };
+            let has_nulls =
+                |stats: &ColumnStats| stats.null_count.iter().any(|nulls| nulls != Some(0));
+            if reader.table().tracked(pruner.subjects[subject].column).is_some()
+                && bounds.subjects.iter().flatten().any(has_nulls)
+            {
+                continue;
+            }
             let mut rows = BooleanBufferBuilder::new(self.rows());
             for (page, keep) in pages.iter().zip(&pruner.keep(&bounds)?) {
                 rows.append_n(page.len(), keep);
@@ -134,7 +143,7 @@ fn both(a: Option<BooleanBuffer>, b: Option<BooleanBuffer>) -> Option<BooleanBuf
 ///
 /// The decoder skips only runs of 64 or more unwanted rows, since shorter ones are quicker to
 /// decode and drop.
-pub(super) struct Rows<'a> {
+pub(crate) struct Rows<'a> {
     group: &'a RowGroup,
     reader: &'a FileReader,
     decoder: &'a Decoder,
@@ -217,6 +226,12 @@ impl<'a> Rows<'a> {
         let Some(slice) = self.next_slice().await? else { return Ok(None) };
         let rows = slice.batch.num_rows();
         let mut columns = slice.batch.columns()[..self.reader.projection.len()].to_vec();
+        let mut fields = self.reader.schema.fields().iter().zip(&columns);
+        if let Some((field, _)) =
+            fields.find(|(field, values)| !field.is_nullable() && values.null_count() > 0)
+        {
+            bail!(Damaged, "a data file has nulls in the NOT NULL column '{}'", field.name());
+        }
         if self.reader.positions {
             columns.push(Arc::new(UInt64Array::from_value(self.group.file.id, rows)));
             columns.push(Arc::new(slice.positions(self.group.first_row)));
@@ -231,7 +246,8 @@ impl<'a> Rows<'a> {
                 bail!(Damaged, "'{}' has fewer rows than its footer says", file.parquet.object());
             };
             let ranges = self.advance(decoded.num_rows())?;
-            let mut batch = self.decoder.adapt(&decoded, self.reader.table(), &file.partition)?;
+            let batch = self.decoder.adapt(&decoded, self.reader.table(), &file.partition)?;
+            let mut batch = self.fill_ids(batch, &ranges)?;
             let mut kept = self.wanted.as_ref().map(|wanted| {
                 let mut kept = BooleanBufferBuilder::new(batch.num_rows());
                 ranges.iter().for_each(|r| kept.append_buffer(&wanted.slice(r.start, r.len())));
@@ -256,6 +272,21 @@ impl<'a> Rows<'a> {
             }
         }
         Ok(None)
+    }
+
+    /// Gives fresh ids and versions to the rows that have no earlier ones.
+    fn fill_ids(&self, batch: RecordBatch, ranges: &[Range<usize>]) -> Result<RecordBatch> {
+        let Some(first) = self.reader.table().row_ids else { return Ok(batch) };
+        let RowGroup { file, first_row, .. } = self.group;
+        let (schema, mut columns, rows) = batch.into_parts();
+        for (at, column) in (first..).zip(Tracked::BOTH) {
+            if let Some(at) = self.decoder.position(at) {
+                let positions = ranges.iter().cloned().flatten().map(|row| first_row + row as u64);
+                let end = first_row + self.group.rows() as u64;
+                columns[at] = file.fresh.fill(column, &columns[at], positions, end)?;
+            }
+        }
+        batch::assemble(schema, columns, rows)
     }
 
     /// Takes the next `rows` rows from the ranges.

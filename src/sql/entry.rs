@@ -60,13 +60,23 @@ pub(crate) async fn plan_text(
     size::admit(text, &budget(state))?;
     let tokens = Tokenizer::new(&*dialect(state)?, text).tokenize_with_location();
     let planner = SqlPlanner::try_new(state.clone(), tokens.map_err(ParserError::from)?)?;
-    let mut tokens = planner.names.tokens();
-    // Planning shows how the tables spell their columns. If the statement differs, it is respelt.
+    let row_ids = &planner.names.row_ids;
+    match plan_until_settled(&planner).await.map_err(|error| row_ids.explain(error)) {
+        Err(error) if row_ids.give_up() => plan_until_settled(&planner).await.map_err(|_| error),
+        planned => planned,
+    }
+}
+
+/// Planning shows how the tables spell their columns, and which have hidden ones. If that changes
+/// the statement, it is planned again.
+async fn plan_until_settled(planner: &SqlPlanner) -> Result<(Planned, Option<Explain>)> {
+    let known = || (planner.names.tokens(), planner.names.row_ids.count());
+    let mut before = known();
     loop {
-        let planned = plan(&planner, &tokens).await;
-        match planner.names.tokens() {
-            respelt if respelt == tokens => return planned,
-            respelt => tokens = respelt,
+        let planned = plan(planner, &before.0).await;
+        match known() {
+            after if after == before => return planned,
+            after => before = after,
         }
     }
 }
@@ -188,6 +198,7 @@ impl SqlPlanner {
     pub(super) async fn target(&self, name: &ObjectName) -> Result<Option<Table>> {
         let name = object_name_to_table_reference(name.clone(), false)?;
         let table = self.table(name.clone()).await?;
+        table.iter().for_each(|table| self.names.row_ids.note_target(table));
         if let Some(provider) = self.provider(name).await? {
             self.names.insist_on(provider.schema().fields());
         }
@@ -204,6 +215,7 @@ impl SqlPlanner {
 
     async fn plan(&self, mut statement: Statement) -> Result<LogicalPlan> {
         syntax::repair(&mut statement);
+        self.names.row_ids.hide(&mut statement)?;
         if let Some(name) = syntax::target(&statement) {
             self.target(name).await?;
         }

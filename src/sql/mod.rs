@@ -15,6 +15,7 @@ mod parser;
 mod pins;
 mod relation;
 mod roles;
+mod row_ids;
 mod set_field;
 mod shorthand;
 mod size;

@@ -20,6 +20,7 @@ use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan, Word};
 use parking_lot::Mutex;
 
 use super::roles::{Role, roles};
+use super::row_ids::RowIds;
 
 /// The spellings of one statement's names. It learns them as the statement is planned.
 #[derive(Debug)]
@@ -28,6 +29,7 @@ pub(super) struct Names {
     known: Mutex<Known>,
     /// Set while a relation is handed back to DataFusion, which offers it to this planner again.
     is_delegating: AtomicBool,
+    pub row_ids: RowIds,
 }
 
 /// All keys are in lower case.
@@ -78,8 +80,8 @@ impl Names {
                 known.written.insert(folded, value.clone());
             }
         }
-        let tokens = tokens.into_iter().zip(roles).collect();
-        Self { tokens, known: Mutex::new(known), is_delegating: AtomicBool::new(false) }
+        let (row_ids, tokens) = (RowIds::new(&tokens), tokens.into_iter().zip(roles).collect());
+        Self { tokens, known: Mutex::new(known), is_delegating: AtomicBool::new(false), row_ids }
     }
 
     /// The statement, spelt by all that is known so far.
@@ -180,7 +182,8 @@ impl RelationPlanner for Names {
             return Ok(RelationPlanning::Original(Box::new(relation)));
         }
         self.is_delegating.store(true, Ordering::Relaxed);
-        let plan = self.respell(context.plan(relation)?)?;
+        let place = self.row_ids.place_of(&relation);
+        let plan = self.respell(self.row_ids.show(place, context.plan(relation)?)?)?;
         Ok(RelationPlanning::Planned(Box::new(PlannedRelation::new(plan, None))))
     }
 }

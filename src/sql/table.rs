@@ -36,6 +36,8 @@ pub struct Table {
     known: Arc<Snapshot>,
     /// The one snapshot that it reads, if it belongs to a statement or names a version.
     pin: Option<Pin>,
+    /// Whether it has the columns of row tracking too.
+    shows_row_ids: bool,
 }
 
 /// A snapshot that is chosen when it is first needed.
@@ -59,7 +61,7 @@ impl Table {
     }
 
     pub(super) async fn of_log(log: Arc<Log>, budget: &Budget) -> Result<Self> {
-        Ok(Self { known: log.latest(budget).await?, log, pin: None })
+        Ok(Self { known: log.latest(budget).await?, log, pin: None, shows_row_ids: false })
     }
 
     /// The table behind a plan's source, if it is Weir's.
@@ -70,13 +72,23 @@ impl Table {
     /// This table as it is in one snapshot.
     pub(super) fn fixed_at(&self, snapshot: Arc<Snapshot>) -> Self {
         let pin = Some(Arc::new(OnceCell::from(Arc::clone(&snapshot))));
-        Self { log: Arc::clone(&self.log), known: snapshot, pin }
+        Self { known: snapshot, pin, ..self.clone() }
     }
 
     /// This table with its present schema, reading the snapshot that `pin` comes to hold.
     pub(super) fn pinned_to(&self, pin: Pin) -> Self {
         let pin = Some(self.pin.clone().unwrap_or(pin));
-        Self { log: Arc::clone(&self.log), known: self.last_seen(), pin }
+        Self { known: self.last_seen(), pin, ..self.clone() }
+    }
+
+    /// This table with its rows' ids and versions as last columns, if it tracks rows.
+    pub(super) fn with_row_ids(&self) -> Option<Self> {
+        let tracks_rows = self.last_seen().definition.tracks_rows();
+        tracks_rows.then(|| Self { shows_row_ids: true, ..self.clone() })
+    }
+
+    fn shown(&self, snapshot: Arc<Snapshot>) -> Arc<Snapshot> {
+        if self.shows_row_ids { snapshot.with_row_ids() } else { snapshot }
     }
 
     pub(crate) fn last_seen(&self) -> Arc<Snapshot> {
@@ -91,6 +103,7 @@ impl Table {
             Some(pin) => Arc::clone(pin.get_or_try_init(|| self.log.latest(&budget)).await?),
             None => self.log.latest(&budget).await?,
         };
+        let snapshot = self.shown(snapshot);
         self.check_schema(&planned, &snapshot.definition.schema.logical)?;
         Ok(snapshot)
     }
@@ -118,7 +131,7 @@ pub(super) fn budget(session: &dyn Session) -> Budget {
 #[async_trait]
 impl TableProvider for Table {
     fn schema(&self) -> SchemaRef {
-        Arc::clone(&self.last_seen().definition.schema.logical)
+        Arc::clone(&self.shown(self.last_seen()).definition.schema.logical)
     }
 
     fn get_column_default(&self, column: &str) -> Option<&Expr> {
@@ -169,6 +182,7 @@ impl TableProvider for Table {
             keys: vec![],
             limit,
             ledger: None,
+            keeps_files_whole: false,
             partitions: session.config().target_partitions(),
             snapshot,
         };

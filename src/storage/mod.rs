@@ -21,5 +21,5 @@ pub(crate) use location::is_absolute;
 pub(crate) use new_files::NewFiles;
 pub(crate) use object::{Object, ObjectInfo};
 pub(crate) use store::{Store, StoreOptions, Whereabouts};
-pub(crate) use upload::{Claim, MAX_FILE_BYTES, Publish, Staged, Upload};
+pub(crate) use upload::{Blocking, Claim, MAX_FILE_BYTES, Publish, Staged, Upload};
 pub(crate) use walk::{Entry, FileSet, file_name, is_hidden};

@@ -113,6 +113,17 @@ impl Source {
         budget: &Budget,
     ) -> Window {
         let ahead = if self.is_remote() { remote_window as u64 } else { LOCAL_WINDOW };
+        self.window_of(end, ahead, whole, budget)
+    }
+
+    /// The same, reading `ahead` bytes at a time wherever the object is.
+    pub(super) fn window_of(
+        self: &Arc<Self>,
+        end: u64,
+        ahead: u64,
+        whole: Whole,
+        budget: &Budget,
+    ) -> Window {
         let end = end.min(self.size);
         let (source, budget) = (Arc::clone(self), budget.clone());
         Window(Arc::new(Buffered { source, end, ahead, whole, budget, held: Mutex::default() }))

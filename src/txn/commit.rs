@@ -26,6 +26,7 @@ use crate::log::files::FOLDER;
 use crate::protocol::Version;
 use crate::protocol::file_rows::FileRows;
 use crate::settings::Settings;
+use crate::storage::Store;
 
 /// Commits the file rows of its inputs as the table's next version, or commits nothing.
 ///
@@ -105,7 +106,7 @@ pub(super) struct Statement {
     pub races_lost: Count,
     pub replans: u32,
     /// Its request that others wait.
-    pub notice: Option<Notice>,
+    pub notice: Option<(Audience, Notice)>,
     /// What tells vacuum of it.
     pub running: Option<Notice>,
     kept: Arc<Kept>,
@@ -161,10 +162,7 @@ impl Statement {
             replans.add(1);
             self.replans += 1;
             if let Some(audience) = Audience::after(self.replans) {
-                let notice =
-                    Notice::post(&transaction.log.store, audience.prefix(), &self.run).await;
-                self.withdraw_notice().await;
-                self.notice = Some(notice);
+                self.ask_to_wait(audience, &transaction.log.store).await;
             }
             // An overwrite's new files stand, since they owe nothing to the old ones.
             let keeps_files = transaction.footprint == Footprint::BlindOverwrite;
@@ -213,8 +211,17 @@ impl Statement {
         Ok(reads)
     }
 
+    /// Posts a notice, unless it has one that asks as many.
+    pub(super) async fn ask_to_wait(&mut self, audience: Audience, store: &Arc<Store>) {
+        if self.notice.as_ref().is_none_or(|(asked, _)| *asked < audience) {
+            let notice = Notice::post(store, audience.prefix(), &self.run).await;
+            self.withdraw_notice().await;
+            self.notice = Some((audience, notice));
+        }
+    }
+
     async fn withdraw_notice(&mut self) {
-        if let Some(notice) = self.notice.take() {
+        if let Some((_, notice)) = self.notice.take() {
             notice.withdraw().await;
         }
     }

@@ -50,7 +50,7 @@ const PARTITION_BITS: u32 = 20;
 /// 2. Their actions on older files are sorted by file with the statement's reads and actions.
 /// 3. If a winner changed a file that the statement read, that is a conflict. But for a statement
 ///    whose [`Footprint`] is row by row, only its own rows matter, and the vectors are united.
-/// 4. If maintenance moved the rows that the statement changes, it [is stale](Self::is_stale).
+/// 4. If either has moved rows that the other changes, the statement [is stale](Self::is_stale).
 ///    Maintenance itself gives up the partitions in which it lost a file, and keeps the others.
 ///
 /// # When memory runs out
@@ -67,7 +67,7 @@ pub(super) struct Checker<'a> {
     pub newest: Segment,
     /// The files that maintenance made, and that the statement would have read.
     inherited: TextSpool,
-    /// The first maintenance that made such a file.
+    /// The first commit that moved rows to such a file.
     rearranged_at: Option<Version>,
     /// The first blind append of rows that the statement would have read.
     passed_append: Option<Version>,
@@ -215,7 +215,15 @@ impl<'a> Checker<'a> {
     fn lose_to(&mut self, winner: &Winner, reason: ConflictReason, did: &str) {
         let is_about_rows =
             matches!(reason, ConflictReason::RowsAdded | ConflictReason::RowsChanged);
-        if is_about_rows && self.rearranged_at.is_some_and(|version| version < winner.version) {
+        // Where deletion vectors could have been united, patching or rewriting must do no worse.
+        let has_vectors = self.base.definition.writes_deletion_vectors().unwrap_or(false);
+        let copies_rows = self.transaction.count(|done| done.rows_copied > 0);
+        if is_about_rows && has_vectors && winner.copies_rows {
+            self.rearranged_at.get_or_insert(winner.version);
+        }
+        if is_about_rows && self.rearranged_at.is_some_and(|version| version <= winner.version)
+            || reason == ConflictReason::RowsChanged && has_vectors && copies_rows
+        {
             // The winner's rows may share a file with the statement's only because of that.
             self.is_stale = true;
         } else if self.conflict.as_ref().is_none_or(|(earliest, _)| winner.version < *earliest) {

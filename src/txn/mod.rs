@@ -16,6 +16,7 @@ mod precedence;
 mod publish;
 mod race;
 mod revival;
+mod row_ids;
 mod running;
 mod touches;
 mod uncommitted;

@@ -8,7 +8,7 @@ use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use datafusion::error::Result;
 
 use crate::protocol::Version;
-use crate::protocol::action::FileAction;
+use crate::protocol::action::{FileAction, Purpose};
 use crate::protocol::backlog::Backlog;
 
 /// The counts of one statement.
@@ -19,6 +19,10 @@ pub(crate) struct Outcome {
     pub rows_inserted: u64,
     pub rows_updated: u64,
     pub rows_deleted: u64,
+    /// The rows that it moved to other files as they were.
+    pub rows_copied: u64,
+    /// The files whose remaining rows it encoded again, or that it left none of.
+    pub files_rewritten: u64,
     pub files: FileCounts,
     /// Whether it followed a commit that removed or changed files.
     pub is_overtaken: bool,
@@ -36,6 +40,8 @@ pub(crate) struct FileCounts {
     /// New data files. A file that is added again with a new deletion vector is not one.
     pub added: u64,
     pub bytes_added: u64,
+    /// Those of them that are patches of others.
+    patched: u64,
     vectors_added: u64,
     remove_actions: u64,
     remove_action_bytes: u64,
@@ -44,6 +50,8 @@ pub(crate) struct FileCounts {
     pub backlog_added: Backlog,
     /// The deleted rows of the entries that were removed.
     pub backlog_removed: u64,
+    /// The rows of the files that have no row ids, if there are such files.
+    pub rows_without_ids: Option<u64>,
 }
 
 /// The columns of a statement's one-row result.
@@ -75,19 +83,28 @@ impl FileCounts {
     }
 
     pub(super) fn record(&mut self, action: &FileAction) {
-        if action.is_feed {
+        if action.lacks_row_ids() {
+            let rows = self.rows_without_ids.get_or_insert(0);
+            *rows = rows.saturating_add(action.stored_rows().unwrap_or(0));
+        }
+        if action.purpose == Purpose::Restatement {
+            return;
+        }
+        self.patched += u64::from(action.purpose == Purpose::Patch);
+        if action.purpose == Purpose::Feed {
             self.change_files += 1;
         } else if action.removed {
             self.remove_actions += 1;
             self.remove_action_bytes += action.bytes();
             self.backlog_removed += action.deleted_rows();
-        } else if action.deletion_vector.is_some() {
+        } else if action.deletion_vector.is_some() && action.purpose == Purpose::Plain {
             self.vectors_added += 1;
             self.readded_bytes += action.bytes();
             self.backlog_added.add(Backlog::of(action));
         } else {
             self.added += 1;
             self.bytes_added += action.bytes();
+            self.backlog_added.add(Backlog::of(action));
         }
     }
 }
@@ -115,6 +132,9 @@ impl Outcome {
                 ("numTargetRowsInserted", self.rows_inserted),
                 ("numTargetRowsUpdated", self.rows_updated),
                 ("numTargetRowsDeleted", self.rows_deleted),
+                ("numTargetRowsCopied", self.rows_copied),
+                ("numTargetFilesPatched", self.files.patched),
+                ("numTargetFilesRewritten", self.files_rewritten),
                 ("numTargetFilesAdded", self.files.added),
                 ("numTargetFilesRemoved", self.files.removed()),
                 ("numTargetDeletionVectorsAdded", self.files.vectors_added),
@@ -125,7 +145,16 @@ impl Outcome {
             "DELETE" | "TRUNCATE" => {
                 [&[("numDeletedRows", self.rows_deleted), changes], &files[..]].concat()
             }
-            "UPDATE" => [&[("numUpdatedRows", self.rows_updated), changes], &files[..]].concat(),
+            "UPDATE" => {
+                let own = [
+                    ("numUpdatedRows", self.rows_updated),
+                    ("numCopiedRows", self.rows_copied),
+                    ("numPatchedFiles", self.files.patched),
+                    ("numRewrittenFiles", self.files_rewritten),
+                    changes,
+                ];
+                [&own, &files[..]].concat()
+            }
             "OPTIMIZE" | "REORG" => files.to_vec(),
             "RESTORE" => vec![
                 ("numRestoredFiles", added.0),

@@ -7,14 +7,16 @@
 
 use datafusion::error::Result;
 
-use super::{Footprint, notice};
-use crate::storage::Store;
+use super::{Footprint, Transaction, notice};
 
-/// Whom a notice asks to wait. Blind appends never do, nor does a statement that holds one.
-#[derive(Debug, Clone, Copy)]
+/// Whom a notice asks to wait. A statement that holds one never does.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Audience {
     Maintenance,
+    /// All but blind appends.
     Writers,
+    /// Those too, on a table whose commits are written again for each version that they try.
+    Everyone,
 }
 
 impl Audience {
@@ -31,20 +33,25 @@ impl Audience {
         match self {
             Self::Maintenance => "maintenance-",
             Self::Writers => "writers-",
+            Self::Everyone => "everyone-",
         }
     }
 
-    fn including(footprint: Footprint) -> &'static [Self] {
-        match footprint {
-            Footprint::BlindAppend => &[],
-            Footprint::Rearrangement => &[Self::Maintenance, Self::Writers],
-            _ => &[Self::Writers],
-        }
+    fn including(
+        Transaction { footprint, definition, .. }: &Transaction,
+    ) -> Result<&'static [Self]> {
+        let ties_commits = definition.assigns_row_ids()? || definition.has_commit_timestamps()?;
+        Ok(match footprint {
+            Footprint::BlindAppend if !ties_commits => &[],
+            Footprint::BlindAppend => &[Self::Everyone],
+            Footprint::Rearrangement => &[Self::Maintenance, Self::Writers, Self::Everyone],
+            _ => &[Self::Writers, Self::Everyone],
+        })
     }
 }
 
 /// Waits while any notice asks a statement of this kind to.
-pub(super) async fn give_way(store: &Store, footprint: Footprint) -> Result<()> {
-    let prefixes = Audience::including(footprint).iter().map(|audience| audience.prefix());
-    notice::outlast(store, &Vec::from_iter(prefixes)).await
+pub(super) async fn give_way(transaction: &Transaction) -> Result<()> {
+    let prefixes = Audience::including(transaction)?.iter().map(|audience| audience.prefix());
+    notice::outlast(&transaction.log.store, &Vec::from_iter(prefixes)).await
 }

@@ -6,16 +6,18 @@ use datafusion::error::{DataFusionError, Result};
 use serde_json::{Map, Value, json};
 
 use super::actions::Actions;
+use super::row_ids::RowIds;
 use super::{AppVersions, Footprint, Outcome, Transaction};
 use crate::error::{Error, error};
 use crate::log::files::commit_path;
 use crate::log::history::CommitInfo;
+use crate::log::segment::Segment;
 use crate::memory::Budget;
 use crate::pause::pause;
 use crate::protocol::action::{Action, DomainMetadata, Metadata};
 use crate::protocol::file_rows::FileRows;
 use crate::protocol::properties::TIMESTAMPS_SINCE;
-use crate::protocol::{Version, now_millis};
+use crate::protocol::{Version, features, now_millis};
 use crate::storage::{Claim, Publish, Staged, Store, Upload};
 
 /// How many failed requests leave a commit in doubt. The store's client has retried each.
@@ -31,12 +33,19 @@ pub(super) async fn back_off(unit: Duration, failures: u32) {
     tokio::time::sleep(longest.mul_f64(fastrand::f64())).await;
 }
 
+/// The version that follows the newest, if the table has one.
+pub(super) fn version_after(newest: Option<&Segment>) -> Version {
+    newest.map_or(0, |newest| newest.version + 1)
+}
+
 /// The parts of a commit that are settled only as it is written.
 pub(super) struct Stamp {
     /// Tells this commit from any other.
     pub id: String,
     /// Its in-commit timestamp, which ties it to one version.
     pub time: Option<i64>,
+    /// The ids of its new rows, which do too.
+    pub row_ids: Option<RowIds>,
     pub metadata: Metadata,
 }
 
@@ -45,8 +54,10 @@ impl Stamp {
         transaction: &Transaction,
         outcome: &Outcome,
         id: &str,
-        version: Version,
+        newest: Option<&Segment>,
+        budget: &Budget,
     ) -> Result<Self> {
+        let version = version_after(newest);
         let Transaction { log, base, definition, .. } = transaction;
         let mut metadata = definition.metadata_with(&outcome.high_water_marks);
         let mut time = definition.has_commit_timestamps()?.then(now_millis);
@@ -61,7 +72,13 @@ impl Stamp {
                     .extend(TIMESTAMPS_SINCE.map(str::to_owned).into_iter().zip(since));
             }
         }
-        Ok(Self { id: id.to_owned(), time, metadata })
+        let row_ids = RowIds::reserve(transaction, newest, &outcome.files, budget).await?;
+        Ok(Self { id: id.to_owned(), time, row_ids, metadata })
+    }
+
+    /// Whether the commit must be written again to try for another version.
+    pub(super) fn is_tied(&self) -> bool {
+        self.time.is_some() || self.row_ids.is_some()
     }
 }
 
@@ -76,7 +93,7 @@ pub(super) struct Preamble<'a> {
 
 impl Preamble<'_> {
     fn info(&self) -> Value {
-        let Transaction { base, operation, footprint, .. } = self.transaction;
+        let Transaction { base, definition, operation, footprint, .. } = self.transaction;
         let text = |(key, value): (&str, String)| (key.to_owned(), Value::from(value));
         let metrics =
             self.outcome.metrics(operation.name).into_iter().map(|(k, v)| text((k, v.to_string())));
@@ -96,14 +113,19 @@ impl Preamble<'_> {
         if let Some(time) = self.stamp.time {
             info["inCommitTimestamp"] = time.into();
         }
+        if definition.protocol.supports(features::ROW_TRACKING) {
+            let is_kept = definition.tracks_rows()
+                || self.outcome.files.removed() + self.outcome.rows_updated == 0;
+            info["tags"] = json!({"delta.rowTracking.preserved": is_kept.to_string()});
+        }
         if !self.message.is_empty() {
             info["userMetadata"] = self.message.into();
         }
         info
     }
 
-    /// Writes the commit, short of publishing it. Unless it holds its own time, it can try for
-    /// later versions as it is.
+    /// Writes the commit, short of publishing it. Unless its stamp is tied, it can try for later
+    /// versions as it is.
     pub(super) async fn stage(
         &self,
         version: Version,
@@ -126,6 +148,10 @@ impl Preamble<'_> {
             let domain = DomainMetadata::clustering(&definition.clustering);
             Action::DomainMetadata(&domain).write_line(&mut lines)?;
         }
+        let mut row_ids = self.stamp.row_ids;
+        if let Some(row_ids) = row_ids {
+            Action::DomainMetadata(&row_ids.domain()).write_line(&mut lines)?;
+        }
         self.app_versions.actions().try_for_each(|txn| Action::Txn(&txn).write_line(&mut lines))?;
         upload.send(&lines).await?;
         let now = now_millis();
@@ -134,6 +160,7 @@ impl Preamble<'_> {
             for mut file in FileRows(&batch?).actions() {
                 // Retention counts from when a file leaves the table, however long the work took.
                 file.deletion_timestamp = file.removed.then_some(now);
+                row_ids.iter_mut().try_for_each(|row_ids| row_ids.assign(&mut file))?;
                 file.as_action().write_line(&mut lines)?;
             }
             upload.send(&lines).await?;

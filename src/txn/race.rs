@@ -11,8 +11,8 @@ use super::actions::Actions;
 use super::commit::Statement;
 use super::conflicts::{Checker, log_changed};
 use super::notice::Notice;
-use super::precedence::give_way;
-use super::publish::{Preamble, Stamp, back_off, publish};
+use super::precedence::{Audience, give_way};
+use super::publish::{Preamble, Stamp, back_off, publish, version_after};
 use super::{Footprint, Transaction, checksum, running};
 use crate::error::{ConflictReason, Error, bail};
 use crate::log::segment::Segment;
@@ -22,6 +22,8 @@ use crate::storage::Staged;
 
 /// The longest back-off, as doublings of the time that a lost attempt took.
 const MAX_DOUBLINGS: u32 = 4;
+/// A commit that takes this long to write again for each version would lose to every quick one.
+const SLOW_ATTEMPT: Duration = Duration::from_millis(250);
 
 /// How a race ended, short of an error.
 pub(super) struct Finish {
@@ -42,7 +44,7 @@ pub(super) struct Race<'a> {
     actions: &'a mut Actions,
     /// Tells its commit from any other.
     id: String,
-    /// Its commit, which is written again only if the actions are amended or it holds its time.
+    /// Its commit, which is written again only if the actions are amended or its stamp is tied.
     staged: Option<(Staged, Stamp)>,
 }
 
@@ -64,7 +66,7 @@ impl<'a> Race<'a> {
     }
 
     async fn create(&mut self) -> Result<Finish> {
-        if self.attempt(0).await?.is_some() {
+        if self.attempt(None).await?.is_some() {
             bail!(
                 AlreadyExists,
                 "another writer created it first; attach it, or choose another location"
@@ -103,24 +105,28 @@ impl<'a> Race<'a> {
                     next,
                 });
             }
-            let is_timed = self.staged.as_ref().is_some_and(|(_, stamp)| stamp.time.is_some());
-            if std::mem::take(&mut checker.is_amended) || is_timed {
+            let is_tied = self.staged.as_ref().is_some_and(|(_, stamp)| stamp.is_tied());
+            if std::mem::take(&mut checker.is_amended) || is_tied {
                 self.unstage().await;
             }
             if std::mem::take(&mut gives_way) {
-                give_way(&base.store, transaction.footprint).await?;
+                give_way(transaction).await?;
             }
             if self.staged.is_none() && !base.is_intact().await? {
                 return Err(log_changed(base.version()));
             }
             let version = newest.version + 1;
-            let Some(time_lost) = self.attempt(version).await? else {
+            let started = Instant::now();
+            let Some(time_lost) = self.attempt(Some(&newest)).await? else {
                 let next = next.map(|segment| segment.up_to(version));
                 return Ok(Finish { version, is_committed: true, is_repeat, is_overtaken, next });
             };
 
             self.statement.races_lost.add(1);
             let attempts = self.statement.attempts;
+            if is_tied && started.elapsed() >= SLOW_ATTEMPT {
+                self.statement.ask_to_wait(Audience::Everyone, &base.store).await;
+            }
             if attempts < max_attempts {
                 back_off(time_lost, (attempts - 1).min(MAX_DOUBLINGS)).await;
             }
@@ -131,13 +137,14 @@ impl<'a> Race<'a> {
         }
     }
 
-    /// Tries for a version. If another writer has it, returns how long it took to learn that.
-    async fn attempt(&mut self, version: Version) -> Result<Option<Duration>> {
+    /// Tries for the next version. If another writer has it, returns how long it took to learn that.
+    async fn attempt(&mut self, newest: Option<&Segment>) -> Result<Option<Duration>> {
         let staged = match self.staged.take() {
             Some(staged) => staged,
-            None => self.stage(version).await?,
+            None => self.stage(newest).await?,
         };
         let (staged, stamp) = self.staged.insert(staged);
+        let version = version_after(newest);
         if self.statement.running.as_ref().is_some_and(Notice::has_lapsed) {
             running::check_files(&self.transaction.log.store, self.actions).await?;
         }
@@ -158,10 +165,11 @@ impl<'a> Race<'a> {
     }
 
     /// Makes the statement's files durable, and writes its commit.
-    async fn stage(&self, version: Version) -> Result<(Staged, Stamp)> {
+    async fn stage(&self, newest: Option<&Segment>) -> Result<(Staged, Stamp)> {
         let Statement { app_versions, files, run, settings, .. } = &*self.statement;
         let outcome = &self.transaction.outcome_with(self.actions);
-        let stamp = Stamp::try_new(self.transaction, outcome, &self.id, version).await?;
+        let stamp =
+            Stamp::try_new(self.transaction, outcome, &self.id, newest, &run.budget).await?;
         let preamble = Preamble {
             transaction: self.transaction,
             outcome,
@@ -169,9 +177,9 @@ impl<'a> Race<'a> {
             message: &settings.commit_message,
             stamp: &stamp,
         };
-        let staged = preamble.stage(version, self.actions, &run.budget).await?;
+        let staged = preamble.stage(version_after(newest), self.actions, &run.budget).await?;
         files.files.sync().await?;
-        if version == 0 {
+        if newest.is_none() {
             self.transaction.log.store.sync_root().await?;
         }
         Ok((staged, stamp))

@@ -15,6 +15,7 @@ use crate::error::bail;
 use crate::exec::Run;
 use crate::log::Snapshot;
 use crate::pause::pause;
+use crate::protocol::action::{FileAction, Purpose};
 use crate::protocol::file_rows::FileRows;
 use crate::protocol::{Version, millis_ago, now_millis};
 use crate::storage::Store;
@@ -34,18 +35,21 @@ pub(super) async fn check_files(store: &Store, actions: &Actions) -> Result<()> 
     let mut last = None;
     for files in actions.batches() {
         let files = files?;
-        for file in FileRows(&files).actions().filter(|file| !file.removed) {
-            let path = file.deletion_vector.map_or(Ok(Some(file.path)), |vector| vector.path())?;
-            if let Some(path) = path.as_ref().filter(|_| path != last)
-                && store.resolve(path)?.head().await?.is_none()
-            {
-                bail!(
-                    Conflict,
-                    "'{path}' was vacuumed while this statement was held up; nothing was changed, \
+        let is_written = |file: &FileAction| !file.removed && file.purpose != Purpose::Restatement;
+        for file in FileRows(&files).actions().filter(is_written) {
+            let is_new = file.deletion_vector.is_none() || file.purpose == Purpose::Patch;
+            let vector = file.deletion_vector.map(|vector| vector.path()).transpose()?.flatten();
+            let new_vector = vector.clone().filter(|_| vector != last);
+            for path in is_new.then_some(file.path).into_iter().chain(new_vector) {
+                if store.resolve(&path)?.head().await?.is_none() {
+                    bail!(
+                        Conflict,
+                        "'{path}' was vacuumed while this statement was held up; nothing was changed, \
                      so run it again"
-                );
+                    );
+                }
             }
-            last = path;
+            last = vector;
             pause().await;
         }
     }

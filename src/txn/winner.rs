@@ -39,6 +39,8 @@ pub(super) struct Winner {
     read_version: Option<Version>,
     /// Its own word on whether it is a blind append.
     claims_blind: bool,
+    /// Its own word on whether it moved rows to other files as they were.
+    pub copies_rows: bool,
     removes_files: bool,
     changes_data: bool,
     /// How it changed the table's definition.
@@ -123,6 +125,10 @@ impl Winner {
         let operation = info["operation"].as_str();
         self.operation = operation.map(|name| name.chars().take(MAX_OPERATION_CHARS).collect());
         self.read_version = info["readVersion"].as_u64();
+        let counts =
+            ["numCopiedRows", "numTargetRowsCopied"].map(|key| &info["operationMetrics"][key]);
+        self.copies_rows =
+            counts.iter().any(|count| count.as_str().is_some_and(|rows| rows != "0"));
         // delta-rs does not say so, but its appends read nothing.
         let is_append =
             operation == Some("WRITE") && info["operationParameters"]["mode"] == "Append";

@@ -8,9 +8,14 @@ use crate::error::bail;
 use crate::protocol::schema::TableSchema;
 use crate::protocol::types::{DeltaType, Nested};
 
-/// Fails if rows of the table's logical types have a null where its schema allows none.
-pub(crate) fn check_not_null(batch: &RecordBatch, schema: &TableSchema) -> Result<()> {
-    let mut columns = schema.delta.fields().iter().zip(batch.columns());
+/// Fails if some of the table's columns, in their logical types, have a null where none is allowed.
+pub(crate) fn check_not_null(
+    batch: &RecordBatch,
+    columns: impl IntoIterator<Item = usize>,
+    schema: &TableSchema,
+) -> Result<()> {
+    let mut columns =
+        batch.columns().iter().zip(columns).map(|(array, at)| (&schema.delta.fields()[at], array));
     columns.try_for_each(|(field, array)| check(array, &field.kind, field.nullable, &field.name))
 }
 

@@ -11,7 +11,7 @@ use uuid::Uuid;
 use super::{Arrival, Encoder, ParquetWriter, PendingGroup, RowBuffer};
 use crate::exec::{Emitter, joined};
 use crate::memory::Budget;
-use crate::protocol::action::{FileAction, StringMap};
+use crate::protocol::action::{FileAction, Purpose, StringMap};
 use crate::protocol::definition::Definition;
 use crate::protocol::stats::StatsWriter;
 use crate::protocol::{file_rows, now_millis, partition, tags};
@@ -40,6 +40,11 @@ pub(crate) struct Packing {
     pub is_final: bool,
     pub tags: StringMap,
     pub clustering_provider: Option<String>,
+}
+
+/// A path for a new data file.
+pub(super) fn new_path(folder: &str) -> String {
+    format!("{folder}part-{}.parquet", Uuid::new_v4())
 }
 
 /// The data files of one writer. Row groups reach each file in the order they were given.
@@ -175,12 +180,12 @@ impl DataFiles {
                 partition_values: Some(partition.values.clone()),
                 size: Some(written.size as i64),
                 data_change: arrival == Arrival::Changes,
-                is_feed: arrival == Arrival::Feed,
+                purpose: if arrival == Arrival::Feed { Purpose::Feed } else { Purpose::Plain },
                 tags: Some(tags).filter(|tags| !tags.is_empty()),
                 clustering_provider: partition.packing.clustering_provider.clone(),
                 ..FileAction::default()
             };
-            if !add.is_feed {
+            if arrival != Arrival::Feed {
                 (add.modification_time, add.stats) =
                     (Some(now_millis()), Some(stats.to_json(&written.footer)?));
             }
@@ -190,9 +195,12 @@ impl DataFiles {
     }
 
     fn create(&self, partition: &Partition) -> Result<(String, ParquetWriter)> {
-        let (top, kind) =
-            if self.arrival == Arrival::Feed { ("_change_data/", "cdc") } else { ("", "part") };
-        let path = format!("{top}{}{kind}-{}.parquet", partition.folder, Uuid::new_v4());
+        let path = match self.arrival {
+            Arrival::Feed => {
+                format!("_change_data/{}cdc-{}.parquet", partition.folder, Uuid::new_v4())
+            }
+            _ => new_path(&partition.folder),
+        };
         let upload = self.files.create(&path)?;
         Ok((path, ParquetWriter::try_new(upload, &self.encoder.schema, &self.budget)?))
     }

@@ -2,24 +2,15 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
-use datafusion::arrow::datatypes::{
-    DataType, FieldRef, Float32Type, Float64Type, Schema, SchemaRef,
-};
-use datafusion::common::hash_utils::{RandomState, create_hashes};
+use datafusion::arrow::array::{ArrayRef, RecordBatch};
+use datafusion::arrow::datatypes::{FieldRef, SchemaRef};
 use datafusion::common::runtime::SpawnedTask;
 use datafusion::error::Result;
-use datafusion::parquet::arrow::ArrowSchemaConverter;
-use datafusion::parquet::arrow::arrow_writer::{
-    ArrowColumnChunk, ArrowRowGroupWriterFactory, compute_leaves,
-};
-use datafusion::parquet::basic::{Compression, Encoding};
-use datafusion::parquet::file::properties::{
-    EnabledStatistics, WriterProperties, WriterPropertiesBuilder,
-};
-use datafusion::parquet::file::writer::SerializedFileWriter;
-use datafusion::parquet::schema::types::ColumnPath;
+use datafusion::parquet::arrow::arrow_writer::ArrowColumnChunk;
+use datafusion::parquet::basic::Compression;
+use datafusion::parquet::file::properties::WriterProperties;
 
+use super::column::ColumnEncoder;
 use crate::exec::joined;
 use crate::memory::{Budget, Reservation, batch};
 use crate::pause::pause;
@@ -29,8 +20,6 @@ const MIN_GROUP_BYTES: usize = 256 << 10;
 const MAX_GROUP_ROWS: usize = 1 << 20;
 /// Small columns are put together until a task has this much to do.
 const TASK_BYTES: usize = 256 << 10;
-/// A sample is this many runs of this many values, so that it sees both near and far repeats.
-const SAMPLE_RUN: usize = 64;
 
 /// The rows that are to become one row group.
 #[derive(Debug, Default)]
@@ -140,85 +129,10 @@ async fn encode_column(
     compression: Compression,
 ) -> Result<Vec<ArrowColumnChunk>> {
     let properties = WriterProperties::builder().set_compression(compression);
-    let properties = choose_encodings(properties, vec![field.name().clone()], &arrays)?.build();
-    // Column writers come only from a file writer. This one's schema is the column alone.
-    let schema = Arc::new(Schema::new([Arc::clone(&field)]));
-    let root = ArrowSchemaConverter::new().convert(&schema)?.root_schema_ptr();
-    let file = SerializedFileWriter::new(std::io::sink(), root, Arc::new(properties))?;
-    let mut writers = ArrowRowGroupWriterFactory::new(&file, schema).create_column_writers(0)?;
-
+    let mut encoder = ColumnEncoder::try_new(field, &arrays, properties, None)?;
     for array in arrays {
-        for (writer, leaf) in writers.iter_mut().zip(compute_leaves(&field, &array)?) {
-            writer.write(&leaf)?;
-        }
+        encoder.write(&array)?;
         pause().await;
     }
-    Ok(writers.into_iter().map(|writer| writer.close()).collect::<Result<_, _>>()?)
-}
-
-/// Turns the dictionary off for the leaves whose values hardly repeat, where building it only to
-/// abandon it would be most of the work. Integers are then stored as differences.
-fn choose_encodings(
-    mut properties: WriterPropertiesBuilder,
-    path: Vec<String>,
-    arrays: &[ArrayRef],
-) -> Result<WriterPropertiesBuilder> {
-    let kind = arrays[0].data_type();
-    if let DataType::Struct(fields) = kind {
-        for (index, field) in fields.iter().enumerate() {
-            let children: Vec<_> =
-                arrays.iter().map(|a| a.as_struct().column(index).clone()).collect();
-            let path = [&path[..], std::slice::from_ref(field.name())].concat();
-            properties = choose_encodings(properties, path, &children)?;
-        }
-        return Ok(properties);
-    }
-    let path = ColumnPath::new(path);
-    if arrays.iter().any(has_nan) {
-        // Parquet's bounds leave NaN out, and a reader that trusted them would lose it. The log's
-        // come from these, so it has none either.
-        properties =
-            properties.set_column_statistics_enabled(path.clone(), EnabledStatistics::None);
-    }
-    if !kind.is_nested() && is_mostly_distinct(arrays)? {
-        if kind.is_integer() || kind.is_temporal() {
-            properties =
-                properties.set_column_encoding(path.clone(), Encoding::DELTA_BINARY_PACKED);
-        }
-        properties = properties.set_column_dictionary_enabled(path, false);
-    }
-    Ok(properties)
-}
-
-fn is_mostly_distinct(arrays: &[ArrayRef]) -> Result<bool> {
-    let stride =
-        (arrays.iter().map(|array| array.len()).sum::<usize>() / SAMPLE_RUN).max(SAMPLE_RUN);
-    let (mut hashes, mut start) = (vec![], 0);
-    for array in arrays {
-        while start < array.len() {
-            let run = array.slice(start, SAMPLE_RUN.min(array.len() - start));
-            let mut run_hashes = vec![0; run.len()];
-            create_hashes([&run], &RandomState::with_seed(0), &mut run_hashes)?;
-            hashes
-                .extend((0..run.len()).filter(|&row| run.is_valid(row)).map(|row| run_hashes[row]));
-            start += stride;
-        }
-        start -= array.len();
-    }
-    let sampled = hashes.len();
-    hashes.sort_unstable();
-    hashes.dedup();
-    Ok(sampled >= SAMPLE_RUN && (sampled - hashes.len()) * 50 < sampled)
-}
-
-fn has_nan(array: &ArrayRef) -> bool {
-    match array.data_type() {
-        DataType::Float32 => {
-            array.as_primitive::<Float32Type>().values().iter().any(|v| v.is_nan())
-        }
-        DataType::Float64 => {
-            array.as_primitive::<Float64Type>().values().iter().any(|v| v.is_nan())
-        }
-        _ => false,
-    }
+    encoder.finish()
 }

@@ -29,9 +29,10 @@ impl Feed {
         Arc::new(Self { schema: definition.schema.unchecked(), definition, rows })
     }
 
-    /// Adds rows that have the table's columns.
+    /// Adds rows that start with the table's columns.
     pub(crate) fn push(&self, rows: &RecordBatch, change: ChangeType) -> Result<()> {
-        let columns = [rows.columns(), &[change.repeated(rows.num_rows())]].concat();
+        let own = &rows.columns()[..self.schema.fields().len() - 1];
+        let columns = [own, &[change.repeated(rows.num_rows())]].concat();
         let rows = RecordBatch::try_new(Arc::clone(&self.schema), columns)?;
         self.rows.lock().as_mut().map_or(Ok(()), |spool| spool.push(rows))
     }

@@ -3,15 +3,18 @@
 use std::sync::Arc;
 
 use datafusion::arrow::datatypes::Schema;
+use datafusion::common::runtime::SpawnedTask;
 use datafusion::error::Result;
 use datafusion::parquet::arrow::ArrowSchemaConverter;
 use datafusion::parquet::file::metadata::ParquetMetaData;
 use datafusion::parquet::file::properties::WriterProperties;
-use datafusion::parquet::file::writer::SerializedFileWriter;
+use datafusion::parquet::file::writer::{SerializedFileWriter, SerializedRowGroupWriter};
+use datafusion::parquet::schema::types::TypePtr;
 
 use super::PendingGroup;
+use crate::exec::joined;
 use crate::memory::{Budget, Reservation};
-use crate::storage::Upload;
+use crate::storage::{Blocking, Upload};
 
 /// What the footer and page index take in memory for one column chunk, roughly.
 const CHUNK_METADATA_BYTES: usize = 1024;
@@ -32,7 +35,14 @@ pub(crate) struct WrittenFile {
 
 impl ParquetWriter {
     pub(crate) fn try_new(upload: Upload, schema: &Schema, budget: &Budget) -> Result<Self> {
-        let root = ArrowSchemaConverter::new().convert(schema)?.root_schema_ptr();
+        Self::with_root(
+            upload,
+            ArrowSchemaConverter::new().convert(schema)?.root_schema_ptr(),
+            budget,
+        )
+    }
+
+    pub(super) fn with_root(upload: Upload, root: TypePtr, budget: &Budget) -> Result<Self> {
         Ok(Self {
             writer: SerializedFileWriter::new(upload, root, Arc::new(WriterProperties::default()))?,
             footer: budget.hold("Weir Parquet footer", 0),
@@ -63,6 +73,26 @@ impl ParquetWriter {
             group.close()?;
         }
         self.writer.inner_mut().drain().await
+    }
+
+    /// Appends a row group of any size, which `fill` writes on a thread that may block.
+    pub(super) async fn append_with(
+        mut self,
+        fill: impl FnOnce(&mut SerializedRowGroupWriter<'_, Upload>) -> Result<()> + Send + 'static,
+    ) -> Result<Self> {
+        self.footer.grow(CHUNK_METADATA_BYTES * self.writer.schema_descr().num_columns());
+        let owner = Arc::new(());
+        let blocking = Blocking::new(&owner);
+        let append = move || {
+            self.writer.inner_mut().blocking = Some(blocking);
+            let mut group = self.writer.next_row_group()?;
+            fill(&mut group)?;
+            group.close()?;
+            self.writer.inner_mut().blocking = None;
+            Ok(self)
+        };
+        let mut this = joined(SpawnedTask::spawn_blocking(append).await)?;
+        this.writer.inner_mut().drain().await.map(|()| this)
     }
 
     pub(crate) async fn finish(mut self) -> Result<WrittenFile> {

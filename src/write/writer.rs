@@ -20,7 +20,6 @@ use crate::protocol::action::StringMap;
 use crate::protocol::conform::{Matching, conform};
 use crate::protocol::definition::Definition;
 use crate::protocol::partition;
-use crate::protocol::schema::ColumnMapping;
 use crate::storage::NewFiles;
 
 /// Each open partition holds a file descriptor.
@@ -116,7 +115,7 @@ impl Writer {
     }
 
     pub(crate) async fn write(&mut self, batch: RecordBatch) -> Result<()> {
-        check_not_null(&batch, &self.definition.schema)?;
+        check_not_null(&batch, 0.., &self.definition.schema)?;
         for piece in batch::split(batch, self.files.encoder.group_bytes / 4) {
             self.budget.admit(Whole::Row, Widths::of(&piece).widest(), "a row to be written")?;
             self.route(piece).await?;
@@ -225,7 +224,7 @@ impl Writer {
     /// The partition of a batch's first row.
     fn new_partition(&mut self, batch: &RecordBatch) -> Result<Partition> {
         let schema = &self.definition.schema;
-        let (mut values, mut folder) = (StringMap::new(), String::new());
+        let mut values = StringMap::new();
         for &column in &schema.partition_columns {
             let (field, stored_name) =
                 (schema.logical.field(column), schema.physical.field(column).name());
@@ -237,12 +236,10 @@ impl Writer {
                     "partition column '{name}' is NOT NULL, and Delta reads '' as NULL"
                 );
             }
-            if schema.mapping == ColumnMapping::None {
-                folder += &(partition::folder_name(stored_name, value.as_deref()) + "/");
-            }
             values.insert(stored_name.clone(), value);
         }
         self.lanes_opened += 1;
+        let folder = partition::folder(schema, &values);
         Ok(Partition { id: self.lanes_opened, values, folder, packing: Arc::clone(&self.packing) })
     }
 

@@ -175,7 +175,7 @@ async fn an_unsupported_reader_feature() {
 
 #[tokio::test]
 async fn an_unsupported_writer_feature_stops_every_write_before_its_first_file() {
-    for feature in ["rowTracking", "icebergCompatV2", "inCommitTimestamp-preview"] {
+    for feature in ["checkpointProtection", "icebergCompatV2", "inCommitTimestamp-preview"] {
         let lake = redefined(|protocol, _| {
             protocol["writerFeatures"] = json!(["deletionVectors", feature])
         })

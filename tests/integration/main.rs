@@ -23,9 +23,11 @@ mod maintenance;
 mod model;
 mod names_and_paths;
 mod ordering;
+mod patching;
 mod precedence;
 mod queries;
 mod replans;
+mod row_ids;
 mod scans;
 mod shapes;
 #[cfg(feature = "cli")]
@@ -37,4 +39,5 @@ mod statistics;
 mod stopping;
 mod support;
 mod vacuum;
+mod ways;
 mod writes;

@@ -143,7 +143,7 @@ async fn a_write_stands_when_its_upkeep_fails() {
     let lake = table(
         Lake::new(),
         ", 'delta.autoOptimize.autoCompact' = 'true', 'lake.autoCompactMinFiles' = '2'",
-        [0..5],
+        Some(0..5),
     )
     .await;
     std::fs::write(lake.path("t").join(lake.actions(1, "add")[0]["path"].as_str().unwrap()), "")

@@ -1,10 +1,12 @@
 //! Per-file statistics, which the log holds as JSON text.
 
+mod amend;
 mod json;
 mod parsed;
 mod read;
 mod write;
 
+pub(crate) use amend::{with_absent_columns, with_wide_bounds};
 pub(crate) use parsed::{ParsedStats, parsed_to_json};
 pub(crate) use read::{ColumnStats, FileStats, Leaf, num_records, widen_zero};
-pub(crate) use write::{StatsWriter, has_usable_bounds, with_wide_bounds};
+pub(crate) use write::{StatsWriter, has_usable_bounds};

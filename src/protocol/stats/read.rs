@@ -7,6 +7,7 @@ use datafusion::arrow::array::{
     StringViewArray, UInt64Array, new_null_array,
 };
 use datafusion::arrow::datatypes::*;
+use serde_json::value::RawValue;
 
 use super::json::{Next, Scanner, unquote};
 use crate::protocol::value;
@@ -42,7 +43,7 @@ impl FileStats {
     ///
     /// Bounds are as logged. [`ColumnStats::widen`] makes them safe to prune by.
     pub(crate) fn parse(stats: &StringViewArray, leaves: &[Leaf]) -> Self {
-        let wanted = Wanted::tree(leaves.iter().map(|leaf| &leaf.path[..]).enumerate().collect());
+        let wanted = Wanted::of(leaves);
         let column = || vec![None; stats.len()];
         let mut sections = SECTIONS.map(|_| leaves.iter().map(|_| column()).collect::<Vec<_>>());
         let mut num_records = column();
@@ -78,6 +79,22 @@ impl FileStats {
     }
 }
 
+/// The JSON of each leaf's minimum, maximum and null count in one file's statistics.
+pub(super) fn logged_values<'a>(stats: &'a str, leaves: &[Leaf]) -> Vec<[Option<&'a str>; 3]> {
+    let (wanted, mut values) = (Wanted::of(leaves), vec![[None; 3]; leaves.len()]);
+    let scanned = Scanner::new(stats).object(|scanner, key| {
+        match SECTIONS.iter().position(|name| *name == key) {
+            Some(section) => Wanted::extract(&wanted, scanner, &mut |leaf, text| {
+                let is_sound = text != "null" && serde_json::from_str::<&RawValue>(text).is_ok();
+                values[leaf][section] = is_sound.then_some(text);
+            })?,
+            None => _ = scanner.value()?,
+        }
+        Some(Next::Member)
+    });
+    scanned.map_or_else(|| vec![[None; 3]; leaves.len()], |()| values)
+}
+
 /// The number of rows in a data file, deleted or not, if its statistics are whole and say.
 pub(crate) fn num_records(stats: &str) -> Option<u64> {
     let mut count = None;
@@ -100,6 +117,10 @@ struct Wanted<'a> {
 }
 
 impl<'a> Wanted<'a> {
+    fn of(leaves: &'a [Leaf]) -> Vec<Self> {
+        Self::tree(leaves.iter().map(|leaf| &leaf.path[..]).enumerate().collect())
+    }
+
     fn tree(mut paths: Vec<(usize, &'a [String])>) -> Vec<Self> {
         paths.sort_by_key(|(_, path)| *path);
         let node = |group: &[(usize, &'a [String])]| {

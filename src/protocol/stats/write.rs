@@ -12,9 +12,11 @@ use datafusion::parquet::basic::{ColumnOrder, SortOrder, Type as PhysicalType};
 use datafusion::parquet::file::metadata::ParquetMetaData;
 use datafusion::scalar::ScalarValue;
 use serde_json::json;
-use serde_json::value::RawValue;
 
 use super::Leaf;
+use super::amend::members_of;
+use super::read::logged_values;
+use crate::protocol::action::FileAction;
 use crate::protocol::conform::{Matching, conform, find_leaf, leaf_count};
 use crate::protocol::definition::Definition;
 use crate::protocol::properties::StatsColumns;
@@ -29,6 +31,9 @@ const STRING_PREFIX: usize = 32;
 pub(crate) struct StatsWriter {
     members: Vec<Member>,
     matching: Matching,
+    /// The columns of row tracking, if these files lack them. Saying that they are all null shows
+    /// that the files' ids are fresh, so that those can prune.
+    absent: Vec<String>,
 }
 
 /// A column or field that has statistics, or holds some that do.
@@ -56,7 +61,8 @@ impl Member {
 /// The state of a walk over the schema, choosing members.
 struct Chooser<'a> {
     wanted: &'a StatsColumns,
-    clustering: &'a [Vec<String>],
+    /// The physical paths that get statistics in any case.
+    required: &'a [Vec<String>],
     names: Vec<&'a str>,
     path: Vec<FieldRef>,
     fields_seen: usize,
@@ -94,7 +100,7 @@ impl<'a> Chooser<'a> {
             }),
         };
         is_named
-            || self.clustering.iter().any(|path| path.iter().eq(self.path.iter().map(|f| f.name())))
+            || self.required.iter().any(|path| path.iter().eq(self.path.iter().map(|f| f.name())))
     }
 }
 
@@ -104,9 +110,12 @@ type Values = [Option<String>; 3];
 impl StatsWriter {
     pub(crate) fn try_new(table: &Definition) -> Result<Self> {
         let (schema, wanted) = (&table.schema, &table.properties().stats_columns()?);
+        let tracked = table.stored_id_columns().into_iter().flatten().map(str::to_owned);
+        let mut required = table.clustering.clone();
+        required.extend(tracked.clone().map(|name| vec![name]));
         let mut chooser = Chooser {
             wanted,
-            clustering: &table.clustering,
+            required: &required,
             names: vec![],
             path: vec![],
             fields_seen: 0,
@@ -115,7 +124,8 @@ impl StatsWriter {
         let members = schema.stored_columns().into_iter().filter_map(|column| {
             chooser.choose(schema.logical.field(column), &schema.physical.fields()[column])
         });
-        Ok(Self { members: members.collect(), matching: schema.matching() })
+        let absent = tracked.filter(|_| schema.row_ids.is_none()).collect();
+        Ok(Self { members: members.collect(), matching: schema.matching(), absent })
     }
 
     /// The leaves that get statistics.
@@ -132,16 +142,51 @@ impl StatsWriter {
 
     /// The JSON for another writer's file, whose columns are `fields`.
     pub(crate) fn adopt(&self, footer: &ParquetMetaData, fields: &Fields) -> Result<String> {
-        self.write(footer, false, &|member, _| {
-            let Some((leaf, stored)) = find_leaf(fields, &member.path, self.matching) else {
-                return Ok(Values::default());
-            };
-            let [min, max, nulls] = leaf_values(&stored, member.field(), leaf, footer)?;
-            // A footer's bounds leave NaN out, and do not say whether there is one.
-            let is_safe =
-                has_usable_bounds(footer, leaf, &stored) && !stored.data_type().is_floating();
-            Ok([min.filter(|_| is_safe), max.filter(|_| is_safe), nulls])
+        self.write(footer, false, &|member, _| self.read_footer(member, footer, fields, false))
+    }
+
+    /// The JSON for a copy of a file, with the columns `fields`, in which Weir has encoded those
+    /// that are `changed`. The others keep what the log said of them.
+    pub(crate) fn patch(
+        &self,
+        footer: &ParquetMetaData,
+        fields: &Fields,
+        changed: &[FieldRef],
+        old: &FileAction,
+    ) -> Result<String> {
+        let (text, leaves) = (old.stats.as_deref().unwrap_or_default(), self.leaves());
+        let logged: BTreeMap<_, _> =
+            leaves.iter().map(|leaf| &leaf.path).zip(logged_values(text, &leaves)).collect();
+        let is_changed = |column: &String| changed.iter().any(|field| field.name() == column);
+        let is_tight = old.deletion_vector.is_none()
+            && members_of(text).get("tightBounds").is_none_or(|flag| flag.get() == "true")
+            && logged.iter().all(|(path, values)| is_changed(&path[0]) || values[2].is_some());
+        self.write(footer, is_tight, &|member, _| {
+            let path: Vec<_> = member.path.iter().map(|field| field.name().clone()).collect();
+            match logged[&path] {
+                _ if is_changed(&path[0]) => self.read_footer(member, footer, fields, true),
+                [None, None, None] => self.read_footer(member, footer, fields, false),
+                values => Ok(values.map(|value| value.map(str::to_owned))),
+            }
         })
+    }
+
+    /// The values of a member, in a column that Weir or another writer has encoded.
+    fn read_footer(
+        &self,
+        member: &Member,
+        footer: &ParquetMetaData,
+        fields: &Fields,
+        is_ours: bool,
+    ) -> Result<Values> {
+        let Some((leaf, stored)) = find_leaf(fields, &member.path, self.matching) else {
+            return Ok(Values::default());
+        };
+        let [min, max, nulls] = leaf_values(&stored, member.field(), leaf, footer)?;
+        // Others' bounds leave NaN out, and do not say whether there is one.
+        let is_safe = is_ours
+            || has_usable_bounds(footer, leaf, &stored) && !stored.data_type().is_floating();
+        Ok([min.filter(|_| is_safe), max.filter(|_| is_safe), nulls])
     }
 
     fn write(
@@ -150,8 +195,10 @@ impl StatsWriter {
         is_tight: bool,
         of_leaf: &dyn Fn(&Member, usize) -> Result<Values>,
     ) -> Result<String> {
-        let [min, max, nulls] = sections(&self.members, of_leaf)?.map(|s| s.join(","));
-        let rows = footer.file_metadata().num_rows();
+        let (mut sections, rows) =
+            (sections(&self.members, of_leaf)?, footer.file_metadata().num_rows());
+        sections[2].extend(self.absent.iter().map(|name| format!("{}:{rows}", json!(name))));
+        let [min, max, nulls] = sections.map(|members| members.join(","));
         Ok(format!(
             r#"{{"numRecords":{rows},"minValues":{{{min}}},"maxValues":{{{max}}},"nullCount":{{{nulls}}},"tightBounds":{is_tight}}}"#
         ))
@@ -268,20 +315,6 @@ fn truncate(text: &str, side: Side) -> Option<String> {
     }
 }
 
-/// The statistics of a file that has just been given a deletion vector.
-///
-/// Its bounds still hold, but are no longer tight; and the protocol now requires its row count.
-pub(crate) fn with_wide_bounds(stats: Option<&str>, stored_rows: u64) -> String {
-    let mut members: BTreeMap<String, &RawValue> =
-        stats.and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default();
-    members.retain(|key, _| key != "numRecords" && key != "tightBounds");
-    let mut text = format!(r#"{{"numRecords":{stored_rows}"#);
-    for (key, value) in members {
-        text.push_str(&format!(",{}:{value}", json!(key)));
-    }
-    text + r#","tightBounds":false}"#
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -295,14 +328,5 @@ mod tests {
             assert!(min < text && text < max && max.chars().count() <= STRING_PREFIX);
         }
         assert_eq!(truncate(&char::MAX.to_string().repeat(40), Side::Max), None);
-    }
-
-    #[test]
-    fn widening_keeps_every_digit() {
-        let stats = r#"{"maxValues":{"d":12345678901234567890.10},"tightBounds":true}"#;
-        let wide =
-            r#"{"numRecords":3,"maxValues":{"d":12345678901234567890.10},"tightBounds":false}"#;
-        assert_eq!(with_wide_bounds(Some(stats), 3), wide);
-        assert_eq!(with_wide_bounds(Some("{"), 3), r#"{"numRecords":3,"tightBounds":false}"#);
     }
 }

@@ -65,6 +65,12 @@ impl Arguments {
         &self.positional[0]
     }
 
+    /// Whether an option is given, and true.
+    pub(crate) fn flag(&self, key: &str) -> Result<bool> {
+        Ok(self.get(key, "true or false", |text| text.to_ascii_lowercase().parse().ok())?
+            == Some(true))
+    }
+
     /// An option's value, which `parse` rejects unless it is what `expected` describes.
     pub(crate) fn get<T>(
         &self,

@@ -97,9 +97,6 @@ struct Call {
 
 impl Call {
     fn parse(arguments: &Arguments, steps: &[Step]) -> Result<Self> {
-        let flag = |key| {
-            arguments.get(key, "true or false", |text| text.to_ascii_lowercase().parse().ok())
-        };
         let time = |key, unit: f64| {
             let parse =
                 |text: &str| Duration::try_from_secs_f64(unit * text.parse::<f64>().ok()?).ok();
@@ -138,9 +135,9 @@ impl Call {
             max_time: time("max_seconds", 1.0)?,
             retention: Retention {
                 asked: time("retain_hours", 3600.0)?,
-                is_forced: flag("force")? == Some(true),
+                is_forced: arguments.flag("force")?,
             },
-            is_dry: flag("dry_run")? == Some(true),
+            is_dry: arguments.flag("dry_run")?,
         })
     }
 

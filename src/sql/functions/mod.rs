@@ -36,7 +36,7 @@ static FUNCTIONS: [Function; 16] = [
     Function {
         name: "lake_scan",
         positional: TABLE,
-        options: &["version", "timestamp"],
+        options: &["version", "timestamp", "row_ids"],
         call: open::scan,
     },
     Function { name: "lake_files", positional: TABLE, options: &["version"], call: files::files },

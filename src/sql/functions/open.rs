@@ -19,6 +19,7 @@ use crate::protocol::value::parse_timestamp;
 use crate::scan::Changes;
 use crate::sql::Table;
 use crate::sql::deferred::Deferred;
+use crate::sql::row_ids::not_tracked;
 use crate::sql::table::budget;
 
 /// A session extension that says planning is off the runtime's threads, so that it may wait on it.
@@ -106,7 +107,11 @@ fn wait_for<T: Send>(
 }
 
 pub(super) fn scan(arguments: Arguments, state: &SessionState) -> Result<Arc<dyn TableProvider>> {
-    Ok(Arc::new(open_now(&arguments, state)?))
+    let (shows_row_ids, table) = (arguments.flag("row_ids")?, open_now(&arguments, state)?);
+    match shows_row_ids {
+        true => Ok(Arc::new(table.with_row_ids().ok_or_else(|| not_tracked(table.log.name()))?)),
+        false => Ok(Arc::new(table)),
+    }
 }
 
 pub(super) fn changes(

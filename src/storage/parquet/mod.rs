@@ -1,5 +1,6 @@
 //! Reading Parquet a page at a time, so that memory does not depend on the size of a row group.
 
+mod copy;
 mod group;
 mod headers;
 mod levels;
@@ -22,6 +23,7 @@ use datafusion::parquet::file::metadata::{
 };
 use datafusion::parquet::schema::types::SchemaDescriptor;
 
+pub(crate) use self::copy::ChunkCopier;
 pub(crate) use self::group::GroupReader;
 pub(crate) use self::projection::Projection;
 use super::Object;
@@ -110,6 +112,12 @@ impl ParquetFile {
         self.metadata.row_group(group).num_rows().max(0) as usize
     }
 
+    /// The position in the file of each row group's first row.
+    pub(crate) fn first_rows(&self) -> Vec<u64> {
+        let rows = (0..self.metadata.num_row_groups()).map(|group| self.group_rows(group) as u64);
+        rows.scan(0, |first, rows| Some(std::mem::replace(first, *first + rows))).collect()
+    }
+
     /// The rows in the file.
     pub(crate) fn rows(&self) -> u64 {
         (0..self.metadata.num_row_groups()).map(|group| self.group_rows(group) as u64).sum()
@@ -138,7 +146,7 @@ impl ParquetFile {
     }
 
     /// Estimates the bytes that a row takes once decoded.
-    fn row_bytes(&self, group: usize, leaves: &[usize]) -> usize {
+    pub(crate) fn row_bytes(&self, group: usize, leaves: &[usize]) -> usize {
         let columns = leaves.iter().map(|&leaf| self.metadata.row_group(group).column(leaf));
         let bytes = columns.map(|column| {
             let values = column.num_values() as usize;

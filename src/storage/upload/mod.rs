@@ -4,10 +4,12 @@ mod local;
 mod remote;
 
 use std::io::{self, Write};
+use std::sync::{Arc, Weak};
 
 use datafusion::common::internal_err;
 use datafusion::common::runtime::SpawnedTask;
 use datafusion::error::{DataFusionError, Result};
+use tokio::runtime::Handle;
 use tokio::sync::OwnedRwLockReadGuard;
 use uuid::Uuid;
 
@@ -39,12 +41,29 @@ pub(crate) enum Publish {
 
 /// An object being written. Dropping it leaves nothing under its name.
 ///
-/// Bytes are given to it through [`Write`], which never waits for the network. Call
-/// [`Self::drain`] every so often to send them on.
+/// Bytes are given to it through [`Write`], which waits for the network only while it is
+/// [`Blocking`]. Otherwise call [`Self::drain`] every so often to send them on.
 pub(crate) struct Upload {
     object: Object,
     publish: Publish,
     sink: Sink,
+    pub blocking: Option<Blocking>,
+}
+
+/// Lets an [`Upload`] drain as it is written to, by a thread that may block.
+pub(crate) struct Blocking {
+    runtime: Handle,
+    /// Writes fail once this is gone, since nothing else can stop such a thread.
+    owner: Weak<()>,
+    undrained: usize,
+}
+
+impl Blocking {
+    const DRAIN_BYTES: usize = 1 << 20;
+
+    pub(crate) fn new(owner: &Arc<()>) -> Self {
+        Self { runtime: Handle::current(), owner: Arc::downgrade(owner), undrained: 0 }
+    }
 }
 
 enum Sink {
@@ -72,7 +91,7 @@ impl Upload {
                 Sink::Remote(RemoteSink::try_new(store, path, publish, lease, budget)?)
             }
         };
-        Ok(Self { object, publish, sink })
+        Ok(Self { object, publish, sink, blocking: None })
     }
 
     /// The bytes that wait in memory for more to join them.
@@ -148,6 +167,17 @@ impl Write for Upload {
             }
             Sink::Remote(sink) => sink.hold(bytes),
             Sink::Finished => return Err(io::ErrorKind::BrokenPipe.into()),
+        }
+        if let Some(blocking) = &mut self.blocking {
+            blocking.undrained += bytes.len();
+            if blocking.undrained >= Blocking::DRAIN_BYTES {
+                blocking.undrained = 0;
+                let runtime = blocking.owner.upgrade().map(|_| blocking.runtime.clone());
+                runtime
+                    .ok_or(io::ErrorKind::BrokenPipe)?
+                    .block_on(self.drain())
+                    .map_err(io::Error::other)?;
+            }
         }
         Ok(bytes.len())
     }

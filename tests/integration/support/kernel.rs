@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use datafusion::arrow::array::RecordBatch;
 use delta_kernel::engine::arrow_data::EngineDataArrowExt;
+use delta_kernel::schema::MetadataColumnSpec;
 use delta_kernel::{Engine, Snapshot};
 use delta_kernel_default_engine::DefaultEngine;
 use object_store::ObjectStore;
@@ -31,9 +32,27 @@ pub fn read<Rows: Default + Extend<RecordBatch> + Send>(table: &Path) -> Rows {
     with(table, scan)
 }
 
+/// The same, with each row's id and commit version as last columns.
+pub fn read_with_ids<Rows: Default + Extend<RecordBatch> + Send>(table: &Path) -> Rows {
+    with(table, |engine, url| {
+        scan_with(engine, url, &[MetadataColumnSpec::RowId, MetadataColumnSpec::RowCommitVersion])
+    })
+}
+
 pub fn scan<Rows: Default + Extend<RecordBatch>>(engine: Arc<dyn Engine>, url: Url) -> Rows {
-    let snapshot = Snapshot::builder_for(url).build(&*engine);
-    let scan = snapshot.unwrap().scan_builder().build().unwrap();
+    scan_with(engine, url, &[])
+}
+
+fn scan_with<Rows: Default + Extend<RecordBatch>>(
+    engine: Arc<dyn Engine>,
+    url: Url,
+    more: &[MetadataColumnSpec],
+) -> Rows {
+    let snapshot = Snapshot::builder_for(url).build(&*engine).unwrap();
+    let schema = more.iter().fold(snapshot.schema(), |schema, spec| {
+        Arc::new(schema.add_metadata_column(spec.text_value(), *spec).unwrap())
+    });
+    let scan = snapshot.scan_builder().with_schema(schema).build().unwrap();
     let mut rows = Rows::default();
     rows.extend(scan.execute(engine).unwrap().map(|data| data.try_into_record_batch().unwrap()));
     rows

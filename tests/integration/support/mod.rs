@@ -166,6 +166,18 @@ impl Lake {
         rows
     }
 
+    /// The same, with each row's id and commit version.
+    pub async fn rows_with_ids(&self) -> Vec<String> {
+        self.mirror().await;
+        let rows = self.run("SELECT *, _row_id, _row_commit_version FROM t").await;
+        assert_eq!(
+            sorted_rows(&kernel::read_with_ids::<Vec<_>>(&self.path("t"))),
+            rows,
+            "delta_kernel"
+        );
+        rows
+    }
+
     /// Asserts that delta_kernel and Weir read the same from a table under `$DIR`, and not from a
     /// mirror, in which absolute paths lead nowhere.
     pub async fn check_in_place(&self, name: &str) {

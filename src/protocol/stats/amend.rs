@@ -1,0 +1,52 @@
+//! Changing some members of a file's statistics, and no digit of the others.
+
+use std::collections::BTreeMap;
+
+use serde_json::json;
+use serde_json::value::RawValue;
+
+/// The members of a JSON object, and none of anything else.
+pub(super) fn members_of(text: &str) -> BTreeMap<String, &RawValue> {
+    serde_json::from_str(text).unwrap_or_default()
+}
+
+/// An object's members as text, but for those that are `replaced`.
+fn others(text: &str, replaced: &[&str]) -> Vec<String> {
+    let members = members_of(text).into_iter().filter(|(key, _)| !replaced.contains(&&**key));
+    members.map(|(key, value)| format!("{}:{value}", json!(key))).collect()
+}
+
+fn with_member(stats: Option<&str>, stored_rows: u64, key: &str, value: &str) -> String {
+    let mut members = others(stats.unwrap_or_default(), &["numRecords", key]);
+    members.push(format!(r#""{key}":{value}"#));
+    format!(r#"{{"numRecords":{stored_rows},{}}}"#, members.join(","))
+}
+
+/// The statistics of a file that has just been given a deletion vector.
+///
+/// Its bounds still hold, but are no longer tight; and the protocol now requires its row count.
+pub(crate) fn with_wide_bounds(stats: Option<&str>, stored_rows: u64) -> String {
+    with_member(stats, stored_rows, "tightBounds", "false")
+}
+
+/// The statistics of a file, with its row count, and saying that it lacks these columns.
+pub(crate) fn with_absent_columns(stats: Option<&str>, stored_rows: u64, names: &[&str]) -> String {
+    let members = members_of(stats.unwrap_or_default());
+    let mut nulls = others(members.get("nullCount").map_or("", |nulls| nulls.get()), names);
+    nulls.extend(names.iter().map(|name| format!("{}:{stored_rows}", json!(name))));
+    with_member(stats, stored_rows, "nullCount", &format!("{{{}}}", nulls.join(",")))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn widening_keeps_every_digit() {
+        let stats = r#"{"maxValues":{"d":12345678901234567890.10},"tightBounds":true}"#;
+        let wide =
+            r#"{"numRecords":3,"maxValues":{"d":12345678901234567890.10},"tightBounds":false}"#;
+        assert_eq!(with_wide_bounds(Some(stats), 3), wide);
+        assert_eq!(with_wide_bounds(Some("{"), 3), r#"{"numRecords":3,"tightBounds":false}"#);
+    }
+}

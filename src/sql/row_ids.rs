@@ -1,0 +1,282 @@
+//! `_row_id` and `_row_commit_version`, which a statement can name, and which `*` leaves out.
+//!
+//! DataFusion has no hidden columns. So in a statement that has either name, each table that tracks
+//! rows gets them as ordinary ones. Planning shows which relations those are, and the statement is
+//! planned again with the wildcards over them excluding both.
+
+use std::ops::ControlFlow;
+use std::sync::Arc;
+
+use datafusion::catalog::TableProvider;
+use datafusion::common::SchemaError;
+use datafusion::datasource::provider_as_source;
+use datafusion::error::{DataFusionError, Result};
+use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder};
+use datafusion::sql::parser::{CopyToSource, CopyToStatement, Statement};
+use datafusion::sql::sqlparser::ast::{
+    ExcludeSelectItem, Ident, JoinConstraint, JoinOperator, ObjectName, Select, SelectFlavor,
+    SelectItem, SelectItemQualifiedWildcardKind, Spanned, TableFactor, TableWithJoins, VisitMut,
+    VisitorMut, WildcardAdditionalOptions,
+};
+use datafusion::sql::sqlparser::tokenizer::{Span, Token, TokenWithSpan};
+use parking_lot::Mutex;
+
+use super::Table;
+use crate::error::{error, in_table};
+use crate::protocol::properties::ROW_TRACKING;
+use crate::protocol::row_tracking::COLUMNS;
+
+/// What one statement has learnt of its relations.
+#[derive(Debug, Default)]
+pub(super) struct RowIds(Mutex<Known>);
+
+#[derive(Debug, Default)]
+struct Known {
+    is_wanted: bool,
+    /// Whether the statement changes a table that has them, and so cannot go without.
+    is_needed: bool,
+    /// The relations that have been given them, and what each calls them.
+    shown: Vec<(Place, Vec<String>)>,
+    /// A table that does not track rows.
+    untracked: Option<String>,
+}
+
+/// Tells a relation from the statement's others.
+pub(super) type Place = (Span, String);
+
+fn place(relation: &TableFactor) -> Place {
+    // Later planning may spell it in another case.
+    (relation.span(), relation.to_string().to_lowercase())
+}
+
+fn is_hidden(name: &str) -> bool {
+    COLUMNS.iter().any(|hidden| hidden.eq_ignore_ascii_case(name))
+}
+
+pub(super) fn not_tracked(table: &str) -> DataFusionError {
+    let remedy = format!("ALTER TABLE … SET TBLPROPERTIES ('{ROW_TRACKING}' = 'true')");
+    in_table(
+        error!(InvalidInput, "it does not track rows, so they have no ids; run {remedy}"),
+        table,
+    )
+}
+
+impl RowIds {
+    pub(super) fn new(tokens: &[TokenWithSpan]) -> Self {
+        let names_one = |token: &TokenWithSpan| matches!(&token.token, Token::Word(word) if is_hidden(&word.value));
+        Self(Mutex::new(Known { is_wanted: tokens.iter().any(names_one), ..Known::default() }))
+    }
+
+    /// How many relations have the columns. The statement is planned until that stays the same.
+    pub(super) fn count(&self) -> usize {
+        self.0.lock().shown.len()
+    }
+
+    /// Notes the table that the statement changes.
+    pub(super) fn note_target(&self, table: &Table) {
+        self.0.lock().is_needed |= table.with_row_ids().is_some();
+    }
+
+    /// Stops showing the columns, if that could help a statement that has failed: the name may be
+    /// another relation's own, and ambiguous only with them.
+    pub(super) fn give_up(&self) -> bool {
+        let mut known = self.0.lock();
+        let may_help = !known.shown.is_empty() && !known.is_needed;
+        if may_help {
+            *known = Known::default();
+        }
+        may_help
+    }
+
+    /// Says why a statement did not find one of the columns.
+    pub(super) fn explain(&self, error: DataFusionError) -> DataFusionError {
+        match (error.find_root(), &self.0.lock().untracked) {
+            (DataFusionError::SchemaError(cause, _), Some(table)) if matches!(&**cause, SchemaError::FieldNotFound { field, .. } if is_hidden(&field.name)) => {
+                not_tracked(table)
+            }
+            _ => error,
+        }
+    }
+
+    /// Where a relation is, if it might be given the columns.
+    pub(super) fn place_of(&self, relation: &TableFactor) -> Option<Place> {
+        (self.0.lock().is_wanted && matches!(relation, TableFactor::Table { .. }))
+            .then(|| place(relation))
+    }
+
+    /// Gives the columns to the plan of a relation, if it is a table that tracks rows.
+    pub(super) fn show(&self, place: Option<Place>, plan: LogicalPlan) -> Result<LogicalPlan> {
+        let (scan, alias) = match &plan {
+            LogicalPlan::SubqueryAlias(aliased) => (&*aliased.input, Some(aliased.alias.clone())),
+            other => (other, None),
+        };
+        let mut known = self.0.lock();
+        let (Some(place), LogicalPlan::TableScan(scan)) = (place, scan) else {
+            return Ok(plan);
+        };
+        let is_whole = scan.projection.is_none() && scan.filters.is_empty() && scan.fetch.is_none();
+        let Some(table) = Table::behind(&scan.source).filter(|_| is_whole) else { return Ok(plan) };
+        let Some(tracked) = table.with_row_ids() else {
+            known.untracked = Some(table.log.name().to_owned());
+            return Ok(plan);
+        };
+        let schema = tracked.schema();
+        let added = schema.fields().iter().skip(plan.schema().fields().len());
+        let entry = (place, added.map(|column| column.name().clone()).collect());
+        if !known.shown.contains(&entry) {
+            known.shown.push(entry);
+        }
+        let scan = LogicalPlanBuilder::scan(
+            scan.table_name.clone(),
+            provider_as_source(Arc::new(tracked)),
+            None,
+        )?;
+        alias.into_iter().try_fold(scan, LogicalPlanBuilder::alias)?.build()
+    }
+
+    /// Makes a statement's wildcards leave the columns out.
+    pub(super) fn hide(&self, statement: &mut Statement) -> Result<()> {
+        let visited = match statement {
+            _ if self.count() == 0 => return Ok(()),
+            Statement::Explain(explain) => return self.hide(&mut explain.statement),
+            Statement::CopyTo(CopyToStatement { source: CopyToSource::Query(query), .. }) => {
+                query.visit(&mut *self.0.lock())
+            }
+            Statement::Statement(statement) => statement.visit(&mut *self.0.lock()),
+            _ => return Ok(()),
+        };
+        visited.break_value().map_or(Ok(()), Err)
+    }
+}
+
+/// The relations of a FROM clause.
+#[derive(Default)]
+struct Relations {
+    /// What the query calls each, if anything, and the columns to leave out of it.
+    each: Vec<(Option<ObjectName>, Vec<String>)>,
+    /// Whether some join gives other columns than those of its two sides.
+    merges_columns: bool,
+    has_natural_join: bool,
+}
+
+impl Known {
+    fn gather(&self, from: &TableWithJoins, relations: &mut Relations) {
+        for relation in
+            [&from.relation].into_iter().chain(from.joins.iter().map(|join| &join.relation))
+        {
+            let name = match relation {
+                TableFactor::NestedJoin { table_with_joins, .. } => {
+                    relations.merges_columns = true;
+                    self.gather(table_with_joins, relations);
+                    continue;
+                }
+                TableFactor::Table { alias: Some(alias), .. }
+                | TableFactor::Derived { alias: Some(alias), .. } => {
+                    Some(alias.name.clone().into())
+                }
+                TableFactor::Table { name, args: None, .. } => Some(name.clone()),
+                _ => None,
+            };
+            let shown = self.shown.iter().find(|(known, _)| *known == place(relation));
+            relations.each.push((name, shown.map_or(vec![], |(_, columns)| columns.clone())));
+        }
+        for join in &from.joins {
+            use JoinOperator::{
+                CrossJoin, FullOuter, Inner, Join, Left, LeftOuter, Right, RightOuter,
+            };
+            let constraint = match &join.join_operator {
+                Join(on) | Inner(on) | Left(on) | LeftOuter(on) | Right(on) | RightOuter(on)
+                | FullOuter(on) | CrossJoin(on) => Some(on),
+                _ => None,
+            };
+            relations.has_natural_join |= constraint == Some(&JoinConstraint::Natural);
+            relations.merges_columns |=
+                !matches!(constraint, Some(JoinConstraint::On(_) | JoinConstraint::None));
+        }
+    }
+}
+
+impl VisitorMut for Known {
+    type Break = DataFusionError;
+
+    fn pre_visit_select(&mut self, select: &mut Select) -> ControlFlow<Self::Break> {
+        let mut relations = Relations::default();
+        select.from.iter().for_each(|from| self.gather(from, &mut relations));
+        if relations.each.iter().all(|(_, hidden)| hidden.is_empty()) {
+            return ControlFlow::Continue(());
+        }
+        if relations.has_natural_join {
+            let remedy = "name the columns to join on";
+            return ControlFlow::Break(error!(
+                Unsupported,
+                "a NATURAL JOIN cannot be used with row ids; {remedy}"
+            ));
+        }
+        if select.flavor == SelectFlavor::FromFirstNoSelect {
+            select.projection = vec![SelectItem::Wildcard(WildcardAdditionalOptions::default())];
+            select.flavor = SelectFlavor::Standard;
+        }
+        let items = std::mem::take(&mut select.projection);
+        select.projection = items.into_iter().flat_map(|item| relations.hide(item)).collect();
+        ControlFlow::Continue(())
+    }
+}
+
+impl Relations {
+    fn hide(&self, item: SelectItem) -> Vec<SelectItem> {
+        let of = |name: &ObjectName, options, hidden| {
+            let name = SelectItemQualifiedWildcardKind::ObjectName(name.clone());
+            SelectItem::QualifiedWildcard(name, excluding(options, hidden))
+        };
+        let names: Option<Vec<_>> =
+            self.each.iter().map(|(name, hidden)| Some((name.as_ref()?, hidden))).collect();
+        match item {
+            // An exclusion cannot say whose column it means, so each relation gets a wildcard.
+            SelectItem::Wildcard(options)
+                if options.to_string().is_empty()
+                    && !self.merges_columns
+                    && let Some(names) = names =>
+            {
+                names.into_iter().map(|(name, hidden)| of(name, options.clone(), hidden)).collect()
+            }
+            SelectItem::Wildcard(options) => {
+                let options = self
+                    .each
+                    .iter()
+                    .fold(options, |options, (_, hidden)| excluding(options, hidden));
+                vec![SelectItem::Wildcard(options)]
+            }
+            SelectItem::QualifiedWildcard(
+                SelectItemQualifiedWildcardKind::ObjectName(name),
+                options,
+            ) => {
+                let last = |name: &ObjectName| Some(name.0.last()?.as_ident()?.value.clone());
+                let own =
+                    self.each.iter().find(|(own, _)| own.as_ref().and_then(last) == last(&name));
+                vec![of(&name, options, own.map_or(&[], |(_, hidden)| hidden))]
+            }
+            other => vec![other],
+        }
+    }
+}
+
+fn excluding(
+    mut options: WildcardAdditionalOptions,
+    columns: &[String],
+) -> WildcardAdditionalOptions {
+    let mut names = match options.opt_exclude.take() {
+        Some(ExcludeSelectItem::Single(name)) => vec![name],
+        Some(ExcludeSelectItem::Multiple(names)) => names,
+        None => vec![],
+    };
+    for column in columns {
+        let is_it = |name: &ObjectName| {
+            name.0.iter().any(|part| part.as_ident().is_some_and(|own| own.value == *column))
+        };
+        if !names.iter().any(is_it) {
+            names.push(Ident::new(column).into());
+        }
+    }
+    options.opt_exclude = (!names.is_empty()).then_some(ExcludeSelectItem::Multiple(names));
+    options
+}

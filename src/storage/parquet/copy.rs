@@ -1,0 +1,98 @@
+//! Copying column chunks to another file, byte for byte.
+
+use std::io::Write;
+
+use datafusion::error::Result;
+use datafusion::parquet::basic::{ColumnOrder, SortOrder, Type as PhysicalType};
+use datafusion::parquet::bloom_filter::Sbbf;
+use datafusion::parquet::column::writer::ColumnCloseResult;
+use datafusion::parquet::errors::Result as ParquetResult;
+use datafusion::parquet::file::metadata::ColumnChunkMetaData;
+use datafusion::parquet::file::writer::SerializedRowGroupWriter;
+
+use super::{ParquetFile, decode, remote_bytes};
+use crate::memory::{Budget, Reservation, Whole};
+use crate::storage::source::Window;
+
+/// How much of a local file is read at a time. It fits in a processor's cache.
+const LOCAL_BYTES: usize = 256 << 10;
+/// A guess at the size of a Bloom filter whose footer does not give it.
+const BLOOM_BYTES: usize = 1 << 20;
+
+/// Copies from one row group. Its reads block.
+pub(crate) struct ChunkCopier<'a> {
+    file: &'a ParquetFile,
+    group: usize,
+    window: Window,
+    /// The Bloom filters, which the writer holds until the row group ends. Those that would take
+    /// more than a footer may are left behind.
+    blooms: Reservation,
+    max_bloom_bytes: usize,
+    _memory: Reservation,
+}
+
+impl<'a> ChunkCopier<'a> {
+    pub(crate) fn new(file: &'a ParquetFile, group: usize, budget: &Budget) -> Self {
+        let chunks = file.metadata.row_group(group).columns().iter();
+        let end = chunks.map(|chunk| chunk.data_page_offset() + chunk.compressed_size()).max();
+        let ahead = if file.source.is_remote() { remote_bytes(budget) } else { 0 }.max(LOCAL_BYTES);
+        Self {
+            window: file.source.window_of(
+                end.unwrap_or(0) as u64,
+                ahead as u64,
+                Whole::Page,
+                budget,
+            ),
+            blooms: budget.hold("Weir Bloom filters", 0),
+            max_bloom_bytes: budget.allowance(Whole::Footer),
+            _memory: budget.hold("Weir Parquet copy", ahead),
+            file,
+            group,
+        }
+    }
+
+    /// Appends a leaf's chunk, with its statistics, page indexes and Bloom filter.
+    pub(crate) fn copy<W: Write + Send>(
+        &self,
+        leaf: usize,
+        to: &mut SerializedRowGroupWriter<'_, W>,
+    ) -> Result<()> {
+        decode(self.file.object(), || to.append_column(&self.window, self.describe(leaf)?))
+    }
+
+    fn describe(&self, leaf: usize) -> ParquetResult<ColumnCloseResult> {
+        let (footer, group) = (&self.file.metadata, self.group);
+        let chunk = footer.row_group(group).column(leaf);
+        let offsets = footer.offset_index().and_then(|index| index.get(group)?.get(leaf));
+        let bounds =
+            offsets.and(footer.column_index()).and_then(|index| index.get(group)?.get(leaf));
+        let mut close = ColumnCloseResult {
+            bytes_written: chunk.compressed_size() as u64,
+            rows_written: self.file.group_rows(group) as u64,
+            metadata: chunk.clone(),
+            bloom_filter: self.bloom_filter(chunk)?,
+            column_index: bounds.cloned(),
+            offset_index: offsets.cloned(),
+        };
+        // The new footer will say that all bounds are in their type's order.
+        let is_signed_integer = chunk.column_descr().sort_order() == SortOrder::SIGNED
+            && matches!(chunk.column_type(), PhysicalType::INT32 | PhysicalType::INT64);
+        let order = footer.file_metadata().column_order(leaf);
+        if !matches!(order, ColumnOrder::TYPE_DEFINED_ORDER(_)) && !is_signed_integer {
+            close.metadata = close.metadata.into_builder().clear_statistics().build()?;
+            close.column_index = None;
+        }
+        Ok(close)
+    }
+
+    fn bloom_filter(&self, chunk: &ColumnChunkMetaData) -> ParquetResult<Option<Sbbf>> {
+        let bytes = chunk.bloom_filter_length().map_or(BLOOM_BYTES, |bytes| bytes.max(0) as usize);
+        if chunk.bloom_filter_offset().is_none()
+            || self.blooms.size() + bytes > self.max_bloom_bytes
+        {
+            return Ok(None);
+        }
+        self.blooms.grow(bytes);
+        Sbbf::read_from_column_chunk(chunk, &self.window)
+    }
+}

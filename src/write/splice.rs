@@ -1,0 +1,109 @@
+//! Writing a copy of a data file in which some columns are new.
+
+use std::sync::Arc;
+
+use datafusion::arrow::datatypes::{FieldRef, Fields, Schema};
+use datafusion::common::internal_datafusion_err;
+use datafusion::error::Result;
+use datafusion::parquet::arrow::ArrowSchemaConverter;
+use datafusion::parquet::arrow::arrow_writer::ArrowColumnChunk;
+use datafusion::parquet::file::writer::SerializedRowGroupWriter;
+use datafusion::parquet::schema::types::Type;
+
+use super::data_files::new_path;
+use super::parquet_file::{ParquetWriter, WrittenFile};
+use crate::memory::Budget;
+use crate::protocol::conform::leaf_count;
+use crate::storage::parquet::{ChunkCopier, ParquetFile};
+use crate::storage::{NewFiles, Upload};
+
+/// Where a column of the new file comes from.
+pub(crate) enum Origin {
+    /// This one of the old file's columns, described as it is there.
+    Copied(usize),
+    Encoded(FieldRef),
+}
+
+impl Origin {
+    /// Each leaf of some columns, and its position among the old file's if it is copied.
+    pub(crate) fn leaves(columns: &[Self], old: &Fields) -> Vec<Option<usize>> {
+        let count = |field: &FieldRef| leaf_count(std::slice::from_ref(field));
+        let mut starts = vec![0];
+        old.iter().for_each(|field| starts.push(starts[starts.len() - 1] + count(field)));
+        let leaves = |column: &Self| match column {
+            Self::Copied(at) => (starts[*at]..starts[at + 1]).map(Some).collect(),
+            Self::Encoded(field) => vec![None; count(field)],
+        };
+        columns.iter().flat_map(leaves).collect()
+    }
+}
+
+/// A file that is being written with the row groups of an old one. It holds its footer, a window
+/// on the old file, and a part of its upload.
+pub(crate) struct Splice {
+    old: Arc<ParquetFile>,
+    leaves: Arc<[Option<usize>]>,
+    file: ParquetWriter,
+    budget: Budget,
+}
+
+impl Splice {
+    /// Starts it in a folder of the table, and returns its path too. `fields` are the old file's.
+    pub(crate) fn start(
+        old: &Arc<ParquetFile>,
+        fields: &Fields,
+        columns: &[Origin],
+        folder: &str,
+        files: &NewFiles,
+        budget: &Budget,
+    ) -> Result<(String, Self)> {
+        let describe = |column: &Origin| -> Result<_> {
+            Ok(match column {
+                Origin::Copied(at) => Arc::clone(&old.schema().root_schema().get_fields()[*at]),
+                Origin::Encoded(field) => {
+                    let alone =
+                        ArrowSchemaConverter::new().convert(&Schema::new([Arc::clone(field)]))?;
+                    Arc::clone(&alone.root_schema().get_fields()[0])
+                }
+            })
+        };
+        let root = Type::group_type_builder(old.schema().name())
+            .with_fields(columns.iter().map(describe).collect::<Result<_>>()?)
+            .build()?;
+        let path = new_path(folder);
+        let file = ParquetWriter::with_root(files.create(&path)?, Arc::new(root), budget)?;
+        let leaves = Origin::leaves(columns, fields).into();
+        Ok((path, Self { old: Arc::clone(old), leaves, file, budget: budget.clone() }))
+    }
+
+    /// Appends one of the old file's row groups, given the chunks of the encoded columns in order.
+    pub(crate) async fn append(self, group: usize, encoded: Vec<ArrowColumnChunk>) -> Result<Self> {
+        let (old, leaves, budget) =
+            (Arc::clone(&self.old), Arc::clone(&self.leaves), self.budget.clone());
+        let fill = move |to: &mut SerializedRowGroupWriter<'_, Upload>| {
+            let (copier, mut encoded) =
+                (ChunkCopier::new(&old, group, &budget), encoded.into_iter());
+            for leaf in leaves.iter() {
+                if let Some(leaf) = leaf {
+                    copier.copy(*leaf, to)?;
+                    continue;
+                }
+                let mut chunk = encoded
+                    .next()
+                    .ok_or_else(|| internal_datafusion_err!("a column was not encoded"))?;
+                // A file has a page index for all of its columns, or for none.
+                if old.metadata().offset_index().is_none() {
+                    let close = chunk.close_mut();
+                    (close.offset_index, close.column_index) = (None, None);
+                }
+                chunk.append_to_row_group(to)?;
+            }
+            Ok(())
+        };
+        Ok(Self { file: self.file.append_with(fill).await?, ..self })
+    }
+
+    pub(crate) async fn finish(self) -> Result<WrittenFile> {
+        self.file.finish().await
+    }
+}

@@ -1,0 +1,111 @@
+//! Encoding a column chunk that may be too large to hold.
+
+use std::fmt;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use datafusion::arrow::array::{ArrayRef, AsArray, BinaryArray, RecordBatch};
+use datafusion::arrow::datatypes::FieldRef;
+use datafusion::error::{DataFusionError, Result};
+use datafusion::parquet::arrow::arrow_writer::{
+    ArrowColumnChunk, PageKey, PageStore, PageStoreArgs, PageStoreFactory,
+};
+use datafusion::parquet::basic::Compression;
+use datafusion::parquet::errors::{ParquetError, Result as ParquetResult};
+use datafusion::parquet::file::properties::WriterProperties;
+
+use super::column::ColumnEncoder;
+use crate::memory::{Shelf, Spool, batch};
+use crate::protocol::conform::{Matching, conform, leaf_count};
+
+/// Encodings are chosen once there are this many rows, or this many bytes.
+const SAMPLE_ROWS: usize = 4096;
+const SAMPLE_BYTES: usize = 256 << 10;
+/// The size of a page and of a dictionary, which a column of many leaves divides among them.
+const PAGE_BYTES: usize = 1 << 20;
+const MIN_PAGE_BYTES: usize = 16 << 10;
+
+/// Holds a page and a dictionary for each leaf. Finished pages go on a shelf, which spills.
+pub(crate) struct StreamedColumn {
+    field: FieldRef,
+    compression: Compression,
+    shelf: Shelf,
+    sample: Vec<ArrayRef>,
+    encoder: Option<ColumnEncoder>,
+}
+
+impl StreamedColumn {
+    /// `field` is the column's physical one.
+    pub(crate) fn new(field: FieldRef, compression: Compression, shelf: &Shelf) -> Self {
+        Self { field, compression, shelf: shelf.clone(), sample: vec![], encoder: None }
+    }
+
+    /// Adds values of the column's logical type.
+    pub(crate) fn write(&mut self, values: &ArrayRef) -> Result<()> {
+        let values = conform(values, &self.field, Matching::Position)?;
+        if let Some(encoder) = &mut self.encoder {
+            return encoder.write(&values);
+        }
+        self.sample.push(values);
+        let rows: usize = self.sample.iter().map(|values| values.len()).sum();
+        let bytes: usize = self.sample.iter().map(|values| batch::array_bytes(values)).sum();
+        if rows >= SAMPLE_ROWS || bytes >= SAMPLE_BYTES {
+            self.encoder = Some(self.start()?);
+        }
+        Ok(())
+    }
+
+    fn start(&mut self) -> Result<ColumnEncoder> {
+        let page_bytes =
+            (PAGE_BYTES / leaf_count(std::slice::from_ref(&self.field))).max(MIN_PAGE_BYTES);
+        let properties = WriterProperties::builder()
+            .set_compression(self.compression)
+            .set_data_page_size_limit(page_bytes)
+            .set_dictionary_page_size_limit(page_bytes);
+        let (sample, pages) =
+            (std::mem::take(&mut self.sample), Arc::new(Shelved(self.shelf.clone())));
+        let mut encoder =
+            ColumnEncoder::try_new(Arc::clone(&self.field), &sample, properties, Some(pages))?;
+        sample.iter().try_for_each(|values| encoder.write(values))?;
+        Ok(encoder)
+    }
+
+    /// There must have been a row.
+    pub(crate) fn finish(mut self) -> Result<Vec<ArrowColumnChunk>> {
+        self.encoder.take().map_or_else(|| self.start(), Ok)?.finish()
+    }
+}
+
+struct Shelved(Shelf);
+
+impl PageStoreFactory for Shelved {
+    fn create(&self, _: &PageStoreArgs<'_>) -> ParquetResult<Box<dyn PageStore>> {
+        Ok(Box::new(Pages(self.0.spool())))
+    }
+}
+
+impl fmt::Debug for Shelved {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Shelved")
+    }
+}
+
+/// Each page is a batch of one row.
+struct Pages(Spool);
+
+impl PageStore for Pages {
+    fn put(&mut self, page: Bytes) -> ParquetResult<PageKey> {
+        let page: ArrayRef = Arc::new(BinaryArray::from_vec(vec![&page]));
+        let key = PageKey::new(self.0.rows() as u64);
+        self.0.push(RecordBatch::try_from_iter([("page", page)])?).map(|()| key).map_err(external)
+    }
+
+    fn take(&mut self, key: PageKey) -> ParquetResult<Bytes> {
+        let page = self.0.get(key.get() as usize).map_err(external)?;
+        Ok(Bytes::copy_from_slice(page.column(0).as_binary::<i32>().value(0)))
+    }
+}
+
+fn external(error: DataFusionError) -> ParquetError {
+    ParquetError::External(Box::new(error))
+}
