@@ -6,6 +6,7 @@
 #![allow(missing_docs, unreachable_pub, clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
 #[path = "../../tests/integration/support/kernel.rs"]
+#[allow(dead_code, reason = "the tests use the rest")]
 mod kernel;
 mod workloads;
 
@@ -87,6 +88,7 @@ fn report(shape: &Shape, args: &Args) -> bool {
         }
     }
 
+    let copy = shape.max_copies.map(|most| (time_to_copy(&folder.join("t")), most));
     // A child's peak starts from its parent's, so a small process stands between this and the work.
     let run = this_program(shape, "--measure-in", folder, args.limit).output().unwrap();
     let figures = String::from_utf8(run.stdout).unwrap();
@@ -97,15 +99,34 @@ fn report(shape: &Shape, args: &Args) -> bool {
     let fault = match run.status.success() {
         false => Err("it failed".to_owned()),
         true if peak > limit + ALLOWANCE_MIB => Err("it is over the limit".to_owned()),
+        true if copy.is_some_and(|(copy, most)| seconds > most * copy) => {
+            Err("it is too slow".to_owned())
+        }
         true => shape.check(folder),
     };
 
     let mut notes: Vec<_> =
         String::from_utf8_lossy(&run.stderr).lines().map(str::to_owned).collect();
+    notes.extend(copy.map(|(copy, _)| format!("Copying and syncing the files takes {copy:.2} s")));
     notes.extend((limit != args.limit).then(|| format!("Limited to {limit} MiB")));
     notes.extend(fault.as_ref().err().map(|fault| format!("**Does not hold: {fault}**")));
     println!("| {} | {seconds:.2} | {peak} | {} |", shape.name, notes.join(". "));
     fault.is_ok()
+}
+
+/// The seconds that it takes to copy a table's data files, and to sync each copy.
+fn time_to_copy(table: &Path) -> f64 {
+    let (copies, start) = (TempDir::new().unwrap(), Instant::now());
+    for file in fs::read_dir(table)
+        .unwrap()
+        .map(|entry| entry.unwrap().path())
+        .filter(|path| path.is_file())
+    {
+        let copy = copies.path().join(file.file_name().unwrap());
+        fs::copy(file, &copy).unwrap();
+        File::open(copy).unwrap().sync_all().unwrap();
+    }
+    start.elapsed().as_secs_f64()
 }
 
 fn this_program(shape: &Shape, role: &str, folder: &Path, limit: usize) -> Command {

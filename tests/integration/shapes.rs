@@ -59,6 +59,11 @@ fn features() {
 }
 
 #[test]
+fn backfills() {
+    all_hold("Backfill");
+}
+
+#[test]
 fn maintenance() {
     all_hold("Maintenance");
 }

@@ -4,6 +4,10 @@ use std::fs::{self, File};
 use std::io::{BufWriter, Write};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use datafusion::arrow::array::{ArrayRef, Int64Array, RecordBatch};
+use datafusion::parquet::arrow::ArrowWriter;
 
 use super::list;
 
@@ -43,6 +47,24 @@ pub fn copies(
     duplicate(&original, numbers.clone().map(|number| table.join(format!("{number}.parquet"))));
     let size = original.metadata().unwrap().len();
     numbers.map(move |number| add(number, size, "null"))
+}
+
+/// Writes files of two rows, in which `c0` counts up and `c1` is 0. Returns their actions.
+pub fn pairs(table: &Path, files: usize) -> impl Iterator<Item = String> {
+    (0..files).map(move |number| {
+        let first = 2 * number as i64;
+        let column = |values: [i64; 2]| Arc::new(Int64Array::from(values.to_vec())) as ArrayRef;
+        let rows = RecordBatch::try_from_iter([
+            ("c0", column([first, first + 1])),
+            ("c1", column([0, 0])),
+        ])
+        .unwrap();
+        let mut writer = ArrowWriter::try_new(vec![], rows.schema(), None).unwrap();
+        writer.write(&rows).unwrap();
+        let bytes = writer.into_inner().unwrap();
+        fs::write(table.join(format!("{number}.parquet")), &bytes).unwrap();
+        add(number, bytes.len() as u64, r#""{\"numRecords\":2}""#)
+    })
 }
 
 /// Adds a file that does not exist, and says that its 1,000 rows are beyond any that do, in each of

@@ -1,6 +1,7 @@
 //! Awkward shapes of data and of host, at the size of a benchmark or of a test.
 
 mod app;
+mod backfill;
 mod digest;
 mod features;
 mod files;
@@ -37,6 +38,7 @@ pub fn shapes(size: Size) -> Vec<Shape> {
         merge::shapes,
         queries::shapes,
         features::shapes,
+        backfill::shapes,
         maintenance::shapes,
         races::shapes,
         hosts::shapes,
@@ -73,6 +75,9 @@ pub struct Shape {
     /// How many times as long the last sixth of the statements may take as the first.
     #[allow(dead_code, reason = "tests time nothing")]
     pub max_slowdown: Option<f64>,
+    /// How many times as long the work may take as copying and syncing the table's files.
+    #[allow(dead_code, reason = "tests time nothing")]
+    pub max_copies: Option<f64>,
     fixture: Vec<Step>,
     work: Vec<String>,
     /// Each with the query that gives the right rows, in DataFusion without Weir.
@@ -102,6 +107,7 @@ impl Shape {
             host: Host::Shell,
             limit_divisor: 1,
             max_slowdown: None,
+            max_copies: None,
             fixture: vec![],
             work: vec![],
             checks: vec![],
