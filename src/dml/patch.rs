@@ -131,12 +131,15 @@ impl Patcher {
             }
         }
         let old = open_parquet(&self.base.store, file, &self.budget).await?;
-        let (fields, mut columns) = (old.fields(|path| path.len() == 1)?, vec![]);
+        let (fields, mut columns, mut replaced) =
+            (old.fields(|path| path.len() == 1)?, vec![], vec![]);
         for column in table.stored_columns() {
             let wanted = &table.physical.fields()[column];
+            let found = table.matching().find(&fields, wanted, column);
             if self.changed.binary_search(&column).is_ok() {
+                replaced.extend(found.map(Origin::Copied));
                 columns.push(Origin::Encoded(Arc::clone(wanted)));
-            } else if let Some(at) = table.matching().find(&fields, wanted, column) {
+            } else if let Some(at) = found {
                 let is_same = fields[at].data_type().equals_datatype(wanted.data_type());
                 if !is_same && widening::was_widened(&table.delta.fields()[column]) {
                     return Ok(None);
@@ -144,12 +147,7 @@ impl Patcher {
                 columns.push(Origin::Copied(at));
             }
         }
-        let copied: Vec<_> = Origin::leaves(&columns, &fields).into_iter().flatten().collect();
-        let largest =
-            (0..old.metadata().num_row_groups()).max_by_key(|&group| old.group_rows(group));
-        let copied_bytes = largest.map_or(0, |group| old.row_bytes(group, &copied));
-        let changed_share =
-            edits.row_bytes() as f64 / (edits.row_bytes() + copied_bytes).max(1) as f64;
+        let changed_share = changed_share(&old, &fields, &columns, &replaced, edits);
         let patch = Patch { old, fields, columns, edits: Arc::clone(edits), changed_share };
         Ok(Some(patch).filter(|patch| !patch.columns.is_empty()))
     }
@@ -262,4 +260,23 @@ impl Patcher {
                 || clustering.iter().any(|path| path.first() == Some(physical))
         })
     }
+}
+
+/// Estimates the share of a patched row's bytes that is in the changed columns. A row that is not
+/// edited has the values of the old columns that are `replaced`.
+fn changed_share(
+    old: &ParquetFile,
+    fields: &Fields,
+    columns: &[Origin],
+    replaced: &[Origin],
+    edits: &Edits,
+) -> f64 {
+    let largest = (0..old.metadata().num_row_groups()).max_by_key(|&group| old.group_rows(group));
+    let [copied, replaced] = [columns, replaced].map(|columns| {
+        let leaves: Vec<_> = Origin::leaves(columns, fields).into_iter().flatten().collect();
+        largest.map_or(0, |group| old.row_bytes(group, &leaves)) as f64
+    });
+    let edited = edits.rows.len() as f64 / old.rows().max(1) as f64;
+    let changed = edited * edits.row_bytes() as f64 + (1.0 - edited) * replaced;
+    changed / (changed + copied).max(1.0)
 }

@@ -12,9 +12,10 @@ use crate::error::bail;
 use crate::exec::{Batches, Emitter, Operator, Run, produce};
 use crate::log::{ByKey, Ends, Log, Replay, Snapshot, write_key};
 use crate::memory::Budget;
-use crate::protocol::action::FileAction;
+use crate::protocol::action::{FileAction, Purpose};
 use crate::protocol::features::Effect;
 use crate::protocol::file_rows::{self, FileRows};
+use crate::protocol::row_tracking::Fresh;
 use crate::protocol::stats::with_wide_bounds;
 use crate::scan::footer_rows;
 use crate::txn::{ActionSink, Operation, Report, Transaction, Work};
@@ -125,11 +126,17 @@ fn difference((first, last): Ends) -> Vec<FileAction> {
         write_key(&mut key, "", file.deletion_vector.as_ref());
         key
     });
-    // A file keeps the ids that it has been given since.
+    // A file that had no ids keeps those that it has been given since.
     add.base_row_id = add.base_row_id.or(first.base_row_id);
     add.default_row_commit_version =
         add.default_row_commit_version.or(first.default_row_commit_version);
-    if present == earlier { vec![] } else { vec![first, add] }
+    match (present == earlier, Fresh::of(&first) == Fresh::of(&add)) {
+        (false, _) => vec![first, add],
+        (true, false) => {
+            vec![FileAction { data_change: false, purpose: Purpose::Restatement, ..add }]
+        }
+        (true, true) => vec![],
+    }
 }
 
 impl Operator for Restore {

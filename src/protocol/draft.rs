@@ -49,6 +49,8 @@ pub(super) struct Draft {
     pub clustering: Vec<Vec<String>>,
     /// What the table seemed to need before. Other writers leave such traces without the feature.
     needed: Vec<&'static str>,
+    /// The names that row tracking has, and that a new column would hide.
+    pub reserved: Vec<&'static str>,
 }
 
 impl NewTable {
@@ -71,6 +73,7 @@ impl NewTable {
             mapping: replaced.map_or(ColumnMapping::None, |old| old.schema.mapping),
             clustering: vec![],
             needed: vec![],
+            reserved: vec![],
         };
         replaced.into_iter().for_each(|old| draft.keep_history_of(old));
         if replaced.is_none_or(|old| old.protocol.supports(features::DELETION_VECTORS)) {
@@ -121,6 +124,7 @@ impl Draft {
             mapping: definition.schema.mapping,
             clustering: definition.clustering.clone(),
             needed: vec![],
+            reserved: definition.hidden_names(),
         };
         draft.needed = draft.needs()?;
         Ok(draft)

@@ -18,7 +18,7 @@ use super::draft::Draft;
 use super::features;
 use super::properties::{self, STORED_ID_COLUMNS};
 use super::stats::ColumnStats;
-use super::types::{DeltaField, is_same_name};
+use super::types::{DeltaType, is_same_name};
 use crate::error::{bail, error};
 
 /// What queries call the two columns.
@@ -38,6 +38,10 @@ pub(crate) enum Tracked {
 
 impl Tracked {
     pub(crate) const BOTH: [Self; 2] = [Self::Id, Self::Version];
+}
+
+fn has_column(schema: &DeltaType, name: &str) -> bool {
+    schema.fields().iter().any(|column| is_same_name(&column.name, name))
 }
 
 impl Definition {
@@ -73,16 +77,22 @@ impl Definition {
         Some([name(STORED_ID_COLUMNS[0])?, name(STORED_ID_COLUMNS[1])?])
     }
 
+    /// Those of the two names that queries can use.
+    pub(super) fn hidden_names(&self) -> Vec<&'static str> {
+        let is_free = |name: &&str| self.tracks_rows() && !has_column(&self.schema.delta, name);
+        COLUMNS.into_iter().filter(is_free).collect()
+    }
+
     /// The table with the two columns after its own, if it tracks rows. A column of its own keeps
     /// its name.
     pub(crate) fn with_row_ids(self: &Arc<Self>) -> Arc<Self> {
         let Some(stored) = self.stored_id_columns().filter(|_| self.tracks_rows()) else {
             return Arc::clone(self);
         };
-        let (mut schema, own) = (self.schema.clone(), self.schema.delta.fields());
-        schema.row_ids = Some(own.len());
+        let mut schema = self.schema.clone();
+        schema.row_ids = Some(schema.logical.fields().len());
         for (name, stored) in COLUMNS.into_iter().zip(stored) {
-            let is_taken = own.iter().any(|column| is_same_name(&column.name, name));
+            let is_taken = has_column(&self.schema.delta, name);
             let name = if is_taken { format!("__weir{name}") } else { name.to_owned() };
             schema.push(Field::new(name, DataType::Int64, true), stored, "long");
         }
@@ -98,14 +108,14 @@ impl Draft {
             bail!(InvalidInput, "rows cannot be tracked while {SUSPENDED} is true; unset it first");
         }
         for (key, prefix) in STORED_ID_COLUMNS.into_iter().zip(PREFIXES) {
-            let is_it = |column: &DeltaField, name: &str| is_same_name(&column.name, name);
-            match self.metadata.configuration.get(key) {
-                Some(Some(name)) if self.schema.fields().iter().any(|c| is_it(c, name)) => {
-                    bail!(InvalidInput, "row tracking needs the name '{name}'; choose another");
-                }
-                None if is_on => self.set(key, format!("{prefix}{}", Uuid::new_v4())),
-                _ => {}
+            if is_on && !self.metadata.configuration.contains_key(key) {
+                self.set(key, format!("{prefix}{}", Uuid::new_v4()));
             }
+        }
+        let stored = STORED_ID_COLUMNS.map(|key| self.metadata.configuration.get(key)?.as_deref());
+        let mut names = stored.into_iter().flatten().chain(self.reserved.iter().copied());
+        if let Some(name) = names.find(|name| has_column(&self.schema, name)) {
+            bail!(InvalidInput, "row tracking has the name '{name}'; give that column another");
         }
         Ok(())
     }
@@ -131,7 +141,7 @@ impl DomainMetadata {
 }
 
 /// What a file's `add` gives the rows that have no earlier id or version.
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) struct Fresh {
     pub first_id: Option<i64>,
     pub version: Option<i64>,

@@ -88,11 +88,25 @@ impl RowIds {
         may_help
     }
 
-    /// Says why a statement did not find one of the columns.
+    /// Says why a statement did not find one of the columns, or found two.
     pub(super) fn explain(&self, error: DataFusionError) -> DataFusionError {
-        match (error.find_root(), &self.0.lock().untracked) {
-            (DataFusionError::SchemaError(cause, _), Some(table)) if matches!(&**cause, SchemaError::FieldNotFound { field, .. } if is_hidden(&field.name)) => {
+        let (known, DataFusionError::SchemaError(cause, _)) = (self.0.lock(), error.find_root())
+        else {
+            return error;
+        };
+        match (&**cause, &known.untracked) {
+            (SchemaError::FieldNotFound { field, .. }, Some(table)) if is_hidden(&field.name) => {
                 not_tracked(table)
+            }
+            (SchemaError::AmbiguousReference { field }, _)
+                if is_hidden(&field.name) && !known.shown.is_empty() =>
+            {
+                error!(
+                    InvalidInput,
+                    "'{}' is ambiguous, as a column of several relations; put its relation's name before \
+                 it, and before each *",
+                    field.name
+                )
             }
             _ => error,
         }
@@ -156,7 +170,10 @@ struct Relations {
     each: Vec<(Option<ObjectName>, Vec<String>)>,
     /// Whether some join gives other columns than those of its two sides.
     merges_columns: bool,
-    has_natural_join: bool,
+    /// The columns of the `USING` of its only join.
+    using: Vec<String>,
+    /// A kind of join in which the columns cannot be hidden.
+    obstacle: Option<&'static str>,
 }
 
 impl Known {
@@ -165,8 +182,10 @@ impl Known {
             [&from.relation].into_iter().chain(from.joins.iter().map(|join| &join.relation))
         {
             let name = match relation {
-                TableFactor::NestedJoin { table_with_joins, .. } => {
+                TableFactor::NestedJoin { table_with_joins, alias } => {
                     relations.merges_columns = true;
+                    relations.obstacle =
+                        alias.as_ref().map(|_| "a join that has an alias").or(relations.obstacle);
                     self.gather(table_with_joins, relations);
                     continue;
                 }
@@ -189,9 +208,14 @@ impl Known {
                 | FullOuter(on) | CrossJoin(on) => Some(on),
                 _ => None,
             };
-            relations.has_natural_join |= constraint == Some(&JoinConstraint::Natural);
-            relations.merges_columns |=
-                !matches!(constraint, Some(JoinConstraint::On(_) | JoinConstraint::None));
+            match constraint {
+                Some(JoinConstraint::On(_) | JoinConstraint::None) => {}
+                Some(JoinConstraint::Natural) => relations.obstacle = Some("a NATURAL JOIN"),
+                Some(JoinConstraint::Using(columns)) if relations.each.len() == 2 => {
+                    relations.using.extend(columns.iter().filter_map(last_part));
+                }
+                _ => relations.merges_columns = true,
+            }
         }
     }
 }
@@ -205,11 +229,11 @@ impl VisitorMut for Known {
         if relations.each.iter().all(|(_, hidden)| hidden.is_empty()) {
             return ControlFlow::Continue(());
         }
-        if relations.has_natural_join {
-            let remedy = "name the columns to join on";
+        if let Some(obstacle) = relations.obstacle {
+            let remedy = "select them in a subquery, and join that";
             return ControlFlow::Break(error!(
                 Unsupported,
-                "a NATURAL JOIN cannot be used with row ids; {remedy}"
+                "row ids cannot be used with {obstacle}; {remedy}"
             ));
         }
         if select.flavor == SelectFlavor::FromFirstNoSelect {
@@ -224,12 +248,11 @@ impl VisitorMut for Known {
 
 impl Relations {
     fn hide(&self, item: SelectItem) -> Vec<SelectItem> {
-        let of = |name: &ObjectName, options, hidden| {
+        let of = |name: &ObjectName, options, hidden: &[String]| {
             let name = SelectItemQualifiedWildcardKind::ObjectName(name.clone());
             SelectItem::QualifiedWildcard(name, excluding(options, hidden))
         };
-        let names: Option<Vec<_>> =
-            self.each.iter().map(|(name, hidden)| Some((name.as_ref()?, hidden))).collect();
+        let names: Option<Vec<_>> = self.each.iter().map(|(name, _)| name.as_ref()).collect();
         match item {
             // An exclusion cannot say whose column it means, so each relation gets a wildcard.
             SelectItem::Wildcard(options)
@@ -237,7 +260,20 @@ impl Relations {
                     && !self.merges_columns
                     && let Some(names) = names =>
             {
-                names.into_iter().map(|(name, hidden)| of(name, options.clone(), hidden)).collect()
+                let mut left_out: Vec<_> =
+                    self.each.iter().map(|(_, hidden)| hidden.clone()).collect();
+                // Of a column of USING, DataFusion shows that of the relation whose name sorts first.
+                let is_shown =
+                    |column: &&String| self.each.iter().all(|(_, hidden)| !hidden.contains(column));
+                for column in self.using.iter().filter(is_shown) {
+                    left_out[usize::from(last_part(names[0]) < last_part(names[1]))]
+                        .push(column.clone());
+                }
+                names
+                    .into_iter()
+                    .zip(left_out)
+                    .map(|(name, columns)| of(name, options.clone(), &columns))
+                    .collect()
             }
             SelectItem::Wildcard(options) => {
                 let options = self
@@ -250,14 +286,19 @@ impl Relations {
                 SelectItemQualifiedWildcardKind::ObjectName(name),
                 options,
             ) => {
-                let last = |name: &ObjectName| Some(name.0.last()?.as_ident()?.value.clone());
-                let own =
-                    self.each.iter().find(|(own, _)| own.as_ref().and_then(last) == last(&name));
+                let own = self
+                    .each
+                    .iter()
+                    .find(|(own, _)| own.as_ref().and_then(last_part) == last_part(&name));
                 vec![of(&name, options, own.map_or(&[], |(_, hidden)| hidden))]
             }
             other => vec![other],
         }
     }
+}
+
+fn last_part(name: &ObjectName) -> Option<String> {
+    Some(name.0.last()?.as_ident()?.value.clone())
 }
 
 fn excluding(

@@ -6,7 +6,7 @@ use datafusion::arrow::datatypes::Schema;
 use datafusion::common::runtime::SpawnedTask;
 use datafusion::error::Result;
 use datafusion::parquet::arrow::ArrowSchemaConverter;
-use datafusion::parquet::file::metadata::ParquetMetaData;
+use datafusion::parquet::file::metadata::{KeyValue, ParquetMetaData};
 use datafusion::parquet::file::properties::WriterProperties;
 use datafusion::parquet::file::writer::{SerializedFileWriter, SerializedRowGroupWriter};
 use datafusion::parquet::schema::types::TypePtr;
@@ -47,6 +47,10 @@ impl ParquetWriter {
             writer: SerializedFileWriter::new(upload, root, Arc::new(WriterProperties::default()))?,
             footer: budget.hold("Weir Parquet footer", 0),
         })
+    }
+
+    pub(super) fn note(&mut self, entry: KeyValue) {
+        self.writer.append_key_value_metadata(entry);
     }
 
     /// The bytes written so far.

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::datatypes::{FieldRef, Fields, Schema};
+use datafusion::arrow::datatypes::{DataType, FieldRef, Fields, Schema};
 use datafusion::common::internal_datafusion_err;
 use datafusion::error::Result;
 use datafusion::parquet::arrow::ArrowSchemaConverter;
@@ -12,10 +12,26 @@ use datafusion::parquet::schema::types::Type;
 
 use super::data_files::new_path;
 use super::parquet_file::{ParquetWriter, WrittenFile};
-use crate::memory::Budget;
+use crate::memory::{Budget, Reservation};
 use crate::protocol::conform::leaf_count;
 use crate::storage::parquet::{ChunkCopier, ParquetFile};
 use crate::storage::{NewFiles, Upload};
+
+/// What tells Spark the calendar of a file's dates and times, which copied ones still need.
+const CALENDAR_KEYS: [&str; 4] = [
+    "org.apache.spark.version",
+    "org.apache.spark.legacyDateTime",
+    "org.apache.spark.legacyINT96",
+    "org.apache.spark.timeZone",
+];
+
+fn has_times(field: &FieldRef) -> bool {
+    match field.data_type() {
+        DataType::Struct(fields) => fields.iter().any(has_times),
+        DataType::List(inner) | DataType::Map(inner, _) => has_times(inner),
+        kind => kind.is_temporal(),
+    }
+}
 
 /// Where a column of the new file comes from.
 pub(crate) enum Origin {
@@ -45,6 +61,8 @@ pub(crate) struct Splice {
     leaves: Arc<[Option<usize>]>,
     file: ParquetWriter,
     budget: Budget,
+    /// For the copies of the old file's page indexes.
+    _memory: Reservation,
 }
 
 impl Splice {
@@ -71,9 +89,19 @@ impl Splice {
             .with_fields(columns.iter().map(describe).collect::<Result<_>>()?)
             .build()?;
         let path = new_path(folder);
-        let file = ParquetWriter::with_root(files.create(&path)?, Arc::new(root), budget)?;
+        let mut file = ParquetWriter::with_root(files.create(&path)?, Arc::new(root), budget)?;
+        if !columns
+            .iter()
+            .any(|column| matches!(column, Origin::Encoded(field) if has_times(field)))
+        {
+            let notes = old.metadata().file_metadata().key_value_metadata().into_iter().flatten();
+            notes
+                .filter(|note| CALENDAR_KEYS.contains(&&*note.key))
+                .for_each(|note| file.note(note.clone()));
+        }
         let leaves = Origin::leaves(columns, fields).into();
-        Ok((path, Self { old: Arc::clone(old), leaves, file, budget: budget.clone() }))
+        let _memory = budget.hold("Weir Parquet footer", old.metadata().memory_size());
+        Ok((path, Self { old: Arc::clone(old), leaves, file, budget: budget.clone(), _memory }))
     }
 
     /// Appends one of the old file's row groups, given the chunks of the encoded columns in order.

@@ -8,7 +8,7 @@ use datafusion::arrow::array::{ArrayRef, Float64Array, Int64Array, StringArray};
 use datafusion::parquet::basic::Compression;
 use datafusion::parquet::bloom_filter::Sbbf;
 use datafusion::parquet::file::metadata::{
-    PageIndexPolicy, ParquetMetaData, ParquetMetaDataReader,
+    KeyValue, PageIndexPolicy, ParquetMetaData, ParquetMetaDataReader,
 };
 use datafusion::parquet::file::properties::{EnabledStatistics, WriterProperties};
 use datafusion_weir::ErrorKind;
@@ -123,6 +123,25 @@ async fn other_columns_are_copied_with_all_that_describes_them() {
 }
 
 #[tokio::test]
+async fn copied_dates_keep_sparks_word_on_their_calendar() {
+    let keys = ["org.apache.spark.legacyDateTime", "org.apache.spark.sql.parquet.row.metadata"];
+    let notes = keys.map(|key| KeyValue::new(key.to_owned(), String::new())).to_vec();
+    let lake = foreign(
+        Lake::new(),
+        WriterProperties::builder().set_key_value_metadata(Some(notes.clone())).build(),
+    )
+    .await;
+    lake.run(
+        "UPDATE t SET v = 0; ALTER TABLE t ADD COLUMN day DATE; UPDATE t SET day = '1500-01-01'",
+    )
+    .await;
+    let kept = [2, 4].map(|version| {
+        footer(&added(&lake, version)).file_metadata().key_value_metadata().cloned()
+    });
+    assert_eq!(kept, [Some(notes[..1].to_vec()), None]);
+}
+
+#[tokio::test]
 async fn deleted_rows_stay_deleted_and_are_never_evaluated() {
     let lake = foreign(Lake::new(), layout(100, 30)).await;
     lake.run(
@@ -195,6 +214,7 @@ async fn each_file_goes_the_cheapest_way() {
         ("v = 1 WHERE k % 2 = 0", [1, 0, 1]),
         ("v = 1", [0, 1, 1]),
         ("a = a || a WHERE k % 2 = 0", [2, 0, 0]),
+        ("a = NULL WHERE k % 2 = 0", [2, 0, 0]),
         ("a = a || a WHERE k % 10 > 0", [1, 1, 0]),
     ] {
         let (_, metrics) = lake.measure(&format!("UPDATE t SET {change}")).await;

@@ -133,6 +133,18 @@ async fn no_id_is_given_again_after_a_restore_or_a_replacement() {
 }
 
 #[tokio::test]
+async fn a_restore_brings_back_the_ids_of_a_file_that_has_had_others() {
+    let lake = four_files(Lake::new(), "'a' = 'b'").await;
+    lake.run(TRACK).await;
+    let rows = lake.rows_with_ids().await;
+    lake.run(
+        "DELETE FROM t; RESTORE TABLE t TO VERSION AS OF 4; RESTORE TABLE t TO VERSION AS OF 5",
+    )
+    .await;
+    assert_eq!(lake.rows_with_ids().await, rows);
+}
+
+#[tokio::test]
 async fn a_suspended_table_gets_no_ids() {
     let lake = four_files(Lake::new(), "'delta.feature.rowTracking' = 'supported'").await;
     let mut metadata = lake.actions(0, "metaData").remove(0);
