@@ -22,6 +22,9 @@ pub(crate) struct Policy {
     pub max_pending: Option<u64>,
     /// A partition's small files are joined if it has this many. None for no compaction.
     pub min_files: Option<u64>,
+    /// Whether to leave out of that any file which outweighs all the smaller ones. Frequent calls
+    /// would otherwise copy it again for every few that they add to it.
+    pub joins_in_tiers: bool,
     /// The order that compaction puts rows in.
     pub order: Option<Arc<Order>>,
     /// Chooses partitions.
@@ -37,6 +40,7 @@ impl Policy {
             threshold: Some(DEFAULT_THRESHOLD),
             max_pending: table.properties().max_pending()?,
             min_files: Some(2),
+            joins_in_tiers: false,
             order: Order::of_clustering(table),
             filter: None,
             max_files: None,

@@ -12,6 +12,8 @@ use super::candidate::Candidate;
 const MIN_MERGED: usize = 3;
 const MAX_SORTS: usize = 256;
 const TINY_BYTES: u64 = 64 << 10;
+/// How many of a partition's small files may be left out as too heavy.
+const MAX_TIERS: usize = 8;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Role {
@@ -27,6 +29,8 @@ pub(super) enum Role {
 pub(super) struct Group {
     pub files: usize,
     small_files: u64,
+    /// The sizes of the largest of them, falling. Once it is closed, of those that are left out.
+    heavy: Vec<u64>,
     has_unsorted: bool,
     /// The bytes of the files that a sort would take in any case.
     new_bytes: u64,
@@ -38,6 +42,13 @@ impl Group {
     pub(super) fn add(&mut self, file: &Candidate, policy: &Policy) {
         self.files += 1;
         self.small_files += u64::from(is_small(file, policy));
+        if policy.joins_in_tiers && is_small(file, policy) && file.live_bytes >= TINY_BYTES {
+            self.heavy.insert(
+                self.heavy.partition_point(|&size| size > file.live_bytes),
+                file.live_bytes,
+            );
+            self.heavy.truncate(MAX_TIERS);
+        }
         self.has_unsorted |= is_unsorted(file, policy);
         if file.is_small() || is_unsorted(file, policy) {
             self.new_bytes = self.new_bytes.saturating_add(file.live_bytes);
@@ -50,11 +61,18 @@ impl Group {
         }
     }
 
-    /// Settles which earlier sorts are merged into a new one.
+    /// Settles which small files are too heavy, and which earlier sorts are merged into a new one.
     ///
     /// Each sort spans the whole range of keys, so a query reads files of every one. Merging the
     /// smallest, while none outweighs the rest, keeps their number logarithmic.
     pub(super) fn close(&mut self, max_sort_bytes: u64) {
+        let mut rest = self.new_bytes;
+        let outweighs = |&&size: &&u64| {
+            rest = rest.saturating_sub(size);
+            size > rest
+        };
+        self.heavy.truncate(self.heavy.iter().take_while(outweighs).count());
+
         let mut sorts: Vec<_> = std::mem::take(&mut self.sorts).into_iter().collect();
         sorts.sort_by_key(|&(sort, bytes)| (bytes, sort));
         let (mut total, mut merged) = (self.new_bytes, 0);
@@ -71,7 +89,10 @@ impl Group {
     }
 
     pub(super) fn role(&self, file: &Candidate, policy: &Policy) -> Role {
-        let joins = self.has_unsorted || self.small_files >= policy.min_files.unwrap_or(2);
+        let is_heavy = self.heavy.last().is_some_and(|&least| file.live_bytes >= least);
+        let are_enough =
+            self.small_files >= policy.min_files.unwrap_or(2).max(self.heavy.len() as u64 + 2);
+        let joins = self.has_unsorted || are_enough && !is_heavy;
         let is_merged = !file.is_foreign && self.sorts.contains_key(&file.sort);
         match joins && (is_small(file, policy) || is_unsorted(file, policy) || is_merged) {
             true => Role::Joined,

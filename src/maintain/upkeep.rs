@@ -51,6 +51,7 @@ impl Upkeep {
         let policy = Policy {
             min_files,
             threshold: min_files.map(|_| DEFAULT_THRESHOLD),
+            joins_in_tiers: true,
             order: None,
             ..Policy::of(&base.definition)?
         };

@@ -238,3 +238,18 @@ async fn a_session_that_is_read_only_writes_nothing() {
     }
     assert_eq!(files_under(&lake.path("")), files);
 }
+
+#[tokio::test]
+async fn upkeep_does_not_copy_a_heavy_file_for_the_sake_of_light_ones() {
+    let lake = Lake::new();
+    lake.run(
+        "CREATE TABLE t LOCATION '$DIR/t'
+         TBLPROPERTIES ('delta.autoOptimize.autoCompact' = 'true', 'lake.autoCompactMinFiles' = '2')
+         AS SELECT sha512(concat(value)) AS noise FROM range(2000)",
+    )
+    .await;
+    for (rows, files) in [(1, vec!["1", "2000"]), (2, vec!["2000", "3"]), (1999, vec!["4002"])] {
+        lake.run(&format!("INSERT INTO t SELECT sha512(concat(-value)) FROM range({rows})")).await;
+        assert_eq!(lake.run("SELECT rows FROM lake_files('t')").await, files);
+    }
+}

@@ -110,7 +110,7 @@ fn many_files(files: usize) -> Shape {
                 format!("SELECT count(*) FILTER (WHERE t._row_id = b.id), count(*) FILTER (WHERE b.id IS NULL AND t._row_id >= {rows}),
                    count(DISTINCT t._row_id), sum(c1) FROM t LEFT JOIN before AS b ON t.c0 = b.c0"),
             ),
-            format!("SELECT {rows}, {files}, {rows} + {files}, {rows}"),
+            format!("SELECT {rows}, {files}, {rows} + {files}, {rows} AS updated"),
         )
 }
 

@@ -13,9 +13,10 @@ pub fn shapes(size: Size) -> Vec<Shape> {
 }
 
 /// Each MERGE changes ids from all over the table: it upserts one in 2,000, of which some are new,
-/// and deletes one in 10,000. A table of its own has the backlog that each one leaves.
+/// and deletes one in 10,000. A table of its own has the backlog that each one leaves. The cap is
+/// reached by the 17th, so the first sixth has its share of rewriting too.
 fn long_load(rows: usize, merges: usize) -> Shape {
-    let (cap, ids) = (rows / 40, rows + rows / 10);
+    let (cap, ids) = (rows / 100, rows + rows / 10);
     let shape = Shape::new("Maintenance: 300 upserts and deletes on 20 million rows, with upkeep")
         .given(format!(
             "CREATE TABLE t LOCATION '$DIR/t' TBLPROPERTIES (

@@ -167,10 +167,10 @@ impl Call {
             target_size: self.target_size.unwrap_or(own.target_size),
             threshold: self.threshold.or(self.default_threshold),
             max_pending: self.max_pending.or(own.max_pending.filter(|_| self.heeds_cap)),
-            min_files: own.min_files,
             order: order.transpose()?.or(own.order),
             filter: self.filter.map(|text| plan_filter(&text, table, state)).transpose()?.flatten(),
             max_files,
+            ..own
         };
         Maintenance {
             log: Arc::clone(&table.log),
