@@ -158,6 +158,7 @@ impl Apply {
             key_columns: (!only_deletes).then(|| self.key_columns.clone()),
             reader: Arc::new(if self.partial.is_some() { reader.with_positions() } else { reader }),
             patcher: self.partial.as_ref().map(patcher).transpose()?,
+            schema: self.base.definition.schema.unchecked(),
             method: self.method,
             tally: ["files_with_vectors", "files_rewritten", "files_patched"]
                 .map(|name| run.counter(name)),

@@ -5,17 +5,19 @@ use std::sync::Arc;
 
 use datafusion::arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
 use datafusion::arrow::compute::interleave;
-use datafusion::arrow::datatypes::UInt64Type;
+use datafusion::arrow::datatypes::{SchemaRef, UInt64Type};
 use datafusion::common::{internal_datafusion_err, internal_err};
 use datafusion::error::Result;
 use roaring::RoaringTreemap;
 
 use crate::memory::{Shelf, Spool};
+use crate::scan::Revision;
 
 /// Values are kept in parts of this many columns, so that a few can be read without the rest.
 pub(super) const PART_COLUMNS: usize = 4;
 
 /// What an update gives the rows of one file. It spills, with the shelf that it is on.
+#[derive(Default)]
 pub(super) struct Edits {
     /// The positions in the table of the columns that change, ascending.
     columns: Arc<[usize]>,
@@ -24,7 +26,7 @@ pub(super) struct Edits {
 }
 
 /// The file ids and the positions, which are the last two columns of a batch.
-pub(super) fn places(batch: &RecordBatch) -> [&[u64]; 2] {
+fn places(batch: &RecordBatch) -> [&[u64]; 2] {
     [2, 1].map(|back| {
         &batch.column(batch.num_columns() - back).as_primitive::<UInt64Type>().values()[..]
     })
@@ -88,8 +90,15 @@ pub(super) struct Overlay {
 }
 
 impl Overlay {
-    pub(super) fn new(edits: &Arc<Edits>) -> Self {
-        Self { parts: 0..edits.parts.len(), ..Self::of_part(edits, 0) }
+    /// Turns whole rows and their places into whole rows of `schema`, with any edits applied.
+    pub(super) fn revision(edits: Option<Arc<Edits>>, schema: SchemaRef) -> Revision {
+        let edits = edits.unwrap_or_default();
+        let mut overlay = Self { parts: 0..edits.parts.len(), ..Self::of_part(&edits, 0) };
+        let columns = Vec::from_iter(0..schema.fields().len());
+        Box::new(move |old| {
+            let rows = overlay.next(old, &columns, &columns)?;
+            Ok(rows.map(|rows| RecordBatch::try_new(Arc::clone(&schema), rows)).transpose()?)
+        })
     }
 
     pub(super) fn of_part(edits: &Arc<Edits>, part: usize) -> Self {

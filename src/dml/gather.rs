@@ -19,7 +19,7 @@ use crate::scan::Ledger;
 
 const NAME: &str = "Weir new values";
 
-/// Takes values, followed by their [places](super::edits::places), in any order and from any
+/// Takes values, followed by their file ids and positions, in any order and from any
 /// number of tasks. They go through an external sort that holds an eighth of the limit, and those
 /// of the files in hand take as much again.
 pub(super) struct Shuffled {

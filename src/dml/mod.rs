@@ -20,7 +20,6 @@ mod planner;
 mod reassociate;
 mod remove;
 mod replace;
-mod reread;
 mod restore;
 mod rows;
 mod rules;

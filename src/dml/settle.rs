@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::array::RecordBatch;
+use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::common::runtime::JoinSet;
 use datafusion::error::{DataFusionError, Result};
 use datafusion::physical_plan::metrics::Count;
@@ -10,10 +10,9 @@ use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
 use roaring::RoaringTreemap;
 
-use super::edits::Edits;
+use super::edits::{Edits, Overlay};
 use super::marks::MarkedFile;
 use super::patch::{Patch, Patcher};
-use super::reread::{Reread, reread};
 use super::rules::show;
 use super::way::{Extent, Way};
 use crate::error::error;
@@ -23,7 +22,7 @@ use crate::memory::{Budget, Reservation};
 use crate::pause::pause;
 use crate::protocol::action::FileAction;
 use crate::protocol::schema::ChangeType;
-use crate::scan::{FileReader, FileTask, WhichRows, deleted_rows};
+use crate::scan::{FileReader, FileTask, WhichRows, deleted_rows, read_in_order};
 use crate::settings::UpdateMethod;
 use crate::storage::NewFiles;
 use crate::txn::{ActionSink, Transaction};
@@ -42,6 +41,8 @@ pub(super) struct Settle {
     pub feed: Option<Arc<Feed>>,
     /// Reads whole rows, and their places too if files come with edits.
     pub reader: Arc<FileReader>,
+    /// The columns of whole rows.
+    pub schema: SchemaRef,
     /// There is one if files come with edits.
     pub patcher: Option<Arc<Patcher>>,
     pub method: UpdateMethod,
@@ -97,7 +98,7 @@ impl Settle {
             settle: Arc::clone(&this),
         };
         let files = stream::try_unfold(settling, Settling::next_to_read).boxed();
-        rows.forward(reread(&this.reader, files, &this.budget)).await
+        rows.forward(read_in_order(Arc::clone(&this.reader), files, this.budget.clone())).await
     }
 
     async fn decide(self: Arc<Self>, file: Result<MarkedFile>) -> Result<Decided> {
@@ -158,7 +159,10 @@ impl Settle {
         change: ChangeType,
     ) -> Result<()> {
         if !rows.is_empty() {
-            let mut rows = self.read(&self.reader, file.clone(), rows, edits);
+            let mut rows = self.read(
+                Arc::clone(&self.reader),
+                self.task(file.clone(), WhichRows::Only(rows), edits),
+            );
             while let Some(rows) = rows.try_next().await? {
                 feed.push(&rows, change)?;
             }
@@ -166,15 +170,15 @@ impl Settle {
         Ok(())
     }
 
-    fn read(
-        &self,
-        reader: &Arc<FileReader>,
-        file: FileAction,
-        rows: RoaringTreemap,
-        edits: Option<Arc<Edits>>,
-    ) -> Batches {
-        let task = FileTask::new(file, WhichRows::Only(rows));
-        reread(reader, stream::iter([Ok(Reread { task, edits })]).boxed(), &self.budget)
+    /// Some rows of a file, which include all that are edited, to be read whole.
+    fn task(&self, file: FileAction, rows: WhichRows, edits: Option<Arc<Edits>>) -> FileTask {
+        let revision =
+            self.patcher.is_some().then(|| Overlay::revision(edits, Arc::clone(&self.schema)));
+        FileTask { revision, ..FileTask::new(file, rows) }
+    }
+
+    fn read(&self, reader: Arc<FileReader>, task: FileTask) -> Batches {
+        read_in_order(reader, stream::iter([Ok(task)]).boxed(), self.budget.clone())
     }
 
     /// The error for a row that two source rows would change. It reads the row to show its key.
@@ -185,8 +189,8 @@ impl Settle {
         key_columns: &[usize],
     ) -> Result<DataFusionError> {
         let reader = Arc::new(FileReader::try_new(&self.base, key_columns.to_vec())?);
-        let key: Option<RecordBatch> =
-            self.read(&reader, action, [row].into(), None).try_next().await?;
+        let task = FileTask::new(action, WhichRows::Only([row].into()));
+        let key = self.read(reader, task).try_next().await?;
         let key = key.map(|key| show(&key)).transpose()?.unwrap_or_default();
         Ok(error!(
             InvalidInput,
@@ -198,11 +202,11 @@ impl Settle {
 
 impl Settling {
     /// Settles files, until one has rows that must be read and written again.
-    async fn next_to_read(mut self) -> Result<Option<(Reread, Self)>> {
+    async fn next_to_read(mut self) -> Result<Option<(FileTask, Self)>> {
         while let Some(file) = self.files.try_next().await? {
             self.actions.push(file.action.removal(true)).await?;
-            if let Some(reread) = self.settle(file).await? {
-                return Ok(Some((reread, self)));
+            if let Some(task) = self.settle(file).await? {
+                return Ok(Some((task, self)));
             }
         }
         self.await_patches(0).await?;
@@ -210,24 +214,18 @@ impl Settling {
         self.actions.flush().await.map(|()| None)
     }
 
-    async fn settle(&mut self, file: Decided) -> Result<Option<Reread>> {
+    async fn settle(&mut self, file: Decided) -> Result<Option<FileTask>> {
         let Decided { action, way, mut hidden, stored_rows, edits, patch, .. } = file;
         if way == Way::Vector {
-            let task = |edits: Arc<Edits>| {
-                let task = FileTask::new(action.clone(), WhichRows::Only(edits.rows.clone()));
-                Reread { task, edits: Some(edits) }
-            };
-            let reread = edits.map(task);
-            return self.hide(action, hidden, stored_rows).await.map(|()| reread);
+            let updated = edits.as_ref().map(|edits| WhichRows::Only(edits.rows.clone()));
+            let task = updated.map(|rows| self.settle.task(action.clone(), rows, edits));
+            return self.hide(action, hidden, stored_rows).await.map(|()| task);
         }
         // Edited rows stay in their places.
         edits.iter().for_each(|edits| hidden -= &edits.rows);
         let Some((patch, patcher)) = patch.zip(self.settle.patcher.clone()) else {
             let has_rows = hidden.len() < stored_rows;
-            return Ok(has_rows.then(|| Reread {
-                task: FileTask::new(action, WhichRows::Except(hidden)),
-                edits,
-            }));
+            return Ok(has_rows.then(|| self.settle.task(action, WhichRows::Except(hidden), edits)));
         };
         self.await_patches(patcher.workers() - 1).await?;
         let hidden = Some(hidden).filter(|hidden| hidden.len() != action.deleted_rows());

@@ -5,7 +5,7 @@ use crate::settings::UpdateMethod;
 /// A new file costs about as much as encoding this many bytes, so smaller ones are not replaced.
 const MIN_FILE_BYTES: u64 = 1 << 20;
 /// The cost of copying a column, as a share of that of decoding and encoding it.
-const COPY_COST: f64 = 0.25;
+const COPY_COST: f64 = 0.1;
 /// With more of the bytes than this in the changed columns, there is little to copy. The file may
 /// also grow several times over, and is better cut into new ones.
 const MAX_CHANGED_SHARE: f64 = 0.75;

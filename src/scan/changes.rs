@@ -277,7 +277,7 @@ async fn difference(
     let changed =
         (0..).zip([&before - &after, after - before]).filter(|(_, rows)| !rows.is_empty());
     Ok(changed
-        .map(|(id, rows)| FileTask { action: add.clone(), rows: WhichRows::Only(rows), id })
+        .map(|(id, rows)| FileTask { id, ..FileTask::new(add.clone(), WhichRows::Only(rows)) })
         .collect())
 }
 

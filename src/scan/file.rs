@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use datafusion::error::Result;
 use datafusion::parquet::schema::types::SchemaDescPtr;
@@ -28,13 +29,18 @@ use crate::storage::parquet::ParquetFile;
 /// Row groups with no more rows than a typical page are not worth pruning by page.
 const PAGE_ROWS: usize = 20_000;
 
+/// Takes rows from the front of a batch until it is empty, and returns what they are to become.
+pub(crate) type Revision =
+    Box<dyn FnMut(&mut RecordBatch) -> Result<Option<RecordBatch>> + Send + Sync>;
+
 /// A file to read.
-#[derive(Debug)]
 pub(crate) struct FileTask {
     pub action: FileAction,
     pub rows: WhichRows,
     /// What the scan's file column says.
     pub id: u64,
+    /// What [`ReadAhead`](super::ReadAhead) passes its rows through.
+    pub revision: Option<Revision>,
 }
 
 #[derive(Debug)]
@@ -47,7 +53,7 @@ pub(crate) enum WhichRows {
 
 impl FileTask {
     pub(crate) fn new(action: FileAction, rows: WhichRows) -> Self {
-        Self { action, rows, id: 0 }
+        Self { action, rows, id: 0, revision: None }
     }
 }
 
@@ -154,11 +160,7 @@ impl FileReader {
         ["__weir_file", "__weir_row"].map(|name| Field::new(name, DataType::UInt64, true))
     }
 
-    pub(crate) fn has_positions(&self) -> bool {
-        self.positions
-    }
-
-    pub(crate) fn table(&self) -> &TableSchema {
+    pub(super) fn table(&self) -> &TableSchema {
         &self.snapshot.definition.schema
     }
 

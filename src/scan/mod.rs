@@ -12,7 +12,9 @@ mod row_group;
 
 pub(crate) use changes::Changes;
 pub(crate) use choose::{FileChooser, is_partition_filter, partition_batch};
-pub(crate) use file::{FileReader, FileTask, WhichRows, deleted_rows, footer_rows, open_parquet};
+pub(crate) use file::{
+    FileReader, FileTask, Revision, WhichRows, deleted_rows, footer_rows, open_parquet,
+};
 pub(crate) use ledger::Ledger;
 pub(crate) use operator::ScanRequest;
 pub(crate) use ordered::{ReadAhead, read_in_order};

@@ -84,11 +84,18 @@ async fn read_run(
     output: Emitter,
 ) -> Result<()> {
     let mut coalescer = Coalescer::new(budget.batch_bytes());
-    for file in files {
+    for mut file in files {
+        let mut revision = file.revision.take();
         for group in reader.open(file, &budget).await?.0 {
             let mut rows = group.read(&reader, &budget).await?;
-            while let Some(batch) = rows.next().await? {
-                output.emit_some(coalescer.push(batch)?).await?;
+            while let Some(mut batch) = rows.next().await? {
+                let Some(revise) = &mut revision else {
+                    output.emit_some(coalescer.push(batch)?).await?;
+                    continue;
+                };
+                while let Some(revised) = revise(&mut batch)? {
+                    output.emit_some(coalescer.push(revised)?).await?;
+                }
             }
         }
     }
