@@ -333,8 +333,11 @@ async fn abort(mut upload: Box<dyn MultipartUpload>) {
 }
 
 /// Nothing refers to a temporary object, so one that stays only takes room.
+///
+/// A store may close the connection on which it has just refused a request. The client does not
+/// repeat a delete that fails so, which is why this does.
 async fn remove(store: Arc<dyn ObjectStore>, path: Path) {
-    if store.delete(&path).await.is_err() {
+    if store.delete(&path).await.is_err() && store.delete(&path).await.is_err() {
         tracing::debug!(%path, "could not remove a temporary object");
     }
 }
