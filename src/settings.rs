@@ -34,6 +34,8 @@ extensions_options! {
         pub maintenance_commit_seconds: u64, default = 30
         /// The most bytes of files that compaction puts through one sort.
         pub max_sort_bytes: u64, default = 32 << 30
+        /// How much of the memory limit may be filled with what queries have read of tables' logs.
+        pub cache_percent: usize, default = 75
         /// Whether every statement that would write is refused. It cannot be turned off.
         pub read_only: Latch, default = Latch(false)
     }

@@ -80,7 +80,10 @@ pub fn register_with(context: &SessionContext, options: Options) -> Result<()> {
         .with_session_id(state.session_id().to_owned())
         .with_table_factory("DELTA".to_owned(), Arc::new(TableFactory))
         .with_physical_optimizer_rule(Arc::new(Unseal));
-    BoundMemory::install(&mut builder.physical_optimizers().get_or_insert_default().rules);
+    BoundMemory::install(
+        &mut builder.physical_optimizers().get_or_insert_default().rules,
+        &state.runtime_env().memory_pool,
+    );
     builder.analyzer().get_or_insert_default().rules.insert(0, Arc::new(TakeOver));
     *state = builder.build();
     register_functions(&mut state)?;

@@ -13,7 +13,7 @@ use datafusion::physical_plan::filter::FilterExec;
 use futures::{StreamExt, TryStreamExt, future};
 
 use super::Plan;
-use crate::exec::{Batches, Operator, Run, limited};
+use crate::exec::{Batches, Operator, Run, Source, limited};
 use crate::memory::batch;
 
 pub(super) fn stand_in(plan: &Plan, _: &ConfigOptions) -> Result<Option<Plan>> {
@@ -71,6 +71,11 @@ impl Operator for Filter {
 
     fn partitions(&self) -> usize {
         self.partitions
+    }
+
+    fn source_of(&self, column: usize) -> Option<Source> {
+        let column = self.columns.as_ref().map_or(column, |columns| columns[column]);
+        self.fetch.is_none().then_some(Source::Input { input: 0, column })
     }
 
     fn start(self: Arc<Self>, run: Run) -> Result<Vec<Batches>> {

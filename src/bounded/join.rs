@@ -14,7 +14,7 @@ use datafusion::physical_plan::joins::{
 };
 
 use super::{Filter, Plan};
-use crate::exec::Operator;
+use crate::exec::{Operator, estimates_of};
 use crate::join::{Join, JoinKey, JoinKind, renumber};
 
 /// What DataFusion's joins have in common.
@@ -72,20 +72,28 @@ pub(super) fn stand_in(plan: &Plan, config: &ConfigOptions) -> Result<Option<Pla
     } else {
         return Ok(None);
     };
-    original.replace(plan, config.execution.target_partitions)
+    original.replace(plan, config)
 }
 
 impl Original<'_> {
     /// Plans `join → filter`, where the filter also puts the columns as the original has them.
-    fn replace(&self, plan: &Plan, partitions: usize) -> Result<Option<Plan>> {
+    fn replace(&self, plan: &Plan, config: &ConfigOptions) -> Result<Option<Plan>> {
         use JoinType::*;
         let [left, right] = plan.children()[..] else { return Ok(None) };
-        // The side that is only tested for matches is the one to hold.
-        let probes_left = matches!(self.kind, LeftSemi | LeftAnti | LeftMark);
+        let partitions = config.execution.target_partitions;
+        // The side that is only tested for matches is the one to hold, unless it is the larger.
+        let marks_left = matches!(self.kind, LeftSemi | LeftAnti | LeftMark);
+        let rows = |side| estimates_of(side)?.num_rows.get_value().copied();
+        let marks_build = marks_left
+            && !self.is_not_in
+            && !self.on.is_empty()
+            && rows(left).zip(rows(right)).is_some_and(|(left, right)| left < right);
+        let probes_left = marks_left && !marks_build;
         let (probe, build) = if probes_left { (left, right) } else { (right, left) };
         let width = probe.schema().fields().len();
+        let mark = if marks_build { left.schema().fields().len() } else { width };
         let position = |column: &ColumnIndex| match column.side {
-            JoinSide::None => width,
+            JoinSide::None => mark,
             side if (side == JoinSide::Left) == probes_left => column.index,
             _ => width + column.index,
         };
@@ -108,6 +116,7 @@ impl Original<'_> {
                 keep_build: matches!(self.kind, Left | Full),
             },
             _ if self.is_not_in => JoinKind::In,
+            _ if marks_build => JoinKind::BuildExists,
             _ => JoinKind::Exists,
         };
         let (probe_schema, build_schema) = (probe.schema(), build.schema());
@@ -118,9 +127,15 @@ impl Original<'_> {
             probe_schema,
             build_schema,
             partitions,
+            hints: config.optimizer.enable_join_dynamic_filter_pushdown
+                && (marks_build || matches!(self.kind, Inner | Left | LeftSemi | RightSemi)),
         };
 
-        let mark = Arc::new(Column::new("mark", width));
+        let place = |column: &ColumnIndex| match column.side {
+            JoinSide::Left if marks_build => column.index,
+            _ => position(column),
+        };
+        let mark = Arc::new(Column::new("mark", mark));
         let wanted = match self.kind {
             LeftSemi | RightSemi => mark,
             LeftAnti | RightAnti => not(mark)?,
@@ -128,8 +143,8 @@ impl Original<'_> {
         };
         let (_, all) = build_join_schema(&left.schema(), &right.schema(), &self.kind);
         let columns = match self.projection {
-            Some(projection) => projection.iter().map(|&at| position(&all[at])).collect(),
-            None => all.iter().map(position).collect(),
+            Some(projection) => projection.iter().map(|&at| place(&all[at])).collect(),
+            None => all.iter().map(place).collect(),
         };
         let filter = Filter::new(wanted, plan.schema(), partitions).with_columns(columns);
         Ok(Some(filter.equal_to(plan, vec![join.over(vec![Arc::clone(probe), Arc::clone(build)])])))

@@ -3,10 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use datafusion::arrow::array::{RecordBatch, new_null_array};
-use datafusion::arrow::compute::CastOptions;
 use datafusion::arrow::datatypes::{Schema, SchemaRef};
-use datafusion::common::nested_struct::cast_column;
 use datafusion::config::ConfigOptions;
 use datafusion::datasource::listing::PartitionedFile;
 use datafusion::datasource::physical_plan::parquet::{
@@ -17,15 +14,12 @@ use datafusion::datasource::physical_plan::{FileGroup, FileScanConfig, ParquetSo
 use datafusion::datasource::source::DataSourceExec;
 use datafusion::error::Result;
 use datafusion::parquet::arrow::parquet_to_arrow_schema;
-use datafusion::physical_expr::PhysicalExpr;
-use datafusion::physical_expr::utils::reassign_expr_columns;
-use datafusion::physical_expr_common::physical_expr::is_volatile;
-use datafusion::physical_expr_common::utils::evaluate_expressions_to_arrays;
 use datafusion::physical_optimizer::pruning::{PruningPredicate, PruningPredicateBuilder};
 use datafusion::physical_plan::metrics::{Count, ExecutionPlanMetricsSet};
 use datafusion::physical_plan::{ExecutionPlanProperties, Partitioning, displayable};
 
 use super::Plan;
+use super::columns::ScanColumns;
 use crate::exec::{Batches, Emitter, Operator, Run, limited, pad, produce};
 use crate::memory::batch;
 use crate::storage::Object;
@@ -41,25 +35,14 @@ fn paged(plan: &Plan, config: &ConfigOptions) -> Option<PagedScan> {
         plan.downcast_ref::<DataSourceExec>()?.downcast_to_file_source::<ParquetSource>()?;
     let (options, table) =
         (&source.table_parquet_options().global, scan.file_source.table_schema());
-    let projection = scan.file_source.projection()?;
-    let mut files = scan.file_groups.iter().flat_map(|group| group.iter());
     let is_plain = !options.pushdown_filters
         && !config.execution.parquet.pushdown_filters
-        && options.coerce_int96.is_none()
-        && scan.expr_adapter_factory.is_none()
-        && table.virtual_columns().is_empty()
-        && files.all(|file| file.extensions.is_empty())
-        && !projection.iter().any(|column| is_volatile(&column.expr));
-    let columns = projection.column_indices();
-    let read_schema = Arc::new(table.table_schema().project(&columns).ok()?);
-    let exprs = projection
-        .iter()
-        .map(|column| reassign_expr_columns(Arc::clone(&column.expr), &read_schema));
-    let exprs = exprs.collect::<Result<_>>().ok()?;
+        && options.coerce_int96.is_none();
+    let columns = ScanColumns::of(scan, plan.schema())?;
     let (scan, original) = (scan.clone(), Arc::clone(plan));
     let pruning = PruningPredicateBuilder::new().with_file_schema(Arc::clone(table.table_schema()));
     let pruning = scan.file_source.filter().and_then(|filter| pruning.build(filter));
-    is_plain.then_some(PagedScan { scan, original, pruning, columns, read_schema, exprs })
+    is_plain.then_some(PagedScan { scan, original, pruning, columns })
 }
 
 /// Reads Parquet files a page at a time, if whole row groups of them might not fit. If they
@@ -68,11 +51,7 @@ struct PagedScan {
     scan: FileScanConfig,
     original: Plan,
     pruning: Option<Arc<PruningPredicate>>,
-    /// Positions in the scan's table, whose partition columns come last.
-    columns: Vec<usize>,
-    read_schema: SchemaRef,
-    /// The output, over `read_schema`.
-    exprs: Vec<Arc<dyn PhysicalExpr>>,
+    columns: ScanColumns,
 }
 
 impl PagedScan {
@@ -94,7 +73,7 @@ impl PagedScan {
         let stored =
             apply_file_schema_type_coercions(self.scan.file_schema(), &stored).unwrap_or(stored);
         let is_wanted = |&leaf: &usize| {
-            self.read_schema.index_of(parquet.schema().get_column_root(leaf).name()).is_ok()
+            self.columns.read_schema.index_of(parquet.schema().get_column_root(leaf).name()).is_ok()
         };
         let leaves = (0..parquet.schema().num_columns()).filter(is_wanted).collect();
         let projection = Projection::try_new(parquet.schema(), stored.fields(), leaves)?;
@@ -104,7 +83,8 @@ impl PagedScan {
                 GroupReader::new(&parquet, group, &projection, None, batch::MAX_ROWS, &run.budget);
             groups_read.add(1);
             while let Some(decoded) = reader.next().await? {
-                output.emit(self.project(&decoded, file)?).await?;
+                let find = |_, name: &str| decoded.column_by_name(name);
+                output.emit(self.columns.project(file, decoded.num_rows(), find)?).await?;
             }
         }
         Ok(())
@@ -135,24 +115,6 @@ impl PagedScan {
         }
         wanted.build().row_group_indexes()
     }
-
-    fn project(&self, decoded: &RecordBatch, file: &PartitionedFile) -> Result<RecordBatch> {
-        let (rows, stored_columns) = (decoded.num_rows(), self.scan.file_schema().fields().len());
-        let strict = CastOptions { safe: false, ..Default::default() };
-        let columns = self.columns.iter().zip(self.read_schema.fields()).map(|(column, field)| {
-            match (column.checked_sub(stored_columns), decoded.column_by_name(field.name())) {
-                (Some(partition), _) => file.partition_values[partition].to_array_of_size(rows),
-                (None, Some(values)) if values.data_type() == field.data_type() => {
-                    Ok(values.clone())
-                }
-                (None, Some(values)) => cast_column(values, field.data_type(), &strict),
-                (None, None) => Ok(new_null_array(field.data_type(), rows)),
-            }
-        });
-        let read =
-            batch::assemble(self.read_schema.clone(), columns.collect::<Result<_>>()?, rows)?;
-        batch::assemble(self.schema(), evaluate_expressions_to_arrays(&self.exprs, &read)?, rows)
-    }
 }
 
 impl Operator for PagedScan {
@@ -179,7 +141,7 @@ impl Operator for PagedScan {
         if is_free {
             // A few partitions read all of the files, if a page of each column for all would not
             // fit.
-            let page_bytes = self.read_schema.flattened_fields().len() * COLUMN_BYTES;
+            let page_bytes = self.columns.read_schema.flattened_fields().len() * COLUMN_BYTES;
             let workers = run.budget.workers(run.budget.share(4), page_bytes).min(lanes.len());
             for (at, files) in lanes.split_off(workers).into_iter().enumerate() {
                 lanes[at % workers].extend(files);

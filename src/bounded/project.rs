@@ -15,7 +15,7 @@ use datafusion::physical_plan::projection::{ProjectionExec, ProjectionExpr};
 use futures::{StreamExt, TryStreamExt, stream};
 
 use super::Plan;
-use crate::exec::{Batches, Operator, Run};
+use crate::exec::{Batches, Operator, Run, Source};
 use crate::memory::{Pace, batch};
 use crate::pause::pause;
 
@@ -63,6 +63,10 @@ impl Operator for Project {
 
     fn partitions(&self) -> usize {
         self.partitions
+    }
+
+    fn source_of(&self, column: usize) -> Option<Source> {
+        Source::of(&self.exprs[column].expr)
     }
 
     fn start(self: Arc<Self>, run: Run) -> Result<Vec<Batches>> {

@@ -15,7 +15,7 @@ use futures::{FutureExt, StreamExt, TryFutureExt, TryStreamExt, stream};
 use parking_lot::Mutex;
 
 use super::Plan;
-use crate::exec::{Batches, Operator, Run, pad, produce, run_all, share};
+use crate::exec::{Batches, Operator, Run, Source, pad, produce, run_all, share};
 use crate::memory::batch::{self, Coalescer};
 use crate::memory::{Shelf, Spool};
 use crate::pause::pause;
@@ -51,6 +51,10 @@ impl Operator for Deal {
 
     fn partitions(&self) -> usize {
         self.partitions
+    }
+
+    fn source_of(&self, column: usize) -> Option<Source> {
+        Some(Source::Input { input: 0, column })
     }
 
     fn start(self: Arc<Self>, run: Run) -> Result<Vec<Batches>> {
@@ -123,6 +127,10 @@ impl Operator for Shuffle {
 
     fn partitions(&self) -> usize {
         self.partitions
+    }
+
+    fn source_of(&self, column: usize) -> Option<Source> {
+        Some(Source::Input { input: 0, column })
     }
 
     fn start(self: Arc<Self>, run: Run) -> Result<Vec<Batches>> {

@@ -18,15 +18,20 @@ use tokio::sync::Semaphore;
 
 use super::Plan;
 use crate::exec::{Batches, Emitter, Operator, Run, limited, produce, spawn};
+use crate::join::{Hints, KeyFilter};
 use crate::memory::{Budget, Merge, SortKeys, Sorter, Step, batch};
 use crate::pause::pause;
 
-pub(super) fn stand_in(plan: &Plan, _: &ConfigOptions) -> Result<Option<Plan>> {
+pub(super) fn stand_in(plan: &Plan, config: &ConfigOptions) -> Result<Option<Plan>> {
     let (fetch, partitions) = (plan.fetch(), plan.output_partitioning().partition_count());
     // An order that Arrow's row format lacks is left to DataFusion.
     let order = |exprs| Order::try_new(exprs, plan.schema(), fetch).ok();
     Ok(match plan.downcast_ref::<SortExec>() {
-        Some(sort) => order(sort.expr()).map(|order| Sort { order, partitions }.in_place_of(plan)),
+        Some(sort) => {
+            let hints = config.optimizer.enable_topk_dynamic_filter_pushdown
+                && !plan.dynamic_expressions_produced().is_empty();
+            order(sort.expr()).map(|order| Sort { order, partitions, hints }.in_place_of(plan))
+        }
         None => plan
             .downcast_ref::<SortPreservingMergeExec>()
             .and_then(|merge| Some(MergeSorted(order(merge.expr())?).in_place_of(plan))),
@@ -86,6 +91,8 @@ impl fmt::Display for Order {
 struct Sort {
     order: Order,
     partitions: usize,
+    /// Whether scans are to skip what comes after the last wanted row of any partition.
+    hints: bool,
 }
 
 impl Sort {
@@ -93,6 +100,7 @@ impl Sort {
         self: Arc<Self>,
         mut input: Batches,
         turns: Arc<Semaphore>,
+        filter: Option<Arc<KeyFilter>>,
         budget: Budget,
         output: Emitter,
     ) -> Result<()> {
@@ -102,6 +110,9 @@ impl Sort {
         let turn = turns.acquire().await;
         while let Some(rows) = input.try_next().await? {
             sorter.push(self.order.add_keys(rows)?)?;
+            if let Some((filter, last)) = filter.as_ref().zip(sorter.take_new_bar()) {
+                filter.end_at(&self.order.exprs.first().expr.evaluate(&last)?.into_array(1)?)?;
+            }
             pause().await;
         }
         drop(input);
@@ -127,11 +138,18 @@ impl Operator for Sort {
 
     fn start(self: Arc<Self>, run: Run) -> Result<Vec<Batches>> {
         let turns = Arc::new(Semaphore::new(run.budget.threads()));
+        let (mut hints, first) = (Hints::of(&run), self.order.exprs.first());
+        let is_top = self.hints && self.order.fetch.is_some();
+        let filter = is_top.then(|| hints.add(&run, &first.expr, Some(first.options))).flatten();
+        let run = if filter.is_some() { hints.given_by(&run) } else { run };
         let inputs = if self.partitions == 1 { vec![run.input(0)?] } else { run.partitions(0)? };
         let sort = |input| {
             let (this, budget) = (Arc::clone(&self), run.budget.clone());
-            let turns = Arc::clone(&turns);
-            limited(produce(|output| this.sort(input, turns, budget, output)), self.order.fetch)
+            let (turns, filter) = (Arc::clone(&turns), filter.clone());
+            limited(
+                produce(|output| this.sort(input, turns, filter, budget, output)),
+                self.order.fetch,
+            )
         };
         Ok(inputs.into_iter().map(sort).collect())
     }

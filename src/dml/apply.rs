@@ -71,6 +71,8 @@ pub(super) struct Apply {
     /// Without this, the clauses that update give whole rows.
     pub partial: Option<PartialUpdate>,
     pub method: UpdateMethod,
+    /// Whether the first step is that of an [upsert](super::upsert).
+    pub is_upsert: bool,
 }
 
 /// Where a task puts what it finds of the table's old rows.
@@ -90,10 +92,10 @@ impl Apply {
         let feed = self.has_feed.then(|| Feed::new(&self.transaction.definition, &run.budget));
         let mut rows = produce({
             let (run, feed, actions) = (run.clone(), feed.clone(), actions.clone());
-            move |rows| self.match_and_settle(run, feed, rows, actions)
+            move |rows| run.serial(self.match_and_settle(run.clone(), feed, rows, actions))
         });
         match writer {
-            Some(writer) => drop(writer.write_all(rows).await?),
+            Some(writer) => drop(run.serial(writer.write_all(rows)).await?),
             None => drop(rows.try_next().await?),
         }
         match feed {
@@ -111,11 +113,11 @@ impl Apply {
     ) -> Result<()> {
         let (settle, budget, _ledger) =
             (self.settle(&run, feed.clone())?, &run.budget, self.ledger.lend());
-        let inputs = run.lanes(0)?;
         let task = |(input, gather)| {
             Arc::clone(&self).apply_all(input, gather, feed.clone(), budget.clone(), rows.clone())
         };
         if let Some(update) = self.partial.as_ref().filter(|update| update.is_in_order) {
+            let inputs = run.lanes(0)?;
             let (lanes, files) =
                 InOrder::lanes(inputs.len(), &update.changed, &self.ledger, budget);
             let tasks: Vec<_> =
@@ -129,7 +131,12 @@ impl Apply {
                 .map(|update| Shuffled::try_new(&update.changed, &update.schema, budget));
             let values = values.transpose()?.map(Arc::new);
             let gather = |input| (input, Gather::Shuffled(Arc::clone(&marks), values.clone()));
-            run_all(inputs.into_iter().map(gather).map(task).collect::<Vec<_>>()).await?;
+            if self.is_upsert {
+                self.upsert(&run, &marks, &rows).await?;
+            } else {
+                let tasks: Vec<_> = run.lanes(0)?.into_iter().map(gather).map(task).collect();
+                run_all(tasks).await?;
+            }
             let mut files = marks.by_file(Arc::clone(&self.ledger)).await?;
             if let Some(values) = values {
                 files = values.join(files).await?;
@@ -212,7 +219,12 @@ impl Apply {
     }
 
     /// Completes and checks the rows that a clause writes, and notes them in the feed.
-    fn admit(&self, mut rows: RecordBatch, when: When, feed: Option<&Feed>) -> Result<RecordBatch> {
+    pub(super) fn admit(
+        &self,
+        mut rows: RecordBatch,
+        when: When,
+        feed: Option<&Feed>,
+    ) -> Result<RecordBatch> {
         let are_new = when == When::NotMatched;
         if let Some(rules) = &self.rules {
             rows = rules.enforce(rows, are_new, &self.transaction)?;

@@ -9,6 +9,7 @@ use datafusion::error::Result;
 use datafusion::logical_expr::utils::{conjunction, split_conjunction_owned};
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, lit};
 use datafusion::physical_expr::PhysicalExpr;
+use datafusion::physical_plan::ExecutionPlan;
 
 use super::apply::Apply;
 use super::clause::{BoundClause, Scopes, qualify};
@@ -16,13 +17,15 @@ use super::partial::{PartialUpdate, changed_columns};
 use super::planner::boolean;
 use super::remove::plan_removal;
 use super::replace::Replacement;
-use super::rows::{Rows, without_dictionaries};
+use super::rows::{Rows, nullable, without_dictionaries};
 use super::subquery::{has_subquery, subquery_of};
+use super::upsert::{self, Numbered};
 use super::{Clause, MergeAction, Planner, Rules, When};
 use crate::error::bail;
 use crate::exec::Operator;
 use crate::join::JoinKind;
 use crate::log::{Log, Replay, Snapshot};
+use crate::memory::Budget;
 use crate::protocol::definition::Definition;
 use crate::protocol::features::Effect;
 use crate::scan::{FileChooser, Ledger, ScanRequest, is_partition_filter};
@@ -224,7 +227,7 @@ impl Bound<'_> {
             rows.filter(conjunct).await?;
         }
 
-        let mut source_marker = None;
+        let (mut source_marker, mut upsert) = (None, None);
         if let Some(source) = self.source.take() {
             let columns = used_in(&self.scopes.source, &used).into_iter();
             let columns =
@@ -232,7 +235,8 @@ impl Bound<'_> {
             let marker = self.has(When::NotMatchedBySource).then(|| lit(true).alias(SOURCE_MARKER));
             let source =
                 LogicalPlanBuilder::from(source).project(columns.chain(marker))?.build()?;
-            self.join(&mut rows, source, in_join).await?;
+            let is_upsert = partial.is_none() && self.is_upsert(rules.as_ref())?;
+            upsert = self.join(&mut rows, source, in_join, is_upsert).await?;
             source_marker = rows.schema.index_of_column_by_name(None, SOURCE_MARKER);
         }
         for expr in self.clauses.iter_mut().flat_map(BoundClause::exprs_mut) {
@@ -248,8 +252,8 @@ impl Bound<'_> {
         let is_in_order = partial.is_some() && rows.is_bare();
         partial.iter_mut().for_each(|update| update.is_in_order = is_in_order);
         let method = self.method();
-        let clauses =
-            self.clauses.into_iter().map(|c| c.try_map(|e| self.planner.expr(e, &rows.schema)));
+        let scope = upsert.as_ref().map_or(&rows.schema, |(_, schema)| schema);
+        let clauses = self.clauses.into_iter().map(|c| c.try_map(|e| self.planner.expr(e, scope)));
         let ledger = Arc::new(Ledger::default());
         let apply = Apply {
             transaction: Arc::clone(&transaction),
@@ -263,6 +267,7 @@ impl Bound<'_> {
             has_feed,
             partial,
             method,
+            is_upsert: upsert.is_some(),
         };
         let scan = ScanRequest {
             snapshot: self.base,
@@ -274,7 +279,25 @@ impl Bound<'_> {
             keeps_files_whole: is_in_order,
             partitions: self.planner.partitions(),
         };
-        Ok(work(transaction, apply.over(vec![rows.plan(scan.plan()?)]), has_feed))
+        let inputs = [rows.plan(scan.plan()?)].into_iter().chain(upsert.map(|(source, _)| source));
+        Ok(work(transaction, apply.over(inputs.collect()), has_feed))
+    }
+
+    /// Whether each source row is written as the same row, with a match or without, and nothing
+    /// but the target's rows decides which it has.
+    fn is_upsert(&self, rules: Option<&Rules>) -> Result<bool> {
+        let [first, second] = &self.clauses[..] else { return Ok(false) };
+        for expr in first.exprs().chain([&self.on]) {
+            if has_subquery(expr)? || expr.is_volatile() {
+                return Ok(false);
+            }
+        }
+        Ok(self.has(When::Matched)
+            && self.has(When::NotMatched)
+            && (&first.condition, &second.condition) == (&None, &None)
+            && first.values == second.values
+            && !rules.is_some_and(Rules::numbers_rows)
+            && !self.base.definition.has_change_feed()?)
     }
 
     fn method(&self) -> UpdateMethod {
@@ -317,8 +340,15 @@ impl Bound<'_> {
         Ok(conditions)
     }
 
-    /// Joins the target's rows with the source, which is the side that is held or spilled.
-    async fn join(&self, target: &mut Rows<'_>, source: LogicalPlan, on: Vec<Expr>) -> Result<()> {
+    /// Joins the target's rows with the source, which is the side that is held or spilled. Of
+    /// an [`upsert`]'s large source it joins only the keys, and returns the source and its schema.
+    async fn join(
+        &self,
+        target: &mut Rows<'_>,
+        source: LogicalPlan,
+        on: Vec<Expr>,
+        is_upsert: bool,
+    ) -> Result<Option<(Arc<dyn ExecutionPlan>, DFSchemaRef)>> {
         let mut source_rows = Rows::new(self.planner, source.schema(), "source")?;
         let mut lowered = vec![];
         for conjunct in on {
@@ -339,7 +369,19 @@ impl Bound<'_> {
         };
         let schema: DFSchemaRef = Arc::clone(&source_rows.schema);
         let plan = source_rows.plan(self.planner.query(source).await?);
-        target.join(plan, &schema, conjunction(lowered), kind, !self.has(When::NotMatchedBySource))
+        let (state, on) = (self.planner.state, conjunction(lowered));
+        if !is_upsert
+            || !upsert::pays(&plan, &Budget::of_session(state.config(), state.runtime_env()))
+        {
+            return target
+                .join(plan, &schema, on, kind, !self.has(When::NotMatchedBySource))
+                .map(|()| None);
+        }
+        let (keys, number) = (used_in(&schema, &columns_of(&on)?), Arc::new(Numbered::field()));
+        let fields = keys.iter().map(|&at| schema.qualified_field(at)).chain([(None, &number)]);
+        let key_schema = Arc::new(nullable(fields)?);
+        target.join(Numbered::plan(&plan, keys)?, &key_schema, on, kind, true)?;
+        Ok(Some((plan, schema)))
     }
 }
 

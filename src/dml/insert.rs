@@ -144,7 +144,7 @@ impl Operator for Write {
                         .map(|()| rows)
                 }
             };
-            let rows = writer.write_all(run.input(0)?.map(note).boxed()).await?;
+            let rows = run.serial(writer.write_all(run.input(0)?.map(note).boxed())).await?;
             self.transaction.count(|done| done.rows_inserted += rows);
             match feed {
                 Some(feed) => feed.write(&run, actions).await,

@@ -26,6 +26,7 @@ mod rules;
 mod settle;
 mod spark;
 mod subquery;
+mod upsert;
 mod way;
 
 pub(crate) use adopt::{ADOPT_REPORT, plan_adoption};

@@ -15,6 +15,7 @@ use crate::log::{FileFilter, Replay, Snapshot};
 use crate::protocol::action::{FileAction, Purpose};
 use crate::protocol::definition::Definition;
 use crate::protocol::file_rows::{self, FileRows};
+use crate::protocol::stats::FileStats;
 use crate::protocol::stats::with_absent_columns;
 use crate::scan::footer_rows;
 use crate::txn::ActionSink;
@@ -58,7 +59,11 @@ impl Number {
 struct WithoutIds;
 
 impl FileFilter for WithoutIds {
-    fn keep(&self, files: &RecordBatch) -> Result<BooleanBuffer> {
+    fn keep_by(
+        &self,
+        files: &RecordBatch,
+        _: &dyn Fn() -> Result<FileStats>,
+    ) -> Result<BooleanBuffer> {
         let fresh = (0..files.num_rows()).map(|row| FileRows(files).fresh(row));
         Ok(fresh.map(|fresh| fresh.first_id.and(fresh.version).is_none()).collect())
     }

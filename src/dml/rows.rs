@@ -167,6 +167,7 @@ impl<'a> Rows<'a> {
             probe_schema: self.arrow_schema(),
             build_schema: Arc::clone(build_schema.inner()),
             partitions: self.planner.partitions(),
+            hints: false,
         };
         self.schema = Arc::new(self.schema.join(&added)?);
         self.steps.push(Step::Join(join, build));

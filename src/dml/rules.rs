@@ -186,6 +186,10 @@ impl Rules {
         Ok((rules, columns))
     }
 
+    pub(super) fn numbers_rows(&self) -> bool {
+        !self.identities.is_empty()
+    }
+
     pub(super) fn schema(&self) -> SchemaRef {
         Arc::clone(&self.schema)
     }

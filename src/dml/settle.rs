@@ -174,7 +174,7 @@ impl Settle {
     fn task(&self, file: FileAction, rows: WhichRows, edits: Option<Arc<Edits>>) -> FileTask {
         let revision =
             self.patcher.is_some().then(|| Overlay::revision(edits, Arc::clone(&self.schema)));
-        FileTask { revision, ..FileTask::new(file, rows) }
+        FileTask::new(file, rows).revised(revision)
     }
 
     fn read(&self, reader: Arc<FileReader>, task: FileTask) -> Batches {

@@ -20,6 +20,11 @@ pub(crate) fn keep(source: &Arc<dyn ExecutionPlan>) -> Arc<dyn ExecutionPlan> {
     Keep { schema: source.schema() }.passing_on(source)
 }
 
+/// Whether a plan is one that [`keep`] made.
+pub(crate) fn is_kept(plan: &Arc<dyn ExecutionPlan>) -> bool {
+    plan.name() == Keep::NAME
+}
+
 /// The rows that the sources of one statement have given.
 ///
 /// It reaches them as a [`Weak`] extension, since it holds their streams, and those the extensions.

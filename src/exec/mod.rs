@@ -2,13 +2,19 @@
 
 mod keep;
 mod operator;
+mod plan;
+mod run;
 mod sealed;
 mod tasks;
+mod trace;
 
-pub(crate) use keep::{Kept, keep};
-pub(crate) use operator::{Operator, Run};
+pub(crate) use keep::{Kept, is_kept, keep};
+pub(crate) use operator::Operator;
+pub(crate) use plan::estimates_of;
+pub(crate) use run::Run;
 pub(crate) use sealed::{Unseal, seal};
 pub(crate) use tasks::{
     Batches, Emitter, detached, for_each, joined, limited, merge, pad, produce, produce_for,
     run_all, share, spawn,
 };
+pub(crate) use trace::{OperatorId, Source, scans_of};

@@ -41,9 +41,11 @@ impl Bloom {
 
     /// Keeps the hashes that may have been inserted, and says which they were.
     pub(crate) fn retain(&self, hashes: &mut Vec<u64>) -> BooleanBuffer {
+        // Loading all of the words first lets their cache misses overlap.
+        let words = Vec::from_iter(hashes.iter().map(|&hash| self.words[self.locate(hash).0]));
         let possible = BooleanBuffer::collect_bool(hashes.len(), |row| {
-            let (word, bits) = self.locate(hashes[row]);
-            self.words[word] & bits == bits
+            let (_, bits) = self.locate(hashes[row]);
+            words[row] & bits == bits
         });
         *hashes = possible.set_indices().map(|row| hashes[row]).collect();
         possible

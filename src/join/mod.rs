@@ -1,6 +1,7 @@
 //! A hash join that spills, for MERGE, subqueries and users' joins.
 
 mod bloom;
+mod filter;
 mod probe;
 mod ranges;
 mod residual;
@@ -19,13 +20,13 @@ use datafusion::physical_expr::PhysicalExpr;
 use futures::TryStreamExt;
 
 use self::bloom::Bloom;
+pub(crate) use self::filter::{Hints, KeyFilter};
 use self::probe::{BuildFacts, Prober};
-pub(crate) use self::ranges::KeyFilter;
 use self::ranges::RangesBuilder;
 pub(crate) use self::residual::renumber;
 use self::spilled::{join_parts, split_probe};
 use self::table::TableBuilder;
-use crate::exec::{Batches, Emitter, Operator, Run, produce_for, run_all, share};
+use crate::exec::{Batches, Emitter, Operator, Run, Source, produce_for, run_all, share};
 use crate::memory::{Budget, Partitions};
 use crate::pause::pause;
 use crate::protocol::conform::normalize;
@@ -55,6 +56,9 @@ pub(crate) struct Join {
     pub probe_schema: SchemaRef,
     pub build_schema: SchemaRef,
     pub partitions: usize,
+    /// Whether to find the scans under the probe input as it runs, and have them skip rows that
+    /// have no match.
+    pub hints: bool,
 }
 
 /// What a join returns.
@@ -66,10 +70,19 @@ pub(crate) enum JoinKind {
     Single,
     /// Each probe row, and whether it has a match.
     Exists,
+    /// Each build row, and whether it has a match.
+    BuildExists,
     /// Each probe row, and SQL's three-valued `key IN (build keys)`.
     In,
     /// Each probe row, and the three-valued OR of a test over its matches.
     Any(Arc<dyn PhysicalExpr>),
+}
+
+impl JoinKind {
+    /// Whether a probe row that has no match counts for nothing.
+    fn drops_unmatched(&self) -> bool {
+        matches!(self, Self::Pairs { keep_probe: false, .. } | Self::BuildExists)
+    }
 }
 
 /// An equality between the two sides, which have the same type.
@@ -122,12 +135,20 @@ impl Join {
 
     async fn run(self: Arc<Self>, run: Run, output: Emitter) -> Result<()> {
         let budget = &run.budget;
-        let (build, facts) = self.read_build(run.input(Self::BUILD_INPUT)?, budget).await?;
+        let mut hints = Hints::of(&run);
+        let filter = |key: &JoinKey| match self.hints && !key.nulls_equal {
+            true => hints.add(&run, &key.probe, None),
+            false => key.filter.clone(),
+        };
+        let filters = self.keys.iter().map(filter).collect();
+        let (build, facts) =
+            self.read_build(run.input(Self::BUILD_INPUT)?, filters, budget).await?;
         let prober = Arc::new(Prober::try_new(Arc::clone(&self), facts, budget, output)?);
-        if facts.rows == 0 && matches!(self.kind, JoinKind::Pairs { keep_probe: false, .. }) {
+        if facts.rows == 0 && self.kind.drops_unmatched() {
             return Ok(());
         }
-        let probes = match <[Batches; 1]>::try_from(run.lanes(Self::PROBE_INPUT)?) {
+        let probes = match <[Batches; 1]>::try_from(hints.given_by(&run).lanes(Self::PROBE_INPUT)?)
+        {
             Ok([only]) => share(only, budget.threads(), budget).into_iter(),
             Err(several) => several.into_iter(),
         };
@@ -136,7 +157,7 @@ impl Join {
                 let table = Arc::new(builder.finish(&self).await?);
                 run_all(probes.map(|probe| Arc::clone(&prober).stream(Arc::clone(&table), probe)))
                     .await?;
-                prober.emit_unmatched_build(&table).await
+                prober.settle_build(&table).await
             }
             Build::Split(build, bloom) => {
                 let (probe, bloom) = (Arc::new(Partitions::new(budget, 0, 0)), Arc::new(bloom));
@@ -151,11 +172,16 @@ impl Join {
         }
     }
 
-    async fn read_build(&self, mut input: Batches, budget: &Budget) -> Result<(Build, BuildFacts)> {
+    async fn read_build(
+        &self,
+        mut input: Batches,
+        filters: Vec<Option<Arc<KeyFilter>>>,
+        budget: &Budget,
+    ) -> Result<(Build, BuildFacts)> {
         let mut build = Build::Held(TableBuilder::new(budget, budget.share(2)));
         let mut facts = BuildFacts::default();
-        let collector = |key: &JoinKey| Some(RangesBuilder::new(key.filter.clone()?, budget));
-        let mut ranges: Vec<_> = self.keys.iter().map(collector).collect();
+        let collector = |filter: Option<_>| Some(RangesBuilder::new(filter?, budget));
+        let mut ranges: Vec<_> = filters.into_iter().map(collector).collect();
         while let Some(batch) = input.try_next().await? {
             pause().await;
             let keys = self.keys_of(Side::Build, &batch)?;
@@ -206,7 +232,9 @@ impl Operator for Join {
         if matches!(self.kind, JoinKind::Pairs { .. } | JoinKind::Single) {
             return self.pair_schema();
         }
-        let mut fields = self.probe_schema.fields().to_vec();
+        let is_of_build = matches!(self.kind, JoinKind::BuildExists);
+        let marked = if is_of_build { &self.build_schema } else { &self.probe_schema };
+        let mut fields = marked.fields().to_vec();
         fields.push(Arc::new(Field::new("mark", DataType::Boolean, true)));
         Arc::new(Schema::new(fields))
     }
@@ -215,8 +243,29 @@ impl Operator for Join {
         self.partitions
     }
 
+    fn source_of(&self, column: usize) -> Option<Source> {
+        let width = self.probe_schema.fields().len();
+        // A row that is left out of one side could leave a kept row of the other unmatched.
+        let (input, column) = match (&self.kind, column.checked_sub(width)) {
+            (JoinKind::BuildExists, _) if column < self.build_schema.fields().len() => {
+                (Self::BUILD_INPUT, column)
+            }
+            (JoinKind::Pairs { keep_build: false, .. } | JoinKind::Exists | JoinKind::In, None) => {
+                (Self::PROBE_INPUT, column)
+            }
+            (JoinKind::Pairs { keep_probe: false, .. }, Some(column)) => {
+                (Self::BUILD_INPUT, column)
+            }
+            _ => return None,
+        };
+        Some(Source::Input { input, column })
+    }
+
     fn start(self: Arc<Self>, run: Run) -> Result<Vec<Batches>> {
-        Ok(produce_for(self.partitions, &run.budget.clone(), |output| self.run(run, output)))
+        let (partitions, budget) = (self.partitions, run.budget.clone());
+        Ok(produce_for(partitions, &budget, move |output| {
+            run.serial(self.run(run.clone(), output))
+        }))
     }
 }
 
@@ -229,6 +278,7 @@ impl fmt::Display for Join {
             JoinKind::Pairs { keep_probe: true, keep_build: true } => "full",
             JoinKind::Single => "single",
             JoinKind::Exists => "exists",
+            JoinKind::BuildExists => "build exists",
             JoinKind::In => "in",
             JoinKind::Any(test) => &format!("any({test})"),
         };

@@ -14,7 +14,7 @@ use datafusion::physical_expr::PhysicalExpr;
 use futures::TryStreamExt;
 
 use super::residual::Residual;
-use super::table::Table;
+use super::table::{Table, Wanted};
 use super::{Join, JoinKind, Side};
 use crate::error::bail;
 use crate::exec::{Batches, Emitter, Operator};
@@ -93,7 +93,12 @@ impl Prober {
         let Join { kind, filter, .. } = &*self.join;
         let keys = self.join.keys_of(Side::Probe, batch)?;
         let keys_suffice = filter.is_none() && matches!(kind, JoinKind::Exists | JoinKind::In);
-        let mut pairs = table.pairs(&keys, keys_suffice)?;
+        let wanted = match kind {
+            _ if keys_suffice => Wanted::First,
+            JoinKind::BuildExists if filter.is_none() => Wanted::Fresh,
+            _ => Wanted::All,
+        };
+        let mut pairs = table.pairs(&keys, wanted)?;
         if keys_suffice {
             pairs.for_each(|(row, _)| states[row as usize] = MATCHED);
             return Ok(());
@@ -108,16 +113,22 @@ impl Prober {
             if probe_rows.is_empty() {
                 return Ok(());
             }
-            let (mut probe_rows, mut build_rows) = (probe_rows.into(), build_rows.into());
+            let (mut probe_rows, mut build_rows): (UInt32Array, UInt32Array) =
+                (probe_rows.into(), build_rows.into());
             if let Some(residual) = &self.residual {
                 residual.retain((batch, &mut probe_rows), (&table.rows, &mut build_rows))?;
+            }
+            if let JoinKind::Pairs { keep_build: true, .. } | JoinKind::BuildExists = kind {
+                table.mark_matched(build_rows.values());
+            }
+            if let JoinKind::Exists | JoinKind::In | JoinKind::BuildExists = kind {
+                probe_rows.values().iter().for_each(|&row| states[row as usize] = MATCHED);
+                pause().await;
+                continue;
             }
             let columns = [take(batch, &probe_rows)?, take(&table.rows, &build_rows)?].concat();
             let joined = batch::assemble(self.pair_schema.clone(), columns, probe_rows.len())?;
             self.record(&joined, probe_rows.values(), states)?;
-            if let JoinKind::Pairs { keep_build: true, .. } = kind {
-                table.mark_matched(build_rows.values());
-            }
             match kind {
                 JoinKind::Pairs { .. } | JoinKind::Single => self.output.emit(joined).await?,
                 _ => pause().await,
@@ -151,7 +162,7 @@ impl Prober {
         };
         let matched = || rows_where(|state| state == MATCHED);
         let known = match &self.join.kind {
-            JoinKind::Pairs { keep_probe: false, .. } => return Ok(()),
+            JoinKind::Pairs { keep_probe: false, .. } | JoinKind::BuildExists => return Ok(()),
             JoinKind::Pairs { .. } | JoinKind::Single => {
                 let alone = batch::select(batch, !&matched())?;
                 let rows = alone.num_rows();
@@ -178,15 +189,27 @@ impl Prober {
         batch: &RecordBatch,
         possible: BooleanBuffer,
     ) -> Result<RecordBatch> {
-        if !matches!(self.join.kind, JoinKind::Pairs { keep_probe: false, .. }) {
+        if !self.join.kind.drops_unmatched() {
             let others = batch::select(batch, !&possible)?;
             self.settle(&others, &vec![UNMATCHED; others.num_rows()]).await?;
         }
         batch::select(batch, possible)
     }
 
-    /// Emits a table's unmatched rows if the join keeps them, once every probe row has passed.
-    pub(crate) async fn emit_unmatched_build(&self, table: &Table) -> Result<()> {
+    /// Emits what is due for a table's rows, once every probe row has passed.
+    pub(crate) async fn settle_build(&self, table: &Table) -> Result<()> {
+        if let JoinKind::BuildExists = self.join.kind {
+            let mut rows = 0..table.rows.num_rows();
+            while !rows.is_empty() {
+                let start = rows.start;
+                let piece = next_batchful(&mut rows, self.budget.batch_bytes(), |&row| {
+                    table.widths.get(row)
+                });
+                let marks = BooleanArray::from_iter(piece.map(|row| Some(table.is_matched(row))));
+                let piece = batch::compact(table.rows.slice(start, marks.len()))?;
+                self.emit([piece.columns(), &[Arc::new(marks)]].concat(), piece.num_rows()).await?;
+            }
+        }
         let JoinKind::Pairs { keep_build: true, .. } = self.join.kind else { return Ok(()) };
         let width = |&row: &u32| table.widths.get(row as usize);
         let mut unmatched = table.unmatched();

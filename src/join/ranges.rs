@@ -3,79 +3,19 @@
 use std::sync::Arc;
 
 use datafusion::arrow::array::{Array, ArrayRef};
-use datafusion::arrow::buffer::BooleanBuffer;
-use datafusion::arrow::compute::cast;
-use datafusion::arrow::datatypes::DataType;
-use datafusion::arrow::row::{RowConverter, SortField};
+use datafusion::arrow::compute::concat;
 use datafusion::error::Result;
-use parking_lot::RwLock;
+use datafusion::functions_aggregate::min_max::{MaxAccumulator, MinAccumulator};
+use datafusion::logical_expr::Accumulator;
 
-use crate::memory::{Budget, Reservation, batch};
-
-/// A value's [`batch::key_prefix`].
-type Point = [u64; 4];
-type Range = (Point, Point);
+use super::KeyFilter;
+use super::filter::{Point, Range, overlaps};
+use crate::memory::{Budget, Reservation};
 
 /// How many ranges remain once there are too many keys to keep each.
 const COARSE_RANGES: usize = 1024;
-
-/// The values that one column of a table must have for a row to match, once they are known.
-#[derive(Debug)]
-pub(crate) struct KeyFilter {
-    /// The column's position in the table.
-    pub column: usize,
-    data_type: DataType,
-    converter: RowConverter,
-    /// Sorted and disjoint.
-    ranges: RwLock<Option<Vec<Range>>>,
-}
-
-impl KeyFilter {
-    /// A filter on a column of type `data_type` that is compared with keys of type `key_type`,
-    /// if a key that equals a value of the column is sure to cast to that value.
-    pub(crate) fn new(
-        column: usize,
-        data_type: &DataType,
-        key_type: &DataType,
-    ) -> Option<Arc<Self>> {
-        let is_safe = match (data_type, key_type) {
-            (DataType::Timestamp(_, ours), DataType::Timestamp(_, theirs)) => ours == theirs,
-            (DataType::Date32, DataType::Date32) => true,
-            (ours, theirs) if ours.is_integer() => theirs.is_integer(),
-            (ours, theirs) if ours.is_string() => theirs.is_string(),
-            (ours, theirs) => ours.is_decimal() && ours == theirs,
-        };
-        let converter = RowConverter::new(vec![SortField::new(data_type.clone())]).ok()?;
-        let data_type = data_type.clone();
-        is_safe.then(|| Arc::new(Self { column, data_type, converter, ranges: RwLock::default() }))
-    }
-
-    fn points(&self, values: &ArrayRef) -> Result<Vec<Option<Point>>> {
-        let values = cast(values, &self.data_type)?;
-        let rows = self.converter.convert_columns(std::slice::from_ref(&values))?;
-        let points = rows.iter().enumerate();
-        Ok(points
-            .map(|(at, row)| values.is_valid(at).then(|| batch::key_prefix(row.data())))
-            .collect())
-    }
-
-    /// Which containers may hold a key, given their bounds. A null bound is unknown.
-    pub(crate) fn overlaps(&self, min: &ArrayRef, max: &ArrayRef) -> Result<BooleanBuffer> {
-        let Some(ranges) = &*self.ranges.read() else {
-            return Ok(BooleanBuffer::new_set(min.len()));
-        };
-        let bounds = self.points(min)?.into_iter().zip(self.points(max)?);
-        let (lowest, highest) = ([u64::MIN; 4], [u64::MAX; 4]);
-        Ok(bounds
-            .map(|(a, b)| overlaps(ranges, a.unwrap_or(lowest), b.unwrap_or(highest)))
-            .collect())
-    }
-}
-
-fn overlaps(ranges: &[Range], min: Point, max: Point) -> bool {
-    let first = ranges.partition_point(|(_, end)| *end < min);
-    ranges.get(first).is_some_and(|(start, _)| *start <= max)
-}
+/// Among so many keys, a gap is kept only if it is at least this much of their whole span.
+const MIN_GAP: f64 = 1.0 / 2048.0;
 
 /// Collects keys: exactly while there are few, and then as ranges split at the widest gaps.
 pub(crate) struct RangesBuilder {
@@ -95,6 +35,9 @@ impl RangesBuilder {
     }
 
     pub(crate) fn add(&mut self, values: &ArrayRef) -> Result<()> {
+        if self.covers(values)? {
+            return Ok(());
+        }
         for point in self.filter.points(values)?.into_iter().flatten() {
             if !overlaps(&self.ranges[..self.settled], point, point) {
                 self.ranges.push((point, point));
@@ -106,6 +49,23 @@ impl RangesBuilder {
         Ok(())
     }
 
+    /// Whether one range has all of these already, as it soon does of shuffled keys.
+    fn covers(&self, values: &ArrayRef) -> Result<bool> {
+        let [(start, end)] = self.ranges[..self.settled] else { return Ok(false) };
+        let (mut min, mut max) = (
+            MinAccumulator::try_new(values.data_type())?,
+            MaxAccumulator::try_new(values.data_type())?,
+        );
+        let bound = |bound: &mut dyn Accumulator| {
+            bound.update_batch(std::slice::from_ref(values))?;
+            bound.evaluate()?.to_array()
+        };
+        let bounds = concat(&[&bound(&mut min)?, &bound(&mut max)?])?;
+        let is_inside =
+            |point: Option<Point>| point.is_some_and(|point| (start..=end).contains(&point));
+        Ok(self.filter.points(&bounds)?.into_iter().all(is_inside))
+    }
+
     fn settle(&mut self) {
         self.ranges.sort();
         self.ranges.dedup();
@@ -114,7 +74,10 @@ impl RangesBuilder {
             let gap = |at: usize| distance(self.ranges[at - 1].1, self.ranges[at].0);
             let mut cuts: Vec<_> = (1..self.ranges.len()).map(|at| (gap(at), at)).collect();
             cuts.select_nth_unstable_by(self.max_ranges / 2, |a, b| b.0.total_cmp(&a.0));
-            let mut cuts: Vec<_> = cuts[..self.max_ranges / 2].iter().map(|(_, at)| *at).collect();
+            let whole = distance(self.ranges[0].0, self.ranges[self.ranges.len() - 1].1);
+            let wide =
+                cuts[..self.max_ranges / 2].iter().filter(|(gap, _)| *gap >= MIN_GAP * whole);
+            let mut cuts: Vec<_> = wide.map(|(_, at)| *at).collect();
             cuts.extend([0, self.ranges.len()]);
             cuts.sort_unstable();
             let span = |ends: &[usize]| (self.ranges[ends[0]].0, self.ranges[ends[1] - 1].1);
@@ -126,7 +89,7 @@ impl RangesBuilder {
     /// Puts the ranges to use.
     pub(crate) fn publish(mut self) {
         self.settle();
-        *self.filter.ranges.write() = Some(self.ranges);
+        self.filter.publish(self.ranges);
     }
 }
 
@@ -139,6 +102,7 @@ fn distance(low: Point, high: Point) -> f64 {
 #[cfg(test)]
 mod tests {
     use datafusion::arrow::array::Int64Array;
+    use datafusion::arrow::datatypes::DataType;
 
     use super::*;
 

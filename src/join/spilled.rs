@@ -111,7 +111,7 @@ impl PartWorker {
                     later.push(RecordBatch::try_from_iter([("state", states)])?)?;
                 }
             }
-            self.prober.emit_unmatched_build(&table).await?;
+            self.prober.settle_build(&table).await?;
             if is_last {
                 return Ok(());
             }

@@ -144,7 +144,7 @@ pub(crate) struct Table {
 
 impl Table {
     /// The `(probe row, build row)` pairs with equal keys, in the order of the probe rows.
-    pub(super) fn pairs<'a>(&'a self, probe: &'a Keys, first_only: bool) -> Result<Pairs<'a>> {
+    pub(super) fn pairs<'a>(&'a self, probe: &'a Keys, wanted: Wanted) -> Result<Pairs<'a>> {
         let comparators = probe.columns.iter().zip(&self.keys);
         let comparators = comparators.map(|(p, b)| make_comparator(p, b, SortOptions::default()));
         // Looking all the buckets up first lets their cache misses overlap.
@@ -156,7 +156,8 @@ impl Table {
             comparators: comparators.collect::<Result<_, _>>()?,
             heads,
             row: 0,
-            first_only,
+            wanted,
+            matched: &self.matched,
         })
     }
 
@@ -164,10 +165,23 @@ impl Table {
         rows.iter().for_each(|&row| self.matched[row as usize].store(true, Ordering::Relaxed));
     }
 
+    pub(crate) fn is_matched(&self, row: usize) -> bool {
+        self.matched[row].load(Ordering::Relaxed)
+    }
+
     pub(crate) fn unmatched(&self) -> impl Iterator<Item = u32> + Send {
         let rows = 0..self.matched.len() as u32;
-        rows.filter(|&row| !self.matched[row as usize].load(Ordering::Relaxed))
+        rows.filter(|&row| !self.is_matched(row as usize))
     }
+}
+
+/// Which of a probe row's pairs are of use.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Wanted {
+    All,
+    First,
+    /// Those of a key that has not been matched.
+    Fresh,
 }
 
 /// See [`Table::pairs`].
@@ -178,7 +192,8 @@ pub(crate) struct Pairs<'a> {
     /// For each probe row, the next entry to try.
     heads: Vec<u32>,
     row: usize,
-    first_only: bool,
+    wanted: Wanted,
+    matched: &'a [AtomicBool],
 }
 
 impl Iterator for Pairs<'_> {
@@ -197,8 +212,15 @@ impl Iterator for Pairs<'_> {
             if entry.tag == tag(self.hashes[row])
                 && self.comparators.iter().all(|compare| compare(row, candidate).is_eq())
             {
-                self.row += usize::from(self.first_only);
-                return Some((row as u32, candidate as u32));
+                let is_stale = || self.matched[candidate].load(Ordering::Relaxed);
+                match self.wanted {
+                    // Whatever matched this row is matching all that have its key.
+                    Wanted::Fresh if is_stale() => self.row += 1,
+                    wanted => {
+                        self.row += usize::from(wanted == Wanted::First);
+                        return Some((row as u32, candidate as u32));
+                    }
+                }
             }
         }
     }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use datafusion::arrow::array::{Array, ArrayRef, AsArray, BooleanArray, RecordBatch};
 use datafusion::arrow::compute::kernels::zip::zip;
 use datafusion::arrow::compute::{filter, filter_record_batch, is_not_null};
-use datafusion::arrow::datatypes::{DataType, Field, Fields};
+use datafusion::arrow::datatypes::{DataType, Field, Fields, Schema};
 use datafusion::arrow::json::LineDelimitedWriter;
 use datafusion::error::Result;
 use percent_encoding::percent_decode_str;
@@ -17,8 +17,8 @@ use super::files::{Checkpoint, SIDECARS};
 use crate::error::{Error, ErrorKind, bail, error};
 use crate::memory::{Budget, TextSpool, batch};
 use crate::protocol::conform::{Matching, conform};
-use crate::protocol::file_rows;
-use crate::protocol::stats::parsed_to_json;
+use crate::protocol::file_rows::{self, PARSED_STATS};
+use crate::protocol::stats::{Leaf, parsed_to_json};
 use crate::storage::parquet::{GroupReader, ParquetFile, Projection};
 use crate::storage::{Store, file_name};
 
@@ -37,19 +37,24 @@ pub(crate) const TXN: Kind = Kind { column: "txn", required: "appId" };
 pub(crate) const DOMAIN: Kind = Kind { column: "domainMetadata", required: "domain" };
 const SIDECAR: Kind = Kind { column: "sidecar", required: "path" };
 
-pub(crate) const PARSED_STATS: &str = "stats_parsed";
-
 /// One kind of action in one file of a checkpoint.
 pub(crate) struct Column {
     file: Arc<ParquetFile>,
     kind: Kind,
     projection: Arc<Projection>,
     required_leaf: usize,
+    /// Whether statistics that it has only as a struct are to become JSON.
+    converts: bool,
+    /// Whether its file rows end in that struct.
+    is_typed: bool,
 }
 
 /// Opens one file of a checkpoint.
 pub(crate) async fn open(store: &Store, path: &str, budget: &Budget) -> Result<Arc<ParquetFile>> {
-    let file = ParquetFile::open(store.object(path)?, None, budget).await;
+    let file = match store.recall(path) {
+        Some(bytes) => ParquetFile::of_bytes(store.object(path)?, bytes, budget).await,
+        None => ParquetFile::open(store.object(path)?, None, budget).await,
+    };
     file.map(Arc::new).map_err(|cause| match Error::find(&cause) {
         Some(ours) if ours.kind() == ErrorKind::Damaged => {
             error!(
@@ -61,21 +66,29 @@ pub(crate) async fn open(store: &Store, path: &str, budget: &Budget) -> Result<A
     })
 }
 
-/// Whether a file may have statistics as structs that it lacks as JSON.
-pub(crate) fn needs_parsed_stats(file: &ParquetFile) -> bool {
+/// How many more of a file's rows have statistics as a struct than as JSON, if it has the struct
+/// and its footer tells.
+fn typed_surplus(file: &ParquetFile) -> Option<Option<i64>> {
     let nulls = |path: &[&str]| {
         let leaf = file.schema().columns().iter().position(|leaf| leaf.path().parts() == path)?;
         let groups = file.metadata().row_groups().iter();
-        Some(
-            groups
-                .map(|group| group.column(leaf).statistics()?.null_count_opt())
-                .sum::<Option<u64>>(),
-        )
+        let nulls = groups.map(|group| group.column(leaf).statistics()?.null_count_opt());
+        Some(nulls.map(|nulls| i64::try_from(nulls?).ok()).sum::<Option<i64>>())
     };
-    match (nulls(&["add", "stats"]), nulls(&["add", PARSED_STATS, "numRecords"])) {
-        (Some(Some(json)), Some(Some(parsed))) => json > parsed,
-        (_, parsed) => parsed.is_some(),
-    }
+    let typed = nulls(&["add", PARSED_STATS, "numRecords"])?;
+    let json = nulls(&["add", "stats"]).unwrap_or(Some(i64::MAX));
+    Some(json.zip(typed).map(|(json, typed)| json - typed))
+}
+
+/// What is wanted of each file's statistics.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Stats<'a> {
+    /// All of them, as JSON.
+    pub json: bool,
+    /// The number of rows and these leaves, in whichever form is quicker.
+    pub leaves: Option<&'a [Leaf]>,
+    /// Any other leaves that that form has.
+    pub others: bool,
 }
 
 /// The paths of a checkpoint's sidecars.
@@ -110,34 +123,87 @@ pub(crate) fn may_have_sidecars(file: &Arc<ParquetFile>) -> Result<bool> {
 }
 
 impl Column {
-    /// Prepares to read the fields that `wanted` accepts, if the file has this kind of action.
-    pub(crate) fn find(
+    /// Prepares to read the fields whose paths `wanted` accepts, if the file has this kind of
+    /// action.
+    fn find(
         file: &Arc<ParquetFile>,
         kind: Kind,
-        wanted: impl Fn(&str) -> bool,
+        wanted: impl Fn(&[String]) -> bool,
     ) -> Result<Option<Self>> {
-        let leaves_where = |test: &dyn Fn(&str) -> bool| -> Vec<usize> {
+        let leaves_where = |test: &dyn Fn(&[String]) -> bool| -> Vec<usize> {
             let is_wanted = |leaf: &usize| match file.schema().columns()[*leaf].path().parts() {
-                [column, field, ..] => column == kind.column && test(field),
-                _ => false,
+                [column, path @ ..] => column == kind.column && !path.is_empty() && test(path),
+                [] => false,
             };
             (0..file.schema().num_columns()).filter(is_wanted).collect()
         };
-        let [required_leaf] = leaves_where(&|field| field == kind.required)[..] else {
+        let [required_leaf] = leaves_where(&|path| path[0] == kind.required)[..] else {
             return Ok(None);
         };
         let fields = file.fields(|path| path == ["add", "stats"])?;
-        let projection = Projection::try_new(file.schema(), &fields, leaves_where(&wanted))?;
-        Ok(Some(Self { file: Arc::clone(file), kind, projection, required_leaf }))
+        Ok(Some(Self {
+            projection: Projection::try_new(file.schema(), &fields, leaves_where(&wanted))?,
+            file: Arc::clone(file),
+            kind,
+            required_leaf,
+            converts: false,
+            is_typed: false,
+        }))
+    }
+
+    /// Prepares to read `add` or `remove` actions as file rows.
+    pub(super) fn of_files(
+        file: &Arc<ParquetFile>,
+        kind: Kind,
+        stats: Stats,
+    ) -> Result<Option<Self>> {
+        let (surplus, schema) = (typed_surplus(file), file_rows::schema());
+        let child = |fields: &Fields, name: &str| match fields.find(name)?.1.data_type() {
+            DataType::Struct(children) => Some(children.clone()),
+            _ => None,
+        };
+        let typed = match surplus.is_some_and(|surplus| surplus.is_none_or(|rows| rows >= 0)) {
+            true => child(&file.fields(|_| false)?, ADD.column)
+                .and_then(|add| child(&add, PARSED_STATS)),
+            false => None,
+        };
+        let leaves = stats
+            .leaves
+            .zip(typed)
+            .filter(|(leaves, typed)| leaves.iter().all(|leaf| leaf.is_among(typed)));
+        let leaves = leaves.map(|(leaves, _)| leaves);
+        let json = stats.json || (stats.leaves.is_some() && leaves.is_none());
+        let converts = json && surplus.is_some_and(|surplus| surplus.is_none_or(|rows| rows > 0));
+        let wanted = |path: &[String]| match (&*path[0], leaves) {
+            ("stats", _) => json,
+            (PARSED_STATS, Some(leaves)) if !converts && !stats.others => {
+                let inner = path.get(2..).unwrap_or_default();
+                inner.is_empty() || leaves.iter().any(|leaf| leaf.path == inner)
+            }
+            (PARSED_STATS, leaves) => converts || leaves.is_some(),
+            (field, _) => schema.index_of(field).is_ok(),
+        };
+        let column = Self::find(file, kind, wanted)?;
+        Ok(column.map(|column| Self { converts, is_typed: leaves.is_some(), ..column }))
+    }
+
+    /// At most how many of its actions the file has.
+    pub(super) fn count(&self) -> u64 {
+        let of_group = |group: usize| {
+            (self.file.group_rows(group) as u64).saturating_sub(self.nulls(group).unwrap_or(0))
+        };
+        (0..self.file.metadata().num_row_groups()).map(of_group).sum()
+    }
+
+    fn nulls(&self, group: usize) -> Option<u64> {
+        let column = self.file.metadata().row_group(group).column(self.required_leaf);
+        column.statistics()?.null_count_opt()
     }
 
     /// The row groups that may hold this kind of action.
     pub(crate) fn groups(&self) -> Vec<usize> {
-        let may_hold = |&group: &usize| {
-            let column = self.file.metadata().row_group(group).column(self.required_leaf);
-            let nulls = column.statistics().and_then(|statistics| statistics.null_count_opt());
-            nulls != Some(self.file.group_rows(group) as u64)
-        };
+        let may_hold =
+            |&group: &usize| self.nulls(group) != Some(self.file.group_rows(group) as u64);
         (0..self.file.metadata().num_row_groups()).filter(may_hold).collect()
     }
 
@@ -164,13 +230,19 @@ impl Column {
             bail!(Damaged, "the checkpoint '{}' has a file without a path", self.file.object());
         }
         let parsed = actions.as_struct().column_by_name(PARSED_STATS);
-        if let Some(parsed) = parsed.and_then(|parsed| parsed.as_struct_opt()) {
+        if let Some(parsed) = parsed.filter(|_| self.converts).and_then(|p| p.as_struct_opt()) {
             let (json, parsed) = (&columns[file_rows::STATS], parsed_to_json(parsed, physical)?);
             columns[file_rows::STATS] = zip(&is_not_null(json)?, json, &parsed)?;
         }
         let removed = vec![self.kind.column == REMOVE.column; actions.len()];
         columns[file_rows::REMOVED] = Arc::new(BooleanArray::from(removed)) as ArrayRef;
-        Ok(RecordBatch::try_new(schema, columns)?)
+        let Some(parsed) = parsed.filter(|_| self.is_typed) else {
+            return Ok(RecordBatch::try_new(schema, columns)?);
+        };
+        let mut fields = schema.fields().to_vec();
+        fields.push(Arc::new(Field::new(PARSED_STATS, parsed.data_type().clone(), true)));
+        columns.push(Arc::clone(parsed));
+        Ok(RecordBatch::try_new(Arc::new(Schema::new(fields)), columns)?)
     }
 }
 

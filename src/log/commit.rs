@@ -38,9 +38,13 @@ pub(crate) struct CommitReader<T> {
 impl<T: DeserializeOwned + 'static> CommitReader<T> {
     pub(crate) async fn open(store: &Store, file: impl Into<JsonFile>) -> Result<Self> {
         let file = file.into();
+        let chunks = match store.recall(&file.path()) {
+            Some(bytes) => stream::iter([Ok(bytes)]).boxed(),
+            None => store.object(&file.path())?.stream(CHUNK_BYTES).await?.fuse().boxed(),
+        };
         Ok(Self {
             file,
-            chunks: store.object(&file.path())?.stream(CHUNK_BYTES).await?.fuse().boxed(),
+            chunks,
             received: Bytes::new(),
             partial: vec![],
             line_number: 0,

@@ -8,16 +8,19 @@ use datafusion::error::Result;
 use roaring::RoaringTreemap;
 
 use super::files::{Checkpoint, FOLDER, JsonFile, Name, commit_path, has_bytes};
-use super::segment::Segment;
+use super::segment::{Described, Segment};
 use crate::error::bail;
 use crate::protocol::Version;
-use crate::storage::Store;
+use crate::storage::{ObjectInfo, Store};
 
 /// A local folder cannot be listed from a name onward. Past this many entries, it is quicker to
 /// ask for the versions after a known checkpoint one by one.
 const MAX_LOCAL_LISTING: usize = 1024;
 /// How many absent versions in a row are taken as the end of the log, rather than as a gap.
 const PROBE_BEYOND: u64 = 100;
+/// How far before the last known version a remote log is listed, for checkpoints written since.
+/// With a `.crc` for each commit, that fits in one page.
+const LOOK_BACK: u64 = 300;
 /// How many log compaction files are remembered. The commits stand in for any others.
 const MAX_COMPACTIONS: usize = 1024;
 
@@ -34,6 +37,9 @@ pub(super) struct Listing {
     compactions: BTreeSet<(Version, Version)>,
     /// Checkpoints from this version on are passed over.
     unsound_from: Option<Version>,
+    /// The size and time of the newest commit, and of the one that is watched, if they came along.
+    described: Described,
+    watched: Option<Version>,
 }
 
 impl Listing {
@@ -41,8 +47,8 @@ impl Listing {
         let mut unsound_from = None;
         loop {
             let mut listing = Self { unsound_from, ..Self::default() };
-            let visit = |name: &str| {
-                listing.add(name, 0..=up_to);
+            let visit = |name: &str, info| {
+                listing.add(name, info, 0..=up_to);
                 ControlFlow::Continue(())
             };
             let _ = store.list(FOLDER, "0", visit).await?;
@@ -59,7 +65,8 @@ impl Listing {
         let Some(version) = self.newest() else { return Ok(self) };
         let first = self.checkpoint.map_or(0, |checkpoint| checkpoint.version + 1);
         for (last, start) in std::mem::take(&mut self.compactions) {
-            if start >= first && has_bytes(store, &JsonFile::Compacted(start, last).path()).await? {
+            let path = JsonFile::Compacted(start, last).path();
+            if start >= first && (!store.is_local() || has_bytes(store, &path).await?) {
                 self.compactions.insert((last, start));
             }
         }
@@ -76,15 +83,42 @@ impl Listing {
 
     pub(super) async fn has_sound_checkpoint(&self, store: &Store) -> Result<bool> {
         match self.checkpoint {
-            Some(checkpoint) => checkpoint.exists(store).await,
-            None => Ok(true),
+            // A remote listing has left out the parts that are empty.
+            Some(checkpoint) if store.is_local() => checkpoint.exists(store).await,
+            _ => Ok(true),
         }
+    }
+
+    /// Lists a remote log from near the end of a segment, and takes the rest from that. This is
+    /// none if the segment's last commit is no longer there.
+    pub(super) async fn after(store: &Store, known: &Segment) -> Result<Option<Self>> {
+        let first = known.checkpoint.map_or(0, |checkpoint| checkpoint.version);
+        let start = first.max(known.version.saturating_sub(LOOK_BACK));
+        let mut listing = Self { watched: Some(known.version), ..Self::default() };
+        if start > first {
+            (listing.checkpoint, listing.compactions) =
+                (known.checkpoint, (*known.compactions).clone());
+            listing.commits.insert_range(first..start);
+        }
+        let visit = |name: &str, info| {
+            listing.add(name, info, start..=Version::MAX);
+            ControlFlow::Continue(())
+        };
+        let _ = store.list(FOLDER, &format!("{start:020}"), visit).await?;
+        let last = listing.described.of(known.version);
+        if last.is_none() || last != known.described.of(known.version) {
+            return Ok(None);
+        }
+        if listing.checkpoint.is_none() && !listing.commits.contains(0) {
+            return Ok(None);
+        }
+        listing.without_gaps(store).await.map(Some)
     }
 
     pub(super) async fn from(store: &Store, start: Checkpoint) -> Result<Self> {
         let (mut listing, mut entries) = (Self::default(), 0);
-        let visit = |name: &str| {
-            listing.add(name, start.version..=Version::MAX);
+        let visit = |name: &str, info| {
+            listing.add(name, info, start.version..=Version::MAX);
             entries += 1;
             match store.is_local() && entries > MAX_LOCAL_LISTING {
                 true => ControlFlow::Break(()),
@@ -123,13 +157,21 @@ impl Listing {
         Ok(listing)
     }
 
-    fn add(&mut self, name: &str, wanted: RangeInclusive<Version>) {
+    fn add(&mut self, name: &str, info: Option<ObjectInfo>, wanted: RangeInclusive<Version>) {
+        let is_empty = info.is_some_and(|info| info.size == 0);
         match Name::parse(name) {
             Some(Name::Commit(version)) if wanted.contains(&version) => {
-                _ = self.commits.insert(version)
+                self.commits.insert(version);
+                let described = info.map(|info| (version, info));
+                if self.commits.max() == Some(version) {
+                    self.described.0[0] = described;
+                }
+                if self.watched == Some(version) {
+                    self.described.0[1] = described;
+                }
             }
             Some(Name::Compacted(first, last))
-                if wanted.contains(&first) && wanted.contains(&last) =>
+                if wanted.contains(&first) && wanted.contains(&last) && !is_empty =>
             {
                 self.compactions.insert((last, first));
                 if self.compactions.len() > MAX_COMPACTIONS {
@@ -139,7 +181,7 @@ impl Listing {
             Some(Name::Checkpoint(checkpoint)) => {
                 self.oldest_checkpoint =
                     self.oldest_checkpoint.into_iter().chain([checkpoint.version]).min();
-                if wanted.contains(&checkpoint.version) {
+                if wanted.contains(&checkpoint.version) && !is_empty {
                     self.add_part(checkpoint);
                 }
             }
@@ -172,7 +214,12 @@ impl Listing {
 
     pub(super) fn segment(&self, version: Version) -> Result<Segment> {
         let compactions = Arc::new(self.compactions.clone());
-        let segment = Segment { checkpoint: self.checkpoint, version, compactions };
+        let segment = Segment {
+            checkpoint: self.checkpoint,
+            version,
+            compactions,
+            described: self.described,
+        };
         let is_missing =
             |file: &JsonFile| matches!(*file, JsonFile::Commit(v) if !self.commits.contains(v));
         let first_missing = || segment.commits().map(JsonFile::Commit).find(is_missing);

@@ -1,12 +1,14 @@
 //! Reading the log: finding its files, pinning a version, and replaying it as a stream.
 
 mod by_key;
+mod cache;
 pub(crate) mod checkpoint;
 pub(crate) mod commit;
 pub(crate) mod files;
 pub(crate) mod history;
 pub(crate) mod keyed;
 mod listing;
+mod pass;
 mod reads;
 mod replay;
 mod seen;
@@ -14,7 +16,8 @@ pub(crate) mod segment;
 mod snapshot;
 
 pub(crate) use by_key::{ByKey, Ends};
+pub(crate) use cache::{CachedFiles, Extent, Survey};
 pub(crate) use reads::ReadSet;
-pub(crate) use replay::{FileFilter, Replay};
+pub(crate) use replay::{FileFilter, Narrowed, Replay};
 pub(crate) use seen::{Insert, Seen, write_key};
 pub(crate) use snapshot::{Log, Snapshot};

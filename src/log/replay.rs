@@ -3,28 +3,37 @@
 use std::fmt;
 use std::sync::Arc;
 
-use datafusion::arrow::array::{RecordBatch, StringBuilder};
+use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::buffer::BooleanBuffer;
-use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::error::Result;
 use datafusion::physical_plan::metrics::Count;
-use futures::TryStreamExt;
-use parking_lot::Mutex;
-use serde::Deserialize;
 
-use super::checkpoint::{self, Column};
-use super::commit::CommitReader;
-use super::files::Checkpoint;
-use super::{Insert, ReadSet, Seen, Snapshot, write_key};
-use crate::exec::{Batches, Emitter, Operator, Run, for_each, produce};
-use crate::memory::{Budget, Sorter, batch};
-use crate::protocol::action::FileAction;
+use super::checkpoint::Stats;
+use super::pass::{Pass, Sink};
+use super::{CachedFiles, ReadSet, Snapshot};
+use crate::exec::{Batches, Emitter, Operator, Run, produce};
+use crate::memory::batch;
 use crate::protocol::file_rows::{self, FileRows};
-use crate::storage::parquet::ParquetFile;
+use crate::protocol::stats::{FileStats, Leaf, ParsedStats};
 
 /// Chooses among live files while the log is replayed.
 pub(crate) trait FileFilter: fmt::Display + Send + Sync {
-    fn keep(&self, files: &RecordBatch) -> Result<BooleanBuffer>;
+    /// The leaves whose statistics it goes by, if it goes by any statistics.
+    fn leaves(&self) -> Option<&[Leaf]> {
+        None
+    }
+
+    /// `stats` gives those of its leaves.
+    fn keep_by(
+        &self,
+        files: &RecordBatch,
+        stats: &dyn Fn() -> Result<FileStats>,
+    ) -> Result<BooleanBuffer>;
+
+    fn keep(&self, files: &RecordBatch) -> Result<BooleanBuffer> {
+        self.keep_by(files, &|| Ok(FileRows(files).stats_of(self.leaves().unwrap_or_default())))
+    }
 }
 
 /// Produces a row for each live file of a snapshot, in no fixed order.
@@ -35,6 +44,9 @@ pub(crate) trait FileFilter: fmt::Display + Send + Sync {
 /// decides it, and the key goes into a set. Then the checkpoint's row groups stream past that set
 /// in parallel, each filtered in the task that decoded it. Dropping the stream stops the replay.
 ///
+/// Only the statistics that are needed are read: from the checkpoint's struct, if it has them.
+/// Unless they are needed whole, a table whose files are [cached](CachedFiles) is not read at all.
+///
 /// # When memory runs out
 ///
 /// The set holds at most a quarter of the limit. When it is refused, it stops growing. Every later
@@ -42,198 +54,93 @@ pub(crate) trait FileFilter: fmt::Display + Send + Sync {
 /// newest action of each key first.
 pub(crate) struct Replay {
     pub snapshot: Arc<Snapshot>,
-    /// Whether anything needs the statistics, which are most of a checkpoint's bytes.
+    /// Whether anything needs the statistics whole. They are most of a checkpoint's bytes.
     pub stats: bool,
+    /// Short of that, the leaves that they must have, beside the number of rows.
+    pub summary: Option<Vec<Leaf>>,
     /// Whether to produce the tombstones too.
     pub tombstones: bool,
     pub filter: Option<Arc<dyn FileFilter>>,
 }
 
+/// An extension, by which a scan has its replay do another's work for one execution.
+pub(crate) struct Narrowed(pub Arc<Replay>);
+
 impl Replay {
     /// The live files, with their statistics.
     pub(crate) fn of(snapshot: &Arc<Snapshot>) -> Self {
-        Self { snapshot: Arc::clone(snapshot), stats: true, tombstones: false, filter: None }
+        let snapshot = Arc::clone(snapshot);
+        Self { snapshot, stats: true, summary: None, tombstones: false, filter: None }
     }
 
-    async fn run(self: Arc<Self>, run: Run, output: Emitter) -> Result<()> {
-        let budget = run.budget.clone();
-        let (files_seen, files_pruned) = (run.counter("files_seen"), run.counter("files_pruned"));
-        let overflow = Mutex::default();
-        let reads = run.extension::<ReadSet>().filter(|reads| reads.watch(&self));
-        let state = Arc::new(State {
-            replay: self,
-            budget,
-            output,
-            overflow,
-            reads,
-            files_seen,
-            files_pruned,
-        });
-        let seen = state.replay_commits().await?;
-        state.replay_checkpoint(Arc::new(seen)).await?;
-        state.resolve_overflow().await
+    async fn run(self: Arc<Self>, run: Run, emitter: Emitter) -> Result<()> {
+        let filter = self.filter.as_ref().and_then(|filter| filter.leaves());
+        let leaves = [filter, self.summary.as_deref()].into_iter().flatten().map(<[_]>::to_vec);
+        let output = Output {
+            leaves: leaves.reduce(|some, more| [some, more].concat()),
+            reads: run.extension::<ReadSet>().filter(|reads| reads.watch(&self)),
+            files_seen: run.counter("files_seen"),
+            files_pruned: run.counter("files_pruned"),
+            replay: Arc::clone(&self),
+            emitter,
+        };
+        let leaves = output.leaves.as_deref().unwrap_or_default();
+        let may_use_cache = !self.stats && !self.tombstones && output.reads.is_none();
+        match may_use_cache.then(|| self.snapshot.cached_files(leaves, &run.budget)).flatten() {
+            Some(cached) => output.take_cached(cached, run.counter("files_cached")).await,
+            None => Pass::new(&self.snapshot, output, &run.budget).run().await,
+        }
     }
 }
 
-#[derive(Deserialize)]
-struct FileLine {
-    add: Option<FileAction>,
-    remove: Option<FileAction>,
-}
-
-struct State {
+struct Output {
     replay: Arc<Replay>,
-    budget: Budget,
-    output: Emitter,
-    /// The actions that the set could not decide, once it has been refused memory.
-    overflow: Mutex<Option<Sorter>>,
+    /// Those of the filter and of the summary.
+    leaves: Option<Vec<Leaf>>,
+    emitter: Emitter,
     reads: Option<Arc<ReadSet>>,
     files_seen: Count,
     files_pruned: Count,
 }
 
-impl State {
-    async fn replay_commits(&self) -> Result<Seen> {
-        let Snapshot { store, segment, .. } = &*self.replay.snapshot;
-        let (mut seen, mut key) = (Seen::new(&self.budget), String::new());
-        let (mut decided, mut undecided) = (vec![], vec![]);
-        // The first batch leaves at once, for the sake of LIMIT. Later ones grow.
-        let (mut bytes, mut batch_bytes) = (0, 1);
-        let files = segment.json_files().chain(segment.checkpoint.and_then(Checkpoint::as_json));
-        let mut commits = CommitReader::<FileLine>::open_each(store, files);
-        while let Some(mut commit) = commits.try_next().await? {
-            while let Some(lines) = commit.next().await? {
-                for FileLine { add, remove } in lines {
-                    let remove = remove.map(|action| FileAction { removed: true, ..action });
-                    for mut action in add.into_iter().chain(remove) {
-                        action.stats.take_if(|_| action.removed || !self.replay.stats);
-                        write_key(&mut key, &action.path, action.deletion_vector.as_ref());
-                        bytes += action.memory_size();
-                        match seen.insert(&key) {
-                            Insert::New => decided.push(action),
-                            Insert::Duplicate => {}
-                            Insert::Refused => undecided.push(action),
-                        }
-                    }
-                }
-                if bytes >= batch_bytes {
-                    self.flush(&mut decided, &mut undecided).await?;
-                    (bytes, batch_bytes) = (0, (2 * bytes).min(self.budget.batch_bytes()));
-                }
+impl Output {
+    async fn take_cached(&self, cached: CachedFiles, files_cached: Count) -> Result<()> {
+        for chunk in cached.0 {
+            let (files, filter) = (chunk.files()?, self.replay.filter.as_deref());
+            let keep = chunk.keep(&files, filter)?;
+            files_cached.add(keep.len());
+            self.files_seen.add(keep.len());
+            self.files_pruned.add(keep.len() - keep.count_set_bits());
+            let mut kept = batch::select(&files, keep.clone())?;
+            if let Some(summary) = self.replay.summary.as_ref().filter(|_| kept.num_rows() > 0) {
+                kept = self.summarize(&kept, chunk.stats(summary)?.select(keep)?)?;
             }
-        }
-        self.flush(&mut decided, &mut undecided).await?;
-        Ok(seen)
-    }
-
-    async fn flush(
-        &self,
-        decided: &mut Vec<FileAction>,
-        undecided: &mut Vec<FileAction>,
-    ) -> Result<()> {
-        if !undecided.is_empty() {
-            self.defer(file_rows::encode(&std::mem::take(undecided))?)?;
-        }
-        self.emit(file_rows::encode(&std::mem::take(decided))?).await
-    }
-
-    async fn replay_checkpoint(self: &Arc<Self>, seen: Arc<Seen>) -> Result<()> {
-        let Snapshot { store, segment, .. } = &*self.replay.snapshot;
-        let Some(found) = segment.checkpoint else { return Ok(()) };
-        let mut has_sidecars = found.as_json().is_some();
-        for path in found.paths().filter(|_| found.as_json().is_none()) {
-            let file = checkpoint::open(store, &path, &self.budget).await?;
-            has_sidecars |= checkpoint::may_have_sidecars(&file)?;
-            self.replay_file(&file, &seen).await?;
-        }
-        if has_sidecars {
-            for path in checkpoint::sidecars(store, found, &self.budget).await?.into_texts() {
-                self.replay_file(&checkpoint::open(store, &path?, &self.budget).await?, &seen)
-                    .await?;
-            }
+            self.emitter.emit(kept).await?;
         }
         Ok(())
     }
 
-    async fn replay_file(
-        self: &Arc<Self>,
-        file: &Arc<ParquetFile>,
-        seen: &Arc<Seen>,
-    ) -> Result<()> {
-        let (Replay { stats, tombstones, .. }, schema) = (&*self.replay, file_rows::schema());
-        let is_plain = |field: &str| field != "stats" && schema.index_of(field).is_ok();
-        let parsed = *stats && checkpoint::needs_parsed_stats(file);
-        let is_stats =
-            |field: &str| *stats && field == "stats" || parsed && field == checkpoint::PARSED_STATS;
-        let adds = Column::find(file, checkpoint::ADD, |field| is_plain(field) || is_stats(field))?;
-        let removes = match tombstones {
-            true => Column::find(file, checkpoint::REMOVE, is_plain)?,
-            false => None,
-        };
-        let mut groups = vec![];
-        for column in adds.into_iter().chain(removes).map(Arc::new) {
-            groups.extend(column.groups().into_iter().map(|group| (Arc::clone(&column), group)));
-        }
-        let largest = groups.iter().map(|(c, group)| c.reader_bytes(*group, &self.budget)).max();
-        let workers = self.budget.workers(self.budget.share(8), largest.unwrap_or(0));
-        let (state, seen) = (Arc::clone(self), Arc::clone(seen));
-        for_each(groups, workers, move |(column, group)| {
-            let (state, seen) = (Arc::clone(&state), Arc::clone(&seen));
-            async move { state.replay_row_group(&column, group, &seen).await }
-        })
-        .await
+    /// Gives files the JSON of their summary.
+    fn summarize(&self, files: &RecordBatch, stats: FileStats) -> Result<RecordBatch> {
+        let leaves = ParsedStats(self.replay.summary.clone().unwrap_or_default());
+        let physical = self.replay.snapshot.definition.schema.physical.fields();
+        let mut columns = files.columns().to_vec();
+        columns[file_rows::STATS] = Arc::new(leaves.to_json(stats, physical)?);
+        Ok(RecordBatch::try_new(files.schema(), columns)?)
+    }
+}
+
+impl Sink for Output {
+    fn stats(&self) -> Stats<'_> {
+        // A read set weighs the deleted rows of the files that it meets.
+        let json = self.replay.stats || (self.reads.is_some() && self.leaves.is_some());
+        Stats { json, leaves: self.leaves.as_deref(), others: false }
     }
 
-    async fn replay_row_group(&self, column: &Column, group: usize, seen: &Seen) -> Result<()> {
-        let mut reader = column.read(group, &self.budget);
-        let has_overflowed = self.overflow.lock().is_some();
-        while let Some(batch) = reader.next().await? {
-            let mut files = column
-                .to_file_rows(&batch, self.replay.snapshot.definition.schema.physical.fields())?;
-            if !seen.is_empty() {
-                let unseen: BooleanBuffer = map_keys(&files, |key| !seen.contains(key)).collect();
-                files = batch::select(&files, unseen)?;
-            }
-            if has_overflowed {
-                // Nothing is older than the checkpoint, so what is pruned from it hides nothing.
-                self.defer(self.prune(files)?)?;
-            } else {
-                self.emit(files).await?;
-            }
-        }
-        Ok(())
+    fn wants_tombstones(&self) -> bool {
+        self.replay.tombstones
     }
 
-    /// Sends file rows to the sort, with their keys as a last column.
-    fn defer(&self, files: RecordBatch) -> Result<()> {
-        let mut keys = StringBuilder::new();
-        map_keys(&files, |key| keys.append_value(key)).for_each(drop);
-        let (schema, mut columns, _) = files.into_parts();
-        let mut fields = schema.fields().to_vec();
-        fields.push(Arc::new(Field::new("key", DataType::Utf8, false)));
-        columns.push(Arc::new(keys.finish()));
-        let keyed = RecordBatch::try_new(Arc::new(Schema::new(fields)), columns)?;
-
-        let mut overflow = self.overflow.lock();
-        let sorter = match &mut *overflow {
-            Some(sorter) => sorter,
-            None => {
-                let (cap, key) = (self.budget.share(8), vec![keyed.num_columns() - 1]);
-                overflow.insert(Sorter::try_new(&self.budget, cap, keyed.schema_ref(), key)?)
-            }
-        };
-        sorter.push(keyed)
-    }
-
-    async fn resolve_overflow(&self) -> Result<()> {
-        let Some(sorter) = self.overflow.lock().take() else { return Ok(()) };
-        for files in sorter.finish_first_of_each_key().await? {
-            self.emit(files?).await?;
-        }
-        Ok(())
-    }
-
-    /// Drops the files that the filter rules out, and counts them.
     fn prune(&self, files: RecordBatch) -> Result<RecordBatch> {
         let Some(filter) = self.replay.filter.as_ref().filter(|_| files.num_rows() > 0) else {
             return Ok(files);
@@ -245,25 +152,22 @@ impl State {
         batch::compact(kept)
     }
 
-    /// Emits actions that are the newest of their keys.
-    async fn emit(&self, mut files: RecordBatch) -> Result<()> {
+    async fn take(&self, mut files: RecordBatch) -> Result<()> {
         if !self.replay.tombstones {
             files = batch::select(&files, !FileRows(&files).removed().values())?;
         }
         self.reads.iter().for_each(|reads| reads.meet(&self.replay, &files));
-        let files = self.prune(files)?;
+        let mut files = self.prune(files)?;
         self.files_seen.add(files.num_rows());
         self.reads.iter().try_for_each(|reads| reads.record(&files))?;
-        self.output.emit(files).await
+        if FileRows(&files).typed_stats().is_some() {
+            if let Some(summary) = self.replay.summary.as_ref().filter(|_| !self.stats().json) {
+                files = self.summarize(&files, FileRows(&files).stats_of(summary))?;
+            }
+            files.remove_column(files.num_columns() - 1);
+        }
+        self.emitter.emit(files).await
     }
-}
-
-fn map_keys<T>(files: &RecordBatch, mut map: impl FnMut(&str) -> T) -> impl Iterator<Item = T> {
-    let (rows, mut key) = (FileRows(files), String::new());
-    (0..files.num_rows()).map(move |row| {
-        write_key(&mut key, rows.path(row), rows.deletion_vector(row).as_ref());
-        map(&key)
-    })
 }
 
 impl Operator for Replay {
@@ -278,7 +182,8 @@ impl Operator for Replay {
     }
 
     fn start(self: Arc<Self>, run: Run) -> Result<Vec<Batches>> {
-        Ok(vec![produce(|output| self.run(run, output))])
+        let this = run.extension::<Narrowed>().map_or(self, |narrowed| Arc::clone(&narrowed.0));
+        Ok(vec![produce(|output| this.run(run, output))])
     }
 }
 

@@ -1,18 +1,20 @@
 //! Finding the checkpoint and the commits that make up a version.
 
 use std::collections::BTreeSet;
-use std::ops::RangeInclusive;
+use std::ops::{ControlFlow, RangeInclusive};
 use std::sync::Arc;
 
 use datafusion::error::{DataFusionError, Result};
+use futures::StreamExt;
+use futures::stream::{self, BoxStream};
 use roaring::RoaringTreemap;
 use serde_json::Value;
 
-use super::files::{Checkpoint, JsonFile, LAST_CHECKPOINT, Name, Naming};
+use super::files::{Checkpoint, FOLDER, JsonFile, LAST_CHECKPOINT, Name, Naming, commit_path};
 use super::listing::Listing;
 use crate::error::error;
 use crate::protocol::Version;
-use crate::storage::Store;
+use crate::storage::{ObjectInfo, Store, file_name};
 
 /// The files of one version: perhaps a checkpoint, and every commit after it.
 #[derive(Debug, Clone)]
@@ -21,11 +23,49 @@ pub(crate) struct Segment {
     pub version: Version,
     /// The last and the first version of the files that can stand for several commits.
     pub(super) compactions: Arc<BTreeSet<(Version, Version)>>,
+    pub(super) described: Described,
+}
+
+/// The size and time of some commits, as a listing gave them.
+#[derive(Debug, Clone, Copy, Default)]
+pub(super) struct Described(pub [Option<(Version, ObjectInfo)>; 2]);
+
+impl Described {
+    pub(super) fn of(self, version: Version) -> Option<ObjectInfo> {
+        self.0.into_iter().flatten().find(|(own, _)| *own == version).map(|(_, info)| info)
+    }
+}
+
+/// The size and time of a commit, if it exists. A remote store is asked by a listing, whose times
+/// may be finer than those that it gives otherwise.
+pub(super) async fn describe(store: &Store, version: Version) -> Result<Option<ObjectInfo>> {
+    let (path, mut found) = (commit_path(version), None);
+    if store.is_local() {
+        return store.object(&path)?.head().await;
+    }
+    let visit = |name: &str, info| {
+        found = info;
+        if name == file_name(&path) { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+    };
+    let is_listed = store.list(FOLDER, &format!("{version:020}"), visit).await?.is_break();
+    Ok(found.filter(|_| is_listed))
 }
 
 impl Segment {
     pub(crate) fn commits(&self) -> RangeInclusive<Version> {
         self.checkpoint.map_or(0, |checkpoint| checkpoint.version + 1)..=self.version
+    }
+
+    /// The size and time of a commit, as they were when it was found if that is known.
+    pub(super) async fn describe(
+        &self,
+        store: &Store,
+        version: Version,
+    ) -> Result<Option<ObjectInfo>> {
+        match self.described.of(version) {
+            Some(info) => Ok(Some(info)),
+            None => describe(store, version).await,
+        }
     }
 
     /// The segment of another version that has the same checkpoint.
@@ -55,11 +95,29 @@ impl Segment {
         })
     }
 
+    /// The paths of those, and then perhaps of the checkpoint.
+    pub(super) fn paths_from(
+        &self,
+        first: Version,
+        has_checkpoint: bool,
+    ) -> BoxStream<'static, String> {
+        let checkpoint =
+            self.checkpoint.filter(|_| has_checkpoint).into_iter().flat_map(Checkpoint::paths);
+        stream::iter(self.json_files_from(first).map(JsonFile::path).chain(checkpoint)).boxed()
+    }
+
     /// Finds the segment of the newest version, if the table exists.
     ///
-    /// A checkpoint that is `known`, or named in `_last_checkpoint`, only shortens the search. If
-    /// it does not lead to a whole segment, the whole log is listed.
-    pub(crate) async fn latest(store: &Store, known: Option<Checkpoint>) -> Result<Option<Self>> {
+    /// A segment that is `known`, or the checkpoint named in `_last_checkpoint`, only shortens the
+    /// search. If it does not lead to a whole segment, the whole log is listed.
+    pub(crate) async fn latest(store: &Store, known: Option<&Self>) -> Result<Option<Self>> {
+        if let Some(known) = known.filter(|known| known.described.of(known.version).is_some())
+            && let Some(listing) = Listing::after(store, known).await?
+            && let Some(Ok(segment)) = listing.newest().map(|newest| listing.segment(newest))
+        {
+            return Ok(Some(segment));
+        }
+        let known = known.and_then(|known| known.checkpoint);
         let hint = match known {
             Some(known) => Some(known),
             None => read_hint(store).await,

@@ -2,16 +2,18 @@
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
+use std::time::{Duration, Instant};
 
 use datafusion::error::Result;
 use futures::TryStreamExt;
 use parking_lot::Mutex;
 use serde::Deserialize;
 
+use super::cache::FileCache;
 use super::checkpoint;
 use super::commit::CommitReader;
-use super::files::{Checkpoint, commit_path};
-use super::segment::Segment;
+use super::files::Checkpoint;
+use super::segment::{Segment, describe};
 use crate::error::{error, in_table};
 use crate::memory::Budget;
 use crate::protocol::action::{DomainMetadata, Metadata, Protocol};
@@ -19,7 +21,7 @@ use crate::protocol::definition::Definition;
 use crate::protocol::{Version, features};
 use crate::storage::{ObjectInfo, Store};
 
-/// A version of a table: its definition, and where to replay its files from. It holds no files.
+/// A version of a table: its definition, and where to replay its files from.
 #[derive(Debug, Clone)]
 pub(crate) struct Snapshot {
     pub store: Arc<Store>,
@@ -27,6 +29,7 @@ pub(crate) struct Snapshot {
     pub definition: Arc<Definition>,
     /// Tells this version from one of the same number in a table that has taken its place.
     last_commit: Option<ObjectInfo>,
+    pub(super) cache: Arc<FileCache>,
 }
 
 #[derive(Deserialize)]
@@ -110,7 +113,7 @@ impl Snapshot {
             let newest = Segment::latest(&self.store, None).await?;
             return Ok(newest.is_some_and(|newest| newest.checkpoint == self.segment.checkpoint));
         }
-        Ok(self.store.object(&commit_path(self.version()))?.head().await? == self.last_commit)
+        Ok(describe(&self.store, self.version()).await? == self.last_commit)
     }
 
     /// A later version, which is known to have the same definition.
@@ -118,7 +121,8 @@ impl Snapshot {
         Ok(Arc::new(Self {
             store: Arc::clone(&self.store),
             definition: Arc::clone(&self.definition),
-            last_commit: self.store.object(&commit_path(segment.version))?.head().await?,
+            last_commit: segment.describe(&self.store, segment.version).await?,
+            cache: Arc::clone(&self.cache),
             segment,
         }))
     }
@@ -133,26 +137,26 @@ impl Snapshot {
         self.seen_as(self.definition.with_row_ids())
     }
 
-    /// Reads the protocol and metadata. Only the commits after `earlier` are read, if it is still
-    /// part of this segment's history.
+    /// Whether a segment is this one's, or has every commit since.
+    async fn leads_to(&self, segment: &Segment) -> Result<bool> {
+        let version = self.version();
+        Ok(self.last_commit.is_some()
+            && (version == segment.version || segment.commits().contains(&(version + 1)))
+            && self.last_commit == segment.describe(&self.store, version).await?)
+    }
+
+    /// Reads the protocol and metadata, from only the commits after one that leads to it if that
+    /// is given.
     async fn load(
         store: &Arc<Store>,
         segment: Segment,
         earlier: Option<&Self>,
         budget: &Budget,
     ) -> Result<Self> {
-        let head = async |version| store.object(&commit_path(version))?.head().await;
-        let last_commit = head(segment.version).await?;
-        let earlier = match earlier.filter(|earlier| earlier.last_commit.is_some()) {
-            Some(old) if old.version() == segment.version => {
-                (old.last_commit == last_commit).then_some(old)
-            }
-            Some(old) if segment.commits().contains(&(old.version() + 1)) => {
-                (old.last_commit == head(old.version()).await?).then_some(old)
-            }
-            _ => None,
+        let last_commit = match earlier.filter(|earlier| earlier.version() == segment.version) {
+            Some(same) => same.last_commit,
+            None => segment.describe(store, segment.version).await?,
         };
-
         let mut found = Found::default();
         let first = earlier.map_or(*segment.commits().start(), |earlier| earlier.version() + 1);
         let mut commits = CommitReader::open_each(store, segment.json_files_from(first));
@@ -173,7 +177,8 @@ impl Snapshot {
             }
         }
         let definition = found.after(earlier.map(|earlier| &earlier.definition))?;
-        Ok(Self { store: Arc::clone(store), segment, definition, last_commit })
+        let cache = earlier.map(|earlier| Arc::clone(&earlier.cache)).unwrap_or_default();
+        Ok(Self { store: Arc::clone(store), segment, definition, last_commit, cache })
     }
 }
 
@@ -182,6 +187,8 @@ impl Snapshot {
 pub(crate) struct Log {
     pub store: Arc<Store>,
     newest: Mutex<Option<Arc<Snapshot>>>,
+    /// How long it took to find that.
+    listing_time: Mutex<Duration>,
     /// Whether a statement has committed through this.
     pub has_committed: AtomicBool,
     /// Whether a statement has warned of the backlog that the table now has.
@@ -195,6 +202,7 @@ impl Log {
         Arc::new(Self {
             store: Arc::new(store),
             newest: Mutex::default(),
+            listing_time: Mutex::default(),
             has_committed: AtomicBool::default(),
             has_warned: AtomicBool::default(),
             checkpointing: Arc::default(),
@@ -210,12 +218,38 @@ impl Log {
         self.newest.lock().clone()
     }
 
+    /// How long the latest listing of the log took.
+    pub(crate) fn listing_time(&self) -> Duration {
+        *self.listing_time.lock()
+    }
+
+    /// Finds the newest segment, and the last snapshot seen if that leads to it. If it does not,
+    /// nothing that was read for it is kept.
+    async fn list(&self) -> Result<(Option<Segment>, Option<Arc<Snapshot>>)> {
+        let (earlier, started) = (self.last_seen(), Instant::now());
+        let segment =
+            Segment::latest(&self.store, earlier.as_ref().map(|old| &old.segment)).await?;
+        *self.listing_time.lock() = started.elapsed();
+        if let (Some(old), Some(new)) = (&earlier, &segment)
+            && old.leads_to(new).await?
+        {
+            return Ok((segment, earlier));
+        }
+        earlier.iter().for_each(|old| old.cache.clear());
+        self.store.forget();
+        Ok((segment, None))
+    }
+
     /// The newest version, if the table exists.
     pub(crate) async fn try_latest(&self, budget: &Budget) -> Result<Option<Arc<Snapshot>>> {
         let load = async {
-            let earlier = self.last_seen();
-            let known = earlier.as_ref().and_then(|earlier| earlier.segment.checkpoint);
-            let Some(segment) = Segment::latest(&self.store, known).await? else { return Ok(None) };
+            let (Some(segment), earlier) = self.list().await? else { return Ok(None) };
+            // The replay that is likely to follow will read the same files.
+            let first =
+                earlier.as_ref().map_or(*segment.commits().start(), |old| old.version() + 1);
+            if earlier.is_none() || first <= segment.version {
+                self.store.hold(segment.paths_from(first, earlier.is_none()), budget).await;
+            }
             let snapshot = Snapshot::load(&self.store, segment, earlier.as_deref(), budget).await?;
             Ok(Some(Arc::clone(self.newest.lock().insert(Arc::new(snapshot)))))
         };
@@ -233,7 +267,7 @@ impl Log {
     /// A given version.
     pub(crate) async fn at(&self, version: Version, budget: &Budget) -> Result<Arc<Snapshot>> {
         let load = async {
-            let Some(newest) = Segment::latest(&self.store, None).await? else {
+            let (Some(newest), _) = self.list().await? else {
                 return self.latest(budget).await;
             };
             let segment = Segment::at(&self.store, version, &newest).await?;

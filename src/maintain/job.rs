@@ -122,7 +122,7 @@ impl<'a> Job<'a> {
                 deadline: self.deadline,
                 max_sort_bytes: settings.max_sort_bytes,
                 meter: meter.clone(),
-                budget: self.run.budget.clone(),
+                parent: self.run.clone(),
             };
             let work = Work {
                 transaction: self.transaction(only_alone)?,

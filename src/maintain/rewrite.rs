@@ -18,7 +18,6 @@ use super::roles::Role;
 use super::{Order, Policy};
 use crate::exec::{Batches, Emitter, Operator, Run, produce};
 use crate::log::Snapshot;
-use crate::memory::Budget;
 use crate::protocol::action::{FileAction, StringMap};
 use crate::protocol::{file_rows, tags};
 use crate::scan::{FileReader, FileTask, ReadAhead};
@@ -47,8 +46,8 @@ pub(super) struct Rewrite {
     pub deadline: Option<Instant>,
     pub max_sort_bytes: u64,
     pub meter: Meter,
-    /// That of the operator which is to count its spills.
-    pub budget: Budget,
+    /// That of the operator which is to show its metrics.
+    pub parent: Run,
 }
 
 /// Files of one bin that one task reads.
@@ -116,13 +115,12 @@ impl Rewrite {
     ) -> Reader<impl Iterator<Item = Result<Entry>> + Send + '_> {
         Reader {
             entries: self.agenda.entries(start..self.range.end).peekable(),
-            reads: ReadAhead::new(files, &self.budget),
+            reads: ReadAhead::new(files, &self.parent.budget),
             max_bytes: self.policy.target_size.min(self.max_sort_bytes),
         }
     }
 
-    async fn run(self: Arc<Self>, mut run: Run, actions: Emitter) -> Result<()> {
-        run.budget = self.budget.clone();
+    async fn run(self: Arc<Self>, run: Run, actions: Emitter) -> Result<()> {
         let arrival = Arrival::Rearranged { target_size: self.policy.target_size };
         let mut writer = Writer::try_new(&self.base.definition, arrival, &run, actions.clone())?;
         let mut reader = self.reader(self.range.start, FileReader::of_all_columns(&self.base)?);
@@ -156,7 +154,7 @@ impl Rewrite {
                 is_cut || is_late || closes_bin && is_due()
             } else {
                 self.meter.advance(removals.len() as u64, bytes);
-                is_late || is_due() && (closes_bin || writer.wind_down())
+                is_late || is_due() && (closes_bin || writer.wind_down().await?)
             };
             if stops {
                 break;
@@ -185,8 +183,8 @@ impl Rewrite {
                 .map(|end| Instant::now() + end.saturating_duration_since(Instant::now()) / parts)
         };
         let curve = self.curve(order, position, part_way(4)).await?;
-        let sort =
-            RowSort::try_new(order, curve, &self.base.definition.schema.logical, &self.budget)?;
+        let (schema, budget) = (&self.base.definition.schema.logical, &self.parent.budget);
+        let sort = RowSort::try_new(order, curve, schema, budget)?;
         Ok(Bin { sort: Some(sort), deadline: part_way(2), ..Bin::default() })
     }
 
@@ -259,7 +257,8 @@ impl Operator for Rewrite {
     }
 
     fn start(self: Arc<Self>, run: Run) -> Result<Vec<Batches>> {
-        Ok(vec![produce(|actions| self.run(run, actions))])
+        let run = run.counted_as(&self.parent);
+        Ok(vec![produce(move |actions| run.serial(self.run(run.clone(), actions)))])
     }
 }
 

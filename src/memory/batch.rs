@@ -91,6 +91,11 @@ pub(crate) fn rows_within(bytes: usize, row_bytes: usize) -> usize {
     (bytes / row_bytes.max(1)).clamp(1, MAX_ROWS)
 }
 
+/// A guess at what a value of some type takes.
+pub(crate) fn typical_bytes(kind: &DataType) -> usize {
+    kind.primitive_width().unwrap_or(32)
+}
+
 /// The mean of [`value_bytes`] over a batch's rows.
 pub(crate) fn row_bytes(batch: &RecordBatch) -> usize {
     value_bytes(batch).div_ceil(batch.num_rows().max(1))

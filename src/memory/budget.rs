@@ -9,15 +9,18 @@ use datafusion::execution::runtime_env::RuntimeEnv;
 use datafusion::physical_plan::metrics::{ExecutionPlanMetricsSet, SpillMetrics};
 use parking_lot::Mutex;
 
-use super::batch;
 #[cfg(all(target_os = "linux", target_env = "gnu"))]
 use super::glibc::trim_if_past as mind_allocator;
+use super::{Caches, batch};
+use crate::settings::Settings;
 
 #[cfg(not(all(target_os = "linux", target_env = "gnu")))]
 fn mind_allocator(_limit: usize) {}
 
 /// Each thread that works on a statement needs this much of the limit.
 const THREAD_BYTES: usize = 16 << 20;
+/// Caches leave at least the rest of the limit free.
+const MAX_CACHE_PERCENT: usize = 75;
 
 /// A session extension: the limit that Weir keeps to when the session's pool has none.
 #[derive(Debug)]
@@ -52,6 +55,8 @@ pub(crate) struct Budget {
     limit: usize,
     threads: usize,
     spills: SpillMetrics,
+    caches: Arc<Caches>,
+    cache_percent: usize,
 }
 
 impl Budget {
@@ -71,7 +76,23 @@ impl Budget {
         };
         let spills = SpillMetrics::new(&ExecutionPlanMetricsSet::new(), 0);
         let threads = config.target_partitions().clamp(1, (limit / THREAD_BYTES).max(2));
-        Self { runtime: Arc::clone(runtime), limit, threads, spills }
+        let caches = Caches::on(&runtime.memory_pool);
+        let cache_percent = Settings::of(config.options()).cache_percent.min(MAX_CACHE_PERCENT);
+        Self { runtime: Arc::clone(runtime), limit, threads, spills, caches, cache_percent }
+    }
+
+    /// The most that a cache may be filled to.
+    pub(crate) fn cache_allowance(&self) -> usize {
+        self.limit / 100 * self.cache_percent
+    }
+
+    /// The most that caches may have been filled to, by any session.
+    pub(crate) fn max_cache_allowance(&self) -> usize {
+        self.limit / 100 * MAX_CACHE_PERCENT
+    }
+
+    pub(super) fn caches(&self) -> &Arc<Caches> {
+        &self.caches
     }
 
     /// One part in `parts` of the limit.
@@ -94,13 +115,14 @@ impl Budget {
         self.workers(self.share(4), batch::UNDER_WAY * batch_bytes)
     }
 
-    /// Whether the pool has this much that nobody has reserved.
+    /// Whether the pool has this much that nobody but a cache has reserved.
     pub(crate) fn has_room(&self, bytes: usize) -> bool {
         bytes <= self.free()
     }
 
     fn free(&self) -> usize {
-        self.limit.saturating_sub(self.runtime.memory_pool.reserved())
+        let reserved = self.runtime.memory_pool.reserved();
+        self.limit.saturating_sub(reserved.saturating_sub(self.caches.bytes()))
     }
 
     /// The size to aim for in a batch that passes between operators.
@@ -128,7 +150,14 @@ impl Budget {
         // while they are idle, and ours, which are many, already keep to shares of their own.
         let inner = MemoryConsumer::new(name).register(&self.runtime.memory_pool);
         let (size, runtime) = (Mutex::new(0), Arc::clone(&self.runtime));
-        Reservation { inner, size, runtime, limit: self.limit, cap }
+        Reservation {
+            inner,
+            size,
+            runtime,
+            limit: self.limit,
+            cap,
+            caches: Arc::clone(&self.caches),
+        }
     }
 
     /// A reservation of working memory.
@@ -156,12 +185,16 @@ pub(crate) struct Reservation {
     runtime: Arc<RuntimeEnv>,
     limit: usize,
     cap: usize,
+    caches: Arc<Caches>,
 }
 
 impl Reservation {
     /// Asks for elastic memory.
     #[must_use]
     pub(crate) fn try_grow(&self, bytes: usize) -> bool {
+        if self.size() + bytes <= self.cap {
+            self.make_room(bytes);
+        }
         let mut size = self.size.lock();
         let wanted = *size + bytes;
         // The total is checked here because an unbounded or a fair pool would not. The last fifth
@@ -177,6 +210,7 @@ impl Reservation {
 
     /// Takes working memory.
     pub(crate) fn grow(&self, bytes: usize) {
+        self.make_room(bytes);
         let mut size = self.size.lock();
         let wanted = *size + bytes;
         self.charge(&mut size, wanted);
@@ -201,6 +235,11 @@ impl Reservation {
         }
     }
 
+    /// Takes memory from the caches. No lock may be held, since they have reservations too.
+    fn make_room(&self, bytes: usize) {
+        self.caches.evict_while(|| self.room_below(5) < bytes);
+    }
+
     /// What the pool has left, without its last part in `parts`.
     fn room_below(&self, parts: usize) -> usize {
         (self.limit - self.limit / parts).saturating_sub(self.runtime.memory_pool.reserved())
@@ -220,6 +259,7 @@ impl Reservation {
 
     /// Gives memory back, or takes it as working memory, so as to hold exactly `bytes`.
     pub(crate) fn resize(&self, bytes: usize) {
+        self.make_room(bytes.saturating_sub(self.size()));
         self.charge(&mut self.size.lock(), bytes);
     }
 

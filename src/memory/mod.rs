@@ -2,11 +2,13 @@
 
 pub(crate) mod batch;
 mod budget;
+mod cache;
 #[cfg(all(target_os = "linux", target_env = "gnu"))]
 mod glibc;
 mod limits;
 mod merge;
 mod pace;
+mod packed;
 mod partitions;
 mod sort;
 mod spill;
@@ -16,9 +18,11 @@ mod widths;
 
 pub use budget::default_memory_limit;
 pub(crate) use budget::{Budget, FallbackLimit, Reservation};
+pub(crate) use cache::{Cache, Caches, Charge};
 pub(crate) use limits::Whole;
 pub(crate) use merge::{Merge, SortKeys, Step};
 pub(crate) use pace::Pace;
+pub(crate) use packed::Packed;
 pub(crate) use partitions::Partitions;
 pub(crate) use sort::Sorter;
 pub(crate) use spool::{Shelf, Spool};

@@ -40,6 +40,8 @@ struct Top {
     rows: usize,
     /// That many rows are at or before this key, so later arrivals must be before it.
     bar: Option<OwnedRow>,
+    /// The row that has last raised it.
+    new_bar: Option<RecordBatch>,
 }
 
 /// The start of a row's key, which settles most comparisons, then its batch and its place there.
@@ -73,7 +75,12 @@ impl Sorter {
 
     /// Lets it drop rows that cannot be among the first `rows`. It may still give more than that.
     pub(crate) fn with_top(self, rows: Option<usize>) -> Self {
-        Self { top: rows.map(|rows| Top { rows, bar: None }), ..self }
+        Self { top: rows.map(|rows| Top { rows, bar: None, new_bar: None }), ..self }
+    }
+
+    /// The last of the top rows so far, if that has changed.
+    pub(crate) fn take_new_bar(&mut self) -> Option<RecordBatch> {
+        self.top.as_mut()?.new_bar.take()
     }
 
     pub(crate) fn push(&mut self, mut batch: RecordBatch) -> Result<()> {
@@ -94,8 +101,7 @@ impl Sorter {
         }
         // Sorting what is held raises the bar, and lets go of all but the top.
         let held_rows = || self.held.iter().map(|(batch, _)| batch.num_rows()).sum::<usize>();
-        if self.top.as_ref().is_some_and(|top| held_rows() / 2 > top.rows.max(batch::MAX_ROWS / 4))
-        {
+        if self.top.as_ref().is_some_and(|top| held_rows() / 2 > top.rows) {
             let mut kept = vec![];
             self.sort_top(|block| {
                 kept.push(block);
@@ -123,6 +129,7 @@ impl Sorter {
             if let Some(top) = self.top.as_mut().filter(|_| block.num_rows() >= wanted) {
                 let block = block.slice(0, wanted);
                 top.bar = self.keys.of(&block)?.iter().next_back().map(|key| key.owned());
+                top.new_bar = wanted.checked_sub(1).map(|last| block.slice(last, 1));
                 keep(block)?;
                 break;
             }

@@ -79,6 +79,7 @@ impl NewTable {
         if replaced.is_none_or(|old| old.protocol.supports(features::DELETION_VECTORS)) {
             draft.set(properties::DELETION_VECTORS, "true");
         }
+        draft.set(properties::STATS_AS_STRUCT, "true");
         draft.configure(self.properties)?;
         let awkward = draft.schema.find_field(&|field| field.name.contains(NEEDS_MAPPING));
         draft.mapping = match (draft.properties().column_mapping()?, draft.mapping, awkward) {

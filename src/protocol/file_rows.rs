@@ -15,6 +15,7 @@ use datafusion::error::Result;
 use super::action::{FileAction, Purpose, StringMap};
 use super::deletion_vector::Descriptor;
 use super::row_tracking::Fresh;
+use super::stats::{FileStats, Leaf};
 
 pub(crate) const PATH: usize = 0;
 pub(crate) const PARTITION_VALUES: usize = 1;
@@ -31,6 +32,9 @@ pub(crate) const DELETION_TIMESTAMP: usize = 11;
 pub(crate) const EXTENDED_FILE_METADATA: usize = 12;
 const PURPOSE: usize = 13;
 pub(crate) const REMOVED: usize = 14;
+
+/// The field of a checkpoint's `add` that has its statistics as a struct.
+pub(crate) const PARSED_STATS: &str = "stats_parsed";
 
 /// The Arrow type of a [`StringMap`], with the names that Parquet gives its parts.
 pub(crate) fn string_map_type() -> DataType {
@@ -165,6 +169,19 @@ impl<'a> FileRows<'a> {
     /// The statistics of every row, as JSON.
     pub(crate) fn stats(self) -> &'a StringViewArray {
         self.0.column(STATS).as_string_view()
+    }
+
+    /// The typed statistics of every row, if they follow the other columns.
+    pub(crate) fn typed_stats(self) -> Option<&'a StructArray> {
+        self.0.column_by_name(PARSED_STATS)?.as_struct_opt()
+    }
+
+    /// What each row's statistics say of some leaves.
+    pub(crate) fn stats_of(self, leaves: &[Leaf]) -> FileStats {
+        match self.typed_stats() {
+            Some(typed) => FileStats::of_typed(typed, leaves),
+            None => FileStats::parse(self.stats(), leaves),
+        }
     }
 
     /// The size of each row's data file.

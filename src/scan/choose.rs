@@ -48,6 +48,8 @@ pub(crate) struct FileChooser {
     /// Over [`partition_batch`].
     exact: Option<Arc<dyn PhysicalExpr>>,
     pub(super) pruner: Option<Arc<Pruner>>,
+    /// Those of the pruner's subjects that are stored.
+    leaves: Vec<Leaf>,
     description: String,
 }
 
@@ -65,10 +67,16 @@ impl FileChooser {
             conjunction_opt(exact).map(|e| reassign_expr_columns(e, &partition_schema(schema)));
         let keyed =
             keys.iter().map(|k| format!("{} in join keys", schema.logical.field(k.column).name()));
+        let pruner = Pruner::try_new(schema, &inexact, keys)?;
+        let subjects = pruner.iter().flat_map(|pruner| &pruner.subjects);
         Ok(Self {
+            leaves: subjects
+                .filter(|subject| subject.is_stored(schema))
+                .map(Subject::leaf)
+                .collect(),
             definition: Arc::clone(definition),
             exact: exact.transpose()?,
-            pruner: Pruner::try_new(schema, &inexact, keys)?,
+            pruner,
             description: filters
                 .iter()
                 .map(ToString::to_string)
@@ -83,43 +91,47 @@ impl FileChooser {
         (self.exact.is_some() || self.pruner.is_some()).then(|| Arc::new(self) as _)
     }
 
-    fn bounds(&self, pruner: &Pruner, files: &RecordBatch) -> Result<Bounds> {
+    fn bounds(&self, pruner: &Pruner, files: &RecordBatch, stats: FileStats) -> Result<Bounds> {
         let schema = &self.definition.schema;
-        let leaf = |subject: &Subject| Leaf {
-            path: subject.path.iter().map(|field| field.name().clone()).collect(),
-            data_type: subject.field().data_type().clone(),
-        };
-        let leaves: Vec<_> = pruner.subjects.iter().map(leaf).collect();
-        let FileStats { num_records, columns } = FileStats::parse(FileRows(files).stats(), &leaves);
-        let subject_bounds = |(subject, stats): (&Subject, ColumnStats)| {
-            if let Some(column) = schema.tracked(subject.column) {
+        let (num_records, mut columns) = (stats.num_records, stats.columns.into_iter());
+        let subject_bounds = |subject: &Subject| {
+            if let Some(stats) = subject.is_stored(schema).then(|| columns.next()).flatten() {
+                let Some(column) = schema.tracked(subject.column) else {
+                    return Ok(Some(
+                        if schema.had_floats { stats.widen_floats() } else { stats }.widen(),
+                    ));
+                };
                 let fresh = |file, rows| FileRows(files).fresh(file).bounds(column, 0..rows);
                 return Ok(Some(stats.filled(&num_records, fresh)));
-            }
-            if !schema.is_partition_column(subject.column) {
-                return Ok(Some(
-                    if schema.had_floats { stats.widen_floats() } else { stats }.widen(),
-                ));
+            } else if !schema.is_partition_column(subject.column) {
+                return Ok(None);
             }
             let values = partition_values(files, schema, subject.column)?;
             let nulls = |(file, rows)| if values.is_null(file) { rows } else { Some(0) };
             let null_count: UInt64Array = num_records.iter().enumerate().map(nulls).collect();
             Ok(Some(ColumnStats { min: values.clone(), max: values, null_count }))
         };
-        let subjects =
-            pruner.subjects.iter().zip(columns).map(subject_bounds).collect::<Result<_>>()?;
+        let subjects = pruner.subjects.iter().map(subject_bounds).collect::<Result<_>>()?;
         Ok(Bounds { rows: num_records, subjects })
     }
 }
 
 impl FileFilter for FileChooser {
-    fn keep(&self, files: &RecordBatch) -> Result<BooleanBuffer> {
+    fn leaves(&self) -> Option<&[Leaf]> {
+        self.pruner.as_ref().map(|_| &self.leaves[..])
+    }
+
+    fn keep_by(
+        &self,
+        files: &RecordBatch,
+        stats: &dyn Fn() -> Result<FileStats>,
+    ) -> Result<BooleanBuffer> {
         let mut keep = BooleanBuffer::new_set(files.num_rows());
         if let Some(exact) = &self.exact {
             keep = batch::passing(exact, &partition_batch(files, &self.definition.schema)?)?;
         }
         if let Some(pruner) = self.pruner.as_ref().filter(|_| keep.count_set_bits() > 0) {
-            keep = &keep & &pruner.keep(&self.bounds(pruner, files)?)?;
+            keep = &keep & &pruner.keep(&self.bounds(pruner, files, stats()?)?)?;
         }
         Ok(keep)
     }

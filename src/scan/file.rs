@@ -13,6 +13,7 @@ use parking_lot::Mutex;
 use roaring::RoaringTreemap;
 
 use super::layout::{Decoder, PartitionValues, SubjectLeaves};
+use super::prefetch::Fetched;
 use super::prune::Pruner;
 use super::row_group::RowGroup;
 use crate::error::bail;
@@ -41,6 +42,8 @@ pub(crate) struct FileTask {
     pub id: u64,
     /// What [`ReadAhead`](super::ReadAhead) passes its rows through.
     pub revision: Option<Revision>,
+    /// Its footer and deletion vector, if they have been sent for.
+    pub(super) fetched: Option<Fetched>,
 }
 
 #[derive(Debug)]
@@ -53,7 +56,11 @@ pub(crate) enum WhichRows {
 
 impl FileTask {
     pub(crate) fn new(action: FileAction, rows: WhichRows) -> Self {
-        Self { action, rows, id: 0, revision: None }
+        Self { action, rows, id: 0, revision: None, fetched: None }
+    }
+
+    pub(crate) fn revised(self, revision: Option<Revision>) -> Self {
+        Self { revision, ..self }
     }
 }
 
@@ -209,7 +216,10 @@ impl FileReader {
         budget: &Budget,
     ) -> Result<(Vec<RowGroup>, usize)> {
         let store = &self.snapshot.store;
-        let mut parquet = open_parquet(store, &task.action, budget).await?;
+        let (mut parquet, vector) = match task.fetched {
+            Some(fetched) => fetched.wait().await?,
+            None => (open_parquet(store, &task.action, budget).await?, None),
+        };
         let layout = self.layout(&parquet)?;
         let (count, first_rows) = (parquet.metadata().num_row_groups(), parquet.first_rows());
         let mut wanted: Vec<_> =
@@ -233,7 +243,10 @@ impl FileReader {
         }
         let deleted = match task.rows {
             _ if wanted.is_empty() => RoaringTreemap::new(),
-            WhichRows::Live => deleted_rows(store, &task.action, budget).await?,
+            WhichRows::Live => match vector {
+                Some(deleted) => deleted,
+                None => deleted_rows(store, &task.action, budget).await?,
+            },
             WhichRows::Except(deleted) => deleted,
             WhichRows::Only(rows) => {
                 let mut all = RoaringTreemap::new();

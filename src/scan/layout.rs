@@ -100,9 +100,10 @@ pub(crate) struct SubjectLeaves(Vec<Option<(usize, FieldRef)>>);
 impl SubjectLeaves {
     pub(crate) fn new(pruner: &Pruner, table: &TableSchema, fields: &Fields) -> Self {
         let locate = |subject: &Subject| {
-            let is_stored = subject.column < table.physical.fields().len()
-                && !table.is_partition_column(subject.column);
-            is_stored.then(|| find_leaf(fields, &subject.path, table.matching())).flatten()
+            subject
+                .is_stored(table)
+                .then(|| find_leaf(fields, &subject.path, table.matching()))
+                .flatten()
         };
         Self(pruner.subjects.iter().map(locate).collect())
     }

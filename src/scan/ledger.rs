@@ -7,9 +7,11 @@ use datafusion::common::internal_err;
 use datafusion::error::Result;
 use parking_lot::Mutex;
 
-use crate::memory::{Budget, Spool};
+use crate::memory::{Budget, Reservation, Spool};
 use crate::protocol::action::FileAction;
 use crate::protocol::file_rows::FileRows;
+
+const NAME: &str = "Weir file ledger";
 
 /// The file rows that a scan took, in order: a file's id is its position here.
 ///
@@ -22,17 +24,23 @@ struct Entries {
     spool: Spool,
     /// The id after the last of each batch.
     ends: Vec<u64>,
+    memory: Reservation,
     /// The batch that was looked in last.
     latest: Option<(usize, RecordBatch)>,
 }
 
 impl Ledger {
     pub(super) fn record(&self, files: RecordBatch, budget: &Budget) -> Result<()> {
-        let spool = || Spool::new(budget, "Weir file ledger", budget.share(16));
+        let new = || Entries {
+            spool: Spool::new(budget, NAME, budget.share(16)),
+            ends: vec![],
+            memory: budget.hold(NAME, 0),
+            latest: None,
+        };
         let mut entries = self.0.lock();
-        let Entries { spool, ends, .. } =
-            entries.get_or_insert_with(|| Entries { spool: spool(), ends: vec![], latest: None });
+        let Entries { spool, ends, memory, .. } = entries.get_or_insert_with(new);
         ends.extend((files.num_rows() > 0).then(|| (spool.rows() + files.num_rows()) as u64));
+        memory.resize(size_of::<u64>() * ends.capacity());
         spool.push(files)
     }
 
@@ -40,7 +48,7 @@ impl Ledger {
     pub(crate) fn find(&self, id: u64) -> Result<FileAction> {
         let mut entries = self.0.lock();
         let entries = entries.as_mut().filter(|entries| id < entries.spool.rows() as u64);
-        let Some(Entries { spool, ends, latest }) = entries else {
+        let Some(Entries { spool, ends, latest, .. }) = entries else {
             return internal_err!("file {id} is not in the ledger");
         };
         let at = ends.partition_point(|&end| end <= id);

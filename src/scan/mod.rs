@@ -2,12 +2,16 @@
 
 mod changes;
 mod choose;
+mod cursor;
+mod estimate;
 mod file;
 mod layout;
 mod ledger;
 mod operator;
 mod ordered;
+mod prefetch;
 mod prune;
+mod request;
 mod row_group;
 
 pub(crate) use changes::Changes;
@@ -16,6 +20,6 @@ pub(crate) use file::{
     FileReader, FileTask, Revision, WhichRows, deleted_rows, footer_rows, open_parquet,
 };
 pub(crate) use ledger::Ledger;
-pub(crate) use operator::ScanRequest;
 pub(crate) use ordered::{ReadAhead, read_in_order};
+pub(crate) use request::ScanRequest;
 pub(crate) use row_group::RowGroup;

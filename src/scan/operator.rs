@@ -7,74 +7,19 @@ use std::sync::Arc;
 use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::error::Result;
-use datafusion::physical_expr::{PhysicalExpr, conjunction_opt};
-use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::metrics::Count;
-use futures::TryStreamExt;
 use parking_lot::Mutex;
 use tokio::sync::RwLock;
 
+use super::cursor::FileCursor;
+use super::prefetch::Prefetch;
 use super::row_group::RowGroup;
-use super::{FileChooser, FileReader, FileTask, Ledger, is_partition_filter};
-use crate::exec::{Batches, Emitter, Operator, Run, pad, produce};
-use crate::join::KeyFilter;
-use crate::log::{Replay, Snapshot};
+use super::{FileReader, FileTask, ScanRequest};
+use crate::exec::{Batches, Emitter, Operator, OperatorId, Run, Source, pad, produce};
+use crate::join::Hints;
+use crate::log::{FileFilter, Narrowed};
 use crate::memory::Budget;
 use crate::memory::batch::{self, Coalescer};
-use crate::protocol::file_rows::{self, FileRows};
-
-/// What to read from a snapshot.
-pub(crate) struct ScanRequest {
-    pub snapshot: Arc<Snapshot>,
-    pub projection: Vec<usize>,
-    /// Deterministic predicates over the table's logical schema. They are applied exactly.
-    pub filters: Vec<Arc<dyn PhysicalExpr>>,
-    /// Rows that cannot match these may be left out.
-    pub keys: Vec<Arc<KeyFilter>>,
-    /// Each partition may stop after this many rows.
-    pub limit: Option<usize>,
-    /// With a ledger, rows end in [`FileReader::position_fields`].
-    pub ledger: Option<Arc<Ledger>>,
-    /// Whether all of a file's rows must come from one partition, together and in order.
-    pub keeps_files_whole: bool,
-    pub partitions: usize,
-}
-
-impl ScanRequest {
-    /// Plans `replay → prune → scan`.
-    pub(crate) fn plan(self) -> Result<Arc<dyn ExecutionPlan>> {
-        let Self {
-            snapshot,
-            projection,
-            mut filters,
-            keys,
-            limit,
-            ledger,
-            keeps_files_whole,
-            partitions,
-        } = self;
-        let table = &snapshot.definition.schema;
-        let chooser = FileChooser::try_new(&snapshot.definition, &filters, &keys)?;
-        filters.retain(|filter| !is_partition_filter(filter, table));
-        let log_suffices = filters.is_empty()
-            && ledger.is_none()
-            && projection.iter().all(|&column| table.is_partition_column(column));
-
-        let mut reader = FileReader::try_new(&snapshot, projection)?;
-        (reader.pruner, reader.keys) = (chooser.pruner.clone(), keys);
-        reader.max_rows = limit.unwrap_or(usize::MAX).min(reader.max_rows);
-        if let Some(filter) = conjunction_opt(filters) {
-            reader = reader.with_filter(filter)?;
-        }
-        if ledger.is_some() {
-            reader = reader.with_positions();
-        }
-        let stats = log_suffices || ledger.is_some() || chooser.pruner.is_some();
-        let replay = Replay { stats, filter: chooser.into_filter(), ..Replay::of(&snapshot) };
-        Ok(Scan { reader, limit, ledger, keeps_files_whole, log_suffices, partitions }
-            .over(vec![replay.over(vec![])]))
-    }
-}
 
 /// Reads the data files that its input names.
 ///
@@ -85,18 +30,20 @@ impl ScanRequest {
 /// are needed, and one large file still uses every core. When only partition columns are wanted,
 /// as in `count(*)`, a file whose row count is in the log is not opened.
 ///
+/// Joins and top-k sorts above it may give it [`Hints`], by which it skips files and pages. The next
+/// files of a remote table are opened ahead, within a sixteenth of the limit.
+///
 /// # When memory runs out
 ///
 /// It holds a page of each column, and one deletion vector, for each row group being read. A
 /// partition that would take those past a quarter of the limit, or the pool past all of it, ends
 /// and leaves its work to the others.
-struct Scan {
-    reader: FileReader,
-    limit: Option<usize>,
-    ledger: Option<Arc<Ledger>>,
-    keeps_files_whole: bool,
-    log_suffices: bool,
-    partitions: usize,
+pub(super) struct Scan {
+    pub request: ScanRequest,
+    pub reader: FileReader,
+    pub log_suffices: bool,
+    /// What each file must pass when its turn comes.
+    pub recheck: Option<Arc<dyn FileFilter>>,
 }
 
 /// What the partitions of one execution share.
@@ -110,13 +57,6 @@ struct Shared {
     files_read: Count,
     groups_read: Count,
     groups_pruned: Count,
-}
-
-struct FileCursor {
-    input: Batches,
-    batch: RecordBatch,
-    row: usize,
-    next_id: u64,
 }
 
 #[derive(Default)]
@@ -136,9 +76,13 @@ enum Turn {
 
 impl Shared {
     async fn work(self: Arc<Self>, output: Emitter) -> Result<()> {
-        let coalescer = Coalescer::new(self.scan.limit.map_or(self.budget.batch_bytes(), |_| 0));
-        let mut output =
-            Output { emitter: output, coalescer, wanted: self.scan.limit.unwrap_or(usize::MAX) };
+        let coalescer =
+            Coalescer::new(self.scan.request.limit.map_or(self.budget.batch_bytes(), |_| 0));
+        let mut output = Output {
+            emitter: output,
+            coalescer,
+            wanted: self.scan.request.limit.unwrap_or(usize::MAX),
+        };
         let mut own = None;
         while output.wanted > 0 {
             match self.next_turn(own.take()) {
@@ -157,7 +101,8 @@ impl Shared {
                 }
                 Turn::Open => {
                     let opening = self.opening.read().await;
-                    let Some(task) = self.next_file().await? else {
+                    let task = self.files.lock().await.next().await?;
+                    let Some(task) = task else {
                         drop(opening);
                         drop(self.opening.write().await);
                         if self.queue.lock().groups.is_empty() {
@@ -176,7 +121,7 @@ impl Shared {
                     let (groups, pruned) = self.scan.reader.open(task, &self.budget).await?;
                     self.files_read.add(1);
                     self.groups_pruned.add(pruned);
-                    if self.scan.keeps_files_whole {
+                    if self.scan.request.keeps_files_whole {
                         own = Some(groups);
                     } else {
                         let mut groups = groups.into_iter().map(|group| vec![group]);
@@ -202,21 +147,6 @@ impl Shared {
         }
         queue.reading_bytes += bytes;
         Turn::Read(groups, bytes)
-    }
-
-    async fn next_file(&self) -> Result<Option<FileTask>> {
-        let mut files = self.files.lock().await;
-        while files.row == files.batch.num_rows() {
-            let Some(batch) = files.input.try_next().await? else { return Ok(None) };
-            if let Some(ledger) = &self.scan.ledger {
-                ledger.record(batch.clone(), &self.budget)?;
-            }
-            (files.batch, files.row) = (batch, 0);
-        }
-        let (batch, row, id) = (files.batch.clone(), files.row, files.next_id);
-        (files.row, files.next_id) = (row + 1, id + 1);
-        drop(files);
-        Ok(Some(FileTask { id, ..FileRows(&batch).action(row).into() }))
     }
 
     async fn emit_from_log(
@@ -274,19 +204,39 @@ impl Operator for Scan {
     }
 
     fn partitions(&self) -> usize {
-        self.partitions
+        self.request.partitions
     }
 
     fn table(&self) -> Option<&str> {
         Some(self.reader.snapshot.store.name())
     }
 
-    fn start(self: Arc<Self>, run: Run) -> Result<Vec<Batches>> {
+    fn source_of(&self, column: usize) -> Option<Source> {
+        let ScanRequest { projection, limit: None, .. } = &self.request else { return None };
+        Some(Source::Table { column: *projection.get(column)? })
+    }
+
+    fn start(mut self: Arc<Self>, mut run: Run) -> Result<Vec<Batches>> {
+        let hints = Hints::of(&run).for_scan(OperatorId::of(&self));
+        if !hints.is_empty() {
+            let keys = [&self.request.keys[..], &hints].concat();
+            let (scan, replay) = ScanRequest { keys, ..self.request.clone() }.prepare()?;
+            run = run.giving(|config| config.set_extension(Arc::new(Narrowed(Arc::new(replay)))));
+            self = Arc::new(scan);
+        }
+        let (ScanRequest { snapshot, ledger, limit, partitions, .. }, budget) =
+            (&self.request, &run.budget);
         // Whatever an execution that failed may have left.
-        self.ledger.iter().for_each(|ledger| ledger.clear());
-        let batch = RecordBatch::new_empty(file_rows::schema());
+        ledger.iter().for_each(|ledger| ledger.clear());
+        let mut files = FileCursor::new(run.input(0)?, budget);
+        files.ledger = ledger.clone();
+        files.recheck = self.recheck.clone().map(|filter| (filter, run.counter("files_skipped")));
+        if !self.log_suffices && !snapshot.store.is_local() {
+            let may_stop = limit.is_some() || self.recheck.is_some();
+            files.ahead = Some(Prefetch::new(&snapshot.store, budget.share(16), may_stop, budget));
+        }
         let shared = Arc::new(Shared {
-            files: FileCursor { input: run.input(0)?, batch, row: 0, next_id: 0 }.into(),
+            files: files.into(),
             opening: RwLock::default(),
             queue: Mutex::default(),
             files_read: run.counter("files_read"),
@@ -296,8 +246,8 @@ impl Operator for Scan {
             scan: Arc::clone(&self),
         });
         let partition = |shared: Arc<Shared>| produce(|output| shared.work(output));
-        let active = self.partitions.min(run.budget.threads());
-        Ok(pad(std::iter::repeat_n(shared, active).map(partition).collect(), self.partitions))
+        let active = budget.threads().min(*partitions);
+        Ok(pad(std::iter::repeat_n(shared, active).map(partition).collect(), *partitions))
     }
 }
 
@@ -309,6 +259,6 @@ impl fmt::Display for Scan {
         if let Some(filter) = &self.reader.filter {
             write!(f, ", filter={}", filter.alone)?;
         }
-        self.limit.iter().try_for_each(|limit| write!(f, ", limit={limit}"))
+        self.request.limit.iter().try_for_each(|limit| write!(f, ", limit={limit}"))
     }
 }

@@ -7,6 +7,7 @@ use datafusion::error::Result;
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
 
+use super::prefetch::Prefetch;
 use super::{FileReader, FileTask};
 use crate::exec::{Batches, Emitter, produce, spawn};
 use crate::memory::Budget;
@@ -84,7 +85,15 @@ async fn read_run(
     output: Emitter,
 ) -> Result<()> {
     let mut coalescer = Coalescer::new(budget.batch_bytes());
-    for mut file in files {
+    let (store, bytes) = (&reader.snapshot.store, budget.share(16) / budget.threads());
+    let (mut ahead, mut files) = (Prefetch::new(store, bytes, false, &budget), files.into_iter());
+    loop {
+        while ahead.has_room()
+            && let Some(file) = files.next()
+        {
+            ahead.push(file);
+        }
+        let Some(mut file) = ahead.pop() else { break };
         let mut revision = file.revision.take();
         for group in reader.open(file, &budget).await?.0 {
             let mut rows = group.read(&reader, &budget).await?;

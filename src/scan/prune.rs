@@ -18,7 +18,7 @@ use datafusion::scalar::ScalarValue;
 
 use crate::join::KeyFilter;
 use crate::protocol::schema::TableSchema;
-use crate::protocol::stats::ColumnStats;
+use crate::protocol::stats::{ColumnStats, Leaf};
 use crate::protocol::variant::is_variant;
 
 /// The longest IN list that prunes.
@@ -33,8 +33,18 @@ pub(crate) struct Subject {
 }
 
 impl Subject {
-    fn of_column(schema: &TableSchema, column: usize) -> Self {
+    pub(crate) fn of_column(schema: &TableSchema, column: usize) -> Self {
         Self { column, path: vec![schema.physical.fields()[column].clone()] }
+    }
+
+    /// Whether files have statistics of it, which they lack of a partition column.
+    pub(crate) fn is_stored(&self, table: &TableSchema) -> bool {
+        self.column < table.physical.fields().len() && !table.is_partition_column(self.column)
+    }
+
+    pub(crate) fn leaf(&self) -> Leaf {
+        let path = self.path.iter().map(|field| field.name().clone()).collect();
+        Leaf { path, data_type: self.field().data_type().clone() }
     }
 
     pub(crate) fn field(&self) -> &Field {
@@ -98,8 +108,8 @@ impl Pruner {
         let mut keep =
             decided.map_or_else(|| BooleanBuffer::new_set(bounds.rows.len()), Into::into);
         for (subject, filter) in &self.keys {
-            if let Some(ColumnStats { min, max, .. }) = &bounds.subjects[*subject] {
-                keep = &keep & &filter.overlaps(min, max)?;
+            if let Some(ColumnStats { min, max, null_count }) = &bounds.subjects[*subject] {
+                keep = &keep & &(&filter.overlaps(min, max)? | &filter.with_nulls(null_count));
             }
         }
         Ok(keep)

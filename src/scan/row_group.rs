@@ -329,7 +329,9 @@ fn rows_near_keys(column: &ArrayRef, keys: &KeyFilter) -> Result<Option<BooleanB
         [min, max].map(|bounds| Arc::new(PrimitiveArray::<T>::from_iter_values(bounds)) as _)
     }
     let [min, max] = match column.data_type() {
-        _ if column.len() < KEY_STRIDE => return Ok(None),
+        _ if column.len() < KEY_STRIDE || (keys.wants_nulls() && column.null_count() > 0) => {
+            return Ok(None);
+        }
         DataType::Int32 => bounds::<Int32Type>(column),
         DataType::Int64 => bounds::<Int64Type>(column),
         _ => return Ok(None),

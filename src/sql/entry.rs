@@ -20,6 +20,7 @@ use tokio::runtime::Handle;
 use super::analyzer::check_insert;
 use super::create::Create;
 use super::functions::{HostRuntime, is_lake_function};
+use super::looks::Looks;
 use super::names::Names;
 use super::parser::{self, Body, Explain};
 use super::table::budget;
@@ -39,9 +40,14 @@ pub(crate) enum Planned {
 
 /// Plans a statement, and runs it if it defines something. See [`crate::sql()`].
 pub(crate) async fn run(context: &SessionContext, text: &str) -> Result<DataFrame> {
-    let state = context.state();
+    let (mut state, looks) = (context.state(), Arc::new(Looks::default()));
+    state.config_mut().set_extension(Arc::clone(&looks));
     match plan_text(&state, text).await? {
-        (Planned::Logical(plan), None) => context.execute_logical_plan(plan).await,
+        (Planned::Logical(plan), None) => {
+            let (mut state, plan) = context.execute_logical_plan(plan).await?.into_parts();
+            state.config_mut().set_extension(looks);
+            Ok(DataFrame::new(state, plan))
+        }
         (Planned::Command(plan), None) => {
             DataFrame::new(state.clone(), plan).collect().await?;
             Ok(DataFrame::new(state, LogicalPlanBuilder::empty(false).build()?))
@@ -189,7 +195,8 @@ impl SqlPlanner {
             .and_then(|provider| provider.downcast_ref::<Table>().cloned());
         if let Some(table) = &table {
             // A statement that needs a table that cannot be read will say so. DROP does not.
-            let _ = table.log.latest(&budget(&self.state)).await;
+            let looks = self.state.config().get_extension::<Looks>().unwrap_or_default();
+            let _ = looks.refresh(&table.log, &budget(&self.state)).await;
         }
         Ok(table)
     }

@@ -10,6 +10,7 @@ mod entry;
 mod functions;
 mod inputs;
 mod insert;
+mod looks;
 mod names;
 mod parser;
 mod pins;

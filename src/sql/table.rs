@@ -17,6 +17,7 @@ use datafusion::logical_expr::{
 use datafusion::physical_plan::ExecutionPlan;
 use tokio::sync::OnceCell;
 
+use super::looks::Looks;
 use crate::dml::DEFAULT;
 use crate::error::{bail, error, in_table};
 use crate::log::{Log, Snapshot};
@@ -27,8 +28,8 @@ use crate::storage::{Store, StoreOptions};
 /// A Delta table.
 ///
 /// It is a [`TableProvider`]: register it with a session to query it and change it in SQL. Every
-/// statement reads the newest version, so it never needs to be opened again. It holds no list of
-/// files, and is cheap to clone.
+/// statement reads the newest version, so it never needs to be opened again. It is cheap to
+/// clone. Its clones share a cache of its files, which the pool can take back.
 #[derive(Debug, Clone)]
 pub struct Table {
     pub(crate) log: Arc<Log>,
@@ -99,9 +100,16 @@ impl Table {
     /// The snapshot to read, which must have the schema that the statement was planned against.
     pub(super) async fn snapshot(&self, session: &dyn Session) -> Result<Arc<Snapshot>> {
         let (planned, budget) = (self.schema(), budget(session));
+        let latest = || async {
+            match session.config().get_extension::<Looks>().and_then(|looks| looks.take(&self.log))
+            {
+                Some(snapshot) => Ok(snapshot),
+                None => self.log.latest(&budget).await,
+            }
+        };
         let snapshot = match &self.pin {
-            Some(pin) => Arc::clone(pin.get_or_try_init(|| self.log.latest(&budget)).await?),
-            None => self.log.latest(&budget).await?,
+            Some(pin) => Arc::clone(pin.get_or_try_init(latest).await?),
+            None => latest().await?,
         };
         let snapshot = self.shown(snapshot);
         self.check_schema(&planned, &snapshot.definition.schema.logical)?;
@@ -186,7 +194,7 @@ impl TableProvider for Table {
             partitions: session.config().target_partitions(),
             snapshot,
         };
-        request.plan()
+        request.plan_with_estimates(&budget(session)).await
     }
 
     async fn insert_into(

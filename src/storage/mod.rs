@@ -6,6 +6,7 @@
 #[cfg(feature = "cloud")]
 pub(crate) mod cloud;
 mod delete;
+mod held;
 mod location;
 mod new_files;
 mod object;

@@ -5,11 +5,13 @@ use std::io::{self, Read};
 use std::ops::Range;
 use std::sync::Arc;
 
-use bytes::Bytes;
+use bytes::{Buf, Bytes};
 use datafusion::common::runtime::SpawnedTask;
 use datafusion::error::Result;
 use datafusion::parquet::errors::{ParquetError, Result as ParquetResult};
 use datafusion::parquet::file::reader::{ChunkReader, Length};
+use futures::future::BoxFuture;
+use futures::{StreamExt, TryStreamExt, stream};
 use parking_lot::Mutex;
 use tokio::runtime::Handle;
 
@@ -22,8 +24,14 @@ use crate::pause::pause;
 /// Files up to these sizes are read whole, at once.
 const SMALL_LOCAL_FILE: u64 = 64 << 10;
 const SMALL_REMOTE_FILE: u64 = 1 << 20;
+/// How much of the end of a larger remote file is asked for at first.
+const TAIL_BYTES: u64 = 128 << 10;
 /// Enough to read a page's header, or several small pages, in one call.
 const LOCAL_WINDOW: u64 = 16 << 10;
+
+/// Ranges that are no further apart are fetched as one, and so many fetches run at once.
+const MAX_GAP: u64 = 4 << 10;
+const MAX_REQUESTS: usize = 16;
 
 /// An open object.
 #[derive(Debug)]
@@ -38,7 +46,11 @@ enum Access {
     Loaded(Bytes),
     File(File),
     /// Each read is a request, which the reading thread waits for.
-    Requests(Handle),
+    Requests {
+        runtime: Handle,
+        /// The end of the object, where its footer is.
+        tail: Bytes,
+    },
 }
 
 impl Source {
@@ -64,20 +76,50 @@ impl Source {
                 };
                 match size {
                     ..=SMALL_REMOTE_FILE => (size, Access::Loaded(object.read(0..size).await?)),
-                    _ => (size, Access::Requests(Handle::current())),
+                    _ => {
+                        let tail = object.read(size - TAIL_BYTES..size).await?;
+                        (size, Access::Requests { runtime: Handle::current(), tail })
+                    }
                 }
             }
         };
         Ok(Self { object, size, access })
     }
 
+    pub(crate) fn of_bytes(object: Object, bytes: Bytes) -> Self {
+        Self { object, size: bytes.len() as u64, access: Access::Loaded(bytes) }
+    }
+
+    /// Reads ranges of a remote object at once. Neighbours share a request.
+    pub(super) async fn read_each(&self, ranges: &[Range<u64>]) -> Result<Vec<Bytes>> {
+        if ranges.is_empty() {
+            return Ok(vec![]);
+        }
+        let runs = ranges.chunk_by(|a, b| (a.end..=a.end + MAX_GAP).contains(&b.start));
+        let reads = Vec::from_iter(runs.map(|run| self.read_run(run)));
+        stream::iter(reads).buffered(MAX_REQUESTS).boxed().try_concat().await
+    }
+
+    fn read_run<'a>(&'a self, run: &'a [Range<u64>]) -> BoxFuture<'a, Result<Vec<Bytes>>> {
+        Box::pin(async move {
+            let start = run[0].start;
+            let bytes = self.object.read(start..run[run.len() - 1].end).await?;
+            let piece =
+                |r: &Range<u64>| bytes.slice((r.start - start) as usize..(r.end - start) as usize);
+            Ok(run.iter().map(piece).collect())
+        })
+    }
+
     /// Whether reads wait for the network.
     pub(crate) fn is_remote(&self) -> bool {
-        matches!(self.access, Access::Requests(_))
+        matches!(self.access, Access::Requests { .. })
     }
 
     pub(crate) fn loaded_bytes(&self) -> usize {
-        if let Access::Loaded(bytes) = &self.access { bytes.len() } else { 0 }
+        match &self.access {
+            Access::Loaded(bytes) | Access::Requests { tail: bytes, .. } => bytes.len(),
+            Access::File(_) => 0,
+        }
     }
 
     /// Runs work that reads this source: in place, unless it would block on the network.
@@ -99,7 +141,14 @@ impl Source {
         match &self.access {
             Access::Loaded(bytes) => Ok(bytes.slice(range.start as usize..range.end as usize)),
             Access::File(file) => read_at(file, range).map_err(|e| self.object.io_error("read", e)),
-            Access::Requests(runtime) => runtime.block_on(self.object.read(range)),
+            Access::Requests { runtime, tail } => {
+                match range.start.checked_sub(self.size - TAIL_BYTES) {
+                    Some(start) => {
+                        Ok(tail.slice(start as usize..(start + range.end - range.start) as usize))
+                    }
+                    None => runtime.block_on(self.object.read(range)),
+                }
+            }
         }
     }
 
@@ -146,6 +195,11 @@ struct Buffered {
 }
 
 impl Window {
+    /// Gives it bytes that have been read already.
+    pub(super) fn preload(&self, start: u64, bytes: Bytes) {
+        *self.0.held.lock() = (start, bytes);
+    }
+
     /// Refuses to let what is read take this much memory, if that is too much.
     pub(super) fn admit(&self, bytes: usize) -> Result<()> {
         let Buffered { source, whole, budget, .. } = &*self.0;
@@ -155,8 +209,11 @@ impl Window {
     /// At least `length` bytes from `start`, and any more that are at hand.
     pub(super) fn fetch(&self, start: u64, length: u64) -> Result<Bytes> {
         let Buffered { source, end, ahead, held, .. } = &*self.0;
-        let (held_from, held) = &mut *held.lock();
         let needed_end = start.saturating_add(length);
+        if matches!(source.access, Access::Loaded(_)) {
+            return source.read(start..needed_end.max(*end));
+        }
+        let (held_from, held) = &mut *held.lock();
         if start < *held_from || needed_end > *held_from + held.len() as u64 {
             if length > *ahead && needed_end <= source.size {
                 // This is not kept, so that a stored page goes as soon as it is decompressed.
@@ -180,7 +237,7 @@ impl ChunkReader for Window {
     type T = WindowReader;
 
     fn get_read(&self, start: u64) -> ParquetResult<WindowReader> {
-        Ok(WindowReader { window: self.clone(), position: start })
+        Ok(WindowReader { window: self.clone(), position: start, at_hand: Bytes::new() })
     }
 
     fn get_bytes(&self, start: u64, length: usize) -> ParquetResult<Bytes> {
@@ -192,27 +249,44 @@ impl ChunkReader for Window {
 /// Reads on from a position in a [`Window`].
 pub(crate) struct WindowReader {
     window: Window,
+    /// Where the bytes after those at hand start.
     position: u64,
+    at_hand: Bytes,
 }
 
 impl Read for WindowReader {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        if self.position >= self.window.len() {
-            return Ok(0);
+        if self.at_hand.is_empty() && self.position < self.window.len() {
+            self.at_hand = self.window.fetch(self.position, 1).map_err(io::Error::other)?;
+            self.position += self.at_hand.len() as u64;
         }
-        let bytes = self.window.fetch(self.position, 1).map_err(io::Error::other)?;
-        let count = (&bytes[..]).read(buffer)?;
-        self.position += count as u64;
+        let count = (&self.at_hand[..]).read(buffer)?;
+        self.at_hand.advance(count);
         Ok(count)
     }
 }
 
 /// Reads a range of a file, without using the position that its other readers share.
+#[cfg(unix)]
+pub(super) fn read_at(file: &File, range: Range<u64>) -> io::Result<Bytes> {
+    use rustix::buffer::spare_capacity;
+    use rustix::io::{pread, retry_on_intr};
+    // The standard library reads only into memory that has been zeroed first.
+    let length = (range.end - range.start) as usize;
+    let mut bytes = Vec::with_capacity(length);
+    while bytes.len() < length {
+        let position = range.start + bytes.len() as u64;
+        if retry_on_intr(|| pread(file, spare_capacity(&mut bytes), position))? == 0 {
+            return Err(io::ErrorKind::UnexpectedEof.into());
+        }
+    }
+    bytes.truncate(length);
+    Ok(bytes.into())
+}
+
+#[cfg(windows)]
 pub(super) fn read_at(file: &File, range: Range<u64>) -> io::Result<Bytes> {
     let mut bytes = vec![0; (range.end - range.start) as usize];
-    #[cfg(unix)]
-    std::os::unix::fs::FileExt::read_exact_at(file, &mut bytes, range.start)?;
-    #[cfg(windows)]
     if std::os::windows::fs::FileExt::seek_read(file, &mut bytes, range.start)? < bytes.len() {
         return Err(io::ErrorKind::UnexpectedEof.into());
     }

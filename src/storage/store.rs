@@ -15,13 +15,15 @@ use serde::de::DeserializeOwned;
 use tokio::sync::OnceCell;
 use url::Url;
 
-use super::Object;
+use super::held::Held;
 use super::location::{
     self, bucket_name, container, origin, registry_key, without_links, without_secrets,
 };
 use super::upload::{check_create_if_absent, on_disk, sync_folder};
 use super::walk::{Found, all_files, everything};
+use super::{Object, ObjectInfo};
 use crate::error::{bail, error};
+use crate::memory::Cache;
 use crate::protocol::partition::encode_path;
 
 /// The `OPTIONS` of a statement, by which its store is reached. They may be secret.
@@ -56,6 +58,7 @@ pub(crate) struct Store {
     registry: Arc<dyn ObjectStoreRegistry>,
     /// Set once the store has shown that it is safe to commit to.
     is_writable: OnceCell<()>,
+    pub(super) held: Cache<Held>,
 }
 
 impl fmt::Debug for Store {
@@ -98,6 +101,7 @@ impl Store {
             root,
             registry,
             is_writable: OnceCell::new(),
+            held: Cache::default(),
         })
     }
 
@@ -279,12 +283,13 @@ impl Store {
     }
 
     /// Calls `visit` with the name of each object in `folder`, in any order, until it breaks.
-    /// Names that sort before `from` may be left out. A missing folder is empty.
+    /// A remote store gives its size and time too. Names that sort before `from` may be left out.
+    /// A missing folder is empty.
     pub(crate) async fn list(
         &self,
         folder: &str,
         from: &str,
-        mut visit: impl FnMut(&str) -> ControlFlow<()>,
+        mut visit: impl FnMut(&str, Option<ObjectInfo>) -> ControlFlow<()>,
     ) -> Result<ControlFlow<()>> {
         let folder = self.object(folder)?;
         match &folder {
@@ -297,7 +302,7 @@ impl Store {
                 };
                 for entry in entries {
                     let name = entry.map_err(|cause| folder.io_error("list", cause))?.file_name();
-                    if name.to_str().is_some_and(|name| visit(name).is_break()) {
+                    if name.to_str().is_some_and(|name| visit(name, None).is_break()) {
                         return Ok(ControlFlow::Break(()));
                     }
                 }
@@ -306,8 +311,12 @@ impl Store {
                 let mut objects = store.list_with_offset(Some(path), &path.clone().join(from));
                 let failed = |cause| folder.store_error("list", cause);
                 while let Some(object) = objects.try_next().await.map_err(failed)? {
+                    let info =
+                        Some(ObjectInfo { size: object.size, modified: object.last_modified });
                     let is_child = object.location.parts().count() == path.parts().count() + 1;
-                    if is_child && object.location.filename().is_some_and(|n| visit(n).is_break()) {
+                    if is_child
+                        && object.location.filename().is_some_and(|n| visit(n, info).is_break())
+                    {
                         return Ok(ControlFlow::Break(()));
                     }
                 }

@@ -11,12 +11,12 @@ use datafusion::arrow::datatypes::{DataType, Field, FieldRef, Fields, Schema, Sc
 use datafusion::arrow::json::ReaderBuilder;
 use datafusion::error::Result;
 
-use crate::log::checkpoint::{ADD, PARSED_STATS, REMOVE};
+use crate::log::checkpoint::{ADD, REMOVE};
 use crate::log::keyed::{DomainLine, Keyed, TxnLine};
 use crate::protocol::action::Action;
 use crate::protocol::definition::Definition;
 use crate::protocol::features;
-use crate::protocol::file_rows::{self, FileRows, string_map_type};
+use crate::protocol::file_rows::{self, FileRows, PARSED_STATS, string_map_type};
 use crate::protocol::properties::{STATS_AS_JSON, STATS_AS_STRUCT};
 use crate::protocol::stats::{ParsedStats, StatsWriter};
 use crate::scan::partition_batch;

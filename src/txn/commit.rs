@@ -253,7 +253,7 @@ impl Operator for Commit {
     }
 
     fn start(self: Arc<Self>, run: Run) -> Result<Vec<Batches>> {
-        Ok(vec![produce(|output| self.run(run, output))])
+        Ok(vec![produce(move |output| run.serial(self.run(run.clone(), output)))])
     }
 }
 

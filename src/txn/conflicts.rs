@@ -123,7 +123,7 @@ impl<'a> Checker<'a> {
     pub(super) async fn catch_up(&mut self, actions: &mut Actions) -> Result<()> {
         for _ in 0..MAX_LOOKS {
             let checked = self.newest.version;
-            let newest = Segment::latest(&self.base.store, self.newest.checkpoint).await?;
+            let newest = Segment::latest(&self.base.store, Some(&self.newest)).await?;
             let Some(newest) = newest.filter(|newest| newest.version >= checked) else {
                 return Err(log_changed(checked));
             };

@@ -109,7 +109,7 @@ pub(super) async fn for_each(
     store: &Store,
     mut visit: impl FnMut(&str, String) -> ControlFlow<()>,
 ) -> Result<()> {
-    store.list(FOLDER, "", |name| visit(name, format!("{FOLDER}/{name}"))).await.map(drop)
+    store.list(FOLDER, "", |name, _| visit(name, format!("{FOLDER}/{name}"))).await.map(drop)
 }
 
 /// The path of a notice whose name has one of these starts.

@@ -4,22 +4,18 @@ use std::sync::Arc;
 
 use datafusion::arrow::array::{Array, ArrayRef, AsArray};
 use datafusion::arrow::datatypes::{DataType, FieldRef, Float32Type, Float64Type, Schema};
-use datafusion::common::hash_utils::{RandomState, create_hashes};
 use datafusion::error::Result;
 use datafusion::parquet::arrow::ArrowSchemaConverter;
 use datafusion::parquet::arrow::arrow_writer::{
     ArrowColumnChunk, ArrowColumnWriter, ArrowRowGroupWriterFactory, PageStoreFactory,
     compute_leaves,
 };
-use datafusion::parquet::basic::Encoding;
+use datafusion::parquet::basic::Compression;
 use datafusion::parquet::file::properties::WriterPropertiesBuilder;
 use datafusion::parquet::file::writer::SerializedFileWriter;
-use datafusion::parquet::schema::types::ColumnPath;
 
+use super::encodings::choose_encodings;
 use crate::protocol::conform::leaf_count;
-
-/// A sample is this many runs of this many values, so that it sees both near and far repeats.
-const SAMPLE_RUN: usize = 64;
 
 /// Turns a column's values into a chunk for each of its leaves.
 pub(super) struct ColumnEncoder {
@@ -35,9 +31,16 @@ impl ColumnEncoder {
         field: FieldRef,
         sample: &[ArrayRef],
         properties: WriterPropertiesBuilder,
+        compression: Compression,
         pages: Option<Arc<dyn PageStoreFactory>>,
     ) -> Result<Self> {
-        let properties = choose_encodings(properties, vec![field.name().clone()], sample)?.build();
+        let properties = choose_encodings(
+            properties.set_compression(compression),
+            compression,
+            vec![field.name().clone()],
+            sample,
+        )?
+        .build();
         // Column writers come only from a file writer. This one's schema is the column alone.
         let schema = Arc::new(Schema::new([Arc::clone(&field)]));
         let root = ArrowSchemaConverter::new().convert(&schema)?.root_schema_ptr();
@@ -72,55 +75,6 @@ impl ColumnEncoder {
         };
         self.writers.into_iter().zip(self.has_nan).map(close).collect()
     }
-}
-
-/// Turns the dictionary off for the leaves whose values hardly repeat, where building it only to
-/// abandon it would be most of the work. Integers are then stored as differences.
-fn choose_encodings(
-    mut properties: WriterPropertiesBuilder,
-    path: Vec<String>,
-    arrays: &[ArrayRef],
-) -> Result<WriterPropertiesBuilder> {
-    let kind = arrays[0].data_type();
-    if let DataType::Struct(fields) = kind {
-        for (index, field) in fields.iter().enumerate() {
-            let children: Vec<_> =
-                arrays.iter().map(|a| a.as_struct().column(index).clone()).collect();
-            let path = [&path[..], std::slice::from_ref(field.name())].concat();
-            properties = choose_encodings(properties, path, &children)?;
-        }
-        return Ok(properties);
-    }
-    let path = ColumnPath::new(path);
-    if !kind.is_nested() && is_mostly_distinct(arrays)? {
-        if kind.is_integer() || kind.is_temporal() {
-            properties =
-                properties.set_column_encoding(path.clone(), Encoding::DELTA_BINARY_PACKED);
-        }
-        properties = properties.set_column_dictionary_enabled(path, false);
-    }
-    Ok(properties)
-}
-
-fn is_mostly_distinct(arrays: &[ArrayRef]) -> Result<bool> {
-    let stride =
-        (arrays.iter().map(|array| array.len()).sum::<usize>() / SAMPLE_RUN).max(SAMPLE_RUN);
-    let (mut hashes, mut start) = (vec![], 0);
-    for array in arrays {
-        while start < array.len() {
-            let run = array.slice(start, SAMPLE_RUN.min(array.len() - start));
-            let mut run_hashes = vec![0; run.len()];
-            create_hashes([&run], &RandomState::with_seed(0), &mut run_hashes)?;
-            hashes
-                .extend((0..run.len()).filter(|&row| run.is_valid(row)).map(|row| run_hashes[row]));
-            start += stride;
-        }
-        start -= array.len();
-    }
-    let sampled = hashes.len();
-    hashes.sort_unstable();
-    hashes.dedup();
-    Ok(sampled >= SAMPLE_RUN && (sampled - hashes.len()) * 50 < sampled)
 }
 
 /// Marks the leaves, outside lists and maps, in which an array has a NaN.

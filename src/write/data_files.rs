@@ -100,14 +100,19 @@ impl DataFiles {
         rows: RowBuffer,
     ) -> Result<()> {
         if !rows.is_empty() {
-            while self.steps.iter().filter(|(_, group)| group.is_some()).count()
-                >= self.encoder.max_pending
-            {
+            while self.pending().count() >= self.encoder.max_pending {
                 self.step().await?;
             }
             self.steps.push_back((Arc::clone(partition), Some(self.encoder.start(rows))));
+            while self.pending().next().is_some_and(PendingGroup::is_ready) {
+                self.step().await?;
+            }
         }
         Ok(())
+    }
+
+    fn pending(&self) -> impl Iterator<Item = &PendingGroup> {
+        self.steps.iter().filter_map(|(_, group)| group.as_ref())
     }
 
     /// Ends a partition's file, after the row groups given so far.

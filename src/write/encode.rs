@@ -1,6 +1,6 @@
 //! Encoding row groups, with their columns in parallel.
 
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use datafusion::arrow::array::{ArrayRef, RecordBatch};
 use datafusion::arrow::datatypes::{FieldRef, SchemaRef};
@@ -9,6 +9,7 @@ use datafusion::error::Result;
 use datafusion::parquet::arrow::arrow_writer::ArrowColumnChunk;
 use datafusion::parquet::basic::Compression;
 use datafusion::parquet::file::properties::WriterProperties;
+use datafusion::physical_plan::metrics::Gauge;
 
 use super::column::ColumnEncoder;
 use crate::exec::joined;
@@ -16,6 +17,8 @@ use crate::memory::{Budget, Reservation, batch};
 use crate::pause::pause;
 
 const MAX_GROUP_BYTES: usize = 128 << 20;
+/// Row groups shrink for the sake of more threads, but not below this.
+const SHARED_GROUP_BYTES: usize = 16 << 20;
 const MIN_GROUP_BYTES: usize = 256 << 10;
 const MAX_GROUP_ROWS: usize = 1 << 20;
 /// Small columns are put together until a task has this much to do.
@@ -39,6 +42,13 @@ impl RowBuffer {
         Ok(())
     }
 
+    /// Adds later rows.
+    pub(crate) fn append(&mut self, later: Self) {
+        self.rows += later.rows;
+        self.bytes += later.bytes;
+        self.batches.extend(later.batches);
+    }
+
     pub(crate) fn bytes(&self) -> usize {
         self.bytes
     }
@@ -60,11 +70,19 @@ pub(crate) struct Encoder {
     pub group_bytes: usize,
     /// How many row groups may be pending at once.
     pub max_pending: usize,
+    /// The most tasks that there have been at once.
+    pub peak_tasks: Gauge,
+    /// Each task holds a clone.
+    tasks: Arc<()>,
     _memory: Reservation,
 }
 
 /// A row group that is being encoded.
-pub(crate) struct PendingGroup(Vec<SpawnedTask<Result<Vec<ArrowColumnChunk>>>>);
+pub(crate) struct PendingGroup {
+    tasks: Vec<SpawnedTask<Result<Vec<ArrowColumnChunk>>>>,
+    /// Only its tasks keep this alive.
+    running: Weak<()>,
+}
 
 impl Encoder {
     pub(crate) fn new(
@@ -73,7 +91,8 @@ impl Encoder {
         max_group: u64,
         budget: &Budget,
     ) -> Self {
-        let mut group_bytes = budget.share(16).clamp(MIN_GROUP_BYTES, MAX_GROUP_BYTES);
+        let each = (budget.share(4) / budget.threads()).clamp(SHARED_GROUP_BYTES, MAX_GROUP_BYTES);
+        let mut group_bytes = budget.share(16).clamp(MIN_GROUP_BYTES, each);
         let max_pending = budget.workers(budget.share(4), 2 * group_bytes).max(2);
         // One buffer fills while the others turn from rows into pages, which briefly takes both.
         let needed = |group_bytes: usize| (max_pending + 2) * group_bytes;
@@ -83,7 +102,8 @@ impl Encoder {
         }
         memory.resize(needed(group_bytes));
         let group_bytes = group_bytes.min(usize::try_from(max_group).unwrap_or(usize::MAX));
-        Self { schema, compression, group_bytes, max_pending, _memory: memory }
+        let (peak_tasks, tasks) = Default::default();
+        Self { schema, compression, group_bytes, max_pending, peak_tasks, tasks, _memory: memory }
     }
 
     pub(crate) fn is_full(&self, buffer: &RowBuffer) -> bool {
@@ -93,13 +113,17 @@ impl Encoder {
     /// Starts to encode. Each column's rows are freed as soon as it is done.
     pub(crate) fn start(&self, buffer: RowBuffer) -> PendingGroup {
         let (mut tasks, mut columns, mut bytes) = (vec![], vec![], 0);
+        let running = Arc::new(());
         for (index, field) in self.schema.fields().iter().enumerate() {
             let arrays: Vec<_> = buffer.batches.iter().map(|b| b.column(index).clone()).collect();
-            bytes += arrays.iter().map(|array| batch::array_bytes(array)).sum::<usize>();
+            bytes += arrays.iter().map(|array| array.get_buffer_memory_size()).sum::<usize>();
             columns.push((Arc::clone(field), arrays));
             if bytes >= TASK_BYTES || index + 1 == self.schema.fields().len() {
                 let (columns, compression) = (std::mem::take(&mut columns), self.compression);
+                let alive = (Arc::clone(&self.tasks), Arc::clone(&running));
+                self.peak_tasks.set_max(Arc::strong_count(&self.tasks) - 1);
                 tasks.push(SpawnedTask::spawn(async move {
+                    let _alive = alive;
                     let mut chunks = vec![];
                     for (field, arrays) in columns {
                         chunks.extend(encode_column(field, arrays, compression).await?);
@@ -109,14 +133,18 @@ impl Encoder {
                 bytes = 0;
             }
         }
-        PendingGroup(tasks)
+        PendingGroup { tasks, running: Arc::downgrade(&running) }
     }
 }
 
 impl PendingGroup {
+    pub(crate) fn is_ready(&self) -> bool {
+        self.running.strong_count() == 0
+    }
+
     pub(crate) async fn finish(self) -> Result<Vec<ArrowColumnChunk>> {
         let mut columns = vec![];
-        for task in self.0 {
+        for task in self.tasks {
             columns.extend(joined(task.await)?);
         }
         Ok(columns)
@@ -128,8 +156,8 @@ async fn encode_column(
     arrays: Vec<ArrayRef>,
     compression: Compression,
 ) -> Result<Vec<ArrowColumnChunk>> {
-    let properties = WriterProperties::builder().set_compression(compression);
-    let mut encoder = ColumnEncoder::try_new(field, &arrays, properties, None)?;
+    let properties = WriterProperties::builder();
+    let mut encoder = ColumnEncoder::try_new(field, &arrays, properties, compression, None)?;
     for array in arrays {
         encoder.write(&array)?;
         pause().await;

@@ -59,13 +59,17 @@ impl StreamedColumn {
         let page_bytes =
             (PAGE_BYTES / leaf_count(std::slice::from_ref(&self.field))).max(MIN_PAGE_BYTES);
         let properties = WriterProperties::builder()
-            .set_compression(self.compression)
             .set_data_page_size_limit(page_bytes)
             .set_dictionary_page_size_limit(page_bytes);
         let (sample, pages) =
             (std::mem::take(&mut self.sample), Arc::new(Shelved(self.shelf.clone())));
-        let mut encoder =
-            ColumnEncoder::try_new(Arc::clone(&self.field), &sample, properties, Some(pages))?;
+        let mut encoder = ColumnEncoder::try_new(
+            Arc::clone(&self.field),
+            &sample,
+            properties,
+            self.compression,
+            Some(pages),
+        )?;
         sample.iter().try_for_each(|values| encoder.write(values))?;
         Ok(encoder)
     }

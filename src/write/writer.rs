@@ -5,19 +5,20 @@ use std::sync::Arc;
 
 use datafusion::arrow::array::{RecordBatch, UInt32Array};
 use datafusion::arrow::compute::take_record_batch;
+use datafusion::arrow::datatypes::Schema;
 use datafusion::arrow::row::{RowConverter, SortField};
+use datafusion::common::internal_err;
 use datafusion::error::Result;
 use futures::TryStreamExt;
 
 use super::RowBuffer;
-use super::constraints::check_not_null;
 use super::data_files::{DataFiles, Packing, Partition};
+use super::intake::{Intake, Piece};
 use crate::error::bail;
 use crate::exec::{Batches, Emitter, Run};
-use crate::memory::{Budget, Sorter, Whole, Widths, batch};
+use crate::memory::{Budget, Sorter};
 use crate::pause::pause;
 use crate::protocol::action::StringMap;
-use crate::protocol::conform::{Matching, conform};
 use crate::protocol::definition::Definition;
 use crate::protocol::partition;
 use crate::storage::NewFiles;
@@ -43,7 +44,7 @@ pub(crate) enum Arrival {
 /// external sort, and are written a partition at a time at the end.
 pub(crate) struct Writer {
     definition: Arc<Definition>,
-    stored_columns: Vec<usize>,
+    intake: Intake,
     files: DataFiles,
     keys: RowConverter,
     lanes: HashMap<Box<[u8]>, Lane>,
@@ -88,10 +89,13 @@ impl Writer {
             |&column: &usize| SortField::new(schema.logical.field(column).data_type().clone());
         // Each open file of an object store holds a part of its upload.
         let lane_bytes = if files.store.is_local() { 16 << 20 } else { 64 << 20 };
+        let mut files =
+            DataFiles::try_new(&files, definition, target_size, arrival, budget, actions)?;
+        files.encoder.peak_tasks = run.gauge("peak_encodes");
         Ok(Self {
             definition: Arc::clone(definition),
-            stored_columns,
-            files: DataFiles::try_new(&files, definition, target_size, arrival, budget, actions)?,
+            intake: Intake::new(definition, &files.encoder, budget),
+            files,
             keys: RowConverter::new(schema.partition_columns.iter().map(key).collect())?,
             lanes: HashMap::new(),
             max_lanes: (budget.share(1) / lane_bytes).clamp(2, MAX_LANES),
@@ -115,29 +119,44 @@ impl Writer {
     }
 
     pub(crate) async fn write(&mut self, batch: RecordBatch) -> Result<()> {
-        check_not_null(&batch, 0.., &self.definition.schema)?;
-        for piece in batch::split(batch, self.files.encoder.group_bytes / 4) {
-            self.budget.admit(Whole::Row, Widths::of(&piece).widest(), "a row to be written")?;
-            self.route(piece).await?;
+        self.intake.push(batch);
+        while self.intake.is_full() && self.take_in().await? {}
+        Ok(())
+    }
+
+    /// Routes the oldest batch in the intake. Says whether there was one.
+    async fn take_in(&mut self) -> Result<bool> {
+        let Some(pieces) = self.intake.pop().await? else { return Ok(false) };
+        for piece in pieces {
+            match piece {
+                Piece::Mixed(rows) => self.route(rows).await?,
+                Piece::Stored(rows) => {
+                    self.open_lane(&[], &RecordBatch::new_empty(Schema::empty().into())).await?;
+                    self.push(&[], rows).await?;
+                }
+            }
             pause().await;
         }
-        Ok(())
+        Ok(true)
     }
 
     /// Puts the rows that follow in files of their own.
     pub(crate) async fn begin(&mut self, packing: Packing) -> Result<()> {
+        while self.take_in().await? {}
         self.packing = Arc::new(packing);
         self.close_lanes().await
     }
 
     /// Lets the open files take all further rows. Says whether they could end now, and none be small.
-    pub(crate) fn wind_down(&mut self) -> bool {
+    pub(crate) async fn wind_down(&mut self) -> Result<bool> {
+        while self.take_in().await? {}
         self.files.stretches = true;
-        self.lanes.values().all(|lane| self.files.is_ripe(&lane.partition))
+        Ok(self.lanes.values().all(|lane| self.files.is_ripe(&lane.partition)))
     }
 
     /// Waits until every file is durable and its action is emitted.
     pub(crate) async fn finish(mut self) -> Result<()> {
+        while self.take_in().await? {}
         if let Some(overflow) = self.overflow.take() {
             self.is_grouped = true;
             for batch in overflow.finish().await? {
@@ -151,9 +170,6 @@ impl Writer {
 
     async fn route(&mut self, batch: RecordBatch) -> Result<()> {
         let partition_columns = &self.definition.schema.partition_columns;
-        if partition_columns.is_empty() {
-            return self.push(&[], batch).await;
-        }
         let keys = self.keys.convert_columns(batch.project(partition_columns)?.columns())?;
         let mut groups: Vec<(&[u8], Vec<u32>)> = vec![];
         let (mut positions, mut overflow) = (hashbrown::HashMap::new(), vec![]);
@@ -187,23 +203,31 @@ impl Writer {
             sorter.push(take(overflow)?)?;
         }
         for (key, rows) in groups {
-            self.push(key, take(rows)?).await?;
+            let rows = take(rows)?;
+            self.open_lane(key, &rows).await?;
+            self.push(key, self.intake.store(&rows)?).await?;
         }
         Ok(())
     }
 
-    /// Adds rows of one partition to its lane, and starts a row group if the buffers are full.
-    async fn push(&mut self, key: &[u8], batch: RecordBatch) -> Result<()> {
+    /// Opens the lane of the partition that a batch's first row is in, unless it is open.
+    async fn open_lane(&mut self, key: &[u8], batch: &RecordBatch) -> Result<()> {
         if !self.lanes.contains_key(key) {
             if self.is_grouped {
                 self.close_lanes().await?;
             }
-            let partition = Arc::new(self.new_partition(&batch)?);
+            let partition = Arc::new(self.new_partition(batch)?);
             self.lanes.insert(key.into(), Lane { partition, rows: RowBuffer::default() });
         }
-        let stored = self.to_stored(&batch)?;
-        self.lanes.get_mut(key).into_iter().try_for_each(|lane| lane.rows.push(stored.clone()))?;
+        Ok(())
+    }
 
+    /// Adds rows to an open lane, and starts a row group if the buffers are full.
+    async fn push(&mut self, key: &[u8], rows: RowBuffer) -> Result<()> {
+        let Some(lane) = self.lanes.get_mut(key) else {
+            return internal_err!("a lane is not open");
+        };
+        lane.rows.append(rows);
         let encoder = &self.files.encoder;
         let is_full =
             self.lanes.values().map(|lane| lane.rows.bytes()).sum::<usize>() >= encoder.group_bytes;
@@ -212,13 +236,6 @@ impl Writer {
             Some(lane) => self.files.append(&lane.partition, std::mem::take(&mut lane.rows)).await,
             None => Ok(()),
         }
-    }
-
-    fn to_stored(&self, batch: &RecordBatch) -> Result<RecordBatch> {
-        let schema = &self.files.encoder.schema;
-        let pairs = self.stored_columns.iter().zip(schema.fields());
-        let columns = pairs.map(|(&c, field)| conform(batch.column(c), field, Matching::Position));
-        Ok(RecordBatch::try_new(schema.clone(), columns.collect::<Result<_>>()?)?)
     }
 
     /// The partition of a batch's first row.

@@ -62,6 +62,10 @@ impl fmt::Display for Explained<'_> {
     }
 }
 
+fn set(context: &SessionContext, name: &str, value: &str) -> Result<(), DataFusionError> {
+    context.state_ref().write().config_mut().options_mut().set(name, value)
+}
+
 pub(crate) struct Shell {
     context: SessionContext,
     format: Format,
@@ -96,14 +100,17 @@ impl Shell {
 
     fn scripts(&self, scripts: &[Script]) -> Result<(), Failure> {
         if scripts.is_empty() {
-            return self.script("standard input", io::stdin().lock());
+            return self.script("standard input", io::stdin().lock(), false);
         }
-        scripts.iter().try_for_each(|script| match script {
-            Script::Text(text) => self.script("the command", text.as_bytes()),
+        (1..).zip(scripts).try_for_each(|(number, script)| match script {
+            Script::Text(text) => {
+                self.script("the command", text.as_bytes(), number == scripts.len())
+            }
             Script::File(path) => {
                 let name = path.display().to_string();
                 let file = File::open(path).map_err(|error| Failure::Io(name.clone(), error))?;
-                self.script(&name, BufReader::new(file))
+                let is_whole = file.metadata().is_ok_and(|found| found.is_file());
+                self.script(&name, BufReader::new(file), is_whole && number == scripts.len())
             }
         })
     }
@@ -113,6 +120,9 @@ impl Shell {
             .threads
             .or_else(|| std::thread::available_parallelism().ok())
             .map_or(1, NonZeroUsize::get);
+        // glibc gives an arena's free memory back to the system once there is twice the largest
+        // block that it has freed. Until one is large, every page of a scan faults in anew.
+        drop(std::hint::black_box(Vec::<u8>::with_capacity((16 << 20) / threads.max(2))));
         let mut runtime = tokio::runtime::Builder::new_multi_thread();
         let runtime =
             runtime.worker_threads(threads).thread_stack_size(STACK_BYTES).enable_all().build();
@@ -145,12 +155,7 @@ impl Shell {
         let context = SessionContext::new_with_state(state.build());
         datafusion_weir::register_with(&context, Options::new().with_read_only(args.read_only))?;
         // The limit covers queries of other files too.
-        context
-            .state_ref()
-            .write()
-            .config_mut()
-            .options_mut()
-            .set("lake.bound_all_queries", "true")?;
+        set(&context, "lake.bound_all_queries", "true")?;
 
         let interrupts = Interrupts::listen(
             &runtime,
@@ -177,8 +182,9 @@ impl Shell {
         self.runtime.block_on(self.interrupts.allow(work)).unwrap_or(Err(Failure::Interrupted))
     }
 
-    /// Runs statements as they are read, until one fails.
-    fn script(&self, name: &str, mut input: impl BufRead) -> Result<(), Failure> {
+    /// Runs statements as they are read, until one fails. If it `is_last`, the process ends with
+    /// the input, and that can be looked into without waiting.
+    fn script(&self, name: &str, mut input: impl BufRead, is_last: bool) -> Result<(), Failure> {
         let mut splitter = Splitter::default();
         let mut read_line = |pending: usize| {
             let (mut line, room) = (vec![], self.max_text.saturating_sub(pending));
@@ -188,19 +194,38 @@ impl Shell {
             {
                 return Err(Failure::TooLong(name.to_owned(), self.max_text));
             }
-            String::from_utf8(line)
-                .map_err(|cause| failed(io::Error::new(io::ErrorKind::InvalidData, cause)))
+            let is_end = is_last && input.fill_buf().map_err(failed)?.trim_ascii().is_empty();
+            let line = String::from_utf8(line);
+            Ok((
+                line.map_err(|cause| failed(io::Error::new(io::ErrorKind::InvalidData, cause)))?,
+                is_end,
+            ))
         };
-        let mut line = read_line(0)?.trim_start_matches('\u{feff}').to_owned();
+        let (line, mut is_end) = read_line(0)?;
+        let mut line = line.trim_start_matches('\u{feff}').to_owned();
         if !line.contains('\n') && line.ends_with('\r') {
             // Its lines end in bare carriage returns, so its first comment would never end.
             line = line.replace('\r', "\n");
         }
         while !line.is_empty() {
-            splitter.push(&line).iter().try_for_each(|statement| self.execute(statement))?;
-            line = read_line(splitter.len())?;
+            let mut statements = splitter.push(&line);
+            let last = statements.pop_if(|_| is_end && !splitter.is_in_statement());
+            statements.iter().try_for_each(|statement| self.execute(statement))?;
+            last.map_or(Ok(()), |statement| self.execute_last(&statement))?;
+            (line, is_end) = read_line(splitter.len())?;
         }
-        splitter.finish().map_or(Ok(()), |statement| self.execute(&statement))
+        match splitter.finish() {
+            Some(statement) if is_last => self.execute_last(&statement),
+            rest => rest.map_or(Ok(()), |statement| self.execute(&statement)),
+        }
+    }
+
+    /// No later statement would gain by the cache, so it takes only tables that are quick to cache.
+    fn execute_last(&self, statement: &str) -> Result<(), Failure> {
+        if !statement.trim_start().to_ascii_lowercase().starts_with("show") {
+            set(&self.context, "lake.cache_percent", "1")?;
+        }
+        self.execute(statement)
     }
 
     fn prompt(&self) -> Result<(), Failure> {

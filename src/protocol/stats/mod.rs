@@ -4,6 +4,7 @@ mod amend;
 mod json;
 mod parsed;
 mod read;
+mod typed;
 mod write;
 
 pub(crate) use amend::{with_absent_columns, with_wide_bounds};

@@ -77,7 +77,23 @@ pub(crate) struct ParsedStats(pub Vec<Leaf>);
 
 impl ParsedStats {
     pub(crate) fn of(&self, texts: &StringViewArray) -> Result<ArrayRef> {
-        let FileStats { num_records, columns } = FileStats::parse(texts, &self.0);
+        let is_tight = texts.iter().map(|text| is_tight(text?)).collect();
+        self.assemble(FileStats::parse(texts, &self.0), is_tight, texts.nulls())
+    }
+
+    /// The JSON of statistics that have just these leaves.
+    pub(crate) fn to_json(&self, stats: FileStats, physical: &Fields) -> Result<StringViewArray> {
+        let known = stats.num_records.nulls().cloned();
+        let is_tight = BooleanArray::new_null(stats.num_records.len());
+        parsed_to_json(self.assemble(stats, is_tight, known.as_ref())?.as_struct(), physical)
+    }
+
+    fn assemble(
+        &self,
+        FileStats { num_records, columns }: FileStats,
+        is_tight: BooleanArray,
+        known: Option<&NullBuffer>,
+    ) -> Result<ArrayRef> {
         let section = |part: fn(&ColumnStats) -> Option<ArrayRef>| {
             let leaves = self.0.iter().zip(&columns);
             nest(
@@ -86,7 +102,6 @@ impl ParsedStats {
                     .collect::<Vec<_>>(),
             )
         };
-        let is_tight: BooleanArray = texts.iter().map(|text| is_tight(text?)).collect();
         let members = [
             ("numRecords", Some(cast(&num_records, &DataType::Int64)?)),
             ("minValues", section(|stats| storable(&stats.min))),
@@ -96,8 +111,8 @@ impl ParsedStats {
         ];
         let members =
             members.into_iter().filter_map(|(name, values)| Some((name.to_owned(), values?)));
-        Ok(to_struct(members, texts.nulls())
-            .unwrap_or_else(|| Arc::new(StructArray::new_empty_fields(texts.len(), None))))
+        Ok(to_struct(members, known)
+            .unwrap_or_else(|| Arc::new(StructArray::new_empty_fields(num_records.len(), None))))
     }
 }
 

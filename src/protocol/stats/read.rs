@@ -6,18 +6,38 @@ use datafusion::arrow::array::{
     Array, ArrayRef, ArrowPrimitiveType, AsArray, BooleanArray, PrimitiveArray, StringArray,
     StringViewArray, UInt64Array, new_null_array,
 };
+use datafusion::arrow::buffer::BooleanBuffer;
+use datafusion::arrow::compute::FilterBuilder;
 use datafusion::arrow::datatypes::*;
+use datafusion::error::Result;
 use serde_json::value::RawValue;
 
 use super::json::{Next, Scanner, unquote};
 use crate::protocol::value;
+use crate::protocol::variant::is_variant;
 
 /// A column, or a field nested in structs, that can have bounds.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub(crate) struct Leaf {
     /// Physical names, from the column down.
     pub path: Vec<String>,
     pub data_type: DataType,
+}
+
+impl Leaf {
+    /// Every leaf of some physical columns.
+    pub(crate) fn all(fields: &Fields) -> Vec<Self> {
+        let of_field = |field: &FieldRef| {
+            let mut leaves = match field.data_type() {
+                DataType::Struct(children) if !is_variant(field.data_type()) => Self::all(children),
+                kind if kind.is_nested() => vec![],
+                kind => vec![Self { path: vec![], data_type: kind.clone() }],
+            };
+            leaves.iter_mut().for_each(|leaf| leaf.path.insert(0, field.name().clone()));
+            leaves
+        };
+        fields.iter().flat_map(of_field).collect()
+    }
 }
 
 /// What the log says of one leaf, a row for each file. Null means unknown.
@@ -36,7 +56,7 @@ pub(crate) struct FileStats {
     pub columns: Vec<ColumnStats>,
 }
 
-const SECTIONS: [&str; 3] = ["minValues", "maxValues", "nullCount"];
+pub(super) const SECTIONS: [&str; 3] = ["minValues", "maxValues", "nullCount"];
 
 impl FileStats {
     /// Extracts `leaves` from each file's JSON. What is absent or malformed is unknown.
@@ -44,15 +64,16 @@ impl FileStats {
     /// Bounds are as logged. [`ColumnStats::widen`] makes them safe to prune by.
     pub(crate) fn parse(stats: &StringViewArray, leaves: &[Leaf]) -> Self {
         let wanted = Wanted::of(leaves);
-        let column = || vec![None; stats.len()];
-        let mut sections = SECTIONS.map(|_| leaves.iter().map(|_| column()).collect::<Vec<_>>());
-        let mut num_records = column();
+        // A column is empty until some file has a value for it.
+        let mut sections = SECTIONS.map(|_| vec![vec![]; leaves.len()]);
+        let mut num_records = vec![None; stats.len()];
         for (file, text) in stats.iter().enumerate() {
             let mut remaining = SECTIONS.len() + 1;
             let scanned = Scanner::new(text.unwrap_or_default()).object(|scanner, key| {
                 if let Some(section) = SECTIONS.iter().position(|name| *name == key) {
                     let found = &mut sections[section];
                     Wanted::extract(&wanted, scanner, &mut |leaf, text| {
+                        found[leaf].resize(stats.len(), None);
                         found[leaf][file] = Some(text)
                     })?;
                 } else if key == "numRecords" {
@@ -65,17 +86,36 @@ impl FileStats {
             });
             if scanned.is_none() {
                 let columns = sections.iter_mut().flatten().chain([&mut num_records]);
-                columns.for_each(|column| column[file] = None);
+                columns.filter_map(|column| column.get_mut(file)).for_each(|text| *text = None);
             }
         }
-        let counts = |texts: &[Option<&str>]| texts.iter().map(|t| (*t)?.parse().ok()).collect();
+        let counts = |texts: &[Option<&str>]| match texts {
+            [] => UInt64Array::new_null(stats.len()),
+            texts => texts.iter().map(|text| (*text)?.parse().ok()).collect(),
+        };
+        let bounds = |texts: &[Option<&str>], leaf: &Leaf| match texts {
+            [] => new_null_array(&leaf.data_type, stats.len()),
+            texts => parse_bounds(texts, &leaf.data_type),
+        };
         let [mins, maxes, nulls] = &sections;
         let columns = leaves.iter().enumerate().map(|(index, leaf)| ColumnStats {
-            min: parse_bounds(&mins[index], &leaf.data_type),
-            max: parse_bounds(&maxes[index], &leaf.data_type),
+            min: bounds(&mins[index], leaf),
+            max: bounds(&maxes[index], leaf),
             null_count: counts(&nulls[index]),
         });
         Self { columns: columns.collect(), num_records: counts(&num_records) }
+    }
+
+    /// Those of the files whose bits are set.
+    pub(crate) fn select(&self, keep: BooleanBuffer) -> Result<Self> {
+        let keep = FilterBuilder::new(&BooleanArray::new(keep, None)).optimize().build();
+        let counts = |counts: &UInt64Array| keep.filter(counts).map(|c| c.as_primitive().clone());
+        let column = |ColumnStats { min, max, null_count }: &ColumnStats| {
+            let (min, max) = (keep.filter(min)?, keep.filter(max)?);
+            Ok(ColumnStats { min, max, null_count: counts(null_count)? })
+        };
+        let columns = self.columns.iter().map(column).collect::<Result<_>>()?;
+        Ok(Self { num_records: counts(&self.num_records)?, columns })
     }
 }
 
@@ -132,6 +172,14 @@ impl<'a> Wanted<'a> {
         paths.chunk_by(|a, b| a.1[0] == b.1[0]).map(node).collect()
     }
 
+    /// Finds a member among some that are in the order of their names.
+    fn find<'w>(wanted: &'w [Self], name: &str) -> Option<&'w Self> {
+        match wanted.len() {
+            ..8 => wanted.iter().find(|member| member.name == name),
+            _ => wanted.binary_search_by(|member| member.name.cmp(name)).ok().map(|at| &wanted[at]),
+        }
+    }
+
     fn extract<'t>(
         wanted: &[Self],
         scanner: &mut Scanner<'t>,
@@ -139,7 +187,7 @@ impl<'a> Wanted<'a> {
     ) -> Option<()> {
         let mut remaining = wanted.len();
         scanner.object(|scanner, key| {
-            match wanted.iter().find(|member| member.name == key) {
+            match Self::find(wanted, key) {
                 None => return scanner.value().map(|_| Next::Member),
                 Some(member) if member.leaves.is_empty() => {
                     Self::extract(&member.children, scanner, found)?
@@ -203,8 +251,10 @@ impl ColumnStats {
             }
             // Timestamps are cut to milliseconds, which is upward for some writers before 1970.
             DataType::Timestamp(..) => (
-                map::<TimestampMicrosecondType>(&min, |t| if t <= 0 { t - 999 } else { t }),
-                map::<TimestampMicrosecondType>(&max, |t| t + 999),
+                map::<TimestampMicrosecondType>(&min, |t| {
+                    t.saturating_sub(if t <= 0 { 999 } else { 0 })
+                }),
+                map::<TimestampMicrosecondType>(&max, |t| t.saturating_add(999)),
             ),
             // Some writers pass decimals through a double, which keeps 15 digits and may fall just
             // short of the last. Others clamp whole ones to the range of a long.

@@ -1,7 +1,9 @@
 //! Decoding a row group in batches of a bounded size.
 
+use std::ops::Range;
 use std::sync::Arc;
 
+use bytes::Bytes;
 use datafusion::arrow::array::RecordBatch;
 use datafusion::error::Result;
 use datafusion::parquet::arrow::arrow_reader::{
@@ -10,8 +12,8 @@ use datafusion::parquet::arrow::arrow_reader::{
 use parking_lot::Mutex;
 
 use super::meter::{Meter, Overrun};
-use super::pages::Chunks;
-use super::{ParquetFile, Projection, decode, sliced};
+use super::pages::{Chunks, window_bytes};
+use super::{ParquetFile, Projection, decode, remote_bytes, sliced};
 use crate::memory::{Budget, batch};
 
 /// How many small batches are decoded before large ones are tried again.
@@ -102,7 +104,11 @@ impl GroupReader {
     async fn decode_batch(&mut self) -> Result<Result<Option<RecordBatch>, Overrun>> {
         let (mut decoder, meter) = match self.decoder.take() {
             Some(running) => running,
-            None => self.start()?,
+            None => {
+                let ranges = self.heads();
+                let heads = self.file.source.read_each(&ranges).await?;
+                self.start(heads)?
+            }
         };
         meter.lock().begin_batch();
         let file = Arc::clone(&self.file);
@@ -118,11 +124,28 @@ impl GroupReader {
         batch.map(Ok)
     }
 
-    fn start(&self) -> Result<(ParquetRecordBatchReader, Arc<Mutex<Meter>>)> {
+    /// The decoder asks for one column after another, so the first bytes of all are fetched for it.
+    fn heads(&self) -> Vec<Range<u64>> {
+        let Self { file, group, projection, budget, .. } = self;
+        if !file.source.is_remote() || self.done > 0 {
+            return vec![];
+        }
+        let head = |&leaf: &usize| {
+            let chunk = file.metadata.row_group(*group).column(leaf);
+            let start = chunk.dictionary_page_offset().unwrap_or(chunk.data_page_offset());
+            let length = chunk.compressed_size().clamp(1, window_bytes(projection, budget) as i64);
+            start.max(0) as u64..start.saturating_add(length).max(1) as u64
+        };
+        let ranges = Vec::from_iter(projection.leaves().iter().map(head));
+        let bytes: u64 = ranges.iter().map(|range| range.end - range.start).sum();
+        if bytes <= remote_bytes(budget) as u64 { ranges } else { vec![] }
+    }
+
+    fn start(&self, heads: Vec<Bytes>) -> Result<(ParquetRecordBatchReader, Arc<Mutex<Meter>>)> {
         let Self { file, group, projection, budget, .. } = self;
         let expected = file.reader_bytes(*group, projection, budget).min(Meter::pages_cap(budget));
         let meter = Arc::new(Mutex::new(Meter::new(budget, self.rows, expected, self.may_slice)));
-        let chunks = Chunks { file, group: *group, projection, meter: &meter, budget };
+        let chunks = Chunks { file, group: *group, projection, meter: &meter, budget, heads };
         let decoder = decode(file.object(), || {
             ParquetRecordBatchReader::try_new_with_row_groups(
                 &projection.levels,

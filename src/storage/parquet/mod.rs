@@ -13,6 +13,7 @@ mod zstd;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
+use bytes::Bytes;
 use datafusion::arrow::datatypes::{DataType, Field, FieldRef, Fields, TimeUnit};
 use datafusion::error::Result;
 use datafusion::parquet::arrow::parquet_to_arrow_schema;
@@ -51,7 +52,16 @@ pub(crate) struct ParquetFile {
 
 impl ParquetFile {
     pub(crate) async fn open(object: Object, size: Option<u64>, budget: &Budget) -> Result<Self> {
-        let source = Arc::new(Source::open(object, size).await?);
+        Self::of_source(Source::open(object, size).await?, budget).await
+    }
+
+    /// Opens an object that has been read whole.
+    pub(crate) async fn of_bytes(object: Object, bytes: Bytes, budget: &Budget) -> Result<Self> {
+        Self::of_source(Source::of_bytes(object, bytes), budget).await
+    }
+
+    async fn of_source(source: Source, budget: &Budget) -> Result<Self> {
+        let source = Arc::new(source);
         let memory = budget.hold("Weir Parquet footer", 0);
         let read = |window: &Window| ParquetMetaDataReader::new().parse_and_finish(window);
         let file = Self::load(source, memory, budget, read).await?;

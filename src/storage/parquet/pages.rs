@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use bytes::Bytes;
 use datafusion::parquet::arrow::arrow_reader::RowGroups;
 use datafusion::parquet::basic::Compression;
 use datafusion::parquet::column::page::{Page, PageIterator, PageMetadata, PageReader};
@@ -23,6 +24,13 @@ pub(super) struct Chunks<'a> {
     pub projection: &'a Projection,
     pub meter: &'a Arc<Mutex<Meter>>,
     pub budget: &'a Budget,
+    /// The first bytes of each of the projection's leaves, if they have been fetched.
+    pub heads: Vec<Bytes>,
+}
+
+/// How much of each column of a remote row group to request at a time.
+pub(super) fn window_bytes(projection: &Projection, budget: &Budget) -> usize {
+    (remote_bytes(budget) / projection.leaves().len().max(1)).max(16 << 10)
 }
 
 impl RowGroups for Chunks<'_> {
@@ -34,8 +42,12 @@ impl RowGroups for Chunks<'_> {
         let (source, chunk) =
             (&self.file.source, self.metadata().row_group(self.group).column(leaf));
         let (start, length) = chunk.byte_range();
-        let ahead = (remote_bytes(self.budget) / self.projection.leaves().len()).max(16 << 10);
+        let ahead = window_bytes(self.projection, self.budget);
         let window = source.window(start.saturating_add(length), ahead, Whole::Page, self.budget);
+        let at = self.projection.leaves().binary_search(&leaf).ok();
+        at.and_then(|at| self.heads.get(at))
+            .into_iter()
+            .for_each(|head| window.preload(start, head.clone()));
         let index =
             self.metadata().offset_index().and_then(|index| index.get(self.group)?.get(leaf));
         let locations = index.map(|index| index.page_locations().clone());

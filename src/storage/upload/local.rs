@@ -6,12 +6,18 @@ use std::path::{Path, PathBuf};
 use std::thread::JoinHandle;
 use std::time::SystemTime;
 
+use datafusion::error::Result;
+
+use super::direct::{BLOCK_BYTES, DirectWriter};
 use super::{Claim, Lease, Publish, on_disk, temporary_name};
 use crate::error::error;
+use crate::memory::Budget;
 use crate::storage::Object;
 
 const BUFFER_BYTES: usize = 128 << 10;
-/// How much of a file is written before the disk is told to start on it.
+/// A file goes through the page cache up to this size, so that a small one is quick to read back.
+const CACHED_BYTES: usize = 4 * BLOCK_BYTES;
+/// How much of a cached file is written before the disk is told to start on it.
 const SYNC_BYTES: usize = 8 << 20;
 
 pub(super) struct LocalSink {
@@ -19,6 +25,10 @@ pub(super) struct LocalSink {
     /// Where the bytes are going.
     temporary: TemporaryFile,
     target: PathBuf,
+    /// How much more goes through the cache before [`DirectWriter`] is tried.
+    cache_room: usize,
+    direct: Option<DirectWriter>,
+    budget: Budget,
     unsynced_bytes: usize,
     /// A sync of what has been written so far, which runs beside further writing.
     syncing: Option<JoinHandle<io::Result<()>>>,
@@ -30,6 +40,7 @@ impl LocalSink {
         target: &Path,
         publish: Publish,
         lease: Option<Lease>,
+        budget: &Budget,
     ) -> io::Result<Self> {
         let path = match publish {
             Publish::Unique => target.to_owned(),
@@ -49,6 +60,9 @@ impl LocalSink {
             file: BufWriter::with_capacity(BUFFER_BYTES, file?),
             temporary: TemporaryFile { path, is_kept: false },
             target: target.to_owned(),
+            cache_room: CACHED_BYTES,
+            direct: None,
+            budget: budget.clone(),
             unsynced_bytes: 0,
             syncing: None,
             _lease: lease,
@@ -56,11 +70,47 @@ impl LocalSink {
     }
 
     pub(super) fn write(&mut self, bytes: &[u8]) -> io::Result<()> {
-        self.unsynced_bytes += bytes.len();
-        self.file.write_all(bytes)
+        if let Some(direct) = &mut self.direct {
+            direct.hold(bytes);
+            return Ok(());
+        }
+        let (now, later) = bytes.split_at(bytes.len().min(self.cache_room));
+        self.cache_room -= now.len();
+        self.unsynced_bytes += now.len();
+        self.file.write_all(now)?;
+        if later.is_empty() {
+            return Ok(());
+        }
+        self.file.flush()?;
+        self.direct = DirectWriter::open(&self.temporary.path, CACHED_BYTES as u64, &self.budget);
+        self.cache_room = usize::MAX;
+        self.write(later)
     }
 
-    pub(super) fn start_sync(&mut self) -> io::Result<()> {
+    pub(super) fn held_bytes(&self) -> usize {
+        self.direct.as_ref().map_or(0, DirectWriter::held_bytes)
+    }
+
+    pub(super) async fn drain(&mut self) -> io::Result<()> {
+        match &mut self.direct {
+            Some(direct) => direct.drain().await,
+            None => self.start_sync(),
+        }
+    }
+
+    /// Gives the system all that is held, and then does `end` on a thread that may wait for it.
+    pub(super) async fn end<T: Send + 'static>(
+        mut self,
+        object: Object,
+        end: fn(Self) -> io::Result<T>,
+    ) -> Result<T> {
+        if let Some(direct) = self.direct.take() {
+            direct.finish().await.map_err(|cause| object.io_error("write", cause))?;
+        }
+        on_disk(object, move || end(self)).await
+    }
+
+    fn start_sync(&mut self) -> io::Result<()> {
         if self.unsynced_bytes >= SYNC_BYTES
             && self.syncing.as_ref().is_none_or(JoinHandle::is_finished)
         {

@@ -1,5 +1,6 @@
 //! Writing an object of any size, durably, and publishing it at once.
 
+mod direct;
 mod local;
 mod remote;
 
@@ -85,7 +86,8 @@ impl Upload {
     ) -> Result<Self> {
         let sink = match &object {
             Object::Local(path) => Sink::Local(
-                LocalSink::create(path, publish, lease).map_err(|e| object.io_error("write", e))?,
+                LocalSink::create(path, publish, lease, budget)
+                    .map_err(|e| object.io_error("write", e))?,
             ),
             Object::Remote { store, path } => {
                 Sink::Remote(RemoteSink::try_new(store, path, publish, lease, budget)?)
@@ -96,7 +98,11 @@ impl Upload {
 
     /// The bytes that wait in memory for more to join them.
     pub(crate) fn held_bytes(&self) -> usize {
-        if let Sink::Remote(sink) = &self.sink { sink.held_bytes() } else { 0 }
+        match &self.sink {
+            Sink::Local(sink) => sink.held_bytes(),
+            Sink::Remote(sink) => sink.held_bytes(),
+            Sink::Finished => 0,
+        }
     }
 
     /// Writes bytes, and sends them on.
@@ -110,7 +116,7 @@ impl Upload {
     pub(crate) async fn drain(&mut self) -> Result<()> {
         let object = &self.object;
         match &mut self.sink {
-            Sink::Local(sink) => sink.start_sync().map_err(|e| object.io_error("write", e)),
+            Sink::Local(sink) => sink.drain().await.map_err(|e| object.io_error("write", e)),
             Sink::Remote(sink) => sink.drain().await.map_err(|e| object.store_error("write", e)),
             Sink::Finished => Ok(()),
         }
@@ -126,7 +132,7 @@ impl Upload {
             };
         }
         match std::mem::replace(&mut self.sink, Sink::Finished) {
-            Sink::Local(sink) => on_disk(object, || sink.finish()).await?,
+            Sink::Local(sink) => sink.end(object, LocalSink::finish).await?,
             Sink::Remote(sink) => {
                 // It outlives a statement that is dropped, whose clean-up must follow the request.
                 let finish = async move {
@@ -143,7 +149,7 @@ impl Upload {
     pub(crate) async fn stage(&mut self) -> Result<Staged> {
         let object = self.object.clone();
         match std::mem::replace(&mut self.sink, Sink::Finished) {
-            Sink::Local(sink) => on_disk(object, || sink.stage()).await.map(Staged::Local),
+            Sink::Local(sink) => sink.end(object, LocalSink::stage).await.map(Staged::Local),
             Sink::Remote(sink) => {
                 let uploaded = sink.stage().await.map_err(|e| object.store_error("write", e))?;
                 match uploaded.check_claim().await {

@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 use std::time::Duration;
 
+use datafusion::common::runtime::JoinSet;
 use datafusion::error::Result;
-use futures::future::try_join_all;
 use object_store::path::Path;
 use object_store::{
     Error, MultipartUpload, ObjectStore, ObjectStoreExt, PutMode, PutOptions, PutPayload,
@@ -20,6 +20,8 @@ use crate::storage::Object;
 
 /// Stores need parts of one size, at least 5 MiB.
 const PART_BYTES: usize = 8 << 20;
+/// The most parts of one object that are on their way at once.
+const MAX_SENDING: usize = 16;
 /// The most parts that S3 and Google Cloud Storage join.
 const MAX_PARTS: usize = 10_000;
 /// The size at which a data file is closed, whatever its target, so as to fit in those parts.
@@ -37,6 +39,9 @@ pub(super) struct RemoteSink {
     last_part: Vec<u8>,
     parts_sent: usize,
     upload: Option<Box<dyn MultipartUpload>>,
+    /// Each task gives the size of its part.
+    sending: JoinSet<object_store::Result<usize>>,
+    budget: Budget,
     memory: Arc<Reservation>,
     lease: Option<Lease>,
 }
@@ -60,6 +65,8 @@ impl RemoteSink {
             last_part: vec![],
             parts_sent: 0,
             upload: None,
+            sending: JoinSet::new(),
+            budget: budget.clone(),
             memory: Arc::new(budget.hold("Weir upload", 0)),
             lease,
         })
@@ -82,13 +89,16 @@ impl RemoteSink {
         }
     }
 
-    /// Sends the parts that are full.
+    /// Sends the parts that are full. While half of the pool is free, it does not wait for as many
+    /// of them as take a thirty-second of it.
     pub(super) async fn drain(&mut self) -> object_store::Result<()> {
-        let sent = self.send_parts().await;
+        let has_room = self.budget.has_room(self.budget.share(2));
+        let ahead = if has_room { self.budget.share(32) / PART_BYTES } else { 0 };
+        let sent = self.send_parts(ahead.min(MAX_SENDING)).await;
         self.abort_unless(sent).await
     }
 
-    async fn send_parts(&mut self) -> object_store::Result<()> {
+    async fn send_parts(&mut self, ahead: usize) -> object_store::Result<()> {
         self.parts_sent += self.full_parts.len();
         if self.parts_sent > MAX_PARTS {
             let source = format!("it is larger than {MAX_PARTS} parts of {} MiB", PART_BYTES >> 20);
@@ -98,16 +108,23 @@ impl RemoteSink {
             self.upload = Some(self.store.put_multipart(&self.path).await?);
         }
         if let Some(upload) = &mut self.upload {
-            try_join_all(self.full_parts.drain(..).map(|part| upload.put_part(part.into())))
-                .await?;
+            for part in self.full_parts.drain(..) {
+                let (bytes, sent) = (part.len(), upload.put_part(part.into()));
+                self.sending.spawn(async move { sent.await.map(|()| bytes) });
+            }
         }
-        self.memory.resize(self.last_part.len());
+        while self.sending.len() > ahead
+            && let Some(sent) = self.sending.join_next().await
+        {
+            self.memory.shrink(sent??);
+        }
         Ok(())
     }
 
     /// The parts of an upload that is neither completed nor aborted are kept, and charged for.
     async fn abort_unless<T>(&mut self, done: object_store::Result<T>) -> object_store::Result<T> {
         if let Some(upload) = self.upload.take_if(|_| done.is_err()) {
+            self.sending.shutdown().await;
             abort(upload).await;
         }
         done
@@ -119,7 +136,8 @@ impl RemoteSink {
             return Ok(Some(std::mem::take(&mut self.last_part).into()));
         }
         self.full_parts.push(std::mem::take(&mut self.last_part));
-        self.drain().await?;
+        let sent = self.send_parts(0).await;
+        self.abort_unless(sent).await?;
         if let Some(upload) = &mut self.upload {
             let completed = upload.complete().await;
             self.abort_unless(completed).await?;

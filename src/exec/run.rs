@@ -1,0 +1,140 @@
+//! One execution of an operator.
+
+use std::sync::Arc;
+
+use datafusion::common::internal_datafusion_err;
+use datafusion::error::Result;
+use datafusion::execution::TaskContext;
+use datafusion::execution::config::SessionConfig;
+use datafusion::physical_plan::metrics::{
+    Count, ExecutionPlanMetricsSet, Gauge, MetricBuilder, MetricType,
+};
+use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
+use futures::{StreamExt, TryStreamExt, stream};
+
+use super::tasks::fold;
+use super::{Batches, merge};
+use crate::memory::{Budget, batch};
+use crate::settings::Settings;
+
+/// What an operator needs for one execution.
+#[derive(Clone)]
+pub(crate) struct Run {
+    pub task: Arc<TaskContext>,
+    pub budget: Budget,
+    inputs: Vec<Arc<dyn ExecutionPlan>>,
+    metrics: ExecutionPlanMetricsSet,
+}
+
+impl Run {
+    pub(super) fn new(
+        task: Arc<TaskContext>,
+        inputs: &[Arc<dyn ExecutionPlan>],
+        metrics: &ExecutionPlanMetricsSet,
+    ) -> Self {
+        let budget = Budget::new(&task, metrics);
+        Self { task, budget, inputs: inputs.to_vec(), metrics: metrics.clone() }
+    }
+
+    /// Starts every partition of an input.
+    pub(crate) fn partitions(&self, input: usize) -> Result<Vec<Batches>> {
+        self.partitions_of(&self.inputs[input])
+    }
+
+    pub(crate) fn partitions_of(&self, plan: &Arc<dyn ExecutionPlan>) -> Result<Vec<Batches>> {
+        let start = |partition| {
+            // Other operators bound their batches in rows alone.
+            let budget = self.budget.clone();
+            let split = move |rows| {
+                budget.mind_allocator();
+                stream::iter(batch::split(rows, 4 * budget.batch_bytes()).map(Ok))
+            };
+            Ok(plan.execute(partition, Arc::clone(&self.task))?.map_ok(split).try_flatten().boxed())
+        };
+        (0..plan.output_partitioning().partition_count()).map(start).collect()
+    }
+
+    /// Starts an input, as no more streams than may be at work at once.
+    pub(crate) fn lanes(&self, input: usize) -> Result<Vec<Batches>> {
+        Ok(fold(self.partitions(input)?, self.budget.threads()))
+    }
+
+    /// Starts an input, as one stream. It keeps its order if it has one partition.
+    pub(crate) fn input(&self, input: usize) -> Result<Batches> {
+        Ok(merge(self.lanes(input)?))
+    }
+
+    /// Starts a plan that is not among the inputs, as one stream.
+    pub(crate) fn stream(&self, plan: Arc<dyn ExecutionPlan>) -> Result<Batches> {
+        self.with_inputs(vec![plan]).input(0)
+    }
+
+    pub(crate) fn input_plan(&self, input: usize) -> &Arc<dyn ExecutionPlan> {
+        &self.inputs[input]
+    }
+
+    pub(crate) fn input_count(&self) -> usize {
+        self.inputs.len()
+    }
+
+    /// This run with other inputs.
+    pub(crate) fn with_inputs(&self, inputs: Vec<Arc<dyn ExecutionPlan>>) -> Self {
+        Self { inputs, ..self.clone() }
+    }
+
+    /// Gives state to all the operators below, for this execution only, as session extensions.
+    pub(crate) fn giving(self, give: impl FnOnce(&mut SessionConfig)) -> Self {
+        let (task, mut config) = (&self.task, self.task.session_config().clone());
+        give(&mut config);
+        let task = TaskContext::new(
+            task.task_id(),
+            task.session_id(),
+            config,
+            task.scalar_functions().clone(),
+            task.higher_order_functions().clone(),
+            task.aggregate_functions().clone(),
+            task.window_functions().clone(),
+            task.runtime_env(),
+        );
+        Self { task: Arc::new(task), ..self }
+    }
+
+    /// What the session, or an operator above, may have given.
+    pub(crate) fn extension<T: Send + Sync + 'static>(&self) -> Option<Arc<T>> {
+        self.task.session_config().get_extension()
+    }
+
+    /// What an operator above must have given.
+    pub(crate) fn given<T: Send + Sync + 'static>(&self) -> Result<Arc<T>> {
+        let name = std::any::type_name::<T>();
+        self.extension().ok_or_else(|| internal_datafusion_err!("an operator was given no {name}"))
+    }
+
+    pub(crate) fn settings(&self) -> Settings {
+        Settings::of(self.task.session_config().options())
+    }
+
+    /// A new counter for `EXPLAIN ANALYZE`.
+    pub(crate) fn counter(&self, name: &'static str) -> Count {
+        MetricBuilder::new(&self.metrics).with_type(MetricType::Summary).global_counter(name)
+    }
+
+    pub(crate) fn gauge(&self, name: &'static str) -> Gauge {
+        MetricBuilder::new(&self.metrics).global_gauge(name)
+    }
+
+    /// This run, with its metrics shown as another's.
+    pub(crate) fn counted_as(self, other: &Self) -> Self {
+        Self { budget: other.budget.clone(), metrics: other.metrics.clone(), ..self }
+    }
+
+    /// Counts the time of work that only one thread can do, which more cores would not shorten.
+    pub(crate) fn serial<F: Future>(&self, work: F) -> impl Future<Output = F::Output> + use<F> {
+        let time = MetricBuilder::new(&self.metrics).subset_time("serial_time", 0);
+        let mut work = Box::pin(work);
+        std::future::poll_fn(move |task| {
+            let _timer = time.timer();
+            work.as_mut().poll(task)
+        })
+    }
+}

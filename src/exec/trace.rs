@@ -1,0 +1,85 @@
+//! Following a column down a plan, to the scans that it comes from.
+//!
+//! DataFusion's filter pushdown finds columns by name, and the two sides of a join may share one.
+
+use std::sync::Arc;
+
+use datafusion::physical_expr::PhysicalExpr;
+use datafusion::physical_expr::expressions::Column;
+use datafusion::physical_plan::ExecutionPlan;
+use datafusion::physical_plan::coalesce_partitions::CoalescePartitionsExec;
+use datafusion::physical_plan::coop::CooperativeExec;
+use datafusion::physical_plan::projection::ProjectionExec;
+use datafusion::physical_plan::union::UnionExec;
+
+use super::Operator;
+use super::plan::OperatorExec;
+
+type Plan = Arc<dyn ExecutionPlan>;
+
+/// Where an operator gets a column.
+#[derive(Debug, Clone, Copy)]
+pub(crate) enum Source {
+    Input {
+        input: usize,
+        column: usize,
+    },
+    /// It reads this column of a table.
+    Table {
+        column: usize,
+    },
+}
+
+impl Source {
+    /// That of an expression over the only input, if it is a column.
+    pub(crate) fn of(expr: &Arc<dyn PhysicalExpr>) -> Option<Self> {
+        Some(Self::Input { input: 0, column: expr.downcast_ref::<Column>()?.index() })
+    }
+}
+
+/// Tells an operator from the others in its plan.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct OperatorId(usize);
+
+impl OperatorId {
+    pub(crate) fn of(operator: &Arc<impl Operator>) -> Self {
+        Self(Arc::as_ptr(operator).addr())
+    }
+
+    fn in_plan(plan: &Plan) -> Option<Self> {
+        Some(Self(Arc::as_ptr(&plan.downcast_ref::<OperatorExec>()?.operator).addr()))
+    }
+
+    fn count_in(self, plan: &Plan) -> usize {
+        let below: usize = plan.children().into_iter().map(|child| self.count_in(child)).sum();
+        below + usize::from(Self::in_plan(plan) == Some(self))
+    }
+}
+
+/// The scans whose rows are of no use to a plan's consumer unless their values in one column of
+/// the plan are, and their tables' columns for it.
+pub(crate) fn scans_of(plan: &Plan, column: usize) -> Vec<(OperatorId, usize)> {
+    let mut scans = trace(plan, column);
+    scans.retain(|(scan, _)| scan.count_in(plan) == 1);
+    scans
+}
+
+fn trace(plan: &Plan, column: usize) -> Vec<(OperatorId, usize)> {
+    let passes_on = plan.is::<CoalescePartitionsExec>()
+        || plan.is::<CooperativeExec>()
+        || plan.is::<UnionExec>();
+    if passes_on && plan.fetch().is_none() {
+        return plan.children().into_iter().flat_map(|input| trace(input, column)).collect();
+    }
+    let source = match plan.downcast_ref::<ProjectionExec>() {
+        Some(projection) => Source::of(&projection.expr()[column].expr),
+        None => plan.downcast_ref::<OperatorExec>().and_then(|own| own.operator.source_of(column)),
+    };
+    match source {
+        Some(Source::Input { input, column }) => trace(plan.children()[input], column),
+        Some(Source::Table { column }) => {
+            Vec::from_iter(OperatorId::in_plan(plan).map(|scan| (scan, column)))
+        }
+        None => vec![],
+    }
+}

@@ -1,0 +1,195 @@
+//! Keeping a table's live files and their typed statistics from one query to the next.
+
+mod chunk;
+mod fill;
+
+use std::sync::Arc;
+
+use datafusion::arrow::array::{Array, RecordBatch, UInt64Array};
+use datafusion::error::Result;
+use parking_lot::Mutex;
+
+pub(crate) use self::chunk::Chunk;
+use self::fill::Fill;
+use super::Snapshot;
+use super::pass::{Pass, unseen};
+use crate::memory::{Budget, Cache};
+use crate::pause::pause;
+use crate::protocol::Version;
+use crate::protocol::file_rows::FileRows;
+use crate::protocol::stats::Leaf;
+
+/// The cache of some snapshots, each of which is known to follow from the one before.
+///
+/// A query fills it while it is planned, or brings it up to date from the new commits alone. If
+/// the first batches show that the table will not fit, it keeps only an estimate of its extent.
+///
+/// # When memory runs out
+///
+/// It is evicted. A scan that is using it keeps the file rows and the leaves that it prunes by,
+/// which are at most a quarter and an eighth of the limit.
+#[derive(Debug, Default)]
+pub(super) struct FileCache {
+    kept: Cache<(Version, CachedFiles)>,
+    filling: tokio::sync::Mutex<()>,
+    /// The weight and the extent of a table that did not fit.
+    excess: Mutex<Option<(usize, Extent)>>,
+}
+
+/// The live files of a version.
+#[derive(Clone)]
+pub(crate) struct CachedFiles(pub Vec<Chunk>);
+
+/// What is known of a version's files before they are replayed.
+pub(crate) enum Survey {
+    Files(CachedFiles),
+    Estimate(Extent),
+}
+
+/// Roughly how much some files hold.
+#[derive(Debug, Clone, Copy, Default)]
+pub(crate) struct Extent {
+    pub bytes: f64,
+    /// The live rows of the files that give their number, and the bytes of those files.
+    rows: f64,
+    counted_bytes: f64,
+}
+
+impl Extent {
+    pub(crate) fn of(
+        files: &RecordBatch,
+        num_records: &UInt64Array,
+        chosen: impl Iterator<Item = usize>,
+    ) -> Self {
+        let (mut extent, sizes) = (Self::default(), Vec::from_iter(FileRows(files).sizes()));
+        for file in chosen {
+            extent.bytes += sizes[file] as f64;
+            if num_records.is_valid(file) {
+                let deleted = FileRows(files).deleted_rows(file);
+                extent.rows += num_records.value(file).saturating_sub(deleted) as f64;
+                extent.counted_bytes += sizes[file] as f64;
+            }
+        }
+        extent
+    }
+
+    pub(crate) fn add(&mut self, other: Self, times: f64) {
+        self.bytes += other.bytes * times;
+        self.rows += other.rows * times;
+        self.counted_bytes += other.counted_bytes * times;
+    }
+
+    /// The live rows, if files that do not give theirs are like those that do.
+    pub(crate) fn rows(&self) -> Option<f64> {
+        match self.counted_bytes < self.bytes {
+            true => {
+                Some(self.rows * self.bytes / self.counted_bytes).filter(|rows| rows.is_finite())
+            }
+            false => Some(self.rows),
+        }
+    }
+}
+
+/// What [`Chunk::bytes`] count as against the allowance, which holds file rows to a third of it.
+fn weight([files, all]: [usize; 2]) -> usize {
+    all.max(3 * files)
+}
+
+impl CachedFiles {
+    fn bytes(&self) -> [usize; 2] {
+        [0, 1].map(|at| self.0.iter().map(|chunk| chunk.bytes()[at]).sum())
+    }
+
+    fn has(&self, leaves: &[Leaf]) -> bool {
+        self.0.iter().all(|chunk| leaves.iter().all(|leaf| chunk.has(leaf)))
+    }
+}
+
+impl FileCache {
+    pub(super) fn clear(&self) {
+        self.kept.clear();
+    }
+}
+
+impl Snapshot {
+    /// Its files with just these leaves, if they are cached.
+    pub(super) fn cached_files(&self, leaves: &[Leaf], budget: &Budget) -> Option<CachedFiles> {
+        let kept = self.cache.kept.get().filter(|kept| kept.0 == self.version())?;
+        let chunks = kept.1.0.iter().map(|chunk| chunk.narrow(leaves)).collect::<Option<_>>()?;
+        let cached = CachedFiles(chunks);
+        let [files, all] = cached.bytes();
+        (all - files <= budget.share(8)).then_some(cached)
+    }
+
+    /// Caches its files with these leaves if they fit, unless that takes a whole replay and
+    /// `is_hurried`. A failure is left for the replay to meet.
+    pub(crate) async fn survey(
+        self: &Arc<Self>,
+        leaves: &[Leaf],
+        is_hurried: bool,
+        budget: &Budget,
+    ) -> Option<Survey> {
+        let FileCache { kept, filling, excess } = &*self.cache;
+        let _turn = if is_hurried { filling.try_lock().ok()? } else { filling.lock().await };
+        let old = kept.get();
+        if old.as_ref().is_some_and(|old| old.0 > self.version()) {
+            return None;
+        }
+        let is_followed = |old: Version| self.segment.commits().contains(&(old + 1));
+        let old =
+            old.filter(|old| old.1.has(leaves) && (old.0 == self.version() || is_followed(old.0)));
+        let pass = || Pass::new(self, Fill::new(&self.definition, leaves, budget), budget);
+        let files = match old {
+            Some(old) if old.0 == self.version() => return Some(Survey::Files(old.1.clone())),
+            Some(old) => self.update(&old, &pass()).await.ok().flatten(),
+            None => {
+                if let Some((_, extent)) =
+                    excess.lock().filter(|(weight, _)| *weight > budget.cache_allowance())
+                {
+                    return Some(Survey::Estimate(extent));
+                } else if is_hurried || budget.cache_allowance() == 0 {
+                    return None;
+                }
+                kept.clear();
+                let pass = pass();
+                let is_whole = pass.run().await.is_ok();
+                let found = std::mem::take(&mut *pass.sink.found.lock());
+                *excess.lock() = found.excess;
+                if !is_whole {
+                    return found.excess.map(|(_, extent)| Survey::Estimate(extent));
+                }
+                Some(CachedFiles(found.chunks))
+            }
+        };
+        kept.clear();
+        let files = files.filter(|files| weight(files.bytes()) <= budget.max_cache_allowance())?;
+        kept.put(
+            Arc::new((self.version(), files.clone())),
+            files.bytes()[1],
+            weight(files.bytes()),
+            budget,
+        );
+        Some(Survey::Files(files))
+    }
+
+    /// Applies to the files of an older version the commits since.
+    async fn update(
+        &self,
+        (version, old): &(Version, CachedFiles),
+        pass: &Pass<Fill>,
+    ) -> Result<Option<CachedFiles>> {
+        let commits = self.segment.json_files_from(version + 1);
+        let Some(seen) = pass.run_over(commits).await? else { return Ok(None) };
+        let mut chunks = std::mem::take(&mut pass.sink.found.lock().chunks);
+        for chunk in &old.0 {
+            let keep = unseen(&chunk.files()?, &seen);
+            match keep.count_set_bits() {
+                0 => {}
+                kept if kept == keep.len() => chunks.push(chunk.clone()),
+                _ => chunks.push(chunk.select(&keep, &pass.sink.memory)?),
+            }
+            pause().await;
+        }
+        Ok(Some(CachedFiles(chunks)))
+    }
+}

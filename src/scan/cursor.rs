@@ -1,0 +1,82 @@
+//! The files that a scan has yet to open.
+
+use std::sync::Arc;
+
+use datafusion::arrow::array::RecordBatch;
+use datafusion::error::Result;
+use datafusion::physical_plan::metrics::Count;
+use futures::{FutureExt, StreamExt, TryStreamExt};
+
+use super::prefetch::Prefetch;
+use super::{FileTask, Ledger};
+use crate::exec::Batches;
+use crate::log::FileFilter;
+use crate::memory::Budget;
+use crate::pause::pause;
+use crate::protocol::file_rows::{self, FileRows};
+
+/// Takes file rows from a replay one at a time, and numbers them.
+pub(super) struct FileCursor {
+    input: Batches,
+    batch: RecordBatch,
+    row: usize,
+    next_id: u64,
+    pub ledger: Option<Arc<Ledger>>,
+    /// A filter that may have narrowed since the replay applied it, and the files that fail it.
+    pub recheck: Option<(Arc<dyn FileFilter>, Count)>,
+    pub ahead: Option<Prefetch>,
+    budget: Budget,
+}
+
+impl FileCursor {
+    pub(super) fn new(input: Batches, budget: &Budget) -> Self {
+        Self {
+            input: input.fuse().boxed(),
+            batch: RecordBatch::new_empty(file_rows::schema()),
+            row: 0,
+            next_id: 0,
+            ledger: None,
+            recheck: None,
+            ahead: None,
+            budget: budget.clone(),
+        }
+    }
+
+    pub(super) async fn next(&mut self) -> Result<Option<FileTask>> {
+        while self.ahead.as_ref().is_some_and(Prefetch::has_room) {
+            let may_wait = self.ahead.as_ref().is_some_and(Prefetch::is_empty);
+            let Some(file) = self.take(may_wait).await? else { break };
+            if let Some(ahead) = &mut self.ahead {
+                ahead.push(file);
+            }
+        }
+        match &mut self.ahead {
+            Some(ahead) => Ok(ahead.pop()),
+            None => self.take(true).await,
+        }
+    }
+
+    async fn take(&mut self, may_wait: bool) -> Result<Option<FileTask>> {
+        loop {
+            while self.row == self.batch.num_rows() {
+                let next = self.input.try_next();
+                let next =
+                    if may_wait { next.await } else { next.now_or_never().unwrap_or(Ok(None)) };
+                let Some(batch) = next? else { return Ok(None) };
+                self.ledger
+                    .iter()
+                    .try_for_each(|ledger| ledger.record(batch.clone(), &self.budget))?;
+                (self.batch, self.row) = (batch, 0);
+            }
+            let (row, id) = (self.row, self.next_id);
+            (self.row, self.next_id) = (row + 1, id + 1);
+            match &self.recheck {
+                Some((filter, skipped)) if !filter.keep(&self.batch.slice(row, 1))?.value(0) => {
+                    skipped.add(1)
+                }
+                _ => return Ok(Some(FileTask { id, ..FileRows(&self.batch).action(row).into() })),
+            }
+            pause().await;
+        }
+    }
+}

@@ -1,0 +1,102 @@
+//! Sending for the next files of a remote table while others are read.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use datafusion::common::runtime::SpawnedTask;
+use datafusion::error::Result;
+use futures::future::try_join;
+use roaring::RoaringTreemap;
+
+use super::{FileTask, WhichRows, deleted_rows, open_parquet};
+use crate::exec::joined;
+use crate::memory::{Budget, Reservation};
+use crate::storage::Store;
+use crate::storage::parquet::ParquetFile;
+
+/// The most files that are on their way at once.
+const MAX_FILES: usize = 32;
+
+/// A file that a task is opening.
+pub(super) struct Fetched {
+    task: SpawnedTask<Result<(ParquetFile, Option<RoaringTreemap>)>>,
+    _memory: Reservation,
+}
+
+impl Fetched {
+    /// The file, and its deleted rows if it is the live ones that are wanted.
+    pub(super) async fn wait(self) -> Result<(ParquetFile, Option<RoaringTreemap>)> {
+        joined(self.task.await)
+    }
+}
+
+/// A queue of files. Those of a remote store are opened as they join it.
+pub(super) struct Prefetch {
+    files: VecDeque<(FileTask, usize)>,
+    /// How many it may have now. It grows with each that is taken.
+    window: usize,
+    max_bytes: usize,
+    store: Arc<Store>,
+    budget: Budget,
+}
+
+impl Prefetch {
+    /// Its files take about `max_bytes`. If the reader `may_stop` early, it starts with one.
+    pub(super) fn new(
+        store: &Arc<Store>,
+        max_bytes: usize,
+        may_stop: bool,
+        budget: &Budget,
+    ) -> Self {
+        let (store, budget) = (Arc::clone(store), budget.clone());
+        let window = if may_stop { 0 } else { MAX_FILES };
+        Self { files: VecDeque::new(), window, max_bytes, store, budget }
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.files.is_empty()
+    }
+
+    pub(super) fn has_room(&self) -> bool {
+        let bytes = || self.files.iter().map(|(_, bytes)| bytes).sum::<usize>();
+        self.is_empty()
+            || (!self.store.is_local()
+                && self.files.len() < self.window
+                && bytes() < self.max_bytes
+                && self.budget.has_room(self.max_bytes))
+    }
+
+    pub(super) fn push(&mut self, mut file: FileTask) {
+        let vector = file
+            .action
+            .deletion_vector
+            .as_ref()
+            .map_or(0, |vector| vector.size_in_bytes.max(0) as usize);
+        // A guess: a small file whole, or the footer of a large one, and what each decodes to.
+        let size = file.action.bytes() as usize;
+        let bytes = 4 * size.min(1 << 20) + size / 64 + 2 * vector;
+        if !self.store.is_local() && bytes <= self.max_bytes {
+            let (store, action, budget) =
+                (Arc::clone(&self.store), file.action.clone(), self.budget.clone());
+            let is_live = matches!(file.rows, WhichRows::Live);
+            let task = SpawnedTask::spawn(async move {
+                let vector = async {
+                    if is_live {
+                        deleted_rows(&store, &action, &budget).await.map(Some)
+                    } else {
+                        Ok(None)
+                    }
+                };
+                try_join(open_parquet(&store, &action, &budget), vector).await
+            });
+            file.fetched =
+                Some(Fetched { task, _memory: self.budget.hold("Weir deletion vector", vector) });
+        }
+        self.files.push_back((file, bytes));
+    }
+
+    pub(super) fn pop(&mut self) -> Option<FileTask> {
+        self.window = MAX_FILES.min(self.window + 1);
+        self.files.pop_front().map(|(file, _)| file)
+    }
+}

@@ -1,0 +1,156 @@
+//! Writing the bulk of a large file past the page cache.
+//!
+//! The file is to be synced anyway. Going through the cache would cost a fresh page for every four
+//! kilobytes, which can take longer than encoding them, and would push out what is being read.
+
+use std::fs::File;
+use std::io::{self, Seek, SeekFrom, Write};
+use std::path::Path;
+use std::sync::Arc;
+
+use datafusion::common::runtime::SpawnedTask;
+
+use crate::memory::{Budget, Reservation};
+
+/// What is written at a time, and what its position in the file is a multiple of.
+pub(super) const BLOCK_BYTES: usize = 1 << 20;
+/// What the address of a block is a multiple of. No common disk has larger sectors.
+const ALIGNMENT: usize = 4096;
+/// How many blocks gather before the disk is given them.
+const BLOCKS_AT_ONCE: usize = 2;
+
+/// Gathers bytes into blocks, which another thread writes while more gather.
+pub(super) struct DirectWriter {
+    handles: Arc<Handles>,
+    /// Where the first block that is not yet on its way belongs.
+    position: u64,
+    full: Vec<Block>,
+    last: Block,
+    writing: Option<SpawnedTask<io::Result<()>>>,
+    memory: Arc<Reservation>,
+}
+
+/// One file, opened twice.
+struct Handles {
+    direct: File,
+    cached: File,
+}
+
+impl DirectWriter {
+    /// Goes on from `position` in a file, if its system has a way past the cache.
+    pub(super) fn open(path: &Path, position: u64, budget: &Budget) -> Option<Self> {
+        let (direct, cached) = (open_direct(path)?, File::options().write(true).open(path).ok()?);
+        let memory = Arc::new(budget.hold("Weir file blocks", 0));
+        Some(Self {
+            handles: Arc::new(Handles { direct, cached }),
+            position,
+            full: vec![],
+            last: Block::new(&memory),
+            writing: None,
+            memory,
+        })
+    }
+
+    pub(super) fn held_bytes(&self) -> usize {
+        self.memory.size()
+    }
+
+    pub(super) fn hold(&mut self, mut bytes: &[u8]) {
+        while !bytes.is_empty() {
+            bytes = self.last.fill(bytes);
+            if self.last.bytes().len() == BLOCK_BYTES {
+                self.full.push(std::mem::replace(&mut self.last, Block::new(&self.memory)));
+            }
+        }
+    }
+
+    /// Starts on the blocks that are full, once the disk has those before them.
+    pub(super) async fn drain(&mut self) -> io::Result<()> {
+        if self.full.len() >= BLOCKS_AT_ONCE { self.send().await } else { Ok(()) }
+    }
+
+    /// Writes all that is left. The file has then yet to be synced.
+    pub(super) async fn finish(mut self) -> io::Result<()> {
+        self.full.push(std::mem::replace(&mut self.last, Block::new(&self.memory)));
+        self.send().await?;
+        self.wait().await
+    }
+
+    async fn send(&mut self) -> io::Result<()> {
+        self.wait().await?;
+        let (handles, blocks) = (Arc::clone(&self.handles), std::mem::take(&mut self.full));
+        let positions = (self.position..).step_by(BLOCK_BYTES);
+        self.position += (blocks.len() * BLOCK_BYTES) as u64;
+        self.writing = Some(SpawnedTask::spawn_blocking(move || {
+            blocks.into_iter().zip(positions).try_for_each(|(block, at)| handles.write(&block, at))
+        }));
+        Ok(())
+    }
+
+    async fn wait(&mut self) -> io::Result<()> {
+        match self.writing.take() {
+            Some(writing) => writing.await?,
+            None => Ok(()),
+        }
+    }
+}
+
+impl Handles {
+    /// The cache takes a short block, and one that the disk would have aligned otherwise.
+    fn write(&self, block: &Block, position: u64) -> io::Result<()> {
+        let write = |mut file: &File| {
+            file.seek(SeekFrom::Start(position))?;
+            file.write_all(block.bytes())
+        };
+        match (block.bytes().len() == BLOCK_BYTES).then(|| write(&self.direct)) {
+            Some(Err(error)) if error.kind() == io::ErrorKind::InvalidInput => write(&self.cached),
+            Some(written) => written,
+            None => write(&self.cached),
+        }
+    }
+}
+
+#[cfg(all(target_os = "linux", target_env = "gnu"))]
+fn open_direct(path: &Path) -> Option<File> {
+    use std::os::unix::fs::OpenOptionsExt;
+    File::options().write(true).custom_flags(libc::O_DIRECT).open(path).ok()
+}
+
+#[cfg(not(all(target_os = "linux", target_env = "gnu")))]
+fn open_direct(_: &Path) -> Option<File> {
+    None
+}
+
+/// Up to [`BLOCK_BYTES`], at an aligned address.
+struct Block {
+    buffer: Vec<u8>,
+    start: usize,
+    memory: Arc<Reservation>,
+}
+
+impl Block {
+    fn new(memory: &Arc<Reservation>) -> Self {
+        let mut buffer = Vec::<u8>::with_capacity(ALIGNMENT + BLOCK_BYTES);
+        let start = buffer.as_ptr().addr().wrapping_neg() % ALIGNMENT;
+        buffer.resize(start, 0);
+        memory.grow(BLOCK_BYTES);
+        Self { buffer, start, memory: Arc::clone(memory) }
+    }
+
+    fn bytes(&self) -> &[u8] {
+        &self.buffer[self.start..]
+    }
+
+    /// Takes what fits, and returns the rest.
+    fn fill<'a>(&mut self, bytes: &'a [u8]) -> &'a [u8] {
+        let (now, later) = bytes.split_at(bytes.len().min(BLOCK_BYTES - self.bytes().len()));
+        self.buffer.extend_from_slice(now);
+        later
+    }
+}
+
+impl Drop for Block {
+    fn drop(&mut self) {
+        self.memory.shrink(BLOCK_BYTES);
+    }
+}

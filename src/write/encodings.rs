@@ -1,0 +1,104 @@
+//! Choosing how to store a column, from a sample of it.
+
+use datafusion::arrow::array::{Array, ArrayRef, AsArray};
+use datafusion::arrow::compute::cast;
+use datafusion::arrow::datatypes::DataType;
+use datafusion::common::hash_utils::{RandomState, create_hashes};
+use datafusion::error::Result;
+use datafusion::parquet::basic::{Compression, Encoding};
+use datafusion::parquet::file::properties::WriterPropertiesBuilder;
+use datafusion::parquet::schema::types::ColumnPath;
+
+/// A sample is this many runs of this many values, so that it sees both near and far repeats.
+const SAMPLE_RUN: usize = 64;
+/// Snappy is tried on this much of a column, which is as far back as it looks.
+const TRIAL_BYTES: usize = 64 << 10;
+/// A smaller column is compressed without a trial.
+const MIN_TRIED_BYTES: usize = 4 * TRIAL_BYTES;
+
+/// Turns the dictionary off for the leaves whose values hardly repeat, where building it only to
+/// abandon it would be most of the work. Integers are then stored as differences, and strings apart
+/// from their lengths. Those that Snappy cannot shrink, such as hashes, are left as they are.
+pub(super) fn choose_encodings(
+    mut properties: WriterPropertiesBuilder,
+    compression: Compression,
+    path: Vec<String>,
+    arrays: &[ArrayRef],
+) -> Result<WriterPropertiesBuilder> {
+    let kind = arrays[0].data_type();
+    if let DataType::Struct(fields) = kind {
+        for (index, field) in fields.iter().enumerate() {
+            let children: Vec<_> =
+                arrays.iter().map(|a| a.as_struct().column(index).clone()).collect();
+            let path = [&path[..], std::slice::from_ref(field.name())].concat();
+            properties = choose_encodings(properties, compression, path, &children)?;
+        }
+        return Ok(properties);
+    }
+    let (path, sample) = (ColumnPath::new(path), sample(arrays));
+    if kind.is_nested() || !is_mostly_distinct(&sample)? {
+        return Ok(properties);
+    }
+    if kind.is_integer() || kind.is_temporal() {
+        properties = properties.set_column_encoding(path.clone(), Encoding::DELTA_BINARY_PACKED);
+    } else if kind.is_string() || matches!(kind, DataType::Binary | DataType::BinaryView) {
+        properties =
+            properties.set_column_encoding(path.clone(), Encoding::DELTA_LENGTH_BYTE_ARRAY);
+        let bytes: usize = arrays.iter().map(|array| array.get_buffer_memory_size()).sum();
+        if compression == Compression::SNAPPY
+            && bytes >= MIN_TRIED_BYTES
+            && resists_snappy(&sample)?
+        {
+            properties = properties.set_column_compression(path.clone(), Compression::UNCOMPRESSED);
+        }
+    }
+    Ok(properties.set_column_dictionary_enabled(path, false))
+}
+
+/// Runs of values from all over some arrays.
+fn sample(arrays: &[ArrayRef]) -> Vec<ArrayRef> {
+    let stride =
+        (arrays.iter().map(|array| array.len()).sum::<usize>() / SAMPLE_RUN).max(SAMPLE_RUN);
+    let (mut runs, mut start) = (vec![], 0);
+    for array in arrays {
+        while start < array.len() {
+            runs.push(array.slice(start, SAMPLE_RUN.min(array.len() - start)));
+            start += stride;
+        }
+        start -= array.len();
+    }
+    runs
+}
+
+fn is_mostly_distinct(sample: &[ArrayRef]) -> Result<bool> {
+    let mut hashes = vec![];
+    for run in sample {
+        let mut run_hashes = vec![0; run.len()];
+        create_hashes([run], &RandomState::with_seed(0), &mut run_hashes)?;
+        hashes.extend((0..run.len()).filter(|&row| run.is_valid(row)).map(|row| run_hashes[row]));
+    }
+    let sampled = hashes.len();
+    hashes.sort_unstable();
+    hashes.dedup();
+    Ok(sampled >= SAMPLE_RUN && (sampled - hashes.len()) * 50 < sampled)
+}
+
+/// Whether Snappy saves less than a sixteenth of some strings. Long ones are not judged, since
+/// they may repeat at distances that a piece of each run would not show.
+fn resists_snappy(sample: &[ArrayRef]) -> Result<bool> {
+    let (mut bytes, each) = (Vec::with_capacity(TRIAL_BYTES), TRIAL_BYTES / sample.len().max(1));
+    for run in sample {
+        let run = cast(run, &DataType::BinaryView)?;
+        let end = bytes.len() + each;
+        for value in run.as_binary_view().iter().flatten() {
+            if value.len() > each / 4 {
+                return Ok(false);
+            } else if bytes.len() + value.len() <= end {
+                bytes.extend_from_slice(value);
+            }
+        }
+    }
+    let compressed =
+        snap::raw::Encoder::new().compress_vec(&bytes).map_err(std::io::Error::from)?;
+    Ok(compressed.len() > bytes.len() - bytes.len() / 16)
+}

@@ -1,0 +1,100 @@
+//! Checking rows and copying them into the form that is stored, on several cores and in order.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use datafusion::arrow::array::RecordBatch;
+use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::common::runtime::SpawnedTask;
+use datafusion::error::Result;
+
+use super::constraints::check_not_null;
+use super::{Encoder, RowBuffer};
+use crate::exec::joined;
+use crate::memory::{Budget, Whole, Widths, batch};
+use crate::protocol::conform::{Matching, conform};
+use crate::protocol::definition::Definition;
+
+/// Some rows that have passed their checks.
+pub(super) enum Piece {
+    /// Of a table with partitions, which they have yet to be sorted into.
+    Mixed(RecordBatch),
+    Stored(RowBuffer),
+}
+
+/// Works on batches in tasks, and gives their pieces back in order.
+///
+/// The batches in hand take about half of a row group, or are one.
+pub(super) struct Intake {
+    rules: Arc<Rules>,
+    /// Each task, and the memory that its batch keeps alive.
+    tasks: VecDeque<(SpawnedTask<Result<Vec<Piece>>>, usize)>,
+    max_bytes: usize,
+}
+
+struct Rules {
+    definition: Arc<Definition>,
+    stored_columns: Vec<usize>,
+    stored_schema: SchemaRef,
+    piece_bytes: usize,
+    budget: Budget,
+}
+
+impl Intake {
+    pub(super) fn new(definition: &Arc<Definition>, encoder: &Encoder, budget: &Budget) -> Self {
+        let rules = Rules {
+            definition: Arc::clone(definition),
+            stored_columns: definition.schema.stored_columns(),
+            stored_schema: Arc::clone(&encoder.schema),
+            piece_bytes: encoder.group_bytes / 4,
+            budget: budget.clone(),
+        };
+        let max_bytes = encoder.group_bytes * encoder.max_pending / 4;
+        Self { rules: Arc::new(rules), tasks: VecDeque::new(), max_bytes }
+    }
+
+    pub(super) fn push(&mut self, batch: RecordBatch) {
+        let (rules, bytes) = (Arc::clone(&self.rules), batch::held_bytes(&batch));
+        self.tasks.push_back((SpawnedTask::spawn(async move { rules.admit(batch) }), bytes));
+    }
+
+    pub(super) fn is_full(&self) -> bool {
+        self.tasks.len() > self.rules.budget.threads()
+            || self.tasks.iter().map(|(_, bytes)| bytes).sum::<usize>() > self.max_bytes
+    }
+
+    /// The pieces of the oldest batch.
+    pub(super) async fn pop(&mut self) -> Result<Option<Vec<Piece>>> {
+        match self.tasks.pop_front() {
+            Some((task, _)) => joined(task.await).map(Some),
+            None => Ok(None),
+        }
+    }
+
+    /// Rows of one partition, as they are stored.
+    pub(super) fn store(&self, batch: &RecordBatch) -> Result<RowBuffer> {
+        self.rules.store(batch)
+    }
+}
+
+impl Rules {
+    fn admit(&self, batch: RecordBatch) -> Result<Vec<Piece>> {
+        let schema = &self.definition.schema;
+        check_not_null(&batch, 0.., schema)?;
+        let admit = |piece: RecordBatch| {
+            self.budget.admit(Whole::Row, Widths::of(&piece).widest(), "a row to be written")?;
+            match schema.partition_columns.is_empty() {
+                true => self.store(&piece).map(Piece::Stored),
+                false => Ok(Piece::Mixed(piece)),
+            }
+        };
+        batch::split(batch, self.piece_bytes).map(admit).collect()
+    }
+
+    fn store(&self, batch: &RecordBatch) -> Result<RowBuffer> {
+        let pairs = self.stored_columns.iter().zip(self.stored_schema.fields());
+        let columns = pairs.map(|(&c, field)| conform(batch.column(c), field, Matching::Position));
+        let (columns, mut rows) = (columns.collect::<Result<_>>()?, RowBuffer::default());
+        rows.push(RecordBatch::try_new(Arc::clone(&self.stored_schema), columns)?).map(|()| rows)
+    }
+}
