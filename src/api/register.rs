@@ -6,7 +6,7 @@ use datafusion::error::Result;
 use datafusion::execution::SessionStateBuilder;
 use datafusion::prelude::{DataFrame, SessionContext};
 
-use crate::bounded::BoundMemory;
+use crate::bounded::{BoundMemory, MakeRoom};
 use crate::exec::Unseal;
 use crate::maintain::{Progress, Subscriber};
 use crate::memory::FallbackLimit;
@@ -80,10 +80,9 @@ pub fn register_with(context: &SessionContext, options: Options) -> Result<()> {
         .with_session_id(state.session_id().to_owned())
         .with_table_factory("DELTA".to_owned(), Arc::new(TableFactory))
         .with_physical_optimizer_rule(Arc::new(Unseal));
-    BoundMemory::install(
-        &mut builder.physical_optimizers().get_or_insert_default().rules,
-        &state.runtime_env().memory_pool,
-    );
+    let rules = &mut builder.physical_optimizers().get_or_insert_default().rules;
+    BoundMemory::install(rules);
+    rules.push(Arc::new(MakeRoom(Arc::clone(&state.runtime_env().memory_pool))));
     builder.analyzer().get_or_insert_default().rules.insert(0, Arc::new(TakeOver));
     *state = builder.build();
     register_functions(&mut state)?;

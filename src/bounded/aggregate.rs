@@ -18,7 +18,7 @@ use parking_lot::Mutex;
 
 use super::Plan;
 use super::groups::{Grouping, Groups};
-use crate::exec::{Batches, Emitter, Operator, Run, Source, for_each, merge, produce_for, run_all};
+use crate::exec::{Batches, Emitter, Operator, Run, for_each, merge, produce_for, run_all};
 use crate::memory::{Budget, Partitions, Reservation, Spool, Whole, batch};
 use crate::pause::pause;
 use crate::protocol::conform::normalize;
@@ -246,11 +246,6 @@ impl Operator for Aggregate {
 
     fn partitions(&self) -> usize {
         self.partitions
-    }
-
-    fn source_of(&self, column: usize) -> Option<Source> {
-        let keys = &self.grouping.group_by;
-        Source::of(&keys.expr().get(column).filter(|_| keys.is_single())?.0)
     }
 
     fn start(self: Arc<Self>, run: Run) -> Result<Vec<Batches>> {

@@ -2,17 +2,12 @@
 
 use std::collections::VecDeque;
 use std::fmt;
-use std::ops::Range;
 use std::sync::Arc;
 
-use datafusion::arrow::buffer::Buffer;
+use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::SchemaRef;
-use datafusion::arrow::ipc::convert::fb_to_schema;
-use datafusion::arrow::ipc::reader::{FileDecoder, read_footer_length};
-use datafusion::arrow::ipc::{Block, root_as_footer};
 use datafusion::common::runtime::SpawnedTask;
 use datafusion::config::ConfigOptions;
-use datafusion::datasource::listing::PartitionedFile;
 use datafusion::datasource::physical_plan::FileScanConfig;
 use datafusion::datasource::source::DataSourceExec;
 use datafusion::error::Result;
@@ -20,13 +15,9 @@ use datafusion::physical_plan::displayable;
 
 use super::Plan;
 use super::columns::ScanColumns;
-use crate::error::error;
 use crate::exec::{Batches, Emitter, Operator, Run, joined, limited, produce};
-use crate::memory::{Budget, Whole};
-use crate::storage::Object;
-
-/// A file ends in its footer's length, and a magic word.
-const TRAILER_BYTES: u64 = 10;
+use crate::memory::{Budget, Reservation, batch};
+use crate::storage::{ArrowFile, Object};
 
 pub(super) fn stand_in(plan: &Plan, _: &ConfigOptions) -> Result<Option<Plan>> {
     let scan = plan
@@ -40,101 +31,82 @@ pub(super) fn stand_in(plan: &Plan, _: &ConfigOptions) -> Result<Option<Plan>> {
 
 /// Decodes a file's batches in parallel tasks, and gives them in order.
 ///
-/// The batches in hand take at most a sixteenth of the limit, or are one for each partition.
+/// The batches in hand take at most a sixteenth of the limit, or are one for each partition. A
+/// compressed one is taken to expand as much as any before it has.
 struct ArrowScan {
     scan: FileScanConfig,
     original: Plan,
     columns: ScanColumns,
 }
 
-/// An open file.
-struct ArrowFile {
-    object: Object,
-    file: PartitionedFile,
-    decoder: FileDecoder,
+type Decode = SpawnedTask<Result<Option<RecordBatch>>>;
+
+/// The batches that are being decoded for one partition.
+struct Decoding {
+    /// Each task, the size of its block, and what it is charged.
+    tasks: VecDeque<(Decode, usize, usize)>,
+    /// The most that a block has grown by, as a factor, once one has been decoded.
+    growth: Option<f64>,
+    memory: Reservation,
+}
+
+impl Decoding {
+    fn expected_bytes(&self, block: usize) -> usize {
+        (block as f64 * self.growth.unwrap_or(1.0)) as usize
+    }
+
+    /// Emits the oldest batch, in slices so that the output holds few whole ones. Says whether
+    /// there was one.
+    async fn pass_on(&mut self, budget: &Budget, output: &Emitter) -> Result<bool> {
+        let Some((task, block, charged)) = self.tasks.pop_front() else { return Ok(false) };
+        if let Some(rows) = joined(task.await)?.filter(|rows| rows.num_rows() > 0) {
+            let growth = batch::held_bytes(&rows) as f64 / block as f64;
+            self.growth = Some(growth.max(self.growth.unwrap_or(1.0)));
+            for piece in batch::split(rows, 4 * budget.batch_bytes()) {
+                output.emit(piece).await?;
+            }
+        }
+        self.memory.shrink(charged);
+        Ok(true)
+    }
 }
 
 impl ArrowScan {
     async fn read(self: Arc<Self>, partition: usize, run: Run, output: Emitter) -> Result<()> {
-        let (budget, mut tasks) = (&run.budget, VecDeque::new());
+        let (budget, room) = (&run.budget, run.budget.share(16) / self.partitions());
         let store = run.task.runtime_env().object_store(&self.scan.object_store_url)?;
-        let room = budget.share(16) / self.partitions();
         let memory = budget.hold("Weir Arrow batches", 0);
-        let pass_on = async |(task, bytes): (SpawnedTask<_>, usize)| {
-            output.emit_some(joined(task.await)?).await.map(|()| memory.shrink(bytes))
-        };
+        let mut decoding = Decoding { tasks: VecDeque::new(), growth: None, memory };
         for file in self.scan.file_groups[partition].iter() {
             let object = Object::in_store(Arc::clone(&store), file.object_meta.location.clone());
-            let (file, blocks) = ArrowFile::open(object, file, &self.columns, budget).await?;
+            let (table, size) = (self.scan.file_schema(), file.object_meta.size);
+            let (arrow, mut blocks) =
+                ArrowFile::open(object, size, table, self.columns.stored(), budget).await?;
+            blocks.retain(|block| {
+                file.range.as_ref().is_none_or(|range| range.contains(block.offset()))
+            });
+            let opened = Arc::new((arrow, file.clone()));
             for block in blocks {
-                let range = file.range_of(&block)?;
-                let bytes = (range.end - range.start) as usize;
-                while (memory.size() + bytes > room || tasks.len() > budget.threads())
-                    && let Some(oldest) = tasks.pop_front()
-                {
-                    pass_on(oldest).await?;
-                }
-                memory.grow(bytes);
-                let (this, file) = (Arc::clone(&self), Arc::clone(&file));
+                let bytes = opened.0.bytes_of(&block)?;
+                while (decoding.growth.is_none()
+                    || decoding.tasks.len() > budget.threads()
+                    || decoding.memory.size() + decoding.expected_bytes(bytes) > room)
+                    && decoding.pass_on(budget, &output).await?
+                {}
+                let (this, opened, charged) =
+                    (Arc::clone(&self), Arc::clone(&opened), decoding.expected_bytes(bytes));
                 let decode = async move {
-                    let bytes = Buffer::from(file.object.read(range).await?);
-                    let decoded = file.decoder.read_record_batch(&block, &bytes)?;
-                    let Some(rows) = decoded else { return Ok(None) };
-                    let find = |at, _: &str| rows.columns().get(at);
-                    this.columns.project(&file.file, rows.num_rows(), find).map(Some)
+                    let (arrow, file) = &*opened;
+                    let Some(rows) = arrow.read(&block).await? else { return Ok(None) };
+                    let find = |at, _: &str| Some(rows.column(arrow.place(at)?));
+                    this.columns.project(file, rows.num_rows(), find).map(Some)
                 };
-                tasks.push_back((SpawnedTask::spawn(decode), bytes));
+                decoding.memory.grow(charged);
+                decoding.tasks.push_back((SpawnedTask::spawn(decode), bytes, charged));
             }
         }
-        for task in tasks {
-            pass_on(task).await?;
-        }
+        while decoding.pass_on(budget, &output).await? {}
         Ok(())
-    }
-}
-
-impl ArrowFile {
-    /// Reads a file's footer and dictionaries, and finds the batches that start in its range.
-    async fn open(
-        object: Object,
-        file: &PartitionedFile,
-        columns: &ScanColumns,
-        budget: &Budget,
-    ) -> Result<(Arc<Self>, Vec<Block>)> {
-        let damaged = || error!(Damaged, "'{object}' is cut short, or is not an Arrow file");
-        let end = file.object_meta.size.checked_sub(TRAILER_BYTES).ok_or_else(damaged)?;
-        let trailer = object.read(end..end + TRAILER_BYTES).await?;
-        let length = trailer[..].try_into().ok().and_then(|end| read_footer_length(end).ok());
-        let start = length.and_then(|length| end.checked_sub(length as u64)).ok_or_else(damaged)?;
-        budget.admit(Whole::Footer, (end - start) as usize, format_args!("'{object}'"))?;
-        let footer = object.read(start..end).await?;
-        let footer = root_as_footer(&footer).map_err(|_| damaged())?;
-        let schema =
-            footer.schema().filter(|schema| schema.endianness().equals_to_target_endianness());
-        let schema = Arc::new(fb_to_schema(schema.ok_or_else(damaged)?));
-        let decoder = FileDecoder::new(schema, footer.version());
-        let decoder = decoder.with_projection(columns.stored().to_vec());
-
-        let mut this = Self { object, file: file.clone(), decoder };
-        for block in Vec::from_iter(footer.dictionaries().into_iter().flatten().copied()) {
-            let bytes = Buffer::from(this.object.read(this.range_of(&block)?).await?);
-            this.decoder.read_dictionary(&block, &bytes)?;
-        }
-        let is_ours =
-            |block: &Block| file.range.as_ref().is_none_or(|r| r.contains(block.offset()));
-        let blocks = footer.recordBatches().into_iter().flatten().copied().filter(is_ours);
-        Ok((Arc::new(this), blocks.collect()))
-    }
-
-    fn range_of(&self, block: &Block) -> Result<Range<u64>> {
-        let range = || {
-            let [start, head, body] =
-                [block.offset(), block.metaDataLength().into(), block.bodyLength()]
-                    .map(|number| u64::try_from(number).ok());
-            let end = start?.checked_add(head?)?.checked_add(body?)?;
-            (end <= self.file.object_meta.size).then_some(start?..end)
-        };
-        range().ok_or_else(|| error!(Damaged, "'{}' has a batch past its end", self.object))
     }
 }
 

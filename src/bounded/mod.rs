@@ -10,6 +10,7 @@ mod join;
 mod parquet;
 mod project;
 mod repartition;
+mod room;
 mod sort;
 mod text;
 mod unnest;
@@ -20,13 +21,12 @@ use std::sync::Arc;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion::config::ConfigOptions;
 use datafusion::error::Result;
-use datafusion::execution::memory_pool::{MemoryLimit, MemoryPool};
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_optimizer::ensure_requirements::EnsureRequirements;
 use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
 
 pub(crate) use self::filter::Filter;
-use crate::memory::Caches;
+pub(crate) use self::room::MakeRoom;
 use crate::settings::Settings;
 
 type Plan = Arc<dyn ExecutionPlan>;
@@ -36,36 +36,30 @@ type StandIn = fn(&Plan, &ConfigOptions) -> Result<Option<Plan>>;
 
 /// The physical optimizer rules that put the stand-ins into queries that read one of Weir's tables.
 /// The host's other queries are left as they are, unless `lake.bound_all_queries` is set.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Copy)]
 pub(crate) enum BoundMemory {
     /// Joins and aggregates, which lose their input's order and partitioning when they spill. They
     /// go in before the optimizer relies on either, and before it repartitions for them.
-    ///
-    /// DataFusion's own cannot evict the caches on the session's pool, so this rule cuts those to
-    /// an eighth of it when it leaves a query to them.
-    Early(Arc<dyn MemoryPool>),
+    Early,
     /// The rest, each with the schema, partitions and order of what it replaces.
     Late,
 }
 
 impl BoundMemory {
     /// Adds both rules to a session's.
-    pub(crate) fn install(
-        rules: &mut Vec<Arc<dyn PhysicalOptimizerRule + Send + Sync>>,
-        pool: &Arc<dyn MemoryPool>,
-    ) {
+    pub(crate) fn install(rules: &mut Vec<Arc<dyn PhysicalOptimizerRule + Send + Sync>>) {
         if let Some(at) =
             rules.iter().position(|rule| rule.name() == EnsureRequirements::new().name())
         {
-            rules.insert(at, Arc::new(Self::Early(Arc::clone(pool))));
+            rules.insert(at, Arc::new(Self::Early));
         }
         rules.push(Arc::new(Self::Late));
     }
 
-    fn stand_in(&self, plan: &Plan, config: &ConfigOptions) -> Result<Option<Plan>> {
+    fn stand_in(self, plan: &Plan, config: &ConfigOptions) -> Result<Option<Plan>> {
         let candidates: &[StandIn] = match self {
             _ if plan.boundedness().is_unbounded() => return Ok(None),
-            Self::Early(_) => &[join::stand_in, aggregate::stand_in],
+            Self::Early => &[join::stand_in, aggregate::stand_in],
             Self::Late => &[
                 arrow::stand_in,
                 copy::stand_in,
@@ -88,12 +82,6 @@ impl PhysicalOptimizerRule for BoundMemory {
         if !Settings::of(config).bound_all_queries
             && !plan.exists(|plan| Ok(plan.name().starts_with("Weir")))?
         {
-            if let Self::Early(pool) = self
-                && let MemoryLimit::Finite(limit) = pool.memory_limit()
-            {
-                let caches = Caches::on(pool);
-                caches.evict_while(|| caches.bytes() > limit / 8);
-            }
             return Ok(plan);
         }
         plan.transform_up(|plan| {
@@ -104,7 +92,7 @@ impl PhysicalOptimizerRule for BoundMemory {
 
     fn name(&self) -> &str {
         match self {
-            Self::Early(_) => "weir_bound_joins_and_aggregates",
+            Self::Early => "weir_bound_joins_and_aggregates",
             Self::Late => "weir_bound_memory",
         }
     }

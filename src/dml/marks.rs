@@ -8,12 +8,15 @@ use datafusion::error::Result;
 use futures::StreamExt;
 use futures::stream::{self, BoxStream};
 use parking_lot::Mutex;
-use roaring::RoaringTreemap;
+use roaring::{MultiOps, RoaringTreemap};
 
 use super::edits::{Edits, insert_run};
 use crate::memory::{Budget, Sorter};
 use crate::protocol::action::FileAction;
 use crate::scan::Ledger;
+
+/// How many runs of a file are united in one go, which is far quicker than one by one.
+const RUNS_AT_ONCE: usize = 256;
 
 /// Collects `(file id, row)` pairs in any order, from any number of tasks.
 ///
@@ -83,16 +86,22 @@ impl Marks {
             let Some((id, mut rows, is_update)) = runs.next().transpose()? else { return Ok(None) };
             let (mut repeated, mut updated) =
                 (None, if is_update { rows.clone() } else { RoaringTreemap::new() });
-            while let Some(run) = runs.next_if(|run| matches!(run, Ok((other, ..)) if *other == id))
-            {
-                let (_, run, is_update) = run?;
-                if repeated.is_none() && !rows.is_disjoint(&run) {
-                    repeated = (&rows & &run).min();
+            loop {
+                let more = std::iter::from_fn(|| {
+                    runs.next_if(|run| matches!(run, Ok((other, ..)) if *other == id))
+                });
+                let more = more.take(RUNS_AT_ONCE).collect::<Result<Vec<_>>>()?;
+                if more.is_empty() {
+                    break;
                 }
-                if is_update {
-                    updated |= &run;
+                let all = || std::iter::once(&rows).chain(more.iter().map(|(_, run, _)| run));
+                let union = all().union();
+                if repeated.is_none() && union.len() < all().map(RoaringTreemap::len).sum() {
+                    repeated = first_repeat(all());
                 }
-                rows |= run;
+                updated |=
+                    more.iter().filter(|(.., is_update)| *is_update).map(|(_, run, _)| run).union();
+                rows = union;
             }
             Ok(Some(MarkedFile {
                 id,
@@ -105,6 +114,16 @@ impl Marks {
         };
         Ok(stream::iter(std::iter::from_fn(move || next().transpose())).boxed())
     }
+}
+
+/// A row that is in two of these.
+fn first_repeat<'a>(mut sets: impl Iterator<Item = &'a RoaringTreemap>) -> Option<u64> {
+    let mut seen = RoaringTreemap::new();
+    sets.find_map(|set| {
+        let repeat = (&seen & set).min();
+        seen |= set;
+        repeat
+    })
 }
 
 /// The `(file id, rows, whether they are updated)` of a sorted batch, or its error.

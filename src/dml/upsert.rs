@@ -40,12 +40,13 @@ const SOURCE_INPUT: usize = 1;
 /// A row's number is its place in its partition, under the partition's in the bits above these.
 const PLACE_BITS: usize = 48;
 
-/// Whether a source can be read twice, and is expected to be too large for a join's table.
+/// Whether a source is expected to be too large for a join's table, and can be read twice.
 pub(super) fn pays(source: &Arc<dyn ExecutionPlan>, budget: &Budget) -> bool {
     let rows = estimates_of(source).and_then(|estimates| estimates.num_rows.get_value().copied());
     let width: usize =
         source.schema().fields().iter().map(|field| batch::typical_bytes(field.data_type())).sum();
-    is_kept(source) && rows.is_some_and(|rows| rows.saturating_mul(width) > budget.share(4))
+    let bytes = rows.unwrap_or(0).saturating_mul(width);
+    is_kept(source) && bytes > budget.share(2) && budget.may_spill(bytes.saturating_mul(2))
 }
 
 /// Keeps some columns of its input, and adds each row's number.

@@ -31,7 +31,7 @@ pub(crate) trait Operator: fmt::Display + Send + Sync + Sized + 'static {
     }
 
     /// Where a column comes from, if leaving rows out there by their values in it would only leave
-    /// out rows here that have those values.
+    /// out rows here that have those values. A group that lost only some rows would be a wrong row.
     fn source_of(&self, _column: usize) -> Option<Source> {
         None
     }

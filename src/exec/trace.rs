@@ -5,7 +5,7 @@
 use std::sync::Arc;
 
 use datafusion::physical_expr::PhysicalExpr;
-use datafusion::physical_expr::expressions::Column;
+use datafusion::physical_expr::expressions::{CastExpr, Column};
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::coalesce_partitions::CoalescePartitionsExec;
 use datafusion::physical_plan::coop::CooperativeExec;
@@ -72,7 +72,17 @@ fn trace(plan: &Plan, column: usize) -> Vec<(OperatorId, usize)> {
         return plan.children().into_iter().flat_map(|input| trace(input, column)).collect();
     }
     let source = match plan.downcast_ref::<ProjectionExec>() {
-        Some(projection) => Source::of(&projection.expr()[column].expr),
+        Some(projection) => {
+            let (expr, input) = (&projection.expr()[column].expr, projection.input().schema());
+            let is_integer = |expr: &Arc<dyn PhysicalExpr>| {
+                expr.data_type(&input).is_ok_and(|kind| kind.is_integer())
+            };
+            // A cast from one integer to another keeps its value, or fails.
+            let uncast = expr.downcast_ref::<CastExpr>().map(CastExpr::expr);
+            Source::of(
+                uncast.filter(|uncast| is_integer(expr) && is_integer(uncast)).unwrap_or(expr),
+            )
+        }
         None => plan.downcast_ref::<OperatorExec>().and_then(|own| own.operator.source_of(column)),
     };
     match source {

@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::array::{Array, ArrayRef, UInt64Array};
+use datafusion::arrow::array::{Array, ArrayRef, Scalar, UInt64Array};
 use datafusion::arrow::buffer::BooleanBuffer;
+use datafusion::arrow::compute::kernels::cmp::eq;
 use datafusion::arrow::compute::{SortOptions, cast};
 use datafusion::arrow::datatypes::{DataType, TimeUnit};
 use datafusion::arrow::row::{RowConverter, SortField};
@@ -40,6 +41,8 @@ struct Wanted {
     order: Option<SortOptions>,
     /// Sorted and disjoint.
     ranges: RwLock<Option<Vec<Range>>>,
+    /// The keys themselves, if there are few enough to test each row against.
+    few: RwLock<Option<ArrayRef>>,
 }
 
 /// An extension, which gives scans the filters of the operators above them for one execution.
@@ -123,8 +126,13 @@ impl KeyFilter {
         order: Option<SortOptions>,
     ) -> Option<Arc<Self>> {
         let converter = RowConverter::new(vec![SortField::new(data_type.clone())]).ok()?;
-        let wanted =
-            Wanted { data_type: data_type.clone(), converter, order, ranges: RwLock::default() };
+        let wanted = Wanted {
+            data_type: data_type.clone(),
+            converter,
+            order,
+            ranges: RwLock::default(),
+            few: RwLock::default(),
+        };
         Some(Arc::new(Self { column, wanted: Arc::new(wanted) }))
     }
 
@@ -146,8 +154,20 @@ impl KeyFilter {
             .collect())
     }
 
-    pub(super) fn publish(&self, ranges: Vec<Range>) {
-        *self.wanted.ranges.write() = Some(ranges);
+    pub(super) fn publish(&self, ranges: Vec<Range>, few: Option<ArrayRef>) {
+        let few = few.and_then(|keys| cast(&keys, &self.wanted.data_type).ok());
+        (*self.wanted.ranges.write(), *self.wanted.few.write()) = (Some(ranges), few);
+    }
+
+    /// Which of a column's values are among the keys, if those are few.
+    pub(crate) fn among_few(&self, values: &ArrayRef) -> Result<Option<BooleanBuffer>> {
+        let Some(keys) = self.wanted.few.read().clone() else { return Ok(None) };
+        let values = &cast(values, &self.wanted.data_type)?;
+        let mut found = BooleanBuffer::new_unset(values.len());
+        for key in (0..keys.len()).filter(|&key| keys.is_valid(key)) {
+            found = &found | eq(values, &Scalar::new(keys.slice(key, 1)))?.values();
+        }
+        Ok(Some(found))
     }
 
     /// Leaves out what a top-k has after this one value.

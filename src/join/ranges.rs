@@ -10,8 +10,10 @@ use datafusion::logical_expr::Accumulator;
 
 use super::KeyFilter;
 use super::filter::{Point, Range, overlaps};
-use crate::memory::{Budget, Reservation};
+use crate::memory::{Budget, Reservation, batch};
 
+/// Comparing a column with so many keys is quicker than looking its values up.
+const FEW_KEYS: usize = 8;
 /// How many ranges remain once there are too many keys to keep each.
 const COARSE_RANGES: usize = 1024;
 /// Among so many keys, a gap is kept only if it is at least this much of their whole span.
@@ -24,6 +26,9 @@ pub(crate) struct RangesBuilder {
     /// How many of `ranges`, from the front, are sorted and disjoint.
     settled: usize,
     max_ranges: usize,
+    /// How many keys it has had, and those if they are few.
+    count: usize,
+    few: Option<ArrayRef>,
     _memory: Reservation,
 }
 
@@ -31,10 +36,16 @@ impl RangesBuilder {
     pub(crate) fn new(filter: Arc<KeyFilter>, budget: &Budget) -> Self {
         let max_ranges = (budget.share(128) / size_of::<Range>()).clamp(16, 1 << 16);
         let _memory = budget.hold("Weir join key ranges", 2 * max_ranges * size_of::<Range>());
-        Self { filter, ranges: vec![], settled: 0, max_ranges, _memory }
+        Self { filter, ranges: vec![], settled: 0, max_ranges, count: 0, few: None, _memory }
     }
 
     pub(crate) fn add(&mut self, values: &ArrayRef) -> Result<()> {
+        self.count += values.len();
+        self.few = match self.few.take() {
+            _ if self.count > FEW_KEYS || !values.data_type().is_primitive() => None,
+            Some(earlier) => Some(concat(&[&earlier, values])?),
+            None => Some(batch::compact_array(values)?),
+        };
         if self.covers(values)? {
             return Ok(());
         }
@@ -89,7 +100,7 @@ impl RangesBuilder {
     /// Puts the ranges to use.
     pub(crate) fn publish(mut self) {
         self.settle();
-        self.filter.publish(self.ranges);
+        self.filter.publish(self.ranges, self.few);
     }
 }
 

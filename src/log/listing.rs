@@ -11,7 +11,7 @@ use super::files::{Checkpoint, FOLDER, JsonFile, Name, commit_path, has_bytes};
 use super::segment::{Described, Segment};
 use crate::error::bail;
 use crate::protocol::Version;
-use crate::storage::{ObjectInfo, Store};
+use crate::storage::{Listed, Store};
 
 /// A local folder cannot be listed from a name onward. Past this many entries, it is quicker to
 /// ask for the versions after a known checkpoint one by one.
@@ -37,7 +37,7 @@ pub(super) struct Listing {
     compactions: BTreeSet<(Version, Version)>,
     /// Checkpoints from this version on are passed over.
     unsound_from: Option<Version>,
-    /// The size and time of the newest commit, and of the one that is watched, if they came along.
+    /// The newest commit and the one that is watched, if the listing describes them.
     described: Described,
     watched: Option<Version>,
 }
@@ -157,8 +157,8 @@ impl Listing {
         Ok(listing)
     }
 
-    fn add(&mut self, name: &str, info: Option<ObjectInfo>, wanted: RangeInclusive<Version>) {
-        let is_empty = info.is_some_and(|info| info.size == 0);
+    fn add(&mut self, name: &str, info: Option<Listed>, wanted: RangeInclusive<Version>) {
+        let is_empty = info.is_some_and(|listed| listed.info.size == 0);
         match Name::parse(name) {
             Some(Name::Commit(version)) if wanted.contains(&version) => {
                 self.commits.insert(version);

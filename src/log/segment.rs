@@ -14,7 +14,7 @@ use super::files::{Checkpoint, FOLDER, JsonFile, LAST_CHECKPOINT, Name, Naming, 
 use super::listing::Listing;
 use crate::error::error;
 use crate::protocol::Version;
-use crate::storage::{ObjectInfo, Store, file_name};
+use crate::storage::{Listed, Store, file_name};
 
 /// The files of one version: perhaps a checkpoint, and every commit after it.
 #[derive(Debug, Clone)]
@@ -26,22 +26,22 @@ pub(crate) struct Segment {
     pub(super) described: Described,
 }
 
-/// The size and time of some commits, as a listing gave them.
+/// Some commits, as a listing described them.
 #[derive(Debug, Clone, Copy, Default)]
-pub(super) struct Described(pub [Option<(Version, ObjectInfo)>; 2]);
+pub(super) struct Described(pub [Option<(Version, Listed)>; 2]);
 
 impl Described {
-    pub(super) fn of(self, version: Version) -> Option<ObjectInfo> {
+    pub(super) fn of(self, version: Version) -> Option<Listed> {
         self.0.into_iter().flatten().find(|(own, _)| *own == version).map(|(_, info)| info)
     }
 }
 
-/// The size and time of a commit, if it exists. A remote store is asked by a listing, whose times
+/// Describes a commit, if it exists. A remote store is asked by a listing, whose times
 /// may be finer than those that it gives otherwise.
-pub(super) async fn describe(store: &Store, version: Version) -> Result<Option<ObjectInfo>> {
+pub(super) async fn describe(store: &Store, version: Version) -> Result<Option<Listed>> {
     let (path, mut found) = (commit_path(version), None);
     if store.is_local() {
-        return store.object(&path)?.head().await;
+        return Ok(store.object(&path)?.head().await?.map(|info| Listed { info, tag: 0 }));
     }
     let visit = |name: &str, info| {
         found = info;
@@ -56,12 +56,8 @@ impl Segment {
         self.checkpoint.map_or(0, |checkpoint| checkpoint.version + 1)..=self.version
     }
 
-    /// The size and time of a commit, as they were when it was found if that is known.
-    pub(super) async fn describe(
-        &self,
-        store: &Store,
-        version: Version,
-    ) -> Result<Option<ObjectInfo>> {
+    /// Describes a commit: as it was when this was found, if that is known.
+    pub(super) async fn describe(&self, store: &Store, version: Version) -> Result<Option<Listed>> {
         match self.described.of(version) {
             Some(info) => Ok(Some(info)),
             None => describe(store, version).await,

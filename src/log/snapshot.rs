@@ -19,7 +19,7 @@ use crate::memory::Budget;
 use crate::protocol::action::{DomainMetadata, Metadata, Protocol};
 use crate::protocol::definition::Definition;
 use crate::protocol::{Version, features};
-use crate::storage::{ObjectInfo, Store};
+use crate::storage::{Listed, Store};
 
 /// A version of a table: its definition, and where to replay its files from.
 #[derive(Debug, Clone)]
@@ -28,7 +28,7 @@ pub(crate) struct Snapshot {
     pub segment: Segment,
     pub definition: Arc<Definition>,
     /// Tells this version from one of the same number in a table that has taken its place.
-    last_commit: Option<ObjectInfo>,
+    last_commit: Option<Listed>,
     pub(super) cache: Arc<FileCache>,
 }
 
@@ -267,9 +267,12 @@ impl Log {
     /// A given version.
     pub(crate) async fn at(&self, version: Version, budget: &Budget) -> Result<Arc<Snapshot>> {
         let load = async {
-            let (Some(newest), _) = self.list().await? else {
-                return self.latest(budget).await;
+            // An older version may be readable when the newest is not.
+            let newest = match self.try_latest(budget).await {
+                Ok(newest) => newest.map(|newest| newest.segment.clone()),
+                Err(_) => self.list().await?.0,
             };
+            let Some(newest) = newest else { return self.latest(budget).await };
             let segment = Segment::at(&self.store, version, &newest).await?;
             Ok(Arc::new(Snapshot::load(&self.store, segment, None, budget).await?))
         };

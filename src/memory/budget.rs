@@ -120,6 +120,12 @@ impl Budget {
         bytes <= self.free()
     }
 
+    /// Whether the disk manager would allow so many bytes.
+    pub(crate) fn may_spill(&self, bytes: usize) -> bool {
+        let disk = &self.runtime.disk_manager;
+        disk.tmp_files_enabled() && bytes as u64 <= disk.max_temp_directory_size()
+    }
+
     fn free(&self) -> usize {
         let reserved = self.runtime.memory_pool.reserved();
         self.limit.saturating_sub(reserved.saturating_sub(self.caches.bytes()))

@@ -46,6 +46,13 @@ pub(super) struct Scan {
     pub recheck: Option<Arc<dyn FileFilter>>,
 }
 
+impl Scan {
+    /// Whether its first rows may show that no more are needed.
+    fn may_stop(&self) -> bool {
+        self.request.limit.is_some() || self.recheck.is_some()
+    }
+}
+
 /// What the partitions of one execution share.
 struct Shared {
     scan: Arc<Scan>,
@@ -76,8 +83,8 @@ enum Turn {
 
 impl Shared {
     async fn work(self: Arc<Self>, output: Emitter) -> Result<()> {
-        let coalescer =
-            Coalescer::new(self.scan.request.limit.map_or(self.budget.batch_bytes(), |_| 0));
+        let batch_bytes = if self.scan.may_stop() { 0 } else { self.budget.batch_bytes() };
+        let coalescer = Coalescer::new(batch_bytes);
         let mut output = Output {
             emitter: output,
             coalescer,
@@ -224,7 +231,7 @@ impl Operator for Scan {
             run = run.giving(|config| config.set_extension(Arc::new(Narrowed(Arc::new(replay)))));
             self = Arc::new(scan);
         }
-        let (ScanRequest { snapshot, ledger, limit, partitions, .. }, budget) =
+        let (ScanRequest { snapshot, ledger, partitions, .. }, budget) =
             (&self.request, &run.budget);
         // Whatever an execution that failed may have left.
         ledger.iter().for_each(|ledger| ledger.clear());
@@ -232,8 +239,8 @@ impl Operator for Scan {
         files.ledger = ledger.clone();
         files.recheck = self.recheck.clone().map(|filter| (filter, run.counter("files_skipped")));
         if !self.log_suffices && !snapshot.store.is_local() {
-            let may_stop = limit.is_some() || self.recheck.is_some();
-            files.ahead = Some(Prefetch::new(&snapshot.store, budget.share(16), may_stop, budget));
+            files.ahead =
+                Some(Prefetch::new(&snapshot.store, budget.share(16), self.may_stop(), budget));
         }
         let shared = Arc::new(Shared {
             files: files.into(),

@@ -317,9 +317,10 @@ fn coarse_ranges(wanted: &BooleanBuffer) -> VecDeque<Range<usize>> {
     words.set_slices().map(|(start, end)| start * 64..wanted.len().min(end * 64)).collect()
 }
 
-/// The stretches of an integer column whose range holds one of a join's keys.
+/// The rows that have one of a join's few keys, or else the stretches of an integer column whose
+/// range holds one.
 ///
-/// This is page pruning for files that have no page index, and is finer than it.
+/// That is page pruning for files that have no page index, and is finer than it.
 fn rows_near_keys(column: &ArrayRef, keys: &KeyFilter) -> Result<Option<BooleanBuffer>> {
     fn bounds<T: ArrowPrimitiveType<Native: Ord>>(column: &ArrayRef) -> [ArrayRef; 2] {
         let stretches = column.as_primitive::<T>().values().chunks(KEY_STRIDE);
@@ -327,6 +328,9 @@ fn rows_near_keys(column: &ArrayRef, keys: &KeyFilter) -> Result<Option<BooleanB
         let (min, max): (Vec<_>, Vec<_>) =
             stretches.map(|s| s.iter().fold((s[0], s[0]), widen)).unzip();
         [min, max].map(|bounds| Arc::new(PrimitiveArray::<T>::from_iter_values(bounds)) as _)
+    }
+    if let Some(rows) = keys.among_few(column)? {
+        return Ok(Some(rows));
     }
     let [min, max] = match column.data_type() {
         _ if column.len() < KEY_STRIDE || (keys.wants_nulls() && column.null_count() > 0) => {

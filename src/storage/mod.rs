@@ -3,6 +3,7 @@
 //! Local folders are used directly rather than through `LocalFileSystem`, which does not sync what
 //! it writes, and sends every small read to another thread.
 
+mod arrow;
 #[cfg(feature = "cloud")]
 pub(crate) mod cloud;
 mod delete;
@@ -16,11 +17,12 @@ mod store;
 mod upload;
 mod walk;
 
+pub(crate) use arrow::ArrowFile;
 #[cfg(feature = "cloud")]
 pub(crate) use location::check_no_secrets;
 pub(crate) use location::is_absolute;
 pub(crate) use new_files::NewFiles;
 pub(crate) use object::{Object, ObjectInfo};
-pub(crate) use store::{Store, StoreOptions, Whereabouts};
+pub(crate) use store::{Listed, Store, StoreOptions, Whereabouts};
 pub(crate) use upload::{Blocking, Claim, MAX_FILE_BYTES, Publish, Staged, Upload};
 pub(crate) use walk::{Entry, FileSet, file_name, is_hidden};

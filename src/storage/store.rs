@@ -1,6 +1,7 @@
 //! The place where a table lives.
 
 use std::fmt;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::ops::ControlFlow;
 use std::sync::Arc;
 
@@ -42,6 +43,14 @@ pub(crate) enum Whereabouts {
     /// At one of these, or outside. Other engines have their own names for buckets and mounts, so
     /// no beginning of a path shows that it leads elsewhere.
     AnyOf(Vec<String>),
+}
+
+/// What tells an object from another of its name. A store's times may be whole seconds.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Listed {
+    pub info: ObjectInfo,
+    /// A hash of its entity tag, if it is in a remote store.
+    pub tag: u64,
 }
 
 /// A table's root folder.
@@ -283,13 +292,13 @@ impl Store {
     }
 
     /// Calls `visit` with the name of each object in `folder`, in any order, until it breaks.
-    /// A remote store gives its size and time too. Names that sort before `from` may be left out.
+    /// A remote store describes it too. Names that sort before `from` may be left out.
     /// A missing folder is empty.
     pub(crate) async fn list(
         &self,
         folder: &str,
         from: &str,
-        mut visit: impl FnMut(&str, Option<ObjectInfo>) -> ControlFlow<()>,
+        mut visit: impl FnMut(&str, Option<Listed>) -> ControlFlow<()>,
     ) -> Result<ControlFlow<()>> {
         let folder = self.object(folder)?;
         match &folder {
@@ -311,8 +320,9 @@ impl Store {
                 let mut objects = store.list_with_offset(Some(path), &path.clone().join(from));
                 let failed = |cause| folder.store_error("list", cause);
                 while let Some(object) = objects.try_next().await.map_err(failed)? {
-                    let info =
-                        Some(ObjectInfo { size: object.size, modified: object.last_modified });
+                    let info = ObjectInfo { size: object.size, modified: object.last_modified };
+                    let tag = BuildHasherDefault::<DefaultHasher>::new().hash_one(&object.e_tag);
+                    let info = Some(Listed { info, tag });
                     let is_child = object.location.parts().count() == path.parts().count() + 1;
                     if is_child
                         && object.location.filename().is_some_and(|n| visit(n, info).is_break())

@@ -172,7 +172,7 @@ impl CheckpointFile {
         while self.pending.len() > leave
             && let Some(group) = self.pending.pop_front()
         {
-            self.writer.append(group).await?;
+            self.writer.append(group.finish().await?).await?;
         }
         Ok(())
     }

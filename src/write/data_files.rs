@@ -6,8 +6,10 @@ use std::sync::Arc;
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::common::runtime::JoinSet;
 use datafusion::error::Result;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use uuid::Uuid;
 
+use super::open_file::OpenFile;
 use super::{Arrival, Encoder, ParquetWriter, PendingGroup, RowBuffer};
 use crate::exec::{Emitter, joined};
 use crate::memory::Budget;
@@ -47,6 +49,9 @@ pub(super) fn new_path(folder: &str) -> String {
     format!("{folder}part-{}.parquet", Uuid::new_v4())
 }
 
+/// A row group, and its permit to take memory.
+type Admitted = (PendingGroup, OwnedSemaphorePermit);
+
 /// The data files of one writer. Row groups reach each file in the order they were given.
 pub(crate) struct DataFiles {
     pub encoder: Encoder,
@@ -58,8 +63,10 @@ pub(crate) struct DataFiles {
     arrival: Arrival,
     budget: Budget,
     /// Row groups being encoded. `None` closes its partition's file.
-    steps: VecDeque<(Arc<Partition>, Option<PendingGroup>)>,
-    open: HashMap<u64, (String, ParquetWriter)>,
+    steps: VecDeque<(Arc<Partition>, Option<Admitted>)>,
+    /// One for each row group that may be between its buffer and its upload.
+    permits: Arc<Semaphore>,
+    open: HashMap<u64, OpenFile>,
     closing: JoinSet<Result<()>>,
     /// The most that a closing file has held.
     heaviest: usize,
@@ -77,8 +84,10 @@ impl DataFiles {
     ) -> Result<Self> {
         let (schema, properties) = (&definition.schema, definition.properties());
         let stored: SchemaRef = Arc::new(schema.physical.project(&schema.stored_columns())?);
+        let encoder = Encoder::new(stored, properties.compression()?, target_size, budget);
         Ok(Self {
-            encoder: Encoder::new(stored, properties.compression()?, target_size, budget),
+            permits: Arc::new(Semaphore::new(encoder.max_pending)),
+            encoder,
             files: Arc::clone(files),
             stats: Arc::new(StatsWriter::try_new(definition)?),
             target_size,
@@ -100,10 +109,13 @@ impl DataFiles {
         rows: RowBuffer,
     ) -> Result<()> {
         if !rows.is_empty() {
+            // A row group that has been handed to its file gives its permit back unasked.
             while self.pending().count() >= self.encoder.max_pending {
                 self.step().await?;
             }
-            self.steps.push_back((Arc::clone(partition), Some(self.encoder.start(rows))));
+            let permit =
+                Arc::clone(&self.permits).acquire_owned().await.map_err(std::io::Error::other)?;
+            self.steps.push_back((Arc::clone(partition), Some((self.encoder.start(rows), permit))));
             while self.pending().next().is_some_and(PendingGroup::is_ready) {
                 self.step().await?;
             }
@@ -112,7 +124,7 @@ impl DataFiles {
     }
 
     fn pending(&self) -> impl Iterator<Item = &PendingGroup> {
-        self.steps.iter().filter_map(|(_, group)| group.as_ref())
+        self.steps.iter().filter_map(|(_, group)| Some(&group.as_ref()?.0))
     }
 
     /// Ends a partition's file, after the row groups given so far.
@@ -124,16 +136,16 @@ impl DataFiles {
     pub(crate) fn is_ripe(&self, partition: &Partition) -> bool {
         self.open
             .get(&partition.id)
-            .is_some_and(|(_, file)| !self.is_short(file) || self.is_crowded(file))
+            .is_some_and(|file| !self.is_short(file) || self.is_crowded(file))
     }
 
-    fn is_short(&self, file: &ParquetWriter) -> bool {
-        file.size() < tags::small_below(self.target_size)
+    fn is_short(&self, file: &OpenFile) -> bool {
+        file.size < tags::small_below(self.target_size)
     }
 
     /// Whether a file's footer leaves it little room to grow.
-    fn is_crowded(&self, file: &ParquetWriter) -> bool {
-        file.footer_bytes() >= self.footer_room() / 2
+    fn is_crowded(&self, file: &OpenFile) -> bool {
+        file.footer_bytes >= self.footer_room() / 2
     }
 
     fn footer_room(&self) -> usize {
@@ -150,28 +162,29 @@ impl DataFiles {
 
     async fn step(&mut self) -> Result<()> {
         let Some((partition, group)) = self.steps.pop_front() else { return Ok(()) };
-        let (path, mut file) = match (self.open.remove(&partition.id), &group) {
+        let mut file = match (self.open.remove(&partition.id), &group) {
             (Some(open), _) => open,
             (None, Some(_)) => self.create(&partition)?,
             (None, None) => return Ok(()),
         };
-        if let Some(group) = group {
-            file.append(group).await?;
-            let footers = self.open.values().map(|(_, file)| file.footer_bytes()).sum::<usize>();
-            let has_room = footers + file.footer_bytes() < self.footer_room();
+        if let Some((group, permit)) = group {
+            file = file.append(group.finish().await?, permit);
+            let footers = self.open.values().map(|file| file.footer_bytes).sum::<usize>();
+            let has_room = footers + file.footer_bytes < self.footer_room();
             let size = if self.stretches {
                 u64::MAX
             } else {
                 partition.packing.size.unwrap_or(self.target_size)
             };
-            if file.size() < size.min(MAX_FILE_BYTES) && has_room {
-                self.open.insert(partition.id, (path, file));
+            if file.size < size.min(MAX_FILE_BYTES) && has_room {
+                self.open.insert(partition.id, file);
                 return Ok(());
             }
         }
 
         // Each holds its footer, and the last part of its upload, until it is done.
-        self.heaviest = self.heaviest.max(file.held_bytes());
+        self.heaviest =
+            self.heaviest.max(file.footer_bytes + self.files.store.tail_bytes(file.size));
         self.await_closing((self.budget.share(32) / self.heaviest).min(MAX_CLOSING - 1)).await?;
         let (stats, actions) = (Arc::clone(&self.stats), self.actions.clone());
         let (arrival, mut tags) = (self.arrival, partition.packing.tags.clone());
@@ -179,7 +192,7 @@ impl DataFiles {
             tags.insert(tags::FULL.to_owned(), Some(self.target_size.to_string()));
         }
         self.closing.spawn(async move {
-            let written = file.finish().await?;
+            let (path, written) = file.finish().await?;
             let mut add = FileAction {
                 path: partition::encode_path(&path),
                 partition_values: Some(partition.values.clone()),
@@ -199,7 +212,7 @@ impl DataFiles {
         Ok(())
     }
 
-    fn create(&self, partition: &Partition) -> Result<(String, ParquetWriter)> {
+    fn create(&self, partition: &Partition) -> Result<OpenFile> {
         let path = match self.arrival {
             Arrival::Feed => {
                 format!("_change_data/{}cdc-{}.parquet", partition.folder, Uuid::new_v4())
@@ -207,7 +220,7 @@ impl DataFiles {
             _ => new_path(&partition.folder),
         };
         let upload = self.files.create(&path)?;
-        Ok((path, ParquetWriter::try_new(upload, &self.encoder.schema, &self.budget)?))
+        Ok(OpenFile::new(path, ParquetWriter::try_new(upload, &self.encoder.schema, &self.budget)?))
     }
 
     async fn await_closing(&mut self, at_most: usize) -> Result<()> {

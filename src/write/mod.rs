@@ -7,6 +7,7 @@ mod encode;
 mod encodings;
 mod feed;
 mod intake;
+mod open_file;
 mod parquet_file;
 mod splice;
 mod streamed;

@@ -6,18 +6,18 @@ use datafusion::arrow::datatypes::Schema;
 use datafusion::common::runtime::SpawnedTask;
 use datafusion::error::Result;
 use datafusion::parquet::arrow::ArrowSchemaConverter;
+use datafusion::parquet::arrow::arrow_writer::ArrowColumnChunk;
 use datafusion::parquet::file::metadata::{KeyValue, ParquetMetaData};
 use datafusion::parquet::file::properties::WriterProperties;
 use datafusion::parquet::file::writer::{SerializedFileWriter, SerializedRowGroupWriter};
 use datafusion::parquet::schema::types::TypePtr;
 
-use super::PendingGroup;
 use crate::exec::joined;
 use crate::memory::{Budget, Reservation};
 use crate::storage::{Blocking, Upload};
 
 /// What the footer and page index take in memory for one column chunk, roughly.
-const CHUNK_METADATA_BYTES: usize = 1024;
+pub(super) const CHUNK_METADATA_BYTES: usize = 1024;
 
 /// A Parquet file being written. It holds its footer, and no row group once that is appended.
 pub(crate) struct ParquetWriter {
@@ -58,18 +58,7 @@ impl ParquetWriter {
         self.writer.bytes_written() as u64
     }
 
-    /// The memory that the footer takes so far.
-    pub(crate) fn footer_bytes(&self) -> usize {
-        self.footer.size()
-    }
-
-    /// The memory that it will hold until it is finished.
-    pub(crate) fn held_bytes(&self) -> usize {
-        self.footer_bytes() + self.writer.inner().held_bytes()
-    }
-
-    pub(crate) async fn append(&mut self, group: PendingGroup) -> Result<()> {
-        let chunks = group.finish().await?;
+    pub(crate) async fn append(&mut self, chunks: Vec<ArrowColumnChunk>) -> Result<()> {
         self.footer.grow(CHUNK_METADATA_BYTES * chunks.len());
         {
             let mut group = self.writer.next_row_group()?;

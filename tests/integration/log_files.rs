@@ -92,6 +92,7 @@ async fn a_json_checkpoint_has_its_files_inside_or_in_sidecars() {
         assert_eq!(lake.run("SELECT * FROM t VERSION AS OF 2").await, ["1", "10", "2"]);
         if has_sidecar {
             fs::remove_file(sidecar).unwrap();
+            let lake = lake.reopened().await;
             lake.refuses("SELECT * FROM t", ErrorKind::Damaged, "a b.parquet' is missing").await;
         }
     }

@@ -2,6 +2,7 @@
 #![allow(clippy::panic, clippy::unwrap_used, clippy::expect_used, unreachable_pub)]
 
 mod bad_input;
+mod caching;
 #[cfg(feature = "cloud")]
 mod cloud;
 mod compaction;
@@ -13,6 +14,7 @@ mod exactly_once;
 mod faults;
 mod features;
 mod feed;
+mod hints;
 mod histories;
 mod limits;
 mod log;
@@ -27,6 +29,7 @@ mod patching;
 mod precedence;
 mod queries;
 mod replans;
+mod requests;
 mod row_ids;
 mod scans;
 mod shapes;
@@ -38,6 +41,8 @@ mod spilling;
 mod statistics;
 mod stopping;
 mod support;
+mod throughput;
+mod upserts;
 mod vacuum;
 mod ways;
 mod writes;

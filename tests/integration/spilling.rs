@@ -103,7 +103,8 @@ async fn a_hosts_own_pool_is_used_and_left_empty() {
             lake.context.sql("SELECT * FROM t").await.unwrap().execute_stream().await.unwrap();
         abandoned.next().await.unwrap().unwrap();
         assert!(pool.reserved() > 0);
-        drop(abandoned);
+        drop((abandoned, metrics));
+        lake.run("DROP TABLE t").await;
         // Cancelled tasks let go when their threads next look at them.
         for _ in 0..1000 {
             if pool.reserved() > 0 {

@@ -32,7 +32,7 @@ async fn small_lake(spill: &TempDir, max_spill: u64) -> Lake {
         RuntimeEnvBuilder::new().with_memory_limit(1 << 20, 1.0).with_disk_manager_builder(disk);
     let config = SessionConfig::new().with_target_partitions(3);
     let lake = Lake::over(SessionContext::new_with_config_rt(config, runtime.build_arc().unwrap()));
-    lake.run("CREATE TABLE t PARTITIONED BY (p) LOCATION '$DIR/t' AS SELECT value AS id, 0 AS p FROM range(9)").await;
+    lake.run("SET lake.cache_percent = 0; CREATE TABLE t PARTITIONED BY (p) LOCATION '$DIR/t' AS SELECT value AS id, 0 AS p FROM range(9)").await;
     lake
 }
 

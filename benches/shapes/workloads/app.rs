@@ -98,7 +98,9 @@ impl App {
             printed.flush().unwrap();
             datafusion_weir::wait_for_checkpoints(&context).await;
         });
+        // Its tables' caches go with it.
         let environment = context.runtime_env();
+        drop(context);
         assert_eq!(
             (environment.memory_pool.reserved(), environment.disk_manager.used_disk_space()),
             (0, 0)

@@ -35,7 +35,7 @@ pub(super) struct Found {
     extent: Extent,
     /// How many files of the checkpoint are yet to come.
     expected: u64,
-    /// The weight of the whole table, and its extent, once it is seen not to fit.
+    /// The least that the whole table weighs, and its extent, once it is seen not to fit.
     pub excess: Option<(usize, Extent)>,
 }
 
@@ -70,18 +70,22 @@ impl Sink for Fill {
         if count == 0 {
             return Ok(());
         }
-        let chunk = Chunk::try_new(&files, &self.leaves, &self.memory)?;
-        let extent = Extent::of(&files, &chunk.stats(&[])?.num_records, 0..count);
+        let chunk = Chunk::try_new(&files, &self.leaves, &self.memory).ok();
+        let stats = chunk
+            .as_ref()
+            .map_or_else(|| Ok(FileRows(&files).stats_of(&[])), |chunk| chunk.stats(&[]));
+        let extent = Extent::of(&files, &stats?.num_records, 0..count);
 
         let mut found = self.found.lock();
         found.expected = found.expected.saturating_sub(count as u64);
-        found.bytes = [0, 1].map(|at| found.bytes[at] + chunk.bytes()[at]);
         found.extent.add(extent, 1.0);
-        let to_come = found.expected as f64 / count as f64;
+        let (to_come, bytes) =
+            (found.expected as f64 / count as f64, chunk.as_ref().map_or([0; 2], Chunk::bytes));
+        found.bytes = [0, 1].map(|at| found.bytes[at] + bytes[at]);
         let foreseen = if count < SAMPLE_FILES { 0.0 } else { to_come };
-        let whole = weight(found.bytes) + (weight(chunk.bytes()) as f64 * foreseen) as usize;
-        found.chunks.push(chunk);
-        if whole <= self.allowance {
+        let whole = weight(found.bytes) + (weight(bytes) as f64 * foreseen) as usize;
+        if let Some(chunk) = chunk.filter(|_| whole <= self.allowance) {
+            found.chunks.push(chunk);
             return Ok(());
         }
         let mut all = found.extent;

@@ -4,7 +4,7 @@
 //! kilobytes, which can take longer than encoding them, and would push out what is being read.
 
 use std::fs::File;
-use std::io::{self, Seek, SeekFrom, Write};
+use std::io::{self, IoSlice, Seek, SeekFrom, Write};
 use std::path::Path;
 use std::sync::Arc;
 
@@ -51,10 +51,6 @@ impl DirectWriter {
         })
     }
 
-    pub(super) fn held_bytes(&self) -> usize {
-        self.memory.size()
-    }
-
     pub(super) fn hold(&mut self, mut bytes: &[u8]) {
         while !bytes.is_empty() {
             bytes = self.last.fill(bytes);
@@ -79,11 +75,9 @@ impl DirectWriter {
     async fn send(&mut self) -> io::Result<()> {
         self.wait().await?;
         let (handles, blocks) = (Arc::clone(&self.handles), std::mem::take(&mut self.full));
-        let positions = (self.position..).step_by(BLOCK_BYTES);
+        let position = self.position;
         self.position += (blocks.len() * BLOCK_BYTES) as u64;
-        self.writing = Some(SpawnedTask::spawn_blocking(move || {
-            blocks.into_iter().zip(positions).try_for_each(|(block, at)| handles.write(&block, at))
-        }));
+        self.writing = Some(SpawnedTask::spawn_blocking(move || handles.write(&blocks, position)));
         Ok(())
     }
 
@@ -96,18 +90,31 @@ impl DirectWriter {
 }
 
 impl Handles {
-    /// The cache takes a short block, and one that the disk would have aligned otherwise.
-    fn write(&self, block: &Block, position: u64) -> io::Result<()> {
-        let write = |mut file: &File| {
-            file.seek(SeekFrom::Start(position))?;
-            file.write_all(block.bytes())
+    /// Gives the disk all of the whole blocks at once, so that it can work on them together. The
+    /// cache takes a short one, and any that the disk would have aligned otherwise.
+    fn write(&self, blocks: &[Block], position: u64) -> io::Result<()> {
+        let whole = blocks.partition_point(|block| block.bytes().len() == BLOCK_BYTES);
+        let done = match write_at(&self.direct, &blocks[..whole], position) {
+            Err(error) if error.kind() == io::ErrorKind::InvalidInput => 0,
+            written => written.map(|()| whole)?,
         };
-        match (block.bytes().len() == BLOCK_BYTES).then(|| write(&self.direct)) {
-            Some(Err(error)) if error.kind() == io::ErrorKind::InvalidInput => write(&self.cached),
-            Some(written) => written,
-            None => write(&self.cached),
+        write_at(&self.cached, &blocks[done..], position + (done * BLOCK_BYTES) as u64)
+    }
+}
+
+fn write_at(mut file: &File, blocks: &[Block], position: u64) -> io::Result<()> {
+    let blocks = blocks.iter().map(Block::bytes).filter(|bytes| !bytes.is_empty());
+    let mut slices = &mut Vec::from_iter(blocks.map(IoSlice::new))[..];
+    file.seek(SeekFrom::Start(position))?;
+    while !slices.is_empty() {
+        match file.write_vectored(slices) {
+            Ok(0) => return Err(io::ErrorKind::WriteZero.into()),
+            Ok(written) => IoSlice::advance_slices(&mut slices, written),
+            Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+            Err(error) => return Err(error),
         }
     }
+    Ok(())
 }
 
 #[cfg(all(target_os = "linux", target_env = "gnu"))]

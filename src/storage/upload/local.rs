@@ -16,7 +16,7 @@ use crate::storage::Object;
 
 const BUFFER_BYTES: usize = 128 << 10;
 /// A file goes through the page cache up to this size, so that a small one is quick to read back.
-const CACHED_BYTES: usize = 4 * BLOCK_BYTES;
+pub(super) const CACHED_BYTES: usize = 4 * BLOCK_BYTES;
 /// How much of a cached file is written before the disk is told to start on it.
 const SYNC_BYTES: usize = 8 << 20;
 
@@ -85,10 +85,6 @@ impl LocalSink {
         self.direct = DirectWriter::open(&self.temporary.path, CACHED_BYTES as u64, &self.budget);
         self.cache_room = usize::MAX;
         self.write(later)
-    }
-
-    pub(super) fn held_bytes(&self) -> usize {
-        self.direct.as_ref().map_or(0, DirectWriter::held_bytes)
     }
 
     pub(super) async fn drain(&mut self) -> io::Result<()> {

@@ -21,7 +21,7 @@ pub(crate) use self::remote::MAX_FILE_BYTES;
 pub(super) use self::remote::Tries;
 pub(super) use self::remote::check_create_if_absent;
 use self::remote::{RemoteSink, Uploaded};
-use super::Object;
+use super::{Object, Store};
 use crate::exec::{detached, joined};
 use crate::memory::Budget;
 
@@ -94,15 +94,6 @@ impl Upload {
             }
         };
         Ok(Self { object, publish, sink, blocking: None })
-    }
-
-    /// The bytes that wait in memory for more to join them.
-    pub(crate) fn held_bytes(&self) -> usize {
-        match &self.sink {
-            Sink::Local(sink) => sink.held_bytes(),
-            Sink::Remote(sink) => sink.held_bytes(),
-            Sink::Finished => 0,
-        }
     }
 
     /// Writes bytes, and sends them on.
@@ -242,6 +233,17 @@ impl Staged {
     pub(crate) async fn close(self) {
         if let Self::Remote(uploaded) = self {
             uploaded.close().await;
+        }
+    }
+}
+
+impl Store {
+    /// About the most that an upload of this size holds while it is being finished.
+    pub(crate) fn tail_bytes(&self, size: u64) -> usize {
+        match self.is_local() {
+            true if size <= local::CACHED_BYTES as u64 => 0,
+            true => 2 * direct::BLOCK_BYTES,
+            false => size.min(remote::PART_BYTES as u64) as usize,
         }
     }
 }

@@ -19,7 +19,7 @@ use crate::memory::{Budget, Reservation};
 use crate::storage::Object;
 
 /// Stores need parts of one size, at least 5 MiB.
-const PART_BYTES: usize = 8 << 20;
+pub(super) const PART_BYTES: usize = 8 << 20;
 /// The most parts of one object that are on their way at once.
 const MAX_SENDING: usize = 16;
 /// The most parts that S3 and Google Cloud Storage join.
@@ -70,10 +70,6 @@ impl RemoteSink {
             memory: Arc::new(budget.hold("Weir upload", 0)),
             lease,
         })
-    }
-
-    pub(super) fn held_bytes(&self) -> usize {
-        self.memory.size()
     }
 
     pub(super) fn hold(&mut self, mut bytes: &[u8]) {

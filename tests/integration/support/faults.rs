@@ -2,7 +2,8 @@
 
 use std::fmt;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::time::Duration;
 
 use async_trait::async_trait;
 use futures::stream::{self, BoxStream};
@@ -49,6 +50,8 @@ pub struct FaultyStore {
     faults: Arc<Faults>,
     late_commit: Mutex<Option<(Path, PutPayload)>>,
     turns: Option<Arc<tokio::sync::Mutex<Turns>>>,
+    /// Whether listings give every object one time, as S3's do within a second.
+    pub is_timeless: AtomicBool,
     /// How many names listings have returned.
     pub listed: Arc<AtomicUsize>,
     /// How many uploads in parts have been neither completed nor aborted.
@@ -59,7 +62,15 @@ pub struct FaultyStore {
 
 /// The fault, and the requests made since it was set.
 #[derive(Debug, Default)]
-struct Faults(Mutex<(Option<Fault>, usize)>);
+struct Faults(Mutex<(Option<Fault>, usize)>, Mutex<Traffic>);
+
+/// How long each request takes, and how many have been under way at once.
+#[derive(Debug, Default)]
+struct Traffic {
+    delay: Duration,
+    now: usize,
+    peak: usize,
+}
 
 impl Faults {
     /// Counts a request, and says whether it has its effect and whether it reports a failure.
@@ -75,10 +86,21 @@ impl Faults {
     }
 
     async fn request<T>(&self, request: impl Future<Output = Result<T>>) -> Result<T> {
+        self.travel().await;
         match self.next() {
             (true, false) => request.await,
             (true, true) => request.await.and(Err(injected())),
             (false, _) => Err(injected()),
+        }
+    }
+
+    async fn travel(&self) {
+        let delay = self.1.lock().delay;
+        if !delay.is_zero() {
+            self.1.lock().now += 1;
+            tokio::time::sleep(delay).await;
+            let mut traffic = self.1.lock();
+            (traffic.peak, traffic.now) = (traffic.peak.max(traffic.now), traffic.now - 1);
         }
     }
 
@@ -108,6 +130,13 @@ impl FaultyStore {
     /// Sets the fault, and returns how many requests were made under the one before.
     pub fn set(&self, fault: Option<Fault>) -> usize {
         std::mem::replace(&mut *self.faults.0.lock(), (fault, 0)).1
+    }
+
+    /// Sets how long requests take, and returns the most that overlapped under the delay before.
+    pub fn delay(&self, delay: Duration) -> usize {
+        let mut traffic = self.faults.1.lock();
+        traffic.delay = delay;
+        std::mem::take(&mut traffic.peak)
     }
 
     /// A copy of every object.
@@ -266,13 +295,20 @@ impl ObjectStore for FaultyStore {
             Some(Fault::HideVersion(version)) => Some(format!("{version:020}.json")),
             _ => None,
         };
-        let objects = self.turn().map(move |()| inner.list_with_offset(prefix.as_ref(), &offset));
+        let faults = Arc::clone(&self.faults);
+        let arrival = self.turn().then(|()| async move { faults.travel().await });
+        let objects = arrival.map(move |()| inner.list_with_offset(prefix.as_ref(), &offset));
         let objects = objects.flatten_stream().try_filter(move |object| {
             listed.fetch_add(1, Ordering::Relaxed);
             std::future::ready(object.location.filename() != hidden.as_deref())
         });
+        let is_timeless = self.is_timeless.load(Ordering::Relaxed);
+        let coarsen = move |object: ObjectMeta| match is_timeless {
+            true => ObjectMeta { last_modified: Default::default(), ..object },
+            false => object,
+        };
         match fails {
-            false => objects.boxed(),
+            false => objects.map_ok(coarsen).boxed(),
             true => objects.take(1).chain(stream::iter([Err(injected())])).boxed(),
         }
     }

@@ -1,0 +1,120 @@
+//! Reading the batches of an Arrow file in any order.
+
+use std::ops::Range;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+
+use datafusion::arrow::array::RecordBatch;
+use datafusion::arrow::buffer::Buffer;
+use datafusion::arrow::datatypes::Schema;
+use datafusion::arrow::error::ArrowError;
+use datafusion::arrow::ipc::convert::fb_to_schema;
+use datafusion::arrow::ipc::reader::{FileDecoder, read_footer_length};
+use datafusion::arrow::ipc::{Block, root_as_footer};
+use datafusion::error::Result;
+
+use super::Object;
+use crate::error::error;
+use crate::memory::{Budget, Reservation, Whole};
+
+/// A file ends in its footer's length, and a magic word.
+const TRAILER_BYTES: u64 = 10;
+
+/// An open file, and its dictionaries.
+pub(crate) struct ArrowFile {
+    object: Object,
+    size: u64,
+    decoder: FileDecoder,
+    /// Where each wanted column is in its batches, if it has it.
+    places: Vec<Option<usize>>,
+    memory: Reservation,
+}
+
+impl ArrowFile {
+    /// Prepares to read some `columns` of `table`, and finds the file's batches.
+    ///
+    /// A column is found by its name, or else by its position if the table lacks the name there.
+    pub(crate) async fn open(
+        object: Object,
+        size: u64,
+        table: &Schema,
+        columns: &[usize],
+        budget: &Budget,
+    ) -> Result<(Self, Vec<Block>)> {
+        let damaged = || error!(Damaged, "'{object}' is cut short, or is not an Arrow file");
+        let end = size.checked_sub(TRAILER_BYTES).ok_or_else(damaged)?;
+        let trailer = object.read(end..size).await?;
+        let length = trailer[..].try_into().ok().and_then(|end| read_footer_length(end).ok());
+        let start = length.and_then(|length| end.checked_sub(length as u64)).ok_or_else(damaged)?;
+        budget.admit(Whole::Footer, (end - start) as usize, format_args!("'{object}'"))?;
+        let footer = object.read(start..end).await?;
+        let footer = root_as_footer(&footer).map_err(|_| damaged())?;
+        let schema = footer.schema().filter(|own| own.endianness().equals_to_target_endianness());
+        let schema = schema.ok_or_else(damaged)?;
+        let schema = decode(&object, || Ok(fb_to_schema(schema)))?;
+
+        let find = |&column: &usize| {
+            let there = schema.fields().get(column);
+            let by_name =
+                there.filter(|there| there.name() == table.field(column).name()).map(|_| column);
+            let by_name =
+                by_name.or_else(|| Some(schema.fields().find(table.field(column).name())?.0));
+            by_name.or_else(|| table.fields().find(there?.name()).is_none().then_some(column))
+        };
+        let found = Vec::from_iter(columns.iter().map(find));
+        let projection = Vec::from_iter(found.iter().flatten().copied());
+        let places = found.iter().map(|found| projection.iter().position(|at| Some(*at) == *found));
+        let mut this = Self {
+            places: places.collect(),
+            decoder: FileDecoder::new(Arc::new(schema), footer.version())
+                .with_projection(projection),
+            memory: budget.hold("Weir Arrow dictionaries", 0),
+            object,
+            size,
+        };
+        for block in Vec::from_iter(footer.dictionaries().into_iter().flatten().copied()) {
+            let bytes = this.fetch(&block).await?;
+            this.memory.grow(bytes.len());
+            decode(&this.object, || this.decoder.read_dictionary(&block, &bytes))?;
+        }
+        Ok((this, footer.recordBatches().into_iter().flatten().copied().collect()))
+    }
+
+    /// Where one of the wanted columns is in its batches.
+    pub(crate) fn place(&self, column: usize) -> Option<usize> {
+        *self.places.get(column)?
+    }
+
+    pub(crate) fn bytes_of(&self, block: &Block) -> Result<usize> {
+        self.range_of(block).map(|range| (range.end - range.start) as usize)
+    }
+
+    pub(crate) async fn read(&self, block: &Block) -> Result<Option<RecordBatch>> {
+        let bytes = self.fetch(block).await?;
+        decode(&self.object, || self.decoder.read_record_batch(block, &bytes))
+    }
+
+    async fn fetch(&self, block: &Block) -> Result<Buffer> {
+        self.object.read(self.range_of(block)?).await.map(Buffer::from)
+    }
+
+    fn range_of(&self, block: &Block) -> Result<Range<u64>> {
+        let range = || {
+            let numbers = [block.offset(), block.metaDataLength().into(), block.bodyLength()];
+            let [start, head, body] = numbers.map(|number| u64::try_from(number).ok());
+            let end = start?.checked_add(head.filter(|&head| head >= 8)?)?.checked_add(body?)?;
+            (end <= self.size).then_some(start?..end)
+        };
+        range().ok_or_else(|| error!(Damaged, "'{}' has a batch outside it", self.object))
+    }
+}
+
+/// Runs the decoder, which can panic on damaged bytes, and blames the file for its failures.
+fn decode<T>(object: &Object, work: impl FnOnce() -> Result<T, ArrowError>) -> Result<T> {
+    let cause = match catch_unwind(AssertUnwindSafe(work)) {
+        Ok(Ok(value)) => return Ok(value),
+        Ok(Err(error)) => error.to_string(),
+        Err(_) => "its encoding is invalid".to_owned(),
+    };
+    Err(error!(Damaged, "cannot read '{object}' as Arrow: {cause}"))
+}

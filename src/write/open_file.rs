@@ -1,0 +1,50 @@
+//! A data file whose row groups are appended by tasks, so that several files fill at once.
+
+use datafusion::common::runtime::SpawnedTask;
+use datafusion::error::Result;
+use datafusion::parquet::arrow::arrow_writer::ArrowColumnChunk;
+use tokio::sync::OwnedSemaphorePermit;
+
+use super::ParquetWriter;
+use super::parquet_file::{CHUNK_METADATA_BYTES, WrittenFile};
+use crate::exec::joined;
+
+pub(super) struct OpenFile {
+    pub path: String,
+    /// The bytes of its row groups, and the memory of its footer, once its tasks are done.
+    pub size: u64,
+    pub footer_bytes: usize,
+    /// The latest task, which waits for the one before.
+    task: SpawnedTask<Result<ParquetWriter>>,
+}
+
+impl OpenFile {
+    pub(super) fn new(path: String, writer: ParquetWriter) -> Self {
+        let size = writer.size();
+        Self { path, size, footer_bytes: 0, task: SpawnedTask::spawn(async { Ok(writer) }) }
+    }
+
+    /// Adds a row group, and keeps `permit` until that no longer takes memory.
+    pub(super) fn append(
+        self,
+        chunks: Vec<ArrowColumnChunk>,
+        permit: OwnedSemaphorePermit,
+    ) -> Self {
+        let bytes = chunks.iter().map(|chunk| chunk.close().metadata.compressed_size() as u64);
+        Self {
+            path: self.path,
+            size: self.size + bytes.sum::<u64>(),
+            footer_bytes: self.footer_bytes + CHUNK_METADATA_BYTES * chunks.len(),
+            task: SpawnedTask::spawn(async move {
+                let mut writer = joined(self.task.await)?;
+                writer.append(chunks).await?;
+                drop(permit);
+                Ok(writer)
+            }),
+        }
+    }
+
+    pub(super) async fn finish(self) -> Result<(String, WrittenFile)> {
+        Ok((self.path, joined(self.task.await)?.finish().await?))
+    }
+}
