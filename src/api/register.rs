@@ -92,9 +92,9 @@ pub fn register_with(context: &SessionContext, options: Options) -> Result<()> {
 /// Plans one statement of Weir's SQL, in a session that has been given to [`register`].
 ///
 /// This takes all that [`SessionContext::sql`] does, and also `CREATE TABLE … LOCATION`,
-/// `ALTER TABLE`, `RESTORE`, `OPTIMIZE`, `REORG`, `VACUUM`, `VERSION AS OF`, `INSERT … BY NAME` and `REPLACE WHERE`,
-/// `UPDATE SET *`, `INSERT *`, `UPDATE … FROM`, `DELETE … USING` and assignments to struct fields.
-/// Unquoted names match whatever their letter case.
+/// `ALTER TABLE`, `RESTORE`, `OPTIMIZE`, `REORG`, `VACUUM`, `VERSION AS OF`, `INSERT … BY NAME` and
+/// `REPLACE WHERE`, `UPDATE SET *`, `INSERT *`, `UPDATE … FROM`, `DELETE … USING` and assignments
+/// to struct fields. Unquoted names match whatever their letter case.
 ///
 /// As with DataFusion's own, a statement that defines something has run when this returns. Any
 /// other, including one that writes, runs when the frame is collected or streamed.

@@ -30,7 +30,10 @@ struct Line {
 }
 
 /// The newest version, unless the log's folder shows that there have been later ones.
+///
+/// Nothing may be deleted on the word of a copy in memory, so the log is read from the store again.
 pub(super) async fn newest(log: &Log, run: &Run) -> Result<Arc<Snapshot>> {
+    log.store.forget();
     let mut last =
         read_hint(&log.store).await.map(|hint| (hint.version, "_last_checkpoint".to_owned()));
     let mut files = log.store.everything(FOLDER, |_| false)?;

@@ -30,8 +30,8 @@ use crate::memory::batch::{self, Coalescer};
 /// are needed, and one large file still uses every core. When only partition columns are wanted,
 /// as in `count(*)`, a file whose row count is in the log is not opened.
 ///
-/// Joins and top-k sorts above it may give it [`Hints`], by which it skips files and pages. The next
-/// files of a remote table are opened ahead, within a sixteenth of the limit.
+/// Joins and top-k sorts above it may give it [`Hints`], by which it skips files and pages. The
+/// next files of a remote table are opened ahead, within a sixteenth of the limit.
 ///
 /// # When memory runs out
 ///

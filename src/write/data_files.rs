@@ -64,7 +64,7 @@ pub(crate) struct DataFiles {
     budget: Budget,
     /// Row groups being encoded. `None` closes its partition's file.
     steps: VecDeque<(Arc<Partition>, Option<Admitted>)>,
-    /// One for each row group that may be between its buffer and its upload.
+    /// One for each row group that may be pending, and for one that waits for its upload.
     permits: Arc<Semaphore>,
     open: HashMap<u64, OpenFile>,
     closing: JoinSet<Result<()>>,
@@ -86,7 +86,7 @@ impl DataFiles {
         let stored: SchemaRef = Arc::new(schema.physical.project(&schema.stored_columns())?);
         let encoder = Encoder::new(stored, properties.compression()?, target_size, budget);
         Ok(Self {
-            permits: Arc::new(Semaphore::new(encoder.max_pending)),
+            permits: Arc::new(Semaphore::new(encoder.max_pending + 1)),
             encoder,
             files: Arc::clone(files),
             stats: Arc::new(StatsWriter::try_new(definition)?),

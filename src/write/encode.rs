@@ -95,7 +95,8 @@ impl Encoder {
         let mut group_bytes = budget.share(16).clamp(MIN_GROUP_BYTES, each);
         let max_pending = budget.workers(budget.share(4), 2 * group_bytes).max(2);
         // One buffer fills while the others turn from rows into pages, which briefly takes both.
-        let needed = |group_bytes: usize| (max_pending + 2) * group_bytes;
+        // One more may wait for the disk.
+        let needed = |group_bytes: usize| (max_pending + 3) * group_bytes;
         let memory = budget.reserve("Weir Parquet writer", usize::MAX);
         while !memory.try_grow(needed(group_bytes)) && group_bytes > MIN_GROUP_BYTES {
             group_bytes /= 2;

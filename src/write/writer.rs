@@ -147,7 +147,8 @@ impl Writer {
         self.close_lanes().await
     }
 
-    /// Lets the open files take all further rows. Says whether they could end now, and none be small.
+    /// Lets the open files take all further rows. Says whether they could end now, and none be
+    /// small.
     pub(crate) async fn wind_down(&mut self) -> Result<bool> {
         while self.take_in().await? {}
         self.files.stretches = true;

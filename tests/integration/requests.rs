@@ -2,6 +2,9 @@
 
 use std::time::Duration;
 
+use datafusion_weir::ErrorKind;
+use object_store::ObjectStoreExt;
+
 use crate::support::Lake;
 use crate::support::faults::FaultyStore;
 
@@ -103,4 +106,18 @@ async fn the_columns_of_a_large_file_come_in_one_request() {
     assert!(lake.run_plain("SELECT * FROM t").await.unwrap() == expected);
     // The log, the footer and the row group.
     assert_eq!(store.set(None), 3);
+}
+
+#[tokio::test]
+async fn vacuum_reads_the_checkpoint_that_is_in_the_store() {
+    let lake = Lake::new();
+    let store = FaultyStore::install(&lake);
+    lake.run(&format!(
+        "{CREATE}; INSERT INTO t VALUES (1); SELECT * FROM lake_checkpoint('t'); {ATTACH}"
+    ))
+    .await;
+    let checkpoint = "t/_delta_log/00000000000000000001.checkpoint.parquet".into();
+    store.put(&checkpoint, "no longer Parquet".into()).await.unwrap();
+    assert_eq!(lake.run("SELECT * FROM t").await, ["1"]);
+    lake.refuses("SELECT * FROM lake_vacuum('t')", ErrorKind::Damaged, "checkpoint").await;
 }

@@ -122,7 +122,7 @@ impl Shell {
             .map_or(1, NonZeroUsize::get);
         // glibc gives an arena's free memory back to the system once there is twice the largest
         // block that it has freed. Until one is large, every page of a scan faults in anew.
-        drop(std::hint::black_box(Vec::<u8>::with_capacity((16 << 20) / threads.max(2))));
+        drop(std::hint::black_box(Vec::<u8>::with_capacity((32 << 20) / threads.max(2))));
         let mut runtime = tokio::runtime::Builder::new_multi_thread();
         let runtime =
             runtime.worker_threads(threads).thread_stack_size(STACK_BYTES).enable_all().build();

@@ -109,6 +109,30 @@ impl FileCache {
     pub(super) fn clear(&self) {
         self.kept.clear();
     }
+
+    /// The extent of a table that is known not to fit.
+    fn too_large(&self, budget: &Budget) -> Option<Extent> {
+        let (weight, extent) = (*self.excess.lock())?;
+        (weight > budget.cache_allowance()).then_some(extent)
+    }
+
+    async fn fill(&self, pass: &Arc<Pass<Fill>>) -> Option<Survey> {
+        self.clear();
+        let is_whole = pass.run().await.is_ok();
+        let found = std::mem::take(&mut *pass.sink.found.lock());
+        *self.excess.lock() = found.excess;
+        match is_whole {
+            true => Some(Survey::Files(CachedFiles(found.chunks))),
+            false => found.excess.map(|(_, extent)| Survey::Estimate(extent)),
+        }
+    }
+
+    fn keep(&self, version: Version, files: &CachedFiles, budget: &Budget) {
+        let bytes = files.bytes();
+        if weight(bytes) <= budget.max_cache_allowance() {
+            self.kept.put(Arc::new((version, files.clone())), bytes[1], weight(bytes), budget);
+        }
+    }
 }
 
 impl Snapshot {
@@ -129,47 +153,32 @@ impl Snapshot {
         is_hurried: bool,
         budget: &Budget,
     ) -> Option<Survey> {
-        let FileCache { kept, filling, excess } = &*self.cache;
+        let FileCache { kept, filling, .. } = &*self.cache;
         let _turn = if is_hurried { filling.try_lock().ok()? } else { filling.lock().await };
         let old = kept.get();
         if old.as_ref().is_some_and(|old| old.0 > self.version()) {
             return None;
         }
-        let is_followed = |old: Version| self.segment.commits().contains(&(old + 1));
-        let old =
-            old.filter(|old| old.1.has(leaves) && (old.0 == self.version() || is_followed(old.0)));
         let pass = || Pass::new(self, Fill::new(&self.definition, leaves, budget), budget);
-        let files = match old {
+        let too_large = self.cache.too_large(budget);
+        let survey = match old.filter(|old| old.1.has(leaves)) {
             Some(old) if old.0 == self.version() => return Some(Survey::Files(old.1.clone())),
-            Some(old) => self.update(&old, &pass()).await.ok().flatten(),
-            None => {
-                if let Some((_, extent)) =
-                    excess.lock().filter(|(weight, _)| *weight > budget.cache_allowance())
-                {
-                    return Some(Survey::Estimate(extent));
-                } else if is_hurried || budget.cache_allowance() == 0 {
-                    return None;
-                }
+            Some(old) if self.segment.commits().contains(&(old.0 + 1)) => {
                 kept.clear();
-                let pass = pass();
-                let is_whole = pass.run().await.is_ok();
-                let found = std::mem::take(&mut *pass.sink.found.lock());
-                *excess.lock() = found.excess;
-                if !is_whole {
-                    return found.excess.map(|(_, extent)| Survey::Estimate(extent));
-                }
-                Some(CachedFiles(found.chunks))
+                Survey::Files(self.update(&old, &pass()).await.ok()??)
+            }
+            _ if is_hurried || too_large.is_some() || budget.cache_allowance() == 0 => {
+                return too_large.map(Survey::Estimate);
+            }
+            unusable => {
+                drop(unusable);
+                self.cache.fill(&pass()).await?
             }
         };
-        kept.clear();
-        let files = files.filter(|files| weight(files.bytes()) <= budget.max_cache_allowance())?;
-        kept.put(
-            Arc::new((self.version(), files.clone())),
-            files.bytes()[1],
-            weight(files.bytes()),
-            budget,
-        );
-        Some(Survey::Files(files))
+        if let Survey::Files(files) = &survey {
+            self.cache.keep(self.version(), files, budget);
+        }
+        Some(survey)
     }
 
     /// Applies to the files of an older version the commits since.

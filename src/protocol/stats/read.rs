@@ -1,5 +1,6 @@
 //! Turning the statistics of many files into typed arrays of bounds.
 
+use std::cell::Cell;
 use std::sync::Arc;
 
 use datafusion::arrow::array::{
@@ -154,6 +155,8 @@ struct Wanted<'a> {
     name: &'a str,
     leaves: Vec<usize>,
     children: Vec<Wanted<'a>>,
+    /// The member that came after it last time. Files mostly have theirs in one order.
+    next: Cell<usize>,
 }
 
 impl<'a> Wanted<'a> {
@@ -167,17 +170,19 @@ impl<'a> Wanted<'a> {
             let tails = group.iter().map(|(leaf, path)| (*leaf, &path[1..]));
             let (ends, deeper): (Vec<_>, Vec<_>) = tails.partition(|(_, tail)| tail.is_empty());
             let leaves = ends.into_iter().map(|(leaf, _)| leaf).collect();
-            Self { name: &group[0].1[0], leaves, children: Self::tree(deeper) }
+            Self { name: &group[0].1[0], leaves, children: Self::tree(deeper), next: Cell::new(0) }
         };
         paths.chunk_by(|a, b| a.1[0] == b.1[0]).map(node).collect()
     }
 
-    /// Finds a member among some that are in the order of their names.
-    fn find<'w>(wanted: &'w [Self], name: &str) -> Option<&'w Self> {
-        match wanted.len() {
-            ..8 => wanted.iter().find(|member| member.name == name),
-            _ => wanted.binary_search_by(|member| member.name.cmp(name)).ok().map(|at| &wanted[at]),
+    /// Finds a member among some that are in the order of their names, trying `guess` first.
+    fn find<'w>(wanted: &'w [Self], name: &str, guess: &Cell<usize>) -> Option<&'w Self> {
+        if wanted.len() < 4 {
+            return wanted.iter().find(|member| member.name == name);
+        } else if wanted[guess.get()].name != name {
+            guess.set(wanted.binary_search_by(|member| member.name.cmp(name)).ok()?);
         }
+        Some(&wanted[guess.get()])
     }
 
     fn extract<'t>(
@@ -185,9 +190,10 @@ impl<'a> Wanted<'a> {
         scanner: &mut Scanner<'t>,
         found: &mut impl FnMut(usize, &'t str),
     ) -> Option<()> {
-        let mut remaining = wanted.len();
+        let (mut remaining, first) = (wanted.len(), Cell::new(0));
+        let mut guess = &first;
         scanner.object(|scanner, key| {
-            match Self::find(wanted, key) {
+            match Self::find(wanted, key, guess).inspect(|&member| guess = &member.next) {
                 None => return scanner.value().map(|_| Next::Member),
                 Some(member) if member.leaves.is_empty() => {
                     Self::extract(&member.children, scanner, found)?
