@@ -21,10 +21,8 @@ def ask(engine: jobs.Engine, sql: str) -> float:
 
 
 def main() -> int:
-    arguments = parser(__doc__)
-    arguments.add_argument("--scale", type=float, default=1.0, help="1 is 5.3 million files (default 1)")
-    args = arguments.parse_args()
-    fixture = Path(run.ask("fixture", "plan", args.data.resolve(), args.scale))
+    args = parser(__doc__).parse_args()
+    fixture = Path(run.ask("fixture", "plan", args.data.resolve(), 1.0))
     table, low = str(fixture / "table"), facts_of(fixture)["low"]
     queries = [f"SELECT count(*) FROM t WHERE {test}" for test in (f"id >= {low}", f"c0 >= {low} AND c1 >= {low}")]
     run.warm(fixture)

@@ -109,18 +109,27 @@ impl DataFiles {
         rows: RowBuffer,
     ) -> Result<()> {
         if !rows.is_empty() {
-            // A row group that has been handed to its file gives its permit back unasked.
-            while self.pending().count() >= self.encoder.max_pending {
+            // Huge rows are copied several times on their way, so they take every permit.
+            let most = self.encoder.max_pending;
+            let (count, others) = if rows.is_heavy() { (most + 1, 0) } else { (1, most - 1) };
+            // A row group that has been handed to its file gives its permits back unasked.
+            while self.pending().count() > others || self.has_every_permit() {
                 self.step().await?;
             }
-            let permit =
-                Arc::clone(&self.permits).acquire_owned().await.map_err(std::io::Error::other)?;
+            let permit = Arc::clone(&self.permits).acquire_many_owned(count as u32).await;
+            let permit = permit.map_err(std::io::Error::other)?;
             self.steps.push_back((Arc::clone(partition), Some((self.encoder.start(rows), permit))));
             while self.pending().next().is_some_and(PendingGroup::is_ready) {
                 self.step().await?;
             }
         }
         Ok(())
+    }
+
+    /// Whether a row group that is still pending leaves no permit for another.
+    fn has_every_permit(&self) -> bool {
+        let mut permits = self.steps.iter().filter_map(|(_, group)| Some(&group.as_ref()?.1));
+        permits.any(|permit| permit.num_permits() > 1)
     }
 
     fn pending(&self) -> impl Iterator<Item = &PendingGroup> {

@@ -53,6 +53,11 @@ impl RowBuffer {
         self.bytes
     }
 
+    /// Whether its rows average a megabyte or more.
+    pub(crate) fn is_heavy(&self) -> bool {
+        self.bytes >> 20 >= self.rows
+    }
+
     pub(crate) fn is_empty(&self) -> bool {
         self.rows == 0
     }
