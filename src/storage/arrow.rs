@@ -1,7 +1,6 @@
 //! Reading the batches of an Arrow file in any order.
 
 use std::ops::Range;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
 use datafusion::arrow::array::RecordBatch;
@@ -17,6 +16,7 @@ use super::Object;
 use crate::error::error;
 use crate::memory::{Budget, Reservation, Whole};
 
+const FORMAT: &str = "Arrow";
 /// A file ends in its footer's length, and a magic word.
 const TRAILER_BYTES: u64 = 10;
 
@@ -51,7 +51,7 @@ impl ArrowFile {
         let footer = root_as_footer(&footer).map_err(|_| damaged())?;
         let schema = footer.schema().filter(|own| own.endianness().equals_to_target_endianness());
         let schema = schema.ok_or_else(damaged)?;
-        let schema = decode(&object, || Ok(fb_to_schema(schema)))?;
+        let schema = object.decode(FORMAT, || Ok::<_, ArrowError>(fb_to_schema(schema)))?;
 
         let find = |&column: &usize| {
             let there = schema.fields().get(column);
@@ -68,14 +68,14 @@ impl ArrowFile {
             places: places.collect(),
             decoder: FileDecoder::new(Arc::new(schema), footer.version())
                 .with_projection(projection),
-            memory: budget.hold("Weir Arrow dictionaries", 0),
+            memory: budget.hold("Weir Arrow footer and dictionaries", (end - start) as usize),
             object,
             size,
         };
         for block in Vec::from_iter(footer.dictionaries().into_iter().flatten().copied()) {
             let bytes = this.fetch(&block).await?;
             this.memory.grow(bytes.len());
-            decode(&this.object, || this.decoder.read_dictionary(&block, &bytes))?;
+            this.object.decode(FORMAT, || this.decoder.read_dictionary(&block, &bytes))?;
         }
         Ok((this, footer.recordBatches().into_iter().flatten().copied().collect()))
     }
@@ -91,7 +91,7 @@ impl ArrowFile {
 
     pub(crate) async fn read(&self, block: &Block) -> Result<Option<RecordBatch>> {
         let bytes = self.fetch(block).await?;
-        decode(&self.object, || self.decoder.read_record_batch(block, &bytes))
+        self.object.decode(FORMAT, || self.decoder.read_record_batch(block, &bytes))
     }
 
     async fn fetch(&self, block: &Block) -> Result<Buffer> {
@@ -107,14 +107,4 @@ impl ArrowFile {
         };
         range().ok_or_else(|| error!(Damaged, "'{}' has a batch outside it", self.object))
     }
-}
-
-/// Runs the decoder, which can panic on damaged bytes, and blames the file for its failures.
-fn decode<T>(object: &Object, work: impl FnOnce() -> Result<T, ArrowError>) -> Result<T> {
-    let cause = match catch_unwind(AssertUnwindSafe(work)) {
-        Ok(Ok(value)) => return Ok(value),
-        Ok(Err(error)) => error.to_string(),
-        Err(_) => "its encoding is invalid".to_owned(),
-    };
-    Err(error!(Damaged, "cannot read '{object}' as Arrow: {cause}"))
 }

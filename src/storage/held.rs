@@ -26,17 +26,23 @@ impl Store {
         if self.is_local() {
             return;
         }
-        let mut held = self.held.get().map(Arc::unwrap_or_clone).unwrap_or_default();
         let bytes = |held: &Held| held.values().map(|object| object.1.bytes()).sum::<usize>();
-        let room = budget.share(32).min(budget.cache_allowance()).saturating_sub(bytes(&held));
+        let taken = self.held.get().map_or(0, |held| bytes(&held));
+        let room = budget.share(32).min(budget.cache_allowance()).saturating_sub(taken);
         let memory = &Arc::new(budget.reserve("Weir log files", room));
         let fetch = |path: String| async move { Some((self.fetch(&path, memory).await?, path)) };
         let mut fetched = paths.map(fetch).buffered(REQUESTS.min(room / OVERHEAD).max(1)).boxed();
+        let mut new = vec![];
         while room > 0
             && let Some(Some((object, path))) = fetched.next().await
         {
-            held.insert(path, Arc::new(object));
+            new.push((path, Arc::new(object)));
         }
+        // Out of the cache, the map is changed in place.
+        let held = self.held.get();
+        self.held.clear();
+        let mut held = held.map(Arc::unwrap_or_clone).unwrap_or_default();
+        held.extend(new);
         let bytes = bytes(&held);
         self.held.put(Arc::new(held), bytes, bytes, budget);
     }

@@ -4,6 +4,7 @@ use std::fmt;
 use std::fs::File;
 use std::io::{self, Read};
 use std::ops::Range;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -17,7 +18,7 @@ use object_store::{ObjectStore, ObjectStoreExt};
 
 use super::source::read_at;
 use super::upload::{on_disk, sync_folder};
-use crate::error::{bail, error};
+use crate::error::{Error, bail, error};
 
 /// A larger object is streamed from a store in ranges of this size. A reply that is read slowly,
 /// as a large commit's may be, would time out.
@@ -130,6 +131,21 @@ impl Object {
                 }
             }
         })
+    }
+
+    /// Runs a decoder, which can panic on damaged bytes, and blames the file for its failures.
+    pub(crate) fn decode<T, E: Into<DataFusionError>>(
+        &self,
+        format: &str,
+        work: impl FnOnce() -> Result<T, E>,
+    ) -> Result<T> {
+        let cause = match catch_unwind(AssertUnwindSafe(|| work().map_err(Into::into))) {
+            Ok(Ok(value)) => return Ok(value),
+            Ok(Err(error)) if Error::find(&error).is_some() => return Err(error),
+            Ok(Err(error)) => error.to_string(),
+            Err(_) => "its encoding is invalid".to_owned(),
+        };
+        Err(error!(Damaged, "cannot read '{self}' as {format}: {cause}"))
     }
 
     /// Makes it durable that the object has its name.

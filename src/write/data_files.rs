@@ -111,9 +111,9 @@ impl DataFiles {
         if !rows.is_empty() {
             // Huge rows are copied several times on their way, so they take every permit.
             let most = self.encoder.max_pending;
-            let (count, others) = if rows.is_heavy() { (most + 1, 0) } else { (1, most - 1) };
+            let count = if rows.is_heavy() { most + 1 } else { 1 };
             // A row group that has been handed to its file gives its permits back unasked.
-            while self.pending().count() > others || self.has_every_permit() {
+            while self.pending_permits() > most.saturating_sub(count) {
                 self.step().await?;
             }
             let permit = Arc::clone(&self.permits).acquire_many_owned(count as u32).await;
@@ -126,10 +126,8 @@ impl DataFiles {
         Ok(())
     }
 
-    /// Whether a row group that is still pending leaves no permit for another.
-    fn has_every_permit(&self) -> bool {
-        let mut permits = self.steps.iter().filter_map(|(_, group)| Some(&group.as_ref()?.1));
-        permits.any(|permit| permit.num_permits() > 1)
+    fn pending_permits(&self) -> usize {
+        self.steps.iter().filter_map(|(_, group)| Some(group.as_ref()?.1.num_permits())).sum()
     }
 
     fn pending(&self) -> impl Iterator<Item = &PendingGroup> {

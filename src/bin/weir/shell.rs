@@ -29,6 +29,8 @@ const STACK_BYTES: usize = 64 << 20;
 /// Time for a cancelled statement's tasks to stop, and start deleting what it wrote.
 const UNWINDING: Duration = Duration::from_millis(50);
 
+const CACHE_PERCENT: &str = "lake.cache_percent";
+
 /// Why the shell stopped early.
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum Failure {
@@ -66,11 +68,17 @@ fn set(context: &SessionContext, name: &str, value: &str) -> Result<(), DataFusi
     context.state_ref().write().config_mut().options_mut().set(name, value)
 }
 
+fn get(context: &SessionContext, name: &str) -> Option<String> {
+    let entries = context.state_ref().read().config_options().entries();
+    entries.into_iter().find(|entry| entry.key == name)?.value
+}
+
 pub(crate) struct Shell {
     context: SessionContext,
     format: Format,
     /// The most text that is read in search of a statement's end.
     max_text: usize,
+    default_cache_percent: Option<String>,
     interrupts: Interrupts,
     runtime: Runtime,
 }
@@ -165,6 +173,7 @@ impl Shell {
         let interrupts =
             interrupts.map_err(|error| Failure::Io("listening for Ctrl-C".to_owned(), error))?;
         Ok(Self {
+            default_cache_percent: get(&context, CACHE_PERCENT),
             context,
             format: args.format,
             max_text: (limit / 16).max(4 << 20),
@@ -222,8 +231,9 @@ impl Shell {
 
     /// No later statement would gain by the cache, so it takes only tables that are quick to cache.
     fn execute_last(&self, statement: &str) -> Result<(), Failure> {
-        if !statement.trim_start().to_ascii_lowercase().starts_with("show") {
-            set(&self.context, "lake.cache_percent", "1")?;
+        let is_shown = statement.trim_start().to_ascii_lowercase().starts_with("show");
+        if !is_shown && get(&self.context, CACHE_PERCENT) == self.default_cache_percent {
+            set(&self.context, CACHE_PERCENT, "1")?;
         }
         self.execute(statement)
     }

@@ -10,12 +10,11 @@ mod projection;
 mod sliced;
 mod zstd;
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
 use bytes::Bytes;
 use datafusion::arrow::datatypes::{DataType, Field, FieldRef, Fields, TimeUnit};
-use datafusion::error::Result;
+use datafusion::error::{DataFusionError, Result};
 use datafusion::parquet::arrow::parquet_to_arrow_schema;
 use datafusion::parquet::basic::Type as PhysicalType;
 use datafusion::parquet::errors::Result as ParquetResult;
@@ -29,7 +28,7 @@ pub(crate) use self::group::GroupReader;
 pub(crate) use self::projection::Projection;
 use super::Object;
 use super::source::{Source, Window};
-use crate::error::{Error, bail, error};
+use crate::error::bail;
 use crate::memory::{Budget, Reservation, Whole, batch};
 
 /// Writers aim for pages of this size.
@@ -244,17 +243,9 @@ fn map_leaves(field: &FieldRef, retype: &mut impl FnMut(&DataType) -> DataType) 
     Arc::new(Field::clone(field).with_data_type(kind))
 }
 
-/// Runs the decoder, which can panic on damaged bytes, and blames the file for its failures.
 fn decode<T, E>(object: &Object, work: impl FnOnce() -> Result<T, E>) -> Result<T>
 where
-    E: Into<datafusion::error::DataFusionError>,
+    E: Into<DataFusionError>,
 {
-    let cause = match catch_unwind(AssertUnwindSafe(work)).map(|result| result.map_err(Into::into))
-    {
-        Ok(Ok(value)) => return Ok(value),
-        Ok(Err(error)) if Error::find(&error).is_some() => return Err(error),
-        Ok(Err(error)) => error.to_string(),
-        Err(_) => "its encoding is invalid".to_owned(),
-    };
-    Err(error!(Damaged, "cannot read '{object}' as Parquet: {cause}"))
+    object.decode("Parquet", work)
 }
