@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use datafusion::arrow::error::ArrowError;
 use datafusion::error::DataFusionError;
 
 /// A failure that Weir can explain: its kind, its table, and a message with the cause and remedy.
@@ -39,6 +40,48 @@ pub enum ErrorKind {
     TooLarge,
     /// The statement would write, and the session is read-only.
     ReadOnly,
+}
+
+impl ErrorKind {
+    /// The kind of any error that a statement gives, whether Weir or DataFusion found the fault.
+    /// There is none for a bug, or for a failure that DataFusion gives only as text.
+    ///
+    /// ```
+    /// use datafusion_weir::datafusion::prelude::SessionContext;
+    /// use datafusion_weir::{ErrorKind, Table};
+    ///
+    /// # #[tokio::main]
+    /// # async fn main() {
+    /// let context = SessionContext::new();
+    /// let error = Table::open(&context, "no/such/table").await.unwrap_err();
+    /// assert_eq!(ErrorKind::of(&error), Some(ErrorKind::NotFound));
+    /// let error = datafusion_weir::sql(&context, "SELECT nothing").await.unwrap_err();
+    /// assert_eq!(ErrorKind::of(&error), Some(ErrorKind::InvalidInput));
+    /// # }
+    /// ```
+    pub fn of(error: &DataFusionError) -> Option<Self> {
+        use DataFusionError as Cause;
+        if let Some(ours) = Error::find(error) {
+            return Some(ours.kind);
+        }
+        Some(match error.find_root() {
+            Cause::SQL(..) | Cause::Plan(_) | Cause::SchemaError(..) | Cause::Configuration(_) => {
+                Self::InvalidInput
+            }
+            Cause::ArrowError(cause, _) => match **cause {
+                ArrowError::CastError(_)
+                | ArrowError::ParseError(_)
+                | ArrowError::DivideByZero
+                | ArrowError::ArithmeticOverflow(_) => Self::InvalidInput,
+                ArrowError::IoError(..) => Self::Storage,
+                _ => return None,
+            },
+            Cause::NotImplemented(_) => Self::Unsupported,
+            Cause::ObjectStore(_) | Cause::IoError(_) => Self::Storage,
+            Cause::ResourcesExhausted(_) => Self::TooLarge,
+            _ => return None,
+        })
+    }
 }
 
 /// The commit that a statement lost to.
@@ -154,6 +197,17 @@ pub(crate) fn in_table(mut error: DataFusionError, table: &str) -> DataFusionErr
             Error { table: Some(table), ..Error::new(ErrorKind::Storage, error.to_string()) }.into()
         }
         (None, _) => error.context(format!("{TABLE_PREFIX} '{table}'")),
+    }
+}
+
+/// The end of a message about an unknown name, if it looks like a slip for a known one.
+pub(crate) fn nearest(name: &str, known: impl IntoIterator<Item: AsRef<str>>) -> String {
+    let name = name.to_lowercase();
+    let likeness = |own: &str| strsim::normalized_damerau_levenshtein(&name, &own.to_lowercase());
+    let known = known.into_iter().map(|own| (likeness(own.as_ref()), own));
+    match known.max_by(|a, b| a.0.total_cmp(&b.0)) {
+        Some((0.6.., own)) => format!("; did you mean '{}'?", own.as_ref()),
+        _ => String::new(),
     }
 }
 

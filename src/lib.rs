@@ -48,6 +48,8 @@ mod storage;
 
 mod bounded;
 
+mod load;
+
 mod log;
 
 mod scan;
@@ -68,13 +70,15 @@ mod api;
 pub mod fuzz;
 
 pub use api::{
-    Append, Merge, Options, WriteResult, register, register_with, sql, wait_for_checkpoints,
+    Append, Maintain, Merge, Options, StepResult, WriteResult, register, register_with, sql,
+    wait_for_checkpoints,
 };
 /// The version of DataFusion that Weir is built on.
 pub use datafusion;
 pub use dml::MergeAction;
 pub use error::{Conflict, ConflictReason, Error, ErrorKind};
-pub use maintain::Progress;
+pub use exec::Progress;
+pub use maintain::Step;
 pub use memory::default_memory_limit;
 pub use protocol::properties::parse_size;
 pub use sql::Table;

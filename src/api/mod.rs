@@ -1,7 +1,9 @@
 //! What an embedding application calls.
 
+mod maintain;
 mod register;
 mod writes;
 
+pub use maintain::{Maintain, StepResult};
 pub use register::{Options, register, register_with, sql, wait_for_checkpoints};
 pub use writes::{Append, Merge, WriteResult};

@@ -7,11 +7,10 @@ use datafusion::execution::SessionStateBuilder;
 use datafusion::prelude::{DataFrame, SessionContext};
 
 use crate::bounded::{BoundMemory, MakeRoom};
-use crate::exec::Unseal;
-use crate::maintain::{Progress, Subscriber};
+use crate::exec::{Progress, Subscribers, Unseal};
 use crate::memory::FallbackLimit;
 use crate::settings::Settings;
-use crate::sql::{LakeRelations, TableFactory, TakeOver, register_functions};
+use crate::sql::{LakeRelations, TableFactory, TakeOver, Warehouse, register_functions};
 use crate::txn::Background;
 
 /// How [`register_with`] sets Weir up.
@@ -19,7 +18,8 @@ use crate::txn::Background;
 pub struct Options {
     memory_budget: Option<usize>,
     is_read_only: bool,
-    progress: Option<Subscriber>,
+    warehouse: Option<String>,
+    subscribers: Subscribers,
 }
 
 impl Options {
@@ -46,7 +46,48 @@ impl Options {
     /// Calls `subscriber` as each step of maintenance starts, advances and ends. It is called by
     /// the task that does the work, so it should be quick.
     pub fn with_progress(mut self, subscriber: impl Fn(&Progress) + Send + Sync + 'static) -> Self {
-        self.progress = Some(Subscriber(Arc::new(subscriber)));
+        self.subscribers.to_maintenance = Some(Arc::new(subscriber));
+        self
+    }
+
+    /// Like [`Self::with_progress`], for the steps of every statement. Those of one statement may
+    /// overlap, as a scan does with the write that it feeds.
+    ///
+    /// ```
+    /// use datafusion_weir::Options;
+    /// use datafusion_weir::datafusion::prelude::SessionContext;
+    ///
+    /// # #[tokio::main]
+    /// # async fn main() -> datafusion_weir::datafusion::error::Result<()> {
+    /// # let folder = tempfile::tempdir()?;
+    /// # let location = folder.path().to_str().unwrap();
+    /// let (sender, steps) = std::sync::mpsc::channel();
+    /// let options = Options::new().with_warehouse(location).with_statement_progress(move |now| {
+    ///     if now.is_finished {
+    ///         let _ = sender.send((now.step, now.rows_done));
+    ///     }
+    /// });
+    /// let context = SessionContext::new();
+    /// datafusion_weir::register_with(&context, options)?;
+    /// datafusion_weir::sql(&context, "CREATE TABLE t AS SELECT * FROM range(500)").await?;
+    /// assert_eq!(Vec::from_iter(steps.try_iter()), [("write", 500), ("commit", 0)]);
+    /// # Ok(())
+    /// # }
+    /// ```
+    pub fn with_statement_progress(
+        mut self,
+        subscriber: impl Fn(&Progress) + Send + Sync + 'static,
+    ) -> Self {
+        self.subscribers.to_all = Some(Arc::new(subscriber));
+        self
+    }
+
+    /// Makes each Delta table directly under a path or URL a table of the default schema.
+    ///
+    /// In [`sql`], `CREATE TABLE` then needs no location, and **`DROP TABLE` deletes such a table's
+    /// folder**, with every version. A table that is attached by its location is only detached.
+    pub fn with_warehouse(mut self, location: impl Into<String>) -> Self {
+        self.warehouse = Some(location.into());
         self
     }
 }
@@ -67,10 +108,16 @@ pub fn register_with(context: &SessionContext, options: Options) -> Result<()> {
     if let Some(bytes) = options.memory_budget {
         state.config_mut().set_extension(Arc::new(FallbackLimit(bytes)));
     }
-    if let Some(subscriber) = options.progress {
-        state.config_mut().set_extension(Arc::new(subscriber));
-    }
+    let earlier: Subscribers =
+        Arc::unwrap_or_clone(state.config().get_extension().unwrap_or_default());
+    state.config_mut().set_extension(Arc::new(Subscribers {
+        to_maintenance: options.subscribers.to_maintenance.or(earlier.to_maintenance),
+        to_all: options.subscribers.to_all.or(earlier.to_all),
+    }));
     Settings::change(state.config_mut().options_mut(), |s| s.read_only.0 |= options.is_read_only);
+    if let Some(location) = &options.warehouse {
+        Warehouse::install(location, &state)?;
+    }
     if state.analyzer().rules.iter().any(|rule| rule.name() == TakeOver::NAME) {
         return Ok(());
     }
@@ -93,8 +140,8 @@ pub fn register_with(context: &SessionContext, options: Options) -> Result<()> {
 ///
 /// This takes all that [`SessionContext::sql`] does, and also `CREATE TABLE … LOCATION`,
 /// `ALTER TABLE`, `RESTORE`, `OPTIMIZE`, `REORG`, `VACUUM`, `VERSION AS OF`, `INSERT … BY NAME` and
-/// `REPLACE WHERE`, `UPDATE SET *`, `INSERT *`, `UPDATE … FROM`, `DELETE … USING` and assignments
-/// to struct fields. Unquoted names match whatever their letter case.
+/// `REPLACE WHERE`, `UPDATE SET *`, `INSERT *`, `UPDATE … FROM`, `DELETE … USING`, assignments
+/// to struct fields, `FROM 'file.csv'` and `read_csv`. Unquoted names match whatever their letter case.
 ///
 /// As with DataFusion's own, a statement that defines something has run when this returns. Any
 /// other, including one that writes, runs when the frame is collected or streamed.

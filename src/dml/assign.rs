@@ -19,7 +19,7 @@ use datafusion::logical_expr::{
 };
 
 use super::or_default;
-use crate::error::{bail, error};
+use crate::error::{bail, error, nearest};
 use crate::protocol::conform::Matching;
 use crate::protocol::definition::Definition;
 use crate::protocol::types::{is_unnamed, map_parts};
@@ -54,8 +54,9 @@ pub(crate) fn by_name(rows: LogicalPlan, table: &Definition) -> Result<LogicalPl
         error!(
             InvalidInput,
             "the rows have columns that the table lacks: {unknown}; its own are {}; leave those \
-             out, or add them with lake.merge_schema",
-            own.join(", ")
+             out, or add them with lake.merge_schema{}",
+            own.join(", "),
+            nearest(&unknown, &own)
         )
     })?;
     let value = |(at, source): (usize, Option<usize>)| {

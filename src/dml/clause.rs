@@ -13,7 +13,7 @@ use datafusion::scalar::ScalarValue;
 use super::overlay::overlay;
 use super::planner::boolean;
 use super::{DEFAULT, assign, or_default};
-use crate::error::{bail, error};
+use crate::error::{bail, error, nearest};
 use crate::protocol::conform::Matching;
 use crate::protocol::definition::Definition;
 use crate::protocol::rules::Rule;
@@ -150,7 +150,10 @@ impl Clause {
                 let exact = columns.find(&name).map(|(at, _)| at);
                 let at = exact
                     .or_else(|| columns.iter().position(|c| c.name().eq_ignore_ascii_case(&name)));
-                let at = at.ok_or_else(|| error!(InvalidInput, "it has no column '{name}'"))?;
+                let at = at.ok_or_else(|| {
+                    let hint = nearest(&name, columns.iter().map(|column| column.name()));
+                    error!(InvalidInput, "it has no column '{name}'{hint}")
+                })?;
                 if values[at].replace(qualify(value, scope)?).is_some() {
                     bail!(InvalidInput, "column '{name}' is given a value twice");
                 }

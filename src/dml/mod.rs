@@ -44,7 +44,7 @@ pub(crate) use remove::plan_truncate;
 pub(crate) use restore::{RESTORE_REPORT, plan_restore};
 pub(crate) use rules::Rules;
 pub(crate) use spark::to_spark_sql;
-pub(crate) use subquery::has_subquery;
+pub(crate) use subquery::{has_subquery, subquery_of};
 
 use crate::txn::Report;
 

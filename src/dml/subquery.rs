@@ -22,7 +22,7 @@ use super::rows::{Rows, nullable, without_dictionaries};
 use crate::error::error;
 use crate::join::JoinKind;
 
-pub(super) fn subquery_of(expr: &Expr) -> Option<&Subquery> {
+pub(crate) fn subquery_of(expr: &Expr) -> Option<&Subquery> {
     match expr {
         Expr::ScalarSubquery(subquery)
         | Expr::Exists(Exists { subquery, .. })

@@ -3,6 +3,7 @@
 mod keep;
 mod operator;
 mod plan;
+mod progress;
 mod run;
 mod sealed;
 mod tasks;
@@ -11,6 +12,8 @@ mod trace;
 pub(crate) use keep::{Kept, is_kept, keep};
 pub(crate) use operator::Operator;
 pub(crate) use plan::estimates_of;
+pub use progress::Progress;
+pub(crate) use progress::{InMaintenance, Meter, Subscribers};
 pub(crate) use run::Run;
 pub(crate) use sealed::{Unseal, seal};
 pub(crate) use tasks::{

@@ -13,7 +13,7 @@ use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
 use futures::{StreamExt, TryStreamExt, stream};
 
 use super::tasks::fold;
-use super::{Batches, merge};
+use super::{Batches, Meter, merge};
 use crate::memory::{Budget, batch};
 use crate::settings::Settings;
 
@@ -112,6 +112,11 @@ impl Run {
 
     pub(crate) fn settings(&self) -> Settings {
         Settings::of(self.task.session_config().options())
+    }
+
+    /// Starts a step that is reported as progress.
+    pub(crate) fn meter(&self, step: &'static str, table: &str) -> Meter {
+        Meter::start(self.task.session_config(), step, table)
     }
 
     /// A new counter for `EXPLAIN ANALYZE`.

@@ -12,7 +12,7 @@ use datafusion::physical_plan::metrics::Count;
 use super::checkpoint::Stats;
 use super::pass::{Pass, Sink};
 use super::{CachedFiles, ReadSet, Snapshot};
-use crate::exec::{Batches, Emitter, Operator, Run, produce};
+use crate::exec::{Batches, Emitter, Meter, Operator, Run, produce};
 use crate::memory::batch;
 use crate::protocol::file_rows::{self, FileRows};
 use crate::protocol::stats::{FileStats, Leaf, ParsedStats};
@@ -183,7 +183,8 @@ impl Operator for Replay {
 
     fn start(self: Arc<Self>, run: Run) -> Result<Vec<Batches>> {
         let this = run.extension::<Narrowed>().map_or(self, |narrowed| Arc::clone(&narrowed.0));
-        Ok(vec![produce(|output| this.run(run, output))])
+        let meter = run.meter("replay", this.snapshot.store.name());
+        Ok(vec![meter.counting(produce(|output| this.run(run, output)), Meter::add_files)])
     }
 }
 

@@ -8,11 +8,10 @@ use tokio::time::Instant;
 
 use super::Policy;
 use super::agenda::Agenda;
-use super::progress::Meter;
 use super::report::Done;
 use super::rewrite::{Rewrite, is_past};
 use super::select::Select;
-use crate::exec::{Batches, Operator, Run};
+use crate::exec::{Batches, Meter, Operator, Run};
 use crate::log::{Log, Replay, Snapshot};
 use crate::protocol::features::Effect;
 use crate::protocol::{Version, now_millis};

@@ -11,11 +11,10 @@ use futures::{StreamExt, TryStreamExt, stream};
 use tokio::time::Instant;
 
 use super::job::Job;
-use super::progress::Meter;
 use super::report::{Done, Line};
 use super::rewrite::is_past;
 use super::{Layout, Policy, Retention, Step, clean_log, needed, vacuum};
-use crate::exec::{Batches, Emitter, Operator, Run, produce};
+use crate::exec::{Batches, Emitter, InMaintenance, Meter, Operator, Run, produce};
 use crate::log::files::Checkpoint;
 use crate::log::{Log, Replay, Snapshot};
 use crate::protocol::features::Effect;
@@ -81,6 +80,7 @@ impl Maintenance {
         if !self.is_dry {
             run.settings().check_writes()?;
         }
+        let run = run.giving(|config| config.set_extension(Arc::new(InMaintenance)));
         let deadline = self.max_time.and_then(|time| Instant::now().checked_add(time));
         let (mut state, mut lines) = (None, vec![]);
         for &step in &self.steps {

@@ -9,7 +9,7 @@ use datafusion::arrow::datatypes::{DataType, Field, Fields, Schema, SchemaRef};
 use datafusion::error::Result;
 
 use super::curve::{Curve, MAX_DIMENSIONS, Sample};
-use crate::error::bail;
+use crate::error::{bail, nearest};
 use crate::memory::{Budget, SortKeys, Sorter};
 use crate::protocol::conform::Matching;
 use crate::protocol::definition::Definition;
@@ -102,8 +102,9 @@ impl Order {
                 let known: Vec<_> = schema.logical.fields().iter().map(|f| &**f.name()).collect();
                 bail!(
                     InvalidInput,
-                    "it has no column '{name}' to order by; its columns are {}",
-                    known.join(", ")
+                    "it has no column '{name}' to order by; its columns are {}{}",
+                    known.join(", "),
+                    nearest(&name, &known)
                 );
             };
             if schema.is_partition_column(key.positions[0]) {

@@ -17,6 +17,8 @@ pub(crate) enum Whole {
     Page,
     /// A Parquet file's footer or page index, as stored.
     Footer,
+    /// A batch of an Arrow file.
+    Batch,
     DeletionVector,
     /// The state of one group of an aggregate, or the rows of one frame or partition of a window.
     Group,
@@ -31,6 +33,7 @@ impl Whole {
             Self::Row => ("one row", 24, 5),
             Self::Page => ("one Parquet page", 1, 64),
             Self::Footer => ("one Parquet footer", 16, 8),
+            Self::Batch => ("one Arrow batch", 2, 64),
             Self::DeletionVector => ("one deletion vector", 16, 8),
             Self::Group => ("one group", 2, 32),
             Self::Statement => ("the length of SQL", 1, 64),

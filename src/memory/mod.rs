@@ -25,6 +25,7 @@ pub(crate) use pace::Pace;
 pub(crate) use packed::Packed;
 pub(crate) use partitions::Partitions;
 pub(crate) use sort::Sorter;
+pub(crate) use spill::SpillCopy;
 pub(crate) use spool::{Shelf, Spool};
 pub(crate) use texts::TextSpool;
 pub(crate) use widths::{Widths, next_batchful};

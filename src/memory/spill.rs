@@ -42,18 +42,49 @@ pub(super) struct Block {
     length: usize,
 }
 
+/// Bytes on the spill disk, until this is dropped.
+pub(crate) struct SpillCopy {
+    pub path: PathBuf,
+    pub bytes: u64,
+    _file: Arc<dyn spill_file::SpillFile>,
+}
+
+impl SpillCopy {
+    /// `unreadable` explains a failure of the input.
+    pub(crate) fn of(
+        input: &mut impl Read,
+        budget: &Budget,
+        unreadable: impl Fn(std::io::Error) -> DataFusionError,
+    ) -> Result<Self> {
+        let (file, path) = create(budget)?;
+        let mut writer = file.open_writer().map_err(cannot_spill)?;
+        let (mut chunk, mut bytes) = (vec![0; 64 << 10], 0);
+        while let count @ 1.. = input.read(&mut chunk).map_err(&unreadable)? {
+            writer.write_all(&chunk[..count]).map_err(cannot_spill)?;
+            bytes += count as u64;
+        }
+        writer.flush().map_err(cannot_spill)?;
+        Ok(Self { path, bytes, _file: file })
+    }
+}
+
+fn create(budget: &Budget) -> Result<(Arc<dyn spill_file::SpillFile>, PathBuf)> {
+    let disk = &budget.runtime().disk_manager;
+    let file = disk.create_tmp_file("spilling a Weir operator").map_err(cannot_spill)?;
+    let path = file.path().map(PathBuf::from).ok_or_else(|| {
+        error!(Unsupported, "Weir spills to local files; give the disk manager a folder")
+    })?;
+    budget.spills().spill_file_count.add(1);
+    Ok((file, path))
+}
+
 impl SpillFile {
     pub(super) fn new(budget: &Budget) -> Self {
         Self { budget: budget.clone(), open: Mutex::new(None) }
     }
 
     fn create(&self, schema: SchemaRef) -> Result<Open> {
-        let disk = &self.budget.runtime().disk_manager;
-        let file = disk.create_tmp_file("spilling a Weir operator").map_err(cannot_spill)?;
-        let path = file.path().map(PathBuf::from).ok_or_else(|| {
-            error!(Unsupported, "Weir spills to local files; give the disk manager a folder")
-        })?;
-        self.budget.spills().spill_file_count.add(1);
+        let (file, path) = create(&self.budget)?;
         let writer = file.open_writer().map_err(cannot_spill)?;
         Ok(Open { writer, path, length: 0, schema, _file: file })
     }

@@ -9,7 +9,7 @@ use super::properties::{self, StatsColumns};
 use super::schema::ColumnMapping;
 use super::types::{DeltaField, DeltaType, is_same_name};
 use super::{features, rules, widening};
-use crate::error::{bail, error};
+use crate::error::{bail, error, nearest};
 
 /// Names from a column down. The parts of an array or map are `element`, `key` and `value`.
 pub(crate) type FieldPath = Vec<String>;
@@ -174,8 +174,12 @@ impl Draft {
 
     fn field(&mut self, path: &[String]) -> Result<&mut DeltaField> {
         let (name, parent) = path.split_last().ok_or_else(|| no_field(path))?;
-        let mut fields = self.fields(parent)?.iter_mut();
-        fields.find(|field| is_same_name(&field.name, name)).ok_or_else(|| no_field(path))
+        let fields = self.fields(parent)?;
+        let Some(at) = fields.iter().position(|field| is_same_name(&field.name, name)) else {
+            let hint = nearest(name, fields.iter().map(|field| &field.name));
+            bail!(InvalidInput, "it has no column '{}'{hint}", path.join("."));
+        };
+        Ok(&mut fields[at])
     }
 
     fn add(&mut self, NewColumn { parent, field }: NewColumn, if_not_exists: bool) -> Result<()> {

@@ -18,7 +18,7 @@ use super::types::is_same_name;
 use super::value;
 use crate::error::error;
 
-const NULL_FOLDER: &str = "__HIVE_DEFAULT_PARTITION__";
+pub(crate) const NULL_FOLDER: &str = "__HIVE_DEFAULT_PARTITION__";
 /// File systems allow 255 bytes in a name. The log, not the folder, is what holds the value.
 const MAX_FOLDER_NAME: usize = 200;
 const IN_NAME: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');

@@ -8,7 +8,7 @@ use datafusion::parquet::basic::Compression;
 use super::action::StringMap;
 use super::features;
 use super::schema::ColumnMapping;
-use crate::error::{bail, error};
+use crate::error::{bail, error, nearest};
 
 pub(crate) const APPEND_ONLY: &str = "delta.appendOnly";
 pub(crate) const CHANGE_DATA_FEED: &str = "delta.enableChangeDataFeed";
@@ -277,10 +277,10 @@ impl Request {
         let Some(key) = known().find(|known| known.eq_ignore_ascii_case(&key)) else {
             check_removable(&key)?;
             if folded.starts_with("delta.") {
-                let known = known().collect::<Vec<_>>().join(", ");
+                let (hint, known) = (nearest(&key, known()), Vec::from_iter(known()).join(", "));
                 bail!(
                     Unsupported,
-                    "Weir does not implement the table property '{key}'; it knows {known}"
+                    "Weir does not implement the table property '{key}'; it knows {known}{hint}"
                 );
             }
             if folded.starts_with("lake.") {

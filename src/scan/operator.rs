@@ -15,7 +15,7 @@ use super::cursor::FileCursor;
 use super::prefetch::Prefetch;
 use super::row_group::RowGroup;
 use super::{FileReader, FileTask, ScanRequest};
-use crate::exec::{Batches, Emitter, Operator, OperatorId, Run, Source, pad, produce};
+use crate::exec::{Batches, Emitter, Meter, Operator, OperatorId, Run, Source, pad, produce};
 use crate::join::Hints;
 use crate::log::{FileFilter, Narrowed};
 use crate::memory::Budget;
@@ -57,6 +57,7 @@ impl Scan {
 struct Shared {
     scan: Arc<Scan>,
     budget: Budget,
+    meter: Meter,
     files: tokio::sync::Mutex<FileCursor>,
     /// Held for reading while a file is being opened, and so may yet add to the queue.
     opening: RwLock<()>,
@@ -127,6 +128,7 @@ impl Shared {
                     }
                     let (groups, pruned) = self.scan.reader.open(task, &self.budget).await?;
                     self.files_read.add(1);
+                    self.meter.add_files(1);
                     self.groups_pruned.add(pruned);
                     if self.scan.request.keeps_files_whole {
                         own = Some(groups);
@@ -242,7 +244,9 @@ impl Operator for Scan {
             files.ahead =
                 Some(Prefetch::new(&snapshot.store, budget.share(16), self.may_stop(), budget));
         }
+        let meter = run.meter("scan", snapshot.store.name());
         let shared = Arc::new(Shared {
+            meter: meter.clone(),
             files: files.into(),
             opening: RwLock::default(),
             queue: Mutex::default(),
@@ -252,7 +256,9 @@ impl Operator for Scan {
             budget: run.budget.clone(),
             scan: Arc::clone(&self),
         });
-        let partition = |shared: Arc<Shared>| produce(|output| shared.work(output));
+        let partition = |shared: Arc<Shared>| {
+            meter.counting(produce(|output| shared.work(output)), Meter::add_rows)
+        };
         let active = budget.threads().min(*partitions);
         Ok(pad(std::iter::repeat_n(shared, active).map(partition).collect(), *partitions))
     }

@@ -12,8 +12,8 @@ use datafusion::sql::sqlparser::tokenizer::Token;
 
 use super::Write;
 use super::columns::{to_column, to_delta_type};
-use super::entry::SqlPlanner;
 use super::parser::{Parsed, parenthesized, path, property, text};
+use super::planner::SqlPlanner;
 use crate::dml::{COUNT, to_spark_sql};
 use crate::error::{bail, in_table};
 use crate::protocol::alter::{Alteration, ColumnChange, FieldPath, NewColumn};

@@ -12,7 +12,7 @@ use datafusion::sql::sqlparser::ast::{
 use datafusion::sql::sqlparser::dialect::GenericDialect;
 use datafusion::sql::sqlparser::parser::Parser;
 
-use super::entry::SqlPlanner;
+use super::planner::SqlPlanner;
 use crate::dml::to_spark_sql;
 use crate::error::{bail, error};
 use crate::protocol::rules::{self, Identity};
@@ -102,7 +102,7 @@ pub(super) fn to_delta_type(
 }
 
 /// Reads a type as DataFusion does, with the additions that Delta's types call for.
-fn to_type(kind: &ast::DataType, planner: &SqlPlanner) -> Result<DataType> {
+pub(super) fn to_type(kind: &ast::DataType, planner: &SqlPlanner) -> Result<DataType> {
     use ast::DataType as Sql;
     let field =
         |name: &str, kind: &Sql| to_type(kind, planner).map(|kind| Field::new(name, kind, true));

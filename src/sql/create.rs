@@ -13,11 +13,12 @@ use datafusion::sql::sqlparser::ast::TableConstraint;
 
 use super::columns::{to_check, to_column};
 use super::deferred::Deferred;
-use super::entry::SqlPlanner;
+use super::files::{Uses, check_header};
 use super::inputs::Inputs;
 use super::parser::{CreateTable, Explain};
+use super::planner::SqlPlanner;
 use super::table::budget;
-use super::{Table, Write};
+use super::{Table, Warehouse, Write};
 use crate::dml::{COUNT, Insert, assign};
 use crate::error::{Error, ErrorKind, bail, in_table};
 use crate::log::{Log, Snapshot};
@@ -40,17 +41,31 @@ pub(crate) struct Create {
 
 impl Create {
     /// A table with no location is one of DataFusion's, in memory, unless it replaces a Delta
-    /// table.
+    /// table or there is a warehouse.
     pub(super) async fn plan(create: CreateTable, planner: &SqlPlanner) -> Result<Option<Self>> {
         let name = object_name_to_table_reference(create.name, false)?;
+        let warehouse = Warehouse::of(&planner.state, &name);
         let log = match (&create.location, planner.table(name.clone()).await?) {
-            (Some(location), _) => {
-                Log::new(Store::try_new(location, &create.options, planner.state.runtime_env())?)
+            (Some(location), replaced) => {
+                let store = Store::try_new(location, &create.options, planner.state.runtime_env())?;
+                if create.or_replace
+                    && warehouse.is_some()
+                    && replaced.is_some_and(|table| !table.log.store.is_same(&store))
+                {
+                    bail!(
+                        AlreadyExists,
+                        "{name} is in the warehouse; DROP TABLE it, or use another name"
+                    );
+                }
+                Log::new(store)
             }
             (None, _) if !create.options.0.is_empty() => {
                 bail!(InvalidInput, "OPTIONS say how to reach a LOCATION, and {name} is given none")
             }
             (None, Some(replaced)) => replaced.log,
+            (None, None) if let Some(warehouse) = warehouse => {
+                warehouse.new_log(name.table()).await?
+            }
             (None, None) if create.is_delta => {
                 bail!(InvalidInput, "the Delta table {name} needs a LOCATION 'path or URL'")
             }
@@ -63,6 +78,7 @@ impl Create {
             Some(query) => Some(planner.query(query).await?),
             None => None,
         };
+        let has_columns = !create.columns.is_empty();
         let define = || {
             let (mut columns, mut checks) = (vec![], vec![]);
             for column in create.columns {
@@ -99,6 +115,9 @@ impl Create {
             })
         };
         let table = define().map_err(|error| in_table(error, log.name()))?;
+        if let Some(query) = query.as_ref().filter(|_| has_columns && !planner.files.is_empty()) {
+            fit_files(query, &table, planner).map_err(|error| in_table(error, log.name()))?;
+        }
         Ok(Some(Self {
             name,
             log,
@@ -132,10 +151,12 @@ impl Create {
         if !is_done {
             let table = self.write_and_open(&state).await?;
             log.store.share();
-            if is_registered {
-                context.deregister_table(name.clone())?;
+            if !Warehouse::of(&state, &name).is_some_and(|own| own.keep(name.table(), &log)) {
+                if is_registered {
+                    context.deregister_table(name.clone())?;
+                }
+                context.register_table(name, Arc::new(table))?;
             }
-            context.register_table(name, Arc::new(table))?;
         }
         if has_query {
             // Even if it only attached the table, the version was not meant for the next write.
@@ -223,6 +244,14 @@ impl Create {
             .into_plan("weir_write", vec![Column::new_unqualified("count")])
             .map(Some)
     }
+}
+
+/// Has the files that a query reads take their types from the columns that it fills.
+fn fit_files(query: &LogicalPlan, table: &NewTable, planner: &SqlPlanner) -> Result<()> {
+    let columns = table.clone().define(None)?.schema.logical.fields().clone();
+    check_header(query, &Vec::from_iter(columns.iter().map(|own| own.name().clone())), false)?;
+    planner.files.fit(&Uses::of_rows(query, columns.iter().map(Some), false)?);
+    Ok(())
 }
 
 /// Casts a query's columns, by position, to a new table's.

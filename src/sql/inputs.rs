@@ -19,6 +19,7 @@ use parking_lot::Mutex;
 
 use super::Table;
 use super::deferred::Deferred;
+use super::files::FileTable;
 use super::pins::Pins;
 use crate::dml::{Planner, Queries};
 use crate::exec::{keep, seal};
@@ -121,6 +122,7 @@ fn spool_streams(query: LogicalPlan) -> Result<LogicalPlan> {
     let is_repeatable = |table: &dyn TableProvider| {
         table.is::<Table>()
             || table.is::<Deferred>()
+            || table.is::<FileTable>()
             || table.is::<ListingTable>()
             || table.is::<MemTable>()
             || table.is::<GenerateSeriesTable>()

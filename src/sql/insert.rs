@@ -11,8 +11,9 @@ use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, Values};
 use datafusion::sql::sqlparser::ast::{Ident, Query, SetExpr, With};
 
 use super::analyzer::fit_values;
-use super::entry::SqlPlanner;
+use super::files::{Uses, check_header};
 use super::parser::Insert;
+use super::planner::SqlPlanner;
 use super::{Write, statements, syntax};
 use crate::dml::{Change, ChangeKind, INSERTED, MergeAction, by_name};
 use crate::error::{bail, in_table};
@@ -36,7 +37,13 @@ pub(super) async fn plan(
     let (rows, snapshot) = (plan_rows(query, planner).await?, table.last_seen());
     let name_rows = || {
         let (table, merges_schema) = (&snapshot.definition, planner.merges_schema());
+        let is_listed = !columns.is_empty();
         let names = destinations(&rows, columns, is_named, table, merges_schema)?;
+        if !planner.files.is_empty() {
+            check_header(&rows, &names, is_listed)?;
+            let columns = names.iter().map(|name| column_named(name, table));
+            planner.files.fit(&Uses::of_rows(&rows, columns, merges_schema)?);
+        }
         let rows = rename(rows, &names, table)?;
         if merges_schema { Ok(rows) } else { by_name(rows, table) }
     };
@@ -123,11 +130,12 @@ fn destinations(
     Ok(names)
 }
 
+fn column_named<'a>(name: &str, table: &'a Definition) -> Option<&'a FieldRef> {
+    table.schema.logical.fields().iter().find(|own| is_same_name(own.name(), name))
+}
+
 fn rename(rows: LogicalPlan, names: &[String], table: &Definition) -> Result<LogicalPlan> {
-    let column = |name: &str| {
-        table.schema.logical.fields().iter().find(|own| is_same_name(own.name(), name))
-    };
-    let destination = |(name, found): (&String, &FieldRef)| match column(name) {
+    let destination = |(name, found): (&String, &FieldRef)| match column_named(name, table) {
         // A nested value may have fields that its column is yet to get.
         Some(own) if found.data_type().is_nested() => Field::clone(found).with_name(own.name()),
         Some(own) => Field::clone(own),

@@ -7,6 +7,7 @@ mod create;
 mod deferred;
 mod effects;
 mod entry;
+mod files;
 mod functions;
 mod inputs;
 mod insert;
@@ -14,6 +15,7 @@ mod looks;
 mod names;
 mod parser;
 mod pins;
+mod planner;
 mod relation;
 mod roles;
 mod row_ids;
@@ -22,18 +24,21 @@ mod shorthand;
 mod size;
 mod statements;
 mod stores;
+mod suggest;
 mod syntax;
 mod table;
+mod warehouse;
 mod write;
 
 pub(crate) use analyzer::TakeOver;
 #[cfg(any(test, fuzzing))]
 pub(crate) use entry::plan_text;
 pub(crate) use entry::run;
-pub(crate) use functions::register_functions;
+pub(crate) use functions::{MaintenanceCall, register_functions};
 #[cfg(any(test, fuzzing))]
 pub(crate) use inputs::Inputs;
 pub(crate) use relation::LakeRelations;
 pub use table::Table;
 pub(crate) use table::TableFactory;
+pub(crate) use warehouse::Warehouse;
 pub(crate) use write::Write;

@@ -6,7 +6,7 @@ use datafusion::error::Result;
 use datafusion::logical_expr::planner::{
     PlannedRelation, RelationPlanner, RelationPlannerContext, RelationPlanning,
 };
-use datafusion::logical_expr::{LogicalPlanBuilder, Operator, binary_expr, cast, lit};
+use datafusion::logical_expr::{Expr, LogicalPlanBuilder, Operator, binary_expr, cast, lit};
 use datafusion::sql::sqlparser::ast::{Expr as SqlExpr, FunctionArg, FunctionArgExpr, TableFactor};
 
 use super::Table;
@@ -29,28 +29,7 @@ impl RelationPlanner for LakeRelations {
                 if is_lake_function(&name.to_string().to_ascii_lowercase()) =>
             {
                 let name = name.to_string().to_ascii_lowercase();
-                let arguments = args.args.into_iter().map(|argument| {
-                    let (key, value) = match argument {
-                        FunctionArg::Unnamed(FunctionArgExpr::Expr(value)) => (None, value),
-                        FunctionArg::Named { name, arg: FunctionArgExpr::Expr(value), .. }
-                        | FunctionArg::ExprNamed {
-                            name: SqlExpr::Identifier(name),
-                            arg: FunctionArgExpr::Expr(value),
-                            ..
-                        } => (Some(name.value), value),
-                        other => bail!(InvalidInput, "{name} cannot take the argument {other}"),
-                    };
-                    let value = context.sql_expr_to_logical_expr(value, &DFSchema::empty())?;
-                    Ok(match key {
-                        Some(key) => binary_expr(
-                            lit(key + "="),
-                            Operator::StringConcat,
-                            cast(value, DataType::Utf8),
-                        ),
-                        None => value,
-                    })
-                });
-                let arguments = arguments.collect::<Result<_>>()?;
+                let arguments = arguments(&name, args.args, context)?;
                 let source =
                     context.context_provider().get_table_function_source(&name, arguments)?;
                 let plan = LogicalPlanBuilder::scan(
@@ -81,4 +60,35 @@ impl RelationPlanner for LakeRelations {
             other => Ok(RelationPlanning::Original(Box::new(other))),
         }
     }
+}
+
+/// The arguments of a call, with each that is named as `'name=' || value`.
+pub(super) fn arguments(
+    function: &str,
+    arguments: Vec<FunctionArg>,
+    context: &mut dyn RelationPlannerContext,
+) -> Result<Vec<Expr>> {
+    let plan = |argument| {
+        let (key, value) = match argument {
+            FunctionArg::Unnamed(FunctionArgExpr::Expr(value)) => (None, value),
+            FunctionArg::Named { name, arg: FunctionArgExpr::Expr(value), .. }
+            | FunctionArg::ExprNamed {
+                name: SqlExpr::Identifier(name),
+                arg: FunctionArgExpr::Expr(value),
+                ..
+            } => (Some(name.value), value),
+            FunctionArg::ExprNamed { name, arg: FunctionArgExpr::Expr(value), .. } => {
+                (Some(name.to_string()), value)
+            }
+            other => bail!(InvalidInput, "{function} cannot take the argument {other}"),
+        };
+        let value = context.sql_expr_to_logical_expr(value, &DFSchema::empty())?;
+        Ok(match key {
+            Some(key) => {
+                binary_expr(lit(key + "="), Operator::StringConcat, cast(value, DataType::Utf8))
+            }
+            None => value,
+        })
+    };
+    arguments.into_iter().map(plan).collect()
 }

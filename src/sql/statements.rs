@@ -17,12 +17,13 @@ use datafusion::sql::sqlparser::ast::{
 use datafusion::sql::sqlparser::dialect::GenericDialect;
 use datafusion::sql::sqlparser::parser::Parser;
 
-use super::entry::SqlPlanner;
+use super::files::Uses;
 use super::parser::{Action, Merge};
+use super::planner::SqlPlanner;
 use super::set_field::set_field;
 use super::{Table, Write, syntax};
 use crate::dml::{COUNT, Change, ChangeKind, Clause, MergeAction, When};
-use crate::error::{bail, error, in_table};
+use crate::error::{bail, error, in_table, nearest};
 
 pub(super) const NO_LIMIT: &str =
     "DELETE and UPDATE take no LIMIT, since a table's rows have no order; choose them with WHERE";
@@ -60,7 +61,7 @@ pub(super) async fn merge(
         on,
         clauses,
     };
-    Write::Change(change).into_plan(&scope.table, COUNT).map(Some)
+    scope.plan(change).map(Some)
 }
 
 /// Plans an UPDATE or a DELETE, unless its target is not one of Weir's tables.
@@ -110,7 +111,7 @@ pub(super) async fn update_or_delete(
     };
     let filter = scope.exprs(When::Matched, Vec::from_iter(filter)).await?.pop();
     let change = Change::of_rows(scope.name.clone(), scope.source().await?, filter, action);
-    Write::Change(change).into_plan(&scope.table, COUNT).map(Some)
+    scope.plan(change).map(Some)
 }
 
 /// Plans a condition on the rows of one of Weir's tables, and says what that calls the table.
@@ -208,6 +209,14 @@ impl<'a> Scope<'a> {
         Ok(Some(scope))
     }
 
+    fn plan(&self, change: Change) -> Result<LogicalPlan> {
+        let (files, merges_schema) = (&self.planner.files, self.planner.merges_schema());
+        if !files.is_empty() {
+            files.fit(&Uses::of_change(&change, &self.schema, merges_schema)?);
+        }
+        Write::Change(change).into_plan(&self.table, COUNT)
+    }
+
     fn blame(&self, error: DataFusionError) -> DataFusionError {
         in_table(error, self.table.log.name())
     }
@@ -270,15 +279,11 @@ impl<'a> Scope<'a> {
                 Ok((Column::new_unqualified(new), vec![]))
             }
             _ => {
-                let own = self
-                    .schema
-                    .fields()
-                    .iter()
-                    .map(|field| field.name().as_str())
-                    .collect::<Vec<_>>()
-                    .join(", ");
-                Err(self
-                    .blame(error!(InvalidInput, "it has no column {name}; its columns are {own}")))
+                let own = Vec::from_iter(self.schema.fields().iter().map(|field| &**field.name()));
+                let hint = parts.last().map(|last| nearest(last, &own)).unwrap_or_default();
+                let own = own.join(", ");
+                let cause = format!("it has no column {name}; its columns are {own}{hint}");
+                Err(self.blame(error!(InvalidInput, "{cause}")))
             }
         }
     }

@@ -62,7 +62,11 @@ impl Table {
     }
 
     pub(super) async fn of_log(log: Arc<Log>, budget: &Budget) -> Result<Self> {
-        Ok(Self { known: log.latest(budget).await?, log, pin: None, shows_row_ids: false })
+        log.latest(budget).await.map(|known| Self::new(log, known))
+    }
+
+    pub(super) fn new(log: Arc<Log>, known: Arc<Snapshot>) -> Self {
+        Self { log, known, pin: None, shows_row_ids: false }
     }
 
     /// The table behind a plan's source, if it is Weir's.

@@ -3,14 +3,15 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use bytes::Bytes;
 use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::buffer::Buffer;
 use datafusion::arrow::datatypes::Schema;
 use datafusion::arrow::error::ArrowError;
 use datafusion::arrow::ipc::convert::fb_to_schema;
 use datafusion::arrow::ipc::reader::{FileDecoder, read_footer_length};
-use datafusion::arrow::ipc::{Block, root_as_footer};
-use datafusion::error::Result;
+use datafusion::arrow::ipc::{Block, Footer, root_as_footer};
+use datafusion::error::{DataFusionError, Result};
 
 use super::Object;
 use crate::error::error;
@@ -31,6 +32,10 @@ pub(crate) struct ArrowFile {
 }
 
 impl ArrowFile {
+    pub(crate) async fn schema(object: &Object, size: u64, budget: &Budget) -> Result<Schema> {
+        Ok(parse_footer(object, &read_footer(object, size, budget).await?)?.1)
+    }
+
     /// Prepares to read some `columns` of `table`, and finds the file's batches.
     ///
     /// A column is found by its name, or else by its position if the table lacks the name there.
@@ -41,18 +46,8 @@ impl ArrowFile {
         columns: &[usize],
         budget: &Budget,
     ) -> Result<(Self, Vec<Block>)> {
-        let damaged = || error!(Damaged, "'{object}' is cut short, or is not an Arrow file");
-        let end = size.checked_sub(TRAILER_BYTES).ok_or_else(damaged)?;
-        let trailer = object.read(end..size).await?;
-        let length = trailer[..].try_into().ok().and_then(|end| read_footer_length(end).ok());
-        let start = length.and_then(|length| end.checked_sub(length as u64)).ok_or_else(damaged)?;
-        budget.admit(Whole::Footer, (end - start) as usize, format_args!("'{object}'"))?;
-        let footer = object.read(start..end).await?;
-        let footer = root_as_footer(&footer).map_err(|_| damaged())?;
-        let schema = footer.schema().filter(|own| own.endianness().equals_to_target_endianness());
-        let schema = schema.ok_or_else(damaged)?;
-        let schema = object.decode(FORMAT, || Ok::<_, ArrowError>(fb_to_schema(schema)))?;
-
+        let bytes = read_footer(&object, size, budget).await?;
+        let (footer, schema) = parse_footer(&object, &bytes)?;
         let find = |&column: &usize| {
             let there = schema.fields().get(column);
             let by_name =
@@ -68,7 +63,7 @@ impl ArrowFile {
             places: places.collect(),
             decoder: FileDecoder::new(Arc::new(schema), footer.version())
                 .with_projection(projection),
-            memory: budget.hold("Weir Arrow footer and dictionaries", (end - start) as usize),
+            memory: budget.hold("Weir Arrow footer and dictionaries", bytes.len()),
             object,
             size,
         };
@@ -107,4 +102,25 @@ impl ArrowFile {
         };
         range().ok_or_else(|| error!(Damaged, "'{}' has a batch outside it", self.object))
     }
+}
+
+fn damaged(object: &Object) -> DataFusionError {
+    error!(Damaged, "'{object}' is cut short, or is not an Arrow file")
+}
+
+async fn read_footer(object: &Object, size: u64, budget: &Budget) -> Result<Bytes> {
+    let end = size.checked_sub(TRAILER_BYTES).ok_or_else(|| damaged(object))?;
+    let trailer = object.read(end..size).await?;
+    let length = trailer[..].try_into().ok().and_then(|end| read_footer_length(end).ok());
+    let start = length.and_then(|length| end.checked_sub(length as u64));
+    let start = start.ok_or_else(|| damaged(object))?;
+    budget.admit(Whole::Footer, (end - start) as usize, format_args!("'{object}'"))?;
+    object.read(start..end).await
+}
+
+fn parse_footer<'a>(object: &Object, bytes: &'a [u8]) -> Result<(Footer<'a>, Schema)> {
+    let footer = root_as_footer(bytes).map_err(|_| damaged(object))?;
+    let schema = footer.schema().filter(|own| own.endianness().equals_to_target_endianness());
+    let schema = schema.ok_or_else(|| damaged(object))?;
+    Ok((footer, object.decode(FORMAT, || Ok::<_, ArrowError>(fb_to_schema(schema)))?))
 }

@@ -7,6 +7,8 @@ mod arrow;
 #[cfg(feature = "cloud")]
 pub(crate) mod cloud;
 mod delete;
+mod file_set;
+mod folders;
 mod held;
 mod location;
 mod new_files;
@@ -18,6 +20,7 @@ mod upload;
 mod walk;
 
 pub(crate) use arrow::ArrowFile;
+pub(crate) use file_set::{Entry, FileSet};
 #[cfg(feature = "cloud")]
 pub(crate) use location::check_no_secrets;
 pub(crate) use location::is_absolute;
@@ -25,4 +28,4 @@ pub(crate) use new_files::NewFiles;
 pub(crate) use object::{Object, ObjectInfo};
 pub(crate) use store::{Listed, Store, StoreOptions, Whereabouts};
 pub(crate) use upload::{Blocking, Claim, MAX_FILE_BYTES, Publish, Staged, Upload};
-pub(crate) use walk::{Entry, FileSet, file_name, is_hidden};
+pub(crate) use walk::{file_name, is_hidden};

@@ -92,6 +92,24 @@ impl Store {
             Ok(bucket) if options.0.is_empty() => (bucket, None),
             _ => connect(&url, options).map(|(bucket, server)| (bucket, Some(server)))?,
         };
+        Self::at(url, bucket, server, registry)
+    }
+
+    /// The folder of this name inside this one, reached in the same way.
+    pub(crate) fn child(&self, name: &str) -> Result<Self> {
+        let mut url = self.url.clone();
+        if let Ok(mut parts) = url.path_segments_mut() {
+            parts.pop_if_empty().extend([name, ""]);
+        }
+        Self::at(url, Arc::clone(&self.bucket), self.server.clone(), Arc::clone(&self.registry))
+    }
+
+    fn at(
+        url: Url,
+        bucket: Arc<dyn ObjectStore>,
+        server: Option<String>,
+        registry: Arc<dyn ObjectStoreRegistry>,
+    ) -> Result<Self> {
         let root = locate(&url, Arc::clone(&bucket))?;
         let (name, canonical) = match &root {
             Object::Local(path) => {
@@ -283,7 +301,7 @@ impl Store {
 
     /// Streams the files under `folder`, with their sizes and times.
     pub(crate) fn files(&self, folder: &str) -> Result<Found> {
-        Ok(all_files(self.object(folder)?))
+        Ok(all_files(self.object(folder)?, |_| true))
     }
 
     /// Streams [everything](everything) under `folder`, which is empty for the table's own.

@@ -1,102 +1,30 @@
-//! Finding the files under a folder, or the Parquet files of a glob.
+//! Finding the files under a folder.
 
 use std::fs::{self, DirEntry, Metadata, ReadDir};
 use std::io;
 use std::path::PathBuf;
 
 use datafusion::error::Result;
-use datafusion::execution::runtime_env::RuntimeEnv;
 use futures::stream::{self, BoxStream};
-use futures::{StreamExt, TryStreamExt, future};
-use glob::{MatchOptions, Pattern};
+use futures::{StreamExt, TryStreamExt};
 
-use super::location::without_secrets;
 use super::object::is_absent;
-use super::{Object, ObjectInfo, Store, StoreOptions};
-use crate::error::error;
+use super::{Object, ObjectInfo};
 
-/// The files under a folder whose names end in `.parquet`, or those that a glob matches. Hidden
-/// ones, and all under a hidden folder, are left out.
-#[derive(Debug)]
-pub(crate) struct FileSet {
-    pub folder: Store,
-    pattern: Option<Pattern>,
-}
-
-/// What a folder has, by plain paths inside it.
-pub(crate) enum Entry {
-    File(String, ObjectInfo),
-    /// A folder, ending in a slash or empty, that has a Delta log. It may come more than once.
-    Table(String),
-}
-
-const LOG: &str = "_delta_log";
+pub(super) const LOG: &str = "_delta_log";
 
 /// A file's plain path inside the folder.
 pub(crate) type Found = BoxStream<'static, Result<(String, ObjectInfo)>>;
-
-impl FileSet {
-    pub(crate) async fn try_new(location: &str, runtime: &RuntimeEnv) -> Result<Self> {
-        let open = |folder: &str| {
-            Store::try_new(
-                if folder.is_empty() { "." } else { folder },
-                &StoreOptions::default(),
-                runtime,
-            )
-        };
-        let split =
-            |at: usize| location.split_at(location[..at].rfind('/').map_or(0, |slash| slash + 1));
-        let wildcard = location.find(['*', '?', '[']).filter(|_| fs::metadata(location).is_err());
-        let (folder, pattern) = match wildcard {
-            Some(at) => (split(at).0, split(at).1.trim_end_matches('/').to_owned()),
-            None if !is_file(open(location)?.root()).await? => {
-                return Ok(Self { folder: open(location)?, pattern: None });
-            }
-            None => (split(location.len()).0, Pattern::escape(split(location.len()).1)),
-        };
-        let pattern = Pattern::new(&pattern).map_err(|cause| {
-            error!(InvalidInput, "'{}' is not a glob: {cause}", without_secrets(location))
-        })?;
-        Ok(Self { folder: open(folder)?, pattern: Some(pattern) })
-    }
-
-    /// Streams them, and the tables among them, in any order.
-    pub(crate) fn entries(&self) -> BoxStream<'static, Result<Entry>> {
-        let pattern = self.pattern.clone();
-        let entry = move |(path, info): (String, ObjectInfo)| {
-            let options = MatchOptions { require_literal_separator: true, ..MatchOptions::new() };
-            let matches =
-                |path: &str| pattern.as_ref().map(|glob| glob.matches_with(path, options));
-            let is_in_match =
-                path.match_indices('/').any(|(end, _)| matches(&path[..end]) == Some(true));
-            let is_parquet = path.ends_with(".parquet") && (pattern.is_none() || is_in_match);
-            let is_wanted =
-                !path.split('/').any(is_hidden) && (is_parquet || matches(&path) == Some(true));
-            future::ok(match format!("/{path}").find(&format!("/{LOG}/")) {
-                Some(end) => Some(Entry::Table(path[..end].to_owned())),
-                None => is_wanted.then_some(Entry::File(path, info)),
-            })
-        };
-        all_files(self.folder.root().clone()).try_filter_map(entry).boxed()
-    }
-}
 
 /// Whether engines pass over a file or folder of this name.
 pub(crate) fn is_hidden(name: &str) -> bool {
     name.starts_with('.') || name.starts_with('_') && !name.contains('=')
 }
 
-async fn is_file(object: &Object) -> Result<bool> {
-    match object {
-        Object::Local(path) => Ok(path.is_file()),
-        Object::Remote { path, .. } if path.extension().is_none() => Ok(false),
-        Object::Remote { .. } => Ok(object.head().await?.is_some_and(|info| info.size > 0)),
-    }
-}
-
 /// The files under a folder. On a local disk, that follows links to files but not to folders,
-/// leaves out what is hidden, and gives a log's folder in place of its files.
-pub(super) fn all_files(root: Object) -> Found {
+/// goes only into those that it `enters`, leaves out what is hidden, and gives a log's folder in
+/// place of its files.
+pub(super) fn all_files(root: Object, enters: impl Fn(&str) -> bool + Send + 'static) -> Found {
     let describe = |path: String, entry: &DirEntry| {
         if file_name(&path) == LOG {
             return Ok(Some((path + "/", ObjectInfo { size: 0, modified: Default::default() })));
@@ -107,7 +35,7 @@ pub(super) fn all_files(root: Object) -> Found {
         let file = still_there(fs::metadata(entry.path()))?.filter(Metadata::is_file);
         file.map(|file| Ok((path, info(&file)?))).transpose()
     };
-    find(root, |folder| !is_hidden(file_name(folder)), describe)
+    find(root, move |folder| !is_hidden(file_name(folder)) && enters(folder), describe)
 }
 
 /// All that is under a folder, if it exists. On a local disk, that goes only into the folders that
@@ -133,7 +61,7 @@ type Described = io::Result<Option<(String, ObjectInfo)>>;
 
 fn find(
     root: Object,
-    enters: fn(&str) -> bool,
+    enters: impl Fn(&str) -> bool + Send + 'static,
     describe: fn(String, &DirEntry) -> Described,
 ) -> Found {
     match root.clone() {
@@ -157,14 +85,14 @@ fn find(
 }
 
 /// Goes through local folders depth first.
-struct Walk {
+struct Walk<F> {
     next_folder: Option<(PathBuf, String)>,
     /// Each folder on the way down, and its path with a slash.
     open: Vec<(ReadDir, String)>,
-    enters: fn(&str) -> bool,
+    enters: F,
 }
 
-impl Walk {
+impl<F: Fn(&str) -> bool> Walk<F> {
     fn next(&mut self) -> io::Result<Option<(String, DirEntry)>> {
         loop {
             if let Some((folder, prefix)) = self.next_folder.take() {

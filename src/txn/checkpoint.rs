@@ -63,6 +63,7 @@ impl WriteCheckpoint {
     async fn write(&self, run: &Run) -> Result<u64> {
         let (Snapshot { store, definition, .. }, budget) = (&*self.snapshot, &run.budget);
         let (version, properties) = (self.snapshot.version(), definition.properties());
+        let meter = run.meter("checkpoint", store.name());
         let layout = CheckpointRows::try_new(definition)?;
         let schema = &layout.schema;
         store.check_writable(FOLDER).await?;
@@ -113,6 +114,7 @@ impl WriteCheckpoint {
                     || is_absolute(FileRows(&files).path(row))
             });
             totals.add_live(&files);
+            meter.add_files(files.num_rows());
             file.push(layout.of_files(&batch::select(&files, keep)?)?).await?;
         }
         file.end_group().await?;

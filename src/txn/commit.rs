@@ -126,8 +126,10 @@ impl Statement {
         let replans = run.counter("replans");
         loop {
             let reads = self.execute(&transaction, run, &mut actions).await?;
+            let meter = self.run.meter("commit", transaction.log.name());
             let Finish { version, is_committed, is_repeat, is_overtaken, next } =
                 Race::run(self, &transaction, &reads, &mut actions).await?;
+            drop(meter);
             let backlog = reads.backlog();
             drop(reads);
             if is_repeat {
@@ -196,7 +198,9 @@ impl Statement {
             !matches!(transaction.footprint, Footprint::BlindAppend | Footprint::Rearrangement);
         let base = transaction.base.clone().filter(|_| can_go_stale);
         let reads = Arc::new(ReadSet::new(base, &run.budget));
+        let meter = run.meter("write", transaction.log.name());
         let run = run.giving(|config| {
+            config.set_extension(Arc::new(meter.clone()));
             config.set_extension(Arc::clone(&reads));
             config.set_extension(Arc::clone(&self.files.files));
             config.set_extension(Arc::new(Arc::downgrade(&self.kept)));
@@ -204,10 +208,12 @@ impl Statement {
         for input in 0..run.input_count() {
             let mut input = run.input(input)?;
             while let Some(files) = input.try_next().await? {
+                meter.add_files(files.num_rows());
                 actions.push(files)?;
             }
         }
         actions.flush()?;
+        meter.end("ended");
         Ok(reads)
     }
 

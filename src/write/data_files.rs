@@ -17,7 +17,7 @@ use crate::protocol::action::{FileAction, Purpose, StringMap};
 use crate::protocol::definition::Definition;
 use crate::protocol::stats::StatsWriter;
 use crate::protocol::{file_rows, now_millis, partition, tags};
-use crate::storage::{MAX_FILE_BYTES, NewFiles};
+use crate::storage::{MAX_FILE_BYTES, NewFiles, file_name};
 
 /// How many files may be waiting for the disk or the store to confirm them.
 const MAX_CLOSING: usize = 16;
@@ -47,6 +47,12 @@ pub(crate) struct Packing {
 /// A path for a new data file.
 pub(super) fn new_path(folder: &str) -> String {
     format!("{folder}part-{}.parquet", Uuid::new_v4())
+}
+
+/// Whether Weir could have chosen this path for a data file.
+pub(crate) fn is_new_path(path: &str) -> bool {
+    let id = file_name(path).strip_prefix("part-").and_then(|rest| rest.strip_suffix(".parquet"));
+    id.is_some_and(|id| Uuid::try_parse(id).is_ok())
 }
 
 /// A row group, and its permit to take memory.

@@ -15,7 +15,7 @@ mod vectors;
 mod writer;
 
 pub(crate) use constraints::check_not_null;
-pub(crate) use data_files::Packing;
+pub(crate) use data_files::{Packing, is_new_path};
 pub(crate) use encode::{Encoder, PendingGroup, RowBuffer};
 pub(crate) use feed::Feed;
 pub(crate) use parquet_file::ParquetWriter;

@@ -15,7 +15,7 @@ use super::RowBuffer;
 use super::data_files::{DataFiles, Packing, Partition};
 use super::intake::{Intake, Piece};
 use crate::error::bail;
-use crate::exec::{Batches, Emitter, Run};
+use crate::exec::{Batches, Emitter, Meter, Run};
 use crate::memory::{Budget, Sorter};
 use crate::pause::pause;
 use crate::protocol::action::StringMap;
@@ -54,6 +54,7 @@ pub(crate) struct Writer {
     is_grouped: bool,
     overflow: Option<Sorter>,
     packing: Arc<Packing>,
+    meter: Option<Arc<Meter>>,
     budget: Budget,
 }
 
@@ -103,6 +104,7 @@ impl Writer {
             is_grouped: matches!(arrival, Arrival::Rearranged { .. }),
             overflow: None,
             packing: Arc::default(),
+            meter: run.extension().filter(|_| arrival == Arrival::Changes),
             budget: budget.clone(),
         })
     }
@@ -119,6 +121,7 @@ impl Writer {
     }
 
     pub(crate) async fn write(&mut self, batch: RecordBatch) -> Result<()> {
+        self.meter.iter().for_each(|meter| meter.add_rows(batch.num_rows()));
         self.intake.push(batch);
         while self.intake.is_full() && self.take_in().await? {}
         Ok(())

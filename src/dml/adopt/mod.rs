@@ -9,7 +9,6 @@ use std::sync::Arc;
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::error::Result;
 use futures::{StreamExt, TryStreamExt, stream};
-use uuid::Uuid;
 
 use self::footer::Inspector;
 use crate::error::bail;
@@ -21,6 +20,7 @@ use crate::protocol::features::Effect;
 use crate::protocol::file_rows::{self, FileRows};
 use crate::storage::{Entry, FileSet, ObjectInfo, is_absolute};
 use crate::txn::{ActionSink, Operation, Report, Transaction, Work};
+use crate::write::is_new_path;
 
 /// The most footers that are requested at a time from an object store, and a guess at one's size.
 const FOOTERS_AT_ONCE: usize = 16;
@@ -113,7 +113,8 @@ impl Adopt {
     /// Sorts the files that are found. Returns how the paths in other tables' folders start.
     async fn list(&self, sorted: &mut ByKey) -> Result<HashSet<String>> {
         let (store, folder) = (&self.transaction.log.store, &self.files.folder);
-        let (mut entries, mut tables, mut is_empty) = (self.files.entries(), HashSet::new(), true);
+        let mut entries = self.files.entries(|path| path.ends_with(".parquet"));
+        let (mut tables, mut is_empty) = (HashSet::new(), true);
         while let Some(entry) = entries.try_next().await? {
             match entry {
                 Entry::Table(path) => tables
@@ -161,11 +162,7 @@ impl Adopt {
 /// Whether Weir wrote a file for this table. If the log lacks it, it never was or no longer is in
 /// it.
 fn is_ours(logged: &str) -> bool {
-    let id = logged
-        .rsplit('/')
-        .next()
-        .and_then(|name| name.strip_prefix("part-")?.strip_suffix(".parquet"));
-    !is_absolute(logged) && id.is_some_and(|id| Uuid::try_parse(id).is_ok())
+    !is_absolute(logged) && is_new_path(logged)
 }
 
 impl Operator for Adopt {

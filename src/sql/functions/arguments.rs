@@ -7,12 +7,11 @@ use datafusion::error::Result;
 use datafusion::logical_expr::Expr;
 use datafusion::scalar::ScalarValue;
 
-use super::Function;
-use crate::error::{bail, error};
+use crate::error::{bail, error, nearest};
 
 /// Arguments as text, checked against what their function takes.
 #[derive(Debug, Clone)]
-pub(super) struct Arguments {
+pub(crate) struct Arguments {
     function: &'static str,
     /// As many as the function takes. The first is the table.
     pub positional: Vec<String>,
@@ -21,8 +20,13 @@ pub(super) struct Arguments {
 
 impl Arguments {
     /// An option is the string `'name=value'`, which is also how `name => value` arrives.
-    pub(crate) fn parse(function: &Function, exprs: &[Expr]) -> Result<Self> {
-        let Function { name, positional: expected, options: known, .. } = function;
+    /// `expected` says what the unnamed arguments are.
+    pub(crate) fn parse(
+        name: &'static str,
+        expected: &[&str],
+        known: &[&str],
+        exprs: &[Expr],
+    ) -> Result<Self> {
         let (mut positional, mut options) = (vec![], HashMap::new());
         for expr in exprs {
             let text = match expr {
@@ -46,10 +50,11 @@ impl Arguments {
                     "{name} does not expect '{text}'; write an option as name => value"
                 );
             };
-            let (key, value) = (key.trim().to_ascii_lowercase(), value.trim());
+            let key = key.trim().to_ascii_lowercase();
             if !known.contains(&key.as_str()) {
+                let hint = nearest(&key, known);
                 let known = if known.is_empty() { "none".to_owned() } else { known.join(", ") };
-                bail!(InvalidInput, "{name} has no option '{key}'; its options are: {known}");
+                bail!(InvalidInput, "{name} has no option '{key}'; its options are: {known}{hint}");
             }
             if options.insert(key.clone(), value.to_owned()).is_some() {
                 bail!(InvalidInput, "{name} was given the option '{key}' twice");
@@ -73,6 +78,15 @@ impl Arguments {
 
     /// An option's value, which `parse` rejects unless it is what `expected` describes.
     pub(crate) fn get<T>(
+        &self,
+        key: &str,
+        expected: &str,
+        parse: impl Fn(&str) -> Option<T>,
+    ) -> Result<Option<T>> {
+        self.get_untrimmed(key, expected, |text| parse(text.trim()))
+    }
+
+    pub(crate) fn get_untrimmed<T>(
         &self,
         key: &str,
         expected: &str,

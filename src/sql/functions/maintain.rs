@@ -6,10 +6,10 @@ use std::time::Duration;
 
 use datafusion::arrow::compute::SortOptions;
 use datafusion::catalog::TableProvider;
-use datafusion::common::DFSchema;
+use datafusion::common::{Column, DFSchema};
 use datafusion::error::Result;
 use datafusion::execution::SessionState;
-use datafusion::logical_expr::Expr;
+use datafusion::logical_expr::{Expr, LogicalPlan};
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::sql::sqlparser::ast::{self, Ident, visit_expressions_mut};
 use datafusion::sql::sqlparser::dialect::GenericDialect;
@@ -43,59 +43,77 @@ pub(super) fn health(arguments: Arguments, _: &SessionState) -> Provided {
 }
 
 pub(super) fn compact(arguments: Arguments, _: &SessionState) -> Provided {
-    Call::parse(&arguments, &[Step::Compact])?.provide(Layout::COMPACT)
+    MaintenanceCall::parse(&arguments, &[Step::Compact])?.provide(arguments, Layout::COMPACT)
 }
 
 pub(super) fn rewrite_deletes(arguments: Arguments, _: &SessionState) -> Provided {
-    let mut call = Call::parse(&arguments, &[Step::Rewrite])?;
+    let mut call = MaintenanceCall::parse(&arguments, &[Step::Rewrite])?;
     if call.max_pending.is_none() {
-        return call.provide(Layout::REWRITE);
+        return call.provide(arguments, Layout::REWRITE);
     }
     call.default_threshold = None;
-    call.provide(Layout::REWRITE_TO_CAP)
+    call.provide(arguments, Layout::REWRITE_TO_CAP)
 }
 
 pub(super) fn clean_log(arguments: Arguments, _: &SessionState) -> Provided {
-    Call::parse(&arguments, &[Step::CleanLog])?.provide(Layout::DELETE)
+    MaintenanceCall::parse(&arguments, &[Step::CleanLog])?.provide(arguments, Layout::DELETE)
 }
 
 pub(super) fn vacuum(arguments: Arguments, _: &SessionState) -> Provided {
-    let call = Call::parse(&arguments, &[Step::Vacuum])?;
+    let call = MaintenanceCall::parse(&arguments, &[Step::Vacuum])?;
     if !call.is_dry {
-        return call.provide(Layout::DELETE);
+        return call.provide(arguments, Layout::DELETE);
     }
     let plan = move |state| async move {
-        let log = open(&state, &call.table).await?.log;
+        let log = open(&state, arguments.table()).await?.log;
         Ok(ListExpired { log, retention: call.retention }.over(vec![]))
     };
     Ok(Arc::new(Deferred::new(ListExpired::report_schema(), plan)))
 }
 
 pub(super) fn maintain(arguments: Arguments, _: &SessionState) -> Provided {
-    Call { heeds_cap: true, ..Call::parse(&arguments, &Step::ALL)? }.provide(Layout::STEPS)
+    MaintenanceCall { heeds_cap: true, ..MaintenanceCall::parse(&arguments, &Step::ALL)? }
+        .provide(arguments, Layout::STEPS)
 }
 
 /// The options of any of these functions. Each is given only those that it takes.
-#[derive(Clone)]
-struct Call {
-    table: String,
-    steps: Vec<Step>,
-    target_size: Option<u64>,
-    threshold: Option<f64>,
+#[derive(Debug, Clone, Default)]
+pub(crate) struct MaintenanceCall {
+    pub steps: Vec<Step>,
+    pub target_size: Option<u64>,
+    pub threshold: Option<f64>,
     default_threshold: Option<f64>,
     max_pending: Option<u64>,
     /// Whether the table's own cap is the default for that.
     heeds_cap: bool,
-    filter: Option<String>,
+    pub filter: Option<String>,
     /// The columns, and whether they make a curve.
     order: Option<(Vec<OrderBy>, bool)>,
-    max_files: Option<u64>,
-    max_time: Option<Duration>,
-    retention: Retention,
-    is_dry: bool,
+    pub max_files: Option<u64>,
+    pub max_time: Option<Duration>,
+    pub retention: Retention,
+    pub is_dry: bool,
 }
 
-impl Call {
+impl MaintenanceCall {
+    /// `lake_maintain` with no options.
+    pub(crate) fn of_all() -> Self {
+        let (steps, default_threshold) = (Step::ALL.to_vec(), Some(DEFAULT_THRESHOLD));
+        Self { steps, default_threshold, heeds_cap: true, ..Self::default() }
+    }
+
+    /// A plan that returns what `lake_maintain` does.
+    pub(crate) fn into_plan(self, table: &Table) -> Result<LogicalPlan> {
+        let (log, schema) = (Arc::clone(&table.log), Layout::STEPS.schema());
+        let names = schema.fields().iter().map(|own| Column::new_unqualified(own.name())).collect();
+        let plan = move |state: SessionState| async move {
+            let table = Table::of_log(log, &budget(&state)).await?;
+            self.plan(&table, state, Layout::STEPS)
+                .map_err(|error| in_table(error, table.log.name()))
+        };
+        Deferred::new(schema, plan).into_plan("weir_maintain", names)
+    }
+
     fn parse(arguments: &Arguments, steps: &[Step]) -> Result<Self> {
         let time = |key, unit: f64| {
             let parse =
@@ -112,7 +130,6 @@ impl Call {
         }
         let some_steps = format!("some of '{}'", Step::ALL.map(Step::name).join(", "));
         Ok(Self {
-            table: arguments.table().to_owned(),
             steps: arguments
                 .get("steps", &some_steps, parse_steps)?
                 .unwrap_or_else(|| steps.to_vec()),
@@ -141,10 +158,10 @@ impl Call {
         })
     }
 
-    fn provide(self, layout: Layout) -> Provided {
+    fn provide(self, arguments: Arguments, layout: Layout) -> Provided {
         let is_dry = self.is_dry;
         let plan = move |state: SessionState| async move {
-            let table = open(&state, &self.table).await?;
+            let table = open(&state, arguments.table()).await?;
             self.plan(&table, state, layout).map_err(|error| in_table(error, table.log.name()))
         };
         let provider = Deferred::new(layout.schema(), plan);

@@ -16,7 +16,8 @@ use datafusion::catalog::{TableFunctionArgs, TableFunctionImpl, TableProvider};
 use datafusion::error::Result;
 use datafusion::execution::SessionState;
 
-use self::arguments::Arguments;
+pub(super) use self::arguments::Arguments;
+pub(crate) use self::maintain::MaintenanceCall;
 pub(super) use self::open::HostRuntime;
 use super::deferred::session_state;
 
@@ -142,6 +143,7 @@ pub(super) fn is_lake_function(name: &str) -> bool {
 
 impl TableFunctionImpl for &'static Function {
     fn call_with_args(&self, args: TableFunctionArgs) -> Result<Arc<dyn TableProvider>> {
-        (self.call)(Arguments::parse(self, args.exprs())?, session_state(args.session())?)
+        let arguments = Arguments::parse(self.name, self.positional, self.options, args.exprs())?;
+        (self.call)(arguments, session_state(args.session())?)
     }
 }

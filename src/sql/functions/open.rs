@@ -9,7 +9,7 @@ use datafusion::execution::SessionState;
 use tokio::runtime::{Builder, Handle};
 
 use super::Arguments;
-use crate::error::{bail, in_table};
+use crate::error::{ErrorKind, bail, error, in_table};
 use crate::exec::Operator;
 use crate::log::Snapshot;
 use crate::log::history::version_at;
@@ -20,7 +20,9 @@ use crate::scan::Changes;
 use crate::sql::Table;
 use crate::sql::deferred::Deferred;
 use crate::sql::row_ids::not_tracked;
+use crate::sql::suggest::nearest_table;
 use crate::sql::table::budget;
+use crate::sql::warehouse::Warehouse;
 
 /// A session extension that says planning is off the runtime's threads, so that it may wait on it.
 #[derive(Debug)]
@@ -36,6 +38,9 @@ pub(super) async fn registered(
     }
     let reference = TableReference::parse_str_normalized(name, true);
     let Ok(schema) = state.schema_for_ref(reference.clone()) else { return Ok(None) };
+    if let Some(warehouse) = Warehouse::of(state, &reference) {
+        warehouse.look_for(&[reference.table()]).await?;
+    }
     let any_case = || {
         schema.table_names().into_iter().find(|known| known.eq_ignore_ascii_case(reference.table()))
     };
@@ -52,7 +57,17 @@ pub(super) async fn registered(
 /// The newest version of the registered table of this name, or else of the one at this location.
 pub(super) async fn open(state: &SessionState, name: &str) -> Result<Table> {
     match registered(state, name).await? {
-        None => Table::load(state, name).await,
+        None => match Table::load(state, name).await {
+            Err(error) if ErrorKind::of(&error) == Some(ErrorKind::NotFound) => {
+                let (cause, hint) = ("it does not exist", nearest_table(name, state).await);
+                Err(if hint.is_empty() {
+                    error
+                } else {
+                    in_table(error!(NotFound, "{cause}{hint}"), name)
+                })
+            }
+            loaded => loaded,
+        },
         Some(provider) => match provider.downcast_ref::<Table>() {
             Some(table) => Table::of_log(Arc::clone(&table.log), &budget(state)).await,
             None => bail!(InvalidInput, "'{name}' is a table, but not a Delta table"),

@@ -7,6 +7,7 @@ use datafusion::sql::sqlparser::dialect::GenericDialect;
 use datafusion::sql::sqlparser::parser::{Parser, ParserError};
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer};
 
+use super::files::READERS;
 use crate::error::bail;
 
 type Tokens = [TokenWithSpan];
@@ -109,9 +110,15 @@ fn call(function: &str, table: TokenWithSpan, options: &Tokens) -> Result<Vec<To
     Ok([&words(&format!("{function}("))?, &[table][..], options, &words(")")?].concat())
 }
 
-/// `DESCRIBE HISTORY`, `DESCRIBE DETAIL` and `RESTORE`, as queries.
+/// `DESCRIBE HISTORY`, `DESCRIBE DETAIL`, `DESCRIBE` of files and `RESTORE`, as queries.
 fn statement(tokens: &Tokens) -> Result<Option<Vec<TokenWithSpan>>> {
     if is(tokens, 0, "describe") || is(tokens, 0, "desc") {
+        if tokens.get(1).is_some_and(|own| matches!(own.token, Token::SingleQuotedString(_)))
+            || READERS.iter().any(|reader| is(tokens, 1, reader.name))
+                && tokens.get(2).is_some_and(|own| *own == Token::LParen)
+        {
+            return Ok(Some([&words("DESCRIBE SELECT * FROM")?, &tokens[1..]].concat()));
+        }
         let query = [("history", HISTORY), ("detail", "SELECT * FROM lake_detail")]
             .into_iter()
             .find(|(word, _)| is(tokens, 1, word));

@@ -1,0 +1,142 @@
+//! The files that a path, a folder or a glob names.
+
+use std::fmt;
+use std::sync::Arc;
+
+use datafusion::arrow::array::{ArrayRef, AsArray, RecordBatch, StringArray, UInt64Array};
+use datafusion::arrow::datatypes::{DataType, Field, Schema, UInt64Type};
+use datafusion::error::Result;
+use futures::{StreamExt, TryStreamExt};
+use percent_encoding::percent_decode_str;
+
+use super::Format;
+use super::value::Value;
+use crate::error::bail;
+use crate::memory::{Budget, Sorter, Spool};
+use crate::pause::pause;
+use crate::protocol::partition::NULL_FOLDER;
+use crate::storage::{Entry, FileSet, Object, Store};
+
+const COMPRESSED: [&str; 6] = ["gz", "gzip", "bz2", "xz", "zst", "zstd"];
+const EXTENSIONS: [(&str, Option<Format>); 12] = [
+    ("csv", Some(Format::Csv)),
+    ("tsv", Some(Format::Csv)),
+    ("tab", Some(Format::Csv)),
+    ("json", Some(Format::Json)),
+    ("jsonl", Some(Format::Json)),
+    ("ndjson", Some(Format::Json)),
+    ("parquet", Some(Format::Parquet)),
+    ("pq", Some(Format::Parquet)),
+    ("arrow", None),
+    ("arrows", None),
+    ("feather", None),
+    ("ipc", None),
+];
+const LISTED_AT_ONCE: usize = 512;
+
+/// Files in the order of their paths. The list spills.
+pub(crate) struct Files {
+    folder: Store,
+    list: Spool,
+    pub(super) bytes: u64,
+}
+
+#[derive(Debug, Clone)]
+pub(super) struct File {
+    pub object: Object,
+    pub size: u64,
+    /// Its whole path or URL.
+    pub name: String,
+    /// The names and values of the folders such as `day=2025-01-31` that it is in.
+    partition: Vec<(String, String)>,
+}
+
+impl Files {
+    pub(crate) async fn list(set: FileSet, location: &str, budget: &Budget) -> Result<Self> {
+        let fields = [("path", DataType::Utf8), ("size", DataType::UInt64)];
+        let schema =
+            Arc::new(Schema::new(fields.map(|(n, kind)| Field::new(n, kind, false)).to_vec()));
+        let mut sorter = Sorter::try_new(budget, budget.share(16), &schema, vec![0])?;
+        let entries = set.entries_to_read(|path| extension(path).is_some()).await?;
+        let (mut entries, mut bytes) = (entries.chunks(LISTED_AT_ONCE).map(Result::from_iter), 0);
+        while let Some::<Vec<Entry>>(found) = entries.try_next().await? {
+            let (mut paths, mut sizes) = (vec![], vec![]);
+            for entry in found {
+                match entry {
+                    Entry::File(path, info) => {
+                        paths.push(path);
+                        sizes.push(info.size);
+                    }
+                    Entry::Table(path) if set.is_folder() => bail!(
+                        InvalidInput,
+                        "'{location}' holds the Delta table '{path}', whose files have rows that it \
+                         has deleted; name the table, or the files with a glob"
+                    ),
+                    Entry::Table(_) => {}
+                }
+            }
+            bytes += sizes.iter().sum::<u64>();
+            let columns: Vec<ArrayRef> =
+                vec![Arc::new(StringArray::from(paths)), Arc::new(UInt64Array::from(sizes))];
+            sorter.push(RecordBatch::try_new(Arc::clone(&schema), columns)?)?;
+            pause().await;
+        }
+        let list = sorter.into_spool("Weir list of files", budget.share(32)).await?;
+        if list.rows() == 0 {
+            bail!(NotFound, "there is no file or Delta table at '{location}'; check the path");
+        }
+        Ok(Self { folder: set.folder, list, bytes })
+    }
+
+    pub(super) fn count(&self) -> u64 {
+        self.list.rows() as u64
+    }
+
+    pub(super) fn iter(&self) -> impl Iterator<Item = Result<File>> + Send + '_ {
+        self.list.batches().flat_map(|listed| match listed {
+            Ok(listed) => {
+                let sizes = listed.column(1).as_primitive::<UInt64Type>().values();
+                let paths = listed.column(0).as_string::<i32>().iter().flatten();
+                paths.zip(sizes).map(|(path, &size)| self.file(path, size)).collect()
+            }
+            Err(error) => vec![Err(error)],
+        })
+    }
+
+    fn file(&self, path: &str, size: u64) -> Result<File> {
+        let decoded = |text| percent_decode_str(text).decode_utf8_lossy().into_owned();
+        let folders = path.rsplit_once('/').into_iter().flat_map(|(folders, _)| folders.split('/'));
+        let partition = folders.filter_map(|folder| folder.split_once('='));
+        Ok(File {
+            object: self.folder.object(path)?,
+            size,
+            name: format!("{}/{path}", self.folder.name().trim_end_matches('/')),
+            partition: partition.map(|(name, value)| (decoded(name), decoded(value))).collect(),
+        })
+    }
+}
+
+impl File {
+    /// The format that its name suggests.
+    pub(super) fn format(&self) -> Option<Format> {
+        extension(&self.name).and_then(|(_, format)| format)
+    }
+
+    /// One of its lines, as errors name it.
+    pub(super) fn line(&self, line: u64) -> impl fmt::Display {
+        fmt::from_fn(move |f| write!(f, "'{}', line {line}", self.name))
+    }
+
+    pub(super) fn partition(&self) -> impl Iterator<Item = (&str, Value<'_>)> {
+        self.partition.iter().map(|(name, value)| match value.as_str() {
+            NULL_FOLDER | "" => (name.as_str(), Value::Null),
+            value => (name.as_str(), Value::Field(value)),
+        })
+    }
+}
+
+fn extension(path: &str) -> Option<(&'static str, Option<Format>)> {
+    let mut endings = path.rsplit('.').take(path.matches('.').count()).map(str::to_ascii_lowercase);
+    let ending = endings.find(|ending| !COMPRESSED.contains(&ending.as_str()))?;
+    EXTENSIONS.into_iter().find(|(own, _)| *own == ending)
+}

@@ -1,0 +1,44 @@
+//! What the user says of files, in place of a guess.
+
+use datafusion::arrow::datatypes::DataType;
+use encoding_rs::Encoding;
+
+#[derive(Debug, Clone, Default, PartialEq)]
+pub(crate) struct ReadOptions {
+    pub format: Option<Format>,
+    pub encoding: Option<&'static Encoding>,
+    pub delimiter: Option<u8>,
+    /// `Some(None)` if quotes are ordinary characters.
+    pub quote: Option<Option<u8>>,
+    /// What comes before a quote inside quotes, if that is not another quote.
+    pub escape: Option<u8>,
+    /// The lines above the header.
+    pub skip: Option<u64>,
+    pub header: Option<bool>,
+    /// The text that stands for null, as an empty field does.
+    pub null: Option<String>,
+    pub decimal: Option<char>,
+    pub date_order: Option<DateOrder>,
+    /// In the notation of `strftime`.
+    pub date_format: Option<String>,
+    /// Columns by name.
+    pub types: Vec<(String, DataType)>,
+    pub is_all_text: bool,
+    /// Whether a row with too few fields ends in nulls.
+    pub pads_rows: bool,
+    pub keeps_empty_rows: bool,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Format {
+    Csv,
+    Json,
+    Parquet,
+}
+
+/// Which comes first in `03/04/2025`.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum DateOrder {
+    DayFirst,
+    MonthFirst,
+}

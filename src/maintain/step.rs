@@ -1,0 +1,58 @@
+//! The steps of maintenance.
+
+use datafusion::error::Result;
+use tracing::Instrument;
+
+use crate::exec::{Meter, Run};
+
+/// A kind of maintenance. They run in this order.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[non_exhaustive]
+pub enum Step {
+    /// Rewrites files to drop their deleted rows.
+    Rewrite,
+    /// Joins small files, and clusters those of a table that asks for it.
+    Compact,
+    /// Writes a checkpoint of the newest version.
+    Checkpoint,
+    /// Deletes the part of the log that has expired.
+    CleanLog,
+    /// Deletes the files that no retained version needs.
+    Vacuum,
+}
+
+impl Step {
+    pub(crate) const ALL: [Self; 5] =
+        [Self::Rewrite, Self::Compact, Self::Checkpoint, Self::CleanLog, Self::Vacuum];
+
+    /// Its name in SQL, and in [`Progress`](crate::Progress).
+    pub fn name(self) -> &'static str {
+        ["rewrite", "compact", "checkpoint", "clean_log", "vacuum"][self as usize]
+    }
+
+    /// Does this step's work in a span, between a first and a last report.
+    pub(super) async fn observe<T, F>(
+        self,
+        table: &str,
+        run: &Run,
+        work: impl FnOnce(Meter) -> F,
+    ) -> Result<T>
+    where
+        F: Future<Output = Result<T>>,
+    {
+        let meter = Meter::of_maintenance(run.task.session_config(), self.name(), table);
+        let (mut ending, span) = (Ending(meter.clone(), "cancelled"), meter.span());
+        let result = work(meter).instrument(span).await;
+        ending.1 = if result.is_ok() { "finished" } else { "failed" };
+        result
+    }
+}
+
+/// Reports the end of a step and its outcome, even of one that is dropped.
+struct Ending(Meter, &'static str);
+
+impl Drop for Ending {
+    fn drop(&mut self) {
+        self.0.end(self.1);
+    }
+}

@@ -1,0 +1,276 @@
+//! Letting the table that a file is loaded into say what its text means.
+//!
+//! A guess would store `1.50` as `1.5` in a column of text, and a cast cannot say which line failed.
+//! So a column that is only passed on to the table is read as the table's type. One that any
+//! expression uses keeps its guessed type, so that the expression means what it does in a query.
+
+use std::sync::Arc;
+
+use datafusion::arrow::datatypes::{DataType, Field, FieldRef, Fields, Schema};
+use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
+use datafusion::common::{Column, DFSchema};
+use datafusion::error::Result;
+use datafusion::logical_expr::{BinaryExpr, Expr, LogicalPlan};
+
+use super::FileTable;
+use crate::dml::{Change, MergeAction, subquery_of};
+use crate::error::bail;
+use crate::load::Survey;
+use crate::protocol::types::is_same_name;
+use crate::protocol::variant::is_variant;
+
+/// What a statement does with a column.
+#[derive(Debug, Clone, PartialEq)]
+enum Use {
+    Nothing,
+    /// It is compared with a column of this type.
+    ComparedAs(DataType),
+    StoredAs(DataType),
+    Other,
+}
+
+/// What a statement does with each column of the files that it reads.
+#[derive(Default)]
+pub(crate) struct Uses {
+    files: Vec<(Arc<Survey>, Vec<Use>)>,
+    /// Whether nested values may have fields that the table is yet to get.
+    merges_schema: bool,
+}
+
+impl Use {
+    fn add(&mut self, other: Self) {
+        *self = match (std::mem::replace(self, Self::Other), other) {
+            (Self::Nothing, only) | (only, Self::Nothing) => only,
+            (one, other) if one == other => one,
+            (Self::StoredAs(kind), Self::ComparedAs(other))
+            | (Self::ComparedAs(other), Self::StoredAs(kind))
+                if kind == other =>
+            {
+                Self::StoredAs(kind)
+            }
+            _ => Self::Other,
+        }
+    }
+}
+
+impl Uses {
+    /// Those of a query whose columns are each stored in the one at its position, if there is one.
+    pub(crate) fn of_rows<'a>(
+        rows: &LogicalPlan,
+        columns: impl IntoIterator<Item = Option<&'a FieldRef>>,
+        merges_schema: bool,
+    ) -> Result<Self> {
+        let mut this = Self { files: vec![], merges_schema };
+        let uses = columns.into_iter().map(|own| own.map_or(Use::Nothing, |own| this.stored(own)));
+        let uses = uses.collect();
+        this.follow(rows, uses)?;
+        Ok(this)
+    }
+
+    pub(crate) fn of_change(
+        change: &Change,
+        table: &DFSchema,
+        merges_schema: bool,
+    ) -> Result<Self> {
+        let mut this = Self { files: vec![], merges_schema };
+        let Some(source) = &change.source else { return Ok(this) };
+        let (scope, mut uses) =
+            (source.schema(), vec![Use::Nothing; source.schema().fields().len()]);
+        let stored = |this: &Self, name: &str| {
+            let column = table.fields().iter().find(|own| is_same_name(own.name(), name));
+            column.map_or(Use::Nothing, |column| this.stored(column))
+        };
+        let conditions = change.clauses.iter().flat_map(|clause| &clause.condition);
+        for condition in conditions.chain([&change.on]) {
+            condition.apply(|expr| match comparison(expr, scope, table) {
+                Some((at, kind)) => {
+                    // As a number, `007` would match the wrong key.
+                    uses[at].add(if kind.is_string() {
+                        Use::StoredAs(kind)
+                    } else {
+                        Use::ComparedAs(kind)
+                    });
+                    Ok(TreeNodeRecursion::Jump)
+                }
+                None => this.see_node(expr, scope, &mut uses),
+            })?;
+        }
+        for clause in &change.clauses {
+            match &clause.action {
+                MergeAction::Update(values) | MergeAction::Insert(values) => {
+                    for (name, value) in values {
+                        this.see_value(value, stored(&this, name), scope, &mut uses)?;
+                    }
+                }
+                MergeAction::UpdateAll | MergeAction::InsertAll => {
+                    let columns = uses.iter_mut().zip(scope.fields());
+                    columns.for_each(|(own, field)| own.add(stored(&this, field.name())));
+                }
+                MergeAction::Delete => {}
+            }
+        }
+        this.follow(source, uses)?;
+        Ok(this)
+    }
+
+    /// A table of files with the types that it is stored as, unless it has had that chance.
+    pub(super) fn fit(&self, table: &FileTable) -> Option<FileTable> {
+        let survey = &table.survey;
+        let (_, uses) = self.files.iter().find(|(own, _)| Arc::ptr_eq(own, survey))?;
+        let field = |((field, is_guessed), own): ((&FieldRef, &bool), &Use)| match own {
+            Use::StoredAs(kind) if *is_guessed => {
+                Arc::new(Field::new(field.name(), kind.clone(), true))
+            }
+            _ => Arc::clone(field),
+        };
+        let fields: Fields =
+            survey.fields.iter().zip(&survey.is_guessed).zip(uses).map(field).collect();
+        let schema = Arc::new(Schema::new(fields));
+        (!table.is_fitted).then(|| FileTable {
+            survey: Arc::clone(survey),
+            schema,
+            is_fitted: true,
+        })
+    }
+
+    fn stored(&self, column: &Field) -> Use {
+        match column.data_type() {
+            kind if kind.is_null()
+                || is_variant(kind)
+                || kind.is_nested() && self.merges_schema =>
+            {
+                Use::Other
+            }
+            kind => Use::StoredAs(kind.clone()),
+        }
+    }
+
+    /// Follows the uses of a plan's columns down to its scans.
+    fn follow(&mut self, plan: &LogicalPlan, mut uses: Vec<Use>) -> Result<()> {
+        uses.resize(plan.schema().fields().len(), Use::Other);
+        if let Some(FileTable { survey, .. }) = FileTable::scanned_by(plan) {
+            match self.files.iter_mut().find(|(own, _)| Arc::ptr_eq(own, &survey)) {
+                Some((_, known)) => known.iter_mut().zip(uses).for_each(|(a, b)| a.add(b)),
+                None => self.files.push((survey, uses)),
+            }
+            return Ok(());
+        }
+        for input in plan.inputs() {
+            let scope = input.schema();
+            let mut below = vec![Use::Nothing; scope.fields().len()];
+            match plan {
+                LogicalPlan::SubqueryAlias(_) | LogicalPlan::Union(_) => below.clone_from(&uses),
+                LogicalPlan::Projection(projection) => {
+                    for (value, own) in projection.expr.iter().zip(&uses) {
+                        self.see_value(value, own.clone(), scope, &mut below)?;
+                    }
+                }
+                LogicalPlan::Aggregate(_)
+                | LogicalPlan::Distinct(_)
+                | LogicalPlan::Filter(_)
+                | LogicalPlan::Join(_)
+                | LogicalPlan::Limit(_)
+                | LogicalPlan::Sort(_)
+                | LogicalPlan::Window(_) => {
+                    for (column, own) in plan.schema().columns().into_iter().zip(&uses) {
+                        self.see_value(&column.into(), own.clone(), scope, &mut below)?;
+                    }
+                    plan.apply_expressions(|expr| {
+                        expr.apply(|expr| self.see_node(expr, scope, &mut below))
+                    })?;
+                }
+                _ => below.fill(Use::Other),
+            }
+            self.follow(input, below)?;
+        }
+        Ok(())
+    }
+
+    /// Takes note of an expression whose result has the use `own`.
+    fn see_value(
+        &mut self,
+        value: &Expr,
+        own: Use,
+        scope: &DFSchema,
+        uses: &mut [Use],
+    ) -> Result<()> {
+        match value {
+            Expr::Alias(alias) => return self.see_value(&alias.expr, own, scope, uses),
+            Expr::Column(column) => {
+                position(column, scope).into_iter().for_each(|at| uses[at].add(own.clone()))
+            }
+            _ => _ = value.apply(|expr| self.see_node(expr, scope, uses))?,
+        }
+        Ok(())
+    }
+
+    /// Takes note of what one node of an expression computes with.
+    fn see_node(
+        &mut self,
+        expr: &Expr,
+        scope: &DFSchema,
+        uses: &mut [Use],
+    ) -> Result<TreeNodeRecursion> {
+        let subquery = subquery_of(expr);
+        subquery.iter().try_for_each(|subquery| self.follow(&subquery.subquery, vec![]))?;
+        for expr in subquery.iter().flat_map(|own| &own.outer_ref_columns).chain([expr]) {
+            if let Expr::Column(column) | Expr::OuterReferenceColumn(_, column) = expr
+                && let Some(at) = position(column, scope)
+            {
+                uses[at] = Use::Other;
+            }
+        }
+        Ok(TreeNodeRecursion::Continue)
+    }
+}
+
+fn position(column: &Column, scope: &DFSchema) -> Option<usize> {
+    scope.maybe_index_of_column(column)
+}
+
+/// If this compares a source's column with a table's, the position of one and the type of the other.
+fn comparison(expr: &Expr, source: &DFSchema, table: &DFSchema) -> Option<(usize, DataType)> {
+    let Expr::BinaryExpr(BinaryExpr { left, op, right }) = expr else { return None };
+    let (left, right) = (left.try_as_col()?, right.try_as_col()?);
+    let pair = |own, other| {
+        Some((position(own, source)?, table.field(position(other, table)?).data_type().clone()))
+    };
+    op.negate().and(pair(left, right).or_else(|| pair(right, left)))
+}
+
+/// Refuses to store all of a file's columns by position, if its header shows that to be a mistake.
+/// Columns that the statement has listed are taken to be in the order that it meant.
+pub(crate) fn check_header(rows: &LogicalPlan, names: &[String], is_listed: bool) -> Result<()> {
+    let Some(FileTable { survey, .. }) =
+        std::iter::successors(Some(rows), |plan| plan.inputs().first().copied())
+            .find_map(FileTable::scanned_by)
+    else {
+        return Ok(());
+    };
+    let (header, found) = (&survey.fields, rows.schema().fields());
+    if header.len() != found.len()
+        || header.iter().zip(found).any(|(a, b)| !is_same_name(a.name(), b.name()))
+    {
+        return Ok(());
+    }
+    let is_known = |own: &FieldRef| names.iter().any(|name| is_same_name(name, own.name()));
+    if let Some(file) = survey.doubtful_header.as_ref().filter(|_| !header.iter().any(is_known)) {
+        bail!(
+            InvalidInput,
+            "the first line of '{file}' may be its header or a row, and names none of the columns \
+             ({}); give read_csv the option header => true or header => false",
+            names.join(", ")
+        );
+    }
+    let is_astray =
+        |(own, name): &(&FieldRef, &String)| is_known(own) && !is_same_name(own.name(), name);
+    if let Some((own, name)) = header.iter().zip(names).find(is_astray).filter(|_| !is_listed) {
+        bail!(
+            InvalidInput,
+            "by its position, the file's column '{}' would go into '{name}'; use INSERT INTO … BY \
+             NAME, or list the columns",
+            own.name()
+        );
+    }
+    Ok(())
+}

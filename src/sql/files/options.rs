@@ -1,0 +1,130 @@
+//! The arguments of `read_csv`, `read_json` and `read_parquet`.
+
+use std::sync::Arc;
+
+use chrono::format::StrftimeItems;
+use datafusion::arrow::datatypes::{DataType, Schema};
+use datafusion::common::DFSchema;
+use datafusion::error::Result;
+use datafusion::logical_expr::{Expr, lit};
+use datafusion::scalar::ScalarValue;
+use datafusion::sql::sqlparser::ast;
+use datafusion::sql::sqlparser::dialect::GenericDialect;
+use datafusion::sql::sqlparser::parser::Parser;
+use datafusion::sql::sqlparser::tokenizer::Token;
+use encoding_rs::Encoding;
+
+use crate::load::{DateOrder, Format, ReadOptions};
+use crate::memory::batch;
+use crate::sql::columns::to_type;
+use crate::sql::functions::Arguments;
+use crate::sql::planner::SqlPlanner;
+
+/// A function that reads files of one format.
+#[derive(Debug, PartialEq)]
+pub(crate) struct Reader {
+    pub name: &'static str,
+    format: Format,
+    options: &'static [&'static str],
+}
+
+const CSV_OPTIONS: [&str; 14] = [
+    "types",
+    "all_text",
+    "null",
+    "decimal",
+    "date_order",
+    "date_format",
+    "encoding",
+    "delimiter",
+    "quote",
+    "escape",
+    "header",
+    "skip",
+    "pad_rows",
+    "keep_empty_rows",
+];
+
+pub(crate) static READERS: [Reader; 3] = [
+    Reader { name: "read_csv", format: Format::Csv, options: &CSV_OPTIONS },
+    Reader { name: "read_json", format: Format::Json, options: CSV_OPTIONS.split_at(7).0 },
+    Reader { name: "read_parquet", format: Format::Parquet, options: &["types"] },
+];
+
+impl Reader {
+    /// The location that a call names, and its options.
+    pub(super) fn parse(
+        &self,
+        exprs: &[Expr],
+        planner: &SqlPlanner,
+    ) -> Result<(String, ReadOptions)> {
+        let values =
+            exprs.iter().map(|expr| evaluate(expr, planner)).collect::<Result<Vec<_>>>()?;
+        let arguments = Arguments::parse(self.name, &["a path or a glob"], self.options, &values)?;
+        let one = "one ASCII character";
+        let types =
+            arguments.get("types", "columns such as 'zip STRING, day DATE'", parse_types)?;
+        let types = types.into_iter().flatten();
+        let types = types.map(|(name, kind)| Ok((name, to_type(&kind, planner)?)));
+        let options = ReadOptions {
+            format: Some(self.format),
+            encoding: arguments.get(
+                "encoding",
+                "a name such as 'utf-16' or 'windows-1250'",
+                |text| Encoding::for_label_no_replacement(text.as_bytes()),
+            )?,
+            delimiter: arguments.get_untrimmed("delimiter", one, character)?,
+            quote: arguments.get("quote", "one ASCII character, or ''", |text| match text {
+                "" => Some(None),
+                _ => character(text).map(Some),
+            })?,
+            escape: arguments.get("escape", one, character)?,
+            skip: arguments.get("skip", "a number of lines", |text| text.parse().ok())?,
+            header: arguments
+                .get("header", "true or false", |text| text.to_lowercase().parse().ok())?,
+            null: arguments.get("null", "text", |text| Some(text.to_owned()))?,
+            decimal: arguments.get("decimal", "'.' or ','", |text| {
+                text.parse().ok().filter(|mark| ['.', ','].contains(mark))
+            })?,
+            date_order: arguments.get("date_order", "'dmy' or 'mdy'", parse_date_order)?,
+            date_format: arguments.get("date_format", "a pattern such as '%d/%m/%y'", |text| {
+                StrftimeItems::new(text).parse().is_ok().then(|| text.to_owned())
+            })?,
+            types: types.collect::<Result<Vec<(String, DataType)>>>()?,
+            is_all_text: arguments.flag("all_text")?,
+            pads_rows: arguments.flag("pad_rows")?,
+            keeps_empty_rows: arguments.flag("keep_empty_rows")?,
+        };
+        Ok((arguments.positional[0].clone(), options))
+    }
+}
+
+fn evaluate(expr: &Expr, planner: &SqlPlanner) -> Result<Expr> {
+    let expr = planner.state.create_physical_expr(expr.clone(), &DFSchema::empty())?;
+    let row = batch::assemble(Arc::new(Schema::empty()), vec![], 1)?;
+    Ok(lit(ScalarValue::try_from_array(&expr.evaluate(&row)?.into_array(1)?, 0)?))
+}
+
+fn character(text: &str) -> Option<u8> {
+    match text.as_bytes() {
+        b"\\t" | b"tab" => Some(b'\t'),
+        [b'\r' | b'\n'] => None,
+        [only] => Some(*only),
+        _ => None,
+    }
+}
+
+fn parse_date_order(text: &str) -> Option<DateOrder> {
+    match &*text.to_ascii_lowercase() {
+        "dmy" => Some(DateOrder::DayFirst),
+        "mdy" => Some(DateOrder::MonthFirst),
+        _ => None,
+    }
+}
+
+fn parse_types(text: &str) -> Option<Vec<(String, ast::DataType)>> {
+    let column =
+        |parser: &mut Parser| Ok((parser.parse_identifier()?.value, parser.parse_data_type()?));
+    let mut parser = Parser::new(&GenericDialect).try_with_sql(text).ok()?;
+    parser.parse_comma_separated(column).ok().filter(|_| parser.peek_token() == Token::EOF)
+}

@@ -1,0 +1,64 @@
+//! Adding the nearest known name to DataFusion's errors about an unknown one.
+
+use datafusion::error::DataFusionError;
+use datafusion::execution::SessionState;
+
+use super::Warehouse;
+use super::files::READERS;
+use crate::error::nearest;
+
+const NO_TABLE: &str = "; SHOW TABLES lists the tables, CREATE EXTERNAL TABLE attaches one, and a \
+                        path goes in single quotes";
+
+/// The tables that need no schema before their names.
+pub(super) fn table_names(state: &SessionState) -> Vec<String> {
+    state.schema_for_ref("").map(|schema| schema.table_names()).unwrap_or_default()
+}
+
+pub(super) async fn nearest_table(name: &str, state: &SessionState) -> String {
+    if let Some(warehouse) = Warehouse::of(state, &"".into()) {
+        // A hint is not worth another error.
+        let _ = warehouse.refresh(|own| !nearest(name, [own]).is_empty()).await;
+    }
+    nearest(name, table_names(state))
+}
+
+/// DataFusion suggests columns and scalar functions itself. The error keeps its variant.
+pub(super) async fn suggest(mut error: DataFusionError, state: &SessionState) -> DataFusionError {
+    if let Some(message) = message_of(&mut error) {
+        let hint = hint(message, state).await;
+        message.extend(hint);
+    }
+    error
+}
+
+fn message_of(error: &mut DataFusionError) -> Option<&mut String> {
+    use DataFusionError::{Collection, Configuration, Context, Diagnostic, Execution, Plan};
+    match error {
+        Context(_, inner) | Diagnostic(_, inner) => message_of(inner),
+        Collection(errors) => message_of(errors.first_mut()?),
+        Plan(message) | Configuration(message) | Execution(message) => Some(message),
+        _ => None,
+    }
+}
+
+async fn hint(message: &str, state: &SessionState) -> Option<String> {
+    let (kind, rest) = message.split_once(['\'', '"'])?;
+    let name = rest.split(['\'', '"']).next()?.rsplit('.').next()?;
+    Some(match kind.trim_end() {
+        "table" | "Table" if rest.ends_with(" not found") || rest.ends_with(" doesn't exist.") => {
+            Some(nearest_table(name, state).await)
+                .filter(|hint| !hint.is_empty())
+                .unwrap_or(NO_TABLE.into())
+        }
+        "table function" => {
+            let functions = state.table_functions().keys().map(String::as_str);
+            nearest(name, functions.chain(READERS.iter().map(|reader| reader.name)))
+        }
+        "Config value" => {
+            let settings = state.config_options().entries();
+            nearest(name, settings.iter().filter_map(|setting| setting.key.rsplit('.').next()))
+        }
+        _ => return None,
+    })
+}

@@ -1,0 +1,147 @@
+//! The files that a path, a folder or a glob names.
+
+use std::fs;
+
+use datafusion::error::Result;
+use datafusion::execution::runtime_env::RuntimeEnv;
+use futures::stream::{self, BoxStream};
+use futures::{StreamExt, TryStreamExt, future};
+use glob::{MatchOptions, Pattern};
+
+use super::location::without_secrets;
+use super::walk::{LOG, all_files};
+use super::{Object, ObjectInfo, Store, StoreOptions, is_hidden};
+use crate::error::{bail, error};
+
+/// One file, the data files under a folder, or what a glob matches.
+#[derive(Debug)]
+pub(crate) struct FileSet {
+    pub folder: Store,
+    choice: Choice,
+}
+
+#[derive(Debug, Clone)]
+enum Choice {
+    All,
+    File(String),
+    /// A pattern, and those of the folders on the way to its matches.
+    Glob(Pattern, Vec<Pattern>),
+}
+
+/// What a folder has, by plain paths inside it.
+pub(crate) enum Entry {
+    File(String, ObjectInfo),
+    /// A folder, ending in a slash or empty, that has a Delta log. It may come more than once.
+    Table(String),
+}
+
+impl FileSet {
+    pub(crate) async fn try_new(location: &str, runtime: &RuntimeEnv) -> Result<Self> {
+        let open = |folder: &str| {
+            let folder = if folder.is_empty() { "." } else { folder };
+            Store::try_new(folder, &StoreOptions::default(), runtime)
+        };
+        let split =
+            |at: usize| location.split_at(location[..at].rfind('/').map_or(0, |slash| slash + 1));
+        let local = fs::metadata(location);
+        if local.as_ref().is_ok_and(|found| !found.is_file() && !found.is_dir()) {
+            bail!(InvalidInput, "'{location}' is a pipe or a device; save its contents in a file");
+        }
+        if let Some(at) = location.find(['*', '?', '[']).filter(|_| local.is_err()) {
+            let (folder, glob) = split(at);
+            let choice = Choice::glob(glob.trim_end_matches('/')).map_err(|cause| {
+                error!(InvalidInput, "'{}' is not a glob: {cause}", without_secrets(location))
+            })?;
+            return Ok(Self { folder: open(folder)?, choice });
+        }
+        let whole = open(location)?;
+        Ok(match file_name_of(whole.root()).await? {
+            Some(name) => {
+                Self { folder: open(split(location.len()).0)?, choice: Choice::File(name) }
+            }
+            None => Self { folder: whole, choice: Choice::All },
+        })
+    }
+
+    pub(crate) fn is_folder(&self) -> bool {
+        matches!(self.choice, Choice::All)
+    }
+
+    /// Streams the files, and the tables that they are among, in any order. Hidden ones are left
+    /// out, and so are those in a folder whose names `is_data` rejects.
+    pub(crate) fn entries(&self, is_data: fn(&str) -> bool) -> BoxStream<'static, Result<Entry>> {
+        let (choice, way) = (self.choice.clone(), self.choice.clone());
+        let entry = move |(path, info): (String, ObjectInfo)| {
+            let is_wanted = !path.split('/').any(is_hidden)
+                && (choice.names(&path) || is_data(&path) && choice.has_folder_of(&path));
+            future::ok(match format!("/{path}").find(&format!("/{LOG}/")) {
+                Some(end) => Some(Entry::Table(path[..end].to_owned())),
+                None => is_wanted.then_some(Entry::File(path, info)),
+            })
+        };
+        let found = all_files(self.folder.root().clone(), move |folder| way.leads_into(folder));
+        found.try_filter_map(entry).boxed()
+    }
+
+    /// Like [`Self::entries`], but a file that is named is not looked for among others, and a
+    /// folder that is absent is empty.
+    pub(crate) async fn entries_to_read(
+        &self,
+        is_data: fn(&str) -> bool,
+    ) -> Result<BoxStream<'static, Result<Entry>>> {
+        Ok(match (&self.choice, self.folder.root()) {
+            (Choice::File(name), _) => {
+                let info = self.folder.object(name)?.head().await?;
+                stream::iter(info.map(|info| Ok(Entry::File(name.clone(), info)))).boxed()
+            }
+            (_, Object::Local(path)) if matches!(path.try_exists(), Ok(false)) => {
+                stream::empty().boxed()
+            }
+            _ => self.entries(is_data),
+        })
+    }
+}
+
+impl Choice {
+    fn glob(text: &str) -> Result<Self, glob::PatternError> {
+        let ways = text.match_indices('/').filter_map(|(end, _)| Pattern::new(&text[..end]).ok());
+        Ok(Self::Glob(Pattern::new(text)?, ways.collect()))
+    }
+
+    fn names(&self, path: &str) -> bool {
+        match self {
+            Self::All => false,
+            Self::File(name) => name == path,
+            Self::Glob(pattern, _) => matches(pattern, path),
+        }
+    }
+
+    /// Whether a path is inside a folder that is chosen whole.
+    fn has_folder_of(&self, path: &str) -> bool {
+        matches!(self, Self::All)
+            || path.match_indices('/').any(|(end, _)| self.names(&path[..end]))
+    }
+
+    /// Whether there could be anything to find in a folder.
+    fn leads_into(&self, folder: &str) -> bool {
+        self.has_folder_of(&format!("{folder}/"))
+            || matches!(self, Self::Glob(_, ways) if ways.iter().any(|way| matches(way, folder)))
+    }
+}
+
+fn matches(pattern: &Pattern, path: &str) -> bool {
+    let options = MatchOptions { require_literal_separator: true, ..MatchOptions::new() };
+    pattern.matches_with(path, options)
+}
+
+/// The last part of an object's path, if it is a file.
+async fn file_name_of(object: &Object) -> Result<Option<String>> {
+    let name = match object {
+        Object::Local(path) => path.file_name().filter(|_| path.is_file()).and_then(|n| n.to_str()),
+        Object::Remote { path, .. } if path.extension().is_none() => None,
+        Object::Remote { path, .. } => {
+            object.head().await?.filter(|info| info.size > 0).and(path.filename())
+        }
+    };
+    Ok(name.map(str::to_owned))
+}
