@@ -3,14 +3,34 @@
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
-use clap::{ArgMatches, CommandFactory, FromArgMatches, Parser, ValueEnum};
+use clap::builder::FalseyValueParser;
+use clap::error::ErrorKind;
+use clap::{ArgMatches, CommandFactory, FromArgMatches, Parser, Subcommand, ValueEnum};
+
+const EXAMPLES: &str = "\
+Examples:
+  Open a prompt, with each folder under ./lake as a table:
+    weir --warehouse lake
+
+  Make a table of some files:
+    weir --warehouse lake -c \"CREATE TABLE orders AS SELECT * FROM 'orders/*.csv'\"
+
+  Export a query of a table that is named by its path:
+    weir --format csv -c \"SELECT * FROM 'lake/orders' WHERE amount > 100\" > large.csv
+
+  Run a script from cron, in 1 GiB, with a log:
+    weir --warehouse s3://bucket/lake --memory-limit 1GiB --log weir.log -f nightly.sql
+
+  See what a table needs, and do it:
+    weir health lake/orders
+    weir maintain lake/orders --memory-limit 256MiB";
 
 /// Query, change and maintain Delta Lake tables in SQL, inside a memory limit.
 ///
-/// With neither -c nor -f, statements are read from standard input. The first statement that
-/// fails ends a script, with status 1.
+/// With neither -c nor -f, statements are read from standard input, at a prompt if that is a
+/// terminal. The first statement that fails ends a script, with status 1.
 #[derive(Debug, Parser)]
-#[command(name = "weir", version)]
+#[command(name = "weir", version, after_help = EXAMPLES)]
 pub(crate) struct Args {
     /// Statements to run, separated by semicolons
     #[arg(short = 'c', long = "command", value_name = "SQL", allow_hyphen_values = true)]
@@ -20,33 +40,95 @@ pub(crate) struct Args {
     #[arg(short = 'f', long = "file", value_name = "FILE")]
     files: Vec<PathBuf>,
 
+    /// A path or URL, each folder under which is a table. DROP TABLE deletes that folder
+    #[arg(long, global = true, env = "WEIR_WAREHOUSE", value_name = "URL")]
+    pub warehouse: Option<String>,
+
     /// The memory to stay within, such as 256MiB [default: half of the machine's]
-    #[arg(long, value_name = "SIZE", value_parser = parse_size)]
+    #[arg(long, global = true, env = "WEIR_MEMORY_LIMIT", value_name = "SIZE", value_parser = parse_size)]
     pub memory_limit: Option<usize>,
 
     /// How many threads do the work [default: one for each core]
-    #[arg(long, value_name = "N")]
+    #[arg(long, global = true, env = "WEIR_THREADS", value_name = "N")]
     pub threads: Option<NonZeroUsize>,
 
     /// Where to put what does not fit in memory [default: the temporary folder]
-    #[arg(long, value_name = "DIR")]
+    #[arg(long, global = true, env = "WEIR_SPILL_DIR", value_name = "DIR")]
     pub spill_dir: Option<PathBuf>,
 
     /// The most disk to use for that [default: no limit]
-    #[arg(long, value_name = "SIZE", value_parser = parse_size)]
+    #[arg(long, global = true, env = "WEIR_MAX_SPILL", value_name = "SIZE", value_parser = parse_size)]
     pub max_spill: Option<usize>,
 
     /// Refuse every statement that would write
-    #[arg(long)]
+    #[arg(long, global = true, env = "WEIR_READ_ONLY", value_parser = FalseyValueParser::new())]
     pub read_only: bool,
 
     /// How to print results
-    #[arg(long, value_enum, default_value_t = Format::Table)]
+    #[arg(long, global = true, env = "WEIR_FORMAT", value_enum, default_value_t = Format::Table)]
     pub format: Format,
+
+    /// The most rows of a table to show on a terminal, or 0 for all
+    #[arg(long, global = true, env = "WEIR_MAX_ROWS", value_name = "N", default_value_t = 40)]
+    pub max_rows: usize,
+
+    /// Log the start and end of each step to standard error
+    #[arg(short, long, global = true, env = "WEIR_VERBOSE", value_parser = FalseyValueParser::new())]
+    pub verbose: bool,
+
+    /// Append that log, and warnings, to a file instead, and show no progress
+    #[arg(long, global = true, env = "WEIR_LOG", value_name = "FILE")]
+    pub log: Option<PathBuf>,
+
+    #[command(subcommand)]
+    pub job: Option<Job>,
 
     /// The commands and files, in the order given.
     #[arg(skip)]
     pub scripts: Vec<Script>,
+}
+
+#[derive(Debug, Subcommand)]
+pub(crate) enum Job {
+    /// Draw a table's file sizes and deleted rows, and say what it needs
+    Health {
+        /// A path, a URL, or a name in the warehouse
+        table: String,
+    },
+    /// Drop a table's deleted rows, join its small files, checkpoint it and vacuum it
+    Maintain(Maintain),
+    /// Print the script that completes weir's arguments in a shell
+    Completions { shell: clap_complete::Shell },
+}
+
+#[derive(Debug, clap::Args)]
+pub(crate) struct Maintain {
+    /// A path, a URL, or a name in the warehouse
+    pub table: String,
+
+    /// Say what would be done, and do nothing
+    #[arg(long)]
+    pub dry_run: bool,
+
+    /// The steps to run, with commas between them [default: all]
+    #[arg(long, value_delimiter = ',', value_parser = ["rewrite", "compact", "checkpoint", "clean_log", "vacuum"])]
+    pub steps: Vec<String>,
+
+    /// The size of the files to write [default: the table's]
+    #[arg(long, value_name = "SIZE", value_parser = parse_size)]
+    pub target_size: Option<usize>,
+
+    /// A condition that chooses the partitions to rewrite and compact
+    #[arg(long, value_name = "SQL")]
+    pub filter: Option<String>,
+
+    /// How long vacuum keeps the files of earlier versions [default: the table's]
+    #[arg(long, value_name = "N")]
+    pub retain_hours: Option<f64>,
+
+    /// Commit what is done and stop, after this long
+    #[arg(long, value_name = "N")]
+    pub max_seconds: Option<f64>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum)]
@@ -76,6 +158,11 @@ impl Args {
         let mut scripts: Vec<_> = commands.chain(files).collect();
         scripts.sort_by_key(|(position, _)| *position);
         args.scripts = scripts.into_iter().map(|(_, script)| script).collect();
+        args.warehouse.take_if(|location| location.is_empty());
+        if args.job.is_some() && !args.scripts.is_empty() {
+            let message = "-c and -f cannot be used with a subcommand";
+            Self::command().error(ErrorKind::ArgumentConflict, message).exit();
+        }
         args
     }
 }

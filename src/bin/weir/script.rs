@@ -1,5 +1,29 @@
 //! Cutting text into statements.
 
+#[derive(Debug)]
+pub(crate) struct Statement {
+    pub text: String,
+    /// The line that its text starts on.
+    pub line: u64,
+    /// Where in the text its first comments end.
+    start: usize,
+}
+
+impl Statement {
+    /// Its first word, in capitals.
+    pub(crate) fn verb(&self) -> String {
+        let mut words = self.text[self.start..].split(|c: char| !c.is_ascii_alphabetic());
+        words.find(|word| !word.is_empty()).unwrap_or_default().to_ascii_uppercase()
+    }
+
+    /// Whether it has `OPTIONS`, or a URL with a user or a query, and so must not be repeated.
+    pub(crate) fn may_have_secrets(&self) -> bool {
+        let is_secret =
+            |text: &str| text.split_once("://").is_some_and(|(_, rest)| rest.contains(['@', '?']));
+        self.text.to_ascii_lowercase().contains("options") || self.text.split('\'').any(is_secret)
+    }
+}
+
 /// Gathers lines, and gives each statement as soon as its semicolon has arrived.
 ///
 /// It looks at each character once and keeps no tokens, which would take a hundred times the text.
@@ -7,8 +31,10 @@
 pub(crate) struct Splitter {
     pending: String,
     within: Within,
-    /// Whether `pending` has anything but spaces and comments.
-    has_code: bool,
+    /// Where `pending` first has anything but spaces and comments.
+    code: Option<usize>,
+    /// The lines that ended before `pending`.
+    lines: u64,
 }
 
 /// What the text so far ends inside.
@@ -26,7 +52,7 @@ enum Within {
 
 impl Splitter {
     /// Adds a line, with its ending, and returns the statements that it completes.
-    pub(crate) fn push(&mut self, mut line: &str) -> Vec<String> {
+    pub(crate) fn push(&mut self, mut line: &str) -> Vec<Statement> {
         let mut statements = vec![];
         while !line.is_empty() {
             if self.within == Within::Code
@@ -64,7 +90,7 @@ impl Splitter {
             Within::Code if text.starts_with("/*") => (2, Within::Comments(1)),
             Within::Code if text.starts_with(char::is_whitespace) => return one,
             Within::Code => {
-                self.has_code = true;
+                self.code.get_or_insert(self.pending.len());
                 opening(text).unwrap_or((one, Within::Code))
             }
         };
@@ -74,7 +100,7 @@ impl Splitter {
 
     /// Whether a statement has begun and not ended.
     pub(crate) fn is_in_statement(&self) -> bool {
-        self.has_code || matches!(self.within, Within::Comments(_))
+        self.code.is_some() || matches!(self.within, Within::Comments(_))
     }
 
     /// The bytes of the statement that has begun.
@@ -83,9 +109,16 @@ impl Splitter {
     }
 
     /// Takes the last statement, which needs no semicolon.
-    pub(crate) fn finish(&mut self) -> Option<String> {
+    pub(crate) fn finish(&mut self) -> Option<Statement> {
         let taken = std::mem::take(self);
-        taken.is_in_statement().then(|| taken.pending.trim().to_owned())
+        let after = |text: &str| taken.lines + text.matches('\n').count() as u64;
+        self.lines = after(&taken.pending);
+        let spaces = taken.pending.len() - taken.pending.trim_start().len();
+        taken.is_in_statement().then(|| Statement {
+            text: taken.pending.trim().to_owned(),
+            line: after(&taken.pending[..spaces]) + 1,
+            start: taken.code.map_or(0, |at| at - spaces),
+        })
     }
 }
 
@@ -110,19 +143,23 @@ fn opening(text: &str) -> Option<(usize, Within)> {
 mod tests {
     use super::*;
 
+    fn push(splitter: &mut Splitter, line: &str) -> Vec<String> {
+        splitter.push(line).into_iter().map(|statement| statement.text).collect()
+    }
+
     #[test]
     fn only_a_bare_semicolon_ends_a_statement() {
         let mut splitter = Splitter::default();
-        assert_eq!(splitter.push("SELECT 'é;'; ; SELECT \"a;\n"), ["SELECT 'é;'"]);
+        assert_eq!(push(&mut splitter, "SELECT 'é;'; ; SELECT \"a;\n"), ["SELECT 'é;'"]);
         assert!(splitter.is_in_statement());
-        assert_eq!(splitter.push("b\" /* ; */; -- ;\n"), ["SELECT \"a;\nb\" /* ; */"]);
+        assert_eq!(push(&mut splitter, "b\" /* ; */; -- ;\n"), ["SELECT \"a;\nb\" /* ; */"]);
         assert!(!splitter.is_in_statement());
-        assert_eq!(splitter.finish(), None);
+        assert!(splitter.finish().is_none());
 
         for whole in
             ["'a'';'", r"e'\';'", r"date'\'", "$t$;$$;$t$", "$1", "a$b$", "`;`", "1 /* /* */ ; */"]
         {
-            assert_eq!(splitter.push(&format!("{whole}; 2;")), [whole, "2"]);
+            assert_eq!(push(&mut splitter, &format!("{whole}; 2;")), [whole, "2"]);
         }
     }
 }

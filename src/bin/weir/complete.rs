@@ -1,0 +1,79 @@
+//! What Tab offers at the prompt.
+
+use std::collections::BTreeSet;
+
+use rustyline::completion::{FilenameCompleter, Pair};
+
+use crate::failure::Failure;
+use crate::shell::Shell;
+
+const KEYWORDS: &str = "ADD ALL ALTER ANALYZE AND APPLY AS ASC BETWEEN BIGINT BINARY BOOLEAN BY CASE \
+    CAST CHECK CLUSTER COLUMN COLUMNS COMMENT CONSTRAINT COPY CREATE CROSS DATE DECIMAL DEFAULT \
+    DELETE DELTA DESC DESCRIBE DETAIL DISTINCT DOUBLE DROP DRY ELSE END EXCEPT EXISTS EXPLAIN \
+    EXTERNAL FALSE FLOAT FROM FULL GENERATED GROUP HAVING HISTORY HOURS IDENTITY IF IN INNER INSERT \
+    INT INTERSECT INTERVAL INTO IS JOIN LEFT LIKE LIMIT LOCATION MATCHED MERGE NAME NOT NULL OF \
+    OFFSET ON OPTIMIZE OPTIONS OR ORDER OUTER OVER OVERWRITE PARTITION PARTITIONED PURGE QUALIFY \
+    RENAME REORG REPLACE RESTORE RETAIN RIGHT RUN SELECT SET SHOW SOURCE STORED STRING TABLE TABLES \
+    TBLPROPERTIES THEN TIMESTAMP TO TRUE TRUNCATE TYPE UNION UNSET UPDATE USING VACUUM VALUES \
+    VERSION VIEW WHEN WHERE WITH ZORDER";
+const READERS: [&str; 3] = ["read_csv", "read_json", "read_parquet"];
+
+/// Where the word before the cursor starts, and what it could become. In a string, that is a path
+/// or a table.
+pub(crate) fn candidates(
+    shell: &Shell,
+    entry: &str,
+    at: usize,
+) -> rustyline::Result<(usize, Vec<Pair>)> {
+    let is_word = |c: char| c.is_alphanumeric() || c == '_';
+    let (tables, columns) =
+        shell.work(names(shell, entry.split(|c| !is_word(c)))).unwrap_or_default();
+    let before = &entry[..at];
+    if before.matches('\'').count() % 2 == 1 {
+        let (start, mut paths) = FilenameCompleter::new().complete_path(entry, at)?;
+        paths.extend(matching(tables, &before[start..]));
+        return Ok((start, paths));
+    }
+    let start = before.trim_end_matches(is_word).len();
+    let word = &before[start..];
+    let is_lower = word.contains(char::is_lowercase);
+    let keywords =
+        KEYWORDS.split(' ').map(|own| if is_lower { own.to_lowercase() } else { own.to_owned() });
+    let state = shell.context.state();
+    let functions = (state.table_functions().keys().map(String::as_str).chain(READERS))
+        .chain(state.scalar_functions().keys().map(String::as_str))
+        .chain(state.aggregate_functions().keys().map(String::as_str))
+        .chain(state.window_functions().keys().map(String::as_str));
+    // After a dot, and where nothing is typed, the language's own words would bury the names.
+    let is_open = !word.is_empty() && !before[..start].ends_with('.');
+    let language = keywords.chain(functions.map(str::to_owned)).filter(|_| is_open);
+    Ok((start, matching(tables.into_iter().chain(columns).chain(language), word)))
+}
+
+fn matching(names: impl IntoIterator<Item = String>, word: &str) -> Vec<Pair> {
+    let (word, mut seen) = (word.to_lowercase(), BTreeSet::new());
+    let is_new =
+        |name: &String| name.to_lowercase().starts_with(&word) && seen.insert(name.to_lowercase());
+    let mut names = Vec::from_iter(names.into_iter().filter(is_new));
+    names.sort_by_key(|name| name.to_lowercase());
+    names.into_iter().map(|name| Pair { display: name.clone(), replacement: name }).collect()
+}
+
+/// The tables, and the columns of those that are among some words.
+async fn names<'a>(
+    shell: &Shell,
+    words: impl Iterator<Item = &'a str> + Clone,
+) -> Result<(Vec<String>, Vec<String>), Failure> {
+    // Planning this brings a warehouse's names up to date.
+    datafusion_weir::sql(&shell.context, "SHOW TABLES").await?;
+    let (schema, mut columns) = (shell.context.state().schema_for_ref("")?, vec![]);
+    let tables = schema.table_names();
+    for name in
+        tables.iter().filter(|name| words.clone().any(|word| word.eq_ignore_ascii_case(name)))
+    {
+        if let Ok(Some(table)) = schema.table(name).await {
+            columns.extend(table.schema().fields().iter().map(|field| field.name().clone()));
+        }
+    }
+    Ok((tables, columns))
+}

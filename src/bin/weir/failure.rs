@@ -1,0 +1,54 @@
+//! Why the shell stops early.
+
+use std::io;
+
+use datafusion::arrow::error::ArrowError;
+use datafusion::error::DataFusionError;
+use rustyline::error::ReadlineError;
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum Failure {
+    /// What is wrong with a statement, which may go on to say where.
+    #[error("{0}")]
+    Statement(String),
+    #[error("{0}: {1}")]
+    Io(String, io::Error),
+    #[error("the terminal failed: {0}")]
+    Terminal(#[from] ReadlineError),
+    #[error(
+        "{0}: a line or statement is longer than {1} bytes, the limit on the length of SQL; load \
+         rows from a file, or raise --memory-limit"
+    )]
+    TooLong(String, usize),
+    #[error("cancelled; a write that had not reached its commit has changed nothing")]
+    Interrupted,
+    /// Whatever was reading the results has seen enough.
+    #[error("standard output was closed")]
+    OutputClosed,
+}
+
+impl Failure {
+    /// For `map_err`, with what was being read, written or done.
+    pub(crate) fn io(subject: impl ToString) -> impl FnOnce(io::Error) -> Self {
+        move |error| Self::Io(subject.to_string(), error)
+    }
+}
+
+/// Leaves out the wrappers that an error gathered on its way out.
+impl From<DataFusionError> for Failure {
+    fn from(error: DataFusionError) -> Self {
+        Self::Statement(match (datafusion_weir::Error::find(&error), error.find_root()) {
+            (Some(ours), _) => ours.to_string(),
+            (None, DataFusionError::SQL(cause, _)) => {
+                cause.to_string().replacen("sql parser error", "SQL error", 1)
+            }
+            _ => error.strip_backtrace().replace("\ncaused by\n", ": "),
+        })
+    }
+}
+
+impl From<ArrowError> for Failure {
+    fn from(error: ArrowError) -> Self {
+        DataFusionError::from(error).into()
+    }
+}

@@ -1,0 +1,53 @@
+//! The subcommands.
+
+use clap::CommandFactory;
+
+use crate::args::{Args, Format, Job, Maintain};
+use crate::failure::Failure;
+use crate::shell::Shell;
+use crate::{health, output};
+
+pub(crate) fn run(job: &Job, shell: &Shell) -> Result<(), Failure> {
+    let query = match job {
+        Job::Completions { shell } => {
+            let mut script = vec![];
+            clap_complete::generate(*shell, &mut Args::command(), "weir", &mut script);
+            return output::write(&script);
+        }
+        Job::Health { table } if shell.style.format == Format::Table => {
+            return output::write(shell.work(health::report(&shell.context, table))?.as_bytes());
+        }
+        Job::Health { table } => format!("SELECT * FROM lake_health({})", literal(table)),
+        Job::Maintain(maintain) => maintain.query(shell.style.is_fitted()),
+    };
+    // The user wrote no SQL for an error to point at.
+    shell.work(async {
+        let rows = datafusion_weir::sql(&shell.context, &query).await?.execute_stream().await?;
+        shell.style.print(rows, true).await.map(drop)
+    })
+}
+
+/// Text as a string of SQL.
+pub(crate) fn literal(text: &str) -> String {
+    format!("'{}'", text.replace('\'', "''"))
+}
+
+impl Maintain {
+    fn query(&self, is_brief: bool) -> String {
+        let options = [
+            ("dry_run", Some(self.dry_run.to_string())),
+            ("steps", (!self.steps.is_empty()).then(|| self.steps.join(","))),
+            ("target_size", self.target_size.map(|size| size.to_string())),
+            ("filter", self.filter.clone()),
+            ("retain_hours", self.retain_hours.map(|hours| hours.to_string())),
+            ("max_seconds", self.max_seconds.map(|seconds| seconds.to_string())),
+        ];
+        let option = |(name, value): (&str, Option<String>)| {
+            Some(format!(", {name} => {}", literal(&value?)))
+        };
+        let options: String = options.into_iter().filter_map(option).collect();
+        let brief = "step, seconds, files, files_written AS written, deleted_rows_after AS deleted_rows, note";
+        let columns = if is_brief { brief } else { "*" };
+        format!("SELECT {columns} FROM lake_maintain({}{options})", literal(&self.table))
+    }
+}

@@ -1,0 +1,100 @@
+//! JSON lines that read back to the same values.
+
+use std::sync::Arc;
+
+use datafusion::arrow::array::{Array, ArrayRef, AsArray, MapArray, RecordBatch};
+use datafusion::arrow::compute::cast;
+use datafusion::arrow::datatypes::{DataType, FieldRef, Float64Type};
+use datafusion::arrow::error::ArrowError;
+use datafusion::arrow::json::writer::{
+    Encoder, EncoderFactory, EncoderOptions, LineDelimited, NullableEncoder, WriterBuilder,
+    make_encoder,
+};
+use datafusion::arrow::util::display::{ArrayFormatter, FormatOptions};
+
+use super::{Printer, write};
+use crate::failure::Failure;
+
+pub(super) struct Json;
+
+impl Printer for Json {
+    fn push(&mut self, rows: RecordBatch) -> Result<(), Failure> {
+        let builder = WriterBuilder::new().with_explicit_nulls(true);
+        let mut writer =
+            builder.with_encoder_factory(Arc::new(Lossless)).build::<_, LineDelimited>(vec![]);
+        writer.write(&rows)?;
+        write(&writer.into_inner())
+    }
+}
+
+/// Those that this format has, for nested values in another.
+pub(super) fn options() -> EncoderOptions {
+    EncoderOptions::default().with_explicit_nulls(true).with_encoder_factory(Arc::new(Lossless))
+}
+
+/// Arrow writes NaN and the infinities as null, and refuses a map whose keys are not text. This
+/// writes each as a string.
+#[derive(Debug)]
+struct Lossless;
+
+impl EncoderFactory for Lossless {
+    fn make_default_encoder<'a>(
+        &self,
+        field: &'a FieldRef,
+        array: &'a dyn Array,
+        options: &'a EncoderOptions,
+    ) -> Result<Option<NullableEncoder<'a>>, ArrowError> {
+        let texts = |array| ArrayFormatter::try_new(array, &const { FormatOptions::new() });
+        let encoder: Box<dyn Encoder + 'a> = match array.as_map_opt() {
+            Some(maps) if !maps.key_type().is_string() => {
+                let values = make_encoder(field, maps.values(), options)?;
+                Box::new(Maps { maps, keys: texts(maps.keys().as_ref())?, values })
+            }
+            None if array.data_type().is_floating() => {
+                let doubles = cast(array, &DataType::Float64)?;
+                if doubles.as_primitive::<Float64Type>().values().iter().all(|own| own.is_finite())
+                {
+                    return Ok(None);
+                }
+                Box::new(Floats { doubles, texts: texts(array)? })
+            }
+            _ => return Ok(None),
+        };
+        Ok(Some(NullableEncoder::new(encoder, array.nulls().cloned())))
+    }
+}
+
+struct Floats<'a> {
+    doubles: ArrayRef,
+    texts: ArrayFormatter<'a>,
+}
+
+impl Encoder for Floats<'_> {
+    fn encode(&mut self, at: usize, out: &mut Vec<u8>) {
+        let is_finite = self.doubles.as_primitive::<Float64Type>().value(at).is_finite();
+        let quote = if is_finite { "" } else { "\"" };
+        out.extend(format!("{quote}{}{quote}", self.texts.value(at)).bytes());
+    }
+}
+
+struct Maps<'a> {
+    maps: &'a MapArray,
+    keys: ArrayFormatter<'a>,
+    values: NullableEncoder<'a>,
+}
+
+impl Encoder for Maps<'_> {
+    fn encode(&mut self, at: usize, out: &mut Vec<u8>) {
+        let [start, end] = [at, at + 1].map(|at| self.maps.value_offsets()[at] as usize);
+        out.push(b'{');
+        for entry in start..end {
+            let key = serde_json::Value::String(self.keys.value(entry).to_string());
+            out.extend(format!("{}{key}:", if entry > start { "," } else { "" }).bytes());
+            match self.values.is_null(entry) {
+                true => out.extend(b"null"),
+                false => self.values.encode(entry, out),
+            }
+        }
+        out.push(b'}');
+    }
+}

@@ -1,0 +1,103 @@
+//! Printing results as they arrive.
+
+mod csv;
+mod fitted;
+mod json;
+mod table;
+
+use std::cell::Cell;
+use std::io::{self, IsTerminal, Write};
+
+use console::Term;
+use datafusion::arrow::array::RecordBatch;
+use datafusion::execution::SendableRecordBatchStream;
+use futures::TryStreamExt;
+
+use crate::args::Format;
+use crate::failure::Failure;
+use crate::status;
+
+/// Aligning columns takes all of their rows, so a long table is printed in pages.
+const PAGE_ROWS: usize = 1000;
+const PAGE_BYTES: usize = 8 << 20;
+
+/// How results are printed.
+pub(crate) struct Style {
+    pub format: Format,
+    /// For a table on a terminal. Zero is no limit.
+    pub max_rows: Cell<usize>,
+}
+
+/// Prints one result.
+trait Printer {
+    /// Takes up to a page of rows. The first call comes even if there are none.
+    fn push(&mut self, rows: RecordBatch) -> Result<(), Failure>;
+
+    fn finish(&mut self) -> Result<(), Failure> {
+        Ok(())
+    }
+}
+
+impl Style {
+    pub(crate) fn new(format: Format, max_rows: usize) -> Self {
+        Self { format, max_rows: max_rows.into() }
+    }
+
+    /// Whether results are cut to fit a terminal.
+    pub(crate) fn is_fitted(&self) -> bool {
+        self.format == Format::Table && io::stdout().is_terminal()
+    }
+
+    /// Prints rows, and all of them if they are `needed_whole`. Returns how many, unless they have
+    /// no columns, as when a statement defines or sets something.
+    pub(crate) async fn print(
+        &self,
+        mut rows: SendableRecordBatchStream,
+        needed_whole: bool,
+    ) -> Result<Option<u64>, Failure> {
+        let schema = rows.schema();
+        let Some(first) = schema.fields().first() else {
+            while rows.try_next().await?.is_some() {}
+            return Ok(None);
+        };
+        let is_fitted = self.is_fitted() && first.name() != "plan_type";
+        let mut printer: Box<dyn Printer> = match self.format {
+            Format::Table if is_fitted => {
+                Box::new(fitted::Fitted::new(&schema, Term::stdout().size().1.into()))
+            }
+            Format::Table => Box::new(table::Table::new(schema.clone())),
+            Format::Csv => Box::new(csv::Csv::default()),
+            Format::Json => Box::new(json::Json),
+        };
+        let limit =
+            Some(self.max_rows.get()).filter(|&most| most > 0 && is_fitted && !needed_whole);
+        let (limit, mut printed, mut has_more) = (limit.unwrap_or(usize::MAX), 0, false);
+        while !has_more && let Some(batch) = rows.try_next().await? {
+            let count = batch.num_rows().min(limit - printed);
+            for start in (0..count).step_by(PAGE_ROWS) {
+                printer.push(batch.slice(start, PAGE_ROWS.min(count - start)))?;
+            }
+            (printed, has_more) = (printed + count, count < batch.num_rows());
+            // A stream that is always ready would otherwise never be cancelled.
+            tokio::task::yield_now().await;
+        }
+        if printed == 0 {
+            printer.push(RecordBatch::new_empty(schema))?;
+        }
+        printer.finish()?;
+        if has_more {
+            write(b"There are more rows; for all, use --max-rows 0, or .rows 0 at the prompt.\n")?;
+        }
+        Ok(Some(printed as u64))
+    }
+}
+
+/// Writes to standard output.
+pub(crate) fn write(text: &[u8]) -> Result<(), Failure> {
+    let mut stdout = io::stdout();
+    let written = status::make_way(|| stdout.write_all(text).and_then(|()| stdout.flush()));
+    written.map_err(|error| match error.kind() {
+        io::ErrorKind::BrokenPipe => Failure::OutputClosed,
+        _ => Failure::Io("standard output".to_owned(), error),
+    })
+}
