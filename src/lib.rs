@@ -28,6 +28,15 @@
 //! ```
 //!
 //! The limit is that of the session's memory pool. What does not fit goes to its disk manager.
+//!
+//! | To | Use |
+//! |---|---|
+//! | Add Weir to a session | [`register`], or [`register_with`] and [`Options`] |
+//! | Run any statement, or load files | [`sql()`] |
+//! | Write from Rust | [`Table::open`], [`Table::append`], [`Table::merge`] |
+//! | Compact, checkpoint and vacuum | [`Table::maintain`] |
+//! | Follow long work | [`Options::with_statement_progress`] |
+//! | Tell a conflict from bad input or a storage fault | [`ErrorKind::of`], [`Error::find`] |
 
 // Each module uses only those above it.
 mod error;
@@ -82,3 +91,7 @@ pub use maintain::Step;
 pub use memory::default_memory_limit;
 pub use protocol::properties::parse_size;
 pub use sql::Table;
+
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+struct Readme;

@@ -55,6 +55,27 @@ impl Table {
     /// Columns are matched by name and cast to the table's types. One that the stream lacks gets
     /// its default, and one that the table lacks is an error unless the
     /// [schema is merged](Append::with_merge_schema). Rows keep their order within each file.
+    ///
+    /// ```
+    /// use datafusion_weir::Table;
+    /// use datafusion_weir::datafusion::prelude::SessionContext;
+    ///
+    /// # #[tokio::main]
+    /// # async fn main() -> datafusion_weir::datafusion::error::Result<()> {
+    /// # let folder = tempfile::tempdir()?;
+    /// # let location = folder.path().to_str().unwrap();
+    /// # let context = SessionContext::new();
+    /// # datafusion_weir::register(&context)?;
+    /// # let create = format!("CREATE TABLE t (id BIGINT) LOCATION '{location}'");
+    /// # datafusion_weir::sql(&context, &create).await?;
+    /// let table = Table::open(&context, location).await?;
+    /// let rows = context.sql("SELECT value AS id FROM range(10)").await?.execute_stream().await?;
+    /// let result = table.append(&context, rows).with_app_version("loader", 7).await?;
+    /// assert_eq!((result.version, result.rows_inserted), (1, 10));
+    /// assert_eq!(table.app_version(&context, "loader").await?, Some(7));
+    /// # Ok(())
+    /// # }
+    /// ```
     pub fn append(&self, context: &SessionContext, rows: SendableRecordBatchStream) -> Append {
         Append { call: Call::new(self, context.state()), rows }
     }

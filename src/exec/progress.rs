@@ -162,8 +162,8 @@ impl Reporter {
     fn end(&self, outcome: &str) {
         self.update(|progress| {
             progress.is_finished = true;
-            let Progress { files_done: files, bytes_done: bytes, rows_done, .. } = *progress;
-            let rows = Some(rows_done).filter(|&rows| rows > 0);
+            let counts = [progress.files_done, progress.bytes_done, progress.rows_done];
+            let [files, bytes, rows] = counts.map(|count| (count > 0).then_some(count));
             let seconds = self.started.elapsed().as_millis() as f64 / 1e3;
             tracing::info!(parent: &self.span, files, bytes, rows, seconds, "{outcome}");
         });

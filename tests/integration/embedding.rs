@@ -12,7 +12,7 @@ use datafusion::logical_expr::LogicalPlan;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_planner::{DefaultPhysicalPlanner, PhysicalPlanner};
 use datafusion::prelude::{SessionContext, col, lit};
-use datafusion_weir::{ErrorKind, MergeAction, Table};
+use datafusion_weir::{ErrorKind, MergeAction, Options, Progress, Step, Table};
 
 use crate::support::{Lake, assert_error};
 
@@ -170,4 +170,48 @@ async fn names_are_found_in_any_case_when_the_session_lowers_them() {
     let lake = Lake::over(SessionContext::new());
     lake.run("CREATE TABLE t (\"orderId\" INT) LOCATION '$DIR/t'; INSERT INTO t (orderId) VALUES (1); UPDATE t SET orderId = ORDERID + 1").await;
     assert_eq!(lake.run("SELECT t.orderId FROM t WHERE orderid = 2").await, ["2"]);
+}
+
+#[tokio::test]
+async fn maintenance_has_typed_results_and_reports_only_its_own_steps() {
+    let (sender, reports) = std::sync::mpsc::channel();
+    let subscriber = |name| {
+        let sender = sender.clone();
+        move |now: &Progress| _ = now.is_finished.then(|| sender.send((name, now.step)))
+    };
+    let context = SessionContext::new();
+    datafusion_weir::register_with(&context, Options::new().with_progress(subscriber("some")))
+        .unwrap();
+    datafusion_weir::register_with(
+        &context,
+        Options::new().with_statement_progress(subscriber("all")),
+    )
+    .unwrap();
+    let lake = stock(context).await;
+    lake.run("DELETE FROM t WHERE id = 1").await;
+    let mut steps = Vec::from_iter(reports.try_iter());
+    steps.sort();
+    steps.dedup();
+    assert_eq!(steps, ["commit", "replay", "scan", "write"].map(|step| ("all", step)));
+
+    let table = Table::open(&lake.context, &lake.expand("$DIR/t")).await.unwrap();
+    let maintain = || table.maintain(&lake.context).with_steps([Step::Checkpoint, Step::Rewrite]);
+    // Spawning shows that the future is `Send`.
+    let done = tokio::spawn(maintain().into_future()).await.unwrap().unwrap();
+    let done =
+        Vec::from_iter(done.iter().map(|own| (own.step, own.files, own.deleted_rows_before)));
+    assert_eq!(done, [(Step::Rewrite, 1, 1), (Step::Checkpoint, 0, 0)]);
+    let expected = ["rewrite", "checkpoint"].map(|step| [("some", step), ("all", step)]);
+    assert_eq!(Vec::from_iter(reports.try_iter()), expected.concat());
+    assert_error(
+        &maintain().with_threshold(2.0).await.unwrap_err(),
+        ErrorKind::InvalidInput,
+        "threshold",
+    );
+    assert_eq!(lake.rows().await, ["2 20", "3 NULL"]);
+
+    let query =
+        async move { datafusion_weir::sql(&lake.context, "SELECT 1 / 0").await?.collect().await };
+    let error = tokio::spawn(query).await.unwrap().unwrap_err();
+    assert_eq!(ErrorKind::of(&error), Some(ErrorKind::InvalidInput));
 }

@@ -17,14 +17,20 @@ mod feed;
 mod hints;
 mod histories;
 mod limits;
+#[cfg(feature = "cli")]
+mod loading;
 mod log;
 mod log_cleanup;
 mod log_files;
 mod long_life;
 mod maintenance;
+#[cfg(all(feature = "cli", unix))]
+mod manual;
 mod model;
 mod names_and_paths;
 mod ordering;
+#[cfg(feature = "cli")]
+mod output;
 mod patching;
 mod precedence;
 mod queries;
@@ -41,8 +47,11 @@ mod spilling;
 mod statistics;
 mod stopping;
 mod support;
+#[cfg(all(feature = "cli", unix))]
+mod terminal;
 mod throughput;
 mod upserts;
 mod vacuum;
+mod warehouse;
 mod ways;
 mod writes;

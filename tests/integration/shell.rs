@@ -1,32 +1,11 @@
 //! The `weir` program.
 
-use std::io::{Read, Write};
-use std::path::Path;
-use std::process::{Command, Stdio};
+use std::io::Read;
 
 use tempfile::TempDir;
 
+use crate::support::program::{command, csv, weir};
 use crate::support::{files_under, kernel};
-
-fn command(folder: &Path, args: &[&str]) -> Command {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_weir"));
-    command
-        .args(args)
-        .current_dir(folder)
-        .stdin(Stdio::piped())
-        .stdout(Stdio::piped())
-        .stderr(Stdio::piped());
-    command
-}
-
-/// The status, standard output and standard error of one run.
-fn weir(folder: &Path, args: &[&str], input: &str) -> (i32, String, String) {
-    let mut child = command(folder, args).spawn().unwrap();
-    child.stdin.take().unwrap().write_all(input.as_bytes()).unwrap();
-    let output = child.wait_with_output().unwrap();
-    let text = |bytes| String::from_utf8(bytes).unwrap();
-    (output.status.code().unwrap(), text(output.stdout), text(output.stderr))
-}
 
 #[test]
 fn the_tour_runs_twice() {
@@ -203,4 +182,117 @@ fn a_growing_backlog_is_warned_of_once() {
 
     let (status, _, errors) = weir(folder.path(), &["--read-only", "-c", "OPTIMIZE 't'"], "");
     assert!(status == 1 && errors.contains("read-only"), "{errors}");
+}
+
+#[test]
+fn errors_point_at_their_place_and_suggest_a_name() {
+    let folder = TempDir::new().unwrap();
+    csv(folder.path(), "CREATE TABLE orders (id INT, amount INT)");
+    for (statement, word, hint) in [
+        ("SELECT id, amonut FROM orders", "amonut", "amount'?"),
+        ("SELECT * FROM ordrs", "ordrs", "'orders'?"),
+        ("DROP TABLE ordres", "ordres", "'orders'?"),
+        ("SELECT uper('a')", "uper", "'upper'?"),
+        ("SELECT * FROM lake_helth('orders')", "lake_helth", "'lake_health'?"),
+        ("SELECT * FROM lake_vacuum('orders', dryrun => true)", "dryrun", "'dry_run'?"),
+        ("SELECT * FROM read_csv('a.csv', delimeter => ';')", "delimeter", "'delimiter'?"),
+        ("UPDATE orders SET amont = 1", "amont", "'amount'?"),
+        ("INSERT INTO orders (id, amont) VALUES (1, 2)", "amont", "'amount'?"),
+        ("ALTER TABLE orders RENAME COLUMN amont TO a", "amont", "'amount'?"),
+        ("SET lake.comit_message = 'a'", "comit_message", "'commit_message'?"),
+        ("SELECT 'é' FROM orders WHERE id id2", "id2", "Expected"),
+    ] {
+        std::fs::write(
+            folder.path().join("s.sql"),
+            format!("SET lake.app_id = 'a';\n-- next\n{statement};"),
+        )
+        .unwrap();
+        let (status, _, errors) = weir(folder.path(), &["--warehouse", "lake", "-f", "s.sql"], "");
+        assert!(status == 1 && errors.contains(hint) && errors.contains("s.sql:3\n"), "{errors}");
+        let [marks, line] = [0, 1].map(|at| errors.lines().nth_back(at).unwrap().chars());
+        let marked: String =
+            line.zip(marks).filter(|(_, mark)| *mark == '^').map(|(c, _)| c).collect();
+        assert_eq!(marked, word, "{errors}");
+    }
+    let (_, _, errors) = weir(folder.path(), &["--warehouse", "lake", "health", "ordrs"], "");
+    assert!(errors.contains("did you mean 'orders'?"), "{errors}");
+    let (_, _, errors) =
+        weir(folder.path(), &[], "CREATE TABLE t LOCATION 't' OPTIONS ('key' 'hush') oops");
+    assert!(errors.starts_with("Error: ") && !errors.contains("hush"), "{errors}");
+}
+
+#[test]
+fn steps_are_logged_to_the_console_or_to_a_file() {
+    let folder = TempDir::new().unwrap();
+    std::fs::write(folder.path().join("a.csv"), "id\n1\n2\n").unwrap();
+    let script =
+        "CREATE OR REPLACE TABLE t LOCATION 't' AS SELECT * FROM 'a.csv' WHERE 'private' > ''";
+    let (_, _, shown) = weir(folder.path(), &["-v"], script);
+    assert_eq!(weir(folder.path(), &["--log", "log"], script), (0, String::new(), String::new()));
+    let (status, _, errors) = weir(folder.path(), &["--log", "log"], "SELECT * FROM 'b.csv'");
+    let kept = std::fs::read_to_string(folder.path().join("log")).unwrap();
+    assert!(
+        status == 1 && errors.contains("b.csv") && kept.contains("b.csv'; check the path"),
+        "{kept}"
+    );
+    for log in [shown, kept] {
+        let has =
+            |words: &[&str]| log.lines().any(|line| words.iter().all(|own| line.contains(own)));
+        for step in ["CREATE", "survey", "load", "write", "commit"] {
+            assert!(has(&[step, "started"]) && has(&[step, "seconds="]), "{step} in {log}");
+        }
+        assert!(has(&["write", "files=1", "rows=2"]) && !has(&["private"]), "{log}");
+    }
+}
+
+#[test]
+fn health_draws_a_table_and_maintain_mends_it() {
+    let folder = TempDir::new().unwrap();
+    let table = "it's here";
+    csv(
+        folder.path(),
+        "CREATE TABLE t LOCATION 'it''s here' AS SELECT value AS k FROM range(1000);
+         INSERT INTO t VALUES (-1); INSERT INTO t VALUES (-2); DELETE FROM t WHERE k >= 850",
+    );
+    let health = || weir(folder.path(), &["health", table], "").1;
+    let before = health();
+    for part in [
+        "852 rows in 3 files",
+        "under 64 KiB |█",
+        "█ 1 file, 150 rows",
+        r"weir maintain 'it'\''s here'",
+    ] {
+        assert!(before.contains(part), "{part} in {before}");
+    }
+    assert_eq!(weir(folder.path(), &["maintain", table, "--dry-run"], "").0, 0);
+    assert_eq!(weir(folder.path(), &["--read-only", "maintain", table], "").0, 1);
+    assert_eq!(health(), before);
+    let (status, output, errors) = weir(folder.path(), &["maintain", table, "--format", "csv"], "");
+    assert_eq!((status, output.lines().count(), &*errors), (0, 6, ""));
+    assert!(health().contains("852 rows in 1 file") && health().contains("nothing needs doing"));
+    assert!(
+        weir(folder.path(), &["health", table, "--format", "json"], "").1.contains("\"files\":1,")
+    );
+    assert_eq!(weir(folder.path(), &["-c", "SELECT 1", "health", table], "").0, 2);
+}
+
+#[test]
+fn help_version_completions_and_the_environment() {
+    let folder = TempDir::new().unwrap();
+    let print = |args: &[&str]| weir(folder.path(), args, "").1;
+    assert_eq!(print(&["--version"]), format!("weir {}\n", env!("CARGO_PKG_VERSION")));
+    assert!(print(&["--help"]).contains("Examples:"));
+    assert!(print(&["completions", "bash"]).contains("--memory-limit"));
+    let run = |read_only: &str, args: &[&str]| {
+        let variables =
+            [("WEIR_WAREHOUSE", "lake"), ("WEIR_FORMAT", "json"), ("WEIR_READ_ONLY", read_only)];
+        let output = command(folder.path(), args).envs(variables).output().unwrap();
+        (output.status.success(), String::from_utf8(output.stdout).unwrap())
+    };
+    assert!(!run("1", &["-c", "CREATE TABLE t AS SELECT 1 AS a"]).0);
+    assert_eq!(
+        run("0", &["-c", "CREATE TABLE t AS SELECT 1 AS a; SELECT * FROM t"]).1,
+        "{\"a\":1}\n"
+    );
+    assert_eq!(run("1", &["--format", "csv", "-c", "SELECT * FROM t"]).1, "a\n1\n");
 }

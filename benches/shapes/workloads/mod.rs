@@ -6,6 +6,7 @@ mod digest;
 mod features;
 mod files;
 mod hosts;
+mod load;
 mod log;
 mod maintenance;
 mod merge;
@@ -34,6 +35,7 @@ pub fn shapes(size: Size) -> Vec<Shape> {
     let groups = [
         log::shapes,
         write::shapes,
+        load::shapes,
         read::shapes,
         merge::shapes,
         queries::shapes,

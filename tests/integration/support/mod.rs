@@ -2,6 +2,8 @@
 
 pub mod faults;
 pub mod kernel;
+#[cfg(feature = "cli")]
+pub mod program;
 #[cfg(feature = "cloud")]
 pub mod proxy;
 pub mod servers;
@@ -101,6 +103,12 @@ impl Lake {
 
     pub fn path(&self, relative: &str) -> PathBuf {
         self.folder.path().join(relative)
+    }
+
+    /// Writes a file, and any folders above it.
+    pub fn write(&self, relative: &str, contents: impl AsRef<[u8]>) {
+        fs::create_dir_all(self.path(relative).parent().unwrap()).unwrap();
+        fs::write(self.path(relative), contents).unwrap();
     }
 
     pub fn expand(&self, sql: &str) -> String {

@@ -1,0 +1,322 @@
+//! Loading files as people save them.
+
+use datafusion::arrow::ipc::writer::StreamWriter;
+use datafusion::datasource::file_format::file_compression_type::FileCompressionType;
+use datafusion_weir::ErrorKind;
+use futures::{StreamExt, TryStreamExt, stream};
+use proptest::prelude::*;
+
+use crate::support::faults::{Fault, FaultyStore};
+use crate::support::{Lake, NO_MEMORY, cells};
+
+const CLEAN: &str = "id,name,zip,amount,day\n1,Zoë Müller,01234,1234.5,2025-01-31\n2,\"Li, \"\"Jo\"\"\",90210,0.25,2025-04-03\n";
+const TABLE: &str = "CREATE OR REPLACE TABLE t (id INT, name STRING, zip STRING, amount DECIMAL(10, 2), day DATE) LOCATION '$DIR/t'";
+const ROWS: [&str; 2] =
+    ["1 Zoë Müller 01234 1234.50 2025-01-31", "2 Li, \"Jo\" 90210 0.25 2025-04-03"];
+
+/// The names and types of a relation's columns, and then its rows in order.
+async fn read(lake: &Lake, relation: &str) -> Vec<String> {
+    let query = format!("SELECT * FROM {relation}");
+    let batches = lake.batches(&query).await.unwrap_or_else(|error| panic!("{relation}: {error}"));
+    let fields = batches[0].schema_ref().fields().iter();
+    let columns = Vec::from_iter(
+        fields.map(|own| format!("{} {}", own.name().to_lowercase(), own.data_type())),
+    );
+    [vec![columns.join(", ")], cells(&batches).iter().map(|row| row.join("|")).collect()].concat()
+}
+
+async fn fails(lake: &Lake, statement: &str, parts: &[&str]) {
+    let error = lake.batches(statement).await.expect_err(statement);
+    assert!(ErrorKind::of(&error).is_some(), "{error:?}");
+    assert!(parts.iter().all(|part| error.to_string().contains(part)), "{parts:?} in {error}");
+}
+
+#[tokio::test]
+async fn a_file_as_people_save_it_gives_the_rows_of_a_clean_one() {
+    let lake = Lake::new();
+    let utf16 =
+        |order: fn(u16) -> [u8; 2], text: &str| text.encode_utf16().flat_map(order).collect();
+    let (header, body) = CLEAN.split_once('\n').unwrap();
+    let dates =
+        |first, second| CLEAN.replace("2025-01-31", first).replace("2025-04-03", second).into();
+    let european = "id;name;zip;amount;day\n1;Zoë Müller;01234;1.234,5;31.01.2025\n2;\"Li, \"\"Jo\"\"\";90210;0,25;03.04.2025\n";
+    let variants: [Vec<u8>; 21] = [
+        format!("\u{feff}{CLEAN}").into(),
+        CLEAN.replace('\n', "\r\n").into(),
+        CLEAN.replace('\n', "\r").into(),
+        CLEAN.trim_end().into(),
+        utf16(u16::to_le_bytes, &format!("\u{feff}{CLEAN}")),
+        utf16(u16::to_be_bytes, &format!("\u{feff}{CLEAN}")),
+        utf16(u16::to_le_bytes, CLEAN),
+        CLEAN.chars().map(|c| c as u8).collect(),
+        european.into(),
+        format!("sep=;\r\n{european}").into(),
+        format!("Umsätze, Januar;;;;\n;;;;\n{european}").into(),
+        CLEAN.replace(',', "\t").replace("Li\t", "Li,").into(),
+        format!("Orders of January\n{CLEAN}").into(),
+        format!("Orders\nMade on 1 May, by hand\n\n{CLEAN}").into(),
+        format!("\n{header}\n\n,,,,\n{body}  \n,,,,\n").into(),
+        format!(" ID , Name,ZIP ,Amount,Day\n{body}").into(),
+        CLEAN.replace('\n', ",\n").into(),
+        CLEAN.replace("1234.5", "\"1,234.5\"").into(),
+        dates("31/01/2025", "03/04/2025"),
+        dates("1/31/2025", "4/3/2025"),
+        dates("31-Jan-2025", "\"April 3, 2025\""),
+    ];
+    lake.write("clean.csv", CLEAN);
+    let clean = read(&lake, "'$DIR/clean.csv'").await;
+    assert_eq!(clean[0], "id Int64, name Utf8, zip Utf8, amount Float64, day Date32");
+    for (at, variant) in variants.iter().enumerate() {
+        let file = format!("'$DIR/{at}.csv'");
+        lake.write(&format!("{at}.csv"), variant);
+        assert_eq!(read(&lake, &file).await, clean, "{at}");
+        lake.run(&format!("{TABLE}; INSERT INTO t BY NAME SELECT * FROM {file}")).await;
+        assert_eq!(lake.run("SELECT * FROM t").await, ROWS, "{at}");
+    }
+}
+
+#[tokio::test]
+async fn every_format_loads_compressed_or_not_in_every_statement() {
+    let lake = Lake::with_budget(NO_MEMORY);
+    lake.write("a.csv", CLEAN);
+    lake.write("a.tsv", CLEAN.replace(',', "\t").replace("Li\t", "Li,"));
+    for format in ["json", "parquet", "arrow"] {
+        lake.run(&format!("COPY '$DIR/a.csv' TO '$DIR/a.{format}'")).await;
+    }
+    let lines = std::fs::read_to_string(lake.path("a.json")).unwrap();
+    lake.write(
+        "array.json",
+        format!("[\n{}\n]", lines.trim().replace('\n', ",\n").replace(",\"", ",\n  \"")),
+    );
+    let rows = lake.batches("SELECT * FROM '$DIR/a.csv'").await.unwrap();
+    let mut arrows = StreamWriter::try_new(vec![], &rows[0].schema()).unwrap();
+    arrows.write(&rows[0]).unwrap();
+    lake.write("a.arrows", arrows.into_inner().unwrap());
+
+    use FileCompressionType as Codec;
+    let codecs = [
+        ("", Codec::UNCOMPRESSED),
+        (".gz", Codec::GZIP),
+        (".zst", Codec::ZSTD),
+        (".bz2", Codec::BZIP2),
+        (".xz", Codec::XZ),
+    ];
+    let statements = [
+        format!("{TABLE} AS SELECT * FROM FILE"),
+        format!("{TABLE}; INSERT INTO t SELECT * FROM FILE"),
+        format!(
+            "{TABLE}; INSERT INTO t (id) VALUES (1); MERGE INTO t USING FILE s ON t.id = s.id WHEN MATCHED THEN UPDATE SET * WHEN NOT MATCHED THEN INSERT *"
+        ),
+    ];
+    let mut statements = statements.iter().cycle();
+    for name in ["a.csv", "a.tsv", "a.json", "array.json", "a.parquet", "a.arrow", "a.arrows"] {
+        for (ending, codec) in codecs {
+            let plain = stream::iter([Ok(std::fs::read(lake.path(name)).unwrap().into())]);
+            let packed: Vec<_> = codec
+                .convert_to_compress_stream(plain.boxed())
+                .unwrap()
+                .try_collect()
+                .await
+                .unwrap();
+            lake.write(&format!("{name}{ending}"), packed.concat());
+            lake.run(
+                &statements.next().unwrap().replace("FILE", &format!("'$DIR/{name}{ending}'")),
+            )
+            .await;
+            assert_eq!(lake.run("SELECT * FROM t").await, ROWS, "{name}{ending}");
+        }
+    }
+    assert_eq!(lake.rows().await, ROWS);
+}
+
+#[tokio::test]
+async fn globs_and_folders_are_joined_by_name() {
+    let lake = Lake::with_budget(NO_MEMORY);
+    lake.write("in/year=2024/a.csv", "id,note\n1,x\n");
+    lake.write("in/year=2025/b.csv", "Note;ID;extra\ny;2,5;true\n");
+    lake.write("in/year=2025/empty.csv", "");
+    lake.write("in/year=2025/.hidden.csv", "id\n9\n");
+    lake.write("in/README.md", "Not data");
+    let all =
+        ["id Float64, note Utf8, year Int64, extra Boolean", "1.0|x|2024|NULL", "2.5|y|2025|true"];
+    for location in ["in", "in/", "in/*/*.csv", "in/**/*.csv", "in/year=*", "**/?.csv"] {
+        assert_eq!(read(&lake, &format!("'$DIR/{location}'")).await, all, "{location}");
+    }
+    assert_eq!(lake.run("SELECT a.id FROM '$DIR/in/year=2024/a.csv'").await, ["1"]);
+    for location in ["in/*.csv", "absent.csv", "absent/*.csv"] {
+        fails(&lake, &format!("SELECT * FROM '$DIR/{location}'"), &["there is no file", location])
+            .await;
+    }
+
+    // A Delta table's folder is the table, and never its files.
+    lake.run("CREATE TABLE t LOCATION '$DIR/in/t' AS SELECT * FROM range(100); DELETE FROM t WHERE value > 0").await;
+    assert_eq!(lake.run("SELECT * FROM '$DIR/in/t'").await, ["0"]);
+    for relation in ["'$DIR/in'", "read_parquet('$DIR/in/t')"] {
+        fails(&lake, &format!("SELECT * FROM {relation}"), &["holds the Delta table"]).await;
+    }
+}
+
+#[tokio::test]
+async fn a_type_is_that_of_all_the_values() {
+    let lake = Lake::new();
+    let start = "1,1,1,1,2025-01-31,\n".repeat(30_000);
+    lake.write(
+        "a.csv",
+        format!("a,b,c,d,e,f\n{start}1.5,n/a,007,12345678901234567890,2025-01-31 10:00,é\n"),
+    );
+    assert_eq!(
+        read(&lake, "'$DIR/a.csv' OFFSET 29999").await,
+        [
+            "a Float64, b Utf8, c Utf8, d Decimal128(38, 0), e Timestamp(µs), f Utf8",
+            "1.0|1|1|1|2025-01-31T00:00:00|NULL",
+            "1.5|n/a|007|12345678901234567890|2025-01-31T10:00:00|é"
+        ]
+    );
+    lake.write("a.json", r#"{"a": 1, "s": {"x": [1]}, "code": "12"} {"s": {"y": "é", "x": [2.5]}, "a": "two", "new": true}"#);
+    assert_eq!(
+        read(&lake, "'$DIR/a.json'").await[1..],
+        ["1|{x: [1.0], y: NULL}|12|NULL", "two|{x: [2.5], y: é}|NULL|true"]
+    );
+}
+
+#[tokio::test]
+async fn the_table_says_what_text_means() {
+    let lake = Lake::new();
+    lake.write("a.csv", "k,price,day,ok,n\n7,1.50,20250131,yes,10\n8,2.00,20250201,N,9\n");
+    let create = "CREATE OR REPLACE TABLE t (k STRING, price STRING, day DATE, ok BOOLEAN, n STRING) LOCATION '$DIR/t'";
+    for statement in [
+        "INSERT INTO t SELECT * FROM '$DIR/a.csv' WHERE n > 9",
+        "INSERT INTO t SELECT DISTINCT * FROM '$DIR/a.csv' a WHERE NOT EXISTS (SELECT 1 FROM t WHERE t.k = '0') ORDER BY n DESC LIMIT 1",
+        "WITH s AS (SELECT n, ok, day, price, k FROM '$DIR/a.csv') INSERT INTO t BY NAME SELECT * FROM s WHERE n = 10",
+        "MERGE INTO t USING '$DIR/a.csv' ON t.k = a.k WHEN NOT MATCHED AND n > 9 THEN INSERT *",
+        "MERGE INTO t USING '$DIR/a.csv' s ON t.k = s.k WHEN NOT MATCHED AND n > 9 THEN INSERT VALUES (k, price, day, ok, n)",
+    ] {
+        lake.run(&format!("{create}; {statement}")).await;
+        assert_eq!(lake.rows().await, ["7 1.50 2025-01-31 true 10"], "{statement}");
+    }
+    lake.run("INSERT INTO t (k) VALUES ('08'), ('x'); MERGE INTO t USING '$DIR/a.csv' s ON s.k = t.k WHEN MATCHED THEN DELETE").await;
+    assert_eq!(lake.run("SELECT k FROM t").await, ["08", "x"]);
+}
+
+#[tokio::test]
+async fn doubt_and_misfits_name_their_place_and_option_and_load_nothing() {
+    let lake = Lake::new();
+    lake.run("CREATE TABLE t (id INT, x DECIMAL(6, 2), day DATE) LOCATION '$DIR/t'").await;
+    let (before, many) = (lake.files().await, "1,1,2025-01-01\n".repeat(20_000));
+    let cases: [(&str, &[&str], &str, &str); 8] = [
+        (
+            "1,2,03/04/2025",
+            &["line 20002", "'day'", "date_order"],
+            "date_order => 'dmy'",
+            "1|2.00|2025-04-03",
+        ),
+        (
+            "1,2,31/1/25",
+            &["line 20002", "'day'", "date_format"],
+            "date_format => '%d/%m/%y'",
+            "1|2.00|2025-01-31",
+        ),
+        ("1,\"1,230\",", &["line 20002", "'x'", "decimal"], "decimal => ','", "1|1.23|NULL"),
+        ("n/a,2,", &["line 20002", "'id'", "'n/a'", "null"], "null => 'n/a'", "NULL|2.00|NULL"),
+        ("1,2.004,", &["line 20002", "'x'", "types"], "types => 'X DOUBLE'", "1|2.00|NULL"),
+        ("1,2", &["line 20002", "2 fields", "pad_rows"], "pad_rows => true", "1|2.00|NULL"),
+        ("3000000000,2,", &["line 20002", "'id'", "Int32"], "", ""),
+        ("1,\"2,", &["line 20002", "quote"], "", ""),
+    ];
+    for (last, parts, ..) in cases {
+        lake.write("a.csv", format!("id,x,day\n{many}{last}\n"));
+        fails(&lake, "INSERT INTO t SELECT * FROM '$DIR/a.csv'", &[parts, &["a.csv'"]].concat())
+            .await;
+        assert_eq!(lake.files().await, before, "{last}");
+    }
+    for (last, _, option, row) in cases.into_iter().filter(|case| !case.2.is_empty()) {
+        lake.write("a.csv", format!("id,x,day\n{last}\n"));
+        lake.run(&format!("INSERT OVERWRITE t SELECT * FROM read_csv('$DIR/a.csv', {option})"))
+            .await;
+        assert_eq!(read(&lake, "t").await[1..], [row]);
+    }
+}
+
+#[tokio::test]
+async fn what_cannot_be_guessed_is_asked_for() {
+    let lake = Lake::new();
+    lake.run("CREATE TABLE t (first STRING, last STRING) LOCATION '$DIR/t'").await;
+    let polish =
+        b"first,last\nZa\xbf\xf3\xb3\xe6 g\xea\x9cl\xb9,ja\x9f\xf1 \xa3\xf3d\x9f \x9cwi\xeato\n";
+    let cases: [(&str, &[u8], &[&str]); 8] = [
+        ("a.csv", b"Ann,Lee\nBo,Wu\n", &["header => false"]),
+        ("a.csv", b"last,first\nLee,Ann\n", &["BY NAME"]),
+        ("a.csv", polish, &["line 2", "encoding => 'windows-1250'"]),
+        ("a.csv", b"PK\x03\x04", &["workbook"]),
+        ("a.csv", b"\x1f\x8b\x08\0\0\0\0\0\0\x03abc", &["cut short"]),
+        ("a.json", b"[{\"first\": \"a\"},\n{\"first\": \"b\"}", &["line 2", "cut short"]),
+        ("a.json", b"{\"first\": \"a\"}\n{\"first\": b}\n", &["line 2", "not valid JSON"]),
+        ("a.parquet", b"PAR1 and no more", &["a.parquet"]),
+    ];
+    for (name, contents, parts) in cases {
+        lake.write(name, contents);
+        fails(&lake, &format!("INSERT INTO t SELECT * FROM '$DIR/{name}'"), parts).await;
+    }
+    assert_eq!(lake.version().await, 0);
+    let cases: [(&[u8], &str, &str); 4] = [
+        (polish, "encoding => 'windows-1250'", "Zażółć gęślą|jaźń Łódź święto"),
+        (
+            b"x,y\nAnn \"Lee\n",
+            "header => false, skip => 1, delimiter => ' ', quote => ''",
+            "Ann|\"Lee",
+        ),
+        (
+            b"a\tb\n'x\\'\ty'\t1.0\n",
+            r"delimiter => '\t', quote => '''', escape => '\', all_text => true",
+            "x'\ty|1.0",
+        ),
+        (b"a,b\n,\n", "keep_empty_rows => true", "NULL|NULL"),
+    ];
+    for (contents, options, row) in cases {
+        lake.write("a.txt", contents);
+        assert_eq!(read(&lake, &format!("read_csv('$DIR/a.txt', {options})")).await[1..], [row]);
+    }
+}
+
+#[tokio::test]
+async fn a_store_that_fails_never_shortens_a_load() {
+    let lake = Lake::new();
+    let store = FaultyStore::install(&lake);
+    lake.run("CREATE TABLE t (value BIGINT) LOCATION '$DIR/t'").await;
+    for name in ["a.csv", "b.json", "c.parquet", "d.arrow"] {
+        lake.run(&format!("COPY (SELECT * FROM range(3)) TO 'memory://bucket/in/{name}'")).await;
+    }
+    let load = "INSERT INTO t SELECT * FROM 'memory://bucket/in/*'";
+    store.set(None);
+    assert_eq!(lake.run(load).await, ["12"]);
+    for request in 1..=store.set(None) {
+        store.set(Some(Fault::Refuse(request)));
+        let error = lake.batches(load).await.unwrap_err();
+        assert_eq!(ErrorKind::of(&error), Some(ErrorKind::Storage), "{request}: {error}");
+    }
+    assert_eq!(lake.version().await, 1);
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: proptest::test_runner::RngSeed::Fixed(9), failure_persistence: None, ..ProptestConfig::with_cases(60) })]
+
+    #[test]
+    fn any_text_survives_any_dialect(
+        texts in prop::collection::vec(["[a-cé0-1,;|\t\"' \r\n]{0,6}", "[a-c,;\" ]{0,3}"], 1..8),
+        delimiter in prop::sample::select(vec![",", ";", "|", "\t"]),
+        newline in prop::sample::select(vec!["\n", "\r\n"]),
+        quotes_all in any::<bool>(),
+    ) {
+        let field = |text: &String| match quotes_all || text.is_empty() || text.contains(['"', '\r', '\n']) || text.contains(delimiter) {
+            true => format!("\"{}\"", text.replace('"', "\"\"")),
+            false => text.clone(),
+        };
+        let rows = texts.iter().enumerate().map(|(id, [a, b])| [id.to_string(), field(a), field(b)].join(delimiter));
+        let lake = Lake::new();
+        lake.write("a.csv", [["id", "a", "b"].join(delimiter)].into_iter().chain(rows).collect::<Vec<_>>().join(newline));
+        let query = lake.batches("SELECT * FROM read_csv('$DIR/a.csv', all_text => true)");
+        let found = cells(&tokio::runtime::Runtime::new().unwrap().block_on(query).unwrap());
+        let expected = texts.into_iter().enumerate().map(|(id, [a, b])| vec![id.to_string(), a, b]);
+        prop_assert_eq!(found, Vec::from_iter(expected));
+    }
+}
