@@ -44,6 +44,7 @@ impl Table {
 }
 
 /// Maintenance, from [`Table::maintain`]. It gives a result for each step.
+#[derive(Debug)]
 #[must_use = "maintenance does nothing until it is awaited"]
 pub struct Maintain {
     table: Table,

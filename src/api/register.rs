@@ -85,7 +85,7 @@ impl Options {
     /// Makes each Delta table directly under a path or URL a table of the default schema.
     ///
     /// In [`sql()`], `CREATE TABLE` then needs no location, and **`DROP TABLE` deletes such a table's
-    /// folder**, with every version. A table that is attached by its location is only detached.
+    /// folder**, with every version. A table that is attached from elsewhere is only detached.
     pub fn with_warehouse(mut self, location: impl Into<String>) -> Self {
         self.warehouse = Some(location.into());
         self

@@ -114,6 +114,7 @@ const REPORT: Report = &[
 ];
 
 /// A table, and a copy of the session whose settings are one write's alone.
+#[derive(Debug)]
 struct Call {
     table: Table,
     state: SessionState,
@@ -199,6 +200,12 @@ impl Append {
     write_options!();
 }
 
+impl fmt::Debug for Append {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Append").field("table", &self.call.table).finish_non_exhaustive()
+    }
+}
+
 impl IntoFuture for Append {
     type Output = Result<WriteResult>;
     type IntoFuture = BoxFuture<'static, Self::Output>;
@@ -245,6 +252,7 @@ impl fmt::Debug for Once {
 }
 
 /// A merge, from [`Table::merge`]. A row gets the first clause of its kind whose condition holds.
+#[derive(Debug)]
 #[must_use = "a merge does nothing until it is awaited"]
 pub struct Merge {
     call: Call,

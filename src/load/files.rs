@@ -1,4 +1,4 @@
-//! The files that a path, a folder or a glob names.
+//! The list of the files that a load reads, and what their names say of them.
 
 use std::fmt;
 use std::sync::Arc;
@@ -67,12 +67,17 @@ impl Files {
                         paths.push(path);
                         sizes.push(info.size);
                     }
-                    Entry::Table(path) if set.is_folder() => bail!(
+                    Entry::Table(path) if set.takes_whole(&path) => bail!(
                         InvalidInput,
                         "'{location}' holds the Delta table '{path}', whose files have rows that it \
                          has deleted; name the table, or the files with a glob"
                     ),
                     Entry::Table(_) => {}
+                    Entry::Link(path) => bail!(
+                        InvalidInput,
+                        "'{location}' holds '{path}', a link to a folder, whose files might be read \
+                         twice; load that folder by itself, or leave it out with a glob"
+                    ),
                 }
             }
             bytes += sizes.iter().sum::<u64>();

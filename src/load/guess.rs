@@ -5,17 +5,17 @@ use std::sync::Arc;
 use datafusion::arrow::datatypes::{DECIMAL128_MAX_PRECISION, DataType, Field, TimeUnit};
 
 use super::number::{self, Number, not_finite};
-use super::value::{Fitted, Positions, Value, items, members};
+use super::value::{Fitted, Misfit, Positions, Value, items, members};
 use super::{DateOrder, ReadOptions, moment};
 
 /// Objects with more keys than this between them are not records, and stay JSON text.
 const MAX_FIELDS: usize = 500;
 /// So does what is nested deeper than this.
-const MAX_DEPTH: usize = 20;
+pub(super) const MAX_DEPTH: usize = 20;
 /// Programs print a double with at most so many digits.
 const MAX_DOUBLE_DIGITS: usize = 17;
 /// About what one column or field takes to keep track of, apart from its name.
-pub(super) const GUESS_BYTES: usize = 512;
+const GUESS_BYTES: usize = 512;
 
 /// Which spellings a column has shown by a value that can be read only one way.
 #[derive(Debug, Clone, Copy, Default)]
@@ -29,23 +29,36 @@ pub(super) struct Evidence {
 /// How to read a column's values that could be read two ways.
 #[derive(Debug, Clone, Copy)]
 pub(super) struct Spelling {
-    /// The likelier decimal mark.
-    pub decimal: char,
+    /// The likelier decimal mark, unless both are in use.
+    pub decimal: Option<char>,
     /// Whether the other is known to separate thousands.
     pub is_decimal_known: bool,
     pub date_order: Option<DateOrder>,
 }
 
 impl Spelling {
-    pub(super) const PLAIN: Self = Self { decimal: '.', is_decimal_known: false, date_order: None };
+    pub(super) const PLAIN: Self =
+        Self { decimal: Some('.'), is_decimal_known: false, date_order: None };
 }
 
 /// What the guesses of one column and its fields share.
 pub(super) struct Looking<'a> {
     pub options: &'a ReadOptions,
     pub evidence: &'a mut Evidence,
-    /// What all guesses hold.
-    pub bytes: &'a mut usize,
+    pub room: &'a mut Room,
+    pub max_depth: usize,
+}
+
+/// The bytes that are left for keeping track of columns and fields.
+pub(super) struct Room(pub usize);
+
+impl Room {
+    pub(super) fn take(&mut self, name: &str) -> Fitted {
+        let cause = "there are too many columns and fields for the memory limit; raise it, make each \
+                     row an object with the same keys, or give the option all_text => true";
+        self.0 = self.0.checked_sub(GUESS_BYTES + 3 * name.len()).ok_or(Misfit(cause.into()))?;
+        Ok(())
+    }
 }
 
 /// Each kind of type that all the values so far have fitted.
@@ -116,7 +129,7 @@ impl Guess {
         self.numbers.take_if(|numbers| numbers.see(value, text, looking).is_none());
         self.moments.take_if(|moments| moments.see(text, looking).is_none());
         match (value, &mut self.items) {
-            (Value::Array(array), Some(guess)) if depth < MAX_DEPTH => {
+            (Value::Array(array), Some(guess)) if depth < looking.max_depth => {
                 for item in items(array)? {
                     guess.get_or_insert_default().see(
                         &Value::of_json(item)?,
@@ -128,7 +141,7 @@ impl Guess {
             _ => self.items = None,
         }
         let is_record = match (value, &mut self.fields) {
-            (Value::Object(object), Some(fields)) if depth < MAX_DEPTH => {
+            (Value::Object(object), Some(fields)) if depth < looking.max_depth => {
                 fields.see(object, depth + 1, looking)?
             }
             _ => false,
@@ -192,7 +205,7 @@ impl Numbers {
     }
 
     fn data_type(&self, spelling: &Spelling) -> Option<DataType> {
-        let is_fraction = self.doubtful[usize::from(spelling.decimal == ',')];
+        let is_fraction = self.doubtful[usize::from(spelling.decimal == Some(','))];
         let scale = self.scale.max(if is_fraction { 3 } else { 0 });
         let is_decimal =
             !self.needs_double && self.whole + scale <= DECIMAL128_MAX_PRECISION.into();
@@ -244,12 +257,12 @@ impl Fields {
     fn see(&mut self, object: &str, depth: usize, looking: &mut Looking) -> Fitted<bool> {
         self.objects += 1;
         for (name, value) in members(object)? {
-            let at = self.positions.find(&name).unwrap_or_else(|| {
-                *looking.bytes += GUESS_BYTES + 3 * name.len();
-                self.positions.insert(&name, self.fields.len());
+            let at = self.positions.find(&name).unwrap_or(self.fields.len());
+            if at == self.fields.len() {
+                looking.room.take(&name)?;
+                self.positions.insert(&name, at);
                 self.fields.push((name.to_string(), Guess::default(), 0));
-                self.fields.len() - 1
-            });
+            }
             let (_, guess, last_object) = &mut self.fields[at];
             let is_repeat = std::mem::replace(last_object, self.objects) == self.objects;
             if is_repeat || name.is_empty() || at >= MAX_FIELDS {

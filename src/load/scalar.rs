@@ -148,13 +148,14 @@ fn to_number<'a>(value: &'a Value, building: &Building) -> Fitted<Option<Number<
         None => None,
         Some(number::Reading::Plain(number) | number::Reading::Only(_, number)) => Some(number),
         Some(number::Reading::Either(mark)) => {
-            if mark != spelling.decimal && !spelling.is_decimal_known {
+            let is_settled = |&own: &char| own == mark || spelling.is_decimal_known;
+            let Some(decimal) = spelling.decimal.filter(is_settled) else {
                 return Err(Misfit(format!(
                     "in {value}, '{mark}' may separate thousands or begin a fraction; give \
                      read_csv or read_json the option decimal => '.' or decimal => ','"
                 )));
-            }
-            Number::read(text, spelling.decimal)
+            };
+            Number::read(text, decimal)
         }
     })
 }

@@ -3,12 +3,12 @@
 use std::fmt;
 use std::sync::Arc;
 
-use datafusion::arrow::datatypes::{DataType, Field, Fields};
+use datafusion::arrow::datatypes::{DataType, Field, FieldRef, Fields};
 use datafusion::error::Result;
 use datafusion::logical_expr::binary::type_union_resolution;
 
 use super::files::File;
-use super::guess::{Evidence, GUESS_BYTES, Guess, Looking, Spelling};
+use super::guess::{Evidence, Guess, Looking, MAX_DEPTH, Room, Spelling};
 use super::input::Input;
 use super::text::{self, Shape};
 use super::typed::Typed;
@@ -17,6 +17,7 @@ use super::{DateOrder, Files, ReadOptions};
 use crate::error::{bail, error, nearest};
 use crate::exec::Meter;
 use crate::memory::{Budget, Whole};
+use crate::protocol::types::is_same_name;
 
 /// Some files, and the columns that they have between them.
 pub(crate) struct Survey {
@@ -37,7 +38,7 @@ struct Surveyor {
     positions: Positions,
     columns: Vec<Column>,
     rows: u64,
-    bytes: usize,
+    room: Room,
     /// Those of the CSV files, each once.
     delimiters: Vec<u8>,
     doubtful_header: Option<String>,
@@ -51,6 +52,8 @@ struct Column {
     stored: Option<DataType>,
     guess: Guess,
     evidence: Evidence,
+    /// Whether the options make it text, so that what is nested in it does not matter.
+    is_text: bool,
     /// One more than the last row that gave it a value.
     next_row: u64,
 }
@@ -69,7 +72,7 @@ impl Survey {
             positions: Positions::default(),
             columns: vec![],
             rows: 0,
-            bytes: 0,
+            room: Room(budget.allowance(Whole::Footer)),
             delimiters: vec![],
             doubtful_header: None,
             budget: budget.clone(),
@@ -109,21 +112,20 @@ impl Surveyor {
     fn see_types(&mut self, fields: &Fields, file: &File) -> Result<()> {
         let place = format!("'{}'", file.name);
         for field in fields {
-            let (at, own) = (self.position(field.name()), field.data_type());
-            self.value(at, Value::Null).map_err(|misfit| misfit.at(&place, field.name()))?;
+            let (own, misfit) =
+                (field.data_type(), |misfit: Misfit| misfit.at(&place, field.name()));
+            let at = self.position(field.name()).map_err(misfit)?;
+            self.value(at, Value::Null).map_err(misfit)?;
             let known = self.columns[at].stored.get_or_insert_with(|| own.clone());
-            // A cast between text and a number, or a decimal and a float, would change values.
-            let is_alike = known.is_null()
-                || own.is_null()
-                || known.is_string() == own.is_string() && known.is_floating() == own.is_floating();
-            let both = type_union_resolution(&[known.clone(), own.clone()]).filter(|_| is_alike);
-            *known = both.ok_or_else(|| {
-                let cause = format!("it is {own}, and {known} in an earlier file; load them apart");
-                Misfit(cause).at(&place, field.name())
+            let both = type_union_resolution(&[known.clone(), own.clone()]);
+            *known = both.filter(|_| is_alike(known, own)).ok_or_else(|| {
+                misfit(Misfit(format!(
+                    "it is {own}, and {known} in an earlier file; load them apart"
+                )))
             })?;
         }
         for (name, value) in file.partition() {
-            let at = self.position(name);
+            let at = self.position(name).map_err(|misfit| misfit.at(&place, name))?;
             if self.columns[at].next_row <= self.rows {
                 self.value(at, value).map_err(|misfit| misfit.at(&place, name))?;
             }
@@ -131,13 +133,16 @@ impl Surveyor {
         self.end_row()
     }
 
-    fn position(&mut self, name: &str) -> usize {
-        self.positions.find(name).unwrap_or_else(|| {
-            self.bytes += GUESS_BYTES + 3 * name.len();
-            self.positions.insert(name, self.columns.len());
-            self.columns.push(Column { name: name.to_owned(), ..Column::default() });
-            self.columns.len() - 1
-        })
+    fn position(&mut self, name: &str) -> Fitted<usize> {
+        if let Some(at) = self.positions.find(name) {
+            return Ok(at);
+        }
+        self.room.take(name)?;
+        let given = self.options.types.iter().find(|(own, _)| is_same_name(own, name));
+        let is_text = given.map_or(self.options.is_all_text, |(_, kind)| kind.is_string());
+        self.positions.insert(name, self.columns.len());
+        self.columns.push(Column { name: name.to_owned(), is_text, ..Column::default() });
+        Ok(self.columns.len() - 1)
     }
 
     fn conclude(mut self, location: String, files: Files) -> Result<Survey> {
@@ -147,7 +152,8 @@ impl Surveyor {
                 let hint = nearest(&name, self.columns.iter().map(|column| &column.name));
                 bail!(InvalidInput, "'{location}' has no column '{name}' to give a type{hint}");
             }
-            given.push((self.position(&name), kind));
+            let at = self.position(&name).map_err(|misfit| misfit.at(&location, &name))?;
+            given.push((at, kind));
         }
         if self.columns.is_empty() {
             return Err(error!(
@@ -202,41 +208,58 @@ impl Surveyor {
             (false, true) => Some(DateOrder::MonthFirst),
             _ => None,
         };
-        let has_semicolons = self.delimiters == b";";
+        let has_semicolons = self.delimiters.contains(&b';');
         let (decimal, is_decimal_known) = match (own.point, own.comma, all.point, all.comma) {
-            _ if self.delimiters.len() > 1 => ('.', false),
-            (true, false, ..) | (false, false, true, false) => ('.', true),
-            (false, true, ..) => (',', true),
-            (false, false, false, true) if self.delimiters != b"," => (',', has_semicolons),
-            _ => (if has_semicolons { ',' } else { '.' }, false),
+            (true, true, ..) => (None, false),
+            // Files that were saved in different ways say nothing of each other.
+            _ if self.delimiters.len() > 1 => {
+                ((!has_semicolons && !own.comma && !all.comma).then_some('.'), false)
+            }
+            (true, false, ..) | (false, false, true, false) => (Some('.'), true),
+            (false, true, ..) => (Some(','), true),
+            (false, false, false, true) if self.delimiters != b"," => (Some(','), has_semicolons),
+            _ => (Some(if has_semicolons { ',' } else { '.' }), false),
         };
         Spelling { decimal, is_decimal_known, date_order }
     }
 }
 
+/// Whether both types can be cast to one with no value changed, as text and numbers cannot, nor
+/// decimals and floats.
+fn is_alike(one: &DataType, other: &DataType) -> bool {
+    use DataType::{Dictionary, FixedSizeList, LargeList, List, Map, Null, Struct};
+    match (one, other) {
+        (Null, _) | (_, Null) => true,
+        (Dictionary(_, values), plain) | (plain, Dictionary(_, values)) => is_alike(values, plain),
+        (
+            List(one) | LargeList(one) | FixedSizeList(one, _) | Map(one, _),
+            List(other) | LargeList(other) | FixedSizeList(other, _) | Map(other, _),
+        ) => is_alike(one.data_type(), other.data_type()),
+        (Struct(one), Struct(other)) => {
+            let has_match = |own: &FieldRef| {
+                other
+                    .find(own.name())
+                    .is_some_and(|(_, it)| is_alike(own.data_type(), it.data_type()))
+            };
+            one.len() == other.len() && one.iter().all(has_match)
+        }
+        _ => one.is_string() == other.is_string() && one.is_floating() == other.is_floating(),
+    }
+}
+
 impl Sink for Surveyor {
     fn column(&mut self, name: &str) -> Fitted<Option<usize>> {
-        let at = self.position(name);
-        match self.bytes <= self.budget.allowance(Whole::Footer) {
-            true => Ok(Some(at)),
-            false => Err(Misfit(
-                "there are too many columns for the memory limit; raise it, or make each row an \
-                 object with the same keys"
-                    .to_owned(),
-            )),
-        }
+        self.position(name).map(Some)
     }
 
     fn value(&mut self, column: usize, value: Value) -> Fitted {
-        let Column { guess, evidence, next_row, .. } = &mut self.columns[column];
+        let Column { guess, evidence, is_text, next_row, .. } = &mut self.columns[column];
         if std::mem::replace(next_row, self.rows + 1) > self.rows {
             return Err(Misfit::twice());
         }
-        guess.see(
-            &value,
-            0,
-            &mut Looking { options: &self.options, evidence, bytes: &mut self.bytes },
-        )
+        let (options, room) = (&self.options, &mut self.room);
+        let max_depth = if *is_text { 0 } else { MAX_DEPTH };
+        guess.see(&value, 0, &mut Looking { options, evidence, room, max_depth })
     }
 
     fn end_row(&mut self) -> Result<()> {

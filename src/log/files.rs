@@ -5,9 +5,9 @@ use std::fmt;
 use datafusion::error::Result;
 
 use crate::protocol::Version;
+pub(crate) use crate::storage::LOG_FOLDER as FOLDER;
 use crate::storage::Store;
 
-pub(crate) const FOLDER: &str = "_delta_log";
 pub(crate) const SIDECARS: &str = "_delta_log/_sidecars";
 pub(crate) const LAST_CHECKPOINT: &str = "_delta_log/_last_checkpoint";
 

@@ -22,8 +22,9 @@ pub enum Step {
 }
 
 impl Step {
-    pub(crate) const ALL: [Self; 5] =
-        [Self::Rewrite, Self::Compact, Self::Checkpoint, Self::CleanLog, Self::Vacuum];
+    /// Every step, in order.
+    pub const ALL: &[Self] =
+        &[Self::Rewrite, Self::Compact, Self::Checkpoint, Self::CleanLog, Self::Vacuum];
 
     /// Its name in SQL, and in [`Progress`](crate::Progress).
     pub fn name(self) -> &'static str {

@@ -23,7 +23,7 @@ use crate::protocol::definition::Definition;
 use crate::protocol::features::Effect;
 use crate::protocol::millis_ago;
 use crate::protocol::properties::{TOMBSTONE_RETENTION, format_interval};
-use crate::storage::{Store, file_name, is_hidden};
+use crate::storage::{Store, file_name, is_hidden, is_in_log};
 use crate::txn::{Deleting, Running};
 
 /// How long a call asks for files to be kept.
@@ -166,10 +166,6 @@ async fn list(store: &Store, sieve: &mut Sieve) -> Result<()> {
         pause().await;
     }
     Ok(())
-}
-
-fn is_in_log(path: &str) -> bool {
-    path.split('/').next() == Some(FOLDER)
 }
 
 /// Hidden folders are other programs', but for the log's and that of the change files.

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::fmt;
 
-use datafusion::arrow::datatypes::{DataType, Field, Fields, TimeUnit};
+use datafusion::arrow::datatypes::{DataType, Field, FieldRef, Fields, TimeUnit};
 use datafusion::error::{DataFusionError, Result};
 use serde::{Deserialize, Deserializer, Serialize};
 
@@ -290,6 +290,10 @@ impl DeltaField {
 /// Delta's names ignore letter case.
 pub(crate) fn is_same_name(a: &str, b: &str) -> bool {
     a == b || a.to_lowercase() == b.to_lowercase()
+}
+
+pub(crate) fn field_named<'a>(fields: &'a Fields, name: &str) -> Option<&'a FieldRef> {
+    fields.iter().find(|own| is_same_name(own.name(), name))
 }
 
 /// Whether fields are named as those of `struct(1, 'x')`, which has no names of its own.

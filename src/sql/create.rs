@@ -57,14 +57,17 @@ impl Create {
                         "{name} is in the warehouse; DROP TABLE it, or use another name"
                     );
                 }
-                Log::new(store)
+                match warehouse.is_some_and(|own| own.owns(name.table(), &store)) {
+                    true => Warehouse::new_log(store).await?,
+                    false => Log::new(store),
+                }
             }
             (None, _) if !create.options.0.is_empty() => {
                 bail!(InvalidInput, "OPTIONS say how to reach a LOCATION, and {name} is given none")
             }
             (None, Some(replaced)) => replaced.log,
             (None, None) if let Some(warehouse) = warehouse => {
-                warehouse.new_log(name.table()).await?
+                Warehouse::new_log(warehouse.store(name.table())?).await?
             }
             (None, None) if create.is_delta => {
                 bail!(InvalidInput, "the Delta table {name} needs a LOCATION 'path or URL'")

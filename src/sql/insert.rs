@@ -18,7 +18,7 @@ use super::{Write, statements, syntax};
 use crate::dml::{Change, ChangeKind, INSERTED, MergeAction, by_name};
 use crate::error::{bail, in_table};
 use crate::protocol::definition::Definition;
-use crate::protocol::types::is_same_name;
+use crate::protocol::types::field_named;
 
 /// Plans an INSERT, unless its target is not one of Weir's tables.
 pub(super) async fn plan(
@@ -41,7 +41,7 @@ pub(super) async fn plan(
         let names = destinations(&rows, columns, is_named, table, merges_schema)?;
         if !planner.files.is_empty() {
             check_header(&rows, &names, is_listed)?;
-            let columns = names.iter().map(|name| column_named(name, table));
+            let columns = names.iter().map(|name| field_named(table.schema.logical.fields(), name));
             planner.files.fit(&Uses::of_rows(&rows, columns, merges_schema)?);
         }
         let rows = rename(rows, &names, table)?;
@@ -130,12 +130,9 @@ fn destinations(
     Ok(names)
 }
 
-fn column_named<'a>(name: &str, table: &'a Definition) -> Option<&'a FieldRef> {
-    table.schema.logical.fields().iter().find(|own| is_same_name(own.name(), name))
-}
-
 fn rename(rows: LogicalPlan, names: &[String], table: &Definition) -> Result<LogicalPlan> {
-    let destination = |(name, found): (&String, &FieldRef)| match column_named(name, table) {
+    let fields = table.schema.logical.fields();
+    let destination = |(name, found): (&String, &FieldRef)| match field_named(fields, name) {
         // A nested value may have fields that its column is yet to get.
         Some(own) if found.data_type().is_nested() => Field::clone(found).with_name(own.name()),
         Some(own) => Field::clone(own),

@@ -19,11 +19,10 @@ use super::table::budget;
 use crate::error::{bail, error, in_table};
 use crate::exec::Meter;
 use crate::log::Log;
-use crate::log::files::FOLDER;
 use crate::memory::Budget;
 use crate::protocol::types::is_same_name;
 use crate::settings::Settings;
-use crate::storage::{Store, StoreOptions, file_name, is_hidden};
+use crate::storage::{Store, StoreOptions, file_name, is_hidden, is_in_log};
 use crate::write::is_new_path;
 
 const CHECKED_AT_ONCE: usize = 16;
@@ -90,7 +89,7 @@ impl Warehouse {
         Ok(Some(Arc::clone(known.entry(name.to_owned()).or_insert_with(|| Log::new(store)))))
     }
 
-    fn store(&self, name: &str) -> Result<Store> {
+    pub(super) fn store(&self, name: &str) -> Result<Store> {
         if name.is_empty()
             || is_hidden(name)
             || name.contains(|c: char| "/\\".contains(c) || c.is_control())
@@ -104,17 +103,18 @@ impl Warehouse {
         self.folder.child(name)
     }
 
-    /// The log of a table to create. Its folder must hold nothing that would be missed once the
-    /// table is dropped.
-    pub(super) async fn new_log(&self, name: &str) -> Result<Arc<Log>> {
-        let store = self.store(name)?;
+    /// Whether a table of this name, at this place, would be this warehouse's.
+    pub(super) fn owns(&self, name: &str, store: &Store) -> bool {
+        self.store(name).is_ok_and(|own| own.is_same(store))
+    }
+
+    /// The log of a table to create in a warehouse. Its folder must hold nothing that would be
+    /// missed once the table is dropped.
+    pub(super) async fn new_log(store: Store) -> Result<Arc<Log>> {
         let is_foreign = |(path, _): &(String, _)| {
             let is_temporary = is_hidden(file_name(path)) && path.ends_with(".tmp");
             future::ready(
-                !(path.ends_with('/')
-                    || path.starts_with(FOLDER)
-                    || is_temporary
-                    || is_new_path(path)),
+                !(path.ends_with('/') || is_in_log(path) || is_temporary || is_new_path(path)),
             )
         };
         if let Some((path, _)) =
@@ -133,7 +133,7 @@ impl Warehouse {
 
     /// Takes note of a table that has been created. Says whether it is this warehouse's.
     pub(super) fn keep(&self, name: &str, log: &Arc<Log>) -> bool {
-        let is_own = self.store(name).is_ok_and(|own| own.is_same(&log.store));
+        let is_own = self.owns(name, &log.store);
         if is_own {
             self.known.lock().insert(name.to_owned(), Arc::clone(log));
         }

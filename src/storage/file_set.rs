@@ -9,7 +9,7 @@ use futures::{StreamExt, TryStreamExt, future};
 use glob::{MatchOptions, Pattern};
 
 use super::location::without_secrets;
-use super::walk::{LOG, all_files};
+use super::walk::{LOG_FOLDER, all_files};
 use super::{Object, ObjectInfo, Store, StoreOptions, is_hidden};
 use crate::error::{bail, error};
 
@@ -33,6 +33,8 @@ pub(crate) enum Entry {
     File(String, ObjectInfo),
     /// A folder, ending in a slash or empty, that has a Delta log. It may come more than once.
     Table(String),
+    /// A link to a folder that might have had files to give. It is not followed.
+    Link(String),
 }
 
 impl FileSet {
@@ -46,6 +48,14 @@ impl FileSet {
         let local = fs::metadata(location);
         if local.as_ref().is_ok_and(|found| !found.is_file() && !found.is_dir()) {
             bail!(InvalidInput, "'{location}' is a pipe or a device; save its contents in a file");
+        }
+        if is_signed(location) {
+            bail!(
+                InvalidInput,
+                "'{}' has a query, as a signed URL does; leave it out, and put the credentials in \
+                 the environment",
+                without_secrets(location)
+            );
         }
         if let Some(at) = location.find(['*', '?', '[']).filter(|_| local.is_err()) {
             let (folder, glob) = split(at);
@@ -67,6 +77,11 @@ impl FileSet {
         matches!(self.choice, Choice::All)
     }
 
+    /// Whether all that is in a folder is chosen, given its path with a slash.
+    pub(crate) fn takes_whole(&self, folder: &str) -> bool {
+        self.choice.has_folder_of(folder)
+    }
+
     /// Streams the files, and the tables that they are among, in any order. Hidden ones are left
     /// out, and so are those in a folder whose names `is_data` rejects.
     pub(crate) fn entries(&self, is_data: fn(&str) -> bool) -> BoxStream<'static, Result<Entry>> {
@@ -74,9 +89,11 @@ impl FileSet {
         let entry = move |(path, info): (String, ObjectInfo)| {
             let is_wanted = !path.split('/').any(is_hidden)
                 && (choice.names(&path) || is_data(&path) && choice.has_folder_of(&path));
-            future::ok(match format!("/{path}").find(&format!("/{LOG}/")) {
-                Some(end) => Some(Entry::Table(path[..end].to_owned())),
-                None => is_wanted.then_some(Entry::File(path, info)),
+            let log = format!("/{path}").find(&format!("/{LOG_FOLDER}/"));
+            future::ok(match (log, path.strip_suffix('/')) {
+                (Some(end), _) => Some(Entry::Table(path[..end].to_owned())),
+                (_, Some(link)) => choice.leads_into(link).then(|| Entry::Link(link.to_owned())),
+                _ => is_wanted.then_some(Entry::File(path, info)),
             })
         };
         let found = all_files(self.folder.root().clone(), move |folder| way.leads_into(folder));
@@ -127,6 +144,13 @@ impl Choice {
         self.has_folder_of(&format!("{folder}/"))
             || matches!(self, Self::Glob(_, ways) if ways.iter().any(|way| matches(way, folder)))
     }
+}
+
+/// Whether a URL has a query such as `?signature=…`, which is not a glob.
+fn is_signed(location: &str) -> bool {
+    let is_name = |name: &str| !name.is_empty() && !name.contains(['/', '*', '?']);
+    let has_parameter = |query: &str| query.split_once('=').is_some_and(|(name, _)| is_name(name));
+    location.contains("://") && location.split('?').skip(1).any(has_parameter)
 }
 
 fn matches(pattern: &Pattern, path: &str) -> bool {

@@ -9,7 +9,7 @@ use uuid::Uuid;
 
 use super::object::is_absent;
 use super::upload::on_disk;
-use super::walk::LOG;
+use super::walk::{LOG_FOLDER, is_in_log};
 use super::{Object, Store};
 use crate::exec::Meter;
 
@@ -51,7 +51,7 @@ impl Store {
             true => ControlFlow::Break(()),
             false => ControlFlow::Continue(()),
         };
-        Ok(self.list(LOG, "", is_versioned).await?.is_break())
+        Ok(self.list(LOG_FOLDER, "", is_versioned).await?.is_break())
     }
 
     /// Deletes this folder and all in it. Of a link to a folder, it deletes only the link.
@@ -61,13 +61,13 @@ impl Store {
     pub(crate) async fn delete_all(&self, meter: &Meter) -> Result<()> {
         if let Object::Local(path) = self.root().clone() {
             let hidden = path.with_file_name(format!(".dropped-{}", Uuid::new_v4()));
-            let delete =
-                move || fs::rename(path, &hidden).and_then(|()| fs::remove_dir_all(hidden));
-            return on_disk(self.root().clone(), delete).await;
+            let (to, remains) = (hidden.clone(), Object::Local(hidden.clone()));
+            on_disk(self.root().clone(), move || fs::rename(path, to)).await?;
+            return on_disk(remains, move || fs::remove_dir_all(hidden)).await;
         }
         for takes_log in [false, true] {
             let paths = self.everything("", |_| true)?.map_ok(|(path, _)| path);
-            let is_due = move |path: &String| future::ready(takes_log || !path.starts_with(LOG));
+            let is_due = move |path: &String| future::ready(takes_log || !is_in_log(path));
             let mut lots = paths.try_filter(is_due).chunks(DELETED_AT_ONCE).map(Result::from_iter);
             while let Some::<Vec<String>>(lot) = lots.try_next().await? {
                 let count = lot.len();

@@ -28,4 +28,4 @@ pub(crate) use new_files::NewFiles;
 pub(crate) use object::{Object, ObjectInfo};
 pub(crate) use store::{Listed, Store, StoreOptions, Whereabouts};
 pub(crate) use upload::{Blocking, Claim, MAX_FILE_BYTES, Publish, Staged, Upload};
-pub(crate) use walk::{file_name, is_hidden};
+pub(crate) use walk::{LOG_FOLDER, file_name, is_hidden, is_in_log};

@@ -11,7 +11,7 @@ use futures::{StreamExt, TryStreamExt};
 use super::object::is_absent;
 use super::{Object, ObjectInfo};
 
-pub(super) const LOG: &str = "_delta_log";
+pub(crate) const LOG_FOLDER: &str = "_delta_log";
 
 /// A file's plain path inside the folder.
 pub(crate) type Found = BoxStream<'static, Result<(String, ObjectInfo)>>;
@@ -21,19 +21,24 @@ pub(crate) fn is_hidden(name: &str) -> bool {
     name.starts_with('.') || name.starts_with('_') && !name.contains('=')
 }
 
-/// The files under a folder. On a local disk, that follows links to files but not to folders,
-/// goes only into those that it `enters`, leaves out what is hidden, and gives a log's folder in
-/// place of its files.
+/// The files under a folder. On a local disk, that follows links to files, goes only into the
+/// folders that it `enters`, and leaves out what is hidden. A log's folder and a link to a folder
+/// are given, with a slash at their end, in place of their files.
 pub(super) fn all_files(root: Object, enters: impl Fn(&str) -> bool + Send + 'static) -> Found {
     let describe = |path: String, entry: &DirEntry| {
-        if file_name(&path) == LOG {
+        if file_name(&path) == LOG_FOLDER {
             return Ok(Some((path + "/", ObjectInfo { size: 0, modified: Default::default() })));
         }
         if is_hidden(file_name(&path)) {
             return Ok(None);
         }
-        let file = still_there(fs::metadata(entry.path()))?.filter(Metadata::is_file);
-        file.map(|file| Ok((path, info(&file)?))).transpose()
+        Ok(match still_there(fs::metadata(entry.path()))? {
+            Some(found) if found.is_file() => Some((path, info(&found)?)),
+            Some(found) if found.is_dir() && entry.file_type()?.is_symlink() => {
+                Some((path + "/", info(&found)?))
+            }
+            _ => None,
+        })
     };
     find(root, move |folder| !is_hidden(file_name(folder)) && enters(folder), describe)
 }
@@ -50,6 +55,11 @@ pub(super) fn everything(root: Object, enters: fn(&str) -> bool) -> Found {
         found.map(|found| Ok((name(&found), info(&found)?))).transpose()
     };
     find(root, enters, describe)
+}
+
+/// Whether a plain path inside a table is its log's folder, or in it.
+pub(crate) fn is_in_log(path: &str) -> bool {
+    path.split('/').next() == Some(LOG_FOLDER)
 }
 
 /// The last part of a plain path.

@@ -40,10 +40,13 @@ async fn a_file_as_people_save_it_gives_the_rows_of_a_clean_one() {
     let dates =
         |first, second| CLEAN.replace("2025-01-31", first).replace("2025-04-03", second).into();
     let european = "id;name;zip;amount;day\n1;Zoë Müller;01234;1.234,5;31.01.2025\n2;\"Li, \"\"Jo\"\"\";90210;0,25;03.04.2025\n";
-    let variants: [Vec<u8>; 21] = [
+    let variants: [Vec<u8>; 24] = [
         format!("\u{feff}{CLEAN}").into(),
         CLEAN.replace('\n', "\r\n").into(),
         CLEAN.replace('\n', "\r").into(),
+        CLEAN.replacen('\n', "\r", 2).into(),
+        CLEAN.replace('\n', "\r\r\n").into(),
+        format!("Orders, of, the, month, January\n\n{CLEAN}").into(),
         CLEAN.trim_end().into(),
         utf16(u16::to_le_bytes, &format!("\u{feff}{CLEAN}")),
         utf16(u16::to_be_bytes, &format!("\u{feff}{CLEAN}")),
@@ -151,8 +154,55 @@ async fn globs_and_folders_are_joined_by_name() {
     // A Delta table's folder is the table, and never its files.
     lake.run("CREATE TABLE t LOCATION '$DIR/in/t' AS SELECT * FROM range(100); DELETE FROM t WHERE value > 0").await;
     assert_eq!(lake.run("SELECT * FROM '$DIR/in/t'").await, ["0"]);
-    for relation in ["'$DIR/in'", "read_parquet('$DIR/in/t')"] {
+    for relation in ["'$DIR/in'", "'$DIR/in/t*'", "'$DIR/*'", "read_parquet('$DIR/in/t')"] {
         fails(&lake, &format!("SELECT * FROM {relation}"), &["holds the Delta table"]).await;
+    }
+}
+
+#[tokio::test]
+async fn files_that_disagree_or_would_be_missed_are_refused() {
+    let lake = Lake::new();
+    lake.write("marks/a.csv", "id,x\n1,2\n");
+    lake.write("marks/b.csv", "id;x\n2;1.234\n3;2,5\n");
+    fails(&lake, "SELECT * FROM '$DIR/marks'", &["b.csv', line 2", "decimal =>"]).await;
+    for (name, value) in [("a", "1"), ("b", "'01'")] {
+        let row = format!("SELECT [named_struct('x', {value})] AS s");
+        lake.run(&format!("COPY ({row}) TO '$DIR/nested/{name}.parquet'")).await;
+    }
+    fails(&lake, "SELECT * FROM '$DIR/nested'", &["b.parquet", "load them apart"]).await;
+    lake.write("linked/a.csv", "id\n1\n");
+    std::os::unix::fs::symlink(lake.path("marks"), lake.path("linked/more")).unwrap();
+    for location in ["linked", "linked/*/a.csv"] {
+        fails(&lake, &format!("SELECT * FROM '$DIR/{location}'"), &["'more', a link"]).await;
+    }
+    assert_eq!(lake.run("SELECT * FROM '$DIR/linked/*.csv'").await, ["1"]);
+    let signed = lake.batches("SELECT * FROM 'memory://b/a.csv?X-Sig=secret'").await.unwrap_err();
+    assert!(signed.to_string().contains("signed") && !signed.to_string().contains("secret"));
+}
+
+#[tokio::test]
+async fn no_header_is_taken_for_a_title() {
+    let lake = Lake::new();
+    lake.write("a.csv", "name,\"age\n(years)\"\nAnn,n/a\nBob,31\nCy,40\n");
+    assert_eq!(read(&lake, "'$DIR/a.csv'").await[1..], ["Ann|n/a", "Bob|31", "Cy|40"]);
+    lake.write("a.csv", "name,age\n\nAnn,n/a\nBob,31\nCy,40\n");
+    fails(&lake, "SELECT * FROM '$DIR/a.csv'", &["skip => 0 or skip => 2"]).await;
+    lake.write("a.csv", ",\n".repeat(70_000) + "a,b\n1,2\n");
+    fails(&lake, "SELECT * FROM '$DIR/a.csv'", &["empty lines", "skip"]).await;
+    assert_eq!(lake.run("SELECT * FROM read_csv('$DIR/a.csv', skip => 70000)").await, ["1 2"]);
+}
+
+#[tokio::test]
+async fn keys_without_end_are_refused_unless_they_stay_text() {
+    let lake = Lake::with_budget(NO_MEMORY);
+    let object = |value: &str| {
+        format!("{{{}}}", Vec::from_iter((0..400).map(|n| format!("\"k{n}\":{value}"))).join(","))
+    };
+    lake.write("a.json", format!("{{\"m\": {}}}", object(&object("1"))));
+    fails(&lake, "SELECT * FROM '$DIR/a.json'", &["too many columns", "all_text"]).await;
+    for option in ["all_text => true", "types => 'M STRING'"] {
+        let query = format!("SELECT left(m, 5) FROM read_json('$DIR/a.json', {option})");
+        assert_eq!(lake.run(&query).await, ["{\"k0\""]);
     }
 }
 
@@ -304,7 +354,7 @@ proptest! {
     fn any_text_survives_any_dialect(
         texts in prop::collection::vec(["[a-cé0-1,;|\t\"' \r\n]{0,6}", "[a-c,;\" ]{0,3}"], 1..8),
         delimiter in prop::sample::select(vec![",", ";", "|", "\t"]),
-        newline in prop::sample::select(vec!["\n", "\r\n"]),
+        newline in prop::sample::select(vec!["\n", "\r\n", "\r"]),
         quotes_all in any::<bool>(),
     ) {
         let field = |text: &String| match quotes_all || text.is_empty() || text.contains(['"', '\r', '\n']) || text.contains(delimiter) {

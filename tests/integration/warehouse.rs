@@ -76,6 +76,7 @@ async fn only_a_table_of_the_warehouse_is_ever_deleted() {
     .await;
     for statement in [
         "CREATE TABLE notes (x INT)",
+        "CREATE TABLE notes (x INT) LOCATION '$DIR/lake/notes'",
         r#"CREATE TABLE "../up" (x INT)"#,
         r#"CREATE TABLE ".." (x INT)"#,
         r#"DROP TABLE "../t""#,

@@ -3,9 +3,10 @@
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
-use clap::builder::FalseyValueParser;
+use clap::builder::{FalseyValueParser, PossibleValuesParser};
 use clap::error::ErrorKind;
 use clap::{ArgMatches, CommandFactory, FromArgMatches, Parser, Subcommand, ValueEnum};
+use datafusion_weir::Step;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -111,7 +112,7 @@ pub(crate) struct Maintain {
     pub dry_run: bool,
 
     /// The steps to run, with commas between them [default: all]
-    #[arg(long, value_delimiter = ',', value_parser = ["rewrite", "compact", "checkpoint", "clean_log", "vacuum"])]
+    #[arg(long, value_delimiter = ',', value_parser = PossibleValuesParser::new(Step::ALL.iter().map(|step| step.name())))]
     pub steps: Vec<String>,
 
     /// The size of the files to write [default: the table's]

@@ -22,16 +22,21 @@ struct Bar {
     amount: u64,
 }
 
+/// The query for a table's one row of figures.
+pub(crate) fn summary(table: &str) -> String {
+    format!("SELECT * FROM lake_health({})", literal(table))
+}
+
 pub(crate) async fn report(context: &SessionContext, table: &str) -> Result<String, Failure> {
-    let health = query(context, &format!("SELECT * FROM lake_health({})", literal(table))).await?;
+    let health = query(context, &summary(table)).await?;
     let number = |name| numbers(&health, name).next().flatten();
     let known = |name| number(name).unwrap_or(0);
     let (sizes, shares) = bars(context, table, known("version")).await?;
     let rows = number("live_rows").map_or("rows not counted".to_owned(), |rows| count(rows, "row"));
     let shares_from = ranges(&SHARES, |share| format!("{share}%"));
     let advice = health["advice"].as_string::<i32>().iter().flatten().next();
-    let advice = match advice.and_then(|advice| advice.split_once("; run ")) {
-        Some((findings, _)) => format!("{findings}.\nRun: weir maintain {}", shell_word(table)),
+    let advice = match advice.and_then(|advice| advice.split("; run ").next()) {
+        Some(findings) => format!("{findings}.\nRun: weir maintain {}", shell_word(table)),
         None => "nothing needs doing.".to_owned(),
     };
     Ok(format!(

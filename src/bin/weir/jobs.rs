@@ -17,7 +17,7 @@ pub(crate) fn run(job: &Job, shell: &Shell) -> Result<(), Failure> {
         Job::Health { table } if shell.style.format == Format::Table => {
             return output::write(shell.work(health::report(&shell.context, table))?.as_bytes());
         }
-        Job::Health { table } => format!("SELECT * FROM lake_health({})", literal(table)),
+        Job::Health { table } => health::summary(table),
         Job::Maintain(maintain) => maintain.query(shell.style.is_fitted()),
     };
     // The user wrote no SQL for an error to point at.

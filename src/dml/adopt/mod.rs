@@ -119,6 +119,7 @@ impl Adopt {
             match entry {
                 Entry::Table(path) => tables
                     .extend(Some(store.name_for(folder, &path)).filter(|path| !path.is_empty())),
+                Entry::Link(_) => {}
                 Entry::File(path, ObjectInfo { size, modified }) => {
                     let (path, size, modification_time) = (
                         store.name_for(folder, &path),

@@ -26,7 +26,7 @@ use datafusion::sql::sqlparser::tokenizer::Token;
 use super::reassociate;
 use crate::error::{Error, bail, error};
 use crate::protocol::rules::{Rule, Spark};
-use crate::protocol::types::is_same_name;
+use crate::protocol::types::field_named;
 
 /// A longer expression could be nested too deep for the stack.
 const MAX_TOKENS: usize = 4096;
@@ -340,9 +340,7 @@ fn translate(expr: Sql, columns: &Fields) -> Result<Sql> {
 fn column(path: &[Ident], columns: &Fields) -> Result<Sql> {
     let (mut fields, mut expr) = (columns.clone(), None);
     for name in path {
-        let Some(field) =
-            fields.iter().find(|field| is_same_name(field.name(), &name.value)).cloned()
-        else {
+        let Some(field) = field_named(&fields, &name.value).cloned() else {
             bail!(InvalidInput, "there is no column or field '{}' for it to use", name.value);
         };
         expr = Some(match expr {

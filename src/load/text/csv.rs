@@ -20,6 +20,8 @@ pub(super) struct Dialect {
 pub(super) struct Record {
     /// The line that it starts on.
     pub line: u64,
+    /// The line after its last.
+    pub end_line: u64,
     text: String,
     /// Where each field ends in the text, and whether it was quoted.
     fields: Vec<(usize, bool)>,
@@ -112,6 +114,7 @@ impl<'a> Records<'a> {
             }
             self.text.admit(bytes + 16 * fields, record.line, "a quote may be left open")?;
         }
+        record.end_line = self.text.line;
         record.text.clear();
         record.text.push_str(&String::from_utf8_lossy(&self.output[..bytes]));
         self.find_quotes(fields, record);

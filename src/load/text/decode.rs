@@ -26,8 +26,8 @@ pub(super) struct Text<'a> {
     decoder: Option<Decoder>,
     buffer: String,
     consumed: usize,
-    /// A carriage return, in a file that has only those.
-    newline: u8,
+    /// Whether the last byte consumed was a carriage return.
+    follows_return: bool,
 }
 
 impl<'a> Text<'a> {
@@ -64,22 +64,19 @@ impl<'a> Text<'a> {
         let decoder = marked.or(given).or(unmarked).map(Encoding::new_decoder_with_bom_removal);
         let mut text = Self { input: Some(input.bytes), decoder, ..Self::empty(file, budget) };
         text.read_more()?;
-        if !text.buffer.contains('\n') && text.buffer.trim_end().contains('\r') {
-            text.newline = b'\r';
-        }
         Ok(text)
     }
 
     fn empty(file: &'a File, budget: &'a Budget) -> Self {
-        let (buffer, newline) = (String::new(), b'\n');
-        Self { file, line: 1, budget, input: None, decoder: None, buffer, consumed: 0, newline }
+        let (input, decoder, buffer) = (None, None, String::new());
+        Self { file, line: 1, budget, input, decoder, buffer, consumed: 0, follows_return: false }
     }
 
     /// What has been read and not consumed, as a text of its own.
     pub(super) fn ahead(&self) -> Self {
-        let (buffer, line, newline) =
-            (self.buffer[self.consumed..].to_owned(), self.line, self.newline);
-        Self { buffer, line, newline, ..Self::empty(self.file, self.budget) }
+        let Self { line, follows_return, .. } = *self;
+        let buffer = self.buffer[self.consumed..].to_owned();
+        Self { buffer, line, follows_return, ..Self::empty(self.file, self.budget) }
     }
 
     /// Reads ahead. Returns what comes next, and whether that is all.
@@ -106,7 +103,9 @@ impl<'a> Text<'a> {
     }
 
     pub(super) fn consume(&mut self, bytes: usize) {
-        self.line += self.lines(&self.buffer.as_bytes()[self.consumed..][..bytes]) as u64;
+        let passed = &self.buffer.as_bytes()[self.consumed..][..bytes];
+        self.line += self.lines(passed) as u64;
+        self.follows_return = passed.last().map_or(self.follows_return, |&last| last == b'\r');
         self.consumed += bytes;
     }
 
@@ -124,8 +123,11 @@ impl<'a> Text<'a> {
     }
 
     pub(super) fn skip_lines(&mut self, lines: u64) -> Result<()> {
-        let (end, newline) = (self.line.saturating_add(lines), self.newline);
-        while self.line < end && self.skip_to(|byte| byte == newline)?.is_some() {
+        let end = self.line.saturating_add(lines);
+        while self.line < end && self.skip_to(|byte| b"\r\n".contains(&byte))?.is_some() {
+            self.consume(1);
+        }
+        if self.follows_return && self.peek()?.starts_with(b"\n") {
             self.consume(1);
         }
         Ok(())
@@ -137,8 +139,12 @@ impl<'a> Text<'a> {
         self.budget.admit(Whole::Row, bytes, row)
     }
 
+    /// How many lines end in the text that comes next. One file may have CR, LF and CRLF.
     fn lines(&self, text: &[u8]) -> usize {
-        memchr::memchr_iter(self.newline, text).count()
+        let follows_return =
+            |at: usize| at.checked_sub(1).map_or(self.follows_return, |at| text[at] == b'\r');
+        let ends = memchr::memchr2_iter(b'\r', b'\n', text);
+        ends.filter(|&at| text[at] == b'\r' || !follows_return(at)).count()
     }
 
     fn read_more(&mut self) -> Result<()> {
@@ -178,7 +184,7 @@ impl<'a> Text<'a> {
     }
 
     fn place_after(&self, more: &[u8]) -> String {
-        let lines = self.lines(&self.buffer.as_bytes()[self.consumed..]) + self.lines(more);
+        let lines = self.lines(&[&self.buffer.as_bytes()[self.consumed..], more].concat());
         self.file.line(self.line + lines as u64).to_string()
     }
 

@@ -62,8 +62,15 @@ impl Layout {
                 best = other;
             }
         }
-        if best.records.is_empty() {
-            return Ok(None);
+        match (best.records.is_empty(), is_all) {
+            (false, _) => {}
+            (true, true) => return Ok(None),
+            (true, false) => bail!(
+                InvalidInput,
+                "{}: thousands of empty lines begin here; give read_csv the option skip for the \
+                 lines above the header",
+                text.file.line(text.line)
+            ),
         }
         if options.skip.is_none() && options.header != Some(false) {
             best.records.drain(..best.titles()?);
@@ -115,8 +122,10 @@ impl<'a> Sample<'a> {
         let is_narrow = |record: &&Record| {
             width_of(record) < self.width || self.width > 1 && record.filled() == 1
         };
-        let has_gap_above = |at: usize| records[at].line > records[at - 1].line + 1;
+        let has_gap_above = |at: usize| records[at].line > records[at - 1].end_line;
         let is_prose = |record: &Record| record.fields().skip(1).any(|text| text.starts_with(' '));
+        let is_marked =
+            |record: &Record| record.field(0).starts_with('#') || record.field(0).ends_with(':');
         let mut count = records.iter().take_while(is_narrow).count();
         if count == records.len() {
             return Ok(0);
@@ -126,10 +135,13 @@ impl<'a> Sample<'a> {
             && records[count + 1].filled() == self.width
             && !is_prose(&records[count + 1])
         {
-            match has_gap_above(count + 1) && !has_gap_above(count + 2) {
-                true => count += 1,
-                false if is_prose(&records[count]) => return self.either_header(count, count + 1),
-                false => {}
+            let first = &records[count];
+            let is_apart = has_gap_above(count + 1) && !has_gap_above(count + 2);
+            let is_phrase = first.field(0).split_whitespace().count() > 2;
+            if is_apart && (is_prose(first) || is_marked(first) || is_phrase && self.width == 1) {
+                count += 1;
+            } else if is_apart || is_prose(first) {
+                return self.either_header(count, count + 1);
             }
         }
         let (titles, header) = (&records[..count], &records[count]);
@@ -140,7 +152,7 @@ impl<'a> Sample<'a> {
             return Ok(0);
         }
         let is_title = |title: &Record| match title.filled() {
-            _ if title.field(0).starts_with('#') || title.field(0).ends_with(':') => true,
+            _ if is_marked(title) => true,
             1 => self.is_sure_header(count) || title.len() > 1 || title.field(0).contains(' '),
             filled => is_prose(title) || filled + 1 < header.filled() && self.is_sure_header(count),
         };

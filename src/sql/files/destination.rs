@@ -7,16 +7,15 @@
 use std::sync::Arc;
 
 use datafusion::arrow::datatypes::{DataType, Field, FieldRef, Fields, Schema};
+use datafusion::common::DFSchema;
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
-use datafusion::common::{Column, DFSchema};
 use datafusion::error::Result;
 use datafusion::logical_expr::{BinaryExpr, Expr, LogicalPlan};
 
 use super::FileTable;
 use crate::dml::{Change, MergeAction, subquery_of};
-use crate::error::bail;
 use crate::load::Survey;
-use crate::protocol::types::is_same_name;
+use crate::protocol::types::field_named;
 use crate::protocol::variant::is_variant;
 
 /// What a statement does with a column.
@@ -77,8 +76,7 @@ impl Uses {
         let (scope, mut uses) =
             (source.schema(), vec![Use::Nothing; source.schema().fields().len()]);
         let stored = |this: &Self, name: &str| {
-            let column = table.fields().iter().find(|own| is_same_name(own.name(), name));
-            column.map_or(Use::Nothing, |column| this.stored(column))
+            field_named(table.fields(), name).map_or(Use::Nothing, |column| this.stored(column))
         };
         let conditions = change.clauses.iter().flat_map(|clause| &clause.condition);
         for condition in conditions.chain([&change.on]) {
@@ -196,9 +194,10 @@ impl Uses {
     ) -> Result<()> {
         match value {
             Expr::Alias(alias) => return self.see_value(&alias.expr, own, scope, uses),
-            Expr::Column(column) => {
-                position(column, scope).into_iter().for_each(|at| uses[at].add(own.clone()))
-            }
+            Expr::Column(column) => scope
+                .maybe_index_of_column(column)
+                .into_iter()
+                .for_each(|at| uses[at].add(own.clone())),
             _ => _ = value.apply(|expr| self.see_node(expr, scope, uses))?,
         }
         Ok(())
@@ -215,7 +214,7 @@ impl Uses {
         subquery.iter().try_for_each(|subquery| self.follow(&subquery.subquery, vec![]))?;
         for expr in subquery.iter().flat_map(|own| &own.outer_ref_columns).chain([expr]) {
             if let Expr::Column(column) | Expr::OuterReferenceColumn(_, column) = expr
-                && let Some(at) = position(column, scope)
+                && let Some(at) = scope.maybe_index_of_column(column)
             {
                 uses[at] = Use::Other;
             }
@@ -224,53 +223,13 @@ impl Uses {
     }
 }
 
-fn position(column: &Column, scope: &DFSchema) -> Option<usize> {
-    scope.maybe_index_of_column(column)
-}
-
 /// If this compares a source's column with a table's, the position of one and the type of the other.
 fn comparison(expr: &Expr, source: &DFSchema, table: &DFSchema) -> Option<(usize, DataType)> {
     let Expr::BinaryExpr(BinaryExpr { left, op, right }) = expr else { return None };
     let (left, right) = (left.try_as_col()?, right.try_as_col()?);
     let pair = |own, other| {
-        Some((position(own, source)?, table.field(position(other, table)?).data_type().clone()))
+        let other = table.field(table.maybe_index_of_column(other)?);
+        Some((source.maybe_index_of_column(own)?, other.data_type().clone()))
     };
     op.negate().and(pair(left, right).or_else(|| pair(right, left)))
-}
-
-/// Refuses to store all of a file's columns by position, if its header shows that to be a mistake.
-/// Columns that the statement has listed are taken to be in the order that it meant.
-pub(crate) fn check_header(rows: &LogicalPlan, names: &[String], is_listed: bool) -> Result<()> {
-    let Some(FileTable { survey, .. }) =
-        std::iter::successors(Some(rows), |plan| plan.inputs().first().copied())
-            .find_map(FileTable::scanned_by)
-    else {
-        return Ok(());
-    };
-    let (header, found) = (&survey.fields, rows.schema().fields());
-    if header.len() != found.len()
-        || header.iter().zip(found).any(|(a, b)| !is_same_name(a.name(), b.name()))
-    {
-        return Ok(());
-    }
-    let is_known = |own: &FieldRef| names.iter().any(|name| is_same_name(name, own.name()));
-    if let Some(file) = survey.doubtful_header.as_ref().filter(|_| !header.iter().any(is_known)) {
-        bail!(
-            InvalidInput,
-            "the first line of '{file}' may be its header or a row, and names none of the columns \
-             ({}); give read_csv the option header => true or header => false",
-            names.join(", ")
-        );
-    }
-    let is_astray =
-        |(own, name): &(&FieldRef, &String)| is_known(own) && !is_same_name(own.name(), name);
-    if let Some((own, name)) = header.iter().zip(names).find(is_astray).filter(|_| !is_listed) {
-        bail!(
-            InvalidInput,
-            "by its position, the file's column '{}' would go into '{name}'; use INSERT INTO … BY \
-             NAME, or list the columns",
-            own.name()
-        );
-    }
-    Ok(())
 }

@@ -4,6 +4,7 @@
 //! been surveyed is noted and left to fail, and the statement is planned again once they have.
 
 mod destination;
+mod header;
 mod options;
 mod table;
 
@@ -21,7 +22,8 @@ use datafusion::logical_expr::{Expr, LogicalPlanBuilder};
 use datafusion::sql::sqlparser::ast::{Ident, ObjectNamePart, TableFactor};
 use parking_lot::Mutex;
 
-pub(super) use self::destination::{Uses, check_header};
+pub(super) use self::destination::Uses;
+pub(super) use self::header::check_header;
 pub(super) use self::options::READERS;
 use self::options::Reader;
 pub(super) use self::table::FileTable;

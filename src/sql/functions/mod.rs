@@ -5,6 +5,7 @@ mod detail;
 mod files;
 mod history;
 mod maintain;
+mod maintenance_call;
 mod open;
 mod transactions;
 mod variant;
@@ -17,9 +18,11 @@ use datafusion::error::Result;
 use datafusion::execution::SessionState;
 
 pub(super) use self::arguments::Arguments;
-pub(crate) use self::maintain::MaintenanceCall;
+pub(crate) use self::maintenance_call::MaintenanceCall;
 pub(super) use self::open::HostRuntime;
 use super::deferred::session_state;
+
+type Provided = Result<Arc<dyn TableProvider>>;
 
 /// A table function: its name, what it takes, and what makes its provider.
 #[derive(Debug)]
@@ -28,7 +31,7 @@ struct Function {
     /// What its unnamed arguments are.
     positional: &'static [&'static str],
     options: &'static [&'static str],
-    call: fn(Arguments, &SessionState) -> Result<Arc<dyn TableProvider>>,
+    call: fn(Arguments, &SessionState) -> Provided,
 }
 
 const TABLE: &[&str] = &["a table"];

@@ -1,0 +1,239 @@
+//! The options of the functions that maintain a table, and the plan that they make.
+
+use std::ops::ControlFlow;
+use std::sync::Arc;
+use std::time::Duration;
+
+use datafusion::arrow::compute::SortOptions;
+use datafusion::common::{Column, DFSchema};
+use datafusion::error::Result;
+use datafusion::execution::SessionState;
+use datafusion::logical_expr::{Expr, LogicalPlan};
+use datafusion::physical_plan::ExecutionPlan;
+use datafusion::sql::sqlparser::ast::{self, Ident, visit_expressions_mut};
+use datafusion::sql::sqlparser::dialect::GenericDialect;
+use datafusion::sql::sqlparser::keywords::Keyword;
+use datafusion::sql::sqlparser::parser::Parser;
+use datafusion::sql::sqlparser::tokenizer::Token;
+
+use super::open::open;
+use super::{Arguments, Provided};
+use crate::error::{bail, in_table};
+use crate::log::FileFilter;
+use crate::maintain::{
+    DEFAULT_THRESHOLD, Layout, Maintenance, Order, OrderBy, Policy, Retention, Step,
+};
+use crate::protocol::properties::parse_size;
+use crate::scan::{FileChooser, is_partition_filter};
+use crate::sql::deferred::Deferred;
+use crate::sql::inputs::Inputs;
+use crate::sql::table::budget;
+use crate::sql::{Table, parser, size};
+
+/// The options of any such function. Each is given only those that it takes.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct MaintenanceCall {
+    pub steps: Vec<Step>,
+    pub target_size: Option<u64>,
+    pub threshold: Option<f64>,
+    pub default_threshold: Option<f64>,
+    pub max_pending: Option<u64>,
+    /// Whether the table's own cap is the default for that.
+    pub heeds_cap: bool,
+    pub filter: Option<String>,
+    /// The columns, and whether they make a curve.
+    order: Option<(Vec<OrderBy>, bool)>,
+    pub max_files: Option<u64>,
+    pub max_time: Option<Duration>,
+    pub retention: Retention,
+    pub is_dry: bool,
+}
+
+impl MaintenanceCall {
+    /// `lake_maintain` with no options.
+    pub(crate) fn of_all() -> Self {
+        let (steps, default_threshold) = (Step::ALL.to_vec(), Some(DEFAULT_THRESHOLD));
+        Self { steps, default_threshold, heeds_cap: true, ..Self::default() }
+    }
+
+    /// A plan that returns what `lake_maintain` does.
+    pub(crate) fn into_plan(self, table: &Table) -> Result<LogicalPlan> {
+        let (log, schema) = (Arc::clone(&table.log), Layout::STEPS.schema());
+        let names = schema.fields().iter().map(|own| Column::new_unqualified(own.name())).collect();
+        let plan = move |state: SessionState| async move {
+            let table = Table::of_log(log, &budget(&state)).await?;
+            self.plan(&table, state, Layout::STEPS)
+                .map_err(|error| in_table(error, table.log.name()))
+        };
+        Deferred::new(schema, plan).into_plan("weir_maintain", names)
+    }
+
+    pub(super) fn parse(arguments: &Arguments, steps: &[Step]) -> Result<Self> {
+        let time = |key, unit: f64| {
+            let parse =
+                |text: &str| Duration::try_from_secs_f64(unit * text.parse::<f64>().ok()?).ok();
+            arguments.get(key, "a number that is not negative", parse)
+        };
+        let share = |text: &str| text.parse().ok().filter(|share| (0.0..=1.0).contains(share));
+        let sort_by = arguments
+            .get("sort_by", "columns such as 'a, b DESC'", |text| parse_order(text, true))?;
+        let zorder_by = arguments
+            .get("zorder_by", "columns such as 'a, b'", |text| parse_order(text, false))?;
+        if sort_by.is_some() && zorder_by.is_some() {
+            bail!(InvalidInput, "give sort_by or zorder_by, not both");
+        }
+        let names = Vec::from_iter(Step::ALL.iter().map(|step| step.name()));
+        let some_steps = format!("some of '{}'", names.join(", "));
+        Ok(Self {
+            steps: arguments
+                .get("steps", &some_steps, parse_steps)?
+                .unwrap_or_else(|| steps.to_vec()),
+            target_size: arguments.get(
+                "target_size",
+                "a positive size such as '128MB'",
+                parse_size,
+            )?,
+            threshold: arguments.get("threshold", "between 0 and 1", share)?,
+            default_threshold: Some(DEFAULT_THRESHOLD),
+            max_pending: arguments
+                .get("max_pending", "a number of rows", |text| text.parse().ok())?,
+            heeds_cap: false,
+            filter: arguments.get("filter", "a condition", |text| Some(text.to_owned()))?,
+            order: sort_by
+                .map(|columns| (columns, false))
+                .or(zorder_by.map(|columns| (columns, true))),
+            max_files: arguments
+                .get("max_files", "a positive number", |t| t.parse().ok().filter(|&n| n > 0))?,
+            max_time: time("max_seconds", 1.0)?,
+            retention: Retention {
+                asked: time("retain_hours", 3600.0)?,
+                is_forced: arguments.flag("force")?,
+            },
+            is_dry: arguments.flag("dry_run")?,
+        })
+    }
+
+    pub(super) fn provide(self, arguments: Arguments, layout: Layout) -> Provided {
+        let is_dry = self.is_dry;
+        let plan = move |state: SessionState| async move {
+            let table = open(&state, arguments.table()).await?;
+            self.plan(&table, state, layout).map_err(|error| in_table(error, table.log.name()))
+        };
+        let provider = Deferred::new(layout.schema(), plan);
+        Ok(Arc::new(if is_dry { provider } else { provider.into_effect() }))
+    }
+
+    fn plan(
+        self,
+        table: &Table,
+        state: SessionState,
+        layout: Layout,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        let Self { steps, retention, max_time, is_dry, max_files, .. } = self;
+        let base = table.last_seen();
+        let own = Policy::of(&base.definition)?;
+        let order = self
+            .order
+            .map(|(columns, is_curve)| Order::try_new(&columns, is_curve, &base.definition));
+        let policy = Policy {
+            target_size: self.target_size.unwrap_or(own.target_size),
+            threshold: self.threshold.or(self.default_threshold),
+            max_pending: self.max_pending.or(own.max_pending.filter(|_| self.heeds_cap)),
+            order: order.transpose()?.or(own.order),
+            filter: self.filter.map(|text| plan_filter(&text, table, state)).transpose()?.flatten(),
+            max_files,
+            ..own
+        };
+        Maintenance {
+            log: Arc::clone(&table.log),
+            base,
+            steps,
+            policy,
+            retention,
+            max_time,
+            is_dry,
+            layout,
+        }
+        .plan()
+    }
+}
+
+/// Reads names with commas between them, as a string or as a list.
+fn parse_steps(text: &str) -> Option<Vec<Step>> {
+    let step = |name: &str| {
+        let name = name.trim().to_ascii_lowercase().replace("rewrite_deletes", "rewrite");
+        Step::ALL.iter().copied().find(|step| step.name() == name)
+    };
+    let mut steps = unbracketed(text).split(',').map(step).collect::<Option<Vec<_>>>()?;
+    steps.sort();
+    steps.dedup();
+    Some(steps)
+}
+
+/// A list arrives as text in brackets.
+fn unbracketed(text: &str) -> &str {
+    text.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')).unwrap_or(text)
+}
+
+fn parse_order(text: &str, has_directions: bool) -> Option<Vec<OrderBy>> {
+    let column = |parser: &mut Parser| {
+        let path = parser::path(parser)?;
+        if !has_directions {
+            return Ok((path, Order::ASCENDING));
+        }
+        let descending =
+            parser.parse_one_of_keywords(&[Keyword::ASC, Keyword::DESC]) == Some(Keyword::DESC);
+        let nulls_first = parser.parse_keywords(&[Keyword::NULLS, Keyword::FIRST])
+            || !parser.parse_keywords(&[Keyword::NULLS, Keyword::LAST]) && descending;
+        Ok((path, SortOptions { descending, nulls_first }))
+    };
+    let mut parser = Parser::new(&GenericDialect).try_with_sql(unbracketed(text)).ok()?;
+    parser.parse_comma_separated(column).ok().filter(|_| parser.peek_token() == Token::EOF)
+}
+
+/// Plans a condition that chooses partitions.
+fn plan_filter(
+    text: &str,
+    table: &Table,
+    state: SessionState,
+) -> Result<Option<Arc<dyn FileFilter>>> {
+    let definition = &table.last_seen().definition;
+    let schema = Arc::new(DFSchema::try_from(Arc::clone(&definition.schema.logical))?);
+    let filter = parse_filter(text, &schema, &state)?;
+    if filter.is_volatile() {
+        bail!(InvalidInput, "the filter must give the same answer each time");
+    }
+    let filter =
+        Inputs::new(state, &table.log.store, false).planner(None).predicate(filter, &schema)?;
+    if !is_partition_filter(&filter, &definition.schema) {
+        let columns = definition.metadata.partition_columns.join(", ");
+        bail!(InvalidInput, "the filter may use only partition columns, which are [{columns}]");
+    }
+    Ok(FileChooser::try_new(definition, &[filter], &[])?.into_filter())
+}
+
+/// Plans a condition on a table's columns, whose names may be in any letter case.
+fn parse_filter(text: &str, schema: &DFSchema, state: &SessionState) -> Result<Expr> {
+    size::admit(text, &budget(state))?;
+    let mut filter =
+        state.sql_to_expr_with_alias(text, &state.config_options().sql_parser.dialect)?;
+    let found = visit_expressions_mut(&mut filter, |expr| {
+        if matches!(
+            expr,
+            ast::Expr::Subquery(_) | ast::Expr::InSubquery { .. } | ast::Expr::Exists { .. }
+        ) {
+            return ControlFlow::Break(());
+        }
+        if let ast::Expr::Identifier(name) = expr
+            && let Some(field) =
+                schema.fields().iter().find(|f| f.name().eq_ignore_ascii_case(&name.value))
+        {
+            *name = Ident::with_quote('"', field.name());
+        }
+        ControlFlow::Continue(())
+    });
+    if found.is_break() {
+        bail!(InvalidInput, "the filter cannot have a subquery; list the partitions in it");
+    }
+    state.create_logical_expr_from_sql_expr(filter, schema)
+}
