@@ -84,6 +84,8 @@ struct Numbers {
     has_code: bool,
     /// The most digits of one that a double would change.
     lost_digits: usize,
+    /// Whether such a one is an integer, and so was never a double.
+    loses_integer: bool,
     /// Whether one such as `1.234` has been seen, and one such as `1,234`.
     doubtful: [bool; 2],
 }
@@ -200,7 +202,9 @@ impl Numbers {
         self.needs_double |= number.has_exponent;
         self.is_past_long |= number.whole > 18 && number.parse::<i64>().is_none();
         self.has_code |= number.is_code;
-        self.lost_digits = self.lost_digits.max(number.digits_lost_by_double().unwrap_or(0));
+        let lost = number.digits_lost_by_double();
+        self.lost_digits = self.lost_digits.max(lost.unwrap_or(0));
+        self.loses_integer |= lost.is_some() && number.scale == 0 && !number.has_exponent;
         Some(())
     }
 
@@ -217,6 +221,7 @@ impl Numbers {
             _ if is_decimal && (scale == 0 || self.lost_digits > 0) => {
                 Some(DataType::Decimal128(DECIMAL128_MAX_PRECISION, scale as i8))
             }
+            Self { loses_integer: true, .. } => None,
             _ => (self.lost_digits <= MAX_DOUBLE_DIGITS).then_some(DataType::Float64),
         }
     }
@@ -235,8 +240,8 @@ impl Moments {
             }
         };
         self.has_time |= moment.has_time;
-        self.has_zone |= moment.has_zone;
-        self.lacks_zone |= !moment.has_zone;
+        self.has_zone |= moment.offset.is_some();
+        self.lacks_zone |= moment.offset.is_none();
         Some(())
     }
 

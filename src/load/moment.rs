@@ -18,7 +18,8 @@ pub(super) struct Moment {
     /// In UTC, if it has a zone.
     pub at: NaiveDateTime,
     pub has_time: bool,
-    pub has_zone: bool,
+    /// How far its zone is ahead of UTC.
+    pub offset: Option<TimeDelta>,
 }
 
 /// The ways in which a text is a moment.
@@ -35,20 +36,20 @@ pub(super) enum Reading {
 impl Reading {
     pub(super) fn of(text: &str, options: &ReadOptions) -> Option<Self> {
         let any = |formats: &[&str]| formats.iter().find_map(|format| Moment::read(text, format));
-        if let Some(moment) = any(options.date_format.as_deref().as_slice()) {
+        // A year of two digits could be the day, and is not of the first century.
+        let any_recent = |formats: &[&str]| any(formats).filter(|moment| moment.at.year() >= 1000);
+        if let Some(moment) = any_recent(options.date_format.as_deref().as_slice()) {
             return Some(Self::Plain(moment));
         }
         let unsigned = text.strip_prefix(['+', '-']).unwrap_or(text);
         if unsigned.bytes().take_while(u8::is_ascii_digit).count() >= 4 {
             return any(&YEAR_FIRST).map(Self::Plain);
         }
-        // A year of two digits could be the day.
-        let any = |formats: &[&str]| any(formats).filter(|moment| moment.at.year() >= 1000);
         // Dates with dots have their day first wherever they are written.
         let is_dotted = text.bytes().find(|byte| !byte.is_ascii_digit()) == Some(b'.');
         let given = options.date_order.or(is_dotted.then_some(DateOrder::DayFirst));
         let in_order =
-            |order, formats| given.is_none_or(|own| own == order).then(|| any(formats))?;
+            |order, formats| given.is_none_or(|own| own == order).then(|| any_recent(formats))?;
         let day_first = in_order(DateOrder::DayFirst, &DAY_FIRST);
         match (day_first, in_order(DateOrder::MonthFirst, &MONTH_FIRST)) {
             (Some(moment), Some(other)) if moment == other => Some(Self::Plain(moment)),
@@ -58,7 +59,7 @@ impl Reading {
             }
             (Some(moment), None) => Some(Self::Only(DateOrder::DayFirst, moment)),
             (None, Some(moment)) => Some(Self::Only(DateOrder::MonthFirst, moment)),
-            (None, None) => any(&NAMED_MONTH).map(Self::Plain),
+            (None, None) => any_recent(&NAMED_MONTH).map(Self::Plain),
         }
     }
 }
@@ -82,9 +83,13 @@ impl Moment {
         }
         let has_time = parsed.hour_mod_12().is_some();
         let time = if has_time { parsed.to_naive_time().ok()? } else { NaiveTime::MIN };
-        let offset = TimeDelta::seconds(parsed.offset().unwrap_or(0).into());
-        let at = parsed.to_naive_date().ok()?.and_time(time).checked_sub_signed(offset)?;
-        Some(Self { at, has_time, has_zone: parsed.offset().is_some() })
+        let offset = parsed.offset().map(|seconds| TimeDelta::seconds(seconds.into()));
+        let at = parsed
+            .to_naive_date()
+            .ok()?
+            .and_time(time)
+            .checked_sub_signed(offset.unwrap_or_default())?;
+        Some(Self { at, has_time, offset })
     }
 }
 

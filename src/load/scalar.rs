@@ -5,7 +5,7 @@ use std::sync::Arc;
 use chrono::NaiveTime;
 use datafusion::arrow::array::{
     ArrayRef, BinaryBuilder, BooleanBuilder, Decimal128Builder, Float64Builder, Int64Builder,
-    StringBuilder,
+    StringBuilder, new_null_array,
 };
 use datafusion::arrow::compute::{CastOptions, cast_with_options};
 use datafusion::arrow::datatypes::{DataType, Date32Type, TimeUnit};
@@ -123,6 +123,10 @@ impl Scalars {
             Values::Bytes(values) => Arc::new(values.finish()),
             Values::Texts(values) => Arc::new(values.finish()),
         };
+        if values.null_count() == values.len() {
+            // Not every type can be cast to.
+            return Ok(new_null_array(&self.kind, values.len()));
+        }
         let strict = CastOptions { safe: false, ..Default::default() };
         Ok(cast_with_options(&values, &self.kind, &strict)?)
     }
@@ -135,6 +139,8 @@ fn to_boolean(text: &str) -> Option<bool> {
 }
 
 fn from_hex(text: &str) -> Option<Vec<u8>> {
+    // As PostgreSQL writes it.
+    let text = text.strip_prefix("\\x").unwrap_or(text);
     let digit = |at: usize| char::from(*text.as_bytes().get(at)?).to_digit(16);
     (0..text.len()).step_by(2).map(|at| Some((digit(at)? * 16 + digit(at + 1)?) as u8)).collect()
 }
@@ -187,10 +193,11 @@ fn to_moment(value: &Value, building: &Building) -> Fitted<Option<Moment>> {
 }
 
 /// The days or the units of time since 1970.
-fn count_of(Moment { at, .. }: Moment, kind: &DataType) -> Option<i64> {
+fn count_of(Moment { at, offset, .. }: Moment, kind: &DataType) -> Option<i64> {
     let DataType::Timestamp(unit, _) = kind else {
-        return (at.time() == NaiveTime::MIN)
-            .then(|| Date32Type::from_naive_date(at.date()).into());
+        let local = at.checked_add_signed(offset.unwrap_or_default())?;
+        return (local.time() == NaiveTime::MIN)
+            .then(|| Date32Type::from_naive_date(local.date()).into());
     };
     match unit {
         TimeUnit::Second => Some(at.and_utc().timestamp()),

@@ -21,7 +21,7 @@ use crate::protocol::types::is_same_name;
 
 /// Some files, and the columns that they have between them.
 pub(crate) struct Survey {
-    pub(super) location: String,
+    pub location: String,
     pub(super) files: Files,
     pub(super) options: ReadOptions,
     pub(super) spellings: Vec<Spelling>,
@@ -202,8 +202,11 @@ impl Surveyor {
 
     /// A column is spelt as its own values show, or else as those of all the others do.
     fn spelling(&self, own: Evidence, all: Evidence) -> Spelling {
+        // Files that were saved in different ways say nothing of each other.
+        let is_mixed = self.delimiters.len() > 1;
         let dates = if own.day_first || own.month_first { own } else { all };
         let date_order = match (dates.day_first, dates.month_first) {
+            _ if is_mixed => None,
             (true, false) => Some(DateOrder::DayFirst),
             (false, true) => Some(DateOrder::MonthFirst),
             _ => None,
@@ -211,10 +214,7 @@ impl Surveyor {
         let has_semicolons = self.delimiters.contains(&b';');
         let (decimal, is_decimal_known) = match (own.point, own.comma, all.point, all.comma) {
             (true, true, ..) => (None, false),
-            // Files that were saved in different ways say nothing of each other.
-            _ if self.delimiters.len() > 1 => {
-                ((!has_semicolons && !own.comma && !all.comma).then_some('.'), false)
-            }
+            _ if is_mixed => ((!has_semicolons && !own.comma && !all.comma).then_some('.'), false),
             (true, false, ..) | (false, false, true, false) => (Some('.'), true),
             (false, true, ..) => (Some(','), true),
             (false, false, false, true) if self.delimiters != b"," => (Some(','), has_semicolons),

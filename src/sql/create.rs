@@ -48,14 +48,11 @@ impl Create {
         let log = match (&create.location, planner.table(name.clone()).await?) {
             (Some(location), replaced) => {
                 let store = Store::try_new(location, &create.options, planner.state.runtime_env())?;
-                if create.or_replace
+                if (create.or_replace || create.if_not_exists)
                     && warehouse.is_some()
                     && replaced.is_some_and(|table| !table.log.store.is_same(&store))
                 {
-                    bail!(
-                        AlreadyExists,
-                        "{name} is in the warehouse; DROP TABLE it, or use another name"
-                    );
+                    return Err(Warehouse::taken(&name));
                 }
                 match warehouse.is_some_and(|own| own.owns(name.table(), &store)) {
                     true => Warehouse::new_log(store).await?,
@@ -253,8 +250,7 @@ impl Create {
 fn fit_files(query: &LogicalPlan, table: &NewTable, planner: &SqlPlanner) -> Result<()> {
     let columns = table.clone().define(None)?.schema.logical.fields().clone();
     check_header(query, &Vec::from_iter(columns.iter().map(|own| own.name().clone())), false)?;
-    planner.files.fit(&Uses::of_rows(query, columns.iter().map(Some), false)?);
-    Ok(())
+    planner.files.fit(&Uses::of_rows(query, columns.iter().map(Some), false)?)
 }
 
 /// Casts a query's columns, by position, to a new table's.

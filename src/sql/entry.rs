@@ -5,7 +5,7 @@ use std::sync::Arc;
 use datafusion::common::plan_datafusion_err;
 use datafusion::error::Result;
 use datafusion::execution::SessionState;
-use datafusion::logical_expr::{DdlStatement, LogicalPlan, LogicalPlanBuilder};
+use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder};
 use datafusion::prelude::{DataFrame, SessionContext};
 use datafusion::sql::parser::{DFParser, DFParserBuilder};
 use datafusion::sql::sqlparser::dialect::{Dialect, dialect_from_str};
@@ -20,7 +20,7 @@ use super::planner::SqlPlanner;
 use super::suggest::suggest;
 use super::table::budget;
 use super::{Warehouse, insert, size, statements, stores, syntax};
-use crate::error::Error;
+use crate::error::{Error, bail};
 
 /// A statement, ready to run.
 pub(crate) enum Planned {
@@ -43,9 +43,8 @@ async fn plan_and_define(context: &SessionContext, text: &str) -> Result<DataFra
     state.config_mut().set_extension(Arc::clone(&looks));
     match plan_text(&state, text).await? {
         (Planned::Logical(mut plan), None) => {
-            if let LogicalPlan::Ddl(DdlStatement::DropTable(table)) = &plan
-                && let Some(warehouse) = Warehouse::of(&state, &table.name)
-                && warehouse.drop_table(table.name.table(), &state).await?
+            if let LogicalPlan::Ddl(statement) = &plan
+                && Warehouse::take_over(statement, &state).await?
             {
                 plan = LogicalPlanBuilder::empty(false).build()?;
             }
@@ -123,6 +122,9 @@ async fn plan(
     }
     let mut statement = parse(&planner.state, tokens, parser::parse_with_datafusion)?;
     stores::connect(&mut statement, planner.state.runtime_env())?;
+    if syntax::drops_temporary(&statement) && Warehouse::of(&planner.state, &"".into()).is_some() {
+        bail!(Unsupported, "a warehouse has no temporary tables; DROP TABLE deletes one for good");
+    }
     let is_insert = syntax::target(&statement).is_some();
     let error = match planner.plan(statement).await {
         Ok(plan) => return check_insert(&plan).map(|()| (Planned::Logical(plan), None)),

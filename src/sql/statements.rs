@@ -212,7 +212,7 @@ impl<'a> Scope<'a> {
     fn plan(&self, change: Change) -> Result<LogicalPlan> {
         let (files, merges_schema) = (&self.planner.files, self.planner.merges_schema());
         if !files.is_empty() {
-            files.fit(&Uses::of_change(&change, &self.schema, merges_schema)?);
+            files.fit(&Uses::of_change(&change, &self.schema, merges_schema)?)?;
         }
         Write::Change(change).into_plan(&self.table, COUNT)
     }

@@ -8,7 +8,7 @@ use super::files::READERS;
 use crate::error::nearest;
 
 const NO_TABLE: &str = "; SHOW TABLES lists the tables, CREATE EXTERNAL TABLE attaches one, and a \
-                        path goes in single quotes";
+                        query can read a path in single quotes";
 
 /// The tables that need no schema before their names.
 pub(super) fn table_names(state: &SessionState) -> Vec<String> {
@@ -25,9 +25,10 @@ pub(super) async fn nearest_table(name: &str, state: &SessionState) -> String {
 
 /// DataFusion suggests columns and scalar functions itself. The error keeps its variant.
 pub(super) async fn suggest(mut error: DataFusionError, state: &SessionState) -> DataFusionError {
-    if let Some(message) = message_of(&mut error) {
-        let hint = hint(message, state).await;
-        message.extend(hint);
+    if let Some(message) = message_of(&mut error)
+        && let Some(hint) = hint(message, state).await.filter(|hint| !hint.is_empty())
+    {
+        *message = format!("{}{hint}", message.trim_end_matches('.'));
     }
     error
 }
@@ -47,9 +48,11 @@ async fn hint(message: &str, state: &SessionState) -> Option<String> {
     let name = rest.split(['\'', '"']).next()?.rsplit('.').next()?;
     Some(match kind.trim_end() {
         "table" | "Table" if rest.ends_with(" not found") || rest.ends_with(" doesn't exist.") => {
-            Some(nearest_table(name, state).await)
-                .filter(|hint| !hint.is_empty())
-                .unwrap_or(NO_TABLE.into())
+            match (nearest_table(name, state).await, Warehouse::of(state, &"".into())) {
+                (hint, _) if !hint.is_empty() => hint,
+                (_, Some(own)) => format!(" in the warehouse '{}'{NO_TABLE}", own.location()),
+                _ => NO_TABLE.to_owned(),
+            }
         }
         "table function" => {
             let functions = state.table_functions().keys().map(String::as_str);

@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 use std::ops::ControlFlow;
 
+use datafusion::config::ConfigExtension;
 use datafusion::error::Result;
 use datafusion::sql::parser::{CopyToSource, CopyToStatement, Statement};
 use datafusion::sql::sqlparser::ast::{
@@ -16,6 +17,7 @@ use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
 
 use super::shorthand;
 use crate::dml::{default_function, reassociate};
+use crate::settings::Settings;
 
 const DECIMAL_DIGITS: usize = 38;
 
@@ -91,6 +93,12 @@ pub(super) fn repair(statement: &mut Statement) {
         },
         Statement::Statement(statement) => {
             repair_exprs(statement);
+            // DataFusion lists an extension's settings without their prefix.
+            if let ast::Statement::ShowVariable { variable } = &mut **statement
+                && matches!(&variable[..], [prefix, _] if prefix.value == Settings::PREFIX)
+            {
+                variable.remove(0);
+            }
             // `WITH … INSERT INTO t query` is `INSERT INTO t WITH … query`.
             if let ast::Statement::Query(query) = &mut **statement
                 && let SetExpr::Insert(ast::Statement::Insert(insert)) = &mut *query.body
@@ -132,6 +140,11 @@ pub(super) fn mark_default(value: &mut Expr) {
     {
         *value = call;
     }
+}
+
+/// Whether it is `DROP TEMPORARY`, which DataFusion plans as any other `DROP`.
+pub(super) fn drops_temporary(statement: &Statement) -> bool {
+    matches!(statement, Statement::Statement(own) if matches!(**own, ast::Statement::Drop { temporary: true, .. }))
 }
 
 /// The table of an INSERT.

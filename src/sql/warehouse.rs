@@ -8,9 +8,9 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use datafusion::catalog::{SchemaProvider, TableProvider};
 use datafusion::common::{TableReference, plan_datafusion_err};
-use datafusion::error::Result;
+use datafusion::error::{DataFusionError, Result};
 use datafusion::execution::SessionState;
-use datafusion::logical_expr::TableType;
+use datafusion::logical_expr::{DdlStatement, TableType};
 use futures::{StreamExt, TryStreamExt, future, stream};
 use parking_lot::Mutex;
 
@@ -22,7 +22,7 @@ use crate::log::Log;
 use crate::memory::Budget;
 use crate::protocol::types::is_same_name;
 use crate::settings::Settings;
-use crate::storage::{Store, StoreOptions, file_name, is_hidden, is_in_log};
+use crate::storage::{LOG_FOLDER, Store, StoreOptions, file_name, is_hidden, is_in_log};
 use crate::write::is_new_path;
 
 const CHECKED_AT_ONCE: usize = 16;
@@ -140,11 +140,63 @@ impl Warehouse {
         is_own
     }
 
+    /// Runs a statement of DataFusion's that means more in a warehouse, and says whether it did.
+    /// Refuses one that would seem to have made or attached a table, and has not.
+    pub(super) async fn take_over(statement: &DdlStatement, state: &SessionState) -> Result<bool> {
+        use DdlStatement::{CreateExternalTable, CreateMemoryTable, CreateView, DropTable};
+        let name = match statement {
+            CreateExternalTable(table) => &table.name,
+            CreateMemoryTable(table) => &table.name,
+            CreateView(view) => &view.name,
+            DropTable(table) => &table.name,
+            _ => return Ok(false),
+        };
+        let Some(this) = Self::of(state, name) else { return Ok(false) };
+        let is_own = |location: &String| {
+            let store = Store::try_new(location, &StoreOptions::default(), state.runtime_env());
+            store.is_ok_and(|store| this.owns(name.table(), &store))
+        };
+        match statement {
+            DropTable(_) => this.drop_table(name.table(), state).await,
+            CreateMemoryTable(_) => {
+                bail!(
+                    Unsupported,
+                    "{name} would be kept only in memory; use CREATE TABLE … AS SELECT"
+                )
+            }
+            _ if !this.table_exist(name.table()) => Ok(false),
+            CreateExternalTable(table)
+                if table.file_type == "DELTA" && table.locations.iter().all(is_own) =>
+            {
+                Ok(true)
+            }
+            _ => Err(Self::taken(name)),
+        }
+    }
+
+    pub(super) fn taken(name: &TableReference) -> DataFusionError {
+        error!(AlreadyExists, "{name} is a table of the warehouse; use another name")
+    }
+
+    pub(super) fn location(&self) -> &str {
+        self.folder.name()
+    }
+
     /// Deletes a table's folder, without reading the table. Says whether there was one.
-    pub(super) async fn drop_table(&self, name: &str, state: &SessionState) -> Result<bool> {
+    async fn drop_table(&self, name: &str, state: &SessionState) -> Result<bool> {
         let Some(log) = self.check(name).await? else { return Ok(false) };
         let delete = async {
             Settings::of(state.config_options()).check_writes()?;
+            let is_other_log = |(path, _): &(String, _)| {
+                future::ready(!is_in_log(path) && path.split('/').any(|own| own == LOG_FOLDER))
+            };
+            let mut logs = log.store.everything("", |_| true)?.try_filter(is_other_log);
+            if let Some((path, _)) = logs.try_next().await? {
+                bail!(
+                    InvalidInput,
+                    "its folder holds another table, with '{path}'; move that first"
+                );
+            }
             let _turn = log.checkpointing.lock().await;
             log.store.delete_all(&Meter::start(state.config(), "drop", log.name())).await
         };

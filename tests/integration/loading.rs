@@ -165,6 +165,9 @@ async fn files_that_disagree_or_would_be_missed_are_refused() {
     lake.write("marks/a.csv", "id,x\n1,2\n");
     lake.write("marks/b.csv", "id;x\n2;1.234\n3;2,5\n");
     fails(&lake, "SELECT * FROM '$DIR/marks'", &["b.csv', line 2", "decimal =>"]).await;
+    lake.write("days/a.csv", "id,day\n1,13/01/2025\n");
+    lake.write("days/b.csv", "id;day\n2;03/04/2025\n");
+    fails(&lake, "SELECT * FROM '$DIR/days'", &["b.csv', line 2", "date_order"]).await;
     for (name, value) in [("a", "1"), ("b", "'01'")] {
         let row = format!("SELECT [named_struct('x', {value})] AS s");
         lake.run(&format!("COPY ({row}) TO '$DIR/nested/{name}.parquet'")).await;
@@ -186,6 +189,8 @@ async fn no_header_is_taken_for_a_title() {
     lake.write("a.csv", "name,\"age\n(years)\"\nAnn,n/a\nBob,31\nCy,40\n");
     assert_eq!(read(&lake, "'$DIR/a.csv'").await[1..], ["Ann|n/a", "Bob|31", "Cy|40"]);
     lake.write("a.csv", "name,age\n\nAnn,n/a\nBob,31\nCy,40\n");
+    assert_eq!(read(&lake, "'$DIR/a.csv'").await[1..], ["Ann|n/a", "Bob|31", "Cy|40"]);
+    lake.write("a.csv", "name,age\n\nAnn,ask\nBob,31\nCy,40\n");
     fails(&lake, "SELECT * FROM '$DIR/a.csv'", &["skip => 0 or skip => 2"]).await;
     lake.write("a.csv", ",\n".repeat(70_000) + "a,b\n1,2\n");
     fails(&lake, "SELECT * FROM '$DIR/a.csv'", &["empty lines", "skip"]).await;
@@ -249,6 +254,48 @@ async fn the_table_says_what_text_means() {
 }
 
 #[tokio::test]
+async fn computing_with_a_column_changes_none_of_its_values() {
+    let lake = Lake::new();
+    lake.run("CREATE TABLE t (s STRING, n INT, x DECIMAL(5, 2), day DATE) LOCATION '$DIR/t'").await;
+    let load = "INSERT INTO t SELECT * FROM '$DIR/a.csv'";
+    for (row, clause, part) in [
+        ("1.10,1,1,", "WHERE s > 1", "STRING for it"),
+        ("a,1.7,1,", "ORDER BY n", "line 2"),
+        ("a,1,1.555,", "WHERE x > 0", "line 2"),
+        ("a,1,1,2025-01-31T19:00:00-05:00", "", "line 2"),
+        ("a,1,1,2025-01-31 10:00", "ORDER BY day", "line 2"),
+    ] {
+        lake.write("a.csv", format!("s,n,x,day\n{row}\n"));
+        fails(&lake, &format!("{load} {clause}"), &[part]).await;
+    }
+    lake.write("a.csv", "s,n,x,day\n1.10,1.0,1.5,2025-01-31T00:00:00+02:00\n,2,2,\n");
+    lake.run(&format!("{load} WHERE s IS NOT NULL AND x > n ORDER BY day")).await;
+    assert_eq!(lake.rows().await, ["1.10 1 1.50 2025-01-31"]);
+}
+
+#[tokio::test]
+async fn odd_values_are_kept() {
+    let lake = Lake::new();
+    for (contents, options, rows) in [
+        ("id,v\n1,a\0b\n2,xy\n\x1a", "null => '?'", ["1|a\0b", "2|xy"]),
+        ("id,v\n1,9007199254740993\n2,1e-7\n", "null => '?'", ["1|9007199254740993", "2|1e-7"]),
+        ("id,v\n1,03/04/25\n2,\n", "date_format => '%d/%m/%Y'", ["1|03/04/25", "2|NULL"]),
+        ("id,v\n1,\\xdead\n2,beef\n", "types => 'v BINARY'", ["1|dead", "2|beef"]),
+    ] {
+        lake.write("a.csv", contents);
+        assert_eq!(read(&lake, &format!("read_csv('$DIR/a.csv', {options})")).await[1..], rows);
+    }
+    for name in ["a.parquet", "a.arrow"] {
+        let row = "SELECT NULL AS n, arrow_cast(X'beef', 'FixedSizeBinary(2)') AS id";
+        lake.run(&format!("COPY ({row}) TO '$DIR/{name}'")).await;
+        assert_eq!(
+            lake.run(&format!("SELECT n IS NULL, id FROM '$DIR/{name}'")).await,
+            ["true beef"]
+        );
+    }
+}
+
+#[tokio::test]
 async fn doubt_and_misfits_name_their_place_and_option_and_load_nothing() {
     let lake = Lake::new();
     lake.run("CREATE TABLE t (id INT, x DECIMAL(6, 2), day DATE) LOCATION '$DIR/t'").await;
@@ -293,7 +340,13 @@ async fn what_cannot_be_guessed_is_asked_for() {
     lake.run("CREATE TABLE t (first STRING, last STRING) LOCATION '$DIR/t'").await;
     let polish =
         b"first,last\nZa\xbf\xf3\xb3\xe6 g\xea\x9cl\xb9,ja\x9f\xf1 \xa3\xf3d\x9f \x9cwi\xeato\n";
-    let cases: [(&str, &[u8], &[&str]); 8] = [
+    let cases: [(&str, &[u8], &[&str]); 14] = [
+        ("a.csv", b"Ann,n/a\nBo,3\nCy,4\n", &["header => false"]),
+        ("a.csv", b"first,\nAnn,Lee\nBo,Wu\n", &["skip => 0 or skip => 1"]),
+        ("a.csv", b"full name\nLee, Ann\nWu, Bo\nDoe, Jo\n", &["skip => 0 or skip => 1"]),
+        ("a.csv", b"first,last\nRen\x8ee,Caf\x8e\n", &["line 2", "encoding"]),
+        ("a.csv", b"first,last\nJo,M\x81ller\n", &["line 2", "encoding"]),
+        ("a.csv", b"first,last\nJo,Caf\x82\n", &["line 2", "encoding"]),
         ("a.csv", b"Ann,Lee\nBo,Wu\n", &["header => false"]),
         ("a.csv", b"last,first\nLee,Ann\n", &["BY NAME"]),
         ("a.csv", polish, &["line 2", "encoding => 'windows-1250'"]),

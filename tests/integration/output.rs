@@ -46,3 +46,13 @@ fn one_column_reads_back() {
         assert_eq!(csv(folder.path(), "SELECT * FROM 'v.csv'"), text);
     }
 }
+
+#[test]
+fn a_date_outside_the_calendar_is_an_error() {
+    let folder = TempDir::new().unwrap();
+    let query = "SELECT arrow_cast(arrow_cast(2147483647, 'Int32'), 'Date32') AS day";
+    for format in ["csv", "json"] {
+        let (status, text, _) = weir(folder.path(), &["--format", format], query);
+        assert_eq!((status, &*text), (1, ""));
+    }
+}

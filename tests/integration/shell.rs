@@ -228,6 +228,7 @@ fn steps_are_logged_to_the_console_or_to_a_file() {
     let script =
         "CREATE OR REPLACE TABLE t LOCATION 't' AS SELECT * FROM 'a.csv' WHERE 'private' > ''";
     let (_, _, shown) = weir(folder.path(), &["-v"], script);
+    std::fs::remove_dir_all(folder.path().join("t")).unwrap();
     assert_eq!(weir(folder.path(), &["--log", "log"], script), (0, String::new(), String::new()));
     let (status, _, errors) = weir(folder.path(), &["--log", "log"], "SELECT * FROM 'b.csv'");
     let kept = std::fs::read_to_string(folder.path().join("log")).unwrap();
@@ -295,4 +296,25 @@ fn help_version_completions_and_the_environment() {
         "{\"a\":1}\n"
     );
     assert_eq!(run("1", &["--format", "csv", "-c", "SELECT * FROM t"]).1, "a\n1\n");
+}
+
+#[test]
+fn a_script_that_a_closed_pipe_cuts_short_fails() {
+    let folder = TempDir::new().unwrap();
+    let script = "SELECT * FROM range(1000000000);\nCREATE TABLE t (x INT) LOCATION 't'";
+    let mut shell = command(folder.path(), &["--format", "csv", "-c", script]);
+    let mut child = shell.spawn().unwrap();
+    drop(child.stdout.take());
+    let output = child.wait_with_output().unwrap();
+    assert_eq!(output.status.code(), Some(1));
+    assert!(String::from_utf8_lossy(&output.stderr).contains("before the CREATE on line 2"));
+}
+
+#[test]
+fn the_last_statement_keeps_a_cache_setting() {
+    let folder = TempDir::new().unwrap();
+    let show = "SELECT value FROM information_schema.df_settings WHERE name = 'cache_percent'";
+    let last = |script: &str| weir(folder.path(), &["--format", "csv", "-c", script], "").1;
+    assert_eq!(last(show), "value\n1\n");
+    assert_eq!(last(&format!("SET lake.cache_percent = 40; {show}")), "value\n40\n");
 }

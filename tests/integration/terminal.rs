@@ -95,6 +95,7 @@ fn the_prompt_edits_completes_times_and_remembers() {
     terminal.enter("SELECT live_rows + 99 FROM lake_hea\t('orde\t');\r").expect(" 100 |");
     terminal.enter("SELECT * FROM 'retu\t';\r").expect(" 73 |");
     terminal.enter("SELECT nothing;\r").expect("^^^^^^^");
+    terminal.enter("SELECT 1;\rSELECT 200 + 2;\r").expect(" 202 |");
     terminal.enter("help\r").expect(".timer on|off");
     terminal.enter(".tables\r").expect("| orders |");
     terminal.enter("CREATE TABLE k LOCATION 'k' OPTIONS ('key' 'hush');\r").expect("Error");
@@ -116,7 +117,7 @@ fn progress_is_shown_and_ctrl_c_cancels_only_the_statement() {
     let mut terminal = Terminal::start(folder.path(), &["--memory-limit", "8MiB"]);
     for _ in 0..2 {
         terminal.enter(&format!("{ENDLESS}; DROP TABLE t;\r")).expect(" rows | memory ");
-        assert!(terminal.expect(" s").contains("spilled 0 B"));
+        terminal.expect(" | spilled 0 B | ");
         terminal.interrupt();
         terminal.expect("cancelled");
     }

@@ -68,6 +68,12 @@ async fn only_a_table_of_the_warehouse_is_ever_deleted() {
         "CREATE TABLE t LOCATION '$DIR/t' AS SELECT 1 AS x; CREATE TABLE kept AS SELECT 2 AS x",
     )
     .await;
+    own.run(
+        "CREATE TABLE outside (x INT); CREATE TABLE inside (x INT) LOCATION '$DIR/lake/outside/in'",
+    )
+    .await;
+    own.run("CREATE EXTERNAL TABLE IF NOT EXISTS kept STORED AS DELTA LOCATION '$DIR/lake/kept'")
+        .await;
     let before = files_under(&lake.path(""));
     own.run("DROP TABLE t; EXPLAIN DROP TABLE kept; DROP TABLE IF EXISTS notes").await;
     own.run(
@@ -81,6 +87,11 @@ async fn only_a_table_of_the_warehouse_is_ever_deleted() {
         r#"CREATE TABLE ".." (x INT)"#,
         r#"DROP TABLE "../t""#,
         "DROP VIEW kept",
+        "DROP TEMPORARY TABLE IF EXISTS kept",
+        "DROP TABLE outside",
+        "SELECT * INTO copy FROM kept",
+        "CREATE TABLE IF NOT EXISTS kept LOCATION '$DIR/t' AS SELECT 1 AS x",
+        "CREATE EXTERNAL TABLE IF NOT EXISTS kept STORED AS DELTA LOCATION '$DIR/t'",
         "CREATE OR REPLACE VIEW kept AS SELECT 1",
         "CREATE OR REPLACE TABLE kept LOCATION '$DIR/elsewhere' AS SELECT 1 AS x",
     ] {

@@ -1,6 +1,6 @@
 //! The command line.
 
-use std::num::NonZeroUsize;
+use std::num::NonZeroU16;
 use std::path::PathBuf;
 
 use clap::builder::{FalseyValueParser, PossibleValuesParser};
@@ -51,7 +51,7 @@ pub(crate) struct Args {
 
     /// How many threads do the work [default: one for each core]
     #[arg(long, global = true, env = "WEIR_THREADS", value_name = "N")]
-    pub threads: Option<NonZeroUsize>,
+    pub threads: Option<NonZeroU16>,
 
     /// Where to put what does not fit in memory [default: the temporary folder]
     #[arg(long, global = true, env = "WEIR_SPILL_DIR", value_name = "DIR")]

@@ -16,6 +16,7 @@ const KEYWORDS: &str = "ADD ALL ALTER ANALYZE AND APPLY AS ASC BETWEEN BIGINT BI
     RENAME REORG REPLACE RESTORE RETAIN RIGHT RUN SELECT SET SHOW SOURCE STORED STRING TABLE TABLES \
     TBLPROPERTIES THEN TIMESTAMP TO TRUE TRUNCATE TYPE UNION UNSET UPDATE USING VACUUM VALUES \
     VERSION VIEW WHEN WHERE WITH ZORDER";
+const BEFORE_TABLES: [&str; 7] = ["DESCRIBE", "FROM", "INTO", "JOIN", "TABLE", "UPDATE", "USING"];
 const READERS: [&str; 3] = ["read_csv", "read_json", "read_parquet"];
 
 /// Where the word before the cursor starts, and what it could become. In a string, that is a path
@@ -37,8 +38,11 @@ pub(crate) fn candidates(
     let start = before.trim_end_matches(is_word).len();
     let word = &before[start..];
     let is_lower = word.contains(char::is_lowercase);
-    let keywords =
-        KEYWORDS.split(' ').map(|own| if is_lower { own.to_lowercase() } else { own.to_owned() });
+    let previous = before[..start].split_whitespace().next_back().unwrap_or_default();
+    let wants_table = BEFORE_TABLES.iter().any(|own| own.eq_ignore_ascii_case(previous))
+        && !matching(tables.clone(), word).is_empty();
+    let keywords = KEYWORDS.split(' ').filter(|_| !wants_table);
+    let keywords = keywords.map(|own| if is_lower { own.to_lowercase() } else { own.to_owned() });
     let state = shell.context.state();
     let functions = (state.table_functions().keys().map(String::as_str).chain(READERS))
         .chain(state.scalar_functions().keys().map(String::as_str))

@@ -25,6 +25,8 @@ pub(crate) enum Failure {
     /// Whatever was reading the results has seen enough.
     #[error("standard output was closed")]
     OutputClosed,
+    #[error("standard output was closed, so the script stopped before the {0} on line {1}")]
+    Unfinished(String, u64),
 }
 
 impl Failure {

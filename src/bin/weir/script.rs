@@ -20,7 +20,9 @@ impl Statement {
     pub(crate) fn may_have_secrets(&self) -> bool {
         let is_secret =
             |text: &str| text.split_once("://").is_some_and(|(_, rest)| rest.contains(['@', '?']));
-        self.text.to_ascii_lowercase().contains("options") || self.text.split('\'').any(is_secret)
+        let mut words = self.text.split(|c: char| !c.is_alphanumeric() && c != '_');
+        words.any(|word| word.eq_ignore_ascii_case("options"))
+            || self.text.split('\'').any(is_secret)
     }
 }
 

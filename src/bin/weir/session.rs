@@ -19,7 +19,8 @@ use crate::types::Microseconds;
 pub(crate) const STACK_BYTES: usize = 64 << 20;
 
 fn threads(args: &Args) -> usize {
-    args.threads.or_else(|| std::thread::available_parallelism().ok()).map_or(1, NonZeroUsize::get)
+    let asked = args.threads.map(NonZeroUsize::from);
+    asked.or_else(|| std::thread::available_parallelism().ok()).map_or(1, NonZeroUsize::get)
 }
 
 pub(crate) fn runtime(args: &Args) -> Result<Runtime, Failure> {
@@ -78,5 +79,6 @@ pub(crate) fn set(
 
 pub(crate) fn get(context: &SessionContext, name: &str) -> Option<String> {
     let entries = context.state_ref().read().config_options().entries();
-    entries.into_iter().find(|entry| entry.key == name)?.value
+    // DataFusion lists an extension's settings without their prefix.
+    entries.into_iter().find(|entry| entry.key == name.trim_start_matches("lake."))?.value
 }

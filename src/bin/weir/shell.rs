@@ -1,5 +1,6 @@
 //! Running statements, and scripts of them.
 
+use std::cell::Cell;
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, IsTerminal, Read};
 use std::sync::Arc;
@@ -30,6 +31,7 @@ pub(crate) struct Shell {
     max_text: usize,
     default_cache_percent: Option<String>,
     is_prompt: bool,
+    is_output_closed: Cell<bool>,
     status: Arc<Status>,
     interrupts: Interrupts,
     runtime: Runtime,
@@ -85,6 +87,7 @@ impl Shell {
             style: Style::new(args.format, args.max_rows),
             max_text: (limit / 16).max(4 << 20),
             is_prompt,
+            is_output_closed: Cell::new(false),
             status,
             interrupts: interrupts.map_err(Failure::io("listening for Ctrl-C"))?,
             runtime,
@@ -192,13 +195,13 @@ impl Shell {
         while !line.is_empty() {
             let mut statements = splitter.push(&line);
             let last = statements.pop_if(|_| is_end && !splitter.is_in_statement());
-            statements.iter().try_for_each(|statement| self.execute(statement, file).map(drop))?;
+            statements.iter().try_for_each(|statement| self.execute_next(statement, file))?;
             last.map_or(Ok(()), |statement| self.execute_last(&statement, file))?;
             (line, is_end) = read_line(splitter.len())?;
         }
         match splitter.finish() {
             Some(statement) if is_last => self.execute_last(&statement, file),
-            rest => rest.map_or(Ok(()), |statement| self.execute(&statement, file).map(drop)),
+            rest => rest.map_or(Ok(()), |statement| self.execute_next(&statement, file)),
         }
     }
 
@@ -209,6 +212,18 @@ impl Shell {
         {
             set(&self.context, CACHE_PERCENT, "1")?;
         }
-        self.execute(statement, file).map(drop)
+        self.execute_next(statement, file)
+    }
+
+    /// A reader that has seen enough ends a script quietly only if no statement is left.
+    fn execute_next(&self, statement: &Statement, file: Option<&str>) -> Result<(), Failure> {
+        if self.is_output_closed.get() {
+            return Err(Failure::Unfinished(statement.verb(), statement.line));
+        }
+        match self.execute(statement, file) {
+            Err(Failure::OutputClosed) => self.is_output_closed.set(true),
+            outcome => drop(outcome?),
+        }
+        Ok(())
     }
 }

@@ -44,9 +44,10 @@ impl Record {
         self.fields.len()
     }
 
-    /// Whether it is only delimiters and spaces.
+    /// Whether it is only delimiters and spaces, or the Ctrl-Z with which DOS ends a file.
     pub(super) fn is_empty(&self) -> bool {
-        self.text.trim().is_empty() && self.fields.iter().all(|(_, is_quoted)| !is_quoted)
+        matches!(self.text.trim(), "" | "\x1a")
+            && self.fields.iter().all(|(_, is_quoted)| !is_quoted)
     }
 
     pub(super) fn field(&self, at: usize) -> &str {

@@ -4,7 +4,9 @@ use std::io::{self, Read};
 
 use chardetng::{EncodingDetector, Iso2022JpDetection, Utf8Detection};
 use datafusion::error::Result;
-use encoding_rs::{Decoder, DecoderResult, Encoding, UTF_8, UTF_16BE, UTF_16LE, WINDOWS_1252};
+use encoding_rs::{
+    Decoder, DecoderResult, Encoding, UTF_8, UTF_16BE, UTF_16LE, WINDOWS_1250, WINDOWS_1252,
+};
 
 use crate::error::bail;
 use crate::load::files::File;
@@ -38,9 +40,11 @@ impl<'a> Text<'a> {
         budget: &'a Budget,
     ) -> Result<Self> {
         let zeros = |from| input.start.iter().skip(from).step_by(2).filter(|&&b| b == 0).count();
+        // Text in any encoding may have a stray one.
+        let has_many_zeros = 3 * (zeros(0) + zeros(1)) > input.start.len();
         let unmarked = match (zeros(0), zeros(1)) {
-            (0, 1..) => Some(UTF_16LE),
-            (1.., 0) => Some(UTF_16BE),
+            (0, _) if has_many_zeros => Some(UTF_16LE),
+            (_, 0) if has_many_zeros => Some(UTF_16BE),
             _ => None,
         };
         let marked = Encoding::for_bom(&input.start).map(|(encoding, _)| encoding);
@@ -50,7 +54,7 @@ impl<'a> Text<'a> {
             }
             [0xff, 0xfe, 0, 0, ..] | [0, 0, 0xfe, 0xff, ..] => Some("UTF-32"),
             [b'P', b'A', b'R', b'1', 0..=0x1f, ..] => Some("Parquet"),
-            _ if marked.or(given).is_none() && zeros(0) > 0 && zeros(1) > 0 => Some("binary"),
+            _ if marked.or(given).or(unmarked).is_none() && has_many_zeros => Some("binary"),
             _ => None,
         };
         if let Some(other) = other {
@@ -203,15 +207,37 @@ impl<'a> Text<'a> {
         // The domain of a western country makes it want good evidence for any other encoding.
         let likely = detector.guess(Some(b"fr"), Utf8Detection::Deny);
         let decode = |encoding: &'static Encoding| encoding.decode_without_bom_handling(bytes).0;
-        if decode(likely) != decode(WINDOWS_1252) {
+        let western = decode(WINDOWS_1252);
+        if decode(likely) != western || is_garbled(&western) {
+            let example = match detector.guess(None, Utf8Detection::Deny) {
+                _ if likely != WINDOWS_1252 => likely,
+                other if other != WINDOWS_1252 => other,
+                _ => WINDOWS_1250,
+            };
             bail!(
                 InvalidInput,
-                "{}: it is not UTF-8; give read_csv or read_json the option encoding => '{}', which \
-                 it looks like, or encoding => 'windows-1252'",
+                "{}: it is not UTF-8; give read_csv or read_json the option encoding, such as \
+                 encoding => '{}' or encoding => 'windows-1252'",
                 self.place_after(&bytes[..Encoding::ascii_valid_up_to(bytes)]),
-                likely.name()
+                example.name()
             );
         }
         Ok(WINDOWS_1252)
     }
+}
+
+/// Whether text has what western words do not, and those of another encoding do when it is misread.
+fn is_garbled(text: &str) -> bool {
+    let is_odd = |((before, own), after): ((char, char), char)| match own {
+        _ if own.is_ascii() || "’‘´–—·•…×°®™“”«»\u{a0}\u{ad}".contains(own) => {
+            false
+        }
+        _ if own.is_alphabetic() => own.is_uppercase() && before.is_lowercase(),
+        _ => own.is_control() || before.is_alphabetic() && (after.is_alphabetic() || own == '‚'),
+    };
+    " ".chars()
+        .chain(text.chars())
+        .zip(text.chars())
+        .zip(text.chars().skip(1).chain([' ']))
+        .any(is_odd)
 }

@@ -12,6 +12,7 @@ use crate::load::{ReadOptions, moment, number};
 
 /// The later wins a tie, since it is less likely to be inside a value.
 const DELIMITERS: [u8; 4] = *b",|;\t";
+const MISSING: [&str; 8] = ["na", "n/a", "#n/a", "nan", "null", "none", "-", "\\n"];
 const SAMPLE_RECORDS: usize = 200;
 
 pub(super) struct Layout {
@@ -26,6 +27,8 @@ pub(super) struct Layout {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 enum Cell {
     Blank,
+    /// A word such as `n/a`.
+    Missing,
     Number,
     Date,
     Boolean,
@@ -126,6 +129,7 @@ impl<'a> Sample<'a> {
         let is_prose = |record: &Record| record.fields().skip(1).any(|text| text.starts_with(' '));
         let is_marked =
             |record: &Record| record.field(0).starts_with('#') || record.field(0).ends_with(':');
+        let is_phrase = |record: &Record| record.field(0).split_whitespace().count() > 2;
         let mut count = records.iter().take_while(is_narrow).count();
         if count == records.len() {
             return Ok(0);
@@ -137,8 +141,9 @@ impl<'a> Sample<'a> {
         {
             let first = &records[count];
             let is_apart = has_gap_above(count + 1) && !has_gap_above(count + 2);
-            let is_phrase = first.field(0).split_whitespace().count() > 2;
-            if is_apart && (is_prose(first) || is_marked(first) || is_phrase && self.width == 1) {
+            if is_apart
+                && (is_prose(first) || is_marked(first) || is_phrase(first) && self.width == 1)
+            {
                 count += 1;
             } else if is_apart || is_prose(first) {
                 return self.either_header(count, count + 1);
@@ -153,7 +158,7 @@ impl<'a> Sample<'a> {
         }
         let is_title = |title: &Record| match title.filled() {
             _ if is_marked(title) => true,
-            1 => self.is_sure_header(count) || title.len() > 1 || title.field(0).contains(' '),
+            1 => self.is_sure_header(count) || is_phrase(title),
             filled => is_prose(title) || filled + 1 < header.filled() && self.is_sure_header(count),
         };
         match has_gap_above(count) || titles.iter().all(is_title) {
@@ -208,13 +213,14 @@ impl<'a> Sample<'a> {
         let first = &self.records[0];
         // Columns are also named for years, for days, and by their positions.
         let is_label = |(at, text): (usize, &str)| match self.cell(text) {
-            Cell::Blank | Cell::Text => true,
+            Cell::Blank | Cell::Missing | Cell::Text => true,
             Cell::Date => self.kind_below(0, at) == Some(Cell::Number),
             _ => text.trim().parse::<usize>().is_ok_and(|n| (1900..2100).contains(&n) || n == at),
         };
         let are_positions = first.fields().enumerate().all(|(at, text)| text == at.to_string());
+        let is_short_value = |text: &str| text.len() <= 2 && self.cell(text) == Cell::Number;
         let may_be_labels = first.fields().enumerate().all(is_label)
-            && (are_positions || first.fields().all(|text| text.len() > 2 || !self.is_typed(text)));
+            && (are_positions || !first.fields().any(is_short_value));
         match (may_be_labels, self.has_label_over_values(0)) {
             _ if !self.has_typed_cell(first) => Ok(true),
             (true, true) => Ok(true),
@@ -244,21 +250,18 @@ impl<'a> Sample<'a> {
     /// What all of a column is below a record, if it has values and they are alike.
     fn kind_below(&self, at: usize, column: usize) -> Option<Cell> {
         let cells = self.records[at + 1..].iter().map(|record| self.cell(record.field(column)));
-        let mut cells = cells.filter(|&cell| cell != Cell::Blank);
+        let mut cells = cells.filter(|cell| !matches!(cell, Cell::Blank | Cell::Missing));
         cells.next().filter(|&first| first == Cell::Text || cells.all(|cell| cell == first))
     }
 
     fn has_typed_cell(&self, record: &Record) -> bool {
-        record.fields().any(|text| self.is_typed(text))
-    }
-
-    fn is_typed(&self, text: &str) -> bool {
-        !matches!(self.cell(text), Cell::Blank | Cell::Text)
+        record.fields().any(|text| !matches!(self.cell(text), Cell::Blank | Cell::Text))
     }
 
     fn cell(&self, text: &str) -> Cell {
         match text.trim() {
             text if text.is_empty() || self.options.null.as_deref() == Some(text) => Cell::Blank,
+            text if MISSING.iter().any(|word| word.eq_ignore_ascii_case(text)) => Cell::Missing,
             text if moment::Reading::of(text, self.options).is_some() => Cell::Date,
             text if number::Reading::of(text, None).is_some() => Cell::Number,
             text if text.to_ascii_lowercase().parse::<bool>().is_ok() => Cell::Boolean,

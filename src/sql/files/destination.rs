@@ -1,8 +1,9 @@
 //! Letting the table that a file is loaded into say what its text means.
 //!
 //! A guess would store `1.50` as `1.5` in a column of text, and a cast cannot say which line failed.
-//! So a column that is only passed on to the table is read as the table's type. One that any
-//! expression uses keeps its guessed type, so that the expression means what it does in a query.
+//! So a column that is only passed on to the table is read as the table's type. One that an
+//! expression uses too keeps its guessed type, so that the expression means what it does in a query,
+//! unless the cast could then change a value.
 
 use std::sync::Arc;
 
@@ -14,6 +15,7 @@ use datafusion::logical_expr::{BinaryExpr, Expr, LogicalPlan};
 
 use super::FileTable;
 use crate::dml::{Change, MergeAction, subquery_of};
+use crate::error::bail;
 use crate::load::Survey;
 use crate::protocol::types::field_named;
 use crate::protocol::variant::is_variant;
@@ -25,6 +27,8 @@ enum Use {
     /// It is compared with a column of this type.
     ComparedAs(DataType),
     StoredAs(DataType),
+    /// It is stored as this type, and computed with too.
+    Both(DataType),
     Other,
 }
 
@@ -47,8 +51,33 @@ impl Use {
             {
                 Self::StoredAs(kind)
             }
+            (Self::StoredAs(one) | Self::Both(one), Self::StoredAs(other) | Self::Both(other))
+                if one != other =>
+            {
+                Self::Other
+            }
+            (Self::StoredAs(kind) | Self::Both(kind), _)
+            | (_, Self::StoredAs(kind) | Self::Both(kind)) => Self::Both(kind),
             _ => Self::Other,
         }
+    }
+
+    /// The type to read a column as, in place of the one that was guessed.
+    fn read_as<'a>(&'a self, column: &'a Field, location: &str) -> Result<&'a DataType> {
+        let (name, guess) = (column.name(), column.data_type());
+        let is_cast_exact = guess.is_integer() || guess.is_string() || guess.is_nested();
+        Ok(match self {
+            Self::StoredAs(kind) => kind,
+            Self::Both(_) if is_cast_exact => guess,
+            Self::Both(kind) if kind.is_string() => bail!(
+                InvalidInput,
+                "the column '{name}' of '{location}' is computed with as {guess} and stored as text, \
+                 which could change its spelling; give read_csv or read_json the option types, with \
+                 STRING for it, and CAST it where it is computed with"
+            ),
+            Self::Both(kind) if kind.is_numeric() == guess.is_numeric() => kind,
+            _ => guess,
+        })
     }
 }
 
@@ -112,23 +141,17 @@ impl Uses {
     }
 
     /// A table of files with the types that it is stored as, unless it has had that chance.
-    pub(super) fn fit(&self, table: &FileTable) -> Option<FileTable> {
+    pub(super) fn fit(&self, table: &FileTable) -> Result<Option<FileTable>> {
         let survey = &table.survey;
-        let (_, uses) = self.files.iter().find(|(own, _)| Arc::ptr_eq(own, survey))?;
-        let field = |((field, is_guessed), own): ((&FieldRef, &bool), &Use)| match own {
-            Use::StoredAs(kind) if *is_guessed => {
-                Arc::new(Field::new(field.name(), kind.clone(), true))
-            }
-            _ => Arc::clone(field),
+        let uses = self.files.iter().find(|(own, _)| Arc::ptr_eq(own, survey) && !table.is_fitted);
+        let Some((_, uses)) = uses else { return Ok(None) };
+        let field = |((field, is_guessed), own): ((&FieldRef, &bool), &Use)| {
+            let own = if *is_guessed { own } else { &Use::Nothing };
+            Ok(Field::new(field.name(), own.read_as(field, &survey.location)?.clone(), true))
         };
-        let fields: Fields =
-            survey.fields.iter().zip(&survey.is_guessed).zip(uses).map(field).collect();
-        let schema = Arc::new(Schema::new(fields));
-        (!table.is_fitted).then(|| FileTable {
-            survey: Arc::clone(survey),
-            schema,
-            is_fitted: true,
-        })
+        let fields = survey.fields.iter().zip(&survey.is_guessed).zip(uses).map(field);
+        let schema = Arc::new(Schema::new(fields.collect::<Result<Fields>>()?));
+        Ok(Some(FileTable { survey: Arc::clone(survey), schema, is_fitted: true }))
     }
 
     fn stored(&self, column: &Field) -> Use {
@@ -210,13 +233,18 @@ impl Uses {
         scope: &DFSchema,
         uses: &mut [Use],
     ) -> Result<TreeNodeRecursion> {
+        if let Expr::IsNull(tested) | Expr::IsNotNull(tested) = expr
+            && tested.try_as_col().is_some()
+        {
+            return Ok(TreeNodeRecursion::Jump);
+        }
         let subquery = subquery_of(expr);
         subquery.iter().try_for_each(|subquery| self.follow(&subquery.subquery, vec![]))?;
         for expr in subquery.iter().flat_map(|own| &own.outer_ref_columns).chain([expr]) {
             if let Expr::Column(column) | Expr::OuterReferenceColumn(_, column) = expr
                 && let Some(at) = scope.maybe_index_of_column(column)
             {
-                uses[at] = Use::Other;
+                uses[at].add(Use::Other);
             }
         }
         Ok(TreeNodeRecursion::Continue)

@@ -97,14 +97,17 @@ impl FileRelations {
     }
 
     /// Reads each column of text as the type that the statement stores it as, from now on.
-    pub(super) fn fit(&self, uses: &Uses) {
+    pub(super) fn fit(&self, uses: &Uses) -> Result<()> {
         let Known { found, revision, .. } = &mut *self.known.lock();
         for Found { table, .. } in found {
-            if let Some(fitted) = table.downcast_ref::<FileTable>().and_then(|own| uses.fit(own)) {
+            if let Some(files) = table.downcast_ref::<FileTable>()
+                && let Some(fitted) = uses.fit(files)?
+            {
                 *table = Arc::new(fitted);
                 *revision += 1;
             }
         }
+        Ok(())
     }
 
     fn request(

@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use datafusion::arrow::array::{Array, ArrayRef, AsArray, MapArray, RecordBatch};
 use datafusion::arrow::compute::cast;
-use datafusion::arrow::datatypes::{DataType, FieldRef, Float64Type};
+use datafusion::arrow::datatypes::DataType::{self, Date32, Date64, Timestamp};
+use datafusion::arrow::datatypes::{FieldRef, Float64Type, Int64Type};
 use datafusion::arrow::error::ArrowError;
 use datafusion::arrow::json::writer::{
     Encoder, EncoderFactory, EncoderOptions, LineDelimited, NullableEncoder, WriterBuilder,
@@ -58,10 +59,28 @@ impl EncoderFactory for Lossless {
                 }
                 Box::new(Floats { doubles, texts: texts(array)? })
             }
+            None if matches!(array.data_type(), Date32 | Date64 | Timestamp(..)) => {
+                return check_moments(field, array).map(|()| None);
+            }
             _ => return Ok(None),
         };
         Ok(Some(NullableEncoder::new(encoder, array.nulls().cloned())))
     }
+}
+
+/// Arrow writes a moment that is outside its calendar as the text of an error.
+fn check_moments(field: &FieldRef, moments: &dyn Array) -> Result<(), ArrowError> {
+    let counts = cast(moments, &DataType::Int64)?;
+    let counts =
+        || counts.as_primitive::<Int64Type>().iter().zip(0..).filter(|own| own.0.is_some());
+    let texts = ArrayFormatter::try_new(moments, &const { FormatOptions::new() })?;
+    for (_, at) in counts().min().into_iter().chain(counts().max()) {
+        texts.value(at).try_to_string().map_err(|_| {
+            let name = field.name();
+            ArrowError::JsonError(format!("'{name}' is outside the calendar; CAST it to BIGINT"))
+        })?;
+    }
+    Ok(())
 }
 
 struct Floats<'a> {
