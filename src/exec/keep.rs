@@ -14,6 +14,7 @@ use parking_lot::Mutex;
 use super::{Batches, Operator, Run};
 use crate::error::bail;
 use crate::memory::{Shelf, Spool};
+use crate::pause::make_way;
 
 /// Makes a plan that executes `source` once for each [`Kept`], however often it is executed itself.
 pub(crate) fn keep(source: &Arc<dyn ExecutionPlan>) -> Arc<dyn ExecutionPlan> {
@@ -112,6 +113,7 @@ impl Operator for Keep {
         };
         let next = |(lane, index): (SharedLane, usize)| async move {
             let batch = lane.lock().await.batch(index).await?;
+            make_way().await;
             Ok(batch.map(|batch| (batch, (lane, index + 1))))
         };
         Ok(lanes

@@ -12,7 +12,7 @@ use tokio::sync::{Mutex, mpsc};
 use tokio::task::JoinError;
 
 use crate::memory::{Budget, batch};
-use crate::pause::pause;
+use crate::pause::{make_way, pause};
 
 pub(crate) type Batches = BoxStream<'static, Result<RecordBatch>>;
 
@@ -30,6 +30,7 @@ impl Emitter {
         let cancelled = || exec_datafusion_err!("the statement was cancelled");
         let is_heavy = batch::heavy_bytes(&batch).is_some();
         self.0.send(batch).await.map_err(|_| cancelled())?;
+        make_way().await;
         if is_heavy {
             // Batches cannot be smaller than a row, so fewer must be under way.
             self.0.reserve_many(self.0.max_capacity()).await.map_err(|_| cancelled())?;
@@ -71,7 +72,10 @@ where
     let task = SpawnedTask::spawn(producer(Emitter(sender)));
     let batches = stream::try_unfold((receiver, task), |(mut receiver, task)| async move {
         match receiver.recv().await {
-            Some(batch) => Ok(Some((batch, (receiver, task)))),
+            Some(batch) => {
+                make_way().await;
+                Ok(Some((batch, (receiver, task))))
+            }
             None => joined(task.await).map(|()| None),
         }
     });
