@@ -59,9 +59,12 @@ impl FileCursor {
     async fn take(&mut self, may_wait: bool) -> Result<Option<FileTask>> {
         loop {
             while self.row == self.batch.num_rows() {
-                let next = self.input.try_next();
-                let next =
-                    if may_wait { next.await } else { next.now_or_never().unwrap_or(Ok(None)) };
+                let next = if may_wait {
+                    self.input.try_next().await
+                } else {
+                    // A batch that is ready may come only once this task has made way.
+                    (0..2).find_map(|_| self.input.try_next().now_or_never()).unwrap_or(Ok(None))
+                };
                 let Some(batch) = next? else { return Ok(None) };
                 self.ledger
                     .iter()

@@ -144,6 +144,8 @@ async fn secrets_are_not_in_other_statements_plans_or_errors() {
 #[tokio::test]
 async fn a_failed_upload_is_aborted() {
     let Some((lake, proxy)) = behind_proxy().await else { return };
+    // So that the last row fails only after the others have been written.
+    lake.run("SET datafusion.execution.target_partitions = 1").await;
     let create = |text| {
         format!(
         "CREATE TABLE big LOCATION '$DIR/big' TBLPROPERTIES ('delta.parquet.compression.codec' = 'none')
