@@ -77,8 +77,8 @@ pub fn log_line(input: &[u8]) {
     if let Some(Ok(table)) = metadata.map(|metadata| Definition::try_new(protocol, metadata)) {
         let _ = (table.check_write(Effect::REPLACE), partition_batch(&rows, &table.schema));
         let _ = (StatsWriter::try_new(&table), table.restored_to(&table));
-        let inputs = Inputs::new(SESSION.1.state(), &Arc::new(store), false);
-        let _ = Rules::try_new(&table, inputs.planner(None));
+        let inputs = Inputs::try_new(SESSION.1.state(), &Arc::new(store), false);
+        let _ = inputs.and_then(|inputs| Rules::try_new(&table, inputs.planner(None)));
         for (key, value) in table.metadata.configuration {
             let _ = properties::Request::try_new(key, value.unwrap_or_default());
         }

@@ -47,6 +47,8 @@ mod pause;
 
 mod protocol;
 
+mod semantics;
+
 mod memory;
 
 mod exec;

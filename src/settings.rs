@@ -28,6 +28,8 @@ extensions_options! {
         pub max_commit_attempts: Attempts, default = Attempts(100)
         /// Whether queries that read no Delta table get Weir's joins, sorts and aggregates too.
         pub bound_all_queries: bool, default = false
+        /// Whether queries that read no Delta table follow Weir's rules for what SQL means too.
+        pub strict_all_queries: bool, default = false
         /// How UPDATE and MERGE change each file: auto, vector, rewrite or patch.
         pub update_method: UpdateMethod, default = UpdateMethod::Auto
         /// About the longest that maintenance works between two commits.

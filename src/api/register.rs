@@ -9,8 +9,11 @@ use datafusion::prelude::{DataFrame, SessionContext};
 use crate::bounded::{BoundMemory, MakeRoom};
 use crate::exec::{Progress, Subscribers, Unseal};
 use crate::memory::FallbackLimit;
+use crate::semantics::{MarkWrittenCasts, SoundOptimizer};
 use crate::settings::Settings;
-use crate::sql::{LakeRelations, TableFactory, TakeOver, Warehouse, register_functions};
+use crate::sql::{
+    LakeRelations, TableFactory, TakeOver, Warehouse, names_weir_table, register_functions,
+};
 use crate::txn::Background;
 
 /// How [`register_with`] sets Weir up.
@@ -131,6 +134,12 @@ pub fn register_with(context: &SessionContext, options: Options) -> Result<()> {
     BoundMemory::install(rules);
     rules.push(Arc::new(MakeRoom(Arc::clone(&state.runtime_env().memory_pool))));
     builder.analyzer().get_or_insert_default().rules.insert(0, Arc::new(TakeOver));
+    SoundOptimizer::install(
+        &mut builder.optimizer().get_or_insert_default().rules,
+        names_weir_table,
+    );
+    let types = builder.type_planner();
+    *types = Some(Arc::new(MarkWrittenCasts(types.take())));
     *state = builder.build();
     register_functions(&mut state)?;
     state.register_relation_planner(Arc::new(LakeRelations))

@@ -12,13 +12,12 @@ use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_plan::ExecutionPlan;
 
 use super::apply::Apply;
-use super::clause::{BoundClause, Scopes, qualify};
+use super::clause::{BoundClause, Scopes};
 use super::partial::{PartialUpdate, changed_columns};
 use super::planner::boolean;
 use super::remove::plan_removal;
 use super::replace::Replacement;
 use super::rows::{Rows, nullable, without_dictionaries};
-use super::subquery::{has_subquery, subquery_of};
 use super::upsert::{self, Numbered};
 use super::{Clause, MergeAction, Planner, Rules, When};
 use crate::error::bail;
@@ -29,6 +28,7 @@ use crate::memory::Budget;
 use crate::protocol::definition::Definition;
 use crate::protocol::features::Effect;
 use crate::scan::{FileChooser, Ledger, ScanRequest, is_partition_filter};
+use crate::semantics::{has_subquery, subquery_of};
 use crate::settings::UpdateMethod;
 use crate::txn::{Footprint, Operation, Transaction, Work};
 
@@ -74,15 +74,16 @@ impl Change {
         Self { kind, target, source, on: filter.unwrap_or_else(|| lit(true)), clauses }
     }
 
-    /// Plans `replay → scan → join → apply`.
+    /// Plans `replay → scan → join → apply`. `whole_table` is a query of all the table's rows.
     pub(crate) async fn plan(
         self,
+        whole_table: LogicalPlan,
         log: &Arc<Log>,
         base: &Arc<Snapshot>,
         planner: Planner<'_>,
     ) -> Result<Work> {
         let (transaction, bound) = self.bind(log, base, planner)?;
-        bound.plan(transaction).await
+        bound.plan(transaction, whole_table).await
     }
 
     /// What its expressions can name, once the table has any columns that it is to add.
@@ -90,10 +91,12 @@ impl Change {
         &self,
         table: &Arc<Definition>,
         new_rows: Option<&LogicalPlan>,
-        merges_schema: bool,
+        planner: Planner,
     ) -> Result<Scopes> {
+        let (merges_schema, semantics) = (planner.merges_schema(), planner.semantics);
         let source = self.source.as_ref().map_or_else(DFSchema::empty, |s| (**s.schema()).clone());
-        let scopes = |table| Scopes::try_new(table, &self.target, &source, merges_schema);
+        let scopes =
+            |table| Scopes::try_new(table, &self.target, &source, merges_schema, semantics);
         let old = scopes(Arc::clone(table))?;
         let written = match (self.kind, new_rows) {
             _ if !merges_schema => return Ok(old),
@@ -113,10 +116,14 @@ impl Change {
         base: &Arc<Snapshot>,
         planner: Planner<'a>,
     ) -> Result<(Transaction, Bound<'a>)> {
-        self.source = self.source.map(without_dictionaries).transpose()?;
+        let source =
+            self.source.map(|source| without_dictionaries(planner.semantics.analyze(source)?));
+        self.source = source.transpose()?;
         let new_rows = self.source.take_if(|_| self.kind == ChangeKind::Replace);
-        let scopes = self.scopes(&base.definition, new_rows.as_ref(), planner.merges_schema())?;
-        let on = boolean(qualify(self.on, &scopes.both)?, &scopes.both)?;
+        let scopes = self.scopes(&base.definition, new_rows.as_ref(), planner)?;
+        let predicate: String =
+            self.on.human_display().to_string().chars().take(MAX_PREDICATE_CHARS).collect();
+        let on = boolean(scopes.analyze(self.on, &scopes.both)?, &scopes.both)?;
         let clauses = self.clauses.into_iter().map(|clause| clause.bind(&scopes));
         let clauses = clauses.collect::<Result<Vec<_>>>()?;
         if clauses.is_empty() {
@@ -133,16 +140,17 @@ impl Change {
             ChangeKind::Merge => "MERGE",
             ChangeKind::Replace => "WRITE",
         };
-        let predicate: String =
-            on.human_display().to_string().chars().take(MAX_PREDICATE_CHARS).collect();
-        let predicate = serde_json::json!([predicate]).to_string();
-        let mut operation = Operation { name, parameters: vec![("predicate", predicate)] };
+        let parameters = vec![("predicate", serde_json::json!([predicate]).to_string())];
+        let mut operation = Operation { name, parameters };
         operation.parameters.extend(new_rows.as_ref().map(|_| ("mode", "Overwrite".to_owned())));
         let transaction = Transaction::begin(log, base, operation, effect)?
             .with_definition(Arc::clone(&scopes.table));
         let base = base.seen_as(Arc::clone(&scopes.tracked));
         let (kind, source) = (self.kind, self.source);
-        Ok((transaction, Bound { kind, base, planner, scopes, source, new_rows, on, clauses }))
+        Ok((
+            transaction,
+            Bound { kind, base, planner, scopes, source, new_rows, on, predicate, clauses },
+        ))
     }
 }
 
@@ -155,16 +163,18 @@ struct Bound<'a> {
     source: Option<LogicalPlan>,
     new_rows: Option<LogicalPlan>,
     on: Expr,
+    /// The condition as it was written.
+    predicate: String,
     clauses: Vec<BoundClause<Expr>>,
 }
 
 /// The conjuncts of the condition, by where they are evaluated.
-#[derive(Default)]
 struct Conditions {
     in_scan: Vec<Arc<dyn PhysicalExpr>>,
     /// About the target alone, but with a subquery or a volatile function.
     after_scan: Vec<Expr>,
-    in_join: Vec<Expr>,
+    /// The source, and the conjuncts that join it. With no source, none can be left for a join.
+    join: Option<(LogicalPlan, Vec<Expr>)>,
 }
 
 impl Bound<'_> {
@@ -188,20 +198,21 @@ impl Bound<'_> {
         }
     }
 
-    async fn plan(mut self, transaction: Transaction) -> Result<Work> {
-        let Conditions { in_scan, after_scan, in_join } = self.split_condition()?;
+    async fn plan(mut self, transaction: Transaction, whole_table: LogicalPlan) -> Result<Work> {
+        let Conditions { in_scan, after_scan, join } = self.split_condition()?;
         let definition = &Arc::clone(&self.base.definition);
         let replacement = match self.new_rows.take() {
-            Some(rows) => {
-                Some(Replacement::plan(rows, &self.on, &self.scopes, self.planner).await?)
-            }
+            Some(rows) => Some(
+                Replacement::plan(rows, &self.on, &self.predicate, &self.scopes, self.planner)
+                    .await?,
+            ),
             None => None,
         };
         let work = |transaction: Arc<Transaction>, removal, has_feed| {
             let write = replacement.map(|rows| rows.write(&transaction, has_feed));
             Work { transaction, inputs: write.into_iter().chain([removal]).collect() }
         };
-        if self.source.is_none()
+        if join.is_none()
             && self.clauses[0].values.is_none()
             && after_scan.is_empty()
             && in_scan.iter().all(|filter| is_partition_filter(filter, &definition.schema))
@@ -219,16 +230,16 @@ impl Bound<'_> {
         partial.iter().for_each(|update| update.narrow(&mut self.clauses));
 
         let exprs = self.clauses.iter().flat_map(BoundClause::exprs);
-        let used = columns_of(exprs.chain(&after_scan).chain(&in_join))?;
+        let used = columns_of(exprs.chain(&after_scan).chain(join.iter().flat_map(|(_, on)| on)))?;
         let projection = used_in(&self.scopes.target, &used);
-        let mut rows = Rows::of_table(self.planner, &self.scopes.target, &projection)?;
+        let mut rows = Rows::of_table(self.planner, &self.scopes.target, whole_table, &projection)?;
         let file_column = projection.len();
         for conjunct in after_scan {
             rows.filter(conjunct).await?;
         }
 
         let (mut source_marker, mut upsert) = (None, None);
-        if let Some(source) = self.source.take() {
+        if let Some((source, on)) = join {
             let columns = used_in(&self.scopes.source, &used).into_iter();
             let columns =
                 columns.map(|at| Expr::from(Column::from(self.scopes.source.qualified_field(at))));
@@ -236,7 +247,7 @@ impl Bound<'_> {
             let source =
                 LogicalPlanBuilder::from(source).project(columns.chain(marker))?.build()?;
             let is_upsert = partial.is_none() && self.is_upsert(rules.as_ref())?;
-            upsert = self.join(&mut rows, source, in_join, is_upsert).await?;
+            upsert = self.join(&mut rows, source, on, is_upsert).await?;
             source_marker = rows.schema.index_of_column_by_name(None, SOURCE_MARKER);
         }
         for expr in self.clauses.iter_mut().flat_map(BoundClause::exprs_mut) {
@@ -324,13 +335,16 @@ impl Bound<'_> {
     }
 
     fn split_condition(&self) -> Result<Conditions> {
-        let mut conditions = Conditions::default();
+        let join = self.source.clone().map(|source| (source, vec![]));
+        let mut conditions = Conditions { in_scan: vec![], after_scan: vec![], join };
         let target = Arc::new(self.scopes.target.clone());
         // A target row that fails the condition is still wanted by NOT MATCHED BY SOURCE.
         let may_drop_target_rows = !self.has(When::NotMatchedBySource);
         for conjunct in split_conjunction_owned(self.on.clone()) {
-            if !may_drop_target_rows || !is_within(&conjunct, &target)? {
-                conditions.in_join.push(conjunct);
+            if let Some((_, on)) = &mut conditions.join
+                && (!may_drop_target_rows || !is_within(&conjunct, &target)?)
+            {
+                on.push(conjunct);
             } else if has_subquery(&conjunct)? || conjunct.is_volatile() {
                 conditions.after_scan.push(conjunct);
             } else {

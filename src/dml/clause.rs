@@ -12,11 +12,12 @@ use datafusion::scalar::ScalarValue;
 
 use super::overlay::overlay;
 use super::planner::boolean;
-use super::{DEFAULT, assign, or_default};
+use super::{DEFAULT, or_default};
 use crate::error::{bail, error, nearest};
 use crate::protocol::conform::Matching;
 use crate::protocol::definition::Definition;
 use crate::protocol::rules::Rule;
+use crate::semantics::{Semantics, convert_to};
 
 /// What a clause of a merge does to the rows that it applies to.
 #[derive(Debug, Clone, PartialEq)]
@@ -69,6 +70,7 @@ pub(super) struct Scopes {
     pub source: DFSchema,
     /// The target's, and then the source's.
     pub both: DFSchema,
+    semantics: Semantics,
 }
 
 impl Scopes {
@@ -77,6 +79,7 @@ impl Scopes {
         name: &TableReference,
         source: &DFSchema,
         merges_schema: bool,
+        semantics: &Semantics,
     ) -> Result<Self> {
         let tracked = table.with_row_ids();
         let target = DFSchema::try_from_qualified_schema(name.clone(), &tracked.schema.logical)?;
@@ -87,7 +90,13 @@ impl Scopes {
             merges_schema,
             target,
             source: source.clone(),
+            semantics: semantics.clone(),
         })
+    }
+
+    /// Resolves an expression's columns in one of the scopes, and settles its types.
+    pub(super) fn analyze(&self, expr: Expr, scope: &DFSchema) -> Result<Expr> {
+        self.semantics.analyze_expr(qualify(expr, scope)?, scope)
     }
 
     /// Whether a name is that of a column of row tracking.
@@ -111,7 +120,11 @@ impl Clause {
     pub(super) fn written(&self, scopes: &Scopes) -> Result<Vec<FieldRef>> {
         let scope = if self.when == When::NotMatched { &scopes.source } else { &scopes.both };
         let field = |(name, value): &(String, Expr)| {
-            Ok(Arc::new(Field::new(name, value.get_type(scope)?, true)))
+            Ok(Arc::new(Field::new(
+                name,
+                scopes.analyze(value.clone(), scope)?.get_type(scope)?,
+                true,
+            )))
         };
         match &self.action {
             MergeAction::Delete => Ok(vec![]),
@@ -161,8 +174,10 @@ impl Clause {
             if when != When::NotMatched {
                 keep_unassigned(&mut values, scopes)?;
             }
-            let value =
-                |(at, value)| assign(or_default(value, &scopes.table, at)?, scope, &columns[at]);
+            let value = |(at, value)| {
+                scopes
+                    .analyze(convert_to(or_default(value, &scopes.table, at)?, &columns[at]), scope)
+            };
             values
                 .into_iter()
                 .enumerate()
@@ -170,7 +185,8 @@ impl Clause {
                 .chain(scopes.tracking_values(when).map(Ok))
                 .collect()
         });
-        let condition = condition.map(|condition| boolean(qualify(condition, scope)?, scope));
+        let condition =
+            condition.map(|condition| boolean(scopes.analyze(condition, scope)?, scope));
         Ok(BoundClause { when, condition: condition.transpose()?, values: values.transpose()? })
     }
 }
@@ -239,7 +255,7 @@ fn from_source(
 }
 
 /// Qualifies each column as `scope` does, and fails if it is not there or is ambiguous.
-pub(super) fn qualify(expr: Expr, scope: &DFSchema) -> Result<Expr> {
+fn qualify(expr: Expr, scope: &DFSchema) -> Result<Expr> {
     let qualify = |column: &Column| scope.qualified_field_from_column(column).map(Column::from);
     expr.transform(|expr| {
         Ok(match &expr {

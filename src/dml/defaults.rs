@@ -8,10 +8,11 @@ use datafusion::error::Result;
 use datafusion::logical_expr::{Expr, ScalarUDF, Volatility, create_udf, lit};
 use datafusion::scalar::ScalarValue;
 
-use super::{Planner, assign, spark};
+use super::{Planner, spark};
 use crate::error::error;
 use crate::memory::batch;
 use crate::protocol::definition::Definition;
+use crate::semantics::{convert_to, in_utc};
 
 /// Stands for `DEFAULT` until its column is known.
 pub(crate) static DEFAULT: LazyLock<Expr> = LazyLock::new(|| default_function().call(vec![]));
@@ -40,7 +41,10 @@ pub(crate) fn default_function() -> Arc<ScalarUDF> {
 pub(crate) fn or_default(value: Option<Expr>, table: &Definition, column: usize) -> Result<Expr> {
     match (value.filter(|value| *value != *DEFAULT), table.default(column)) {
         (Some(value), _) => Ok(value),
-        (None, Some(rule)) => spark::compile(&rule, &DFSchema::empty()),
+        (None, Some(rule)) => {
+            let value = spark::compile(&rule, &DFSchema::empty())?;
+            Ok(in_utc(convert_to(value, table.schema.logical.field(column))))
+        }
         (None, None) => Ok(lit(ScalarValue::Null)),
     }
 }
@@ -50,8 +54,7 @@ pub(super) fn check_default(table: &Definition, column: usize, planner: Planner)
     let Some(rule) = table.default(column) else { return Ok(()) };
     let (nothing, value) = (Arc::new(DFSchema::empty()), or_default(None, table, column)?);
     let evaluate = || {
-        let value =
-            planner.expr(assign(value, &nothing, table.schema.logical.field(column))?, &nothing)?;
+        let value = planner.expr(value, &nothing)?;
         value.evaluate(&batch::assemble(Arc::clone(nothing.inner()), vec![], 1)?)
     };
     evaluate().map(drop).map_err(|cause| spark::blame(&rule, &cause))

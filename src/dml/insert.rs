@@ -66,7 +66,7 @@ impl Insert {
         Ok(Self { transaction, replaces })
     }
 
-    /// Adds to the table the columns of `rows` that it lacks, if the session asks for that.
+    /// Adds to the table the columns of analyzed `rows` that it lacks, if the session asks for that.
     pub(crate) fn making_room_for(self, rows: &LogicalPlan, planner: Planner) -> Result<Self> {
         if planner.merges_schema()
             && let Some(evolved) = self.transaction.definition.evolved(rows.schema().fields())?

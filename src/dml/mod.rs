@@ -3,7 +3,7 @@
 mod adopt;
 mod alter;
 mod apply;
-mod assign;
+mod by_name;
 mod change;
 mod clause;
 mod defaults;
@@ -11,7 +11,6 @@ mod edits;
 mod gather;
 mod insert;
 mod marks;
-mod null_logic;
 mod number;
 mod overlay;
 mod partial;
@@ -31,20 +30,18 @@ mod way;
 
 pub(crate) use adopt::{ADOPT_REPORT, plan_adoption};
 pub(crate) use alter::plan_alteration;
-pub(crate) use assign::{assign, by_name, convert_to};
+pub(crate) use by_name::by_name;
 pub(crate) use change::{Change, ChangeKind};
 pub use clause::MergeAction;
 pub(crate) use clause::{Clause, When};
 pub(crate) use defaults::{DEFAULT, default_function, or_default};
 pub(crate) use insert::Insert;
-pub(crate) use null_logic::keep_null_logic;
 pub(crate) use planner::{Planner, Queries};
 pub(crate) use reassociate::reassociate;
 pub(crate) use remove::plan_truncate;
 pub(crate) use restore::{RESTORE_REPORT, plan_restore};
 pub(crate) use rules::Rules;
 pub(crate) use spark::to_spark_sql;
-pub(crate) use subquery::{has_subquery, subquery_of};
 
 use crate::txn::Report;
 

@@ -9,10 +9,10 @@ use datafusion::arrow::datatypes::{DataType, Field, FieldRef};
 use datafusion::error::Result;
 use datafusion::logical_expr::{ColumnarValue, Expr, Volatility, create_udf};
 
-use super::convert_to;
 use crate::protocol::conform::Matching;
 use crate::protocol::types::is_unnamed;
 use crate::protocol::variant::is_variant;
+use crate::semantics::convert_to;
 
 /// `new`, which has the type `given`, with the fields that it lacks as they are in `old`.
 pub(super) fn overlay(new: Expr, given: &DataType, old: Expr, column: &Field) -> Expr {

@@ -4,19 +4,15 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use datafusion::arrow::datatypes::DataType;
-use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion::common::{DFSchema, DFSchemaRef};
 use datafusion::error::Result;
 use datafusion::execution::SessionState;
-use datafusion::logical_expr::simplify::SimplifyContext;
 use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan};
-use datafusion::optimizer::simplify_expressions::ExprSimplifier;
 use datafusion::physical_expr::PhysicalExpr;
-use datafusion::physical_expr::expressions::BinaryExpr;
 use datafusion::physical_plan::ExecutionPlan;
 
-use super::null_logic::{keep_null_logic, simplify_soundly};
 use crate::error::bail;
+use crate::semantics::{Semantics, Simplifier};
 use crate::settings::{Settings, UpdateMethod};
 
 /// Plans the user's queries inside one statement, against the snapshots of that statement.
@@ -32,12 +28,13 @@ pub(crate) trait Queries: Sync {
 #[derive(Clone, Copy)]
 pub(crate) struct Planner<'a> {
     pub state: &'a SessionState,
+    pub semantics: &'a Semantics,
     pub queries: &'a dyn Queries,
 }
 
 impl Planner<'_> {
     pub(crate) async fn query(&self, plan: LogicalPlan) -> Result<Arc<dyn ExecutionPlan>> {
-        self.queries.plan(keep_null_logic(plan)?).await
+        self.queries.plan(plan).await
     }
 
     /// Whether a statement adds to the table the columns that its rows have.
@@ -55,29 +52,12 @@ impl Planner<'_> {
 
     /// Coerces and simplifies an expression that has no subquery.
     pub(crate) fn simplify(&self, expr: Expr, schema: &DFSchemaRef) -> Result<Expr> {
-        let context = SimplifyContext::builder()
-            .with_schema(Arc::clone(schema))
-            .with_config_options(Arc::clone(self.state.config_options()))
-            .with_query_execution_start_time(
-                self.state.execution_props().query_execution_start_time,
-            )
-            .build();
-        let simplifier = ExprSimplifier::new(context);
-        simplify_soundly(simplifier.coerce(expr, schema)?, |expr| simplifier.simplify(expr))
+        Simplifier::for_rule(Arc::clone(schema), self.state)
+            .simplify(self.semantics.coerce(expr, schema)?)
     }
 
     pub(crate) fn expr(&self, expr: Expr, schema: &DFSchemaRef) -> Result<Arc<dyn PhysicalExpr>> {
-        let planned = self.state.create_physical_expr(self.simplify(expr, schema)?, schema)?;
-        // An integer that has wrapped around must not be stored, or choose rows.
-        let check_overflow = |expr: Arc<dyn PhysicalExpr>| {
-            Ok(match expr.downcast_ref::<BinaryExpr>() {
-                Some(binary) => {
-                    Transformed::yes(Arc::new(binary.clone().with_fail_on_overflow(true)) as _)
-                }
-                None => Transformed::no(expr),
-            })
-        };
-        planned.transform_up(check_overflow).data()
+        self.state.create_physical_expr(self.simplify(expr, schema)?, schema)
     }
 
     /// Plans an expression that must be true, false or null.

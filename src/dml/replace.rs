@@ -28,14 +28,14 @@ impl<'a> Replacement<'a> {
     pub(super) async fn plan(
         rows: LogicalPlan,
         condition: &Expr,
+        as_written: &str,
         scopes: &Scopes,
         planner: Planner<'a>,
     ) -> Result<Self> {
         let source = planner.query(by_name(rows, &scopes.table)?).await?;
         let own = scopes.target.iter().take(scopes.table.schema.logical.fields().len());
         let mut joins = Rows::new(planner, &nullable(own)?, "source")?;
-        let rule =
-            Rule { name: "REPLACE WHERE".to_owned(), sql: condition.human_display().to_string() };
+        let rule = Rule { name: "REPLACE WHERE".to_owned(), sql: as_written.to_owned() };
         let shown = used_in(&scopes.target, &columns_of([condition])?);
         let condition = joins.lower_subqueries(condition.clone()).await?;
         let check = Check { rule, condition: planner.predicate(condition, &joins.schema)?, shown };

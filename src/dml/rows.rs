@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::datatypes::{DataType, Field, FieldRef, SchemaRef, TimeUnit};
+use datafusion::arrow::datatypes::{DataType, Field, FieldRef, SchemaRef};
 use datafusion::common::{Column, DFSchema, DFSchemaRef, TableReference};
 use datafusion::error::Result;
 use datafusion::logical_expr::utils::{conjunction, split_conjunction_owned};
@@ -19,6 +19,7 @@ use crate::bounded::Filter;
 use crate::exec::Operator;
 use crate::join::{Join, JoinKey, JoinKind, KeyFilter};
 use crate::scan::FileReader;
+use crate::semantics::without_canonical;
 
 /// A pipeline under construction. Its input is planned last, because a table's scan must know
 /// of the keys of every join above it.
@@ -27,6 +28,8 @@ pub(super) struct Rows<'a> {
     /// Every column is nullable, as an outer join may make it so.
     pub schema: DFSchemaRef,
     pub key_filters: Vec<Arc<KeyFilter>>,
+    /// A query of all the target's rows, if these are some of them. A few subqueries need it.
+    pub whole_table: Option<LogicalPlan>,
     /// The table's column behind each leading column, if the input is the target's scan.
     table_columns: Vec<usize>,
     /// Keeps the names of its own columns apart from those of the other side of a merge.
@@ -84,6 +87,7 @@ impl<'a> Rows<'a> {
             planner,
             schema,
             key_filters: vec![],
+            whole_table: None,
             table_columns: vec![],
             name,
             steps: vec![],
@@ -94,12 +98,17 @@ impl<'a> Rows<'a> {
     pub(crate) fn of_table(
         planner: Planner<'a>,
         table: &DFSchema,
+        whole_table: LogicalPlan,
         projection: &[usize],
     ) -> Result<Self> {
         let positions = FileReader::position_fields().map(Arc::new);
         let columns = projection.iter().map(|&column| table.qualified_field(column));
         let schema = nullable(columns.chain(positions.iter().map(|field| (None, field))))?;
-        Ok(Self { table_columns: projection.to_vec(), ..Self::new(planner, &schema, "target")? })
+        Ok(Self {
+            whole_table: Some(whole_table),
+            table_columns: projection.to_vec(),
+            ..Self::new(planner, &schema, "target")?
+        })
     }
 
     /// A prefix for the names of the columns that the next step adds.
@@ -202,20 +211,8 @@ impl<'a> Rows<'a> {
         nulls_equal: bool,
         disposable: bool,
     ) -> Result<JoinKey> {
-        // A timestamp is compared as it would be stored, or an upsert could insert it twice.
-        let (probe, build) = match probe {
-            Expr::Cast(Cast { expr, ref field })
-                if let DataType::Timestamp(TimeUnit::Nanosecond, zone) = field.data_type()
-                    && let DataType::Timestamp(TimeUnit::Microsecond, _) =
-                        expr.get_type(&self.schema)? =>
-            {
-                let stored = DataType::Timestamp(TimeUnit::Microsecond, zone.clone());
-                (expr.cast_to(&stored, &self.schema)?, build.cast_to(&stored, build_schema)?)
-            }
-            other => (other, build),
-        };
         let key_type = probe.get_type(&self.schema)?;
-        let column: Option<&Column> = match &probe {
+        let column: Option<&Column> = match without_canonical(&probe) {
             Expr::Cast(Cast { expr, .. }) => expr.try_as_col(),
             other => other.try_as_col(),
         };

@@ -20,12 +20,13 @@ use datafusion::physical_plan::ExecutionPlan;
 use futures::StreamExt;
 
 use super::change::{columns_of, used_in};
-use super::{Planner, assign, spark};
+use super::{Planner, spark};
 use crate::error::{bail, error};
 use crate::exec::{Batches, Operator, Run};
 use crate::memory::batch;
 use crate::protocol::definition::Definition;
 use crate::protocol::rules::{Identity, Rule};
+use crate::semantics::{convert_to, in_utc};
 use crate::txn::Transaction;
 
 /// How much of a value an error shows.
@@ -62,7 +63,7 @@ impl Check {
 
     fn of(condition: Expr, rule: Rule, columns: &DFSchemaRef, planner: Planner) -> Result<Self> {
         let shown = used_in(columns, &columns_of([&condition])?);
-        let condition = planner.predicate(condition, columns);
+        let condition = planner.predicate(in_utc(condition), columns);
         Ok(Self { condition: condition.map_err(|cause| spark::blame(&rule, &cause))?, rule, shown })
     }
 
@@ -134,11 +135,9 @@ impl Rules {
                      time or chance"
                 );
             }
-            let plan = || -> Result<_> {
-                let value = assign(planner.simplify(value, &columns)?, &columns, column)?;
-                Ok((planner.expr(value.clone(), &columns)?, value))
-            };
-            let (planned, value) = plan().map_err(|cause| spark::blame(&rule, &cause))?;
+            let value = in_utc(convert_to(value, column));
+            let planned = planner.expr(value.clone(), &columns);
+            let planned = planned.map_err(|cause| spark::blame(&rule, &cause))?;
             let holds =
                 binary_expr(columns.qualified_field(at).into(), Op::IsNotDistinctFrom, value);
             rules.generated.push((at, rule.clone(), planned));

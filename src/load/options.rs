@@ -3,6 +3,8 @@
 use datafusion::arrow::datatypes::DataType;
 use encoding_rs::Encoding;
 
+use crate::semantics::Zone;
+
 #[derive(Debug, Clone, Default, PartialEq)]
 pub(crate) struct ReadOptions {
     pub format: Option<Format>,
@@ -27,6 +29,8 @@ pub(crate) struct ReadOptions {
     /// Whether a row with too few fields ends in nulls.
     pub pads_rows: bool,
     pub keeps_empty_rows: bool,
+    /// The session's, which relates a time with no offset to an instant.
+    pub zone: Zone,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use chrono::NaiveTime;
+use chrono::{NaiveTime, TimeDelta};
 use datafusion::arrow::array::{
     ArrayRef, BinaryBuilder, BooleanBuilder, Decimal128Builder, Float64Builder, Int64Builder,
     StringBuilder, new_null_array,
@@ -16,6 +16,7 @@ use super::builder::Building;
 use super::moment::{self, Moment};
 use super::number::{self, Number, not_finite};
 use super::value::{Fitted, Misfit, Value};
+use crate::semantics::Zone;
 
 pub(super) struct Scalars {
     kind: DataType,
@@ -78,7 +79,7 @@ impl Scalars {
             Values::Booleans(values) => to_boolean(text).map(|own| values.append_value(own)),
             Values::Bytes(values) => from_hex(text).map(|own| values.append_value(own)),
             Values::Whole(values) if kind.is_temporal() => to_moment(value, building)?
-                .and_then(|moment| count_of(moment, kind))
+                .and_then(|moment| count_of(moment, kind, &building.options.zone))
                 .map(|own| values.append_value(own)),
             Values::Whole(values) => {
                 let own = match text.parse() {
@@ -193,12 +194,15 @@ fn to_moment(value: &Value, building: &Building) -> Fitted<Option<Moment>> {
 }
 
 /// The days or the units of time since 1970.
-fn count_of(Moment { at, offset, .. }: Moment, kind: &DataType) -> Option<i64> {
-    let DataType::Timestamp(unit, _) = kind else {
+fn count_of(Moment { at, offset, .. }: Moment, kind: &DataType, zone: &Zone) -> Option<i64> {
+    let DataType::Timestamp(unit, label) = kind else {
         let local = at.checked_add_signed(offset.unwrap_or_default())?;
         return (local.time() == NaiveTime::MIN)
             .then(|| Date32Type::from_naive_date(local.date()).into());
     };
+    let micros = at.and_utc().timestamp_micros();
+    let shift = zone.convert(micros, offset.is_some(), label.is_some()) - micros;
+    let at = at.checked_add_signed(TimeDelta::microseconds(shift))?;
     match unit {
         TimeUnit::Second => Some(at.and_utc().timestamp()),
         TimeUnit::Millisecond => Some(at.and_utc().timestamp_millis()),

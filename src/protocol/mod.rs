@@ -21,6 +21,7 @@ pub(crate) mod tags;
 pub(crate) mod types;
 pub(crate) mod value;
 pub(crate) mod variant;
+pub(crate) mod variant_json;
 pub(crate) mod widening;
 
 pub(crate) use draft::NewTable;

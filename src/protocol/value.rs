@@ -44,6 +44,19 @@ pub(crate) fn parse_unscaled(text: &str, scale: i8) -> Option<i128> {
     parse_decimal::<Decimal128Type>(text, 38, scale).ok()
 }
 
+/// A number's text, as its significant digits and the power of ten that they are multiplied by.
+pub(crate) fn digits_of(text: &str) -> Option<(String, i64)> {
+    let unsigned = text.trim().strip_prefix(['+', '-']).unwrap_or(text.trim());
+    let (mantissa, exponent) = unsigned.split_once(['e', 'E']).unwrap_or((unsigned, "0"));
+    let (whole, fraction) = mantissa.split_once('.').unwrap_or((mantissa, ""));
+    let digits = [whole, fraction].concat();
+    if digits.is_empty() || !digits.bytes().all(|byte| byte.is_ascii_digit()) {
+        return None;
+    }
+    let power = i64::from(exponent.parse::<i32>().ok()?) - fraction.len() as i64;
+    Some((digits.trim_start_matches('0').to_owned(), power))
+}
+
 /// The date of a day, if its year has the four digits that every engine reads.
 pub(crate) fn to_date(days: i32) -> Option<NaiveDate> {
     NaiveDate::from_epoch_days(days).filter(|date| (1..=9999).contains(&date.year()))

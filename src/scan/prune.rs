@@ -20,6 +20,7 @@ use crate::join::KeyFilter;
 use crate::protocol::schema::TableSchema;
 use crate::protocol::stats::{ColumnStats, Leaf};
 use crate::protocol::variant::is_variant;
+use crate::semantics::strip_canonical;
 
 /// The longest IN list that prunes.
 const MAX_IN_LIST: usize = 256;
@@ -78,7 +79,9 @@ impl Pruner {
         keys: &[Arc<KeyFilter>],
     ) -> Result<Option<Arc<Self>>> {
         let mut subjects = vec![];
-        let filters = filters.iter().map(|filter| over_subjects(filter, schema, &mut subjects));
+        let filters = filters
+            .iter()
+            .map(|filter| over_subjects(&strip_canonical(filter)?, schema, &mut subjects));
         let filters = filters.collect::<Result<Vec<_>>>()?;
         let key = |key: &Arc<KeyFilter>| {
             (intern(&mut subjects, Subject::of_column(schema, key.column)), Arc::clone(key))

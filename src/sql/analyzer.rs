@@ -2,38 +2,39 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::datatypes::{Field, Fields, Schema};
+use datafusion::arrow::datatypes::{Field, Fields};
 use datafusion::catalog::TableProvider;
-use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
-use datafusion::common::{Column, DFSchema, TableReference, internal_err};
+use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
+use datafusion::common::{Column, TableReference};
 use datafusion::config::ConfigOptions;
+use datafusion::datasource::source_as_provider;
 use datafusion::error::Result;
 use datafusion::logical_expr::dml::{
     InsertOp, MergeIntoAction, MergeIntoClause, MergeIntoClauseKind,
 };
-use datafusion::logical_expr::utils::conjunction;
 use datafusion::logical_expr::{
-    Cast, DmlStatement, Expr, LogicalPlan, LogicalPlanBuilder, Values, WriteOp, lit,
+    DmlStatement, Expr, LogicalPlan, LogicalPlanBuilder, Values, WriteOp,
 };
 use datafusion::optimizer::AnalyzerRule;
 
+use super::deferred::Deferred;
 use super::pins::Pins;
-use super::{Table, Write, effects};
-use crate::dml::{
-    COUNT, Change, ChangeKind, Clause, MergeAction, When, assign, has_subquery, keep_null_logic,
-    or_default,
-};
+use super::{Table, Write, effects, values};
+use crate::dml::{COUNT, Change, ChangeKind, Clause, MergeAction, When, or_default};
 use crate::error::{bail, in_table};
 use crate::protocol::definition::Definition;
+use crate::semantics::{
+    Semantics, convert_to, untyped_values, without_implicit_cast, without_insert_casts,
+};
 use crate::settings::Settings;
 
 /// The first analyzer rule. It sees a statement before the optimizer has rewritten it, and
 ///
 /// - refuses `COPY` and its like in a session that is read-only;
+/// - gives a statement that names one of Weir's tables Weir's [`Semantics`];
 /// - makes each table function that writes run once, before the rest;
 /// - replaces a write to one of Weir's tables with Weir's own plan;
-/// - makes all the scans of a table read one snapshot;
-/// - guards the conditions of a query that reads one against rewrites that mishandle null.
+/// - makes all the scans of a table read one snapshot.
 #[derive(Debug)]
 pub(crate) struct TakeOver;
 
@@ -48,6 +49,14 @@ impl AnalyzerRule for TakeOver {
         {
             return Err(refusal);
         }
+        // A write to one of Weir's tables analyzes its own parts.
+        let is_query = !plan.exists(|plan| Ok(writes_to_weir(plan)))?;
+        let plan = match is_query
+            && (Settings::of(options).strict_all_queries || names_weir_table(&plan)?)
+        {
+            true => Semantics::of(options)?.analyze(plan)?,
+            false => plan,
+        };
         let plan = match plan {
             LogicalPlan::Analyze(_) => {
                 plan.map_children(|input| effects::hoist(input).map(Transformed::yes))?.data
@@ -62,14 +71,29 @@ impl AnalyzerRule for TakeOver {
             }
             other => Ok(Transformed::no(other)),
         });
-        let pins = Pins::default();
-        let plan = pins.plan(plan.data()?)?;
-        if pins.is_empty() { Ok(plan) } else { keep_null_logic(plan) }
+        Pins::default().plan(plan.data()?)
     }
 
     fn name(&self) -> &str {
         Self::NAME
     }
+}
+
+/// Whether a statement reads or writes one of Weir's tables, or calls one of its functions.
+pub(crate) fn names_weir_table(plan: &LogicalPlan) -> Result<bool> {
+    let found = plan.apply_with_subqueries(|node| {
+        let is_weirs = match node {
+            LogicalPlan::TableScan(scan) => source_as_provider(&scan.source)
+                .is_ok_and(|table| table.is::<Table>() || table.is::<Deferred>()),
+            other => writes_to_weir(other),
+        };
+        Ok(if is_weirs { TreeNodeRecursion::Stop } else { TreeNodeRecursion::Continue })
+    })?;
+    Ok(found == TreeNodeRecursion::Stop)
+}
+
+fn writes_to_weir(plan: &LogicalPlan) -> bool {
+    matches!(plan, LogicalPlan::Dml(dml) if Table::behind(&dml.target).is_some())
 }
 
 /// Whether a plan writes to files or to a table that is not Weir's. Weir's check for themselves.
@@ -95,10 +119,9 @@ fn to_write(dml: DmlStatement, table: &Table) -> Result<Write> {
         (WriteOp::Update, LogicalPlan::Projection(projection)) => {
             let (target, filter) = chosen_rows(&projection.input, dml.table_name)?;
             let names = projection.schema.fields().iter().map(|field| field.name().clone());
-            let values = projection
-                .expr
-                .into_iter()
-                .map(|value| without_cast(value, projection.input.schema()));
+            let values =
+                projection.expr.into_iter().map(|value| without_implicit_cast(value.unalias()));
+            let values = values.collect::<Result<Vec<_>>>()?;
             let action = MergeAction::Update(names.zip(values).collect());
             Write::Change(Change::of_rows(target, None, filter, action))
         }
@@ -113,72 +136,18 @@ fn to_write(dml: DmlStatement, table: &Table) -> Result<Write> {
     })
 }
 
-/// A value as it was before DataFusion cast it to its column, so that [`assign`] converts it
-/// instead. The cast may be the user's own, so one of a column that [`assign`] would not do is
-/// kept.
-fn without_cast(value: Expr, scope: &DFSchema) -> Expr {
-    match value.unalias() {
-        Expr::Cast(Cast { expr, field })
-            if field.data_type().is_nested()
-                || matches!(*expr, Expr::Literal(..))
-                || assign((*expr).clone(), scope, &field).is_ok() =>
-        {
-            *expr
-        }
-        other => other,
-    }
-}
-
-/// Fails if an INSERT that came straight from SQL has a cast that [`assign`] would not do. There
-/// the outermost casts are known not to be the user's own.
-pub(super) fn check_insert(plan: &LogicalPlan) -> Result<()> {
-    if let LogicalPlan::Dml(DmlStatement { op: WriteOp::Insert(_), target, input, .. }) = plan
-        && let (Some(table), LogicalPlan::Projection(rows)) = (Table::behind(target), &**input)
-    {
-        for (value, column) in rows.expr.iter().zip(table.schema().fields()) {
-            if let Expr::Cast(cast) = value.clone().unalias() {
-                assign(*cast.expr, rows.input.schema(), column)
-                    .map_err(|e| in_table(e, table.log.name()))?;
-            }
-        }
-    }
-    Ok(())
-}
-
-/// The rows of a VALUES list, each value assigned to its column.
+/// The rows of a VALUES list, with each value assigned to its column if that is known.
 pub(super) fn fit_values(
-    list: Values,
-    columns: &[&Field],
+    mut list: Values,
+    columns: &[Option<&Field>],
     table: &Definition,
 ) -> Result<LogicalPlan> {
-    let scope = DFSchema::empty();
-    let names = list.schema.fields();
-    let fit = |row: Vec<Expr>| -> Result<Vec<Expr>> {
-        row.into_iter()
-            .zip(columns)
-            .map(|(value, column)| {
-                assign(or_own_default(without_cast(value, &scope), table, column)?, &scope, column)
-            })
-            .collect()
-    };
-    let rows = list.values.into_iter().map(fit).collect::<Result<Vec<_>>>()?;
-    if !rows.iter().flatten().any(|value| has_subquery(value).unwrap_or(true)) {
-        // Nullable, so that it is Weir that reports a null, by its column's name.
-        let fields = names
-            .iter()
-            .zip(columns)
-            .map(|(name, column)| Field::new(name.name(), column.data_type().clone(), true));
-        let schema = Arc::new(DFSchema::try_from(Schema::new(fields.collect::<Fields>()))?);
-        return Ok(LogicalPlan::Values(Values { schema, values: rows }));
+    for (value, column) in list.values.iter_mut().flat_map(|row| row.iter_mut().zip(columns)) {
+        if let Some(column) = column {
+            *value = convert_to(or_own_default(std::mem::take(value), table, column)?, column);
+        }
     }
-    // DataFusion evaluates a list while it plans, before any subquery has run.
-    let select = |row: Vec<Expr>| {
-        let row = row.into_iter().zip(names).map(|(value, name)| value.alias(name.name()));
-        LogicalPlanBuilder::empty(true).project(row)?.build()
-    };
-    let mut selects = rows.into_iter().map(select);
-    let first = selects.next().unwrap_or_else(|| internal_err!("VALUES has no rows"))?;
-    selects.try_fold(LogicalPlanBuilder::from(first), |all, next| all.union(next?))?.build()
+    untyped_values(list.values)
 }
 
 fn or_own_default(value: Expr, table: &Definition, column: &Field) -> Result<Expr> {
@@ -188,7 +157,7 @@ fn or_own_default(value: Expr, table: &Definition, column: &Field) -> Result<Exp
     }
 }
 
-/// Casts the rows of an INSERT to the table's types.
+/// Converts the rows of an INSERT to the table's types.
 fn fit(input: LogicalPlan, table: &Table) -> Result<LogicalPlan> {
     let table = &*Arc::clone(&table.last_seen().definition);
     let schema = &table.schema.logical;
@@ -199,68 +168,61 @@ fn fit(input: LogicalPlan, table: &Table) -> Result<LogicalPlan> {
     if found != wanted {
         bail!(InvalidInput, "its columns are ({wanted}), but the rows to insert have ({found})");
     }
-    let (values, input) = match input {
+    let (values, input) = match without_insert_casts(input)? {
         LogicalPlan::Projection(projection) => {
-            (projection.expr, Arc::unwrap_or_clone(projection.input))
+            let values = projection.expr.into_iter().map(Expr::unalias);
+            (Vec::from_iter(values), values::bare(Arc::unwrap_or_clone(projection.input)))
         }
         other => (other.schema().columns().into_iter().map(Expr::from).collect(), other),
     };
-    let values: Vec<_> =
-        values.into_iter().map(|value| without_cast(value, input.schema())).collect();
     let destination = |column: &Column| {
-        Some(schema.field(values.iter().position(|v| v.try_as_col() == Some(column))?))
+        let mut users = values
+            .iter()
+            .zip(schema.fields())
+            .filter(|(own, _)| own.column_refs().contains(column));
+        let only = users
+            .next()
+            .filter(|(value, _)| value.try_as_col().is_some() && users.next().is_none());
+        only.map(|(_, field)| &**field)
     };
-    let destinations: Option<Vec<_>> = input.schema().columns().iter().map(destination).collect();
-    let input = match (input, destinations) {
-        (LogicalPlan::Values(list), Some(columns)) => fit_values(list, &columns, table)?,
-        (other, _) => other,
+    let columns = Vec::from_iter(input.schema().columns().iter().map(destination));
+    let input = match input {
+        LogicalPlan::Values(list) => fit_values(list, &columns, table)?,
+        other => other,
     };
-    let values = values.into_iter().zip(schema.fields());
-    let values = values.map(|(value, column)| {
-        Ok(assign(or_own_default(value, table, column)?, input.schema(), column)?
-            .alias(column.name()))
+    let values = values.into_iter().zip(schema.fields()).map(|(value, column)| {
+        Ok(convert_to(or_own_default(value, table, column)?, column).alias(column.name()))
     });
-    let values = values.collect::<Result<Vec<_>>>()?;
-    LogicalPlanBuilder::from(input).project(values)?.build()
+    LogicalPlanBuilder::from(input).project(values.collect::<Result<Vec<_>>>()?)?.build()
 }
 
 /// What a DELETE or UPDATE calls its table, and its WHERE clause.
 ///
-/// A prepared statement has been through the optimizer. Any shape that is not known to mean a
-/// plain filter is refused, because a filter that was overlooked would mean every row.
+/// Any shape that is not known to mean a plain filter is refused, because a filter that was
+/// overlooked would mean every row.
 fn chosen_rows(
-    mut plan: &LogicalPlan,
+    plan: &LogicalPlan,
     table: TableReference,
 ) -> Result<(TableReference, Option<Expr>)> {
-    let (mut alias, mut filters) = (None, vec![]);
-    loop {
-        plan = match plan {
-            LogicalPlan::Filter(filter) if alias.is_none() => {
-                filters.push(filter.predicate.clone());
-                &filter.input
-            }
-            LogicalPlan::SubqueryAlias(aliased) if alias.is_none() => {
-                alias = Some(aliased.alias.clone());
-                &aliased.input
-            }
-            LogicalPlan::TableScan(scan)
-                if scan.table_name == table
-                    && scan.fetch.is_none()
-                    && (alias.is_none() || scan.filters.is_empty()) =>
-            {
-                filters.extend(scan.filters.iter().cloned());
-                return Ok((alias.unwrap_or(table), conjunction(filters)));
-            }
-            LogicalPlan::EmptyRelation(empty) if !empty.produce_one_row => {
-                return Ok((alias.unwrap_or(table), Some(lit(false))));
-            }
-            LogicalPlan::Limit(_) => bail!(Unsupported, "{}", super::statements::NO_LIMIT),
-            _ => bail!(
-                Unsupported,
-                "Weir cannot run this DELETE or UPDATE as planned; run it without PREPARE, or as \
-                 a MERGE"
-            ),
-        };
+    let (filter, plan) = match plan {
+        LogicalPlan::Filter(filter) => (Some(filter.predicate.clone()), &*filter.input),
+        other => (None, other),
+    };
+    let (alias, plan) = match plan {
+        LogicalPlan::SubqueryAlias(aliased) => (Some(aliased.alias.clone()), &*aliased.input),
+        other => (None, other),
+    };
+    match plan {
+        LogicalPlan::TableScan(scan)
+            if scan.table_name == table && scan.fetch.is_none() && scan.filters.is_empty() =>
+        {
+            Ok((alias.unwrap_or(table), filter))
+        }
+        LogicalPlan::Limit(_) => bail!(Unsupported, "{}", super::statements::NO_LIMIT),
+        _ => bail!(
+            Unsupported,
+            "Weir cannot run this DELETE or UPDATE as planned; run it with datafusion_weir::sql"
+        ),
     }
 }
 

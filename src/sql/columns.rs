@@ -115,7 +115,9 @@ pub(super) fn to_type(kind: &ast::DataType, planner: &SqlPlanner) -> Result<Data
         Sql::Timestamp(_, TimezoneInfo::Tz | TimezoneInfo::WithTimeZone) => {
             Ok(DataType::Timestamp(TimeUnit::Microsecond, Some("UTC".into())))
         }
-        Sql::TimestampNtz(_) => Ok(DataType::Timestamp(TimeUnit::Microsecond, None)),
+        Sql::Timestamp(..) | Sql::TimestampNtz(_) => {
+            Ok(DataType::Timestamp(TimeUnit::Microsecond, None))
+        }
         Sql::Binary(_) | Sql::Varbinary(_) | Sql::Blob(_) | Sql::Bytes(_) => Ok(DataType::Binary),
         Sql::Custom(name, _) if let Some(kind) = spark_type(&name.to_string()) => Ok(kind),
         Sql::Map(key, value) => map(key, value),

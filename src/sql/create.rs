@@ -19,11 +19,12 @@ use super::parser::{CreateTable, Explain};
 use super::planner::SqlPlanner;
 use super::table::budget;
 use super::{Table, Warehouse, Write};
-use crate::dml::{COUNT, Insert, assign};
+use crate::dml::{COUNT, Insert};
 use crate::error::{Error, ErrorKind, bail, in_table};
 use crate::log::{Log, Snapshot};
 use crate::protocol::NewTable;
 use crate::protocol::types::DeltaField;
+use crate::semantics::assign;
 use crate::settings::Settings;
 use crate::storage::Store;
 use crate::txn::{report_schema, skip_creation};
@@ -74,10 +75,11 @@ impl Create {
         if create.or_replace && create.if_not_exists {
             bail!(InvalidInput, "CREATE TABLE takes OR REPLACE or IF NOT EXISTS, not both");
         }
-        let query = match create.query {
+        let planned = match create.query {
             Some(query) => Some(planner.query(query).await?),
             None => None,
         };
+        let query = planned.clone().map(|query| planner.semantics.analyze(query)).transpose()?;
         let has_columns = !create.columns.is_empty();
         let define = || {
             let (mut columns, mut checks) = (vec![], vec![]);
@@ -115,7 +117,7 @@ impl Create {
             })
         };
         let table = define().map_err(|error| in_table(error, log.name()))?;
-        if let Some(query) = query.as_ref().filter(|_| has_columns && !planner.files.is_empty()) {
+        if let Some(query) = planned.as_ref().filter(|_| has_columns && !planner.files.is_empty()) {
             fit_files(query, &table, planner).map_err(|error| in_table(error, log.name()))?;
         }
         Ok(Some(Self {
@@ -231,7 +233,7 @@ impl Create {
             if let Some(base) = existing {
                 return Write::Replace(definition, query).plan(&log, &base, state, COUNT).await;
             }
-            let inputs = Inputs::new(state, &log.store, false);
+            let inputs = Inputs::try_new(state, &log.store, false)?;
             let planner = inputs.planner(None);
             let work = async {
                 Insert::create(&log, definition, None, query.is_some(), planner)?

@@ -7,9 +7,9 @@ use std::fmt;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::arrow::datatypes::{Field, Schema, SchemaRef};
 use datafusion::catalog::{Session, TableProvider};
-use datafusion::common::{Column, internal_datafusion_err};
+use datafusion::common::{Column, DFSchema, internal_datafusion_err};
 use datafusion::datasource::provider_as_source;
 use datafusion::error::Result;
 use datafusion::execution::SessionState;
@@ -42,6 +42,25 @@ impl Deferred {
         F: Future<Output = Result<Arc<dyn ExecutionPlan>>> + Send + 'static,
     {
         Self { schema, plan: Box::new(move |state| plan.clone()(state).boxed()), is_effect: false }
+    }
+
+    /// A logical plan with the columns of a query. `plan` is given the schema of its provider.
+    pub(super) fn in_place_of<P, F>(
+        name: &str,
+        query: &DFSchema,
+        plan: impl FnOnce(SchemaRef) -> P,
+    ) -> Result<LogicalPlan>
+    where
+        P: FnOnce(SessionState) -> F + Clone + Send + Sync + 'static,
+        F: Future<Output = Result<Arc<dyn ExecutionPlan>>> + Send + 'static,
+    {
+        // Names that only their qualifiers tell apart cannot be one provider's columns.
+        let field = |(at, field): (usize, &Arc<Field>)| {
+            Field::clone(field).with_name(format!("c{at}")).with_nullable(true)
+        };
+        let schema =
+            Arc::new(Schema::new(Vec::from_iter(query.fields().iter().enumerate().map(field))));
+        Self::new(Arc::clone(&schema), plan(schema)).into_plan(name, query.columns())
     }
 
     pub(crate) fn into_effect(self) -> Self {

@@ -8,7 +8,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use datafusion::arrow::array::RecordBatch;
-use datafusion::arrow::datatypes::{Field, Schema, SchemaRef};
+use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::catalog::TableProvider;
 use datafusion::common::tree_node::Transformed;
 use datafusion::datasource::{provider_as_source, source_as_provider};
@@ -52,16 +52,8 @@ pub(super) fn hoist(plan: LogicalPlan) -> Result<LogicalPlan> {
         return Ok(query);
     }
 
-    // Names that only their qualifiers tell apart cannot be one provider's columns.
-    let names = query.schema().columns();
-    let field = |(at, field): (usize, &Arc<Field>)| {
-        Field::clone(field).with_name(format!("c{at}")).with_nullable(true)
-    };
-    let schema =
-        Schema::new(query.schema().fields().iter().enumerate().map(field).collect::<Vec<_>>());
-    let schema = Arc::new(schema);
-    let plan = {
-        let schema = Arc::clone(&schema);
+    let columns = Arc::clone(query.schema());
+    Deferred::in_place_of("weir_effects", &columns, |schema| {
         move |state: SessionState| async move {
             let mut inputs = vec![];
             for (function, _) in &effects {
@@ -73,8 +65,7 @@ pub(super) fn hoist(plan: LogicalPlan) -> Result<LogicalPlan> {
             let returned = effects.into_iter().map(|(_, returned)| returned).collect();
             Ok(EffectsFirst { schema, returned }.over(inputs))
         }
-    };
-    Deferred::new(schema, plan).into_plan("weir_effects", names)
+    })
 }
 
 /// Runs each input but the last to its end, in order, and then returns the rows of the last.

@@ -5,22 +5,22 @@ use std::sync::Arc;
 use datafusion::common::plan_datafusion_err;
 use datafusion::error::Result;
 use datafusion::execution::SessionState;
-use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder};
+use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder, Prepare, Statement};
 use datafusion::prelude::{DataFrame, SessionContext};
 use datafusion::sql::parser::{DFParser, DFParserBuilder};
 use datafusion::sql::sqlparser::dialect::{Dialect, dialect_from_str};
 use datafusion::sql::sqlparser::parser::ParserError;
-use datafusion::sql::sqlparser::tokenizer::{TokenWithSpan, Tokenizer};
+use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer};
 
-use super::analyzer::check_insert;
 use super::create::Create;
 use super::looks::Looks;
 use super::parser::{self, Body, Explain};
 use super::planner::SqlPlanner;
 use super::suggest::suggest;
 use super::table::budget;
-use super::{Warehouse, insert, size, statements, stores, syntax};
+use super::{Warehouse, insert, size, statement_types, statements, stores, syntax};
 use crate::error::{Error, bail};
+use crate::settings::Settings;
 
 /// A statement, ready to run.
 pub(crate) enum Planned {
@@ -41,6 +41,7 @@ pub(crate) async fn run(context: &SessionContext, text: &str) -> Result<DataFram
 async fn plan_and_define(context: &SessionContext, text: &str) -> Result<DataFrame> {
     let (mut state, looks) = (context.state(), Arc::new(Looks::default()));
     state.config_mut().set_extension(Arc::clone(&looks));
+    make_strict(&mut state);
     match plan_text(&state, text).await? {
         (Planned::Logical(mut plan), None) => {
             if let LogicalPlan::Ddl(statement) = &plan
@@ -48,7 +49,9 @@ async fn plan_and_define(context: &SessionContext, text: &str) -> Result<DataFra
             {
                 plan = LogicalPlanBuilder::empty(false).build()?;
             }
+            let plan = statement_types::settle(plan, &state)?;
             let (mut state, plan) = context.execute_logical_plan(plan).await?.into_parts();
+            make_strict(&mut state);
             state.config_mut().set_extension(looks);
             Ok(DataFrame::new(state, plan))
         }
@@ -61,6 +64,13 @@ async fn plan_and_define(context: &SessionContext, text: &str) -> Result<DataFra
         }
         (Planned::Create(create), explain) => create.run(context, explain).await,
     }
+}
+
+/// Every statement of Weir's SQL has Weir's meaning, whatever tables it names.
+fn make_strict(state: &mut SessionState) {
+    Settings::change(state.config_mut().options_mut(), |settings| {
+        settings.strict_all_queries = true
+    });
 }
 
 pub(crate) async fn plan_text(
@@ -80,8 +90,8 @@ pub(crate) async fn plan_text(
 /// Planning shows how the tables spell their columns, and which have hidden ones, and which files it
 /// reads. If that changes the statement, it is planned again.
 async fn plan_until_settled(planner: &SqlPlanner) -> Result<(Planned, Option<Explain>)> {
-    let known =
-        || (planner.names.tokens(), planner.names.row_ids.count(), planner.files.revision());
+    let SqlPlanner { names, files, joins, .. } = planner;
+    let known = || (names.tokens(), names.row_ids.count(), files.revision(), joins.revision());
     let mut before = known();
     loop {
         let planned = plan(planner, &before.0).await;
@@ -116,7 +126,9 @@ async fn plan(
     planner: &SqlPlanner,
     tokens: &[TokenWithSpan],
 ) -> Result<(Planned, Option<Explain>)> {
-    let every_insert = planner.merges_schema() || !planner.files.is_empty();
+    // DataFusion's own plan of an INSERT is needed only to take parameters.
+    let has_parameters = tokens.iter().any(|token| matches!(token.token, Token::Placeholder(_)));
+    let every_insert = !has_parameters || planner.merges_schema() || !planner.files.is_empty();
     if let Some(planned) = plan_own(planner, tokens, every_insert).await? {
         return Ok(planned);
     }
@@ -126,8 +138,14 @@ async fn plan(
         bail!(Unsupported, "a warehouse has no temporary tables; DROP TABLE deletes one for good");
     }
     let is_insert = syntax::target(&statement).is_some();
+    let infers_types = syntax::infers_parameter_types(&statement);
     let error = match planner.plan(statement).await {
-        Ok(plan) => return check_insert(&plan).map(|()| (Planned::Logical(plan), None)),
+        // A value is compared as it is given. Cast to the inferred type, 1.5 would equal 1.
+        Ok(LogicalPlan::Statement(Statement::Prepare(prepare))) if infers_types => {
+            let untyped = Statement::Prepare(Prepare { fields: vec![], ..prepare });
+            return Ok((Planned::Logical(LogicalPlan::Statement(untyped)), None));
+        }
+        Ok(plan) => return Ok((Planned::Logical(plan), None)),
         Err(error) => stores::hide_options(error, tokens),
     };
     // If an INSERT's columns do not match the table's, Weir can say how.

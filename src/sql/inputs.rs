@@ -24,6 +24,7 @@ use super::pins::Pins;
 use crate::dml::{Planner, Queries};
 use crate::exec::{keep, seal};
 use crate::log::Snapshot;
+use crate::semantics::Semantics;
 use crate::settings::Settings;
 use crate::storage::Store;
 
@@ -34,6 +35,7 @@ use crate::storage::Store;
 /// those that may not give their rows twice are spooled. Other Delta tables keep their version.
 pub(crate) struct Inputs {
     state: SessionState,
+    semantics: Semantics,
     target: Arc<Store>,
     /// Whether a query that does not read the table may be needed again.
     spools: bool,
@@ -51,24 +53,32 @@ enum Input {
 }
 
 impl Inputs {
-    pub(crate) fn new(mut state: SessionState, target: &Arc<Store>, spools: bool) -> Self {
-        Settings::change(state.config_mut().options_mut(), |s| s.bound_all_queries = true);
-        Self {
+    pub(crate) fn try_new(
+        mut state: SessionState,
+        target: &Arc<Store>,
+        spools: bool,
+    ) -> Result<Self> {
+        let semantics = Semantics::of(state.config_options())?;
+        Settings::change(state.config_mut().options_mut(), |settings| {
+            (settings.bound_all_queries, settings.strict_all_queries) = (true, true);
+        });
+        Ok(Self {
             state,
+            semantics,
             target: Arc::clone(target),
             spools,
             pins: Pins::default(),
             known: Mutex::default(),
             next: AtomicUsize::default(),
             read_target: AtomicBool::default(),
-        }
+        })
     }
 
     /// Starts to plan the statement against a version of its table, if that exists.
     pub(crate) fn planner(&self, base: Option<&Arc<Snapshot>>) -> Planner<'_> {
         base.into_iter().for_each(|base| self.pins.set(base));
         self.next.store(0, Ordering::Relaxed);
-        Planner { state: &self.state, queries: self }
+        Planner { state: &self.state, semantics: &self.semantics, queries: self }
     }
 
     async fn to_physical(&self, query: LogicalPlan) -> Result<Arc<dyn ExecutionPlan>> {

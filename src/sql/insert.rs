@@ -1,24 +1,22 @@
-//! The forms of INSERT that DataFusion does not plan: `BY NAME`, `REPLACE WHERE`, and those whose
-//! columns the table may lack.
+//! INSERT as Weir's SQL has it: with `BY NAME`, `REPLACE WHERE`, and columns that the table lacks.
 
 use std::collections::HashSet;
-use std::sync::Arc;
 
-use datafusion::arrow::datatypes::{DataType, Field, FieldRef};
-use datafusion::common::DFSchema;
+use datafusion::arrow::datatypes::FieldRef;
 use datafusion::error::Result;
-use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, Values};
-use datafusion::sql::sqlparser::ast::{Ident, Query, SetExpr, With};
+use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder};
+use datafusion::sql::sqlparser::ast::{Ident, With};
 
 use super::analyzer::fit_values;
 use super::files::{Uses, check_header};
 use super::parser::Insert;
 use super::planner::SqlPlanner;
-use super::{Write, statements, syntax};
+use super::{Write, statements, syntax, values};
 use crate::dml::{Change, ChangeKind, INSERTED, MergeAction, by_name};
 use crate::error::{bail, in_table};
 use crate::protocol::definition::Definition;
 use crate::protocol::types::field_named;
+use crate::semantics::Semantics;
 
 /// Plans an INSERT, unless its target is not one of Weir's tables.
 pub(super) async fn plan(
@@ -34,7 +32,7 @@ pub(super) async fn plan(
         (inner, _) => *inner = inner.take().or_else(|| with.clone()),
     }
     syntax::repair_new_rows(&mut query);
-    let (rows, snapshot) = (plan_rows(query, planner).await?, table.last_seen());
+    let (rows, snapshot) = (values::bare(planner.query(query).await?), table.last_seen());
     let name_rows = || {
         let (table, merges_schema) = (&snapshot.definition, planner.merges_schema());
         let is_listed = !columns.is_empty();
@@ -44,7 +42,7 @@ pub(super) async fn plan(
             let columns = names.iter().map(|name| field_named(table.schema.logical.fields(), name));
             planner.files.fit(&Uses::of_rows(&rows, columns, merges_schema)?)?;
         }
-        let rows = rename(rows, &names, table)?;
+        let rows = rename(rows, &names, table, &planner.semantics)?;
         if merges_schema { Ok(rows) } else { by_name(rows, table) }
     };
     let rows = name_rows().map_err(|error| in_table(error, table.log.name()))?;
@@ -60,36 +58,10 @@ pub(super) async fn plan(
     write.into_plan(&table, INSERTED).map(Some)
 }
 
-/// Plans a query. If it is a list whose rows have no types in common, their columns will give them.
-async fn plan_rows(query: Box<Query>, planner: &SqlPlanner) -> Result<LogicalPlan> {
-    let is_bare = query.order_by.is_none() && query.limit_clause.is_none() && query.fetch.is_none();
-    let (rows, with): (Vec<_>, _) = match &*query.body {
-        SetExpr::Values(list) if is_bare => {
-            (list.rows.iter().map(|row| row.content.clone()).collect(), query.with.clone())
-        }
-        _ => return planner.query(query).await,
-    };
-    let width = rows.first().map_or(0, Vec::len);
-    match planner.query(query).await {
-        Err(_) if width > 0 && rows.iter().all(|row| row.len() == width) => {
-            let (cells, _) = statements::select(rows.concat(), vec![], with, planner).await?;
-            let fields =
-                (1..=width).map(|at| Field::new(format!("column{at}"), DataType::Null, true));
-            let schema =
-                Arc::new(DFSchema::from_unqualified_fields(fields.collect(), Default::default())?);
-            Ok(LogicalPlan::Values(Values {
-                schema,
-                values: cells.chunks(width).map(<[_]>::to_vec).collect(),
-            }))
-        }
-        planned => planned,
-    }
-}
-
 fn is_values(rows: &LogicalPlan) -> bool {
     match rows {
         LogicalPlan::Limit(_) | LogicalPlan::Sort(_) => is_values(rows.inputs()[0]),
-        _ => matches!(rows, LogicalPlan::Values(_)),
+        _ => matches!(values::bare(rows.clone()), LogicalPlan::Values(_)),
     }
 }
 
@@ -130,21 +102,30 @@ fn destinations(
     Ok(names)
 }
 
-fn rename(rows: LogicalPlan, names: &[String], table: &Definition) -> Result<LogicalPlan> {
+fn rename(
+    rows: LogicalPlan,
+    names: &[String],
+    table: &Definition,
+    semantics: &Semantics,
+) -> Result<LogicalPlan> {
     let fields = table.schema.logical.fields();
-    let destination = |(name, found): (&String, &FieldRef)| match field_named(fields, name) {
-        // A nested value may have fields that its column is yet to get.
-        Some(own) if found.data_type().is_nested() => Field::clone(found).with_name(own.name()),
-        Some(own) => Field::clone(own),
-        None => Field::clone(found).with_name(name),
-    };
-    let columns: Vec<_> = names.iter().zip(rows.schema().fields()).map(destination).collect();
     let rows = match rows {
-        LogicalPlan::Values(list) => fit_values(list, &columns.iter().collect::<Vec<_>>(), table)?,
+        LogicalPlan::Values(list) => {
+            // A nested value may have fields that its column is yet to get.
+            let column = |(name, found): (&String, &FieldRef)| {
+                field_named(fields, name)
+                    .filter(|_| !found.data_type().is_nested())
+                    .map(|own| &**own)
+            };
+            let columns = Vec::from_iter(names.iter().zip(list.schema.fields()).map(column));
+            fit_values(list, &columns, table)?
+        }
         other => other,
     };
-    let values = rows.schema().columns().into_iter().zip(&columns);
-    let values: Vec<_> =
-        values.map(|(value, column)| Expr::from(value).alias(column.name())).collect();
+    let rows = semantics.analyze(rows)?;
+    let own_name = |name: &String| field_named(fields, name).map_or(name, |own| own.name()).clone();
+    let values = rows.schema().columns().into_iter().zip(names);
+    let values =
+        Vec::from_iter(values.map(|(value, name)| Expr::from(value).alias(own_name(name))));
     LogicalPlanBuilder::from(rows).project(values)?.build()
 }

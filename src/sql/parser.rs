@@ -218,14 +218,14 @@ fn insert(parser: &mut Parser, is_wanted: bool) -> Parsed<Option<Insert>> {
         return Ok(None);
     }
     let (overwrites, columns) = (verb == Keyword::OVERWRITE, columns.unwrap_or_default());
-    Ok(Some(Insert {
-        target,
-        overwrites,
-        columns,
-        by_name,
-        replace_where,
-        query: parser.parse_query()?,
-    }))
+    let is_datafusions = !(by_name || replaces);
+    match parser.parse_query().and_then(|query| expect_end(parser).map(|()| query)) {
+        // DataFusion's planner names the clause that it does not implement.
+        Err(_) if is_datafusions => Ok(None),
+        query => {
+            Ok(Some(Insert { target, overwrites, columns, by_name, replace_where, query: query? }))
+        }
+    }
 }
 
 /// Names joined by dots.

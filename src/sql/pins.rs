@@ -54,8 +54,4 @@ impl Pins {
         })
         .data()
     }
-
-    pub(crate) fn is_empty(&self) -> bool {
-        self.0.lock().is_empty()
-    }
 }

@@ -11,20 +11,26 @@ use datafusion::logical_expr::LogicalPlan;
 use datafusion::sql::parser::Statement;
 use datafusion::sql::planner::object_name_to_table_reference;
 use datafusion::sql::sqlparser::ast::{self, ObjectName};
+use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
 use tokio::runtime::Handle;
 
 use super::files::FileRelations;
 use super::functions::{HostRuntime, is_lake_function};
+use super::ignored::IgnoredClauses;
 use super::looks::Looks;
 use super::names::Names;
+use super::repairs::Repairs;
 use super::roles::{Role, roles};
 use super::suggest::table_names;
 use super::table::budget;
+use super::using::UsingJoins;
+use super::values::ValuesLists;
 use super::{Table, Warehouse, syntax};
 use crate::dml::default_function;
 use crate::exec::joined;
 use crate::protocol::types::is_same_name;
+use crate::semantics::{DEFAULT_ZONE, Semantics, register_sql_functions};
 use crate::settings::Settings;
 
 /// A copy of the session, and what planning one statement has found so far.
@@ -32,6 +38,8 @@ pub(super) struct SqlPlanner {
     pub state: SessionState,
     pub names: Arc<Names>,
     pub files: Arc<FileRelations>,
+    pub joins: Arc<UsingJoins>,
+    pub semantics: Semantics,
     /// Whether planning may have to wait for a table function to open its table.
     calls_function: bool,
 }
@@ -45,6 +53,9 @@ impl SqlPlanner {
         let calls_function = tokens.iter().any(|token| {
             matches!(&token.token, Token::Word(word) if is_lake_function(&word.value.to_ascii_lowercase()))
         });
+        let is_setting = tokens.first().is_some_and(|first| {
+            matches!(&first.token, Token::Word(word) if [Keyword::SET, Keyword::RESET].contains(&word.keyword))
+        });
         if let Some(warehouse) = Warehouse::of(&state, &"".into()) {
             look_in(&warehouse, &tokens, defining).await?;
         }
@@ -57,11 +68,19 @@ impl SqlPlanner {
         );
         let names = Arc::new(Names::new(tokens, defining, &tables, lowers));
         state.register_udf(default_function())?;
+        prepare_for_sql(&mut state)?;
+        let joins = Arc::new(UsingJoins::default());
+        state.register_relation_planner(Arc::clone(&joins) as _)?;
+        state.register_relation_planner(Arc::new(ValuesLists))?;
         let files = Arc::new(FileRelations::new(&state));
         state.register_relation_planner(Arc::clone(&files) as _)?;
         state.register_relation_planner(Arc::clone(&names) as _)?;
         state.config_mut().set_extension(Arc::new(HostRuntime(Handle::current())));
-        Ok(Self { state, names, files, calls_function })
+        // A zone that does not exist must not stop the statement that sets another.
+        let semantics = Semantics::of(state.config_options());
+        let semantics =
+            if is_setting { semantics.unwrap_or_else(|_| Semantics::utc()) } else { semantics? };
+        Ok(Self { state, names, files, joins, semantics, calls_function })
     }
 
     async fn provider(&self, name: TableReference) -> Result<Option<Arc<dyn TableProvider>>> {
@@ -106,7 +125,12 @@ impl SqlPlanner {
 
     pub(super) async fn plan(&self, mut statement: Statement) -> Result<LogicalPlan> {
         syntax::repair(&mut statement);
+        syntax::visit(&mut statement, &mut IgnoredClauses(&self.state))
+            .break_value()
+            .map_or(Ok(()), Err)?;
+        let _ = syntax::visit(&mut statement, &mut Repairs);
         self.names.row_ids.hide(&mut statement)?;
+        let _ = syntax::visit(&mut statement, &mut self.joins.respeller());
         if let Some(name) = syntax::target(&statement) {
             self.target(name).await?;
         }
@@ -120,6 +144,14 @@ impl SqlPlanner {
         let plan = move || runtime.block_on(state.statement_to_plan(statement));
         joined(SpawnedTask::spawn_blocking(plan).await)
     }
+}
+
+/// Gives a copy of a session what it needs to plan a repaired syntax tree.
+pub(super) fn prepare_for_sql(state: &mut SessionState) -> Result<()> {
+    // With no zone, DataFusion would plan TIMESTAMPTZ as TIMESTAMP.
+    let zone = &mut state.config_mut().options_mut().execution.time_zone;
+    zone.get_or_insert_with(|| DEFAULT_ZONE.to_owned());
+    register_sql_functions(state)
 }
 
 /// Finds the tables of a warehouse that a statement may mean.

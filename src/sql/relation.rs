@@ -1,5 +1,7 @@
 //! The parts of a FROM clause that DataFusion parses, but then rejects or ignores.
 
+use std::sync::Arc;
+
 use datafusion::arrow::datatypes::DataType;
 use datafusion::common::{DFSchema, TableReference};
 use datafusion::error::Result;
@@ -12,11 +14,36 @@ use datafusion::sql::sqlparser::ast::{Expr as SqlExpr, FunctionArg, FunctionArgE
 use super::Table;
 use super::functions::is_lake_function;
 use crate::error::bail;
+use crate::settings::Settings;
 
 /// Passes named arguments to Weir's table functions, as `'name=value'`. It also refuses a version,
-/// partition or sample on one of Weir's tables, which DataFusion would drop, reading it all.
+/// partition or sample that DataFusion would drop, reading every row.
 #[derive(Debug)]
 pub(crate) struct LakeRelations;
+
+impl LakeRelations {
+    /// Whether the statement is strict, and no planner of the host's is left to take a relation.
+    fn has_last_word(&self, context: &dyn RelationPlannerContext) -> bool {
+        let provider = context.context_provider();
+        let last = provider.get_relation_planners().last();
+        Settings::of(provider.options()).strict_all_queries
+            && last.is_some_and(|last| std::ptr::addr_eq(Arc::as_ptr(last), self))
+    }
+}
+
+fn has_modifier(relation: &TableFactor) -> bool {
+    match relation {
+        TableFactor::Table { version, sample, partitions, with_ordinality, json_path, .. } => {
+            version.is_some()
+                || sample.is_some()
+                || json_path.is_some()
+                || *with_ordinality
+                || !partitions.is_empty()
+        }
+        TableFactor::Derived { sample, .. } => sample.is_some(),
+        _ => false,
+    }
+}
 
 impl RelationPlanner for LakeRelations {
     fn plan_relation(
@@ -25,9 +52,14 @@ impl RelationPlanner for LakeRelations {
         context: &mut dyn RelationPlannerContext,
     ) -> Result<RelationPlanning> {
         match relation {
-            TableFactor::Table { name, alias, args: Some(args), .. }
-                if is_lake_function(&name.to_string().to_ascii_lowercase()) =>
-            {
+            TableFactor::Table {
+                name,
+                alias,
+                args: Some(args),
+                sample: None,
+                with_ordinality: false,
+                ..
+            } if is_lake_function(&name.to_string().to_ascii_lowercase()) => {
                 let name = name.to_string().to_ascii_lowercase();
                 let arguments = arguments(&name, args.args, context)?;
                 let source =
@@ -56,6 +88,9 @@ impl RelationPlanner for LakeRelations {
                         "Weir does not implement {relation}; choose rows with WHERE"
                     ),
                 }
+            }
+            _ if has_modifier(&relation) && self.has_last_word(context) => {
+                bail!(Unsupported, "Weir does not implement {relation}; choose rows with WHERE")
             }
             other => Ok(RelationPlanning::Original(Box::new(other))),
         }

@@ -12,16 +12,16 @@ use datafusion::common::SchemaError;
 use datafusion::datasource::provider_as_source;
 use datafusion::error::{DataFusionError, Result};
 use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder};
-use datafusion::sql::parser::{CopyToSource, CopyToStatement, Statement};
+use datafusion::sql::parser::Statement;
 use datafusion::sql::sqlparser::ast::{
-    ExcludeSelectItem, Ident, JoinConstraint, JoinOperator, ObjectName, Select, SelectFlavor,
-    SelectItem, SelectItemQualifiedWildcardKind, Spanned, TableFactor, TableWithJoins, VisitMut,
-    VisitorMut, WildcardAdditionalOptions,
+    JoinConstraint, JoinOperator, ObjectName, Select, SelectItem, SelectItemQualifiedWildcardKind,
+    Spanned, TableFactor, TableWithJoins, VisitorMut,
 };
 use datafusion::sql::sqlparser::tokenizer::{Span, Token, TokenWithSpan};
 use parking_lot::Mutex;
 
 use super::Table;
+use super::syntax::{self, excluding};
 use crate::error::{error, in_table};
 use crate::protocol::properties::ROW_TRACKING;
 use crate::protocol::row_tracking::COLUMNS;
@@ -150,16 +150,10 @@ impl RowIds {
 
     /// Makes a statement's wildcards leave the columns out.
     pub(super) fn hide(&self, statement: &mut Statement) -> Result<()> {
-        let visited = match statement {
-            _ if self.count() == 0 => return Ok(()),
-            Statement::Explain(explain) => return self.hide(&mut explain.statement),
-            Statement::CopyTo(CopyToStatement { source: CopyToSource::Query(query), .. }) => {
-                query.visit(&mut *self.0.lock())
-            }
-            Statement::Statement(statement) => statement.visit(&mut *self.0.lock()),
-            _ => return Ok(()),
-        };
-        visited.break_value().map_or(Ok(()), Err)
+        if self.count() == 0 {
+            return Ok(());
+        }
+        syntax::visit(statement, &mut *self.0.lock()).break_value().map_or(Ok(()), Err)
     }
 }
 
@@ -170,7 +164,7 @@ struct Relations {
     each: Vec<(Option<ObjectName>, Vec<String>)>,
     /// Whether some join gives other columns than those of its two sides.
     merges_columns: bool,
-    /// The columns of the `USING` of its only join.
+    /// The columns of the `USING` of its only join, if the left side always has their values.
     using: Vec<String>,
     /// A kind of join in which the columns cannot be hidden.
     obstacle: Option<&'static str>,
@@ -208,10 +202,14 @@ impl Known {
                 | FullOuter(on) | CrossJoin(on) => Some(on),
                 _ => None,
             };
+            let keeps_left_key =
+                !matches!(join.join_operator, Right(_) | RightOuter(_) | FullOuter(_));
             match constraint {
                 Some(JoinConstraint::On(_) | JoinConstraint::None) => {}
                 Some(JoinConstraint::Natural) => relations.obstacle = Some("a NATURAL JOIN"),
-                Some(JoinConstraint::Using(columns)) if relations.each.len() == 2 => {
+                Some(JoinConstraint::Using(columns))
+                    if relations.each.len() == 2 && keeps_left_key =>
+                {
                     relations.using.extend(columns.iter().filter_map(last_part));
                 }
                 _ => relations.merges_columns = true,
@@ -236,10 +234,6 @@ impl VisitorMut for Known {
                 "row ids cannot be used with {obstacle}; {remedy}"
             ));
         }
-        if select.flavor == SelectFlavor::FromFirstNoSelect {
-            select.projection = vec![SelectItem::Wildcard(WildcardAdditionalOptions::default())];
-            select.flavor = SelectFlavor::Standard;
-        }
         let items = std::mem::take(&mut select.projection);
         select.projection = items.into_iter().flat_map(|item| relations.hide(item)).collect();
         ControlFlow::Continue(())
@@ -262,12 +256,11 @@ impl Relations {
             {
                 let mut left_out: Vec<_> =
                     self.each.iter().map(|(_, hidden)| hidden.clone()).collect();
-                // Of a column of USING, DataFusion shows that of the relation whose name sorts first.
+                // A column of USING is shown once, in the place of the left one.
                 let is_shown =
                     |column: &&String| self.each.iter().all(|(_, hidden)| !hidden.contains(column));
                 for column in self.using.iter().filter(is_shown) {
-                    left_out[usize::from(last_part(names[0]) < last_part(names[1]))]
-                        .push(column.clone());
+                    left_out[1].push(column.clone());
                 }
                 names
                     .into_iter()
@@ -299,25 +292,4 @@ impl Relations {
 
 fn last_part(name: &ObjectName) -> Option<String> {
     Some(name.0.last()?.as_ident()?.value.clone())
-}
-
-fn excluding(
-    mut options: WildcardAdditionalOptions,
-    columns: &[String],
-) -> WildcardAdditionalOptions {
-    let mut names = match options.opt_exclude.take() {
-        Some(ExcludeSelectItem::Single(name)) => vec![name],
-        Some(ExcludeSelectItem::Multiple(names)) => names,
-        None => vec![],
-    };
-    for column in columns {
-        let is_it = |name: &ObjectName| {
-            name.0.iter().any(|part| part.as_ident().is_some_and(|own| own.value == *column))
-        };
-        if !names.iter().any(is_it) {
-            names.push(Ident::new(column).into());
-        }
-    }
-    options.opt_exclude = (!names.is_empty()).then_some(ExcludeSelectItem::Multiple(names));
-    options
 }

@@ -12,8 +12,8 @@ use datafusion::logical_expr::{
     Volatility,
 };
 
-use crate::dml::convert_to;
 use crate::error::bail;
+use crate::semantics::convert_to;
 
 /// `base`, the value of `column`, with the field at `path` set to `value`. If the last field is not
 /// there, and it `may_add` one, the result has it.

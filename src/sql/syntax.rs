@@ -7,19 +7,18 @@ use datafusion::config::ConfigExtension;
 use datafusion::error::Result;
 use datafusion::sql::parser::{CopyToSource, CopyToStatement, Statement};
 use datafusion::sql::sqlparser::ast::{
-    self, CastKind, DataType, ExactNumberInfo, Expr, Ident, ObjectName, SelectItem, SetExpr,
-    TableObject, Value, VisitMut, visit_expressions_mut,
+    self, ExcludeSelectItem, Expr, Ident, ObjectName, SelectItem, SetExpr, TableObject, VisitMut,
+    VisitorMut, WildcardAdditionalOptions,
 };
 use datafusion::sql::sqlparser::dialect::GenericDialect;
 use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::parser::Parser;
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
 
+use super::repairs::call;
 use super::shorthand;
-use crate::dml::{default_function, reassociate};
+use crate::dml::default_function;
 use crate::settings::Settings;
-
-const DECIMAL_DIGITS: usize = 38;
 
 /// Drops spaces and comments, and returns how many leading tokens define a table or its columns.
 ///
@@ -43,12 +42,21 @@ pub(super) fn prepare(mut tokens: Vec<TokenWithSpan>) -> Result<(Vec<TokenWithSp
     let query = tokens.iter().position(opens_query).filter(|_| !starts_with(Keyword::EXTERNAL));
     let query = tokens.split_off(query.unwrap_or(tokens.len()));
     let (mut head, mut closers) = (Vec::<TokenWithSpan>::new(), vec![]);
-    let mut tokens = tokens.into_iter().peekable();
-    while let Some(TokenWithSpan { token, span }) = tokens.next() {
+    // How many brackets of a constraint or a generated column are open. It is stored as written.
+    let mut in_expression = 0;
+    for TokenWithSpan { token, span } in tokens {
+        let follows = |keywords: &[Keyword]| {
+            head.last().is_some_and(|before| keywords.iter().any(|&keyword| is(before, keyword)))
+        };
+        if in_expression > 0 || token == Token::LParen && follows(&[Keyword::CHECK, Keyword::AS]) {
+            in_expression += i32::from(token == Token::LParen) - i32::from(token == Token::RParen);
+        }
         let replacements = match token {
-            Token::Lt => {
-                let is_map = head.last().is_some_and(|before| is(before, Keyword::MAP))
-                    && tokens.peek().is_some_and(|key| matches!(key.token, Token::Word(_)));
+            Token::Lt
+                if in_expression == 0
+                    && follows(&[Keyword::ARRAY, Keyword::MAP, Keyword::STRUCT]) =>
+            {
+                let is_map = follows(&[Keyword::MAP]);
                 closers.push(if is_map { Token::RParen } else { Token::Gt });
                 vec![if is_map { Token::LParen } else { Token::Lt }]
             }
@@ -80,19 +88,17 @@ pub(super) fn prepare(mut tokens: Vec<TokenWithSpan>) -> Result<(Vec<TokenWithSp
 pub(super) fn repair(statement: &mut Statement) {
     match statement {
         Statement::Explain(explain) => repair(&mut explain.statement),
-        Statement::CopyTo(CopyToStatement { source, .. }) => match source {
-            CopyToSource::Query(query) => repair_exprs(query),
-            // DataFusion lowers the name of a table that is copied whole, whatever the settings.
-            CopyToSource::Relation(table) => {
+        // DataFusion lowers the name of a table that is copied whole, whatever the settings.
+        Statement::CopyTo(CopyToStatement { source, .. }) => {
+            if let CopyToSource::Relation(table) = source {
                 let parser =
                     Parser::new(&GenericDialect).try_with_sql(&format!("SELECT * FROM {table}"));
                 if let Ok(query) = parser.and_then(|mut parser| parser.parse_query()) {
                     *source = CopyToSource::Query(query);
                 }
             }
-        },
+        }
         Statement::Statement(statement) => {
-            repair_exprs(statement);
             // DataFusion lists an extension's settings without their prefix.
             if let ast::Statement::ShowVariable { variable } = &mut **statement
                 && matches!(&variable[..], [prefix, _] if prefix.value == Settings::PREFIX)
@@ -134,12 +140,7 @@ pub(super) fn is_default(value: &Expr) -> bool {
 }
 
 pub(super) fn mark_default(value: &mut Expr) {
-    let call = format!("{}()", default_function().name());
-    if let Ok(call) =
-        Parser::new(&GenericDialect).try_with_sql(&call).and_then(|mut p| p.parse_expr())
-    {
-        *value = call;
-    }
+    *value = call(default_function().name(), []);
 }
 
 /// Whether it is `DROP TEMPORARY`, which DataFusion plans as any other `DROP`.
@@ -165,39 +166,47 @@ pub(super) fn target(statement: &Statement) -> Option<&ObjectName> {
     }
 }
 
-fn repair_exprs(node: &mut impl VisitMut) {
-    let _ = visit_expressions_mut(node, |expr| {
-        keep_digits(expr);
-        *expr = reassociate(std::mem::replace(expr, Expr::value(Value::Null)));
-        ControlFlow::<()>::Continue(())
-    });
+/// Whether it is a PREPARE that declares no types.
+pub(super) fn infers_parameter_types(statement: &Statement) -> bool {
+    matches!(statement, Statement::Statement(own)
+        if matches!(&**own, ast::Statement::Prepare { data_types, .. } if data_types.is_empty()))
 }
 
-/// Makes a number a decimal if the double that DataFusion would read has other digits.
-fn keep_digits(expr: &mut Expr) {
-    let Expr::Value(ast::ValueWithSpan { value: Value::Number(text, _), .. }) = expr else {
-        return;
-    };
-    let (whole, fraction) = text.split_once('.').unwrap_or((text, ""));
-    let digits = format!("{whole}{fraction}");
-    let precision = whole.trim_start_matches('0').len() + fraction.len();
-    let as_double = text.parse::<f64>().map(|double| double.to_string().replace('.', ""));
-    if as_double.is_ok_and(|kept| kept.trim_matches('0') != digits.trim_matches('0'))
-        && precision <= DECIMAL_DIGITS
-        && digits.bytes().all(|byte| byte.is_ascii_digit())
-        && text.parse::<u64>().is_err()
-    {
-        *expr = Expr::Cast {
-            kind: CastKind::Cast,
-            data_type: DataType::Decimal(ExactNumberInfo::PrecisionAndScale(
-                precision as u64,
-                fraction.len() as i64,
-            )),
-            expr: Box::new(Expr::value(Value::SingleQuotedString(text.clone()))),
-            array: false,
-            format: None,
-        };
+/// Visits every query and expression of a statement.
+pub(super) fn visit<V: VisitorMut>(
+    statement: &mut Statement,
+    visitor: &mut V,
+) -> ControlFlow<V::Break> {
+    match statement {
+        Statement::Explain(explain) => visit(&mut explain.statement, visitor),
+        Statement::CopyTo(CopyToStatement { source: CopyToSource::Query(query), .. }) => {
+            query.visit(visitor)
+        }
+        Statement::Statement(statement) => statement.visit(visitor),
+        _ => ControlFlow::Continue(()),
     }
+}
+
+/// A wildcard's options, with these columns left out too.
+pub(super) fn excluding(
+    mut options: WildcardAdditionalOptions,
+    columns: &[String],
+) -> WildcardAdditionalOptions {
+    let mut names = match options.opt_exclude.take() {
+        Some(ExcludeSelectItem::Single(name)) => vec![name],
+        Some(ExcludeSelectItem::Multiple(names)) => names,
+        None => vec![],
+    };
+    for column in columns {
+        let is_it = |name: &ObjectName| {
+            name.0.iter().any(|part| part.as_ident().is_some_and(|own| own.value == *column))
+        };
+        if !names.iter().any(is_it) {
+            names.push(Ident::with_quote('"', column).into());
+        }
+    }
+    options.opt_exclude = (!names.is_empty()).then_some(ExcludeSelectItem::Multiple(names));
+    options
 }
 
 /// Names the repeats in `SELECT NULL, NULL`, which DataFusion forbids though INSERT needs no names.

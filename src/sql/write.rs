@@ -4,9 +4,10 @@ use std::sync::Arc;
 
 use datafusion::catalog::TableProvider;
 use datafusion::common::Column;
+use datafusion::datasource::provider_as_source;
 use datafusion::error::Result;
 use datafusion::execution::SessionState;
-use datafusion::logical_expr::LogicalPlan;
+use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder};
 use datafusion::physical_plan::ExecutionPlan;
 
 use super::Table;
@@ -55,7 +56,7 @@ impl Write {
         report: Report,
     ) -> Result<Arc<dyn ExecutionPlan>> {
         let changes_rows = !matches!(self, Self::Alter(_) | Self::Restore(_) | Self::Adopt(_));
-        let inputs = Arc::new(Inputs::new(state, &log.store, matches!(self, Self::Change(_))));
+        let inputs = Arc::new(Inputs::try_new(state, &log.store, matches!(self, Self::Change(_)))?);
         let work = self.clone().work(log, base, inputs.planner(Some(base)), None).await;
         let work = work.map_err(|error| in_table(error, log.name()))?;
         let transaction = Arc::clone(&work.transaction);
@@ -80,16 +81,24 @@ impl Write {
     ) -> Result<Work> {
         let (insert, rows) = match self {
             Self::Append(rows) => {
+                let rows = planner.semantics.analyze(rows)?;
                 (Insert::append(log, base)?.making_room_for(&rows, planner)?, Some(rows))
             }
             Self::Overwrite(rows) => {
+                let rows = planner.semantics.analyze(rows)?;
                 (Insert::overwrite(log, base)?.making_room_for(&rows, planner)?, Some(rows))
             }
             Self::Replace(definition, rows) => (
                 Insert::create(log, definition, Some(Arc::clone(base)), rows.is_some(), planner)?,
                 rows,
             ),
-            Self::Change(change) => return change.plan(log, base, planner).await,
+            Self::Change(change) => {
+                let table =
+                    provider_as_source(Arc::new(Table::new(Arc::clone(log), Arc::clone(base))));
+                let whole_table =
+                    LogicalPlanBuilder::scan(change.target.clone(), table, None)?.build()?;
+                return change.plan(whole_table, log, base, planner).await;
+            }
             Self::Truncate => return dml::plan_truncate(log, base),
             Self::Alter(alteration) => return dml::plan_alteration(alteration, log, base, planner),
             Self::Restore(earlier) => return dml::plan_restore(earlier, log, base),

@@ -14,7 +14,6 @@ mod script;
 mod session;
 mod shell;
 mod status;
-mod types;
 mod units;
 
 use std::panic;

@@ -1,7 +1,6 @@
 //! The runtime and the session that the flags describe.
 
 use std::num::NonZeroUsize;
-use std::sync::Arc;
 
 use datafusion::error::DataFusionError;
 use datafusion::execution::SessionStateBuilder;
@@ -13,7 +12,6 @@ use tokio::runtime::{Builder, Runtime};
 
 use crate::args::Args;
 use crate::failure::Failure;
-use crate::types::Microseconds;
 
 /// Enough for the deepest SQL that Weir admits. Only the part that is used takes memory.
 pub(crate) const STACK_BYTES: usize = 64 << 20;
@@ -57,14 +55,14 @@ pub(crate) fn context(
     config.options_mut().optimizer.enable_round_robin_repartition = false;
     let state = SessionStateBuilder::new_with_default_features()
         .with_config(config)
-        .with_runtime_env(environment.build_arc()?)
-        .with_type_planner(Arc::new(Microseconds));
+        .with_runtime_env(environment.build_arc()?);
     let context = SessionContext::new_with_state(state.build());
     if let Some(location) = &args.warehouse {
         options = options.with_warehouse(location);
     }
     datafusion_weir::register_with(&context, options.with_read_only(args.read_only))?;
-    // The limit covers queries of other files too.
+    // The limit and the meaning of SQL cover queries of other files too.
+    set(&context, "lake.strict_all_queries", "true")?;
     set(&context, "lake.bound_all_queries", "true")?;
     Ok(context)
 }

@@ -27,6 +27,7 @@ use super::reassociate;
 use crate::error::{Error, bail, error};
 use crate::protocol::rules::{Rule, Spark};
 use crate::protocol::types::field_named;
+use crate::semantics::java_to_chrono;
 
 /// A longer expression could be nested too deep for the stack.
 const MAX_TOKENS: usize = 4096;
@@ -88,21 +89,16 @@ const OTHERS: [(&str, usize, &str); 24] = [
     ("year", 1, "date_part('year', $1)"),
 ];
 
-/// The spellings of each unit of `date_trunc`. DataFusion's own fails on dates as far as 9999.
-const TRUNCATIONS: [(&[&str], &str); 4] = [
-    (
-        &["year", "yyyy", "yy"],
-        "CAST(CAST(CAST(CAST($2 AS DATE) AS INT) - date_part('doy', $2) + 1 AS INT) AS DATE)",
-    ),
-    (
-        &["month", "mm", "mon"],
-        "CAST(CAST(CAST(CAST($2 AS DATE) AS INT) - date_part('day', $2) + 1 AS INT) AS DATE)",
-    ),
-    (&["day", "dd"], "CAST($2 AS DATE)"),
-    (
-        &["quarter", "week", "hour", "minute", "second"],
-        "date_trunc(lower($1), CAST($2 AS TIMESTAMP))",
-    ),
+/// The spellings of each unit of `date_trunc`, of which the first is DataFusion's.
+const TRUNCATIONS: [&[&str]; 8] = [
+    &["year", "yyyy", "yy"],
+    &["quarter"],
+    &["month", "mm", "mon"],
+    &["week"],
+    &["day", "dd"],
+    &["hour"],
+    &["minute"],
+    &["second"],
 ];
 
 /// Java's classes of characters are of ASCII alone.
@@ -131,16 +127,6 @@ const TYPES: [&str; 12] = [
     "TINYINT",
 ];
 
-const DATE_PATTERNS: [(&str, &str); 7] = [
-    ("yyyy", "%Y"),
-    ("MM", "%m"),
-    ("dd", "%d"),
-    ("DDD", "%j"),
-    ("HH", "%H"),
-    ("mm", "%M"),
-    ("ss", "%S"),
-];
-
 /// A session of its own, so that no host's functions or settings change what a table means.
 static SESSION: LazyLock<SessionState> = LazyLock::new(|| {
     let mut config = SessionConfig::new();
@@ -166,7 +152,14 @@ pub(crate) fn to_spark_sql(mut expr: Sql) -> String {
                 drop_zone(data_type);
             }
             Sql::TypedString(literal) => drop_zone(&mut literal.data_type),
-            Sql::Value(literal) if let Value::SingleQuotedString(text) = &literal.value => {
+            // Two minus signs together would start a comment.
+            Sql::UnaryOp { expr: operand, .. } if matches!(**operand, Sql::UnaryOp { .. }) => {
+                **operand = Sql::Nested(operand.clone());
+            }
+            Sql::Value(literal)
+                if let Value::SingleQuotedString(text) | Value::EscapedStringLiteral(text) =
+                    &literal.value =>
+            {
                 // A placeholder is printed as it is.
                 let escaped = text.replace('\\', r"\\").replace('\'', r"\'");
                 literal.value = Value::Placeholder(format!("'{escaped}'"));
@@ -381,30 +374,20 @@ fn function(call: ast::Function) -> Result<Sql> {
         }
         // DataFusion's own passes over a null.
         ("concat", [_, _, ..]) => fill(&numbered.join(" || "), &arguments),
-        ("date_format", [time, pattern])
-            if let Some(pattern) = string(pattern).and_then(|text| date_pattern(&text)) =>
+        // Weir's own would take a pattern with a % for one of `strftime`'s.
+        ("date_format", [_, pattern])
+            if string(pattern)
+                .is_some_and(|own| !own.contains('%') && java_to_chrono(&own).is_ok()) =>
         {
-            let kind = if pattern.contains(['H', 'M', 'S']) { "TIMESTAMP" } else { "DATE" };
-            fill(&format!("to_char(CAST($1 AS {kind}), $2)"), &[time.clone(), text(&pattern)])
+            fill("date_format(CAST($1 AS TIMESTAMP), $2)", &arguments)
         }
-        ("date_trunc", [unit, _])
+        ("date_trunc", [unit, time])
             if let Some(unit) = string(unit).map(|unit| unit.to_lowercase()) =>
         {
-            let (_, template) = TRUNCATIONS
-                .iter()
-                .find(|(units, _)| units.contains(&&*unit))
-                .ok_or_else(refused)?;
-            fill(&format!("CAST({template} AS TIMESTAMP)"), &arguments)
+            let spellings =
+                TRUNCATIONS.iter().find(|own| own.contains(&&*unit)).ok_or_else(refused)?;
+            fill("date_trunc($1, CAST($2 AS TIMESTAMP))", &[text(spellings[0]), time.clone()])
         }
         _ => Err(refused()),
     }
-}
-
-fn date_pattern(java: &str) -> Option<String> {
-    let part =
-        |run: &[u8]| match DATE_PATTERNS.iter().find(|(letters, _)| letters.as_bytes() == run) {
-            Some((_, code)) => Some((*code).to_owned()),
-            None => b"-/:._ ".contains(&run[0]).then(|| String::from_utf8_lossy(run).into_owned()),
-        };
-    java.as_bytes().chunk_by(|a, b| a == b).map(part).collect()
 }

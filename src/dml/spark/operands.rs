@@ -5,7 +5,6 @@ use datafusion::common::DFSchema;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
 use datafusion::error::Result;
 use datafusion::functions::core::expr_fn::nullif;
-use datafusion::logical_expr::expr::InList;
 use datafusion::logical_expr::{
     BinaryExpr, Cast, Expr, ExprSchemable, Operator, TryCast, binary_expr, case, cast, lit,
 };
@@ -89,11 +88,6 @@ pub(super) fn adapt(expr: Expr, columns: &DFSchema) -> Result<Expr> {
             _ if has(DataType::is_floating) => convert(expr, DataType::is_decimal, to_double),
             _ => Ok(expr),
         },
-        // A list tells -0.0 from 0.0, which this sum does not.
-        Expr::InList(InList { expr, list, negated }) if has(DataType::is_floating) => {
-            Ok((to_double(*expr) + lit(0.0))
-                .in_list(list.into_iter().map(to_double).collect(), negated))
-        }
         // Beside a float, Spark makes a decimal a double. DataFusion would do the reverse.
         _ if has(DataType::is_floating) => convert(expr, DataType::is_decimal, to_double),
         _ => Ok(expr),

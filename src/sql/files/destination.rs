@@ -14,11 +14,12 @@ use datafusion::error::Result;
 use datafusion::logical_expr::{BinaryExpr, Expr, LogicalPlan};
 
 use super::FileTable;
-use crate::dml::{Change, MergeAction, subquery_of};
+use crate::dml::{Change, MergeAction};
 use crate::error::bail;
 use crate::load::Survey;
 use crate::protocol::types::field_named;
 use crate::protocol::variant::is_variant;
+use crate::semantics::subquery_of;
 
 /// What a statement does with a column.
 #[derive(Debug, Clone, PartialEq)]

@@ -32,6 +32,7 @@ use super::table::budget;
 use super::{Table, relation};
 use crate::exec::Meter;
 use crate::load::{Files, ReadOptions, Survey};
+use crate::semantics::Zone;
 use crate::storage::{FileSet, file_name};
 
 /// The files that one statement reads.
@@ -153,7 +154,9 @@ async fn open(
     }
     let meter = Meter::start(state.config(), "survey", &location);
     let files = Files::list(set, &location, &budget).await?;
-    let survey = Survey::take(location, files, options.unwrap_or_default(), &budget, meter).await?;
+    let options =
+        ReadOptions { zone: Zone::of(state.config_options())?, ..options.unwrap_or_default() };
+    let survey = Survey::take(location, files, options, &budget, meter).await?;
     Ok(Arc::new(FileTable::new(survey)))
 }
 

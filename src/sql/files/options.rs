@@ -94,6 +94,7 @@ impl Reader {
             is_all_text: arguments.flag("all_text")?,
             pads_rows: arguments.flag("pad_rows")?,
             keeps_empty_rows: arguments.flag("keep_empty_rows")?,
+            ..ReadOptions::default()
         };
         Ok((arguments.positional[0].clone(), options))
     }

@@ -10,7 +10,7 @@ use datafusion::error::Result;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::{Expr, LogicalPlan};
 use datafusion::physical_plan::ExecutionPlan;
-use datafusion::sql::sqlparser::ast::{self, Ident, visit_expressions_mut};
+use datafusion::sql::sqlparser::ast::{self, Ident, VisitMut, visit_expressions_mut};
 use datafusion::sql::sqlparser::dialect::GenericDialect;
 use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::parser::Parser;
@@ -25,8 +25,11 @@ use crate::maintain::{
 };
 use crate::protocol::properties::parse_size;
 use crate::scan::{FileChooser, is_partition_filter};
+use crate::semantics::Semantics;
 use crate::sql::deferred::Deferred;
 use crate::sql::inputs::Inputs;
+use crate::sql::planner::prepare_for_sql;
+use crate::sql::repairs::Repairs;
 use crate::sql::table::budget;
 use crate::sql::{Table, parser, size};
 
@@ -203,8 +206,8 @@ fn plan_filter(
     if filter.is_volatile() {
         bail!(InvalidInput, "the filter must give the same answer each time");
     }
-    let filter =
-        Inputs::new(state, &table.log.store, false).planner(None).predicate(filter, &schema)?;
+    let inputs = Inputs::try_new(state, &table.log.store, false)?;
+    let filter = inputs.planner(None).predicate(filter, &schema)?;
     if !is_partition_filter(&filter, &definition.schema) {
         let columns = definition.metadata.partition_columns.join(", ");
         bail!(InvalidInput, "the filter may use only partition columns, which are [{columns}]");
@@ -235,5 +238,9 @@ fn parse_filter(text: &str, schema: &DFSchema, state: &SessionState) -> Result<E
     if found.is_break() {
         bail!(InvalidInput, "the filter cannot have a subquery; list the partitions in it");
     }
-    state.create_logical_expr_from_sql_expr(filter, schema)
+    let _ = filter.visit(&mut Repairs);
+    let mut state = state.clone();
+    prepare_for_sql(&mut state)?;
+    let filter = state.create_logical_expr_from_sql_expr(filter, schema)?;
+    Semantics::of(state.config_options())?.analyze_expr(filter, schema)
 }

@@ -17,6 +17,7 @@ use crate::log::segment::oldest_version;
 use crate::protocol::Version;
 use crate::protocol::value::parse_timestamp;
 use crate::scan::Changes;
+use crate::semantics::Zone;
 use crate::sql::Table;
 use crate::sql::deferred::Deferred;
 use crate::sql::row_ids::not_tracked;
@@ -85,8 +86,13 @@ pub(super) async fn named_version(
     arguments: &Arguments,
     state: &SessionState,
 ) -> Result<Option<Arc<Snapshot>>> {
-    let time =
-        arguments.get("timestamp", "a time such as '2024-01-31 12:00:00'", parse_timestamp)?;
+    let zone = Zone::of(state.config_options())?;
+    let instant = |text: &str| {
+        let has_offset =
+            text.split_once([' ', 'T']).is_some_and(|(_, time)| time.contains(['Z', '+', '-']));
+        Some(zone.convert(parse_timestamp(text)?, has_offset, true))
+    };
+    let time = arguments.get("timestamp", "a time such as '2024-01-31 12:00:00'", instant)?;
     let version = match (version(arguments, "version")?, time) {
         (None, None) => return Ok(None),
         (Some(version), None) => version,

@@ -8,22 +8,21 @@ use datafusion::arrow::error::ArrowError;
 use datafusion::error::Result;
 use datafusion::execution::{FunctionRegistry, SessionState};
 use datafusion::logical_expr::{ColumnarValue, Volatility, create_udf};
-use parquet_variant_compute::{json_to_variant, variant_to_json};
+use parquet_variant_compute::variant_to_json;
 
 use crate::error::error;
-use crate::protocol::variant;
+use crate::protocol::{variant, variant_json};
 
 type Kernel = fn(&ArrayRef) -> Result<ArrayRef, ArrowError>;
 
 /// Adds each function, unless the host has one of its name.
 pub(super) fn register(state: &mut SessionState) -> Result<()> {
-    let parse: Kernel = |text| variant::unshred(json_to_variant(text)?.inner());
     let print: Kernel = |values| {
         variant::validate(values)?;
         Ok(Arc::new(variant_to_json(values)?))
     };
     for (name, takes, gives, kernel) in [
-        ("parse_json", DataType::Utf8, variant::data_type(), parse),
+        ("parse_json", DataType::Utf8, variant::data_type(), variant_json::parse as Kernel),
         ("variant_to_json", variant::data_type(), DataType::Utf8, print),
     ] {
         let call = move |arguments: &[ColumnarValue]| {

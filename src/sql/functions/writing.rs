@@ -13,10 +13,9 @@ use datafusion::logical_expr::{Expr, LogicalPlanBuilder};
 
 use super::Arguments;
 use super::open::{named_version, open, registered};
-use crate::dml::{
-    ADOPT_REPORT, Change, ChangeKind, Clause, MergeAction, RESTORE_REPORT, When, convert_to,
-};
+use crate::dml::{ADOPT_REPORT, Change, ChangeKind, Clause, MergeAction, RESTORE_REPORT, When};
 use crate::error::{error, in_table};
+use crate::semantics::convert_to;
 use crate::sql::deferred::Deferred;
 use crate::sql::{Table, Write};
 use crate::storage::FileSet;

@@ -33,6 +33,16 @@ pub(super) fn expand(mut tokens: Vec<TokenWithSpan>) -> Result<Vec<TokenWithSpan
     } else if let Some(query) = statement(&tokens[start..])? {
         tokens.splice(start.., query);
     }
+    if ["set", "time", "zone"].iter().enumerate().all(|(at, word)| is(&tokens, at, word)) {
+        let is_reset = is(&tokens, 3, "default") || is(&tokens, 3, "local");
+        let length =
+            3 + usize::from(is_reset || tokens.get(3).is_some_and(|own| *own == Token::Eq));
+        let setting = "datafusion.execution.time_zone";
+        tokens.splice(
+            ..length,
+            words(&if is_reset { format!("RESET {setting}") } else { format!("SET {setting} =") })?,
+        );
+    }
     let mut at = 0;
     while at < tokens.len() {
         if let Some((length, call)) = time_travel(&tokens, at)? {

@@ -1,0 +1,90 @@
+//! Making variants of JSON, with every digit of its numbers.
+
+use std::collections::BTreeMap;
+
+use datafusion::arrow::array::{ArrayRef, AsArray};
+use datafusion::arrow::error::ArrowError;
+use parquet_variant::{ObjectFieldBuilder, Variant, VariantBuilderExt, VariantDecimal16};
+use parquet_variant_compute::VariantArrayBuilder;
+use serde_json::value::RawValue;
+
+use super::value::digits_of;
+use super::variant;
+
+/// As deep as `serde_json` reads a value.
+const MAX_DEPTH: usize = 128;
+
+/// Parses an array of `Utf8`.
+pub(crate) fn parse(texts: &ArrayRef) -> Result<ArrayRef, ArrowError> {
+    let mut variants = VariantArrayBuilder::new(texts.len());
+    for text in texts.as_string::<i32>() {
+        match text {
+            Some(text) => append(read(text)?, &mut variants, 0)?,
+            None => variants.append_null(),
+        }
+    }
+    variant::unshred(variants.build().inner())
+}
+
+fn read<'a, T: serde::Deserialize<'a>>(text: &'a str) -> Result<T, ArrowError> {
+    serde_json::from_str(text).map_err(|cause| ArrowError::JsonError(cause.to_string()))
+}
+
+fn append(
+    json: &RawValue,
+    builder: &mut impl VariantBuilderExt,
+    depth: usize,
+) -> Result<(), ArrowError> {
+    let text = json.get();
+    match text.as_bytes().first() {
+        _ if depth > MAX_DEPTH => {
+            return Err(ArrowError::JsonError(format!("it is nested more than {MAX_DEPTH} deep")));
+        }
+        Some(b'[') => {
+            let mut list = builder.try_new_list()?;
+            read::<Vec<_>>(text)?
+                .into_iter()
+                .try_for_each(|item| append(item, &mut list, depth + 1))?;
+            list.finish();
+        }
+        Some(b'{') => {
+            let mut object = builder.try_new_object()?;
+            for (key, value) in read::<BTreeMap<String, _>>(text)? {
+                append(value, &mut ObjectFieldBuilder::new(&key, &mut object), depth + 1)?;
+            }
+            object.finish();
+        }
+        Some(b'"') => builder.append_value(read::<String>(text)?.as_str()),
+        Some(b't' | b'f') => builder.append_value(text == "true"),
+        Some(b'n') => builder.append_value(Variant::Null),
+        _ => builder.append_value(number(text).ok_or_else(|| {
+            ArrowError::JsonError(format!(
+                "{text} has more digits than a variant keeps; make it a string"
+            ))
+        })?),
+    }
+    Ok(())
+}
+
+/// The smallest integer, or else the double, or else the decimal that has a number's digits.
+fn number(text: &str) -> Option<Variant<'static, 'static>> {
+    if let Ok(integer) = text.parse::<i64>() {
+        let narrowed =
+            i8::try_from(integer).map(Variant::from).or(i16::try_from(integer).map(Variant::from));
+        return Some(
+            narrowed.or(i32::try_from(integer).map(Variant::from)).unwrap_or(integer.into()),
+        );
+    }
+    let (digits, power) = digits_of(text)?;
+    let double: f64 = text.parse().ok()?;
+    let shortest = digits_of(&format!("{double:e}"));
+    if shortest.is_some_and(|(kept, _)| kept == digits.trim_end_matches('0')) {
+        return Some(double.into());
+    }
+    let size = digits
+        .parse::<i128>()
+        .ok()?
+        .checked_mul(10_i128.checked_pow(power.max(0).try_into().ok()?)?)?;
+    let unscaled = if text.starts_with('-') { -size } else { size };
+    VariantDecimal16::try_new(unscaled, (-power).max(0).try_into().ok()?).ok().map(Variant::from)
+}

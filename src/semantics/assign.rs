@@ -1,0 +1,129 @@
+//! Giving a value the type of the column that it is written to.
+//!
+//! A plain cast would drop a struct's unknown fields, read `20200101` as a count of days, store
+//! 3.9 as 3, and fail without naming the column.
+
+use datafusion::arrow::array::ArrayRef;
+use datafusion::arrow::compute::can_cast_types;
+use datafusion::arrow::datatypes::{DataType, Field, Fields};
+use datafusion::common::DFSchema;
+use datafusion::error::{DataFusionError, Result};
+use datafusion::logical_expr::{ColumnarValue, Expr, ExprSchemable};
+
+use super::cast::{Conversion, Mode};
+use super::functions::Kernel;
+use super::zone::Zone;
+use crate::error::{bail, error};
+use crate::protocol::conform::Matching;
+use crate::protocol::types::{is_unnamed, map_parts};
+use crate::protocol::variant::is_variant;
+
+/// `value`, which has been analyzed, with the type of `column`. Fails if that type cannot take it
+/// without loss of meaning.
+pub(crate) fn assign(value: Expr, scope: &DFSchema, column: &Field) -> Result<Expr> {
+    let found = value.get_type(scope)?;
+    check(&found, column)?;
+    Ok(if found == *column.data_type() { value } else { convert_to(value, column) })
+}
+
+/// Like [`assign`] for a value whose type is not settled, and so is checked when it is analyzed.
+pub(crate) fn convert_to(value: Expr, column: &Field) -> Expr {
+    Assign { column: column.clone(), zone: None }.call(vec![value])
+}
+
+/// For each wanted field, the found one that has its name; or else the names that would be lost.
+pub(crate) fn pair_by_name(found: &Fields, wanted: &Fields) -> Result<Vec<Option<usize>>, String> {
+    let sources: Vec<_> = wanted.iter().map(|field| Matching::Name.find(found, field, 0)).collect();
+    let lost = (0..found.len()).filter(|at| !sources.contains(&Some(*at)));
+    let lost: Vec<_> = lost.map(|at| found[at].name().as_str()).collect();
+    match lost.len() {
+        0 => Ok(sources),
+        all if is_unnamed(found) && all == found.len() && all == wanted.len() => {
+            Ok((0..all).map(Some).collect())
+        }
+        _ => Err(lost.join(", ")),
+    }
+}
+
+pub(super) fn check(found: &DataType, column: &Field) -> Result<()> {
+    use DataType::{Dictionary, FixedSizeList, LargeList, List, Map, Struct};
+    let (name, wanted) = (column.name(), column.data_type());
+    let part = |found: &Field, wanted: &Field| {
+        check(found.data_type(), &wanted.clone().with_name(format!("{name}.{}", wanted.name())))
+    };
+    match (found, wanted) {
+        (Dictionary(_, values), _) => check(values, column),
+        (Struct(found), _) if is_variant(wanted) && found.find("metadata").is_some() => Ok(()),
+        _ if is_variant(wanted) && !found.is_null() => {
+            bail!(
+                InvalidInput,
+                "column '{name}' is a variant, and cannot take a value of type {found}; use \
+                 parse_json"
+            )
+        }
+        (Struct(found), Struct(wanted)) => {
+            let sources = pair_by_name(found, wanted).map_err(|lost| {
+                error!(
+                    InvalidInput,
+                    "column '{name}' has no field '{lost}', which its new value has; leave that \
+                     out, or add it with lake.merge_schema"
+                )
+            })?;
+            sources
+                .into_iter()
+                .zip(wanted)
+                .try_for_each(|(at, wanted)| at.map_or(Ok(()), |at| part(&found[at], wanted)))
+        }
+        (List(found) | LargeList(found) | FixedSizeList(found, _), List(wanted)) => {
+            part(found, wanted)
+        }
+        (Map(found, _), Map(wanted, _))
+            if let (Some(found), Some(wanted)) = (map_parts(found), map_parts(wanted)) =>
+        {
+            part(found.0, wanted.0).and_then(|()| part(found.1, wanted.1))
+        }
+        _ => {
+            let changes_meaning = (found.is_numeric() && wanted.is_temporal())
+                || (found.is_temporal() && wanted.is_numeric())
+                || (wanted.is_nested() && !found.is_null());
+            if changes_meaning || !can_cast_types(found, wanted) {
+                bail!(
+                    InvalidInput,
+                    "column '{name}' is {wanted}, and cannot take a value of type {found}; cast it"
+                );
+            }
+            Ok(())
+        }
+    }
+}
+
+/// The function that converts a value for a column.
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub(super) struct Assign {
+    pub column: Field,
+    /// The session's zone, once the call has been analyzed.
+    pub zone: Option<Zone>,
+}
+
+impl Kernel for Assign {
+    fn name(&self) -> String {
+        "assign".to_owned()
+    }
+
+    fn return_type(&self, _: &[DataType]) -> Result<DataType> {
+        Ok(self.column.data_type().clone())
+    }
+
+    fn evaluate(&self, arguments: &[ColumnarValue]) -> Result<ArrayRef> {
+        let (name, to) = (self.column.name(), self.column.data_type());
+        let zone = self.zone.clone().unwrap_or_default();
+        let conversion = Conversion { to: to.clone(), zone, mode: Mode::Store };
+        conversion.evaluate(arguments).map_err(|cause| {
+            let cause = match cause {
+                DataFusionError::ArrowError(cause, _) => cause.to_string(),
+                other => other.strip_backtrace(),
+            };
+            error!(InvalidInput, "a value does not fit column '{name}' ({to}): {cause}")
+        })
+    }
+}

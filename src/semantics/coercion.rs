@@ -1,0 +1,286 @@
+//! The type in which values of different types are compared or combined.
+
+use std::sync::Arc;
+
+use datafusion::arrow::datatypes::{
+    DECIMAL128_MAX_PRECISION, DECIMAL256_MAX_PRECISION, DataType, Field, FieldRef, TimeUnit,
+};
+use datafusion::error::Result;
+use datafusion::logical_expr::type_coercion::binary::{comparison_coercion, type_union_coercion};
+use datafusion::logical_expr::{Expr, LogicalPlan};
+use datafusion::scalar::ScalarValue;
+
+use super::Semantics;
+use super::cast::{WALL_CLOCK, instant_type};
+use crate::error::bail;
+use crate::protocol::value::digits_of;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Purpose {
+    /// The values are only compared, so the type may be one that no column can have.
+    Compare,
+    /// Any of the values may be the result, as in UNION, CASE and VALUES.
+    Combine,
+}
+
+/// What coercion knows of a value.
+#[derive(Debug, Clone)]
+pub(super) struct Operand {
+    pub kind: DataType,
+    /// The digits that hold it exactly, if it is a literal that spells a number.
+    literal: Option<Digits>,
+}
+
+/// How many digits a number has before and after its point.
+#[derive(Debug, Clone, Copy, Default)]
+struct Digits {
+    whole: i64,
+    scale: i64,
+    /// How many lie between the first and the last that is not zero.
+    significant: usize,
+}
+
+impl Digits {
+    fn of_literal(value: &ScalarValue) -> Option<Self> {
+        let text = match value {
+            ScalarValue::Float64(Some(double)) => format!("{double:?}"),
+            _ if value.data_type().is_integer() => value.to_string(),
+            _ => value.try_as_str()??.to_owned(),
+        };
+        let (digits, power) = digits_of(&text)?;
+        let (whole, scale) = ((digits.len() as i64 + power).max(0), (-power).max(0));
+        let significant = digits.trim_end_matches('0').len();
+        (whole + scale <= DECIMAL128_MAX_PRECISION.into()).then_some(Self {
+            whole,
+            scale,
+            significant,
+        })
+    }
+
+    fn of_type(kind: &DataType) -> Option<Self> {
+        use DataType::*;
+        let (precision, scale) = match *kind {
+            Decimal32(p, s) | Decimal64(p, s) | Decimal128(p, s) | Decimal256(p, s) => (p, s),
+            Int8 | UInt8 => (3, 0),
+            Int16 | UInt16 => (5, 0),
+            Int32 | UInt32 => (10, 0),
+            Int64 | UInt64 => (20, 0),
+            // Text is compared with a decimal at a scale that is finer than any column's.
+            Utf8 | LargeUtf8 | Utf8View => (DECIMAL256_MAX_PRECISION, 38),
+            _ => return None,
+        };
+        Some(Self {
+            whole: i64::from(precision) - i64::from(scale),
+            scale: scale.into(),
+            significant: 0,
+        })
+    }
+
+    fn covering(self, other: Self) -> Self {
+        Self {
+            whole: self.whole.max(other.whole),
+            scale: self.scale.max(other.scale),
+            significant: self.significant.max(other.significant),
+        }
+    }
+
+    /// The decimal that holds them. One that is too short fails on a value that it cannot hold.
+    fn decimal(self, may_be_wide: bool) -> DataType {
+        let precision = (self.whole + self.scale).clamp(1, DECIMAL256_MAX_PRECISION.into()) as u8;
+        match may_be_wide && precision > DECIMAL128_MAX_PRECISION {
+            true => DataType::Decimal256(precision, self.scale as i8),
+            false => {
+                DataType::Decimal128(precision.min(DECIMAL128_MAX_PRECISION), self.scale as i8)
+            }
+        }
+    }
+}
+
+impl Operand {
+    pub(super) fn new(value: &Expr, kind: DataType) -> Self {
+        Self { kind, literal: literal_digits(value) }
+    }
+
+    /// A column of a query, which counts as a literal if it is one in each branch.
+    pub(super) fn of_column(plan: &LogicalPlan, column: usize) -> Self {
+        let kind = plan.schema().field(column).data_type().clone();
+        Self { literal: column_digits(plan, column).filter(|_| kind.is_numeric()), kind }
+    }
+
+    /// An item of this list.
+    pub(super) fn item(&self) -> Option<Self> {
+        use DataType::{FixedSizeList, LargeList, List};
+        let (List(item) | LargeList(item) | FixedSizeList(item, _)) = &self.kind else {
+            return None;
+        };
+        Some(Self { kind: item.data_type().clone(), literal: self.literal })
+    }
+
+    /// The decimal that holds this exactly, if it is a literal with a point.
+    pub(super) fn exact_type(&self) -> Option<DataType> {
+        Some(self.literal.filter(|_| self.kind.is_floating())?.decimal(false))
+    }
+
+    /// Whether a FLOAT can hold it.
+    fn fits_float(&self) -> bool {
+        let digits =
+            self.literal.or(Digits::of_type(&self.kind)).filter(|_| self.kind.is_integer());
+        self.kind == DataType::Float32 || digits.is_some_and(|own| own.whole <= f32::DIGITS.into())
+    }
+}
+
+fn literal_digits(value: &Expr) -> Option<Digits> {
+    match value {
+        Expr::Literal(value, _) => Digits::of_literal(value),
+        Expr::Alias(alias) => literal_digits(&alias.expr),
+        Expr::Negative(inner) => literal_digits(inner),
+        Expr::ScalarFunction(call) if call.name() == "make_array" => covering_all(&call.args),
+        _ => None,
+    }
+}
+
+/// The digits that hold each of some values, if all are literals.
+fn covering_all<'a>(values: impl IntoIterator<Item = &'a Expr>) -> Option<Digits> {
+    let mut values =
+        values.into_iter().filter(|own| !own.as_literal().is_some_and(ScalarValue::is_null));
+    values.try_fold(Digits::default(), |all, next| Some(all.covering(literal_digits(next)?)))
+}
+
+fn column_digits(plan: &LogicalPlan, column: usize) -> Option<Digits> {
+    match plan {
+        LogicalPlan::Projection(projection) => match projection.expr[column].clone().unalias() {
+            Expr::Column(source) => column_digits(
+                &projection.input,
+                projection.input.schema().maybe_index_of_column(&source)?,
+            ),
+            value => literal_digits(&value),
+        },
+        LogicalPlan::Values(list) => covering_all(list.values.iter().map(|row| &row[column])),
+        LogicalPlan::Union(_) | LogicalPlan::SubqueryAlias(_) => {
+            let cover = |all: Digits, input| Some(all.covering(column_digits(input, column)?));
+            plan.inputs().into_iter().try_fold(Digits::default(), cover)
+        }
+        _ => None,
+    }
+}
+
+impl Semantics {
+    /// The common type, where Weir's rules have a say: for decimals, floats, times and intervals.
+    pub(super) fn own_common_type(
+        &self,
+        operands: &[Operand],
+        purpose: Purpose,
+    ) -> Result<Option<DataType>> {
+        use DataType::{Date32, Date64, Duration, Interval, List, Timestamp};
+        let unpack = |operand: &Operand| match &operand.kind {
+            DataType::Dictionary(_, values) => Operand { kind: (**values).clone(), literal: None },
+            _ => operand.clone(),
+        };
+        let operands =
+            Vec::from_iter(operands.iter().filter(|own| !own.kind.is_null()).map(unpack));
+        let any = |test: fn(&DataType) -> bool| operands.iter().any(|own| test(&own.kind));
+        let all = |test: fn(&DataType) -> bool| operands.iter().all(|own| test(&own.kind));
+        let is_compared = purpose == Purpose::Compare;
+        let Some(first) = operands.first() else { return Ok(None) };
+
+        if is_compared && all(|kind| matches!(kind, Interval(_) | Duration(_))) {
+            return Ok(Some(Duration(TimeUnit::Microsecond)));
+        }
+        if operands.iter().all(|own| own.kind == first.kind) {
+            return Ok(None);
+        }
+        if any(|kind| matches!(kind, Timestamp(..)))
+            && all(|kind| matches!(kind, Timestamp(..) | Date32 | Date64) || kind.is_string())
+        {
+            let has_instant = any(|kind| matches!(kind, Timestamp(_, Some(_))));
+            return Ok(Some(if has_instant { instant_type() } else { WALL_CLOCK }));
+        }
+        if all(|kind| matches!(kind, List(_))) {
+            let items = Vec::from_iter(operands.iter().filter_map(Operand::item));
+            let item = self.own_common_type(&items, Purpose::Combine)?;
+            return Ok(item.map(|item| DataType::new_list(item, true)));
+        }
+        if !(all(DataType::is_numeric)
+            || is_compared && all(|own| own.is_numeric() || own.is_string()))
+        {
+            return Ok(None);
+        }
+        if any(DataType::is_decimal) {
+            return self.common_decimal(&operands, purpose).map(Some);
+        }
+        Ok(any(DataType::is_floating).then(|| {
+            match operands.iter().all(|own| own.fits_float() || own.kind.is_string()) {
+                true => DataType::Float32,
+                false => DataType::Float64,
+            }
+        }))
+    }
+
+    /// The decimal that holds each number, or DOUBLE if one is a float and not a literal.
+    fn common_decimal(&self, operands: &[Operand], purpose: Purpose) -> Result<DataType> {
+        let mut decimals =
+            Vec::from_iter(operands.iter().map(|own| &own.kind).filter(|own| own.is_decimal()));
+        decimals.dedup();
+        let mut all = Digits::default();
+        for operand in operands {
+            let own = match (operand.literal, Digits::of_type(&operand.kind)) {
+                // The type of a result does not depend on the size of an integer literal.
+                (_, Some(digits)) if purpose == Purpose::Combine => digits,
+                (Some(digits), _) | (_, Some(digits)) => digits,
+                (None, None) => return Ok(DataType::Float64),
+            };
+            decimals.iter().try_for_each(|decimal| self.check_digits(operand, decimal))?;
+            all = all.covering(own);
+        }
+        let is_wide = operands.iter().any(|own| matches!(own.kind, DataType::Decimal256(..)));
+        Ok(all.decimal(is_wide || purpose == Purpose::Compare))
+    }
+
+    /// Refuses a literal that DataFusion's parser may have rounded, beside a decimal that could
+    /// tell.
+    pub(super) fn check_digits(&self, operand: &Operand, other: &DataType) -> Result<()> {
+        let is_long = |digits: usize| digits > f64::DIGITS as usize;
+        if !self.literals_are_exact
+            && operand.kind.is_floating()
+            && operand.literal.is_some_and(|digits| is_long(digits.significant))
+            && matches!(other, DataType::Decimal128(precision, _) if is_long((*precision).into()))
+        {
+            bail!(
+                Unsupported,
+                "a literal of more than 15 digits has been read as a double, and cannot be exact \
+                 beside a {other}; write it as CAST('…' AS DECIMAL(p, s)), or use \
+                 datafusion_weir::sql"
+            );
+        }
+        Ok(())
+    }
+
+    /// The common type by Weir's rules, or else by DataFusion's.
+    pub(super) fn common_type(&self, operands: &[Operand], purpose: Purpose) -> Result<DataType> {
+        if let Some(common) = self.own_common_type(operands, purpose)? {
+            return Ok(common);
+        }
+        let pair =
+            if purpose == Purpose::Compare { comparison_coercion } else { type_union_coercion };
+        operands.iter().try_fold(DataType::Null, |common, Operand { kind, .. }| {
+            match if common.is_null() { Some(kind.clone()) } else { pair(&common, kind) } {
+                Some(common) => Ok(common),
+                None => bail!(InvalidInput, "{common} and {kind} have no type in common; cast one"),
+            }
+        })
+    }
+}
+
+/// A type with microseconds wherever it has nanoseconds, which end in the year 2262.
+pub(crate) fn in_microseconds(kind: &DataType) -> DataType {
+    let field = |field: &FieldRef| {
+        Arc::new(Field::clone(field).with_data_type(in_microseconds(field.data_type())))
+    };
+    match kind {
+        DataType::Timestamp(TimeUnit::Nanosecond, None) => WALL_CLOCK,
+        DataType::Timestamp(TimeUnit::Nanosecond, Some(_)) => instant_type(),
+        DataType::List(item) => DataType::List(field(item)),
+        DataType::Struct(fields) => DataType::Struct(fields.iter().map(field).collect()),
+        other => other.clone(),
+    }
+}

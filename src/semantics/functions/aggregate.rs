@@ -1,0 +1,231 @@
+//! The analysis of aggregates and window functions, and repairs to DataFusion's accumulators.
+
+use std::sync::Arc;
+
+use datafusion::arrow::array::{ArrayRef, BooleanArray};
+use datafusion::arrow::datatypes::{DataType, FieldRef, Float32Type, Float64Type};
+use datafusion::error::Result;
+use datafusion::functions_aggregate::min_max::{Max, Min};
+use datafusion::functions_aggregate::percentile_cont::PercentileCont;
+use datafusion::functions_aggregate::sum::Sum;
+use datafusion::logical_expr::expr::{AggregateFunction, WindowFunction};
+use datafusion::logical_expr::function::{AccumulatorArgs, StateFieldsArgs};
+use datafusion::logical_expr::utils::AggregateOrderSensitivity;
+use datafusion::logical_expr::{
+    Accumulator, AggregateUDF, AggregateUDFImpl, EmitTo, Expr, GroupsAccumulator, ReversedUDAF,
+    Signature, WindowFunctionDefinition,
+};
+use datafusion::scalar::ScalarValue;
+use datafusion_functions_aggregate_common::aggregate::groups_accumulator::prim_op::PrimitiveGroupsAccumulator;
+
+use super::sliding::Sliding;
+use super::sum::CheckedSum;
+use crate::semantics::coercion::Purpose;
+use crate::semantics::expr::ExprAnalyzer;
+
+/// Aggregates that compare the values of their first argument.
+const COMPARING: [&str; 5] = ["approx_distinct", "max", "median", "min", "percentile_cont"];
+
+/// The starts of the names of aggregates that move a frame by subtracting floats.
+const SUBTRACTING: [&str; 7] = ["avg", "corr", "covar", "regr_", "stddev", "sum", "var"];
+
+impl ExprAnalyzer<'_> {
+    pub(crate) fn aggregate_function(&self, call: AggregateFunction) -> Result<Expr> {
+        let mut call = self.coerce(Expr::AggregateFunction(call))?;
+        if let Expr::AggregateFunction(AggregateFunction { func, params }) = &mut call {
+            params.order_by.iter_mut().try_for_each(|key| self.make_key(&mut key.expr))?;
+            self.repair(func, &mut params.args, params.distinct, false)?;
+        }
+        Ok(call)
+    }
+
+    pub(crate) fn window_function(&self, mut call: WindowFunction) -> Result<Expr> {
+        if let ("lag" | "lead", [value, _, default]) = (call.fun.name(), &mut call.params.args[..])
+        {
+            self.unify(&mut [value, default], Purpose::Combine)?;
+        }
+        let mut call = self.coerce(Expr::from(call))?;
+        if let Expr::WindowFunction(window) = &mut call {
+            let WindowFunction { fun, params } = &mut **window;
+            let order = params.order_by.iter_mut().map(|key| &mut key.expr);
+            params.partition_by.iter_mut().chain(order).try_for_each(|key| self.make_key(key))?;
+            if let WindowFunctionDefinition::AggregateUDF(func) = fun {
+                self.repair(func, &mut params.args, params.distinct, true)?;
+            }
+        }
+        Ok(call)
+    }
+
+    /// Makes an aggregate exact for its coerced arguments.
+    fn repair(
+        &self,
+        func: &mut Arc<AggregateUDF>,
+        args: &mut [Expr],
+        is_distinct: bool,
+        is_window: bool,
+    ) -> Result<()> {
+        let compared =
+            if is_distinct { args.len() } else { COMPARING.contains(&func.name()).into() };
+        args.iter_mut().take(compared).try_for_each(|argument| self.make_key(argument))?;
+        let types = args.iter().map(|own| self.type_of(own)).collect::<Result<Vec<_>>>()?;
+        let (inner, are_floats) = (func.inner(), types.iter().all(DataType::is_floating));
+        if inner.is::<Sum>() && types.iter().all(CheckedSum::takes) {
+            *func = Arc::new(CheckedSum::default().into());
+            return Ok(());
+        }
+        let subtracts = !inner.is::<Repaired>()
+            && SUBTRACTING.iter().any(|start| func.name().starts_with(start));
+        let repair = if are_floats && (inner.is::<Max>() || inner.is::<Min>()) {
+            Repair::FloatBound { is_max: inner.is::<Max>() }
+        } else if inner.is::<PercentileCont>() {
+            Repair::Percentile
+        } else if are_floats && is_window && !is_distinct && subtracts {
+            Repair::SlidingFloats
+        } else {
+            return Ok(());
+        };
+        *func = Arc::new(Repaired { original: Arc::clone(func), repair }.into());
+        Ok(())
+    }
+}
+
+/// One of DataFusion's aggregates, with one kind of its accumulators replaced.
+#[derive(Debug, PartialEq, Eq, Hash)]
+struct Repaired {
+    original: Arc<AggregateUDF>,
+    repair: Repair,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+enum Repair {
+    /// Grouped `min` and `max` start from a finite number, and forget a NaN at the next value.
+    FloatBound { is_max: bool },
+    /// Grouped `percentile_cont` panics on the arguments that it is given.
+    Percentile,
+    /// A NaN, an infinity or a large number stays in a moving sum after its row has left.
+    SlidingFloats,
+}
+
+impl AggregateUDFImpl for Repaired {
+    fn name(&self) -> &str {
+        self.original.name()
+    }
+
+    fn signature(&self) -> &Signature {
+        self.original.signature()
+    }
+
+    fn coerce_types(&self, arguments: &[DataType]) -> Result<Vec<DataType>> {
+        self.original.coerce_types(arguments)
+    }
+
+    fn return_type(&self, arguments: &[DataType]) -> Result<DataType> {
+        self.original.return_type(arguments)
+    }
+
+    fn default_value(&self, kind: &DataType) -> Result<ScalarValue> {
+        self.original.default_value(kind)
+    }
+
+    fn state_fields(&self, args: StateFieldsArgs) -> Result<Vec<FieldRef>> {
+        self.original.state_fields(args)
+    }
+
+    fn order_sensitivity(&self) -> AggregateOrderSensitivity {
+        AggregateOrderSensitivity::Insensitive
+    }
+
+    fn reverse_expr(&self) -> ReversedUDAF {
+        match self.repair {
+            Repair::Percentile => ReversedUDAF::NotSupported,
+            _ => ReversedUDAF::Identical,
+        }
+    }
+
+    fn accumulator(&self, args: AccumulatorArgs) -> Result<Box<dyn Accumulator>> {
+        self.original.accumulator(args)
+    }
+
+    fn create_sliding_accumulator(&self, args: AccumulatorArgs) -> Result<Box<dyn Accumulator>> {
+        match self.repair {
+            Repair::SlidingFloats => Ok(Box::new(Sliding::try_new(&self.original, &args)?)),
+            _ => self.original.create_sliding_accumulator(args),
+        }
+    }
+
+    fn groups_accumulator_supported(&self, args: AccumulatorArgs) -> bool {
+        self.original.groups_accumulator_supported(args)
+    }
+
+    fn create_groups_accumulator(
+        &self,
+        args: AccumulatorArgs,
+    ) -> Result<Box<dyn GroupsAccumulator>> {
+        // The arguments are canonical, so the total order of floats is SQL's.
+        macro_rules! bound {
+            ($kind:ty, $float:ty, $is_max:expr) => {{
+                let keep_bound = move |bound: &mut $float, new: $float| {
+                    if new.total_cmp(bound).is_gt() == $is_max {
+                        *bound = new;
+                    }
+                };
+                let start = if $is_max { <$float>::NEG_INFINITY } else { <$float>::NAN };
+                let bounds =
+                    PrimitiveGroupsAccumulator::<$kind, _>::new(args.return_type(), keep_bound);
+                Box::new(bounds.with_starting_value(start))
+            }};
+        }
+        Ok(match (self.repair, args.return_type()) {
+            (Repair::FloatBound { is_max }, DataType::Float32) => bound!(Float32Type, f32, is_max),
+            (Repair::FloatBound { is_max }, DataType::Float64) => bound!(Float64Type, f64, is_max),
+            (Repair::Percentile, _) => {
+                Box::new(FirstArgument(self.original.create_groups_accumulator(args)?))
+            }
+            _ => self.original.create_groups_accumulator(args)?,
+        })
+    }
+}
+
+/// Gives an accumulator only the first argument of its function.
+struct FirstArgument(Box<dyn GroupsAccumulator>);
+
+impl GroupsAccumulator for FirstArgument {
+    fn update_batch(
+        &mut self,
+        values: &[ArrayRef],
+        groups: &[usize],
+        filter: Option<&BooleanArray>,
+        group_count: usize,
+    ) -> Result<()> {
+        self.0.update_batch(&values[..1], groups, filter, group_count)
+    }
+
+    fn convert_to_state(
+        &self,
+        values: &[ArrayRef],
+        filter: Option<&BooleanArray>,
+    ) -> Result<Vec<ArrayRef>> {
+        self.0.convert_to_state(&values[..1], filter)
+    }
+
+    fn merge_batch(
+        &mut self,
+        states: &[ArrayRef],
+        groups: &[usize],
+        group_count: usize,
+    ) -> Result<()> {
+        self.0.merge_batch(states, groups, group_count)
+    }
+
+    fn evaluate(&mut self, emit_to: EmitTo) -> Result<ArrayRef> {
+        self.0.evaluate(emit_to)
+    }
+
+    fn state(&mut self, emit_to: EmitTo) -> Result<Vec<ArrayRef>> {
+        self.0.state(emit_to)
+    }
+
+    fn size(&self) -> usize {
+        self.0.size()
+    }
+}

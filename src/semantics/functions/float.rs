@@ -1,0 +1,106 @@
+//! One zero and one NaN, for comparing floats.
+//!
+//! Arrow orders floats by their bits. So -0.0 differs from 0, and a NaN with its sign set, which
+//! is what x86 makes of `0.0 / 0.0`, is below every number.
+
+use std::sync::Arc;
+
+use datafusion::arrow::array::{Array, ArrayRef, AsArray, make_array};
+use datafusion::arrow::datatypes::{DataType, Float32Type, Float64Type};
+use datafusion::common::DFSchema;
+use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
+use datafusion::error::Result;
+use datafusion::logical_expr::{Cast, ColumnarValue, Expr, ExprSchemable};
+use datafusion::physical_expr::{PhysicalExpr, ScalarFunctionExpr};
+use datafusion::scalar::ScalarValue;
+
+use super::Kernel;
+
+#[derive(Debug, PartialEq, Eq, Hash)]
+struct Canonical;
+
+impl Kernel for Canonical {
+    fn name(&self) -> String {
+        "canonical".to_owned()
+    }
+
+    fn return_type(&self, arguments: &[DataType]) -> Result<DataType> {
+        Ok(arguments[0].clone())
+    }
+
+    fn evaluate(&self, arguments: &[ColumnarValue]) -> Result<ArrayRef> {
+        canonical_array(&ColumnarValue::values_to_arrays(arguments)?[0])
+    }
+}
+
+fn has_floats(kind: &DataType) -> bool {
+    use DataType::*;
+    match kind {
+        List(item) | LargeList(item) | FixedSizeList(item, _) | Map(item, _) => {
+            has_floats(item.data_type())
+        }
+        Struct(fields) => fields.iter().any(|field| has_floats(field.data_type())),
+        Dictionary(_, values) => has_floats(values),
+        _ => matches!(kind, Float32 | Float64),
+    }
+}
+
+fn canonical_array(values: &ArrayRef) -> Result<ArrayRef> {
+    macro_rules! floats {
+        ($kind:ty, $float:ty) => {{
+            // Adding zero turns -0.0 into 0, and changes no other number.
+            let canonical =
+                |value: $float| if value.is_nan() { <$float>::NAN } else { value + 0.0 };
+            Arc::new(values.as_primitive::<$kind>().unary::<_, $kind>(canonical))
+        }};
+    }
+    Ok(match values.data_type() {
+        DataType::Float32 => floats!(Float32Type, f32),
+        DataType::Float64 => floats!(Float64Type, f64),
+        nested if has_floats(nested) => {
+            let data = values.to_data();
+            let children = data.child_data().iter().cloned();
+            let children = children.map(|child| Ok(canonical_array(&make_array(child))?.to_data()));
+            let children = children.collect::<Result<_>>()?;
+            make_array(data.into_builder().child_data(children).build()?)
+        }
+        _ => Arc::clone(values),
+    })
+}
+
+/// A value whose floats compare, hash and sort as SQL says.
+pub(crate) fn canonical(value: Expr, schema: &DFSchema) -> Result<Expr> {
+    if !has_floats(&value.get_type(schema)?) || Canonical::called_by(&value).is_some() {
+        return Ok(value);
+    }
+    Ok(match value {
+        Expr::Literal(literal, metadata) => {
+            let literal = ScalarValue::try_from_array(&canonical_array(&literal.to_array()?)?, 0)?;
+            Expr::Literal(literal, metadata)
+        }
+        Expr::Alias(mut alias) => {
+            *alias.expr = canonical(std::mem::take(&mut alias.expr), schema)?;
+            Expr::Alias(alias)
+        }
+        Expr::Cast(Cast { ref expr, .. }) if expr.get_type(schema)?.is_integer() => value,
+        other => Canonical.call(vec![other]),
+    })
+}
+
+/// The value under [`canonical`], for an operator that makes its keys canonical itself.
+pub(crate) fn without_canonical(value: &Expr) -> &Expr {
+    Canonical::called_by(value).map_or(value, |arguments| &arguments[0])
+}
+
+/// Removes every call of [`canonical`] from a filter, so that it can be tested against bounds.
+pub(crate) fn strip_canonical(filter: &Arc<dyn PhysicalExpr>) -> Result<Arc<dyn PhysicalExpr>> {
+    let strip = |expr: Arc<dyn PhysicalExpr>| {
+        Ok(match expr.downcast_ref::<ScalarFunctionExpr>() {
+            Some(call) if Canonical::behind(call.fun()).is_some() => {
+                Transformed::yes(Arc::clone(&call.args()[0]))
+            }
+            _ => Transformed::no(expr),
+        })
+    };
+    Arc::clone(filter).transform_up(strip).data()
+}

@@ -1,0 +1,70 @@
+//! `SIMILAR TO`, whose pattern DataFusion takes for a regular expression.
+
+use std::sync::Arc;
+
+use datafusion::arrow::array::{ArrayRef, StringArray};
+use datafusion::arrow::datatypes::DataType;
+use datafusion::error::Result;
+use datafusion::logical_expr::ColumnarValue;
+
+use super::{Kernel, for_each_text};
+use crate::error::bail;
+
+/// Translates the standard's pattern to a regular expression that must match the whole text.
+#[derive(Debug, PartialEq, Eq, Hash)]
+pub(crate) struct SimilarToRegex {
+    pub escape: char,
+    pub case_insensitive: bool,
+}
+
+impl SimilarToRegex {
+    fn translate(&self, pattern: &str) -> Result<String> {
+        let mut regex = String::from(if self.case_insensitive { "(?is)^(?:" } else { "(?s)^(?:" });
+        let (mut characters, mut open_brackets) = (pattern.chars(), 0);
+        let exactly = |character: char| format!(r"\x{{{:x}}}", u32::from(character));
+        while let Some(character) = characters.next() {
+            match character {
+                _ if character == self.escape => match characters.next() {
+                    // As in PostgreSQL, these are the classes of a regular expression.
+                    Some(class @ ('d' | 'D' | 's' | 'S' | 'w' | 'W')) => {
+                        regex.extend(['\\', class])
+                    }
+                    Some(escaped) => regex += &exactly(escaped),
+                    None => bail!(
+                        InvalidInput,
+                        "the pattern '{pattern}' ends with its escape character"
+                    ),
+                },
+                '[' | ']' if character == '[' || open_brackets > 0 => {
+                    open_brackets += if character == '[' { 1 } else { -1 };
+                    regex.push(character);
+                }
+                '\\' | '&' | '~' | ']' => regex += &exactly(character),
+                _ if open_brackets > 0 => regex.push(character),
+                '%' => regex += ".*",
+                '_' => regex.push('.'),
+                '(' => regex += "(?:",
+                '.' | '^' | '$' => regex += &exactly(character),
+                other => regex.push(other),
+            }
+        }
+        Ok(regex + ")$")
+    }
+}
+
+impl Kernel for SimilarToRegex {
+    fn name(&self) -> String {
+        "similar_to_regex".to_owned()
+    }
+
+    fn return_type(&self, _: &[DataType]) -> Result<DataType> {
+        Ok(DataType::Utf8)
+    }
+
+    fn evaluate(&self, arguments: &[ColumnarValue]) -> Result<ArrayRef> {
+        let patterns = &ColumnarValue::values_to_arrays(arguments)?[0];
+        let regexes =
+            for_each_text(patterns, |own| self.translate(own), |_, regex| Ok(Some(regex.clone())))?;
+        Ok(Arc::new(StringArray::from(regexes)))
+    }
+}

@@ -1,0 +1,120 @@
+//! Functions that choose among values, or test them.
+
+use std::sync::Arc;
+
+use datafusion::arrow::array::{Array, ArrayRef, AsArray};
+use datafusion::arrow::compute::kernels::zip::zip;
+use datafusion::arrow::compute::{and_kleene, is_not_null, is_null, max, nullif};
+use datafusion::arrow::datatypes::{DataType, Int64Type};
+use datafusion::common::internal_err;
+use datafusion::error::Result;
+use datafusion::logical_expr::{ColumnarValue, Operator};
+use datafusion::physical_expr_common::datum::apply_cmp;
+
+use super::Kernel;
+use crate::error::bail;
+
+/// `BETWEEN` for a volatile value, which DataFusion would evaluate once for each bound.
+#[derive(Debug, PartialEq, Eq, Hash)]
+pub(crate) struct OnceBetween;
+
+impl Kernel for OnceBetween {
+    const IS_STRICT: bool = false;
+
+    fn name(&self) -> String {
+        "between".to_owned()
+    }
+
+    fn return_type(&self, _: &[DataType]) -> Result<DataType> {
+        Ok(DataType::Boolean)
+    }
+
+    fn evaluate(&self, arguments: &[ColumnarValue]) -> Result<ArrayRef> {
+        let above = apply_cmp(Operator::GtEq, &arguments[0], &arguments[1])?;
+        let below = apply_cmp(Operator::LtEq, &arguments[0], &arguments[2])?;
+        let tests = ColumnarValue::values_to_arrays(&[above, below])?;
+        Ok(Arc::new(and_kleene(tests[0].as_boolean(), tests[1].as_boolean())?))
+    }
+}
+
+/// `coalesce` for volatile values, which DataFusion would evaluate once to test and once to return.
+#[derive(Debug, PartialEq, Eq, Hash)]
+pub(super) struct OnceCoalesce;
+
+impl Kernel for OnceCoalesce {
+    const IS_STRICT: bool = false;
+
+    fn name(&self) -> String {
+        "first_not_null".to_owned()
+    }
+
+    fn return_type(&self, arguments: &[DataType]) -> Result<DataType> {
+        Ok(arguments[0].clone())
+    }
+
+    fn evaluate(&self, arguments: &[ColumnarValue]) -> Result<ArrayRef> {
+        let mut values = ColumnarValue::values_to_arrays(arguments)?;
+        let first = values.remove(0);
+        values.iter().try_fold(first, |found, next| Ok(zip(&is_not_null(&found)?, &found, next)?))
+    }
+}
+
+/// A field of a struct, which is null where the struct is. DataFusion's `get_field` returns
+/// whatever lies under a null.
+#[derive(Debug, PartialEq, Eq, Hash)]
+pub(super) struct StructField {
+    pub position: usize,
+}
+
+impl Kernel for StructField {
+    /// Pruning finds a field by this name, and by the name that is the second argument.
+    fn name(&self) -> String {
+        "get_field".to_owned()
+    }
+
+    fn return_type(&self, arguments: &[DataType]) -> Result<DataType> {
+        match &arguments[0] {
+            DataType::Struct(fields) if let Some(field) = fields.get(self.position) => {
+                Ok(field.data_type().clone())
+            }
+            other => internal_err!("{other} has no field at position {}", self.position),
+        }
+    }
+
+    fn makes_nulls(&self) -> bool {
+        true
+    }
+
+    fn evaluate(&self, arguments: &[ColumnarValue]) -> Result<ArrayRef> {
+        let structs = &ColumnarValue::values_to_arrays(&arguments[..1])?[0];
+        let field = structs.as_struct().column(self.position);
+        match structs.null_count() {
+            0 => Ok(Arc::clone(field)),
+            _ => Ok(nullif(field, &is_null(structs)?)?),
+        }
+    }
+}
+
+/// The value of a scalar subquery, given its first value and its number of rows.
+#[derive(Debug, PartialEq, Eq, Hash)]
+pub(crate) struct OnlyRow;
+
+impl Kernel for OnlyRow {
+    const IS_STRICT: bool = false;
+
+    fn name(&self) -> String {
+        "only_row".to_owned()
+    }
+
+    fn return_type(&self, arguments: &[DataType]) -> Result<DataType> {
+        Ok(arguments[0].clone())
+    }
+
+    fn evaluate(&self, arguments: &[ColumnarValue]) -> Result<ArrayRef> {
+        let mut arguments = ColumnarValue::values_to_arrays(arguments)?;
+        if max(arguments[1].as_primitive::<Int64Type>()) > Some(1) {
+            bail!(InvalidInput, "a subquery used as a value returned more than one row");
+        }
+        Ok(arguments.remove(0))
+    }
+}

@@ -1,0 +1,98 @@
+//! What a statement means.
+//!
+//! DataFusion was made for queries, where a wrong answer can be asked again. Weir stores the
+//! answer, or deletes by it. So every statement on one of its tables passes through [`Semantics`],
+//! which settles each type, and replaces what DataFusion would get wrong with ordinary plans and
+//! functions that are exact. The [`optimizer`] then applies only rules that keep that meaning.
+//!
+//! `docs/sql.md` states the rules, and `docs/architecture.md` the faults that they work around.
+
+mod assign;
+mod cast;
+mod coercion;
+mod expr;
+mod functions;
+mod optimizer;
+mod plain_sql;
+mod plan;
+mod sets;
+mod subquery;
+mod zone;
+
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use datafusion::common::DFSchema;
+use datafusion::config::ConfigOptions;
+use datafusion::error::Result;
+use datafusion::logical_expr::{Expr, LogicalPlan};
+
+pub(crate) use self::assign::{assign, convert_to, pair_by_name};
+pub(crate) use self::coercion::in_microseconds;
+pub(crate) use self::expr::in_utc;
+pub(crate) use self::functions::{
+    AT_TIME_ZONE, any_function, java_to_chrono, register_sql_functions, strip_canonical,
+    without_canonical,
+};
+pub(crate) use self::optimizer::{Simplifier, SoundOptimizer};
+pub(crate) use self::plain_sql::{MarkWrittenCasts, without_implicit_cast, without_insert_casts};
+pub(crate) use self::sets::untyped_values;
+pub(crate) use self::subquery::{
+    Answer, Decorrelated, SubqueryTest, Usage, has_subquery, subquery_of,
+};
+pub(crate) use self::zone::Zone;
+use crate::settings::Settings;
+
+/// The zone in which Weir plans SQL if the session has none.
+pub(crate) const DEFAULT_ZONE: &str = "+00:00";
+
+/// Analyzes plans and expressions under a session's settings.
+///
+/// Analysis is idempotent, so a plan may pass through it whenever its schema is needed.
+#[derive(Debug, Clone)]
+pub(crate) struct Semantics {
+    zone: Zone,
+    /// The zone that DataFusion's planner gives the type `TIMESTAMPTZ`.
+    planned_zone: String,
+    /// Whether each double among the literals has the digits that were written. Weir's parser
+    /// makes a decimal of any that would not. DataFusion's rounds it.
+    literals_are_exact: bool,
+}
+
+impl Semantics {
+    pub(crate) fn of(options: &ConfigOptions) -> Result<Self> {
+        let literals_are_exact = Settings::of(options).strict_all_queries;
+        let planned_zone =
+            options.execution.time_zone.as_deref().unwrap_or(DEFAULT_ZONE).to_owned();
+        Ok(Self { zone: Zone::of(options)?, planned_zone, literals_are_exact })
+    }
+
+    /// For the expressions that a table stores, which mean the same in every session.
+    pub(crate) fn utc() -> Self {
+        Self { zone: Zone::utc(), planned_zone: DEFAULT_ZONE.to_owned(), literals_are_exact: true }
+    }
+
+    /// Returns a plan with the same column names, whose schema is that of the rows it will give.
+    /// Its only subqueries are scalar and uncorrelated; the others have become joins.
+    pub(crate) fn analyze(&self, plan: LogicalPlan) -> Result<LogicalPlan> {
+        let is_optimized = plain_sql::is_optimized(&plan)?;
+        let plan = if is_optimized { plan } else { self.recover(plan)? };
+        plan::Analyzer { semantics: self, outer: &[], is_optimized }.plan(plan)
+    }
+
+    /// Analyzes an expression over `scope`. Its own subqueries stay subqueries.
+    pub(crate) fn analyze_expr(&self, expr: Expr, scope: &DFSchema) -> Result<Expr> {
+        self.coerce(self.recover_expr(expr)?, scope)
+    }
+
+    /// Like [`Self::analyze_expr`], for an expression that Weir has made, and not DataFusion's
+    /// SQL planner.
+    pub(crate) fn coerce(&self, expr: Expr, scope: &DFSchema) -> Result<Expr> {
+        plan::Analyzer { semantics: self, outer: &[], is_optimized: false }.over(scope).expr(expr)
+    }
+}
+
+/// A name that no other column or relation has, even in a view that was analyzed earlier.
+fn fresh_name(purpose: &str) -> String {
+    static COUNT: AtomicUsize = AtomicUsize::new(0);
+    format!("__weir_{purpose}_{}", COUNT.fetch_add(1, Ordering::Relaxed))
+}

@@ -1,0 +1,74 @@
+//! DataFusion's pushdown of filters, given only the conditions that it can move.
+
+use std::sync::Arc;
+
+use datafusion::common::tree_node::Transformed;
+use datafusion::error::Result;
+use datafusion::logical_expr::utils::{conjunction, split_conjunction_owned};
+use datafusion::logical_expr::{Expr, Filter, LogicalPlan};
+use datafusion::optimizer::{ApplyOrder, OptimizerConfig, OptimizerRule};
+
+use super::{Rule, Simplifier};
+
+/// Wraps DataFusion's rule, which
+///
+/// - moves or copies a volatile condition to where it is evaluated for other rows;
+/// - moves a condition that has no column below an aggregate, which has a row even for no rows;
+/// - takes `'a' = k` to contradict `k = 'a'`, and `k > 1` to imply `k > NULL`, unless they have
+///   been simplified.
+#[derive(Debug)]
+pub(super) struct PushDownSafeFilters(pub Rule);
+
+fn filtered(input: Arc<LogicalPlan>, conditions: Vec<Expr>) -> Result<LogicalPlan> {
+    match conjunction(conditions) {
+        Some(condition) => Filter::try_new(condition, input).map(LogicalPlan::Filter),
+        None => Ok(Arc::unwrap_or_clone(input)),
+    }
+}
+
+/// Whether a condition could reach the input of an aggregate and so miss its row for no rows.
+fn has_total(plan: &LogicalPlan) -> bool {
+    matches!(plan, LogicalPlan::Aggregate(own) if matches!(own.group_expr[..], [] | [Expr::GroupingSet(_)]))
+}
+
+fn is_volatile_join(plan: &LogicalPlan) -> bool {
+    matches!(plan, LogicalPlan::Join(join) if join.filter.as_ref().is_some_and(Expr::is_volatile))
+}
+
+impl OptimizerRule for PushDownSafeFilters {
+    fn name(&self) -> &str {
+        self.0.name()
+    }
+
+    fn apply_order(&self) -> Option<ApplyOrder> {
+        Some(ApplyOrder::TopDown)
+    }
+
+    fn rewrite(
+        &self,
+        plan: LogicalPlan,
+        config: &dyn OptimizerConfig,
+    ) -> Result<Transformed<LogicalPlan>> {
+        let LogicalPlan::Filter(Filter { mut predicate, mut input, .. }) = plan else {
+            return if is_volatile_join(&plan) {
+                Ok(Transformed::no(plan))
+            } else {
+                self.0.rewrite(plan, config)
+            };
+        };
+        while let LogicalPlan::Filter(inner) = &*input {
+            (predicate, input) = (inner.predicate.clone().and(predicate), Arc::clone(&inner.input));
+        }
+        let predicate =
+            Simplifier::for_rule(Arc::clone(input.schema()), config).simplify(predicate)?;
+        let is_barrier = has_total(&input) || is_volatile_join(&input);
+        let (pinned, movable): (Vec<_>, Vec<_>) = split_conjunction_owned(predicate)
+            .into_iter()
+            .partition(|own| is_barrier || own.is_volatile());
+        let pushed = match movable.is_empty() {
+            true => input,
+            false => Arc::new(self.0.rewrite(filtered(input, movable)?, config)?.data),
+        };
+        filtered(pushed, pinned).map(Transformed::yes)
+    }
+}

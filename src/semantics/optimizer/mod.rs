@@ -1,0 +1,162 @@
+//! The optimizer for Weir's statements: the session's own, less the rules that change meanings.
+//!
+//! A session has one list of rules, for Weir's statements and for the host's other queries. So a
+//! first rule optimizes Weir's by a list of its own, and hides the result in a leaf, which the
+//! session's rules pass over. A last rule opens the leaf again.
+
+mod filters;
+mod join_keys;
+mod simplify;
+mod unwrap_cast;
+
+use std::fmt;
+use std::sync::Arc;
+
+use datafusion::common::DFSchemaRef;
+use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::error::Result;
+use datafusion::logical_expr::{
+    DmlStatement, Expr, Extension, LogicalPlan, UserDefinedLogicalNodeCore, WriteOp,
+};
+use datafusion::optimizer::{Optimizer, OptimizerConfig, OptimizerRule};
+
+use self::filters::PushDownSafeFilters;
+use self::join_keys::JoinKeys;
+pub(crate) use self::simplify::Simplifier;
+use self::simplify::SimplifyExpressions;
+use crate::settings::Settings;
+
+type Rule = Arc<dyn OptimizerRule + Send + Sync>;
+
+/// DataFusion's rules that have been tested against the unoptimized plan, and against DuckDB.
+const SOUND: [&str; 13] = [
+    "common_sub_expression_eliminate",
+    "eliminate_cross_join",
+    "eliminate_duplicated_expr",
+    "eliminate_filter",
+    "eliminate_join",
+    "eliminate_limit",
+    "eliminate_outer_join",
+    "optimize_projections",
+    "optimize_unions",
+    "propagate_empty_relation",
+    "push_down_limit",
+    "scalar_subquery_to_join",
+    "single_distinct_aggregation_to_group_by",
+];
+
+/// The first rule of a session's optimizer.
+#[derive(Debug)]
+pub(crate) struct SoundOptimizer {
+    optimizer: Optimizer,
+    /// Whether a plan names one of Weir's tables.
+    is_weirs: fn(&LogicalPlan) -> Result<bool>,
+}
+
+impl SoundOptimizer {
+    /// Adds the first and the last rule to a session's. The host's own rules stay in both lists.
+    pub(crate) fn install(rules: &mut Vec<Rule>, is_weirs: fn(&LogicalPlan) -> Result<bool>) {
+        let stock = Optimizer::new().rules;
+        let sound = |rule: &Rule| -> Option<Rule> {
+            match rule.name() {
+                "simplify_expressions" => Some(Arc::new(SimplifyExpressions)),
+                "extract_equijoin_predicate" => Some(Arc::new(JoinKeys::Equalities)),
+                "push_down_filter" => Some(Arc::new(PushDownSafeFilters(Arc::clone(rule)))),
+                name if SOUND.contains(&name) || stock.iter().all(|own| own.name() != name) => {
+                    Some(Arc::clone(rule))
+                }
+                _ => None,
+            }
+        };
+        let own = rules.iter().filter_map(sound).chain([Arc::new(JoinKeys::NullSafe) as Rule]);
+        let optimizer = Optimizer::with_rules(own.collect());
+        rules.insert(0, Arc::new(Self { optimizer, is_weirs }));
+        rules.push(Arc::new(Reveal));
+    }
+}
+
+impl OptimizerRule for SoundOptimizer {
+    fn name(&self) -> &str {
+        "weir_optimize"
+    }
+
+    fn rewrite(
+        &self,
+        plan: LogicalPlan,
+        config: &dyn OptimizerConfig,
+    ) -> Result<Transformed<LogicalPlan>> {
+        if !Settings::of(&config.options()).strict_all_queries && !(self.is_weirs)(&plan)? {
+            return Ok(Transformed::no(plan));
+        }
+        let optimize = |optimizer: &Optimizer, plan| optimizer.optimize(plan, config, |_, _| {});
+        let plan = match plan {
+            // PREPARE runs the optimizer alone. Its plan waits for EXECUTE, which analyzes it.
+            _ if config.query_execution_start_time().is_none()
+                && config.function_registry().is_none() =>
+            {
+                plan
+            }
+            // DataFusion finds the condition in a filter, and a filter that is false would be gone.
+            LogicalPlan::Dml(DmlStatement { op: WriteOp::Delete | WriteOp::Update, .. }) => {
+                optimize(&Optimizer::with_rules(vec![Arc::new(SimplifyExpressions)]), plan)?
+            }
+            _ => optimize(&self.optimizer, plan)?,
+        };
+        Ok(Transformed::yes(LogicalPlan::Extension(Extension { node: Arc::new(Hidden(plan)) })))
+    }
+}
+
+/// The last rule of a session's optimizer.
+#[derive(Debug)]
+struct Reveal;
+
+impl OptimizerRule for Reveal {
+    fn name(&self) -> &str {
+        "weir_reveal"
+    }
+
+    fn rewrite(
+        &self,
+        plan: LogicalPlan,
+        _: &dyn OptimizerConfig,
+    ) -> Result<Transformed<LogicalPlan>> {
+        plan.transform_up(|plan| match plan {
+            LogicalPlan::Extension(Extension { ref node })
+                if let Some(Hidden(plan)) = node.as_any().downcast_ref() =>
+            {
+                Ok(Transformed::yes(plan.clone()))
+            }
+            other => Ok(Transformed::no(other)),
+        })
+    }
+}
+
+/// A plan as a leaf.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Hash)]
+struct Hidden(LogicalPlan);
+
+impl UserDefinedLogicalNodeCore for Hidden {
+    fn name(&self) -> &str {
+        "WeirOptimized"
+    }
+
+    fn inputs(&self) -> Vec<&LogicalPlan> {
+        vec![]
+    }
+
+    fn schema(&self) -> &DFSchemaRef {
+        self.0.schema()
+    }
+
+    fn expressions(&self) -> Vec<Expr> {
+        vec![]
+    }
+
+    fn fmt_for_explain(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(self.name())
+    }
+
+    fn with_exprs_and_inputs(&self, _: Vec<Expr>, _: Vec<LogicalPlan>) -> Result<Self> {
+        Ok(self.clone())
+    }
+}

@@ -1,0 +1,271 @@
+//! The analysis of a plan, one node at a time from its leaves up.
+
+use std::sync::Arc;
+
+use datafusion::arrow::datatypes::{DataType, Field, Schema};
+use datafusion::catalog::cte_worktable::CteWorkTable;
+use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
+use datafusion::common::{DFSchema, DFSchemaRef};
+use datafusion::datasource::{provider_as_source, source_as_provider};
+use datafusion::error::Result;
+use datafusion::functions_window::row_number::row_number_udwf;
+use datafusion::logical_expr::expr::WindowFunction;
+use datafusion::logical_expr::expr_rewriter::{NamePreserver, SavedName};
+use datafusion::logical_expr::utils::merge_schema;
+use datafusion::logical_expr::{
+    Aggregate, Distinct, DistinctOn, DmlStatement, Expr, Join, JoinConstraint, LogicalPlan,
+    LogicalPlanBuilder, Projection, RecursiveQuery, SortExpr, WriteOp, ident, lit,
+};
+use datafusion::optimizer::analyzer::type_coercion::TypeCoercionRewriter;
+
+use super::coercion::Purpose;
+use super::expr::ExprAnalyzer;
+use super::{Semantics, convert_to, fresh_name, sets, subquery};
+
+#[derive(Clone, Copy)]
+pub(super) struct Analyzer<'a> {
+    pub semantics: &'a Semantics,
+    /// The columns of the queries around this one, from the outermost in.
+    pub outer: &'a [DFSchemaRef],
+    /// Whether the plan has been through the optimizer, and so no longer has the shapes of SQL.
+    pub is_optimized: bool,
+}
+
+impl<'a> Analyzer<'a> {
+    pub(super) fn over(self, schema: &'a DFSchema) -> ExprAnalyzer<'a> {
+        ExprAnalyzer { plans: self, schema }
+    }
+
+    pub(super) fn plan(&self, plan: LogicalPlan) -> Result<LogicalPlan> {
+        let leave = |node| self.node(node).map(Transformed::yes);
+        plan.transform_down_up(|node| self.enter(node), leave).data()
+    }
+
+    /// Analyzes a plan that may use the columns of `scope`.
+    pub(super) fn within(&self, scope: &DFSchema, plan: LogicalPlan) -> Result<LogicalPlan> {
+        let outer = [self.outer, &[Arc::new(scope.clone())]].concat();
+        Analyzer { outer: &outer, ..*self }.plan(plan)
+    }
+
+    /// Handles what must be done before a node's inputs are analyzed.
+    fn enter(&self, plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
+        Ok(Transformed::yes(match plan {
+            LogicalPlan::Union(union) => sets::flatten(union),
+            LogicalPlan::Distinct(Distinct::On(distinct)) => first_of_each(distinct)?,
+            LogicalPlan::Join(join) if subquery::is_lateral(&join.right) => self.lateral(join)?,
+            LogicalPlan::RecursiveQuery(query) => self.retype_work_table(query)?,
+            LogicalPlan::Explain(_) => {
+                return Ok(Transformed::new(plan, false, TreeNodeRecursion::Jump));
+            }
+            other => other,
+        }))
+    }
+
+    /// Analyzes one node, whose inputs have been analyzed.
+    fn node(&self, plan: LogicalPlan) -> Result<LogicalPlan> {
+        match plan {
+            LogicalPlan::Values(list) => self.values(list),
+            LogicalPlan::Union(union) => self.union(union),
+            LogicalPlan::Join(join)
+                if !self.is_optimized && sets::is_intersect_or_except(&join) =>
+            {
+                self.intersect_or_except(join)
+            }
+            LogicalPlan::Distinct(Distinct::All(input)) => {
+                self.distinct(Arc::unwrap_or_clone(input))
+            }
+            // `FROM t`, with no SELECT.
+            LogicalPlan::Projection(projection)
+                if projection.expr.is_empty() && !self.is_optimized =>
+            {
+                let columns = columns_of(projection.input.schema());
+                Projection::try_new(columns, projection.input).map(LogicalPlan::Projection)
+            }
+            LogicalPlan::Subquery(lateral) => Ok(Arc::unwrap_or_clone(lateral.subquery)),
+            LogicalPlan::RecursiveQuery(mut query) => {
+                let term = Arc::unwrap_or_clone(query.recursive_term);
+                let fields = query.static_term.schema().fields();
+                let types = Vec::from_iter(fields.iter().map(|field| field.data_type().clone()));
+                query.recursive_term = Arc::new(self.with_types(term, &types)?);
+                LogicalPlan::RecursiveQuery(query).recompute_schema()
+            }
+            LogicalPlan::Dml(statement) => self.fit_to_target(statement),
+            other => match self.expressions(other)? {
+                node if subquery::needs_joins(&node)? => self.plan(subquery::to_joins(node)?),
+                node => node.recompute_schema(),
+            },
+        }
+    }
+
+    fn expressions(&self, plan: LogicalPlan) -> Result<LogicalPlan> {
+        let schema = scope_of(&plan)?;
+        let exprs = self.over(&schema);
+        let key_count = match &plan {
+            LogicalPlan::Aggregate(aggregate) => aggregate.group_expr.len(),
+            LogicalPlan::Sort(sort) => sort.expr.len(),
+            _ => 0,
+        };
+        let analyze = |expr, position| {
+            let mut expr = exprs.expr(expr)?;
+            if position < key_count {
+                exprs.make_key(&mut expr)?;
+            }
+            Ok(expr)
+        };
+        match rewrite_expressions(plan, analyze)? {
+            LogicalPlan::Filter(mut filter) => {
+                filter.predicate = exprs.cast(filter.predicate, &DataType::Boolean)?;
+                Ok(LogicalPlan::Filter(filter))
+            }
+            LogicalPlan::Join(mut join) => {
+                for (left, right) in &mut join.on {
+                    let operands = [exprs.operand(left)?, exprs.operand(right)?];
+                    let common = self.semantics.common_type(&operands, Purpose::Compare)?;
+                    for key in [left, right] {
+                        *key = exprs.cast(std::mem::take(key), &common)?;
+                        exprs.make_key(key)?;
+                    }
+                }
+                TypeCoercionRewriter::new(&schema)
+                    .coerce_join(Join { join_constraint: JoinConstraint::On, ..join })
+            }
+            other => TypeCoercionRewriter::new(&schema).coerce_plan(other),
+        }
+    }
+
+    pub(super) fn distinct(&self, input: LogicalPlan) -> Result<LogicalPlan> {
+        match columns_of(input.schema()) {
+            none if none.is_empty() => LogicalPlanBuilder::from(input).limit(0, Some(1))?.build(),
+            keys => self.node(LogicalPlan::Aggregate(Aggregate::try_new(
+                Arc::new(input),
+                keys,
+                vec![],
+            )?)),
+        }
+    }
+
+    /// Converts a plan's columns to these types, and keeps their names.
+    pub(super) fn with_types(&self, plan: LogicalPlan, types: &[DataType]) -> Result<LogicalPlan> {
+        let schema = Arc::clone(plan.schema());
+        if schema.fields().iter().map(|field| field.data_type()).eq(types) {
+            return Ok(plan);
+        }
+        let convert = |(column, to): (Expr, &DataType)| {
+            let name = NamePreserver::new_for_projection().save(&column);
+            Ok(name.restore(self.over(&schema).cast(column, to)?))
+        };
+        let columns =
+            columns_of(&schema).into_iter().zip(types).map(convert).collect::<Result<_>>()?;
+        Projection::try_new(columns, Arc::new(plan)).map(LogicalPlan::Projection)
+    }
+
+    /// Gives a recursive query's own table the types that its first term is found to have.
+    fn retype_work_table(&self, mut query: RecursiveQuery) -> Result<LogicalPlan> {
+        query.static_term = Arc::new(self.plan(Arc::unwrap_or_clone(query.static_term))?);
+        let settled = query.static_term.schema().fields();
+        let retype = |plan| match plan {
+            LogicalPlan::TableScan(scan)
+                if let Ok(table) = source_as_provider(&scan.source)
+                    && table
+                        .downcast_ref::<CteWorkTable>()
+                        .is_some_and(|own| own.name() == query.name) =>
+            {
+                let planned = table.schema();
+                let fields = planned.fields().iter().zip(settled);
+                let fields = fields
+                    .map(|(old, new)| Field::clone(old).with_data_type(new.data_type().clone()));
+                let table =
+                    CteWorkTable::new(&query.name, Arc::new(Schema::new(Vec::from_iter(fields))));
+                let source = provider_as_source(Arc::new(table));
+                LogicalPlanBuilder::scan(scan.table_name, source, scan.projection)?
+                    .build()
+                    .map(Transformed::yes)
+            }
+            other => Ok(Transformed::no(other)),
+        };
+        let term =
+            Arc::unwrap_or_clone(query.recursive_term).transform_up_with_subqueries(retype)?;
+        Ok(LogicalPlan::RecursiveQuery(RecursiveQuery {
+            recursive_term: Arc::new(term.data),
+            ..query
+        }))
+    }
+
+    /// Converts the rows that a statement writes to a table which is not Weir's.
+    fn fit_to_target(&self, mut statement: DmlStatement) -> Result<LogicalPlan> {
+        if matches!(statement.op, WriteOp::Insert(_) | WriteOp::Update) {
+            let (values, input) = match Arc::unwrap_or_clone(statement.input) {
+                LogicalPlan::Projection(projection) => (projection.expr, projection.input),
+                other => (columns_of(other.schema()), Arc::new(other)),
+            };
+            let fit = |(value, column): (Expr, &Arc<Field>)| {
+                let name = NamePreserver::new_for_projection().save(&value);
+                Ok(name
+                    .restore(self.over(input.schema()).node(convert_to(value.unalias(), column))?))
+            };
+            let target = statement.target.schema();
+            let values = values.into_iter().zip(target.fields()).map(fit).collect::<Result<_>>()?;
+            statement.input =
+                Arc::new(LogicalPlan::Projection(Projection::try_new(values, input)?));
+        }
+        Ok(LogicalPlan::Dml(statement))
+    }
+}
+
+/// The columns that a node's expressions are over.
+pub(super) fn scope_of(plan: &LogicalPlan) -> Result<DFSchemaRef> {
+    Ok(match (plan, &plan.inputs()[..]) {
+        (LogicalPlan::TableScan(scan), _) if !scan.filters.is_empty() => Arc::new(
+            DFSchema::try_from_qualified_schema(scan.table_name.clone(), &scan.source.schema())?,
+        ),
+        (_, [only]) => Arc::clone(only.schema()),
+        (_, inputs) => Arc::new(merge_schema(inputs)),
+    })
+}
+
+/// Rewrites each of a node's expressions, given its position, and keeps the names of its columns.
+/// The keys of a grouping set are rewritten one by one.
+pub(super) fn rewrite_expressions(
+    plan: LogicalPlan,
+    mut rewrite: impl FnMut(Expr, usize) -> Result<Expr>,
+) -> Result<LogicalPlan> {
+    let has_names = !matches!(plan, LogicalPlan::Values(_) | LogicalPlan::Sort(_));
+    let (names, mut count) = (NamePreserver::new(&plan), 0);
+    let rewritten = plan.map_expressions(|expr| {
+        count += 1;
+        let mut rewrite = |expr| {
+            let name = if has_names { names.save(&expr) } else { SavedName::None };
+            Ok(Transformed::yes(name.restore(rewrite(expr, count - 1)?)))
+        };
+        if matches!(expr, Expr::GroupingSet(_)) {
+            expr.map_children(rewrite)
+        } else {
+            rewrite(expr)
+        }
+    });
+    rewritten.data()
+}
+
+pub(super) fn columns_of(schema: &DFSchema) -> Vec<Expr> {
+    schema.iter().map(Expr::from).collect()
+}
+
+/// Adds `row_number()` to a plan, and returns its column too.
+pub(super) fn number_rows(
+    plan: LogicalPlan,
+    partition_by: Vec<Expr>,
+    order_by: Vec<SortExpr>,
+) -> Result<(LogicalPlanBuilder, Expr)> {
+    let (mut number, name) = (WindowFunction::new(row_number_udwf(), vec![]), fresh_name("row"));
+    (number.params.partition_by, number.params.order_by) = (partition_by, order_by);
+    Ok((LogicalPlanBuilder::from(plan).window([Expr::from(number).alias(&name)])?, ident(name)))
+}
+
+/// `DISTINCT ON`, as the rows that are first in their partitions.
+fn first_of_each(distinct: DistinctOn) -> Result<LogicalPlan> {
+    let DistinctOn { on_expr, select_expr, sort_expr, input, .. } = distinct;
+    let order = sort_expr.unwrap_or_default();
+    let (numbered, number) = number_rows(Arc::unwrap_or_clone(input), on_expr, order.clone())?;
+    let firsts = numbered.filter(number.eq(lit(1_u64)))?;
+    if order.is_empty() { firsts } else { firsts.sort(order)? }.project(select_expr)?.build()
+}

@@ -1,0 +1,200 @@
+//! A subquery as an independent query, and what ties it to the outer rows.
+
+use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
+use datafusion::common::{Column, DFSchema};
+use datafusion::error::Result;
+use datafusion::logical_expr::utils::conjunction;
+use datafusion::logical_expr::{
+    Aggregate, Expr, FetchType, LogicalPlan, LogicalPlanBuilder, SkipType, lit, when,
+};
+
+use super::pull_up::{PullUp, results_or_defaults};
+use super::{SubqueryTest, Usage};
+use crate::semantics::fresh_name;
+use crate::semantics::plan::columns_of;
+
+/// The side of a join that a subquery becomes. Its expressions are over the joined rows.
+pub(crate) struct Decorrelated {
+    /// Its columns have a qualifier that no others have.
+    pub plan: LogicalPlan,
+    pub condition: Option<Expr>,
+    pub answer: Answer,
+}
+
+pub(crate) enum Answer {
+    /// An outer row may have any number of matches. This is the subquery's value in each, and is
+    /// null after an outer join that found none.
+    ValueOfEach(Expr),
+    /// An outer row has one match at most. After an outer join, this is the result of the test.
+    Result(Expr),
+}
+
+impl SubqueryTest {
+    /// Separates an analyzed subquery from the columns of `scope`. A few shapes can be separated
+    /// only if the `outer_rows` can be read again.
+    pub(crate) fn decorrelate(
+        &self,
+        scope: &DFSchema,
+        outer_rows: Option<&LogicalPlan>,
+    ) -> Result<Decorrelated> {
+        let mut plan = &*self.subquery.subquery;
+        let pull_up = PullUp::new(plan, scope, outer_rows)?;
+        let mut value = lit(true);
+        if !matches!(self.usage, Usage::Exists) {
+            value = plan.schema().qualified_field(0).into();
+        } else if !self.is_independent() {
+            plan = as_to_existence(plan)?;
+        }
+
+        let mut columns =
+            Columns { table: fresh_name("subquery"), exprs: vec![lit(true).alias(FOUND)] };
+        let (pulled, answer) = match over_aggregate(plan, value.clone())? {
+            Some((aggregate, value, having)) if !self.is_independent() => {
+                let results = results_or_defaults(aggregate)?;
+                let mut lift = |expr| {
+                    let expr = substitute(expr, &aggregate.schema, &results)?;
+                    pull_up.over_outer_rows(columns.lift(expr)?)
+                };
+                let (value, having) = (lift(value)?, having.map(lift).transpose()?);
+                (
+                    pull_up.grouped(aggregate)?,
+                    Answer::Result(self.result_of_one_row(value, having)?),
+                )
+            }
+            _ => {
+                // A value that uses outer columns is computed after the join.
+                while let LogicalPlan::Projection(projection) = plan
+                    && projects_outer_columns(plan, &pull_up)
+                    && !projection.expr.iter().any(Expr::is_volatile)
+                {
+                    value = substitute(value, &projection.schema, &projection.expr)?;
+                    plan = &projection.input;
+                }
+                let mut value = pull_up.over_outer_rows(columns.lift(value)?)?;
+                if matches!(self.usage, Usage::Value) && value.try_as_col().is_none() {
+                    value = when(columns.column(FOUND), value).end()?;
+                }
+                (pull_up.plan(plan)?, Answer::ValueOfEach(value))
+            }
+        };
+        let condition =
+            conjunction(pulled.conditions).map(|own| pull_up.over_outer_rows(columns.lift(own)?));
+        let condition = condition.transpose()?;
+        let plan = LogicalPlanBuilder::from(pulled.plan).project(columns.exprs)?;
+        let plan = match self.usage {
+            Usage::Exists if self.is_independent() => plan.limit(0, Some(1))?,
+            Usage::Value if self.is_independent() => plan.limit(0, Some(2))?,
+            _ => plan,
+        };
+        Ok(Decorrelated { plan: plan.alias(columns.table)?.build()?, condition, answer })
+    }
+
+    /// The result for a subquery that has one row if `having` is true, and else has none.
+    fn result_of_one_row(&self, value: Expr, having: Option<Expr>) -> Result<Expr> {
+        let found = self.comparison(value.clone()).unwrap_or(value);
+        Ok(self.result(match (having, &self.usage) {
+            (None, _) => found,
+            (Some(having), Usage::Value) => when(having, found).end()?,
+            (Some(having), _) => when(having, found).otherwise(lit(false))?,
+        }))
+    }
+}
+
+/// A column that is true in every row of a decorrelated plan.
+const FOUND: &str = "found";
+
+/// The columns that a decorrelated plan must produce.
+struct Columns {
+    table: String,
+    exprs: Vec<Expr>,
+}
+
+impl Columns {
+    fn column(&self, name: &str) -> Expr {
+        Column::new(Some(&*self.table), name).into()
+    }
+
+    /// Rewrites an expression of the subquery in terms of the plan's columns.
+    fn lift(&mut self, expr: Expr) -> Result<Expr> {
+        let lift = |expr| {
+            if !matches!(expr, Expr::Column(_)) {
+                return Ok(Transformed::no(expr));
+            }
+            let known = self
+                .exprs
+                .iter()
+                .position(|own| matches!(own, Expr::Alias(own) if *own.expr == expr));
+            let name = format!("c{}", known.unwrap_or(self.exprs.len()));
+            if known.is_none() {
+                self.exprs.push(expr.alias(&name));
+            }
+            Ok(Transformed::yes(self.column(&name)))
+        };
+        expr.transform_up(lift).data()
+    }
+}
+
+/// Replaces each column of `schema` with the expression at its position.
+fn substitute(expr: Expr, schema: &DFSchema, exprs: &[Expr]) -> Result<Expr> {
+    let substitute = |expr| match expr {
+        Expr::Column(column) => Ok(Transformed::yes(
+            exprs[schema.index_of_column(&column)?].clone().unalias_nested().data,
+        )),
+        other => Ok(Transformed::no(other)),
+    };
+    expr.transform_up(substitute).data()
+}
+
+/// Whether any of the projections at the top of a plan uses outer columns.
+fn projects_outer_columns(plan: &LogicalPlan, pull_up: &PullUp) -> bool {
+    matches!(plan, LogicalPlan::Projection(own)
+        if own.expr.iter().any(|expr| pull_up.is_correlated(expr)) || projects_outer_columns(&own.input, pull_up))
+}
+
+/// The part of a plan that decides whether it has any row.
+fn as_to_existence(mut plan: &LogicalPlan) -> Result<&LogicalPlan> {
+    loop {
+        plan = match plan {
+            LogicalPlan::Projection(projection) => &projection.input,
+            LogicalPlan::Sort(sort) if sort.fetch.is_none() => &sort.input,
+            LogicalPlan::Limit(limit)
+                if matches!(limit.get_skip_type()?, SkipType::Literal(0))
+                    && matches!(limit.get_fetch_type()?, FetchType::Literal(None | Some(1..))) =>
+            {
+                &limit.input
+            }
+            _ => return Ok(plan),
+        };
+    }
+}
+
+/// If a plan computes from one aggregate with no GROUP BY: that aggregate, and `value` and the
+/// condition of HAVING in terms of its columns.
+pub(super) fn over_aggregate(
+    mut plan: &LogicalPlan,
+    mut value: Expr,
+) -> Result<Option<(&Aggregate, Expr, Option<Expr>)>> {
+    let mut having = None;
+    loop {
+        let (input, exprs) = match plan {
+            LogicalPlan::Aggregate(own) if own.group_expr.is_empty() => {
+                return Ok(Some((own, value, having)));
+            }
+            LogicalPlan::Projection(own) if !own.expr.iter().any(Expr::is_volatile) => {
+                (&own.input, own.expr.clone())
+            }
+            LogicalPlan::SubqueryAlias(own) => (&own.input, columns_of(own.input.schema())),
+            LogicalPlan::Sort(own) if own.fetch.is_none() => {
+                (&own.input, columns_of(own.input.schema()))
+            }
+            LogicalPlan::Filter(own) => {
+                having = conjunction([own.predicate.clone()].into_iter().chain(having));
+                (&own.input, columns_of(own.input.schema()))
+            }
+            _ => return Ok(None),
+        };
+        value = substitute(value, plan.schema(), &exprs)?;
+        having = having.map(|own| substitute(own, plan.schema(), &exprs)).transpose()?;
+        plan = input;
+    }
+}
