@@ -28,6 +28,7 @@ mod maintenance;
 mod manual;
 mod model;
 mod names_and_paths;
+mod oracle;
 mod ordering;
 #[cfg(feature = "cli")]
 mod output;
