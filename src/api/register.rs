@@ -3,13 +3,13 @@
 use std::sync::Arc;
 
 use datafusion::error::Result;
-use datafusion::execution::SessionStateBuilder;
+use datafusion::execution::{FunctionRegistry, SessionStateBuilder};
 use datafusion::prelude::{DataFrame, SessionContext};
 
 use crate::bounded::{BoundMemory, MakeRoom};
 use crate::exec::{Progress, Subscribers, Unseal};
 use crate::memory::FallbackLimit;
-use crate::semantics::{MarkWrittenCasts, SoundOptimizer};
+use crate::semantics::{MarkWrittenCasts, SoundOptimizer, UnplannableOperands};
 use crate::settings::Settings;
 use crate::sql::{
     LakeRelations, TableFactory, TakeOver, Warehouse, names_weir_table, register_functions,
@@ -126,6 +126,8 @@ pub fn register_with(context: &SessionContext, options: Options) -> Result<()> {
     }
 
     state.config_mut().set_extension(Arc::new(Background::default()));
+    // The check fails on `x IS TRUE` and its like, which only the logical plan knows is never null.
+    state.config_mut().options_mut().execution.skip_physical_aggregate_schema_check = true;
     let mut builder = SessionStateBuilder::new_from_existing(state.clone())
         .with_session_id(state.session_id().to_owned())
         .with_table_factory("DELTA".to_owned(), Arc::new(TableFactory))
@@ -142,6 +144,7 @@ pub fn register_with(context: &SessionContext, options: Options) -> Result<()> {
     *types = Some(Arc::new(MarkWrittenCasts(types.take())));
     *state = builder.build();
     register_functions(&mut state)?;
+    state.register_expr_planner(Arc::new(UnplannableOperands))?;
     state.register_relation_planner(Arc::new(LakeRelations))
 }
 

@@ -76,6 +76,15 @@ impl Conversion {
         })
     }
 
+    /// Like [`Self::apply`], but never as a plain cast, which would take the session's zone when
+    /// the plan is next analyzed.
+    pub(super) fn apply_in_own_zone(self, value: Expr) -> Result<Expr> {
+        Ok(match &value {
+            Expr::Literal(literal, _) => Expr::Literal(self.scalar(literal)?, None),
+            _ => self.call(vec![value]),
+        })
+    }
+
     /// Whether DataFusion's own cast is exact, even when pruning moves it to the other side of a
     /// comparison. Such a cast is kept, since statistics can see through it.
     fn is_arrows(&self, from: &DataType) -> bool {

@@ -20,7 +20,7 @@ use datafusion::scalar::ScalarValue;
 use super::cast::{Conversion, Mode, WALL_CLOCK, instant_type};
 use super::coercion::{Operand, Purpose, in_microseconds};
 use super::functions::{
-    AddDays, AddInterval, Checked, Kernel, OnceBetween, SimilarToRegex, canonical,
+    AddDays, AddInterval, Checked, InValues, Kernel, OnceBetween, SimilarToRegex, canonical,
 };
 use super::plan::Analyzer;
 use super::{Semantics, Zone, plain_sql, subquery_of};
@@ -103,7 +103,7 @@ impl ExprAnalyzer<'_> {
             Expr::Between(between) => self.between(between),
             Expr::InList(InList { mut expr, mut list, negated }) => {
                 self.make_comparable([&mut *expr].into_iter().chain(&mut list).collect())?;
-                self.coerce(Expr::InList(InList { expr, list, negated }))
+                self.coerce(Expr::InList(InList { expr, list, negated })).map(with_computed_items)
             }
             Expr::Case(case) => self.case(case),
             Expr::SimilarTo(Like { negated, expr, pattern, escape_char, case_insensitive }) => {
@@ -306,6 +306,19 @@ impl ExprAnalyzer<'_> {
         self.unify(&mut results, Purpose::Combine)?;
         self.coerce(Expr::Case(case))
     }
+}
+
+/// Replaces an IN list that has a CASE among its items. DataFusion evaluates the items for no rows,
+/// and takes the list for constant if that gives scalars, as a CASE may.
+fn with_computed_items(test: Expr) -> Expr {
+    let Expr::InList(InList { expr, list, negated }) = test else { return test };
+    let has_case =
+        |item: &Expr| item.exists(|own| Ok(matches!(own, Expr::Case(_)))).unwrap_or(true);
+    if !list.iter().any(|item| has_case(item) && item.any_column_refs()) {
+        return Expr::InList(InList { expr, list, negated });
+    }
+    let is_listed = InValues.call([*expr].into_iter().chain(list).collect());
+    if negated { !is_listed } else { is_listed }
 }
 
 /// Whether an interval is known to keep a date a date.

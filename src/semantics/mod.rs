@@ -12,6 +12,7 @@ mod cast;
 mod coercion;
 mod expr;
 mod functions;
+mod operands;
 mod optimizer;
 mod plain_sql;
 mod plan;
@@ -33,6 +34,7 @@ pub(crate) use self::functions::{
     AT_TIME_ZONE, any_function, java_to_chrono, register_sql_functions, strip_canonical,
     without_canonical,
 };
+pub(crate) use self::operands::UnplannableOperands;
 pub(crate) use self::optimizer::{Simplifier, SoundOptimizer};
 pub(crate) use self::plain_sql::{MarkWrittenCasts, without_implicit_cast, without_insert_casts};
 pub(crate) use self::sets::untyped_values;

@@ -14,12 +14,13 @@ use datafusion::logical_expr::expr_rewriter::{NamePreserver, SavedName};
 use datafusion::logical_expr::utils::merge_schema;
 use datafusion::logical_expr::{
     Aggregate, Distinct, DistinctOn, DmlStatement, Expr, Join, JoinConstraint, LogicalPlan,
-    LogicalPlanBuilder, Projection, RecursiveQuery, SortExpr, WriteOp, ident, lit,
+    LogicalPlanBuilder, Projection, RecursiveQuery, SortExpr, Unnest, WriteOp, ident, lit,
 };
 use datafusion::optimizer::analyzer::type_coercion::TypeCoercionRewriter;
 
 use super::coercion::Purpose;
 use super::expr::ExprAnalyzer;
+use super::functions::{Kernel, SpreadNulls};
 use super::{Semantics, convert_to, fresh_name, sets, subquery};
 
 #[derive(Clone, Copy)]
@@ -89,6 +90,7 @@ impl<'a> Analyzer<'a> {
                 query.recursive_term = Arc::new(self.with_types(term, &types)?);
                 LogicalPlan::RecursiveQuery(query).recompute_schema()
             }
+            LogicalPlan::Unnest(unnest) => with_null_fields(unnest),
             LogicalPlan::Dml(statement) => self.fit_to_target(statement),
             other => match self.expressions(other)? {
                 node if subquery::needs_joins(&node)? => self.plan(subquery::to_joins(node)?),
@@ -259,6 +261,20 @@ pub(super) fn number_rows(
     let (mut number, name) = (WindowFunction::new(row_number_udwf(), vec![]), fresh_name("row"));
     (number.params.partition_by, number.params.order_by) = (partition_by, order_by);
     Ok((LogicalPlanBuilder::from(plan).window([Expr::from(number).alias(&name)])?, ident(name)))
+}
+
+/// Makes `unnest` give nulls for the fields of a null struct, and not what lies under it.
+fn with_null_fields(unnest: Unnest) -> Result<LogicalPlan> {
+    let Unnest { mut input, exec_columns, struct_type_columns, options, .. } = unnest;
+    let mut columns = columns_of(input.schema());
+    for &position in &struct_type_columns {
+        let name = NamePreserver::new_for_projection().save(&columns[position]);
+        columns[position] = name.restore(SpreadNulls.call(vec![columns[position].clone()]));
+    }
+    if !struct_type_columns.is_empty() {
+        input = Arc::new(LogicalPlan::Projection(Projection::try_new(columns, input)?));
+    }
+    Unnest::try_new(input, exec_columns, options).map(LogicalPlan::Unnest)
 }
 
 /// `DISTINCT ON`, as the rows that are first in their partitions.

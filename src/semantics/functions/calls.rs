@@ -42,6 +42,7 @@ use crate::semantics::assign::{Assign, check};
 use crate::semantics::cast::{Conversion, Mode, WALL_CLOCK, instant_type};
 use crate::semantics::coercion::{Purpose, in_microseconds};
 use crate::semantics::expr::ExprAnalyzer;
+use crate::semantics::zone::MICROS_PER_SECOND;
 
 /// Functions whose result is one of their arguments, or a list of them.
 const COMBINING: [&str; 6] = ["coalesce", "greatest", "least", "make_array", "nullif", "nvl"];
@@ -233,9 +234,12 @@ impl ExprAnalyzer<'_> {
             let instant =
                 self.cast(seconds, &DataType::Timestamp(TimeUnit::Second, Some("UTC".into())))?;
             return self.cast(instant, &WALL_CLOCK).map(Some);
-        } else if inner.is::<DatePartFunc>() && types.get(1).is_some_and(is_instant) {
-            let unit = args[0].as_literal().and_then(|unit| unit.try_as_str()?);
-            if !unit.is_some_and(|unit| unit.trim_matches('\'').eq_ignore_ascii_case("epoch")) {
+        } else if inner.is::<DatePartFunc>() && args.len() == 2 {
+            let unit = args[0].as_literal().and_then(|unit| unit.try_as_str()?).unwrap_or_default();
+            let unit = unit.trim_matches(['\'', '"']).to_lowercase();
+            if matches!(types[1], DataType::Duration(_)) {
+                return self.length_in(&unit, args[1].clone());
+            } else if is_instant(&types[1]) && unit != "epoch" {
                 args[1] = self.cast(std::mem::take(&mut args[1]), &WALL_CLOCK)?;
             }
         } else if inner.is::<ToDateFunc>() && args.len() == 1 && is_instant(&types[0]) {
@@ -258,6 +262,25 @@ impl ExprAnalyzer<'_> {
         Ok(None)
     }
 
+    /// `date_part` of a duration, which is its whole length in that unit. DataFusion's goes through
+    /// seconds and nanoseconds in 32 bits.
+    fn length_in(&self, unit: &str, duration: Expr) -> Result<Option<Expr>> {
+        let (micros_per_unit, kind) = match unit.strip_suffix('s').unwrap_or(unit) {
+            "epoch" => (MICROS_PER_SECOND, DataType::Float64),
+            "minute" => (60 * MICROS_PER_SECOND, DataType::Int32),
+            "second" => (MICROS_PER_SECOND, DataType::Int32),
+            "millisecond" => (1000, DataType::Int32),
+            "microsecond" => (1, DataType::Int32),
+            _ => return Ok(None),
+        };
+        let duration = self.cast(duration, &DataType::Duration(TimeUnit::Microsecond))?;
+        let mut micros = self.cast(duration, &DataType::Int64)?;
+        if kind.is_floating() {
+            micros = self.cast(micros, &kind)?;
+        }
+        self.cast(self.node(micros / lit(micros_per_unit))?, &kind).map(Some)
+    }
+
     /// A time, date or text as an instant if it is one, and else as a wall clock.
     fn timestamp(&self, time: Expr) -> Result<Expr> {
         let to = if is_instant(&self.type_of(&time)?) { instant_type() } else { WALL_CLOCK };
@@ -273,7 +296,8 @@ impl ExprAnalyzer<'_> {
         match name.as_literal().and_then(|name| name.try_as_str()?) {
             Some(name) => {
                 let to = if is_instant(&from) { WALL_CLOCK } else { instant_type() };
-                Conversion { to, zone: Zone::parse(name)?, mode: Mode::Cast }.apply(time, &from)
+                Conversion { to, zone: Zone::parse(name)?, mode: Mode::Cast }
+                    .apply_in_own_zone(time)
             }
             None => Ok(AtTimeZone.call(vec![name, self.timestamp(time)?])),
         }

@@ -38,7 +38,7 @@ use self::quantified::{AnyItem, COMPARISONS};
 pub(super) use self::similar::SimilarToRegex;
 pub(crate) use self::time::AT_TIME_ZONE;
 pub(super) use self::time::{AddDays, AddInterval, AtTimeZone};
-pub(super) use self::values::{OnceBetween, OnlyRow};
+pub(super) use self::values::{InValues, OnceBetween, OnlyRow, SpreadNulls};
 
 /// An immutable scalar function. Analysis gives its arguments the types that it needs.
 pub(super) trait Kernel: Debug + Eq + Hash + Send + Sync + Sized + 'static {

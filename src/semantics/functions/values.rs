@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::array::{Array, ArrayRef, AsArray};
+use datafusion::arrow::array::{Array, ArrayRef, AsArray, StructArray};
 use datafusion::arrow::compute::kernels::zip::zip;
-use datafusion::arrow::compute::{and_kleene, is_not_null, is_null, max, nullif};
-use datafusion::arrow::datatypes::{DataType, Int64Type};
+use datafusion::arrow::compute::{and_kleene, is_not_null, is_null, max, nullif, or_kleene};
+use datafusion::arrow::datatypes::{DataType, Field, Fields, Int64Type};
 use datafusion::common::internal_err;
 use datafusion::error::Result;
 use datafusion::logical_expr::{ColumnarValue, Operator};
@@ -34,6 +34,30 @@ impl Kernel for OnceBetween {
         let below = apply_cmp(Operator::LtEq, &arguments[0], &arguments[2])?;
         let tests = ColumnarValue::values_to_arrays(&[above, below])?;
         Ok(Arc::new(and_kleene(tests[0].as_boolean(), tests[1].as_boolean())?))
+    }
+}
+
+/// Whether the first argument is `IN` the list of the others.
+#[derive(Debug, PartialEq, Eq, Hash)]
+pub(crate) struct InValues;
+
+impl Kernel for InValues {
+    const IS_STRICT: bool = false;
+
+    fn name(&self) -> String {
+        "in_values".to_owned()
+    }
+
+    fn return_type(&self, _: &[DataType]) -> Result<DataType> {
+        Ok(DataType::Boolean)
+    }
+
+    fn evaluate(&self, arguments: &[ColumnarValue]) -> Result<ArrayRef> {
+        let equals = |item| apply_cmp(Operator::Eq, &arguments[0], item);
+        let tests = arguments[1..].iter().map(equals).collect::<Result<Vec<_>>>()?;
+        let mut tests = ColumnarValue::values_to_arrays(&tests)?;
+        let first = tests.remove(0).as_boolean().clone();
+        Ok(Arc::new(tests.iter().try_fold(first, |any, next| or_kleene(&any, next.as_boolean()))?))
     }
 }
 
@@ -92,6 +116,38 @@ impl Kernel for StructField {
             0 => Ok(Arc::clone(field)),
             _ => Ok(nullif(field, &is_null(structs)?)?),
         }
+    }
+}
+
+/// A struct whose fields are null wherever it is, for `unnest` to take apart.
+#[derive(Debug, PartialEq, Eq, Hash)]
+pub(crate) struct SpreadNulls;
+
+impl SpreadNulls {
+    fn nullable(fields: &Fields) -> Fields {
+        fields.iter().map(|field| Field::clone(field).with_nullable(true)).collect()
+    }
+}
+
+impl Kernel for SpreadNulls {
+    fn name(&self) -> String {
+        "spread_nulls".to_owned()
+    }
+
+    fn return_type(&self, arguments: &[DataType]) -> Result<DataType> {
+        match &arguments[0] {
+            DataType::Struct(fields) => Ok(DataType::Struct(Self::nullable(fields))),
+            other => internal_err!("{other} has no fields"),
+        }
+    }
+
+    fn evaluate(&self, arguments: &[ColumnarValue]) -> Result<ArrayRef> {
+        let structs = ColumnarValue::values_to_arrays(arguments)?[0].as_struct().clone();
+        let is_missing = is_null(&structs)?;
+        let (fields, columns, nulls) = structs.into_parts();
+        let columns =
+            columns.iter().map(|own| nullif(own, &is_missing)).collect::<Result<_, _>>()?;
+        Ok(Arc::new(StructArray::try_new(Self::nullable(&fields), columns, nulls)?))
     }
 }
 

@@ -6,6 +6,7 @@
 
 mod filters;
 mod join_keys;
+mod offset;
 mod simplify;
 mod unwrap_cast;
 
@@ -22,6 +23,7 @@ use datafusion::optimizer::{Optimizer, OptimizerConfig, OptimizerRule};
 
 use self::filters::PushDownSafeFilters;
 use self::join_keys::JoinKeys;
+use self::offset::OffsetOnSort;
 pub(crate) use self::simplify::Simplifier;
 use self::simplify::SimplifyExpressions;
 use crate::settings::Settings;
@@ -68,8 +70,8 @@ impl SoundOptimizer {
                 _ => None,
             }
         };
-        let own = rules.iter().filter_map(sound).chain([Arc::new(JoinKeys::NullSafe) as Rule]);
-        let optimizer = Optimizer::with_rules(own.collect());
+        let last: [Rule; 2] = [Arc::new(JoinKeys::NullSafe), Arc::new(OffsetOnSort)];
+        let optimizer = Optimizer::with_rules(rules.iter().filter_map(sound).chain(last).collect());
         rules.insert(0, Arc::new(Self { optimizer, is_weirs }));
         rules.push(Arc::new(Reveal));
     }
