@@ -40,6 +40,8 @@ extensions_options! {
         pub cache_percent: usize, default = 75
         /// Whether every statement that would write is refused. It cannot be turned off.
         pub read_only: Latch, default = Latch(false)
+        /// Whether the statement at hand has been through Weir's parser, and not only DataFusion's.
+        pub is_parsed_by_weir: Internal, default = Internal(false)
     }
 }
 
@@ -135,6 +137,18 @@ impl ConfigField for UpdateMethod {
                 )
             })?;
         Ok(())
+    }
+}
+
+/// A switch that is neither shown nor set by SQL.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Internal(pub bool);
+
+impl ConfigField for Internal {
+    fn visit<V: Visit>(&self, _: &mut V, _: &str, _: &'static str) {}
+
+    fn set(&mut self, _: &str, _: &str) -> Result<()> {
+        bail!(InvalidInput, "there is no such setting")
     }
 }
 

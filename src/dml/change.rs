@@ -209,8 +209,8 @@ impl Bound<'_> {
             None => None,
         };
         let work = |transaction: Arc<Transaction>, removal, has_feed| {
-            let write = replacement.map(|rows| rows.write(&transaction, has_feed));
-            Work { transaction, inputs: write.into_iter().chain([removal]).collect() }
+            let write = replacement.map(|rows| rows.write(&transaction, has_feed)).transpose()?;
+            Ok(Work { transaction, inputs: write.into_iter().chain([removal]).collect() })
         };
         if join.is_none()
             && self.clauses[0].values.is_none()
@@ -220,7 +220,7 @@ impl Bound<'_> {
             let filter = FileChooser::try_new(definition, &in_scan, &[])?.into_filter();
             let transaction = Arc::new(transaction.with_footprint(self.footprint()));
             let removal = plan_removal(&transaction, Replay { filter, ..Replay::of(&self.base) });
-            return Ok(work(transaction, removal, false));
+            return work(transaction, removal, false);
         }
 
         let writes_rows = self.clauses.iter().any(|clause| clause.values.is_some());
@@ -290,8 +290,8 @@ impl Bound<'_> {
             keeps_files_whole: is_in_order,
             partitions: self.planner.partitions(),
         };
-        let inputs = [rows.plan(scan.plan()?)].into_iter().chain(upsert.map(|(source, _)| source));
-        Ok(work(transaction, apply.over(inputs.collect()), has_feed))
+        let inputs = [rows.plan(scan.plan()?)?].into_iter().chain(upsert.map(|(source, _)| source));
+        work(transaction, apply.over(inputs.collect()), has_feed)
     }
 
     /// Whether each source row is written as the same row, with a match or without, and nothing
@@ -382,7 +382,7 @@ impl Bound<'_> {
             keep_build: self.has(When::NotMatched),
         };
         let schema: DFSchemaRef = Arc::clone(&source_rows.schema);
-        let plan = source_rows.plan(self.planner.query(source).await?);
+        let plan = source_rows.plan(self.planner.query(source).await?)?;
         let (state, on) = (self.planner.state, conjunction(lowered));
         if !is_upsert
             || !upsert::pays(&plan, &Budget::of_session(state.config(), state.runtime_env()))

@@ -12,7 +12,7 @@ use super::{Planner, spark};
 use crate::error::error;
 use crate::memory::batch;
 use crate::protocol::definition::Definition;
-use crate::semantics::{convert_to, in_utc};
+use crate::semantics::convert_to;
 
 /// Stands for `DEFAULT` until its column is known.
 pub(crate) static DEFAULT: LazyLock<Expr> = LazyLock::new(|| default_function().call(vec![]));
@@ -43,7 +43,7 @@ pub(crate) fn or_default(value: Option<Expr>, table: &Definition, column: usize)
         (Some(value), _) => Ok(value),
         (None, Some(rule)) => {
             let value = spark::compile(&rule, &DFSchema::empty())?;
-            Ok(in_utc(convert_to(value, table.schema.logical.field(column))))
+            Ok(convert_to(value, table.schema.logical.field(column)))
         }
         (None, None) => Ok(lit(ScalarValue::Null)),
     }

@@ -48,9 +48,9 @@ impl<'a> Replacement<'a> {
         self,
         transaction: &Arc<Transaction>,
         has_feed: bool,
-    ) -> Arc<dyn ExecutionPlan> {
-        let rows = self.joins.plan(self.rules.always_over(self.source, transaction));
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        let rows = self.joins.plan(self.rules.always_over(self.source, transaction))?;
         let rows = self.condition.over(rows, transaction);
-        Write { transaction: Arc::clone(transaction), has_feed }.over(vec![rows])
+        Ok(Write { transaction: Arc::clone(transaction), has_feed }.over(vec![rows]))
     }
 }

@@ -7,10 +7,11 @@ use datafusion::common::{Column, DFSchema, DFSchemaRef, TableReference};
 use datafusion::error::Result;
 use datafusion::logical_expr::utils::{conjunction, split_conjunction_owned};
 use datafusion::logical_expr::{
-    BinaryExpr, Cast, Expr, ExprSchemable, LogicalPlan, LogicalPlanBuilder, Operator as Op,
+    BinaryExpr, Cast, Expr, ExprSchemable, LogicalPlan, LogicalPlanBuilder, Operator as Op, ident,
 };
-use datafusion::physical_expr::PhysicalExpr;
+use datafusion::physical_expr::{PhysicalExpr, expressions};
 use datafusion::physical_plan::ExecutionPlan;
+use datafusion::physical_plan::projection::ProjectionExec;
 
 use super::Planner;
 use super::change::is_within;
@@ -39,6 +40,8 @@ pub(super) struct Rows<'a> {
 
 enum Step {
     Filter(Filter),
+    /// Adds a column of this name.
+    Compute(Arc<dyn PhysicalExpr>, String),
     Join(Join, Arc<dyn ExecutionPlan>),
 }
 
@@ -123,6 +126,15 @@ impl<'a> Rows<'a> {
         let (schema, partitions) = (self.arrow_schema(), self.planner.partitions());
         self.steps.push(Step::Filter(Filter::new(predicate, schema, partitions)));
         Ok(())
+    }
+
+    /// Adds a column with a value that must be evaluated only once for a row, and returns it.
+    pub(crate) fn compute(&mut self, value: Expr) -> Result<Expr> {
+        let (name, planned) = (self.next_name(), self.planner.expr(value, &self.schema)?);
+        let field = Arc::new(Field::new(&name, planned.data_type(self.schema.inner())?, true));
+        self.schema = Arc::new(self.schema.join(&nullable([(None, &field)].into_iter())?)?);
+        self.steps.push(Step::Compute(planned, name.clone()));
+        Ok(ident(name))
     }
 
     fn arrow_schema(&self) -> SchemaRef {
@@ -236,10 +248,20 @@ impl<'a> Rows<'a> {
     }
 
     /// Puts the steps on top of their input.
-    pub(crate) fn plan(self, input: Arc<dyn ExecutionPlan>) -> Arc<dyn ExecutionPlan> {
-        self.steps.into_iter().fold(input, |input, step| match step {
-            Step::Filter(filter) => filter.over(vec![input]),
-            Step::Join(join, build) => join.over(vec![input, build]),
+    pub(crate) fn plan(self, input: Arc<dyn ExecutionPlan>) -> Result<Arc<dyn ExecutionPlan>> {
+        self.steps.into_iter().try_fold(input, |input, step| {
+            Ok(match step {
+                Step::Filter(filter) => filter.over(vec![input]),
+                Step::Compute(value, name) => {
+                    let schema = input.schema();
+                    let kept = schema.fields().iter().enumerate().map(|(at, field)| {
+                        let column = Arc::new(expressions::Column::new(field.name(), at));
+                        (column as Arc<dyn PhysicalExpr>, field.name().clone())
+                    });
+                    Arc::new(ProjectionExec::try_new(kept.chain([(value, name)]), input)?)
+                }
+                Step::Join(join, build) => join.over(vec![input, build]),
+            })
         })
     }
 }

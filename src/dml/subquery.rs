@@ -49,8 +49,14 @@ impl Rows<'_> {
             })?;
             let Some((node, test)) = innermost else { return Ok(expr) };
             let lowered = self.lower(test, false).await?;
+            // Two tests that are spelt alike have one result, unless they are volatile.
+            let mut uses_left = if node.is_volatile() { 1 } else { usize::MAX };
             let replace = |e| {
-                Ok(if e == node { Transformed::yes(lowered.clone()) } else { Transformed::no(e) })
+                if e != node || uses_left == 0 {
+                    return Ok(Transformed::no(e));
+                }
+                uses_left -= 1;
+                Ok(Transformed::yes(lowered.clone()))
             };
             expr = expr.transform_up(replace).data()?;
         }
@@ -58,7 +64,13 @@ impl Rows<'_> {
 
     /// Joins the rows with a subquery, and returns the test's result. If the test `is_required`,
     /// rows that fail it may be dropped.
-    async fn lower(&mut self, test: SubqueryTest, is_required: bool) -> Result<Expr> {
+    async fn lower(&mut self, mut test: SubqueryTest, is_required: bool) -> Result<Expr> {
+        if let Usage::Any { operand, .. } = &mut test.usage
+            && operand.is_volatile()
+        {
+            let value = Box::pin(self.lower_subqueries(std::mem::take(operand))).await?;
+            **operand = self.compute(value)?;
+        }
         let Decorrelated { plan, condition, answer } =
             test.decorrelate(&self.schema, self.whole_table.as_ref())?;
         let condition = self.lower_within_pair(condition).await?;

@@ -79,9 +79,7 @@ impl Pruner {
         keys: &[Arc<KeyFilter>],
     ) -> Result<Option<Arc<Self>>> {
         let mut subjects = vec![];
-        let filters = filters
-            .iter()
-            .map(|filter| over_subjects(&strip_canonical(filter)?, schema, &mut subjects));
+        let filters = filters.iter().map(|filter| over_subjects(filter, schema, &mut subjects));
         let filters = filters.collect::<Result<Vec<_>>>()?;
         let key = |key: &Arc<KeyFilter>| {
             (intern(&mut subjects, Subject::of_column(schema, key.column)), Arc::clone(key))
@@ -99,7 +97,8 @@ impl Pruner {
         let builder = PruningPredicateBuilder::new()
             .with_file_schema(Arc::new(Schema::new(fields)))
             .with_max_in_list_size(MAX_IN_LIST);
-        let predicate = conjunction_opt(filters).and_then(|filter| builder.build(filter));
+        let filter = conjunction_opt(filters).map(|all| strip_canonical(&all)).transpose()?;
+        let predicate = filter.and_then(|filter| builder.build(filter));
         let is_useful = predicate.is_some() || !keys.is_empty();
         Ok(is_useful.then(|| Arc::new(Self { subjects, predicate, may_want_nan, keys })))
     }

@@ -7,7 +7,7 @@ use datafusion::arrow::datatypes::{
 };
 use datafusion::error::Result;
 use datafusion::logical_expr::type_coercion::binary::{comparison_coercion, type_union_coercion};
-use datafusion::logical_expr::{Expr, LogicalPlan};
+use datafusion::logical_expr::{BinaryExpr, Expr, LogicalPlan, Operator};
 use datafusion::scalar::ScalarValue;
 
 use super::Semantics;
@@ -101,6 +101,10 @@ impl Operand {
         Self { kind, literal: literal_digits(value) }
     }
 
+    pub(super) fn of_type(kind: DataType) -> Self {
+        Self { kind, literal: None }
+    }
+
     /// A column of a query, which counts as a literal if it is one in each branch.
     pub(super) fn of_column(plan: &LogicalPlan, column: usize) -> Self {
         let kind = plan.schema().field(column).data_type().clone();
@@ -129,12 +133,27 @@ impl Operand {
     }
 }
 
+/// The digits that hold a literal, or a value that is made of literals alone.
 fn literal_digits(value: &Expr) -> Option<Digits> {
+    use Operator::{Minus, Multiply, Plus};
     match value {
         Expr::Literal(value, _) => Digits::of_literal(value),
         Expr::Alias(alias) => literal_digits(&alias.expr),
         Expr::Negative(inner) => literal_digits(inner),
         Expr::ScalarFunction(call) if call.name() == "make_array" => covering_all(&call.args),
+        Expr::Case(case) => {
+            let results = case.when_then_expr.iter().map(|(_, then)| then).chain(&case.else_expr);
+            covering_all(results.map(|result| &**result))
+        }
+        // The double that this gives is near enough to be rounded to its exact value.
+        Expr::BinaryExpr(BinaryExpr { left, op: op @ (Plus | Minus | Multiply), right }) => {
+            let (right, left) = (literal_digits(right)?, literal_digits(left)?);
+            let (whole, scale) = match op {
+                Multiply => (left.whole + right.whole, left.scale + right.scale),
+                _ => (left.whole.max(right.whole) + 1, left.scale.max(right.scale)),
+            };
+            (whole + scale < f64::DIGITS.into()).then_some(Digits { whole, scale, significant: 0 })
+        }
         _ => None,
     }
 }
@@ -205,7 +224,12 @@ impl Semantics {
         {
             return Ok(None);
         }
-        if any(DataType::is_decimal) {
+        let is_long_integer = |own: &Operand| {
+            own.kind.is_integer() && own.literal.is_some_and(|own| own.whole > f64::DIGITS.into())
+        };
+        if any(DataType::is_decimal)
+            || any(DataType::is_floating) && operands.iter().any(is_long_integer)
+        {
             return self.common_decimal(&operands, purpose).map(Some);
         }
         Ok(any(DataType::is_floating).then(|| {
@@ -268,6 +292,16 @@ impl Semantics {
                 None => bail!(InvalidInput, "{common} and {kind} have no type in common; cast one"),
             }
         })
+    }
+}
+
+/// A type with 128 bits if it is a shorter decimal, whose arithmetic DataFusion does not check.
+pub(super) fn widened(kind: &DataType) -> DataType {
+    match *kind {
+        DataType::Decimal32(precision, scale) | DataType::Decimal64(precision, scale) => {
+            DataType::Decimal128(precision, scale)
+        }
+        _ => kind.clone(),
     }
 }
 

@@ -18,15 +18,14 @@ use datafusion::optimizer::analyzer::type_coercion::TypeCoercionRewriter;
 use datafusion::scalar::ScalarValue;
 
 use super::cast::{Conversion, Mode, WALL_CLOCK, instant_type};
-use super::coercion::{Operand, Purpose, in_microseconds};
+use super::coercion::{Operand, Purpose, in_microseconds, widened};
 use super::functions::{
     AddDays, AddInterval, Checked, InValues, Kernel, OnceBetween, SimilarToRegex, canonical,
+    named_zone,
 };
 use super::plan::Analyzer;
+use super::row_values::are_rows;
 use super::{Semantics, Zone, plain_sql, subquery_of};
-
-/// The scale that division aims for when a literal with a point meets a decimal. Arrow adds four.
-const DIVIDEND_SCALE: i8 = 12;
 
 /// Analyzes expressions over one schema, from their leaves up.
 pub(super) struct ExprAnalyzer<'a> {
@@ -78,6 +77,7 @@ impl ExprAnalyzer<'_> {
                 let field = scopes.filter_map(|scope| scope.field_from_column(&column).ok()).next();
                 Ok(Expr::OuterReferenceColumn(field.cloned().unwrap_or(planned), column))
             }
+            _ if InUtc::called_by(&expr).is_some() => Ok(expr),
             _ if subquery_of(&expr).is_some() => self.subquery(expr),
             Expr::Cast(Cast { ref field, .. }) | Expr::TryCast(TryCast { ref field, .. })
                 if !field.metadata().is_empty() =>
@@ -100,7 +100,16 @@ impl ExprAnalyzer<'_> {
                 let zero = ScalarValue::new_zero(&self.type_of(&value)?)?;
                 Ok(Checked(Operator::Minus).call(vec![lit(zero), *value]))
             }
+            Expr::Negative(value) if self.type_of(&value)?.is_unsigned_integer() => {
+                self.node(-self.cast(*value, &DataType::Int64)?)
+            }
             Expr::Between(between) => self.between(between),
+            Expr::InList(InList { expr, list, negated })
+                if !list.is_empty() && are_rows(&expr, list.iter()) =>
+            {
+                let is_listed = self.row_in(&expr, &list)?;
+                Ok(if negated { !is_listed } else { is_listed })
+            }
             Expr::InList(InList { mut expr, mut list, negated }) => {
                 self.make_comparable([&mut *expr].into_iter().chain(&mut list).collect())?;
                 self.coerce(Expr::InList(InList { expr, list, negated })).map(with_computed_items)
@@ -134,9 +143,15 @@ impl ExprAnalyzer<'_> {
 
     /// An implicit conversion.
     pub(super) fn cast(&self, value: Expr, to: &DataType) -> Result<Expr> {
-        let from = self.type_of(&value)?;
-        Conversion { to: to.clone(), zone: self.zone().clone(), mode: Mode::Cast }
-            .apply(value, &from)
+        self.convert_in(self.zone().clone(), value, to, Mode::Cast)
+    }
+
+    fn convert_in(&self, zone: Zone, value: Expr, to: &DataType, mode: Mode) -> Result<Expr> {
+        let (from, to) = (self.type_of(&value)?, to.clone());
+        match named_zone(&value)?.filter(|_| from != to) {
+            Some(zone) => Conversion { to, zone, mode }.apply_in_own_zone(value),
+            None => Conversion { to, zone, mode }.apply(value, &from),
+        }
     }
 
     /// A conversion to exactly this type. If the type names a zone, wall clocks are in that zone.
@@ -147,9 +162,7 @@ impl ExprAnalyzer<'_> {
             }
             _ => None,
         };
-        let from = self.type_of(&value)?;
-        let zone = zone.unwrap_or_else(|| self.zone().clone());
-        Conversion { to: to.clone(), zone, mode }.apply(value, &from)
+        self.convert_in(zone.unwrap_or_else(|| self.zone().clone()), value, to, mode)
     }
 
     /// A cast that is in the plan. DataFusion plans `TIMESTAMP` and its like in nanoseconds.
@@ -194,9 +207,12 @@ impl ExprAnalyzer<'_> {
         Ok(())
     }
 
-    fn binary(&self, mut left: Expr, op: Operator, mut right: Expr) -> Result<Expr> {
+    pub(super) fn binary(&self, mut left: Expr, op: Operator, mut right: Expr) -> Result<Expr> {
         use Operator::*;
         match op {
+            Eq | NotEq | Lt | LtEq | Gt | GtEq if are_rows(&left, [&right].into_iter()) => {
+                self.compare_rows(&left, op, &right)
+            }
             Eq | NotEq | Lt | LtEq | Gt | GtEq | IsDistinctFrom | IsNotDistinctFrom => {
                 self.make_comparable(vec![&mut left, &mut right])?;
                 if plain_sql::is_and_or(&right) {
@@ -216,20 +232,29 @@ impl ExprAnalyzer<'_> {
         }
     }
 
-    fn arithmetic(&self, mut left: Expr, op: Operator, mut right: Expr) -> Result<Expr> {
+    pub(super) fn arithmetic(&self, mut left: Expr, op: Operator, mut right: Expr) -> Result<Expr> {
         let (ours, theirs) = (self.operand(&left)?, self.operand(&right)?);
         let (decimal, other) =
             if ours.kind.is_decimal() { (&ours, &theirs) } else { (&theirs, &ours) };
+        let (mut left_type, mut right_type) = (widened(&ours.kind), widened(&theirs.kind));
         if decimal.kind.is_decimal() && other.kind.is_floating() {
             self.plans.semantics.check_digits(other, &decimal.kind)?;
-            let (mut left_type, right_type) = match other.exact_type() {
-                None => (DataType::Float64, DataType::Float64),
-                Some(exact) if ours.kind.is_decimal() => (ours.kind, exact),
-                Some(exact) => (exact, theirs.kind),
+            let Some(exact) = other.exact_type() else {
+                let [left, right] = [left, right].map(|own| self.cast(own, &DataType::Float64));
+                return Ok(binary_expr(left?, op, right?));
             };
-            if op == Operator::Divide {
-                left_type = finer_dividend(left_type, &right_type);
-            }
+            *(if ours.kind.is_decimal() { &mut right_type } else { &mut left_type }) = exact;
+            let (left, right) = (self.cast(left, &left_type)?, self.cast(right, &right_type)?);
+            return self.exact_arithmetic(left, op, right);
+        }
+        // The difference of two ranks or lengths may be negative.
+        if op == Operator::Minus
+            && left_type.is_unsigned_integer()
+            && right_type.is_unsigned_integer()
+        {
+            (left_type, right_type) = (DataType::Int64, DataType::Int64);
+        }
+        if (&left_type, &right_type) != (&ours.kind, &theirs.kind) {
             (left, right) = (self.cast(left, &left_type)?, self.cast(right, &right_type)?);
         }
         let coerced = self.coerce(binary_expr(left, op, right))?;
@@ -314,7 +339,7 @@ fn with_computed_items(test: Expr) -> Expr {
     let Expr::InList(InList { expr, list, negated }) = test else { return test };
     let has_case =
         |item: &Expr| item.exists(|own| Ok(matches!(own, Expr::Case(_)))).unwrap_or(true);
-    if !list.iter().any(|item| has_case(item) && item.any_column_refs()) {
+    if !list.iter().any(has_case) {
         return Expr::InList(InList { expr, list, negated });
     }
     let is_listed = InValues.call([*expr].into_iter().chain(list).collect());
@@ -332,18 +357,6 @@ fn is_whole_days(interval: &Expr) -> bool {
         }
         other => matches!(other, Some(ScalarValue::IntervalYearMonth(_))),
     }
-}
-
-/// Gives a dividend as much of [`DIVIDEND_SCALE`] as leaves room for any quotient.
-fn finer_dividend(dividend: DataType, divisor: &DataType) -> DataType {
-    let (&DataType::Decimal128(precision, scale), &DataType::Decimal128(_, divisor_scale)) =
-        (&dividend, divisor)
-    else {
-        return dividend;
-    };
-    let room = (DECIMAL128_MAX_PRECISION - precision) as i8 - 4 - divisor_scale;
-    let added = room.min(DIVIDEND_SCALE - scale).max(0);
-    DataType::Decimal128(precision + added as u8, scale + added)
 }
 
 /// Marks an expression that a table stores, whose times are in UTC whatever the session's zone.

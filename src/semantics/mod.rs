@@ -5,17 +5,21 @@
 //! which settles each type, and replaces what DataFusion would get wrong with ordinary plans and
 //! functions that are exact. The [`optimizer`] then applies only rules that keep that meaning.
 //!
-//! `docs/sql.md` states the rules, and `docs/architecture.md` the faults that they work around.
+//! `docs/sql.md` states the rules. `tests/integration/stock_faults.rs` has the faults that they work
+//! around, with links to their reports.
 
 mod assign;
 mod cast;
 mod coercion;
+mod decimals;
 mod expr;
 mod functions;
 mod operands;
 mod optimizer;
 mod plain_sql;
 mod plan;
+mod recursive;
+mod row_values;
 mod sets;
 mod subquery;
 mod zone;
@@ -31,8 +35,8 @@ pub(crate) use self::assign::{assign, convert_to, pair_by_name};
 pub(crate) use self::coercion::in_microseconds;
 pub(crate) use self::expr::in_utc;
 pub(crate) use self::functions::{
-    AT_TIME_ZONE, any_function, java_to_chrono, register_sql_functions, strip_canonical,
-    without_canonical,
+    AT_TIME_ZONE, LABELLED, any_function, far_series, java_to_chrono, register_sql_functions,
+    strip_canonical, without_canonical,
 };
 pub(crate) use self::operands::UnplannableOperands;
 pub(crate) use self::optimizer::{Simplifier, SoundOptimizer};
@@ -62,7 +66,7 @@ pub(crate) struct Semantics {
 
 impl Semantics {
     pub(crate) fn of(options: &ConfigOptions) -> Result<Self> {
-        let literals_are_exact = Settings::of(options).strict_all_queries;
+        let literals_are_exact = Settings::of(options).is_parsed_by_weir.0;
         let planned_zone =
             options.execution.time_zone.as_deref().unwrap_or(DEFAULT_ZONE).to_owned();
         Ok(Self { zone: Zone::of(options)?, planned_zone, literals_are_exact })

@@ -4,7 +4,8 @@ use datafusion::arrow::datatypes::DataType;
 use datafusion::common::DFSchema;
 use datafusion::error::Result;
 use datafusion::logical_expr::planner::{ExprPlanner, PlannerResult, RawBinaryExpr};
-use datafusion::logical_expr::{ExprSchemable, cast};
+use datafusion::logical_expr::type_coercion::binary::BinaryTypeCoercer;
+use datafusion::logical_expr::{ExprSchemable, Operator, cast};
 use datafusion::sql::sqlparser::ast::BinaryOperator;
 
 use super::cast::instant_type;
@@ -32,8 +33,10 @@ impl ExprPlanner for UnplannableOperands {
             // A column of a set operation whose first branch is NULL.
             (Ok(Null), Ok(Null)) if is_bitwise => expr.left = cast(expr.left, Int64),
             // A column, which is in UTC, and a literal or `now()`, which is in the session's zone.
-            (Ok(Timestamp(_, Some(ours))), Ok(Timestamp(_, Some(theirs))))
-                if is_utc(&ours) != is_utc(&theirs) =>
+            (Ok(ours @ Timestamp(_, Some(_))), Ok(theirs @ Timestamp(_, Some(_))))
+                if BinaryTypeCoercer::new(&ours, &Operator::Minus, &theirs)
+                    .get_result_type()
+                    .is_err() =>
             {
                 expr.left = cast(expr.left, instant_type());
                 expr.right = cast(expr.right, instant_type());
@@ -42,8 +45,4 @@ impl ExprPlanner for UnplannableOperands {
         }
         Ok(PlannerResult::Original(expr))
     }
-}
-
-fn is_utc(label: &str) -> bool {
-    ["UTC", super::DEFAULT_ZONE].contains(&label)
 }

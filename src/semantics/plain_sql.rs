@@ -4,7 +4,7 @@
 //! `SessionContext::sql` arrives only as a plan, in which some different things look alike. Where
 //! they cannot be told apart, the statement is refused.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, LazyLock};
 
 use datafusion::arrow::datatypes::{DataType, Field, FieldRef, TimeUnit};
@@ -26,6 +26,7 @@ use parking_lot::Mutex;
 use super::cast::instant_type;
 use super::functions::{AtTimeZone, Kernel};
 use super::plan::rewrite_expressions;
+use super::sets::is_as_written;
 use super::subquery::subquery_mut;
 use super::{Semantics, has_subquery, untyped_values};
 use crate::error::bail;
@@ -67,6 +68,13 @@ fn fixed_type(sql_type: &ast::DataType) -> Option<DataType> {
             if scale as u64 <= precision =>
         {
             DataType::Decimal128(precision as u8, scale as i8)
+        }
+        &Sql::Decimal(ExactNumberInfo::Precision(precision @ 1..=38))
+        | &Sql::Numeric(ExactNumberInfo::Precision(precision @ 1..=38)) => {
+            DataType::Decimal128(precision as u8, 0)
+        }
+        Sql::Decimal(ExactNumberInfo::None) | Sql::Numeric(ExactNumberInfo::None) => {
+            DataType::Decimal128(38, 10)
         }
         Sql::Date => DataType::Date32,
         Sql::Timestamp(None, TimezoneInfo::None | TimezoneInfo::WithoutTimeZone) => {
@@ -128,7 +136,7 @@ pub(crate) fn without_insert_casts(rows: LogicalPlan) -> Result<LogicalPlan> {
         other => without_implicit_cast(other),
     };
     let untype = |plan| match plan {
-        LogicalPlan::Values(list) => {
+        LogicalPlan::Values(list) if !is_as_written(&list) => {
             let rows = list.values.into_iter().map(|row| row.into_iter().map(cell).collect());
             untyped_values(rows.collect::<Result<_>>()?).map(Transformed::yes)
         }
@@ -156,6 +164,7 @@ pub(super) fn is_and_or(expr: &Expr) -> bool {
 
 impl Semantics {
     pub(super) fn recover(&self, plan: LogicalPlan) -> Result<LogicalPlan> {
+        check_shared_queries(&plan)?;
         plan.apply(|node| {
             if let LogicalPlan::Join(join @ Join { join_constraint: JoinConstraint::Using, .. }) =
                 node
@@ -246,6 +255,28 @@ fn recover_timestamptz(time: Expr) -> Result<Expr> {
         }
         other => Ok(other),
     }
+}
+
+/// Refuses a volatile query of WITH that is used twice, since DataFusion would run it twice. Its
+/// planner gives each use the same allocation of its schema.
+fn check_shared_queries(plan: &LogicalPlan) -> Result<()> {
+    let is_volatile = |node: &LogicalPlan| Ok(node.expressions().iter().any(Expr::is_volatile));
+    let mut seen = HashSet::new();
+    plan.apply_with_subqueries(|node| match node {
+        LogicalPlan::SubqueryAlias(named) if !seen.insert(Arc::as_ptr(&named.schema)) => {
+            if named.input.exists(is_volatile)? {
+                bail!(
+                    Unsupported,
+                    "{} calls a volatile function, and is used more than once; store its rows \
+                     with CREATE TABLE … AS first",
+                    named.alias
+                );
+            }
+            Ok(TreeNodeRecursion::Jump)
+        }
+        _ => Ok(TreeNodeRecursion::Continue),
+    })
+    .map(drop)
 }
 
 /// Prepares a statement that writes to a table which is not Weir's.

@@ -2,11 +2,9 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::datatypes::{DataType, Field, Schema};
-use datafusion::catalog::cte_worktable::CteWorkTable;
+use datafusion::arrow::datatypes::{DataType, Field};
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
 use datafusion::common::{DFSchema, DFSchemaRef};
-use datafusion::datasource::{provider_as_source, source_as_provider};
 use datafusion::error::Result;
 use datafusion::functions_window::row_number::row_number_udwf;
 use datafusion::logical_expr::expr::WindowFunction;
@@ -14,14 +12,14 @@ use datafusion::logical_expr::expr_rewriter::{NamePreserver, SavedName};
 use datafusion::logical_expr::utils::merge_schema;
 use datafusion::logical_expr::{
     Aggregate, Distinct, DistinctOn, DmlStatement, Expr, Join, JoinConstraint, LogicalPlan,
-    LogicalPlanBuilder, Projection, RecursiveQuery, SortExpr, Unnest, WriteOp, ident, lit,
+    LogicalPlanBuilder, Projection, SortExpr, Unnest, WriteOp, ident, lit,
 };
 use datafusion::optimizer::analyzer::type_coercion::TypeCoercionRewriter;
 
 use super::coercion::Purpose;
 use super::expr::ExprAnalyzer;
 use super::functions::{Kernel, SpreadNulls};
-use super::{Semantics, convert_to, fresh_name, sets, subquery};
+use super::{Semantics, convert_to, fresh_name, recursive, sets, subquery};
 
 #[derive(Clone, Copy)]
 pub(super) struct Analyzer<'a> {
@@ -54,7 +52,7 @@ impl<'a> Analyzer<'a> {
             LogicalPlan::Union(union) => sets::flatten(union),
             LogicalPlan::Distinct(Distinct::On(distinct)) => first_of_each(distinct)?,
             LogicalPlan::Join(join) if subquery::is_lateral(&join.right) => self.lateral(join)?,
-            LogicalPlan::RecursiveQuery(query) => self.retype_work_table(query)?,
+            LogicalPlan::RecursiveQuery(query) => self.settle_recursion(query)?,
             LogicalPlan::Explain(_) => {
                 return Ok(Transformed::new(plan, false, TreeNodeRecursion::Jump));
             }
@@ -85,8 +83,7 @@ impl<'a> Analyzer<'a> {
             LogicalPlan::Subquery(lateral) => Ok(Arc::unwrap_or_clone(lateral.subquery)),
             LogicalPlan::RecursiveQuery(mut query) => {
                 let term = Arc::unwrap_or_clone(query.recursive_term);
-                let fields = query.static_term.schema().fields();
-                let types = Vec::from_iter(fields.iter().map(|field| field.data_type().clone()));
+                let types = recursive::types_of(&query.static_term);
                 query.recursive_term = Arc::new(self.with_types(term, &types)?);
                 LogicalPlan::RecursiveQuery(query).recompute_schema()
             }
@@ -159,38 +156,6 @@ impl<'a> Analyzer<'a> {
         let columns =
             columns_of(&schema).into_iter().zip(types).map(convert).collect::<Result<_>>()?;
         Projection::try_new(columns, Arc::new(plan)).map(LogicalPlan::Projection)
-    }
-
-    /// Gives a recursive query's own table the types that its first term is found to have.
-    fn retype_work_table(&self, mut query: RecursiveQuery) -> Result<LogicalPlan> {
-        query.static_term = Arc::new(self.plan(Arc::unwrap_or_clone(query.static_term))?);
-        let settled = query.static_term.schema().fields();
-        let retype = |plan| match plan {
-            LogicalPlan::TableScan(scan)
-                if let Ok(table) = source_as_provider(&scan.source)
-                    && table
-                        .downcast_ref::<CteWorkTable>()
-                        .is_some_and(|own| own.name() == query.name) =>
-            {
-                let planned = table.schema();
-                let fields = planned.fields().iter().zip(settled);
-                let fields = fields
-                    .map(|(old, new)| Field::clone(old).with_data_type(new.data_type().clone()));
-                let table =
-                    CteWorkTable::new(&query.name, Arc::new(Schema::new(Vec::from_iter(fields))));
-                let source = provider_as_source(Arc::new(table));
-                LogicalPlanBuilder::scan(scan.table_name, source, scan.projection)?
-                    .build()
-                    .map(Transformed::yes)
-            }
-            other => Ok(Transformed::no(other)),
-        };
-        let term =
-            Arc::unwrap_or_clone(query.recursive_term).transform_up_with_subqueries(retype)?;
-        Ok(LogicalPlan::RecursiveQuery(RecursiveQuery {
-            recursive_term: Arc::new(term.data),
-            ..query
-        }))
     }
 
     /// Converts the rows that a statement writes to a table which is not Weir's.

@@ -3,16 +3,18 @@
 use std::sync::Arc;
 
 use datafusion::arrow::datatypes::{DataType, Field};
+use datafusion::common::tree_node::TreeNode;
 use datafusion::common::{DFSchema, JoinType, NullEquality};
 use datafusion::error::Result;
 use datafusion::logical_expr::utils::conjunction;
 use datafusion::logical_expr::{
     Expr, ExprSchemable, Join, LogicalPlan, LogicalPlanBuilder, Operator, Union, Values,
-    binary_expr,
+    binary_expr, cast,
 };
 
 use super::coercion::{Operand, Purpose};
 use super::plan::{Analyzer, columns_of, number_rows};
+use super::subquery::is_lateral;
 use super::{Semantics, has_subquery};
 use crate::error::bail;
 
@@ -32,8 +34,17 @@ pub(crate) fn untyped_values(rows: Vec<Vec<Expr>>) -> Result<LogicalPlan> {
         Ok(Field::new(format!("column{}", column + 1), kind.unwrap_or(DataType::Null), true))
     };
     let fields = (0..width).map(field).collect::<Result<_>>()?;
-    let schema = Arc::new(DFSchema::from_unqualified_fields(fields, Default::default())?);
+    let mark = [(AS_WRITTEN.to_owned(), String::new())].into();
+    let schema = Arc::new(DFSchema::from_unqualified_fields(fields, mark)?);
     Ok(LogicalPlan::Values(Values { schema, values: rows }))
+}
+
+/// The key that marks the schema of such a list, until analysis gives it its own.
+const AS_WRITTEN: &str = "weir.as_written";
+
+/// Whether a list is one of [`untyped_values`], in which DataFusion has put no casts.
+pub(super) fn is_as_written(list: &Values) -> bool {
+    list.schema.metadata().contains_key(AS_WRITTEN)
 }
 
 /// Makes one node of a chain of UNION ALL, so that its branches are typed together.
@@ -154,5 +165,39 @@ impl Analyzer<'_> {
         let on = conjunction(ours.into_iter().zip(theirs).map(same));
         let matched = LogicalPlanBuilder::from(left).join_on(right, join.join_type, on)?;
         self.plan(matched.project(columns_of(&planned))?.build()?)
+    }
+}
+
+impl Semantics {
+    /// Shows DataFusion's planner the settled type of each column of a set operation in FROM, where
+    /// that is of another kind than its first branch's.
+    pub(crate) fn with_settled_columns(&self, relation: LogicalPlan) -> Result<LogicalPlan> {
+        let is_set_operation = |node: &LogicalPlan| {
+            Ok(matches!(node, LogicalPlan::Union(_))
+                || matches!(node, LogicalPlan::Join(join) if is_intersect_or_except(join)))
+        };
+        if is_lateral(&relation) || !relation.exists(is_set_operation)? {
+            return Ok(relation);
+        }
+        // An error is left for the analysis of the whole statement.
+        let Ok(settled) = self.analyze(relation.clone()) else { return Ok(relation) };
+        let (mut columns, mut is_changed) = (vec![], false);
+        for ((table, planned), settled) in relation.schema().iter().zip(settled.schema().fields()) {
+            let (column, kind) = (Expr::from((table, planned)), settled.data_type());
+            let is_alike = |test: fn(&DataType) -> bool| test(planned.data_type()) == test(kind);
+            if is_alike(DataType::is_null) && is_alike(|kind| *kind == DataType::Date32) {
+                columns.push(column);
+            } else {
+                columns.push(
+                    cast(column, kind.clone()).alias_qualified(table.cloned(), planned.name()),
+                );
+                is_changed = true;
+            }
+        }
+        if is_changed {
+            LogicalPlanBuilder::from(relation).project(columns)?.build()
+        } else {
+            Ok(relation)
+        }
     }
 }

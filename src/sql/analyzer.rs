@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::datatypes::{Field, Fields};
+use datafusion::arrow::datatypes::{DataType, Field, Fields};
 use datafusion::catalog::TableProvider;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
 use datafusion::common::{Column, TableReference};
@@ -65,8 +65,8 @@ impl AnalyzerRule for TakeOver {
         };
         let plan = plan.transform_up(|plan| match plan {
             LogicalPlan::Dml(dml) if let Some(table) = Table::behind(&dml.target) => {
-                let write =
-                    to_write(dml, &table).map_err(|error| in_table(error, table.log.name()))?;
+                let write = to_write(dml, &table, options)
+                    .map_err(|error| in_table(error, table.log.name()))?;
                 write.into_plan(&table, COUNT).map(Transformed::yes)
             }
             other => Ok(Transformed::no(other)),
@@ -104,7 +104,7 @@ fn writes_elsewhere(plan: &LogicalPlan) -> bool {
     }
 }
 
-fn to_write(dml: DmlStatement, table: &Table) -> Result<Write> {
+fn to_write(dml: DmlStatement, table: &Table, options: &ConfigOptions) -> Result<Write> {
     // This fails if the target's schema is no longer the one that the statement was planned with.
     let input = Arc::unwrap_or_clone(dml.input);
     Pins::default().plan(input.clone())?;
@@ -122,7 +122,11 @@ fn to_write(dml: DmlStatement, table: &Table) -> Result<Write> {
             let values =
                 projection.expr.into_iter().map(|value| without_implicit_cast(value.unalias()));
             let values = values.collect::<Result<Vec<_>>>()?;
-            let action = MergeAction::Update(names.zip(values).collect());
+            let assignments = Vec::from_iter(names.zip(values));
+            if !Settings::of(options).is_parsed_by_weir.0 {
+                check_not_fields(&assignments, projection.input.schema().fields())?;
+            }
+            let action = MergeAction::Update(assignments);
             Write::Change(Change::of_rows(target, None, filter, action))
         }
         (WriteOp::MergeInto(merge), source) => Write::Change(Change {
@@ -134,6 +138,27 @@ fn to_write(dml: DmlStatement, table: &Table) -> Result<Write> {
         }),
         (op, _) => bail!(Unsupported, "Weir does not implement this form of {op}; use MERGE"),
     })
+}
+
+/// Refuses an UPDATE that may have been of a struct's field. DataFusion plans `SET s.x` as `SET x`.
+fn check_not_fields(assignments: &[(String, Expr)], columns: &Fields) -> Result<()> {
+    fn has_field(column: &Field, name: &str) -> bool {
+        let DataType::Struct(fields) = column.data_type() else { return false };
+        fields.iter().any(|field| field.name() == name || has_field(field, name))
+    }
+    for (name, value) in assignments {
+        if value.try_as_col().is_none_or(|column| column.name != *name)
+            && let Some(holder) = columns.iter().find(|column| has_field(column, name))
+        {
+            bail!(
+                Unsupported,
+                "DataFusion's planner does not tell the column '{name}' from the field of that name \
+                 in '{}'; run this UPDATE with datafusion_weir::sql",
+                holder.name()
+            );
+        }
+    }
+    Ok(())
 }
 
 /// The rows of a VALUES list, with each value assigned to its column if that is known.

@@ -69,7 +69,7 @@ async fn plan_and_define(context: &SessionContext, text: &str) -> Result<DataFra
 /// Every statement of Weir's SQL has Weir's meaning, whatever tables it names.
 fn make_strict(state: &mut SessionState) {
     Settings::change(state.config_mut().options_mut(), |settings| {
-        settings.strict_all_queries = true
+        (settings.strict_all_queries, settings.is_parsed_by_weir.0) = (true, true);
     });
 }
 
@@ -138,10 +138,9 @@ async fn plan(
         bail!(Unsupported, "a warehouse has no temporary tables; DROP TABLE deletes one for good");
     }
     let is_insert = syntax::target(&statement).is_some();
-    let infers_types = syntax::infers_parameter_types(&statement);
     let error = match planner.plan(statement).await {
-        // A value is compared as it is given. Cast to the inferred type, 1.5 would equal 1.
-        Ok(LogicalPlan::Statement(Statement::Prepare(prepare))) if infers_types => {
+        // Declared types have become casts. Cast to an inferred type, 1.5 would equal 1.
+        Ok(LogicalPlan::Statement(Statement::Prepare(prepare))) => {
             let untyped = Statement::Prepare(Prepare { fields: vec![], ..prepare });
             return Ok((Planned::Logical(LogicalPlan::Statement(untyped)), None));
         }

@@ -6,12 +6,13 @@ use std::ops::ControlFlow;
 use datafusion::error::DataFusionError;
 use datafusion::execution::SessionState;
 use datafusion::sql::sqlparser::ast::{
-    Expr, Function, FunctionArgumentClause, FunctionArguments, GroupByExpr, NamedWindowExpr,
-    OrderByKind, Query, Select, SelectItem, SetExpr, TableAlias, TableFactor, VisitorMut,
-    WindowSpec, WindowType,
+    AssignmentTarget, Expr, Function, FunctionArgumentClause, FunctionArguments, GroupByExpr,
+    NamedWindowExpr, ObjectName, ObjectNamePart, OrderByKind, Query, Select, SelectItem, SetExpr,
+    Statement, TableAlias, TableFactor, VisitorMut, WindowSpec, WindowType,
 };
 
 use crate::error::error;
+use crate::protocol::types::is_same_name;
 
 type Checked = ControlFlow<DataFusionError>;
 
@@ -64,6 +65,25 @@ impl IgnoredClauses<'_> {
 
 impl VisitorMut for IgnoredClauses<'_> {
     type Break = DataFusionError;
+
+    fn pre_visit_statement(&mut self, statement: &mut Statement) -> Checked {
+        let Statement::Update(update) = statement else { return ControlFlow::Continue(()) };
+        let table = match &update.table.relation {
+            TableFactor::Table { alias: Some(alias), .. } => Some(&alias.name),
+            TableFactor::Table { name, .. } => name.0.last().and_then(ObjectNamePart::as_ident),
+            _ => None,
+        };
+        let is_field = |target: &&AssignmentTarget| match target {
+            AssignmentTarget::ColumnName(ObjectName(path)) if let [.., holder, _] = &path[..] => {
+                let names = holder.as_ident().zip(table);
+                !names.is_some_and(|(holder, table)| is_same_name(&holder.value, &table.value))
+            }
+            _ => false,
+        };
+        let field = update.assignments.iter().map(|own| &own.target).find(is_field);
+        let clause = field.map(|field| format!("SET {field} in this UPDATE"));
+        refuse(clause, "a field can be set only in a Delta table, and not under PREPARE")
+    }
 
     fn pre_visit_query(&mut self, query: &mut Query) -> Checked {
         refuse(query.locks.first(), LEAVE_OUT)?;

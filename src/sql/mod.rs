@@ -2,6 +2,7 @@
 
 mod alter;
 mod analyzer;
+mod cast_names;
 mod columns;
 mod create;
 mod deferred;

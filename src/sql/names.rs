@@ -21,6 +21,7 @@ use parking_lot::Mutex;
 
 use super::roles::{Role, roles};
 use super::row_ids::RowIds;
+use crate::semantics::Semantics;
 
 /// The spellings of one statement's names. It learns them as the statement is planned.
 #[derive(Debug)]
@@ -184,6 +185,8 @@ impl RelationPlanner for Names {
         self.is_delegating.store(true, Ordering::Relaxed);
         let place = self.row_ids.place_of(&relation);
         let plan = self.respell(self.row_ids.show(place, context.plan(relation)?)?)?;
+        let plan =
+            Semantics::of(context.context_provider().options())?.with_settled_columns(plan)?;
         Ok(RelationPlanning::Planned(Box::new(PlannedRelation::new(plan, None))))
     }
 }

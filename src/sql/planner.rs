@@ -15,6 +15,7 @@ use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
 use tokio::runtime::Handle;
 
+use super::cast_names::{FindCast, LabelCasts, is_name_clash};
 use super::files::FileRelations;
 use super::functions::{HostRuntime, is_lake_function};
 use super::ignored::IgnoredClauses;
@@ -137,6 +138,18 @@ impl SqlPlanner {
         for name in self.state.resolve_table_references(&statement)? {
             self.table(name).await?;
         }
+        let has_casts = syntax::visit(&mut statement, &mut FindCast).is_break();
+        let spare = has_casts.then(|| statement.clone());
+        match (self.plan_repaired(statement).await, spare) {
+            (Err(clash), Some(mut statement)) if is_name_clash(&clash) => {
+                let _ = syntax::visit(&mut statement, &mut LabelCasts);
+                self.plan_repaired(statement).await.map_err(|_| clash)
+            }
+            (planned, _) => planned,
+        }
+    }
+
+    async fn plan_repaired(&self, statement: Statement) -> Result<LogicalPlan> {
         if !self.calls_function {
             return self.state.statement_to_plan(statement).await;
         }

@@ -14,6 +14,7 @@ use datafusion::sql::sqlparser::ast::{Expr as SqlExpr, FunctionArg, FunctionArgE
 use super::Table;
 use super::functions::is_lake_function;
 use crate::error::bail;
+use crate::semantics::far_series;
 use crate::settings::Settings;
 
 /// Passes named arguments to Weir's table functions, as `'name=value'`. It also refuses a version,
@@ -88,6 +89,16 @@ impl RelationPlanner for LakeRelations {
                         "Weir does not implement {relation}; choose rows with WHERE"
                     ),
                 }
+            }
+            TableFactor::Table { ref name, ref alias, args: Some(ref args), .. }
+                if let name @ ("generate_series" | "range") = &*name.to_string().to_lowercase()
+                    && !has_modifier(&relation)
+                    && self.has_last_word(context)
+                    && let arguments = arguments(name, args.args.clone(), context)?
+                    && let options = context.context_provider().options()
+                    && let Some(plan) = far_series(name, arguments, options)? =>
+            {
+                Ok(RelationPlanning::Planned(Box::new(PlannedRelation::new(plan, alias.clone()))))
             }
             _ if has_modifier(&relation) && self.has_last_word(context) => {
                 bail!(Unsupported, "Weir does not implement {relation}; choose rows with WHERE")

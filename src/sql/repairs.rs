@@ -6,7 +6,8 @@ use datafusion::logical_expr::Operator;
 use datafusion::sql::sqlparser::ast::{
     self, BinaryOperator, CastKind, DataType, ExactNumberInfo, Expr, FunctionArg, FunctionArgExpr,
     FunctionArgumentList, FunctionArguments, Ident, Query, Select, SelectFlavor, SelectItem,
-    SetExpr, TableFactor, UnaryOperator, Value, VisitorMut, WildcardAdditionalOptions,
+    SetExpr, Statement, TableFactor, UnaryOperator, Value, VisitorMut, WildcardAdditionalOptions,
+    visit_expressions_mut,
 };
 use datafusion::sql::sqlparser::dialect::GenericDialect;
 use datafusion::sql::sqlparser::parser::Parser;
@@ -21,6 +22,23 @@ pub(super) struct Repairs;
 
 impl VisitorMut for Repairs {
     type Break = ();
+
+    /// Makes the declared types of a PREPARE casts of its parameters, as EXECUTE would leave them
+    /// to Arrow's.
+    fn pre_visit_statement(&mut self, statement: &mut Statement) -> ControlFlow<()> {
+        let Statement::Prepare { data_types, statement, .. } = statement else {
+            return ControlFlow::Continue(());
+        };
+        visit_expressions_mut(statement, |expr| {
+            if let Expr::Value(ast::ValueWithSpan { value: Value::Placeholder(name), .. }) = expr
+                && let Ok(number @ 1..) = name.trim_start_matches('$').parse::<usize>()
+                && let Some(declared) = data_types.get(number - 1)
+            {
+                *expr = cast(expr.clone(), declared.clone());
+            }
+            ControlFlow::Continue(())
+        })
+    }
 
     fn post_visit_query(&mut self, query: &mut Query) -> ControlFlow<()> {
         select_from_values(&mut query.body);

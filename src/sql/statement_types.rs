@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::datatypes::{DataType, Field, FieldRef, TimeUnit};
+use datafusion::arrow::datatypes::{Field, FieldRef};
 use datafusion::common::{DFSchema, DFSchemaRef};
 use datafusion::error::Result;
 use datafusion::execution::SessionState;
@@ -23,10 +23,6 @@ pub(super) fn settle(plan: LogicalPlan, state: &SessionState) -> Result<LogicalP
                 "UTC".clone_into(&mut set.value);
             }
             LogicalPlan::Statement(Statement::SetVariable(set))
-        }
-        LogicalPlan::Statement(Statement::Prepare(mut prepare)) => {
-            prepare.fields = prepare.fields.iter().map(parameter_in_microseconds).collect();
-            LogicalPlan::Statement(Statement::Prepare(prepare))
         }
         LogicalPlan::Statement(Statement::Execute(mut execute)) => {
             let nothing = Arc::new(DFSchema::empty());
@@ -67,17 +63,6 @@ pub(super) fn settle(plan: LogicalPlan, state: &SessionState) -> Result<LogicalP
 
 fn field_in_microseconds(field: &FieldRef) -> FieldRef {
     Arc::new(Field::clone(field).with_data_type(in_microseconds(field.data_type())))
-}
-
-/// A parameter keeps the session's zone, in which Arrow's cast then reads its text.
-fn parameter_in_microseconds(field: &FieldRef) -> FieldRef {
-    match field.data_type() {
-        DataType::Timestamp(TimeUnit::Nanosecond, zone) => Arc::new(
-            Field::clone(field)
-                .with_data_type(DataType::Timestamp(TimeUnit::Microsecond, zone.clone())),
-        ),
-        _ => field_in_microseconds(field),
-    }
 }
 
 fn schema_in_microseconds(schema: &DFSchema) -> Result<DFSchemaRef> {

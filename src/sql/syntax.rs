@@ -166,12 +166,6 @@ pub(super) fn target(statement: &Statement) -> Option<&ObjectName> {
     }
 }
 
-/// Whether it is a PREPARE that declares no types.
-pub(super) fn infers_parameter_types(statement: &Statement) -> bool {
-    matches!(statement, Statement::Statement(own)
-        if matches!(&**own, ast::Statement::Prepare { data_types, .. } if data_types.is_empty()))
-}
-
 /// Visits every query and expression of a statement.
 pub(super) fn visit<V: VisitorMut>(
     statement: &mut Statement,

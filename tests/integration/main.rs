@@ -26,6 +26,7 @@ mod long_life;
 mod maintenance;
 #[cfg(all(feature = "cli", unix))]
 mod manual;
+mod meaning;
 mod model;
 mod names_and_paths;
 mod oracle;
@@ -46,6 +47,7 @@ mod skew;
 mod slt;
 mod spilling;
 mod statistics;
+mod stock_faults;
 mod stopping;
 mod support;
 #[cfg(all(feature = "cli", unix))]

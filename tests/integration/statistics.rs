@@ -80,6 +80,7 @@ async fn nan_is_found_in_any_file_row_group_or_page() {
             "NOT x <= 50",
             "x = 'NaN'::DOUBLE",
             "x > 9 OR y < 1",
+            "-x > 0",
         ] {
             assert_eq!(
                 lake.run(&format!("SELECT x FROM t WHERE {filter}")).await,

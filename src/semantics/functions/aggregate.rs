@@ -5,6 +5,7 @@ use std::sync::Arc;
 use datafusion::arrow::array::{ArrayRef, BooleanArray};
 use datafusion::arrow::datatypes::{DataType, FieldRef, Float32Type, Float64Type};
 use datafusion::error::Result;
+use datafusion::functions_aggregate::average::Avg;
 use datafusion::functions_aggregate::min_max::{Max, Min};
 use datafusion::functions_aggregate::percentile_cont::PercentileCont;
 use datafusion::functions_aggregate::sum::Sum;
@@ -19,8 +20,8 @@ use datafusion::scalar::ScalarValue;
 use datafusion_functions_aggregate_common::aggregate::groups_accumulator::prim_op::PrimitiveGroupsAccumulator;
 
 use super::sliding::Sliding;
-use super::sum::CheckedSum;
-use crate::semantics::coercion::Purpose;
+use super::sum::{CheckedSum, Mean};
+use crate::semantics::coercion::{Purpose, widened};
 use crate::semantics::expr::ExprAnalyzer;
 
 /// Aggregates that compare the values of their first argument.
@@ -67,19 +68,29 @@ impl ExprAnalyzer<'_> {
         let compared =
             if is_distinct { args.len() } else { COMPARING.contains(&func.name()).into() };
         args.iter_mut().take(compared).try_for_each(|argument| self.make_key(argument))?;
+        if let [value] = args
+            && (func.inner().is::<Sum>() || func.inner().is::<Avg>())
+        {
+            let kind = widened(&self.type_of(value)?);
+            *value = self.cast(std::mem::take(value), &kind)?;
+        }
         let types = args.iter().map(|own| self.type_of(own)).collect::<Result<Vec<_>>>()?;
         let (inner, are_floats) = (func.inner(), types.iter().all(DataType::is_floating));
         if inner.is::<Sum>() && types.iter().all(CheckedSum::takes) {
             *func = Arc::new(CheckedSum::default().into());
             return Ok(());
         }
+        let are_doubles = types.iter().all(|kind| *kind == DataType::Float64);
         let subtracts = !inner.is::<Repaired>()
             && SUBTRACTING.iter().any(|start| func.name().starts_with(start));
         let repair = if are_floats && (inner.is::<Max>() || inner.is::<Min>()) {
             Repair::FloatBound { is_max: inner.is::<Max>() }
         } else if inner.is::<PercentileCont>() {
             Repair::Percentile
-        } else if are_floats && is_window && !is_distinct && subtracts {
+        } else if inner.is::<Avg>() && matches!(types[..], [DataType::Duration(_)]) && !is_distinct
+        {
+            Repair::MeanDuration
+        } else if are_doubles && is_window && !is_distinct && subtracts {
             Repair::SlidingFloats
         } else {
             return Ok(());
@@ -104,6 +115,8 @@ enum Repair {
     Percentile,
     /// A NaN, an infinity or a large number stays in a moving sum after its row has left.
     SlidingFloats,
+    /// `avg` adds durations in 64 bits, which a few dozen spans to the year 9999 overflow.
+    MeanDuration,
 }
 
 impl AggregateUDFImpl for Repaired {
@@ -128,7 +141,10 @@ impl AggregateUDFImpl for Repaired {
     }
 
     fn state_fields(&self, args: StateFieldsArgs) -> Result<Vec<FieldRef>> {
-        self.original.state_fields(args)
+        match self.repair {
+            Repair::MeanDuration => Ok(Mean::state_fields(args.name)),
+            _ => self.original.state_fields(args),
+        }
     }
 
     fn order_sensitivity(&self) -> AggregateOrderSensitivity {
@@ -143,18 +159,22 @@ impl AggregateUDFImpl for Repaired {
     }
 
     fn accumulator(&self, args: AccumulatorArgs) -> Result<Box<dyn Accumulator>> {
-        self.original.accumulator(args)
+        match self.repair {
+            Repair::MeanDuration => Ok(Box::new(Mean::new(args.return_type()))),
+            _ => self.original.accumulator(args),
+        }
     }
 
     fn create_sliding_accumulator(&self, args: AccumulatorArgs) -> Result<Box<dyn Accumulator>> {
         match self.repair {
             Repair::SlidingFloats => Ok(Box::new(Sliding::try_new(&self.original, &args)?)),
+            Repair::MeanDuration => self.accumulator(args),
             _ => self.original.create_sliding_accumulator(args),
         }
     }
 
     fn groups_accumulator_supported(&self, args: AccumulatorArgs) -> bool {
-        self.original.groups_accumulator_supported(args)
+        self.repair != Repair::MeanDuration && self.original.groups_accumulator_supported(args)
     }
 
     fn create_groups_accumulator(

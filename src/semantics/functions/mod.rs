@@ -6,10 +6,13 @@ mod calls;
 mod float;
 mod pattern;
 mod quantified;
+mod series;
 mod similar;
 mod sliding;
+mod stand_in;
 mod sum;
 mod time;
+mod time_calls;
 mod values;
 
 use std::fmt::Debug;
@@ -21,6 +24,7 @@ use datafusion::arrow::compute::cast;
 use datafusion::arrow::datatypes::{DataType, Field, FieldRef};
 use datafusion::error::Result;
 use datafusion::execution::{FunctionRegistry, SessionState};
+use datafusion::functions::core::{coalesce, greatest, least, nvl};
 use datafusion::functions::datetime::to_char::ToCharFunc;
 use datafusion::logical_expr::{
     ColumnarValue, Expr, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature,
@@ -35,9 +39,13 @@ use self::pattern::FormatTime;
 pub(crate) use self::pattern::java_to_chrono;
 pub(crate) use self::quantified::any_function;
 use self::quantified::{AnyItem, COMPARISONS};
+pub(crate) use self::series::far_series;
 pub(super) use self::similar::SimilarToRegex;
+pub(crate) use self::stand_in::LABELLED;
+use self::stand_in::{Labelled, OneOf};
 pub(crate) use self::time::AT_TIME_ZONE;
 pub(super) use self::time::{AddDays, AddInterval, AtTimeZone};
+pub(super) use self::time_calls::named_zone;
 pub(super) use self::values::{InValues, OnceBetween, OnlyRow, SpreadNulls};
 
 /// An immutable scalar function. Analysis gives its arguments the types that it needs.
@@ -121,8 +129,16 @@ impl<K: Kernel> ScalarUDFImpl for KernelUdf<K> {
 /// Gives the session that plans Weir's SQL the functions that DataFusion's would not tell apart.
 pub(crate) fn register_sql_functions(state: &mut SessionState) -> Result<()> {
     state.register_udf(Arc::new(AtTimeZone.into_udf()))?;
+    state.register_udf(Arc::new(Labelled.into_udf()))?;
     for op in COMPARISONS {
         state.register_udf(Arc::new(AnyItem(op).into_udf()))?;
+    }
+    let choosers = [("coalesce", coalesce()), ("greatest", greatest()), ("least", least())];
+    for (name, function) in choosers.into_iter().chain([("ifnull", nvl()), ("nvl", nvl())]) {
+        if state.udf(name).is_ok_and(|known| known == function) {
+            let function = if function == nvl() { coalesce() } else { function };
+            state.register_udf(Arc::new(OneOf { name, function }.into()))?;
+        }
     }
     for takes_java in [true, false] {
         let function = FormatTime { takes_java, zone: None }.into_udf();

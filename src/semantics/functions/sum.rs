@@ -1,4 +1,4 @@
-//! `sum` of integers and decimals, which fails where DataFusion's wraps around.
+//! `sum` of integers, decimals and durations, which fails where DataFusion's wraps around.
 //!
 //! Sums are kept in 128 bits, and only the result must fit its type. So whether a sum of integers
 //! fails does not depend on the order of its rows.
@@ -37,6 +37,10 @@ macro_rules! with_numbers {
         match $array.data_type() {
             DataType::Int64 => with_numbers!(Int64Type, $values = $array => $body),
             DataType::UInt64 => with_numbers!(UInt64Type, $values = $array => $body),
+            DataType::Duration(_) => {
+                let counts = cast($array.as_ref(), &DataType::Int64)?;
+                with_numbers!(Int64Type, $values = counts => $body)
+            }
             _ => with_numbers!(Decimal128Type, $values = $array => $body),
         }
     };
@@ -51,7 +55,8 @@ pub(super) struct CheckedSum(Sum);
 
 impl CheckedSum {
     pub(super) fn takes(kind: &DataType) -> bool {
-        matches!(kind, DataType::Int64 | DataType::UInt64 | DataType::Decimal128(..))
+        use DataType::{Decimal128, Duration, Int64, UInt64};
+        matches!(kind, Int64 | UInt64 | Decimal128(..) | Duration(_))
     }
 }
 
@@ -111,7 +116,8 @@ fn finish(sums: Decimal128Array, kind: &DataType) -> Result<ArrayRef> {
         check_precision(&sums).map_err(|_| overflow(kind))?;
         return Ok(Arc::new(sums));
     }
-    let narrowed = cast(&sums.clone().with_data_type(PARTIAL), kind)?;
+    let integer = if kind.is_integer() { kind } else { &DataType::Int64 };
+    let narrowed = cast(&cast(&sums.clone().with_data_type(PARTIAL), integer)?, kind)?;
     if narrowed.null_count() > sums.null_count() {
         Err(overflow(kind).into())
     } else {
@@ -209,6 +215,56 @@ impl Accumulator for Total {
     fn size(&self) -> usize {
         let entries = self.seen.as_ref().map_or(0, HashMap::capacity);
         size_of::<Self>() + entries * size_of::<(i128, i64)>()
+    }
+}
+
+/// The mean of durations.
+#[derive(Debug)]
+pub(super) struct Mean(Total);
+
+impl Mean {
+    pub(super) fn new(kind: &DataType) -> Self {
+        Self(Total { kind: kind.clone(), sum: 0, count: 0, seen: None })
+    }
+
+    pub(super) fn state_fields(name: &str) -> Vec<FieldRef> {
+        let field = |part, kind| Arc::new(Field::new(format_state_name(name, part), kind, true));
+        vec![field("sum", PARTIAL), field("count", DataType::Int64)]
+    }
+}
+
+impl Accumulator for Mean {
+    fn update_batch(&mut self, values: &[ArrayRef]) -> Result<()> {
+        self.0.update_batch(values)
+    }
+
+    fn supports_retract_batch(&self) -> bool {
+        true
+    }
+
+    fn retract_batch(&mut self, values: &[ArrayRef]) -> Result<()> {
+        self.0.retract_batch(values)
+    }
+
+    fn state(&mut self) -> Result<Vec<ScalarValue>> {
+        Ok(vec![ScalarValue::try_from_array(&self.0.partial(), 0)?, self.0.count.into()])
+    }
+
+    fn merge_batch(&mut self, states: &[ArrayRef]) -> Result<()> {
+        let merged: i64 = states[1].as_primitive::<Int64Type>().iter().flatten().sum();
+        let count = self.0.count + merged;
+        self.0.add(&states[0], 1)?;
+        self.0.count = count;
+        Ok(())
+    }
+
+    fn evaluate(&mut self) -> Result<ScalarValue> {
+        let mean = Decimal128Array::from(vec![self.0.sum.checked_div(self.0.count.into())]);
+        ScalarValue::try_from_array(&finish(mean, &self.0.kind)?, 0)
+    }
+
+    fn size(&self) -> usize {
+        size_of::<Self>()
     }
 }
 

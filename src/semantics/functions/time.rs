@@ -6,7 +6,7 @@ use chrono::{DateTime, Datelike, Days, Months, NaiveDate, NaiveDateTime, NaiveTi
 use datafusion::arrow::array::{Array, ArrayRef, AsArray, Int64Array};
 use datafusion::arrow::compute::{cast, try_binary};
 use datafusion::arrow::datatypes::{
-    DataType, Date32Type, Int64Type, IntervalMonthDayNanoType, IntervalUnit,
+    DataType, Date32Type, Int64Type, IntervalMonthDayNano, IntervalMonthDayNanoType, IntervalUnit,
 };
 use datafusion::arrow::error::ArrowError;
 use datafusion::error::Result;
@@ -22,7 +22,7 @@ use crate::semantics::zone::{MICROS_PER_DAY, MICROS_PER_SECOND};
 /// The function that `x AT TIME ZONE z` calls, with the arguments `z` and `x`.
 pub(crate) const AT_TIME_ZONE: &str = "weir_at_time_zone";
 
-const INTERVAL: DataType = DataType::Interval(IntervalUnit::MonthDayNano);
+pub(super) const INTERVAL: DataType = DataType::Interval(IntervalUnit::MonthDayNano);
 
 pub(super) fn is_instant(kind: &DataType) -> bool {
     matches!(kind, DataType::Timestamp(_, Some(_)))
@@ -46,6 +46,23 @@ fn add_months(micros: i64, months: i64) -> Option<i64> {
     let moved =
         if months < 0 { time.checked_sub_months(count) } else { time.checked_add_months(count) };
     Some(moved?.and_utc().timestamp_micros())
+}
+
+/// Months and days move the zone's wall clock, and the rest is elapsed. `sign` is 1 or -1.
+pub(super) fn add_interval(
+    zone: &Zone,
+    mut time: i64,
+    by: IntervalMonthDayNano,
+    sign: i64,
+) -> Option<i64> {
+    if by.months != 0 {
+        time = zone.instant(add_months(zone.wall_clock(time), sign * i64::from(by.months))?);
+    }
+    if by.days != 0 {
+        let elapsed = (sign * i64::from(by.days)).checked_mul(MICROS_PER_DAY)?;
+        time = zone.instant(zone.wall_clock(time).checked_add(elapsed)?);
+    }
+    time.checked_add(sign * (by.nanoseconds / 1000))
 }
 
 /// The wall clock of an instant in a zone, or the instant at which the zone's clocks show a time.
@@ -103,7 +120,7 @@ impl Kernel for AddDays {
     }
 }
 
-/// An instant and an interval. Months and days move the zone's wall clock, and the rest is elapsed.
+/// An instant and an interval, in a zone.
 #[derive(Debug, PartialEq, Eq, Hash)]
 pub(crate) struct AddInterval {
     pub zone: Zone,
@@ -123,19 +140,9 @@ impl Kernel for AddInterval {
         let arguments = ColumnarValue::values_to_arrays(arguments)?;
         let (times, lengths) = (micros_of(&arguments[0])?, cast(&arguments[1], &INTERVAL)?);
         let (zone, sign) = (&self.zone, if self.is_negated { -1 } else { 1 });
-        let add = |mut time: i64, months: i64, days: i64, nanos: i64| {
-            if months != 0 {
-                time = zone.instant(add_months(zone.wall_clock(time), sign * months)?);
-            }
-            if days != 0 {
-                let elapsed = (sign * days).checked_mul(MICROS_PER_DAY)?;
-                time = zone.instant(zone.wall_clock(time).checked_add(elapsed)?);
-            }
-            time.checked_add(sign * (nanos / 1000))
-        };
         let lengths = lengths.as_primitive::<IntervalMonthDayNanoType>();
         let moved = try_binary::<_, _, _, Int64Type>(&times, lengths, |time, by| {
-            add(time, by.months.into(), by.days.into(), by.nanoseconds).ok_or_else(out_of_range)
+            add_interval(zone, time, by, sign).ok_or_else(out_of_range)
         })?;
         Ok(cast(&moved, &instant_type())?)
     }

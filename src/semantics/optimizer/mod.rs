@@ -47,10 +47,14 @@ const SOUND: [&str; 13] = [
     "single_distinct_aggregation_to_group_by",
 ];
 
+const REMOVING_SCANS: [&str; 3] = ["eliminate_filter", "eliminate_join", "eliminate_limit"];
+
 /// The first rule of a session's optimizer.
 #[derive(Debug)]
 pub(crate) struct SoundOptimizer {
     optimizer: Optimizer,
+    /// The same, less the rules that remove the parts of a plan that give no rows.
+    keeping_scans: Optimizer,
     /// Whether a plan names one of Weir's tables.
     is_weirs: fn(&LogicalPlan) -> Result<bool>,
 }
@@ -72,7 +76,9 @@ impl SoundOptimizer {
         };
         let last: [Rule; 2] = [Arc::new(JoinKeys::NullSafe), Arc::new(OffsetOnSort)];
         let optimizer = Optimizer::with_rules(rules.iter().filter_map(sound).chain(last).collect());
-        rules.insert(0, Arc::new(Self { optimizer, is_weirs }));
+        let mut keeping_scans = optimizer.clone();
+        keeping_scans.rules.retain(|rule| !REMOVING_SCANS.contains(&rule.name()));
+        rules.insert(0, Arc::new(Self { optimizer, keeping_scans, is_weirs }));
         rules.push(Arc::new(Reveal));
     }
 }
@@ -87,7 +93,8 @@ impl OptimizerRule for SoundOptimizer {
         plan: LogicalPlan,
         config: &dyn OptimizerConfig,
     ) -> Result<Transformed<LogicalPlan>> {
-        if !Settings::of(&config.options()).strict_all_queries && !(self.is_weirs)(&plan)? {
+        let is_strict = Settings::of(&config.options()).strict_all_queries;
+        if !is_strict && !(self.is_weirs)(&plan)? {
             return Ok(Transformed::no(plan));
         }
         let optimize = |optimizer: &Optimizer, plan| optimizer.optimize(plan, config, |_, _| {});
@@ -102,7 +109,17 @@ impl OptimizerRule for SoundOptimizer {
             LogicalPlan::Dml(DmlStatement { op: WriteOp::Delete | WriteOp::Update, .. }) => {
                 optimize(&Optimizer::with_rules(vec![Arc::new(SimplifyExpressions)]), plan)?
             }
-            _ => optimize(&self.optimizer, plan)?,
+            _ if is_strict => optimize(&self.optimizer, plan)?,
+            // A plan that has lost its Delta tables would get the session's rules in the next pass.
+            _ => 'kept: {
+                for optimizer in [&self.optimizer, &self.keeping_scans] {
+                    let optimized = optimize(optimizer, plan.clone())?;
+                    if optimized.inputs().is_empty() || (self.is_weirs)(&optimized)? {
+                        break 'kept optimized;
+                    }
+                }
+                plan
+            }
         };
         Ok(Transformed::yes(LogicalPlan::Extension(Extension { node: Arc::new(Hidden(plan)) })))
     }

@@ -1,0 +1,110 @@
+//! `generate_series` and `range` of timestamps, which DataFusion counts in nanoseconds.
+
+use std::sync::Arc;
+
+use datafusion::arrow::array::{Array, ArrayRef, AsArray, Int64Builder, ListBuilder};
+use datafusion::arrow::compute::cast;
+use datafusion::arrow::datatypes::{DataType, IntervalMonthDayNanoType};
+use datafusion::common::{DFSchema, UnnestOptions};
+use datafusion::config::ConfigOptions;
+use datafusion::error::Result;
+use datafusion::logical_expr::{ColumnarValue, Expr, LogicalPlan, LogicalPlanBuilder};
+use datafusion::optimizer::OptimizerContext;
+use datafusion::scalar::ScalarValue;
+
+use super::Kernel;
+use super::time::{INTERVAL, add_interval, is_instant, micros_of};
+use crate::error::bail;
+use crate::semantics::plan::Analyzer;
+use crate::semantics::zone::MICROS_PER_DAY;
+use crate::semantics::{Semantics, Simplifier, Zone};
+
+/// The most timestamps in the lists of one batch.
+const MAX_ITEMS: usize = 1 << 22;
+
+/// The list of timestamps from a start to an end, by an interval.
+#[derive(Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Series {
+    pub zone: Zone,
+    pub includes_end: bool,
+}
+
+impl Kernel for Series {
+    fn name(&self) -> String {
+        if self.includes_end { "series_through" } else { "series_until" }.to_owned()
+    }
+
+    fn return_type(&self, arguments: &[DataType]) -> Result<DataType> {
+        Ok(DataType::new_list(arguments[0].clone(), true))
+    }
+
+    fn evaluate(&self, arguments: &[ColumnarValue]) -> Result<ArrayRef> {
+        let arguments = ColumnarValue::values_to_arrays(arguments)?;
+        let kind = arguments[0].data_type();
+        let zone = if is_instant(kind) { &self.zone } else { &Zone::utc() };
+        let (starts, ends) = (micros_of(&arguments[0])?, micros_of(&arguments[1])?);
+        let steps = cast(&arguments[2], &INTERVAL)?;
+        let steps = steps.as_primitive::<IntervalMonthDayNanoType>();
+        let (mut lists, mut count) = (ListBuilder::new(Int64Builder::new()), 0);
+        for row in 0..starts.len() {
+            let is_valid = starts.is_valid(row) && ends.is_valid(row) && steps.is_valid(row);
+            if is_valid {
+                let (start, end) = (starts.value(row), ends.value(row));
+                let next = |time: &i64| add_interval(zone, *time, steps.value(row), 1);
+                let Some(direction) =
+                    next(&start).map(|next| start.cmp(&next)).filter(|o| o.is_ne())
+                else {
+                    bail!(InvalidInput, "the step of a series must not be zero, or out of range");
+                };
+                let is_before_end =
+                    |time: &i64| time.cmp(&end) == direction || self.includes_end && *time == end;
+                for time in std::iter::successors(Some(start), next).take_while(is_before_end) {
+                    count += 1;
+                    if count > MAX_ITEMS {
+                        bail!(TooLarge, "a series has over {MAX_ITEMS} times; make it in parts");
+                    }
+                    lists.values().append_value(time);
+                }
+            }
+            lists.append(is_valid);
+        }
+        let lists: ArrayRef = Arc::new(lists.finish());
+        Ok(cast(&lists, &DataType::new_list(kind.clone(), true))?)
+    }
+}
+
+/// The rows of the table function `generate_series` or `range`, if its bounds are past the years
+/// that DataFusion's can count. Fails for an argument that overflows, which there would wrap.
+pub(crate) fn far_series(
+    name: &str,
+    arguments: Vec<Expr>,
+    options: &ConfigOptions,
+) -> Result<Option<LogicalPlan>> {
+    let (semantics, nothing) = (Semantics::of(options)?, Arc::new(DFSchema::empty()));
+    let config = OptimizerContext::new_with_config_options(Arc::new(options.clone()));
+    let (mut values, mut is_far) = (vec![], false);
+    for argument in arguments {
+        let analyzed = semantics.analyze_expr(argument.clone(), &nothing)?;
+        let value = Simplifier::for_rule(Arc::clone(&nothing), &config).simplify(analyzed)?;
+        let Some(literal) = value.as_literal() else {
+            bail!(InvalidInput, "{name} cannot evaluate {argument}, or it is out of range");
+        };
+        let micros = match *literal {
+            ScalarValue::TimestampMicrosecond(micros, _) => micros,
+            ScalarValue::Date32(days) => days.map(|own| MICROS_PER_DAY.saturating_mul(own.into())),
+            _ => None,
+        };
+        is_far |= micros.is_some_and(|micros| micros.checked_mul(1000).is_none());
+        values.push(value);
+    }
+    if !is_far || values.len() != 3 {
+        return Ok(None);
+    }
+    let analyzer = Analyzer { semantics: &semantics, outer: &[], is_optimized: false };
+    let list = analyzer.over(&nothing).series(name, values)?.alias("value");
+    LogicalPlanBuilder::empty(true)
+        .project([list])?
+        .unnest_column_with_options("value", UnnestOptions::new().with_preserve_nulls(false))?
+        .build()
+        .map(Some)
+}

@@ -1,0 +1,76 @@
+//! Functions that only get a statement through DataFusion's planner, and that analysis removes.
+
+use std::sync::Arc;
+
+use datafusion::arrow::array::ArrayRef;
+use datafusion::arrow::datatypes::{DataType, FieldRef};
+use datafusion::error::Result;
+use datafusion::logical_expr::simplify::{ExprSimplifyResult, SimplifyContext};
+use datafusion::logical_expr::{
+    ColumnarValue, Expr, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature,
+};
+
+use super::Kernel;
+use crate::semantics::Semantics;
+use crate::semantics::coercion::{Operand, Purpose};
+
+/// A function that returns one of its arguments, which are given Weir's common type.
+#[derive(Debug, PartialEq, Eq, Hash)]
+pub(super) struct OneOf {
+    pub name: &'static str,
+    pub function: Arc<ScalarUDF>,
+}
+
+impl ScalarUDFImpl for OneOf {
+    fn name(&self) -> &str {
+        self.name
+    }
+
+    fn signature(&self) -> &Signature {
+        self.function.signature()
+    }
+
+    fn coerce_types(&self, arguments: &[DataType]) -> Result<Vec<DataType>> {
+        let operands = Vec::from_iter(arguments.iter().cloned().map(Operand::of_type));
+        match Semantics::utc().own_common_type(&operands, Purpose::Combine)? {
+            Some(common) => Ok(vec![common; arguments.len()]),
+            None => self.function.coerce_types(arguments),
+        }
+    }
+
+    fn return_type(&self, arguments: &[DataType]) -> Result<DataType> {
+        self.function.return_type(arguments)
+    }
+
+    fn return_field_from_args(&self, call: ReturnFieldArgs) -> Result<FieldRef> {
+        self.function.return_field_from_args(call)
+    }
+
+    fn simplify(&self, args: Vec<Expr>, context: &SimplifyContext) -> Result<ExprSimplifyResult> {
+        self.function.simplify(args, context)
+    }
+
+    fn invoke_with_args(&self, call: ScalarFunctionArgs) -> Result<ColumnarValue> {
+        self.function.invoke_with_args(call)
+    }
+}
+
+/// The function that returns its first argument. Its second is only there to be in its name.
+pub(crate) const LABELLED: &str = "weir_labelled";
+
+#[derive(Debug, PartialEq, Eq, Hash)]
+pub(super) struct Labelled;
+
+impl Kernel for Labelled {
+    fn name(&self) -> String {
+        LABELLED.to_owned()
+    }
+
+    fn return_type(&self, arguments: &[DataType]) -> Result<DataType> {
+        Ok(arguments[0].clone())
+    }
+
+    fn evaluate(&self, arguments: &[ColumnarValue]) -> Result<ArrayRef> {
+        Ok(ColumnarValue::values_to_arrays(arguments)?.swap_remove(0))
+    }
+}

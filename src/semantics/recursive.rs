@@ -1,0 +1,94 @@
+//! The types of a recursive query, which must hold the values of both of its terms.
+
+use std::sync::Arc;
+
+use datafusion::arrow::datatypes::{DECIMAL128_MAX_PRECISION, DataType, Field, Schema};
+use datafusion::catalog::cte_worktable::CteWorkTable;
+use datafusion::common::tree_node::{Transformed, TransformedResult};
+use datafusion::datasource::{provider_as_source, source_as_provider};
+use datafusion::error::Result;
+use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder, Projection, RecursiveQuery};
+
+use super::coercion::{Operand, Purpose};
+use super::plain_sql::without_implicit_cast;
+use super::plan::{Analyzer, columns_of};
+use crate::error::bail;
+
+/// How many times the types may be widened before they are taken to grow without end.
+const MAX_ROUNDS: usize = 4;
+
+pub(super) fn types_of(plan: &LogicalPlan) -> Vec<DataType> {
+    plan.schema().fields().iter().map(|field| field.data_type().clone()).collect()
+}
+
+impl Analyzer<'_> {
+    /// Widens the first term until it has types that the recursive term does not outgrow.
+    pub(super) fn settle_recursion(&self, mut query: RecursiveQuery) -> Result<LogicalPlan> {
+        let first = self.plan(Arc::unwrap_or_clone(query.static_term))?;
+        let mut types = types_of(&first);
+        // DataFusion's planner has cast the recursive term to the types of the first.
+        if let LogicalPlan::Projection(top) = &*query.recursive_term
+            && !self.is_optimized
+        {
+            let values = top.expr.iter().cloned().map(without_implicit_cast);
+            let top = Projection::try_new(values.collect::<Result<_>>()?, Arc::clone(&top.input))?;
+            query.recursive_term = Arc::new(LogicalPlan::Projection(top));
+        }
+        for _ in 0..MAX_ROUNDS {
+            let term = with_work_table(&query.recursive_term, &query.name, &types)?;
+            let found = types_of(&self.plan(term.clone())?);
+            let wider = types.iter().zip(found).map(|(own, found)| self.holding(own, found));
+            let wider = wider.collect::<Result<Vec<_>>>()?;
+            if wider == types {
+                query.static_term = Arc::new(self.with_types(first, &types)?);
+                // This keeps the term's own casts from being taken for the planner's next time.
+                let columns = columns_of(term.schema());
+                let term = Projection::try_new(columns, Arc::new(term))?;
+                query.recursive_term = Arc::new(LogicalPlan::Projection(term));
+                return Ok(LogicalPlan::RecursiveQuery(query));
+            }
+            types = wider;
+        }
+        bail!(
+            InvalidInput,
+            "a decimal of the recursive query {} gains digits at each step; CAST it in the \
+             recursive term",
+            query.name
+        )
+    }
+
+    /// A type that takes values of `found` without rounding. One that is too large is an error.
+    fn holding(&self, own: &DataType, found: DataType) -> Result<DataType> {
+        if own.is_integer() && found.is_integer() || own.is_string() || own.is_nested() {
+            return Ok(own.clone());
+        }
+        let operands = [own.clone(), found].map(Operand::of_type);
+        Ok(match self.semantics.common_type(&operands, Purpose::Combine)? {
+            DataType::Decimal128(_, scale) if matches!(*own, DataType::Decimal128(_, s) if s == scale) => {
+                own.clone()
+            }
+            DataType::Decimal128(_, scale) => DataType::Decimal128(DECIMAL128_MAX_PRECISION, scale),
+            other => other,
+        })
+    }
+}
+
+/// A recursive term in which the query's own table has these types.
+fn with_work_table(term: &LogicalPlan, name: &str, types: &[DataType]) -> Result<LogicalPlan> {
+    let retype = |plan| match plan {
+        LogicalPlan::TableScan(scan)
+            if let Ok(table) = source_as_provider(&scan.source)
+                && table.downcast_ref::<CteWorkTable>().is_some_and(|own| own.name() == name) =>
+        {
+            let planned = table.schema();
+            let fields = planned.fields().iter().zip(types);
+            let fields = fields.map(|(old, new)| Field::clone(old).with_data_type(new.clone()));
+            let table = CteWorkTable::new(name, Arc::new(Schema::new(Vec::from_iter(fields))));
+            let source = provider_as_source(Arc::new(table));
+            let scan = LogicalPlanBuilder::scan(scan.table_name, source, scan.projection)?;
+            scan.build().map(Transformed::yes)
+        }
+        other => Ok(Transformed::no(other)),
+    };
+    term.clone().transform_up_with_subqueries(retype).data()
+}

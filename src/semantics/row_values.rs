@@ -1,0 +1,51 @@
+//! Comparing rows, such as `(a, b) = (1, 2)`, field by field.
+//!
+//! DataFusion compares them as structs, in which a null is a value like any other.
+
+use datafusion::error::Result;
+use datafusion::functions::core::r#struct::StructFunc;
+use datafusion::logical_expr::{Expr, Operator};
+
+use super::expr::ExprAnalyzer;
+
+fn fields_of(expr: &Expr) -> Option<&[Expr]> {
+    match expr {
+        Expr::ScalarFunction(call) if call.func.inner().is::<StructFunc>() => Some(&call.args),
+        _ => None,
+    }
+}
+
+/// Whether all of these are rows of one length, whose fields can be evaluated more than once.
+pub(super) fn are_rows<'a>(first: &Expr, mut others: impl Iterator<Item = &'a Expr>) -> bool {
+    let length = |row: &Expr| fields_of(row).filter(|_| !row.is_volatile()).map(<[_]>::len);
+    length(first).is_some_and(|own| own > 0 && others.all(|other| length(other) == Some(own)))
+}
+
+impl ExprAnalyzer<'_> {
+    /// `left op right`, for an operator that is unknown of a null.
+    pub(super) fn compare_rows(&self, left: &Expr, op: Operator, right: &Expr) -> Result<Expr> {
+        let fields = |row| fields_of(row).unwrap_or_default().iter();
+        let mut result = None;
+        for (ours, theirs) in fields(left).zip(fields(right)).rev() {
+            let compare = |op| self.binary(ours.clone(), op, theirs.clone());
+            result = Some(match (result, op) {
+                (None, _) => compare(op)?,
+                (Some(rest), Operator::Eq) => compare(op)?.and(rest),
+                (Some(rest), Operator::NotEq) => compare(op)?.or(rest),
+                (Some(rest), Operator::Lt | Operator::LtEq) => {
+                    compare(Operator::Lt)?.or(compare(Operator::Eq)?.and(rest))
+                }
+                (Some(rest), _) => compare(Operator::Gt)?.or(compare(Operator::Eq)?.and(rest)),
+            });
+        }
+        Ok(result.unwrap_or_default())
+    }
+
+    /// `row IN (list)`, as a balanced tree, since a list may be long.
+    pub(super) fn row_in(&self, row: &Expr, list: &[Expr]) -> Result<Expr> {
+        match list.split_at(list.len() / 2) {
+            ([], [only]) => self.compare_rows(row, Operator::Eq, only),
+            (first, second) => Ok(self.row_in(row, first)?.or(self.row_in(row, second)?)),
+        }
+    }
+}
