@@ -10,7 +10,9 @@ use datafusion::common::cast::as_boolean_array;
 use datafusion::common::pruning::PruningStatistics;
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::error::Result;
-use datafusion::physical_expr::expressions::{CastExpr, Column, Literal, TryCastExpr};
+use datafusion::physical_expr::expressions::{
+    CastExpr, Column, Literal, NegativeExpr, TryCastExpr,
+};
 use datafusion::physical_expr::utils::{collect_columns, reassign_expr_columns};
 use datafusion::physical_expr::{PhysicalExpr, ScalarFunctionExpr, conjunction_opt};
 use datafusion::physical_optimizer::pruning::{PruningPredicate, PruningPredicateBuilder};
@@ -79,7 +81,9 @@ impl Pruner {
         keys: &[Arc<KeyFilter>],
     ) -> Result<Option<Arc<Self>>> {
         let mut subjects = vec![];
-        let filters = filters.iter().map(|filter| over_subjects(filter, schema, &mut subjects));
+        let filters = filters
+            .iter()
+            .map(|filter| over_subjects(&strip_canonical(filter)?, schema, &mut subjects));
         let filters = filters.collect::<Result<Vec<_>>>()?;
         let key = |key: &Arc<KeyFilter>| {
             (intern(&mut subjects, Subject::of_column(schema, key.column)), Arc::clone(key))
@@ -97,8 +101,7 @@ impl Pruner {
         let builder = PruningPredicateBuilder::new()
             .with_file_schema(Arc::new(Schema::new(fields)))
             .with_max_in_list_size(MAX_IN_LIST);
-        let filter = conjunction_opt(filters).map(|all| strip_canonical(&all)).transpose()?;
-        let predicate = filter.and_then(|filter| builder.build(filter));
+        let predicate = conjunction_opt(filters).and_then(|filter| builder.build(filter));
         let is_useful = predicate.is_some() || !keys.is_empty();
         Ok(is_useful.then(|| Arc::new(Self { subjects, predicate, may_want_nan, keys })))
     }
@@ -177,8 +180,12 @@ fn subject_of<'a>(
     Some((subject, kind))
 }
 
-/// Whether an expression is a cast that does not keep order, such as one from number to boolean.
+/// Whether an expression does not keep order as bounds assume, such as a cast of a number to boolean.
 fn reorders(expr: &Arc<dyn PhysicalExpr>, schema: &TableSchema) -> Result<bool> {
+    if expr.is::<NegativeExpr>() {
+        // A NaN stays the greatest value.
+        return Ok(expr.data_type(&schema.logical)?.is_floating());
+    }
     if !expr.is::<CastExpr>() {
         // This kind makes nulls that the column's count leaves out.
         return Ok(expr.is::<TryCastExpr>());

@@ -64,7 +64,7 @@ impl Conversion {
         if *from == self.to {
             return Ok(value);
         }
-        if !can_cast_types(from, &self.to) && !(from.is_nested() && self.to.is_nested()) {
+        if !(can_cast_types(from, &self.to) || from.is_nested() && self.to.is_nested()) {
             return plan_err!("Cannot convert {from} to {}", self.to);
         }
         Ok(match &value {

@@ -39,7 +39,7 @@ pub(crate) use self::functions::{
     strip_canonical, without_canonical,
 };
 pub(crate) use self::operands::UnplannableOperands;
-pub(crate) use self::optimizer::{Simplifier, SoundOptimizer};
+pub(crate) use self::optimizer::{Simplifier, SortBeforeMerge, SoundOptimizer};
 pub(crate) use self::plain_sql::{MarkWrittenCasts, without_implicit_cast, without_insert_casts};
 pub(crate) use self::sets::untyped_values;
 pub(crate) use self::subquery::{

@@ -6,6 +6,7 @@
 
 mod filters;
 mod join_keys;
+mod merges;
 mod offset;
 mod simplify;
 mod unwrap_cast;
@@ -23,6 +24,7 @@ use datafusion::optimizer::{Optimizer, OptimizerConfig, OptimizerRule};
 
 use self::filters::PushDownSafeFilters;
 use self::join_keys::JoinKeys;
+pub(crate) use self::merges::SortBeforeMerge;
 use self::offset::OffsetOnSort;
 pub(crate) use self::simplify::Simplifier;
 use self::simplify::SimplifyExpressions;

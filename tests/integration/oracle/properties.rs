@@ -55,7 +55,7 @@ fn delete_changes_the_rows_whose_condition_is_true() {
 fn update_changes_the_rows_whose_condition_is_true() {
     run(45, condition, |session, condition, seed| {
         let marked = |id: &Value| Some(vec![id.clone(), Value::Boolean(true)]);
-        check_change(session, "UPDATE t0 SET s = 'changed'", condition, seed, marked)
+        check_change(session, "UPDATE t0 SET whole = 777", condition, seed, marked)
     });
 }
 
@@ -106,7 +106,7 @@ fn check_change(
             }
             _ => session.run(&sql)?,
         };
-        Ok((count, session.run("SELECT id, s IS NOT DISTINCT FROM 'changed' AS changed FROM t0")?))
+        Ok((count, session.run("SELECT id, whole IS NOT DISTINCT FROM 777 AS changed FROM t0")?))
     })?;
 
     let is_true = |truth: &Value| *truth == Value::Boolean(true);

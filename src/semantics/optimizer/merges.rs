@@ -1,0 +1,56 @@
+//! Giving a merge the sorted input that DataFusion's last check looks for.
+
+use std::sync::Arc;
+
+use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
+use datafusion::config::ConfigOptions;
+use datafusion::error::Result;
+use datafusion::physical_optimizer::PhysicalOptimizerRule;
+use datafusion::physical_optimizer::sanity_checker::SanityCheckPlan;
+use datafusion::physical_plan::sorts::sort::SortExec;
+use datafusion::physical_plan::sorts::sort_preserving_merge::SortPreservingMergeExec;
+use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
+
+/// DataFusion removes a sort whose key a filter makes constant. Its check cannot always see why,
+/// and then fails the query. This puts such a sort back.
+#[derive(Debug)]
+pub(crate) struct SortBeforeMerge;
+
+impl SortBeforeMerge {
+    pub(crate) fn install(rules: &mut Vec<Arc<dyn PhysicalOptimizerRule + Send + Sync>>) {
+        let check = SanityCheckPlan::new();
+        if let Some(at) = rules.iter().position(|rule| rule.name() == check.name()) {
+            rules.insert(at, Arc::new(Self));
+        }
+    }
+}
+
+impl PhysicalOptimizerRule for SortBeforeMerge {
+    fn optimize(
+        &self,
+        plan: Arc<dyn ExecutionPlan>,
+        _: &ConfigOptions,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        let sort = |plan: Arc<dyn ExecutionPlan>| {
+            let Some(merge) = plan.downcast_ref::<SortPreservingMergeExec>() else {
+                return Ok(Transformed::no(plan));
+            };
+            let (keys, input) = (merge.expr().clone(), Arc::clone(merge.input()));
+            if input.equivalence_properties().ordering_satisfy(keys.clone())? {
+                return Ok(Transformed::no(plan));
+            }
+            let sorted: Arc<dyn ExecutionPlan> =
+                Arc::new(SortExec::new(keys, input).with_preserve_partitioning(true));
+            plan.map_children(|_| Ok(Transformed::yes(Arc::clone(&sorted))))
+        };
+        plan.transform_up(sort).data()
+    }
+
+    fn name(&self) -> &str {
+        "weir_sort_before_merge"
+    }
+
+    fn schema_check(&self) -> bool {
+        true
+    }
+}
