@@ -9,18 +9,20 @@ use datafusion::functions_aggregate::average::Avg;
 use datafusion::functions_aggregate::min_max::{Max, Min};
 use datafusion::functions_aggregate::percentile_cont::PercentileCont;
 use datafusion::functions_aggregate::sum::Sum;
-use datafusion::logical_expr::expr::{AggregateFunction, WindowFunction};
+use datafusion::logical_expr::expr::{AggregateFunction, WindowFunction, WindowFunctionParams};
 use datafusion::logical_expr::function::{AccumulatorArgs, StateFieldsArgs};
 use datafusion::logical_expr::utils::AggregateOrderSensitivity;
 use datafusion::logical_expr::{
     Accumulator, AggregateUDF, AggregateUDFImpl, EmitTo, Expr, GroupsAccumulator, ReversedUDAF,
-    Signature, WindowFunctionDefinition,
+    Signature, WindowFrameBound, WindowFrameUnits, WindowFunctionDefinition,
 };
 use datafusion::scalar::ScalarValue;
 use datafusion_functions_aggregate_common::aggregate::groups_accumulator::prim_op::PrimitiveGroupsAccumulator;
 
 use super::sliding::Sliding;
 use super::sum::{CheckedSum, Mean};
+use super::time::is_instant;
+use crate::error::bail;
 use crate::semantics::coercion::{Purpose, widened};
 use crate::semantics::expr::ExprAnalyzer;
 
@@ -48,6 +50,7 @@ impl ExprAnalyzer<'_> {
         let mut call = self.coerce(Expr::from(call))?;
         if let Expr::WindowFunction(window) = &mut call {
             let WindowFunction { fun, params } = &mut **window;
+            self.prepare_range(params)?;
             let order = params.order_by.iter_mut().map(|key| &mut key.expr);
             params.partition_by.iter_mut().chain(order).try_for_each(|key| self.make_key(key))?;
             if let WindowFunctionDefinition::AggregateUDF(func) = fun {
@@ -55,6 +58,40 @@ impl ExprAnalyzer<'_> {
             }
         }
         Ok(call)
+    }
+
+    /// Makes a coerced `RANGE` with an offset exact, or refuses it.
+    fn prepare_range(&self, window: &mut WindowFunctionParams) -> Result<()> {
+        use WindowFrameBound::{Following, Preceding};
+        let frame = &mut window.window_frame;
+        let bounds = [&mut frame.start_bound, &mut frame.end_bound].into_iter();
+        let offsets = Vec::from_iter(bounds.filter_map(|bound| match bound {
+            Preceding(offset) | Following(offset) if !offset.is_null() => Some(offset),
+            _ => None,
+        }));
+        let (WindowFrameUnits::Range, [key], [_, ..]) =
+            (frame.units, &mut window.order_by[..], &offsets[..])
+        else {
+            return Ok(());
+        };
+        let kind = self.type_of(&key.expr)?;
+        let has_days = |offset: &&mut ScalarValue| matches!(offset, ScalarValue::IntervalMonthDayNano(Some(own)) if own.months != 0 || own.days != 0);
+        if is_instant(&kind) && !self.zone().is_utc() && offsets.iter().any(has_days) {
+            bail!(
+                Unsupported,
+                "Weir does not implement a RANGE of days or months over TIMESTAMPTZ in a zone other \
+                 than UTC; give it in hours, or order by the key cast to TIMESTAMP"
+            );
+        }
+        // DataFusion takes a bound that overflows for UNBOUNDED, which takes in the nulls.
+        if kind.is_integer() {
+            let wide = DataType::Decimal128(38, 0);
+            key.expr = self.cast(std::mem::take(&mut key.expr), &wide)?;
+            for offset in offsets {
+                *offset = offset.cast_to(&wide)?;
+            }
+        }
+        Ok(())
     }
 
     /// Makes an aggregate exact for its coerced arguments.

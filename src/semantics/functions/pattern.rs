@@ -99,6 +99,20 @@ pub(super) fn to_strftime(pattern: &str, takes_java: bool) -> Result<String> {
     })
 }
 
+/// Like [`to_strftime`], for reading. Spark and `strftime` put a year of two digits in different
+/// centuries.
+pub(super) fn to_strptime(pattern: &str) -> Result<String> {
+    let translated = to_strftime(pattern, true)?;
+    if !pattern.contains('%') && translated.contains("%y") {
+        bail!(
+            Unsupported,
+            "Weir does not read 'yy' in the date pattern '{pattern}'; use a pattern with '%y', \
+             whose years are 1970 to 2069"
+        );
+    }
+    Ok(translated)
+}
+
 fn compile(pattern: &str, takes_java: bool) -> Result<Vec<Item<'static>>> {
     let items = StrftimeItems::new(&to_strftime(pattern, takes_java)?).parse_to_owned();
     items.map_err(|_| error!(InvalidInput, "the date pattern '{pattern}' has an unknown % field"))
@@ -195,7 +209,11 @@ impl Kernel for ParseTime {
                 let is_unread = times[row].is_none() && texts.is_valid(row);
                 Ok(is_unread.then(|| self.read(texts.value(row), items)).flatten())
             };
-            let found = for_each_text(patterns, |own| compile(own, true), read)?;
+            let found = for_each_text(
+                patterns,
+                |own| to_strptime(own).and_then(|_| compile(own, true)),
+                read,
+            )?;
             times.iter_mut().zip(found).for_each(|(time, found)| *time = time.or(found));
         }
         let has_pattern =

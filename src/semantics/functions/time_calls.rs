@@ -21,7 +21,7 @@ use datafusion::logical_expr::{Expr, Operator, ScalarUDF, binary_expr, lit};
 use datafusion::scalar::ScalarValue;
 
 use super::Kernel;
-use super::pattern::{FormatTime, ParseTime, to_strftime};
+use super::pattern::{FormatTime, ParseTime, to_strftime, to_strptime};
 use super::series::Series;
 use super::time::{AtTimeZone, Bin, Truncate, is_instant};
 use crate::error::bail;
@@ -107,7 +107,7 @@ impl ExprAnalyzer<'_> {
         } else if inner.is::<ToDateFunc>() {
             for pattern in args.iter_mut().skip(1) {
                 if let Some(text) = pattern.as_literal().and_then(|text| text.try_as_str()?) {
-                    *pattern = lit(to_strftime(text, true)?);
+                    *pattern = lit(to_strptime(text)?);
                 }
             }
         } else if inner.is::<ToUnixtimeFunc>() && is_time(0) {

@@ -269,6 +269,9 @@ impl Rows {
         let mut found =
             self.mark(plan.clone(), comparison.clone().into_iter().chain(condition.clone()))?;
         if let Some(comparison) = comparison.filter(|_| needs_unknown) {
+            if plan.exists(|node| Ok(node.expressions().iter().any(Expr::is_volatile)))? {
+                return Err(unsupported("it is volatile, and would have to be run twice"));
+            }
             found = found.or(unknown_if(
                 self.mark(plan, condition.into_iter().chain([comparison.is_null()]))?,
             ));
