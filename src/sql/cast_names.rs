@@ -18,15 +18,22 @@ pub(super) fn is_name_clash(error: &DataFusionError) -> bool {
         if matches!(**cause, SchemaError::DuplicateUnqualifiedField { .. }))
 }
 
-/// The visitor that stops at the first cast of anything but a literal.
-pub(super) struct FindCast;
+/// The visitor that stops at the first cast that could be in a clash. That of a literal cannot,
+/// unless it is among a function's arguments.
+#[derive(Default)]
+pub(super) struct FindCast {
+    has_seen_call: bool,
+}
 
 impl VisitorMut for FindCast {
     type Break = ();
 
     fn pre_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<()> {
+        self.has_seen_call |= matches!(expr, Expr::Function(_));
         match expr {
-            Expr::Cast { expr, .. } if !matches!(**expr, Expr::Value(_)) => ControlFlow::Break(()),
+            Expr::Cast { expr, .. } if self.has_seen_call || !matches!(**expr, Expr::Value(_)) => {
+                ControlFlow::Break(())
+            }
             _ => ControlFlow::Continue(()),
         }
     }
@@ -39,9 +46,7 @@ impl VisitorMut for LabelCasts {
     type Break = ();
 
     fn post_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<()> {
-        if let Expr::Cast { kind, data_type, expr: value, .. } = expr
-            && !matches!(**value, Expr::Value(_))
-        {
+        if let Expr::Cast { kind, data_type, .. } = expr {
             let label = Expr::value(Value::SingleQuotedString(format!("{kind:?} {data_type}")));
             *expr = call(LABELLED, [expr.clone(), label]);
         }

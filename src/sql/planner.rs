@@ -138,7 +138,7 @@ impl SqlPlanner {
         for name in self.state.resolve_table_references(&statement)? {
             self.table(name).await?;
         }
-        let has_casts = syntax::visit(&mut statement, &mut FindCast).is_break();
+        let has_casts = syntax::visit(&mut statement, &mut FindCast::default()).is_break();
         let spare = has_casts.then(|| statement.clone());
         match (self.plan_repaired(statement).await, spare) {
             (Err(clash), Some(mut statement)) if is_name_clash(&clash) => {

@@ -128,10 +128,17 @@ fn outer_references(plan: &LogicalPlan) -> Result<Vec<Expr>> {
     Ok(references)
 }
 
+/// Whether a plan's one column has been made nullable in a way that no constant folding undoes.
+fn stays_nullable(plan: &LogicalPlan) -> bool {
+    matches!(plan, LogicalPlan::Projection(top)
+        if matches!(&top.expr[..], [Expr::Alias(only)] if matches!(*only.expr, Expr::TryCast(_))))
+}
+
 impl ExprAnalyzer<'_> {
     /// Analyzes a subquery, and gives it and its operand one type.
     pub(super) fn subquery(&self, mut expr: Expr) -> Result<Expr> {
         let Some(planned) = subquery_of(&expr) else { return Ok(expr) };
+        let is_independent = planned.outer_ref_columns.is_empty();
         let mut plan = self.plans.within(self.schema, LogicalPlan::clone(&planned.subquery))?;
         let schema = Arc::clone(plan.schema());
         if !matches!(expr, Expr::Exists(_)) {
@@ -149,7 +156,7 @@ impl ExprAnalyzer<'_> {
                 let inner = self.plans.over(&schema);
                 value = inner.cast(value, &common)?;
                 inner.make_key(&mut value)?;
-            } else if !field.is_nullable() {
+            } else if !field.is_nullable() || is_independent && !stays_nullable(&plan) {
                 // With no row the value is null, and DataFusion would trust the field.
                 value = try_cast(value, field.data_type().clone());
             }

@@ -30,3 +30,10 @@ END;
 -- Weir promises nothing outside the years 1 to 9999, so such a case is skipped.
 CREATE MACRO in_range(t) AS
     CASE WHEN year(t) NOT BETWEEN 1 AND 9999 THEN error('year out of range') ELSE t END;
+
+-- An hour that the clocks repeat stays the one that it was, where DuckDB takes the later.
+CREATE MACRO truncate_instant(unit, t) AS CASE
+    WHEN unit IN ('hour', 'minute', 'second')
+        THEN t - (t::TIMESTAMP - date_trunc(unit, t::TIMESTAMP))
+    ELSE date_trunc(unit, t)
+END;
