@@ -9,7 +9,9 @@ use datafusion::prelude::{DataFrame, SessionContext};
 use crate::bounded::{BoundMemory, MakeRoom};
 use crate::exec::{Progress, Subscribers, Unseal};
 use crate::memory::FallbackLimit;
-use crate::semantics::{MarkWrittenCasts, SortBeforeMerge, SoundOptimizer, UnplannableOperands};
+use crate::semantics::{
+    MarkWrittenCasts, PushDownDistinctNames, SortBeforeMerge, SoundOptimizer, UnplannableOperands,
+};
 use crate::settings::Settings;
 use crate::sql::{
     LakeRelations, TableFactory, TakeOver, Warehouse, names_weir_table, register_functions,
@@ -133,6 +135,7 @@ pub fn register_with(context: &SessionContext, options: Options) -> Result<()> {
         .with_table_factory("DELTA".to_owned(), Arc::new(TableFactory))
         .with_physical_optimizer_rule(Arc::new(Unseal));
     let rules = &mut builder.physical_optimizers().get_or_insert_default().rules;
+    PushDownDistinctNames::install(rules);
     SortBeforeMerge::install(rules);
     BoundMemory::install(rules);
     rules.push(Arc::new(MakeRoom(Arc::clone(&state.runtime_env().memory_pool))));

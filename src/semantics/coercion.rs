@@ -264,7 +264,7 @@ impl Semantics {
     /// tell.
     pub(super) fn check_digits(&self, operand: &Operand, other: &DataType) -> Result<()> {
         let is_long = |digits: usize| digits > f64::DIGITS as usize;
-        if !self.literals_are_exact
+        if !self.is_parsed_by_weir
             && operand.kind.is_floating()
             && operand.literal.is_some_and(|digits| is_long(digits.significant))
             && matches!(other, DataType::Decimal128(precision, _) if is_long((*precision).into()))

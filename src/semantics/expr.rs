@@ -168,6 +168,7 @@ impl ExprAnalyzer<'_> {
     /// A cast that is in the plan. DataFusion plans `TIMESTAMP` and its like in nanoseconds.
     fn written_cast(&self, value: Expr, to: &DataType, mode: Mode) -> Result<Expr> {
         let from = self.type_of(&value)?;
+        self.plans.semantics.check_zoned_cast(&from, to)?;
         let value = match to {
             DataType::Timestamp(TimeUnit::Nanosecond, _) if from.is_numeric() => {
                 self.convert(value, to, mode)?
@@ -279,6 +280,10 @@ impl ExprAnalyzer<'_> {
         match (self.type_of(&left)?, self.type_of(&right)?) {
             (Date32, days) if days.is_integer() => {
                 return Ok(AddDays { is_negated }.call(vec![left, self.cast(right, &Int64)?]));
+            }
+            // DataFusion's estimates take this count of days for a duration, and fail.
+            (Date32, Date32) if is_negated => {
+                return Ok(self.cast(left, &Int64)? - self.cast(right, &Int64)?);
             }
             (Date32, Time32(_) | Time64(_)) => {
                 let micros =

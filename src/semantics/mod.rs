@@ -39,7 +39,9 @@ pub(crate) use self::functions::{
     strip_canonical, without_canonical,
 };
 pub(crate) use self::operands::UnplannableOperands;
-pub(crate) use self::optimizer::{Simplifier, SortBeforeMerge, SoundOptimizer};
+pub(crate) use self::optimizer::{
+    PushDownDistinctNames, Simplifier, SortBeforeMerge, SoundOptimizer,
+};
 pub(crate) use self::plain_sql::{MarkWrittenCasts, without_implicit_cast, without_insert_casts};
 pub(crate) use self::sets::untyped_values;
 pub(crate) use self::subquery::{
@@ -59,22 +61,22 @@ pub(crate) struct Semantics {
     zone: Zone,
     /// The zone that DataFusion's planner gives the type `TIMESTAMPTZ`.
     planned_zone: String,
-    /// Whether each double among the literals has the digits that were written. Weir's parser
-    /// makes a decimal of any that would not. DataFusion's rounds it.
-    literals_are_exact: bool,
+    /// Whether the statement has been through Weir's parser, which keeps a literal's digits and an
+    /// `AT TIME ZONE`, where DataFusion's may lose them.
+    is_parsed_by_weir: bool,
 }
 
 impl Semantics {
     pub(crate) fn of(options: &ConfigOptions) -> Result<Self> {
-        let literals_are_exact = Settings::of(options).is_parsed_by_weir.0;
+        let is_parsed_by_weir = Settings::of(options).is_parsed_by_weir.0;
         let planned_zone =
             options.execution.time_zone.as_deref().unwrap_or(DEFAULT_ZONE).to_owned();
-        Ok(Self { zone: Zone::of(options)?, planned_zone, literals_are_exact })
+        Ok(Self { zone: Zone::of(options)?, planned_zone, is_parsed_by_weir })
     }
 
     /// For the expressions that a table stores, which mean the same in every session.
     pub(crate) fn utc() -> Self {
-        Self { zone: Zone::utc(), planned_zone: DEFAULT_ZONE.to_owned(), literals_are_exact: true }
+        Self { zone: Zone::utc(), planned_zone: DEFAULT_ZONE.to_owned(), is_parsed_by_weir: true }
     }
 
     /// Returns a plan with the same column names, whose schema is that of the rows it will give.

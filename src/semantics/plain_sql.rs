@@ -181,6 +181,23 @@ impl Semantics {
             .analyze(plan.transform_down(recover)?.data, &ConfigOptions::default())
     }
 
+    /// Refuses a cast that DataFusion's planner also makes of `AT TIME ZONE` the session's zone.
+    pub(super) fn check_zoned_cast(&self, from: &DataType, to: &DataType) -> Result<()> {
+        if !self.is_parsed_by_weir
+            && !self.zone.is_utc()
+            && matches!(from, DataType::Timestamp(_, Some(_)))
+            && matches!(to, DataType::Timestamp(TimeUnit::Nanosecond, Some(zone)) if **zone == *self.planned_zone)
+        {
+            bail!(
+                Unsupported,
+                "DataFusion's planner does not tell AT TIME ZONE '{}' from a cast to TIMESTAMPTZ in \
+                 that zone; cast the instant to TIMESTAMP, or use datafusion_weir::sql",
+                self.planned_zone
+            );
+        }
+        Ok(())
+    }
+
     pub(super) fn recover_expr(&self, expr: Expr) -> Result<Expr> {
         let recover = |mut expr: Expr| {
             if let Some(subquery) = subquery_mut(&mut expr) {

@@ -11,8 +11,8 @@ use datafusion::logical_expr::expr::WindowFunction;
 use datafusion::logical_expr::expr_rewriter::{NamePreserver, SavedName};
 use datafusion::logical_expr::utils::merge_schema;
 use datafusion::logical_expr::{
-    Aggregate, Distinct, DistinctOn, DmlStatement, Expr, Join, JoinConstraint, LogicalPlan,
-    LogicalPlanBuilder, Projection, SortExpr, Unnest, WriteOp, ident, lit,
+    Aggregate, Distinct, DistinctOn, DmlStatement, Expr, FetchType, Join, JoinConstraint,
+    LogicalPlan, LogicalPlanBuilder, Projection, SortExpr, Unnest, WriteOp, ident, lit,
 };
 use datafusion::optimizer::analyzer::type_coercion::TypeCoercionRewriter;
 
@@ -86,6 +86,12 @@ impl<'a> Analyzer<'a> {
                 let types = recursive::types_of(&query.static_term);
                 query.recursive_term = Arc::new(self.with_types(term, &types)?);
                 LogicalPlan::RecursiveQuery(query).recompute_schema()
+            }
+            // DataFusion's top-k panics for no rows.
+            LogicalPlan::Limit(limit)
+                if matches!(limit.get_fetch_type(), Ok(FetchType::Literal(Some(0)))) =>
+            {
+                LogicalPlanBuilder::from(limit.input).filter(lit(false))?.build()
             }
             LogicalPlan::Unnest(unnest) => with_null_fields(unnest),
             LogicalPlan::Dml(statement) => self.fit_to_target(statement),

@@ -86,11 +86,12 @@ async fn plain_sql_keeps_written_casts_and_every_column() {
 #[tokio::test]
 async fn plain_sql_is_refused_where_its_plan_has_lost_the_meaning() {
     let lake = prices().await;
-    lake.run("ALTER TABLE t ADD COLUMNS wide DECIMAL(38,18), s STRUCT<n INT>; FROM t").await;
+    lake.run("ALTER TABLE t ADD COLUMNS wide DECIMAL(38,18), s STRUCT<n INT>, tz TIMESTAMPTZ; FROM t; SET TIME ZONE 'Asia/Tokyo'").await;
     for (statement, cause) in [
         ("SELECT * FROM t FULL JOIN (SELECT 9 AS id) u USING (id)", "USING"),
         ("DELETE FROM t WHERE n IS DISTINCT FROM 1 AND id = 1", "brackets"),
         ("DELETE FROM t WHERE wide = 1000.123456789012345678", "15 digits"),
+        ("SELECT tz AT TIME ZONE 'Asia/Tokyo' FROM t", "AT TIME ZONE"),
         ("UPDATE t SET s.n = 1", "field of that name"),
     ] {
         let error = lake.run_plain(statement).await.expect_err(statement);

@@ -8,6 +8,7 @@ mod filters;
 mod join_keys;
 mod merges;
 mod offset;
+mod same_names;
 mod simplify;
 mod unwrap_cast;
 
@@ -26,6 +27,7 @@ use self::filters::PushDownSafeFilters;
 use self::join_keys::JoinKeys;
 pub(crate) use self::merges::SortBeforeMerge;
 use self::offset::OffsetOnSort;
+pub(crate) use self::same_names::PushDownDistinctNames;
 pub(crate) use self::simplify::Simplifier;
 use self::simplify::SimplifyExpressions;
 use crate::settings::Settings;
