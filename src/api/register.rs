@@ -11,6 +11,7 @@ use crate::exec::{Progress, Subscribers, Unseal};
 use crate::memory::FallbackLimit;
 use crate::semantics::{
     MarkWrittenCasts, PushDownDistinctNames, SortBeforeMerge, SoundOptimizer, UnplannableOperands,
+    mark_written_array_has,
 };
 use crate::settings::Settings;
 use crate::sql::{
@@ -148,6 +149,7 @@ pub fn register_with(context: &SessionContext, options: Options) -> Result<()> {
     *types = Some(Arc::new(MarkWrittenCasts(types.take())));
     *state = builder.build();
     register_functions(&mut state)?;
+    mark_written_array_has(&mut state)?;
     state.register_expr_planner(Arc::new(UnplannableOperands))?;
     state.register_relation_planner(Arc::new(LakeRelations))
 }

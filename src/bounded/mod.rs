@@ -27,6 +27,7 @@ use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
 
 pub(crate) use self::filter::Filter;
 pub(crate) use self::room::MakeRoom;
+use crate::exec::has_weir_operator;
 use crate::settings::Settings;
 
 type Plan = Arc<dyn ExecutionPlan>;
@@ -79,9 +80,7 @@ impl BoundMemory {
 
 impl PhysicalOptimizerRule for BoundMemory {
     fn optimize(&self, plan: Plan, config: &ConfigOptions) -> Result<Plan> {
-        if !Settings::of(config).bound_all_queries
-            && !plan.exists(|plan| Ok(plan.name().starts_with("Weir")))?
-        {
+        if !Settings::of(config).bound_all_queries && !has_weir_operator(&plan)? {
             return Ok(plan);
         }
         plan.transform_up(|plan| {

@@ -14,7 +14,6 @@ use datafusion::physical_plan::ExecutionPlan;
 use super::apply::Apply;
 use super::clause::{BoundClause, Scopes};
 use super::partial::{PartialUpdate, changed_columns};
-use super::planner::boolean;
 use super::remove::plan_removal;
 use super::replace::Replacement;
 use super::rows::{Rows, nullable, without_dictionaries};
@@ -28,7 +27,7 @@ use crate::memory::Budget;
 use crate::protocol::definition::Definition;
 use crate::protocol::features::Effect;
 use crate::scan::{FileChooser, Ledger, ScanRequest, is_partition_filter};
-use crate::semantics::{has_subquery, subquery_of};
+use crate::semantics::{check_shared_by_parts, has_subquery, subquery_of};
 use crate::settings::UpdateMethod;
 use crate::txn::{Footprint, Operation, Transaction, Work};
 
@@ -116,6 +115,8 @@ impl Change {
         base: &Arc<Snapshot>,
         planner: Planner<'a>,
     ) -> Result<(Transaction, Bound<'a>)> {
+        let exprs = self.clauses.iter().flat_map(Clause::expressions).chain([&self.on]);
+        check_shared_by_parts(self.source.as_ref(), exprs)?;
         let source =
             self.source.map(|source| without_dictionaries(planner.semantics.analyze(source)?));
         self.source = source.transpose()?;
@@ -123,7 +124,7 @@ impl Change {
         let scopes = self.scopes(&base.definition, new_rows.as_ref(), planner)?;
         let predicate: String =
             self.on.human_display().to_string().chars().take(MAX_PREDICATE_CHARS).collect();
-        let on = boolean(scopes.analyze(self.on, &scopes.both)?, &scopes.both)?;
+        let on = scopes.condition(self.on, &scopes.both)?;
         let clauses = self.clauses.into_iter().map(|clause| clause.bind(&scopes));
         let clauses = clauses.collect::<Result<Vec<_>>>()?;
         if clauses.is_empty() {

@@ -17,7 +17,7 @@ use crate::error::{bail, error, nearest};
 use crate::protocol::conform::Matching;
 use crate::protocol::definition::Definition;
 use crate::protocol::rules::Rule;
-use crate::semantics::{Semantics, convert_to};
+use crate::semantics::{Semantics, as_condition, convert_to};
 
 /// What a clause of a merge does to the rows that it applies to.
 #[derive(Debug, Clone, PartialEq)]
@@ -95,8 +95,13 @@ impl Scopes {
     }
 
     /// Resolves an expression's columns in one of the scopes, and settles its types.
-    pub(super) fn analyze(&self, expr: Expr, scope: &DFSchema) -> Result<Expr> {
+    fn analyze(&self, expr: Expr, scope: &DFSchema) -> Result<Expr> {
         self.semantics.analyze_expr(qualify(expr, scope)?, scope)
+    }
+
+    /// Like [`Self::analyze`], for a condition that rows must pass.
+    pub(super) fn condition(&self, condition: Expr, scope: &DFSchema) -> Result<Expr> {
+        boolean(self.analyze(as_condition(condition)?, scope)?, scope)
     }
 
     /// Whether a name is that of a column of row tracking.
@@ -116,6 +121,15 @@ impl Scopes {
 }
 
 impl Clause {
+    /// Its condition and its values.
+    pub(super) fn expressions(&self) -> impl Iterator<Item = &Expr> {
+        let values = match &self.action {
+            MergeAction::Update(values) | MergeAction::Insert(values) => &values[..],
+            MergeAction::Delete | MergeAction::UpdateAll | MergeAction::InsertAll => &[],
+        };
+        self.condition.iter().chain(values.iter().map(|(_, value)| value))
+    }
+
     /// The columns that it gives values to, with the types of those values.
     pub(super) fn written(&self, scopes: &Scopes) -> Result<Vec<FieldRef>> {
         let scope = if self.when == When::NotMatched { &scopes.source } else { &scopes.both };
@@ -185,8 +199,7 @@ impl Clause {
                 .chain(scopes.tracking_values(when).map(Ok))
                 .collect()
         });
-        let condition =
-            condition.map(|condition| boolean(scopes.analyze(condition, scope)?, scope));
+        let condition = condition.map(|condition| scopes.condition(condition, scope));
         Ok(BoundClause { when, condition: condition.transpose()?, values: values.transpose()? })
     }
 }

@@ -11,7 +11,7 @@ mod trace;
 
 pub(crate) use keep::{Kept, is_kept, keep};
 pub(crate) use operator::Operator;
-pub(crate) use plan::estimates_of;
+pub(crate) use plan::{estimates_of, has_weir_operator};
 pub use progress::Progress;
 pub(crate) use progress::{InMaintenance, Meter, Subscribers};
 pub(crate) use run::Run;

@@ -307,14 +307,17 @@ pub(super) fn widened(kind: &DataType) -> DataType {
 
 /// A type with microseconds wherever it has nanoseconds, which end in the year 2262.
 pub(crate) fn in_microseconds(kind: &DataType) -> DataType {
-    let field = |field: &FieldRef| {
-        Arc::new(Field::clone(field).with_data_type(in_microseconds(field.data_type())))
-    };
     match kind {
         DataType::Timestamp(TimeUnit::Nanosecond, None) => WALL_CLOCK,
         DataType::Timestamp(TimeUnit::Nanosecond, Some(_)) => instant_type(),
-        DataType::List(item) => DataType::List(field(item)),
-        DataType::Struct(fields) => DataType::Struct(fields.iter().map(field).collect()),
+        DataType::List(item) => DataType::List(field_in_microseconds(item)),
+        DataType::Struct(fields) => {
+            DataType::Struct(fields.iter().map(field_in_microseconds).collect())
+        }
         other => other.clone(),
     }
+}
+
+pub(crate) fn field_in_microseconds(field: &FieldRef) -> FieldRef {
+    Arc::new(Field::clone(field).with_data_type(in_microseconds(field.data_type())))
 }

@@ -148,7 +148,7 @@ impl ExprAnalyzer<'_> {
 
     fn convert_in(&self, zone: Zone, value: Expr, to: &DataType, mode: Mode) -> Result<Expr> {
         let (from, to) = (self.type_of(&value)?, to.clone());
-        match named_zone(&value)?.filter(|_| from != to) {
+        match named_zone(&from)?.filter(|_| from != to) {
             Some(zone) => Conversion { to, zone, mode }.apply_in_own_zone(value),
             None => Conversion { to, zone, mode }.apply(value, &from),
         }

@@ -22,6 +22,7 @@ mod recursive;
 mod row_values;
 mod sets;
 mod subquery;
+mod volatile;
 mod zone;
 
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -32,7 +33,7 @@ use datafusion::error::Result;
 use datafusion::logical_expr::{Expr, LogicalPlan};
 
 pub(crate) use self::assign::{assign, convert_to, pair_by_name};
-pub(crate) use self::coercion::in_microseconds;
+pub(crate) use self::coercion::field_in_microseconds;
 pub(crate) use self::expr::in_utc;
 pub(crate) use self::functions::{
     AT_TIME_ZONE, LABELLED, any_function, far_series, java_to_chrono, register_sql_functions,
@@ -42,11 +43,15 @@ pub(crate) use self::operands::UnplannableOperands;
 pub(crate) use self::optimizer::{
     PushDownDistinctNames, Simplifier, SortBeforeMerge, SoundOptimizer,
 };
-pub(crate) use self::plain_sql::{MarkWrittenCasts, without_implicit_cast, without_insert_casts};
+pub(crate) use self::plain_sql::{
+    MarkWrittenCasts, as_condition, mark_written_array_has, without_implicit_cast,
+    without_insert_casts,
+};
 pub(crate) use self::sets::untyped_values;
 pub(crate) use self::subquery::{
     Answer, Decorrelated, SubqueryTest, Usage, has_subquery, subquery_of,
 };
+pub(crate) use self::volatile::{calls_volatile, check_shared_by_parts};
 pub(crate) use self::zone::Zone;
 use crate::settings::Settings;
 

@@ -12,7 +12,7 @@ use datafusion::logical_expr::expr_rewriter::{NamePreserver, SavedName};
 use datafusion::logical_expr::utils::merge_schema;
 use datafusion::logical_expr::{
     Aggregate, Distinct, DistinctOn, DmlStatement, Expr, FetchType, Join, JoinConstraint,
-    LogicalPlan, LogicalPlanBuilder, Projection, SortExpr, Unnest, WriteOp, ident, lit,
+    LogicalPlan, LogicalPlanBuilder, Projection, SortExpr, Unnest, Window, WriteOp, ident, lit,
 };
 use datafusion::optimizer::analyzer::type_coercion::TypeCoercionRewriter;
 
@@ -97,6 +97,7 @@ impl<'a> Analyzer<'a> {
             LogicalPlan::Dml(statement) => self.fit_to_target(statement),
             other => match self.expressions(other)? {
                 node if subquery::needs_joins(&node)? => self.plan(subquery::to_joins(node)?),
+                LogicalPlan::Window(window) => split_by_keys(window),
                 node => node.recompute_schema(),
             },
         }
@@ -232,6 +233,22 @@ pub(super) fn number_rows(
     let (mut number, name) = (WindowFunction::new(row_number_udwf(), vec![]), fresh_name("row"));
     (number.params.partition_by, number.params.order_by) = (partition_by, order_by);
     Ok((LogicalPlanBuilder::from(plan).window([Expr::from(number).alias(&name)])?, ident(name)))
+}
+
+/// Gives window functions nodes of their own where analysis has converted the keys of only some.
+/// DataFusion sorts for all of a node's functions by the keys of its first.
+fn split_by_keys(window: Window) -> Result<LogicalPlan> {
+    fn keys(function: &Expr) -> Option<(&[Expr], &[SortExpr])> {
+        match function {
+            Expr::Alias(alias) => keys(&alias.expr),
+            Expr::WindowFunction(call) => Some((&call.params.partition_by, &call.params.order_by)),
+            _ => None,
+        }
+    }
+    let mut groups = window.window_expr.chunk_by(|first, second| keys(first) == keys(second));
+    groups.try_fold(Arc::unwrap_or_clone(window.input), |input, functions| {
+        Window::try_new(functions.to_vec(), Arc::new(input)).map(LogicalPlan::Window)
+    })
 }
 
 /// Makes `unnest` give nulls for the fields of a null struct, and not what lies under it.

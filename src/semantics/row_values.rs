@@ -7,6 +7,7 @@ use datafusion::functions::core::r#struct::StructFunc;
 use datafusion::logical_expr::{Expr, Operator};
 
 use super::expr::ExprAnalyzer;
+use crate::error::bail;
 
 fn fields_of(expr: &Expr) -> Option<&[Expr]> {
     match expr {
@@ -15,16 +16,30 @@ fn fields_of(expr: &Expr) -> Option<&[Expr]> {
     }
 }
 
-/// Whether all of these are rows of one length, whose fields can be evaluated more than once.
+/// Whether all of these are rows of one length.
 pub(super) fn are_rows<'a>(first: &Expr, mut others: impl Iterator<Item = &'a Expr>) -> bool {
-    let length = |row: &Expr| fields_of(row).filter(|_| !row.is_volatile()).map(<[_]>::len);
+    let length = |row: &Expr| fields_of(row).map(<[_]>::len);
     length(first).is_some_and(|own| own > 0 && others.all(|other| length(other) == Some(own)))
+}
+
+/// Refuses a row whose fields cannot be evaluated more than once.
+fn check_repeatable(row: &Expr) -> Result<()> {
+    if row.is_volatile() {
+        bail!(
+            Unsupported,
+            "Weir cannot compare this row, which calls a volatile function; select its fields in a subquery first"
+        );
+    }
+    Ok(())
 }
 
 impl ExprAnalyzer<'_> {
     /// `left op right`, for an operator that is unknown of a null.
     pub(super) fn compare_rows(&self, left: &Expr, op: Operator, right: &Expr) -> Result<Expr> {
         let fields = |row| fields_of(row).unwrap_or_default().iter();
+        if !matches!(op, Operator::Eq | Operator::NotEq) {
+            [left, right].into_iter().try_for_each(check_repeatable)?;
+        }
         let mut result = None;
         for (ours, theirs) in fields(left).zip(fields(right)).rev() {
             let compare = |op| self.binary(ours.clone(), op, theirs.clone());
@@ -45,7 +60,10 @@ impl ExprAnalyzer<'_> {
     pub(super) fn row_in(&self, row: &Expr, list: &[Expr]) -> Result<Expr> {
         match list.split_at(list.len() / 2) {
             ([], [only]) => self.compare_rows(row, Operator::Eq, only),
-            (first, second) => Ok(self.row_in(row, first)?.or(self.row_in(row, second)?)),
+            (first, second) => {
+                check_repeatable(row)?;
+                Ok(self.row_in(row, first)?.or(self.row_in(row, second)?))
+            }
         }
     }
 }

@@ -2,14 +2,13 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::datatypes::{Field, FieldRef};
 use datafusion::common::{DFSchema, DFSchemaRef};
 use datafusion::error::Result;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::{DdlStatement, LogicalPlan, Statement};
 
 use super::deferred::Deferred;
-use crate::semantics::{Semantics, Simplifier, Zone, in_microseconds};
+use crate::semantics::{Semantics, Simplifier, Zone, field_in_microseconds};
 
 /// Analyzes what a statement would otherwise use as it was planned. A query is analyzed too, so
 /// that its frame has the schema of its rows.
@@ -59,10 +58,6 @@ pub(super) fn settle(plan: LogicalPlan, state: &SessionState) -> Result<LogicalP
         _ if !plan.get_parameter_names()?.is_empty() => plan,
         query => semantics()?.analyze(query)?,
     })
-}
-
-fn field_in_microseconds(field: &FieldRef) -> FieldRef {
-    Arc::new(Field::clone(field).with_data_type(in_microseconds(field.data_type())))
 }
 
 fn schema_in_microseconds(schema: &DFSchema) -> Result<DFSchemaRef> {

@@ -10,6 +10,7 @@ use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
 const HIDDEN: &str = "***";
 
 /// Whether an option's name, which may be misspelt, suggests a credential.
+#[cfg(feature = "cloud")]
 fn may_be_secret(name: &str) -> bool {
     let name = name.to_ascii_lowercase();
     ["key", "password", "secret", "token"].iter().any(|word| name.contains(word))

@@ -24,7 +24,7 @@ async fn prices() -> Lake {
 }
 
 /// Statements, and the rows or the error of each. None changes the table.
-const STATEMENTS: [(&str, Result<&[&str], &str>); 17] = [
+const STATEMENTS: [(&str, Result<&[&str], &str>); 20] = [
     ("SELECT id FROM t WHERE price = 129.99", Ok(&["2"])),
     ("SELECT id FROM t WHERE CAST(price AS INT) > 4", Ok(&["2"])),
     ("SELECT id FROM t WHERE at = '9999-12-31 00:00:00'", Ok(&["1"])),
@@ -39,6 +39,9 @@ const STATEMENTS: [(&str, Result<&[&str], &str>); 17] = [
         Ok(&[]),
     ),
     ("SELECT nvl(price, 0) FROM t WHERE id = 1", Ok(&["4.40"])),
+    ("SELECT id > ANY ([2, NULL]) FROM t", Ok(&["NULL", "NULL", "true"])),
+    ("SELECT array_has([2, NULL], id), id = ANY ([2]) FROM t WHERE id = 1", Ok(&["false false"])),
+    ("DELETE FROM t WHERE id = ANY ([7, NULL])", Ok(&["0"])),
     ("DELETE FROM t WHERE price NOT IN (4.40, 129.99)", Ok(&["0"])),
     ("DELETE FROM t WHERE id = 3 AND (n NOT IN (1, 2) OR n NOT IN (3, 4))", Ok(&["0"])),
     ("SELECT sum(n) FROM t", Err("verflow")),
@@ -92,6 +95,7 @@ async fn plain_sql_is_refused_where_its_plan_has_lost_the_meaning() {
         ("DELETE FROM t WHERE n IS DISTINCT FROM 1 AND id = 1", "brackets"),
         ("DELETE FROM t WHERE wide = 1000.123456789012345678", "15 digits"),
         ("SELECT tz AT TIME ZONE 'Asia/Tokyo' FROM t", "AT TIME ZONE"),
+        ("DELETE FROM t WHERE NOT id = ANY ([1, NULL])", "array_has"),
         ("UPDATE t SET s.n = 1", "field of that name"),
     ] {
         let error = lake.run_plain(statement).await.expect_err(statement);

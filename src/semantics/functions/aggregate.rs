@@ -19,9 +19,10 @@ use datafusion::logical_expr::{
 use datafusion::scalar::ScalarValue;
 use datafusion_functions_aggregate_common::aggregate::groups_accumulator::prim_op::PrimitiveGroupsAccumulator;
 
+use super::interval_sum::IntervalSum;
 use super::sliding::Sliding;
 use super::sum::{CheckedSum, Mean};
-use super::time::is_instant;
+use super::time::{INTERVAL, is_instant};
 use crate::error::bail;
 use crate::semantics::coercion::{Purpose, widened};
 use crate::semantics::expr::ExprAnalyzer;
@@ -108,7 +109,16 @@ impl ExprAnalyzer<'_> {
         if let [value] = args
             && (func.inner().is::<Sum>() || func.inner().is::<Avg>())
         {
-            let kind = widened(&self.type_of(value)?);
+            let kind = match self.type_of(value)? {
+                DataType::Interval(_) if is_distinct => {
+                    bail!(
+                        Unsupported,
+                        "Weir does not implement sum(DISTINCT …) of intervals; select the distinct values first"
+                    )
+                }
+                DataType::Interval(_) => INTERVAL,
+                other => widened(&other),
+            };
             *value = self.cast(std::mem::take(value), &kind)?;
         }
         let types = args.iter().map(|own| self.type_of(own)).collect::<Result<Vec<_>>>()?;
@@ -127,6 +137,8 @@ impl ExprAnalyzer<'_> {
         } else if inner.is::<Avg>() && matches!(types[..], [DataType::Duration(_)]) && !is_distinct
         {
             Repair::MeanDuration
+        } else if inner.is::<Sum>() && types == [INTERVAL] {
+            Repair::IntervalSum
         } else if are_doubles && is_window && !is_distinct && subtracts {
             Repair::SlidingFloats
         } else {
@@ -154,6 +166,8 @@ enum Repair {
     SlidingFloats,
     /// `avg` adds durations in 64 bits, which a few dozen spans to the year 9999 overflow.
     MeanDuration,
+    /// `sum` wraps around after 292 years of hours.
+    IntervalSum,
 }
 
 impl AggregateUDFImpl for Repaired {
@@ -198,6 +212,7 @@ impl AggregateUDFImpl for Repaired {
     fn accumulator(&self, args: AccumulatorArgs) -> Result<Box<dyn Accumulator>> {
         match self.repair {
             Repair::MeanDuration => Ok(Box::new(Mean::new(args.return_type()))),
+            Repair::IntervalSum => Ok(Box::<IntervalSum>::default()),
             _ => self.original.accumulator(args),
         }
     }
@@ -205,13 +220,14 @@ impl AggregateUDFImpl for Repaired {
     fn create_sliding_accumulator(&self, args: AccumulatorArgs) -> Result<Box<dyn Accumulator>> {
         match self.repair {
             Repair::SlidingFloats => Ok(Box::new(Sliding::try_new(&self.original, &args)?)),
-            Repair::MeanDuration => self.accumulator(args),
+            Repair::MeanDuration | Repair::IntervalSum => self.accumulator(args),
             _ => self.original.create_sliding_accumulator(args),
         }
     }
 
     fn groups_accumulator_supported(&self, args: AccumulatorArgs) -> bool {
-        self.repair != Repair::MeanDuration && self.original.groups_accumulator_supported(args)
+        !matches!(self.repair, Repair::MeanDuration | Repair::IntervalSum)
+            && self.original.groups_accumulator_supported(args)
     }
 
     fn create_groups_accumulator(

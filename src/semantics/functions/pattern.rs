@@ -113,8 +113,9 @@ pub(super) fn to_strptime(pattern: &str) -> Result<String> {
     Ok(translated)
 }
 
-fn compile(pattern: &str, takes_java: bool) -> Result<Vec<Item<'static>>> {
-    let items = StrftimeItems::new(&to_strftime(pattern, takes_java)?).parse_to_owned();
+/// Parses the `strftime` form of a pattern.
+fn compile(pattern: &str, translated: &str) -> Result<Vec<Item<'static>>> {
+    let items = StrftimeItems::new(translated).parse_to_owned();
     items.map_err(|_| error!(InvalidInput, "the date pattern '{pattern}' has an unknown % field"))
 }
 
@@ -160,7 +161,11 @@ impl Kernel for FormatTime {
             printed.ok_or_else(|| error!(InvalidInput, "a time cannot be printed: {cause}"))?;
             Ok(Some(text))
         };
-        let texts = for_each_text(&arguments[1], |own| compile(own, self.takes_java), print)?;
+        let texts = for_each_text(
+            &arguments[1],
+            |own| compile(own, &to_strftime(own, self.takes_java)?),
+            print,
+        )?;
         Ok(Arc::new(StringArray::from(texts)))
     }
 }
@@ -209,11 +214,7 @@ impl Kernel for ParseTime {
                 let is_unread = times[row].is_none() && texts.is_valid(row);
                 Ok(is_unread.then(|| self.read(texts.value(row), items)).flatten())
             };
-            let found = for_each_text(
-                patterns,
-                |own| to_strptime(own).and_then(|_| compile(own, true)),
-                read,
-            )?;
+            let found = for_each_text(patterns, |own| compile(own, &to_strptime(own)?), read)?;
             times.iter_mut().zip(found).for_each(|(time, found)| *time = time.or(found));
         }
         let has_pattern =

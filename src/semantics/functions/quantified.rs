@@ -23,7 +23,7 @@ pub(crate) fn any_function(op: Operator) -> String {
 
 /// The three-valued OR of a value's comparisons with the items of a list of its type.
 #[derive(Debug, PartialEq, Eq, Hash)]
-pub(super) struct AnyItem(pub Operator);
+pub(crate) struct AnyItem(pub Operator);
 
 impl Kernel for AnyItem {
     const IS_STRICT: bool = false;

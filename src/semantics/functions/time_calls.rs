@@ -25,11 +25,11 @@ use super::pattern::{FormatTime, ParseTime, to_strftime, to_strptime};
 use super::series::Series;
 use super::time::{AtTimeZone, Bin, Truncate, is_instant};
 use crate::error::bail;
-use crate::semantics::Zone;
 use crate::semantics::cast::{Conversion, Mode, WALL_CLOCK, instant_type};
 use crate::semantics::coercion::in_microseconds;
 use crate::semantics::expr::ExprAnalyzer;
 use crate::semantics::zone::MICROS_PER_SECOND;
+use crate::semantics::{DEFAULT_ZONE, Zone};
 
 impl ExprAnalyzer<'_> {
     /// Replaces a function of times, or else leaves it with arguments for which it is exact.
@@ -38,7 +38,8 @@ impl ExprAnalyzer<'_> {
         func: &ScalarUDF,
         args: &mut Vec<Expr>,
     ) -> Result<Option<Expr>> {
-        let named = args.iter().find_map(|own| named_zone(own).transpose()).transpose()?;
+        let types = args.iter().map(|own| self.type_of(own)).collect::<Result<Vec<_>>>()?;
+        let named = types.iter().find_map(|own| named_zone(own).transpose()).transpose()?;
         let (inner, zone) = (func.inner(), named.unwrap_or_else(|| self.zone().clone()));
         if inner.is::<NowFunc>() || inner.is::<CurrentDateFunc>() {
             let to = if inner.is::<NowFunc>() { instant_type() } else { DataType::Date32 };
@@ -61,7 +62,6 @@ impl ExprAnalyzer<'_> {
             return self.to_timestamp(func, args);
         }
 
-        let types = args.iter().map(|own| self.type_of(own)).collect::<Result<Vec<_>>>()?;
         let is_time = |at: usize| types.get(at).is_some_and(is_time_like);
         if inner.is::<DateTruncFunc>() && args.len() == 2 && is_time(1) {
             let time = self.timestamp(args.remove(1))?;
@@ -88,6 +88,8 @@ impl ExprAnalyzer<'_> {
             let instant =
                 self.cast(seconds, &DataType::Timestamp(TimeUnit::Second, Some("UTC".into())))?;
             return self.cast(instant, &WALL_CLOCK).map(Some);
+        } else if inner.is::<FromUnixtimeFunc>() && args.get(1) == Some(&lit("UTC")) {
+            args[1] = lit(DEFAULT_ZONE);
         } else if inner.is::<DatePartFunc>() && args.len() == 2 {
             let unit = args[0].as_literal().and_then(|unit| unit.try_as_str()?).unwrap_or_default();
             let unit = unit.trim_matches(['\'', '"']).to_lowercase();
@@ -219,12 +221,12 @@ impl ExprAnalyzer<'_> {
     }
 }
 
-/// The zone that `from_unixtime(seconds, zone)` names, in which its result is then read.
-pub(in crate::semantics) fn named_zone(value: &Expr) -> Result<Option<Zone>> {
-    match value {
-        Expr::ScalarFunction(call) if call.func.inner().is::<FromUnixtimeFunc>() => {
-            let name = call.args.get(1).and_then(|name| name.as_literal()?.try_as_str()?);
-            name.map(Zone::parse).transpose()
+/// The zone in the type of `from_unixtime(seconds, zone)`, in which its result is then read. Other
+/// instants are in a finer unit, or are labelled `UTC`.
+pub(in crate::semantics) fn named_zone(kind: &DataType) -> Result<Option<Zone>> {
+    match kind {
+        DataType::Timestamp(TimeUnit::Second, Some(name)) if **name != *"UTC" => {
+            Zone::parse(name).map(Some)
         }
         _ => Ok(None),
     }

@@ -11,6 +11,7 @@ use datafusion::physical_optimizer::filter_pushdown::FilterPushdown;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::filter::FilterExec;
 
+use crate::exec::has_weir_operator;
 use crate::settings::Settings;
 
 type Plan = Arc<dyn ExecutionPlan>;
@@ -39,8 +40,7 @@ fn repeats_a_name(plan: &Plan) -> Result<bool> {
 
 impl PhysicalOptimizerRule for PushDownDistinctNames {
     fn optimize(&self, plan: Plan, config: &ConfigOptions) -> Result<Plan> {
-        let is_weirs = Settings::of(config).strict_all_queries
-            || plan.exists(|node| Ok(node.name().starts_with("Weir")))?;
+        let is_weirs = Settings::of(config).strict_all_queries || has_weir_operator(&plan)?;
         let is_at_risk = |node: &Plan| Ok(node.is::<FilterExec>() && node.exists(repeats_a_name)?);
         if is_weirs && plan.exists(is_at_risk)? { Ok(plan) } else { self.0.optimize(plan, config) }
     }

@@ -15,9 +15,11 @@ use datafusion::scalar::ScalarValue;
 
 use super::pull_up::PullUp;
 use super::{Answer, Decorrelated, SubqueryTest, Usage, subquery_of, unsupported};
+use crate::error::bail;
 use crate::semantics::fresh_name;
 use crate::semantics::functions::{Kernel, OnlyRow};
 use crate::semantics::plan::{Analyzer, columns_of, rewrite_expressions};
+use crate::semantics::volatile::has_volatile_call;
 
 /// Whether an expression is a subquery that DataFusion cannot run as it is.
 fn needs_join(expr: &Expr) -> bool {
@@ -269,9 +271,7 @@ impl Rows {
         let mut found =
             self.mark(plan.clone(), comparison.clone().into_iter().chain(condition.clone()))?;
         if let Some(comparison) = comparison.filter(|_| needs_unknown) {
-            if plan.exists(|node| Ok(node.expressions().iter().any(Expr::is_volatile)))? {
-                return Err(unsupported("it is volatile, and would have to be run twice"));
-            }
+            check_can_run_twice(&plan)?;
             found = found.or(unknown_if(
                 self.mark(plan, condition.into_iter().chain([comparison.is_null()]))?,
             ));
@@ -310,6 +310,7 @@ impl Rows {
         };
         let found = match op {
             Operator::Eq => {
+                check_can_run_twice(&plan)?;
                 let mark = self.mark(plan.clone(), [operand.clone().eq(value)])?;
                 mark.or(unknown_if(operand.clone().is_null()))
             }
@@ -323,6 +324,18 @@ impl Rows {
         self.extend(|rows| summary.cross_join(rows.build()?))?;
         when(has_null.clone().is_null(), lit(false)).otherwise(found.or(unknown_if(has_null)))
     }
+}
+
+/// One run of a subquery finds a row's match, and a second whether a null makes that unknown.
+fn check_can_run_twice(subquery: &LogicalPlan) -> Result<()> {
+    if subquery.exists(has_volatile_call)? {
+        bail!(
+            Unsupported,
+            "this subquery of IN, ANY or ALL calls a volatile function, and would have to be run \
+             twice; store its rows with CREATE TABLE … AS first, or write it as a join"
+        );
+    }
+    Ok(())
 }
 
 /// Null if a condition is true, and false if it is false.

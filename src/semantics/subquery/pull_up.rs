@@ -25,6 +25,7 @@ use datafusion::logical_expr::{
 use super::{outer_references, unsupported};
 use crate::semantics::fresh_name;
 use crate::semantics::plan::{columns_of, number_rows};
+use crate::semantics::volatile::has_volatile_call;
 
 /// A plan that has the original's columns, and any others that these expressions need.
 pub(super) struct PulledUp {
@@ -407,7 +408,7 @@ fn repeatable_source<'a>(mut plan: &'a LogicalPlan, columns: &[Expr]) -> Result<
             {
                 true
             }
-            _ => node.expressions().iter().any(Expr::is_volatile),
+            _ => has_volatile_call(node)?,
         })
     };
     while plan.exists(varies)? {

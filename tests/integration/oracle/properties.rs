@@ -8,7 +8,7 @@ use super::tree::{Dialect, Node};
 use super::{Stop, run};
 
 /// Syntax that has Weir's meaning only through `datafusion_weir::sql`.
-const NOT_FOR_PLAIN_SQL: [&str; 3] = ["date_format(", "= ANY(", " USING ("];
+const NOT_FOR_PLAIN_SQL: [&str; 2] = ["date_format(", " USING ("];
 
 #[test]
 fn the_optimizer_changes_no_rows() {
