@@ -13,9 +13,7 @@ use super::change::is_within;
 use super::rows::{Rows, nullable, without_dictionaries};
 use crate::error::bail;
 use crate::join::JoinKind;
-use crate::semantics::{
-    Answer, Decorrelated, SubqueryTest, Usage, calls_volatile, has_subquery, subquery_of,
-};
+use crate::semantics::{Answer, Decorrelated, SubqueryTest, Usage, has_subquery, subquery_of};
 
 impl Rows<'_> {
     /// Lowers a condition that rows must pass. If it is itself a test for a match, rows that
@@ -52,7 +50,7 @@ impl Rows<'_> {
             let Some((node, test)) = innermost else { return Ok(expr) };
             let lowered = self.lower(test, false).await?;
             // Two tests that are spelt alike have one result, unless they are volatile.
-            let mut uses_left = if calls_volatile(&node)? { 1 } else { usize::MAX };
+            let mut uses_left = if node.is_volatile() { 1 } else { usize::MAX };
             let replace = |e| {
                 if e != node || uses_left == 0 {
                     return Ok(Transformed::no(e));

@@ -10,13 +10,13 @@ use datafusion::arrow::array::{
     Array, ArrayRef, AsArray, ListArray, MapArray, PrimitiveArray, StringArray, StructArray,
     new_null_array,
 };
-use datafusion::arrow::compute::kernels::cast_utils::string_to_datetime;
+use datafusion::arrow::compute::kernels::cast_utils::{Parser, string_to_datetime};
 use datafusion::arrow::compute::kernels::cmp::neq;
 use datafusion::arrow::compute::{CastOptions, can_cast_types, cast};
 use datafusion::arrow::datatypes::{
-    ArrowPrimitiveType, DataType, Decimal128Type, Decimal256Type, DecimalType, FieldRef, Fields,
-    Float32Type, Float64Type, Int64Type, IntervalMonthDayNano, IntervalMonthDayNanoType,
-    IntervalUnit, TimeUnit, i256,
+    ArrowPrimitiveType, DataType, Date32Type, Decimal128Type, Decimal256Type, DecimalType,
+    FieldRef, Fields, Float32Type, Float64Type, Int64Type, IntervalMonthDayNano,
+    IntervalMonthDayNanoType, IntervalUnit, TimeUnit, i256,
 };
 use datafusion::arrow::error::ArrowError;
 use datafusion::arrow::util::display::array_value_to_string;
@@ -170,6 +170,18 @@ impl Conversion {
                 let texts = texts.as_string_view();
                 let parse = |row| self.parse_time(texts.value(row), *unit, label.is_some());
                 Ok(cast(&self.each::<Int64Type>(values, to, parse)?, to)?)
+            }
+            // Arrow takes the day in UTC from text that has an offset.
+            (from, Date32) if from.is_string() && !self.zone.is_utc() => {
+                let texts = cast(values, &Utf8View)?;
+                let day = |row| {
+                    let text = texts.as_string_view().value(row);
+                    match self.parse_time(text, TimeUnit::Microsecond, false) {
+                        Some(micros) => micros.div_euclid(MICROS_PER_DAY).try_into().ok(),
+                        None => Date32Type::parse(text),
+                    }
+                };
+                Ok(Arc::new(self.each::<Date32Type>(values, to, day)?))
             }
             (Interval(IntervalUnit::MonthDayNano), Duration(TimeUnit::Microsecond)) => {
                 let intervals = values.as_primitive::<IntervalMonthDayNanoType>();

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use datafusion::arrow::datatypes::{
-    DECIMAL128_MAX_PRECISION, DECIMAL256_MAX_PRECISION, DataType, Field, FieldRef, TimeUnit,
+    DECIMAL128_MAX_PRECISION, DECIMAL256_MAX_PRECISION, DataType, Field, FieldRef, Fields, TimeUnit,
 };
 use datafusion::error::Result;
 use datafusion::logical_expr::type_coercion::binary::{comparison_coercion, type_union_coercion};
@@ -29,6 +29,8 @@ pub(super) struct Operand {
     pub kind: DataType,
     /// The digits that hold it exactly, if it is a literal that spells a number.
     literal: Option<Digits>,
+    /// The same for each field, if it is a struct that is written out.
+    field_literals: Vec<Option<Digits>>,
 }
 
 /// How many digits a number has before and after its point.
@@ -98,17 +100,25 @@ impl Digits {
 
 impl Operand {
     pub(super) fn new(value: &Expr, kind: DataType) -> Self {
-        Self { kind, literal: literal_digits(value) }
+        Self { kind, literal: literal_digits(value), field_literals: field_digits(value) }
     }
 
     pub(super) fn of_type(kind: DataType) -> Self {
-        Self { kind, literal: None }
+        Self { kind, literal: None, field_literals: vec![] }
     }
 
     /// A column of a query, which counts as a literal if it is one in each branch.
     pub(super) fn of_column(plan: &LogicalPlan, column: usize) -> Self {
         let kind = plan.schema().field(column).data_type().clone();
-        Self { literal: column_digits(plan, column).filter(|_| kind.is_numeric()), kind }
+        let field_literals = match plan {
+            LogicalPlan::Projection(projection) => field_digits(&projection.expr[column]),
+            _ => vec![],
+        };
+        Self {
+            literal: column_digits(plan, column).filter(|_| kind.is_numeric()),
+            field_literals,
+            kind,
+        }
     }
 
     /// An item of this list.
@@ -117,7 +127,15 @@ impl Operand {
         let (List(item) | LargeList(item) | FixedSizeList(item, _)) = &self.kind else {
             return None;
         };
-        Some(Self { kind: item.data_type().clone(), literal: self.literal })
+        Some(Self { literal: self.literal, ..Self::of_type(item.data_type().clone()) })
+    }
+
+    /// The field of this struct that has a name, if it has `count` fields in all.
+    fn field(&self, name: &str, count: usize) -> Option<Self> {
+        let DataType::Struct(fields) = &self.kind else { return None };
+        let (at, field) = fields.find(name).filter(|_| fields.len() == count)?;
+        let literal = self.field_literals.get(at).copied().flatten();
+        Some(Self { literal, ..Self::of_type(field.data_type().clone()) })
     }
 
     /// The decimal that holds this exactly, if it is a literal with a point.
@@ -158,6 +176,20 @@ fn literal_digits(value: &Expr) -> Option<Digits> {
     }
 }
 
+/// The digits of each field of a call to `struct` or `named_struct`.
+fn field_digits(value: &Expr) -> Vec<Option<Digits>> {
+    match value {
+        Expr::Alias(alias) => field_digits(&alias.expr),
+        Expr::ScalarFunction(call) if call.name() == "struct" => {
+            call.args.iter().map(literal_digits).collect()
+        }
+        Expr::ScalarFunction(call) if call.name() == "named_struct" => {
+            call.args.iter().skip(1).step_by(2).map(literal_digits).collect()
+        }
+        _ => vec![],
+    }
+}
+
 /// The digits that hold each of some values, if all are literals.
 fn covering_all<'a>(values: impl IntoIterator<Item = &'a Expr>) -> Option<Digits> {
     let mut values =
@@ -192,7 +224,7 @@ impl Semantics {
     ) -> Result<Option<DataType>> {
         use DataType::{Date32, Date64, Duration, Interval, List, Timestamp};
         let unpack = |operand: &Operand| match &operand.kind {
-            DataType::Dictionary(_, values) => Operand { kind: (**values).clone(), literal: None },
+            DataType::Dictionary(_, values) => Operand::of_type((**values).clone()),
             _ => operand.clone(),
         };
         let operands =
@@ -208,6 +240,17 @@ impl Semantics {
         if operands.iter().all(|own| own.kind == first.kind) {
             return Ok(None);
         }
+        // DataFusion would take 20240101 for a count of days.
+        if let Some(time) = operands.iter().find(|own| own.kind.is_temporal())
+            && any(DataType::is_numeric)
+        {
+            bail!(
+                InvalidInput,
+                "a {} cannot be compared or combined with a number; write a date in quotes, as in \
+                 '2025-01-31', or cast one",
+                time.kind
+            );
+        }
         if any(|kind| matches!(kind, Timestamp(..)))
             && all(|kind| matches!(kind, Timestamp(..) | Date32 | Date64) || kind.is_string())
         {
@@ -218,6 +261,9 @@ impl Semantics {
             let items = Vec::from_iter(operands.iter().filter_map(Operand::item));
             let item = self.own_common_type(&items, Purpose::Combine)?;
             return Ok(item.map(|item| DataType::new_list(item, true)));
+        }
+        if let DataType::Struct(fields) = &first.kind {
+            return self.common_struct(fields, &operands);
         }
         if !(all(DataType::is_numeric)
             || is_compared && all(|own| own.is_numeric() || own.is_string()))
@@ -238,6 +284,20 @@ impl Semantics {
                 false => DataType::Float64,
             }
         }))
+    }
+
+    /// The common type of structs that all have these fields, if Weir's rules have a say in one.
+    fn common_struct(&self, fields: &Fields, operands: &[Operand]) -> Result<Option<DataType>> {
+        let (mut common, mut has_say) = (vec![], false);
+        for field in fields {
+            let parts = operands.iter().map(|own| own.field(field.name(), fields.len()));
+            let Some(parts) = parts.collect::<Option<Vec<_>>>() else { return Ok(None) };
+            let own = self.own_common_type(&parts, Purpose::Combine)?;
+            has_say |= own.is_some();
+            let kind = own.map_or_else(|| stock_common_type(&parts, Purpose::Combine), Ok)?;
+            common.push(Field::new(field.name(), kind, true));
+        }
+        Ok(has_say.then(|| DataType::Struct(common.into())))
     }
 
     /// The decimal that holds each number, or DOUBLE if one is a float and not a literal.
@@ -281,18 +341,20 @@ impl Semantics {
 
     /// The common type by Weir's rules, or else by DataFusion's.
     pub(super) fn common_type(&self, operands: &[Operand], purpose: Purpose) -> Result<DataType> {
-        if let Some(common) = self.own_common_type(operands, purpose)? {
-            return Ok(common);
-        }
-        let pair =
-            if purpose == Purpose::Compare { comparison_coercion } else { type_union_coercion };
-        operands.iter().try_fold(DataType::Null, |common, Operand { kind, .. }| {
-            match if common.is_null() { Some(kind.clone()) } else { pair(&common, kind) } {
-                Some(common) => Ok(common),
-                None => bail!(InvalidInput, "{common} and {kind} have no type in common; cast one"),
-            }
-        })
+        let own = self.own_common_type(operands, purpose)?;
+        own.map_or_else(|| stock_common_type(operands, purpose), Ok)
     }
+}
+
+/// The common type by DataFusion's rules.
+fn stock_common_type(operands: &[Operand], purpose: Purpose) -> Result<DataType> {
+    let pair = if purpose == Purpose::Compare { comparison_coercion } else { type_union_coercion };
+    operands.iter().try_fold(DataType::Null, |common, Operand { kind, .. }| {
+        match if common.is_null() { Some(kind.clone()) } else { pair(&common, kind) } {
+            Some(common) => Ok(common),
+            None => bail!(InvalidInput, "{common} and {kind} have no type in common; cast one"),
+        }
+    })
 }
 
 /// A type with 128 bits if it is a shorter decimal, whose arithmetic DataFusion does not check.

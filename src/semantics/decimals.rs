@@ -1,10 +1,12 @@
-//! Arithmetic between a decimal and a literal with a point.
+//! Arithmetic and conversion between a decimal and a literal with a point.
 
 use datafusion::arrow::datatypes::{DECIMAL128_MAX_PRECISION, DataType};
 use datafusion::error::Result;
 use datafusion::logical_expr::{Expr, Operator, lit};
 use datafusion::scalar::ScalarValue;
 
+use super::Zone;
+use super::cast::{Conversion, Mode};
 use super::expr::ExprAnalyzer;
 
 /// The scale that a dividend is given, if there is room. Arrow adds four for the quotient.
@@ -14,6 +16,19 @@ const DIVIDEND_SCALE: i8 = 8;
 const MAX_PRODUCT_SCALE: i8 = 24;
 
 impl ExprAnalyzer<'_> {
+    /// Makes a sum or product of such literals exact, if it is about to be rounded to a decimal.
+    /// As a double, `3 * 1.255` is just under 3.765.
+    pub(super) fn exact_for(&self, value: Expr, to: &DataType) -> Result<Expr> {
+        if !to.is_decimal() || value.as_literal().is_some() {
+            return Ok(value);
+        }
+        match self.operand(&value)?.exact_type() {
+            Some(exact) => Conversion { to: exact, zone: Zone::utc(), mode: Mode::Cast }
+                .apply(value, &DataType::Float64),
+            None => Ok(value),
+        }
+    }
+
     /// `left op right`, where both are decimals and one was such a literal.
     pub(super) fn exact_arithmetic(&self, left: Expr, op: Operator, right: Expr) -> Result<Expr> {
         use DataType::{Decimal128, Decimal256};

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use datafusion::arrow::array::ArrayRef;
-use datafusion::arrow::datatypes::{DECIMAL128_MAX_PRECISION, DataType, TimeUnit};
+use datafusion::arrow::datatypes::{DECIMAL128_MAX_PRECISION, DataType, FieldRef, TimeUnit};
 use datafusion::common::tree_node::{
     Transformed, TransformedResult, TreeNode, TreeNodeRecursion, TreeNodeRewriter,
 };
@@ -21,10 +21,11 @@ use super::cast::{Conversion, Mode, WALL_CLOCK, instant_type};
 use super::coercion::{Operand, Purpose, in_microseconds, widened};
 use super::functions::{
     AddDays, AddInterval, Checked, InValues, Kernel, OnceBetween, SimilarToRegex, canonical,
-    named_zone,
+    named_zone, with_backslash_escape,
 };
 use super::plan::Analyzer;
 use super::row_values::are_rows;
+use super::volatile::calls_volatile;
 use super::{Semantics, Zone, plain_sql, subquery_of};
 
 /// Analyzes expressions over one schema, from their leaves up.
@@ -84,16 +85,14 @@ impl ExprAnalyzer<'_> {
             {
                 Ok(expr)
             }
-            Expr::Cast(Cast { expr, field }) => {
-                self.written_cast(*expr, field.data_type(), Mode::Cast)
-            }
+            Expr::Cast(Cast { expr, field }) => self.written_cast(*expr, &field, Mode::Cast),
             Expr::TryCast(TryCast { expr: ref value, ref field })
                 if self.type_of(value)? == *field.data_type() =>
             {
                 Ok(expr)
             }
             Expr::TryCast(TryCast { expr, field }) => {
-                self.written_cast(*expr, field.data_type(), Mode::TryCast)
+                self.written_cast(*expr, &field, Mode::TryCast)
             }
             Expr::BinaryExpr(BinaryExpr { left, op, right }) => self.binary(*left, op, *right),
             Expr::Negative(value) if self.type_of(&value)?.is_signed_integer() => {
@@ -102,6 +101,13 @@ impl ExprAnalyzer<'_> {
             }
             Expr::Negative(value) if self.type_of(&value)?.is_unsigned_integer() => {
                 self.node(-self.cast(*value, &DataType::Int64)?)
+            }
+            Expr::Between(Between { expr, negated, low, high })
+                if are_rows(&expr, [&*low, &*high].into_iter()) =>
+            {
+                let above = self.compare_rows(&expr, Operator::GtEq, &low)?;
+                let is_within = above.and(self.compare_rows(&expr, Operator::LtEq, &high)?);
+                Ok(if negated { !is_within } else { is_within })
             }
             Expr::Between(between) => self.between(between),
             Expr::InList(InList { expr, list, negated })
@@ -121,6 +127,7 @@ impl ExprAnalyzer<'_> {
                 let op = if negated { Operator::RegexNotMatch } else { Operator::RegexMatch };
                 self.coerce(binary_expr(*expr, op, regex))
             }
+            Expr::Like(like) => self.coerce(Expr::Like(with_backslash_escape(like)?)),
             Expr::ScalarFunction(call) => self.scalar_function(call),
             Expr::AggregateFunction(call) => self.aggregate_function(call),
             Expr::WindowFunction(call) => self.window_function(*call),
@@ -147,6 +154,7 @@ impl ExprAnalyzer<'_> {
     }
 
     fn convert_in(&self, zone: Zone, value: Expr, to: &DataType, mode: Mode) -> Result<Expr> {
+        let value = self.exact_for(value, to)?;
         let (from, to) = (self.type_of(&value)?, to.clone());
         match named_zone(&from)?.filter(|_| from != to) {
             Some(zone) => Conversion { to, zone, mode }.apply_in_own_zone(value),
@@ -166,12 +174,16 @@ impl ExprAnalyzer<'_> {
     }
 
     /// A cast that is in the plan. DataFusion plans `TIMESTAMP` and its like in nanoseconds.
-    fn written_cast(&self, value: Expr, to: &DataType, mode: Mode) -> Result<Expr> {
-        let from = self.type_of(&value)?;
+    fn written_cast(&self, value: Expr, field: &FieldRef, mode: Mode) -> Result<Expr> {
+        let (from, to) = (self.type_of(&value)?, field.data_type());
         self.plans.semantics.check_zoned_cast(&from, to)?;
         let value = match to {
+            // SQL's number is of seconds. A DataFrame's Int64 is in the unit that it asks for.
             DataType::Timestamp(TimeUnit::Nanosecond, _) if from.is_numeric() => {
-                self.convert(value, to, mode)?
+                match from == DataType::Int64 && !self.plans.semantics.is_sql_type(field) {
+                    true => self.convert(value, to, mode)?,
+                    false => self.seconds_to_micros(value, mode)?,
+                }
             }
             _ => value,
         };
@@ -255,6 +267,16 @@ impl ExprAnalyzer<'_> {
         {
             (left_type, right_type) = (DataType::Int64, DataType::Int64);
         }
+        // DataFusion makes a decimal of a rank and a signed integer, which would keep a fraction.
+        let is_count = |value: &Expr, kind: &DataType| {
+            *kind == DataType::UInt64 && value.as_literal().is_none()
+        };
+        if is_count(&left, &left_type) && right_type.is_signed_integer()
+            || is_count(&right, &right_type) && left_type.is_signed_integer()
+        {
+            let exact = self.coerce(binary_expr(left, op, right))?;
+            return self.cast(self.node(exact)?, &DataType::Int64);
+        }
         if (&left_type, &right_type) != (&ours.kind, &theirs.kind) {
             (left, right) = (self.cast(left, &left_type)?, self.cast(right, &right_type)?);
         }
@@ -318,7 +340,7 @@ impl ExprAnalyzer<'_> {
     fn between(&self, mut between: Between) -> Result<Expr> {
         self.make_comparable(vec![&mut between.expr, &mut between.low, &mut between.high])?;
         Ok(match self.coerce(Expr::Between(between))? {
-            Expr::Between(Between { expr, negated, low, high }) if expr.is_volatile() => {
+            Expr::Between(Between { expr, negated, low, high }) if calls_volatile(&expr)? => {
                 let is_within = OnceBetween.call(vec![*expr, *low, *high]);
                 if negated { !is_within } else { is_within }
             }

@@ -47,11 +47,12 @@ pub(crate) use self::plain_sql::{
     MarkWrittenCasts, as_condition, mark_written_array_has, without_implicit_cast,
     without_insert_casts,
 };
+pub(crate) use self::recursive::check_recursion;
 pub(crate) use self::sets::untyped_values;
 pub(crate) use self::subquery::{
     Answer, Decorrelated, SubqueryTest, Usage, has_subquery, subquery_of,
 };
-pub(crate) use self::volatile::{calls_volatile, check_shared_by_parts};
+pub(crate) use self::volatile::check_shared_by_parts;
 pub(crate) use self::zone::Zone;
 use crate::settings::Settings;
 
@@ -94,7 +95,7 @@ impl Semantics {
 
     /// Analyzes an expression over `scope`. Its own subqueries stay subqueries.
     pub(crate) fn analyze_expr(&self, expr: Expr, scope: &DFSchema) -> Result<Expr> {
-        self.coerce(self.recover_expr(expr)?, scope)
+        self.coerce(self.recover_expr(expr, scope)?, scope)
     }
 
     /// Like [`Self::analyze_expr`], for an expression that Weir has made, and not DataFusion's

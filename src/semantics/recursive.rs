@@ -1,13 +1,16 @@
 //! The types of a recursive query, which must hold the values of both of its terms.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use datafusion::arrow::datatypes::{DECIMAL128_MAX_PRECISION, DataType, Field, Schema};
 use datafusion::catalog::cte_worktable::CteWorkTable;
-use datafusion::common::tree_node::{Transformed, TransformedResult};
+use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNodeRecursion};
 use datafusion::datasource::{provider_as_source, source_as_provider};
 use datafusion::error::Result;
-use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder, Projection, RecursiveQuery};
+use datafusion::logical_expr::{
+    LogicalPlan, LogicalPlanBuilder, Projection, RecursiveQuery, TableScan,
+};
 
 use super::coercion::{Operand, Purpose};
 use super::plain_sql::without_implicit_cast;
@@ -73,14 +76,41 @@ impl Analyzer<'_> {
     }
 }
 
+/// The name of the recursive query whose last rows a scan reads, if it is such a scan.
+fn work_table_name(scan: &TableScan) -> Option<String> {
+    let table = source_as_provider(&scan.source).ok()?;
+    table.downcast_ref::<CteWorkTable>().map(|own| own.name().to_owned())
+}
+
+/// Refuses a recursive query that names itself only in a subquery. DataFusion plans it as a plain
+/// union, whose scan then fails halfway through the rows.
+pub(crate) fn check_recursion(statement: &LogicalPlan) -> Result<()> {
+    let mut recursive = HashSet::new();
+    statement
+        .apply_with_subqueries(|node| {
+            match node {
+                LogicalPlan::RecursiveQuery(query) => drop(recursive.insert(query.name.clone())),
+                LogicalPlan::TableScan(scan)
+                    if let Some(name) = work_table_name(scan)
+                        && !recursive.contains(&name) =>
+                {
+                    bail!(
+                        Unsupported,
+                        "the recursive query {name} uses itself in a subquery; join with it in FROM"
+                    )
+                }
+                _ => {}
+            }
+            Ok(TreeNodeRecursion::Continue)
+        })
+        .map(drop)
+}
+
 /// A recursive term in which the query's own table has these types.
 fn with_work_table(term: &LogicalPlan, name: &str, types: &[DataType]) -> Result<LogicalPlan> {
     let retype = |plan| match plan {
-        LogicalPlan::TableScan(scan)
-            if let Ok(table) = source_as_provider(&scan.source)
-                && table.downcast_ref::<CteWorkTable>().is_some_and(|own| own.name() == name) =>
-        {
-            let planned = table.schema();
+        LogicalPlan::TableScan(scan) if work_table_name(&scan).is_some_and(|own| own == name) => {
+            let planned = scan.source.schema();
             let fields = planned.fields().iter().zip(types);
             let fields = fields.map(|(old, new)| Field::clone(old).with_data_type(new.clone()));
             let table = CteWorkTable::new(name, Arc::new(Schema::new(Vec::from_iter(fields))));

@@ -7,6 +7,7 @@ use datafusion::functions::core::r#struct::StructFunc;
 use datafusion::logical_expr::{Expr, Operator};
 
 use super::expr::ExprAnalyzer;
+use super::volatile::calls_volatile;
 use crate::error::bail;
 
 fn fields_of(expr: &Expr) -> Option<&[Expr]> {
@@ -23,8 +24,8 @@ pub(super) fn are_rows<'a>(first: &Expr, mut others: impl Iterator<Item = &'a Ex
 }
 
 /// Refuses a row whose fields cannot be evaluated more than once.
-fn check_repeatable(row: &Expr) -> Result<()> {
-    if row.is_volatile() {
+fn check_not_volatile(row: &Expr) -> Result<()> {
+    if calls_volatile(row)? {
         bail!(
             Unsupported,
             "Weir cannot compare this row, which calls a volatile function; select its fields in a subquery first"
@@ -38,7 +39,7 @@ impl ExprAnalyzer<'_> {
     pub(super) fn compare_rows(&self, left: &Expr, op: Operator, right: &Expr) -> Result<Expr> {
         let fields = |row| fields_of(row).unwrap_or_default().iter();
         if !matches!(op, Operator::Eq | Operator::NotEq) {
-            [left, right].into_iter().try_for_each(check_repeatable)?;
+            [left, right].into_iter().try_for_each(check_not_volatile)?;
         }
         let mut result = None;
         for (ours, theirs) in fields(left).zip(fields(right)).rev() {
@@ -61,7 +62,7 @@ impl ExprAnalyzer<'_> {
         match list.split_at(list.len() / 2) {
             ([], [only]) => self.compare_rows(row, Operator::Eq, only),
             (first, second) => {
-                check_repeatable(row)?;
+                check_not_volatile(row)?;
                 Ok(self.row_in(row, first)?.or(self.row_in(row, second)?))
             }
         }

@@ -1,9 +1,5 @@
 //! Finding volatile calls, such as `random()`, in the plans that would be run more than once.
 
-use std::collections::HashSet;
-use std::sync::Arc;
-
-use datafusion::common::TableReference;
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::error::Result;
 use datafusion::logical_expr::{Expr, LogicalPlan, SubqueryAlias};
@@ -12,7 +8,7 @@ use super::subquery_of;
 use crate::error::bail;
 
 /// Like [`Expr::is_volatile`], but it looks inside subqueries too.
-pub(crate) fn calls_volatile(expr: &Expr) -> Result<bool> {
+pub(super) fn calls_volatile(expr: &Expr) -> Result<bool> {
     expr.exists(|node| match subquery_of(node) {
         Some(subquery) if subquery.subquery.exists(has_volatile_call)? => Ok(true),
         _ => Ok(node.is_volatile_node()),
@@ -31,60 +27,42 @@ pub(super) fn has_volatile_call(node: &LogicalPlan) -> Result<bool> {
     Ok(last == TreeNodeRecursion::Stop)
 }
 
-/// Refuses a volatile query of WITH that a plan uses twice, since DataFusion would run it twice.
-/// Its planner gives each use the same allocation of its schema.
-pub(super) fn check_shared_queries(plan: &LogicalPlan) -> Result<()> {
-    let mut seen = HashSet::new();
-    plan.apply_with_subqueries(|node| match node {
-        LogicalPlan::SubqueryAlias(named) if !seen.insert(Arc::as_ptr(&named.schema)) => {
-            check_repeatable(named).map(|()| TreeNodeRecursion::Jump)
+/// Refuses a volatile query of WITH that is used twice, since DataFusion would run it twice. Its
+/// planner leaves a copy of the query, under its name, at each use.
+pub(super) fn check_shared_queries<'a>(
+    plans: impl IntoIterator<Item = &'a LogicalPlan>,
+) -> Result<()> {
+    let mut seen: Vec<SubqueryAlias> = vec![];
+    let mut check = |node: &LogicalPlan| {
+        if let LogicalPlan::SubqueryAlias(named) = node
+            && named.input.exists(has_volatile_call)?
+        {
+            if seen.contains(named) {
+                bail!(
+                    Unsupported,
+                    "{} calls a volatile function, and is used more than once; store its rows with \
+                     CREATE TABLE … AS first, or write each use under a name of its own",
+                    named.alias
+                );
+            }
+            seen.push(named.clone());
         }
-        _ => Ok(TreeNodeRecursion::Continue),
-    })
-    .map(drop)
+        Ok(TreeNodeRecursion::Continue)
+    };
+    plans.into_iter().try_for_each(|plan| plan.apply_with_subqueries(&mut check).map(drop))
 }
 
-/// Does the same across the source and the subqueries of a statement that changes rows. They are
-/// planned one by one, so only its name shows that a query of WITH is in two of them.
+/// Does the same across the source and the expressions of a statement that changes rows.
 pub(crate) fn check_shared_by_parts<'a>(
-    source: Option<&LogicalPlan>,
+    source: Option<&'a LogicalPlan>,
     exprs: impl IntoIterator<Item = &'a Expr>,
 ) -> Result<()> {
-    let mut earlier: HashSet<TableReference> = HashSet::new();
-    let mut check = |part: &LogicalPlan| -> Result<()> {
-        let mut names = vec![];
-        part.apply_with_subqueries(|node| {
-            if let LogicalPlan::SubqueryAlias(named) = node
-                && named.input.exists(has_volatile_call)?
-            {
-                if earlier.contains(&named.alias) {
-                    check_repeatable(named)?;
-                }
-                names.push(named.alias.clone());
-            }
+    let mut plans = Vec::from_iter(source);
+    for expr in exprs {
+        expr.apply(|node| {
+            plans.extend(subquery_of(node).map(|own| &*own.subquery));
             Ok(TreeNodeRecursion::Continue)
         })?;
-        earlier.extend(names);
-        Ok(())
-    };
-    source.map_or(Ok(()), &mut check)?;
-    exprs.into_iter().try_for_each(|expr| {
-        let visit = |node: &Expr| {
-            subquery_of(node).map_or(Ok(()), |subquery| check(&subquery.subquery))?;
-            Ok(TreeNodeRecursion::Continue)
-        };
-        expr.apply(visit).map(drop)
-    })
-}
-
-fn check_repeatable(named: &SubqueryAlias) -> Result<()> {
-    if named.input.exists(has_volatile_call)? {
-        bail!(
-            Unsupported,
-            "{} calls a volatile function, and is used more than once; store its rows with CREATE \
-             TABLE … AS first",
-            named.alias
-        );
     }
-    Ok(())
+    check_shared_queries(plans)
 }

@@ -24,7 +24,8 @@ use crate::dml::{COUNT, Change, ChangeKind, Clause, MergeAction, When, or_defaul
 use crate::error::{bail, in_table};
 use crate::protocol::definition::Definition;
 use crate::semantics::{
-    Semantics, convert_to, untyped_values, without_implicit_cast, without_insert_casts,
+    Semantics, check_recursion, convert_to, untyped_values, without_implicit_cast,
+    without_insert_casts,
 };
 use crate::settings::Settings;
 
@@ -54,7 +55,10 @@ impl AnalyzerRule for TakeOver {
         let plan = match is_query
             && (Settings::of(options).strict_all_queries || names_weir_table(&plan)?)
         {
-            true => Semantics::of(options)?.analyze(plan)?,
+            true => {
+                check_recursion(&plan)?;
+                Semantics::of(options)?.analyze(plan)?
+            }
             false => plan,
         };
         let plan = match plan {
@@ -193,7 +197,7 @@ fn fit(input: LogicalPlan, table: &Table) -> Result<LogicalPlan> {
     if found != wanted {
         bail!(InvalidInput, "its columns are ({wanted}), but the rows to insert have ({found})");
     }
-    let (values, input) = match without_insert_casts(input)? {
+    let (values, input) = match without_insert_casts(input, schema)? {
         LogicalPlan::Projection(projection) => {
             let values = projection.expr.into_iter().map(Expr::unalias);
             (Vec::from_iter(values), values::bare(Arc::unwrap_or_clone(projection.input)))

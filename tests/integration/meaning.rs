@@ -105,6 +105,20 @@ async fn plain_sql_is_refused_where_its_plan_has_lost_the_meaning() {
 }
 
 #[tokio::test]
+async fn plain_sql_keeps_its_zones_apart_from_the_sessions() {
+    let lake = prices().await;
+    lake.run("SET TIME ZONE 'Asia/Tokyo'").await;
+    lake.run_plain("PREPARE p AS SELECT CAST(at AS TIMESTAMPTZ) FROM t").await.unwrap();
+    lake.run("SET TIME ZONE 'Europe/Oslo'").await;
+    let refusal = lake.run_plain("EXECUTE p").await.unwrap_err().to_string();
+    assert!(refusal.contains("prepare it again"), "{refusal}");
+
+    let since_winter = "SELECT extract(epoch FROM at AT TIME ZONE 'UTC' \
+                        - TIMESTAMP '2025-01-01 09:00:00' AT TIME ZONE 'UTC') / 86400 FROM t WHERE id = 2";
+    assert_eq!(lake.run_plain(since_winter).await.unwrap(), ["151.0"]);
+}
+
+#[tokio::test]
 async fn frames_follow_the_rules() {
     let lake = prices().await;
     let t = lake.context.table("t").await.unwrap();
@@ -121,6 +135,12 @@ async fn frames_follow_the_rules() {
     assert_error(&write(col("price")).await.unwrap_err(), ErrorKind::InvalidInput, "fraction");
     write(cast(col("price"), DataType::Int32)).await.unwrap();
     assert_eq!(lake.run("SELECT id FROM t WHERE id > 3").await, ["129", "4"]);
+
+    lake.run("CREATE TABLE u (price DOUBLE) LOCATION '$DIR/u'").await;
+    let prices = t.filter(col("id").eq(lit(1))).unwrap().select_columns(&["price"]).unwrap();
+    let whole = prices.select([cast(col("price"), DataType::Int32).alias("price")]).unwrap();
+    whole.write_table("u", DataFrameWriteOptions::new()).await.unwrap();
+    assert_eq!(lake.run("FROM u").await, ["4.0"]);
 }
 
 #[tokio::test]

@@ -27,6 +27,7 @@ use crate::semantics::assign::{Assign, check};
 use crate::semantics::cast::{Conversion, Mode};
 use crate::semantics::coercion::Purpose;
 use crate::semantics::expr::ExprAnalyzer;
+use crate::semantics::volatile::calls_volatile;
 
 /// Functions whose result is one of their arguments, or a list of them.
 const COMBINING: [&str; 5] = ["coalesce", "greatest", "least", "make_array", "nullif"];
@@ -54,6 +55,17 @@ const COMPARING: [&str; 20] = [
     "least",
     "nullif",
 ];
+
+/// How many of a function's first arguments are lists of one type, or items of that type.
+fn list_argument_count(name: &str) -> usize {
+    match name.strip_prefix("array_").unwrap_or_default() {
+        "concat" => usize::MAX,
+        "replace" | "replace_all" | "replace_n" => 3,
+        "append" | "except" | "has" | "has_all" | "has_any" | "intersect" | "position"
+        | "positions" | "prepend" | "remove" | "remove_all" | "remove_n" | "union" => 2,
+        _ => 0,
+    }
+}
 
 impl ExprAnalyzer<'_> {
     pub(crate) fn scalar_function(&self, call: ScalarFunction) -> Result<Expr> {
@@ -97,24 +109,15 @@ impl ExprAnalyzer<'_> {
             let results = args.iter_mut().skip(inner.is::<NVL2Func>().into());
             self.unify(&mut Vec::from_iter(results), Purpose::Combine)?;
         }
-        if ["array_has", "array_position", "array_positions"].contains(&name)
-            && let [list, value, ..] = &mut args[..]
-            && let Some(item) = self.operand(list)?.item()
-            && let Some(common) = self
-                .plans
-                .semantics
-                .own_common_type(&[item, self.operand(value)?], Purpose::Combine)?
-        {
-            *list = self.cast(std::mem::take(list), &DataType::new_list(common.clone(), true))?;
-            *value = self.cast(std::mem::take(value), &common)?;
-        }
+        let count = list_argument_count(name).min(args.len());
+        self.unify_items(&mut args[..count])?;
         let mut call = self.coerce(whole(args))?;
         let Expr::ScalarFunction(ScalarFunction { args, .. }) = &mut call else { return Ok(call) };
         if COMPARING.contains(&name) {
             args.iter_mut().try_for_each(|argument| self.make_key(argument))?;
         }
         let is_coalesce = inner.is::<CoalesceFunc>();
-        if is_coalesce && args.iter().any(Expr::is_volatile) {
+        if is_coalesce && args.iter().any(|own| calls_volatile(own).unwrap_or(true)) {
             return Ok(OnceCoalesce.call(std::mem::take(args)));
         }
         if !is_coalesce && !inner.is::<NVL2Func>() {
@@ -134,6 +137,7 @@ impl ExprAnalyzer<'_> {
         if operand.kind == *column.data_type() {
             return Ok(value);
         }
+        let value = self.exact_for(value, column.data_type())?;
         let zone = zone.as_ref().unwrap_or(self.zone()).clone();
         let conversion = Conversion { to: column.data_type().clone(), zone, mode: Mode::Store };
         // A literal that does not fit is an error only if some row is given it.
@@ -141,6 +145,23 @@ impl ExprAnalyzer<'_> {
             Some(Ok(converted)) => lit(converted),
             _ => Assign { column: column.clone(), zone: Some(conversion.zone) }.call(vec![value]),
         })
+    }
+
+    /// Gives lists, and the items that go with them, the common type of all the items.
+    fn unify_items(&self, args: &mut [Expr]) -> Result<()> {
+        let operands = args.iter().map(|own| self.operand(own)).collect::<Result<Vec<_>>>()?;
+        let items =
+            Vec::from_iter(operands.iter().map(|own| own.item().unwrap_or_else(|| own.clone())));
+        if let Some(item) = self.plans.semantics.own_common_type(&items, Purpose::Combine)? {
+            let list = DataType::new_list(item.clone(), true);
+            for (argument, operand) in
+                args.iter_mut().zip(operands).filter(|(_, own)| !own.kind.is_null())
+            {
+                let to = if operand.item().is_some() { &list } else { &item };
+                *argument = self.cast(std::mem::take(argument), to)?;
+            }
+        }
+        Ok(())
     }
 
     /// Prepares a value and a list for comparing it with each item.

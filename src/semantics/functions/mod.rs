@@ -42,7 +42,7 @@ pub(super) use self::quantified::AnyItem;
 use self::quantified::COMPARISONS;
 pub(crate) use self::quantified::any_function;
 pub(crate) use self::series::far_series;
-pub(super) use self::similar::SimilarToRegex;
+pub(super) use self::similar::{SimilarToRegex, with_backslash_escape};
 pub(crate) use self::stand_in::LABELLED;
 use self::stand_in::{Labelled, OneOf};
 pub(crate) use self::time::AT_TIME_ZONE;

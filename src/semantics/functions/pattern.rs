@@ -4,7 +4,7 @@ use std::fmt::Write;
 use std::sync::Arc;
 
 use chrono::DateTime;
-use chrono::format::{Item, Parsed, StrftimeItems, parse};
+use chrono::format::{Fixed, Item, Numeric, Pad, Parsed, StrftimeItems, parse_and_remainder};
 use datafusion::arrow::array::{Array, ArrayRef, AsArray, Int64Array, StringArray};
 use datafusion::arrow::compute::cast;
 use datafusion::arrow::datatypes::DataType;
@@ -101,7 +101,7 @@ pub(super) fn to_strftime(pattern: &str, takes_java: bool) -> Result<String> {
 
 /// Like [`to_strftime`], for reading. Spark and `strftime` put a year of two digits in different
 /// centuries.
-pub(super) fn to_strptime(pattern: &str) -> Result<String> {
+fn to_strptime(pattern: &str) -> Result<String> {
     let translated = to_strftime(pattern, true)?;
     if !pattern.contains('%') && translated.contains("%y") {
         bail!(
@@ -178,9 +178,8 @@ pub(super) struct ParseTime {
 }
 
 impl ParseTime {
-    fn read(&self, text: &str, items: &[Item]) -> Option<i64> {
-        let mut parsed = Parsed::new();
-        parse(&mut parsed, text, items.iter()).ok()?;
+    fn read(&self, text: &str, items: &[Item], is_java: bool) -> Option<i64> {
+        let (mut parsed, named_zone) = read_fields(text, items, is_java)?;
         if parsed.timestamp().is_none() {
             // A time that is left out is midnight. These fail, harmlessly, on a field that is set.
             let _ = parsed.hour_mod_12().is_none().then(|| parsed.set_hour(0));
@@ -189,8 +188,39 @@ impl ParseTime {
         let offset = parsed.offset().or(parsed.timestamp().map(|_| 0));
         let time = parsed.to_naive_datetime_with_offset(offset.unwrap_or(0)).ok()?;
         let micros = time.and_utc().timestamp_micros() - i64::from(offset.unwrap_or(0)) * 1_000_000;
-        Some(self.zone.convert(micros, offset.is_some(), self.gives_instant))
+        Some(match named_zone.filter(|_| offset.is_none()) {
+            Some(name) => {
+                self.zone.convert(Zone::parse(name).ok()?.instant(micros), true, self.gives_instant)
+            }
+            None => self.zone.convert(micros, offset.is_some(), self.gives_instant),
+        })
     }
+}
+
+/// Parses text one field at a time. Also returns the name that `%Z` matched, which chrono skips.
+fn read_fields<'a>(
+    mut text: &'a str,
+    items: &[Item],
+    is_java: bool,
+) -> Option<(Parsed, Option<&'a str>)> {
+    let (mut parsed, mut zone, mut follows_number) = (Parsed::new(), None, false);
+    for item in items {
+        let rest = parse_and_remainder(&mut parsed, text, std::iter::once(item)).ok()?;
+        let field = text[..text.len() - rest.len()].trim_start();
+        // Spark reads neither the year 24 from `01/02/24`, nor a day from `2024112`.
+        let min_digits = match item {
+            Item::Numeric(Numeric::Year, Pad::Zero) if is_java => 4,
+            Item::Numeric(_, Pad::Zero) if is_java && follows_number => 2,
+            _ => 0,
+        };
+        if field.len() < min_digits {
+            return None;
+        } else if *item == Item::Fixed(Fixed::TimezoneName) {
+            zone = Some(field);
+        }
+        (text, follows_number) = (rest, matches!(item, Item::Numeric(..)));
+    }
+    text.is_empty().then_some((parsed, zone))
 }
 
 impl Kernel for ParseTime {
@@ -210,11 +240,12 @@ impl Kernel for ParseTime {
         let texts = texts.as_string_view();
         let mut times = vec![None; texts.len()];
         for patterns in &arguments[1..] {
-            let read = |row: usize, items: &Vec<Item>| {
+            let read = |row: usize, (items, is_java): &(Vec<Item>, bool)| {
                 let is_unread = times[row].is_none() && texts.is_valid(row);
-                Ok(is_unread.then(|| self.read(texts.value(row), items)).flatten())
+                Ok(is_unread.then(|| self.read(texts.value(row), items, *is_java)).flatten())
             };
-            let found = for_each_text(patterns, |own| compile(own, &to_strptime(own)?), read)?;
+            let prepare = |own: &str| Ok((compile(own, &to_strptime(own)?)?, !own.contains('%')));
+            let found = for_each_text(patterns, prepare, read)?;
             times.iter_mut().zip(found).for_each(|(time, found)| *time = time.or(found));
         }
         let has_pattern =

@@ -1,11 +1,11 @@
-//! `SIMILAR TO`, whose pattern DataFusion takes for a regular expression.
+//! The patterns of `SIMILAR TO`, which DataFusion takes for regular expressions, and of `LIKE`.
 
 use std::sync::Arc;
 
 use datafusion::arrow::array::{ArrayRef, StringArray};
 use datafusion::arrow::datatypes::DataType;
 use datafusion::error::Result;
-use datafusion::logical_expr::ColumnarValue;
+use datafusion::logical_expr::{ColumnarValue, Like, lit};
 
 use super::{Kernel, for_each_text};
 use crate::error::bail;
@@ -67,4 +67,21 @@ impl Kernel for SimilarToRegex {
             for_each_text(patterns, |own| self.translate(own), |_, regex| Ok(Some(regex.clone())))?;
         Ok(Arc::new(StringArray::from(regexes)))
     }
+}
+
+/// Respells a literal pattern of `LIKE … ESCAPE` with a backslash, the only escape that Arrow has.
+pub(crate) fn with_backslash_escape(like: Like) -> Result<Like> {
+    let text = like.pattern.as_literal().and_then(|pattern| pattern.try_as_str()?);
+    let (Some(text), Some(escape)) = (text, like.escape_char.filter(|&own| own != '\\')) else {
+        return Ok(like);
+    };
+    let (mut pattern, mut characters) = (String::new(), text.chars());
+    while let Some(character) = characters.next() {
+        match if character == escape { characters.next() } else { Some(character) } {
+            Some(plain) if character == escape || plain == '\\' => pattern.extend(['\\', plain]),
+            Some(other) => pattern.push(other),
+            None => bail!(InvalidInput, "the pattern '{text}' ends with its escape character"),
+        }
+    }
+    Ok(Like { pattern: Box::new(lit(pattern)), escape_char: None, ..like })
 }

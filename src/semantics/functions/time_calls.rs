@@ -17,18 +17,18 @@ use datafusion::functions::datetime::to_timestamp::{
     ToTimestampFunc, ToTimestampMicrosFunc, ToTimestampMillisFunc, ToTimestampSecondsFunc,
 };
 use datafusion::functions::datetime::to_unixtime::ToUnixtimeFunc;
-use datafusion::logical_expr::{Expr, Operator, ScalarUDF, binary_expr, lit};
+use datafusion::logical_expr::{Expr, ScalarUDF, lit};
 use datafusion::scalar::ScalarValue;
 
 use super::Kernel;
-use super::pattern::{FormatTime, ParseTime, to_strftime, to_strptime};
+use super::pattern::{FormatTime, ParseTime, to_strftime};
 use super::series::Series;
 use super::time::{AtTimeZone, Bin, Truncate, is_instant};
 use crate::error::bail;
 use crate::semantics::cast::{Conversion, Mode, WALL_CLOCK, instant_type};
 use crate::semantics::coercion::in_microseconds;
 use crate::semantics::expr::ExprAnalyzer;
-use crate::semantics::zone::MICROS_PER_SECOND;
+use crate::semantics::zone::{MICROS_PER_DAY, MICROS_PER_SECOND};
 use crate::semantics::{DEFAULT_ZONE, Zone};
 
 impl ExprAnalyzer<'_> {
@@ -94,24 +94,22 @@ impl ExprAnalyzer<'_> {
             let unit = args[0].as_literal().and_then(|unit| unit.try_as_str()?).unwrap_or_default();
             let unit = unit.trim_matches(['\'', '"']).to_lowercase();
             if matches!(types[1], DataType::Duration(_)) {
-                return self.length_in(&unit, args[1].clone());
+                return self.duration_part(&unit, args[1].clone());
             } else if is_instant(&types[1]) && unit != "epoch" {
                 args[1] = self.cast(std::mem::take(&mut args[1]), &WALL_CLOCK)?;
             }
-        } else if inner.is::<ToDateFunc>() && types.first().is_some_and(is_instant) {
-            return self.cast(args.remove(0), &DataType::Date32).map(Some);
+        } else if inner.is::<ToDateFunc>() && is_time(0) {
+            let time = match args.len() > 1 && types[0].is_string() {
+                true => ParseTime { zone, gives_instant: false }.call(std::mem::take(args)),
+                false => args.remove(0),
+            };
+            return self.cast(time, &DataType::Date32).map(Some);
         } else if inner.is::<ToTimeFunc>() && types.first().is_some_and(is_instant) {
             args[0] = self.cast(std::mem::take(&mut args[0]), &WALL_CLOCK)?;
         } else if ["generate_series", "range"].contains(&func.name())
             && let [DataType::Timestamp(..), _, DataType::Interval(_)] = &types[..]
         {
             return self.series(func.name(), std::mem::take(args)).map(Some);
-        } else if inner.is::<ToDateFunc>() {
-            for pattern in args.iter_mut().skip(1) {
-                if let Some(text) = pattern.as_literal().and_then(|text| text.try_as_str()?) {
-                    *pattern = lit(to_strptime(text)?);
-                }
-            }
         } else if inner.is::<ToUnixtimeFunc>() && is_time(0) {
             let time = match args.len() {
                 1 => args.remove(0),
@@ -124,23 +122,35 @@ impl ExprAnalyzer<'_> {
         Ok(None)
     }
 
-    /// `date_part` of a duration, which is its whole length in that unit. DataFusion's goes through
-    /// seconds and nanoseconds in 32 bits.
-    fn length_in(&self, unit: &str, duration: Expr) -> Result<Option<Expr>> {
-        let (micros_per_unit, kind) = match unit.strip_suffix('s').unwrap_or(unit) {
-            "epoch" => (MICROS_PER_SECOND, DataType::Float64),
-            "minute" => (60 * MICROS_PER_SECOND, DataType::Int32),
-            "second" => (MICROS_PER_SECOND, DataType::Int32),
-            "millisecond" => (1000, DataType::Int32),
-            "microsecond" => (1, DataType::Int32),
+    /// `date_part` of a duration, which has the fields of an interval of days and hours.
+    /// DataFusion gives its whole length in the unit, through seconds and nanoseconds in 32 bits.
+    fn duration_part(&self, unit: &str, duration: Expr) -> Result<Option<Expr>> {
+        const MINUTE: i64 = 60 * MICROS_PER_SECOND;
+        let duration = self.cast(duration, &DataType::Duration(TimeUnit::Microsecond))?;
+        let micros = self.cast(duration, &DataType::Int64)?;
+        let (micros_per_unit, micros_per_cycle) = match unit.strip_suffix('s').unwrap_or(unit) {
+            "epoch" => {
+                let micros = self.cast(micros, &DataType::Float64)?;
+                return self.node(micros / lit(MICROS_PER_SECOND)).map(Some);
+            }
+            "hour" => (60 * MINUTE, MICROS_PER_DAY),
+            "minute" => (MINUTE, 60 * MINUTE),
+            "second" => (MICROS_PER_SECOND, MINUTE),
+            "millisecond" => (1000, MINUTE),
+            "microsecond" => (1, MINUTE),
             _ => return Ok(None),
         };
-        let duration = self.cast(duration, &DataType::Duration(TimeUnit::Microsecond))?;
-        let mut micros = self.cast(duration, &DataType::Int64)?;
-        if kind.is_floating() {
-            micros = self.cast(micros, &kind)?;
-        }
-        self.cast(self.node(micros / lit(micros_per_unit))?, &kind).map(Some)
+        self.cast(micros % lit(micros_per_cycle) / lit(micros_per_unit), &DataType::Int32).map(Some)
+    }
+
+    /// A number of seconds, which may have a fraction, as a `BIGINT` of microseconds.
+    pub(in crate::semantics) fn seconds_to_micros(
+        &self,
+        seconds: Expr,
+        mode: Mode,
+    ) -> Result<Expr> {
+        let seconds = self.convert(seconds, &DataType::Decimal128(18, 6), mode)?;
+        self.cast(self.node(seconds * lit(MICROS_PER_SECOND))?, &DataType::Int64)
     }
 
     /// `generate_series` or `range` of a start, an end and an interval.
@@ -160,8 +170,10 @@ impl ExprAnalyzer<'_> {
         self.cast(time, &to)
     }
 
-    fn at_time_zone(&self, mut args: Vec<Expr>) -> Result<Expr> {
-        let (time, name) = (args.remove(1), args.remove(0));
+    fn at_time_zone(&self, args: Vec<Expr>) -> Result<Expr> {
+        let Ok([name, time]) = <[Expr; 2]>::try_from(args) else {
+            bail!(InvalidInput, "AT TIME ZONE takes a time and a zone");
+        };
         let from = self.type_of(&time)?;
         if !is_time_like(&from) {
             bail!(InvalidInput, "AT TIME ZONE takes a timestamp, not {from}");
@@ -211,9 +223,7 @@ impl ExprAnalyzer<'_> {
         } else if is_time_like(&from) {
             args.remove(0)
         } else if from.is_numeric() && func.inner().is::<ToTimestampFunc>() {
-            let seconds = self.cast(args.remove(0), &DataType::Decimal128(18, 6))?;
-            let micros = self.node(binary_expr(seconds, Operator::Multiply, lit(1_000_000)))?;
-            self.cast(self.cast(micros, &DataType::Int64)?, &instant_type())?
+            self.cast(self.seconds_to_micros(args.remove(0), Mode::Cast)?, &instant_type())?
         } else {
             return Ok(None);
         };
@@ -221,8 +231,8 @@ impl ExprAnalyzer<'_> {
     }
 }
 
-/// The zone in the type of `from_unixtime(seconds, zone)`, in which its result is then read. Other
-/// instants are in a finer unit, or are labelled `UTC`.
+/// The zone in the type of `from_unixtime(seconds, zone)`, in which its result is then read. A table's
+/// instants are in a finer unit, and those that analysis makes are labelled `UTC`.
 pub(in crate::semantics) fn named_zone(kind: &DataType) -> Result<Option<Zone>> {
     match kind {
         DataType::Timestamp(TimeUnit::Second, Some(name)) if **name != *"UTC" => {

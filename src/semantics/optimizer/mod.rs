@@ -30,6 +30,7 @@ use self::offset::OffsetOnSort;
 pub(crate) use self::same_names::PushDownDistinctNames;
 pub(crate) use self::simplify::Simplifier;
 use self::simplify::SimplifyExpressions;
+use super::Semantics;
 use crate::settings::Settings;
 
 type Rule = Arc<dyn OptimizerRule + Send + Sync>;
@@ -107,7 +108,7 @@ impl OptimizerRule for SoundOptimizer {
             _ if config.query_execution_start_time().is_none()
                 && config.function_registry().is_none() =>
             {
-                plan
+                Semantics::of(&config.options())?.mark_zoned_casts(plan)?
             }
             // DataFusion finds the condition in a filter, and a filter that is false would be gone.
             LogicalPlan::Dml(DmlStatement { op: WriteOp::Delete | WriteOp::Update, .. }) => {

@@ -8,7 +8,8 @@ use datafusion::logical_expr::{Limit, LogicalPlan, Projection};
 use datafusion::optimizer::{ApplyOrder, OptimizerConfig, OptimizerRule};
 
 /// At the end of each pass, moves an OFFSET with no LIMIT below the projections under it.
-/// DataFusion's physical rules drop a sort whose keys are gone before the rows are skipped.
+/// DataFusion's physical rules drop a sort whose keys are gone before the rows are skipped:
+/// <https://github.com/apache/datafusion/issues/23534>.
 #[derive(Debug)]
 pub(super) struct OffsetOnSort;
 

@@ -3,11 +3,15 @@
 use std::collections::HashMap;
 use std::sync::{Arc, LazyLock};
 
-use datafusion::arrow::datatypes::{DataType, Field, FieldRef, TimeUnit};
+use datafusion::arrow::datatypes::{DataType, Field, FieldRef, Schema, TimeUnit};
+use datafusion::common::DFSchema;
 use datafusion::common::tree_node::Transformed;
 use datafusion::error::Result;
 use datafusion::logical_expr::planner::TypePlanner;
-use datafusion::logical_expr::{Cast, Expr, LogicalPlan, Projection, Subquery, lit};
+use datafusion::logical_expr::type_coercion::binary::type_union_resolution;
+use datafusion::logical_expr::{
+    Expr, ExprSchemable, LogicalPlan, Projection, Subquery, Values, lit,
+};
 use datafusion::scalar::ScalarValue;
 use datafusion::sql::sqlparser::ast::{self, ExactNumberInfo, TimezoneInfo};
 use parking_lot::Mutex;
@@ -30,8 +34,12 @@ impl TypePlanner for MarkWrittenCasts {
         let hosts = self.0.as_ref().map(|host| host.plan_type_field(sql_type)).transpose()?;
         let field =
             hosts.flatten().or_else(|| Some(Arc::new(Field::new("", fixed_type(sql_type)?, true))));
-        Ok(field.map(|field| Arc::clone(WRITTEN.lock().entry(Arc::clone(&field)).or_insert(field))))
+        Ok(field.map(mark_written))
     }
+}
+
+pub(super) fn mark_written(target: FieldRef) -> FieldRef {
+    Arc::clone(WRITTEN.lock().entry(Arc::clone(&target)).or_insert(target))
 }
 
 /// DataFusion's type for one whose meaning depends on no setting.
@@ -43,33 +51,48 @@ fn fixed_type(sql_type: &ast::DataType) -> Option<DataType> {
         Sql::SmallInt(_) | Sql::Int2(_) => DataType::Int16,
         Sql::Int(_) | Sql::Integer(_) | Sql::Int4(_) => DataType::Int32,
         Sql::BigInt(_) | Sql::Int8(_) => DataType::Int64,
+        Sql::TinyIntUnsigned(_) => DataType::UInt8,
+        Sql::SmallIntUnsigned(_) | Sql::Int2Unsigned(_) => DataType::UInt16,
+        Sql::IntUnsigned(_) | Sql::IntegerUnsigned(_) | Sql::Int4Unsigned(_) => DataType::UInt32,
+        Sql::BigIntUnsigned(_) | Sql::Int8Unsigned(_) => DataType::UInt64,
         Sql::Float(_) | Sql::Real | Sql::Float4 => DataType::Float32,
         Sql::Double(ExactNumberInfo::None) | Sql::DoublePrecision | Sql::Float8 => {
             DataType::Float64
         }
-        &Sql::Decimal(ExactNumberInfo::PrecisionAndScale(precision @ 1..=38, scale @ 0..))
-        | &Sql::Numeric(ExactNumberInfo::PrecisionAndScale(precision @ 1..=38, scale @ 0..))
-            if scale as u64 <= precision =>
-        {
-            DataType::Decimal128(precision as u8, scale as i8)
-        }
-        &Sql::Decimal(ExactNumberInfo::Precision(precision @ 1..=38))
-        | &Sql::Numeric(ExactNumberInfo::Precision(precision @ 1..=38)) => {
-            DataType::Decimal128(precision as u8, 0)
-        }
-        Sql::Decimal(ExactNumberInfo::None) | Sql::Numeric(ExactNumberInfo::None) => {
-            DataType::Decimal128(38, 10)
+        Sql::Decimal(size) | Sql::Numeric(size) => {
+            let (precision, scale) = match *size {
+                ExactNumberInfo::None => (38, 10),
+                ExactNumberInfo::Precision(precision) => (precision, 0),
+                ExactNumberInfo::PrecisionAndScale(precision, scale) => (precision, scale),
+            };
+            match precision {
+                _ if !(0..=precision as i64).contains(&scale) => return None,
+                1..=38 => DataType::Decimal128(precision as u8, scale as i8),
+                39..=76 => DataType::Decimal256(precision as u8, scale as i8),
+                _ => return None,
+            }
         }
         Sql::Date => DataType::Date32,
-        Sql::Timestamp(None, TimezoneInfo::None | TimezoneInfo::WithoutTimeZone) => {
-            DataType::Timestamp(TimeUnit::Nanosecond, None)
+        Sql::Time(None, TimezoneInfo::None | TimezoneInfo::WithoutTimeZone) => {
+            DataType::Time64(TimeUnit::Nanosecond)
+        }
+        Sql::Timestamp(digits, TimezoneInfo::None | TimezoneInfo::WithoutTimeZone) => {
+            let unit = match digits {
+                Some(0) => TimeUnit::Second,
+                Some(3) => TimeUnit::Millisecond,
+                Some(6) => TimeUnit::Microsecond,
+                Some(9) | None => TimeUnit::Nanosecond,
+                Some(_) => return None,
+            };
+            DataType::Timestamp(unit, None)
         }
         _ => return None,
     })
 }
 
-pub(super) fn is_written(cast: &Cast) -> bool {
-    WRITTEN.lock().get(&cast.field).is_some_and(|written| Arc::ptr_eq(written, &cast.field))
+/// Whether the target of a cast is a type that SQL has named.
+pub(super) fn is_written(target: &FieldRef) -> bool {
+    WRITTEN.lock().get(target).is_some_and(|written| Arc::ptr_eq(written, target))
 }
 
 /// A value as it was before DataFusion's planner cast it to its column.
@@ -79,7 +102,7 @@ pub(crate) fn without_implicit_cast(value: Expr) -> Result<Expr> {
             *alias.expr = without_implicit_cast(std::mem::take(&mut alias.expr))?;
             Expr::Alias(alias)
         }
-        Expr::Cast(cast) if !is_written(&cast) => *cast.expr,
+        Expr::Cast(cast) if !is_written(&cast.field) => *cast.expr,
         Expr::ScalarSubquery(ref subquery)
             if let LogicalPlan::Projection(Projection { expr, input, .. }) =
                 &*subquery.subquery
@@ -95,12 +118,16 @@ pub(crate) fn without_implicit_cast(value: Expr) -> Result<Expr> {
 
 /// Takes the casts to the table's types out of the rows of an INSERT. DataFusion's planner puts
 /// them above the query, and into every VALUES list anywhere inside it.
-pub(crate) fn without_insert_casts(rows: LogicalPlan) -> Result<LogicalPlan> {
+pub(crate) fn without_insert_casts(rows: LogicalPlan, table: &Schema) -> Result<LogicalPlan> {
     let LogicalPlan::Projection(Projection { expr: values, input, .. }) = &rows else {
         return Ok(rows);
     };
+    // The rows of a DataFrame have the user's own casts, to other types or in any other shape.
+    let found = rows.schema().fields().iter().map(|field| field.data_type());
+    if !found.eq(table.fields().iter().map(|field| field.data_type())) {
+        return Ok(rows);
+    }
     let values = values.iter().cloned().map(without_implicit_cast).collect::<Result<Vec<_>>>()?;
-    // The rows of a DataFrame have the user's own casts, in any other shape.
     let picked = Vec::from_iter(values.iter().filter_map(|value| match value {
         Expr::Alias(alias) => alias.expr.try_as_col(),
         _ => None,
@@ -115,17 +142,41 @@ pub(crate) fn without_insert_casts(rows: LogicalPlan) -> Result<LogicalPlan> {
     if !is_query || !input.schema().columns().iter().all(|column| picked.contains(&column)) {
         return Ok(rows);
     }
-    let cell = |cell| match cell {
-        Expr::Literal(value, None) if value.is_null() => Ok(lit(ScalarValue::Null)),
-        other => without_implicit_cast(other),
-    };
     let untype = |plan| match plan {
         LogicalPlan::Values(list) if !is_as_written(&list) => {
-            let rows = list.values.into_iter().map(|row| row.into_iter().map(cell).collect());
+            let rows = list.values.into_iter().map(|row| row.into_iter().map(bare_cell).collect());
             untyped_values(rows.collect::<Result<_>>()?).map(Transformed::yes)
         }
         other => Ok(Transformed::no(other)),
     };
     let input = LogicalPlan::clone(input).transform_up_with_subqueries(untype)?.data;
     Projection::try_new(values, Arc::new(input)).map(LogicalPlan::Projection)
+}
+
+/// Takes out the casts by which DataFusion has given the cells of a list its own common type. It
+/// adds them when it plans VALUES, and again when it binds parameters.
+pub(super) fn without_values_casts(mut list: Values) -> Result<Values> {
+    let nothing = DFSchema::empty();
+    for (at, field) in list.schema.fields().iter().enumerate() {
+        let cells = list.values.iter().map(|row| bare_cell(row[at].clone()));
+        let cells = cells.collect::<Result<Vec<_>>>()?;
+        let types = cells.iter().map(|cell| cell.get_type(&nothing)).collect::<Result<Vec<_>>>()?;
+        let mut types = types.into_iter().filter(|kind| !kind.is_null());
+        let common = types.next().and_then(|first| {
+            types.try_fold(first, |common, next| type_union_resolution(&[common, next]))
+        });
+        // Casts to any other type are not the ones that it would add.
+        if common.as_ref() == Some(field.data_type()) {
+            list.values.iter_mut().zip(cells).for_each(|(row, cell)| row[at] = cell);
+        }
+    }
+    Ok(list)
+}
+
+/// A cell of VALUES as it was before DataFusion gave it the type of its column.
+fn bare_cell(cell: Expr) -> Result<Expr> {
+    match cell {
+        Expr::Literal(value, None) if value.is_null() => Ok(lit(ScalarValue::Null)),
+        other => without_implicit_cast(other),
+    }
 }

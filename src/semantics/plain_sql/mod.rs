@@ -9,24 +9,26 @@ mod quantified;
 
 use std::sync::Arc;
 
-use datafusion::arrow::datatypes::{DataType, TimeUnit};
+use datafusion::arrow::datatypes::{DataType, FieldRef, TimeUnit};
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
-use datafusion::common::{Column, JoinType};
+use datafusion::common::{Column, DFSchema, JoinType};
 use datafusion::config::ConfigOptions;
 use datafusion::error::Result;
 use datafusion::logical_expr::{
-    BinaryExpr, Cast, Expr, Join, JoinConstraint, LogicalPlan, Operator, WriteOp, cast, lit,
+    BinaryExpr, Cast, Expr, ExprSchemable, Join, JoinConstraint, LogicalPlan, Operator, WriteOp,
+    cast, lit,
 };
 use datafusion::optimizer::AnalyzerRule;
 use datafusion::optimizer::analyzer::resolve_grouping_function::ResolveGroupingFunction;
 
-use self::casts::is_written;
 pub(crate) use self::casts::{MarkWrittenCasts, without_implicit_cast, without_insert_casts};
+use self::casts::{is_written, mark_written, without_values_casts};
 use self::quantified::recover_any;
 pub(crate) use self::quantified::{as_condition, mark_written_array_has};
 use super::cast::instant_type;
 use super::functions::{AtTimeZone, Kernel};
-use super::plan::rewrite_expressions;
+use super::plan::{rewrite_expressions, scope_of};
+use super::sets::is_as_written;
 use super::subquery::subquery_mut;
 use super::volatile::check_shared_queries;
 use super::{Semantics, has_subquery};
@@ -50,7 +52,7 @@ pub(super) fn is_and_or(expr: &Expr) -> bool {
 
 impl Semantics {
     pub(super) fn recover(&self, plan: LogicalPlan) -> Result<LogicalPlan> {
-        check_shared_queries(&plan)?;
+        check_shared_queries([&plan])?;
         plan.apply(|node| {
             if let LogicalPlan::Join(join @ Join { join_constraint: JoinConstraint::Using, .. }) =
                 node
@@ -60,14 +62,49 @@ impl Semantics {
             Ok(TreeNodeRecursion::Continue)
         })?;
         let recover = |node| {
-            let has_conditions = matches!(node, LogicalPlan::Filter(_) | LogicalPlan::Join(_));
-            let recover = |expr, _| {
-                self.recover_expr(if has_conditions { as_condition(expr)? } else { expr })
+            let node = match node {
+                LogicalPlan::Values(list) if !is_as_written(&list) => {
+                    LogicalPlan::Values(without_values_casts(list)?)
+                }
+                other => recover_write(other)?,
             };
-            rewrite_expressions(recover_write(node)?, recover).map(Transformed::yes)
+            let has_conditions = matches!(node, LogicalPlan::Filter(_) | LogicalPlan::Join(_));
+            let scope = scope_of(&node)?;
+            let recover = |expr, _| {
+                self.recover_expr(if has_conditions { as_condition(expr)? } else { expr }, &scope)
+            };
+            rewrite_expressions(node, recover).map(Transformed::yes)
         };
         ResolveGroupingFunction::new()
             .analyze(plan.transform_down(recover)?.data, &ConfigOptions::default())
+    }
+
+    /// DataFusion's plan of the type `TIMESTAMPTZ`.
+    fn planned_timestamptz(&self) -> DataType {
+        DataType::Timestamp(TimeUnit::Nanosecond, Some(self.planned_zone.as_str().into()))
+    }
+
+    /// Whether the target of a cast was written in SQL, and not given to a DataFrame.
+    pub(super) fn is_sql_type(&self, target: &FieldRef) -> bool {
+        is_written(target)
+            || self.is_parsed_by_weir && *target.data_type() == self.planned_timestamptz()
+    }
+
+    /// Marks the casts to `TIMESTAMPTZ` in a statement that is being prepared. Once the session
+    /// has another zone, they would look like `AT TIME ZONE` this one.
+    pub(super) fn mark_zoned_casts(&self, plan: LogicalPlan) -> Result<LogicalPlan> {
+        let mark = |expr| match expr {
+            Expr::Cast(Cast { expr, field })
+                if *field.data_type() == self.planned_timestamptz() =>
+            {
+                Ok(Transformed::yes(Expr::Cast(Cast { expr, field: mark_written(field) })))
+            }
+            other => Ok(Transformed::no(other)),
+        };
+        plan.transform_up_with_subqueries(|node| {
+            node.map_expressions(|expr| expr.transform_up(mark))
+        })
+        .data()
     }
 
     /// Refuses a cast that DataFusion's planner also makes of `AT TIME ZONE` the session's zone.
@@ -75,7 +112,7 @@ impl Semantics {
         if !self.is_parsed_by_weir
             && !self.zone.is_utc()
             && matches!(from, DataType::Timestamp(_, Some(_)))
-            && matches!(to, DataType::Timestamp(TimeUnit::Nanosecond, Some(zone)) if **zone == *self.planned_zone)
+            && *to == self.planned_timestamptz()
         {
             bail!(
                 Unsupported,
@@ -87,7 +124,7 @@ impl Semantics {
         Ok(())
     }
 
-    pub(super) fn recover_expr(&self, expr: Expr) -> Result<Expr> {
+    pub(super) fn recover_expr(&self, expr: Expr, scope: &DFSchema) -> Result<Expr> {
         let recover = |mut expr: Expr| {
             if let Some(subquery) = subquery_mut(&mut expr) {
                 subquery.subquery = Arc::new(self.recover(LogicalPlan::clone(&subquery.subquery))?);
@@ -105,7 +142,7 @@ impl Semantics {
                     )
                 }
                 Expr::BinaryExpr(_) | Expr::Between(_) | Expr::InList(_)
-                    if is_coerced_to_utc(&expr)? =>
+                    if is_coerced_to_utc(&expr, scope)? =>
                 {
                     let retarget = |operand| match operand {
                         Expr::Cast(Cast { expr, .. }) => {
@@ -120,7 +157,14 @@ impl Semantics {
                         field.data_type()
                         && **zone != *self.planned_zone =>
                 {
-                    AtTimeZone.call(vec![lit(&**zone), recover_timestamptz(*expr)?])
+                    match is_written(field) {
+                        false => AtTimeZone.call(vec![lit(&**zone), recover_timestamptz(*expr)?]),
+                        true if self.is_parsed_by_weir => cast(*expr, self.planned_timestamptz()),
+                        true => bail!(
+                            Unsupported,
+                            "this statement was prepared in the time zone '{zone}'; prepare it again"
+                        ),
+                    }
                 }
                 other => recover_any(other)?,
             }))
@@ -129,17 +173,22 @@ impl Semantics {
     }
 }
 
-/// Whether DataFusion has coerced each operand to nanoseconds in UTC, as it does when it creates
-/// a view. Any other such cast is its plan of `AT TIME ZONE`.
-fn is_coerced_to_utc(expr: &Expr) -> Result<bool> {
+/// Whether DataFusion has coerced each operand to nanoseconds in UTC, as it does for a view in which
+/// one is an instant. Any other such cast is its plan of `AT TIME ZONE`.
+fn is_coerced_to_utc(expr: &Expr, scope: &DFSchema) -> Result<bool> {
     let coerced = DataType::Timestamp(TimeUnit::Nanosecond, Some("UTC".into()));
+    let mut has_instant = false;
     let last = expr.apply_children(|operand| {
         Ok(match operand {
-            Expr::Cast(cast) if *cast.field.data_type() == coerced => TreeNodeRecursion::Continue,
+            Expr::Cast(cast) if *cast.field.data_type() == coerced => {
+                has_instant |=
+                    matches!(cast.expr.get_type(scope), Ok(DataType::Timestamp(_, Some(_))));
+                TreeNodeRecursion::Continue
+            }
             _ => TreeNodeRecursion::Stop,
         })
     })?;
-    Ok(last == TreeNodeRecursion::Continue)
+    Ok(has_instant && last == TreeNodeRecursion::Continue)
 }
 
 /// The operand of `AT TIME ZONE`. In a session with no zone, DataFusion plans `TIMESTAMPTZ` as it
@@ -148,7 +197,7 @@ fn recover_timestamptz(time: Expr) -> Result<Expr> {
     match time {
         Expr::Cast(own)
             if *own.field.data_type() == DataType::Timestamp(TimeUnit::Nanosecond, None)
-                && !is_written(&own) =>
+                && !is_written(&own.field) =>
         {
             if own.expr.as_literal().is_none() {
                 bail!(
@@ -173,7 +222,7 @@ fn recover_write(plan: LogicalPlan) -> Result<LogicalPlan> {
         })
     };
     statement.input = Arc::new(match statement.op {
-        WriteOp::Insert(_) => without_insert_casts(input)?,
+        WriteOp::Insert(_) => without_insert_casts(input, &statement.target.schema())?,
         // DataFusion would give the table only those conditions that are left in a filter.
         WriteOp::Delete | WriteOp::Update if has_subqueries()? => bail!(
             Unsupported,
