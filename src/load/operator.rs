@@ -4,9 +4,8 @@ use std::fmt;
 use std::sync::Arc;
 
 use datafusion::arrow::array::{ArrayRef, UInt32Array};
-use datafusion::arrow::compute::{CastOptions, take};
+use datafusion::arrow::compute::take;
 use datafusion::arrow::datatypes::SchemaRef;
-use datafusion::common::nested_struct::cast_column;
 use datafusion::error::Result;
 use datafusion::physical_plan::ExecutionPlan;
 use futures::TryStreamExt;
@@ -20,6 +19,7 @@ use super::value::{Misfit, Positions, Sink};
 use super::{Survey, text};
 use crate::exec::{Batches, Emitter, Meter, Operator, Run, limited, produce};
 use crate::memory::{Budget, batch};
+use crate::semantics::convert_array;
 
 impl Survey {
     /// Plans a read of some columns. `schema` is theirs, with any types that were guessed changed.
@@ -106,8 +106,7 @@ impl Load {
                 match values {
                     Some(values) if values.data_type() == kind => Ok(Arc::clone(values)),
                     Some(values) => {
-                        let strict = CastOptions { safe: false, ..Default::default() };
-                        cast_column(values, kind, &strict).map_err(|cause| {
+                        convert_array(values, kind, &self.survey.options.zone).map_err(|cause| {
                             Misfit(cause.strip_backtrace())
                                 .at(format_args!("'{}'", file.name), name)
                         })

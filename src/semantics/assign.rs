@@ -26,6 +26,36 @@ pub(crate) fn assign(value: Expr, scope: &DFSchema, column: &Field) -> Result<Ex
     Ok(if found == *column.data_type() { value } else { convert_to(value, column) })
 }
 
+/// Converts a file's values to the type that its column is read as, by the same rules.
+pub(crate) fn convert_array(values: &ArrayRef, to: &DataType, zone: &Zone) -> Result<ArrayRef> {
+    check_not_counts(values.data_type(), to)?;
+    Conversion { to: to.clone(), zone: zone.clone(), mode: Mode::Store }.array(values)
+}
+
+/// Refuses a conversion in which Arrow would take any number for a count of days or microseconds.
+pub(super) fn check_not_counts(found: &DataType, wanted: &DataType) -> Result<()> {
+    use DataType::{Date32, FixedSizeList, LargeList, List, Map, Struct, Timestamp};
+    match (found, wanted) {
+        (
+            List(found) | LargeList(found) | FixedSizeList(found, _) | Map(found, _),
+            List(wanted) | Map(wanted, _),
+        ) => check_not_counts(found.data_type(), wanted.data_type()),
+        (Struct(found), Struct(wanted)) => wanted.iter().try_for_each(|wanted| {
+            let found = found.find(wanted.name());
+            found.map_or(Ok(()), |(_, found)| {
+                check_not_counts(found.data_type(), wanted.data_type())
+            })
+        }),
+        (_, Date32 | Timestamp(..)) if found.is_numeric() => {
+            bail!(
+                InvalidInput,
+                "a number has no unit of time; convert it with to_timestamp or to_date"
+            )
+        }
+        _ => Ok(()),
+    }
+}
+
 /// Like [`assign`] for a value whose type is not settled, and so is checked when it is analyzed.
 pub(crate) fn convert_to(value: Expr, column: &Field) -> Expr {
     Assign { column: column.clone(), zone: None }.call(vec![value])

@@ -13,6 +13,7 @@ use datafusion::scalar::ScalarValue;
 use super::Semantics;
 use super::cast::{WALL_CLOCK, instant_type};
 use crate::error::bail;
+use crate::protocol::types::map_parts;
 use crate::protocol::value::digits_of;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -265,6 +266,9 @@ impl Semantics {
         if let DataType::Struct(fields) = &first.kind {
             return self.common_struct(fields, &operands);
         }
+        if let DataType::Map(entries, _) = &first.kind {
+            return self.common_map(entries, &operands);
+        }
         if !(all(DataType::is_numeric)
             || is_compared && all(|own| own.is_numeric() || own.is_string()))
         {
@@ -298,6 +302,36 @@ impl Semantics {
             common.push(Field::new(field.name(), kind, true));
         }
         Ok(has_say.then(|| DataType::Struct(common.into())))
+    }
+
+    /// The common type of maps, if Weir's rules have a say in that of their keys or values.
+    fn common_map(&self, entries: &FieldRef, operands: &[Operand]) -> Result<Option<DataType>> {
+        let as_struct = |own: &Operand| {
+            let DataType::Map(entries, _) = &own.kind else { return None };
+            let (keys, values) = map_parts(entries)?;
+            let parts = [("key", keys), ("value", values)]
+                .map(|(name, own)| Field::clone(own).with_name(name));
+            Some(Operand::of_type(DataType::Struct(parts.into_iter().collect())))
+        };
+        let Some(structs) = operands.iter().map(as_struct).collect::<Option<Vec<_>>>() else {
+            return Ok(None);
+        };
+        Ok(match self.own_common_type(&structs, Purpose::Combine)? {
+            Some(DataType::Struct(parts)) => {
+                Some(map_type(entries, parts[0].data_type().clone(), parts[1].data_type().clone()))
+            }
+            _ => None,
+        })
+    }
+
+    /// If some of the values are text and the others are numbers, booleans or dates: the type of
+    /// the text, and the common type of the others.
+    pub(super) fn beside_text(&self, operands: &[Operand]) -> Option<(DataType, DataType)> {
+        let (texts, others): (Vec<_>, Vec<_>) =
+            operands.iter().cloned().partition(|own| own.kind.is_string());
+        let other = self.common_type(&others, Purpose::Combine).ok()?;
+        let is_plain = other.is_numeric() || matches!(other, DataType::Boolean | DataType::Date32);
+        Some((texts.first().filter(|_| is_plain)?.kind.clone(), other))
     }
 
     /// The decimal that holds each number, or DOUBLE if one is a float and not a literal.
@@ -355,6 +389,14 @@ fn stock_common_type(operands: &[Operand], purpose: Purpose) -> Result<DataType>
             None => bail!(InvalidInput, "{common} and {kind} have no type in common; cast one"),
         }
     })
+}
+
+/// A map like the one that has these entries, with other types of keys and values.
+pub(super) fn map_type(entries: &Field, keys: DataType, values: DataType) -> DataType {
+    let names =
+        map_parts(entries).map_or(("key", "value"), |(key, value)| (key.name(), value.name()));
+    let parts = vec![Field::new(names.0, keys, false), Field::new(names.1, values, true)];
+    DataType::Map(Arc::new(entries.clone().with_data_type(DataType::Struct(parts.into()))), false)
 }
 
 /// A type with 128 bits if it is a shorter decimal, whose arithmetic DataFusion does not check.

@@ -1,16 +1,25 @@
-//! Arithmetic and conversion between a decimal and a literal with a point.
+//! The arithmetic of decimals with literals that have a point, and their division.
 
+use datafusion::arrow::datatypes::DataType::{Decimal128, Decimal256};
 use datafusion::arrow::datatypes::{DECIMAL128_MAX_PRECISION, DataType};
 use datafusion::error::Result;
-use datafusion::logical_expr::{Expr, Operator, lit};
+use datafusion::logical_expr::{BinaryExpr, Expr, Operator, lit};
 use datafusion::scalar::ScalarValue;
 
 use super::Zone;
 use super::cast::{Conversion, Mode};
 use super::expr::ExprAnalyzer;
+use super::functions::{Checked, Kernel};
 
-/// The scale that a dividend is given, if there is room. Arrow adds four for the quotient.
+/// The scale that a dividend is given, if there is room.
 const DIVIDEND_SCALE: i8 = 8;
+
+/// How many more places Arrow gives a quotient than its dividend.
+const ADDED_PLACES: i8 = 4;
+
+/// Arrow first shifts a dividend by those places and the divisor's. Past this scale, that is done
+/// in 256 bits, since 128 would overflow for ordinary numbers.
+const MAX_SHIFTED_SCALE: i8 = 20;
 
 /// The scale to which a product is rounded, if it would leave too few digits before its point.
 const MAX_PRODUCT_SCALE: i8 = 24;
@@ -31,7 +40,6 @@ impl ExprAnalyzer<'_> {
 
     /// `left op right`, where both are decimals and one was such a literal.
     pub(super) fn exact_arithmetic(&self, left: Expr, op: Operator, right: Expr) -> Result<Expr> {
-        use DataType::{Decimal128, Decimal256};
         let (Decimal128(p1, s1), Decimal128(p2, s2)) =
             (self.type_of(&left)?, self.type_of(&right)?)
         else {
@@ -41,12 +49,7 @@ impl ExprAnalyzer<'_> {
             Operator::Divide if let Some(factor) = right.as_literal().and_then(reciprocal) => {
                 self.exact_arithmetic(left, Operator::Multiply, lit(factor))
             }
-            Operator::Divide => {
-                let room = (DECIMAL128_MAX_PRECISION - p1) as i8 - 4 - s2;
-                let added = room.min(DIVIDEND_SCALE - s1).max(0);
-                let finer = self.cast(left, &Decimal128(p1 + added as u8, s1 + added))?;
-                self.arithmetic(finer, op, right)
-            }
+            Operator::Divide => self.arithmetic(self.finer_dividend(left, &right)?, op, right),
             Operator::Multiply
                 if p1 + p2 >= DECIMAL128_MAX_PRECISION && s1 + s2 > MAX_PRODUCT_SCALE =>
             {
@@ -57,6 +60,54 @@ impl ExprAnalyzer<'_> {
             }
             _ => self.arithmetic(left, op, right),
         }
+    }
+
+    /// Gives a dividend more places, so that its quotient has them.
+    fn finer_dividend(&self, dividend: Expr, divisor: &Expr) -> Result<Expr> {
+        let (Decimal128(p1, s1), Decimal128(_, s2)) =
+            (self.type_of(&dividend)?, self.type_of(divisor)?)
+        else {
+            return Ok(dividend);
+        };
+        let room = (DECIMAL128_MAX_PRECISION - p1) as i8 - ADDED_PLACES - s2;
+        let added = room.min(DIVIDEND_SCALE - s1).max(0);
+        self.cast(dividend, &Decimal128(p1 + added as u8, s1 + added))
+    }
+
+    /// `left / right`, where both are decimals.
+    pub(super) fn divide_decimals(&self, mut left: Expr, right: Expr) -> Result<Expr> {
+        // `1.0 * x / y` is how people ask for a fraction.
+        if has_point_factor(&left) || has_point_factor(&right) {
+            left = self.finer_dividend(left, &right)?;
+        }
+        match (self.type_of(&left)?, self.type_of(&right)?) {
+            (Decimal128(p1, s1), Decimal128(p2, s2))
+                if s1 + s2 > MAX_SHIFTED_SCALE - ADDED_PLACES =>
+            {
+                let quotient = self.type_of(&(left.clone() / right.clone()))?;
+                let wide = self.cast(left, &Decimal256(p1, s1))?
+                    / self.cast(right, &Decimal256(p2, s2))?;
+                self.cast(wide, &quotient)
+            }
+            _ => self.checked(left, Operator::Divide, right),
+        }
+    }
+}
+
+/// Whether an analyzed value is a product with a literal that has a point.
+fn has_point_factor(value: &Expr) -> bool {
+    let is_literal =
+        |factor: &Expr| matches!(factor.as_literal(), Some(ScalarValue::Decimal128(_, _, 1..)));
+    match value {
+        Expr::BinaryExpr(BinaryExpr { left, op: Operator::Multiply, right }) => {
+            [left, right].into_iter().any(|factor| is_literal(factor) || has_point_factor(factor))
+        }
+        Expr::ScalarFunction(call)
+            if Checked::behind(&call.func) == Some(&Checked(Operator::Multiply)) =>
+        {
+            call.args.iter().any(|factor| is_literal(factor) || has_point_factor(factor))
+        }
+        _ => false,
     }
 }
 

@@ -17,11 +17,12 @@ use datafusion::logical_expr::{
 use datafusion::optimizer::analyzer::type_coercion::TypeCoercionRewriter;
 use datafusion::scalar::ScalarValue;
 
+use super::assign::check_not_counts;
 use super::cast::{Conversion, Mode, WALL_CLOCK, instant_type};
 use super::coercion::{Operand, Purpose, in_microseconds, widened};
 use super::functions::{
     AddDays, AddInterval, Checked, InValues, Kernel, OnceBetween, SimilarToRegex, canonical,
-    named_zone, with_backslash_escape,
+    named_zone, orderable, with_backslash_escape,
 };
 use super::plan::Analyzer;
 use super::row_values::are_rows;
@@ -177,6 +178,9 @@ impl ExprAnalyzer<'_> {
     fn written_cast(&self, value: Expr, field: &FieldRef, mode: Mode) -> Result<Expr> {
         let (from, to) = (self.type_of(&value)?, field.data_type());
         self.plans.semantics.check_zoned_cast(&from, to)?;
+        if from.is_nested() {
+            check_not_counts(&from, to)?;
+        }
         let value = match to {
             // SQL's number is of seconds. A DataFrame's Int64 is in the unit that it asks for.
             DataType::Timestamp(TimeUnit::Nanosecond, _) if from.is_numeric() => {
@@ -216,7 +220,7 @@ impl ExprAnalyzer<'_> {
 
     /// Prepares a value to be compared, hashed or sorted.
     pub(super) fn make_key(&self, value: &mut Expr) -> Result<()> {
-        *value = canonical(std::mem::take(value), self.schema)?;
+        *value = orderable(canonical(std::mem::take(value), self.schema)?, self.schema)?;
         Ok(())
     }
 
@@ -280,6 +284,14 @@ impl ExprAnalyzer<'_> {
         if (&left_type, &right_type) != (&ours.kind, &theirs.kind) {
             (left, right) = (self.cast(left, &left_type)?, self.cast(right, &right_type)?);
         }
+        if op == Operator::Divide && left_type.is_decimal() && right_type.is_decimal() {
+            return self.divide_decimals(left, right);
+        }
+        self.checked(left, op, right)
+    }
+
+    /// Coerces arithmetic, and makes an overflow of its result an error.
+    pub(super) fn checked(&self, left: Expr, op: Operator, right: Expr) -> Result<Expr> {
         let coerced = self.coerce(binary_expr(left, op, right))?;
         let may_wrap = match self.type_of(&coerced)? {
             // Any shorter type has room for every result.

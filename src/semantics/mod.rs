@@ -22,6 +22,7 @@ mod recursive;
 mod row_values;
 mod sets;
 mod subquery;
+mod view;
 mod volatile;
 mod zone;
 
@@ -32,11 +33,11 @@ use datafusion::config::ConfigOptions;
 use datafusion::error::Result;
 use datafusion::logical_expr::{Expr, LogicalPlan};
 
-pub(crate) use self::assign::{assign, convert_to, pair_by_name};
+pub(crate) use self::assign::{assign, convert_array, convert_to, pair_by_name};
 pub(crate) use self::coercion::field_in_microseconds;
 pub(crate) use self::expr::in_utc;
 pub(crate) use self::functions::{
-    AT_TIME_ZONE, LABELLED, any_function, far_series, java_to_chrono, register_sql_functions,
+    AT_TIME_ZONE, LABELLED, any_function, exact_series, java_to_chrono, register_sql_functions,
     strip_canonical, without_canonical,
 };
 pub(crate) use self::operands::UnplannableOperands;

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::datatypes::{DataType, Field};
+use datafusion::arrow::datatypes::{DataType, Field, TimeUnit};
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
 use datafusion::common::{DFSchema, DFSchemaRef};
 use datafusion::error::Result;
@@ -19,7 +19,7 @@ use datafusion::optimizer::analyzer::type_coercion::TypeCoercionRewriter;
 use super::coercion::Purpose;
 use super::expr::ExprAnalyzer;
 use super::functions::{Kernel, SpreadNulls};
-use super::{Semantics, convert_to, fresh_name, recursive, sets, subquery};
+use super::{Semantics, convert_to, fresh_name, recursive, sets, subquery, view};
 
 #[derive(Clone, Copy)]
 pub(super) struct Analyzer<'a> {
@@ -53,6 +53,9 @@ impl<'a> Analyzer<'a> {
             LogicalPlan::Distinct(Distinct::On(distinct)) => first_of_each(distinct)?,
             LogicalPlan::Join(join) if subquery::is_lateral(&join.right) => self.lateral(join)?,
             LogicalPlan::RecursiveQuery(query) => self.settle_recursion(query)?,
+            LogicalPlan::SubqueryAlias(view) if view::is_boundary(&view) => {
+                return Ok(Transformed::new(self.view(view)?, true, TreeNodeRecursion::Jump));
+            }
             LogicalPlan::Explain(_) => {
                 return Ok(Transformed::new(plan, false, TreeNodeRecursion::Jump));
             }
@@ -111,8 +114,12 @@ impl<'a> Analyzer<'a> {
             LogicalPlan::Sort(sort) => sort.expr.len(),
             _ => 0,
         };
+        let is_sort = matches!(plan, LogicalPlan::Sort(_));
         let analyze = |expr, position| {
             let mut expr = exprs.expr(expr)?;
+            if is_sort && matches!(exprs.type_of(&expr)?, DataType::Interval(_)) {
+                expr = exprs.cast(expr, &DataType::Duration(TimeUnit::Microsecond))?;
+            }
             if position < key_count {
                 exprs.make_key(&mut expr)?;
             }

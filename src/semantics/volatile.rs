@@ -4,7 +4,7 @@ use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::error::Result;
 use datafusion::logical_expr::{Expr, LogicalPlan, SubqueryAlias};
 
-use super::subquery_of;
+use super::{subquery_of, view};
 use crate::error::bail;
 
 /// Like [`Expr::is_volatile`], but it looks inside subqueries too.
@@ -34,9 +34,14 @@ pub(super) fn check_shared_queries<'a>(
 ) -> Result<()> {
     let mut seen: Vec<SubqueryAlias> = vec![];
     let mut check = |node: &LogicalPlan| {
-        if let LogicalPlan::SubqueryAlias(named) = node
-            && named.input.exists(has_volatile_call)?
-        {
+        let LogicalPlan::SubqueryAlias(named) = node else {
+            return Ok(TreeNodeRecursion::Continue);
+        };
+        // Each use of a view is a query of its own.
+        if matches!(&*named.input, LogicalPlan::SubqueryAlias(inner) if view::is_boundary(inner)) {
+            return Ok(TreeNodeRecursion::Jump);
+        }
+        if named.input.exists(has_volatile_call)? {
             if seen.contains(named) {
                 bail!(
                     Unsupported,

@@ -14,7 +14,7 @@ use datafusion::sql::sqlparser::ast::{Expr as SqlExpr, FunctionArg, FunctionArgE
 use super::Table;
 use super::functions::is_lake_function;
 use crate::error::bail;
-use crate::semantics::far_series;
+use crate::semantics::exact_series;
 use crate::settings::Settings;
 
 /// Passes named arguments to Weir's table functions, as `'name=value'`. It also refuses a version,
@@ -96,7 +96,7 @@ impl RelationPlanner for LakeRelations {
                     && self.has_last_word(context)
                     && let arguments = arguments(name, args.args.clone(), context)?
                     && let options = context.context_provider().options()
-                    && let Some(plan) = far_series(name, arguments, options)? =>
+                    && let Some(plan) = exact_series(name, arguments, options)? =>
             {
                 Ok(RelationPlanning::Planned(Box::new(PlannedRelation::new(plan, alias.clone()))))
             }

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use datafusion::arrow::datatypes::{DataType, Field, FieldRef, TimeUnit};
 use datafusion::common::{DFSchema, DFSchemaRef};
 use datafusion::error::Result;
 use datafusion::execution::SessionState;
@@ -32,13 +33,13 @@ pub(super) fn settle(plan: LogicalPlan, state: &SessionState) -> Result<LogicalP
             LogicalPlan::Statement(Statement::Execute(execute))
         }
         LogicalPlan::Ddl(DdlStatement::CreateExternalTable(mut table)) => {
-            table.schema = schema_in_microseconds(&table.schema)?;
+            table.schema = map_fields(&table.schema, external_field)?;
             LogicalPlan::Ddl(DdlStatement::CreateExternalTable(table))
         }
         LogicalPlan::Ddl(DdlStatement::CreateMemoryTable(mut table)) => {
             table.input = Arc::new(match Arc::unwrap_or_clone(table.input) {
                 LogicalPlan::EmptyRelation(mut empty) => {
-                    empty.schema = schema_in_microseconds(&empty.schema)?;
+                    empty.schema = map_fields(&empty.schema, field_in_microseconds)?;
                     LogicalPlan::EmptyRelation(empty)
                 }
                 // DataFusion would optimize the query twice, in a session that may not be strict.
@@ -51,7 +52,9 @@ pub(super) fn settle(plan: LogicalPlan, state: &SessionState) -> Result<LogicalP
             });
             LogicalPlan::Ddl(DdlStatement::CreateMemoryTable(table))
         }
-        LogicalPlan::Ddl(DdlStatement::CreateView(_)) => semantics()?.analyze(plan)?,
+        LogicalPlan::Ddl(DdlStatement::CreateView(view)) => {
+            LogicalPlan::Ddl(DdlStatement::CreateView(semantics()?.analyze_view(view)?))
+        }
         LogicalPlan::Ddl(_) | LogicalPlan::Dml(_) | LogicalPlan::Statement(_) => plan,
         LogicalPlan::Explain(_) | LogicalPlan::Analyze(_) | LogicalPlan::Copy(_) => plan,
         // The types depend on the values that are yet to be given.
@@ -60,7 +63,21 @@ pub(super) fn settle(plan: LogicalPlan, state: &SessionState) -> Result<LogicalP
     })
 }
 
-fn schema_in_microseconds(schema: &DFSchema) -> Result<DFSchemaRef> {
-    let fields = schema.iter().map(|(table, field)| (table.cloned(), field_in_microseconds(field)));
+/// A column of an external table. `TIMESTAMPTZ` keeps the session's zone as its label, in which
+/// DataFusion's readers take a time that has none.
+fn external_field(field: &FieldRef) -> FieldRef {
+    match field.data_type() {
+        DataType::Timestamp(TimeUnit::Nanosecond, Some(zone))
+            if Zone::parse(zone).is_ok_and(|own| !own.is_utc()) =>
+        {
+            let kind = DataType::Timestamp(TimeUnit::Microsecond, Some(Arc::clone(zone)));
+            Arc::new(Field::clone(field).with_data_type(kind))
+        }
+        _ => field_in_microseconds(field),
+    }
+}
+
+fn map_fields(schema: &DFSchema, map: fn(&FieldRef) -> FieldRef) -> Result<DFSchemaRef> {
+    let fields = schema.iter().map(|(table, field)| (table.cloned(), map(field)));
     Ok(Arc::new(DFSchema::new_with_metadata(fields.collect(), schema.metadata().clone())?))
 }

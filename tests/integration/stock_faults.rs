@@ -49,7 +49,7 @@ const FAULTS: &[Fault] = &[
     // https://github.com/apache/datafusion/issues/10368
     fault("plain_sql/mod.rs", "SELECT TIMESTAMPTZ '2025-01-15T12:00:00Z' AT TIME ZONE 'America/Chicago'", &["2025-01-15T06:00:00"]),
     fault("plain_sql/quantified.rs", "SELECT id > ANY ([2, NULL]) FROM t WHERE id = 1", &["NULL"]),
-    unnoticed("functions/interval_sum.rs", "SELECT sum(CASE WHEN id < 3 THEN INTERVAL '2000000 hours' END) FROM t"),
+    unnoticed("functions/interval.rs", "SELECT sum(CASE WHEN id < 3 THEN INTERVAL '2000000 hours' END) FROM t"),
     // https://github.com/apache/datafusion/issues/17539
     unnoticed("functions/arithmetic.rs", "SELECT n + n FROM t"),
     // https://github.com/apache/datafusion/issues/17539

@@ -19,7 +19,7 @@ use datafusion::logical_expr::{
 use datafusion::scalar::ScalarValue;
 use datafusion_functions_aggregate_common::aggregate::groups_accumulator::prim_op::PrimitiveGroupsAccumulator;
 
-use super::interval_sum::IntervalSum;
+use super::interval::IntervalSum;
 use super::sliding::Sliding;
 use super::sum::{CheckedSum, Mean};
 use super::time::{INTERVAL, is_instant};

@@ -23,9 +23,10 @@ use super::quantified::AnyItem;
 use super::stand_in::{Labelled, OneOf};
 use super::values::{OnceCoalesce, StructField};
 use crate::error::bail;
+use crate::protocol::types::map_parts;
 use crate::semantics::assign::{Assign, check};
 use crate::semantics::cast::{Conversion, Mode};
-use crate::semantics::coercion::Purpose;
+use crate::semantics::coercion::{Operand, Purpose, map_type};
 use crate::semantics::expr::ExprAnalyzer;
 use crate::semantics::volatile::calls_volatile;
 
@@ -105,6 +106,17 @@ impl ExprAnalyzer<'_> {
             return Ok(exact);
         }
 
+        if ["coalesce", "make_array", "nullif"].contains(&name) {
+            self.unify_with_text(&mut args)?;
+        }
+        if ["greatest", "least"].contains(&name)
+            && args.iter().any(|own| matches!(self.type_of(own), Ok(DataType::Duration(_))))
+        {
+            self.unify(&mut Vec::from_iter(&mut args), Purpose::Compare)?;
+        }
+        if let ("map_extract", [map, key]) = (name, &mut args[..]) {
+            self.unify_key(map, key)?;
+        }
         if COMBINING.contains(&name) || inner.is::<NVL2Func>() {
             let results = args.iter_mut().skip(inner.is::<NVL2Func>().into());
             self.unify(&mut Vec::from_iter(results), Purpose::Combine)?;
@@ -147,6 +159,49 @@ impl ExprAnalyzer<'_> {
         })
     }
 
+    /// Converts text that is combined with numbers, booleans or dates. A literal that spells such
+    /// a value becomes one. Otherwise all become text, where DataFusion would make 7 of `'007'`.
+    fn unify_with_text(&self, args: &mut [Expr]) -> Result<()> {
+        let operands = args.iter().map(|own| self.operand(own)).collect::<Result<Vec<_>>>()?;
+        let Some((text, other)) = self.plans.semantics.beside_text(&operands) else {
+            return Ok(());
+        };
+        let convert = |to: &DataType| {
+            let each = args.iter().zip(&operands).map(|(own, operand)| {
+                let is_kept = !operand.kind.is_string() && !to.is_string();
+                if is_kept { Ok(own.clone()) } else { self.cast(own.clone(), to) }
+            });
+            each.collect::<Result<Vec<_>>>()
+        };
+        let are_literals = args
+            .iter()
+            .zip(&operands)
+            .all(|(own, operand)| !operand.kind.is_string() || own.as_literal().is_some());
+        let converted = match are_literals.then(|| convert(&other)) {
+            Some(Ok(converted)) => converted,
+            _ => convert(&text)?,
+        };
+        args.iter_mut().zip(converted).for_each(|(argument, new)| *argument = new);
+        Ok(())
+    }
+
+    /// Gives a map's keys and one that is looked up their common type, so that 1.5 does not find 1.
+    fn unify_key(&self, map: &mut Expr, key: &mut Expr) -> Result<()> {
+        if let DataType::Map(entries, _) = self.type_of(map)?
+            && let Some((keys, values)) = map_parts(&entries)
+            && let operands = [Operand::of_type(keys.data_type().clone()), self.operand(key)?]
+            && let Some(common) =
+                self.plans.semantics.own_common_type(&operands, Purpose::Combine)?
+        {
+            *key = self.cast(std::mem::take(key), &common)?;
+            *map = self.cast(
+                std::mem::take(map),
+                &map_type(&entries, common, values.data_type().clone()),
+            )?;
+        }
+        Ok(())
+    }
+
     /// Gives lists, and the items that go with them, the common type of all the items.
     fn unify_items(&self, args: &mut [Expr]) -> Result<()> {
         let operands = args.iter().map(|own| self.operand(own)).collect::<Result<Vec<_>>>()?;
@@ -186,7 +241,8 @@ impl ExprAnalyzer<'_> {
         args.iter_mut().try_for_each(|argument| self.make_key(argument))
     }
 
-    fn field(&self, get_field: &ScalarUDF, base: Expr, key: Expr) -> Result<Expr> {
+    fn field(&self, get_field: &ScalarUDF, mut base: Expr, mut key: Expr) -> Result<Expr> {
+        self.unify_key(&mut base, &mut key)?;
         let name = key.as_literal().and_then(|name| name.try_as_str()?);
         match (self.type_of(&base)?, name) {
             (DataType::Struct(fields), Some(name))

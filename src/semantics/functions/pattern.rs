@@ -178,8 +178,8 @@ pub(super) struct ParseTime {
 }
 
 impl ParseTime {
-    fn read(&self, text: &str, items: &[Item], is_java: bool) -> Option<i64> {
-        let (mut parsed, named_zone) = read_fields(text, items, is_java)?;
+    fn read(&self, text: &str, items: &[Item]) -> Option<i64> {
+        let (mut parsed, named_zone) = read_fields(text, items)?;
         if parsed.timestamp().is_none() {
             // A time that is left out is midnight. These fail, harmlessly, on a field that is set.
             let _ = parsed.hour_mod_12().is_none().then(|| parsed.set_hour(0));
@@ -198,19 +198,15 @@ impl ParseTime {
 }
 
 /// Parses text one field at a time. Also returns the name that `%Z` matched, which chrono skips.
-fn read_fields<'a>(
-    mut text: &'a str,
-    items: &[Item],
-    is_java: bool,
-) -> Option<(Parsed, Option<&'a str>)> {
+fn read_fields<'a>(mut text: &'a str, items: &[Item]) -> Option<(Parsed, Option<&'a str>)> {
     let (mut parsed, mut zone, mut follows_number) = (Parsed::new(), None, false);
     for item in items {
         let rest = parse_and_remainder(&mut parsed, text, std::iter::once(item)).ok()?;
         let field = text[..text.len() - rest.len()].trim_start();
-        // Spark reads neither the year 24 from `01/02/24`, nor a day from `2024112`.
+        // `01/02/24` is not in the year 24, and `2024112` could be either of two days.
         let min_digits = match item {
-            Item::Numeric(Numeric::Year, Pad::Zero) if is_java => 4,
-            Item::Numeric(_, Pad::Zero) if is_java && follows_number => 2,
+            Item::Numeric(Numeric::Year, Pad::Zero) => 4,
+            Item::Numeric(_, Pad::Zero) if follows_number => 2,
             _ => 0,
         };
         if field.len() < min_digits {
@@ -240,12 +236,11 @@ impl Kernel for ParseTime {
         let texts = texts.as_string_view();
         let mut times = vec![None; texts.len()];
         for patterns in &arguments[1..] {
-            let read = |row: usize, (items, is_java): &(Vec<Item>, bool)| {
+            let read = |row: usize, items: &Vec<Item>| {
                 let is_unread = times[row].is_none() && texts.is_valid(row);
-                Ok(is_unread.then(|| self.read(texts.value(row), items, *is_java)).flatten())
+                Ok(is_unread.then(|| self.read(texts.value(row), items)).flatten())
             };
-            let prepare = |own: &str| Ok((compile(own, &to_strptime(own)?)?, !own.contains('%')));
-            let found = for_each_text(patterns, prepare, read)?;
+            let found = for_each_text(patterns, |own| compile(own, &to_strptime(own)?), read)?;
             times.iter_mut().zip(found).for_each(|(time, found)| *time = time.or(found));
         }
         let has_pattern =

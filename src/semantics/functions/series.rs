@@ -74,15 +74,15 @@ impl Kernel for Series {
 }
 
 /// The rows of the table function `generate_series` or `range`, if its bounds are past the years
-/// that DataFusion's can count. Fails for an argument that overflows, which there would wrap.
-pub(crate) fn far_series(
+/// that DataFusion's can count, or need the session's zone. Fails for an argument that overflows, which there would wrap.
+pub(crate) fn exact_series(
     name: &str,
     arguments: Vec<Expr>,
     options: &ConfigOptions,
 ) -> Result<Option<LogicalPlan>> {
     let (semantics, nothing) = (Semantics::of(options)?, Arc::new(DFSchema::empty()));
     let config = OptimizerContext::new_with_config_options(Arc::new(options.clone()));
-    let (mut values, mut is_far) = (vec![], false);
+    let (mut values, mut is_inexact) = (vec![], false);
     for argument in arguments {
         let analyzed = semantics.analyze_expr(argument.clone(), &nothing)?;
         let value = Simplifier::for_rule(Arc::clone(&nothing), &config).simplify(analyzed)?;
@@ -94,10 +94,11 @@ pub(crate) fn far_series(
             ScalarValue::Date32(days) => days.map(|own| MICROS_PER_DAY.saturating_mul(own.into())),
             _ => None,
         };
-        is_far |= micros.is_some_and(|micros| micros.checked_mul(1000).is_none());
+        is_inexact |= micros.is_some_and(|micros| micros.checked_mul(1000).is_none())
+            || is_instant(&literal.data_type()) && !semantics.zone.is_utc();
         values.push(value);
     }
-    if !is_far || values.len() != 3 {
+    if !is_inexact || values.len() != 3 {
         return Ok(None);
     }
     let analyzer = Analyzer { semantics: &semantics, outer: &[], is_optimized: false };

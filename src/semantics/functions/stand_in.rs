@@ -32,7 +32,9 @@ impl ScalarUDFImpl for OneOf {
 
     fn coerce_types(&self, arguments: &[DataType]) -> Result<Vec<DataType>> {
         let operands = Vec::from_iter(arguments.iter().cloned().map(Operand::of_type));
-        match Semantics::utc().own_common_type(&operands, Purpose::Combine)? {
+        let semantics = Semantics::utc();
+        let beside_text = semantics.beside_text(&operands).map(|(_, other)| other);
+        match semantics.own_common_type(&operands, Purpose::Combine)?.or(beside_text) {
             Some(common) => Ok(vec![common; arguments.len()]),
             None => self.function.coerce_types(arguments),
         }

@@ -84,10 +84,9 @@ impl ExprAnalyzer<'_> {
             let conversion = Conversion { to: WALL_CLOCK, zone, mode: Mode::Cast };
             return conversion.apply(args.remove(0), &types[0]).map(Some);
         } else if inner.is::<FromUnixtimeFunc>() && args.len() == 1 && !zone.is_utc() {
-            let seconds = self.cast(args.remove(0), &DataType::Int64)?;
-            let instant =
-                self.cast(seconds, &DataType::Timestamp(TimeUnit::Second, Some("UTC".into())))?;
-            return self.cast(instant, &WALL_CLOCK).map(Some);
+            // A wall clock would not say which of a repeated hour's two instants this is.
+            let micros = self.seconds_to_micros(args.remove(0), Mode::Cast)?;
+            return self.cast(micros, &instant_type()).map(Some);
         } else if inner.is::<FromUnixtimeFunc>() && args.get(1) == Some(&lit("UTC")) {
             args[1] = lit(DEFAULT_ZONE);
         } else if inner.is::<DatePartFunc>() && args.len() == 2 {

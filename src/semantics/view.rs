@@ -1,0 +1,40 @@
+//! Views, which keep the time zone of the session that made them, as Spark's do.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use datafusion::error::Result;
+use datafusion::logical_expr::{CreateView, LogicalPlan, SubqueryAlias};
+
+use super::Semantics;
+use super::plan::Analyzer;
+
+/// The alias around a view's analyzed query, which DataFusion copies into each query that uses it.
+const BOUNDARY: &str = "__weir_view";
+
+pub(super) fn is_boundary(alias: &SubqueryAlias) -> bool {
+    alias.alias.table() == BOUNDARY
+}
+
+impl Semantics {
+    /// Analyzes the query of a view that is being made, and marks where it starts.
+    pub(crate) fn analyze_view(&self, view: CreateView) -> Result<CreateView> {
+        let query = self.analyze(Arc::unwrap_or_clone(view.input))?;
+        // The alias would rename a repeated column, for which DataFusion refuses the view.
+        let names = query.schema().fields().iter().map(|field| field.name());
+        let input = match names.len() == names.collect::<HashSet<_>>().len() {
+            true => LogicalPlan::SubqueryAlias(SubqueryAlias::try_new(Arc::new(query), BOUNDARY)?),
+            false => query,
+        };
+        Ok(CreateView { input: Arc::new(input), ..view })
+    }
+}
+
+impl Analyzer<'_> {
+    /// Analyzes a view's query again. Any zone but UTC has been written into its functions.
+    pub(super) fn view(&self, view: SubqueryAlias) -> Result<LogicalPlan> {
+        let in_utc = Analyzer { semantics: &Semantics::utc(), ..*self };
+        let query = in_utc.plan(Arc::unwrap_or_clone(view.input))?;
+        SubqueryAlias::try_new(Arc::new(query), view.alias).map(LogicalPlan::SubqueryAlias)
+    }
+}
