@@ -8,11 +8,11 @@ use std::sync::Arc;
 use chrono::{DateTime, FixedOffset, SecondsFormat, Utc};
 use datafusion::arrow::array::{
     Array, ArrayRef, AsArray, ListArray, MapArray, PrimitiveArray, StringArray, StructArray,
-    new_null_array,
+    UInt64Array, new_null_array,
 };
 use datafusion::arrow::compute::kernels::cast_utils::{Parser, string_to_datetime};
 use datafusion::arrow::compute::kernels::cmp::neq;
-use datafusion::arrow::compute::{CastOptions, can_cast_types, cast};
+use datafusion::arrow::compute::{CastOptions, can_cast_types, cast, take};
 use datafusion::arrow::datatypes::{
     ArrowPrimitiveType, DataType, Date32Type, Decimal128Type, Decimal256Type, DecimalType,
     FieldRef, Fields, Float32Type, Float64Type, Int64Type, IntervalMonthDayNano,
@@ -121,6 +121,12 @@ impl Conversion {
         match (values.data_type(), to) {
             (from, to) if from == to => Ok(Arc::clone(values)),
             (Null, _) => Ok(new_null_array(to, values.len())),
+            (Dictionary(..), Dictionary(..)) => self.by_arrow(values, to),
+            // Arrow reads a slice of lists from the start of their buffer.
+            (List(_) | LargeList(_), FixedSizeList(..)) => {
+                let rows = UInt64Array::from_iter_values(0..values.len() as u64);
+                self.by_arrow(&take(values, &rows, None)?, to)
+            }
             (Dictionary(_, inner), _) => self.convert(&cast(values, inner)?, to),
             (Struct(_), _) if is_variant(to) => {
                 let variants = variant::unshred(values)?;
@@ -290,10 +296,7 @@ impl Conversion {
         let time = string_to_datetime(&Utc, text.trim()).ok()?;
         let mut micros = time.timestamp_micros();
         if !self.zone.is_utc() {
-            // Only text with an offset of its own is the same instant in any zone.
-            let has_offset =
-                string_to_datetime(&FixedOffset::east_opt(60)?, text.trim()).ok()? == time;
-            micros = self.zone.convert(micros, has_offset, wants_instant);
+            micros = self.zone.convert(micros, has_offset(text, time), wants_instant);
         }
         let nanos = i128::from(micros) * 1000 + i128::from(time.timestamp_subsec_nanos() % 1000);
         nanos
@@ -334,6 +337,13 @@ impl Kernel for Conversion {
     fn evaluate(&self, arguments: &[ColumnarValue]) -> Result<ArrayRef> {
         self.array(&ColumnarValue::values_to_arrays(arguments)?[0])
     }
+}
+
+/// Whether text, which is this time if read in UTC, has an offset of its own. Only then is it the
+/// same instant in any zone.
+pub(super) fn has_offset(text: &str, in_utc: DateTime<Utc>) -> bool {
+    FixedOffset::east_opt(60)
+        .is_some_and(|zone| string_to_datetime(&zone, text.trim()).is_ok_and(|time| time == in_utc))
 }
 
 fn per_second(unit: TimeUnit) -> i64 {

@@ -387,6 +387,13 @@ fn with_computed_items(test: Expr) -> Expr {
 
 /// Whether an interval is known to keep a date a date.
 fn is_whole_days(interval: &Expr) -> bool {
+    match interval {
+        Expr::Negative(inner) => return is_whole_days(inner),
+        Expr::BinaryExpr(BinaryExpr { left, op: Operator::Plus | Operator::Minus, right }) => {
+            return is_whole_days(left) && is_whole_days(right);
+        }
+        _ => {}
+    }
     match interval.as_literal() {
         Some(ScalarValue::IntervalMonthDayNano(length)) => {
             length.is_none_or(|own| own.nanoseconds == 0)

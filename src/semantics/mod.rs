@@ -37,8 +37,8 @@ pub(crate) use self::assign::{assign, convert_array, convert_to, pair_by_name};
 pub(crate) use self::coercion::field_in_microseconds;
 pub(crate) use self::expr::in_utc;
 pub(crate) use self::functions::{
-    AT_TIME_ZONE, LABELLED, any_function, exact_series, java_to_chrono, register_sql_functions,
-    strip_canonical, without_canonical,
+    AT_TIME_ZONE, LABELLED, SIGNED, any_function, exact_series, java_to_chrono,
+    register_sql_functions, strip_canonical, without_canonical,
 };
 pub(crate) use self::operands::UnplannableOperands;
 pub(crate) use self::optimizer::{

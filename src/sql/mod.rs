@@ -15,6 +15,7 @@ mod inputs;
 mod insert;
 mod looks;
 mod names;
+mod negation;
 mod parser;
 mod pins;
 mod planner;

@@ -21,6 +21,7 @@ use super::functions::{HostRuntime, is_lake_function};
 use super::ignored::IgnoredClauses;
 use super::looks::Looks;
 use super::names::Names;
+use super::negation::{FindNegation, SignOperands, is_unsigned_negation};
 use super::repairs::Repairs;
 use super::roles::{Role, roles};
 use super::suggest::table_names;
@@ -138,14 +139,22 @@ impl SqlPlanner {
         for name in self.state.resolve_table_references(&statement)? {
             self.table(name).await?;
         }
-        let has_casts = syntax::visit(&mut statement, &mut FindCast::default()).is_break();
-        let spare = has_casts.then(|| statement.clone());
-        match (self.plan_repaired(statement).await, spare) {
-            (Err(clash), Some(mut statement)) if is_name_clash(&clash) => {
+        let may_need_retry = syntax::visit(&mut statement, &mut FindCast::default()).is_break()
+            || syntax::visit(&mut statement, &mut FindNegation).is_break();
+        let spare = may_need_retry.then(|| statement.clone());
+        let mut planned = self.plan_repaired(statement).await;
+        let Some(mut statement) = spare else { return planned };
+        // These two repairs would change the names of columns, so they wait until they are needed.
+        if planned.as_ref().is_err_and(is_unsigned_negation) {
+            let _ = syntax::visit(&mut statement, &mut SignOperands);
+            planned = self.plan_repaired(statement.clone()).await;
+        }
+        match planned {
+            Err(clash) if is_name_clash(&clash) => {
                 let _ = syntax::visit(&mut statement, &mut LabelCasts);
                 self.plan_repaired(statement).await.map_err(|_| clash)
             }
-            (planned, _) => planned,
+            other => other,
         }
     }
 

@@ -58,6 +58,7 @@ const FAULTS: &[Fault] = &[
     fault("functions/float.rs", "SELECT id FROM t WHERE f IN (0.0, 7.0, 8.0, 9.0)", &["3"]),
     fault("functions/float.rs", "SELECT id FROM t WHERE f / f > 100", &["1", "3"]),
     fault("functions/aggregate.rs", "SELECT max(f) FROM t GROUP BY n", &["0.0", "NaN"]),
+    fault("functions/aggregate.rs", "SELECT max(k) OVER (ORDER BY id) AS y FROM t ORDER BY y LIMIT 1", &["5"]),
     fault("functions/sliding.rs", "SELECT sum(f) OVER (ORDER BY id ROWS 1 PRECEDING) FROM t", &["1.0", "NaN", "NaN"]),
     fault("functions/pattern.rs", "SELECT date_format(min(day), 'yyyy') FROM t", &["2020"]),
     // https://github.com/apache/datafusion/issues/22263

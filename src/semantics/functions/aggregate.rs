@@ -14,7 +14,7 @@ use datafusion::logical_expr::function::{AccumulatorArgs, StateFieldsArgs};
 use datafusion::logical_expr::utils::AggregateOrderSensitivity;
 use datafusion::logical_expr::{
     Accumulator, AggregateUDF, AggregateUDFImpl, EmitTo, Expr, GroupsAccumulator, ReversedUDAF,
-    Signature, WindowFrameBound, WindowFrameUnits, WindowFunctionDefinition,
+    SetMonotonicity, Signature, WindowFrameBound, WindowFrameUnits, WindowFunctionDefinition,
 };
 use datafusion::scalar::ScalarValue;
 use datafusion_functions_aggregate_common::aggregate::groups_accumulator::prim_op::PrimitiveGroupsAccumulator;
@@ -130,6 +130,9 @@ impl ExprAnalyzer<'_> {
         let are_doubles = types.iter().all(|kind| *kind == DataType::Float64);
         let subtracts = !inner.is::<Repaired>()
             && SUBTRACTING.iter().any(|start| func.name().starts_with(start));
+        let claims_order = types
+            .first()
+            .is_some_and(|kind| inner.set_monotonicity(kind) != SetMonotonicity::NotMonotonic);
         let repair = if are_floats && (inner.is::<Max>() || inner.is::<Min>()) {
             Repair::FloatBound { is_max: inner.is::<Max>() }
         } else if inner.is::<PercentileCont>() {
@@ -141,6 +144,8 @@ impl ExprAnalyzer<'_> {
             Repair::IntervalSum
         } else if are_doubles && is_window && !is_distinct && subtracts {
             Repair::SlidingFloats
+        } else if is_window && claims_order {
+            Repair::Unordered
         } else {
             return Ok(());
         };
@@ -149,7 +154,7 @@ impl ExprAnalyzer<'_> {
     }
 }
 
-/// One of DataFusion's aggregates, with one kind of its accumulators replaced.
+/// One of DataFusion's aggregates, with one fault repaired.
 #[derive(Debug, PartialEq, Eq, Hash)]
 struct Repaired {
     original: Arc<AggregateUDF>,
@@ -168,6 +173,9 @@ enum Repair {
     MeanDuration,
     /// `sum` wraps around after 292 years of hours.
     IntervalSum,
+    /// A window's `min`, `max` or `count` is taken to be sorted, though nulls or a moving frame make
+    /// it otherwise, and a sort by it is then dropped. No repaired aggregate claims an order.
+    Unordered,
 }
 
 impl AggregateUDFImpl for Repaired {
@@ -185,6 +193,10 @@ impl AggregateUDFImpl for Repaired {
 
     fn return_type(&self, arguments: &[DataType]) -> Result<DataType> {
         self.original.return_type(arguments)
+    }
+
+    fn is_nullable(&self) -> bool {
+        self.original.is_nullable()
     }
 
     fn default_value(&self, kind: &DataType) -> Result<ScalarValue> {

@@ -20,7 +20,7 @@ use datafusion::logical_expr::{Expr, ScalarUDF, lit};
 
 use super::Kernel;
 use super::quantified::AnyItem;
-use super::stand_in::{Labelled, OneOf};
+use super::stand_in::{Labelled, OneOf, Signed};
 use super::values::{OnceCoalesce, StructField};
 use crate::error::bail;
 use crate::protocol::types::map_parts;
@@ -80,7 +80,7 @@ impl ExprAnalyzer<'_> {
         if let Some(OneOf { function, .. }) = inner.downcast_ref() {
             return self.scalar_function(ScalarFunction::new_udf(Arc::clone(function), args));
         }
-        if Labelled::behind(&func).is_some() {
+        if Labelled::behind(&func).is_some() || Signed::behind(&func).is_some() {
             return Ok(args.remove(0));
         }
         if let Some(assign) = Assign::behind(&func) {

@@ -44,8 +44,8 @@ use self::quantified::COMPARISONS;
 pub(crate) use self::quantified::any_function;
 pub(crate) use self::series::exact_series;
 pub(super) use self::similar::{SimilarToRegex, with_backslash_escape};
-pub(crate) use self::stand_in::LABELLED;
-use self::stand_in::{Labelled, OneOf};
+pub(crate) use self::stand_in::{LABELLED, SIGNED};
+use self::stand_in::{Labelled, OneOf, Signed};
 pub(crate) use self::time::AT_TIME_ZONE;
 pub(super) use self::time::{AddDays, AddInterval, AtTimeZone};
 pub(super) use self::time_calls::named_zone;
@@ -133,6 +133,7 @@ impl<K: Kernel> ScalarUDFImpl for KernelUdf<K> {
 pub(crate) fn register_sql_functions(state: &mut SessionState) -> Result<()> {
     state.register_udf(Arc::new(AtTimeZone.into_udf()))?;
     state.register_udf(Arc::new(Labelled.into_udf()))?;
+    state.register_udf(Arc::new(Signed.into_udf()))?;
     for op in COMPARISONS {
         state.register_udf(Arc::new(AnyItem(op).into_udf()))?;
     }

@@ -76,3 +76,23 @@ impl Kernel for Labelled {
         Ok(ColumnarValue::values_to_arrays(arguments)?.swap_remove(0))
     }
 }
+
+/// The function that makes an unsigned integer a `BIGINT`, and leaves any other value as it is.
+pub(crate) const SIGNED: &str = "weir_signed";
+
+#[derive(Debug, PartialEq, Eq, Hash)]
+pub(super) struct Signed;
+
+impl Kernel for Signed {
+    fn name(&self) -> String {
+        SIGNED.to_owned()
+    }
+
+    fn return_type(&self, arguments: &[DataType]) -> Result<DataType> {
+        Ok(if arguments[0].is_unsigned_integer() { DataType::Int64 } else { arguments[0].clone() })
+    }
+
+    fn evaluate(&self, arguments: &[ColumnarValue]) -> Result<ArrayRef> {
+        arguments[0].cast_to(&self.return_type(&[arguments[0].data_type()])?, None)?.into_array(1)
+    }
+}

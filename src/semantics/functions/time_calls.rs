@@ -1,5 +1,7 @@
 //! The analysis of calls to DataFusion's functions of dates and times.
 
+use chrono::Utc;
+use datafusion::arrow::compute::kernels::cast_utils::string_to_datetime;
 use datafusion::arrow::datatypes::{DataType, TimeUnit};
 use datafusion::config::ConfigOptions;
 use datafusion::error::Result;
@@ -25,7 +27,7 @@ use super::pattern::{FormatTime, ParseTime, to_strftime};
 use super::series::Series;
 use super::time::{AtTimeZone, Bin, Truncate, is_instant};
 use crate::error::bail;
-use crate::semantics::cast::{Conversion, Mode, WALL_CLOCK, instant_type};
+use crate::semantics::cast::{Conversion, Mode, WALL_CLOCK, has_offset, instant_type};
 use crate::semantics::coercion::in_microseconds;
 use crate::semantics::expr::ExprAnalyzer;
 use crate::semantics::zone::{MICROS_PER_DAY, MICROS_PER_SECOND};
@@ -69,6 +71,9 @@ impl ExprAnalyzer<'_> {
         } else if inner.is::<DateBinFunc>() && args.len() <= 3 && is_time(1) {
             let time = self.timestamp(args.remove(1))?;
             let kind = self.type_of(&time)?;
+            if args[0].as_literal().is_some_and(ScalarValue::is_null) {
+                return Ok(Some(lit(ScalarValue::try_from(&kind)?)));
+            }
             let epoch = lit(ScalarValue::Int64(Some(0)).cast_to(&kind)?);
             let origin = self.cast(args.get(1).cloned().unwrap_or(epoch), &kind)?;
             return Ok(Some(Bin.call(vec![args.remove(0), time, origin])));
@@ -170,9 +175,14 @@ impl ExprAnalyzer<'_> {
     }
 
     fn at_time_zone(&self, args: Vec<Expr>) -> Result<Expr> {
-        let Ok([name, time]) = <[Expr; 2]>::try_from(args) else {
+        let Ok([name, mut time]) = <[Expr; 2]>::try_from(args) else {
             bail!(InvalidInput, "AT TIME ZONE takes a time and a zone");
         };
+        if let Some(text) = time.as_literal().and_then(|text| text.try_as_str()?)
+            && string_to_datetime(&Utc, text.trim()).is_ok_and(|in_utc| has_offset(text, in_utc))
+        {
+            time = self.cast(time, &instant_type())?;
+        }
         let from = self.type_of(&time)?;
         if !is_time_like(&from) {
             bail!(InvalidInput, "AT TIME ZONE takes a timestamp, not {from}");
