@@ -8,6 +8,7 @@
 //! `docs/sql.md` states the rules. `tests/integration/stock_faults.rs` has the faults that they work
 //! around, with links to their reports.
 
+mod arithmetic;
 mod assign;
 mod cast;
 mod coercion;

@@ -19,7 +19,7 @@ use datafusion::optimizer::analyzer::type_coercion::TypeCoercionRewriter;
 use super::coercion::Purpose;
 use super::expr::ExprAnalyzer;
 use super::functions::{Kernel, SpreadNulls};
-use super::{Semantics, convert_to, fresh_name, recursive, sets, subquery, view};
+use super::{Semantics, convert_to, fresh_name, sets, subquery, view};
 
 #[derive(Clone, Copy)]
 pub(super) struct Analyzer<'a> {
@@ -86,7 +86,7 @@ impl<'a> Analyzer<'a> {
             LogicalPlan::Subquery(lateral) => Ok(Arc::unwrap_or_clone(lateral.subquery)),
             LogicalPlan::RecursiveQuery(mut query) => {
                 let term = Arc::unwrap_or_clone(query.recursive_term);
-                let types = recursive::types_of(&query.static_term);
+                let types = types_of(&query.static_term);
                 query.recursive_term = Arc::new(self.with_types(term, &types)?);
                 LogicalPlan::RecursiveQuery(query).recompute_schema()
             }
@@ -229,6 +229,10 @@ pub(super) fn rewrite_expressions(
 
 pub(super) fn columns_of(schema: &DFSchema) -> Vec<Expr> {
     schema.iter().map(Expr::from).collect()
+}
+
+pub(super) fn types_of(plan: &LogicalPlan) -> Vec<DataType> {
+    plan.schema().fields().iter().map(|field| field.data_type().clone()).collect()
 }
 
 /// Adds `row_number()` to a plan, and returns its column too.

@@ -14,15 +14,11 @@ use datafusion::logical_expr::{
 
 use super::coercion::{Operand, Purpose};
 use super::plain_sql::without_implicit_cast;
-use super::plan::{Analyzer, columns_of};
+use super::plan::{Analyzer, columns_of, types_of};
 use crate::error::bail;
 
 /// How many times the types may be widened before they are taken to grow without end.
 const MAX_ROUNDS: usize = 4;
-
-pub(super) fn types_of(plan: &LogicalPlan) -> Vec<DataType> {
-    plan.schema().fields().iter().map(|field| field.data_type().clone()).collect()
-}
 
 impl Analyzer<'_> {
     /// Widens the first term until it has types that the recursive term does not outgrow.

@@ -9,7 +9,7 @@ use datafusion::prelude::SessionContext;
 use crate::support::{Lake, sorted_rows};
 
 struct Fault {
-    /// The file under `src/semantics` that has the workaround.
+    /// The file or folder under `src/semantics` that has the workaround.
     workaround: &'static str,
     query: &'static str,
     /// The right rows, or `None` if the query must fail.
@@ -32,9 +32,9 @@ const TABLE: &str = "CREATE TABLE t (id INT, k INT, price DECIMAL(10,2) NOT NULL
 #[rustfmt::skip]
 const FAULTS: &[Fault] = &[
     // https://github.com/apache/datafusion/issues/4072
-    fault("coercion.rs", "SELECT id FROM t WHERE price = 129.99", &["2"]),
+    fault("coercion", "SELECT id FROM t WHERE price = 129.99", &["2"]),
     // https://github.com/apache/datafusion/issues/8336
-    fault("coercion.rs", "SELECT id FROM t WHERE day > TIMESTAMP '2025-01-01 00:00:00'", &["1"]),
+    fault("coercion", "SELECT id FROM t WHERE day > TIMESTAMP '2025-01-01 00:00:00'", &["1"]),
     // https://github.com/apache/datafusion/issues/14380
     fault("expr.rs", "SELECT arrow_typeof(max(x)) FROM (SELECT id AS x FROM t EXCEPT SELECT n FROM t)", &["Int64"]),
     fault("expr.rs", "SELECT id FROM t WHERE id IN (7, CASE true WHEN true THEN id END, 8, 9)", &["1", "2", "3"]),
@@ -79,6 +79,7 @@ const FAULTS: &[Fault] = &[
     // https://github.com/apache/datafusion/issues/24246
     fault("optimizer/simplify.rs", "SELECT id FROM t WHERE k NOT IN (1, 2) OR k NOT IN (3, 4)", &["2", "3"]),
     fault("optimizer/simplify.rs", "SELECT id FROM t WHERE price % 1 = 0", &["3"]),
+    fault("optimizer/distinct.rs", "SELECT count(DISTINCT k) FROM t HAVING sum(price) > CAST(2.5 AS DECIMAL(3,1))", &["1"]),
     fault("optimizer/join_keys.rs", "SELECT count(*) FROM t a JOIN t b ON a.k IS NOT DISTINCT FROM b.k JOIN t c ON c.id = b.id", &["5"]),
     // https://github.com/apache/datafusion/issues/25414
     fault("optimizer/mod.rs", "SELECT s, info['a'] FROM (SELECT lower(s) AS s, info FROM structs WHERE s <> 'x')", &["ab12 1"]),

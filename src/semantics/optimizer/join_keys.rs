@@ -10,7 +10,7 @@ use datafusion::logical_expr::utils::{
     can_hash, conjunction, find_valid_equijoin_key_pair, split_conjunction_owned,
 };
 use datafusion::logical_expr::{
-    BinaryExpr, Expr, ExprSchemable, LogicalPlan, Operator, binary_expr,
+    BinaryExpr, Expr, ExprSchemable, Join, LogicalPlan, Operator, binary_expr,
 };
 use datafusion::optimizer::{ApplyOrder, OptimizerConfig, OptimizerRule};
 
@@ -45,7 +45,7 @@ impl OptimizerRule for JoinKeys {
             Self::NullSafe if join.on.is_empty() => {
                 (Operator::IsNotDistinctFrom, NullEquality::NullEqualsNull)
             }
-            Self::NullSafe => return Ok(Transformed::no(LogicalPlan::Join(join))),
+            Self::NullSafe => return Ok(Transformed::yes(without_clashing_keys(join))),
         };
         let (mut conditions, mut rest) = (vec![], vec![]);
         if join.null_equality == NullEquality::NullEqualsNull {
@@ -70,6 +70,31 @@ impl OptimizerRule for JoinKeys {
         join.filter = conjunction(rest);
         join.null_equality =
             if join.on.is_empty() { NullEquality::NullEqualsNothing } else { nulls };
-        Ok(Transformed::yes(LogicalPlan::Join(join)))
+        Ok(Transformed::yes(without_clashing_keys(join)))
     }
+}
+
+/// Puts a key back in the condition if it differs from an earlier one only in its casts. DataFusion
+/// computes keys as columns, whose names leave casts out and would be the same.
+fn without_clashing_keys(mut join: Join) -> LogicalPlan {
+    let clashes = |ours: &Expr, theirs: &Expr| {
+        let is_cast = |key: &Expr| matches!(key, Expr::Cast(_) | Expr::TryCast(_));
+        ours != theirs
+            && !is_cast(ours)
+            && !is_cast(theirs)
+            && ours.schema_name().to_string() == theirs.schema_name().to_string()
+    };
+    let op = match join.null_equality {
+        NullEquality::NullEqualsNothing => Operator::Eq,
+        NullEquality::NullEqualsNull => Operator::IsNotDistinctFrom,
+    };
+    for (left, right) in std::mem::take(&mut join.on) {
+        if join.on.iter().any(|earlier| clashes(&earlier.0, &left) || clashes(&earlier.1, &right)) {
+            join.filter =
+                conjunction(join.filter.take().into_iter().chain([binary_expr(left, op, right)]));
+        } else {
+            join.on.push((left, right));
+        }
+    }
+    LogicalPlan::Join(join)
 }

@@ -4,6 +4,7 @@
 //! first rule optimizes Weir's by a list of its own, and hides the result in a leaf, which the
 //! session's rules pass over. A last rule opens the leaf again.
 
+mod distinct;
 mod filters;
 mod join_keys;
 mod merges;
@@ -23,6 +24,7 @@ use datafusion::logical_expr::{
 };
 use datafusion::optimizer::{Optimizer, OptimizerConfig, OptimizerRule};
 
+use self::distinct::GroupByDistinct;
 use self::filters::PushDownSafeFilters;
 use self::join_keys::JoinKeys;
 pub(crate) use self::merges::SortBeforeMerge;
@@ -36,7 +38,7 @@ use crate::settings::Settings;
 type Rule = Arc<dyn OptimizerRule + Send + Sync>;
 
 /// DataFusion's rules that have been tested against the unoptimized plan, and against DuckDB.
-const SOUND: [&str; 13] = [
+const SOUND: [&str; 12] = [
     "common_sub_expression_eliminate",
     "eliminate_cross_join",
     "eliminate_duplicated_expr",
@@ -49,7 +51,6 @@ const SOUND: [&str; 13] = [
     "propagate_empty_relation",
     "push_down_limit",
     "scalar_subquery_to_join",
-    "single_distinct_aggregation_to_group_by",
 ];
 
 const REMOVING_SCANS: [&str; 3] = ["eliminate_filter", "eliminate_join", "eliminate_limit"];
@@ -73,6 +74,9 @@ impl SoundOptimizer {
                 "simplify_expressions" => Some(Arc::new(SimplifyExpressions)),
                 "extract_equijoin_predicate" => Some(Arc::new(JoinKeys::Equalities)),
                 "push_down_filter" => Some(Arc::new(PushDownSafeFilters(Arc::clone(rule)))),
+                "single_distinct_aggregation_to_group_by" => {
+                    Some(Arc::new(GroupByDistinct(Arc::clone(rule))))
+                }
                 name if SOUND.contains(&name) || stock.iter().all(|own| own.name() != name) => {
                     Some(Arc::clone(rule))
                 }

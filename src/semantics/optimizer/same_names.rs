@@ -1,4 +1,4 @@
-//! Keeping a physical filter above an operator that has two columns of one name.
+//! Leaving a physical filter where it is, if two columns under it have one name.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -8,6 +8,7 @@ use datafusion::config::ConfigOptions;
 use datafusion::error::Result;
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_optimizer::filter_pushdown::FilterPushdown;
+use datafusion::physical_optimizer::projection_pushdown::ProjectionPushdown;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::filter::FilterExec;
 
@@ -17,18 +18,30 @@ use crate::settings::Settings;
 type Plan = Arc<dyn ExecutionPlan>;
 type Rule = Arc<dyn PhysicalOptimizerRule + Send + Sync>;
 
-/// Wraps DataFusion's physical filter pushdown, which finds columns by name. Over a join, it would
-/// make `a.x = b.x` into `b.x = b.x`.
+/// Wraps one of DataFusion's physical pushdowns, which take columns of one name for each other.
 #[derive(Debug)]
-pub(crate) struct PushDownDistinctNames(Rule);
+pub(crate) struct PushDownDistinctNames {
+    rule: Rule,
+    /// Whether the rule could go wrong at a filter.
+    is_at_risk: fn(&FilterExec) -> Result<bool>,
+}
 
 impl PushDownDistinctNames {
     pub(crate) fn install(rules: &mut [Rule]) {
-        let stock = [FilterPushdown::new(), FilterPushdown::new_post_optimization()];
-        for rule in
-            rules.iter_mut().filter(|rule| stock.iter().any(|own| own.name() == rule.name()))
-        {
-            *rule = Arc::new(Self(Arc::clone(rule)));
+        let filters = [FilterPushdown::new(), FilterPushdown::new_post_optimization()];
+        for rule in rules {
+            let is_at_risk: fn(&FilterExec) -> Result<bool> = match rule.name() {
+                // Over a join, it would make `a.x = b.x` into `b.x = b.x`.
+                name if filters.iter().any(|own| own.name() == name) => {
+                    |filter| filter.input().exists(repeats_a_name)
+                }
+                // It would take a position in the filter's output for one in its input.
+                name if name == ProjectionPushdown::new().name() => {
+                    |filter| Ok(filter.projection().is_some() && repeats_a_name(filter.input())?)
+                }
+                _ => continue,
+            };
+            *rule = Arc::new(Self { rule: Arc::clone(rule), is_at_risk });
         }
     }
 }
@@ -41,15 +54,19 @@ fn repeats_a_name(plan: &Plan) -> Result<bool> {
 impl PhysicalOptimizerRule for PushDownDistinctNames {
     fn optimize(&self, plan: Plan, config: &ConfigOptions) -> Result<Plan> {
         let is_weirs = Settings::of(config).strict_all_queries || has_weir_operator(&plan)?;
-        let is_at_risk = |node: &Plan| Ok(node.is::<FilterExec>() && node.exists(repeats_a_name)?);
-        if is_weirs && plan.exists(is_at_risk)? { Ok(plan) } else { self.0.optimize(plan, config) }
+        let is_at_risk = |node: &Plan| node.downcast_ref().map_or(Ok(false), self.is_at_risk);
+        if is_weirs && plan.exists(is_at_risk)? {
+            Ok(plan)
+        } else {
+            self.rule.optimize(plan, config)
+        }
     }
 
     fn name(&self) -> &str {
-        self.0.name()
+        self.rule.name()
     }
 
     fn schema_check(&self) -> bool {
-        self.0.schema_check()
+        self.rule.schema_check()
     }
 }
