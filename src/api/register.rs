@@ -15,7 +15,8 @@ use crate::semantics::{
 };
 use crate::settings::Settings;
 use crate::sql::{
-    LakeRelations, TableFactory, TakeOver, Warehouse, names_weir_table, register_functions,
+    DerivedRelations, LakeRelations, TableFactory, TakeOver, Warehouse, names_weir_table,
+    register_functions,
 };
 use crate::txn::Background;
 
@@ -151,7 +152,8 @@ pub fn register_with(context: &SessionContext, options: Options) -> Result<()> {
     register_functions(&mut state)?;
     mark_written_array_has(&mut state)?;
     state.register_expr_planner(Arc::new(UnplannableOperands))?;
-    state.register_relation_planner(Arc::new(LakeRelations))
+    state.register_relation_planner(Arc::new(LakeRelations))?;
+    state.register_relation_planner(Arc::new(DerivedRelations))
 }
 
 /// Plans one statement of Weir's SQL, in a session that has been given to [`register`].

@@ -13,6 +13,7 @@ mod assign;
 mod cast;
 mod coercion;
 mod decimals;
+mod dependencies;
 mod expr;
 mod functions;
 mod operands;
@@ -36,6 +37,7 @@ use datafusion::logical_expr::{Expr, LogicalPlan};
 
 pub(crate) use self::assign::{assign, convert_array, convert_to, pair_by_name};
 pub(crate) use self::coercion::field_in_microseconds;
+pub(crate) use self::dependencies::forget_dependencies;
 pub(crate) use self::expr::in_utc;
 pub(crate) use self::functions::{
     AT_TIME_ZONE, LABELLED, SIGNED, any_function, exact_series, java_to_chrono,
@@ -92,7 +94,9 @@ impl Semantics {
     pub(crate) fn analyze(&self, plan: LogicalPlan) -> Result<LogicalPlan> {
         let is_optimized = plain_sql::is_optimized(&plan)?;
         let plan = if is_optimized { plan } else { self.recover(plan)? };
-        plan::Analyzer { semantics: self, outer: &[], is_optimized }.plan(plan)
+        forget_dependencies(
+            plan::Analyzer { semantics: self, outer: &[], is_optimized }.plan(plan)?,
+        )
     }
 
     /// Analyzes an expression over `scope`. Its own subqueries stay subqueries.

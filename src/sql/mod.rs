@@ -6,6 +6,7 @@ mod cast_names;
 mod columns;
 mod create;
 mod deferred;
+mod derived;
 mod effects;
 mod entry;
 mod files;
@@ -38,6 +39,7 @@ mod warehouse;
 mod write;
 
 pub(crate) use analyzer::{TakeOver, names_weir_table};
+pub(crate) use derived::DerivedRelations;
 #[cfg(any(test, fuzzing))]
 pub(crate) use entry::plan_text;
 pub(crate) use entry::run;

@@ -21,7 +21,7 @@ use parking_lot::Mutex;
 
 use super::roles::{Role, roles};
 use super::row_ids::RowIds;
-use crate::semantics::Semantics;
+use crate::semantics::{Semantics, forget_dependencies};
 
 /// The spellings of one statement's names. It learns them as the statement is planned.
 #[derive(Debug)]
@@ -187,6 +187,9 @@ impl RelationPlanner for Names {
         let plan = self.respell(self.row_ids.show(place, context.plan(relation)?)?)?;
         let plan =
             Semantics::of(context.context_provider().options())?.with_settled_columns(plan)?;
+        // A table's declared key lets a query select the other columns of its group.
+        let is_table = plan.inputs().iter().all(|input| matches!(input, LogicalPlan::TableScan(_)));
+        let plan = if is_table { plan } else { forget_dependencies(plan)? };
         Ok(RelationPlanning::Planned(Box::new(PlannedRelation::new(plan, None))))
     }
 }

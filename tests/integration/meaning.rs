@@ -5,7 +5,7 @@ use std::sync::Arc;
 use datafusion::arrow::array::{ArrayRef, Int32Array, RecordBatch, StructArray};
 use datafusion::arrow::datatypes::{DataType, Field};
 use datafusion::dataframe::DataFrameWriteOptions;
-use datafusion::functions_aggregate::expr_fn::sum;
+use datafusion::functions_aggregate::expr_fn::{array_agg, sum};
 use datafusion::parquet::file::properties::WriterProperties;
 use datafusion::prelude::{SessionContext, cast, col, lit};
 use datafusion_weir::ErrorKind;
@@ -24,7 +24,7 @@ async fn prices() -> Lake {
 }
 
 /// Statements, and the rows or the error of each. None changes the table.
-const STATEMENTS: [(&str, Result<&[&str], &str>); 20] = [
+const STATEMENTS: [(&str, Result<&[&str], &str>); 21] = [
     ("SELECT id FROM t WHERE price = 129.99", Ok(&["2"])),
     ("SELECT id FROM t WHERE CAST(price AS INT) > 4", Ok(&["2"])),
     ("SELECT id FROM t WHERE at = '9999-12-31 00:00:00'", Ok(&["1"])),
@@ -41,6 +41,11 @@ const STATEMENTS: [(&str, Result<&[&str], &str>); 20] = [
     ("SELECT nvl(price, 0) FROM t WHERE id = 1", Ok(&["4.40"])),
     ("SELECT id > ANY ([2, NULL]) FROM t", Ok(&["NULL", "NULL", "true"])),
     ("SELECT array_has([2, NULL], id), id = ANY ([2]) FROM t WHERE id = 1", Ok(&["false false"])),
+    (
+        "SELECT count(*) FROM (SELECT n, unnest(ids) AS id, 0 AS other FROM
+           (SELECT n, array_agg(id) AS ids FROM t GROUP BY n)) GROUP BY n",
+        Ok(&["1", "2"]),
+    ),
     ("DELETE FROM t WHERE id = ANY ([7, NULL])", Ok(&["0"])),
     ("DELETE FROM t WHERE price NOT IN (4.40, 129.99)", Ok(&["0"])),
     ("DELETE FROM t WHERE id = 3 AND (n NOT IN (1, 2) OR n NOT IN (3, 4))", Ok(&["0"])),
@@ -127,6 +132,13 @@ async fn frames_follow_the_rules() {
 
     let total = t.clone().aggregate(vec![], vec![sum(col("n"))]).unwrap().collect().await;
     assert!(total.unwrap_err().to_string().contains("verflow"));
+
+    let lists =
+        t.clone().aggregate(vec![col("n")], vec![array_agg(col("id")).alias("id")]).unwrap();
+    let regrouped =
+        lists.unnest_columns(&["id"]).unwrap().aggregate(vec![col("n")], vec![sum(col("id"))]);
+    let refusal = regrouped.unwrap().collect().await.unwrap_err().to_string();
+    assert!(refusal.contains("key for unique"), "{refusal}");
 
     let write = async |id| {
         let rows = t.clone().with_column("id", id).unwrap();

@@ -33,6 +33,7 @@ pub(crate) use self::same_names::PushDownDistinctNames;
 pub(crate) use self::simplify::Simplifier;
 use self::simplify::SimplifyExpressions;
 use super::Semantics;
+use super::dependencies::ForgetDependencies;
 use crate::settings::Settings;
 
 type Rule = Arc<dyn OptimizerRule + Send + Sync>;
@@ -52,6 +53,9 @@ const SOUND: [&str; 12] = [
     "push_down_limit",
     "scalar_subquery_to_join",
 ];
+
+const USING_DEPENDENCIES: [&str; 3] =
+    ["eliminate_duplicated_expr", "eliminate_join", "optimize_projections"];
 
 const REMOVING_SCANS: [&str; 3] = ["eliminate_filter", "eliminate_join", "eliminate_limit"];
 
@@ -84,7 +88,15 @@ impl SoundOptimizer {
             }
         };
         let last: [Rule; 2] = [Arc::new(JoinKeys::NullSafe), Arc::new(OffsetOnSort)];
-        let optimizer = Optimizer::with_rules(rules.iter().filter_map(sound).chain(last).collect());
+        let guarded = |rule: Rule| {
+            let guard = USING_DEPENDENCIES
+                .contains(&rule.name())
+                .then(|| Arc::new(ForgetDependencies) as Rule);
+            guard.into_iter().chain([rule])
+        };
+        let optimizer = Optimizer::with_rules(
+            rules.iter().filter_map(sound).flat_map(guarded).chain(last).collect(),
+        );
         let mut keeping_scans = optimizer.clone();
         keeping_scans.rules.retain(|rule| !REMOVING_SCANS.contains(&rule.name()));
         rules.insert(0, Arc::new(Self { optimizer, keeping_scans, is_weirs }));

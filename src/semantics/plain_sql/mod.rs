@@ -26,6 +26,7 @@ use self::casts::{is_written, mark_written, without_values_casts};
 use self::quantified::recover_any;
 pub(crate) use self::quantified::{as_condition, mark_written_array_has};
 use super::cast::instant_type;
+use super::dependencies::check_added_keys;
 use super::functions::{AtTimeZone, Kernel};
 use super::plan::{rewrite_expressions, scope_of};
 use super::sets::is_as_written;
@@ -53,6 +54,7 @@ pub(super) fn is_and_or(expr: &Expr) -> bool {
 impl Semantics {
     pub(super) fn recover(&self, plan: LogicalPlan) -> Result<LogicalPlan> {
         check_shared_queries([&plan])?;
+        check_added_keys(&plan)?;
         plan.apply(|node| {
             if let LogicalPlan::Join(join @ Join { join_constraint: JoinConstraint::Using, .. }) =
                 node
