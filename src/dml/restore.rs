@@ -24,8 +24,8 @@ use crate::txn::{ActionSink, Operation, Report, Transaction, Work};
 const LOOKS_AT_ONCE: usize = 16;
 
 pub(crate) const RESTORE_REPORT: Report = &[
-    ("files_added", |done| done.files.entries_added().0),
-    ("files_removed", |done| done.files.entries_removed().0),
+    ("files_added", |done| done.files.entries_added().files),
+    ("files_removed", |done| done.files.entries_removed().files),
 ];
 
 /// Plans `replay, replay → restore`.

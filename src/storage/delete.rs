@@ -2,28 +2,31 @@
 
 use std::fs;
 use std::path::Path as LocalPath;
+use std::sync::Arc;
 
 use datafusion::error::Result;
-use futures::StreamExt;
 use futures::stream::BoxStream;
+use futures::{StreamExt, future, stream};
 use object_store::path::Path;
+use object_store::{ObjectStore, ObjectStoreExt};
 
-use super::walk::{file_name, still_there};
+use super::walk::still_there;
 use super::{Object, Store};
 use crate::pause::pause;
 
+/// A store takes up to 1,000 deletes in a request, and several requests at once.
+pub(crate) const DELETED_AT_ONCE: usize = 10_000;
+const SINGLES_AT_ONCE: usize = 32;
+
 impl Store {
-    /// Deletes all that it can, in the store's own batches, and returns the first failure. A file
-    /// that is gone already is none.
+    /// Deletes all that it can, and returns the first failure. A file that is gone already is none.
     pub(crate) async fn delete(&self, mut paths: BoxStream<'static, String>) -> Result<()> {
         let mut failure = None;
         match self.root() {
             Object::Local(root) => {
                 while let Some(path) = paths.next().await {
-                    let checksum = format!(".{}.crc", file_name(&path));
                     let path = root.join(path);
-                    // Hadoop keeps one beside each local file, and it would keep the folder.
-                    let _ = fs::remove_file(path.with_file_name(checksum));
+                    remove_hadoop_checksum(&path);
                     if let Err(cause) = still_there(fs::remove_file(&path)) {
                         failure.get_or_insert(Object::Local(path).io_error("delete", cause));
                     }
@@ -31,15 +34,12 @@ impl Store {
                 }
             }
             folder @ Object::Remote { store, path: root } => {
-                let root = root.clone();
-                let paths = paths.map(move |path| Ok(Path::parse(format!("{root}/{path}"))?));
-                let mut deleted = store.delete_stream(paths.boxed());
-                while let Some(outcome) = deleted.next().await {
-                    match outcome {
-                        Ok(_) | Err(object_store::Error::NotFound { .. }) => {}
-                        Err(cause) => {
-                            _ = failure.get_or_insert(folder.store_error("delete from", cause))
-                        }
+                let mut lots = paths.chunks(DELETED_AT_ONCE);
+                while let Some(lot) = lots.next().await {
+                    let lot = lot.iter().map(|path| Path::parse(format!("{root}/{path}")));
+                    if let Err(cause) = delete_objects(store, lot.collect::<Result<_, _>>()?).await
+                    {
+                        failure.get_or_insert(folder.store_error("delete from", cause));
                     }
                 }
             }
@@ -63,4 +63,46 @@ impl Store {
         };
         LocalPath::new(folder.trim_end_matches('/')).ancestors().take_while(remove).for_each(drop);
     }
+
+    /// Removes this folder, if it is local and empty.
+    pub(crate) fn remove_root_if_empty(&self) {
+        if let Object::Local(root) = self.root() {
+            let _ = fs::remove_dir(root);
+        }
+    }
+}
+
+/// Deletes objects in the store's own batches, and one by one if that fails, as it does where a
+/// store takes no batches. It gives up at a round of single deletes of which none succeeds.
+async fn delete_objects(
+    store: &Arc<dyn ObjectStore>,
+    paths: Vec<Path>,
+) -> object_store::Result<()> {
+    let is_done =
+        |outcome: &_| matches!(outcome, Ok(_) | Err(object_store::Error::NotFound { .. }));
+    let batches = store.delete_stream(stream::iter(paths.clone()).map(Ok).boxed());
+    if batches
+        .fold(true, |are_done, outcome| future::ready(are_done && is_done(&outcome.map(drop))))
+        .await
+    {
+        return Ok(());
+    }
+    let mut failure = None;
+    for round in paths.chunks(SINGLES_AT_ONCE) {
+        let mut outcomes = future::join_all(round.iter().map(|path| store.delete(path))).await;
+        outcomes.retain(|outcome| !is_done(outcome));
+        let is_hopeless = outcomes.len() == round.len();
+        failure = failure.or(outcomes.into_iter().find_map(Result::err));
+        if is_hopeless {
+            break;
+        }
+    }
+    failure.map_or(Ok(()), Err)
+}
+
+/// Removes the checksum that Hadoop keeps beside each local file. A stale one makes Spark refuse
+/// the file that has taken its place, and keeps its folder from being empty.
+pub(super) fn remove_hadoop_checksum(path: &LocalPath) {
+    let name = path.file_name().unwrap_or_default().to_string_lossy();
+    let _ = fs::remove_file(path.with_file_name(format!(".{name}.crc")));
 }

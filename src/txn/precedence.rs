@@ -7,7 +7,9 @@
 
 use datafusion::error::Result;
 
-use super::{Footprint, Transaction, notice};
+use super::notice::Wait;
+use super::{Footprint, Transaction};
+use crate::memory::Budget;
 
 /// Whom a notice asks to wait. A statement that holds one never does.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -50,8 +52,8 @@ impl Audience {
     }
 }
 
-/// Waits while any notice asks a statement of this kind to.
-pub(super) async fn give_way(transaction: &Transaction) -> Result<()> {
+/// Waits while any notice asks a statement of this kind to, and goes ahead if that takes too long.
+pub(super) async fn give_way(transaction: &Transaction, budget: &Budget) -> Result<()> {
     let prefixes = Audience::including(transaction)?.iter().map(|audience| audience.prefix());
-    notice::outlast(&transaction.log.store, &Vec::from_iter(prefixes)).await
+    Wait::new(&transaction.log.store, &Vec::from_iter(prefixes), budget).outlast().await.map(drop)
 }

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use datafusion::error::Result;
 
-use super::notice::{self, Notice};
+use super::notice::{Notice, Wait};
 use crate::exec::Run;
 use crate::storage::Store;
 
@@ -22,7 +22,9 @@ impl Deleting {
     /// Waits for those that have begun, whose commits are then in the log.
     pub(crate) async fn begin(store: &Arc<Store>, run: &Run) -> Result<Self> {
         let notice = Notice::post(store, DELETING, run).await;
-        notice::outlast(store, &[REVIVING]).await.map(|()| Self(notice))
+        let mut wait = Wait::new(store, &[REVIVING], &run.budget);
+        wait.outlast_or_fail("RESTORE or lake_add_files").await?;
+        Ok(Self(notice))
     }
 
     pub(crate) async fn end(self) {
@@ -32,12 +34,13 @@ impl Deleting {
 
 /// Waits until no vacuum is deleting, and returns the notice that keeps one from starting to.
 pub(super) async fn begin(store: &Arc<Store>, run: &Run) -> Result<Notice> {
+    let mut wait = Wait::new(store, &[DELETING], &run.budget);
     loop {
         let notice = Notice::post(store, REVIVING, run).await;
-        if notice::first_of(store, &[DELETING]).await?.is_none() {
+        if wait.first().await?.is_none() {
             return Ok(notice);
         }
         notice.withdraw().await;
-        notice::outlast(store, &[DELETING]).await?;
+        wait.outlast_or_fail("VACUUM").await?;
     }
 }

@@ -1,25 +1,31 @@
 //! The HTTP client under a cloud store.
 
-use std::fmt;
 use std::sync::atomic::Ordering;
-use std::sync::{Arc, LazyLock};
+use std::sync::{Arc, LazyLock, OnceLock};
+use std::time::Duration;
+use std::{fmt, io};
 
 use async_trait::async_trait;
 use futures::TryStreamExt;
-use object_store::ClientOptions;
+use http::{Method, StatusCode};
 use object_store::client::{
     HttpClient, HttpConnector, HttpError, HttpErrorKind, HttpRequest, HttpResponse, HttpService,
     ReqwestConnector,
 };
-use tokio::runtime::{Builder, Handle, Runtime};
+use object_store::{ClientConfigKey, ClientOptions};
+use tokio::runtime::{Builder, Runtime};
 use tokio::task::JoinSet;
 
+use super::signing::{Signer, redirect};
+use super::single_delete::AsDelete;
+use super::stall;
 use crate::storage::upload::Tries;
 
 /// How much of an error's body is kept.
 const MAX_ERROR_BYTES: usize = 64 << 10;
 /// Shorter values are not secrets, and hiding them would garble the text around them.
 const MIN_SECRET_BYTES: usize = 6;
+const MAX_PATIENCE: Duration = Duration::from_secs(24 * 60 * 60);
 const SECRET_HEADERS: [&str; 4] = [
     "authorization",
     "x-amz-security-token",
@@ -29,56 +35,110 @@ const SECRET_HEADERS: [&str; 4] = [
 
 /// Connections have threads of their own. On the host's, they would time out behind a long
 /// computation, and stall when a table function blocks the thread that drives them.
-static NETWORK: LazyLock<std::io::Result<Runtime>> = LazyLock::new(|| {
+static NETWORK: LazyLock<io::Result<Runtime>> = LazyLock::new(|| {
     let threads = std::thread::available_parallelism().map_or(1, |cores| cores.get().div_ceil(8));
     Builder::new_multi_thread().worker_threads(threads).thread_name("weir-net").enable_all().build()
 });
 
-/// Makes clients that keep secrets out of the errors that a server sends back.
+/// Does some work on the threads that drive the connections. Dropping this cancels it.
+pub(super) async fn on_network<T: Send + 'static>(
+    work: impl Future<Output = T> + Send + 'static,
+) -> io::Result<T> {
+    let network = NETWORK
+        .as_ref()
+        .map_err(|cause| io::Error::other(format!("cannot start threads: {cause}")))?;
+    let mut task = JoinSet::new();
+    task.spawn_on(work, network.handle());
+    task.join_next()
+        .await
+        .and_then(Result::ok)
+        .ok_or_else(|| io::Error::other("the request's task ended early"))
+}
+
+/// Makes clients that time out only on a stall, follow a bucket to its region, and keep secrets
+/// out of the errors that a server sends back.
+#[derive(Clone)]
 pub(super) struct Connector {
     secrets: Arc<[String]>,
+    /// It is set once the store has been built.
+    pub signer: Arc<OnceLock<Signer>>,
 }
 
 impl Connector {
     pub(super) fn new<'a>(secrets: impl Iterator<Item = &'a str>) -> Self {
-        Self { secrets: secrets.map(str::to_owned).collect() }
+        Self { secrets: secrets.map(str::to_owned).collect(), signer: Arc::default() }
     }
 }
 
 impl HttpConnector for Connector {
     fn connect(&self, options: &ClientOptions) -> object_store::Result<HttpClient> {
-        let network = NETWORK.as_ref().map_err(|cause| object_store::Error::Generic {
-            store: "HTTP",
-            source: format!("cannot start threads: {cause}").into(),
-        })?;
+        let timeout = options.get_config_value(&ClientConfigKey::Timeout).unwrap_or_default();
+        let patience =
+            humantime::parse_duration(&timeout).map_err(|cause| object_store::Error::Generic {
+                store: "HTTP",
+                source: format!("timeout must be a duration such as '30s': {cause}").into(),
+            })?;
         Ok(HttpClient::new(Client {
-            inner: ReqwestConnector::default().connect(options)?,
-            network: network.handle().clone(),
-            secrets: Arc::clone(&self.secrets),
+            inner: ReqwestConnector::default().connect(&options.clone().with_timeout_disabled())?,
+            patience: patience.min(MAX_PATIENCE),
+            connector: self.clone(),
+            region: OnceLock::new(),
         }))
     }
 }
 
 struct Client {
     inner: HttpClient,
-    network: Handle,
-    secrets: Arc<[String]>,
+    patience: Duration,
+    connector: Connector,
+    /// Where S3 has said that the bucket is, after refusing a request for another region.
+    region: OnceLock<String>,
+}
+
+impl Client {
+    async fn send(&self, mut request: HttpRequest) -> Result<HttpResponse, HttpError> {
+        let (is_delete, region) =
+            (request.extensions().get::<AsDelete>().is_some(), self.region.get());
+        if is_delete {
+            *request.method_mut() = Method::DELETE;
+        }
+        region.into_iter().for_each(|region| redirect(&mut request, region));
+        if let Some(signer) = self.connector.signer.get().filter(|_| is_delete || region.is_some())
+        {
+            signer.sign(&mut request, region.map(String::as_str)).await?;
+        }
+        let sent = on_network(stall::execute(self.inner.clone(), request, self.patience)).await;
+        let mut response =
+            sent.map_err(|cause| HttpError::new(HttpErrorKind::Unknown, cause))??;
+        if is_delete && response.status().is_success() {
+            *response.status_mut() = StatusCode::NOT_FOUND;
+        }
+        Ok(response)
+    }
+}
+
+/// The region that a reply says the bucket is in, if it refuses the request for being elsewhere.
+fn other_region(response: &HttpResponse) -> Option<&str> {
+    let region = response.headers().get("x-amz-bucket-region")?.to_str().ok()?;
+    let is_name = region.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-');
+    let is_refusal =
+        matches!(response.status(), StatusCode::MOVED_PERMANENTLY | StatusCode::BAD_REQUEST);
+    (is_refusal && is_name && !region.is_empty()).then_some(region)
 }
 
 #[async_trait]
 impl HttpService for Client {
     async fn call(&self, request: HttpRequest) -> Result<HttpResponse, HttpError> {
-        let (inner, sent) = (self.inner.clone(), secrets_in(&request));
+        let sent = secrets_in(&request);
         if let Some(Tries(tries)) = request.extensions().get() {
             tries.fetch_add(1, Ordering::Relaxed);
         }
-        let mut task = JoinSet::new();
-        task.spawn_on(async move { inner.execute(request).await }, &self.network);
-        let Some(Ok(response)) = task.join_next().await else {
-            let cause = std::io::Error::other("the request's task ended early");
-            return Err(HttpError::new(HttpErrorKind::Unknown, cause));
-        };
-        let response = response?;
+        let spare = self.region.get().is_none().then(|| request.clone());
+        let mut response = self.send(request).await?;
+        if let Some((request, region)) = spare.zip(other_region(&response)) {
+            self.region.get_or_init(|| region.to_owned());
+            response = self.send(request).await?;
+        }
         if response.status().is_success() {
             return Ok(response);
         }
@@ -89,7 +149,7 @@ impl HttpService for Client {
         {
             text.extend_from_slice(&chunk);
         }
-        let secrets = sent.iter().chain(&*self.secrets).map(String::as_str);
+        let secrets = sent.iter().chain(&*self.connector.secrets).map(String::as_str);
         let text = redact(String::from_utf8_lossy(&text).into_owned(), secrets);
         Ok(HttpResponse::from_parts(head, text.into()))
     }

@@ -1,7 +1,12 @@
-//! Clients for S3, Google Cloud Storage and Azure, from `OPTIONS` and the environment.
+//! Clients for S3, Google Cloud Storage and Azure, from `OPTIONS`, the environment and AWS's
+//! profiles.
 
 mod http;
 mod options;
+mod profile;
+mod signing;
+mod single_delete;
+mod stall;
 
 use std::str::FromStr;
 use std::sync::Arc;
@@ -15,7 +20,10 @@ use object_store::gcp::{GoogleCloudStorageBuilder, GoogleConfigKey};
 use url::Url;
 
 use self::http::{Connector, redact};
-use self::options::{Configuration, RETRY_OPTIONS};
+use self::options::{Configuration, PROFILE, RETRY_OPTIONS};
+use self::profile::{Profile, ProfileCredentials};
+use self::signing::Signer;
+use self::single_delete::WithSingleDeletes;
 use super::StoreOptions;
 use super::location::{container, origin};
 use crate::error::{bail, error, in_table};
@@ -54,7 +62,9 @@ impl Service {
             Some((first, rest)) if first == "format" || namespaces.contains(&first) => rest,
             _ => &spelling,
         };
-        let ours = RETRY_OPTIONS.contains(&bare).then(|| bare.to_owned());
+        let is_profile = self == Self::S3 && bare.trim_start_matches("aws_") == PROFILE;
+        let ours = RETRY_OPTIONS.contains(&bare).then_some(bare).or(is_profile.then_some(PROFILE));
+        let ours = ours.map(str::to_owned);
         ours.or_else(|| name(bare)).or_else(|| name(&spelling.replace('.', "_")))
     }
 
@@ -83,7 +93,8 @@ impl Service {
                     "a bucket's name may hold only letters, digits, dots and hyphens"
                 );
             }
-            let configuration = Configuration::try_new(self, options, std::env::vars_os())?;
+            let configuration =
+                Configuration::try_new(self, options, std::env::vars_os(), Profile::read)?;
             let client = self.build(&bucket, &configuration).map_err(|cause| {
                 // A secret may have been given for the wrong option.
                 let given = configuration.secrets().chain(options.0.iter().map(|(_, v)| &**v));
@@ -118,6 +129,7 @@ impl Service {
         bucket: &str,
         configuration: &Configuration,
     ) -> object_store::Result<Arc<dyn ObjectStore>> {
+        let connector = Connector::new(configuration.secrets());
         // The three builders have the same methods, but no trait.
         macro_rules! build {
             ($builder:expr) => {{
@@ -125,17 +137,27 @@ impl Service {
                 for (name, value) in &configuration.values {
                     builder = builder.with_config(name.parse()?, value);
                 }
-                Arc::new(
-                    builder.with_http_connector(Connector::new(configuration.secrets())).build()?,
-                )
+                builder.with_http_connector(connector.clone()).build()?
             }};
         }
         Ok(match self {
             Self::S3 => {
-                build!(AmazonS3Builder::new().with_copy_if_not_exists(S3CopyIfNotExists::Multipart))
+                let mut builder =
+                    AmazonS3Builder::new().with_copy_if_not_exists(S3CopyIfNotExists::Multipart);
+                if let Some(profile) = &configuration.profile {
+                    let keys = ProfileCredentials::try_new(profile, configuration.region())?;
+                    builder = builder.with_credentials(Arc::new(keys));
+                }
+                let store = build!(builder);
+                connector.signer.get_or_init(|| Signer::S3(Arc::downgrade(store.credentials())));
+                Arc::new(WithSingleDeletes::new(store))
             }
-            Self::Google => build!(GoogleCloudStorageBuilder::new()),
-            Self::Azure => build!(MicrosoftAzureBuilder::new()),
+            Self::Google => Arc::new(build!(GoogleCloudStorageBuilder::new())),
+            Self::Azure => {
+                let store = build!(MicrosoftAzureBuilder::new());
+                connector.signer.get_or_init(|| Signer::Azure(Arc::downgrade(store.credentials())));
+                Arc::new(WithSingleDeletes::new(store))
+            }
         })
     }
 }

@@ -1,4 +1,4 @@
-//! Putting a statement's `OPTIONS` and the environment together, and checking them.
+//! Putting a statement's `OPTIONS`, the environment and an AWS profile together, and checking them.
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
@@ -9,6 +9,7 @@ use object_store::RetryConfig;
 use url::Url;
 
 use super::Service;
+use super::profile::Profile;
 use crate::error::{bail, error};
 use crate::storage::StoreOptions;
 
@@ -16,7 +17,9 @@ use crate::storage::StoreOptions;
 pub(super) const RETRY_OPTIONS: [&str; 2] = [MAX_RETRIES, RETRY_SECONDS];
 const MAX_RETRIES: &str = "max_retries";
 const RETRY_SECONDS: &str = "retry_seconds";
+pub(super) const PROFILE: &str = "profile";
 
+const S3_REGIONS: [&str; 2] = ["aws_region", "aws_default_region"];
 const S3_ENDPOINTS: [&str; 2] = ["aws_endpoint", "aws_endpoint_url_s3"];
 /// The other options that say where a bucket is.
 const OTHER_SERVERS: [&str; 4] = [
@@ -53,15 +56,19 @@ pub(super) struct Configuration {
     /// By object_store's own names.
     pub values: BTreeMap<String, String>,
     pub retry: RetryConfig,
+    /// The AWS profile that has its credentials.
+    pub profile: Option<String>,
 }
 
 impl Configuration {
-    /// Options override variables. Credentials among them override all of the environment's, so
-    /// that a key is never sent with another's session token.
+    /// Options override variables, and both override a profile. Credentials or a profile among the
+    /// options override all of the environment's credentials, so that a key is never sent with
+    /// another's session token.
     pub(super) fn try_new(
         service: Service,
         options: &StoreOptions,
         environment: impl Iterator<Item = (OsString, OsString)>,
+        read_profile: impl FnOnce(Option<String>) -> Result<Profile>,
     ) -> Result<Self> {
         let mut values = BTreeMap::new();
         for (spelling, value) in &options.0 {
@@ -74,7 +81,9 @@ impl Configuration {
             }
         }
         let groups = [&CREDENTIALS[..], &S3_ENDPOINTS];
-        let given = groups.map(|group| group.iter().any(|name| values.contains_key(*name)));
+        let mut given = groups.map(|group| has_any(&values, group));
+        let (has_own_keys, names_profile) = (given[0], values.contains_key(PROFILE));
+        given[0] |= names_profile;
         for (variable, value) in environment {
             if let (Some(variable), Some(value)) = (variable.to_str(), value.to_str())
                 && service.reads_variable(variable)
@@ -82,6 +91,18 @@ impl Configuration {
                 && !groups.iter().zip(given).any(|(group, given)| given && group.contains(&&*name))
             {
                 values.entry(name).or_insert_with(|| value.to_owned());
+            }
+        }
+        let mut profile = None;
+        if service == Service::S3 && (names_profile || !has_own_keys) {
+            let found = read_profile(values.remove(PROFILE))?;
+            // As in AWS's own tools, it comes after keys, and before a container's or a pod's role.
+            profile = found
+                .identity
+                .filter(|_| !has_own_keys && !values.contains_key("aws_access_key_id"));
+            for (names, value) in [(S3_REGIONS, found.region), (S3_ENDPOINTS, found.endpoint)] {
+                let value = value.filter(|_| !has_any(&values, &names));
+                values.extend(value.map(|value| (names[0].to_owned(), value)));
             }
         }
 
@@ -98,7 +119,7 @@ impl Configuration {
         if let Some(seconds) = number(RETRY_SECONDS)? {
             retry.retry_timeout = Duration::from_secs(seconds.into());
         }
-        let configuration = Self { values, retry };
+        let configuration = Self { values, retry, profile };
         configuration
             .values
             .iter()
@@ -152,6 +173,10 @@ impl Configuration {
         Ok(())
     }
 
+    pub(super) fn region(&self) -> Option<&String> {
+        S3_REGIONS.iter().find_map(|name| self.values.get(*name))
+    }
+
     pub(super) fn server(&self) -> String {
         let given =
             S3_ENDPOINTS.iter().chain(&OTHER_SERVERS).filter_map(|name| self.values.get(*name));
@@ -163,6 +188,10 @@ impl Configuration {
     }
 }
 
+fn has_any(values: &BTreeMap<String, String>, names: &[&str]) -> bool {
+    names.iter().any(|name| values.contains_key(*name))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -170,15 +199,23 @@ mod tests {
     fn configure(options: &[(&str, &str)], environment: &[(&str, &str)]) -> Result<Vec<String>> {
         let options = options.iter().map(|&(key, value)| (key.to_owned(), value.to_owned()));
         let environment = environment.iter().map(|&(name, value)| (name.into(), value.into()));
-        let found =
-            Configuration::try_new(Service::S3, &StoreOptions(options.collect()), environment);
+        let found = Configuration::try_new(
+            Service::S3,
+            &StoreOptions(options.collect()),
+            environment,
+            |_| Ok(Profile::default()),
+        );
         Ok(found?.values.iter().map(|(name, value)| format!("{name}={value}")).collect())
     }
 
     #[test]
     fn names_that_are_treated_specially_are_object_stores_own() {
-        for name in
-            CREDENTIALS.iter().chain(&OTHER_SECRETS).chain(&S3_ENDPOINTS).chain(&OTHER_SERVERS)
+        for name in CREDENTIALS
+            .iter()
+            .chain(&OTHER_SECRETS)
+            .chain(&S3_ENDPOINTS)
+            .chain(&S3_REGIONS)
+            .chain(&OTHER_SERVERS)
         {
             let services = [Service::S3, Service::Google, Service::Azure];
             assert!(services.iter().any(|s| s.option(name).as_deref() == Some(name)), "{name}");

@@ -21,6 +21,7 @@ pub(crate) use self::remote::MAX_FILE_BYTES;
 pub(super) use self::remote::Tries;
 pub(super) use self::remote::check_create_if_absent;
 use self::remote::{RemoteSink, Uploaded};
+use super::delete::remove_hadoop_checksum;
 use super::{Object, Store};
 use crate::exec::{detached, joined};
 use crate::memory::Budget;
@@ -84,6 +85,9 @@ impl Upload {
         lease: Option<Lease>,
         budget: &Budget,
     ) -> Result<Self> {
+        if let (Object::Local(path), Publish::Replace) = (&object, publish) {
+            remove_hadoop_checksum(path);
+        }
         let sink = match &object {
             Object::Local(path) => Sink::Local(
                 LocalSink::create(path, publish, lease, budget)

@@ -3,8 +3,12 @@
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::{TcpListener, TcpStream};
 use std::sync::Arc;
+use std::time::Duration;
 
 use parking_lot::Mutex;
+
+/// How many pieces a body is received in.
+const PIECES: u32 = 20;
 
 /// What to do with a request.
 pub enum Reply {
@@ -12,6 +16,12 @@ pub enum Reply {
     Answer(u16, String),
     /// Lets the store act on it, and then answers with this status.
     ForwardThen(u16),
+    /// Forwards it, having taken so long to receive its body.
+    Trickle(Duration),
+    /// Keeps the connection open, and says nothing.
+    Stall,
+    /// Refuses it as S3 does for a bucket that is in this other region.
+    Moved(&'static str),
 }
 
 type Rule = Box<dyn FnMut(&str) -> Reply + Send>;
@@ -26,12 +36,14 @@ pub struct Proxy {
 impl Proxy {
     pub fn start(store: Option<&str>) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let store = store.unwrap_or_default().trim_start_matches("http://");
+        let (store, path) = store.split_at(store.find('/').unwrap_or(store.len()));
         let proxy = Self {
-            endpoint: format!("http://{}", listener.local_addr().unwrap()),
+            endpoint: format!("http://{}{path}", listener.local_addr().unwrap()),
             rule: Arc::new(Mutex::new(Box::new(|_| Reply::Forward))),
             requests: Arc::default(),
         };
-        let store = store.unwrap_or_default().trim_start_matches("http://").to_owned();
+        let store = store.to_owned();
         let (rule, requests) = (Arc::clone(&proxy.rule), Arc::clone(&proxy.requests));
         std::thread::spawn(move || {
             for client in listener.incoming().flatten() {
@@ -64,8 +76,14 @@ fn serve(mut client: TcpStream, store: &str, decide: impl FnOnce(&str) -> Reply)
     let (mut reader, mut head) = (BufReader::new(&client), String::new());
     while !head.ends_with("\r\n\r\n") && reader.read_line(&mut head)? > 0 {}
     let length = head.lines().find_map(|line| line.strip_prefix("content-length: ")?.parse().ok());
-    let mut body = vec![0; length.unwrap_or(0)];
-    reader.read_exact(&mut body)?;
+    let (reply, mut body) = (decide(&head), vec![0; length.unwrap_or(0)]);
+    let piece_bytes = body.len() / PIECES as usize + 1;
+    for piece in body.chunks_mut(piece_bytes) {
+        if let Reply::Trickle(time) = reply {
+            std::thread::sleep(time / PIECES);
+        }
+        reader.read_exact(piece)?;
+    }
 
     let forward = || {
         let (mut store, mut reply) = (TcpStream::connect(store)?, vec![]);
@@ -73,14 +91,17 @@ fn serve(mut client: TcpStream, store: &str, decide: impl FnOnce(&str) -> Reply)
         store.write_all(&body)?;
         store.read_to_end(&mut reply).map(|_| reply)
     };
-    let (status, text) = match decide(&head) {
-        Reply::Forward => return client.write_all(&forward()?),
+    let mut headers = "connection: close".to_owned();
+    let (status, text) = match reply {
+        Reply::Forward | Reply::Trickle(_) => return client.write_all(&forward()?),
         Reply::Answer(status, text) => (status, text),
         Reply::ForwardThen(status) => forward().map(|_| (status, String::new()))?,
+        Reply::Stall => return reader.read_to_end(&mut vec![]).map(drop),
+        Reply::Moved(region) => {
+            headers += &format!("\r\nx-amz-bucket-region: {region}");
+            (301, String::new())
+        }
     };
     let length = text.len();
-    write!(
-        client,
-        "HTTP/1.1 {status} -\r\ncontent-length: {length}\r\nconnection: close\r\n\r\n{text}"
-    )
+    write!(client, "HTTP/1.1 {status} -\r\ncontent-length: {length}\r\n{headers}\r\n\r\n{text}")
 }
