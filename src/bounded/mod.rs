@@ -39,6 +39,8 @@ type StandIn = fn(&Plan, &ConfigOptions) -> Result<Option<Plan>>;
 /// The host's other queries are left as they are, unless `lake.bound_all_queries` is set.
 #[derive(Debug, Clone, Copy)]
 pub(crate) enum BoundMemory {
+    /// Scans of Parquet files, before the optimizer takes an answer from their statistics.
+    First,
     /// Joins and aggregates, which lose their input's order and partitioning when they spill. They
     /// go in before the optimizer relies on either, and before it repartitions for them.
     Early,
@@ -47,19 +49,21 @@ pub(crate) enum BoundMemory {
 }
 
 impl BoundMemory {
-    /// Adds both rules to a session's.
+    /// Adds the rules to a session's.
     pub(crate) fn install(rules: &mut Vec<Arc<dyn PhysicalOptimizerRule + Send + Sync>>) {
         if let Some(at) =
             rules.iter().position(|rule| rule.name() == EnsureRequirements::new().name())
         {
             rules.insert(at, Arc::new(Self::Early));
         }
+        rules.insert(0, Arc::new(Self::First));
         rules.push(Arc::new(Self::Late));
     }
 
     fn stand_in(self, plan: &Plan, config: &ConfigOptions) -> Result<Option<Plan>> {
         let candidates: &[StandIn] = match self {
             _ if plan.boundedness().is_unbounded() => return Ok(None),
+            Self::First => &[parquet::with_inexact_times],
             Self::Early => &[join::stand_in, aggregate::stand_in],
             Self::Late => &[
                 arrow::stand_in,
@@ -91,6 +95,7 @@ impl PhysicalOptimizerRule for BoundMemory {
 
     fn name(&self) -> &str {
         match self {
+            Self::First => "weir_doubt_footer_times",
             Self::Early => "weir_bound_joins_and_aggregates",
             Self::Late => "weir_bound_memory",
         }

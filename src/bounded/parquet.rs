@@ -10,7 +10,9 @@ use datafusion::datasource::physical_plan::parquet::{
     ParquetAccessPlan, ParquetFileMetrics, RowGroupAccessPlanFilter,
     apply_file_schema_type_coercions,
 };
-use datafusion::datasource::physical_plan::{FileGroup, FileScanConfig, ParquetSource};
+use datafusion::datasource::physical_plan::{
+    FileGroup, FileScanConfig, FileScanConfigBuilder, ParquetSource,
+};
 use datafusion::datasource::source::DataSourceExec;
 use datafusion::error::Result;
 use datafusion::parquet::arrow::parquet_to_arrow_schema;
@@ -22,11 +24,33 @@ use super::Plan;
 use super::columns::ScanColumns;
 use crate::exec::{Batches, Emitter, Operator, Run, limited, pad, produce};
 use crate::memory::batch;
+use crate::protocol::calendar::{LegacyCalendar, has_times};
 use crate::storage::Object;
 use crate::storage::parquet::{COLUMN_BYTES, GroupReader, ParquetFile, Projection};
 
 pub(super) fn stand_in(plan: &Plan, config: &ConfigOptions) -> Result<Option<Plan>> {
     Ok(paged(plan, config).map(|scan| scan.in_place_of(plan)))
+}
+
+/// A scan whose bounds of dates and timestamps are estimates. They are the footers', which may be in
+/// Spark's legacy calendar, and the optimizer would answer `min` and `max` from exact ones.
+pub(super) fn with_inexact_times(plan: &Plan, _: &ConfigOptions) -> Result<Option<Plan>> {
+    let source = plan.downcast_ref::<DataSourceExec>();
+    let Some((scan, _)) = source.and_then(|own| own.downcast_to_file_source::<ParquetSource>())
+    else {
+        return Ok(None);
+    };
+    let (mut statistics, fields) = (scan.statistics(), scan.file_schema().fields());
+    for (column, _) in
+        statistics.column_statistics.iter_mut().zip(fields).filter(|(_, own)| has_times(own))
+    {
+        *column = column.clone().to_inexact();
+    }
+    let replace = || {
+        let scan = FileScanConfigBuilder::from(scan.clone()).with_statistics(statistics).build();
+        DataSourceExec::from_data_source(scan) as Plan
+    };
+    Ok(fields.iter().any(has_times).then(replace))
 }
 
 /// Only a scan whose filter just prunes, and is applied again above it, can be taken over.
@@ -46,7 +70,8 @@ fn paged(plan: &Plan, config: &ConfigOptions) -> Option<PagedScan> {
 }
 
 /// Reads Parquet files a page at a time, if whole row groups of them might not fit. If they
-/// would, DataFusion's scan runs after all, since it also prunes pages.
+/// would, DataFusion's scan runs after all, since it also prunes pages. It is given no dates or
+/// timestamps, which may be in Spark's legacy calendar.
 struct PagedScan {
     scan: FileScanConfig,
     original: Plan,
@@ -109,7 +134,8 @@ impl PagedScan {
                 .field_with_name(field.name())
                 .is_ok_and(|own| own.data_type() == field.data_type())
         });
-        if let Some(pruning) = self.pruning.as_ref().filter(|_| is_alike) {
+        let has_bounds = is_alike && LegacyCalendar::of(parquet.metadata()).is_none();
+        if let Some(pruning) = self.pruning.as_ref().filter(|_| has_bounds) {
             let unreported = ParquetFileMetrics::new(0, "", &ExecutionPlanMetricsSet::new());
             wanted.prune_by_statistics(stored, parquet.schema(), groups, pruning, &unreported);
         }
@@ -131,7 +157,9 @@ impl Operator for PagedScan {
     fn start(self: Arc<Self>, run: Run) -> Result<Vec<Batches>> {
         let largest =
             |group: &FileGroup| group.iter().map(|file| file.object_meta.size).max().unwrap_or(0);
-        if self.scan.file_groups.iter().map(largest).sum::<u64>() <= run.budget.share(32) as u64 {
+        let fits =
+            self.scan.file_groups.iter().map(largest).sum::<u64>() <= run.budget.share(32) as u64;
+        if fits && !self.columns.read_schema.fields().iter().any(has_times) {
             return run.partitions_of(&Arc::clone(&self.original).reset_state()?);
         }
         let mut lanes: Vec<Vec<_>> =

@@ -11,6 +11,9 @@ use crate::storage::Store;
 pub(crate) const SIDECARS: &str = "_delta_log/_sidecars";
 pub(crate) const LAST_CHECKPOINT: &str = "_delta_log/_last_checkpoint";
 
+/// Where a drop takes more than one step, this is there from the first until the last.
+pub(crate) const DROP_MARKER: &str = "_delta_log/_weir_dropped";
+
 pub(crate) fn commit_path(version: Version) -> String {
     format!("{FOLDER}/{version:020}.json")
 }

@@ -7,11 +7,13 @@ use std::sync::Arc;
 use datafusion::error::Result;
 use roaring::RoaringTreemap;
 
-use super::files::{Checkpoint, FOLDER, JsonFile, Name, commit_path, has_bytes};
+use super::files::{
+    Checkpoint, DROP_MARKER, FOLDER, JsonFile, Name, checksum_path, commit_path, has_bytes,
+};
 use super::segment::{Described, Segment};
 use crate::error::bail;
 use crate::protocol::Version;
-use crate::storage::{Listed, Store};
+use crate::storage::{Listed, Store, file_name};
 
 /// A local folder cannot be listed from a name onward. Past this many entries, it is quicker to
 /// ask for the versions after a known checkpoint one by one.
@@ -33,6 +35,8 @@ pub(super) struct Listing {
     /// The parts seen of checkpoints that are newer still.
     partial: HashMap<Checkpoint, u32>,
     oldest_checkpoint: Option<Version>,
+    last_checksum: Option<Version>,
+    pub is_dropped: bool,
     /// The last and the first version of each log compaction file.
     compactions: BTreeSet<(Version, Version)>,
     /// Checkpoints from this version on are passed over.
@@ -131,6 +135,8 @@ impl Listing {
                 // Any commit already seen past a long gap shows that the gap is not the end.
                 let mut probed = Self::probe(store, start).await?;
                 probed.commits |= listing.commits;
+                probed.last_checksum = probed.last_checksum.max(listing.last_checksum);
+                probed.is_dropped = store.object(DROP_MARKER)?.head().await?.is_some();
                 Ok(probed)
             }
         }
@@ -154,11 +160,14 @@ impl Listing {
                 }
             }
         }
+        let next = store.object(&checksum_path(newest + 1))?.head().await?;
+        listing.last_checksum = next.map(|_| newest + 1);
         Ok(listing)
     }
 
     fn add(&mut self, name: &str, info: Option<Listed>, wanted: RangeInclusive<Version>) {
         let is_empty = info.is_some_and(|listed| listed.info.size == 0);
+        self.is_dropped |= name == file_name(DROP_MARKER);
         match Name::parse(name) {
             Some(Name::Commit(version)) if wanted.contains(&version) => {
                 self.commits.insert(version);
@@ -169,6 +178,9 @@ impl Listing {
                 if self.watched == Some(version) {
                     self.described.0[1] = described;
                 }
+            }
+            Some(Name::Checksum(version)) if wanted.contains(&version) => {
+                self.last_checksum = self.last_checksum.max(Some(version));
             }
             Some(Name::Compacted(first, last))
                 if wanted.contains(&first) && wanted.contains(&last) && !is_empty =>
@@ -219,6 +231,8 @@ impl Listing {
             version,
             compactions,
             described: self.described,
+            last_checksum: self.last_checksum,
+            is_dropped: self.is_dropped,
         };
         let is_missing =
             |file: &JsonFile| matches!(*file, JsonFile::Commit(v) if !self.commits.contains(v));

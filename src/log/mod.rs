@@ -3,6 +3,7 @@
 mod by_key;
 mod cache;
 pub(crate) mod checkpoint;
+pub(crate) mod checksum;
 pub(crate) mod commit;
 pub(crate) mod files;
 pub(crate) mod history;

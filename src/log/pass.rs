@@ -17,6 +17,7 @@ use super::{Insert, Seen, Snapshot, write_key};
 use crate::exec::for_each;
 use crate::memory::{Budget, Sorter, batch};
 use crate::protocol::action::FileAction;
+use crate::protocol::checksum::Totals;
 use crate::protocol::file_rows::{self, FileRows};
 use crate::storage::parquet::ParquetFile;
 
@@ -42,9 +43,9 @@ pub(super) trait Sink: Send + Sync + 'static {
 }
 
 #[derive(Deserialize)]
-struct FileLine {
-    add: Option<FileAction>,
-    remove: Option<FileAction>,
+pub(super) struct FileLine {
+    pub add: Option<FileAction>,
+    pub remove: Option<FileAction>,
 }
 
 /// [`Replay`](super::Replay) gives the algorithm.
@@ -53,21 +54,45 @@ pub(super) struct Pass<S> {
     budget: Budget,
     /// The actions that the set could not decide, once it has been refused memory.
     overflow: Mutex<Option<Sorter>>,
+    /// What the live files so far come to, if they are being counted.
+    totals: Mutex<Option<Totals>>,
     pub sink: S,
 }
 
 impl<S: Sink> Pass<S> {
     pub(super) fn new(snapshot: &Arc<Snapshot>, sink: S, budget: &Budget) -> Arc<Self> {
         let (snapshot, budget) = (Arc::clone(snapshot), budget.clone());
-        Arc::new(Self { snapshot, budget, overflow: Mutex::default(), sink })
+        Arc::new(Self {
+            snapshot,
+            budget,
+            overflow: Mutex::default(),
+            totals: Mutex::default(),
+            sink,
+        })
     }
 
+    /// Goes over the whole log, and then fails if the version's `.crc` gives other totals.
     pub(super) async fn run(self: &Arc<Self>) -> Result<()> {
+        let recorded = self.snapshot.recorded_totals().await?;
+        *self.totals.lock() = recorded.map(|_| Totals::EMPTY);
         let segment = &self.snapshot.segment;
         let files = segment.json_files().chain(segment.checkpoint.and_then(Checkpoint::as_json));
         let seen = self.replay_commits(files).await?;
         self.replay_checkpoint(Arc::new(seen)).await?;
-        self.resolve_overflow().await
+        self.resolve_overflow().await?;
+        let found = self.totals.lock().zip(recorded);
+        match found {
+            Some((found, recorded)) => self.snapshot.check_totals(found, recorded).await,
+            None => self.snapshot.check_last_checksum(&self.budget).await,
+        }
+    }
+
+    /// Counts some actions that are the newest of their keys, and gives them to the sink.
+    async fn deliver(&self, files: RecordBatch) -> Result<()> {
+        if let Some(totals) = &mut *self.totals.lock() {
+            *totals = totals.plus(Totals::of_live(&files));
+        }
+        self.sink.take(files).await
     }
 
     /// Goes over these files alone, newest first. Returns their keys, if all fit in memory.
@@ -119,7 +144,7 @@ impl<S: Sink> Pass<S> {
         if !undecided.is_empty() {
             self.defer(file_rows::encode(&std::mem::take(undecided))?)?;
         }
-        self.sink.take(file_rows::encode(&std::mem::take(decided))?).await
+        self.deliver(file_rows::encode(&std::mem::take(decided))?).await
     }
 
     async fn replay_checkpoint(self: &Arc<Self>, seen: Arc<Seen>) -> Result<()> {
@@ -181,9 +206,11 @@ impl<S: Sink> Pass<S> {
             }
             if has_overflowed {
                 // Nothing is older than the checkpoint, so what is pruned from it hides nothing.
-                self.defer(self.sink.prune(files)?)?;
+                let (count, kept) = (files.num_rows(), self.sink.prune(files)?);
+                self.totals.lock().take_if(|_| kept.num_rows() < count);
+                self.defer(kept)?;
             } else {
-                self.sink.take(files).await?;
+                self.deliver(files).await?;
             }
         }
         Ok(())
@@ -213,7 +240,7 @@ impl<S: Sink> Pass<S> {
     async fn resolve_overflow(&self) -> Result<()> {
         let Some(sorter) = self.overflow.lock().take() else { return Ok(()) };
         for files in sorter.finish_first_of_each_key().await? {
-            self.sink.take(files?).await?;
+            self.deliver(files?).await?;
         }
         Ok(())
     }

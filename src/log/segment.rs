@@ -10,7 +10,9 @@ use futures::stream::{self, BoxStream};
 use roaring::RoaringTreemap;
 use serde_json::Value;
 
-use super::files::{Checkpoint, FOLDER, JsonFile, LAST_CHECKPOINT, Name, Naming, commit_path};
+use super::files::{
+    Checkpoint, FOLDER, JsonFile, LAST_CHECKPOINT, Name, Naming, checksum_path, commit_path,
+};
 use super::listing::Listing;
 use crate::error::error;
 use crate::protocol::Version;
@@ -24,6 +26,10 @@ pub(crate) struct Segment {
     /// The last and the first version of the files that can stand for several commits.
     pub(super) compactions: Arc<BTreeSet<(Version, Version)>>,
     pub(super) described: Described,
+    /// The last version that was seen to have a `.crc`.
+    pub(super) last_checksum: Option<Version>,
+    /// Whether the log has the marker of a drop.
+    pub(super) is_dropped: bool,
 }
 
 /// Some commits, as a listing described them.
@@ -91,7 +97,7 @@ impl Segment {
         })
     }
 
-    /// The paths of those, and then perhaps of the checkpoint.
+    /// The paths of those, of its `.crc` if it has one, and then perhaps of the checkpoint.
     pub(super) fn paths_from(
         &self,
         first: Version,
@@ -99,7 +105,9 @@ impl Segment {
     ) -> BoxStream<'static, String> {
         let checkpoint =
             self.checkpoint.filter(|_| has_checkpoint).into_iter().flat_map(Checkpoint::paths);
-        stream::iter(self.json_files_from(first).map(JsonFile::path).chain(checkpoint)).boxed()
+        let checksum = self.last_checksum.filter(|&last| last == self.version).map(checksum_path);
+        let commits = self.json_files_from(first).map(JsonFile::path);
+        stream::iter(commits.chain(checksum).chain(checkpoint)).boxed()
     }
 
     /// Finds the segment of the newest version, if the table exists.
@@ -130,7 +138,10 @@ impl Segment {
             }
         }
         let listing = Listing::whole(store, Version::MAX).await?;
-        listing.newest().map(|newest| listing.segment(newest)).transpose()
+        match listing.newest().map(|newest| listing.segment(newest)) {
+            None | Some(Err(_)) if listing.is_dropped => Err(dropped()),
+            segment => segment.transpose(),
+        }
     }
 
     /// Finds the segment of a version, given that of the newest.
@@ -149,6 +160,13 @@ impl Segment {
         }
         listing.segment(version)
     }
+}
+
+pub(super) fn dropped() -> DataFusionError {
+    error!(
+        NotFound,
+        "it has been dropped; in its warehouse, UNDROP it, or DROP it again to free its folder"
+    )
 }
 
 fn no_version(version: Version, oldest: Version, newest: Version) -> DataFusionError {

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::time::{Duration, Instant};
 
+use datafusion::config::ConfigOptions;
 use datafusion::error::Result;
 use futures::TryStreamExt;
 use parking_lot::Mutex;
@@ -11,15 +12,17 @@ use serde::Deserialize;
 
 use super::cache::FileCache;
 use super::checkpoint;
+use super::checksum::{LastChecked, check_none_is_past};
 use super::commit::CommitReader;
 use super::files::Checkpoint;
-use super::segment::{Segment, describe};
+use super::segment::{Segment, describe, dropped};
 use crate::error::{error, in_table};
 use crate::memory::Budget;
 use crate::protocol::action::{DomainMetadata, Metadata, Protocol};
 use crate::protocol::definition::Definition;
 use crate::protocol::{Version, features};
 use crate::storage::{Listed, Store};
+use crate::zone::Zone;
 
 /// A version of a table: its definition, and where to replay its files from.
 #[derive(Debug, Clone)]
@@ -30,6 +33,7 @@ pub(crate) struct Snapshot {
     /// Tells this version from one of the same number in a table that has taken its place.
     last_commit: Option<Listed>,
     pub(super) cache: Arc<FileCache>,
+    pub(super) last_checked: Arc<LastChecked>,
 }
 
 #[derive(Deserialize)]
@@ -123,6 +127,7 @@ impl Snapshot {
             definition: Arc::clone(&self.definition),
             last_commit: segment.describe(&self.store, segment.version).await?,
             cache: Arc::clone(&self.cache),
+            last_checked: Arc::clone(&self.last_checked),
             segment,
         }))
     }
@@ -130,6 +135,16 @@ impl Snapshot {
     /// Its files, read as another definition has them.
     pub(crate) fn seen_as(&self, definition: Arc<Definition>) -> Arc<Self> {
         Arc::new(Self { definition, ..self.clone() })
+    }
+
+    /// Its files, with their zoneless partition values read in the zone of a session.
+    pub(crate) fn in_zone(self: &Arc<Self>, session: &ConfigOptions) -> Result<Arc<Self>> {
+        if self.definition.schema.instant_partition_columns().next().is_none() {
+            return Ok(Arc::clone(self));
+        }
+        let mut definition = Definition::clone(&self.definition);
+        definition.schema.partition_zone = Zone::of(session)?;
+        Ok(self.seen_as(Arc::new(definition)))
     }
 
     /// Its files, read with their rows' ids and versions if it tracks those.
@@ -147,7 +162,7 @@ impl Snapshot {
 
     /// Reads the protocol and metadata, from only the commits after one that leads to it if that
     /// is given.
-    async fn load(
+    pub(super) async fn load(
         store: &Arc<Store>,
         segment: Segment,
         earlier: Option<&Self>,
@@ -178,7 +193,8 @@ impl Snapshot {
         }
         let definition = found.after(earlier.map(|earlier| &earlier.definition))?;
         let cache = earlier.map(|earlier| Arc::clone(&earlier.cache)).unwrap_or_default();
-        Ok(Self { store: Arc::clone(store), segment, definition, last_commit, cache })
+        let last_checked = earlier.map(|old| Arc::clone(&old.last_checked)).unwrap_or_default();
+        Ok(Self { store: Arc::clone(store), segment, definition, last_commit, cache, last_checked })
     }
 }
 
@@ -189,6 +205,8 @@ pub(crate) struct Log {
     newest: Mutex<Option<Arc<Snapshot>>>,
     /// How long it took to find that.
     listing_time: Mutex<Duration>,
+    /// Whether it reads a table that is marked as dropped.
+    reads_dropped: bool,
     /// Whether a statement has committed through this.
     pub has_committed: AtomicBool,
     /// Whether a statement has warned of the backlog that the table now has.
@@ -199,7 +217,17 @@ pub(crate) struct Log {
 
 impl Log {
     pub(crate) fn new(store: Store) -> Arc<Self> {
+        Self::open(store, false)
+    }
+
+    /// The log of a table that is being deleted.
+    pub(crate) fn of_dropped(store: Store) -> Arc<Self> {
+        Self::open(store, true)
+    }
+
+    fn open(store: Store, reads_dropped: bool) -> Arc<Self> {
         Arc::new(Self {
+            reads_dropped,
             store: Arc::new(store),
             newest: Mutex::default(),
             listing_time: Mutex::default(),
@@ -230,6 +258,9 @@ impl Log {
         let segment =
             Segment::latest(&self.store, earlier.as_ref().map(|old| &old.segment)).await?;
         *self.listing_time.lock() = started.elapsed();
+        if segment.as_ref().is_some_and(|found| found.is_dropped) && !self.reads_dropped {
+            return Err(dropped());
+        }
         if let (Some(old), Some(new)) = (&earlier, &segment)
             && old.leads_to(new).await?
         {
@@ -244,6 +275,7 @@ impl Log {
     pub(crate) async fn try_latest(&self, budget: &Budget) -> Result<Option<Arc<Snapshot>>> {
         let load = async {
             let (Some(segment), earlier) = self.list().await? else { return Ok(None) };
+            check_none_is_past(&segment, &self.store).await?;
             // The replay that is likely to follow will read the same files.
             let first =
                 earlier.as_ref().map_or(*segment.commits().start(), |old| old.version() + 1);

@@ -12,7 +12,7 @@ use datafusion::physical_plan::ExecutionPlan;
 use futures::TryStreamExt;
 
 use super::checkpoint_rows::CheckpointRows;
-use super::checksum::{self, Totals};
+use super::checksum;
 use crate::error::in_table;
 use crate::exec::{Batches, Emitter, Operator, Run, produce};
 use crate::log::files::{Checkpoint, FOLDER, LAST_CHECKPOINT};
@@ -21,6 +21,7 @@ use crate::log::segment::read_hint;
 use crate::log::{Replay, Snapshot};
 use crate::memory::{Budget, batch};
 use crate::protocol::action::Action;
+use crate::protocol::checksum::Totals;
 use crate::protocol::features::{self, Effect};
 use crate::protocol::file_rows::{self, FileRows};
 use crate::storage::{Publish, Upload, is_absolute};
@@ -34,15 +35,26 @@ use crate::write::{Encoder, ParquetWriter, PendingGroup, RowBuffer};
 /// from the limit.
 pub(crate) struct WriteCheckpoint {
     snapshot: Arc<Snapshot>,
+    keeps_history: bool,
 }
 
 impl WriteCheckpoint {
     /// Plans `replay → checkpoint`.
     pub(crate) fn plan(snapshot: &Arc<Snapshot>) -> Result<Arc<dyn ExecutionPlan>> {
+        Self { snapshot: Arc::clone(snapshot), keeps_history: true }.over_replay()
+    }
+
+    /// Plans one in which every tombstone has expired, in place of any that the version has.
+    pub(crate) fn without_history(snapshot: &Arc<Snapshot>) -> Result<Arc<dyn ExecutionPlan>> {
+        Self { snapshot: Arc::clone(snapshot), keeps_history: false }.over_replay()
+    }
+
+    fn over_replay(self) -> Result<Arc<dyn ExecutionPlan>> {
+        let snapshot = &self.snapshot;
         let checked = snapshot.definition.check_write(Effect::NONE);
         checked.map_err(|error| in_table(error, snapshot.store.name()))?;
         let replay = Replay { tombstones: true, ..Replay::of(snapshot) };
-        Ok(Self { snapshot: Arc::clone(snapshot) }.over(vec![replay.over(vec![])]))
+        Ok(self.over(vec![replay.over(vec![])]))
     }
 
     pub(crate) fn report_schema() -> SchemaRef {
@@ -51,9 +63,13 @@ impl WriteCheckpoint {
     }
 
     async fn run(self: Arc<Self>, run: Run, output: Emitter) -> Result<()> {
-        run.settings().check_writes()?;
+        self.snapshot.store.check_writes(&run.settings())?;
         let segment = &self.snapshot.segment;
-        let actions = if segment.commits().is_empty() { 0 } else { self.write(&run).await? };
+        let actions = if segment.commits().is_empty() && self.keeps_history {
+            0
+        } else {
+            self.write(&run).await?
+        };
         let column = |value| Arc::new(UInt64Array::from(vec![value])) as ArrayRef;
         let columns = [segment.version, actions].map(column).to_vec();
         output.emit(RecordBatch::try_new(Self::report_schema(), columns)?).await
@@ -72,12 +88,12 @@ impl WriteCheckpoint {
         let is_empty = object.head().await?.is_some_and(|found| found.size == 0);
         let upload = Upload::start(
             object,
-            if is_empty { Publish::Replace } else { Publish::IfAbsent },
+            if is_empty || !self.keeps_history { Publish::Replace } else { Publish::IfAbsent },
             budget,
         )?;
         let mut file = CheckpointFile {
             writer: ParquetWriter::try_new(upload, schema, budget)?,
-            encoder: Encoder::new(schema.clone(), properties.compression()?, u64::MAX, budget),
+            encoder: Encoder::new(schema.clone(), definition.parquet_format()?, u64::MAX, budget),
             rows: RowBuffer::default(),
             pending: VecDeque::new(),
         };
@@ -101,8 +117,8 @@ impl WriteCheckpoint {
         }
         file.end_group().await?;
 
-        let expired_at = properties.tombstone_expiry()?;
-        let (mut input, mut totals) = (run.input(0)?, Totals::default());
+        let expired_at = if self.keeps_history { properties.tombstone_expiry()? } else { i64::MAX };
+        let (mut input, mut totals) = (run.input(0)?, Totals::EMPTY);
         while let Some(files) = input.try_next().await? {
             let removed = FileRows(&files).removed();
             let times = files.column(file_rows::DELETION_TIMESTAMP).as_primitive::<Int64Type>();
@@ -113,7 +129,7 @@ impl WriteCheckpoint {
                     || (times.is_valid(row) && times.value(row) > expired_at)
                     || is_absolute(FileRows(&files).path(row))
             });
-            totals.add_live(&files);
+            totals = totals.plus(Totals::of_live(&files));
             meter.add_files(files.num_rows());
             file.push(layout.of_files(&batch::select(&files, keep)?)?).await?;
         }

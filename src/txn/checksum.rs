@@ -1,67 +1,20 @@
 //! Writing the `.crc` file of a version, by which other engines check and open it.
 //!
 //! A commit's comes from the one before and its own actions. Where another writer has broken that
-//! chain, the next checkpoint starts it again. Weir answers no query from one, and vacuum
-//! only checks the log against it.
+//! chain, the next checkpoint starts it again.
 
-use datafusion::arrow::array::RecordBatch;
 use datafusion::error::{DataFusionError, Result};
 
 use super::Transaction;
 use super::outcome::FileCounts;
 use super::publish::Stamp;
-use crate::error::bail;
-use crate::log::Snapshot;
 use crate::log::files::checksum_path;
 use crate::log::history::CommitInfo;
+use crate::log::{Snapshot, checksum};
 use crate::memory::Budget;
 use crate::protocol::Version;
-use crate::protocol::action::{MAX_LINE_BYTES, Metadata, Protocol};
-use crate::protocol::checksum::Checksum;
-use crate::protocol::file_rows::FileRows;
+use crate::protocol::checksum::{Checksum, Totals};
 use crate::storage::{Publish, Store, Upload};
-
-/// The live files of a version.
-#[derive(Debug, Clone, Copy, Default)]
-pub(super) struct Totals {
-    files: u64,
-    bytes: u64,
-}
-
-impl Totals {
-    pub(super) fn add_live(&mut self, files: &RecordBatch) {
-        for (size, _) in FileRows(files)
-            .sizes()
-            .zip(FileRows(files).removed().values())
-            .filter(|(_, removed)| !removed)
-        {
-            self.files += 1;
-            self.bytes = self.bytes.saturating_add(size);
-        }
-    }
-
-    fn after(self, counts: &FileCounts) -> Option<Self> {
-        let ((files_in, bytes_in), (files_out, bytes_out)) =
-            (counts.entries_added(), counts.entries_removed());
-        Some(Self {
-            files: self.files.checked_add(files_in)?.checked_sub(files_out)?,
-            bytes: self.bytes.checked_add(bytes_in)?.checked_sub(bytes_out)?,
-        })
-    }
-
-    fn checksum(self, protocol: &Protocol, metadata: &Metadata) -> Checksum {
-        Checksum {
-            txn_id: None,
-            table_size_bytes: self.bytes,
-            num_files: self.files,
-            num_metadata: 1,
-            num_protocol: 1,
-            in_commit_timestamp_opt: None,
-            metadata: metadata.clone(),
-            protocol: protocol.clone(),
-        }
-    }
-}
 
 /// Writes that of a version that has just been committed, if the one before has a sound one.
 pub(super) async fn write_next(
@@ -71,24 +24,32 @@ pub(super) async fn write_next(
     counts: &FileCounts,
     budget: &Budget,
 ) {
-    let store = &transaction.log.store;
-    let before = async {
-        let Some(base) = &transaction.base else { return Some(Totals::default()) };
-        let found: Checksum = store.read_json(&checksum_path(version - 1), MAX_LINE_BYTES).await?;
-        // One that outlived its commit, as when a log is put back from a copy, has another's id.
-        let made_by = CommitInfo::of(store, version - 1).await.ok()?.id();
-        let is_sound = found.metadata == base.definition.metadata
-            && found.protocol == base.definition.protocol
-            && found.txn_id == made_by;
-        is_sound.then_some(Totals { files: found.num_files, bytes: found.table_size_bytes })
+    let Transaction { log, base, definition, .. } = transaction;
+    let checked = base.as_ref().and_then(|base| base.checked_totals(version - 1));
+    let before = match base {
+        None => Some(Totals::EMPTY),
+        Some(_) if checked.is_some() => checked,
+        Some(base) => totals_of_winner(base, version - 1).await,
     };
-    let Some(totals) = before.await.and_then(|totals| totals.after(counts)) else { return };
+    let after =
+        |before: Totals| before.plus(counts.entries_added()).minus(counts.entries_removed());
+    let Some(totals) = before.and_then(after) else { return };
+    base.iter().filter(|_| checked.is_some()).for_each(|base| base.note_checked(version, totals));
     let checksum = Checksum {
         txn_id: Some(stamp.id.clone()),
         in_commit_timestamp_opt: stamp.time,
-        ..totals.checksum(&transaction.definition.protocol, &stamp.metadata)
+        ..Checksum::new(totals, &definition.protocol, &stamp.metadata)
     };
-    write(store, version, &checksum, budget).await.unwrap_or_else(warn);
+    write(&log.store, version, &checksum, budget).await.unwrap_or_else(warn);
+}
+
+/// What the `.crc` says of a version that another writer committed, and that followed `base`.
+async fn totals_of_winner(base: &Snapshot, version: Version) -> Option<Totals> {
+    let found = checksum::read(&base.store, version).await?;
+    // One that outlived its commit, as when a log is put back from a copy, has another's id.
+    let made_by = CommitInfo::of(&base.store, version).await.ok()?.id();
+    let is_sound = found.describes(&base.definition.protocol, &base.definition.metadata);
+    (is_sound && found.txn_id == made_by).then_some(found.totals)
 }
 
 /// Writes that of a version whose files have all been counted.
@@ -104,25 +65,11 @@ pub(super) async fn write_if_absent(snapshot: &Snapshot, totals: Totals, budget:
             in_commit_timestamp_opt: info
                 .own_time()
                 .filter(|_| definition.has_commit_timestamps().unwrap_or(false)),
-            ..totals.checksum(&definition.protocol, &definition.metadata)
+            ..Checksum::new(totals, &definition.protocol, &definition.metadata)
         };
         write(store, version, &checksum, budget).await
     };
     attempt.await.unwrap_or_else(warn);
-}
-
-/// Fails if a version's own file counts other live files than its log comes to.
-pub(crate) async fn check_file_count(snapshot: &Snapshot, files: u64) -> Result<()> {
-    let (store, version) = (&snapshot.store, snapshot.version());
-    let path = checksum_path(version);
-    match store.read_json::<Checksum>(&path, MAX_LINE_BYTES).await {
-        Some(Checksum { num_files, .. }) if num_files != files => bail!(
-            Damaged,
-            "its log gives version {version} {files} files, but '{path}' says {num_files}; restore \
-             the log from a backup, or delete that file if it is the one that is wrong"
-        ),
-        _ => Ok(()),
-    }
 }
 
 async fn write(

@@ -7,36 +7,37 @@ use datafusion::arrow::datatypes::{DataType, FieldRef, Float32Type, Float64Type,
 use datafusion::error::Result;
 use datafusion::parquet::arrow::ArrowSchemaConverter;
 use datafusion::parquet::arrow::arrow_writer::{
-    ArrowColumnChunk, ArrowColumnWriter, ArrowRowGroupWriterFactory, PageStoreFactory,
-    compute_leaves,
+    ArrowColumnWriter, ArrowRowGroupWriterFactory, PageStoreFactory, compute_leaves,
 };
-use datafusion::parquet::basic::Compression;
 use datafusion::parquet::file::properties::WriterPropertiesBuilder;
 use datafusion::parquet::file::writer::SerializedFileWriter;
 
+use super::chunk::{ChecksummedPages, EncodedChunk};
 use super::encodings::choose_encodings;
 use crate::protocol::conform::leaf_count;
+use crate::protocol::parquet_format::ParquetFormat;
 
 /// Turns a column's values into a chunk for each of its leaves.
 pub(super) struct ColumnEncoder {
     field: FieldRef,
     writers: Vec<ArrowColumnWriter>,
+    pages: Arc<ChecksummedPages>,
     /// For each leaf.
     has_nan: Vec<bool>,
 }
 
 impl ColumnEncoder {
-    /// Its encodings suit `sample`. Finished pages stay in memory, unless there are `pages`.
+    /// Its encodings suit `sample`. Finished pages go to the stores of `pages`.
     pub(super) fn try_new(
         field: FieldRef,
         sample: &[ArrayRef],
         properties: WriterPropertiesBuilder,
-        compression: Compression,
-        pages: Option<Arc<dyn PageStoreFactory>>,
+        format: ParquetFormat,
+        pages: Arc<dyn PageStoreFactory>,
     ) -> Result<Self> {
         let properties = choose_encodings(
-            properties.set_compression(compression),
-            compression,
+            properties.set_compression(format.compression).set_writer_version(format.version),
+            format,
             vec![field.name().clone()],
             sample,
         )?
@@ -45,11 +46,11 @@ impl ColumnEncoder {
         let schema = Arc::new(Schema::new([Arc::clone(&field)]));
         let root = ArrowSchemaConverter::new().convert(&schema)?.root_schema_ptr();
         let file = SerializedFileWriter::new(std::io::sink(), root, Arc::new(properties))?;
-        let factory = ArrowRowGroupWriterFactory::new(&file, schema);
-        let factory =
-            pages.into_iter().fold(factory, ArrowRowGroupWriterFactory::with_page_store_factory);
-        let writers = factory.create_column_writers(0)?;
-        Ok(Self { field, has_nan: vec![false; writers.len()], writers })
+        let pages = Arc::new(ChecksummedPages::new(pages));
+        let writers = ArrowRowGroupWriterFactory::new(&file, schema)
+            .with_page_store_factory(Arc::clone(&pages) as _)
+            .create_column_writers(0)?;
+        Ok(Self { field, has_nan: vec![false; writers.len()], writers, pages })
     }
 
     pub(super) fn write(&mut self, array: &ArrayRef) -> Result<()> {
@@ -60,18 +61,16 @@ impl ColumnEncoder {
         Ok(())
     }
 
-    pub(super) fn finish(self) -> Result<Vec<ArrowColumnChunk>> {
+    pub(super) fn finish(self) -> Result<Vec<EncodedChunk>> {
         let close = |(writer, has_nan): (ArrowColumnWriter, bool)| {
-            let mut chunk = writer.close()?;
+            let mut close = writer.close()?.close().clone();
             if has_nan {
                 // Parquet's bounds leave NaN out, and a reader that trusted them would lose it. The
                 // log's come from these, so it has none either.
-                let close = chunk.close_mut();
-                close.metadata =
-                    close.metadata.clone().into_builder().clear_statistics().build()?;
+                close.metadata = close.metadata.into_builder().clear_statistics().build()?;
                 close.column_index = None;
             }
-            Ok(chunk)
+            self.pages.next_chunk(close)
         };
         self.writers.into_iter().zip(self.has_nan).map(close).collect()
     }

@@ -3,7 +3,6 @@
 use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 
-use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::common::runtime::JoinSet;
 use datafusion::error::Result;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
@@ -88,9 +87,8 @@ impl DataFiles {
         budget: &Budget,
         actions: Emitter,
     ) -> Result<Self> {
-        let (schema, properties) = (&definition.schema, definition.properties());
-        let stored: SchemaRef = Arc::new(schema.physical.project(&schema.stored_columns())?);
-        let encoder = Encoder::new(stored, properties.compression()?, target_size, budget);
+        let stored = definition.schema.stored_schema()?;
+        let encoder = Encoder::new(stored, definition.parquet_format()?, target_size, budget);
         Ok(Self {
             permits: Arc::new(Semaphore::new(encoder.max_pending + 1)),
             encoder,
@@ -181,7 +179,9 @@ impl DataFiles {
             (None, None) => return Ok(()),
         };
         if let Some((group, permit)) = group {
+            let size_before = file.size;
             file = file.append(group.finish().await?, permit);
+            self.files.store.charge(file.size - size_before)?;
             let footers = self.open.values().map(|file| file.footer_bytes).sum::<usize>();
             let has_room = footers + file.footer_bytes < self.footer_room();
             let size = if self.stretches {

@@ -6,15 +6,16 @@ use datafusion::arrow::array::{ArrayRef, RecordBatch};
 use datafusion::arrow::datatypes::{FieldRef, SchemaRef};
 use datafusion::common::runtime::SpawnedTask;
 use datafusion::error::Result;
-use datafusion::parquet::arrow::arrow_writer::ArrowColumnChunk;
-use datafusion::parquet::basic::Compression;
+use datafusion::parquet::arrow::arrow_writer::InMemoryPageStoreFactory;
 use datafusion::parquet::file::properties::WriterProperties;
 use datafusion::physical_plan::metrics::Gauge;
 
+use super::EncodedChunk;
 use super::column::ColumnEncoder;
 use crate::exec::joined;
 use crate::memory::{Budget, Reservation, batch};
 use crate::pause::pause;
+use crate::protocol::parquet_format::ParquetFormat;
 
 const MAX_GROUP_BYTES: usize = 128 << 20;
 /// Row groups shrink for the sake of more threads, but not below this.
@@ -70,7 +71,7 @@ impl RowBuffer {
 /// and are reserved before the input starts, so that a sort upstream cannot starve the writer.
 pub(crate) struct Encoder {
     pub schema: SchemaRef,
-    compression: Compression,
+    format: ParquetFormat,
     /// The bytes of rows that make a row group.
     pub group_bytes: usize,
     /// How many row groups may be pending at once.
@@ -84,7 +85,7 @@ pub(crate) struct Encoder {
 
 /// A row group that is being encoded.
 pub(crate) struct PendingGroup {
-    tasks: Vec<SpawnedTask<Result<Vec<ArrowColumnChunk>>>>,
+    tasks: Vec<SpawnedTask<Result<Vec<EncodedChunk>>>>,
     /// Only its tasks keep this alive.
     running: Weak<()>,
 }
@@ -92,7 +93,7 @@ pub(crate) struct PendingGroup {
 impl Encoder {
     pub(crate) fn new(
         schema: SchemaRef,
-        compression: Compression,
+        format: ParquetFormat,
         max_group: u64,
         budget: &Budget,
     ) -> Self {
@@ -109,7 +110,7 @@ impl Encoder {
         memory.resize(needed(group_bytes));
         let group_bytes = group_bytes.min(usize::try_from(max_group).unwrap_or(usize::MAX));
         let (peak_tasks, tasks) = Default::default();
-        Self { schema, compression, group_bytes, max_pending, peak_tasks, tasks, _memory: memory }
+        Self { schema, format, group_bytes, max_pending, peak_tasks, tasks, _memory: memory }
     }
 
     pub(crate) fn is_full(&self, buffer: &RowBuffer) -> bool {
@@ -125,14 +126,14 @@ impl Encoder {
             bytes += arrays.iter().map(|array| array.get_buffer_memory_size()).sum::<usize>();
             columns.push((Arc::clone(field), arrays));
             if bytes >= TASK_BYTES || index + 1 == self.schema.fields().len() {
-                let (columns, compression) = (std::mem::take(&mut columns), self.compression);
+                let (columns, format) = (std::mem::take(&mut columns), self.format);
                 let alive = (Arc::clone(&self.tasks), Arc::clone(&running));
                 self.peak_tasks.set_max(Arc::strong_count(&self.tasks) - 1);
                 tasks.push(SpawnedTask::spawn(async move {
                     let _alive = alive;
                     let mut chunks = vec![];
                     for (field, arrays) in columns {
-                        chunks.extend(encode_column(field, arrays, compression).await?);
+                        chunks.extend(encode_column(field, arrays, format).await?);
                     }
                     Ok(chunks)
                 }));
@@ -148,7 +149,7 @@ impl PendingGroup {
         self.running.strong_count() == 0
     }
 
-    pub(crate) async fn finish(self) -> Result<Vec<ArrowColumnChunk>> {
+    pub(crate) async fn finish(self) -> Result<Vec<EncodedChunk>> {
         let mut columns = vec![];
         for task in self.tasks {
             columns.extend(joined(task.await)?);
@@ -160,10 +161,10 @@ impl PendingGroup {
 async fn encode_column(
     field: FieldRef,
     arrays: Vec<ArrayRef>,
-    compression: Compression,
-) -> Result<Vec<ArrowColumnChunk>> {
-    let properties = WriterProperties::builder();
-    let mut encoder = ColumnEncoder::try_new(field, &arrays, properties, compression, None)?;
+    format: ParquetFormat,
+) -> Result<Vec<EncodedChunk>> {
+    let (properties, pages) = (WriterProperties::builder(), Arc::new(InMemoryPageStoreFactory));
+    let mut encoder = ColumnEncoder::try_new(field, &arrays, properties, format, pages)?;
     for array in arrays {
         encoder.write(&array)?;
         pause().await;

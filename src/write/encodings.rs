@@ -9,6 +9,8 @@ use datafusion::parquet::basic::{Compression, Encoding};
 use datafusion::parquet::file::properties::WriterPropertiesBuilder;
 use datafusion::parquet::schema::types::ColumnPath;
 
+use crate::protocol::parquet_format::ParquetFormat;
+
 /// A sample is this many runs of this many values, so that it sees both near and far repeats.
 const SAMPLE_RUN: usize = 64;
 /// Snappy is tried on this much of a column, which is as far back as it looks.
@@ -17,11 +19,12 @@ const TRIAL_BYTES: usize = 64 << 10;
 const MIN_TRIED_BYTES: usize = 4 * TRIAL_BYTES;
 
 /// Turns the dictionary off for the leaves whose values hardly repeat, where building it only to
-/// abandon it would be most of the work. Integers are then stored as differences, and strings apart
-/// from their lengths. Those that Snappy cannot shrink, such as hashes, are left as they are.
+/// abandon it would be most of the work. If the format allows, integers are then stored as
+/// differences, and strings apart from their lengths. Those that Snappy cannot shrink, such as
+/// hashes, are left as they are.
 pub(super) fn choose_encodings(
     mut properties: WriterPropertiesBuilder,
-    compression: Compression,
+    format: ParquetFormat,
     path: Vec<String>,
     arrays: &[ArrayRef],
 ) -> Result<WriterPropertiesBuilder> {
@@ -31,7 +34,7 @@ pub(super) fn choose_encodings(
             let children: Vec<_> =
                 arrays.iter().map(|a| a.as_struct().column(index).clone()).collect();
             let path = [&path[..], std::slice::from_ref(field.name())].concat();
-            properties = choose_encodings(properties, compression, path, &children)?;
+            properties = choose_encodings(properties, format, path, &children)?;
         }
         return Ok(properties);
     }
@@ -39,13 +42,15 @@ pub(super) fn choose_encodings(
     if kind.is_nested() || !is_mostly_distinct(&sample)? {
         return Ok(properties);
     }
+    let or_plain = |delta| if format.has_delta_encodings { delta } else { Encoding::PLAIN };
     if kind.is_integer() || kind.is_temporal() {
-        properties = properties.set_column_encoding(path.clone(), Encoding::DELTA_BINARY_PACKED);
+        let encoding = or_plain(Encoding::DELTA_BINARY_PACKED);
+        properties = properties.set_column_encoding(path.clone(), encoding);
     } else if kind.is_string() || matches!(kind, DataType::Binary | DataType::BinaryView) {
-        properties =
-            properties.set_column_encoding(path.clone(), Encoding::DELTA_LENGTH_BYTE_ARRAY);
+        let encoding = or_plain(Encoding::DELTA_LENGTH_BYTE_ARRAY);
+        properties = properties.set_column_encoding(path.clone(), encoding);
         let bytes: usize = arrays.iter().map(|array| array.get_buffer_memory_size()).sum();
-        if compression == Compression::SNAPPY
+        if format.compression == Compression::SNAPPY
             && bytes >= MIN_TRIED_BYTES
             && resists_snappy(&sample)?
         {

@@ -13,6 +13,7 @@ use crate::exec::{Emitter, Run};
 use crate::memory::{Budget, Spool};
 use crate::protocol::definition::Definition;
 use crate::protocol::schema::ChangeType;
+use crate::scan::ZonelessValues;
 
 /// Gathers changed rows, and writes them once the data files are done, so that only one writer
 /// holds memory at a time. At most a thirty-second of the limit is in memory until then.
@@ -38,9 +39,15 @@ impl Feed {
     }
 
     /// Writes the files, and emits their `cdc` actions.
-    pub(crate) async fn write(&self, run: &Run, actions: Emitter) -> Result<()> {
+    pub(crate) async fn write(
+        &self,
+        run: &Run,
+        zoneless: Option<&Arc<ZonelessValues>>,
+        actions: Emitter,
+    ) -> Result<()> {
         let Some(rows) = self.rows.lock().take() else { return Ok(()) };
-        let writer = Writer::try_new(&self.definition, Arrival::Feed, run, actions)?;
+        let mut writer = Writer::try_new(&self.definition, Arrival::Feed, run, actions)?;
+        zoneless.into_iter().for_each(|zoneless| writer.keep_spellings(zoneless));
         writer.write_all(stream::iter(rows.into_batches()).boxed()).await.map(drop)
     }
 }

@@ -1,5 +1,6 @@
 //! Writing data files: constraints, partitioning, and Parquet encoding on every core.
 
+mod chunk;
 mod column;
 mod constraints;
 mod data_files;
@@ -14,6 +15,7 @@ mod streamed;
 mod vectors;
 mod writer;
 
+pub(crate) use chunk::EncodedChunk;
 pub(crate) use constraints::check_not_null;
 pub(crate) use data_files::{Packing, is_new_path};
 pub(crate) use encode::{Encoder, PendingGroup, RowBuffer};

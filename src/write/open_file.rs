@@ -2,11 +2,10 @@
 
 use datafusion::common::runtime::SpawnedTask;
 use datafusion::error::Result;
-use datafusion::parquet::arrow::arrow_writer::ArrowColumnChunk;
 use tokio::sync::OwnedSemaphorePermit;
 
-use super::ParquetWriter;
 use super::parquet_file::{CHUNK_METADATA_BYTES, WrittenFile};
+use super::{EncodedChunk, ParquetWriter};
 use crate::exec::joined;
 
 pub(super) struct OpenFile {
@@ -25,12 +24,8 @@ impl OpenFile {
     }
 
     /// Adds a row group, and keeps `permit` until that no longer takes memory.
-    pub(super) fn append(
-        self,
-        chunks: Vec<ArrowColumnChunk>,
-        permit: OwnedSemaphorePermit,
-    ) -> Self {
-        let bytes = chunks.iter().map(|chunk| chunk.close().metadata.compressed_size() as u64);
+    pub(super) fn append(self, chunks: Vec<EncodedChunk>, permit: OwnedSemaphorePermit) -> Self {
+        let bytes = chunks.iter().map(|chunk| chunk.close.metadata.compressed_size() as u64);
         Self {
             path: self.path,
             size: self.size + bytes.sum::<u64>(),

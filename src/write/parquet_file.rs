@@ -1,19 +1,21 @@
 //! Putting encoded row groups together into a file.
 
+use std::io::{self, Write};
 use std::sync::Arc;
 
 use datafusion::arrow::datatypes::Schema;
 use datafusion::common::runtime::SpawnedTask;
 use datafusion::error::Result;
 use datafusion::parquet::arrow::ArrowSchemaConverter;
-use datafusion::parquet::arrow::arrow_writer::ArrowColumnChunk;
 use datafusion::parquet::file::metadata::{KeyValue, ParquetMetaData};
 use datafusion::parquet::file::properties::WriterProperties;
 use datafusion::parquet::file::writer::{SerializedFileWriter, SerializedRowGroupWriter};
 use datafusion::parquet::schema::types::TypePtr;
 
+use super::EncodedChunk;
 use crate::exec::joined;
 use crate::memory::{Budget, Reservation};
+use crate::storage::parquet::{ChecksumWriter, ChunkCopier};
 use crate::storage::{Blocking, Upload};
 
 /// What the footer and page index take in memory for one column chunk, roughly.
@@ -21,8 +23,21 @@ pub(super) const CHUNK_METADATA_BYTES: usize = 1024;
 
 /// A Parquet file being written. It holds its footer, and no row group once that is appended.
 pub(crate) struct ParquetWriter {
-    writer: SerializedFileWriter<Upload>,
+    writer: SerializedFileWriter<Sink>,
+    checksums: ChecksumWriter,
     footer: Reservation,
+}
+
+/// An upload from which the end of the file can be held back, to have its checksums put in.
+struct Sink {
+    upload: Upload,
+    tail: Option<Vec<u8>>,
+}
+
+/// A row group that is being appended, a leaf at a time.
+pub(super) struct GroupWriter<'a> {
+    group: SerializedRowGroupWriter<'a, Sink>,
+    checksums: &'a mut ChecksumWriter,
 }
 
 /// A file that has been written.
@@ -43,8 +58,10 @@ impl ParquetWriter {
     }
 
     pub(super) fn with_root(upload: Upload, root: TypePtr, budget: &Budget) -> Result<Self> {
+        let sink = Sink { upload, tail: None };
         Ok(Self {
-            writer: SerializedFileWriter::new(upload, root, Arc::new(WriterProperties::default()))?,
+            writer: SerializedFileWriter::new(sink, root, Arc::new(WriterProperties::default()))?,
+            checksums: ChecksumWriter::default(),
             footer: budget.hold("Weir Parquet footer", 0),
         })
     }
@@ -58,39 +75,74 @@ impl ParquetWriter {
         self.writer.bytes_written() as u64
     }
 
-    pub(crate) async fn append(&mut self, chunks: Vec<ArrowColumnChunk>) -> Result<()> {
+    pub(crate) async fn append(&mut self, chunks: Vec<EncodedChunk>) -> Result<()> {
         self.footer.grow(CHUNK_METADATA_BYTES * chunks.len());
-        {
-            let mut group = self.writer.next_row_group()?;
-            chunks.into_iter().try_for_each(|chunk| chunk.append_to_row_group(&mut group))?;
-            group.close()?;
-        }
-        self.writer.inner_mut().drain().await
+        self.write_group(|group| chunks.into_iter().try_for_each(|chunk| group.append(chunk)))?;
+        self.upload().drain().await
     }
 
     /// Appends a row group of any size, which `fill` writes on a thread that may block.
     pub(super) async fn append_with(
         mut self,
-        fill: impl FnOnce(&mut SerializedRowGroupWriter<'_, Upload>) -> Result<()> + Send + 'static,
+        fill: impl FnOnce(&mut GroupWriter) -> Result<()> + Send + 'static,
     ) -> Result<Self> {
         self.footer.grow(CHUNK_METADATA_BYTES * self.writer.schema_descr().num_columns());
         let owner = Arc::new(());
         let blocking = Blocking::new(&owner);
         let append = move || {
-            self.writer.inner_mut().blocking = Some(blocking);
-            let mut group = self.writer.next_row_group()?;
-            fill(&mut group)?;
-            group.close()?;
-            self.writer.inner_mut().blocking = None;
+            self.upload().blocking = Some(blocking);
+            self.write_group(fill)?;
+            self.upload().blocking = None;
             Ok(self)
         };
         let mut this = joined(SpawnedTask::spawn_blocking(append).await)?;
-        this.writer.inner_mut().drain().await.map(|()| this)
+        this.upload().drain().await.map(|()| this)
+    }
+
+    fn write_group(&mut self, fill: impl FnOnce(&mut GroupWriter) -> Result<()>) -> Result<()> {
+        let mut writer =
+            GroupWriter { group: self.writer.next_row_group()?, checksums: &mut self.checksums };
+        fill(&mut writer)?;
+        Ok(writer.group.close().map(drop)?)
+    }
+
+    fn upload(&mut self) -> &mut Upload {
+        &mut self.writer.inner_mut().upload
     }
 
     pub(crate) async fn finish(mut self) -> Result<WrittenFile> {
+        self.writer.flush()?;
+        let mut size = self.size();
+        self.writer.inner_mut().tail = Some(vec![]);
         let footer = self.writer.finish()?;
-        let is_published = self.writer.inner_mut().finish().await?;
-        Ok(WrittenFile { size: self.size(), footer, is_published })
+        let tail = self.writer.inner_mut().tail.take().unwrap_or_default();
+        for part in self.checksums.insert_into(tail.into()) {
+            size += part.len() as u64;
+            self.upload().write_all(&part)?;
+        }
+        Ok(WrittenFile { size, footer, is_published: self.upload().finish().await? })
+    }
+}
+
+impl GroupWriter<'_> {
+    pub(super) fn append(&mut self, chunk: EncodedChunk) -> Result<()> {
+        chunk.append_to(&mut self.group).map(|crcs| self.checksums.push_chunk(&crcs))
+    }
+
+    pub(super) fn copy(&mut self, copier: &ChunkCopier, leaf: usize) -> Result<()> {
+        copier.copy(leaf, &mut self.group).map(|crcs| self.checksums.push_chunk(&crcs))
+    }
+}
+
+impl Write for Sink {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        match &mut self.tail {
+            Some(tail) => tail.write(bytes),
+            None => self.upload.write(bytes),
+        }
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.upload.flush()
     }
 }

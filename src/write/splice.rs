@@ -2,36 +2,20 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::datatypes::{DataType, FieldRef, Fields, Schema};
+use datafusion::arrow::datatypes::{FieldRef, Fields, Schema};
 use datafusion::common::internal_datafusion_err;
 use datafusion::error::Result;
 use datafusion::parquet::arrow::ArrowSchemaConverter;
-use datafusion::parquet::arrow::arrow_writer::ArrowColumnChunk;
-use datafusion::parquet::file::writer::SerializedRowGroupWriter;
 use datafusion::parquet::schema::types::Type;
 
+use super::EncodedChunk;
 use super::data_files::new_path;
-use super::parquet_file::{ParquetWriter, WrittenFile};
+use super::parquet_file::{GroupWriter, ParquetWriter, WrittenFile};
 use crate::memory::{Budget, Reservation};
+use crate::protocol::calendar::LegacyCalendar;
 use crate::protocol::conform::leaf_count;
+use crate::storage::NewFiles;
 use crate::storage::parquet::{ChunkCopier, ParquetFile};
-use crate::storage::{NewFiles, Upload};
-
-/// What tells Spark the calendar of a file's dates and times, which copied ones still need.
-const CALENDAR_KEYS: [&str; 4] = [
-    "org.apache.spark.version",
-    "org.apache.spark.legacyDateTime",
-    "org.apache.spark.legacyINT96",
-    "org.apache.spark.timeZone",
-];
-
-fn has_times(field: &FieldRef) -> bool {
-    match field.data_type() {
-        DataType::Struct(fields) => fields.iter().any(has_times),
-        DataType::List(inner) | DataType::Map(inner, _) => has_times(inner),
-        kind => kind.is_temporal(),
-    }
-}
 
 /// Where a column of the new file comes from.
 pub(crate) enum Origin {
@@ -90,30 +74,25 @@ impl Splice {
             .build()?;
         let path = new_path(folder);
         let mut file = ParquetWriter::with_root(files.create(&path)?, Arc::new(root), budget)?;
-        if !columns
-            .iter()
-            .any(|column| matches!(column, Origin::Encoded(field) if has_times(field)))
-        {
-            let notes = old.metadata().file_metadata().key_value_metadata().into_iter().flatten();
-            notes
-                .filter(|note| CALENDAR_KEYS.contains(&&*note.key))
-                .for_each(|note| file.note(note.clone()));
-        }
+        let notes = old.metadata().file_metadata().key_value_metadata().into_iter().flatten();
+        notes
+            .filter(|note| LegacyCalendar::is_told_by(note))
+            .for_each(|note| file.note(note.clone()));
         let leaves = Origin::leaves(columns, fields).into();
         let _memory = budget.hold("Weir Parquet footer", old.metadata().memory_size());
         Ok((path, Self { old: Arc::clone(old), leaves, file, budget: budget.clone(), _memory }))
     }
 
     /// Appends one of the old file's row groups, given the chunks of the encoded columns in order.
-    pub(crate) async fn append(self, group: usize, encoded: Vec<ArrowColumnChunk>) -> Result<Self> {
+    pub(crate) async fn append(self, group: usize, encoded: Vec<EncodedChunk>) -> Result<Self> {
         let (old, leaves, budget) =
             (Arc::clone(&self.old), Arc::clone(&self.leaves), self.budget.clone());
-        let fill = move |to: &mut SerializedRowGroupWriter<'_, Upload>| {
+        let fill = move |to: &mut GroupWriter| {
             let (copier, mut encoded) =
                 (ChunkCopier::new(&old, group, &budget), encoded.into_iter());
             for leaf in leaves.iter() {
                 if let Some(leaf) = leaf {
-                    copier.copy(*leaf, to)?;
+                    to.copy(&copier, *leaf)?;
                     continue;
                 }
                 let mut chunk = encoded
@@ -121,10 +100,9 @@ impl Splice {
                     .ok_or_else(|| internal_datafusion_err!("a column was not encoded"))?;
                 // A file has a page index for all of its columns, or for none.
                 if old.metadata().offset_index().is_none() {
-                    let close = chunk.close_mut();
-                    (close.offset_index, close.column_index) = (None, None);
+                    (chunk.close.offset_index, chunk.close.column_index) = (None, None);
                 }
-                chunk.append_to_row_group(to)?;
+                to.append(chunk)?;
             }
             Ok(())
         };

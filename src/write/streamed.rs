@@ -8,15 +8,16 @@ use datafusion::arrow::array::{ArrayRef, AsArray, BinaryArray, RecordBatch};
 use datafusion::arrow::datatypes::FieldRef;
 use datafusion::error::{DataFusionError, Result};
 use datafusion::parquet::arrow::arrow_writer::{
-    ArrowColumnChunk, PageKey, PageStore, PageStoreArgs, PageStoreFactory,
+    PageKey, PageStore, PageStoreArgs, PageStoreFactory,
 };
-use datafusion::parquet::basic::Compression;
 use datafusion::parquet::errors::{ParquetError, Result as ParquetResult};
 use datafusion::parquet::file::properties::WriterProperties;
 
+use super::EncodedChunk;
 use super::column::ColumnEncoder;
 use crate::memory::{Shelf, Spool, batch};
 use crate::protocol::conform::{Matching, conform, leaf_count};
+use crate::protocol::parquet_format::ParquetFormat;
 
 /// Encodings are chosen once there are this many rows, or this many bytes.
 const SAMPLE_ROWS: usize = 4096;
@@ -28,16 +29,16 @@ const MIN_PAGE_BYTES: usize = 16 << 10;
 /// Holds a page and a dictionary for each leaf. Finished pages go on a shelf, which spills.
 pub(crate) struct StreamedColumn {
     field: FieldRef,
-    compression: Compression,
+    format: ParquetFormat,
     shelf: Shelf,
     sample: Vec<ArrayRef>,
     encoder: Option<ColumnEncoder>,
 }
 
 impl StreamedColumn {
-    /// `field` is the column's physical one.
-    pub(crate) fn new(field: FieldRef, compression: Compression, shelf: &Shelf) -> Self {
-        Self { field, compression, shelf: shelf.clone(), sample: vec![], encoder: None }
+    /// `field` is the column as data files store it.
+    pub(crate) fn new(field: FieldRef, format: ParquetFormat, shelf: &Shelf) -> Self {
+        Self { field, format, shelf: shelf.clone(), sample: vec![], encoder: None }
     }
 
     /// Adds values of the column's logical type.
@@ -67,15 +68,15 @@ impl StreamedColumn {
             Arc::clone(&self.field),
             &sample,
             properties,
-            self.compression,
-            Some(pages),
+            self.format,
+            pages,
         )?;
         sample.iter().try_for_each(|values| encoder.write(values))?;
         Ok(encoder)
     }
 
     /// There must have been a row.
-    pub(crate) fn finish(mut self) -> Result<Vec<ArrowColumnChunk>> {
+    pub(crate) fn finish(mut self) -> Result<Vec<EncodedChunk>> {
         self.encoder.take().map_or_else(|| self.start(), Ok)?.finish()
     }
 }

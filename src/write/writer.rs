@@ -21,6 +21,7 @@ use crate::pause::pause;
 use crate::protocol::action::StringMap;
 use crate::protocol::definition::Definition;
 use crate::protocol::partition;
+use crate::scan::ZonelessValues;
 use crate::storage::NewFiles;
 
 /// Each open partition holds a file descriptor.
@@ -54,6 +55,7 @@ pub(crate) struct Writer {
     is_grouped: bool,
     overflow: Option<Sorter>,
     packing: Arc<Packing>,
+    zoneless: Option<Arc<ZonelessValues>>,
     meter: Option<Arc<Meter>>,
     budget: Budget,
 }
@@ -73,15 +75,6 @@ impl Writer {
     ) -> Result<Self> {
         let (files, budget) = (run.given::<NewFiles>()?, &run.budget);
         let schema = &definition.schema;
-        let stored_columns = schema.stored_columns();
-        if stored_columns.is_empty()
-            || stored_columns.iter().any(|&c| schema.delta.fields()[c].kind.contains("void"))
-        {
-            bail!(
-                Unsupported,
-                "Weir does not write void inside a nested type, or as the only column"
-            );
-        }
         let target_size = match arrival {
             Arrival::Changes | Arrival::Feed => definition.properties().target_file_size()?,
             Arrival::Rearranged { target_size } => target_size,
@@ -104,9 +97,15 @@ impl Writer {
             is_grouped: matches!(arrival, Arrival::Rearranged { .. }),
             overflow: None,
             packing: Arc::default(),
+            zoneless: None,
             meter: run.extension().filter(|_| arrival == Arrival::Changes),
             budget: budget.clone(),
         })
+    }
+
+    /// Logs the partitions that it opens from now on as the files that their rows came from did.
+    pub(crate) fn keep_spellings(&mut self, zoneless: &Arc<ZonelessValues>) {
+        self.zoneless = Some(Arc::clone(zoneless));
     }
 
     /// Writes a stream that has the table's columns and logical types. Returns how many rows.
@@ -249,7 +248,11 @@ impl Writer {
         for &column in &schema.partition_columns {
             let (field, stored_name) =
                 (schema.logical.field(column), schema.physical.field(column).name());
-            let value = partition::format(batch.column(column), 0, field.name())?;
+            let typed = batch.column(column);
+            let value = match self.zoneless.as_ref().and_then(|own| own.text_of(column, typed)) {
+                Some(logged) => Some(logged),
+                None => partition::format(typed, 0, field.name())?,
+            };
             if value.is_none() && !field.is_nullable() {
                 let name = field.name();
                 bail!(

@@ -51,13 +51,15 @@ impl<'a> ChunkCopier<'a> {
         }
     }
 
-    /// Appends a leaf's chunk, with its statistics, page indexes and Bloom filter.
+    /// Appends a leaf's chunk, with its statistics, page indexes and Bloom filter. Returns the CRCs of
+    /// its page headers, if its file has them.
     pub(crate) fn copy<W: Write + Send>(
         &self,
         leaf: usize,
         to: &mut SerializedRowGroupWriter<'_, W>,
-    ) -> Result<()> {
-        decode(self.file.object(), || to.append_column(&self.window, self.describe(leaf)?))
+    ) -> Result<Vec<u32>> {
+        decode(self.file.object(), || to.append_column(&self.window, self.describe(leaf)?))?;
+        Ok(self.file.header_crcs(self.group, leaf))
     }
 
     fn describe(&self, leaf: usize) -> ParquetResult<ColumnCloseResult> {

@@ -13,8 +13,11 @@ use parking_lot::Mutex;
 
 use super::meter::{Meter, Overrun};
 use super::pages::{Chunks, window_bytes};
+use super::rebase::rebase;
 use super::{ParquetFile, Projection, decode, remote_bytes, sliced};
+use crate::error::bail;
 use crate::memory::{Budget, batch};
+use crate::protocol::calendar::LegacyCalendar;
 
 /// How many small batches are decoded before large ones are tried again.
 const PATIENCE: usize = 256;
@@ -88,8 +91,10 @@ impl GroupReader {
                 return Ok(None);
             }
             match self.decode_batch().await? {
-                Ok(Some(batch)) => self.accept(batch),
-                Ok(None) => self.done = self.wanted,
+                Ok(Some(batch)) => self.accept(batch)?,
+                Ok(None) => {
+                    bail!(Damaged, "'{}' has fewer rows than its footer says", self.file.object())
+                }
                 Err(Overrun::Rows) => (self.rows, self.streak) = (self.rows.div_ceil(8), 0),
                 Err(Overrun::Columns) => {
                     self.ready = Box::new(
@@ -170,7 +175,10 @@ impl GroupReader {
         })
     }
 
-    fn accept(&mut self, batch: RecordBatch) {
+    fn accept(&mut self, mut batch: RecordBatch) -> Result<()> {
+        if let Some(calendar) = LegacyCalendar::of(self.file.metadata()) {
+            batch = rebase(batch, &calendar, &self.file, self.projection.leaves())?;
+        }
         self.done += batch.num_rows();
         self.streak += 1;
         if self.rows < self.usual_rows && self.streak >= self.patience {
@@ -185,6 +193,7 @@ impl GroupReader {
                 _ => Ok(piece),
             });
         self.ready = Box::new(pieces);
+        Ok(())
     }
 
     /// Readers of the remaining rows, each for as many of the columns as fit at once.

@@ -1,4 +1,4 @@
-//! Checking the sizes in a page's header, before the page reader allocates them.
+//! Page headers: checking one before the page reader acts on it, and giving one a CRC.
 
 use std::io::{self, Read};
 use std::sync::Arc;
@@ -6,11 +6,18 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use bytes::Bytes;
 use datafusion::error::{DataFusionError, Result};
+use datafusion::parquet::basic::PageType;
 use datafusion::parquet::errors::{ParquetError, Result as ParquetResult};
 use datafusion::parquet::file::reader::{ChunkReader, Length};
 
+use super::checksums::mismatch;
 use super::levels::varint;
 use crate::storage::source::{Window, WindowReader};
+
+/// Thrift's mark of a 32-bit field whose number is one more than the last one's.
+const NEXT_INT: u8 = 0x15;
+/// No header that Weir writes is longer.
+const MAX_HEADER_BYTES: u64 = 64;
 
 /// A column's bytes.
 #[derive(Clone)]
@@ -18,12 +25,14 @@ pub(super) struct CheckedHeaders {
     window: Window,
     /// Whether headers are fetched along with their pages, rather than read on their own.
     is_indexed: bool,
+    /// Each header must have one of these CRCs, unless there are none.
+    crcs: Arc<[u32]>,
     latest_size: Arc<AtomicUsize>,
 }
 
 impl CheckedHeaders {
-    pub(super) fn new(window: Window, is_indexed: bool) -> Self {
-        Self { window, is_indexed, latest_size: Arc::default() }
+    pub(super) fn new(window: Window, is_indexed: bool, crcs: Vec<u32>) -> Self {
+        Self { window, is_indexed, crcs: crcs.into(), latest_size: Arc::default() }
     }
 
     /// The uncompressed size in the header that was read last.
@@ -32,25 +41,66 @@ impl CheckedHeaders {
     }
 
     fn check(&self, start: u64) -> Result<()> {
-        let header = self.window.fetch(start, self.window.len().saturating_sub(start).min(24))?;
+        let header =
+            self.window.fetch(start, self.window.left_after(start).min(MAX_HEADER_BYTES))?;
+        let is_known = |length: usize| self.crcs.contains(&crc32fast::hash(&header[..length]));
+        if !self.crcs.is_empty() && !length(&header).is_some_and(is_known) {
+            return mismatch("header of a page", self.window.object());
+        }
         let illegible = || ParquetError::General("a page's header is malformed".to_owned());
         let (plain, stored) =
-            sizes(&header).ok_or_else(illegible).map_err(DataFusionError::from)?;
+            sizes(&mut &header[..]).ok_or_else(illegible).map_err(DataFusionError::from)?;
         self.latest_size.store(plain, Ordering::Relaxed);
         self.window.admit(2 * plain + stored)
     }
 }
 
-/// A page's sizes, uncompressed and stored. They are the second and third fields of its header.
-fn sizes(mut header: &[u8]) -> Option<(usize, usize)> {
+/// Takes a header's first three fields: the page's type, and its sizes uncompressed and stored.
+fn sizes(header: &mut &[u8]) -> Option<(usize, usize)> {
     let mut field = |number: u8| {
-        // Thrift gives a 32-bit field's number as one more than the last, or else in full.
-        header =
-            header.strip_prefix(&[0x15]).or_else(|| header.strip_prefix(&[0x05, number << 1]))?;
-        varint(&mut header).map(|zigzag| (zigzag as u32 >> 1) as usize)
+        // Thrift may also give a field's number in full.
+        *header = header
+            .strip_prefix(&[NEXT_INT])
+            .or_else(|| header.strip_prefix(&[0x05, number << 1]))?;
+        varint(header).map(|zigzag| (zigzag as u32 >> 1) as usize)
     };
     field(1)?;
     Some((field(2)?, field(3)?))
+}
+
+/// The length of a header that has only booleans, 32-bit numbers and structs, as Weir's do.
+fn length(header: &[u8]) -> Option<usize> {
+    let (mut rest, mut depth) = (header, 1);
+    while depth > 0 {
+        match rest.split_off_first()? & 0x0f {
+            0 => depth -= 1,
+            1 | 2 => {}
+            5 => _ = varint(&mut rest)?,
+            12 => depth += 1,
+            _ => return None,
+        }
+    }
+    Some(header.len() - rest.len())
+}
+
+/// A header that the `parquet` crate wrote, with the CRC of its page's data as its fourth field.
+pub(crate) fn with_crc(header: &[u8], crc: u32) -> Option<Vec<u8>> {
+    let mut rest = header;
+    length(header).and(sizes(&mut rest))?;
+    let mut extended = [&header[..header.len() - rest.len()], &[NEXT_INT]].concat();
+    let mut zigzag = crc << 1 ^ (crc as i32 >> 31) as u32;
+    while zigzag >= 0x80 {
+        extended.push(zigzag as u8 | 0x80);
+        zigzag >>= 7;
+    }
+    // The high half of the next field's mark is how far its number is past the last one's.
+    extended.extend([zigzag as u8, rest.split_off_first()?.checked_sub(0x10)?]);
+    extended.extend(rest);
+    Some(extended)
+}
+
+pub(crate) fn is_dictionary_header(header: &[u8]) -> bool {
+    header.starts_with(&[NEXT_INT, (PageType::DICTIONARY_PAGE as u8) << 1])
 }
 
 impl Length for CheckedHeaders {

@@ -1,5 +1,6 @@
 //! Reading Parquet a page at a time, so that memory does not depend on the size of a row group.
 
+mod checksums;
 mod copy;
 mod group;
 mod headers;
@@ -7,6 +8,7 @@ mod levels;
 mod meter;
 mod pages;
 mod projection;
+mod rebase;
 mod sliced;
 mod zstd;
 
@@ -17,14 +19,16 @@ use datafusion::arrow::datatypes::{DataType, Field, FieldRef, Fields, TimeUnit};
 use datafusion::error::{DataFusionError, Result};
 use datafusion::parquet::arrow::parquet_to_arrow_schema;
 use datafusion::parquet::basic::Type as PhysicalType;
-use datafusion::parquet::errors::Result as ParquetResult;
 use datafusion::parquet::file::metadata::{
     ColumnChunkMetaData, PageIndexPolicy, ParquetMetaData, ParquetMetaDataReader, RowGroupMetaData,
 };
 use datafusion::parquet::schema::types::SchemaDescriptor;
 
+pub(crate) use self::checksums::ChecksumWriter;
+use self::checksums::Checksums;
 pub(crate) use self::copy::ChunkCopier;
 pub(crate) use self::group::GroupReader;
+pub(crate) use self::headers::{is_dictionary_header, with_crc};
 pub(crate) use self::projection::Projection;
 use super::Object;
 use super::source::{Source, Window};
@@ -46,6 +50,8 @@ const FOOTER_WINDOW: usize = 256 << 10;
 pub(crate) struct ParquetFile {
     source: Arc<Source>,
     metadata: ParquetMetaData,
+    /// Only Weir's files have these. The CRCs of pages are checked in any writer's.
+    checksums: Option<Checksums>,
     memory: Reservation,
 }
 
@@ -62,7 +68,10 @@ impl ParquetFile {
     async fn of_source(source: Source, budget: &Budget) -> Result<Self> {
         let source = Arc::new(source);
         let memory = budget.hold("Weir Parquet footer", 0);
-        let read = |window: &Window| ParquetMetaDataReader::new().parse_and_finish(window);
+        let read = |window: &Window, object: &Object| {
+            let checksums = Checksums::read(window, object)?;
+            Ok((ParquetMetaDataReader::new().parse_and_finish(window)?, checksums))
+        };
         let file = Self::load(source, memory, budget, read).await?;
         if !file.metadata.row_groups().iter().all(is_consistent) {
             bail!(
@@ -85,9 +94,10 @@ impl ParquetFile {
         }
         let mut reader = ParquetMetaDataReader::new_with_metadata(self.metadata)
             .with_page_index_policy(PageIndexPolicy::Optional);
-        Self::load(self.source, self.memory, budget, move |window| {
+        Self::load(self.source, self.memory, budget, move |window, object| {
+            self.checksums.iter().try_for_each(|own| own.check_page_index(window, object))?;
             reader.read_page_indexes(window)?;
-            reader.finish()
+            Ok((reader.finish()?, self.checksums))
         })
         .await
     }
@@ -96,13 +106,23 @@ impl ParquetFile {
         source: Arc<Source>,
         memory: Reservation,
         budget: &Budget,
-        read: impl FnOnce(&Window) -> ParquetResult<ParquetMetaData> + Send + 'static,
+        read: impl FnOnce(&Window, &Object) -> Result<(ParquetMetaData, Option<Checksums>)>
+        + Send
+        + 'static,
     ) -> Result<Self> {
         let window = source.window(u64::MAX, FOOTER_WINDOW, Whole::Footer, budget);
         let shared = Arc::clone(&source);
-        let metadata = source.run(move || decode(&shared.object, || read(&window))).await?;
-        memory.resize(metadata.memory_size() + source.loaded_bytes());
-        Ok(Self { source, metadata, memory })
+        let read = move || decode(&shared.object, || read(&window, &shared.object));
+        let (metadata, checksums) = source.run(read).await?;
+        let checksum_bytes = checksums.as_ref().map_or(0, Checksums::memory_size);
+        memory.resize(metadata.memory_size() + checksum_bytes + source.loaded_bytes());
+        Ok(Self { source, metadata, checksums, memory })
+    }
+
+    /// The CRCs of the page headers of a column chunk, or none if the file does not give them.
+    fn header_crcs(&self, group: usize, leaf: usize) -> Vec<u32> {
+        let chunk = group * self.schema().num_columns() + leaf;
+        self.checksums.as_ref().map(|own| own.page_headers(chunk)).unwrap_or_default()
     }
 
     pub(crate) fn object(&self) -> &Object {

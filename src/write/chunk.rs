@@ -1,0 +1,188 @@
+//! An encoded column chunk, each of whose pages has a CRC.
+//!
+//! The `parquet` crate checks page CRCs but writes none. So its pages are caught on their way to a
+//! [`PageStore`], and the chunk's offsets are corrected for their longer headers.
+
+use std::collections::VecDeque;
+use std::fmt;
+use std::io::{self, Read, Write};
+use std::sync::Arc;
+
+use bytes::{Buf, Bytes};
+use datafusion::error::Result;
+use datafusion::parquet::arrow::arrow_writer::{
+    PageKey, PageStore, PageStoreArgs, PageStoreFactory,
+};
+use datafusion::parquet::column::writer::ColumnCloseResult;
+use datafusion::parquet::errors::{ParquetError, Result as ParquetResult};
+use datafusion::parquet::file::reader::{ChunkReader, Length};
+use datafusion::parquet::file::writer::SerializedRowGroupWriter;
+use parking_lot::Mutex;
+
+use crate::storage::parquet::{is_dictionary_header, with_crc};
+
+/// One leaf of a row group, ready to be appended to a file.
+pub(crate) struct EncodedChunk {
+    pub(super) close: ColumnCloseResult,
+    pages: SharedPages,
+}
+
+/// Gives the writer of each leaf a store that adds CRCs, and keeps the pages in an inner one.
+pub(super) struct ChecksummedPages {
+    inner: Arc<dyn PageStoreFactory>,
+    /// In the order of the leaves.
+    created: Mutex<VecDeque<SharedPages>>,
+}
+
+#[derive(Clone)]
+struct SharedPages(Arc<Mutex<Pages>>);
+
+struct Pages {
+    store: Box<dyn PageStore>,
+    /// The header of the page whose data comes next.
+    header: Option<Bytes>,
+    /// Each header and its data, in the order of the file.
+    keys: VecDeque<PageKey>,
+    header_crcs: Vec<u32>,
+    /// The lengths of the pages, with their headers.
+    dictionary_bytes: usize,
+    data_page_bytes: Vec<usize>,
+}
+
+impl ChecksummedPages {
+    pub(super) fn new(inner: Arc<dyn PageStoreFactory>) -> Self {
+        Self { inner, created: Mutex::default() }
+    }
+
+    /// The chunk of the next leaf, given what its writer made of it.
+    pub(super) fn next_chunk(&self, mut close: ColumnCloseResult) -> Result<EncodedChunk> {
+        let pages = self.created.lock().pop_front().ok_or_else(misused)?;
+        let Pages { dictionary_bytes, data_page_bytes, .. } = &*pages.0.lock();
+        let mut end = *dictionary_bytes as i64;
+        let mut locations = close.offset_index.iter_mut().flat_map(|own| &mut own.page_locations);
+        for &bytes in data_page_bytes {
+            if let Some(location) = locations.next() {
+                (location.offset, location.compressed_page_size) = (end, bytes as i32);
+            }
+            end += bytes as i64;
+        }
+        let uncompressed = close.metadata.uncompressed_size() + end;
+        let uncompressed = uncompressed - close.metadata.compressed_size();
+        close.bytes_written = end as u64;
+        close.metadata = (close.metadata.into_builder())
+            .set_dictionary_page_offset((*dictionary_bytes > 0).then_some(0))
+            .set_data_page_offset(*dictionary_bytes as i64)
+            .set_total_compressed_size(end)
+            .set_total_uncompressed_size(uncompressed)
+            .build()?;
+        Ok(EncodedChunk { close, pages: pages.clone() })
+    }
+}
+
+impl EncodedChunk {
+    /// Appends it to a row group, and returns the CRCs of its page headers.
+    pub(super) fn append_to<W: Write + Send>(
+        self,
+        group: &mut SerializedRowGroupWriter<'_, W>,
+    ) -> Result<Vec<u32>> {
+        group.append_column(&self.pages, self.close)?;
+        Ok(std::mem::take(&mut self.pages.0.lock().header_crcs))
+    }
+}
+
+impl PageStoreFactory for ChecksummedPages {
+    fn create(&self, leaf: &PageStoreArgs<'_>) -> ParquetResult<Box<dyn PageStore>> {
+        let pages = SharedPages(Arc::new(Mutex::new(Pages {
+            store: self.inner.create(leaf)?,
+            header: None,
+            keys: VecDeque::new(),
+            header_crcs: vec![],
+            dictionary_bytes: 0,
+            data_page_bytes: vec![],
+        })));
+        self.created.lock().push_back(pages.clone());
+        Ok(Box::new(pages))
+    }
+}
+
+impl Pages {
+    fn push(&mut self, header: &[u8], data: Bytes) -> ParquetResult<()> {
+        let header = with_crc(header, crc32fast::hash(&data)).ok_or_else(misused)?;
+        let (bytes, is_dictionary) = (header.len() + data.len(), is_dictionary_header(&header));
+        self.header_crcs.push(crc32fast::hash(&header));
+        self.keys.extend([self.store.put(header.into())?, self.store.put(data)?]);
+        if is_dictionary {
+            // It is encoded last, and stored first.
+            self.keys.rotate_right(2);
+            self.dictionary_bytes = bytes;
+        } else {
+            self.data_page_bytes.push(bytes);
+        }
+        Ok(())
+    }
+}
+
+/// The writer puts each page as its header and then its data. The keys that it gets are not used.
+impl PageStore for SharedPages {
+    fn put(&mut self, bytes: Bytes) -> ParquetResult<PageKey> {
+        let mut pages = self.0.lock();
+        match pages.header.take() {
+            Some(header) => pages.push(&header, bytes)?,
+            None => pages.header = Some(bytes),
+        }
+        Ok(PageKey::new(0))
+    }
+
+    fn take(&mut self, _: PageKey) -> ParquetResult<Bytes> {
+        Err(misused())
+    }
+}
+
+impl Length for SharedPages {
+    fn len(&self) -> u64 {
+        let pages = self.0.lock();
+        (pages.dictionary_bytes + pages.data_page_bytes.iter().sum::<usize>()) as u64
+    }
+}
+
+/// The chunk can be read only once, from its start.
+impl ChunkReader for SharedPages {
+    type T = PageDrain;
+
+    fn get_read(&self, _: u64) -> ParquetResult<PageDrain> {
+        Ok(PageDrain { pages: self.clone(), at_hand: Bytes::new() })
+    }
+
+    fn get_bytes(&self, _: u64, _: usize) -> ParquetResult<Bytes> {
+        Err(misused())
+    }
+}
+
+/// Reads a chunk's bytes, and frees each page as it goes.
+struct PageDrain {
+    pages: SharedPages,
+    at_hand: Bytes,
+}
+
+impl Read for PageDrain {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        while self.at_hand.is_empty() {
+            let mut pages = self.pages.0.lock();
+            let Some(key) = pages.keys.pop_front() else { return Ok(0) };
+            self.at_hand = pages.store.take(key)?;
+        }
+        let count = (&self.at_hand[..]).read(buffer)?;
+        self.at_hand.advance(count);
+        Ok(count)
+    }
+}
+
+fn misused() -> ParquetError {
+    ParquetError::General("the Parquet writer's pages are not as Weir expects".to_owned())
+}
+
+impl fmt::Debug for ChecksummedPages {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("ChecksummedPages").field(&self.inner).finish()
+    }
+}
