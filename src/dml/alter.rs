@@ -1,4 +1,4 @@
-//! ALTER TABLE, and checking the rows that are there against a new constraint.
+//! ALTER TABLE, and checking that the rows and files that are there allow it.
 
 use std::fmt;
 use std::sync::Arc;
@@ -14,8 +14,9 @@ use super::Planner;
 use super::defaults::check_default;
 use super::number::Number;
 use super::rules::{Check, columns};
+use crate::error::bail;
 use crate::exec::{Batches, Operator, Run, produce};
-use crate::log::{Log, Snapshot};
+use crate::log::{Log, Replay, Snapshot};
 use crate::protocol::alter::{Alteration, ColumnChange};
 use crate::protocol::features::Effect;
 use crate::protocol::file_rows;
@@ -41,6 +42,9 @@ pub(crate) fn plan_alteration(
     }
     let names_tracking = |(key, _): &(String, _)| key.eq_ignore_ascii_case(ROW_TRACKING);
     let numbers = matches!(&alteration, Alteration::Set(given) if given.iter().any(names_tracking));
+    let no_vectors = matches!(alteration, Alteration::DropDeletionVectors).then(|| {
+        VerifyNoVectors.over(vec![Replay { stats: false, ..Replay::of(base) }.over(vec![])])
+    });
     let rule = match alteration {
         Alteration::AddCheck { name, condition } => {
             Some(Rule { name: format!("the constraint {name}"), sql: condition })
@@ -65,7 +69,7 @@ pub(crate) fn plan_alteration(
     let number = (numbers && new.tracks_rows()).then(|| Number::plan(base, &new));
     Ok(Work {
         transaction: Arc::new(transaction.with_definition(new)),
-        inputs: verify.into_iter().chain(number).collect(),
+        inputs: verify.into_iter().chain(number).chain(no_vectors).collect(),
     })
 }
 
@@ -113,5 +117,37 @@ impl Operator for Verify {
 impl fmt::Display for Verify {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.0.rule.fmt(f)
+    }
+}
+
+/// Fails if its input, the table's files, has a deletion vector. It produces no actions.
+struct VerifyNoVectors;
+
+impl Operator for VerifyNoVectors {
+    const NAME: &'static str = "WeirVerifyExec";
+
+    fn schema(&self) -> SchemaRef {
+        file_rows::schema()
+    }
+
+    fn start(self: Arc<Self>, run: Run) -> Result<Vec<Batches>> {
+        Ok(vec![produce(|_| async move {
+            let mut input = run.input(0)?;
+            while let Some(files) = input.try_next().await? {
+                if files.column(file_rows::DELETION_VECTOR).null_count() < files.num_rows() {
+                    bail!(
+                        Conflict,
+                        "another writer added a deletion vector; run DROP FEATURE again"
+                    );
+                }
+            }
+            Ok(())
+        })])
+    }
+}
+
+impl fmt::Display for VerifyNoVectors {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("no deletion vectors")
     }
 }

@@ -25,7 +25,7 @@ use crate::memory::{Budget, Pace, batch};
 use crate::pause::pause;
 use crate::protocol::file_rows;
 use crate::protocol::schema::ChangeType;
-use crate::scan::{FileReader, Ledger};
+use crate::scan::{FileReader, Ledger, ZonelessValues};
 use crate::settings::UpdateMethod;
 use crate::storage::NewFiles;
 use crate::txn::Transaction;
@@ -88,7 +88,9 @@ impl Apply {
             || !definition.writes_deletion_vectors()?;
         let writer = writes_rows
             .then(|| Writer::try_new(definition, Arrival::Changes, &run, actions.clone()));
-        let writer = writer.transpose()?;
+        let (mut writer, zoneless) = (writer.transpose()?, ZonelessValues::new(definition, &run));
+        self.ledger.report_to(&zoneless);
+        writer.iter_mut().for_each(|writer| writer.keep_spellings(&zoneless));
         let feed = self.has_feed.then(|| Feed::new(&self.transaction.definition, &run.budget));
         let mut rows = produce({
             let (run, feed, actions) = (run.clone(), feed.clone(), actions.clone());
@@ -99,7 +101,7 @@ impl Apply {
             None => drop(rows.try_next().await?),
         }
         match feed {
-            Some(feed) => feed.write(&run, actions).await,
+            Some(feed) => feed.write(&run, Some(&zoneless), actions).await,
             None => Ok(()),
         }
     }

@@ -9,7 +9,7 @@ use datafusion::logical_expr::{Expr, ScalarUDF, Volatility, create_udf, lit};
 use datafusion::scalar::ScalarValue;
 
 use super::{Planner, spark};
-use crate::error::error;
+use crate::error::{bail, error};
 use crate::memory::batch;
 use crate::protocol::definition::Definition;
 use crate::semantics::convert_to;
@@ -49,10 +49,16 @@ pub(crate) fn or_default(value: Option<Expr>, table: &Definition, column: usize)
     }
 }
 
-/// Fails unless a column's default, if it has one, can be evaluated and fits it.
+/// Fails unless a column's default, if it has one, is a constant that fits it.
 pub(super) fn check_default(table: &Definition, column: usize, planner: Planner) -> Result<()> {
     let Some(rule) = table.default(column) else { return Ok(()) };
     let (nothing, value) = (Arc::new(DFSchema::empty()), or_default(None, table, column)?);
+    if value.is_volatile() {
+        bail!(
+            InvalidInput,
+            "{rule} differs from row to row, which Spark refuses; give the value in each INSERT"
+        );
+    }
     let evaluate = || {
         let value = planner.expr(value, &nothing)?;
         value.evaluate(&batch::assemble(Arc::clone(nothing.inner()), vec![], 1)?)

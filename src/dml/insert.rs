@@ -147,7 +147,7 @@ impl Operator for Write {
             let rows = run.serial(writer.write_all(run.input(0)?.map(note).boxed())).await?;
             self.transaction.count(|done| done.rows_inserted += rows);
             match feed {
-                Some(feed) => feed.write(&run, actions).await,
+                Some(feed) => feed.write(&run, None, actions).await,
                 None => Ok(()),
             }
         })])

@@ -41,7 +41,7 @@ pub(crate) use reassociate::reassociate;
 pub(crate) use remove::plan_truncate;
 pub(crate) use restore::{RESTORE_REPORT, plan_restore};
 pub(crate) use rules::Rules;
-pub(crate) use spark::to_spark_sql;
+pub(crate) use spark::{cast_generated_columns, to_spark_sql};
 
 use crate::txn::Report;
 

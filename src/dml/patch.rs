@@ -5,21 +5,21 @@ use std::sync::Arc;
 use datafusion::arrow::compute::kernels::cmp::distinct;
 use datafusion::arrow::datatypes::{FieldRef, Fields};
 use datafusion::error::Result;
-use datafusion::parquet::arrow::arrow_writer::ArrowColumnChunk;
-use datafusion::parquet::basic::Compression;
 
 use super::edits::{Edits, Overlay, PART_COLUMNS};
 use crate::log::Snapshot;
 use crate::memory::{Budget, Shelf};
 use crate::pause::pause;
 use crate::protocol::action::{FileAction, Purpose, StringMap};
+use crate::protocol::calendar::{LegacyCalendar, has_times};
+use crate::protocol::parquet_format::ParquetFormat;
 use crate::protocol::schema::TableSchema;
 use crate::protocol::stats::StatsWriter;
 use crate::protocol::{now_millis, partition, tags, widening};
 use crate::scan::{FileReader, RowGroup, open_parquet};
 use crate::storage::NewFiles;
 use crate::storage::parquet::ParquetFile;
-use crate::write::{Origin, Splice, StreamedColumn};
+use crate::write::{EncodedChunk, Origin, Splice, StreamedColumn};
 
 /// What patching a file holds for each column that it is encoding: pages, a dictionary and a codec.
 const COLUMN_BYTES: usize = 4 << 20;
@@ -46,7 +46,7 @@ pub(super) struct Patcher {
     /// Reads no column, for a row group in which no old value is needed.
     positions: FileReader,
     stats: StatsWriter,
-    compression: Compression,
+    format: ParquetFormat,
     files: Arc<NewFiles>,
     budget: Budget,
 }
@@ -92,7 +92,7 @@ impl Patcher {
             passes,
             positions: reader(vec![])?,
             stats: StatsWriter::try_new(table)?,
-            compression: table.properties().compression()?,
+            format: table.parquet_format()?,
             files,
             budget: budget.clone(),
         })
@@ -113,7 +113,8 @@ impl Patcher {
     }
 
     /// Reads a file's footer, unless its rows move to another partition. It cannot be patched
-    /// either if a column that would be copied still has a type that the table has widened.
+    /// either if a column that would be copied still has a type that the table has widened, or if
+    /// new dates would stand beside some in Spark's legacy calendar, since a file has one calendar.
     pub(super) async fn prepare(
         &self,
         file: &FileAction,
@@ -131,14 +132,18 @@ impl Patcher {
             }
         }
         let old = open_parquet(&self.base.store, file, &self.budget).await?;
+        let is_legacy = LegacyCalendar::of(old.metadata()).is_some();
         let (fields, mut columns, mut replaced) =
             (old.fields(|path| path.len() == 1)?, vec![], vec![]);
         for column in table.stored_columns() {
             let wanted = &table.physical.fields()[column];
             let found = table.matching().find(&fields, wanted, column);
             if self.changed.binary_search(&column).is_ok() {
+                if is_legacy && has_times(wanted) {
+                    return Ok(None);
+                }
                 replaced.extend(found.map(Origin::Copied));
-                columns.push(Origin::Encoded(Arc::clone(wanted)));
+                columns.push(Origin::Encoded(table.stored_field(column)));
             } else if let Some(at) = found {
                 let is_same = fields[at].data_type().equals_datatype(wanted.data_type());
                 if !is_same && widening::was_widened(&table.delta.fields()[column]) {
@@ -215,13 +220,9 @@ impl Patcher {
         overlay: &mut Overlay,
         columns: &[usize],
         pages: &Shelf,
-    ) -> Result<Vec<ArrowColumnChunk>> {
+    ) -> Result<Vec<EncodedChunk>> {
         let start = |&column: &usize| {
-            StreamedColumn::new(
-                Arc::clone(&self.table().physical.fields()[column]),
-                self.compression,
-                pages,
-            )
+            StreamedColumn::new(self.table().stored_field(column), self.format, pages)
         };
         let mut encoders: Vec<_> = columns.iter().map(start).collect();
         let mut rows = group.read(reader, &self.budget).await?;

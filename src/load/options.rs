@@ -3,7 +3,7 @@
 use datafusion::arrow::datatypes::DataType;
 use encoding_rs::Encoding;
 
-use crate::semantics::Zone;
+use crate::zone::Zone;
 
 #[derive(Debug, Clone, Default, PartialEq)]
 pub(crate) struct ReadOptions {

@@ -16,7 +16,7 @@ use super::builder::Building;
 use super::moment::{self, Moment};
 use super::number::{self, Number, not_finite};
 use super::value::{Fitted, Misfit, Value};
-use crate::semantics::Zone;
+use crate::zone::Zone;
 
 pub(super) struct Scalars {
     kind: DataType,

@@ -3,6 +3,7 @@
 use datafusion::error::{DataFusionError, Result};
 use serde_json::json;
 
+use super::action::Protocol;
 use super::definition::Definition;
 use super::draft::Draft;
 use super::properties::{self, StatsColumns};
@@ -16,15 +17,32 @@ pub(crate) type FieldPath = Vec<String>;
 
 #[derive(Debug, Clone)]
 pub(crate) enum Alteration {
-    AddColumns { columns: Vec<NewColumn>, if_not_exists: bool },
+    AddColumns {
+        columns: Vec<NewColumn>,
+        if_not_exists: bool,
+    },
     Rename(FieldPath, String),
-    DropColumns { paths: Vec<FieldPath>, if_exists: bool },
+    DropColumns {
+        paths: Vec<FieldPath>,
+        if_exists: bool,
+    },
     Change(FieldPath, ColumnChange),
-    AddCheck { name: String, condition: String },
-    DropCheck { name: String, if_exists: bool },
+    AddCheck {
+        name: String,
+        condition: String,
+    },
+    DropCheck {
+        name: String,
+        if_exists: bool,
+    },
     Set(Vec<(String, String)>),
-    Unset { keys: Vec<String>, if_exists: bool },
+    Unset {
+        keys: Vec<String>,
+        if_exists: bool,
+    },
     ClusterBy(Vec<FieldPath>),
+    /// The last step of `DROP FEATURE`, once they are switched off and no file has one.
+    DropDeletionVectors,
 }
 
 #[derive(Debug, Clone)]
@@ -75,6 +93,9 @@ impl Alteration {
                 ("UNSET TBLPROPERTIES", vec![("properties", json!(keys).to_string())])
             }
             Self::ClusterBy(paths) => ("CLUSTER BY", vec![("newClusteringColumns", list(paths))]),
+            Self::DropDeletionVectors => {
+                ("DROP FEATURE", vec![("featureName", features::DELETION_VECTORS.to_owned())])
+            }
         }
     }
 
@@ -131,6 +152,11 @@ impl Alteration {
                 }
             }
             Self::ClusterBy(paths) => draft.cluster_by(&paths)?,
+            Self::DropDeletionVectors => {
+                draft.remove(properties::DELETION_VECTORS);
+                draft.protocol.remove(features::DELETION_VECTORS);
+                draft.least_versions = Protocol::basic().versions();
+            }
         }
         let mut new = draft.finish()?;
         if new.schema.delta == old.schema.delta {
@@ -193,7 +219,6 @@ impl Draft {
                  generated or given a default here; add it, and then ALTER COLUMN"
             );
         }
-        self.check_new_name(&field)?;
         let fields = self.fields(&parent)?;
         match fields.iter().any(|own| is_same_name(&own.name, name)) {
             false => fields.push(field),

@@ -20,7 +20,7 @@ pub(crate) enum Matching {
     Name,
     /// By Parquet field id, or by name for a field that has none.
     Id,
-    /// By position, which renames them.
+    /// By position, which renames them. Void fields are passed over if fewer fields are wanted.
     Position,
 }
 
@@ -43,6 +43,10 @@ impl Matching {
 pub(crate) fn conform(array: &ArrayRef, wanted: &Field, matching: Matching) -> Result<ArrayRef> {
     let structs =
         |found: &StructArray, fields: &Fields, pairing: Matching| -> Result<StructArray> {
+            let skips_void = fields.len() < found.num_columns();
+            let positions = (0..found.num_columns())
+                .filter(|&at| !(skips_void && found.column(at).data_type().is_null()))
+                .chain(std::iter::repeat(usize::MAX));
             let child = |(position, field): (usize, &Arc<Field>)| match pairing.find(
                 found.fields(),
                 field,
@@ -51,7 +55,7 @@ pub(crate) fn conform(array: &ArrayRef, wanted: &Field, matching: Matching) -> R
                 Some(index) => conform(found.column(index), field, matching),
                 None => Ok(new_null_array(field.data_type(), found.len())),
             };
-            let columns = fields.iter().enumerate().map(child).collect::<Result<_>>()?;
+            let columns = positions.zip(fields).map(child).collect::<Result<_>>()?;
             let nulls = found.nulls().cloned();
             Ok(StructArray::try_new_with_length(fields.clone(), columns, nulls, found.len())?)
         };

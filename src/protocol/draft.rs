@@ -2,7 +2,8 @@
 
 use std::collections::HashSet;
 
-use datafusion::error::{DataFusionError, Result};
+use datafusion::error::Result;
+use serde_json::Value;
 use uuid::Uuid;
 
 use super::action::{Format, Metadata, Protocol};
@@ -10,11 +11,10 @@ use super::definition::Definition;
 use super::properties::{self, Properties, Request, StatsColumns};
 use super::schema::{CHANGE_COLUMNS, COLUMN_ID, ColumnMapping, PHYSICAL_NAME};
 use super::types::{DeltaField, DeltaType, Nested, is_same_name};
-use super::{features, now_millis, rules, variant};
+use super::{features, now_millis, rules, user_defined, variant};
 use crate::error::{bail, error};
+use crate::zone::Zone;
 
-/// Characters that Spark accepts in a column's name only under column mapping.
-const NEEDS_MAPPING: [char; 10] = [' ', ',', ';', '{', '}', '(', ')', '\n', '\t', '='];
 const MAX_CLUSTERING_COLUMNS: usize = 4;
 
 /// The features that a property turns on by being true.
@@ -43,10 +43,13 @@ pub(crate) struct NewTable {
 /// A definition that is being changed. Finishing it adds the features that the changes need.
 pub(super) struct Draft {
     pub protocol: Protocol,
+    /// The lowest reader and writer versions that it may end with.
+    pub least_versions: (i32, i32),
     pub metadata: Metadata,
     pub schema: DeltaType,
     pub mapping: ColumnMapping,
     pub clustering: Vec<Vec<String>>,
+    partition_zone: Zone,
     /// What the table seemed to need before. Other writers leave such traces without the feature.
     needed: Vec<&'static str>,
     /// The names that row tracking has, and that a new column would hide.
@@ -56,8 +59,11 @@ pub(super) struct Draft {
 impl NewTable {
     /// Defines a new table, or one that takes the place and the history of `replaced`.
     pub(crate) fn define(self, replaced: Option<&Definition>) -> Result<Definition> {
+        let protocol = replaced.map_or_else(Protocol::basic, |old| old.protocol.clone());
         let mut draft = Draft {
-            protocol: replaced.map_or_else(Protocol::basic, |old| old.protocol.clone()),
+            least_versions: protocol.versions(),
+            protocol,
+            partition_zone: Zone::utc(),
             metadata: Metadata {
                 id: replaced
                     .map_or_else(|| Uuid::new_v4().to_string(), |old| old.metadata.id.clone()),
@@ -80,13 +86,11 @@ impl NewTable {
             draft.set(properties::DELETION_VECTORS, "true");
         }
         draft.set(properties::STATS_AS_STRUCT, "true");
-        draft.configure(self.properties)?;
-        let awkward = draft.schema.find_field(&|field| field.name.contains(NEEDS_MAPPING));
-        draft.mapping = match (draft.properties().column_mapping()?, draft.mapping, awkward) {
-            (Some(ColumnMapping::None), _, Some(field)) => return Err(needs_mapping(&field.name)),
-            (None, ColumnMapping::None, Some(_)) => ColumnMapping::Name,
-            (given, inherited, _) => given.unwrap_or(inherited),
-        };
+        // Spark's SHOW CREATE TABLE lists these, which are of the files of the table that it shows.
+        let mut given = self.properties;
+        given.retain(|(key, _)| !properties::describes_files(key));
+        draft.configure(given)?;
+        draft.mapping = draft.properties().column_mapping()?.unwrap_or(draft.mapping);
         for (name, condition) in self.checks {
             draft.add_check(&name, &condition)?;
         }
@@ -100,7 +104,8 @@ impl NewTable {
 impl Definition {
     /// An earlier definition, as it must be to follow this one. No feature or id is taken back.
     pub(crate) fn restored_to(&self, earlier: &Self) -> Result<Self> {
-        let mut draft = Draft { protocol: self.protocol.clone(), ..Draft::of(earlier)? };
+        let mut draft = Draft::of(earlier)?;
+        (draft.protocol, draft.least_versions) = (self.protocol.clone(), self.protocol.versions());
         for feature in earlier.protocol.features().into_iter().filter_map(features::implemented) {
             if earlier.protocol.min_writer_version == 7 || draft.needed.contains(&feature) {
                 draft.protocol.require(feature);
@@ -120,6 +125,8 @@ impl Draft {
     pub(super) fn of(definition: &Definition) -> Result<Self> {
         let mut draft = Self {
             protocol: definition.protocol.clone(),
+            least_versions: definition.protocol.versions(),
+            partition_zone: definition.schema.partition_zone.clone(),
             metadata: definition.metadata.clone(),
             schema: definition.schema.delta.clone(),
             mapping: definition.schema.mapping,
@@ -136,21 +143,20 @@ impl Draft {
     }
 
     pub(super) fn set(&mut self, key: &str, value: impl Into<String>) {
-        self.metadata.configuration.insert(key.to_owned(), Some(value.into()));
+        let key = self.properties().stored_key(key).into_owned();
+        self.metadata.configuration.insert(key, Some(value.into()));
     }
 
     /// Takes the properties that describe a table's past, rather than its columns.
     fn keep_history_of(&mut self, table: &Definition) {
-        for key in [properties::MAX_COLUMN_ID, properties::COMMIT_TIMESTAMPS]
-            .iter()
-            .chain(&properties::TIMESTAMPS_SINCE)
-        {
-            match table.metadata.configuration.get(*key) {
-                Some(Some(value)) => self.set(key, value),
-                _ if *key == properties::MAX_COLUMN_ID => {}
-                _ => drop(self.metadata.configuration.remove(*key)),
-            }
-        }
+        let own = &mut self.metadata.configuration;
+        own.retain(|key, _| !properties::is_about_commit_times(key));
+        let is_kept = |(key, _): &(String, _)| {
+            key == properties::MAX_COLUMN_ID
+                || key == properties::PROTECTED_BEFORE
+                || properties::is_about_commit_times(key)
+        };
+        own.extend(table.metadata.configuration.clone().into_iter().filter(is_kept));
         let names = table.stored_id_columns().into_iter().flatten();
         for (key, name) in properties::STORED_ID_COLUMNS.into_iter().zip(names) {
             self.metadata.configuration.entry(key.to_owned()).or_insert(Some(name.to_owned()));
@@ -167,7 +173,11 @@ impl Draft {
                 }
                 Request::Unset(key) => drop(self.metadata.configuration.remove(key)),
                 Request::Feature(feature) => self.protocol.require(feature),
-                Request::Versions(reader, writer) => self.protocol.raise_to(reader, writer),
+                Request::Versions(reader, writer) => {
+                    self.protocol.raise_to(reader, writer);
+                    let (least_reader, least_writer) = self.least_versions;
+                    self.least_versions = (least_reader.max(reader), least_writer.max(writer));
+                }
             }
         }
         Ok(())
@@ -186,11 +196,19 @@ impl Draft {
     /// Turns column mapping on for a table that has files, in which each field keeps its name.
     pub(super) fn start_mapping(&mut self) -> Result<()> {
         self.mapping = ColumnMapping::Name;
-        self.schema.for_each_field(&mut |field| {
+        self.for_each_mapped_field(|field| {
             field.metadata.remove(COLUMN_ID);
             field.metadata.insert(PHYSICAL_NAME.to_owned(), field.name.clone().into());
         });
         self.map_new_fields()
+    }
+
+    fn for_each_mapped_field(&mut self, mut change: impl FnMut(&mut DeltaField)) {
+        self.schema.for_each_field(&mut |field| {
+            if !user_defined::is_part(field) {
+                change(field);
+            }
+        });
     }
 
     fn map_new_fields(&mut self) -> Result<()> {
@@ -200,9 +218,9 @@ impl Draft {
         let mut last = u64::from(self.properties().max_column_id()?);
         let id_of = |field: &DeltaField| field.metadata.get(COLUMN_ID)?.as_u64();
         self.schema.for_each_field(&mut |field| last = last.max(id_of(field).unwrap_or(0)));
-        self.schema.for_each_field(&mut |field| {
+        self.for_each_mapped_field(|field| {
             let name = || format!("col-{}", Uuid::new_v4()).into();
-            last += u64::from(!field.metadata.contains_key(COLUMN_ID));
+            last += u64::from(!field.has_id());
             field.metadata.entry(COLUMN_ID).or_insert(last.into());
             field.metadata.entry(PHYSICAL_NAME).or_insert_with(name);
         });
@@ -210,15 +228,6 @@ impl Draft {
         self.set(properties::COLUMN_MAPPING, mode);
         self.set(properties::MAX_COLUMN_ID, last.to_string());
         Ok(())
-    }
-
-    /// Fails if a field that is new to a table has a name that its files could not hold.
-    pub(super) fn check_new_name(&self, field: &DeltaField) -> Result<()> {
-        let is_awkward = |field: &DeltaField| field.name.contains(NEEDS_MAPPING);
-        match Some(field).filter(|field| is_awkward(field)).or(field.kind.find_field(&is_awkward)) {
-            Some(field) if self.mapping == ColumnMapping::None => Err(needs_mapping(&field.name)),
-            _ => Ok(()),
-        }
     }
 
     /// The physical path and the type of a column, or of a field nested in structs.
@@ -305,6 +314,7 @@ impl Draft {
         for feature in self.needs()?.into_iter().filter(|feature| !self.needed.contains(feature)) {
             self.protocol.require(feature);
         }
+        self.protocol.lower_to(self.least_versions);
         let (columns, partition_columns) = (self.schema.fields(), &self.metadata.partition_columns);
         if columns.len() == partition_columns.len() {
             bail!(InvalidInput, "a table needs at least one column that is not a partition column");
@@ -325,24 +335,20 @@ impl Draft {
             );
         }
         if !self.properties().is_on(properties::COMMIT_TIMESTAMPS)? {
-            self.metadata
-                .configuration
-                .retain(|key, _| !properties::TIMESTAMPS_SINCE.contains(&&**key));
+            for key in properties::TIMESTAMPS_SINCE {
+                let key = self.properties().stored_key(key).into_owned();
+                self.metadata.configuration.remove(&key);
+            }
         }
-        self.metadata.schema_string = serde_json::json!(self.schema).to_string();
-        Ok(Definition {
-            clustering: self.clustering,
-            ..Definition::try_new(self.protocol, self.metadata)?
-        })
+        let mut schema = serde_json::json!(self.schema);
+        let old = serde_json::from_str(&self.metadata.schema_string).unwrap_or(Value::Null);
+        user_defined::restore(&mut schema, &old)?;
+        self.metadata.schema_string = schema.to_string();
+        let mut definition = Definition::try_new(self.protocol, self.metadata)?;
+        (definition.clustering, definition.schema.partition_zone) =
+            (self.clustering, self.partition_zone);
+        Ok(definition)
     }
-}
-
-fn needs_mapping(name: &str) -> DataFusionError {
-    let key = properties::COLUMN_MAPPING;
-    error!(
-        InvalidInput,
-        "the column name '{name}' needs column mapping; rename it, or set {key} to 'name'"
-    )
 }
 
 /// Checks the partitioning that a user asked for, and spells its columns as the schema does.

@@ -11,29 +11,25 @@ impl Definition {
     /// This with every column and nested field of `rows`, unless it has them all. The new ones come
     /// last and accept nulls. No type is changed, but for `void`.
     pub(crate) fn evolved(&self, rows: &Fields) -> Result<Option<Self>> {
-        let (mut draft, mut added) = (Draft::of(self)?, vec![]);
+        let mut draft = Draft::of(self)?;
         if let Some(columns) = draft.schema.fields_mut() {
-            extend(columns, rows, &mut added)?;
+            extend(columns, rows)?;
         }
-        added.iter().try_for_each(|field| draft.check_new_name(field))?;
         (draft.schema != self.schema.delta).then(|| draft.finish()).transpose()
     }
 }
 
-fn extend(own: &mut Vec<DeltaField>, found: &Fields, added: &mut Vec<DeltaField>) -> Result<()> {
+fn extend(own: &mut Vec<DeltaField>, found: &Fields) -> Result<()> {
     for field in found {
         match own.iter_mut().find(|own| is_same_name(&own.name, field.name())) {
-            Some(own) => merge(&mut own.kind, field, added)?,
-            None => {
-                added.push(DeltaField::nullable(field)?);
-                own.extend(added.last().cloned());
-            }
+            Some(own) => merge(&mut own.kind, field)?,
+            None => own.push(DeltaField::nullable(field)?),
         }
     }
     Ok(())
 }
 
-fn merge(own: &mut DeltaType, found: &Field, added: &mut Vec<DeltaField>) -> Result<()> {
+fn merge(own: &mut DeltaType, found: &Field) -> Result<()> {
     use DataType::{FixedSizeList, LargeList, List, Map, Struct};
     match own {
         DeltaType::Primitive(name) if name == "void" && !found.data_type().is_null() => {
@@ -43,16 +39,16 @@ fn merge(own: &mut DeltaType, found: &Field, added: &mut Vec<DeltaField>) -> Res
         DeltaType::Primitive(_) => Ok(()),
         DeltaType::Nested(nested) => match (&mut **nested, found.data_type()) {
             (Nested::Struct { fields }, Struct(found)) if !is_unnamed(found) => {
-                extend(fields, found, added)
+                extend(fields, found)
             }
             (
                 Nested::Array { element_type, .. },
                 List(item) | LargeList(item) | FixedSizeList(item, _),
-            ) => merge(element_type, item, added),
+            ) => merge(element_type, item),
             (Nested::Map { key_type, value_type, .. }, Map(entries, _))
                 if let Some((key, value)) = map_parts(entries) =>
             {
-                merge(key_type, key, added).and_then(|()| merge(value_type, value, added))
+                merge(key_type, key).and_then(|()| merge(value_type, value))
             }
             _ => Ok(()),
         },

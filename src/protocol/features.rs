@@ -2,13 +2,15 @@
 
 use datafusion::error::Result;
 
+use super::Version;
 use super::action::Protocol;
 use super::definition::Definition;
-use super::properties::APPEND_ONLY;
+use super::properties::{APPEND_ONLY, SYMLINK_MANIFESTS};
 use crate::error::bail;
 
 pub(crate) const CHANGE_DATA_FEED: &str = "changeDataFeed";
 pub(crate) const CHECK_CONSTRAINTS: &str = "checkConstraints";
+pub(crate) const CHECKPOINT_PROTECTION: &str = "checkpointProtection";
 pub(crate) const CLUSTERING: &str = "clustering";
 pub(crate) const COLUMN_DEFAULTS: &str = "allowColumnDefaults";
 pub(crate) const COLUMN_MAPPING: &str = "columnMapping";
@@ -38,8 +40,14 @@ const READ_AND_WRITE: [&str; 8] = [
 ];
 
 /// Those that bind writers alone, and that no numbered protocol implies.
-const WRITE_ONLY: [&str; 5] =
-    [CLUSTERING, COLUMN_DEFAULTS, DOMAIN_METADATA, IN_COMMIT_TIMESTAMP, ROW_TRACKING];
+const WRITE_ONLY: [&str; 6] = [
+    CHECKPOINT_PROTECTION,
+    CLUSTERING,
+    COLUMN_DEFAULTS,
+    DOMAIN_METADATA,
+    IN_COMMIT_TIMESTAMP,
+    ROW_TRACKING,
+];
 
 /// The writer features that numbered protocols imply, and the version that brought each.
 const LEGACY_WRITER: [(&str, i32); 7] = [
@@ -52,10 +60,32 @@ const LEGACY_WRITER: [(&str, i32); 7] = [
     (IDENTITY_COLUMNS, 6),
 ];
 
+/// Writer features that Weir does not implement, and the property without which each asks nothing.
+const SWITCHED: [(&str, &str); 7] = [
+    ("coordinatedCommits-preview", "delta.coordinatedCommits.commitCoordinator-preview"),
+    ("icebergCompatV1", "delta.enableIcebergCompatV1"),
+    ("icebergCompatV2", "delta.enableIcebergCompatV2"),
+    ("icebergCompatV3", "delta.enableIcebergCompatV3"),
+    ("icebergWriterCompatV1", "delta.enableIcebergWriterCompatV1"),
+    ("icebergWriterCompatV3", "delta.enableIcebergWriterCompatV3"),
+    ("redirectWriterOnly-preview", "delta.redirectWriterOnly-preview"),
+];
+
+/// The key of a field's metadata that gives it a collation.
+const COLLATIONS: &str = "__COLLATIONS";
+
 /// A feature's name, if its preview asks the same of readers and writers.
 fn released(name: &str) -> &str {
-    let is_alike = |name: &&str| [TYPE_WIDENING, VARIANT, VARIANT_SHREDDING].contains(name);
+    let is_alike = |name: &&str| {
+        [IN_COMMIT_TIMESTAMP, TYPE_WIDENING, VARIANT, VARIANT_SHREDDING].contains(name)
+    };
     name.strip_suffix("-preview").filter(is_alike).unwrap_or(name)
+}
+
+/// Whether a property turns on a feature that Weir does not implement.
+pub(super) fn switch_named(key: &str) -> Option<&'static str> {
+    let mut switches = SWITCHED.into_iter().map(|(_, switch)| switch).chain([SYMLINK_MANIFESTS]);
+    switches.find(|switch| switch.eq_ignore_ascii_case(key))
 }
 
 /// The feature of this name, in any letter case, if Weir implements it.
@@ -90,6 +120,10 @@ impl Protocol {
         }
     }
 
+    pub(crate) fn versions(&self) -> (i32, i32) {
+        (self.min_reader_version, self.min_writer_version)
+    }
+
     /// The features that it names or implies for writers.
     pub(crate) fn features(&self) -> Vec<&str> {
         match &self.writer_features {
@@ -115,15 +149,16 @@ impl Protocol {
     /// Adds a feature, keeping all that were supported. Readers are bound only if it binds them.
     pub(crate) fn require(&mut self, feature: &str) {
         let binds_readers = READ_AND_WRITE.contains(&feature);
+        // Writer version 5 or 6 implies column mapping, but not once it has become a list.
+        if binds_readers && !self.binds_readers_to(feature) {
+            self.raise_to(3, 7);
+        }
         if !self.features().into_iter().any(|name| released(name) == feature) {
             self.raise_to(1, 7);
             self.writer_features.get_or_insert_default().push(feature.to_owned());
         }
         if binds_readers && !self.binds_readers_to(feature) {
-            self.raise_to(3, 7);
-            if !self.binds_readers_to(feature) {
-                self.reader_features.get_or_insert_default().push(feature.to_owned());
-            }
+            self.reader_features.get_or_insert_default().push(feature.to_owned());
         }
         match feature {
             CLUSTERING | ROW_TRACKING => self.require(DOMAIN_METADATA),
@@ -132,12 +167,37 @@ impl Protocol {
         }
     }
 
+    /// Takes a feature off its lists.
+    pub(crate) fn remove(&mut self, feature: &str) {
+        for list in [&mut self.reader_features, &mut self.writer_features].into_iter().flatten() {
+            list.retain(|name| name != feature);
+        }
+    }
+
+    /// Takes the lowest versions that have all of its features, but none below `least`.
+    pub(crate) fn lower_to(&mut self, (least_reader, least_writer): (i32, i32)) {
+        let needs_list = self.reader_features.iter().flatten().any(|name| name != COLUMN_MAPPING);
+        if self.min_reader_version == 3 && least_reader < 3 && !needs_list {
+            let version = if self.binds_readers_to(COLUMN_MAPPING) { 2 } else { least_reader };
+            (self.min_reader_version, self.reader_features) = (version, None);
+        }
+        let since =
+            |name: &str| LEGACY_WRITER.iter().find(|own| own.0 == name).map_or(7, |own| own.1);
+        let writer = self.features().into_iter().map(since).fold(least_writer, i32::max);
+        if self.min_writer_version == 7 && self.min_reader_version < 3 && writer < 7 {
+            (self.min_writer_version, self.writer_features) = (writer, None);
+        }
+    }
+
     /// Raises the versions to at least these. The highest lists what the lower ones implied.
     pub(crate) fn raise_to(&mut self, reader: i32, writer: i32) {
         let writer = writer.max([1, 5, 7][reader.clamp(1, 3) as usize - 1]);
         if self.min_writer_version < 7 {
             if writer >= 7 {
-                self.writer_features = Some(self.features().into_iter().map(Into::into).collect());
+                // Writer version 5 or 6 has column mapping only beside reader version 2.
+                let is_real = |name: &&str| *name != COLUMN_MAPPING || self.min_reader_version >= 2;
+                let implied = self.features().into_iter().filter(is_real);
+                self.writer_features = Some(implied.map(Into::into).collect());
             }
             self.min_writer_version = self.min_writer_version.max(writer);
         }
@@ -145,7 +205,7 @@ impl Protocol {
         let shared: Vec<_> = shared.map(str::to_owned).collect();
         if reader >= 3 && self.min_reader_version < 3 {
             (self.min_reader_version, self.reader_features) = (3, Some(shared));
-        } else if !shared.is_empty() {
+        } else if reader == 2 && !shared.is_empty() {
             self.min_reader_version = self.min_reader_version.max(2);
         }
     }
@@ -175,13 +235,49 @@ impl Definition {
         if version == 7 && protocol.writer_features.is_none() {
             bail!(Damaged, "its protocol has writer version 7, but no list of writer features");
         }
-        let unknown = |name: &&str| implemented(name) != Some(released(name));
+        let unknown =
+            |name: &&str| implemented(name) != Some(released(name)) && !self.is_switched_off(name);
         refuse("writing", protocol.features().into_iter().filter(unknown))?;
         self.check_row_tracking()?;
+        if effect != Effect::NONE {
+            self.check_no_manifests()?;
+        }
         if effect.removes_rows && properties.is_on(APPEND_ONLY)? {
             bail!(InvalidInput, "rows cannot be changed or removed while {APPEND_ONLY} is true");
         }
         Ok(())
+    }
+
+    /// Whether a feature that Weir does not implement asks nothing of this table's writers.
+    fn is_switched_off(&self, feature: &str) -> bool {
+        if feature.trim_end_matches("-preview") == "collations" {
+            return self
+                .schema
+                .delta
+                .find_field(&|own| own.metadata.contains_key(COLLATIONS))
+                .is_none();
+        }
+        SWITCHED.iter().any(|&(name, switch)| name == feature && self.properties().is_off(switch))
+    }
+
+    /// Fails if the table's files are listed in manifests, which Weir would leave out of date.
+    pub(crate) fn check_no_manifests(&self) -> Result<()> {
+        if self.properties().is_on(SYMLINK_MANIFESTS)? {
+            bail!(
+                Unsupported,
+                "Weir does not keep symlink manifests current, so their readers would get old \
+                 rows; write with Spark, or UNSET TBLPROPERTIES ('{SYMLINK_MANIFESTS}')"
+            );
+        }
+        Ok(())
+    }
+
+    /// The version before which the log may be cleaned only all at once.
+    pub(crate) fn protected_before(&self) -> Result<Version> {
+        match self.protocol.supports(CHECKPOINT_PROTECTION) {
+            true => self.properties().protected_before(),
+            false => Ok(0),
+        }
     }
 }
 
@@ -208,6 +304,7 @@ mod tests {
             ..Protocol::basic()
         };
         protocol.require(feature);
+        protocol.lower_to((reader, writer));
         let readers = protocol.reader_features.iter().flatten().cloned().collect::<Vec<_>>();
         let writers = protocol.writer_features.as_ref().map_or(0, Vec::len);
         format!(
@@ -220,9 +317,11 @@ mod tests {
     fn a_feature_binds_no_more_than_it_must() {
         assert_eq!(required(1, 4, CHANGE_DATA_FEED), "1 4 [] 0");
         assert_eq!(required(2, 5, COLUMN_MAPPING), "2 5 [] 0");
-        assert_eq!(required(1, 2, CHANGE_DATA_FEED), "1 7 [] 3");
+        assert_eq!(required(1, 2, CHANGE_DATA_FEED), "1 4 [] 0");
         assert_eq!(required(2, 5, CLUSTERING), "2 7 [] 8");
-        assert_eq!(required(1, 2, COLUMN_MAPPING), r#"3 7 ["columnMapping"] 3"#);
+        assert_eq!(required(1, 2, COLUMN_MAPPING), "2 5 [] 0");
+        assert_eq!(required(1, 6, COLUMN_MAPPING), "2 6 [] 0");
+        assert_eq!(required(1, 6, CLUSTERING), "1 7 [] 8");
         assert_eq!(required(2, 5, VARIANT), r#"3 7 ["columnMapping", "variantType"] 7"#);
     }
 }

@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::array::{Array, ArrayRef, AsArray, StringArray};
-use datafusion::arrow::array::{ArrowPrimitiveType, PrimitiveArray, new_null_array};
+use datafusion::arrow::array::{
+    Array, ArrayRef, ArrowPrimitiveType, AsArray, PrimitiveArray, StringArray, new_null_array,
+};
 use datafusion::arrow::compute::{CastOptions, cast_with_options};
 use datafusion::arrow::datatypes::{
     DataType, Date32Type, Decimal128Type, Field, TimestampMicrosecondType,
@@ -17,17 +18,39 @@ use super::schema::{ColumnMapping, TableSchema};
 use super::types::is_same_name;
 use super::value;
 use crate::error::error;
+use crate::zone::Zone;
 
 pub(crate) const NULL_FOLDER: &str = "__HIVE_DEFAULT_PARTITION__";
 /// File systems allow 255 bytes in a name. The log, not the folder, is what holds the value.
 const MAX_FOLDER_NAME: usize = 200;
 const IN_NAME: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
-const IN_PATH: &AsciiSet = &IN_NAME.remove(b'/').remove(b'=');
+/// The punctuation that both Spark and delta-rs leave as it is in a logged path. delta-rs spells
+/// the path of a `remove` afresh, so that would miss an `add` in which these were escaped.
+const IN_PATH: &AsciiSet = &IN_NAME
+    .remove(b'/')
+    .remove(b'=')
+    .remove(b'+')
+    .remove(b',')
+    .remove(b'(')
+    .remove(b')')
+    .remove(b'~')
+    .remove(b'@')
+    .remove(b'!')
+    .remove(b'$')
+    .remove(b'&')
+    .remove(b'\'')
+    .remove(b';');
+
+/// Reads a timestamp. One that gives no offset is a wall clock in `zone`.
+pub(crate) fn parse_instant(text: &str, zone: &Zone) -> Option<i64> {
+    Some(zone.convert(value::parse_timestamp(text)?, value::has_offset(text), true))
+}
 
 /// Reads the logged values of one partition column.
 pub(crate) fn parse<'a>(
     values: impl Iterator<Item = Option<&'a str>>,
     field: &Field,
+    zone: &Zone,
 ) -> Result<ArrayRef> {
     let kind = field.data_type();
     let damaged = |cause: &dyn std::fmt::Display| {
@@ -48,7 +71,10 @@ pub(crate) fn parse<'a>(
     let parsed = match kind {
         DataType::Null => Ok(new_null_array(kind, texts.len())),
         DataType::Date32 => each::<Date32Type>(&texts, kind, value::parse_date),
-        DataType::Timestamp(..) => {
+        DataType::Timestamp(_, Some(_)) => {
+            each::<TimestampMicrosecondType>(&texts, kind, |text| parse_instant(text, zone))
+        }
+        DataType::Timestamp(_, None) => {
             each::<TimestampMicrosecondType>(&texts, kind, value::parse_timestamp)
         }
         DataType::Decimal128(_, scale) => {

@@ -1,9 +1,11 @@
 //! The table properties that Weir acts on.
 
+use std::borrow::Cow;
 use std::time::Duration;
 
 use datafusion::error::Result;
 use datafusion::parquet::basic::Compression;
+use datafusion::parquet::file::properties::WriterVersion;
 
 use super::action::StringMap;
 use super::features;
@@ -18,6 +20,7 @@ pub(crate) const COMMIT_TIMESTAMPS: &str = "delta.enableInCommitTimestamps";
 pub(crate) const CONSTRAINTS: &str = "delta.constraints.";
 pub(crate) const DELETION_VECTORS: &str = "delta.enableDeletionVectors";
 pub(crate) const MAX_COLUMN_ID: &str = "delta.columnMapping.maxColumnId";
+pub(crate) const PROTECTED_BEFORE: &str = "delta.requireCheckpointProtectionBeforeVersion";
 pub(crate) const ROW_TRACKING: &str = "delta.enableRowTracking";
 pub(crate) const STATS_AS_JSON: &str = "delta.checkpoint.writeStatsAsJson";
 pub(crate) const STATS_AS_STRUCT: &str = "delta.checkpoint.writeStatsAsStruct";
@@ -27,6 +30,7 @@ pub(crate) const STORED_ID_COLUMNS: [&str; 2] = [
     "delta.rowTracking.materializedRowIdColumnName",
     "delta.rowTracking.materializedRowCommitVersionColumnName",
 ];
+pub(crate) const SYMLINK_MANIFESTS: &str = "delta.compatibility.symlinkFormatManifest.enabled";
 /// The version and the time of the first commit that holds its own time, if earlier ones do not.
 pub(crate) const TIMESTAMPS_SINCE: [&str; 2] =
     ["delta.inCommitTimestampEnablementVersion", "delta.inCommitTimestampEnablementTimestamp"];
@@ -44,6 +48,7 @@ const CODEC: &str = "delta.parquet.compression.codec";
 const INDEXED_COLUMNS: &str = "delta.dataSkippingNumIndexedCols";
 const ISOLATION_LEVEL: &str = "delta.isolationLevel";
 const LOG_RETENTION: &str = "delta.logRetentionDuration";
+const PARQUET_VERSION: &str = "delta.parquet.format.version";
 const READER_VERSION: &str = "delta.minReaderVersion";
 const TARGET_FILE_SIZE: &str = "delta.targetFileSize";
 const WRITER_VERSION: &str = "delta.minWriterVersion";
@@ -63,7 +68,7 @@ const FLAGS: [&str; 10] = [
 ];
 
 /// The others that a user may set.
-const SETTABLE: [&str; 15] = [
+const SETTABLE: [&str; 16] = [
     AUTO_COMPACT,
     AUTO_COMPACT_FILES,
     CHECKPOINT_INTERVAL,
@@ -74,12 +79,33 @@ const SETTABLE: [&str; 15] = [
     ISOLATION_LEVEL,
     LOG_RETENTION,
     MAX_PENDING,
+    PARQUET_VERSION,
     READER_VERSION,
     STATS_COLUMNS,
     TARGET_FILE_SIZE,
     TOMBSTONE_RETENTION,
     WRITER_VERSION,
 ];
+
+/// Spark's tuning, which is stored for Spark and changes nothing that Weir does.
+const SPARK_FLAGS: [&str; 5] = [
+    "delta.autoOptimize",
+    "delta.autoOptimize.optimizeWrite",
+    "delta.enableFullRetentionRollback",
+    "delta.randomizeFilePrefixes",
+    "delta.tuneFileSizesForRewrites",
+];
+const SPARK_NUMBERS: [&str; 2] =
+    ["delta.dataSkippingStringPrefixLength", "delta.randomPrefixLength"];
+const SPARK_DURATIONS: [&str; 4] = [
+    "delta.checkpointRetentionDuration",
+    "delta.dropFeatureTruncateHistory.retentionDuration",
+    "delta.sampleRetentionDuration",
+    "delta.setTransactionRetentionDuration",
+];
+
+/// What the keys of in-commit timestamps ended in, while that feature was in preview.
+const PREVIEW: &str = "-preview";
 
 const DAY: u64 = 24 * 60 * 60;
 const UNITS: [(&str, Duration); 7] = [
@@ -107,11 +133,26 @@ pub(crate) struct Properties<'a>(pub &'a StringMap);
 
 impl Properties<'_> {
     fn get<T>(self, key: &str, expected: &str, parse: fn(&str) -> Option<T>) -> Result<Option<T>> {
-        let Some(Some(text)) = self.0.get(key) else { return Ok(None) };
+        let Some(Some(text)) = self.0.get(&*self.stored_key(key)) else { return Ok(None) };
         let value = parse(text.trim()).ok_or_else(|| {
             error!(InvalidInput, "table property '{key}' is '{text}', but must be {expected}")
         });
         value.map(Some)
+    }
+
+    /// A key as this table spells it.
+    pub(crate) fn stored_key(self, key: &str) -> Cow<'_, str> {
+        let is_preview = || self.0.contains_key(&format!("{COMMIT_TIMESTAMPS}{PREVIEW}"));
+        match is_about_commit_times(key) && !self.0.contains_key(COMMIT_TIMESTAMPS) && is_preview()
+        {
+            true => format!("{key}{PREVIEW}").into(),
+            false => key.into(),
+        }
+    }
+
+    /// Whether a property of any kind is absent, or false.
+    pub(super) fn is_off(self, key: &str) -> bool {
+        matches!(self.flag(key), Ok(None | Some(false)))
     }
 
     /// A property that is true or false.
@@ -125,7 +166,11 @@ impl Properties<'_> {
     }
 
     fn check(self) -> Result<()> {
-        FLAGS.into_iter().try_for_each(|key| self.flag(key).map(drop))?;
+        FLAGS.into_iter().chain(SPARK_FLAGS).try_for_each(|key| self.flag(key).map(drop))?;
+        for key in SPARK_NUMBERS {
+            self.get(key, "a number", |text| text.parse::<u16>().ok())?;
+        }
+        self.parquet_version()?;
         self.auto_compaction()?;
         self.max_pending()?;
         self.checkpoint_interval()?;
@@ -166,6 +211,21 @@ impl Properties<'_> {
         let [version, time] = TIMESTAMPS_SINCE;
         let version = self.get(version, "a version", |text| text.parse().ok())?;
         Ok(version.zip(self.get(time, "a number", |text| text.parse().ok())?))
+    }
+
+    pub(super) fn protected_before(self) -> Result<u64> {
+        Ok(self.get(PROTECTED_BEFORE, "a version", |text| text.parse().ok())?.unwrap_or(0))
+    }
+
+    pub(super) fn parquet_version(self) -> Result<Option<WriterVersion>> {
+        self.get(PARQUET_VERSION, "1.0.0, or a version such as 2.12.0", |text| {
+            let numbers = text.split('.').map(|part| part.parse().ok());
+            match numbers.collect::<Option<Vec<u16>>>()?[..] {
+                [1, 0, 0] => Some(WriterVersion::PARQUET_1_0),
+                [2, _, _] => Some(WriterVersion::PARQUET_2_0),
+                _ => None,
+            }
+        })
     }
 
     pub(crate) fn max_column_id(self) -> Result<u32> {
@@ -273,8 +333,18 @@ impl Request {
                 None => bail!(Unsupported, "Weir does not implement the feature in '{key}'"),
             };
         }
+        if let Some(switch) = features::switch_named(&key) {
+            return match &*word {
+                "false" => Ok(Self::Unset(switch)),
+                _ => bail!(
+                    Unsupported,
+                    "Weir does not implement '{switch}', which can only be false"
+                ),
+            };
+        }
         let known = || FLAGS.into_iter().chain(SETTABLE);
-        let Some(key) = known().find(|known| known.eq_ignore_ascii_case(&key)) else {
+        let sparks = SPARK_FLAGS.into_iter().chain(SPARK_NUMBERS).chain(SPARK_DURATIONS);
+        let Some(key) = known().chain(sparks).find(|known| known.eq_ignore_ascii_case(&key)) else {
             check_removable(&key)?;
             if folded.starts_with("delta.") {
                 let (hint, known) = (nearest(&key, known()), Vec::from_iter(known()).join(", "));
@@ -306,10 +376,13 @@ impl Request {
             ISOLATION_LEVEL if !alone.is_serializable()? => return Ok(Self::Unset(key)),
             ISOLATION_LEVEL => "Serializable".to_owned(),
             // Given any other form, delta-rs falls back on its default, and vacuums too soon.
-            LOG_RETENTION | TOMBSTONE_RETENTION => {
+            _ if [LOG_RETENTION, TOMBSTONE_RETENTION].contains(&key)
+                || SPARK_DURATIONS.contains(&key) =>
+            {
                 format_interval(alone.interval(key)?.unwrap_or_default())
             }
             _ if FLAGS.contains(&key)
+                || SPARK_FLAGS.contains(&key)
                 || [AUTO_COMPACT, CHECKPOINT_POLICY, COLUMN_MAPPING].contains(&key) =>
             {
                 word
@@ -320,18 +393,25 @@ impl Request {
     }
 }
 
+/// Whether a key is one of the three of in-commit timestamps, or of their preview.
+pub(super) fn is_about_commit_times(key: &str) -> bool {
+    let key = key.trim_end_matches(PREVIEW);
+    key == COMMIT_TIMESTAMPS || TIMESTAMPS_SINCE.contains(&key)
+}
+
+/// Whether a property is one that writers keep for themselves.
+pub(super) fn describes_files(key: &str) -> bool {
+    let mut own =
+        [MAX_COLUMN_ID, PROTECTED_BEFORE].iter().chain(&TIMESTAMPS_SINCE).chain(&STORED_ID_COLUMNS);
+    own.any(|own| own.eq_ignore_ascii_case(key.trim_end_matches(PREVIEW)))
+}
+
 /// Refuses a property that only another statement may change.
 pub(super) fn check_removable(key: &str) -> Result<()> {
-    let is_kept = |own: &&str| own.eq_ignore_ascii_case(key);
     if key.to_ascii_lowercase().starts_with(CONSTRAINTS) {
         bail!(InvalidInput, "'{key}' is a constraint; use ADD CONSTRAINT or DROP CONSTRAINT");
     }
-    if [COLUMN_MAPPING, MAX_COLUMN_ID]
-        .iter()
-        .chain(&TIMESTAMPS_SINCE)
-        .chain(&STORED_ID_COLUMNS)
-        .any(is_kept)
-    {
+    if describes_files(key) || key.eq_ignore_ascii_case(COLUMN_MAPPING) {
         bail!(InvalidInput, "table property '{key}' describes its files, and cannot be changed so");
     }
     Ok(())

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use datafusion::arrow::array::{ArrayRef, StringArray};
-use datafusion::arrow::datatypes::{DataType, Field, Fields, Schema, SchemaRef};
+use datafusion::arrow::datatypes::{DataType, Field, FieldRef, Fields, Schema, SchemaRef};
 use datafusion::error::Result;
 use datafusion::parquet::arrow::PARQUET_FIELD_ID_META_KEY;
 
@@ -12,8 +12,9 @@ use super::action::Metadata;
 use super::conform::Matching;
 use super::row_tracking::Tracked;
 use super::types::{DeltaField, DeltaType, Nested, primitive_to_arrow, too_deep};
-use super::widening;
+use super::{user_defined, widening};
 use crate::error::{bail, error};
+use crate::zone::Zone;
 
 pub(crate) const COLUMN_ID: &str = "delta.columnMapping.id";
 pub(crate) const PHYSICAL_NAME: &str = "delta.columnMapping.physicalName";
@@ -64,6 +65,8 @@ pub(crate) struct TableSchema {
     pub physical: SchemaRef,
     /// The positions of the partition columns, in the order of partitioning.
     pub partition_columns: Vec<usize>,
+    /// The zone in which to read a timestamp partition value that names none.
+    pub partition_zone: Zone,
     pub mapping: ColumnMapping,
     /// Whether any double was once a float.
     pub had_floats: bool,
@@ -106,6 +109,7 @@ impl TableSchema {
                 .iter()
                 .map(position)
                 .collect::<Result<_>>()?,
+            partition_zone: Zone::utc(),
             had_floats: widening::had_floats(&delta),
             row_ids: None,
             delta,
@@ -152,6 +156,32 @@ impl TableSchema {
         columns.filter(|&column| !self.is_partition_column(column) && !is_void(column)).collect()
     }
 
+    /// A column as data files hold it, which is without the void fields of its structs.
+    pub(crate) fn stored_field(&self, column: usize) -> FieldRef {
+        without_void(&self.physical.fields()[column])
+    }
+
+    /// The columns of a new data file.
+    pub(crate) fn stored_schema(&self) -> Result<SchemaRef> {
+        let columns = self.stored_columns().into_iter().map(|column| self.stored_field(column));
+        let columns = Fields::from_iter(columns);
+        if !can_store(&DataType::Struct(columns.clone())) {
+            bail!(
+                Unsupported,
+                "Delta cannot store void in an array or map, or as all the fields of a struct or a \
+                 table; give it a type with ALTER COLUMN … TYPE"
+            );
+        }
+        Ok(Arc::new(Schema::new(columns)))
+    }
+
+    /// The partition columns whose values are instants.
+    pub(crate) fn instant_partition_columns(&self) -> impl Iterator<Item = usize> {
+        self.partition_columns.iter().copied().filter(|&column| {
+            matches!(self.logical.field(column).data_type(), DataType::Timestamp(_, Some(_)))
+        })
+    }
+
     /// Whether files that were written under an earlier schema give the same rows under this.
     pub(crate) fn can_read(&self, earlier: &Self) -> bool {
         let partitioning = |schema: &Self| -> Vec<String> {
@@ -195,6 +225,23 @@ impl TableSchema {
     }
 }
 
+fn without_void(field: &FieldRef) -> FieldRef {
+    let DataType::Struct(fields) = field.data_type() else { return Arc::clone(field) };
+    let typed = fields.iter().filter(|own| !own.data_type().is_null()).map(without_void);
+    Arc::new(Field::clone(field).with_data_type(DataType::Struct(typed.collect())))
+}
+
+/// Whether Parquet has a form for a type.
+fn can_store(kind: &DataType) -> bool {
+    match kind {
+        DataType::Struct(fields) => {
+            !fields.is_empty() && fields.iter().all(|field| can_store(field.data_type()))
+        }
+        DataType::List(inner) | DataType::Map(inner, _) => can_store(inner.data_type()),
+        other => !other.is_null(),
+    }
+}
+
 /// One way to spell Delta's fields in Arrow.
 #[derive(Clone, Copy)]
 struct Spelling {
@@ -211,7 +258,7 @@ impl Spelling {
 
     fn field(self, field: &DeltaField) -> Result<Field> {
         let kind = self.data_type(&field.kind)?;
-        if !self.mapped {
+        if !self.mapped || user_defined::is_part(field) {
             return Ok(Field::new(&field.name, kind, true));
         }
         let name = field.metadata.get(PHYSICAL_NAME).and_then(|name| name.as_str());

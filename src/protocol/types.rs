@@ -7,8 +7,8 @@ use datafusion::arrow::datatypes::{DataType, Field, FieldRef, Fields, TimeUnit};
 use datafusion::error::{DataFusionError, Result};
 use serde::{Deserialize, Deserializer, Serialize};
 
-use super::schema::{ColumnMapping, PHYSICAL_NAME};
-use super::variant;
+use super::schema::{COLUMN_ID, ColumnMapping, PHYSICAL_NAME};
+use super::{user_defined, variant};
 use crate::error::{bail, error};
 
 /// How many structs, arrays and maps may be inside one another. It is as many structs as the JSON
@@ -23,26 +23,37 @@ pub(crate) fn too_deep() -> DataFusionError {
 }
 
 /// The type of a column, or of a part of one.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize)]
 #[serde(untagged)]
 pub(crate) enum DeltaType {
-    #[serde(deserialize_with = "primitive_name")]
     Primitive(String),
     Nested(Box<Nested>),
 }
 
-/// The protocol shows a variant both as a name and as an object.
-fn primitive_name<'de, D: Deserializer<'de>>(deserializer: D) -> Result<String, D::Error> {
-    #[derive(Deserialize)]
-    #[serde(untagged)]
-    enum Spelling {
-        Name(String),
-        Object { r#type: String },
-    }
-    match Spelling::deserialize(deserializer)? {
-        Spelling::Name(name) => Ok(name),
-        Spelling::Object { r#type } if r#type == variant::NAME => Ok(r#type),
-        Spelling::Object { .. } => Err(serde::de::Error::custom("it is not primitive")),
+impl<'de> Deserialize<'de> for DeltaType {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        #[derive(Deserialize)]
+        #[serde(untagged, rename_all_fields = "camelCase")]
+        enum Spelling {
+            Name(String),
+            Nested(Box<Nested>),
+            UserDefined {
+                sql_type: DeltaType,
+            },
+            /// The protocol shows a variant both as a name and as an object.
+            Object {
+                r#type: String,
+            },
+        }
+        match Spelling::deserialize(deserializer)? {
+            Spelling::Name(name) => Ok(Self::Primitive(name)),
+            Spelling::Nested(nested) => Ok(Self::Nested(nested)),
+            Spelling::UserDefined { sql_type } => Ok(user_defined::unwrap(sql_type)),
+            Spelling::Object { r#type } if r#type == variant::NAME => Ok(Self::Primitive(r#type)),
+            Spelling::Object { r#type } => {
+                Err(serde::de::Error::custom(format!("a {type} is not as the protocol has it")))
+            }
+        }
     }
 }
 
@@ -278,6 +289,11 @@ impl DeltaField {
         let mut column = Self { nullable: true, ..Self::from_arrow(field)? };
         column.kind.relax();
         Ok(column)
+    }
+
+    /// Whether column mapping has given it an id.
+    pub(crate) fn has_id(&self) -> bool {
+        self.metadata.contains_key(COLUMN_ID)
     }
 
     /// Its name in data files, partition values and statistics.

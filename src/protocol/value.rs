@@ -20,6 +20,11 @@ pub(crate) fn parse_timestamp(text: &str) -> Option<i64> {
     local.checked_sub(parse_offset(offset)? * 1_000_000)
 }
 
+/// Whether a timestamp's text gives its offset from UTC.
+pub(crate) fn has_offset(text: &str) -> bool {
+    text.split_once([' ', 'T']).is_some_and(|(_, time)| time.contains(['Z', '+', '-']))
+}
+
 /// Reads an offset from UTC, in seconds.
 fn parse_offset(text: &str) -> Option<i64> {
     if matches!(text, "" | "Z") {

@@ -51,11 +51,18 @@ fn changes(field: &DeltaField) -> Vec<Change> {
     listed.unwrap_or_default()
 }
 
+/// Spark records a change among `char(n)`, `varchar(n)` and `string`, though files hold all alike.
+fn is_text(kind: &DeltaType) -> bool {
+    let name = kind.to_string();
+    name == "string" || name.starts_with("char(") || name.starts_with("varchar(")
+}
+
 /// Fails if a schema has had a change that the protocol does not allow.
 pub(super) fn check(schema: &DeltaType) -> Result<()> {
     let unknown = |field: &DeltaField| {
-        let is_unknown =
-            |c: &Change| c.from_type != c.to_type && !is_allowed(&c.from_type, &c.to_type);
+        let is_unknown = |Change { from_type: from, to_type: to, .. }: &Change| {
+            from != to && !is_allowed(from, to) && !(is_text(from) && is_text(to))
+        };
         changes(field).into_iter().find(is_unknown)
     };
     if let Some(field) = schema.find_field(&|field| unknown(field).is_some())

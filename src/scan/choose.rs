@@ -27,7 +27,7 @@ pub(crate) fn is_partition_filter(filter: &Arc<dyn PhysicalExpr>, schema: &Table
 
 fn partition_values(files: &RecordBatch, schema: &TableSchema, column: usize) -> Result<ArrayRef> {
     let values = FileRows(files).partition_values(schema.physical.field(column).name());
-    partition::parse(values, schema.logical.field(column))
+    partition::parse(values, schema.logical.field(column), &schema.partition_zone)
 }
 
 fn partition_schema(schema: &TableSchema) -> Schema {

@@ -180,7 +180,11 @@ impl FileReader {
         let value = |&column: &usize| {
             let text = action.partition_value(table.physical.field(column).name());
             ScalarValue::try_from_array(
-                &partition::parse([text].into_iter(), table.logical.field(column))?,
+                &partition::parse(
+                    [text].into_iter(),
+                    table.logical.field(column),
+                    &table.partition_zone,
+                )?,
                 0,
             )
         };

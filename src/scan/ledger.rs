@@ -1,12 +1,13 @@
 //! The files that a scan has numbered.
 
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use datafusion::arrow::array::RecordBatch;
 use datafusion::common::internal_err;
 use datafusion::error::Result;
 use parking_lot::Mutex;
 
+use super::ZonelessValues;
 use crate::memory::{Budget, Reservation, Spool};
 use crate::protocol::action::FileAction;
 use crate::protocol::file_rows::FileRows;
@@ -18,7 +19,10 @@ const NAME: &str = "Weir file ledger";
 /// Rows carry only that id through a join. The operator that changes files looks each up, in nearly
 /// their order. It spills like any [`Spool`].
 #[derive(Default)]
-pub(crate) struct Ledger(Mutex<Option<Entries>>);
+pub(crate) struct Ledger {
+    entries: Mutex<Option<Entries>>,
+    zoneless: Mutex<Weak<ZonelessValues>>,
+}
 
 struct Entries {
     spool: Spool,
@@ -31,22 +35,28 @@ struct Entries {
 
 impl Ledger {
     pub(super) fn record(&self, files: RecordBatch, budget: &Budget) -> Result<()> {
+        self.zoneless.lock().upgrade().iter().try_for_each(|zoneless| zoneless.note(&files))?;
         let new = || Entries {
             spool: Spool::new(budget, NAME, budget.share(16)),
             ends: vec![],
             memory: budget.hold(NAME, 0),
             latest: None,
         };
-        let mut entries = self.0.lock();
+        let mut entries = self.entries.lock();
         let Entries { spool, ends, memory, .. } = entries.get_or_insert_with(new);
         ends.extend((files.num_rows() > 0).then(|| (spool.rows() + files.num_rows()) as u64));
         memory.resize(size_of::<u64>() * ends.capacity());
         spool.push(files)
     }
 
+    /// Has `zoneless` note the partition values of the files that are recorded from now on.
+    pub(crate) fn report_to(&self, zoneless: &Arc<ZonelessValues>) {
+        *self.zoneless.lock() = Arc::downgrade(zoneless);
+    }
+
     /// The `add` of the file that has this id.
     pub(crate) fn find(&self, id: u64) -> Result<FileAction> {
-        let mut entries = self.0.lock();
+        let mut entries = self.entries.lock();
         let entries = entries.as_mut().filter(|entries| id < entries.spool.rows() as u64);
         let Some(Entries { spool, ends, latest, .. }) = entries else {
             return internal_err!("file {id} is not in the ledger");
@@ -65,7 +75,7 @@ impl Ledger {
     }
 
     pub(super) fn clear(&self) {
-        self.0.lock().take();
+        self.entries.lock().take();
     }
 }
 

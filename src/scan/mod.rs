@@ -13,6 +13,7 @@ mod prefetch;
 mod prune;
 mod request;
 mod row_group;
+mod zoneless;
 
 pub(crate) use changes::Changes;
 pub(crate) use choose::{FileChooser, is_partition_filter, partition_batch};
@@ -23,3 +24,4 @@ pub(crate) use ledger::Ledger;
 pub(crate) use ordered::{ReadAhead, read_in_order};
 pub(crate) use request::ScanRequest;
 pub(crate) use row_group::RowGroup;
+pub(crate) use zoneless::ZonelessValues;

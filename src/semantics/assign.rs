@@ -12,11 +12,11 @@ use datafusion::logical_expr::{ColumnarValue, Expr, ExprSchemable};
 
 use super::cast::{Conversion, Mode};
 use super::functions::Kernel;
-use super::zone::Zone;
 use crate::error::{bail, error};
 use crate::protocol::conform::Matching;
 use crate::protocol::types::{is_unnamed, map_parts};
 use crate::protocol::variant::is_variant;
+use crate::zone::Zone;
 
 /// `value`, which has been analyzed, with the type of `column`. Fails if that type cannot take it
 /// without loss of meaning.

@@ -28,9 +28,9 @@ use datafusion::scalar::ScalarValue;
 
 use super::assign::pair_by_name;
 use super::functions::Kernel;
-use super::zone::{MICROS_PER_DAY, Zone};
 use crate::protocol::value::digits_of;
 use crate::protocol::variant::{self, is_variant};
+use crate::zone::{MICROS_PER_DAY, Zone};
 
 /// `TIMESTAMP`.
 pub(super) const WALL_CLOCK: DataType = DataType::Timestamp(TimeUnit::Microsecond, None);

@@ -6,10 +6,10 @@ use datafusion::error::Result;
 use datafusion::logical_expr::{BinaryExpr, Expr, Operator, lit};
 use datafusion::scalar::ScalarValue;
 
-use super::Zone;
 use super::cast::{Conversion, Mode};
 use super::expr::ExprAnalyzer;
 use super::functions::{Checked, Kernel};
+use crate::zone::Zone;
 
 /// The scale that a dividend is given, if there is room.
 const DIVIDEND_SCALE: i8 = 8;

@@ -27,7 +27,8 @@ use super::functions::{
 use super::plan::Analyzer;
 use super::row_values::are_rows;
 use super::volatile::calls_volatile;
-use super::{Semantics, Zone, plain_sql, subquery_of};
+use super::{Semantics, plain_sql, subquery_of};
+use crate::zone::Zone;
 
 /// Analyzes expressions over one schema, from their leaves up.
 pub(super) struct ExprAnalyzer<'a> {

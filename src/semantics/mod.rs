@@ -26,7 +26,6 @@ mod sets;
 mod subquery;
 mod view;
 mod volatile;
-mod zone;
 
 use std::sync::atomic::{AtomicUsize, Ordering};
 
@@ -57,8 +56,8 @@ pub(crate) use self::subquery::{
     Answer, Decorrelated, SubqueryTest, Usage, has_subquery, subquery_of,
 };
 pub(crate) use self::volatile::check_shared_by_parts;
-pub(crate) use self::zone::Zone;
 use crate::settings::Settings;
+use crate::zone::Zone;
 
 /// The zone in which Weir plans SQL if the session has none.
 pub(crate) const DEFAULT_ZONE: &str = "+00:00";

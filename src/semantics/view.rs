@@ -4,10 +4,11 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use datafusion::error::Result;
-use datafusion::logical_expr::{CreateView, LogicalPlan, SubqueryAlias};
+use datafusion::logical_expr::{LogicalPlan, SubqueryAlias};
 
 use super::Semantics;
 use super::plan::Analyzer;
+use crate::error::bail;
 
 /// The alias around a view's analyzed query, which DataFusion copies into each query that uses it.
 const BOUNDARY: &str = "__weir_view";
@@ -18,15 +19,12 @@ pub(super) fn is_boundary(alias: &SubqueryAlias) -> bool {
 
 impl Semantics {
     /// Analyzes the query of a view that is being made, and marks where it starts.
-    pub(crate) fn analyze_view(&self, view: CreateView) -> Result<CreateView> {
-        let query = self.analyze(Arc::unwrap_or_clone(view.input))?;
-        // The alias would rename a repeated column, for which DataFusion refuses the view.
-        let names = query.schema().fields().iter().map(|field| field.name());
-        let input = match names.len() == names.collect::<HashSet<_>>().len() {
-            true => LogicalPlan::SubqueryAlias(SubqueryAlias::try_new(Arc::new(query), BOUNDARY)?),
-            false => query,
-        };
-        Ok(CreateView { input: Arc::new(input), ..view })
+    pub(crate) fn analyze_view(&self, query: LogicalPlan) -> Result<LogicalPlan> {
+        let (query, mut seen) = (self.analyze(query)?, HashSet::new());
+        if let Some(field) = query.schema().fields().iter().find(|own| !seen.insert(own.name())) {
+            bail!(InvalidInput, "two columns of the view are named '{}'; rename one", field.name());
+        }
+        SubqueryAlias::try_new(Arc::new(query), BOUNDARY).map(LogicalPlan::SubqueryAlias)
     }
 }
 

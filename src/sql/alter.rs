@@ -5,18 +5,22 @@ use datafusion::logical_expr::LogicalPlan;
 use datafusion::sql::sqlparser::ast::{ColumnDef, ColumnOptionDef, DataType, Ident, ObjectName};
 use datafusion::sql::sqlparser::keywords::Keyword::{
     self, ADD, ALTER, BY, CHANGE, CHECK, CLUSTER, COLUMN, COLUMNS, COMMENT, CONSTRAINT, DATA,
-    DEFAULT, DROP, EXISTS, IF, NONE, NOT, NULL, RENAME, SET, TBLPROPERTIES, TO, TYPE, UNSET,
+    DEFAULT, DROP, EXISTS, HISTORY, IF, NONE, NOT, NULL, RENAME, SET, TBLPROPERTIES, TO, TRUNCATE,
+    TYPE, UNSET,
 };
 use datafusion::sql::sqlparser::parser::Parser;
 use datafusion::sql::sqlparser::tokenizer::Token;
 
-use super::Write;
 use super::columns::{to_column, to_delta_type};
 use super::parser::{Parsed, parenthesized, path, property, text};
 use super::planner::SqlPlanner;
+use super::{MaintenanceCall, Table, Write};
 use crate::dml::{COUNT, to_spark_sql};
 use crate::error::{bail, in_table};
+use crate::maintain::{Purge, Step};
 use crate::protocol::alter::{Alteration, ColumnChange, FieldPath, NewColumn};
+use crate::protocol::features::DELETION_VECTORS;
+use crate::protocol::properties;
 
 #[derive(Debug)]
 pub(super) struct AlterTable {
@@ -34,10 +38,15 @@ enum Action {
         if_not_exists: bool,
     },
     Retype(FieldPath, DataType),
+    DropFeature {
+        name: String,
+        truncates_history: bool,
+    },
 }
 
 impl AlterTable {
-    pub(super) async fn plan(self, planner: &SqlPlanner) -> Result<LogicalPlan> {
+    /// The plans to run, one after another.
+    pub(super) async fn plan(self, planner: &SqlPlanner) -> Result<Vec<LogicalPlan>> {
         let Some(table) = planner.target(&self.name).await? else {
             bail!(NotFound, "{} is not the name of a Delta table; attach it first", self.name);
         };
@@ -50,6 +59,10 @@ impl AlterTable {
         };
         let alteration = match self.action {
             Action::Ready(alteration) => Ok(alteration),
+            Action::DropFeature { name, truncates_history } => {
+                let plans = drop_feature(&name, truncates_history, &table);
+                return plans.map_err(|error| in_table(error, table.log.name()));
+            }
             Action::Add { columns, if_not_exists } => {
                 let columns: Result<_> = columns.into_iter().map(new_column).collect();
                 columns.map(|columns| Alteration::AddColumns { columns, if_not_exists })
@@ -58,8 +71,28 @@ impl AlterTable {
                 .map(|kind| Alteration::Change(path, ColumnChange::Type(kind))),
         };
         let alteration = alteration.map_err(|error| in_table(error, table.log.name()))?;
-        Write::Alter(alteration).into_plan(&table, COUNT)
+        Ok(vec![Write::Alter(alteration).into_plan(&table, COUNT)?])
     }
+}
+
+/// Switches deletion vectors off, rewrites the files that have one, and lowers the protocol. The
+/// checkpoints on each side of that spare older readers the commits that they would misread.
+fn drop_feature(name: &str, truncates_history: bool, table: &Table) -> Result<Vec<LogicalPlan>> {
+    if !name.eq_ignore_ascii_case(DELETION_VECTORS) {
+        bail!(Unsupported, "Weir can drop only {DELETION_VECTORS}; drop {name} with Spark");
+    } else if truncates_history {
+        bail!(Unsupported, "leave out TRUNCATE HISTORY, and then call lake_erase for that");
+    } else if !table.last_seen().definition.protocol.supports(DELETION_VECTORS) {
+        bail!(NotFound, "it does not have {DELETION_VECTORS}; DESCRIBE DETAIL lists its features");
+    }
+    let off = vec![(properties::DELETION_VECTORS.to_owned(), "false".to_owned())];
+    Ok(vec![
+        Write::Alter(Alteration::Set(off)).into_plan(table, COUNT)?,
+        MaintenanceCall::purging(Purge::Files, &[Step::Rewrite, Step::Checkpoint])
+            .into_plan(table)?,
+        Write::Alter(Alteration::DropDeletionVectors).into_plan(table, COUNT)?,
+        MaintenanceCall::purging(Purge::No, &[Step::Checkpoint]).into_plan(table)?,
+    ])
 }
 
 /// Parses what follows `ALTER TABLE`.
@@ -74,6 +107,10 @@ pub(super) fn parse(parser: &mut Parser) -> Parsed<AlterTable> {
             let if_not_exists = parser.parse_keywords(&[IF, NOT, EXISTS]);
             Action::Add { columns: list(parser, new_column)?, if_not_exists }
         }
+        DROP if let Some(name) = parser.maybe_parse(feature)? => Action::DropFeature {
+            name,
+            truncates_history: parser.parse_keywords(&[TRUNCATE, HISTORY]),
+        },
         ALTER | CHANGE => change_column(parser)?,
         verb => Action::Ready(alteration(verb, parser)?),
     };
@@ -117,6 +154,14 @@ fn alteration(verb: Keyword, parser: &mut Parser) -> Parsed<Alteration> {
             }
         }
     })
+}
+
+/// `FEATURE name`. Without a name, that word is a column's.
+fn feature(parser: &mut Parser) -> Parsed<String> {
+    match parser.next_token() {
+        word if word.to_string().eq_ignore_ascii_case("feature") => text(parser),
+        other => parser.expected("FEATURE", other),
+    }
 }
 
 fn skip_column_word(parser: &mut Parser) {

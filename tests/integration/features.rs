@@ -9,19 +9,9 @@ use datafusion::arrow::datatypes::{DataType, Field};
 use datafusion_weir::{ConflictReason, ErrorKind, Table};
 use delta_kernel::Snapshot;
 use parquet_variant_compute::{json_to_variant, shred_variant};
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::support::{Lake, conflict_of, kernel, layout};
-
-/// Commits the table's first metadata again, with a change to its first column.
-fn annotate(lake: &Lake, version: u64, change: impl FnOnce(&mut Value)) {
-    let mut metadata = lake.actions(0, "metaData").remove(0);
-    let mut schema: Value =
-        serde_json::from_str(metadata["schemaString"].as_str().unwrap()).unwrap();
-    change(&mut schema["fields"][0]);
-    metadata["schemaString"] = schema.to_string().into();
-    lake.commit(version, &[json!({"metaData": metadata})]);
-}
 
 #[tokio::test]
 async fn in_commit_timestamps_rise_through_races_and_wrong_clocks() {
@@ -129,7 +119,7 @@ async fn the_bounds_of_a_float_do_not_hide_the_double_that_it_became() {
     lake.run("ALTER TABLE t ALTER COLUMN x TYPE DOUBLE").await;
     assert_eq!(lake.run("SELECT count(*) FROM t WHERE x BETWEEN 0.100000001 AND 1").await, ["1"]);
 
-    annotate(&lake, 3, |column| {
+    lake.annotate(3, |column| {
         column["metadata"]["delta.typeChanges"] = json!([{"fromType": "long", "toType": "float"}])
     });
     lake.refuses("SELECT * FROM t", ErrorKind::Unsupported, "from long to float").await;
@@ -139,7 +129,7 @@ async fn the_bounds_of_a_float_do_not_hide_the_double_that_it_became() {
 async fn an_invariant_is_enforced_and_a_trace_of_an_absent_feature_is_not() {
     let lake = Lake::new();
     lake.run("CREATE TABLE t (x INT) LOCATION '$DIR/t'").await;
-    annotate(&lake, 1, |column| {
+    lake.annotate(1, |column| {
         let invariant = json!({"expression": {"expression": "`X` <=> 3 OR x > 5L"}});
         column["metadata"] =
             json!({"delta.invariants": invariant.to_string(), "delta.generationExpression": "0"});
@@ -161,7 +151,7 @@ async fn an_invariant_is_enforced_and_a_trace_of_an_absent_feature_is_not() {
 async fn the_length_that_spark_declared_is_enforced() {
     let lake = Lake::new();
     lake.run("CREATE TABLE t (x STRING) LOCATION '$DIR/t'").await;
-    annotate(&lake, 1, |column| {
+    lake.annotate(1, |column| {
         column["metadata"]["__CHAR_VARCHAR_TYPE_STRING"] = "varchar(3)".into()
     });
     lake.refuses("INSERT INTO t VALUES ('four')", ErrorKind::InvalidInput, "the type varchar(3)")

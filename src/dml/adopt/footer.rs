@@ -97,8 +97,11 @@ impl Comparison<'_> {
             let (name, stored) = (&column.name, table.physical.field(at));
             match (partition::value_in_path(self.path, name), table.is_partition_column(at)) {
                 (Some(text), true) => {
-                    let value =
-                        partition::parse([text.as_deref()].into_iter(), table.logical.field(at));
+                    let value = partition::parse(
+                        [text.as_deref()].into_iter(),
+                        table.logical.field(at),
+                        &table.partition_zone,
+                    );
                     let value = value.and_then(|value| partition::format(&value, 0, name)).ok();
                     let value = value.filter(|value| column.nullable || value.is_some());
                     values.insert(

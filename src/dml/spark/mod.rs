@@ -3,7 +3,9 @@
 //! Only what is known to mean the same is passed to DataFusion, or put as it says the same. The
 //! rest is refused, since a guess could store rows that Spark would not. Times are in UTC.
 
+mod generated;
 mod operands;
+mod regex;
 
 use std::ops::ControlFlow;
 use std::sync::LazyLock;
@@ -23,6 +25,7 @@ use datafusion::sql::sqlparser::dialect::GenericDialect;
 use datafusion::sql::sqlparser::parser::Parser;
 use datafusion::sql::sqlparser::tokenizer::Token;
 
+pub(crate) use self::generated::cast_generated_columns;
 use super::reassociate;
 use crate::error::{Error, bail, error};
 use crate::protocol::rules::{Rule, Spark};
@@ -101,16 +104,8 @@ const TRUNCATIONS: [&[&str]; 8] = [
     &["second"],
 ];
 
-/// Java's classes of characters are of ASCII alone.
-const CLASSES: [(char, &str); 7] = [
-    ('d', "[[:digit:]]"),
-    ('D', "[[:^digit:]]"),
-    ('s', "[[:space:]]"),
-    ('S', "[[:^space:]]"),
-    ('w', "[[:word:]]"),
-    ('W', "[[:^word:]]"),
-    ('b', r"(?-u:\b)"),
-];
+/// How many of those `trunc` takes.
+const DATE_TRUNCATIONS: usize = 4;
 
 const TYPES: [&str; 12] = [
     "BIGINT",
@@ -246,18 +241,6 @@ fn string(literal: &Sql) -> Option<String> {
     if let Sql::Value(literal) = literal { literal.value.clone().into_string() } else { None }
 }
 
-fn regular_expression(java: &str) -> String {
-    let (mut pattern, mut characters) = (String::new(), java.chars());
-    while let Some(character) = characters.next() {
-        let escaped = if character == '\\' { characters.next() } else { None };
-        match CLASSES.iter().find(|(letter, _)| Some(*letter) == escaped) {
-            Some((_, class)) => pattern.push_str(class),
-            None => pattern.extend([character].into_iter().chain(escaped)),
-        }
-    }
-    pattern
-}
-
 /// Translates one node, whose operands have been translated.
 fn translate(expr: Sql, columns: &Fields) -> Result<Sql> {
     use BinaryOperator::*;
@@ -269,8 +252,13 @@ fn translate(expr: Sql, columns: &Fields) -> Result<Sql> {
         Sql::Function(call) => function(call),
         Sql::RLike { negated, expr, pattern, .. } if let Some(pattern) = string(&pattern) => fill(
             if negated { "$1 !~ $2" } else { "$1 ~ $2" },
-            &[*expr, text(&regular_expression(&pattern))],
+            &[*expr, text(&regex::from_java(&pattern)?)],
         ),
+        // Times are in UTC, where an instant and a wall clock are alike.
+        Sql::Cast { kind, expr, data_type: ast::DataType::TimestampNtz(_), .. } => {
+            let verb = if kind == CastKind::TryCast { "TRY_CAST" } else { "CAST" };
+            fill(&format!("{verb}($1 AS TIMESTAMP)"), &[*expr])
+        }
         Sql::Cast { ref data_type, format: None, .. } => match data_type.to_string() {
             name if TYPES.contains(&name.split('(').next().unwrap_or_default())
                 && name != "DECIMAL" =>
@@ -387,6 +375,15 @@ fn function(call: ast::Function) -> Result<Sql> {
             let spellings =
                 TRUNCATIONS.iter().find(|own| own.contains(&&*unit)).ok_or_else(refused)?;
             fill("date_trunc($1, CAST($2 AS TIMESTAMP))", &[text(spellings[0]), time.clone()])
+        }
+        ("trunc", [day, unit]) if let Some(unit) = string(unit).map(|unit| unit.to_lowercase()) => {
+            let spellings =
+                TRUNCATIONS[..DATE_TRUNCATIONS].iter().find(|own| own.contains(&&*unit));
+            let unit = text(spellings.ok_or_else(refused)?[0]);
+            fill(
+                "CAST(date_trunc($1, CAST(CAST($2 AS DATE) AS TIMESTAMP)) AS DATE)",
+                &[unit, day.clone()],
+            )
         }
         _ => Err(refused()),
     }

@@ -74,6 +74,12 @@ pub(super) fn adapt(expr: Expr, columns: &DFSchema) -> Result<Expr> {
             refuse(&format!("cast to {to} from"))
         }
         Expr::Cast(Cast { expr, field }) if is_time(field.data_type()) => Ok(to_time(*expr)),
+        // Spark makes a decimal from the digits of a double, and so widens a float first.
+        Expr::Cast(Cast { ref field, .. }) | Expr::TryCast(TryCast { ref field, .. })
+            if field.data_type().is_decimal() =>
+        {
+            convert(expr, |kind| *kind == DataType::Float32, to_double)
+        }
         Expr::ScalarFunction(ref call) => match call.name() {
             "round" if has(DataType::is_floating) => refuse("rounding of"),
             "ceil" | "floor" if kinds == [DataType::Null] || has(DataType::is_integer) => {

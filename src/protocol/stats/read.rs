@@ -14,6 +14,7 @@ use datafusion::error::Result;
 use serde_json::value::RawValue;
 
 use super::json::{Next, Scanner, unquote};
+use crate::protocol::calendar::{FIRST_GREGORIAN_DAY, FIRST_MODERN_SECOND};
 use crate::protocol::value;
 use crate::protocol::variant::is_variant;
 
@@ -243,7 +244,8 @@ fn parse_bounds(texts: &[Option<&str>], kind: &DataType) -> ArrayRef {
 }
 
 impl ColumnStats {
-    /// Moves the bounds out far enough to cover what writers round or cut off.
+    /// Moves the bounds out far enough to cover what writers round or cut off. An old date or time
+    /// becomes unknown, since one that was taken from a footer may be in Spark's legacy calendar.
     pub(crate) fn widen(self) -> Self {
         let Self { min, max, null_count } = self;
         let (min, max): (ArrayRef, ArrayRef) = match min.data_type() {
@@ -256,12 +258,20 @@ impl ColumnStats {
                 (min, Arc::new(raised.collect::<StringViewArray>()))
             }
             // Timestamps are cut to milliseconds, which is upward for some writers before 1970.
-            DataType::Timestamp(..) => (
-                map::<TimestampMicrosecondType>(&min, |t| {
-                    t.saturating_sub(if t <= 0 { 999 } else { 0 })
-                }),
-                map::<TimestampMicrosecondType>(&max, |t| t.saturating_add(999)),
-            ),
+            DataType::Timestamp(..) => {
+                let first = (FIRST_MODERN_SECOND + 24 * 60 * 60) * 1_000_000;
+                let modern =
+                    |bounds: ArrayRef| known_from::<TimestampMicrosecondType>(first, &bounds);
+                let lower = |t: i64| t.saturating_sub(if t <= 0 { 999 } else { 0 });
+                (
+                    modern(map::<TimestampMicrosecondType>(&min, lower)),
+                    modern(map::<TimestampMicrosecondType>(&max, |t| t.saturating_add(999))),
+                )
+            }
+            DataType::Date32 => {
+                let first = FIRST_GREGORIAN_DAY as i32;
+                (known_from::<Date32Type>(first, &min), known_from::<Date32Type>(first, &max))
+            }
             // Some writers pass decimals through a double, which keeps 15 digits and may fall just
             // short of the last. Others clamp whole ones to the range of a long.
             DataType::Decimal128(_, scale) => {
@@ -313,6 +323,12 @@ pub(crate) fn widen_zero(bounds: ArrayRef, zero: f32) -> ArrayRef {
         DataType::Float64 => widen!(Float64Type),
         _ => bounds,
     }
+}
+
+/// Some bounds, with those before `first` made unknown.
+fn known_from<T: ArrowPrimitiveType>(first: T::Native, bounds: &ArrayRef) -> ArrayRef {
+    let kept = bounds.as_primitive::<T>().unary_opt::<_, T>(|own| (own >= first).then_some(own));
+    Arc::new(kept.with_data_type(bounds.data_type().clone()))
 }
 
 fn map<T: ArrowPrimitiveType>(array: &ArrayRef, f: impl Fn(T::Native) -> T::Native) -> ArrayRef {

@@ -17,6 +17,7 @@ use super::Leaf;
 use super::amend::members_of;
 use super::read::logged_values;
 use crate::protocol::action::FileAction;
+use crate::protocol::calendar::LegacyCalendar;
 use crate::protocol::conform::{Matching, conform, find_leaf, leaf_count};
 use crate::protocol::definition::Definition;
 use crate::protocol::properties::StatsColumns;
@@ -71,6 +72,9 @@ struct Chooser<'a> {
 
 impl<'a> Chooser<'a> {
     fn choose(&mut self, logical: &'a Field, physical: &FieldRef) -> Option<Member> {
+        if physical.data_type().is_null() {
+            return None;
+        }
         self.names.push(logical.name());
         self.path.push(physical.clone());
         let mut member = Member { path: self.path.clone(), leaf: None, children: vec![] };
@@ -205,11 +209,13 @@ impl StatsWriter {
     }
 }
 
-/// Whether a file's bounds of a leaf are in the order that SQL compares by.
+/// Whether a file's bounds of a leaf are of the values as they are read, in the order that SQL
+/// compares by.
 pub(crate) fn has_usable_bounds(footer: &ParquetMetaData, leaf: usize, field: &Field) -> bool {
     let file = footer.file_metadata();
     match file.column_order(leaf) {
         _ if file.schema_descr().column(leaf).physical_type() == PhysicalType::INT96 => false,
+        _ if LegacyCalendar::of(footer).is_some_and(|own| own.may_move(footer, leaf)) => false,
         ColumnOrder::TYPE_DEFINED_ORDER(order) => order != SortOrder::UNDEFINED,
         // Before files declared an order, bytes were compared as if they were signed.
         _ => field.data_type().is_signed_integer(),

@@ -11,7 +11,7 @@ use datafusion::scalar::ScalarValue;
 use super::Kernel;
 use super::time::INTERVAL;
 use crate::error::bail;
-use crate::semantics::zone::MICROS_PER_DAY;
+use crate::zone::MICROS_PER_DAY;
 
 /// A value whose intervals order and hash by their lengths, or else fail.
 pub(crate) fn orderable(value: Expr, schema: &DFSchema) -> Result<Expr> {

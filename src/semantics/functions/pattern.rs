@@ -15,8 +15,8 @@ use datafusion::logical_expr::ColumnarValue;
 use super::time::{is_instant, micros_of};
 use super::{Kernel, for_each_text};
 use crate::error::{bail, error};
-use crate::semantics::Zone;
 use crate::semantics::cast::{WALL_CLOCK, instant_type};
+use crate::zone::Zone;
 
 /// The fields of Spark's patterns, which are Java's, that `strftime` has too.
 const JAVA_FIELDS: [(&str, &str); 31] = [

@@ -16,8 +16,8 @@ use super::Kernel;
 use super::time::{INTERVAL, add_interval, is_instant, micros_of};
 use crate::error::bail;
 use crate::semantics::plan::Analyzer;
-use crate::semantics::zone::MICROS_PER_DAY;
-use crate::semantics::{Semantics, Simplifier, Zone};
+use crate::semantics::{Semantics, Simplifier};
+use crate::zone::{MICROS_PER_DAY, Zone};
 
 /// The most timestamps in the lists of one batch.
 const MAX_ITEMS: usize = 1 << 22;

@@ -15,9 +15,8 @@ use datafusion::scalar::ScalarValue;
 
 use super::{Kernel, for_each_text};
 use crate::error::{bail, error};
-use crate::semantics::Zone;
 use crate::semantics::cast::{WALL_CLOCK, instant_type};
-use crate::semantics::zone::{MICROS_PER_DAY, MICROS_PER_SECOND};
+use crate::zone::{MICROS_PER_DAY, MICROS_PER_SECOND, Zone};
 
 /// The function that `x AT TIME ZONE z` calls, with the arguments `z` and `x`.
 pub(crate) const AT_TIME_ZONE: &str = "weir_at_time_zone";

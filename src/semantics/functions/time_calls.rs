@@ -27,11 +27,11 @@ use super::pattern::{FormatTime, ParseTime, to_strftime};
 use super::series::Series;
 use super::time::{AtTimeZone, Bin, Truncate, is_instant};
 use crate::error::bail;
+use crate::semantics::DEFAULT_ZONE;
 use crate::semantics::cast::{Conversion, Mode, WALL_CLOCK, has_offset, instant_type};
 use crate::semantics::coercion::in_microseconds;
 use crate::semantics::expr::ExprAnalyzer;
-use crate::semantics::zone::{MICROS_PER_DAY, MICROS_PER_SECOND};
-use crate::semantics::{DEFAULT_ZONE, Zone};
+use crate::zone::{MICROS_PER_DAY, MICROS_PER_SECOND, Zone};
 
 impl ExprAnalyzer<'_> {
     /// Replaces a function of times, or else leaves it with arguments for which it is exact.

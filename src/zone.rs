@@ -10,8 +10,8 @@ use datafusion::error::Result;
 
 use crate::error::error;
 
-pub(super) const MICROS_PER_SECOND: i64 = 1_000_000;
-pub(super) const MICROS_PER_DAY: i64 = 86_400 * MICROS_PER_SECOND;
+pub(crate) const MICROS_PER_SECOND: i64 = 1_000_000;
+pub(crate) const MICROS_PER_DAY: i64 = 86_400 * MICROS_PER_SECOND;
 
 /// The last year for which `chrono-tz` lists changes of daylight saving time.
 const LAST_LISTED_YEAR: i32 = 2099;
@@ -52,7 +52,7 @@ impl Zone {
         self.0.as_ref().map_or("UTC", |(name, _)| name)
     }
 
-    pub(super) fn offset_at(&self, instant: i64) -> FixedOffset {
+    pub(crate) fn offset_at(&self, instant: i64) -> FixedOffset {
         match (&self.0, DateTime::from_timestamp_micros(instant)) {
             (Some((_, zone)), Some(time)) => {
                 zone.offset_from_utc_datetime(&in_listed_year(time.naive_utc())).fix()
@@ -65,13 +65,13 @@ impl Zone {
         i64::from(self.offset_at(instant).local_minus_utc()) * MICROS_PER_SECOND
     }
 
-    pub(super) fn wall_clock(&self, instant: i64) -> i64 {
+    pub(crate) fn wall_clock(&self, instant: i64) -> i64 {
         instant.saturating_add(self.micros_ahead(instant))
     }
 
     /// As in PostgreSQL, a time that the clocks repeat is the later one, and a time that they
     /// skip has the offset from before the change.
-    pub(super) fn instant(&self, wall_clock: i64) -> i64 {
+    pub(crate) fn instant(&self, wall_clock: i64) -> i64 {
         let after = self.micros_ahead(wall_clock.saturating_add(MICROS_PER_DAY));
         let offset = match self.micros_ahead(wall_clock.saturating_sub(after)) == after {
             true => after,

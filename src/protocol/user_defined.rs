@@ -1,0 +1,53 @@
+//! Spark's user-defined types, such as its vectors. Files hold them as their `sqlType`.
+//!
+//! Weir reads and writes a column as that type, and puts the declaration back when it writes the
+//! schema, so that Spark still finds its class.
+
+use datafusion::error::Result;
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::schema::PHYSICAL_NAME;
+use super::types::{DeltaField, DeltaType};
+use crate::error::bail;
+
+/// A key of a field's metadata that is never stored.
+const IS_PART: &str = "weir.inUserDefinedType";
+
+/// The type to use for a user-defined one that has this `sqlType`.
+pub(super) fn unwrap(mut sql_type: DeltaType) -> DeltaType {
+    sql_type.for_each_field(&mut |field| drop(field.metadata.insert(IS_PART.into(), true.into())));
+    sql_type
+}
+
+/// Whether a field is inside a user-defined type. Column mapping gives those no name or id.
+pub(super) fn is_part(field: &DeltaField) -> bool {
+    field.metadata.contains_key(IS_PART)
+}
+
+/// Puts the user-defined types of an `old` schema, or of a type in it, in their places in `new`.
+pub(super) fn restore(new: &mut Value, old: &Value) -> Result<()> {
+    if old["type"] == "udt" {
+        if DeltaType::deserialize(old).ok() != DeltaType::deserialize(&*new).ok() {
+            let class = old.get("class").unwrap_or(&old["pyClass"]);
+            bail!(Unsupported, "only Spark can alter the parts of the user-defined type {class}");
+        }
+        new.clone_from(old);
+        return Ok(());
+    }
+    for part in ["elementType", "keyType", "valueType"] {
+        if let (Some(new), Some(old)) = (new.get_mut(part), old.get(part)) {
+            restore(new, old)?;
+        }
+    }
+    let stored_name =
+        |field: &Value| field["metadata"].get(PHYSICAL_NAME).unwrap_or(&field["name"]).clone();
+    let old_fields = old["fields"].as_array().into_iter().flatten();
+    for old in old_fields.filter(|field| field["type"].is_object()) {
+        let mut fields = new.get_mut("fields").and_then(Value::as_array_mut).into_iter().flatten();
+        if let Some(new) = fields.find(|new| stored_name(new) == stored_name(old)) {
+            restore(&mut new["type"], &old["type"])?;
+        }
+    }
+    Ok(())
+}
