@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use datafusion::error::Result;
-use futures::TryStreamExt;
+use futures::{TryStreamExt, future};
 
 use super::needed;
 use super::operator::{Chore, Would};
@@ -13,27 +13,23 @@ use crate::exec::Operator;
 use crate::log::files::{FOLDER, Name, SIDECARS};
 use crate::log::history::find_version_at;
 use crate::log::segment::{checkpoint_before, read_hint};
-use crate::log::{Replay, checkpoint};
+use crate::log::{Replay, Snapshot, checkpoint};
 use crate::memory::TextSpool;
 use crate::pause::pause;
 use crate::protocol::features::Effect;
-use crate::protocol::file_rows::FileRows;
 use crate::protocol::properties::LOG_CLEANUP;
 use crate::protocol::{Version, millis_ago};
-use crate::txn::{Running, check_file_count};
+use crate::txn::Running;
 
 /// A sidecar this young may be of a checkpoint that is being written.
 const SIDECAR_GRACE: Duration = Duration::from_secs(24 * 60 * 60);
 
 /// Deletes what comes before the newest checkpoint that every retained version can start from.
 ///
-/// That checkpoint is first read to its end, since it will be the only way to those versions. The
-/// oldest files go first, so that what a kill leaves is a shorter log. The names spill.
-///
 /// A dry run counts on the checkpoint that it `would` by now have written.
 pub(super) async fn run(chore: &Chore<'_>, would: Would) -> Result<Done> {
-    let (log, store, budget) = (chore.log, &chore.log.store, &chore.run.budget);
-    let newest = needed::newest(log, chore.run).await?;
+    let store = &chore.log.store;
+    let newest = needed::newest(chore.log, chore.run).await?;
     newest.definition.check_write(Effect::NONE)?;
     let Some(retention) = newest.definition.properties().log_retention()? else {
         return Ok(Done { note: Some(format!("{LOG_CLEANUP} is false")), ..Done::default() });
@@ -58,38 +54,64 @@ pub(super) async fn run(chore: &Chore<'_>, would: Would) -> Result<Done> {
             "_last_checkpoint names version {hinted}, which stays until the next checkpoint"
         ));
     }
+    let done = delete_before(start, &newest, millis_ago(SIDECAR_GRACE), chore).await?;
+    Ok(Done { note: done.note.or(note), ..done })
+}
+
+/// Deletes all of the log before the checkpoint at `start`, whatever the table's retention.
+pub(super) async fn all_before(start: Version, chore: &Chore<'_>) -> Result<Done> {
+    delete_before(start, &*needed::newest(chore.log, chore.run).await?, i64::MAX, chore).await
+}
+
+/// Deletes what comes before the checkpoint at `wanted`, or before an earlier one that a running
+/// writer needs, and the sidecars up to `sidecar_cutoff` that no later checkpoint names.
+///
+/// That checkpoint is first read to its end, since it will be the only way to the later versions.
+/// The oldest files go first, so that what a kill leaves is a shorter log. The names spill.
+async fn delete_before(
+    wanted: Version,
+    newest: &Snapshot,
+    sidecar_cutoff: i64,
+    chore: &Chore<'_>,
+) -> Result<Done> {
+    let (log, store, budget) = (chore.log, &chore.log.store, &chore.run.budget);
+    let (mut start, mut note) = (wanted, None);
     // A writer must not lose what it is replaying, or find the name of its version free again.
     if let Some(time) = last_use(start, chore).await? {
         Running::allow_for(store, time).await;
         let running = Running::find(store, |running| running.version < start).await?;
         if running.version < start {
-            start = start_for(running.version).await?;
+            start = checkpoint_before(store, running.version).await?.map_or(0, |own| own.version);
         }
-        let first = log.at(start, budget).await?;
-        let replay = Replay { tombstones: true, ..Replay::of(&first) };
-        let (mut files, mut live) = (chore.run.stream(replay.over(vec![]))?, 0);
-        while let Some(files) = files.try_next().await? {
-            live += FileRows(&files).removed().false_count() as u64;
-        }
-        check_file_count(&first, live).await?;
+        let replay = Replay { tombstones: true, ..Replay::of(&log.at(start, budget).await?) };
+        chore.run.stream(replay.over(vec![]))?.try_for_each(|_| future::ok(())).await?;
+    }
+    let protected = newest.definition.protected_before()?;
+    if (1..protected).contains(&start) {
+        start = 0;
+        note =
+            Some(format!("checkpointProtection keeps the log until version {protected} expires"));
     }
 
-    let (mut sieve, mut doomed) = (Sieve::try_new(budget)?, Doomed::new(budget));
+    let mut sieve = Sieve::try_new(budget)?;
+    let (mut doomed, mut last) = (Doomed::new(budget), Doomed::new(budget));
     trace(start, &mut sieve, chore).await?;
-    let sidecar_cutoff = millis_ago(SIDECAR_GRACE);
     for trace in sieve.finish().await? {
         let trace = trace?;
-        if trace.is_expired(if trace.path.starts_with(SIDECARS) {
-            sidecar_cutoff
-        } else {
-            i64::MAX
-        }) {
-            doomed.push(trace)?;
+        let is_sidecar = trace.path.starts_with(SIDECARS);
+        if trace.is_expired(if is_sidecar { sidecar_cutoff } else { i64::MAX }) {
+            // A protected checkpoint must outlast the commits that it hides from older readers.
+            let is_protected = protected > 0 && (is_sidecar || trace.path.contains(".checkpoint."));
+            if is_protected { last.push(trace)? } else { doomed.push(trace)? }
         }
         pause().await;
     }
-    let done = doomed.delete(chore).await?;
-    Ok(Done { note: done.note.or(note), ..done })
+    let mut done = doomed.delete(chore).await?;
+    if protected > 0 && done.note.is_none() {
+        let rest = last.delete(chore).await?;
+        done = Done { files: done.files + rest.files, bytes: done.bytes + rest.bytes, ..rest };
+    }
+    Ok(Done { spared: wanted - start, note: done.note.or(note), ..done })
 }
 
 /// Whether a file of the log is of no use to the versions from `start` on.

@@ -46,7 +46,8 @@ impl Health {
     async fn run(self: Arc<Self>, run: Run, output: Emitter) -> Result<()> {
         let Snapshot { segment, definition, .. } = &*self.snapshot;
         let policy = Policy::of(definition)?;
-        let (census, agenda) = Select::new(&policy, definition, &run).run(run.input(0)?).await?;
+        let (census, agenda) =
+            Select::new(&policy, &self.snapshot, &run).run(run.input(0)?).await?;
         let (load, backlog) = (agenda.load(0..usize::MAX).await?, census.backlog);
         let commits = segment.commits().end().saturating_add(1) - segment.commits().start();
 

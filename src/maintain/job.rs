@@ -6,11 +6,11 @@ use std::time::Duration;
 use datafusion::error::Result;
 use tokio::time::Instant;
 
-use super::Policy;
 use super::agenda::Agenda;
 use super::report::Done;
 use super::rewrite::{Rewrite, is_past};
 use super::select::Select;
+use super::{Policy, Purge};
 use crate::exec::{Batches, Meter, Operator, Run};
 use crate::log::{Log, Replay, Snapshot};
 use crate::protocol::features::Effect;
@@ -42,8 +42,6 @@ pub(super) struct Job<'a> {
     /// The table's deleted rows, and those of them in partitions that the filter leaves out.
     pub backlog: u64,
     pub backlog_elsewhere: u64,
-    /// How many files the table had at first.
-    pub first_files: u64,
     /// Whether `max_files` has kept some due files off the agenda.
     is_rationed: bool,
 }
@@ -59,8 +57,7 @@ impl<'a> Job<'a> {
         run: &'a Run,
     ) -> Result<Self> {
         let began = now_millis();
-        let select =
-            Select { is_hurried: deadline.is_some(), ..Select::new(policy, &base.definition, run) };
+        let select = Select { is_hurried: deadline.is_some(), ..Select::new(policy, base, run) };
         let (census, agenda) = select.run(files).await?;
         Ok(Self {
             log,
@@ -76,7 +73,6 @@ impl<'a> Job<'a> {
             has_committed: false,
             backlog: census.backlog.deleted_rows,
             backlog_elsewhere: census.deleted_elsewhere,
-            first_files: census.files,
             is_rationed: census.is_rationed,
         })
     }
@@ -163,9 +159,10 @@ impl<'a> Job<'a> {
         self.policy.max_files =
             self.policy.max_files.map(|files| files.saturating_sub(self.position as u64));
         let select = Select {
-            up_to: self.began,
+            // A patch is a new file that has another's deleted rows.
+            up_to: if self.policy.purge == Purge::Everything { i64::MAX } else { self.began },
             is_hurried: self.deadline.is_some(),
-            ..Select::new(&self.policy, &self.base.definition, self.run)
+            ..Select::new(&self.policy, &self.base, self.run)
         };
         let (census, agenda) =
             select.run(self.run.stream(Replay::of(&self.base).over(vec![]))?).await?;
@@ -208,6 +205,7 @@ impl<'a> Job<'a> {
                 .parameters
                 .extend(order.iter().map(|order| order.parameter(&self.base.definition)));
         }
+        self.base.definition.check_no_manifests()?;
         let transaction = Transaction::begin(self.log, &self.base, operation, Effect::NONE)?;
         Ok(Arc::new(transaction.with_footprint(Footprint::Rearrangement)))
     }

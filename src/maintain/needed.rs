@@ -20,13 +20,12 @@ use crate::protocol::Version;
 use crate::protocol::action::FileAction;
 use crate::protocol::file_rows::FileRows;
 use crate::storage::{Store, Whereabouts};
-use crate::txn::check_file_count;
 
 #[derive(Deserialize)]
-struct Line {
-    add: Option<FileAction>,
-    remove: Option<FileAction>,
-    cdc: Option<FileAction>,
+pub(super) struct Line {
+    pub add: Option<FileAction>,
+    pub remove: Option<FileAction>,
+    pub cdc: Option<FileAction>,
 }
 
 /// The newest version, unless the log's folder shows that there have been later ones.
@@ -56,33 +55,32 @@ pub(super) async fn newest(log: &Log, run: &Run) -> Result<Arc<Snapshot>> {
 /// Gives `sieve` the files of a version, and those whose tombstones are later than `cutoff`.
 ///
 /// Checkpoints have no change files, and drop tombstones by the retention of their own day. So the
-/// commits since the cutoff are read too.
+/// commits since the cutoff are read too. Returns how many tombstones are of files elsewhere.
 pub(super) async fn trace_retained(
     snapshot: &Arc<Snapshot>,
     cutoff: i64,
     sieve: &mut Sieve,
     run: &Run,
-) -> Result<()> {
+) -> Result<u64> {
     let store = &snapshot.store;
     let replay = Replay { stats: false, tombstones: true, ..Replay::of(snapshot) };
-    let (mut files, mut live) = (run.stream(replay.over(vec![]))?, 0);
+    let (mut files, mut outside) = (run.stream(replay.over(vec![]))?, 0);
     while let Some(files) = files.try_next().await? {
         for file in FileRows(&files).actions() {
-            live += u64::from(!file.removed);
+            outside += u64::from(file.removed && store.path_inside(&file.path).is_none());
             let mark = if file.removed { Mark::Removed } else { Mark::Live };
             trace(&file, mark, file.deletion_timestamp.unwrap_or(0), store, sieve)?;
         }
     }
-    check_file_count(snapshot, live).await?;
 
-    let Some(first) = first_later_file(store, cutoff).await? else { return Ok(()) };
+    let Some(first) = first_later_file(store, cutoff).await? else { return Ok(outside) };
     let versions = first.max(oldest_version(store).await?)..=snapshot.version();
     let visit = |Line { remove, cdc, .. }| {
         remove.iter().chain(&cdc).try_for_each(|file| {
             trace(file, Mark::Removed, file.deletion_timestamp.unwrap_or(i64::MAX), store, sieve)
         })
     };
-    for_each_line(store, versions, visit).await
+    for_each_line(store, versions, visit).await.map(|()| outside)
 }
 
 /// Gives `sieve` every file that some commits name, as needed.
@@ -100,7 +98,7 @@ pub(super) async fn trace_commits(
     for_each_line(store, versions, visit).await
 }
 
-async fn for_each_line(
+pub(super) async fn for_each_line(
     store: &Store,
     versions: RangeInclusive<Version>,
     mut visit: impl FnMut(Line) -> Result<()>,

@@ -13,12 +13,13 @@ use tokio::time::Instant;
 use super::job::Job;
 use super::report::{Done, Line};
 use super::rewrite::is_past;
-use super::{Layout, Policy, Retention, Step, clean_log, needed, vacuum};
+use super::{Layout, Policy, Purge, Retention, Step, clean_log, erase, needed, vacuum};
 use crate::exec::{Batches, Emitter, InMaintenance, Meter, Operator, Run, produce};
 use crate::log::files::Checkpoint;
 use crate::log::{Log, Replay, Snapshot};
+use crate::protocol::Version;
 use crate::protocol::features::Effect;
-use crate::txn::{WriteCheckpoint, check_file_count};
+use crate::txn::WriteCheckpoint;
 
 /// Runs some steps in turn, and returns a row for each.
 ///
@@ -42,6 +43,8 @@ struct State<'a> {
     job: Job<'a>,
     deadline: Option<Instant>,
     would: Would,
+    /// The version that erasure starts the log at, once it has been committed.
+    new_start: Version,
 }
 
 /// What a dry run would have done so far.
@@ -78,7 +81,7 @@ impl Maintenance {
 
     async fn run(self: Arc<Self>, run: Run, output: Emitter) -> Result<()> {
         if !self.is_dry {
-            run.settings().check_writes()?;
+            self.log.store.check_writes(&run.settings())?;
         }
         let run = run.giving(|config| config.set_extension(Arc::new(InMaintenance)));
         let deadline = self.max_time.and_then(|time| Instant::now().checked_add(time));
@@ -121,9 +124,8 @@ impl Maintenance {
         // A log that the later steps would refuse is easier to mend if nothing is added to it.
         if run.input_count() > 0 && (self.has(Step::CleanLog) || self.has(Step::Vacuum)) {
             needed::newest(&self.log, run).await?;
-            check_file_count(&self.base, job.first_files).await?;
         }
-        Ok(State { job, deadline, would: Would::default() })
+        Ok(State { job, deadline, would: Would::default(), new_start: 0 })
     }
 
     async fn step(
@@ -135,6 +137,7 @@ impl Maintenance {
     ) -> Result<Done> {
         let chore =
             Chore { log: &self.log, run, meter, is_dry: self.is_dry, deadline: state.deadline };
+        let erases = self.policy.purge == Purge::Everything;
         match step {
             Step::Rewrite | Step::Compact => {
                 let only_alone = step == Step::Rewrite && self.has(Step::Compact);
@@ -146,6 +149,13 @@ impl Maintenance {
                 note: Some("max_seconds has passed; call it again".to_owned()),
                 ..Done::default()
             }),
+            Step::Vacuum if erases => erase::delete_old_files(&chore).await,
+            Step::Checkpoint if erases => {
+                let (version, done) = erase::start_log_afresh(&chore).await?;
+                state.new_start = version;
+                Ok(done)
+            }
+            Step::CleanLog if erases => erase::delete_log_before(state.new_start, &chore).await,
             Step::Checkpoint => {
                 let done = chore.checkpoint(state.would.commit).await?;
                 state.would.checkpoint = self.is_dry && done.files_written > 0;

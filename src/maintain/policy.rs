@@ -13,6 +13,18 @@ use crate::protocol::tags;
 /// The share of a file's rows that must be deleted for it to be worth rewriting.
 pub(crate) const DEFAULT_THRESHOLD: f64 = 0.1;
 
+/// How far a call goes to be rid of values that queries no longer see.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) enum Purge {
+    /// No further than its threshold and cap say.
+    #[default]
+    No,
+    /// It rewrites every file that has a deletion vector or a dropped column.
+    Files,
+    /// It also [erases](super::erase) the old files and the log.
+    Everything,
+}
+
 #[derive(Clone)]
 pub(crate) struct Policy {
     pub target_size: u64,
@@ -20,6 +32,7 @@ pub(crate) struct Policy {
     pub threshold: Option<f64>,
     /// So is the cheapest set of others that leaves the table at most this many deleted rows.
     pub max_pending: Option<u64>,
+    pub purge: Purge,
     /// A partition's small files are joined if it has this many. None for no compaction.
     pub min_files: Option<u64>,
     /// Whether to leave out of that any file which outweighs all the smaller ones. Frequent calls
@@ -39,6 +52,7 @@ impl Policy {
             target_size: table.properties().target_file_size()?,
             threshold: Some(DEFAULT_THRESHOLD),
             max_pending: table.properties().max_pending()?,
+            purge: Purge::No,
             min_files: Some(2),
             joins_in_tiers: false,
             order: Order::of_clustering(table),

@@ -20,6 +20,10 @@ pub(super) struct Done {
     pub bytes_written: u64,
     /// The deleted rows that it dropped.
     pub cleared: u64,
+    /// The files, or the versions of the log, that have left the table and had to be kept.
+    pub spared: u64,
+    /// The files that have left the table, and are not in its folder.
+    pub outside: u64,
     /// What it left undone, and why.
     pub note: Option<String>,
 }

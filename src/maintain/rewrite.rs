@@ -19,7 +19,7 @@ use crate::exec::{Batches, Emitter, Meter, Operator, Run, produce};
 use crate::log::Snapshot;
 use crate::protocol::action::{FileAction, StringMap};
 use crate::protocol::{file_rows, tags};
-use crate::scan::{FileReader, FileTask, ReadAhead};
+use crate::scan::{FileReader, FileTask, ReadAhead, ZonelessValues};
 use crate::write::{Arrival, Packing, Writer};
 
 /// Takes files from an agenda until it is time to commit. It produces a `remove` for each, and an
@@ -166,14 +166,12 @@ impl Rewrite {
     }
 
     async fn open(&self, first: &Entry, position: usize, writer: &mut Writer) -> Result<Bin> {
+        let is_alone = first.role == Role::Alone;
+        writer.begin(if is_alone { self.packing_alone(first) } else { Packing::default() }).await?;
+        let zoneless = ZonelessValues::new(&self.base.definition, &self.parent);
+        zoneless.note(&file_rows::encode(&[first.row.file()])?)?;
+        writer.keep_spellings(&zoneless);
         let Some(order) = self.policy.order.as_ref().filter(|_| first.role == Role::Joined) else {
-            writer
-                .begin(if first.role == Role::Alone {
-                    self.packing_alone(first)
-                } else {
-                    Packing::default()
-                })
-                .await?;
             return Ok(Bin { deadline: self.deadline, ..Bin::default() });
         };
         // Writing takes about as long as reading, and sampling less.

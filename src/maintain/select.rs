@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::array::{ArrayRef, BinaryArray, RecordBatch, new_null_array};
+use datafusion::arrow::array::{ArrayRef, BinaryArray, BooleanArray, RecordBatch, new_null_array};
 use datafusion::arrow::buffer::BooleanBuffer;
 use datafusion::arrow::compute::concat_batches;
 use datafusion::arrow::datatypes::DataType;
@@ -10,18 +10,19 @@ use datafusion::arrow::row::{RowConverter, SortField};
 use datafusion::error::Result;
 use futures::TryStreamExt;
 
-use super::Policy;
 use super::agenda::Agenda;
 use super::candidate::{self, Candidate, GROUP, PLACE, RANK};
 use super::cover::{Cover, Item};
 use super::neighbours::Key;
+use super::{Policy, Purge, purge};
 use crate::exec::{Batches, Run};
+use crate::log::Snapshot;
 use crate::memory::{Budget, Sorter, Spool, batch};
 use crate::pause::pause;
 use crate::protocol::action::FileAction;
 use crate::protocol::backlog::Backlog;
-use crate::protocol::definition::Definition;
 use crate::protocol::file_rows::{self, FileRows};
+use crate::protocol::value::has_offset;
 use crate::scan::partition_batch;
 
 /// How many candidates are looked at to find their [`Key`].
@@ -57,7 +58,7 @@ pub(super) struct Census {
 /// Each sort holds an eighth of the limit, and each list between them a thirty-second.
 pub(super) struct Select<'a> {
     pub policy: &'a Policy,
-    pub table: &'a Definition,
+    pub base: &'a Arc<Snapshot>,
     /// Files that are newer are left alone.
     pub up_to: i64,
     /// Whether the work may be stopped, so that the worst small files must not wait for the rest.
@@ -67,9 +68,9 @@ pub(super) struct Select<'a> {
 }
 
 impl<'a> Select<'a> {
-    pub(super) fn new(policy: &'a Policy, table: &'a Definition, run: &'a Run) -> Self {
+    pub(super) fn new(policy: &'a Policy, base: &'a Arc<Snapshot>, run: &'a Run) -> Self {
         let (budget, max_sort_bytes) = (&run.budget, run.settings().max_sort_bytes);
-        Self { policy, table, up_to: i64::MAX, is_hurried: false, max_sort_bytes, budget }
+        Self { policy, base, up_to: i64::MAX, is_hurried: false, max_sort_bytes, budget }
     }
 
     pub(super) async fn run(&self, mut files: Batches) -> Result<(Census, Agenda)> {
@@ -87,19 +88,19 @@ impl<'a> Select<'a> {
             && bytes < self.budget.share(64).max(256 << 10)
             && let Some(files) = files.try_next().await?
         {
-            let candidates = batch::compact(self.candidates(&files, &mut census)?)?;
+            let candidates = batch::compact(self.candidates(&files, &mut census).await?)?;
             (sampled, bytes) =
                 (sampled + candidates.num_rows(), bytes + batch::held_bytes(&candidates));
             sample.extend(Some(candidates).filter(|candidates| candidates.num_rows() > 0));
         }
         let sample = concat_batches(&candidate::schema(), &sample)?;
         let key = match policy.order.is_none() && sampled > 1 {
-            true => Key::find(&sample.slice(0, sampled.min(SAMPLE_FILES)), self.table)?,
+            true => Key::find(&sample.slice(0, sampled.min(SAMPLE_FILES)), &self.base.definition)?,
             false => None,
         };
         sorter.push(place(sample, key.as_ref())?)?;
         while let Some(files) = files.try_next().await? {
-            sorter.push(place(self.candidates(&files, &mut census)?, key.as_ref())?)?;
+            sorter.push(place(self.candidates(&files, &mut census).await?, key.as_ref())?)?;
         }
         drop(files);
 
@@ -119,15 +120,21 @@ impl<'a> Select<'a> {
     }
 
     /// Counts some files, and returns the candidates among them.
-    fn candidates(&self, files: &RecordBatch, census: &mut Census) -> Result<RecordBatch> {
+    async fn candidates(&self, files: &RecordBatch, census: &mut Census) -> Result<RecordBatch> {
         let policy = self.policy;
         let chosen = policy.filter.as_ref().map(|filter| filter.keep(files)).transpose()?;
+        let chosen = chosen.unwrap_or_else(|| BooleanBuffer::new_set(files.num_rows()));
+        let purged = match policy.purge {
+            Purge::No => BooleanBuffer::new_unset(files.num_rows()),
+            _ => purge::with_hidden_values(files, &chosen, self.base, self.budget).await?,
+        };
         let mut candidates = vec![];
         let is_candidate = |(row, file): (usize, FileAction)| {
             let rows = file.stored_rows();
-            let candidate = Candidate::of(&file, rows, policy);
+            let mut candidate = Candidate::of(&file, rows, policy);
+            candidate.is_due |= purged.value(row);
             census.add(&candidate, rows);
-            if chosen.as_ref().is_some_and(|chosen| !chosen.value(row)) {
+            if !chosen.value(row) {
                 census.deleted_elsewhere += candidate.deleted_rows;
                 return false;
             }
@@ -156,17 +163,21 @@ impl<'a> Select<'a> {
         candidate::encode(&[files.columns(), &ours].concat(), &candidates)
     }
 
-    /// Each file's partition, as comparable bytes.
+    /// Each file's partition, as comparable bytes. A timestamp that was logged without a zone is
+    /// kept apart from one that has a zone, since another engine may take them for two.
     fn partitions(&self, files: &RecordBatch) -> Result<BinaryArray> {
-        let values = partition_batch(files, &self.table.schema)?;
+        let table = &self.base.definition.schema;
+        let values = partition_batch(files, table)?;
         if values.num_columns() == 0 {
             return Ok(BinaryArray::new_null(files.num_rows()));
         }
-        let kinds =
-            values.columns().iter().map(|column| SortField::new(column.data_type().clone()));
-        Ok(RowConverter::new(kinds.collect())?
-            .convert_columns(values.columns())?
-            .try_into_binary()?)
+        let mut keys = values.columns().to_vec();
+        for column in table.instant_partition_columns() {
+            let texts = FileRows(files).partition_values(table.physical.field(column).name());
+            keys.push(Arc::new(BooleanArray::from_iter(texts.map(|text| text.map(has_offset)))));
+        }
+        let kinds = keys.iter().map(|column| SortField::new(column.data_type().clone()));
+        Ok(RowConverter::new(kinds.collect())?.convert_columns(&keys)?.try_into_binary()?)
     }
 
     /// Settles which of the ranked candidates are due, and passes on those that are still wanted.

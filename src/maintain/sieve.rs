@@ -13,11 +13,7 @@ use super::operator::Chore;
 use super::report::Done;
 use super::rewrite::is_past;
 use crate::memory::{Budget, Sorter, Spool};
-use crate::storage::ObjectInfo;
-
-/// How many files are deleted between two reports. A store takes up to 1,000 in a request, and
-/// several requests at once.
-const DELETES_AT_ONCE: usize = 10_000;
+use crate::storage::{DELETED_AT_ONCE, ObjectInfo};
 
 /// What is known of one plain path inside a table. A folder's ends in a slash.
 #[derive(Debug, Clone)]
@@ -63,6 +59,11 @@ impl Trace {
 
     pub(super) fn is_expired(&self, cutoff: i64) -> bool {
         self.is(Mark::Listed) && !self.is_needed(cutoff)
+    }
+
+    /// Whether it is in storage, and was in the table but is no longer.
+    pub(super) fn is_former(&self) -> bool {
+        self.is(Mark::Listed) && self.is(Mark::Removed) && !self.is_needed(i64::MAX)
     }
 
     pub(super) fn is_folder(&self) -> bool {
@@ -194,7 +195,7 @@ impl Doomed {
                 ));
                 break;
             }
-            let lot: Vec<_> = traces.by_ref().take(DELETES_AT_ONCE).collect::<Result<_>>()?;
+            let lot: Vec<_> = traces.by_ref().take(DELETED_AT_ONCE).collect::<Result<_>>()?;
             let lot_files = || lot.iter().filter(|trace| !trace.is_folder());
             let paths: Vec<_> = lot_files().map(|trace| trace.path.clone()).collect();
             let (count, size) = (paths.len() as u64, lot_files().map(|trace| trace.size).sum());

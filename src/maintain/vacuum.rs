@@ -33,9 +33,14 @@ pub(crate) struct Retention {
     pub asked: Option<Duration>,
     /// Whether that may be shorter.
     pub is_forced: bool,
+    /// Whether to fail at an old file in a part of the folder that vacuum leaves alone.
+    pub is_erasure: bool,
 }
 
 impl Retention {
+    pub(crate) const ERASURE: Self =
+        Self { asked: Some(Duration::ZERO), is_forced: true, is_erasure: true };
+
     pub(crate) fn of(self, table: &Definition) -> Result<Duration> {
         let own = table.properties().file_retention()?;
         match self.asked {
@@ -53,12 +58,22 @@ impl Retention {
 }
 
 pub(super) async fn run(chore: &Chore<'_>, retention: Retention) -> Result<Done> {
-    let (doomed, deleting) = find_expired(chore.log, retention, chore.is_dry, chore.run).await?;
+    let Expired { doomed, deleting, spared, outside } =
+        find_expired(chore.log, retention, chore.is_dry, chore.run).await?;
     let done = doomed.delete(chore).await;
     if let Some(deleting) = deleting {
         deleting.end().await;
     }
-    done
+    Ok(Done { spared, outside, ..done? })
+}
+
+struct Expired {
+    doomed: Doomed,
+    deleting: Option<Deleting>,
+    /// How many files have left the table, and are not yet to be deleted.
+    spared: u64,
+    /// How many have left it, and are not in its folder.
+    outside: u64,
 }
 
 /// Finds all that is to be deleted, before any is.
@@ -74,23 +89,18 @@ pub(super) async fn run(chore: &Chore<'_>, retention: Retention) -> Result<Done>
 /// # When memory runs out
 ///
 /// Each [`Sieve`] spills, as does the result.
-async fn find_expired(
-    log: &Log,
-    retention: Retention,
-    is_dry: bool,
-    run: &Run,
-) -> Result<(Doomed, Option<Deleting>)> {
+async fn find_expired(log: &Log, retention: Retention, is_dry: bool, run: &Run) -> Result<Expired> {
     let (store, budget) = (&log.store, &run.budget);
     let first = needed::newest(log, run).await?;
     first.definition.check_write(Effect::NONE)?;
     let cutoff = millis_ago(retention.of(&first.definition)?);
     let mut sieve = Sieve::try_new(budget)?;
-    needed::trace_retained(&first, cutoff, &mut sieve, run).await?;
+    let outside = needed::trace_retained(&first, cutoff, &mut sieve, run).await?;
     list(store, &mut sieve).await?;
 
     let (mut suspects, mut other_table) = (Sieve::try_new(budget)?, None::<String>);
     // The last time at which any suspect was in use.
-    let mut last_use = i64::MIN;
+    let (mut last_use, mut spared) = (i64::MIN, 0);
     for trace in sieve.finish().await? {
         let trace = trace?;
         other_table.take_if(|folder| !trace.path.starts_with(&**folder));
@@ -109,6 +119,13 @@ async fn find_expired(
             if let Some(real) = store.behind_links(&trace.path) {
                 suspects.push(Trace::new(real, Mark::Needed, 0))?;
             }
+        } else if retention.is_erasure && is_out_of_reach(&trace, store).await? {
+            bail!(
+                Unsupported,
+                "the old file '{}' is in a hidden folder or behind a link, where Weir deletes \
+                 nothing; delete it, and call lake_erase again",
+                trace.path
+            );
         } else if trace.is_expired(cutoff)
             && other_table.is_none()
             && is_ours(&trace, store).await?
@@ -117,6 +134,8 @@ async fn find_expired(
                 last_use = last_use.max(trace.time);
             }
             suspects.push(trace)?;
+        } else {
+            spared += u64::from(trace.is_former());
         }
         pause().await;
     }
@@ -146,10 +165,12 @@ async fn find_expired(
         let trace = trace?;
         if trace.is_expired(cutoff) {
             doomed.push(trace)?;
+        } else {
+            spared += u64::from(trace.is_former());
         }
         pause().await;
     }
-    Ok((doomed, deleting))
+    Ok(Expired { doomed, deleting, spared, outside })
 }
 
 async fn list(store: &Store, sieve: &mut Sieve) -> Result<()> {
@@ -166,6 +187,15 @@ async fn list(store: &Store, sieve: &mut Sieve) -> Result<()> {
         pause().await;
     }
     Ok(())
+}
+
+/// Whether a file that has left the table is still there, though the listing passes over it.
+async fn is_out_of_reach(trace: &Trace, store: &Store) -> Result<bool> {
+    let may_be_there = store.is_local() || !is_searched(&trace.path);
+    Ok(trace.is(Mark::Removed)
+        && !trace.is(Mark::Listed)
+        && may_be_there
+        && store.object(&trace.path)?.head().await?.is_some())
 }
 
 /// Hidden folders are other programs', but for the log's and that of the change files.
@@ -225,7 +255,7 @@ impl Operator for ListExpired {
     fn start(self: Arc<Self>, run: Run) -> Result<Vec<Batches>> {
         Ok(vec![produce(|output| async move {
             for traces in
-                find_expired(&self.log, self.retention, true, &run).await?.0.into_batches()?
+                find_expired(&self.log, self.retention, true, &run).await?.doomed.into_batches()?
             {
                 let traces = traces?.project(&[0, 1])?;
                 let paths = traces.column(0).as_string::<i32>().iter().flatten();

@@ -6,8 +6,9 @@ use datafusion::execution::SessionState;
 
 use super::open::open;
 use super::{Arguments, MaintenanceCall, Provided};
+use crate::error::{error, in_table};
 use crate::exec::Operator;
-use crate::maintain::{Health, Layout, ListExpired, Step};
+use crate::maintain::{ERASE_STEPS, Health, Layout, ListExpired, Purge, Step};
 use crate::sql::deferred::Deferred;
 
 pub(super) fn health(arguments: Arguments, _: &SessionState) -> Provided {
@@ -44,6 +45,18 @@ pub(super) fn vacuum(arguments: Arguments, _: &SessionState) -> Provided {
         Ok(ListExpired { log, retention: call.retention }.over(vec![]))
     };
     Ok(Arc::new(Deferred::new(ListExpired::report_schema(), plan)))
+}
+
+pub(super) fn erase(arguments: Arguments, _: &SessionState) -> Provided {
+    if !arguments.flag("force")? {
+        let cause = error!(
+            InvalidInput,
+            "lake_erase deletes every earlier version for good, and breaks queries that are \
+             running; to do that, add force => true"
+        );
+        return Err(in_table(cause, arguments.table()));
+    }
+    MaintenanceCall::purging(Purge::Everything, &ERASE_STEPS).provide(arguments, Layout::STEPS)
 }
 
 pub(super) fn maintain(arguments: Arguments, _: &SessionState) -> Provided {

@@ -21,7 +21,7 @@ use super::{Arguments, Provided};
 use crate::error::{bail, in_table};
 use crate::log::FileFilter;
 use crate::maintain::{
-    DEFAULT_THRESHOLD, Layout, Maintenance, Order, OrderBy, Policy, Retention, Step,
+    DEFAULT_THRESHOLD, Layout, Maintenance, Order, OrderBy, Policy, Purge, Retention, Step,
 };
 use crate::protocol::properties::parse_size;
 use crate::scan::{FileChooser, is_partition_filter};
@@ -43,6 +43,7 @@ pub(crate) struct MaintenanceCall {
     pub max_pending: Option<u64>,
     /// Whether the table's own cap is the default for that.
     pub heeds_cap: bool,
+    purge: Purge,
     pub filter: Option<String>,
     /// The columns, and whether they make a curve.
     order: Option<(Vec<OrderBy>, bool)>,
@@ -57,6 +58,11 @@ impl MaintenanceCall {
     pub(crate) fn of_all() -> Self {
         let (steps, default_threshold) = (Step::ALL.to_vec(), Some(DEFAULT_THRESHOLD));
         Self { steps, default_threshold, heeds_cap: true, ..Self::default() }
+    }
+
+    /// Some steps, whose rewriting leaves no deleted row or dropped column in the table's files.
+    pub(crate) fn purging(purge: Purge, steps: &[Step]) -> Self {
+        Self { steps: steps.to_vec(), purge, ..Self::default() }
     }
 
     /// A plan that returns what `lake_maintain` does.
@@ -101,6 +107,7 @@ impl MaintenanceCall {
             max_pending: arguments
                 .get("max_pending", "a number of rows", |text| text.parse().ok())?,
             heeds_cap: false,
+            purge: if arguments.flag("purge")? { Purge::Files } else { Purge::No },
             filter: arguments.get("filter", "a condition", |text| Some(text.to_owned()))?,
             order: sort_by
                 .map(|columns| (columns, false))
@@ -109,6 +116,7 @@ impl MaintenanceCall {
                 .get("max_files", "a positive number", |t| t.parse().ok().filter(|&n| n > 0))?,
             max_time: time("max_seconds", 1.0)?,
             retention: Retention {
+                is_erasure: false,
                 asked: time("retain_hours", 3600.0)?,
                 is_forced: arguments.flag("force")?,
             },
@@ -133,7 +141,7 @@ impl MaintenanceCall {
         layout: Layout,
     ) -> Result<Arc<dyn ExecutionPlan>> {
         let Self { steps, retention, max_time, is_dry, max_files, .. } = self;
-        let base = table.last_seen();
+        let base = table.last_seen().in_zone(state.config_options())?;
         let own = Policy::of(&base.definition)?;
         let order = self
             .order
@@ -145,6 +153,7 @@ impl MaintenanceCall {
             order: order.transpose()?.or(own.order),
             filter: self.filter.map(|text| plan_filter(&text, table, state)).transpose()?.flatten(),
             max_files,
+            purge: self.purge,
             ..own
         };
         Maintenance {
@@ -200,7 +209,7 @@ fn plan_filter(
     table: &Table,
     state: SessionState,
 ) -> Result<Option<Arc<dyn FileFilter>>> {
-    let definition = &table.last_seen().definition;
+    let definition = &table.last_seen().in_zone(state.config_options())?.definition;
     let schema = Arc::new(DFSchema::try_from(Arc::clone(&definition.schema.logical))?);
     let filter = parse_filter(text, &schema, &state)?;
     if filter.is_volatile() {

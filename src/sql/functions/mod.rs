@@ -36,7 +36,7 @@ struct Function {
 
 const TABLE: &[&str] = &["a table"];
 
-static FUNCTIONS: [Function; 16] = [
+static FUNCTIONS: [Function; 17] = [
     Function {
         name: "lake_scan",
         positional: TABLE,
@@ -94,7 +94,7 @@ static FUNCTIONS: [Function; 16] = [
     Function {
         name: "lake_rewrite_deletes",
         positional: TABLE,
-        options: &["threshold", "max_pending", "filter", "max_files", "max_seconds"],
+        options: &["threshold", "max_pending", "purge", "filter", "max_files", "max_seconds"],
         call: maintain::rewrite_deletes,
     },
     Function {
@@ -109,6 +109,7 @@ static FUNCTIONS: [Function; 16] = [
         options: &["retain_hours", "dry_run", "force"],
         call: maintain::vacuum,
     },
+    Function { name: "lake_erase", positional: TABLE, options: &["force"], call: maintain::erase },
     Function {
         name: "lake_maintain",
         positional: TABLE,

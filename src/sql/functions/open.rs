@@ -15,15 +15,15 @@ use crate::log::Snapshot;
 use crate::log::history::version_at;
 use crate::log::segment::oldest_version;
 use crate::protocol::Version;
-use crate::protocol::value::parse_timestamp;
+use crate::protocol::partition::parse_instant;
 use crate::scan::Changes;
-use crate::semantics::Zone;
-use crate::sql::Table;
+use crate::sql::catalog::SchemaFolder;
 use crate::sql::deferred::Deferred;
 use crate::sql::row_ids::not_tracked;
 use crate::sql::suggest::nearest_table;
 use crate::sql::table::budget;
-use crate::sql::warehouse::Warehouse;
+use crate::sql::{Table, Warehouse};
+use crate::zone::Zone;
 
 /// A session extension that says planning is off the runtime's threads, so that it may wait on it.
 #[derive(Debug)]
@@ -37,10 +37,16 @@ pub(super) async fn registered(
     if name.contains(['/', '\\']) {
         return Ok(None);
     }
-    let reference = TableReference::parse_str_normalized(name, true);
+    let mut reference = TableReference::parse_str_normalized(name, true);
+    if let (Some(warehouse), TableReference::Partial { schema, table }) =
+        (Warehouse::of(state), &reference)
+        && let Some((schema, _)) = warehouse.schema(schema).await?
+    {
+        reference = TableReference::partial(schema, Arc::clone(table));
+    }
     let Ok(schema) = state.schema_for_ref(reference.clone()) else { return Ok(None) };
-    if let Some(warehouse) = Warehouse::of(state, &reference) {
-        warehouse.look_for(&[reference.table()]).await?;
+    if let Some(folder) = SchemaFolder::of(state, &reference) {
+        folder.look_for(&[reference.table()]).await?;
     }
     let any_case = || {
         schema.table_names().into_iter().find(|known| known.eq_ignore_ascii_case(reference.table()))
@@ -87,11 +93,7 @@ pub(super) async fn named_version(
     state: &SessionState,
 ) -> Result<Option<Arc<Snapshot>>> {
     let zone = Zone::of(state.config_options())?;
-    let instant = |text: &str| {
-        let has_offset =
-            text.split_once([' ', 'T']).is_some_and(|(_, time)| time.contains(['Z', '+', '-']));
-        Some(zone.convert(parse_timestamp(text)?, has_offset, true))
-    };
+    let instant = |text: &str| parse_instant(text, &zone);
     let time = arguments.get("timestamp", "a time such as '2024-01-31 12:00:00'", instant)?;
     let version = match (version(arguments, "version")?, time) {
         (None, None) => return Ok(None),
@@ -151,6 +153,7 @@ pub(super) fn changes(
             Some(to) => table.log.at(to, &budget).await?,
             None => table.last_seen(),
         };
+        let last = last.in_zone(state.config_options())?;
         Changes::try_new(&table.log, first, last).map_err(|error| in_table(error, table.log.name()))
     })?;
     Ok(Arc::new(Deferred::new(changes.schema(), |_| async { Ok(changes.over(vec![])) })))

@@ -51,7 +51,7 @@ fn reorg(tokens: &Tokens) -> Options {
         && end[1] == Token::LParen
         && is(end, 2, "purge")
         && end[3] == Token::RParen;
-    Some([filter(start).filter(|_| purges)?, vec!["threshold=0".to_owned()]].concat())
+    Some([filter(start).filter(|_| purges)?, vec!["purge=true".to_owned()]].concat())
 }
 
 fn vacuum(mut tokens: &Tokens) -> Options {

@@ -1,0 +1,136 @@
+//! Deleting the files of a table that has been dropped, and no other file in its folder.
+
+use std::fmt;
+use std::sync::Arc;
+
+use datafusion::arrow::datatypes::{Schema, SchemaRef};
+use datafusion::error::Result;
+use futures::TryStreamExt;
+
+use super::needed::{Line, for_each_line};
+use super::operator::Chore;
+use super::sieve::{Doomed, Mark, Sieve, Trace};
+use crate::error::ErrorKind;
+use crate::exec::{Batches, Operator, Run, produce};
+use crate::log::files::{DROP_MARKER, FOLDER};
+use crate::log::segment::oldest_version;
+use crate::log::{Log, Replay};
+use crate::pause::pause;
+use crate::protocol::action::FileAction;
+use crate::protocol::file_rows::FileRows;
+use crate::storage::{file_name, is_hidden, is_in_log};
+use crate::write::is_new_path;
+
+/// Deletes the files that the log names, those whose names only a table's writer gives, and then
+/// the log but for its marker. A table inside the folder is left whole. It produces no rows.
+///
+/// # When memory runs out
+///
+/// The [`Sieve`] spills, as do the lists of what to delete.
+pub(crate) struct DeleteTable {
+    pub log: Arc<Log>,
+}
+
+impl DeleteTable {
+    async fn run(&self, run: &Run) -> Result<()> {
+        let (store, budget) = (&self.log.store, &run.budget);
+        let mut sieve = Sieve::try_new(budget)?;
+        match self.trace_log(&mut sieve, run).await {
+            // What is left of a damaged log still goes, with the files that are plainly the table's.
+            Err(error) if ErrorKind::of(&error) != Some(ErrorKind::Storage) => {
+                tracing::warn!(%error, "the files that only the log names cannot be purged");
+            }
+            traced => traced?,
+        }
+        let (mut found, nested_log) = (store.everything("", |_| true)?, format!("/{FOLDER}/"));
+        while let Some((path, info)) = found.try_next().await? {
+            match path.find(&nested_log) {
+                Some(end) => sieve.push(Trace::new(path[..=end].to_owned(), Mark::Table, 0))?,
+                None => sieve.push(Trace::listed(path, info))?,
+            }
+            pause().await;
+        }
+
+        let (mut data, mut log) = (Doomed::new(budget), Doomed::new(budget));
+        let (mut other_table, mut left) = (None::<String>, None);
+        for trace in sieve.finish().await? {
+            let trace = trace?;
+            other_table.take_if(|folder| !trace.path.starts_with(&**folder));
+            if trace.is(Mark::Table) {
+                left.get_or_insert(trace.path.clone());
+                other_table.get_or_insert(trace.path);
+            } else if !trace.is(Mark::Listed) || other_table.is_some() || trace.path == DROP_MARKER
+            {
+            } else if is_in_log(&trace.path) {
+                log.push(trace)?;
+            } else if trace.is(Mark::Needed) || trace.is_folder() || is_writers(&trace.path) {
+                data.push(trace)?;
+            } else if !trace.path.ends_with(".crc") {
+                left.get_or_insert(trace.path);
+            }
+            pause().await;
+        }
+        let meter = run.meter("purge", store.name());
+        let chore = Chore { log: &self.log, run, meter, is_dry: false, deadline: None };
+        data.delete(&chore).await?;
+        log.delete(&chore).await?;
+        if let Some(path) = left {
+            tracing::warn!(
+                "'{}' keeps files that are not the table's, such as '{path}'",
+                store.name()
+            );
+        }
+        Ok(())
+    }
+
+    /// Gives `sieve` every file inside the folder that any version still in the log names.
+    async fn trace_log(&self, sieve: &mut Sieve, run: &Run) -> Result<()> {
+        let (store, newest) = (&self.log.store, self.log.latest(&run.budget).await?);
+        let mut trace = |file: &FileAction| {
+            let vector = file.deletion_vector.as_ref().map(|own| own.path()).transpose()?.flatten();
+            let mut inside =
+                std::iter::once(&file.path).chain(&vector).filter_map(|own| store.path_inside(own));
+            inside.try_for_each(|path| sieve.push(Trace::new(path, Mark::Needed, 0)))
+        };
+        let replay = Replay { stats: false, tombstones: true, ..Replay::of(&newest) };
+        let mut files = run.stream(replay.over(vec![]))?;
+        while let Some(files) = files.try_next().await? {
+            FileRows(&files).actions().try_for_each(|file| trace(&file))?;
+        }
+        let visit = |Line { add, remove, cdc }| {
+            [add, remove, cdc].iter().flatten().try_for_each(&mut trace)
+        };
+        for_each_line(store, oldest_version(store).await?..=newest.version(), visit).await
+    }
+}
+
+/// Whether a path is such as only a table's writer makes, even one that never committed.
+fn is_writers(path: &str) -> bool {
+    let name = file_name(path);
+    is_new_path(path)
+        || path.starts_with("_change_data/") && name.ends_with(".parquet")
+        || name.starts_with("deletion_vector_") && name.ends_with(".bin")
+        || is_hidden(name) && name.ends_with(".tmp")
+}
+
+impl Operator for DeleteTable {
+    const NAME: &'static str = "WeirDeleteTableExec";
+
+    fn schema(&self) -> SchemaRef {
+        Arc::new(Schema::empty())
+    }
+
+    fn table(&self) -> Option<&str> {
+        Some(self.log.name())
+    }
+
+    fn start(self: Arc<Self>, run: Run) -> Result<Vec<Batches>> {
+        Ok(vec![produce(|_| async move { self.run(&run).await })])
+    }
+}
+
+impl fmt::Display for DeleteTable {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "table={}", self.log.name())
+    }
+}
