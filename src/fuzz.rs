@@ -24,6 +24,7 @@ use crate::protocol::{partition, properties};
 use crate::scan::partition_batch;
 use crate::sql::Inputs;
 use crate::storage::{Store, StoreOptions};
+use crate::zone::Zone;
 
 /// A session with a table `t`. Its only store is in memory, so no input can reach a file.
 static SESSION: LazyLock<(Runtime, SessionContext)> = LazyLock::new(|| {
@@ -117,11 +118,12 @@ pub fn statistics(input: &[u8]) {
 pub fn partition_value(input: &[u8]) {
     let Some(text) = str::from_utf8(input).ok().filter(|text| !text.is_empty()) else { return };
     for field in types().map(|kind| Field::new("p", kind, true)) {
-        let parse = |text| partition::parse(std::iter::once(text), &field);
+        let parse = |text| partition::parse(std::iter::once(text), &field, &Zone::utc());
         if let Ok(value) = parse(Some(text))
             && let Ok(written) = partition::format(&value, 0, "p")
         {
-            let again = partition::parse(std::iter::once(written.as_deref()), &field).unwrap();
+            let again = partition::parse(std::iter::once(written.as_deref()), &field, &Zone::utc())
+                .unwrap();
             assert_eq!(partition::format(&again, 0, "p").unwrap(), written);
         }
     }

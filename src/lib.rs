@@ -45,6 +45,8 @@ mod settings;
 
 mod pause;
 
+mod zone;
+
 mod protocol;
 
 mod semantics;

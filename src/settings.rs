@@ -1,10 +1,13 @@
 //! The `lake.*` settings.
 
+use std::any::Any;
 use std::fmt;
 use std::sync::Arc;
 
 use datafusion::common::extensions_options;
-use datafusion::config::{ConfigExtension, ConfigField, ConfigOptions, Visit};
+use datafusion::config::{
+    ConfigEntry, ConfigExtension, ConfigField, ConfigOptions, ExtensionOptions, Visit,
+};
 use datafusion::error::Result;
 use parking_lot::Mutex;
 
@@ -45,19 +48,58 @@ extensions_options! {
     }
 }
 
-impl ConfigExtension for Settings {
-    const PREFIX: &'static str = "lake";
+/// The settings as a session has them, with the checks that take more than one of them.
+#[derive(Debug, Clone)]
+struct Extension(Settings);
+
+impl ConfigExtension for Extension {
+    const PREFIX: &'static str = Settings::PREFIX;
+}
+
+impl ExtensionOptions for Extension {
+    fn as_any(&self) -> &dyn Any {
+        self
+    }
+
+    fn as_any_mut(&mut self) -> &mut dyn Any {
+        self
+    }
+
+    fn cloned(&self) -> Box<dyn ExtensionOptions> {
+        Box::new(self.clone())
+    }
+
+    fn set(&mut self, key: &str, value: &str) -> Result<()> {
+        let Settings { app_id, app_version, .. } = &self.0;
+        if key == "app_id"
+            && !["", value].contains(&&**app_id)
+            && let Some(version) = *app_version.0.lock()
+        {
+            bail!(
+                InvalidInput,
+                "version {version} of '{app_id}' is waiting for a write, and SQL gives a write one \
+                 application; run the write first, or SET lake.app_version = '' to give that up"
+            );
+        }
+        ExtensionOptions::set(&mut self.0, key, value)
+    }
+
+    fn entries(&self) -> Vec<ConfigEntry> {
+        self.0.entries()
+    }
 }
 
 impl Settings {
+    pub(crate) const PREFIX: &str = "lake";
+
     pub(crate) fn of(options: &ConfigOptions) -> Self {
-        options.extensions.get::<Self>().cloned().unwrap_or_default()
+        options.extensions.get::<Extension>().map(|own| own.0.clone()).unwrap_or_default()
     }
 
     pub(crate) fn change(options: &mut ConfigOptions, change: impl FnOnce(&mut Self)) {
         let mut settings = Self::of(options);
         change(&mut settings);
-        options.extensions.insert(settings);
+        options.extensions.insert(Extension(settings));
     }
 
     /// Refuses a write in a session that is read-only.

@@ -18,6 +18,7 @@ use crate::sql::{
     DerivedRelations, LakeRelations, TableFactory, TakeOver, Warehouse, names_weir_table,
     register_functions,
 };
+use crate::storage::ScratchSpace;
 use crate::txn::Background;
 
 /// How [`register_with`] sets Weir up.
@@ -91,8 +92,9 @@ impl Options {
 
     /// Makes each Delta table directly under a path or URL a table of the default schema.
     ///
-    /// In [`sql()`], `CREATE TABLE` then needs no location, and **`DROP TABLE` deletes such a table's
-    /// folder**, with every version. A table that is attached from elsewhere is only detached.
+    /// In [`sql()`], `CREATE TABLE` then needs no location, and schemas and views are kept there too.
+    /// `DROP TABLE` sets such a table aside, and `UNDROP TABLE` brings it back until its retention
+    /// has passed. A table that is attached by its location is only detached.
     pub fn with_warehouse(mut self, location: impl Into<String>) -> Self {
         self.warehouse = Some(location.into());
         self
@@ -123,13 +125,14 @@ pub fn register_with(context: &SessionContext, options: Options) -> Result<()> {
     }));
     Settings::change(state.config_mut().options_mut(), |s| s.read_only.0 |= options.is_read_only);
     if let Some(location) = &options.warehouse {
-        Warehouse::install(location, &state)?;
+        Warehouse::install(location, &mut state, context.state_weak_ref())?;
     }
     if state.analyzer().rules.iter().any(|rule| rule.name() == TakeOver::NAME) {
         return Ok(());
     }
 
     state.config_mut().set_extension(Arc::new(Background::default()));
+    state.config_mut().set_extension(Arc::new(ScratchSpace::default()));
     // The check fails on `x IS TRUE` and its like, which only the logical plan knows is never null.
     state.config_mut().options_mut().execution.skip_physical_aggregate_schema_check = true;
     let mut builder = SessionStateBuilder::new_from_existing(state.clone())
@@ -158,10 +161,11 @@ pub fn register_with(context: &SessionContext, options: Options) -> Result<()> {
 
 /// Plans one statement of Weir's SQL, in a session that has been given to [`register`].
 ///
-/// This takes all that [`SessionContext::sql`] does, and also `CREATE TABLE … LOCATION`,
-/// `ALTER TABLE`, `RESTORE`, `OPTIMIZE`, `REORG`, `VACUUM`, `VERSION AS OF`, `INSERT … BY NAME` and
+/// This takes all that [`SessionContext::sql`] does, and also `CREATE TABLE … LOCATION`, `TEMP`
+/// tables and views, `UNDROP`, `ALTER TABLE`, `RESTORE`, `OPTIMIZE`, `REORG`, `VACUUM`, `VERSION AS OF`, `INSERT … BY NAME` and
 /// `REPLACE WHERE`, `UPDATE SET *`, `INSERT *`, `UPDATE … FROM`, `DELETE … USING`, assignments
 /// to struct fields, `FROM 'file.csv'` and `read_csv`. Unquoted names match whatever their letter case.
+/// It makes no table in memory: one that is not `TEMP` needs a location or a warehouse.
 ///
 /// As with DataFusion's own, a statement that defines something has run when this returns. Any
 /// other, including one that writes, runs when the frame is collected or streamed.

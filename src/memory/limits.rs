@@ -24,6 +24,8 @@ pub(crate) enum Whole {
     Group,
     /// The syntax tree and plans of a statement.
     Statement,
+    /// The timestamp partition values of the files that a statement may change.
+    ZonelessValues,
 }
 
 impl Whole {
@@ -37,6 +39,7 @@ impl Whole {
             Self::DeletionVector => ("one deletion vector", 16, 8),
             Self::Group => ("one group", 2, 32),
             Self::Statement => ("the length of SQL", 1, 64),
+            Self::ZonelessValues => ("timestamp partitions of one statement", 16, 8),
         }
     }
 }

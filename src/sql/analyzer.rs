@@ -7,6 +7,7 @@ use datafusion::catalog::TableProvider;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
 use datafusion::common::{Column, TableReference};
 use datafusion::config::ConfigOptions;
+use datafusion::datasource::listing::ListingTable;
 use datafusion::datasource::source_as_provider;
 use datafusion::error::Result;
 use datafusion::logical_expr::dml::{
@@ -28,11 +29,12 @@ use crate::semantics::{
     without_insert_casts,
 };
 use crate::settings::Settings;
+use crate::storage::check_not_pipe;
 
 /// The first analyzer rule. It sees a statement before the optimizer has rewritten it, and
 ///
 /// - refuses `COPY` and its like in a session that is read-only;
-/// - gives a statement that names one of Weir's tables Weir's [`Semantics`];
+/// - gives a statement that names one of Weir's tables Weir's [`Semantics`], and no pipe to read;
 /// - makes each table function that writes run once, before the rest;
 /// - replaces a write to one of Weir's tables with Weir's own plan;
 /// - makes all the scans of a table read one snapshot.
@@ -50,11 +52,13 @@ impl AnalyzerRule for TakeOver {
         {
             return Err(refusal);
         }
+        let is_strict = Settings::of(options).strict_all_queries || names_weir_table(&plan)?;
+        if is_strict {
+            check_no_pipes(&plan)?;
+        }
         // A write to one of Weir's tables analyzes its own parts.
         let is_query = !plan.exists(|plan| Ok(writes_to_weir(plan)))?;
-        let plan = match is_query
-            && (Settings::of(options).strict_all_queries || names_weir_table(&plan)?)
-        {
+        let plan = match is_query && is_strict {
             true => {
                 check_recursion(&plan)?;
                 Semantics::of(options)?.analyze(plan)?
@@ -94,6 +98,22 @@ pub(crate) fn names_weir_table(plan: &LogicalPlan) -> Result<bool> {
         Ok(if is_weirs { TreeNodeRecursion::Stop } else { TreeNodeRecursion::Continue })
     })?;
     Ok(found == TreeNodeRecursion::Stop)
+}
+
+/// Refuses an external table that is a pipe, which DataFusion would read as empty.
+fn check_no_pipes(plan: &LogicalPlan) -> Result<()> {
+    plan.apply_with_subqueries(|node| {
+        if let LogicalPlan::TableScan(scan) = node
+            && let Ok(table) = source_as_provider(&scan.source)
+            && let Some(files) = table.downcast_ref::<ListingTable>()
+        {
+            let urls = files.table_paths().iter().filter(|url| url.scheme() == "file");
+            let mut paths = urls.filter_map(|url| url.get_url().to_file_path().ok());
+            paths.try_for_each(|path| check_not_pipe(path.components().as_path()))?;
+        }
+        Ok(TreeNodeRecursion::Continue)
+    })?;
+    Ok(())
 }
 
 fn writes_to_weir(plan: &LogicalPlan) -> bool {

@@ -1,16 +1,18 @@
-//! `CREATE TABLE … LOCATION`.
+//! `CREATE TABLE`.
 
 use std::sync::Arc;
 
 use datafusion::arrow::datatypes::Schema;
+use datafusion::catalog::SchemaProvider;
 use datafusion::common::{Column, TableReference};
 use datafusion::error::Result;
 use datafusion::execution::SessionState;
-use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder};
+use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, TableType};
 use datafusion::prelude::{DataFrame, SessionContext};
 use datafusion::sql::planner::object_name_to_table_reference;
 use datafusion::sql::sqlparser::ast::TableConstraint;
 
+use super::catalog::SchemaFolder;
 use super::columns::{to_check, to_column};
 use super::deferred::Deferred;
 use super::files::{Uses, check_header};
@@ -18,8 +20,8 @@ use super::inputs::Inputs;
 use super::parser::{CreateTable, Explain};
 use super::planner::SqlPlanner;
 use super::table::budget;
-use super::{Table, Warehouse, Write};
-use crate::dml::{COUNT, Insert};
+use super::{Table, Write};
+use crate::dml::{COUNT, Insert, cast_generated_columns};
 use crate::error::{Error, ErrorKind, bail, in_table};
 use crate::log::{Log, Snapshot};
 use crate::protocol::NewTable;
@@ -33,6 +35,7 @@ use crate::txn::{report_schema, skip_creation};
 pub(crate) struct Create {
     name: TableReference,
     log: Arc<Log>,
+    home: Home,
     or_replace: bool,
     if_not_exists: bool,
     /// With no columns, it attaches the table that is at the location.
@@ -40,38 +43,78 @@ pub(crate) struct Create {
     query: Option<LogicalPlan>,
 }
 
+/// Where a table's name is kept.
+enum Home {
+    /// With the session, as the name of a table at a location, or of a temporary one.
+    Session,
+    /// There too, though the location is the warehouse's folder of that name.
+    Both(Arc<SchemaFolder>),
+    Warehouse(Arc<SchemaFolder>),
+}
+
+/// The log that a statement is to create or replace.
+async fn locate(
+    create: &CreateTable,
+    name: &TableReference,
+    planner: &SqlPlanner,
+) -> Result<(Arc<Log>, Home)> {
+    let (state, runtime) = (&planner.state, planner.state.runtime_env());
+    if create.location.is_none() && !create.options.0.is_empty() {
+        bail!(InvalidInput, "OPTIONS say how to reach a LOCATION, and {name} is given none");
+    } else if state.schema_for_ref(name.clone()).is_err() {
+        bail!(NotFound, "the schema of {name} does not exist; make it with CREATE SCHEMA");
+    } else if create.is_temporary && create.location.is_some() {
+        bail!(InvalidInput, "a TEMP table has no LOCATION, since it ends with the session");
+    } else if create.is_temporary {
+        return Ok((
+            Log::new(Store::temporary(
+                runtime,
+                state.config().get_extension().unwrap_or_default(),
+            )?),
+            Home::Session,
+        ));
+    }
+    let folder = SchemaFolder::of(state, name);
+    let is_stored = folder.as_ref().is_some_and(|folder| folder.table_exist(name.table()));
+    if let Some(folder) = &folder
+        && folder.table_type(name.table()).await? == Some(TableType::View)
+    {
+        return Err(SchemaFolder::taken(name));
+    }
+    Ok(match (&create.location, planner.table(name.clone()).await?, folder) {
+        (_, Some(table), _) if table.log.store.is_temporary() => {
+            bail!(AlreadyExists, "{name} is a TEMP table; DROP it first, or add TEMP")
+        }
+        (Some(location), _, folder) => {
+            let store = Store::try_new(location, &create.options, runtime)?;
+            match folder.filter(|folder| folder.owns(name.table(), &store)) {
+                Some(folder) => (Log::new(store), Home::Both(folder)),
+                None if is_stored => return Err(SchemaFolder::taken(name)),
+                None => (Log::new(store), Home::Session),
+            }
+        }
+        (None, Some(table), folder) => (table.log, folder.map_or(Home::Session, Home::Warehouse)),
+        (None, None, Some(folder)) => {
+            (Log::new(folder.store(name.table())?), Home::Warehouse(folder))
+        }
+        (None, None, None) if state.schema_for_ref(name.clone())?.table_exist(name.table()) => {
+            bail!(
+                AlreadyExists,
+                "the name {name} is taken, and not by a Delta table; DROP it first"
+            )
+        }
+        (None, None, None) => bail!(
+            InvalidInput,
+            "the table {name} has nowhere to keep its rows; give it a LOCATION 'path or URL', give \
+             the session a warehouse (--warehouse), or write CREATE TEMP TABLE for scratch space"
+        ),
+    })
+}
+
 impl Create {
-    /// A table with no location is one of DataFusion's, in memory, unless it replaces a Delta
-    /// table or there is a warehouse.
-    pub(super) async fn plan(create: CreateTable, planner: &SqlPlanner) -> Result<Option<Self>> {
-        let name = object_name_to_table_reference(create.name, false)?;
-        let warehouse = Warehouse::of(&planner.state, &name);
-        let log = match (&create.location, planner.table(name.clone()).await?) {
-            (Some(location), replaced) => {
-                let store = Store::try_new(location, &create.options, planner.state.runtime_env())?;
-                if (create.or_replace || create.if_not_exists)
-                    && warehouse.is_some()
-                    && replaced.is_some_and(|table| !table.log.store.is_same(&store))
-                {
-                    return Err(Warehouse::taken(&name));
-                }
-                match warehouse.is_some_and(|own| own.owns(name.table(), &store)) {
-                    true => Warehouse::new_log(store).await?,
-                    false => Log::new(store),
-                }
-            }
-            (None, _) if !create.options.0.is_empty() => {
-                bail!(InvalidInput, "OPTIONS say how to reach a LOCATION, and {name} is given none")
-            }
-            (None, Some(replaced)) => replaced.log,
-            (None, None) if let Some(warehouse) = warehouse => {
-                Warehouse::new_log(warehouse.store(name.table())?).await?
-            }
-            (None, None) if create.is_delta => {
-                bail!(InvalidInput, "the Delta table {name} needs a LOCATION 'path or URL'")
-            }
-            (None, None) => return Ok(None),
-        };
+    pub(super) async fn plan(create: CreateTable, planner: &SqlPlanner) -> Result<Self> {
+        let name = object_name_to_table_reference(create.name.clone(), false)?;
+        let (log, home) = locate(&create, &name, planner).await?;
         if create.or_replace && create.if_not_exists {
             bail!(InvalidInput, "CREATE TABLE takes OR REPLACE or IF NOT EXISTS, not both");
         }
@@ -116,18 +159,21 @@ impl Create {
                 comment: create.comment,
             })
         };
-        let table = define().map_err(|error| in_table(error, log.name()))?;
+        let table = define()
+            .and_then(cast_generated_columns)
+            .map_err(|error| in_table(error, log.name()))?;
         if let Some(query) = planned.as_ref().filter(|_| has_columns && !planner.files.is_empty()) {
             fit_files(query, &table, planner).map_err(|error| in_table(error, log.name()))?;
         }
-        Ok(Some(Self {
+        Ok(Self {
             name,
             log,
+            home,
             or_replace: create.or_replace,
             if_not_exists: create.if_not_exists,
             table,
             query,
-        }))
+        })
     }
 
     pub(crate) async fn run(
@@ -137,14 +183,37 @@ impl Create {
     ) -> Result<DataFrame> {
         let (state, log) = (context.state(), Arc::clone(&self.log));
         let nothing = DataFrame::new(state.clone(), LogicalPlanBuilder::empty(false).build()?);
-        let (name, is_registered) = (self.name.clone(), context.table_exist(self.name.clone())?);
+        let (name, is_temporary) = (self.name.clone(), log.store.is_temporary());
+        let is_attached =
+            SchemaFolder::of(&state, &name).is_none() && context.table_exist(name.clone())?;
+        // A temporary table hides one of the warehouse.
+        let is_registered = is_attached || !is_temporary && context.table_exist(name.clone())?;
+        if is_temporary
+            && is_attached
+            && self.if_not_exists
+            && !Table::is_temporary(&*context.table_provider(name.clone()).await?)
+        {
+            bail!(
+                AlreadyExists,
+                "{name} is an attached table, and not a TEMP one; use another name"
+            );
+        }
         if is_registered && !self.or_replace && !self.if_not_exists {
             bail!(
                 AlreadyExists,
                 "the name {name} is taken; use another, DROP TABLE it, or add OR REPLACE"
             );
         }
-        let is_done = is_registered && self.if_not_exists;
+        let is_done = is_registered && self.if_not_exists && !matches!(self.home, Home::Both(_));
+        let (folder, attaches) = match &self.home {
+            Home::Session => (None, true),
+            Home::Both(folder) => (Some(Arc::clone(folder)), true),
+            Home::Warehouse(folder) => (Some(Arc::clone(folder)), false),
+        };
+        let is_new = !is_registered && explain.as_ref().is_none_or(|explain| explain.analyze);
+        if let Some(folder) = folder.as_ref().filter(|_| is_new) {
+            folder.prepare_for(name.table(), &state).await?;
+        }
         if let Some(Explain { verbose, analyze }) = explain {
             let write = if is_done { None } else { self.into_plan(&state).await? };
             return write.map_or(Ok(nothing), |write| write.explain(verbose, analyze));
@@ -153,14 +222,15 @@ impl Create {
         if !is_done {
             let table = self.write_and_open(&state).await?;
             log.store.share();
-            if !Warehouse::of(&state, &name).is_some_and(|own| own.keep(name.table(), &log)) {
-                if is_registered {
+            folder.iter().for_each(|folder| folder.keep(name.table(), &log));
+            if attaches {
+                if is_attached {
                     context.deregister_table(name.clone())?;
                 }
                 context.register_table(name, Arc::new(table))?;
             }
         }
-        if has_query {
+        if has_query && !is_temporary {
             // Even if it only attached the table, the version was not meant for the next write.
             Settings::of(state.config_options()).app_version.0.lock().take();
         }

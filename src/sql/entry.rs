@@ -12,13 +12,14 @@ use datafusion::sql::sqlparser::dialect::{Dialect, dialect_from_str};
 use datafusion::sql::sqlparser::parser::ParserError;
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer};
 
+use super::catalog::{CatalogStatement, in_statement};
 use super::create::Create;
 use super::looks::Looks;
 use super::parser::{self, Body, Explain};
 use super::planner::SqlPlanner;
 use super::suggest::suggest;
 use super::table::budget;
-use super::{Warehouse, insert, size, statement_types, statements, stores, syntax};
+use super::{catalog, insert, size, statement_types, statements, stores, syntax};
 use crate::error::{Error, bail};
 use crate::settings::Settings;
 
@@ -26,8 +27,9 @@ use crate::settings::Settings;
 pub(crate) enum Planned {
     Logical(LogicalPlan),
     Create(Box<Create>),
-    /// A plan that defines something, and so runs at once.
-    Command(LogicalPlan),
+    Catalog(Box<CatalogStatement>),
+    /// Plans that define something, and so run at once, one after another.
+    Commands(Vec<LogicalPlan>),
 }
 
 /// Plans a statement, and runs it if it defines something. See [`crate::sql()`].
@@ -45,7 +47,7 @@ async fn plan_and_define(context: &SessionContext, text: &str) -> Result<DataFra
     match plan_text(&state, text).await? {
         (Planned::Logical(mut plan), None) => {
             if let LogicalPlan::Ddl(statement) = &plan
-                && Warehouse::take_over(statement, &state).await?
+                && catalog::take_over(statement, &state).await?
             {
                 plan = LogicalPlanBuilder::empty(false).build()?;
             }
@@ -55,11 +57,23 @@ async fn plan_and_define(context: &SessionContext, text: &str) -> Result<DataFra
             state.config_mut().set_extension(looks);
             Ok(DataFrame::new(state, plan))
         }
-        (Planned::Command(plan), None) => {
-            DataFrame::new(state.clone(), plan).collect().await?;
+        (Planned::Catalog(statement), _) => {
+            statement.run(context, &state).await?;
             Ok(DataFrame::new(state, LogicalPlanBuilder::empty(false).build()?))
         }
-        (Planned::Logical(plan) | Planned::Command(plan), Some(Explain { verbose, analyze })) => {
+        (Planned::Commands(plans), None) => {
+            for plan in plans {
+                DataFrame::new(state.clone(), plan).collect().await?;
+            }
+            Ok(DataFrame::new(state, LogicalPlanBuilder::empty(false).build()?))
+        }
+        (Planned::Commands(plans), Some(Explain { verbose, analyze })) => {
+            let Ok([plan]) = <[_; 1]>::try_from(plans) else {
+                bail!(Unsupported, "EXPLAIN shows one plan, and this statement runs several");
+            };
+            DataFrame::new(state, plan).explain(verbose, analyze)
+        }
+        (Planned::Logical(plan), Some(Explain { verbose, analyze })) => {
             DataFrame::new(state, plan).explain(verbose, analyze)
         }
         (Planned::Create(create), explain) => create.run(context, explain).await,
@@ -77,12 +91,40 @@ pub(crate) async fn plan_text(
     state: &SessionState,
     text: &str,
 ) -> Result<(Planned, Option<Explain>)> {
+    in_statement(async { plan_statement(&planner_for(state, text).await?).await }).await
+}
+
+/// Plans the query of a view that is kept in a warehouse.
+pub(super) async fn plan_stored_query(state: &mut SessionState, text: &str) -> Result<LogicalPlan> {
+    make_strict(state);
+    state.config_mut().set_extension(Arc::new(Looks::default()));
+    let planner = planner_for(state, text).await?;
+    parse(state, &planner.names.tokens(), |parser| Ok(parser.parser.parse_query()?))?;
+    let (Planned::Logical(query), None) = plan_statement(&planner).await? else {
+        bail!(InvalidInput, "a view must be a query");
+    };
+    if matches!(query, LogicalPlan::Ddl(_) | LogicalPlan::Dml(_)) {
+        bail!(InvalidInput, "a view must be a query");
+    } else if let Some(name) = planner.temporary_name() {
+        bail!(
+            InvalidInput,
+            "{name} is temporary, so a view that is kept cannot read it; make the view TEMP too, or \
+             DROP {name}"
+        );
+    }
+    Ok(query)
+}
+
+async fn planner_for(state: &SessionState, text: &str) -> Result<SqlPlanner> {
     size::admit(text, &budget(state))?;
     let tokens = Tokenizer::new(&*dialect(state)?, text).tokenize_with_location();
-    let planner = SqlPlanner::try_new(state.clone(), tokens.map_err(ParserError::from)?).await?;
+    SqlPlanner::try_new(state.clone(), text, tokens.map_err(ParserError::from)?).await
+}
+
+async fn plan_statement(planner: &SqlPlanner) -> Result<(Planned, Option<Explain>)> {
     let row_ids = &planner.names.row_ids;
-    match plan_until_settled(&planner).await.map_err(|error| row_ids.explain(error)) {
-        Err(error) if row_ids.give_up() => plan_until_settled(&planner).await.map_err(|_| error),
+    match plan_until_settled(planner).await.map_err(|error| row_ids.explain(error)) {
+        Err(error) if row_ids.give_up() => plan_until_settled(planner).await.map_err(|_| error),
         planned => planned,
     }
 }
@@ -134,9 +176,6 @@ async fn plan(
     }
     let mut statement = parse(&planner.state, tokens, parser::parse_with_datafusion)?;
     stores::connect(&mut statement, planner.state.runtime_env())?;
-    if syntax::drops_temporary(&statement) && Warehouse::of(&planner.state, &"".into()).is_some() {
-        bail!(Unsupported, "a warehouse has no temporary tables; DROP TABLE deletes one for good");
-    }
     let is_insert = syntax::target(&statement).is_some();
     let error = match planner.plan(statement).await {
         // Declared types have become casts. Cast to an inferred type, 1.5 would equal 1.
@@ -168,9 +207,12 @@ async fn plan_own(
     let Some(parser::Statement { explain, with, body }) = parsed else { return Ok(None) };
     let planned = match body {
         Body::Create(create) => {
-            Create::plan(*create, planner).await?.map(|create| Planned::Create(Box::new(create)))
+            Some(Planned::Create(Box::new(Create::plan(*create, planner).await?)))
         }
-        Body::Alter(alter) => Some(Planned::Command(alter.plan(planner).await?)),
+        Body::Catalog(statement) => {
+            CatalogStatement::plan(*statement, planner).await?.map(Box::new).map(Planned::Catalog)
+        }
+        Body::Alter(alter) => Some(Planned::Commands(alter.plan(planner).await?)),
         Body::Insert(insert) => insert::plan(*insert, with, planner).await?.map(Planned::Logical),
         Body::Merge(merge) => statements::merge(*merge, with, planner).await?.map(Planned::Logical),
         Body::Rows(statement) => {

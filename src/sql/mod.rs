@@ -3,6 +3,7 @@
 mod alter;
 mod analyzer;
 mod cast_names;
+mod catalog;
 mod columns;
 mod create;
 mod deferred;
@@ -35,10 +36,10 @@ mod syntax;
 mod table;
 mod using;
 mod values;
-mod warehouse;
 mod write;
 
 pub(crate) use analyzer::{TakeOver, names_weir_table};
+pub(crate) use catalog::Warehouse;
 pub(crate) use derived::DerivedRelations;
 #[cfg(any(test, fuzzing))]
 pub(crate) use entry::plan_text;
@@ -49,5 +50,4 @@ pub(crate) use inputs::Inputs;
 pub(crate) use relation::LakeRelations;
 pub use table::Table;
 pub(crate) use table::TableFactory;
-pub(crate) use warehouse::Warehouse;
 pub(crate) use write::Write;

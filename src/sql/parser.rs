@@ -12,6 +12,7 @@ use datafusion::sql::sqlparser::parser::{IsOptional, Parser, ParserError};
 use datafusion::sql::sqlparser::tokenizer::Token;
 
 use super::alter::{self, AlterTable};
+use super::catalog;
 use crate::dml::When;
 use crate::error::bail;
 use crate::protocol::alter::FieldPath;
@@ -37,6 +38,7 @@ pub(crate) struct Explain {
 pub(super) enum Body {
     Create(Box<CreateTable>),
     Alter(Box<AlterTable>),
+    Catalog(Box<catalog::Syntax>),
     Insert(Box<Insert>),
     Merge(Box<Merge>),
     /// An UPDATE or a DELETE.
@@ -46,6 +48,7 @@ pub(super) enum Body {
 #[derive(Debug)]
 pub(super) struct CreateTable {
     pub or_replace: bool,
+    pub is_temporary: bool,
     pub if_not_exists: bool,
     pub name: ObjectName,
     pub columns: Vec<ColumnDef>,
@@ -54,8 +57,6 @@ pub(super) struct CreateTable {
     pub cluster_by: Vec<FieldPath>,
     pub comment: Option<String>,
     pub location: Option<String>,
-    /// Whether it says anything that only a Delta table could have.
-    pub is_delta: bool,
     pub properties: Vec<(String, String)>,
     pub options: StoreOptions,
     pub query: Option<Box<Query>>,
@@ -101,7 +102,10 @@ pub(super) fn parse(parser: &mut Parser, every_insert: bool) -> Result<Option<St
         Ok(With { with_token: AttachedToken::empty(), recursive, cte_tables })
     });
     let with = with.transpose()?;
-    let body = if parser.parse_keyword(Keyword::MERGE) {
+    let is_plain = explain.is_none() && with.is_none();
+    let body = if is_plain && let Some(statement) = parser.maybe_parse(catalog::parse)? {
+        Body::Catalog(Box::new(statement))
+    } else if parser.parse_keyword(Keyword::MERGE) {
         Body::Merge(Box::new(merge(parser)?))
     } else if parser.peek_keyword(Keyword::UPDATE) || parser.peek_keyword(Keyword::DELETE) {
         Body::Rows(Box::new(parser.parse_statement()?))
@@ -120,10 +124,12 @@ pub(super) fn parse(parser: &mut Parser, every_insert: bool) -> Result<Option<St
         );
     } else if with.is_none() && parser.parse_keyword(Keyword::CREATE) {
         let or_replace = parser.parse_keywords(&[Keyword::OR, Keyword::REPLACE]);
+        let is_temporary =
+            parser.parse_one_of_keywords(&[Keyword::TEMP, Keyword::TEMPORARY]).is_some();
         if !parser.parse_keyword(Keyword::TABLE) {
             return Ok(None);
         }
-        Body::Create(Box::new(create_table(parser, or_replace)?))
+        Body::Create(Box::new(create_table(parser, or_replace, is_temporary)?))
     } else {
         return Ok(None);
     };
@@ -145,7 +151,7 @@ fn expect_end(parser: &mut Parser) -> Parsed<()> {
     }
 }
 
-fn create_table(parser: &mut Parser, or_replace: bool) -> Result<CreateTable> {
+fn create_table(parser: &mut Parser, or_replace: bool, is_temporary: bool) -> Result<CreateTable> {
     let if_not_exists = parser.parse_keywords(&[Keyword::IF, Keyword::NOT, Keyword::EXISTS]);
     let name = parser.parse_object_name(false)?;
     let (columns, constraints) = parser.parse_columns()?;
@@ -178,12 +184,6 @@ fn create_table(parser: &mut Parser, or_replace: bool) -> Result<CreateTable> {
             "CREATE TABLE makes Delta tables, not {format}; see CREATE EXTERNAL TABLE"
         );
     }
-    let is_delta = format.is_some()
-        || location.is_some()
-        || !partition_by.is_empty()
-        || !cluster_by.is_empty()
-        || !options.is_empty()
-        || !properties.is_empty();
     let query = parser.parse_keyword(Keyword::AS).then(|| parser.parse_query()).transpose()?;
     Ok(CreateTable {
         or_replace,
@@ -195,7 +195,7 @@ fn create_table(parser: &mut Parser, or_replace: bool) -> Result<CreateTable> {
         cluster_by,
         comment,
         location,
-        is_delta,
+        is_temporary,
         properties,
         options: StoreOptions(options),
         query,

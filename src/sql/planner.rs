@@ -12,10 +12,12 @@ use datafusion::sql::parser::Statement;
 use datafusion::sql::planner::object_name_to_table_reference;
 use datafusion::sql::sqlparser::ast::{self, ObjectName};
 use datafusion::sql::sqlparser::keywords::Keyword;
-use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
+use datafusion::sql::sqlparser::tokenizer::{Location, Token, TokenWithSpan};
+use parking_lot::Mutex;
 use tokio::runtime::Handle;
 
 use super::cast_names::{FindCast, LabelCasts, is_name_clash};
+use super::catalog::{SchemaFolder, in_statement};
 use super::files::FileRelations;
 use super::functions::{HostRuntime, is_lake_function};
 use super::ignored::IgnoredClauses;
@@ -23,7 +25,6 @@ use super::looks::Looks;
 use super::names::Names;
 use super::negation::{FindNegation, SignOperands, is_unsigned_negation};
 use super::repairs::Repairs;
-use super::roles::{Role, roles};
 use super::suggest::table_names;
 use super::table::budget;
 use super::using::UsingJoins;
@@ -31,7 +32,6 @@ use super::values::ValuesLists;
 use super::{Table, Warehouse, syntax};
 use crate::dml::default_function;
 use crate::exec::joined;
-use crate::protocol::types::is_same_name;
 use crate::semantics::{DEFAULT_ZONE, Semantics, register_sql_functions};
 use crate::settings::Settings;
 
@@ -44,11 +44,15 @@ pub(super) struct SqlPlanner {
     pub semantics: Semantics,
     /// Whether planning may have to wait for a table function to open its table.
     calls_function: bool,
+    text: String,
+    /// A `TEMP` table or view that the statement reads.
+    temporary: Mutex<Option<TableReference>>,
 }
 
 impl SqlPlanner {
     pub(super) async fn try_new(
         mut state: SessionState,
+        text: &str,
         tokens: Vec<TokenWithSpan>,
     ) -> Result<Self> {
         let (tokens, defining) = syntax::prepare(tokens)?;
@@ -58,8 +62,9 @@ impl SqlPlanner {
         let is_setting = tokens.first().is_some_and(|first| {
             matches!(&first.token, Token::Word(word) if [Keyword::SET, Keyword::RESET].contains(&word.keyword))
         });
-        if let Some(warehouse) = Warehouse::of(&state, &"".into()) {
-            look_in(&warehouse, &tokens, defining).await?;
+        if let Some(warehouse) = Warehouse::of(&state) {
+            let default_schema = &state.config_options().catalog.default_schema;
+            warehouse.look_for(&tokens, defining, default_schema).await?;
         }
         let mut tables = table_names(&state);
         let catalog = state.catalog_list().catalog(&state.config_options().catalog.default_catalog);
@@ -82,7 +87,20 @@ impl SqlPlanner {
         let semantics = Semantics::of(state.config_options());
         let semantics =
             if is_setting { semantics.unwrap_or_else(|_| Semantics::utc()) } else { semantics? };
-        Ok(Self { state, names, files, joins, semantics, calls_function })
+        let (text, temporary) = (text.to_owned(), Mutex::default());
+        Ok(Self { state, names, files, joins, semantics, calls_function, text, temporary })
+    }
+
+    /// The statement as it was written, from the place of one of its tokens on.
+    pub(super) fn text_from(&self, start: Location) -> &str {
+        let lines = self.text.split_inclusive('\n').take((start.line as usize).saturating_sub(1));
+        let line = &self.text[lines.map(str::len).sum()..];
+        let column = line.char_indices().nth((start.column as usize).saturating_sub(1));
+        column.map_or("", |(at, _)| &line[at..])
+    }
+
+    pub(super) fn temporary_name(&self) -> Option<TableReference> {
+        self.temporary.lock().clone()
     }
 
     async fn provider(&self, name: TableReference) -> Result<Option<Arc<dyn TableProvider>>> {
@@ -94,10 +112,15 @@ impl SqlPlanner {
 
     /// The table of Weir's that has this name, brought up to date with its log.
     pub(super) async fn table(&self, name: TableReference) -> Result<Option<Table>> {
-        let table = self
-            .provider(name)
-            .await?
-            .and_then(|provider| provider.downcast_ref::<Table>().cloned());
+        let provider = self.provider(name.clone()).await?;
+        let is_sessions = SchemaFolder::of(&self.state, &name).is_none();
+        if is_sessions
+            && name.schema() != Some("information_schema")
+            && provider.as_deref().is_some_and(Table::is_temporary)
+        {
+            *self.temporary.lock() = Some(name);
+        }
+        let table = provider.and_then(|provider| provider.downcast_ref::<Table>().cloned());
         if let Some(table) = &table {
             // A statement that needs a table that cannot be read will say so. DROP does not.
             let looks = self.state.config().get_extension::<Looks>().unwrap_or_default();
@@ -163,8 +186,8 @@ impl SqlPlanner {
             return self.state.statement_to_plan(statement).await;
         }
         let (state, runtime) = (self.state.clone(), Handle::current());
-        let plan = move || runtime.block_on(state.statement_to_plan(statement));
-        joined(SpawnedTask::spawn_blocking(plan).await)
+        let plan = in_statement(async move { state.statement_to_plan(statement).await });
+        joined(SpawnedTask::spawn_blocking(move || runtime.block_on(plan)).await)
     }
 }
 
@@ -174,27 +197,4 @@ pub(super) fn prepare_for_sql(state: &mut SessionState) -> Result<()> {
     let zone = &mut state.config_mut().options_mut().execution.time_zone;
     zone.get_or_insert_with(|| DEFAULT_ZONE.to_owned());
     register_sql_functions(state)
-}
-
-/// Finds the tables of a warehouse that a statement may mean.
-async fn look_in(warehouse: &Warehouse, tokens: &[TokenWithSpan], defining: usize) -> Result<()> {
-    let (mut words, mut tables) = (vec![], vec![]);
-    for (token, role) in tokens.iter().zip(roles(tokens, defining)) {
-        if let Token::Word(word) = &token.token {
-            words.push(&*word.value);
-            tables.extend(
-                (role == Role::Table && !is_lake_function(&word.value)).then_some(&*word.value),
-            );
-        }
-    }
-    let has = |words: &[&str], wanted: &str| words.iter().any(|own| is_same_name(own, wanted));
-    match &*words.first().map(|word| word.to_ascii_lowercase()).unwrap_or_default() {
-        first if first == "show" || has(&words, "information_schema") => {
-            warehouse.refresh(|_| true).await
-        }
-        "create" | "drop" | "merge" if !has(&words[..words.len().min(2)], "into") => {
-            warehouse.refresh(|name| has(&words, name)).await
-        }
-        _ => warehouse.look_for(&tables).await,
-    }
 }

@@ -8,8 +8,8 @@ use datafusion::error::Result;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::{DdlStatement, LogicalPlan, Statement};
 
-use super::deferred::Deferred;
-use crate::semantics::{Semantics, Simplifier, Zone, field_in_microseconds};
+use crate::semantics::{Semantics, Simplifier, field_in_microseconds};
+use crate::zone::Zone;
 
 /// Analyzes what a statement would otherwise use as it was planned. A query is analyzed too, so
 /// that its frame has the schema of its rows.
@@ -35,25 +35,6 @@ pub(super) fn settle(plan: LogicalPlan, state: &SessionState) -> Result<LogicalP
         LogicalPlan::Ddl(DdlStatement::CreateExternalTable(mut table)) => {
             table.schema = map_fields(&table.schema, external_field)?;
             LogicalPlan::Ddl(DdlStatement::CreateExternalTable(table))
-        }
-        LogicalPlan::Ddl(DdlStatement::CreateMemoryTable(mut table)) => {
-            table.input = Arc::new(match Arc::unwrap_or_clone(table.input) {
-                LogicalPlan::EmptyRelation(mut empty) => {
-                    empty.schema = map_fields(&empty.schema, field_in_microseconds)?;
-                    LogicalPlan::EmptyRelation(empty)
-                }
-                // DataFusion would optimize the query twice, in a session that may not be strict.
-                query => {
-                    let (query, state) = (semantics()?.analyze(query)?, state.clone());
-                    let schema = Arc::clone(query.schema());
-                    let plan = move |_| async move { state.create_physical_plan(&query).await };
-                    Deferred::in_place_of("weir_query", &schema, |_| plan)?
-                }
-            });
-            LogicalPlan::Ddl(DdlStatement::CreateMemoryTable(table))
-        }
-        LogicalPlan::Ddl(DdlStatement::CreateView(view)) => {
-            LogicalPlan::Ddl(DdlStatement::CreateView(semantics()?.analyze_view(view)?))
         }
         LogicalPlan::Ddl(_) | LogicalPlan::Dml(_) | LogicalPlan::Statement(_) => plan,
         LogicalPlan::Explain(_) | LogicalPlan::Analyze(_) | LogicalPlan::Copy(_) => plan,

@@ -3,7 +3,7 @@
 use datafusion::error::DataFusionError;
 use datafusion::execution::SessionState;
 
-use super::Warehouse;
+use super::catalog::SchemaFolder;
 use super::files::READERS;
 use crate::error::nearest;
 
@@ -16,9 +16,9 @@ pub(super) fn table_names(state: &SessionState) -> Vec<String> {
 }
 
 pub(super) async fn nearest_table(name: &str, state: &SessionState) -> String {
-    if let Some(warehouse) = Warehouse::of(state, &"".into()) {
+    if let Some(schema) = SchemaFolder::of(state, &"".into()) {
         // A hint is not worth another error.
-        let _ = warehouse.refresh(|own| !nearest(name, [own]).is_empty()).await;
+        let _ = schema.check_each(|own| !nearest(name, [own]).is_empty()).await;
     }
     nearest(name, table_names(state))
 }
@@ -48,7 +48,7 @@ async fn hint(message: &str, state: &SessionState) -> Option<String> {
     let name = rest.split(['\'', '"']).next()?.rsplit('.').next()?;
     Some(match kind.trim_end() {
         "table" | "Table" if rest.ends_with(" not found") || rest.ends_with(" doesn't exist.") => {
-            match (nearest_table(name, state).await, Warehouse::of(state, &"".into())) {
+            match (nearest_table(name, state).await, SchemaFolder::of(state, &"".into())) {
                 (hint, _) if !hint.is_empty() => hint,
                 (_, Some(own)) => format!(" in the warehouse '{}'{NO_TABLE}", own.location()),
                 _ => NO_TABLE.to_owned(),

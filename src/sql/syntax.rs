@@ -3,7 +3,6 @@
 use std::collections::HashSet;
 use std::ops::ControlFlow;
 
-use datafusion::config::ConfigExtension;
 use datafusion::error::Result;
 use datafusion::sql::parser::{CopyToSource, CopyToStatement, Statement};
 use datafusion::sql::sqlparser::ast::{
@@ -141,11 +140,6 @@ pub(super) fn is_default(value: &Expr) -> bool {
 
 pub(super) fn mark_default(value: &mut Expr) {
     *value = call(default_function().name(), []);
-}
-
-/// Whether it is `DROP TEMPORARY`, which DataFusion plans as any other `DROP`.
-pub(super) fn drops_temporary(statement: &Statement) -> bool {
-    matches!(statement, Statement::Statement(own) if matches!(**own, ast::Statement::Drop { temporary: true, .. }))
 }
 
 /// The table of an INSERT.

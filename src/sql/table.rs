@@ -74,6 +74,12 @@ impl Table {
         source_as_provider(source).ok()?.downcast_ref::<Self>().cloned()
     }
 
+    /// Whether a table that a session has registered is a `TEMP` table, or a view of its own.
+    pub(super) fn is_temporary(table: &dyn TableProvider) -> bool {
+        table.table_type() == TableType::View
+            || table.downcast_ref::<Self>().is_some_and(|own| own.log.store.is_temporary())
+    }
+
     /// This table as it is in one snapshot.
     pub(super) fn fixed_at(&self, snapshot: Arc<Snapshot>) -> Self {
         let pin = Some(Arc::new(OnceCell::from(Arc::clone(&snapshot))));
@@ -115,7 +121,7 @@ impl Table {
             Some(pin) => Arc::clone(pin.get_or_try_init(latest).await?),
             None => latest().await?,
         };
-        let snapshot = self.shown(snapshot);
+        let snapshot = self.shown(snapshot.in_zone(session.config_options())?);
         self.check_schema(&planned, &snapshot.definition.schema.logical)?;
         Ok(snapshot)
     }

@@ -55,6 +55,7 @@ impl Write {
         state: SessionState,
         report: Report,
     ) -> Result<Arc<dyn ExecutionPlan>> {
+        let base = &base.in_zone(state.config_options())?;
         let changes_rows = !matches!(self, Self::Alter(_) | Self::Restore(_) | Self::Adopt(_));
         let inputs = Arc::new(Inputs::try_new(state, &log.store, matches!(self, Self::Change(_)))?);
         let work = self.clone().work(log, base, inputs.planner(Some(base)), None).await;

@@ -1,6 +1,7 @@
 //! The files that a path, a folder or a glob names.
 
 use std::fs;
+use std::path::Path;
 
 use datafusion::error::Result;
 use datafusion::execution::runtime_env::RuntimeEnv;
@@ -46,9 +47,6 @@ impl FileSet {
         let split =
             |at: usize| location.split_at(location[..at].rfind('/').map_or(0, |slash| slash + 1));
         let local = fs::metadata(location);
-        if local.as_ref().is_ok_and(|found| !found.is_file() && !found.is_dir()) {
-            bail!(InvalidInput, "'{location}' is a pipe or a device; save its contents in a file");
-        }
         if is_signed(location) {
             bail!(
                 InvalidInput,
@@ -65,6 +63,9 @@ impl FileSet {
             return Ok(Self { folder: open(folder)?, choice });
         }
         let whole = open(location)?;
+        if let Object::Local(path) = whole.root() {
+            check_not_pipe(path)?;
+        }
         Ok(match file_name_of(whole.root()).await? {
             Some(name) => {
                 Self { folder: open(split(location.len()).0)?, choice: Choice::File(name) }
@@ -86,9 +87,17 @@ impl FileSet {
     /// out, and so are those in a folder whose names `is_data` rejects.
     pub(crate) fn entries(&self, is_data: fn(&str) -> bool) -> BoxStream<'static, Result<Entry>> {
         let (choice, way) = (self.choice.clone(), self.choice.clone());
+        let root = self.folder.root().clone();
         let entry = move |(path, info): (String, ObjectInfo)| {
             let is_wanted = !path.split('/').any(is_hidden)
                 && (choice.names(&path) || is_data(&path) && choice.has_folder_of(&path));
+            if let Object::Local(root) = &root
+                && is_wanted
+                && info.size == 0
+                && let Err(refusal) = check_not_pipe(&root.join(&path))
+            {
+                return future::err(refusal);
+            }
             let log = format!("/{path}").find(&format!("/{LOG_FOLDER}/"));
             future::ok(match (log, path.strip_suffix('/')) {
                 (Some(end), _) => Some(Entry::Table(path[..end].to_owned())),
@@ -144,6 +153,18 @@ impl Choice {
         self.has_folder_of(&format!("{folder}/"))
             || matches!(self, Self::Glob(_, ways) if ways.iter().any(|way| matches(way, folder)))
     }
+}
+
+/// Refuses a pipe or a device, whose size would be taken to show that it is empty.
+pub(crate) fn check_not_pipe(path: &Path) -> Result<()> {
+    if fs::metadata(path).is_ok_and(|found| !found.is_file() && !found.is_dir()) {
+        bail!(
+            InvalidInput,
+            "'{}' is a pipe or a device; save its contents in a file",
+            path.display()
+        );
+    }
+    Ok(())
 }
 
 /// Whether a URL has a query such as `?signature=…`, which is not a glob.

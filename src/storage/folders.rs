@@ -1,23 +1,22 @@
-//! A folder whose own folders are tables.
+//! Whole folders: finding the tables among them, and moving one.
 
 use std::ops::ControlFlow;
 use std::{fs, io};
 
+use datafusion::common::internal_err;
 use datafusion::error::Result;
-use futures::{StreamExt, TryStreamExt, future, stream};
-use uuid::Uuid;
+use futures::{StreamExt, TryStreamExt, stream};
+use object_store::ObjectStoreExt;
 
 use super::object::is_absent;
-use super::upload::on_disk;
-use super::walk::{LOG_FOLDER, is_in_log};
+use super::upload::{on_disk, sync_folder};
+use super::walk::LOG_FOLDER;
 use super::{Object, Store};
-use crate::exec::Meter;
 
-/// The most that S3 deletes in one request.
-const DELETED_AT_ONCE: usize = 1000;
+const COPIED_AT_ONCE: usize = 32;
 
 impl Store {
-    /// The names of the folders directly inside this one.
+    /// The names of the folders directly inside this one, and of the links there.
     pub(crate) async fn folders(&self) -> Result<Vec<String>> {
         let root = self.root();
         match root {
@@ -27,7 +26,7 @@ impl Store {
                     for entry in fs::read_dir(path)? {
                         let entry = entry?;
                         let name = entry.file_name().into_string().ok();
-                        names.extend(name.filter(|_| entry.path().is_dir()));
+                        names.extend(name.filter(|_| !entry.path().is_file()));
                     }
                     Ok(names)
                 };
@@ -54,27 +53,48 @@ impl Store {
         Ok(self.list(LOG_FOLDER, "", is_versioned).await?.is_break())
     }
 
-    /// Deletes this folder and all in it. Of a link to a folder, it deletes only the link.
-    ///
-    /// A local folder goes from view at once. In an object store the log goes last, so that what is
-    /// left by a failure is still a table, to delete again.
-    pub(crate) async fn delete_all(&self, meter: &Meter) -> Result<()> {
-        if let Object::Local(path) = self.root().clone() {
-            let hidden = path.with_file_name(format!(".dropped-{}", Uuid::new_v4()));
-            let (to, remains) = (hidden.clone(), Object::Local(hidden.clone()));
-            on_disk(self.root().clone(), move || fs::rename(path, to)).await?;
-            return on_disk(remains, move || fs::remove_dir_all(hidden)).await;
-        }
-        for takes_log in [false, true] {
-            let paths = self.everything("", |_| true)?.map_ok(|(path, _)| path);
-            let is_due = move |path: &String| future::ready(takes_log || !is_in_log(path));
-            let mut lots = paths.try_filter(is_due).chunks(DELETED_AT_ONCE).map(Result::from_iter);
-            while let Some::<Vec<String>>(lot) = lots.try_next().await? {
-                let count = lot.len();
-                self.delete(stream::iter(lot).boxed()).await?;
-                meter.add_files(count);
+    /// Whether this is a link to a local folder.
+    pub(crate) fn is_link(&self) -> bool {
+        matches!(self.root(), Object::Local(path) if path.is_symlink())
+    }
+
+    pub(crate) fn remove_link(&self) -> Result<()> {
+        let Object::Local(path) = self.root() else { return Ok(()) };
+        fs::remove_file(path).map_err(|cause| self.root().io_error("delete", cause))
+    }
+
+    /// Moves a local folder, durably and at once, to a place that has nothing.
+    pub(crate) async fn rename(&self, to: &Self) -> Result<()> {
+        let (Object::Local(from), Object::Local(path)) = (self.root().clone(), to.root().clone())
+        else {
+            return internal_err!("'{}' is not a local folder", self.name());
+        };
+        let rename = move || {
+            path.parent().into_iter().try_for_each(fs::create_dir_all)?;
+            fs::rename(&from, &path)?;
+            [path.parent(), from.parent()].into_iter().flatten().try_for_each(sync_folder)
+        };
+        on_disk(to.root().clone(), rename).await
+    }
+
+    /// Has an object store copy some objects to the same paths in another of its folders. One that
+    /// is gone is passed over.
+    pub(crate) async fn copy_to(&self, to: &Self, paths: &[String]) -> Result<()> {
+        let copy = |path: String| async move {
+            let (source, target) = (self.object(&path)?, to.object(&path)?);
+            let (Object::Remote { store, path: from }, Object::Remote { path: to, .. }) =
+                (&source, &target)
+            else {
+                return internal_err!("'{source}' is not in an object store");
+            };
+            match store.copy(from, to).await {
+                Err(object_store::Error::NotFound { .. }) if source.head().await?.is_none() => {
+                    Ok(())
+                }
+                copied => copied.map_err(|cause| source.store_error("copy", cause)),
             }
-        }
-        Ok(())
+        };
+        let copies = stream::iter(paths.to_vec()).map(copy).buffer_unordered(COPIED_AT_ONCE);
+        copies.boxed().try_collect().await
     }
 }

@@ -14,18 +14,21 @@ mod location;
 mod new_files;
 mod object;
 pub(crate) mod parquet;
+mod scratch;
 mod source;
 mod store;
 mod upload;
 mod walk;
 
 pub(crate) use arrow::ArrowFile;
-pub(crate) use file_set::{Entry, FileSet};
+pub(crate) use delete::DELETED_AT_ONCE;
+pub(crate) use file_set::{Entry, FileSet, check_not_pipe};
 #[cfg(feature = "cloud")]
 pub(crate) use location::check_no_secrets;
 pub(crate) use location::is_absolute;
 pub(crate) use new_files::NewFiles;
 pub(crate) use object::{Object, ObjectInfo};
+pub(crate) use scratch::ScratchSpace;
 pub(crate) use store::{Listed, Store, StoreOptions, Whereabouts};
 pub(crate) use upload::{Blocking, Claim, MAX_FILE_BYTES, Publish, Staged, Upload};
 pub(crate) use walk::{LOG_FOLDER, file_name, is_hidden, is_in_log};

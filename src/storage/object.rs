@@ -145,7 +145,10 @@ impl Object {
             Ok(Err(error)) => error.to_string(),
             Err(_) => "its encoding is invalid".to_owned(),
         };
-        Err(error!(Damaged, "cannot read '{self}' as {format}: {cause}"))
+        Err(error!(
+            Damaged,
+            "cannot read '{self}' as {format}: {cause}; if it is damaged, restore it from a backup"
+        ))
     }
 
     /// Makes it durable that the object has its name.

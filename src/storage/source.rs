@@ -195,6 +195,15 @@ struct Buffered {
 }
 
 impl Window {
+    pub(super) fn object(&self) -> &Object {
+        &self.0.source.object
+    }
+
+    /// How many of its bytes there are from a position on.
+    pub(super) fn left_after(&self, start: u64) -> u64 {
+        self.0.end.saturating_sub(start)
+    }
+
     /// Gives it bytes that have been read already.
     pub(super) fn preload(&self, start: u64, bytes: Bytes) {
         *self.0.held.lock() = (start, bytes);

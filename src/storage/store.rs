@@ -10,6 +10,7 @@ use datafusion::execution::object_store::ObjectStoreRegistry;
 use datafusion::execution::runtime_env::RuntimeEnv;
 use futures::TryStreamExt;
 use object_store::ObjectStore;
+use object_store::local::LocalFileSystem;
 use object_store::path::Path;
 use percent_encoding::percent_decode_str;
 use serde::de::DeserializeOwned;
@@ -20,12 +21,14 @@ use super::held::Held;
 use super::location::{
     self, bucket_name, container, origin, registry_key, without_links, without_secrets,
 };
-use super::upload::{check_create_if_absent, on_disk, sync_folder};
+use super::scratch::{Scratch, ScratchSpace};
+use super::upload::{Publish, Upload, check_create_if_absent, on_disk, sync_folder};
 use super::walk::{Found, all_files, everything};
 use super::{Object, ObjectInfo};
 use crate::error::{bail, error};
-use crate::memory::Cache;
+use crate::memory::{Budget, Cache};
 use crate::protocol::partition::encode_path;
+use crate::settings::Settings;
 
 /// The `OPTIONS` of a statement, by which its store is reached. They may be secret.
 #[derive(Clone, Default)]
@@ -68,6 +71,8 @@ pub(crate) struct Store {
     /// Set once the store has shown that it is safe to commit to.
     is_writable: OnceCell<()>,
     pub(super) held: Cache<Held>,
+    /// The folder itself, if the table is temporary.
+    scratch: Option<Scratch>,
 }
 
 impl fmt::Debug for Store {
@@ -93,6 +98,45 @@ impl Store {
             _ => connect(&url, options).map(|(bucket, server)| (bucket, Some(server)))?,
         };
         Self::at(url, bucket, server, registry)
+    }
+
+    /// A new folder for a temporary table, which lasts as long as this does.
+    pub(crate) fn temporary(runtime: &RuntimeEnv, space: Arc<ScratchSpace>) -> Result<Self> {
+        let scratch = Scratch::try_new(&runtime.disk_manager, space)?;
+        let url = location::parse(&scratch.path.to_string_lossy())?;
+        // The session may have put a store of its own behind file://.
+        let (disk, registry) = (Arc::new(LocalFileSystem::new()), &runtime.object_store_registry);
+        Ok(Self { scratch: Some(scratch), ..Self::at(url, disk, None, Arc::clone(registry))? })
+    }
+
+    pub(crate) fn is_temporary(&self) -> bool {
+        self.scratch.is_some()
+    }
+
+    /// Counts bytes of data that are being written, if the table is temporary.
+    pub(crate) fn charge(&self, bytes: u64) -> Result<()> {
+        self.scratch.iter().try_for_each(|scratch| scratch.charge(bytes))
+    }
+
+    /// Refuses a write in a session that is read-only, unless the table is temporary.
+    pub(crate) fn check_writes(&self, settings: &Settings) -> Result<()> {
+        if self.is_temporary() { Ok(()) } else { settings.check_writes() }
+    }
+
+    /// This folder, with nothing remembered of it.
+    pub(crate) fn same(&self) -> Self {
+        Self {
+            name: self.name.clone(),
+            url: self.url.clone(),
+            canonical: self.canonical.clone(),
+            server: self.server.clone(),
+            bucket: Arc::clone(&self.bucket),
+            root: self.root.clone(),
+            registry: Arc::clone(&self.registry),
+            is_writable: OnceCell::new(),
+            held: Cache::default(),
+            scratch: None,
+        }
     }
 
     /// The folder of this name inside this one, reached in the same way.
@@ -129,6 +173,7 @@ impl Store {
             registry,
             is_writable: OnceCell::new(),
             held: Cache::default(),
+            scratch: None,
         })
     }
 
@@ -236,6 +281,13 @@ impl Store {
         }
     }
 
+    /// The plain path of a file that the log names, if that is surely inside the table's folder.
+    pub(crate) fn path_inside(&self, logged: &str) -> Option<String> {
+        let whole = self.identify(logged);
+        let inside = whole.strip_prefix(self.canonical.trim_end_matches('/'))?.strip_prefix('/')?;
+        inside.split('/').all(|part| part != "..").then(|| inside.to_owned())
+    }
+
     /// Where inside the table's folder a file that the log names may be.
     pub(crate) fn whereabouts(&self, logged: &str) -> Whereabouts {
         let decoded = percent_decode_str(logged).decode_utf8_lossy();
@@ -275,6 +327,20 @@ impl Store {
             text.extend_from_slice(&chunk);
         }
         serde_json::from_slice(&text).ok()
+    }
+
+    /// Writes a small object durably. False means that it was to be new, and its name was taken.
+    pub(crate) async fn put(
+        &self,
+        path: &str,
+        bytes: &[u8],
+        publish: Publish,
+        budget: &Budget,
+    ) -> Result<bool> {
+        let mut upload = Upload::start(self.object(path)?, publish, budget)?;
+        upload.send(bytes).await?;
+        let is_made = upload.finish().await?;
+        self.sync_root().await.map(|()| is_made)
     }
 
     /// Fails if a commit in `folder` could overwrite another writer's. Only the first call asks.

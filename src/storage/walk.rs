@@ -23,7 +23,7 @@ pub(crate) fn is_hidden(name: &str) -> bool {
 
 /// The files under a folder. On a local disk, that follows links to files, goes only into the
 /// folders that it `enters`, and leaves out what is hidden. A log's folder and a link to a folder
-/// are given, with a slash at their end, in place of their files.
+/// are given, with a slash at their end, in place of their files. A pipe is given as an empty file.
 pub(super) fn all_files(root: Object, enters: impl Fn(&str) -> bool + Send + 'static) -> Found {
     let describe = |path: String, entry: &DirEntry| {
         if file_name(&path) == LOG_FOLDER {
@@ -33,7 +33,7 @@ pub(super) fn all_files(root: Object, enters: impl Fn(&str) -> bool + Send + 'st
             return Ok(None);
         }
         Ok(match still_there(fs::metadata(entry.path()))? {
-            Some(found) if found.is_file() => Some((path, info(&found)?)),
+            Some(found) if !found.is_dir() => Some((path, info(&found)?)),
             Some(found) if found.is_dir() && entry.file_type()?.is_symlink() => {
                 Some((path + "/", info(&found)?))
             }

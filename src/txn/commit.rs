@@ -62,13 +62,16 @@ impl Commit {
 
     pub(super) async fn execute(&self, run: Run) -> Result<(Outcome, Borrowed)> {
         let settings = run.settings();
-        settings.check_writes()?;
-        let (app_versions, borrowed) = match self.transaction.takes_app_versions {
-            true => AppVersions::take(run.extension(), &settings)?,
-            false => (AppVersions::default(), Borrowed::NOTHING),
-        };
+        let store = &self.transaction.log.store;
+        store.check_writes(&settings)?;
+        // The session's version is meant for a write that lasts.
+        let (app_versions, borrowed) =
+            match self.transaction.takes_app_versions && !store.is_temporary() {
+                true => AppVersions::take(run.extension(), &settings)?,
+                false => (AppVersions::default(), Borrowed::NOTHING),
+            };
         let reviving = match self.transaction.revives {
-            true => Some(revival::begin(&self.transaction.log.store, &run).await?),
+            true => Some(revival::begin(store, &run).await?),
             false => None,
         };
         let mut statement = Statement {
@@ -115,10 +118,11 @@ pub(super) struct Statement {
 impl Statement {
     async fn complete(&mut self, commit: &Commit) -> Result<Outcome> {
         let (mut transaction, mut run) = (Arc::clone(&commit.transaction), self.run.clone());
-        if let Some(base) = &transaction.base
-            && self.app_versions.are_in(base, &run.budget).await?
-        {
-            return self.skip(&transaction, base.version()).await;
+        if let Some(base) = &transaction.base {
+            base.check_before_write(&run.budget).await?;
+            if self.app_versions.are_in(base, &run.budget).await? {
+                return self.skip(&transaction, base.version()).await;
+            }
         }
         transaction.log.store.check_writable(FOLDER).await?;
         transaction.count(|outcome| *outcome = Outcome::default());

@@ -19,6 +19,7 @@ mod revival;
 mod row_ids;
 mod running;
 mod touches;
+mod turn;
 mod uncommitted;
 mod union;
 mod winner;
@@ -35,11 +36,11 @@ pub(crate) use self::actions::ActionSink;
 pub(crate) use self::app_versions::{AppVersions, skip_creation};
 pub(crate) use self::background::Background;
 pub(crate) use self::checkpoint::WriteCheckpoint;
-pub(crate) use self::checksum::check_file_count;
 pub(crate) use self::outcome::{FileCounts, Outcome, Report, report_schema};
 pub(crate) use self::race::contention;
 pub(crate) use self::revival::Deleting;
 pub(crate) use self::running::Running;
+pub(crate) use self::turn::Turn;
 use crate::error::in_table;
 use crate::exec::{Operator, Run};
 use crate::log::{Log, Snapshot};
@@ -84,6 +85,8 @@ pub(crate) struct Transaction {
     takes_app_versions: bool,
     /// Whether it adds files that it did not write.
     revives: bool,
+    /// Whether it commits even if it changes nothing.
+    commits_if_empty: bool,
     /// What the operators below the commit have counted.
     outcome: Mutex<Outcome>,
 }
@@ -118,6 +121,7 @@ impl Transaction {
             footprint: Footprint::Query,
             takes_app_versions: true,
             revives: false,
+            commits_if_empty: false,
             outcome: Mutex::default(),
         }
     }
@@ -132,6 +136,10 @@ impl Transaction {
 
     pub(crate) fn reviving_files(self) -> Self {
         Self { revives: true, ..self }
+    }
+
+    pub(crate) fn even_if_empty(self) -> Self {
+        Self { commits_if_empty: true, ..self }
     }
 
     pub(crate) fn without_app_versions(self) -> Self {

@@ -13,13 +13,14 @@ use uuid::Uuid;
 
 use super::Background;
 use super::publish::back_off;
+use crate::error::bail;
 use crate::exec::Run;
 use crate::memory::Budget;
 use crate::protocol::now_millis;
-use crate::storage::{Publish, Store, Upload};
+use crate::storage::{Listed, Publish, Store, Upload};
 
 /// It sorts before every version, so listings of the log pass over it.
-const FOLDER: &str = "_delta_log/.weir";
+pub(super) const FOLDER: &str = "_delta_log/.weir";
 /// How often a notice is written again.
 const RENEWAL: Duration = Duration::from_secs(2);
 /// A notice that has not changed for this long is a dead process's. No two clocks are compared.
@@ -27,9 +28,12 @@ pub(super) const EXPIRY: Duration = Duration::from_secs(10);
 /// A notice that is put off is there by this long after it was asked for.
 pub(super) const GRACE: Duration = Duration::from_secs(3);
 const DELAY: Duration = Duration::from_secs(1);
+/// The longest that a statement waits for others.
+pub(super) const MAX_WAIT: Duration = Duration::from_secs(60 * 60);
 
 /// It stands until this is withdrawn or dropped.
 pub(super) struct Notice {
+    path: String,
     _standing: oneshot::Sender<()>,
     removed: oneshot::Receiver<()>,
     /// The time up to which others must have seen it, without a break.
@@ -37,48 +41,62 @@ pub(super) struct Notice {
 }
 
 impl Notice {
-    /// Posts one whose name has this start.
+    /// Posts one whose name has this start. If that fails, it goes on trying.
     pub(super) async fn post(store: &Arc<Store>, prefix: &str, run: &Run) -> Self {
+        Self::try_post(store, prefix, run.extension(), &run.budget).await.0
+    }
+
+    /// The same, with the outcome of the first try.
+    pub(super) async fn try_post(
+        store: &Arc<Store>,
+        prefix: &str,
+        background: Option<Arc<Background>>,
+        budget: &Budget,
+    ) -> (Self, Result<()>) {
         let (posting, posted) = oneshot::channel();
-        let notice = Self::keep_up(store, prefix, Some(posting), run);
-        posted.await.ok();
-        notice
+        let notice = Self::keep_up(store, prefix, Some(posting), background, budget);
+        (notice, posted.await.unwrap_or(Ok(())))
     }
 
     /// Posts one if this is still held in a moment, so that a quick statement makes no request.
     pub(super) fn post_later(store: &Arc<Store>, prefix: &str, run: &Run) -> Self {
-        Self::keep_up(store, prefix, None, run)
+        Self::keep_up(store, prefix, None, run.extension(), &run.budget)
     }
 
     fn keep_up(
         store: &Arc<Store>,
         prefix: &str,
-        mut posting: Option<oneshot::Sender<()>>,
-        run: &Run,
+        mut posting: Option<oneshot::Sender<Result<()>>>,
+        background: Option<Arc<Background>>,
+        budget: &Budget,
     ) -> Self {
         let path = format!("{FOLDER}/{prefix}{}.tmp", Uuid::new_v4());
-        let (store, budget) = (Arc::clone(store), run.budget.clone());
+        let (store, budget) = (Arc::clone(store), budget.clone());
         let ((_standing, mut withdrawn), (removing, removed)) =
             (oneshot::channel(), oneshot::channel());
         let sure_until = Arc::new(Mutex::new(now_millis() + GRACE.as_millis() as i64));
-        let notice = Self { _standing, removed, sure_until: Arc::clone(&sure_until) };
-        run.extension::<Background>().unwrap_or_default().spawn(async move {
+        let notice =
+            Self { path: path.clone(), _standing, removed, sure_until: Arc::clone(&sure_until) };
+        background.unwrap_or_default().spawn(async move {
             if posting.is_none() && timeout(DELAY, &mut withdrawn).await.is_ok() {
                 return;
             }
             loop {
                 let began = now_millis();
-                match renew(&store, &path, &budget).await {
+                let renewed = renew(&store, &path, &budget).await;
+                match &renewed {
                     Ok(()) if now_millis() > *sure_until.lock() => {}
                     Ok(()) => *sure_until.lock() = began + (EXPIRY - RENEWAL).as_millis() as i64,
                     Err(error) => tracing::debug!(%error, "could not post a notice"),
                 }
-                drop(posting.take());
+                if let Some(posting) = posting.take() {
+                    posting.send(renewed).ok();
+                }
                 if timeout(RENEWAL, &mut withdrawn).await.is_ok() {
                     break;
                 }
             }
-            remove(&store, path).await;
+            remove(&store, path, &budget).await;
             drop(removing);
         });
         notice
@@ -100,51 +118,97 @@ async fn renew(store: &Store, path: &str, budget: &Budget) -> Result<()> {
     Upload::start(store.object(path)?, Publish::Replace, budget)?.finish().await.map(drop)
 }
 
-async fn remove(store: &Store, path: String) {
-    store.delete_new(stream::iter([path]).boxed()).await;
+/// Deletes a notice. If the store will not, it is given a byte, which shows that it is withdrawn.
+async fn remove(store: &Store, path: String, budget: &Budget) {
+    if store.delete(stream::iter([path.clone()]).boxed()).await.is_err()
+        && let Err(error) = store.put(&path, b"-", Publish::Replace, budget).await
+    {
+        tracing::warn!(%error, "could not withdraw a notice, which will expire by itself");
+    }
 }
 
-/// Calls `visit` with the name and the path of each notice, until it breaks.
+/// Calls `visit` with the name and the path of each notice that stands, until it breaks.
 pub(super) async fn for_each(
     store: &Store,
     mut visit: impl FnMut(&str, String) -> ControlFlow<()>,
 ) -> Result<()> {
-    store.list(FOLDER, "", |name, _| visit(name, format!("{FOLDER}/{name}"))).await.map(drop)
+    let visit =
+        |name: &str, listed: Option<Listed>| match listed.is_some_and(|own| own.info.size > 0) {
+            true => ControlFlow::Continue(()),
+            false => visit(name, format!("{FOLDER}/{name}")),
+        };
+    store.list(FOLDER, "", visit).await.map(drop)
 }
 
-/// The path of a notice whose name has one of these starts.
-pub(super) async fn first_of(store: &Store, prefixes: &[&str]) -> Result<Option<String>> {
-    let mut first = None;
-    let visit = |name: &str, path| {
-        if !prefixes.iter().any(|prefix| name.starts_with(prefix)) {
-            return ControlFlow::Continue(());
-        }
-        first = Some(path);
-        ControlFlow::Break(())
-    };
-    if !prefixes.is_empty() {
-        for_each(store, visit).await?;
-    }
-    Ok(first)
+/// One statement's wait for the notices whose names have some starts.
+pub(super) struct Wait<'a> {
+    store: &'a Store,
+    prefixes: &'a [&'a str],
+    budget: &'a Budget,
+    /// Its own notices, and those of dead processes. The store may have refused to remove them.
+    ignored: Vec<String>,
+    started: Instant,
 }
 
-/// Waits until there is no such notice. It removes those of dead processes.
-pub(super) async fn outlast(store: &Store, prefixes: &[&str]) -> Result<()> {
-    let (mut last_seen, mut since, mut polls) = (None, Instant::now(), 0);
-    let mut dead = vec![];
-    while let Some(path) = first_of(store, prefixes).await?.filter(|path| !dead.contains(path)) {
-        if polls == 0 {
-            tracing::info!("waiting for another statement on '{}'", store.name());
-        }
-        let seen = Some((path.clone(), store.object(&path)?.head().await?));
-        if seen != last_seen {
-            (last_seen, since) = (seen, Instant::now());
-        } else if since.elapsed() >= EXPIRY {
-            remove(store, path.clone()).await;
-            dead.push(path);
-        }
-        back_off(Duration::from_millis(5), polls).await;
-        polls += 1;
+impl<'a> Wait<'a> {
+    pub(super) fn new(store: &'a Store, prefixes: &'a [&'a str], budget: &'a Budget) -> Self {
+        Self { store, prefixes, budget, ignored: vec![], started: Instant::now() }
     }
-    Ok(())
+
+    pub(super) fn ignore(&mut self, own: &Notice) {
+        self.ignored.push(own.path.clone());
+    }
+
+    /// The path of one such notice.
+    pub(super) async fn first(&self) -> Result<Option<String>> {
+        let mut first = None;
+        let visit = |name: &str, path| {
+            if !self.prefixes.iter().any(|own| name.starts_with(own))
+                || self.ignored.contains(&path)
+            {
+                return ControlFlow::Continue(());
+            }
+            first = Some(path);
+            ControlFlow::Break(())
+        };
+        if !self.prefixes.is_empty() {
+            for_each(self.store, visit).await?;
+        }
+        Ok(first)
+    }
+
+    /// Waits until there is none, and fails if that takes too long. `other` is who posts them.
+    pub(super) async fn outlast_or_fail(&mut self, other: &str) -> Result<()> {
+        if !self.outlast().await? {
+            bail!(
+                Conflict,
+                "a {other} has held it for {} minutes; nothing was changed, so run this when that ends",
+                MAX_WAIT.as_secs() / 60
+            );
+        }
+        Ok(())
+    }
+
+    /// Waits until there is none, and removes those of dead processes. False means that one still
+    /// stands after [`MAX_WAIT`].
+    pub(super) async fn outlast(&mut self) -> Result<bool> {
+        let (mut last_seen, mut since, mut polls) = (None, Instant::now(), 0);
+        while let Some(path) = self.first().await? {
+            if self.started.elapsed() >= MAX_WAIT {
+                return Ok(false);
+            } else if polls == 0 {
+                tracing::info!("waiting for another statement on '{}'", self.store.name());
+            }
+            let seen = Some((path.clone(), self.store.object(&path)?.head().await?));
+            if seen != last_seen {
+                (last_seen, since) = (seen, Instant::now());
+            } else if since.elapsed() >= EXPIRY {
+                remove(self.store, path.clone(), self.budget).await;
+                self.ignored.push(path);
+            }
+            back_off(Duration::from_millis(5), polls).await;
+            polls += 1;
+        }
+        Ok(true)
+    }
 }

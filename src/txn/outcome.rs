@@ -10,6 +10,7 @@ use datafusion::error::Result;
 use crate::protocol::Version;
 use crate::protocol::action::{FileAction, Purpose};
 use crate::protocol::backlog::Backlog;
+use crate::protocol::checksum::Totals;
 
 /// The counts of one statement.
 #[derive(Debug, Clone, Default)]
@@ -72,14 +73,17 @@ impl FileCounts {
         self.remove_action_bytes.saturating_sub(self.readded_bytes)
     }
 
-    /// How many `add` actions there are, and the size of their files.
-    pub(crate) fn entries_added(&self) -> (u64, u64) {
-        (self.added + self.vectors_added, self.bytes_added + self.readded_bytes)
+    /// What the `add` actions come to.
+    pub(crate) fn entries_added(&self) -> Totals {
+        let (files, bytes) =
+            (self.added + self.vectors_added, self.bytes_added + self.readded_bytes);
+        Totals { files, bytes, deleted_rows: Some(self.backlog_added.deleted_rows) }
     }
 
-    /// The same of the `remove` actions.
-    pub(crate) fn entries_removed(&self) -> (u64, u64) {
-        (self.remove_actions, self.remove_action_bytes)
+    /// What the `remove` actions come to.
+    pub(crate) fn entries_removed(&self) -> Totals {
+        let (files, bytes) = (self.remove_actions, self.remove_action_bytes);
+        Totals { files, bytes, deleted_rows: Some(self.backlog_removed) }
     }
 
     pub(super) fn record(&mut self, action: &FileAction) {
@@ -157,12 +161,12 @@ impl Outcome {
             }
             "OPTIMIZE" | "REORG" => files.to_vec(),
             "RESTORE" => vec![
-                ("numRestoredFiles", added.0),
-                ("restoredFilesSize", added.1),
-                ("numRemovedFiles", removed.0),
-                ("removedFilesSize", removed.1),
+                ("numRestoredFiles", added.files),
+                ("restoredFilesSize", added.bytes),
+                ("numRemovedFiles", removed.files),
+                ("removedFilesSize", removed.bytes),
             ],
-            "CONVERT" => vec![("numConvertedFiles", added.0)],
+            "CONVERT" => vec![("numConvertedFiles", added.files)],
             _ if operation != "WRITE" && !operation.starts_with("CREATE") => vec![],
             _ => vec![
                 ("numFiles", self.files.added),

@@ -67,9 +67,9 @@ impl Stamp {
             *time = before.map_or(*time, |before| before.saturating_add(1).max(*time));
             if !base.definition.has_commit_timestamps()? {
                 let since = [version.to_string(), time.to_string()].map(Some);
-                metadata
-                    .configuration
-                    .extend(TIMESTAMPS_SINCE.map(str::to_owned).into_iter().zip(since));
+                let keys =
+                    TIMESTAMPS_SINCE.map(|key| definition.properties().stored_key(key).into());
+                metadata.configuration.extend(keys.into_iter().zip(since));
             }
         }
         let row_ids = RowIds::reserve(transaction, newest, &outcome.files, budget).await?;

@@ -96,7 +96,7 @@ impl<'a> Race<'a> {
             let is_overtaken = checker.is_overtaken;
             let is_void = checker.is_stale && transaction.footprint != Footprint::Rearrangement;
             let is_idle = self.actions.is_empty() && !transaction.redefines() && ids.0.is_empty();
-            if is_repeat || is_void || is_idle {
+            if is_repeat || is_void || is_idle && !transaction.commits_if_empty {
                 return Ok(Finish {
                     version: newest.version,
                     is_committed: false,
@@ -110,7 +110,7 @@ impl<'a> Race<'a> {
                 self.unstage().await;
             }
             if std::mem::take(&mut gives_way) {
-                give_way(transaction).await?;
+                give_way(transaction, &budget).await?;
             }
             if self.staged.is_none() && !base.is_intact().await? {
                 return Err(log_changed(base.version()));
@@ -181,6 +181,13 @@ impl<'a> Race<'a> {
         files.files.sync().await?;
         if newest.is_none() {
             self.transaction.log.store.sync_root().await?;
+        } else if let Some(base) =
+            self.transaction.base.as_ref().filter(|base| base.store.is_local())
+            && !base.is_intact().await?
+        {
+            // Staging makes the log's folder again, if a drop has just moved it.
+            staged.close().await;
+            return Err(log_changed(base.version()));
         }
         Ok((staged, stamp))
     }

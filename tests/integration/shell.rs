@@ -113,7 +113,7 @@ fn a_signal_stops_a_statement_and_removes_its_spill_files() {
                   INSERT INTO t SELECT value FROM range(1000000000000) ORDER BY value % 7";
     let folder = TempDir::new().unwrap();
     let spill = folder.path().join("spill");
-    for signal in [Signal::SIGINT, Signal::SIGTERM] {
+    for signal in [Signal::SIGINT, Signal::SIGTERM, Signal::SIGHUP] {
         let args = ["--memory-limit", "4MiB", "--spill-dir", "spill", "-c", script];
         let mut child = command(folder.path(), &args).spawn().unwrap();
         while files_under(&spill).is_empty() && child.try_wait().unwrap().is_none() {
@@ -124,6 +124,36 @@ fn a_signal_stops_a_statement_and_removes_its_spill_files() {
         assert_eq!(spill.read_dir().unwrap().count(), 0);
         assert_eq!(files_under(&folder.path().join("t")).len(), 2);
     }
+}
+
+#[cfg(unix)]
+#[test]
+fn a_pipe_is_not_read_as_empty() {
+    let folder = TempDir::new().unwrap();
+    csv(folder.path(), "CREATE TABLE t AS SELECT 1 AS id");
+    for script in [
+        "INSERT OVERWRITE t SELECT * FROM read_csv('/dev/stdin')",
+        "CREATE EXTERNAL TABLE p (id INT) STORED AS CSV LOCATION '/dev/stdin';
+         INSERT OVERWRITE t SELECT * FROM p",
+    ] {
+        let (status, _, errors) =
+            weir(folder.path(), &["--warehouse", "lake", "-c", script], "id\n7\n");
+        assert!(status == 1 && errors.contains("is a pipe"), "{errors}");
+    }
+    assert_eq!(csv(folder.path(), "SELECT * FROM t"), "id\n1\n");
+}
+
+#[test]
+fn a_temporary_table_is_on_disk_and_ends_with_the_process() {
+    let folder = TempDir::new().unwrap();
+    let script = "CREATE TEMP TABLE t AS SELECT md5(value::STRING) AS s FROM range(200000);
+                  SELECT count(s) AS n FROM t";
+    let args = ["--memory-limit", "2MiB", "--spill-dir", "spill", "--format", "csv", "-c", script];
+    assert_eq!(weir(folder.path(), &args, "").1, "n\n200000\n");
+    let (status, _, errors) =
+        weir(folder.path(), &[&args[..], &["--max-spill", "1MiB"]].concat(), "");
+    assert!(status == 1 && errors.contains("--max-spill"), "{errors}");
+    assert_eq!(folder.path().join("spill").read_dir().unwrap().count(), 0);
 }
 
 #[test]

@@ -1,43 +1,21 @@
-//! A folder of tables.
+//! A folder of tables, schemas and views, and what is kept outside one. See `dropping.rs` too.
 
-use datafusion::prelude::{SessionConfig, SessionContext};
 use datafusion_weir::{ErrorKind, Options};
 
-use crate::support::faults::{Fault, FaultyStore};
 use crate::support::servers::Server;
 use crate::support::{Lake, files_under};
-
-/// Another session, which reaches stores as `lake` does and has a warehouse.
-fn session(lake: &Lake, location: &str, options: Options) -> Lake {
-    let mut config = SessionConfig::new().with_information_schema(true);
-    config.options_mut().sql_parser.enable_ident_normalization = false;
-    let context = SessionContext::new_with_config_rt(config, lake.context.runtime_env());
-    datafusion_weir::register_with(&context, options.with_warehouse(lake.expand(location)))
-        .unwrap();
-    let mut other = lake.clone();
-    other.context = context;
-    other
-}
-
-async fn names(lake: &Lake) -> Vec<String> {
-    lake.run("SELECT table_name FROM information_schema.tables WHERE table_schema = 'public'").await
-}
 
 #[tokio::test]
 async fn tables_are_made_found_described_and_dropped() {
     for server in Server::and_disk() {
         let lake = Lake::new().on(server.as_ref()).await;
-        let open = || session(&lake, "$DIR", Options::new());
+        let open = || lake.warehouse("$DIR", Options::new());
         let (one, other) = (open(), open());
-        assert_eq!(names(&other).await, [""; 0]);
+        assert_eq!(other.names().await, [""; 0]);
         one.run(r#"CREATE TABLE t AS SELECT 1 AS id; CREATE TABLE "T2 é%" (x INT); CREATE TABLE Orders (Day DATE)"#).await;
-        assert_eq!(names(&other).await, ["Orders", "T2 é%", "t"]);
-        assert!(
-            open()
-                .run("SHOW TABLES")
-                .await
-                .contains(&"datafusion public Orders BASE TABLE".to_owned())
-        );
+        assert_eq!(other.names().await, ["public.Orders", "public.T2 é%", "public.t"]);
+        let shown = open().run("SHOW TABLES").await;
+        assert!(shown.contains(&"datafusion public Orders BASE TABLE".to_owned()));
         assert_eq!(open().run("DESCRIBE ORDERS").await, ["Day Date32 YES"]);
         assert_eq!(
             open().run("SELECT column_name FROM information_schema.columns").await,
@@ -55,93 +33,144 @@ async fn tables_are_made_found_described_and_dropped() {
         assert!(one.batches("SELECT * FROM t").await.is_err());
         one.run("CREATE TABLE t AS SELECT 'new' AS s").await;
         assert_eq!(other.run("SELECT * FROM t").await, ["new"]);
-        assert_eq!(names(&other).await, ["Orders", "t"]);
+        assert_eq!(other.names().await, ["public.Orders", "public.t"]);
     }
 }
 
 #[tokio::test]
-async fn only_a_table_of_the_warehouse_is_ever_deleted() {
+async fn a_table_with_no_home_is_refused() {
     let lake = Lake::new();
-    let own = session(&lake, "$DIR/lake", Options::new());
-    lake.write("lake/notes/todo.txt", "keep");
-    own.run(
-        "CREATE TABLE t LOCATION '$DIR/t' AS SELECT 1 AS x; CREATE TABLE kept AS SELECT 2 AS x",
-    )
-    .await;
-    own.run(
-        "CREATE TABLE outside (x INT); CREATE TABLE inside (x INT) LOCATION '$DIR/lake/outside/in'",
-    )
-    .await;
-    own.run("CREATE EXTERNAL TABLE IF NOT EXISTS kept STORED AS DELTA LOCATION '$DIR/lake/kept'")
-        .await;
-    let before = files_under(&lake.path(""));
-    own.run("DROP TABLE t; EXPLAIN DROP TABLE kept; DROP TABLE IF EXISTS notes").await;
-    own.run(
-        "CREATE EXTERNAL TABLE other STORED AS DELTA LOCATION '$DIR/lake/kept'; DROP TABLE other",
-    )
-    .await;
+    lake.run("CREATE SCHEMA s").await;
     for statement in [
-        "CREATE TABLE notes (x INT)",
-        "CREATE TABLE notes (x INT) LOCATION '$DIR/lake/notes'",
-        r#"CREATE TABLE "../up" (x INT)"#,
-        r#"CREATE TABLE ".." (x INT)"#,
-        r#"DROP TABLE "../t""#,
-        "DROP VIEW kept",
-        "DROP TEMPORARY TABLE IF EXISTS kept",
-        "DROP TABLE outside",
-        "SELECT * INTO copy FROM kept",
-        "CREATE TABLE IF NOT EXISTS kept LOCATION '$DIR/t' AS SELECT 1 AS x",
-        "CREATE EXTERNAL TABLE IF NOT EXISTS kept STORED AS DELTA LOCATION '$DIR/t'",
-        "CREATE OR REPLACE VIEW kept AS SELECT 1",
-        "CREATE OR REPLACE TABLE kept LOCATION '$DIR/elsewhere' AS SELECT 1 AS x",
+        "CREATE TABLE t (x INT)",
+        "CREATE TABLE IF NOT EXISTS t AS SELECT 1 AS x",
+        "CREATE OR REPLACE TABLE s.t AS VALUES (1)",
     ] {
-        own.batches(statement).await.expect_err(statement);
+        for remedy in ["LOCATION", "--warehouse", "CREATE TEMP TABLE"] {
+            lake.fails(statement, remedy).await;
+        }
     }
-    own.run_plain("DROP TABLE kept").await.unwrap_err();
-    let reader = session(&lake, "$DIR/lake", Options::new().with_read_only(true));
-    for statement in ["DROP TABLE kept", "CREATE TABLE new (x INT)", "COPY kept TO '$DIR/kept.csv'"]
-    {
-        let error = reader.batches(statement).await.unwrap_err();
-        assert_eq!(ErrorKind::of(&error), Some(ErrorKind::ReadOnly), "{statement}");
+    lake.fails("SELECT 1 AS x INTO t", "only in memory").await;
+}
+
+#[tokio::test]
+async fn schemas_are_folders() {
+    for server in Server::and_disk() {
+        let lake = Lake::new().on(server.as_ref()).await;
+        let open = || lake.warehouse("$DIR", Options::new());
+        open().fails("CREATE TABLE bronze.t (x INT)", "CREATE SCHEMA").await;
+        open().run("CREATE SCHEMA bronze; CREATE TABLE t AS SELECT 1 AS x").await;
+        open()
+            .run("CREATE SCHEMA IF NOT EXISTS Bronze; CREATE TABLE bronze.t AS SELECT 2 AS x")
+            .await;
+        open().run("INSERT INTO BRONZE.T SELECT x + 2 FROM t").await;
+        assert_eq!(open().run("SELECT * FROM datafusion.bronze.t").await, ["2", "3"]);
+        assert_eq!(open().run("SELECT count(*) FROM lake_history('bronze.t')").await, ["2"]);
+        assert_eq!(open().names().await, ["bronze.t", "public.t"]);
+        lake.check_in_place("bronze/t").await;
+
+        open().fails("CREATE SCHEMA bronze", "exists").await;
+        open().fails("CREATE SCHEMA t", "the table t").await;
+        open().fails("CREATE TABLE bronze (x INT)", "folder of a schema").await;
+        open().fails("DROP SCHEMA bronze", "CASCADE").await;
+        open().run("DROP SCHEMA bronze CASCADE").await;
+        assert_eq!(open().names().await, ["public.t"]);
+        open().run("CREATE SCHEMA bronze; UNDROP TABLE bronze.t").await;
+        assert_eq!(open().run("SELECT * FROM bronze.t").await, ["2", "3"]);
+    }
+}
+
+#[tokio::test]
+async fn views_last_and_follow_their_tables() {
+    for server in Server::and_disk() {
+        let lake = Lake::new().on(server.as_ref()).await;
+        let open = || lake.warehouse("$DIR", Options::new());
+        let reader = open();
+        open()
+            .run(
+                "CREATE TABLE t AS SELECT value AS id FROM range(3);
+                 CREATE VIEW v (n) AS SELECT id FROM t WHERE id > 0 AND 'it''s' <> '';
+                 CREATE VIEW total AS SELECT sum(n) FROM V",
+            )
+            .await;
+        assert_eq!(reader.run("SELECT * FROM total").await, ["3"]);
+        open().run("INSERT INTO t VALUES (10)").await;
+        assert_eq!(reader.run("SELECT * FROM total").await, ["13"]);
+        open().run("CREATE OR REPLACE VIEW v AS SELECT -id AS n FROM t").await;
+        assert_eq!(reader.run("SELECT * FROM total").await, ["-13"]);
+        assert_eq!(reader.run_plain("SELECT * FROM total").await.unwrap(), ["-13"]);
+        assert_eq!(open().names().await, ["public.t", "public.total", "public.v"]);
+
+        open().fails("CREATE VIEW v AS SELECT 1", "taken").await;
+        open().fails("CREATE TABLE v (x INT)", "of the warehouse").await;
+        open().fails("DROP TABLE v", "DROP VIEW").await;
+        open().fails("CREATE OR REPLACE VIEW v AS SELECT 1 AS n FROM total", "itself").await;
+        open().fails("CREATE VIEW w AS SELECT * FROM lake_vacuum('t')", "writes").await;
+        open().run("DROP VIEW v").await;
+        reader.fails("SELECT * FROM total", "cannot read the view total").await;
+        assert_eq!(reader.names().await, ["public.t", "public.total"]);
+    }
+}
+
+#[tokio::test]
+async fn a_view_keeps_the_zone_that_it_was_made_in() {
+    let lake = Lake::new();
+    let open = || lake.warehouse("$DIR", Options::new());
+    open()
+        .run(
+            "SET TIME ZONE 'Asia/Tokyo'; CREATE VIEW v AS SELECT TIMESTAMPTZ '2025-01-31 12:00:00'",
+        )
+        .await;
+    assert_eq!(open().run("SELECT * FROM v").await, ["2025-01-31T03:00:00Z"]);
+}
+
+#[tokio::test]
+async fn temporary_names_hide_the_warehouses_and_leave_nothing_in_it() {
+    let lake = Lake::new();
+    lake.warehouse("$DIR", Options::new()).run("CREATE TABLE t AS SELECT 1 AS x").await;
+    let before = files_under(&lake.path(""));
+    for options in [Options::new(), Options::new().with_read_only(true)] {
+        let own = lake.warehouse("$DIR", options);
+        own.run("CREATE TEMP TABLE t AS SELECT x + 1 AS x FROM t; INSERT INTO t VALUES (3)").await;
+        own.run("CREATE TEMP VIEW v AS SELECT * FROM t; DELETE FROM t WHERE x = 2").await;
+        assert_eq!(own.run("SELECT * FROM v").await, ["3"]);
+        own.fails("CREATE VIEW kept AS SELECT * FROM t", "TEMP").await;
+        assert_eq!(own.run("DROP VIEW v; DROP TABLE t; SELECT * FROM t").await, ["1"]);
     }
     assert_eq!(files_under(&lake.path("")), before);
-
-    #[cfg(unix)]
-    {
-        std::os::unix::fs::symlink(lake.path("t"), lake.path("lake/linked")).unwrap();
-        assert_eq!(own.run("SELECT * FROM linked").await, ["1"]);
-        own.run("DROP TABLE linked").await;
-        assert_eq!(files_under(&lake.path("")), before);
-    }
 }
 
 #[tokio::test]
 async fn a_damaged_table_is_listed_and_can_be_dropped() {
     let lake = Lake::new();
     lake.write("t/_delta_log/00000000000000000000.json", "{");
-    let own = session(&lake, "$DIR", Options::new());
-    assert_eq!(names(&own).await, ["t"]);
+    let own = lake.warehouse("$DIR", Options::new());
+    assert_eq!(own.names().await, ["public.t"]);
     own.refuses("SELECT * FROM t", ErrorKind::Damaged, "").await;
-    own.run("DROP TABLE t").await;
+    own.run("DROP TABLE t; UNDROP TABLE t; DROP TABLE t PURGE").await;
     assert_eq!(lake.path("").read_dir().unwrap().count(), 0);
 }
 
+#[cfg(unix)]
 #[tokio::test]
-async fn a_drop_that_fails_can_be_run_again() {
+async fn a_folder_that_cannot_be_read_does_not_hide_the_others() {
     let lake = Lake::new();
-    let store = FaultyStore::install(&lake);
-    let open = || session(&lake, "memory://bucket/lake", Options::new());
-    open().run("CREATE TABLE t2 AS SELECT 1 AS x").await;
-    let others = store.names().await;
-    for request in 1.. {
-        open().run("CREATE TABLE t AS SELECT 1 AS x; INSERT INTO t VALUES (2)").await;
-        store.set(Some(Fault::Outage(request)));
-        let outcome = open().batches("DROP TABLE t").await;
-        store.set(None);
-        open().run("DROP TABLE IF EXISTS t").await;
-        assert_eq!(store.names().await, others, "{request}");
-        if outcome.is_ok() {
-            break;
-        }
+    let own = lake.warehouse("$DIR", Options::new());
+    own.run("CREATE TABLE t (x INT)").await;
+    // Unlike a lack of permission, a link to itself stops every user.
+    lake.write("bad/file", "");
+    std::os::unix::fs::symlink("_delta_log", lake.path("bad/_delta_log")).unwrap();
+    assert_eq!(own.names().await, ["public.t"]);
+    own.fails("SELECT * FROM bad", "_delta_log").await;
+}
+
+#[cfg(target_os = "linux")]
+#[tokio::test]
+async fn folders_that_differ_only_in_case_are_two_tables() {
+    let lake = Lake::new();
+    lake.run("CREATE TABLE a LOCATION '$DIR/T' AS SELECT 1 AS x; CREATE TABLE b LOCATION '$DIR/t' AS SELECT 2 AS x").await;
+    for (name, x) in [("T", "1"), ("t", "2")] {
+        let own = lake.warehouse("$DIR", Options::new());
+        assert_eq!(own.run(&format!(r#"SELECT * FROM "{name}""#)).await, [x]);
     }
 }

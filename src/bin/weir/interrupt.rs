@@ -1,4 +1,4 @@
-//! Ctrl-C, and the request to end that a scheduler sends.
+//! Ctrl-C, the request to end that a scheduler sends, and the loss of the terminal.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -59,22 +59,42 @@ impl Interrupts {
 }
 
 #[cfg(unix)]
-struct Signals([tokio::signal::unix::Signal; 2]);
+struct Signals {
+    interrupt: tokio::signal::unix::Signal,
+    terminate: tokio::signal::unix::Signal,
+    hangup: Option<tokio::signal::unix::Signal>,
+}
 
 #[cfg(unix)]
 impl Signals {
     fn new() -> std::io::Result<Self> {
         use tokio::signal::unix::{SignalKind, signal};
-        Ok(Self([signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?]))
+        Ok(Self {
+            interrupt: signal(SignalKind::interrupt())?,
+            terminate: signal(SignalKind::terminate())?,
+            hangup: (!is_hangup_ignored()).then(|| signal(SignalKind::hangup())).transpose()?,
+        })
     }
 
     /// Waits for a signal, and says whether it is Ctrl-C.
     async fn next(&mut self) -> bool {
-        let [interrupt, terminate] = &mut self.0;
         tokio::select! {
-            _ = interrupt.recv() => true,
-            _ = terminate.recv() => false,
+            _ = self.interrupt.recv() => true,
+            _ = self.terminate.recv() => false,
+            Some(()) = async { self.hangup.as_mut()?.recv().await } => false,
         }
+    }
+}
+
+/// Whether the process is meant to outlive its terminal, as under `nohup`.
+#[cfg(unix)]
+#[allow(unsafe_code)]
+fn is_hangup_ignored() -> bool {
+    let mut action = std::mem::MaybeUninit::<libc::sigaction>::zeroed();
+    // SAFETY: with no new action, the call only fills `action`, of which zeros are a valid value.
+    unsafe {
+        libc::sigaction(libc::SIGHUP, std::ptr::null(), action.as_mut_ptr());
+        action.assume_init().sa_sigaction == libc::SIG_IGN
     }
 }
 

@@ -103,7 +103,7 @@ impl Shell {
         let outcome = self.runtime.block_on(self.interrupts.allow(work));
         let outcome = outcome.unwrap_or(Err(Failure::Interrupted));
         for folder in self.status.end().iter().filter(|_| self.is_prompt && outcome.is_ok()) {
-            status::say(format_args!("Deleted {folder}, with every version of the table."));
+            status::say(format_args!("Dropped {folder}. UNDROP TABLE brings it back."));
         }
         outcome
     }

@@ -1,5 +1,6 @@
 //! The line at the foot of a terminal that shows how long work is going.
 
+use std::collections::BTreeSet;
 use std::fmt;
 use std::io::{self, Write};
 use std::sync::Arc;
@@ -42,8 +43,8 @@ struct Work {
     started: Instant,
     /// The steps that have not ended, oldest first.
     steps: Vec<Progress>,
-    /// The folders that it has set about deleting.
-    dropped: Vec<String>,
+    /// The folders of the tables that it has set about dropping.
+    dropped: BTreeSet<String>,
 }
 
 impl Status {
@@ -72,11 +73,12 @@ impl Status {
     }
 
     pub(crate) fn begin(&self) {
-        *self.0.lock() = Some(Work { started: Instant::now(), steps: vec![], dropped: vec![] });
+        *self.0.lock() =
+            Some(Work { started: Instant::now(), steps: vec![], dropped: BTreeSet::new() });
     }
 
     /// Removes the line. Returns the folders of the tables that the statement dropped.
-    pub(crate) fn end(&self) -> Vec<String> {
+    pub(crate) fn end(&self) -> BTreeSet<String> {
         make_way(|| self.0.lock().take()).map(|work| work.dropped).unwrap_or_default()
     }
 

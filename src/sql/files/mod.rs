@@ -32,8 +32,8 @@ use super::table::budget;
 use super::{Table, relation};
 use crate::exec::Meter;
 use crate::load::{Files, ReadOptions, Survey};
-use crate::semantics::Zone;
 use crate::storage::{FileSet, file_name};
+use crate::zone::Zone;
 
 /// The files that one statement reads.
 #[derive(Debug)]

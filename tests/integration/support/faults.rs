@@ -39,6 +39,7 @@ pub enum Fault {
     IgnoreConditions,
     IgnoreCopyConditions,
     NoCheckpoints,
+    NoDeletes,
 }
 
 /// Where a store asks for its turn, before it lists the log or commits.
@@ -160,6 +161,13 @@ impl FaultyStore {
         }
     }
 
+    /// Removes the notices that failed requests have left, as a wait for them to expire would.
+    pub async fn expire_notices(&self) {
+        let all = self.inner.list(None).map_ok(|object| object.location);
+        let notices = all.try_filter(|path| std::future::ready(path.as_ref().contains("/.weir/")));
+        self.inner.delete_stream(notices.boxed()).try_collect::<Vec<_>>().await.unwrap();
+    }
+
     /// Makes a folder a copy of every object.
     pub async fn copy_to(&self, folder: &std::path::Path) {
         download(&*self.inner, &Path::default(), folder).await;
@@ -275,7 +283,12 @@ impl ObjectStore for FaultyStore {
         let (inner, faults) = (Arc::clone(&self.inner), Arc::clone(&self.faults));
         let delete = move |path: Path| {
             let (inner, faults) = (inner.clone(), faults.clone());
-            async move { faults.request(inner.delete(&path)).await.map(|()| path) }
+            async move {
+                if faults.0.lock().0 == Some(Fault::NoDeletes) {
+                    return Err(injected());
+                }
+                faults.request(inner.delete(&path)).await.map(|()| path)
+            }
         };
         paths.and_then(delete).boxed()
     }

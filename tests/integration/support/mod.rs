@@ -70,6 +70,25 @@ impl Lake {
         other
     }
 
+    /// Another session, which reaches stores as this one does and has a warehouse.
+    pub fn warehouse(&self, location: &str, options: Options) -> Self {
+        let mut config = SessionConfig::new().with_information_schema(true);
+        config.options_mut().sql_parser.enable_ident_normalization = false;
+        let context = SessionContext::new_with_config_rt(config, self.context.runtime_env());
+        datafusion_weir::register_with(&context, options.with_warehouse(self.expand(location)))
+            .unwrap();
+        Self { context, ..self.clone() }
+    }
+
+    /// The names of the tables and views that the session lists, with their schemas.
+    pub async fn names(&self) -> Vec<String> {
+        self.run(
+            "SELECT table_schema || '.' || table_name FROM information_schema.tables
+             WHERE table_schema <> 'information_schema'",
+        )
+        .await
+    }
+
     /// This, with `$DIR` a new folder on a server if one is given.
     pub async fn on(self, server: Option<&Server>) -> Self {
         let Some(server) = server else { return self };
@@ -147,6 +166,12 @@ impl Lake {
         let error = self.batches(sql).await.expect_err(sql);
         assert_error(&error, kind, cause);
         assert_eq!(files_under(&self.path("t/_delta_log")), before, "{sql}");
+    }
+
+    /// Asserts that a statement fails, and names `cause`.
+    pub async fn fails(&self, sql: &str, cause: &str) {
+        let error = self.batches(sql).await.expect_err(sql).to_string();
+        assert!(error.contains(cause), "{sql}: '{cause}' is not in: {error}");
     }
 
     /// Plans a statement against the tables as they are now, to be executed later.
@@ -253,6 +278,16 @@ impl Lake {
         fs::create_dir_all(self.path("t/_delta_log")).unwrap();
         let lines: String = actions.iter().map(|action| format!("{action}\n")).collect();
         fs::write(self.commit_path(version), lines).unwrap();
+    }
+
+    /// Commits the first metadata of `t` again, with a change to its first column.
+    pub fn annotate(&self, version: u64, change: impl FnOnce(&mut Value)) {
+        let mut metadata = self.actions(0, "metaData").remove(0);
+        let mut schema: Value =
+            serde_json::from_str(metadata["schemaString"].as_str().unwrap()).unwrap();
+        change(&mut schema["fields"][0]);
+        metadata["schemaString"] = schema.to_string().into();
+        self.commit(version, &[json!({"metaData": metadata})]);
     }
 
     /// Writes a data file of `t` as another engine would, and returns an `add` without statistics.

@@ -1,0 +1,218 @@
+//! Views that are kept in a warehouse, as the text of their queries.
+//!
+//! Each statement reads a view again and plans it again, so it sees another process's change to
+//! the view or to its tables.
+
+use std::collections::HashMap;
+use std::ops::ControlFlow;
+use std::sync::Arc;
+
+use datafusion::catalog::TableProvider;
+use datafusion::common::tree_node::TreeNodeRecursion;
+use datafusion::datasource::{ViewTable, source_as_provider};
+use datafusion::error::Result;
+use datafusion::execution::SessionState;
+use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder};
+use futures::future::BoxFuture;
+use futures::{FutureExt, StreamExt, stream};
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+
+use super::check_name;
+use crate::error::{Error, ErrorKind, bail, error};
+use crate::memory::{Budget, Whole};
+use crate::semantics::Semantics;
+use crate::sql::deferred::Deferred;
+use crate::sql::entry::plan_stored_query;
+use crate::storage::{Publish, Store};
+
+pub(super) const FOLDER: &str = "_views";
+const EXTENSION: &str = ".json";
+/// How many views may be inside one another.
+const MAX_DEPTH: usize = 32;
+
+/// The views that one statement has planned, by their files. One that is being planned has no
+/// provider yet.
+type Planned = Arc<Mutex<HashMap<String, Option<Arc<dyn TableProvider>>>>>;
+
+tokio::task_local! {
+    /// DataFusion gives a schema no context when it asks for a table, and asks several times.
+    static PLANNED: Planned;
+}
+
+/// Does some planning as a part of the statement that is being planned, or else of a new one.
+pub(in crate::sql) fn in_statement<F: Future>(planning: F) -> impl Future<Output = F::Output> {
+    PLANNED.scope(PLANNED.try_with(Arc::clone).unwrap_or_default(), planning)
+}
+
+/// What a view's file holds.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct StoredView {
+    /// The query, as it was written.
+    pub sql: String,
+    /// The names of its columns, if they were given apart from the query.
+    pub columns: Vec<String>,
+    /// The schema of the names that have none, and the zone, in the session that made it.
+    pub default_schema: String,
+    pub time_zone: Option<String>,
+}
+
+/// The views of one schema.
+#[derive(Clone, Copy)]
+pub(super) struct Views<'a> {
+    pub folder: &'a Store,
+    pub budget: &'a Budget,
+}
+
+fn path(name: &str) -> String {
+    format!("{FOLDER}/{name}{EXTENSION}")
+}
+
+impl<'a> Views<'a> {
+    pub(super) async fn names(self) -> Result<Vec<String>> {
+        let mut names = vec![];
+        let visit = |file: &str, _| {
+            let name = file.strip_suffix(EXTENSION).filter(|name| check_name(name).is_ok());
+            names.extend(name.map(str::to_owned));
+            ControlFlow::Continue(())
+        };
+        let _ = self.folder.list(FOLDER, "", visit).await?;
+        Ok(names)
+    }
+
+    /// Stores a view once it is seen to plan as it will later. False means that its name was taken.
+    pub(super) async fn store(
+        self,
+        name: &str,
+        view: &StoredView,
+        publish: Publish,
+        state: SessionState,
+    ) -> Result<bool> {
+        check_name(name)?;
+        in_statement(self.plan(name, view.clone(), state)).await?;
+        let text = serde_json::to_vec_pretty(view).map_err(std::io::Error::from)?;
+        self.folder.put(&path(name), &text, publish, self.budget).await
+    }
+
+    pub(super) async fn delete(self, name: &str) -> Result<()> {
+        self.folder.delete(stream::iter([path(name)]).boxed()).await?;
+        self.folder.remove_if_empty(FOLDER);
+        Ok(())
+    }
+
+    /// The view of this name, if there is one. Outside Weir's planner a view that no longer plans
+    /// is only a warning, so that it does not stop `information_schema` from listing the others.
+    pub(super) async fn open(
+        self,
+        name: &str,
+        state: impl FnOnce() -> SessionState,
+    ) -> Result<Option<Arc<dyn TableProvider>>> {
+        let open = async {
+            let Ok(file) = check_name(name).and_then(|()| self.folder.object(&path(name))) else {
+                return Ok(None);
+            };
+            match PLANNED.get().lock().get(&self.key(name)) {
+                Some(Some(planned)) => return Ok(Some(Arc::clone(planned))),
+                Some(None) => bail!(InvalidInput, "the view {name} is defined by way of itself"),
+                None => {}
+            }
+            let Some(info) = file.head().await? else { return Ok(None) };
+            self.budget.admit(Whole::Statement, info.size as usize, format_args!("'{file}'"))?;
+            let view =
+                serde_json::from_slice(&file.read(0..info.size).await?).map_err(|cause| {
+                    error!(
+                        Damaged,
+                        "'{file}' is not a view ({cause}); CREATE OR REPLACE it, or DROP it"
+                    )
+                })?;
+            self.plan(name, view, state()).await.map(Some).map_err(|cause| {
+                let kind = ErrorKind::of(&cause).unwrap_or(ErrorKind::InvalidInput);
+                let cause =
+                    Error::find(&cause).map_or_else(|| cause.message().into(), Error::to_string);
+                Error::new(kind, format!("cannot read the view {name}: {cause}")).into()
+            })
+        };
+        if PLANNED.try_get().is_ok() {
+            return open.await;
+        }
+        Ok(in_statement(open).await.unwrap_or_else(|error| {
+            tracing::warn!(%error, "a view is passed over");
+            None
+        }))
+    }
+
+    fn key(self, name: &str) -> String {
+        format!("{}/{name}", self.folder.name())
+    }
+
+    fn plan(
+        self,
+        name: &str,
+        view: StoredView,
+        mut state: SessionState,
+    ) -> BoxFuture<'a, Result<Arc<dyn TableProvider>>> {
+        let (key, name) = (self.key(name), name.to_owned());
+        let plan = async move {
+            let planned = PLANNED.get();
+            if planned.lock().values().filter(|own| own.is_none()).count() >= MAX_DEPTH {
+                bail!(
+                    TooLarge,
+                    "more than {MAX_DEPTH} views are inside one another; store one as a table"
+                );
+            }
+            planned.lock().insert(key.clone(), None);
+            let options = state.config_mut().options_mut();
+            options.catalog.default_schema = view.default_schema;
+            options.execution.time_zone = view.time_zone;
+            let definition = format!("CREATE VIEW {name} AS {}", view.sql);
+            let provider = plan_stored_query(&mut state, &view.sql).await.and_then(|query| {
+                check_no_effects(&query)?;
+                to_provider(query, &view.columns, definition, &state)
+            });
+            match &provider {
+                Ok(provider) => planned.lock().insert(key, Some(Arc::clone(provider))),
+                Err(_) => planned.lock().remove(&key),
+            };
+            provider
+        };
+        plan.boxed()
+    }
+}
+
+/// A view of a query, with its columns renamed if `columns` has any names.
+pub(super) fn to_provider(
+    mut query: LogicalPlan,
+    columns: &[String],
+    definition: String,
+    state: &SessionState,
+) -> Result<Arc<dyn TableProvider>> {
+    let own = query.schema().columns();
+    if !columns.is_empty() {
+        if columns.len() != own.len() {
+            let (named, found) = (columns.len(), own.len());
+            bail!(InvalidInput, "the view names {named} columns, but its query has {found}");
+        }
+        let renamed = own.into_iter().zip(columns).map(|(own, name)| Expr::from(own).alias(name));
+        query = LogicalPlanBuilder::from(query).project(renamed)?.build()?;
+    }
+    let query = Semantics::of(state.config_options())?.analyze_view(query)?;
+    Ok(Arc::new(ViewTable::new(query, Some(definition))))
+}
+
+/// Refuses a query that would change a table for whoever read the view.
+fn check_no_effects(query: &LogicalPlan) -> Result<()> {
+    query.apply_with_subqueries(|node| {
+        if let LogicalPlan::TableScan(scan) = node
+            && let Ok(table) = source_as_provider(&scan.source)
+            && table.downcast_ref::<Deferred>().is_some_and(|function| function.is_effect)
+        {
+            bail!(
+                InvalidInput,
+                "a view that is kept cannot call a function that writes; make it TEMP"
+            );
+        }
+        Ok(TreeNodeRecursion::Continue)
+    })?;
+    Ok(())
+}

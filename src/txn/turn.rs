@@ -1,0 +1,67 @@
+//! Keeping apart the statements that move or delete a table's whole folder.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use datafusion::error::Result;
+
+use super::Background;
+use super::notice::{FOLDER, Notice, Wait};
+use super::publish::back_off;
+use crate::error::bail;
+use crate::memory::Budget;
+use crate::storage::Store;
+
+const PREFIX: &str = "turn-";
+
+/// A lease on a folder, which one statement has at a time. A dead process's expires.
+pub(crate) struct Turn {
+    notice: Notice,
+    store: Arc<Store>,
+}
+
+impl Turn {
+    /// Posts a notice, and then looks for another's. If two find each other's, both try again.
+    pub(crate) async fn take(
+        store: Arc<Store>,
+        background: Option<Arc<Background>>,
+        budget: &Budget,
+    ) -> Result<Self> {
+        let (mut wait, mut tries) = (Wait::new(&store, &[PREFIX], budget), 0);
+        loop {
+            let (notice, posted) =
+                Notice::try_post(&store, PREFIX, background.clone(), budget).await;
+            wait.ignore(&notice);
+            let other = async {
+                posted?;
+                wait.first().await
+            }
+            .await;
+            if let Ok(None) = other {
+                return Ok(Self { notice, store: Arc::clone(&store) });
+            }
+            notice.withdraw().await;
+            other?;
+            back_off(Duration::from_millis(20), tries).await;
+            wait.outlast_or_fail("DROP or UNDROP").await?;
+            tries += 1;
+        }
+    }
+
+    /// Fails if this process has been silent for so long that another may have taken the turn.
+    pub(crate) fn check(&self) -> Result<()> {
+        if self.notice.has_lapsed() {
+            bail!(
+                Conflict,
+                "this statement stalled, and another may have taken over; run it again"
+            );
+        }
+        Ok(())
+    }
+
+    pub(crate) async fn end(self) {
+        self.notice.withdraw().await;
+        self.store.remove_if_empty(FOLDER);
+        self.store.remove_root_if_empty();
+    }
+}
