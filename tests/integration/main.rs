@@ -9,11 +9,15 @@ mod compaction;
 mod conflicts;
 #[cfg(all(feature = "cli", unix))]
 mod crashes;
+mod damage;
+mod dropping;
 mod embedding;
+mod erasure;
 mod exactly_once;
 mod faults;
 mod features;
 mod feed;
+mod formats;
 mod hints;
 mod histories;
 mod limits;
@@ -29,8 +33,11 @@ mod manual;
 mod meaning;
 mod model;
 mod names_and_paths;
+#[cfg(feature = "cloud")]
+mod network;
 mod oracle;
 mod ordering;
+mod other_engines;
 #[cfg(feature = "cli")]
 mod output;
 mod patching;
