@@ -61,7 +61,7 @@ impl ExprAnalyzer<'_> {
             kind => kind.is_integer() && !matches!(op, Operator::Divide | Operator::Modulo),
         };
         Ok(match coerced {
-            Expr::BinaryExpr(both) if may_wrap => Checked(op).call(vec![*both.left, *both.right]),
+            Expr::BinaryExpr(both) if may_wrap => Checked::binary(*both.left, op, *both.right),
             other => other,
         })
     }

@@ -103,7 +103,7 @@ fn has_point_factor(value: &Expr) -> bool {
             [left, right].into_iter().any(|factor| is_literal(factor) || has_point_factor(factor))
         }
         Expr::ScalarFunction(call)
-            if Checked::behind(&call.func) == Some(&Checked(Operator::Multiply)) =>
+            if Checked::behind(&call.func).is_some_and(Checked::is_product) =>
         {
             call.args.iter().any(|factor| is_literal(factor) || has_point_factor(factor))
         }

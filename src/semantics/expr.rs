@@ -99,7 +99,7 @@ impl ExprAnalyzer<'_> {
             Expr::BinaryExpr(BinaryExpr { left, op, right }) => self.binary(*left, op, *right),
             Expr::Negative(value) if self.type_of(&value)?.is_signed_integer() => {
                 let zero = ScalarValue::new_zero(&self.type_of(&value)?)?;
-                Ok(Checked(Operator::Minus).call(vec![lit(zero), *value]))
+                Ok(Checked::binary(lit(zero), Operator::Minus, *value))
             }
             Expr::Negative(value) if self.type_of(&value)?.is_unsigned_integer() => {
                 self.node(-self.cast(*value, &DataType::Int64)?)

@@ -10,47 +10,86 @@ use datafusion::arrow::error::ArrowError;
 use datafusion::common::internal_err;
 use datafusion::error::Result;
 use datafusion::logical_expr::type_coercion::binary::BinaryTypeCoercer;
-use datafusion::logical_expr::{ColumnarValue, Operator};
+use datafusion::logical_expr::{ColumnarValue, Expr, Operator};
 use datafusion::physical_expr_common::datum::apply;
 
 use super::Kernel;
 
-/// An operator on integers or decimals, for which overflow is an error.
+/// The most operators in one call, all of whose operands are in memory at once.
+const MAX_CHAIN: usize = 16;
+
+/// Operators on integers or decimals, applied from left to right, for which overflow is an error.
 #[derive(Debug, PartialEq, Eq, Hash)]
-pub(crate) struct Checked(pub Operator);
+pub(crate) struct Checked(Vec<Operator>);
+
+impl Checked {
+    /// `left op right`. A chain such as `a + b - c` becomes one call, since DataFusion plans nested
+    /// calls slowly, and with no guard on its stack.
+    pub(crate) fn binary(left: Expr, op: Operator, right: Expr) -> Expr {
+        let (mut operators, mut operands) = match left {
+            Expr::ScalarFunction(call) if is_additive(op) => match Self::behind(&call.func) {
+                Some(Self(earlier)) if earlier.len() < MAX_CHAIN && is_additive(earlier[0]) => {
+                    (earlier.clone(), call.args)
+                }
+                _ => (vec![], vec![Expr::ScalarFunction(call)]),
+            },
+            left => (vec![], vec![left]),
+        };
+        operators.push(op);
+        operands.push(right);
+        Self(operators).call(operands)
+    }
+
+    pub(crate) fn is_product(&self) -> bool {
+        self.0 == [Operator::Multiply]
+    }
+}
+
+fn is_additive(op: Operator) -> bool {
+    matches!(op, Operator::Plus | Operator::Minus)
+}
 
 impl Kernel for Checked {
     fn name(&self) -> String {
-        format!("checked<{}>", self.0)
+        format!("checked<{}>", String::from_iter(self.0.iter().map(Operator::to_string)))
     }
 
     fn return_type(&self, arguments: &[DataType]) -> Result<DataType> {
-        BinaryTypeCoercer::new(&arguments[0], &self.0, &arguments[1]).get_result_type()
+        self.0.iter().zip(&arguments[1..]).try_fold(arguments[0].clone(), |left, (op, right)| {
+            BinaryTypeCoercer::new(&left, op, right).get_result_type()
+        })
     }
 
     fn evaluate(&self, arguments: &[ColumnarValue]) -> Result<ArrayRef> {
-        let kernel = match self.0 {
-            Operator::Plus => numeric::add,
-            Operator::Minus => numeric::sub,
-            Operator::Multiply => numeric::mul,
-            Operator::Divide => numeric::div,
-            Operator::Modulo => numeric::rem,
-            op => {
-                let both = ColumnarValue::values_to_arrays(arguments)?;
-                let (values, counts) = (&*both[0], &*both[1]);
-                return downcast_integer_array!(
-                    (values, counts) => Ok(Arc::new(shift(values, op, counts)?)),
-                    _ => internal_err!("{op} needs integers of one type"),
-                );
-            }
-        };
-        let results = apply(&arguments[0], &arguments[1], kernel)?.into_array(1)?;
-        // Arrow checks only that a decimal fits 128 bits, which hold some numbers of 39 digits.
-        if let Some(decimals) = results.as_primitive_opt::<Decimal128Type>() {
-            check_precision(decimals)?;
-        }
-        Ok(results)
+        let mut steps = self.0.iter().zip(&arguments[1..]);
+        steps
+            .try_fold(arguments[0].clone(), |left, (&op, right)| step(left, op, right))?
+            .into_array(1)
     }
+}
+
+fn step(left: ColumnarValue, op: Operator, right: &ColumnarValue) -> Result<ColumnarValue> {
+    let kernel = match op {
+        Operator::Plus => numeric::add,
+        Operator::Minus => numeric::sub,
+        Operator::Multiply => numeric::mul,
+        Operator::Divide => numeric::div,
+        Operator::Modulo => numeric::rem,
+        op => {
+            let both = ColumnarValue::values_to_arrays(&[left, right.clone()])?;
+            let (values, counts) = (&*both[0], &*both[1]);
+            return downcast_integer_array!(
+                (values, counts) => Ok(ColumnarValue::Array(Arc::new(shift(values, op, counts)?))),
+                _ => internal_err!("{op} needs integers of one type"),
+            );
+        }
+    };
+    let results = apply(&left, right, kernel)?;
+    // Arrow checks only that a decimal fits 128 bits, which hold some numbers of 39 digits.
+    if let Some(decimals) = results.to_array(1)?.as_primitive_opt::<Decimal128Type>() {
+        check_precision(decimals)?;
+    }
+    Ok(results)
 }
 
 pub(super) fn check_precision(decimals: &PrimitiveArray<Decimal128Type>) -> Result<(), ArrowError> {
