@@ -82,8 +82,11 @@ impl Snapshot {
             return Ok(known);
         }
         let Some(checksum) = read(&self.store, version).await else { return Ok(None) };
-        let definition = &self.definition;
-        match checksum.describes(&definition.protocol, &definition.metadata) {
+        match self
+            .logged
+            .as_ref()
+            .is_none_or(|own| checksum.describes(&own.protocol, &own.metadata))
+        {
             true => Ok(Some(checksum.totals)),
             false => self.disagrees("another schema, protocol or set of properties"),
         }
@@ -92,7 +95,7 @@ impl Snapshot {
     /// Fails unless a replay of the whole log has `found` what is `recorded`.
     pub(super) async fn check_totals(&self, found: Totals, recorded: Totals) -> Result<()> {
         if !found.agrees_with(recorded) && !self.has_stray_checksum().await? {
-            return self.disagrees(&format!("{recorded}, and the log {found}"));
+            return self.disagrees(&format!("{recorded}, but the log has {found}"));
         }
         self.note_checked(self.version(), found);
         Ok(())
@@ -124,7 +127,7 @@ impl Snapshot {
         let version = self.version();
         bail!(
             Damaged,
-            "'{}' gives version {version} {difference}, so a commit has lost lines or been \
+            "'{}' says that version {version} has {difference}, so a commit has lost lines or been \
              replaced; restore the log from a backup, or delete that file to go on with the log \
              as it is",
             checksum_path(version)

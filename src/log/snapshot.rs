@@ -30,6 +30,8 @@ pub(crate) struct Snapshot {
     pub store: Arc<Store>,
     pub segment: Segment,
     pub definition: Arc<Definition>,
+    /// The definition as its log has it, if that has been read.
+    pub logged: Option<Arc<Definition>>,
     /// Tells this version from one of the same number in a table that has taken its place.
     last_commit: Option<Listed>,
     pub(super) cache: Arc<FileCache>,
@@ -120,11 +122,12 @@ impl Snapshot {
         Ok(describe(&self.store, self.version()).await? == self.last_commit)
     }
 
-    /// A later version, which is known to have the same definition.
+    /// A later version, which has the same definition but for the marks of identity columns.
     pub(crate) async fn advanced_to(&self, segment: Segment) -> Result<Arc<Self>> {
         Ok(Arc::new(Self {
             store: Arc::clone(&self.store),
             definition: Arc::clone(&self.definition),
+            logged: None,
             last_commit: segment.describe(&self.store, segment.version).await?,
             cache: Arc::clone(&self.cache),
             last_checked: Arc::clone(&self.last_checked),
@@ -194,7 +197,8 @@ impl Snapshot {
         let definition = found.after(earlier.map(|earlier| &earlier.definition))?;
         let cache = earlier.map(|earlier| Arc::clone(&earlier.cache)).unwrap_or_default();
         let last_checked = earlier.map(|old| Arc::clone(&old.last_checked)).unwrap_or_default();
-        Ok(Self { store: Arc::clone(store), segment, definition, last_commit, cache, last_checked })
+        let (store, logged) = (Arc::clone(store), Some(Arc::clone(&definition)));
+        Ok(Self { store, segment, definition, logged, last_commit, cache, last_checked })
     }
 }
 

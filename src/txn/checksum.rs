@@ -3,6 +3,8 @@
 //! A commit's comes from the one before and its own actions. Where another writer has broken that
 //! chain, the next checkpoint starts it again.
 
+use std::sync::Arc;
+
 use datafusion::error::{DataFusionError, Result};
 
 use super::Transaction;
@@ -25,7 +27,11 @@ pub(super) async fn write_next(
     budget: &Budget,
 ) {
     let Transaction { log, base, definition, .. } = transaction;
-    let checked = base.as_ref().and_then(|base| base.checked_totals(version - 1));
+    // A commit that won a race may have changed the metadata, with an identity column's mark.
+    let is_just_before =
+        |base: &&Arc<Snapshot>| base.logged.is_some() && base.version() + 1 == version;
+    let checked =
+        base.as_ref().filter(is_just_before).and_then(|base| base.checked_totals(version - 1));
     let before = match base {
         None => Some(Totals::EMPTY),
         Some(_) if checked.is_some() => checked,

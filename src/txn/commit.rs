@@ -11,6 +11,7 @@ use futures::TryStreamExt;
 
 use super::actions::Actions;
 use super::app_versions::Borrowed;
+use super::conflicts::log_changed;
 use super::notice::Notice;
 use super::precedence::Audience;
 use super::race::{Finish, Race};
@@ -119,7 +120,10 @@ impl Statement {
     async fn complete(&mut self, commit: &Commit) -> Result<Outcome> {
         let (mut transaction, mut run) = (Arc::clone(&commit.transaction), self.run.clone());
         if let Some(base) = &transaction.base {
-            base.check_before_write(&run.budget).await?;
+            if let Err(error) = base.check_before_write(&run.budget).await {
+                let is_changed = base.is_intact().await.is_ok_and(|is_intact| !is_intact);
+                return Err(if is_changed { log_changed(base.version()) } else { error });
+            }
             if self.app_versions.are_in(base, &run.budget).await? {
                 return self.skip(&transaction, base.version()).await;
             }

@@ -188,6 +188,22 @@ async fn racing_writers_never_share_an_identity() {
 }
 
 #[tokio::test]
+async fn a_delete_that_is_planned_again_passes_over_a_new_identity_mark() {
+    let lake = Lake::new();
+    lake.run(
+        "CREATE TABLE t (id BIGINT GENERATED ALWAYS AS IDENTITY, x INT) LOCATION '$DIR/t';
+         INSERT INTO t (x) VALUES (1), (2); INSERT INTO t (x) VALUES (3)",
+    )
+    .await;
+    let delete = lake.plan("DELETE FROM t WHERE x = 1").await;
+    let other = lake.reopened().await;
+    other.run("INSERT INTO t (x) VALUES (4); SELECT * FROM lake_compact('t')").await;
+    lake.execute(&delete).await.unwrap();
+    lake.reopened().await.run("INSERT INTO t (x) VALUES (5)").await;
+    assert_eq!(lake.rows().await, ["2 2", "3 3", "4 4", "5 5"]);
+}
+
+#[tokio::test]
 async fn a_new_constraint_does_not_pass_over_a_racing_append() {
     let lake = Lake::new();
     lake.run("CREATE TABLE t LOCATION '$DIR/t' AS SELECT 1 AS x").await;

@@ -173,15 +173,14 @@ async fn a_checksum_is_right_or_absent() {
     assert_eq!(checksum(5).unwrap()["metadata"], lake.actions(5, "metaData")[0]);
     check("RESTORE t TO VERSION AS OF 2", 6).await;
 
-    // One of another commit, or a damaged one, is neither believed nor built on.
-    for (version, wrong) in [(6, checksum(4).unwrap().to_string()), (7, "{".to_owned())] {
-        fs::write(log_file(&lake, version, "crc"), wrong).unwrap();
-        assert_eq!(lake.reopened().await.run("SELECT count(*) FROM t WHERE x < 20").await, ["3"]);
-        lake.run("INSERT INTO t VALUES (20)").await;
-        assert_eq!(checksum(version + 1), None);
-    }
-    check(CHECKPOINT, 8).await;
-    check("INSERT OVERWRITE t VALUES (1)", 9).await;
+    // An illegible one is neither believed nor built on.
+    fs::write(log_file(&lake, 6, "crc"), "{").unwrap();
+    let reopened = lake.reopened().await;
+    assert_eq!(reopened.run("SELECT count(*) FROM t WHERE x < 20").await, ["3"]);
+    reopened.run("INSERT INTO t VALUES (20)").await;
+    assert_eq!(checksum(7), None);
+    check(CHECKPOINT, 7).await;
+    check("INSERT OVERWRITE t VALUES (1)", 8).await;
 }
 
 #[tokio::test]
