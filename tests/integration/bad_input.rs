@@ -175,9 +175,10 @@ async fn an_unsupported_reader_feature() {
 
 #[tokio::test]
 async fn an_unsupported_writer_feature_stops_every_write_before_its_first_file() {
-    for feature in ["checkpointProtection", "icebergCompatV2", "inCommitTimestamp-preview"] {
-        let lake = redefined(|protocol, _| {
-            protocol["writerFeatures"] = json!(["deletionVectors", feature])
+    for feature in ["materializePartitionColumns", "icebergCompatV2", "aFutureFeature"] {
+        let lake = redefined(|protocol, metadata| {
+            protocol["writerFeatures"] = json!(["deletionVectors", feature]);
+            metadata["configuration"]["delta.enableIcebergCompatV2"] = "true".into();
         })
         .await;
         assert_eq!(lake.run("SELECT sum(x) FROM t").await, ["15"]);

@@ -28,7 +28,7 @@ async fn deleted_updated_and_dropped_values_leave_every_file() {
             "CREATE TABLE t PARTITIONED BY (p) LOCATION '$DIR/t'
              TBLPROPERTIES ('delta.enableChangeDataFeed' = 'true', 'delta.checkpointInterval' = '2')
              AS SELECT value AS id, 'kept-' || value AS mail, 'secret-code' AS code,
-               {a: 1, b: 'secret-field'} AS s, CASE WHEN value < 90 THEN 'p' || value % 2 ELSE 'secret-part' END AS p
+               {a: 1, b: 'secret-field'} AS s, CASE WHEN value < 90 THEN 'p' || (value % 2) ELSE 'secret-part' END AS p
              FROM range(100);
              INSERT INTO t (id, mail, p) VALUES (100, 'secret-mail', 'p0'), (101, 'secret-old', 'p0'), (102, 'kept', 'p0');
              DELETE FROM t WHERE p = 'secret-part';

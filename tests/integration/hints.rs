@@ -28,7 +28,7 @@ async fn check(queries: &[(&str, u64)]) {
     plain.sql(&format!("CREATE TABLE s AS {KEYS}")).await.unwrap();
     let lake = Lake::with_budget(AMPLE_MEMORY);
     lake.run(&format!(
-        "CREATE TABLE s AS {KEYS}; CREATE TABLE t PARTITIONED BY (p) LOCATION '$DIR/t' AS {}",
+        "CREATE TABLE t PARTITIONED BY (p) LOCATION '$DIR/t' AS {}",
         rows(0..FILE_ROWS)
     ))
     .await;
@@ -37,11 +37,10 @@ async fn check(queries: &[(&str, u64)]) {
             .await;
     }
     let small = Lake::with_budget(NO_MEMORY);
-    small
-        .run(&lake.expand(&format!(
-            "CREATE TABLE s AS {KEYS}; CREATE EXTERNAL TABLE t STORED AS DELTA LOCATION '$DIR/t'"
-        )))
-        .await;
+    small.run(&lake.expand("CREATE EXTERNAL TABLE t STORED AS DELTA LOCATION '$DIR/t'")).await;
+    for lake in [&lake, &small] {
+        lake.run_plain(&format!("CREATE TABLE s AS {KEYS}")).await.unwrap();
+    }
     lake.run("SET datafusion.execution.target_partitions = 1").await;
     for (query, most) in queries {
         let expected = sorted_rows(&plain.sql(query).await.unwrap().collect().await.unwrap());

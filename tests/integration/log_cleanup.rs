@@ -87,7 +87,7 @@ async fn nothing_goes_unless_the_checkpoint_that_replaces_it_is_sound() {
     fs::write(&checkpoint, &whole[..whole.len() / 2]).unwrap();
     lake.refuses(CLEAN, ErrorKind::Damaged, "checkpoint").await;
     fs::copy(lake.commit_path(8).with_extension("checkpoint.parquet"), &checkpoint).unwrap();
-    lake.refuses(CLEAN, ErrorKind::Damaged, "says 4").await;
+    lake.refuses(CLEAN, ErrorKind::Damaged, "version 4 has 4 files").await;
     fs::rename(&checkpoint, checkpoint.with_extension("0000000001.0000000002.parquet")).unwrap();
     assert_eq!(lake.number(CLEAN).await, 0);
 }

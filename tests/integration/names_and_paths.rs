@@ -84,18 +84,13 @@ async fn a_table_may_live_in_an_awkward_folder() {
 }
 
 #[tokio::test]
-async fn only_names_that_spark_would_reject_bring_column_mapping() {
-    for (column, mode) in [
-        ("a b", json!("name")),
-        ("a=b", json!("name")),
-        ("a.b", json!(null)),
-        ("p--\"\"q", json!(null)),
-    ] {
+async fn no_name_brings_column_mapping() {
+    for column in ["a b", "a=b", "a.b", "p--\"\"q"] {
         let lake = Lake::new();
         lake.run(&format!("CREATE TABLE t LOCATION '$DIR/t' AS SELECT 1 AS \"{column}\"")).await;
         assert_eq!(
             lake.actions(0, "metaData")[0]["configuration"]["delta.columnMapping.mode"],
-            mode
+            json!(null)
         );
         assert_eq!(lake.run(&format!("SELECT * FROM t WHERE \"{column}\" = 1")).await, ["1"]);
         assert_eq!(lake.rows().await, ["1"]);

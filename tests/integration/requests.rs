@@ -32,8 +32,8 @@ async fn each_file_of_the_log_is_requested_once_and_a_warm_query_only_lists_it()
 
         store.set(None);
         lake.run(ATTACH).await;
-        // The hint and a listing, and then the commits and any checkpoint.
-        assert_eq!(store.set(None), if has_checkpoint { 2 + 3 + 1 } else { 2 + 8 });
+        // The hint and a listing, and then the commits, any checkpoint and the newest `.crc`.
+        assert_eq!(store.set(None), if has_checkpoint { 2 + 3 + 1 + 1 } else { 2 + 8 + 1 });
         for id in ["2", "5"] {
             assert_eq!(
                 lake.run_plain(&format!("SELECT id FROM t WHERE id = {id}")).await.unwrap(),

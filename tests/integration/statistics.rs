@@ -179,15 +179,12 @@ async fn another_writers_timestamp_bounds() {
     let lake = foreign("TIMESTAMPTZ", at(9_250_900), bounds(cut, cut)).await;
     finds_one(&lake, "x > '1970-01-01T00:00:09.250800Z'").await;
 
-    let local_mean_time = r#""1850-01-01T00:53:28.000+00:53:28""#;
-    let lake = foreign(
-        "TIMESTAMPTZ",
-        at(-3_786_825_600_000_000),
-        bounds(local_mean_time, local_mean_time),
-    )
-    .await;
-    finds_one(&lake, "x = '1850-01-01T00:00:00Z'").await;
-    let (_, metrics) = lake.measure("SELECT * FROM t WHERE x = '1850-01-01T00:00:28Z'").await;
+    let local_mean_time = r#""1949-12-31T23:15:30.000-00:44:30""#;
+    let lake =
+        foreign("TIMESTAMPTZ", at(-631_152_000_000_000), bounds(local_mean_time, local_mean_time))
+            .await;
+    finds_one(&lake, "x = '1950-01-01T00:00:00Z'").await;
+    let (_, metrics) = lake.measure("SELECT * FROM t WHERE x = '1949-12-31T23:59:30Z'").await;
     assert_eq!(metrics.of("WeirReplayExec", "files_pruned"), 1);
 }
 

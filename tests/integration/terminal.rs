@@ -99,7 +99,7 @@ fn the_prompt_edits_completes_times_and_remembers() {
     terminal.enter("help\r").expect(".timer on|off");
     terminal.enter(".tables\r").expect("| orders |");
     terminal.enter("CREATE TABLE k LOCATION 'k' OPTIONS ('key' 'hush');\r").expect("Error");
-    terminal.enter("DROP TABLE orders;\r").expect("lake/orders, with every version");
+    terminal.enter("DROP TABLE orders;\r").expect("lake/orders. UNDROP TABLE brings it back");
     terminal.enter("SELECT 6 *\r7;\r").expect(" 42 |");
     terminal.leave("\x04");
 

@@ -195,7 +195,11 @@ async fn any_doubt_about_the_log_stops_it_before_the_first_delete() {
             ErrorKind::Damaged,
             "its log ends at version 2",
         ),
-        (&|lake| lake.commit(2, &[json!({"commitInfo": {}})]), ErrorKind::Damaged, "says 3"),
+        (
+            &|lake| lake.commit(2, &[json!({"commitInfo": {}})]),
+            ErrorKind::Damaged,
+            "version 3 has 3 files",
+        ),
         (
             &|lake| fs::write(log(lake, 3, "checkpoint.parquet"), "PAR1 and no more").unwrap(),
             ErrorKind::Damaged,

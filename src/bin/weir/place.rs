@@ -11,10 +11,11 @@ const MAX_BYTES: usize = 64 << 10;
 /// The characters to show on each side of the place.
 const CONTEXT: usize = 36;
 /// What comes before an unknown name, in DataFusion's messages and in Weir's.
-const BEFORE_NAME: [&str; 10] = [
+const BEFORE_NAME: [&str; 11] = [
     "No field named ",
     "no column ",
     "no option ",
+    "there is no table ",
     "table lacks: ",
     "table property '",
     "Invalid function '",
