@@ -16,7 +16,6 @@ use super::checkpoint::Stats;
 use super::commit::CommitReader;
 use super::files::{checksum_path, commit_path};
 use super::pass::{FileLine, Pass, Sink};
-use super::segment::Segment;
 use crate::error::{ErrorKind, bail};
 use crate::memory::Budget;
 use crate::protocol::Version;
@@ -43,17 +42,19 @@ pub(crate) async fn read(store: &Store, version: Version) -> Option<Checksum> {
 }
 
 /// Fails if there is a `.crc` of a later version than the newest, whose commit is therefore lost.
-pub(super) async fn check_none_is_past(newest: &Segment, store: &Store) -> Result<()> {
-    let Some(last) = newest.last_checksum.filter(|&last| last > newest.version) else {
-        return Ok(());
-    };
+pub(super) async fn check_none_is_past(
+    newest: Option<Version>,
+    last_checksum: Option<Version>,
+    store: &Store,
+) -> Result<()> {
+    let Some(last) = last_checksum.filter(|_| last_checksum > newest) else { return Ok(()) };
     // A listing may miss a commit that is made while it runs, and see its `.crc`.
     if store.object(&commit_path(last))?.head().await?.is_none() {
+        let end = newest.map_or("has no commit".into(), |own| format!("ends at version {own}"));
         bail!(
             Damaged,
-            "its log ends at version {}, but '{}' shows that it reached {last}; restore the later \
-             commits from a backup, or delete their .crc files to go on without them",
-            newest.version,
+            "its log {end}, but '{}' shows that it reached {last}; restore the later commits from \
+             a backup, or delete their .crc files to go on without them",
             checksum_path(last)
         );
     }
@@ -134,10 +135,10 @@ impl Snapshot {
         )
     }
 
-    /// Fails if it disagrees with its `.crc`. A write that replays nothing must still not build on
-    /// a damaged log, so the commits since a version whose totals are known are added up. The log
-    /// is replayed only if that gives other totals, as it also does where a file is logged twice.
-    pub(crate) async fn check_before_write(self: &Arc<Self>, budget: &Budget) -> Result<()> {
+    /// Fails if it disagrees with its `.crc`. This is for a statement that replays nothing, so the
+    /// commits since a version whose totals are known are added up. The log is replayed only if
+    /// that gives other totals, as it also does where a file is logged twice.
+    pub(crate) async fn check_against_checksum(self: &Arc<Self>, budget: &Budget) -> Result<()> {
         let Some(recorded) = self.recorded_totals().await? else {
             return self.check_last_checksum(budget).await;
         };
@@ -166,7 +167,7 @@ impl Snapshot {
                     earlier => earlier?,
                 };
             earlier.last_checked = Arc::clone(&self.last_checked);
-            Arc::new(earlier).check_before_write(budget).await
+            Arc::new(earlier).check_against_checksum(budget).await
         };
         check.boxed()
     }

@@ -35,7 +35,7 @@ pub(super) struct Listing {
     /// The parts seen of checkpoints that are newer still.
     partial: HashMap<Checkpoint, u32>,
     oldest_checkpoint: Option<Version>,
-    last_checksum: Option<Version>,
+    pub last_checksum: Option<Version>,
     pub is_dropped: bool,
     /// The last and the first version of each log compaction file.
     compactions: BTreeSet<(Version, Version)>,

@@ -10,6 +10,7 @@ use futures::stream::{self, BoxStream};
 use roaring::RoaringTreemap;
 use serde_json::Value;
 
+use super::checksum::check_none_is_past;
 use super::files::{
     Checkpoint, FOLDER, JsonFile, LAST_CHECKPOINT, Name, Naming, checksum_path, commit_path,
 };
@@ -140,7 +141,8 @@ impl Segment {
         let listing = Listing::whole(store, Version::MAX).await?;
         match listing.newest().map(|newest| listing.segment(newest)) {
             None | Some(Err(_)) if listing.is_dropped => Err(dropped()),
-            segment => segment.transpose(),
+            None => check_none_is_past(None, listing.last_checksum, store).await.map(|()| None),
+            Some(segment) => segment.map(Some),
         }
     }
 

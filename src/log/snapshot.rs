@@ -279,7 +279,7 @@ impl Log {
     pub(crate) async fn try_latest(&self, budget: &Budget) -> Result<Option<Arc<Snapshot>>> {
         let load = async {
             let (Some(segment), earlier) = self.list().await? else { return Ok(None) };
-            check_none_is_past(&segment, &self.store).await?;
+            check_none_is_past(Some(segment.version), segment.last_checksum, &self.store).await?;
             // The replay that is likely to follow will read the same files.
             let first =
                 earlier.as_ref().map_or(*segment.commits().start(), |old| old.version() + 1);

@@ -18,7 +18,7 @@ use crate::log::{Log, Replay};
 use crate::pause::pause;
 use crate::protocol::action::FileAction;
 use crate::protocol::file_rows::FileRows;
-use crate::storage::{file_name, is_hidden, is_in_log};
+use crate::storage::{file_name, is_hidden};
 use crate::write::is_new_path;
 
 /// Deletes the files that the log names, those whose names only a table's writer gives, and then
@@ -61,7 +61,7 @@ impl DeleteTable {
                 other_table.get_or_insert(trace.path);
             } else if !trace.is(Mark::Listed) || other_table.is_some() || trace.path == DROP_MARKER
             {
-            } else if is_in_log(&trace.path) {
+            } else if is_part_of_log(&trace.path) {
                 log.push(trace)?;
             } else if trace.is(Mark::Needed) || trace.is_folder() || is_writers(&trace.path) {
                 data.push(trace)?;
@@ -102,6 +102,14 @@ impl DeleteTable {
         };
         for_each_line(store, oldest_version(store).await?..=newest.version(), visit).await
     }
+}
+
+/// Whether a path in the log's folder is hidden or of a version, as all that writers put there is.
+fn is_part_of_log(path: &str) -> bool {
+    let inside = path.strip_prefix(FOLDER).and_then(|rest| rest.strip_prefix('/'));
+    inside.is_some_and(|own| {
+        own.is_empty() || is_hidden(own) || own.starts_with(|c: char| c.is_ascii_digit())
+    })
 }
 
 /// Whether a path is such as only a table's writer makes, even one that never committed.

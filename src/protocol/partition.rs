@@ -139,5 +139,8 @@ pub(crate) fn value_in_path(path: &str, column: &str) -> Option<Option<String>> 
 
 /// Spells a path inside the table as the log does: as a relative URI.
 pub(crate) fn encode_path(path: &str) -> String {
-    utf8_percent_encode(path, IN_PATH).to_string()
+    // Before the first slash, a colon would end a URL's scheme.
+    const AFTER_SLASH: &AsciiSet = &IN_PATH.remove(b':');
+    let (first, rest) = path.split_at(path.find('/').unwrap_or(path.len()));
+    utf8_percent_encode(first, IN_PATH).chain(utf8_percent_encode(rest, AFTER_SLASH)).collect()
 }

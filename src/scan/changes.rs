@@ -154,6 +154,7 @@ impl Changes {
     }
 
     async fn run(self: Arc<Self>, budget: Budget, output: Emitter) -> Result<()> {
+        self.last.check_against_checksum(&budget).await?;
         let (store, table) = (&self.last.store, &self.last.definition);
         let (schema, width) = (&self.schema, table.schema.logical.fields().len());
         let of_feed =

@@ -16,7 +16,7 @@ use super::layout::{Decoder, PartitionValues, SubjectLeaves};
 use super::prefetch::Fetched;
 use super::prune::Pruner;
 use super::row_group::RowGroup;
-use crate::error::bail;
+use crate::error::{Error, bail, error};
 use crate::join::KeyFilter;
 use crate::log::Snapshot;
 use crate::memory::{Budget, Reservation, Whole, batch};
@@ -333,8 +333,10 @@ pub(crate) async fn deleted_rows(
     let Some(vector) = &action.deletion_vector else { return Ok(RoaringTreemap::new()) };
     let subject = format!("the deletion vector of '{}'", action.path);
     budget.admit(Whole::DeletionVector, vector.size_in_bytes.max(0) as usize, subject)?;
-    match vector.path()? {
-        Some(path) => vector.decode_stored(&store.resolve(&path)?.read(vector.range()).await?),
-        None => vector.decode_inline(),
-    }
+    let Some(path) = vector.path()? else { return vector.decode_inline() };
+    let file = store.resolve(&path)?;
+    vector.decode_stored(&file.read(vector.range()).await?).map_err(|cause| {
+        let cause = Error::find(&cause).map_or_else(|| cause.to_string(), Error::to_string);
+        error!(Damaged, "in '{file}', {cause}; restore that file from a backup")
+    })
 }

@@ -7,7 +7,6 @@ use datafusion::catalog::TableProvider;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
 use datafusion::common::{Column, TableReference};
 use datafusion::config::ConfigOptions;
-use datafusion::datasource::listing::ListingTable;
 use datafusion::datasource::source_as_provider;
 use datafusion::error::Result;
 use datafusion::logical_expr::dml::{
@@ -20,7 +19,7 @@ use datafusion::optimizer::AnalyzerRule;
 
 use super::deferred::Deferred;
 use super::pins::Pins;
-use super::{Table, Write, effects, values};
+use super::{Table, Write, effects, pipes, values};
 use crate::dml::{COUNT, Change, ChangeKind, Clause, MergeAction, When, or_default};
 use crate::error::{bail, in_table};
 use crate::protocol::definition::Definition;
@@ -29,7 +28,6 @@ use crate::semantics::{
     without_insert_casts,
 };
 use crate::settings::Settings;
-use crate::storage::check_not_pipe;
 
 /// The first analyzer rule. It sees a statement before the optimizer has rewritten it, and
 ///
@@ -54,7 +52,7 @@ impl AnalyzerRule for TakeOver {
         }
         let is_strict = Settings::of(options).strict_all_queries || names_weir_table(&plan)?;
         if is_strict {
-            check_no_pipes(&plan)?;
+            pipes::check_scans(&plan, options)?;
         }
         // A write to one of Weir's tables analyzes its own parts.
         let is_query = !plan.exists(|plan| Ok(writes_to_weir(plan)))?;
@@ -98,22 +96,6 @@ pub(crate) fn names_weir_table(plan: &LogicalPlan) -> Result<bool> {
         Ok(if is_weirs { TreeNodeRecursion::Stop } else { TreeNodeRecursion::Continue })
     })?;
     Ok(found == TreeNodeRecursion::Stop)
-}
-
-/// Refuses an external table that is a pipe, which DataFusion would read as empty.
-fn check_no_pipes(plan: &LogicalPlan) -> Result<()> {
-    plan.apply_with_subqueries(|node| {
-        if let LogicalPlan::TableScan(scan) = node
-            && let Ok(table) = source_as_provider(&scan.source)
-            && let Some(files) = table.downcast_ref::<ListingTable>()
-        {
-            let urls = files.table_paths().iter().filter(|url| url.scheme() == "file");
-            let mut paths = urls.filter_map(|url| url.get_url().to_file_path().ok());
-            paths.try_for_each(|path| check_not_pipe(path.components().as_path()))?;
-        }
-        Ok(TreeNodeRecursion::Continue)
-    })?;
-    Ok(())
 }
 
 fn writes_to_weir(plan: &LogicalPlan) -> bool {

@@ -5,21 +5,21 @@ use std::sync::Arc;
 use datafusion::common::plan_datafusion_err;
 use datafusion::error::Result;
 use datafusion::execution::SessionState;
-use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder, Prepare, Statement};
+use datafusion::logical_expr::{DdlStatement, LogicalPlan, LogicalPlanBuilder, Prepare, Statement};
 use datafusion::prelude::{DataFrame, SessionContext};
 use datafusion::sql::parser::{DFParser, DFParserBuilder};
 use datafusion::sql::sqlparser::dialect::{Dialect, dialect_from_str};
 use datafusion::sql::sqlparser::parser::ParserError;
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer};
 
-use super::catalog::{CatalogStatement, in_statement};
+use super::catalog::{CatalogStatement, KeptView, in_statement};
 use super::create::Create;
 use super::looks::Looks;
 use super::parser::{self, Body, Explain};
 use super::planner::SqlPlanner;
 use super::suggest::suggest;
 use super::table::budget;
-use super::{catalog, insert, size, statement_types, statements, stores, syntax};
+use super::{catalog, insert, pipes, size, statement_types, statements, stores, syntax};
 use crate::error::{Error, bail};
 use crate::settings::Settings;
 
@@ -46,6 +46,9 @@ async fn plan_and_define(context: &SessionContext, text: &str) -> Result<DataFra
     make_strict(&mut state);
     match plan_text(&state, text).await? {
         (Planned::Logical(mut plan), None) => {
+            if let LogicalPlan::Ddl(DdlStatement::CreateExternalTable(table)) = &plan {
+                pipes::check_definition(table)?;
+            }
             if let LogicalPlan::Ddl(statement) = &plan
                 && catalog::take_over(statement, &state).await?
             {
@@ -106,11 +109,7 @@ pub(super) async fn plan_stored_query(state: &mut SessionState, text: &str) -> R
     if matches!(query, LogicalPlan::Ddl(_) | LogicalPlan::Dml(_)) {
         bail!(InvalidInput, "a view must be a query");
     } else if let Some(name) = planner.temporary_name() {
-        bail!(
-            InvalidInput,
-            "{name} is temporary, so a view that is kept cannot read it; make the view TEMP too, or \
-             DROP {name}"
-        );
+        return Err(KeptView::refuse_temporary(name));
     }
     Ok(query)
 }

@@ -20,6 +20,7 @@ mod names;
 mod negation;
 mod parser;
 mod pins;
+mod pipes;
 mod planner;
 mod relation;
 mod repairs;

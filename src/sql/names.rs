@@ -108,6 +108,11 @@ impl Names {
         self.tokens.iter().map(respell).collect()
     }
 
+    /// How the statement itself spells a name.
+    pub(super) fn as_written(&self, name: &str) -> String {
+        self.known.lock().written.get(&name.to_lowercase()).map_or(name, |own| own).to_owned()
+    }
+
     /// Takes note of a relation's columns, and returns their spellings in this statement.
     pub(super) fn learn(&self, columns: &Fields) -> Vec<String> {
         let known = &mut *self.known.lock();

@@ -7,13 +7,17 @@ use url::{Position, Url};
 
 use crate::error::{bail, error};
 
+pub(crate) fn is_url(location: &str) -> bool {
+    location.contains("://") || location.starts_with("file:/")
+}
+
 /// Reads a path or URL as the URL of a folder.
 pub(super) fn parse(location: &str) -> Result<Url> {
     let invalid = |cause: &dyn std::fmt::Display| {
         let location = without_secrets(location);
         error!(InvalidInput, "'{location}' is not a table's path or URL: {cause}")
     };
-    if location.contains("://") || location.starts_with("file:/") {
+    if is_url(location) {
         let mut url = Url::parse(location).map_err(|cause| invalid(&cause))?;
         if url.query().is_some() || url.fragment().is_some() {
             bail!(InvalidInput, "a table's URL cannot hold '?' or '#'; write them as %3F and %23");

@@ -120,7 +120,7 @@ impl Statement {
     async fn complete(&mut self, commit: &Commit) -> Result<Outcome> {
         let (mut transaction, mut run) = (Arc::clone(&commit.transaction), self.run.clone());
         if let Some(base) = &transaction.base {
-            if let Err(error) = base.check_before_write(&run.budget).await {
+            if let Err(error) = base.check_against_checksum(&run.budget).await {
                 let is_changed = base.is_intact().await.is_ok_and(|is_intact| !is_intact);
                 return Err(if is_changed { log_changed(base.version()) } else { error });
             }

@@ -115,6 +115,7 @@ async fn a_commit_that_has_lost_lines_stops_reads_and_writes_until_its_crc_is_de
         "DELETE FROM t WHERE p = 1",
         "ALTER TABLE t ADD COLUMN x INT",
         "SELECT * FROM lake_checkpoint('t')",
+        "SELECT * FROM lake_changes('t')",
         "VACUUM t",
     ] {
         lake.reopened().await.refuses(statement, ErrorKind::Damaged, "delete that file").await;
@@ -140,6 +141,24 @@ async fn the_version_of_a_lost_commit_is_not_taken_again() {
     }
     fs::remove_file(lake.commit_path(1).with_extension("crc")).unwrap();
     assert_eq!(other.run("INSERT INTO t VALUES (3); SELECT * FROM t").await, ["1", "3"]);
+
+    (0..=1).for_each(|version| fs::remove_file(lake.commit_path(version)).unwrap());
+    other
+        .refuses("CREATE TABLE u (x INT) LOCATION '$DIR/t'", ErrorKind::Damaged, "no commit")
+        .await;
+    assert!(!lake.commit_path(0).exists());
+}
+
+#[tokio::test]
+async fn a_damaged_deletion_vector_is_named() {
+    let lake = Lake::new();
+    lake.run("CREATE TABLE t LOCATION '$DIR/t' AS SELECT value AS x FROM range(100); DELETE FROM t WHERE x = 1").await;
+    let mut files = lake.files().await.into_iter();
+    let file = files.find(|file| file.extension().is_some_and(|own| own == "bin")).unwrap();
+    let mut bytes = fs::read(&file).unwrap();
+    *bytes.last_mut().unwrap() ^= 1;
+    fs::write(&file, bytes).unwrap();
+    lake.refuses("SELECT * FROM t", ErrorKind::Damaged, file.to_str().unwrap()).await;
 }
 
 #[tokio::test]

@@ -228,3 +228,39 @@ async fn an_undrop_clears_empty_folders_and_names_a_file_that_is_in_its_way() {
     std::fs::remove_file(lake.path("t/p=1/notes.txt")).unwrap();
     assert_eq!(own.run("UNDROP TABLE t; SELECT * FROM t").await, ["1", "2"]);
 }
+
+#[cfg(target_os = "linux")]
+#[tokio::test]
+async fn a_purge_of_a_dropped_name_spares_a_live_table_in_another_case() {
+    let lake = Lake::new();
+    lake.run("CREATE TABLE a LOCATION '$DIR/T' AS SELECT 1 AS x; CREATE TABLE b (x INT) LOCATION '$DIR/t'").await;
+    let open = || lake.warehouse("$DIR", Options::new());
+    open().run("DROP TABLE t").await;
+    open().fails("DROP TABLE t PURGE", "the live table T").await;
+    assert_eq!(open().run("SELECT * FROM T").await, ["1"]);
+    assert_eq!(
+        open().run(r#"DROP TABLE "T" PURGE; UNDROP TABLE t; SELECT count(*) FROM t"#).await,
+        ["0"]
+    );
+}
+
+#[cfg(unix)]
+#[tokio::test]
+async fn a_purge_frees_the_name_and_leaves_a_linked_log_and_notes_in_a_log() {
+    let lake = Lake::new();
+    let open = || lake.warehouse("$DIR", Options::new());
+    open().run("CREATE TABLE t AS SELECT 1 AS x; CREATE TABLE u AS SELECT 1 AS x").await;
+    let (log, moved, notes) =
+        (lake.path("t/_delta_log"), lake.path("_moved"), lake.path("u/_delta_log/NOTES.txt"));
+    std::fs::rename(&log, &moved).unwrap();
+    std::os::unix::fs::symlink(&moved, &log).unwrap();
+    std::fs::write(&notes, "mine").unwrap();
+    open().run("DROP TABLE t PURGE; DROP TABLE u PURGE; CREATE TABLE t AS SELECT 2 AS x").await;
+    assert_eq!(
+        open()
+            .run("SELECT table_name FROM information_schema.tables WHERE table_schema = 'public'")
+            .await,
+        ["t"]
+    );
+    assert_eq!((files_under(&moved).len(), files_under(&lake.path("u"))), (2, vec![notes]));
+}

@@ -110,12 +110,16 @@ async fn a_path_is_escaped_as_spark_escapes_it() {
     let lake = Lake::new();
     lake.run(
         "CREATE TABLE t (x BIGINT, c STRING) PARTITIONED BY (c) LOCATION '$DIR/t';
-         COPY (SELECT 1 AS x) TO '$DIR/t/c=a+b, (c)~@/f.parquet';
+         COPY (SELECT 1 AS x) TO '$DIR/t/c=a+b, (c)~@/f:1.parquet';
          SELECT * FROM lake_add_files('t', '$DIR/t/*/*.parquet')",
     )
     .await;
-    assert_eq!(lake.actions(1, "add")[0]["path"], "c=a+b,%20(c)~@/f.parquet");
+    assert_eq!(lake.actions(1, "add")[0]["path"], "c=a+b,%20(c)~@/f:1.parquet");
     assert_eq!(lake.rows().await, ["1 a+b, (c)~@"]);
+
+    lake.run("COPY (SELECT 1 AS x) TO '$DIR/t/c=12:30/f.parquet'").await;
+    lake.refuses("SELECT * FROM lake_add_files('t', '$DIR/t')", ErrorKind::Unsupported, "colon")
+        .await;
 }
 
 #[tokio::test]

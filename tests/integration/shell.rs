@@ -130,17 +130,37 @@ fn a_signal_stops_a_statement_and_removes_its_spill_files() {
 #[test]
 fn a_pipe_is_not_read_as_empty() {
     let folder = TempDir::new().unwrap();
-    csv(folder.path(), "CREATE TABLE t AS SELECT 1 AS id");
+    csv(folder.path(), "CREATE TABLE t AS SELECT 1 AS id; COPY t TO 'in/b.csv'");
+    let pipe = folder.path().join("in/a.csv");
+    assert!(std::process::Command::new("mkfifo").arg(pipe).status().unwrap().success());
     for script in [
         "INSERT OVERWRITE t SELECT * FROM read_csv('/dev/stdin')",
         "CREATE EXTERNAL TABLE p (id INT) STORED AS CSV LOCATION '/dev/stdin';
          INSERT OVERWRITE t SELECT * FROM p",
+        "CREATE EXTERNAL TABLE p (id INT) STORED AS CSV LOCATION 'in/a.csv'",
+        "CREATE EXTERNAL TABLE p (id INT) STORED AS CSV LOCATION 'in/*.csv'; SELECT * FROM p",
+        "CREATE EXTERNAL TABLE p (id INT) STORED AS CSV LOCATION 'in/'; SELECT * FROM p",
     ] {
         let (status, _, errors) =
             weir(folder.path(), &["--warehouse", "lake", "-c", script], "id\n7\n");
         assert!(status == 1 && errors.contains("is a pipe"), "{errors}");
     }
-    assert_eq!(csv(folder.path(), "SELECT * FROM t"), "id\n1\n");
+    let beside = "CREATE EXTERNAL TABLE p (id INT) STORED AS CSV LOCATION 'in/b*.csv';
+                  SELECT * FROM p NATURAL JOIN t";
+    assert_eq!(csv(folder.path(), beside), "id\n1\n");
+}
+
+#[test]
+fn a_views_relative_paths_start_where_it_was_made() {
+    let folder = TempDir::new().unwrap();
+    csv(
+        folder.path(),
+        "COPY (SELECT 1 AS x) TO 'f.csv'; COPY (SELECT 9 AS x) TO 'other/f.csv';
+         CREATE TABLE t AS SELECT 2 AS x;
+         CREATE VIEW v AS SELECT * FROM 'f.csv' UNION ALL SELECT * FROM lake_scan('lake/t')",
+    );
+    let args = ["--warehouse", "../lake", "--format", "csv", "-c", "SELECT * FROM v ORDER BY x"];
+    assert_eq!(weir(&folder.path().join("other"), &args, ""), (0, "x\n1\n2\n".into(), "".into()));
 }
 
 #[test]

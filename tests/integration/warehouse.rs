@@ -113,6 +113,22 @@ async fn views_last_and_follow_their_tables() {
 }
 
 #[tokio::test]
+async fn a_view_never_gives_its_names_to_other_columns_or_tables() {
+    let lake = Lake::new();
+    let own = lake.warehouse("$DIR", Options::new());
+    own.run(
+        "CREATE TABLE t AS SELECT 1 AS a, 2 AS b; CREATE VIEW v (p, q) AS SELECT * FROM t;
+         CREATE VIEW w AS SELECT * FROM lake_scan('t'); ALTER TABLE t ADD COLUMN c INT",
+    )
+    .await;
+    assert_eq!(own.run("SELECT * FROM v").await, ["1 2"]);
+    own.run("ALTER TABLE t DROP COLUMN a").await;
+    own.fails("SELECT * FROM v", "column 1 of its query is no longer a").await;
+    own.run("CREATE TEMP TABLE t AS SELECT 5 AS z").await;
+    own.fails("SELECT * FROM w", "t is temporary").await;
+}
+
+#[tokio::test]
 async fn a_view_keeps_the_zone_that_it_was_made_in() {
     let lake = Lake::new();
     let open = || lake.warehouse("$DIR", Options::new());
@@ -135,6 +151,7 @@ async fn temporary_names_hide_the_warehouses_and_leave_nothing_in_it() {
         own.run("CREATE TEMP VIEW v AS SELECT * FROM t; DELETE FROM t WHERE x = 2").await;
         assert_eq!(own.run("SELECT * FROM v").await, ["3"]);
         own.fails("CREATE VIEW kept AS SELECT * FROM t", "TEMP").await;
+        own.fails("DROP TABLE v", "DROP VIEW").await;
         assert_eq!(own.run("DROP VIEW v; DROP TABLE t; SELECT * FROM t").await, ["1"]);
     }
     assert_eq!(files_under(&lake.path("")), before);

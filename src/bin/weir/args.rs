@@ -41,7 +41,7 @@ pub(crate) struct Args {
     #[arg(short = 'f', long = "file", value_name = "FILE")]
     files: Vec<PathBuf>,
 
-    /// A path or URL, each folder under which is a table. DROP TABLE deletes that folder
+    /// The path or URL of a folder that keeps tables, schemas and views
     #[arg(long, global = true, env = "WEIR_WAREHOUSE", value_name = "URL")]
     pub warehouse: Option<String>,
 

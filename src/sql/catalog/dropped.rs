@@ -33,6 +33,8 @@ const FOLDER: &str = "_dropped";
 /// What a marker says if the table is being deleted. Otherwise it names the table's new folder.
 const PURGING: &str = "purging";
 const MAX_MARKER_BYTES: u64 = 4 << 10;
+/// The longest name that file systems allow.
+const MAX_FOLDER_BYTES: usize = 255;
 /// The most that S3 deletes in one request.
 const MOVED_AT_ONCE: usize = 1000;
 
@@ -52,6 +54,22 @@ impl Entry {
         let (expiry, table) = (expiry.parse().ok()?, table.to_owned());
         (!folder.contains(['/', '\\'])).then_some(Self { folder, expiry, table })
     }
+}
+
+/// Refuses to purge a live table by a spelling that is not its own, but a dropped table's.
+pub(super) async fn check_spelling(schema: &SchemaFolder, written: &str) -> Result<()> {
+    let Some((live, _)) = schema.stored(written).filter(|(own, _)| own != written) else {
+        return Ok(());
+    };
+    let folders = schema.folder.child(FOLDER)?.folders().await?;
+    if folders.into_iter().filter_map(Entry::parse).any(|entry| entry.table == written) {
+        bail!(
+            InvalidInput,
+            "{written} could be the dropped table of that name, or the live table {live}; to \
+             delete the live one, write \"{live}\" in quotes"
+        );
+    }
+    Ok(())
 }
 
 /// One name of a schema, and the tables of that name that have been dropped.
@@ -142,6 +160,9 @@ impl<'a> Dropped<'a> {
 
         let _checkpoints = log.checkpointing.lock().await;
         if self.home.is_local() {
+            if folder.len() > MAX_FOLDER_BYTES {
+                bail!(TooLarge, "its name is too long to keep; rename its folder, or add PURGE");
+            }
             let _meter = self.meter("drop");
             return self.home.rename(&self.trash.child(&folder)?).await;
         }
@@ -285,7 +306,10 @@ impl<'a> Dropped<'a> {
         let log = Log::of_dropped(folder);
         collect(DeleteTable { log: log.clone() }.over(vec![]), self.state.task_ctx()).await?;
         unmark(&log.store).await?;
-        log.store.remove_if_empty(LOG_FOLDER);
+        match log.store.child(LOG_FOLDER)? {
+            link if link.is_link() => link.remove_link()?,
+            _ => log.store.remove_if_empty(LOG_FOLDER),
+        }
         log.store.remove_root_if_empty();
         Ok(())
     }

@@ -24,7 +24,7 @@ use parking_lot::RwLock;
 
 pub(super) use self::schema::SchemaFolder;
 pub(super) use self::statements::{CatalogStatement, Syntax, parse, take_over};
-pub(super) use self::views::in_statement;
+pub(super) use self::views::{KeptView, in_statement};
 use super::functions::is_lake_function;
 use super::roles::{Role, roles};
 use super::table::budget;

@@ -1,5 +1,6 @@
 //! The statements that make and drop schemas and views, and that drop and undrop tables.
 
+use std::env::current_dir;
 use std::sync::Arc;
 
 use datafusion::catalog::{SchemaProvider, TableProvider};
@@ -17,7 +18,7 @@ use datafusion::sql::sqlparser::parser::{IsOptional, Parser};
 use datafusion::sql::sqlparser::tokenizer::Location;
 use futures::{StreamExt, stream};
 
-use super::dropped::Dropped;
+use super::dropped::{Dropped, check_spelling};
 use super::schema::Stored;
 use super::views::{StoredView, to_provider};
 use super::{SCHEMA_MARKER, SchemaFolder, Warehouse, check_name};
@@ -125,16 +126,18 @@ impl CatalogStatement {
         let action = match syntax {
             Syntax::Other(action) => action,
             Syntax::CreateView(view, query, start) => {
-                let options = state.config_options();
+                let (options, query) = (state.config_options(), planner.query(query).await?);
+                let renamed = query.schema().fields().iter().take(view.columns.len());
                 let stored = StoredView {
                     sql: planner.text_from(start).trim().trim_end_matches(';').to_owned(),
                     columns: view.columns.clone(),
+                    renamed: renamed.map(|field| field.name().clone()).collect(),
                     default_schema: options.catalog.default_schema.clone(),
                     time_zone: options.execution.time_zone.clone(),
+                    working_folder: current_dir().ok().filter(|own| own.to_str().is_some()),
                 };
                 let definition = format!("CREATE VIEW {} AS {}", view.name, stored.sql);
-                let provider =
-                    to_provider(planner.query(query).await?, &view.columns, definition, state)?;
+                let provider = to_provider(query, &view.columns, definition, state)?;
                 return Ok(Some(Self(Ready::CreateView(view, provider, stored))));
             }
         };
@@ -142,8 +145,16 @@ impl CatalogStatement {
             Action::CreateSchema { name, .. } | Action::DropSchema { name, .. } => {
                 home_of_schema(name, state).is_some()
             }
-            Action::Drop { name, purge, is_temporary, .. } => {
-                *purge || *is_temporary || SchemaFolder::of(state, &reference(name)?).is_some()
+            Action::Drop { name, kind, if_exists, purge, is_temporary } => {
+                let name = reference(name)?;
+                let schema = SchemaFolder::of(state, &name);
+                if !if_exists {
+                    check_kind(&name, *kind, state).await?;
+                }
+                if let Some(schema) = schema.as_ref().filter(|_| *purge) {
+                    check_spelling(schema, &planner.names.as_written(name.table())).await?;
+                }
+                *purge || *is_temporary || schema.is_some()
             }
             Action::Undrop(_) => true,
         };
@@ -295,6 +306,20 @@ async fn drop_schema(
     warehouse.catalog.deregister_schema(&name, true).map(drop)
 }
 
+/// Refuses to drop a table as a view, or a view as a table.
+async fn check_kind(name: &TableReference, kind: TableType, state: &SessionState) -> Result<()> {
+    let Ok(schema) = state.schema_for_ref(name.clone()) else { return Ok(()) };
+    match (schema.table_type(name.table()).await?, kind) {
+        (Some(TableType::View), TableType::Base) => {
+            bail!(InvalidInput, "{name} is a view; use DROP VIEW")
+        }
+        (Some(TableType::Base), TableType::View) => {
+            bail!(InvalidInput, "{name} is a table; use DROP TABLE")
+        }
+        _ => Ok(()),
+    }
+}
+
 /// Drops a table or a view of a warehouse. Says whether there was one.
 async fn drop_stored(
     schema: &SchemaFolder,
@@ -310,11 +335,8 @@ async fn drop_stored(
             schema.note(&own, None);
             return Ok(true);
         }
-        (Some((own, Stored::View)), _) => bail!(InvalidInput, "{own} is a view; use DROP VIEW"),
-        (Some((own, _)), TableType::View) => {
-            bail!(InvalidInput, "{own} is a table; use DROP TABLE")
-        }
-        (None, _) if kind == TableType::View || check_name(name).is_err() => return Ok(false),
+        (Some((_, Stored::View)), _) | (_, TableType::View) => return Ok(false),
+        (None, _) if check_name(name).is_err() => return Ok(false),
         (Some((own, Stored::Table(log))), _) => (own, Some(log)),
         (None, _) => (name.to_owned(), None),
     };
@@ -354,11 +376,14 @@ async fn undrop(name: &TableReference, state: &SessionState) -> Result<()> {
     let Some(schema) = SchemaFolder::behind(state.schema_for_ref(name.clone())?) else {
         bail!(InvalidInput, "only a warehouse keeps dropped tables, and {name} is not in one");
     };
-    if schema.stored(name.table()).is_some() {
+    if let Some((_, stored)) = schema.stored(name.table()) {
+        let remedy = match stored {
+            Stored::View => "DROP that view",
+            Stored::Table(_) => "move that table's folder, or DROP it with PURGE",
+        };
         bail!(
             AlreadyExists,
-            "the name {name} is in use; move that table's folder, or DROP it with PURGE, and then \
-             UNDROP the earlier one"
+            "the name {name} is in use; {remedy}, and then UNDROP the earlier one"
         );
     }
     let dropped = Dropped::begin(&schema, name.table(), state).await?;

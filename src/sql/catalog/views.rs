@@ -4,13 +4,17 @@
 //! the view or to its tables.
 
 use std::collections::HashMap;
+use std::env::current_dir;
+use std::fmt::Display;
 use std::ops::ControlFlow;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use datafusion::catalog::TableProvider;
+use datafusion::common::Column;
 use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::datasource::{ViewTable, source_as_provider};
-use datafusion::error::Result;
+use datafusion::error::{DataFusionError, Result};
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder};
 use futures::future::BoxFuture;
@@ -21,10 +25,11 @@ use serde::{Deserialize, Serialize};
 use super::check_name;
 use crate::error::{Error, ErrorKind, bail, error};
 use crate::memory::{Budget, Whole};
+use crate::protocol::types::is_same_name;
 use crate::semantics::Semantics;
 use crate::sql::deferred::Deferred;
 use crate::sql::entry::plan_stored_query;
-use crate::storage::{Publish, Store};
+use crate::storage::{Publish, Store, is_url};
 
 pub(super) const FOLDER: &str = "_views";
 const EXTENSION: &str = ".json";
@@ -53,9 +58,65 @@ pub(super) struct StoredView {
     pub sql: String,
     /// The names of its columns, if they were given apart from the query.
     pub columns: Vec<String>,
-    /// The schema of the names that have none, and the zone, in the session that made it.
+    /// The names that the query itself gave those columns, when the view was made.
+    pub renamed: Vec<String>,
+    /// The schema of the names that have none, the zone, and the folder that relative paths start
+    /// at, in the session that made it.
     pub default_schema: String,
     pub time_zone: Option<String>,
+    pub working_folder: Option<PathBuf>,
+}
+
+impl StoredView {
+    /// Cuts a query down to the columns that the view renames. They must be where they were, which
+    /// those of a `*` may not be after an `ALTER TABLE`.
+    fn renamed_part(&self, query: LogicalPlan) -> Result<LogicalPlan> {
+        let columns = query.schema().columns();
+        for (at, name) in self.renamed.iter().enumerate() {
+            // How a call is named is DataFusion's to change.
+            let is_same = |own: &Column| name.contains('(') || is_same_name(&own.name, name);
+            if !columns.get(at).is_some_and(is_same) {
+                bail!(
+                    InvalidInput,
+                    "column {} of its query is no longer {name}; CREATE OR REPLACE the view",
+                    at + 1
+                );
+            }
+        }
+        if self.renamed.is_empty() || self.renamed.len() == columns.len() {
+            return Ok(query);
+        }
+        let kept = columns.into_iter().take(self.renamed.len()).map(Expr::from);
+        LogicalPlanBuilder::from(query).project(kept)?.build()
+    }
+}
+
+/// A session extension that says that a kept view is being planned.
+pub(in crate::sql) struct KeptView {
+    /// Where its relative paths start, unless that is the process's own working folder.
+    folder: Option<PathBuf>,
+}
+
+impl KeptView {
+    pub(in crate::sql) fn of(state: &SessionState) -> Option<Arc<Self>> {
+        state.config().get_extension()
+    }
+
+    /// What a path or URL in the view's text meant when the view was made.
+    pub(in crate::sql) fn locate(&self, location: String) -> String {
+        match &self.folder {
+            Some(folder) if !is_url(&location) => folder.join(location).display().to_string(),
+            _ => location,
+        }
+    }
+
+    pub(in crate::sql) fn refuse_temporary(name: impl Display) -> DataFusionError {
+        error!(
+            InvalidInput,
+            "{name} is temporary, so a view that is kept cannot read it; make the view TEMP too, or \
+             DROP {name}"
+        )
+    }
 }
 
 /// The views of one schema.
@@ -162,13 +223,16 @@ impl<'a> Views<'a> {
                 );
             }
             planned.lock().insert(key.clone(), None);
+            let folder =
+                view.working_folder.clone().filter(|own| current_dir().ok().as_ref() != Some(own));
+            state.config_mut().set_extension(Arc::new(KeptView { folder }));
             let options = state.config_mut().options_mut();
-            options.catalog.default_schema = view.default_schema;
-            options.execution.time_zone = view.time_zone;
+            options.catalog.default_schema.clone_from(&view.default_schema);
+            options.execution.time_zone.clone_from(&view.time_zone);
             let definition = format!("CREATE VIEW {name} AS {}", view.sql);
             let provider = plan_stored_query(&mut state, &view.sql).await.and_then(|query| {
                 check_no_effects(&query)?;
-                to_provider(query, &view.columns, definition, &state)
+                to_provider(view.renamed_part(query)?, &view.columns, definition, &state)
             });
             match &provider {
                 Ok(provider) => planned.lock().insert(key, Some(Arc::clone(provider))),

@@ -27,6 +27,7 @@ pub(super) use self::header::check_header;
 pub(super) use self::options::READERS;
 use self::options::Reader;
 pub(super) use self::table::FileTable;
+use super::catalog::KeptView;
 use super::planner::SqlPlanner;
 use super::table::budget;
 use super::{Table, relation};
@@ -90,6 +91,10 @@ impl FileRelations {
         };
         let stem = file_name(location.trim_end_matches('/')).split('.').find(|own| !own.is_empty());
         let name = TableReference::bare(stem.unwrap_or("files"));
+        let location = match KeptView::of(&planner.state) {
+            Some(view) => view.locate(location),
+            None => location,
+        };
         let table = open(location, options, &planner.state).await?;
         let mut known = self.known.lock();
         known.found.push(Found { request, name, table });

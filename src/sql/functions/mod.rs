@@ -148,6 +148,7 @@ pub(super) fn is_lake_function(name: &str) -> bool {
 impl TableFunctionImpl for &'static Function {
     fn call_with_args(&self, args: TableFunctionArgs) -> Result<Arc<dyn TableProvider>> {
         let arguments = Arguments::parse(self.name, self.positional, self.options, args.exprs())?;
-        (self.call)(arguments, session_state(args.session())?)
+        let state = session_state(args.session())?;
+        (self.call)(open::in_kept_view(arguments, state)?, state)
     }
 }

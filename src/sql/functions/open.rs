@@ -17,7 +17,7 @@ use crate::log::segment::oldest_version;
 use crate::protocol::Version;
 use crate::protocol::partition::parse_instant;
 use crate::scan::Changes;
-use crate::sql::catalog::SchemaFolder;
+use crate::sql::catalog::{KeptView, SchemaFolder};
 use crate::sql::deferred::Deferred;
 use crate::sql::row_ids::not_tracked;
 use crate::sql::suggest::nearest_table;
@@ -59,6 +59,20 @@ pub(super) async fn registered(
         Some(name) => schema.table(&name).await,
         None => Ok(None),
     }
+}
+
+/// In a kept view, a function's table is the one that every session would find.
+pub(super) fn in_kept_view(mut arguments: Arguments, state: &SessionState) -> Result<Arguments> {
+    let Some(view) = KeptView::of(state) else { return Ok(arguments) };
+    let name = arguments.table().to_owned();
+    match wait_for(state, registered(state, &name))? {
+        Some(table) if table.is::<Table>() && Table::is_temporary(&*table) => {
+            return Err(KeptView::refuse_temporary(name));
+        }
+        Some(_) => {}
+        None => arguments.positional[0] = view.locate(name),
+    }
+    Ok(arguments)
 }
 
 /// The newest version of the registered table of this name, or else of the one at this location.

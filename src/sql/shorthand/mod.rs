@@ -33,6 +33,9 @@ pub(super) fn expand(mut tokens: Vec<TokenWithSpan>) -> Result<Vec<TokenWithSpan
     } else if let Some(query) = statement(&tokens[start..])? {
         tokens.splice(start.., query);
     }
+    if is(&tokens, 0, "reset") && is(&tokens, 1, "lake") {
+        bail!(Unsupported, "RESET does not take a setting of lake; SET it to its default");
+    }
     if ["set", "time", "zone"].iter().enumerate().all(|(at, word)| is(&tokens, at, word)) {
         let is_reset = is(&tokens, 3, "default") || is(&tokens, 3, "local");
         let length =
