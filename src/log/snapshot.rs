@@ -30,7 +30,7 @@ pub(crate) struct Snapshot {
     pub store: Arc<Store>,
     pub segment: Segment,
     pub definition: Arc<Definition>,
-    /// The definition as its log has it, if that has been read.
+    /// The definition as its log has it. That is unknown after [`Self::advanced_to`].
     pub logged: Option<Arc<Definition>>,
     /// Tells this version from one of the same number in a table that has taken its place.
     last_commit: Option<Listed>,

@@ -18,7 +18,7 @@ use crate::log::{Log, Replay};
 use crate::pause::pause;
 use crate::protocol::action::FileAction;
 use crate::protocol::file_rows::FileRows;
-use crate::storage::{file_name, is_hidden};
+use crate::storage::{file_name, is_hidden, starts_with_version};
 use crate::write::is_new_path;
 
 /// Deletes the files that the log names, those whose names only a table's writer gives, and then
@@ -104,12 +104,16 @@ impl DeleteTable {
     }
 }
 
-/// Whether a path in the log's folder is hidden or of a version, as all that writers put there is.
+/// Whether a path is in the log's folder, under a name that a table's writers give.
 fn is_part_of_log(path: &str) -> bool {
-    let inside = path.strip_prefix(FOLDER).and_then(|rest| rest.strip_prefix('/'));
-    inside.is_some_and(|own| {
-        own.is_empty() || is_hidden(own) || own.starts_with(|c: char| c.is_ascii_digit())
-    })
+    const OWN_NAMES: [&str; 6] =
+        ["_last_checkpoint", "_sidecars/", "_commits/", "_staged_commits/", "_commit_", "."];
+    let Some(name) = path.strip_prefix(FOLDER).and_then(|rest| rest.strip_prefix('/')) else {
+        return false;
+    };
+    starts_with_version(name)
+        || name.is_empty()
+        || OWN_NAMES.iter().any(|start| name.starts_with(start))
 }
 
 /// Whether a path is such as only a table's writer makes, even one that never committed.

@@ -1,8 +1,8 @@
-//! Forgetting which columns DataFusion takes to determine which others.
+//! Clearing DataFusion's functional dependencies, some of which are false.
 //!
-//! It keeps a key unique through `unnest`, and through a join that is then grouped, and it takes a
-//! cast of a key for the key. By these functional dependencies its planner adds columns to GROUP
-//! BY, and its optimizer drops columns from GROUP BY and ORDER BY.
+//! DataFusion keeps a key unique through `unnest`, and through a join that is then grouped, and it
+//! takes a cast of a key for the key. By these dependencies its planner adds columns to GROUP BY,
+//! and its optimizer drops columns from GROUP BY and ORDER BY.
 
 use std::sync::Arc;
 
@@ -73,6 +73,7 @@ pub(super) fn check_added_keys(plan: &LogicalPlan) -> Result<()> {
     .map(drop)
 }
 
+/// Whether it groups by a key and all that depends on it, where that dependency may be false.
 fn may_have_added_keys(Aggregate { input, group_expr, .. }: &Aggregate) -> Result<bool> {
     let dependencies = input.schema().functional_dependencies();
     if dependencies.is_empty() {
@@ -92,6 +93,7 @@ fn may_have_added_keys(Aggregate { input, group_expr, .. }: &Aggregate) -> Resul
     ))
 }
 
+/// Whether a node keeps a key unique although it, or a join below it, repeats the key's rows.
 fn makes_false_dependencies(node: &LogicalPlan) -> bool {
     match node {
         LogicalPlan::Unnest(unnest) => !unnest.schema.functional_dependencies().is_empty(),

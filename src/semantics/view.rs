@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
+use datafusion::common::TableReference;
 use datafusion::error::Result;
 use datafusion::logical_expr::{LogicalPlan, SubqueryAlias};
 
@@ -11,10 +12,13 @@ use super::plan::Analyzer;
 use crate::error::bail;
 
 /// The alias around a view's analyzed query, which DataFusion copies into each query that uses it.
-const BOUNDARY: &str = "__weir_view";
+/// It has two parts, as no alias in SQL can.
+fn boundary() -> TableReference {
+    TableReference::partial("weir", "view")
+}
 
 pub(super) fn is_boundary(alias: &SubqueryAlias) -> bool {
-    alias.alias.table() == BOUNDARY
+    alias.alias == boundary()
 }
 
 impl Semantics {
@@ -24,7 +28,7 @@ impl Semantics {
         if let Some(field) = query.schema().fields().iter().find(|own| !seen.insert(own.name())) {
             bail!(InvalidInput, "two columns of the view are named '{}'; rename one", field.name());
         }
-        SubqueryAlias::try_new(Arc::new(query), BOUNDARY).map(LogicalPlan::SubqueryAlias)
+        SubqueryAlias::try_new(Arc::new(query), boundary()).map(LogicalPlan::SubqueryAlias)
     }
 }
 

@@ -1,4 +1,4 @@
-//! Keeping false functional dependencies from the planner of a session's own SQL.
+//! Keeping false functional dependencies from the planner of a plain `ctx.sql`.
 
 use std::cell::Cell;
 use std::sync::Arc;
@@ -13,8 +13,8 @@ use super::names_weir_table;
 use crate::semantics::forget_dependencies;
 use crate::settings::Settings;
 
-/// Has a subquery, view or query of WITH planned as usual, and then forgets its dependencies if it
-/// reads one of Weir's tables. In Weir's own SQL, [`Names`](super::names::Names) does that.
+/// Clears the dependencies of a subquery, view or query of WITH that reads one of Weir's tables.
+/// In [`crate::sql()`], [`Names`](super::names::Names) does that.
 #[derive(Debug)]
 pub(crate) struct DerivedRelations;
 

@@ -8,7 +8,7 @@ use datafusion::sql::sqlparser::ast::{Expr, UnaryOperator, VisitorMut};
 use super::repairs::call;
 use crate::semantics::SIGNED;
 
-/// Whether planning has failed for that reason.
+/// Whether planning has failed on the negation of an unsigned integer.
 pub(super) fn is_unsigned_negation(error: &DataFusionError) -> bool {
     error.diagnostic().is_some_and(|own| own.message.starts_with("- cannot be used with UInt"))
 }
@@ -23,7 +23,7 @@ fn negated(expr: &mut Expr) -> Option<&mut Expr> {
     }
 }
 
-/// The visitor that stops at the first such operand.
+/// The visitor that stops at the first negation.
 pub(super) struct FindNegation;
 
 impl VisitorMut for FindNegation {
@@ -34,7 +34,7 @@ impl VisitorMut for FindNegation {
     }
 }
 
-/// The visitor that gives each such operand a signed type.
+/// The visitor that gives the operand of each negation a signed type.
 pub(super) struct SignOperands;
 
 impl VisitorMut for SignOperands {

@@ -42,6 +42,8 @@ pub(super) struct SqlPlanner {
     pub files: Arc<FileRelations>,
     pub joins: Arc<UsingJoins>,
     pub semantics: Semantics,
+    /// The session's zone, if it has set one. The copy always has one.
+    pub session_zone: Option<String>,
     /// Whether planning may have to wait for a table function to open its table.
     calls_function: bool,
     text: String,
@@ -75,6 +77,7 @@ impl SqlPlanner {
         );
         let names = Arc::new(Names::new(tokens, defining, &tables, lowers));
         state.register_udf(default_function())?;
+        let session_zone = state.config_options().execution.time_zone.clone();
         prepare_for_sql(&mut state)?;
         let joins = Arc::new(UsingJoins::default());
         state.register_relation_planner(Arc::clone(&joins) as _)?;
@@ -88,7 +91,17 @@ impl SqlPlanner {
         let semantics =
             if is_setting { semantics.unwrap_or_else(|_| Semantics::utc()) } else { semantics? };
         let (text, temporary) = (text.to_owned(), Mutex::default());
-        Ok(Self { state, names, files, joins, semantics, calls_function, text, temporary })
+        Ok(Self {
+            state,
+            names,
+            files,
+            joins,
+            semantics,
+            session_zone,
+            calls_function,
+            text,
+            temporary,
+        })
     }
 
     /// The statement as it was written, from the place of one of its tokens on.
@@ -168,16 +181,20 @@ impl SqlPlanner {
         let mut planned = self.plan_repaired(statement).await;
         let Some(mut statement) = spare else { return planned };
         // These two repairs would change the names of columns, so they wait until they are needed.
-        if planned.as_ref().is_err_and(is_unsigned_negation) {
-            let _ = syntax::visit(&mut statement, &mut SignOperands);
-            planned = self.plan_repaired(statement.clone()).await;
-        }
-        match planned {
-            Err(clash) if is_name_clash(&clash) => {
-                let _ = syntax::visit(&mut statement, &mut LabelCasts);
-                self.plan_repaired(statement).await.map_err(|_| clash)
+        let (mut is_signed, mut clash) = (false, None);
+        loop {
+            match planned {
+                Err(error) if !is_signed && is_unsigned_negation(&error) => {
+                    is_signed = true;
+                    let _ = syntax::visit(&mut statement, &mut SignOperands);
+                }
+                Err(error) if clash.is_none() && is_name_clash(&error) => {
+                    clash = Some(error);
+                    let _ = syntax::visit(&mut statement, &mut LabelCasts);
+                }
+                other => return other.map_err(|error| clash.unwrap_or(error)),
             }
-            other => other,
+            planned = self.plan_repaired(statement.clone()).await;
         }
     }
 

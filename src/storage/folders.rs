@@ -46,7 +46,7 @@ impl Store {
 
     /// Whether this is a Delta table's folder, be the table whole or not.
     pub(crate) async fn has_log(&self) -> Result<bool> {
-        let is_versioned = |name: &str, _| match name.starts_with(|c: char| c.is_ascii_digit()) {
+        let is_versioned = |name: &str, _| match starts_with_version(name) {
             true => ControlFlow::Break(()),
             false => ControlFlow::Continue(()),
         };
@@ -97,4 +97,9 @@ impl Store {
         let copies = stream::iter(paths.to_vec()).map(copy).buffer_unordered(COPIED_AT_ONCE);
         copies.boxed().try_collect().await
     }
+}
+
+/// Whether a name in a log's folder starts with the 20 digits of a version.
+pub(crate) fn starts_with_version(name: &str) -> bool {
+    name.bytes().take_while(u8::is_ascii_digit).count() == 20
 }

@@ -27,7 +27,8 @@ pub(super) async fn write_next(
     budget: &Budget,
 ) {
     let Transaction { log, base, definition, .. } = transaction;
-    // A commit that won a race may have changed the metadata, with an identity column's mark.
+    // The metadata must be known to be the previous version's, and a commit that won a race may
+    // have moved an identity column's high-water mark.
     let is_just_before =
         |base: &&Arc<Snapshot>| base.logged.is_some() && base.version() + 1 == version;
     let checked =

@@ -251,7 +251,7 @@ async fn a_purge_frees_the_name_and_leaves_a_linked_log_and_notes_in_a_log() {
     let open = || lake.warehouse("$DIR", Options::new());
     open().run("CREATE TABLE t AS SELECT 1 AS x; CREATE TABLE u AS SELECT 1 AS x").await;
     let (log, moved, notes) =
-        (lake.path("t/_delta_log"), lake.path("_moved"), lake.path("u/_delta_log/NOTES.txt"));
+        (lake.path("t/_delta_log"), lake.path("_moved"), lake.path("u/_delta_log/2024-notes.txt"));
     std::fs::rename(&log, &moved).unwrap();
     std::os::unix::fs::symlink(&moved, &log).unwrap();
     std::fs::write(&notes, "mine").unwrap();

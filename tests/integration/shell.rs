@@ -153,14 +153,18 @@ fn a_pipe_is_not_read_as_empty() {
 #[test]
 fn a_views_relative_paths_start_where_it_was_made() {
     let folder = TempDir::new().unwrap();
+    for (name, rows) in [("q[1]", "x\n1\n"), ("q1", "x\n9\n")] {
+        std::fs::create_dir(folder.path().join(name)).unwrap();
+        std::fs::write(folder.path().join(name).join("f.csv"), rows).unwrap();
+    }
     csv(
-        folder.path(),
-        "COPY (SELECT 1 AS x) TO 'f.csv'; COPY (SELECT 9 AS x) TO 'other/f.csv';
-         CREATE TABLE t AS SELECT 2 AS x;
-         CREATE VIEW v AS SELECT * FROM 'f.csv' UNION ALL SELECT * FROM lake_scan('lake/t')",
+        &folder.path().join("q[1]"),
+        "CREATE TABLE t AS SELECT 2 AS x;
+         CREATE VIEW v AS SELECT * FROM '*.csv' UNION ALL SELECT * FROM lake_scan('lake/t')",
     );
-    let args = ["--warehouse", "../lake", "--format", "csv", "-c", "SELECT * FROM v ORDER BY x"];
-    assert_eq!(weir(&folder.path().join("other"), &args, ""), (0, "x\n1\n2\n".into(), "".into()));
+    let args =
+        ["--warehouse", "../q[1]/lake", "--format", "csv", "-c", "SELECT * FROM v ORDER BY x"];
+    assert_eq!(weir(&folder.path().join("q1"), &args, ""), (0, "x\n1\n2\n".into(), "".into()));
 }
 
 #[test]

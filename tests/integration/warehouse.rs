@@ -117,12 +117,12 @@ async fn a_view_never_gives_its_names_to_other_columns_or_tables() {
     let lake = Lake::new();
     let own = lake.warehouse("$DIR", Options::new());
     own.run(
-        "CREATE TABLE t AS SELECT 1 AS a, 2 AS b; CREATE VIEW v (p, q) AS SELECT * FROM t;
+        "CREATE TABLE t AS SELECT 1 AS \"a (x)\", 2 AS b; CREATE VIEW v (p, q) AS SELECT * FROM t;
          CREATE VIEW w AS SELECT * FROM lake_scan('t'); ALTER TABLE t ADD COLUMN c INT",
     )
     .await;
     assert_eq!(own.run("SELECT * FROM v").await, ["1 2"]);
-    own.run("ALTER TABLE t DROP COLUMN a").await;
+    own.run("ALTER TABLE t DROP COLUMN \"a (x)\"").await;
     own.fails("SELECT * FROM v", "column 1 of its query is no longer a").await;
     own.run("CREATE TEMP TABLE t AS SELECT 5 AS z").await;
     own.fails("SELECT * FROM w", "t is temporary").await;
@@ -134,10 +134,12 @@ async fn a_view_keeps_the_zone_that_it_was_made_in() {
     let open = || lake.warehouse("$DIR", Options::new());
     open()
         .run(
-            "SET TIME ZONE 'Asia/Tokyo'; CREATE VIEW v AS SELECT TIMESTAMPTZ '2025-01-31 12:00:00'",
+            "SET TIME ZONE 'Asia/Tokyo'; CREATE VIEW v AS SELECT TIMESTAMPTZ '2025-01-31 12:00:00' AS a,
+               to_timestamp('2025-01-31 12:00:00') AS b, current_time AS c",
         )
         .await;
-    assert_eq!(open().run("SELECT * FROM v").await, ["2025-01-31T03:00:00Z"]);
+    let query = "SELECT a, b, c = (now() AT TIME ZONE 'Asia/Tokyo')::TIME FROM v";
+    assert_eq!(open().run(query).await, ["2025-01-31T03:00:00Z 2025-01-31T03:00:00Z true"]);
 }
 
 #[tokio::test]

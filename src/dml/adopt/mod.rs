@@ -90,6 +90,14 @@ impl Adopt {
                     shown()
                 );
             }
+            // delta-rs would log its `remove` with a bare colon, and so keep its deleted rows.
+            if file.path.contains("%3A") {
+                bail!(
+                    Unsupported,
+                    "in the log, the colon in '{}' would end a URL's scheme; rename it without one",
+                    shown()
+                );
+            }
             Ok(file)
         });
         let ahead = if self.files.folder.is_local() {
@@ -126,7 +134,6 @@ impl Adopt {
                         Some(size as i64),
                         Some(modified.timestamp_millis()),
                     );
-                    check_no_escaped_colon(&path)?;
                     let file = FileAction {
                         path,
                         size,
@@ -165,18 +172,6 @@ impl Adopt {
 /// it.
 fn is_ours(logged: &str) -> bool {
     !is_absolute(logged) && is_new_path(logged)
-}
-
-/// delta-rs would log the `remove` of such a file with a bare colon, and so keep its deleted rows.
-fn check_no_escaped_colon(logged: &str) -> Result<()> {
-    if logged.contains("%3A") {
-        bail!(
-            Unsupported,
-            "other engines take the start of '{}' for a URL's scheme; rename it without the colon",
-            percent_encoding::percent_decode_str(logged).decode_utf8_lossy()
-        );
-    }
-    Ok(())
 }
 
 impl Operator for Adopt {

@@ -27,8 +27,8 @@ impl Checked {
     /// calls slowly, and with no guard on its stack.
     pub(crate) fn binary(left: Expr, op: Operator, right: Expr) -> Expr {
         let (mut operators, mut operands) = match left {
-            Expr::ScalarFunction(call) if is_additive(op) => match Self::behind(&call.func) {
-                Some(Self(earlier)) if earlier.len() < MAX_CHAIN && is_additive(earlier[0]) => {
+            Expr::ScalarFunction(call) => match Self::behind(&call.func) {
+                Some(Self(earlier)) if earlier.len() < MAX_CHAIN && are_chained(earlier[0], op) => {
                     (earlier.clone(), call.args)
                 }
                 _ => (vec![], vec![Expr::ScalarFunction(call)]),
@@ -41,12 +41,14 @@ impl Checked {
     }
 
     pub(crate) fn is_product(&self) -> bool {
-        self.0 == [Operator::Multiply]
+        self.0[0] == Operator::Multiply
     }
 }
 
-fn is_additive(op: Operator) -> bool {
-    matches!(op, Operator::Plus | Operator::Minus)
+/// A chain is either a sum or a product.
+fn are_chained(first: Operator, next: Operator) -> bool {
+    use Operator::{Minus, Multiply, Plus};
+    matches!((first, next), (Plus | Minus, Plus | Minus) | (Multiply, Multiply))
 }
 
 impl Kernel for Checked {

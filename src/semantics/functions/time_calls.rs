@@ -6,6 +6,7 @@ use datafusion::arrow::datatypes::{DataType, TimeUnit};
 use datafusion::config::ConfigOptions;
 use datafusion::error::Result;
 use datafusion::functions::datetime::current_date::CurrentDateFunc;
+use datafusion::functions::datetime::current_time::CurrentTimeFunc;
 use datafusion::functions::datetime::date_bin::DateBinFunc;
 use datafusion::functions::datetime::date_part::DatePartFunc;
 use datafusion::functions::datetime::date_trunc::DateTruncFunc;
@@ -46,6 +47,10 @@ impl ExprAnalyzer<'_> {
         if inner.is::<NowFunc>() || inner.is::<CurrentDateFunc>() {
             let to = if inner.is::<NowFunc>() { instant_type() } else { DataType::Date32 };
             return self.cast(now(), &to).map(Some);
+        }
+        if inner.is::<CurrentTimeFunc>() {
+            let clock = self.cast(now(), &WALL_CLOCK)?;
+            return self.cast(clock, &DataType::Time64(TimeUnit::Nanosecond)).map(Some);
         }
         if AtTimeZone::behind(func).is_some() {
             return self.at_time_zone(std::mem::take(args)).map(Some);

@@ -56,7 +56,7 @@ impl Entry {
     }
 }
 
-/// Refuses to purge a live table by a spelling that is not its own, but a dropped table's.
+/// Refuses to purge a live table `Orders` as `orders`, if a dropped table has that spelling.
 pub(super) async fn check_spelling(schema: &SchemaFolder, written: &str) -> Result<()> {
     let Some((live, _)) = schema.stored(written).filter(|(own, _)| own != written) else {
         return Ok(());

@@ -131,9 +131,9 @@ impl CatalogStatement {
                 let stored = StoredView {
                     sql: planner.text_from(start).trim().trim_end_matches(';').to_owned(),
                     columns: view.columns.clone(),
-                    renamed: renamed.map(|field| field.name().clone()).collect(),
+                    query_columns: renamed.map(|field| field.name().clone()).collect(),
                     default_schema: options.catalog.default_schema.clone(),
-                    time_zone: options.execution.time_zone.clone(),
+                    time_zone: planner.session_zone.clone(),
                     working_folder: current_dir().ok().filter(|own| own.to_str().is_some()),
                 };
                 let definition = format!("CREATE VIEW {} AS {}", view.name, stored.sql);

@@ -7,18 +7,18 @@ use std::collections::HashMap;
 use std::env::current_dir;
 use std::fmt::Display;
 use std::ops::ControlFlow;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use datafusion::catalog::TableProvider;
-use datafusion::common::Column;
 use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::datasource::{ViewTable, source_as_provider};
 use datafusion::error::{DataFusionError, Result};
-use datafusion::execution::SessionState;
+use datafusion::execution::{FunctionRegistry, SessionState};
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder};
 use futures::future::BoxFuture;
 use futures::{FutureExt, StreamExt, stream};
+use glob::Pattern;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
@@ -59,7 +59,7 @@ pub(super) struct StoredView {
     /// The names of its columns, if they were given apart from the query.
     pub columns: Vec<String>,
     /// The names that the query itself gave those columns, when the view was made.
-    pub renamed: Vec<String>,
+    pub query_columns: Vec<String>,
     /// The schema of the names that have none, the zone, and the folder that relative paths start
     /// at, in the session that made it.
     pub default_schema: String,
@@ -72,10 +72,8 @@ impl StoredView {
     /// those of a `*` may not be after an `ALTER TABLE`.
     fn renamed_part(&self, query: LogicalPlan) -> Result<LogicalPlan> {
         let columns = query.schema().columns();
-        for (at, name) in self.renamed.iter().enumerate() {
-            // How a call is named is DataFusion's to change.
-            let is_same = |own: &Column| name.contains('(') || is_same_name(&own.name, name);
-            if !columns.get(at).is_some_and(is_same) {
+        for (at, name) in self.query_columns.iter().enumerate() {
+            if !columns.get(at).is_some_and(|own| is_same_name(&own.name, name)) {
                 bail!(
                     InvalidInput,
                     "column {} of its query is no longer {name}; CREATE OR REPLACE the view",
@@ -83,10 +81,10 @@ impl StoredView {
                 );
             }
         }
-        if self.renamed.is_empty() || self.renamed.len() == columns.len() {
+        if self.query_columns.is_empty() || self.query_columns.len() == columns.len() {
             return Ok(query);
         }
-        let kept = columns.into_iter().take(self.renamed.len()).map(Expr::from);
+        let kept = columns.into_iter().take(self.query_columns.len()).map(Expr::from);
         LogicalPlanBuilder::from(query).project(kept)?.build()
     }
 }
@@ -104,10 +102,15 @@ impl KeptView {
 
     /// What a path or URL in the view's text meant when the view was made.
     pub(in crate::sql) fn locate(&self, location: String) -> String {
-        match &self.folder {
-            Some(folder) if !is_url(&location) => folder.join(location).display().to_string(),
-            _ => location,
-        }
+        let Some(folder) = self.folder.as_ref().filter(|_| !is_url(&location)) else {
+            return location;
+        };
+        let path = match folder.join(&location) {
+            path if path.exists() => path,
+            // It will be read as a glob, of which the folder's name is no part.
+            _ => Path::new(&Pattern::escape(&folder.to_string_lossy())).join(location),
+        };
+        path.display().to_string()
     }
 
     pub(in crate::sql) fn refuse_temporary(name: impl Display) -> DataFusionError {
@@ -222,13 +225,14 @@ impl<'a> Views<'a> {
                     "more than {MAX_DEPTH} views are inside one another; store one as a table"
                 );
             }
-            planned.lock().insert(key.clone(), None);
             let folder =
                 view.working_folder.clone().filter(|own| current_dir().ok().as_ref() != Some(own));
             state.config_mut().set_extension(Arc::new(KeptView { folder }));
             let options = state.config_mut().options_mut();
             options.catalog.default_schema.clone_from(&view.default_schema);
             options.execution.time_zone.clone_from(&view.time_zone);
+            update_functions(&mut state)?;
+            planned.lock().insert(key.clone(), None);
             let definition = format!("CREATE VIEW {name} AS {}", view.sql);
             let provider = plan_stored_query(&mut state, &view.sql).await.and_then(|query| {
                 check_no_effects(&query)?;
@@ -242,6 +246,16 @@ impl<'a> Views<'a> {
         };
         plan.boxed()
     }
+}
+
+/// Gives functions such as `to_timestamp` the session's present options, as `SET` does.
+fn update_functions(state: &mut SessionState) -> Result<()> {
+    let functions = state.scalar_functions().values();
+    let updated =
+        functions.filter_map(|own| own.inner().with_updated_config(state.config_options()));
+    Vec::from_iter(updated)
+        .into_iter()
+        .try_for_each(|own| state.register_udf(Arc::new(own)).map(drop))
 }
 
 /// A view of a query, with its columns renamed if `columns` has any names.
