@@ -25,6 +25,7 @@ impl Store {
         match self.root() {
             Object::Local(root) => {
                 while let Some(path) = paths.next().await {
+                    self.check_fence()?;
                     let path = root.join(path);
                     remove_hadoop_checksum(&path);
                     if let Err(cause) = still_there(fs::remove_file(&path)) {
@@ -36,6 +37,7 @@ impl Store {
             folder @ Object::Remote { store, path: root } => {
                 let mut lots = paths.chunks(DELETED_AT_ONCE);
                 while let Some(lot) = lots.next().await {
+                    self.check_fence()?;
                     let lot = lot.iter().map(|path| Path::parse(format!("{root}/{path}")));
                     if let Err(cause) = delete_objects(store, lot.collect::<Result<_, _>>()?).await
                     {

@@ -60,6 +60,7 @@ impl Store {
 
     pub(crate) fn remove_link(&self) -> Result<()> {
         let Object::Local(path) = self.root() else { return Ok(()) };
+        self.check_fence()?;
         fs::remove_file(path).map_err(|cause| self.root().io_error("delete", cause))
     }
 
@@ -69,6 +70,7 @@ impl Store {
         else {
             return internal_err!("'{}' is not a local folder", self.name());
         };
+        self.check_fence()?;
         let rename = move || {
             path.parent().into_iter().try_for_each(fs::create_dir_all)?;
             fs::rename(&from, &path)?;
@@ -87,6 +89,7 @@ impl Store {
             else {
                 return internal_err!("'{source}' is not in an object store");
             };
+            self.check_fence()?;
             match store.copy(from, to).await {
                 Err(object_store::Error::NotFound { .. }) if source.head().await?.is_none() => {
                     Ok(())

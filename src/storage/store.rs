@@ -73,7 +73,11 @@ pub(crate) struct Store {
     pub(super) held: Cache<Held>,
     /// The folder itself, if the table is temporary.
     scratch: Option<Scratch>,
+    fence: Option<Fence>,
 }
+
+/// A test that must pass just before each delete, copy or move.
+pub(crate) type Fence = Arc<dyn Fn() -> Result<()> + Send + Sync>;
 
 impl fmt::Debug for Store {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -136,7 +140,17 @@ impl Store {
             is_writable: OnceCell::new(),
             held: Cache::default(),
             scratch: None,
+            fence: self.fence.clone(),
         }
+    }
+
+    /// This folder, and those inside it, behind a fence.
+    pub(crate) fn fenced(self, fence: Fence) -> Self {
+        Self { fence: Some(fence), ..self }
+    }
+
+    pub(crate) fn check_fence(&self) -> Result<()> {
+        self.fence.as_ref().map_or(Ok(()), |fence| fence())
     }
 
     /// The folder of this name inside this one, reached in the same way.
@@ -145,7 +159,11 @@ impl Store {
         if let Ok(mut parts) = url.path_segments_mut() {
             parts.pop_if_empty().extend([name, ""]);
         }
-        Self::at(url, Arc::clone(&self.bucket), self.server.clone(), Arc::clone(&self.registry))
+        let (bucket, registry) = (Arc::clone(&self.bucket), Arc::clone(&self.registry));
+        Ok(Self {
+            fence: self.fence.clone(),
+            ..Self::at(url, bucket, self.server.clone(), registry)?
+        })
     }
 
     fn at(
@@ -174,6 +192,7 @@ impl Store {
             is_writable: OnceCell::new(),
             held: Cache::default(),
             scratch: None,
+            fence: None,
         })
     }
 

@@ -89,6 +89,8 @@ fn find(
                 let parts: Vec<_> = object.location.as_ref().split('/').skip(depth).collect();
                 (parts.join("/"), ObjectInfo { size: object.size, modified: object.last_modified })
             });
+            // Some tools mark a folder with an empty object of its own name.
+            let found = found.try_filter(|(path, _)| futures::future::ready(!path.is_empty()));
             found.map_err(move |cause| root.store_error("list", cause)).boxed()
         }
     }

@@ -104,7 +104,13 @@ impl Notice {
 
     /// Whether others may at some time have missed it, or taken it for a dead process's.
     pub(super) fn has_lapsed(&self) -> bool {
-        now_millis() > *self.sure_until.lock()
+        self.lapse_test()()
+    }
+
+    /// [`Self::has_lapsed`], for those that cannot borrow the notice.
+    pub(super) fn lapse_test(&self) -> impl Fn() -> bool + use<> {
+        let sure_until = Arc::clone(&self.sure_until);
+        move || now_millis() > *sure_until.lock()
     }
 
     pub(super) async fn withdraw(self) {

@@ -66,7 +66,8 @@ impl<'a> Race<'a> {
     }
 
     async fn create(&mut self) -> Result<Finish> {
-        if self.attempt(None).await?.is_some() {
+        // A table that has been undropped meanwhile may have had version 0 cleaned from its log.
+        if self.transaction.log.store.has_log().await? || self.attempt(None).await?.is_some() {
             bail!(
                 AlreadyExists,
                 "another writer created it first; attach it, or choose another location"

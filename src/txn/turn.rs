@@ -48,15 +48,18 @@ impl Turn {
         }
     }
 
-    /// Fails if this process has been silent for so long that another may have taken the turn.
-    pub(crate) fn check(&self) -> Result<()> {
-        if self.notice.has_lapsed() {
-            bail!(
+    /// Has a folder refuse to delete, copy or move once this process has been silent for so long
+    /// that another may have taken the turn.
+    pub(crate) fn fence(&self, folder: Store) -> Store {
+        let has_lapsed = self.notice.lapse_test();
+        folder.fenced(Arc::new(move || match has_lapsed() {
+            true => bail!(
                 Conflict,
-                "this statement stalled, and another may have taken over; run it again"
-            );
-        }
-        Ok(())
+                "this statement stalled, and another may have taken over; see with SHOW TABLES \
+                 whether to run it again"
+            ),
+            false => Ok(()),
+        }))
     }
 
     pub(crate) async fn end(self) {

@@ -3,10 +3,11 @@
 use std::time::Duration;
 
 use datafusion_weir::{ErrorKind, Options};
+use object_store::ObjectStoreExt;
 
 use crate::support::faults::{Fault, FaultyStore};
 use crate::support::servers::Server;
-use crate::support::{Lake, files_under};
+use crate::support::{Lake, assert_error, files_under};
 
 const CREATE: &str = "CREATE TABLE t AS SELECT value AS x FROM range(3); DELETE FROM t WHERE x = 0";
 
@@ -18,9 +19,10 @@ async fn a_dropped_table_comes_back_with_its_history_until_it_is_purged() {
         open().run(CREATE).await;
         let before = lake.files().await;
         open().run("DROP TABLE t; CREATE TABLE t AS SELECT 'second' AS s").await;
-        open().fails("UNDROP TABLE t", "DROP").await;
+        open().fails("UNDROP TABLE t", "is in use").await;
         assert_eq!(open().run("DROP TABLE t; UNDROP TABLE T; SELECT * FROM t").await, ["second"]);
         open().run("DROP TABLE t PURGE; UNDROP TABLE t").await;
+        open().fails("UNDROP TABLE t", "no dropped table").await;
         assert_eq!((lake.rows().await, lake.files().await), (vec!["1".into(), "2".into()], before));
 
         open().run("DROP TABLE t; DROP TABLE t PURGE").await;
@@ -263,4 +265,34 @@ async fn a_purge_frees_the_name_and_leaves_a_linked_log_and_notes_in_a_log() {
         ["t"]
     );
     assert_eq!((files_under(&moved).len(), files_under(&lake.path("u"))), (2, vec![notes]));
+}
+
+#[tokio::test]
+async fn an_empty_object_that_stands_for_a_folder_does_not_take_its_name() {
+    let lake = Lake::new();
+    let store = FaultyStore::install(&lake);
+    let own = lake.warehouse("memory://bucket/lake", Options::new());
+    let mark = async || store.put(&"lake/t/p=1".into(), "".into()).await.unwrap();
+    mark().await;
+    own.run(&format!("{CREATE}; DROP TABLE t")).await;
+    mark().await;
+    assert_eq!(own.run("UNDROP TABLE t; SELECT * FROM t").await, ["1", "2"]);
+}
+
+#[tokio::test]
+async fn a_slow_create_does_not_commit_into_a_log_that_has_come_back_without_its_start() {
+    let lake = Lake::new();
+    let open = || lake.warehouse("$DIR", Options::new());
+    open()
+        .run(&format!("{CREATE}; SELECT * FROM lake_erase('t', force => true); DROP TABLE t"))
+        .await;
+    let create =
+        lake.plan("EXPLAIN ANALYZE CREATE TABLE u LOCATION '$DIR/t' AS SELECT 7 AS x").await;
+    open().run("UNDROP TABLE t").await;
+    assert_error(
+        &lake.execute(&create).await.unwrap_err(),
+        ErrorKind::AlreadyExists,
+        "created it first",
+    );
+    assert_eq!(open().run("SELECT * FROM t").await, ["1", "2"]);
 }

@@ -372,3 +372,25 @@ fn the_last_statement_keeps_a_cache_setting() {
     assert_eq!(last(show), "value\n1\n");
     assert_eq!(last(&format!("SET lake.cache_percent = 40; {show}")), "value\n40\n");
 }
+
+#[cfg(unix)]
+#[test]
+fn a_purge_that_was_suspended_spares_the_table_that_has_taken_its_name() {
+    use nix::sys::signal::{Signal, kill};
+
+    let lake = TempDir::new().unwrap();
+    csv(
+        lake.path(),
+        "CREATE TABLE t PARTITIONED BY (p) AS SELECT value AS x, value AS p FROM range(200)",
+    );
+    let args = ["--warehouse", "lake", "-c", "DROP TABLE t PURGE"];
+    let mut purge = command(lake.path(), &args).spawn().unwrap();
+    let process = nix::unistd::Pid::from_raw(purge.id() as i32);
+    let first = lake.path().join("lake/t/p=0");
+    while first.read_dir().is_ok_and(|mut files| files.next().is_some()) {}
+    kill(process, Signal::SIGSTOP).unwrap();
+    csv(lake.path(), "CREATE TABLE t AS SELECT 5 AS x");
+    kill(process, Signal::SIGCONT).unwrap();
+    purge.wait().unwrap();
+    assert_eq!(csv(lake.path(), "SELECT * FROM t"), "x\n5\n");
+}

@@ -15,6 +15,7 @@ use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt, future, stream};
 
 use super::SchemaFolder;
+use super::schema::Stored;
 use crate::error::{ErrorKind, bail, in_table};
 use crate::exec::{Meter, Operator};
 use crate::log::Log;
@@ -98,6 +99,7 @@ impl<'a> Dropped<'a> {
             Turn::take(Arc::new(trash.same()), state.config().get_extension(), &budget).await
         };
         let turn = turn.await.map_err(|error| in_table(error, home.name()))?;
+        let (home, trash) = (turn.fence(home), turn.fence(trash));
         Ok(Self { schema, name, home, trash, state, budget, turn })
     }
 
@@ -206,21 +208,29 @@ impl<'a> Dropped<'a> {
                 self.schema.location()
             );
         };
-        let (from, home) = (self.trash.child(&entry.folder)?, self.schema.store(&entry.table)?);
+        if let Some((_, stored)) = self.schema.stored(self.name) {
+            let remedy = match stored {
+                Stored::View => "DROP that view",
+                Stored::Table(_) => "move that table's folder, or delete it for good with PURGE",
+            };
+            bail!(AlreadyExists, "the name {} is in use; before the UNDROP, {remedy}", self.name);
+        }
+        let from = self.trash.child(&entry.folder)?;
+        let home = self.turn.fence(self.schema.store(&entry.table)?);
         let undrop = async {
-            self.make_way(&home).await?;
             if home.is_local() {
+                make_way(&home).await?;
                 return from.rename(&home).await;
             }
-            self.mark(&home, &entry.folder).await?;
+            if !Self::is_unfinished(&home).await? {
+                self.claim(&home, &entry).await?;
+            }
             let meter = self.meter("undrop");
             let mut lots = lots(&from, |_| true)?;
             while let Some(lot) = lots.try_next().await? {
-                self.turn.check()?;
                 from.copy_to(&home, &lot).await?;
                 meter.add_files(lot.len());
             }
-            self.turn.check()?;
             unmark(&home).await
         };
         undrop.await.map_err(|error| in_table(error, home.name()))?;
@@ -232,20 +242,16 @@ impl<'a> Dropped<'a> {
         Ok(entry.table)
     }
 
-    /// Removes the empty folders where a table is to come back, and fails if there is more.
-    async fn make_way(&self, home: &Store) -> Result<()> {
-        if Self::is_unfinished(home).await? {
-            return Ok(());
+    /// Marks the empty folder in an object store to which a table is to come back. A `CREATE TABLE`
+    /// looks for a marker after its commit, and this for a commit after its marker.
+    async fn claim(&self, home: &Store, entry: &Entry) -> Result<()> {
+        make_way(home).await?;
+        self.mark(home, &entry.folder).await?;
+        let is_empty = make_way(home).await;
+        if is_empty.is_err() {
+            unmark(home).await?;
         }
-        let mut found = home.everything("", |_| true)?;
-        while let Some((path, _)) = found.try_next().await? {
-            if path.ends_with('/') {
-                home.remove_if_empty(&path);
-            } else if home.is_local() || !path.ends_with(".tmp") {
-                bail!(AlreadyExists, "its folder holds other files, such as '{path}'; move them");
-            }
-        }
-        Ok(())
+        is_empty
     }
 
     /// Finishes any drop or purge of the live table that was cut short.
@@ -257,10 +263,8 @@ impl<'a> Dropped<'a> {
         for is_wanted in [is_in_log, |_: &str| true] {
             let mut lots = lots(&self.home, is_wanted)?;
             while let Some(lot) = lots.try_next().await? {
-                self.turn.check()?;
                 self.home.copy_to(&to, &lot).await?;
                 meter.add_files(lot.len());
-                self.turn.check()?;
                 self.home.delete(stream::iter(lot).boxed()).await?;
             }
         }
@@ -298,7 +302,6 @@ impl<'a> Dropped<'a> {
 
     /// Deletes a table's own files. Of a link to a table's folder, it deletes only the link.
     async fn purge(&self, folder: Store) -> Result<()> {
-        self.turn.check()?;
         if folder.is_link() {
             return folder.remove_link();
         }
@@ -326,6 +329,7 @@ impl<'a> Dropped<'a> {
 
     /// Puts a marker in a table's log, unless it has that very one.
     async fn mark(&self, folder: &Store, text: &str) -> Result<()> {
+        folder.check_fence()?;
         let is_made =
             folder.put(DROP_MARKER, text.as_bytes(), Publish::IfAbsent, &self.budget).await?;
         if !is_made && marker(folder).await?.as_deref() != Some(text) {
@@ -337,6 +341,21 @@ impl<'a> Dropped<'a> {
     fn meter(&self, step: &'static str) -> Meter {
         Meter::start(self.state.config(), step, self.home.name())
     }
+}
+
+/// Removes the empty folders where a table is to come back, and fails if there is more.
+async fn make_way(home: &Store) -> Result<()> {
+    let mut found = home.everything("", |_| true)?;
+    while let Some((path, info)) = found.try_next().await? {
+        // In an object store, an empty object may stand for a folder.
+        let is_harmless = info.size == 0 || path.ends_with(".tmp") || path == DROP_MARKER;
+        if path.ends_with('/') {
+            home.remove_if_empty(&path);
+        } else if home.is_local() || !is_harmless {
+            bail!(AlreadyExists, "its folder holds other files, such as '{path}'; move them");
+        }
+    }
+    Ok(())
 }
 
 async fn marker(folder: &Store) -> Result<Option<String>> {

@@ -24,7 +24,7 @@ use crate::memory::Budget;
 use crate::protocol::types::is_same_name;
 use crate::settings::Settings;
 use crate::sql::Table;
-use crate::storage::{Publish, Store, file_name, is_hidden, is_in_log};
+use crate::storage::{ObjectInfo, Publish, Store, file_name, is_hidden, is_in_log};
 use crate::write::is_new_path;
 
 /// The tables and views in a folder, behind the session's own names in that schema.
@@ -190,11 +190,11 @@ impl SchemaFolder {
             dropped.end().await;
             finished?;
         }
-        let is_foreign = |(path, _): &(String, _)| {
+        let is_foreign = |(path, info): &(String, ObjectInfo)| {
             let is_temporary = is_hidden(file_name(path)) && path.ends_with(".tmp");
-            future::ready(
-                !(path.ends_with('/') || is_in_log(path) || is_temporary || is_new_path(path)),
-            )
+            // In an object store, an empty object may stand for a folder.
+            let is_folder = path.ends_with('/') || info.size == 0 && !store.is_local();
+            future::ready(!(is_folder || is_in_log(path) || is_temporary || is_new_path(path)))
         };
         if let Some((path, _)) =
             store.everything("", |_| true)?.try_filter(is_foreign).try_next().await?

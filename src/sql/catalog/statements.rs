@@ -376,16 +376,6 @@ async fn undrop(name: &TableReference, state: &SessionState) -> Result<()> {
     let Some(schema) = SchemaFolder::behind(state.schema_for_ref(name.clone())?) else {
         bail!(InvalidInput, "only a warehouse keeps dropped tables, and {name} is not in one");
     };
-    if let Some((_, stored)) = schema.stored(name.table()) {
-        let remedy = match stored {
-            Stored::View => "DROP that view",
-            Stored::Table(_) => "move that table's folder, or DROP it with PURGE",
-        };
-        bail!(
-            AlreadyExists,
-            "the name {name} is in use; {remedy}, and then UNDROP the earlier one"
-        );
-    }
     let dropped = Dropped::begin(&schema, name.table(), state).await?;
     let spelling = dropped.undrop().await;
     dropped.end().await;

@@ -153,7 +153,8 @@ impl Configuration {
             {
                 bail!(
                     InvalidInput,
-                    "{name} is not encrypted; use https, or set allow_http to true"
+                    "{name} is not encrypted; use https, or set allow_http to true, as an option or \
+                     in the environment, such as AWS_ALLOW_HTTP"
                 );
             }
         } else if (name.ends_with("region") || name.ends_with("account_name")) && !is_word("-_.") {
