@@ -105,10 +105,13 @@ fn the_limit_spills_to_the_folder_given_up_to_the_cap_given() {
 }
 
 #[cfg(unix)]
-#[test]
-fn a_signal_stops_a_statement_and_removes_its_spill_files() {
+#[tokio::test]
+async fn a_signal_stops_a_statement_and_removes_its_spill_files() {
     use nix::sys::signal::{Signal, kill};
+    use tokio::signal::unix::{SignalKind, signal};
 
+    // Under `nohup`, a child would go on ignoring SIGHUP unless this process handles it.
+    let _hangups = signal(SignalKind::hangup()).unwrap();
     let script = "CREATE TABLE IF NOT EXISTS t (x BIGINT) LOCATION 't';
                   INSERT INTO t SELECT value FROM range(1000000000000) ORDER BY value % 7";
     let folder = TempDir::new().unwrap();
