@@ -31,12 +31,14 @@ ROWS = """SELECT value AS id, 'n' || value AS "the name", (value / 4.0)::DECIMAL
     DATE '2025-01-01' + (value % 40)::INT AS day,
     CASE value % 3 WHEN 0 THEN 'a, (b)+c' WHEN 1 THEN 'x:y@z/%' END AS p FROM range"""
 
+VECTORS = "'delta.enableDeletionVectors' = 'true'"
 NO_VECTORS = "'delta.enableDeletionVectors' = 'false'"
 
-# The properties of each kind of table.
+# The properties of each kind of table. All kinds but one are partitioned.
 TABLES = {
     "plain": NO_VECTORS,
-    "deletionVectors": "'delta.enableDeletionVectors' = 'true'",
+    "deletionVectors": VECTORS,
+    "unpartitioned": VECTORS,
     "changeDataFeed": f"{NO_VECTORS}, 'delta.enableChangeDataFeed' = 'true'",
     "columnMapping": f"{NO_VECTORS}, 'delta.columnMapping.mode' = 'name'",
     "inCommitTimestamp": f"{NO_VECTORS}, 'delta.enableInCommitTimestamps' = 'true'",
@@ -48,10 +50,17 @@ TABLES = {
 }
 
 # The engines that each feature shuts out, as docs/engines.md lists them.
-SHUT_OUT: dict[str, set[str]] = {}
+SHUT_OUT = {
+    "deletionVectors": {"deltalake to_pandas", "Trino"},
+    "unpartitioned": {"deltalake to_pandas"},
+    "columnMapping": {"Polars", "DuckDB", "deltalake to_pandas"},
+    "typeWidening": {"Polars", "deltalake SQL", "deltalake to_pandas", "Trino"},
+    "v2Checkpoint": {"Polars", "Trino"},
+    "variantType": {"Trino"},
+}
 
 STATEMENTS = [
-    "CREATE TABLE t PARTITIONED BY (p) TBLPROPERTIES ({properties}) AS {rows}(3000)",
+    "CREATE TABLE t {layout} TBLPROPERTIES ({properties}) AS {rows}(3000)",
     "INSERT INTO t {rows}(3000, 3100)",
     "DELETE FROM t WHERE id % 50 = 0",
     "UPDATE t SET price = price + 1 WHERE id % 70 = 1",
@@ -115,9 +124,11 @@ def fault(reader: Reader, table: Path, rows: list[list[str]]) -> str | None:
 def check(weir: str, kind: str, readers: dict[str, Reader], folder: Path) -> Counter[str]:
     """Counts the outcomes on one kind of table, and prints each failure."""
     counts = Counter[str]()
-    last = [DROP_VECTORS] if kind == "deletionVectors" else []
+    last = [DROP_VECTORS] if TABLES[kind] == VECTORS else []
+    layout = "" if kind == "unpartitioned" else "PARTITIONED BY (p)"
     for step, statement in enumerate(STATEMENTS + last):
-        run_weir(weir, folder / "lake", statement.format(rows=ROWS, properties=TABLES[kind]))
+        sql = statement.format(rows=ROWS, layout=layout, properties=TABLES[kind])
+        run_weir(weir, folder / "lake", sql)
         rows = run_weir(weir, folder / "lake", "SELECT * FROM t")
         copy = shutil.copytree(folder / "lake/t", folder / str(step))
         for engine, reader in readers.items():
