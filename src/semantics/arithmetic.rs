@@ -7,6 +7,7 @@ use datafusion::scalar::ScalarValue;
 
 use super::cast::{WALL_CLOCK, instant_type};
 use super::coercion::{Purpose, widened};
+use super::decimals::check_product;
 use super::expr::ExprAnalyzer;
 use super::functions::{AddDays, AddInterval, Checked, Kernel};
 
@@ -48,6 +49,9 @@ impl ExprAnalyzer<'_> {
         }
         if op == Operator::Divide && left_type.is_decimal() && right_type.is_decimal() {
             return self.divide_decimals(left, right);
+        }
+        if op == Operator::Multiply {
+            check_product(&left_type, &right_type)?;
         }
         self.checked(left, op, right)
     }

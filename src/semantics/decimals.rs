@@ -1,7 +1,7 @@
 //! The arithmetic of decimals with literals that have a point, and their division.
 
 use datafusion::arrow::datatypes::DataType::{Decimal128, Decimal256};
-use datafusion::arrow::datatypes::{DECIMAL128_MAX_PRECISION, DataType};
+use datafusion::arrow::datatypes::{DECIMAL128_MAX_PRECISION, DECIMAL128_MAX_SCALE, DataType};
 use datafusion::error::Result;
 use datafusion::logical_expr::{BinaryExpr, Expr, Operator, lit};
 use datafusion::scalar::ScalarValue;
@@ -9,6 +9,7 @@ use datafusion::scalar::ScalarValue;
 use super::cast::{Conversion, Mode};
 use super::expr::ExprAnalyzer;
 use super::functions::{Checked, Kernel};
+use crate::error::bail;
 use crate::zone::Zone;
 
 /// The scale that a dividend is given, if there is room.
@@ -92,6 +93,20 @@ impl ExprAnalyzer<'_> {
             _ => self.checked(left, Operator::Divide, right),
         }
     }
+}
+
+/// Refuses a product of decimals that has more places than a decimal can.
+pub(super) fn check_product(left: &DataType, right: &DataType) -> Result<()> {
+    if let (Decimal128(p1, s1), Decimal128(p2, s2)) = (left, right)
+        && s1 + s2 > DECIMAL128_MAX_SCALE
+    {
+        bail!(
+            InvalidInput,
+            "the product of DECIMAL({p1},{s1}) and DECIMAL({p2},{s2}) would overflow, since it has \
+             more than {DECIMAL128_MAX_SCALE} places; cast a factor to fewer places, or to DOUBLE"
+        );
+    }
+    Ok(())
 }
 
 /// Whether an analyzed value is a product with a literal that has a point.

@@ -277,13 +277,15 @@ impl ExprAnalyzer<'_> {
 /// and takes the list for constant if that gives scalars, as a CASE may.
 fn with_computed_items(test: Expr) -> Expr {
     let Expr::InList(InList { expr, list, negated }) = test else { return test };
-    let has_case =
-        |item: &Expr| item.exists(|own| Ok(matches!(own, Expr::Case(_)))).unwrap_or(true);
     if !list.iter().any(has_case) {
         return Expr::InList(InList { expr, list, negated });
     }
     let is_listed = InValues.call([*expr].into_iter().chain(list).collect());
     if negated { !is_listed } else { is_listed }
+}
+
+pub(super) fn has_case(expr: &Expr) -> bool {
+    expr.exists(|own| Ok(matches!(own, Expr::Case(_)))).unwrap_or(true)
 }
 
 /// Marks an expression that a table stores, whose times are in UTC whatever the session's zone.

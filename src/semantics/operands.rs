@@ -5,10 +5,13 @@ use datafusion::common::DFSchema;
 use datafusion::error::Result;
 use datafusion::logical_expr::planner::{ExprPlanner, PlannerResult, RawBinaryExpr};
 use datafusion::logical_expr::type_coercion::binary::BinaryTypeCoercer;
-use datafusion::logical_expr::{ExprSchemable, Operator, cast};
+use datafusion::logical_expr::{Expr, ExprSchemable, Operator, cast};
 use datafusion::sql::sqlparser::ast::BinaryOperator;
 
+use super::Semantics;
 use super::cast::instant_type;
+use super::decimals::check_product;
+use super::expr::has_case;
 
 /// Casts operands for which the planner would find no type, and fail.
 #[derive(Debug)]
@@ -26,10 +29,14 @@ impl ExprPlanner for UnplannableOperands {
             expr.op,
             BitwiseAnd | BitwiseOr | BitwiseXor | PGBitwiseShiftLeft | PGBitwiseShiftRight
         );
-        if !is_bitwise && expr.op != Minus {
+        if !is_bitwise && !matches!(expr.op, Minus | Multiply) {
             return Ok(PlannerResult::Original(expr));
         }
+        if expr.op == Minus {
+            (expr.left, expr.right) = (settled(expr.left, schema), settled(expr.right, schema));
+        }
         match (expr.left.get_type(schema), expr.right.get_type(schema)) {
+            (Ok(ours), Ok(theirs)) if expr.op == Multiply => check_product(&ours, &theirs)?,
             // A column of a set operation whose first branch is NULL.
             (Ok(Null), Ok(Null)) if is_bitwise => expr.left = cast(expr.left, Int64),
             // A column, which is in UTC, and a literal or `now()`, which is in the session's zone.
@@ -44,5 +51,26 @@ impl ExprPlanner for UnplannableOperands {
             _ => {}
         }
         Ok(PlannerResult::Original(expr))
+    }
+}
+
+/// Whether the planner gives the same kinds of result for an operand of either type.
+pub(super) fn is_planned_alike(planned: &DataType, settled: &DataType) -> bool {
+    let kind = |own: &DataType| (own.is_null(), *own == DataType::Date32);
+    kind(planned) == kind(settled)
+}
+
+/// Shows the planner the settled type of an operand with a CASE, which it types by the first branch.
+fn settled(operand: Expr, schema: &DFSchema) -> Expr {
+    let planned =
+        operand.get_type(schema).ok().filter(|own| !own.is_numeric() && has_case(&operand));
+    let Some(planned) = planned else { return operand };
+    // An error is left for the analysis of the whole statement.
+    match Semantics::utc()
+        .analyze_expr(operand.clone(), schema)
+        .and_then(|own| own.get_type(schema))
+    {
+        Ok(kind) if !is_planned_alike(&planned, &kind) => cast(operand, kind),
+        _ => operand,
     }
 }

@@ -13,6 +13,8 @@ use datafusion::logical_expr::{
 };
 
 use super::coercion::{Operand, Purpose};
+use super::expr::has_case;
+use super::operands::is_planned_alike;
 use super::plan::{Analyzer, columns_of, number_rows};
 use super::subquery::is_lateral;
 use super::{Semantics, has_subquery};
@@ -169,14 +171,17 @@ impl Analyzer<'_> {
 }
 
 impl Semantics {
-    /// Shows DataFusion's planner the settled type of each column of a set operation in FROM, where
-    /// that is of another kind than its first branch's.
+    /// Shows DataFusion's planner the settled type of each column of a relation in FROM, where a set
+    /// operation or a CASE makes that of another kind than its first branch's.
     pub(crate) fn with_settled_columns(&self, relation: LogicalPlan) -> Result<LogicalPlan> {
-        let is_set_operation = |node: &LogicalPlan| {
-            Ok(matches!(node, LogicalPlan::Union(_))
-                || matches!(node, LogicalPlan::Join(join) if is_intersect_or_except(join)))
+        let has_branches = |node: &LogicalPlan| {
+            Ok(match node {
+                LogicalPlan::Union(_) => true,
+                LogicalPlan::Join(join) => is_intersect_or_except(join),
+                other => other.expressions().iter().any(has_case),
+            })
         };
-        if is_lateral(&relation) || !relation.exists(is_set_operation)? {
+        if is_lateral(&relation) || !relation.exists(has_branches)? {
             return Ok(relation);
         }
         // An error is left for the analysis of the whole statement.
@@ -184,8 +189,7 @@ impl Semantics {
         let (mut columns, mut is_changed) = (vec![], false);
         for ((table, planned), settled) in relation.schema().iter().zip(settled.schema().fields()) {
             let (column, kind) = (Expr::from((table, planned)), settled.data_type());
-            let is_alike = |test: fn(&DataType) -> bool| test(planned.data_type()) == test(kind);
-            if is_alike(DataType::is_null) && is_alike(|kind| *kind == DataType::Date32) {
+            if is_planned_alike(planned.data_type(), kind) {
                 columns.push(column);
             } else {
                 columns.push(
