@@ -107,13 +107,16 @@ impl DeleteTable {
 /// Whether a path is in the log's folder, under a name that a table's writers give.
 fn is_part_of_log(path: &str) -> bool {
     const OWN_NAMES: [&str; 6] =
-        ["_last_checkpoint", "_sidecars/", "_commits/", "_staged_commits/", "_commit_", "."];
+        ["_last_checkpoint", "_sidecars/", "_commits/", "_staged_commits/", "_commit_", ".weir/"];
     let Some(name) = path.strip_prefix(FOLDER).and_then(|rest| rest.strip_prefix('/')) else {
         return false;
     };
-    starts_with_version(name)
-        || name.is_empty()
-        || OWN_NAMES.iter().any(|start| name.starts_with(start))
+    // A temporary file, or Hadoop's checksum of a file, has that file's name after a dot.
+    let twin = name.strip_prefix('.').filter(|_| name.ends_with(".tmp") || name.ends_with(".crc"));
+    let is_own = |name: &str| {
+        starts_with_version(name) || OWN_NAMES.iter().any(|start| name.starts_with(start))
+    };
+    name.is_empty() || is_own(name) || twin.is_some_and(|own| is_own(own.trim_start_matches('.')))
 }
 
 /// Whether a path is such as only a table's writer makes, even one that never committed.

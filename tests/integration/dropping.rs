@@ -252,11 +252,14 @@ async fn a_purge_frees_the_name_and_leaves_a_linked_log_and_notes_in_a_log() {
     let lake = Lake::new();
     let open = || lake.warehouse("$DIR", Options::new());
     open().run("CREATE TABLE t AS SELECT 1 AS x; CREATE TABLE u AS SELECT 1 AS x").await;
-    let (log, moved, notes) =
-        (lake.path("t/_delta_log"), lake.path("_moved"), lake.path("u/_delta_log/2024-notes.txt"));
+    let (log, moved) = (lake.path("t/_delta_log"), lake.path("_moved"));
+    let in_log = |name| lake.path(&format!("u/_delta_log/{name}"));
+    let notes = [".gitignore", ".notes/today.txt", "2024-notes.txt"].map(in_log);
+    let hadoop_checksum = in_log(".00000000000000000000.json.crc");
     std::fs::rename(&log, &moved).unwrap();
     std::os::unix::fs::symlink(&moved, &log).unwrap();
-    std::fs::write(&notes, "mine").unwrap();
+    std::fs::create_dir(in_log(".notes")).unwrap();
+    notes.iter().chain([&hadoop_checksum]).for_each(|file| std::fs::write(file, "text").unwrap());
     open().run("DROP TABLE t PURGE; DROP TABLE u PURGE; CREATE TABLE t AS SELECT 2 AS x").await;
     assert_eq!(
         open()
@@ -264,7 +267,8 @@ async fn a_purge_frees_the_name_and_leaves_a_linked_log_and_notes_in_a_log() {
             .await,
         ["t"]
     );
-    assert_eq!((files_under(&moved).len(), files_under(&lake.path("u"))), (2, vec![notes]));
+    let left = files_under(&lake.path("u"));
+    assert_eq!((files_under(&moved).len(), left), (2, notes.to_vec()));
 }
 
 #[tokio::test]
