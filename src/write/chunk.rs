@@ -19,7 +19,7 @@ use datafusion::parquet::file::reader::{ChunkReader, Length};
 use datafusion::parquet::file::writer::SerializedRowGroupWriter;
 use parking_lot::Mutex;
 
-use crate::storage::parquet::{is_dictionary_header, with_crc};
+use crate::storage::parquet::{PageLayout, is_dictionary_header};
 
 /// One leaf of a row group, ready to be appended to a file.
 pub(crate) struct EncodedChunk {
@@ -43,10 +43,7 @@ struct Pages {
     header: Option<Bytes>,
     /// Each header and its data, in the order of the file.
     keys: VecDeque<PageKey>,
-    header_crcs: Vec<u32>,
-    /// The lengths of the pages, with their headers.
-    dictionary_bytes: usize,
-    data_page_bytes: Vec<usize>,
+    layout: PageLayout,
 }
 
 impl ChecksummedPages {
@@ -55,27 +52,10 @@ impl ChecksummedPages {
     }
 
     /// The chunk of the next leaf, given what its writer made of it.
-    pub(super) fn next_chunk(&self, mut close: ColumnCloseResult) -> Result<EncodedChunk> {
+    pub(super) fn next_chunk(&self, close: ColumnCloseResult) -> Result<EncodedChunk> {
         let pages = self.created.lock().pop_front().ok_or_else(misused)?;
-        let Pages { dictionary_bytes, data_page_bytes, .. } = &*pages.0.lock();
-        let mut end = *dictionary_bytes as i64;
-        let mut locations = close.offset_index.iter_mut().flat_map(|own| &mut own.page_locations);
-        for &bytes in data_page_bytes {
-            if let Some(location) = locations.next() {
-                (location.offset, location.compressed_page_size) = (end, bytes as i32);
-            }
-            end += bytes as i64;
-        }
-        let uncompressed = close.metadata.uncompressed_size() + end;
-        let uncompressed = uncompressed - close.metadata.compressed_size();
-        close.bytes_written = end as u64;
-        close.metadata = (close.metadata.into_builder())
-            .set_dictionary_page_offset((*dictionary_bytes > 0).then_some(0))
-            .set_data_page_offset(*dictionary_bytes as i64)
-            .set_total_compressed_size(end)
-            .set_total_uncompressed_size(uncompressed)
-            .build()?;
-        Ok(EncodedChunk { close, pages: pages.clone() })
+        let close = pages.0.lock().layout.correct(close)?;
+        Ok(EncodedChunk { close, pages })
     }
 }
 
@@ -86,7 +66,7 @@ impl EncodedChunk {
         group: &mut SerializedRowGroupWriter<'_, W>,
     ) -> Result<Vec<u32>> {
         group.append_column(&self.pages, self.close)?;
-        Ok(std::mem::take(&mut self.pages.0.lock().header_crcs))
+        Ok(std::mem::take(&mut self.pages.0.lock().layout.header_crcs))
     }
 }
 
@@ -96,9 +76,7 @@ impl PageStoreFactory for ChecksummedPages {
             store: self.inner.create(leaf)?,
             header: None,
             keys: VecDeque::new(),
-            header_crcs: vec![],
-            dictionary_bytes: 0,
-            data_page_bytes: vec![],
+            layout: PageLayout::default(),
         })));
         self.created.lock().push_back(pages.clone());
         Ok(Box::new(pages))
@@ -107,16 +85,12 @@ impl PageStoreFactory for ChecksummedPages {
 
 impl Pages {
     fn push(&mut self, header: &[u8], data: Bytes) -> ParquetResult<()> {
-        let header = with_crc(header, crc32fast::hash(&data)).ok_or_else(misused)?;
-        let (bytes, is_dictionary) = (header.len() + data.len(), is_dictionary_header(&header));
-        self.header_crcs.push(crc32fast::hash(&header));
+        let header = self.layout.push(header, &data)?;
+        let is_dictionary = is_dictionary_header(&header);
         self.keys.extend([self.store.put(header.into())?, self.store.put(data)?]);
         if is_dictionary {
             // It is encoded last, and stored first.
             self.keys.rotate_right(2);
-            self.dictionary_bytes = bytes;
-        } else {
-            self.data_page_bytes.push(bytes);
         }
         Ok(())
     }
@@ -140,8 +114,7 @@ impl PageStore for SharedPages {
 
 impl Length for SharedPages {
     fn len(&self) -> u64 {
-        let pages = self.0.lock();
-        (pages.dictionary_bytes + pages.data_page_bytes.iter().sum::<usize>()) as u64
+        self.0.lock().layout.bytes()
     }
 }
 

@@ -4,6 +4,8 @@ use std::fs;
 use std::sync::Arc;
 
 use datafusion::arrow::array::Int64Array;
+use datafusion::parquet::basic::Compression;
+use datafusion::parquet::file::properties::WriterVersion;
 use datafusion_weir::ErrorKind;
 use serde_json::{Value, json};
 
@@ -20,9 +22,14 @@ async fn flip_bits(codec: &str, ending: &str, flips: usize) -> usize {
          DELETE FROM t WHERE id % 10 = 0; SELECT * FROM lake_checkpoint('t')"
     ))
     .await;
-    // A table that is named by its path is opened afresh. The filter uses bounds at every level.
+    // The filter uses bounds at every level.
+    let query = "SELECT * FROM '$DIR/t' WHERE id BETWEEN 5 AND 295 AND s >= '1' AND p < 3";
+    flip_bits_in(&lake, query, ending, flips).await
+}
+
+/// The same in any table. `query` names it by its path, so that it is opened afresh.
+async fn flip_bits_in(lake: &Lake, query: &str, ending: &str, flips: usize) -> usize {
     let read = async || {
-        let query = "SELECT * FROM '$DIR/t' WHERE id BETWEEN 5 AND 295 AND s >= '1' AND p < 3";
         Lake::new().batches(&lake.expand(query)).await.map(|batches| sorted_rows(&batches))
     };
     let (right, mut files) = (read().await.unwrap(), lake.files().await);
@@ -76,6 +83,35 @@ async fn a_patch_does_not_vouch_for_a_damaged_column_that_it_copies() {
     fs::write(file, bytes).unwrap();
     lake.run("UPDATE t SET v = 1").await;
     lake.refuses("SELECT s FROM t", ErrorKind::Damaged, "").await;
+}
+
+#[tokio::test]
+async fn a_patch_gives_checksums_to_the_columns_that_it_copies_from_another_writer() {
+    let versions = [WriterVersion::PARQUET_1_0, WriterVersion::PARQUET_2_0];
+    for (version, codec) in
+        versions.into_iter().zip([Compression::UNCOMPRESSED, Compression::SNAPPY])
+    {
+        let lake = Lake::new();
+        lake.run("CREATE TABLE t (v BIGINT, id BIGINT, kind BIGINT) LOCATION '$DIR/t'").await;
+        let column = |value: fn(i64) -> Option<i64>| {
+            Arc::new(Int64Array::from_iter((0..300).map(value))) as _
+        };
+        let kind = column(|row| (row % 5 > 0).then_some(row % 7));
+        let columns = vec![("v", column(|_| Some(0))), ("id", column(Some)), ("kind", kind)];
+        let properties = (layout(200, 50).into_builder())
+            .set_writer_version(version)
+            .set_compression(codec)
+            .set_column_dictionary_enabled("id".into(), false)
+            .set_write_page_header_statistics(true);
+        lake.commit(1, &[lake.foreign_file("a.parquet", columns, properties.build())]);
+        lake.run("SET lake.update_method = 'patch'; UPDATE t SET v = 1").await;
+        fs::remove_file(lake.path("t/a.parquet")).unwrap();
+
+        let query = "SELECT sum(v), sum(id), sum(kind) FROM '$DIR/t' WHERE id BETWEEN 60 AND 259";
+        let kinds: i64 = (60..260).filter(|row| row % 5 > 0).map(|row| row % 7).sum();
+        assert_eq!(lake.run(query).await, [format!("200 31900 {kinds}")]);
+        assert!(flip_bits_in(&lake, query, ".parquet", FLIPS / 2).await > FLIPS / 4);
+    }
 }
 
 /// Without Weir's own block of checksums, a file is as another writer's that has page CRCs.

@@ -11,6 +11,7 @@ use datafusion::parquet::file::metadata::{
     KeyValue, PageIndexPolicy, ParquetMetaData, ParquetMetaDataReader,
 };
 use datafusion::parquet::file::properties::{EnabledStatistics, WriterProperties};
+use datafusion::parquet::file::serialized_reader::SerializedPageReader;
 use datafusion_weir::ErrorKind;
 use serde_json::json;
 
@@ -85,11 +86,14 @@ async fn other_columns_are_copied_with_all_that_describes_them() {
         {
             let chunks = [old.row_group(group).column(from), new.row_group(group).column(to)];
             let [before, after] = [0, 1].map(|side| {
-                let (start, length) = chunks[side].byte_range();
-                let bytes =
-                    fs::read(&paths[side]).unwrap()[start as usize..][..length as usize].to_vec();
+                // The pages as they are stored. Their headers have gained CRCs.
+                let stored = chunks[side].clone().into_builder();
+                let stored = stored.set_compression(Compression::UNCOMPRESSED).build().unwrap();
+                let file = Arc::new(File::open(&paths[side]).unwrap());
+                let pages = SerializedPageReader::new(file, &stored, 100, None).unwrap();
+                let pages = pages.map(Result::unwrap);
                 (
-                    bytes,
+                    Vec::from_iter(pages.map(|own| (own.encoding(), own.buffer().clone()))),
                     chunks[side].compression(),
                     chunks[side].statistics(),
                     chunks[side].column_descr(),

@@ -44,7 +44,7 @@ pub(crate) struct ChecksumWriter {
 }
 
 impl ChecksumWriter {
-    /// Adds the next column chunk. One that was copied from a file with no checksums has none.
+    /// Adds the next column chunk.
     pub(crate) fn push_chunk(&mut self, page_headers: &[u32]) {
         self.page_headers.extend(page_headers);
         self.chunk_ends.push(self.page_headers.len() as u32);

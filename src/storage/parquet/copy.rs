@@ -1,4 +1,4 @@
-//! Copying column chunks to another file, byte for byte.
+//! Copying column chunks to another file, without decoding them.
 
 use std::io::Write;
 
@@ -10,6 +10,7 @@ use datafusion::parquet::errors::Result as ParquetResult;
 use datafusion::parquet::file::metadata::ColumnChunkMetaData;
 use datafusion::parquet::file::writer::SerializedRowGroupWriter;
 
+use super::stamped::append_stamped;
 use super::{ParquetFile, decode, remote_bytes};
 use crate::memory::{Budget, Reservation, Whole};
 use crate::storage::source::Window;
@@ -27,12 +28,12 @@ pub(crate) struct ChunkCopier<'a> {
     /// The Bloom filters, which the writer holds until the row group ends. Those that would take
     /// more than a footer may are left behind.
     blooms: Reservation,
-    max_bloom_bytes: usize,
+    budget: &'a Budget,
     _memory: Reservation,
 }
 
 impl<'a> ChunkCopier<'a> {
-    pub(crate) fn new(file: &'a ParquetFile, group: usize, budget: &Budget) -> Self {
+    pub(crate) fn new(file: &'a ParquetFile, group: usize, budget: &'a Budget) -> Self {
         let chunks = file.metadata.row_group(group).columns().iter();
         let end = chunks.map(|chunk| chunk.data_page_offset() + chunk.compressed_size()).max();
         let ahead = if file.source.is_remote() { remote_bytes(budget) } else { 0 }.max(LOCAL_BYTES);
@@ -44,22 +45,28 @@ impl<'a> ChunkCopier<'a> {
                 budget,
             ),
             blooms: budget.hold("Weir Bloom filters", 0),
-            max_bloom_bytes: budget.allowance(Whole::Footer),
             _memory: budget.hold("Weir Parquet copy", ahead),
             file,
             group,
+            budget,
         }
     }
 
     /// Appends a leaf's chunk, with its statistics, page indexes and Bloom filter. Returns the CRCs of
-    /// its page headers, if its file has them.
+    /// its page headers. A chunk that lacks those is given them, and its pages' CRCs too.
     pub(crate) fn copy<W: Write + Send>(
         &self,
         leaf: usize,
         to: &mut SerializedRowGroupWriter<'_, W>,
     ) -> Result<Vec<u32>> {
-        decode(self.file.object(), || to.append_column(&self.window, self.describe(leaf)?))?;
-        Ok(self.file.header_crcs(self.group, leaf))
+        decode(self.file.object(), || {
+            let (close, crcs) = (self.describe(leaf)?, self.file.header_crcs(self.group, leaf));
+            if crcs.is_empty() {
+                let memory = self.budget.hold("Weir Parquet page headers", 0);
+                return append_stamped(&self.window, close, memory, to);
+            }
+            to.append_column(&self.window, close).map(|()| crcs)
+        })
     }
 
     fn describe(&self, leaf: usize) -> ParquetResult<ColumnCloseResult> {
@@ -90,7 +97,7 @@ impl<'a> ChunkCopier<'a> {
     fn bloom_filter(&self, chunk: &ColumnChunkMetaData) -> ParquetResult<Option<Sbbf>> {
         let bytes = chunk.bloom_filter_length().map_or(BLOOM_BYTES, |bytes| bytes.max(0) as usize);
         if chunk.bloom_filter_offset().is_none()
-            || self.blooms.size() + bytes > self.max_bloom_bytes
+            || self.blooms.size() + bytes > self.budget.allowance(Whole::Footer)
         {
             return Ok(None);
         }

@@ -17,7 +17,7 @@ use crate::storage::source::{Window, WindowReader};
 /// Thrift's mark of a 32-bit field whose number is one more than the last one's.
 const NEXT_INT: u8 = 0x15;
 /// No header that Weir writes is longer.
-const MAX_HEADER_BYTES: u64 = 64;
+pub(super) const MAX_HEADER_BYTES: u64 = 64;
 
 /// A column's bytes.
 #[derive(Clone)]
@@ -84,7 +84,7 @@ fn length(header: &[u8]) -> Option<usize> {
 }
 
 /// A header that the `parquet` crate wrote, with the CRC of its page's data as its fourth field.
-pub(crate) fn with_crc(header: &[u8], crc: u32) -> Option<Vec<u8>> {
+pub(super) fn with_crc(header: &[u8], crc: u32) -> Option<Vec<u8>> {
     let mut rest = header;
     length(header).and(sizes(&mut rest))?;
     let mut extended = [&header[..header.len() - rest.len()], &[NEXT_INT]].concat();
