@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use datafusion::arrow::array::{ArrayRef, RecordBatch};
+use datafusion::arrow::datatypes::FieldRef;
 use datafusion::arrow::error::ArrowError;
 use datafusion::error::DataFusionError;
 
@@ -16,6 +18,27 @@ pub struct Error {
     message: String,
     conflict: Option<Conflict>,
     may_have_committed: bool,
+    refused_row: RefusedRow,
+}
+
+/// The values of a row that a table has refused, by which it can be found in its source.
+#[derive(Clone, Default)]
+struct RefusedRow(Vec<RefusedValue>);
+
+#[derive(Clone)]
+pub(crate) struct RefusedValue {
+    pub column: String,
+    /// An array of one.
+    pub value: ArrayRef,
+    /// Whether the rule that the row broke is about this column.
+    pub is_at_fault: bool,
+}
+
+/// A log of an error is no place for a row.
+impl fmt::Debug for RefusedRow {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} values", self.0.len())
+    }
 }
 
 /// What went wrong, for callers that act on it.
@@ -114,7 +137,13 @@ pub enum ConflictReason {
 
 impl Error {
     pub(crate) fn new(kind: ErrorKind, message: String) -> Self {
-        Self { kind, table: None, message, conflict: None, may_have_committed: false }
+        let refused_row = RefusedRow::default();
+        Self { kind, table: None, message, conflict: None, may_have_committed: false, refused_row }
+    }
+
+    /// The row that `error` is about, if a table refused one.
+    pub(crate) fn refused_row(error: &DataFusionError) -> &[RefusedValue] {
+        Self::find(error).map_or(&[], |ours| &ours.refused_row.0)
     }
 
     pub(crate) fn lost_to(version: u64, reason: ConflictReason, message: String) -> Self {
@@ -200,6 +229,33 @@ pub(crate) fn in_table(mut error: DataFusionError, table: &str) -> DataFusionErr
     }
 }
 
+/// Notes which of some rows an error of Weir's is about, and the columns that were `at_fault`.
+pub(crate) fn about_row(
+    error: DataFusionError,
+    rows: &RecordBatch,
+    row: usize,
+    at_fault: &[usize],
+) -> DataFusionError {
+    let Some(ours) = Error::find(&error) else { return error };
+    let value = |(at, (field, values)): (usize, (&FieldRef, &ArrayRef))| RefusedValue {
+        column: field.name().clone(),
+        value: values.slice(row, 1),
+        is_at_fault: at_fault.contains(&at),
+    };
+    let values = rows.schema_ref().fields().iter().zip(rows.columns()).enumerate().map(value);
+    Error { refused_row: RefusedRow(values.collect()), ..ours.clone() }.into()
+}
+
+/// Starts an error with the place in a file that it is about.
+pub(crate) fn at_place(error: DataFusionError, place: &str) -> DataFusionError {
+    match Error::find(&error) {
+        Some(ours) => {
+            Error { message: format!("{place}: {}", ours.message), ..ours.clone() }.into()
+        }
+        None => error.context(place),
+    }
+}
+
 /// The end of a message about an unknown name, if it looks like a slip for a known one.
 pub(crate) fn nearest(name: &str, known: impl IntoIterator<Item: AsRef<str>>) -> String {
     let name = name.to_lowercase();
@@ -228,4 +284,5 @@ macro_rules! bail {
     };
 }
 
-pub(crate) use {bail, error};
+pub(crate) use bail;
+pub(crate) use error;

@@ -3,9 +3,11 @@
 
 use std::sync::{Arc, LazyLock};
 
-use datafusion::arrow::array::{AsArray, StringViewArray};
+use datafusion::arrow::array::{AsArray, RecordBatch, StringViewArray};
 use datafusion::arrow::datatypes::{DataType, Field, Int64Type, TimeUnit};
+use datafusion::execution::object_store::ObjectStoreUrl;
 use datafusion::prelude::SessionContext;
+use object_store::ObjectStoreExt;
 use object_store::memory::InMemory;
 use roaring::RoaringTreemap;
 use serde::Deserialize;
@@ -160,6 +162,54 @@ pub fn sql(input: &[u8]) {
     let _ = runtime.block_on(crate::sql::plan_text(&context.state(), text));
 }
 
+/// Runs a query of a file, which is `$FILE` in it.
+fn query_file(query: &str, contents: Vec<u8>) -> datafusion::error::Result<Vec<RecordBatch>> {
+    let (runtime, context) = &*SESSION;
+    let store = context.runtime_env().object_store(ObjectStoreUrl::local_filesystem())?;
+    runtime.block_on(async {
+        store.put(&"input.txt".into(), contents.into()).await?;
+        crate::sql(context, &query.replace("$FILE", "'/input.txt'")).await?.collect().await
+    })
+}
+
+fn count_rows(batches: &[RecordBatch]) -> usize {
+    batches.iter().map(RecordBatch::num_rows).sum()
+}
+
+/// How many copies of an input fill more than one block, for one input in 32. Others get one.
+fn copies(input: &[u8]) -> usize {
+    if crc32fast::hash(input).is_multiple_of(32) {
+        1 + (200 << 10) / input.len().max(64)
+    } else {
+        1
+    }
+}
+
+/// A CSV file. Copies of one that is read must give as many copies of its rows.
+pub fn csv(input: &[u8]) {
+    let _ = query_file("SELECT * FROM read_csv($FILE)", input.to_vec());
+    let query = "SELECT * FROM read_csv($FILE, delimiter => ',', quote => '\"', header => true, skip => 0, \
+                 all_text => true, pad_rows => true)";
+    let file = |copies| [b"a,b,c\n", &[input, b"\n"].concat().repeat(copies)[..]].concat();
+    if let (copies @ 2.., Ok(once)) = (copies(input), query_file(query, file(1))) {
+        assert_eq!(
+            count_rows(&query_file(query, file(copies)).unwrap()),
+            copies * count_rows(&once)
+        );
+    }
+}
+
+/// A JSON file. Objects that another parser takes are never called invalid, and each is a row.
+pub fn json(input: &[u8]) {
+    let objects = serde_json::Deserializer::from_slice(input).into_iter::<serde_json::Map<_, _>>();
+    let (objects, copies) = (objects.collect::<Result<Vec<_>, _>>(), copies(input));
+    match (query_file("SELECT * FROM read_json($FILE)", input.repeat(copies)), objects) {
+        (Ok(rows), Ok(objects)) => assert_eq!(count_rows(&rows), copies * objects.len()),
+        (Err(error), Ok(_)) => assert!(!error.to_string().contains("is not valid JSON"), "{error}"),
+        (_, Err(_)) => {}
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -173,6 +223,8 @@ mod tests {
             ("partition_value", partition_value),
             ("deletion_vector", deletion_vector),
             ("sql", sql),
+            ("csv", csv),
+            ("json", json),
         ];
         for (name, target) in targets {
             let seeds: Vec<_> = std::fs::read_dir(format!("fuzz/seeds/{name}")).unwrap().collect();

@@ -21,7 +21,7 @@ use futures::StreamExt;
 
 use super::change::{columns_of, used_in};
 use super::{Planner, spark};
-use crate::error::{bail, error};
+use crate::error::{about_row, bail, error};
 use crate::exec::{Batches, Operator, Run};
 use crate::memory::batch;
 use crate::protocol::definition::Definition;
@@ -73,7 +73,8 @@ impl Check {
         let Some(row) = (!&passed).set_indices().next() else {
             return Ok(());
         };
-        Err(self.violation("a row to be written", &rows.project(&self.shown)?.slice(row, 1))?)
+        let shown = rows.project(&self.shown)?.slice(row, 1);
+        Err(about_row(self.violation("a row to be written", &shown)?, rows, row, &self.shown))
     }
 
     /// The error for the first of some rows that fail it.

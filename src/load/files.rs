@@ -10,12 +10,13 @@ use futures::{StreamExt, TryStreamExt};
 use percent_encoding::percent_decode_str;
 
 use super::Format;
-use super::value::Value;
+use super::value::{Kind, Rows, Value};
 use crate::error::bail;
 use crate::memory::{Budget, Sorter, Spool};
 use crate::pause::pause;
 use crate::protocol::partition::NULL_FOLDER;
-use crate::storage::{Entry, FileSet, Object, Store};
+use crate::protocol::types::is_same_name;
+use crate::storage::{Entry, FileSet, Object, Pipe, Store};
 
 const COMPRESSED: [&str; 6] = ["gz", "gzip", "bz2", "xz", "zst", "zstd"];
 const EXTENSIONS: [(&str, Option<Format>); 12] = [
@@ -38,12 +39,15 @@ const LISTED_AT_ONCE: usize = 512;
 pub(crate) struct Files {
     folder: Store,
     list: Spool,
+    pipe: Option<Arc<Pipe>>,
+    /// The size of them all, and of the largest.
     pub(super) bytes: u64,
+    pub(super) largest: usize,
 }
 
-#[derive(Debug, Clone)]
 pub(super) struct File {
     pub object: Object,
+    pub pipe: Option<Arc<Pipe>>,
     pub size: u64,
     /// Its whole path or URL.
     pub name: String,
@@ -58,7 +62,8 @@ impl Files {
             Arc::new(Schema::new(fields.map(|(n, kind)| Field::new(n, kind, false)).to_vec()));
         let mut sorter = Sorter::try_new(budget, budget.share(16), &schema, vec![0])?;
         let entries = set.entries_to_read(|path| extension(path).is_some()).await?;
-        let (mut entries, mut bytes) = (entries.chunks(LISTED_AT_ONCE).map(Result::from_iter), 0);
+        let mut entries = entries.chunks(LISTED_AT_ONCE).map(Result::from_iter);
+        let (mut bytes, mut largest) = (0, 0);
         while let Some::<Vec<Entry>>(found) = entries.try_next().await? {
             let (mut paths, mut sizes) = (vec![], vec![]);
             for entry in found {
@@ -81,6 +86,7 @@ impl Files {
                 }
             }
             bytes += sizes.iter().sum::<u64>();
+            largest = sizes.iter().fold(largest, |most, &size| most.max(size as usize));
             let columns: Vec<ArrayRef> =
                 vec![Arc::new(StringArray::from(paths)), Arc::new(UInt64Array::from(sizes))];
             sorter.push(RecordBatch::try_new(Arc::clone(&schema), columns)?)?;
@@ -90,7 +96,9 @@ impl Files {
         if list.rows() == 0 {
             bail!(NotFound, "there is no file or Delta table at '{location}'; check the path");
         }
-        Ok(Self { folder: set.folder, list, bytes })
+        let pipe = set.pipe.map(|path| Pipe::open(path, budget)).transpose()?;
+        let largest = if pipe.is_some() { usize::MAX } else { largest };
+        Ok(Self { folder: set.folder, list, pipe, bytes, largest })
     }
 
     pub(super) fn count(&self) -> u64 {
@@ -114,6 +122,7 @@ impl Files {
         let partition = folders.filter_map(|folder| folder.split_once('='));
         Ok(File {
             object: self.folder.object(path)?,
+            pipe: self.pipe.clone(),
             size,
             name: format!("{}/{path}", self.folder.name().trim_end_matches('/')),
             partition: partition.map(|(name, value)| (decoded(name), decoded(value))).collect(),
@@ -132,11 +141,22 @@ impl File {
         fmt::from_fn(move |f| write!(f, "'{}', line {line}", self.name))
     }
 
-    pub(super) fn partition(&self) -> impl Iterator<Item = (&str, Value<'_>)> {
-        self.partition.iter().map(|(name, value)| match value.as_str() {
-            NULL_FOLDER | "" => (name.as_str(), Value::Null),
-            value => (name.as_str(), Value::Field(value)),
-        })
+    /// Adds the columns that its folders give. A row of JSON may have a value of its own.
+    pub(super) fn add_partition<'a>(&'a self, rows: &mut Rows<'a>, is_json: bool) {
+        for (name, text) in &self.partition {
+            let known = rows.columns.iter().position(|(own, _)| is_same_name(own, name));
+            rows.columns.extend(known.is_none().then_some((&**name, vec![])));
+            if !["", NULL_FOLDER].contains(&&**text) && (known.is_none() || is_json) {
+                let at = known.unwrap_or(rows.columns.len() - 1);
+                let mut all = Vec::from_iter((0..rows.count as u32).map(|row| Value {
+                    text,
+                    row,
+                    kind: Kind::Field,
+                }));
+                rows.columns[at].1.iter().for_each(|own| all[own.row as usize] = *own);
+                rows.columns[at].1 = all;
+            }
+        }
     }
 }
 

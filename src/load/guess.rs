@@ -1,24 +1,26 @@
 //! The type that all of a column's values fit.
 
-use std::sync::Arc;
-
+use bumpalo::Bump;
 use datafusion::arrow::datatypes::{DECIMAL128_MAX_PRECISION, DataType, Field, TimeUnit};
 
-use super::number::{self, Number, not_finite};
-use super::value::{Fitted, Misfit, Positions, Value, items, members};
+use super::number::{self, Number, Plain, not_finite};
+use super::text::json;
+use super::value::{Fitted, Kind, Misfit, Positions, Value};
 use super::{DateOrder, ReadOptions, moment};
 
 /// Objects with more keys than this between them are not records, and stay JSON text.
 const MAX_FIELDS: usize = 500;
 /// So does what is nested deeper than this.
-pub(super) const MAX_DEPTH: usize = 20;
+const MAX_DEPTH: usize = 20;
 /// Programs print a double with at most so many digits.
 const MAX_DOUBLE_DIGITS: usize = 17;
 /// About what one column or field takes to keep track of, apart from its name.
-const GUESS_BYTES: usize = 512;
+pub(super) const GUESS_BYTES: usize = 512;
+/// How many items of arrays are looked at together.
+const ITEMS_AT_ONCE: usize = 4096;
 
 /// Which spellings a column has shown by a value that can be read only one way.
-#[derive(Debug, Clone, Copy, Default)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub(super) struct Evidence {
     pub point: bool,
     pub comma: bool,
@@ -44,37 +46,40 @@ impl Spelling {
 /// What the guesses of one column and its fields share.
 pub(super) struct Looking<'a> {
     pub options: &'a ReadOptions,
+    pub arena: &'a Bump,
     pub evidence: &'a mut Evidence,
     pub room: &'a mut Room,
-    pub max_depth: usize,
 }
 
 /// The bytes that are left for keeping track of columns and fields.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) struct Room(pub usize);
 
 impl Room {
     pub(super) fn take(&mut self, name: &str) -> Fitted {
-        let cause = "there are too many columns and fields for the memory limit; raise it, make each \
-                     row an object with the same keys, or give the option all_text => true";
-        self.0 = self.0.checked_sub(GUESS_BYTES + 3 * name.len()).ok_or(Misfit(cause.into()))?;
+        self.0 = self
+            .0
+            .checked_sub(GUESS_BYTES + 3 * name.len())
+            .ok_or_else(|| Misfit::too_many_columns(0))?;
         Ok(())
     }
 }
 
-/// Each kind of type that all the values so far have fitted.
-#[derive(Debug)]
-pub(super) struct Guess {
-    has_values: bool,
-    is_boolean: bool,
-    numbers: Option<Numbers>,
-    moments: Option<Moments>,
-    fields: Option<Fields>,
-    /// Of arrays, and then of their items once there is one.
-    items: Option<Option<Box<Guess>>>,
+/// What all the values so far have been. Seeing a value again never changes it.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub(super) enum Guess {
+    #[default]
+    NoValues,
+    Booleans,
+    Numbers(Numbers),
+    Moments(Moments),
+    Lists(Box<Guess>),
+    Structs(Positions, Vec<(String, Guess)>),
+    Text,
 }
 
-#[derive(Debug, Default)]
-struct Numbers {
+#[derive(Debug, Clone, Default, PartialEq)]
+pub(super) struct Numbers {
     has_digits: bool,
     whole: usize,
     scale: usize,
@@ -82,6 +87,9 @@ struct Numbers {
     needs_double: bool,
     is_past_long: bool,
     has_code: bool,
+    /// Whether one is like `12E3`, which is a code unless another is surely a float.
+    has_bare_exponent: bool,
+    has_sure_float: bool,
     /// The most digits of one that a double would change.
     lost_digits: usize,
     /// Whether such a one is an integer, and so was never a double.
@@ -90,100 +98,152 @@ struct Numbers {
     doubtful: [bool; 2],
 }
 
-#[derive(Debug, Default)]
-struct Moments {
+#[derive(Debug, Clone, Default, PartialEq)]
+pub(super) struct Moments {
     has_time: bool,
     has_zone: bool,
     lacks_zone: bool,
-}
-
-#[derive(Debug, Default)]
-struct Fields {
-    positions: Positions,
-    /// Each with the number of the last object that had it.
-    fields: Vec<(String, Guess, u64)>,
-    objects: u64,
-}
-
-impl Default for Guess {
-    fn default() -> Self {
-        Self {
-            has_values: false,
-            is_boolean: true,
-            numbers: Some(Numbers::default()),
-            moments: Some(Moments::default()),
-            fields: Some(Fields::default()),
-            items: Some(None),
-        }
-    }
+    /// Whether one such as `03/04/2025` has been seen.
+    is_doubtful: bool,
 }
 
 impl Guess {
-    pub(super) fn see(&mut self, value: &Value, depth: usize, looking: &mut Looking) -> Fitted {
-        let text = value.text().trim();
-        if *value == Value::Null || text.is_empty() {
-            return Ok(());
-        }
-        self.has_values = true;
-        let is_spelt = matches!(value, Value::Field(_) | Value::Literal(_));
-        self.is_boolean &=
-            is_spelt && ["true", "false"].iter().any(|b| b.eq_ignore_ascii_case(text));
-        self.numbers.take_if(|numbers| numbers.see(value, text, looking).is_none());
-        self.moments.take_if(|moments| moments.see(text, looking).is_none());
-        match (value, &mut self.items) {
-            (Value::Array(array), Some(guess)) if depth < looking.max_depth => {
-                for item in items(array)? {
-                    guess.get_or_insert_default().see(
-                        &Value::of_json(item)?,
-                        depth + 1,
-                        looking,
-                    )?;
-                }
-            }
-            _ => self.items = None,
-        }
-        let is_record = match (value, &mut self.fields) {
-            (Value::Object(object), Some(fields)) if depth < looking.max_depth => {
-                fields.see(object, depth + 1, looking)?
-            }
-            _ => false,
+    pub(super) fn see<'a>(
+        &mut self,
+        values: &[Value<'a>],
+        depth: usize,
+        looking: &mut Looking<'a>,
+    ) -> Fitted {
+        let mut filled = values.iter().filter(|value| !value.is_blank()).peekable();
+        let is_boolean = |own: &Value| {
+            own.kind != Kind::Text
+                && ["true", "false"].iter().any(|word| word.eq_ignore_ascii_case(own.text.trim()))
         };
-        self.fields.take_if(|_| !is_record);
+        if let (Self::NoValues, Some(first)) = (&self, filled.peek()) {
+            *self = match first.kind {
+                Kind::Array | Kind::Object if depth >= MAX_DEPTH => Self::Text,
+                Kind::Array => Self::Lists(Box::default()),
+                Kind::Object => Self::Structs(Positions::default(), vec![]),
+                _ if is_boolean(first) => Self::Booleans,
+                _ if Moments::default().see(first, looking).is_some() => {
+                    Self::Moments(Moments::default())
+                }
+                _ => Self::Numbers(Numbers::default()),
+            };
+        }
+        let fits = match self {
+            Self::NoValues | Self::Text => true,
+            Self::Booleans => filled.all(is_boolean),
+            Self::Numbers(numbers) => filled.all(|value| numbers.see(value, looking).is_some()),
+            Self::Moments(moments) => filled.all(|value| moments.see(value, looking).is_some()),
+            Self::Lists(guess) if filled.all(|value| value.kind == Kind::Array) => {
+                let mut items = vec![];
+                for list in values {
+                    json::for_each_part(list, Kind::Array, looking.arena, |_, item| {
+                        items.extend(item);
+                        match items.len() {
+                            ITEMS_AT_ONCE => guess.see_items(&mut items, depth, looking),
+                            _ => Ok(()),
+                        }
+                    })?;
+                }
+                guess.see_items(&mut items, depth, looking).map(|()| true)?
+            }
+            Self::Structs(positions, fields)
+                if filled.all(|value| value.kind == Kind::Object)
+                    && let Ok(found) = json::fields(values, MAX_FIELDS, looking.arena) =>
+            {
+                for (name, values) in found.columns {
+                    let at = positions.find(name).unwrap_or(fields.len());
+                    if at == fields.len() {
+                        looking.room.take(name)?;
+                        positions.insert(name, at);
+                        fields.push((name.to_owned(), Self::NoValues));
+                    }
+                    fields[at].1.see(&values, depth + 1, looking)?;
+                }
+                fields.len() <= MAX_FIELDS && positions.find("").is_none()
+            }
+            Self::Lists(_) | Self::Structs(..) => false,
+        };
+        if !fits {
+            *self = Self::Text;
+        }
         Ok(())
+    }
+
+    /// Takes the items of lists, and gives each a row of its own.
+    fn see_items<'a>(
+        &mut self,
+        items: &mut Vec<Value<'a>>,
+        depth: usize,
+        looking: &mut Looking<'a>,
+    ) -> Fitted {
+        let row = items.first().map_or(0, |first| first.row);
+        let items =
+            Vec::from_iter((0..).zip(items.drain(..)).map(|(row, item)| Value { row, ..item }));
+        self.see(&items, depth + 1, looking).map_err(|misfit| Box::new(Misfit { row, ..*misfit }))
+    }
+
+    /// Whether it has values that more of the file might show to be spelt another way.
+    pub(super) fn is_doubtful(&self, spelling: &Spelling) -> bool {
+        match self {
+            Self::Numbers(numbers) => {
+                numbers.doubtful.contains(&true) && !spelling.is_decimal_known
+            }
+            Self::Moments(moments) => moments.is_doubtful && spelling.date_order.is_none(),
+            Self::Lists(item) => item.is_doubtful(spelling),
+            Self::Structs(_, fields) => fields.iter().any(|(_, own)| own.is_doubtful(spelling)),
+            _ => false,
+        }
     }
 
     /// The narrowest type that changes none of the values.
     pub(super) fn data_type(&self, spelling: &Spelling) -> DataType {
-        let own = match self {
-            Self { has_values: false, .. } => None,
-            Self { is_boolean: true, .. } => Some(DataType::Boolean),
-            Self { moments: Some(moments), .. } => moments.data_type(),
-            Self { numbers: Some(numbers), .. } => numbers.data_type(spelling),
-            Self { items: Some(item), .. } => {
-                let item = item.as_ref().map_or(DataType::Utf8, |item| item.data_type(spelling));
-                Some(DataType::new_list(item, true))
+        match self {
+            Self::NoValues => DataType::Null,
+            Self::Booleans => DataType::Boolean,
+            Self::Numbers(numbers) => numbers.data_type(spelling).unwrap_or(DataType::Utf8),
+            Self::Moments(Moments { has_time: false, .. }) => DataType::Date32,
+            Self::Moments(Moments { has_zone, lacks_zone, .. }) if has_zone != lacks_zone => {
+                DataType::Timestamp(TimeUnit::Microsecond, has_zone.then(|| "UTC".into()))
             }
-            Self { fields: Some(Fields { fields, .. }), .. } if !fields.is_empty() => {
-                let field = |(name, guess, _): &(String, Guess, u64)| {
-                    Arc::new(Field::new(name, guess.data_type(spelling), true))
+            Self::Lists(item) => DataType::new_list(item.data_type(spelling), true),
+            Self::Structs(_, fields) if !fields.is_empty() => {
+                let field = |(name, guess): &(String, Self)| {
+                    Field::new(name, guess.data_type(spelling), true)
                 };
-                Some(DataType::Struct(fields.iter().map(field).collect()))
+                DataType::Struct(fields.iter().map(field).collect())
             }
-            _ => None,
-        };
-        own.unwrap_or(DataType::Utf8)
+            _ => DataType::Utf8,
+        }
     }
 }
 
 impl Numbers {
-    fn see(&mut self, value: &Value, text: &str, looking: &mut Looking) -> Option<()> {
-        let reading = match value {
-            Value::Field(_) => number::Reading::of(text, looking.options.decimal),
-            Value::Literal(_) => Number::read(text, '.').map(number::Reading::Plain),
-            _ => None,
+    fn see(&mut self, value: &Value, looking: &mut Looking) -> Option<()> {
+        let (is_field, is_literal) = (value.kind == Kind::Field, value.kind == Kind::Literal);
+        if let Some(plain @ Plain { whole, scale, .. }) = Plain::read(value.text)
+            && plain.to_double().is_some()
+            && (is_literal
+                || is_field && (scale == 0 || scale != 3 && looking.options.decimal != Some(',')))
+        {
+            (self.has_digits, self.whole, self.scale) =
+                (true, self.whole.max(whole), self.scale.max(scale));
+            self.has_sure_float |= scale > 0;
+            looking.evidence.point |= is_field && scale > 0;
+            return Some(());
+        }
+        let text = value.text.trim();
+        let reading = match is_literal {
+            true => Number::read(text, '.').map(number::Reading::Plain),
+            false => number::Reading::of(text, looking.options.decimal).filter(|_| is_field),
         };
         let number = match reading {
-            None => return not_finite(text).map(|_| self.needs_double = true),
+            None => {
+                self.has_digits |= is_literal;
+                return not_finite(text).map(|_: f64| self.needs_double = true);
+            }
             Some(number::Reading::Plain(number)) => number,
             Some(number::Reading::Only(mark, number)) => {
                 looking.evidence.point |= mark == '.';
@@ -196,12 +256,14 @@ impl Numbers {
                 return Some(());
             }
         };
-        self.has_digits = true;
-        self.whole = self.whole.max(number.whole);
-        self.scale = self.scale.max(number.scale);
+        (self.has_digits, self.whole, self.scale) =
+            (true, self.whole.max(number.whole), self.scale.max(number.scale));
         self.needs_double |= number.has_exponent;
         self.is_past_long |= number.whole > 18 && number.parse::<i64>().is_none();
         self.has_code |= number.is_code;
+        let is_bare = is_field && text.bytes().all(|byte| byte.is_ascii_alphanumeric());
+        self.has_bare_exponent |= number.has_exponent && is_bare;
+        self.has_sure_float |= number.scale > 0 || number.has_exponent && !is_bare;
         let lost = number.digits_lost_by_double();
         self.lost_digits = self.lost_digits.max(lost.unwrap_or(0));
         self.loses_integer |= lost.is_some() && number.scale == 0 && !number.has_exponent;
@@ -215,6 +277,7 @@ impl Numbers {
             !self.needs_double && self.whole + scale <= DECIMAL128_MAX_PRECISION.into();
         match self {
             Self { has_digits: false, .. } | Self { has_code: true, .. } => None,
+            Self { has_bare_exponent: true, has_sure_float: false, .. } => None,
             Self { needs_double: false, is_past_long: false, .. } if scale == 0 => {
                 Some(DataType::Int64)
             }
@@ -228,8 +291,10 @@ impl Numbers {
 }
 
 impl Moments {
-    fn see(&mut self, text: &str, looking: &mut Looking) -> Option<()> {
-        let moment = match moment::Reading::of(text, looking.options)? {
+    fn see(&mut self, value: &Value, looking: &mut Looking) -> Option<()> {
+        let reading = moment::Reading::of(value.text.trim(), looking.options)?;
+        self.is_doubtful |= matches!(reading, moment::Reading::Either { .. });
+        let moment = match reading {
             moment::Reading::Plain(moment) | moment::Reading::Either { day_first: moment, .. } => {
                 moment
             }
@@ -243,38 +308,5 @@ impl Moments {
         self.has_zone |= moment.offset.is_some();
         self.lacks_zone |= moment.offset.is_none();
         Some(())
-    }
-
-    fn data_type(&self) -> Option<DataType> {
-        match self {
-            Self { has_time: false, .. } => Some(DataType::Date32),
-            Self { has_zone: true, lacks_zone: true, .. } => None,
-            _ => Some(DataType::Timestamp(
-                TimeUnit::Microsecond,
-                self.has_zone.then(|| "UTC".into()),
-            )),
-        }
-    }
-}
-
-impl Fields {
-    /// Says whether the objects are still records.
-    fn see(&mut self, object: &str, depth: usize, looking: &mut Looking) -> Fitted<bool> {
-        self.objects += 1;
-        for (name, value) in members(object)? {
-            let at = self.positions.find(&name).unwrap_or(self.fields.len());
-            if at == self.fields.len() {
-                looking.room.take(&name)?;
-                self.positions.insert(&name, at);
-                self.fields.push((name.to_string(), Guess::default(), 0));
-            }
-            let (_, guess, last_object) = &mut self.fields[at];
-            let is_repeat = std::mem::replace(last_object, self.objects) == self.objects;
-            if is_repeat || name.is_empty() || at >= MAX_FIELDS {
-                return Ok(false);
-            }
-            guess.see(&Value::of_json(value)?, depth, looking)?;
-        }
-        Ok(true)
     }
 }

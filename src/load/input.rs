@@ -1,64 +1,66 @@
 //! A file's bytes, decompressed, for readers that block.
 
-use std::io::{self, Cursor, Read};
+use std::io::{self, BufRead, BufReader, Cursor, Read};
 
 use bytes::{Buf, Bytes};
-use datafusion::common::runtime::SpawnedTask;
 use datafusion::datasource::file_format::file_compression_type::FileCompressionType;
 use datafusion::error::{DataFusionError, Result};
 use futures::TryStreamExt;
-use tokio::sync::mpsc;
+use tokio::runtime::Handle;
 
 use super::files::File;
 use crate::error::error;
-use crate::exec::{Meter, joined};
+use crate::storage::Object;
 
-const CHUNK_BYTES: usize = 256 << 10;
+const CHUNK_BYTES: usize = 128 << 10;
 const START_BYTES: u64 = 10;
 
 /// The contents of a file.
 pub(super) struct Input {
-    pub bytes: Box<dyn Read + Send>,
+    pub bytes: Box<dyn BufRead + Send>,
     /// Their first few.
     pub start: Vec<u8>,
-    pub is_compressed: bool,
-}
-
-impl File {
-    /// Runs `work` on a thread that may block. If this is dropped, its next read fails.
-    pub(super) async fn read<T: Send + 'static>(
-        &self,
-        meter: &Meter,
-        work: impl FnOnce(Input, &File) -> Result<T> + Send + 'static,
-    ) -> Result<T> {
-        let (sender, chunks) = mpsc::channel(1);
-        let (file, piped) = (self.clone(), Piped { chunks, chunk: Some(Bytes::new()) });
-        let task = SpawnedTask::spawn_blocking(move || work(Input::open(piped, &file)?, &file));
-        let feed = async {
-            let mut chunks = self.object.stream(CHUNK_BYTES).await?;
-            loop {
-                let chunk = chunks.try_next().await?;
-                meter.advance(0, chunk.as_ref().map_or(0, Bytes::len) as u64);
-                let is_end = chunk.is_none();
-                if sender.send(chunk).await.is_err() || is_end {
-                    return Ok(());
-                }
-            }
-        };
-        tokio::try_join!(feed, async { joined(task.await) }).map(|((), done)| done)
-    }
-
-    pub(super) fn unreadable(&self, cause: impl std::fmt::Display) -> DataFusionError {
-        error!(
-            InvalidInput,
-            "cannot read '{}', which may be damaged or cut short: {cause}", self.name
-        )
-    }
+    /// Whether they are also those of the file's object, and so can be read in any order.
+    pub is_seekable: bool,
 }
 
 impl Input {
-    fn open(stored: Piped, file: &File) -> Result<Self> {
-        let stored = Self::of(Box::new(stored), false).map_err(|cause| file.unreadable(cause))?;
+    /// Tells `on_read` how many stored bytes each read gave. If that returns false, reading fails.
+    pub(super) fn open(
+        file: &File,
+        on_read: impl Fn(usize) -> bool + Send + 'static,
+    ) -> Result<Self> {
+        let mut stored: Box<dyn Read + Send> = match (&file.pipe, &file.object) {
+            (Some(pipe), _) => Box::new(pipe.reader().map_err(|cause| file.unreadable(cause))?),
+            (_, Object::Local(path)) => {
+                Box::new(std::fs::File::open(path).map_err(|cause| file.unreadable(cause))?)
+            }
+            (_, remote) => {
+                let (runtime, mut chunk) = (Handle::current(), Bytes::new());
+                let mut chunks = runtime.block_on(remote.stream(CHUNK_BYTES))?;
+                Box::new(ReadFn(move |buffer: &mut [u8]| {
+                    while chunk.is_empty()
+                        && let Some(next) =
+                            runtime.block_on(chunks.try_next()).map_err(io::Error::other)?
+                    {
+                        chunk = next;
+                    }
+                    (&mut chunk).reader().read(buffer)
+                }))
+            }
+        };
+        let watched = ReadFn(move |buffer: &mut [u8]| {
+            loop {
+                match stored.read(buffer) {
+                    read if !on_read(*read.as_ref().unwrap_or(&0)) => {
+                        return Err(io::Error::other("cancelled"));
+                    }
+                    Err(cause) if cause.kind() == io::ErrorKind::WouldBlock => {}
+                    read => return read,
+                }
+            }
+        });
+        let stored = Self::of(watched, file, file.pipe.is_none())?;
         let compression = match stored.start[..] {
             [0x1f, 0x8b, ..] => FileCompressionType::GZIP,
             [b'B', b'Z', b'h', b'1'..=b'9', 0x31 | 0x17, ..] => FileCompressionType::BZIP2,
@@ -74,31 +76,40 @@ impl Input {
                 "'{}' is compressed; build with DataFusion's feature `compression`", file.name
             )
         })?;
-        Self::of(contents, true).map_err(|cause| file.unreadable(cause))
+        Self::of(contents, file, false)
     }
 
-    fn of(mut bytes: Box<dyn Read + Send>, is_compressed: bool) -> io::Result<Self> {
+    fn of(mut bytes: impl Read + Send + 'static, file: &File, is_seekable: bool) -> Result<Self> {
         let mut start = vec![];
-        bytes.by_ref().take(START_BYTES).read_to_end(&mut start)?;
-        Ok(Self {
-            bytes: Box::new(Read::chain(Cursor::new(start.clone()), bytes)),
-            start,
-            is_compressed,
-        })
+        bytes.by_ref().take(START_BYTES).read_to_end(&mut start).map_err(|e| file.unreadable(e))?;
+        let bytes =
+            Read::chain(Cursor::new(start.clone()), BufReader::with_capacity(CHUNK_BYTES, bytes));
+        Ok(Self { bytes: Box::new(bytes), start, is_seekable })
     }
 }
 
-/// Reads what another task sends, which is `None` at the end.
-struct Piped {
-    chunks: mpsc::Receiver<Option<Bytes>>,
-    chunk: Option<Bytes>,
+impl File {
+    /// Explains a failed read, unless its store has.
+    pub(super) fn unreadable(&self, cause: io::Error) -> DataFusionError {
+        let name = &self.name;
+        match cause.downcast::<DataFusionError>() {
+            Ok(error) => error,
+            Err(cause) if cause.raw_os_error().is_some() => {
+                error!(Storage, "cannot read '{name}': {cause}")
+            }
+            Err(cause) => error!(
+                InvalidInput,
+                "cannot read '{name}', which may be damaged or cut short: {cause}"
+            ),
+        }
+    }
 }
 
-impl Read for Piped {
+/// A function as a reader.
+struct ReadFn<F>(F);
+
+impl<F: FnMut(&mut [u8]) -> io::Result<usize>> Read for ReadFn<F> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        while self.chunk.as_ref().is_some_and(Bytes::is_empty) {
-            self.chunk = self.chunks.blocking_recv().ok_or(io::ErrorKind::BrokenPipe)?;
-        }
-        self.chunk.as_mut().map_or(Ok(0), |chunk| chunk.reader().read(buffer))
+        self.0(buffer)
     }
 }

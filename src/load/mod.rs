@@ -1,14 +1,14 @@
 //! Reading CSV, JSON, Parquet and Arrow files as people save them.
 //!
 //! ```text
-//! list → survey: every value of every file, for the columns and their types
-//!      → load:   the files again, as batches
+//! files → pieces: blocks of whole rows of text, or batches    a thread for each open file
+//!       → rows:   a block's values, column by column          a task for each piece
+//!       → survey, which guesses types | load, which converts
 //! ```
 //!
 //! A value that could be read two ways, or does not fit, is an error with its file and line.
 
-mod batcher;
-mod builder;
+mod convert;
 mod files;
 mod guess;
 mod input;
@@ -16,12 +16,16 @@ mod moment;
 mod number;
 mod operator;
 mod options;
+mod pieces;
 mod scalar;
 mod survey;
 mod text;
 mod typed;
+mod types;
 mod value;
 
 pub(crate) use files::Files;
+pub(crate) use operator::{Load, PLACE};
 pub(crate) use options::{DateOrder, Format, ReadOptions};
 pub(crate) use survey::Survey;
+pub(crate) use types::Expectations;

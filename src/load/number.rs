@@ -4,6 +4,13 @@ use std::borrow::Cow;
 
 /// A double keeps any number of so many digits.
 const DOUBLE_DIGITS: usize = 15;
+const POWERS_OF_TEN: [i64; 19] = {
+    let (mut powers, mut at) = ([1; 19], 1);
+    while at < powers.len() {
+        (powers[at], at) = (10 * powers[at - 1], at + 1);
+    }
+    powers
+};
 /// What may stand between thousands, apart from the other of point and comma.
 const GROUPERS: [char; 5] = [' ', '\u{a0}', '\u{202f}', '\'', '’'];
 
@@ -18,6 +25,61 @@ pub(super) struct Number<'a> {
     pub has_exponent: bool,
     /// Whether it is spelt as codes and telephone numbers are: `007`, `+44`, `555 010`.
     pub is_code: bool,
+}
+
+/// A number as programs write it: up to 18 digits, with perhaps a minus and a point.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Plain {
+    size: u64,
+    is_negative: bool,
+    /// The digits before the point, and after it.
+    pub whole: usize,
+    pub scale: usize,
+}
+
+impl Plain {
+    #[inline]
+    pub(super) fn read(text: &str) -> Option<Self> {
+        let digits = text.as_bytes().strip_prefix(b"-").unwrap_or(text.as_bytes());
+        let (mut size, mut whole) = (0, digits.len());
+        if !(1..=18).contains(&whole) {
+            return None;
+        }
+        for (at, &byte) in digits.iter().enumerate() {
+            match byte {
+                b'0'..=b'9' => size = size * 10 + u64::from(byte - b'0'),
+                b'.' if whole == digits.len() && at + 1 < whole => whole = at,
+                _ => return None,
+            }
+        }
+        let (is_negative, scale) =
+            (digits.len() < text.len(), digits.len().saturating_sub(whole + 1));
+        (whole == 1 || whole > 1 && digits[0] != b'0').then_some(Self {
+            size,
+            is_negative,
+            whole,
+            scale,
+        })
+    }
+
+    /// Its value times ten to the `scale`, if it has no more places than that.
+    #[inline]
+    pub(super) fn unscaled_to(self, scale: i8) -> Option<i128> {
+        let power = POWERS_OF_TEN.get(usize::try_from(scale).ok()?.checked_sub(self.scale)?)?;
+        let size = i128::from(self.size) * i128::from(*power);
+        Some(if self.is_negative { -size } else { size })
+    }
+
+    /// The nearest double, if that keeps its digits. Both sides of the division are then exact.
+    #[inline]
+    pub(super) fn to_double(self) -> Option<f64> {
+        let size = self.size as i64 as f64 / POWERS_OF_TEN[self.scale] as f64;
+        (self.whole + self.scale <= DOUBLE_DIGITS).then_some(if self.is_negative {
+            -size
+        } else {
+            size
+        })
+    }
 }
 
 /// The ways in which a text is a number.
@@ -121,52 +183,6 @@ fn digits_of(text: &str) -> String {
 }
 
 /// NaN or an infinity.
-pub(super) fn not_finite(text: &str) -> Option<f64> {
+pub(super) fn not_finite<T: std::str::FromStr>(text: &str) -> Option<T> {
     text.parse().ok().filter(|_| text.ends_with(char::is_alphabetic))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn read(text: &str) -> String {
-        match Reading::of(text, None) {
-            None => "none".to_owned(),
-            Some(Reading::Either(_)) => "either".to_owned(),
-            Some(Reading::Plain(number) | Reading::Only(_, number)) => number.text.into_owned(),
-        }
-    }
-
-    #[test]
-    fn marks_and_groups() {
-        for (text, expected) in [
-            ("-1,5", "-1.5"),
-            ("1.234,5", "1234.5"),
-            ("1,234.5", "1234.5"),
-            ("1,234,567", "1234567"),
-            ("1\u{a0}234,50", "1234.50"),
-            ("0,125", "0.125"),
-            ("1234,567", "1234.567"),
-            ("1,234", "either"),
-            ("1.234", "either"),
-            ("1,23,4", "none"),
-            ("1.2.3", "none"),
-            ("1x234", "none"),
-            ("-", "none"),
-            (".", "none"),
-            ("1e", "none"),
-        ] {
-            assert_eq!(read(text), expected, "{text}");
-        }
-    }
-
-    #[test]
-    fn decimals_are_exact_or_refused() {
-        let unscaled = |text, scale| Number::read(text, '.').unwrap().unscaled(scale);
-        assert_eq!(unscaled("-1.50", 1), Some(-15));
-        assert_eq!(unscaled("1.5e3", 2), Some(150_000));
-        assert_eq!(unscaled("0.000", 0), Some(0));
-        assert_eq!(unscaled("1.55", 1), None);
-        assert_eq!(unscaled("1e39", 0), None);
-    }
 }

@@ -1,146 +1,188 @@
-//! The second pass over files, which gives their rows.
+//! The operator that gives the rows of surveyed files.
 
 use std::fmt;
 use std::sync::Arc;
 
-use datafusion::arrow::array::{ArrayRef, UInt32Array};
-use datafusion::arrow::compute::take;
-use datafusion::arrow::datatypes::SchemaRef;
+use bumpalo::Bump;
+use datafusion::arrow::array::{ArrayRef, RecordBatch, StringArray};
+use datafusion::arrow::datatypes::{FieldRef, SchemaRef};
 use datafusion::error::Result;
-use datafusion::physical_plan::ExecutionPlan;
 use futures::TryStreamExt;
-use tokio::runtime::Handle;
 
-use super::batcher::Batcher;
+use super::Survey;
+use super::convert::{Converter, VALUE_BYTES};
 use super::files::File;
 use super::guess::Spelling;
-use super::typed::Typed;
-use super::value::{Misfit, Positions, Sink};
-use super::{Survey, text};
-use crate::exec::{Batches, Emitter, Meter, Operator, Run, limited, produce};
-use crate::memory::{Budget, batch};
+use super::pieces::{Extent, Piece, Reader};
+use super::survey::{max_columns, unlike_sample};
+use super::text::Block;
+use super::value::{Fitted, Misfit, Positions, Rows};
+use crate::exec::{Batches, Emitter, Meter, Operator, Run, limited, produce, spawn};
+use crate::memory::{Budget, Whole, batch};
 use crate::semantics::convert_array;
 
-impl Survey {
-    /// Plans a read of some columns. `schema` is theirs, with any types that were guessed changed.
-    pub(crate) fn plan(
-        self: &Arc<Self>,
-        columns: &[usize],
-        schema: SchemaRef,
-        limit: Option<usize>,
-    ) -> Arc<dyn ExecutionPlan> {
-        let spellings = columns.iter().map(|&at| self.spellings[at]).collect();
-        Load { survey: Arc::clone(self), schema, spellings, limit }.over(vec![])
-    }
-}
+/// The name of a column that says where in the files each row is, as errors do.
+pub(crate) const PLACE: &str = "__weir_place";
 
-/// Reads files one after another, and so keeps the order of their rows.
+/// Reads files on every core, and keeps the order of their rows.
 ///
-/// It holds one row of text and one batch, a page of each Parquet column, or one Arrow batch.
-struct Load {
-    survey: Arc<Survey>,
-    schema: SchemaRef,
-    spellings: Vec<Spelling>,
-    limit: Option<usize>,
+/// If they were only sampled, it fails at a value that would have changed the survey.
+///
+/// It holds a few [pieces](Reader), and a page of each Parquet column or one Arrow batch.
+pub(crate) struct Load {
+    pub survey: Arc<Survey>,
+    /// Some of the survey's columns, with any types that were guessed changed, and perhaps [`PLACE`].
+    pub schema: SchemaRef,
+    /// Whether the statement depends on the guess of each of the survey's columns.
+    pub needs_guess: Vec<bool>,
+    pub limit: Option<usize>,
 }
 
 impl Load {
     async fn run(self: Arc<Self>, budget: Budget, meter: Meter, output: Emitter) -> Result<()> {
-        let Survey { files, options, .. } = &*self.survey;
-        meter.plan((0, 0), (files.count(), files.bytes));
-        for file in files.iter() {
-            let file = file?;
-            match Typed::open(&file, options, &budget).await? {
-                Some(typed) => {
-                    self.read_typed(typed, &file, &budget, &output).await?;
-                    meter.advance(0, file.size);
+        let (this, own) = (Arc::clone(&self), budget.clone());
+        let start = Box::new(move |file: Arc<File>, piece: Piece| {
+            let (this, budget) = (Arc::clone(&this), own.clone());
+            spawn(1, |output| async move {
+                let _memory = budget.hold("Weir load", piece.working_bytes());
+                match piece {
+                    Piece::Text(block) => this.convert_text(&file, &block, &budget, output).await,
+                    Piece::Typed(rows, first) => {
+                        output.emit(this.convert_typed(&file, rows, first)?).await
+                    }
+                    Piece::Unread => Ok(()),
                 }
-                None => self.read_text(&file, &budget, &meter, &output).await?,
-            }
-            meter.advance(1, 0);
+            })
+        });
+        let extent = Extent::Rows(Positions::of(self.schema.fields().iter().map(|own| own.name())));
+        let reader = Reader { options: self.survey.options.clone(), extent, budget, meter, start };
+        let mut pieces = reader.read(&self.survey.files);
+        while let Some(batches) = pieces.try_next().await? {
+            output.forward(batches).await?;
         }
         Ok(())
     }
 
-    async fn read_text(
-        self: &Arc<Self>,
-        file: &File,
-        budget: &Budget,
-        meter: &Meter,
-        output: &Emitter,
-    ) -> Result<()> {
-        let (this, budget, output) = (Arc::clone(self), budget.clone(), output.clone());
-        let runtime = Handle::current();
-        let read = move |input, file: &File| {
-            let (Self { schema, spellings, .. }, options) = (&*this, &this.survey.options);
-            let emit = |columns, rows| {
-                runtime.block_on(output.emit(batch::assemble(Arc::clone(schema), columns, rows)?))
-            };
-            let mut batcher = Batcher::new(schema.fields(), spellings, options, &budget, emit);
-            text::read(input, file, options, &budget, &mut batcher)?;
-            batcher.flush()
-        };
-        file.read(meter, read).await
-    }
-
-    async fn read_typed(
+    async fn convert_text(
         &self,
-        typed: Typed,
         file: &File,
+        block: &Block,
         budget: &Budget,
-        output: &Emitter,
+        output: Emitter,
     ) -> Result<()> {
-        let (fields, absent) = (self.schema.fields(), self.absent_values(file, budget)?);
-        let wanted = Arc::new(Positions::of(fields));
-        let is_wanted = Arc::clone(&wanted);
-        let mut batches = typed.rows(move |name| is_wanted.find(name).is_some());
-        while let Some(rows) = batches.try_next().await? {
-            let mut columns = vec![None; fields.len()];
-            for (field, values) in rows.schema_ref().fields().iter().zip(rows.columns()) {
-                if let Some(at) = wanted.find(field.name()) {
-                    columns[at] = Some(values);
-                }
-            }
-            let column = |(at, values): (usize, Option<&ArrayRef>)| {
-                let (name, kind) = (fields[at].name(), fields[at].data_type());
-                match values {
-                    Some(values) if values.data_type() == kind => Ok(Arc::clone(values)),
-                    Some(values) => {
-                        convert_array(values, kind, &self.survey.options.zone).map_err(|cause| {
-                            Misfit(cause.strip_backtrace())
-                                .at(format_args!("'{}'", file.name), name)
-                        })
-                    }
-                    None => {
-                        Ok(take(&absent[at], &UInt32Array::from_value(0, rows.num_rows()), None)?)
+        let (options, mut cursor) = (&self.survey.options, block.cursor());
+        let fitting =
+            batch::rows_within(2 * budget.batch_bytes(), VALUE_BYTES * self.schema.fields().len());
+        let mut max_rows = fitting.min(self.limit.unwrap_or(usize::MAX)).max(1);
+        loop {
+            let converted = {
+                let (arena, mut next) = (Bump::new(), cursor.clone());
+                let room = if max_rows > 1 {
+                    4 * budget.batch_bytes()
+                } else {
+                    2 * budget.allowance(Whole::Row)
+                };
+                let mut converter = self.converter(&arena, room);
+                let rows = next.next(file, (max_rows, max_columns(budget)), options, &arena);
+                let places = next.lines().map(|line| file.line(line).to_string());
+                match rows
+                    .and_then(|rows| Ok((self.columns(&rows, &mut converter, places)?, rows.count)))
+                {
+                    Err(_) if converter.room.is_none() && max_rows > 1 => None,
+                    Err(misfit) => return Err(misfit.at(file.line(next.line(misfit.row)))),
+                    Ok((columns, rows)) => {
+                        Some((batch::assemble(self.schema(), columns, rows)?, next))
                     }
                 }
             };
-            let columns = columns.into_iter().enumerate().map(column).collect::<Result<_>>()?;
-            output.emit(batch::assemble(self.schema(), columns, rows.num_rows())?).await?;
+            match converted {
+                Some((rows, next)) => cursor = output.emit(rows).await.map(|()| next)?,
+                None => max_rows /= 2,
+            }
+            if cursor.is_done() {
+                return Ok(());
+            }
         }
-        Ok(())
     }
 
-    /// One row of what the columns are where a file lacks them: what its folders say, or null.
-    fn absent_values(&self, file: &File, budget: &Budget) -> Result<Vec<ArrayRef>> {
-        let mut row = vec![];
-        let keep = |columns, rows| {
-            if rows > 0 {
-                row = columns;
-            }
-            Ok(())
-        };
-        let mut batcher =
-            Batcher::new(self.schema.fields(), &self.spellings, &self.survey.options, budget, keep);
-        for (name, value) in file.partition() {
-            let at_fault = |misfit: Misfit| misfit.at(format_args!("'{}'", file.name), name);
-            if let Some(column) = batcher.column(name).map_err(at_fault)? {
-                batcher.value(column, value).map_err(at_fault)?;
+    fn converter<'a>(&'a self, arena: &'a Bump, room: usize) -> Converter<'a> {
+        Converter {
+            options: &self.survey.options,
+            arena,
+            spelling: Spelling::PLAIN,
+            room: Some(room),
+            irregular: vec![],
+        }
+    }
+
+    fn columns<'a>(
+        &'a self,
+        rows: &Rows<'a>,
+        converter: &mut Converter<'a>,
+        mut places: impl Iterator<Item = String>,
+    ) -> Fitted<Vec<ArrayRef>> {
+        let (survey, is_sampled) = (&*self.survey, self.survey.sampled_rows.is_some());
+        let mut found = vec![&[][..]; survey.fields.len()];
+        for (name, values) in &rows.columns {
+            match survey.seen.positions.find(name) {
+                Some(at) => found[at] = values,
+                None if is_sampled => return Err(unlike_sample().inside(name)),
+                None => {}
             }
         }
-        batcher.end_row().and_then(|()| batcher.flush())?;
-        Ok(row)
+        let mut column = |field: &FieldRef| -> Fitted<ArrayRef> {
+            let (kind, Some(at)) = (field.data_type(), survey.seen.positions.find(field.name()))
+            else {
+                return Ok(Arc::new(StringArray::from_iter_values(Vec::from_iter(
+                    places.by_ref().take(rows.count),
+                ))));
+            };
+            (converter.spelling, converter.irregular) = (survey.spellings[at], vec![]);
+            let array = converter.array(found[at], rows.count, kind)?;
+            let unproven =
+                if kind.is_nested() || kind.is_string() { found[at] } else { &converter.irregular };
+            if is_sampled && !unproven.is_empty() && (self.needs_guess[at] || !kind.is_string()) {
+                survey.confirm(at, unproven, self.needs_guess[at], converter.arena)?;
+            }
+            Ok(array)
+        };
+        self.schema
+            .fields()
+            .iter()
+            .map(|own| column(own).map_err(|misfit| misfit.inside(own.name())))
+            .collect()
+    }
+
+    /// The columns that the file lacks are what its folders say, or null.
+    fn convert_typed(&self, file: &File, typed: RecordBatch, first: u64) -> Result<RecordBatch> {
+        let place = |row: u64| format!("'{}', row {}", file.name, first + row);
+        let at_fault = |misfit: Box<Misfit>| misfit.at(place(misfit.row.into()));
+        let names = typed.schema_ref().fields().iter().map(|own| &**own.name());
+        let mut rows = Rows {
+            columns: names.clone().map(|name| (name, vec![])).collect(),
+            count: typed.num_rows(),
+        };
+        file.add_partition(&mut rows, false);
+        let (arena, found) = (Bump::new(), Positions::of(names));
+        let mut columns = self
+            .columns(&rows, &mut self.converter(&arena, usize::MAX), (0..).map(place))
+            .map_err(at_fault)?;
+        for (column, field) in columns.iter_mut().zip(self.schema.fields()) {
+            let Some(values) = found.find(field.name()).map(|at| typed.column(at)) else {
+                continue;
+            };
+            let convert = |values: &ArrayRef| {
+                convert_array(values, field.data_type(), &self.survey.options.zone)
+            };
+            *column = convert(values).map_err(|cause| {
+                let row = (0..values.len()).find(|&row| convert(&values.slice(row, 1)).is_err());
+                at_fault(
+                    Misfit::new(row.unwrap_or(0) as u32, cause.strip_backtrace())
+                        .inside(field.name()),
+                )
+            })?;
+        }
+        batch::assemble(self.schema(), columns, typed.num_rows())
     }
 }
 

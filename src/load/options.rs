@@ -3,6 +3,7 @@
 use datafusion::arrow::datatypes::DataType;
 use encoding_rs::Encoding;
 
+use crate::protocol::types::is_same_name;
 use crate::zone::Zone;
 
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -31,6 +32,12 @@ pub(crate) struct ReadOptions {
     pub keeps_empty_rows: bool,
     /// The session's, which relates a time with no offset to an instant.
     pub zone: Zone,
+}
+
+impl ReadOptions {
+    pub(super) fn type_of(&self, column: &str) -> Option<&DataType> {
+        self.types.iter().find(|(name, _)| is_same_name(name, column)).map(|(_, kind)| kind)
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -4,132 +4,205 @@ use std::sync::Arc;
 
 use chrono::{NaiveTime, TimeDelta};
 use datafusion::arrow::array::{
-    ArrayRef, BinaryBuilder, BooleanBuilder, Decimal128Builder, Float64Builder, Int64Builder,
-    StringBuilder, new_null_array,
+    Array, ArrayBuilder, ArrayRef, BinaryArray, PrimitiveArray, PrimitiveBuilder, StringBuilder,
+    new_null_array,
 };
-use datafusion::arrow::compute::{CastOptions, cast_with_options};
-use datafusion::arrow::datatypes::{DataType, Date32Type, TimeUnit};
-use datafusion::error::Result;
+use datafusion::arrow::compute::cast;
+use datafusion::arrow::datatypes::{
+    ArrowPrimitiveType, DataType, Date32Type, Decimal128Type, Float32Type, Float64Type, Int8Type,
+    Int64Type, TimeUnit,
+};
 
 use super::DateOrder;
-use super::builder::Building;
+use super::convert::Converter;
 use super::moment::{self, Moment};
-use super::number::{self, Number, not_finite};
-use super::value::{Fitted, Misfit, Value};
+use super::number::{self, Number, Plain, not_finite};
+use super::value::{Fitted, Kind, Misfit, Value};
 use crate::zone::Zone;
 
-pub(super) struct Scalars {
-    kind: DataType,
-    values: Values,
-}
-
-/// Each is cast to the exact type at the end.
-enum Values {
-    Booleans(BooleanBuilder),
-    /// Integers, days, or units of time.
-    Whole(Int64Builder),
-    Floats(Float64Builder),
-    Decimals(Decimal128Builder),
-    Bytes(BinaryBuilder),
-    Texts(StringBuilder),
-}
-
-impl Scalars {
-    pub(super) fn new(kind: &DataType) -> Self {
+impl<'a> Converter<'a> {
+    /// Each type has a quick reading, for the values that could not change the guess of that type,
+    /// and a full one.
+    pub(super) fn scalars(
+        &mut self,
+        values: &[Value<'a>],
+        rows: usize,
+        kind: &DataType,
+    ) -> Fitted<ArrayRef> {
         use DataType::*;
-        let values = match kind {
-            Boolean => Values::Booleans(BooleanBuilder::with_capacity(0)),
-            Int8 | Int16 | Int32 | Int64 | Date32 | Timestamp(..) => {
-                Values::Whole(Int64Builder::with_capacity(0))
-            }
-            Float32 | Float64 => Values::Floats(Float64Builder::with_capacity(0)),
-            Decimal128(..) => {
-                Values::Decimals(Decimal128Builder::with_capacity(0).with_data_type(kind.clone()))
-            }
-            Binary | BinaryView => Values::Bytes(BinaryBuilder::with_capacity(0, 0)),
-            _ => Values::Texts(StringBuilder::with_capacity(0, 0)),
+        let (options, column) = (self.options, (values, rows, kind));
+        let has_point = self.spelling.decimal == Some('.') && options.decimal != Some(',');
+        let plain = |value: &Value| {
+            Plain::read(value.text).filter(|own| match value.kind {
+                Kind::Field => own.scale == 0 || has_point,
+                other => other == Kind::Literal,
+            })
         };
-        Self { kind: kind.clone(), values }
-    }
-
-    /// Whether a value that is only spaces is one of its type, and not null.
-    pub(super) fn keeps(&self, value: &Value) -> bool {
-        self.kind.is_string() || matches!(self.values, Values::Bytes(_)) && value.text().is_empty()
-    }
-
-    pub(super) fn push_null(&mut self) {
-        match &mut self.values {
-            Values::Booleans(values) => values.append_null(),
-            Values::Whole(values) => values.append_null(),
-            Values::Floats(values) => values.append_null(),
-            Values::Decimals(values) => values.append_null(),
-            Values::Bytes(values) => values.append_null(),
-            Values::Texts(values) => values.append_null(),
-        }
-    }
-
-    pub(super) fn push(&mut self, value: &Value, building: &Building) -> Fitted {
-        let (kind, text) = (&self.kind, value.text().trim());
-        let number = || to_number(value, building);
-        let pushed = match &mut self.values {
-            Values::Texts(values) => {
-                values.append_value(value.text());
-                return Ok(());
+        let is_iso = options.date_format.is_none();
+        let count = |moment| count_of(moment, kind, &options.zone);
+        let array: ArrayRef = match kind {
+            _ if values.is_empty() => return Ok(new_null_array(kind, rows)),
+            Boolean => Arc::new(self.primitives::<Int8Type>(
+                column,
+                |own| {
+                    own.text.parse::<bool>().ok().filter(|_| own.kind != Kind::Text).map(i8::from)
+                },
+                |_, own| Ok(to_boolean(own.text.trim()).map(i8::from)),
+            )?),
+            Int8 | Int16 | Int32 | Int64 => Arc::new(self.primitives::<Int64Type>(
+                column,
+                |own| plain(own)?.unscaled_to(0)?.try_into().ok(),
+                |this, own| Ok(this.number(own)?.and_then(|own| own.unscaled(0)?.try_into().ok())),
+            )?),
+            Float64 => Arc::new(self.primitives::<Float64Type>(
+                column,
+                |own| plain(own)?.to_double(),
+                Self::float,
+            )?),
+            Float32 => Arc::new(self.primitives::<Float32Type>(column, |_| None, Self::float)?),
+            &Decimal128(precision, scale) => {
+                let end = 10_u128.pow(precision.into());
+                let fits = |own: &i128| own.unsigned_abs() < end;
+                let decimals = self.primitives::<Decimal128Type>(
+                    column,
+                    |own| plain(own)?.unscaled_to(scale).filter(fits),
+                    |this, own| {
+                        Ok(this.number(own)?.and_then(|own| own.unscaled(scale)).filter(fits))
+                    },
+                );
+                Arc::new(decimals?.with_data_type(kind.clone()))
             }
-            Values::Booleans(values) => to_boolean(text).map(|own| values.append_value(own)),
-            Values::Bytes(values) => from_hex(text).map(|own| values.append_value(own)),
-            Values::Whole(values) if kind.is_temporal() => to_moment(value, building)?
-                .and_then(|moment| count_of(moment, kind, &building.options.zone))
-                .map(|own| values.append_value(own)),
-            Values::Whole(values) => {
-                let own = match text.parse() {
-                    Ok(own) => Some(own),
-                    Err(_) => number()?.and_then(|number| number.unscaled(0)?.try_into().ok()),
-                };
-                let unused_bits = 64 - 8 * kind.primitive_width().unwrap_or(8);
-                own.filter(|&own: &i64| own << unused_bits >> unused_bits == own)
-                    .map(|own| values.append_value(own))
+            Date32 => Arc::new(self.primitives::<Date32Type>(
+                column,
+                |own| moment::iso_date(own.text).filter(|_| is_iso).map(|day| day.to_epoch_days()),
+                |this, own| Ok(this.moment(own)?.and_then(count).map(|days| days as i32)),
+            )?),
+            Timestamp(_, zone) => Arc::new(self.primitives::<Int64Type>(
+                column,
+                |own| {
+                    count(
+                        Moment::iso(own.text)
+                            .filter(|own| is_iso && own.offset.is_some() == zone.is_some())?,
+                    )
+                },
+                |this, own| Ok(this.moment(own)?.and_then(count)),
+            )?),
+            Binary | BinaryView => {
+                let mut bytes = vec![None; rows];
+                for value in values.iter().filter(|own| own.text.is_empty() || !own.is_blank()) {
+                    bytes[value.row as usize] =
+                        Some(from_hex(value.text.trim()).ok_or_else(|| self.misfit(value, kind))?);
+                }
+                Arc::new(BinaryArray::from_iter(bytes))
             }
-            Values::Floats(values) => {
-                let parse = |number: Number| match kind {
-                    DataType::Float32 => number.parse::<f32>().map(f64::from),
-                    _ => number.parse(),
-                };
-                let own = number()?.and_then(parse).filter(|own| own.is_finite());
-                own.or_else(|| not_finite(text)).map(|own| values.append_value(own))
-            }
-            Values::Decimals(values) => {
-                number()?.and_then(|own| unscaled(&own, kind)).map(|own| values.append_value(own))
+            _ => {
+                let mut texts = StringBuilder::with_capacity(
+                    rows,
+                    values.iter().map(|own| own.text.len()).sum(),
+                );
+                for value in values {
+                    (texts.len()..value.row as usize).for_each(|_| texts.append_null());
+                    texts.append_value(value.text);
+                }
+                texts.append_nulls(rows - texts.len());
+                Arc::new(texts.finish())
             }
         };
-        pushed.ok_or_else(|| {
-            let spelling = match kind {
-                _ if kind.is_temporal() => "date_format if it is spelt another way, ",
-                _ if kind.is_numeric() && building.options.decimal.is_some() => "another decimal, ",
-                _ => "",
+        // What does not fit becomes null.
+        let exact = cast(&array, kind).unwrap_or_else(|_| new_null_array(kind, rows));
+        let nulls = exact.logical_nulls().filter(|own| own.null_count() > array.null_count());
+        let lost = nulls.and_then(|nulls| {
+            values.iter().find(|own| nulls.is_null(own.row as usize) && !own.is_blank())
+        });
+        lost.map_or(Ok(exact), |value| Err(self.misfit(value, kind)))
+    }
+
+    fn primitives<T: ArrowPrimitiveType>(
+        &mut self,
+        (values, rows, kind): (&[Value<'a>], usize, &DataType),
+        quick: impl Fn(&Value) -> Option<T::Native>,
+        full: impl Fn(&Self, &Value) -> Fitted<Option<T::Native>>,
+    ) -> Fitted<PrimitiveArray<T>> {
+        let mut array = PrimitiveBuilder::with_capacity(rows);
+        for value in values {
+            let own = match quick(value) {
+                Some(own) => own,
+                None if value.is_blank() => continue,
+                None => {
+                    self.irregular.push(*value);
+                    full(self, value)?.ok_or_else(|| self.misfit(value, kind))?
+                }
             };
-            Misfit(format!(
-                "{value} does not fit the type {kind}; mend it, or give read_csv or read_json the \
-                 option null if it means null, {spelling}or types to read it as another type"
-            ))
+            (array.len()..value.row as usize).for_each(|_| array.append_null());
+            array.append_value(own);
+        }
+        (array.len()..rows).for_each(|_| array.append_null());
+        Ok(array.finish())
+    }
+
+    fn misfit(&self, value: &Value, kind: &DataType) -> Box<Misfit> {
+        let spelling = match kind {
+            _ if kind.is_temporal() => "date_format if it is spelt another way, ",
+            _ if kind.is_numeric() && self.options.decimal.is_some() => "another decimal, ",
+            _ => "",
+        };
+        let cause = format_args!(
+            "{value} does not fit the type {kind}; mend it, or give read_csv or read_json the option \
+             null if it means null, {spelling}or types to read it as another type"
+        );
+        Misfit::new(value.row, cause)
+    }
+
+    fn number<'v>(&self, value: &Value<'v>) -> Fitted<Option<Number<'v>>> {
+        let text = value.text.trim();
+        Ok(match number::Reading::of(text, self.options.decimal) {
+            _ if value.kind == Kind::Literal => Number::read(text, '.'),
+            None => None,
+            Some(number::Reading::Plain(number) | number::Reading::Only(_, number)) => Some(number),
+            Some(number::Reading::Either(mark)) => {
+                let is_settled = |&own: &char| own == mark || self.spelling.is_decimal_known;
+                let cause = format_args!(
+                    "in {value}, '{mark}' may separate thousands or begin a fraction; give read_csv \
+                     or read_json the option decimal => '.' or decimal => ','"
+                );
+                Number::read(
+                    text,
+                    self.spelling
+                        .decimal
+                        .filter(is_settled)
+                        .ok_or_else(|| Misfit::new(value.row, cause))?,
+                )
+            }
         })
     }
 
-    pub(super) fn finish(&mut self) -> Result<ArrayRef> {
-        let values: ArrayRef = match &mut self.values {
-            Values::Booleans(values) => Arc::new(values.finish()),
-            Values::Whole(values) => Arc::new(values.finish()),
-            Values::Floats(values) => Arc::new(values.finish()),
-            Values::Decimals(values) => Arc::new(values.finish()),
-            Values::Bytes(values) => Arc::new(values.finish()),
-            Values::Texts(values) => Arc::new(values.finish()),
-        };
-        if values.null_count() == values.len() {
-            // Not every type can be cast to.
-            return Ok(new_null_array(&self.kind, values.len()));
-        }
-        let strict = CastOptions { safe: false, ..Default::default() };
-        Ok(cast_with_options(&values, &self.kind, &strict)?)
+    fn float<T: std::str::FromStr + Copy + Into<f64>>(&self, value: &Value) -> Fitted<Option<T>> {
+        let finite = self
+            .number(value)?
+            .and_then(|own| own.parse())
+            .filter(|&own: &T| own.into().is_finite());
+        Ok(finite.or_else(|| not_finite(value.text.trim())))
+    }
+
+    fn moment(&self, value: &Value) -> Fitted<Option<Moment>> {
+        let text = value.text.trim();
+        Ok(match (moment::Reading::of(text, self.options), self.spelling.date_order) {
+            (None, _) => Moment::read(text, "%Y%m%d").filter(|_| text.len() == 8),
+            (Some(moment::Reading::Plain(own) | moment::Reading::Only(_, own)), _)
+            | (Some(moment::Reading::Either { day_first: own, .. }), Some(DateOrder::DayFirst))
+            | (
+                Some(moment::Reading::Either { month_first: own, .. }),
+                Some(DateOrder::MonthFirst),
+            ) => Some(own),
+            (Some(moment::Reading::Either { day_first, month_first }), None) => {
+                let [one, other] = [day_first, month_first].map(|own| own.at.format("%-d %B"));
+                let cause = format_args!(
+                    "{value} is ambiguous: it may be {one} or {other}; give read_csv or read_json \
+                     the option date_order => 'dmy' or date_order => 'mdy'"
+                );
+                return Err(Misfit::new(value.row, cause));
+            }
+        })
     }
 }
 
@@ -144,53 +217,6 @@ fn from_hex(text: &str) -> Option<Vec<u8>> {
     let text = text.strip_prefix("\\x").unwrap_or(text);
     let digit = |at: usize| char::from(*text.as_bytes().get(at)?).to_digit(16);
     (0..text.len()).step_by(2).map(|at| Some((digit(at)? * 16 + digit(at + 1)?) as u8)).collect()
-}
-
-fn to_number<'a>(value: &'a Value, building: &Building) -> Fitted<Option<Number<'a>>> {
-    let (text, spelling) = (value.text().trim(), &building.spelling);
-    if matches!(value, Value::Literal(_)) {
-        return Ok(Number::read(text, '.'));
-    }
-    Ok(match number::Reading::of(text, building.options.decimal) {
-        None => None,
-        Some(number::Reading::Plain(number) | number::Reading::Only(_, number)) => Some(number),
-        Some(number::Reading::Either(mark)) => {
-            let is_settled = |&own: &char| own == mark || spelling.is_decimal_known;
-            let Some(decimal) = spelling.decimal.filter(is_settled) else {
-                return Err(Misfit(format!(
-                    "in {value}, '{mark}' may separate thousands or begin a fraction; give \
-                     read_csv or read_json the option decimal => '.' or decimal => ','"
-                )));
-            };
-            Number::read(text, decimal)
-        }
-    })
-}
-
-fn unscaled(number: &Number, kind: &DataType) -> Option<i128> {
-    let DataType::Decimal128(precision, scale) = *kind else { return None };
-    number.unscaled(scale).filter(|own| own.unsigned_abs() < 10_u128.pow(precision.into()))
-}
-
-fn to_moment(value: &Value, building: &Building) -> Fitted<Option<Moment>> {
-    let text = value.text().trim();
-    Ok(match moment::Reading::of(text, building.options) {
-        None => Moment::read(text, "%Y%m%d").filter(|_| text.len() == 8),
-        Some(moment::Reading::Plain(moment) | moment::Reading::Only(_, moment)) => Some(moment),
-        Some(moment::Reading::Either { day_first, month_first }) => {
-            match building.spelling.date_order {
-                Some(DateOrder::DayFirst) => Some(day_first),
-                Some(DateOrder::MonthFirst) => Some(month_first),
-                None => {
-                    let [one, other] = [day_first, month_first].map(|own| own.at.format("%-d %B"));
-                    return Err(Misfit(format!(
-                        "{value} is ambiguous: it may be {one} or {other}; give read_csv or \
-                         read_json the option date_order => 'dmy' or date_order => 'mdy'"
-                    )));
-                }
-            }
-        }
-    })
 }
 
 /// The days or the units of time since 1970.

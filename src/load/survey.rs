@@ -1,194 +1,299 @@
-//! The first pass over files, which finds their columns.
+//! Finding the columns of files and their types, from a sample or from every value.
 
 use std::fmt;
 use std::sync::Arc;
 
-use datafusion::arrow::datatypes::{DataType, Field, FieldRef, Fields};
+use bumpalo::Bump;
+use datafusion::arrow::datatypes::{DataType, Field, Fields};
+use datafusion::common::runtime::SpawnedTask;
 use datafusion::error::Result;
-use datafusion::logical_expr::binary::type_union_resolution;
+use futures::TryStreamExt;
+use parking_lot::Mutex;
 
 use super::files::File;
-use super::guess::{Evidence, Guess, Looking, MAX_DEPTH, Room, Spelling};
-use super::input::Input;
-use super::text::{self, Shape};
-use super::typed::Typed;
-use super::value::{Fitted, Misfit, Positions, Sink, Value};
-use super::{DateOrder, Files, ReadOptions};
-use crate::error::{bail, error, nearest};
-use crate::exec::Meter;
-use crate::memory::{Budget, Whole};
-use crate::protocol::types::is_same_name;
+use super::guess::{Evidence, GUESS_BYTES, Guess, Looking, Room, Spelling};
+use super::pieces::{Extent, Piece, Reader};
+use super::types::{null_as_text, overlay, union};
+use super::value::{Fitted, Misfit, Positions, Rows, Value};
+use super::{DateOrder, Expectations, Files, ReadOptions};
+use crate::error::{bail, nearest};
+use crate::exec::{Meter, joined};
+use crate::memory::{Budget, Whole, batch};
+
+/// The text in a sample, which the files share, and the least that each gives.
+const SAMPLE_BYTES: u64 = 2 << 20;
+const MIN_SAMPLE_BYTES: u64 = 64 << 10;
 
 /// Some files, and the columns that they have between them.
 pub(crate) struct Survey {
     pub location: String,
-    pub(super) files: Files,
-    pub(super) options: ReadOptions,
-    pub(super) spellings: Vec<Spelling>,
+    pub files: Arc<Files>,
+    pub options: ReadOptions,
     pub fields: Fields,
     /// Whether each column's type was only guessed from text, and so may be changed.
     pub is_guessed: Vec<bool>,
-    /// A file whose first row was taken for its header only because most files have one.
-    pub doubtful_header: Option<String>,
+    /// If some text was not read, how many of the first rows are sure to fit the guesses.
+    pub sampled_rows: Option<usize>,
+    pub(super) spellings: Vec<Spelling>,
+    pub(super) seen: Seen,
 }
 
-/// What has been seen so far.
-struct Surveyor {
-    options: ReadOptions,
-    positions: Positions,
+/// What has been seen of the files.
+#[derive(Clone, PartialEq)]
+pub(super) struct Seen {
+    pub positions: Positions,
     columns: Vec<Column>,
-    rows: u64,
     room: Room,
     /// Those of the CSV files, each once.
     delimiters: Vec<u8>,
     doubtful_header: Option<String>,
-    budget: Budget,
 }
 
-#[derive(Default)]
+#[derive(Clone, PartialEq)]
 struct Column {
     name: String,
     /// Its type in the files that have types.
-    stored: Option<DataType>,
+    stored: DataType,
     guess: Guess,
     evidence: Evidence,
-    /// Whether the options make it text, so that what is nested in it does not matter.
-    is_text: bool,
-    /// One more than the last row that gave it a value.
-    next_row: u64,
 }
 
 impl Survey {
-    /// Reads every value of the text files, and the schemas of the others.
+    /// Reads the schemas of the files that have them, and all the text of the others or a sample.
+    ///
+    /// Tasks try each piece on a copy of what has been seen. The few pieces that would change it
+    /// are then seen again, in order.
     pub(crate) async fn take(
-        location: String,
-        files: Files,
-        options: ReadOptions,
+        (location, files, options): (String, Arc<Files>, ReadOptions),
+        is_sample: bool,
+        expected: &Expectations,
         budget: &Budget,
         meter: Meter,
     ) -> Result<Self> {
-        let mut surveyor = Surveyor {
-            options,
-            positions: Positions::default(),
-            columns: vec![],
-            rows: 0,
-            room: Room(budget.allowance(Whole::Footer)),
-            delimiters: vec![],
-            doubtful_header: None,
-            budget: budget.clone(),
+        let (positions, columns, delimiters, doubtful_header) = Default::default();
+        let room = Room(budget.allowance(Whole::Footer));
+        let seen = Arc::new(Mutex::new(Arc::new(Seen {
+            positions,
+            columns,
+            room,
+            delimiters,
+            doubtful_header,
+        })));
+        let shared = (Arc::clone(&seen), Arc::new(options.clone()), budget.clone());
+        let start = move |file: Arc<File>, piece: Piece| {
+            let (seen, options, budget) = shared.clone();
+            SpawnedTask::spawn(async move {
+                let before = Arc::clone(&seen.lock());
+                let (mut after, _memory) =
+                    (Seen::clone(&before), budget.hold("Weir survey", piece.working_bytes()));
+                let rows = after.see(&file, &piece, &options, &budget)?;
+                Ok((rows, (after != *before).then_some((file, piece))))
+            })
         };
-        meter.plan((0, 0), (files.count(), files.bytes));
-        for file in files.iter() {
-            let file = file?;
-            match Typed::open(&file, &surveyor.options, budget).await? {
-                Some(typed) => {
-                    surveyor.see_types(&typed.fields().await?, &file)?;
-                    meter.advance(0, file.size);
-                }
-                None => {
-                    surveyor =
-                        file.read(&meter, |input, file| surveyor.see_text(input, file)).await?
-                }
+        let bytes = if is_sample {
+            (SAMPLE_BYTES / files.count()).max(MIN_SAMPLE_BYTES) as usize
+        } else {
+            usize::MAX
+        };
+        let (extent, start) = (Extent::Survey(bytes), Box::new(start));
+        let mut tasks =
+            Reader { options: options.clone(), extent, budget: budget.clone(), meter, start }
+                .read(&files);
+        let (mut rows, mut sampled_rows) = (0, None);
+        while let Some(task) = tasks.try_next().await? {
+            let (count, change) = joined(task.await)?;
+            match count {
+                Some(count) => rows += count,
+                None => _ = sampled_rows.get_or_insert(rows),
             }
-            meter.advance(1, 0);
+            if let Some((file, piece)) = change {
+                let mut after = Seen::clone(&seen.lock());
+                after.see(&file, &piece, &options, budget)?;
+                *seen.lock() = Arc::new(after);
+            }
         }
-        surveyor.conclude(location, files)
+        drop(tasks);
+
+        let mut seen = Seen::clone(&seen.lock());
+        seen.add_given(&location, &options, sampled_rows.is_some())?;
+        let (spellings, mut fields, mut is_guessed) = (seen.spellings(), vec![], vec![]);
+        for (Column { name, stored, guess, evidence }, spelling) in
+            seen.columns.iter().zip(&spellings)
+        {
+            // Among commas, "1,5" is as likely to be a list.
+            let is_list = evidence.comma && seen.delimiters == b"," && options.decimal.is_none();
+            let guessed = if is_list { DataType::Utf8 } else { guess.data_type(spelling) };
+            let found = if stored.is_null() { &guessed } else { stored };
+            let given = options.type_of(name);
+            is_guessed.push(given.is_none() && stored.is_null() && !options.is_all_text);
+            let kind = expected.complete(name, overlay(given.unwrap_or(&DataType::Null), found));
+            fields.push(Field::new(name, kind, true));
+            if guess.is_doubtful(spelling) {
+                sampled_rows = sampled_rows.map(|_| 0);
+            }
+        }
+        Ok(Self {
+            location,
+            files,
+            options,
+            fields: fields.into(),
+            is_guessed,
+            sampled_rows,
+            spellings,
+            seen,
+        })
+    }
+
+    /// A file whose first row was taken for its header only because most files have one.
+    pub(crate) fn doubtful_header(&self) -> Option<&str> {
+        self.seen.doubtful_header.as_deref()
+    }
+
+    /// Fails if some values would have changed how a column is spelt, had they been in the sample,
+    /// or its guessed type if that `matters`.
+    pub(super) fn confirm<'a>(
+        &'a self,
+        column: usize,
+        values: &[Value<'a>],
+        matters: bool,
+        arena: &'a Bump,
+    ) -> Fitted {
+        let (Column { guess, evidence, .. }, spelling) =
+            (&self.seen.columns[column], &self.spellings[column]);
+        let (mut later, mut all, mut room) = (guess.clone(), *evidence, self.seen.room);
+        later.see(
+            values,
+            0,
+            &mut Looking { options: &self.options, arena, evidence: &mut all, room: &mut room },
+        )?;
+        let kind = |own: &Guess| null_as_text(&own.data_type(spelling));
+        match all == *evidence && (!matters || kind(&later) == kind(guess)) {
+            true => Ok(()),
+            false => Err(unlike_sample()),
+        }
     }
 }
 
-impl Surveyor {
-    fn see_text(mut self, input: Input, file: &File) -> Result<Self> {
-        let (options, budget) = (self.options.clone(), self.budget.clone());
-        let Shape { delimiter, is_header_doubtful } =
-            text::read(input, file, &options, &budget, &mut self)?;
-        self.delimiters.extend(delimiter.filter(|own| !self.delimiters.contains(own)));
-        if is_header_doubtful {
-            self.doubtful_header.get_or_insert_with(|| file.name.clone());
-        }
-        Ok(self)
-    }
+pub(super) fn unlike_sample() -> Box<Misfit> {
+    Misfit::new(
+        0,
+        "values from here on are unlike those that were sampled; run the statement again",
+    )
+}
 
-    /// Takes a schema and the folders that its file is in as one row.
-    fn see_types(&mut self, fields: &Fields, file: &File) -> Result<()> {
-        let place = format!("'{}'", file.name);
-        for field in fields {
-            let (own, misfit) =
-                (field.data_type(), |misfit: Misfit| misfit.at(&place, field.name()));
-            let at = self.position(field.name()).map_err(misfit)?;
-            self.value(at, Value::Null).map_err(misfit)?;
-            let known = self.columns[at].stored.get_or_insert_with(|| own.clone());
-            let both = type_union_resolution(&[known.clone(), own.clone()]);
-            *known = both.filter(|_| is_alike(known, own)).ok_or_else(|| {
-                misfit(Misfit(format!(
-                    "it is {own}, and {known} in an earlier file; load them apart"
-                )))
-            })?;
-        }
-        for (name, value) in file.partition() {
-            let at = self.position(name).map_err(|misfit| misfit.at(&place, name))?;
-            if self.columns[at].next_row <= self.rows {
-                self.value(at, value).map_err(|misfit| misfit.at(&place, name))?;
+impl Seen {
+    /// Returns how many rows of text the piece has, unless it is unread.
+    fn see(
+        &mut self,
+        file: &File,
+        piece: &Piece,
+        options: &ReadOptions,
+        budget: &Budget,
+    ) -> Result<Option<usize>> {
+        let block = match piece {
+            Piece::Unread => return Ok(None),
+            Piece::Text(block) => block,
+            Piece::Typed(rows, _) => {
+                let seen = self.see_types(rows.schema_ref().fields(), file, options);
+                return seen
+                    .map(|()| Some(0))
+                    .map_err(|misfit| misfit.at(format_args!("'{}'", file.name)));
+            }
+        };
+        if let Some(layout) = &block.layout {
+            let delimiter = layout.dialect.delimiter;
+            self.delimiters.extend((!self.delimiters.contains(&delimiter)).then_some(delimiter));
+            if layout.is_header_doubtful {
+                self.doubtful_header.get_or_insert_with(|| file.name.clone());
             }
         }
-        self.end_row()
+        let (mut cursor, mut count) = (block.cursor(), 0);
+        loop {
+            let (arena, most) = (Bump::new(), (batch::MAX_ROWS, max_columns(budget)));
+            let seen = cursor
+                .next(file, most, options, &arena)
+                .and_then(|rows| self.see_rows(&rows, options, &arena));
+            count += seen.map_err(|misfit| misfit.at(file.line(cursor.line(misfit.row))))?;
+            if cursor.is_done() {
+                return Ok(Some(count));
+            }
+        }
     }
 
-    fn position(&mut self, name: &str) -> Fitted<usize> {
+    fn see_rows<'a>(
+        &mut self,
+        rows: &Rows<'a>,
+        options: &ReadOptions,
+        arena: &'a Bump,
+    ) -> Fitted<usize> {
+        for (name, values) in &rows.columns {
+            let at = self.position(name, options)?;
+            let (Column { guess, evidence, .. }, room) = (&mut self.columns[at], &mut self.room);
+            guess
+                .see(values, 0, &mut Looking { options, arena, evidence, room })
+                .map_err(|own| own.inside(name))?;
+        }
+        Ok(rows.count)
+    }
+
+    fn see_types(&mut self, fields: &Fields, file: &File, options: &ReadOptions) -> Fitted {
+        let mut rows = Rows {
+            columns: Vec::from_iter(fields.iter().map(|own| (&**own.name(), vec![]))),
+            count: 1,
+        };
+        let mut positions = hashbrown::HashSet::new();
+        for field in fields {
+            let (name, own) = (field.name(), field.data_type());
+            let at = self.position(name, options)?;
+            let known = &mut self.columns[at].stored;
+            let cause = format!("it is {own}, and {known} in an earlier file; load them apart");
+            *known = union(known, own).ok_or_else(|| Misfit::new(0, cause).inside(name))?;
+            if !positions.insert(at) {
+                return Err(Misfit::twice(0).inside(name));
+            }
+        }
+        file.add_partition(&mut rows, false);
+        self.see_rows(&rows, options, &Bump::new()).map(drop)
+    }
+
+    fn position(&mut self, name: &str, options: &ReadOptions) -> Fitted<usize> {
         if let Some(at) = self.positions.find(name) {
             return Ok(at);
         }
         self.room.take(name)?;
-        let given = self.options.types.iter().find(|(own, _)| is_same_name(own, name));
-        let is_text = given.map_or(self.options.is_all_text, |(_, kind)| kind.is_string());
+        let is_text = options.type_of(name).map_or(options.is_all_text, DataType::is_string);
+        let guess = if is_text { Guess::Text } else { Guess::NoValues };
         self.positions.insert(name, self.columns.len());
-        self.columns.push(Column { name: name.to_owned(), is_text, ..Column::default() });
+        self.columns.push(Column {
+            name: name.to_owned(),
+            stored: DataType::Null,
+            guess,
+            evidence: Evidence::default(),
+        });
         Ok(self.columns.len() - 1)
     }
 
-    fn conclude(mut self, location: String, files: Files) -> Result<Survey> {
-        let (mut given, is_empty) = (vec![], self.columns.is_empty());
-        for (name, kind) in self.options.types.clone() {
-            if !is_empty && self.positions.find(&name).is_none() {
-                let hint = nearest(&name, self.columns.iter().map(|column| &column.name));
+    /// The option `types` gives empty files their columns, and may name one that a sample lacks.
+    fn add_given(&mut self, location: &str, options: &ReadOptions, is_partial: bool) -> Result<()> {
+        let is_empty = self.columns.is_empty();
+        for (name, _) in &options.types {
+            if !is_empty && !is_partial && self.positions.find(name).is_none() {
+                let hint = nearest(name, self.columns.iter().map(|column| &column.name));
                 bail!(InvalidInput, "'{location}' has no column '{name}' to give a type{hint}");
             }
-            let at = self.position(&name).map_err(|misfit| misfit.at(&location, &name))?;
-            given.push((at, kind));
+            self.position(name, options).map_err(|misfit| misfit.at(location))?;
         }
         if self.columns.is_empty() {
-            return Err(error!(
+            bail!(
                 InvalidInput,
                 "'{location}' is empty, and so has no columns; name them with the option types"
-            ));
+            );
         }
-        let all = self.evidence_of_all();
-        let spellings = Vec::from_iter(self.columns.iter().map(|c| self.spelling(c.evidence, all)));
-        let (mut fields, mut is_guessed) = (vec![], vec![]);
-        for (at, (column, spelling)) in self.columns.iter().zip(&spellings).enumerate() {
-            let known = given.iter().find(|(own, _)| *own == at).map(|(_, kind)| kind);
-            let known = known.or(column.stored.as_ref()).cloned();
-            let known = known.or(self.options.is_all_text.then_some(DataType::Utf8));
-            is_guessed.push(known.is_none());
-            // Among commas, "1,5" is as likely to be a list.
-            let is_list =
-                column.evidence.comma && self.delimiters == b"," && self.options.decimal.is_none();
-            let kind = known.or(is_list.then_some(DataType::Utf8));
-            let kind = kind.unwrap_or_else(|| column.guess.data_type(spelling));
-            fields.push(Arc::new(Field::new(&column.name, kind, true)));
-        }
-        let Self { options, doubtful_header, .. } = self;
-        Ok(Survey {
-            location,
-            files,
-            options,
-            spellings,
-            fields: fields.into(),
-            is_guessed,
-            doubtful_header,
-        })
+        Ok(())
     }
 
-    fn evidence_of_all(&self) -> Evidence {
+    /// A column is spelt as its own values show, or else as those of all the others do.
+    fn spellings(&self) -> Vec<Spelling> {
         let mut all = Evidence::default();
         for Column { guess, evidence, .. } in &self.columns {
             let is_typed = guess.data_type(&Spelling::PLAIN) != DataType::Utf8;
@@ -197,10 +302,9 @@ impl Surveyor {
             all.day_first |= evidence.day_first && is_typed;
             all.month_first |= evidence.month_first && is_typed;
         }
-        all
+        self.columns.iter().map(|column| self.spelling(column.evidence, all)).collect()
     }
 
-    /// A column is spelt as its own values show, or else as those of all the others do.
     fn spelling(&self, own: Evidence, all: Evidence) -> Spelling {
         // Files that were saved in different ways say nothing of each other.
         let is_mixed = self.delimiters.len() > 1;
@@ -224,48 +328,9 @@ impl Surveyor {
     }
 }
 
-/// Whether both types can be cast to one with no value changed, as text and numbers cannot, nor
-/// decimals and floats.
-fn is_alike(one: &DataType, other: &DataType) -> bool {
-    use DataType::{Dictionary, FixedSizeList, LargeList, List, Map, Null, Struct};
-    match (one, other) {
-        (Null, _) | (_, Null) => true,
-        (Dictionary(_, values), plain) | (plain, Dictionary(_, values)) => is_alike(values, plain),
-        (
-            List(one) | LargeList(one) | FixedSizeList(one, _) | Map(one, _),
-            List(other) | LargeList(other) | FixedSizeList(other, _) | Map(other, _),
-        ) => is_alike(one.data_type(), other.data_type()),
-        (Struct(one), Struct(other)) => {
-            let has_match = |own: &FieldRef| {
-                other
-                    .find(own.name())
-                    .is_some_and(|(_, it)| is_alike(own.data_type(), it.data_type()))
-            };
-            one.len() == other.len() && one.iter().all(has_match)
-        }
-        _ => one.is_string() == other.is_string() && one.is_floating() == other.is_floating(),
-    }
-}
-
-impl Sink for Surveyor {
-    fn column(&mut self, name: &str) -> Fitted<Option<usize>> {
-        self.position(name).map(Some)
-    }
-
-    fn value(&mut self, column: usize, value: Value) -> Fitted {
-        let Column { guess, evidence, is_text, next_row, .. } = &mut self.columns[column];
-        if std::mem::replace(next_row, self.rows + 1) > self.rows {
-            return Err(Misfit::twice());
-        }
-        let (options, room) = (&self.options, &mut self.room);
-        let max_depth = if *is_text { 0 } else { MAX_DEPTH };
-        guess.see(&value, 0, &mut Looking { options, evidence, room, max_depth })
-    }
-
-    fn end_row(&mut self) -> Result<()> {
-        self.rows += 1;
-        Ok(())
-    }
+/// How many columns a file may have.
+pub(super) fn max_columns(budget: &Budget) -> usize {
+    budget.allowance(Whole::Footer) / GUESS_BYTES
 }
 
 impl fmt::Debug for Survey {

@@ -1,166 +1,192 @@
 //! Files that have a schema of their own: Parquet, and Arrow's files and streams.
 
-use std::io::{self, Read};
+use std::io::{self, BufRead, Read};
 use std::sync::Arc;
 
 use datafusion::arrow::array::RecordBatch;
-use datafusion::arrow::datatypes::Fields;
-use datafusion::arrow::error::ArrowError;
+use datafusion::arrow::compute::cast;
+use datafusion::arrow::datatypes::{DataType, Field, FieldRef, Fields, Schema};
 use datafusion::arrow::ipc::reader::StreamReader;
 use datafusion::error::Result;
+use datafusion::parquet::arrow::parquet_to_arrow_schema;
 use tokio::runtime::Handle;
 
+use super::Format;
 use super::files::File;
 use super::input::Input;
-use super::{Format, ReadOptions};
-use crate::exec::{Batches, Emitter, Meter, produce};
-use crate::memory::{Budget, SpillCopy, Whole, batch};
+use super::pieces::{Extent, Piece, Reader};
+use super::types::{map_leaves, merge};
+use crate::error::bail;
+use crate::memory::{Pace, SpillCopy, Whole, batch};
 use crate::storage::parquet::{GroupReader, ParquetFile, Projection};
 use crate::storage::{ArrowFile, Object};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-enum Kind {
+pub(super) enum TypedFormat {
     Parquet,
     Arrow,
     ArrowStream,
 }
 
-pub(super) struct Typed {
-    kind: Kind,
-    file: File,
-    /// The contents of a compressed file that is read out of order. `file` is this, if it is there.
-    _copy: Option<SpillCopy>,
-    budget: Budget,
+/// The format of a file, unless it is text.
+pub(super) fn format_of(input: &Input, named: Option<Format>) -> Option<TypedFormat> {
+    match (&input.start[..], named) {
+        (_, Some(Format::Csv | Format::Json)) => None,
+        ([b'A', b'R', b'R', b'O', b'W', b'1', 0, 0, ..], _) => Some(TypedFormat::Arrow),
+        ([0xff, 0xff, 0xff, 0xff, ..], _) => Some(TypedFormat::ArrowStream),
+        (start, _) => {
+            (start.starts_with(b"PAR1") || named.is_some()).then_some(TypedFormat::Parquet)
+        }
+    }
 }
 
-impl Typed {
-    /// Opens a file, unless it is text.
-    pub(super) async fn open(
-        file: &File,
-        options: &ReadOptions,
-        budget: &Budget,
-    ) -> Result<Option<Self>> {
-        let format = options.format.or(file.format());
-        if matches!(format, Some(Format::Csv | Format::Json)) {
-            return Ok(None);
-        }
-        let budget = budget.clone();
-        let open = move |mut input: Input, file: &File| {
-            let kind = match &input.start[..] {
-                [b'A', b'R', b'R', b'O', b'W', b'1', 0, 0, ..] => Kind::Arrow,
-                [0xff, 0xff, 0xff, 0xff, ..] => Kind::ArrowStream,
-                start if start.starts_with(b"PAR1") || format.is_some() => Kind::Parquet,
-                _ => return Ok(None),
-            };
-            let mut file = file.clone();
-            let mut copy = None;
-            if input.is_compressed && kind != Kind::ArrowStream {
-                let made =
-                    SpillCopy::of(&mut input.bytes, &budget, |cause| file.unreadable(cause))?;
-                (file.object, file.size) = (Object::Local(made.path.clone()), made.bytes);
-                copy = Some(made);
-            }
-            Ok(Some(Self { kind, file, _copy: copy, budget }))
-        };
-        file.read(&Meter::default(), open).await
-    }
+type BatchIterator<'a> = Box<dyn FnMut() -> Result<Option<RecordBatch>> + 'a>;
 
-    pub(super) async fn fields(&self) -> Result<Fields> {
-        let File { object, size, .. } = &self.file;
-        match self.kind {
-            Kind::Parquet => self.parquet().await?.fields(|_| false),
-            Kind::Arrow => Ok(ArrowFile::schema(object, *size, &self.budget).await?.fields),
-            Kind::ArrowStream => {
-                let budget = self.budget.clone();
-                let fields = move |input, file: &File| {
-                    Ok(open_stream(input, file, &budget)?.schema().fields.clone())
-                };
-                self.file.read(&Meter::default(), fields).await
-            }
-        }
-    }
+/// Sends a file's schema or its rows, in plain layouts. Says whether it read them from `input`.
+pub(super) fn read<T>(
+    format: TypedFormat,
+    mut input: Input,
+    file: &File,
+    Reader { options, extent, budget, .. }: &Reader<T>,
+    send: impl Fn(Piece) -> Result<()>,
+) -> Result<bool> {
+    let (runtime, name) = (&Handle::current(), &file.name);
+    let needs_copy = !input.is_seekable && format != TypedFormat::ArrowStream;
+    let copy = needs_copy.then(|| SpillCopy::of(&mut input.bytes, budget, |e| file.unreadable(e)));
+    let copy = copy.transpose()?;
+    let (object, size) = match &copy {
+        Some(copy) => (Object::Local(copy.path.clone()), copy.bytes),
+        None => (file.object.clone(), file.size),
+    };
+    let is_wanted = |name: &str| matches!(extent, Extent::Rows(own) if own.find(name).is_some());
 
-    /// The file's rows, with at least the columns that it has and `is_wanted` accepts.
-    pub(super) fn rows(self, is_wanted: impl Fn(&str) -> bool + Send + Sync + 'static) -> Batches {
-        produce(|output| async move {
-            match self.kind {
-                Kind::Parquet => self.read_parquet(is_wanted, output).await,
-                Kind::Arrow => self.read_arrow(is_wanted, output).await,
-                Kind::ArrowStream => self.read_stream(output).await,
-            }
-        })
-    }
-
-    async fn parquet(&self) -> Result<ParquetFile> {
-        ParquetFile::open(self.file.object.clone(), Some(self.file.size), &self.budget).await
-    }
-
-    async fn read_parquet(&self, is_wanted: impl Fn(&str) -> bool, output: Emitter) -> Result<()> {
-        let parquet = Arc::new(self.parquet().await?);
-        let schema = parquet.schema();
-        let leaves = 0..schema.num_columns();
-        let leaves =
-            leaves.filter(|&leaf| is_wanted(schema.get_column_root(leaf).name())).collect();
-        let projection = Projection::try_new(schema, &parquet.fields(|_| false)?, leaves)?;
-        for group in 0..parquet.metadata().num_row_groups() {
-            let mut reader =
-                GroupReader::new(&parquet, group, &projection, None, batch::MAX_ROWS, &self.budget);
-            while let Some(rows) = reader.next().await? {
-                output.emit(rows).await?;
-            }
-        }
-        Ok(())
-    }
-
-    async fn read_arrow(&self, is_wanted: impl Fn(&str) -> bool, output: Emitter) -> Result<()> {
-        let (File { object, size, name, .. }, budget) = (&self.file, &self.budget);
-        let schema = ArrowFile::schema(object, *size, budget).await?;
-        let columns = (0..schema.fields.len()).filter(|&at| is_wanted(schema.field(at).name()));
-        let columns = Vec::from_iter(columns);
-        let (arrow, blocks) =
-            ArrowFile::open(object.clone(), *size, &schema, &columns, budget).await?;
-        for block in blocks {
-            budget.admit(Whole::Batch, arrow.bytes_of(&block)?, format_args!("'{name}'"))?;
-            if let Some(rows) = arrow.read(&block).await? {
-                emit_in_pieces(rows, budget, &output).await?;
-            }
-        }
-        Ok(())
-    }
-
-    async fn read_stream(&self, output: Emitter) -> Result<()> {
-        let (budget, runtime) = (self.budget.clone(), Handle::current());
-        let read = move |input, file: &File| {
-            let mut stream = open_stream(input, file, &budget)?;
-            loop {
-                stream.get_mut().left = budget.allowance(Whole::Batch);
-                match file.object.decode("Arrow", || stream.next().transpose())? {
-                    Some(rows) => runtime.block_on(emit_in_pieces(rows, &budget, &output))?,
-                    None => return Ok(()),
+    let (fields, mut next): (Fields, BatchIterator) = match format {
+        TypedFormat::Parquet => {
+            let parquet =
+                Arc::new(runtime.block_on(ParquetFile::open(object, Some(size), budget))?);
+            let (schema, stored) = (parquet.schema(), parquet.fields(|_| false)?);
+            let leaves = (0..schema.num_columns())
+                .filter(|&at| is_wanted(schema.get_column_root(at).name()));
+            let projection = Projection::try_new(schema, &stored, leaves.collect())?;
+            let fields = with_arrow_meanings(stored, &parquet);
+            let mut groups = (0..parquet.metadata().num_row_groups()).map(move |group| {
+                GroupReader::new(&parquet, group, &projection, None, batch::MAX_ROWS, budget)
+            });
+            let mut group: Option<GroupReader> = None;
+            let next = move || loop {
+                if let Some(reader) = &mut group
+                    && let Some(rows) = runtime.block_on(reader.next())?
+                {
+                    return Ok(Some(rows));
                 }
-            }
-        };
-        self.file.read(&Meter::default(), read).await
-    }
-}
+                group = None;
+                let Some(next) = groups.next() else { return Ok(None) };
+                group = Some(next);
+            };
+            (fields, Box::new(next))
+        }
+        TypedFormat::Arrow => {
+            let schema = runtime.block_on(ArrowFile::schema(&object, size, budget))?;
+            let columns = Vec::from_iter(
+                (0..schema.fields.len()).filter(|&at| is_wanted(schema.field(at).name())),
+            );
+            let (arrow, blocks) =
+                runtime.block_on(ArrowFile::open(object, size, &schema, &columns, budget))?;
+            let mut blocks = blocks.into_iter();
+            let next = move || {
+                for block in blocks.by_ref() {
+                    budget.admit(
+                        Whole::Batch,
+                        arrow.bytes_of(&block)?,
+                        format_args!("'{name}'"),
+                    )?;
+                    if let Some(rows) = runtime.block_on(arrow.read(&block))? {
+                        return Ok(Some(rows));
+                    }
+                }
+                Ok(None)
+            };
+            (schema.fields, Box::new(next))
+        }
+        TypedFormat::ArrowStream => {
+            let bytes = Rationed { bytes: input.bytes, left: budget.allowance(Whole::Batch) };
+            let mut stream = object.decode("Arrow", || StreamReader::try_new(bytes, None))?;
+            let fields = stream.schema().fields.clone();
+            let next = move || {
+                stream.get_mut().left = budget.allowance(Whole::Batch);
+                object.decode("Arrow", || stream.next().transpose())
+            };
+            (fields, Box::new(next))
+        }
+    };
 
-async fn emit_in_pieces(rows: RecordBatch, budget: &Budget, output: &Emitter) -> Result<()> {
-    let _memory = budget.hold("Weir Arrow batches", batch::held_bytes(&rows));
-    for piece in batch::split(rows, budget.batch_bytes()) {
+    let is_period = |field: &&FieldRef| {
+        field.extension_type_name() == Some("pandas.period")
+            && options.type_of(field.name()).is_none()
+    };
+    if let Some(column) =
+        fields.iter().filter(is_period).map(|own| own.name()).find(|own| is_wanted(own))
+    {
+        bail!(
+            Unsupported,
+            "'{name}', column '{column}': it is a pandas period, which is stored as a bare number; \
+             save it with .dt.to_timestamp(), or leave it out"
+        );
+    }
+    let plain = |own: &FieldRef| {
+        Field::new(own.name(), map_leaves(own.data_type(), &DataType::clone), true)
+    };
+    let is_survey = matches!(extent, Extent::Survey(_));
+    let fields = fields.iter().filter(|own| is_survey || is_wanted(own.name())).map(plain);
+    let schema = Arc::new(Schema::new(Vec::from_iter(fields)));
+    let to_plain = |rows: &RecordBatch| {
+        let columns = rows.schema_ref().fields().iter().zip(rows.columns());
+        let columns = columns.filter(|(own, _)| is_wanted(own.name())).zip(schema.fields());
+        let columns = columns.map(|((_, values), to)| cast(values, to.data_type()));
         // A slice would keep the whole batch while the next is read.
-        output.emit(batch::compact(piece)?).await?;
+        batch::compact(batch::assemble(
+            Arc::clone(&schema),
+            columns.collect::<Result<_, _>>()?,
+            rows.num_rows(),
+        )?)
+    };
+    if is_survey {
+        send(Piece::Typed(RecordBatch::new_empty(Arc::clone(&schema)), 1))?;
     }
-    Ok(())
+    let (mut pace, mut first) = (Pace::new(budget), 1);
+    while !is_survey && let Some(rows) = next()? {
+        let _memory = budget.hold("Weir Arrow batches", batch::held_bytes(&rows));
+        for mut rows in batch::split(rows, budget.batch_bytes()) {
+            while let Some(plain) = pace.next(&mut rows, to_plain)? {
+                let count = plain.num_rows() as u64;
+                send(Piece::Typed(plain, first))?;
+                first += count;
+            }
+        }
+    }
+    Ok(needs_copy || format == TypedFormat::ArrowStream)
 }
 
-fn open_stream(input: Input, file: &File, budget: &Budget) -> Result<StreamReader<Rationed>> {
-    let bytes = Rationed { bytes: input.bytes, left: budget.allowance(Whole::Batch) };
-    file.object.decode("Arrow", || -> Result<_, ArrowError> { StreamReader::try_new(bytes, None) })
+/// Parquet has no type for a duration or a period. Only the Arrow schema in its footer shows them.
+fn with_arrow_meanings(stored: Fields, parquet: &ParquetFile) -> Fields {
+    let notes = parquet.metadata().file_metadata().key_value_metadata();
+    let noted =
+        parquet.object().decode("Parquet", || parquet_to_arrow_schema(parquet.schema(), notes));
+    let Ok(noted) = noted else { return stored };
+    let leaf = |stored: &DataType, noted: &DataType| {
+        Some(if matches!(noted, DataType::Duration(_)) { noted } else { stored }.clone())
+    };
+    let field = |(stored, noted): (&FieldRef, &FieldRef)| {
+        let kind =
+            merge(stored.data_type(), &map_leaves(noted.data_type(), &DataType::clone), &leaf);
+        Field::clone(noted).with_data_type(kind.unwrap_or_else(|| stored.data_type().clone()))
+    };
+    stored.iter().zip(noted.fields()).map(field).collect()
 }
 
 /// Fails before one batch of a stream takes too much.
 struct Rationed {
-    bytes: Box<dyn Read + Send>,
+    bytes: Box<dyn BufRead + Send>,
     left: usize,
 }
 

@@ -46,25 +46,33 @@ pub(super) struct Block {
 pub(crate) struct SpillCopy {
     pub path: PathBuf,
     pub bytes: u64,
+    writer: Box<dyn SpillWriter>,
     _file: Arc<dyn spill_file::SpillFile>,
 }
 
 impl SpillCopy {
+    pub(crate) fn new(budget: &Budget) -> Result<Self> {
+        let (file, path) = create(budget)?;
+        Ok(Self { path, bytes: 0, writer: file.open_writer().map_err(cannot_spill)?, _file: file })
+    }
+
     /// `unreadable` explains a failure of the input.
     pub(crate) fn of(
         input: &mut impl Read,
         budget: &Budget,
         unreadable: impl Fn(std::io::Error) -> DataFusionError,
     ) -> Result<Self> {
-        let (file, path) = create(budget)?;
-        let mut writer = file.open_writer().map_err(cannot_spill)?;
-        let (mut chunk, mut bytes) = (vec![0; 64 << 10], 0);
+        let (mut copy, mut chunk) = (Self::new(budget)?, vec![0; 64 << 10]);
         while let count @ 1.. = input.read(&mut chunk).map_err(&unreadable)? {
-            writer.write_all(&chunk[..count]).map_err(cannot_spill)?;
-            bytes += count as u64;
+            copy.push(&chunk[..count])?;
         }
-        writer.flush().map_err(cannot_spill)?;
-        Ok(Self { path, bytes, _file: file })
+        Ok(copy)
+    }
+
+    /// Adds bytes, which can be read from the file at once.
+    pub(crate) fn push(&mut self, bytes: &[u8]) -> Result<()> {
+        self.bytes += bytes.len() as u64;
+        self.writer.write_all(bytes).and_then(|()| self.writer.flush()).map_err(cannot_spill)
     }
 }
 

@@ -162,8 +162,9 @@ impl Create {
         let table = define()
             .and_then(cast_generated_columns)
             .map_err(|error| in_table(error, log.name()))?;
-        if let Some(query) = planned.as_ref().filter(|_| has_columns && !planner.files.is_empty()) {
-            fit_files(query, &table, planner).map_err(|error| in_table(error, log.name()))?;
+        if let Some(query) = planned.as_ref().filter(|_| !planner.files.is_empty()) {
+            fit_files(query, has_columns.then_some(&table), planner)
+                .map_err(|error| in_table(error, log.name()))?;
         }
         Ok(Self {
             name,
@@ -318,8 +319,10 @@ impl Create {
     }
 }
 
-/// Has the files that a query reads take their types from the columns that it fills.
-fn fit_files(query: &LogicalPlan, table: &NewTable, planner: &SqlPlanner) -> Result<()> {
+/// Has the files that a query reads take their types from the columns that it fills, if the
+/// statement lists them.
+fn fit_files(query: &LogicalPlan, table: Option<&NewTable>, planner: &SqlPlanner) -> Result<()> {
+    let Some(table) = table else { return planner.files.fit(&Uses::of_rows(query, [], false)?) };
     let columns = table.clone().define(None)?.schema.logical.fields().clone();
     check_header(query, &Vec::from_iter(columns.iter().map(|own| own.name().clone())), false)?;
     planner.files.fit(&Uses::of_rows(query, columns.iter().map(Some), false)?)

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use datafusion::common::plan_datafusion_err;
+use datafusion::common::{internal_err, plan_datafusion_err};
 use datafusion::error::Result;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::{DdlStatement, LogicalPlan, LogicalPlanBuilder, Prepare, Statement};
@@ -19,7 +19,7 @@ use super::parser::{self, Body, Explain};
 use super::planner::SqlPlanner;
 use super::suggest::suggest;
 use super::table::budget;
-use super::{catalog, insert, pipes, size, statement_types, statements, stores, syntax};
+use super::{catalog, files, insert, pipes, size, statement_types, statements, stores, syntax};
 use crate::error::{Error, bail};
 use crate::settings::Settings;
 
@@ -44,8 +44,12 @@ async fn plan_and_define(context: &SessionContext, text: &str) -> Result<DataFra
     let (mut state, looks) = (context.state(), Arc::new(Looks::default()));
     state.config_mut().set_extension(Arc::clone(&looks));
     make_strict(&mut state);
-    match plan_text(&state, text).await? {
+    let planner = planner_for(&state, text).await?;
+    match in_statement(plan_statement(&planner)).await? {
         (Planned::Logical(mut plan), None) => {
+            if planner.files.is_write() {
+                plan = files::with_retry(plan, planner)?;
+            }
             if let LogicalPlan::Ddl(DdlStatement::CreateExternalTable(table)) = &plan {
                 pipes::check_definition(table)?;
             }
@@ -79,6 +83,19 @@ async fn plan_and_define(context: &SessionContext, text: &str) -> Result<DataFra
         (Planned::Logical(plan), Some(Explain { verbose, analyze })) => {
             DataFrame::new(state, plan).explain(verbose, analyze)
         }
+        (Planned::Create(create), None) if planner.files.is_write() => {
+            let (mut planned, mut is_sampled) =
+                (Planned::Create(create), planner.files.is_sampled());
+            while let Planned::Create(create) = planned {
+                planned = match create.run(context, None).await {
+                    Err(error) => {
+                        files::plan_again(&planner, std::mem::take(&mut is_sampled), error).await?
+                    }
+                    done => return done,
+                };
+            }
+            internal_err!("CREATE TABLE was planned again as another statement")
+        }
         (Planned::Create(create), explain) => create.run(context, explain).await,
     }
 }
@@ -90,6 +107,7 @@ fn make_strict(state: &mut SessionState) {
     });
 }
 
+#[cfg(any(test, fuzzing))]
 pub(crate) async fn plan_text(
     state: &SessionState,
     text: &str,
@@ -120,7 +138,21 @@ async fn planner_for(state: &SessionState, text: &str) -> Result<SqlPlanner> {
     SqlPlanner::try_new(state.clone(), text, tokens.map_err(ParserError::from)?).await
 }
 
-async fn plan_statement(planner: &SqlPlanner) -> Result<(Planned, Option<Explain>)> {
+/// Plans from samples of the statement's files where those will do, or else from every value.
+pub(super) async fn plan_statement(planner: &SqlPlanner) -> Result<(Planned, Option<Explain>)> {
+    let planned = plan_with_row_ids(planner).await;
+    let is_settled = |(planned, explain): &(Planned, Option<Explain>)| match explain {
+        Some(explain) => !explain.analyze,
+        None => planner.files.allows_samples(planned),
+    };
+    if !planner.files.is_sampled() || planned.as_ref().is_ok_and(is_settled) {
+        return planned;
+    }
+    planner.files.survey_all(planner).await?;
+    plan_with_row_ids(planner).await
+}
+
+async fn plan_with_row_ids(planner: &SqlPlanner) -> Result<(Planned, Option<Explain>)> {
     let row_ids = &planner.names.row_ids;
     match plan_until_settled(planner).await.map_err(|error| row_ids.explain(error)) {
         Err(error) if row_ids.give_up() => plan_until_settled(planner).await.map_err(|_| error),

@@ -146,7 +146,10 @@ impl SqlPlanner {
     pub(super) async fn target(&self, name: &ObjectName) -> Result<Option<Table>> {
         let name = object_name_to_table_reference(name.clone(), false)?;
         let table = self.table(name.clone()).await?;
-        table.iter().for_each(|table| self.names.row_ids.note_target(table));
+        if let Some(table) = &table {
+            self.names.row_ids.note_target(table);
+            self.files.note_target(table.schema().fields());
+        }
         if let Some(provider) = self.provider(name).await? {
             self.names.insist_on(provider.schema().fields());
         }

@@ -1,7 +1,7 @@
 //! The files that a path, a folder or a glob names.
 
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use datafusion::error::Result;
 use datafusion::execution::runtime_env::RuntimeEnv;
@@ -19,6 +19,8 @@ use crate::error::{bail, error};
 pub(crate) struct FileSet {
     pub folder: Store,
     choice: Choice,
+    /// The one file, if it is a pipe.
+    pub pipe: Option<PathBuf>,
 }
 
 #[derive(Debug, Clone)]
@@ -60,17 +62,24 @@ impl FileSet {
             let choice = Choice::glob(glob.trim_end_matches('/')).map_err(|cause| {
                 error!(InvalidInput, "'{}' is not a glob: {cause}", without_secrets(location))
             })?;
-            return Ok(Self { folder: open(folder)?, choice });
+            return Ok(Self { folder: open(folder)?, choice, pipe: None });
+        }
+        #[cfg(unix)]
+        if local.is_ok_and(|found| std::os::unix::fs::FileTypeExt::is_fifo(&found.file_type())) {
+            let ((folder, name), pipe) = (split(location.len()), Some(location.into()));
+            return Ok(Self { folder: open(folder)?, choice: Choice::File(name.to_owned()), pipe });
         }
         let whole = open(location)?;
         if let Object::Local(path) = whole.root() {
             check_not_pipe(path)?;
         }
         Ok(match file_name_of(whole.root()).await? {
-            Some(name) => {
-                Self { folder: open(split(location.len()).0)?, choice: Choice::File(name) }
-            }
-            None => Self { folder: whole, choice: Choice::All },
+            Some(name) => Self {
+                folder: open(split(location.len()).0)?,
+                choice: Choice::File(name),
+                pipe: None,
+            },
+            None => Self { folder: whole, choice: Choice::All, pipe: None },
         })
     }
 
@@ -116,6 +125,10 @@ impl FileSet {
         is_data: fn(&str) -> bool,
     ) -> Result<BoxStream<'static, Result<Entry>>> {
         Ok(match (&self.choice, self.folder.root()) {
+            (Choice::File(name), _) if self.pipe.is_some() => {
+                let info = ObjectInfo { size: 0, modified: Default::default() };
+                stream::iter([Ok(Entry::File(name.clone(), info))]).boxed()
+            }
             (Choice::File(name), _) => {
                 let info = self.folder.object(name)?.head().await?;
                 stream::iter(info.map(|info| Ok(Entry::File(name.clone(), info)))).boxed()

@@ -4,7 +4,7 @@ use datafusion::arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
 use datafusion::arrow::compute::{filter, is_not_null};
 use datafusion::error::Result;
 
-use crate::error::bail;
+use crate::error::{about_row, bail};
 use crate::protocol::schema::TableSchema;
 use crate::protocol::types::{DeltaType, Nested};
 
@@ -14,9 +14,15 @@ pub(crate) fn check_not_null(
     columns: impl IntoIterator<Item = usize>,
     schema: &TableSchema,
 ) -> Result<()> {
-    let mut columns =
-        batch.columns().iter().zip(columns).map(|(array, at)| (&schema.delta.fields()[at], array));
-    columns.try_for_each(|(field, array)| check(array, &field.kind, field.nullable, &field.name))
+    for (position, (array, at)) in batch.columns().iter().zip(columns).enumerate() {
+        let field = &schema.delta.fields()[at];
+        let check = |array: &ArrayRef| check(array, &field.kind, field.nullable, &field.name);
+        check(array).map_err(|error| {
+            let row = (0..array.len()).find(|&row| check(&array.slice(row, 1)).is_err());
+            about_row(error, batch, row.unwrap_or(0), &[position])
+        })?;
+    }
+    Ok(())
 }
 
 fn check(array: &ArrayRef, kind: &DeltaType, nullable: bool, path: &str) -> Result<()> {

@@ -1,6 +1,6 @@
 //! The files that patching writes, and when it is chosen.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::path::PathBuf;
 use std::sync::Arc;
 

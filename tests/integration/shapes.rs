@@ -39,6 +39,11 @@ fn reads() {
 }
 
 #[test]
+fn loads() {
+    all_hold("Load");
+}
+
+#[test]
 fn merges() {
     all_hold("MERGE");
 }

@@ -1,11 +1,14 @@
 //! The `weir` program.
 
-use std::io::Read;
+use std::io::{Read, Write};
+use std::sync::Arc;
 
+use datafusion::arrow::array::{Int64Array, RecordBatch};
+use datafusion::arrow::ipc::writer::StreamWriter;
 use tempfile::TempDir;
 
 use crate::support::program::{command, csv, weir};
-use crate::support::{files_under, kernel};
+use crate::support::{files_under, kernel, write_parquet};
 
 #[test]
 fn the_tour_runs_twice() {
@@ -131,13 +134,51 @@ async fn a_signal_stops_a_statement_and_removes_its_spill_files() {
 
 #[cfg(unix)]
 #[test]
+fn a_pipe_is_read_in_any_format() {
+    let folder = TempDir::new().unwrap();
+    let start = |script| {
+        command(folder.path(), &["--warehouse", "lake", "--format", "csv", "-c", script])
+            .spawn()
+            .unwrap()
+    };
+    let run = |script, input: &[u8]| {
+        let mut child = start(script);
+        child.stdin.take().unwrap().write_all(input).unwrap();
+        let output = child.wait_with_output().unwrap();
+        String::from_utf8([output.stdout, output.stderr].concat()).unwrap()
+    };
+    let rows =
+        RecordBatch::try_from_iter([("id", Arc::new(Int64Array::from(vec![7])) as _)]).unwrap();
+    let mut stream = StreamWriter::try_new(vec![], &rows.schema()).unwrap();
+    stream.write(&rows).unwrap();
+    write_parquet(&folder.path().join("a.parquet"), &rows, Default::default());
+    let parquet = std::fs::read(folder.path().join("a.parquet")).unwrap();
+    for input in [b"id\n7\n", &b"{\"id\": 7}"[..], &stream.into_inner().unwrap(), &parquet] {
+        assert_eq!(run("SELECT * FROM '/dev/stdin'", input), "id\n7\n");
+    }
+
+    // The last row comes after the sample, and the load starts again.
+    let long = format!("pad,id\n{}", format!("{},1\n", "x".repeat(1000)).repeat(3000));
+    let create = "CREATE TABLE t AS FROM '/dev/stdin'; SELECT count(*) AS n, max(id) AS id FROM t";
+    assert_eq!(run(create, format!("{long},x\n").as_bytes()), "n,id\n3001,x\n");
+    assert!(run("INSERT OVERWRITE t FROM '/dev/stdin'", b"").contains("is empty"));
+
+    // A limit does not wait for the pipe's end.
+    let mut child = start("SELECT id FROM '/dev/stdin' LIMIT 1");
+    let mut open = child.stdin.take().unwrap();
+    let _ = open.write_all(long.as_bytes());
+    assert_eq!(child.wait_with_output().unwrap().stdout, b"id\n1\n");
+}
+
+#[cfg(unix)]
+#[test]
 fn a_pipe_is_not_read_as_empty() {
     let folder = TempDir::new().unwrap();
     csv(folder.path(), "CREATE TABLE t AS SELECT 1 AS id; COPY t TO 'in/b.csv'");
     let pipe = folder.path().join("in/a.csv");
     assert!(std::process::Command::new("mkfifo").arg(pipe).status().unwrap().success());
     for script in [
-        "INSERT OVERWRITE t SELECT * FROM read_csv('/dev/stdin')",
+        "INSERT OVERWRITE t SELECT * FROM 'in'",
         "CREATE EXTERNAL TABLE p (id INT) STORED AS CSV LOCATION '/dev/stdin';
          INSERT OVERWRITE t SELECT * FROM p",
         "CREATE EXTERNAL TABLE p (id INT) STORED AS CSV LOCATION 'in/a.csv'",

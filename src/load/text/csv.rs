@@ -1,154 +1,223 @@
 //! The records of a CSV file.
 
-use std::fmt::Display;
+use bumpalo::Bump;
+use memchr::{memchr, memchr2, memrchr2};
 
-use csv_core::{ReadRecordResult, Reader, ReaderBuilder};
-use datafusion::error::Result;
-
-use super::decode::Text;
-use crate::error::bail;
-use crate::load::value::Value;
+use super::Cursor;
+use super::finder::Finder;
+use super::layout::Layout;
+use crate::load::value::{Fitted, Kind, Misfit, Rows, Value};
+use crate::load::{ReadOptions, number};
 
 #[derive(Debug, Clone, Copy)]
-pub(super) struct Dialect {
+pub(in crate::load) struct Dialect {
     pub delimiter: u8,
     pub quote: Option<u8>,
     pub escape: Option<u8>,
-}
-
-#[derive(Debug, Clone, Default)]
-pub(super) struct Record {
-    /// The line that it starts on.
-    pub line: u64,
-    /// The line after its last.
-    pub end_line: u64,
-    text: String,
-    /// Where each field ends in the text, and whether it was quoted.
-    fields: Vec<(usize, bool)>,
-    /// The first field whose quotes do not enclose it.
-    pub misquoted: Option<usize>,
+    /// Whether the spaces that start a field are only there for the eye.
+    pub skips_spaces: bool,
 }
 
 pub(super) struct Records<'a> {
-    text: Text<'a>,
+    text: &'a str,
+    pub at: usize,
     dialect: Dialect,
-    reader: Reader,
-    /// The record in hand as it is in the file, its fields' text, and their ends.
-    raw: Vec<u8>,
-    output: Vec<u8>,
-    ends: Vec<usize>,
+    field_ends: Finder<'a>,
+    arena: &'a Bump,
 }
 
-impl Record {
-    pub(super) fn len(&self) -> usize {
-        self.fields.len()
+impl Dialect {
+    /// The end of the last record that is surely whole, or 0. The text starts with a record.
+    pub(super) fn last_boundary(&self, text: &str) -> usize {
+        let bytes = text.strip_suffix('\r').unwrap_or(text).as_bytes();
+        let (mut at, mut boundary) = (0, 0);
+        loop {
+            let quote =
+                self.quote.and_then(|quote| memchr(quote, &bytes[at..])).map(|own| at + own);
+            let unquoted = &bytes[at..quote.unwrap_or(bytes.len())];
+            boundary = memrchr2(b'\r', b'\n', unquoted).map_or(boundary, |own| at + own + 1);
+            let Some(quote) = quote else { return boundary };
+            let before = bytes[..quote].iter().rfind(|&&own| !self.skips_spaces || own != b' ');
+            let is_opening = before.is_none_or(|&own| self.ends_field(own));
+            match if is_opening { self.closing_quote(bytes, quote) } else { Some((quote, false)) } {
+                Some((end, _)) => at = end + 1,
+                None => return boundary,
+            }
+        }
     }
 
-    /// Whether it is only delimiters and spaces, or the Ctrl-Z with which DOS ends a file.
-    pub(super) fn is_empty(&self) -> bool {
-        matches!(self.text.trim(), "" | "\x1a")
-            && self.fields.iter().all(|(_, is_quoted)| !is_quoted)
+    fn ends_field(&self, byte: u8) -> bool {
+        [self.delimiter, b'\r', b'\n'].contains(&byte)
     }
 
-    pub(super) fn field(&self, at: usize) -> &str {
-        let start = at.checked_sub(1).and_then(|before| self.fields.get(before)).map_or(0, |f| f.0);
-        self.fields.get(at).and_then(|&(end, _)| self.text.get(start..end)).unwrap_or("")
-    }
-
-    pub(super) fn fields(&self) -> impl Iterator<Item = &str> {
-        (0..self.len()).map(|at| self.field(at))
-    }
-
-    /// How many fields it has, without blank ones at its end.
-    pub(super) fn filled(&self) -> usize {
-        (0..self.len()).rfind(|&at| !self.field(at).trim().is_empty()).map_or(0, |last| last + 1)
-    }
-
-    /// An empty field is null, unless it is quoted.
-    pub(super) fn values(&self) -> impl Iterator<Item = Value<'_>> {
-        self.fields().zip(&self.fields).map(|(text, (_, is_quoted))| match text {
-            "" if !is_quoted => Value::Null,
-            _ => Value::Field(text),
-        })
-    }
-
-    pub(super) fn check(&self, place: impl Display) -> Result<()> {
-        let Some(at) = self.misquoted else { return Ok(()) };
-        bail!(
-            InvalidInput,
-            "{place}, column {}: a quote is not closed, or has text after it; mend it, or give \
-             read_csv the option escape => '\\', or quote => '' if quotes are ordinary text",
-            at + 1
-        )
+    /// Where the field that a quote opens is closed, and whether it has any escape.
+    fn closing_quote(&self, bytes: &[u8], opening: usize) -> Option<(usize, bool)> {
+        let (quote, mut at, mut has_escape) = (bytes[opening], opening + 1, false);
+        loop {
+            at += memchr2(quote, self.escape.unwrap_or(quote), bytes.get(at..)?)?;
+            if bytes[at] == quote && bytes.get(at + 1) != Some(&quote) {
+                return Some((at, has_escape));
+            }
+            (at, has_escape) = (at + 2, true);
+        }
     }
 }
 
 impl<'a> Records<'a> {
-    pub(super) fn new(text: Text<'a>, dialect: Dialect) -> Self {
-        let mut reader = ReaderBuilder::new();
-        reader.delimiter(dialect.delimiter).escape(dialect.escape);
-        reader.quoting(dialect.quote.is_some()).quote(dialect.quote.unwrap_or(b'"'));
-        let (output, ends) = (vec![0; 1024], vec![0; 64]);
-        Self { text, dialect, reader: reader.build(), raw: vec![], output, ends }
+    pub(super) fn new(text: &'a str, at: usize, dialect: Dialect, arena: &'a Bump) -> Self {
+        Self {
+            text,
+            at,
+            dialect,
+            field_ends: Finder::new(text, [dialect.delimiter, b'\r', b'\n']),
+            arena,
+        }
     }
 
-    /// Reads the next line that is not blank, and says whether there was one.
-    pub(super) fn next(&mut self, record: &mut Record) -> Result<bool> {
-        if self.text.skip_to(|byte| !b"\r\n".contains(&byte))?.is_none() {
-            return Ok(false);
-        }
-        record.line = self.text.line;
-        self.raw.clear();
-        let (mut bytes, mut fields) = (0, 0);
-        loop {
-            let input = self.text.peek()?;
-            let (result, read, written, ended) =
-                self.reader.read_record(input, &mut self.output[bytes..], &mut self.ends[fields..]);
-            self.raw.extend_from_slice(&input[..read]);
-            self.text.consume(read);
-            (bytes, fields) = (bytes + written, fields + ended);
-            match result {
-                ReadRecordResult::InputEmpty => {}
-                ReadRecordResult::OutputFull => self.output.resize(bytes + bytes / 2, 0),
-                ReadRecordResult::OutputEndsFull => self.ends.resize(2 * fields, 0),
-                ReadRecordResult::Record | ReadRecordResult::End => break,
+    /// Moves to the next record, and says whether there is one. Unless it `keeps_empty` ones, that
+    /// has more than delimiters, spaces and the Ctrl-Z with which DOS ends a file.
+    #[inline]
+    pub(super) fn has_next(&mut self, keeps_empty: bool) -> bool {
+        let bytes = self.text.as_bytes();
+        let is_filler =
+            |own: &&u8| !keeps_empty && [self.dialect.delimiter, b' ', b'\t', 0x1a].contains(own);
+        while self.at < bytes.len() {
+            let end = self.at + bytes[self.at..].iter().take_while(is_filler).count();
+            if !matches!(bytes.get(end), None | Some(b'\r' | b'\n')) {
+                return true;
             }
-            self.text.admit(bytes + 16 * fields, record.line, "a quote may be left open")?;
+            self.at = bytes.len().min(end + 1);
         }
-        record.end_line = self.text.line;
-        record.text.clear();
-        record.text.push_str(&String::from_utf8_lossy(&self.output[..bytes]));
-        self.find_quotes(fields, record);
-        Ok(true)
+        false
     }
 
-    /// The reader takes any text for CSV, and does not say which fields were quoted.
-    fn find_quotes(&self, fields: usize, record: &mut Record) {
-        record.fields.clear();
-        record.misquoted = None;
-        let (mut raw, mut start) = (&self.raw[..], 0);
-        for (at, &end) in self.ends[..fields].iter().enumerate() {
-            let is_quoted = raw.first().is_some_and(|&first| Some(first) == self.dialect.quote);
-            let length = if is_quoted { self.quoted_length(raw) } else { Some(end - start) };
-            record.misquoted = record.misquoted.or(length.is_none().then_some(at));
-            record.fields.push((end, is_quoted));
-            (raw, start) = (length.and_then(|length| raw.get(length + 1..)).unwrap_or(&[]), end);
-        }
-    }
-
-    /// The bytes of the quoted field that starts `raw`, if it ends at its closing quote.
-    fn quoted_length(&self, raw: &[u8]) -> Option<usize> {
-        let (quote, mut at) = (raw[0], 1);
+    /// Gives `visit` the position and text of each field of a record, and whether it was quoted.
+    /// Returns how many there were, or the position of one whose quotes do not enclose it.
+    #[inline]
+    pub(super) fn read(
+        &mut self,
+        mut visit: impl FnMut(usize, &'a str, bool),
+    ) -> Result<usize, usize> {
+        let (bytes, dialect, mut at, mut count) = (self.text.as_bytes(), self.dialect, self.at, 0);
         loop {
-            at += memchr::memchr2(quote, self.dialect.escape.unwrap_or(quote), raw.get(at..)?)?;
-            if raw[at] == quote && raw.get(at + 1) != Some(&quote) {
-                break;
+            while dialect.skips_spaces && bytes.get(at) == Some(&b' ') {
+                at += 1;
             }
-            at += 2;
+            if bytes.get(at).is_some_and(|&first| Some(first) == dialect.quote) {
+                self.at = at;
+                visit(count, self.quoted().ok_or(count)?, true);
+                at = self.at;
+            } else {
+                let end = self.field_ends.find(at);
+                visit(count, &self.text[at..end], false);
+                at = end;
+            }
+            count += 1;
+            if bytes.get(at) != Some(&dialect.delimiter) {
+                self.at = at;
+                return Ok(count);
+            }
+            at += 1;
         }
-        let is_space = |byte: &&u8| **byte == b' ' && self.dialect.delimiter != b' ';
-        let end = at + 1 + raw[at + 1..].iter().take_while(is_space).count();
-        let is_end = |byte: &u8| [self.dialect.delimiter, b'\r', b'\n'].contains(byte);
-        raw.get(end).is_none_or(is_end).then_some(end)
     }
+
+    fn quoted(&mut self) -> Option<&'a str> {
+        let (bytes, dialect) = (self.text.as_bytes(), self.dialect);
+        let (closing, has_escape) = dialect.closing_quote(bytes, self.at)?;
+        let spaces =
+            bytes[closing + 1..].iter().take_while(|&&own| own == b' ' && own != dialect.delimiter);
+        let (text, end) = (&self.text[self.at + 1..closing], closing + 1 + spaces.count());
+        self.at = bytes.get(end).is_none_or(|&next| dialect.ends_field(next)).then_some(end)?;
+        if !has_escape {
+            return Some(text);
+        }
+        let (escapes, mut is_escape) =
+            ([dialect.quote, dialect.escape].map(|own| own.map(char::from)), false);
+        let is_kept = |&own: &char| {
+            is_escape = !is_escape && escapes.contains(&Some(own));
+            !is_escape
+        };
+        Some(self.arena.alloc_str(&String::from_iter(text.chars().filter(is_kept))))
+    }
+}
+
+pub(super) fn misquoted(row: u32, column: usize) -> Box<Misfit> {
+    let cause = format_args!(
+        "in column {}, a quote is not closed, or has text after it; mend it, or give read_csv the \
+         option escape => '\\', or quote => '' if quotes are ordinary text",
+        column + 1
+    );
+    Misfit::new(row, cause)
+}
+
+impl<'a> Cursor<'a> {
+    pub(super) fn csv_rows<'r>(
+        &mut self,
+        layout: &'r Layout,
+        max_rows: usize,
+        options: &ReadOptions,
+        arena: &'r Bump,
+    ) -> Fitted<Rows<'r>>
+    where
+        'a: 'r,
+    {
+        let (text, width) = (self.block.text.as_str(), layout.names.len());
+        let capacity = max_rows.min((text.len() - self.at) / layout.row_bytes * 9 / 8);
+        let mut columns =
+            Vec::from_iter(layout.names.iter().map(|name| (&**name, Vec::with_capacity(capacity))));
+        let mut records = Records::new(text, self.at, layout.dialect, arena);
+        while self.starts.len() < max_rows && records.has_next(options.keeps_empty_rows) {
+            let (row, start) = (self.starts.len() as u32, records.at);
+            let (mut has_extra, mut has_quotes) = (false, false);
+            self.starts.push(start);
+            let read = records.read(|at, text, is_quoted| {
+                has_quotes |= is_quoted;
+                match columns.get_mut(at) {
+                    _ if text.is_empty() && !is_quoted => {}
+                    Some((_, values)) => values.push(Value { text, row, kind: Kind::Field }),
+                    None => has_extra |= !text.trim().is_empty(),
+                }
+            });
+            let (count, record) =
+                (read.map_err(|at| misquoted(row, at))?, &text[start..records.at]);
+            let cause = if has_extra || count < width && !options.pads_rows {
+                let pad = if has_extra { "" } else { "pad_rows => true, " };
+                &format!(
+                    "it has {count} fields, and the file has {width} columns; mend it, or give \
+                     read_csv the option {pad}delimiter, or skip for the lines above the header"
+                )
+            } else if layout.header.as_deref() == Some(record.trim_start_matches('\u{feff}')) {
+                "this repeats the header; delete it, or give read_csv the option header => true if \
+                 it is a row"
+            } else if has_quotes
+                && layout.doubts_quotes
+                && may_be_rows(record, layout.dialect, width)
+            {
+                "a quote here may join the next lines into one row, or be ordinary text; give \
+                 read_csv the option quote => '\"' or quote => ''"
+            } else {
+                continue;
+            };
+            return Err(Misfit::new(row, cause));
+        }
+        self.at = records.at;
+        Ok(Rows { columns, count: self.starts.len() })
+    }
+}
+
+/// Whether a record has several lines, which would be rows alike if quotes were ordinary text.
+fn may_be_rows(record: &str, dialect: Dialect, width: usize) -> bool {
+    let lines = || record.split(['\r', '\n']).filter(|line| !line.is_empty());
+    let fields = |line| str::split(line, char::from(dialect.delimiter));
+    let is_number = |text: &str| number::Reading::of(text, None).is_some();
+    let is_alike = |(one, other): (&str, &str)| {
+        one.is_empty() || other.is_empty() || is_number(one) == is_number(other)
+    };
+    memchr2(b'\r', b'\n', record.as_bytes()).is_some()
+        && width > 1
+        && !record.contains("\"\"")
+        && lines().all(|line| fields(line).count() == width)
+        && lines()
+            .zip(lines().skip(1))
+            .all(|(one, next)| fields(one).zip(fields(next)).all(is_alike))
 }

@@ -1,26 +1,21 @@
-//! The objects of a JSON file: one after another, or in an array.
+//! The objects of a JSON file, one after another or in an array, and the parts of nested values.
+//!
+//! The scanner keeps a number's own digits, and takes the bare `NaN` and `Infinity` of Python.
 
-use std::borrow::Cow;
+use bumpalo::Bump;
+use memchr::memmem;
 
-use datafusion::error::{DataFusionError, Result};
-use serde_json::value::RawValue;
+use super::Cursor;
+use super::finder::Finder;
+use crate::load::value::{Fitted, Kind, Misfit, Positions, Rows, Value};
 
-use super::decode::Text;
-use crate::error::error;
-use crate::load::value::members;
+/// How deep the scanner's own calls may go.
+const MAX_NESTING: usize = 200;
+const WORDS: [&str; 6] = ["null", "true", "false", "NaN", "Infinity", "-Infinity"];
 
-type Members<'a> = Vec<(Cow<'a, str>, &'a RawValue)>;
-
-/// Finds where each object ends, so that only one is in memory, and has it parsed.
-pub(super) struct Objects<'a> {
-    text: Text<'a>,
-    after: After,
-    object: Vec<u8>,
-}
-
-/// What was read last.
+/// What came last, outside the rows' objects.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-enum After {
+pub(super) enum After {
     /// An object or an array of them, or nothing.
     Whole,
     Bracket,
@@ -28,79 +23,283 @@ enum After {
     Comma,
 }
 
-impl<'a> Objects<'a> {
-    pub(super) fn new(text: Text<'a>) -> Self {
-        Self { text, after: After::Whole, object: vec![] }
+struct Scanner<'a> {
+    text: &'a str,
+    at: usize,
+    /// The row that values and errors are for.
+    row: u32,
+    string_ends: Finder<'a>,
+    arena: &'a Bump,
+}
+
+impl<'a> Scanner<'a> {
+    fn new(text: &'a str, row: u32, arena: &'a Bump) -> Self {
+        Self { text, at: 0, row, string_ends: Finder::new(text, *b"\"\\\n"), arena }
     }
 
-    /// The next object, and the line that it starts on.
-    pub(super) fn next(&mut self) -> Result<Option<(u64, Members<'_>)>> {
+    #[cold]
+    fn expected<T>(&self, what: &str) -> Fitted<T> {
+        let text = self.text[self.at..].lines().next().unwrap_or_default();
+        let found = match self.at == self.text.len() {
+            true => "but it is cut short".to_owned(),
+            false => format!("at {}", Value { text, row: self.row, kind: Kind::Text }),
+        };
+        Err(Misfit::new(
+            self.row,
+            format_args!("it is not valid JSON: expected {what} {found}; mend it"),
+        ))
+    }
+
+    /// Passes over spaces, and returns the next byte.
+    #[inline]
+    fn peek(&mut self) -> Option<u8> {
+        while let b' ' | b'\t' | b'\r' | b'\n' = self.text.as_bytes().get(self.at)? {
+            self.at += 1;
+        }
+        Some(self.text.as_bytes()[self.at])
+    }
+
+    #[inline]
+    fn eat(&mut self, byte: u8) -> bool {
+        let is_next = self.text.as_bytes().get(self.at) == Some(&byte) || self.peek() == Some(byte);
+        self.at += usize::from(is_next);
+        is_next
+    }
+
+    /// The string whose opening quote has been eaten. Only at depth 0 are its escapes undone.
+    #[inline]
+    fn string(&mut self, depth: usize) -> Fitted<&'a str> {
+        let (bytes, start, mut has_escape) = (self.text.as_bytes(), self.at, false);
+        self.at = self.string_ends.find(start);
+        while bytes.get(self.at) == Some(&b'\\') {
+            (self.at, has_escape) = (self.string_ends.find(self.at + 2), true);
+        }
+        if bytes.get(self.at) != Some(&b'"') {
+            return self.expected("a closing quote");
+        }
+        self.at += 1;
+        if has_escape && depth == 0 {
+            let Ok(text) = serde_json::from_str::<String>(&self.text[start - 1..self.at]) else {
+                self.at = start;
+                return self.expected("valid escapes");
+            };
+            return Ok(self.arena.alloc_str(&text));
+        }
+        Ok(&self.text[start..self.at - 1])
+    }
+
+    /// The next value, unless it is null.
+    #[inline]
+    fn value(&mut self, depth: usize) -> Fitted<Option<Value<'a>>> {
+        let (next, start, row) = (self.peek(), self.at, self.row);
+        let rest = &self.text.as_bytes()[start..];
+        let kind = match next {
+            Some(b'"') => {
+                self.at += 1;
+                return Ok(Some(Value { text: self.string(depth)?, row, kind: Kind::Text }));
+            }
+            Some(b'{' | b'[') => self.skip_nested(depth + 1)?,
+            _ if matches!(rest, [b'0'..=b'9', ..] | [b'-', b'0'..=b'9', ..]) => {
+                let is_part =
+                    |own: &&u8| matches!(own, b'0'..=b'9' | b'.' | b'e' | b'E' | b'+' | b'-');
+                self.at += rest.iter().take_while(is_part).count();
+                Kind::Literal
+            }
+            _ if let Some(word) = WORDS.iter().find(|word| rest.starts_with(word.as_bytes())) => {
+                self.at += word.len();
+                Kind::Literal
+            }
+            _ => return self.expected("a value"),
+        };
+        Ok((next != Some(b'n')).then(|| Value { text: &self.text[start..self.at], row, kind }))
+    }
+
+    fn skip_nested(&mut self, depth: usize) -> Fitted<Kind> {
+        match self.peek() {
+            _ if depth > MAX_NESTING => self.expected("less nesting"),
+            Some(b'{') => self.parts(Kind::Object, depth, |_, _| Ok(())).map(|()| Kind::Object),
+            _ => self.parts(Kind::Array, depth, |_, _| Ok(())).map(|()| Kind::Array),
+        }
+    }
+
+    /// Gives `visit` each member of an object with its name, or each item of an array.
+    #[inline]
+    fn parts(
+        &mut self,
+        kind: Kind,
+        depth: usize,
+        mut visit: impl FnMut(&'a str, Option<Value<'a>>) -> Fitted,
+    ) -> Fitted {
+        let ([opening, closing], what) =
+            if kind == Kind::Object { (*b"{}", "an object") } else { (*b"[]", "an array") };
+        if !self.eat(opening) {
+            return self.expected(what);
+        }
+        let mut is_done = self.eat(closing);
+        while !is_done {
+            let name = if kind == Kind::Object && self.eat(b'"') {
+                Some(self.string(depth)?)
+            } else {
+                None
+            };
+            if kind == Kind::Object && (name.is_none() || !self.eat(b':')) {
+                return self.expected("a name in quotes and a colon");
+            }
+            visit(name.unwrap_or_default(), self.value(depth)?)?;
+            is_done = !self.eat(b',');
+            if is_done && !self.eat(closing) {
+                return self.expected(&format!(", or {}", char::from(closing)));
+            }
+        }
+        Ok(())
+    }
+
+    /// Moves to the next row's object, and says whether there is one.
+    fn has_row(&mut self, after: &mut After) -> Fitted<bool> {
         loop {
-            let next = self.text.skip_to(|byte| !byte.is_ascii_whitespace())?;
-            self.after = match (self.after, next) {
-                (After::Whole, None) => return Ok(None),
-                (After::Whole, Some(b'{')) => break,
+            *after = match (*after, self.peek()) {
+                (_, None) => return Ok(false),
+                (After::Whole, Some(b'{')) => return Ok(true),
                 (After::Bracket | After::Comma, Some(b'{')) => {
-                    self.after = After::Item;
-                    break;
+                    *after = After::Item;
+                    return Ok(true);
                 }
                 (After::Whole, Some(b'[')) => After::Bracket,
                 (After::Bracket | After::Item, Some(b']')) => After::Whole,
                 (After::Item, Some(b',')) => After::Comma,
-                (_, None) => return Err(self.invalid(self.text.line, "its array is cut short")),
-                (After::Item, _) => return Err(self.invalid(self.text.line, "expected , or ]")),
-                _ => return Err(self.invalid(self.text.line, "expected an object for each row")),
+                (After::Item, _) => return self.expected(", or ]"),
+                _ => return self.expected("an object for each row"),
             };
-            self.text.consume(1);
-        }
-        let line = self.text.line;
-        let read = self.read_object(line);
-        match (members(str::from_utf8(&self.object).unwrap_or_default()), read) {
-            // An object that seems too large more often lacks a brace, and the parser sees where.
-            (Err(cause), Err(error)) if cause.is_eof() => Err(error),
-            (Ok(members), read) => read.map(|()| Some((line, members))),
-            (Err(cause), _) => {
-                let message = cause.to_string();
-                let message =
-                    message.rsplit_once(" at line ").map_or(&*message, |(start, _)| start);
-                let later = line + cause.line().saturating_sub(1) as u64;
-                let place = if later > line { format!(" on line {later}") } else { String::new() };
-                Err(self.invalid(line, &format!("{message}{place}")))
-            }
+            self.at += 1;
         }
     }
+}
 
-    fn read_object(&mut self, line: u64) -> Result<()> {
-        self.object.clear();
-        let (mut depth, mut is_in_string, mut is_escaped) = (0, false, false);
-        loop {
-            let next = self.text.peek()?;
-            let end = next.iter().position(|byte| {
-                match byte {
-                    _ if is_escaped => is_escaped = false,
-                    b'\\' => is_escaped = true,
-                    b'"' => is_in_string = !is_in_string,
-                    b'{' if !is_in_string => depth += 1,
-                    b'}' if !is_in_string => depth -= 1,
-                    _ => {}
-                }
-                depth == 0
-            });
-            let read = end.map_or(next.len(), |end| end + 1);
-            self.object.extend_from_slice(&next[..read]);
-            self.text.consume(read);
-            if end.is_some() || read == 0 {
+/// The end of the last whole row, or 0, and what comes last before that. The text starts `after` this.
+pub(super) fn last_boundary(text: &str, mut after: After) -> (usize, After) {
+    // No string has a line break, so only between rows is one brace followed so by another.
+    let before_line = text[..memmem::rfind(text.as_bytes(), b"\n{").unwrap_or(0)].trim_ascii_end();
+    if before_line.ends_with('}') {
+        return (before_line.len(), After::Whole);
+    }
+    let (arena, mut boundary) = (Bump::new(), (0, after));
+    let mut scanner = Scanner::new(text, 0, &arena);
+    while scanner.has_row(&mut after).is_ok_and(|has_row| has_row) && scanner.skip_nested(1).is_ok()
+    {
+        boundary = (scanner.at, after);
+    }
+    // What stops the scanner well before the end is a fault, which parsing the block will report.
+    if boundary.0 == 0 && scanner.at + "-Infinity".len() < text.len() {
+        (text.len(), after)
+    } else {
+        boundary
+    }
+}
+
+/// Sorts the members of objects into columns.
+struct Members<'a> {
+    rows: Rows<'a>,
+    positions: Positions,
+    max_columns: usize,
+}
+
+impl<'a> Members<'a> {
+    fn new(max_columns: usize) -> Self {
+        Self { rows: Rows::default(), positions: Positions::default(), max_columns }
+    }
+
+    #[inline]
+    fn add(&mut self, scanner: &mut Scanner<'a>, tidy: fn(&str) -> &str) -> Fitted {
+        let (row, mut next) = (scanner.row, 0);
+        scanner.parts(Kind::Object, 0, |name, value| {
+            // Most objects have their members in the same order.
+            let is_next = self.rows.columns.get(next).is_some_and(|(own, _)| *own == name);
+            let at = if is_next { next } else { self.position(tidy(name), row)? };
+            let (values, Some(value)) = (&mut self.rows.columns[at].1, value) else {
+                next = at + 1;
                 return Ok(());
+            };
+            if values.last().is_some_and(|last| last.row == row) {
+                return Err(Misfit::twice(row).inside(name));
             }
-            self.text.admit(self.object.len(), line, "many rows may be nested")?;
-        }
+            values.push(value);
+            next = at + 1;
+            Ok(())
+        })
     }
 
-    fn invalid(&self, line: u64, cause: &str) -> DataFusionError {
-        error!(
-            InvalidInput,
-            "{}: it is not valid JSON: {cause}; mend it",
-            self.text.file.line(line)
-        )
+    fn position(&mut self, name: &'a str, row: u32) -> Fitted<usize> {
+        let count = self.rows.columns.len();
+        match self.positions.find(name) {
+            Some(at) => return Ok(at),
+            None if count == self.max_columns => return Err(Misfit::too_many_columns(row)),
+            None => self.positions.insert(name, count),
+        }
+        self.rows.columns.push((name, vec![]));
+        Ok(count)
     }
+}
+
+impl<'a> Cursor<'a> {
+    pub(super) fn json_rows<'r>(
+        &mut self,
+        max_rows: usize,
+        max_columns: usize,
+        arena: &'r Bump,
+    ) -> Fitted<Rows<'r>>
+    where
+        'a: 'r,
+    {
+        let mut scanner = Scanner { at: self.at, ..Scanner::new(&self.block.text, 0, arena) };
+        let mut members = Members::new(max_columns);
+        while members.rows.count < max_rows || scanner.at == scanner.text.len() {
+            scanner.row = members.rows.count as u32;
+            let has_row = scanner.has_row(&mut self.after);
+            self.starts.push(scanner.at);
+            match has_row? {
+                true => members.add(&mut scanner, str::trim)?,
+                false if self.after == self.block.framing[1] => break,
+                false => return scanner.expected("the rest of the array, after a comma,"),
+            }
+            members.rows.count += 1;
+        }
+        self.at = scanner.at;
+        Ok(members.rows)
+    }
+}
+
+/// Scans a value that must be all JSON. A field of CSV may hold that too.
+fn scan<'a>(
+    value: &Value<'a>,
+    arena: &'a Bump,
+    read: impl FnOnce(&mut Scanner<'a>) -> Fitted,
+) -> Fitted {
+    let mut scanner = Scanner::new(value.text, value.row, arena);
+    if !value.is_blank() {
+        read(&mut scanner)?;
+    }
+    scanner.peek().map_or(Ok(()), |_| scanner.expected("no more"))
+}
+
+/// The members of some objects, each in the row of its object.
+pub(in crate::load) fn fields<'a>(
+    objects: &[Value<'a>],
+    max_fields: usize,
+    arena: &'a Bump,
+) -> Fitted<Rows<'a>> {
+    let mut members = Members::new(max_fields);
+    objects
+        .iter()
+        .try_for_each(|own| scan(own, arena, |scanner| members.add(scanner, |name| name)))?;
+    Ok(members.rows)
+}
+
+/// Gives `visit` each member of an object with its name, or each item of an array.
+pub(in crate::load) fn for_each_part<'a>(
+    value: &Value<'a>,
+    kind: Kind,
+    arena: &'a Bump,
+    visit: impl FnMut(&'a str, Option<Value<'a>>) -> Fitted,
+) -> Fitted {
+    scan(value, arena, |scanner| scanner.parts(kind, 0, visit))
 }

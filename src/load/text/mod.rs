@@ -1,131 +1,172 @@
-//! The rows of text files.
+//! Text files, as blocks of whole rows that can be parsed apart from each other.
 
 mod csv;
 mod decode;
-mod json;
+mod finder;
+pub(super) mod json;
 mod layout;
 
+use std::sync::Arc;
+
+use bumpalo::Bump;
 use datafusion::error::Result;
 
-use self::csv::{Record, Records};
-use self::decode::Text;
-use self::json::Objects;
+use self::decode::{Text, count_lines};
+use self::json::After;
 use self::layout::Layout;
 use super::files::File;
 use super::input::Input;
-use super::value::{Fitted, Sink, Value};
+use super::value::{Fitted, Rows};
 use super::{Format, ReadOptions};
 use crate::error::bail;
-use crate::memory::Budget;
-use crate::protocol::types::is_same_name;
+use crate::memory::{Budget, Whole};
 
-/// What reading a file has shown of it.
-#[derive(Default)]
-pub(super) struct Shape {
-    pub delimiter: Option<u8>,
-    pub is_header_doubtful: bool,
+pub(super) struct Blocks<'a> {
+    text: Text<'a>,
+    /// JSON has none.
+    layout: Option<Arc<Layout>>,
+    after: After,
+    is_done: bool,
+    budget: &'a Budget,
 }
 
-/// Gives every row of a file to `sink`.
-pub(super) fn read(
-    input: Input,
-    file: &File,
-    options: &ReadOptions,
-    budget: &Budget,
-    sink: &mut impl Sink,
-) -> Result<Shape> {
-    let mut text = Text::open(input, file, options.encoding, budget)?;
-    let is_json = match options.format.or(file.format()) {
-        Some(format) => format == Format::Json,
-        None => text.sample()?.0.trim_start().starts_with(['{', '[']),
-    };
-    let mut rows = Rows { file, options, sink };
-    match is_json {
-        true => rows.of_json(text).map(|()| Shape::default()),
-        false => rows.of_csv(text),
-    }
+pub(super) struct Block {
+    pub text: String,
+    line: u64,
+    pub layout: Option<Arc<Layout>>,
+    /// What JSON has before the block, and must have at its end.
+    framing: [After; 2],
 }
 
-struct Rows<'a, S> {
-    file: &'a File,
-    options: &'a ReadOptions,
-    sink: &'a mut S,
+/// Parses a block's rows, some at a time.
+#[derive(Clone)]
+pub(super) struct Cursor<'a> {
+    block: &'a Block,
+    at: usize,
+    after: After,
+    /// Where each of the latest rows starts.
+    starts: Vec<usize>,
 }
 
-impl<S: Sink> Rows<'_, S> {
-    fn of_csv(&mut self, mut text: Text) -> Result<Shape> {
-        let Some(layout) = Layout::read(&mut text, self.options)? else {
-            return Ok(Shape::default());
+impl<'a> Blocks<'a> {
+    pub(super) fn open(
+        input: Input,
+        file: &'a File,
+        options: &ReadOptions,
+        budget: &'a Budget,
+    ) -> Result<Self> {
+        if let [b'P', b'K', 3, 4, ..]
+        | [0xd0, 0xcf, 0x11, 0xe0, ..]
+        | [b'P', b'A', b'R', b'1', ..0x20, ..] = input.start[..]
+        {
+            bail!(
+                InvalidInput,
+                "'{}' is an archive, a workbook or Parquet, and cannot be read as CSV or JSON; save \
+                 it as one, or give it the extension of its format",
+                file.name
+            );
+        }
+        let mut text = Text::open(input, file, options.encoding)?;
+        if text.ahead.chars().take(4).any(|own| own == '\0') {
+            bail!(
+                InvalidInput,
+                "{}: it starts with zeros, and so is not UTF-8 text; give read_csv or read_json the \
+                 option encoding, such as encoding => 'utf-16le', or save it as UTF-8",
+                file.line(1)
+            );
+        }
+        let is_json = match options.format.or(file.format()) {
+            Some(format) => format == Format::Json,
+            None => text.ahead.trim_start().starts_with(['{', '[']),
         };
-        let (file, options, names) = (self.file, self.options, &layout.names);
-        let (mut records, mut record) = (Records::new(text, layout.dialect), Record::default());
-        let column = |name: &String| self.sink.column(name).map_err(|e| e.at(file.line(1), name));
-        let columns = names.iter().map(column).collect::<Result<Vec<_>>>()?;
-        while records.next(&mut record)? {
-            if record.line < layout.first_line || record.is_empty() && !options.keeps_empty_rows {
-                continue;
+        let layout = if is_json { None } else { Layout::read(&mut text, options, budget)? };
+        let is_done = !is_json && layout.is_none();
+        Ok(Self { text, layout: layout.map(Arc::new), after: After::Whole, is_done, budget })
+    }
+
+    pub(super) fn is_done(&self) -> bool {
+        self.is_done
+    }
+
+    /// A block of about so many bytes, or of one longer row. The last may be empty.
+    pub(super) fn next(&mut self, mut bytes: usize) -> Result<Option<Block>> {
+        while !self.is_done {
+            self.text.fill(bytes)?;
+            let Text { file, ref ahead, line, .. } = self.text;
+            self.is_done = self.text.is_all();
+            let (end, after) = match &self.layout {
+                _ if self.is_done => (ahead.len(), After::Whole),
+                Some(layout) => (layout.dialect.last_boundary(ahead), After::Whole),
+                None => json::last_boundary(ahead, self.after),
+            };
+            if end > 0 || self.is_done {
+                let framing = [std::mem::replace(&mut self.after, after), after];
+                return Ok(Some(Block {
+                    text: self.text.take(end),
+                    line,
+                    layout: self.layout.clone(),
+                    framing,
+                }));
             }
-            let place = file.line(record.line);
-            record.check(&place)?;
-            let is_short = record.len() < names.len() && !options.pads_rows;
-            if is_short || record.filled() > names.len() {
-                let pad = if is_short { "pad_rows => true, " } else { "" };
-                bail!(
-                    InvalidInput,
-                    "{place}: it has {} fields, and the file has {} columns; mend it, or give \
-                     read_csv the option {pad}delimiter, or skip for the lines above the header",
-                    record.len(),
-                    names.len()
-                );
-            }
-            for ((column, name), value) in columns.iter().zip(names).zip(record.values()) {
-                if let Some(column) = *column {
-                    let value = self.unless_null(value);
-                    self.sink.value(column, value).map_err(|misfit| misfit.at(&place, name))?;
-                }
-            }
-            self.end_row(record.line, names)?;
+            let cause = self
+                .layout
+                .as_ref()
+                .map_or("many rows may be nested", |_| "a quote may be left open");
+            let row = format_args!("the row at {}, in which {cause},", file.line(line));
+            // One array of Arrow's holds less than 2 GiB.
+            let needed = if ahead.len() > 1 << 30 { usize::MAX } else { ahead.len() };
+            self.budget.admit(Whole::Row, needed, row)?;
+            bytes = (ahead.len() * 3 / 2).min(self.budget.allowance(Whole::Row)) + 1;
         }
-        let delimiter = Some(layout.dialect.delimiter);
-        Ok(Shape { delimiter, is_header_doubtful: layout.is_header_doubtful })
+        Ok(None)
+    }
+}
+
+impl Block {
+    pub(super) fn cursor(&self) -> Cursor<'_> {
+        Cursor { block: self, at: 0, after: self.framing[0], starts: vec![] }
+    }
+}
+
+impl<'a> Cursor<'a> {
+    pub(super) fn is_done(&self) -> bool {
+        self.at == self.block.text.len()
     }
 
-    fn of_json(&mut self, text: Text) -> Result<()> {
-        let mut objects = Objects::new(text);
-        while let Some((line, members)) = objects.next()? {
-            for (name, json) in &members {
-                let given = Value::of_json(json).and_then(|value| self.give(name, value));
-                given.map_err(|misfit| misfit.at(self.file.line(line), name))?;
-            }
-            self.end_row(line, members.iter().map(|(name, _)| name))?;
-        }
-        Ok(())
-    }
-
-    fn unless_null<'v>(&self, value: Value<'v>) -> Value<'v> {
-        match &self.options.null {
-            Some(null) if value.text().trim() == null => Value::Null,
-            _ => value,
-        }
-    }
-
-    fn give(&mut self, name: &str, value: Value) -> Fitted {
-        let value = self.unless_null(value);
-        self.sink.column(name.trim())?.map_or(Ok(()), |column| self.sink.value(column, value))
-    }
-
-    /// Adds what the file's folders say of the columns that are not among the row's own.
-    fn end_row(
+    /// Up to `max_rows` rows. `arena` keeps the strings that had escapes.
+    pub(super) fn next<'r>(
         &mut self,
-        line: u64,
-        own: impl IntoIterator<Item: AsRef<str>> + Clone,
-    ) -> Result<()> {
-        let file = self.file;
-        for (name, value) in file.partition() {
-            if !own.clone().into_iter().any(|own| is_same_name(own.as_ref(), name)) {
-                self.give(name, value).map_err(|misfit| misfit.at(file.line(line), name))?;
-            }
+        file: &'r File,
+        (max_rows, max_columns): (usize, usize),
+        options: &ReadOptions,
+        arena: &'r Bump,
+    ) -> Fitted<Rows<'r>>
+    where
+        'a: 'r,
+    {
+        self.starts.clear();
+        let mut rows = match &self.block.layout {
+            Some(layout) => self.csv_rows(layout, max_rows, options, arena)?,
+            None => self.json_rows(max_rows, max_columns, arena)?,
+        };
+        file.add_partition(&mut rows, self.block.layout.is_none());
+        if let Some(null) = &options.null {
+            rows.columns
+                .iter_mut()
+                .for_each(|(_, values)| values.retain(|own| own.text.trim() != null));
         }
-        self.sink.end_row()
+        Ok(rows)
+    }
+
+    /// The line of each of the latest rows.
+    pub(super) fn lines(&self) -> impl Iterator<Item = u64> {
+        self.starts.iter().scan((0, self.block.line), |(passed, line), &start| {
+            *line += count_lines(&self.block.text[std::mem::replace(passed, start)..start]);
+            Some(*line)
+        })
+    }
+
+    pub(super) fn line(&self, row: u32) -> u64 {
+        self.lines().nth(row as usize).unwrap_or(self.block.line)
     }
 }

@@ -7,7 +7,7 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::datatypes::{DataType, Field, FieldRef, Fields, Schema};
+use datafusion::arrow::datatypes::{DataType, Field, FieldRef, Schema};
 use datafusion::common::DFSchema;
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::error::Result;
@@ -17,7 +17,7 @@ use super::FileTable;
 use crate::dml::{Change, MergeAction};
 use crate::error::bail;
 use crate::load::Survey;
-use crate::protocol::types::field_named;
+use crate::protocol::types::{field_named, is_same_name};
 use crate::protocol::variant::is_variant;
 use crate::semantics::subquery_of;
 
@@ -25,11 +25,11 @@ use crate::semantics::subquery_of;
 #[derive(Debug, Clone, PartialEq)]
 enum Use {
     Nothing,
-    /// It is compared with a column of this type.
-    ComparedAs(DataType),
-    StoredAs(DataType),
-    /// It is stored as this type, and computed with too.
-    Both(DataType),
+    /// It is compared with this column of the table.
+    ComparedAs(FieldRef),
+    StoredAs(FieldRef),
+    /// It is stored in this column, and computed with too.
+    Both(FieldRef),
     Other,
 }
 
@@ -37,23 +37,28 @@ enum Use {
 #[derive(Default)]
 pub(crate) struct Uses {
     files: Vec<(Arc<Survey>, Vec<Use>)>,
+    /// The name of each column that it casts, and the type.
+    casts: Vec<(String, FieldRef)>,
     /// Whether nested values may have fields that the table is yet to get.
     merges_schema: bool,
 }
 
 impl Use {
     fn add(&mut self, other: Self) {
+        let is_alike = |one: &Field, other: &Field| one.data_type() == other.data_type();
         *self = match (std::mem::replace(self, Self::Other), other) {
             (Self::Nothing, only) | (only, Self::Nothing) => only,
-            (one, other) if one == other => one,
-            (Self::StoredAs(kind), Self::ComparedAs(other))
-            | (Self::ComparedAs(other), Self::StoredAs(kind))
-                if kind == other =>
+            (Self::ComparedAs(one), Self::ComparedAs(other)) if is_alike(&one, &other) => {
+                Self::ComparedAs(one)
+            }
+            (Self::StoredAs(one), Self::StoredAs(other) | Self::ComparedAs(other))
+            | (Self::ComparedAs(other), Self::StoredAs(one))
+                if is_alike(&one, &other) =>
             {
-                Self::StoredAs(kind)
+                Self::StoredAs(one)
             }
             (Self::StoredAs(one) | Self::Both(one), Self::StoredAs(other) | Self::Both(other))
-                if one != other =>
+                if !is_alike(&one, &other) =>
             {
                 Self::Other
             }
@@ -66,17 +71,18 @@ impl Use {
     /// The type to read a column as, in place of the one that was guessed.
     fn read_as<'a>(&'a self, column: &'a Field, location: &str) -> Result<&'a DataType> {
         let (name, guess) = (column.name(), column.data_type());
-        let is_cast_exact = guess.is_integer() || guess.is_string() || guess.is_nested();
+        let is_cast_exact =
+            guess.is_integer() || guess.is_string() || guess.is_nested() || guess.is_null();
         Ok(match self {
-            Self::StoredAs(kind) => kind,
+            Self::StoredAs(to) => to.data_type(),
             Self::Both(_) if is_cast_exact => guess,
-            Self::Both(kind) if kind.is_string() => bail!(
+            Self::Both(to) if to.data_type().is_string() => bail!(
                 InvalidInput,
                 "the column '{name}' of '{location}' is computed with as {guess} and stored as text, \
                  which could change its spelling; give read_csv or read_json the option types, with \
                  STRING for it, and CAST it where it is computed with"
             ),
-            Self::Both(kind) if kind.is_numeric() == guess.is_numeric() => kind,
+            Self::Both(to) if to.data_type().is_numeric() == guess.is_numeric() => to.data_type(),
             _ => guess,
         })
     }
@@ -89,7 +95,7 @@ impl Uses {
         columns: impl IntoIterator<Item = Option<&'a FieldRef>>,
         merges_schema: bool,
     ) -> Result<Self> {
-        let mut this = Self { files: vec![], merges_schema };
+        let mut this = Self { merges_schema, ..Self::default() };
         let uses = columns.into_iter().map(|own| own.map_or(Use::Nothing, |own| this.stored(own)));
         let uses = uses.collect();
         this.follow(rows, uses)?;
@@ -101,7 +107,7 @@ impl Uses {
         table: &DFSchema,
         merges_schema: bool,
     ) -> Result<Self> {
-        let mut this = Self { files: vec![], merges_schema };
+        let mut this = Self { merges_schema, ..Self::default() };
         let Some(source) = &change.source else { return Ok(this) };
         let (scope, mut uses) =
             (source.schema(), vec![Use::Nothing; source.schema().fields().len()]);
@@ -111,13 +117,13 @@ impl Uses {
         let conditions = change.clauses.iter().flat_map(|clause| &clause.condition);
         for condition in conditions.chain([&change.on]) {
             condition.apply(|expr| match comparison(expr, scope, table) {
-                Some((at, kind)) => {
+                Some((at, other)) => {
                     // As a number, `007` would match the wrong key.
-                    uses[at].add(if kind.is_string() {
-                        Use::StoredAs(kind)
+                    uses[at].add(if other.data_type().is_string() {
+                        Use::StoredAs
                     } else {
-                        Use::ComparedAs(kind)
-                    });
+                        Use::ComparedAs
+                    }(other));
                     Ok(TreeNodeRecursion::Jump)
                 }
                 None => this.see_node(expr, scope, &mut uses),
@@ -146,16 +152,25 @@ impl Uses {
         let survey = &table.survey;
         let uses = self.files.iter().find(|(own, _)| Arc::ptr_eq(own, survey) && !table.is_fitted);
         let Some((_, uses)) = uses else { return Ok(None) };
-        let field = |((field, is_guessed), own): ((&FieldRef, &bool), &Use)| {
-            let own = if *is_guessed { own } else { &Use::Nothing };
-            Ok(Field::new(field.name(), own.read_as(field, &survey.location)?.clone(), true))
-        };
-        let fields = survey.fields.iter().zip(&survey.is_guessed).zip(uses).map(field);
-        let schema = Arc::new(Schema::new(fields.collect::<Result<Fields>>()?));
-        Ok(Some(FileTable { survey: Arc::clone(survey), schema, is_fitted: true }))
+        let (mut table, mut fields) = (table.clone(), vec![]);
+        for (at, (field, own)) in survey.fields.iter().zip(uses).enumerate() {
+            if let Use::StoredAs(to) | Use::Both(to) | Use::ComparedAs(to) = own {
+                table.destinations.push((at, Arc::clone(to)));
+            }
+            let casts = self.casts.iter().filter(|(name, _)| is_same_name(name, field.name()));
+            table.destinations.extend(casts.map(|(_, to)| (at, Arc::clone(to))));
+            let own = if survey.is_guessed[at] { own } else { &Use::Nothing };
+            table.needs_guess[at] &= !matches!(own, Use::StoredAs(_));
+            fields.push(Field::new(
+                field.name(),
+                own.read_as(field, &survey.location)?.clone(),
+                true,
+            ));
+        }
+        Ok(Some(FileTable { schema: Arc::new(Schema::new(fields)), is_fitted: true, ..table }))
     }
 
-    fn stored(&self, column: &Field) -> Use {
+    fn stored(&self, column: &FieldRef) -> Use {
         match column.data_type() {
             kind if kind.is_null()
                 || is_variant(kind)
@@ -163,7 +178,7 @@ impl Uses {
             {
                 Use::Other
             }
-            kind => Use::StoredAs(kind.clone()),
+            _ => Use::StoredAs(Arc::clone(column)),
         }
     }
 
@@ -239,6 +254,11 @@ impl Uses {
         {
             return Ok(TreeNodeRecursion::Jump);
         }
+        if let Expr::Cast(cast) = expr
+            && let Some(column) = cast.expr.try_as_col()
+        {
+            self.casts.push((column.name.clone(), Arc::clone(&cast.field)));
+        }
         let subquery = subquery_of(expr);
         subquery.iter().try_for_each(|subquery| self.follow(&subquery.subquery, vec![]))?;
         for expr in subquery.iter().flat_map(|own| &own.outer_ref_columns).chain([expr]) {
@@ -252,13 +272,13 @@ impl Uses {
     }
 }
 
-/// If this compares a source's column with a table's, the position of one and the type of the other.
-fn comparison(expr: &Expr, source: &DFSchema, table: &DFSchema) -> Option<(usize, DataType)> {
+/// If this compares a source's column with a table's, the position of one, and the other.
+fn comparison(expr: &Expr, source: &DFSchema, table: &DFSchema) -> Option<(usize, FieldRef)> {
     let Expr::BinaryExpr(BinaryExpr { left, op, right }) = expr else { return None };
     let (left, right) = (left.try_as_col()?, right.try_as_col()?);
     let pair = |own, other| {
         let other = table.field(table.maybe_index_of_column(other)?);
-        Some((source.maybe_index_of_column(own)?, other.data_type().clone()))
+        Some((source.maybe_index_of_column(own)?, Arc::clone(other)))
     };
     op.negate().and(pair(left, right).or_else(|| pair(right, left)))
 }

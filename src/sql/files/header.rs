@@ -24,7 +24,7 @@ pub(crate) fn check_header(rows: &LogicalPlan, names: &[String], is_listed: bool
         return Ok(());
     }
     let is_known = |own: &FieldRef| names.iter().any(|name| is_same_name(name, own.name()));
-    if let Some(file) = survey.doubtful_header.as_ref().filter(|_| !header.iter().any(is_known)) {
+    if let Some(file) = survey.doubtful_header().filter(|_| !header.iter().any(is_known)) {
         bail!(
             InvalidInput,
             "the first line of '{file}' may be its header or a row, and names none of the columns \

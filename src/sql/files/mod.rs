@@ -3,13 +3,16 @@
 //! DataFusion's planner cannot wait for files to be read. So a relation of files that have not
 //! been surveyed is noted and left to fail, and the statement is planned again once they have.
 
+mod blame;
 mod destination;
 mod header;
 mod options;
+mod retry;
 mod table;
 
 use std::sync::Arc;
 
+use datafusion::arrow::datatypes::Fields;
 use datafusion::catalog::TableProvider;
 use datafusion::common::TableReference;
 use datafusion::datasource::provider_as_source;
@@ -19,20 +22,25 @@ use datafusion::logical_expr::planner::{
     PlannedRelation, RelationPlanner, RelationPlannerContext, RelationPlanning,
 };
 use datafusion::logical_expr::{Expr, LogicalPlanBuilder};
+use datafusion::sql::planner::object_name_to_table_reference;
 use datafusion::sql::sqlparser::ast::{Ident, ObjectNamePart, TableFactor};
+use datafusion::sql::sqlparser::keywords::Keyword;
+use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan, Word};
 use parking_lot::Mutex;
 
 pub(super) use self::destination::Uses;
 pub(super) use self::header::check_header;
 pub(super) use self::options::READERS;
 use self::options::Reader;
+pub(super) use self::retry::{plan_again, with_retry};
 pub(super) use self::table::FileTable;
 use super::catalog::KeptView;
+use super::entry::Planned;
 use super::planner::SqlPlanner;
 use super::table::budget;
 use super::{Table, relation};
 use crate::exec::Meter;
-use crate::load::{Files, ReadOptions, Survey};
+use crate::load::{Expectations, Files, ReadOptions, Survey};
 use crate::storage::{FileSet, file_name};
 use crate::zone::Zone;
 
@@ -50,6 +58,13 @@ struct Known {
     wanted: Option<Request>,
     /// Counts the changes that call for planning again.
     revision: usize,
+    /// The columns of the existing table that the statement writes to.
+    target: Option<Fields>,
+    is_write: bool,
+    /// Whether it reads what might not give the same rows twice, such as a host's stream.
+    reads_once: bool,
+    /// Whether samples have been given up.
+    reads_all: bool,
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -80,6 +95,68 @@ impl FileRelations {
         self.known.lock().found.is_empty()
     }
 
+    pub(super) fn note_target(&self, columns: &Fields) {
+        self.known.lock().target.get_or_insert_with(|| columns.clone());
+    }
+
+    /// Whether the statement writes the rows of files to a table.
+    pub(super) fn is_write(&self) -> bool {
+        self.known.lock().is_write
+    }
+
+    fn tables(&self) -> Vec<FileTable> {
+        self.known.lock().found.iter().filter_map(|own| own.table.downcast_ref().cloned()).collect()
+    }
+
+    pub(super) fn is_sampled(&self) -> bool {
+        self.tables().iter().any(|table| table.survey.sampled_rows.is_some())
+    }
+
+    /// Whether a statement that has been planned from samples can be run so.
+    pub(super) fn allows_samples(&self, planned: &Planned) -> bool {
+        match planned {
+            _ if self.is_write() => !self.known.lock().reads_once,
+            Planned::Logical(query) => retry::is_within_sample(query, None),
+            _ => false,
+        }
+    }
+
+    /// Takes types from every value, in place of samples.
+    pub(super) async fn survey_all(&self, planner: &SqlPlanner) -> Result<()> {
+        self.known.lock().reads_all = true;
+        let tables =
+            Vec::from_iter(self.known.lock().found.iter().map(|own| Arc::clone(&own.table)));
+        for (at, table) in tables.iter().enumerate() {
+            if let Some(FileTable { survey, .. }) = table.downcast_ref()
+                && survey.sampled_rows.is_some()
+            {
+                let source =
+                    (survey.location.clone(), Arc::clone(&survey.files), survey.options.clone());
+                let table = self.survey(source, planner).await?;
+                self.known.lock().found[at].table = table;
+            }
+        }
+        Ok(())
+    }
+
+    async fn survey(
+        &self,
+        source: (String, Arc<Files>, ReadOptions),
+        planner: &SqlPlanner,
+    ) -> Result<Arc<dyn TableProvider>> {
+        let (target, is_sample) = {
+            let known = self.known.lock();
+            (known.target.clone(), !known.reads_all)
+        };
+        let adds_columns = target.is_none() || planner.merges_schema();
+        let expected =
+            Expectations { target, adds_columns, ..expectations(&planner.names.tokens()) };
+        let meter = Meter::start(planner.state.config(), "survey", &source.0);
+        let survey =
+            Survey::take(source, is_sample, &expected, &budget(&planner.state), meter).await?;
+        Ok(Arc::new(FileTable::new(survey)))
+    }
+
     /// Surveys the files that planning failed for want of, if it did.
     pub(super) async fn find_wanted(&self, planner: &SqlPlanner) -> Result<()> {
         let Some(request) = self.known.lock().wanted.take() else { return Ok(()) };
@@ -95,7 +172,20 @@ impl FileRelations {
             Some(view) => view.locate(location),
             None => location,
         };
-        let table = open(location, options, &planner.state).await?;
+        let state = &planner.state;
+        let set = FileSet::try_new(&location, state.runtime_env()).await?;
+        // A bare path, which has no options, may be that of a Delta table.
+        let table = if options.is_none() && set.is_folder() && set.folder.has_log().await? {
+            Arc::new(Table::load(state, &location).await?)
+        } else {
+            let files = Arc::new(Files::list(set, &location, &budget(state)).await?);
+            let zone = Zone::of(state.config_options())?;
+            self.survey(
+                (location, files, ReadOptions { zone, ..options.unwrap_or_default() }),
+                planner,
+            )
+            .await?
+        };
         let mut known = self.known.lock();
         known.found.push(Found { request, name, table });
         known.revision += 1;
@@ -104,7 +194,8 @@ impl FileRelations {
 
     /// Reads each column of text as the type that the statement stores it as, from now on.
     pub(super) fn fit(&self, uses: &Uses) -> Result<()> {
-        let Known { found, revision, .. } = &mut *self.known.lock();
+        let Known { found, revision, is_write, .. } = &mut *self.known.lock();
+        *is_write = true;
         for Found { table, .. } in found {
             if let Some(files) = table.downcast_ref::<FileTable>()
                 && let Some(fitted) = uses.fit(files)?
@@ -147,22 +238,32 @@ impl FileRelations {
     }
 }
 
-/// A bare path, which has no options, may be that of a Delta table.
-async fn open(
-    location: String,
-    options: Option<ReadOptions>,
-    state: &SessionState,
-) -> Result<Arc<dyn TableProvider>> {
-    let (set, budget) = (FileSet::try_new(&location, state.runtime_env()).await?, budget(state));
-    if options.is_none() && set.is_folder() && set.folder.has_log().await? {
-        return Ok(Arc::new(Table::load(state, &location).await?));
+/// The compound names of a statement, and the names that it casts.
+fn expectations(tokens: &[TokenWithSpan]) -> Expectations {
+    let (mut expected, mut path) = (Expectations::default(), vec![]);
+    for three in tokens.windows(3) {
+        match [&three[0].token, &three[1].token, &three[2].token] {
+            [_, Token::Period, Token::Word(Word { value: name, .. })]
+            | [_, Token::LBracket, Token::SingleQuotedString(name)] => path.push(name.clone()),
+            [Token::Period, ..] => {}
+            [_, Token::Word(Word { value, .. }), _] => {
+                expected.paths.push(std::mem::replace(&mut path, vec![value.clone()]))
+            }
+            _ => {}
+        }
+        match [&three[0].token, &three[1].token, &three[2].token] {
+            [Token::Word(name), Token::DoubleColon, _]
+            | [
+                Token::Word(name),
+                Token::Word(Word { keyword: Keyword::AS, .. }),
+                Token::Word(Word { keyword: Keyword::STRUCT | Keyword::ARRAY, .. }),
+            ] => expected.cast_names.push(name.value.clone()),
+            _ => {}
+        }
     }
-    let meter = Meter::start(state.config(), "survey", &location);
-    let files = Files::list(set, &location, &budget).await?;
-    let options =
-        ReadOptions { zone: Zone::of(state.config_options())?, ..options.unwrap_or_default() };
-    let survey = Survey::take(location, files, options, &budget, meter).await?;
-    Ok(Arc::new(FileTable::new(survey)))
+    expected.paths.push(path);
+    expected.paths.retain(|own| own.len() > 1);
+    expected
 }
 
 impl RelationPlanner for FileRelations {
@@ -174,6 +275,16 @@ impl RelationPlanner for FileRelations {
         let (Some(request), TableFactor::Table { alias, .. }) =
             (self.request(&relation, context)?, &relation)
         else {
+            self.known.lock().reads_once |= match &relation {
+                TableFactor::Table { name, args: None, .. } => {
+                    let name = object_name_to_table_reference(name.clone(), false)?;
+                    context
+                        .context_provider()
+                        .get_table_source(name)
+                        .is_ok_and(|own| Table::behind(&own).is_none())
+                }
+                other => matches!(other, TableFactor::Table { .. } | TableFactor::Function { .. }),
+            };
             return Ok(RelationPlanning::Original(Box::new(relation)));
         };
         let mut known = self.known.lock();

@@ -3,14 +3,16 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use datafusion::arrow::datatypes::{Schema, SchemaRef};
+use datafusion::arrow::datatypes::{FieldRef, Schema, SchemaRef};
 use datafusion::catalog::{Session, TableProvider};
+use datafusion::common::project_schema;
 use datafusion::datasource::source_as_provider;
 use datafusion::error::Result;
 use datafusion::logical_expr::{Expr, LogicalPlan, TableType};
 use datafusion::physical_plan::ExecutionPlan;
 
-use crate::load::Survey;
+use crate::exec::Operator;
+use crate::load::{Load, Survey};
 
 #[derive(Debug, Clone)]
 pub(crate) struct FileTable {
@@ -18,12 +20,26 @@ pub(crate) struct FileTable {
     pub(super) schema: SchemaRef,
     /// Whether a destination has had its say in the types.
     pub(super) is_fitted: bool,
+    /// Whether the statement depends on what each column's type was guessed to be.
+    pub(super) needs_guess: Vec<bool>,
+    /// Columns, each with one of a table's that it goes into or is compared with, or a cast of it.
+    pub(super) destinations: Vec<(usize, FieldRef)>,
 }
 
 impl FileTable {
     pub(super) fn new(survey: Survey) -> Self {
         let schema = Arc::new(Schema::new(survey.fields.clone()));
-        Self { survey: Arc::new(survey), schema, is_fitted: false }
+        // The option `types` may name only some fields of a struct.
+        let needs_guess =
+            |(field, is_guessed): (&FieldRef, &bool)| *is_guessed || field.data_type().is_nested();
+        let needs_guess = survey.fields.iter().zip(&survey.is_guessed).map(needs_guess).collect();
+        Self {
+            survey: Arc::new(survey),
+            schema,
+            is_fitted: false,
+            needs_guess,
+            destinations: vec![],
+        }
     }
 
     /// The files that a plan scans, if that is what it is.
@@ -50,8 +66,8 @@ impl TableProvider for FileTable {
         _: &[Expr],
         limit: Option<usize>,
     ) -> Result<Arc<dyn ExecutionPlan>> {
-        let columns =
-            projection.cloned().unwrap_or_else(|| (0..self.schema.fields().len()).collect());
-        Ok(self.survey.plan(&columns, Arc::new(self.schema.project(&columns)?), limit))
+        let (survey, needs_guess) = (Arc::clone(&self.survey), self.needs_guess.clone());
+        Ok(Load { survey, schema: project_schema(&self.schema, projection)?, needs_guess, limit }
+            .over(vec![]))
     }
 }

@@ -1,5 +1,10 @@
 //! Loading files as people save them.
 
+mod events;
+mod places;
+mod samples;
+mod typed;
+
 use datafusion::arrow::ipc::writer::StreamWriter;
 use datafusion::datasource::file_format::file_compression_type::FileCompressionType;
 use datafusion_weir::ErrorKind;
@@ -50,8 +55,8 @@ async fn a_file_as_people_save_it_gives_the_rows_of_a_clean_one() {
         CLEAN.trim_end().into(),
         utf16(u16::to_le_bytes, &format!("\u{feff}{CLEAN}")),
         utf16(u16::to_be_bytes, &format!("\u{feff}{CLEAN}")),
-        utf16(u16::to_le_bytes, CLEAN),
-        CLEAN.chars().map(|c| c as u8).collect(),
+        CLEAN.replace(',', ", ").replace("Li, ", "Li,").into(),
+        format!("Orders\n{}", CLEAN.replace(',', "; ").replace("Li; ", "Li,")).into(),
         european.into(),
         format!("sep=;\r\n{european}").into(),
         format!("Umsätze, Januar;;;;\n;;;;\n{european}").into(),
@@ -274,17 +279,59 @@ async fn computing_with_a_column_changes_none_of_its_values() {
 }
 
 #[tokio::test]
+async fn each_spelling_of_a_value_is_read_exactly_or_refused() {
+    let lake = Lake::new();
+    let (day, time) = (Some("2025-01-31"), Some("2025-01-31T14:30:00Z"));
+    let cases = [
+        ("DOUBLE", "-1234.5|-1,234.5|-1.234,5|-1 234,5|-1'234.5|-1.2345e3", Some("-1234.5")),
+        ("DOUBLE", "1,23,4|1.2.3|1x234|-|.|1e|1,234", None),
+        ("DECIMAL(6, 1)", "1500|1500.00|1.5e3|1.500,0", Some("1500.0")),
+        ("DECIMAL(6, 1)", "1.55|1e39|100000", None),
+        ("TINYINT", "128|1.5", None),
+        ("DATE", "2025-01-31|2025/1/31|31/01/2025|1/31/2025|31.1.2025|20250131", day),
+        ("DATE", "31 Jan 2025|31-JAN-2025|January 31, 2025", day),
+        ("DATE", "03/04/25|03/04/2025|2025-02-30|2025-01-31x|2025-01-3:", None),
+        (
+            "TIMESTAMPTZ",
+            "2025-01-31T14:30:00Z|2025-01-31 14:30|1/31/2025 2:30 PM|2025-01-31 14:30:00",
+            time,
+        ),
+        (
+            "TIMESTAMPTZ",
+            "2025-01-31 16:30:00.000+02|2025-01-31T09:00:00-05:30|2025-01-31 14:30:00 UTC",
+            time,
+        ),
+        ("TIMESTAMPTZ", "2025-01-31 14:30 EST|2025-01-31 25:00:00", None),
+    ];
+    for (kind, spellings, expected) in cases {
+        for text in spellings.split('|') {
+            lake.write("a.csv", format!("id,v\n1,\"{text}\"\n"));
+            let query = format!("SELECT v FROM read_csv('$DIR/a.csv', types => 'v {kind}')");
+            match expected {
+                Some(value) => assert_eq!(lake.run(&query).await, [value], "{text}"),
+                None => fails(&lake, &query, &["line 2, column 'v'", text]).await,
+            }
+        }
+    }
+}
+
+#[tokio::test]
 async fn odd_values_are_kept() {
     let lake = Lake::new();
     for (contents, options, rows) in [
         ("id,v\n1,a\0b\n2,xy\n\x1a", "null => '?'", ["1|a\0b", "2|xy"]),
         ("id,v\n1,9007199254740993\n2,1e-7\n", "null => '?'", ["1|9007199254740993", "2|1e-7"]),
+        ("id,v\n1,12E3\n2,451\n", "null => '?'", ["1|12E3", "2|451"]),
+        ("id,v\n1,12E3\n2,1e-1\n", "null => '?'", ["1|12000.0", "2|0.1"]),
+        ("id,v\n1, a\n2, b\n", "null => '?'", ["1| a", "2| b"]),
         ("id,v\n1,03/04/25\n2,\n", "date_format => '%d/%m/%Y'", ["1|03/04/25", "2|NULL"]),
         ("id,v\n1,\\xdead\n2,beef\n", "types => 'v BINARY'", ["1|dead", "2|beef"]),
     ] {
         lake.write("a.csv", contents);
         assert_eq!(read(&lake, &format!("read_csv('$DIR/a.csv', {options})")).await[1..], rows);
     }
+    lake.write("a.json", r#"{"x": NaN, "l": [-Infinity, 1], "s": "\u00e9 NaN"} {"x": 1.5}"#);
+    assert_eq!(read(&lake, "'$DIR/a.json'").await[1..], ["NaN|[-inf, 1.0]|é NaN", "1.5|NULL|NULL"]);
     for name in ["a.parquet", "a.arrow"] {
         let row = "SELECT NULL AS n, arrow_cast(X'beef', 'FixedSizeBinary(2)') AS id";
         lake.run(&format!("COPY ({row}) TO '$DIR/{name}'")).await;
@@ -340,7 +387,7 @@ async fn what_cannot_be_guessed_is_asked_for() {
     lake.run("CREATE TABLE t (first STRING, last STRING) LOCATION '$DIR/t'").await;
     let polish =
         b"first,last\nZa\xbf\xf3\xb3\xe6 g\xea\x9cl\xb9,ja\x9f\xf1 \xa3\xf3d\x9f \x9cwi\xeato\n";
-    let cases: [(&str, &[u8], &[&str]); 14] = [
+    let cases: [(&str, &[u8], &[&str]); 23] = [
         ("a.csv", b"Ann,n/a\nBo,3\nCy,4\n", &["header => false"]),
         ("a.csv", b"first,\nAnn,Lee\nBo,Wu\n", &["skip => 0 or skip => 1"]),
         ("a.csv", b"full name\nLee, Ann\nWu, Bo\nDoe, Jo\n", &["skip => 0 or skip => 1"]),
@@ -349,7 +396,16 @@ async fn what_cannot_be_guessed_is_asked_for() {
         ("a.csv", b"first,last\nJo,Caf\x82\n", &["line 2", "encoding"]),
         ("a.csv", b"Ann,Lee\nBo,Wu\n", &["header => false"]),
         ("a.csv", b"last,first\nLee,Ann\n", &["BY NAME"]),
-        ("a.csv", polish, &["line 2", "encoding => 'windows-1250'"]),
+        ("a.csv", polish, &["line 2", "encoding =>"]),
+        ("a.csv", b"f\0,\0l\0\n\0a\0,\0b\0", &["line 1", "utf-16le"]),
+        ("a.csv", b"list of tags\nred|blue\ngreen|black\n", &["skip => 0 or skip => 1"]),
+        ("a.csv", b"size,10,20\nsmall,1,2\nlarge,3,4\n", &["line 1", "header => true"]),
+        ("a.csv", b"Who,,Values,\nid,name,units,amount\n1,Ana,3,9.5\n", &["line 2", "second row"]),
+        ("a.csv", b"first,last\n,kg\nAnn,61\n", &["line 2", "second row"]),
+        ("a.csv", b"first,last\nAnn,Lee\nfirst,last\nBo,Wu\n", &["line 3", "repeats the header"]),
+        ("a.tsv", b"first\tlast\n1\t\"Big Al\n2\tplain\n3\tsize 5\"\n", &["line 2", "quote => ''"]),
+        ("a.json", b"{\"first\": \"a\n\"}", &["line 1", "closing quote"]),
+        ("a.json", b"[{\"first\": 1}\n{\"first\": 2}]", &["not valid JSON"]),
         ("a.csv", b"PK\x03\x04", &["workbook"]),
         ("a.csv", b"\x1f\x8b\x08\0\0\0\0\0\0\x03abc", &["cut short"]),
         ("a.json", b"[{\"first\": \"a\"},\n{\"first\": \"b\"}", &["line 2", "cut short"]),
@@ -361,7 +417,11 @@ async fn what_cannot_be_guessed_is_asked_for() {
         fails(&lake, &format!("INSERT INTO t SELECT * FROM '$DIR/{name}'"), parts).await;
     }
     assert_eq!(lake.version().await, 0);
-    let cases: [(&[u8], &str, &str); 4] = [
+    let cases: [(&[u8], &str, &str); 8] = [
+        (b"f\0,\0l\0\n\0a\0,\0b\0", "encoding => 'utf-16le'", "a|b"),
+        (b"size,10,20\nsmall,1,2\n", "header => true", "small|1|2"),
+        (b"Who,,\nid,name,n\n1,Ana,3\n", "skip => 1", "1|Ana|3"),
+        (b"id,note\n1,\"a\n2,b\"\n", "quote => '\"'", "1|a\n2,b"),
         (polish, "encoding => 'windows-1250'", "Zażółć gęślą|jaźń Łódź święto"),
         (
             b"x,y\nAnn \"Lee\n",

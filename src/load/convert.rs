@@ -1,0 +1,129 @@
+//! Making an array of any type from a column of the values of text files.
+
+use std::sync::Arc;
+
+use bumpalo::Bump;
+use datafusion::arrow::array::{ArrayRef, BooleanBufferBuilder, ListArray, MapArray, StructArray};
+use datafusion::arrow::buffer::{NullBuffer, OffsetBuffer};
+use datafusion::arrow::datatypes::{DataType, FieldRef, Fields};
+
+use super::ReadOptions;
+use super::guess::Spelling;
+use super::text::json;
+use super::value::{Fitted, Kind, Misfit, Positions, Value};
+
+/// What a row takes in an array, apart from its text.
+pub(super) const VALUE_BYTES: usize = 16;
+
+/// Converts the columns of one batch.
+pub(super) struct Converter<'a> {
+    pub options: &'a ReadOptions,
+    pub arena: &'a Bump,
+    /// That of the column in hand.
+    pub spelling: Spelling,
+    /// The bytes that arrays may still take, or none once they would take more. Those of sparse
+    /// objects can be far larger than their text.
+    pub room: Option<usize>,
+    /// The values that were not in the plainest spelling of their type.
+    pub irregular: Vec<Value<'a>>,
+}
+
+impl<'a> Converter<'a> {
+    pub(super) fn array(
+        &mut self,
+        values: &[Value<'a>],
+        rows: usize,
+        kind: &DataType,
+    ) -> Fitted<ArrayRef> {
+        self.take_room(rows * VALUE_BYTES)?;
+        match kind {
+            DataType::Struct(fields) => self.structs(values, rows, fields),
+            DataType::List(item) => self.lists(values, rows, item, None),
+            DataType::Map(item, _) if let DataType::Struct(parts) = item.data_type() => {
+                self.lists(values, rows, item, Some(parts))
+            }
+            _ => self.scalars(values, rows, kind),
+        }
+    }
+
+    fn take_room(&mut self, bytes: usize) -> Fitted {
+        self.room = self.room.and_then(|room| room.checked_sub(bytes));
+        let cause = "its row is past the limit on one row; raise the memory limit, or read the \
+                     column as text with the option types";
+        self.room.map(drop).ok_or_else(|| Misfit::new(0, cause))
+    }
+
+    fn structs(&mut self, objects: &[Value<'a>], rows: usize, fields: &Fields) -> Fitted<ArrayRef> {
+        let (known, mut values) =
+            (Positions::of(fields.iter().map(|own| own.name())), vec![vec![]; fields.len()]);
+        for (name, own) in json::fields(objects, fields.len() + 1_000, self.arena)?.columns {
+            let cause =
+                format_args!("its type has no field '{name}'; SET lake.merge_schema = true");
+            match (known.find(name), own.first()) {
+                (Some(at), _) => values[at] = own,
+                (None, Some(first)) => return Err(Misfit::new(first.row, cause)),
+                (None, None) => {}
+            }
+        }
+        let array = |(field, values): (&FieldRef, &Vec<_>)| {
+            self.array(values, rows, field.data_type())
+                .map_err(|misfit| misfit.inside(field.name()))
+        };
+        let arrays = fields.iter().zip(&values).map(array).collect::<Fitted<_>>()?;
+        let structs =
+            StructArray::try_new_with_length(fields.clone(), arrays, nulls(objects, rows), rows);
+        Ok(Arc::new(structs.map_err(|cause| Misfit::new(0, cause))?))
+    }
+
+    /// Lists, or maps if their items have `parts`.
+    fn lists(
+        &mut self,
+        lists: &[Value<'a>],
+        rows: usize,
+        item: &FieldRef,
+        parts: Option<&Fields>,
+    ) -> Fitted<ArrayRef> {
+        let (mut keys, mut items, mut lengths, mut count) = (vec![], vec![], vec![0; rows], 0);
+        for list in lists {
+            json::for_each_part(
+                list,
+                parts.map_or(Kind::Array, |_| Kind::Object),
+                self.arena,
+                |key, value| {
+                    keys.extend(parts.map(|_| Value { text: key, row: count, kind: Kind::Field }));
+                    items.extend(value.map(|own| Value { row: count, ..own }));
+                    lengths[list.row as usize] += 1;
+                    count += 1;
+                    self.take_room(size_of::<Value>() - VALUE_BYTES)
+                },
+            )?;
+        }
+        let offsets = OffsetBuffer::<i32>::from_lengths(lengths);
+        let mut array = |values: &[Value<'a>], field: &FieldRef| {
+            self.array(values, count as usize, field.data_type()).map_err(|mut misfit| {
+                misfit.row = offsets[1..].partition_point(|&end| end as u32 <= misfit.row) as u32;
+                misfit
+            })
+        };
+        let (field, nulls) = (Arc::clone(item), nulls(lists, rows));
+        let made = match parts {
+            Some(parts) => StructArray::try_new(
+                parts.clone(),
+                vec![array(&keys, &parts[0])?, array(&items, &parts[1])?],
+                None,
+            )
+            .and_then(|entries| MapArray::try_new(field, offsets.clone(), entries, nulls, false))
+            .map(|maps| Arc::new(maps) as _),
+            None => ListArray::try_new(field, offsets.clone(), array(&items, item)?, nulls)
+                .map(|lists| Arc::new(lists) as _),
+        };
+        made.map_err(|cause| Misfit::new(0, cause))
+    }
+}
+
+fn nulls(values: &[Value], rows: usize) -> Option<NullBuffer> {
+    let mut valid = BooleanBufferBuilder::new(rows);
+    valid.append_n(rows, false);
+    values.iter().for_each(|value| valid.set_bit(value.row as usize, !value.is_blank()));
+    Some(valid.finish().into())
+}

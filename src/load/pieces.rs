@@ -1,0 +1,125 @@
+//! Cutting files into pieces that tasks work on at once, and keeping those in order.
+
+use std::sync::Arc;
+
+use datafusion::arrow::array::RecordBatch;
+use datafusion::common::runtime::SpawnedTask;
+use datafusion::error::Result;
+use futures::stream::{self, BoxStream};
+use futures::{StreamExt, TryStreamExt, future};
+use tokio::runtime::Handle;
+use tokio::sync::mpsc;
+
+use super::files::File;
+use super::input::Input;
+use super::text::{Block, Blocks};
+use super::value::Positions;
+use super::{Files, ReadOptions, typed};
+use crate::error::error;
+use crate::exec::{Meter, joined};
+use crate::memory::{Budget, batch};
+
+/// A larger block of text would not stay in a processor's cache, with its values.
+const MAX_BLOCK_BYTES: usize = 1 << 20;
+
+pub(super) enum Piece {
+    Text(Block),
+    /// Rows of Parquet or Arrow, and the number of the first.
+    Typed(RecordBatch, u64),
+    /// Stands for the text that a sample leaves out.
+    Unread,
+}
+
+impl Piece {
+    /// About what it takes, with its values and arrays.
+    pub(super) fn working_bytes(&self) -> usize {
+        match self {
+            Self::Text(block) => 3 * block.text.len(),
+            Self::Typed(rows, _) => batch::held_bytes(rows),
+            Self::Unread => 0,
+        }
+    }
+}
+
+/// How much of each file to read.
+pub(super) enum Extent {
+    /// About so many bytes of text. Other files give only their schemas, as batches with no rows.
+    Survey(usize),
+    /// Every row, with at least these columns.
+    Rows(Positions),
+}
+
+/// Reads files, and calls `start` with each piece as soon as there is room for it.
+///
+/// About two pieces for each thread are under way, or else one that is very large.
+pub(super) struct Reader<T> {
+    pub options: ReadOptions,
+    pub extent: Extent,
+    pub budget: Budget,
+    pub meter: Meter,
+    pub start: Box<dyn Fn(Arc<File>, Piece) -> T + Send + Sync>,
+}
+
+impl<T: Send + 'static> Reader<T> {
+    /// What `start` returns, in the order of the files and their rows.
+    pub(super) fn read(self, files: &Files) -> BoxStream<'_, Result<T>> {
+        self.meter.plan((0, 0), (files.count(), files.bytes));
+        let pieces = 2 * self.budget.threads();
+        let open_files = (self.budget.share(16) / files.largest.max(1)).clamp(1, pieces);
+        let this = Arc::new(self);
+        let open = move |file: Result<File>| {
+            future::ready(file.map(|file| Arc::clone(&this).read_ahead(file, pieces / open_files)))
+        };
+        stream::iter(files.iter()).map(open).buffered(open_files).try_flatten().boxed()
+    }
+
+    fn read_ahead(self: Arc<Self>, file: File, pieces: usize) -> BoxStream<'static, Result<T>> {
+        let (sender, mut receiver) = mpsc::channel(pieces);
+        let task = SpawnedTask::spawn_blocking(move || self.read_file(Arc::new(file), sender));
+        let failure =
+            stream::once(task).filter_map(|end| future::ready(joined(end).err().map(Err)));
+        stream::poll_fn(move |task| receiver.poll_recv(task)).map(Ok).chain(failure).boxed()
+    }
+
+    fn read_file(&self, file: Arc<File>, sender: mpsc::Sender<T>) -> Result<()> {
+        let Self { options, extent, budget, meter, start } = self;
+        let send = |piece: Piece| {
+            let room = if piece.working_bytes() > 4 * budget.batch_bytes() {
+                sender.max_capacity()
+            } else {
+                1
+            };
+            let permit = Handle::current()
+                .block_on(sender.reserve_many(room))
+                .ok()
+                .and_then(|mut own| own.next());
+            let permit = permit.ok_or_else(|| error!(Storage, "the statement was cancelled"))?;
+            permit.send(start(Arc::clone(&file), piece));
+            Ok(())
+        };
+        let (watcher, own) = (sender.clone(), meter.clone());
+        let input = Input::open(&file, move |bytes| {
+            own.advance(0, bytes as u64);
+            !watcher.is_closed()
+        })?;
+        if let Some(format) = typed::format_of(&input, options.format.or(file.format())) {
+            let read_in_order = typed::read(format, input, &file, self, send)?;
+            meter.advance(1, if read_in_order { 0 } else { file.size });
+            return Ok(());
+        }
+        let mut left = if let Extent::Survey(bytes) = extent { *bytes } else { usize::MAX };
+        let mut blocks = Blocks::open(input, &file, options, budget)?;
+        while let Some(block) =
+            blocks.next((budget.batch_bytes() / 4).min(MAX_BLOCK_BYTES).min(left))?
+        {
+            left = left.saturating_sub(block.text.len());
+            send(Piece::Text(block))?;
+            if left == 0 && !blocks.is_done() {
+                send(Piece::Unread)?;
+                break;
+            }
+        }
+        meter.advance(1, 0);
+        Ok(())
+    }
+}

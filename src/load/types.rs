@@ -1,0 +1,140 @@
+//! Combining what files, options and the statement each say of a column's type.
+//!
+//! `Null` is the type of a column or field that has shown no value.
+
+use std::sync::Arc;
+
+use datafusion::arrow::datatypes::{DataType, Field, FieldRef, Fields, TimeUnit};
+use datafusion::logical_expr::binary::type_union_resolution;
+
+use crate::protocol::types::{field_named, is_same_name};
+use crate::protocol::variant::is_variant;
+
+/// What a statement expects of the columns of its files. A small batch of change events may have a
+/// struct that is null throughout, or lacks a field, and the statement must still mean the same.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Expectations {
+    /// Those of the table that it writes to, if that exists.
+    pub target: Option<Fields>,
+    /// Whether a column with no values may become one of a table, which then needs a real type.
+    pub adds_columns: bool,
+    /// The parts of each compound name that it has, such as `s.after.id`.
+    pub paths: Vec<Vec<String>>,
+    /// The names that it casts to a nested type.
+    pub cast_names: Vec<String>,
+}
+
+impl Expectations {
+    /// Gives a type to all that has shown no value, and adds the fields that the statement names.
+    pub(super) fn complete(&self, column: &str, mut kind: DataType) -> DataType {
+        let in_target =
+            |name: &str| field_named(self.target.as_ref()?, name).map(|own| own.data_type());
+        kind = overlay(&kind, in_target(column).unwrap_or(&DataType::Null));
+        for path in &self.paths {
+            let Some(start) = path.iter().position(|own| is_same_name(own, column)) else {
+                continue;
+            };
+            let (fields, stored_as) =
+                (&path[start + 1..], path.last().and_then(|own| in_target(own)));
+            // Any other field that is absent is more likely to be misspelt.
+            if !fields.is_empty() && (stored_as.is_some() || leads_to_null(&kind, fields)) {
+                let nest =
+                    |inner, name| DataType::Struct(vec![Field::new(name, inner, true)].into());
+                kind = overlay(
+                    &kind,
+                    &fields.iter().rfold(stored_as.cloned().unwrap_or(DataType::Null), nest),
+                );
+            }
+        }
+        let is_cast = kind.is_null() && self.cast_names.iter().any(|own| is_same_name(own, column));
+        if self.adds_columns && !is_cast { null_as_text(&kind) } else { kind }
+    }
+}
+
+fn leads_to_null(kind: &DataType, path: &[String]) -> bool {
+    match (kind, path) {
+        (DataType::Struct(fields), [name, rest @ ..]) => {
+            field_named(fields, name).is_some_and(|field| leads_to_null(field.data_type(), rest))
+        }
+        _ => kind.is_null(),
+    }
+}
+
+pub(super) fn null_as_text(kind: &DataType) -> DataType {
+    map_leaves(kind, &|own| if own.is_null() { DataType::Utf8 } else { own.clone() })
+}
+
+/// `first`, with what `second` says where it says nothing.
+pub(super) fn overlay(first: &DataType, second: &DataType) -> DataType {
+    merge(first, second, &|first, _| Some(first.clone())).unwrap_or_else(|| first.clone())
+}
+
+/// The type to which both can be cast with no value changed, as text and numbers cannot, nor
+/// decimals and floats.
+pub(super) fn union(one: &DataType, other: &DataType) -> Option<DataType> {
+    merge(one, other, &|one, other| match (one, other) {
+        _ if one == other => Some(one.clone()),
+        (DataType::Timestamp(_, zone), DataType::Timestamp(_, other)) => (zone.is_some()
+            == other.is_some())
+        .then(|| DataType::Timestamp(TimeUnit::Microsecond, zone.as_ref().map(|_| "UTC".into()))),
+        _ => {
+            let class = |own: &DataType| {
+                [own.is_string(), own.is_floating(), own.is_temporal(), own.is_nested()]
+            };
+            type_union_resolution(&[one.clone(), other.clone()])
+                .filter(|_| class(one) == class(other))
+        }
+    })
+}
+
+/// Joins two types. Structs have the fields of both, and `leaves` joins what cannot be taken apart.
+pub(super) fn merge(
+    one: &DataType,
+    other: &DataType,
+    leaves: &impl Fn(&DataType, &DataType) -> Option<DataType>,
+) -> Option<DataType> {
+    use DataType::{List, Map, Null, Struct};
+    let field = |one: &FieldRef, other: Option<&FieldRef>| {
+        let kind = merge(one.data_type(), other.map_or(&Null, |own| own.data_type()), leaves)?;
+        let is_nullable = one.is_nullable() || other.is_none_or(|own| own.is_nullable());
+        Some(Arc::new(Field::new(one.name(), kind, is_nullable)))
+    };
+    Some(match (one, other) {
+        (Null, only) | (only, Null) => only.clone(),
+        _ if is_variant(one) || is_variant(other) => leaves(one, other)?,
+        (List(one), List(other)) => List(field(one, Some(other))?),
+        (Map(one, _), Map(other, _)) => Map(field(one, Some(other))?, false),
+        (Struct(one), Struct(other)) => {
+            let added = other.iter().filter(|own| field_named(one, own.name()).is_none());
+            let shared = one.iter().map(|own| field(own, field_named(other, own.name())));
+            Struct(shared.chain(added.map(|own| field(own, None))).collect::<Option<_>>()?)
+        }
+        _ => leaves(one, other)?,
+    })
+}
+
+/// Changes each leaf of a type. Lists, dictionaries and runs lose their layouts.
+pub(super) fn map_leaves(kind: &DataType, leaf: &impl Fn(&DataType) -> DataType) -> DataType {
+    use DataType::*;
+    let field = |own: &FieldRef, name: &str| {
+        Field::new(name, map_leaves(own.data_type(), leaf), own.is_nullable())
+    };
+    match kind {
+        Dictionary(_, values) => map_leaves(values, leaf),
+        RunEndEncoded(_, values) => map_leaves(values.data_type(), leaf),
+        List(item)
+        | LargeList(item)
+        | ListView(item)
+        | LargeListView(item)
+        | FixedSizeList(item, _) => List(field(item, item.name()).into()),
+        // Writers have different names for the parts of a map.
+        Map(entries, is_sorted) if let Struct(parts) = entries.data_type() => {
+            let parts = parts.iter().zip(["key", "value"]).map(|(own, name)| field(own, name));
+            Map(Field::new("key_value", Struct(parts.collect()), false).into(), *is_sorted)
+        }
+        Struct(fields) if !is_variant(kind) => {
+            Struct(fields.iter().map(|own| field(own, own.name())).collect())
+        }
+        _ => leaf(kind),
+    }
+}

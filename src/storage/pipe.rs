@@ -1,0 +1,74 @@
+//! A pipe that can be read more than once.
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::PathBuf;
+use std::sync::{Arc, OnceLock, Weak};
+use std::thread;
+use std::time::Duration;
+
+use datafusion::error::{DataFusionError, Result};
+use parking_lot::Mutex;
+
+use super::Object;
+use crate::memory::{Budget, SpillCopy};
+
+/// How long a reader that has caught up with the pipe waits before it gives way.
+const WAIT: Duration = Duration::from_millis(2);
+
+/// What has come through a pipe so far, on the spill disk.
+///
+/// It is filled by a thread of its own, since a runtime would wait at its end for a blocked read.
+pub(crate) struct Pipe {
+    copy: Mutex<SpillCopy>,
+    end: OnceLock<Result<(), Arc<DataFusionError>>>,
+}
+
+impl Pipe {
+    pub(crate) fn open(path: PathBuf, budget: &Budget) -> Result<Arc<Self>> {
+        let pipe =
+            Arc::new(Self { copy: Mutex::new(SpillCopy::new(budget)?), end: OnceLock::new() });
+        let own = Arc::downgrade(&pipe);
+        thread::Builder::new().name("weir-pipe".to_owned()).spawn(move || {
+            let outcome = Self::fill(&own, path).map_err(Arc::new);
+            own.upgrade().map(|pipe| pipe.end.set(outcome))
+        })?;
+        Ok(pipe)
+    }
+
+    /// Stops early if nobody wants the pipe any more.
+    fn fill(pipe: &Weak<Self>, path: PathBuf) -> Result<()> {
+        let unreadable = |cause| Object::Local(path.clone()).io_error("read", cause);
+        let (mut source, mut chunk) = (File::open(&path).map_err(unreadable)?, vec![0; 64 << 10]);
+        while let count @ 1.. = source.read(&mut chunk).map_err(unreadable)?
+            && let Some(pipe) = pipe.upgrade()
+        {
+            pipe.copy.lock().push(&chunk[..count])?;
+        }
+        Ok(())
+    }
+
+    /// Reads from the start. It fails with `WouldBlock` while the pipe has nothing new.
+    pub(crate) fn reader(self: &Arc<Self>) -> io::Result<impl Read + use<>> {
+        Ok(PipeReader { copy: File::open(&self.copy.lock().path)?, pipe: Arc::clone(self) })
+    }
+}
+
+struct PipeReader {
+    copy: File,
+    pipe: Arc<Pipe>,
+}
+
+impl Read for PipeReader {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        // The end is looked at first, so that no bytes can come between the read and it.
+        match (self.pipe.end.get(), self.copy.read(buffer)?) {
+            (None, 0) => {
+                thread::sleep(WAIT);
+                Err(io::ErrorKind::WouldBlock.into())
+            }
+            (Some(Err(error)), 0) => Err(io::Error::other(DataFusionError::from(error))),
+            (_, count) => Ok(count),
+        }
+    }
+}

@@ -1,0 +1,49 @@
+//! The file and line of a row that a table refuses.
+
+use super::fails;
+use crate::support::Lake;
+
+const TABLE: &str =
+    "CREATE TABLE t (id INT, name STRING NOT NULL, qty INT CHECK (qty > 0)) LOCATION '$DIR/t'";
+
+#[tokio::test]
+async fn not_null_and_constraints_name_the_row_that_reached_the_table() {
+    let lake = Lake::new();
+    lake.run(&format!("{TABLE}; INSERT INTO t VALUES (2, 'b', 1), (3, 'c', 1)")).await;
+    lake.write("in/a.csv", "id,name,qty,op\n1,\"two\nlines\",1,u\n2,,-1,d\n");
+    let rows = "SELECT id, name, qty FROM '$DIR/in' WHERE op = 'u'";
+    let merge =
+        "MERGE INTO t USING '$DIR/in' s ON t.id = s.id WHEN MATCHED AND op = 'd' THEN DELETE
+        WHEN MATCHED THEN UPDATE SET id = s.id, name = s.name, qty = s.qty
+        WHEN NOT MATCHED THEN INSERT VALUES (id, name, qty)";
+    let create = format!("{} AS {rows}", TABLE.replace("TABLE t", "TABLE u").replace("/t", "/u"));
+    for (row, rule) in [("3,,1,u", "NOT NULL"), ("9,,1,u", "NOT NULL"), ("3,c,-1,u", "qty > 0")] {
+        lake.write("in/b.csv", format!("id,name,qty,op\n4,d,1,u\n\n{row}\n"));
+        for write in [&format!("INSERT INTO t {rows}"), merge, &create] {
+            fails(&lake, write, &["b.csv', line 4: ", rule]).await;
+        }
+    }
+    // A computed value cannot be looked for.
+    let computed = "INSERT INTO t SELECT id, 'x', qty - 5 FROM '$DIR/in/a.csv'";
+    fails(&lake, computed, &["a.csv': a row to be written (qty = -4)"]).await;
+    assert_eq!(lake.version().await, 1);
+}
+
+#[tokio::test]
+async fn a_cast_names_the_row_that_it_fails_on() {
+    let lake = Lake::new();
+    lake.run(TABLE).await;
+    lake.write(
+        "a.json",
+        "{\"id\": \"1\", \"name\": \"two\"}\n\n{\"id\": \"two\", \"name\": \"b\"}",
+    );
+    for write in ["INSERT INTO t", "CREATE TABLE u LOCATION '$DIR/u' AS"] {
+        let write = format!("{write} SELECT id::INT, name, 1 FROM '$DIR/a.json'");
+        fails(&lake, &write, &["a.json', line 3", "'two'"]).await;
+    }
+    lake.run("COPY (VALUES (1.0, 'a', 1), (2.0, NULL, 1), (3.5, 'c', 1)) TO '$DIR/a.parquet'")
+        .await;
+    let load = "INSERT INTO t SELECT column1, column2, 1 FROM '$DIR/a.parquet'";
+    fails(&lake, load, &["a.parquet', row 3: ", "3.5 has a fraction"]).await;
+    fails(&lake, &format!("{load} LIMIT 2"), &["a.parquet', row 2: ", "NOT NULL"]).await;
+}
