@@ -29,22 +29,19 @@ pub(super) struct Evidence {
 }
 
 /// How to read a column's values that could be read two ways.
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, Default)]
 pub(super) struct Spelling {
     /// The likelier decimal mark, unless both are in use.
     pub decimal: Option<char>,
     /// Whether the other is known to separate thousands.
     pub is_decimal_known: bool,
+    /// Whether the column itself has shown that a point is the decimal mark.
+    pub has_shown_point: bool,
     pub date_order: Option<DateOrder>,
 }
 
-impl Spelling {
-    pub(super) const PLAIN: Self =
-        Self { decimal: Some('.'), is_decimal_known: false, date_order: None };
-}
-
 /// What the guesses of one column and its fields share.
-pub(super) struct Looking<'a> {
+pub(super) struct GuessContext<'a> {
     pub options: &'a ReadOptions,
     pub arena: &'a Bump,
     pub evidence: &'a mut Evidence,
@@ -52,7 +49,7 @@ pub(super) struct Looking<'a> {
 }
 
 /// The bytes that are left for keeping track of columns and fields.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub(super) struct Room(pub usize);
 
 impl Room {
@@ -95,7 +92,7 @@ pub(super) struct Numbers {
     /// Whether such a one is an integer, and so was never a double.
     loses_integer: bool,
     /// Whether one such as `1.234` has been seen, and one such as `1,234`.
-    doubtful: [bool; 2],
+    has_two_way: [bool; 2],
 }
 
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -104,7 +101,7 @@ pub(super) struct Moments {
     has_zone: bool,
     lacks_zone: bool,
     /// Whether one such as `03/04/2025` has been seen.
-    is_doubtful: bool,
+    has_two_way: bool,
 }
 
 impl Guess {
@@ -112,7 +109,7 @@ impl Guess {
         &mut self,
         values: &[Value<'a>],
         depth: usize,
-        looking: &mut Looking<'a>,
+        context: &mut GuessContext<'a>,
     ) -> Fitted {
         let mut filled = values.iter().filter(|value| !value.is_blank()).peekable();
         let is_boolean = |own: &Value| {
@@ -125,7 +122,7 @@ impl Guess {
                 Kind::Array => Self::Lists(Box::default()),
                 Kind::Object => Self::Structs(Positions::default(), vec![]),
                 _ if is_boolean(first) => Self::Booleans,
-                _ if Moments::default().see(first, looking).is_some() => {
+                _ if Moments::default().see(first, context).is_some() => {
                     Self::Moments(Moments::default())
                 }
                 _ => Self::Numbers(Numbers::default()),
@@ -134,33 +131,33 @@ impl Guess {
         let fits = match self {
             Self::NoValues | Self::Text => true,
             Self::Booleans => filled.all(is_boolean),
-            Self::Numbers(numbers) => filled.all(|value| numbers.see(value, looking).is_some()),
-            Self::Moments(moments) => filled.all(|value| moments.see(value, looking).is_some()),
+            Self::Numbers(numbers) => filled.all(|value| numbers.see(value, context).is_some()),
+            Self::Moments(moments) => filled.all(|value| moments.see(value, context).is_some()),
             Self::Lists(guess) if filled.all(|value| value.kind == Kind::Array) => {
                 let mut items = vec![];
                 for list in values {
-                    json::for_each_part(list, Kind::Array, looking.arena, |_, item| {
+                    json::for_each_part(list, Kind::Array, context.arena, |_, item| {
                         items.extend(item);
                         match items.len() {
-                            ITEMS_AT_ONCE => guess.see_items(&mut items, depth, looking),
+                            ITEMS_AT_ONCE => guess.see_items(&mut items, depth, context),
                             _ => Ok(()),
                         }
                     })?;
                 }
-                guess.see_items(&mut items, depth, looking).map(|()| true)?
+                guess.see_items(&mut items, depth, context).map(|()| true)?
             }
             Self::Structs(positions, fields)
                 if filled.all(|value| value.kind == Kind::Object)
-                    && let Ok(found) = json::fields(values, MAX_FIELDS, looking.arena) =>
+                    && let Ok(found) = json::fields(values, MAX_FIELDS, context.arena) =>
             {
                 for (name, values) in found.columns {
                     let at = positions.find(name).unwrap_or(fields.len());
                     if at == fields.len() {
-                        looking.room.take(name)?;
+                        context.room.take(name)?;
                         positions.insert(name, at);
                         fields.push((name.to_owned(), Self::NoValues));
                     }
-                    fields[at].1.see(&values, depth + 1, looking)?;
+                    fields[at].1.see(&values, depth + 1, context)?;
                 }
                 fields.len() <= MAX_FIELDS && positions.find("").is_none()
             }
@@ -177,23 +174,27 @@ impl Guess {
         &mut self,
         items: &mut Vec<Value<'a>>,
         depth: usize,
-        looking: &mut Looking<'a>,
+        context: &mut GuessContext<'a>,
     ) -> Fitted {
         let row = items.first().map_or(0, |first| first.row);
         let items =
             Vec::from_iter((0..).zip(items.drain(..)).map(|(row, item)| Value { row, ..item }));
-        self.see(&items, depth + 1, looking).map_err(|misfit| Box::new(Misfit { row, ..*misfit }))
+        self.see(&items, depth + 1, context).map_err(|misfit| Box::new(Misfit { row, ..*misfit }))
     }
 
-    /// Whether it has values that more of the file might show to be spelt another way.
-    pub(super) fn is_doubtful(&self, spelling: &Spelling) -> bool {
+    /// Whether it has values that could be read two ways, and no `evidence` of its own of which.
+    pub(super) fn borrows_spelling(&self, evidence: Evidence) -> bool {
         match self {
             Self::Numbers(numbers) => {
-                numbers.doubtful.contains(&true) && !spelling.is_decimal_known
+                numbers.has_two_way.contains(&true) && !evidence.point && !evidence.comma
             }
-            Self::Moments(moments) => moments.is_doubtful && spelling.date_order.is_none(),
-            Self::Lists(item) => item.is_doubtful(spelling),
-            Self::Structs(_, fields) => fields.iter().any(|(_, own)| own.is_doubtful(spelling)),
+            Self::Moments(moments) => {
+                moments.has_two_way && !evidence.day_first && !evidence.month_first
+            }
+            Self::Lists(item) => item.borrows_spelling(evidence),
+            Self::Structs(_, fields) => {
+                fields.iter().any(|(_, field)| field.borrows_spelling(evidence))
+            }
             _ => false,
         }
     }
@@ -221,23 +222,25 @@ impl Guess {
 }
 
 impl Numbers {
-    fn see(&mut self, value: &Value, looking: &mut Looking) -> Option<()> {
+    fn see(&mut self, value: &Value, context: &mut GuessContext) -> Option<()> {
         let (is_field, is_literal) = (value.kind == Kind::Field, value.kind == Kind::Literal);
         if let Some(plain @ Plain { whole, scale, .. }) = Plain::read(value.text)
             && plain.to_double().is_some()
             && (is_literal
-                || is_field && (scale == 0 || scale != 3 && looking.options.decimal != Some(',')))
+                || is_field
+                    && (scale == 0
+                        || !plain.may_be_thousands() && context.options.decimal != Some(',')))
         {
             (self.has_digits, self.whole, self.scale) =
                 (true, self.whole.max(whole), self.scale.max(scale));
             self.has_sure_float |= scale > 0;
-            looking.evidence.point |= is_field && scale > 0;
+            context.evidence.point |= is_field && scale > 0;
             return Some(());
         }
         let text = value.text.trim();
         let reading = match is_literal {
             true => Number::read(text, '.').map(number::Reading::Plain),
-            false => number::Reading::of(text, looking.options.decimal).filter(|_| is_field),
+            false => number::Reading::of(text, context.options.decimal).filter(|_| is_field),
         };
         let number = match reading {
             None => {
@@ -246,12 +249,12 @@ impl Numbers {
             }
             Some(number::Reading::Plain(number)) => number,
             Some(number::Reading::Only(mark, number)) => {
-                looking.evidence.point |= mark == '.';
-                looking.evidence.comma |= mark == ',';
+                context.evidence.point |= mark == '.';
+                context.evidence.comma |= mark == ',';
                 number
             }
             Some(number::Reading::Either(mark)) => {
-                self.doubtful[usize::from(mark == ',')] = true;
+                self.has_two_way[usize::from(mark == ',')] = true;
                 (self.has_digits, self.whole) = (true, self.whole.max(6));
                 return Some(());
             }
@@ -271,7 +274,7 @@ impl Numbers {
     }
 
     fn data_type(&self, spelling: &Spelling) -> Option<DataType> {
-        let is_fraction = self.doubtful[usize::from(spelling.decimal == Some(','))];
+        let is_fraction = self.has_two_way[usize::from(spelling.decimal == Some(','))];
         let scale = self.scale.max(if is_fraction { 3 } else { 0 });
         let is_decimal =
             !self.needs_double && self.whole + scale <= DECIMAL128_MAX_PRECISION.into();
@@ -291,16 +294,16 @@ impl Numbers {
 }
 
 impl Moments {
-    fn see(&mut self, value: &Value, looking: &mut Looking) -> Option<()> {
-        let reading = moment::Reading::of(value.text.trim(), looking.options)?;
-        self.is_doubtful |= matches!(reading, moment::Reading::Either { .. });
+    fn see(&mut self, value: &Value, context: &mut GuessContext) -> Option<()> {
+        let reading = moment::Reading::of(value.text.trim(), context.options)?;
+        self.has_two_way |= matches!(reading, moment::Reading::Either { .. });
         let moment = match reading {
             moment::Reading::Plain(moment) | moment::Reading::Either { day_first: moment, .. } => {
                 moment
             }
             moment::Reading::Only(order, moment) => {
-                looking.evidence.day_first |= order == DateOrder::DayFirst;
-                looking.evidence.month_first |= order == DateOrder::MonthFirst;
+                context.evidence.day_first |= order == DateOrder::DayFirst;
+                context.evidence.month_first |= order == DateOrder::MonthFirst;
                 moment
             }
         };

@@ -62,6 +62,11 @@ impl Plain {
         })
     }
 
+    /// Whether it is like `1.234`, in which the point may separate thousands.
+    pub(super) fn may_be_thousands(self) -> bool {
+        self.scale == 3 && (1_000..1_000_000).contains(&self.size)
+    }
+
     /// Its value times ten to the `scale`, if it has no more places than that.
     #[inline]
     pub(super) fn unscaled_to(self, scale: i8) -> Option<i128> {

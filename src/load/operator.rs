@@ -109,7 +109,7 @@ impl Load {
         Converter {
             options: &self.survey.options,
             arena,
-            spelling: Spelling::PLAIN,
+            spelling: Spelling::default(),
             room: Some(room),
             irregular: vec![],
         }
@@ -131,6 +131,7 @@ impl Load {
             }
         }
         let mut column = |field: &FieldRef| -> Fitted<ArrayRef> {
+            // The one column that is not the files' is `PLACE`.
             let (kind, Some(at)) = (field.data_type(), survey.seen.positions.find(field.name()))
             else {
                 return Ok(Arc::new(StringArray::from_iter_values(Vec::from_iter(
@@ -139,10 +140,13 @@ impl Load {
             };
             (converter.spelling, converter.irregular) = (survey.spellings[at], vec![]);
             let array = converter.array(found[at], rows.count, kind)?;
-            let unproven =
-                if kind.is_nested() || kind.is_string() { found[at] } else { &converter.irregular };
-            if is_sampled && !unproven.is_empty() && (self.needs_guess[at] || !kind.is_string()) {
-                survey.confirm(at, unproven, self.needs_guess[at], converter.arena)?;
+            let is_all_unproven = kind.is_nested()
+                || kind.is_string()
+                || self.needs_guess[at] && survey.is_unseen(at);
+            let unproven = if is_all_unproven { found[at] } else { &converter.irregular };
+            let read_as = self.needs_guess[at].then_some(kind);
+            if is_sampled && !unproven.is_empty() && (read_as.is_some() || !kind.is_string()) {
+                survey.confirm(at, unproven, read_as, converter.arena)?;
             }
             Ok(array)
         };

@@ -32,9 +32,12 @@ impl<'a> Converter<'a> {
         use DataType::*;
         let (options, column) = (self.options, (values, rows, kind));
         let has_point = self.spelling.decimal == Some('.') && options.decimal != Some(',');
+        let has_shown_point = self.spelling.has_shown_point;
         let plain = |value: &Value| {
             Plain::read(value.text).filter(|own| match value.kind {
-                Kind::Field => own.scale == 0 || has_point,
+                Kind::Field => {
+                    own.scale == 0 || has_point && (has_shown_point || !own.may_be_thousands())
+                }
                 other => other == Kind::Literal,
             })
         };

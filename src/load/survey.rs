@@ -11,7 +11,7 @@ use futures::TryStreamExt;
 use parking_lot::Mutex;
 
 use super::files::File;
-use super::guess::{Evidence, GUESS_BYTES, Guess, Looking, Room, Spelling};
+use super::guess::{Evidence, GUESS_BYTES, Guess, GuessContext, Room, Spelling};
 use super::pieces::{Extent, Piece, Reader};
 use super::types::{null_as_text, overlay, union};
 use super::value::{Fitted, Misfit, Positions, Rows, Value};
@@ -39,7 +39,7 @@ pub(crate) struct Survey {
 }
 
 /// What has been seen of the files.
-#[derive(Clone, PartialEq)]
+#[derive(Clone, Default, PartialEq)]
 pub(super) struct Seen {
     pub positions: Positions,
     columns: Vec<Column>,
@@ -70,15 +70,8 @@ impl Survey {
         budget: &Budget,
         meter: Meter,
     ) -> Result<Self> {
-        let (positions, columns, delimiters, doubtful_header) = Default::default();
         let room = Room(budget.allowance(Whole::Footer));
-        let seen = Arc::new(Mutex::new(Arc::new(Seen {
-            positions,
-            columns,
-            room,
-            delimiters,
-            doubtful_header,
-        })));
+        let seen = Arc::new(Mutex::new(Arc::new(Seen { room, ..Seen::default() })));
         let shared = (Arc::clone(&seen), Arc::new(options.clone()), budget.clone());
         let start = move |file: Arc<File>, piece: Piece| {
             let (seen, options, budget) = shared.clone();
@@ -96,9 +89,14 @@ impl Survey {
             usize::MAX
         };
         let (extent, start) = (Extent::Survey(bytes), Box::new(start));
-        let mut tasks =
-            Reader { options: options.clone(), extent, budget: budget.clone(), meter, start }
-                .read(&files);
+        let mut tasks = Reader {
+            options: options.clone(),
+            extent,
+            budget: budget.clone(),
+            meter: meter.clone(),
+            start,
+        }
+        .read(&files);
         let (mut rows, mut sampled_rows) = (0, None);
         while let Some(task) = tasks.try_next().await? {
             let (count, change) = joined(task.await)?;
@@ -115,7 +113,21 @@ impl Survey {
         drop(tasks);
 
         let mut seen = Seen::clone(&seen.lock());
-        seen.add_given(&location, &options, sampled_rows.is_some())?;
+        // The rest may show how a column is spelt, or have one that the option `types` names.
+        let is_absent = |(name, _): &(String, _)| seen.positions.find(name).is_none();
+        let is_unsettled =
+            seen.columns.iter().any(|column| column.guess.borrows_spelling(column.evidence));
+        if sampled_rows.is_some() && (is_unsettled || options.types.iter().any(is_absent)) {
+            return Box::pin(Self::take(
+                (location, files, options),
+                false,
+                expected,
+                budget,
+                meter,
+            ))
+            .await;
+        }
+        seen.add_given(&location, &options)?;
         let (spellings, mut fields, mut is_guessed) = (seen.spellings(), vec![], vec![]);
         for (Column { name, stored, guess, evidence }, spelling) in
             seen.columns.iter().zip(&spellings)
@@ -128,9 +140,6 @@ impl Survey {
             is_guessed.push(given.is_none() && stored.is_null() && !options.is_all_text);
             let kind = expected.complete(name, overlay(given.unwrap_or(&DataType::Null), found));
             fields.push(Field::new(name, kind, true));
-            if guess.is_doubtful(spelling) {
-                sampled_rows = sampled_rows.map(|_| 0);
-            }
         }
         Ok(Self {
             location,
@@ -149,28 +158,41 @@ impl Survey {
         self.seen.doubtful_header.as_deref()
     }
 
-    /// Fails if some values would have changed how a column is spelt, had they been in the sample,
-    /// or its guessed type if that `matters`.
+    /// Fails if some values would have changed how a column is spelt, had they been in the sample.
+    /// If it is `read_as` a type that depends on the guess, they must not have changed that either.
     pub(super) fn confirm<'a>(
         &'a self,
         column: usize,
         values: &[Value<'a>],
-        matters: bool,
+        read_as: Option<&DataType>,
         arena: &'a Bump,
     ) -> Fitted {
-        let (Column { guess, evidence, .. }, spelling) =
-            (&self.seen.columns[column], &self.spellings[column]);
-        let (mut later, mut all, mut room) = (guess.clone(), *evidence, self.seen.room);
+        let Column { guess, evidence: before, .. } = &self.seen.columns[column];
+        let (mut later, mut after, mut room) = (guess.clone(), *before, self.seen.room);
         later.see(
             values,
             0,
-            &mut Looking { options: &self.options, arena, evidence: &mut all, room: &mut room },
+            &mut GuessContext {
+                options: &self.options,
+                arena,
+                evidence: &mut after,
+                room: &mut room,
+            },
         )?;
-        let kind = |own: &Guess| null_as_text(&own.data_type(spelling));
-        match all == *evidence && (!matters || kind(&later) == kind(guess)) {
+        let [guessed, found] = [guess, &later].map(|own| own.data_type(&self.spellings[column]));
+        let is_same_type = guessed == found
+            || read_as.is_none_or(|kind| {
+                *kind == null_as_text(&found) && *kind == null_as_text(&guessed)
+            });
+        match is_same_type && after == *before && !later.borrows_spelling(after) {
             true => Ok(()),
             false => Err(unlike_sample()),
         }
+    }
+
+    /// Whether the sample had no value of a column.
+    pub(super) fn is_unseen(&self, column: usize) -> bool {
+        self.seen.columns[column].guess == Guess::NoValues
     }
 }
 
@@ -230,7 +252,7 @@ impl Seen {
             let at = self.position(name, options)?;
             let (Column { guess, evidence, .. }, room) = (&mut self.columns[at], &mut self.room);
             guess
-                .see(values, 0, &mut Looking { options, arena, evidence, room })
+                .see(values, 0, &mut GuessContext { options, arena, evidence, room })
                 .map_err(|own| own.inside(name))?;
         }
         Ok(rows.count)
@@ -273,11 +295,11 @@ impl Seen {
         Ok(self.columns.len() - 1)
     }
 
-    /// The option `types` gives empty files their columns, and may name one that a sample lacks.
-    fn add_given(&mut self, location: &str, options: &ReadOptions, is_partial: bool) -> Result<()> {
+    /// The option `types` gives empty files their columns.
+    fn add_given(&mut self, location: &str, options: &ReadOptions) -> Result<()> {
         let is_empty = self.columns.is_empty();
         for (name, _) in &options.types {
-            if !is_empty && !is_partial && self.positions.find(name).is_none() {
+            if !is_empty && self.positions.find(name).is_none() {
                 let hint = nearest(name, self.columns.iter().map(|column| &column.name));
                 bail!(InvalidInput, "'{location}' has no column '{name}' to give a type{hint}");
             }
@@ -296,7 +318,7 @@ impl Seen {
     fn spellings(&self) -> Vec<Spelling> {
         let mut all = Evidence::default();
         for Column { guess, evidence, .. } in &self.columns {
-            let is_typed = guess.data_type(&Spelling::PLAIN) != DataType::Utf8;
+            let is_typed = guess.data_type(&Spelling::default()) != DataType::Utf8;
             all.point |= evidence.point && is_typed;
             all.comma |= evidence.comma && is_typed;
             all.day_first |= evidence.day_first && is_typed;
@@ -324,7 +346,7 @@ impl Seen {
             (false, false, false, true) if self.delimiters != b"," => (Some(','), has_semicolons),
             _ => (Some(if has_semicolons { ',' } else { '.' }), false),
         };
-        Spelling { decimal, is_decimal_known, date_order }
+        Spelling { decimal, is_decimal_known, has_shown_point: own.point, date_order }
     }
 }
 

@@ -1,12 +1,10 @@
 //! Files that have a schema of their own: Parquet, and Arrow's files and streams.
 
-use std::io::{self, BufRead, Read};
 use std::sync::Arc;
 
 use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::compute::cast;
 use datafusion::arrow::datatypes::{DataType, Field, FieldRef, Fields, Schema};
-use datafusion::arrow::ipc::reader::StreamReader;
 use datafusion::error::Result;
 use datafusion::parquet::arrow::parquet_to_arrow_schema;
 use tokio::runtime::Handle;
@@ -17,9 +15,9 @@ use super::input::Input;
 use super::pieces::{Extent, Piece, Reader};
 use super::types::{map_leaves, merge};
 use crate::error::bail;
-use crate::memory::{Pace, SpillCopy, Whole, batch};
+use crate::memory::{Pace, SpillCopy, batch};
 use crate::storage::parquet::{GroupReader, ParquetFile, Projection};
-use crate::storage::{ArrowFile, Object};
+use crate::storage::{ArrowFile, ArrowStream, Object};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum TypedFormat {
@@ -92,31 +90,14 @@ pub(super) fn read<T>(
             );
             let (arrow, blocks) =
                 runtime.block_on(ArrowFile::open(object, size, &schema, &columns, budget))?;
-            let mut blocks = blocks.into_iter();
-            let next = move || {
-                for block in blocks.by_ref() {
-                    budget.admit(
-                        Whole::Batch,
-                        arrow.bytes_of(&block)?,
-                        format_args!("'{name}'"),
-                    )?;
-                    if let Some(rows) = runtime.block_on(arrow.read(&block))? {
-                        return Ok(Some(rows));
-                    }
-                }
-                Ok(None)
-            };
-            (schema.fields, Box::new(next))
+            let mut batches = blocks.into_iter().filter_map(move |block| {
+                runtime.block_on(arrow.read_within(&block, budget)).transpose()
+            });
+            (schema.fields, Box::new(move || batches.next().transpose()))
         }
         TypedFormat::ArrowStream => {
-            let bytes = Rationed { bytes: input.bytes, left: budget.allowance(Whole::Batch) };
-            let mut stream = object.decode("Arrow", || StreamReader::try_new(bytes, None))?;
-            let fields = stream.schema().fields.clone();
-            let next = move || {
-                stream.get_mut().left = budget.allowance(Whole::Batch);
-                object.decode("Arrow", || stream.next().transpose())
-            };
-            (fields, Box::new(next))
+            let mut stream = ArrowStream::open(input.bytes, object, budget)?;
+            (stream.schema.fields.clone(), Box::new(move || stream.next()))
         }
     };
 
@@ -182,20 +163,4 @@ fn with_arrow_meanings(stored: Fields, parquet: &ParquetFile) -> Fields {
         Field::clone(noted).with_data_type(kind.unwrap_or_else(|| stored.data_type().clone()))
     };
     stored.iter().zip(noted.fields()).map(field).collect()
-}
-
-/// Fails before one batch of a stream takes too much.
-struct Rationed {
-    bytes: Box<dyn BufRead + Send>,
-    left: usize,
-}
-
-impl Read for Rationed {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let count = self.bytes.read(buffer)?;
-        self.left = self.left.checked_sub(count).ok_or_else(|| {
-            io::Error::other("it is past the limit on one Arrow batch; raise the memory limit")
-        })?;
-        Ok(count)
-    }
 }

@@ -106,8 +106,15 @@ impl DeleteTable {
 
 /// Whether a path is in the log's folder, under a name that a table's writers give.
 fn is_part_of_log(path: &str) -> bool {
-    const OWN_NAMES: [&str; 6] =
-        ["_last_checkpoint", "_sidecars/", "_commits/", "_staged_commits/", "_commit_", ".weir/"];
+    const OWN_NAMES: [&str; 7] = [
+        "_last_checkpoint",
+        "_sidecars/",
+        "_commits/",
+        "_staged_commits/",
+        "_commit_",
+        ".weir/",
+        ".tmp/",
+    ];
     let Some(name) = path.strip_prefix(FOLDER).and_then(|rest| rest.strip_prefix('/')) else {
         return false;
     };

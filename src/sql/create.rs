@@ -40,7 +40,7 @@ pub(crate) struct Create {
     if_not_exists: bool,
     /// With no columns, it attaches the table that is at the location.
     table: NewTable,
-    query: Option<LogicalPlan>,
+    pub(super) query: Option<LogicalPlan>,
 }
 
 /// Where a table's name is kept.

@@ -143,7 +143,7 @@ pub(super) async fn plan_statement(planner: &SqlPlanner) -> Result<(Planned, Opt
     let planned = plan_with_row_ids(planner).await;
     let is_settled = |(planned, explain): &(Planned, Option<Explain>)| match explain {
         Some(explain) => !explain.analyze,
-        None => planner.files.allows_samples(planned),
+        None => planner.files.allows_samples(planned, &planner.state),
     };
     if !planner.files.is_sampled() || planned.as_ref().is_ok_and(is_settled) {
         return planned;

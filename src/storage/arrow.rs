@@ -10,14 +10,16 @@ use datafusion::arrow::datatypes::Schema;
 use datafusion::arrow::error::ArrowError;
 use datafusion::arrow::ipc::convert::fb_to_schema;
 use datafusion::arrow::ipc::reader::{FileDecoder, read_footer_length};
-use datafusion::arrow::ipc::{Block, Footer, root_as_footer};
+use datafusion::arrow::ipc::{Block, Footer, Message, root_as_footer, root_as_message};
 use datafusion::error::{DataFusionError, Result};
 
 use super::Object;
 use crate::error::error;
 use crate::memory::{Budget, Reservation, Whole};
 
-const FORMAT: &str = "Arrow";
+/// A message starts with a mark, and the length of its header.
+pub(super) const PREFIX_BYTES: usize = 8;
+pub(super) const FORMAT: &str = "Arrow";
 /// A file ends in its footer's length, and a magic word.
 const TRAILER_BYTES: u64 = 10;
 
@@ -89,6 +91,18 @@ impl ArrowFile {
         self.object.decode(FORMAT, || self.decoder.read_record_batch(block, &bytes))
     }
 
+    /// Like [`Self::read`], but refuses a batch that is past the limit on one.
+    pub(crate) async fn read_within(
+        &self,
+        block: &Block,
+        budget: &Budget,
+    ) -> Result<Option<RecordBatch>> {
+        budget.admit(Whole::Batch, self.bytes_of(block)?, format_args!("'{}'", self.object))?;
+        let bytes = self.fetch(block).await?;
+        admit_decoded(block, &bytes, &self.object, budget)?;
+        self.object.decode(FORMAT, || self.decoder.read_record_batch(block, &bytes))
+    }
+
     async fn fetch(&self, block: &Block) -> Result<Buffer> {
         self.object.read(self.range_of(block)?).await.map(Buffer::from)
     }
@@ -104,8 +118,31 @@ impl ArrowFile {
     }
 }
 
-fn damaged(object: &Object) -> DataFusionError {
+pub(super) fn damaged(object: &Object) -> DataFusionError {
     error!(Damaged, "'{object}' is cut short, or is not an Arrow file")
+}
+
+pub(super) fn message_of(bytes: &[u8]) -> Option<Message<'_>> {
+    root_as_message(bytes.get(PREFIX_BYTES..)?).ok()
+}
+
+/// Refuses a compressed batch that would be too large. Each of its buffers starts with its size.
+pub(super) fn admit_decoded(
+    block: &Block,
+    bytes: &[u8],
+    object: &Object,
+    budget: &Budget,
+) -> Result<()> {
+    let rows = message_of(bytes).and_then(|own| {
+        own.header_as_record_batch().or(own.header_as_dictionary_batch().and_then(|own| own.data()))
+    });
+    let buffers = rows.filter(|own| own.compression().is_some()).and_then(|own| own.buffers());
+    let sizes = buffers.into_iter().flatten().filter(|own| own.length() > 0).filter_map(|buffer| {
+        let body = bytes.get(block.metaDataLength() as usize..)?;
+        usize::try_from(i64::from_le_bytes(*body.get(buffer.offset() as usize..)?.first_chunk()?))
+            .ok()
+    });
+    budget.admit(Whole::Batch, sizes.fold(0, usize::saturating_add), format_args!("'{object}'"))
 }
 
 async fn read_footer(object: &Object, size: u64, budget: &Budget) -> Result<Bytes> {

@@ -4,6 +4,7 @@
 //! it writes, and sends every small read to another thread.
 
 mod arrow;
+mod arrow_stream;
 #[cfg(feature = "cloud")]
 pub(crate) mod cloud;
 mod delete;
@@ -22,6 +23,7 @@ mod upload;
 mod walk;
 
 pub(crate) use arrow::ArrowFile;
+pub(crate) use arrow_stream::ArrowStream;
 pub(crate) use delete::DELETED_AT_ONCE;
 pub(crate) use file_set::{Entry, FileSet, check_not_pipe};
 #[cfg(feature = "cloud")]

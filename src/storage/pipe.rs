@@ -1,8 +1,9 @@
 //! A pipe that can be read more than once.
 
+use std::collections::BTreeSet;
 use std::fs::File;
 use std::io::{self, Read};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock, Weak};
 use std::thread;
 use std::time::Duration;
@@ -11,6 +12,7 @@ use datafusion::error::{DataFusionError, Result};
 use parking_lot::Mutex;
 
 use super::Object;
+use crate::error::bail;
 use crate::memory::{Budget, SpillCopy};
 
 /// How long a reader that has caught up with the pipe waits before it gives way.
@@ -26,6 +28,7 @@ pub(crate) struct Pipe {
 
 impl Pipe {
     pub(crate) fn open(path: PathBuf, budget: &Budget) -> Result<Arc<Self>> {
+        check_unread(&path)?;
         let pipe =
             Arc::new(Self { copy: Mutex::new(SpillCopy::new(budget)?), end: OnceLock::new() });
         let own = Arc::downgrade(&pipe);
@@ -52,6 +55,23 @@ impl Pipe {
     pub(crate) fn reader(self: &Arc<Self>) -> io::Result<impl Read + use<>> {
         Ok(PipeReader { copy: File::open(&self.copy.lock().path)?, pipe: Arc::clone(self) })
     }
+}
+
+/// Refuses a pipe with no name, such as standard input, that this process has read before. It would
+/// give nothing, or start in the middle. A named pipe starts again with each writer.
+fn check_unread(path: &Path) -> Result<()> {
+    static READ: Mutex<BTreeSet<u64>> = Mutex::new(BTreeSet::new());
+    #[cfg(unix)]
+    if ["/dev/stdin", "/dev/fd", "/proc"].iter().any(|folder| path.starts_with(folder))
+        && !READ.lock().insert(std::os::unix::fs::MetadataExt::ino(&path.metadata()?))
+    {
+        bail!(
+            InvalidInput,
+            "the pipe '{}' has been read already; to read it twice, first make a TEMP table or view of it",
+            path.display()
+        );
+    }
+    Ok(())
 }
 
 struct PipeReader {

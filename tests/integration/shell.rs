@@ -163,6 +163,11 @@ fn a_pipe_is_read_in_any_format() {
     assert_eq!(run(create, format!("{long},x\n").as_bytes()), "n,id\n3001,x\n");
     assert!(run("INSERT OVERWRITE t FROM '/dev/stdin'", b"").contains("is empty"));
 
+    let twice =
+        "SELECT count(*) AS n FROM (FROM '/dev/stdin' UNION ALL FROM read_csv('/dev/stdin'))";
+    assert_eq!(run(twice, b"id\n7\n"), "n\n2\n");
+    assert!(run("DESCRIBE '/dev/stdin'; FROM '/dev/stdin'", b"id\n7\n").contains("read already"));
+
     // A limit does not wait for the pipe's end.
     let mut child = start("SELECT id FROM '/dev/stdin' LIMIT 1");
     let mut open = child.stdin.take().unwrap();

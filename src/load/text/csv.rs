@@ -51,7 +51,7 @@ impl Dialect {
     }
 
     /// Where the field that a quote opens is closed, and whether it has any escape.
-    fn closing_quote(&self, bytes: &[u8], opening: usize) -> Option<(usize, bool)> {
+    pub(super) fn closing_quote(&self, bytes: &[u8], opening: usize) -> Option<(usize, bool)> {
         let (quote, mut at, mut has_escape) = (bytes[opening], opening + 1, false);
         loop {
             at += memchr2(quote, self.escape.unwrap_or(quote), bytes.get(at..)?)?;
@@ -186,7 +186,9 @@ impl<'a> Cursor<'a> {
                     "it has {count} fields, and the file has {width} columns; mend it, or give \
                      read_csv the option {pad}delimiter, or skip for the lines above the header"
                 )
-            } else if layout.header.as_deref() == Some(record.trim_start_matches('\u{feff}')) {
+            } else if layout.header.as_ref().is_some_and(|header| {
+                header.eq_ignore_ascii_case(record.trim_start_matches('\u{feff}'))
+            }) {
                 "this repeats the header; delete it, or give read_csv the option header => true if \
                  it is a row"
             } else if has_quotes

@@ -177,7 +177,7 @@ impl<'a> Scanner<'a> {
 
 /// The end of the last whole row, or 0, and what comes last before that. The text starts `after` this.
 pub(super) fn last_boundary(text: &str, mut after: After) -> (usize, After) {
-    // No string has a line break, so only between rows is one brace followed so by another.
+    // No string holds a line break, so `}`, a line break and `{` can only be between two rows.
     let before_line = text[..memmem::rfind(text.as_bytes(), b"\n{").unwrap_or(0)].trim_ascii_end();
     if before_line.ends_with('}') {
         return (before_line.len(), After::Whole);

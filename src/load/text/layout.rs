@@ -26,7 +26,7 @@ pub(in crate::load) struct Layout {
     pub names: Vec<String>,
     /// The header's line, if it was only guessed to be one.
     pub header: Option<String>,
-    /// Whether nothing but custom says that the header is not a row.
+    /// Whether the first line was taken for a header only because most files have one.
     pub is_header_doubtful: bool,
     /// Whether nothing shows that its writer quotes fields.
     pub doubts_quotes: bool,
@@ -164,7 +164,13 @@ impl<'a> Sample<'a> {
                     && own.contains([char::from(delimiter), '"'])
                     && !own.contains(['\r', '\n']);
             });
-            if read.is_err() {
+            if read.is_err()
+                && !text.is_all()
+                && dialect.closing_quote(all.as_bytes(), reader.at).is_none()
+            {
+                // The field may well end after the sample, and its lines are not records.
+                reader.at = all.len();
+            } else if read.is_err() {
                 reader.at =
                     all[reader.at..].find(['\r', '\n']).map_or(all.len(), |own| reader.at + own);
             }
@@ -237,18 +243,21 @@ impl<'a> Sample<'a> {
             }
         }
         let (titles, header) = (&records[..count], &records[count]);
+        let is_sure = self.is_sure_header(count);
         if count == 0
             || self.has_typed_cell(header) && !self.has_label_over_values(count)
-            || titles.iter().any(|title| title.filled() >= header.filled()) && !has_gap_above(count)
+            || titles.iter().any(|title| title.filled() >= header.filled())
+                && !(has_gap_above(count) && is_sure)
         {
             return Ok(0);
         }
         let is_title = |title: &Record| match title.filled() {
             _ if is_marked(title) => true,
-            1 => self.is_sure_header(count),
-            filled => is_prose(title) || filled + 1 < header.filled() && self.is_sure_header(count),
+            _ if has_gap_above(count) => is_sure || width_of(title) < self.width,
+            1 => is_sure,
+            filled => is_prose(title) || filled + 1 < header.filled() && is_sure,
         };
-        match has_gap_above(count) || titles.iter().all(is_title) {
+        match titles.iter().all(is_title) {
             true => Ok(count),
             false => self.either_header(0, count),
         }

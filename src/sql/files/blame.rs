@@ -5,7 +5,7 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::array::{Array, ArrayRef, AsArray, RecordBatch, make_comparator};
+use datafusion::arrow::array::{Array, ArrayRef, AsArray, make_comparator};
 use datafusion::arrow::datatypes::{DataType, Field, Schema};
 use datafusion::arrow::util::display::array_value_to_string;
 use datafusion::error::{DataFusionError, Result};
@@ -14,8 +14,7 @@ use futures::TryStreamExt;
 
 use super::FileTable;
 use crate::error::{Error, RefusedValue, at_place};
-use crate::exec::Operator;
-use crate::load::{Load, PLACE};
+use crate::load::PLACE;
 use crate::semantics::convert_array;
 
 pub(super) async fn blame(
@@ -56,58 +55,45 @@ async fn find(
     if clues.is_empty() || !refused.iter().filter(|own| own.is_at_fault).all(is_traced) {
         return Ok(None);
     }
-    let fields = clues.iter().map(|clue| table.schema.field(clue.0).clone());
-    let schema = Arc::new(Schema::new(Vec::from_iter(fields.chain([Field::new(
-        PLACE,
-        DataType::Utf8,
-        true,
-    )]))));
-    let load = Load {
-        survey: Arc::clone(&table.survey),
-        schema,
-        needs_guess: table.needs_guess.clone(),
-        limit: None,
-    };
-    let (mut batches, mut best) = (load.over(vec![]).execute(0, state.task_ctx())?, (0, None));
-    while best.0 < clues.len()
-        && let Some::<RecordBatch>(rows) = batches.try_next().await?
-    {
-        let place = |row| Some(rows.column(clues.len()).as_string::<i32>().value(row).to_owned());
-        // How many of its values each row shares with the refused one, if it has those at fault.
+    let place = Field::new(PLACE, DataType::Utf8, true);
+    let fields = clues.iter().map(|clue| table.schema.field(clue.0).clone()).chain([place]);
+    let load = table.load(Arc::new(Schema::new(Vec::from_iter(fields))), None);
+    let (mut batches, mut best, mut ties) = (load.execute(0, state.task_ctx())?, (0, None), 0);
+    while let Some(rows) = batches.try_next().await? {
+        // How many clues each row fits, unless it lacks a value that was at fault.
         let mut scores = vec![Some(0); rows.num_rows()];
         for ((_, to, value), values) in clues.iter().zip(rows.columns()) {
             let convert = |values: &ArrayRef| convert_array(values, to, zone);
-            match (value, convert(values)) {
+            let fits: Box<dyn Fn(usize) -> bool> = match (value, convert(values)) {
                 (Some(value), converted) => {
                     // A row that the statement passed over may not fit the table.
                     let values = converted.unwrap_or_else(|_| Arc::clone(values));
                     let refused = convert_array(&value.value, values.data_type(), zone)?;
                     let compare = make_comparator(&values, &refused, Default::default())?;
-                    for (row, score) in scores.iter_mut().enumerate() {
-                        let is_same = compare(row, 0).is_eq();
-                        *score = score
-                            .filter(|_| is_same || !value.is_at_fault)
-                            .map(|own| own + usize::from(is_same));
-                    }
+                    Box::new(move |row| compare(row, 0).is_eq())
                 }
-                (None, Ok(_)) => {}
-                (None, Err(_)) => {
-                    let is_shown = |row| {
-                        array_value_to_string(values, row).is_ok_and(|own| message.contains(&own))
-                    };
-                    if let Some(row) = (0..values.len())
-                        .find(|&row| convert(&values.slice(row, 1)).is_err() && is_shown(row))
-                    {
-                        return Ok(place(row));
-                    }
-                }
+                (None, Ok(_)) => continue,
+                (None, Err(_)) => Box::new(|row| {
+                    array_value_to_string(values, row).is_ok_and(|shown| message.contains(&shown))
+                        && convert(&values.slice(row, 1)).is_err()
+                }),
+            };
+            for (row, score) in scores.iter_mut().enumerate() {
+                let (fits, must_fit) = (fits(row), value.is_some_and(|value| value.is_at_fault));
+                *score = score.filter(|_| fits || !must_fit).map(|score| score + usize::from(fits));
             }
         }
-        if let Some((row, &Some(score))) = scores.iter().enumerate().rev().max_by_key(|own| own.1)
-            && score > best.0
-        {
-            best = (score, place(row));
+        for (score, place) in scores.into_iter().zip(rows.column(clues.len()).as_string::<i32>()) {
+            match score {
+                Some(score) if score > best.0 => {
+                    (best, ties) = ((score, place.map(str::to_owned)), 0)
+                }
+                _ => ties += usize::from(score == Some(best.0)),
+            }
         }
     }
-    Ok(best.1)
+    // The statement may have passed over the first of them.
+    Ok(best
+        .1
+        .map(|place| if ties > 0 { format!("{place}, or a later row like it") } else { place }))
 }

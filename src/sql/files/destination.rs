@@ -147,7 +147,7 @@ impl Uses {
         Ok(this)
     }
 
-    /// A table of files with the types that it is stored as, unless it has had that chance.
+    /// A table of files with the types that it is stored as, unless it has been given them already.
     pub(super) fn fit(&self, table: &FileTable) -> Result<Option<FileTable>> {
         let survey = &table.survey;
         let uses = self.files.iter().find(|(own, _)| Arc::ptr_eq(own, survey) && !table.is_fitted);

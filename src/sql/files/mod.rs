@@ -62,7 +62,7 @@ struct Known {
     target: Option<Fields>,
     is_write: bool,
     /// Whether it reads what might not give the same rows twice, such as a host's stream.
-    reads_once: bool,
+    is_unrepeatable: bool,
     /// Whether samples have been given up.
     reads_all: bool,
 }
@@ -113,9 +113,17 @@ impl FileRelations {
     }
 
     /// Whether a statement that has been planned from samples can be run so.
-    pub(super) fn allows_samples(&self, planned: &Planned) -> bool {
+    pub(super) fn allows_samples(&self, planned: &Planned, state: &SessionState) -> bool {
         match planned {
-            _ if self.is_write() => !self.known.lock().reads_once,
+            Planned::Create(create)
+                if create
+                    .query
+                    .as_ref()
+                    .is_some_and(|query| retry::may_stop_early(query, state)) =>
+            {
+                false
+            }
+            _ if self.is_write() => !self.known.lock().is_unrepeatable,
             Planned::Logical(query) => retry::is_within_sample(query, None),
             _ => false,
         }
@@ -178,7 +186,11 @@ impl FileRelations {
         let table = if options.is_none() && set.is_folder() && set.folder.has_log().await? {
             Arc::new(Table::load(state, &location).await?)
         } else {
-            let files = Arc::new(Files::list(set, &location, &budget(state)).await?);
+            // A pipe can be opened only once.
+            let files = match self.tables().iter().find(|table| table.survey.location == location) {
+                Some(table) => Arc::clone(&table.survey.files),
+                None => Arc::new(Files::list(set, &location, &budget(state)).await?),
+            };
             let zone = Zone::of(state.config_options())?;
             self.survey(
                 (location, files, ReadOptions { zone, ..options.unwrap_or_default() }),
@@ -275,7 +287,7 @@ impl RelationPlanner for FileRelations {
         let (Some(request), TableFactor::Table { alias, .. }) =
             (self.request(&relation, context)?, &relation)
         else {
-            self.known.lock().reads_once |= match &relation {
+            self.known.lock().is_unrepeatable |= match &relation {
                 TableFactor::Table { name, args: None, .. } => {
                     let name = object_name_to_table_reference(name.clone(), false)?;
                     context

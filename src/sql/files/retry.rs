@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::common::internal_err;
+use datafusion::common::tree_node::TreeNode;
 use datafusion::error::{DataFusionError, Result};
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::{FetchType, LogicalPlan, SkipType};
@@ -44,6 +45,15 @@ pub(super) fn is_within_sample(plan: &LogicalPlan, limit: Option<usize>) -> bool
             .zip(limit)
             .is_some_and(|(sure, wanted)| wanted <= sure / 2),
     }
+}
+
+/// Whether a query might leave some of its files unread, and so their samples unchecked.
+pub(super) fn may_stop_early(query: &LogicalPlan, state: &SessionState) -> bool {
+    let stops = |node: &LogicalPlan| {
+        Ok(matches!(node, LogicalPlan::EmptyRelation(_) | LogicalPlan::Join(_))
+            || node.fetch()?.is_some())
+    };
+    state.optimize(query).and_then(|plan| plan.exists(stops)).unwrap_or(true)
 }
 
 /// Plans a write again after it failed, if it `was_sampled` and that may be why. Otherwise returns

@@ -42,6 +42,11 @@ impl FileTable {
         }
     }
 
+    pub(super) fn load(&self, schema: SchemaRef, limit: Option<usize>) -> Arc<dyn ExecutionPlan> {
+        let (survey, needs_guess) = (Arc::clone(&self.survey), self.needs_guess.clone());
+        Load { survey, schema, needs_guess, limit }.over(vec![])
+    }
+
     /// The files that a plan scans, if that is what it is.
     pub(super) fn scanned_by(plan: &LogicalPlan) -> Option<Self> {
         let LogicalPlan::TableScan(scan) = plan else { return None };
@@ -66,8 +71,6 @@ impl TableProvider for FileTable {
         _: &[Expr],
         limit: Option<usize>,
     ) -> Result<Arc<dyn ExecutionPlan>> {
-        let (survey, needs_guess) = (Arc::clone(&self.survey), self.needs_guess.clone());
-        Ok(Load { survey, schema: project_schema(&self.schema, projection)?, needs_guess, limit }
-            .over(vec![]))
+        Ok(self.load(project_schema(&self.schema, projection)?, limit))
     }
 }

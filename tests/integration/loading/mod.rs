@@ -197,6 +197,14 @@ async fn no_header_is_taken_for_a_title() {
     assert_eq!(read(&lake, "'$DIR/a.csv'").await[1..], ["Ann|n/a", "Bob|31", "Cy|40"]);
     lake.write("a.csv", "name,age\n\nAnn,ask\nBob,31\nCy,40\n");
     fails(&lake, "SELECT * FROM '$DIR/a.csv'", &["skip => 0 or skip => 2"]).await;
+    for contents in
+        ["name,city\n\nann,rome,\nbob,oslo,\n", "name,city\r\r\nann,rome,\r\r\nbob,oslo,\r\r\n"]
+    {
+        lake.write("a.csv", contents);
+        assert_eq!(read(&lake, "'$DIR/a.csv'").await[1..], ["ann|rome", "bob|oslo"]);
+    }
+    lake.write("a.csv", "ann,,\nbob,,\n\ncy,bern,x\ndi,rome,y\n");
+    fails(&lake, "SELECT * FROM '$DIR/a.csv'", &["skip => 0 or skip => 3"]).await;
     lake.write("a.csv", ",\n".repeat(70_000) + "a,b\n1,2\n");
     fails(&lake, "SELECT * FROM '$DIR/a.csv'", &["empty lines", "skip"]).await;
     assert_eq!(lake.run("SELECT * FROM read_csv('$DIR/a.csv', skip => 70000)").await, ["1 2"]);

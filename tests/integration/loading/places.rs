@@ -23,6 +23,9 @@ async fn not_null_and_constraints_name_the_row_that_reached_the_table() {
             fails(&lake, write, &["b.csv', line 4: ", rule]).await;
         }
     }
+    lake.write("c.csv", "id,name\n1,a\n2,\n3,\n");
+    let alike = "INSERT INTO t (name, qty) SELECT name, 1 FROM '$DIR/c.csv' WHERE id > 2";
+    fails(&lake, alike, &["line 3, or a later row like it"]).await;
     // A computed value cannot be looked for.
     let computed = "INSERT INTO t SELECT id, 'x', qty - 5 FROM '$DIR/in/a.csv'";
     fails(&lake, computed, &["a.csv': a row to be written (qty = -4)"]).await;

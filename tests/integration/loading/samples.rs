@@ -89,6 +89,44 @@ async fn a_write_that_starts_again_commits_once_with_its_application_version() {
 }
 
 #[tokio::test]
+async fn a_write_is_never_left_with_what_only_the_sample_says() {
+    let lake = Lake::new();
+    let create = "CREATE OR REPLACE TABLE t LOCATION '$DIR/t' AS";
+    lake.write("a.csv", late_csv("v", "1", "01234"));
+    for nothing in ["LIMIT 0", "LIMIT 1", "WHERE 1 = 0"] {
+        lake.run(&format!(
+            "{create} SELECT * FROM '$DIR/a.csv' {nothing}; INSERT INTO t FROM '$DIR/a.csv'"
+        ))
+        .await;
+        assert_eq!(lake.run("SELECT min(v) FROM t").await, ["01234"], "{nothing}");
+    }
+
+    // The column is empty in the sample, where only the table says what it is.
+    lake.write("a.csv", late_csv("v", "", "007"));
+    lake.run("CREATE TABLE u (v INT, tag STRING) LOCATION '$DIR/u'").await;
+    lake.run("INSERT INTO u SELECT v, concat('X', v) FROM '$DIR/a.csv'").await;
+    assert_eq!(lake.run("SELECT * FROM u WHERE v > 0").await, ["7 X007"]);
+
+    // Only a column that is not loaded shows what the comma is.
+    lake.write(
+        "a.csv",
+        late_csv("n,x", "1|234,1", "1|234,2.5").replace(',', ";").replace('|', ","),
+    );
+    lake.run(&format!("{create} SELECT n FROM '$DIR/a.csv'")).await;
+    assert_eq!(lake.run("SELECT DISTINCT n FROM t").await, ["1234"]);
+}
+
+#[tokio::test]
+async fn the_lines_of_a_long_field_are_not_rows() {
+    let lake = Lake::new();
+    lake.write(
+        "a.csv",
+        format!("id,body\n1,\"Intro\n\n{}\"\n", "alpha, beta, gamma\n".repeat(20_000)),
+    );
+    assert_eq!(lake.run("SELECT id, length(body) FROM '$DIR/a.csv'").await, ["1 380007"]);
+}
+
+#[tokio::test]
 async fn only_the_sample_is_read_for_a_limit_or_a_description() {
     let lake = Lake::new();
     lake.write("a.csv", late_csv("v", "1", "\"never closed"));

@@ -5,10 +5,11 @@ use std::sync::Arc;
 
 use datafusion::arrow::array::{ArrayRef, Int64Array, RecordBatch};
 use datafusion::arrow::datatypes::{DataType, Field, Schema};
-use datafusion::arrow::ipc::writer::FileWriter;
+use datafusion::arrow::ipc::CompressionType;
+use datafusion::arrow::ipc::writer::{FileWriter, IpcWriteOptions, StreamWriter};
 
 use super::{fails, read};
-use crate::support::{Lake, write_parquet};
+use crate::support::{Lake, NO_MEMORY, write_parquet};
 
 #[tokio::test]
 async fn every_layout_makes_a_table_and_is_appended_to_it() {
@@ -114,4 +115,48 @@ async fn a_duration_or_a_period_is_never_a_bare_number() {
     write_parquet(&lake.path("b.parquet"), &rows, Default::default());
     fails(&lake, "FROM '$DIR/b.parquet'", &["'month'", "period", "to_timestamp"]).await;
     assert_eq!(lake.run("SELECT id FROM '$DIR/b.parquet'").await, ["660"]);
+}
+
+#[tokio::test]
+async fn an_arrow_batch_is_measured_before_it_is_read() {
+    let lake = Lake::with_budget(NO_MEMORY);
+    let zeros = RecordBatch::try_from_iter([(
+        "n",
+        Arc::new(Int64Array::from(vec![0; 9 << 20])) as ArrayRef,
+    )])
+    .unwrap();
+    let options =
+        IpcWriteOptions::default().try_with_compression(Some(CompressionType::ZSTD)).unwrap();
+    let mut file =
+        FileWriter::try_new_with_options(vec![], &zeros.schema(), options.clone()).unwrap();
+    let mut stream = StreamWriter::try_new_with_options(vec![], &zeros.schema(), options).unwrap();
+    file.write(&zeros).and(stream.write(&zeros)).and(file.finish()).unwrap();
+    let huge_header = b"\xff\xff\xff\xff\xff\xff\xff\x7fabcdefgh".to_vec();
+    for contents in [file.into_inner().unwrap(), stream.into_inner().unwrap(), huge_header] {
+        lake.write("a.arrow", contents);
+        fails(&lake, "SELECT sum(n) FROM '$DIR/a.arrow'", &["a.arrow'", "raise the memory limit"])
+            .await;
+    }
+}
+
+#[tokio::test]
+async fn an_arrow_stream_is_read_whole_or_refused() {
+    let lake = Lake::new();
+    let rows = lake
+        .batches("SELECT arrow_cast(concat(value), 'Dictionary(Int8, Utf8)') AS s FROM range(2)")
+        .await
+        .unwrap();
+    let other = lake
+        .batches("SELECT arrow_cast(concat(value), 'Dictionary(Int8, Utf8)') AS s FROM range(7, 8)")
+        .await
+        .unwrap();
+    let mut stream = StreamWriter::try_new(vec![], &rows[0].schema()).unwrap();
+    rows.iter().chain(&other).for_each(|batch| stream.write(batch).unwrap());
+    let whole = stream.into_inner().unwrap();
+    lake.write("a.arrows", &whole);
+    assert_eq!(lake.run("FROM '$DIR/a.arrows'").await, ["0", "1", "7"]);
+    for contents in [whole[..whole.len() - 12].to_vec(), whole.repeat(2)] {
+        lake.write("a.arrows", contents);
+        fails(&lake, "FROM '$DIR/a.arrows'", &["a.arrows' is cut short"]).await;
+    }
 }

@@ -1,0 +1,106 @@
+//! Reading an Arrow stream, in which each message is measured before it is given memory.
+
+use std::io::Read;
+use std::sync::Arc;
+
+use datafusion::arrow::array::RecordBatch;
+use datafusion::arrow::buffer::Buffer;
+use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::arrow::error::ArrowError;
+use datafusion::arrow::ipc::convert::fb_to_schema;
+use datafusion::arrow::ipc::reader::FileDecoder;
+use datafusion::arrow::ipc::{Block, Message, MessageHeader};
+use datafusion::error::Result;
+
+use super::Object;
+use super::arrow::{FORMAT, PREFIX_BYTES, admit_decoded, damaged, message_of};
+use crate::memory::{Budget, Whole};
+
+pub(crate) struct ArrowStream<R> {
+    pub schema: SchemaRef,
+    messages: Messages<R>,
+    decoder: FileDecoder,
+}
+
+struct Messages<R> {
+    input: R,
+    object: Object,
+    budget: Budget,
+}
+
+impl<R: Read> ArrowStream<R> {
+    pub(crate) fn open(input: R, object: Object, budget: &Budget) -> Result<Self> {
+        let mut messages = Messages { input, object, budget: budget.clone() };
+        let (_, _, bytes) = messages.next()?.ok_or_else(|| damaged(&messages.object))?;
+        let message = message_of(&bytes).ok_or_else(|| damaged(&messages.object))?;
+        let schema =
+            message.header_as_schema().filter(|own| own.endianness().equals_to_target_endianness());
+        let schema = schema.ok_or_else(|| damaged(&messages.object))?;
+        let schema =
+            Arc::new(messages.object.decode(FORMAT, || Ok::<_, ArrowError>(fb_to_schema(schema)))?);
+        Ok(Self {
+            decoder: FileDecoder::new(Arc::clone(&schema), message.version()),
+            schema,
+            messages,
+        })
+    }
+
+    pub(crate) fn next(&mut self) -> Result<Option<RecordBatch>> {
+        while let Some((kind, block, bytes)) = self.messages.next()? {
+            let (object, decoder) = (&self.messages.object, &mut self.decoder);
+            if kind == MessageHeader::DictionaryBatch {
+                object.decode(FORMAT, || decoder.read_dictionary(&block, &bytes))?;
+            } else if let Some(rows) =
+                object.decode(FORMAT, || decoder.read_record_batch(&block, &bytes))?
+            {
+                return Ok(Some(rows));
+            }
+        }
+        Ok(None)
+    }
+}
+
+impl<R: Read> Messages<R> {
+    /// The next message, as a file would have it.
+    fn next(&mut self) -> Result<Option<(MessageHeader, Block, Buffer)>> {
+        let mut bytes = vec![];
+        let head = match self.read(&mut bytes, PREFIX_BYTES)? {
+            0 => return Ok(None),
+            PREFIX_BYTES => u32::from_le_bytes([bytes[4], bytes[5], bytes[6], bytes[7]]) as usize,
+            _ => return Err(damaged(&self.object)),
+        };
+        if head == 0 {
+            // After the mark of the end, the rows of another stream would be lost.
+            return if self.read(&mut bytes, 1)? == 0 {
+                Ok(None)
+            } else {
+                Err(damaged(&self.object))
+            };
+        }
+        self.budget.admit(
+            Whole::Footer,
+            head,
+            format_args!("'{}', unless it is damaged,", self.object),
+        )?;
+        self.read(&mut bytes, head)?;
+        let shape =
+            |own: Message| Some((own.header_type(), usize::try_from(own.bodyLength()).ok()?));
+        let (kind, body) =
+            message_of(&bytes).and_then(shape).ok_or_else(|| damaged(&self.object))?;
+        self.budget.admit(Whole::Batch, body, format_args!("'{}'", self.object))?;
+        self.read(&mut bytes, body)?;
+        if bytes.len() < PREFIX_BYTES + head + body {
+            return Err(damaged(&self.object));
+        }
+        let block = Block::new(0, (PREFIX_BYTES + head) as i32, body as i64);
+        admit_decoded(&block, &bytes, &self.object, &self.budget)?;
+        Ok(Some((kind, block, Buffer::from_vec(bytes))))
+    }
+
+    /// Reads so many bytes, or as many as there are. An error of the store is passed on as it is.
+    fn read(&mut self, bytes: &mut Vec<u8>, count: usize) -> Result<usize> {
+        bytes.reserve_exact(count);
+        let read = self.input.by_ref().take(count as u64).read_to_end(bytes);
+        read.map_err(|cause| cause.downcast().unwrap_or_else(|_| damaged(&self.object)))
+    }
+}
