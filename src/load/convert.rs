@@ -70,8 +70,12 @@ impl<'a> Converter<'a> {
                 .map_err(|misfit| misfit.inside(field.name()))
         };
         let arrays = fields.iter().zip(&values).map(array).collect::<Fitted<_>>()?;
-        let structs =
-            StructArray::try_new_with_length(fields.clone(), arrays, nulls(objects, rows), rows);
+        let structs = StructArray::try_new_with_length(
+            fields.clone(),
+            arrays,
+            Some(nulls(objects, rows)),
+            rows,
+        );
         Ok(Arc::new(structs.map_err(|cause| Misfit::new(0, cause))?))
     }
 
@@ -105,7 +109,7 @@ impl<'a> Converter<'a> {
                 misfit
             })
         };
-        let (field, nulls) = (Arc::clone(item), nulls(lists, rows));
+        let (field, nulls) = (Arc::clone(item), Some(nulls(lists, rows)));
         let made = match parts {
             Some(parts) => StructArray::try_new(
                 parts.clone(),
@@ -121,9 +125,10 @@ impl<'a> Converter<'a> {
     }
 }
 
-fn nulls(values: &[Value], rows: usize) -> Option<NullBuffer> {
+/// A row is null if it has no value, or a blank one.
+pub(super) fn nulls(values: &[Value], rows: usize) -> NullBuffer {
     let mut valid = BooleanBufferBuilder::new(rows);
     valid.append_n(rows, false);
     values.iter().for_each(|value| valid.set_bit(value.row as usize, !value.is_blank()));
-    Some(valid.finish().into())
+    valid.finish().into()
 }

@@ -73,20 +73,31 @@ impl Reading {
     }
 }
 
-/// Reads `2025-01-31`, and no other spelling.
-#[inline]
-pub(super) fn iso_date(text: &str) -> Option<NaiveDate> {
+/// The days from 1970 to a date such as `2025-01-31`, unless it is a leap day.
+#[inline(always)]
+pub(super) fn iso_days(text: &str) -> Option<i32> {
+    const DAYS_BEFORE: [u32; 13] = [0, 31, 59, 90, 120, 151, 181, 212, 243, 273, 304, 334, 365];
+    const DAYS_FROM_YEAR_1: i32 = 719_162;
     let &[y1, y2, y3, y4, b'-', m1, m2, b'-', d1, d2] = text.as_bytes() else { return None };
-    let digits = [y1, y2, y3, y4, m1, m2, d1, d2].map(|own| u32::from(own.wrapping_sub(b'0')));
-    let pair = |at: usize| 10 * digits[at] + digits[at + 1];
-    let date = NaiveDate::from_ymd_opt((100 * pair(0) + pair(2)) as i32, pair(4), pair(6));
-    date.filter(|_| digits.iter().all(|&own| own < 10))
+    let pair = |tens: u8, units: u8| {
+        (tens.is_ascii_digit() && units.is_ascii_digit())
+            .then(|| u32::from(10 * (tens - b'0') + (units - b'0')))
+    };
+    let past_years = (100 * pair(y1, y2)? + pair(y3, y4)?).checked_sub(1)?;
+    let (month, day) = (pair(m1, m2)? as usize, pair(d1, d2)?.checked_sub(1)?);
+    let &[start, end] = DAYS_BEFORE.get(month.checked_sub(1)?..)?.first_chunk()?;
+    let with_leap_day = past_years + u32::from(month > 2);
+    let days = 365 * past_years + with_leap_day / 4 - with_leap_day / 100
+        + with_leap_day / 400
+        + start
+        + day;
+    (start + day < end).then_some(days as i32 - DAYS_FROM_YEAR_1)
 }
 
 impl Moment {
     /// Reads a date of ISO 8601, with perhaps a time that has seconds, and an offset.
     pub(super) fn iso(text: &str) -> Option<Self> {
-        if let Some(day) = iso_date(text) {
+        if let Some(day) = iso_days(text).and_then(NaiveDate::from_epoch_days) {
             return Some(Self { at: day.and_time(NaiveTime::MIN), has_time: false, offset: None });
         }
         let (at, offset) = match text

@@ -38,7 +38,7 @@ pub(super) struct Plain {
 }
 
 impl Plain {
-    #[inline]
+    #[inline(always)]
     pub(super) fn read(text: &str) -> Option<Self> {
         let digits = text.as_bytes().strip_prefix(b"-").unwrap_or(text.as_bytes());
         let (mut size, mut whole) = (0, digits.len());
@@ -62,6 +62,11 @@ impl Plain {
         })
     }
 
+    /// Its value without the point.
+    pub(super) fn digits(self) -> i64 {
+        if self.is_negative { -(self.size as i64) } else { self.size as i64 }
+    }
+
     /// Whether it is like `1.234`, in which the point may separate thousands.
     pub(super) fn may_be_thousands(self) -> bool {
         self.scale == 3 && (1_000..1_000_000).contains(&self.size)
@@ -71,8 +76,7 @@ impl Plain {
     #[inline]
     pub(super) fn unscaled_to(self, scale: i8) -> Option<i128> {
         let power = POWERS_OF_TEN.get(usize::try_from(scale).ok()?.checked_sub(self.scale)?)?;
-        let size = i128::from(self.size) * i128::from(*power);
-        Some(if self.is_negative { -size } else { size })
+        Some(i128::from(self.digits()) * i128::from(*power))
     }
 
     /// The nearest double, if that keeps its digits. Both sides of the division are then exact.

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use chrono::{NaiveTime, TimeDelta};
 use datafusion::arrow::array::{
-    Array, ArrayBuilder, ArrayRef, BinaryArray, PrimitiveArray, PrimitiveBuilder, StringBuilder,
-    new_null_array,
+    Array, ArrayBuilder, ArrayRef, BinaryArray, MAX_INLINE_VIEW_LEN, PrimitiveArray, StringBuilder,
+    StringViewBuilder, new_null_array,
 };
 use datafusion::arrow::compute::cast;
 use datafusion::arrow::datatypes::{
@@ -14,7 +14,7 @@ use datafusion::arrow::datatypes::{
 };
 
 use super::DateOrder;
-use super::convert::Converter;
+use super::convert::{Converter, nulls};
 use super::moment::{self, Moment};
 use super::number::{self, Number, Plain, not_finite};
 use super::value::{Fitted, Kind, Misfit, Value};
@@ -54,7 +54,7 @@ impl<'a> Converter<'a> {
             )?),
             Int8 | Int16 | Int32 | Int64 => Arc::new(self.primitives::<Int64Type>(
                 column,
-                |own| plain(own)?.unscaled_to(0)?.try_into().ok(),
+                |own| plain(own).filter(|own| own.scale == 0).map(Plain::digits),
                 |this, own| Ok(this.number(own)?.and_then(|own| own.unscaled(0)?.try_into().ok())),
             )?),
             Float64 => Arc::new(self.primitives::<Float64Type>(
@@ -77,7 +77,7 @@ impl<'a> Converter<'a> {
             }
             Date32 => Arc::new(self.primitives::<Date32Type>(
                 column,
-                |own| moment::iso_date(own.text).filter(|_| is_iso).map(|day| day.to_epoch_days()),
+                |own| moment::iso_days(own.text).filter(|_| is_iso),
                 |this, own| Ok(this.moment(own)?.and_then(count).map(|days| days as i32)),
             )?),
             Timestamp(_, zone) => Arc::new(self.primitives::<Int64Type>(
@@ -97,6 +97,20 @@ impl<'a> Converter<'a> {
                         Some(from_hex(value.text.trim()).ok_or_else(|| self.misfit(value, kind))?);
                 }
                 Arc::new(BinaryArray::from_iter(bytes))
+            }
+            Utf8View => {
+                let long = values
+                    .iter()
+                    .map(|value| value.text.len())
+                    .filter(|&bytes| bytes > MAX_INLINE_VIEW_LEN as usize);
+                let mut texts = StringViewBuilder::with_capacity(rows)
+                    .with_fixed_block_size(long.sum::<usize>().max(1) as u32);
+                for value in values {
+                    (texts.len()..value.row as usize).for_each(|_| texts.append_null());
+                    texts.append_value(value.text);
+                }
+                (texts.len()..rows).for_each(|_| texts.append_null());
+                Arc::new(texts.finish())
             }
             _ => {
                 let mut texts = StringBuilder::with_capacity(
@@ -126,21 +140,19 @@ impl<'a> Converter<'a> {
         quick: impl Fn(&Value) -> Option<T::Native>,
         full: impl Fn(&Self, &Value) -> Fitted<Option<T::Native>>,
     ) -> Fitted<PrimitiveArray<T>> {
-        let mut array = PrimitiveBuilder::with_capacity(rows);
+        let (mut array, mut has_nulls) = (vec![T::Native::default(); rows], values.len() < rows);
         for value in values {
-            let own = match quick(value) {
-                Some(own) => own,
-                None if value.is_blank() => continue,
+            match quick(value) {
+                Some(quick) => array[value.row as usize] = quick,
+                None if value.is_blank() => has_nulls = true,
                 None => {
                     self.irregular.push(*value);
-                    full(self, value)?.ok_or_else(|| self.misfit(value, kind))?
+                    array[value.row as usize] =
+                        full(self, value)?.ok_or_else(|| self.misfit(value, kind))?;
                 }
-            };
-            (array.len()..value.row as usize).for_each(|_| array.append_null());
-            array.append_value(own);
+            }
         }
-        (array.len()..rows).for_each(|_| array.append_null());
-        Ok(array.finish())
+        Ok(PrimitiveArray::new(array.into(), has_nulls.then(|| nulls(values, rows))))
     }
 
     fn misfit(&self, value: &Value, kind: &DataType) -> Box<Misfit> {

@@ -180,9 +180,11 @@ impl Survey {
             },
         )?;
         let [guessed, found] = [guess, &later].map(|own| own.data_type(&self.spellings[column]));
+        // A column or field that had no values is text, unless the statement has said otherwise.
+        let as_text = null_as_text(&guessed);
         let is_same_type = guessed == found
             || read_as.is_none_or(|kind| {
-                *kind == null_as_text(&found) && *kind == null_as_text(&guessed)
+                as_text == null_as_text(&found) && (*kind == as_text || kind.is_string())
             });
         match is_same_type && after == *before && !later.borrows_spelling(after) {
             true => Ok(()),

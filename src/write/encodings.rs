@@ -2,7 +2,7 @@
 
 use datafusion::arrow::array::{Array, ArrayRef, AsArray};
 use datafusion::arrow::compute::cast;
-use datafusion::arrow::datatypes::DataType;
+use datafusion::arrow::datatypes::{DataType, Int64Type};
 use datafusion::common::hash_utils::{RandomState, create_hashes};
 use datafusion::error::Result;
 use datafusion::parquet::basic::{Compression, Encoding};
@@ -13,13 +13,18 @@ use crate::protocol::parquet_format::ParquetFormat;
 
 /// A sample is this many runs of this many values, so that it sees both near and far repeats.
 const SAMPLE_RUN: usize = 64;
+/// With so many entries in a sample, a dictionary is slow to build.
+const LARGE_DICTIONARY: usize = 512;
+/// What a dictionary costs for each value, beside the bits that would number a sample's entries:
+/// its own page, and the entries that the sample lacks.
+const DICTIONARY_EXTRA_BITS: u32 = 4;
 /// Snappy is tried on this much of a column, which is as far back as it looks.
 const TRIAL_BYTES: usize = 64 << 10;
 /// A smaller column is compressed without a trial.
 const MIN_TRIED_BYTES: usize = 4 * TRIAL_BYTES;
 
 /// Turns the dictionary off for the leaves whose values hardly repeat, where building it only to
-/// abandon it would be most of the work. If the format allows, integers are then stored as
+/// abandon it would be most of the work, and for integers that differ little from one to the next. If the format allows, integers are then stored as
 /// differences, and strings apart from their lengths. Those that Snappy cannot shrink, such as
 /// hashes, are left as they are.
 pub(super) fn choose_encodings(
@@ -39,7 +44,14 @@ pub(super) fn choose_encodings(
         return Ok(properties);
     }
     let (path, sample) = (ColumnPath::new(path), sample(arrays));
-    if kind.is_nested() || !is_mostly_distinct(&sample)? {
+    if kind.is_nested() {
+        return Ok(properties);
+    }
+    let (sampled, distinct) = count_distinct(&sample)?;
+    let is_mostly_distinct = sampled >= SAMPLE_RUN && (sampled - distinct) * 50 < sampled;
+    if !(is_mostly_distinct
+        || format.has_delta_encodings && has_small_differences(&sample, distinct)?)
+    {
         return Ok(properties);
     }
     let or_plain = |delta| if format.has_delta_encodings { delta } else { Encoding::PLAIN };
@@ -75,7 +87,8 @@ fn sample(arrays: &[ArrayRef]) -> Vec<ArrayRef> {
     runs
 }
 
-fn is_mostly_distinct(sample: &[ArrayRef]) -> Result<bool> {
+/// How many values a sample has, and how many of those differ.
+fn count_distinct(sample: &[ArrayRef]) -> Result<(usize, usize)> {
     let mut hashes = vec![];
     for run in sample {
         let mut run_hashes = vec![0; run.len()];
@@ -85,7 +98,30 @@ fn is_mostly_distinct(sample: &[ArrayRef]) -> Result<bool> {
     let sampled = hashes.len();
     hashes.sort_unstable();
     hashes.dedup();
-    Ok(sampled >= SAMPLE_RUN && (sampled - hashes.len()) * 50 < sampled)
+    Ok((sampled, hashes.len()))
+}
+
+/// Whether the differences of some integers or dates take about as few bits as the keys of a large
+/// dictionary would. They are much quicker to find.
+fn has_small_differences(sample: &[ArrayRef], distinct: usize) -> Result<bool> {
+    let kind = sample.first().map(|run| run.data_type());
+    if distinct < LARGE_DICTIONARY
+        || !kind.is_some_and(|kind| kind.is_integer() || *kind == DataType::Date32)
+    {
+        return Ok(false);
+    }
+    let mut bits = 0;
+    for run in sample {
+        let values = Vec::from_iter(
+            cast(run, &DataType::Int64)?.as_primitive::<Int64Type>().iter().flatten(),
+        );
+        let steps = || values.windows(2).map(|pair| pair[1].saturating_sub(pair[0]));
+        bits += steps()
+            .max()
+            .zip(steps().min())
+            .map_or(0, |(most, least)| u64::BITS - most.abs_diff(least).leading_zeros());
+    }
+    Ok(bits <= sample.len() as u32 * (distinct.ilog2() + DICTIONARY_EXTRA_BITS))
 }
 
 /// Whether Snappy saves less than a sixteenth of some strings. Long ones are not judged, since

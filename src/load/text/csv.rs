@@ -23,6 +23,8 @@ pub(super) struct Records<'a> {
     pub at: usize,
     dialect: Dialect,
     field_ends: Finder<'a>,
+    /// The bytes that may start a field and not be its text.
+    odd_starts: [u8; 2],
     arena: &'a Bump,
 }
 
@@ -65,13 +67,10 @@ impl Dialect {
 
 impl<'a> Records<'a> {
     pub(super) fn new(text: &'a str, at: usize, dialect: Dialect, arena: &'a Bump) -> Self {
-        Self {
-            text,
-            at,
-            dialect,
-            field_ends: Finder::new(text, [dialect.delimiter, b'\r', b'\n']),
-            arena,
-        }
+        let field_ends = Finder::new(text, [dialect.delimiter, b'\r', b'\n']);
+        let quote = dialect.quote.unwrap_or(b'"');
+        let odd_starts = [quote, if dialect.skips_spaces { b' ' } else { quote }];
+        Self { text, at, dialect, field_ends, odd_starts, arena }
     }
 
     /// Moves to the next record, and says whether there is one. Unless it `keeps_empty` ones, that
@@ -91,34 +90,36 @@ impl<'a> Records<'a> {
         false
     }
 
-    /// Gives `visit` the position and text of each field of a record, and whether it was quoted.
-    /// Returns how many there were, or the position of one whose quotes do not enclose it.
-    #[inline]
-    pub(super) fn read(
-        &mut self,
-        mut visit: impl FnMut(usize, &'a str, bool),
-    ) -> Result<usize, usize> {
-        let (bytes, dialect, mut at, mut count) = (self.text.as_bytes(), self.dialect, self.at, 0);
-        loop {
-            while dialect.skips_spaces && bytes.get(at) == Some(&b' ') {
-                at += 1;
-            }
-            if bytes.get(at).is_some_and(|&first| Some(first) == dialect.quote) {
-                self.at = at;
-                visit(count, self.quoted().ok_or(count)?, true);
-                at = self.at;
-            } else {
-                let end = self.field_ends.find(at);
-                visit(count, &self.text[at..end], false);
-                at = end;
-            }
-            count += 1;
-            if bytes.get(at) != Some(&dialect.delimiter) {
-                self.at = at;
-                return Ok(count);
-            }
-            at += 1;
+    /// The next field, and whether it was quoted, unless its quotes do not enclose it.
+    #[inline(always)]
+    pub(super) fn field(&mut self) -> Option<(&'a str, bool)> {
+        let start = self.at;
+        if self.text.as_bytes().get(start).is_some_and(|first| self.odd_starts.contains(first)) {
+            return self.odd_field();
         }
+        self.at = self.field_ends.find(start);
+        Some((&self.text[start..self.at], false))
+    }
+
+    /// Passes over the delimiter after a field, and says whether the record had one there.
+    #[inline(always)]
+    pub(super) fn has_field(&mut self) -> bool {
+        let has_more = self.text.as_bytes().get(self.at) == Some(&self.dialect.delimiter);
+        self.at += usize::from(has_more);
+        has_more
+    }
+
+    #[inline(never)]
+    fn odd_field(&mut self) -> Option<(&'a str, bool)> {
+        let rest = &self.text[self.at..];
+        let rest = if self.dialect.skips_spaces { rest.trim_start_matches(' ') } else { rest };
+        self.at = self.text.len() - rest.len();
+        if rest.bytes().next().is_some_and(|first| Some(first) == self.dialect.quote) {
+            return Some((self.quoted()?, true));
+        }
+        let start =
+            std::mem::replace(&mut self.at, self.field_ends.find(self.text.len() - rest.len()));
+        Some((&self.text[start..self.at], false))
     }
 
     fn quoted(&mut self) -> Option<&'a str> {
@@ -151,6 +152,7 @@ pub(super) fn misquoted(row: u32, column: usize) -> Box<Misfit> {
 }
 
 impl<'a> Cursor<'a> {
+    #[inline(never)]
     pub(super) fn csv_rows<'r>(
         &mut self,
         layout: &'r Layout,
@@ -168,18 +170,27 @@ impl<'a> Cursor<'a> {
         let mut records = Records::new(text, self.at, layout.dialect, arena);
         while self.starts.len() < max_rows && records.has_next(options.keeps_empty_rows) {
             let (row, start) = (self.starts.len() as u32, records.at);
-            let (mut has_extra, mut has_quotes) = (false, false);
             self.starts.push(start);
-            let read = records.read(|at, text, is_quoted| {
-                has_quotes |= is_quoted;
-                match columns.get_mut(at) {
-                    _ if text.is_empty() && !is_quoted => {}
-                    Some((_, values)) => values.push(Value { text, row, kind: Kind::Field }),
-                    None => has_extra |= !text.trim().is_empty(),
+            let (mut count, mut has_more, mut has_extra, mut has_quotes) = (0, true, false, false);
+            for (_, values) in &mut columns {
+                let Some((text, is_quoted)) = records.field() else {
+                    return Err(misquoted(row, count));
+                };
+                if is_quoted || !text.is_empty() {
+                    values.push(Value { text, row, kind: Kind::Field });
                 }
-            });
-            let (count, record) =
-                (read.map_err(|at| misquoted(row, at))?, &text[start..records.at]);
+                (count, has_quotes, has_more) =
+                    (count + 1, has_quotes | is_quoted, records.has_field());
+                if !has_more {
+                    break;
+                }
+            }
+            while has_more {
+                has_extra |=
+                    !records.field().ok_or_else(|| misquoted(row, count))?.0.trim().is_empty();
+                (count, has_more) = (count + 1, records.has_field());
+            }
+            let record = &text[start..records.at];
             let cause = if has_extra || count < width && !options.pads_rows {
                 let pad = if has_extra { "" } else { "pad_rows => true, " };
                 &format!(

@@ -15,22 +15,27 @@ impl<'a> Finder<'a> {
     }
 
     /// The position of the first needle from `from` on, or else the length of the text.
-    #[inline]
-    pub(super) fn find(&mut self, mut from: usize) -> usize {
-        loop {
-            if let passed @ ..64 = from.wrapping_sub(self.start) {
-                match self.found >> passed {
-                    0 => from = self.start + 64,
-                    rest => return from + rest.trailing_zeros() as usize,
-                }
+    #[inline(always)]
+    pub(super) fn find(&mut self, from: usize) -> usize {
+        match from.wrapping_sub(self.start) {
+            passed @ ..64 if self.found >> passed != 0 => {
+                from + (self.found >> passed).trailing_zeros() as usize
             }
-            let Some(window) = self.bytes.get(from..).and_then(<[u8]>::first_chunk::<64>) else {
-                return (from..self.bytes.len())
-                    .find(|&at| self.needles.contains(&self.bytes[at]))
-                    .unwrap_or(self.bytes.len());
-            };
-            (self.start, self.found) = (from, bits_of(window, self.needles));
+            _ => self.find_further(from),
         }
+    }
+
+    #[inline(never)]
+    fn find_further(&mut self, mut from: usize) -> usize {
+        while let Some(window) = self.bytes.get(from..).and_then(<[u8]>::first_chunk::<64>) {
+            (self.start, self.found) = (from, bits_of(window, self.needles));
+            match self.found {
+                0 => from += 64,
+                found => return from + found.trailing_zeros() as usize,
+            }
+        }
+        let length = self.bytes.len();
+        (from..length).find(|&at| self.needles.contains(&self.bytes[at])).unwrap_or(length)
     }
 }
 

@@ -67,29 +67,34 @@ impl<'a> Scanner<'a> {
     }
 
     /// The string whose opening quote has been eaten. Only at depth 0 are its escapes undone.
-    #[inline]
+    #[inline(always)]
     fn string(&mut self, depth: usize) -> Fitted<&'a str> {
-        let (bytes, start, mut has_escape) = (self.text.as_bytes(), self.at, false);
-        self.at = self.string_ends.find(start);
-        while bytes.get(self.at) == Some(&b'\\') {
-            (self.at, has_escape) = (self.string_ends.find(self.at + 2), true);
+        let (start, end) = (self.at, self.string_ends.find(self.at));
+        self.at = end + 1;
+        match self.text.as_bytes().get(end) {
+            Some(b'"') => Ok(&self.text[start..end]),
+            _ => self.escaped_string(start, end, depth),
         }
-        if bytes.get(self.at) != Some(&b'"') {
-            return self.expected("a closing quote");
+    }
+
+    #[inline(never)]
+    fn escaped_string(&mut self, start: usize, mut end: usize, depth: usize) -> Fitted<&'a str> {
+        while self.text[end..].starts_with('\\') {
+            end = self.string_ends.find(end + 2);
         }
-        self.at += 1;
-        if has_escape && depth == 0 {
-            let Ok(text) = serde_json::from_str::<String>(&self.text[start - 1..self.at]) else {
-                self.at = start;
-                return self.expected("valid escapes");
-            };
-            return Ok(self.arena.alloc_str(&text));
-        }
-        Ok(&self.text[start..self.at - 1])
+        let text = match self.text[end..].starts_with('"') {
+            true if depth > 0 => Some(&self.text[start..end]),
+            true => serde_json::from_str(&self.text[start - 1..=end])
+                .ok()
+                .map(|text: String| &*self.arena.alloc_str(&text)),
+            false => None,
+        };
+        self.at = if text.is_some() { end + 1 } else { start };
+        text.map_or_else(|| self.expected("valid escapes and a closing quote"), Ok)
     }
 
     /// The next value, unless it is null.
-    #[inline]
+    #[inline(always)]
     fn value(&mut self, depth: usize) -> Fitted<Option<Value<'a>>> {
         let (next, start, row) = (self.peek(), self.at, self.row);
         let rest = &self.text.as_bytes()[start..];
@@ -114,6 +119,7 @@ impl<'a> Scanner<'a> {
         Ok((next != Some(b'n')).then(|| Value { text: &self.text[start..self.at], row, kind }))
     }
 
+    #[inline(never)]
     fn skip_nested(&mut self, depth: usize) -> Fitted<Kind> {
         match self.peek() {
             _ if depth > MAX_NESTING => self.expected("less nesting"),
@@ -123,35 +129,39 @@ impl<'a> Scanner<'a> {
     }
 
     /// Gives `visit` each member of an object with its name, or each item of an array.
-    #[inline]
     fn parts(
         &mut self,
         kind: Kind,
         depth: usize,
         mut visit: impl FnMut(&'a str, Option<Value<'a>>) -> Fitted,
     ) -> Fitted {
-        let ([opening, closing], what) =
-            if kind == Kind::Object { (*b"{}", "an object") } else { (*b"[]", "an array") };
-        if !self.eat(opening) {
-            return self.expected(what);
-        }
-        let mut is_done = self.eat(closing);
-        while !is_done {
-            let name = if kind == Kind::Object && self.eat(b'"') {
-                Some(self.string(depth)?)
-            } else {
-                None
-            };
-            if kind == Kind::Object && (name.is_none() || !self.eat(b':')) {
-                return self.expected("a name in quotes and a colon");
-            }
-            visit(name.unwrap_or_default(), self.value(depth)?)?;
-            is_done = !self.eat(b',');
-            if is_done && !self.eat(closing) {
-                return self.expected(&format!(", or {}", char::from(closing)));
-            }
+        let mut is_first = true;
+        while let Some(name) = self.next_part(kind, std::mem::take(&mut is_first), depth)? {
+            visit(name, self.value(depth)?)?;
         }
         Ok(())
+    }
+
+    /// Passes over all that comes before the value of the next part, and returns any name that it
+    /// has. At the end of the object or array there is none.
+    fn next_part(&mut self, kind: Kind, is_first: bool, depth: usize) -> Fitted<Option<&'a str>> {
+        let ([opening, closing], what) =
+            if kind == Kind::Object { (*b"{}", "an object") } else { (*b"[]", "an array") };
+        if is_first && !self.eat(opening) {
+            return self.expected(what);
+        } else if self.eat(closing) {
+            return Ok(None);
+        } else if !is_first && !self.eat(b',') {
+            return self.expected(&format!(", or {}", char::from(closing)));
+        } else if kind == Kind::Array {
+            return Ok(Some(""));
+        }
+        let name = if self.eat(b'"') { Some(self.string(depth)?) } else { None };
+        if name.is_some() && self.eat(b':') {
+            Ok(name)
+        } else {
+            self.expected("a name in quotes and a colon")
+        }
     }
 
     /// Moves to the next row's object, and says whether there is one.
@@ -197,35 +207,42 @@ pub(super) fn last_boundary(text: &str, mut after: After) -> (usize, After) {
 }
 
 /// Sorts the members of objects into columns.
+#[derive(Default)]
 struct Members<'a> {
     rows: Rows<'a>,
     positions: Positions,
+    /// For each column, the text that last came between the value before and its own: `, "id":`.
+    /// Most objects have the same members in the same order, so this is all that must be compared.
+    leads: Vec<Option<&'a [u8]>>,
     max_columns: usize,
 }
 
 impl<'a> Members<'a> {
-    fn new(max_columns: usize) -> Self {
-        Self { rows: Rows::default(), positions: Positions::default(), max_columns }
-    }
-
-    #[inline]
+    #[inline(never)]
     fn add(&mut self, scanner: &mut Scanner<'a>, tidy: fn(&str) -> &str) -> Fitted {
-        let (row, mut next) = (scanner.row, 0);
-        scanner.parts(Kind::Object, 0, |name, value| {
-            // Most objects have their members in the same order.
-            let is_next = self.rows.columns.get(next).is_some_and(|(own, _)| *own == name);
-            let at = if is_next { next } else { self.position(tidy(name), row)? };
-            let (values, Some(value)) = (&mut self.rows.columns[at].1, value) else {
-                next = at + 1;
-                return Ok(());
-            };
-            if values.last().is_some_and(|last| last.row == row) {
-                return Err(Misfit::twice(row).inside(name));
+        let (bytes, row, mut next) = (scanner.text.as_bytes(), scanner.row, 0);
+        loop {
+            let (start, mut at) = (scanner.at, next);
+            match self.leads.get(next) {
+                Some(Some(lead)) if bytes[start..].starts_with(lead) => scanner.at += lead.len(),
+                _ => {
+                    let Some(name) = scanner.next_part(Kind::Object, next == 0, 0)? else {
+                        return Ok(());
+                    };
+                    at = self.position(tidy(name), row)?;
+                    // Only the first column's lead may have the opening brace.
+                    self.leads[at] = ((at == 0) == (next == 0)).then(|| &bytes[start..scanner.at]);
+                }
             }
-            values.push(value);
+            if let Some(value) = scanner.value(0)? {
+                let (name, values) = &mut self.rows.columns[at];
+                if values.last().is_some_and(|last| last.row == row) {
+                    return Err(Misfit::twice(row).inside(name));
+                }
+                values.push(value);
+            }
             next = at + 1;
-            Ok(())
-        })
+        }
     }
 
     fn position(&mut self, name: &'a str, row: u32) -> Fitted<usize> {
@@ -236,6 +253,7 @@ impl<'a> Members<'a> {
             None => self.positions.insert(name, count),
         }
         self.rows.columns.push((name, vec![]));
+        self.leads.push(None);
         Ok(count)
     }
 }
@@ -251,7 +269,7 @@ impl<'a> Cursor<'a> {
         'a: 'r,
     {
         let mut scanner = Scanner { at: self.at, ..Scanner::new(&self.block.text, 0, arena) };
-        let mut members = Members::new(max_columns);
+        let mut members = Members { max_columns, ..Members::default() };
         while members.rows.count < max_rows || scanner.at == scanner.text.len() {
             scanner.row = members.rows.count as u32;
             let has_row = scanner.has_row(&mut self.after);
@@ -287,7 +305,7 @@ pub(in crate::load) fn fields<'a>(
     max_fields: usize,
     arena: &'a Bump,
 ) -> Fitted<Rows<'a>> {
-    let mut members = Members::new(max_fields);
+    let mut members = Members { max_columns: max_fields, ..Members::default() };
     objects
         .iter()
         .try_for_each(|own| scan(own, arena, |scanner| members.add(scanner, |name| name)))?;

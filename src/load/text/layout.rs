@@ -155,38 +155,32 @@ impl<'a> Sample<'a> {
             (Records::new(all, 0, dialect, arena), Vec::<Record>::new());
         let spaced = format!("{} ", char::from(delimiter));
         while records.len() < SAMPLE_RECORDS && reader.has_next(false) {
-            let (start, mut fields, mut quoted_spaces, mut needs_quotes) =
-                (reader.at, vec![], 0, false);
-            let read = reader.read(|at, own, is_quoted| {
-                fields.extend((at <= max_fields).then_some(own));
-                quoted_spaces += own.matches(&spaced).count();
+            let (start, mut fields, mut count, mut quoted_spaces, mut needs_quotes) =
+                (reader.at, vec![], 0, 0, false);
+            let misquoted = loop {
+                let Some((field, is_quoted)) = reader.field() else { break Some(count) };
+                fields.extend((count <= max_fields).then_some(field));
+                (count, quoted_spaces) =
+                    (count + 1, quoted_spaces + field.matches(&spaced).count());
                 needs_quotes |= is_quoted
-                    && own.contains([char::from(delimiter), '"'])
-                    && !own.contains(['\r', '\n']);
-            });
-            if read.is_err()
-                && !text.is_all()
-                && dialect.closing_quote(all.as_bytes(), reader.at).is_none()
-            {
-                // The field may well end after the sample, and its lines are not records.
-                reader.at = all.len();
-            } else if read.is_err() {
-                reader.at =
-                    all[reader.at..].find(['\r', '\n']).map_or(all.len(), |own| reader.at + own);
+                    && field.contains([char::from(delimiter), '"'])
+                    && !field.contains(['\r', '\n']);
+                if !reader.has_field() {
+                    break None;
+                }
+            };
+            if misquoted.is_some() {
+                // An open field may well end after the sample, and then its lines are not records.
+                let is_open =
+                    !text.is_all() && dialect.closing_quote(all.as_bytes(), reader.at).is_none();
+                let line_end = all[reader.at..].find(['\r', '\n']).filter(|_| !is_open);
+                reader.at = line_end.map_or(all.len(), |end| reader.at + end);
             }
             let (passed, line) =
                 records.last().map_or((0, text.line), |last| (last.start, last.line));
             let (text, line) = (&all[start..reader.at], line + count_lines(&all[passed..start]));
             let spaces = text.matches(&spaced).count().saturating_sub(quoted_spaces);
-            records.push(Record {
-                fields,
-                text,
-                start,
-                line,
-                spaces,
-                needs_quotes,
-                misquoted: read.err(),
-            });
+            records.push(Record { fields, text, start, line, spaces, needs_quotes, misquoted });
         }
         // The last may be cut short.
         records.truncate(records.len() - usize::from(!text.is_all() && records.len() > 1));

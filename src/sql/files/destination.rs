@@ -161,11 +161,10 @@ impl Uses {
             table.destinations.extend(casts.map(|(_, to)| (at, Arc::clone(to))));
             let own = if survey.is_guessed[at] { own } else { &Use::Nothing };
             table.needs_guess[at] &= !matches!(own, Use::StoredAs(_));
-            fields.push(Field::new(
-                field.name(),
-                own.read_as(field, &survey.location)?.clone(),
-                true,
-            ));
+            // Tables have views of strings.
+            let kind = own.read_as(field, &survey.location)?;
+            let kind = if *kind == DataType::Utf8 { &DataType::Utf8View } else { kind };
+            fields.push(Field::new(field.name(), kind.clone(), true));
         }
         Ok(Some(FileTable { schema: Arc::new(Schema::new(fields)), is_fitted: true, ..table }))
     }
