@@ -29,6 +29,10 @@ pub(super) struct Converter<'a> {
 }
 
 impl<'a> Converter<'a> {
+    pub(super) fn new(options: &'a ReadOptions, arena: &'a Bump, room: usize) -> Self {
+        Self { options, arena, spelling: Spelling::default(), room: Some(room), irregular: vec![] }
+    }
+
     pub(super) fn array(
         &mut self,
         values: &[Value<'a>],

@@ -9,14 +9,13 @@ use datafusion::arrow::datatypes::{FieldRef, SchemaRef};
 use datafusion::error::Result;
 use futures::TryStreamExt;
 
-use super::Survey;
 use super::convert::{Converter, VALUE_BYTES};
 use super::files::File;
-use super::guess::Spelling;
-use super::pieces::{Extent, Piece, Reader};
-use super::survey::{max_columns, unlike_sample};
-use super::text::Block;
+use super::pieces::{Extent, Piece, PieceReader};
+use super::seen::max_columns;
+use super::text::{Block, Cursor};
 use super::value::{Fitted, Misfit, Positions, Rows};
+use super::{Source, Survey};
 use crate::exec::{Batches, Emitter, Meter, Operator, Run, limited, produce, spawn};
 use crate::memory::{Budget, Whole, batch};
 use crate::semantics::convert_array;
@@ -28,7 +27,7 @@ pub(crate) const PLACE: &str = "__weir_place";
 ///
 /// If they were only sampled, it fails at a value that would have changed the survey.
 ///
-/// It holds a few [pieces](Reader), and a page of each Parquet column or one Arrow batch.
+/// It holds a few [pieces](PieceReader), and a page of each Parquet column or one Arrow batch.
 pub(crate) struct Load {
     pub survey: Arc<Survey>,
     /// Some of the survey's columns, with any types that were guessed changed, and perhaps [`PLACE`].
@@ -55,8 +54,9 @@ impl Load {
             })
         });
         let extent = Extent::Rows(Positions::of(self.schema.fields().iter().map(|own| own.name())));
-        let reader = Reader { options: self.survey.options.clone(), extent, budget, meter, start };
-        let mut pieces = reader.read(&self.survey.files);
+        let reader =
+            PieceReader { source: Arc::clone(&self.survey.source), extent, budget, meter, start };
+        let mut pieces = reader.read(&self.survey.source.files);
         while let Some(batches) = pieces.try_next().await? {
             output.forward(batches).await?;
         }
@@ -70,48 +70,40 @@ impl Load {
         budget: &Budget,
         output: Emitter,
     ) -> Result<()> {
-        let (options, mut cursor) = (&self.survey.options, block.cursor());
-        let fitting =
-            batch::rows_within(2 * budget.batch_bytes(), VALUE_BYTES * self.schema.fields().len());
-        let mut max_rows = fitting.min(self.limit.unwrap_or(usize::MAX)).max(1);
+        let row_bytes = VALUE_BYTES * self.schema.fields().len();
+        let fitting = batch::rows_within(2 * budget.batch_bytes(), row_bytes);
+        let (mut cursor, mut max_rows) =
+            (block.cursor(), self.limit.unwrap_or(fitting).clamp(1, fitting));
         loop {
-            let converted = {
-                let (arena, mut next) = (Bump::new(), cursor.clone());
-                let room = if max_rows > 1 {
-                    4 * budget.batch_bytes()
-                } else {
-                    2 * budget.allowance(Whole::Row)
-                };
-                let mut converter = self.converter(&arena, room);
-                let rows = next.next(file, (max_rows, max_columns(budget)), options, &arena);
-                let places = next.lines().map(|line| file.line(line).to_string());
-                match rows
-                    .and_then(|rows| Ok((self.columns(&rows, &mut converter, places)?, rows.count)))
-                {
-                    Err(_) if converter.room.is_none() && max_rows > 1 => None,
-                    Err(misfit) => return Err(misfit.at(file.line(next.line(misfit.row)))),
-                    Ok((columns, rows)) => {
-                        Some((batch::assemble(self.schema(), columns, rows)?, next))
-                    }
-                }
-            };
-            match converted {
-                Some((rows, next)) => cursor = output.emit(rows).await.map(|()| next)?,
+            match self.next_batch(file, &mut cursor, max_rows, budget)? {
+                Some(rows) if cursor.is_done() => return output.emit(rows).await,
+                Some(rows) => output.emit(rows).await?,
                 None => max_rows /= 2,
-            }
-            if cursor.is_done() {
-                return Ok(());
             }
         }
     }
 
-    fn converter<'a>(&'a self, arena: &'a Bump, room: usize) -> Converter<'a> {
-        Converter {
-            options: &self.survey.options,
-            arena,
-            spelling: Spelling::default(),
-            room: Some(room),
-            irregular: vec![],
+    /// A block's next rows, unless their arrays would be too large and there can be fewer.
+    fn next_batch(
+        &self,
+        file: &File,
+        cursor: &mut Cursor,
+        max_rows: usize,
+        budget: &Budget,
+    ) -> Result<Option<RecordBatch>> {
+        let (options, arena, mut next) = (&self.survey.source.options, Bump::new(), cursor.clone());
+        let room =
+            if max_rows > 1 { 4 * budget.batch_bytes() } else { 3 * budget.allowance(Whole::Row) };
+        let mut converter = Converter::new(options, &arena, room);
+        let rows = next.next(file, (max_rows, max_columns(budget)), options, &arena);
+        let places = next.lines().map(|line| file.line(line).to_string());
+        match rows.and_then(|rows| Ok((self.columns(&rows, &mut converter, places)?, rows.count))) {
+            Err(_) if converter.room.is_none() && max_rows > 1 => Ok(None),
+            Err(misfit) => Err(misfit.at(file.line(next.line(misfit.row)))),
+            Ok((columns, rows)) => {
+                *cursor = next;
+                batch::assemble(self.schema(), columns, rows).map(Some)
+            }
         }
     }
 
@@ -126,7 +118,7 @@ impl Load {
         for (name, values) in &rows.columns {
             match survey.seen.positions.find(name) {
                 Some(at) => found[at] = values,
-                None if is_sampled => return Err(unlike_sample().inside(name)),
+                None if is_sampled => return Err(Misfit::unlike_sample().inside(name)),
                 None => {}
             }
         }
@@ -134,9 +126,8 @@ impl Load {
             // The one column that is not the files' is `PLACE`.
             let (kind, Some(at)) = (field.data_type(), survey.seen.positions.find(field.name()))
             else {
-                return Ok(Arc::new(StringArray::from_iter_values(Vec::from_iter(
-                    places.by_ref().take(rows.count),
-                ))));
+                let places = places.by_ref().take(rows.count).map(Some);
+                return Ok(Arc::new(StringArray::from_iter(places)));
             };
             (converter.spelling, converter.irregular) = (survey.spellings[at], vec![]);
             let array = converter.array(found[at], rows.count, kind)?;
@@ -161,29 +152,23 @@ impl Load {
     fn convert_typed(&self, file: &File, typed: RecordBatch, first: u64) -> Result<RecordBatch> {
         let place = |row: u64| format!("'{}', row {}", file.name, first + row);
         let at_fault = |misfit: Box<Misfit>| misfit.at(place(misfit.row.into()));
-        let names = typed.schema_ref().fields().iter().map(|own| &**own.name());
-        let mut rows = Rows {
-            columns: names.clone().map(|name| (name, vec![])).collect(),
-            count: typed.num_rows(),
-        };
+        let (options, stored) = (&self.survey.source.options, typed.schema_ref().fields());
+        let (arena, mut rows) = (Bump::new(), Rows::of_nulls(stored, typed.num_rows()));
         file.add_partition(&mut rows, false);
-        let (arena, found) = (Bump::new(), Positions::of(names));
-        let mut columns = self
-            .columns(&rows, &mut self.converter(&arena, usize::MAX), (0..).map(place))
-            .map_err(at_fault)?;
+        let columns =
+            self.columns(&rows, &mut Converter::new(options, &arena, usize::MAX), (0..).map(place));
+        let (mut columns, found) =
+            (columns.map_err(at_fault)?, Positions::of(stored.iter().map(|field| field.name())));
         for (column, field) in columns.iter_mut().zip(self.schema.fields()) {
             let Some(values) = found.find(field.name()).map(|at| typed.column(at)) else {
                 continue;
             };
-            let convert = |values: &ArrayRef| {
-                convert_array(values, field.data_type(), &self.survey.options.zone)
-            };
+            let convert =
+                |values: &ArrayRef| convert_array(values, field.data_type(), &options.zone);
             *column = convert(values).map_err(|cause| {
                 let row = (0..values.len()).find(|&row| convert(&values.slice(row, 1)).is_err());
-                at_fault(
-                    Misfit::new(row.unwrap_or(0) as u32, cause.strip_backtrace())
-                        .inside(field.name()),
-                )
+                let misfit = Misfit::new(row.unwrap_or(0) as u32, cause.strip_backtrace());
+                at_fault(misfit.inside(field.name()))
             })?;
         }
         batch::assemble(self.schema(), columns, typed.num_rows())
@@ -198,7 +183,7 @@ impl Operator for Load {
     }
 
     fn start(self: Arc<Self>, run: Run) -> Result<Vec<Batches>> {
-        let (meter, limit) = (run.meter("load", &self.survey.location), self.limit);
+        let (meter, limit) = (run.meter("load", &self.survey.source.location), self.limit);
         let own = meter.clone();
         let rows = produce(move |output| self.run(run.budget, own, output));
         Ok(vec![meter.counting(limited(rows, limit), Meter::add_rows)])
@@ -207,6 +192,7 @@ impl Operator for Load {
 
 impl fmt::Display for Load {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "from={}, files={}", self.survey.location, self.survey.files.count())
+        let Source { location, files, .. } = &*self.survey.source;
+        write!(f, "from={location}, files={}", files.count())
     }
 }

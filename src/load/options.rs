@@ -29,7 +29,7 @@ pub(crate) struct ReadOptions {
     pub is_all_text: bool,
     /// Whether a row with too few fields ends in nulls.
     pub pads_rows: bool,
-    pub keeps_empty_rows: bool,
+    pub keeps_empty_rows: Option<bool>,
     /// The session's, which relates a time with no offset to an instant.
     pub zone: Zone,
 }

@@ -20,7 +20,14 @@ use crate::exec::{Meter, joined};
 use crate::memory::{Budget, batch};
 
 /// A larger block of text would not stay in a processor's cache, with its values.
-const MAX_BLOCK_BYTES: usize = 1 << 20;
+const MAX_BLOCK_BYTES: usize = 512 << 10;
+
+/// Some files, and how to read them.
+pub(crate) struct Source {
+    pub location: String,
+    pub files: Arc<Files>,
+    pub options: ReadOptions,
+}
 
 pub(super) enum Piece {
     Text(Block),
@@ -52,15 +59,15 @@ pub(super) enum Extent {
 /// Reads files, and calls `start` with each piece as soon as there is room for it.
 ///
 /// About two pieces for each thread are under way, or else one that is very large.
-pub(super) struct Reader<T> {
-    pub options: ReadOptions,
+pub(super) struct PieceReader<T> {
+    pub source: Arc<Source>,
     pub extent: Extent,
     pub budget: Budget,
     pub meter: Meter,
     pub start: Box<dyn Fn(Arc<File>, Piece) -> T + Send + Sync>,
 }
 
-impl<T: Send + 'static> Reader<T> {
+impl<T: Send + 'static> PieceReader<T> {
     /// What `start` returns, in the order of the files and their rows.
     pub(super) fn read(self, files: &Files) -> BoxStream<'_, Result<T>> {
         self.meter.plan((0, 0), (files.count(), files.bytes));
@@ -82,17 +89,12 @@ impl<T: Send + 'static> Reader<T> {
     }
 
     fn read_file(&self, file: Arc<File>, sender: mpsc::Sender<T>) -> Result<()> {
-        let Self { options, extent, budget, meter, start } = self;
+        let (Self { extent, budget, meter, start, .. }, options) = (self, &self.source.options);
         let send = |piece: Piece| {
-            let room = if piece.working_bytes() > 4 * budget.batch_bytes() {
-                sender.max_capacity()
-            } else {
-                1
-            };
-            let permit = Handle::current()
-                .block_on(sender.reserve_many(room))
-                .ok()
-                .and_then(|mut own| own.next());
+            // A very large piece waits until no other is under way.
+            let is_large = piece.working_bytes() > 4 * budget.batch_bytes();
+            let room = sender.reserve_many(if is_large { sender.max_capacity() } else { 1 });
+            let permit = Handle::current().block_on(room).into_iter().flatten().next();
             let permit = permit.ok_or_else(|| error!(Storage, "the statement was cancelled"))?;
             permit.send(start(Arc::clone(&file), piece));
             Ok(())
@@ -109,9 +111,8 @@ impl<T: Send + 'static> Reader<T> {
         }
         let mut left = if let Extent::Survey(bytes) = extent { *bytes } else { usize::MAX };
         let mut blocks = Blocks::open(input, &file, options, budget)?;
-        while let Some(block) =
-            blocks.next((budget.batch_bytes() / 4).min(MAX_BLOCK_BYTES).min(left))?
-        {
+        let block_bytes = (budget.batch_bytes() / 4).min(MAX_BLOCK_BYTES);
+        while let Some(block) = blocks.next(block_bytes.min(left))? {
             left = left.saturating_sub(block.text.len());
             send(Piece::Text(block))?;
             if left == 0 && !blocks.is_done() {

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use chrono::{NaiveTime, TimeDelta};
 use datafusion::arrow::array::{
-    Array, ArrayBuilder, ArrayRef, BinaryArray, MAX_INLINE_VIEW_LEN, PrimitiveArray, StringBuilder,
-    StringViewBuilder, new_null_array,
+    Array, ArrayBuilder, ArrayRef, BinaryArray, MAX_INLINE_VIEW_LEN, PrimitiveArray,
+    StringViewArray, StringViewBuilder, new_null_array,
 };
 use datafusion::arrow::compute::cast;
 use datafusion::arrow::datatypes::{
@@ -34,62 +34,57 @@ impl<'a> Converter<'a> {
         let has_point = self.spelling.decimal == Some('.') && options.decimal != Some(',');
         let has_shown_point = self.spelling.has_shown_point;
         let plain = |value: &Value| {
-            Plain::read(value.text).filter(|own| match value.kind {
-                Kind::Field => {
-                    own.scale == 0 || has_point && (has_shown_point || !own.may_be_thousands())
-                }
-                other => other == Kind::Literal,
-            })
+            let number = Plain::read(value.text)?;
+            let is_sure =
+                number.scale == 0 || has_point && (has_shown_point || !number.may_be_thousands());
+            (value.kind == Kind::Literal || value.kind == Kind::Field && is_sure).then_some(number)
         };
         let is_iso = options.date_format.is_none();
         let count = |moment| count_of(moment, kind, &options.zone);
         let array: ArrayRef = match kind {
             _ if values.is_empty() => return Ok(new_null_array(kind, rows)),
-            Boolean => Arc::new(self.primitives::<Int8Type>(
+            Boolean => {
+                let quick = |value: &Value| {
+                    value.text.parse::<bool>().ok().filter(|_| value.kind != Kind::Text)
+                };
+                let full =
+                    |_: &Self, value: &Value| Ok(to_boolean(value.text.trim()).map(i8::from));
+                self.primitives::<Int8Type>(column, |value| quick(value).map(i8::from), full)?
+            }
+            Int8 | Int16 | Int32 | Int64 => self.primitives::<Int64Type>(
                 column,
-                |own| {
-                    own.text.parse::<bool>().ok().filter(|_| own.kind != Kind::Text).map(i8::from)
-                },
-                |_, own| Ok(to_boolean(own.text.trim()).map(i8::from)),
-            )?),
-            Int8 | Int16 | Int32 | Int64 => Arc::new(self.primitives::<Int64Type>(
+                |value| plain(value).filter(|number| number.scale == 0).map(Plain::digits),
+                |this, value| Ok(this.unscaled(value, 0)?.and_then(|whole| whole.try_into().ok())),
+            )?,
+            Float64 => self.primitives::<Float64Type>(
                 column,
-                |own| plain(own).filter(|own| own.scale == 0).map(Plain::digits),
-                |this, own| Ok(this.number(own)?.and_then(|own| own.unscaled(0)?.try_into().ok())),
-            )?),
-            Float64 => Arc::new(self.primitives::<Float64Type>(
-                column,
-                |own| plain(own)?.to_double(),
+                |value| plain(value)?.to_double(),
                 Self::float,
-            )?),
-            Float32 => Arc::new(self.primitives::<Float32Type>(column, |_| None, Self::float)?),
+            )?,
+            Float32 => self.primitives::<Float32Type>(column, |_| None, Self::float)?,
             &Decimal128(precision, scale) => {
                 let end = 10_u128.pow(precision.into());
-                let fits = |own: &i128| own.unsigned_abs() < end;
-                let decimals = self.primitives::<Decimal128Type>(
+                let fits = |unscaled: &i128| unscaled.unsigned_abs() < end;
+                self.primitives::<Decimal128Type>(
                     column,
-                    |own| plain(own)?.unscaled_to(scale).filter(fits),
-                    |this, own| {
-                        Ok(this.number(own)?.and_then(|own| own.unscaled(scale)).filter(fits))
-                    },
-                );
-                Arc::new(decimals?.with_data_type(kind.clone()))
+                    |value| plain(value)?.unscaled_to(scale).filter(fits),
+                    |this, value| Ok(this.unscaled(value, scale)?.filter(fits)),
+                )?
             }
-            Date32 => Arc::new(self.primitives::<Date32Type>(
+            Date32 => self.primitives::<Date32Type>(
                 column,
-                |own| moment::iso_days(own.text).filter(|_| is_iso),
-                |this, own| Ok(this.moment(own)?.and_then(count).map(|days| days as i32)),
-            )?),
-            Timestamp(_, zone) => Arc::new(self.primitives::<Int64Type>(
-                column,
-                |own| {
-                    count(
-                        Moment::iso(own.text)
-                            .filter(|own| is_iso && own.offset.is_some() == zone.is_some())?,
-                    )
-                },
-                |this, own| Ok(this.moment(own)?.and_then(count)),
-            )?),
+                |value| moment::iso_days(value.text).filter(|_| is_iso),
+                |this, value| Ok(this.moment(value)?.and_then(count).map(|days| days as i32)),
+            )?,
+            Timestamp(_, zone) => {
+                let is_alike =
+                    |moment: &Moment| is_iso && moment.offset.is_some() == zone.is_some();
+                self.primitives::<Int64Type>(
+                    column,
+                    |value| count(Moment::iso(value.text).filter(is_alike)?),
+                    |this, value| Ok(this.moment(value)?.and_then(count)),
+                )?
+            }
             Binary | BinaryView => {
                 let mut bytes = vec![None; rows];
                 for value in values.iter().filter(|own| own.text.is_empty() || !own.is_blank()) {
@@ -98,32 +93,7 @@ impl<'a> Converter<'a> {
                 }
                 Arc::new(BinaryArray::from_iter(bytes))
             }
-            Utf8View => {
-                let long = values
-                    .iter()
-                    .map(|value| value.text.len())
-                    .filter(|&bytes| bytes > MAX_INLINE_VIEW_LEN as usize);
-                let mut texts = StringViewBuilder::with_capacity(rows)
-                    .with_fixed_block_size(long.sum::<usize>().max(1) as u32);
-                for value in values {
-                    (texts.len()..value.row as usize).for_each(|_| texts.append_null());
-                    texts.append_value(value.text);
-                }
-                (texts.len()..rows).for_each(|_| texts.append_null());
-                Arc::new(texts.finish())
-            }
-            _ => {
-                let mut texts = StringBuilder::with_capacity(
-                    rows,
-                    values.iter().map(|own| own.text.len()).sum(),
-                );
-                for value in values {
-                    (texts.len()..value.row as usize).for_each(|_| texts.append_null());
-                    texts.append_value(value.text);
-                }
-                texts.append_nulls(rows - texts.len());
-                Arc::new(texts.finish())
-            }
+            _ => Arc::new(strings(values, rows)),
         };
         // What does not fit becomes null.
         let exact = cast(&array, kind).unwrap_or_else(|_| new_null_array(kind, rows));
@@ -139,7 +109,7 @@ impl<'a> Converter<'a> {
         (values, rows, kind): (&[Value<'a>], usize, &DataType),
         quick: impl Fn(&Value) -> Option<T::Native>,
         full: impl Fn(&Self, &Value) -> Fitted<Option<T::Native>>,
-    ) -> Fitted<PrimitiveArray<T>> {
+    ) -> Fitted<ArrayRef> {
         let (mut array, mut has_nulls) = (vec![T::Native::default(); rows], values.len() < rows);
         for value in values {
             match quick(value) {
@@ -152,7 +122,8 @@ impl<'a> Converter<'a> {
                 }
             }
         }
-        Ok(PrimitiveArray::new(array.into(), has_nulls.then(|| nulls(values, rows))))
+        let array = PrimitiveArray::<T>::new(array.into(), has_nulls.then(|| nulls(values, rows)));
+        Ok(Arc::new(if kind.is_decimal() { array.with_data_type(kind.clone()) } else { array }))
     }
 
     fn misfit(&self, value: &Value, kind: &DataType) -> Box<Misfit> {
@@ -191,6 +162,10 @@ impl<'a> Converter<'a> {
         })
     }
 
+    fn unscaled(&self, value: &Value, scale: i8) -> Fitted<Option<i128>> {
+        Ok(self.number(value)?.and_then(|number| number.unscaled(scale)))
+    }
+
     fn float<T: std::str::FromStr + Copy + Into<f64>>(&self, value: &Value) -> Fitted<Option<T>> {
         let finite = self
             .number(value)?
@@ -219,6 +194,19 @@ impl<'a> Converter<'a> {
             }
         })
     }
+}
+
+fn strings(values: &[Value], rows: usize) -> StringViewArray {
+    let lengths = values.iter().map(|value| value.text.len());
+    let long_bytes: usize = lengths.filter(|&bytes| bytes > MAX_INLINE_VIEW_LEN as usize).sum();
+    let block_bytes = long_bytes.clamp(1, i32::MAX as usize) as u32;
+    let mut texts = StringViewBuilder::with_capacity(rows).with_fixed_block_size(block_bytes);
+    for value in values {
+        (texts.len()..value.row as usize).for_each(|_| texts.append_null());
+        texts.append_value(value.text);
+    }
+    (texts.len()..rows).for_each(|_| texts.append_null());
+    texts.finish()
 }
 
 fn to_boolean(text: &str) -> Option<bool> {

@@ -12,12 +12,15 @@ use tokio::runtime::Handle;
 use super::Format;
 use super::files::File;
 use super::input::Input;
-use super::pieces::{Extent, Piece, Reader};
+use super::pieces::{Extent, Piece, PieceReader};
 use super::types::{map_leaves, merge};
 use crate::error::bail;
 use crate::memory::{Pace, SpillCopy, batch};
 use crate::storage::parquet::{GroupReader, ParquetFile, Projection};
 use crate::storage::{ArrowFile, ArrowStream, Object};
+
+/// Marks what may be Polars' `Int128`, which Parquet stores as bytes and Arrow cannot describe.
+const WIDE_INTEGER: &str = "weir.wide_integer";
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum TypedFormat {
@@ -45,7 +48,7 @@ pub(super) fn read<T>(
     format: TypedFormat,
     mut input: Input,
     file: &File,
-    Reader { options, extent, budget, .. }: &Reader<T>,
+    PieceReader { source, extent, budget, .. }: &PieceReader<T>,
     send: impl Fn(Piece) -> Result<()>,
 ) -> Result<bool> {
     let (runtime, name) = (&Handle::current(), &file.name);
@@ -101,18 +104,14 @@ pub(super) fn read<T>(
         }
     };
 
-    let is_period = |field: &&FieldRef| {
-        field.extension_type_name() == Some("pandas.period")
-            && options.type_of(field.name()).is_none()
-    };
-    if let Some(column) =
-        fields.iter().filter(is_period).map(|own| own.name()).find(|own| is_wanted(own))
-    {
-        bail!(
-            Unsupported,
-            "'{name}', column '{column}': it is a pandas period, which is stored as a bare number; \
-             save it with .dt.to_timestamp(), or leave it out"
-        );
+    for field in fields.iter().filter(|field| is_wanted(field.name())) {
+        let remedy = match field.extension_type_name() {
+            _ if source.options.type_of(field.name()).is_some() => continue,
+            Some("pandas.period") => "is a pandas period; save it with .dt.to_timestamp()",
+            Some(WIDE_INTEGER) => "may hold integers of 128 bits; save it as a decimal",
+            _ => continue,
+        };
+        bail!(Unsupported, "'{name}', column '{}': it {remedy}, or leave it out", field.name());
     }
     let plain = |own: &FieldRef| {
         Field::new(own.name(), map_leaves(own.data_type(), &DataType::clone), true)
@@ -124,12 +123,9 @@ pub(super) fn read<T>(
         let columns = rows.schema_ref().fields().iter().zip(rows.columns());
         let columns = columns.filter(|(own, _)| is_wanted(own.name())).zip(schema.fields());
         let columns = columns.map(|((_, values), to)| cast(values, to.data_type()));
+        let columns = columns.collect::<Result<_, _>>()?;
         // A slice would keep the whole batch while the next is read.
-        batch::compact(batch::assemble(
-            Arc::clone(&schema),
-            columns.collect::<Result<_, _>>()?,
-            rows.num_rows(),
-        )?)
+        batch::compact(batch::assemble(Arc::clone(&schema), columns, rows.num_rows())?)
     };
     if is_survey {
         send(Piece::Typed(RecordBatch::new_empty(Arc::clone(&schema)), 1))?;
@@ -153,7 +149,14 @@ fn with_arrow_meanings(stored: Fields, parquet: &ParquetFile) -> Fields {
     let notes = parquet.metadata().file_metadata().key_value_metadata();
     let noted =
         parquet.object().decode("Parquet", || parquet_to_arrow_schema(parquet.schema(), notes));
-    let Ok(noted) = noted else { return stored };
+    let Ok(noted) = noted else {
+        let mark = [("ARROW:extension:name".to_owned(), WIDE_INTEGER.to_owned())];
+        let field = |field: &FieldRef| match field.data_type() {
+            DataType::FixedSizeBinary(16) => Field::clone(field).with_metadata(mark.clone().into()),
+            _ => Field::clone(field),
+        };
+        return stored.iter().map(field).collect();
+    };
     let leaf = |stored: &DataType, noted: &DataType| {
         Some(if matches!(noted, DataType::Duration(_)) { noted } else { stored }.clone())
     };

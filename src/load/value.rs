@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use datafusion::arrow::datatypes::Fields;
 use datafusion::error::DataFusionError;
 use hashbrown::HashMap;
 
@@ -61,6 +62,10 @@ impl Misfit {
         Self::new(row, cause)
     }
 
+    pub(super) fn unlike_sample() -> Box<Self> {
+        Self::new(0, "values from here on are unlike those of the sample; run the statement again")
+    }
+
     /// Names the column or field that holds what was at fault so far.
     pub(super) fn inside(mut self: Box<Self>, name: &str) -> Box<Self> {
         if let Some(field) = self.column.replace(name.to_owned()) {
@@ -72,6 +77,12 @@ impl Misfit {
     pub(super) fn at(&self, place: impl fmt::Display) -> DataFusionError {
         let column = self.column.as_ref().map(|name| format!(", column '{name}'"));
         error!(InvalidInput, "{place}{}: {}", column.unwrap_or_default(), self.cause)
+    }
+}
+
+impl<'a> Rows<'a> {
+    pub(super) fn of_nulls(fields: &'a Fields, count: usize) -> Self {
+        Self { columns: fields.iter().map(|field| (&**field.name(), vec![])).collect(), count }
     }
 }
 

@@ -108,6 +108,7 @@ pub(crate) fn array_bytes(array: &dyn Array) -> usize {
         size_of_val(offsets) + array_bytes(&values.slice(start, end - start))
     };
     match array.data_type() {
+        DataType::Utf8View if array.as_string_view().data_buffers().is_empty() => 16 * array.len(),
         DataType::Utf8View => 16 * array.len() + array.as_string_view().total_buffer_bytes_used(),
         DataType::BinaryView => 16 * array.len() + array.as_binary_view().total_buffer_bytes_used(),
         DataType::Struct(_) => array.as_struct().columns().iter().map(|c| array_bytes(c)).sum(),

@@ -109,6 +109,16 @@ impl<'a> Records<'a> {
         has_more
     }
 
+    /// Passes over one line's ending, if that comes next.
+    #[inline]
+    pub(super) fn end_line(&mut self) {
+        self.at += match self.text.as_bytes()[self.at..] {
+            [b'\r', b'\n', ..] => 2,
+            [b'\r' | b'\n', ..] => 1,
+            _ => 0,
+        };
+    }
+
     #[inline(never)]
     fn odd_field(&mut self) -> Option<(&'a str, bool)> {
         let rest = &self.text[self.at..];
@@ -168,8 +178,28 @@ impl<'a> Cursor<'a> {
         let mut columns =
             Vec::from_iter(layout.names.iter().map(|name| (&**name, Vec::with_capacity(capacity))));
         let mut records = Records::new(text, self.at, layout.dialect, arena);
-        while self.starts.len() < max_rows && records.has_next(options.keeps_empty_rows) {
-            let (row, start) = (self.starts.len() as u32, records.at);
+        while self.starts.len() < max_rows {
+            let row = self.starts.len() as u32;
+            // In one column, a null is a blank line.
+            if width == 1
+                && options.keeps_empty_rows != Some(false)
+                && text[records.at..].starts_with(['\r', '\n'])
+            {
+                self.starts.push(records.at);
+                if options.keeps_empty_rows.is_some() {
+                    records.end_line();
+                    continue;
+                } else if !self.block.is_last || records.has_next(false) {
+                    let cause = "this blank line may be a row whose one value is null; give read_csv \
+                                 the option keep_empty_rows => true or keep_empty_rows => false";
+                    return Err(Misfit::new(row, cause));
+                }
+                self.starts.pop();
+            }
+            if !records.has_next(options.keeps_empty_rows == Some(true)) {
+                break;
+            }
+            let start = records.at;
             self.starts.push(start);
             let (mut count, mut has_more, mut has_extra, mut has_quotes) = (0, true, false, false);
             for (_, values) in &mut columns {
@@ -191,6 +221,7 @@ impl<'a> Cursor<'a> {
                 (count, has_more) = (count + 1, records.has_field());
             }
             let record = &text[start..records.at];
+            records.end_line();
             let cause = if has_extra || count < width && !options.pads_rows {
                 let pad = if has_extra { "" } else { "pad_rows => true, " };
                 &format!(

@@ -89,7 +89,7 @@ impl<'a> Scanner<'a> {
                 .map(|text: String| &*self.arena.alloc_str(&text)),
             false => None,
         };
-        self.at = if text.is_some() { end + 1 } else { start };
+        self.at = end + usize::from(text.is_some());
         text.map_or_else(|| self.expected("valid escapes and a closing quote"), Ok)
     }
 

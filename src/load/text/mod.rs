@@ -3,8 +3,10 @@
 mod csv;
 mod decode;
 mod finder;
+mod header;
 pub(super) mod json;
 mod layout;
+mod sample;
 
 use std::sync::Arc;
 
@@ -36,6 +38,7 @@ pub(super) struct Block {
     pub layout: Option<Arc<Layout>>,
     /// What JSON has before the block, and must have at its end.
     framing: [After; 2],
+    is_last: bool,
 }
 
 /// Parses a block's rows, some at a time.
@@ -106,6 +109,7 @@ impl<'a> Blocks<'a> {
                     line,
                     layout: self.layout.clone(),
                     framing,
+                    is_last: self.is_done,
                 }));
             }
             let cause = self

@@ -29,7 +29,7 @@ pub(super) async fn blame(
     }
     match tables {
         [only] if !Error::refused_row(&error).is_empty() => {
-            at_place(error, &format!("'{}'", only.survey.location))
+            at_place(error, &format!("'{}'", only.survey.source.location))
         }
         _ => error,
     }
@@ -41,29 +41,36 @@ async fn find(
     state: &SessionState,
 ) -> Result<Option<String>> {
     let (refused, message, zone) =
-        (Error::refused_row(error), error.to_string(), &table.survey.options.zone);
-    // Each column that may show the row, the type that it is given, and the value that it had.
-    let clues = table.destinations.iter().filter_map(|(at, to)| {
-        let value = refused.iter().find(|own| own.column == *to.name());
-        let is_cast = refused.is_empty() && table.schema.field(*at).data_type() != to.data_type();
-        (value.is_some() || is_cast).then_some((*at, to.data_type(), value))
+        (Error::refused_row(error), error.to_string(), &table.survey.source.options.zone);
+    // Each column or field that may show the row, and the value that it had if that is known.
+    let clues = table.destinations.iter().filter_map(|end| {
+        let value = refused.iter().find(|value| value.column == *end.to.name());
+        let is_cast =
+            refused.is_empty() && table.schema.field(end.column).data_type() != end.to.data_type();
+        (value.is_some() || is_cast).then_some((end, value))
     });
     let clues = Vec::from_iter(clues);
-    let is_traced = |own: &RefusedValue| {
-        clues.iter().any(|clue| clue.2.is_some_and(|clue| clue.column == own.column))
-    };
+    let is_traced =
+        |value: &RefusedValue| clues.iter().any(|(end, _)| *end.to.name() == value.column);
     if clues.is_empty() || !refused.iter().filter(|own| own.is_at_fault).all(is_traced) {
         return Ok(None);
     }
     let place = Field::new(PLACE, DataType::Utf8, true);
-    let fields = clues.iter().map(|clue| table.schema.field(clue.0).clone()).chain([place]);
+    let fields = clues.iter().map(|(end, _)| table.schema.field(end.column).clone()).chain([place]);
     let load = table.load(Arc::new(Schema::new(Vec::from_iter(fields))), None);
     let (mut batches, mut best, mut ties) = (load.execute(0, state.task_ctx())?, (0, None), 0);
     while let Some(rows) = batches.try_next().await? {
         // How many clues each row fits, unless it lacks a value that was at fault.
         let mut scores = vec![Some(0); rows.num_rows()];
-        for ((_, to, value), values) in clues.iter().zip(rows.columns()) {
-            let convert = |values: &ArrayRef| convert_array(values, to, zone);
+        for ((end, value), column) in clues.iter().zip(rows.columns()) {
+            let Some(values) = end
+                .path
+                .iter()
+                .try_fold(column, |parent, name| parent.as_struct_opt()?.column_by_name(name))
+            else {
+                return Ok(None);
+            };
+            let convert = |values: &ArrayRef| convert_array(values, end.to.data_type(), zone);
             let fits: Box<dyn Fn(usize) -> bool> = match (value, convert(values)) {
                 (Some(value), converted) => {
                     // A row that the statement passed over may not fit the table.

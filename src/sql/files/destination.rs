@@ -8,30 +8,19 @@
 use std::sync::Arc;
 
 use datafusion::arrow::datatypes::{DataType, Field, FieldRef, Schema};
-use datafusion::common::DFSchema;
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
+use datafusion::common::{Column, DFSchema};
 use datafusion::error::Result;
 use datafusion::logical_expr::{BinaryExpr, Expr, LogicalPlan};
 
 use super::FileTable;
+use super::column_use::Use;
+use super::table::Destination;
 use crate::dml::{Change, MergeAction};
-use crate::error::bail;
 use crate::load::Survey;
 use crate::protocol::types::{field_named, is_same_name};
 use crate::protocol::variant::is_variant;
 use crate::semantics::subquery_of;
-
-/// What a statement does with a column.
-#[derive(Debug, Clone, PartialEq)]
-enum Use {
-    Nothing,
-    /// It is compared with this column of the table.
-    ComparedAs(FieldRef),
-    StoredAs(FieldRef),
-    /// It is stored in this column, and computed with too.
-    Both(FieldRef),
-    Other,
-}
 
 /// What a statement does with each column of the files that it reads.
 #[derive(Default)]
@@ -39,53 +28,10 @@ pub(crate) struct Uses {
     files: Vec<(Arc<Survey>, Vec<Use>)>,
     /// The name of each column that it casts, and the type.
     casts: Vec<(String, FieldRef)>,
+    /// Whether it may stop before the end of a file.
+    pub(super) has_limit: bool,
     /// Whether nested values may have fields that the table is yet to get.
     merges_schema: bool,
-}
-
-impl Use {
-    fn add(&mut self, other: Self) {
-        let is_alike = |one: &Field, other: &Field| one.data_type() == other.data_type();
-        *self = match (std::mem::replace(self, Self::Other), other) {
-            (Self::Nothing, only) | (only, Self::Nothing) => only,
-            (Self::ComparedAs(one), Self::ComparedAs(other)) if is_alike(&one, &other) => {
-                Self::ComparedAs(one)
-            }
-            (Self::StoredAs(one), Self::StoredAs(other) | Self::ComparedAs(other))
-            | (Self::ComparedAs(other), Self::StoredAs(one))
-                if is_alike(&one, &other) =>
-            {
-                Self::StoredAs(one)
-            }
-            (Self::StoredAs(one) | Self::Both(one), Self::StoredAs(other) | Self::Both(other))
-                if !is_alike(&one, &other) =>
-            {
-                Self::Other
-            }
-            (Self::StoredAs(kind) | Self::Both(kind), _)
-            | (_, Self::StoredAs(kind) | Self::Both(kind)) => Self::Both(kind),
-            _ => Self::Other,
-        }
-    }
-
-    /// The type to read a column as, in place of the one that was guessed.
-    fn read_as<'a>(&'a self, column: &'a Field, location: &str) -> Result<&'a DataType> {
-        let (name, guess) = (column.name(), column.data_type());
-        let is_cast_exact =
-            guess.is_integer() || guess.is_string() || guess.is_nested() || guess.is_null();
-        Ok(match self {
-            Self::StoredAs(to) => to.data_type(),
-            Self::Both(_) if is_cast_exact => guess,
-            Self::Both(to) if to.data_type().is_string() => bail!(
-                InvalidInput,
-                "the column '{name}' of '{location}' is computed with as {guess} and stored as text, \
-                 which could change its spelling; give read_csv or read_json the option types, with \
-                 STRING for it, and CAST it where it is computed with"
-            ),
-            Self::Both(to) if to.data_type().is_numeric() == guess.is_numeric() => to.data_type(),
-            _ => guess,
-        })
-    }
 }
 
 impl Uses {
@@ -117,13 +63,11 @@ impl Uses {
         let conditions = change.clauses.iter().flat_map(|clause| &clause.condition);
         for condition in conditions.chain([&change.on]) {
             condition.apply(|expr| match comparison(expr, scope, table) {
-                Some((at, other)) => {
+                Some((value, other)) => {
                     // As a number, `007` would match the wrong key.
-                    uses[at].add(if other.data_type().is_string() {
-                        Use::StoredAs
-                    } else {
-                        Use::ComparedAs
-                    }(other));
+                    let own =
+                        if other.data_type().is_string() { Use::StoredAs } else { Use::ComparedAs };
+                    this.see_value(value, own(other), scope, &mut uses)?;
                     Ok(TreeNodeRecursion::Jump)
                 }
                 None => this.see_node(expr, scope, &mut uses),
@@ -154,17 +98,19 @@ impl Uses {
         let Some((_, uses)) = uses else { return Ok(None) };
         let (mut table, mut fields) = (table.clone(), vec![]);
         for (at, (field, own)) in survey.fields.iter().zip(uses).enumerate() {
-            if let Use::StoredAs(to) | Use::Both(to) | Use::ComparedAs(to) = own {
-                table.destinations.push((at, Arc::clone(to)));
-            }
             let casts = self.casts.iter().filter(|(name, _)| is_same_name(name, field.name()));
-            table.destinations.extend(casts.map(|(_, to)| (at, Arc::clone(to))));
+            let ends = own
+                .destinations(&[])
+                .into_iter()
+                .chain(casts.map(|(_, to)| (vec![], Arc::clone(to))));
+            table.destinations.extend(ends.map(|(path, to)| Destination { column: at, path, to }));
             let own = if survey.is_guessed[at] { own } else { &Use::Nothing };
             table.needs_guess[at] &= !matches!(own, Use::StoredAs(_));
+            let kind = own.read_as(field, &survey.source.location)?;
+            let kind = survey.keeping_given(field.name(), &kind);
             // Tables have views of strings.
-            let kind = own.read_as(field, &survey.location)?;
-            let kind = if *kind == DataType::Utf8 { &DataType::Utf8View } else { kind };
-            fields.push(Field::new(field.name(), kind.clone(), true));
+            let kind = if kind == DataType::Utf8 { DataType::Utf8View } else { kind };
+            fields.push(Field::new(field.name(), kind, true));
         }
         Ok(Some(FileTable { schema: Arc::new(Schema::new(fields)), is_fitted: true, ..table }))
     }
@@ -191,6 +137,7 @@ impl Uses {
             }
             return Ok(());
         }
+        self.has_limit |= matches!(plan, LogicalPlan::Limit(_));
         for input in plan.inputs() {
             let scope = input.schema();
             let mut below = vec![Use::Nothing; scope.fields().len()];
@@ -236,6 +183,10 @@ impl Uses {
                 .maybe_index_of_column(column)
                 .into_iter()
                 .for_each(|at| uses[at].add(own.clone())),
+            _ if let Some((parent, names)) = field_of(value) => {
+                let own = names.rfold(own, |own, name| Use::Fields(vec![(name, own)]));
+                return self.see_value(parent, own, scope, uses);
+            }
             _ => _ = value.apply(|expr| self.see_node(expr, scope, uses))?,
         }
         Ok(())
@@ -249,9 +200,11 @@ impl Uses {
         uses: &mut [Use],
     ) -> Result<TreeNodeRecursion> {
         if let Expr::IsNull(tested) | Expr::IsNotNull(tested) = expr
-            && tested.try_as_col().is_some()
+            && column_under(tested).is_some()
         {
             return Ok(TreeNodeRecursion::Jump);
+        } else if field_of(expr).is_some() {
+            return self.see_value(expr, Use::Other, scope, uses).map(|()| TreeNodeRecursion::Jump);
         }
         if let Expr::Cast(cast) = expr
             && let Some(column) = cast.expr.try_as_col()
@@ -271,13 +224,29 @@ impl Uses {
     }
 }
 
-/// If this compares a source's column with a table's, the position of one, and the other.
-fn comparison(expr: &Expr, source: &DFSchema, table: &DFSchema) -> Option<(usize, FieldRef)> {
+/// If this takes a field of a struct, that struct and the names on the way to the field.
+fn field_of(expr: &Expr) -> Option<(&Expr, impl DoubleEndedIterator<Item = String>)> {
+    let Expr::ScalarFunction(call) = expr else { return None };
+    let (parent, names) = call.args.split_first().filter(|_| call.name() == "get_field")?;
+    let name = |name: &Expr| Some(name.as_literal()?.try_as_str()??.to_owned());
+    Some((parent, names.iter().map(name).collect::<Option<Vec<_>>>()?.into_iter()))
+}
+
+/// The column that this is, or is a field of.
+fn column_under(expr: &Expr) -> Option<&Column> {
+    field_of(expr).map_or(expr.try_as_col(), |(parent, _)| column_under(parent))
+}
+
+/// If this compares a source's column or field with a table's column, the one and the other.
+fn comparison<'a>(
+    expr: &'a Expr,
+    source: &DFSchema,
+    table: &DFSchema,
+) -> Option<(&'a Expr, FieldRef)> {
     let Expr::BinaryExpr(BinaryExpr { left, op, right }) = expr else { return None };
-    let (left, right) = (left.try_as_col()?, right.try_as_col()?);
-    let pair = |own, other| {
-        let other = table.field(table.maybe_index_of_column(other)?);
-        Some((source.maybe_index_of_column(own)?, Arc::clone(other)))
+    let pair = |value: &'a Expr, other: &Expr| {
+        let other = table.field(table.maybe_index_of_column(other.try_as_col()?)?);
+        source.maybe_index_of_column(column_under(value)?).map(|_| (value, Arc::clone(other)))
     };
     op.negate().and(pair(left, right).or_else(|| pair(right, left)))
 }

@@ -4,6 +4,7 @@
 //! been surveyed is noted and left to fail, and the statement is planned again once they have.
 
 mod blame;
+mod column_use;
 mod destination;
 mod header;
 mod options;
@@ -40,7 +41,7 @@ use super::planner::SqlPlanner;
 use super::table::budget;
 use super::{Table, relation};
 use crate::exec::Meter;
-use crate::load::{Expectations, Files, ReadOptions, Survey};
+use crate::load::{Expectations, Files, ReadOptions, Source, Survey};
 use crate::storage::{FileSet, file_name};
 use crate::zone::Zone;
 
@@ -61,8 +62,8 @@ struct Known {
     /// The columns of the existing table that the statement writes to.
     target: Option<Fields>,
     is_write: bool,
-    /// Whether it reads what might not give the same rows twice, such as a host's stream.
-    is_unrepeatable: bool,
+    /// Whether it has a limit, or reads what might not give the same rows twice, as a stream.
+    needs_all: bool,
     /// Whether samples have been given up.
     reads_all: bool,
 }
@@ -114,16 +115,10 @@ impl FileRelations {
 
     /// Whether a statement that has been planned from samples can be run so.
     pub(super) fn allows_samples(&self, planned: &Planned, state: &SessionState) -> bool {
+        let may_stop_early = |query| retry::may_stop_early(query, state);
         match planned {
-            Planned::Create(create)
-                if create
-                    .query
-                    .as_ref()
-                    .is_some_and(|query| retry::may_stop_early(query, state)) =>
-            {
-                false
-            }
-            _ if self.is_write() => !self.known.lock().is_unrepeatable,
+            Planned::Create(create) if create.query.iter().any(may_stop_early) => false,
+            _ if self.is_write() => !self.known.lock().needs_all,
             Planned::Logical(query) => retry::is_within_sample(query, None),
             _ => false,
         }
@@ -138,9 +133,7 @@ impl FileRelations {
             if let Some(FileTable { survey, .. }) = table.downcast_ref()
                 && survey.sampled_rows.is_some()
             {
-                let source =
-                    (survey.location.clone(), Arc::clone(&survey.files), survey.options.clone());
-                let table = self.survey(source, planner).await?;
+                let table = self.survey(Arc::clone(&survey.source), planner).await?;
                 self.known.lock().found[at].table = table;
             }
         }
@@ -149,19 +142,19 @@ impl FileRelations {
 
     async fn survey(
         &self,
-        source: (String, Arc<Files>, ReadOptions),
+        source: Arc<Source>,
         planner: &SqlPlanner,
     ) -> Result<Arc<dyn TableProvider>> {
-        let (target, is_sample) = {
+        let (target, may_sample) = {
             let known = self.known.lock();
             (known.target.clone(), !known.reads_all)
         };
         let adds_columns = target.is_none() || planner.merges_schema();
         let expected =
             Expectations { target, adds_columns, ..expectations(&planner.names.tokens()) };
-        let meter = Meter::start(planner.state.config(), "survey", &source.0);
+        let meter = Meter::start(planner.state.config(), "survey", &source.location);
         let survey =
-            Survey::take(source, is_sample, &expected, &budget(&planner.state), meter).await?;
+            Survey::take(source, may_sample, &expected, &budget(&planner.state), meter).await?;
         Ok(Arc::new(FileTable::new(survey)))
     }
 
@@ -187,16 +180,14 @@ impl FileRelations {
             Arc::new(Table::load(state, &location).await?)
         } else {
             // A pipe can be opened only once.
-            let files = match self.tables().iter().find(|table| table.survey.location == location) {
-                Some(table) => Arc::clone(&table.survey.files),
-                None => Arc::new(Files::list(set, &location, &budget(state)).await?),
-            };
+            let files =
+                match self.tables().iter().find(|table| table.survey.source.location == location) {
+                    Some(table) => Arc::clone(&table.survey.source.files),
+                    None => Arc::new(Files::list(set, &location, &budget(state)).await?),
+                };
             let zone = Zone::of(state.config_options())?;
-            self.survey(
-                (location, files, ReadOptions { zone, ..options.unwrap_or_default() }),
-                planner,
-            )
-            .await?
+            let options = ReadOptions { zone, ..options.unwrap_or_default() };
+            self.survey(Arc::new(Source { location, files, options }), planner).await?
         };
         let mut known = self.known.lock();
         known.found.push(Found { request, name, table });
@@ -206,8 +197,9 @@ impl FileRelations {
 
     /// Reads each column of text as the type that the statement stores it as, from now on.
     pub(super) fn fit(&self, uses: &Uses) -> Result<()> {
-        let Known { found, revision, is_write, .. } = &mut *self.known.lock();
+        let Known { found, revision, is_write, needs_all, .. } = &mut *self.known.lock();
         *is_write = true;
+        *needs_all |= uses.has_limit;
         for Found { table, .. } in found {
             if let Some(files) = table.downcast_ref::<FileTable>()
                 && let Some(fitted) = uses.fit(files)?
@@ -287,7 +279,7 @@ impl RelationPlanner for FileRelations {
         let (Some(request), TableFactor::Table { alias, .. }) =
             (self.request(&relation, context)?, &relation)
         else {
-            self.known.lock().is_unrepeatable |= match &relation {
+            self.known.lock().needs_all |= match &relation {
                 TableFactor::Table { name, args: None, .. } => {
                     let name = object_name_to_table_reference(name.clone(), false)?;
                     context

@@ -22,17 +22,22 @@ pub(crate) struct FileTable {
     pub(super) is_fitted: bool,
     /// Whether the statement depends on what each column's type was guessed to be.
     pub(super) needs_guess: Vec<bool>,
-    /// Columns, each with one of a table's that it goes into or is compared with, or a cast of it.
-    pub(super) destinations: Vec<(usize, FieldRef)>,
+    pub(super) destinations: Vec<Destination>,
+}
+
+/// A column of the files, or a field of one, and where the statement takes it.
+#[derive(Debug, Clone)]
+pub(super) struct Destination {
+    pub column: usize,
+    pub path: Vec<String>,
+    /// A table's column that it goes into or is compared with, or the type of a cast.
+    pub to: FieldRef,
 }
 
 impl FileTable {
     pub(super) fn new(survey: Survey) -> Self {
         let schema = Arc::new(Schema::new(survey.fields.clone()));
-        // The option `types` may name only some fields of a struct.
-        let needs_guess =
-            |(field, is_guessed): (&FieldRef, &bool)| *is_guessed || field.data_type().is_nested();
-        let needs_guess = survey.fields.iter().zip(&survey.is_guessed).map(needs_guess).collect();
+        let needs_guess = survey.is_guessed.clone();
         Self {
             survey: Arc::new(survey),
             schema,

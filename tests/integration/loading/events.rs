@@ -54,3 +54,36 @@ async fn the_option_types_may_name_only_some_fields() {
     fails(&lake, &format!("FROM {relation}"), &["line 2, column 'after': in 'price', '1.555'"])
         .await;
 }
+
+#[tokio::test]
+async fn a_field_is_read_as_the_column_that_it_goes_into() {
+    let lake = Lake::new();
+    let columns = "id STRING NOT NULL, day STRING, price STRING, amount DECIMAL(5, 2)";
+    let event = |id: &str, amount: &str| {
+        format!(
+            r#"{{"after": {{"id": {id}, "day": "31 Jan 2025", "price": 1.50, "in": {{"amount": {amount}}}}}}}"#
+        )
+    };
+    let values = "after.id, after.day, after['price'], after['in']['amount']";
+    for write in [
+        format!("INSERT INTO t SELECT {values} FROM '$DIR/a.json' WHERE after.day IS NOT NULL"),
+        format!(
+            "MERGE INTO t USING (SELECT after FROM '$DIR/a.json') e ON t.id = e.after.id WHEN NOT MATCHED THEN INSERT VALUES ({values})"
+        ),
+    ] {
+        lake.run(&format!("CREATE OR REPLACE TABLE t ({columns}) LOCATION '$DIR/t'")).await;
+        for (id, amount, cause) in
+            [("2", "1.005", "'1.005' does not fit"), ("null", "1", "NOT NULL")]
+        {
+            lake.write("a.json", [event("1", "2"), event(id, amount)].join("\n"));
+            fails(&lake, &write, &["a.json', line 2", cause]).await;
+        }
+        lake.write("a.json", event("1.0", "2.5"));
+        lake.run(&write).await;
+        assert_eq!(lake.rows().await, ["1.0 31 Jan 2025 1.50 2.50"]);
+    }
+    // The struct is stored whole, and one of its fields is computed with.
+    lake.run("CREATE TABLE u (after STRUCT<id INT, day STRING, price STRING, \"in\" STRING>) LOCATION '$DIR/u'").await;
+    lake.run("INSERT INTO u SELECT after FROM '$DIR/a.json' WHERE after.id > 0").await;
+    assert_eq!(lake.run("SELECT after.day, after.price FROM u").await, ["31 Jan 2025 1.50"]);
+}

@@ -178,6 +178,9 @@ async fn files_that_disagree_or_would_be_missed_are_refused() {
         lake.run(&format!("COPY ({row}) TO '$DIR/nested/{name}.parquet'")).await;
     }
     fails(&lake, "SELECT * FROM '$DIR/nested'", &["b.parquet", "load them apart"]).await;
+    lake.write("bare/a.csv", "name,city\nAnn,Rome\n");
+    lake.write("bare/b.csv", "Bo,Oslo\nCy,Bern\n");
+    fails(&lake, "SELECT * FROM '$DIR/bare'", &["b.csv' may be its header or a row"]).await;
     lake.write("linked/a.csv", "id\n1\n");
     std::os::unix::fs::symlink(lake.path("marks"), lake.path("linked/more")).unwrap();
     for location in ["linked", "linked/*/a.csv"] {
@@ -395,7 +398,7 @@ async fn what_cannot_be_guessed_is_asked_for() {
     lake.run("CREATE TABLE t (first STRING, last STRING) LOCATION '$DIR/t'").await;
     let polish =
         b"first,last\nZa\xbf\xf3\xb3\xe6 g\xea\x9cl\xb9,ja\x9f\xf1 \xa3\xf3d\x9f \x9cwi\xeato\n";
-    let cases: [(&str, &[u8], &[&str]); 23] = [
+    let cases: [(&str, &[u8], &[&str]); 25] = [
         ("a.csv", b"Ann,n/a\nBo,3\nCy,4\n", &["header => false"]),
         ("a.csv", b"first,\nAnn,Lee\nBo,Wu\n", &["skip => 0 or skip => 1"]),
         ("a.csv", b"full name\nLee, Ann\nWu, Bo\nDoe, Jo\n", &["skip => 0 or skip => 1"]),
@@ -403,6 +406,8 @@ async fn what_cannot_be_guessed_is_asked_for() {
         ("a.csv", b"first,last\nJo,M\x81ller\n", &["line 2", "encoding"]),
         ("a.csv", b"first,last\nJo,Caf\x82\n", &["line 2", "encoding"]),
         ("a.csv", b"Ann,Lee\nBo,Wu\n", &["header => false"]),
+        ("a.csv", b"Ann,,Paris\nBo,3,Rome\n", &["line 1", "header => false"]),
+        ("a.csv", b"first\nAnn\n\nBo\n", &["line 3", "keep_empty_rows => true"]),
         ("a.csv", b"last,first\nLee,Ann\n", &["BY NAME"]),
         ("a.csv", polish, &["line 2", "encoding =>"]),
         ("a.csv", b"f\0,\0l\0\n\0a\0,\0b\0", &["line 1", "utf-16le"]),
@@ -446,6 +451,21 @@ async fn what_cannot_be_guessed_is_asked_for() {
     for (contents, options, row) in cases {
         lake.write("a.txt", contents);
         assert_eq!(read(&lake, &format!("read_csv('$DIR/a.txt', {options})")).await[1..], [row]);
+    }
+}
+
+#[tokio::test]
+async fn a_blank_line_in_one_column_is_a_null_if_the_option_says_so() {
+    let lake = Lake::new();
+    for ending in ["\n", "\r\n", "\r"] {
+        lake.write("a.csv", ["a", "", "1", "", "3", "", ""].join(ending));
+        let rows = async |keeps| {
+            read(&lake, &format!("read_csv('$DIR/a.csv', keep_empty_rows => {keeps})")).await
+        };
+        assert_eq!(rows(true).await[1..], ["NULL", "1", "NULL", "3", "NULL"]);
+        assert_eq!(rows(false).await[1..], ["1", "3"]);
+        lake.write("a.csv", ["", "a", "1", "3", "", ""].join(ending));
+        assert_eq!(read(&lake, "'$DIR/a.csv'").await[1..], ["1", "3"]);
     }
 }
 

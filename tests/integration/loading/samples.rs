@@ -101,6 +101,10 @@ async fn a_write_is_never_left_with_what_only_the_sample_says() {
         assert_eq!(lake.run("SELECT min(v) FROM t").await, ["01234"], "{nothing}");
     }
 
+    lake.write("a.csv", late_csv("v", "1", "2.5"));
+    lake.run("INSERT OVERWRITE t SELECT '', v / 2 FROM '$DIR/a.csv' LIMIT 1").await;
+    assert_eq!(lake.run("SELECT v FROM t").await, ["0.5"]);
+
     // The column is empty in the sample, where only the table says what it is.
     lake.write("a.csv", late_csv("v", "", "007"));
     lake.run("CREATE TABLE u (v INT, tag STRING) LOCATION '$DIR/u'").await;
@@ -220,6 +224,20 @@ async fn rows_keep_their_text_and_order_across_blocks_and_files() {
         lake.write(&format!("in/{at}.{extension}"), contents);
     }
     assert!(cells(&lake.batches("SELECT * FROM '$DIR/in'").await.unwrap()) == rows);
+}
+
+#[tokio::test]
+async fn a_sample_or_a_block_may_end_anywhere_in_a_row_of_json() {
+    let lake = Lake::with_budget(NO_MEMORY);
+    for (length, rows) in [(100, 20_000), (300_000, 8)] {
+        let row = format!("{{\"s\": \"{}\"}}", "p".repeat(length));
+        for contents in [vec![&*row; rows].join("\n"), format!("[{}]", vec![&*row; rows].join(","))]
+        {
+            lake.write("a.json", contents);
+            lake.run("CREATE OR REPLACE TABLE t LOCATION '$DIR/t' AS FROM '$DIR/a.json'").await;
+            assert_eq!(lake.number("SELECT sum(length(s)) FROM t").await, (length * rows) as u64);
+        }
+    }
 }
 
 #[tokio::test]

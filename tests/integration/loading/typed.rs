@@ -89,6 +89,15 @@ async fn files_that_differ_are_read_as_the_union_of_their_types() {
     );
     lake.run("COPY (SELECT now() AS at) TO '$DIR/in/c.parquet'").await;
     fails(&lake, "FROM '$DIR/in'", &["c.parquet', column 'at'", "load them apart"]).await;
+
+    for (name, value) in [("a", "1"), ("b", "2.5")] {
+        lake.run(&format!("COPY (SELECT {value} AS v) TO '$DIR/numbers/{name}.parquet'")).await;
+    }
+    fails(&lake, "FROM '$DIR/numbers'", &["b.parquet', column 'v'", "types"]).await;
+    assert_eq!(
+        lake.run("FROM read_parquet('$DIR/numbers', types => 'v DOUBLE')").await,
+        ["1.0", "2.5"]
+    );
 }
 
 #[tokio::test]

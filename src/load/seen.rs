@@ -1,0 +1,193 @@
+//! What the files have shown so far of their columns.
+
+use bumpalo::Bump;
+use datafusion::arrow::datatypes::{DataType, Fields};
+use datafusion::error::Result;
+
+use super::files::File;
+use super::guess::{Evidence, GUESS_BYTES, Guess, GuessContext, Room, Spelling};
+use super::pieces::Piece;
+use super::types::union;
+use super::value::{Fitted, Misfit, Positions, Rows};
+use super::{DateOrder, ReadOptions};
+use crate::error::{bail, nearest};
+use crate::memory::{Budget, Whole, batch};
+
+/// Seeing a piece again never changes it.
+#[derive(Clone, Default, PartialEq)]
+pub(super) struct Seen {
+    pub positions: Positions,
+    pub columns: Vec<Column>,
+    pub room: Room,
+    /// Those of the CSV files, each once.
+    pub delimiters: Vec<u8>,
+    /// A file whose first row was taken for its header only because most files have one.
+    pub doubtful_header: Option<String>,
+}
+
+#[derive(Clone, PartialEq)]
+pub(super) struct Column {
+    pub name: String,
+    /// Its type in the files that have types.
+    pub stored: DataType,
+    pub guess: Guess,
+    pub evidence: Evidence,
+}
+
+impl Seen {
+    /// Returns how many rows of text the piece has, unless it is unread.
+    pub(super) fn see(
+        &mut self,
+        file: &File,
+        piece: &Piece,
+        options: &ReadOptions,
+        budget: &Budget,
+    ) -> Result<Option<usize>> {
+        let block = match piece {
+            Piece::Unread => return Ok(None),
+            Piece::Text(block) => block,
+            Piece::Typed(rows, _) => {
+                let seen = self.see_types(rows.schema_ref().fields(), file, options);
+                return seen
+                    .map(|()| Some(0))
+                    .map_err(|misfit| misfit.at(format_args!("'{}'", file.name)));
+            }
+        };
+        if let Some(layout) = &block.layout {
+            let delimiter = layout.dialect.delimiter;
+            self.delimiters.extend((!self.delimiters.contains(&delimiter)).then_some(delimiter));
+            if layout.is_header_doubtful {
+                let is_new = |name: &String| self.positions.find(name).is_none();
+                if !self.columns.is_empty() && layout.names.iter().all(is_new) {
+                    bail!(
+                        InvalidInput,
+                        "the first line of '{}' may be its header or a row, and names no column of \
+                         the files before it; load it apart, or give read_csv the option header => true",
+                        file.name
+                    );
+                }
+                self.doubtful_header.get_or_insert_with(|| file.name.clone());
+            }
+        }
+        let (mut cursor, mut count) = (block.cursor(), 0);
+        loop {
+            let (arena, most) = (Bump::new(), (batch::MAX_ROWS, max_columns(budget)));
+            let seen = cursor
+                .next(file, most, options, &arena)
+                .and_then(|rows| self.see_rows(&rows, options, &arena));
+            count += seen.map_err(|misfit| misfit.at(file.line(cursor.line(misfit.row))))?;
+            if cursor.is_done() {
+                return Ok(Some(count));
+            }
+        }
+    }
+
+    fn see_rows<'a>(
+        &mut self,
+        rows: &Rows<'a>,
+        options: &ReadOptions,
+        arena: &'a Bump,
+    ) -> Fitted<usize> {
+        for (name, values) in &rows.columns {
+            let at = self.position(name, options)?;
+            let (Column { guess, evidence, .. }, room) = (&mut self.columns[at], &mut self.room);
+            guess
+                .see(values, 0, &mut GuessContext { options, arena, evidence, room })
+                .map_err(|own| own.inside(name))?;
+        }
+        Ok(rows.count)
+    }
+
+    fn see_types(&mut self, fields: &Fields, file: &File, options: &ReadOptions) -> Fitted {
+        let mut rows = Rows::of_nulls(fields, 1);
+        let mut positions = hashbrown::HashSet::new();
+        for field in fields {
+            let (name, own) = (field.name(), field.data_type());
+            let at = self.position(name, options)?;
+            let known = &mut self.columns[at].stored;
+            let cause = format!(
+                "it is {own}, and {known} in an earlier file; load them apart, or give read_parquet \
+                 the option types"
+            );
+            let both = union(known, own).or_else(|| options.type_of(name).cloned());
+            *known = both.ok_or_else(|| Misfit::new(0, cause).inside(name))?;
+            if !positions.insert(at) {
+                return Err(Misfit::twice(0).inside(name));
+            }
+        }
+        file.add_partition(&mut rows, false);
+        self.see_rows(&rows, options, &Bump::new()).map(drop)
+    }
+
+    fn position(&mut self, name: &str, options: &ReadOptions) -> Fitted<usize> {
+        if let Some(at) = self.positions.find(name) {
+            return Ok(at);
+        }
+        self.room.take(name)?;
+        let is_text = options.type_of(name).map_or(options.is_all_text, DataType::is_string);
+        let guess = if is_text { Guess::Text } else { Guess::NoValues };
+        self.positions.insert(name, self.columns.len());
+        let (name, evidence) = (name.to_owned(), Evidence::default());
+        self.columns.push(Column { name, stored: DataType::Null, guess, evidence });
+        Ok(self.columns.len() - 1)
+    }
+
+    /// The option `types` gives empty files their columns.
+    pub(super) fn add_given(&mut self, location: &str, options: &ReadOptions) -> Result<()> {
+        let is_empty = self.columns.is_empty();
+        for (name, _) in &options.types {
+            if !is_empty && self.positions.find(name).is_none() {
+                let hint = nearest(name, self.columns.iter().map(|column| &column.name));
+                bail!(InvalidInput, "'{location}' has no column '{name}' to give a type{hint}");
+            }
+            self.position(name, options).map_err(|misfit| misfit.at(location))?;
+        }
+        if self.columns.is_empty() {
+            bail!(
+                InvalidInput,
+                "'{location}' is empty, and so has no columns; name them with the option types"
+            );
+        }
+        Ok(())
+    }
+
+    /// A column is spelt as its own values show, or else as those of all the others do.
+    pub(super) fn spellings(&self) -> Vec<Spelling> {
+        let mut all = Evidence::default();
+        for Column { guess, evidence, .. } in &self.columns {
+            let is_typed = guess.data_type(&Spelling::default()) != DataType::Utf8;
+            all.point |= evidence.point && is_typed;
+            all.comma |= evidence.comma && is_typed;
+            all.day_first |= evidence.day_first && is_typed;
+            all.month_first |= evidence.month_first && is_typed;
+        }
+        self.columns.iter().map(|column| self.spelling(column.evidence, all)).collect()
+    }
+
+    fn spelling(&self, own: Evidence, all: Evidence) -> Spelling {
+        // Files that were saved in different ways say nothing of each other.
+        let is_mixed = self.delimiters.len() > 1;
+        let dates = if own.day_first || own.month_first { own } else { all };
+        let date_order = match (dates.day_first, dates.month_first) {
+            _ if is_mixed => None,
+            (true, false) => Some(DateOrder::DayFirst),
+            (false, true) => Some(DateOrder::MonthFirst),
+            _ => None,
+        };
+        let has_semicolons = self.delimiters.contains(&b';');
+        let (decimal, is_decimal_known) = match (own.point, own.comma, all.point, all.comma) {
+            (true, true, ..) => (None, false),
+            _ if is_mixed => ((!has_semicolons && !own.comma && !all.comma).then_some('.'), false),
+            (true, false, ..) | (false, false, true, false) => (Some('.'), true),
+            (false, true, ..) => (Some(','), true),
+            (false, false, false, true) if self.delimiters != b"," => (Some(','), has_semicolons),
+            _ => (Some(if has_semicolons { ',' } else { '.' }), false),
+        };
+        Spelling { decimal, is_decimal_known, has_shown_point: own.point, date_order }
+    }
+}
+
+/// How many columns a file may have.
+pub(super) fn max_columns(budget: &Budget) -> usize {
+    budget.allowance(Whole::Footer) / GUESS_BYTES
+}

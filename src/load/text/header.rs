@@ -1,0 +1,195 @@
+//! Telling a CSV file's header from a title above it, and from a row.
+
+use std::collections::HashSet;
+
+use datafusion::error::Result;
+
+use super::decode::count_lines;
+use super::sample::{Record, SAMPLE_LINES, Sample};
+use crate::error::bail;
+use crate::load::{moment, number};
+
+const MISSING: [&str; 8] = ["na", "n/a", "#n/a", "nan", "null", "none", "-", "\\n"];
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Cell {
+    Blank,
+    /// A word such as `n/a`.
+    Missing,
+    Number,
+    Date,
+    Boolean,
+    Text,
+}
+
+impl Sample<'_> {
+    /// How many records are above the header.
+    pub(super) fn titles(&self) -> Result<usize> {
+        let records = &self.records;
+        let is_narrow = |record: &&Record| {
+            record.width() < self.width || self.width > 1 && record.filled() == 1
+        };
+        let has_gap_above = |at: usize| {
+            records[at].line > records[at - 1].line + count_lines(records[at - 1].text) + 1
+        };
+        let is_spaced = records.last().is_some_and(Record::is_spaced);
+        let is_prose = |record: &Record| record.spaces > 0 && !is_spaced;
+        let is_marked =
+            |record: &Record| record.field(0).starts_with('#') || record.field(0).ends_with(':');
+        let is_phrase = |record: &Record| record.field(0).split_whitespace().count() > 2;
+        let mut count = records.iter().take_while(is_narrow).count();
+        if count == records.len() {
+            return Ok(0);
+        }
+        // A title can happen to have as many fields as the header.
+        if self.is_sure_header(count + 1)
+            && records[count + 1].filled() == self.width
+            && !is_prose(&records[count + 1])
+        {
+            let first = &records[count];
+            let is_apart = has_gap_above(count + 1) && !has_gap_above(count + 2);
+            if is_apart
+                && (is_prose(first) || is_marked(first) || is_phrase(first) && self.width == 1)
+            {
+                count += 1;
+            } else if is_apart || is_prose(first) {
+                return self.either_header(count, count + 1);
+            }
+        }
+        let (titles, header) = (&records[..count], &records[count]);
+        let is_sure = self.is_sure_header(count);
+        if count == 0
+            || self.has_typed_cell(header) && !self.has_label_over_values(count)
+            || titles.iter().any(|title| title.filled() >= header.filled())
+                && !(has_gap_above(count) && is_sure)
+        {
+            return Ok(0);
+        }
+        let is_title = |title: &Record| match title.filled() {
+            _ if is_marked(title) => true,
+            _ if has_gap_above(count) => is_sure || title.width() < self.width,
+            1 => is_sure,
+            filled => is_prose(title) || filled + 1 < header.filled() && is_sure,
+        };
+        match titles.iter().all(is_title) {
+            true => Ok(count),
+            false => self.either_header(0, count),
+        }
+    }
+
+    fn either_header<T>(&self, one: usize, other: usize) -> Result<T> {
+        let [one, other] = [one, other].map(|at| self.records[at].line);
+        bail!(
+            InvalidInput,
+            "{}: this may be the header, or a title above one on line {other}; give read_csv the \
+             option skip => {} or skip => {}, and delimiter if that is not {:?}",
+            self.file.line(one),
+            one - 1,
+            other - 1,
+            char::from(self.dialect.delimiter)
+        )
+    }
+
+    pub(super) fn has_header(&self) -> Result<bool> {
+        let fields = &self.records[0].fields;
+        // Columns are also named for years, for days, and by their positions.
+        let is_label = |(at, text): (usize, &&str)| match self.cell(text) {
+            Cell::Blank | Cell::Missing | Cell::Text => true,
+            Cell::Date => self.kind_below(0, at) == Some(Cell::Number),
+            _ => text.trim().parse::<usize>().is_ok_and(|n| (1900..2100).contains(&n) || n == at),
+        };
+        let are_positions = fields.iter().enumerate().all(|(at, text)| *text == at.to_string());
+        let is_short_value = |text: &&str| text.len() <= 2 && self.cell(text) == Cell::Number;
+        let may_be_labels = fields.iter().enumerate().all(is_label)
+            && (are_positions || !fields.iter().any(is_short_value));
+        // So are those of a pivot table, for its sizes or its ids, after any that name its rows.
+        let numbers =
+            fields.iter().skip_while(|own| matches!(self.cell(own), Cell::Blank | Cell::Text));
+        let numbers: Option<Vec<f64>> = numbers.map(|own| own.trim().parse().ok()).collect();
+        let may_be_pivot = numbers.is_some_and(|numbers| {
+            let distinct = HashSet::<u64>::from_iter(numbers.iter().map(|one| one.to_bits())).len();
+            distinct == numbers.len().max(2)
+                && (numbers.is_sorted() || numbers.iter().all(|one| one.fract() == 0.0))
+        });
+        // Only a first column, of the rows' numbers, is often left without a name.
+        let lacks_value = |at: usize| {
+            self.cell(fields[at]) == Cell::Blank
+                && self.kind_below(0, at).is_some_and(|kind| kind != Cell::Text)
+        };
+        let may_lack_value = (1..fields.len()).any(lacks_value);
+        match (may_be_labels, self.has_label_over_values(0)) {
+            (_, has_label)
+                if !self.has_typed_cell(&self.records[0]) && (has_label || !may_lack_value) =>
+            {
+                Ok(true)
+            }
+            (true, true) => Ok(true),
+            (false, false) if !may_be_pivot => Ok(false),
+            _ => bail!(
+                InvalidInput,
+                "{}: this may be the header or a row; give read_csv the option header => true or \
+                 header => false",
+                self.file.line(self.records[0].line)
+            ),
+        }
+    }
+
+    /// Whether the first record may be of groups of columns, or the second of their units.
+    pub(super) fn may_have_second_header(&self) -> bool {
+        let [first, second, below @ ..] = &self.records[..] else { return false };
+        let blanks = |record: &Record| {
+            (0..self.width).filter(|&at| record.field(at).trim().is_empty()).count()
+        };
+        let has_gaps = first.fields[..first.filled()]
+            .iter()
+            .skip_while(|own| own.is_empty())
+            .any(|own| own.is_empty());
+        match self.labels_over_values(1) {
+            _ if self.has_typed_cell(second) => false,
+            0 => has_gaps && blanks(second) == 0 && !self.has_label_over_values(0),
+            1 => blanks(first) + blanks(second) > 0 || below.len() >= SAMPLE_LINES,
+            _ => true,
+        }
+    }
+
+    fn is_sure_header(&self, at: usize) -> bool {
+        self.has_label_over_values(at) && !self.has_typed_cell(&self.records[at])
+    }
+
+    /// Whether a record has text above a column of numbers, dates or booleans.
+    pub(super) fn has_label_over_values(&self, at: usize) -> bool {
+        self.labels_over_values(at) > 0
+    }
+
+    /// For how many columns that is so, up to two.
+    fn labels_over_values(&self, at: usize) -> usize {
+        let is_label = |&(column, text): &(usize, &&str)| {
+            self.cell(text) == Cell::Text
+                && self.kind_below(at, column).is_some_and(|kind| kind != Cell::Text)
+        };
+        let cells = self.records.get(at).into_iter().flat_map(|record| &record.fields);
+        cells.enumerate().filter(is_label).take(2).count()
+    }
+
+    /// What all of a column is below a record, if it has values and they are alike.
+    fn kind_below(&self, at: usize, column: usize) -> Option<Cell> {
+        let cells = self.records[at + 1..].iter().map(|record| self.cell(record.field(column)));
+        let mut cells = cells.filter(|cell| !matches!(cell, Cell::Blank | Cell::Missing));
+        cells.next().filter(|&first| first == Cell::Text || cells.all(|cell| cell == first))
+    }
+
+    fn has_typed_cell(&self, record: &Record) -> bool {
+        record.fields.iter().any(|text| !matches!(self.cell(text), Cell::Blank | Cell::Text))
+    }
+
+    fn cell(&self, text: &str) -> Cell {
+        match text.trim() {
+            text if text.is_empty() || self.options.null.as_deref() == Some(text) => Cell::Blank,
+            text if MISSING.iter().any(|word| word.eq_ignore_ascii_case(text)) => Cell::Missing,
+            text if moment::Reading::of(text, self.options).is_some() => Cell::Date,
+            text if number::Reading::of(text, None).is_some() => Cell::Number,
+            text if text.to_ascii_lowercase().parse::<bool>().is_ok() => Cell::Boolean,
+            _ => Cell::Text,
+        }
+    }
+}
