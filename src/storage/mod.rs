@@ -26,9 +26,10 @@ pub(crate) use arrow::ArrowFile;
 pub(crate) use arrow_stream::ArrowStream;
 pub(crate) use delete::DELETED_AT_ONCE;
 pub(crate) use file_set::{Entry, FileSet, check_not_pipe};
-#[cfg(feature = "cloud")]
 pub(crate) use folders::starts_with_version;
-pub(crate) use location::{check_no_secrets, is_absolute, is_url};
+#[cfg(feature = "cloud")]
+pub(crate) use location::check_no_secrets;
+pub(crate) use location::{is_absolute, is_url};
 pub(crate) use new_files::NewFiles;
 pub(crate) use object::{Object, ObjectInfo};
 pub(crate) use pipe::Pipe;
