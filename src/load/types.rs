@@ -74,9 +74,10 @@ pub(super) fn overlay(first: &DataType, second: &DataType) -> DataType {
 pub(super) fn union(one: &DataType, other: &DataType) -> Option<DataType> {
     merge(one, other, &|one, other| match (one, other) {
         _ if one == other => Some(one.clone()),
-        (DataType::Timestamp(_, zone), DataType::Timestamp(_, other)) => (zone.is_some()
-            == other.is_some())
-        .then(|| DataType::Timestamp(TimeUnit::Microsecond, zone.as_ref().map(|_| "UTC".into()))),
+        (DataType::Timestamp(_, zone), DataType::Timestamp(_, other)) => {
+            let zone = zone.as_ref().or(other.as_ref()).map(|_| "UTC".into());
+            Some(DataType::Timestamp(TimeUnit::Microsecond, zone))
+        }
         _ => {
             let class = |own: &DataType| {
                 [own.is_string(), own.is_floating(), own.is_temporal(), own.is_nested()]

@@ -140,7 +140,8 @@ async fn planner_for(state: &SessionState, text: &str) -> Result<SqlPlanner> {
 
 /// Plans from samples of the statement's files where those will do, or else from every value.
 pub(super) async fn plan_statement(planner: &SqlPlanner) -> Result<(Planned, Option<Explain>)> {
-    let planned = plan_with_row_ids(planner).await;
+    // Views are planned inside one another, so each level must take little of the stack.
+    let planned = Box::pin(plan_with_row_ids(planner)).await;
     let is_settled = |(planned, explain): &(Planned, Option<Explain>)| match explain {
         Some(explain) => !explain.analyze,
         None => planner.files.allows_samples(planned, &planner.state),
@@ -148,8 +149,8 @@ pub(super) async fn plan_statement(planner: &SqlPlanner) -> Result<(Planned, Opt
     if !planner.files.is_sampled() || planned.as_ref().is_ok_and(is_settled) {
         return planned;
     }
-    planner.files.survey_all(planner).await?;
-    plan_with_row_ids(planner).await
+    Box::pin(planner.files.survey_all(planner)).await?;
+    Box::pin(plan_with_row_ids(planner)).await
 }
 
 async fn plan_with_row_ids(planner: &SqlPlanner) -> Result<(Planned, Option<Explain>)> {
@@ -169,7 +170,7 @@ async fn plan_until_settled(planner: &SqlPlanner) -> Result<(Planned, Option<Exp
     loop {
         let planned = plan(planner, &before.0).await;
         if planned.is_err() {
-            planner.files.find_wanted(planner).await?;
+            Box::pin(planner.files.find_wanted(planner)).await?;
         }
         match known() {
             after if after == before => return planned,

@@ -87,7 +87,7 @@ async fn files_that_differ_are_read_as_the_union_of_their_types() {
             "{a: 2, b: x}|2025-01-31T10:00:00.123456|5|[{x: NULL, y: true}]"
         ]
     );
-    lake.run("COPY (SELECT now() AS at) TO '$DIR/in/c.parquet'").await;
+    lake.run("COPY (SELECT 1 AS at) TO '$DIR/in/c.parquet'").await;
     fails(&lake, "FROM '$DIR/in'", &["c.parquet', column 'at'", "load them apart"]).await;
 
     for (name, value) in [("a", "1"), ("b", "2.5")] {
