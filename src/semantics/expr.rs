@@ -273,11 +273,12 @@ impl ExprAnalyzer<'_> {
     }
 }
 
-/// Replaces an IN list that has a CASE among its items. DataFusion evaluates the items for no rows,
-/// and takes the list for constant if that gives scalars, as a CASE may.
+/// Replaces an IN list that has a CASE among its items, or a column, in whose place the optimizer
+/// may put one. DataFusion evaluates the items for no rows, and takes the list for constant if that
+/// gives scalars, as a CASE may.
 fn with_computed_items(test: Expr) -> Expr {
     let Expr::InList(InList { expr, list, negated }) = test else { return test };
-    if !list.iter().any(has_case) {
+    if !list.iter().any(|item| item.any_column_refs() || has_case(item)) {
         return Expr::InList(InList { expr, list, negated });
     }
     let is_listed = InValues.call([*expr].into_iter().chain(list).collect());
