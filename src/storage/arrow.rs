@@ -87,8 +87,7 @@ impl ArrowFile {
     }
 
     pub(crate) async fn read(&self, block: &Block) -> Result<Option<RecordBatch>> {
-        let bytes = self.fetch(block).await?;
-        self.object.decode(FORMAT, || self.decoder.read_record_batch(block, &bytes))
+        self.decode(block, &self.fetch(block).await?)
     }
 
     /// Like [`Self::read`], but refuses a batch that is past the limit on one.
@@ -100,7 +99,11 @@ impl ArrowFile {
         budget.admit(Whole::Batch, self.bytes_of(block)?, format_args!("'{}'", self.object))?;
         let bytes = self.fetch(block).await?;
         admit_decoded(block, &bytes, &self.object, budget)?;
-        self.object.decode(FORMAT, || self.decoder.read_record_batch(block, &bytes))
+        self.decode(block, &bytes)
+    }
+
+    fn decode(&self, block: &Block, bytes: &Buffer) -> Result<Option<RecordBatch>> {
+        self.object.decode(FORMAT, || self.decoder.read_record_batch(block, bytes))
     }
 
     async fn fetch(&self, block: &Block) -> Result<Buffer> {

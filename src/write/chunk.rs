@@ -13,10 +13,12 @@ use datafusion::error::Result;
 use datafusion::parquet::arrow::arrow_writer::{
     PageKey, PageStore, PageStoreArgs, PageStoreFactory,
 };
+use datafusion::parquet::column::page::{CompressedPage, PageWriter};
+use datafusion::parquet::column::page_store::InMemoryPageStore;
 use datafusion::parquet::column::writer::ColumnCloseResult;
 use datafusion::parquet::errors::{ParquetError, Result as ParquetResult};
 use datafusion::parquet::file::reader::{ChunkReader, Length};
-use datafusion::parquet::file::writer::SerializedRowGroupWriter;
+use datafusion::parquet::file::writer::{SerializedPageWriter, SerializedRowGroupWriter, TrackedWrite};
 use parking_lot::Mutex;
 
 use crate::storage::parquet::{PageLayout, is_dictionary_header};
@@ -60,6 +62,19 @@ impl ChecksummedPages {
 }
 
 impl EncodedChunk {
+    /// A chunk of pages that Weir has encoded. The sizes in `close` are those of their data alone.
+    pub(super) fn of_pages(encoded: Vec<CompressedPage>, close: ColumnCloseResult) -> Result<Self> {
+        let mut pages = Pages::new(Box::<InMemoryPageStore>::default());
+        for page in encoded {
+            let (data, mut bytes) = (page.compressed_page().buffer().clone(), TrackedWrite::new(vec![]));
+            SerializedPageWriter::new(&mut bytes).write_page(page)?;
+            let bytes = bytes.into_inner()?;
+            pages.push(&bytes[..bytes.len() - data.len()], data)?;
+        }
+        let close = pages.layout.correct(close)?;
+        Ok(Self { close, pages: SharedPages(Arc::new(Mutex::new(pages))) })
+    }
+
     /// Appends it to a row group, and returns the CRCs of its page headers.
     pub(super) fn append_to<W: Write + Send>(
         self,
@@ -72,18 +87,17 @@ impl EncodedChunk {
 
 impl PageStoreFactory for ChecksummedPages {
     fn create(&self, leaf: &PageStoreArgs<'_>) -> ParquetResult<Box<dyn PageStore>> {
-        let pages = SharedPages(Arc::new(Mutex::new(Pages {
-            store: self.inner.create(leaf)?,
-            header: None,
-            keys: VecDeque::new(),
-            layout: PageLayout::default(),
-        })));
+        let pages = SharedPages(Arc::new(Mutex::new(Pages::new(self.inner.create(leaf)?))));
         self.created.lock().push_back(pages.clone());
         Ok(Box::new(pages))
     }
 }
 
 impl Pages {
+    fn new(store: Box<dyn PageStore>) -> Self {
+        Self { store, header: None, keys: VecDeque::new(), layout: PageLayout::default() }
+    }
+
     fn push(&mut self, header: &[u8], data: Bytes) -> ParquetResult<()> {
         let header = self.layout.push(header, &data)?;
         let is_dictionary = is_dictionary_header(&header);

@@ -12,6 +12,7 @@ use datafusion::physical_plan::metrics::Gauge;
 
 use super::EncodedChunk;
 use super::column::ColumnEncoder;
+use super::dictionary::Dictionary;
 use crate::exec::joined;
 use crate::memory::{Budget, Reservation, batch};
 use crate::pause::pause;
@@ -163,6 +164,9 @@ async fn encode_column(
     arrays: Vec<ArrayRef>,
     format: ParquetFormat,
 ) -> Result<Vec<EncodedChunk>> {
+    if let Some(dictionary) = Dictionary::of(&arrays, format) {
+        return Ok(vec![dictionary.encode(field)?]);
+    }
     let (properties, pages) = (WriterProperties::builder(), Arc::new(InMemoryPageStoreFactory));
     let mut encoder = ColumnEncoder::try_new(field, &arrays, properties, format, pages)?;
     for array in arrays {

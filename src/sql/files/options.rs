@@ -61,8 +61,6 @@ impl Reader {
         let values =
             exprs.iter().map(|expr| evaluate(expr, planner)).collect::<Result<Vec<_>>>()?;
         let arguments = Arguments::parse(self.name, &["a path or a glob"], self.options, &values)?;
-        let flag =
-            |name| arguments.get(name, "true or false", |text| text.to_lowercase().parse().ok());
         let one = "one ASCII character";
         let types =
             arguments.get("types", "columns such as 'zip STRING, day DATE'", parse_types)?;
@@ -82,7 +80,7 @@ impl Reader {
             })?,
             escape: arguments.get("escape", one, character)?,
             skip: arguments.get("skip", "a number of lines", |text| text.parse().ok())?,
-            header: flag("header")?,
+            header: arguments.boolean("header")?,
             null: arguments.get("null", "text", |text| Some(text.to_owned()))?,
             decimal: arguments.get("decimal", "'.' or ','", |text| {
                 text.parse().ok().filter(|mark| ['.', ','].contains(mark))
@@ -94,7 +92,7 @@ impl Reader {
             types: types.collect::<Result<Vec<(String, DataType)>>>()?,
             is_all_text: arguments.flag("all_text")?,
             pads_rows: arguments.flag("pad_rows")?,
-            keeps_empty_rows: flag("keep_empty_rows")?,
+            keeps_empty_rows: arguments.boolean("keep_empty_rows")?,
             ..ReadOptions::default()
         };
         Ok((arguments.positional[0].clone(), options))

@@ -72,8 +72,11 @@ impl Arguments {
 
     /// Whether an option is given, and true.
     pub(crate) fn flag(&self, key: &str) -> Result<bool> {
-        Ok(self.get(key, "true or false", |text| text.to_ascii_lowercase().parse().ok())?
-            == Some(true))
+        Ok(self.boolean(key)? == Some(true))
+    }
+
+    pub(crate) fn boolean(&self, key: &str) -> Result<Option<bool>> {
+        self.get(key, "true or false", |text| text.to_ascii_lowercase().parse().ok())
     }
 
     /// An option's value, which `parse` rejects unless it is what `expected` describes.
