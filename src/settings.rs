@@ -33,6 +33,8 @@ extensions_options! {
         pub bound_all_queries: bool, default = false
         /// Whether queries that read no Delta table follow Weir's rules for what SQL means too.
         pub strict_all_queries: bool, default = false
+        /// Whether the partitions of an operator share work and memory, or each runs by itself.
+        pub share_work: bool, default = true
         /// How UPDATE and MERGE change each file: auto, vector, rewrite or patch.
         pub update_method: UpdateMethod, default = UpdateMethod::Auto
         /// About the longest that maintenance works between two commits.

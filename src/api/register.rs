@@ -7,7 +7,7 @@ use datafusion::execution::{FunctionRegistry, SessionStateBuilder};
 use datafusion::prelude::{DataFrame, SessionContext};
 
 use crate::bounded::{BoundMemory, MakeRoom};
-use crate::exec::{Progress, Subscribers, Unseal};
+use crate::exec::{Progress, ShareWork, Subscribers, Unseal};
 use crate::memory::FallbackLimit;
 use crate::semantics::{
     MarkWrittenCasts, PushDownDistinctNames, SortBeforeMerge, SoundOptimizer, UnplannableOperands,
@@ -143,6 +143,7 @@ pub fn register_with(context: &SessionContext, options: Options) -> Result<()> {
     PushDownDistinctNames::install(rules);
     SortBeforeMerge::install(rules);
     BoundMemory::install(rules);
+    rules.push(Arc::new(ShareWork));
     rules.push(Arc::new(MakeRoom(Arc::clone(&state.runtime_env().memory_pool))));
     builder.analyzer().get_or_insert_default().rules.insert(0, Arc::new(TakeOver));
     SoundOptimizer::install(

@@ -107,9 +107,9 @@ pub struct WriteResult {
 
 const REPORT: Report = &[
     ("version", |done| done.version),
-    ("rows_inserted", |done| done.rows_inserted),
-    ("rows_updated", |done| done.rows_updated),
-    ("rows_deleted", |done| done.rows_deleted),
+    ("rows_inserted", |done| done.rows.inserted),
+    ("rows_updated", |done| done.rows.updated),
+    ("rows_deleted", |done| done.rows.deleted),
     ("skipped", |done| done.is_skipped.into()),
 ];
 

@@ -239,6 +239,7 @@ impl Execution {
 
 impl Operator for Aggregate {
     const NAME: &'static str = "WeirAggregateExec";
+    const SHARES_WORK: bool = true;
 
     fn schema(&self) -> SchemaRef {
         self.grouping.schema.clone()

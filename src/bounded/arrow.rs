@@ -127,7 +127,7 @@ impl Operator for ArrowScan {
             let read = move |output| run.serial(this.read(partition, run.clone(), output));
             limited(produce(read), self.scan.limit)
         };
-        Ok((0..self.partitions()).map(partition).collect())
+        Ok(run.wanted(0..self.partitions()).map(partition).collect())
     }
 }
 

@@ -19,7 +19,7 @@ use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_plan::{ExecutionPlan, execute_input_stream};
 
 use super::Plan;
-use crate::exec::{Batches, Emitter, Operator, Run, produce};
+use crate::exec::{Batches, Emitter, Operator, Run, gather, produce};
 
 /// Stores take no smaller part of an upload.
 const PART_BYTES: usize = 5 << 20;
@@ -85,7 +85,7 @@ impl Copy {
             Arc::new(TaskContext::default().with_session_config(config).with_runtime(runtime));
 
         let rows = execute_input_stream(
-            Arc::clone(run.input_plan(0)),
+            gather(run.input_plan(0)),
             sink.schema().clone(),
             0,
             Arc::clone(task),

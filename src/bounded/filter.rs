@@ -87,7 +87,7 @@ impl Operator for Filter {
                 self.fetch,
             )
         };
-        Ok(run.partitions(0)?.into_iter().map(filter).collect())
+        Ok(run.same_partitions(0)?.into_iter().map(filter).collect())
     }
 }
 

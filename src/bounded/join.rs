@@ -105,7 +105,7 @@ impl Original<'_> {
             }
             let (probe, build) =
                 if probes_left { (left_key, right_key) } else { (right_key, left_key) };
-            keys.push(JoinKey { probe, build, nulls_equal: self.nulls_equal, filter: None });
+            keys.push(JoinKey { probe, build, nulls_equal: self.nulls_equal });
         }
         let filter = self.filter.map(|filter| {
             renumber(filter.expression(), |at| position(&filter.column_indices()[at]))

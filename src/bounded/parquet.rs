@@ -22,7 +22,7 @@ use datafusion::physical_plan::{ExecutionPlanProperties, Partitioning, displayab
 
 use super::Plan;
 use super::columns::ScanColumns;
-use crate::exec::{Batches, Emitter, Operator, Run, limited, pad, produce};
+use crate::exec::{Batches, Emitter, Operator, Run, limited, produce};
 use crate::memory::batch;
 use crate::protocol::calendar::{LegacyCalendar, has_times};
 use crate::storage::Object;
@@ -159,14 +159,16 @@ impl Operator for PagedScan {
             |group: &FileGroup| group.iter().map(|file| file.object_meta.size).max().unwrap_or(0);
         let fits =
             self.scan.file_groups.iter().map(largest).sum::<u64>() <= run.budget.share(32) as u64;
-        if fits && !self.columns.read_schema.fields().iter().any(has_times) {
+        // Both ways in which partitions take one another's files need them to start together.
+        let is_together = run.only_partition.is_none();
+        if is_together && fits && !self.columns.read_schema.fields().iter().any(has_times) {
             return run.partitions_of(&Arc::clone(&self.original).reset_state()?);
         }
         let mut lanes: Vec<Vec<_>> =
             self.scan.file_groups.iter().map(|group| group.files().to_vec()).collect();
         let is_free = self.original.output_ordering().is_none()
             && matches!(self.original.output_partitioning(), Partitioning::UnknownPartitioning(_));
-        if is_free {
+        if is_together && is_free {
             // A few partitions read all of the files, if a page of each column for all would not
             // fit.
             let page_bytes = self.columns.read_schema.flattened_fields().len() * COLUMN_BYTES;
@@ -188,7 +190,7 @@ impl Operator for PagedScan {
             });
             limited(rows, self.scan.limit)
         };
-        Ok(pad(lanes.into_iter().map(partition).collect(), self.partitions()))
+        Ok(run.wanted(lanes).map(partition).collect())
     }
 }
 

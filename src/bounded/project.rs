@@ -94,7 +94,7 @@ impl Operator for Project {
             .fuse()
             .boxed()
         };
-        Ok(run.partitions(0)?.into_iter().map(project).collect())
+        Ok(run.same_partitions(0)?.into_iter().map(project).collect())
     }
 }
 

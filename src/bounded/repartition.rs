@@ -9,13 +9,14 @@ use datafusion::config::ConfigOptions;
 use datafusion::error::{DataFusionError, Result};
 use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_plan::Partitioning;
+use datafusion::physical_plan::execution_plan::reset_plan_states;
 use datafusion::physical_plan::metrics::Time;
 use datafusion::physical_plan::repartition::{BatchPartitioner, RepartitionExec};
 use futures::{FutureExt, StreamExt, TryFutureExt, TryStreamExt, stream};
 use parking_lot::Mutex;
 
 use super::Plan;
-use crate::exec::{Batches, Operator, Run, Source, pad, produce, run_all, share};
+use crate::exec::{Batches, Operator, Run, Source, produce, run_all, share};
 use crate::memory::batch::{self, Coalescer};
 use crate::memory::{Shelf, Spool};
 use crate::pause::pause;
@@ -44,6 +45,7 @@ struct Deal {
 
 impl Operator for Deal {
     const NAME: &'static str = "WeirDealExec";
+    const SHARES_WORK: bool = true;
 
     fn schema(&self) -> SchemaRef {
         self.schema.clone()
@@ -59,8 +61,9 @@ impl Operator for Deal {
 
     fn start(self: Arc<Self>, run: Run) -> Result<Vec<Batches>> {
         let in_own_task = |turns| produce(|output| async move { output.forward(turns).await });
-        let turns = share(run.input(0)?, self.partitions, &run.budget);
-        Ok(pad(turns.into_iter().map(in_own_task).collect(), self.partitions))
+        // A partition that runs by itself has every batch, and must keep their order.
+        let takers = if run.only_partition.is_some() { 1 } else { self.partitions };
+        Ok(share(run.input(0)?, takers, &run.budget).into_iter().map(in_own_task).collect())
     }
 }
 
@@ -72,6 +75,8 @@ impl fmt::Display for Deal {
 
 /// Reads all of its input into a spool for each partition, by DataFusion's hash of its keys. The
 /// spools hold at most an eighth of the limit, and spill the rest.
+///
+/// A partition that runs by itself executes the whole input, and keeps only its own rows.
 struct Shuffle {
     keys: Vec<Arc<dyn PhysicalExpr>>,
     schema: SchemaRef,
@@ -86,7 +91,10 @@ impl Shuffle {
         let shelf = Shelf::new(&run.budget, "Weir shuffle", run.budget.share(8));
         let block_bytes = (run.budget.share(16) / self.partitions).min(run.budget.block_bytes());
         let _memory = run.budget.hold("Weir shuffle", block_bytes * self.partitions);
-        let part = |_| Mutex::new(Some((Coalescer::new(block_bytes), shelf.spool())));
+        let part = |at| {
+            let is_wanted = run.only_partition.is_none_or(|only| only == at);
+            Mutex::new(is_wanted.then(|| (Coalescer::new(block_bytes), shelf.spool())))
+        };
         let parts: Arc<[Part]> = (0..self.partitions).map(part).collect();
         let lane = |input| Arc::clone(&self).spread(input, Arc::clone(&parts));
         run_all(run.lanes(0)?.into_iter().map(lane).collect::<Vec<_>>()).await?;
@@ -133,8 +141,12 @@ impl Operator for Shuffle {
         Some(Source::Input { input: 0, column })
     }
 
-    fn start(self: Arc<Self>, run: Run) -> Result<Vec<Batches>> {
-        let filled = Arc::clone(&self).fill(run).map_err(Arc::new).boxed().shared();
+    fn start(self: Arc<Self>, mut run: Run) -> Result<Vec<Batches>> {
+        if run.only_partition.is_some() {
+            // Some of DataFusion's operators keep the state of their one execution.
+            run = run.with_inputs(vec![reset_plan_states(Arc::clone(run.input_plan(0)))?]);
+        }
+        let filled = Arc::clone(&self).fill(run.clone()).map_err(Arc::new).boxed().shared();
         let partition = |at: usize| {
             let batches = move |parts: Arc<[Part]>| {
                 let spool = parts[at].lock().take().map(|(_, spool)| spool);
@@ -147,7 +159,7 @@ impl Operator for Shuffle {
                 .try_flatten_stream()
                 .boxed()
         };
-        Ok((0..self.partitions).map(partition).collect())
+        Ok(run.wanted(0..self.partitions).map(partition).collect())
     }
 }
 

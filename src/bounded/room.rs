@@ -12,6 +12,7 @@ use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_plan::aggregates::AggregateExec;
 
 use super::Plan;
+use crate::exec::is_weir_operator;
 use crate::memory::Caches;
 
 /// DataFusion's operators that reserve nothing.
@@ -48,7 +49,7 @@ fn may_reserve(plan: &Plan) -> bool {
             !aggregate.group_expr().expr().is_empty()
                 || !aggregate.aggr_expr().iter().all(has_small_state)
         }
-        None => !plan.name().starts_with("Weir") && !LIGHT.contains(&plan.name()),
+        None => !is_weir_operator(plan) && !LIGHT.contains(&plan.name()),
     }
 }
 

@@ -142,7 +142,8 @@ impl Operator for Sort {
         let is_top = self.hints && self.order.fetch.is_some();
         let filter = is_top.then(|| hints.add(&run, &first.expr, Some(first.options))).flatten();
         let run = if filter.is_some() { hints.given_by(&run) } else { run };
-        let inputs = if self.partitions == 1 { vec![run.input(0)?] } else { run.partitions(0)? };
+        let inputs =
+            if self.partitions == 1 { vec![run.input(0)?] } else { run.same_partitions(0)? };
         let sort = |input| {
             let (this, budget) = (Arc::clone(&self), run.budget.clone());
             let (turns, filter) = (Arc::clone(&turns), filter.clone());

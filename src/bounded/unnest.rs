@@ -78,7 +78,7 @@ impl Operator for Portion {
             let pieces = input.map(move |rows| this.split(&rows?, budget.batch_bytes()));
             pieces.map_ok(|pieces| stream::iter(pieces).map(Ok)).try_flatten().boxed()
         };
-        Ok(run.partitions(0)?.into_iter().map(portion).collect())
+        Ok(run.same_partitions(0)?.into_iter().map(portion).collect())
     }
 }
 

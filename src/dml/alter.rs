@@ -87,9 +87,8 @@ impl Verify {
             snapshot: Arc::clone(base),
             projection: check.shown.clone(),
             filters: vec![breaks],
-            keys: vec![],
             limit: Some(1),
-            ledger: None,
+            is_target: false,
             keeps_files_whole: false,
             partitions: planner.partitions(),
         };

@@ -23,12 +23,13 @@ use crate::exec::{Batches, Emitter, Operator, Run, produce, run_all};
 use crate::log::Snapshot;
 use crate::memory::{Budget, Pace, batch};
 use crate::pause::pause;
+use crate::protocol::definition::Definition;
 use crate::protocol::file_rows;
 use crate::protocol::schema::ChangeType;
 use crate::scan::{FileReader, Ledger, ZonelessValues};
 use crate::settings::UpdateMethod;
 use crate::storage::NewFiles;
-use crate::txn::Transaction;
+use crate::txn::RowCounter;
 use crate::write::{Arrival, Feed, Writer};
 
 type PlannedClause = BoundClause<Arc<dyn PhysicalExpr>>;
@@ -52,10 +53,10 @@ type PlannedClause = BoundClause<Arc<dyn PhysicalExpr>>;
 /// quarter. All spill. Earlier deletes cost nothing but the vectors of the few files being settled
 /// at that moment.
 pub(super) struct Apply {
-    pub transaction: Arc<Transaction>,
+    /// The table as the statement leaves it.
+    pub definition: Arc<Definition>,
     /// It has the columns of row tracking, if the table tracks rows.
     pub base: Arc<Snapshot>,
-    pub ledger: Arc<Ledger>,
     pub clauses: Vec<PlannedClause>,
     /// The input column of file ids, which is null where there is no target row. The column of
     /// positions follows it.
@@ -75,23 +76,30 @@ pub(super) struct Apply {
     pub is_upsert: bool,
 }
 
+/// One execution of an [`Apply`].
+pub(super) struct ApplyExecution {
+    pub apply: Arc<Apply>,
+    pub counter: Arc<RowCounter>,
+    zoneless: Arc<ZonelessValues>,
+}
+
 /// Where a task puts what it finds of the table's old rows.
 enum Gather {
     Shuffled(Arc<Marks>, Option<Arc<Shuffled>>),
     InOrder(InOrder),
 }
 
-impl Apply {
+impl ApplyExecution {
     async fn run(self: Arc<Self>, run: Run, actions: Emitter) -> Result<()> {
-        let definition = &self.base.definition;
-        let writes_rows = self.clauses.iter().any(|clause| clause.values.is_some())
+        let definition = &self.apply.base.definition;
+        let writes_rows = self.apply.clauses.iter().any(|clause| clause.values.is_some())
             || !definition.writes_deletion_vectors()?;
         let writer = writes_rows
             .then(|| Writer::try_new(definition, Arrival::Changes, &run, actions.clone()));
-        let (mut writer, zoneless) = (writer.transpose()?, ZonelessValues::new(definition, &run));
-        self.ledger.report_to(&zoneless);
+        let (mut writer, counter) = (writer.transpose()?, Arc::clone(&self.counter));
+        let zoneless = Arc::clone(&self.zoneless);
         writer.iter_mut().for_each(|writer| writer.keep_spellings(&zoneless));
-        let feed = self.has_feed.then(|| Feed::new(&self.transaction.definition, &run.budget));
+        let feed = self.apply.has_feed.then(|| Feed::new(&self.apply.definition, &run.budget));
         let mut rows = produce({
             let (run, feed, actions) = (run.clone(), feed.clone(), actions.clone());
             move |rows| run.serial(self.match_and_settle(run.clone(), feed, rows, actions))
@@ -100,10 +108,17 @@ impl Apply {
             Some(writer) => drop(run.serial(writer.write_all(rows)).await?),
             None => drop(rows.try_next().await?),
         }
+        counter.emit(&actions).await?;
         match feed {
             Some(feed) => feed.write(&run, Some(&zoneless), actions).await,
             None => Ok(()),
         }
+    }
+
+    /// A ledger for one execution of the scan, and a run that gives it to the scan.
+    pub(super) fn with_ledger(&self, run: &Run) -> (Run, Arc<Ledger>) {
+        let ledger = Ledger::new(&self.zoneless);
+        (run.clone().giving(|config| config.set_extension(Arc::clone(&ledger))), ledger)
     }
 
     async fn match_and_settle(
@@ -113,39 +128,40 @@ impl Apply {
         rows: Emitter,
         actions: Emitter,
     ) -> Result<()> {
-        let (settle, budget, _ledger) =
-            (self.settle(&run, feed.clone())?, &run.budget, self.ledger.lend());
+        let (run, ledger) = self.with_ledger(&run);
+        let (settle, budget) = (self.settle(&run, feed.clone())?, &run.budget);
         let task = |(input, gather)| {
             Arc::clone(&self).apply_all(input, gather, feed.clone(), budget.clone(), rows.clone())
         };
-        if let Some(update) = self.partial.as_ref().filter(|update| update.is_in_order) {
+        if let Some(update) = self.apply.partial.as_ref().filter(|update| update.is_in_order) {
             let inputs = run.lanes(0)?;
-            let (lanes, files) =
-                InOrder::lanes(inputs.len(), &update.changed, &self.ledger, budget);
+            let (lanes, files) = InOrder::lanes(inputs.len(), &update.changed, &ledger, budget);
             let tasks: Vec<_> =
                 inputs.into_iter().zip(lanes.into_iter().map(Gather::InOrder)).map(task).collect();
             try_join(settle.run(files, rows.clone(), actions), run_all(tasks)).await?;
         } else {
             let marks = Arc::new(Marks::try_new(budget)?);
             let values = self
+                .apply
                 .partial
                 .as_ref()
                 .map(|update| Shuffled::try_new(&update.changed, &update.schema, budget));
             let values = values.transpose()?.map(Arc::new);
             let gather = |input| (input, Gather::Shuffled(Arc::clone(&marks), values.clone()));
-            if self.is_upsert {
+            if self.apply.is_upsert {
                 self.upsert(&run, &marks, &rows).await?;
             } else {
                 let tasks: Vec<_> = run.lanes(0)?.into_iter().map(gather).map(task).collect();
                 run_all(tasks).await?;
             }
-            let mut files = marks.by_file(Arc::clone(&self.ledger)).await?;
+            let mut files = marks.by_file(ledger).await?;
             if let Some(values) = values {
                 files = values.join(files).await?;
             }
             settle.run(files, rows, actions).await?;
         }
-        self.transaction.count(|done| done.rows_deleted -= done.rows_updated);
+        let mut counts = self.counter.counts();
+        counts.deleted -= counts.updated;
         Ok(())
     }
 
@@ -155,20 +171,24 @@ impl Apply {
             [BoundClause { condition: None, values: None, .. }]
         );
         let (reader, new_files) =
-            (FileReader::of_all_columns(&self.base)?, run.given::<NewFiles>()?);
+            (FileReader::of_all_columns(&self.apply.base)?, run.given::<NewFiles>()?);
         let patcher = |update: &PartialUpdate| {
-            Patcher::try_new(&self.base, &update.changed, Arc::clone(&new_files), &run.budget)
+            Patcher::try_new(&self.apply.base, &update.changed, Arc::clone(&new_files), &run.budget)
                 .map(Arc::new)
         };
         Ok(Settle {
-            transaction: Arc::clone(&self.transaction),
-            base: Arc::clone(&self.base),
+            counter: Arc::clone(&self.counter),
+            base: Arc::clone(&self.apply.base),
             budget: run.budget.clone(),
-            key_columns: (!only_deletes).then(|| self.key_columns.clone()),
-            reader: Arc::new(if self.partial.is_some() { reader.with_positions() } else { reader }),
-            patcher: self.partial.as_ref().map(patcher).transpose()?,
-            schema: self.base.definition.schema.unchecked(),
-            method: self.method,
+            key_columns: (!only_deletes).then(|| self.apply.key_columns.clone()),
+            reader: Arc::new(if self.apply.partial.is_some() {
+                reader.with_positions()
+            } else {
+                reader
+            }),
+            patcher: self.apply.partial.as_ref().map(patcher).transpose()?,
+            schema: self.apply.base.definition.schema.unchecked(),
+            method: self.apply.method,
             tally: ["files_with_vectors", "files_rewritten", "files_patched"]
                 .map(|name| run.counter(name)),
             new_files,
@@ -184,21 +204,21 @@ impl Apply {
         budget: Budget,
         output: Emitter,
     ) -> Result<()> {
-        let (table, feed) = (&self.base.definition.schema, feed.as_deref());
+        let (table, feed) = (&self.apply.base.definition.schema, feed.as_deref());
         let schema = table.unchecked();
-        let mut paces: Vec<_> = self.clauses.iter().map(|_| Pace::new(&budget)).collect();
+        let mut paces: Vec<_> = self.apply.clauses.iter().map(|_| Pace::new(&budget)).collect();
         while let Some(batch) = input.try_next().await? {
             for when in [When::Matched, When::NotMatched, When::NotMatchedBySource] {
                 for (at, mut chosen) in self.choose(when, &batch)? {
-                    let clause = &self.clauses[at];
+                    let clause = &self.apply.clauses[at];
                     self.mark(clause, &chosen, &gather)?;
                     let Some(values) = &clause.values else { continue };
-                    let partial = self.partial.as_ref().filter(|_| when != When::NotMatched);
+                    let partial = self.apply.partial.as_ref().filter(|_| when != When::NotMatched);
                     let evaluate = |rows: &RecordBatch| {
                         let values = evaluate_expressions_to_arrays(values, rows)?;
-                        let places = &rows.columns()[self.file_column..][..2];
+                        let places = &rows.columns()[self.apply.file_column..][..2];
                         match partial {
-                            Some(update) => update.admit(values, places, table, &self.transaction),
+                            Some(update) => update.admit(values, places, table),
                             None => self.admit(
                                 RecordBatch::try_new(schema.clone(), values)?,
                                 when,
@@ -228,15 +248,15 @@ impl Apply {
         feed: Option<&Feed>,
     ) -> Result<RecordBatch> {
         let are_new = when == When::NotMatched;
-        if let Some(rules) = &self.rules {
-            rows = rules.enforce(rows, are_new, &self.transaction)?;
+        if let Some(rules) = &self.apply.rules {
+            rows = rules.enforce(rows, are_new.then_some(&self.counter))?;
         }
         let change = if are_new { ChangeType::Insert } else { ChangeType::AfterUpdate };
         feed.into_iter().try_for_each(|feed| feed.push(&rows, change)).map(|()| rows)
     }
 
     fn clauses_of(&self, when: When) -> Vec<&PlannedClause> {
-        self.clauses.iter().filter(|clause| clause.when == when).collect()
+        self.apply.clauses.iter().filter(|clause| clause.when == when).collect()
     }
 
     /// Each clause of one kind, by its position, and the rows that it applies to. Its condition
@@ -245,7 +265,7 @@ impl Apply {
         let mut chosen = vec![];
         let (mut rows, mut left) = (batch.clone(), self.rows_of(when, batch));
         for (at, clause) in
-            self.clauses.iter().enumerate().filter(|(_, clause)| clause.when == when)
+            self.apply.clauses.iter().enumerate().filter(|(_, clause)| clause.when == when)
         {
             if left.count_set_bits() == 0 {
                 break;
@@ -267,9 +287,11 @@ impl Apply {
             None => BooleanBuffer::new_set(batch.num_rows()),
         };
         match when {
-            When::Matched => &present(Some(self.file_column)) & &present(self.source_marker),
-            When::NotMatched => !&present(Some(self.file_column)),
-            When::NotMatchedBySource => !&present(self.source_marker),
+            When::Matched => {
+                &present(Some(self.apply.file_column)) & &present(self.apply.source_marker)
+            }
+            When::NotMatched => !&present(Some(self.apply.file_column)),
+            When::NotMatchedBySource => !&present(self.apply.source_marker),
         }
     }
 
@@ -280,14 +302,19 @@ impl Apply {
         {
             let numbers =
                 |column: usize| chosen.column(column).as_primitive::<UInt64Type>().values();
-            let is_update = (self.has_feed || self.partial.is_some()) && clause.values.is_some();
-            marks.add(numbers(self.file_column), numbers(self.file_column + 1), is_update)?;
+            let is_update =
+                (self.apply.has_feed || self.apply.partial.is_some()) && clause.values.is_some();
+            marks.add(
+                numbers(self.apply.file_column),
+                numbers(self.apply.file_column + 1),
+                is_update,
+            )?;
         }
         let written = clause.values.as_ref().map_or(0, |_| chosen.num_rows() as u64);
-        self.transaction.count(|done| match clause.when {
-            When::NotMatched => done.rows_inserted += written,
-            When::Matched | When::NotMatchedBySource => done.rows_updated += written,
-        });
+        match clause.when {
+            When::NotMatched => self.counter.counts().inserted += written,
+            When::Matched | When::NotMatchedBySource => self.counter.counts().updated += written,
+        }
         Ok(())
     }
 }
@@ -300,7 +327,9 @@ impl Operator for Apply {
     }
 
     fn start(self: Arc<Self>, run: Run) -> Result<Vec<Batches>> {
-        Ok(vec![produce(|actions| self.run(run, actions))])
+        let zoneless = ZonelessValues::new(&self.base.definition, &run);
+        let execution = Arc::new(ApplyExecution { apply: self, counter: Arc::default(), zoneless });
+        Ok(vec![produce(|actions| execution.run(run, actions))])
     }
 }
 

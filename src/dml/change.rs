@@ -26,7 +26,7 @@ use crate::log::{Log, Replay, Snapshot};
 use crate::memory::Budget;
 use crate::protocol::definition::Definition;
 use crate::protocol::features::Effect;
-use crate::scan::{FileChooser, Ledger, ScanRequest, is_partition_filter};
+use crate::scan::{FileChooser, ScanRequest, is_partition_filter};
 use crate::semantics::{check_shared_by_parts, has_subquery, subquery_of};
 use crate::settings::UpdateMethod;
 use crate::txn::{Footprint, Operation, Transaction, Work};
@@ -210,7 +210,9 @@ impl Bound<'_> {
             None => None,
         };
         let work = |transaction: Arc<Transaction>, removal, has_feed| {
-            let write = replacement.map(|rows| rows.write(&transaction, has_feed)).transpose()?;
+            let write = replacement
+                .map(|rows| rows.write(&transaction.definition, has_feed))
+                .transpose()?;
             Ok(Work { transaction, inputs: write.into_iter().chain([removal]).collect() })
         };
         if join.is_none()
@@ -220,7 +222,7 @@ impl Bound<'_> {
         {
             let filter = FileChooser::try_new(definition, &in_scan, &[])?.into_filter();
             let transaction = Arc::new(transaction.with_footprint(self.footprint()));
-            let removal = plan_removal(&transaction, Replay { filter, ..Replay::of(&self.base) });
+            let removal = plan_removal(Replay { filter, ..Replay::of(&self.base) }, true);
             return work(transaction, removal, false);
         }
 
@@ -266,11 +268,9 @@ impl Bound<'_> {
         let method = self.method();
         let scope = upsert.as_ref().map_or(&rows.schema, |(_, schema)| schema);
         let clauses = self.clauses.into_iter().map(|c| c.try_map(|e| self.planner.expr(e, scope)));
-        let ledger = Arc::new(Ledger::default());
         let apply = Apply {
-            transaction: Arc::clone(&transaction),
+            definition: Arc::clone(&transaction.definition),
             base: Arc::clone(&self.base),
-            ledger: Arc::clone(&ledger),
             clauses: clauses.collect::<Result<_>>()?,
             file_column,
             source_marker,
@@ -285,9 +285,8 @@ impl Bound<'_> {
             snapshot: self.base,
             projection,
             filters: in_scan,
-            keys: rows.key_filters.clone(),
             limit: None,
-            ledger: Some(ledger),
+            is_target: true,
             keeps_files_whole: is_in_order,
             partitions: self.planner.partitions(),
         };

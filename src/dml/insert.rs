@@ -10,7 +10,7 @@ use datafusion::logical_expr::LogicalPlan;
 use futures::StreamExt;
 
 use super::defaults::check_default;
-use super::remove::Remove;
+use super::remove::plan_removal;
 use super::{Planner, Rules, by_name};
 use crate::exec::{Batches, Operator, Run, produce};
 use crate::log::{Log, Replay, Snapshot};
@@ -18,7 +18,7 @@ use crate::protocol::definition::Definition;
 use crate::protocol::features::Effect;
 use crate::protocol::file_rows;
 use crate::protocol::schema::ChangeType;
-use crate::txn::{Footprint, Operation, Transaction, Work};
+use crate::txn::{Footprint, Operation, RowCounter, Transaction, Work};
 use crate::write::{Arrival, Feed, Writer};
 
 /// A statement that adds rows, and perhaps takes the place of all that were there.
@@ -100,12 +100,9 @@ impl Insert {
             (true, None) => Footprint::BlindAppend,
         };
         let transaction = Arc::new(self.transaction.with_footprint(footprint));
-        let write = Write { transaction: Arc::clone(&transaction), has_feed: false };
-        let write = rows.map(|rows| write.over(vec![rules.over(rows, &transaction)]));
-        let remove = self.replaces.map(|base| {
-            let files = Replay { stats: false, ..Replay::of(&base) }.over(vec![]);
-            Remove { counted_in: None }.over(vec![files])
-        });
+        let write = Write { definition: Arc::clone(&transaction.definition), has_feed: false };
+        let write = rows.map(|rows| write.over(vec![rules.over(rows)]));
+        let remove = self.replaces.map(|base| plan_removal(Replay::of(&base), false));
         Ok(Work { transaction, inputs: write.into_iter().chain(remove).collect() })
     }
 }
@@ -118,7 +115,7 @@ fn write_operation(name: &'static str, mode: &str, definition: &Definition) -> O
 /// Writes its input to new data files, and produces their `add` actions. See [`Writer`] for what
 /// it holds. An input with one partition keeps its order in each file.
 pub(super) struct Write {
-    pub transaction: Arc<Transaction>,
+    pub definition: Arc<Definition>,
     /// Whether the commit has change files, which must then have these rows too.
     pub has_feed: bool,
 }
@@ -132,7 +129,9 @@ impl Operator for Write {
 
     fn start(self: Arc<Self>, run: Run) -> Result<Vec<Batches>> {
         Ok(vec![produce(|actions| async move {
-            let definition = &self.transaction.definition;
+            let (definition, counter) = (&self.definition, Arc::new(RowCounter::default()));
+            // The rules below it note the identity values that they give out.
+            let run = run.giving(|config| config.set_extension(Arc::clone(&counter)));
             let writer = Writer::try_new(definition, Arrival::Changes, &run, actions.clone())?;
             let feed = self.has_feed.then(|| Feed::new(definition, &run.budget));
             let note = {
@@ -145,7 +144,8 @@ impl Operator for Write {
                 }
             };
             let rows = run.serial(writer.write_all(run.input(0)?.map(note).boxed())).await?;
-            self.transaction.count(|done| done.rows_inserted += rows);
+            counter.counts().inserted = rows;
+            counter.emit(&actions).await?;
             match feed {
                 Some(feed) => feed.write(&run, None, actions).await,
                 None => Ok(()),
@@ -156,7 +156,7 @@ impl Operator for Write {
 
 impl fmt::Display for Write {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let columns = &self.transaction.definition.metadata.partition_columns;
+        let columns = &self.definition.metadata.partition_columns;
         write!(f, "partition_by=[{}]", columns.join(", "))
     }
 }

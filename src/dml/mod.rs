@@ -47,7 +47,7 @@ use crate::txn::Report;
 
 /// What DataFusion expects of a statement that changes rows.
 pub(crate) const COUNT: Report =
-    &[("count", |done| done.rows_inserted + done.rows_updated + done.rows_deleted)];
+    &[("count", |done| done.rows.inserted + done.rows.updated + done.rows.deleted)];
 
 /// The same, of one that replaces rows with new ones.
-pub(crate) const INSERTED: Report = &[("count", |done| done.rows_inserted)];
+pub(crate) const INSERTED: Report = &[("count", |done| done.rows.inserted)];

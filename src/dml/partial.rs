@@ -13,7 +13,6 @@ use super::Rules;
 use super::clause::BoundClause;
 use crate::protocol::schema::TableSchema;
 use crate::scan::FileReader;
-use crate::txn::Transaction;
 use crate::write::check_not_null;
 
 pub(super) struct PartialUpdate {
@@ -61,10 +60,9 @@ impl PartialUpdate {
         computed: Vec<ArrayRef>,
         places: &[ArrayRef],
         table: &TableSchema,
-        transaction: &Transaction,
     ) -> Result<RecordBatch> {
         let rows = RecordBatch::try_new(self.rules.schema(), computed)?;
-        let rows = self.rules.enforce(rows, false, transaction)?;
+        let rows = self.rules.enforce(rows, None)?;
         check_not_null(&rows, self.computed.iter().copied(), table)?;
         let columns = self.computed.iter().zip(rows.columns());
         let changed = columns.filter(|(column, _)| self.changed.binary_search(column).is_ok());

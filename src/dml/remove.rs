@@ -13,47 +13,48 @@ use crate::log::{Log, Replay, Snapshot};
 use crate::protocol::features::Effect;
 use crate::protocol::file_rows::{self, FileRows};
 use crate::scan::footer_rows;
-use crate::txn::{ActionSink, Footprint, Operation, Transaction, Work};
+use crate::storage::Store;
+use crate::txn::{ActionSink, Footprint, Operation, RowCounter, Transaction, Work};
 
 /// Plans `replay → remove`.
 pub(crate) fn plan_truncate(log: &Arc<Log>, base: &Arc<Snapshot>) -> Result<Work> {
     let operation = Operation { name: "TRUNCATE", parameters: vec![] };
     let transaction = Transaction::begin(log, base, operation, Effect::DELETE)?;
     let transaction = Arc::new(transaction.with_footprint(Footprint::Deletes));
-    Ok(Work { inputs: vec![plan_removal(&transaction, Replay::of(base))], transaction })
+    Ok(Work { inputs: vec![plan_removal(Replay::of(base), true)], transaction })
 }
 
-pub(super) fn plan_removal(
-    transaction: &Arc<Transaction>,
-    files: Replay,
-) -> Arc<dyn ExecutionPlan> {
-    Remove { counted_in: Some(Arc::clone(transaction)) }.over(vec![files.over(vec![])])
+/// If it `counts_rows`, the statement reports those of the files as deleted.
+pub(super) fn plan_removal(files: Replay, counts_rows: bool) -> Arc<dyn ExecutionPlan> {
+    let remove = Remove { store: Arc::clone(&files.snapshot.store), counts_rows };
+    remove.over(vec![Replay { stats: counts_rows, is_target: true, ..files }.over(vec![])])
 }
 
 /// Produces a `remove` for each file of its input. It holds one batch.
-pub(super) struct Remove {
-    /// The transaction that reports these files' rows as deleted.
-    pub counted_in: Option<Arc<Transaction>>,
+struct Remove {
+    store: Arc<Store>,
+    counts_rows: bool,
 }
 
 impl Remove {
     async fn run(self: Arc<Self>, run: Run, output: Emitter) -> Result<()> {
-        let (mut input, mut actions) = (run.input(0)?, ActionSink::new(output, &run.budget));
+        let (mut input, mut actions) =
+            (run.input(0)?, ActionSink::new(output.clone(), &run.budget));
+        let counter = RowCounter::default();
         while let Some(files) = input.try_next().await? {
             for file in FileRows(&files).actions() {
-                if let Some(transaction) = &self.counted_in {
+                if self.counts_rows {
                     let stored = match file.stored_rows() {
                         Some(rows) => rows,
-                        None => footer_rows(&transaction.log.store, &file, &run.budget).await?,
+                        None => footer_rows(&self.store, &file, &run.budget).await?,
                     };
-                    transaction.count(|done| {
-                        done.rows_deleted += stored.saturating_sub(file.deleted_rows())
-                    });
+                    counter.counts().deleted += stored.saturating_sub(file.deleted_rows());
                 }
                 actions.push(file.removal(true)).await?;
             }
         }
-        actions.flush().await
+        actions.flush().await?;
+        counter.emit(&output).await
     }
 }
 

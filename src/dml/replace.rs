@@ -13,8 +13,8 @@ use super::rows::{Rows, nullable};
 use super::rules::Check;
 use super::{Planner, Rules, by_name};
 use crate::exec::Operator;
+use crate::protocol::definition::Definition;
 use crate::protocol::rules::Rule;
-use crate::txn::Transaction;
 
 pub(super) struct Replacement<'a> {
     source: Arc<dyn ExecutionPlan>,
@@ -46,11 +46,11 @@ impl<'a> Replacement<'a> {
     /// Plans `rows → rules → join → check → write`.
     pub(super) fn write(
         self,
-        transaction: &Arc<Transaction>,
+        definition: &Arc<Definition>,
         has_feed: bool,
     ) -> Result<Arc<dyn ExecutionPlan>> {
-        let rows = self.joins.plan(self.rules.always_over(self.source, transaction))?;
-        let rows = self.condition.over(rows, transaction);
-        Ok(Write { transaction: Arc::clone(transaction), has_feed }.over(vec![rows]))
+        let rows = self.joins.plan(self.rules.always_over(self.source))?;
+        let rows = self.condition.over(rows);
+        Ok(Write { definition: Arc::clone(definition), has_feed }.over(vec![rows]))
     }
 }

@@ -3,11 +3,11 @@
 use std::sync::Arc;
 
 use datafusion::arrow::datatypes::{DataType, Field, FieldRef, SchemaRef};
-use datafusion::common::{Column, DFSchema, DFSchemaRef, TableReference};
+use datafusion::common::{DFSchema, DFSchemaRef, TableReference};
 use datafusion::error::Result;
 use datafusion::logical_expr::utils::{conjunction, split_conjunction_owned};
 use datafusion::logical_expr::{
-    BinaryExpr, Cast, Expr, ExprSchemable, LogicalPlan, LogicalPlanBuilder, Operator as Op, ident,
+    BinaryExpr, Expr, ExprSchemable, LogicalPlan, LogicalPlanBuilder, Operator as Op, ident,
 };
 use datafusion::physical_expr::{PhysicalExpr, expressions};
 use datafusion::physical_plan::ExecutionPlan;
@@ -18,21 +18,17 @@ use super::change::is_within;
 use super::planner::boolean;
 use crate::bounded::Filter;
 use crate::exec::Operator;
-use crate::join::{Join, JoinKey, JoinKind, KeyFilter};
+use crate::join::{Join, JoinKey, JoinKind};
 use crate::scan::FileReader;
-use crate::semantics::without_canonical;
 
-/// A pipeline under construction. Its input is planned last, because a table's scan must know
-/// of the keys of every join above it.
+/// A pipeline under construction. Its input is planned last, because how a table is scanned
+/// depends on whether any step is above the scan.
 pub(super) struct Rows<'a> {
     pub planner: Planner<'a>,
     /// Every column is nullable, as an outer join may make it so.
     pub schema: DFSchemaRef,
-    pub key_filters: Vec<Arc<KeyFilter>>,
     /// A query of all the target's rows, if these are some of them. A few subqueries need it.
     pub whole_table: Option<LogicalPlan>,
-    /// The table's column behind each leading column, if the input is the target's scan.
-    table_columns: Vec<usize>,
     /// Keeps the names of its own columns apart from those of the other side of a merge.
     name: &'static str,
     steps: Vec<Step>,
@@ -86,15 +82,7 @@ pub(super) fn without_dictionaries(query: LogicalPlan) -> Result<LogicalPlan> {
 impl<'a> Rows<'a> {
     pub(crate) fn new(planner: Planner<'a>, schema: &DFSchema, name: &'static str) -> Result<Self> {
         let schema = Arc::new(nullable(schema.iter())?);
-        Ok(Self {
-            planner,
-            schema,
-            key_filters: vec![],
-            whole_table: None,
-            table_columns: vec![],
-            name,
-            steps: vec![],
-        })
+        Ok(Self { planner, schema, whole_table: None, name, steps: vec![] })
     }
 
     /// Starts from a scan of these columns, and of the rows' positions.
@@ -107,11 +95,7 @@ impl<'a> Rows<'a> {
         let positions = FileReader::position_fields().map(Arc::new);
         let columns = projection.iter().map(|&column| table.qualified_field(column));
         let schema = nullable(columns.chain(positions.iter().map(|field| (None, field))))?;
-        Ok(Self {
-            whole_table: Some(whole_table),
-            table_columns: projection.to_vec(),
-            ..Self::new(planner, &schema, "target")?
-        })
+        Ok(Self { whole_table: Some(whole_table), ..Self::new(planner, &schema, "target")? })
     }
 
     /// A prefix for the names of the columns that the next step adds.
@@ -159,13 +143,13 @@ impl<'a> Rows<'a> {
         for conjunct in on.into_iter().flat_map(split_conjunction_owned) {
             match self.sides(&conjunct, build_schema)? {
                 Some((probe, build, nulls_equal)) => {
-                    keys.push(self.key(probe, build, build_schema, nulls_equal, disposable)?)
+                    keys.push(self.key(probe, build, build_schema, nulls_equal)?)
                 }
                 None => rest.push(conjunct),
             }
         }
         let filter = conjunction(rest).map(|rest| self.planner.expr(rest, &pair)).transpose()?;
-        self.push_join(build, build_schema, keys, filter, kind)
+        self.push_join(build, build_schema, keys, filter, kind, disposable)
     }
 
     pub(crate) fn push_join(
@@ -175,6 +159,7 @@ impl<'a> Rows<'a> {
         keys: Vec<JoinKey>,
         filter: Option<Arc<dyn PhysicalExpr>>,
         kind: JoinKind,
+        disposable: bool,
     ) -> Result<()> {
         let mark = Arc::new(Field::new(self.next_name(), DataType::Boolean, true));
         let added = match kind {
@@ -188,7 +173,7 @@ impl<'a> Rows<'a> {
             probe_schema: self.arrow_schema(),
             build_schema: Arc::clone(build_schema.inner()),
             partitions: self.planner.partitions(),
-            hints: false,
+            hints: disposable,
         };
         self.schema = Arc::new(self.schema.join(&added)?);
         self.steps.push(Step::Join(join, build));
@@ -216,30 +201,15 @@ impl<'a> Rows<'a> {
 
     /// Plans a key whose two sides have one type.
     pub(crate) fn key(
-        &mut self,
+        &self,
         probe: Expr,
         build: Expr,
         build_schema: &DFSchemaRef,
         nulls_equal: bool,
-        disposable: bool,
     ) -> Result<JoinKey> {
-        let key_type = probe.get_type(&self.schema)?;
-        let column: Option<&Column> = match without_canonical(&probe) {
-            Expr::Cast(Cast { expr, .. }) => expr.try_as_col(),
-            other => other.try_as_col(),
-        };
-        let filter = column.filter(|_| disposable && !nulls_equal).and_then(|column| {
-            let at = self.schema.maybe_index_of_column(column)?;
-            KeyFilter::new(
-                *self.table_columns.get(at)?,
-                self.schema.field(at).data_type(),
-                &key_type,
-            )
-        });
-        self.key_filters.extend(filter.clone());
         let (probe, build) =
             (self.planner.expr(probe, &self.schema)?, self.planner.expr(build, build_schema)?);
-        Ok(JoinKey { probe, build, nulls_equal, filter })
+        Ok(JoinKey { probe, build, nulls_equal })
     }
 
     /// Whether its rows are its input's, as they come.

@@ -27,7 +27,7 @@ use crate::memory::batch;
 use crate::protocol::definition::Definition;
 use crate::protocol::rules::{Identity, Rule};
 use crate::semantics::{convert_to, in_utc};
-use crate::txn::Transaction;
+use crate::txn::RowCounter;
 
 /// How much of a value an error shows.
 const MAX_SHOWN_CHARS: usize = 200;
@@ -194,17 +194,16 @@ impl Rules {
         Arc::clone(&self.schema)
     }
 
-    /// Fills the nulls of generated columns, and of identity columns if the rows are new. Then
-    /// checks the rows.
+    /// Fills the nulls of generated columns, and then checks the rows. If they are new, their identity
+    /// columns are filled too, with values after the last that `numbering` has noted.
     pub(super) fn enforce(
         &self,
         mut rows: RecordBatch,
-        are_new: bool,
-        transaction: &Transaction,
+        numbering: Option<&RowCounter>,
     ) -> Result<RecordBatch> {
         let width = self.schema.fields().len();
         if rows.num_columns() == width {
-            rows = self.complete(rows.columns().to_vec(), are_new, transaction)?;
+            rows = self.complete(rows.columns().to_vec(), numbering)?;
         }
         self.checks.iter().try_for_each(|check| check.enforce(&rows))?;
         Ok(RecordBatch::try_new(Arc::clone(&self.schema), rows.columns()[..width].to_vec())?)
@@ -213,8 +212,7 @@ impl Rules {
     fn complete(
         &self,
         mut columns: Vec<ArrayRef>,
-        are_new: bool,
-        transaction: &Transaction,
+        numbering: Option<&RowCounter>,
     ) -> Result<RecordBatch> {
         for &at in &self.blanks {
             let lengths = length(&columns[at])?;
@@ -222,8 +220,10 @@ impl Rules {
                 BooleanArray::from_unary(lengths.as_primitive::<Int32Type>(), |bytes| bytes == 0);
             columns[at] = nullif(&columns[at], &is_blank)?;
         }
-        for (at, identity) in self.identities.iter().filter(|_| are_new) {
-            columns[*at] = self.number(&columns[*at], *at, identity, transaction)?;
+        if let Some(counter) = numbering {
+            for (at, identity) in &self.identities {
+                columns[*at] = self.number(&columns[*at], *at, identity, counter)?;
+            }
         }
         let given = RecordBatch::try_new(Arc::clone(&self.schema), columns.clone())?;
         for (at, rule, value) in &self.generated {
@@ -239,7 +239,7 @@ impl Rules {
         given: &ArrayRef,
         column: usize,
         identity: &Identity,
-        transaction: &Transaction,
+        counter: &RowCounter,
     ) -> Result<ArrayRef> {
         let name = self.schema.field(column).name();
         let Some(given) = given.as_primitive_opt::<Int64Type>() else {
@@ -252,17 +252,14 @@ impl Rules {
                  the insert"
             );
         }
-        let numbered = transaction.count(|done| {
-            let mut mark = done.high_water_marks.get(&column).copied();
-            let mut next = || {
-                mark = Some(identity.after(mark.or(identity.high_water_mark))?);
-                mark
-            };
-            let numbered: Option<Vec<_>> =
-                given.iter().map(|value| value.or_else(&mut next)).collect();
-            done.high_water_marks.extend(mark.map(|mark| (column, mark)));
-            numbered
-        });
+        let marks = &mut counter.counts().high_water_marks;
+        let mut mark = marks.get(&column).copied();
+        let mut next = || {
+            mark = Some(identity.after(mark.or(identity.high_water_mark))?);
+            mark
+        };
+        let numbered: Option<Vec<_>> = given.iter().map(|value| value.or_else(&mut next)).collect();
+        marks.extend(mark.map(|mark| (column, mark)));
         let numbered = numbered.ok_or_else(|| {
             error!(InvalidInput, "the identity column '{name}' has run out of values")
         })?;
@@ -270,30 +267,21 @@ impl Rules {
     }
 
     /// Plans their enforcement on new rows, unless there are none to enforce.
-    pub(super) fn over(
-        self,
-        rows: Arc<dyn ExecutionPlan>,
-        transaction: &Arc<Transaction>,
-    ) -> Arc<dyn ExecutionPlan> {
+    pub(super) fn over(self, rows: Arc<dyn ExecutionPlan>) -> Arc<dyn ExecutionPlan> {
         if self.identities.is_empty() && self.checks.is_empty() {
             return rows;
         }
-        self.always_over(rows, transaction)
+        self.always_over(rows)
     }
 
-    pub(super) fn always_over(
-        self,
-        rows: Arc<dyn ExecutionPlan>,
-        transaction: &Arc<Transaction>,
-    ) -> Arc<dyn ExecutionPlan> {
-        Enforce { rules: self, transaction: Arc::clone(transaction) }.over(vec![rows])
+    pub(super) fn always_over(self, rows: Arc<dyn ExecutionPlan>) -> Arc<dyn ExecutionPlan> {
+        Enforce { rules: self }.over(vec![rows])
     }
 }
 
 /// Passes new rows through [`Rules`], in their order. It holds one batch.
 struct Enforce {
     rules: Rules,
-    transaction: Arc<Transaction>,
 }
 
 impl Operator for Enforce {
@@ -304,8 +292,8 @@ impl Operator for Enforce {
     }
 
     fn start(self: Arc<Self>, run: Run) -> Result<Vec<Batches>> {
-        let enforce =
-            move |rows: Result<RecordBatch>| self.rules.enforce(rows?, true, &self.transaction);
+        let counter = run.given::<RowCounter>()?;
+        let enforce = move |rows: Result<RecordBatch>| self.rules.enforce(rows?, Some(&counter));
         Ok(vec![run.input(0)?.map(enforce).boxed()])
     }
 }

@@ -25,13 +25,13 @@ use crate::protocol::schema::ChangeType;
 use crate::scan::{FileReader, FileTask, WhichRows, deleted_rows, read_in_order};
 use crate::settings::UpdateMethod;
 use crate::storage::NewFiles;
-use crate::txn::{ActionSink, Transaction};
+use crate::txn::{ActionSink, RowCounter};
 use crate::write::{Feed, VectorWriter, stored_rows};
 
 /// Removes each marked file from the table, and puts back what is left of it in one of three
 /// [`Way`]s. Rows that are to be written whole go to the caller, in the order of their files.
 pub(super) struct Settle {
-    pub transaction: Arc<Transaction>,
+    pub counter: Arc<RowCounter>,
     pub base: Arc<Snapshot>,
     pub new_files: Arc<NewFiles>,
     pub budget: Budget,
@@ -140,11 +140,10 @@ impl Settle {
             way => way,
         };
         self.tally[way as usize].add(1);
-        self.transaction.count(|done| {
-            done.rows_deleted += marked_rows;
-            done.rows_copied += if way == Way::Vector { 0 } else { others };
-            done.files_rewritten += u64::from(way == Way::Rewrite);
-        });
+        let mut counts = self.counter.counts();
+        counts.deleted += marked_rows;
+        counts.copied += if way == Way::Vector { 0 } else { others };
+        counts.files_rewritten += u64::from(way == Way::Rewrite);
         let _memory = self.budget.hold("Weir deletion vector", hidden.serialized_size());
         let patch = patch.filter(|_| way == Way::Patch);
         Ok(Decided { action, way, hidden, stored_rows, edits, patch, _memory })

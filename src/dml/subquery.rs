@@ -91,8 +91,8 @@ impl Rows<'_> {
             {
                 let kind = equality.right.get_type(&schema)?;
                 let probe = equality.left.cast_to(&kind, &self.schema)?;
-                let key = self.key(probe, *equality.right, &schema, false, false)?;
-                self.push_join(plan, &schema, vec![key], None, JoinKind::In)?;
+                let key = self.key(probe, *equality.right, &schema, false)?;
+                self.push_join(plan, &schema, vec![key], None, JoinKind::In, false)?;
             }
             Some(comparison) if !is_required => {
                 let comparison =

@@ -29,7 +29,7 @@ use futures::future::try_join;
 use futures::{StreamExt, TryStreamExt, stream};
 
 use super::When;
-use super::apply::Apply;
+use super::apply::ApplyExecution;
 use super::marks::Marks;
 use crate::exec::{Batches, Emitter, Operator, Run, estimates_of, is_kept, run_all};
 use crate::memory::{Budget, Pace, Sorter, Widths, batch, next_batchful};
@@ -104,7 +104,7 @@ impl Operator for Numbered {
             batch::assemble(Arc::clone(&self.schema), columns, count)
         };
         let partitions = run.partitions(0)?.into_iter().enumerate().map(with_numbers);
-        Ok(partitions.map(|rows| rows.map(number.clone()).boxed()).collect())
+        Ok(run.wanted(partitions).map(|rows| rows.map(number.clone()).boxed()).collect())
     }
 }
 
@@ -115,7 +115,7 @@ impl fmt::Display for Numbered {
     }
 }
 
-impl Apply {
+impl ApplyExecution {
     /// Its inputs are the join and the source, and its clauses' values are over the source.
     pub(super) async fn upsert(
         self: &Arc<Self>,
@@ -145,10 +145,9 @@ impl Apply {
                         matched.column(column).as_primitive::<UInt64Type>().values()
                     };
                     marks.add(numbers(0), numbers(1), false)?;
-                    this.transaction.count(|done| {
-                        done.rows_updated += matched.num_rows() as u64;
-                        done.rows_inserted += (pairs.num_rows() - matched.num_rows()) as u64;
-                    });
+                    this.counter.counts().updated += matched.num_rows() as u64;
+                    this.counter.counts().inserted +=
+                        (pairs.num_rows() - matched.num_rows()) as u64;
                     pause().await;
                 }
                 Ok(())
@@ -166,8 +165,11 @@ impl Apply {
 
     /// The file, position and source row number of each pair that has a target row.
     fn matched(&self, pairs: &RecordBatch) -> Result<RecordBatch> {
-        let places =
-            pairs.project(&[self.file_column, self.file_column + 1, pairs.num_columns() - 1])?;
+        let places = pairs.project(&[
+            self.apply.file_column,
+            self.apply.file_column + 1,
+            pairs.num_columns() - 1,
+        ])?;
         match places.column(0).nulls() {
             Some(valid) => batch::select(&places, valid.inner().clone()),
             None => Ok(places),
@@ -180,8 +182,10 @@ impl Apply {
         pace: &mut Pace,
         output: &Emitter,
     ) -> Result<()> {
-        let (values, schema) =
-            (self.clauses[0].values.as_deref(), self.base.definition.schema.unchecked());
+        let (values, schema) = (
+            self.apply.clauses[0].values.as_deref(),
+            self.apply.base.definition.schema.unchecked(),
+        );
         let evaluate = |rows: &RecordBatch| {
             let values = evaluate_expressions_to_arrays(values.unwrap_or_default(), rows)?;
             self.admit(RecordBatch::try_new(Arc::clone(&schema), values)?, When::NotMatched, None)
@@ -196,7 +200,8 @@ impl Apply {
     async fn write_repeats(&self, run: &Run, output: &Emitter) -> Result<()> {
         let (budget, schema) = (&run.budget, Schema::new(vec![Numbered::field()]));
         let mut sorter = Sorter::try_new(budget, budget.share(16), &schema, vec![0])?;
-        let mut pairs = run.input(JOIN_INPUT)?;
+        // This scan may number the files otherwise than the one that the marks are from.
+        let mut pairs = self.with_ledger(run).0.input(JOIN_INPUT)?;
         while let Some(pairs) = pairs.try_next().await? {
             sorter.push(self.matched(&pairs)?.project(&[2])?)?;
             pause().await;

@@ -11,6 +11,7 @@ use datafusion::physical_plan::ExecutionPlan;
 use futures::{StreamExt, TryStreamExt, stream};
 use parking_lot::Mutex;
 
+use super::plan::operator_of;
 use super::{Batches, Operator, Run};
 use crate::error::bail;
 use crate::memory::{Shelf, Spool};
@@ -23,7 +24,7 @@ pub(crate) fn keep(source: &Arc<dyn ExecutionPlan>) -> Arc<dyn ExecutionPlan> {
 
 /// Whether a plan is one that [`keep`] made.
 pub(crate) fn is_kept(plan: &Arc<dyn ExecutionPlan>) -> bool {
-    plan.name() == Keep::NAME
+    operator_of::<Keep>(plan).is_some()
 }
 
 /// The rows that the sources of one statement have given.
@@ -34,9 +35,29 @@ pub(crate) struct Kept {
     sources: Mutex<Vec<(Arc<Keep>, Vec<SharedLane>)>>,
     /// Whether some rows could not be spilled, and so none are kept any more.
     has_gap: Arc<AtomicBool>,
+    below: Arc<InSpool>,
+}
+
+/// What a spool gives the operators below it, as an extension.
+#[derive(Default)]
+pub(crate) struct InSpool {
+    reads_target: AtomicBool,
+}
+
+impl InSpool {
+    /// Notes that the spooled rows come from the table that is being written, and so hold for only
+    /// one version of it.
+    pub(crate) fn note_read_of_target(&self) {
+        self.reads_target.store(true, Ordering::Relaxed);
+    }
 }
 
 impl Kept {
+    /// Whether any source has rows of the table that is being written.
+    pub(crate) fn reads_target(&self) -> bool {
+        self.below.reads_target.load(Ordering::Relaxed)
+    }
+
     /// Whether every source can give its rows again.
     pub(crate) fn is_whole(&self) -> bool {
         !self.has_gap.load(Ordering::Relaxed)
@@ -93,7 +114,7 @@ impl Operator for Keep {
 
     fn start(self: Arc<Self>, run: Run) -> Result<Vec<Batches>> {
         let Some(kept) = run.extension::<Weak<Kept>>().and_then(|kept| kept.upgrade()) else {
-            return run.partitions(0);
+            return run.same_partitions(0);
         };
         let known = |(keep, lanes): &(_, Vec<_>)| Arc::ptr_eq(keep, &self).then(|| lanes.clone());
         let known = kept.sources.lock().iter().find_map(known);
@@ -106,7 +127,9 @@ impl Operator for Keep {
                     let (spool, has_gap) = (Some(shelf.spool()), Arc::clone(&kept.has_gap));
                     Arc::new(Lane { spool, taken: 0, rest: rest.boxed(), has_gap }.into())
                 };
-                let lanes: Vec<SharedLane> = run.partitions(0)?.into_iter().map(lane).collect();
+                let below =
+                    run.clone().giving(|config| config.set_extension(Arc::clone(&kept.below)));
+                let lanes: Vec<SharedLane> = below.partitions(0)?.into_iter().map(lane).collect();
                 kept.sources.lock().push((self, lanes.clone()));
                 lanes
             }
@@ -116,8 +139,8 @@ impl Operator for Keep {
             make_way().await;
             Ok(batch.map(|batch| (batch, (lane, index + 1))))
         };
-        Ok(lanes
-            .into_iter()
+        Ok(run
+            .wanted(lanes)
             .map(|lane| stream::try_unfold((lane, 0), next).fuse().boxed())
             .collect())
     }

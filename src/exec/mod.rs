@@ -6,18 +6,27 @@ mod plan;
 mod progress;
 mod run;
 mod sealed;
+mod sharing;
 mod tasks;
 mod trace;
 
-pub(crate) use keep::{Kept, is_kept, keep};
+use std::sync::Arc;
+
+use datafusion::physical_plan::ExecutionPlan;
+pub(crate) use keep::{InSpool, Kept, is_kept, keep};
 pub(crate) use operator::Operator;
-pub(crate) use plan::{estimates_of, has_weir_operator};
+pub(crate) use plan::{
+    NodeId, estimates_of, has_weir_operator, is_weir_operator, replace_operator,
+};
 pub use progress::Progress;
 pub(crate) use progress::{InMaintenance, Meter, Subscribers};
 pub(crate) use run::Run;
 pub(crate) use sealed::{Unseal, seal};
+pub(crate) use sharing::{ShareWork, gather, without_gather};
 pub(crate) use tasks::{
-    Batches, Emitter, detached, for_each, joined, limited, merge, pad, produce, produce_for,
-    run_all, share, spawn,
+    Batches, Emitter, detached, for_each, joined, limited, merge, produce, produce_for, run_all,
+    share, spawn,
 };
-pub(crate) use trace::{OperatorId, Source, scans_of};
+pub(crate) use trace::{Source, scans_of};
+
+type Plan = Arc<dyn ExecutionPlan>;

@@ -12,15 +12,21 @@ use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
 use super::plan::{OperatorExec, estimates_of};
 use super::{Batches, Run, Source};
 
-/// A physical operator whose partitions start together, and so can share work and memory.
+/// A physical operator. It holds no state of any execution, so a plan may be executed any number
+/// of times, at once, and one partition at a time.
 ///
 /// `Display` gives the details that `EXPLAIN` shows after its name.
 pub(crate) trait Operator: fmt::Display + Send + Sync + Sized + 'static {
     const NAME: &'static str;
 
+    /// Whether its partitions take work from one queue or use one hash table, so that any of them
+    /// may give any row. That needs them to be [started together](super::sharing). Executed by
+    /// itself, the first partition does all the work, on every core, and the others have no rows.
+    const SHARES_WORK: bool = false;
+
     fn schema(&self) -> SchemaRef;
 
-    /// How many streams [`Self::start`] returns.
+    /// How many partitions it has.
     fn partitions(&self) -> usize {
         1
     }
@@ -36,8 +42,11 @@ pub(crate) trait Operator: fmt::Display + Send + Sync + Sized + 'static {
         None
     }
 
-    /// Begins one execution. The streams must do nothing until polled, and each must be able to
-    /// finish while the others are not polled.
+    /// Begins one execution, and returns a stream for each partition, or for the one that
+    /// [`Run::only_partition`] names. Empty streams at the end may be left out.
+    ///
+    /// The streams must do nothing until polled, and each must be able to finish while the others
+    /// are not polled.
     fn start(self: Arc<Self>, run: Run) -> Result<Vec<Batches>>;
 
     /// Makes a plan of this operator over `inputs`.

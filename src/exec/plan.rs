@@ -1,10 +1,11 @@
 //! The [`ExecutionPlan`] that carries an [`Operator`].
 
+use std::any::Any;
 use std::fmt;
 use std::sync::Arc;
 
-use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
-use datafusion::common::{Statistics, internal_datafusion_err};
+use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
+use datafusion::common::{Statistics, internal_err};
 use datafusion::error::Result;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::{EquivalenceProperties, PhysicalExpr};
@@ -15,15 +16,17 @@ use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{
     DisplayAs, DisplayFormatType, ExecutionPlan, Partitioning, PlanProperties,
 };
-use futures::TryStreamExt;
-use parking_lot::Mutex;
+use futures::{StreamExt, TryStreamExt, stream};
 
-use super::{Batches, Operator, Run, Source};
+use super::sealed::SealedExec;
+use super::sharing::SharedExecution;
+use super::{Batches, Operator, Plan, Run, Source, merge};
 use crate::error::in_table;
 
 /// What a plan needs of an [`Operator`] of any type.
-pub(super) trait AnyOperator: fmt::Display + Send + Sync {
+pub(super) trait AnyOperator: Any + fmt::Display + Send + Sync {
     fn name(&self) -> &'static str;
+    fn shares_work(&self) -> bool;
     fn table(&self) -> Option<&str>;
     fn source_of(&self, column: usize) -> Option<Source>;
     fn start(self: Arc<Self>, run: Run) -> Result<Vec<Batches>>;
@@ -32,6 +35,10 @@ pub(super) trait AnyOperator: fmt::Display + Send + Sync {
 impl<O: Operator> AnyOperator for O {
     fn name(&self) -> &'static str {
         O::NAME
+    }
+
+    fn shares_work(&self) -> bool {
+        O::SHARES_WORK
     }
 
     fn table(&self) -> Option<&str> {
@@ -52,15 +59,31 @@ pub(crate) fn estimates_of(plan: &Arc<dyn ExecutionPlan>) -> Option<Statistics> 
     StatisticsContext::new().compute(&**plan, &StatisticsArgs::new()).ok().map(Arc::unwrap_or_clone)
 }
 
+/// Tells a node of a plan from all others, including copies of it that have other inputs.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct NodeId(Arc<()>);
+
+impl NodeId {
+    /// Whether its node, or an execution of that, still exists.
+    pub(super) fn is_in_use(&self) -> bool {
+        Arc::strong_count(&self.0) > 1
+    }
+}
+
+impl PartialEq for NodeId {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+}
+
 pub(super) struct OperatorExec {
+    pub id: NodeId,
     pub operator: Arc<dyn AnyOperator>,
     inputs: Vec<Arc<dyn ExecutionPlan>>,
     properties: Arc<PlanProperties>,
     /// Never exact, or the optimizer would answer from them and no read would be recorded.
     estimates: Option<Arc<Statistics>>,
     metrics: ExecutionPlanMetricsSet,
-    /// The streams of the latest execution that have not been asked for yet.
-    unclaimed: Mutex<Vec<Option<Batches>>>,
 }
 
 impl OperatorExec {
@@ -71,8 +94,8 @@ impl OperatorExec {
         estimates: Option<Statistics>,
     ) -> Arc<dyn ExecutionPlan> {
         let estimates = estimates.map(|estimates| Arc::new(estimates.to_inexact()));
-        let (operator, (metrics, unclaimed)) = (Arc::new(operator), Default::default());
-        Arc::new(Self { operator, inputs, properties, estimates, metrics, unclaimed })
+        let (operator, (id, metrics)) = (Arc::new(operator), Default::default());
+        Arc::new(Self { id, operator, inputs, properties, estimates, metrics })
     }
 
     pub(super) fn unordered(
@@ -91,16 +114,51 @@ impl OperatorExec {
         Self::plan(operator, inputs, Arc::new(properties), estimates)
     }
 
-    /// Takes a partition's stream. Asking for one a second time begins a new execution.
-    fn claim(&self, partition: usize, task: Arc<TaskContext>) -> Result<Batches> {
-        let mut unclaimed = self.unclaimed.lock();
-        if unclaimed.get(partition).is_none_or(Option::is_none) {
-            let run = Run::new(task, &self.inputs, &self.metrics);
-            *unclaimed = Arc::clone(&self.operator).start(run)?.into_iter().map(Some).collect();
+    fn with_operator(&self, operator: Arc<dyn AnyOperator>) -> Self {
+        Self {
+            id: NodeId::default(),
+            operator,
+            inputs: self.inputs.clone(),
+            properties: Arc::clone(&self.properties),
+            estimates: self.estimates.clone(),
+            metrics: self.metrics.clone(),
         }
-        let stream = unclaimed.get_mut(partition).and_then(Option::take);
-        stream
-            .ok_or_else(|| internal_datafusion_err!("{} has no partition {partition}", self.name()))
+    }
+
+    /// Starts every partition together, or `only` one by itself.
+    pub(super) fn start(
+        &self,
+        only: Option<usize>,
+        task: Arc<TaskContext>,
+    ) -> Result<Vec<Batches>> {
+        let operator = Arc::clone(&self.operator);
+        let name_table = move |error| match operator.table() {
+            Some(table) => in_table(error, table),
+            None => error,
+        };
+        let mut streams = vec![];
+        if !self.operator.shares_work() || only.is_none_or(|partition| partition == 0) {
+            let run = Run::new(task, self.id.clone(), only, &self.inputs, &self.metrics);
+            streams = Arc::clone(&self.operator).start(run).map_err(&name_table)?;
+        }
+        if only.is_some() && streams.len() > 1 {
+            if !self.operator.shares_work() {
+                return internal_err!("{} started more than the partition asked for", self.name());
+            }
+            streams = vec![merge(streams)];
+        }
+        let partitions = only.map_or(0..self.partitions(), |only| only..only + 1);
+        let streams = streams.into_iter().chain(std::iter::repeat_with(|| stream::empty().boxed()));
+        let observed = |(partition, batches): (usize, Batches)| {
+            let rows = MetricBuilder::new(&self.metrics).output_rows(partition);
+            let batches = batches.inspect_ok(move |batch| rows.add(batch.num_rows()));
+            batches.map_err(name_table.clone()).boxed()
+        };
+        Ok(partitions.zip(streams).map(observed).collect())
+    }
+
+    fn partitions(&self) -> usize {
+        self.properties.partitioning.partition_count()
     }
 }
 
@@ -133,12 +191,9 @@ impl ExecutionPlan for OperatorExec {
         children: Vec<Arc<dyn ExecutionPlan>>,
     ) -> Result<Arc<dyn ExecutionPlan>> {
         Ok(Arc::new(Self {
-            operator: Arc::clone(&self.operator),
             inputs: children,
-            properties: Arc::clone(&self.properties),
-            estimates: self.estimates.clone(),
             metrics: Default::default(),
-            unclaimed: Mutex::default(),
+            ..self.with_operator(Arc::clone(&self.operator))
         }))
     }
 
@@ -157,15 +212,16 @@ impl ExecutionPlan for OperatorExec {
         partition: usize,
         task: Arc<TaskContext>,
     ) -> Result<SendableRecordBatchStream> {
-        let operator = Arc::clone(&self.operator);
-        let name_table = move |error| match operator.table() {
-            Some(table) => in_table(error, table),
-            None => error,
+        let batches = match self.partitions() {
+            count if partition >= count => {
+                return internal_err!("{} has no partition {partition}", self.name());
+            }
+            1 => merge(self.start(None, task)?),
+            _ => match SharedExecution::of(&task)? {
+                Some(shared) => shared.claim(&self.id, partition, || self.start(None, task))?,
+                None => merge(self.start(Some(partition), task)?),
+            },
         };
-        let batches = self.claim(partition, task).map_err(&name_table)?;
-        let rows = MetricBuilder::new(&self.metrics).output_rows(partition);
-        let batches =
-            batches.inspect_ok(move |batch| rows.add(batch.num_rows())).map_err(name_table);
         Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), batches)))
     }
 
@@ -189,7 +245,33 @@ impl fmt::Debug for OperatorExec {
     }
 }
 
+/// The operator at the root of a plan, if it is an `O`.
+pub(super) fn operator_of<O: Operator>(plan: &Plan) -> Option<&O> {
+    (&*plan.downcast_ref::<OperatorExec>()?.operator as &dyn Any).downcast_ref()
+}
+
+/// A plan with `operator` in the place of any other of its type. It reports the same metrics.
+pub(crate) fn replace_operator<O: Operator>(plan: &Plan, operator: O) -> Result<Plan> {
+    let operator = Arc::new(operator);
+    let replace = |node: Plan| {
+        Ok(
+            match node.downcast_ref::<OperatorExec>().filter(|_| operator_of::<O>(&node).is_some())
+            {
+                Some(old) => {
+                    Transformed::yes(Arc::new(old.with_operator(operator.clone())) as Plan)
+                }
+                None => Transformed::no(node),
+            },
+        )
+    };
+    Arc::clone(plan).transform_up(replace).data()
+}
+
+pub(crate) fn is_weir_operator(node: &Plan) -> bool {
+    node.is::<OperatorExec>() || node.is::<SealedExec>()
+}
+
 /// Whether a plan reads or writes one of Weir's tables, or has any other of its operators.
-pub(crate) fn has_weir_operator(plan: &Arc<dyn ExecutionPlan>) -> Result<bool> {
-    plan.exists(|node| Ok(node.name().starts_with("Weir")))
+pub(crate) fn has_weir_operator(plan: &Plan) -> Result<bool> {
+    plan.exists(|node| Ok(is_weir_operator(node)))
 }

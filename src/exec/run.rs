@@ -6,14 +6,15 @@ use datafusion::common::internal_datafusion_err;
 use datafusion::error::Result;
 use datafusion::execution::TaskContext;
 use datafusion::execution::config::SessionConfig;
+use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::metrics::{
     Count, ExecutionPlanMetricsSet, Gauge, MetricBuilder, MetricType,
 };
-use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
 use futures::{StreamExt, TryStreamExt, stream};
 
+use super::sharing::execute_all;
 use super::tasks::fold;
-use super::{Batches, Meter, merge};
+use super::{Batches, Meter, NodeId, merge};
 use crate::memory::{Budget, batch};
 use crate::settings::Settings;
 
@@ -22,6 +23,10 @@ use crate::settings::Settings;
 pub(crate) struct Run {
     pub task: Arc<TaskContext>,
     pub budget: Budget,
+    /// The node of the plan that is being executed.
+    pub node: NodeId,
+    /// The partition that is being executed by itself, unless all are being started together.
+    pub only_partition: Option<usize>,
     inputs: Vec<Arc<dyn ExecutionPlan>>,
     metrics: ExecutionPlanMetricsSet,
 }
@@ -29,11 +34,20 @@ pub(crate) struct Run {
 impl Run {
     pub(super) fn new(
         task: Arc<TaskContext>,
+        node: NodeId,
+        only_partition: Option<usize>,
         inputs: &[Arc<dyn ExecutionPlan>],
         metrics: &ExecutionPlanMetricsSet,
     ) -> Self {
         let budget = Budget::new(&task, metrics);
-        Self { task, budget, inputs: inputs.to_vec(), metrics: metrics.clone() }
+        Self {
+            task,
+            budget,
+            node,
+            only_partition,
+            inputs: inputs.to_vec(),
+            metrics: metrics.clone(),
+        }
     }
 
     /// Starts every partition of an input.
@@ -42,16 +56,29 @@ impl Run {
     }
 
     pub(crate) fn partitions_of(&self, plan: &Arc<dyn ExecutionPlan>) -> Result<Vec<Batches>> {
-        let start = |partition| {
-            // Other operators bound their batches in rows alone.
-            let budget = self.budget.clone();
-            let split = move |rows| {
-                budget.mind_allocator();
-                stream::iter(batch::split(rows, 4 * budget.batch_bytes()).map(Ok))
-            };
-            Ok(plan.execute(partition, Arc::clone(&self.task))?.map_ok(split).try_flatten().boxed())
+        Ok(execute_all(plan, &self.task)?.into_iter().map(|rows| self.split(rows)).collect())
+    }
+
+    /// Starts those partitions of an input that have the numbers of the ones being executed.
+    pub(crate) fn same_partitions(&self, input: usize) -> Result<Vec<Batches>> {
+        let Some(partition) = self.only_partition else { return self.partitions(input) };
+        Ok(vec![self.split(self.inputs[input].execute(partition, Arc::clone(&self.task))?.boxed())])
+    }
+
+    /// Of something for each partition, those of the partitions that are being executed.
+    pub(crate) fn wanted<T>(&self, each: impl IntoIterator<Item = T>) -> impl Iterator<Item = T> {
+        let (skipped, count) = self.only_partition.map_or((0, usize::MAX), |only| (only, 1));
+        each.into_iter().skip(skipped).take(count)
+    }
+
+    /// Bounds batches in bytes, which DataFusion's operators do only in rows.
+    fn split(&self, batches: Batches) -> Batches {
+        let budget = self.budget.clone();
+        let split = move |rows| {
+            budget.mind_allocator();
+            stream::iter(batch::split(rows, 4 * budget.batch_bytes()).map(Ok))
         };
-        (0..plan.output_partitioning().partition_count()).map(start).collect()
+        batches.map_ok(split).try_flatten().boxed()
     }
 
     /// Starts an input, as no more streams than may be at work at once.
@@ -84,19 +111,7 @@ impl Run {
 
     /// Gives state to all the operators below, for this execution only, as session extensions.
     pub(crate) fn giving(self, give: impl FnOnce(&mut SessionConfig)) -> Self {
-        let (task, mut config) = (&self.task, self.task.session_config().clone());
-        give(&mut config);
-        let task = TaskContext::new(
-            task.task_id(),
-            task.session_id(),
-            config,
-            task.scalar_functions().clone(),
-            task.higher_order_functions().clone(),
-            task.aggregate_functions().clone(),
-            task.window_functions().clone(),
-            task.runtime_env(),
-        );
-        Self { task: Arc::new(task), ..self }
+        Self { task: with_config(&self.task, give), ..self }
     }
 
     /// What the session, or an operator above, may have given.
@@ -142,4 +157,23 @@ impl Run {
             work.as_mut().poll(task)
         })
     }
+}
+
+/// A copy of a task context, with a change to its configuration.
+pub(super) fn with_config(
+    task: &TaskContext,
+    change: impl FnOnce(&mut SessionConfig),
+) -> Arc<TaskContext> {
+    let mut config = task.session_config().clone();
+    change(&mut config);
+    Arc::new(TaskContext::new(
+        task.task_id(),
+        task.session_id(),
+        config,
+        task.scalar_functions().clone(),
+        task.higher_order_functions().clone(),
+        task.aggregate_functions().clone(),
+        task.window_functions().clone(),
+        task.runtime_env(),
+    ))
 }

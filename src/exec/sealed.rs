@@ -22,7 +22,7 @@ pub(crate) fn seal(plan: Arc<dyn ExecutionPlan>) -> Arc<dyn ExecutionPlan> {
 }
 
 #[derive(Debug)]
-struct SealedExec(Arc<dyn ExecutionPlan>);
+pub(super) struct SealedExec(Arc<dyn ExecutionPlan>);
 
 impl ExecutionPlan for SealedExec {
     fn name(&self) -> &str {

@@ -141,7 +141,7 @@ pub(crate) fn limited(batches: Batches, rows: Option<usize>) -> Batches {
     stream::try_unfold((batches, rows), next).fuse().boxed()
 }
 
-/// The stream of what `producer` emits, as `partitions` streams that take turns at it.
+/// The stream of what `producer` emits, as up to `partitions` streams that take turns at it.
 pub(crate) fn produce_for<F>(
     partitions: usize,
     budget: &Budget,
@@ -150,7 +150,7 @@ pub(crate) fn produce_for<F>(
 where
     F: Future<Output = Result<()>> + Send + 'static,
 {
-    pad(share(produce(producer), partitions, budget), partitions)
+    share(produce(producer), partitions, budget)
 }
 
 /// Makes at most `count` streams of these, by putting the surplus after the others.
@@ -161,12 +161,6 @@ pub(crate) fn fold(streams: Vec<Batches>, count: usize) -> Vec<Batches> {
     let mut lanes: Vec<Vec<Batches>> = (0..count).map(|_| vec![]).collect();
     streams.into_iter().enumerate().for_each(|(at, stream)| lanes[at % count].push(stream));
     lanes.into_iter().map(|lane| stream::iter(lane).flatten().boxed()).collect()
-}
-
-/// Makes `count` streams of these, by adding empty ones.
-pub(crate) fn pad(mut streams: Vec<Batches>, count: usize) -> Vec<Batches> {
-    streams.resize_with(count.max(streams.len()), || stream::empty().boxed());
-    streams
 }
 
 /// Runs `work` on each item, in at most `workers` tasks, until all are done or one fails.

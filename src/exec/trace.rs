@@ -6,16 +6,13 @@ use std::sync::Arc;
 
 use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_expr::expressions::{CastExpr, Column};
-use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::coalesce_partitions::CoalescePartitionsExec;
 use datafusion::physical_plan::coop::CooperativeExec;
 use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::physical_plan::union::UnionExec;
 
-use super::Operator;
 use super::plan::OperatorExec;
-
-type Plan = Arc<dyn ExecutionPlan>;
+use super::{NodeId, Plan};
 
 /// Where an operator gets a column.
 #[derive(Debug, Clone, Copy)]
@@ -37,34 +34,24 @@ impl Source {
     }
 }
 
-/// Tells an operator from the others in its plan.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) struct OperatorId(usize);
+fn id_of(plan: &Plan) -> Option<&NodeId> {
+    Some(&plan.downcast_ref::<OperatorExec>()?.id)
+}
 
-impl OperatorId {
-    pub(crate) fn of(operator: &Arc<impl Operator>) -> Self {
-        Self(Arc::as_ptr(operator).addr())
-    }
-
-    fn in_plan(plan: &Plan) -> Option<Self> {
-        Some(Self(Arc::as_ptr(&plan.downcast_ref::<OperatorExec>()?.operator).addr()))
-    }
-
-    fn count_in(self, plan: &Plan) -> usize {
-        let below: usize = plan.children().into_iter().map(|child| self.count_in(child)).sum();
-        below + usize::from(Self::in_plan(plan) == Some(self))
-    }
+fn occurrences(node: &NodeId, plan: &Plan) -> usize {
+    let below: usize = plan.children().into_iter().map(|child| occurrences(node, child)).sum();
+    below + usize::from(id_of(plan) == Some(node))
 }
 
 /// The scans whose rows are of no use to a plan's consumer unless their values in one column of
 /// the plan are, and their tables' columns for it.
-pub(crate) fn scans_of(plan: &Plan, column: usize) -> Vec<(OperatorId, usize)> {
+pub(crate) fn scans_of(plan: &Plan, column: usize) -> Vec<(NodeId, usize)> {
     let mut scans = trace(plan, column);
-    scans.retain(|(scan, _)| scan.count_in(plan) == 1);
+    scans.retain(|(scan, _)| occurrences(scan, plan) == 1);
     scans
 }
 
-fn trace(plan: &Plan, column: usize) -> Vec<(OperatorId, usize)> {
+fn trace(plan: &Plan, column: usize) -> Vec<(NodeId, usize)> {
     let passes_on = plan.is::<CoalescePartitionsExec>()
         || plan.is::<CooperativeExec>()
         || plan.is::<UnionExec>();
@@ -88,7 +75,7 @@ fn trace(plan: &Plan, column: usize) -> Vec<(OperatorId, usize)> {
     match source {
         Some(Source::Input { input, column }) => trace(plan.children()[input], column),
         Some(Source::Table { column }) => {
-            Vec::from_iter(OperatorId::in_plan(plan).map(|scan| (scan, column)))
+            Vec::from_iter(id_of(plan).cloned().map(|scan| (scan, column)))
         }
         None => vec![],
     }

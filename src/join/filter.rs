@@ -13,7 +13,7 @@ use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_expr::expressions::{CastExpr, Column};
 use parking_lot::RwLock;
 
-use crate::exec::{OperatorId, Run, scans_of};
+use crate::exec::{NodeId, Run, scans_of};
 use crate::memory::batch;
 
 /// A value's [`batch::key_prefix`].
@@ -47,7 +47,7 @@ struct Wanted {
 
 /// An extension, which gives scans the filters of the operators above them for one execution.
 #[derive(Default, Clone)]
-pub(crate) struct Hints(Vec<(OperatorId, Arc<KeyFilter>)>);
+pub(crate) struct Hints(Vec<(NodeId, Arc<KeyFilter>)>);
 
 impl Hints {
     /// Those that an operator has been given.
@@ -88,19 +88,15 @@ impl Hints {
         }
     }
 
-    pub(crate) fn for_scan(self, scan: OperatorId) -> Vec<Arc<KeyFilter>> {
-        self.0.into_iter().filter(|(own, _)| *own == scan).map(|(_, filter)| filter).collect()
+    pub(crate) fn for_scan(self, scan: &NodeId) -> Vec<Arc<KeyFilter>> {
+        self.0.into_iter().filter(|(own, _)| own == scan).map(|(_, filter)| filter).collect()
     }
 }
 
 impl KeyFilter {
     /// A filter on a column of type `data_type` that is compared with keys of type `key_type`,
     /// if a key that equals a value of the column is sure to cast to that value.
-    pub(crate) fn new(
-        column: usize,
-        data_type: &DataType,
-        key_type: &DataType,
-    ) -> Option<Arc<Self>> {
+    fn new(column: usize, data_type: &DataType, key_type: &DataType) -> Option<Arc<Self>> {
         let is_safe = match (data_type, key_type) {
             (DataType::Timestamp(_, ours), DataType::Timestamp(unit, theirs)) => {
                 ours == theirs && *unit >= TimeUnit::Microsecond

@@ -91,8 +91,6 @@ pub(crate) struct JoinKey {
     pub probe: Arc<dyn PhysicalExpr>,
     pub build: Arc<dyn PhysicalExpr>,
     pub nulls_equal: bool,
-    /// Where to publish the build side's values.
-    pub filter: Option<Arc<KeyFilter>>,
 }
 
 #[derive(Clone, Copy)]
@@ -136,9 +134,8 @@ impl Join {
     async fn run(self: Arc<Self>, run: Run, output: Emitter) -> Result<()> {
         let budget = &run.budget;
         let mut hints = Hints::of(&run);
-        let filter = |key: &JoinKey| match self.hints && !key.nulls_equal {
-            true => hints.add(&run, &key.probe, None),
-            false => key.filter.clone(),
+        let filter = |key: &JoinKey| {
+            (self.hints && !key.nulls_equal).then(|| hints.add(&run, &key.probe, None))?
         };
         let filters = self.keys.iter().map(filter).collect();
         let (build, facts) =
@@ -227,6 +224,7 @@ enum Build {
 
 impl Operator for Join {
     const NAME: &'static str = "WeirJoinExec";
+    const SHARES_WORK: bool = true;
 
     fn schema(&self) -> SchemaRef {
         if matches!(self.kind, JoinKind::Pairs { .. } | JoinKind::Single) {
@@ -250,9 +248,14 @@ impl Operator for Join {
             (JoinKind::BuildExists, _) if column < self.build_schema.fields().len() => {
                 (Self::BUILD_INPUT, column)
             }
-            (JoinKind::Pairs { keep_build: false, .. } | JoinKind::Exists | JoinKind::In, None) => {
-                (Self::PROBE_INPUT, column)
-            }
+            (
+                JoinKind::Pairs { keep_build: false, .. }
+                | JoinKind::Single
+                | JoinKind::Exists
+                | JoinKind::In
+                | JoinKind::Any(_),
+                None,
+            ) => (Self::PROBE_INPUT, column),
             (JoinKind::Pairs { keep_probe: false, .. }, Some(column)) => {
                 (Self::BUILD_INPUT, column)
             }

@@ -19,6 +19,6 @@ mod snapshot;
 pub(crate) use by_key::{ByKey, Ends};
 pub(crate) use cache::{CachedFiles, Extent, Survey};
 pub(crate) use reads::ReadSet;
-pub(crate) use replay::{FileFilter, Narrowed, Replay};
+pub(crate) use replay::{FileFilter, Replay};
 pub(crate) use seen::{Insert, Seen, write_key};
 pub(crate) use snapshot::{Log, Snapshot};

@@ -59,6 +59,11 @@ impl ReadSet {
         }
     }
 
+    /// Whether one of the statement's queries has read the table, by whatever view or provider.
+    pub(crate) fn has_query(&self) -> bool {
+        self.replays.lock().iter().any(|replay| !replay.is_target)
+    }
+
     /// The table's backlog, if it was read.
     pub(crate) fn backlog(&self) -> Backlog {
         *self.backlog.lock()

@@ -12,7 +12,7 @@ use datafusion::physical_plan::metrics::Count;
 use super::checkpoint::Stats;
 use super::pass::{Pass, Sink};
 use super::{CachedFiles, ReadSet, Snapshot};
-use crate::exec::{Batches, Emitter, Meter, Operator, Run, produce};
+use crate::exec::{Batches, Emitter, InSpool, Meter, Operator, Run, produce};
 use crate::memory::batch;
 use crate::protocol::file_rows::{self, FileRows};
 use crate::protocol::stats::{FileStats, Leaf, ParsedStats};
@@ -61,24 +61,36 @@ pub(crate) struct Replay {
     /// Whether to produce the tombstones too.
     pub tombstones: bool,
     pub filter: Option<Arc<dyn FileFilter>>,
+    /// Whether it finds the files that a statement is to change, and is not part of a user's query.
+    pub is_target: bool,
 }
-
-/// An extension, by which a scan has its replay do another's work for one execution.
-pub(crate) struct Narrowed(pub Arc<Replay>);
 
 impl Replay {
     /// The live files, with their statistics.
     pub(crate) fn of(snapshot: &Arc<Snapshot>) -> Self {
         let snapshot = Arc::clone(snapshot);
-        Self { snapshot, stats: true, summary: None, tombstones: false, filter: None }
+        Self {
+            snapshot,
+            stats: true,
+            summary: None,
+            tombstones: false,
+            filter: None,
+            is_target: false,
+        }
     }
 
     async fn run(self: Arc<Self>, run: Run, emitter: Emitter) -> Result<()> {
         let filter = self.filter.as_ref().and_then(|filter| filter.leaves());
         let leaves = [filter, self.summary.as_deref()].into_iter().flatten().map(<[_]>::to_vec);
+        // A query may be under no commit.
+        let reads = if self.is_target { Some(run.given::<ReadSet>()?) } else { run.extension() };
+        let reads = reads.filter(|reads| reads.watch(&self));
+        if let Some(spool) = run.extension::<InSpool>().filter(|_| reads.is_some()) {
+            spool.note_read_of_target();
+        }
         let output = Output {
             leaves: leaves.reduce(|some, more| [some, more].concat()),
-            reads: run.extension::<ReadSet>().filter(|reads| reads.watch(&self)),
+            reads,
             files_seen: run.counter("files_seen"),
             files_pruned: run.counter("files_pruned"),
             replay: Arc::clone(&self),
@@ -182,9 +194,8 @@ impl Operator for Replay {
     }
 
     fn start(self: Arc<Self>, run: Run) -> Result<Vec<Batches>> {
-        let this = run.extension::<Narrowed>().map_or(self, |narrowed| Arc::clone(&narrowed.0));
-        let meter = run.meter("replay", this.snapshot.store.name());
-        Ok(vec![meter.counting(produce(|output| this.run(run, output)), Meter::add_files)])
+        let meter = run.meter("replay", self.snapshot.store.name());
+        Ok(vec![meter.counting(produce(|output| self.run(run, output)), Meter::add_files)])
     }
 }
 

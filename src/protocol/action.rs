@@ -191,10 +191,13 @@ pub(crate) enum Purpose {
     Patch,
     /// A file that is in the table already, and is only to get row ids.
     Restatement,
+    /// No file, but what an operator has counted, as JSON in the place of statistics.
+    Counts,
 }
 
 impl Purpose {
-    pub(super) const ALL: [Self; 4] = [Self::Plain, Self::Feed, Self::Patch, Self::Restatement];
+    pub(super) const ALL: [Self; 5] =
+        [Self::Plain, Self::Feed, Self::Patch, Self::Restatement, Self::Counts];
 }
 
 impl FileAction {

@@ -1,6 +1,6 @@
 //! The files that a scan has numbered.
 
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 
 use datafusion::arrow::array::RecordBatch;
 use datafusion::common::internal_err;
@@ -18,10 +18,11 @@ const NAME: &str = "Weir file ledger";
 ///
 /// Rows carry only that id through a join. The operator that changes files looks each up, in nearly
 /// their order. It spills like any [`Spool`].
-#[derive(Default)]
+///
+/// Each execution of that operator makes its own, and gives it to one execution of the scan.
 pub(crate) struct Ledger {
     entries: Mutex<Option<Entries>>,
-    zoneless: Mutex<Weak<ZonelessValues>>,
+    zoneless: Arc<ZonelessValues>,
 }
 
 struct Entries {
@@ -34,8 +35,13 @@ struct Entries {
 }
 
 impl Ledger {
+    /// `zoneless` notes the partition values of the files that are recorded.
+    pub(crate) fn new(zoneless: &Arc<ZonelessValues>) -> Arc<Self> {
+        Arc::new(Self { entries: Mutex::default(), zoneless: Arc::clone(zoneless) })
+    }
+
     pub(super) fn record(&self, files: RecordBatch, budget: &Budget) -> Result<()> {
-        self.zoneless.lock().upgrade().iter().try_for_each(|zoneless| zoneless.note(&files))?;
+        self.zoneless.note(&files)?;
         let new = || Entries {
             spool: Spool::new(budget, NAME, budget.share(16)),
             ends: vec![],
@@ -47,11 +53,6 @@ impl Ledger {
         ends.extend((files.num_rows() > 0).then(|| (spool.rows() + files.num_rows()) as u64));
         memory.resize(size_of::<u64>() * ends.capacity());
         spool.push(files)
-    }
-
-    /// Has `zoneless` note the partition values of the files that are recorded from now on.
-    pub(crate) fn report_to(&self, zoneless: &Arc<ZonelessValues>) {
-        *self.zoneless.lock() = Arc::downgrade(zoneless);
     }
 
     /// The `add` of the file that has this id.
@@ -67,23 +68,5 @@ impl Ledger {
             None => latest.insert((at, spool.get(at)?)),
         };
         Ok(FileRows(files).action(files.num_rows() - (ends[at] - id) as usize))
-    }
-
-    /// Returns a guard that forgets all that has been recorded, when it is dropped.
-    pub(crate) fn lend(self: &Arc<Self>) -> Loan {
-        Loan(Arc::clone(self))
-    }
-
-    pub(super) fn clear(&self) {
-        self.entries.lock().take();
-    }
-}
-
-/// Keeps a ledger, which belongs to a plan, from holding memory after an execution.
-pub(crate) struct Loan(Arc<Ledger>);
-
-impl Drop for Loan {
-    fn drop(&mut self) {
-        self.0.clear();
     }
 }

@@ -14,10 +14,10 @@ use tokio::sync::RwLock;
 use super::cursor::FileCursor;
 use super::prefetch::Prefetch;
 use super::row_group::RowGroup;
-use super::{FileReader, FileTask, ScanRequest};
-use crate::exec::{Batches, Emitter, Meter, Operator, OperatorId, Run, Source, pad, produce};
+use super::{FileReader, FileTask, Ledger, ScanRequest};
+use crate::exec::{Batches, Emitter, Meter, Operator, Run, Source, produce, replace_operator};
 use crate::join::Hints;
-use crate::log::{FileFilter, Narrowed};
+use crate::log::FileFilter;
 use crate::memory::Budget;
 use crate::memory::batch::{self, Coalescer};
 
@@ -207,6 +207,7 @@ impl Output {
 
 impl Operator for Scan {
     const NAME: &'static str = "WeirScanExec";
+    const SHARES_WORK: bool = true;
 
     fn schema(&self) -> SchemaRef {
         self.reader.schema.clone()
@@ -226,19 +227,16 @@ impl Operator for Scan {
     }
 
     fn start(mut self: Arc<Self>, mut run: Run) -> Result<Vec<Batches>> {
-        let hints = Hints::of(&run).for_scan(OperatorId::of(&self));
+        let hints = Hints::of(&run).for_scan(&run.node);
         if !hints.is_empty() {
-            let keys = [&self.request.keys[..], &hints].concat();
-            let (scan, replay) = ScanRequest { keys, ..self.request.clone() }.prepare()?;
-            run = run.giving(|config| config.set_extension(Arc::new(Narrowed(Arc::new(replay)))));
+            let (scan, replay) = self.request.clone().prepare(&hints)?;
+            run = run.with_inputs(vec![replace_operator(run.input_plan(0), replay)?]);
             self = Arc::new(scan);
         }
-        let (ScanRequest { snapshot, ledger, partitions, .. }, budget) =
+        let (ScanRequest { snapshot, is_target, keeps_files_whole, partitions, .. }, budget) =
             (&self.request, &run.budget);
-        // Whatever an execution that failed may have left.
-        ledger.iter().for_each(|ledger| ledger.clear());
         let mut files = FileCursor::new(run.input(0)?, budget);
-        files.ledger = ledger.clone();
+        files.ledger = is_target.then(|| run.given::<Ledger>()).transpose()?;
         files.recheck = self.recheck.clone().map(|filter| (filter, run.counter("files_skipped")));
         if !self.log_suffices && !snapshot.store.is_local() {
             files.ahead =
@@ -259,8 +257,10 @@ impl Operator for Scan {
         let partition = |shared: Arc<Shared>| {
             meter.counting(produce(|output| shared.work(output)), Meter::add_rows)
         };
-        let active = budget.threads().min(*partitions);
-        Ok(pad(std::iter::repeat_n(shared, active).map(partition).collect(), *partitions))
+        // The streams of a partition that runs by itself are merged, which would mix their files.
+        let is_serial = *keeps_files_whole && run.only_partition.is_some();
+        let active = if is_serial { 1 } else { budget.threads().min(*partitions) };
+        Ok(std::iter::repeat_n(shared, active).map(partition).collect())
     }
 }
 

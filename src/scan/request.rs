@@ -8,7 +8,7 @@ use datafusion::physical_plan::ExecutionPlan;
 
 use super::estimate::estimate;
 use super::operator::Scan;
-use super::{FileChooser, FileReader, Ledger, is_partition_filter};
+use super::{FileChooser, FileReader, is_partition_filter};
 use crate::exec::Operator;
 use crate::join::KeyFilter;
 use crate::log::{Replay, Snapshot};
@@ -21,12 +21,11 @@ pub(crate) struct ScanRequest {
     pub projection: Vec<usize>,
     /// Deterministic predicates over the table's logical schema. They are applied exactly.
     pub filters: Vec<Arc<dyn PhysicalExpr>>,
-    /// Rows that cannot match these may be left out.
-    pub keys: Vec<Arc<KeyFilter>>,
     /// Each partition may stop after this many rows.
     pub limit: Option<usize>,
-    /// With a ledger, rows end in [`FileReader::position_fields`].
-    pub ledger: Option<Arc<Ledger>>,
+    /// Whether it reads the rows that a statement is to change. Those end in
+    /// [`FileReader::position_fields`], and the scan must be given a [`Ledger`](super::Ledger).
+    pub is_target: bool,
     /// Whether all of a file's rows must come from one partition, together and in order.
     pub keeps_files_whole: bool,
     pub partitions: usize,
@@ -35,7 +34,7 @@ pub(crate) struct ScanRequest {
 impl ScanRequest {
     /// Plans `replay → prune → scan`.
     pub(crate) fn plan(self) -> Result<Arc<dyn ExecutionPlan>> {
-        let (scan, replay) = self.prepare()?;
+        let (scan, replay) = self.prepare(&[])?;
         Ok(scan.over(vec![replay.over(vec![])]))
     }
 
@@ -44,7 +43,7 @@ impl ScanRequest {
         self,
         budget: &Budget,
     ) -> Result<Arc<dyn ExecutionPlan>> {
-        let (scan, replay) = self.prepare()?;
+        let (scan, replay) = self.prepare(&[])?;
         let (request, filter) = (&scan.request, replay.filter.clone());
         let leaves = filter.as_ref().and_then(|filter| filter.leaves()).unwrap_or_default();
         let survey = request.snapshot.survey(leaves, request.limit.is_some(), budget).await;
@@ -55,30 +54,32 @@ impl ScanRequest {
         })
     }
 
-    pub(super) fn prepare(self) -> Result<(Scan, Replay)> {
-        let Self { snapshot, projection, keys, limit, ledger, .. } = &self;
+    /// The scan and its replay. They may leave out rows that cannot match `keys`.
+    pub(super) fn prepare(self, keys: &[Arc<KeyFilter>]) -> Result<(Scan, Replay)> {
+        let Self { snapshot, projection, limit, is_target, .. } = &self;
         let (definition, table) = (&snapshot.definition, &snapshot.definition.schema);
         let chooser = FileChooser::try_new(definition, &self.filters, keys)?;
         let filters = self.filters.iter().filter(|filter| !is_partition_filter(filter, table));
         let filter = conjunction_opt(filters.cloned());
         let log_suffices = filter.is_none()
-            && ledger.is_none()
+            && !is_target
             && projection.iter().all(|&column| table.is_partition_column(column));
 
         let mut reader = FileReader::try_new(snapshot, projection.clone())?;
-        (reader.pruner, reader.keys) = (chooser.pruner.clone(), keys.clone());
+        (reader.pruner, reader.keys) = (chooser.pruner.clone(), keys.to_vec());
         reader.max_rows = limit.unwrap_or(usize::MAX).min(reader.max_rows);
         if let Some(filter) = filter {
             reader = reader.with_filter(filter)?;
         }
-        if ledger.is_some() {
+        if *is_target {
             reader = reader.with_positions();
         }
         let moving = Vec::from_iter(keys.iter().filter(|key| key.is_moving()).cloned());
         let recheck = FileChooser::try_new(definition, &[], &moving)?.into_filter();
         let leaves = recheck.as_ref().and_then(|filter| filter.leaves()).unwrap_or_default();
         let replay = Replay {
-            stats: ledger.is_some(),
+            stats: *is_target,
+            is_target: *is_target,
             summary: (log_suffices || chooser.pruner.is_some()).then(|| leaves.to_vec()),
             filter: chooser.into_filter(),
             ..Replay::of(snapshot)

@@ -40,7 +40,7 @@ pub(crate) use self::dependencies::forget_dependencies;
 pub(crate) use self::expr::in_utc;
 pub(crate) use self::functions::{
     AT_TIME_ZONE, LABELLED, SIGNED, any_function, exact_series, java_to_chrono,
-    register_sql_functions, strip_canonical, without_canonical,
+    register_sql_functions, strip_canonical,
 };
 pub(crate) use self::operands::UnplannableOperands;
 pub(crate) use self::optimizer::{

@@ -16,16 +16,15 @@ use datafusion::error::Result;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::LogicalPlan;
 use futures::{StreamExt, TryStreamExt, stream};
-use parking_lot::Mutex;
 
 use super::deferred::Deferred;
 use crate::exec::{Batches, Operator, Run, produce};
 
-/// What a function returned: a row or two.
-type Returned = Arc<Mutex<Vec<RecordBatch>>>;
+/// What each function has returned, a row or two, as an extension for the query that reads them.
+struct Returned(Vec<Vec<RecordBatch>>);
 
 pub(super) fn hoist(plan: LogicalPlan) -> Result<LogicalPlan> {
-    let mut effects: Vec<(Arc<dyn TableProvider>, Returned)> = vec![];
+    let mut effects: Vec<Arc<dyn TableProvider>> = vec![];
     let query = plan.transform_up_with_subqueries(|plan| match plan {
         LogicalPlan::TableScan(mut scan)
             if let Ok(function) = source_as_provider(&scan.source)
@@ -34,13 +33,12 @@ pub(super) fn hoist(plan: LogicalPlan) -> Result<LogicalPlan> {
                     .is_some_and(|deferred| deferred.is_effect) =>
         {
             let schema = function.schema();
-            let at = effects.iter().position(|(known, _)| Arc::ptr_eq(known, &function));
+            let at = effects.iter().position(|known| Arc::ptr_eq(known, &function));
             let at = at.unwrap_or_else(|| {
-                effects.push((function, Returned::default()));
+                effects.push(function);
                 effects.len() - 1
             });
-            let result =
-                FunctionResult { schema: schema.clone(), returned: Arc::clone(&effects[at].1) };
+            let result = FunctionResult { schema: schema.clone(), function: at };
             let read = Deferred::new(schema, |_| async { Ok(result.over(vec![])) });
             scan.source = provider_as_source(Arc::new(read));
             Ok(Transformed::yes(LogicalPlan::TableScan(scan)))
@@ -56,14 +54,13 @@ pub(super) fn hoist(plan: LogicalPlan) -> Result<LogicalPlan> {
     Deferred::in_place_of("weir_effects", &columns, |schema| {
         move |state: SessionState| async move {
             let mut inputs = vec![];
-            for (function, _) in &effects {
+            for function in &effects {
                 if let Some(function) = function.downcast_ref::<Deferred>() {
                     inputs.push(function.plan(state.clone()).await?);
                 }
             }
             inputs.push(state.create_physical_plan(&query).await?);
-            let returned = effects.into_iter().map(|(_, returned)| returned).collect();
-            Ok(EffectsFirst { schema, returned }.over(inputs))
+            Ok(EffectsFirst { schema, functions: effects.len() }.over(inputs))
         }
     })
 }
@@ -71,7 +68,7 @@ pub(super) fn hoist(plan: LogicalPlan) -> Result<LogicalPlan> {
 /// Runs each input but the last to its end, in order, and then returns the rows of the last.
 struct EffectsFirst {
     schema: SchemaRef,
-    returned: Vec<Returned>,
+    functions: usize,
 }
 
 impl Operator for EffectsFirst {
@@ -83,15 +80,16 @@ impl Operator for EffectsFirst {
 
     fn start(self: Arc<Self>, run: Run) -> Result<Vec<Batches>> {
         Ok(vec![produce(|output| async move {
-            for (input, returned) in self.returned.iter().enumerate() {
-                let batches = run.input(input)?.try_collect().await?;
-                *returned.lock() = batches;
+            let mut returned = vec![];
+            for input in 0..self.functions {
+                returned.push(run.input(input)?.try_collect().await?);
             }
+            let run = run.giving(|config| config.set_extension(Arc::new(Returned(returned))));
             let rename = |rows: Result<RecordBatch>| {
                 let (_, columns, count) = rows?.into_parts();
                 crate::memory::batch::assemble(self.schema.clone(), columns, count)
             };
-            let mut query = run.input(self.returned.len())?.map(rename);
+            let mut query = run.input(self.functions)?.map(rename);
             while let Some(rows) = query.try_next().await? {
                 output.emit(rows).await?;
             }
@@ -102,7 +100,7 @@ impl Operator for EffectsFirst {
 
 impl fmt::Display for EffectsFirst {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "functions={}", self.returned.len())
+        write!(f, "functions={}", self.functions)
     }
 }
 
@@ -110,7 +108,8 @@ impl fmt::Display for EffectsFirst {
 #[derive(Clone)]
 struct FunctionResult {
     schema: SchemaRef,
-    returned: Returned,
+    /// Its position among the statement's functions.
+    function: usize,
 }
 
 impl Operator for FunctionResult {
@@ -120,8 +119,8 @@ impl Operator for FunctionResult {
         self.schema.clone()
     }
 
-    fn start(self: Arc<Self>, _: Run) -> Result<Vec<Batches>> {
-        Ok(vec![stream::iter(self.returned.lock().clone()).map(Ok).boxed()])
+    fn start(self: Arc<Self>, run: Run) -> Result<Vec<Batches>> {
+        Ok(vec![stream::iter(run.given::<Returned>()?.0[self.function].clone()).map(Ok).boxed()])
     }
 }
 

@@ -22,7 +22,7 @@ use super::deferred::Deferred;
 use super::files::FileTable;
 use super::pins::Pins;
 use crate::dml::{Planner, Queries};
-use crate::exec::{keep, seal};
+use crate::exec::{keep, seal, without_gather};
 use crate::log::Snapshot;
 use crate::semantics::Semantics;
 use crate::settings::Settings;
@@ -82,7 +82,7 @@ impl Inputs {
     }
 
     async fn to_physical(&self, query: LogicalPlan) -> Result<Arc<dyn ExecutionPlan>> {
-        Box::pin(self.state.create_physical_plan(&self.pins.plan(query)?)).await
+        Box::pin(self.state.create_physical_plan(&self.pins.plan(query)?)).await.map(without_gather)
     }
 
     async fn first_plan(&self, query: LogicalPlan) -> Result<Input> {

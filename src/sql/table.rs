@@ -197,9 +197,8 @@ impl TableProvider for Table {
         let request = ScanRequest {
             projection: projection.cloned().unwrap_or_else(|| (0..schema.fields().len()).collect()),
             filters: filters.iter().map(filter).collect::<Result<_>>()?,
-            keys: vec![],
             limit,
-            ledger: None,
+            is_target: false,
             keeps_files_whole: false,
             partitions: session.config().target_partitions(),
             snapshot,

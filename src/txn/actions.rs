@@ -4,12 +4,12 @@ use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::buffer::BooleanBuffer;
 use datafusion::error::Result;
 
-use super::outcome::FileCounts;
+use super::{FileCounts, Outcome, RowCounts};
 use crate::exec::Emitter;
 use crate::memory::batch::{self, Coalescer};
 use crate::memory::{Budget, Spool};
 use crate::pause::pause;
-use crate::protocol::action::FileAction;
+use crate::protocol::action::{FileAction, Purpose};
 use crate::protocol::file_rows::{self, FileRows};
 
 /// Gathers actions into batches of file rows.
@@ -42,6 +42,7 @@ pub(super) struct Actions {
     spool: Spool,
     coalescer: Coalescer,
     pub counts: FileCounts,
+    pub rows: RowCounts,
 }
 
 impl Actions {
@@ -50,17 +51,31 @@ impl Actions {
             spool: Spool::new(budget, "Weir commit", budget.share(16)),
             coalescer: Coalescer::new(budget.batch_bytes()),
             counts: FileCounts::default(),
+            rows: RowCounts::default(),
         }
     }
 
     pub(super) fn push(&mut self, files: RecordBatch) -> Result<()> {
-        FileRows(&files).actions().for_each(|action| self.counts.record(&action));
+        let is_file = |action: FileAction| match action.purpose {
+            Purpose::Counts => self.rows.add(&action).map(|()| false),
+            _ => {
+                self.counts.record(&action);
+                Ok(true)
+            }
+        };
+        let is_file = FileRows(&files).actions().map(is_file).collect::<Result<_>>()?;
+        let files = batch::select(&files, is_file)?;
         self.coalescer.push(files)?.into_iter().try_for_each(|files| self.spool.push(files))
     }
 
     /// Must follow the last push, before any are read.
     pub(super) fn flush(&mut self) -> Result<()> {
         self.coalescer.flush()?.into_iter().try_for_each(|files| self.spool.push(files))
+    }
+
+    /// What they come to, whatever version they are committed as.
+    pub(super) fn outcome(&self) -> Outcome {
+        Outcome { files: self.counts, rows: self.rows.clone(), ..Outcome::default() }
     }
 
     pub(super) fn is_empty(&self) -> bool {
@@ -77,7 +92,9 @@ impl Actions {
         budget: &Budget,
         mut keep: impl FnMut(&RecordBatch) -> Result<BooleanBuffer>,
     ) -> Result<()> {
-        for files in std::mem::replace(self, Self::new(budget)).spool.into_batches() {
+        let Self { spool, rows, .. } = std::mem::replace(self, Self::new(budget));
+        self.rows = rows;
+        for files in spool.into_batches() {
             let files = files?;
             self.push(batch::select(&files, keep(&files)?)?)?;
             pause().await;

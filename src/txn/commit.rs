@@ -129,11 +129,16 @@ impl Statement {
             }
         }
         transaction.log.store.check_writable(FOLDER).await?;
-        transaction.count(|outcome| *outcome = Outcome::default());
         let mut actions = Actions::new(&run.budget);
         let replans = run.counter("replans");
         loop {
             let reads = self.execute(&transaction, run, &mut actions).await?;
+            // The planner cannot see a read of the table through a host's own provider.
+            let is_unforeseen = reads.has_query() && transaction.footprint != Footprint::Query;
+            if is_unforeseen {
+                transaction =
+                    Arc::new(Transaction::clone(&transaction).with_footprint(Footprint::Query));
+            }
             let meter = self.run.meter("commit", transaction.log.name());
             let Finish { version, is_committed, is_repeat, is_overtaken, next } =
                 Race::run(self, &transaction, &reads, &mut actions).await?;
@@ -144,12 +149,7 @@ impl Statement {
                 return self.skip(&transaction, version).await;
             }
             let is_cut_short = next.is_some();
-            let outcome = Outcome {
-                version,
-                is_overtaken,
-                is_cut_short,
-                ..transaction.outcome_with(&actions)
-            };
+            let outcome = Outcome { version, is_overtaken, is_cut_short, ..actions.outcome() };
             let next = next.filter(|_| transaction.footprint != Footprint::Rearrangement);
             let (Some(next), Some(base)) = (next, &transaction.base) else {
                 self.withdraw_notice().await;
@@ -161,11 +161,16 @@ impl Statement {
                 return Ok(outcome);
             };
 
-            let Some(replan) = commit.replan.as_ref().filter(|_| self.kept.is_whole()) else {
+            let has_stale_source = is_unforeseen || self.kept.reads_target();
+            let can_replan = self.kept.is_whole() && !has_stale_source;
+            let Some(replan) = commit.replan.as_ref().filter(|_| can_replan) else {
+                let cause = match has_stale_source {
+                    true => "its source reads the table in a way that cannot be repeated",
+                    false => "there was no room on disk to keep its source",
+                };
                 let message = format!(
                     "other writers moved rows that this statement needs, up to version {version}, \
-                     and there was no room on disk to keep its source; nothing was changed, so run \
-                     it again"
+                     and {cause}; nothing was changed, so run it again"
                 );
                 return Err(Error::lost_to(version, ConflictReason::RowsChanged, message).into());
             };
@@ -175,8 +180,7 @@ impl Statement {
                 self.ask_to_wait(audience, &transaction.log.store).await;
             }
             // An overwrite's new files stand, since they owe nothing to the old ones.
-            let keeps_files = transaction.footprint == Footprint::BlindOverwrite;
-            if keeps_files {
+            if transaction.footprint == Footprint::BlindOverwrite {
                 let adds = |files: &RecordBatch| Ok(!FileRows(files).removed().values());
                 actions.retain(&self.run.budget, adds).await?;
             } else {
@@ -186,12 +190,6 @@ impl Statement {
             }
             let work = replan.0(base.advanced_to(next).await?).await?;
             (transaction, run) = (work.transaction, self.run.with_inputs(work.inputs));
-            if keeps_files {
-                let Outcome { rows_inserted, high_water_marks, .. } = outcome;
-                transaction.count(|done| {
-                    *done = Outcome { rows_inserted, high_water_marks, ..Outcome::default() }
-                });
-            }
         }
     }
 
@@ -202,8 +200,7 @@ impl Statement {
         run: Run,
         actions: &mut Actions,
     ) -> Result<Arc<ReadSet>> {
-        let can_go_stale =
-            !matches!(transaction.footprint, Footprint::BlindAppend | Footprint::Rearrangement);
+        let can_go_stale = transaction.footprint != Footprint::Rearrangement;
         let base = transaction.base.clone().filter(|_| can_go_stale);
         let reads = Arc::new(ReadSet::new(base, &run.budget));
         let meter = run.meter("write", transaction.log.name());

@@ -76,6 +76,8 @@ pub(super) struct Checker<'a> {
     lost_partitions: RoaringBitmap,
     /// The conflict with the earliest winner so far.
     conflict: Option<(Version, DataFusionError)>,
+    /// Whether the statement has moved rows that it did not change to other files.
+    pub copies_rows: bool,
     /// Whether the statement must be planned again, which is always safe.
     pub is_stale: bool,
     /// Whether any winner removed a file, or gave one a new deletion vector.
@@ -107,6 +109,7 @@ impl<'a> Checker<'a> {
             recorded: BTreeMap::new(),
             lost_partitions: RoaringBitmap::new(),
             conflict: None,
+            copies_rows: false,
             is_stale: false,
             is_overtaken: false,
             is_amended: false,
@@ -217,12 +220,11 @@ impl<'a> Checker<'a> {
             matches!(reason, ConflictReason::RowsAdded | ConflictReason::RowsChanged);
         // Where deletion vectors could have been united, patching or rewriting must do no worse.
         let has_vectors = self.base.definition.writes_deletion_vectors().unwrap_or(false);
-        let copies_rows = self.transaction.count(|done| done.rows_copied > 0);
         if is_about_rows && has_vectors && winner.copies_rows {
             self.rearranged_at.get_or_insert(winner.version);
         }
         if is_about_rows && self.rearranged_at.is_some_and(|version| version <= winner.version)
-            || reason == ConflictReason::RowsChanged && has_vectors && copies_rows
+            || reason == ConflictReason::RowsChanged && has_vectors && self.copies_rows
         {
             // The winner's rows may share a file with the statement's only because of that.
             self.is_stale = true;
@@ -270,7 +272,8 @@ impl<'a> Checker<'a> {
         for file in touches.by_file().await? {
             let mut file = file?;
             if self.check_file(&mut file, winner)? {
-                self.unite(&mut file, &mut unite, winner).await?;
+                let shared_rows = self.unite(&mut file, &mut unite, winner).await?;
+                actions.rows.deleted = actions.rows.deleted.saturating_sub(shared_rows);
             }
             if !file.ours.is_empty() {
                 actions.push(file_rows::encode(&file.ours)?)?;
@@ -324,12 +327,13 @@ impl<'a> Checker<'a> {
         self.lose_to(winner, ConflictReason::RowsChanged, &did);
     }
 
+    /// Returns how many of the statement's deleted rows the winners had deleted too.
     async fn unite<'w>(
         &mut self,
         file: &mut FileHistory,
         unite: &mut Unite<'_>,
         winner: impl Fn(Version) -> &'w Winner,
-    ) -> Result<()> {
+    ) -> Result<u64> {
         let ours = |removed| file.ours.iter().find(|action| action.removed == removed);
         let union = match ours(true) {
             Some(remove) => unite.unite(remove, ours(false), &file.steps).await?,
@@ -339,12 +343,10 @@ impl<'a> Checker<'a> {
             Union::Clash(version) => self.lose_file(winner(version), &file.path),
             Union::Actions { actions, shared_rows } => {
                 (file.ours, self.is_amended) = (actions, true);
-                self.transaction.count(|done| {
-                    done.rows_deleted = done.rows_deleted.saturating_sub(shared_rows)
-                });
+                return Ok(shared_rows);
             }
         }
-        Ok(())
+        Ok(0)
     }
 
     /// A new file may hold rows of any old file of its partition, so they stand or fall together.

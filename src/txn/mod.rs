@@ -16,6 +16,7 @@ mod precedence;
 mod publish;
 mod race;
 mod revival;
+mod row_counts;
 mod row_ids;
 mod running;
 mod touches;
@@ -30,7 +31,6 @@ use datafusion::error::Result;
 use datafusion::physical_plan::ExecutionPlan;
 use futures::FutureExt;
 use futures::future::BoxFuture;
-use parking_lot::Mutex;
 
 pub(crate) use self::actions::ActionSink;
 pub(crate) use self::app_versions::{AppVersions, skip_creation};
@@ -39,6 +39,7 @@ pub(crate) use self::checkpoint::WriteCheckpoint;
 pub(crate) use self::outcome::{FileCounts, Outcome, Report, report_schema};
 pub(crate) use self::race::contention;
 pub(crate) use self::revival::Deleting;
+pub(crate) use self::row_counts::{RowCounter, RowCounts};
 pub(crate) use self::running::Running;
 pub(crate) use self::turn::Turn;
 use crate::error::in_table;
@@ -72,7 +73,7 @@ pub(crate) enum Footprint {
 }
 
 /// One statement's change to one version of a table.
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub(crate) struct Transaction {
     pub log: Arc<Log>,
     /// The version that the statement read, unless it creates the table.
@@ -87,8 +88,6 @@ pub(crate) struct Transaction {
     revives: bool,
     /// Whether it commits even if it changes nothing.
     commits_if_empty: bool,
-    /// What the operators below the commit have counted.
-    outcome: Mutex<Outcome>,
 }
 
 impl Transaction {
@@ -122,7 +121,6 @@ impl Transaction {
             takes_app_versions: true,
             revives: false,
             commits_if_empty: false,
-            outcome: Mutex::default(),
         }
     }
 
@@ -144,15 +142,6 @@ impl Transaction {
 
     pub(crate) fn without_app_versions(self) -> Self {
         Self { takes_app_versions: false, ..self }
-    }
-
-    /// Adds to what the statement will report.
-    pub(crate) fn count<T>(&self, count: impl FnOnce(&mut Outcome) -> T) -> T {
-        count(&mut self.outcome.lock())
-    }
-
-    fn outcome_with(&self, actions: &actions::Actions) -> Outcome {
-        Outcome { files: actions.counts, ..self.outcome.lock().clone() }
     }
 
     /// Whether it can follow a commit that has only given out values of identity columns.

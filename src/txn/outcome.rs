@@ -1,12 +1,12 @@
 //! What a statement did, for its result and for the history.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use datafusion::arrow::array::{ArrayRef, RecordBatch, UInt64Array};
 use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use datafusion::error::Result;
 
+use super::RowCounts;
 use crate::protocol::Version;
 use crate::protocol::action::{FileAction, Purpose};
 use crate::protocol::backlog::Backlog;
@@ -17,13 +17,7 @@ use crate::protocol::checksum::Totals;
 pub(crate) struct Outcome {
     /// The table's version afterwards.
     pub version: Version,
-    pub rows_inserted: u64,
-    pub rows_updated: u64,
-    pub rows_deleted: u64,
-    /// The rows that it moved to other files as they were.
-    pub rows_copied: u64,
-    /// The files whose remaining rows it encoded again, or that it left none of.
-    pub files_rewritten: u64,
+    pub rows: RowCounts,
     pub files: FileCounts,
     /// Whether it followed a commit that removed or changed files.
     pub is_overtaken: bool,
@@ -31,8 +25,6 @@ pub(crate) struct Outcome {
     pub is_cut_short: bool,
     /// Whether the table already had its application versions, so that it did nothing.
     pub is_skipped: bool,
-    /// The last value that it gave each identity column, by position.
-    pub high_water_marks: BTreeMap<usize, i64>,
 }
 
 /// What some file actions come to.
@@ -133,12 +125,12 @@ impl Outcome {
         let (added, removed) = (self.files.entries_added(), self.files.entries_removed());
         match operation {
             "MERGE" => vec![
-                ("numTargetRowsInserted", self.rows_inserted),
-                ("numTargetRowsUpdated", self.rows_updated),
-                ("numTargetRowsDeleted", self.rows_deleted),
-                ("numTargetRowsCopied", self.rows_copied),
+                ("numTargetRowsInserted", self.rows.inserted),
+                ("numTargetRowsUpdated", self.rows.updated),
+                ("numTargetRowsDeleted", self.rows.deleted),
+                ("numTargetRowsCopied", self.rows.copied),
                 ("numTargetFilesPatched", self.files.patched),
-                ("numTargetFilesRewritten", self.files_rewritten),
+                ("numTargetFilesRewritten", self.rows.files_rewritten),
                 ("numTargetFilesAdded", self.files.added),
                 ("numTargetFilesRemoved", self.files.removed()),
                 ("numTargetDeletionVectorsAdded", self.files.vectors_added),
@@ -147,14 +139,14 @@ impl Outcome {
                 ("numTargetChangeFilesAdded", self.files.change_files),
             ],
             "DELETE" | "TRUNCATE" => {
-                [&[("numDeletedRows", self.rows_deleted), changes], &files[..]].concat()
+                [&[("numDeletedRows", self.rows.deleted), changes], &files[..]].concat()
             }
             "UPDATE" => {
                 let own = [
-                    ("numUpdatedRows", self.rows_updated),
-                    ("numCopiedRows", self.rows_copied),
+                    ("numUpdatedRows", self.rows.updated),
+                    ("numCopiedRows", self.rows.copied),
                     ("numPatchedFiles", self.files.patched),
-                    ("numRewrittenFiles", self.files_rewritten),
+                    ("numRewrittenFiles", self.rows.files_rewritten),
                     changes,
                 ];
                 [&own, &files[..]].concat()
@@ -170,7 +162,7 @@ impl Outcome {
             _ if operation != "WRITE" && !operation.starts_with("CREATE") => vec![],
             _ => vec![
                 ("numFiles", self.files.added),
-                ("numOutputRows", self.rows_inserted),
+                ("numOutputRows", self.rows.inserted),
                 ("numOutputBytes", self.files.bytes_added),
                 ("numRemovedFiles", self.files.removed()),
             ],

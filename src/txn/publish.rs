@@ -59,7 +59,7 @@ impl Stamp {
     ) -> Result<Self> {
         let version = version_after(newest);
         let Transaction { log, base, definition, .. } = transaction;
-        let mut metadata = definition.metadata_with(&outcome.high_water_marks);
+        let mut metadata = definition.metadata_with(&outcome.rows.high_water_marks);
         let mut time = definition.has_commit_timestamps()?.then(now_millis);
         if let (Some(time), Some(base)) = (&mut time, base) {
             let before =
@@ -115,7 +115,7 @@ impl Preamble<'_> {
         }
         if definition.protocol.supports(features::ROW_TRACKING) {
             let is_kept = definition.tracks_rows()
-                || self.outcome.files.removed() + self.outcome.rows_updated == 0;
+                || self.outcome.files.removed() + self.outcome.rows.updated == 0;
             info["tags"] = json!({"delta.rowTracking.preserved": is_kept.to_string()});
         }
         if !self.message.is_empty() {

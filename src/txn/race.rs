@@ -90,6 +90,7 @@ impl<'a> Race<'a> {
             (app_versions.clone(), Arc::clone(&files.files), run.budget.clone());
         let max_attempts = settings.max_commit_attempts.0;
         let mut checker = Checker::new(transaction, base, &ids, reads, &files, &budget);
+        checker.copies_rows = self.actions.rows.copied > 0;
         let mut gives_way = self.statement.notice.is_none();
         loop {
             let (newest, is_repeat) = (checker.newest.clone(), checker.is_repeat());
@@ -168,7 +169,7 @@ impl<'a> Race<'a> {
     /// Makes the statement's files durable, and writes its commit.
     async fn stage(&self, newest: Option<&Segment>) -> Result<(Staged, Stamp)> {
         let Statement { app_versions, files, run, settings, .. } = &*self.statement;
-        let outcome = &self.transaction.outcome_with(self.actions);
+        let outcome = &self.actions.outcome();
         let stamp =
             Stamp::try_new(self.transaction, outcome, &self.id, newest, &run.budget).await?;
         let preamble = Preamble {

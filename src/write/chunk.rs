@@ -18,7 +18,9 @@ use datafusion::parquet::column::page_store::InMemoryPageStore;
 use datafusion::parquet::column::writer::ColumnCloseResult;
 use datafusion::parquet::errors::{ParquetError, Result as ParquetResult};
 use datafusion::parquet::file::reader::{ChunkReader, Length};
-use datafusion::parquet::file::writer::{SerializedPageWriter, SerializedRowGroupWriter, TrackedWrite};
+use datafusion::parquet::file::writer::{
+    SerializedPageWriter, SerializedRowGroupWriter, TrackedWrite,
+};
 use parking_lot::Mutex;
 
 use crate::storage::parquet::{PageLayout, is_dictionary_header};
@@ -66,7 +68,8 @@ impl EncodedChunk {
     pub(super) fn of_pages(encoded: Vec<CompressedPage>, close: ColumnCloseResult) -> Result<Self> {
         let mut pages = Pages::new(Box::<InMemoryPageStore>::default());
         for page in encoded {
-            let (data, mut bytes) = (page.compressed_page().buffer().clone(), TrackedWrite::new(vec![]));
+            let (data, mut bytes) =
+                (page.compressed_page().buffer().clone(), TrackedWrite::new(vec![]));
             SerializedPageWriter::new(&mut bytes).write_page(page)?;
             let bytes = bytes.into_inner()?;
             pages.push(&bytes[..bytes.len() - data.len()], data)?;

@@ -107,7 +107,11 @@ impl<'a> Dictionary<'a> {
             (PageType::DICTIONARY_PAGE, Encoding::PLAIN, 1),
             (PageType::DATA_PAGE, Encoding::RLE_DICTIONARY, summaries.len() as i32),
         ]
-        .map(|(page_type, encoding, count)| PageEncodingStats { page_type, encoding, count });
+        .map(|(page_type, encoding, count)| PageEncodingStats {
+            page_type,
+            encoding,
+            count,
+        });
         let metadata = ColumnChunkMetaData::builder(column)
             .set_compression(self.format.compression)
             .set_encodings(vec![Encoding::PLAIN, Encoding::RLE, Encoding::RLE_DICTIONARY])
@@ -162,7 +166,11 @@ impl<'a> Dictionary<'a> {
         let mut plain = vec![];
         if is_optional {
             let mut levels = vec![];
-            append_hybrid(&Vec::from_iter(keys.iter().map(|&key| (key != NULL_KEY).into())), 1, &mut levels);
+            append_hybrid(
+                &Vec::from_iter(keys.iter().map(|&key| (key != NULL_KEY).into())),
+                1,
+                &mut levels,
+            );
             plain.extend((levels.len() as u32).to_le_bytes());
             plain.extend(levels);
         }
@@ -248,7 +256,8 @@ mod tests {
             let schema = Arc::new(Schema::new([Arc::clone(&field)]));
             let rows = RecordBatch::try_new(Arc::clone(&schema), vec![column.clone()]).unwrap();
             let zstd = Compression::ZSTD(Default::default());
-            let compression = [zstd, Compression::SNAPPY, Compression::UNCOMPRESSED][seed as usize % 3];
+            let compression =
+                [zstd, Compression::SNAPPY, Compression::UNCOMPRESSED][seed as usize % 3];
             let version = WriterVersion::PARQUET_1_0;
             let format = ParquetFormat { compression, version, has_delta_encodings: true };
             let cut = random.usize(..column.len());
@@ -264,7 +273,8 @@ mod tests {
                 .with_page_index_policy(PageIndexPolicy::Required)
                 .with_schema(Arc::clone(&schema));
             let file = Bytes::from(file.into_inner().unwrap());
-            let reader = ParquetRecordBatchReaderBuilder::try_new_with_options(file, options).unwrap();
+            let reader =
+                ParquetRecordBatchReaderBuilder::try_new_with_options(file, options).unwrap();
             let footer = Arc::clone(reader.metadata());
             let read = Vec::from_iter(reader.build().unwrap().map(Result::unwrap));
             assert_eq!(concat_batches(&schema, &read).unwrap(), rows, "seed {seed}");
@@ -274,9 +284,13 @@ mod tests {
             let stock = stock.close().unwrap();
             let [own, stock] = [&*footer, &stock].map(|footer| footer.row_group(0).column(0));
             assert_eq!(own.statistics(), stock.statistics(), "seed {seed}");
-            assert_eq!(own.unencoded_byte_array_data_bytes(), stock.unencoded_byte_array_data_bytes());
+            assert_eq!(
+                own.unencoded_byte_array_data_bytes(),
+                stock.unencoded_byte_array_data_bytes()
+            );
 
-            let ColumnIndexMetaData::BYTE_ARRAY(index) = &footer.column_index().unwrap()[0][0] else {
+            let ColumnIndexMetaData::BYTE_ARRAY(index) = &footer.column_index().unwrap()[0][0]
+            else {
                 unreachable!()
             };
             let strings = Vec::from_iter(column.as_string_view());
@@ -284,7 +298,10 @@ mod tests {
                 let present = || strings.iter().flatten().map(|text| text.as_bytes());
                 assert_eq!(index.min_value(page), present().min());
                 assert_eq!(index.max_value(page), present().max());
-                assert_eq!(index.null_count(page), Some((strings.len() - present().count()) as i64));
+                assert_eq!(
+                    index.null_count(page),
+                    Some((strings.len() - present().count()) as i64)
+                );
             }
         }
     }

@@ -40,6 +40,7 @@ mod ordering;
 mod other_engines;
 #[cfg(feature = "cli")]
 mod output;
+mod partitions;
 mod patching;
 mod precedence;
 mod queries;
@@ -64,4 +65,5 @@ mod upserts;
 mod vacuum;
 mod warehouse;
 mod ways;
+mod wrappers;
 mod writes;

@@ -93,7 +93,7 @@ impl Operator for Window {
                 }
             })
         };
-        Ok(run.partitions(0)?.into_iter().map(window).collect())
+        Ok(run.same_partitions(0)?.into_iter().map(window).collect())
     }
 }
 

@@ -19,7 +19,7 @@ use crate::protocol::action::FileAction;
 use crate::protocol::features::Effect;
 use crate::protocol::file_rows::{self, FileRows};
 use crate::storage::{Entry, FileSet, ObjectInfo, is_absolute};
-use crate::txn::{ActionSink, Operation, Report, Transaction, Work};
+use crate::txn::{ActionSink, Operation, Report, RowCounter, Transaction, Work};
 use crate::write::is_new_path;
 
 /// The most footers that are requested at a time from an object store, and a guess at one's size.
@@ -27,7 +27,7 @@ const FOOTERS_AT_ONCE: usize = 16;
 const FOOTER_BYTES: usize = 2 << 20;
 
 pub(crate) const ADOPT_REPORT: Report =
-    &[("files_added", |done| done.files.added), ("rows_added", |done| done.rows_inserted)];
+    &[("files_added", |done| done.files.added), ("rows_added", |done| done.rows.inserted)];
 
 /// Plans `replay → adopt`.
 pub(crate) fn plan_adoption(
@@ -42,7 +42,7 @@ pub(crate) fn plan_adoption(
         Arc::new(Transaction::begin(log, base, operation, Effect::APPEND)?.reviving_files());
     let inspector = Arc::new(Inspector::try_new(base)?);
     let known = Replay { stats: false, tombstones: true, ..Replay::of(base) }.over(vec![]);
-    let adopt = Adopt { files, inspector, transaction: Arc::clone(&transaction) };
+    let adopt = Adopt { files, inspector };
     Ok(Work { transaction, inputs: vec![adopt.over(vec![known])] })
 }
 
@@ -51,12 +51,11 @@ pub(crate) fn plan_adoption(
 struct Adopt {
     files: Arc<FileSet>,
     inspector: Arc<Inspector>,
-    transaction: Arc<Transaction>,
 }
 
 impl Adopt {
     async fn run(self: Arc<Self>, run: Run, output: Emitter) -> Result<()> {
-        let (store, budget) = (&self.transaction.log.store, &run.budget);
+        let (store, budget) = (&self.inspector.base.store, &run.budget);
         let (mut sorted, mut known) = (ByKey::try_new(budget)?, run.input(0)?);
         while let Some(files) = known.try_next().await? {
             for row in 0..files.num_rows() {
@@ -72,7 +71,7 @@ impl Adopt {
             sorted.finish().await?.filter(|ends| !matches!(ends, Ok((first, _)) if first.removed));
         let new = new.map(move |ends| {
             let (file, _) = ends?;
-            let shown = || this.transaction.log.store.identify(&file.path);
+            let shown = || this.inspector.base.store.identify(&file.path);
             if other_tables.iter().any(|table| file.path.starts_with(table)) {
                 bail!(
                     InvalidInput,
@@ -109,18 +108,20 @@ impl Adopt {
         let inspect = move |file| Arc::clone(&inspector).inspect(file, own.clone());
         let (mut new, mut actions) = (
             stream::iter(new).map(inspect).buffered(ahead).boxed(),
-            ActionSink::new(output, budget),
+            ActionSink::new(output.clone(), budget),
         );
+        let counter = RowCounter::default();
         while let Some(file) = new.try_next().await? {
-            self.transaction.count(|done| done.rows_inserted += file.stored_rows().unwrap_or(0));
+            counter.counts().inserted += file.stored_rows().unwrap_or(0);
             actions.push(file).await?;
         }
-        actions.flush().await
+        actions.flush().await?;
+        counter.emit(&output).await
     }
 
     /// Sorts the files that are found. Returns how the paths in other tables' folders start.
     async fn list(&self, sorted: &mut ByKey) -> Result<HashSet<String>> {
-        let (store, folder) = (&self.transaction.log.store, &self.files.folder);
+        let (store, folder) = (&self.inspector.base.store, &self.files.folder);
         let mut entries = self.files.entries(|path| path.ends_with(".parquet"));
         let (mut tables, mut is_empty) = (HashSet::new(), true);
         while let Some(entry) = entries.try_next().await? {

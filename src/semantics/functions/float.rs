@@ -87,11 +87,6 @@ pub(crate) fn canonical(value: Expr, schema: &DFSchema) -> Result<Expr> {
     })
 }
 
-/// The value under [`canonical`], for an operator that makes its keys canonical itself.
-pub(crate) fn without_canonical(value: &Expr) -> &Expr {
-    Canonical::called_by(value).map_or(value, |arguments| &arguments[0])
-}
-
 /// Removes every call of [`canonical`] from a filter, so that it can be tested against bounds.
 pub(crate) fn strip_canonical(filter: &Arc<dyn PhysicalExpr>) -> Result<Arc<dyn PhysicalExpr>> {
     let strip = |expr: Arc<dyn PhysicalExpr>| {

@@ -35,7 +35,7 @@ use datafusion::scalar::ScalarValue;
 
 pub(super) use self::arithmetic::Checked;
 pub(super) use self::float::canonical;
-pub(crate) use self::float::{strip_canonical, without_canonical};
+pub(crate) use self::float::strip_canonical;
 pub(super) use self::interval::orderable;
 use self::pattern::FormatTime;
 pub(crate) use self::pattern::java_to_chrono;

@@ -22,7 +22,7 @@ use crate::storage::FileSet;
 use crate::txn::{Report, WriteCheckpoint, report_schema};
 
 const MERGE_REPORT: Report =
-    &[("rows_updated", |done| done.rows_updated), ("rows_inserted", |done| done.rows_inserted)];
+    &[("rows_updated", |done| done.rows.updated), ("rows_inserted", |done| done.rows.inserted)];
 
 pub(super) fn checkpoint(arguments: Arguments, _: &SessionState) -> Result<Arc<dyn TableProvider>> {
     let plan = |state| async move {

@@ -1,0 +1,159 @@
+//! A plan holds no state of an execution. Its partitions give the same rows alone, in any order,
+//! again and at once.
+
+use std::sync::Arc;
+
+use datafusion::physical_plan::common::collect;
+use datafusion::physical_plan::execution_plan::reset_plan_states;
+use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
+use futures::future::{join, try_join_all};
+use futures::{FutureExt, StreamExt};
+
+use crate::support::{AMPLE_MEMORY, Lake, NO_MEMORY, sorted_rows};
+
+type Plan = Arc<dyn ExecutionPlan>;
+
+/// Between them, they have every operator that a query can have.
+const QUERIES: [&str; 15] = [
+    "SELECT * FROM t",
+    "SELECT p FROM t",
+    "SELECT k, repeat(s, 3) FROM t WHERE v % 3 = 0 AND random() < 2",
+    "SELECT v, count(*), min(s) FROM t GROUP BY v",
+    "SELECT count(*), sum(k) FROM t",
+    "SELECT t.k, u.k FROM t JOIN u ON t.k = u.k",
+    "SELECT t.k, u.k FROM t FULL JOIN u ON t.k = u.k",
+    "SELECT k FROM u WHERE NOT EXISTS (SELECT 1 FROM t WHERE t.k = u.k)",
+    "SELECT k, row_number() OVER (PARTITION BY v ORDER BY k) FROM t",
+    "SELECT v, array_agg(k ORDER BY k) FROM t GROUP BY v",
+    "SELECT k FROM t ORDER BY s, k",
+    "SELECT k FROM t UNION ALL SELECT k FROM u",
+    "SELECT k, unnest([v, p]) FROM t",
+    "SELECT t.k FROM t JOIN range(50) r ON t.k = r.value + 1",
+    "SELECT f.k FROM files f JOIN u ON f.k = u.k",
+];
+
+async fn tables(budget: usize) -> Lake {
+    let lake = Lake::with_budget(budget);
+    let rows = |from| {
+        format!(
+            "SELECT value AS k, value % 7 AS v, value % 4 AS p, 's' || value % 11 AS s
+             FROM range({from}, {from} + 300)"
+        )
+    };
+    lake.run(&format!(
+        "CREATE TABLE t PARTITIONED BY (p) LOCATION '$DIR/t' AS {}; INSERT INTO t {};
+         DELETE FROM t WHERE k % 10 = 3;
+         CREATE TABLE u LOCATION '$DIR/u' AS SELECT value * 17 AS k FROM range(50);
+         COPY t TO '$DIR/files/' STORED AS PARQUET PARTITIONED BY (s);
+         CREATE EXTERNAL TABLE files STORED AS PARQUET LOCATION '$DIR/files/'",
+        rows(0),
+        rows(300)
+    ))
+    .await;
+    lake
+}
+
+fn nodes(plan: &Plan) -> Vec<Plan> {
+    [Arc::clone(plan)].into_iter().chain(plan.children().into_iter().flat_map(nodes)).collect()
+}
+
+/// Runs each partition in a random order, some after a start that is given up.
+async fn rows_by_partition(plan: &Plan, lake: &Lake, seed: u64) -> Vec<String> {
+    let random = &mut fastrand::Rng::with_seed(seed);
+    let mut order = Vec::from_iter(0..plan.output_partitioning().partition_count());
+    random.shuffle(&mut order);
+    // DataFusion's own operators do hold state, which a new execution must reset.
+    let is_all_weirs = nodes(plan).iter().all(|node| {
+        node.name().starts_with("Weir")
+            || ["CooperativeExec", "ProjectionExec"].contains(&node.name())
+    });
+    let start = |partition| {
+        let plan = Arc::clone(plan);
+        let plan = if is_all_weirs { plan } else { reset_plan_states(plan).unwrap() };
+        plan.execute(partition, lake.context.task_ctx()).unwrap()
+    };
+    let mut given_up = start(random.usize(..order.len()));
+    match random.u8(..3) {
+        0 => drop(given_up.next().await),
+        1 => drop(given_up.next().now_or_never()),
+        _ => {}
+    }
+    drop(given_up);
+    let mut batches = vec![];
+    for some in order.chunks(random.usize(1..=order.len())) {
+        batches.extend(try_join_all(some.iter().map(|&at| collect(start(at)))).await.unwrap());
+    }
+    sorted_rows(&batches.concat())
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn partitions_give_the_same_rows_alone_out_of_order_twice_and_at_once() {
+    for (budget, share_work) in [(AMPLE_MEMORY, true), (NO_MEMORY, true), (AMPLE_MEMORY, false)] {
+        let lake = tables(budget).await;
+        for (seed, query) in (0..).step_by(2).zip(QUERIES) {
+            lake.run("SET lake.share_work = true").await;
+            let expected = lake.run(query).await;
+            lake.run(&format!("SET lake.share_work = {share_work}")).await;
+            let mut plan = lake.plan(query).await;
+            loop {
+                let (one, other) = join(
+                    rows_by_partition(&plan, &lake, seed),
+                    rows_by_partition(&plan, &lake, seed + 1),
+                )
+                .await;
+                assert!(one == expected && other == expected, "{query}, from {}", plan.name());
+                // A host may take the partitions from under the root.
+                if plan.name() != "WeirGatherExec" {
+                    break;
+                }
+                plan = Arc::clone(plan.children()[0]);
+            }
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_partition_that_is_dropped_and_executed_again_doubles_no_rows() {
+    let lake = tables(AMPLE_MEMORY).await;
+    let plan = lake.plan("SELECT * FROM t").await;
+    let scan = nodes(&plan).into_iter().find(|node| node.name() == "WeirScanExec").unwrap();
+    let task = lake.context.task_ctx();
+    drop(scan.execute(0, Arc::clone(&task)).unwrap());
+    let mut batches = vec![];
+    for partition in [1, 0, 2] {
+        batches.extend(collect(scan.execute(partition, Arc::clone(&task)).unwrap()).await.unwrap());
+    }
+    assert!(sorted_rows(&batches) == lake.rows().await);
+}
+
+const WRITES: [&str; 6] = [
+    "DELETE FROM t WHERE k IN (SELECT k FROM u)",
+    "UPDATE t SET v = v + 100 WHERE k % 5 = 0",
+    "MERGE INTO t USING u ON t.k = u.k WHEN MATCHED THEN UPDATE SET v = -1
+     WHEN NOT MATCHED THEN INSERT (k, p) VALUES (u.k, 0)",
+    "INSERT INTO t SELECT k, v, row_number() OVER (PARTITION BY v ORDER BY k) % 4, s FROM t",
+    "INSERT INTO t REPLACE WHERE k < 100 SELECT k, 0, 0, 'new' FROM u WHERE k < 100",
+    "DELETE FROM t WHERE p = 1",
+];
+
+#[tokio::test(flavor = "multi_thread")]
+async fn writes_do_the_same_without_shared_work() {
+    let (shared, alone) = (tables(AMPLE_MEMORY).await, tables(NO_MEMORY).await);
+    alone.run("SET lake.share_work = false").await;
+    for write in WRITES {
+        assert_eq!(alone.run(write).await, shared.run(write).await, "{write}");
+        assert!(alone.rows().await == shared.rows().await, "{write}");
+    }
+}
+
+/// The second to commit finds that the first has deleted its rows.
+#[tokio::test(flavor = "multi_thread")]
+async fn two_executions_of_one_delete_share_no_files_and_no_counts() {
+    let (lake, serial) = (tables(AMPLE_MEMORY).await, tables(AMPLE_MEMORY).await);
+    let (plan, count) = (lake.plan(WRITES[0]).await, serial.run(WRITES[0]).await);
+    let (one, other) = join(lake.execute(&plan), lake.execute(&plan)).await;
+    let mut counts = [one.unwrap(), other.unwrap()].concat();
+    counts.sort();
+    assert_eq!(counts, ["0", &count[0]]);
+    assert!(lake.rows().await == serial.rows().await);
+}
