@@ -1,12 +1,4 @@
-//! Choosing the cheapest files that clear a number of deleted rows: a knapsack, over a stream.
-
-use std::collections::VecDeque;
-
-/// How many items on each side of the margin are searched. Those before are taken, as their rate
-/// is better still, and those after are not.
-const WINDOW: usize = 512;
-/// How many sets are tried. The first is the greedy one.
-const MAX_TRIES: usize = 200_000;
+//! Choosing cheap files that clear a number of deleted rows: the greedy answer to a knapsack.
 
 #[derive(Debug, Clone, Copy)]
 pub(super) struct Item {
@@ -14,80 +6,48 @@ pub(super) struct Item {
     pub cost: u64,
 }
 
-/// Takes items in falling order of gain over cost. It holds two windows of them.
+/// Chooses among items that come in falling order of gain over cost.
+///
+/// It takes each item that is too small to finish the job. One that could finish it is only a
+/// candidate for the last place, since a later and smaller one may do so for less. The choice
+/// costs at most twice the least possible.
 #[derive(Debug)]
 pub(super) struct Cover {
-    /// The gain that is wanted of the window.
-    need: u64,
-    /// How many items were taken before the window.
-    taken: usize,
-    window: VecDeque<Item>,
-    window_gain: u64,
+    wanted: u64,
+    /// What the small items so far leave of that, and what they cost.
+    lacking: u64,
+    cost: u128,
+    offered: usize,
+    /// The whole cost of the cheapest choice so far, and the position of its last item.
+    best: Option<(u128, usize)>,
 }
 
 impl Cover {
-    pub(super) fn new(need: u64) -> Self {
-        Self { need, taken: 0, window: VecDeque::new(), window_gain: 0 }
+    pub(super) fn new(wanted: u64) -> Self {
+        Self { wanted, lacking: wanted, cost: 0, offered: 0, best: None }
     }
 
-    /// Offers an item, and says whether later ones could be of use.
-    pub(super) fn push(&mut self, item: Item) -> bool {
-        self.window.push_back(item);
-        self.window_gain = self.window_gain.saturating_add(item.gain);
-        if self.window_gain < self.need
-            && self.window.len() > WINDOW
-            && let Some(Item { gain, .. }) = self.window.pop_front()
-        {
-            (self.need, self.window_gain) = (self.need - gain, self.window_gain - gain);
-            self.taken += 1;
+    pub(super) fn offer(&mut self, item: Item) {
+        let cost = self.cost + u128::from(item.cost);
+        if item.gain < self.lacking {
+            (self.lacking, self.cost) = (self.lacking - item.gain, cost);
+        } else if self.best.is_none_or(|(least, _)| cost < least) {
+            self.best = Some((cost, self.offered));
         }
-        self.window.len() < 2 * WINDOW
+        self.offered += 1;
     }
 
-    /// Says of each item in turn whether it is chosen. All are, if even they are not enough.
-    pub(super) fn finish(mut self) -> impl Iterator<Item = bool> + Send {
-        let items = &*self.window.make_contiguous();
-        let mut search = Search {
-            items,
-            tries: 0,
-            chosen: vec![],
-            best: vec![true; items.len()],
-            least: u128::MAX,
-        };
-        search.visit(self.need, 0);
-        let chosen = std::iter::repeat_n(true, self.taken).chain(search.best);
-        chosen.chain(std::iter::repeat(false))
-    }
-}
-
-/// Branch and bound.
-struct Search<'a> {
-    items: &'a [Item],
-    tries: usize,
-    chosen: Vec<bool>,
-    best: Vec<bool>,
-    least: u128,
-}
-
-impl Search<'_> {
-    fn visit(&mut self, need: u64, cost: u128) {
-        self.tries += 1;
-        let decided = self.chosen.len();
-        if need == 0 && cost < self.least {
-            (self.best, self.least) = (self.chosen.clone(), cost);
+    /// Returns a function that is to be given the same items again, and says of each whether it is
+    /// chosen. All are, if even they are not enough.
+    pub(super) fn finish(self) -> impl FnMut(Item) -> bool + Send {
+        let (mut lacking, mut position) = (self.wanted, 0);
+        move |item| {
+            let is_last = self.best.is_some_and(|(_, last)| last == position);
+            let is_chosen = lacking > 0 && item.gain > 0 && (item.gain < lacking || is_last);
+            lacking = lacking.saturating_sub(if is_chosen { item.gain } else { 0 });
+            position += 1;
+            is_chosen
         }
-        while let Some(&item) = self.items.get(self.chosen.len()) {
-            // No later item clears a row for less than this one does.
-            let bound = u128::from(need) * u128::from(item.cost) / u128::from(item.gain.max(1));
-            if cost + bound >= self.least || self.tries > MAX_TRIES {
-                break;
-            }
-            self.chosen.push(true);
-            self.visit(need.saturating_sub(item.gain), cost + u128::from(item.cost));
-            self.chosen.pop();
-            self.chosen.push(false);
-        }
-        self.chosen.truncate(decided);
     }
 }
 
@@ -95,43 +55,30 @@ impl Search<'_> {
 mod tests {
     use super::*;
 
-    /// The gain and the cost of the choice.
-    fn choose(items: &mut [Item], need: u64) -> (u64, u64) {
-        items.sort_by(|a, b| (b.gain * a.cost).cmp(&(a.gain * b.cost)));
-        let mut cover = Cover::new(need);
-        items.iter().all(|&item| cover.push(item));
-        total(items, cover.finish())
-    }
-
-    fn total(items: &[Item], chosen: impl Iterator<Item = bool>) -> (u64, u64) {
-        let chosen = items.iter().zip(chosen).filter(|(_, is_chosen)| *is_chosen);
-        chosen.fold((0, 0), |(gain, cost), (item, _)| (gain + item.gain, cost + item.cost))
-    }
-
-    fn random_items(random: &mut fastrand::Rng, count: usize) -> Vec<Item> {
-        (0..count).map(|_| Item { gain: random.u64(1..100), cost: random.u64(1..1000) }).collect()
+    /// The gain and the cost of some items.
+    fn total(items: impl Iterator<Item = Item>) -> (u64, u64) {
+        items.fold((0, 0), |(gain, cost), item| (gain + item.gain, cost + item.cost))
     }
 
     #[test]
-    fn few_items_get_the_cheapest_set() {
+    fn the_choice_is_enough_and_costs_at_most_twice_the_least() {
         let mut random = fastrand::Rng::with_seed(1);
         for count in (0..300).map(|case| case % 11) {
-            let (mut items, need) = (random_items(&mut random, count), random.u64(0..400));
-            let sets = (0..1 << count).map(|set| total(&items, (0..).map(|at| set >> at & 1 == 1)));
-            let least = sets.filter(|(gain, _)| *gain >= need).map(|(_, cost)| cost).min();
-            let (gain, cost) = choose(&mut items, need);
-            assert_eq!(cost, least.unwrap_or(items.iter().map(|item| item.cost).sum()));
-            assert_eq!(gain >= need, least.is_some());
-        }
-    }
+            let item = |_| Item { gain: random.u64(1..100), cost: random.u64(1..1000) };
+            let (mut items, wanted) = (Vec::from_iter((0..count).map(item)), random.u64(0..400));
+            items.sort_by(|a, b| (b.gain * a.cost).cmp(&(a.gain * b.cost)));
+            let subset =
+                |set: usize| total((0..count).filter(|at| set >> at & 1 == 1).map(|at| items[at]));
+            let enough = (0..1 << count).map(subset).filter(|(gain, _)| *gain >= wanted);
 
-    #[test]
-    fn many_items_get_enough_for_no_more_than_the_greedy_set() {
-        let mut items = random_items(&mut fastrand::Rng::with_seed(2), 5000);
-        for need in [1, 1000, 100_000, 200_000] {
-            let (gain, cost) = choose(&mut items, need);
-            let greedy = (0..).map(|n| total(&items, (0..n).map(|_| true))).find(|t| t.0 >= need);
-            assert!(gain >= need && cost <= greedy.unwrap().1);
+            let mut cover = Cover::new(wanted);
+            items.iter().for_each(|&item| cover.offer(item));
+            let mut is_chosen = cover.finish();
+            let (gain, cost) = total(items.iter().copied().filter(|&item| is_chosen(item)));
+            match enough.map(|(_, cost)| cost).min() {
+                Some(least) => assert!(gain >= wanted && cost <= 2 * least),
+                None => assert_eq!((gain, cost), total(items.iter().copied())),
+            }
         }
     }
 }

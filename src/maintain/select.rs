@@ -185,24 +185,23 @@ impl<'a> Select<'a> {
         let policy = self.policy;
         let mut need =
             census.backlog.deleted_rows.saturating_sub(policy.max_pending.unwrap_or(u64::MAX));
+        let item = |file: &Candidate| Item { gain: file.deleted_rows, cost: file.cost() };
         let mut cover = None;
         for row in candidate::rows(ranked.batches()) {
             let candidate = row?.candidate;
-            let item = Item { gain: candidate.deleted_rows, cost: candidate.cost() };
-            if candidate.is_due {
-                need = need.saturating_sub(item.gain);
-            } else if item.gain == 0 || !cover.get_or_insert_with(|| Cover::new(need)).push(item) {
-                break;
+            match candidate.is_due {
+                true => need = need.saturating_sub(candidate.deleted_rows),
+                false => cover.get_or_insert_with(|| Cover::new(need)).offer(item(&candidate)),
             }
             pause().await;
         }
-        let mut choices = cover.unwrap_or_else(|| Cover::new(0)).finish();
+        let mut is_chosen = cover.unwrap_or_else(|| Cover::new(0)).finish();
         let mut room = policy.max_files.filter(|_| !policy.compacts()).unwrap_or(u64::MAX);
         for files in ranked.batches() {
             let files = files?;
             let mut candidates = Candidate::all_of(&files);
             for candidate in &mut candidates {
-                let is_due = candidate.is_due || choices.next() == Some(true);
+                let is_due = candidate.is_due || is_chosen(item(candidate));
                 (candidate.is_due, census.is_rationed) =
                     (is_due && room > 0, census.is_rationed || is_due && room == 0);
                 room -= u64::from(candidate.is_due);
