@@ -6,9 +6,9 @@ use std::io::{self, Write};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use console::{Term, truncate_str};
 use datafusion::execution::runtime_env::RuntimeEnv;
 use datafusion_weir::Progress;
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use parking_lot::Mutex;
 
 use crate::units::{bytes, count};
@@ -16,17 +16,17 @@ use crate::units::{bytes, count};
 /// Work that is quicker than this shows nothing.
 const PATIENCE: Duration = Duration::from_millis(400);
 const REDRAW: Duration = Duration::from_millis(100);
-const BAR_WIDTH: u64 = 10;
+/// The line for a step that knows its end, and for one that does not.
+const WITH_BAR: &str = "{prefix} [{bar:10}] {percent}% {wide_msg}";
+const WITHOUT_BAR: &str = "{prefix} {wide_msg}";
 
-/// Whether the line is on the screen. Whatever prints holds this.
-static IS_DRAWN: Mutex<bool> = Mutex::new(false);
+/// The line, while it is on the screen. Whatever prints holds this lock.
+static LINE: Mutex<Option<ProgressBar>> = Mutex::new(None);
 
 /// Prints something, with the line out of the way.
 pub(crate) fn make_way<T>(print: impl FnOnce() -> T) -> T {
-    let mut is_drawn = IS_DRAWN.lock();
-    if std::mem::take(&mut *is_drawn) {
-        let _ = Term::stderr().clear_line();
-    }
+    let mut line = LINE.lock();
+    *line = None;
     print()
 }
 
@@ -51,25 +51,25 @@ impl Status {
     /// Draws the line from now on, whenever a statement has run for a while.
     pub(crate) fn show(self: Arc<Self>, runtime: &Arc<RuntimeEnv>) -> io::Result<()> {
         // The runtime removes its spill folder when it is dropped.
-        let (terminal, runtime) = (Term::stderr(), Arc::downgrade(runtime));
-        let draw = move || {
+        let runtime = Arc::downgrade(runtime);
+        let redraw = move || {
             loop {
                 std::thread::sleep(REDRAW);
-                let mut is_drawn = IS_DRAWN.lock();
+                let mut line = LINE.lock();
                 let work = self.0.lock();
                 let Some(long) = work.as_ref().filter(|work| work.started.elapsed() > PATIENCE)
                 else {
                     continue;
                 };
-                let Some(line) = runtime.upgrade().map(|runtime| long.line(&runtime)) else {
-                    return;
-                };
+                let Some(runtime) = runtime.upgrade() else { return };
+                let (steps, elapsed) = (long.steps.clone(), long.started.elapsed());
+                // The statement's own threads wait for this lock, and the terminal may be slow.
                 drop(work);
-                let line = truncate_str(&line, usize::from(terminal.size().1).max(2) - 1, "");
-                *is_drawn = terminal.clear_line().and_then(|()| terminal.write_str(&line)).is_ok();
+                let new = || ProgressBar::no_length().with_finish(ProgressFinish::AndClear);
+                draw(line.get_or_insert_with(new), &steps, elapsed, &runtime);
             }
         };
-        std::thread::Builder::new().spawn(draw).map(drop)
+        std::thread::Builder::new().spawn(redraw).map(drop)
     }
 
     pub(crate) fn begin(&self) {
@@ -98,33 +98,31 @@ impl Status {
     }
 }
 
-impl Work {
-    fn line(&self, runtime: &RuntimeEnv) -> String {
-        // The step that knows its end says the most, and then the one that is furthest on.
-        let worth = |own: &&Progress| (own.files_total > 0, own.rows_done, own.files_done);
-        let step = self.steps.iter().max_by_key(worth).map_or("running".to_owned(), describe);
-        format!(
-            "{step} | memory {} | spilled {} | {} s",
-            bytes(runtime.memory_pool.reserved() as u64),
-            bytes(runtime.disk_manager.used_disk_space()),
-            self.started.elapsed().as_secs()
-        )
+fn draw(line: &ProgressBar, steps: &[Progress], elapsed: Duration, runtime: &RuntimeEnv) {
+    // The step that knows its end says the most, and then the one that is furthest on.
+    let step = steps.iter().max_by_key(|own| (own.files_total > 0, own.rows_done, own.files_done));
+    let (done, total) = step.map_or((0, 0), |step| match step.bytes_total {
+        0 => (step.files_done, step.files_total),
+        _ => (step.bytes_done, step.bytes_total),
+    });
+    let counted = step.map_or(String::new(), |step| match (step.rows_done, step.files_total) {
+        (1.., _) => count(step.rows_done, "row") + " ",
+        (0, 0) => count(step.files_done, "file") + " ",
+        (0, files) => format!("{}/{files} files ", step.files_done),
+    });
+    if let Ok(style) = ProgressStyle::with_template(if total > 0 { WITH_BAR } else { WITHOUT_BAR })
+    {
+        line.set_style(style.progress_chars("# "));
     }
-}
-
-fn describe(progress: &Progress) -> String {
-    let Progress { step, files_done, files_total, bytes_done, bytes_total, rows_done, .. } =
-        *progress;
-    let done = match (rows_done, files_total) {
-        (1.., _) => count(rows_done, "row"),
-        (0, 0) => count(files_done, "file"),
-        (0, _) => format!("{files_done}/{files_total} files"),
-    };
-    let (part, whole) =
-        if bytes_total > 0 { (bytes_done, bytes_total) } else { (files_done, files_total) };
-    let Some(percent) = part.min(whole).saturating_mul(100).checked_div(whole) else {
-        return format!("{step} {done}");
-    };
-    let bar = "#".repeat((percent * BAR_WIDTH / 100) as usize);
-    format!("{step} [{bar:width$}] {percent}% {done}", width = BAR_WIDTH as usize)
+    line.set_message(format!(
+        "{counted}| memory {} | spilled {} | {} s",
+        bytes(runtime.memory_pool.reserved() as u64),
+        bytes(runtime.disk_manager.used_disk_space()),
+        elapsed.as_secs()
+    ));
+    line.set_prefix(step.map_or("running", |step| step.step));
+    line.update(|state| {
+        state.set_len(total);
+        state.set_pos(done);
+    });
 }

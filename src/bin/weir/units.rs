@@ -1,5 +1,7 @@
 //! Sizes and counts for people to read.
 
+use indicatif::HumanCount;
+
 pub(crate) fn bytes(count: u64) -> String {
     let unit = count.max(1).ilog(1024).min(4);
     let value = count as f64 / 1024_f64.powi(unit as i32);
@@ -9,11 +11,7 @@ pub(crate) fn bytes(count: u64) -> String {
 
 /// `1 file`, or `12,000 files`.
 pub(crate) fn count(count: u64, thing: &str) -> String {
-    let mut digits = count.to_string();
-    for end in (1..digits.len()).rev().skip(2).step_by(3) {
-        digits.insert(end, ',');
-    }
-    format!("{digits} {thing}{}", if count == 1 { "" } else { "s" })
+    format!("{} {thing}{}", HumanCount(count), if count == 1 { "" } else { "s" })
 }
 
 #[cfg(test)]

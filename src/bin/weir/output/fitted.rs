@@ -1,6 +1,8 @@
 //! Aligned columns, cut to the width of a terminal.
 
-use console::{Alignment, measure_text_width, pad_str};
+use comfy_table::ColumnConstraint::{LowerBoundary, UpperBoundary};
+use comfy_table::{CellAlignment, ContentArrangement, Row, Table, TableComponent, Width, presets};
+use console::measure_text_width;
 use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::Schema;
 use datafusion::arrow::util::display::{ArrayFormatter, FormatOptions};
@@ -14,6 +16,8 @@ use crate::units::count;
 const MIN_WIDTH: usize = 12;
 /// What a column takes beside its text.
 const BORDER: usize = 3;
+/// The borders that Arrow gives a table, in the notation of comfy-table.
+const BORDERS: &str = "||--+-++|    ++++++";
 /// The most of one value that is shown.
 const MAX_CHARACTERS: usize = 1000;
 
@@ -52,55 +56,58 @@ impl Fitted {
         };
         let text = match &self.page[..] {
             [row] if !self.has_printed && span(&whole) > self.width => self.down(row),
-            _ => self.across(&self.widths(&whole, columns.map(least).collect())),
+            _ => self.across(&Vec::from_iter(columns.map(least))),
         };
         self.page.clear();
         (self.bytes, self.has_printed) = (0, true);
         write(text.as_bytes())
     }
 
-    /// The widths of the first columns that fit. The narrower ones are the first to be shown whole.
-    fn widths(&self, whole: &[usize], mut widths: Vec<usize>) -> Vec<usize> {
-        let fitting = (1..=widths.len()).take_while(|&count| span(&widths[..count]) <= self.width);
-        widths.truncate(fitting.last().unwrap_or(1));
-        for _ in span(&widths)..self.width {
-            let cut = widths.iter_mut().zip(whole).filter(|(width, whole)| **width < **whole);
-            cut.map(|(width, _)| width).min().into_iter().for_each(|width| *width += 1);
-        }
-        widths
+    fn table(&self, borders: &str) -> Table {
+        let mut table = Table::new();
+        table.load_preset(borders).set_content_arrangement(ContentArrangement::Dynamic);
+        // No value has this delimiter, so lines are filled and not broken between words.
+        table.set_width(self.width as u16).set_delimiter('\0').set_truncation_indicator("…");
+        table
     }
 
-    fn across(&self, widths: &[usize]) -> String {
-        let rule =
-            String::from_iter(widths.iter().map(|width| format!("+{}", "-".repeat(width + 2))))
-                + "+\n";
-        let line = |row: &Vec<String>| {
-            let cell = |(at, &width): (usize, &usize)| {
-                format!("| {} ", cell(&row[at], width, self.is_figure[at]))
-            };
-            widths.iter().enumerate().map(cell).collect::<String>() + "|\n"
+    /// A line for each row, with the first columns that fit at their `least` widths.
+    fn across(&self, least: &[usize]) -> String {
+        let fitting = (1..=least.len()).take_while(|&count| span(&least[..count]) <= self.width);
+        let (shown, mut table) = (fitting.last().unwrap_or(1), self.table(BORDERS));
+        let line = |cells: &Vec<String>| {
+            let mut row = Row::from(&cells[..shown]);
+            row.max_height(1);
+            row
         };
-        let rows: String = self.page.iter().map(line).collect();
-        let note = match self.names.len() - widths.len() {
-            0 => String::new(),
-            more => {
-                format!("No room for {}; LIMIT 1 shows all.\n", count(more as u64, "more column"))
+        table.set_header(line(&self.names)).add_rows(self.page.iter().map(line));
+        for (at, column) in table.column_iter_mut().enumerate() {
+            column.set_constraint(LowerBoundary(Width::Fixed(
+                least[at] as u16 + column.padding_width(),
+            )));
+            if self.is_figure[at] {
+                column.set_cell_alignment(CellAlignment::Right);
             }
-        };
-        format!("{rule}{}{rule}{rows}{rule}{note}", line(&self.names))
+        }
+        match self.names.len() - shown {
+            0 => format!("{table}\n"),
+            more => format!(
+                "{table}\nNo room for {}; LIMIT 1 shows all.\n",
+                count(more as u64, "more column")
+            ),
+        }
     }
 
     /// One row, with a line or more for each column.
     fn down(&self, row: &[String]) -> String {
-        let left = self.names.iter().map(|name| measure_text_width(name)).max().unwrap_or(0);
-        let (left, mut text) = (left.min(self.width / 3), String::new());
-        for (name, value) in self.names.iter().zip(row) {
-            for (at, line) in wrap(value, self.width - left - BORDER).iter().enumerate() {
-                text +=
-                    &format!("{} | {line}\n", cell(if at == 0 { name } else { "" }, left, true));
-            }
+        let mut table = self.table(presets::NOTHING);
+        table.set_style(TableComponent::VerticalLines, '|');
+        table.add_rows(self.names.iter().zip(row).map(|(name, value)| [name, value]));
+        if let Some(names) = table.column_mut(0) {
+            names.set_constraint(UpperBoundary(Width::Percentage(33)));
+            names.set_cell_alignment(CellAlignment::Right);
         }
-        text
+        table.trim_fmt() + "\n"
     }
 }
 
@@ -131,29 +138,6 @@ impl Printer for Fitted {
 /// The width of a table of these columns.
 fn span(widths: &[usize]) -> usize {
     widths.iter().map(|width| width + BORDER).sum::<usize>() + 1
-}
-
-fn cell(text: &str, width: usize, is_right: bool) -> String {
-    let alignment = if is_right { Alignment::Right } else { Alignment::Left };
-    let cut = (measure_text_width(text) > width)
-        .then(|| wrap(text, width.saturating_sub(1)).remove(0) + "…");
-    pad_str(cut.as_deref().unwrap_or(text), width, alignment, None).into_owned()
-}
-
-/// At least one line.
-fn wrap(text: &str, width: usize) -> Vec<String> {
-    let (mut lines, mut line, mut used) = (vec![], String::new(), 0);
-    for character in text.chars() {
-        let own = measure_text_width(character.encode_utf8(&mut [0; 4]));
-        if used + own > width {
-            lines.push(std::mem::take(&mut line));
-            used = 0;
-        }
-        line.push(character);
-        used += own;
-    }
-    lines.push(line);
-    lines
 }
 
 /// The start of a value, without the characters that would command the terminal.
