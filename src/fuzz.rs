@@ -63,7 +63,7 @@ pub fn log_line(input: &[u8]) {
         #[serde(rename = "txn")]
         _txn: Option<AppTransaction>,
     }
-    let store = Store::try_new("/t", &StoreOptions::default(), &SESSION.1.runtime_env()).unwrap();
+    let store = Store::try_new("/t", &StoreOptions::default(), &SESSION.1.state()).unwrap();
     let (mut protocol, mut metadata, mut files) = (Protocol::basic(), None, vec![]);
     for line in input.split(|&byte| byte == b'\n') {
         let Ok(line) = serde_json::from_slice::<Line>(line) else { continue };

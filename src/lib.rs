@@ -31,6 +31,7 @@
 //!
 //! | To | Use |
 //! |---|---|
+//! | Make a session, with a memory limit | [`SessionBuilder`] |
 //! | Add Weir to a session | [`register`], or [`register_with`] and [`Options`] |
 //! | Run any statement, or load files | [`sql()`] |
 //! | Write from Rust | [`Table::open`], [`Table::append`], [`Table::merge`] |
@@ -83,8 +84,8 @@ mod api;
 pub mod fuzz;
 
 pub use api::{
-    Append, Maintain, Merge, Options, StepResult, WriteResult, register, register_with, sql,
-    wait_for_checkpoints,
+    Append, Maintain, Merge, Options, SessionBuilder, StepResult, WriteResult, register,
+    register_with, sql, wait_for_checkpoints,
 };
 /// The version of DataFusion that Weir is built on.
 pub use datafusion;

@@ -8,7 +8,7 @@ use datafusion::prelude::{DataFrame, SessionContext};
 
 use crate::bounded::{BoundMemory, MakeRoom};
 use crate::exec::{Progress, ShareWork, Subscribers, Unseal};
-use crate::memory::FallbackLimit;
+use crate::memory::{FallbackLimit, HeapWatch};
 use crate::semantics::{
     MarkWrittenCasts, PushDownDistinctNames, SortBeforeMerge, SoundOptimizer, UnplannableOperands,
     mark_written_array_has,
@@ -53,9 +53,12 @@ impl Options {
 
     /// Calls `subscriber` as each step of maintenance starts, advances and ends. It is called by
     /// the task that does the work, so it should be quick.
-    pub fn with_progress(mut self, subscriber: impl Fn(&Progress) + Send + Sync + 'static) -> Self {
-        self.subscribers.to_maintenance = Some(Arc::new(subscriber));
-        self
+    pub fn with_progress(self, subscriber: impl Fn(&Progress) + Send + Sync + 'static) -> Self {
+        self.with_statement_progress(move |progress| {
+            if progress.is_maintenance {
+                subscriber(progress);
+            }
+        })
     }
 
     /// Like [`Self::with_progress`], for the steps of every statement. Those of one statement may
@@ -86,7 +89,7 @@ impl Options {
         mut self,
         subscriber: impl Fn(&Progress) + Send + Sync + 'static,
     ) -> Self {
-        self.subscribers.to_all = Some(Arc::new(subscriber));
+        self.subscribers.add(subscriber);
         self
     }
 
@@ -117,21 +120,25 @@ pub fn register_with(context: &SessionContext, options: Options) -> Result<()> {
     if let Some(bytes) = options.memory_budget {
         state.config_mut().set_extension(Arc::new(FallbackLimit(bytes)));
     }
-    let earlier: Subscribers =
+    let mut subscribers: Subscribers =
         Arc::unwrap_or_clone(state.config().get_extension().unwrap_or_default());
-    state.config_mut().set_extension(Arc::new(Subscribers {
-        to_maintenance: options.subscribers.to_maintenance.or(earlier.to_maintenance),
-        to_all: options.subscribers.to_all.or(earlier.to_all),
-    }));
+    subscribers.extend(options.subscribers);
+    state.config_mut().set_extension(Arc::new(subscribers));
+    let is_registered = state.analyzer().rules.iter().any(|rule| rule.name() == TakeOver::NAME);
+    #[cfg(feature = "cloud")]
+    if !is_registered {
+        state.config_mut().set_extension(Arc::new(crate::storage::cloud::Network::default()));
+    }
     Settings::change(state.config_mut().options_mut(), |s| s.read_only.0 |= options.is_read_only);
     if let Some(location) = &options.warehouse {
         Warehouse::install(location, &mut state, context.state_weak_ref())?;
     }
-    if state.analyzer().rules.iter().any(|rule| rule.name() == TakeOver::NAME) {
+    if is_registered {
         return Ok(());
     }
 
     state.config_mut().set_extension(Arc::new(Background::default()));
+    state.config_mut().set_extension(Arc::new(HeapWatch::default()));
     state.config_mut().set_extension(Arc::new(ScratchSpace::default()));
     // The check fails on `x IS TRUE` and its like, which only the logical plan knows is never null.
     state.config_mut().options_mut().execution.skip_physical_aggregate_schema_check = true;

@@ -21,6 +21,8 @@ pub struct Progress {
     /// In maintenance, `rewrite`, `compact`, `checkpoint`, `clean_log` or `vacuum`. In other
     /// statements, `survey`, `load`, `replay`, `scan`, `write`, `commit`, `checkpoint` or `drop`.
     pub step: &'static str,
+    /// Whether the step is one of maintenance.
+    pub is_maintenance: bool,
     /// The files that it has read, written or deleted.
     pub files_done: u64,
     /// How many that will come to: 0 unless it is known. Other writers can change it.
@@ -37,16 +39,25 @@ pub struct Progress {
 
 type Subscriber = Arc<dyn Fn(&Progress) + Send + Sync>;
 
-/// A session extension.
+/// A session extension: the functions to call with progress.
 #[derive(Clone, Default)]
-pub(crate) struct Subscribers {
-    pub to_maintenance: Option<Subscriber>,
-    pub to_all: Option<Subscriber>,
+pub(crate) struct Subscribers(Vec<Subscriber>);
+
+impl Subscribers {
+    pub(crate) fn add(&mut self, subscriber: impl Fn(&Progress) + Send + Sync + 'static) {
+        self.0.push(Arc::new(subscriber));
+    }
+
+    /// Adds those of `others` that it does not have.
+    pub(crate) fn extend(&mut self, mut others: Self) {
+        others.0.retain(|other| !self.0.iter().any(|own| Arc::ptr_eq(own, other)));
+        self.0.extend(others.0);
+    }
 }
 
 impl fmt::Debug for Subscribers {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Subscribers").finish_non_exhaustive()
+        f.debug_tuple("Subscribers").field(&self.0.len()).finish()
     }
 }
 
@@ -60,7 +71,7 @@ pub(crate) struct Meter(Option<Arc<Reporter>>);
 
 struct Reporter {
     progress: Mutex<Progress>,
-    subscribers: Vec<Subscriber>,
+    subscribers: Arc<Subscribers>,
     span: Span,
     started: Instant,
 }
@@ -71,25 +82,24 @@ impl Meter {
         if config.get_extension::<InMaintenance>().is_some() {
             return Self::default();
         }
-        let subscriber = config.get_extension::<Subscribers>().and_then(|own| own.to_all.clone());
-        let span = tracing::info_span!("statement", table, step);
-        Self::new(Vec::from_iter(subscriber), span, step, table)
+        let progress = Progress { table: table.to_owned(), step, ..Progress::default() };
+        Self::new(config, tracing::info_span!("statement", table, step), progress)
     }
 
     /// Starts a step of maintenance.
     pub(crate) fn of_maintenance(config: &SessionConfig, step: &'static str, table: &str) -> Self {
-        let Subscribers { to_maintenance, to_all } =
-            Arc::unwrap_or_clone(config.get_extension().unwrap_or_default());
-        let span = tracing::info_span!("maintenance", table, step);
-        Self::new(to_maintenance.into_iter().chain(to_all).collect(), span, step, table)
+        let progress =
+            Progress { table: table.to_owned(), step, is_maintenance: true, ..Progress::default() };
+        Self::new(config, tracing::info_span!("maintenance", table, step), progress)
     }
 
-    fn new(subscribers: Vec<Subscriber>, span: Span, step: &'static str, table: &str) -> Self {
-        if subscribers.is_empty() && span.is_disabled() {
+    fn new(config: &SessionConfig, span: Span, progress: Progress) -> Self {
+        let subscribers = config.get_extension::<Subscribers>().unwrap_or_default();
+        if subscribers.0.is_empty() && span.is_disabled() {
             return Self::default();
         }
         tracing::info!(parent: &span, "started");
-        let progress = Progress { table: table.to_owned(), step, ..Progress::default() }.into();
+        let progress = Mutex::new(progress);
         let reporter = Reporter { progress, subscribers, span, started: Instant::now() };
         reporter.update(|_| {});
         Self(Some(Arc::new(reporter)))
@@ -155,7 +165,7 @@ impl Reporter {
         // A task of a cancelled step may run on for a moment.
         if !progress.is_finished {
             change(&mut progress);
-            self.subscribers.iter().for_each(|subscriber| subscriber(&progress));
+            self.subscribers.0.iter().for_each(|subscriber| subscriber(&progress));
         }
     }
 

@@ -96,7 +96,11 @@ impl Hints {
 impl KeyFilter {
     /// A filter on a column of type `data_type` that is compared with keys of type `key_type`,
     /// if a key that equals a value of the column is sure to cast to that value.
-    fn new(column: usize, data_type: &DataType, key_type: &DataType) -> Option<Arc<Self>> {
+    pub(super) fn new(
+        column: usize,
+        data_type: &DataType,
+        key_type: &DataType,
+    ) -> Option<Arc<Self>> {
         let is_safe = match (data_type, key_type) {
             (DataType::Timestamp(_, ours), DataType::Timestamp(unit, theirs)) => {
                 ours == theirs && *unit >= TimeUnit::Microsecond

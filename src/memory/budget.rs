@@ -9,13 +9,8 @@ use datafusion::execution::runtime_env::RuntimeEnv;
 use datafusion::physical_plan::metrics::{ExecutionPlanMetricsSet, SpillMetrics};
 use parking_lot::Mutex;
 
-#[cfg(all(target_os = "linux", target_env = "gnu"))]
-use super::glibc::trim_if_past as mind_allocator;
-use super::{Caches, batch};
+use super::{Caches, HeapWatch, batch};
 use crate::settings::Settings;
-
-#[cfg(not(all(target_os = "linux", target_env = "gnu")))]
-fn mind_allocator(_limit: usize) {}
 
 /// Each thread that works on a statement needs this much of the limit.
 const THREAD_BYTES: usize = 16 << 20;
@@ -57,6 +52,7 @@ pub(crate) struct Budget {
     spills: SpillMetrics,
     caches: Arc<Caches>,
     cache_percent: usize,
+    heap: Arc<HeapWatch>,
 }
 
 impl Budget {
@@ -78,7 +74,8 @@ impl Budget {
         let threads = config.target_partitions().clamp(1, (limit / THREAD_BYTES).max(2));
         let caches = Caches::on(&runtime.memory_pool);
         let cache_percent = Settings::of(config.options()).cache_percent.min(MAX_CACHE_PERCENT);
-        Self { runtime: Arc::clone(runtime), limit, threads, spills, caches, cache_percent }
+        let heap = config.get_extension().unwrap_or_default();
+        Self { runtime: Arc::clone(runtime), limit, threads, spills, caches, cache_percent, heap }
     }
 
     /// The most that a cache may be filled to.
@@ -147,7 +144,7 @@ impl Budget {
 
     /// Keeps what the allocator holds unused from taking the process past its limit.
     pub(crate) fn mind_allocator(&self) {
-        mind_allocator(self.limit);
+        self.heap.trim_if_past(self.limit);
     }
 
     /// An empty reservation whose elastic growth stops at `cap` bytes.
@@ -163,6 +160,7 @@ impl Budget {
             limit: self.limit,
             cap,
             caches: Arc::clone(&self.caches),
+            heap: Arc::clone(&self.heap),
         }
     }
 
@@ -192,6 +190,7 @@ pub(crate) struct Reservation {
     limit: usize,
     cap: usize,
     caches: Arc<Caches>,
+    heap: Arc<HeapWatch>,
 }
 
 impl Reservation {
@@ -231,7 +230,7 @@ impl Reservation {
     /// Charges the pool for `wanted` bytes, but never for its last sixteenth. DataFusion's own
     /// operators would fail on a full pool, and Weir's have stopped growing long before it.
     fn charge(&self, size: &mut usize, wanted: usize) {
-        mind_allocator(self.limit);
+        self.heap.trim_if_past(self.limit);
         *size = wanted;
         match wanted.checked_sub(self.inner.size()) {
             None => self.inner.resize(wanted),

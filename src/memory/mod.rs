@@ -1,10 +1,9 @@
 //! The memory budget, and the spilling building blocks that every operator shares.
 
+mod allocator;
 pub(crate) mod batch;
 mod budget;
 mod cache;
-#[cfg(all(target_os = "linux", target_env = "gnu"))]
-mod glibc;
 mod limits;
 mod merge;
 mod pace;
@@ -16,6 +15,7 @@ mod spool;
 mod texts;
 mod widths;
 
+pub(crate) use allocator::HeapWatch;
 pub use budget::default_memory_limit;
 pub(crate) use budget::{Budget, FallbackLimit, Reservation};
 pub(crate) use cache::{Cache, Caches, Charge};

@@ -86,7 +86,7 @@ async fn locate(
             bail!(AlreadyExists, "{name} is a TEMP table; DROP it first, or add TEMP")
         }
         (Some(location), _, folder) => {
-            let store = Store::try_new(location, &create.options, runtime)?;
+            let store = Store::try_new(location, &create.options, state)?;
             match folder.filter(|folder| folder.owns(name.table(), &store)) {
                 Some(folder) => (Log::new(store), Home::Both(folder)),
                 None if is_stored => return Err(SchemaFolder::taken(name)),

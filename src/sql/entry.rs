@@ -207,7 +207,7 @@ async fn plan(
         return Ok(planned);
     }
     let mut statement = parse(&planner.state, tokens, parser::parse_with_datafusion)?;
-    stores::connect(&mut statement, planner.state.runtime_env())?;
+    stores::connect(&mut statement, &planner.state)?;
     let is_insert = syntax::target(&statement).is_some();
     let error = match planner.plan(statement).await {
         // Declared types have become casts. Cast to an inferred type, 1.5 would equal 1.

@@ -1,7 +1,7 @@
 //! Object stores in SQL: reaching them for other formats, and keeping `OPTIONS` out of errors.
 
+use datafusion::catalog::Session;
 use datafusion::error::{DataFusionError, Result};
-use datafusion::execution::runtime_env::RuntimeEnv;
 use datafusion::sql::parser::Statement;
 use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::parser::ParserError;
@@ -19,7 +19,7 @@ fn may_be_secret(name: &str) -> bool {
 /// Gives the session a store for a `COPY` or an external table that is not Delta, if it has none
 /// or the statement has options for one. Those options are taken out of the statement.
 #[cfg(feature = "cloud")]
-pub(super) fn connect(statement: &mut Statement, runtime: &RuntimeEnv) -> Result<()> {
+pub(super) fn connect(statement: &mut Statement, session: &dyn Session) -> Result<()> {
     use datafusion::sql::sqlparser::ast::Value;
 
     use crate::storage::cloud::Service;
@@ -45,9 +45,11 @@ pub(super) fn connect(statement: &mut Statement, runtime: &RuntimeEnv) -> Result
         let ours = options.extract_if(.., |(name, _)| service.option(name).is_some());
         let text = |value: Value| value.clone().into_string().unwrap_or_else(|| value.to_string());
         let ours = StoreOptions(ours.map(|(name, value)| (name, text(value))).collect());
-        if is_run && (!ours.0.is_empty() || runtime.object_store_registry.get_store(&url).is_err())
+        if is_run
+            && (!ours.0.is_empty()
+                || session.runtime_env().object_store_registry.get_store(&url).is_err())
         {
-            service.register(&url, &ours, runtime)?;
+            service.register(&url, &ours, session)?;
         }
     }
     for (_, value) in options.iter_mut().filter(|(name, _)| is_explained && may_be_secret(name)) {
@@ -57,7 +59,7 @@ pub(super) fn connect(statement: &mut Statement, runtime: &RuntimeEnv) -> Result
 }
 
 #[cfg(not(feature = "cloud"))]
-pub(super) fn connect(_: &mut Statement, _: &RuntimeEnv) -> Result<()> {
+pub(super) fn connect(_: &mut Statement, _: &dyn Session) -> Result<()> {
     Ok(())
 }
 

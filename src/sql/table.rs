@@ -55,7 +55,7 @@ impl Table {
         location: &str,
         options: &StoreOptions,
     ) -> Result<Self> {
-        let log = Log::new(Store::try_new(location, options, session.runtime_env())?);
+        let log = Log::new(Store::try_new(location, options, session)?);
         let table = Self::of_log(log, &budget(session)).await?;
         table.log.store.share();
         Ok(table)

@@ -3,8 +3,8 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use datafusion::catalog::Session;
 use datafusion::error::Result;
-use datafusion::execution::runtime_env::RuntimeEnv;
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt, future};
 use glob::{MatchOptions, Pattern};
@@ -41,10 +41,10 @@ pub(crate) enum Entry {
 }
 
 impl FileSet {
-    pub(crate) async fn try_new(location: &str, runtime: &RuntimeEnv) -> Result<Self> {
+    pub(crate) async fn try_new(location: &str, session: &dyn Session) -> Result<Self> {
         let open = |folder: &str| {
             let folder = if folder.is_empty() { "." } else { folder };
-            Store::try_new(folder, &StoreOptions::default(), runtime)
+            Store::try_new(folder, &StoreOptions::default(), session)
         };
         let split =
             |at: usize| location.split_at(location[..at].rfind('/').map_or(0, |slash| slash + 1));

@@ -5,6 +5,7 @@ use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::ops::ControlFlow;
 use std::sync::Arc;
 
+use datafusion::catalog::Session;
 use datafusion::error::Result;
 use datafusion::execution::object_store::ObjectStoreRegistry;
 use datafusion::execution::runtime_env::RuntimeEnv;
@@ -91,15 +92,15 @@ impl Store {
     pub(crate) fn try_new(
         location: &str,
         options: &StoreOptions,
-        runtime: &RuntimeEnv,
+        session: &dyn Session,
     ) -> Result<Self> {
         let url = location::parse(location)?;
-        let registry = Arc::clone(&runtime.object_store_registry);
+        let registry = Arc::clone(&session.runtime_env().object_store_registry);
         location::check_no_secrets(&url)?;
         let known = registry.get_store(&registry_key(&url)).or_else(|_| registry.get_store(&url));
         let (bucket, server) = match known {
             Ok(bucket) if options.0.is_empty() => (bucket, None),
-            _ => connect(&url, options).map(|(bucket, server)| (bucket, Some(server)))?,
+            _ => connect(&url, options, session).map(|(bucket, server)| (bucket, Some(server)))?,
         };
         Self::at(url, bucket, server, registry)
     }
@@ -439,10 +440,15 @@ impl Store {
     }
 }
 
-fn connect(url: &Url, options: &StoreOptions) -> Result<(Arc<dyn ObjectStore>, String)> {
+#[cfg_attr(not(feature = "cloud"), expect(unused_variables))]
+fn connect(
+    url: &Url,
+    options: &StoreOptions,
+    session: &dyn Session,
+) -> Result<(Arc<dyn ObjectStore>, String)> {
     #[cfg(feature = "cloud")]
     if let Some(service) = super::cloud::Service::of(url) {
-        return service.connect(url, options);
+        return service.connect(url, options, session);
     }
     if !options.0.is_empty() {
         bail!(

@@ -68,8 +68,7 @@ async fn an_overwrite_keeps_a_racing_append_under_the_default_isolation() {
     let plan = lake.plan("INSERT OVERWRITE t SELECT * FROM wrapped").await;
     lake.run("INSERT INTO t VALUES (23, 7, 0)").await;
     let rows = lake.rows().await;
-    // Whether it commits or not, it must not remove the row that it never read.
-    let _ = lake.execute(&plan).await;
+    assert_eq!(lake.execute(&plan).await.unwrap(), ["9"]);
     assert_eq!(lake.rows().await, rows);
 }
 

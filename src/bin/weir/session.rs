@@ -3,11 +3,8 @@
 use std::num::NonZeroUsize;
 
 use datafusion::error::DataFusionError;
-use datafusion::execution::SessionStateBuilder;
-use datafusion::execution::disk_manager::{DiskManager, DiskManagerMode};
-use datafusion::execution::runtime_env::RuntimeEnvBuilder;
-use datafusion::prelude::{SessionConfig, SessionContext};
-use datafusion_weir::Options;
+use datafusion::prelude::SessionContext;
+use datafusion_weir::{Options, SessionBuilder};
 use tokio::runtime::{Builder, Runtime};
 
 use crate::args::Args;
@@ -16,13 +13,13 @@ use crate::failure::Failure;
 /// Enough for the deepest SQL that Weir admits. Only the part that is used takes memory.
 pub(crate) const STACK_BYTES: usize = 64 << 20;
 
-fn threads(args: &Args) -> usize {
+fn threads(args: &Args) -> NonZeroUsize {
     let asked = args.threads.map(NonZeroUsize::from);
-    asked.or_else(|| std::thread::available_parallelism().ok()).map_or(1, NonZeroUsize::get)
+    asked.or_else(|| std::thread::available_parallelism().ok()).unwrap_or(NonZeroUsize::MIN)
 }
 
 pub(crate) fn runtime(args: &Args) -> Result<Runtime, Failure> {
-    let (threads, mut runtime) = (threads(args), Builder::new_multi_thread());
+    let (threads, mut runtime) = (threads(args).get(), Builder::new_multi_thread());
     // glibc gives an arena's free memory back to the system once there is twice the largest
     // block that it has freed. Until one is large, every page of a scan faults in anew.
     drop(std::hint::black_box(Vec::<u8>::with_capacity((32 << 20) / threads.max(2))));
@@ -35,36 +32,19 @@ pub(crate) fn context(
     limit: usize,
     mut options: Options,
 ) -> Result<SessionContext, Failure> {
-    let max_spill = args.max_spill.map_or(u64::MAX, |bytes| bytes as u64);
-    let mut disk = DiskManager::builder().with_max_temp_directory_size(max_spill);
-    if let Some(folder) = &args.spill_dir {
-        std::fs::create_dir_all(folder).map_err(Failure::io(folder.display()))?;
-        disk.set_mode(DiskManagerMode::Directories(vec![folder.clone()]));
-    }
-    let environment =
-        RuntimeEnvBuilder::new().with_memory_limit(limit, 1.0).with_disk_manager_builder(disk);
-
-    let mut config =
-        SessionConfig::new().with_target_partitions(threads(args)).with_information_schema(true);
-    // Names keep their letter case, as Delta's do. Weir's SQL finds them in any case.
-    config.options_mut().sql_parser.enable_ident_normalization = false;
-    // DataFusion loads each byte range of a split Arrow file whole, but streams an unsplit one.
-    config.options_mut().optimizer.repartition_file_scans = false;
-    // Dealing one stream out keeps several of its batches alive for each thread, whatever their
-    // size. Tables are read and written on every core without it.
-    config.options_mut().optimizer.enable_round_robin_repartition = false;
-    let state = SessionStateBuilder::new_with_default_features()
-        .with_config(config)
-        .with_runtime_env(environment.build_arc()?);
-    let context = SessionContext::new_with_state(state.build());
     if let Some(location) = &args.warehouse {
         options = options.with_warehouse(location);
     }
-    datafusion_weir::register_with(&context, options.with_read_only(args.read_only))?;
-    // The limit and the meaning of SQL cover queries of other files too.
-    set(&context, "lake.strict_all_queries", "true")?;
-    set(&context, "lake.bound_all_queries", "true")?;
-    Ok(context)
+    let mut session = SessionBuilder::new(options.with_read_only(args.read_only))
+        .with_memory_limit(limit)
+        .with_threads(threads(args));
+    if let Some(folder) = &args.spill_dir {
+        session = session.with_spill_dir(folder);
+    }
+    if let Some(bytes) = args.max_spill {
+        session = session.with_max_spill(bytes as u64);
+    }
+    Ok(session.build()?)
 }
 
 pub(crate) fn set(

@@ -59,7 +59,7 @@ impl Warehouse {
         state: &mut SessionState,
         session: Weak<RwLock<SessionState>>,
     ) -> Result<()> {
-        let folder = Store::try_new(location, &StoreOptions::default(), state.runtime_env())?;
+        let folder = Store::try_new(location, &StoreOptions::default(), state)?;
         folder.share();
         let names = &state.config_options().catalog;
         let catalog = state.catalog_list().catalog(&names.default_catalog);

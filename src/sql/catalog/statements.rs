@@ -408,7 +408,7 @@ pub(in crate::sql) async fn take_over(
         {
             let name = table.name.table();
             let is_own = |location: &String| {
-                let store = Store::try_new(location, &StoreOptions::default(), state.runtime_env());
+                let store = Store::try_new(location, &StoreOptions::default(), state);
                 store.is_ok_and(|store| schema.owns(name, &store))
             };
             let is_same = table.file_type == "DELTA" && table.locations.iter().all(is_own);

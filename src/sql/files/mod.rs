@@ -174,7 +174,7 @@ impl FileRelations {
             None => location,
         };
         let state = &planner.state;
-        let set = FileSet::try_new(&location, state.runtime_env()).await?;
+        let set = FileSet::try_new(&location, state).await?;
         // A bare path, which has no options, may be that of a Delta table.
         let table = if options.is_none() && set.is_folder() && set.folder.has_log().await? {
             Arc::new(Table::load(state, &location).await?)

@@ -48,7 +48,7 @@ pub(super) fn restore(arguments: Arguments, _: &SessionState) -> Result<Arc<dyn 
 pub(super) fn add_files(arguments: Arguments, _: &SessionState) -> Result<Arc<dyn TableProvider>> {
     let plan = |state: SessionState| async move {
         let table = open(&state, arguments.table()).await?;
-        let files = FileSet::try_new(&arguments.positional[1], state.runtime_env()).await;
+        let files = FileSet::try_new(&arguments.positional[1], &state).await;
         let files = Arc::new(files.map_err(|error| in_table(error, table.log.name()))?);
         Write::Adopt(files).plan(&table.log, &table.last_seen(), state, ADOPT_REPORT).await
     };

@@ -1,9 +1,9 @@
 //! The HTTP client under a cloud store.
 
+use std::fmt;
 use std::sync::atomic::Ordering;
-use std::sync::{Arc, LazyLock, OnceLock};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
-use std::{fmt, io};
 
 use async_trait::async_trait;
 use futures::TryStreamExt;
@@ -13,12 +13,10 @@ use object_store::client::{
     ReqwestConnector,
 };
 use object_store::{ClientConfigKey, ClientOptions};
-use tokio::runtime::{Builder, Runtime};
-use tokio::task::JoinSet;
 
 use super::signing::{Signer, redirect};
 use super::single_delete::AsDelete;
-use super::stall;
+use super::{Network, stall};
 use crate::storage::upload::Tries;
 
 /// How much of an error's body is kept.
@@ -33,40 +31,23 @@ const SECRET_HEADERS: [&str; 4] = [
     "x-amz-server-side-encryption-customer-key",
 ];
 
-/// Connections have threads of their own. On the host's, they would time out behind a long
-/// computation, and stall when a table function blocks the thread that drives them.
-static NETWORK: LazyLock<io::Result<Runtime>> = LazyLock::new(|| {
-    let threads = std::thread::available_parallelism().map_or(1, |cores| cores.get().div_ceil(8));
-    Builder::new_multi_thread().worker_threads(threads).thread_name("weir-net").enable_all().build()
-});
-
-/// Does some work on the threads that drive the connections. Dropping this cancels it.
-pub(super) async fn on_network<T: Send + 'static>(
-    work: impl Future<Output = T> + Send + 'static,
-) -> io::Result<T> {
-    let network = NETWORK
-        .as_ref()
-        .map_err(|cause| io::Error::other(format!("cannot start threads: {cause}")))?;
-    let mut task = JoinSet::new();
-    task.spawn_on(work, network.handle());
-    task.join_next()
-        .await
-        .and_then(Result::ok)
-        .ok_or_else(|| io::Error::other("the request's task ended early"))
-}
-
 /// Makes clients that time out only on a stall, follow a bucket to its region, and keep secrets
 /// out of the errors that a server sends back.
 #[derive(Clone)]
 pub(super) struct Connector {
     secrets: Arc<[String]>,
+    network: Arc<Network>,
     /// It is set once the store has been built.
     pub signer: Arc<OnceLock<Signer>>,
 }
 
 impl Connector {
-    pub(super) fn new<'a>(secrets: impl Iterator<Item = &'a str>) -> Self {
-        Self { secrets: secrets.map(str::to_owned).collect(), signer: Arc::default() }
+    pub(super) fn new<'a>(secrets: impl Iterator<Item = &'a str>, network: &Arc<Network>) -> Self {
+        Self {
+            secrets: secrets.map(str::to_owned).collect(),
+            network: Arc::clone(network),
+            signer: Arc::default(),
+        }
     }
 }
 
@@ -107,7 +88,11 @@ impl Client {
         {
             signer.sign(&mut request, region.map(String::as_str)).await?;
         }
-        let sent = on_network(stall::execute(self.inner.clone(), request, self.patience)).await;
+        let sent = self
+            .connector
+            .network
+            .run(stall::execute(self.inner.clone(), request, self.patience))
+            .await;
         let mut response =
             sent.map_err(|cause| HttpError::new(HttpErrorKind::Unknown, cause))??;
         if is_delete && response.status().is_success() {

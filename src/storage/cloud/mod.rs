@@ -2,6 +2,7 @@
 //! profiles.
 
 mod http;
+mod network;
 mod options;
 mod profile;
 mod signing;
@@ -11,8 +12,8 @@ mod stall;
 use std::str::FromStr;
 use std::sync::Arc;
 
+use datafusion::catalog::Session;
 use datafusion::error::Result;
-use datafusion::execution::runtime_env::RuntimeEnv;
 use object_store::ObjectStore;
 use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey, S3CopyIfNotExists};
 use object_store::azure::{AzureConfigKey, MicrosoftAzureBuilder};
@@ -20,6 +21,7 @@ use object_store::gcp::{GoogleCloudStorageBuilder, GoogleConfigKey};
 use url::Url;
 
 use self::http::{Connector, redact};
+pub(crate) use self::network::Network;
 use self::options::{Configuration, PROFILE, RETRY_OPTIONS};
 use self::profile::{Profile, ProfileCredentials};
 use self::signing::Signer;
@@ -83,6 +85,7 @@ impl Service {
         self,
         url: &Url,
         options: &StoreOptions,
+        session: &dyn Session,
     ) -> Result<(Arc<dyn ObjectStore>, String)> {
         let bucket = origin(url);
         let connect = || {
@@ -95,12 +98,14 @@ impl Service {
             }
             let configuration =
                 Configuration::try_new(self, options, std::env::vars_os(), Profile::read)?;
-            let client = self.build(&bucket, &configuration).map_err(|cause| {
-                // A secret may have been given for the wrong option.
-                let given = configuration.secrets().chain(options.0.iter().map(|(_, v)| &**v));
-                let cause = redact(cause.to_string(), given);
-                error!(InvalidInput, "its OPTIONS and the environment make no client: {cause}")
-            })?;
+            let client = self
+                .build(&bucket, &configuration, Network::of(session.config()))
+                .map_err(|cause| {
+                    // A secret may have been given for the wrong option.
+                    let given = configuration.secrets().chain(options.0.iter().map(|(_, v)| &**v));
+                    let cause = redact(cause.to_string(), given);
+                    error!(InvalidInput, "its OPTIONS and the environment make no client: {cause}")
+                })?;
             Ok((client, configuration.server()))
         };
         let table = format!("{bucket}{}", url.path().trim_end_matches('/'));
@@ -112,7 +117,7 @@ impl Service {
         self,
         url: &Url,
         options: &StoreOptions,
-        runtime: &RuntimeEnv,
+        session: &dyn Session,
     ) -> Result<()> {
         if let Some(container) = container(url) {
             bail!(
@@ -120,7 +125,7 @@ impl Service {
                 "only a Delta table's URL can name its account; write az://{container}/"
             );
         }
-        runtime.register_object_store(url, self.connect(url, options)?.0);
+        session.runtime_env().register_object_store(url, self.connect(url, options, session)?.0);
         Ok(())
     }
 
@@ -128,8 +133,9 @@ impl Service {
         self,
         bucket: &str,
         configuration: &Configuration,
+        network: Arc<Network>,
     ) -> object_store::Result<Arc<dyn ObjectStore>> {
-        let connector = Connector::new(configuration.secrets());
+        let connector = Connector::new(configuration.secrets(), &network);
         // The three builders have the same methods, but no trait.
         macro_rules! build {
             ($builder:expr) => {{
@@ -145,7 +151,8 @@ impl Service {
                 let mut builder =
                     AmazonS3Builder::new().with_copy_if_not_exists(S3CopyIfNotExists::Multipart);
                 if let Some(profile) = &configuration.profile {
-                    let keys = ProfileCredentials::try_new(profile, configuration.region())?;
+                    let keys =
+                        ProfileCredentials::try_new(profile, configuration.region(), network)?;
                     builder = builder.with_credentials(Arc::new(keys));
                 }
                 let store = build!(builder);

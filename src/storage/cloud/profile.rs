@@ -25,7 +25,7 @@ use object_store::{ClientOptions, CredentialProvider};
 use tokio::sync::Mutex;
 use tokio::time::timeout;
 
-use super::http::on_network;
+use super::Network;
 use crate::error::{bail, error};
 
 /// A profile says who the client is if it has one of these.
@@ -92,10 +92,15 @@ impl Profile {
 pub(super) struct ProfileCredentials {
     provider: Arc<ProfileFileCredentialsProvider>,
     latest: Mutex<Option<Credentials>>,
+    network: Arc<Network>,
 }
 
 impl ProfileCredentials {
-    pub(super) fn try_new(profile: &str, region: Option<&String>) -> object_store::Result<Self> {
+    pub(super) fn try_new(
+        profile: &str,
+        region: Option<&String>,
+        network: Arc<Network>,
+    ) -> object_store::Result<Self> {
         let client =
             ReqwestConnector::default().connect(&ClientOptions::new().with_allow_http(true))?;
         let connector = SharedHttpConnector::new(SdkConnector(client));
@@ -108,6 +113,7 @@ impl ProfileCredentials {
         Ok(Self {
             provider: Arc::new(provider.profile_name(profile).build()),
             latest: Mutex::default(),
+            network,
         })
     }
 }
@@ -143,7 +149,7 @@ impl CredentialProvider for ProfileCredentials {
                     store: "S3",
                     source: cause.into(),
                 };
-                latest.insert(on_network(fetch).await.flatten().map_err(failed)?)
+                latest.insert(self.network.run(fetch).await.flatten().map_err(failed)?)
             }
         };
         Ok(Arc::new(AwsCredential {
