@@ -83,7 +83,7 @@ pub fn log_line(input: &[u8]) {
         let inputs = Inputs::try_new(SESSION.1.state(), &Arc::new(store), false);
         let _ = inputs.and_then(|inputs| Rules::try_new(&table, inputs.planner(None)));
         for (key, value) in table.metadata.configuration {
-            let _ = properties::Request::try_new(key, value.unwrap_or_default());
+            let _ = properties::PropertyChange::try_new(key, value.unwrap_or_default());
         }
     }
 }

@@ -6,7 +6,7 @@ use datafusion::error::Result;
 use datafusion::execution::{FunctionRegistry, SessionStateBuilder};
 use datafusion::prelude::{DataFrame, SessionContext};
 
-use crate::bounded::{BoundMemory, MakeRoom};
+use crate::bounded::{BoundMemory, EvictCaches};
 use crate::exec::{Progress, ShareWork, Subscribers, Unseal};
 use crate::memory::{FallbackLimit, HeapWatch};
 use crate::semantics::{
@@ -151,7 +151,7 @@ pub fn register_with(context: &SessionContext, options: Options) -> Result<()> {
     SortBeforeMerge::install(rules);
     BoundMemory::install(rules);
     rules.push(Arc::new(ShareWork));
-    rules.push(Arc::new(MakeRoom(Arc::clone(&state.runtime_env().memory_pool))));
+    rules.push(Arc::new(EvictCaches(Arc::clone(&state.runtime_env().memory_pool))));
     builder.analyzer().get_or_insert_default().rules.insert(0, Arc::new(TakeOver));
     SoundOptimizer::install(
         &mut builder.optimizer().get_or_insert_default().rules,

@@ -19,7 +19,7 @@ use parking_lot::Mutex;
 use super::Plan;
 use super::groups::{Grouping, Groups};
 use crate::exec::{Batches, Emitter, Operator, Run, for_each, merge, produce_for, run_all};
-use crate::memory::{Budget, Partitions, Reservation, Spool, Whole, batch};
+use crate::memory::{Budget, InputLimit, Partitions, Reservation, Spool, batch};
 use crate::pause::pause;
 use crate::protocol::conform::normalize;
 
@@ -44,7 +44,7 @@ pub(super) fn stand_in(plan: &Plan, config: &ConfigOptions) -> Result<Option<Pla
     }
     let nothing = Arc::new(EmptyExec::new(partial.input().schema()));
     let of_nothing = replace_children_if_necessary(Arc::clone(last.input()), vec![nothing])?;
-    let aggregate = Aggregate {
+    let aggregate = HashAggregateExec {
         grouping: Arc::new(Grouping::try_new(partial, plan.schema())?),
         of_nothing: replace_children_if_necessary(Arc::clone(plan), vec![of_nothing])?,
         partitions: config.execution.target_partitions,
@@ -63,7 +63,7 @@ pub(super) fn stand_in(plan: &Plan, config: &ConfigOptions) -> Result<Option<Pla
 ///
 /// The tables hold at most half of the limit, and the parts an eighth. A table that is refused is
 /// emptied into the parts, which spill. A part whose table is refused is split again.
-struct Aggregate {
+struct HashAggregateExec {
     grouping: Arc<Grouping>,
     /// The original over no rows, for which some grouping sets still have a row.
     of_nothing: Plan,
@@ -71,14 +71,14 @@ struct Aggregate {
 }
 
 /// One execution.
-struct Execution {
+struct AggregateExecution {
     grouping: Arc<Grouping>,
     budget: Budget,
     output: Emitter,
 }
 
 /// A table, and its memory.
-struct Table {
+struct GroupTable {
     groups: Groups,
     memory: Reservation,
 }
@@ -89,10 +89,10 @@ struct Overflow {
     level: usize,
 }
 
-impl Aggregate {
+impl HashAggregateExec {
     async fn run(self: Arc<Self>, run: Run, output: Emitter) -> Result<()> {
         let budget = &run.budget;
-        let execution = Arc::new(Execution {
+        let execution = Arc::new(AggregateExecution {
             grouping: Arc::clone(&self.grouping),
             budget: budget.clone(),
             output,
@@ -124,7 +124,7 @@ impl Aggregate {
         };
         run_all(inputs.into_iter().map(fill).collect::<Vec<_>>()).await?;
 
-        let mut tables: Vec<Table> = std::mem::take(&mut tables.lock());
+        let mut tables: Vec<GroupTable> = std::mem::take(&mut tables.lock());
         if overflow.parts.lock().is_none() {
             if tables.len() < 2 {
                 return match tables.pop() {
@@ -163,16 +163,16 @@ impl Overflow {
     }
 }
 
-impl Execution {
-    fn table(&self, cap: usize) -> Result<Table> {
-        Ok(Table {
+impl AggregateExecution {
+    fn table(&self, cap: usize) -> Result<GroupTable> {
+        Ok(GroupTable {
             groups: Groups::try_new(&self.grouping)?,
             memory: self.budget.reserve("Weir aggregate", cap),
         })
     }
 
     /// Reserves for a table that has grown, or else empties it and returns a new one.
-    async fn make_room(&self, table: Table, overflow: &Overflow) -> Result<Table> {
+    async fn make_room(&self, table: GroupTable, overflow: &Overflow) -> Result<GroupTable> {
         pause().await;
         let (bytes, cap) = (table.groups.bytes(), table.memory.cap());
         if table.memory.try_resize(GROWTH * bytes) {
@@ -182,14 +182,14 @@ impl Execution {
         let is_last_stop = overflow.level == Partitions::MAX_LEVELS
             || (overflow.level > 0 && table.groups.len() == 1);
         if bytes < SMALL_BYTES || is_last_stop {
-            self.budget.admit(Whole::Group, 2 * bytes, "a group of an aggregate")?;
+            self.budget.admit(InputLimit::Group, 2 * bytes, "a group of an aggregate")?;
             return Ok(table);
         }
         self.empty(table, overflow).await?;
         self.table(cap)
     }
 
-    async fn empty(&self, table: Table, overflow: &Overflow) -> Result<()> {
+    async fn empty(&self, table: GroupTable, overflow: &Overflow) -> Result<()> {
         let cap = if overflow.level == 0 { self.budget.share(8) } else { 0 };
         let new = || Arc::new(Partitions::new(&self.budget, overflow.level, cap));
         let parts = Arc::clone(overflow.parts.lock().get_or_insert_with(new));
@@ -227,7 +227,7 @@ impl Execution {
         .boxed()
     }
 
-    async fn emit(&self, table: Table) -> Result<()> {
+    async fn emit(&self, table: GroupTable) -> Result<()> {
         let results = table.groups.into_results()?;
         table.memory.resize(batch::held_bytes(&results));
         for rows in batch::split(results, self.budget.batch_bytes()) {
@@ -237,7 +237,7 @@ impl Execution {
     }
 }
 
-impl Operator for Aggregate {
+impl Operator for HashAggregateExec {
     const NAME: &'static str = "WeirAggregateExec";
     const SHARES_WORK: bool = true;
 
@@ -254,7 +254,7 @@ impl Operator for Aggregate {
     }
 }
 
-impl fmt::Display for Aggregate {
+impl fmt::Display for HashAggregateExec {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let keys: Vec<_> =
             self.grouping.group_by.expr().iter().map(|(key, _)| key.to_string()).collect();

@@ -25,7 +25,7 @@ pub(super) fn stand_in(plan: &Plan, _: &ConfigOptions) -> Result<Option<Plan>> {
         .and_then(|plan| plan.data_source().downcast_ref::<FileScanConfig>());
     Ok(scan.filter(|scan| scan.file_source.file_type() == "arrow").and_then(|scan| {
         let (columns, original) = (ScanColumns::of(scan, plan.schema())?, Arc::clone(plan));
-        Some(ArrowScan { scan: scan.clone(), original, columns }.in_place_of(plan))
+        Some(ArrowScanExec { scan: scan.clone(), original, columns }.in_place_of(plan))
     }))
 }
 
@@ -33,7 +33,7 @@ pub(super) fn stand_in(plan: &Plan, _: &ConfigOptions) -> Result<Option<Plan>> {
 ///
 /// The batches in hand take at most a sixteenth of the limit, or are one for each partition. A
 /// compressed one is taken to expand as much as any before it has.
-struct ArrowScan {
+struct ArrowScanExec {
     scan: FileScanConfig,
     original: Plan,
     columns: ScanColumns,
@@ -71,7 +71,7 @@ impl Decoding {
     }
 }
 
-impl ArrowScan {
+impl ArrowScanExec {
     async fn read(self: Arc<Self>, partition: usize, run: Run, output: Emitter) -> Result<()> {
         let (budget, room) = (&run.budget, run.budget.share(16) / self.partitions());
         let store = run.task.runtime_env().object_store(&self.scan.object_store_url)?;
@@ -110,7 +110,7 @@ impl ArrowScan {
     }
 }
 
-impl Operator for ArrowScan {
+impl Operator for ArrowScanExec {
     const NAME: &'static str = "WeirArrowScanExec";
 
     fn schema(&self) -> SchemaRef {
@@ -131,7 +131,7 @@ impl Operator for ArrowScan {
     }
 }
 
-impl fmt::Display for ArrowScan {
+impl fmt::Display for ArrowScanExec {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "in place of {}", displayable(&*self.original).one_line().to_string().trim_end())
     }

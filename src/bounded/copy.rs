@@ -30,7 +30,7 @@ pub(super) fn stand_in(plan: &Plan, _: &ConfigOptions) -> Result<Option<Plan>> {
         let original = exec.sink().downcast_ref::<ParquetSink>()?;
         let sink = ParquetSink::new(original.config().clone(), original.parquet_options().clone());
         Some(
-            Copy { order: sorting_columns(exec, &sink), sink, schema: exec.schema() }
+            CopyExec { order: sorting_columns(exec, &sink), sink, schema: exec.schema() }
                 .in_place_of(plan),
         )
     }))
@@ -53,13 +53,13 @@ fn sorting_columns(exec: &DataSinkExec, sink: &ParquetSink) -> Option<Vec<Sortin
 
 /// Runs DataFusion's sink with row groups bounded in bytes, and with memory that is set aside
 /// first.
-struct Copy {
+struct CopyExec {
     sink: ParquetSink,
     order: Option<Vec<SortingColumn>>,
     schema: SchemaRef,
 }
 
-impl Copy {
+impl CopyExec {
     async fn run(self: Arc<Self>, run: Run, output: Emitter) -> Result<()> {
         let (task, budget) = (&run.task, &run.budget);
         let _memory = budget.hold("Weir COPY", budget.share(4));
@@ -96,7 +96,7 @@ impl Copy {
     }
 }
 
-impl Operator for Copy {
+impl Operator for CopyExec {
     const NAME: &'static str = "WeirCopyExec";
 
     fn schema(&self) -> SchemaRef {
@@ -108,7 +108,7 @@ impl Operator for Copy {
     }
 }
 
-impl fmt::Display for Copy {
+impl fmt::Display for CopyExec {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "to={}", self.sink.config().original_url)
     }

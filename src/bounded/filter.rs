@@ -13,23 +13,23 @@ use datafusion::physical_plan::filter::FilterExec;
 use futures::{StreamExt, TryStreamExt, future};
 
 use super::Plan;
-use crate::exec::{Batches, Operator, Run, Source, limited};
+use crate::exec::{Batches, ColumnSource, Operator, Run, limited};
 use crate::memory::batch;
 
 pub(super) fn stand_in(plan: &Plan, _: &ConfigOptions) -> Result<Option<Plan>> {
     Ok(plan.downcast_ref::<FilterExec>().map(|filter| {
         let partitions = plan.output_partitioning().partition_count();
-        Filter {
+        BoundedFilterExec {
             columns: filter.projection().as_deref().map(Vec::from),
             fetch: plan.fetch(),
-            ..Filter::new(Arc::clone(filter.predicate()), plan.schema(), partitions)
+            ..BoundedFilterExec::new(Arc::clone(filter.predicate()), plan.schema(), partitions)
         }
         .in_place_of(plan)
     }))
 }
 
 /// Keeps the rows that pass a predicate. It holds nothing.
-pub(crate) struct Filter {
+pub(crate) struct BoundedFilterExec {
     predicate: Arc<dyn PhysicalExpr>,
     /// The input's columns to keep, unless all are.
     columns: Option<Vec<usize>>,
@@ -38,7 +38,7 @@ pub(crate) struct Filter {
     partitions: usize,
 }
 
-impl Filter {
+impl BoundedFilterExec {
     pub(crate) fn new(
         predicate: Arc<dyn PhysicalExpr>,
         schema: SchemaRef,
@@ -62,7 +62,7 @@ impl Filter {
     }
 }
 
-impl Operator for Filter {
+impl Operator for BoundedFilterExec {
     const NAME: &'static str = "WeirFilterExec";
 
     fn schema(&self) -> SchemaRef {
@@ -73,9 +73,9 @@ impl Operator for Filter {
         self.partitions
     }
 
-    fn source_of(&self, column: usize) -> Option<Source> {
+    fn source_of(&self, column: usize) -> Option<ColumnSource> {
         let column = self.columns.as_ref().map_or(column, |columns| columns[column]);
-        self.fetch.is_none().then_some(Source::Input { input: 0, column })
+        self.fetch.is_none().then_some(ColumnSource::Input { input: 0, column })
     }
 
     fn start(self: Arc<Self>, run: Run) -> Result<Vec<Batches>> {
@@ -91,7 +91,7 @@ impl Operator for Filter {
     }
 }
 
-impl fmt::Display for Filter {
+impl fmt::Display for BoundedFilterExec {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}", self.predicate)?;
         self.fetch.iter().try_for_each(|fetch| write!(f, ", fetch={fetch}"))

@@ -13,9 +13,9 @@ use datafusion::physical_plan::joins::{
     CrossJoinExec, HashJoinExec, NestedLoopJoinExec, SortMergeJoinExec,
 };
 
-use super::{Filter, Plan};
+use super::{BoundedFilterExec, Plan};
 use crate::exec::{Operator, estimates_of};
-use crate::join::{Join, JoinKey, JoinKind, renumber};
+use crate::join::{JoinExec, JoinKey, JoinKind, renumber};
 
 /// What DataFusion's joins have in common.
 struct Original<'a> {
@@ -120,7 +120,7 @@ impl Original<'_> {
             _ => JoinKind::Exists,
         };
         let (probe_schema, build_schema) = (probe.schema(), build.schema());
-        let join = Join {
+        let join = JoinExec {
             kind,
             keys,
             filter: filter.transpose()?,
@@ -146,7 +146,8 @@ impl Original<'_> {
             Some(projection) => projection.iter().map(|&at| place(&all[at])).collect(),
             None => all.iter().map(place).collect(),
         };
-        let filter = Filter::new(wanted, plan.schema(), partitions).with_columns(columns);
+        let filter =
+            BoundedFilterExec::new(wanted, plan.schema(), partitions).with_columns(columns);
         Ok(Some(filter.equal_to(plan, vec![join.over(vec![Arc::clone(probe), Arc::clone(build)])])))
     }
 }

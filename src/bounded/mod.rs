@@ -25,8 +25,8 @@ use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_optimizer::ensure_requirements::EnsureRequirements;
 use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
 
-pub(crate) use self::filter::Filter;
-pub(crate) use self::room::MakeRoom;
+pub(crate) use self::filter::BoundedFilterExec;
+pub(crate) use self::room::EvictCaches;
 use crate::exec::has_weir_operator;
 use crate::settings::Settings;
 

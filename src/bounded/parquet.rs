@@ -54,7 +54,7 @@ pub(super) fn with_inexact_times(plan: &Plan, _: &ConfigOptions) -> Result<Optio
 }
 
 /// Only a scan whose filter just prunes, and is applied again above it, can be taken over.
-fn paged(plan: &Plan, config: &ConfigOptions) -> Option<PagedScan> {
+fn paged(plan: &Plan, config: &ConfigOptions) -> Option<PagedScanExec> {
     let (scan, source) =
         plan.downcast_ref::<DataSourceExec>()?.downcast_to_file_source::<ParquetSource>()?;
     let (options, table) =
@@ -66,20 +66,20 @@ fn paged(plan: &Plan, config: &ConfigOptions) -> Option<PagedScan> {
     let (scan, original) = (scan.clone(), Arc::clone(plan));
     let pruning = PruningPredicateBuilder::new().with_file_schema(Arc::clone(table.table_schema()));
     let pruning = scan.file_source.filter().and_then(|filter| pruning.build(filter));
-    is_plain.then_some(PagedScan { scan, original, pruning, columns })
+    is_plain.then_some(PagedScanExec { scan, original, pruning, columns })
 }
 
 /// Reads Parquet files a page at a time, if whole row groups of them might not fit. If they
 /// would, DataFusion's scan runs after all, since it also prunes pages. It is given no dates or
 /// timestamps, which may be in Spark's legacy calendar.
-struct PagedScan {
+struct PagedScanExec {
     scan: FileScanConfig,
     original: Plan,
     pruning: Option<Arc<PruningPredicate>>,
     columns: ScanColumns,
 }
 
-impl PagedScan {
+impl PagedScanExec {
     async fn read_file(
         &self,
         file: &PartitionedFile,
@@ -143,7 +143,7 @@ impl PagedScan {
     }
 }
 
-impl Operator for PagedScan {
+impl Operator for PagedScanExec {
     const NAME: &'static str = "WeirPagedScanExec";
 
     fn schema(&self) -> SchemaRef {
@@ -194,7 +194,7 @@ impl Operator for PagedScan {
     }
 }
 
-impl fmt::Display for PagedScan {
+impl fmt::Display for PagedScanExec {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "in place of {}", displayable(&*self.original).one_line().to_string().trim_end())
     }

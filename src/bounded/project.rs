@@ -15,7 +15,7 @@ use datafusion::physical_plan::projection::{ProjectionExec, ProjectionExpr};
 use futures::{StreamExt, TryStreamExt, stream};
 
 use super::Plan;
-use crate::exec::{Batches, Operator, Run, Source};
+use crate::exec::{Batches, ColumnSource, Operator, Run};
 use crate::memory::{Pace, batch};
 use crate::pause::pause;
 
@@ -30,7 +30,7 @@ pub(super) fn stand_in(plan: &Plan, _: &ConfigOptions) -> Result<Option<Plan>> {
     let may_expand = added.is_none_or(|bytes| bytes > HARMLESS_BYTES)
         || exprs.len() > projection.input().schema().fields().len() + HARMLESS_BYTES / 8;
     let partitions = plan.output_partitioning().partition_count();
-    Ok(may_expand.then(|| Project { exprs, schema, partitions }.in_place_of(plan)))
+    Ok(may_expand.then(|| ProjectExec { exprs, schema, partitions }.in_place_of(plan)))
 }
 
 /// Whether an expression is a column, perhaps in another type.
@@ -40,13 +40,13 @@ fn is_column(expr: &Arc<dyn PhysicalExpr>) -> bool {
 }
 
 /// Evaluates its expressions on as many rows at a time as make one batch.
-struct Project {
+struct ProjectExec {
     exprs: Vec<ProjectionExpr>,
     schema: SchemaRef,
     partitions: usize,
 }
 
-impl Project {
+impl ProjectExec {
     fn evaluate(&self, rows: &RecordBatch) -> Result<RecordBatch> {
         let columns =
             evaluate_expressions_to_arrays(self.exprs.iter().map(|column| &column.expr), rows)?;
@@ -54,7 +54,7 @@ impl Project {
     }
 }
 
-impl Operator for Project {
+impl Operator for ProjectExec {
     const NAME: &'static str = "WeirProjectExec";
 
     fn schema(&self) -> SchemaRef {
@@ -65,8 +65,8 @@ impl Operator for Project {
         self.partitions
     }
 
-    fn source_of(&self, column: usize) -> Option<Source> {
-        Source::of(&self.exprs[column].expr)
+    fn source_of(&self, column: usize) -> Option<ColumnSource> {
+        ColumnSource::of(&self.exprs[column].expr)
     }
 
     fn start(self: Arc<Self>, run: Run) -> Result<Vec<Batches>> {
@@ -98,7 +98,7 @@ impl Operator for Project {
     }
 }
 
-impl fmt::Display for Project {
+impl fmt::Display for ProjectExec {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let columns: Vec<_> = self
             .exprs

@@ -16,7 +16,7 @@ use futures::{FutureExt, StreamExt, TryFutureExt, TryStreamExt, stream};
 use parking_lot::Mutex;
 
 use super::Plan;
-use crate::exec::{Batches, Operator, Run, Source, produce, run_all, share};
+use crate::exec::{Batches, ColumnSource, Operator, Run, produce, run_all, share};
 use crate::memory::batch::{self, Coalescer};
 use crate::memory::{Shelf, Spool};
 use crate::pause::pause;
@@ -27,10 +27,10 @@ pub(super) fn stand_in(plan: &Plan, _: &ConfigOptions) -> Result<Option<Plan>> {
     let schema = plan.schema();
     Ok(match repartition.map(|plan| plan.partitioning().clone()) {
         Some(Partitioning::RoundRobinBatch(partitions)) => {
-            Some(Deal { schema, partitions }.in_place_of(plan))
+            Some(RoundRobinExec { schema, partitions }.in_place_of(plan))
         }
         Some(Partitioning::Hash(keys, partitions)) => {
-            Some(Shuffle { keys, schema, partitions }.in_place_of(plan))
+            Some(ShuffleExec { keys, schema, partitions }.in_place_of(plan))
         }
         _ => None,
     })
@@ -38,13 +38,13 @@ pub(super) fn stand_in(plan: &Plan, _: &ConfigOptions) -> Result<Option<Plan>> {
 
 /// Gives each batch to whichever partition is ready for one. It holds a few for each that
 /// the limit lets work.
-struct Deal {
+struct RoundRobinExec {
     schema: SchemaRef,
     partitions: usize,
 }
 
-impl Operator for Deal {
-    const NAME: &'static str = "WeirDealExec";
+impl Operator for RoundRobinExec {
+    const NAME: &'static str = "WeirRoundRobinExec";
     const SHARES_WORK: bool = true;
 
     fn schema(&self) -> SchemaRef {
@@ -55,8 +55,8 @@ impl Operator for Deal {
         self.partitions
     }
 
-    fn source_of(&self, column: usize) -> Option<Source> {
-        Some(Source::Input { input: 0, column })
+    fn source_of(&self, column: usize) -> Option<ColumnSource> {
+        Some(ColumnSource::Input { input: 0, column })
     }
 
     fn start(self: Arc<Self>, run: Run) -> Result<Vec<Batches>> {
@@ -67,7 +67,7 @@ impl Operator for Deal {
     }
 }
 
-impl fmt::Display for Deal {
+impl fmt::Display for RoundRobinExec {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "partitions={}", self.partitions)
     }
@@ -77,17 +77,17 @@ impl fmt::Display for Deal {
 /// spools hold at most an eighth of the limit, and spill the rest.
 ///
 /// A partition that runs by itself executes the whole input, and keeps only its own rows.
-struct Shuffle {
+struct ShuffleExec {
     keys: Vec<Arc<dyn PhysicalExpr>>,
     schema: SchemaRef,
     partitions: usize,
 }
 
 /// A partition's rows, until it takes them.
-type Part = Mutex<Option<(Coalescer, Spool)>>;
+type ShufflePartition = Mutex<Option<(Coalescer, Spool)>>;
 
-impl Shuffle {
-    async fn fill(self: Arc<Self>, run: Run) -> Result<Arc<[Part]>> {
+impl ShuffleExec {
+    async fn fill(self: Arc<Self>, run: Run) -> Result<Arc<[ShufflePartition]>> {
         let shelf = Shelf::new(&run.budget, "Weir shuffle", run.budget.share(8));
         let block_bytes = (run.budget.share(16) / self.partitions).min(run.budget.block_bytes());
         let _memory = run.budget.hold("Weir shuffle", block_bytes * self.partitions);
@@ -95,7 +95,7 @@ impl Shuffle {
             let is_wanted = run.only_partition.is_none_or(|only| only == at);
             Mutex::new(is_wanted.then(|| (Coalescer::new(block_bytes), shelf.spool())))
         };
-        let parts: Arc<[Part]> = (0..self.partitions).map(part).collect();
+        let parts: Arc<[ShufflePartition]> = (0..self.partitions).map(part).collect();
         let lane = |input| Arc::clone(&self).spread(input, Arc::clone(&parts));
         run_all(run.lanes(0)?.into_iter().map(lane).collect::<Vec<_>>()).await?;
         for part in &*parts {
@@ -106,7 +106,11 @@ impl Shuffle {
         Ok(parts)
     }
 
-    async fn spread(self: Arc<Self>, mut input: Batches, parts: Arc<[Part]>) -> Result<()> {
+    async fn spread(
+        self: Arc<Self>,
+        mut input: Batches,
+        parts: Arc<[ShufflePartition]>,
+    ) -> Result<()> {
         let mut partitioner = BatchPartitioner::new_hash_partitioner(
             self.keys.clone(),
             self.partitions,
@@ -126,7 +130,7 @@ impl Shuffle {
     }
 }
 
-impl Operator for Shuffle {
+impl Operator for ShuffleExec {
     const NAME: &'static str = "WeirShuffleExec";
 
     fn schema(&self) -> SchemaRef {
@@ -137,8 +141,8 @@ impl Operator for Shuffle {
         self.partitions
     }
 
-    fn source_of(&self, column: usize) -> Option<Source> {
-        Some(Source::Input { input: 0, column })
+    fn source_of(&self, column: usize) -> Option<ColumnSource> {
+        Some(ColumnSource::Input { input: 0, column })
     }
 
     fn start(self: Arc<Self>, mut run: Run) -> Result<Vec<Batches>> {
@@ -148,7 +152,7 @@ impl Operator for Shuffle {
         }
         let filled = Arc::clone(&self).fill(run.clone()).map_err(Arc::new).boxed().shared();
         let partition = |at: usize| {
-            let batches = move |parts: Arc<[Part]>| {
+            let batches = move |parts: Arc<[ShufflePartition]>| {
                 let spool = parts[at].lock().take().map(|(_, spool)| spool);
                 stream::iter(spool.into_iter().flat_map(Spool::into_batches))
             };
@@ -163,7 +167,7 @@ impl Operator for Shuffle {
     }
 }
 
-impl fmt::Display for Shuffle {
+impl fmt::Display for ShuffleExec {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let keys: Vec<_> = self.keys.iter().map(ToString::to_string).collect();
         write!(f, "keys=[{}], partitions={}", keys.join(", "), self.partitions)

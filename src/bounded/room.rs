@@ -36,7 +36,7 @@ const LIGHT: [&str; 14] = [
 /// The last physical optimizer rule. If a plan has any other operator that is not Weir's, it cuts
 /// the caches on the session's pool to a thirty-second of it.
 #[derive(Debug)]
-pub(crate) struct MakeRoom(pub Arc<dyn MemoryPool>);
+pub(crate) struct EvictCaches(pub Arc<dyn MemoryPool>);
 
 fn may_reserve(plan: &Plan) -> bool {
     let has_small_state = |function: &Arc<AggregateFunctionExpr>| {
@@ -53,7 +53,7 @@ fn may_reserve(plan: &Plan) -> bool {
     }
 }
 
-impl PhysicalOptimizerRule for MakeRoom {
+impl PhysicalOptimizerRule for EvictCaches {
     fn optimize(&self, plan: Plan, _: &ConfigOptions) -> Result<Plan> {
         let caches = Caches::on(&self.0);
         if let MemoryLimit::Finite(limit) = self.0.memory_limit()

@@ -18,28 +18,29 @@ use tokio::sync::Semaphore;
 
 use super::Plan;
 use crate::exec::{Batches, Emitter, Operator, Run, limited, produce, spawn};
-use crate::join::{Hints, KeyFilter};
-use crate::memory::{Budget, Merge, SortKeys, Sorter, Step, batch};
+use crate::join::{DynamicFilters, KeyFilter};
+use crate::memory::{Budget, MergeStep, SortKeys, SortedMerge, Sorter, batch};
 use crate::pause::pause;
 
 pub(super) fn stand_in(plan: &Plan, config: &ConfigOptions) -> Result<Option<Plan>> {
     let (fetch, partitions) = (plan.fetch(), plan.output_partitioning().partition_count());
     // An order that Arrow's row format lacks is left to DataFusion.
-    let order = |exprs| Order::try_new(exprs, plan.schema(), fetch).ok();
+    let order = |exprs| SortOrder::try_new(exprs, plan.schema(), fetch).ok();
     Ok(match plan.downcast_ref::<SortExec>() {
         Some(sort) => {
             let hints = config.optimizer.enable_topk_dynamic_filter_pushdown
                 && !plan.dynamic_expressions_produced().is_empty();
-            order(sort.expr()).map(|order| Sort { order, partitions, hints }.in_place_of(plan))
+            order(sort.expr())
+                .map(|order| ExternalSortExec { order, partitions, hints }.in_place_of(plan))
         }
         None => plan
             .downcast_ref::<SortPreservingMergeExec>()
-            .and_then(|merge| Some(MergeSorted(order(merge.expr())?).in_place_of(plan))),
+            .and_then(|merge| Some(MergeSortedExec(order(merge.expr())?).in_place_of(plan))),
     })
 }
 
 /// An ordering. A key that is not a column is carried as one, after the others.
-struct Order {
+struct SortOrder {
     exprs: LexOrdering,
     schema: SchemaRef,
     keyed_schema: SchemaRef,
@@ -49,7 +50,7 @@ struct Order {
     fetch: Option<usize>,
 }
 
-impl Order {
+impl SortOrder {
     fn try_new(exprs: &LexOrdering, schema: SchemaRef, fetch: Option<usize>) -> Result<Self> {
         let (mut fields, mut computed, mut keys) = (schema.fields().to_vec(), vec![], vec![]);
         for key in exprs {
@@ -80,7 +81,7 @@ impl Order {
     }
 }
 
-impl fmt::Display for Order {
+impl fmt::Display for SortOrder {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "expr=[{}]", self.exprs)?;
         self.fetch.iter().try_for_each(|fetch| write!(f, ", fetch={fetch}"))
@@ -88,14 +89,14 @@ impl fmt::Display for Order {
 }
 
 /// Sorts each partition with a [`Sorter`]. Together they hold at most a third of the limit.
-struct Sort {
-    order: Order,
+struct ExternalSortExec {
+    order: SortOrder,
     partitions: usize,
     /// Whether scans are to skip what comes after the last wanted row of any partition.
     hints: bool,
 }
 
-impl Sort {
+impl ExternalSortExec {
     async fn sort(
         self: Arc<Self>,
         mut input: Batches,
@@ -125,7 +126,7 @@ impl Sort {
     }
 }
 
-impl Operator for Sort {
+impl Operator for ExternalSortExec {
     const NAME: &'static str = "WeirSortExec";
 
     fn schema(&self) -> SchemaRef {
@@ -138,7 +139,7 @@ impl Operator for Sort {
 
     fn start(self: Arc<Self>, run: Run) -> Result<Vec<Batches>> {
         let turns = Arc::new(Semaphore::new(run.budget.threads()));
-        let (mut hints, first) = (Hints::of(&run), self.order.exprs.first());
+        let (mut hints, first) = (DynamicFilters::of(&run), self.order.exprs.first());
         let is_top = self.hints && self.order.fetch.is_some();
         let filter = is_top.then(|| hints.add(&run, &first.expr, Some(first.options))).flatten();
         let run = if filter.is_some() { hints.given_by(&run) } else { run };
@@ -156,25 +157,25 @@ impl Operator for Sort {
     }
 }
 
-impl fmt::Display for Sort {
+impl fmt::Display for ExternalSortExec {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.order.fmt(f)
     }
 }
 
 /// Merges sorted partitions into one. It holds a few batches of each.
-struct MergeSorted(Order);
+struct MergeSortedExec(SortOrder);
 
-impl MergeSorted {
+impl MergeSortedExec {
     async fn run(self: Arc<Self>, run: Run, output: Emitter) -> Result<()> {
         let start = |input| spawn(1, |ahead| async move { ahead.forward(input).await });
         let mut inputs: Vec<_> = run.partitions(0)?.into_iter().map(start).collect();
         let memory = run.budget.hold("Weir merge", 0);
         let mut merge =
-            Merge::new(Arc::clone(&self.0.keys), inputs.len(), run.budget.batch_bytes());
+            SortedMerge::new(Arc::clone(&self.0.keys), inputs.len(), run.budget.batch_bytes());
         loop {
             match merge.step()? {
-                Step::Need(partition) => {
+                MergeStep::Need(partition) => {
                     if let Some(rows) = inputs[partition].try_next().await? {
                         memory.resize(
                             memory.size().max(3 * inputs.len() * batch::value_bytes(&rows)),
@@ -182,14 +183,14 @@ impl MergeSorted {
                         merge.feed(partition, self.0.add_keys(rows)?)?;
                     }
                 }
-                Step::Rows(rows) => output.emit(self.0.drop_keys(rows)?).await?,
-                Step::Done => return Ok(()),
+                MergeStep::Rows(rows) => output.emit(self.0.drop_keys(rows)?).await?,
+                MergeStep::Done => return Ok(()),
             }
         }
     }
 }
 
-impl Operator for MergeSorted {
+impl Operator for MergeSortedExec {
     const NAME: &'static str = "WeirMergeSortedExec";
 
     fn schema(&self) -> SchemaRef {
@@ -202,7 +203,7 @@ impl Operator for MergeSorted {
     }
 }
 
-impl fmt::Display for MergeSorted {
+impl fmt::Display for MergeSortedExec {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.0.fmt(f)
     }

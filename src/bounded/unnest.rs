@@ -19,7 +19,7 @@ use crate::memory::{Widths, next_batchful};
 pub(super) fn stand_in(plan: &Plan, _: &ConfigOptions) -> Result<Option<Plan>> {
     let Some(unnest) = plan.downcast_ref::<UnnestExec>() else { return Ok(None) };
     let input = unnest.input();
-    let portion = Portion {
+    let portion = SplitForUnnestExec {
         lists: unnest.list_column_indices().iter().map(|list| list.index_in_input_schema).collect(),
         schema: input.schema(),
         partitions: input.output_partitioning().partition_count(),
@@ -28,14 +28,14 @@ pub(super) fn stand_in(plan: &Plan, _: &ConfigOptions) -> Result<Option<Plan>> {
 }
 
 /// Slices its batches into as many rows as will make one batch once they are unnested.
-struct Portion {
+struct SplitForUnnestExec {
     /// The columns that are unnested.
     lists: Vec<usize>,
     schema: SchemaRef,
     partitions: usize,
 }
 
-impl Portion {
+impl SplitForUnnestExec {
     fn split(&self, rows: &RecordBatch, bytes: usize) -> Result<Vec<RecordBatch>> {
         let others: Vec<_> =
             (0..rows.num_columns()).filter(|at| !self.lists.contains(at)).collect();
@@ -61,8 +61,8 @@ fn items(lists: &ArrayRef, row: usize) -> usize {
     }
 }
 
-impl Operator for Portion {
-    const NAME: &'static str = "WeirPortionExec";
+impl Operator for SplitForUnnestExec {
+    const NAME: &'static str = "WeirSplitForUnnestExec";
 
     fn schema(&self) -> SchemaRef {
         self.schema.clone()
@@ -82,7 +82,7 @@ impl Operator for Portion {
     }
 }
 
-impl fmt::Display for Portion {
+impl fmt::Display for SplitForUnnestExec {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "lists={:?}", self.lists)
     }

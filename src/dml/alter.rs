@@ -12,11 +12,11 @@ use futures::TryStreamExt;
 
 use super::Planner;
 use super::defaults::check_default;
-use super::number::Number;
+use super::number::NumberRowsExec;
 use super::rules::{Check, columns};
 use crate::error::bail;
 use crate::exec::{Batches, Operator, Run, produce};
-use crate::log::{Log, Replay, Snapshot};
+use crate::log::{Log, ReplayExec, Snapshot};
 use crate::protocol::alter::{Alteration, ColumnChange};
 use crate::protocol::features::Effect;
 use crate::protocol::file_rows;
@@ -43,7 +43,8 @@ pub(crate) fn plan_alteration(
     let names_tracking = |(key, _): &(String, _)| key.eq_ignore_ascii_case(ROW_TRACKING);
     let numbers = matches!(&alteration, Alteration::Set(given) if given.iter().any(names_tracking));
     let no_vectors = matches!(alteration, Alteration::DropDeletionVectors).then(|| {
-        VerifyNoVectors.over(vec![Replay { stats: false, ..Replay::of(base) }.over(vec![])])
+        VerifyNoVectorsExec
+            .over(vec![ReplayExec { stats: false, ..ReplayExec::of(base) }.over(vec![])])
     });
     let rule = match alteration {
         Alteration::AddCheck { name, condition } => {
@@ -64,9 +65,9 @@ pub(crate) fn plan_alteration(
         }
         _ => None,
     };
-    let verify = rule.map(|rule| Verify::plan(rule, base, planner)).transpose()?;
+    let verify = rule.map(|rule| VerifyRowsExec::plan(rule, base, planner)).transpose()?;
     let new = Arc::new(new);
-    let number = (numbers && new.tracks_rows()).then(|| Number::plan(base, &new));
+    let number = (numbers && new.tracks_rows()).then(|| NumberRowsExec::plan(base, &new));
     Ok(Work {
         transaction: Arc::new(transaction.with_definition(new)),
         inputs: verify.into_iter().chain(number).chain(no_vectors).collect(),
@@ -74,9 +75,9 @@ pub(crate) fn plan_alteration(
 }
 
 /// Fails if its input, the rows that break a check, has any. It produces no actions.
-struct Verify(Check);
+struct VerifyRowsExec(Check);
 
-impl Verify {
+impl VerifyRowsExec {
     /// Plans `replay → scan → verify`.
     fn plan(rule: Rule, base: &Arc<Snapshot>, planner: Planner) -> Result<Arc<dyn ExecutionPlan>> {
         let columns = columns(&base.definition)?;
@@ -96,7 +97,7 @@ impl Verify {
     }
 }
 
-impl Operator for Verify {
+impl Operator for VerifyRowsExec {
     const NAME: &'static str = "WeirVerifyExec";
 
     fn schema(&self) -> SchemaRef {
@@ -113,16 +114,16 @@ impl Operator for Verify {
     }
 }
 
-impl fmt::Display for Verify {
+impl fmt::Display for VerifyRowsExec {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.0.rule.fmt(f)
     }
 }
 
 /// Fails if its input, the table's files, has a deletion vector. It produces no actions.
-struct VerifyNoVectors;
+struct VerifyNoVectorsExec;
 
-impl Operator for VerifyNoVectors {
+impl Operator for VerifyNoVectorsExec {
     const NAME: &'static str = "WeirVerifyExec";
 
     fn schema(&self) -> SchemaRef {
@@ -145,7 +146,7 @@ impl Operator for VerifyNoVectors {
     }
 }
 
-impl fmt::Display for VerifyNoVectors {
+impl fmt::Display for VerifyNoVectorsExec {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("no deletion vectors")
     }

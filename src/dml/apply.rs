@@ -13,11 +13,11 @@ use futures::TryStreamExt;
 use futures::future::try_join;
 
 use super::clause::BoundClause;
-use super::gather::{InOrder, Shuffled};
-use super::marks::Marks;
+use super::gather::{InOrderValues, SortedValues};
+use super::marks::MatchedRows;
 use super::partial::PartialUpdate;
 use super::patch::Patcher;
-use super::settle::Settle;
+use super::settle::FileChanges;
 use super::{Rules, When};
 use crate::exec::{Batches, Emitter, Operator, Run, produce, run_all};
 use crate::log::Snapshot;
@@ -40,9 +40,9 @@ type PlannedClause = BoundClause<Arc<dyn PhysicalExpr>>;
 /// # Algorithm
 ///
 /// 1. A task for each input partition evaluates the clauses. Whole new rows stream to a [`Writer`].
-///    The positions of deleted and updated rows go to [`Marks`]. A [`PartialUpdate`] has values for
+///    The positions of deleted and updated rows go to [`MatchedRows`]. A [`PartialUpdate`] has values for
 ///    only some columns, and those are [gathered](super::gather) by file.
-/// 2. The files are then taken in turn; see [`Settle`]. If the input has whole files in order, that
+/// 2. The files are then taken in turn; see [`FileChanges`]. If the input has whole files in order, that
 ///    goes on beside the first step.
 /// 3. If there are to be change files, a [`Feed`] gathers rows from both steps, and writes them
 ///    last.
@@ -52,7 +52,7 @@ type PlannedClause = BoundClause<Arc<dyn PhysicalExpr>>;
 /// The marks and the scan's ledger each hold at most a sixteenth of the limit, and new values a
 /// quarter. All spill. Earlier deletes cost nothing but the vectors of the few files being settled
 /// at that moment.
-pub(super) struct Apply {
+pub(super) struct ApplyExec {
     /// The table as the statement leaves it.
     pub definition: Arc<Definition>,
     /// It has the columns of row tracking, if the table tracks rows.
@@ -76,17 +76,17 @@ pub(super) struct Apply {
     pub is_upsert: bool,
 }
 
-/// One execution of an [`Apply`].
+/// One execution of an [`ApplyExec`].
 pub(super) struct ApplyExecution {
-    pub apply: Arc<Apply>,
+    pub apply: Arc<ApplyExec>,
     pub counter: Arc<RowCounter>,
     zoneless: Arc<ZonelessValues>,
 }
 
 /// Where a task puts what it finds of the table's old rows.
-enum Gather {
-    Shuffled(Arc<Marks>, Option<Arc<Shuffled>>),
-    InOrder(InOrder),
+enum ChangeCollector {
+    Shuffled(Arc<MatchedRows>, Option<Arc<SortedValues>>),
+    InOrder(InOrderValues),
 }
 
 impl ApplyExecution {
@@ -135,19 +135,24 @@ impl ApplyExecution {
         };
         if let Some(update) = self.apply.partial.as_ref().filter(|update| update.is_in_order) {
             let inputs = run.lanes(0)?;
-            let (lanes, files) = InOrder::lanes(inputs.len(), &update.changed, &ledger, budget);
-            let tasks: Vec<_> =
-                inputs.into_iter().zip(lanes.into_iter().map(Gather::InOrder)).map(task).collect();
+            let (lanes, files) =
+                InOrderValues::lanes(inputs.len(), &update.changed, &ledger, budget);
+            let tasks: Vec<_> = inputs
+                .into_iter()
+                .zip(lanes.into_iter().map(ChangeCollector::InOrder))
+                .map(task)
+                .collect();
             try_join(settle.run(files, rows.clone(), actions), run_all(tasks)).await?;
         } else {
-            let marks = Arc::new(Marks::try_new(budget)?);
+            let marks = Arc::new(MatchedRows::try_new(budget)?);
             let values = self
                 .apply
                 .partial
                 .as_ref()
-                .map(|update| Shuffled::try_new(&update.changed, &update.schema, budget));
+                .map(|update| SortedValues::try_new(&update.changed, &update.schema, budget));
             let values = values.transpose()?.map(Arc::new);
-            let gather = |input| (input, Gather::Shuffled(Arc::clone(&marks), values.clone()));
+            let gather =
+                |input| (input, ChangeCollector::Shuffled(Arc::clone(&marks), values.clone()));
             if self.apply.is_upsert {
                 self.upsert(&run, &marks, &rows).await?;
             } else {
@@ -165,7 +170,7 @@ impl ApplyExecution {
         Ok(())
     }
 
-    fn settle(&self, run: &Run, feed: Option<Arc<Feed>>) -> Result<Settle> {
+    fn settle(&self, run: &Run, feed: Option<Arc<Feed>>) -> Result<FileChanges> {
         let only_deletes = matches!(
             self.clauses_of(When::Matched)[..],
             [BoundClause { condition: None, values: None, .. }]
@@ -176,7 +181,7 @@ impl ApplyExecution {
             Patcher::try_new(&self.apply.base, &update.changed, Arc::clone(&new_files), &run.budget)
                 .map(Arc::new)
         };
-        Ok(Settle {
+        Ok(FileChanges {
             counter: Arc::clone(&self.counter),
             base: Arc::clone(&self.apply.base),
             budget: run.budget.clone(),
@@ -199,7 +204,7 @@ impl ApplyExecution {
     async fn apply_all(
         self: Arc<Self>,
         mut input: Batches,
-        mut gather: Gather,
+        mut gather: ChangeCollector,
         feed: Option<Arc<Feed>>,
         budget: Budget,
         output: Emitter,
@@ -228,8 +233,10 @@ impl ApplyExecution {
                     };
                     while let Some(rows) = paces[at].next(&mut chosen, evaluate)? {
                         match (partial, &mut gather) {
-                            (Some(_), Gather::InOrder(lane)) => lane.push(rows).await?,
-                            (Some(_), Gather::Shuffled(_, Some(values))) => values.push(rows)?,
+                            (Some(_), ChangeCollector::InOrder(lane)) => lane.push(rows).await?,
+                            (Some(_), ChangeCollector::Shuffled(_, Some(values))) => {
+                                values.push(rows)?
+                            }
                             _ => output.emit(rows).await?,
                         }
                     }
@@ -237,7 +244,7 @@ impl ApplyExecution {
             }
             pause().await;
         }
-        if let Gather::InOrder(mut lane) = gather { lane.flush().await } else { Ok(()) }
+        if let ChangeCollector::InOrder(mut lane) = gather { lane.flush().await } else { Ok(()) }
     }
 
     /// Completes and checks the rows that a clause writes, and notes them in the feed.
@@ -296,8 +303,13 @@ impl ApplyExecution {
     }
 
     /// Marks the target rows that a clause has chosen, and counts those that it writes.
-    fn mark(&self, clause: &PlannedClause, chosen: &RecordBatch, gather: &Gather) -> Result<()> {
-        if let Gather::Shuffled(marks, _) = gather
+    fn mark(
+        &self,
+        clause: &PlannedClause,
+        chosen: &RecordBatch,
+        gather: &ChangeCollector,
+    ) -> Result<()> {
+        if let ChangeCollector::Shuffled(marks, _) = gather
             && clause.when != When::NotMatched
         {
             let numbers =
@@ -319,7 +331,7 @@ impl ApplyExecution {
     }
 }
 
-impl Operator for Apply {
+impl Operator for ApplyExec {
     const NAME: &'static str = "WeirApplyExec";
 
     fn schema(&self) -> SchemaRef {
@@ -333,7 +345,7 @@ impl Operator for Apply {
     }
 }
 
-impl fmt::Display for Apply {
+impl fmt::Display for ApplyExec {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let clauses: Vec<_> = self.clauses.iter().map(ToString::to_string).collect();
         write!(f, "clauses=[{}], method={}", clauses.join(", "), self.method)?;

@@ -11,18 +11,18 @@ use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, lit};
 use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_plan::ExecutionPlan;
 
-use super::apply::Apply;
+use super::apply::ApplyExec;
 use super::clause::{BoundClause, Scopes};
 use super::partial::{PartialUpdate, changed_columns};
 use super::remove::plan_removal;
 use super::replace::Replacement;
-use super::rows::{Rows, nullable, without_dictionaries};
-use super::upsert::{self, Numbered};
+use super::rows::{Pipeline, nullable, without_dictionaries};
+use super::upsert::{self, SourceKeysExec};
 use super::{Clause, MergeAction, Planner, Rules, When};
 use crate::error::bail;
 use crate::exec::Operator;
 use crate::join::JoinKind;
-use crate::log::{Log, Replay, Snapshot};
+use crate::log::{Log, ReplayExec, Snapshot};
 use crate::memory::Budget;
 use crate::protocol::definition::Definition;
 use crate::protocol::features::Effect;
@@ -114,7 +114,7 @@ impl Change {
         log: &Arc<Log>,
         base: &Arc<Snapshot>,
         planner: Planner<'a>,
-    ) -> Result<(Transaction, Bound<'a>)> {
+    ) -> Result<(Transaction, BoundChange<'a>)> {
         let exprs = self.clauses.iter().flat_map(Clause::expressions).chain([&self.on]);
         check_shared_by_parts(self.source.as_ref(), exprs)?;
         let source =
@@ -150,13 +150,13 @@ impl Change {
         let (kind, source) = (self.kind, self.source);
         Ok((
             transaction,
-            Bound { kind, base, planner, scopes, source, new_rows, on, predicate, clauses },
+            BoundChange { kind, base, planner, scopes, source, new_rows, on, predicate, clauses },
         ))
     }
 }
 
 /// A change that has been checked against the table.
-struct Bound<'a> {
+struct BoundChange<'a> {
     kind: ChangeKind,
     base: Arc<Snapshot>,
     planner: Planner<'a>,
@@ -178,7 +178,7 @@ struct Conditions {
     join: Option<(LogicalPlan, Vec<Expr>)>,
 }
 
-impl Bound<'_> {
+impl BoundChange<'_> {
     fn has(&self, when: When) -> bool {
         self.clauses.iter().any(|clause| clause.when == when)
     }
@@ -222,7 +222,7 @@ impl Bound<'_> {
         {
             let filter = FileChooser::try_new(definition, &in_scan, &[])?.into_filter();
             let transaction = Arc::new(transaction.with_footprint(self.footprint()));
-            let removal = plan_removal(Replay { filter, ..Replay::of(&self.base) }, true);
+            let removal = plan_removal(ReplayExec { filter, ..ReplayExec::of(&self.base) }, true);
             return work(transaction, removal, false);
         }
 
@@ -235,7 +235,8 @@ impl Bound<'_> {
         let exprs = self.clauses.iter().flat_map(BoundClause::exprs);
         let used = columns_of(exprs.chain(&after_scan).chain(join.iter().flat_map(|(_, on)| on)))?;
         let projection = used_in(&self.scopes.target, &used);
-        let mut rows = Rows::of_table(self.planner, &self.scopes.target, whole_table, &projection)?;
+        let mut rows =
+            Pipeline::of_table(self.planner, &self.scopes.target, whole_table, &projection)?;
         let file_column = projection.len();
         for conjunct in after_scan {
             rows.filter(conjunct).await?;
@@ -268,7 +269,7 @@ impl Bound<'_> {
         let method = self.method();
         let scope = upsert.as_ref().map_or(&rows.schema, |(_, schema)| schema);
         let clauses = self.clauses.into_iter().map(|c| c.try_map(|e| self.planner.expr(e, scope)));
-        let apply = Apply {
+        let apply = ApplyExec {
             definition: Arc::clone(&transaction.definition),
             base: Arc::clone(&self.base),
             clauses: clauses.collect::<Result<_>>()?,
@@ -358,12 +359,12 @@ impl Bound<'_> {
     /// an [`upsert`]'s large source it joins only the keys, and returns the source and its schema.
     async fn join(
         &self,
-        target: &mut Rows<'_>,
+        target: &mut Pipeline<'_>,
         source: LogicalPlan,
         on: Vec<Expr>,
         is_upsert: bool,
     ) -> Result<Option<(Arc<dyn ExecutionPlan>, DFSchemaRef)>> {
-        let mut source_rows = Rows::new(self.planner, source.schema(), "source")?;
+        let mut source_rows = Pipeline::new(self.planner, source.schema(), "source")?;
         let mut lowered = vec![];
         for conjunct in on {
             let conjunct = source_rows.lower_subqueries_within(conjunct).await?;
@@ -391,10 +392,11 @@ impl Bound<'_> {
                 .join(plan, &schema, on, kind, !self.has(When::NotMatchedBySource))
                 .map(|()| None);
         }
-        let (keys, number) = (used_in(&schema, &columns_of(&on)?), Arc::new(Numbered::field()));
+        let (keys, number) =
+            (used_in(&schema, &columns_of(&on)?), Arc::new(SourceKeysExec::field()));
         let fields = keys.iter().map(|&at| schema.qualified_field(at)).chain([(None, &number)]);
         let key_schema = Arc::new(nullable(fields)?);
-        target.join(Numbered::plan(&plan, keys)?, &key_schema, on, kind, true)?;
+        target.join(SourceKeysExec::plan(&plan, keys)?, &key_schema, on, kind, true)?;
         Ok(Some((plan, schema)))
     }
 }

@@ -117,7 +117,7 @@ impl Overlay {
         if old.num_rows() == 0 {
             return Ok(None);
         }
-        let Cut { rows, edited, picks } = self.cut(places(old)[1])?;
+        let LeadingRows { rows, edited, picks } = self.cut(places(old)[1])?;
         let edited_columns = &self.edits.columns[self.parts.start * PART_COLUMNS..];
         let column = |column: &usize| {
             let old = read.binary_search(column).ok().map(|at| old.column(at));
@@ -135,11 +135,11 @@ impl Overlay {
         Ok(Some(columns))
     }
 
-    fn cut(&mut self, positions: &[u64]) -> Result<Cut> {
+    fn cut(&mut self, positions: &[u64]) -> Result<LeadingRows> {
         let Edits { rows: edited, parts, .. } = &*self.edits;
         let count = |rows: usize| edited.range_cardinality(positions[0]..=positions[rows - 1]);
         if count(positions.len()) == 0 {
-            return Ok(Cut { rows: positions.len(), edited: 0, picks: vec![] });
+            return Ok(LeadingRows { rows: positions.len(), edited: 0, picks: vec![] });
         }
         if self.values.first().is_none_or(|values| values.is_empty()) {
             self.values.clear();
@@ -155,7 +155,7 @@ impl Overlay {
             .len();
         let most = available.min(positions.len());
         if count(most) == most as u64 {
-            return Ok(Cut { rows: most, edited: most, picks: vec![] });
+            return Ok(LeadingRows { rows: most, edited: most, picks: vec![] });
         }
         let (mut picks, mut taken) = (vec![], 0);
         for (row, &position) in positions.iter().enumerate() {
@@ -168,12 +168,12 @@ impl Overlay {
                 false => picks.push((0, row)),
             }
         }
-        Ok(Cut { rows: picks.len(), edited: taken, picks })
+        Ok(LeadingRows { rows: picks.len(), edited: taken, picks })
     }
 }
 
 /// The leading rows of a batch.
-struct Cut {
+struct LeadingRows {
     rows: usize,
     edited: usize,
     /// Where each is among the old values or the new, unless all are among one of them.

@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 use tokio::sync::mpsc;
 
 use super::edits::{Edits, by_file};
-use super::marks::MarkedFile;
+use super::marks::MatchedFile;
 use crate::memory::{Budget, Shelf, Sorter};
 use crate::pause::pause;
 use crate::scan::Ledger;
@@ -22,13 +22,13 @@ const NAME: &str = "Weir new values";
 /// Takes values, followed by their file ids and positions, in any order and from any
 /// number of tasks. They go through an external sort that holds an eighth of the limit, and those
 /// of the files in hand take as much again.
-pub(super) struct Shuffled {
+pub(super) struct SortedValues {
     columns: Arc<[usize]>,
     sorter: Mutex<Option<Sorter>>,
     shelf: Shelf,
 }
 
-impl Shuffled {
+impl SortedValues {
     pub(super) fn try_new(
         columns: &Arc<[usize]>,
         schema: &Schema,
@@ -49,8 +49,8 @@ impl Shuffled {
     /// Gives each of the marked files, which are in order, its edits.
     pub(super) async fn join(
         &self,
-        files: BoxStream<'static, Result<MarkedFile>>,
-    ) -> Result<BoxStream<'static, Result<MarkedFile>>> {
+        files: BoxStream<'static, Result<MatchedFile>>,
+    ) -> Result<BoxStream<'static, Result<MatchedFile>>> {
         let Some(sorter) = self.sorter.lock().take() else { return Ok(files) };
         let pieces = sorter.finish().await?.flat_map(|batch| match batch {
             Ok(batch) => by_file(&batch).into_iter().map(Ok).collect(),
@@ -76,22 +76,22 @@ impl Shuffled {
 
 /// Takes the same from one task that sees whole files in order, and so can pass each file on as
 /// soon as the next begins. The files in hand share a quarter of the limit, and spill.
-pub(super) struct InOrder {
+pub(super) struct InOrderValues {
     columns: Arc<[usize]>,
     ledger: Arc<Ledger>,
     shelf: Shelf,
     current: Option<(u64, Edits)>,
-    output: mpsc::Sender<MarkedFile>,
+    output: mpsc::Sender<MatchedFile>,
 }
 
-impl InOrder {
+impl InOrderValues {
     /// One for each of some tasks, and the files of them all.
     pub(super) fn lanes(
         count: usize,
         columns: &Arc<[usize]>,
         ledger: &Arc<Ledger>,
         budget: &Budget,
-    ) -> (Vec<Self>, BoxStream<'static, Result<MarkedFile>>) {
+    ) -> (Vec<Self>, BoxStream<'static, Result<MatchedFile>>) {
         let (shelf, (output, mut files)) =
             (Shelf::new(budget, NAME, budget.share(4)), mpsc::channel(1));
         let lane = |_| Self {
@@ -120,7 +120,7 @@ impl InOrder {
 
     pub(super) async fn flush(&mut self) -> Result<()> {
         let Some((id, edits)) = self.current.take() else { return Ok(()) };
-        let file = MarkedFile {
+        let file = MatchedFile {
             id,
             action: self.ledger.find(id)?,
             rows: edits.rows.clone(),

@@ -13,7 +13,7 @@ use super::defaults::check_default;
 use super::remove::plan_removal;
 use super::{Planner, Rules, by_name};
 use crate::exec::{Batches, Operator, Run, produce};
-use crate::log::{Log, Replay, Snapshot};
+use crate::log::{Log, ReplayExec, Snapshot};
 use crate::protocol::definition::Definition;
 use crate::protocol::features::Effect;
 use crate::protocol::file_rows;
@@ -100,9 +100,9 @@ impl Insert {
             (true, None) => Footprint::BlindAppend,
         };
         let transaction = Arc::new(self.transaction.with_footprint(footprint));
-        let write = Write { definition: Arc::clone(&transaction.definition), has_feed: false };
+        let write = WriteExec { definition: Arc::clone(&transaction.definition), has_feed: false };
         let write = rows.map(|rows| write.over(vec![rules.over(rows)]));
-        let remove = self.replaces.map(|base| plan_removal(Replay::of(&base), false));
+        let remove = self.replaces.map(|base| plan_removal(ReplayExec::of(&base), false));
         Ok(Work { transaction, inputs: write.into_iter().chain(remove).collect() })
     }
 }
@@ -114,13 +114,13 @@ fn write_operation(name: &'static str, mode: &str, definition: &Definition) -> O
 
 /// Writes its input to new data files, and produces their `add` actions. See [`Writer`] for what
 /// it holds. An input with one partition keeps its order in each file.
-pub(super) struct Write {
+pub(super) struct WriteExec {
     pub definition: Arc<Definition>,
     /// Whether the commit has change files, which must then have these rows too.
     pub has_feed: bool,
 }
 
-impl Operator for Write {
+impl Operator for WriteExec {
     const NAME: &'static str = "WeirWriteExec";
 
     fn schema(&self) -> SchemaRef {
@@ -154,7 +154,7 @@ impl Operator for Write {
     }
 }
 
-impl fmt::Display for Write {
+impl fmt::Display for WriteExec {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let columns = &self.definition.metadata.partition_columns;
         write!(f, "partition_by=[{}]", columns.join(", "))

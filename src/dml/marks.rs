@@ -22,13 +22,13 @@ const RUNS_AT_ONCE: usize = 256;
 ///
 /// Each ascending run of one file's rows becomes a small bitmap, and the bitmaps go through an
 /// external sort by file. So only one file's rows are ever together in memory.
-pub(crate) struct Marks {
+pub(crate) struct MatchedRows {
     schema: SchemaRef,
     sorter: Mutex<Option<Sorter>>,
 }
 
 /// A file, and the rows marked in it.
-pub(super) struct MarkedFile {
+pub(super) struct MatchedFile {
     pub id: u64,
     pub action: FileAction,
     pub rows: RoaringTreemap,
@@ -40,7 +40,7 @@ pub(super) struct MarkedFile {
     pub edits: Option<Arc<Edits>>,
 }
 
-impl Marks {
+impl MatchedRows {
     pub(crate) fn try_new(budget: &Budget) -> Result<Self> {
         let fields = vec![
             Field::new("file", DataType::UInt64, false),
@@ -79,7 +79,7 @@ impl Marks {
     pub(super) async fn by_file(
         &self,
         ledger: Arc<Ledger>,
-    ) -> Result<BoxStream<'static, Result<MarkedFile>>> {
+    ) -> Result<BoxStream<'static, Result<MatchedFile>>> {
         let Some(sorter) = self.sorter.lock().take() else { return Ok(stream::empty().boxed()) };
         let mut runs = sorter.finish().await?.flat_map(runs_of).peekable();
         let mut next = move || {
@@ -103,7 +103,7 @@ impl Marks {
                     more.iter().filter(|(.., is_update)| *is_update).map(|(_, run, _)| run).union();
                 rows = union;
             }
-            Ok(Some(MarkedFile {
+            Ok(Some(MatchedFile {
                 id,
                 action: ledger.find(id)?,
                 rows,

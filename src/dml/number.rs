@@ -11,26 +11,25 @@ use datafusion::physical_plan::ExecutionPlan;
 use futures::TryStreamExt;
 
 use crate::exec::{Batches, Emitter, Operator, Run, produce};
-use crate::log::{FileFilter, Replay, Snapshot};
-use crate::protocol::action::{FileAction, Purpose};
+use crate::log::{FileFilter, ReplayExec, Snapshot};
+use crate::protocol::action::{ActionPurpose, FileAction};
 use crate::protocol::definition::Definition;
 use crate::protocol::file_rows::{self, FileRows};
-use crate::protocol::stats::FileStats;
-use crate::protocol::stats::with_absent_columns;
+use crate::protocol::stats::{FileStats, with_absent_columns};
 use crate::scan::footer_rows;
 use crate::txn::ActionSink;
 
 /// Produces an `add` for each file of its input, for the commit to give ids to. It holds one batch,
 /// and opens only the files whose rows the log does not count.
-pub(super) struct Number {
+pub(super) struct NumberRowsExec {
     base: Arc<Snapshot>,
     new: Arc<Definition>,
 }
 
-impl Number {
+impl NumberRowsExec {
     /// Plans `replay → number`.
     pub(super) fn plan(base: &Arc<Snapshot>, new: &Arc<Definition>) -> Arc<dyn ExecutionPlan> {
-        let files = Replay { filter: Some(Arc::new(WithoutIds)), ..Replay::of(base) };
+        let files = ReplayExec { filter: Some(Arc::new(WithoutIds)), ..ReplayExec::of(base) };
         Self { base: Arc::clone(base), new: Arc::clone(new) }.over(vec![files.over(vec![])])
     }
 
@@ -47,7 +46,7 @@ impl Number {
                     None => footer_rows(&self.base.store, &file, &run.budget).await?,
                 };
                 let stats = Some(with_absent_columns(file.stats.as_deref(), rows, &absent));
-                let purpose = Purpose::Restatement;
+                let purpose = ActionPurpose::Restatement;
                 actions.push(FileAction { stats, data_change: false, purpose, ..file }).await?;
             }
         }
@@ -75,7 +74,7 @@ impl fmt::Display for WithoutIds {
     }
 }
 
-impl Operator for Number {
+impl Operator for NumberRowsExec {
     const NAME: &'static str = "WeirNumberRowsExec";
 
     fn schema(&self) -> SchemaRef {
@@ -87,7 +86,7 @@ impl Operator for Number {
     }
 }
 
-impl fmt::Display for Number {
+impl fmt::Display for NumberRowsExec {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "table={}", self.base.store.name())
     }

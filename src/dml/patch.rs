@@ -10,7 +10,7 @@ use super::edits::{Edits, Overlay, PART_COLUMNS};
 use crate::log::Snapshot;
 use crate::memory::{Budget, Shelf};
 use crate::pause::pause;
-use crate::protocol::action::{FileAction, Purpose, StringMap};
+use crate::protocol::action::{ActionPurpose, FileAction, StringMap};
 use crate::protocol::calendar::{LegacyCalendar, has_times};
 use crate::protocol::parquet_format::ParquetFormat;
 use crate::protocol::schema::TableSchema;
@@ -42,7 +42,7 @@ const REMOTE_BYTES: usize = 16 << 20;
 pub(super) struct Patcher {
     base: Arc<Snapshot>,
     changed: Arc<[usize]>,
-    passes: Vec<Pass>,
+    passes: Vec<PatchPass>,
     /// Reads no column, for a row group in which no old value is needed.
     positions: FileReader,
     stats: StatsWriter,
@@ -52,7 +52,7 @@ pub(super) struct Patcher {
 }
 
 /// The columns that data files hold, of one part of the edits.
-struct Pass {
+struct PatchPass {
     part: usize,
     columns: Vec<usize>,
     reader: FileReader,
@@ -83,7 +83,7 @@ impl Patcher {
         for (part, columns) in changed.chunks(PART_COLUMNS).enumerate() {
             let columns: Vec<_> = columns.iter().copied().filter(|c| stored.contains(c)).collect();
             if !columns.is_empty() {
-                passes.push(Pass { part, reader: reader(columns.clone())?, columns });
+                passes.push(PatchPass { part, reader: reader(columns.clone())?, columns });
             }
         }
         Ok(Self {
@@ -208,7 +208,7 @@ impl Patcher {
             clustering_provider: file.clustering_provider.filter(|_| keeps_order),
             partition_values: Some(file.partition_values.unwrap_or_default()),
             deletion_vector: file.deletion_vector,
-            purpose: Purpose::Patch,
+            purpose: ActionPurpose::Patch,
             ..FileAction::default()
         })
     }

@@ -9,7 +9,7 @@ use datafusion::physical_plan::ExecutionPlan;
 use futures::TryStreamExt;
 
 use crate::exec::{Batches, Emitter, Operator, Run, produce};
-use crate::log::{Log, Replay, Snapshot};
+use crate::log::{Log, ReplayExec, Snapshot};
 use crate::protocol::features::Effect;
 use crate::protocol::file_rows::{self, FileRows};
 use crate::scan::footer_rows;
@@ -21,22 +21,22 @@ pub(crate) fn plan_truncate(log: &Arc<Log>, base: &Arc<Snapshot>) -> Result<Work
     let operation = Operation { name: "TRUNCATE", parameters: vec![] };
     let transaction = Transaction::begin(log, base, operation, Effect::DELETE)?;
     let transaction = Arc::new(transaction.with_footprint(Footprint::Deletes));
-    Ok(Work { inputs: vec![plan_removal(Replay::of(base), true)], transaction })
+    Ok(Work { inputs: vec![plan_removal(ReplayExec::of(base), true)], transaction })
 }
 
 /// If it `counts_rows`, the statement reports those of the files as deleted.
-pub(super) fn plan_removal(files: Replay, counts_rows: bool) -> Arc<dyn ExecutionPlan> {
-    let remove = Remove { store: Arc::clone(&files.snapshot.store), counts_rows };
-    remove.over(vec![Replay { stats: counts_rows, is_target: true, ..files }.over(vec![])])
+pub(super) fn plan_removal(files: ReplayExec, counts_rows: bool) -> Arc<dyn ExecutionPlan> {
+    let remove = RemoveExec { store: Arc::clone(&files.snapshot.store), counts_rows };
+    remove.over(vec![ReplayExec { stats: counts_rows, is_target: true, ..files }.over(vec![])])
 }
 
 /// Produces a `remove` for each file of its input. It holds one batch.
-struct Remove {
+struct RemoveExec {
     store: Arc<Store>,
     counts_rows: bool,
 }
 
-impl Remove {
+impl RemoveExec {
     async fn run(self: Arc<Self>, run: Run, output: Emitter) -> Result<()> {
         let (mut input, mut actions) =
             (run.input(0)?, ActionSink::new(output.clone(), &run.budget));
@@ -58,7 +58,7 @@ impl Remove {
     }
 }
 
-impl Operator for Remove {
+impl Operator for RemoveExec {
     const NAME: &'static str = "WeirRemoveExec";
 
     fn schema(&self) -> SchemaRef {
@@ -70,7 +70,7 @@ impl Operator for Remove {
     }
 }
 
-impl fmt::Display for Remove {
+impl fmt::Display for RemoveExec {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("whole files")
     }

@@ -8,8 +8,8 @@ use datafusion::physical_plan::ExecutionPlan;
 
 use super::change::{columns_of, used_in};
 use super::clause::Scopes;
-use super::insert::Write;
-use super::rows::{Rows, nullable};
+use super::insert::WriteExec;
+use super::rows::{Pipeline, nullable};
 use super::rules::Check;
 use super::{Planner, Rules, by_name};
 use crate::exec::Operator;
@@ -20,7 +20,7 @@ pub(super) struct Replacement<'a> {
     source: Arc<dyn ExecutionPlan>,
     rules: Rules,
     /// Adds the answers to the condition's subqueries.
-    joins: Rows<'a>,
+    joins: Pipeline<'a>,
     condition: Rules,
 }
 
@@ -34,7 +34,7 @@ impl<'a> Replacement<'a> {
     ) -> Result<Self> {
         let source = planner.query(by_name(rows, &scopes.table)?).await?;
         let own = scopes.target.iter().take(scopes.table.schema.logical.fields().len());
-        let mut joins = Rows::new(planner, &nullable(own)?, "source")?;
+        let mut joins = Pipeline::new(planner, &nullable(own)?, "source")?;
         let rule = Rule { name: "REPLACE WHERE".to_owned(), sql: as_written.to_owned() };
         let shown = used_in(&scopes.target, &columns_of([condition])?);
         let condition = joins.lower_subqueries(condition.clone()).await?;
@@ -51,6 +51,6 @@ impl<'a> Replacement<'a> {
     ) -> Result<Arc<dyn ExecutionPlan>> {
         let rows = self.joins.plan(self.rules.always_over(self.source))?;
         let rows = self.condition.over(rows);
-        Ok(Write { definition: Arc::clone(definition), has_feed }.over(vec![rows]))
+        Ok(WriteExec { definition: Arc::clone(definition), has_feed }.over(vec![rows]))
     }
 }

@@ -10,9 +10,9 @@ use percent_encoding::percent_decode_str;
 
 use crate::error::bail;
 use crate::exec::{Batches, Emitter, Operator, Run, produce};
-use crate::log::{ByKey, Ends, Log, Replay, Snapshot, write_key};
+use crate::log::{ByKey, Ends, Log, ReplayExec, Snapshot, write_key};
 use crate::memory::Budget;
-use crate::protocol::action::{FileAction, Purpose};
+use crate::protocol::action::{ActionPurpose, FileAction};
 use crate::protocol::features::Effect;
 use crate::protocol::file_rows::{self, FileRows};
 use crate::protocol::row_tracking::Fresh;
@@ -39,8 +39,8 @@ pub(crate) fn plan_restore(
         Transaction::begin(log, base, Operation { name: "RESTORE", parameters }, Effect::REPLACE)?;
     earlier.definition.check_write(Effect::NONE)?;
     let definition = Arc::new(base.definition.restored_to(&earlier.definition)?);
-    let files = [Replay { stats: false, ..Replay::of(base) }, Replay::of(&earlier)];
-    let restore = Restore { earlier, assigns_row_ids: definition.assigns_row_ids()? }
+    let files = [ReplayExec { stats: false, ..ReplayExec::of(base) }, ReplayExec::of(&earlier)];
+    let restore = RestoreExec { earlier, assigns_row_ids: definition.assigns_row_ids()? }
         .over(files.map(|files| files.over(vec![])).to_vec());
     Ok(Work {
         transaction: Arc::new(transaction.with_definition(definition).reviving_files()),
@@ -50,12 +50,12 @@ pub(crate) fn plan_restore(
 
 /// Produces a `remove` for each file that only its first input has, and an `add` for each that only
 /// its second has, if that is still there. Both go through one external sort.
-struct Restore {
+struct RestoreExec {
     earlier: Arc<Snapshot>,
     assigns_row_ids: bool,
 }
 
-impl Restore {
+impl RestoreExec {
     async fn run(self: Arc<Self>, run: Run, output: Emitter) -> Result<()> {
         let mut sorted = ByKey::try_new(&run.budget)?;
         for input in 0..2 {
@@ -133,13 +133,13 @@ fn difference((first, last): Ends) -> Vec<FileAction> {
     match (present == earlier, Fresh::of(&first) == Fresh::of(&add)) {
         (false, _) => vec![first, add],
         (true, false) => {
-            vec![FileAction { data_change: false, purpose: Purpose::Restatement, ..add }]
+            vec![FileAction { data_change: false, purpose: ActionPurpose::Restatement, ..add }]
         }
         (true, true) => vec![],
     }
 }
 
-impl Operator for Restore {
+impl Operator for RestoreExec {
     const NAME: &'static str = "WeirRestoreExec";
 
     fn schema(&self) -> SchemaRef {
@@ -151,7 +151,7 @@ impl Operator for Restore {
     }
 }
 
-impl fmt::Display for Restore {
+impl fmt::Display for RestoreExec {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "version={}", self.earlier.version())
     }

@@ -16,14 +16,14 @@ use datafusion::physical_plan::projection::ProjectionExec;
 use super::Planner;
 use super::change::is_within;
 use super::planner::boolean;
-use crate::bounded::Filter;
+use crate::bounded::BoundedFilterExec;
 use crate::exec::Operator;
-use crate::join::{Join, JoinKey, JoinKind};
+use crate::join::{JoinExec, JoinKey, JoinKind};
 use crate::scan::FileReader;
 
 /// A pipeline under construction. Its input is planned last, because how a table is scanned
 /// depends on whether any step is above the scan.
-pub(super) struct Rows<'a> {
+pub(super) struct Pipeline<'a> {
     pub planner: Planner<'a>,
     /// Every column is nullable, as an outer join may make it so.
     pub schema: DFSchemaRef,
@@ -31,14 +31,14 @@ pub(super) struct Rows<'a> {
     pub whole_table: Option<LogicalPlan>,
     /// Keeps the names of its own columns apart from those of the other side of a merge.
     name: &'static str,
-    steps: Vec<Step>,
+    steps: Vec<PipelineStep>,
 }
 
-enum Step {
-    Filter(Filter),
+enum PipelineStep {
+    Filter(BoundedFilterExec),
     /// Adds a column of this name.
     Compute(Arc<dyn PhysicalExpr>, String),
-    Join(Join, Arc<dyn ExecutionPlan>),
+    Join(JoinExec, Arc<dyn ExecutionPlan>),
 }
 
 pub(super) fn nullable<'a>(
@@ -79,7 +79,7 @@ pub(super) fn without_dictionaries(query: LogicalPlan) -> Result<LogicalPlan> {
         .build()
 }
 
-impl<'a> Rows<'a> {
+impl<'a> Pipeline<'a> {
     pub(crate) fn new(planner: Planner<'a>, schema: &DFSchema, name: &'static str) -> Result<Self> {
         let schema = Arc::new(nullable(schema.iter())?);
         Ok(Self { planner, schema, whole_table: None, name, steps: vec![] })
@@ -108,7 +108,8 @@ impl<'a> Rows<'a> {
         let condition = self.lower_condition(condition).await?;
         let predicate = self.planner.predicate(condition, &self.schema)?;
         let (schema, partitions) = (self.arrow_schema(), self.planner.partitions());
-        self.steps.push(Step::Filter(Filter::new(predicate, schema, partitions)));
+        self.steps
+            .push(PipelineStep::Filter(BoundedFilterExec::new(predicate, schema, partitions)));
         Ok(())
     }
 
@@ -117,7 +118,7 @@ impl<'a> Rows<'a> {
         let (name, planned) = (self.next_name(), self.planner.expr(value, &self.schema)?);
         let field = Arc::new(Field::new(&name, planned.data_type(self.schema.inner())?, true));
         self.schema = Arc::new(self.schema.join(&nullable([(None, &field)].into_iter())?)?);
-        self.steps.push(Step::Compute(planned, name.clone()));
+        self.steps.push(PipelineStep::Compute(planned, name.clone()));
         Ok(ident(name))
     }
 
@@ -166,7 +167,7 @@ impl<'a> Rows<'a> {
             JoinKind::Pairs { .. } | JoinKind::Single => (**build_schema).clone(),
             _ => nullable([(None, &mark)].into_iter())?,
         };
-        let join = Join {
+        let join = JoinExec {
             kind,
             keys,
             filter,
@@ -176,7 +177,7 @@ impl<'a> Rows<'a> {
             hints: disposable,
         };
         self.schema = Arc::new(self.schema.join(&added)?);
-        self.steps.push(Step::Join(join, build));
+        self.steps.push(PipelineStep::Join(join, build));
         Ok(())
     }
 
@@ -221,8 +222,8 @@ impl<'a> Rows<'a> {
     pub(crate) fn plan(self, input: Arc<dyn ExecutionPlan>) -> Result<Arc<dyn ExecutionPlan>> {
         self.steps.into_iter().try_fold(input, |input, step| {
             Ok(match step {
-                Step::Filter(filter) => filter.over(vec![input]),
-                Step::Compute(value, name) => {
+                PipelineStep::Filter(filter) => filter.over(vec![input]),
+                PipelineStep::Compute(value, name) => {
                     let schema = input.schema();
                     let kept = schema.fields().iter().enumerate().map(|(at, field)| {
                         let column = Arc::new(expressions::Column::new(field.name(), at));
@@ -230,7 +231,7 @@ impl<'a> Rows<'a> {
                     });
                     Arc::new(ProjectionExec::try_new(kept.chain([(value, name)]), input)?)
                 }
-                Step::Join(join, build) => join.over(vec![input, build]),
+                PipelineStep::Join(join, build) => join.over(vec![input, build]),
             })
         })
     }

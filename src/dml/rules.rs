@@ -275,16 +275,16 @@ impl Rules {
     }
 
     pub(super) fn always_over(self, rows: Arc<dyn ExecutionPlan>) -> Arc<dyn ExecutionPlan> {
-        Enforce { rules: self }.over(vec![rows])
+        RulesExec { rules: self }.over(vec![rows])
     }
 }
 
 /// Passes new rows through [`Rules`], in their order. It holds one batch.
-struct Enforce {
+struct RulesExec {
     rules: Rules,
 }
 
-impl Operator for Enforce {
+impl Operator for RulesExec {
     const NAME: &'static str = "WeirRulesExec";
 
     fn schema(&self) -> SchemaRef {
@@ -298,7 +298,7 @@ impl Operator for Enforce {
     }
 }
 
-impl fmt::Display for Enforce {
+impl fmt::Display for RulesExec {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let checks: Vec<_> = self.rules.checks.iter().map(|check| check.rule.to_string()).collect();
         write!(f, "checks=[{}], identities={}", checks.join(", "), self.rules.identities.len())

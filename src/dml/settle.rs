@@ -11,10 +11,10 @@ use futures::{StreamExt, TryStreamExt};
 use roaring::RoaringTreemap;
 
 use super::edits::{Edits, Overlay};
-use super::marks::MarkedFile;
+use super::marks::MatchedFile;
 use super::patch::{Patch, Patcher};
 use super::rules::show;
-use super::way::{Extent, Way};
+use super::way::{FileChangeSize, UpdateStrategy};
 use crate::error::error;
 use crate::exec::{Batches, Emitter, joined};
 use crate::log::Snapshot;
@@ -29,8 +29,8 @@ use crate::txn::{ActionSink, RowCounter};
 use crate::write::{Feed, VectorWriter, stored_rows};
 
 /// Removes each marked file from the table, and puts back what is left of it in one of three
-/// [`Way`]s. Rows that are to be written whole go to the caller, in the order of their files.
-pub(super) struct Settle {
+/// [`UpdateStrategy`]s. Rows that are to be written whole go to the caller, in the order of their files.
+pub(super) struct FileChanges {
     pub counter: Arc<RowCounter>,
     pub base: Arc<Snapshot>,
     pub new_files: Arc<NewFiles>,
@@ -51,9 +51,9 @@ pub(super) struct Settle {
 }
 
 /// A file, and what is to become of it.
-struct Decided {
+struct PlannedFile {
     action: FileAction,
-    way: Way,
+    way: UpdateStrategy,
     /// Its deleted rows, old and new, and those that are updated.
     hidden: RoaringTreemap,
     stored_rows: u64,
@@ -66,19 +66,19 @@ struct Decided {
 type Patched = (FileAction, Option<RoaringTreemap>, u64);
 
 /// The work that is under way.
-struct Settling {
-    settle: Arc<Settle>,
-    files: BoxStream<'static, Result<Decided>>,
+struct FileChangesInProgress {
+    settle: Arc<FileChanges>,
+    files: BoxStream<'static, Result<PlannedFile>>,
     actions: ActionSink,
     vectors: VectorWriter,
     patches: JoinSet<Result<Patched>>,
 }
 
-impl Settle {
+impl FileChanges {
     /// Counts every marked row as deleted.
     pub(super) async fn run(
         self,
-        files: BoxStream<'static, Result<MarkedFile>>,
+        files: BoxStream<'static, Result<MatchedFile>>,
         rows: Emitter,
         actions: Emitter,
     ) -> Result<()> {
@@ -88,7 +88,7 @@ impl Settle {
             move |file| Arc::clone(&this).decide(file)
         });
         let is_light = this.feed.is_none() && this.patcher.is_none();
-        let settling = Settling {
+        let settling = FileChangesInProgress {
             files: files
                 .buffered(if is_light && !this.base.store.is_local() { 8 } else { 1 })
                 .boxed(),
@@ -97,12 +97,12 @@ impl Settle {
             patches: JoinSet::new(),
             settle: Arc::clone(&this),
         };
-        let files = stream::try_unfold(settling, Settling::next_to_read).boxed();
+        let files = stream::try_unfold(settling, FileChangesInProgress::next_to_read).boxed();
         rows.forward(read_in_order(Arc::clone(&this.reader), files, this.budget.clone())).await
     }
 
-    async fn decide(self: Arc<Self>, file: Result<MarkedFile>) -> Result<Decided> {
-        let MarkedFile { action, rows, updated, repeated, edits, .. } = file?;
+    async fn decide(self: Arc<Self>, file: Result<MatchedFile>) -> Result<PlannedFile> {
+        let MatchedFile { action, rows, updated, repeated, edits, .. } = file?;
         if let (Some(row), Some(key_columns)) = (repeated, &self.key_columns) {
             return Err(self.matched_twice(action, row, key_columns).await?);
         }
@@ -125,28 +125,28 @@ impl Settle {
         let share = |rows: u64| rows as f64 / (others + marked_rows) as f64;
         let way = |changed| {
             let (updated, marked) = (share(updated_rows), share(marked_rows));
-            Extent { file_bytes: action.bytes(), updated, marked, changed }
+            FileChangeSize { file_bytes: action.bytes(), updated, marked, changed }
                 .way(self.method, has_vectors)
         };
         // A patch keeps every position, so it needs a vector for the rows that are gone.
-        let may_patch =
-            way(Some(0.0)) == Way::Patch && (has_vectors || hidden.len() == updated_rows);
+        let may_patch = way(Some(0.0)) == UpdateStrategy::Patch
+            && (has_vectors || hidden.len() == updated_rows);
         let patch = match (&self.patcher, &edits) {
             (Some(patcher), Some(edits)) if may_patch => patcher.prepare(&action, edits).await?,
             _ => None,
         };
         let way = match way(patch.as_ref().map(|patch| patch.changed_share)) {
-            Way::Vector if others == 0 => Way::Rewrite,
+            UpdateStrategy::Vector if others == 0 => UpdateStrategy::Rewrite,
             way => way,
         };
         self.tally[way as usize].add(1);
         let mut counts = self.counter.counts();
         counts.deleted += marked_rows;
-        counts.copied += if way == Way::Vector { 0 } else { others };
-        counts.files_rewritten += u64::from(way == Way::Rewrite);
+        counts.copied += if way == UpdateStrategy::Vector { 0 } else { others };
+        counts.files_rewritten += u64::from(way == UpdateStrategy::Rewrite);
         let _memory = self.budget.hold("Weir deletion vector", hidden.serialized_size());
-        let patch = patch.filter(|_| way == Way::Patch);
-        Ok(Decided { action, way, hidden, stored_rows, edits, patch, _memory })
+        let patch = patch.filter(|_| way == UpdateStrategy::Patch);
+        Ok(PlannedFile { action, way, hidden, stored_rows, edits, patch, _memory })
     }
 
     async fn record(
@@ -199,7 +199,7 @@ impl Settle {
     }
 }
 
-impl Settling {
+impl FileChangesInProgress {
     /// Settles files, until one has rows that must be read and written again.
     async fn next_to_read(mut self) -> Result<Option<(FileTask, Self)>> {
         while let Some(file) = self.files.try_next().await? {
@@ -213,9 +213,9 @@ impl Settling {
         self.actions.flush().await.map(|()| None)
     }
 
-    async fn settle(&mut self, file: Decided) -> Result<Option<FileTask>> {
-        let Decided { action, way, mut hidden, stored_rows, edits, patch, .. } = file;
-        if way == Way::Vector {
+    async fn settle(&mut self, file: PlannedFile) -> Result<Option<FileTask>> {
+        let PlannedFile { action, way, mut hidden, stored_rows, edits, patch, .. } = file;
+        if way == UpdateStrategy::Vector {
             let updated = edits.as_ref().map(|edits| WhichRows::Only(edits.rows.clone()));
             let task = updated.map(|rows| self.settle.task(action.clone(), rows, edits));
             return self.hide(action, hidden, stored_rows).await.map(|()| task);

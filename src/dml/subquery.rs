@@ -10,12 +10,12 @@ use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, Operator, ident
 use datafusion::physical_plan::ExecutionPlan;
 
 use super::change::is_within;
-use super::rows::{Rows, nullable, without_dictionaries};
+use super::rows::{Pipeline, nullable, without_dictionaries};
 use crate::error::bail;
 use crate::join::JoinKind;
 use crate::semantics::{Answer, Decorrelated, SubqueryTest, Usage, has_subquery, subquery_of};
 
-impl Rows<'_> {
+impl Pipeline<'_> {
     /// Lowers a condition that rows must pass. If it is itself a test for a match, rows that
     /// have none need never be read.
     pub(crate) async fn lower_condition(&mut self, condition: Expr) -> Result<Expr> {

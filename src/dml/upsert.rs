@@ -30,8 +30,8 @@ use futures::{StreamExt, TryStreamExt, stream};
 
 use super::When;
 use super::apply::ApplyExecution;
-use super::marks::Marks;
-use crate::exec::{Batches, Emitter, Operator, Run, estimates_of, is_kept, run_all};
+use super::marks::MatchedRows;
+use crate::exec::{Batches, Emitter, Operator, Run, estimates_of, is_spooled, run_all};
 use crate::memory::{Budget, Pace, Sorter, Widths, batch, next_batchful};
 use crate::pause::pause;
 
@@ -46,17 +46,17 @@ pub(super) fn pays(source: &Arc<dyn ExecutionPlan>, budget: &Budget) -> bool {
     let width: usize =
         source.schema().fields().iter().map(|field| batch::typical_bytes(field.data_type())).sum();
     let bytes = rows.unwrap_or(0).saturating_mul(width);
-    is_kept(source) && bytes > budget.share(2) && budget.may_spill(bytes.saturating_mul(2))
+    is_spooled(source) && bytes > budget.share(2) && budget.may_spill(bytes.saturating_mul(2))
 }
 
 /// Keeps some columns of its input, and adds each row's number.
-pub(super) struct Numbered {
+pub(super) struct SourceKeysExec {
     columns: Vec<usize>,
     schema: SchemaRef,
     partitions: usize,
 }
 
-impl Numbered {
+impl SourceKeysExec {
     pub(super) fn field() -> Field {
         Field::new("__weir_source_row", DataType::UInt64, true)
     }
@@ -85,7 +85,7 @@ fn with_numbers(
     .boxed()
 }
 
-impl Operator for Numbered {
+impl Operator for SourceKeysExec {
     const NAME: &'static str = "WeirSourceKeysExec";
 
     fn schema(&self) -> SchemaRef {
@@ -108,7 +108,7 @@ impl Operator for Numbered {
     }
 }
 
-impl fmt::Display for Numbered {
+impl fmt::Display for SourceKeysExec {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let names = self.schema.fields().iter().take(self.columns.len());
         write!(f, "columns=[{}]", Vec::from_iter(names.map(|field| &**field.name())).join(", "))
@@ -120,7 +120,7 @@ impl ApplyExecution {
     pub(super) async fn upsert(
         self: &Arc<Self>,
         run: &Run,
-        marks: &Arc<Marks>,
+        marks: &Arc<MatchedRows>,
         output: &Emitter,
     ) -> Result<()> {
         let (written, joined) = (Arc::new(AtomicU64::new(0)), Arc::new(AtomicU64::new(0)));
@@ -198,7 +198,7 @@ impl ApplyExecution {
 
     /// Writes a source row again for each of its matches but the first.
     async fn write_repeats(&self, run: &Run, output: &Emitter) -> Result<()> {
-        let (budget, schema) = (&run.budget, Schema::new(vec![Numbered::field()]));
+        let (budget, schema) = (&run.budget, Schema::new(vec![SourceKeysExec::field()]));
         let mut sorter = Sorter::try_new(budget, budget.share(16), &schema, vec![0])?;
         // This scan may number the files otherwise than the one that the marks are from.
         let mut pairs = self.with_ledger(run).0.input(JOIN_INPUT)?;

@@ -14,7 +14,7 @@ const MAX_CHANGED_SHARE: f64 = 0.75;
 const MIN_REWRITTEN_SHARE: f64 = 0.8;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Way {
+pub(super) enum UpdateStrategy {
     /// The changed rows are hidden by a deletion vector, and written whole to new files.
     Vector,
     /// All of its rows are written to new files.
@@ -25,7 +25,7 @@ pub(super) enum Way {
 
 /// What a statement does to one file.
 #[derive(Debug, Clone, Copy)]
-pub(super) struct Extent {
+pub(super) struct FileChangeSize {
     pub file_bytes: u64,
     /// The shares of its live rows that are updated, and that are updated or deleted.
     pub updated: f64,
@@ -34,10 +34,10 @@ pub(super) struct Extent {
     pub changed: Option<f64>,
 }
 
-impl Extent {
+impl FileChangeSize {
     /// Takes the cheapest way. With a rewrite costing 1, a vector costs the share of rows that are
     /// updated, and a patch that of the changed columns and the copying of the rest.
-    pub(super) fn way(self, method: UpdateMethod, has_vectors: bool) -> Way {
+    pub(super) fn way(self, method: UpdateMethod, has_vectors: bool) -> UpdateStrategy {
         let is_large = self.file_bytes >= MIN_FILE_BYTES;
         let rewrites = !has_vectors
             || match method {
@@ -51,10 +51,10 @@ impl Extent {
                 && changed + COPY_COST * (1.0 - changed) < other
         };
         match (method, self.changed) {
-            (UpdateMethod::Patch, Some(_)) => Way::Patch,
-            (UpdateMethod::Auto, Some(changed)) if pays(changed) => Way::Patch,
-            _ if rewrites => Way::Rewrite,
-            _ => Way::Vector,
+            (UpdateMethod::Patch, Some(_)) => UpdateStrategy::Patch,
+            (UpdateMethod::Auto, Some(changed)) if pays(changed) => UpdateStrategy::Patch,
+            _ if rewrites => UpdateStrategy::Rewrite,
+            _ => UpdateStrategy::Vector,
         }
     }
 }

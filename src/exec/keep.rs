@@ -17,22 +17,22 @@ use crate::error::bail;
 use crate::memory::{Shelf, Spool};
 use crate::pause::make_way;
 
-/// Makes a plan that executes `source` once for each [`Kept`], however often it is executed itself.
-pub(crate) fn keep(source: &Arc<dyn ExecutionPlan>) -> Arc<dyn ExecutionPlan> {
-    Keep { schema: source.schema() }.passing_on(source)
+/// Makes a plan that executes `source` once for each [`SpooledSources`], however often it is executed itself.
+pub(crate) fn spooled(source: &Arc<dyn ExecutionPlan>) -> Arc<dyn ExecutionPlan> {
+    SpoolExec { schema: source.schema() }.passing_on(source)
 }
 
-/// Whether a plan is one that [`keep`] made.
-pub(crate) fn is_kept(plan: &Arc<dyn ExecutionPlan>) -> bool {
-    operator_of::<Keep>(plan).is_some()
+/// Whether a plan is one that [`spooled`] made.
+pub(crate) fn is_spooled(plan: &Arc<dyn ExecutionPlan>) -> bool {
+    operator_of::<SpoolExec>(plan).is_some()
 }
 
 /// The rows that the sources of one statement have given.
 ///
 /// It reaches them as a [`Weak`] extension, since it holds their streams, and those the extensions.
 #[derive(Default)]
-pub(crate) struct Kept {
-    sources: Mutex<Vec<(Arc<Keep>, Vec<SharedLane>)>>,
+pub(crate) struct SpooledSources {
+    sources: Mutex<Vec<(Arc<SpoolExec>, Vec<SharedPartition>)>>,
     /// Whether some rows could not be spilled, and so none are kept any more.
     has_gap: Arc<AtomicBool>,
     below: Arc<InSpool>,
@@ -52,7 +52,7 @@ impl InSpool {
     }
 }
 
-impl Kept {
+impl SpooledSources {
     /// Whether any source has rows of the table that is being written.
     pub(crate) fn reads_target(&self) -> bool {
         self.below.reads_target.load(Ordering::Relaxed)
@@ -69,14 +69,14 @@ impl Kept {
 ///
 /// The spool holds at most a sixteenth of the limit, and puts the rest on disk. If the disk refuses
 /// too, it is dropped and the statement goes on, since it is seldom needed.
-struct Keep {
+struct SpoolExec {
     schema: SchemaRef,
 }
 
-type SharedLane = Arc<tokio::sync::Mutex<Lane>>;
+type SharedPartition = Arc<tokio::sync::Mutex<SpooledPartition>>;
 
 /// One partition of a source.
-struct Lane {
+struct SpooledPartition {
     spool: Option<Spool>,
     /// How many batches have been taken from `rest`.
     taken: usize,
@@ -84,7 +84,7 @@ struct Lane {
     has_gap: Arc<AtomicBool>,
 }
 
-impl Lane {
+impl SpooledPartition {
     async fn batch(&mut self, index: usize) -> Result<Option<RecordBatch>> {
         if index < self.taken {
             let Some(spool) = &self.spool else {
@@ -105,7 +105,7 @@ impl Lane {
     }
 }
 
-impl Operator for Keep {
+impl Operator for SpoolExec {
     const NAME: &'static str = "WeirSpoolExec";
 
     fn schema(&self) -> SchemaRef {
@@ -113,10 +113,12 @@ impl Operator for Keep {
     }
 
     fn start(self: Arc<Self>, run: Run) -> Result<Vec<Batches>> {
-        let Some(kept) = run.extension::<Weak<Kept>>().and_then(|kept| kept.upgrade()) else {
+        let Some(kept) = run.extension::<Weak<SpooledSources>>().and_then(|kept| kept.upgrade())
+        else {
             return run.same_partitions(0);
         };
-        let known = |(keep, lanes): &(_, Vec<_>)| Arc::ptr_eq(keep, &self).then(|| lanes.clone());
+        let known =
+            |(spooled, lanes): &(_, Vec<_>)| Arc::ptr_eq(spooled, &self).then(|| lanes.clone());
         let known = kept.sources.lock().iter().find_map(known);
         let lanes = match known {
             Some(lanes) => lanes,
@@ -125,16 +127,19 @@ impl Operator for Keep {
                 let lane = |rows: Batches| {
                     let rest = rows.try_filter(|batch| std::future::ready(batch.num_rows() > 0));
                     let (spool, has_gap) = (Some(shelf.spool()), Arc::clone(&kept.has_gap));
-                    Arc::new(Lane { spool, taken: 0, rest: rest.boxed(), has_gap }.into())
+                    Arc::new(
+                        SpooledPartition { spool, taken: 0, rest: rest.boxed(), has_gap }.into(),
+                    )
                 };
                 let below =
                     run.clone().giving(|config| config.set_extension(Arc::clone(&kept.below)));
-                let lanes: Vec<SharedLane> = below.partitions(0)?.into_iter().map(lane).collect();
+                let lanes: Vec<SharedPartition> =
+                    below.partitions(0)?.into_iter().map(lane).collect();
                 kept.sources.lock().push((self, lanes.clone()));
                 lanes
             }
         };
-        let next = |(lane, index): (SharedLane, usize)| async move {
+        let next = |(lane, index): (SharedPartition, usize)| async move {
             let batch = lane.lock().await.batch(index).await?;
             make_way().await;
             Ok(batch.map(|batch| (batch, (lane, index + 1))))
@@ -146,7 +151,7 @@ impl Operator for Keep {
     }
 }
 
-impl fmt::Display for Keep {
+impl fmt::Display for SpoolExec {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("kept for a replan")
     }

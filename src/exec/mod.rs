@@ -13,7 +13,7 @@ mod trace;
 use std::sync::Arc;
 
 use datafusion::physical_plan::ExecutionPlan;
-pub(crate) use keep::{InSpool, Kept, is_kept, keep};
+pub(crate) use keep::{InSpool, SpooledSources, is_spooled, spooled};
 pub(crate) use operator::Operator;
 pub(crate) use plan::{
     NodeId, estimates_of, has_weir_operator, is_weir_operator, replace_operator,
@@ -27,6 +27,6 @@ pub(crate) use tasks::{
     Batches, Emitter, detached, for_each, joined, limited, merge, produce, produce_for, run_all,
     share, spawn,
 };
-pub(crate) use trace::{Source, scans_of};
+pub(crate) use trace::{ColumnSource, scans_of};
 
 type Plan = Arc<dyn ExecutionPlan>;

@@ -10,7 +10,7 @@ use datafusion::physical_expr::EquivalenceProperties;
 use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
 
 use super::plan::{OperatorExec, estimates_of};
-use super::{Batches, Run, Source};
+use super::{Batches, ColumnSource, Run};
 
 /// A physical operator. It holds no state of any execution, so a plan may be executed any number
 /// of times, at once, and one partition at a time.
@@ -38,7 +38,7 @@ pub(crate) trait Operator: fmt::Display + Send + Sync + Sized + 'static {
 
     /// Where a column comes from, if leaving rows out there by their values in it would only leave
     /// out rows here that have those values. A group that lost only some rows would be a wrong row.
-    fn source_of(&self, _column: usize) -> Option<Source> {
+    fn source_of(&self, _column: usize) -> Option<ColumnSource> {
         None
     }
 

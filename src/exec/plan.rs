@@ -20,7 +20,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 
 use super::sealed::SealedExec;
 use super::sharing::SharedExecution;
-use super::{Batches, Operator, Plan, Run, Source, merge};
+use super::{Batches, ColumnSource, Operator, Plan, Run, merge};
 use crate::error::in_table;
 
 /// What a plan needs of an [`Operator`] of any type.
@@ -28,7 +28,7 @@ pub(super) trait AnyOperator: Any + fmt::Display + Send + Sync {
     fn name(&self) -> &'static str;
     fn shares_work(&self) -> bool;
     fn table(&self) -> Option<&str>;
-    fn source_of(&self, column: usize) -> Option<Source>;
+    fn source_of(&self, column: usize) -> Option<ColumnSource>;
     fn start(self: Arc<Self>, run: Run) -> Result<Vec<Batches>>;
 }
 
@@ -45,7 +45,7 @@ impl<O: Operator> AnyOperator for O {
         Operator::table(self)
     }
 
-    fn source_of(&self, column: usize) -> Option<Source> {
+    fn source_of(&self, column: usize) -> Option<ColumnSource> {
         Operator::source_of(self, column)
     }
 

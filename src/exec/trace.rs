@@ -16,7 +16,7 @@ use super::{NodeId, Plan};
 
 /// Where an operator gets a column.
 #[derive(Debug, Clone, Copy)]
-pub(crate) enum Source {
+pub(crate) enum ColumnSource {
     Input {
         input: usize,
         column: usize,
@@ -27,7 +27,7 @@ pub(crate) enum Source {
     },
 }
 
-impl Source {
+impl ColumnSource {
     /// That of an expression over the only input, if it is a column.
     pub(crate) fn of(expr: &Arc<dyn PhysicalExpr>) -> Option<Self> {
         Some(Self::Input { input: 0, column: expr.downcast_ref::<Column>()?.index() })
@@ -66,15 +66,15 @@ fn trace(plan: &Plan, column: usize) -> Vec<(NodeId, usize)> {
             };
             // A cast from one integer to another keeps its value, or fails.
             let uncast = expr.downcast_ref::<CastExpr>().map(CastExpr::expr);
-            Source::of(
+            ColumnSource::of(
                 uncast.filter(|uncast| is_integer(expr) && is_integer(uncast)).unwrap_or(expr),
             )
         }
         None => plan.downcast_ref::<OperatorExec>().and_then(|own| own.operator.source_of(column)),
     };
     match source {
-        Some(Source::Input { input, column }) => trace(plan.children()[input], column),
-        Some(Source::Table { column }) => {
+        Some(ColumnSource::Input { input, column }) => trace(plan.children()[input], column),
+        Some(ColumnSource::Table { column }) => {
             Vec::from_iter(id_of(plan).cloned().map(|scan| (scan, column)))
         }
         None => vec![],

@@ -29,12 +29,12 @@ const HIGHEST: Point = [u64::MAX; 4];
 pub(crate) struct KeyFilter {
     /// The column's position in the table.
     pub column: usize,
-    wanted: Arc<Wanted>,
+    wanted: Arc<WantedValues>,
 }
 
 /// Filters for several tables may share this.
 #[derive(Debug)]
-struct Wanted {
+struct WantedValues {
     data_type: DataType,
     converter: RowConverter,
     /// That of the top-k, if it is for one.
@@ -47,9 +47,9 @@ struct Wanted {
 
 /// An extension, which gives scans the filters of the operators above them for one execution.
 #[derive(Default, Clone)]
-pub(crate) struct Hints(Vec<(NodeId, Arc<KeyFilter>)>);
+pub(crate) struct DynamicFilters(Vec<(NodeId, Arc<KeyFilter>)>);
 
-impl Hints {
+impl DynamicFilters {
     /// Those that an operator has been given.
     pub(crate) fn of(run: &Run) -> Self {
         run.extension::<Self>().map(Arc::unwrap_or_clone).unwrap_or_default()
@@ -126,7 +126,7 @@ impl KeyFilter {
         order: Option<SortOptions>,
     ) -> Option<Arc<Self>> {
         let converter = RowConverter::new(vec![SortField::new(data_type.clone())]).ok()?;
-        let wanted = Wanted {
+        let wanted = WantedValues {
             data_type: data_type.clone(),
             converter,
             order,

@@ -20,13 +20,13 @@ use datafusion::physical_expr::PhysicalExpr;
 use futures::TryStreamExt;
 
 use self::bloom::Bloom;
-pub(crate) use self::filter::{Hints, KeyFilter};
+pub(crate) use self::filter::{DynamicFilters, KeyFilter};
 use self::probe::{BuildFacts, Prober};
 use self::ranges::RangesBuilder;
 pub(crate) use self::residual::renumber;
 use self::spilled::{join_parts, split_probe};
 use self::table::TableBuilder;
-use crate::exec::{Batches, Emitter, Operator, Run, Source, produce_for, run_all, share};
+use crate::exec::{Batches, ColumnSource, Emitter, Operator, Run, produce_for, run_all, share};
 use crate::memory::{Budget, Partitions};
 use crate::pause::pause;
 use crate::protocol::conform::normalize;
@@ -48,7 +48,7 @@ use crate::protocol::conform::normalize;
 /// 2. Each pair of parts is joined on its own, and split again if it is still too large.
 /// 3. A part that splitting cannot shrink (one key, or no key at all) is loaded a piece at a
 ///    time, and its probe rows are replayed for each piece, with what they have matched so far.
-pub(crate) struct Join {
+pub(crate) struct JoinExec {
     pub kind: JoinKind,
     pub keys: Vec<JoinKey>,
     /// The rest of the condition, over the probe columns and then the build columns.
@@ -105,7 +105,7 @@ struct Keys {
     hashes: Vec<u64>,
 }
 
-impl Join {
+impl JoinExec {
     const PROBE_INPUT: usize = 0;
     const BUILD_INPUT: usize = 1;
 
@@ -133,7 +133,7 @@ impl Join {
 
     async fn run(self: Arc<Self>, run: Run, output: Emitter) -> Result<()> {
         let budget = &run.budget;
-        let mut hints = Hints::of(&run);
+        let mut hints = DynamicFilters::of(&run);
         let filter = |key: &JoinKey| {
             (self.hints && !key.nulls_equal).then(|| hints.add(&run, &key.probe, None))?
         };
@@ -150,13 +150,13 @@ impl Join {
             Err(several) => several.into_iter(),
         };
         match build {
-            Build::Held(builder) => {
+            BuildSide::Held(builder) => {
                 let table = Arc::new(builder.finish(&self).await?);
                 run_all(probes.map(|probe| Arc::clone(&prober).stream(Arc::clone(&table), probe)))
                     .await?;
                 prober.settle_build(&table).await
             }
-            Build::Split(build, bloom) => {
+            BuildSide::Split(build, bloom) => {
                 let (probe, bloom) = (Arc::new(Partitions::new(budget, 0, 0)), Arc::new(bloom));
                 let split = |input| {
                     split_probe(Arc::clone(&prober), input, Arc::clone(&bloom), Arc::clone(&probe))
@@ -174,8 +174,8 @@ impl Join {
         mut input: Batches,
         filters: Vec<Option<Arc<KeyFilter>>>,
         budget: &Budget,
-    ) -> Result<(Build, BuildFacts)> {
-        let mut build = Build::Held(TableBuilder::new(budget, budget.share(2)));
+    ) -> Result<(BuildSide, BuildFacts)> {
+        let mut build = BuildSide::Held(TableBuilder::new(budget, budget.share(2)));
         let mut facts = BuildFacts::default();
         let collector = |filter: Option<_>| Some(RangesBuilder::new(filter?, budget));
         let mut ranges: Vec<_> = filters.into_iter().map(collector).collect();
@@ -188,7 +188,7 @@ impl Join {
                 ranges.iter_mut().try_for_each(|ranges| ranges.add(values))?;
             }
             match &mut build {
-                Build::Held(builder) => {
+                BuildSide::Held(builder) => {
                     if !builder.push_has_room(batch, self)? {
                         let (parts, mut bloom) =
                             (Partitions::new(budget, 0, 0), Bloom::new(budget));
@@ -198,16 +198,16 @@ impl Join {
                             parts.push(batch, &hashes)?;
                             pause().await;
                         }
-                        build = Build::Split(Box::new(parts), bloom);
+                        build = BuildSide::Split(Box::new(parts), bloom);
                     }
                 }
-                Build::Split(parts, bloom) => {
+                BuildSide::Split(parts, bloom) => {
                     bloom.insert(&keys.hashes);
                     parts.push(batch, &keys.hashes)?;
                 }
             }
         }
-        if let Build::Split(parts, bloom) = &mut build {
+        if let BuildSide::Split(parts, bloom) = &mut build {
             parts.flush()?;
             bloom.shrink_to(facts.rows);
         }
@@ -217,12 +217,12 @@ impl Join {
 }
 
 /// The build side, once it has been read.
-enum Build {
+enum BuildSide {
     Held(TableBuilder),
     Split(Box<Partitions>, Bloom),
 }
 
-impl Operator for Join {
+impl Operator for JoinExec {
     const NAME: &'static str = "WeirJoinExec";
     const SHARES_WORK: bool = true;
 
@@ -241,7 +241,7 @@ impl Operator for Join {
         self.partitions
     }
 
-    fn source_of(&self, column: usize) -> Option<Source> {
+    fn source_of(&self, column: usize) -> Option<ColumnSource> {
         let width = self.probe_schema.fields().len();
         // A row that is left out of one side could leave a kept row of the other unmatched.
         let (input, column) = match (&self.kind, column.checked_sub(width)) {
@@ -261,7 +261,7 @@ impl Operator for Join {
             }
             _ => return None,
         };
-        Some(Source::Input { input, column })
+        Some(ColumnSource::Input { input, column })
     }
 
     fn start(self: Arc<Self>, run: Run) -> Result<Vec<Batches>> {
@@ -272,7 +272,7 @@ impl Operator for Join {
     }
 }
 
-impl fmt::Display for Join {
+impl fmt::Display for JoinExec {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let kind = match &self.kind {
             JoinKind::Pairs { keep_probe: false, keep_build: false } => "inner",

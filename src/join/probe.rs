@@ -14,8 +14,8 @@ use datafusion::physical_expr::PhysicalExpr;
 use futures::TryStreamExt;
 
 use super::residual::Residual;
-use super::table::{Table, Wanted};
-use super::{Join, JoinKind, Side};
+use super::table::{JoinTable, WantedMatches};
+use super::{JoinExec, JoinKind, Side};
 use crate::error::bail;
 use crate::exec::{Batches, Emitter, Operator};
 use crate::memory::{Budget, Widths, batch, next_batchful};
@@ -35,7 +35,7 @@ pub(crate) struct BuildFacts {
 
 /// The part of a running join that its tasks share.
 pub(crate) struct Prober {
-    pub join: Arc<Join>,
+    pub join: Arc<JoinExec>,
     facts: BuildFacts,
     residual: Option<Residual>,
     pair_schema: SchemaRef,
@@ -46,7 +46,7 @@ pub(crate) struct Prober {
 
 impl Prober {
     pub(crate) fn try_new(
-        join: Arc<Join>,
+        join: Arc<JoinExec>,
         facts: BuildFacts,
         budget: &Budget,
         output: Emitter,
@@ -71,7 +71,7 @@ impl Prober {
     /// Joins a stream with a table that holds the whole build side.
     pub(crate) async fn stream(
         self: Arc<Self>,
-        table: Arc<Table>,
+        table: Arc<JoinTable>,
         mut input: Batches,
     ) -> Result<()> {
         while let Some(batch) = input.try_next().await? {
@@ -86,17 +86,17 @@ impl Prober {
     /// the state of each row.
     pub(crate) async fn probe(
         &self,
-        table: &Table,
+        table: &JoinTable,
         batch: &RecordBatch,
         states: &mut [u8],
     ) -> Result<()> {
-        let Join { kind, filter, .. } = &*self.join;
+        let JoinExec { kind, filter, .. } = &*self.join;
         let keys = self.join.keys_of(Side::Probe, batch)?;
         let keys_suffice = filter.is_none() && matches!(kind, JoinKind::Exists | JoinKind::In);
         let wanted = match kind {
-            _ if keys_suffice => Wanted::First,
-            JoinKind::BuildExists if filter.is_none() => Wanted::Fresh,
-            _ => Wanted::All,
+            _ if keys_suffice => WantedMatches::First,
+            JoinKind::BuildExists if filter.is_none() => WantedMatches::Fresh,
+            _ => WantedMatches::All,
         };
         let mut pairs = table.pairs(&keys, wanted)?;
         if keys_suffice {
@@ -197,7 +197,7 @@ impl Prober {
     }
 
     /// Emits what is due for a table's rows, once every probe row has passed.
-    pub(crate) async fn settle_build(&self, table: &Table) -> Result<()> {
+    pub(crate) async fn settle_build(&self, table: &JoinTable) -> Result<()> {
         if let JoinKind::BuildExists = self.join.kind {
             let mut rows = 0..table.rows.num_rows();
             while !rows.is_empty() {

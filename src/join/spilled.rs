@@ -11,7 +11,7 @@ use futures::{FutureExt, TryStreamExt};
 use super::bloom::Bloom;
 use super::probe::{self, Prober};
 use super::table::TableBuilder;
-use super::{Join, Side};
+use super::{JoinExec, Side};
 use crate::exec::{Batches, for_each};
 use crate::memory::{Budget, Partitions, Spool};
 use crate::pause::pause;
@@ -120,7 +120,7 @@ impl PartWorker {
     }
 }
 
-impl Join {
+impl JoinExec {
     /// Splits a part of one side by the next bits of the hash.
     async fn split(
         &self,

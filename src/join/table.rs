@@ -9,7 +9,7 @@ use datafusion::arrow::datatypes::DataType;
 use datafusion::error::Result;
 use datafusion::physical_expr::expressions::Column;
 
-use super::{Join, Keys, Side};
+use super::{JoinExec, Keys, Side};
 use crate::memory::{Budget, Reservation, Spool, Widths, batch};
 use crate::pause::pause;
 
@@ -20,7 +20,7 @@ const MAX_TABLE_BYTES: usize = 1 << 30;
 /// Ends a chain. Entries are numbered from one.
 const END: u32 = 0;
 
-/// Collects the rows of a [`Table`].
+/// Collects the rows of a [`JoinTable`].
 pub(crate) struct TableBuilder {
     batches: Vec<RecordBatch>,
     memory: Reservation,
@@ -40,7 +40,7 @@ impl TableBuilder {
     }
 
     /// Takes a batch, and says whether there is room for more.
-    pub(crate) fn push_has_room(&mut self, batch: RecordBatch, join: &Join) -> Result<bool> {
+    pub(crate) fn push_has_room(&mut self, batch: RecordBatch, join: &JoinExec) -> Result<bool> {
         let batch = batch::compact(batch)?;
         let bytes = batch::held_bytes(&batch)
             + ROW_OVERHEAD * batch.num_rows()
@@ -58,7 +58,7 @@ impl TableBuilder {
         self.batches.drain(..)
     }
 
-    pub(crate) async fn finish(self, join: &Join) -> Result<Table> {
+    pub(crate) async fn finish(self, join: &JoinExec) -> Result<JoinTable> {
         let rows = concat_by_column(self.batches, join)?;
         pause().await;
         let Keys { columns: keys, hashes } = join.keys_of(Side::Build, &rows)?;
@@ -68,7 +68,7 @@ impl TableBuilder {
         });
 
         let mut buckets = vec![END; (2 * hashes.len()).next_power_of_two()];
-        let mut entries = vec![Entry { tag: 0, next: END }; hashes.len()];
+        let mut entries = vec![TableEntry { tag: 0, next: END }; hashes.len()];
         let mask = buckets.len() - 1;
         for (row, &hash) in hashes.iter().enumerate().rev() {
             if row % batch::MAX_ROWS == 0 {
@@ -76,10 +76,10 @@ impl TableBuilder {
             }
             if valid.as_ref().is_none_or(|valid| valid.is_valid(row)) {
                 let next = std::mem::replace(&mut buckets[hash as usize & mask], row as u32 + 1);
-                entries[row] = Entry { tag: tag(hash), next };
+                entries[row] = TableEntry { tag: tag(hash), next };
             }
         }
-        Ok(Table {
+        Ok(JoinTable {
             widths: Widths::of(&rows),
             matched: hashes.iter().map(|_| AtomicBool::new(false)).collect(),
             rows,
@@ -93,7 +93,7 @@ impl TableBuilder {
 
 /// What a batch adds to the copies that finishing a table makes: of one column at a time, and of
 /// the keys that are computed.
-fn copied_bytes(batch: &RecordBatch, join: &Join) -> Result<usize> {
+fn copied_bytes(batch: &RecordBatch, join: &JoinExec) -> Result<usize> {
     let copy = |column: &ArrayRef| match column.data_type() {
         DataType::Utf8View | DataType::BinaryView => size_of::<u128>() * column.len(),
         _ => batch::array_bytes(column),
@@ -106,7 +106,7 @@ fn copied_bytes(batch: &RecordBatch, join: &Join) -> Result<usize> {
 }
 
 /// Concatenates batches, freeing each column's pieces before it copies the next.
-fn concat_by_column(batches: Vec<RecordBatch>, join: &Join) -> Result<RecordBatch> {
+fn concat_by_column(batches: Vec<RecordBatch>, join: &JoinExec) -> Result<RecordBatch> {
     let schema = join.build_schema.clone();
     if batches.is_empty() {
         return Ok(RecordBatch::new_empty(schema));
@@ -126,25 +126,25 @@ fn tag(hash: u64) -> u32 {
 }
 
 #[derive(Clone, Copy)]
-struct Entry {
+struct TableEntry {
     tag: u32,
     next: u32,
 }
 
 /// Build rows, chained by the hash of their keys. Rows whose key can match nothing are unchained.
-pub(crate) struct Table {
+pub(crate) struct JoinTable {
     pub rows: RecordBatch,
     pub widths: Widths,
     keys: Vec<ArrayRef>,
     buckets: Vec<u32>,
-    entries: Vec<Entry>,
+    entries: Vec<TableEntry>,
     matched: Vec<AtomicBool>,
     _memory: Reservation,
 }
 
-impl Table {
+impl JoinTable {
     /// The `(probe row, build row)` pairs with equal keys, in the order of the probe rows.
-    pub(super) fn pairs<'a>(&'a self, probe: &'a Keys, wanted: Wanted) -> Result<Pairs<'a>> {
+    pub(super) fn pairs<'a>(&'a self, probe: &'a Keys, wanted: WantedMatches) -> Result<Pairs<'a>> {
         let comparators = probe.columns.iter().zip(&self.keys);
         let comparators = comparators.map(|(p, b)| make_comparator(p, b, SortOptions::default()));
         // Looking all the buckets up first lets their cache misses overlap.
@@ -177,22 +177,22 @@ impl Table {
 
 /// Which of a probe row's pairs are of use.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Wanted {
+pub(super) enum WantedMatches {
     All,
     First,
     /// Those of a key that has not been matched.
     Fresh,
 }
 
-/// See [`Table::pairs`].
+/// See [`JoinTable::pairs`].
 pub(crate) struct Pairs<'a> {
-    entries: &'a [Entry],
+    entries: &'a [TableEntry],
     hashes: &'a [u64],
     comparators: Vec<DynComparator>,
     /// For each probe row, the next entry to try.
     heads: Vec<u32>,
     row: usize,
-    wanted: Wanted,
+    wanted: WantedMatches,
     matched: &'a [AtomicBool],
 }
 
@@ -215,9 +215,9 @@ impl Iterator for Pairs<'_> {
                 let is_stale = || self.matched[candidate].load(Ordering::Relaxed);
                 match self.wanted {
                     // Whatever matched this row is matching all that have its key.
-                    Wanted::Fresh if is_stale() => self.row += 1,
+                    WantedMatches::Fresh if is_stale() => self.row += 1,
                     wanted => {
-                        self.row += usize::from(wanted == Wanted::First);
+                        self.row += usize::from(wanted == WantedMatches::First);
                         return Some((row as u32, candidate as u32));
                     }
                 }

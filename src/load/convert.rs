@@ -10,7 +10,7 @@ use datafusion::arrow::datatypes::{DataType, FieldRef, Fields};
 use super::ReadOptions;
 use super::guess::Spelling;
 use super::text::json;
-use super::value::{Fitted, Kind, Misfit, Positions, Value};
+use super::value::{Fitted, Misfit, Positions, Value, ValueKind};
 
 /// What a row takes in an array, apart from its text.
 pub(super) const VALUE_BYTES: usize = 16;
@@ -95,10 +95,14 @@ impl<'a> Converter<'a> {
         for list in lists {
             json::for_each_part(
                 list,
-                parts.map_or(Kind::Array, |_| Kind::Object),
+                parts.map_or(ValueKind::Array, |_| ValueKind::Object),
                 self.arena,
                 |key, value| {
-                    keys.extend(parts.map(|_| Value { text: key, row: count, kind: Kind::Field }));
+                    keys.extend(parts.map(|_| Value {
+                        text: key,
+                        row: count,
+                        kind: ValueKind::Field,
+                    }));
                     items.extend(value.map(|own| Value { row: count, ..own }));
                     lengths[list.row as usize] += 1;
                     count += 1;

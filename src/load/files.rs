@@ -10,7 +10,7 @@ use futures::{StreamExt, TryStreamExt};
 use percent_encoding::percent_decode_str;
 
 use super::Format;
-use super::value::{Kind, Rows, Value};
+use super::value::{TextRows, Value, ValueKind};
 use crate::error::bail;
 use crate::memory::{Budget, Sorter, Spool};
 use crate::pause::pause;
@@ -142,7 +142,7 @@ impl File {
     }
 
     /// Adds the columns that its folders give. A row of JSON may have a value of its own.
-    pub(super) fn add_partition<'a>(&'a self, rows: &mut Rows<'a>, is_json: bool) {
+    pub(super) fn add_partition<'a>(&'a self, rows: &mut TextRows<'a>, is_json: bool) {
         for (name, text) in &self.partition {
             let known = rows.columns.iter().position(|(own, _)| is_same_name(own, name));
             rows.columns.extend(known.is_none().then_some((&**name, vec![])));
@@ -151,7 +151,7 @@ impl File {
                 let mut all = Vec::from_iter((0..rows.count as u32).map(|row| Value {
                     text,
                     row,
-                    kind: Kind::Field,
+                    kind: ValueKind::Field,
                 }));
                 rows.columns[at].1.iter().for_each(|own| all[own.row as usize] = *own);
                 rows.columns[at].1 = all;

@@ -3,9 +3,9 @@
 use bumpalo::Bump;
 use datafusion::arrow::datatypes::{DECIMAL128_MAX_PRECISION, DataType, Field, TimeUnit};
 
-use super::number::{self, Number, Plain, not_finite};
+use super::number::{self, Number, PlainNumber, not_finite};
 use super::text::json;
-use super::value::{Fitted, Kind, Misfit, Positions, Value};
+use super::value::{Fitted, Misfit, Positions, Value, ValueKind};
 use super::{DateOrder, ReadOptions, moment};
 
 /// Objects with more keys than this between them are not records, and stay JSON text.
@@ -45,14 +45,14 @@ pub(super) struct GuessContext<'a> {
     pub options: &'a ReadOptions,
     pub arena: &'a Bump,
     pub evidence: &'a mut Evidence,
-    pub room: &'a mut Room,
+    pub room: &'a mut GuessAllowance,
 }
 
 /// The bytes that are left for keeping track of columns and fields.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub(super) struct Room(pub usize);
+pub(super) struct GuessAllowance(pub usize);
 
-impl Room {
+impl GuessAllowance {
     pub(super) fn take(&mut self, name: &str) -> Fitted {
         self.0 = self
             .0
@@ -113,14 +113,14 @@ impl Guess {
     ) -> Fitted {
         let mut filled = values.iter().filter(|value| !value.is_blank()).peekable();
         let is_boolean = |own: &Value| {
-            own.kind != Kind::Text
+            own.kind != ValueKind::Text
                 && ["true", "false"].iter().any(|word| word.eq_ignore_ascii_case(own.text.trim()))
         };
         if let (Self::NoValues, Some(first)) = (&self, filled.peek()) {
             *self = match first.kind {
-                Kind::Array | Kind::Object if depth >= MAX_DEPTH => Self::Text,
-                Kind::Array => Self::Lists(Box::default()),
-                Kind::Object => Self::Structs(Positions::default(), vec![]),
+                ValueKind::Array | ValueKind::Object if depth >= MAX_DEPTH => Self::Text,
+                ValueKind::Array => Self::Lists(Box::default()),
+                ValueKind::Object => Self::Structs(Positions::default(), vec![]),
                 _ if is_boolean(first) => Self::Booleans,
                 _ if Moments::default().see(first, context).is_some() => {
                     Self::Moments(Moments::default())
@@ -133,10 +133,10 @@ impl Guess {
             Self::Booleans => filled.all(is_boolean),
             Self::Numbers(numbers) => filled.all(|value| numbers.see(value, context).is_some()),
             Self::Moments(moments) => filled.all(|value| moments.see(value, context).is_some()),
-            Self::Lists(guess) if filled.all(|value| value.kind == Kind::Array) => {
+            Self::Lists(guess) if filled.all(|value| value.kind == ValueKind::Array) => {
                 let mut items = vec![];
                 for list in values {
-                    json::for_each_part(list, Kind::Array, context.arena, |_, item| {
+                    json::for_each_part(list, ValueKind::Array, context.arena, |_, item| {
                         items.extend(item);
                         match items.len() {
                             ITEMS_AT_ONCE => guess.see_items(&mut items, depth, context),
@@ -147,7 +147,7 @@ impl Guess {
                 guess.see_items(&mut items, depth, context).map(|()| true)?
             }
             Self::Structs(positions, fields)
-                if filled.all(|value| value.kind == Kind::Object)
+                if filled.all(|value| value.kind == ValueKind::Object)
                     && let Ok(found) = json::fields(values, MAX_FIELDS, context.arena) =>
             {
                 for (name, values) in found.columns {
@@ -223,8 +223,9 @@ impl Guess {
 
 impl Numbers {
     fn see(&mut self, value: &Value, context: &mut GuessContext) -> Option<()> {
-        let (is_field, is_literal) = (value.kind == Kind::Field, value.kind == Kind::Literal);
-        if let Some(plain @ Plain { whole, scale, .. }) = Plain::read(value.text)
+        let (is_field, is_literal) =
+            (value.kind == ValueKind::Field, value.kind == ValueKind::Literal);
+        if let Some(plain @ PlainNumber { whole, scale, .. }) = PlainNumber::read(value.text)
             && plain.to_double().is_some()
             && (is_literal
                 || is_field
@@ -239,21 +240,21 @@ impl Numbers {
         }
         let text = value.text.trim();
         let reading = match is_literal {
-            true => Number::read(text, '.').map(number::Reading::Plain),
-            false => number::Reading::of(text, context.options.decimal).filter(|_| is_field),
+            true => Number::read(text, '.').map(number::NumberReading::Plain),
+            false => number::NumberReading::of(text, context.options.decimal).filter(|_| is_field),
         };
         let number = match reading {
             None => {
                 self.has_digits |= is_literal;
                 return not_finite(text).map(|_: f64| self.needs_double = true);
             }
-            Some(number::Reading::Plain(number)) => number,
-            Some(number::Reading::Only(mark, number)) => {
+            Some(number::NumberReading::Plain(number)) => number,
+            Some(number::NumberReading::Only(mark, number)) => {
                 context.evidence.point |= mark == '.';
                 context.evidence.comma |= mark == ',';
                 number
             }
-            Some(number::Reading::Either(mark)) => {
+            Some(number::NumberReading::Either(mark)) => {
                 self.has_two_way[usize::from(mark == ',')] = true;
                 (self.has_digits, self.whole) = (true, self.whole.max(6));
                 return Some(());
@@ -295,13 +296,12 @@ impl Numbers {
 
 impl Moments {
     fn see(&mut self, value: &Value, context: &mut GuessContext) -> Option<()> {
-        let reading = moment::Reading::of(value.text.trim(), context.options)?;
-        self.has_two_way |= matches!(reading, moment::Reading::Either { .. });
+        let reading = moment::MomentReading::of(value.text.trim(), context.options)?;
+        self.has_two_way |= matches!(reading, moment::MomentReading::Either { .. });
         let moment = match reading {
-            moment::Reading::Plain(moment) | moment::Reading::Either { day_first: moment, .. } => {
-                moment
-            }
-            moment::Reading::Only(order, moment) => {
+            moment::MomentReading::Plain(moment)
+            | moment::MomentReading::Either { day_first: moment, .. } => moment,
+            moment::MomentReading::Only(order, moment) => {
                 context.evidence.day_first |= order == DateOrder::DayFirst;
                 context.evidence.month_first |= order == DateOrder::MonthFirst;
                 moment

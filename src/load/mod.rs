@@ -26,8 +26,8 @@ mod types;
 mod value;
 
 pub(crate) use files::Files;
-pub(crate) use operator::{Load, PLACE};
+pub(crate) use operator::{LoadExec, PLACE};
 pub(crate) use options::{DateOrder, Format, ReadOptions};
-pub(crate) use pieces::Source;
+pub(crate) use pieces::FileSource;
 pub(crate) use survey::Survey;
 pub(crate) use types::Expectations;

@@ -24,7 +24,7 @@ pub(super) struct Moment {
 }
 
 /// The ways in which a text is a moment.
-pub(super) enum Reading {
+pub(super) enum MomentReading {
     Plain(Moment),
     /// Only in this order.
     Only(DateOrder, Moment),
@@ -34,7 +34,7 @@ pub(super) enum Reading {
     },
 }
 
-impl Reading {
+impl MomentReading {
     pub(super) fn of(text: &str, options: &ReadOptions) -> Option<Self> {
         let any = |formats: &[&str]| formats.iter().find_map(|format| Moment::read(text, format));
         // Each list of numeric formats has one for each separator.

@@ -29,7 +29,7 @@ pub(super) struct Number<'a> {
 
 /// A number as programs write it: up to 18 digits, with perhaps a minus and a point.
 #[derive(Debug, Clone, Copy)]
-pub(super) struct Plain {
+pub(super) struct PlainNumber {
     size: u64,
     is_negative: bool,
     /// The digits before the point, and after it.
@@ -37,7 +37,7 @@ pub(super) struct Plain {
     pub scale: usize,
 }
 
-impl Plain {
+impl PlainNumber {
     #[inline(always)]
     pub(super) fn read(text: &str) -> Option<Self> {
         let digits = text.as_bytes().strip_prefix(b"-").unwrap_or(text.as_bytes());
@@ -92,7 +92,7 @@ impl Plain {
 }
 
 /// The ways in which a text is a number.
-pub(super) enum Reading<'a> {
+pub(super) enum NumberReading<'a> {
     /// It has no point or comma.
     Plain(Number<'a>),
     /// Only with this as its decimal mark.
@@ -101,7 +101,7 @@ pub(super) enum Reading<'a> {
     Either(char),
 }
 
-impl<'a> Reading<'a> {
+impl<'a> NumberReading<'a> {
     /// Reads with the decimal mark that was `given`, or else with both.
     pub(super) fn of(text: &'a str, given: Option<char>) -> Option<Self> {
         let Some(mark) = text.bytes().find(|byte| b".,".contains(byte)).map(char::from) else {

@@ -11,13 +11,13 @@ use futures::TryStreamExt;
 
 use super::convert::{Converter, VALUE_BYTES};
 use super::files::File;
-use super::pieces::{Extent, Piece, PieceReader};
+use super::pieces::{Piece, PieceReader, ReadExtent};
 use super::seen::max_columns;
-use super::text::{Block, Cursor};
-use super::value::{Fitted, Misfit, Positions, Rows};
-use super::{Source, Survey};
+use super::text::{BlockCursor, TextBlock};
+use super::value::{Fitted, Misfit, Positions, TextRows};
+use super::{FileSource, Survey};
 use crate::exec::{Batches, Emitter, Meter, Operator, Run, limited, produce, spawn};
-use crate::memory::{Budget, Whole, batch};
+use crate::memory::{Budget, InputLimit, batch};
 use crate::semantics::convert_array;
 
 /// The name of a column that says where in the files each row is, as errors do.
@@ -28,7 +28,7 @@ pub(crate) const PLACE: &str = "__weir_place";
 /// If they were only sampled, it fails at a value that would have changed the survey.
 ///
 /// It holds a few [pieces](PieceReader), and a page of each Parquet column or one Arrow batch.
-pub(crate) struct Load {
+pub(crate) struct LoadExec {
     pub survey: Arc<Survey>,
     /// Some of the survey's columns, with any types that were guessed changed, and perhaps [`PLACE`].
     pub schema: SchemaRef,
@@ -37,7 +37,7 @@ pub(crate) struct Load {
     pub limit: Option<usize>,
 }
 
-impl Load {
+impl LoadExec {
     async fn run(self: Arc<Self>, budget: Budget, meter: Meter, output: Emitter) -> Result<()> {
         let (this, own) = (Arc::clone(&self), budget.clone());
         let start = Box::new(move |file: Arc<File>, piece: Piece| {
@@ -53,7 +53,8 @@ impl Load {
                 }
             })
         });
-        let extent = Extent::Rows(Positions::of(self.schema.fields().iter().map(|own| own.name())));
+        let extent =
+            ReadExtent::Rows(Positions::of(self.schema.fields().iter().map(|own| own.name())));
         let reader =
             PieceReader { source: Arc::clone(&self.survey.source), extent, budget, meter, start };
         let mut pieces = reader.read(&self.survey.source.files);
@@ -66,7 +67,7 @@ impl Load {
     async fn convert_text(
         &self,
         file: &File,
-        block: &Block,
+        block: &TextBlock,
         budget: &Budget,
         output: Emitter,
     ) -> Result<()> {
@@ -87,13 +88,16 @@ impl Load {
     fn next_batch(
         &self,
         file: &File,
-        cursor: &mut Cursor,
+        cursor: &mut BlockCursor,
         max_rows: usize,
         budget: &Budget,
     ) -> Result<Option<RecordBatch>> {
         let (options, arena, mut next) = (&self.survey.source.options, Bump::new(), cursor.clone());
-        let room =
-            if max_rows > 1 { 4 * budget.batch_bytes() } else { 3 * budget.allowance(Whole::Row) };
+        let room = if max_rows > 1 {
+            4 * budget.batch_bytes()
+        } else {
+            3 * budget.allowance(InputLimit::Row)
+        };
         let mut converter = Converter::new(options, &arena, room);
         let rows = next.next(file, (max_rows, max_columns(budget)), options, &arena);
         let places = next.lines().map(|line| file.line(line).to_string());
@@ -109,7 +113,7 @@ impl Load {
 
     fn columns<'a>(
         &'a self,
-        rows: &Rows<'a>,
+        rows: &TextRows<'a>,
         converter: &mut Converter<'a>,
         mut places: impl Iterator<Item = String>,
     ) -> Fitted<Vec<ArrayRef>> {
@@ -153,7 +157,7 @@ impl Load {
         let place = |row: u64| format!("'{}', row {}", file.name, first + row);
         let at_fault = |misfit: Box<Misfit>| misfit.at(place(misfit.row.into()));
         let (options, stored) = (&self.survey.source.options, typed.schema_ref().fields());
-        let (arena, mut rows) = (Bump::new(), Rows::of_nulls(stored, typed.num_rows()));
+        let (arena, mut rows) = (Bump::new(), TextRows::of_nulls(stored, typed.num_rows()));
         file.add_partition(&mut rows, false);
         let columns =
             self.columns(&rows, &mut Converter::new(options, &arena, usize::MAX), (0..).map(place));
@@ -175,7 +179,7 @@ impl Load {
     }
 }
 
-impl Operator for Load {
+impl Operator for LoadExec {
     const NAME: &'static str = "WeirLoadExec";
 
     fn schema(&self) -> SchemaRef {
@@ -190,9 +194,9 @@ impl Operator for Load {
     }
 }
 
-impl fmt::Display for Load {
+impl fmt::Display for LoadExec {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Source { location, files, .. } = &*self.survey.source;
+        let FileSource { location, files, .. } = &*self.survey.source;
         write!(f, "from={location}, files={}", files.count())
     }
 }

@@ -12,7 +12,7 @@ use tokio::sync::mpsc;
 
 use super::files::File;
 use super::input::Input;
-use super::text::{Block, Blocks};
+use super::text::{Blocks, TextBlock};
 use super::value::Positions;
 use super::{Files, ReadOptions, typed};
 use crate::error::error;
@@ -23,14 +23,14 @@ use crate::memory::{Budget, batch};
 const MAX_BLOCK_BYTES: usize = 512 << 10;
 
 /// Some files, and how to read them.
-pub(crate) struct Source {
+pub(crate) struct FileSource {
     pub location: String,
     pub files: Arc<Files>,
     pub options: ReadOptions,
 }
 
 pub(super) enum Piece {
-    Text(Block),
+    Text(TextBlock),
     /// Rows of Parquet or Arrow, and the number of the first.
     Typed(RecordBatch, u64),
     /// Stands for the text that a sample leaves out.
@@ -49,7 +49,7 @@ impl Piece {
 }
 
 /// How much of each file to read.
-pub(super) enum Extent {
+pub(super) enum ReadExtent {
     /// About so many bytes of text. Other files give only their schemas, as batches with no rows.
     Survey(usize),
     /// Every row, with at least these columns.
@@ -60,8 +60,8 @@ pub(super) enum Extent {
 ///
 /// About two pieces for each thread are under way, or else one that is very large.
 pub(super) struct PieceReader<T> {
-    pub source: Arc<Source>,
-    pub extent: Extent,
+    pub source: Arc<FileSource>,
+    pub extent: ReadExtent,
     pub budget: Budget,
     pub meter: Meter,
     pub start: Box<dyn Fn(Arc<File>, Piece) -> T + Send + Sync>,
@@ -109,7 +109,7 @@ impl<T: Send + 'static> PieceReader<T> {
             meter.advance(1, if read_in_order { 0 } else { file.size });
             return Ok(());
         }
-        let mut left = if let Extent::Survey(bytes) = extent { *bytes } else { usize::MAX };
+        let mut left = if let ReadExtent::Survey(bytes) = extent { *bytes } else { usize::MAX };
         let mut blocks = Blocks::open(input, &file, options, budget)?;
         let block_bytes = (budget.batch_bytes() / 4).min(MAX_BLOCK_BYTES);
         while let Some(block) = blocks.next(block_bytes.min(left))? {

@@ -16,8 +16,8 @@ use datafusion::arrow::datatypes::{
 use super::DateOrder;
 use super::convert::{Converter, nulls};
 use super::moment::{self, Moment};
-use super::number::{self, Number, Plain, not_finite};
-use super::value::{Fitted, Kind, Misfit, Value};
+use super::number::{self, Number, PlainNumber, not_finite};
+use super::value::{Fitted, Misfit, Value, ValueKind};
 use crate::zone::Zone;
 
 impl<'a> Converter<'a> {
@@ -34,10 +34,11 @@ impl<'a> Converter<'a> {
         let has_point = self.spelling.decimal == Some('.') && options.decimal != Some(',');
         let has_shown_point = self.spelling.has_shown_point;
         let plain = |value: &Value| {
-            let number = Plain::read(value.text)?;
+            let number = PlainNumber::read(value.text)?;
             let is_sure =
                 number.scale == 0 || has_point && (has_shown_point || !number.may_be_thousands());
-            (value.kind == Kind::Literal || value.kind == Kind::Field && is_sure).then_some(number)
+            (value.kind == ValueKind::Literal || value.kind == ValueKind::Field && is_sure)
+                .then_some(number)
         };
         let is_iso = options.date_format.is_none();
         let count = |moment| count_of(moment, kind, &options.zone);
@@ -45,7 +46,7 @@ impl<'a> Converter<'a> {
             _ if values.is_empty() => return Ok(new_null_array(kind, rows)),
             Boolean => {
                 let quick = |value: &Value| {
-                    value.text.parse::<bool>().ok().filter(|_| value.kind != Kind::Text)
+                    value.text.parse::<bool>().ok().filter(|_| value.kind != ValueKind::Text)
                 };
                 let full =
                     |_: &Self, value: &Value| Ok(to_boolean(value.text.trim()).map(i8::from));
@@ -53,7 +54,7 @@ impl<'a> Converter<'a> {
             }
             Int8 | Int16 | Int32 | Int64 => self.primitives::<Int64Type>(
                 column,
-                |value| plain(value).filter(|number| number.scale == 0).map(Plain::digits),
+                |value| plain(value).filter(|number| number.scale == 0).map(PlainNumber::digits),
                 |this, value| Ok(this.unscaled(value, 0)?.and_then(|whole| whole.try_into().ok())),
             )?,
             Float64 => self.primitives::<Float64Type>(
@@ -141,11 +142,13 @@ impl<'a> Converter<'a> {
 
     fn number<'v>(&self, value: &Value<'v>) -> Fitted<Option<Number<'v>>> {
         let text = value.text.trim();
-        Ok(match number::Reading::of(text, self.options.decimal) {
-            _ if value.kind == Kind::Literal => Number::read(text, '.'),
+        Ok(match number::NumberReading::of(text, self.options.decimal) {
+            _ if value.kind == ValueKind::Literal => Number::read(text, '.'),
             None => None,
-            Some(number::Reading::Plain(number) | number::Reading::Only(_, number)) => Some(number),
-            Some(number::Reading::Either(mark)) => {
+            Some(number::NumberReading::Plain(number) | number::NumberReading::Only(_, number)) => {
+                Some(number)
+            }
+            Some(number::NumberReading::Either(mark)) => {
                 let is_settled = |&own: &char| own == mark || self.spelling.is_decimal_known;
                 let cause = format_args!(
                     "in {value}, '{mark}' may separate thousands or begin a fraction; give read_csv \
@@ -176,15 +179,18 @@ impl<'a> Converter<'a> {
 
     fn moment(&self, value: &Value) -> Fitted<Option<Moment>> {
         let text = value.text.trim();
-        Ok(match (moment::Reading::of(text, self.options), self.spelling.date_order) {
+        Ok(match (moment::MomentReading::of(text, self.options), self.spelling.date_order) {
             (None, _) => Moment::read(text, "%Y%m%d").filter(|_| text.len() == 8),
-            (Some(moment::Reading::Plain(own) | moment::Reading::Only(_, own)), _)
-            | (Some(moment::Reading::Either { day_first: own, .. }), Some(DateOrder::DayFirst))
+            (Some(moment::MomentReading::Plain(own) | moment::MomentReading::Only(_, own)), _)
             | (
-                Some(moment::Reading::Either { month_first: own, .. }),
+                Some(moment::MomentReading::Either { day_first: own, .. }),
+                Some(DateOrder::DayFirst),
+            )
+            | (
+                Some(moment::MomentReading::Either { month_first: own, .. }),
                 Some(DateOrder::MonthFirst),
             ) => Some(own),
-            (Some(moment::Reading::Either { day_first, month_first }), None) => {
+            (Some(moment::MomentReading::Either { day_first, month_first }), None) => {
                 let [one, other] = [day_first, month_first].map(|own| own.at.format("%-d %B"));
                 let cause = format_args!(
                     "{value} is ambiguous: it may be {one} or {other}; give read_csv or read_json \

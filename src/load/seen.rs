@@ -5,20 +5,20 @@ use datafusion::arrow::datatypes::{DataType, Fields};
 use datafusion::error::Result;
 
 use super::files::File;
-use super::guess::{Evidence, GUESS_BYTES, Guess, GuessContext, Room, Spelling};
+use super::guess::{Evidence, GUESS_BYTES, Guess, GuessAllowance, GuessContext, Spelling};
 use super::pieces::Piece;
 use super::types::union;
-use super::value::{Fitted, Misfit, Positions, Rows};
+use super::value::{Fitted, Misfit, Positions, TextRows};
 use super::{DateOrder, ReadOptions};
 use crate::error::{bail, nearest};
-use crate::memory::{Budget, Whole, batch};
+use crate::memory::{Budget, InputLimit, batch};
 
 /// Seeing a piece again never changes it.
 #[derive(Clone, Default, PartialEq)]
-pub(super) struct Seen {
+pub(super) struct SeenColumns {
     pub positions: Positions,
-    pub columns: Vec<Column>,
-    pub room: Room,
+    pub columns: Vec<SeenColumn>,
+    pub room: GuessAllowance,
     /// Those of the CSV files, each once.
     pub delimiters: Vec<u8>,
     /// A file whose first row was taken for its header only because most files have one.
@@ -26,7 +26,7 @@ pub(super) struct Seen {
 }
 
 #[derive(Clone, PartialEq)]
-pub(super) struct Column {
+pub(super) struct SeenColumn {
     pub name: String,
     /// Its type in the files that have types.
     pub stored: DataType,
@@ -34,7 +34,7 @@ pub(super) struct Column {
     pub evidence: Evidence,
 }
 
-impl Seen {
+impl SeenColumns {
     /// Returns how many rows of text the piece has, unless it is unread.
     pub(super) fn see(
         &mut self,
@@ -84,13 +84,14 @@ impl Seen {
 
     fn see_rows<'a>(
         &mut self,
-        rows: &Rows<'a>,
+        rows: &TextRows<'a>,
         options: &ReadOptions,
         arena: &'a Bump,
     ) -> Fitted<usize> {
         for (name, values) in &rows.columns {
             let at = self.position(name, options)?;
-            let (Column { guess, evidence, .. }, room) = (&mut self.columns[at], &mut self.room);
+            let (SeenColumn { guess, evidence, .. }, room) =
+                (&mut self.columns[at], &mut self.room);
             guess
                 .see(values, 0, &mut GuessContext { options, arena, evidence, room })
                 .map_err(|own| own.inside(name))?;
@@ -99,7 +100,7 @@ impl Seen {
     }
 
     fn see_types(&mut self, fields: &Fields, file: &File, options: &ReadOptions) -> Fitted {
-        let mut rows = Rows::of_nulls(fields, 1);
+        let mut rows = TextRows::of_nulls(fields, 1);
         let mut positions = hashbrown::HashSet::new();
         for field in fields {
             let (name, own) = (field.name(), field.data_type());
@@ -128,7 +129,7 @@ impl Seen {
         let guess = if is_text { Guess::Text } else { Guess::NoValues };
         self.positions.insert(name, self.columns.len());
         let (name, evidence) = (name.to_owned(), Evidence::default());
-        self.columns.push(Column { name, stored: DataType::Null, guess, evidence });
+        self.columns.push(SeenColumn { name, stored: DataType::Null, guess, evidence });
         Ok(self.columns.len() - 1)
     }
 
@@ -154,7 +155,7 @@ impl Seen {
     /// A column is spelt as its own values show, or else as those of all the others do.
     pub(super) fn spellings(&self) -> Vec<Spelling> {
         let mut all = Evidence::default();
-        for Column { guess, evidence, .. } in &self.columns {
+        for SeenColumn { guess, evidence, .. } in &self.columns {
             let is_typed = guess.data_type(&Spelling::default()) != DataType::Utf8;
             all.point |= evidence.point && is_typed;
             all.comma |= evidence.comma && is_typed;
@@ -189,5 +190,5 @@ impl Seen {
 
 /// How many columns a file may have.
 pub(super) fn max_columns(budget: &Budget) -> usize {
-    budget.allowance(Whole::Footer) / GUESS_BYTES
+    budget.allowance(InputLimit::Footer) / GUESS_BYTES
 }

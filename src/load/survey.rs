@@ -11,14 +11,14 @@ use futures::TryStreamExt;
 use parking_lot::Mutex;
 
 use super::files::File;
-use super::guess::{Guess, GuessContext, Room, Spelling};
-use super::pieces::{Extent, Piece, PieceReader};
-use super::seen::{Column, Seen};
+use super::guess::{Guess, GuessAllowance, GuessContext, Spelling};
+use super::pieces::{Piece, PieceReader, ReadExtent};
+use super::seen::{SeenColumn, SeenColumns};
 use super::types::{null_as_text, overlay};
 use super::value::{Fitted, Misfit, Value};
-use super::{Expectations, Source};
+use super::{Expectations, FileSource};
 use crate::exec::{Meter, joined};
-use crate::memory::{Budget, Whole};
+use crate::memory::{Budget, InputLimit};
 
 /// The text in a sample, which the files share, and the least that each gives.
 const SAMPLE_BYTES: u64 = 2 << 20;
@@ -26,26 +26,26 @@ const MIN_SAMPLE_BYTES: u64 = 64 << 10;
 
 /// Some files, and the columns that they have between them.
 pub(crate) struct Survey {
-    pub source: Arc<Source>,
+    pub source: Arc<FileSource>,
     pub fields: Fields,
     /// Whether each column's type, or some of a struct's, was only guessed from text.
     pub is_guessed: Vec<bool>,
     /// If some text was not read, how many of the first rows are sure to fit the guesses.
     pub sampled_rows: Option<usize>,
     pub(super) spellings: Vec<Spelling>,
-    pub(super) seen: Seen,
+    pub(super) seen: SeenColumns,
 }
 
 impl Survey {
     /// Reads the schemas of the files that have them, and all the text of the others or a sample.
     pub(crate) async fn take(
-        source: Arc<Source>,
+        source: Arc<FileSource>,
         may_sample: bool,
         expected: &Expectations,
         budget: &Budget,
         meter: Meter,
     ) -> Result<Self> {
-        let Source { location, files, options } = &*source;
+        let FileSource { location, files, options } = &*source;
         let sample = (SAMPLE_BYTES / files.count()).max(MIN_SAMPLE_BYTES) as usize;
         let bytes = if may_sample { sample } else { usize::MAX };
         let (mut seen, mut sampled_rows) = see_files(&source, bytes, budget, &meter).await?;
@@ -58,7 +58,7 @@ impl Survey {
         }
         seen.add_given(location, options)?;
         let (spellings, mut fields, mut is_guessed) = (seen.spellings(), vec![], vec![]);
-        for (Column { name, stored, guess, evidence }, spelling) in
+        for (SeenColumn { name, stored, guess, evidence }, spelling) in
             seen.columns.iter().zip(&spellings)
         {
             // Among commas, "1,5" is as likely to be a list.
@@ -93,7 +93,7 @@ impl Survey {
         read_as: Option<&DataType>,
         arena: &'a Bump,
     ) -> Fitted {
-        let Column { guess, evidence: before, .. } = &self.seen.columns[column];
+        let SeenColumn { guess, evidence: before, .. } = &self.seen.columns[column];
         let (mut later, mut after, mut room) = (guess.clone(), *before, self.seen.room);
         let (options, evidence) = (&self.source.options, &mut after);
         later.see(values, 0, &mut GuessContext { options, arena, evidence, room: &mut room })?;
@@ -122,25 +122,25 @@ impl Survey {
 /// Tasks try each piece on a copy of what has been seen. The few pieces that change it, or fail,
 /// are then seen again, in order.
 async fn see_files(
-    source: &Arc<Source>,
+    source: &Arc<FileSource>,
     bytes: usize,
     budget: &Budget,
     meter: &Meter,
-) -> Result<(Seen, Option<usize>)> {
-    let room = Room(budget.allowance(Whole::Footer));
-    let seen = Arc::new(Mutex::new(Arc::new(Seen { room, ..Seen::default() })));
+) -> Result<(SeenColumns, Option<usize>)> {
+    let room = GuessAllowance(budget.allowance(InputLimit::Footer));
+    let seen = Arc::new(Mutex::new(Arc::new(SeenColumns { room, ..SeenColumns::default() })));
     let shared = (Arc::clone(&seen), Arc::clone(source), budget.clone());
     let start = Box::new(move |file: Arc<File>, piece: Piece| {
         let (seen, source, budget) = shared.clone();
         SpawnedTask::spawn(async move {
             let _memory = budget.hold("Weir survey", piece.working_bytes());
             let before = Arc::clone(&seen.lock());
-            let mut after = Seen::clone(&before);
+            let mut after = SeenColumns::clone(&before);
             let rows = after.see(&file, &piece, &source.options, &budget);
             Ok((rows.ok().filter(|_| after == *before), file, piece))
         })
     });
-    let (extent, meter) = (Extent::Survey(bytes), meter.clone());
+    let (extent, meter) = (ReadExtent::Survey(bytes), meter.clone());
     let reader =
         PieceReader { source: Arc::clone(source), extent, budget: budget.clone(), meter, start };
     let (mut tasks, mut rows, mut sampled_rows) = (reader.read(&source.files), 0, None);
@@ -148,7 +148,7 @@ async fn see_files(
         let count = match joined(task.await)? {
             (Some(count), ..) => count,
             (None, file, piece) => {
-                let mut after = Seen::clone(&seen.lock());
+                let mut after = SeenColumns::clone(&seen.lock());
                 let count = after.see(&file, &piece, &source.options, budget)?;
                 *seen.lock() = Arc::new(after);
                 count
@@ -159,7 +159,7 @@ async fn see_files(
             None => _ = sampled_rows.get_or_insert(rows),
         }
     }
-    Ok((Seen::clone(&seen.lock()), sampled_rows))
+    Ok((SeenColumns::clone(&seen.lock()), sampled_rows))
 }
 
 impl fmt::Debug for Survey {

@@ -12,7 +12,7 @@ use tokio::runtime::Handle;
 use super::Format;
 use super::files::File;
 use super::input::Input;
-use super::pieces::{Extent, Piece, PieceReader};
+use super::pieces::{Piece, PieceReader, ReadExtent};
 use super::types::{map_leaves, merge};
 use crate::error::bail;
 use crate::memory::{Pace, SpillCopy, batch};
@@ -59,7 +59,8 @@ pub(super) fn read<T>(
         Some(copy) => (Object::Local(copy.path.clone()), copy.bytes),
         None => (file.object.clone(), file.size),
     };
-    let is_wanted = |name: &str| matches!(extent, Extent::Rows(own) if own.find(name).is_some());
+    let is_wanted =
+        |name: &str| matches!(extent, ReadExtent::Rows(own) if own.find(name).is_some());
 
     let (fields, mut next): (Fields, BatchIterator) = match format {
         TypedFormat::Parquet => {
@@ -116,7 +117,7 @@ pub(super) fn read<T>(
     let plain = |own: &FieldRef| {
         Field::new(own.name(), map_leaves(own.data_type(), &DataType::clone), true)
     };
-    let is_survey = matches!(extent, Extent::Survey(_));
+    let is_survey = matches!(extent, ReadExtent::Survey(_));
     let fields = fields.iter().filter(|own| is_survey || is_wanted(own.name())).map(plain);
     let schema = Arc::new(Schema::new(Vec::from_iter(fields)));
     let to_plain = |rows: &RecordBatch| {

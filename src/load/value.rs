@@ -14,11 +14,11 @@ pub(super) struct Value<'a> {
     /// A string is without its quotes and escapes.
     pub text: &'a str,
     pub row: u32,
-    pub kind: Kind,
+    pub kind: ValueKind,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Kind {
+pub(super) enum ValueKind {
     /// Text that may spell any type: a field of CSV, a key of a map, or a part of a path.
     Field,
     /// A string of JSON.
@@ -31,7 +31,7 @@ pub(super) enum Kind {
 
 /// Some rows, as the name and the values of each column. A null is a row with no value.
 #[derive(Debug, Default)]
-pub(super) struct Rows<'a> {
+pub(super) struct TextRows<'a> {
     pub columns: Vec<(&'a str, Vec<Value<'a>>)>,
     pub count: usize,
 }
@@ -80,7 +80,7 @@ impl Misfit {
     }
 }
 
-impl<'a> Rows<'a> {
+impl<'a> TextRows<'a> {
     pub(super) fn of_nulls(fields: &'a Fields, count: usize) -> Self {
         Self { columns: fields.iter().map(|field| (&**field.name(), vec![])).collect(), count }
     }

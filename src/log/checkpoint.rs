@@ -24,23 +24,24 @@ use crate::storage::{Store, file_name};
 
 /// A kind of action in a checkpoint, and a field that every such action has.
 #[derive(Debug, Clone, Copy)]
-pub(crate) struct Kind {
+pub(crate) struct ActionKind {
     pub column: &'static str,
     required: &'static str,
 }
 
-pub(crate) const ADD: Kind = Kind { column: "add", required: "path" };
-pub(crate) const REMOVE: Kind = Kind { column: "remove", required: "path" };
-pub(crate) const METADATA: Kind = Kind { column: "metaData", required: "id" };
-pub(crate) const PROTOCOL: Kind = Kind { column: "protocol", required: "minReaderVersion" };
-pub(crate) const TXN: Kind = Kind { column: "txn", required: "appId" };
-pub(crate) const DOMAIN: Kind = Kind { column: "domainMetadata", required: "domain" };
-const SIDECAR: Kind = Kind { column: "sidecar", required: "path" };
+pub(crate) const ADD: ActionKind = ActionKind { column: "add", required: "path" };
+pub(crate) const REMOVE: ActionKind = ActionKind { column: "remove", required: "path" };
+pub(crate) const METADATA: ActionKind = ActionKind { column: "metaData", required: "id" };
+pub(crate) const PROTOCOL: ActionKind =
+    ActionKind { column: "protocol", required: "minReaderVersion" };
+pub(crate) const TXN: ActionKind = ActionKind { column: "txn", required: "appId" };
+pub(crate) const DOMAIN: ActionKind = ActionKind { column: "domainMetadata", required: "domain" };
+const SIDECAR: ActionKind = ActionKind { column: "sidecar", required: "path" };
 
 /// One kind of action in one file of a checkpoint.
-pub(crate) struct Column {
+pub(crate) struct ActionColumn {
     file: Arc<ParquetFile>,
-    kind: Kind,
+    kind: ActionKind,
     projection: Arc<Projection>,
     required_leaf: usize,
     /// Whether statistics that it has only as a struct are to become JSON.
@@ -82,7 +83,7 @@ fn typed_surplus(file: &ParquetFile) -> Option<Option<i64>> {
 
 /// What is wanted of each file's statistics.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Stats<'a> {
+pub(super) struct StatsRequest<'a> {
     /// All of them, as JSON.
     pub json: bool,
     /// The number of rows and these leaves, in whichever form is quicker.
@@ -119,15 +120,16 @@ pub(crate) async fn sidecars(
 
 /// Whether a file of a checkpoint may name sidecars.
 pub(crate) fn may_have_sidecars(file: &Arc<ParquetFile>) -> Result<bool> {
-    Ok(Column::find(file, SIDECAR, |_| true)?.is_some_and(|column| !column.groups().is_empty()))
+    Ok(ActionColumn::find(file, SIDECAR, |_| true)?
+        .is_some_and(|column| !column.groups().is_empty()))
 }
 
-impl Column {
+impl ActionColumn {
     /// Prepares to read the fields whose paths `wanted` accepts, if the file has this kind of
     /// action.
     fn find(
         file: &Arc<ParquetFile>,
-        kind: Kind,
+        kind: ActionKind,
         wanted: impl Fn(&[String]) -> bool,
     ) -> Result<Option<Self>> {
         let leaves_where = |test: &dyn Fn(&[String]) -> bool| -> Vec<usize> {
@@ -154,8 +156,8 @@ impl Column {
     /// Prepares to read `add` or `remove` actions as file rows.
     pub(super) fn of_files(
         file: &Arc<ParquetFile>,
-        kind: Kind,
-        stats: Stats,
+        kind: ActionKind,
+        stats: StatsRequest,
     ) -> Result<Option<Self>> {
         let (surplus, schema) = (typed_surplus(file), file_rows::schema());
         let child = |fields: &Fields, name: &str| match fields.find(name)?.1.data_type() {
@@ -250,7 +252,7 @@ impl Column {
 pub(crate) async fn for_each_line<T: DeserializeOwned + 'static>(
     store: &Store,
     checkpoint: Checkpoint,
-    kinds: &[Kind],
+    kinds: &[ActionKind],
     budget: &Budget,
     mut visit: impl FnMut(Vec<T>) -> Result<()>,
 ) -> Result<()> {
@@ -264,7 +266,7 @@ pub(crate) async fn for_each_line<T: DeserializeOwned + 'static>(
     for path in checkpoint.paths() {
         let file = open(store, &path, budget).await?;
         for &kind in kinds {
-            let Some(column) = Column::find(&file, kind, |_| true)? else { continue };
+            let Some(column) = ActionColumn::find(&file, kind, |_| true)? else { continue };
             for group in column.groups() {
                 let mut reader = column.read(group, budget);
                 while let Some(batch) = reader.next().await? {

@@ -12,10 +12,10 @@ use parking_lot::Mutex;
 use serde::Deserialize;
 
 use super::Snapshot;
-use super::checkpoint::Stats;
+use super::checkpoint::StatsRequest;
 use super::commit::CommitReader;
 use super::files::{checksum_path, commit_path};
-use super::pass::{FileLine, Pass, Sink};
+use super::pass::{FileLine, ReplayPass, ReplaySink};
 use crate::error::{ErrorKind, bail};
 use crate::memory::Budget;
 use crate::protocol::Version;
@@ -144,7 +144,7 @@ impl Snapshot {
         };
         match self.totals_by_commits().await?.filter(|found| found.agrees_with(recorded)) {
             Some(_) => self.check_totals(recorded, recorded).await,
-            None => Pass::new(self, Discard, budget).run().await,
+            None => ReplayPass::new(self, Discard, budget).run().await,
         }
     }
 
@@ -200,9 +200,9 @@ impl Snapshot {
 
 struct Discard;
 
-impl Sink for Discard {
-    fn stats(&self) -> Stats<'_> {
-        Stats::default()
+impl ReplaySink for Discard {
+    fn stats(&self) -> StatsRequest<'_> {
+        StatsRequest::default()
     }
 
     async fn take(&self, _: RecordBatch) -> Result<()> {

@@ -21,7 +21,7 @@ use crate::storage::Store;
 /// A line of the log, for the sake of one such kind of action.
 pub(crate) trait Keyed: DeserializeOwned + Send + 'static {
     type Action;
-    const KIND: checkpoint::Kind;
+    const KIND: checkpoint::ActionKind;
     /// The action's fields, of which the first is its key.
     const FIELDS: [(&str, DataType); 3];
 
@@ -41,7 +41,7 @@ pub(crate) struct TxnLine {
 
 impl Keyed for TxnLine {
     type Action = AppTransaction;
-    const KIND: checkpoint::Kind = checkpoint::TXN;
+    const KIND: checkpoint::ActionKind = checkpoint::TXN;
     const FIELDS: [(&str, DataType); 3] =
         [("appId", DataType::Utf8), ("version", DataType::Int64), ("lastUpdated", DataType::Int64)];
 
@@ -66,7 +66,7 @@ pub(crate) struct DomainLine {
 
 impl Keyed for DomainLine {
     type Action = DomainMetadata;
-    const KIND: checkpoint::Kind = checkpoint::DOMAIN;
+    const KIND: checkpoint::ActionKind = checkpoint::DOMAIN;
     const FIELDS: [(&str, DataType); 3] = [
         ("domain", DataType::Utf8),
         ("configuration", DataType::Utf8),

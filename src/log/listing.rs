@@ -10,7 +10,7 @@ use roaring::RoaringTreemap;
 use super::files::{
     Checkpoint, DROP_MARKER, FOLDER, JsonFile, Name, checksum_path, commit_path, has_bytes,
 };
-use super::segment::{Described, Segment};
+use super::segment::{DescribedSegment, Segment};
 use crate::error::bail;
 use crate::protocol::Version;
 use crate::storage::{Listed, Store, file_name};
@@ -42,7 +42,7 @@ pub(super) struct Listing {
     /// Checkpoints from this version on are passed over.
     unsound_from: Option<Version>,
     /// The newest commit and the one that is watched, if the listing describes them.
-    described: Described,
+    described: DescribedSegment,
     watched: Option<Version>,
 }
 

@@ -17,8 +17,8 @@ pub(crate) mod segment;
 mod snapshot;
 
 pub(crate) use by_key::{ByKey, Ends};
-pub(crate) use cache::{CachedFiles, Extent, Survey};
+pub(crate) use cache::{CachedFiles, FileEstimate, FileTotals};
 pub(crate) use reads::ReadSet;
-pub(crate) use replay::{FileFilter, Replay};
-pub(crate) use seen::{Insert, Seen, write_key};
+pub(crate) use replay::{FileFilter, ReplayExec};
+pub(crate) use seen::{Insertion, SeenFiles, write_key};
 pub(crate) use snapshot::{Log, Snapshot};

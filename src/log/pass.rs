@@ -10,10 +10,10 @@ use futures::TryStreamExt;
 use parking_lot::Mutex;
 use serde::Deserialize;
 
-use super::checkpoint::{self, Column, Stats};
+use super::checkpoint::{self, ActionColumn, StatsRequest};
 use super::commit::CommitReader;
 use super::files::{Checkpoint, JsonFile};
-use super::{Insert, Seen, Snapshot, write_key};
+use super::{Insertion, SeenFiles, Snapshot, write_key};
 use crate::exec::for_each;
 use crate::memory::{Budget, Sorter, batch};
 use crate::protocol::action::FileAction;
@@ -22,8 +22,8 @@ use crate::protocol::file_rows::{self, FileRows};
 use crate::storage::parquet::ParquetFile;
 
 /// Where a pass puts what it finds. Several tasks call it at once.
-pub(super) trait Sink: Send + Sync + 'static {
-    fn stats(&self) -> Stats<'_>;
+pub(super) trait ReplaySink: Send + Sync + 'static {
+    fn stats(&self) -> StatsRequest<'_>;
 
     /// Whether the checkpoint's tombstones are wanted. Those of commits come in any case.
     fn wants_tombstones(&self) -> bool {
@@ -49,7 +49,7 @@ pub(super) struct FileLine {
 }
 
 /// [`Replay`](super::Replay) gives the algorithm.
-pub(super) struct Pass<S> {
+pub(super) struct ReplayPass<S> {
     snapshot: Arc<Snapshot>,
     budget: Budget,
     /// The actions that the set could not decide, once it has been refused memory.
@@ -59,7 +59,7 @@ pub(super) struct Pass<S> {
     pub sink: S,
 }
 
-impl<S: Sink> Pass<S> {
+impl<S: ReplaySink> ReplayPass<S> {
     pub(super) fn new(snapshot: &Arc<Snapshot>, sink: S, budget: &Budget) -> Arc<Self> {
         let (snapshot, budget) = (Arc::clone(snapshot), budget.clone());
         Arc::new(Self {
@@ -99,14 +99,17 @@ impl<S: Sink> Pass<S> {
     pub(super) async fn run_over(
         &self,
         files: impl Iterator<Item = JsonFile> + Send,
-    ) -> Result<Option<Seen>> {
+    ) -> Result<Option<SeenFiles>> {
         let seen = self.replay_commits(files).await?;
         Ok(self.overflow.lock().is_none().then_some(seen))
     }
 
-    async fn replay_commits(&self, files: impl Iterator<Item = JsonFile> + Send) -> Result<Seen> {
+    async fn replay_commits(
+        &self,
+        files: impl Iterator<Item = JsonFile> + Send,
+    ) -> Result<SeenFiles> {
         let wants_stats = self.sink.stats().json || self.sink.stats().leaves.is_some();
-        let (mut seen, mut key) = (Seen::new(&self.budget), String::new());
+        let (mut seen, mut key) = (SeenFiles::new(&self.budget), String::new());
         let (mut decided, mut undecided) = (vec![], vec![]);
         // The first batch leaves at once, for the sake of LIMIT. Later ones grow.
         let (mut bytes, mut batch_bytes) = (0, 1);
@@ -120,9 +123,9 @@ impl<S: Sink> Pass<S> {
                         write_key(&mut key, &action.path, action.deletion_vector.as_ref());
                         bytes += action.memory_size();
                         match seen.insert(&key) {
-                            Insert::New => decided.push(action),
-                            Insert::Duplicate => {}
-                            Insert::Refused => undecided.push(action),
+                            Insertion::New => decided.push(action),
+                            Insertion::Duplicate => {}
+                            Insertion::Refused => undecided.push(action),
                         }
                     }
                 }
@@ -147,7 +150,7 @@ impl<S: Sink> Pass<S> {
         self.deliver(file_rows::encode(&std::mem::take(decided))?).await
     }
 
-    async fn replay_checkpoint(self: &Arc<Self>, seen: Arc<Seen>) -> Result<()> {
+    async fn replay_checkpoint(self: &Arc<Self>, seen: Arc<SeenFiles>) -> Result<()> {
         let Snapshot { store, segment, .. } = &*self.snapshot;
         let Some(found) = segment.checkpoint else { return Ok(()) };
         let mut has_sidecars = found.as_json().is_some();
@@ -168,17 +171,20 @@ impl<S: Sink> Pass<S> {
     async fn replay_file(
         self: &Arc<Self>,
         file: &Arc<ParquetFile>,
-        seen: &Arc<Seen>,
+        seen: &Arc<SeenFiles>,
     ) -> Result<()> {
         let mut stats = self.sink.stats();
         if self.overflow.lock().is_some() {
             // Rows that are sorted with those of commits must have their columns.
-            stats = Stats { json: stats.json || stats.leaves.is_some(), ..Stats::default() };
+            stats = StatsRequest {
+                json: stats.json || stats.leaves.is_some(),
+                ..StatsRequest::default()
+            };
         }
-        let adds = Column::of_files(file, checkpoint::ADD, stats)?;
-        self.sink.expect(adds.as_ref().map_or(0, Column::count));
+        let adds = ActionColumn::of_files(file, checkpoint::ADD, stats)?;
+        self.sink.expect(adds.as_ref().map_or(0, ActionColumn::count));
         let removes = match self.sink.wants_tombstones() {
-            true => Column::of_files(file, checkpoint::REMOVE, Stats::default())?,
+            true => ActionColumn::of_files(file, checkpoint::REMOVE, StatsRequest::default())?,
             false => None,
         };
         let mut groups = vec![];
@@ -195,7 +201,12 @@ impl<S: Sink> Pass<S> {
         .await
     }
 
-    async fn replay_row_group(&self, column: &Column, group: usize, seen: &Seen) -> Result<()> {
+    async fn replay_row_group(
+        &self,
+        column: &ActionColumn,
+        group: usize,
+        seen: &SeenFiles,
+    ) -> Result<()> {
         let mut reader = column.read(group, &self.budget);
         let has_overflowed = self.overflow.lock().is_some();
         while let Some(batch) = reader.next().await? {
@@ -247,7 +258,7 @@ impl<S: Sink> Pass<S> {
 }
 
 /// Which files have keys that are not in a set.
-pub(super) fn unseen(files: &RecordBatch, seen: &Seen) -> BooleanBuffer {
+pub(super) fn unseen(files: &RecordBatch, seen: &SeenFiles) -> BooleanBuffer {
     map_keys(files, |key| !seen.contains(key)).collect()
 }
 

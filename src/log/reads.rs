@@ -7,19 +7,19 @@ use datafusion::arrow::buffer::BooleanBuffer;
 use datafusion::error::Result;
 use parking_lot::{Mutex, MutexGuard};
 
-use super::{Replay, Snapshot};
+use super::{ReplayExec, Snapshot};
 use crate::memory::{Budget, TextSpool};
 use crate::protocol::backlog::Backlog;
 use crate::protocol::file_rows::FileRows;
 
-/// The filters and the files of every [`Replay`] of a table under one commit, which gives it to
+/// The filters and the files of every [`ReplayExec`] of a table under one commit, which gives it to
 /// them as an extension. An answer that did not come from a replay would go unseen.
 ///
 /// The paths take at most a thirty-second of the limit, and the rest go to disk.
 pub(crate) struct ReadSet {
     /// None for a statement whose reads cannot go stale.
     base: Option<Arc<Snapshot>>,
-    replays: Mutex<Vec<Arc<Replay>>>,
+    replays: Mutex<Vec<Arc<ReplayExec>>>,
     paths: Mutex<TextSpool>,
     /// Of all the files that the first replay met, whether it kept them or not.
     backlog: Mutex<Backlog>,
@@ -33,7 +33,7 @@ impl ReadSet {
 
     /// Notes a replay's filter, and says whether its files are to be recorded. A version older
     /// than the statement's own was asked for by name, and can never change.
-    pub(super) fn watch(&self, replay: &Arc<Replay>) -> bool {
+    pub(super) fn watch(&self, replay: &Arc<ReplayExec>) -> bool {
         let Snapshot { store, segment, .. } = &*replay.snapshot;
         let is_ours = |base: &Arc<Snapshot>| {
             base.store.may_be_same(store) && base.version() <= segment.version
@@ -53,7 +53,7 @@ impl ReadSet {
         (0..files.num_rows()).try_for_each(|row| paths.push(FileRows(files).path(row)))
     }
 
-    pub(super) fn meet(&self, replay: &Arc<Replay>, files: &RecordBatch) {
+    pub(super) fn meet(&self, replay: &Arc<ReplayExec>, files: &RecordBatch) {
         if self.replays.lock().first().is_some_and(|first| Arc::ptr_eq(first, replay)) {
             self.backlog.lock().add_files(files);
         }

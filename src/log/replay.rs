@@ -9,8 +9,8 @@ use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::error::Result;
 use datafusion::physical_plan::metrics::Count;
 
-use super::checkpoint::Stats;
-use super::pass::{Pass, Sink};
+use super::checkpoint::StatsRequest;
+use super::pass::{ReplayPass, ReplaySink};
 use super::{CachedFiles, ReadSet, Snapshot};
 use crate::exec::{Batches, Emitter, InSpool, Meter, Operator, Run, produce};
 use crate::memory::batch;
@@ -52,7 +52,7 @@ pub(crate) trait FileFilter: fmt::Display + Send + Sync {
 /// The set holds at most a quarter of the limit. When it is refused, it stops growing. Every later
 /// action that it does not decide goes through a stable external sort by key, which leaves the
 /// newest action of each key first.
-pub(crate) struct Replay {
+pub(crate) struct ReplayExec {
     pub snapshot: Arc<Snapshot>,
     /// Whether anything needs the statistics whole. They are most of a checkpoint's bytes.
     pub stats: bool,
@@ -65,7 +65,7 @@ pub(crate) struct Replay {
     pub is_target: bool,
 }
 
-impl Replay {
+impl ReplayExec {
     /// The live files, with their statistics.
     pub(crate) fn of(snapshot: &Arc<Snapshot>) -> Self {
         let snapshot = Arc::clone(snapshot);
@@ -88,7 +88,7 @@ impl Replay {
         if let Some(spool) = run.extension::<InSpool>().filter(|_| reads.is_some()) {
             spool.note_read_of_target();
         }
-        let output = Output {
+        let output = ReplayOutput {
             leaves: leaves.reduce(|some, more| [some, more].concat()),
             reads,
             files_seen: run.counter("files_seen"),
@@ -100,13 +100,13 @@ impl Replay {
         let may_use_cache = !self.stats && !self.tombstones && output.reads.is_none();
         match may_use_cache.then(|| self.snapshot.cached_files(leaves, &run.budget)).flatten() {
             Some(cached) => output.take_cached(cached, run.counter("files_cached")).await,
-            None => Pass::new(&self.snapshot, output, &run.budget).run().await,
+            None => ReplayPass::new(&self.snapshot, output, &run.budget).run().await,
         }
     }
 }
 
-struct Output {
-    replay: Arc<Replay>,
+struct ReplayOutput {
+    replay: Arc<ReplayExec>,
     /// Those of the filter and of the summary.
     leaves: Option<Vec<Leaf>>,
     emitter: Emitter,
@@ -115,7 +115,7 @@ struct Output {
     files_pruned: Count,
 }
 
-impl Output {
+impl ReplayOutput {
     async fn take_cached(&self, cached: CachedFiles, files_cached: Count) -> Result<()> {
         for chunk in cached.0 {
             let (files, filter) = (chunk.files()?, self.replay.filter.as_deref());
@@ -142,11 +142,11 @@ impl Output {
     }
 }
 
-impl Sink for Output {
-    fn stats(&self) -> Stats<'_> {
+impl ReplaySink for ReplayOutput {
+    fn stats(&self) -> StatsRequest<'_> {
         // A read set weighs the deleted rows of the files that it meets.
         let json = self.replay.stats || (self.reads.is_some() && self.leaves.is_some());
-        Stats { json, leaves: self.leaves.as_deref(), others: false }
+        StatsRequest { json, leaves: self.leaves.as_deref(), others: false }
     }
 
     fn wants_tombstones(&self) -> bool {
@@ -182,7 +182,7 @@ impl Sink for Output {
     }
 }
 
-impl Operator for Replay {
+impl Operator for ReplayExec {
     const NAME: &'static str = "WeirReplayExec";
 
     fn schema(&self) -> SchemaRef {
@@ -199,7 +199,7 @@ impl Operator for Replay {
     }
 }
 
-impl fmt::Display for Replay {
+impl fmt::Display for ReplayExec {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "table={}, version={}", self.snapshot.store.name(), self.snapshot.version())?;
         self.filter.iter().try_for_each(|filter| write!(f, ", prune=[{filter}]"))

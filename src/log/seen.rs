@@ -23,8 +23,8 @@ pub(crate) fn write_key(key: &mut String, path: &str, vector: Option<&Descriptor
     }
 }
 
-/// What became of a key offered to [`Seen`].
-pub(crate) enum Insert {
+/// What became of a key offered to [`SeenFiles`].
+pub(crate) enum Insertion {
     New,
     Duplicate,
     /// The key is new, but there is no room for it or for any later one.
@@ -32,7 +32,7 @@ pub(crate) enum Insert {
 }
 
 /// A set of keys that stops growing when the pool refuses it.
-pub(crate) struct Seen {
+pub(crate) struct SeenFiles {
     keys: HashTable<Box<str>>,
     hasher: DefaultHashBuilder,
     memory: Reservation,
@@ -40,7 +40,7 @@ pub(crate) struct Seen {
     is_full: bool,
 }
 
-impl Seen {
+impl SeenFiles {
     pub(crate) fn new(budget: &Budget) -> Self {
         let memory = budget.reserve("Weir log replay", budget.share(4));
         Self {
@@ -60,19 +60,19 @@ impl Seen {
         self.keys.find(self.hasher.hash_one(key), |held| **held == *key).is_some()
     }
 
-    pub(crate) fn insert(&mut self, key: &str) -> Insert {
+    pub(crate) fn insert(&mut self, key: &str) -> Insertion {
         if self.contains(key) {
-            return Insert::Duplicate;
+            return Insertion::Duplicate;
         }
         // The allocator rounds the key up, and a growing table holds two sets of slots at once.
         self.bytes += key.len() + 5 * size_of::<Box<str>>();
         let lacking = self.bytes.saturating_sub(self.memory.size());
         if self.is_full || (lacking > 0 && !self.memory.try_grow(lacking.max(STEP_BYTES))) {
             self.is_full = true;
-            return Insert::Refused;
+            return Insertion::Refused;
         }
         let hash = |key: &str| self.hasher.hash_one(key);
         self.keys.insert_unique(hash(key), key.into(), |held| hash(held));
-        Insert::New
+        Insertion::New
     }
 }

@@ -26,7 +26,7 @@ pub(crate) struct Segment {
     pub version: Version,
     /// The last and the first version of the files that can stand for several commits.
     pub(super) compactions: Arc<BTreeSet<(Version, Version)>>,
-    pub(super) described: Described,
+    pub(super) described: DescribedSegment,
     /// The last version that was seen to have a `.crc`.
     pub(super) last_checksum: Option<Version>,
     /// Whether the log has the marker of a drop.
@@ -35,9 +35,9 @@ pub(crate) struct Segment {
 
 /// Some commits, as a listing described them.
 #[derive(Debug, Clone, Copy, Default)]
-pub(super) struct Described(pub [Option<(Version, Listed)>; 2]);
+pub(super) struct DescribedSegment(pub [Option<(Version, Listed)>; 2]);
 
-impl Described {
+impl DescribedSegment {
     pub(super) fn of(self, version: Version) -> Option<Listed> {
         self.0.into_iter().flatten().find(|(own, _)| *own == version).map(|(_, info)| info)
     }

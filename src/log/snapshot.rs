@@ -48,13 +48,13 @@ struct DefinitionLine {
 
 /// The parts of a definition that have been found, going back in time.
 #[derive(Default)]
-struct Found {
+struct FoundDefinition {
     protocol: Option<Protocol>,
     metadata: Option<Metadata>,
     clustering: Option<Vec<Vec<String>>>,
 }
 
-impl Found {
+impl FoundDefinition {
     /// Fills in what newer lines did not say.
     fn fall_back_on(&mut self, older: Vec<DefinitionLine>) {
         for DefinitionLine { protocol, meta_data, domain_metadata } in older {
@@ -78,7 +78,7 @@ impl Found {
         &mut self,
         store: &Store,
         found: Checkpoint,
-        kinds: &[checkpoint::Kind],
+        kinds: &[checkpoint::ActionKind],
         budget: &Budget,
     ) -> Result<()> {
         let visit = |lines| {
@@ -175,7 +175,7 @@ impl Snapshot {
             Some(same) => same.last_commit,
             None => segment.describe(store, segment.version).await?,
         };
-        let mut found = Found::default();
+        let mut found = FoundDefinition::default();
         let first = earlier.map_or(*segment.commits().start(), |earlier| earlier.version() + 1);
         let mut commits = CommitReader::open_each(store, segment.json_files_from(first));
         while (!found.has_actions() || found.lacks_clustering())

@@ -7,14 +7,14 @@ use datafusion::error::Result;
 
 use super::Policy;
 use super::candidate::{self, Candidate, RANK, Row};
-use super::roles::{Group, Role};
+use super::roles::{FileRole, Group};
 use crate::memory::{Budget, Sorter, Spool, batch};
 use crate::pause::pause;
 use crate::protocol::file_rows;
 
 /// First the files that are rewritten alone, worst first, and then those to join, a partition at
 /// a time. Each list holds a thirty-second of the limit, and spills.
-pub(super) struct Agenda {
+pub(super) struct RewritePlan {
     alone: Spool,
     joined: Spool,
     max_files: u64,
@@ -22,15 +22,15 @@ pub(super) struct Agenda {
 }
 
 /// A file to rewrite. A *bin* is the files whose rows go to the same new files.
-pub(super) struct Entry {
+pub(super) struct PlannedRewrite {
     pub row: Row,
-    pub role: Role,
+    pub role: FileRole,
     pub opens_bin: bool,
 }
 
 /// What some files come to.
 #[derive(Debug, Clone, Copy, Default)]
-pub(super) struct Load {
+pub(super) struct RewriteLoad {
     pub files: u64,
     pub bytes: u64,
     pub deleted_rows: u64,
@@ -40,7 +40,7 @@ pub(super) struct Load {
     pub compacted: u64,
 }
 
-impl Agenda {
+impl RewritePlan {
     /// Gives roles to candidates that are in order of group and place.
     pub(super) async fn of(
         candidates: &Spool,
@@ -81,8 +81,8 @@ impl Agenda {
                     BooleanBuffer::from_iter(roles.iter().map(|own| *own == role)),
                 )
             };
-            alone.push(with(Role::Alone)?)?;
-            joined.push(with(Role::Joined)?)?;
+            alone.push(with(FileRole::Alone)?)?;
+            joined.push(with(FileRole::Joined)?)?;
             pause().await;
         }
         Ok(Self {
@@ -106,17 +106,17 @@ impl Agenda {
     pub(super) fn entries(
         &self,
         range: Range<usize>,
-    ) -> impl Iterator<Item = Result<Entry>> + Send + '_ {
+    ) -> impl Iterator<Item = Result<PlannedRewrite>> + Send + '_ {
         let alone =
-            candidate::rows(self.alone.batches()).map(|row| row.map(|row| (row, Role::Alone)));
-        let joined =
-            candidate::rows(self.joined.batches()).map(|row| row.map(|row| (row, Role::Joined)));
+            candidate::rows(self.alone.batches()).map(|row| row.map(|row| (row, FileRole::Alone)));
+        let joined = candidate::rows(self.joined.batches())
+            .map(|row| row.map(|row| (row, FileRole::Joined)));
         let (mut rows, mut room, mut opens_bin) = (alone.chain(joined), self.max_files, true);
         let mut next = move || -> Result<_> {
             while room > 0
                 && let Some((row, role)) = rows.next().transpose()?
             {
-                opens_bin |= role == Role::Alone || row.opens_group;
+                opens_bin |= role == FileRole::Alone || row.opens_group;
                 // Nothing is gained by joining one file.
                 if room > 1
                     || !opens_bin
@@ -124,7 +124,7 @@ impl Agenda {
                     || self.sorts && row.candidate.sort == 0
                 {
                     room -= 1;
-                    return Ok(Some(Entry {
+                    return Ok(Some(PlannedRewrite {
                         row,
                         role,
                         opens_bin: std::mem::take(&mut opens_bin),
@@ -139,15 +139,16 @@ impl Agenda {
             .map(|(_, entry)| entry)
     }
 
-    pub(super) async fn load(&self, range: Range<usize>) -> Result<Load> {
-        let mut load = Load::default();
+    pub(super) async fn load(&self, range: Range<usize>) -> Result<RewriteLoad> {
+        let mut load = RewriteLoad::default();
         for entry in self.entries(range) {
-            let Entry { row: Row { candidate, .. }, role, .. } = entry?;
+            let PlannedRewrite { row: Row { candidate, .. }, role, .. } = entry?;
             load.files += 1;
             load.bytes = load.bytes.saturating_add(candidate.bytes);
             load.deleted_rows = load.deleted_rows.saturating_add(candidate.deleted_rows);
             load.due += u64::from(candidate.is_due);
-            load.compacted += u64::from(role == Role::Joined && (self.sorts || !candidate.is_due));
+            load.compacted +=
+                u64::from(role == FileRole::Joined && (self.sorts || !candidate.is_due));
             pause().await;
         }
         Ok(load)

@@ -6,14 +6,14 @@ use datafusion::error::Result;
 use futures::{TryStreamExt, future};
 
 use super::needed;
-use super::operator::{Chore, Would};
-use super::report::Done;
-use super::sieve::{Doomed, Mark, Sieve, Trace};
+use super::operator::{DryRun, StepContext};
+use super::report::StepCounts;
+use super::sieve::{DeletionList, PathAntiJoin, PathRecord, PathState};
 use crate::exec::Operator;
 use crate::log::files::{FOLDER, Name, SIDECARS};
 use crate::log::history::find_version_at;
 use crate::log::segment::{checkpoint_before, read_hint};
-use crate::log::{Replay, Snapshot, checkpoint};
+use crate::log::{ReplayExec, Snapshot, checkpoint};
 use crate::memory::TextSpool;
 use crate::pause::pause;
 use crate::protocol::features::Effect;
@@ -27,12 +27,15 @@ const SIDECAR_GRACE: Duration = Duration::from_secs(24 * 60 * 60);
 /// Deletes what comes before the newest checkpoint that every retained version can start from.
 ///
 /// A dry run counts on the checkpoint that it `would` by now have written.
-pub(super) async fn run(chore: &Chore<'_>, would: Would) -> Result<Done> {
+pub(super) async fn run(chore: &StepContext<'_>, would: DryRun) -> Result<StepCounts> {
     let store = &chore.log.store;
     let newest = needed::newest(chore.log, chore.run).await?;
     newest.definition.check_write(Effect::NONE)?;
     let Some(retention) = newest.definition.properties().log_retention()? else {
-        return Ok(Done { note: Some(format!("{LOG_CLEANUP} is false")), ..Done::default() });
+        return Ok(StepCounts {
+            note: Some(format!("{LOG_CLEANUP} is false")),
+            ..StepCounts::default()
+        });
     };
     let oldest_needed = find_version_at(&newest, millis_ago(retention)).await?.unwrap_or(0);
     let expected = Some(newest.version()).filter(|_| would.checkpoint && !would.commit);
@@ -55,11 +58,11 @@ pub(super) async fn run(chore: &Chore<'_>, would: Would) -> Result<Done> {
         ));
     }
     let done = delete_before(start, &newest, millis_ago(SIDECAR_GRACE), chore).await?;
-    Ok(Done { note: done.note.or(note), ..done })
+    Ok(StepCounts { note: done.note.or(note), ..done })
 }
 
 /// Deletes all of the log before the checkpoint at `start`, whatever the table's retention.
-pub(super) async fn all_before(start: Version, chore: &Chore<'_>) -> Result<Done> {
+pub(super) async fn all_before(start: Version, chore: &StepContext<'_>) -> Result<StepCounts> {
     delete_before(start, &*needed::newest(chore.log, chore.run).await?, i64::MAX, chore).await
 }
 
@@ -72,8 +75,8 @@ async fn delete_before(
     wanted: Version,
     newest: &Snapshot,
     sidecar_cutoff: i64,
-    chore: &Chore<'_>,
-) -> Result<Done> {
+    chore: &StepContext<'_>,
+) -> Result<StepCounts> {
     let (log, store, budget) = (chore.log, &chore.log.store, &chore.run.budget);
     let (mut start, mut note) = (wanted, None);
     // A writer must not lose what it is replaying, or find the name of its version free again.
@@ -83,7 +86,8 @@ async fn delete_before(
         if running.version < start {
             start = checkpoint_before(store, running.version).await?.map_or(0, |own| own.version);
         }
-        let replay = Replay { tombstones: true, ..Replay::of(&log.at(start, budget).await?) };
+        let replay =
+            ReplayExec { tombstones: true, ..ReplayExec::of(&log.at(start, budget).await?) };
         chore.run.stream(replay.over(vec![]))?.try_for_each(|_| future::ok(())).await?;
     }
     let protected = newest.definition.protected_before()?;
@@ -93,8 +97,8 @@ async fn delete_before(
             Some(format!("checkpointProtection keeps the log until version {protected} expires"));
     }
 
-    let mut sieve = Sieve::try_new(budget)?;
-    let (mut doomed, mut last) = (Doomed::new(budget), Doomed::new(budget));
+    let mut sieve = PathAntiJoin::try_new(budget)?;
+    let (mut doomed, mut last) = (DeletionList::new(budget), DeletionList::new(budget));
     trace(start, &mut sieve, chore).await?;
     for trace in sieve.finish().await? {
         let trace = trace?;
@@ -109,9 +113,10 @@ async fn delete_before(
     let mut done = doomed.delete(chore).await?;
     if protected > 0 && done.note.is_none() {
         let rest = last.delete(chore).await?;
-        done = Done { files: done.files + rest.files, bytes: done.bytes + rest.bytes, ..rest };
+        done =
+            StepCounts { files: done.files + rest.files, bytes: done.bytes + rest.bytes, ..rest };
     }
-    Ok(Done { spared: wanted - start, note: done.note.or(note), ..done })
+    Ok(StepCounts { spared: wanted - start, note: done.note.or(note), ..done })
 }
 
 /// Whether a file of the log is of no use to the versions from `start` on.
@@ -123,7 +128,7 @@ fn is_before(name: &Name, start: Version) -> bool {
 }
 
 /// When a statement could last have begun without the checkpoint at `start`, if any file is before it.
-async fn last_use(start: Version, chore: &Chore<'_>) -> Result<Option<i64>> {
+async fn last_use(start: Version, chore: &StepContext<'_>) -> Result<Option<i64>> {
     let (mut files, mut last) = (chore.log.store.everything(FOLDER, |_| false)?, None);
     let mut has_earlier = false;
     while start > 0
@@ -140,13 +145,13 @@ async fn last_use(start: Version, chore: &Chore<'_>) -> Result<Option<i64>> {
 }
 
 /// Gives `sieve` the files before `start`, every sidecar, and those that later checkpoints name.
-async fn trace(start: Version, sieve: &mut Sieve, chore: &Chore<'_>) -> Result<()> {
+async fn trace(start: Version, sieve: &mut PathAntiJoin, chore: &StepContext<'_>) -> Result<()> {
     let (store, budget) = (&chore.log.store, &chore.run.budget);
     let (mut sidecars, mut has_sidecars) = (store.everything(SIDECARS, |_| false)?, false);
     while let Some((name, info)) = sidecars.try_next().await? {
         if !name.contains('/') {
             has_sidecars = true;
-            sieve.push(Trace::listed(format!("{SIDECARS}/{name}"), info))?;
+            sieve.push(PathRecord::listed(format!("{SIDECARS}/{name}"), info))?;
         }
         pause().await;
     }
@@ -157,7 +162,7 @@ async fn trace(start: Version, sieve: &mut Sieve, chore: &Chore<'_>) -> Result<(
     while let Some((name, info)) = files.try_next().await? {
         match Name::parse(&name) {
             Some(parsed) if is_before(&parsed, start) => {
-                sieve.push(Trace::listed(format!("{FOLDER}/{name}"), info))?
+                sieve.push(PathRecord::listed(format!("{FOLDER}/{name}"), info))?
             }
             Some(Name::Checkpoint(found))
                 if has_sidecars && found.parts() == 1 && info.size > 0 =>
@@ -171,7 +176,7 @@ async fn trace(start: Version, sieve: &mut Sieve, chore: &Chore<'_>) -> Result<(
     for name in kept.into_texts() {
         if let Some(Name::Checkpoint(found)) = Name::parse(&name?) {
             for path in checkpoint::sidecars(store, found, budget).await?.into_texts() {
-                sieve.push(Trace::new(path?, Mark::Needed, 0))?;
+                sieve.push(PathRecord::new(path?, PathState::Needed, 0))?;
             }
         }
     }

@@ -15,7 +15,7 @@ const SAMPLE_BITS: u32 = 13;
 const MAX_VALUE_BYTES: usize = 128;
 
 /// A uniform sample of rows. It holds at most a megabyte for each column.
-pub(super) struct Sample {
+pub(super) struct CurveSample {
     axes: Vec<Axis>,
     rows: usize,
     random: fastrand::Rng,
@@ -30,7 +30,7 @@ fn cut(value: &[u8]) -> &[u8] {
     &value[..value.len().min(MAX_VALUE_BYTES)]
 }
 
-impl Sample {
+impl CurveSample {
     pub(super) fn try_new(kinds: impl Iterator<Item = DataType>) -> Result<Self> {
         let axis = |kind| {
             Ok(Axis { converter: RowConverter::new(vec![SortField::new(kind)])?, values: vec![] })

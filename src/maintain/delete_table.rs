@@ -7,14 +7,14 @@ use datafusion::arrow::datatypes::{Schema, SchemaRef};
 use datafusion::error::Result;
 use futures::TryStreamExt;
 
-use super::needed::{Line, for_each_line};
-use super::operator::Chore;
-use super::sieve::{Doomed, Mark, Sieve, Trace};
+use super::needed::{FileActionLine, for_each_line};
+use super::operator::StepContext;
+use super::sieve::{DeletionList, PathAntiJoin, PathRecord, PathState};
 use crate::error::ErrorKind;
 use crate::exec::{Batches, Operator, Run, produce};
 use crate::log::files::{DROP_MARKER, FOLDER};
 use crate::log::segment::oldest_version;
-use crate::log::{Log, Replay};
+use crate::log::{Log, ReplayExec};
 use crate::pause::pause;
 use crate::protocol::action::FileAction;
 use crate::protocol::file_rows::FileRows;
@@ -26,15 +26,15 @@ use crate::write::is_new_path;
 ///
 /// # When memory runs out
 ///
-/// The [`Sieve`] spills, as do the lists of what to delete.
-pub(crate) struct DeleteTable {
+/// The [`PathAntiJoin`] spills, as do the lists of what to delete.
+pub(crate) struct DeleteTableExec {
     pub log: Arc<Log>,
 }
 
-impl DeleteTable {
+impl DeleteTableExec {
     async fn run(&self, run: &Run) -> Result<()> {
         let (store, budget) = (&self.log.store, &run.budget);
-        let mut sieve = Sieve::try_new(budget)?;
+        let mut sieve = PathAntiJoin::try_new(budget)?;
         match self.trace_log(&mut sieve, run).await {
             // What is left of a damaged log still goes, with the files that are plainly the table's.
             Err(error) if ErrorKind::of(&error) != Some(ErrorKind::Storage) => {
@@ -45,25 +45,29 @@ impl DeleteTable {
         let (mut found, nested_log) = (store.everything("", |_| true)?, format!("/{FOLDER}/"));
         while let Some((path, info)) = found.try_next().await? {
             match path.find(&nested_log) {
-                Some(end) => sieve.push(Trace::new(path[..=end].to_owned(), Mark::Table, 0))?,
-                None => sieve.push(Trace::listed(path, info))?,
+                Some(end) => {
+                    sieve.push(PathRecord::new(path[..=end].to_owned(), PathState::Table, 0))?
+                }
+                None => sieve.push(PathRecord::listed(path, info))?,
             }
             pause().await;
         }
 
-        let (mut data, mut log) = (Doomed::new(budget), Doomed::new(budget));
+        let (mut data, mut log) = (DeletionList::new(budget), DeletionList::new(budget));
         let (mut other_table, mut left) = (None::<String>, None);
         for trace in sieve.finish().await? {
             let trace = trace?;
             other_table.take_if(|folder| !trace.path.starts_with(&**folder));
-            if trace.is(Mark::Table) {
+            if trace.is(PathState::Table) {
                 left.get_or_insert(trace.path.clone());
                 other_table.get_or_insert(trace.path);
-            } else if !trace.is(Mark::Listed) || other_table.is_some() || trace.path == DROP_MARKER
+            } else if !trace.is(PathState::Listed)
+                || other_table.is_some()
+                || trace.path == DROP_MARKER
             {
             } else if is_part_of_log(&trace.path) {
                 log.push(trace)?;
-            } else if trace.is(Mark::Needed) || trace.is_folder() || is_writers(&trace.path) {
+            } else if trace.is(PathState::Needed) || trace.is_folder() || is_writers(&trace.path) {
                 data.push(trace)?;
             } else if !trace.path.ends_with(".crc") {
                 left.get_or_insert(trace.path);
@@ -71,7 +75,7 @@ impl DeleteTable {
             pause().await;
         }
         let meter = run.meter("purge", store.name());
-        let chore = Chore { log: &self.log, run, meter, is_dry: false, deadline: None };
+        let chore = StepContext { log: &self.log, run, meter, is_dry: false, deadline: None };
         data.delete(&chore).await?;
         log.delete(&chore).await?;
         if let Some(path) = left {
@@ -84,20 +88,20 @@ impl DeleteTable {
     }
 
     /// Gives `sieve` every file inside the folder that any version still in the log names.
-    async fn trace_log(&self, sieve: &mut Sieve, run: &Run) -> Result<()> {
+    async fn trace_log(&self, sieve: &mut PathAntiJoin, run: &Run) -> Result<()> {
         let (store, newest) = (&self.log.store, self.log.latest(&run.budget).await?);
         let mut trace = |file: &FileAction| {
             let vector = file.deletion_vector.as_ref().map(|own| own.path()).transpose()?.flatten();
             let mut inside =
                 std::iter::once(&file.path).chain(&vector).filter_map(|own| store.path_inside(own));
-            inside.try_for_each(|path| sieve.push(Trace::new(path, Mark::Needed, 0)))
+            inside.try_for_each(|path| sieve.push(PathRecord::new(path, PathState::Needed, 0)))
         };
-        let replay = Replay { stats: false, tombstones: true, ..Replay::of(&newest) };
+        let replay = ReplayExec { stats: false, tombstones: true, ..ReplayExec::of(&newest) };
         let mut files = run.stream(replay.over(vec![]))?;
         while let Some(files) = files.try_next().await? {
             FileRows(&files).actions().try_for_each(|file| trace(&file))?;
         }
-        let visit = |Line { add, remove, cdc }| {
+        let visit = |FileActionLine { add, remove, cdc }| {
             [add, remove, cdc].iter().flatten().try_for_each(&mut trace)
         };
         for_each_line(store, oldest_version(store).await?..=newest.version(), visit).await
@@ -135,7 +139,7 @@ fn is_writers(path: &str) -> bool {
         || is_hidden(name) && name.ends_with(".tmp")
 }
 
-impl Operator for DeleteTable {
+impl Operator for DeleteTableExec {
     const NAME: &'static str = "WeirDeleteTableExec";
 
     fn schema(&self) -> SchemaRef {
@@ -151,7 +155,7 @@ impl Operator for DeleteTable {
     }
 }
 
-impl fmt::Display for DeleteTable {
+impl fmt::Display for DeleteTableExec {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "table={}", self.log.name())
     }

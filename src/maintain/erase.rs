@@ -16,21 +16,21 @@ use std::sync::Arc;
 use datafusion::error::Result;
 use futures::TryStreamExt;
 
-use super::operator::Chore;
-use super::report::Done;
+use super::operator::StepContext;
+use super::report::StepCounts;
 use super::{Retention, Step, clean_log, vacuum};
 use crate::error::bail;
 use crate::log::files::Checkpoint;
 use crate::protocol::Version;
 use crate::protocol::features::Effect;
 use crate::settings::Settings;
-use crate::txn::{Footprint, Operation, Transaction, Work, WriteCheckpoint};
+use crate::txn::{CheckpointExec, Footprint, Operation, Transaction, Work};
 
 /// The steps, in the order that erasure takes them.
 pub(crate) const ERASE_STEPS: [Step; 4] =
     [Step::Rewrite, Step::Vacuum, Step::Checkpoint, Step::CleanLog];
 
-pub(super) async fn delete_old_files(chore: &Chore<'_>) -> Result<Done> {
+pub(super) async fn delete_old_files(chore: &StepContext<'_>) -> Result<StepCounts> {
     let done = vacuum::run(chore, Retention::ERASURE).await?;
     if done.spared > 0 {
         bail!(
@@ -48,11 +48,11 @@ pub(super) async fn delete_old_files(chore: &Chore<'_>) -> Result<Done> {
         )
     });
     note.iter().for_each(|note| tracing::warn!("{note}"));
-    Ok(Done { note, ..done })
+    Ok(StepCounts { note, ..done })
 }
 
 /// Commits the version that the log is to start at, and checkpoints it.
-pub(super) async fn start_log_afresh(chore: &Chore<'_>) -> Result<(Version, Done)> {
+pub(super) async fn start_log_afresh(chore: &StepContext<'_>) -> Result<(Version, StepCounts)> {
     let (log, budget) = (chore.log, &chore.run.budget);
     let run = chore.run.clone().giving(|config| {
         Settings::change(config.options_mut(), |settings| {
@@ -68,14 +68,17 @@ pub(super) async fn start_log_afresh(chore: &Chore<'_>) -> Result<(Version, Done
         Work { transaction: Arc::new(transaction), inputs: vec![] }.run(&run).await?.version;
 
     let _turn = log.checkpointing.lock().await;
-    let checkpoint = WriteCheckpoint::without_history(&log.at(version, budget).await?)?;
+    let checkpoint = CheckpointExec::without_history(&log.at(version, budget).await?)?;
     run.stream(checkpoint)?.try_collect::<Vec<_>>().await?;
     let written = log.store.object(&Checkpoint::classic(version).path(1))?.head().await?;
     let bytes_written = written.map_or(0, |info| info.size);
-    Ok((version, Done { files_written: 1, bytes_written, ..Done::default() }))
+    Ok((version, StepCounts { files_written: 1, bytes_written, ..StepCounts::default() }))
 }
 
-pub(super) async fn delete_log_before(start: Version, chore: &Chore<'_>) -> Result<Done> {
+pub(super) async fn delete_log_before(
+    start: Version,
+    chore: &StepContext<'_>,
+) -> Result<StepCounts> {
     let done = clean_log::all_before(start, chore).await?;
     if done.spared > 0 {
         bail!(

@@ -11,7 +11,7 @@ use datafusion::physical_plan::ExecutionPlan;
 use super::Policy;
 use super::select::Select;
 use crate::exec::{Batches, Emitter, Operator, Run, produce};
-use crate::log::{Replay, Snapshot};
+use crate::log::{ReplayExec, Snapshot};
 
 const COUNTS: [&str; 8] = [
     "version",
@@ -26,15 +26,15 @@ const COUNTS: [&str; 8] = [
 
 /// Returns one row. Its advice comes from the [`Select`] that maintenance would run, so there is
 /// some exactly when that would find work. It holds what that does.
-pub(crate) struct Health {
+pub(crate) struct HealthExec {
     snapshot: Arc<Snapshot>,
     /// What the caller called the table.
     name: String,
 }
 
-impl Health {
+impl HealthExec {
     pub(crate) fn plan(snapshot: Arc<Snapshot>, name: &str) -> Arc<dyn ExecutionPlan> {
-        let files = Replay::of(&snapshot).over(vec![]);
+        let files = ReplayExec::of(&snapshot).over(vec![]);
         Self { snapshot, name: name.to_owned() }.over(vec![files])
     }
 
@@ -96,7 +96,7 @@ impl Health {
     }
 }
 
-impl Operator for Health {
+impl Operator for HealthExec {
     const NAME: &'static str = "WeirHealthExec";
 
     fn schema(&self) -> SchemaRef {
@@ -112,7 +112,7 @@ impl Operator for Health {
     }
 }
 
-impl fmt::Display for Health {
+impl fmt::Display for HealthExec {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "table={}", self.snapshot.store.name())
     }

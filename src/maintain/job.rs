@@ -6,13 +6,13 @@ use std::time::Duration;
 use datafusion::error::Result;
 use tokio::time::Instant;
 
-use super::agenda::Agenda;
-use super::report::Done;
-use super::rewrite::{Rewrite, is_past};
+use super::agenda::RewritePlan;
+use super::report::StepCounts;
+use super::rewrite::{RewriteExec, is_past};
 use super::select::Select;
 use super::{Policy, Purge};
 use crate::exec::{Batches, Meter, Operator, Run};
-use crate::log::{Log, Replay, Snapshot};
+use crate::log::{Log, ReplayExec, Snapshot};
 use crate::protocol::features::Effect;
 use crate::protocol::{Version, now_millis};
 use crate::txn::{Footprint, Operation, Outcome, Transaction, Work, contention};
@@ -25,14 +25,14 @@ const FIRST_STRIDE: Duration = Duration::from_secs(2);
 /// The agenda holds for as long as other writers only append. If one removes or changes a file,
 /// the files are chosen again, from among those that are older than the call. So none is rewritten
 /// twice, and the call ends however much others write.
-pub(super) struct Job<'a> {
+pub(super) struct RewriteJob<'a> {
     log: &'a Arc<Log>,
     run: &'a Run,
     policy: Policy,
     base: Arc<Snapshot>,
     /// The newest version that it knows. `base` is brought up to that only for further work.
     version: Version,
-    agenda: Arc<Agenda>,
+    agenda: Arc<RewritePlan>,
     /// How many of the agenda's entries are done.
     position: usize,
     began: i64,
@@ -46,7 +46,7 @@ pub(super) struct Job<'a> {
     is_rationed: bool,
 }
 
-impl<'a> Job<'a> {
+impl<'a> RewriteJob<'a> {
     /// Chooses among `files`, which are those of `base`.
     pub(super) async fn begin(
         log: &'a Arc<Log>,
@@ -83,8 +83,8 @@ impl<'a> Job<'a> {
         only_alone: bool,
         is_dry: bool,
         meter: Meter,
-    ) -> Result<Done> {
-        let (mut done, mut losses) = (Done::default(), 0);
+    ) -> Result<StepCounts> {
+        let (mut done, mut losses) = (StepCounts::default(), 0);
         let (settings, replans) = (self.run.settings(), self.run.counter("replans"));
         loop {
             let end = if only_alone { self.agenda.alone() } else { usize::MAX };
@@ -108,7 +108,7 @@ impl<'a> Job<'a> {
 
             self.stride = self.stride.min(Duration::from_secs(settings.maintenance_commit_seconds));
             self.catch_up().await?;
-            let rewrite = Rewrite {
+            let rewrite = RewriteExec {
                 base: self.base.with_row_ids(),
                 policy: self.policy.clone(),
                 agenda: Arc::clone(&self.agenda),
@@ -165,7 +165,7 @@ impl<'a> Job<'a> {
             ..Select::new(&self.policy, &self.base, self.run)
         };
         let (census, agenda) =
-            select.run(self.run.stream(Replay::of(&self.base).over(vec![]))?).await?;
+            select.run(self.run.stream(ReplayExec::of(&self.base).over(vec![]))?).await?;
         (self.agenda, self.position, self.is_rationed) = (Arc::new(agenda), 0, census.is_rationed);
         (self.backlog, self.backlog_elsewhere) =
             (census.backlog.deleted_rows, census.deleted_elsewhere);

@@ -30,13 +30,13 @@ mod step;
 mod upkeep;
 mod vacuum;
 
-pub(crate) use delete_table::DeleteTable;
+pub(crate) use delete_table::DeleteTableExec;
 pub(crate) use erase::ERASE_STEPS;
-pub(crate) use health::Health;
-pub(crate) use operator::Maintenance;
+pub(crate) use health::HealthExec;
+pub(crate) use operator::MaintainExec;
 pub(crate) use order::{Order, OrderBy};
 pub(crate) use policy::{DEFAULT_THRESHOLD, Policy, Purge};
-pub(crate) use report::Layout;
+pub(crate) use report::ReportLayout;
 pub use step::Step;
 pub(crate) use upkeep::with_upkeep;
-pub(crate) use vacuum::{ListExpired, Retention};
+pub(crate) use vacuum::{ListExpiredExec, Retention};

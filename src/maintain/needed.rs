@@ -7,14 +7,14 @@ use datafusion::error::Result;
 use futures::TryStreamExt;
 use serde::Deserialize;
 
-use super::sieve::{Mark, Sieve, Trace};
+use super::sieve::{PathAntiJoin, PathRecord, PathState};
 use crate::error::bail;
 use crate::exec::{Operator, Run};
 use crate::log::commit::CommitReader;
 use crate::log::files::{FOLDER, Name};
 use crate::log::history::first_later_file;
 use crate::log::segment::{oldest_version, read_hint};
-use crate::log::{Log, Replay, Snapshot};
+use crate::log::{Log, ReplayExec, Snapshot};
 use crate::pause::pause;
 use crate::protocol::Version;
 use crate::protocol::action::FileAction;
@@ -22,7 +22,7 @@ use crate::protocol::file_rows::FileRows;
 use crate::storage::{Store, Whereabouts};
 
 #[derive(Deserialize)]
-pub(super) struct Line {
+pub(super) struct FileActionLine {
     pub add: Option<FileAction>,
     pub remove: Option<FileAction>,
     pub cdc: Option<FileAction>,
@@ -59,25 +59,31 @@ pub(super) async fn newest(log: &Log, run: &Run) -> Result<Arc<Snapshot>> {
 pub(super) async fn trace_retained(
     snapshot: &Arc<Snapshot>,
     cutoff: i64,
-    sieve: &mut Sieve,
+    sieve: &mut PathAntiJoin,
     run: &Run,
 ) -> Result<u64> {
     let store = &snapshot.store;
-    let replay = Replay { stats: false, tombstones: true, ..Replay::of(snapshot) };
+    let replay = ReplayExec { stats: false, tombstones: true, ..ReplayExec::of(snapshot) };
     let (mut files, mut outside) = (run.stream(replay.over(vec![]))?, 0);
     while let Some(files) = files.try_next().await? {
         for file in FileRows(&files).actions() {
             outside += u64::from(file.removed && store.path_inside(&file.path).is_none());
-            let mark = if file.removed { Mark::Removed } else { Mark::Live };
+            let mark = if file.removed { PathState::Removed } else { PathState::Live };
             trace(&file, mark, file.deletion_timestamp.unwrap_or(0), store, sieve)?;
         }
     }
 
     let Some(first) = first_later_file(store, cutoff).await? else { return Ok(outside) };
     let versions = first.max(oldest_version(store).await?)..=snapshot.version();
-    let visit = |Line { remove, cdc, .. }| {
+    let visit = |FileActionLine { remove, cdc, .. }| {
         remove.iter().chain(&cdc).try_for_each(|file| {
-            trace(file, Mark::Removed, file.deletion_timestamp.unwrap_or(i64::MAX), store, sieve)
+            trace(
+                file,
+                PathState::Removed,
+                file.deletion_timestamp.unwrap_or(i64::MAX),
+                store,
+                sieve,
+            )
         })
     };
     for_each_line(store, versions, visit).await.map(|()| outside)
@@ -87,13 +93,13 @@ pub(super) async fn trace_retained(
 pub(super) async fn trace_commits(
     store: &Store,
     versions: RangeInclusive<Version>,
-    sieve: &mut Sieve,
+    sieve: &mut PathAntiJoin,
 ) -> Result<()> {
-    let visit = |Line { add, remove, cdc }| {
+    let visit = |FileActionLine { add, remove, cdc }| {
         [add, remove, cdc]
             .iter()
             .flatten()
-            .try_for_each(|file| trace(file, Mark::Needed, 0, store, sieve))
+            .try_for_each(|file| trace(file, PathState::Needed, 0, store, sieve))
     };
     for_each_line(store, versions, visit).await
 }
@@ -101,7 +107,7 @@ pub(super) async fn trace_commits(
 pub(super) async fn for_each_line(
     store: &Store,
     versions: RangeInclusive<Version>,
-    mut visit: impl FnMut(Line) -> Result<()>,
+    mut visit: impl FnMut(FileActionLine) -> Result<()>,
 ) -> Result<()> {
     let mut commits = CommitReader::open_each(store, versions);
     while let Some(mut commit) = commits.try_next().await? {
@@ -113,14 +119,22 @@ pub(super) async fn for_each_line(
 }
 
 /// Gives `sieve` a data file and the object of its deletion vector.
-fn trace(file: &FileAction, mark: Mark, time: i64, store: &Store, sieve: &mut Sieve) -> Result<()> {
+fn trace(
+    file: &FileAction,
+    mark: PathState,
+    time: i64,
+    store: &Store,
+    sieve: &mut PathAntiJoin,
+) -> Result<()> {
     let vector = file.deletion_vector.as_ref().map(|vector| vector.path()).transpose()?.flatten();
     for logged in std::iter::once(&file.path).chain(&vector) {
         match store.whereabouts(logged) {
-            Whereabouts::At(path) => sieve.push(Trace::new(path, mark, time))?,
+            Whereabouts::At(path) => sieve.push(PathRecord::new(path, mark, time))?,
             Whereabouts::AnyOf(paths) => {
-                let mark = if matches!(mark, Mark::Live) { Mark::Needed } else { mark };
-                paths.into_iter().try_for_each(|path| sieve.push(Trace::new(path, mark, time)))?;
+                let mark = if matches!(mark, PathState::Live) { PathState::Needed } else { mark };
+                paths
+                    .into_iter()
+                    .try_for_each(|path| sieve.push(PathRecord::new(path, mark, time)))?;
             }
         }
     }

@@ -14,12 +14,12 @@ use crate::protocol::stats::{FileStats, Leaf, StatsWriter};
 const MAX_LEAVES: usize = 32;
 
 /// A column in which the files of a partition seldom overlap.
-pub(super) struct Key {
+pub(super) struct LayoutKey {
     leaf: Leaf,
     converter: RowConverter,
 }
 
-impl Key {
+impl LayoutKey {
     /// The column that best tells a sample of candidates apart, if any does. Of equals, it is the
     /// one that most follows their arrival, and then the first.
     pub(super) fn find(sample: &RecordBatch, table: &Definition) -> Result<Option<Self>> {

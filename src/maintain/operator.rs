@@ -10,23 +10,23 @@ use datafusion::physical_plan::ExecutionPlan;
 use futures::{StreamExt, TryStreamExt, stream};
 use tokio::time::Instant;
 
-use super::job::Job;
-use super::report::{Done, Line};
+use super::job::RewriteJob;
+use super::report::{ReportLine, StepCounts};
 use super::rewrite::is_past;
-use super::{Layout, Policy, Purge, Retention, Step, clean_log, erase, needed, vacuum};
+use super::{Policy, Purge, ReportLayout, Retention, Step, clean_log, erase, needed, vacuum};
 use crate::exec::{Batches, Emitter, InMaintenance, Meter, Operator, Run, produce};
 use crate::log::files::Checkpoint;
-use crate::log::{Log, Replay, Snapshot};
+use crate::log::{Log, ReplayExec, Snapshot};
 use crate::protocol::Version;
 use crate::protocol::features::Effect;
-use crate::txn::WriteCheckpoint;
+use crate::txn::CheckpointExec;
 
 /// Runs some steps in turn, and returns a row for each.
 ///
-/// Its input is the table's files, from which one [`Job`] chooses for both kinds of rewriting. With
+/// Its input is the table's files, from which one [`RewriteJob`] chooses for both kinds of rewriting. With
 /// both, `rewrite` has the files that are rewritten alone, and `compact` the rest. Each step says
 /// what it holds.
-pub(crate) struct Maintenance {
+pub(crate) struct MaintainExec {
     pub log: Arc<Log>,
     pub base: Arc<Snapshot>,
     /// In order, each once.
@@ -35,26 +35,26 @@ pub(crate) struct Maintenance {
     pub retention: Retention,
     pub max_time: Option<Duration>,
     pub is_dry: bool,
-    pub layout: Layout,
+    pub layout: ReportLayout,
 }
 
 /// What the steps of one execution share.
-struct State<'a> {
-    job: Job<'a>,
+struct MaintainState<'a> {
+    job: RewriteJob<'a>,
     deadline: Option<Instant>,
-    would: Would,
+    would: DryRun,
     /// The version that erasure starts the log at, once it has been committed.
     new_start: Version,
 }
 
 /// What a dry run would have done so far.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Would {
+pub(super) struct DryRun {
     pub commit: bool,
     pub checkpoint: bool,
 }
 
-impl Maintenance {
+impl MaintainExec {
     /// Checks all that can be checked before any work.
     pub(crate) fn plan(mut self) -> Result<Arc<dyn ExecutionPlan>> {
         let table = &self.base.definition;
@@ -71,7 +71,7 @@ impl Maintenance {
                 (self.policy.threshold, self.policy.max_pending) = (None, None);
             }
         }
-        let files = self.layout.has_backlog().then(|| Replay::of(&self.base).over(vec![]));
+        let files = self.layout.has_backlog().then(|| ReplayExec::of(&self.base).over(vec![]));
         Ok(self.over(Vec::from_iter(files)))
     }
 
@@ -105,7 +105,7 @@ impl Maintenance {
             };
             let (done, backlog, backlog_elsewhere) =
                 step.observe(self.log.name(), run, work).await?;
-            lines.push(Line {
+            lines.push(ReportLine {
                 step,
                 done,
                 time: started.elapsed(),
@@ -118,25 +118,35 @@ impl Maintenance {
         output.emit(self.layout.to_batch(&lines)?).await
     }
 
-    async fn begin<'a>(&'a self, deadline: Option<Instant>, run: &'a Run) -> Result<State<'a>> {
+    async fn begin<'a>(
+        &'a self,
+        deadline: Option<Instant>,
+        run: &'a Run,
+    ) -> Result<MaintainState<'a>> {
         let files = if run.input_count() > 0 { run.input(0)? } else { stream::empty().boxed() };
-        let job = Job::begin(&self.log, &self.base, files, &self.policy, deadline, run).await?;
+        let job =
+            RewriteJob::begin(&self.log, &self.base, files, &self.policy, deadline, run).await?;
         // A log that the later steps would refuse is easier to mend if nothing is added to it.
         if run.input_count() > 0 && (self.has(Step::CleanLog) || self.has(Step::Vacuum)) {
             needed::newest(&self.log, run).await?;
         }
-        Ok(State { job, deadline, would: Would::default(), new_start: 0 })
+        Ok(MaintainState { job, deadline, would: DryRun::default(), new_start: 0 })
     }
 
     async fn step(
         &self,
         step: Step,
-        state: &mut State<'_>,
+        state: &mut MaintainState<'_>,
         run: &Run,
         meter: Meter,
-    ) -> Result<Done> {
-        let chore =
-            Chore { log: &self.log, run, meter, is_dry: self.is_dry, deadline: state.deadline };
+    ) -> Result<StepCounts> {
+        let chore = StepContext {
+            log: &self.log,
+            run,
+            meter,
+            is_dry: self.is_dry,
+            deadline: state.deadline,
+        };
         let erases = self.policy.purge == Purge::Everything;
         match step {
             Step::Rewrite | Step::Compact => {
@@ -145,9 +155,9 @@ impl Maintenance {
                 state.would.commit |= self.is_dry && done.files > 0;
                 Ok(done)
             }
-            _ if step != self.steps[0] && is_past(state.deadline) => Ok(Done {
+            _ if step != self.steps[0] && is_past(state.deadline) => Ok(StepCounts {
                 note: Some("max_seconds has passed; call it again".to_owned()),
-                ..Done::default()
+                ..StepCounts::default()
             }),
             Step::Vacuum if erases => erase::delete_old_files(&chore).await,
             Step::Checkpoint if erases => {
@@ -168,7 +178,7 @@ impl Maintenance {
 }
 
 /// What a step that commits nothing works with.
-pub(super) struct Chore<'a> {
+pub(super) struct StepContext<'a> {
     pub log: &'a Arc<Log>,
     pub run: &'a Run,
     pub meter: Meter,
@@ -176,16 +186,16 @@ pub(super) struct Chore<'a> {
     pub deadline: Option<Instant>,
 }
 
-impl Chore<'_> {
-    async fn checkpoint(&self, would_commit: bool) -> Result<Done> {
+impl StepContext<'_> {
+    async fn checkpoint(&self, would_commit: bool) -> Result<StepCounts> {
         // One that a commit left running may be of this very version.
         let _turn = self.log.checkpointing.lock().await;
         let newest = self.log.latest(&self.run.budget).await?;
         let is_due = would_commit || !newest.segment.commits().is_empty();
-        let mut done = Done { files_written: is_due.into(), ..Done::default() };
+        let mut done = StepCounts { files_written: is_due.into(), ..StepCounts::default() };
         if is_due && !self.is_dry {
             self.meter.plan((0, 0), (1, 0));
-            self.run.stream(WriteCheckpoint::plan(&newest)?)?.try_collect::<Vec<_>>().await?;
+            self.run.stream(CheckpointExec::plan(&newest)?)?.try_collect::<Vec<_>>().await?;
             let written = newest.store.object(&Checkpoint::classic(newest.version()).path(1))?;
             done.bytes_written = written.head().await?.map_or(0, |info| info.size);
             self.meter.plan((1, done.bytes_written), (0, 0));
@@ -194,7 +204,7 @@ impl Chore<'_> {
     }
 }
 
-impl Operator for Maintenance {
+impl Operator for MaintainExec {
     const NAME: &'static str = "WeirMaintainExec";
 
     fn schema(&self) -> SchemaRef {
@@ -210,7 +220,7 @@ impl Operator for Maintenance {
     }
 }
 
-impl fmt::Display for Maintenance {
+impl fmt::Display for MaintainExec {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let steps: Vec<_> = self.steps.iter().map(|step| step.name()).collect();
         write!(f, "table={}, steps=[{}]", self.log.name(), steps.join(", "))?;

@@ -8,7 +8,7 @@ use datafusion::arrow::compute::{SortOptions, is_null, nullif};
 use datafusion::arrow::datatypes::{DataType, Field, Fields, Schema, SchemaRef};
 use datafusion::error::Result;
 
-use super::curve::{Curve, MAX_DIMENSIONS, Sample};
+use super::curve::{Curve, CurveSample, MAX_DIMENSIONS};
 use crate::error::{bail, nearest};
 use crate::memory::{Budget, SortKeys, Sorter};
 use crate::protocol::conform::Matching;
@@ -20,7 +20,7 @@ pub(crate) type OrderBy = (Vec<String>, SortOptions);
 
 #[derive(Debug)]
 pub(crate) struct Order {
-    keys: Vec<Key>,
+    keys: Vec<OrderKey>,
     /// Whether the keys count alike, rather than each within the one before.
     is_curve: bool,
     /// Names it in the files that have it, whatever their columns are later called.
@@ -28,7 +28,7 @@ pub(crate) struct Order {
 }
 
 #[derive(Debug)]
-struct Key {
+struct OrderKey {
     /// Its column's position, and then its own in each struct.
     positions: Vec<usize>,
     name: String,
@@ -37,7 +37,7 @@ struct Key {
     options: SortOptions,
 }
 
-impl Key {
+impl OrderKey {
     /// Finds a path among `fields`, which are the table's logical or its physical ones.
     fn find(fields: &Fields, (path, options): &OrderBy, table: &TableSchema) -> Option<Self> {
         let inside = |field: &Field| match field.data_type() {
@@ -86,7 +86,7 @@ impl Order {
         is_curve: bool,
         table: &Definition,
     ) -> Result<Arc<Self>> {
-        let (schema, mut keys) = (&table.schema, Vec::<Key>::new());
+        let (schema, mut keys) = (&table.schema, Vec::<OrderKey>::new());
         if !table.clustering.is_empty() {
             bail!(
                 InvalidInput,
@@ -98,7 +98,7 @@ impl Order {
         }
         for column in columns {
             let name = column.0.join(".");
-            let Some(key) = Key::find(schema.logical.fields(), column, schema) else {
+            let Some(key) = OrderKey::find(schema.logical.fields(), column, schema) else {
                 let known: Vec<_> = schema.logical.fields().iter().map(|f| &**f.name()).collect();
                 bail!(
                     InvalidInput,
@@ -129,14 +129,14 @@ impl Order {
     pub(super) fn of_clustering(table: &Definition) -> Option<Arc<Self>> {
         let schema = &table.schema;
         let find = |path: &Vec<String>| {
-            Key::find(schema.physical.fields(), &(path.clone(), Self::ASCENDING), schema)
+            OrderKey::find(schema.physical.fields(), &(path.clone(), Self::ASCENDING), schema)
         };
         let keys = table.clustering.iter().filter_map(find).filter(|key| !key.kind.is_nested());
         let keys: Vec<_> = keys.take(MAX_DIMENSIONS).collect();
         (!keys.is_empty()).then(|| Self::new(keys, true))
     }
 
-    fn new(keys: Vec<Key>, is_curve: bool) -> Arc<Self> {
+    fn new(keys: Vec<OrderKey>, is_curve: bool) -> Arc<Self> {
         let is_curve = is_curve && keys.len() > 1;
         let spelt =
             keys.iter().map(|key| format!("{} {}", serde_json::json!(key.physical), key.options));
@@ -159,12 +159,12 @@ impl Order {
     }
 
     /// The columns to read for a sample, and an empty one, if sorting needs one.
-    pub(super) fn sample(&self) -> Result<Option<(Vec<usize>, Sample)>> {
+    pub(super) fn sample(&self) -> Result<Option<(Vec<usize>, CurveSample)>> {
         let mut columns: Vec<_> = self.keys.iter().map(|key| key.positions[0]).collect();
         columns.sort_unstable();
         columns.dedup();
         let sample =
-            || Ok((columns, Sample::try_new(self.keys.iter().map(|key| key.kind.clone()))?));
+            || Ok((columns, CurveSample::try_new(self.keys.iter().map(|key| key.kind.clone()))?));
         self.is_curve.then(sample).transpose()
     }
 

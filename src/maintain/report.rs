@@ -12,7 +12,7 @@ use super::Step;
 use crate::txn::FileCounts;
 
 #[derive(Debug, Clone, Default)]
-pub(super) struct Done {
+pub(super) struct StepCounts {
     /// The files that it rewrote or deleted.
     pub files: u64,
     pub bytes: u64,
@@ -28,7 +28,7 @@ pub(super) struct Done {
     pub note: Option<String>,
 }
 
-impl Done {
+impl StepCounts {
     pub(super) fn add(&mut self, counts: &FileCounts) {
         self.files += counts.removed();
         self.bytes += counts.bytes_removed();
@@ -39,9 +39,9 @@ impl Done {
 }
 
 /// A step, and the table after it.
-pub(super) struct Line {
+pub(super) struct ReportLine {
     pub step: Step,
-    pub done: Done,
+    pub done: StepCounts,
     pub time: Duration,
     pub backlog: u64,
     /// That of the partitions which the filter leaves out.
@@ -51,20 +51,20 @@ pub(super) struct Line {
 
 /// The columns of a function's result, which has a row for each step.
 #[derive(Clone, Copy)]
-pub(crate) struct Layout(&'static [Column]);
+pub(crate) struct ReportLayout(&'static [ReportColumn]);
 
-type Column = (&'static str, DataType, fn(&Line) -> ScalarValue);
+type ReportColumn = (&'static str, DataType, fn(&ReportLine) -> ScalarValue);
 
-const fn count(name: &'static str, value: fn(&Line) -> ScalarValue) -> Column {
+const fn count(name: &'static str, value: fn(&ReportLine) -> ScalarValue) -> ReportColumn {
     (name, DataType::UInt64, value)
 }
 
-const BEFORE: Column =
+const BEFORE: ReportColumn =
     count("deleted_rows_before", |line| (line.backlog + line.done.cleared).into());
-const AFTER: Column = count("deleted_rows_after", |line| line.backlog.into());
-const REWRITTEN: Column = count("files_rewritten", |line| line.done.files.into());
+const AFTER: ReportColumn = count("deleted_rows_after", |line| line.backlog.into());
+const REWRITTEN: ReportColumn = count("files_rewritten", |line| line.done.files.into());
 
-impl Layout {
+impl ReportLayout {
     pub(crate) const COMPACT: Self = Self(&[
         count("files_in", |line| line.done.files.into()),
         count("files_out", |line| line.done.files_written.into()),
@@ -106,7 +106,8 @@ impl Layout {
 
     pub(crate) fn schema(self) -> SchemaRef {
         let is_optional = |name| ["note", "files_written", "bytes_written"].contains(&name);
-        let field = |(name, kind, _): &Column| Field::new(*name, kind.clone(), is_optional(*name));
+        let field =
+            |(name, kind, _): &ReportColumn| Field::new(*name, kind.clone(), is_optional(*name));
         Arc::new(Schema::new(Vec::from_iter(self.0.iter().map(field))))
     }
 
@@ -118,13 +119,14 @@ impl Layout {
         self.0.iter().any(|(name, ..)| *name == "note")
     }
 
-    pub(super) fn to_batch(self, lines: &[Line]) -> Result<RecordBatch> {
-        let column = |(.., value): &Column| ScalarValue::iter_to_array(lines.iter().map(value));
+    pub(super) fn to_batch(self, lines: &[ReportLine]) -> Result<RecordBatch> {
+        let column =
+            |(.., value): &ReportColumn| ScalarValue::iter_to_array(lines.iter().map(value));
         Ok(RecordBatch::try_new(self.schema(), self.0.iter().map(column).collect::<Result<_>>()?)?)
     }
 }
 
-impl Line {
+impl ReportLine {
     fn backlog_chosen(&self) -> u64 {
         self.backlog.saturating_sub(self.backlog_elsewhere)
     }

@@ -10,10 +10,10 @@ use datafusion::error::Result;
 use futures::TryStreamExt;
 use tokio::time::Instant;
 
-use super::agenda::{Agenda, Entry};
+use super::agenda::{PlannedRewrite, RewritePlan};
 use super::curve::Curve;
 use super::order::RowSort;
-use super::roles::Role;
+use super::roles::FileRole;
 use super::{Order, Policy};
 use crate::exec::{Batches, Emitter, Meter, Operator, Run, produce};
 use crate::log::Snapshot;
@@ -36,10 +36,10 @@ use crate::write::{Arrival, Packing, Writer};
 ///
 /// It holds the pages and deletion vectors of the files being read, what a [`Writer`] does, and
 /// a [`RowSort`], which spills.
-pub(super) struct Rewrite {
+pub(super) struct RewriteExec {
     pub base: Arc<Snapshot>,
     pub policy: Policy,
-    pub agenda: Arc<Agenda>,
+    pub agenda: Arc<RewritePlan>,
     pub range: Range<usize>,
     pub commit_at: Instant,
     pub deadline: Option<Instant>,
@@ -51,7 +51,7 @@ pub(super) struct Rewrite {
 
 /// Files of one bin that one task reads.
 struct Stretch {
-    first: Entry,
+    first: PlannedRewrite,
     removals: Vec<FileAction>,
     bytes: u64,
     closes_bin: bool,
@@ -73,21 +73,21 @@ pub(super) fn is_past(time: Option<Instant>) -> bool {
 }
 
 /// Reads an agenda's entries, a stretch at a time.
-struct Reader<Entries: Iterator> {
+struct BinReader<Entries: Iterator> {
     entries: Peekable<Entries>,
     reads: ReadAhead<Stretch>,
     /// A stretch is no larger than this, if its files are not.
     max_bytes: u64,
 }
 
-impl<Entries: Iterator<Item = Result<Entry>>> Reader<Entries> {
+impl<Entries: Iterator<Item = Result<PlannedRewrite>>> BinReader<Entries> {
     fn next(&mut self) -> Result<Option<(Stretch, Batches)>> {
         while self.reads.has_room()
             && let Some(first) = self.entries.next().transpose()?
         {
             let (mut files, mut bytes) = (vec![first.row.file()], first.row.candidate.bytes);
             let goes_on =
-                |entry: &Result<Entry>| !entry.as_ref().is_ok_and(|entry| entry.opens_bin);
+                |entry: &Result<PlannedRewrite>| !entry.as_ref().is_ok_and(|entry| entry.opens_bin);
             while !self.reads.is_run(files.len(), bytes)
                 && bytes < self.max_bytes
                 && let Some(entry) = self.entries.next_if(goes_on).transpose()?
@@ -106,13 +106,13 @@ impl<Entries: Iterator<Item = Result<Entry>>> Reader<Entries> {
     }
 }
 
-impl Rewrite {
+impl RewriteExec {
     fn reader(
         &self,
         start: usize,
         files: FileReader,
-    ) -> Reader<impl Iterator<Item = Result<Entry>> + Send + '_> {
-        Reader {
+    ) -> BinReader<impl Iterator<Item = Result<PlannedRewrite>> + Send + '_> {
+        BinReader {
             entries: self.agenda.entries(start..self.range.end).peekable(),
             reads: ReadAhead::new(files, &self.parent.budget),
             max_bytes: self.policy.target_size.min(self.max_sort_bytes),
@@ -165,13 +165,19 @@ impl Rewrite {
         writer.finish().await
     }
 
-    async fn open(&self, first: &Entry, position: usize, writer: &mut Writer) -> Result<Bin> {
-        let is_alone = first.role == Role::Alone;
+    async fn open(
+        &self,
+        first: &PlannedRewrite,
+        position: usize,
+        writer: &mut Writer,
+    ) -> Result<Bin> {
+        let is_alone = first.role == FileRole::Alone;
         writer.begin(if is_alone { self.packing_alone(first) } else { Packing::default() }).await?;
         let zoneless = ZonelessValues::new(&self.base.definition, &self.parent);
         zoneless.note(&file_rows::encode(&[first.row.file()])?)?;
         writer.keep_spellings(&zoneless);
-        let Some(order) = self.policy.order.as_ref().filter(|_| first.role == Role::Joined) else {
+        let Some(order) = self.policy.order.as_ref().filter(|_| first.role == FileRole::Joined)
+        else {
             return Ok(Bin { deadline: self.deadline, ..Bin::default() });
         };
         // Writing takes about as long as reading, and sampling less.
@@ -186,7 +192,7 @@ impl Rewrite {
     }
 
     /// A file that is rewritten alone becomes one file, or equal ones if it is far too large.
-    fn packing_alone(&self, entry: &Entry) -> Packing {
+    fn packing_alone(&self, entry: &PlannedRewrite) -> Packing {
         let (candidate, target) = (entry.row.candidate, self.policy.target_size);
         let FileAction { tags, clustering_provider, .. } = entry.row.file();
         let mut tags = tags.unwrap_or_default();
@@ -246,7 +252,7 @@ impl Rewrite {
     }
 }
 
-impl Operator for Rewrite {
+impl Operator for RewriteExec {
     const NAME: &'static str = "WeirRewriteExec";
 
     fn schema(&self) -> SchemaRef {
@@ -259,7 +265,7 @@ impl Operator for Rewrite {
     }
 }
 
-impl fmt::Display for Rewrite {
+impl fmt::Display for RewriteExec {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.policy.fmt(f)
     }

@@ -16,7 +16,7 @@ const TINY_BYTES: u64 = 64 << 10;
 const MAX_TIERS: usize = 8;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Role {
+pub(super) enum FileRole {
     /// It is rewritten by itself, which keeps its bounds and its order.
     Alone,
     /// Its rows go with those of its neighbours, through a sort if an order is wanted.
@@ -88,16 +88,16 @@ impl Group {
         self.sorts.extend(sorts.into_iter().take(if self.has_unsorted { merged } else { 0 }));
     }
 
-    pub(super) fn role(&self, file: &Candidate, policy: &Policy) -> Role {
+    pub(super) fn role(&self, file: &Candidate, policy: &Policy) -> FileRole {
         let is_heavy = self.heavy.last().is_some_and(|&least| file.live_bytes >= least);
         let are_enough =
             self.small_files >= policy.min_files.unwrap_or(2).max(self.heavy.len() as u64 + 2);
         let joins = self.has_unsorted || are_enough && !is_heavy;
         let is_merged = !file.is_foreign && self.sorts.contains_key(&file.sort);
         match joins && (is_small(file, policy) || is_unsorted(file, policy) || is_merged) {
-            true => Role::Joined,
-            false if file.is_due => Role::Alone,
-            false => Role::Left,
+            true => FileRole::Joined,
+            false if file.is_due => FileRole::Alone,
+            false => FileRole::Left,
         }
     }
 }

@@ -10,10 +10,10 @@ use datafusion::arrow::row::{RowConverter, SortField};
 use datafusion::error::Result;
 use futures::TryStreamExt;
 
-use super::agenda::Agenda;
+use super::agenda::RewritePlan;
 use super::candidate::{self, Candidate, GROUP, PLACE, RANK};
 use super::cover::{Cover, Item};
-use super::neighbours::Key;
+use super::neighbours::LayoutKey;
 use super::{Policy, Purge, purge};
 use crate::exec::{Batches, Run};
 use crate::log::Snapshot;
@@ -25,7 +25,7 @@ use crate::protocol::file_rows::{self, FileRows};
 use crate::protocol::value::has_offset;
 use crate::scan::partition_batch;
 
-/// How many candidates are looked at to find their [`Key`].
+/// How many candidates are looked at to find their [`LayoutKey`].
 const SAMPLE_FILES: usize = 1024;
 
 /// What the log says of a table's files.
@@ -50,7 +50,7 @@ pub(super) struct Census {
 /// 1. The live files stream past, and are counted. Those that could be wanted are candidates.
 /// 2. If only some of those with deleted rows are wanted, they are sorted by rank, and a [`Cover`]
 ///    or `max_files` settles which are due.
-/// 3. They are sorted by partition, and then by their [`Key`] or else their arrival.
+/// 3. They are sorted by partition, and then by their [`LayoutKey`] or else their arrival.
 /// 4. Each gets a [role](super::roles), by what else its partition has.
 ///
 /// # When memory runs out
@@ -73,7 +73,7 @@ impl<'a> Select<'a> {
         Self { policy, base, up_to: i64::MAX, is_hurried: false, max_sort_bytes, budget }
     }
 
-    pub(super) async fn run(&self, mut files: Batches) -> Result<(Census, Agenda)> {
+    pub(super) async fn run(&self, mut files: Batches) -> Result<(Census, RewritePlan)> {
         let policy = self.policy;
         let ranks =
             policy.max_pending.is_some() || !policy.compacts() && policy.max_files.is_some();
@@ -95,7 +95,9 @@ impl<'a> Select<'a> {
         }
         let sample = concat_batches(&candidate::schema(), &sample)?;
         let key = match policy.order.is_none() && sampled > 1 {
-            true => Key::find(&sample.slice(0, sampled.min(SAMPLE_FILES)), &self.base.definition)?,
+            true => {
+                LayoutKey::find(&sample.slice(0, sampled.min(SAMPLE_FILES)), &self.base.definition)?
+            }
             false => None,
         };
         sorter.push(place(sample, key.as_ref())?)?;
@@ -108,7 +110,7 @@ impl<'a> Select<'a> {
             self.ration(self.spool(by_rank).await?, &mut census, &mut by_place).await?;
         }
         let by_place = self.spool(by_place).await?;
-        Ok((census, Agenda::of(&by_place, policy, self.max_sort_bytes, self.budget).await?))
+        Ok((census, RewritePlan::of(&by_place, policy, self.max_sort_bytes, self.budget).await?))
     }
 
     fn sorter(&self, columns: Vec<usize>) -> Result<Sorter> {
@@ -217,7 +219,7 @@ impl<'a> Select<'a> {
 }
 
 /// Gives candidates their places by a key, and drops their statistics, which nothing else needs.
-fn place(candidates: RecordBatch, key: Option<&Key>) -> Result<RecordBatch> {
+fn place(candidates: RecordBatch, key: Option<&LayoutKey>) -> Result<RecordBatch> {
     let mut columns = candidates.columns().to_vec();
     if let Some(key) = key {
         columns[PLACE] = Arc::new(key.places(&candidates)?);

@@ -9,15 +9,15 @@ use datafusion::arrow::datatypes::{Int64Type, UInt8Type, UInt64Type};
 use datafusion::error::Result;
 use futures::{StreamExt, stream};
 
-use super::operator::Chore;
-use super::report::Done;
+use super::operator::StepContext;
+use super::report::StepCounts;
 use super::rewrite::is_past;
 use crate::memory::{Budget, Sorter, Spool};
 use crate::storage::{DELETED_AT_ONCE, ObjectInfo};
 
 /// What is known of one plain path inside a table. A folder's ends in a slash.
 #[derive(Debug, Clone)]
-pub(super) struct Trace {
+pub(super) struct PathRecord {
     pub path: String,
     marks: u8,
     pub size: u64,
@@ -26,7 +26,7 @@ pub(super) struct Trace {
 }
 
 #[derive(Debug, Clone, Copy)]
-pub(super) enum Mark {
+pub(super) enum PathState {
     /// It is in storage.
     Listed,
     /// The log has it as removed, so it is no running writer's.
@@ -39,31 +39,34 @@ pub(super) enum Mark {
     Table,
 }
 
-impl Trace {
-    pub(super) fn new(path: String, mark: Mark, time: i64) -> Self {
+impl PathRecord {
+    pub(super) fn new(path: String, mark: PathState, time: i64) -> Self {
         Self { path, marks: 1 << mark as u8, size: 0, time }
     }
 
     pub(super) fn listed(path: String, info: ObjectInfo) -> Self {
-        Self { size: info.size, ..Self::new(path, Mark::Listed, info.modified.timestamp_millis()) }
+        Self {
+            size: info.size,
+            ..Self::new(path, PathState::Listed, info.modified.timestamp_millis())
+        }
     }
 
-    pub(super) fn is(&self, mark: Mark) -> bool {
+    pub(super) fn is(&self, mark: PathState) -> bool {
         self.marks & 1 << mark as u8 != 0
     }
 
     /// Whether something needs it, if what was in use after `cutoff` is kept.
     pub(super) fn is_needed(&self, cutoff: i64) -> bool {
-        self.is(Mark::Live) || self.is(Mark::Needed) || self.time > cutoff
+        self.is(PathState::Live) || self.is(PathState::Needed) || self.time > cutoff
     }
 
     pub(super) fn is_expired(&self, cutoff: i64) -> bool {
-        self.is(Mark::Listed) && !self.is_needed(cutoff)
+        self.is(PathState::Listed) && !self.is_needed(cutoff)
     }
 
     /// Whether it is in storage, and was in the table but is no longer.
     pub(super) fn is_former(&self) -> bool {
-        self.is(Mark::Listed) && self.is(Mark::Removed) && !self.is_needed(i64::MAX)
+        self.is(PathState::Listed) && self.is(PathState::Removed) && !self.is_needed(i64::MAX)
     }
 
     pub(super) fn is_folder(&self) -> bool {
@@ -71,7 +74,7 @@ impl Trace {
     }
 }
 
-fn encode(traces: &[Trace]) -> Result<RecordBatch> {
+fn encode(traces: &[PathRecord]) -> Result<RecordBatch> {
     let each = || traces.iter();
     let columns: [(_, ArrayRef); 4] = [
         ("path", Arc::new(StringArray::from_iter_values(each().map(|trace| &trace.path)))),
@@ -82,12 +85,12 @@ fn encode(traces: &[Trace]) -> Result<RecordBatch> {
     Ok(RecordBatch::try_from_iter(columns)?)
 }
 
-fn decode(batch: Result<RecordBatch>) -> Vec<Result<Trace>> {
+fn decode(batch: Result<RecordBatch>) -> Vec<Result<PathRecord>> {
     let batch = match batch {
         Ok(batch) => batch,
         Err(error) => return vec![Err(error)],
     };
-    let trace = |row| Trace {
+    let trace = |row| PathRecord {
         path: batch.column(0).as_string::<i32>().value(row).to_owned(),
         size: batch.column(1).as_primitive::<UInt64Type>().value(row),
         marks: batch.column(2).as_primitive::<UInt8Type>().value(row),
@@ -98,14 +101,14 @@ fn decode(batch: Result<RecordBatch>) -> Vec<Result<Trace>> {
 
 /// Traces that are not yet a batch.
 #[derive(Default)]
-struct Pending {
-    traces: Vec<Trace>,
+struct PendingRecords {
+    traces: Vec<PathRecord>,
     bytes: usize,
 }
 
-impl Pending {
-    fn push(&mut self, trace: Trace) -> Result<Option<RecordBatch>> {
-        self.bytes += size_of::<Trace>() + trace.path.len();
+impl PendingRecords {
+    fn push(&mut self, trace: PathRecord) -> Result<Option<RecordBatch>> {
+        self.bytes += size_of::<PathRecord>() + trace.path.len();
         self.traces.push(trace);
         (self.bytes >= 256 << 10).then(|| self.take()).transpose()
     }
@@ -116,29 +119,31 @@ impl Pending {
 }
 
 /// Brings together the traces of each path, in an external sort that holds a quarter of the limit.
-pub(super) struct Sieve {
-    pending: Pending,
+pub(super) struct PathAntiJoin {
+    pending: PendingRecords,
     sorter: Sorter,
 }
 
-impl Sieve {
+impl PathAntiJoin {
     pub(super) fn try_new(budget: &Budget) -> Result<Self> {
         let sorter = Sorter::try_new(budget, budget.share(4), encode(&[])?.schema_ref(), vec![0])?;
-        Ok(Self { pending: Pending::default(), sorter })
+        Ok(Self { pending: PendingRecords::default(), sorter })
     }
 
-    pub(super) fn push(&mut self, trace: Trace) -> Result<()> {
+    pub(super) fn push(&mut self, trace: PathRecord) -> Result<()> {
         self.pending.push(trace)?.into_iter().try_for_each(|batch| self.sorter.push(batch))
     }
 
     /// One trace for each path, in order. So a folder comes just before what is in it.
-    pub(super) async fn finish(mut self) -> Result<impl Iterator<Item = Result<Trace>> + Send> {
+    pub(super) async fn finish(
+        mut self,
+    ) -> Result<impl Iterator<Item = Result<PathRecord>> + Send> {
         self.sorter.push(self.pending.take()?)?;
         let mut traces = self.sorter.finish().await?.flat_map(decode).peekable();
         let mut next = move || {
             let Some(mut all) = traces.next().transpose()? else { return Ok(None) };
             while let Some(trace) = traces.next_if(|t| !matches!(t, Ok(t) if t.path != all.path)) {
-                let Trace { marks, size, time, .. } = trace?;
+                let PathRecord { marks, size, time, .. } = trace?;
                 (all.marks, all.size, all.time) =
                     (all.marks | marks, all.size.max(size), all.time.max(time));
             }
@@ -149,21 +154,21 @@ impl Sieve {
 }
 
 /// The whole of what is to be deleted, in order. It holds a thirty-second of the limit, and spills.
-pub(super) struct Doomed {
-    pending: Pending,
+pub(super) struct DeletionList {
+    pending: PendingRecords,
     spool: Spool,
     files: u64,
     bytes: u64,
 }
 
-impl Doomed {
+impl DeletionList {
     pub(super) fn new(budget: &Budget) -> Self {
         let spool = Spool::new(budget, "Weir files to delete", budget.share(32));
-        Self { pending: Pending::default(), spool, files: 0, bytes: 0 }
+        Self { pending: PendingRecords::default(), spool, files: 0, bytes: 0 }
     }
 
     /// A folder is removed only if it is empty.
-    pub(super) fn push(&mut self, trace: Trace) -> Result<()> {
+    pub(super) fn push(&mut self, trace: PathRecord) -> Result<()> {
         if !trace.is_folder() {
             (self.files, self.bytes) = (self.files + 1, self.bytes + trace.size);
         }
@@ -179,14 +184,14 @@ impl Doomed {
     }
 
     /// Deletes the files, and the local folders that this leaves empty.
-    pub(super) async fn delete(self, chore: &Chore<'_>) -> Result<Done> {
+    pub(super) async fn delete(self, chore: &StepContext<'_>) -> Result<StepCounts> {
         let (files, bytes, store) = (self.files, self.bytes, &chore.log.store);
         chore.meter.plan((0, 0), (files, bytes));
         if chore.is_dry {
-            return Ok(Done { files, bytes, ..Done::default() });
+            return Ok(StepCounts { files, bytes, ..StepCounts::default() });
         }
         let (mut traces, mut done) =
-            (self.into_batches()?.flat_map(decode).peekable(), Done::default());
+            (self.into_batches()?.flat_map(decode).peekable(), StepCounts::default());
         while traces.peek().is_some() {
             if done.files > 0 && is_past(chore.deadline) {
                 done.note = Some(format!(

@@ -8,7 +8,7 @@ use datafusion::error::Result;
 use datafusion::physical_plan::ExecutionPlan;
 use futures::TryStreamExt;
 
-use super::{DEFAULT_THRESHOLD, Layout, Maintenance, Policy, Retention, Step};
+use super::{DEFAULT_THRESHOLD, MaintainExec, Policy, ReportLayout, Retention, Step};
 use crate::exec::{Batches, Emitter, Operator, Run, produce};
 use crate::log::Log;
 use crate::protocol::definition::Definition;
@@ -20,19 +20,19 @@ pub(crate) fn with_upkeep(
     table: &Definition,
 ) -> Arc<dyn ExecutionPlan> {
     match table.properties().has_upkeep() {
-        true => Upkeep { log: Arc::clone(log), schema: write.schema() }.over(vec![write]),
+        true => UpkeepExec { log: Arc::clone(log), schema: write.schema() }.over(vec![write]),
         false => write,
     }
 }
 
-/// Runs a write, then a [`Maintenance`] with commits of its own, and returns the write's result.
+/// Runs a write, then a [`MaintainExec`] with commits of its own, and returns the write's result.
 /// The write stands whatever becomes of the maintenance, so a failure of that is a warning.
-struct Upkeep {
+struct UpkeepExec {
     log: Arc<Log>,
     schema: SchemaRef,
 }
 
-impl Upkeep {
+impl UpkeepExec {
     async fn run(self: Arc<Self>, run: Run, output: Emitter) -> Result<()> {
         let result: Vec<_> = run.input(0)?.try_collect().await?;
         if let Err(error) = self.maintain(&run).await {
@@ -55,7 +55,7 @@ impl Upkeep {
             order: None,
             ..Policy::of(&base.definition)?
         };
-        let maintenance = Maintenance {
+        let maintenance = MaintainExec {
             log: Arc::clone(&self.log),
             steps: vec![if policy.compacts() { Step::Compact } else { Step::Rewrite }],
             base,
@@ -63,13 +63,13 @@ impl Upkeep {
             retention: Retention::default(),
             max_time: None,
             is_dry: false,
-            layout: Layout::COMPACT,
+            layout: ReportLayout::COMPACT,
         };
         run.stream(maintenance.plan()?)?.try_collect::<Vec<_>>().await.map(drop)
     }
 }
 
-impl Operator for Upkeep {
+impl Operator for UpkeepExec {
     const NAME: &'static str = "WeirUpkeepExec";
 
     fn schema(&self) -> SchemaRef {
@@ -81,7 +81,7 @@ impl Operator for Upkeep {
     }
 }
 
-impl fmt::Display for Upkeep {
+impl fmt::Display for UpkeepExec {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "table={}", self.log.name())
     }

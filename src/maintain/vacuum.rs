@@ -10,9 +10,9 @@ use datafusion::error::Result;
 use futures::TryStreamExt;
 
 use super::needed;
-use super::operator::Chore;
-use super::report::Done;
-use super::sieve::{Doomed, Mark, Sieve, Trace};
+use super::operator::StepContext;
+use super::report::StepCounts;
+use super::sieve::{DeletionList, PathAntiJoin, PathRecord, PathState};
 use crate::error::bail;
 use crate::exec::{Batches, Operator, Run, produce};
 use crate::log::Log;
@@ -24,7 +24,7 @@ use crate::protocol::features::Effect;
 use crate::protocol::millis_ago;
 use crate::protocol::properties::{TOMBSTONE_RETENTION, format_interval};
 use crate::storage::{Store, file_name, is_hidden, is_in_log};
-use crate::txn::{Deleting, Running};
+use crate::txn::{Running, VacuumLease};
 
 /// How long a call asks for files to be kept.
 #[derive(Debug, Clone, Copy, Default)]
@@ -57,19 +57,19 @@ impl Retention {
     }
 }
 
-pub(super) async fn run(chore: &Chore<'_>, retention: Retention) -> Result<Done> {
+pub(super) async fn run(chore: &StepContext<'_>, retention: Retention) -> Result<StepCounts> {
     let Expired { doomed, deleting, spared, outside } =
         find_expired(chore.log, retention, chore.is_dry, chore.run).await?;
     let done = doomed.delete(chore).await;
     if let Some(deleting) = deleting {
         deleting.end().await;
     }
-    Ok(Done { spared, outside, ..done? })
+    Ok(StepCounts { spared, outside, ..done? })
 }
 
 struct Expired {
-    doomed: Doomed,
-    deleting: Option<Deleting>,
+    doomed: DeletionList,
+    deleting: Option<VacuumLease>,
     /// How many files have left the table, and are not yet to be deleted.
     spared: u64,
     /// How many have left it, and are not in its folder.
@@ -88,26 +88,26 @@ struct Expired {
 ///
 /// # When memory runs out
 ///
-/// Each [`Sieve`] spills, as does the result.
+/// Each [`PathAntiJoin`] spills, as does the result.
 async fn find_expired(log: &Log, retention: Retention, is_dry: bool, run: &Run) -> Result<Expired> {
     let (store, budget) = (&log.store, &run.budget);
     let first = needed::newest(log, run).await?;
     first.definition.check_write(Effect::NONE)?;
     let cutoff = millis_ago(retention.of(&first.definition)?);
-    let mut sieve = Sieve::try_new(budget)?;
+    let mut sieve = PathAntiJoin::try_new(budget)?;
     let outside = needed::trace_retained(&first, cutoff, &mut sieve, run).await?;
     list(store, &mut sieve).await?;
 
-    let (mut suspects, mut other_table) = (Sieve::try_new(budget)?, None::<String>);
+    let (mut suspects, mut other_table) = (PathAntiJoin::try_new(budget)?, None::<String>);
     // The last time at which any suspect was in use.
     let (mut last_use, mut spared) = (i64::MIN, 0);
     for trace in sieve.finish().await? {
         let trace = trace?;
         other_table.take_if(|folder| !trace.path.starts_with(&**folder));
-        if trace.is(Mark::Table) {
+        if trace.is(PathState::Table) {
             other_table.get_or_insert(trace.path);
-        } else if !trace.is(Mark::Listed) && trace.is_needed(cutoff) {
-            if trace.is(Mark::Live) && store.object(&trace.path)?.head().await?.is_none() {
+        } else if !trace.is(PathState::Listed) && trace.is_needed(cutoff) {
+            if trace.is(PathState::Live) && store.object(&trace.path)?.head().await?.is_none() {
                 bail!(
                     Damaged,
                     "version {} needs '{}', which is missing, so its log cannot say what is safe \
@@ -117,7 +117,7 @@ async fn find_expired(log: &Log, retention: Retention, is_dry: bool, run: &Run) 
                 );
             }
             if let Some(real) = store.behind_links(&trace.path) {
-                suspects.push(Trace::new(real, Mark::Needed, 0))?;
+                suspects.push(PathRecord::new(real, PathState::Needed, 0))?;
             }
         } else if retention.is_erasure && is_out_of_reach(&trace, store).await? {
             bail!(
@@ -144,7 +144,7 @@ async fn find_expired(log: &Log, retention: Retention, is_dry: bool, run: &Run) 
     let running = Running::find(store, |running| running.since <= last_use).await?;
     let deleting = match is_dry || last_use == i64::MIN {
         true => None,
-        false => Some(Deleting::begin(store, run).await?),
+        false => Some(VacuumLease::begin(store, run).await?),
     };
     let last = log.latest(budget).await?;
     let (old, new) = (&first.definition, &last.definition);
@@ -160,7 +160,7 @@ async fn find_expired(log: &Log, retention: Retention, is_dry: bool, run: &Run) 
     }
     needed::trace_commits(store, first.version() + 1..=last.version(), &mut suspects).await?;
 
-    let (mut doomed, cutoff) = (Doomed::new(budget), cutoff.min(running.since - 1));
+    let (mut doomed, cutoff) = (DeletionList::new(budget), cutoff.min(running.since - 1));
     for trace in suspects.finish().await? {
         let trace = trace?;
         if trace.is_expired(cutoff) {
@@ -173,16 +173,16 @@ async fn find_expired(log: &Log, retention: Retention, is_dry: bool, run: &Run) 
     Ok(Expired { doomed, deleting, spared, outside })
 }
 
-async fn list(store: &Store, sieve: &mut Sieve) -> Result<()> {
+async fn list(store: &Store, sieve: &mut PathAntiJoin) -> Result<()> {
     let mut found = store.everything("", is_searched)?;
     let nested_log = format!("/{FOLDER}/");
     while let Some((path, info)) = found.try_next().await? {
         if let Some(end) = path.find(&nested_log) {
-            sieve.push(Trace::new(path[..=end].to_owned(), Mark::Table, 0))?;
+            sieve.push(PathRecord::new(path[..=end].to_owned(), PathState::Table, 0))?;
         } else if path.rsplit_once('/').is_none_or(|(folder, _)| is_searched(folder))
             && (!is_in_log(&path) || is_temporary(file_name(&path)))
         {
-            sieve.push(Trace::listed(path, info))?;
+            sieve.push(PathRecord::listed(path, info))?;
         }
         pause().await;
     }
@@ -190,10 +190,10 @@ async fn list(store: &Store, sieve: &mut Sieve) -> Result<()> {
 }
 
 /// Whether a file that has left the table is still there, though the listing passes over it.
-async fn is_out_of_reach(trace: &Trace, store: &Store) -> Result<bool> {
+async fn is_out_of_reach(trace: &PathRecord, store: &Store) -> Result<bool> {
     let may_be_there = store.is_local() || !is_searched(&trace.path);
-    Ok(trace.is(Mark::Removed)
-        && !trace.is(Mark::Listed)
+    Ok(trace.is(PathState::Removed)
+        && !trace.is(PathState::Listed)
         && may_be_there
         && store.object(&trace.path)?.head().await?.is_some())
 }
@@ -213,7 +213,7 @@ fn is_temporary(name: &str) -> bool {
 }
 
 /// Whether it is of a kind that a table's writers make. Some give their data files no extension.
-async fn is_ours(trace: &Trace, store: &Store) -> Result<bool> {
+async fn is_ours(trace: &PathRecord, store: &Store) -> Result<bool> {
     const MAGIC: &[u8] = b"PAR1";
     let name = file_name(&trace.path);
     if trace.is_folder() || is_temporary(name) {
@@ -229,19 +229,19 @@ async fn is_ours(trace: &Trace, store: &Store) -> Result<bool> {
 }
 
 /// Returns a row for each file that vacuum would delete.
-pub(crate) struct ListExpired {
+pub(crate) struct ListExpiredExec {
     pub log: Arc<Log>,
     pub retention: Retention,
 }
 
-impl ListExpired {
+impl ListExpiredExec {
     pub(crate) fn report_schema() -> SchemaRef {
         let columns = [("path", DataType::Utf8), ("size_bytes", DataType::UInt64)];
         Arc::new(Schema::new(columns.map(|(name, kind)| Field::new(name, kind, false)).to_vec()))
     }
 }
 
-impl Operator for ListExpired {
+impl Operator for ListExpiredExec {
     const NAME: &'static str = "WeirListExpiredExec";
 
     fn schema(&self) -> SchemaRef {
@@ -268,7 +268,7 @@ impl Operator for ListExpired {
     }
 }
 
-impl fmt::Display for ListExpired {
+impl fmt::Display for ListExpiredExec {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "table={}", self.log.name())
     }

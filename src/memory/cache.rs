@@ -15,9 +15,9 @@ use super::{Budget, Reservation};
 /// A place for one value, which may be gone at any time.
 pub(crate) struct Cache<T>(Arc<Slot<T>>);
 
-struct Slot<T>(Mutex<Option<Entry<T>>>);
+struct Slot<T>(Mutex<Option<CacheEntry<T>>>);
 
-struct Entry<T> {
+struct CacheEntry<T> {
     value: Arc<T>,
     bytes: usize,
     weight: usize,
@@ -25,7 +25,7 @@ struct Entry<T> {
     caches: Arc<Caches>,
 }
 
-impl<T> Drop for Entry<T> {
+impl<T> Drop for CacheEntry<T> {
     fn drop(&mut self) {
         self.caches.bytes.fetch_sub(self.bytes, Ordering::Relaxed);
         self.caches.weight.fetch_sub(self.weight, Ordering::Relaxed);
@@ -50,7 +50,7 @@ impl<T: Send + Sync + 'static> Cache<T> {
         caches.weight.fetch_add(weight, Ordering::Relaxed);
         caches.bytes.fetch_add(bytes, Ordering::Relaxed);
         let entry =
-            Entry { value, bytes, weight, used: Instant::now(), caches: Arc::clone(caches) };
+            CacheEntry { value, bytes, weight, used: Instant::now(), caches: Arc::clone(caches) };
         let _replaced = self.0.0.lock().replace(entry);
 
         let own: Weak<dyn Evict> = Arc::<Slot<T>>::downgrade(&self.0);

@@ -10,7 +10,7 @@ use crate::error::bail;
 
 /// Something that can be neither streamed nor spilled. Its limit grows with the memory limit.
 #[derive(Debug, Clone, Copy)]
-pub(crate) enum Whole {
+pub(crate) enum InputLimit {
     /// A row to be written.
     Row,
     /// A Parquet page: stored, decompressed, and beside the page before it.
@@ -28,7 +28,7 @@ pub(crate) enum Whole {
     ZonelessValues,
 }
 
-impl Whole {
+impl InputLimit {
     /// Its name, the part of the memory limit that it may take, and the MiB that it always may.
     fn limit(self) -> (&'static str, usize, usize) {
         match self {
@@ -46,13 +46,18 @@ impl Whole {
 
 impl Budget {
     /// The bytes that one `whole` may take.
-    pub(crate) fn allowance(&self, whole: Whole) -> usize {
+    pub(crate) fn allowance(&self, whole: InputLimit) -> usize {
         let (_, parts, floor) = whole.limit();
         self.share(parts).max(floor << 20)
     }
 
     /// Refuses `subject`, which is one `whole`, if the bytes that it needs are too many.
-    pub(crate) fn admit(&self, whole: Whole, bytes: usize, subject: impl Display) -> Result<()> {
+    pub(crate) fn admit(
+        &self,
+        whole: InputLimit,
+        bytes: usize,
+        subject: impl Display,
+    ) -> Result<()> {
         if bytes <= self.allowance(whole) {
             return Ok(());
         }

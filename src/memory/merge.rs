@@ -35,9 +35,9 @@ impl SortKeys {
 
 /// A stable merge that does no I/O: it asks for each run's next batch when it needs it. It holds
 /// one batch of each run, and those that the block being made still points into.
-pub(crate) struct Merge {
+pub(crate) struct SortedMerge {
     keys: Arc<SortKeys>,
-    cursors: BinaryHeap<Cursor>,
+    cursors: BinaryHeap<RunCursor>,
     /// The runs that have no cursor, and have not been asked for a batch since.
     waiting: Vec<usize>,
     batches: Vec<RecordBatch>,
@@ -47,16 +47,16 @@ pub(crate) struct Merge {
     block_bytes: usize,
 }
 
-/// What a [`Merge`] does next.
-pub(crate) enum Step {
-    /// Pass this run's next batch to [`Merge::feed`], unless it has ended.
+/// What a [`SortedMerge`] does next.
+pub(crate) enum MergeStep {
+    /// Pass this run's next batch to [`SortedMerge::feed`], unless it has ended.
     Need(usize),
     Rows(RecordBatch),
     Done,
 }
 
 /// The next row of a run.
-struct Cursor {
+struct RunCursor {
     run: usize,
     batch: usize,
     keys: Rows,
@@ -64,7 +64,7 @@ struct Cursor {
     widths: Widths,
 }
 
-impl Merge {
+impl SortedMerge {
     pub(crate) fn new(keys: Arc<SortKeys>, runs: usize, block_bytes: usize) -> Self {
         let (cursors, waiting) = (BinaryHeap::new(), (0..runs).collect());
         Self {
@@ -84,15 +84,15 @@ impl Merge {
             return Ok(());
         }
         let (keys, widths) = (self.keys.of(&rows)?, Widths::of(&rows));
-        self.cursors.push(Cursor { run, batch: self.batches.len(), keys, row: 0, widths });
+        self.cursors.push(RunCursor { run, batch: self.batches.len(), keys, row: 0, widths });
         self.batches.push(rows);
         Ok(())
     }
 
-    pub(crate) fn step(&mut self) -> Result<Step> {
+    pub(crate) fn step(&mut self) -> Result<MergeStep> {
         while self.picks.len() < batch::MAX_ROWS && self.picked_bytes < self.block_bytes {
             if let Some(run) = self.waiting.pop() {
-                return Ok(Step::Need(run));
+                return Ok(MergeStep::Need(run));
             }
             let Some(mut least) = self.cursors.peek_mut() else { break };
             self.picks.push((least.batch, least.row));
@@ -104,7 +104,7 @@ impl Merge {
             }
         }
         if self.picks.is_empty() {
-            return Ok(Step::Done);
+            return Ok(MergeStep::Done);
         }
         let block = batch::gather(&self.batches, &self.picks)?;
         self.picks.clear();
@@ -115,27 +115,27 @@ impl Merge {
             cursor.batch = self.batches.len() - 1;
             self.cursors.push(cursor);
         }
-        Ok(Step::Rows(block))
+        Ok(MergeStep::Rows(block))
     }
 }
 
 /// The heap is a max-heap, so the least key, and then the earliest run, is the greatest.
-impl Ord for Cursor {
+impl Ord for RunCursor {
     fn cmp(&self, other: &Self) -> Ordering {
         (other.keys.row(other.row), other.run).cmp(&(self.keys.row(self.row), self.run))
     }
 }
 
-impl PartialOrd for Cursor {
+impl PartialOrd for RunCursor {
     fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
         Some(self.cmp(other))
     }
 }
 
-impl PartialEq for Cursor {
+impl PartialEq for RunCursor {
     fn eq(&self, other: &Self) -> bool {
         self.cmp(other).is_eq()
     }
 }
 
-impl Eq for Cursor {}
+impl Eq for RunCursor {}

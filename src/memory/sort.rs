@@ -9,7 +9,8 @@ use datafusion::arrow::row::{OwnedRow, Rows};
 use datafusion::error::Result;
 
 use super::{
-    Budget, Merge, Reservation, Shelf, SortKeys, Spool, Step, Widths, batch, next_batchful,
+    Budget, MergeStep, Reservation, Shelf, SortKeys, SortedMerge, Spool, Widths, batch,
+    next_batchful,
 };
 use crate::pause::pause;
 
@@ -210,15 +211,15 @@ impl Sorter {
     }
 
     fn merge(&self, runs: Vec<Spool>) -> impl Iterator<Item = Result<RecordBatch>> + Send + use<> {
-        let mut merge = Merge::new(Arc::clone(&self.keys), runs.len(), self.block_bytes);
+        let mut merge = SortedMerge::new(Arc::clone(&self.keys), runs.len(), self.block_bytes);
         let mut runs: Vec<_> = runs.into_iter().map(Spool::into_batches).collect();
         let mut next = move || loop {
             match merge.step()? {
-                Step::Need(run) => {
+                MergeStep::Need(run) => {
                     runs[run].next().into_iter().try_for_each(|rows| merge.feed(run, rows?))?
                 }
-                Step::Rows(rows) => return Ok(Some(rows)),
-                Step::Done => return Ok(None),
+                MergeStep::Rows(rows) => return Ok(Some(rows)),
+                MergeStep::Done => return Ok(None),
             }
         };
         std::iter::from_fn(move || next().transpose())

@@ -37,7 +37,7 @@ struct Open {
 
 /// Where a batch is in its [`SpillFile`].
 #[derive(Debug)]
-pub(super) struct Block {
+pub(super) struct SpilledBlock {
     offset: u64,
     length: usize,
 }
@@ -97,7 +97,7 @@ impl SpillFile {
         Ok(Open { writer, path, length: 0, schema, _file: file })
     }
 
-    pub(super) fn write(&self, batch: RecordBatch) -> Result<Block> {
+    pub(super) fn write(&self, batch: RecordBatch) -> Result<SpilledBlock> {
         let batch = &batch::compact_columns(batch)?;
         let buffer = Vec::with_capacity(batch::held_bytes(batch) + 1024);
         let mut encoder = StreamWriter::try_new(buffer, batch.schema_ref())?;
@@ -110,14 +110,14 @@ impl SpillFile {
             None => open.insert(self.create(batch.schema())?),
         };
         open.writer.write_all(&bytes).and_then(|()| open.writer.flush()).map_err(cannot_spill)?;
-        let block = Block { offset: open.length, length: bytes.len() };
+        let block = SpilledBlock { offset: open.length, length: bytes.len() };
         open.length += bytes.len() as u64;
         self.budget.spills().spilled_bytes.add(bytes.len());
         self.budget.spills().spilled_rows.add(batch.num_rows());
         Ok(block)
     }
 
-    pub(super) fn read(&self, block: &Block) -> Result<RecordBatch> {
+    pub(super) fn read(&self, block: &SpilledBlock) -> Result<RecordBatch> {
         let missing = || internal_datafusion_err!("a spill file is shorter than was written");
         let open = self.open.lock().as_ref().map(|open| (open.path.clone(), open.schema.clone()));
         let (path, schema) = open.ok_or_else(missing)?;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use datafusion::arrow::array::RecordBatch;
 use datafusion::error::Result;
 
-use super::spill::{Block, SpillFile};
+use super::spill::{SpillFile, SpilledBlock};
 use super::{Budget, Reservation, batch};
 
 /// One reservation and one spill file, which any number of spools share.
@@ -31,7 +31,7 @@ impl Shelf {
 /// It holds batches in memory up to its shelf's cap. Those that the pool refuses go to disk, and
 /// cost only their position, which is also reserved.
 pub(crate) struct Spool {
-    entries: Vec<Entry>,
+    entries: Vec<SpooledBatch>,
     shelf: Shelf,
     reserved: usize,
     rows: usize,
@@ -39,9 +39,9 @@ pub(crate) struct Spool {
     largest: usize,
 }
 
-enum Entry {
+enum SpooledBatch {
     Held(RecordBatch),
-    Spilled(Block),
+    Spilled(SpilledBlock),
 }
 
 impl Spool {
@@ -61,12 +61,12 @@ impl Spool {
         self.largest = self.largest.max(bytes);
         if self.shelf.memory.try_grow(bytes) {
             self.reserved += bytes;
-            self.entries.push(Entry::Held(batch));
+            self.entries.push(SpooledBatch::Held(batch));
         } else {
-            self.entries.push(Entry::Spilled(self.shelf.file.write(batch)?));
+            self.entries.push(SpooledBatch::Spilled(self.shelf.file.write(batch)?));
         }
-        self.shelf.memory.grow(size_of::<Entry>());
-        self.reserved += size_of::<Entry>();
+        self.shelf.memory.grow(size_of::<SpooledBatch>());
+        self.reserved += size_of::<SpooledBatch>();
         Ok(())
     }
 
@@ -87,8 +87,8 @@ impl Spool {
     /// One of its batches, not counting those that were empty.
     pub(crate) fn get(&self, index: usize) -> Result<RecordBatch> {
         match &self.entries[index] {
-            Entry::Held(batch) => Ok(batch.clone()),
-            Entry::Spilled(block) => self.shelf.file.read(block),
+            SpooledBatch::Held(batch) => Ok(batch.clone()),
+            SpooledBatch::Spilled(block) => self.shelf.file.read(block),
         }
     }
 

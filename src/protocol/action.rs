@@ -71,7 +71,7 @@ pub(crate) struct Metadata {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub description: Option<String>,
     #[serde(default)]
-    pub format: Format,
+    pub format: FileFormat,
     #[serde(default, deserialize_with = "or_default")]
     pub schema_string: String,
     #[serde(default, deserialize_with = "or_default")]
@@ -84,13 +84,13 @@ pub(crate) struct Metadata {
 
 /// The encoding of the data files.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Format {
+pub(crate) struct FileFormat {
     pub provider: String,
     #[serde(default, deserialize_with = "or_default")]
     pub options: StringMap,
 }
 
-impl Default for Format {
+impl Default for FileFormat {
     fn default() -> Self {
         Self { provider: "parquet".to_owned(), options: StringMap::new() }
     }
@@ -176,12 +176,12 @@ pub(crate) struct FileAction {
     #[serde(skip)]
     pub removed: bool,
     #[serde(skip)]
-    pub purpose: Purpose,
+    pub purpose: ActionPurpose,
 }
 
 /// What an action that Weir is about to commit is for, where its fields do not show that.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub(crate) enum Purpose {
+pub(crate) enum ActionPurpose {
     /// A `remove`, a new file, or an old one with a new deletion vector.
     #[default]
     Plain,
@@ -195,7 +195,7 @@ pub(crate) enum Purpose {
     Counts,
 }
 
-impl Purpose {
+impl ActionPurpose {
     pub(super) const ALL: [Self; 5] =
         [Self::Plain, Self::Feed, Self::Patch, Self::Restatement, Self::Counts];
 }
@@ -222,7 +222,7 @@ impl FileAction {
     pub(crate) fn as_action(&self) -> Action<'_> {
         match (self.removed, self.purpose) {
             (true, _) => Action::Remove(self),
-            (_, Purpose::Feed) => Action::Cdc(self),
+            (_, ActionPurpose::Feed) => Action::Cdc(self),
             _ => Action::Add(self),
         }
     }

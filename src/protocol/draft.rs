@@ -6,9 +6,9 @@ use datafusion::error::Result;
 use serde_json::Value;
 use uuid::Uuid;
 
-use super::action::{Format, Metadata, Protocol};
+use super::action::{FileFormat, Metadata, Protocol};
 use super::definition::Definition;
-use super::properties::{self, Properties, Request, StatsColumns};
+use super::properties::{self, Properties, PropertyChange, StatsColumns};
 use super::schema::{CHANGE_COLUMNS, COLUMN_ID, ColumnMapping, PHYSICAL_NAME};
 use super::types::{DeltaField, DeltaType, Nested, is_same_name};
 use super::{features, now_millis, rules, user_defined, variant};
@@ -69,7 +69,7 @@ impl NewTable {
                     .map_or_else(|| Uuid::new_v4().to_string(), |old| old.metadata.id.clone()),
                 name: None,
                 description: self.comment,
-                format: Format::default(),
+                format: FileFormat::default(),
                 schema_string: String::new(),
                 partition_columns: partition_columns(&self.columns, &self.partition_by)?,
                 created_time: Some(now_millis()),
@@ -166,14 +166,14 @@ impl Draft {
     /// Applies the properties that a user gives.
     pub(super) fn configure(&mut self, given: Vec<(String, String)>) -> Result<()> {
         for (key, value) in given {
-            match Request::try_new(key, value)? {
-                Request::Set(key, value) => {
+            match PropertyChange::try_new(key, value)? {
+                PropertyChange::Set(key, value) => {
                     self.needed.retain(|feature| !FLAGS.contains(&(&key, feature)));
                     self.set(&key, value);
                 }
-                Request::Unset(key) => drop(self.metadata.configuration.remove(key)),
-                Request::Feature(feature) => self.protocol.require(feature),
-                Request::Versions(reader, writer) => {
+                PropertyChange::Unset(key) => drop(self.metadata.configuration.remove(key)),
+                PropertyChange::Feature(feature) => self.protocol.require(feature),
+                PropertyChange::Versions(reader, writer) => {
                     self.protocol.raise_to(reader, writer);
                     let (least_reader, least_writer) = self.least_versions;
                     self.least_versions = (least_reader.max(reader), least_writer.max(writer));

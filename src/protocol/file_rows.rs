@@ -12,7 +12,7 @@ use datafusion::arrow::datatypes::{
 };
 use datafusion::error::Result;
 
-use super::action::{FileAction, Purpose, StringMap};
+use super::action::{ActionPurpose, FileAction, StringMap};
 use super::deletion_vector::Descriptor;
 use super::row_tracking::Fresh;
 use super::stats::{FileStats, Leaf};
@@ -157,7 +157,7 @@ impl<'a> FileRows<'a> {
             deletion_timestamp: long_at(column(DELETION_TIMESTAMP), row),
             extended_file_metadata: flag_at(column(EXTENDED_FILE_METADATA), row),
             removed: self.removed().value(row),
-            purpose: Purpose::ALL[long_at(column(PURPOSE), row).unwrap_or(0) as usize],
+            purpose: ActionPurpose::ALL[long_at(column(PURPOSE), row).unwrap_or(0) as usize],
         }
     }
 

@@ -312,7 +312,7 @@ impl Properties<'_> {
 }
 
 /// What a user asks for by giving a property.
-pub(crate) enum Request {
+pub(crate) enum PropertyChange {
     Set(String, String),
     Unset(&'static str),
     Feature(&'static str),
@@ -320,7 +320,7 @@ pub(crate) enum Request {
     Versions(i32, i32),
 }
 
-impl Request {
+impl PropertyChange {
     /// Checks a property, and spells Delta's as other engines do.
     pub(crate) fn try_new(key: String, value: String) -> Result<Self> {
         let (folded, word) = (key.to_ascii_lowercase(), value.trim().to_ascii_lowercase());

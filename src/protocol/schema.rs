@@ -84,7 +84,7 @@ impl TableSchema {
             Err(cause) => bail!(Damaged, "the schema in the log is malformed: {cause}"),
         };
         widening::check(&delta)?;
-        let top_level = |spelling: Spelling| -> Result<SchemaRef> {
+        let top_level = |spelling: PhysicalNaming| -> Result<SchemaRef> {
             let fields = spelling.fields(delta.fields())?;
             let fields = fields.iter().zip(delta.fields()).map(|(field, declared)| {
                 let field = Field::clone(field).with_nullable(declared.nullable || spelling.stored);
@@ -102,8 +102,11 @@ impl TableSchema {
                 .ok_or_else(|| error!(Damaged, "partition column '{name}' is not in the schema"))
         };
         Ok(Self {
-            logical: top_level(Spelling { stored: false, mapped: false })?,
-            physical: top_level(Spelling { stored: true, mapped: mapping != ColumnMapping::None })?,
+            logical: top_level(PhysicalNaming { stored: false, mapped: false })?,
+            physical: top_level(PhysicalNaming {
+                stored: true,
+                mapped: mapping != ColumnMapping::None,
+            })?,
             partition_columns: metadata
                 .partition_columns
                 .iter()
@@ -244,14 +247,14 @@ fn can_store(kind: &DataType) -> bool {
 
 /// One way to spell Delta's fields in Arrow.
 #[derive(Clone, Copy)]
-struct Spelling {
+struct PhysicalNaming {
     /// Name the parts of lists and maps as Parquet does, rather than as DataFusion does.
     stored: bool,
     /// Use the names and ids of column mapping.
     mapped: bool,
 }
 
-impl Spelling {
+impl PhysicalNaming {
     fn fields(self, fields: &[DeltaField]) -> Result<Fields> {
         fields.iter().map(|field| self.field(field)).collect()
     }

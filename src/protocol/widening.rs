@@ -12,7 +12,7 @@ const CHANGES: &str = "delta.typeChanges";
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Change {
+struct TypeChange {
     from_type: DeltaType,
     to_type: DeltaType,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -40,13 +40,13 @@ pub(crate) fn is_allowed(from: &DeltaType, to: &DeltaType) -> bool {
 /// Notes a change on the field that has it, or that holds it at `parts`.
 pub(super) fn record(field: &mut DeltaField, from: &DeltaType, to: &DeltaType, parts: &[String]) {
     let field_path = (!parts.is_empty()).then(|| parts.join(".").to_lowercase());
-    let change = Change { from_type: from.clone(), to_type: to.clone(), field_path };
+    let change = TypeChange { from_type: from.clone(), to_type: to.clone(), field_path };
     if let Some(changes) = field.metadata.entry(CHANGES).or_insert(json!([])).as_array_mut() {
         changes.push(json!(change));
     }
 }
 
-fn changes(field: &DeltaField) -> Vec<Change> {
+fn changes(field: &DeltaField) -> Vec<TypeChange> {
     let listed = field.metadata.get(CHANGES).and_then(|changes| Vec::deserialize(changes).ok());
     listed.unwrap_or_default()
 }
@@ -60,13 +60,13 @@ fn is_text(kind: &DeltaType) -> bool {
 /// Fails if a schema has had a change that the protocol does not allow.
 pub(super) fn check(schema: &DeltaType) -> Result<()> {
     let unknown = |field: &DeltaField| {
-        let is_unknown = |Change { from_type: from, to_type: to, .. }: &Change| {
+        let is_unknown = |TypeChange { from_type: from, to_type: to, .. }: &TypeChange| {
             from != to && !is_allowed(from, to) && !(is_text(from) && is_text(to))
         };
         changes(field).into_iter().find(is_unknown)
     };
     if let Some(field) = schema.find_field(&|field| unknown(field).is_some())
-        && let Some(Change { from_type, to_type, .. }) = unknown(field)
+        && let Some(TypeChange { from_type, to_type, .. }) = unknown(field)
     {
         bail!(
             Unsupported,

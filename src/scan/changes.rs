@@ -43,7 +43,7 @@ const DERIVED: [ChangeType; 2] = [ChangeType::Insert, ChangeType::Delete];
 ///
 /// One commit's actions go through an external sort. Rows are read as for a rewrite.
 #[derive(Clone)]
-pub(crate) struct Changes {
+pub(crate) struct ChangesExec {
     log: Arc<Log>,
     first: Arc<Snapshot>,
     last: Arc<Snapshot>,
@@ -61,7 +61,7 @@ struct ChangeLine {
 }
 
 /// What one commit did.
-struct Commit {
+struct ChangeCommit {
     info: CommitInfo,
     metadata: Option<Metadata>,
     /// Its change files if it has any, or else its other actions.
@@ -71,7 +71,7 @@ struct Commit {
     has_removes: bool,
 }
 
-impl Commit {
+impl ChangeCommit {
     async fn read(mut lines: CommitReader<ChangeLine>, budget: &Budget) -> Result<Self> {
         let info = CommitInfo { version: lines.version(), fields: Default::default() };
         let files = ByKey::try_new(budget)?;
@@ -119,7 +119,7 @@ impl Commit {
     }
 }
 
-impl Changes {
+impl ChangesExec {
     pub(crate) fn try_new(
         log: &Arc<Log>,
         first: Arc<Snapshot>,
@@ -166,7 +166,7 @@ impl Changes {
         let mut commits =
             CommitReader::open_each(store, self.first.version()..=self.last.version());
         while let Some(lines) = commits.try_next().await? {
-            let commit = Commit::read(lines, &budget).await?;
+            let commit = ChangeCommit::read(lines, &budget).await?;
             let (version, time) = (commit.info.version, commit.info.timestamp(store).await?);
             self.check_columns(&commit, &mut current, &budget).await?;
             if commit.is_idle_merge() {
@@ -203,7 +203,7 @@ impl Changes {
     /// the definition that the commit leaves.
     async fn check_columns(
         &self,
-        commit: &Commit,
+        commit: &ChangeCommit,
         current: &mut Arc<Definition>,
         budget: &Budget,
     ) -> Result<()> {
@@ -282,7 +282,7 @@ async fn difference(
         .collect())
 }
 
-impl Operator for Changes {
+impl Operator for ChangesExec {
     const NAME: &'static str = "WeirChangesExec";
 
     fn schema(&self) -> SchemaRef {
@@ -298,7 +298,7 @@ impl Operator for Changes {
     }
 }
 
-impl fmt::Display for Changes {
+impl fmt::Display for ChangesExec {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(
             f,

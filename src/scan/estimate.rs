@@ -18,22 +18,22 @@ use datafusion::scalar::ScalarValue;
 use super::prune::Subject;
 use super::{ScanRequest, is_partition_filter};
 use crate::exec::{Batches, Operator, Run, estimates_of};
-use crate::log::{CachedFiles, Extent, FileFilter, Survey};
+use crate::log::{CachedFiles, FileEstimate, FileFilter, FileTotals};
 use crate::memory::batch;
 use crate::protocol::stats::{ColumnStats, Leaf};
 
 /// The rows and bounds of the files that `chooser` keeps, as the filters would narrow them.
 pub(super) fn estimate(
     request: &ScanRequest,
-    survey: &Survey,
+    survey: &FileEstimate,
     chooser: Option<&dyn FileFilter>,
 ) -> Result<Statistics> {
     let table = &request.snapshot.definition.schema;
     let mut whole = Statistics::new_unknown(&table.logical);
     let mut filters = request.filters.clone();
     let extent = match survey {
-        Survey::Estimate(extent) => *extent,
-        Survey::Files(files) => {
+        FileEstimate::Estimate(extent) => *extent,
+        FileEstimate::Files(files) => {
             filters.retain(|filter| !is_partition_filter(filter, table));
             let filtered = filters.iter().flat_map(collect_columns).map(|column| column.index());
             let mut columns = Vec::from_iter(request.projection.iter().copied().chain(filtered));
@@ -51,7 +51,7 @@ pub(super) fn estimate(
     whole.num_rows =
         extent.rows().map_or(Precision::Absent, |rows| Precision::Inexact(rows as usize));
 
-    let unfiltered = Unfiltered(Arc::clone(&table.logical)).estimated_as(whole.clone(), vec![]);
+    let unfiltered = UnfilteredExec(Arc::clone(&table.logical)).estimated_as(whole.clone(), vec![]);
     let filtered = conjunction_opt(filters).and_then(|filter| {
         estimates_of(
             &(Arc::new(FilterExec::try_new(filter, unfiltered).ok()?) as Arc<dyn ExecutionPlan>),
@@ -71,15 +71,18 @@ fn measure(
     chooser: Option<&dyn FileFilter>,
     subjects: &[Subject],
     columns: &mut [ColumnStatistics],
-) -> Result<Extent> {
-    let mut extent = Extent::default();
+) -> Result<FileTotals> {
+    let mut extent = FileTotals::default();
     let mut spans =
         subjects.iter().map(|subject| Span::try_new(subject.leaf())).collect::<Result<Vec<_>>>()?;
     for chunk in &files.0 {
         let files = chunk.files()?;
         let keep = chunk.keep(&files, chooser)?;
         if keep.count_set_bits() > 0 {
-            extent.add(Extent::of(&files, &chunk.stats(&[])?.num_records, keep.set_indices()), 1.0);
+            extent.add(
+                FileTotals::of(&files, &chunk.stats(&[])?.num_records, keep.set_indices()),
+                1.0,
+            );
             for span in spans.iter_mut().filter(|span| chunk.has(&span.leaf)) {
                 let stats = chunk.stats(std::slice::from_ref(&span.leaf))?.select(keep.clone())?;
                 stats.columns.into_iter().try_for_each(|stats| span.add(stats.widen()))?;
@@ -118,9 +121,9 @@ impl Span {
 }
 
 /// Stands for a table under DataFusion's filter, which is asked only for its estimates.
-struct Unfiltered(SchemaRef);
+struct UnfilteredExec(SchemaRef);
 
-impl Operator for Unfiltered {
+impl Operator for UnfilteredExec {
     const NAME: &'static str = "WeirUnfilteredExec";
 
     fn schema(&self) -> SchemaRef {
@@ -132,7 +135,7 @@ impl Operator for Unfiltered {
     }
 }
 
-impl std::fmt::Display for Unfiltered {
+impl std::fmt::Display for UnfilteredExec {
     fn fmt(&self, _: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         Ok(())
     }

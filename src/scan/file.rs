@@ -19,7 +19,7 @@ use super::row_group::RowGroup;
 use crate::error::{Error, bail, error};
 use crate::join::KeyFilter;
 use crate::log::Snapshot;
-use crate::memory::{Budget, Reservation, Whole, batch};
+use crate::memory::{Budget, InputLimit, Reservation, batch};
 use crate::protocol::action::FileAction;
 use crate::protocol::partition;
 use crate::protocol::row_tracking::Fresh;
@@ -82,7 +82,7 @@ pub(crate) struct FileReader {
     pub(super) max_rows: usize,
     pub(super) schema: SchemaRef,
     /// Most files have the Parquet schema of the one before.
-    last_layout: Mutex<Option<Arc<Layout>>>,
+    last_layout: Mutex<Option<Arc<FileLayout>>>,
 }
 
 /// A predicate that each row must pass.
@@ -97,7 +97,7 @@ pub(super) struct RowFilter {
 }
 
 /// All that follows from a file's Parquet schema.
-pub(super) struct Layout {
+pub(super) struct FileLayout {
     parquet: SchemaDescPtr,
     pub projected: Decoder,
     /// For the filter's columns alone, and for all columns.
@@ -108,7 +108,7 @@ pub(super) struct Layout {
 /// A file, and what its row groups share.
 pub(super) struct OpenFile {
     pub parquet: Arc<ParquetFile>,
-    pub layout: Arc<Layout>,
+    pub layout: Arc<FileLayout>,
     pub partition: PartitionValues,
     pub deleted: RoaringTreemap,
     pub id: u64,
@@ -191,7 +191,7 @@ impl FileReader {
         table.partition_columns.iter().map(value).collect()
     }
 
-    fn layout(&self, file: &ParquetFile) -> Result<Arc<Layout>> {
+    fn layout(&self, file: &ParquetFile) -> Result<Arc<FileLayout>> {
         let last = self.last_layout.lock().clone();
         if let Some(last) =
             last.filter(|last| last.parquet.root_schema() == file.schema().root_schema())
@@ -201,7 +201,7 @@ impl FileReader {
         let fields = file.fields(|path| path.len() == 1)?;
         let decoder =
             |columns: &[usize]| Decoder::try_new(self.table(), columns, file.schema(), &fields);
-        let layout = Layout {
+        let layout = FileLayout {
             parquet: file.metadata().file_metadata().schema_descr_ptr(),
             projected: decoder(&self.projection)?,
             filtered: match &self.filter {
@@ -288,7 +288,7 @@ impl FileReader {
     fn share(
         &self,
         parquet: Arc<ParquetFile>,
-        layout: Arc<Layout>,
+        layout: Arc<FileLayout>,
         action: &FileAction,
         deleted: RoaringTreemap,
         id: u64,
@@ -332,7 +332,7 @@ pub(crate) async fn deleted_rows(
 ) -> Result<RoaringTreemap> {
     let Some(vector) = &action.deletion_vector else { return Ok(RoaringTreemap::new()) };
     let subject = format!("the deletion vector of '{}'", action.path);
-    budget.admit(Whole::DeletionVector, vector.size_in_bytes.max(0) as usize, subject)?;
+    budget.admit(InputLimit::DeletionVector, vector.size_in_bytes.max(0) as usize, subject)?;
     let Some(path) = vector.path()? else { return vector.decode_inline() };
     let file = store.resolve(&path)?;
     vector.decode_stored(&file.read(vector.range()).await?).map_err(|cause| {

@@ -15,7 +15,7 @@ mod request;
 mod row_group;
 mod zoneless;
 
-pub(crate) use changes::Changes;
+pub(crate) use changes::ChangesExec;
 pub(crate) use choose::{FileChooser, is_partition_filter, partition_batch};
 pub(crate) use file::{
     FileReader, FileTask, Revision, WhichRows, deleted_rows, footer_rows, open_parquet,

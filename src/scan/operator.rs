@@ -15,8 +15,10 @@ use super::cursor::FileCursor;
 use super::prefetch::Prefetch;
 use super::row_group::RowGroup;
 use super::{FileReader, FileTask, Ledger, ScanRequest};
-use crate::exec::{Batches, Emitter, Meter, Operator, Run, Source, produce, replace_operator};
-use crate::join::Hints;
+use crate::exec::{
+    Batches, ColumnSource, Emitter, Meter, Operator, Run, produce, replace_operator,
+};
+use crate::join::DynamicFilters;
 use crate::log::FileFilter;
 use crate::memory::Budget;
 use crate::memory::batch::{self, Coalescer};
@@ -30,7 +32,7 @@ use crate::memory::batch::{self, Coalescer};
 /// are needed, and one large file still uses every core. When only partition columns are wanted,
 /// as in `count(*)`, a file whose row count is in the log is not opened.
 ///
-/// Joins and top-k sorts above it may give it [`Hints`], by which it skips files and pages. The
+/// Joins and top-k sorts above it may give it [`DynamicFilters`], by which it skips files and pages. The
 /// next files of a remote table are opened ahead, within a sixteenth of the limit.
 ///
 /// # When memory runs out
@@ -38,7 +40,7 @@ use crate::memory::batch::{self, Coalescer};
 /// It holds a page of each column, and one deletion vector, for each row group being read. A
 /// partition that would take those past a quarter of the limit, or the pool past all of it, ends
 /// and leaves its work to the others.
-pub(super) struct Scan {
+pub(super) struct ScanExec {
     pub request: ScanRequest,
     pub reader: FileReader,
     pub log_suffices: bool,
@@ -46,7 +48,7 @@ pub(super) struct Scan {
     pub recheck: Option<Arc<dyn FileFilter>>,
 }
 
-impl Scan {
+impl ScanExec {
     /// Whether its first rows may show that no more are needed.
     fn may_stop(&self) -> bool {
         self.request.limit.is_some() || self.recheck.is_some()
@@ -54,8 +56,8 @@ impl Scan {
 }
 
 /// What the partitions of one execution share.
-struct Shared {
-    scan: Arc<Scan>,
+struct ScanExecution {
+    scan: Arc<ScanExec>,
     budget: Budget,
     meter: Meter,
     files: tokio::sync::Mutex<FileCursor>,
@@ -76,17 +78,17 @@ struct Queue {
 }
 
 /// What a partition does next.
-enum Turn {
+enum ScanTask {
     Read(Vec<RowGroup>, usize),
     Open,
     Retire,
 }
 
-impl Shared {
+impl ScanExecution {
     async fn work(self: Arc<Self>, output: Emitter) -> Result<()> {
         let batch_bytes = if self.scan.may_stop() { 0 } else { self.budget.batch_bytes() };
         let coalescer = Coalescer::new(batch_bytes);
-        let mut output = Output {
+        let mut output = ScanOutput {
             emitter: output,
             coalescer,
             wanted: self.scan.request.limit.unwrap_or(usize::MAX),
@@ -94,8 +96,8 @@ impl Shared {
         let mut own = None;
         while output.wanted > 0 {
             match self.next_turn(own.take()) {
-                Turn::Retire => break,
-                Turn::Read(groups, bytes) => {
+                ScanTask::Retire => break,
+                ScanTask::Read(groups, bytes) => {
                     for group in groups {
                         self.groups_read.add(1);
                         let mut rows = group.read(&self.scan.reader, &self.budget).await?;
@@ -107,7 +109,7 @@ impl Shared {
                     }
                     self.queue.lock().reading_bytes -= bytes;
                 }
-                Turn::Open => {
+                ScanTask::Open => {
                     let opening = self.opening.read().await;
                     let task = self.files.lock().await.next().await?;
                     let Some(task) = task else {
@@ -143,26 +145,26 @@ impl Shared {
         output.finish().await
     }
 
-    fn next_turn(&self, own: Option<Vec<RowGroup>>) -> Turn {
+    fn next_turn(&self, own: Option<Vec<RowGroup>>) -> ScanTask {
         let mut queue = self.queue.lock();
-        let Some(groups) = own.or_else(|| queue.groups.pop_front()) else { return Turn::Open };
+        let Some(groups) = own.or_else(|| queue.groups.pop_front()) else { return ScanTask::Open };
         let bytes = groups.iter().map(|group| group.reader_bytes(&self.budget)).max().unwrap_or(0);
         if queue.reading_bytes > 0
             && (queue.reading_bytes + bytes > self.budget.share(4) || !self.budget.has_room(bytes))
         {
             // A partition that is reading will come back for it.
             queue.groups.push_front(groups);
-            return Turn::Retire;
+            return ScanTask::Retire;
         }
         queue.reading_bytes += bytes;
-        Turn::Read(groups, bytes)
+        ScanTask::Read(groups, bytes)
     }
 
     async fn emit_from_log(
         &self,
         task: &FileTask,
         mut rows: u64,
-        output: &mut Output,
+        output: &mut ScanOutput,
     ) -> Result<()> {
         let FileReader { projection, schema, .. } = &self.scan.reader;
         let partition_columns = &self.scan.reader.table().partition_columns;
@@ -187,14 +189,14 @@ impl Shared {
 }
 
 /// One partition's output.
-struct Output {
+struct ScanOutput {
     emitter: Emitter,
     coalescer: Coalescer,
     /// How many more rows could be of use.
     wanted: usize,
 }
 
-impl Output {
+impl ScanOutput {
     async fn push(&mut self, batch: RecordBatch) -> Result<()> {
         self.wanted = self.wanted.saturating_sub(batch.num_rows());
         self.emitter.emit_some(self.coalescer.push(batch)?).await
@@ -205,7 +207,7 @@ impl Output {
     }
 }
 
-impl Operator for Scan {
+impl Operator for ScanExec {
     const NAME: &'static str = "WeirScanExec";
     const SHARES_WORK: bool = true;
 
@@ -221,13 +223,13 @@ impl Operator for Scan {
         Some(self.reader.snapshot.store.name())
     }
 
-    fn source_of(&self, column: usize) -> Option<Source> {
+    fn source_of(&self, column: usize) -> Option<ColumnSource> {
         let ScanRequest { projection, limit: None, .. } = &self.request else { return None };
-        Some(Source::Table { column: *projection.get(column)? })
+        Some(ColumnSource::Table { column: *projection.get(column)? })
     }
 
     fn start(mut self: Arc<Self>, mut run: Run) -> Result<Vec<Batches>> {
-        let hints = Hints::of(&run).for_scan(&run.node);
+        let hints = DynamicFilters::of(&run).for_scan(&run.node);
         if !hints.is_empty() {
             let (scan, replay) = self.request.clone().prepare(&hints)?;
             run = run.with_inputs(vec![replace_operator(run.input_plan(0), replay)?]);
@@ -243,7 +245,7 @@ impl Operator for Scan {
                 Some(Prefetch::new(&snapshot.store, budget.share(16), self.may_stop(), budget));
         }
         let meter = run.meter("scan", snapshot.store.name());
-        let shared = Arc::new(Shared {
+        let shared = Arc::new(ScanExecution {
             meter: meter.clone(),
             files: files.into(),
             opening: RwLock::default(),
@@ -254,7 +256,7 @@ impl Operator for Scan {
             budget: run.budget.clone(),
             scan: Arc::clone(&self),
         });
-        let partition = |shared: Arc<Shared>| {
+        let partition = |shared: Arc<ScanExecution>| {
             meter.counting(produce(|output| shared.work(output)), Meter::add_rows)
         };
         // The streams of a partition that runs by itself are merged, which would mix their files.
@@ -264,7 +266,7 @@ impl Operator for Scan {
     }
 }
 
-impl fmt::Display for Scan {
+impl fmt::Display for ScanExec {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let names: Vec<_> =
             self.reader.schema.fields().iter().map(|field| &**field.name()).collect();

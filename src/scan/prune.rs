@@ -109,7 +109,8 @@ impl Pruner {
     /// Which containers may hold a wanted row.
     pub(crate) fn keep(&self, bounds: &Bounds) -> Result<BooleanBuffer> {
         // A bound that cannot be evaluated, as when a cast of it overflows, decides nothing.
-        let decided = self.predicate.as_ref().and_then(|p| p.prune(&Known(self, bounds)).ok());
+        let decided =
+            self.predicate.as_ref().and_then(|p| p.prune(&KnownBounds(self, bounds)).ok());
         let mut keep =
             decided.map_or_else(|| BooleanBuffer::new_set(bounds.rows.len()), Into::into);
         for (subject, filter) in &self.keys {
@@ -210,16 +211,16 @@ fn rejects_nan(filter: &Arc<dyn PhysicalExpr>, field: &Field) -> bool {
 }
 
 /// [`Bounds`] as DataFusion's pruning asks for them.
-struct Known<'a>(&'a Pruner, &'a Bounds);
+struct KnownBounds<'a>(&'a Pruner, &'a Bounds);
 
-impl Known<'_> {
+impl KnownBounds<'_> {
     fn stats(&self, column: &datafusion::common::Column) -> Option<(usize, &ColumnStats)> {
         let subject: usize = column.name.parse().ok()?;
         Some((subject, self.1.subjects.get(subject)?.as_ref()?))
     }
 }
 
-impl PruningStatistics for Known<'_> {
+impl PruningStatistics for KnownBounds<'_> {
     fn min_values(&self, column: &datafusion::common::Column) -> Option<ArrayRef> {
         Some(self.stats(column)?.1.min.clone())
     }

@@ -7,11 +7,11 @@ use datafusion::physical_expr::{PhysicalExpr, conjunction_opt};
 use datafusion::physical_plan::ExecutionPlan;
 
 use super::estimate::estimate;
-use super::operator::Scan;
+use super::operator::ScanExec;
 use super::{FileChooser, FileReader, is_partition_filter};
 use crate::exec::Operator;
 use crate::join::KeyFilter;
-use crate::log::{Replay, Snapshot};
+use crate::log::{ReplayExec, Snapshot};
 use crate::memory::Budget;
 
 /// What to read from a snapshot.
@@ -55,7 +55,7 @@ impl ScanRequest {
     }
 
     /// The scan and its replay. They may leave out rows that cannot match `keys`.
-    pub(super) fn prepare(self, keys: &[Arc<KeyFilter>]) -> Result<(Scan, Replay)> {
+    pub(super) fn prepare(self, keys: &[Arc<KeyFilter>]) -> Result<(ScanExec, ReplayExec)> {
         let Self { snapshot, projection, limit, is_target, .. } = &self;
         let (definition, table) = (&snapshot.definition, &snapshot.definition.schema);
         let chooser = FileChooser::try_new(definition, &self.filters, keys)?;
@@ -77,13 +77,13 @@ impl ScanRequest {
         let moving = Vec::from_iter(keys.iter().filter(|key| key.is_moving()).cloned());
         let recheck = FileChooser::try_new(definition, &[], &moving)?.into_filter();
         let leaves = recheck.as_ref().and_then(|filter| filter.leaves()).unwrap_or_default();
-        let replay = Replay {
+        let replay = ReplayExec {
             stats: *is_target,
             is_target: *is_target,
             summary: (log_suffices || chooser.pruner.is_some()).then(|| leaves.to_vec()),
             filter: chooser.into_filter(),
-            ..Replay::of(snapshot)
+            ..ReplayExec::of(snapshot)
         };
-        Ok((Scan { request: self, reader, log_suffices, recheck }, replay))
+        Ok((ScanExec { request: self, reader, log_suffices, recheck }, replay))
     }
 }

@@ -56,11 +56,11 @@ impl RowGroup {
         &'a self,
         reader: &'a FileReader,
         budget: &Budget,
-    ) -> Result<Rows<'a>> {
+    ) -> Result<GroupRows<'a>> {
         let layout = &self.file.layout;
         let candidates = both(self.live_rows(), self.rows_of_kept_pages(reader)?);
         let start =
-            |decoder, filter, mask| Rows::start(self, reader, decoder, filter, mask, budget);
+            |decoder, filter, mask| GroupRows::start(self, reader, decoder, filter, mask, budget);
         let (Some(filter), Some((alone, all))) = (&reader.filter, &layout.filtered) else {
             return Ok(start(&layout.projected, None, candidates));
         };
@@ -143,7 +143,7 @@ fn both(a: Option<BooleanBuffer>, b: Option<BooleanBuffer>) -> Option<BooleanBuf
 ///
 /// The decoder skips only runs of 64 or more unwanted rows, since shorter ones are quicker to
 /// decode and drop.
-pub(crate) struct Rows<'a> {
+pub(crate) struct GroupRows<'a> {
     group: &'a RowGroup,
     reader: &'a FileReader,
     decoder: &'a Decoder,
@@ -194,7 +194,7 @@ impl Slice {
     }
 }
 
-impl<'a> Rows<'a> {
+impl<'a> GroupRows<'a> {
     fn start(
         group: &'a RowGroup,
         reader: &'a FileReader,

@@ -14,7 +14,7 @@ use parking_lot::Mutex;
 
 use crate::error::bail;
 use crate::exec::Run;
-use crate::memory::{Budget, Reservation, Whole};
+use crate::memory::{Budget, InputLimit, Reservation};
 use crate::protocol::definition::Definition;
 use crate::protocol::file_rows::FileRows;
 use crate::protocol::{partition, value};
@@ -68,7 +68,7 @@ impl ZonelessValues {
         }
         let bytes = ENTRY_BYTES * texts.len();
         self.memory.resize(bytes);
-        self.budget.admit(Whole::ZonelessValues, bytes, "the statement")
+        self.budget.admit(InputLimit::ZonelessValues, bytes, "the statement")
     }
 
     /// The logged text of a partition column's first value, if it had no zone.

@@ -25,12 +25,12 @@ use crate::protocol::properties;
 #[derive(Debug)]
 pub(super) struct AlterTable {
     name: ObjectName,
-    action: Action,
+    action: AlterAction,
 }
 
 /// An alteration, but for the types in it, which are yet to be planned.
 #[derive(Debug)]
-enum Action {
+enum AlterAction {
     Ready(Alteration),
     /// Each with the struct that gets it.
     Add {
@@ -58,16 +58,16 @@ impl AlterTable {
             Ok(NewColumn { parent, field })
         };
         let alteration = match self.action {
-            Action::Ready(alteration) => Ok(alteration),
-            Action::DropFeature { name, truncates_history } => {
+            AlterAction::Ready(alteration) => Ok(alteration),
+            AlterAction::DropFeature { name, truncates_history } => {
                 let plans = drop_feature(&name, truncates_history, &table);
                 return plans.map_err(|error| in_table(error, table.log.name()));
             }
-            Action::Add { columns, if_not_exists } => {
+            AlterAction::Add { columns, if_not_exists } => {
                 let columns: Result<_> = columns.into_iter().map(new_column).collect();
                 columns.map(|columns| Alteration::AddColumns { columns, if_not_exists })
             }
-            Action::Retype(path, kind) => to_delta_type(&kind, &path.join("."), planner)
+            AlterAction::Retype(path, kind) => to_delta_type(&kind, &path.join("."), planner)
                 .map(|kind| Alteration::Change(path, ColumnChange::Type(kind))),
         };
         let alteration = alteration.map_err(|error| in_table(error, table.log.name()))?;
@@ -101,18 +101,18 @@ pub(super) fn parse(parser: &mut Parser) -> Parsed<AlterTable> {
     let action = match parser
         .expect_one_of_keywords(&[ADD, ALTER, CHANGE, CLUSTER, DROP, RENAME, SET, UNSET])?
     {
-        ADD if parser.parse_keyword(CONSTRAINT) => Action::Ready(add_check(parser)?),
+        ADD if parser.parse_keyword(CONSTRAINT) => AlterAction::Ready(add_check(parser)?),
         ADD => {
             skip_column_word(parser);
             let if_not_exists = parser.parse_keywords(&[IF, NOT, EXISTS]);
-            Action::Add { columns: list(parser, new_column)?, if_not_exists }
+            AlterAction::Add { columns: list(parser, new_column)?, if_not_exists }
         }
-        DROP if let Some(name) = parser.maybe_parse(feature)? => Action::DropFeature {
+        DROP if let Some(name) = parser.maybe_parse(feature)? => AlterAction::DropFeature {
             name,
             truncates_history: parser.parse_keywords(&[TRUNCATE, HISTORY]),
         },
         ALTER | CHANGE => change_column(parser)?,
-        verb => Action::Ready(alteration(verb, parser)?),
+        verb => AlterAction::Ready(alteration(verb, parser)?),
     };
     Ok(AlterTable { name, action })
 }
@@ -201,11 +201,11 @@ fn new_column(parser: &mut Parser) -> Parsed<(FieldPath, ColumnDef)> {
     Ok((parent, ColumnDef { name, data_type, options }))
 }
 
-fn change_column(parser: &mut Parser) -> Parsed<Action> {
+fn change_column(parser: &mut Parser) -> Parsed<AlterAction> {
     skip_column_word(parser);
     let column = path(parser)?;
     let change = if parser.parse_keyword(TYPE) || parser.parse_keywords(&[SET, DATA, TYPE]) {
-        return Ok(Action::Retype(column, parser.parse_data_type()?));
+        return Ok(AlterAction::Retype(column, parser.parse_data_type()?));
     } else if parser.parse_keyword(COMMENT) {
         ColumnChange::Comment(parser.parse_literal_string()?)
     } else {
@@ -217,5 +217,5 @@ fn change_column(parser: &mut Parser) -> Parsed<Action> {
             _ => parser.expect_keyword_is(NULL).map(|()| ColumnChange::Nullable(!sets))?,
         }
     };
-    Ok(Action::Ready(Alteration::Change(column, change)))
+    Ok(AlterAction::Ready(Alteration::Change(column, change)))
 }

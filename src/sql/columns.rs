@@ -20,9 +20,9 @@ use crate::protocol::types::{DeltaField, DeltaType};
 use crate::protocol::variant;
 
 /// A CHECK constraint's name, if it has one, and its condition.
-pub(super) type Check = (Option<String>, String);
+pub(super) type NamedCheck = (Option<String>, String);
 
-pub(super) fn to_check(check: CheckConstraint, name: Option<Ident>) -> Result<Check> {
+pub(super) fn to_check(check: CheckConstraint, name: Option<Ident>) -> Result<NamedCheck> {
     if check.enforced == Some(false) {
         bail!(Unsupported, "Weir does not implement a constraint that is NOT ENFORCED");
     }
@@ -33,7 +33,7 @@ pub(super) fn to_check(check: CheckConstraint, name: Option<Ident>) -> Result<Ch
 pub(super) fn to_column(
     column: ColumnDef,
     planner: &SqlPlanner,
-) -> Result<(DeltaField, Vec<Check>)> {
+) -> Result<(DeltaField, Vec<NamedCheck>)> {
     let ColumnDef { name: Ident { value: name, .. }, data_type, options } = column;
     let kind = to_delta_type(&data_type, &name, planner)?;
     let mut field = DeltaField { name, kind, nullable: true, metadata: Default::default() };

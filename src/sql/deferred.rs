@@ -22,12 +22,12 @@ use futures::future::BoxFuture;
 
 use crate::exec::seal;
 
-type Planned = BoxFuture<'static, Result<Arc<dyn ExecutionPlan>>>;
+type PlanFuture = BoxFuture<'static, Result<Arc<dyn ExecutionPlan>>>;
 
 /// A provider whose scan is whatever plan a function makes.
 pub(super) struct Deferred {
     schema: SchemaRef,
-    plan: Box<dyn Fn(SessionState) -> Planned + Send + Sync>,
+    plan: Box<dyn Fn(SessionState) -> PlanFuture + Send + Sync>,
     /// Whether it is a table function that writes, and so must run whatever is asked of it.
     pub is_effect: bool,
 }
@@ -67,7 +67,7 @@ impl Deferred {
         Self { is_effect: true, ..self }
     }
 
-    pub(crate) fn plan(&self, state: SessionState) -> Planned {
+    pub(crate) fn plan(&self, state: SessionState) -> PlanFuture {
         (self.plan)(state)
     }
 

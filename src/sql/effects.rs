@@ -38,7 +38,7 @@ pub(super) fn hoist(plan: LogicalPlan) -> Result<LogicalPlan> {
                 effects.push(function);
                 effects.len() - 1
             });
-            let result = FunctionResult { schema: schema.clone(), function: at };
+            let result = FunctionResultExec { schema: schema.clone(), function: at };
             let read = Deferred::new(schema, |_| async { Ok(result.over(vec![])) });
             scan.source = provider_as_source(Arc::new(read));
             Ok(Transformed::yes(LogicalPlan::TableScan(scan)))
@@ -60,18 +60,18 @@ pub(super) fn hoist(plan: LogicalPlan) -> Result<LogicalPlan> {
                 }
             }
             inputs.push(state.create_physical_plan(&query).await?);
-            Ok(EffectsFirst { schema, functions: effects.len() }.over(inputs))
+            Ok(EffectsExec { schema, functions: effects.len() }.over(inputs))
         }
     })
 }
 
 /// Runs each input but the last to its end, in order, and then returns the rows of the last.
-struct EffectsFirst {
+struct EffectsExec {
     schema: SchemaRef,
     functions: usize,
 }
 
-impl Operator for EffectsFirst {
+impl Operator for EffectsExec {
     const NAME: &'static str = "WeirEffectsExec";
 
     fn schema(&self) -> SchemaRef {
@@ -98,7 +98,7 @@ impl Operator for EffectsFirst {
     }
 }
 
-impl fmt::Display for EffectsFirst {
+impl fmt::Display for EffectsExec {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "functions={}", self.functions)
     }
@@ -106,13 +106,13 @@ impl fmt::Display for EffectsFirst {
 
 /// The rows that a function has already returned.
 #[derive(Clone)]
-struct FunctionResult {
+struct FunctionResultExec {
     schema: SchemaRef,
     /// Its position among the statement's functions.
     function: usize,
 }
 
-impl Operator for FunctionResult {
+impl Operator for FunctionResultExec {
     const NAME: &'static str = "WeirFunctionResultExec";
 
     fn schema(&self) -> SchemaRef {
@@ -124,7 +124,7 @@ impl Operator for FunctionResult {
     }
 }
 
-impl fmt::Display for FunctionResult {
+impl fmt::Display for FunctionResultExec {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let names: Vec<_> =
             self.schema.fields().iter().map(|field| field.name().as_str()).collect();

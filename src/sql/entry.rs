@@ -14,7 +14,7 @@ use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer};
 
 use super::catalog::{CatalogStatement, KeptView, in_statement};
 use super::create::Create;
-use super::looks::Looks;
+use super::looks::StatementSnapshots;
 use super::parser::{self, Body, Explain};
 use super::planner::SqlPlanner;
 use super::suggest::suggest;
@@ -41,7 +41,7 @@ pub(crate) async fn run(context: &SessionContext, text: &str) -> Result<DataFram
 }
 
 async fn plan_and_define(context: &SessionContext, text: &str) -> Result<DataFrame> {
-    let (mut state, looks) = (context.state(), Arc::new(Looks::default()));
+    let (mut state, looks) = (context.state(), Arc::new(StatementSnapshots::default()));
     state.config_mut().set_extension(Arc::clone(&looks));
     make_strict(&mut state);
     let planner = planner_for(&state, text).await?;
@@ -118,7 +118,7 @@ pub(crate) async fn plan_text(
 /// Plans the query of a view that is kept in a warehouse.
 pub(super) async fn plan_stored_query(state: &mut SessionState, text: &str) -> Result<LogicalPlan> {
     make_strict(state);
-    state.config_mut().set_extension(Arc::new(Looks::default()));
+    state.config_mut().set_extension(Arc::new(StatementSnapshots::default()));
     let planner = planner_for(state, text).await?;
     parse(state, &planner.names.tokens(), |parser| Ok(parser.parser.parse_query()?))?;
     let (Planned::Logical(query), None) = plan_statement(&planner).await? else {

@@ -14,12 +14,12 @@ use datafusion::sql::sqlparser::ast::{
 use crate::error::error;
 use crate::protocol::types::is_same_name;
 
-type Checked = ControlFlow<DataFusionError>;
+type ClauseCheck = ControlFlow<DataFusionError>;
 
 /// The visitor that finds them.
 pub(super) struct IgnoredClauses<'a>(pub &'a SessionState);
 
-fn refuse(clause: Option<impl Display>, remedy: &str) -> Checked {
+fn refuse(clause: Option<impl Display>, remedy: &str) -> ClauseCheck {
     clause.map_or(ControlFlow::Continue(()), |clause| {
         ControlFlow::Break(error!(Unsupported, "Weir does not implement {clause}; {remedy}"))
     })
@@ -27,18 +27,18 @@ fn refuse(clause: Option<impl Display>, remedy: &str) -> Checked {
 
 const LEAVE_OUT: &str = "leave it out";
 
-fn check_window(window: &WindowSpec) -> Checked {
+fn check_window(window: &WindowSpec) -> ClauseCheck {
     let base = window.window_name.as_ref().map(|name| format!("a window that extends {name}"));
     refuse(base, "write the whole window out")
 }
 
-fn check_alias(alias: &TableAlias) -> Checked {
+fn check_alias(alias: &TableAlias) -> ClauseCheck {
     let typed = alias.columns.iter().find(|column| column.data_type.is_some());
     refuse(typed.map(|column| format!("a type in an alias, as in {column}")), "use CAST")
 }
 
 impl IgnoredClauses<'_> {
-    fn check_call(&self, call: &Function) -> Checked {
+    fn check_call(&self, call: &Function) -> ClauseCheck {
         let name = call.name.to_string().to_lowercase();
         let list = if let FunctionArguments::List(list) = &call.args { Some(list) } else { None };
         let has_parameters = call.parameters != FunctionArguments::None;
@@ -66,7 +66,7 @@ impl IgnoredClauses<'_> {
 impl VisitorMut for IgnoredClauses<'_> {
     type Break = DataFusionError;
 
-    fn pre_visit_statement(&mut self, statement: &mut Statement) -> Checked {
+    fn pre_visit_statement(&mut self, statement: &mut Statement) -> ClauseCheck {
         let Statement::Update(update) = statement else { return ControlFlow::Continue(()) };
         let table = match &update.table.relation {
             TableFactor::Table { alias: Some(alias), .. } => Some(&alias.name),
@@ -85,7 +85,7 @@ impl VisitorMut for IgnoredClauses<'_> {
         refuse(clause, "a field can be set only in a Delta table, and not under PREPARE")
     }
 
-    fn pre_visit_query(&mut self, query: &mut Query) -> Checked {
+    fn pre_visit_query(&mut self, query: &mut Query) -> ClauseCheck {
         refuse(query.locks.first(), LEAVE_OUT)?;
         refuse(query.for_clause.as_ref(), LEAVE_OUT)?;
         refuse(query.format_clause.as_ref(), LEAVE_OUT)?;
@@ -106,7 +106,7 @@ impl VisitorMut for IgnoredClauses<'_> {
         }
     }
 
-    fn pre_visit_select(&mut self, select: &mut Select) -> Checked {
+    fn pre_visit_select(&mut self, select: &mut Select) -> ClauseCheck {
         refuse(select.prewhere.as_ref().map(|_| "PREWHERE"), "use WHERE")?;
         refuse(select.connect_by.first().map(|_| "CONNECT BY"), "use WITH RECURSIVE")?;
         refuse(select.exclude.as_ref(), "put it after *")?;
@@ -126,7 +126,7 @@ impl VisitorMut for IgnoredClauses<'_> {
         })
     }
 
-    fn pre_visit_table_factor(&mut self, relation: &mut TableFactor) -> Checked {
+    fn pre_visit_table_factor(&mut self, relation: &mut TableFactor) -> ClauseCheck {
         match relation {
             TableFactor::Table { alias: Some(alias), .. }
             | TableFactor::Derived { alias: Some(alias), .. }
@@ -135,7 +135,7 @@ impl VisitorMut for IgnoredClauses<'_> {
         }
     }
 
-    fn pre_visit_expr(&mut self, expr: &mut Expr) -> Checked {
+    fn pre_visit_expr(&mut self, expr: &mut Expr) -> ClauseCheck {
         match expr {
             Expr::Function(call) => self.check_call(call),
             Expr::Trim { trim_characters: Some(characters), .. } if characters.len() > 1 => {

@@ -22,7 +22,7 @@ use super::deferred::Deferred;
 use super::files::FileTable;
 use super::pins::Pins;
 use crate::dml::{Planner, Queries};
-use crate::exec::{keep, seal, without_gather};
+use crate::exec::{seal, spooled, without_gather};
 use crate::log::Snapshot;
 use crate::semantics::Semantics;
 use crate::settings::Settings;
@@ -41,13 +41,13 @@ pub(crate) struct Inputs {
     spools: bool,
     pins: Pins,
     /// The queries in the order that they are asked for, which is the same each time.
-    known: Mutex<Vec<Input>>,
+    known: Mutex<Vec<PlannedInput>>,
     next: AtomicUsize,
     read_target: AtomicBool,
 }
 
 #[derive(Clone)]
-enum Input {
+enum PlannedInput {
     Once(Arc<dyn ExecutionPlan>),
     EachTime(Box<LogicalPlan>),
 }
@@ -85,7 +85,7 @@ impl Inputs {
         Box::pin(self.state.create_physical_plan(&self.pins.plan(query)?)).await.map(without_gather)
     }
 
-    async fn first_plan(&self, query: LogicalPlan) -> Result<Input> {
+    async fn first_plan(&self, query: LogicalPlan) -> Result<PlannedInput> {
         let found = query.apply_with_subqueries(|plan| match plan {
             LogicalPlan::TableScan(scan)
                 if Table::behind(&scan.source)
@@ -97,10 +97,10 @@ impl Inputs {
         })?;
         if found == TreeNodeRecursion::Stop {
             self.read_target.store(true, Ordering::Relaxed);
-            return Ok(Input::EachTime(Box::new(spool_streams(query)?)));
+            return Ok(PlannedInput::EachTime(Box::new(spool_streams(query)?)));
         }
         let plan = self.to_physical(query).await?;
-        Ok(Input::Once(if self.spools { keep(&plan) } else { plan }))
+        Ok(PlannedInput::Once(if self.spools { spooled(&plan) } else { plan }))
     }
 }
 
@@ -117,8 +117,8 @@ impl Queries for Inputs {
             }
         };
         match input {
-            Input::Once(plan) => Ok(plan),
-            Input::EachTime(query) => self.to_physical(*query).await,
+            PlannedInput::Once(plan) => Ok(plan),
+            PlannedInput::EachTime(query) => self.to_physical(*query).await,
         }
     }
 
@@ -143,7 +143,8 @@ fn spool_streams(query: LogicalPlan) -> Result<LogicalPlan> {
             if let Ok(table) = source_as_provider(&scan.source)
                 && !is_repeatable(&*table) =>
         {
-            scan.source = provider_as_source(Arc::new(Spooled { table, scans: Mutex::default() }));
+            scan.source =
+                provider_as_source(Arc::new(SpooledTable { table, scans: Mutex::default() }));
             Ok(Transformed::yes(LogicalPlan::TableScan(scan)))
         }
         other => Ok(Transformed::no(other)),
@@ -152,17 +153,17 @@ fn spool_streams(query: LogicalPlan) -> Result<LogicalPlan> {
 }
 
 /// A projection, filters and a limit.
-type Request = (Option<Vec<usize>>, Vec<Expr>, Option<usize>);
+type ScanArguments = (Option<Vec<usize>>, Vec<Expr>, Option<usize>);
 
 /// A table that answers the same request with the same spool.
 #[derive(Debug)]
-struct Spooled {
+struct SpooledTable {
     table: Arc<dyn TableProvider>,
-    scans: Mutex<Vec<(Request, Arc<dyn ExecutionPlan>)>>,
+    scans: Mutex<Vec<(ScanArguments, Arc<dyn ExecutionPlan>)>>,
 }
 
 #[async_trait]
-impl TableProvider for Spooled {
+impl TableProvider for SpooledTable {
     fn schema(&self) -> SchemaRef {
         self.table.schema()
     }
@@ -190,7 +191,7 @@ impl TableProvider for Spooled {
             return Ok(Arc::clone(plan));
         }
         // Sealed, so that nothing that depends on the table being written is pushed into it.
-        let plan = seal(keep(&self.table.scan(session, projection, filters, limit).await?));
+        let plan = seal(spooled(&self.table.scan(session, projection, filters, limit).await?));
         self.scans.lock().push((request, Arc::clone(&plan)));
         Ok(plan)
     }

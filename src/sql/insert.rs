@@ -9,7 +9,7 @@ use datafusion::sql::sqlparser::ast::{Ident, With};
 
 use super::analyzer::fit_values;
 use super::files::{Uses, check_header};
-use super::parser::Insert;
+use super::parser::InsertSyntax;
 use super::planner::SqlPlanner;
 use super::{Write, statements, syntax, values};
 use crate::dml::{Change, ChangeKind, INSERTED, MergeAction, by_name};
@@ -20,11 +20,11 @@ use crate::semantics::Semantics;
 
 /// Plans an INSERT, unless its target is not one of Weir's tables.
 pub(super) async fn plan(
-    insert: Insert,
+    insert: InsertSyntax,
     with: Option<With>,
     planner: &SqlPlanner,
 ) -> Result<Option<LogicalPlan>> {
-    let Insert { target, overwrites, columns, by_name: is_named, replace_where, mut query } =
+    let InsertSyntax { target, overwrites, columns, by_name: is_named, replace_where, mut query } =
         insert;
     let Some(table) = planner.target(&target).await? else { return Ok(None) };
     match (&mut query.with, &with) {

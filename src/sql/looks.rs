@@ -14,21 +14,21 @@ use crate::memory::Budget;
 /// A statement reads the version that is newest when it runs. One that was found less than a
 /// listing's time ago is as good: a commit that began since cannot have ended.
 #[derive(Default)]
-pub(super) struct Looks(Mutex<Vec<Look>>);
+pub(super) struct StatementSnapshots(Mutex<Vec<FoundSnapshot>>);
 
-struct Look {
+struct FoundSnapshot {
     log: Arc<Log>,
     snapshot: Arc<Snapshot>,
     good_until: Instant,
 }
 
-impl Looks {
+impl StatementSnapshots {
     /// Brings a log up to date, unless this statement has.
     pub(super) async fn refresh(&self, log: &Arc<Log>, budget: &Budget) -> Result<()> {
         if !self.0.lock().iter().any(|look| Arc::ptr_eq(&look.log, log)) {
             let snapshot = log.latest(budget).await?;
             let good_until = Instant::now() + log.listing_time();
-            self.0.lock().push(Look { log: Arc::clone(log), snapshot, good_until });
+            self.0.lock().push(FoundSnapshot { log: Arc::clone(log), snapshot, good_until });
         }
         Ok(())
     }

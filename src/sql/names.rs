@@ -27,7 +27,7 @@ use crate::semantics::{Semantics, forget_dependencies};
 #[derive(Debug)]
 pub(super) struct Names {
     tokens: Vec<(TokenWithSpan, Role)>,
-    known: Mutex<Known>,
+    known: Mutex<KnownNames>,
     /// Set while a relation is handed back to DataFusion, which offers it to this planner again.
     is_delegating: AtomicBool,
     pub row_ids: RowIds,
@@ -35,7 +35,7 @@ pub(super) struct Names {
 
 /// All keys are in lower case.
 #[derive(Debug, Default)]
-struct Known {
+struct KnownNames {
     tables: HashMap<String, String>,
     /// How the statement spells names that nothing else does.
     written: HashMap<String, String>,
@@ -56,7 +56,7 @@ impl Names {
         lowers: bool,
     ) -> Self {
         let roles = roles(&tokens, defining);
-        let (mut known, mut ranks) = (Known::default(), HashMap::new());
+        let (mut known, mut ranks) = (KnownNames::default(), HashMap::new());
         for (at, role) in roles.iter().enumerate() {
             let is_call = tokens.get(at + 1).is_some_and(|next| *next == Token::LParen);
             let Token::Word(Word { value, quote_style, .. }) = &mut tokens[at].token else {
@@ -161,7 +161,7 @@ impl Names {
     }
 }
 
-impl Known {
+impl KnownNames {
     fn spelling(&self, folded: &str) -> Option<&String> {
         [&self.columns, &self.tables, &self.written].into_iter().find_map(|names| names.get(folded))
     }

@@ -38,9 +38,9 @@ pub(crate) struct Explain {
 pub(super) enum Body {
     Create(Box<CreateTable>),
     Alter(Box<AlterTable>),
-    Catalog(Box<catalog::Syntax>),
-    Insert(Box<Insert>),
-    Merge(Box<Merge>),
+    Catalog(Box<catalog::CatalogSyntax>),
+    Insert(Box<InsertSyntax>),
+    Merge(Box<MergeSyntax>),
     /// An UPDATE or a DELETE.
     Rows(Box<SqlStatement>),
 }
@@ -63,7 +63,7 @@ pub(super) struct CreateTable {
 }
 
 #[derive(Debug)]
-pub(super) struct Insert {
+pub(super) struct InsertSyntax {
     pub target: ObjectName,
     pub overwrites: bool,
     pub columns: Vec<Ident>,
@@ -73,15 +73,15 @@ pub(super) struct Insert {
 }
 
 #[derive(Debug)]
-pub(super) struct Merge {
+pub(super) struct MergeSyntax {
     pub target: TableFactor,
     pub source: TableFactor,
     pub on: Expr,
-    pub clauses: Vec<(When, Option<Expr>, Action)>,
+    pub clauses: Vec<(When, Option<Expr>, ClauseAction)>,
 }
 
 #[derive(Debug)]
-pub(super) enum Action {
+pub(super) enum ClauseAction {
     Delete,
     Update(Vec<Assignment>),
     UpdateAll,
@@ -202,7 +202,7 @@ fn create_table(parser: &mut Parser, or_replace: bool, is_temporary: bool) -> Re
     })
 }
 
-fn insert(parser: &mut Parser, is_wanted: bool) -> Parsed<Option<Insert>> {
+fn insert(parser: &mut Parser, is_wanted: bool) -> Parsed<Option<InsertSyntax>> {
     let Some(verb) = parser.parse_one_of_keywords(&[Keyword::INTO, Keyword::OVERWRITE]) else {
         return Ok(None);
     };
@@ -222,9 +222,14 @@ fn insert(parser: &mut Parser, is_wanted: bool) -> Parsed<Option<Insert>> {
     match parser.parse_query().and_then(|query| expect_end(parser).map(|()| query)) {
         // DataFusion's planner names the clause that it does not implement.
         Err(_) if is_datafusions => Ok(None),
-        query => {
-            Ok(Some(Insert { target, overwrites, columns, by_name, replace_where, query: query? }))
-        }
+        query => Ok(Some(InsertSyntax {
+            target,
+            overwrites,
+            columns,
+            by_name,
+            replace_where,
+            query: query?,
+        })),
     }
 }
 
@@ -277,7 +282,7 @@ pub(super) fn parenthesized<'a, T>(
     Ok(items)
 }
 
-fn merge(parser: &mut Parser) -> Parsed<Merge> {
+fn merge(parser: &mut Parser) -> Parsed<MergeSyntax> {
     let _ = parser.parse_keyword(Keyword::INTO);
     let target = parser.parse_table_factor()?;
     parser.expect_keyword_is(Keyword::USING)?;
@@ -289,10 +294,10 @@ fn merge(parser: &mut Parser) -> Parsed<Merge> {
     while parser.parse_keyword(Keyword::WHEN) {
         clauses.push(merge_clause(parser)?);
     }
-    Ok(Merge { target, source, on, clauses })
+    Ok(MergeSyntax { target, source, on, clauses })
 }
 
-fn merge_clause(parser: &mut Parser) -> Parsed<(When, Option<Expr>, Action)> {
+fn merge_clause(parser: &mut Parser) -> Parsed<(When, Option<Expr>, ClauseAction)> {
     let is_negated = parser.parse_keyword(Keyword::NOT);
     parser.expect_keyword_is(Keyword::MATCHED)?;
     let when = if !is_negated {
@@ -313,18 +318,20 @@ fn merge_clause(parser: &mut Parser) -> Parsed<(When, Option<Expr>, Action)> {
         Keyword::UPDATE => {
             parser.expect_keyword_is(Keyword::SET)?;
             match parser.consume_token(&Token::Mul) {
-                true => Action::UpdateAll,
-                false => Action::Update(parser.parse_comma_separated(Parser::parse_assignment)?),
+                true => ClauseAction::UpdateAll,
+                false => {
+                    ClauseAction::Update(parser.parse_comma_separated(Parser::parse_assignment)?)
+                }
             }
         }
-        Keyword::INSERT if parser.consume_token(&Token::Mul) => Action::InsertAll,
+        Keyword::INSERT if parser.consume_token(&Token::Mul) => ClauseAction::InsertAll,
         Keyword::INSERT => {
             let columns =
                 parser.parse_parenthesized_qualified_column_list(IsOptional::Optional, false)?;
             parser.expect_keyword_is(Keyword::VALUES)?;
-            Action::Insert(columns, parenthesized(parser, Parser::parse_expr)?)
+            ClauseAction::Insert(columns, parenthesized(parser, Parser::parse_expr)?)
         }
-        _ => Action::Delete,
+        _ => ClauseAction::Delete,
     };
     Ok((when, condition, action))
 }

@@ -21,7 +21,7 @@ use super::catalog::{SchemaFolder, in_statement};
 use super::files::FileRelations;
 use super::functions::{HostRuntime, is_lake_function};
 use super::ignored::IgnoredClauses;
-use super::looks::Looks;
+use super::looks::StatementSnapshots;
 use super::names::Names;
 use super::negation::{FindNegation, SignOperands, is_unsigned_negation};
 use super::repairs::Repairs;
@@ -136,7 +136,8 @@ impl SqlPlanner {
         let table = provider.and_then(|provider| provider.downcast_ref::<Table>().cloned());
         if let Some(table) = &table {
             // A statement that needs a table that cannot be read will say so. DROP does not.
-            let looks = self.state.config().get_extension::<Looks>().unwrap_or_default();
+            let looks =
+                self.state.config().get_extension::<StatementSnapshots>().unwrap_or_default();
             let _ = looks.refresh(&table.log, &budget(&self.state)).await;
         }
         Ok(table)

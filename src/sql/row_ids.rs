@@ -28,10 +28,10 @@ use crate::protocol::row_tracking::COLUMNS;
 
 /// What one statement has learnt of its relations.
 #[derive(Debug, Default)]
-pub(super) struct RowIds(Mutex<Known>);
+pub(super) struct RowIds(Mutex<KnownRowIds>);
 
 #[derive(Debug, Default)]
-struct Known {
+struct KnownRowIds {
     is_wanted: bool,
     /// Whether the statement changes a table that has them, and so cannot go without.
     is_needed: bool,
@@ -64,7 +64,10 @@ pub(super) fn not_tracked(table: &str) -> DataFusionError {
 impl RowIds {
     pub(super) fn new(tokens: &[TokenWithSpan]) -> Self {
         let names_one = |token: &TokenWithSpan| matches!(&token.token, Token::Word(word) if is_hidden(&word.value));
-        Self(Mutex::new(Known { is_wanted: tokens.iter().any(names_one), ..Known::default() }))
+        Self(Mutex::new(KnownRowIds {
+            is_wanted: tokens.iter().any(names_one),
+            ..KnownRowIds::default()
+        }))
     }
 
     /// How many relations have the columns. The statement is planned until that stays the same.
@@ -83,7 +86,7 @@ impl RowIds {
         let mut known = self.0.lock();
         let may_help = !known.shown.is_empty() && !known.is_needed;
         if may_help {
-            *known = Known::default();
+            *known = KnownRowIds::default();
         }
         may_help
     }
@@ -170,7 +173,7 @@ struct Relations {
     obstacle: Option<&'static str>,
 }
 
-impl Known {
+impl KnownRowIds {
     fn gather(&self, from: &TableWithJoins, relations: &mut Relations) {
         for relation in
             [&from.relation].into_iter().chain(from.joins.iter().map(|join| &join.relation))
@@ -218,7 +221,7 @@ impl Known {
     }
 }
 
-impl VisitorMut for Known {
+impl VisitorMut for KnownRowIds {
     type Break = DataFusionError;
 
     fn pre_visit_select(&mut self, select: &mut Select) -> ControlFlow<Self::Break> {

@@ -3,7 +3,7 @@
 use datafusion::error::Result;
 
 use crate::error::bail;
-use crate::memory::{Budget, Whole};
+use crate::memory::{Budget, InputLimit};
 
 /// What tokens, syntax trees and plans take: for each byte of text, each space, each word, number,
 /// string or symbol, and each SELECT.
@@ -33,7 +33,7 @@ pub(super) fn admit(text: &str, budget: &Budget) -> Result<()> {
     };
     let needed =
         tokens(text).map(bytes).fold(text.len().saturating_mul(PER_BYTE), usize::saturating_add);
-    budget.admit(Whole::Statement, needed, format_args!("a statement of {} bytes", text.len()))
+    budget.admit(InputLimit::Statement, needed, format_args!("a statement of {} bytes", text.len()))
 }
 
 /// Whether a character is part of an operator, and cannot start a comment.

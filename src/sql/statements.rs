@@ -18,7 +18,7 @@ use datafusion::sql::sqlparser::dialect::GenericDialect;
 use datafusion::sql::sqlparser::parser::Parser;
 
 use super::files::Uses;
-use super::parser::{Action, Merge};
+use super::parser::{ClauseAction, MergeSyntax};
 use super::planner::SqlPlanner;
 use super::set_field::set_field;
 use super::{Table, Write, syntax};
@@ -30,12 +30,12 @@ pub(super) const NO_LIMIT: &str =
 
 /// Plans a MERGE, unless its target is not one of Weir's tables.
 pub(super) async fn merge(
-    merge: Merge,
+    merge: MergeSyntax,
     with: Option<With>,
     planner: &SqlPlanner,
 ) -> Result<Option<LogicalPlan>> {
     let Some(scope) =
-        Scope::open(alone(merge.target), vec![alone(merge.source)], with, planner).await?
+        TargetScope::open(alone(merge.target), vec![alone(merge.source)], with, planner).await?
     else {
         return Ok(None);
     };
@@ -43,13 +43,13 @@ pub(super) async fn merge(
     for (when, condition, action) in merge.clauses {
         let condition = scope.exprs(when, Vec::from_iter(condition)).await?.pop();
         let action = match action {
-            Action::Delete => MergeAction::Delete,
-            Action::UpdateAll => MergeAction::UpdateAll,
-            Action::InsertAll => MergeAction::InsertAll,
-            Action::Update(assignments) => {
+            ClauseAction::Delete => MergeAction::Delete,
+            ClauseAction::UpdateAll => MergeAction::UpdateAll,
+            ClauseAction::InsertAll => MergeAction::InsertAll,
+            ClauseAction::Update(assignments) => {
                 scope.update(when, assignments, planner.merges_schema()).await?
             }
-            Action::Insert(columns, values) => scope.insert(columns, values).await?,
+            ClauseAction::Insert(columns, values) => scope.insert(columns, values).await?,
         };
         clauses.push(Clause { when, condition, action });
     }
@@ -95,7 +95,8 @@ pub(super) async fn update_or_delete(
     };
     let has_join = !target.joins.is_empty();
     let target = TableWithJoins { joins: vec![], ..target };
-    let Some(scope) = Scope::open(target, sources.unwrap_or_default(), with, planner).await? else {
+    let Some(scope) = TargetScope::open(target, sources.unwrap_or_default(), with, planner).await?
+    else {
         return Ok(None);
     };
     if has_limit {
@@ -123,7 +124,7 @@ pub(super) async fn condition(
 ) -> Result<(TableReference, Expr)> {
     let relation =
         Parser::new(&GenericDialect).try_with_sql(&table.to_string())?.parse_table_factor()?;
-    let Some(scope) = Scope::open(alone(relation), vec![], with, planner).await? else {
+    let Some(scope) = TargetScope::open(alone(relation), vec![], with, planner).await? else {
         return internal_err!("{table} is not a Delta table");
     };
     Ok((scope.name.clone(), scope.exprs(When::Matched, vec![condition]).await?.remove(0)))
@@ -167,7 +168,7 @@ pub(super) async fn select(
 }
 
 /// The tables of one statement.
-struct Scope<'a> {
+struct TargetScope<'a> {
     planner: &'a SqlPlanner,
     table: Table,
     /// What the statement calls the table.
@@ -178,7 +179,7 @@ struct Scope<'a> {
     with: Option<With>,
 }
 
-impl<'a> Scope<'a> {
+impl<'a> TargetScope<'a> {
     async fn open(
         target: TableWithJoins,
         sources: Vec<TableWithJoins>,

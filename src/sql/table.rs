@@ -17,7 +17,7 @@ use datafusion::logical_expr::{
 use datafusion::physical_plan::ExecutionPlan;
 use tokio::sync::OnceCell;
 
-use super::looks::Looks;
+use super::looks::StatementSnapshots;
 use crate::dml::DEFAULT;
 use crate::error::{bail, error, in_table};
 use crate::log::{Log, Snapshot};
@@ -111,7 +111,10 @@ impl Table {
     pub(super) async fn snapshot(&self, session: &dyn Session) -> Result<Arc<Snapshot>> {
         let (planned, budget) = (self.schema(), budget(session));
         let latest = || async {
-            match session.config().get_extension::<Looks>().and_then(|looks| looks.take(&self.log))
+            match session
+                .config()
+                .get_extension::<StatementSnapshots>()
+                .and_then(|looks| looks.take(&self.log))
             {
                 Some(snapshot) => Ok(snapshot),
                 None => self.log.latest(&budget).await,

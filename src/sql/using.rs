@@ -29,10 +29,10 @@ const MARK: &str = "__weir_using_";
 
 /// What one statement has learnt of such joins.
 #[derive(Debug, Default)]
-pub(super) struct UsingJoins(Mutex<Vec<Known>>);
+pub(super) struct UsingJoins(Mutex<Vec<KnownJoins>>);
 
 #[derive(Debug, Clone, Default)]
-struct Known {
+struct KnownJoins {
     /// Tells the join from the statement's others.
     place: (Option<Span>, String),
     /// The columns of both sides, once it has been planned.
@@ -84,7 +84,7 @@ impl UsingJoins {
         let place = (Some(join.relation.span()), format!("{left} {join}").to_lowercase());
         let mut known = self.0.lock();
         known.iter().position(|own| own.place == place).unwrap_or_else(|| {
-            known.push(Known { place, ..Known::default() });
+            known.push(KnownJoins { place, ..KnownJoins::default() });
             known.len() - 1
         })
     }
@@ -180,18 +180,18 @@ impl RelationPlanner for UsingJoins {
 struct Respeller<'a> {
     joins: &'a UsingJoins,
     /// From the outermost SELECT in. A query that is one SELECT has one scope for both.
-    scopes: Vec<Scope>,
+    scopes: Vec<JoinScope>,
 }
 
 /// The relations of one SELECT.
 #[derive(Default)]
-struct Scope {
+struct JoinScope {
     names: Vec<String>,
     /// Its joins that merge columns, from the innermost out.
-    joins: Vec<Known>,
+    joins: Vec<KnownJoins>,
 }
 
-impl Scope {
+impl JoinScope {
     fn renamed(&self) -> impl Iterator<Item = &Column> {
         self.joins.iter().flat_map(|join| &join.renamed)
     }
@@ -292,8 +292,8 @@ fn quoted(name: &str) -> Ident {
 }
 
 impl Respeller<'_> {
-    fn enter(&mut self, select: &mut Select) -> Scope {
-        let mut scope = Scope::default();
+    fn enter(&mut self, select: &mut Select) -> JoinScope {
+        let mut scope = JoinScope::default();
         select.from.iter_mut().for_each(|from| self.hand_over(from, &mut scope));
         if scope.renamed().next().is_some() {
             scope.respell_items(&mut select.projection);
@@ -302,7 +302,7 @@ impl Respeller<'_> {
     }
 
     /// Makes each join that merges columns a marked relation of just its two sides.
-    fn hand_over(&self, from: &mut TableWithJoins, scope: &mut Scope) {
+    fn hand_over(&self, from: &mut TableWithJoins, scope: &mut JoinScope) {
         self.note(&mut from.relation, scope);
         for mut join in std::mem::take(&mut from.joins) {
             self.note(&mut join.relation, scope);
@@ -331,7 +331,7 @@ impl Respeller<'_> {
         }
     }
 
-    fn note(&self, relation: &mut TableFactor, scope: &mut Scope) {
+    fn note(&self, relation: &mut TableFactor, scope: &mut JoinScope) {
         match relation {
             TableFactor::NestedJoin { table_with_joins, alias: None } => {
                 self.hand_over(table_with_joins, scope)
@@ -358,7 +358,7 @@ impl VisitorMut for Respeller<'_> {
     // ORDER BY belongs to the query, and is visited after its SELECT. So the scope of a SELECT
     // that is a whole query lasts until the query's end.
     fn pre_visit_query(&mut self, _: &mut Query) -> ControlFlow<()> {
-        self.scopes.push(Scope::default());
+        self.scopes.push(JoinScope::default());
         ControlFlow::Continue(())
     }
 
@@ -376,7 +376,7 @@ impl VisitorMut for Respeller<'_> {
 
     fn pre_visit_expr(&mut self, expr: &mut ast::Expr) -> ControlFlow<()> {
         let ast::Expr::CompoundIdentifier(path) = expr else { return ControlFlow::Continue(()) };
-        let is_named = |scope: &&Scope| {
+        let is_named = |scope: &&JoinScope| {
             path.iter().rev().skip(1).any(|part| scope.names.contains(&part.value))
         };
         if let Some((column, length)) =

@@ -15,7 +15,7 @@ use datafusion::error::{DataFusionError, Result};
 
 use super::Object;
 use crate::error::error;
-use crate::memory::{Budget, Reservation, Whole};
+use crate::memory::{Budget, InputLimit, Reservation};
 
 /// A message starts with a mark, and the length of its header.
 pub(super) const PREFIX_BYTES: usize = 8;
@@ -96,7 +96,11 @@ impl ArrowFile {
         block: &Block,
         budget: &Budget,
     ) -> Result<Option<RecordBatch>> {
-        budget.admit(Whole::Batch, self.bytes_of(block)?, format_args!("'{}'", self.object))?;
+        budget.admit(
+            InputLimit::Batch,
+            self.bytes_of(block)?,
+            format_args!("'{}'", self.object),
+        )?;
         let bytes = self.fetch(block).await?;
         admit_decoded(block, &bytes, &self.object, budget)?;
         self.decode(block, &bytes)
@@ -145,7 +149,11 @@ pub(super) fn admit_decoded(
         usize::try_from(i64::from_le_bytes(*body.get(buffer.offset() as usize..)?.first_chunk()?))
             .ok()
     });
-    budget.admit(Whole::Batch, sizes.fold(0, usize::saturating_add), format_args!("'{object}'"))
+    budget.admit(
+        InputLimit::Batch,
+        sizes.fold(0, usize::saturating_add),
+        format_args!("'{object}'"),
+    )
 }
 
 async fn read_footer(object: &Object, size: u64, budget: &Budget) -> Result<Bytes> {
@@ -154,7 +162,7 @@ async fn read_footer(object: &Object, size: u64, budget: &Budget) -> Result<Byte
     let length = trailer[..].try_into().ok().and_then(|end| read_footer_length(end).ok());
     let start = length.and_then(|length| end.checked_sub(length as u64));
     let start = start.ok_or_else(|| damaged(object))?;
-    budget.admit(Whole::Footer, (end - start) as usize, format_args!("'{object}'"))?;
+    budget.admit(InputLimit::Footer, (end - start) as usize, format_args!("'{object}'"))?;
     object.read(start..end).await
 }
 

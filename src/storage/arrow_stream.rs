@@ -14,7 +14,7 @@ use datafusion::error::Result;
 
 use super::Object;
 use super::arrow::{FORMAT, PREFIX_BYTES, admit_decoded, damaged, message_of};
-use crate::memory::{Budget, Whole};
+use crate::memory::{Budget, InputLimit};
 
 pub(crate) struct ArrowStream<R> {
     pub schema: SchemaRef,
@@ -78,7 +78,7 @@ impl<R: Read> Messages<R> {
             };
         }
         self.budget.admit(
-            Whole::Footer,
+            InputLimit::Footer,
             head,
             format_args!("'{}', unless it is damaged,", self.object),
         )?;
@@ -87,7 +87,7 @@ impl<R: Read> Messages<R> {
             |own: Message| Some((own.header_type(), usize::try_from(own.bodyLength()).ok()?));
         let (kind, body) =
             message_of(&bytes).and_then(shape).ok_or_else(|| damaged(&self.object))?;
-        self.budget.admit(Whole::Batch, body, format_args!("'{}'", self.object))?;
+        self.budget.admit(InputLimit::Batch, body, format_args!("'{}'", self.object))?;
         self.read(&mut bytes, body)?;
         if bytes.len() < PREFIX_BYTES + head + body {
             return Err(damaged(&self.object));

@@ -17,7 +17,7 @@ const REQUESTS: usize = 64;
 const OVERHEAD: usize = 256;
 
 /// Objects by their paths in the table.
-pub(super) type Held = HashMap<String, Arc<(Bytes, Charge)>>;
+pub(super) type CachedLogFiles = HashMap<String, Arc<(Bytes, Charge)>>;
 
 impl Store {
     /// Fetches objects from a remote store, until one is missing or there is no room for it. All
@@ -26,7 +26,8 @@ impl Store {
         if self.is_local() {
             return;
         }
-        let bytes = |held: &Held| held.values().map(|object| object.1.bytes()).sum::<usize>();
+        let bytes =
+            |held: &CachedLogFiles| held.values().map(|object| object.1.bytes()).sum::<usize>();
         let taken = self.held.get().map_or(0, |held| bytes(&held));
         let room = budget.share(32).min(budget.cache_allowance()).saturating_sub(taken);
         let memory = &Arc::new(budget.reserve("Weir log files", room));

@@ -18,7 +18,7 @@ use tokio::runtime::Handle;
 use super::Object;
 use crate::error::error;
 use crate::exec::joined;
-use crate::memory::{Budget, Whole};
+use crate::memory::{Budget, InputLimit};
 use crate::pause::pause;
 
 /// Files up to these sizes are read whole, at once.
@@ -35,7 +35,7 @@ const MAX_REQUESTS: usize = 16;
 
 /// An open object.
 #[derive(Debug)]
-pub(crate) struct Source {
+pub(crate) struct ByteSource {
     pub object: Object,
     size: u64,
     access: Access,
@@ -53,7 +53,7 @@ enum Access {
     },
 }
 
-impl Source {
+impl ByteSource {
     /// Opens an object. A size that is known saves a request to a remote store.
     pub(crate) async fn open(object: Object, size: Option<u64>) -> Result<Self> {
         let (size, access) = match &object {
@@ -158,7 +158,7 @@ impl Source {
         self: &Arc<Self>,
         end: u64,
         remote_window: usize,
-        whole: Whole,
+        whole: InputLimit,
         budget: &Budget,
     ) -> Window {
         let ahead = if self.is_remote() { remote_window as u64 } else { LOCAL_WINDOW };
@@ -170,7 +170,7 @@ impl Source {
         self: &Arc<Self>,
         end: u64,
         ahead: u64,
-        whole: Whole,
+        whole: InputLimit,
         budget: &Budget,
     ) -> Window {
         let end = end.min(self.size);
@@ -179,16 +179,16 @@ impl Source {
     }
 }
 
-/// A buffered view of a [`Source`]. Each column chunk is read through its own.
+/// A buffered view of a [`ByteSource`]. Each column chunk is read through its own.
 #[derive(Debug, Clone)]
 pub(crate) struct Window(Arc<Buffered>);
 
 #[derive(Debug)]
 struct Buffered {
-    source: Arc<Source>,
+    source: Arc<ByteSource>,
     end: u64,
     ahead: u64,
-    whole: Whole,
+    whole: InputLimit,
     budget: Budget,
     /// The latest read, and where it started.
     held: Mutex<(u64, Bytes)>,

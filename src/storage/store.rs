@@ -18,13 +18,13 @@ use serde::de::DeserializeOwned;
 use tokio::sync::OnceCell;
 use url::Url;
 
-use super::held::Held;
+use super::held::CachedLogFiles;
 use super::location::{
     self, bucket_name, container, origin, registry_key, without_links, without_secrets,
 };
 use super::scratch::{Scratch, ScratchSpace};
 use super::upload::{Publish, Upload, check_create_if_absent, on_disk, sync_folder};
-use super::walk::{Found, all_files, everything};
+use super::walk::{WalkEntry, all_files, everything};
 use super::{Object, ObjectInfo};
 use crate::error::{bail, error};
 use crate::memory::{Budget, Cache};
@@ -71,7 +71,7 @@ pub(crate) struct Store {
     registry: Arc<dyn ObjectStoreRegistry>,
     /// Set once the store has shown that it is safe to commit to.
     is_writable: OnceCell<()>,
-    pub(super) held: Cache<Held>,
+    pub(super) held: Cache<CachedLogFiles>,
     /// The folder itself, if the table is temporary.
     scratch: Option<Scratch>,
     fence: Option<Fence>,
@@ -386,12 +386,12 @@ impl Store {
     }
 
     /// Streams the files under `folder`, with their sizes and times.
-    pub(crate) fn files(&self, folder: &str) -> Result<Found> {
+    pub(crate) fn files(&self, folder: &str) -> Result<WalkEntry> {
         Ok(all_files(self.object(folder)?, |_| true))
     }
 
     /// Streams [everything](everything) under `folder`, which is empty for the table's own.
-    pub(crate) fn everything(&self, folder: &str, enters: fn(&str) -> bool) -> Result<Found> {
+    pub(crate) fn everything(&self, folder: &str, enters: fn(&str) -> bool) -> Result<WalkEntry> {
         Ok(everything(self.object(folder)?, enters))
     }
 

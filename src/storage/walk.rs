@@ -14,7 +14,7 @@ use super::{Object, ObjectInfo};
 pub(crate) const LOG_FOLDER: &str = "_delta_log";
 
 /// A file's plain path inside the folder.
-pub(crate) type Found = BoxStream<'static, Result<(String, ObjectInfo)>>;
+pub(crate) type WalkEntry = BoxStream<'static, Result<(String, ObjectInfo)>>;
 
 /// Whether engines pass over a file or folder of this name.
 pub(crate) fn is_hidden(name: &str) -> bool {
@@ -24,7 +24,7 @@ pub(crate) fn is_hidden(name: &str) -> bool {
 /// The files under a folder. On a local disk, that follows links to files, goes only into the
 /// folders that it `enters`, and leaves out what is hidden. A log's folder and a link to a folder
 /// are given, with a slash at their end, in place of their files. A pipe is given as an empty file.
-pub(super) fn all_files(root: Object, enters: impl Fn(&str) -> bool + Send + 'static) -> Found {
+pub(super) fn all_files(root: Object, enters: impl Fn(&str) -> bool + Send + 'static) -> WalkEntry {
     let describe = |path: String, entry: &DirEntry| {
         if file_name(&path) == LOG_FOLDER {
             return Ok(Some((path + "/", ObjectInfo { size: 0, modified: Default::default() })));
@@ -45,7 +45,7 @@ pub(super) fn all_files(root: Object, enters: impl Fn(&str) -> bool + Send + 'st
 
 /// All that is under a folder, if it exists. On a local disk, that goes only into the folders that
 /// it `enters`, and follows no link. What is not a plain file is given with a slash at its end.
-pub(super) fn everything(root: Object, enters: fn(&str) -> bool) -> Found {
+pub(super) fn everything(root: Object, enters: fn(&str) -> bool) -> WalkEntry {
     if matches!(&root, Object::Local(path) if path.metadata().is_err_and(|e| is_absent(&e))) {
         return stream::empty().boxed();
     }
@@ -73,7 +73,7 @@ fn find(
     root: Object,
     enters: impl Fn(&str) -> bool + Send + 'static,
     describe: fn(String, &DirEntry) -> Described,
-) -> Found {
+) -> WalkEntry {
     match root.clone() {
         Object::Local(path) => {
             let mut walk = Walk { next_folder: Some((path, String::new())), open: vec![], enters };

@@ -9,7 +9,7 @@ use crate::exec::Emitter;
 use crate::memory::batch::{self, Coalescer};
 use crate::memory::{Budget, Spool};
 use crate::pause::pause;
-use crate::protocol::action::{FileAction, Purpose};
+use crate::protocol::action::{ActionPurpose, FileAction};
 use crate::protocol::file_rows::{self, FileRows};
 
 /// Gathers actions into batches of file rows.
@@ -57,7 +57,7 @@ impl Actions {
 
     pub(super) fn push(&mut self, files: RecordBatch) -> Result<()> {
         let is_file = |action: FileAction| match action.purpose {
-            Purpose::Counts => self.rows.add(&action).map(|()| false),
+            ActionPurpose::Counts => self.rows.add(&action).map(|()| false),
             _ => {
                 self.counts.record(&action);
                 Ok(true)

@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering;
 use datafusion::error::{DataFusionError, Result};
 use datafusion::physical_plan::collect;
 
-use super::{Background, Transaction, WriteCheckpoint};
+use super::{Background, CheckpointExec, Transaction};
 use crate::exec::Run;
 use crate::log::files::Naming;
 use crate::protocol::Version;
@@ -33,7 +33,7 @@ impl Transaction {
             (Arc::clone(&self.log), Arc::clone(&run.task), run.budget.clone());
         let write = async move {
             let snapshot = log.at(version, &budget).await?;
-            collect(WriteCheckpoint::plan(&snapshot)?, task).await?;
+            collect(CheckpointExec::plan(&snapshot)?, task).await?;
             drop(turn);
             Ok(())
         };

@@ -18,7 +18,7 @@ use crate::exec::{Batches, Emitter, Operator, Run, produce};
 use crate::log::files::{Checkpoint, FOLDER, LAST_CHECKPOINT};
 use crate::log::keyed::{self, DomainLine, TxnLine};
 use crate::log::segment::read_hint;
-use crate::log::{Replay, Snapshot};
+use crate::log::{ReplayExec, Snapshot};
 use crate::memory::{Budget, batch};
 use crate::protocol::action::Action;
 use crate::protocol::checksum::Totals;
@@ -33,12 +33,12 @@ use crate::write::{Encoder, ParquetWriter, PendingGroup, RowBuffer};
 /// File rows pass through as columns, and their statistics are parsed only if the table asks for
 /// them as structs. It holds what any Parquet writer here does: a few row groups, whose size comes
 /// from the limit.
-pub(crate) struct WriteCheckpoint {
+pub(crate) struct CheckpointExec {
     snapshot: Arc<Snapshot>,
     keeps_history: bool,
 }
 
-impl WriteCheckpoint {
+impl CheckpointExec {
     /// Plans `replay → checkpoint`.
     pub(crate) fn plan(snapshot: &Arc<Snapshot>) -> Result<Arc<dyn ExecutionPlan>> {
         Self { snapshot: Arc::clone(snapshot), keeps_history: true }.over_replay()
@@ -53,7 +53,7 @@ impl WriteCheckpoint {
         let snapshot = &self.snapshot;
         let checked = snapshot.definition.check_write(Effect::NONE);
         checked.map_err(|error| in_table(error, snapshot.store.name()))?;
-        let replay = Replay { tombstones: true, ..Replay::of(snapshot) };
+        let replay = ReplayExec { tombstones: true, ..ReplayExec::of(snapshot) };
         Ok(self.over(vec![replay.over(vec![])]))
     }
 
@@ -196,7 +196,7 @@ impl CheckpointFile {
     }
 }
 
-impl Operator for WriteCheckpoint {
+impl Operator for CheckpointExec {
     const NAME: &'static str = "WeirCheckpointExec";
 
     fn schema(&self) -> SchemaRef {
@@ -212,7 +212,7 @@ impl Operator for WriteCheckpoint {
     }
 }
 
-impl fmt::Display for WriteCheckpoint {
+impl fmt::Display for CheckpointExec {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "version={}", self.snapshot.version())
     }

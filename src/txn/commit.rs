@@ -12,7 +12,7 @@ use futures::TryStreamExt;
 use super::actions::Actions;
 use super::app_versions::Borrowed;
 use super::conflicts::log_changed;
-use super::notice::Notice;
+use super::notice::Lease;
 use super::precedence::Audience;
 use super::race::{Finish, Race};
 use super::uncommitted::Uncommitted;
@@ -21,7 +21,7 @@ use super::{
     report_schema, revival, running,
 };
 use crate::error::{ConflictReason, Error};
-use crate::exec::{Batches, Emitter, Kept, Operator, Run, produce};
+use crate::exec::{Batches, Emitter, Operator, Run, SpooledSources, produce};
 use crate::log::ReadSet;
 use crate::log::files::FOLDER;
 use crate::protocol::Version;
@@ -47,13 +47,13 @@ use crate::storage::Store;
 /// # When memory runs out
 ///
 /// The actions, the paths of the files read and written, and the kept sources all spill.
-pub(crate) struct Commit {
+pub(crate) struct CommitExec {
     pub transaction: Arc<Transaction>,
     pub report: Report,
     pub replan: Option<Replan>,
 }
 
-impl Commit {
+impl CommitExec {
     async fn run(self: Arc<Self>, run: Run, output: Emitter) -> Result<()> {
         let (outcome, borrowed) = self.execute(run).await?;
         let row = outcome.to_batch(self.report)?;
@@ -75,7 +75,7 @@ impl Commit {
             true => Some(revival::begin(store, &run).await?),
             false => None,
         };
-        let mut statement = Statement {
+        let mut statement = CommitExecution {
             files: Uncommitted::new(&self.transaction, &run),
             kept: Arc::default(),
             races_lost: run.counter("races_lost"),
@@ -100,7 +100,7 @@ impl Commit {
 }
 
 /// One execution of a commit.
-pub(super) struct Statement {
+pub(super) struct CommitExecution {
     pub run: Run,
     pub settings: Settings,
     pub app_versions: AppVersions,
@@ -110,14 +110,14 @@ pub(super) struct Statement {
     pub races_lost: Count,
     pub replans: u32,
     /// Its request that others wait.
-    pub notice: Option<(Audience, Notice)>,
+    pub notice: Option<(Audience, Lease)>,
     /// What tells vacuum of it.
-    pub running: Option<Notice>,
-    kept: Arc<Kept>,
+    pub running: Option<Lease>,
+    kept: Arc<SpooledSources>,
 }
 
-impl Statement {
-    async fn complete(&mut self, commit: &Commit) -> Result<Outcome> {
+impl CommitExecution {
+    async fn complete(&mut self, commit: &CommitExec) -> Result<Outcome> {
         let (mut transaction, mut run) = (Arc::clone(&commit.transaction), self.run.clone());
         if let Some(base) = &transaction.base {
             if let Err(error) = base.check_against_checksum(&run.budget).await {
@@ -225,7 +225,7 @@ impl Statement {
     /// Posts a notice, unless it has one that asks as many.
     pub(super) async fn ask_to_wait(&mut self, audience: Audience, store: &Arc<Store>) {
         if self.notice.as_ref().is_none_or(|(asked, _)| *asked < audience) {
-            let notice = Notice::post(store, audience.prefix(), &self.run).await;
+            let notice = Lease::post(store, audience.prefix(), &self.run).await;
             self.withdraw_notice().await;
             self.notice = Some((audience, notice));
         }
@@ -252,7 +252,7 @@ impl Statement {
     }
 }
 
-impl Operator for Commit {
+impl Operator for CommitExec {
     const NAME: &'static str = "WeirCommitExec";
 
     fn schema(&self) -> SchemaRef {
@@ -268,7 +268,7 @@ impl Operator for Commit {
     }
 }
 
-impl fmt::Display for Commit {
+impl fmt::Display for CommitExec {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Transaction { log, operation, .. } = &*self.transaction;
         write!(f, "table={}, operation={}", log.name(), operation.name)

@@ -16,8 +16,8 @@ use percent_encoding::percent_decode_str;
 use roaring::RoaringBitmap;
 
 use super::actions::Actions;
-use super::touches::{FileHistory, Mark, Step, Touches};
-use super::union::{Union, Unite};
+use super::touches::{FileEvent, FileHistory, Touches, WinnerStep};
+use super::union::{Union, VectorUnion};
 use super::winner::Winner;
 use super::{AppVersions, Footprint, Transaction};
 use crate::error::{ConflictReason, error};
@@ -56,7 +56,7 @@ const PARTITION_BITS: u32 = 20;
 /// # When memory runs out
 ///
 /// It holds a few hundred summaries of commits. The sort, the reads and the actions all spill.
-pub(super) struct Checker<'a> {
+pub(super) struct ConflictChecker<'a> {
     transaction: &'a Transaction,
     base: &'a Snapshot,
     app_versions: &'a AppVersions,
@@ -86,7 +86,7 @@ pub(super) struct Checker<'a> {
     pub is_amended: bool,
 }
 
-impl<'a> Checker<'a> {
+impl<'a> ConflictChecker<'a> {
     pub(super) fn new(
         transaction: &'a Transaction,
         base: &'a Snapshot,
@@ -247,7 +247,7 @@ impl<'a> Checker<'a> {
     ) -> Result<()> {
         let named = |path: &str| FileAction { path: path.to_owned(), ..FileAction::default() };
         for (paths, mark) in
-            [(&*self.reads.paths(), Mark::Read), (&self.inherited, Mark::Inherited)]
+            [(&*self.reads.paths(), FileEvent::Read), (&self.inherited, FileEvent::Inherited)]
         {
             for path in paths.iter() {
                 let path = path?;
@@ -257,12 +257,12 @@ impl<'a> Checker<'a> {
         let take = |files: &RecordBatch| {
             let rows = FileRows(files);
             let stays =
-                |row| Ok(!touches.push_ours(rows.path(row), Mark::Ours, || rows.action(row))?);
+                |row| Ok(!touches.push_ours(rows.path(row), FileEvent::Ours, || rows.action(row))?);
             (0..files.num_rows()).map(stays).collect()
         };
         actions.retain(self.budget, take).await?;
 
-        let mut unite = Unite {
+        let mut unite = VectorUnion {
             store: &self.base.store,
             vectors: VectorWriter::new(Arc::clone(self.new_files), self.budget),
             may_share_rows: self.transaction.footprint == Footprint::Deletes,
@@ -299,7 +299,7 @@ impl<'a> Checker<'a> {
             return Ok(false);
         }
         let can_unite = !is_ours || self.base.definition.writes_deletion_vectors()?;
-        for Step { version, is_removed, added, is_wanted } in &file.steps {
+        for WinnerStep { version, is_removed, added, is_wanted } in &file.steps {
             let winner = winner(*version);
             let only_loses_rows = *is_removed && (added.is_none() || winner.only_hides_rows());
             if winner.is_maintenance() {
@@ -331,7 +331,7 @@ impl<'a> Checker<'a> {
     async fn unite<'w>(
         &mut self,
         file: &mut FileHistory,
-        unite: &mut Unite<'_>,
+        unite: &mut VectorUnion<'_>,
         winner: impl Fn(Version) -> &'w Winner,
     ) -> Result<u64> {
         let ours = |removed| file.ours.iter().find(|action| action.removed == removed);

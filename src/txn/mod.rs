@@ -35,13 +35,13 @@ use futures::future::BoxFuture;
 pub(crate) use self::actions::ActionSink;
 pub(crate) use self::app_versions::{AppVersions, skip_creation};
 pub(crate) use self::background::Background;
-pub(crate) use self::checkpoint::WriteCheckpoint;
+pub(crate) use self::checkpoint::CheckpointExec;
 pub(crate) use self::outcome::{FileCounts, Outcome, Report, report_schema};
 pub(crate) use self::race::contention;
-pub(crate) use self::revival::Deleting;
+pub(crate) use self::revival::VacuumLease;
 pub(crate) use self::row_counts::{RowCounter, RowCounts};
 pub(crate) use self::running::Running;
-pub(crate) use self::turn::Turn;
+pub(crate) use self::turn::FolderLock;
 use crate::error::in_table;
 use crate::exec::{Operator, Run};
 use crate::log::{Log, Snapshot};
@@ -167,9 +167,9 @@ pub(crate) struct Work {
 }
 
 /// Plans a statement again for a later version.
-pub(crate) struct Replan(Box<dyn Fn(Arc<Snapshot>) -> Planned + Send + Sync>);
+pub(crate) struct Replan(Box<dyn Fn(Arc<Snapshot>) -> WorkFuture + Send + Sync>);
 
-type Planned = BoxFuture<'static, Result<Work>>;
+type WorkFuture = BoxFuture<'static, Result<Work>>;
 
 impl Replan {
     /// `plan` is cloned for each use.
@@ -186,12 +186,13 @@ impl Replan {
 impl Work {
     /// Does the work and commits it, as a part of another operator's. It is not planned again.
     pub(crate) async fn run(self, run: &Run) -> Result<Outcome> {
-        let commit = commit::Commit { transaction: self.transaction, report: &[], replan: None };
+        let commit =
+            commit::CommitExec { transaction: self.transaction, report: &[], replan: None };
         Ok(commit.execute(run.with_inputs(self.inputs)).await?.0)
     }
 
     /// The plan that does the work and commits it, and returns one row of `report`.
     pub(crate) fn commit(self, report: Report, replan: Option<Replan>) -> Arc<dyn ExecutionPlan> {
-        commit::Commit { transaction: self.transaction, report, replan }.over(self.inputs)
+        commit::CommitExec { transaction: self.transaction, report, replan }.over(self.inputs)
     }
 }

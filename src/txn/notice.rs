@@ -32,7 +32,7 @@ const DELAY: Duration = Duration::from_secs(1);
 pub(super) const MAX_WAIT: Duration = Duration::from_secs(60 * 60);
 
 /// It stands until this is withdrawn or dropped.
-pub(super) struct Notice {
+pub(super) struct Lease {
     path: String,
     _standing: oneshot::Sender<()>,
     removed: oneshot::Receiver<()>,
@@ -40,7 +40,7 @@ pub(super) struct Notice {
     sure_until: Arc<Mutex<i64>>,
 }
 
-impl Notice {
+impl Lease {
     /// Posts one whose name has this start. If that fails, it goes on trying.
     pub(super) async fn post(store: &Arc<Store>, prefix: &str, run: &Run) -> Self {
         Self::try_post(store, prefix, run.extension(), &run.budget).await.0
@@ -147,7 +147,7 @@ pub(super) async fn for_each(
 }
 
 /// One statement's wait for the notices whose names have some starts.
-pub(super) struct Wait<'a> {
+pub(super) struct LeaseWait<'a> {
     store: &'a Store,
     prefixes: &'a [&'a str],
     budget: &'a Budget,
@@ -156,12 +156,12 @@ pub(super) struct Wait<'a> {
     started: Instant,
 }
 
-impl<'a> Wait<'a> {
+impl<'a> LeaseWait<'a> {
     pub(super) fn new(store: &'a Store, prefixes: &'a [&'a str], budget: &'a Budget) -> Self {
         Self { store, prefixes, budget, ignored: vec![], started: Instant::now() }
     }
 
-    pub(super) fn ignore(&mut self, own: &Notice) {
+    pub(super) fn ignore(&mut self, own: &Lease) {
         self.ignored.push(own.path.clone());
     }
 

@@ -8,7 +8,7 @@ use datafusion::error::Result;
 
 use super::RowCounts;
 use crate::protocol::Version;
-use crate::protocol::action::{FileAction, Purpose};
+use crate::protocol::action::{ActionPurpose, FileAction};
 use crate::protocol::backlog::Backlog;
 use crate::protocol::checksum::Totals;
 
@@ -83,17 +83,17 @@ impl FileCounts {
             let rows = self.rows_without_ids.get_or_insert(0);
             *rows = rows.saturating_add(action.stored_rows().unwrap_or(0));
         }
-        if action.purpose == Purpose::Restatement {
+        if action.purpose == ActionPurpose::Restatement {
             return;
         }
-        self.patched += u64::from(action.purpose == Purpose::Patch);
-        if action.purpose == Purpose::Feed {
+        self.patched += u64::from(action.purpose == ActionPurpose::Patch);
+        if action.purpose == ActionPurpose::Feed {
             self.change_files += 1;
         } else if action.removed {
             self.remove_actions += 1;
             self.remove_action_bytes += action.bytes();
             self.backlog_removed += action.deleted_rows();
-        } else if action.deletion_vector.is_some() && action.purpose == Purpose::Plain {
+        } else if action.deletion_vector.is_some() && action.purpose == ActionPurpose::Plain {
             self.vectors_added += 1;
             self.readded_bytes += action.bytes();
             self.backlog_added.add(Backlog::of(action));

@@ -7,7 +7,7 @@
 
 use datafusion::error::Result;
 
-use super::notice::Wait;
+use super::notice::LeaseWait;
 use super::{Footprint, Transaction};
 use crate::memory::Budget;
 
@@ -55,5 +55,8 @@ impl Audience {
 /// Waits while any notice asks a statement of this kind to, and goes ahead if that takes too long.
 pub(super) async fn give_way(transaction: &Transaction, budget: &Budget) -> Result<()> {
     let prefixes = Audience::including(transaction)?.iter().map(|audience| audience.prefix());
-    Wait::new(&transaction.log.store, &Vec::from_iter(prefixes), budget).outlast().await.map(drop)
+    LeaseWait::new(&transaction.log.store, &Vec::from_iter(prefixes), budget)
+        .outlast()
+        .await
+        .map(drop)
 }

@@ -6,7 +6,7 @@ use datafusion::error::{DataFusionError, Result};
 use serde_json::{Map, Value, json};
 
 use super::actions::Actions;
-use super::row_ids::RowIds;
+use super::row_ids::FreshRowIds;
 use super::{AppVersions, Footprint, Outcome, Transaction};
 use crate::error::{Error, error};
 use crate::log::files::commit_path;
@@ -45,7 +45,7 @@ pub(super) struct Stamp {
     /// Its in-commit timestamp, which ties it to one version.
     pub time: Option<i64>,
     /// The ids of its new rows, which do too.
-    pub row_ids: Option<RowIds>,
+    pub row_ids: Option<FreshRowIds>,
     pub metadata: Metadata,
 }
 
@@ -72,7 +72,7 @@ impl Stamp {
                 metadata.configuration.extend(keys.into_iter().zip(since));
             }
         }
-        let row_ids = RowIds::reserve(transaction, newest, &outcome.files, budget).await?;
+        let row_ids = FreshRowIds::reserve(transaction, newest, &outcome.files, budget).await?;
         Ok(Self { id: id.to_owned(), time, row_ids, metadata })
     }
 

@@ -8,9 +8,9 @@ use tokio::time::Instant;
 use uuid::Uuid;
 
 use super::actions::Actions;
-use super::commit::Statement;
-use super::conflicts::{Checker, log_changed};
-use super::notice::Notice;
+use super::commit::CommitExecution;
+use super::conflicts::{ConflictChecker, log_changed};
+use super::notice::Lease;
 use super::precedence::{Audience, give_way};
 use super::publish::{Preamble, Stamp, back_off, publish, version_after};
 use super::{Footprint, Transaction, checksum, running};
@@ -39,7 +39,7 @@ pub(super) struct Finish {
 }
 
 pub(super) struct Race<'a> {
-    statement: &'a mut Statement,
+    statement: &'a mut CommitExecution,
     transaction: &'a Transaction,
     actions: &'a mut Actions,
     /// Tells its commit from any other.
@@ -50,7 +50,7 @@ pub(super) struct Race<'a> {
 
 impl<'a> Race<'a> {
     pub(super) async fn run(
-        statement: &'a mut Statement,
+        statement: &'a mut CommitExecution,
         transaction: &'a Transaction,
         reads: &ReadSet,
         actions: &'a mut Actions,
@@ -84,12 +84,12 @@ impl<'a> Race<'a> {
 
     /// Tries for the version after `base`, and after each lot of winners that it can follow.
     async fn follow(&mut self, base: &Snapshot, reads: &ReadSet) -> Result<Finish> {
-        let (transaction, Statement { app_versions, files, run, settings, .. }) =
+        let (transaction, CommitExecution { app_versions, files, run, settings, .. }) =
             (self.transaction, &*self.statement);
         let (ids, files, budget) =
             (app_versions.clone(), Arc::clone(&files.files), run.budget.clone());
         let max_attempts = settings.max_commit_attempts.0;
-        let mut checker = Checker::new(transaction, base, &ids, reads, &files, &budget);
+        let mut checker = ConflictChecker::new(transaction, base, &ids, reads, &files, &budget);
         checker.copies_rows = self.actions.rows.copied > 0;
         let mut gives_way = self.statement.notice.is_none();
         loop {
@@ -147,7 +147,7 @@ impl<'a> Race<'a> {
         };
         let (staged, stamp) = self.staged.insert(staged);
         let version = version_after(newest);
-        if self.statement.running.as_ref().is_some_and(Notice::has_lapsed) {
+        if self.statement.running.as_ref().is_some_and(Lease::has_lapsed) {
             running::check_files(&self.transaction.log.store, self.actions).await?;
         }
         let started = Instant::now();
@@ -168,7 +168,7 @@ impl<'a> Race<'a> {
 
     /// Makes the statement's files durable, and writes its commit.
     async fn stage(&self, newest: Option<&Segment>) -> Result<(Staged, Stamp)> {
-        let Statement { app_versions, files, run, settings, .. } = &*self.statement;
+        let CommitExecution { app_versions, files, run, settings, .. } = &*self.statement;
         let outcome = &self.actions.outcome();
         let stamp =
             Stamp::try_new(self.transaction, outcome, &self.id, newest, &run.budget).await?;

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use datafusion::error::Result;
 
-use super::notice::{Notice, Wait};
+use super::notice::{Lease, LeaseWait};
 use crate::exec::Run;
 use crate::storage::Store;
 
@@ -16,13 +16,13 @@ const DELETING: &str = "deleting-";
 const REVIVING: &str = "reviving-";
 
 /// Until this is withdrawn or dropped, none of Weir's statements adds an old file.
-pub(crate) struct Deleting(Notice);
+pub(crate) struct VacuumLease(Lease);
 
-impl Deleting {
+impl VacuumLease {
     /// Waits for those that have begun, whose commits are then in the log.
     pub(crate) async fn begin(store: &Arc<Store>, run: &Run) -> Result<Self> {
-        let notice = Notice::post(store, DELETING, run).await;
-        let mut wait = Wait::new(store, &[REVIVING], &run.budget);
+        let notice = Lease::post(store, DELETING, run).await;
+        let mut wait = LeaseWait::new(store, &[REVIVING], &run.budget);
         wait.outlast_or_fail("RESTORE or lake_add_files").await?;
         Ok(Self(notice))
     }
@@ -33,10 +33,10 @@ impl Deleting {
 }
 
 /// Waits until no vacuum is deleting, and returns the notice that keeps one from starting to.
-pub(super) async fn begin(store: &Arc<Store>, run: &Run) -> Result<Notice> {
-    let mut wait = Wait::new(store, &[DELETING], &run.budget);
+pub(super) async fn begin(store: &Arc<Store>, run: &Run) -> Result<Lease> {
+    let mut wait = LeaseWait::new(store, &[DELETING], &run.budget);
     loop {
-        let notice = Notice::post(store, REVIVING, run).await;
+        let notice = Lease::post(store, REVIVING, run).await;
         if wait.first().await?.is_none() {
             return Ok(notice);
         }

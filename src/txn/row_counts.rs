@@ -8,7 +8,7 @@ use parking_lot::{Mutex, MutexGuard};
 use serde::{Deserialize, Serialize};
 
 use crate::exec::Emitter;
-use crate::protocol::action::{FileAction, Purpose};
+use crate::protocol::action::{ActionPurpose, FileAction};
 use crate::protocol::file_rows;
 
 /// What a statement did to the table's rows, which its file actions do not show.
@@ -27,7 +27,7 @@ pub(crate) struct RowCounts {
 }
 
 impl RowCounts {
-    /// Adds the counts of an action whose purpose is [`Purpose::Counts`].
+    /// Adds the counts of an action whose purpose is [`ActionPurpose::Counts`].
     pub(super) fn add(&mut self, action: &FileAction) -> Result<()> {
         let json = action.stats.as_deref().unwrap_or_default();
         let other: Self = serde_json::from_str(json).map_err(std::io::Error::from)?;
@@ -42,7 +42,11 @@ impl RowCounts {
 
     fn to_file_rows(&self) -> Result<RecordBatch> {
         let stats = Some(serde_json::to_string(self).map_err(std::io::Error::from)?);
-        file_rows::encode(&[FileAction { stats, purpose: Purpose::Counts, ..Default::default() }])
+        file_rows::encode(&[FileAction {
+            stats,
+            purpose: ActionPurpose::Counts,
+            ..Default::default()
+        }])
     }
 }
 

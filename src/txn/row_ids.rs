@@ -15,13 +15,13 @@ use crate::protocol::action::{DomainMetadata, FileAction};
 /// The ids of one attempt at one version. They follow the highest of the version before, so no
 /// other commit can have them.
 #[derive(Clone, Copy)]
-pub(super) struct RowIds {
+pub(super) struct FreshRowIds {
     next: i64,
     last: i64,
     version: i64,
 }
 
-impl RowIds {
+impl FreshRowIds {
     /// Those for a commit that is to follow `newest`, if any of its files needs some.
     pub(super) async fn reserve(
         transaction: &Transaction,

@@ -1,7 +1,7 @@
 //! Keeping vacuum and the clean-up of the log away from what a running statement needs.
 //!
 //! Retention does that by itself, unless it is shorter than the statement. So a statement that is
-//! not quick posts a [`Notice`] of when it began and where its replay starts.
+//! not quick posts a [`Lease`] of when it began and where its replay starts.
 
 use std::ops::ControlFlow;
 use std::time::Duration;
@@ -10,12 +10,12 @@ use datafusion::error::Result;
 use tokio::time::{Instant, sleep};
 
 use super::actions::Actions;
-use super::notice::{self, EXPIRY, GRACE, Notice};
+use super::notice::{self, EXPIRY, GRACE, Lease};
 use crate::error::bail;
 use crate::exec::Run;
 use crate::log::Snapshot;
 use crate::pause::pause;
-use crate::protocol::action::{FileAction, Purpose};
+use crate::protocol::action::{ActionPurpose, FileAction};
 use crate::protocol::file_rows::FileRows;
 use crate::protocol::{Version, millis_ago, now_millis};
 use crate::storage::Store;
@@ -25,9 +25,9 @@ const PREFIX: &str = "running-";
 const CLOCK_SKEW: Duration = Duration::from_secs(15 * 60);
 const POLL: Duration = Duration::from_millis(200);
 
-pub(super) fn announce(base: &Snapshot, run: &Run) -> Notice {
+pub(super) fn announce(base: &Snapshot, run: &Run) -> Lease {
     let start = base.segment.checkpoint.map_or(0, |checkpoint| checkpoint.version);
-    Notice::post_later(&base.store, &format!("{PREFIX}{}-{start}-", now_millis()), run)
+    Lease::post_later(&base.store, &format!("{PREFIX}{}-{start}-", now_millis()), run)
 }
 
 /// Fails if a file that a statement wrote is gone, as it may be if its notice has lapsed.
@@ -35,9 +35,10 @@ pub(super) async fn check_files(store: &Store, actions: &Actions) -> Result<()> 
     let mut last = None;
     for files in actions.batches() {
         let files = files?;
-        let is_written = |file: &FileAction| !file.removed && file.purpose != Purpose::Restatement;
+        let is_written =
+            |file: &FileAction| !file.removed && file.purpose != ActionPurpose::Restatement;
         for file in FileRows(&files).actions().filter(is_written) {
-            let is_new = file.deletion_vector.is_none() || file.purpose == Purpose::Patch;
+            let is_new = file.deletion_vector.is_none() || file.purpose == ActionPurpose::Patch;
             let vector = file.deletion_vector.map(|vector| vector.path()).transpose()?.flatten();
             let new_vector = vector.clone().filter(|_| vector != last);
             for path in is_new.then_some(file.path).into_iter().chain(new_vector) {

@@ -10,7 +10,7 @@ use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef, UInt8Type
 use datafusion::error::Result;
 use percent_encoding::percent_decode_str;
 
-use crate::log::{Insert, Seen, write_key};
+use crate::log::{Insertion, SeenFiles, write_key};
 use crate::memory::{Budget, Sorter};
 use crate::protocol::Version;
 use crate::protocol::action::FileAction;
@@ -23,7 +23,7 @@ const MARK: usize = KEY + 2;
 
 /// What was done with a file.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Mark {
+pub(super) enum FileEvent {
     /// The statement read it.
     Read,
     /// Maintenance made it, and the statement would have read it.
@@ -36,14 +36,20 @@ pub(super) enum Mark {
     AddedWanted,
 }
 
-const MARKS: [Mark; 6] =
-    [Mark::Read, Mark::Inherited, Mark::Ours, Mark::Removed, Mark::Added, Mark::AddedWanted];
+const MARKS: [FileEvent; 6] = [
+    FileEvent::Read,
+    FileEvent::Inherited,
+    FileEvent::Ours,
+    FileEvent::Removed,
+    FileEvent::Added,
+    FileEvent::AddedWanted,
+];
 
 struct Touch {
     key: String,
     action: FileAction,
     version: Version,
-    mark: Mark,
+    mark: FileEvent,
 }
 
 /// All that was done with one data file.
@@ -55,11 +61,11 @@ pub(super) struct FileHistory {
     /// The statement's `remove`, and its `add` with a new deletion vector.
     pub ours: Vec<FileAction>,
     /// What the winners did, in order.
-    pub steps: Vec<Step>,
+    pub steps: Vec<WinnerStep>,
 }
 
 /// What one winner did with a file.
-pub(super) struct Step {
+pub(super) struct WinnerStep {
     pub version: Version,
     pub is_removed: bool,
     pub added: Option<FileAction>,
@@ -71,7 +77,7 @@ pub(super) struct Step {
 /// The winners' actions come first, and their files go into a set. Of the statement's own, only
 /// those in the set are sorted, unless the set has been refused memory.
 pub(super) struct Touches {
-    theirs: Seen,
+    theirs: SeenFiles,
     is_set_whole: bool,
     is_empty: bool,
     pending: Vec<Touch>,
@@ -89,7 +95,7 @@ impl Touches {
         fields.extend(added.map(|(name, kind)| Arc::new(Field::new(name, kind, false))));
         let schema = Arc::new(Schema::new(fields));
         Ok(Self {
-            theirs: Seen::new(budget),
+            theirs: SeenFiles::new(budget),
             is_set_whole: true,
             is_empty: true,
             pending: vec![],
@@ -108,10 +114,10 @@ impl Touches {
         &mut self,
         action: FileAction,
         version: Version,
-        mark: Mark,
+        mark: FileEvent,
     ) -> Result<()> {
         let key = key_of(&action.path);
-        self.is_set_whole &= !matches!(self.theirs.insert(&key), Insert::Refused);
+        self.is_set_whole &= !matches!(self.theirs.insert(&key), Insertion::Refused);
         self.is_empty = false;
         self.push(Touch { key, action, version, mark })
     }
@@ -120,7 +126,7 @@ impl Touches {
     pub(super) fn push_ours(
         &mut self,
         path: &str,
-        mark: Mark,
+        mark: FileEvent,
         action: impl FnOnce() -> FileAction,
     ) -> Result<bool> {
         let key = key_of(path);
@@ -198,20 +204,23 @@ fn next_file(
 impl FileHistory {
     fn note(&mut self, Touch { action, version, mark, .. }: Touch) {
         match mark {
-            Mark::Read => self.is_read = true,
-            Mark::Inherited => self.is_inherited = true,
-            Mark::Ours => self.ours.push(action),
-            Mark::Removed | Mark::Added | Mark::AddedWanted => {
+            FileEvent::Read => self.is_read = true,
+            FileEvent::Inherited => self.is_inherited = true,
+            FileEvent::Ours => self.ours.push(action),
+            FileEvent::Removed | FileEvent::Added | FileEvent::AddedWanted => {
                 let step = self.steps.pop_if(|step| step.version == version);
-                let mut step = step.unwrap_or(Step {
+                let mut step = step.unwrap_or(WinnerStep {
                     version,
                     is_removed: false,
                     added: None,
                     is_wanted: false,
                 });
                 match mark {
-                    Mark::Removed => step.is_removed = true,
-                    _ => (step.added, step.is_wanted) = (Some(action), mark == Mark::AddedWanted),
+                    FileEvent::Removed => step.is_removed = true,
+                    _ => {
+                        (step.added, step.is_wanted) =
+                            (Some(action), mark == FileEvent::AddedWanted)
+                    }
                 }
                 self.steps.push(step);
             }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use datafusion::error::Result;
 
 use super::Background;
-use super::notice::{FOLDER, Notice, Wait};
+use super::notice::{FOLDER, Lease, LeaseWait};
 use super::publish::back_off;
 use crate::error::bail;
 use crate::memory::Budget;
@@ -15,22 +15,22 @@ use crate::storage::Store;
 const PREFIX: &str = "turn-";
 
 /// A lease on a folder, which one statement has at a time. A dead process's expires.
-pub(crate) struct Turn {
-    notice: Notice,
+pub(crate) struct FolderLock {
+    notice: Lease,
     store: Arc<Store>,
 }
 
-impl Turn {
+impl FolderLock {
     /// Posts a notice, and then looks for another's. If two find each other's, both try again.
     pub(crate) async fn take(
         store: Arc<Store>,
         background: Option<Arc<Background>>,
         budget: &Budget,
     ) -> Result<Self> {
-        let (mut wait, mut tries) = (Wait::new(&store, &[PREFIX], budget), 0);
+        let (mut wait, mut tries) = (LeaseWait::new(&store, &[PREFIX], budget), 0);
         loop {
             let (notice, posted) =
-                Notice::try_post(&store, PREFIX, background.clone(), budget).await;
+                Lease::try_post(&store, PREFIX, background.clone(), budget).await;
             wait.ignore(&notice);
             let other = async {
                 posted?;

@@ -3,7 +3,7 @@
 use datafusion::error::Result;
 use roaring::RoaringTreemap;
 
-use super::touches::Step;
+use super::touches::WinnerStep;
 use crate::memory::Budget;
 use crate::protocol::Version;
 use crate::protocol::action::FileAction;
@@ -23,7 +23,7 @@ pub(super) enum Union {
     Clash(Version),
 }
 
-pub(super) struct Unite<'a> {
+pub(super) struct VectorUnion<'a> {
     pub store: &'a Store,
     pub vectors: VectorWriter,
     /// Whether it is no matter if a winner deleted the same row.
@@ -31,14 +31,14 @@ pub(super) struct Unite<'a> {
     pub budget: &'a Budget,
 }
 
-impl Unite<'_> {
+impl VectorUnion<'_> {
     /// `remove` and `add` are the statement's, and each step replaced or removed the file's entry.
     /// It holds three of the file's vectors.
     pub(super) async fn unite(
         &mut self,
         remove: &FileAction,
         add: Option<&FileAction>,
-        steps: &[Step],
+        steps: &[WinnerStep],
     ) -> Result<Union> {
         let mut theirs = deleted_rows(self.store, remove, self.budget).await?;
         let ours = self.deleted(remove, add).await? - &theirs;

@@ -6,7 +6,7 @@ use datafusion::error::{DataFusionError, Result};
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::touches::{Mark, Touches};
+use super::touches::{FileEvent, Touches};
 use super::{AppVersions, Footprint, Transaction};
 use crate::error::{ConflictReason, Error};
 use crate::log::ReadSet;
@@ -101,7 +101,7 @@ impl Winner {
                 adds.extend(add);
                 if let Some(remove) = remove {
                     winner.removes_files = true;
-                    touches.push_theirs(remove, version, Mark::Removed)?;
+                    touches.push_theirs(remove, version, FileEvent::Removed)?;
                 }
             }
             // Under another schema, the statement's filters may not apply.
@@ -112,7 +112,8 @@ impl Winner {
                         winner.wanted_file = Some(add.path.clone());
                     }
                     if add.deletion_vector.is_some() || !add.data_change {
-                        let mark = if is_wanted { Mark::AddedWanted } else { Mark::Added };
+                        let mark =
+                            if is_wanted { FileEvent::AddedWanted } else { FileEvent::Added };
                         touches.push_theirs(add, version, mark)?;
                     }
                 }

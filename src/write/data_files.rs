@@ -8,11 +8,11 @@ use datafusion::error::Result;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use uuid::Uuid;
 
-use super::open_file::OpenFile;
+use super::open_file::OpenDataFile;
 use super::{Arrival, Encoder, ParquetWriter, PendingGroup, RowBuffer};
 use crate::exec::{Emitter, joined};
 use crate::memory::Budget;
-use crate::protocol::action::{FileAction, Purpose, StringMap};
+use crate::protocol::action::{ActionPurpose, FileAction, StringMap};
 use crate::protocol::definition::Definition;
 use crate::protocol::stats::StatsWriter;
 use crate::protocol::{file_rows, now_millis, partition, tags};
@@ -71,7 +71,7 @@ pub(crate) struct DataFiles {
     steps: VecDeque<(Arc<Partition>, Option<Admitted>)>,
     /// One for each row group that may be pending, and for one that waits for its upload.
     permits: Arc<Semaphore>,
-    open: HashMap<u64, OpenFile>,
+    open: HashMap<u64, OpenDataFile>,
     closing: JoinSet<Result<()>>,
     /// The most that a closing file has held.
     heaviest: usize,
@@ -150,12 +150,12 @@ impl DataFiles {
             .is_some_and(|file| !self.is_short(file) || self.is_crowded(file))
     }
 
-    fn is_short(&self, file: &OpenFile) -> bool {
+    fn is_short(&self, file: &OpenDataFile) -> bool {
         file.size < tags::small_below(self.target_size)
     }
 
     /// Whether a file's footer leaves it little room to grow.
-    fn is_crowded(&self, file: &OpenFile) -> bool {
+    fn is_crowded(&self, file: &OpenDataFile) -> bool {
         file.footer_bytes >= self.footer_room() / 2
     }
 
@@ -211,7 +211,11 @@ impl DataFiles {
                 partition_values: Some(partition.values.clone()),
                 size: Some(written.size as i64),
                 data_change: arrival == Arrival::Changes,
-                purpose: if arrival == Arrival::Feed { Purpose::Feed } else { Purpose::Plain },
+                purpose: if arrival == Arrival::Feed {
+                    ActionPurpose::Feed
+                } else {
+                    ActionPurpose::Plain
+                },
                 tags: Some(tags).filter(|tags| !tags.is_empty()),
                 clustering_provider: partition.packing.clustering_provider.clone(),
                 ..FileAction::default()
@@ -225,7 +229,7 @@ impl DataFiles {
         Ok(())
     }
 
-    fn create(&self, partition: &Partition) -> Result<OpenFile> {
+    fn create(&self, partition: &Partition) -> Result<OpenDataFile> {
         let path = match self.arrival {
             Arrival::Feed => {
                 format!("_change_data/{}cdc-{}.parquet", partition.folder, Uuid::new_v4())
@@ -233,7 +237,10 @@ impl DataFiles {
             _ => new_path(&partition.folder),
         };
         let upload = self.files.create(&path)?;
-        Ok(OpenFile::new(path, ParquetWriter::try_new(upload, &self.encoder.schema, &self.budget)?))
+        Ok(OpenDataFile::new(
+            path,
+            ParquetWriter::try_new(upload, &self.encoder.schema, &self.budget)?,
+        ))
     }
 
     async fn await_closing(&mut self, at_most: usize) -> Result<()> {

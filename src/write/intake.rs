@@ -11,12 +11,12 @@ use datafusion::error::Result;
 use super::constraints::check_not_null;
 use super::{Encoder, RowBuffer};
 use crate::exec::joined;
-use crate::memory::{Budget, Whole, Widths, batch};
+use crate::memory::{Budget, InputLimit, Widths, batch};
 use crate::protocol::conform::{Matching, conform};
 use crate::protocol::definition::Definition;
 
 /// Some rows that have passed their checks.
-pub(super) enum Piece {
+pub(super) enum IntakePiece {
     /// Of a table with partitions, which they have yet to be sorted into.
     Mixed(RecordBatch),
     Stored(RowBuffer),
@@ -26,13 +26,13 @@ pub(super) enum Piece {
 ///
 /// The batches in hand take about half of a row group, or are one.
 pub(super) struct Intake {
-    rules: Arc<Rules>,
+    rules: Arc<IntakeRules>,
     /// Each task, and the memory that its batch keeps alive.
-    tasks: VecDeque<(SpawnedTask<Result<Vec<Piece>>>, usize)>,
+    tasks: VecDeque<(SpawnedTask<Result<Vec<IntakePiece>>>, usize)>,
     max_bytes: usize,
 }
 
-struct Rules {
+struct IntakeRules {
     definition: Arc<Definition>,
     stored_columns: Vec<usize>,
     stored_schema: SchemaRef,
@@ -42,7 +42,7 @@ struct Rules {
 
 impl Intake {
     pub(super) fn new(definition: &Arc<Definition>, encoder: &Encoder, budget: &Budget) -> Self {
-        let rules = Rules {
+        let rules = IntakeRules {
             definition: Arc::clone(definition),
             stored_columns: definition.schema.stored_columns(),
             stored_schema: Arc::clone(&encoder.schema),
@@ -64,7 +64,7 @@ impl Intake {
     }
 
     /// The pieces of the oldest batch.
-    pub(super) async fn pop(&mut self) -> Result<Option<Vec<Piece>>> {
+    pub(super) async fn pop(&mut self) -> Result<Option<Vec<IntakePiece>>> {
         match self.tasks.pop_front() {
             Some((task, _)) => joined(task.await).map(Some),
             None => Ok(None),
@@ -77,15 +77,19 @@ impl Intake {
     }
 }
 
-impl Rules {
-    fn admit(&self, batch: RecordBatch) -> Result<Vec<Piece>> {
+impl IntakeRules {
+    fn admit(&self, batch: RecordBatch) -> Result<Vec<IntakePiece>> {
         let schema = &self.definition.schema;
         check_not_null(&batch, 0.., schema)?;
         let admit = |piece: RecordBatch| {
-            self.budget.admit(Whole::Row, Widths::of(&piece).widest(), "a row to be written")?;
+            self.budget.admit(
+                InputLimit::Row,
+                Widths::of(&piece).widest(),
+                "a row to be written",
+            )?;
             match schema.partition_columns.is_empty() {
-                true => self.store(&piece).map(Piece::Stored),
-                false => Ok(Piece::Mixed(piece)),
+                true => self.store(&piece).map(IntakePiece::Stored),
+                false => Ok(IntakePiece::Mixed(piece)),
             }
         };
         batch::split(batch, self.piece_bytes).map(admit).collect()

@@ -8,7 +8,7 @@ use super::parquet_file::{CHUNK_METADATA_BYTES, WrittenFile};
 use super::{EncodedChunk, ParquetWriter};
 use crate::exec::joined;
 
-pub(super) struct OpenFile {
+pub(super) struct OpenDataFile {
     pub path: String,
     /// The bytes of its row groups, and the memory of its footer, once its tasks are done.
     pub size: u64,
@@ -17,7 +17,7 @@ pub(super) struct OpenFile {
     task: SpawnedTask<Result<ParquetWriter>>,
 }
 
-impl OpenFile {
+impl OpenDataFile {
     pub(super) fn new(path: String, writer: ParquetWriter) -> Self {
         let size = writer.size();
         Self { path, size, footer_bytes: 0, task: SpawnedTask::spawn(async { Ok(writer) }) }

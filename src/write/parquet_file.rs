@@ -23,20 +23,20 @@ pub(super) const CHUNK_METADATA_BYTES: usize = 1024;
 
 /// A Parquet file being written. It holds its footer, and no row group once that is appended.
 pub(crate) struct ParquetWriter {
-    writer: SerializedFileWriter<Sink>,
+    writer: SerializedFileWriter<FileSink>,
     checksums: ChecksumWriter,
     footer: Reservation,
 }
 
 /// An upload from which the end of the file can be held back, to have its checksums put in.
-struct Sink {
+struct FileSink {
     upload: Upload,
     tail: Option<Vec<u8>>,
 }
 
 /// A row group that is being appended, a leaf at a time.
 pub(super) struct GroupWriter<'a> {
-    group: SerializedRowGroupWriter<'a, Sink>,
+    group: SerializedRowGroupWriter<'a, FileSink>,
     checksums: &'a mut ChecksumWriter,
 }
 
@@ -58,7 +58,7 @@ impl ParquetWriter {
     }
 
     pub(super) fn with_root(upload: Upload, root: TypePtr, budget: &Budget) -> Result<Self> {
-        let sink = Sink { upload, tail: None };
+        let sink = FileSink { upload, tail: None };
         Ok(Self {
             writer: SerializedFileWriter::new(sink, root, Arc::new(WriterProperties::default()))?,
             checksums: ChecksumWriter::default(),
@@ -134,7 +134,7 @@ impl GroupWriter<'_> {
     }
 }
 
-impl Write for Sink {
+impl Write for FileSink {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         match &mut self.tail {
             Some(tail) => tail.write(bytes),

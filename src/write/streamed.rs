@@ -85,7 +85,7 @@ struct Shelved(Shelf);
 
 impl PageStoreFactory for Shelved {
     fn create(&self, _: &PageStoreArgs<'_>) -> ParquetResult<Box<dyn PageStore>> {
-        Ok(Box::new(Pages(self.0.spool())))
+        Ok(Box::new(ShelvedPages(self.0.spool())))
     }
 }
 
@@ -96,9 +96,9 @@ impl fmt::Debug for Shelved {
 }
 
 /// Each page is a batch of one row.
-struct Pages(Spool);
+struct ShelvedPages(Spool);
 
-impl PageStore for Pages {
+impl PageStore for ShelvedPages {
     fn put(&mut self, page: Bytes) -> ParquetResult<PageKey> {
         let page: ArrayRef = Arc::new(BinaryArray::from_vec(vec![&page]));
         let key = PageKey::new(self.0.rows() as u64);

@@ -7,7 +7,7 @@ use datafusion::error::Result;
 use roaring::RoaringTreemap;
 
 use crate::exec::joined;
-use crate::memory::{Budget, Whole};
+use crate::memory::{Budget, InputLimit};
 use crate::protocol::action::FileAction;
 use crate::protocol::deletion_vector::Pack;
 use crate::protocol::stats::with_wide_bounds;
@@ -58,7 +58,7 @@ impl VectorWriter {
         }
         deleted.optimize();
         let subject = format!("the new deletion vector of '{}'", file.path);
-        self.budget.admit(Whole::DeletionVector, deleted.serialized_size(), subject)?;
+        self.budget.admit(InputLimit::DeletionVector, deleted.serialized_size(), subject)?;
         let stats = Some(with_wide_bounds(file.stats.as_deref(), stored_rows));
         let deletion_vector = Some(self.pack.push(&deleted)?);
         if self.pack.size() >= PACK_BYTES {

@@ -13,7 +13,7 @@ use futures::TryStreamExt;
 
 use super::RowBuffer;
 use super::data_files::{DataFiles, Packing, Partition};
-use super::intake::{Intake, Piece};
+use super::intake::{Intake, IntakePiece};
 use crate::error::bail;
 use crate::exec::{Batches, Emitter, Meter, Run};
 use crate::memory::{Budget, Sorter};
@@ -48,7 +48,7 @@ pub(crate) struct Writer {
     intake: Intake,
     files: DataFiles,
     keys: RowConverter,
-    lanes: HashMap<Box<[u8]>, Lane>,
+    lanes: HashMap<Box<[u8]>, OpenPartition>,
     max_lanes: usize,
     lanes_opened: u64,
     /// Whether the first row of a partition is the end of the partition before.
@@ -61,7 +61,7 @@ pub(crate) struct Writer {
 }
 
 /// An open partition, and its rows that are not yet a row group.
-struct Lane {
+struct OpenPartition {
     partition: Arc<Partition>,
     rows: RowBuffer,
 }
@@ -131,8 +131,8 @@ impl Writer {
         let Some(pieces) = self.intake.pop().await? else { return Ok(false) };
         for piece in pieces {
             match piece {
-                Piece::Mixed(rows) => self.route(rows).await?,
-                Piece::Stored(rows) => {
+                IntakePiece::Mixed(rows) => self.route(rows).await?,
+                IntakePiece::Stored(rows) => {
                     self.open_lane(&[], &RecordBatch::new_empty(Schema::empty().into())).await?;
                     self.push(&[], rows).await?;
                 }
@@ -220,7 +220,7 @@ impl Writer {
                 self.close_lanes().await?;
             }
             let partition = Arc::new(self.new_partition(batch)?);
-            self.lanes.insert(key.into(), Lane { partition, rows: RowBuffer::default() });
+            self.lanes.insert(key.into(), OpenPartition { partition, rows: RowBuffer::default() });
         }
         Ok(())
     }
@@ -268,7 +268,7 @@ impl Writer {
     }
 
     async fn close_lanes(&mut self) -> Result<()> {
-        for Lane { partition, rows } in std::mem::take(&mut self.lanes).into_values() {
+        for OpenPartition { partition, rows } in std::mem::take(&mut self.lanes).into_values() {
             self.files.append(&partition, rows).await?;
             self.files.close(partition);
         }

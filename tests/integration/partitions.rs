@@ -36,7 +36,7 @@ async fn tables(budget: usize) -> Lake {
     let lake = Lake::with_budget(budget);
     let rows = |from| {
         format!(
-            "SELECT value AS k, value % 7 AS v, value % 4 AS p, 's' || value % 11 AS s
+            "SELECT value AS k, value % 7 AS v, value % 4 AS p, 's' || (value % 11) AS s
              FROM range({from}, {from} + 300)"
         )
     };

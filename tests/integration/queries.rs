@@ -165,7 +165,7 @@ async fn filters_and_projections() {
     agree("WeirFilterExec", ["SELECT text FROM big GROUP BY text HAVING sum(id) % 3 = 1"]).await;
     agree("WeirProjectExec", ["SELECT repeat(text, id % 50), [id, k] FROM a"]).await;
     agree(
-        "WeirPortionExec",
+        "WeirSplitForUnnestExec",
         ["SELECT unnest(range(id % 90)), unnest([k, id]), repeat(text, 9) FROM a"],
     )
     .await;

@@ -33,7 +33,8 @@ pub(super) fn stand_in(plan: &Plan, _: &ConfigOptions) -> Result<Option<Plan>> {
     };
     let (schema, partitions) = (plan.schema(), plan.output_partitioning().partition_count());
     Ok(Some(
-        Window { functions, is_running: running.is_some(), schema, partitions }.in_place_of(plan),
+        WindowExec { functions, is_running: running.is_some(), schema, partitions }
+            .in_place_of(plan),
     ))
 }
 
@@ -41,7 +42,7 @@ pub(super) fn stand_in(plan: &Plan, _: &ConfigOptions) -> Result<Option<Plan>> {
 ///
 /// It holds the rows of one frame, or of one partition if a function needs all of it, and refuses
 /// more than a group may take.
-struct Window {
+struct WindowExec {
     functions: Vec<Arc<dyn WindowExpr>>,
     /// Whether every function can give results before its partition has ended.
     is_running: bool,
@@ -50,14 +51,14 @@ struct Window {
 }
 
 /// Finds where partitions start in a stream of batches.
-struct Starts<'a> {
+struct PartitionStarts<'a> {
     keys: &'a [Arc<dyn PhysicalExpr>],
     converter: RowConverter,
     last_key: Option<OwnedRow>,
 }
 
-impl<'a> Starts<'a> {
-    fn try_new(window: &'a Window) -> Result<Self> {
+impl<'a> PartitionStarts<'a> {
+    fn try_new(window: &'a WindowExec) -> Result<Self> {
         let keys = window.functions.first().map_or(&[][..], |function| function.partition_by());
         let field = |key: &Arc<dyn PhysicalExpr>| key.data_type(&window.schema).map(SortField::new);
         let converter = RowConverter::new(keys.iter().map(field).collect::<Result<_>>()?)?;
@@ -72,7 +73,7 @@ impl<'a> Starts<'a> {
     }
 }
 
-impl Operator for Window {
+impl Operator for WindowExec {
     const NAME: &'static str = "WeirWindowExec";
 
     fn schema(&self) -> SchemaRef {
@@ -97,7 +98,7 @@ impl Operator for Window {
     }
 }
 
-impl fmt::Display for Window {
+impl fmt::Display for WindowExec {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let names: Vec<_> = self.functions.iter().map(|function| function.name()).collect();
         write!(f, "wdw=[{}]", names.join(", "))

@@ -10,14 +10,14 @@ use datafusion::physical_expr::window::{
 use datafusion::scalar::ScalarValue;
 use futures::TryStreamExt;
 
-use super::{Starts, Window};
+use super::{PartitionStarts, WindowExec};
 use crate::exec::{Batches, Emitter};
-use crate::memory::{Budget, Whole, batch};
+use crate::memory::{Budget, InputLimit, batch};
 use crate::pause::pause;
 
 /// What the functions have seen and not finished with.
 struct Frames<'a> {
-    window: &'a Window,
+    window: &'a WindowExec,
     /// The rows that frames may still reach. Only the last partition can be open.
     partitions: PartitionBatches,
     partitions_begun: u64,
@@ -28,20 +28,20 @@ struct Frames<'a> {
     results: Vec<ArrayRef>,
 }
 
-impl Window {
+impl WindowExec {
     pub(super) async fn run_frames(
         &self,
         mut input: Batches,
         budget: Budget,
         output: Emitter,
     ) -> Result<()> {
-        let (mut starts, memory) = (Starts::try_new(self)?, budget.hold("Weir window", 0));
+        let (mut starts, memory) = (PartitionStarts::try_new(self)?, budget.hold("Weir window", 0));
         let mut frames = Frames::new(self);
         while let Some(rows) = input.try_next().await? {
             frames.add(&rows, &starts.within(&rows)?)?;
             output.emit_some(frames.advance()?).await?;
             memory.resize(frames.bytes());
-            budget.admit(Whole::Group, memory.size(), "a frame of a window")?;
+            budget.admit(InputLimit::Group, memory.size(), "a frame of a window")?;
             pause().await;
         }
         frames.end_partition();
@@ -50,7 +50,7 @@ impl Window {
 }
 
 impl<'a> Frames<'a> {
-    fn new(window: &'a Window) -> Self {
+    fn new(window: &'a WindowExec) -> Self {
         let results = window.schema.fields().iter().rev().take(window.functions.len()).rev();
         Self {
             window,

@@ -9,19 +9,19 @@ use datafusion::physical_expr::window::{PlainAggregateWindowExpr, WindowExpr};
 use datafusion::scalar::ScalarValue;
 use futures::TryStreamExt;
 
-use super::{Starts, Window};
+use super::{PartitionStarts, WindowExec};
 use crate::exec::{Batches, Emitter};
-use crate::memory::{Budget, Whole, batch};
+use crate::memory::{Budget, InputLimit, batch};
 use crate::pause::pause;
 
-impl Window {
+impl WindowExec {
     pub(super) async fn run_partitions(
         &self,
         mut input: Batches,
         budget: Budget,
         output: Emitter,
     ) -> Result<()> {
-        let (mut starts, memory) = (Starts::try_new(self)?, budget.hold("Weir window", 0));
+        let (mut starts, memory) = (PartitionStarts::try_new(self)?, budget.hold("Weir window", 0));
         // The rows of the partition that has begun and not ended.
         let mut open = vec![];
         while let Some(rows) = input.try_next().await? {
@@ -37,7 +37,7 @@ impl Window {
             }
             let rest = batch::compact(rows.slice(last, rows.num_rows() - last))?;
             memory.grow(2 * batch::held_bytes(&rest) + self.result_bytes() * rest.num_rows());
-            budget.admit(Whole::Group, memory.size(), "a partition of a window")?;
+            budget.admit(InputLimit::Group, memory.size(), "a partition of a window")?;
             open.push(rest);
             pause().await;
         }

@@ -82,7 +82,7 @@ struct Comparison<'a> {
 }
 
 /// A part of the table's schema: how files have it, what the log says of it, and its name.
-struct Wanted<'a> {
+struct ExpectedColumn<'a> {
     stored: &'a Field,
     kind: &'a DeltaType,
     nullable: bool,
@@ -145,8 +145,12 @@ impl Comparison<'_> {
             match at {
                 _ if prefix.is_empty() && self.table.is_partition_column(position) => {}
                 Some(at) => {
-                    let wanted =
-                        Wanted { stored, kind: &declared.kind, nullable: declared.nullable, name };
+                    let wanted = ExpectedColumn {
+                        stored,
+                        kind: &declared.kind,
+                        nullable: declared.nullable,
+                        name,
+                    };
                     self.part(&found[at], wanted, leaf + leaf_count(&found[..at]))?;
                 }
                 None if declared.nullable => {}
@@ -164,9 +168,9 @@ impl Comparison<'_> {
         }
     }
 
-    fn part(&self, found: &Field, wanted: Wanted, leaf: usize) -> Result<(), String> {
+    fn part(&self, found: &Field, wanted: ExpectedColumn, leaf: usize) -> Result<(), String> {
         use DataType::{List, Map, Struct};
-        let Wanted { stored, kind, nullable, name } = wanted;
+        let ExpectedColumn { stored, kind, nullable, name } = wanted;
         let nulls = |group: &RowGroupMetaData| group.column(leaf).statistics()?.null_count_opt();
         if !nullable
             && found.is_nullable()
@@ -178,7 +182,7 @@ impl Comparison<'_> {
         }
         let inner = |stored, at: usize, part: &str| {
             let (kind, nullable) = kind.parts()[at];
-            Wanted { stored, kind, nullable, name: format!("{name}.{part}") }
+            ExpectedColumn { stored, kind, nullable, name: format!("{name}.{part}") }
         };
         match (found.data_type(), stored.data_type()) {
             (Struct(found), kind)

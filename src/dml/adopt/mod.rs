@@ -13,7 +13,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use self::footer::Inspector;
 use crate::error::bail;
 use crate::exec::{Batches, Emitter, Operator, Run, produce};
-use crate::log::{ByKey, Log, Replay, Snapshot};
+use crate::log::{ByKey, Log, ReplayExec, Snapshot};
 use crate::pause::pause;
 use crate::protocol::action::FileAction;
 use crate::protocol::features::Effect;
@@ -41,19 +41,19 @@ pub(crate) fn plan_adoption(
     let transaction =
         Arc::new(Transaction::begin(log, base, operation, Effect::APPEND)?.reviving_files());
     let inspector = Arc::new(Inspector::try_new(base)?);
-    let known = Replay { stats: false, tombstones: true, ..Replay::of(base) }.over(vec![]);
-    let adopt = Adopt { files, inspector };
+    let known = ReplayExec { stats: false, tombstones: true, ..ReplayExec::of(base) }.over(vec![]);
+    let adopt = AddFilesExec { files, inspector };
     Ok(Work { transaction, inputs: vec![adopt.over(vec![known])] })
 }
 
 /// Produces an `add` for each file of a set that its input, the table's files and tombstones,
 /// lacks. Both go through one external sort. It then holds a few footers.
-struct Adopt {
+struct AddFilesExec {
     files: Arc<FileSet>,
     inspector: Arc<Inspector>,
 }
 
-impl Adopt {
+impl AddFilesExec {
     async fn run(self: Arc<Self>, run: Run, output: Emitter) -> Result<()> {
         let (store, budget) = (&self.inspector.base.store, &run.budget);
         let (mut sorted, mut known) = (ByKey::try_new(budget)?, run.input(0)?);
@@ -175,7 +175,7 @@ fn is_ours(logged: &str) -> bool {
     !is_absolute(logged) && is_new_path(logged)
 }
 
-impl Operator for Adopt {
+impl Operator for AddFilesExec {
     const NAME: &'static str = "WeirAddFilesExec";
 
     fn schema(&self) -> SchemaRef {
@@ -187,7 +187,7 @@ impl Operator for Adopt {
     }
 }
 
-impl fmt::Display for Adopt {
+impl fmt::Display for AddFilesExec {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "from={}", self.files.folder.name())
     }

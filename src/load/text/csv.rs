@@ -3,10 +3,10 @@
 use bumpalo::Bump;
 use memchr::{memchr, memchr2, memrchr2};
 
-use super::Cursor;
+use super::BlockCursor;
 use super::finder::Finder;
-use super::layout::Layout;
-use crate::load::value::{Fitted, Kind, Misfit, Rows, Value};
+use super::layout::CsvLayout;
+use crate::load::value::{Fitted, Misfit, TextRows, Value, ValueKind};
 use crate::load::{ReadOptions, number};
 
 #[derive(Debug, Clone, Copy)]
@@ -161,15 +161,15 @@ pub(super) fn misquoted(row: u32, column: usize) -> Box<Misfit> {
     Misfit::new(row, cause)
 }
 
-impl<'a> Cursor<'a> {
+impl<'a> BlockCursor<'a> {
     #[inline(never)]
     pub(super) fn csv_rows<'r>(
         &mut self,
-        layout: &'r Layout,
+        layout: &'r CsvLayout,
         max_rows: usize,
         options: &ReadOptions,
         arena: &'r Bump,
-    ) -> Fitted<Rows<'r>>
+    ) -> Fitted<TextRows<'r>>
     where
         'a: 'r,
     {
@@ -207,7 +207,7 @@ impl<'a> Cursor<'a> {
                     return Err(misquoted(row, count));
                 };
                 if is_quoted || !text.is_empty() {
-                    values.push(Value { text, row, kind: Kind::Field });
+                    values.push(Value { text, row, kind: ValueKind::Field });
                 }
                 (count, has_quotes, has_more) =
                     (count + 1, has_quotes | is_quoted, records.has_field());
@@ -245,7 +245,7 @@ impl<'a> Cursor<'a> {
             return Err(Misfit::new(row, cause));
         }
         self.at = records.at;
-        Ok(Rows { columns, count: self.starts.len() })
+        Ok(TextRows { columns, count: self.starts.len() })
     }
 }
 
@@ -253,7 +253,7 @@ impl<'a> Cursor<'a> {
 fn may_be_rows(record: &str, dialect: Dialect, width: usize) -> bool {
     let lines = || record.split(['\r', '\n']).filter(|line| !line.is_empty());
     let fields = |line| str::split(line, char::from(dialect.delimiter));
-    let is_number = |text: &str| number::Reading::of(text, None).is_some();
+    let is_number = |text: &str| number::NumberReading::of(text, None).is_some();
     let is_alike = |(one, other): (&str, &str)| {
         one.is_empty() || other.is_empty() || is_number(one) == is_number(other)
     };

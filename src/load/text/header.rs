@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use datafusion::error::Result;
 
 use super::decode::count_lines;
-use super::sample::{Record, SAMPLE_LINES, Sample};
+use super::sample::{CsvSample, Record, SAMPLE_LINES};
 use crate::error::bail;
 use crate::load::{moment, number};
 
@@ -22,7 +22,7 @@ enum Cell {
     Text,
 }
 
-impl Sample<'_> {
+impl CsvSample<'_> {
     /// How many records are above the header.
     pub(super) fn titles(&self) -> Result<usize> {
         let records = &self.records;
@@ -186,8 +186,8 @@ impl Sample<'_> {
         match text.trim() {
             text if text.is_empty() || self.options.null.as_deref() == Some(text) => Cell::Blank,
             text if MISSING.iter().any(|word| word.eq_ignore_ascii_case(text)) => Cell::Missing,
-            text if moment::Reading::of(text, self.options).is_some() => Cell::Date,
-            text if number::Reading::of(text, None).is_some() => Cell::Number,
+            text if moment::MomentReading::of(text, self.options).is_some() => Cell::Date,
+            text if number::NumberReading::of(text, None).is_some() => Cell::Number,
             text if text.to_ascii_lowercase().parse::<bool>().is_ok() => Cell::Boolean,
             _ => Cell::Text,
         }

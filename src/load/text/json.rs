@@ -5,9 +5,9 @@
 use bumpalo::Bump;
 use memchr::memmem;
 
-use super::Cursor;
+use super::BlockCursor;
 use super::finder::Finder;
-use crate::load::value::{Fitted, Kind, Misfit, Positions, Rows, Value};
+use crate::load::value::{Fitted, Misfit, Positions, TextRows, Value, ValueKind};
 
 /// How deep the scanner's own calls may go.
 const MAX_NESTING: usize = 200;
@@ -15,7 +15,7 @@ const WORDS: [&str; 6] = ["null", "true", "false", "NaN", "Infinity", "-Infinity
 
 /// What came last, outside the rows' objects.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum After {
+pub(super) enum JsonPosition {
     /// An object or an array of them, or nothing.
     Whole,
     Bracket,
@@ -42,7 +42,7 @@ impl<'a> Scanner<'a> {
         let text = self.text[self.at..].lines().next().unwrap_or_default();
         let found = match self.at == self.text.len() {
             true => "but it is cut short".to_owned(),
-            false => format!("at {}", Value { text, row: self.row, kind: Kind::Text }),
+            false => format!("at {}", Value { text, row: self.row, kind: ValueKind::Text }),
         };
         Err(Misfit::new(
             self.row,
@@ -101,18 +101,18 @@ impl<'a> Scanner<'a> {
         let kind = match next {
             Some(b'"') => {
                 self.at += 1;
-                return Ok(Some(Value { text: self.string(depth)?, row, kind: Kind::Text }));
+                return Ok(Some(Value { text: self.string(depth)?, row, kind: ValueKind::Text }));
             }
             Some(b'{' | b'[') => self.skip_nested(depth + 1)?,
             _ if matches!(rest, [b'0'..=b'9', ..] | [b'-', b'0'..=b'9', ..]) => {
                 let is_part =
                     |own: &&u8| matches!(own, b'0'..=b'9' | b'.' | b'e' | b'E' | b'+' | b'-');
                 self.at += rest.iter().take_while(is_part).count();
-                Kind::Literal
+                ValueKind::Literal
             }
             _ if let Some(word) = WORDS.iter().find(|word| rest.starts_with(word.as_bytes())) => {
                 self.at += word.len();
-                Kind::Literal
+                ValueKind::Literal
             }
             _ => return self.expected("a value"),
         };
@@ -120,18 +120,20 @@ impl<'a> Scanner<'a> {
     }
 
     #[inline(never)]
-    fn skip_nested(&mut self, depth: usize) -> Fitted<Kind> {
+    fn skip_nested(&mut self, depth: usize) -> Fitted<ValueKind> {
         match self.peek() {
             _ if depth > MAX_NESTING => self.expected("less nesting"),
-            Some(b'{') => self.parts(Kind::Object, depth, |_, _| Ok(())).map(|()| Kind::Object),
-            _ => self.parts(Kind::Array, depth, |_, _| Ok(())).map(|()| Kind::Array),
+            Some(b'{') => {
+                self.parts(ValueKind::Object, depth, |_, _| Ok(())).map(|()| ValueKind::Object)
+            }
+            _ => self.parts(ValueKind::Array, depth, |_, _| Ok(())).map(|()| ValueKind::Array),
         }
     }
 
     /// Gives `visit` each member of an object with its name, or each item of an array.
     fn parts(
         &mut self,
-        kind: Kind,
+        kind: ValueKind,
         depth: usize,
         mut visit: impl FnMut(&'a str, Option<Value<'a>>) -> Fitted,
     ) -> Fitted {
@@ -144,16 +146,21 @@ impl<'a> Scanner<'a> {
 
     /// Passes over all that comes before the value of the next part, and returns any name that it
     /// has. At the end of the object or array there is none.
-    fn next_part(&mut self, kind: Kind, is_first: bool, depth: usize) -> Fitted<Option<&'a str>> {
+    fn next_part(
+        &mut self,
+        kind: ValueKind,
+        is_first: bool,
+        depth: usize,
+    ) -> Fitted<Option<&'a str>> {
         let ([opening, closing], what) =
-            if kind == Kind::Object { (*b"{}", "an object") } else { (*b"[]", "an array") };
+            if kind == ValueKind::Object { (*b"{}", "an object") } else { (*b"[]", "an array") };
         if is_first && !self.eat(opening) {
             return self.expected(what);
         } else if self.eat(closing) {
             return Ok(None);
         } else if !is_first && !self.eat(b',') {
             return self.expected(&format!(", or {}", char::from(closing)));
-        } else if kind == Kind::Array {
+        } else if kind == ValueKind::Array {
             return Ok(Some(""));
         }
         let name = if self.eat(b'"') { Some(self.string(depth)?) } else { None };
@@ -165,19 +172,19 @@ impl<'a> Scanner<'a> {
     }
 
     /// Moves to the next row's object, and says whether there is one.
-    fn has_row(&mut self, after: &mut After) -> Fitted<bool> {
+    fn has_row(&mut self, after: &mut JsonPosition) -> Fitted<bool> {
         loop {
             *after = match (*after, self.peek()) {
                 (_, None) => return Ok(false),
-                (After::Whole, Some(b'{')) => return Ok(true),
-                (After::Bracket | After::Comma, Some(b'{')) => {
-                    *after = After::Item;
+                (JsonPosition::Whole, Some(b'{')) => return Ok(true),
+                (JsonPosition::Bracket | JsonPosition::Comma, Some(b'{')) => {
+                    *after = JsonPosition::Item;
                     return Ok(true);
                 }
-                (After::Whole, Some(b'[')) => After::Bracket,
-                (After::Bracket | After::Item, Some(b']')) => After::Whole,
-                (After::Item, Some(b',')) => After::Comma,
-                (After::Item, _) => return self.expected(", or ]"),
+                (JsonPosition::Whole, Some(b'[')) => JsonPosition::Bracket,
+                (JsonPosition::Bracket | JsonPosition::Item, Some(b']')) => JsonPosition::Whole,
+                (JsonPosition::Item, Some(b',')) => JsonPosition::Comma,
+                (JsonPosition::Item, _) => return self.expected(", or ]"),
                 _ => return self.expected("an object for each row"),
             };
             self.at += 1;
@@ -186,11 +193,11 @@ impl<'a> Scanner<'a> {
 }
 
 /// The end of the last whole row, or 0, and what comes last before that. The text starts `after` this.
-pub(super) fn last_boundary(text: &str, mut after: After) -> (usize, After) {
+pub(super) fn last_boundary(text: &str, mut after: JsonPosition) -> (usize, JsonPosition) {
     // No string holds a line break, so `}`, a line break and `{` can only be between two rows.
     let before_line = text[..memmem::rfind(text.as_bytes(), b"\n{").unwrap_or(0)].trim_ascii_end();
     if before_line.ends_with('}') {
-        return (before_line.len(), After::Whole);
+        return (before_line.len(), JsonPosition::Whole);
     }
     let (arena, mut boundary) = (Bump::new(), (0, after));
     let mut scanner = Scanner::new(text, 0, &arena);
@@ -209,7 +216,7 @@ pub(super) fn last_boundary(text: &str, mut after: After) -> (usize, After) {
 /// Sorts the members of objects into columns.
 #[derive(Default)]
 struct Members<'a> {
-    rows: Rows<'a>,
+    rows: TextRows<'a>,
     positions: Positions,
     /// For each column, the text that last came between the value before and its own: `, "id":`.
     /// Most objects have the same members in the same order, so this is all that must be compared.
@@ -226,7 +233,7 @@ impl<'a> Members<'a> {
             match self.leads.get(next) {
                 Some(Some(lead)) if bytes[start..].starts_with(lead) => scanner.at += lead.len(),
                 _ => {
-                    let Some(name) = scanner.next_part(Kind::Object, next == 0, 0)? else {
+                    let Some(name) = scanner.next_part(ValueKind::Object, next == 0, 0)? else {
                         return Ok(());
                     };
                     at = self.position(tidy(name), row)?;
@@ -258,13 +265,13 @@ impl<'a> Members<'a> {
     }
 }
 
-impl<'a> Cursor<'a> {
+impl<'a> BlockCursor<'a> {
     pub(super) fn json_rows<'r>(
         &mut self,
         max_rows: usize,
         max_columns: usize,
         arena: &'r Bump,
-    ) -> Fitted<Rows<'r>>
+    ) -> Fitted<TextRows<'r>>
     where
         'a: 'r,
     {
@@ -304,7 +311,7 @@ pub(in crate::load) fn fields<'a>(
     objects: &[Value<'a>],
     max_fields: usize,
     arena: &'a Bump,
-) -> Fitted<Rows<'a>> {
+) -> Fitted<TextRows<'a>> {
     let mut members = Members { max_columns: max_fields, ..Members::default() };
     objects
         .iter()
@@ -315,7 +322,7 @@ pub(in crate::load) fn fields<'a>(
 /// Gives `visit` each member of an object with its name, or each item of an array.
 pub(in crate::load) fn for_each_part<'a>(
     value: &Value<'a>,
-    kind: Kind,
+    kind: ValueKind,
     arena: &'a Bump,
     visit: impl FnMut(&'a str, Option<Value<'a>>) -> Fitted,
 ) -> Fitted {

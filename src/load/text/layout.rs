@@ -7,17 +7,17 @@ use datafusion::error::Result;
 
 use super::csv::{Dialect, misquoted};
 use super::decode::Text;
-use super::sample::{Record, SAMPLE_LINES, Sample};
+use super::sample::{CsvSample, Record, SAMPLE_LINES};
 use crate::error::bail;
 use crate::load::ReadOptions;
 use crate::load::seen::max_columns;
 use crate::load::value::Misfit;
-use crate::memory::{Budget, Whole};
+use crate::memory::{Budget, InputLimit};
 
 /// The later wins a tie, since it is less likely to be inside a value.
 const DELIMITERS: [u8; 4] = *b",|;\t";
 
-pub(in crate::load) struct Layout {
+pub(in crate::load) struct CsvLayout {
     pub dialect: Dialect,
     pub names: Vec<String>,
     /// The header's line, if it was only guessed to be one.
@@ -30,7 +30,7 @@ pub(in crate::load) struct Layout {
     pub row_bytes: usize,
 }
 
-impl Layout {
+impl CsvLayout {
     /// Takes all that is above a file's first row, unless the file is empty.
     pub(super) fn read(
         text: &mut Text,
@@ -40,7 +40,7 @@ impl Layout {
         text.skip_lines(options.skip.unwrap_or(0))?;
         while !text.is_all()
             && text.line_ends().nth(SAMPLE_LINES).is_none()
-            && text.ahead.len() <= budget.allowance(Whole::Row)
+            && text.ahead.len() <= budget.allowance(InputLimit::Row)
         {
             text.fill(text.ahead.len() * 3 / 2)?;
         }
@@ -54,7 +54,7 @@ impl Layout {
         }
         let (arena, given) = (Bump::new(), options.delimiter.or(declared));
         let sample =
-            |delimiter| Sample::take(text, delimiter, options, max_columns(budget), &arena);
+            |delimiter| CsvSample::take(text, delimiter, options, max_columns(budget), &arena);
         let mut best = sample(given.unwrap_or(DELIMITERS[0]));
         for other in DELIMITERS[1..].iter().filter(|_| given.is_none()).map(|&own| sample(own)) {
             if other.score() >= best.score().max(1) {
@@ -75,7 +75,7 @@ impl Layout {
             best.records.drain(..best.titles()?);
         }
         let (first, place) = (&best.records[0], text.file.line(best.records[0].line));
-        budget.admit(Whole::Row, first.text.len(), format_args!("the row at {place}"))?;
+        budget.admit(InputLimit::Row, first.text.len(), format_args!("the row at {place}"))?;
         if first.fields.len() > max_columns(budget) {
             return Err(Misfit::too_many_columns(0).at(place));
         }
@@ -87,9 +87,9 @@ impl Layout {
     }
 }
 
-impl Sample<'_> {
+impl CsvSample<'_> {
     /// The layout, and whether the first record is a header.
-    fn layout(self) -> Result<(Layout, bool)> {
+    fn layout(self) -> Result<(CsvLayout, bool)> {
         let (Self { records, options, .. }, first) = (&self, &self.records[0]);
         let has_header = options.header.map_or_else(|| self.has_header(), Ok)?;
         let is_guessed = has_header && options.header.is_none();
@@ -117,7 +117,7 @@ impl Sample<'_> {
             let mut names = std::iter::once(own.clone()).chain(repeats);
             names.find(|name| taken.insert(name.to_lowercase())).unwrap_or_default()
         };
-        let layout = Layout {
+        let layout = CsvLayout {
             dialect: Dialect {
                 skips_spaces: self.dialect.skips_spaces && first.is_spaced(),
                 ..self.dialect

@@ -14,39 +14,39 @@ use bumpalo::Bump;
 use datafusion::error::Result;
 
 use self::decode::{Text, count_lines};
-use self::json::After;
-use self::layout::Layout;
+use self::json::JsonPosition;
+use self::layout::CsvLayout;
 use super::files::File;
 use super::input::Input;
-use super::value::{Fitted, Rows};
+use super::value::{Fitted, TextRows};
 use super::{Format, ReadOptions};
 use crate::error::bail;
-use crate::memory::{Budget, Whole};
+use crate::memory::{Budget, InputLimit};
 
 pub(super) struct Blocks<'a> {
     text: Text<'a>,
     /// JSON has none.
-    layout: Option<Arc<Layout>>,
-    after: After,
+    layout: Option<Arc<CsvLayout>>,
+    after: JsonPosition,
     is_done: bool,
     budget: &'a Budget,
 }
 
-pub(super) struct Block {
+pub(super) struct TextBlock {
     pub text: String,
     line: u64,
-    pub layout: Option<Arc<Layout>>,
+    pub layout: Option<Arc<CsvLayout>>,
     /// What JSON has before the block, and must have at its end.
-    framing: [After; 2],
+    framing: [JsonPosition; 2],
     is_last: bool,
 }
 
 /// Parses a block's rows, some at a time.
 #[derive(Clone)]
-pub(super) struct Cursor<'a> {
-    block: &'a Block,
+pub(super) struct BlockCursor<'a> {
+    block: &'a TextBlock,
     at: usize,
-    after: After,
+    after: JsonPosition,
     /// Where each of the latest rows starts.
     starts: Vec<usize>,
 }
@@ -82,9 +82,9 @@ impl<'a> Blocks<'a> {
             Some(format) => format == Format::Json,
             None => text.ahead.trim_start().starts_with(['{', '[']),
         };
-        let layout = if is_json { None } else { Layout::read(&mut text, options, budget)? };
+        let layout = if is_json { None } else { CsvLayout::read(&mut text, options, budget)? };
         let is_done = !is_json && layout.is_none();
-        Ok(Self { text, layout: layout.map(Arc::new), after: After::Whole, is_done, budget })
+        Ok(Self { text, layout: layout.map(Arc::new), after: JsonPosition::Whole, is_done, budget })
     }
 
     pub(super) fn is_done(&self) -> bool {
@@ -92,19 +92,19 @@ impl<'a> Blocks<'a> {
     }
 
     /// A block of about so many bytes, or of one longer row. The last may be empty.
-    pub(super) fn next(&mut self, mut bytes: usize) -> Result<Option<Block>> {
+    pub(super) fn next(&mut self, mut bytes: usize) -> Result<Option<TextBlock>> {
         while !self.is_done {
             self.text.fill(bytes)?;
             let Text { file, ref ahead, line, .. } = self.text;
             self.is_done = self.text.is_all();
             let (end, after) = match &self.layout {
-                _ if self.is_done => (ahead.len(), After::Whole),
-                Some(layout) => (layout.dialect.last_boundary(ahead), After::Whole),
+                _ if self.is_done => (ahead.len(), JsonPosition::Whole),
+                Some(layout) => (layout.dialect.last_boundary(ahead), JsonPosition::Whole),
                 None => json::last_boundary(ahead, self.after),
             };
             if end > 0 || self.is_done {
                 let framing = [std::mem::replace(&mut self.after, after), after];
-                return Ok(Some(Block {
+                return Ok(Some(TextBlock {
                     text: self.text.take(end),
                     line,
                     layout: self.layout.clone(),
@@ -119,20 +119,20 @@ impl<'a> Blocks<'a> {
             let row = format_args!("the row at {}, in which {cause},", file.line(line));
             // One array of Arrow's holds less than 2 GiB.
             let needed = if ahead.len() > 1 << 30 { usize::MAX } else { ahead.len() };
-            self.budget.admit(Whole::Row, needed, row)?;
-            bytes = (ahead.len() * 3 / 2).min(self.budget.allowance(Whole::Row)) + 1;
+            self.budget.admit(InputLimit::Row, needed, row)?;
+            bytes = (ahead.len() * 3 / 2).min(self.budget.allowance(InputLimit::Row)) + 1;
         }
         Ok(None)
     }
 }
 
-impl Block {
-    pub(super) fn cursor(&self) -> Cursor<'_> {
-        Cursor { block: self, at: 0, after: self.framing[0], starts: vec![] }
+impl TextBlock {
+    pub(super) fn cursor(&self) -> BlockCursor<'_> {
+        BlockCursor { block: self, at: 0, after: self.framing[0], starts: vec![] }
     }
 }
 
-impl<'a> Cursor<'a> {
+impl<'a> BlockCursor<'a> {
     pub(super) fn is_done(&self) -> bool {
         self.at == self.block.text.len()
     }
@@ -144,7 +144,7 @@ impl<'a> Cursor<'a> {
         (max_rows, max_columns): (usize, usize),
         options: &ReadOptions,
         arena: &'r Bump,
-    ) -> Fitted<Rows<'r>>
+    ) -> Fitted<TextRows<'r>>
     where
         'a: 'r,
     {

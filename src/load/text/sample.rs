@@ -27,7 +27,7 @@ pub(super) struct Record<'a> {
 }
 
 /// The first records of a file that are not empty.
-pub(super) struct Sample<'a> {
+pub(super) struct CsvSample<'a> {
     pub records: Vec<Record<'a>>,
     pub dialect: Dialect,
     /// The commonest number of fields.
@@ -57,7 +57,7 @@ impl Record<'_> {
     }
 }
 
-impl<'a> Sample<'a> {
+impl<'a> CsvSample<'a> {
     pub(super) fn take(
         text: &'a Text,
         delimiter: u8,

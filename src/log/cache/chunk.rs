@@ -18,17 +18,17 @@ use crate::protocol::stats::{ColumnStats, FileStats, Leaf};
 #[derive(Clone)]
 pub(crate) struct Chunk {
     /// The columns of file rows, with no JSON, and then the number of rows in each file.
-    files: Arc<Part>,
+    files: Arc<PackedStats>,
     /// The minimum, maximum and null count of each leaf that is known.
-    leaves: Vec<(Arc<Leaf>, Arc<Part>)>,
+    leaves: Vec<(Arc<Leaf>, Arc<PackedStats>)>,
 }
 
-struct Part {
+struct PackedStats {
     columns: Vec<Packed>,
     charge: Charge,
 }
 
-impl Part {
+impl PackedStats {
     fn try_new(columns: &[ArrayRef], memory: &Arc<Reservation>) -> Result<Arc<Self>> {
         const OVERHEAD: usize = 128;
         let columns = columns.iter().map(Packed::of).collect::<Result<Vec<_>>>()?;
@@ -73,7 +73,7 @@ impl Chunk {
         for some in leaves.chunks(Self::LEAVES_AT_ONCE) {
             let stats = stats(&Vec::from_iter(some.iter().map(|leaf| Leaf::clone(leaf))))?;
             for (leaf, stats) in some.iter().zip(stats.columns) {
-                parts.push((Arc::clone(leaf), Part::of_leaf(stats, memory)?));
+                parts.push((Arc::clone(leaf), PackedStats::of_leaf(stats, memory)?));
             }
             num_records = Some(stats.num_records);
         }
@@ -81,7 +81,7 @@ impl Chunk {
         let mut columns = files.columns()[..file_rows::schema().fields().len()].to_vec();
         columns[file_rows::STATS] = new_null_array(&DataType::Utf8View, files.num_rows());
         columns.push(cast(&num_records, &DataType::Int64)?);
-        Ok(Self { files: Part::try_new(&columns, memory)?, leaves: parts })
+        Ok(Self { files: PackedStats::try_new(&columns, memory)?, leaves: parts })
     }
 
     /// Packs again the files whose bits are set.
@@ -97,7 +97,7 @@ impl Chunk {
         Some(Self { files: Arc::clone(&self.files), leaves })
     }
 
-    fn find(&self, leaf: &Leaf) -> Option<&(Arc<Leaf>, Arc<Part>)> {
+    fn find(&self, leaf: &Leaf) -> Option<&(Arc<Leaf>, Arc<PackedStats>)> {
         self.leaves.iter().find(|(own, _)| **own == *leaf)
     }
 

@@ -7,9 +7,9 @@ use datafusion::common::resources_err;
 use datafusion::error::Result;
 use parking_lot::Mutex;
 
-use super::{Chunk, Extent, weight};
-use crate::log::checkpoint::Stats;
-use crate::log::pass::Sink;
+use super::{Chunk, FileTotals, weight};
+use crate::log::checkpoint::StatsRequest;
+use crate::log::pass::ReplaySink;
 use crate::memory::{Budget, Reservation, batch};
 use crate::pause::pause;
 use crate::protocol::definition::Definition;
@@ -25,18 +25,18 @@ pub(super) struct Fill {
     leaves: Vec<Arc<Leaf>>,
     allowance: usize,
     pub memory: Arc<Reservation>,
-    pub found: Mutex<Found>,
+    pub found: Mutex<PackedFiles>,
 }
 
 #[derive(Default)]
-pub(super) struct Found {
+pub(super) struct PackedFiles {
     pub chunks: Vec<Chunk>,
     bytes: [usize; 2],
-    extent: Extent,
+    extent: FileTotals,
     /// How many files of the checkpoint are yet to come.
     expected: u64,
     /// The least that the whole table weighs, and its extent, once it is seen not to fit.
-    pub excess: Option<(usize, Extent)>,
+    pub excess: Option<(usize, FileTotals)>,
 }
 
 impl Fill {
@@ -54,9 +54,9 @@ impl Fill {
     }
 }
 
-impl Sink for Fill {
-    fn stats(&self) -> Stats<'_> {
-        Stats { json: false, leaves: Some(&self.needed), others: true }
+impl ReplaySink for Fill {
+    fn stats(&self) -> StatsRequest<'_> {
+        StatsRequest { json: false, leaves: Some(&self.needed), others: true }
     }
 
     fn expect(&self, files: u64) {
@@ -74,7 +74,7 @@ impl Sink for Fill {
         let stats = chunk
             .as_ref()
             .map_or_else(|| Ok(FileRows(&files).stats_of(&[])), |chunk| chunk.stats(&[]));
-        let extent = Extent::of(&files, &stats?.num_records, 0..count);
+        let extent = FileTotals::of(&files, &stats?.num_records, 0..count);
 
         let mut found = self.found.lock();
         found.expected = found.expected.saturating_sub(count as u64);

@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 pub(crate) use self::chunk::Chunk;
 use self::fill::Fill;
 use super::Snapshot;
-use super::pass::{Pass, unseen};
+use super::pass::{ReplayPass, unseen};
 use crate::memory::{Budget, Cache};
 use crate::pause::pause;
 use crate::protocol::Version;
@@ -33,7 +33,7 @@ pub(super) struct FileCache {
     kept: Cache<(Version, CachedFiles)>,
     filling: tokio::sync::Mutex<()>,
     /// The weight and the extent of a table that did not fit.
-    excess: Mutex<Option<(usize, Extent)>>,
+    excess: Mutex<Option<(usize, FileTotals)>>,
 }
 
 /// The live files of a version.
@@ -41,21 +41,21 @@ pub(super) struct FileCache {
 pub(crate) struct CachedFiles(pub Vec<Chunk>);
 
 /// What is known of a version's files before they are replayed.
-pub(crate) enum Survey {
+pub(crate) enum FileEstimate {
     Files(CachedFiles),
-    Estimate(Extent),
+    Estimate(FileTotals),
 }
 
 /// Roughly how much some files hold.
 #[derive(Debug, Clone, Copy, Default)]
-pub(crate) struct Extent {
+pub(crate) struct FileTotals {
     pub bytes: f64,
     /// The live rows of the files that give their number, and the bytes of those files.
     rows: f64,
     counted_bytes: f64,
 }
 
-impl Extent {
+impl FileTotals {
     pub(crate) fn of(
         files: &RecordBatch,
         num_records: &UInt64Array,
@@ -111,19 +111,19 @@ impl FileCache {
     }
 
     /// The extent of a table that is known not to fit.
-    fn too_large(&self, budget: &Budget) -> Option<Extent> {
+    fn too_large(&self, budget: &Budget) -> Option<FileTotals> {
         let (weight, extent) = (*self.excess.lock())?;
         (weight > budget.cache_allowance()).then_some(extent)
     }
 
-    async fn fill(&self, pass: &Arc<Pass<Fill>>) -> Option<Survey> {
+    async fn fill(&self, pass: &Arc<ReplayPass<Fill>>) -> Option<FileEstimate> {
         self.clear();
         let is_whole = pass.run().await.is_ok();
         let found = std::mem::take(&mut *pass.sink.found.lock());
         *self.excess.lock() = found.excess;
         match is_whole {
-            true => Some(Survey::Files(CachedFiles(found.chunks))),
-            false => found.excess.map(|(_, extent)| Survey::Estimate(extent)),
+            true => Some(FileEstimate::Files(CachedFiles(found.chunks))),
+            false => found.excess.map(|(_, extent)| FileEstimate::Estimate(extent)),
         }
     }
 
@@ -152,30 +152,32 @@ impl Snapshot {
         leaves: &[Leaf],
         is_hurried: bool,
         budget: &Budget,
-    ) -> Option<Survey> {
+    ) -> Option<FileEstimate> {
         let FileCache { kept, filling, .. } = &*self.cache;
         let _turn = if is_hurried { filling.try_lock().ok()? } else { filling.lock().await };
         let old = kept.get();
         if old.as_ref().is_some_and(|old| old.0 > self.version()) {
             return None;
         }
-        let pass = || Pass::new(self, Fill::new(&self.definition, leaves, budget), budget);
+        let pass = || ReplayPass::new(self, Fill::new(&self.definition, leaves, budget), budget);
         let too_large = self.cache.too_large(budget);
         let survey = match old.filter(|old| old.1.has(leaves)) {
-            Some(old) if old.0 == self.version() => return Some(Survey::Files(old.1.clone())),
+            Some(old) if old.0 == self.version() => {
+                return Some(FileEstimate::Files(old.1.clone()));
+            }
             Some(old) if self.segment.commits().contains(&(old.0 + 1)) => {
                 kept.clear();
-                Survey::Files(self.update(&old, &pass()).await.ok()??)
+                FileEstimate::Files(self.update(&old, &pass()).await.ok()??)
             }
             _ if is_hurried || too_large.is_some() || budget.cache_allowance() == 0 => {
-                return too_large.map(Survey::Estimate);
+                return too_large.map(FileEstimate::Estimate);
             }
             unusable => {
                 drop(unusable);
                 self.cache.fill(&pass()).await?
             }
         };
-        if let Survey::Files(files) = &survey {
+        if let FileEstimate::Files(files) = &survey {
             self.cache.keep(self.version(), files, budget);
         }
         Some(survey)
@@ -185,7 +187,7 @@ impl Snapshot {
     async fn update(
         &self,
         (version, old): &(Version, CachedFiles),
-        pass: &Pass<Fill>,
+        pass: &ReplayPass<Fill>,
     ) -> Result<Option<CachedFiles>> {
         let commits = self.segment.json_files_from(version + 1);
         let Some(seen) = pass.run_over(commits).await? else { return Ok(None) };

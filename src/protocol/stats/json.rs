@@ -8,7 +8,7 @@ use std::borrow::Cow;
 use memchr::{memchr, memchr2};
 
 /// A position in JSON text. Every method gives `None` if the text is malformed.
-pub(crate) struct Scanner<'a> {
+pub(crate) struct StatsScanner<'a> {
     text: &'a str,
     at: usize,
 }
@@ -23,7 +23,7 @@ pub(crate) enum Next {
     Stop,
 }
 
-impl<'a> Scanner<'a> {
+impl<'a> StatsScanner<'a> {
     pub(crate) fn new(text: &'a str) -> Self {
         Self { text, at: 0 }
     }

@@ -11,7 +11,7 @@ use datafusion::arrow::datatypes::{DataType, Decimal128Type, Field, Fields};
 use datafusion::arrow::json::writer::{EncoderOptions, make_encoder};
 use datafusion::error::Result;
 
-use super::json::{Next, Scanner};
+use super::json::{Next, StatsScanner};
 use super::{ColumnStats, FileStats, Leaf};
 use crate::protocol::conform::{Matching, conform};
 use crate::protocol::variant::is_variant;
@@ -152,7 +152,7 @@ fn nest(leaves: &[(&[String], ArrayRef)]) -> Option<ArrayRef> {
 
 fn is_tight(stats: &str) -> Option<bool> {
     let mut found = None;
-    Scanner::new(stats).object(|scanner, key| {
+    StatsScanner::new(stats).object(|scanner, key| {
         let value = scanner.value()?;
         if key == "tightBounds" {
             found = value.parse().ok();

@@ -13,7 +13,7 @@ use datafusion::arrow::datatypes::*;
 use datafusion::error::Result;
 use serde_json::value::RawValue;
 
-use super::json::{Next, Scanner, unquote};
+use super::json::{Next, StatsScanner, unquote};
 use crate::protocol::calendar::{FIRST_GREGORIAN_DAY, FIRST_MODERN_SECOND};
 use crate::protocol::value;
 use crate::protocol::variant::is_variant;
@@ -65,16 +65,16 @@ impl FileStats {
     ///
     /// Bounds are as logged. [`ColumnStats::widen`] makes them safe to prune by.
     pub(crate) fn parse(stats: &StringViewArray, leaves: &[Leaf]) -> Self {
-        let wanted = Wanted::of(leaves);
+        let wanted = WantedLeaves::of(leaves);
         // A column is empty until some file has a value for it.
         let mut sections = SECTIONS.map(|_| vec![vec![]; leaves.len()]);
         let mut num_records = vec![None; stats.len()];
         for (file, text) in stats.iter().enumerate() {
             let mut remaining = SECTIONS.len() + 1;
-            let scanned = Scanner::new(text.unwrap_or_default()).object(|scanner, key| {
+            let scanned = StatsScanner::new(text.unwrap_or_default()).object(|scanner, key| {
                 if let Some(section) = SECTIONS.iter().position(|name| *name == key) {
                     let found = &mut sections[section];
-                    Wanted::extract(&wanted, scanner, &mut |leaf, text| {
+                    WantedLeaves::extract(&wanted, scanner, &mut |leaf, text| {
                         found[leaf].resize(stats.len(), None);
                         found[leaf][file] = Some(text)
                     })?;
@@ -123,10 +123,10 @@ impl FileStats {
 
 /// The JSON of each leaf's minimum, maximum and null count in one file's statistics.
 pub(super) fn logged_values<'a>(stats: &'a str, leaves: &[Leaf]) -> Vec<[Option<&'a str>; 3]> {
-    let (wanted, mut values) = (Wanted::of(leaves), vec![[None; 3]; leaves.len()]);
-    let scanned = Scanner::new(stats).object(|scanner, key| {
+    let (wanted, mut values) = (WantedLeaves::of(leaves), vec![[None; 3]; leaves.len()]);
+    let scanned = StatsScanner::new(stats).object(|scanner, key| {
         match SECTIONS.iter().position(|name| *name == key) {
-            Some(section) => Wanted::extract(&wanted, scanner, &mut |leaf, text| {
+            Some(section) => WantedLeaves::extract(&wanted, scanner, &mut |leaf, text| {
                 let is_sound = text != "null" && serde_json::from_str::<&RawValue>(text).is_ok();
                 values[leaf][section] = is_sound.then_some(text);
             })?,
@@ -140,7 +140,7 @@ pub(super) fn logged_values<'a>(stats: &'a str, leaves: &[Leaf]) -> Vec<[Option<
 /// The number of rows in a data file, deleted or not, if its statistics are whole and say.
 pub(crate) fn num_records(stats: &str) -> Option<u64> {
     let mut count = None;
-    Scanner::new(stats).object(|scanner, key| {
+    StatsScanner::new(stats).object(|scanner, key| {
         let value = scanner.value()?;
         if key != "numRecords" {
             return Some(Next::Member);
@@ -152,15 +152,15 @@ pub(crate) fn num_records(stats: &str) -> Option<u64> {
 }
 
 /// A member of the statistics that is wanted, for itself or for members inside it.
-struct Wanted<'a> {
+struct WantedLeaves<'a> {
     name: &'a str,
     leaves: Vec<usize>,
-    children: Vec<Wanted<'a>>,
+    children: Vec<WantedLeaves<'a>>,
     /// The member that came after it last time. Files mostly have theirs in one order.
     next: Cell<usize>,
 }
 
-impl<'a> Wanted<'a> {
+impl<'a> WantedLeaves<'a> {
     fn of(leaves: &'a [Leaf]) -> Vec<Self> {
         Self::tree(leaves.iter().map(|leaf| &leaf.path[..]).enumerate().collect())
     }
@@ -188,7 +188,7 @@ impl<'a> Wanted<'a> {
 
     fn extract<'t>(
         wanted: &[Self],
-        scanner: &mut Scanner<'t>,
+        scanner: &mut StatsScanner<'t>,
         found: &mut impl FnMut(usize, &'t str),
     ) -> Option<()> {
         let (mut remaining, first) = (wanted.len(), Cell::new(0));

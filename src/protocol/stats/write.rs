@@ -109,7 +109,7 @@ impl<'a> Chooser<'a> {
 }
 
 /// The minimum, maximum and null count of a member, as JSON.
-type Values = [Option<String>; 3];
+type LeafValues = [Option<String>; 3];
 
 impl StatsWriter {
     pub(crate) fn try_new(table: &Definition) -> Result<Self> {
@@ -182,9 +182,9 @@ impl StatsWriter {
         footer: &ParquetMetaData,
         fields: &Fields,
         is_ours: bool,
-    ) -> Result<Values> {
+    ) -> Result<LeafValues> {
         let Some((leaf, stored)) = find_leaf(fields, &member.path, self.matching) else {
-            return Ok(Values::default());
+            return Ok(LeafValues::default());
         };
         let [min, max, nulls] = leaf_values(&stored, member.field(), leaf, footer)?;
         // Others' bounds leave NaN out, and do not say whether there is one.
@@ -197,7 +197,7 @@ impl StatsWriter {
         &self,
         footer: &ParquetMetaData,
         is_tight: bool,
-        of_leaf: &dyn Fn(&Member, usize) -> Result<Values>,
+        of_leaf: &dyn Fn(&Member, usize) -> Result<LeafValues>,
     ) -> Result<String> {
         let (mut sections, rows) =
             (sections(&self.members, of_leaf)?, footer.file_metadata().num_rows());
@@ -225,7 +225,7 @@ pub(crate) fn has_usable_bounds(footer: &ParquetMetaData, leaf: usize, field: &F
 /// The text of the three sections, in the order of the log.
 fn sections(
     members: &[Member],
-    of_leaf: &dyn Fn(&Member, usize) -> Result<Values>,
+    of_leaf: &dyn Fn(&Member, usize) -> Result<LeafValues>,
 ) -> Result<[Vec<String>; 3]> {
     let mut all: [Vec<String>; 3] = Default::default();
     for member in members {
@@ -248,7 +248,7 @@ fn leaf_values(
     field: &Field,
     leaf: usize,
     footer: &ParquetMetaData,
-) -> Result<Values> {
+) -> Result<LeafValues> {
     let nulls = |group: usize| footer.row_group(group).column(leaf).statistics()?.null_count_opt();
     let null_count: Option<u64> = (0..footer.num_row_groups()).map(nulls).sum();
     let null_count = null_count.map(|count| count.to_string());
@@ -262,29 +262,29 @@ fn leaf_values(
         footer.file_metadata().schema_descr(),
     )?;
     let typed = |bounds: ArrayRef| conform(&bounds, field, Matching::Name);
-    let min = bound(&typed(converter.row_group_mins(with_values())?)?, Side::Min)?;
-    let max = bound(&typed(converter.row_group_maxes(with_values())?)?, Side::Max)?;
+    let min = bound(&typed(converter.row_group_mins(with_values())?)?, BoundSide::Min)?;
+    let max = bound(&typed(converter.row_group_maxes(with_values())?)?, BoundSide::Max)?;
     Ok([min, max, null_count])
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Side {
+enum BoundSide {
     Min,
     Max,
 }
 
 /// The outermost of the row groups' bounds as JSON, if all are known and JSON can hold it.
-fn bound(bounds: &ArrayRef, side: Side) -> Result<Option<String>> {
+fn bound(bounds: &ArrayRef, side: BoundSide) -> Result<Option<String>> {
     if bounds.null_count() > 0 {
         return Ok(None);
     }
     let values = (0..bounds.len()).map(|row| ScalarValue::try_from_array(bounds, row));
     let values = values.collect::<Result<Vec<_>>>()?.into_iter();
-    let outermost = values.reduce(|a, b| if (b > a) == (side == Side::Max) { b } else { a });
+    let outermost = values.reduce(|a, b| if (b > a) == (side == BoundSide::Max) { b } else { a });
     Ok(outermost.and_then(|value| bound_to_json(value, side)))
 }
 
-fn bound_to_json(value: ScalarValue, side: Side) -> Option<String> {
+fn bound_to_json(value: ScalarValue, side: BoundSide) -> Option<String> {
     let text = match value {
         ScalarValue::Float32(value) => return bound_to_json(f64::from(value?).into(), side),
         ScalarValue::Float64(value) => {
@@ -297,7 +297,7 @@ fn bound_to_json(value: ScalarValue, side: Side) -> Option<String> {
         ScalarValue::Date32(days) => value::to_date(days?)?.to_string(),
         ScalarValue::TimestampMicrosecond(micros, zone) => {
             // The log keeps milliseconds. Rounding outward is safe whatever a reader assumes.
-            let micros = micros?.checked_add(if side == Side::Max { 999 } else { 0 })?;
+            let micros = micros?.checked_add(if side == BoundSide::Max { 999 } else { 0 })?;
             let pattern = zone.map_or("%FT%T%.3f", |_| "%FT%T%.3fZ");
             value::to_datetime(micros)?.format(pattern).to_string()
         }
@@ -308,9 +308,9 @@ fn bound_to_json(value: ScalarValue, side: Side) -> Option<String> {
 }
 
 /// A short string that is no higher than a minimum, or no lower than a maximum.
-fn truncate(text: &str, side: Side) -> Option<String> {
+fn truncate(text: &str, side: BoundSide) -> Option<String> {
     let mut prefix: String = text.chars().take(STRING_PREFIX).collect();
-    if side == Side::Min || prefix.len() == text.len() {
+    if side == BoundSide::Min || prefix.len() == text.len() {
         return Some(prefix);
     }
     loop {
@@ -329,10 +329,12 @@ mod tests {
     fn truncated_bounds_enclose_the_value() {
         for last in ['a', '\u{7f}', '\u{d7ff}', '\u{ffff}', '😀', char::MAX] {
             let text = format!("{}{last}😀", "x".repeat(STRING_PREFIX - 1));
-            let (min, max) =
-                (truncate(&text, Side::Min).unwrap(), truncate(&text, Side::Max).unwrap());
+            let (min, max) = (
+                truncate(&text, BoundSide::Min).unwrap(),
+                truncate(&text, BoundSide::Max).unwrap(),
+            );
             assert!(min < text && text < max && max.chars().count() <= STRING_PREFIX);
         }
-        assert_eq!(truncate(&char::MAX.to_string().repeat(40), Side::Max), None);
+        assert_eq!(truncate(&char::MAX.to_string().repeat(40), BoundSide::Max), None);
     }
 }

@@ -66,11 +66,11 @@ pub(super) struct IntervalSum {
     count: usize,
 }
 
-type Step = fn(IntervalMonthDayNano, IntervalMonthDayNano) -> Option<IntervalMonthDayNano>;
+type IntervalStep = fn(IntervalMonthDayNano, IntervalMonthDayNano) -> Option<IntervalMonthDayNano>;
 
 impl IntervalSum {
     /// Applies each value to the sum, and returns how many there are.
-    fn fold(&mut self, values: &ArrayRef, step: Step) -> Result<usize> {
+    fn fold(&mut self, values: &ArrayRef, step: IntervalStep) -> Result<usize> {
         let mut intervals = values.as_primitive::<IntervalMonthDayNanoType>().iter().flatten();
         self.sum = intervals.try_fold(self.sum, step).ok_or_else(|| {
             let cause = "a sum does not fit an interval; give its values in days, not hours";

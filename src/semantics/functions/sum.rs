@@ -99,7 +99,11 @@ impl AggregateUDFImpl for CheckedSum {
         &self,
         args: AccumulatorArgs,
     ) -> Result<Box<dyn GroupsAccumulator>> {
-        Ok(Box::new(Totals { kind: args.return_type().clone(), sums: vec![], has_value: vec![] }))
+        Ok(Box::new(GroupTotals {
+            kind: args.return_type().clone(),
+            sums: vec![],
+            has_value: vec![],
+        }))
     }
 }
 
@@ -269,13 +273,13 @@ impl Accumulator for Mean {
 }
 
 /// The sums of many groups.
-struct Totals {
+struct GroupTotals {
     kind: DataType,
     sums: Vec<i128>,
     has_value: Vec<bool>,
 }
 
-impl Totals {
+impl GroupTotals {
     fn add<T: ArrowPrimitiveType<Native: Into<i128>> + Send>(
         &mut self,
         values: &PrimitiveArray<T>,
@@ -299,7 +303,7 @@ impl Totals {
     }
 }
 
-impl GroupsAccumulator for Totals {
+impl GroupsAccumulator for GroupTotals {
     fn update_batch(
         &mut self,
         values: &[ArrayRef],

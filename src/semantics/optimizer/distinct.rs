@@ -5,12 +5,12 @@ use datafusion::error::Result;
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::optimizer::{ApplyOrder, OptimizerConfig, OptimizerRule};
 
-use super::Rule;
+use super::LogicalRule;
 use crate::semantics::plan::types_of;
 
 /// Wraps the rule, whose sum of partial sums has ten more digits than the decimal that was planned.
 #[derive(Debug)]
-pub(super) struct GroupByDistinct(pub Rule);
+pub(super) struct GroupByDistinct(pub LogicalRule);
 
 impl OptimizerRule for GroupByDistinct {
     fn name(&self) -> &str {

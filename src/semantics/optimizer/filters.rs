@@ -8,7 +8,7 @@ use datafusion::logical_expr::utils::{conjunction, split_conjunction_owned};
 use datafusion::logical_expr::{Expr, Filter, LogicalPlan};
 use datafusion::optimizer::{ApplyOrder, OptimizerConfig, OptimizerRule};
 
-use super::{Rule, Simplifier};
+use super::{LogicalRule, Simplifier};
 
 /// Wraps DataFusion's rule, which
 ///
@@ -17,7 +17,7 @@ use super::{Rule, Simplifier};
 /// - takes `'a' = k` to contradict `k = 'a'`, and `k > 1` to imply `k > NULL`, unless they have
 ///   been simplified.
 #[derive(Debug)]
-pub(super) struct PushDownSafeFilters(pub Rule);
+pub(super) struct PushDownSafeFilters(pub LogicalRule);
 
 fn filtered(input: Arc<LogicalPlan>, conditions: Vec<Expr>) -> Result<LogicalPlan> {
     match conjunction(conditions) {

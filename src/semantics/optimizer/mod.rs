@@ -36,7 +36,7 @@ use super::Semantics;
 use super::dependencies::ForgetDependencies;
 use crate::settings::Settings;
 
-type Rule = Arc<dyn OptimizerRule + Send + Sync>;
+type LogicalRule = Arc<dyn OptimizerRule + Send + Sync>;
 
 /// DataFusion's rules that have been tested against the unoptimized plan, and against DuckDB.
 const SOUND: [&str; 12] = [
@@ -71,9 +71,12 @@ pub(crate) struct SoundOptimizer {
 
 impl SoundOptimizer {
     /// Adds the first and the last rule to a session's. The host's own rules stay in both lists.
-    pub(crate) fn install(rules: &mut Vec<Rule>, is_weirs: fn(&LogicalPlan) -> Result<bool>) {
+    pub(crate) fn install(
+        rules: &mut Vec<LogicalRule>,
+        is_weirs: fn(&LogicalPlan) -> Result<bool>,
+    ) {
         let stock = Optimizer::new().rules;
-        let sound = |rule: &Rule| -> Option<Rule> {
+        let sound = |rule: &LogicalRule| -> Option<LogicalRule> {
             match rule.name() {
                 "simplify_expressions" => Some(Arc::new(SimplifyExpressions)),
                 "extract_equijoin_predicate" => Some(Arc::new(JoinKeys::Equalities)),
@@ -87,11 +90,11 @@ impl SoundOptimizer {
                 _ => None,
             }
         };
-        let last: [Rule; 2] = [Arc::new(JoinKeys::NullSafe), Arc::new(OffsetOnSort)];
-        let guarded = |rule: Rule| {
+        let last: [LogicalRule; 2] = [Arc::new(JoinKeys::NullSafe), Arc::new(OffsetOnSort)];
+        let guarded = |rule: LogicalRule| {
             let guard = USING_DEPENDENCIES
                 .contains(&rule.name())
-                .then(|| Arc::new(ForgetDependencies) as Rule);
+                .then(|| Arc::new(ForgetDependencies) as LogicalRule);
             guard.into_iter().chain([rule])
         };
         let optimizer = Optimizer::with_rules(

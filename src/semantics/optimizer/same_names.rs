@@ -16,18 +16,18 @@ use crate::exec::has_weir_operator;
 use crate::settings::Settings;
 
 type Plan = Arc<dyn ExecutionPlan>;
-type Rule = Arc<dyn PhysicalOptimizerRule + Send + Sync>;
+type PhysicalRule = Arc<dyn PhysicalOptimizerRule + Send + Sync>;
 
 /// Wraps one of DataFusion's physical pushdowns, which take columns of one name for each other.
 #[derive(Debug)]
 pub(crate) struct PushDownDistinctNames {
-    rule: Rule,
+    rule: PhysicalRule,
     /// Whether the rule could go wrong at a filter.
     is_at_risk: fn(&FilterExec) -> Result<bool>,
 }
 
 impl PushDownDistinctNames {
-    pub(crate) fn install(rules: &mut [Rule]) {
+    pub(crate) fn install(rules: &mut [PhysicalRule]) {
         let filters = [FilterPushdown::new(), FilterPushdown::new_post_optimization()];
         for rule in rules {
             let is_at_risk: fn(&FilterExec) -> Result<bool> = match rule.name() {

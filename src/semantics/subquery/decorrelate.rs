@@ -47,7 +47,7 @@ impl SubqueryTest {
         }
 
         let mut columns =
-            Columns { table: fresh_name("subquery"), exprs: vec![lit(true).alias(FOUND)] };
+            OuterColumns { table: fresh_name("subquery"), exprs: vec![lit(true).alias(FOUND)] };
         let (pulled, answer) = match over_aggregate(plan, value.clone())? {
             Some((aggregate, value, having)) if !self.is_independent() => {
                 let results = results_or_defaults(aggregate)?;
@@ -104,12 +104,12 @@ impl SubqueryTest {
 const FOUND: &str = "found";
 
 /// The columns that a decorrelated plan must produce.
-struct Columns {
+struct OuterColumns {
     table: String,
     exprs: Vec<Expr>,
 }
 
-impl Columns {
+impl OuterColumns {
     fn column(&self, name: &str) -> Expr {
         Column::new(Some(&*self.table), name).into()
     }

@@ -49,7 +49,7 @@ pub(in crate::semantics) fn to_joins(node: LogicalPlan) -> Result<LogicalPlan> {
         }
         (_, LogicalPlan::Join(join)) => lower_join(join)?,
         (1, node) => {
-            let mut rows = Rows::new(node.inputs()[0].clone());
+            let mut rows = OuterRows::new(node.inputs()[0].clone());
             let node = rewrite_expressions(node, |expr, _| rows.lower(expr, false))?;
             node.map_children(|_| Ok(Transformed::yes(rows.plan.clone())))?
                 .data
@@ -78,7 +78,7 @@ fn filter(input: LogicalPlan, conditions: Vec<Expr>) -> Result<LogicalPlan> {
 fn filter_by(input: LogicalPlan, condition: Expr) -> Result<LogicalPlan> {
     let (joined, plain) =
         split_conjunction_owned(condition).into_iter().partition::<Vec<_>, _>(holds_join);
-    let mut rows = Rows::new(filter(input, plain)?);
+    let mut rows = OuterRows::new(filter(input, plain)?);
     let remaining =
         joined.into_iter().filter_map(|own| rows.keep(own).transpose()).collect::<Result<_>>()?;
     filter(rows.plan, remaining)
@@ -94,7 +94,7 @@ fn lower_join(mut join: Join) -> Result<LogicalPlan> {
     }
     let schemas = [Arc::clone(join.left.schema()), Arc::clone(join.right.schema())];
     for (side, other) in [&mut join.left, &mut join.right].into_iter().zip(schemas.iter().rev()) {
-        let mut rows = Rows::new(LogicalPlan::clone(side));
+        let mut rows = OuterRows::new(LogicalPlan::clone(side));
         let lower = |expr: Expr| {
             let outer = subquery_of(&expr).into_iter().flat_map(|own| &own.outer_ref_columns);
             let uses_other = outer.into_iter().any(|own| matches!(own, Expr::OuterReferenceColumn(_, column) if other.has_column(column)));
@@ -116,12 +116,12 @@ fn lower_join(mut join: Join) -> Result<LogicalPlan> {
 }
 
 /// The input of a node, and the joins that have been put on it so far.
-struct Rows {
+struct OuterRows {
     input: LogicalPlan,
     plan: LogicalPlan,
 }
 
-impl Rows {
+impl OuterRows {
     fn new(input: LogicalPlan) -> Self {
         Self { plan: input.clone(), input }
     }

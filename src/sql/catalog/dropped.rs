@@ -20,7 +20,7 @@ use crate::error::{ErrorKind, bail, in_table};
 use crate::exec::{Meter, Operator};
 use crate::log::Log;
 use crate::log::files::DROP_MARKER;
-use crate::maintain::DeleteTable;
+use crate::maintain::DeleteTableExec;
 use crate::memory::Budget;
 use crate::protocol::now_millis;
 use crate::protocol::properties::Properties;
@@ -28,7 +28,7 @@ use crate::protocol::types::is_same_name;
 use crate::settings::Settings;
 use crate::sql::table::budget;
 use crate::storage::{LOG_FOLDER, Publish, Store, is_in_log};
-use crate::txn::Turn;
+use crate::txn::FolderLock;
 
 const FOLDER: &str = "_dropped";
 /// What a marker says if the table is being deleted. Otherwise it names the table's new folder.
@@ -40,14 +40,14 @@ const MAX_FOLDER_BYTES: usize = 255;
 const MOVED_AT_ONCE: usize = 1000;
 
 /// A folder in `_dropped`.
-struct Entry {
+struct DroppedTable {
     folder: String,
     /// In milliseconds since 1970.
     expiry: i64,
     table: String,
 }
 
-impl Entry {
+impl DroppedTable {
     fn parse(folder: String) -> Option<Self> {
         let [_, expiry, _, table] = folder.splitn(4, '-').collect::<Vec<_>>()[..] else {
             return None;
@@ -63,7 +63,7 @@ pub(super) async fn check_spelling(schema: &SchemaFolder, written: &str) -> Resu
         return Ok(());
     };
     let folders = schema.folder.child(FOLDER)?.folders().await?;
-    if folders.into_iter().filter_map(Entry::parse).any(|entry| entry.table == written) {
+    if folders.into_iter().filter_map(DroppedTable::parse).any(|entry| entry.table == written) {
         bail!(
             InvalidInput,
             "{written} could be the dropped table of that name, or the live table {live}; to \
@@ -82,7 +82,7 @@ pub(super) struct Dropped<'a> {
     trash: Store,
     state: &'a SessionState,
     budget: Budget,
-    turn: Turn,
+    turn: FolderLock,
 }
 
 impl<'a> Dropped<'a> {
@@ -96,7 +96,7 @@ impl<'a> Dropped<'a> {
             (schema.store(name)?, schema.folder.child(FOLDER)?, budget(state));
         let turn = async {
             Settings::of(state.config_options()).check_writes()?;
-            Turn::take(Arc::new(trash.same()), state.config().get_extension(), &budget).await
+            FolderLock::take(Arc::new(trash.same()), state.config().get_extension(), &budget).await
         };
         let turn = turn.await.map_err(|error| in_table(error, home.name()))?;
         let (home, trash) = (turn.fence(home), turn.fence(trash));
@@ -120,7 +120,7 @@ impl<'a> Dropped<'a> {
             match (marker(&self.home).await?, log) {
                 (Some(text), _) => {
                     self.finish().await?;
-                    if let Some(entry) = Entry::parse(text).filter(|_| is_purge) {
+                    if let Some(entry) = DroppedTable::parse(text).filter(|_| is_purge) {
                         self.purge(self.trash.child(&entry.folder)?).await?;
                     }
                 }
@@ -244,7 +244,7 @@ impl<'a> Dropped<'a> {
 
     /// Marks the empty folder in an object store to which a table is to come back. A `CREATE TABLE`
     /// looks for a marker after its commit, and this for a commit after its marker.
-    async fn claim(&self, home: &Store, entry: &Entry) -> Result<()> {
+    async fn claim(&self, home: &Store, entry: &DroppedTable) -> Result<()> {
         make_way(home).await?;
         self.mark(home, &entry.folder).await?;
         let is_empty = make_way(home).await;
@@ -257,7 +257,9 @@ impl<'a> Dropped<'a> {
     /// Finishes any drop or purge of the live table that was cut short.
     pub(super) async fn finish(&self) -> Result<()> {
         let Some(text) = marker(&self.home).await? else { return Ok(()) };
-        let Some(entry) = Entry::parse(text) else { return self.purge(self.home.same()).await };
+        let Some(entry) = DroppedTable::parse(text) else {
+            return self.purge(self.home.same()).await;
+        };
         let (to, meter) = (self.trash.child(&entry.folder)?, self.meter("drop"));
         // Other engines know no marker, so the log goes first, and before they miss any file.
         for is_wanted in [is_in_log, |_: &str| true] {
@@ -272,9 +274,9 @@ impl<'a> Dropped<'a> {
     }
 
     /// The newest dropped table of this name that is all there, and within its retention.
-    async fn last_whole(&self) -> Result<Option<Entry>> {
-        let is_current = |entry: &Entry| entry.expiry > now_millis();
-        match marker(&self.home).await?.and_then(Entry::parse).filter(is_current) {
+    async fn last_whole(&self) -> Result<Option<DroppedTable>> {
+        let is_current = |entry: &DroppedTable| entry.expiry > now_millis();
+        match marker(&self.home).await?.and_then(DroppedTable::parse).filter(is_current) {
             Some(half_moved) => return Ok(Some(half_moved)),
             None => self.finish().await?,
         };
@@ -288,13 +290,13 @@ impl<'a> Dropped<'a> {
     }
 
     /// Oldest first.
-    async fn entries(&self) -> Result<Vec<Entry>> {
+    async fn entries(&self) -> Result<Vec<DroppedTable>> {
         let mut folders = self.trash.folders().await?;
         folders.sort();
-        Ok(folders.into_iter().filter_map(Entry::parse).collect())
+        Ok(folders.into_iter().filter_map(DroppedTable::parse).collect())
     }
 
-    async fn own_entries(&self) -> Result<Vec<Entry>> {
+    async fn own_entries(&self) -> Result<Vec<DroppedTable>> {
         let mut entries = self.entries().await?;
         entries.retain(|entry| is_same_name(&entry.table, self.name));
         Ok(entries)
@@ -307,7 +309,7 @@ impl<'a> Dropped<'a> {
         }
         self.mark(&folder, PURGING).await?;
         let log = Log::of_dropped(folder);
-        collect(DeleteTable { log: log.clone() }.over(vec![]), self.state.task_ctx()).await?;
+        collect(DeleteTableExec { log: log.clone() }.over(vec![]), self.state.task_ctx()).await?;
         unmark(&log.store).await?;
         match log.store.child(LOG_FOLDER)? {
             link if link.is_link() => link.remove_link()?,
@@ -363,7 +365,7 @@ async fn marker(folder: &Store) -> Result<Option<String>> {
     let Some(info) = object.head().await? else { return Ok(None) };
     let text = String::from_utf8_lossy(&object.read(0..info.size.min(MAX_MARKER_BYTES)).await?)
         .into_owned();
-    if text != PURGING && Entry::parse(text.clone()).is_none() {
+    if text != PURGING && DroppedTable::parse(text.clone()).is_none() {
         bail!(
             Damaged,
             "'{object}' is not as DROP TABLE writes it; delete it to have the table back"

@@ -23,7 +23,7 @@ use futures::{StreamExt, stream};
 use parking_lot::RwLock;
 
 pub(super) use self::schema::SchemaFolder;
-pub(super) use self::statements::{CatalogStatement, Syntax, parse, take_over};
+pub(super) use self::statements::{CatalogStatement, CatalogSyntax, parse, take_over};
 pub(super) use self::views::{KeptView, in_statement};
 use super::functions::is_lake_function;
 use super::roles::{Role, roles};

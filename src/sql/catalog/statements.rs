@@ -32,10 +32,10 @@ use crate::storage::{Publish, Store, StoreOptions};
 
 /// One of these statements, as it was parsed.
 #[derive(Debug)]
-pub(in crate::sql) enum Syntax {
+pub(in crate::sql) enum CatalogSyntax {
     /// With its query, and where the text of that starts.
     CreateView(NewView, Box<Query>, Location),
-    Other(Action),
+    Other(CatalogAction),
 }
 
 #[derive(Debug)]
@@ -48,7 +48,7 @@ pub(in crate::sql) struct NewView {
 }
 
 #[derive(Debug)]
-pub(in crate::sql) enum Action {
+pub(in crate::sql) enum CatalogAction {
     CreateSchema { name: ObjectName, if_not_exists: bool },
     DropSchema { name: ObjectName, if_exists: bool, cascade: bool },
     Drop { name: ObjectName, kind: TableType, if_exists: bool, purge: bool, is_temporary: bool },
@@ -56,27 +56,27 @@ pub(in crate::sql) enum Action {
 }
 
 /// One of these statements, ready to run.
-pub(crate) struct CatalogStatement(Ready);
+pub(crate) struct CatalogStatement(PlannedCatalogAction);
 
-enum Ready {
+enum PlannedCatalogAction {
     CreateView(NewView, Arc<dyn TableProvider>, StoredView),
-    Other(Action),
+    Other(CatalogAction),
 }
 
 /// Parses one of these statements. It fails on any other, for the caller to go back.
-pub(in crate::sql) fn parse(parser: &mut Parser) -> Parsed<Syntax> {
+pub(in crate::sql) fn parse(parser: &mut Parser) -> Parsed<CatalogSyntax> {
     if parser.peek_token().to_string().eq_ignore_ascii_case("undrop") {
         parser.advance_token();
         parser.expect_keyword_is(TABLE)?;
-        return Ok(Syntax::Other(Action::Undrop(parser.parse_object_name(false)?)));
+        return Ok(CatalogSyntax::Other(CatalogAction::Undrop(parser.parse_object_name(false)?)));
     } else if parser.peek_keyword(DROP) {
-        return parse_drop(parser).map(Syntax::Other);
+        return parse_drop(parser).map(CatalogSyntax::Other);
     }
     parser.expect_keyword_is(CREATE)?;
     let if_not_exists = |parser: &mut Parser| parser.parse_keywords(&[IF, NOT, EXISTS]);
     if parser.parse_keyword(SCHEMA) {
         let (if_not_exists, name) = (if_not_exists(parser), parser.parse_object_name(false)?);
-        return Ok(Syntax::Other(Action::CreateSchema { name, if_not_exists }));
+        return Ok(CatalogSyntax::Other(CatalogAction::CreateSchema { name, if_not_exists }));
     }
     let or_replace = parser.parse_keywords(&[OR, REPLACE]);
     let is_temporary = parser.parse_one_of_keywords(&[TEMP, TEMPORARY]).is_some();
@@ -86,10 +86,10 @@ pub(in crate::sql) fn parse(parser: &mut Parser) -> Parsed<Syntax> {
     let columns = columns.into_iter().map(|column| column.value).collect();
     let start = parser.expect_keyword(AS)?.span.end;
     let view = NewView { name, columns, or_replace, if_not_exists, is_temporary };
-    Ok(Syntax::CreateView(view, parser.parse_query()?, start))
+    Ok(CatalogSyntax::CreateView(view, parser.parse_query()?, start))
 }
 
-fn parse_drop(parser: &mut Parser) -> Parsed<Action> {
+fn parse_drop(parser: &mut Parser) -> Parsed<CatalogAction> {
     let first = parser.peek_token();
     let ast::Statement::Drop { object_type, if_exists, names, cascade, purge, temporary, .. } =
         parser.parse_statement()?
@@ -98,12 +98,14 @@ fn parse_drop(parser: &mut Parser) -> Parsed<Action> {
     };
     let Ok([name]) = <[_; 1]>::try_from(names) else { return parser.expected("one name", first) };
     let kind = match object_type {
-        ObjectType::Schema if !purge => return Ok(Action::DropSchema { name, if_exists, cascade }),
+        ObjectType::Schema if !purge => {
+            return Ok(CatalogAction::DropSchema { name, if_exists, cascade });
+        }
         ObjectType::Table => TableType::Base,
         ObjectType::View => TableType::View,
         _ => return parser.expected("DROP TABLE, VIEW or SCHEMA", first),
     };
-    Ok(Action::Drop { name, kind, if_exists, purge, is_temporary: temporary })
+    Ok(CatalogAction::Drop { name, kind, if_exists, purge, is_temporary: temporary })
 }
 
 fn reference(name: &ObjectName) -> Result<TableReference> {
@@ -121,11 +123,14 @@ fn home_of_schema(name: &ObjectName, state: &SessionState) -> Option<(Arc<Wareho
 
 impl CatalogStatement {
     /// Plans a statement, unless it is about something that only DataFusion has.
-    pub(in crate::sql) async fn plan(syntax: Syntax, planner: &SqlPlanner) -> Result<Option<Self>> {
+    pub(in crate::sql) async fn plan(
+        syntax: CatalogSyntax,
+        planner: &SqlPlanner,
+    ) -> Result<Option<Self>> {
         let state = &planner.state;
         let action = match syntax {
-            Syntax::Other(action) => action,
-            Syntax::CreateView(view, query, start) => {
+            CatalogSyntax::Other(action) => action,
+            CatalogSyntax::CreateView(view, query, start) => {
                 let (options, query) = (state.config_options(), planner.query(query).await?);
                 let renamed = query.schema().fields().iter().take(view.columns.len());
                 let stored = StoredView {
@@ -138,14 +143,14 @@ impl CatalogStatement {
                 };
                 let definition = format!("CREATE VIEW {} AS {}", view.name, stored.sql);
                 let provider = to_provider(query, &view.columns, definition, state)?;
-                return Ok(Some(Self(Ready::CreateView(view, provider, stored))));
+                return Ok(Some(Self(PlannedCatalogAction::CreateView(view, provider, stored))));
             }
         };
         let is_weirs = match &action {
-            Action::CreateSchema { name, .. } | Action::DropSchema { name, .. } => {
+            CatalogAction::CreateSchema { name, .. } | CatalogAction::DropSchema { name, .. } => {
                 home_of_schema(name, state).is_some()
             }
-            Action::Drop { name, kind, if_exists, purge, is_temporary } => {
+            CatalogAction::Drop { name, kind, if_exists, purge, is_temporary } => {
                 let name = reference(name)?;
                 let schema = SchemaFolder::of(state, &name);
                 if !if_exists {
@@ -156,9 +161,9 @@ impl CatalogStatement {
                 }
                 *purge || *is_temporary || schema.is_some()
             }
-            Action::Undrop(_) => true,
+            CatalogAction::Undrop(_) => true,
         };
-        Ok(is_weirs.then_some(Self(Ready::Other(action))))
+        Ok(is_weirs.then_some(Self(PlannedCatalogAction::Other(action))))
     }
 
     pub(in crate::sql) async fn run(
@@ -167,16 +172,22 @@ impl CatalogStatement {
         state: &SessionState,
     ) -> Result<()> {
         match self.0 {
-            Ready::CreateView(view, provider, stored) => {
+            PlannedCatalogAction::CreateView(view, provider, stored) => {
                 view.create(provider, stored, context).await
             }
-            Ready::Other(Action::CreateSchema { name, if_not_exists }) => {
+            PlannedCatalogAction::Other(CatalogAction::CreateSchema { name, if_not_exists }) => {
                 create_schema(&name, if_not_exists, state).await
             }
-            Ready::Other(Action::DropSchema { name, if_exists, cascade }) => {
+            PlannedCatalogAction::Other(CatalogAction::DropSchema { name, if_exists, cascade }) => {
                 drop_schema(&name, if_exists, cascade, state).await
             }
-            Ready::Other(Action::Drop { name, kind, if_exists, purge, is_temporary }) => {
+            PlannedCatalogAction::Other(CatalogAction::Drop {
+                name,
+                kind,
+                if_exists,
+                purge,
+                is_temporary,
+            }) => {
                 let name = reference(&name)?;
                 let is_dropped = match SchemaFolder::of(state, &name) {
                     Some(_) if is_temporary => false,
@@ -195,7 +206,9 @@ impl CatalogStatement {
                 }
                 Ok(())
             }
-            Ready::Other(Action::Undrop(name)) => undrop(&reference(&name)?, state).await,
+            PlannedCatalogAction::Other(CatalogAction::Undrop(name)) => {
+                undrop(&reference(&name)?, state).await
+            }
         }
     }
 }

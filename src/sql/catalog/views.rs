@@ -24,7 +24,7 @@ use serde::{Deserialize, Serialize};
 
 use super::check_name;
 use crate::error::{Error, ErrorKind, bail, error};
-use crate::memory::{Budget, Whole};
+use crate::memory::{Budget, InputLimit};
 use crate::protocol::types::is_same_name;
 use crate::semantics::Semantics;
 use crate::sql::deferred::Deferred;
@@ -38,11 +38,11 @@ const MAX_DEPTH: usize = 32;
 
 /// The views that one statement has planned, by their files. One that is being planned has no
 /// provider yet.
-type Planned = Arc<Mutex<HashMap<String, Option<Arc<dyn TableProvider>>>>>;
+type PlannedViews = Arc<Mutex<HashMap<String, Option<Arc<dyn TableProvider>>>>>;
 
 tokio::task_local! {
     /// DataFusion gives a schema no context when it asks for a table, and asks several times.
-    static PLANNED: Planned;
+    static PLANNED: PlannedViews;
 }
 
 /// Does some planning as a part of the statement that is being planned, or else of a new one.
@@ -182,7 +182,11 @@ impl<'a> Views<'a> {
                 None => {}
             }
             let Some(info) = file.head().await? else { return Ok(None) };
-            self.budget.admit(Whole::Statement, info.size as usize, format_args!("'{file}'"))?;
+            self.budget.admit(
+                InputLimit::Statement,
+                info.size as usize,
+                format_args!("'{file}'"),
+            )?;
             let view =
                 serde_json::from_slice(&file.read(0..info.size).await?).map_err(|cause| {
                     error!(

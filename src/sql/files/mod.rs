@@ -41,7 +41,7 @@ use super::planner::SqlPlanner;
 use super::table::budget;
 use super::{Table, relation};
 use crate::exec::Meter;
-use crate::load::{Expectations, Files, ReadOptions, Source, Survey};
+use crate::load::{Expectations, FileSource, Files, ReadOptions, Survey};
 use crate::storage::{FileSet, file_name};
 use crate::zone::Zone;
 
@@ -50,13 +50,13 @@ use crate::zone::Zone;
 pub(super) struct FileRelations {
     /// Those whose names the session has no function of.
     readers: Vec<&'static Reader>,
-    known: Mutex<Known>,
+    known: Mutex<KnownFiles>,
 }
 
 #[derive(Debug, Default)]
-struct Known {
-    found: Vec<Found>,
-    wanted: Option<Request>,
+struct KnownFiles {
+    found: Vec<FoundFiles>,
+    wanted: Option<FileRequest>,
     /// Counts the changes that call for planning again.
     revision: usize,
     /// The columns of the existing table that the statement writes to.
@@ -69,14 +69,14 @@ struct Known {
 }
 
 #[derive(Debug, Clone, PartialEq)]
-enum Request {
+enum FileRequest {
     Path(String),
     Call(&'static Reader, Vec<Expr>),
 }
 
 #[derive(Debug)]
-struct Found {
-    request: Request,
+struct FoundFiles {
+    request: FileRequest,
     /// What its columns are qualified by, if it has no alias.
     name: TableReference,
     table: Arc<dyn TableProvider>,
@@ -142,7 +142,7 @@ impl FileRelations {
 
     async fn survey(
         &self,
-        source: Arc<Source>,
+        source: Arc<FileSource>,
         planner: &SqlPlanner,
     ) -> Result<Arc<dyn TableProvider>> {
         let (target, may_sample) = {
@@ -162,8 +162,8 @@ impl FileRelations {
     pub(super) async fn find_wanted(&self, planner: &SqlPlanner) -> Result<()> {
         let Some(request) = self.known.lock().wanted.take() else { return Ok(()) };
         let (location, options) = match &request {
-            Request::Path(path) => (path.clone(), None),
-            Request::Call(reader, arguments) => {
+            FileRequest::Path(path) => (path.clone(), None),
+            FileRequest::Call(reader, arguments) => {
                 reader.parse(arguments, planner).map(|(path, options)| (path, Some(options)))?
             }
         };
@@ -187,20 +187,20 @@ impl FileRelations {
                 };
             let zone = Zone::of(state.config_options())?;
             let options = ReadOptions { zone, ..options.unwrap_or_default() };
-            self.survey(Arc::new(Source { location, files, options }), planner).await?
+            self.survey(Arc::new(FileSource { location, files, options }), planner).await?
         };
         let mut known = self.known.lock();
-        known.found.push(Found { request, name, table });
+        known.found.push(FoundFiles { request, name, table });
         known.revision += 1;
         Ok(())
     }
 
     /// Reads each column of text as the type that the statement stores it as, from now on.
     pub(super) fn fit(&self, uses: &Uses) -> Result<()> {
-        let Known { found, revision, is_write, needs_all, .. } = &mut *self.known.lock();
+        let KnownFiles { found, revision, is_write, needs_all, .. } = &mut *self.known.lock();
         *is_write = true;
         *needs_all |= uses.has_limit;
-        for Found { table, .. } in found {
+        for FoundFiles { table, .. } in found {
             if let Some(files) = table.downcast_ref::<FileTable>()
                 && let Some(fitted) = uses.fit(files)?
             {
@@ -215,7 +215,7 @@ impl FileRelations {
         &self,
         relation: &TableFactor,
         context: &mut dyn RelationPlannerContext,
-    ) -> Result<Option<Request>> {
+    ) -> Result<Option<FileRequest>> {
         let TableFactor::Table { name, args, version: None, sample: None, partitions, .. } =
             relation
         else {
@@ -231,9 +231,9 @@ impl FileRelations {
         let reader = self.readers.iter().find(|own| own.name.eq_ignore_ascii_case(value));
         Ok(match (args, reader) {
             (None, _) if *quote_style == Some('\'') && !is_table() => {
-                Some(Request::Path(value.clone()))
+                Some(FileRequest::Path(value.clone()))
             }
-            (Some(args), Some(reader)) => Some(Request::Call(
+            (Some(args), Some(reader)) => Some(FileRequest::Call(
                 reader,
                 relation::arguments(reader.name, args.args.clone(), context)?,
             )),
@@ -292,7 +292,8 @@ impl RelationPlanner for FileRelations {
             return Ok(RelationPlanning::Original(Box::new(relation)));
         };
         let mut known = self.known.lock();
-        let Some(Found { name, table, .. }) = known.found.iter().find(|own| own.request == request)
+        let Some(FoundFiles { name, table, .. }) =
+            known.found.iter().find(|own| own.request == request)
         else {
             known.wanted = Some(request);
             return Ok(RelationPlanning::Original(Box::new(relation)));

@@ -81,7 +81,7 @@ pub(in crate::sql) fn with_retry(write: LogicalPlan, planner: SqlPlanner) -> Res
     let (own, is_sampled, planner) =
         (Arc::clone(&schema), planner.files.is_sampled(), Arc::new(planner));
     let plan = move |state: SessionState| async move {
-        let mut retry = Retry { schema: own, is_sampled, planner, state };
+        let mut retry = RetryLoadExec { schema: own, is_sampled, planner, state };
         let first = match retry.state.create_physical_plan(&write).await {
             Ok(plan) => plan,
             Err(error) => {
@@ -95,14 +95,14 @@ pub(in crate::sql) fn with_retry(write: LogicalPlan, planner: SqlPlanner) -> Res
 }
 
 /// Runs a write, or in the end another plan of it, and gives its one row.
-struct Retry {
+struct RetryLoadExec {
     schema: SchemaRef,
     is_sampled: bool,
     planner: Arc<SqlPlanner>,
     state: SessionState,
 }
 
-impl Retry {
+impl RetryLoadExec {
     async fn next(
         &self,
         was_sampled: bool,
@@ -115,7 +115,7 @@ impl Retry {
     }
 }
 
-impl Operator for Retry {
+impl Operator for RetryLoadExec {
     const NAME: &'static str = "WeirRetryLoadExec";
 
     fn schema(&self) -> SchemaRef {
@@ -133,7 +133,7 @@ impl Operator for Retry {
     }
 }
 
-impl fmt::Display for Retry {
+impl fmt::Display for RetryLoadExec {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "sampled={}", self.is_sampled)
     }

@@ -12,7 +12,7 @@ use datafusion::logical_expr::{Expr, LogicalPlan, TableType};
 use datafusion::physical_plan::ExecutionPlan;
 
 use crate::exec::Operator;
-use crate::load::{Load, Survey};
+use crate::load::{LoadExec, Survey};
 
 #[derive(Debug, Clone)]
 pub(crate) struct FileTable {
@@ -49,7 +49,7 @@ impl FileTable {
 
     pub(super) fn load(&self, schema: SchemaRef, limit: Option<usize>) -> Arc<dyn ExecutionPlan> {
         let (survey, needs_guess) = (Arc::clone(&self.survey), self.needs_guess.clone());
-        Load { survey, schema, needs_guess, limit }.over(vec![])
+        LoadExec { survey, schema, needs_guess, limit }.over(vec![])
     }
 
     /// The files that a plan scans, if that is what it is.

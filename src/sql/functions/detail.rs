@@ -16,7 +16,7 @@ use super::Arguments;
 use super::open::open;
 use crate::exec::{Batches, Emitter, Operator, Run, produce};
 use crate::log::history::CommitInfo;
-use crate::log::{Replay, Snapshot};
+use crate::log::{ReplayExec, Snapshot};
 use crate::protocol::file_rows::FileRows;
 use crate::protocol::schema::TableSchema;
 use crate::sql::deferred::Deferred;
@@ -24,8 +24,8 @@ use crate::sql::deferred::Deferred;
 pub(super) fn detail(arguments: Arguments, _: &SessionState) -> Result<Arc<dyn TableProvider>> {
     let plan = |state| async move {
         let snapshot = open(&state, arguments.table()).await?.last_seen();
-        let files = Replay { stats: false, ..Replay::of(&snapshot) }.over(vec![]);
-        Ok(Detail { snapshot }.over(vec![files]))
+        let files = ReplayExec { stats: false, ..ReplayExec::of(&snapshot) }.over(vec![]);
+        Ok(DetailExec { snapshot }.over(vec![files]))
     };
     Ok(Arc::new(Deferred::new(schema(), plan)))
 }
@@ -55,11 +55,11 @@ fn schema() -> SchemaRef {
 }
 
 /// Counts the files of its input. It holds one batch.
-struct Detail {
+struct DetailExec {
     snapshot: Arc<Snapshot>,
 }
 
-impl Detail {
+impl DetailExec {
     async fn run(self: Arc<Self>, run: Run, output: Emitter) -> Result<()> {
         let (mut input, mut files, mut bytes) = (run.input(0)?, 0, 0u64);
         while let Some(batch) = input.try_next().await? {
@@ -110,7 +110,7 @@ fn logical_name(table: &TableSchema, physical: &[String]) -> String {
     physical.iter().map(name).collect::<Vec<_>>().join(".")
 }
 
-impl Operator for Detail {
+impl Operator for DetailExec {
     const NAME: &'static str = "WeirDetailExec";
 
     fn schema(&self) -> SchemaRef {
@@ -126,7 +126,7 @@ impl Operator for Detail {
     }
 }
 
-impl fmt::Display for Detail {
+impl fmt::Display for DetailExec {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "table={}", self.snapshot.store.name())
     }

@@ -17,7 +17,7 @@ use futures::StreamExt;
 use super::Arguments;
 use super::open::open_now;
 use crate::exec::{Batches, Operator, Run};
-use crate::log::Replay;
+use crate::log::ReplayExec;
 use crate::memory::batch;
 use crate::protocol::definition::Definition;
 use crate::protocol::file_rows::{self, FileRows};
@@ -27,12 +27,12 @@ use crate::sql::Table;
 
 pub(super) fn files(arguments: Arguments, state: &SessionState) -> Result<Arc<dyn TableProvider>> {
     let table = open_now(&arguments, state)?;
-    let columns = Columns::of(&table.last_seen().definition);
-    Ok(Arc::new(Files { planned: table.schema(), table, columns }))
+    let columns = FileColumns::of(&table.last_seen().definition);
+    Ok(Arc::new(FilesTable { planned: table.schema(), table, columns }))
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-enum Part {
+enum StatsPart {
     Path,
     Size,
     Rows,
@@ -46,12 +46,12 @@ enum Part {
 /// The columns of the result. Bounds are structs with a field for each primitive column or
 /// struct field, named by its path with dots.
 #[derive(Debug, Clone)]
-struct Columns {
-    parts: Vec<(Part, Field)>,
+struct FileColumns {
+    parts: Vec<(StatsPart, Field)>,
     leaves: Vec<Leaf>,
 }
 
-impl Columns {
+impl FileColumns {
     fn of(definition: &Definition) -> Self {
         fn collect(
             logical: &Field,
@@ -84,18 +84,18 @@ impl Columns {
         };
         let partition = |&column: &usize| schema.logical.field(column).clone().with_nullable(true);
         let parts = [
-            (Part::Path, "path", DataType::Utf8),
-            (Part::Size, "size_bytes", DataType::UInt64),
-            (Part::Rows, "rows", DataType::UInt64),
-            (Part::DeletedRows, "deleted_rows", DataType::UInt64),
+            (StatsPart::Path, "path", DataType::Utf8),
+            (StatsPart::Size, "size_bytes", DataType::UInt64),
+            (StatsPart::Rows, "rows", DataType::UInt64),
+            (StatsPart::DeletedRows, "deleted_rows", DataType::UInt64),
             (
-                Part::Partition,
+                StatsPart::Partition,
                 "partition",
                 DataType::Struct(schema.partition_columns.iter().map(partition).collect()),
             ),
-            (Part::Min, "min", DataType::Struct(group(|leaf| leaf.data_type.clone()))),
-            (Part::Max, "max", DataType::Struct(group(|leaf| leaf.data_type.clone()))),
-            (Part::NullCount, "null_count", DataType::Struct(group(|_| DataType::UInt64))),
+            (StatsPart::Min, "min", DataType::Struct(group(|leaf| leaf.data_type.clone()))),
+            (StatsPart::Max, "max", DataType::Struct(group(|leaf| leaf.data_type.clone()))),
+            (StatsPart::NullCount, "null_count", DataType::Struct(group(|_| DataType::UInt64))),
         ];
         let parts =
             parts.into_iter().filter(|(_, _, kind)| *kind != DataType::Struct(Fields::empty()));
@@ -109,23 +109,23 @@ impl Columns {
         Arc::new(Schema::new(self.parts.iter().map(|(_, field)| field.clone()).collect::<Fields>()))
     }
 
-    fn has(&self, parts: &[Part]) -> bool {
+    fn has(&self, parts: &[StatsPart]) -> bool {
         self.parts.iter().any(|(part, _)| parts.contains(part))
     }
 }
 
-const BOUNDS: [Part; 3] = [Part::Min, Part::Max, Part::NullCount];
+const BOUNDS: [StatsPart; 3] = [StatsPart::Min, StatsPart::Max, StatsPart::NullCount];
 
 #[derive(Debug)]
-struct Files {
+struct FilesTable {
     table: Table,
     /// The table schema that `columns` came from.
     planned: SchemaRef,
-    columns: Columns,
+    columns: FileColumns,
 }
 
 #[async_trait]
-impl TableProvider for Files {
+impl TableProvider for FilesTable {
     fn schema(&self) -> SchemaRef {
         self.columns.schema()
     }
@@ -147,19 +147,20 @@ impl TableProvider for Files {
         if let Some(projection) = projection {
             columns.parts = projection.iter().map(|&at| columns.parts[at].clone()).collect();
         }
-        let stats = columns.has(&BOUNDS) || columns.has(&[Part::Rows]);
-        let replay = Replay { stats, ..Replay::of(&snapshot) }.over(vec![]);
-        Ok(Describe { definition: Arc::clone(&snapshot.definition), columns }.over(vec![replay]))
+        let stats = columns.has(&BOUNDS) || columns.has(&[StatsPart::Rows]);
+        let replay = ReplayExec { stats, ..ReplayExec::of(&snapshot) }.over(vec![]);
+        Ok(DescribeFilesExec { definition: Arc::clone(&snapshot.definition), columns }
+            .over(vec![replay]))
     }
 }
 
 /// Turns file rows into typed columns, a batch at a time.
-struct Describe {
+struct DescribeFilesExec {
     definition: Arc<Definition>,
-    columns: Columns,
+    columns: FileColumns,
 }
 
-impl Describe {
+impl DescribeFilesExec {
     fn describe(&self, files: &RecordBatch) -> Result<RecordBatch> {
         let rows = FileRows(files);
         let stats =
@@ -167,26 +168,28 @@ impl Describe {
         let bounds = |pick: fn(&ColumnStats) -> ArrayRef| {
             stats.iter().flat_map(|s| &s.columns).map(pick).collect()
         };
-        let column = |(part, field): &(Part, Field)| -> Result<ArrayRef> {
+        let column = |(part, field): &(StatsPart, Field)| -> Result<ArrayRef> {
             let children: Vec<ArrayRef> = match part {
-                Part::Path => return Ok(files.column(file_rows::PATH).clone()),
-                Part::Size => return Ok(cast(files.column(file_rows::SIZE), &DataType::UInt64)?),
-                Part::Rows => {
+                StatsPart::Path => return Ok(files.column(file_rows::PATH).clone()),
+                StatsPart::Size => {
+                    return Ok(cast(files.column(file_rows::SIZE), &DataType::UInt64)?);
+                }
+                StatsPart::Rows => {
                     return Ok(Arc::new(
                         rows.stats().iter().map(|s| num_records(s?)).collect::<UInt64Array>(),
                     ));
                 }
-                Part::DeletedRows => {
+                StatsPart::DeletedRows => {
                     return Ok(Arc::new(UInt64Array::from_iter_values(
                         (0..files.num_rows()).map(|row| rows.deleted_rows(row)),
                     )));
                 }
-                Part::Partition => {
+                StatsPart::Partition => {
                     partition_batch(files, &self.definition.schema)?.columns().to_vec()
                 }
-                Part::Min => bounds(|stats| stats.min.clone()),
-                Part::Max => bounds(|stats| stats.max.clone()),
-                Part::NullCount => bounds(|stats| Arc::new(stats.null_count.clone())),
+                StatsPart::Min => bounds(|stats| stats.min.clone()),
+                StatsPart::Max => bounds(|stats| stats.max.clone()),
+                StatsPart::NullCount => bounds(|stats| Arc::new(stats.null_count.clone())),
             };
             let fields = if let DataType::Struct(fields) = field.data_type() {
                 fields.clone()
@@ -200,7 +203,7 @@ impl Describe {
     }
 }
 
-impl Operator for Describe {
+impl Operator for DescribeFilesExec {
     const NAME: &'static str = "WeirFilesExec";
 
     fn schema(&self) -> SchemaRef {
@@ -212,7 +215,7 @@ impl Operator for Describe {
     }
 }
 
-impl fmt::Display for Describe {
+impl fmt::Display for DescribeFilesExec {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let names: Vec<_> =
             self.columns.parts.iter().map(|(_, field)| field.name().as_str()).collect();

@@ -35,7 +35,7 @@ const COMMITS_PER_BATCH: usize = 32;
 pub(super) fn history(arguments: Arguments, _: &SessionState) -> Result<Arc<dyn TableProvider>> {
     let plan = |state| async move {
         let store = Arc::clone(&open(&state, arguments.table()).await?.log.store);
-        Ok(History { store }.over(vec![]))
+        Ok(HistoryExec { store }.over(vec![]))
     };
     Ok(Arc::new(Deferred::new(schema(), plan)))
 }
@@ -49,11 +49,11 @@ fn schema() -> SchemaRef {
 }
 
 /// Reads the start of each retained commit. It holds a bitmap of their versions.
-struct History {
+struct HistoryExec {
     store: Arc<Store>,
 }
 
-impl History {
+impl HistoryExec {
     async fn run(self: Arc<Self>, output: Emitter) -> Result<()> {
         let versions = retained_commits(&self.store).await?;
         let mut commits = CommitReader::open_each(&self.store, versions.into_iter().rev());
@@ -85,7 +85,7 @@ fn to_batch(rows: &[(Option<i64>, CommitInfo)]) -> Result<RecordBatch> {
     Ok(RecordBatch::try_new(schema(), [&leading[..], &texts].concat())?)
 }
 
-impl Operator for History {
+impl Operator for HistoryExec {
     const NAME: &'static str = "WeirHistoryExec";
 
     fn schema(&self) -> SchemaRef {
@@ -101,7 +101,7 @@ impl Operator for History {
     }
 }
 
-impl fmt::Display for History {
+impl fmt::Display for HistoryExec {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "table={}", self.store.name())
     }

@@ -8,43 +8,43 @@ use super::open::open;
 use super::{Arguments, MaintenanceCall, Provided};
 use crate::error::{error, in_table};
 use crate::exec::Operator;
-use crate::maintain::{ERASE_STEPS, Health, Layout, ListExpired, Purge, Step};
+use crate::maintain::{ERASE_STEPS, HealthExec, ListExpiredExec, Purge, ReportLayout, Step};
 use crate::sql::deferred::Deferred;
 
 pub(super) fn health(arguments: Arguments, _: &SessionState) -> Provided {
     let plan = |state| async move {
-        Ok(Health::plan(open(&state, arguments.table()).await?.last_seen(), arguments.table()))
+        Ok(HealthExec::plan(open(&state, arguments.table()).await?.last_seen(), arguments.table()))
     };
-    Ok(Arc::new(Deferred::new(Health::report_schema(), plan)))
+    Ok(Arc::new(Deferred::new(HealthExec::report_schema(), plan)))
 }
 
 pub(super) fn compact(arguments: Arguments, _: &SessionState) -> Provided {
-    MaintenanceCall::parse(&arguments, &[Step::Compact])?.provide(arguments, Layout::COMPACT)
+    MaintenanceCall::parse(&arguments, &[Step::Compact])?.provide(arguments, ReportLayout::COMPACT)
 }
 
 pub(super) fn rewrite_deletes(arguments: Arguments, _: &SessionState) -> Provided {
     let mut call = MaintenanceCall::parse(&arguments, &[Step::Rewrite])?;
     if call.max_pending.is_none() {
-        return call.provide(arguments, Layout::REWRITE);
+        return call.provide(arguments, ReportLayout::REWRITE);
     }
     call.default_threshold = None;
-    call.provide(arguments, Layout::REWRITE_TO_CAP)
+    call.provide(arguments, ReportLayout::REWRITE_TO_CAP)
 }
 
 pub(super) fn clean_log(arguments: Arguments, _: &SessionState) -> Provided {
-    MaintenanceCall::parse(&arguments, &[Step::CleanLog])?.provide(arguments, Layout::DELETE)
+    MaintenanceCall::parse(&arguments, &[Step::CleanLog])?.provide(arguments, ReportLayout::DELETE)
 }
 
 pub(super) fn vacuum(arguments: Arguments, _: &SessionState) -> Provided {
     let call = MaintenanceCall::parse(&arguments, &[Step::Vacuum])?;
     if !call.is_dry {
-        return call.provide(arguments, Layout::DELETE);
+        return call.provide(arguments, ReportLayout::DELETE);
     }
     let plan = move |state| async move {
         let log = open(&state, arguments.table()).await?.log;
-        Ok(ListExpired { log, retention: call.retention }.over(vec![]))
+        Ok(ListExpiredExec { log, retention: call.retention }.over(vec![]))
     };
-    Ok(Arc::new(Deferred::new(ListExpired::report_schema(), plan)))
+    Ok(Arc::new(Deferred::new(ListExpiredExec::report_schema(), plan)))
 }
 
 pub(super) fn erase(arguments: Arguments, _: &SessionState) -> Provided {
@@ -56,11 +56,12 @@ pub(super) fn erase(arguments: Arguments, _: &SessionState) -> Provided {
         );
         return Err(in_table(cause, arguments.table()));
     }
-    MaintenanceCall::purging(Purge::Everything, &ERASE_STEPS).provide(arguments, Layout::STEPS)
+    MaintenanceCall::purging(Purge::Everything, &ERASE_STEPS)
+        .provide(arguments, ReportLayout::STEPS)
 }
 
 pub(super) fn maintain(arguments: Arguments, _: &SessionState) -> Provided {
     let mut call = MaintenanceCall::parse(&arguments, Step::ALL)?;
     call.heeds_cap = true;
-    call.provide(arguments, Layout::STEPS)
+    call.provide(arguments, ReportLayout::STEPS)
 }

@@ -21,7 +21,7 @@ use super::{Arguments, Provided};
 use crate::error::{bail, in_table};
 use crate::log::FileFilter;
 use crate::maintain::{
-    DEFAULT_THRESHOLD, Layout, Maintenance, Order, OrderBy, Policy, Purge, Retention, Step,
+    DEFAULT_THRESHOLD, MaintainExec, Order, OrderBy, Policy, Purge, ReportLayout, Retention, Step,
 };
 use crate::protocol::properties::parse_size;
 use crate::scan::{FileChooser, is_partition_filter};
@@ -67,11 +67,11 @@ impl MaintenanceCall {
 
     /// A plan that returns what `lake_maintain` does.
     pub(crate) fn into_plan(self, table: &Table) -> Result<LogicalPlan> {
-        let (log, schema) = (Arc::clone(&table.log), Layout::STEPS.schema());
+        let (log, schema) = (Arc::clone(&table.log), ReportLayout::STEPS.schema());
         let names = schema.fields().iter().map(|own| Column::new_unqualified(own.name())).collect();
         let plan = move |state: SessionState| async move {
             let table = Table::of_log(log, &budget(&state)).await?;
-            self.plan(&table, state, Layout::STEPS)
+            self.plan(&table, state, ReportLayout::STEPS)
                 .map_err(|error| in_table(error, table.log.name()))
         };
         Deferred::new(schema, plan).into_plan("weir_maintain", names)
@@ -124,7 +124,7 @@ impl MaintenanceCall {
         })
     }
 
-    pub(super) fn provide(self, arguments: Arguments, layout: Layout) -> Provided {
+    pub(super) fn provide(self, arguments: Arguments, layout: ReportLayout) -> Provided {
         let is_dry = self.is_dry;
         let plan = move |state: SessionState| async move {
             let table = open(&state, arguments.table()).await?;
@@ -138,7 +138,7 @@ impl MaintenanceCall {
         self,
         table: &Table,
         state: SessionState,
-        layout: Layout,
+        layout: ReportLayout,
     ) -> Result<Arc<dyn ExecutionPlan>> {
         let Self { steps, retention, max_time, is_dry, max_files, .. } = self;
         let base = table.last_seen().in_zone(state.config_options())?;
@@ -156,7 +156,7 @@ impl MaintenanceCall {
             purge: self.purge,
             ..own
         };
-        Maintenance {
+        MaintainExec {
             log: Arc::clone(&table.log),
             base,
             steps,

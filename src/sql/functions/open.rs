@@ -16,7 +16,7 @@ use crate::log::history::version_at;
 use crate::log::segment::oldest_version;
 use crate::protocol::Version;
 use crate::protocol::partition::parse_instant;
-use crate::scan::Changes;
+use crate::scan::ChangesExec;
 use crate::sql::catalog::{KeptView, SchemaFolder};
 use crate::sql::deferred::Deferred;
 use crate::sql::row_ids::not_tracked;
@@ -168,7 +168,8 @@ pub(super) fn changes(
             None => table.last_seen(),
         };
         let last = last.in_zone(state.config_options())?;
-        Changes::try_new(&table.log, first, last).map_err(|error| in_table(error, table.log.name()))
+        ChangesExec::try_new(&table.log, first, last)
+            .map_err(|error| in_table(error, table.log.name()))
     })?;
     Ok(Arc::new(Deferred::new(changes.schema(), |_| async { Ok(changes.over(vec![])) })))
 }

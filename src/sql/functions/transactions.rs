@@ -22,7 +22,7 @@ pub(super) fn transactions(
 ) -> Result<Arc<dyn TableProvider>> {
     let plan = |state| async move {
         let snapshot = open(&state, arguments.table()).await?.last_seen();
-        Ok(Transactions { snapshot }.over(vec![]))
+        Ok(TransactionsExec { snapshot }.over(vec![]))
     };
     Ok(Arc::new(Deferred::new(schema(), plan)))
 }
@@ -33,11 +33,11 @@ fn schema() -> SchemaRef {
 }
 
 /// Reads the `txn` actions of a snapshot. See [`newest`] for what it holds.
-struct Transactions {
+struct TransactionsExec {
     snapshot: Arc<Snapshot>,
 }
 
-impl Operator for Transactions {
+impl Operator for TransactionsExec {
     const NAME: &'static str = "WeirTransactionsExec";
 
     fn schema(&self) -> SchemaRef {
@@ -60,7 +60,7 @@ impl Operator for Transactions {
     }
 }
 
-impl fmt::Display for Transactions {
+impl fmt::Display for TransactionsExec {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "table={}, version={}", self.snapshot.store.name(), self.snapshot.version())
     }

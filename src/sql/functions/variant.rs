@@ -13,16 +13,16 @@ use parquet_variant_compute::variant_to_json;
 use crate::error::error;
 use crate::protocol::{variant, variant_json};
 
-type Kernel = fn(&ArrayRef) -> Result<ArrayRef, ArrowError>;
+type VariantKernel = fn(&ArrayRef) -> Result<ArrayRef, ArrowError>;
 
 /// Adds each function, unless the host has one of its name.
 pub(super) fn register(state: &mut SessionState) -> Result<()> {
-    let print: Kernel = |values| {
+    let print: VariantKernel = |values| {
         variant::validate(values)?;
         Ok(Arc::new(variant_to_json(values)?))
     };
     for (name, takes, gives, kernel) in [
-        ("parse_json", DataType::Utf8, variant::data_type(), variant_json::parse as Kernel),
+        ("parse_json", DataType::Utf8, variant::data_type(), variant_json::parse as VariantKernel),
         ("variant_to_json", variant::data_type(), DataType::Utf8, print),
     ] {
         let call = move |arguments: &[ColumnarValue]| {

@@ -19,7 +19,7 @@ use crate::semantics::convert_to;
 use crate::sql::deferred::Deferred;
 use crate::sql::{Table, Write};
 use crate::storage::FileSet;
-use crate::txn::{Report, WriteCheckpoint, report_schema};
+use crate::txn::{CheckpointExec, Report, report_schema};
 
 const MERGE_REPORT: Report =
     &[("rows_updated", |done| done.rows.updated), ("rows_inserted", |done| done.rows.inserted)];
@@ -29,9 +29,9 @@ pub(super) fn checkpoint(arguments: Arguments, _: &SessionState) -> Result<Arc<d
         let table = open(&state, arguments.table()).await?;
         // One that a commit left running may be of this very version.
         drop(table.log.checkpointing.lock().await);
-        WriteCheckpoint::plan(&table.last_seen())
+        CheckpointExec::plan(&table.last_seen())
     };
-    Ok(Arc::new(Deferred::new(WriteCheckpoint::report_schema(), plan).into_effect()))
+    Ok(Arc::new(Deferred::new(CheckpointExec::report_schema(), plan).into_effect()))
 }
 
 pub(super) fn restore(arguments: Arguments, _: &SessionState) -> Result<Arc<dyn TableProvider>> {

@@ -7,8 +7,8 @@ use super::{Tokens, call, is, quoted, table, words};
 use crate::error::bail;
 
 /// A function's options, from what follows the table's name.
-type Options = Option<Vec<String>>;
-type Read = fn(&Tokens) -> Options;
+type CallOptions = Option<Vec<String>>;
+type Read = fn(&Tokens) -> CallOptions;
 
 /// Each statement's first word, its function, how to read it, and its form.
 const STATEMENTS: [(&str, &str, Read, &str); 3] = [
@@ -35,7 +35,7 @@ pub(super) fn statement(tokens: &Tokens) -> Result<Option<Vec<TokenWithSpan>>> {
     call(&format!("SELECT * FROM {function}"), name, &words(&options)?).map(Some)
 }
 
-fn optimize(tokens: &Tokens) -> Options {
+fn optimize(tokens: &Tokens) -> CallOptions {
     let is_zorder = |&at: &usize| is(tokens, at, "zorder") && is(tokens, at + 1, "by");
     let Some(at) = (0..tokens.len()).find(is_zorder) else { return filter(tokens) };
     let columns = match &tokens[at + 2..] {
@@ -45,7 +45,7 @@ fn optimize(tokens: &Tokens) -> Options {
     Some([filter(&tokens[..at])?, vec![format!("zorder_by={}", text(columns))]].concat())
 }
 
-fn reorg(tokens: &Tokens) -> Options {
+fn reorg(tokens: &Tokens) -> CallOptions {
     let (start, end) = tokens.split_at(tokens.len().checked_sub(4)?);
     let purges = is(end, 0, "apply")
         && end[1] == Token::LParen
@@ -54,7 +54,7 @@ fn reorg(tokens: &Tokens) -> Options {
     Some([filter(start).filter(|_| purges)?, vec!["purge=true".to_owned()]].concat())
 }
 
-fn vacuum(mut tokens: &Tokens) -> Options {
+fn vacuum(mut tokens: &Tokens) -> CallOptions {
     let mut options = vec![];
     while !tokens.is_empty() {
         let hours = Some(2 + usize::from(tokens.get(1).is_some_and(|sign| *sign == Token::Minus)));
@@ -75,7 +75,7 @@ fn vacuum(mut tokens: &Tokens) -> Options {
 }
 
 /// Reads `[WHERE ...]`.
-fn filter(tokens: &Tokens) -> Options {
+fn filter(tokens: &Tokens) -> CallOptions {
     match tokens {
         [] => Some(vec![]),
         [_, condition @ ..] if is(tokens, 0, "where") && !condition.is_empty() => {

@@ -12,7 +12,7 @@ use datafusion::parquet::file::writer::SerializedRowGroupWriter;
 
 use super::stamped::append_stamped;
 use super::{ParquetFile, decode, remote_bytes};
-use crate::memory::{Budget, Reservation, Whole};
+use crate::memory::{Budget, InputLimit, Reservation};
 use crate::storage::source::Window;
 
 /// How much of a local file is read at a time. It fits in a processor's cache.
@@ -41,7 +41,7 @@ impl<'a> ChunkCopier<'a> {
             window: file.source.window_of(
                 end.unwrap_or(0) as u64,
                 ahead as u64,
-                Whole::Page,
+                InputLimit::Page,
                 budget,
             ),
             blooms: budget.hold("Weir Bloom filters", 0),
@@ -97,7 +97,7 @@ impl<'a> ChunkCopier<'a> {
     fn bloom_filter(&self, chunk: &ColumnChunkMetaData) -> ParquetResult<Option<Sbbf>> {
         let bytes = chunk.bloom_filter_length().map_or(BLOOM_BYTES, |bytes| bytes.max(0) as usize);
         if chunk.bloom_filter_offset().is_none()
-            || self.blooms.size() + bytes > self.budget.allowance(Whole::Footer)
+            || self.blooms.size() + bytes > self.budget.allowance(InputLimit::Footer)
         {
             return Ok(None);
         }

@@ -11,7 +11,7 @@ use datafusion::parquet::arrow::arrow_reader::{
 };
 use parking_lot::Mutex;
 
-use super::meter::{Meter, Overrun};
+use super::meter::{Overrun, PageMeter};
 use super::pages::{Chunks, window_bytes};
 use super::rebase::rebase;
 use super::{ParquetFile, Projection, decode, remote_bytes, sliced};
@@ -23,11 +23,11 @@ use crate::protocol::calendar::LegacyCalendar;
 const PATIENCE: usize = 256;
 
 /// Batches that are ready, or are on disk.
-type Ready = Box<dyn Iterator<Item = Result<RecordBatch>> + Send>;
+type ReadyRows = Box<dyn Iterator<Item = Result<RecordBatch>> + Send>;
 
 /// Decodes the selected rows of one row group.
 ///
-/// A batch has as many rows as the footer's mean sizes suggest. If the [`Meter`] stops the decoder,
+/// A batch has as many rows as the footer's mean sizes suggest. If the [`PageMeter`] stops the decoder,
 /// another takes over at the same row: with fewer rows to a batch, or with fewer columns at a time.
 pub(crate) struct GroupReader {
     file: Arc<ParquetFile>,
@@ -44,8 +44,8 @@ pub(crate) struct GroupReader {
     /// How many batches have been decoded since the last overrun, and must be to forget it.
     streak: usize,
     patience: usize,
-    decoder: Option<(ParquetRecordBatchReader, Arc<Mutex<Meter>>)>,
-    ready: Ready,
+    decoder: Option<(ParquetRecordBatchReader, Arc<Mutex<PageMeter>>)>,
+    ready: ReadyRows,
     may_slice: bool,
 }
 
@@ -146,10 +146,15 @@ impl GroupReader {
         if bytes <= remote_bytes(budget) as u64 { ranges } else { vec![] }
     }
 
-    fn start(&self, heads: Vec<Bytes>) -> Result<(ParquetRecordBatchReader, Arc<Mutex<Meter>>)> {
+    fn start(
+        &self,
+        heads: Vec<Bytes>,
+    ) -> Result<(ParquetRecordBatchReader, Arc<Mutex<PageMeter>>)> {
         let Self { file, group, projection, budget, .. } = self;
-        let expected = file.reader_bytes(*group, projection, budget).min(Meter::pages_cap(budget));
-        let meter = Arc::new(Mutex::new(Meter::new(budget, self.rows, expected, self.may_slice)));
+        let expected =
+            file.reader_bytes(*group, projection, budget).min(PageMeter::pages_cap(budget));
+        let meter =
+            Arc::new(Mutex::new(PageMeter::new(budget, self.rows, expected, self.may_slice)));
         let chunks = Chunks { file, group: *group, projection, meter: &meter, budget, heads };
         let decoder = decode(file.object(), || {
             ParquetRecordBatchReader::try_new_with_row_groups(
@@ -198,7 +203,7 @@ impl GroupReader {
 
     /// Readers of the remaining rows, each for as many of the columns as fit at once.
     fn slices(&self) -> Result<Vec<Self>> {
-        let (schema, cap) = (self.file.schema(), Meter::pages_cap(&self.budget) / 2);
+        let (schema, cap) = (self.file.schema(), PageMeter::pages_cap(&self.budget) / 2);
         let (mut slices, mut room): (Vec<Vec<usize>>, usize) = (vec![], 0);
         for leaves in self.projection.columns(schema) {
             let bytes = leaves

@@ -11,7 +11,7 @@ use datafusion::parquet::schema::types::ColumnDescPtr;
 use super::levels::{Sections, entry_lengths};
 use super::value_width;
 use crate::error::bail;
-use crate::memory::{Budget, Reservation, Whole};
+use crate::memory::{Budget, InputLimit, Reservation};
 
 /// What a value's levels take while it is decoded.
 const LEVEL_BYTES: usize = 4;
@@ -29,7 +29,7 @@ pub(super) enum Overrun {
 ///
 /// A footer gives only mean sizes. Pages show where values are far larger than that, and what a
 /// dictionary or a list could expand to, before any of their values is decoded.
-pub(super) struct Meter {
+pub(super) struct PageMeter {
     budget: Budget,
     /// The rows in each batch.
     rows: usize,
@@ -50,8 +50,8 @@ pub(super) struct Meter {
     pub failure: Option<DataFusionError>,
 }
 
-/// What a [`Meter`] knows of one column.
-pub(super) struct Column {
+/// What a [`PageMeter`] knows of one column.
+pub(super) struct MeteredColumn {
     descriptor: ColumnDescPtr,
     value_bytes: usize,
     is_text: bool,
@@ -66,7 +66,7 @@ pub(super) struct Column {
     batch_number: usize,
 }
 
-impl Column {
+impl MeteredColumn {
     pub(super) fn new(chunk: &ColumnChunkMetaData, is_view: bool) -> Self {
         Self {
             descriptor: chunk.column_descr_ptr(),
@@ -83,7 +83,7 @@ impl Column {
     }
 }
 
-impl Meter {
+impl PageMeter {
     /// `may_slice` says whether the columns could be read a few at a time instead.
     pub(super) fn new(budget: &Budget, rows: usize, expected: usize, may_slice: bool) -> Self {
         Self {
@@ -115,7 +115,7 @@ impl Meter {
     /// Accounts for a page that a column has loaded, perhaps only in order to skip rows of it.
     pub(super) fn record(
         &mut self,
-        column: &mut Column,
+        column: &mut MeteredColumn,
         page: &Page,
         is_skipping: bool,
         file: impl Display,
@@ -158,7 +158,7 @@ impl Meter {
             _ if self.batch > self.batch_cap && self.rows > 1 => Some(Overrun::Rows),
             _ => {
                 return self.budget.admit(
-                    Whole::Page,
+                    InputLimit::Page,
                     self.held + self.batch,
                     format_args!("a row of '{file}'"),
                 );
@@ -168,7 +168,7 @@ impl Meter {
     }
 
     /// The most that one batch's rows of a data page decode to, beyond what the footer foretold.
-    fn decoded_bytes(&self, column: &Column, page: &Page) -> usize {
+    fn decoded_bytes(&self, column: &MeteredColumn, page: &Page) -> usize {
         let is_indices =
             matches!(page.encoding(), Encoding::RLE_DICTIONARY | Encoding::PLAIN_DICTIONARY);
         let copied = if is_indices { column.longest_entry } else { 0 };

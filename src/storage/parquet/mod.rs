@@ -34,9 +34,9 @@ pub(crate) use self::headers::is_dictionary_header;
 pub(crate) use self::layout::PageLayout;
 pub(crate) use self::projection::Projection;
 use super::Object;
-use super::source::{Source, Window};
+use super::source::{ByteSource, Window};
 use crate::error::bail;
-use crate::memory::{Budget, Reservation, Whole, batch};
+use crate::memory::{Budget, InputLimit, Reservation, batch};
 
 /// Writers aim for pages of this size.
 const PAGE_BYTES: usize = 1 << 20;
@@ -51,7 +51,7 @@ const FOOTER_WINDOW: usize = 256 << 10;
 /// An open Parquet file and its footer.
 #[derive(Debug)]
 pub(crate) struct ParquetFile {
-    source: Arc<Source>,
+    source: Arc<ByteSource>,
     metadata: ParquetMetaData,
     /// Only Weir's files have these. The CRCs of pages are checked in any writer's.
     checksums: Option<Checksums>,
@@ -60,15 +60,15 @@ pub(crate) struct ParquetFile {
 
 impl ParquetFile {
     pub(crate) async fn open(object: Object, size: Option<u64>, budget: &Budget) -> Result<Self> {
-        Self::of_source(Source::open(object, size).await?, budget).await
+        Self::of_source(ByteSource::open(object, size).await?, budget).await
     }
 
     /// Opens an object that has been read whole.
     pub(crate) async fn of_bytes(object: Object, bytes: Bytes, budget: &Budget) -> Result<Self> {
-        Self::of_source(Source::of_bytes(object, bytes), budget).await
+        Self::of_source(ByteSource::of_bytes(object, bytes), budget).await
     }
 
-    async fn of_source(source: Source, budget: &Budget) -> Result<Self> {
+    async fn of_source(source: ByteSource, budget: &Budget) -> Result<Self> {
         let source = Arc::new(source);
         let memory = budget.hold("Weir Parquet footer", 0);
         let read = |window: &Window, object: &Object| {
@@ -92,7 +92,7 @@ impl ParquetFile {
         let columns = self.metadata.row_groups().iter().flat_map(RowGroupMetaData::columns);
         let lengths = columns.flat_map(|c| [c.column_index_length(), c.offset_index_length()]);
         let bytes: i64 = lengths.flatten().map(i64::from).sum();
-        if bytes > budget.allowance(Whole::Footer) as i64 / 8 {
+        if bytes > budget.allowance(InputLimit::Footer) as i64 / 8 {
             return Ok(self);
         }
         let mut reader = ParquetMetaDataReader::new_with_metadata(self.metadata)
@@ -106,14 +106,14 @@ impl ParquetFile {
     }
 
     async fn load(
-        source: Arc<Source>,
+        source: Arc<ByteSource>,
         memory: Reservation,
         budget: &Budget,
         read: impl FnOnce(&Window, &Object) -> Result<(ParquetMetaData, Option<Checksums>)>
         + Send
         + 'static,
     ) -> Result<Self> {
-        let window = source.window(u64::MAX, FOOTER_WINDOW, Whole::Footer, budget);
+        let window = source.window(u64::MAX, FOOTER_WINDOW, InputLimit::Footer, budget);
         let shared = Arc::clone(&source);
         let read = move || decode(&shared.object, || read(&window, &shared.object));
         let (metadata, checksums) = source.run(read).await?;
@@ -217,12 +217,12 @@ impl ParquetFile {
             .fold(0, usize::saturating_add);
         let row = self.row_bytes(group, leaves);
         let decoded = row.saturating_mul(self.group_rows(group)).min(2 * budget.batch_bytes());
-        let decoded = decoded.max(row.min(budget.allowance(Whole::Row)) * batch::UNDER_WAY);
+        let decoded = decoded.max(row.min(budget.allowance(InputLimit::Row)) * batch::UNDER_WAY);
         let requests = match self.source.is_remote() {
             true => self.stored_bytes(group, leaves).min(remote_bytes(budget)),
             false => 0,
         };
-        pages.min(budget.allowance(Whole::Page)) + decoded + requests
+        pages.min(budget.allowance(InputLimit::Page)) + decoded + requests
     }
 }
 

@@ -12,17 +12,17 @@ use datafusion::parquet::file::serialized_reader::SerializedPageReader;
 use parking_lot::Mutex;
 
 use super::headers::CheckedHeaders;
-use super::meter::{Column, Meter};
+use super::meter::{MeteredColumn, PageMeter};
 use super::{ParquetFile, Projection, remote_bytes, zstd};
-use crate::memory::{Budget, Whole};
-use crate::storage::source::Source;
+use crate::memory::{Budget, InputLimit};
+use crate::storage::source::ByteSource;
 
 /// The column chunks of one row group, each behind a window of its own.
 pub(super) struct Chunks<'a> {
     pub file: &'a ParquetFile,
     pub group: usize,
     pub projection: &'a Projection,
-    pub meter: &'a Arc<Mutex<Meter>>,
+    pub meter: &'a Arc<Mutex<PageMeter>>,
     pub budget: &'a Budget,
     /// The first bytes of each of the projection's leaves, if they have been fetched.
     pub heads: Vec<Bytes>,
@@ -43,7 +43,8 @@ impl RowGroups for Chunks<'_> {
             (&self.file.source, self.metadata().row_group(self.group).column(leaf));
         let (start, length) = chunk.byte_range();
         let ahead = window_bytes(self.projection, self.budget);
-        let window = source.window(start.saturating_add(length), ahead, Whole::Page, self.budget);
+        let window =
+            source.window(start.saturating_add(length), ahead, InputLimit::Page, self.budget);
         let at = self.projection.leaves().binary_search(&leaf).ok();
         at.and_then(|at| self.heads.get(at))
             .into_iter()
@@ -71,7 +72,7 @@ impl RowGroups for Chunks<'_> {
                 locations,
             )?,
             zstd_headers: is_zstd.then_some(bytes),
-            column: Column::new(chunk, self.projection.is_view(leaf)),
+            column: MeteredColumn::new(chunk, self.projection.is_view(leaf)),
             meter: Arc::clone(self.meter),
             source: Arc::clone(source),
             is_skipping: false,
@@ -99,14 +100,14 @@ impl Iterator for OneChunk {
 
 impl PageIterator for OneChunk {}
 
-/// Shows each page of a column to the [`Meter`] before the decoder has it.
+/// Shows each page of a column to the [`PageMeter`] before the decoder has it.
 struct MeteredPages {
     pages: SerializedPageReader<CheckedHeaders>,
     /// What `pages` reads, if they come still compressed.
     zstd_headers: Option<CheckedHeaders>,
-    column: Column,
-    meter: Arc<Mutex<Meter>>,
-    source: Arc<Source>,
+    column: MeteredColumn,
+    meter: Arc<Mutex<PageMeter>>,
+    source: Arc<ByteSource>,
     /// The decoder peeks at a page only when it has rows to skip.
     is_skipping: bool,
 }

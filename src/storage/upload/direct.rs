@@ -24,8 +24,8 @@ pub(super) struct DirectWriter {
     handles: Arc<Handles>,
     /// Where the first block that is not yet on its way belongs.
     position: u64,
-    full: Vec<Block>,
-    last: Block,
+    full: Vec<AlignedBlock>,
+    last: AlignedBlock,
     writing: Option<SpawnedTask<io::Result<()>>>,
     memory: Arc<Reservation>,
 }
@@ -45,7 +45,7 @@ impl DirectWriter {
             handles: Arc::new(Handles { direct, cached }),
             position,
             full: vec![],
-            last: Block::new(&memory),
+            last: AlignedBlock::new(&memory),
             writing: None,
             memory,
         })
@@ -55,7 +55,7 @@ impl DirectWriter {
         while !bytes.is_empty() {
             bytes = self.last.fill(bytes);
             if self.last.bytes().len() == BLOCK_BYTES {
-                self.full.push(std::mem::replace(&mut self.last, Block::new(&self.memory)));
+                self.full.push(std::mem::replace(&mut self.last, AlignedBlock::new(&self.memory)));
             }
         }
     }
@@ -67,7 +67,7 @@ impl DirectWriter {
 
     /// Writes all that is left. The file has then yet to be synced.
     pub(super) async fn finish(mut self) -> io::Result<()> {
-        self.full.push(std::mem::replace(&mut self.last, Block::new(&self.memory)));
+        self.full.push(std::mem::replace(&mut self.last, AlignedBlock::new(&self.memory)));
         self.send().await?;
         self.wait().await
     }
@@ -92,7 +92,7 @@ impl DirectWriter {
 impl Handles {
     /// Gives the disk all of the whole blocks at once, so that it can work on them together. The
     /// cache takes a short one, and any that the disk would have aligned otherwise.
-    fn write(&self, blocks: &[Block], position: u64) -> io::Result<()> {
+    fn write(&self, blocks: &[AlignedBlock], position: u64) -> io::Result<()> {
         let whole = blocks.partition_point(|block| block.bytes().len() == BLOCK_BYTES);
         let done = match write_at(&self.direct, &blocks[..whole], position) {
             Err(error) if error.kind() == io::ErrorKind::InvalidInput => 0,
@@ -102,8 +102,8 @@ impl Handles {
     }
 }
 
-fn write_at(mut file: &File, blocks: &[Block], position: u64) -> io::Result<()> {
-    let blocks = blocks.iter().map(Block::bytes).filter(|bytes| !bytes.is_empty());
+fn write_at(mut file: &File, blocks: &[AlignedBlock], position: u64) -> io::Result<()> {
+    let blocks = blocks.iter().map(AlignedBlock::bytes).filter(|bytes| !bytes.is_empty());
     let mut slices = &mut Vec::from_iter(blocks.map(IoSlice::new))[..];
     file.seek(SeekFrom::Start(position))?;
     while !slices.is_empty() {
@@ -129,13 +129,13 @@ fn open_direct(_: &Path) -> Option<File> {
 }
 
 /// Up to [`BLOCK_BYTES`], at an aligned address.
-struct Block {
+struct AlignedBlock {
     buffer: Vec<u8>,
     start: usize,
     memory: Arc<Reservation>,
 }
 
-impl Block {
+impl AlignedBlock {
     fn new(memory: &Arc<Reservation>) -> Self {
         let mut buffer = Vec::<u8>::with_capacity(ALIGNMENT + BLOCK_BYTES);
         let start = buffer.as_ptr().addr().wrapping_neg() % ALIGNMENT;
@@ -156,7 +156,7 @@ impl Block {
     }
 }
 
-impl Drop for Block {
+impl Drop for AlignedBlock {
     fn drop(&mut self) {
         self.memory.shrink(BLOCK_BYTES);
     }

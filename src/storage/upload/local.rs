@@ -9,7 +9,7 @@ use std::time::SystemTime;
 use datafusion::error::Result;
 
 use super::direct::{BLOCK_BYTES, DirectWriter};
-use super::{Claim, Lease, Publish, on_disk, temporary_name};
+use super::{Claim, Publish, UploadGuard, on_disk, temporary_name};
 use crate::error::error;
 use crate::memory::Budget;
 use crate::storage::Object;
@@ -32,14 +32,14 @@ pub(super) struct LocalSink {
     unsynced_bytes: usize,
     /// A sync of what has been written so far, which runs beside further writing.
     syncing: Option<JoinHandle<io::Result<()>>>,
-    _lease: Option<Lease>,
+    _lease: Option<UploadGuard>,
 }
 
 impl LocalSink {
     pub(super) fn create(
         target: &Path,
         publish: Publish,
-        lease: Option<Lease>,
+        lease: Option<UploadGuard>,
         budget: &Budget,
     ) -> io::Result<Self> {
         let path = match publish {

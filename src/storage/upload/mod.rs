@@ -27,7 +27,7 @@ use crate::exec::{detached, joined};
 use crate::memory::Budget;
 
 /// Held until an upload has been finished or undone, so that another task can wait for that.
-pub(super) type Lease = OwnedRwLockReadGuard<()>;
+pub(super) type UploadGuard = OwnedRwLockReadGuard<()>;
 
 /// How a finished object takes its name.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -48,7 +48,7 @@ pub(crate) enum Publish {
 pub(crate) struct Upload {
     object: Object,
     publish: Publish,
-    sink: Sink,
+    sink: UploadSink,
     pub blocking: Option<Blocking>,
 }
 
@@ -68,7 +68,7 @@ impl Blocking {
     }
 }
 
-enum Sink {
+enum UploadSink {
     Local(LocalSink),
     Remote(RemoteSink),
     Finished,
@@ -82,19 +82,19 @@ impl Upload {
     pub(super) fn leased(
         object: Object,
         publish: Publish,
-        lease: Option<Lease>,
+        lease: Option<UploadGuard>,
         budget: &Budget,
     ) -> Result<Self> {
         if let (Object::Local(path), Publish::Replace) = (&object, publish) {
             remove_hadoop_checksum(path);
         }
         let sink = match &object {
-            Object::Local(path) => Sink::Local(
+            Object::Local(path) => UploadSink::Local(
                 LocalSink::create(path, publish, lease, budget)
                     .map_err(|e| object.io_error("write", e))?,
             ),
             Object::Remote { store, path } => {
-                Sink::Remote(RemoteSink::try_new(store, path, publish, lease, budget)?)
+                UploadSink::Remote(RemoteSink::try_new(store, path, publish, lease, budget)?)
             }
         };
         Ok(Self { object, publish, sink, blocking: None })
@@ -111,9 +111,11 @@ impl Upload {
     pub(crate) async fn drain(&mut self) -> Result<()> {
         let object = &self.object;
         match &mut self.sink {
-            Sink::Local(sink) => sink.drain().await.map_err(|e| object.io_error("write", e)),
-            Sink::Remote(sink) => sink.drain().await.map_err(|e| object.store_error("write", e)),
-            Sink::Finished => Ok(()),
+            UploadSink::Local(sink) => sink.drain().await.map_err(|e| object.io_error("write", e)),
+            UploadSink::Remote(sink) => {
+                sink.drain().await.map_err(|e| object.store_error("write", e))
+            }
+            UploadSink::Finished => Ok(()),
         }
     }
 
@@ -126,16 +128,16 @@ impl Upload {
                 false => Ok(false),
             };
         }
-        match std::mem::replace(&mut self.sink, Sink::Finished) {
-            Sink::Local(sink) => sink.end(object, LocalSink::finish).await?,
-            Sink::Remote(sink) => {
+        match std::mem::replace(&mut self.sink, UploadSink::Finished) {
+            UploadSink::Local(sink) => sink.end(object, LocalSink::finish).await?,
+            UploadSink::Remote(sink) => {
                 // It outlives a statement that is dropped, whose clean-up must follow the request.
                 let finish = async move {
                     sink.finish().await.map_err(|cause| object.store_error("write", cause))
                 };
                 detached(finish).await?;
             }
-            Sink::Finished => return internal_err!("'{object}' was finished twice"),
+            UploadSink::Finished => return internal_err!("'{object}' was finished twice"),
         }
         Ok(true)
     }
@@ -143,9 +145,9 @@ impl Upload {
     /// Finishes an object that is to be published only if absent, short of giving it a name.
     pub(crate) async fn stage(&mut self) -> Result<Staged> {
         let object = self.object.clone();
-        match std::mem::replace(&mut self.sink, Sink::Finished) {
-            Sink::Local(sink) => sink.end(object, LocalSink::stage).await.map(Staged::Local),
-            Sink::Remote(sink) => {
+        match std::mem::replace(&mut self.sink, UploadSink::Finished) {
+            UploadSink::Local(sink) => sink.end(object, LocalSink::stage).await.map(Staged::Local),
+            UploadSink::Remote(sink) => {
                 let uploaded = sink.stage().await.map_err(|e| object.store_error("write", e))?;
                 match uploaded.check_claim().await {
                     Ok(()) => Ok(Staged::Remote(uploaded)),
@@ -155,7 +157,7 @@ impl Upload {
                     }
                 }
             }
-            Sink::Finished => internal_err!("'{object}' was finished twice"),
+            UploadSink::Finished => internal_err!("'{object}' was finished twice"),
         }
     }
 }
@@ -163,11 +165,11 @@ impl Upload {
 impl Write for Upload {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         match &mut self.sink {
-            Sink::Local(sink) => {
+            UploadSink::Local(sink) => {
                 sink.write(bytes).map_err(|e| io::Error::other(self.object.io_error("write", e)))?
             }
-            Sink::Remote(sink) => sink.hold(bytes),
-            Sink::Finished => return Err(io::ErrorKind::BrokenPipe.into()),
+            UploadSink::Remote(sink) => sink.hold(bytes),
+            UploadSink::Finished => return Err(io::ErrorKind::BrokenPipe.into()),
         }
         if let Some(blocking) = &mut self.blocking {
             blocking.undrained += bytes.len();

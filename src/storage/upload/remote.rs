@@ -12,7 +12,7 @@ use object_store::{
 };
 use tokio::runtime::Handle;
 
-use super::{Claim, Lease, Publish, temporary_name};
+use super::{Claim, Publish, UploadGuard, temporary_name};
 use crate::error::error;
 use crate::exec::detached;
 use crate::memory::{Budget, Reservation};
@@ -43,7 +43,7 @@ pub(super) struct RemoteSink {
     sending: JoinSet<object_store::Result<usize>>,
     budget: Budget,
     memory: Arc<Reservation>,
-    lease: Option<Lease>,
+    lease: Option<UploadGuard>,
 }
 
 impl RemoteSink {
@@ -51,7 +51,7 @@ impl RemoteSink {
         store: &Arc<dyn ObjectStore>,
         target: &Path,
         publish: Publish,
-        lease: Option<Lease>,
+        lease: Option<UploadGuard>,
         budget: &Budget,
     ) -> Result<Self> {
         Ok(Self {
