@@ -5,7 +5,10 @@ use std::sync::{Arc, LazyLock};
 
 use datafusion::arrow::array::{AsArray, RecordBatch, StringViewArray};
 use datafusion::arrow::datatypes::{DataType, Field, Int64Type, TimeUnit};
+use datafusion::catalog::TableProvider;
 use datafusion::execution::object_store::ObjectStoreUrl;
+use datafusion::execution::{SessionState, TaskContext};
+use datafusion::physical_plan::collect;
 use datafusion::prelude::SessionContext;
 use object_store::ObjectStoreExt;
 use object_store::memory::InMemory;
@@ -15,17 +18,19 @@ use serde_json::Value;
 use tokio::runtime::{Builder, Runtime};
 use url::Url;
 
+use crate::delta::protocol::action::{AppTransaction, FileAction, Metadata, Protocol};
+use crate::delta::protocol::definition::Definition;
+use crate::delta::protocol::deletion_vector::{Descriptor, Pack};
+use crate::delta::protocol::features::Effect;
+use crate::delta::protocol::file_rows::FileRows;
+use crate::delta::protocol::stats::{FileStats, Leaf, StatsWriter};
+use crate::delta::protocol::{file_rows, partition, properties, stats};
 use crate::dml::Rules;
-use crate::protocol::action::{AppTransaction, FileAction, Metadata, Protocol};
-use crate::protocol::definition::Definition;
-use crate::protocol::deletion_vector::{Descriptor, Pack};
-use crate::protocol::features::Effect;
-use crate::protocol::file_rows::{self, FileRows};
-use crate::protocol::stats::{self, FileStats, Leaf, StatsWriter};
-use crate::protocol::{partition, properties};
+use crate::engine::exec::Meter;
+use crate::load::{Expectations, FileSource, FileTable, Files, Format, ReadOptions, Survey};
+use crate::provider::{Inputs, budget};
 use crate::scan::partition_batch;
-use crate::sql::Inputs;
-use crate::storage::{Store, StoreOptions};
+use crate::storage::{FileSet, Store, StoreOptions};
 use crate::zone::Zone;
 
 /// A session with a table `t`. Its only store is in memory, so no input can reach a file.
@@ -162,18 +167,23 @@ pub fn sql(input: &[u8]) {
     let _ = runtime.block_on(crate::sql::plan_text(&context.state(), text));
 }
 
-/// Runs a query of a file, which is `$FILE` in it.
-fn query_file(query: &str, contents: Vec<u8>) -> datafusion::error::Result<Vec<RecordBatch>> {
-    let (runtime, context) = &*SESSION;
-    let store = context.runtime_env().object_store(ObjectStoreUrl::local_filesystem())?;
-    runtime.block_on(async {
+/// Loads a file with the types of all its values, and counts its rows. Planning SQL would take a
+/// hundred times as long as that.
+fn load_file(contents: Vec<u8>, options: ReadOptions) -> datafusion::error::Result<usize> {
+    static STATE: LazyLock<SessionState> = LazyLock::new(|| SESSION.1.state());
+    static TASK: LazyLock<Arc<TaskContext>> = LazyLock::new(|| STATE.task_ctx());
+    let (location, budget) = ("/input.txt".to_owned(), budget(&*STATE));
+    let store = STATE.runtime_env().object_store(ObjectStoreUrl::local_filesystem())?;
+    SESSION.0.block_on(async {
         store.put(&"input.txt".into(), contents.into()).await?;
-        crate::sql(context, &query.replace("$FILE", "'/input.txt'")).await?.collect().await
+        let files = Files::list(FileSet::try_new(&location, &*STATE).await?, &location, &budget);
+        let files = Arc::new(files.await?);
+        let source = Arc::new(FileSource { location, files, options });
+        let expected = Expectations { adds_columns: true, ..Expectations::default() };
+        let survey = Survey::take(source, false, &expected, &budget, Meter::default()).await?;
+        let plan = FileTable::new(survey).scan(&*STATE, None, &[], None).await?;
+        Ok(collect(plan, Arc::clone(&TASK)).await?.iter().map(RecordBatch::num_rows).sum())
     })
-}
-
-fn count_rows(batches: &[RecordBatch]) -> usize {
-    batches.iter().map(RecordBatch::num_rows).sum()
 }
 
 /// How many copies of an input fill more than one block, for one input in 32. Others get one.
@@ -187,15 +197,22 @@ fn copies(input: &[u8]) -> usize {
 
 /// A CSV file. Copies of one that is read must give as many copies of its rows.
 pub fn csv(input: &[u8]) {
-    let _ = query_file("SELECT * FROM read_csv($FILE)", input.to_vec());
-    let query = "SELECT * FROM read_csv($FILE, delimiter => ',', quote => '\"', header => true, skip => 0, \
-                 all_text => true, pad_rows => true)";
+    let guessed = ReadOptions { format: Some(Format::Csv), ..ReadOptions::default() };
+    let _ = load_file(input.to_vec(), guessed.clone());
+    let given = ReadOptions {
+        delimiter: Some(b','),
+        quote: Some(Some(b'"')),
+        header: Some(true),
+        skip: Some(0),
+        is_all_text: true,
+        pads_rows: true,
+        ..guessed
+    };
     let file = |copies| [b"a,b,c\n", &[input, b"\n"].concat().repeat(copies)[..]].concat();
-    if let (copies @ 2.., Ok(once)) = (copies(input), query_file(query, file(1))) {
-        assert_eq!(
-            count_rows(&query_file(query, file(copies)).unwrap()),
-            copies * count_rows(&once)
-        );
+    if let copies @ 2.. = copies(input)
+        && let Ok(once) = load_file(file(1), given.clone())
+    {
+        assert_eq!(load_file(file(copies), given).unwrap(), copies * once);
     }
 }
 
@@ -203,8 +220,9 @@ pub fn csv(input: &[u8]) {
 pub fn json(input: &[u8]) {
     let objects = serde_json::Deserializer::from_slice(input).into_iter::<serde_json::Map<_, _>>();
     let (objects, copies) = (objects.collect::<Result<Vec<_>, _>>(), copies(input));
-    match (query_file("SELECT * FROM read_json($FILE)", input.repeat(copies)), objects) {
-        (Ok(rows), Ok(objects)) => assert_eq!(count_rows(&rows), copies * objects.len()),
+    let options = ReadOptions { format: Some(Format::Json), ..ReadOptions::default() };
+    match (load_file(input.repeat(copies), options), objects) {
+        (Ok(rows), Ok(objects)) => assert_eq!(rows, copies * objects.len()),
         (Err(error), Ok(_)) => assert!(!error.to_string().contains("is not valid JSON"), "{error}"),
         (_, Err(_)) => {}
     }

@@ -39,46 +39,24 @@
 //! | Follow long work | [`Options::with_statement_progress`] |
 //! | Tell a conflict from bad input or a storage fault | [`ErrorKind::of`], [`Error::find`] |
 
-// Each module uses only those above it.
-mod error;
-
-mod settings;
-
-mod pause;
-
-mod zone;
-
-mod protocol;
-
-mod semantics;
-
-mod memory;
-
-mod exec;
-
-mod join;
-
-mod storage;
-
-mod bounded;
-
-mod load;
-
-mod log;
-
-mod scan;
-
-mod write;
-
-mod txn;
-
-mod dml;
-
-mod maintain;
-
-mod sql;
-
 mod api;
+mod catalog;
+mod delta;
+mod dml;
+mod engine;
+mod error;
+mod load;
+mod maintain;
+mod pause;
+mod provider;
+mod scan;
+mod semantics;
+mod settings;
+mod sql;
+mod storage;
+mod types;
+mod write;
+mod zone;
 
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
@@ -89,13 +67,13 @@ pub use api::{
 };
 /// The version of DataFusion that Weir is built on.
 pub use datafusion;
+pub use delta::protocol::properties::parse_size;
 pub use dml::MergeAction;
+pub use engine::exec::Progress;
+pub use engine::memory::default_memory_limit;
 pub use error::{Conflict, ConflictReason, Error, ErrorKind};
-pub use exec::Progress;
 pub use maintain::Step;
-pub use memory::default_memory_limit;
-pub use protocol::properties::parse_size;
-pub use sql::Table;
+pub use provider::Table;
 
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]

@@ -13,8 +13,9 @@ use futures::FutureExt;
 use futures::future::BoxFuture;
 
 use crate::error::{error, in_table};
+use crate::maintain::Step;
+use crate::provider::Table;
 use crate::sql::MaintenanceCall;
-use crate::{Step, Table};
 
 impl Table {
     /// Runs maintenance when awaited, as `lake_maintain` does. It changes none of the table's rows.

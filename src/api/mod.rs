@@ -5,7 +5,7 @@ mod register;
 mod session;
 mod writes;
 
-pub use maintain::{Maintain, StepResult};
-pub use register::{Options, register, register_with, sql, wait_for_checkpoints};
-pub use session::SessionBuilder;
-pub use writes::{Append, Merge, WriteResult};
+pub use self::maintain::{Maintain, StepResult};
+pub use self::register::{Options, register, register_with, sql, wait_for_checkpoints};
+pub use self::session::SessionBuilder;
+pub use self::writes::{Append, Merge, WriteResult};

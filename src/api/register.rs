@@ -6,20 +6,23 @@ use datafusion::error::Result;
 use datafusion::execution::{FunctionRegistry, SessionStateBuilder};
 use datafusion::prelude::{DataFrame, SessionContext};
 
-use crate::bounded::{BoundMemory, EvictCaches};
-use crate::exec::{Progress, ShareWork, Subscribers, Unseal};
-use crate::memory::{FallbackLimit, HeapWatch};
+use crate::catalog::{ViewPlanner, Warehouse};
+use crate::engine::exec::{Background, Progress, ShareWork, Subscribers, Unseal};
+use crate::engine::memory::{FallbackLimit, HeapWatch};
+use crate::engine::stand_ins::{BoundMemory, EvictCaches};
+use crate::provider::TableFactory;
 use crate::semantics::{
     MarkWrittenCasts, PushDownDistinctNames, SortBeforeMerge, SoundOptimizer, UnplannableOperands,
     mark_written_array_has,
 };
 use crate::settings::Settings;
 use crate::sql::{
-    DerivedRelations, LakeRelations, TableFactory, TakeOver, Warehouse, names_weir_table,
+    DerivedRelations, LakeRelations, TakeOver, names_weir_table, plan_stored_query,
     register_functions,
 };
-use crate::storage::ScratchSpace;
-use crate::txn::Background;
+#[cfg(feature = "cloud")]
+use crate::storage::cloud::Network;
+use crate::storage::{FILE_SCANS, ScratchSpace};
 
 /// How [`register_with`] sets Weir up.
 #[derive(Debug, Clone, Default)]
@@ -127,10 +130,12 @@ pub fn register_with(context: &SessionContext, options: Options) -> Result<()> {
     let is_registered = state.analyzer().rules.iter().any(|rule| rule.name() == TakeOver::NAME);
     #[cfg(feature = "cloud")]
     if !is_registered {
-        state.config_mut().set_extension(Arc::new(crate::storage::cloud::Network::default()));
+        state.config_mut().set_extension(Arc::new(Network::default()));
     }
     Settings::change(state.config_mut().options_mut(), |s| s.read_only.0 |= options.is_read_only);
     if let Some(location) = &options.warehouse {
+        let view_planner = ViewPlanner(|state, text| Box::pin(plan_stored_query(state, text)));
+        state.config_mut().set_extension(Arc::new(view_planner));
         Warehouse::install(location, &mut state, context.state_weak_ref())?;
     }
     if is_registered {
@@ -149,7 +154,7 @@ pub fn register_with(context: &SessionContext, options: Options) -> Result<()> {
     let rules = &mut builder.physical_optimizers().get_or_insert_default().rules;
     PushDownDistinctNames::install(rules);
     SortBeforeMerge::install(rules);
-    BoundMemory::install(rules);
+    BoundMemory::install(rules, FILE_SCANS)?;
     rules.push(Arc::new(ShareWork));
     rules.push(Arc::new(EvictCaches(Arc::clone(&state.runtime_env().memory_pool))));
     builder.analyzer().get_or_insert_default().rules.insert(0, Arc::new(TakeOver));

@@ -9,9 +9,9 @@ use datafusion::execution::disk_manager::{DiskManager, DiskManagerMode};
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::prelude::{SessionConfig, SessionContext};
 
-use super::{Options, register_with};
+use super::register::{Options, register_with};
+use crate::engine::memory::default_memory_limit;
 use crate::error::error;
-use crate::memory::default_memory_limit;
 use crate::settings::Settings;
 
 /// Makes a session like the shell's. Its memory limit, and Weir's rules for what SQL means, cover

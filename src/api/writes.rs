@@ -19,14 +19,13 @@ use futures::FutureExt;
 use futures::future::BoxFuture;
 use parking_lot::Mutex;
 
-use crate::dml::{Change, ChangeKind, Clause, When};
+use crate::delta::log::keyed;
+use crate::delta::transaction::{AppVersions, Report};
+use crate::dml::{Change, ChangeKind, Clause, MergeAction, When};
+use crate::engine::memory::Budget;
 use crate::error::in_table;
-use crate::log::keyed;
-use crate::memory::Budget;
+use crate::provider::{Table, Write};
 use crate::settings::{Attempts, Settings};
-use crate::sql::Write;
-use crate::txn::{AppVersions, Report};
-use crate::{MergeAction, Table};
 
 impl Table {
     /// Opens the Delta table at a path or URL. A URL is reached through the session's object store

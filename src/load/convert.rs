@@ -7,8 +7,8 @@ use datafusion::arrow::array::{ArrayRef, BooleanBufferBuilder, ListArray, MapArr
 use datafusion::arrow::buffer::{NullBuffer, OffsetBuffer};
 use datafusion::arrow::datatypes::{DataType, FieldRef, Fields};
 
-use super::ReadOptions;
 use super::guess::Spelling;
+use super::options::ReadOptions;
 use super::text::json;
 use super::value::{Fitted, Misfit, Positions, Value, ValueKind};
 

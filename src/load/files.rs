@@ -9,14 +9,13 @@ use datafusion::error::Result;
 use futures::{StreamExt, TryStreamExt};
 use percent_encoding::percent_decode_str;
 
-use super::Format;
+use super::options::Format;
 use super::value::{TextRows, Value, ValueKind};
+use crate::engine::memory::{Budget, Share, Sorter, Spool};
 use crate::error::bail;
-use crate::memory::{Budget, Sorter, Spool};
 use crate::pause::pause;
-use crate::protocol::partition::NULL_FOLDER;
-use crate::protocol::types::is_same_name;
-use crate::storage::{Entry, FileSet, Object, Pipe, Store};
+use crate::storage::{Entry, FileSet, NULL_FOLDER, Object, Pipe, Store};
+use crate::types::is_same_name;
 
 const COMPRESSED: [&str; 6] = ["gz", "gzip", "bz2", "xz", "zst", "zstd"];
 const EXTENSIONS: [(&str, Option<Format>); 12] = [
@@ -60,7 +59,7 @@ impl Files {
         let fields = [("path", DataType::Utf8), ("size", DataType::UInt64)];
         let schema =
             Arc::new(Schema::new(fields.map(|(n, kind)| Field::new(n, kind, false)).to_vec()));
-        let mut sorter = Sorter::try_new(budget, budget.share(16), &schema, vec![0])?;
+        let mut sorter = Sorter::try_new(budget, budget.share(Share::KeySort), &schema, vec![0])?;
         let entries = set.entries_to_read(|path| extension(path).is_some()).await?;
         let mut entries = entries.chunks(LISTED_AT_ONCE).map(Result::from_iter);
         let (mut bytes, mut largest) = (0, 0);
@@ -92,7 +91,7 @@ impl Files {
             sorter.push(RecordBatch::try_new(Arc::clone(&schema), columns)?)?;
             pause().await;
         }
-        let list = sorter.into_spool("Weir list of files", budget.share(32)).await?;
+        let list = sorter.into_spool("Weir list of files", budget.share(Share::List)).await?;
         if list.rows() == 0 {
             bail!(NotFound, "there is no file or Delta table at '{location}'; check the path");
         }

@@ -3,10 +3,11 @@
 use bumpalo::Bump;
 use datafusion::arrow::datatypes::{DECIMAL128_MAX_PRECISION, DataType, Field, TimeUnit};
 
-use super::number::{self, Number, PlainNumber, not_finite};
+use super::number::{Number, PlainNumber, not_finite};
+use super::options::{DateOrder, ReadOptions};
 use super::text::json;
 use super::value::{Fitted, Misfit, Positions, Value, ValueKind};
-use super::{DateOrder, ReadOptions, moment};
+use super::{moment, number};
 
 /// Objects with more keys than this between them are not records, and stay JSON text.
 const MAX_FIELDS: usize = 500;

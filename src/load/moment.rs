@@ -4,7 +4,7 @@ use chrono::format::{Parsed, StrftimeItems, parse_and_remainder};
 use chrono::{DateTime, Datelike, NaiveDate, NaiveDateTime, NaiveTime, TimeDelta, Utc};
 use datafusion::arrow::compute::kernels::cast_utils::string_to_datetime;
 
-use super::{DateOrder, ReadOptions};
+use super::options::{DateOrder, ReadOptions};
 
 const YEAR_FIRST: [&str; 3] = ["%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d"];
 const NAMED_MONTH: [&str; 5] = ["%d %B %Y", "%d-%B-%Y", "%d/%B/%Y", "%B %d, %Y", "%B %d %Y"];

@@ -11,13 +11,13 @@ use futures::TryStreamExt;
 
 use super::convert::{Converter, VALUE_BYTES};
 use super::files::File;
-use super::pieces::{Piece, PieceReader, ReadExtent};
+use super::pieces::{FileSource, Piece, PieceReader, ReadExtent};
 use super::seen::max_columns;
+use super::survey::Survey;
 use super::text::{BlockCursor, TextBlock};
 use super::value::{Fitted, Misfit, Positions, TextRows};
-use super::{FileSource, Survey};
-use crate::exec::{Batches, Emitter, Meter, Operator, Run, limited, produce, spawn};
-use crate::memory::{Budget, InputLimit, batch};
+use crate::engine::exec::{Batches, Emitter, Meter, Operator, Run, limited, produce, spawn};
+use crate::engine::memory::{Budget, InputLimit, batch};
 use crate::semantics::convert_array;
 
 /// The name of a column that says where in the files each row is, as errors do.

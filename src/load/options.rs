@@ -3,7 +3,7 @@
 use datafusion::arrow::datatypes::DataType;
 use encoding_rs::Encoding;
 
-use crate::protocol::types::is_same_name;
+use crate::types::is_same_name;
 use crate::zone::Zone;
 
 #[derive(Debug, Clone, Default, PartialEq)]

@@ -5,19 +5,20 @@ use std::sync::Arc;
 use datafusion::arrow::array::RecordBatch;
 use datafusion::common::runtime::SpawnedTask;
 use datafusion::error::Result;
-use futures::stream::{self, BoxStream};
-use futures::{StreamExt, TryStreamExt, future};
+use futures::stream::BoxStream;
+use futures::{StreamExt, TryStreamExt, future, stream};
 use tokio::runtime::Handle;
 use tokio::sync::mpsc;
 
-use super::files::File;
+use super::files::{File, Files};
 use super::input::Input;
+use super::options::ReadOptions;
 use super::text::{Blocks, TextBlock};
+use super::typed;
 use super::value::Positions;
-use super::{Files, ReadOptions, typed};
+use crate::engine::exec::{Meter, joined};
+use crate::engine::memory::{Budget, Share, batch};
 use crate::error::error;
-use crate::exec::{Meter, joined};
-use crate::memory::{Budget, batch};
 
 /// A larger block of text would not stay in a processor's cache, with its values.
 const MAX_BLOCK_BYTES: usize = 512 << 10;
@@ -72,7 +73,8 @@ impl<T: Send + 'static> PieceReader<T> {
     pub(super) fn read(self, files: &Files) -> BoxStream<'_, Result<T>> {
         self.meter.plan((0, 0), (files.count(), files.bytes));
         let pieces = 2 * self.budget.threads();
-        let open_files = (self.budget.share(16) / files.largest.max(1)).clamp(1, pieces);
+        let open_files =
+            (self.budget.share(Share::ReadAhead) / files.largest.max(1)).clamp(1, pieces);
         let this = Arc::new(self);
         let open = move |file: Result<File>| {
             future::ready(file.map(|file| Arc::clone(&this).read_ahead(file, pieces / open_files)))

@@ -13,11 +13,12 @@ use datafusion::arrow::datatypes::{
     Int64Type, TimeUnit,
 };
 
-use super::DateOrder;
 use super::convert::{Converter, nulls};
-use super::moment::{self, Moment};
-use super::number::{self, Number, PlainNumber, not_finite};
+use super::moment::Moment;
+use super::number::{Number, PlainNumber, not_finite};
+use super::options::DateOrder;
 use super::value::{Fitted, Misfit, Value, ValueKind};
+use super::{moment, number};
 use crate::zone::Zone;
 
 impl<'a> Converter<'a> {

@@ -6,12 +6,12 @@ use datafusion::error::Result;
 
 use super::files::File;
 use super::guess::{Evidence, GUESS_BYTES, Guess, GuessAllowance, GuessContext, Spelling};
+use super::options::{DateOrder, ReadOptions};
 use super::pieces::Piece;
 use super::types::union;
 use super::value::{Fitted, Misfit, Positions, TextRows};
-use super::{DateOrder, ReadOptions};
+use crate::engine::memory::{Budget, InputLimit, batch};
 use crate::error::{bail, nearest};
-use crate::memory::{Budget, InputLimit, batch};
 
 /// Seeing a piece again never changes it.
 #[derive(Clone, Default, PartialEq)]

@@ -12,13 +12,12 @@ use parking_lot::Mutex;
 
 use super::files::File;
 use super::guess::{Guess, GuessAllowance, GuessContext, Spelling};
-use super::pieces::{Piece, PieceReader, ReadExtent};
+use super::pieces::{FileSource, Piece, PieceReader, ReadExtent};
 use super::seen::{SeenColumn, SeenColumns};
-use super::types::{null_as_text, overlay};
+use super::types::{Expectations, null_as_text, overlay};
 use super::value::{Fitted, Misfit, Value};
-use super::{Expectations, FileSource};
-use crate::exec::{Meter, joined};
-use crate::memory::{Budget, InputLimit};
+use crate::engine::exec::{Meter, joined};
+use crate::engine::memory::{Budget, InputLimit};
 
 /// The text in a sample, which the files share, and the least that each gives.
 const SAMPLE_BYTES: u64 = 2 << 20;

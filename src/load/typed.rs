@@ -9,15 +9,14 @@ use datafusion::error::Result;
 use datafusion::parquet::arrow::parquet_to_arrow_schema;
 use tokio::runtime::Handle;
 
-use super::Format;
 use super::files::File;
 use super::input::Input;
+use super::options::Format;
 use super::pieces::{Piece, PieceReader, ReadExtent};
 use super::types::{map_leaves, merge};
+use crate::engine::memory::{Pace, SpillCopy, batch};
 use crate::error::bail;
-use crate::memory::{Pace, SpillCopy, batch};
-use crate::storage::parquet::{GroupReader, ParquetFile, Projection};
-use crate::storage::{ArrowFile, ArrowStream, Object};
+use crate::storage::{ArrowFile, ArrowStream, GroupReader, Object, ParquetFile, Projection};
 
 /// Marks what may be Polars' `Int128`, which Parquet stores as bytes and Arrow cannot describe.
 const WIDE_INTEGER: &str = "weir.wide_integer";

@@ -7,8 +7,7 @@ use std::sync::Arc;
 use datafusion::arrow::datatypes::{DataType, Field, FieldRef, Fields, TimeUnit};
 use datafusion::logical_expr::binary::type_union_resolution;
 
-use crate::protocol::types::{field_named, is_same_name};
-use crate::protocol::variant::is_variant;
+use crate::types::{field_named, is_same_name, is_variant};
 
 /// What a statement expects of the columns of its files. A small batch of change events may have a
 /// struct that is null throughout, or lacks a field, and the statement must still mean the same.

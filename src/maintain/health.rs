@@ -8,10 +8,9 @@ use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use datafusion::error::Result;
 use datafusion::physical_plan::ExecutionPlan;
 
-use super::Policy;
-use super::select::Select;
-use crate::exec::{Batches, Emitter, Operator, Run, produce};
-use crate::log::{ReplayExec, Snapshot};
+use super::compact::{Policy, Select};
+use crate::delta::log::{ReplayExec, Snapshot};
+use crate::engine::exec::{Batches, Emitter, Operator, Run, produce};
 
 const COUNTS: [&str; 8] = [
     "version",
@@ -46,9 +45,9 @@ impl HealthExec {
     async fn run(self: Arc<Self>, run: Run, output: Emitter) -> Result<()> {
         let Snapshot { segment, definition, .. } = &*self.snapshot;
         let policy = Policy::of(definition)?;
-        let (census, agenda) =
+        let (census, rewrite_plan) =
             Select::new(&policy, &self.snapshot, &run).run(run.input(0)?).await?;
-        let (load, backlog) = (agenda.load(0..usize::MAX).await?, census.backlog);
+        let (load, backlog) = (rewrite_plan.load(0..usize::MAX).await?, census.backlog);
         let commits = segment.commits().end().saturating_add(1) - segment.commits().start();
 
         let mut findings = vec![];

@@ -1,42 +1,24 @@
 //! Maintenance: work that changes none of a table's rows.
 //!
 //! ```text
-//! rewrite, compact   replay → select → agenda → (rewrite → commit), again and again
+//! rewrite, compact   replay → select → rewrite plan → (rewrite → commit), again and again
 //! health             replay → select
-//! vacuum             listing and replay → sieve → delete
+//! vacuum             listing and replay → anti-join → delete
 //! ```
 
-mod agenda;
-mod candidate;
-mod clean_log;
-mod cover;
-mod curve;
-mod delete_table;
-mod erase;
+mod compact;
+mod context;
 mod health;
-mod job;
-mod needed;
-mod neighbours;
 mod operator;
-mod order;
-mod policy;
-mod purge;
 mod report;
-mod rewrite;
-mod roles;
-mod select;
-mod sieve;
 mod step;
 mod upkeep;
 mod vacuum;
 
-pub(crate) use delete_table::DeleteTableExec;
-pub(crate) use erase::ERASE_STEPS;
-pub(crate) use health::HealthExec;
-pub(crate) use operator::MaintainExec;
-pub(crate) use order::{Order, OrderBy};
-pub(crate) use policy::{DEFAULT_THRESHOLD, Policy, Purge};
-pub(crate) use report::ReportLayout;
-pub use step::Step;
-pub(crate) use upkeep::with_upkeep;
-pub(crate) use vacuum::{ListExpiredExec, Retention};
+pub(crate) use self::compact::{DEFAULT_THRESHOLD, Order, OrderBy, Policy, Purge};
+pub(crate) use self::health::HealthExec;
+pub(crate) use self::operator::MaintainExec;
+pub(crate) use self::report::ReportLayout;
+pub use self::step::Step;
+pub(crate) use self::upkeep::with_upkeep;
+pub(crate) use self::vacuum::{DeleteTableExec, ERASE_STEPS, ListExpiredExec, Retention};

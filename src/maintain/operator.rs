@@ -7,19 +7,18 @@ use std::time::Duration;
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::error::Result;
 use datafusion::physical_plan::ExecutionPlan;
-use futures::{StreamExt, TryStreamExt, stream};
+use futures::{StreamExt, stream};
 use tokio::time::Instant;
 
-use super::job::RewriteJob;
-use super::report::{ReportLine, StepCounts};
-use super::rewrite::is_past;
-use super::{Policy, Purge, ReportLayout, Retention, Step, clean_log, erase, needed, vacuum};
-use crate::exec::{Batches, Emitter, InMaintenance, Meter, Operator, Run, produce};
-use crate::log::files::Checkpoint;
-use crate::log::{Log, ReplayExec, Snapshot};
-use crate::protocol::Version;
-use crate::protocol::features::Effect;
-use crate::txn::CheckpointExec;
+use super::compact::{Policy, Purge, RewriteJob};
+use super::context::{DryRun, StepContext, is_past};
+use super::report::{ReportLayout, ReportLine, StepCounts};
+use super::step::Step;
+use super::vacuum::{Retention, clean_log, data_files, erase, needed};
+use crate::delta::log::{Log, ReplayExec, Snapshot};
+use crate::delta::protocol::Version;
+use crate::delta::protocol::features::Effect;
+use crate::engine::exec::{Batches, Emitter, InMaintenance, Meter, Operator, Run, produce};
 
 /// Runs some steps in turn, and returns a row for each.
 ///
@@ -42,16 +41,9 @@ pub(crate) struct MaintainExec {
 struct MaintainState<'a> {
     job: RewriteJob<'a>,
     deadline: Option<Instant>,
-    would: DryRun,
+    dry_run: DryRun,
     /// The version that erasure starts the log at, once it has been committed.
     new_start: Version,
-}
-
-/// What a dry run would have done so far.
-#[derive(Clone, Copy, Default)]
-pub(super) struct DryRun {
-    pub commit: bool,
-    pub checkpoint: bool,
 }
 
 impl MaintainExec {
@@ -130,7 +122,7 @@ impl MaintainExec {
         if run.input_count() > 0 && (self.has(Step::CleanLog) || self.has(Step::Vacuum)) {
             needed::newest(&self.log, run).await?;
         }
-        Ok(MaintainState { job, deadline, would: DryRun::default(), new_start: 0 })
+        Ok(MaintainState { job, deadline, dry_run: DryRun::default(), new_start: 0 })
     }
 
     async fn step(
@@ -140,7 +132,7 @@ impl MaintainExec {
         run: &Run,
         meter: Meter,
     ) -> Result<StepCounts> {
-        let chore = StepContext {
+        let context = StepContext {
             log: &self.log,
             run,
             meter,
@@ -151,56 +143,29 @@ impl MaintainExec {
         match step {
             Step::Rewrite | Step::Compact => {
                 let only_alone = step == Step::Rewrite && self.has(Step::Compact);
-                let done = state.job.work(only_alone, self.is_dry, chore.meter).await?;
-                state.would.commit |= self.is_dry && done.files > 0;
+                let done = state.job.work(only_alone, self.is_dry, context.meter).await?;
+                state.dry_run.commit |= self.is_dry && done.files > 0;
                 Ok(done)
             }
             _ if step != self.steps[0] && is_past(state.deadline) => Ok(StepCounts {
                 note: Some("max_seconds has passed; call it again".to_owned()),
                 ..StepCounts::default()
             }),
-            Step::Vacuum if erases => erase::delete_old_files(&chore).await,
+            Step::Vacuum if erases => erase::delete_old_files(&context).await,
             Step::Checkpoint if erases => {
-                let (version, done) = erase::start_log_afresh(&chore).await?;
+                let (version, done) = erase::start_log_afresh(&context).await?;
                 state.new_start = version;
                 Ok(done)
             }
-            Step::CleanLog if erases => erase::delete_log_before(state.new_start, &chore).await,
+            Step::CleanLog if erases => erase::delete_log_before(state.new_start, &context).await,
             Step::Checkpoint => {
-                let done = chore.checkpoint(state.would.commit).await?;
-                state.would.checkpoint = self.is_dry && done.files_written > 0;
+                let done = context.checkpoint(state.dry_run.commit).await?;
+                state.dry_run.checkpoint = self.is_dry && done.files_written > 0;
                 Ok(done)
             }
-            Step::CleanLog => clean_log::run(&chore, state.would).await,
-            Step::Vacuum => vacuum::run(&chore, self.retention).await,
+            Step::CleanLog => clean_log::run(&context, state.dry_run).await,
+            Step::Vacuum => data_files::run(&context, self.retention).await,
         }
-    }
-}
-
-/// What a step that commits nothing works with.
-pub(super) struct StepContext<'a> {
-    pub log: &'a Arc<Log>,
-    pub run: &'a Run,
-    pub meter: Meter,
-    pub is_dry: bool,
-    pub deadline: Option<Instant>,
-}
-
-impl StepContext<'_> {
-    async fn checkpoint(&self, would_commit: bool) -> Result<StepCounts> {
-        // One that a commit left running may be of this very version.
-        let _turn = self.log.checkpointing.lock().await;
-        let newest = self.log.latest(&self.run.budget).await?;
-        let is_due = would_commit || !newest.segment.commits().is_empty();
-        let mut done = StepCounts { files_written: is_due.into(), ..StepCounts::default() };
-        if is_due && !self.is_dry {
-            self.meter.plan((0, 0), (1, 0));
-            self.run.stream(CheckpointExec::plan(&newest)?)?.try_collect::<Vec<_>>().await?;
-            let written = newest.store.object(&Checkpoint::classic(newest.version()).path(1))?;
-            done.bytes_written = written.head().await?.map_or(0, |info| info.size);
-            self.meter.plan((1, done.bytes_written), (0, 0));
-        }
-        Ok(done)
     }
 }
 

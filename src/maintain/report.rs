@@ -8,8 +8,8 @@ use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use datafusion::error::Result;
 use datafusion::scalar::ScalarValue;
 
-use super::Step;
-use crate::txn::FileCounts;
+use super::step::Step;
+use crate::delta::transaction::FileCounts;
 
 #[derive(Debug, Clone, Default)]
 pub(super) struct StepCounts {

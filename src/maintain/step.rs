@@ -3,7 +3,7 @@
 use datafusion::error::Result;
 use tracing::Instrument;
 
-use crate::exec::{Meter, Run};
+use crate::engine::exec::{Meter, Run};
 
 /// A kind of maintenance. They run in this order.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]

@@ -8,10 +8,14 @@ use datafusion::error::Result;
 use datafusion::physical_plan::ExecutionPlan;
 use futures::TryStreamExt;
 
-use super::{DEFAULT_THRESHOLD, MaintainExec, Policy, ReportLayout, Retention, Step};
-use crate::exec::{Batches, Emitter, Operator, Run, produce};
-use crate::log::Log;
-use crate::protocol::definition::Definition;
+use super::compact::{DEFAULT_THRESHOLD, Policy};
+use super::operator::MaintainExec;
+use super::report::ReportLayout;
+use super::step::Step;
+use super::vacuum::Retention;
+use crate::delta::log::Log;
+use crate::delta::protocol::definition::Definition;
+use crate::engine::exec::{Batches, Emitter, Operator, Run, produce};
 
 /// A write's plan, and then whatever its table calls for.
 pub(crate) fn with_upkeep(

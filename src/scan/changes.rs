@@ -7,25 +7,24 @@ use datafusion::arrow::array::{ArrayRef, Int64Array, TimestampMicrosecondArray};
 use datafusion::arrow::compute::{concat, take};
 use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef, TimeUnit};
 use datafusion::error::Result;
-use futures::stream::{self, BoxStream};
-use futures::{StreamExt, TryStreamExt};
+use futures::stream::BoxStream;
+use futures::{StreamExt, TryStreamExt, stream};
 use percent_encoding::percent_decode_str;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{FileReader, FileTask, WhichRows, deleted_rows, read_in_order};
+use super::file::{FileReader, FileTask, WhichRows, deleted_rows};
+use super::ordered::read_in_order;
+use crate::delta::log::{ByKey, CommitInfo, CommitReader, Log, Snapshot};
+use crate::delta::protocol::Version;
+use crate::delta::protocol::action::{FileAction, Metadata};
+use crate::delta::protocol::definition::Definition;
+use crate::delta::protocol::schema::{CHANGE_COLUMNS, ChangeType};
+use crate::engine::exec::{Batches, Emitter, Operator, Run, produce};
+use crate::engine::memory::{Budget, batch};
 use crate::error::bail;
-use crate::exec::{Batches, Emitter, Operator, Run, produce};
-use crate::log::commit::CommitReader;
-use crate::log::history::CommitInfo;
-use crate::log::{ByKey, Log, Snapshot};
-use crate::memory::{Budget, batch};
-use crate::protocol::Version;
-use crate::protocol::action::{FileAction, Metadata};
-use crate::protocol::definition::Definition;
-use crate::protocol::schema::{CHANGE_COLUMNS, ChangeType};
-use crate::protocol::types::is_same_name;
 use crate::storage::Store;
+use crate::types::is_same_name;
 
 /// What the id of a file's task stands for, when changes are derived.
 const DERIVED: [ChangeType; 2] = [ChangeType::Insert, ChangeType::Delete];

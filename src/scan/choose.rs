@@ -11,14 +11,14 @@ use datafusion::physical_expr::utils::{collect_columns, reassign_expr_columns};
 use datafusion::physical_expr::{PhysicalExpr, conjunction_opt};
 
 use super::prune::{Bounds, Pruner, Subject};
-use crate::join::KeyFilter;
-use crate::log::FileFilter;
-use crate::memory::batch;
-use crate::protocol::definition::Definition;
-use crate::protocol::file_rows::FileRows;
-use crate::protocol::partition;
-use crate::protocol::schema::TableSchema;
-use crate::protocol::stats::{ColumnStats, FileStats, Leaf};
+use crate::delta::log::FileFilter;
+use crate::delta::protocol::definition::Definition;
+use crate::delta::protocol::file_rows::FileRows;
+use crate::delta::protocol::partition;
+use crate::delta::protocol::schema::TableSchema;
+use crate::delta::protocol::stats::{ColumnStats, FileStats, Leaf};
+use crate::engine::join::KeyFilter;
+use crate::engine::memory::batch;
 
 /// Whether a filter over the logical schema is true or false for whole files.
 pub(crate) fn is_partition_filter(filter: &Arc<dyn PhysicalExpr>, schema: &TableSchema) -> bool {

@@ -7,13 +7,15 @@ use datafusion::error::Result;
 use datafusion::physical_plan::metrics::Count;
 use futures::{FutureExt, StreamExt, TryStreamExt};
 
+use super::file::FileTask;
+use super::ledger::Ledger;
 use super::prefetch::Prefetch;
-use super::{FileTask, Ledger};
-use crate::exec::Batches;
-use crate::log::FileFilter;
-use crate::memory::Budget;
+use crate::delta::log::FileFilter;
+use crate::delta::protocol::file_rows;
+use crate::delta::protocol::file_rows::FileRows;
+use crate::engine::exec::Batches;
+use crate::engine::memory::Budget;
 use crate::pause::pause;
-use crate::protocol::file_rows::{self, FileRows};
 
 /// Takes file rows from a replay one at a time, and numbers them.
 pub(super) struct FileCursor {

@@ -15,12 +15,13 @@ use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::filter::FilterExec;
 use datafusion::scalar::ScalarValue;
 
+use super::choose::is_partition_filter;
 use super::prune::Subject;
-use super::{ScanRequest, is_partition_filter};
-use crate::exec::{Batches, Operator, Run, estimates_of};
-use crate::log::{CachedFiles, FileEstimate, FileFilter, FileTotals};
-use crate::memory::batch;
-use crate::protocol::stats::{ColumnStats, Leaf};
+use super::request::ScanRequest;
+use crate::delta::log::{CachedFiles, FileEstimate, FileFilter, FileTotals};
+use crate::delta::protocol::stats::{ColumnStats, Leaf};
+use crate::engine::exec::{Batches, Operator, Run, estimates_of};
+use crate::engine::memory::batch;
 
 /// The rows and bounds of the files that `chooser` keeps, as the filters would narrow them.
 pub(super) fn estimate(

@@ -16,16 +16,15 @@ use super::layout::{Decoder, PartitionValues, SubjectLeaves};
 use super::prefetch::Fetched;
 use super::prune::Pruner;
 use super::row_group::RowGroup;
+use crate::delta::log::Snapshot;
+use crate::delta::protocol::action::FileAction;
+use crate::delta::protocol::partition;
+use crate::delta::protocol::row_tracking::Fresh;
+use crate::delta::protocol::schema::TableSchema;
+use crate::engine::join::KeyFilter;
+use crate::engine::memory::{Budget, InputLimit, Reservation, batch};
 use crate::error::{Error, bail, error};
-use crate::join::KeyFilter;
-use crate::log::Snapshot;
-use crate::memory::{Budget, InputLimit, Reservation, batch};
-use crate::protocol::action::FileAction;
-use crate::protocol::partition;
-use crate::protocol::row_tracking::Fresh;
-use crate::protocol::schema::TableSchema;
-use crate::storage::Store;
-use crate::storage::parquet::ParquetFile;
+use crate::storage::{ParquetFile, Store};
 
 /// Row groups with no more rows than a typical page are not worth pruning by page.
 const PAGE_ROWS: usize = 20_000;
@@ -40,7 +39,7 @@ pub(crate) struct FileTask {
     pub rows: WhichRows,
     /// What the scan's file column says.
     pub id: u64,
-    /// What [`ReadAhead`](super::ReadAhead) passes its rows through.
+    /// What [`ReadAhead`](super::ordered::ReadAhead) passes its rows through.
     pub revision: Option<Revision>,
     /// Its footer and deletion vector, if they have been sent for.
     pub(super) fetched: Option<Fetched>,

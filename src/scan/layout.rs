@@ -11,12 +11,12 @@ use datafusion::parquet::schema::types::SchemaDescriptor;
 use datafusion::scalar::ScalarValue;
 
 use super::prune::{Bounds, Pruner, Subject};
-use crate::memory::batch;
-use crate::protocol::conform::{Matching, conform, find_leaf, normalize};
-use crate::protocol::row_tracking::Fresh;
-use crate::protocol::schema::TableSchema;
-use crate::protocol::stats::{ColumnStats, has_usable_bounds, widen_zero};
-use crate::storage::parquet::{ParquetFile, Projection};
+use crate::delta::protocol::row_tracking::Fresh;
+use crate::delta::protocol::schema::TableSchema;
+use crate::delta::protocol::stats::{ColumnStats, has_usable_bounds, widen_zero};
+use crate::engine::memory::batch;
+use crate::storage::{ParquetFile, Projection};
+use crate::types::{Matching, conform, find_leaf, normalize};
 
 /// The values of a file's partition columns, in the order of partitioning.
 pub(crate) type PartitionValues = Vec<ScalarValue>;

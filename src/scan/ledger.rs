@@ -7,10 +7,10 @@ use datafusion::common::internal_err;
 use datafusion::error::Result;
 use parking_lot::Mutex;
 
-use super::ZonelessValues;
-use crate::memory::{Budget, Reservation, Spool};
-use crate::protocol::action::FileAction;
-use crate::protocol::file_rows::FileRows;
+use super::zoneless::ZonelessValues;
+use crate::delta::protocol::action::FileAction;
+use crate::delta::protocol::file_rows::FileRows;
+use crate::engine::memory::{Budget, Reservation, Share, Spool};
 
 const NAME: &str = "Weir file ledger";
 
@@ -43,7 +43,7 @@ impl Ledger {
     pub(super) fn record(&self, files: RecordBatch, budget: &Budget) -> Result<()> {
         self.zoneless.note(&files)?;
         let new = || Entries {
-            spool: Spool::new(budget, NAME, budget.share(16)),
+            spool: Spool::new(budget, NAME, budget.share(Share::Spool)),
             ends: vec![],
             memory: budget.hold(NAME, 0),
             latest: None,

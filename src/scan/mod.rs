@@ -15,13 +15,13 @@ mod request;
 mod row_group;
 mod zoneless;
 
-pub(crate) use changes::ChangesExec;
-pub(crate) use choose::{FileChooser, is_partition_filter, partition_batch};
-pub(crate) use file::{
+pub(crate) use self::changes::ChangesExec;
+pub(crate) use self::choose::{FileChooser, is_partition_filter, partition_batch};
+pub(crate) use self::file::{
     FileReader, FileTask, Revision, WhichRows, deleted_rows, footer_rows, open_parquet,
 };
-pub(crate) use ledger::Ledger;
-pub(crate) use ordered::{ReadAhead, read_in_order};
-pub(crate) use request::ScanRequest;
-pub(crate) use row_group::RowGroup;
-pub(crate) use zoneless::ZonelessValues;
+pub(crate) use self::ledger::Ledger;
+pub(crate) use self::ordered::{ReadAhead, read_in_order};
+pub(crate) use self::request::ScanRequest;
+pub(crate) use self::row_group::RowGroup;
+pub(crate) use self::zoneless::ZonelessValues;

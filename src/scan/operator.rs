@@ -12,16 +12,17 @@ use parking_lot::Mutex;
 use tokio::sync::RwLock;
 
 use super::cursor::FileCursor;
+use super::file::{FileReader, FileTask};
+use super::ledger::Ledger;
 use super::prefetch::Prefetch;
+use super::request::ScanRequest;
 use super::row_group::RowGroup;
-use super::{FileReader, FileTask, Ledger, ScanRequest};
-use crate::exec::{
+use crate::delta::log::FileFilter;
+use crate::engine::exec::{
     Batches, ColumnSource, Emitter, Meter, Operator, Run, produce, replace_operator,
 };
-use crate::join::DynamicFilters;
-use crate::log::FileFilter;
-use crate::memory::Budget;
-use crate::memory::batch::{self, Coalescer};
+use crate::engine::join::DynamicFilters;
+use crate::engine::memory::{Budget, Coalescer, Share, batch};
 
 /// Reads the data files that its input names.
 ///
@@ -150,7 +151,8 @@ impl ScanExecution {
         let Some(groups) = own.or_else(|| queue.groups.pop_front()) else { return ScanTask::Open };
         let bytes = groups.iter().map(|group| group.reader_bytes(&self.budget)).max().unwrap_or(0);
         if queue.reading_bytes > 0
-            && (queue.reading_bytes + bytes > self.budget.share(4) || !self.budget.has_room(bytes))
+            && (queue.reading_bytes + bytes > self.budget.share(Share::Scan)
+                || !self.budget.has_room(bytes))
         {
             // A partition that is reading will come back for it.
             queue.groups.push_front(groups);
@@ -229,9 +231,9 @@ impl Operator for ScanExec {
     }
 
     fn start(mut self: Arc<Self>, mut run: Run) -> Result<Vec<Batches>> {
-        let hints = DynamicFilters::of(&run).for_scan(&run.node);
-        if !hints.is_empty() {
-            let (scan, replay) = self.request.clone().prepare(&hints)?;
+        let dynamic_filters = DynamicFilters::of(&run).for_scan(&run.node);
+        if !dynamic_filters.is_empty() {
+            let (scan, replay) = self.request.clone().prepare(&dynamic_filters)?;
             run = run.with_inputs(vec![replace_operator(run.input_plan(0), replay)?]);
             self = Arc::new(scan);
         }
@@ -241,8 +243,12 @@ impl Operator for ScanExec {
         files.ledger = is_target.then(|| run.given::<Ledger>()).transpose()?;
         files.recheck = self.recheck.clone().map(|filter| (filter, run.counter("files_skipped")));
         if !self.log_suffices && !snapshot.store.is_local() {
-            files.ahead =
-                Some(Prefetch::new(&snapshot.store, budget.share(16), self.may_stop(), budget));
+            files.ahead = Some(Prefetch::new(
+                &snapshot.store,
+                budget.share(Share::ReadAhead),
+                self.may_stop(),
+                budget,
+            ));
         }
         let meter = run.meter("scan", snapshot.store.name());
         let shared = Arc::new(ScanExecution {

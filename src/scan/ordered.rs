@@ -7,12 +7,11 @@ use datafusion::error::Result;
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
 
+use super::file::{FileReader, FileTask};
 use super::prefetch::Prefetch;
-use super::{FileReader, FileTask};
-use crate::exec::{Batches, Emitter, produce, spawn};
-use crate::memory::Budget;
-use crate::memory::batch::Coalescer;
-use crate::storage::parquet::COLUMN_BYTES;
+use crate::engine::exec::{Batches, Emitter, produce, spawn};
+use crate::engine::memory::{Budget, Coalescer, Share};
+use crate::storage::COLUMN_BYTES;
 
 /// The most small files that one task reads.
 const FILES_PER_TASK: usize = 256;
@@ -34,7 +33,7 @@ impl<T> ReadAhead<T> {
     /// Whether another run may be started.
     pub(crate) fn has_room(&self) -> bool {
         let task_bytes = TASK_BYTES.max(COLUMN_BYTES * self.reader.projection.len());
-        self.running.len() < self.budget.workers(self.budget.share(4), task_bytes)
+        self.running.len() < self.budget.workers(self.budget.share(Share::Scan), task_bytes)
     }
 
     /// Whether so many files, of this size in all, are enough for a run.
@@ -85,7 +84,8 @@ async fn read_run(
     output: Emitter,
 ) -> Result<()> {
     let mut coalescer = Coalescer::new(budget.batch_bytes());
-    let (store, bytes) = (&reader.snapshot.store, budget.share(16) / budget.threads());
+    let (store, bytes) =
+        (&reader.snapshot.store, budget.share(Share::ReadAhead) / budget.threads());
     let (mut ahead, mut files) = (Prefetch::new(store, bytes, false, &budget), files.into_iter());
     loop {
         while ahead.has_room()

@@ -8,11 +8,10 @@ use datafusion::error::Result;
 use futures::future::try_join;
 use roaring::RoaringTreemap;
 
-use super::{FileTask, WhichRows, deleted_rows, open_parquet};
-use crate::exec::joined;
-use crate::memory::{Budget, Reservation};
-use crate::storage::Store;
-use crate::storage::parquet::ParquetFile;
+use super::file::{FileTask, WhichRows, deleted_rows, open_parquet};
+use crate::engine::exec::joined;
+use crate::engine::memory::{Budget, Reservation};
+use crate::storage::{ParquetFile, Store};
 
 /// The most files that are on their way at once.
 const MAX_FILES: usize = 32;

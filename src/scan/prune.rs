@@ -18,11 +18,11 @@ use datafusion::physical_expr::{PhysicalExpr, ScalarFunctionExpr, conjunction_op
 use datafusion::physical_optimizer::pruning::{PruningPredicate, PruningPredicateBuilder};
 use datafusion::scalar::ScalarValue;
 
-use crate::join::KeyFilter;
-use crate::protocol::schema::TableSchema;
-use crate::protocol::stats::{ColumnStats, Leaf};
-use crate::protocol::variant::is_variant;
+use crate::delta::protocol::schema::TableSchema;
+use crate::delta::protocol::stats::{ColumnStats, Leaf};
+use crate::engine::join::KeyFilter;
 use crate::semantics::strip_canonical;
+use crate::types::is_variant;
 
 /// The longest IN list that prunes.
 const MAX_IN_LIST: usize = 256;

@@ -6,13 +6,14 @@ use datafusion::error::Result;
 use datafusion::physical_expr::{PhysicalExpr, conjunction_opt};
 use datafusion::physical_plan::ExecutionPlan;
 
+use super::choose::{FileChooser, is_partition_filter};
 use super::estimate::estimate;
+use super::file::FileReader;
 use super::operator::ScanExec;
-use super::{FileChooser, FileReader, is_partition_filter};
-use crate::exec::Operator;
-use crate::join::KeyFilter;
-use crate::log::{ReplayExec, Snapshot};
-use crate::memory::Budget;
+use crate::delta::log::{ReplayExec, Snapshot};
+use crate::engine::exec::Operator;
+use crate::engine::join::KeyFilter;
+use crate::engine::memory::Budget;
 
 /// What to read from a snapshot.
 #[derive(Clone)]
@@ -24,7 +25,7 @@ pub(crate) struct ScanRequest {
     /// Each partition may stop after this many rows.
     pub limit: Option<usize>,
     /// Whether it reads the rows that a statement is to change. Those end in
-    /// [`FileReader::position_fields`], and the scan must be given a [`Ledger`](super::Ledger).
+    /// [`FileReader::position_fields`], and the scan must be given a [`Ledger`](super::ledger::Ledger).
     pub is_target: bool,
     /// Whether all of a file's rows must come from one partition, together and in order.
     pub keeps_files_whole: bool,

@@ -16,12 +16,12 @@ use datafusion::physical_expr::PhysicalExpr;
 
 use super::file::{FileReader, OpenFile};
 use super::layout::Decoder;
+use crate::delta::protocol::row_tracking::Tracked;
+use crate::delta::protocol::stats::ColumnStats;
+use crate::engine::join::KeyFilter;
+use crate::engine::memory::{Budget, Reservation, batch};
 use crate::error::{bail, error};
-use crate::join::KeyFilter;
-use crate::memory::{Budget, Reservation, batch};
-use crate::protocol::row_tracking::Tracked;
-use crate::protocol::stats::ColumnStats;
-use crate::storage::parquet::GroupReader;
+use crate::storage::GroupReader;
 
 /// How many rows share one test against a join's keys.
 const KEY_STRIDE: usize = 512;

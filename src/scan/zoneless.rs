@@ -12,12 +12,13 @@ use datafusion::arrow::datatypes::TimestampMicrosecondType;
 use datafusion::error::Result;
 use parking_lot::Mutex;
 
+use crate::delta::protocol::definition::Definition;
+use crate::delta::protocol::file_rows::FileRows;
+use crate::delta::protocol::partition;
+use crate::engine::exec::Run;
+use crate::engine::memory::{Budget, InputLimit, Reservation};
 use crate::error::bail;
-use crate::exec::Run;
-use crate::memory::{Budget, InputLimit, Reservation};
-use crate::protocol::definition::Definition;
-use crate::protocol::file_rows::FileRows;
-use crate::protocol::{partition, value};
+use crate::types::value;
 
 /// What an entry of the map takes, with its text.
 const ENTRY_BYTES: usize = 96;

@@ -13,9 +13,7 @@ use datafusion::logical_expr::{ColumnarValue, Expr, ExprSchemable};
 use super::cast::{Conversion, Mode};
 use super::functions::Kernel;
 use crate::error::{bail, error};
-use crate::protocol::conform::Matching;
-use crate::protocol::types::{is_unnamed, map_parts};
-use crate::protocol::variant::is_variant;
+use crate::types::{Matching, is_unnamed, is_variant, map_parts};
 use crate::zone::Zone;
 
 /// `value`, which has been analyzed, with the type of `column`. Fails if that type cannot take it

@@ -23,13 +23,13 @@ use datafusion::arrow::util::display::array_value_to_string;
 use datafusion::common::plan_err;
 use datafusion::common::utils::normalize_float_zero;
 use datafusion::error::Result;
-use datafusion::logical_expr::{self, ColumnarValue, Expr};
+use datafusion::logical_expr;
+use datafusion::logical_expr::{ColumnarValue, Expr};
 use datafusion::scalar::ScalarValue;
 
 use super::assign::pair_by_name;
 use super::functions::Kernel;
-use crate::protocol::value::digits_of;
-use crate::protocol::variant::{self, is_variant};
+use crate::types::{digits_of, is_variant, variant};
 use crate::zone::{MICROS_PER_DAY, Zone};
 
 /// `TIMESTAMP`.

@@ -26,8 +26,9 @@ use super::functions::{
 };
 use super::plan::Analyzer;
 use super::row_values::are_rows;
+use super::subquery::subquery_of;
 use super::volatile::calls_volatile;
-use super::{Semantics, plain_sql, subquery_of};
+use super::{Semantics, plain_sql};
 use crate::zone::Zone;
 
 /// Analyzes expressions over one schema, from their leaves up.

@@ -16,10 +16,11 @@ use datafusion::logical_expr::{
 };
 use datafusion::optimizer::analyzer::type_coercion::TypeCoercionRewriter;
 
+use super::assign::convert_to;
 use super::coercion::Purpose;
 use super::expr::ExprAnalyzer;
 use super::functions::{Kernel, SpreadNulls};
-use super::{Semantics, convert_to, fresh_name, sets, subquery, view};
+use super::{Semantics, fresh_name, sets, subquery, view};
 
 #[derive(Clone, Copy)]
 pub(super) struct Analyzer<'a> {

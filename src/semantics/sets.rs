@@ -12,12 +12,12 @@ use datafusion::logical_expr::{
     binary_expr, cast,
 };
 
+use super::Semantics;
 use super::coercion::{Operand, Purpose};
 use super::expr::has_case;
 use super::operands::is_planned_alike;
 use super::plan::{Analyzer, columns_of, number_rows};
-use super::subquery::is_lateral;
-use super::{Semantics, has_subquery};
+use super::subquery::{has_subquery, is_lateral};
 use crate::error::bail;
 
 /// A VALUES list whose cells are as they were written, so that each can be converted straight to

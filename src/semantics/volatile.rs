@@ -4,7 +4,8 @@ use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::error::Result;
 use datafusion::logical_expr::{Expr, LogicalPlan, SubqueryAlias};
 
-use super::{subquery_of, view};
+use super::subquery::subquery_of;
+use super::view;
 use crate::error::bail;
 
 /// Like [`Expr::is_volatile`], but it looks inside subqueries too.

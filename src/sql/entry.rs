@@ -12,15 +12,16 @@ use datafusion::sql::sqlparser::dialect::{Dialect, dialect_from_str};
 use datafusion::sql::sqlparser::parser::ParserError;
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer};
 
-use super::catalog::{CatalogStatement, KeptView, in_statement};
-use super::create::Create;
-use super::looks::StatementSnapshots;
-use super::parser::{self, Body, Explain};
-use super::planner::SqlPlanner;
-use super::suggest::suggest;
-use super::table::budget;
-use super::{catalog, files, insert, pipes, size, statement_types, statements, stores, syntax};
+use super::files;
+use super::parse::{Body, Explain, size, statement, syntax};
+use super::plan::{
+    CatalogStatement, Create, SqlPlanner, changes, insert, pipes, stores, take_over,
+};
+use super::repair::statement_types;
+use super::resolve::suggest;
+use crate::catalog::{KeptView, in_statement};
 use crate::error::{Error, bail};
+use crate::provider::{StatementSnapshots, budget};
 use crate::settings::Settings;
 
 /// A statement, ready to run.
@@ -54,7 +55,7 @@ async fn plan_and_define(context: &SessionContext, text: &str) -> Result<DataFra
                 pipes::check_definition(table)?;
             }
             if let LogicalPlan::Ddl(statement) = &plan
-                && catalog::take_over(statement, &state).await?
+                && take_over(statement, &state).await?
             {
                 plan = LogicalPlanBuilder::empty(false).build()?;
             }
@@ -116,7 +117,7 @@ pub(crate) async fn plan_text(
 }
 
 /// Plans the query of a view that is kept in a warehouse.
-pub(super) async fn plan_stored_query(state: &mut SessionState, text: &str) -> Result<LogicalPlan> {
+pub(crate) async fn plan_stored_query(state: &mut SessionState, text: &str) -> Result<LogicalPlan> {
     make_strict(state);
     state.config_mut().set_extension(Arc::new(StatementSnapshots::default()));
     let planner = planner_for(state, text).await?;
@@ -206,7 +207,7 @@ async fn plan(
     if let Some(planned) = plan_own(planner, tokens, every_insert).await? {
         return Ok(planned);
     }
-    let mut statement = parse(&planner.state, tokens, parser::parse_with_datafusion)?;
+    let mut statement = parse(&planner.state, tokens, statement::parse_with_datafusion)?;
     stores::connect(&mut statement, &planner.state)?;
     let is_insert = syntax::target(&statement).is_some();
     let error = match planner.plan(statement).await {
@@ -235,8 +236,8 @@ async fn plan_own(
     tokens: &[TokenWithSpan],
     every_insert: bool,
 ) -> Result<Option<(Planned, Option<Explain>)>> {
-    let parsed = parse(&planner.state, tokens, |p| parser::parse(&mut p.parser, every_insert))?;
-    let Some(parser::Statement { explain, with, body }) = parsed else { return Ok(None) };
+    let parsed = parse(&planner.state, tokens, |p| statement::parse(&mut p.parser, every_insert))?;
+    let Some(statement::Statement { explain, with, body }) = parsed else { return Ok(None) };
     let planned = match body {
         Body::Create(create) => {
             Some(Planned::Create(Box::new(Create::plan(*create, planner).await?)))
@@ -246,9 +247,9 @@ async fn plan_own(
         }
         Body::Alter(alter) => Some(Planned::Commands(alter.plan(planner).await?)),
         Body::Insert(insert) => insert::plan(*insert, with, planner).await?.map(Planned::Logical),
-        Body::Merge(merge) => statements::merge(*merge, with, planner).await?.map(Planned::Logical),
+        Body::Merge(merge) => changes::merge(*merge, with, planner).await?.map(Planned::Logical),
         Body::Rows(statement) => {
-            statements::update_or_delete(*statement, with, planner).await?.map(Planned::Logical)
+            changes::update_or_delete(*statement, with, planner).await?.map(Planned::Logical)
         }
     };
     Ok(planned.map(|planned| (planned, explain)))

@@ -13,9 +13,9 @@ use datafusion::arrow::ipc::reader::{FileDecoder, read_footer_length};
 use datafusion::arrow::ipc::{Block, Footer, Message, root_as_footer, root_as_message};
 use datafusion::error::{DataFusionError, Result};
 
-use super::Object;
+use super::object::Object;
+use crate::engine::memory::{Budget, InputLimit, Reservation};
 use crate::error::error;
-use crate::memory::{Budget, InputLimit, Reservation};
 
 /// A message starts with a mark, and the length of its header.
 pub(super) const PREFIX_BYTES: usize = 8;

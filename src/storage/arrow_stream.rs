@@ -12,9 +12,9 @@ use datafusion::arrow::ipc::reader::FileDecoder;
 use datafusion::arrow::ipc::{Block, Message, MessageHeader};
 use datafusion::error::Result;
 
-use super::Object;
 use super::arrow::{FORMAT, PREFIX_BYTES, admit_decoded, damaged, message_of};
-use crate::memory::{Budget, InputLimit};
+use super::object::Object;
+use crate::engine::memory::{Budget, InputLimit};
 
 pub(crate) struct ArrowStream<R> {
     pub schema: SchemaRef,

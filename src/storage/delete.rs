@@ -10,8 +10,9 @@ use futures::{StreamExt, future, stream};
 use object_store::path::Path;
 use object_store::{ObjectStore, ObjectStoreExt};
 
+use super::object::Object;
+use super::store::Store;
 use super::walk::still_there;
-use super::{Object, Store};
 use crate::pause::pause;
 
 /// A store takes up to 1,000 deletes in a request, and several requests at once.

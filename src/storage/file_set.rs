@@ -5,13 +5,14 @@ use std::path::{Path, PathBuf};
 
 use datafusion::catalog::Session;
 use datafusion::error::Result;
-use futures::stream::{self, BoxStream};
-use futures::{StreamExt, TryStreamExt, future};
+use futures::stream::BoxStream;
+use futures::{StreamExt, TryStreamExt, future, stream};
 use glob::{MatchOptions, Pattern};
 
 use super::location::without_secrets;
-use super::walk::{LOG_FOLDER, all_files};
-use super::{Object, ObjectInfo, Store, StoreOptions, is_hidden};
+use super::object::{Object, ObjectInfo};
+use super::store::{Store, StoreOptions};
+use super::walk::{LOG_FOLDER, all_files, is_hidden};
 use crate::error::{bail, error};
 
 /// One file, the data files under a folder, or what a glob matches.

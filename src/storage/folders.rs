@@ -8,10 +8,10 @@ use datafusion::error::Result;
 use futures::{StreamExt, TryStreamExt, stream};
 use object_store::ObjectStoreExt;
 
-use super::object::is_absent;
+use super::object::{Object, is_absent};
+use super::store::Store;
 use super::upload::{on_disk, sync_folder};
 use super::walk::LOG_FOLDER;
-use super::{Object, Store};
 
 const COPIED_AT_ONCE: usize = 32;
 

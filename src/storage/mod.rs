@@ -8,32 +8,38 @@ mod arrow_stream;
 #[cfg(feature = "cloud")]
 pub(crate) mod cloud;
 mod delete;
+mod external;
 mod file_set;
 mod folders;
-mod held;
 mod location;
+mod log_file_cache;
 mod new_files;
 mod object;
-pub(crate) mod parquet;
+mod parquet;
+mod paths;
 mod pipe;
 mod scratch;
 mod source;
-mod store;
-mod upload;
+pub(crate) mod store;
+pub(crate) mod upload;
 mod walk;
 
-pub(crate) use arrow::ArrowFile;
-pub(crate) use arrow_stream::ArrowStream;
-pub(crate) use delete::DELETED_AT_ONCE;
-pub(crate) use file_set::{Entry, FileSet, check_not_pipe};
-pub(crate) use folders::starts_with_version;
-#[cfg(feature = "cloud")]
-pub(crate) use location::check_no_secrets;
-pub(crate) use location::{is_absolute, is_url};
-pub(crate) use new_files::NewFiles;
-pub(crate) use object::{Object, ObjectInfo};
-pub(crate) use pipe::Pipe;
-pub(crate) use scratch::ScratchSpace;
-pub(crate) use store::{Listed, Store, StoreOptions, Whereabouts};
-pub(crate) use upload::{Blocking, Claim, MAX_FILE_BYTES, Publish, Staged, Upload};
-pub(crate) use walk::{LOG_FOLDER, file_name, is_hidden, is_in_log};
+pub(crate) use self::arrow::ArrowFile;
+pub(crate) use self::arrow_stream::ArrowStream;
+pub(crate) use self::delete::DELETED_AT_ONCE;
+pub(crate) use self::external::FILE_SCANS;
+pub(crate) use self::file_set::{Entry, FileSet, check_not_pipe};
+pub(crate) use self::folders::starts_with_version;
+pub(crate) use self::location::{check_no_secrets, is_absolute, is_url};
+pub(crate) use self::new_files::NewFiles;
+pub(crate) use self::object::{Object, ObjectInfo};
+pub(crate) use self::parquet::{
+    COLUMN_BYTES, ChecksumWriter, ChunkCopier, GroupReader, PageLayout, ParquetFile, Projection,
+    is_dictionary_header,
+};
+pub(crate) use self::paths::{IN_NAME, NULL_FOLDER, encode_path};
+pub(crate) use self::pipe::Pipe;
+pub(crate) use self::scratch::ScratchSpace;
+pub(crate) use self::store::{Listed, Store, StoreOptions, Whereabouts};
+pub(crate) use self::upload::{Blocking, Claim, MAX_FILE_BYTES, Publish, Staged, Upload};
+pub(crate) use self::walk::{LOG_FOLDER, file_name, is_hidden, is_in_log};

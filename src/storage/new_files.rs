@@ -10,9 +10,10 @@ use futures::{StreamExt, stream};
 use parking_lot::Mutex;
 use tokio::sync::RwLock;
 
-use super::upload::{on_disk, sync_folder};
-use super::{Object, Publish, Store, Upload};
-use crate::memory::{Budget, TextSpool};
+use super::object::Object;
+use super::store::Store;
+use super::upload::{Publish, Upload, on_disk, sync_folder};
+use crate::engine::memory::{Budget, Share, TextSpool};
 
 /// How many synced folders are remembered. Files of one folder are mostly made together.
 const REMEMBERED_FOLDERS: usize = 1024;
@@ -34,7 +35,11 @@ impl NewFiles {
     pub(crate) fn new(store: &Arc<Store>, budget: &Budget) -> Self {
         Self {
             store: Arc::clone(store),
-            paths: Mutex::new(Some(TextSpool::new(budget, "Weir new files", budget.share(64)))),
+            paths: Mutex::new(Some(TextSpool::new(
+                budget,
+                "Weir new files",
+                budget.share(Share::ShortList),
+            ))),
             uploads: Arc::default(),
             budget: budget.clone(),
         }

@@ -2,18 +2,18 @@
 
 use std::collections::BTreeSet;
 use std::fs::File;
-use std::io::{self, Read};
+use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock, Weak};
-use std::thread;
 use std::time::Duration;
+use std::{io, thread};
 
 use datafusion::error::{DataFusionError, Result};
 use parking_lot::Mutex;
 
-use super::Object;
+use super::object::Object;
+use crate::engine::memory::{Budget, SpillCopy};
 use crate::error::bail;
-use crate::memory::{Budget, SpillCopy};
 
 /// How long a reader that has caught up with the pipe waits before it gives way.
 const WAIT: Duration = Duration::from_millis(2);

@@ -1,7 +1,8 @@
 //! Synchronous reads of an open object, for the Parquet decoder.
 
 use std::fs::File;
-use std::io::{self, Read};
+use std::io;
+use std::io::Read;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -15,10 +16,10 @@ use futures::{StreamExt, TryStreamExt, stream};
 use parking_lot::Mutex;
 use tokio::runtime::Handle;
 
-use super::Object;
+use super::object::Object;
+use crate::engine::exec::joined;
+use crate::engine::memory::{Budget, InputLimit};
 use crate::error::error;
-use crate::exec::joined;
-use crate::memory::{Budget, InputLimit};
 use crate::pause::pause;
 
 /// Files up to these sizes are read whole, at once.

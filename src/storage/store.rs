@@ -18,17 +18,18 @@ use serde::de::DeserializeOwned;
 use tokio::sync::OnceCell;
 use url::Url;
 
-use super::held::CachedLogFiles;
+use super::location;
 use super::location::{
-    self, bucket_name, container, origin, registry_key, without_links, without_secrets,
+    bucket_name, container, origin, registry_key, without_links, without_secrets,
 };
+use super::log_file_cache::CachedLogFiles;
+use super::object::{Object, ObjectInfo};
+use super::paths::encode_path;
 use super::scratch::{Scratch, ScratchSpace};
 use super::upload::{Publish, Upload, check_create_if_absent, on_disk, sync_folder};
 use super::walk::{WalkEntry, all_files, everything};
-use super::{Object, ObjectInfo};
+use crate::engine::memory::{Budget, Cache};
 use crate::error::{bail, error};
-use crate::memory::{Budget, Cache};
-use crate::protocol::partition::encode_path;
 use crate::settings::Settings;
 
 /// The `OPTIONS` of a statement, by which its store is reached. They may be secret.

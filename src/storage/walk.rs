@@ -1,15 +1,14 @@
 //! Finding the files under a folder.
 
-use std::fs::{self, DirEntry, Metadata, ReadDir};
-use std::io;
+use std::fs::{DirEntry, Metadata, ReadDir};
 use std::path::PathBuf;
+use std::{fs, io};
 
 use datafusion::error::Result;
-use futures::stream::{self, BoxStream};
-use futures::{StreamExt, TryStreamExt};
+use futures::stream::BoxStream;
+use futures::{StreamExt, TryStreamExt, stream};
 
-use super::object::is_absent;
-use super::{Object, ObjectInfo};
+use super::object::{Object, ObjectInfo, is_absent};
 
 pub(crate) const LOG_FOLDER: &str = "_delta_log";
 

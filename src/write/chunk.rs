@@ -4,9 +4,9 @@
 //! [`PageStore`], and the chunk's offsets are corrected for their longer headers.
 
 use std::collections::VecDeque;
-use std::fmt;
-use std::io::{self, Read, Write};
+use std::io::{Read, Write};
 use std::sync::Arc;
+use std::{fmt, io};
 
 use bytes::{Buf, Bytes};
 use datafusion::error::Result;
@@ -23,7 +23,7 @@ use datafusion::parquet::file::writer::{
 };
 use parking_lot::Mutex;
 
-use crate::storage::parquet::{PageLayout, is_dictionary_header};
+use crate::storage::{PageLayout, is_dictionary_header};
 
 /// One leaf of a row group, ready to be appended to a file.
 pub(crate) struct EncodedChunk {

@@ -14,8 +14,8 @@ use datafusion::parquet::file::writer::SerializedFileWriter;
 
 use super::chunk::{ChecksummedPages, EncodedChunk};
 use super::encodings::choose_encodings;
-use crate::protocol::conform::leaf_count;
-use crate::protocol::parquet_format::ParquetFormat;
+use crate::delta::protocol::parquet_format::ParquetFormat;
+use crate::types::leaf_count;
 
 /// Turns a column's values into a chunk for each of its leaves.
 pub(super) struct ColumnEncoder {

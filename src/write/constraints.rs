@@ -4,9 +4,9 @@ use datafusion::arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
 use datafusion::arrow::compute::{filter, is_not_null};
 use datafusion::error::Result;
 
+use crate::delta::protocol::schema::TableSchema;
+use crate::delta::protocol::types::{DeltaType, Nested};
 use crate::error::{about_row, bail};
-use crate::protocol::schema::TableSchema;
-use crate::protocol::types::{DeltaType, Nested};
 
 /// Fails if some of the table's columns, in their logical types, have a null where none is allowed.
 pub(crate) fn check_not_null(

@@ -8,15 +8,16 @@ use datafusion::error::Result;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use uuid::Uuid;
 
+use super::encode::{Encoder, PendingGroup, RowBuffer};
 use super::open_file::OpenDataFile;
-use super::{Arrival, Encoder, ParquetWriter, PendingGroup, RowBuffer};
-use crate::exec::{Emitter, joined};
-use crate::memory::Budget;
-use crate::protocol::action::{ActionPurpose, FileAction, StringMap};
-use crate::protocol::definition::Definition;
-use crate::protocol::stats::StatsWriter;
-use crate::protocol::{file_rows, now_millis, partition, tags};
-use crate::storage::{MAX_FILE_BYTES, NewFiles, file_name};
+use super::parquet_file::ParquetWriter;
+use crate::delta::protocol::action::{ActionPurpose, FileAction, StringMap};
+use crate::delta::protocol::definition::Definition;
+use crate::delta::protocol::stats::StatsWriter;
+use crate::delta::protocol::{file_rows, now_millis, tags};
+use crate::engine::exec::{Emitter, joined};
+use crate::engine::memory::{Budget, Share};
+use crate::storage::{MAX_FILE_BYTES, NewFiles, encode_path, file_name};
 
 /// How many files may be waiting for the disk or the store to confirm them.
 const MAX_CLOSING: usize = 16;
@@ -160,7 +161,7 @@ impl DataFiles {
     }
 
     fn footer_room(&self) -> usize {
-        self.budget.share(16).max(1 << 20)
+        self.budget.share(Share::WriterFooter).max(1 << 20)
     }
 
     /// Waits until every file is durable and its action is emitted.
@@ -198,7 +199,10 @@ impl DataFiles {
         // Each holds its footer, and the last part of its upload, until it is done.
         self.heaviest =
             self.heaviest.max(file.footer_bytes + self.files.store.tail_bytes(file.size));
-        self.await_closing((self.budget.share(32) / self.heaviest).min(MAX_CLOSING - 1)).await?;
+        self.await_closing(
+            (self.budget.share(Share::ClosingFiles) / self.heaviest).min(MAX_CLOSING - 1),
+        )
+        .await?;
         let (stats, actions) = (Arc::clone(&self.stats), self.actions.clone());
         let (arrival, mut tags) = (self.arrival, partition.packing.tags.clone());
         if self.is_short(&file) && (partition.packing.is_final || self.is_crowded(&file)) {
@@ -207,7 +211,7 @@ impl DataFiles {
         self.closing.spawn(async move {
             let (path, written) = file.finish().await?;
             let mut add = FileAction {
-                path: partition::encode_path(&path),
+                path: encode_path(&path),
                 partition_values: Some(partition.values.clone()),
                 size: Some(written.size as i64),
                 data_change: arrival == Arrival::Changes,
@@ -251,4 +255,15 @@ impl DataFiles {
         }
         Ok(())
     }
+}
+
+/// Where a writer's rows come from.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Arrival {
+    /// New or changed rows, in any order.
+    Changes,
+    /// The table's own rows, a partition at a time, for files of this size.
+    Rearranged { target_size: u64 },
+    /// Rows of the change feed, for a definition that has their type.
+    Feed,
 }

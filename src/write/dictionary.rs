@@ -20,9 +20,9 @@ use datafusion::parquet::file::properties::{DEFAULT_DATA_PAGE_ROW_COUNT_LIMIT, W
 use datafusion::parquet::file::statistics::Statistics;
 use hashbrown::HashMap;
 
-use super::EncodedChunk;
+use super::chunk::EncodedChunk;
 use super::hybrid::append_hybrid;
-use crate::protocol::parquet_format::ParquetFormat;
+use crate::delta::protocol::parquet_format::ParquetFormat;
 
 const MAX_ENTRIES: usize = 4096;
 /// A longer string would have to be cut to serve as a bound.

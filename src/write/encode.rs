@@ -10,13 +10,13 @@ use datafusion::parquet::arrow::arrow_writer::InMemoryPageStoreFactory;
 use datafusion::parquet::file::properties::WriterProperties;
 use datafusion::physical_plan::metrics::Gauge;
 
-use super::EncodedChunk;
+use super::chunk::EncodedChunk;
 use super::column::ColumnEncoder;
 use super::dictionary::Dictionary;
-use crate::exec::joined;
-use crate::memory::{Budget, Reservation, batch};
+use crate::delta::protocol::parquet_format::ParquetFormat;
+use crate::engine::exec::joined;
+use crate::engine::memory::{Budget, Reservation, Share, batch};
 use crate::pause::pause;
-use crate::protocol::parquet_format::ParquetFormat;
 
 const MAX_GROUP_BYTES: usize = 128 << 20;
 /// Row groups shrink for the sake of more threads, but not below this.
@@ -98,9 +98,10 @@ impl Encoder {
         max_group: u64,
         budget: &Budget,
     ) -> Self {
-        let each = (budget.share(4) / budget.threads()).clamp(SHARED_GROUP_BYTES, MAX_GROUP_BYTES);
-        let mut group_bytes = budget.share(16).clamp(MIN_GROUP_BYTES, each);
-        let max_pending = budget.workers(budget.share(4), 2 * group_bytes).max(2);
+        let each = (budget.share(Share::Writer) / budget.threads())
+            .clamp(SHARED_GROUP_BYTES, MAX_GROUP_BYTES);
+        let mut group_bytes = budget.share(Share::WriterRowGroup).clamp(MIN_GROUP_BYTES, each);
+        let max_pending = budget.workers(budget.share(Share::Writer), 2 * group_bytes).max(2);
         // One buffer fills while the others turn from rows into pages, which briefly takes both.
         // One more may wait for the disk.
         let needed = |group_bytes: usize| (max_pending + 3) * group_bytes;

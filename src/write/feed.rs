@@ -8,11 +8,12 @@ use datafusion::error::Result;
 use futures::{StreamExt, stream};
 use parking_lot::Mutex;
 
-use super::{Arrival, Writer};
-use crate::exec::{Emitter, Run};
-use crate::memory::{Budget, Spool};
-use crate::protocol::definition::Definition;
-use crate::protocol::schema::ChangeType;
+use super::data_files::Arrival;
+use super::writer::Writer;
+use crate::delta::protocol::definition::Definition;
+use crate::delta::protocol::schema::ChangeType;
+use crate::engine::exec::{Emitter, Run};
+use crate::engine::memory::{Budget, Share, Spool};
 use crate::scan::ZonelessValues;
 
 /// Gathers changed rows, and writes them once the data files are done, so that only one writer
@@ -26,7 +27,8 @@ pub(crate) struct Feed {
 impl Feed {
     pub(crate) fn new(table: &Definition, budget: &Budget) -> Arc<Self> {
         let definition = Arc::new(table.of_changes());
-        let rows = Mutex::new(Some(Spool::new(budget, "Weir change feed", budget.share(32))));
+        let rows =
+            Mutex::new(Some(Spool::new(budget, "Weir change feed", budget.share(Share::List))));
         Arc::new(Self { schema: definition.schema.unchecked(), definition, rows })
     }
 

@@ -9,11 +9,11 @@ use datafusion::common::runtime::SpawnedTask;
 use datafusion::error::Result;
 
 use super::constraints::check_not_null;
-use super::{Encoder, RowBuffer};
-use crate::exec::joined;
-use crate::memory::{Budget, InputLimit, Widths, batch};
-use crate::protocol::conform::{Matching, conform};
-use crate::protocol::definition::Definition;
+use super::encode::{Encoder, RowBuffer};
+use crate::delta::protocol::definition::Definition;
+use crate::engine::exec::joined;
+use crate::engine::memory::{Budget, InputLimit, Widths, batch};
+use crate::types::{Matching, conform};
 
 /// Some rows that have passed their checks.
 pub(super) enum IntakePiece {

@@ -4,9 +4,9 @@ use datafusion::common::runtime::SpawnedTask;
 use datafusion::error::Result;
 use tokio::sync::OwnedSemaphorePermit;
 
-use super::parquet_file::{CHUNK_METADATA_BYTES, WrittenFile};
-use super::{EncodedChunk, ParquetWriter};
-use crate::exec::joined;
+use super::chunk::EncodedChunk;
+use super::parquet_file::{CHUNK_METADATA_BYTES, ParquetWriter, WrittenFile};
+use crate::engine::exec::joined;
 
 pub(super) struct OpenDataFile {
     pub path: String,

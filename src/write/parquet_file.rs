@@ -1,6 +1,7 @@
 //! Putting encoded row groups together into a file.
 
-use std::io::{self, Write};
+use std::io;
+use std::io::Write;
 use std::sync::Arc;
 
 use datafusion::arrow::datatypes::Schema;
@@ -12,11 +13,10 @@ use datafusion::parquet::file::properties::WriterProperties;
 use datafusion::parquet::file::writer::{SerializedFileWriter, SerializedRowGroupWriter};
 use datafusion::parquet::schema::types::TypePtr;
 
-use super::EncodedChunk;
-use crate::exec::joined;
-use crate::memory::{Budget, Reservation};
-use crate::storage::parquet::{ChecksumWriter, ChunkCopier};
-use crate::storage::{Blocking, Upload};
+use super::chunk::EncodedChunk;
+use crate::engine::exec::joined;
+use crate::engine::memory::{Budget, Reservation};
+use crate::storage::{Blocking, ChecksumWriter, ChunkCopier, Upload};
 
 /// What the footer and page index take in memory for one column chunk, roughly.
 pub(super) const CHUNK_METADATA_BYTES: usize = 1024;

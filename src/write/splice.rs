@@ -8,14 +8,12 @@ use datafusion::error::Result;
 use datafusion::parquet::arrow::ArrowSchemaConverter;
 use datafusion::parquet::schema::types::Type;
 
-use super::EncodedChunk;
+use super::chunk::EncodedChunk;
 use super::data_files::new_path;
 use super::parquet_file::{GroupWriter, ParquetWriter, WrittenFile};
-use crate::memory::{Budget, Reservation};
-use crate::protocol::calendar::LegacyCalendar;
-use crate::protocol::conform::leaf_count;
-use crate::storage::NewFiles;
-use crate::storage::parquet::{ChunkCopier, ParquetFile};
+use crate::engine::memory::{Budget, Reservation};
+use crate::storage::{ChunkCopier, NewFiles, ParquetFile};
+use crate::types::{LegacyCalendar, leaf_count};
 
 /// Where a column of the new file comes from.
 pub(crate) enum Origin {

@@ -13,11 +13,11 @@ use datafusion::parquet::arrow::arrow_writer::{
 use datafusion::parquet::errors::{ParquetError, Result as ParquetResult};
 use datafusion::parquet::file::properties::WriterProperties;
 
-use super::EncodedChunk;
+use super::chunk::EncodedChunk;
 use super::column::ColumnEncoder;
-use crate::memory::{Shelf, Spool, batch};
-use crate::protocol::conform::{Matching, conform, leaf_count};
-use crate::protocol::parquet_format::ParquetFormat;
+use crate::delta::protocol::parquet_format::ParquetFormat;
+use crate::engine::memory::{Shelf, Spool, batch};
+use crate::types::{Matching, conform, leaf_count};
 
 /// Encodings are chosen once there are this many rows, or this many bytes.
 const SAMPLE_ROWS: usize = 4096;

@@ -6,11 +6,11 @@ use datafusion::common::runtime::JoinSet;
 use datafusion::error::Result;
 use roaring::RoaringTreemap;
 
-use crate::exec::joined;
-use crate::memory::{Budget, InputLimit};
-use crate::protocol::action::FileAction;
-use crate::protocol::deletion_vector::Pack;
-use crate::protocol::stats::with_wide_bounds;
+use crate::delta::protocol::action::FileAction;
+use crate::delta::protocol::deletion_vector::Pack;
+use crate::delta::protocol::stats::with_wide_bounds;
+use crate::engine::exec::joined;
+use crate::engine::memory::{Budget, InputLimit};
 use crate::scan::footer_rows;
 use crate::storage::{NewFiles, Store};
 

@@ -11,32 +11,21 @@ use datafusion::common::internal_err;
 use datafusion::error::Result;
 use futures::TryStreamExt;
 
-use super::RowBuffer;
-use super::data_files::{DataFiles, Packing, Partition};
+use super::data_files::{Arrival, DataFiles, Packing, Partition};
+use super::encode::RowBuffer;
 use super::intake::{Intake, IntakePiece};
+use crate::delta::protocol::action::StringMap;
+use crate::delta::protocol::definition::Definition;
+use crate::delta::protocol::partition;
+use crate::engine::exec::{Batches, Emitter, Meter, Run};
+use crate::engine::memory::{Budget, Share, Sorter};
 use crate::error::bail;
-use crate::exec::{Batches, Emitter, Meter, Run};
-use crate::memory::{Budget, Sorter};
 use crate::pause::pause;
-use crate::protocol::action::StringMap;
-use crate::protocol::definition::Definition;
-use crate::protocol::partition;
 use crate::scan::ZonelessValues;
 use crate::storage::NewFiles;
 
 /// Each open partition holds a file descriptor.
 const MAX_LANES: usize = 32;
-
-/// Where a writer's rows come from.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Arrival {
-    /// New or changed rows, in any order.
-    Changes,
-    /// The table's own rows, a partition at a time, for files of this size.
-    Rearranged { target_size: u64 },
-    /// Rows of the change feed, for a definition that has their type.
-    Feed,
-}
 
 /// Writes rows to data files, and emits their `add` actions. Rows keep their order in each file.
 ///
@@ -92,7 +81,7 @@ impl Writer {
             files,
             keys: RowConverter::new(schema.partition_columns.iter().map(key).collect())?,
             lanes: HashMap::new(),
-            max_lanes: (budget.share(1) / lane_bytes).clamp(2, MAX_LANES),
+            max_lanes: (budget.limit() / lane_bytes).clamp(2, MAX_LANES),
             lanes_opened: 0,
             is_grouped: matches!(arrival, Arrival::Rearranged { .. }),
             overflow: None,
@@ -198,7 +187,7 @@ impl Writer {
                 Some(sorter) => sorter,
                 none => none.insert(Sorter::try_new(
                     budget,
-                    budget.share(8),
+                    budget.share(Share::Partitions),
                     batch.schema_ref(),
                     columns,
                 )?),

@@ -20,6 +20,7 @@ mod feed;
 mod formats;
 mod hints;
 mod histories;
+mod layers;
 mod limits;
 #[cfg(feature = "cli")]
 mod loading;

@@ -6,8 +6,9 @@ use memchr::{memchr, memchr2, memrchr2};
 use super::BlockCursor;
 use super::finder::Finder;
 use super::layout::CsvLayout;
+use crate::load::number;
+use crate::load::options::ReadOptions;
 use crate::load::value::{Fitted, Misfit, TextRows, Value, ValueKind};
-use crate::load::{ReadOptions, number};
 
 #[derive(Debug, Clone, Copy)]
 pub(in crate::load) struct Dialect {

@@ -8,11 +8,11 @@ use datafusion::error::Result;
 use super::csv::{Dialect, misquoted};
 use super::decode::Text;
 use super::sample::{CsvSample, Record, SAMPLE_LINES};
+use crate::engine::memory::{Budget, InputLimit};
 use crate::error::bail;
-use crate::load::ReadOptions;
+use crate::load::options::ReadOptions;
 use crate::load::seen::max_columns;
 use crate::load::value::Misfit;
-use crate::memory::{Budget, InputLimit};
 
 /// The later wins a tie, since it is less likely to be inside a value.
 const DELIMITERS: [u8; 4] = *b",|;\t";

@@ -4,7 +4,7 @@ mod csv;
 mod decode;
 mod finder;
 mod header;
-pub(super) mod json;
+pub(crate) mod json;
 mod layout;
 mod sample;
 
@@ -18,10 +18,10 @@ use self::json::JsonPosition;
 use self::layout::CsvLayout;
 use super::files::File;
 use super::input::Input;
+use super::options::{Format, ReadOptions};
 use super::value::{Fitted, TextRows};
-use super::{Format, ReadOptions};
+use crate::engine::memory::{Budget, InputLimit};
 use crate::error::bail;
-use crate::memory::{Budget, InputLimit};
 
 pub(super) struct Blocks<'a> {
     text: Text<'a>,

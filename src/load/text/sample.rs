@@ -4,8 +4,8 @@ use bumpalo::Bump;
 
 use super::csv::{Dialect, Records};
 use super::decode::{Text, count_lines};
-use crate::load::ReadOptions;
 use crate::load::files::File;
+use crate::load::options::ReadOptions;
 
 const SAMPLE_RECORDS: usize = 200;
 /// So many lines are enough to show a pattern.

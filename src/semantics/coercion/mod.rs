@@ -9,11 +9,11 @@ use datafusion::error::Result;
 use datafusion::logical_expr::type_coercion::binary::{comparison_coercion, type_union_coercion};
 
 use self::operand::Digits;
-pub(super) use self::operand::Operand;
+pub(crate) use self::operand::Operand;
 use super::Semantics;
 use super::cast::{WALL_CLOCK, instant_type};
 use crate::error::bail;
-use crate::protocol::types::map_parts;
+use crate::types::map_parts;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Purpose {

@@ -4,7 +4,7 @@ use datafusion::arrow::datatypes::{DECIMAL128_MAX_PRECISION, DECIMAL256_MAX_PREC
 use datafusion::logical_expr::{BinaryExpr, Expr, LogicalPlan, Operator};
 use datafusion::scalar::ScalarValue;
 
-use crate::protocol::value::digits_of;
+use crate::types::digits_of;
 
 /// What coercion knows of a value.
 #[derive(Debug, Clone)]

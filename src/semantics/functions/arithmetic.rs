@@ -13,7 +13,7 @@ use datafusion::logical_expr::type_coercion::binary::BinaryTypeCoercer;
 use datafusion::logical_expr::{ColumnarValue, Expr, Operator};
 use datafusion::physical_expr_common::datum::apply;
 
-use super::Kernel;
+use super::kernel::Kernel;
 
 /// The most operators in one call, all of whose operands are in memory at once.
 const MAX_CHAIN: usize = 16;

@@ -18,17 +18,17 @@ use datafusion::logical_expr::expr::ScalarFunction;
 use datafusion::logical_expr::simplify::{ExprSimplifyResult, SimplifyContext};
 use datafusion::logical_expr::{Expr, ScalarUDF, lit};
 
-use super::Kernel;
+use super::kernel::Kernel;
 use super::quantified::AnyItem;
 use super::stand_in::{Labelled, OneOf, Signed};
 use super::values::{OnceCoalesce, StructField};
 use crate::error::bail;
-use crate::protocol::types::map_parts;
 use crate::semantics::assign::{Assign, check};
 use crate::semantics::cast::{Conversion, Mode};
 use crate::semantics::coercion::{Operand, Purpose, map_type};
 use crate::semantics::expr::ExprAnalyzer;
 use crate::semantics::volatile::calls_volatile;
+use crate::types::map_parts;
 
 /// Functions whose result is one of their arguments, or a list of them.
 const COMBINING: [&str; 5] = ["coalesce", "greatest", "least", "make_array", "nullif"];

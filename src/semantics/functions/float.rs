@@ -14,7 +14,7 @@ use datafusion::logical_expr::{Cast, ColumnarValue, Expr, ExprSchemable};
 use datafusion::physical_expr::{PhysicalExpr, ScalarFunctionExpr};
 use datafusion::scalar::ScalarValue;
 
-use super::Kernel;
+use super::kernel::Kernel;
 
 #[derive(Debug, PartialEq, Eq, Hash)]
 struct Canonical;

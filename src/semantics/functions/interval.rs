@@ -8,7 +8,7 @@ use datafusion::error::Result;
 use datafusion::logical_expr::{Accumulator, ColumnarValue, Expr, ExprSchemable};
 use datafusion::scalar::ScalarValue;
 
-use super::Kernel;
+use super::kernel::Kernel;
 use super::time::INTERVAL;
 use crate::error::bail;
 use crate::zone::MICROS_PER_DAY;

@@ -12,8 +12,8 @@ use datafusion::arrow::error::ArrowError;
 use datafusion::error::Result;
 use datafusion::logical_expr::ColumnarValue;
 
+use super::kernel::{Kernel, for_each_text};
 use super::time::{is_instant, micros_of};
-use super::{Kernel, for_each_text};
 use crate::error::{bail, error};
 use crate::semantics::cast::{WALL_CLOCK, instant_type};
 use crate::zone::Zone;

@@ -10,7 +10,7 @@ use datafusion::logical_expr::{ColumnarValue, Operator};
 use datafusion::physical_expr_common::datum::apply_cmp;
 use datafusion::scalar::ScalarValue;
 
-use super::Kernel;
+use super::kernel::Kernel;
 
 /// The operators that have such a function.
 pub(super) const COMPARISONS: [Operator; 6] =

@@ -12,11 +12,12 @@ use datafusion::logical_expr::{ColumnarValue, Expr, LogicalPlan, LogicalPlanBuil
 use datafusion::optimizer::OptimizerContext;
 use datafusion::scalar::ScalarValue;
 
-use super::Kernel;
+use super::kernel::Kernel;
 use super::time::{INTERVAL, add_interval, is_instant, micros_of};
 use crate::error::bail;
+use crate::semantics::Semantics;
+use crate::semantics::optimizer::Simplifier;
 use crate::semantics::plan::Analyzer;
-use crate::semantics::{Semantics, Simplifier};
 use crate::zone::{MICROS_PER_DAY, Zone};
 
 /// The most timestamps in the lists of one batch.

@@ -7,7 +7,7 @@ use datafusion::arrow::datatypes::DataType;
 use datafusion::error::Result;
 use datafusion::logical_expr::{ColumnarValue, Like, lit};
 
-use super::{Kernel, for_each_text};
+use super::kernel::{Kernel, for_each_text};
 use crate::error::bail;
 
 /// Translates the standard's pattern to a regular expression that must match the whole text.

@@ -10,7 +10,7 @@ use datafusion::logical_expr::{
     ColumnarValue, Expr, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature,
 };
 
-use super::Kernel;
+use super::kernel::Kernel;
 use crate::semantics::Semantics;
 use crate::semantics::coercion::{Operand, Purpose};
 

@@ -13,7 +13,7 @@ use datafusion::error::Result;
 use datafusion::logical_expr::ColumnarValue;
 use datafusion::scalar::ScalarValue;
 
-use super::{Kernel, for_each_text};
+use super::kernel::{Kernel, for_each_text};
 use crate::error::{bail, error};
 use crate::semantics::cast::{WALL_CLOCK, instant_type};
 use crate::zone::{MICROS_PER_DAY, MICROS_PER_SECOND, Zone};

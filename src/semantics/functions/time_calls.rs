@@ -23,7 +23,7 @@ use datafusion::functions::datetime::to_unixtime::ToUnixtimeFunc;
 use datafusion::logical_expr::{Expr, ScalarUDF, lit};
 use datafusion::scalar::ScalarValue;
 
-use super::Kernel;
+use super::kernel::Kernel;
 use super::pattern::{FormatTime, ParseTime, to_strftime};
 use super::series::Series;
 use super::time::{AtTimeZone, Bin, Truncate, is_instant};
@@ -247,7 +247,7 @@ impl ExprAnalyzer<'_> {
 
 /// The zone in the type of `from_unixtime(seconds, zone)`, in which its result is then read. A table's
 /// instants are in a finer unit, and those that analysis makes are labelled `UTC`.
-pub(in crate::semantics) fn named_zone(kind: &DataType) -> Result<Option<Zone>> {
+pub(crate) fn named_zone(kind: &DataType) -> Result<Option<Zone>> {
     match kind {
         DataType::Timestamp(TimeUnit::Second, Some(name)) if **name != *"UTC" => {
             Zone::parse(name).map(Some)

@@ -11,7 +11,7 @@ use datafusion::error::Result;
 use datafusion::logical_expr::{ColumnarValue, Operator};
 use datafusion::physical_expr_common::datum::apply_cmp;
 
-use super::Kernel;
+use super::kernel::Kernel;
 use crate::error::bail;
 
 /// `BETWEEN` for a volatile value, which DataFusion would evaluate once for each bound.

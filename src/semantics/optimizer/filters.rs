@@ -8,7 +8,8 @@ use datafusion::logical_expr::utils::{conjunction, split_conjunction_owned};
 use datafusion::logical_expr::{Expr, Filter, LogicalPlan};
 use datafusion::optimizer::{ApplyOrder, OptimizerConfig, OptimizerRule};
 
-use super::{LogicalRule, Simplifier};
+use super::LogicalRule;
+use super::simplify::Simplifier;
 
 /// Wraps DataFusion's rule, which
 ///

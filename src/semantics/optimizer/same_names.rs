@@ -9,13 +9,11 @@ use datafusion::error::Result;
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_optimizer::filter_pushdown::FilterPushdown;
 use datafusion::physical_optimizer::projection_pushdown::ProjectionPushdown;
-use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::filter::FilterExec;
 
-use crate::exec::has_weir_operator;
+use crate::engine::exec::{Plan, has_weir_operator};
 use crate::settings::Settings;
 
-type Plan = Arc<dyn ExecutionPlan>;
 type PhysicalRule = Arc<dyn PhysicalOptimizerRule + Send + Sync>;
 
 /// Wraps one of DataFusion's physical pushdowns, which take columns of one name for each other.

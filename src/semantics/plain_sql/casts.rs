@@ -13,11 +13,11 @@ use datafusion::logical_expr::{
     Expr, ExprSchemable, LogicalPlan, Projection, Subquery, Values, lit,
 };
 use datafusion::scalar::ScalarValue;
-use datafusion::sql::sqlparser::ast::{self, ExactNumberInfo, TimezoneInfo};
+use datafusion::sql::sqlparser::ast;
+use datafusion::sql::sqlparser::ast::{ExactNumberInfo, TimezoneInfo};
 use parking_lot::Mutex;
 
-use crate::semantics::sets::is_as_written;
-use crate::semantics::untyped_values;
+use crate::semantics::sets::{is_as_written, untyped_values};
 
 /// The fields of the casts that SQL has asked for, one for each type.
 static WRITTEN: LazyLock<Mutex<HashMap<FieldRef, FieldRef>>> = LazyLock::new(Mutex::default);

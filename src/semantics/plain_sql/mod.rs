@@ -25,14 +25,14 @@ pub(crate) use self::casts::{MarkWrittenCasts, without_implicit_cast, without_in
 use self::casts::{is_written, mark_written, without_values_casts};
 use self::quantified::recover_any;
 pub(crate) use self::quantified::{as_condition, mark_written_array_has};
+use super::Semantics;
 use super::cast::instant_type;
 use super::dependencies::check_added_keys;
 use super::functions::{AtTimeZone, Kernel};
 use super::plan::{rewrite_expressions, scope_of};
 use super::sets::is_as_written;
-use super::subquery::subquery_mut;
+use super::subquery::{has_subquery, subquery_mut};
 use super::volatile::check_shared_queries;
-use super::{Semantics, has_subquery};
 use crate::error::bail;
 
 /// Whether a plan has been through the optimizer, which gives every scan a projection.

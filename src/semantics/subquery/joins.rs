@@ -13,8 +13,9 @@ use datafusion::logical_expr::{
 };
 use datafusion::scalar::ScalarValue;
 
+use super::decorrelate::{Answer, Decorrelated};
 use super::pull_up::PullUp;
-use super::{Answer, Decorrelated, SubqueryTest, Usage, subquery_of, unsupported};
+use super::{SubqueryTest, Usage, subquery_of, unsupported};
 use crate::error::bail;
 use crate::semantics::fresh_name;
 use crate::semantics::functions::{Kernel, OnlyRow};
@@ -358,7 +359,7 @@ fn only_row(subquery: Arc<LogicalPlan>) -> Result<LogicalPlan> {
 }
 
 /// Whether the right side of a join uses columns of the left.
-pub(in crate::semantics) fn is_lateral(side: &LogicalPlan) -> bool {
+pub(crate) fn is_lateral(side: &LogicalPlan) -> bool {
     match side {
         LogicalPlan::SubqueryAlias(alias) => is_lateral(&alias.input),
         LogicalPlan::Projection(renaming) => is_lateral(&renaming.input),

@@ -17,7 +17,8 @@ use datafusion::logical_expr::{
 };
 
 pub(crate) use self::decorrelate::{Answer, Decorrelated};
-pub(super) use self::joins::{is_lateral, needs_joins, to_joins};
+pub(crate) use self::joins::is_lateral;
+pub(super) use self::joins::{needs_joins, to_joins};
 use super::coercion::{Operand, Purpose};
 use super::expr::ExprAnalyzer;
 use super::fresh_name;

@@ -12,9 +12,8 @@ use datafusion::error::{DataFusionError, Result};
 use datafusion::execution::SessionState;
 use futures::TryStreamExt;
 
-use super::FileTable;
 use crate::error::{Error, RefusedValue, at_place};
-use crate::load::PLACE;
+use crate::load::{FileTable, PLACE};
 use crate::semantics::convert_array;
 
 pub(super) async fn blame(

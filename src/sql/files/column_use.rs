@@ -6,7 +6,7 @@ use datafusion::arrow::datatypes::{DataType, Field, FieldRef};
 use datafusion::error::Result;
 
 use crate::error::bail;
-use crate::protocol::types::is_same_name;
+use crate::types::is_same_name;
 
 #[derive(Debug, Clone, PartialEq)]
 pub(super) enum Use {
@@ -101,7 +101,7 @@ impl Use {
     }
 
     /// The table's columns that it goes into or is compared with, each with the way to its field.
-    pub(super) fn destinations(&self, path: &[String]) -> Vec<(Vec<String>, FieldRef)> {
+    pub(crate) fn destinations(&self, path: &[String]) -> Vec<(Vec<String>, FieldRef)> {
         match self {
             Self::StoredAs(to) | Self::Both(to) | Self::ComparedAs(to) => {
                 vec![(path.to_vec(), Arc::clone(to))]

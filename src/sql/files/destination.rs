@@ -13,14 +13,11 @@ use datafusion::common::{Column, DFSchema};
 use datafusion::error::Result;
 use datafusion::logical_expr::{BinaryExpr, Expr, LogicalPlan};
 
-use super::FileTable;
 use super::column_use::Use;
-use super::table::Destination;
 use crate::dml::{Change, MergeAction};
-use crate::load::Survey;
-use crate::protocol::types::{field_named, is_same_name};
-use crate::protocol::variant::is_variant;
+use crate::load::{Destination, FileTable, Survey};
 use crate::semantics::subquery_of;
+use crate::types::{field_named, is_same_name, is_variant};
 
 /// What a statement does with each column of the files that it reads.
 #[derive(Default)]

@@ -4,9 +4,9 @@ use datafusion::arrow::datatypes::FieldRef;
 use datafusion::error::Result;
 use datafusion::logical_expr::LogicalPlan;
 
-use super::FileTable;
 use crate::error::bail;
-use crate::protocol::types::is_same_name;
+use crate::load::FileTable;
+use crate::types::is_same_name;
 
 /// Refuses to store all of a file's columns by position, if its header shows that to be a mistake.
 /// Columns that the statement has listed are taken to be in the order that it meant.

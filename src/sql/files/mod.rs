@@ -9,7 +9,6 @@ mod destination;
 mod header;
 mod options;
 mod retry;
-mod table;
 
 use std::sync::Arc;
 
@@ -29,25 +28,24 @@ use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan, Word};
 use parking_lot::Mutex;
 
-pub(super) use self::destination::Uses;
-pub(super) use self::header::check_header;
-pub(super) use self::options::READERS;
+pub(crate) use self::destination::Uses;
+pub(crate) use self::header::check_header;
+pub(crate) use self::options::READERS;
 use self::options::Reader;
 pub(super) use self::retry::{plan_again, with_retry};
-pub(super) use self::table::FileTable;
-use super::catalog::KeptView;
 use super::entry::Planned;
-use super::planner::SqlPlanner;
-use super::table::budget;
-use super::{Table, relation};
-use crate::exec::Meter;
-use crate::load::{Expectations, FileSource, Files, ReadOptions, Survey};
+use super::plan::SqlPlanner;
+use super::resolve::relation;
+use crate::catalog::KeptView;
+use crate::engine::exec::Meter;
+use crate::load::{Expectations, FileSource, FileTable, Files, ReadOptions, Survey};
+use crate::provider::{Table, budget};
 use crate::storage::{FileSet, file_name};
 use crate::zone::Zone;
 
 /// The files that one statement reads.
 #[derive(Debug)]
-pub(super) struct FileRelations {
+pub(crate) struct FileRelations {
     /// Those whose names the session has no function of.
     readers: Vec<&'static Reader>,
     known: Mutex<KnownFiles>,
@@ -83,7 +81,7 @@ struct FoundFiles {
 }
 
 impl FileRelations {
-    pub(super) fn new(state: &SessionState) -> Self {
+    pub(crate) fn new(state: &SessionState) -> Self {
         let is_free = |reader: &&Reader| !state.table_functions().contains_key(reader.name);
         Self { readers: READERS.iter().filter(is_free).collect(), known: Mutex::default() }
     }
@@ -92,7 +90,7 @@ impl FileRelations {
         self.known.lock().revision
     }
 
-    pub(super) fn is_empty(&self) -> bool {
+    pub(crate) fn is_empty(&self) -> bool {
         self.known.lock().found.is_empty()
     }
 

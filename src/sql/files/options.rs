@@ -14,11 +14,10 @@ use datafusion::sql::sqlparser::parser::Parser;
 use datafusion::sql::sqlparser::tokenizer::Token;
 use encoding_rs::Encoding;
 
+use crate::engine::memory::batch;
 use crate::load::{DateOrder, Format, ReadOptions};
-use crate::memory::batch;
-use crate::sql::columns::to_type;
 use crate::sql::functions::Arguments;
-use crate::sql::planner::SqlPlanner;
+use crate::sql::plan::{SqlPlanner, to_type};
 
 /// A function that reads files of one format.
 #[derive(Debug, PartialEq)]

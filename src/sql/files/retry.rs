@@ -14,15 +14,15 @@ use datafusion::execution::SessionState;
 use datafusion::logical_expr::{FetchType, LogicalPlan, SkipType};
 use datafusion::physical_plan::ExecutionPlan;
 
-use super::FileTable;
 use super::blame::blame;
+use crate::catalog::in_statement;
+use crate::engine::exec::{Batches, Operator, Run, produce};
 use crate::error::{Error, ErrorKind};
-use crate::exec::{Batches, Operator, Run, produce};
+use crate::load::FileTable;
+use crate::provider::Deferred;
 use crate::semantics::has_subquery;
-use crate::sql::catalog::in_statement;
-use crate::sql::deferred::Deferred;
 use crate::sql::entry::{Planned, plan_statement};
-use crate::sql::planner::SqlPlanner;
+use crate::sql::plan::SqlPlanner;
 
 /// Whether a query gives only columns, or rows that its file's sample has shown.
 pub(super) fn is_within_sample(plan: &LogicalPlan, limit: Option<usize>) -> bool {

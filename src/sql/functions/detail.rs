@@ -12,14 +12,13 @@ use datafusion::execution::SessionState;
 use futures::TryStreamExt;
 use serde_json::json;
 
-use super::Arguments;
+use super::arguments::Arguments;
 use super::open::open;
-use crate::exec::{Batches, Emitter, Operator, Run, produce};
-use crate::log::history::CommitInfo;
-use crate::log::{ReplayExec, Snapshot};
-use crate::protocol::file_rows::FileRows;
-use crate::protocol::schema::TableSchema;
-use crate::sql::deferred::Deferred;
+use crate::delta::log::{CommitInfo, ReplayExec, Snapshot};
+use crate::delta::protocol::file_rows::FileRows;
+use crate::delta::protocol::schema::TableSchema;
+use crate::engine::exec::{Batches, Emitter, Operator, Run, produce};
+use crate::provider::Deferred;
 
 pub(super) fn detail(arguments: Arguments, _: &SessionState) -> Result<Arc<dyn TableProvider>> {
     let plan = |state| async move {

@@ -14,16 +14,17 @@ use datafusion::logical_expr::{Expr, TableType};
 use datafusion::physical_plan::ExecutionPlan;
 use futures::StreamExt;
 
-use super::Arguments;
+use super::arguments::Arguments;
 use super::open::open_now;
-use crate::exec::{Batches, Operator, Run};
-use crate::log::ReplayExec;
-use crate::memory::batch;
-use crate::protocol::definition::Definition;
-use crate::protocol::file_rows::{self, FileRows};
-use crate::protocol::stats::{ColumnStats, FileStats, Leaf, num_records};
+use crate::delta::log::ReplayExec;
+use crate::delta::protocol::definition::Definition;
+use crate::delta::protocol::file_rows;
+use crate::delta::protocol::file_rows::FileRows;
+use crate::delta::protocol::stats::{ColumnStats, FileStats, Leaf, num_records};
+use crate::engine::exec::{Batches, Operator, Run};
+use crate::engine::memory::batch;
+use crate::provider::Table;
 use crate::scan::partition_batch;
-use crate::sql::Table;
 
 pub(super) fn files(arguments: Arguments, state: &SessionState) -> Result<Arc<dyn TableProvider>> {
     let table = open_now(&arguments, state)?;

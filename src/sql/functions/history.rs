@@ -13,13 +13,11 @@ use datafusion::execution::SessionState;
 use futures::TryStreamExt;
 use serde_json::Value;
 
-use super::Arguments;
+use super::arguments::Arguments;
 use super::open::open;
-use crate::exec::{Batches, Emitter, Operator, Run, produce};
-use crate::log::commit::CommitReader;
-use crate::log::history::CommitInfo;
-use crate::log::segment::retained_commits;
-use crate::sql::deferred::Deferred;
+use crate::delta::log::{CommitInfo, CommitReader, retained_commits};
+use crate::engine::exec::{Batches, Emitter, Operator, Run, produce};
+use crate::provider::Deferred;
 use crate::storage::Store;
 
 /// Each text column, and the member of `commitInfo` that it shows.

@@ -4,12 +4,14 @@ use std::sync::Arc;
 
 use datafusion::execution::SessionState;
 
+use super::Provided;
+use super::arguments::Arguments;
+use super::maintenance_call::MaintenanceCall;
 use super::open::open;
-use super::{Arguments, MaintenanceCall, Provided};
+use crate::engine::exec::Operator;
 use crate::error::{error, in_table};
-use crate::exec::Operator;
 use crate::maintain::{ERASE_STEPS, HealthExec, ListExpiredExec, Purge, ReportLayout, Step};
-use crate::sql::deferred::Deferred;
+use crate::provider::Deferred;
 
 pub(super) fn health(arguments: Arguments, _: &SessionState) -> Provided {
     let plan = |state| async move {

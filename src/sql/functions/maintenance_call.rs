@@ -10,28 +10,28 @@ use datafusion::error::Result;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::{Expr, LogicalPlan};
 use datafusion::physical_plan::ExecutionPlan;
-use datafusion::sql::sqlparser::ast::{self, Ident, VisitMut, visit_expressions_mut};
+use datafusion::sql::sqlparser::ast;
+use datafusion::sql::sqlparser::ast::{Ident, VisitMut, visit_expressions_mut};
 use datafusion::sql::sqlparser::dialect::GenericDialect;
 use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::parser::Parser;
 use datafusion::sql::sqlparser::tokenizer::Token;
 
+use super::Provided;
+use super::arguments::Arguments;
 use super::open::open;
-use super::{Arguments, Provided};
+use crate::delta::log::FileFilter;
+use crate::delta::protocol::properties::parse_size;
 use crate::error::{bail, in_table};
-use crate::log::FileFilter;
 use crate::maintain::{
     DEFAULT_THRESHOLD, MaintainExec, Order, OrderBy, Policy, Purge, ReportLayout, Retention, Step,
 };
-use crate::protocol::properties::parse_size;
+use crate::provider::{Deferred, Inputs, Table, budget};
 use crate::scan::{FileChooser, is_partition_filter};
 use crate::semantics::Semantics;
-use crate::sql::deferred::Deferred;
-use crate::sql::inputs::Inputs;
-use crate::sql::planner::prepare_for_sql;
-use crate::sql::repairs::Repairs;
-use crate::sql::table::budget;
-use crate::sql::{Table, parser, size};
+use crate::sql::parse::{path, size};
+use crate::sql::plan::prepare_for_sql;
+use crate::sql::repair::Repairs;
 
 /// The options of any such function. Each is given only those that it takes.
 #[derive(Debug, Clone, Default)]
@@ -189,7 +189,7 @@ fn unbracketed(text: &str) -> &str {
 
 fn parse_order(text: &str, has_directions: bool) -> Option<Vec<OrderBy>> {
     let column = |parser: &mut Parser| {
-        let path = parser::path(parser)?;
+        let path = path(parser)?;
         if !has_directions {
             return Ok((path, Order::ASCENDING));
         }

@@ -17,10 +17,10 @@ use datafusion::catalog::{TableFunctionArgs, TableFunctionImpl, TableProvider};
 use datafusion::error::Result;
 use datafusion::execution::SessionState;
 
-pub(super) use self::arguments::Arguments;
+pub(crate) use self::arguments::Arguments;
 pub(crate) use self::maintenance_call::MaintenanceCall;
-pub(super) use self::open::HostRuntime;
-use super::deferred::session_state;
+pub(crate) use self::open::HostRuntime;
+use crate::provider::session_state;
 
 type Provided = Result<Arc<dyn TableProvider>>;
 

@@ -8,21 +8,16 @@ use datafusion::error::Result;
 use datafusion::execution::SessionState;
 use tokio::runtime::{Builder, Handle};
 
-use super::Arguments;
+use super::arguments::Arguments;
+use crate::catalog::{KeptView, SchemaFolder, Warehouse};
+use crate::delta::log::{Snapshot, oldest_version, version_at};
+use crate::delta::protocol::Version;
+use crate::delta::protocol::partition::parse_instant;
+use crate::engine::exec::Operator;
 use crate::error::{ErrorKind, bail, error, in_table};
-use crate::exec::Operator;
-use crate::log::Snapshot;
-use crate::log::history::version_at;
-use crate::log::segment::oldest_version;
-use crate::protocol::Version;
-use crate::protocol::partition::parse_instant;
+use crate::provider::{Deferred, Table, budget};
 use crate::scan::ChangesExec;
-use crate::sql::catalog::{KeptView, SchemaFolder};
-use crate::sql::deferred::Deferred;
-use crate::sql::row_ids::not_tracked;
-use crate::sql::suggest::nearest_table;
-use crate::sql::table::budget;
-use crate::sql::{Table, Warehouse};
+use crate::sql::resolve::{nearest_table, not_tracked};
 use crate::zone::Zone;
 
 /// A session extension that says planning is off the runtime's threads, so that it may wait on it.

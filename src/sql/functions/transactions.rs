@@ -9,12 +9,11 @@ use datafusion::catalog::TableProvider;
 use datafusion::error::Result;
 use datafusion::execution::SessionState;
 
-use super::Arguments;
+use super::arguments::Arguments;
 use super::open::open;
-use crate::exec::{Batches, Operator, Run, produce};
-use crate::log::Snapshot;
-use crate::log::keyed::{TxnLine, newest};
-use crate::sql::deferred::Deferred;
+use crate::delta::log::{Snapshot, TxnLine, newest};
+use crate::engine::exec::{Batches, Operator, Run, produce};
+use crate::provider::Deferred;
 
 pub(super) fn transactions(
     arguments: Arguments,

@@ -11,7 +11,7 @@ use datafusion::logical_expr::{ColumnarValue, Volatility, create_udf};
 use parquet_variant_compute::variant_to_json;
 
 use crate::error::error;
-use crate::protocol::{variant, variant_json};
+use crate::types::{variant, variant_json};
 
 type VariantKernel = fn(&ArrayRef) -> Result<ArrayRef, ArrowError>;
 

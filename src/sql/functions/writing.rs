@@ -11,15 +11,16 @@ use datafusion::execution::SessionState;
 use datafusion::logical_expr::utils::conjunction;
 use datafusion::logical_expr::{Expr, LogicalPlanBuilder};
 
-use super::Arguments;
+use super::arguments::Arguments;
 use super::open::{named_version, open, registered};
-use crate::dml::{ADOPT_REPORT, Change, ChangeKind, Clause, MergeAction, RESTORE_REPORT, When};
+use crate::delta::checkpoint::CheckpointExec;
+use crate::delta::commands::{ADOPT_REPORT, RESTORE_REPORT};
+use crate::delta::transaction::{Report, report_schema};
+use crate::dml::{Change, ChangeKind, Clause, MergeAction, When};
 use crate::error::{error, in_table};
+use crate::provider::{Deferred, Table, Write};
 use crate::semantics::convert_to;
-use crate::sql::deferred::Deferred;
-use crate::sql::{Table, Write};
 use crate::storage::FileSet;
-use crate::txn::{CheckpointExec, Report, report_schema};
 
 const MERGE_REPORT: Report =
     &[("rows_updated", |done| done.rows.updated), ("rows_inserted", |done| done.rows.inserted)];

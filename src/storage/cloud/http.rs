@@ -14,9 +14,10 @@ use object_store::client::{
 };
 use object_store::{ClientConfigKey, ClientOptions};
 
+use super::network::Network;
 use super::signing::{Signer, redirect};
 use super::single_delete::AsDelete;
-use super::{Network, stall};
+use super::stall;
 use crate::storage::upload::Tries;
 
 /// How much of an error's body is kept.

@@ -21,13 +21,14 @@ use object_store::gcp::{GoogleCloudStorageBuilder, GoogleConfigKey};
 use url::Url;
 
 use self::http::{Connector, redact};
+#[cfg(feature = "cloud")]
 pub(crate) use self::network::Network;
 use self::options::{Configuration, PROFILE, RETRY_OPTIONS};
 use self::profile::{Profile, ProfileCredentials};
 use self::signing::Signer;
 use self::single_delete::WithSingleDeletes;
-use super::StoreOptions;
 use super::location::{container, origin};
+use super::store::StoreOptions;
 use crate::error::{bail, error, in_table};
 
 /// A kind of object store.

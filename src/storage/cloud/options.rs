@@ -11,7 +11,7 @@ use url::Url;
 use super::Service;
 use super::profile::Profile;
 use crate::error::{bail, error};
-use crate::storage::StoreOptions;
+use crate::storage::store::StoreOptions;
 
 /// The options that are Weir's own, since object_store has no names for them.
 pub(super) const RETRY_OPTIONS: [&str; 2] = [MAX_RETRIES, RETRY_SECONDS];

@@ -25,7 +25,7 @@ use object_store::{ClientOptions, CredentialProvider};
 use tokio::sync::Mutex;
 use tokio::time::timeout;
 
-use super::Network;
+use super::network::Network;
 use crate::error::{bail, error};
 
 /// A profile says who the client is if it has one of these.

@@ -15,7 +15,7 @@ use datafusion::error::Result;
 use datafusion::parquet::file::reader::Length;
 
 use crate::error::bail;
-use crate::storage::Object;
+use crate::storage::object::Object;
 use crate::storage::source::Window;
 
 const MAGIC: &[u8; 4] = b"WCRC";

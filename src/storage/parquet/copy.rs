@@ -12,7 +12,7 @@ use datafusion::parquet::file::writer::SerializedRowGroupWriter;
 
 use super::stamped::append_stamped;
 use super::{ParquetFile, decode, remote_bytes};
-use crate::memory::{Budget, InputLimit, Reservation};
+use crate::engine::memory::{Budget, InputLimit, Reservation};
 use crate::storage::source::Window;
 
 /// How much of a local file is read at a time. It fits in a processor's cache.

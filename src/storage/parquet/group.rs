@@ -13,11 +13,12 @@ use parking_lot::Mutex;
 
 use super::meter::{Overrun, PageMeter};
 use super::pages::{Chunks, window_bytes};
+use super::projection::Projection;
 use super::rebase::rebase;
-use super::{ParquetFile, Projection, decode, remote_bytes, sliced};
+use super::{ParquetFile, decode, remote_bytes, sliced};
+use crate::engine::memory::{Budget, batch};
 use crate::error::bail;
-use crate::memory::{Budget, batch};
-use crate::protocol::calendar::LegacyCalendar;
+use crate::types::LegacyCalendar;
 
 /// How many small batches are decoded before large ones are tried again.
 const PATIENCE: usize = 256;

@@ -1,6 +1,7 @@
 //! Page headers: checking one before the page reader acts on it, and giving one a CRC.
 
-use std::io::{self, Read};
+use std::io;
+use std::io::Read;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 

@@ -10,8 +10,8 @@ use datafusion::parquet::schema::types::ColumnDescPtr;
 
 use super::levels::{Sections, entry_lengths};
 use super::value_width;
+use crate::engine::memory::{Budget, InputLimit, Reservation, Share};
 use crate::error::bail;
-use crate::memory::{Budget, InputLimit, Reservation};
 
 /// What a value's levels take while it is decoded.
 const LEVEL_BYTES: usize = 4;
@@ -104,7 +104,7 @@ impl PageMeter {
 
     /// The most that the pages of several columns may take at once.
     pub(super) fn pages_cap(budget: &Budget) -> usize {
-        budget.share(3).max(4 << 20)
+        budget.share(Share::OneRowGroup).max(4 << 20)
     }
 
     pub(super) fn begin_batch(&mut self) {

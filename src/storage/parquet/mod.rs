@@ -33,10 +33,10 @@ pub(crate) use self::group::GroupReader;
 pub(crate) use self::headers::is_dictionary_header;
 pub(crate) use self::layout::PageLayout;
 pub(crate) use self::projection::Projection;
-use super::Object;
+use super::object::Object;
 use super::source::{ByteSource, Window};
+use crate::engine::memory::{Budget, InputLimit, Reservation, Share, batch};
 use crate::error::bail;
-use crate::memory::{Budget, InputLimit, Reservation, batch};
 
 /// Writers aim for pages of this size.
 const PAGE_BYTES: usize = 1 << 20;
@@ -247,7 +247,7 @@ fn value_width(column: &ColumnChunkMetaData) -> usize {
 
 /// How much of a remote row group to request at a time.
 fn remote_bytes(budget: &Budget) -> usize {
-    budget.share(32).min(64 << 20)
+    budget.share(Share::ReadWindow).min(64 << 20)
 }
 
 fn map_leaves(field: &FieldRef, retype: &mut impl FnMut(&DataType) -> DataType) -> FieldRef {

@@ -13,8 +13,9 @@ use parking_lot::Mutex;
 
 use super::headers::CheckedHeaders;
 use super::meter::{MeteredColumn, PageMeter};
-use super::{ParquetFile, Projection, remote_bytes, zstd};
-use crate::memory::{Budget, InputLimit};
+use super::projection::Projection;
+use super::{ParquetFile, remote_bytes, zstd};
+use crate::engine::memory::{Budget, InputLimit};
 use crate::storage::source::ByteSource;
 
 /// The column chunks of one row group, each behind a window of its own.

@@ -9,8 +9,8 @@ use datafusion::arrow::datatypes::{DataType, Date32Type, Int64Type, TimeUnit};
 use datafusion::error::Result;
 
 use super::ParquetFile;
-use crate::memory::batch;
-use crate::protocol::calendar::{FIRST_MODERN_SECOND, LegacyCalendar, days_to_proleptic};
+use crate::engine::memory::batch;
+use crate::types::{FIRST_MODERN_SECOND, LegacyCalendar, days_to_proleptic};
 use crate::zone::{MICROS_PER_DAY, MICROS_PER_SECOND, Zone};
 
 /// Rebases a batch that holds these leaves of a file.

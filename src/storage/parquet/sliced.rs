@@ -6,8 +6,8 @@ use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::{Schema, SchemaRef};
 use datafusion::error::Result;
 
-use super::GroupReader;
-use crate::memory::{Budget, Shelf, batch};
+use super::group::GroupReader;
+use crate::engine::memory::{Budget, Shelf, batch};
 
 /// Decodes each slice of the columns to disk in turn, and then puts their small batches side by
 /// side.

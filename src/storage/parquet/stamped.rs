@@ -4,9 +4,9 @@
 //! chunk is read twice, and only the new headers are held in between. The `parquet` crate writes
 //! those, which leaves out the statistics that old writers put there.
 
-use std::io::{self, Read, Write};
+use std::io::{Read, Write};
 use std::sync::Arc;
-use std::vec;
+use std::{io, vec};
 
 use bytes::{Buf, Bytes};
 use datafusion::parquet::basic::Compression;
@@ -20,9 +20,9 @@ use datafusion::parquet::file::writer::{
 };
 use parking_lot::Mutex;
 
-use super::PageLayout;
 use super::headers::{CheckedHeaders, MAX_HEADER_BYTES};
-use crate::memory::Reservation;
+use super::layout::PageLayout;
+use crate::engine::memory::Reservation;
 use crate::storage::source::Window;
 
 /// What is held for each page between the two readings.

@@ -4,7 +4,8 @@
 //! than its pages do, and for a small file more time than all the rest.
 
 use std::cell::RefCell;
-use std::io::{self, Cursor};
+use std::io;
+use std::io::Cursor;
 
 use datafusion::parquet::column::page::Page;
 use zstd::bulk::Decompressor;

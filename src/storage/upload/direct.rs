@@ -4,13 +4,14 @@
 //! kilobytes, which can take longer than encoding them, and would push out what is being read.
 
 use std::fs::File;
-use std::io::{self, IoSlice, Seek, SeekFrom, Write};
+use std::io;
+use std::io::{IoSlice, Seek, SeekFrom, Write};
 use std::path::Path;
 use std::sync::Arc;
 
 use datafusion::common::runtime::SpawnedTask;
 
-use crate::memory::{Budget, Reservation};
+use crate::engine::memory::{Budget, Reservation};
 
 /// What is written at a time, and what its position in the file is a multiple of.
 pub(super) const BLOCK_BYTES: usize = 1 << 20;

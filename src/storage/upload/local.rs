@@ -1,18 +1,19 @@
 //! Writing a file so that it survives a loss of power.
 
-use std::fs::{self, File};
-use std::io::{self, BufWriter, Write};
+use std::fs::File;
+use std::io::{BufWriter, Write};
 use std::path::{Path, PathBuf};
 use std::thread::JoinHandle;
 use std::time::SystemTime;
+use std::{fs, io};
 
 use datafusion::error::Result;
 
 use super::direct::{BLOCK_BYTES, DirectWriter};
 use super::{Claim, Publish, UploadGuard, on_disk, temporary_name};
+use crate::engine::memory::Budget;
 use crate::error::error;
-use crate::memory::Budget;
-use crate::storage::Object;
+use crate::storage::object::Object;
 
 const BUFFER_BYTES: usize = 128 << 10;
 /// A file goes through the page cache up to this size, so that a small one is quick to read back.

@@ -4,7 +4,8 @@ mod direct;
 mod local;
 mod remote;
 
-use std::io::{self, Write};
+use std::io;
+use std::io::Write;
 use std::sync::{Arc, Weak};
 
 use datafusion::common::internal_err;
@@ -14,17 +15,15 @@ use tokio::runtime::Handle;
 use tokio::sync::OwnedRwLockReadGuard;
 use uuid::Uuid;
 
-pub(super) use self::local::sync_folder;
+pub(crate) use self::local::sync_folder;
 use self::local::{LocalSink, TemporaryFile};
-pub(crate) use self::remote::MAX_FILE_BYTES;
-#[cfg(feature = "cloud")]
-pub(super) use self::remote::Tries;
-pub(super) use self::remote::check_create_if_absent;
+pub(crate) use self::remote::{MAX_FILE_BYTES, Tries, check_create_if_absent};
 use self::remote::{RemoteSink, Uploaded};
 use super::delete::remove_hadoop_checksum;
-use super::{Object, Store};
-use crate::exec::{detached, joined};
-use crate::memory::Budget;
+use super::object::Object;
+use super::store::Store;
+use crate::engine::exec::{detached, joined};
+use crate::engine::memory::Budget;
 
 /// Held until an upload has been finished or undone, so that another task can wait for that.
 pub(super) type UploadGuard = OwnedRwLockReadGuard<()>;
@@ -37,7 +36,7 @@ pub(crate) enum Publish {
     /// Whole, in place of any object that has the name.
     Replace,
     /// The name is new and nothing refers to it yet, so the object may be seen half written, and
-    /// its folder is synced later. [`NewFiles`](super::NewFiles) starts these.
+    /// its folder is synced later. [`NewFiles`](super::new_files::NewFiles) starts these.
     Unique,
 }
 

@@ -13,10 +13,10 @@ use object_store::{
 use tokio::runtime::Handle;
 
 use super::{Claim, Publish, UploadGuard, temporary_name};
+use crate::engine::exec::detached;
+use crate::engine::memory::{Budget, Reservation, Share};
 use crate::error::error;
-use crate::exec::detached;
-use crate::memory::{Budget, Reservation};
-use crate::storage::Object;
+use crate::storage::object::Object;
 
 /// Stores need parts of one size, at least 5 MiB.
 pub(super) const PART_BYTES: usize = 8 << 20;
@@ -88,8 +88,8 @@ impl RemoteSink {
     /// Sends the parts that are full. While half of the pool is free, it does not wait for as many
     /// of them as take a thirty-second of it.
     pub(super) async fn drain(&mut self) -> object_store::Result<()> {
-        let has_room = self.budget.has_room(self.budget.share(2));
-        let ahead = if has_room { self.budget.share(32) / PART_BYTES } else { 0 };
+        let has_room = self.budget.has_room(self.budget.limit() / 2);
+        let ahead = if has_room { self.budget.share(Share::Upload) / PART_BYTES } else { 0 };
         let sent = self.send_parts(ahead.min(MAX_SENDING)).await;
         self.abort_unless(sent).await
     }

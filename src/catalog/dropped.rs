@@ -1,0 +1,387 @@
+//! Dropping a warehouse's table so that it can be had back, and deleting it for good.
+//!
+//! A dropped table's folder goes to `_dropped/<time>-<expiry>-<id>-<name>`. On a disk that is one
+//! rename. An object store has none, so the drop first puts a [marker](DROP_MARKER) in the log,
+//! from which moment the table is dropped, and then moves each object. Deleting a folder for good
+//! starts with a marker too. Whatever next needs the name finishes what a marker shows was cut
+//! short. So that it does not finish what is still running, they all take [turns](Turn).
+
+use std::sync::Arc;
+
+use datafusion::error::{DataFusionError, Result};
+use datafusion::execution::SessionState;
+use datafusion::physical_plan::collect;
+use futures::stream::BoxStream;
+use futures::{StreamExt, TryStreamExt, future, stream};
+
+use super::schema::{SchemaFolder, Stored};
+use crate::delta::lease::FolderLock;
+use crate::delta::log::{DROP_MARKER, Log};
+use crate::delta::protocol::now_millis;
+use crate::delta::protocol::properties::Properties;
+use crate::engine::exec::{Meter, Operator};
+use crate::engine::memory::Budget;
+use crate::error::{ErrorKind, bail, in_table};
+use crate::maintain::DeleteTableExec;
+use crate::provider::budget;
+use crate::settings::Settings;
+use crate::storage::{LOG_FOLDER, Publish, Store, is_in_log};
+use crate::types::is_same_name;
+
+const FOLDER: &str = "_dropped";
+/// What a marker says if the table is being deleted. Otherwise it names the table's new folder.
+const PURGING: &str = "purging";
+const MAX_MARKER_BYTES: u64 = 4 << 10;
+/// The longest name that file systems allow.
+const MAX_FOLDER_BYTES: usize = 255;
+/// The most that S3 deletes in one request.
+const MOVED_AT_ONCE: usize = 1000;
+
+/// A folder in `_dropped`.
+struct DroppedTable {
+    folder: String,
+    /// In milliseconds since 1970.
+    expiry: i64,
+    table: String,
+}
+
+impl DroppedTable {
+    fn parse(folder: String) -> Option<Self> {
+        let [_, expiry, _, table] = folder.splitn(4, '-').collect::<Vec<_>>()[..] else {
+            return None;
+        };
+        let (expiry, table) = (expiry.parse().ok()?, table.to_owned());
+        (!folder.contains(['/', '\\'])).then_some(Self { folder, expiry, table })
+    }
+}
+
+/// Refuses to purge a live table `Orders` as `orders`, if a dropped table has that spelling.
+pub(crate) async fn check_spelling(schema: &SchemaFolder, written: &str) -> Result<()> {
+    let Some((live, _)) = schema.stored(written).filter(|(own, _)| own != written) else {
+        return Ok(());
+    };
+    let folders = schema.folder.child(FOLDER)?.folders().await?;
+    if folders.into_iter().filter_map(DroppedTable::parse).any(|entry| entry.table == written) {
+        bail!(
+            InvalidInput,
+            "{written} could be the dropped table of that name, or the live table {live}; to \
+             delete the live one, write \"{live}\" in quotes"
+        );
+    }
+    Ok(())
+}
+
+/// One name of a schema, and the tables of that name that have been dropped.
+pub(crate) struct Dropped<'a> {
+    schema: &'a SchemaFolder,
+    name: &'a str,
+    /// The folder of the live table.
+    home: Store,
+    trash: Store,
+    state: &'a SessionState,
+    budget: Budget,
+    turn: FolderLock,
+}
+
+impl<'a> Dropped<'a> {
+    /// Waits until no other statement is dropping or undropping one of the schema's tables.
+    pub(crate) async fn begin(
+        schema: &'a SchemaFolder,
+        name: &'a str,
+        state: &'a SessionState,
+    ) -> Result<Self> {
+        let (home, trash, budget) =
+            (schema.store(name)?, schema.folder.child(FOLDER)?, budget(state));
+        let turn = async {
+            Settings::of(state.config_options()).check_writes()?;
+            FolderLock::take(Arc::new(trash.same()), state.config().get_extension(), &budget).await
+        };
+        let turn = turn.await.map_err(|error| in_table(error, home.name()))?;
+        let (home, trash) = (turn.fence(home), turn.fence(trash));
+        Ok(Self { schema, name, home, trash, state, budget, turn })
+    }
+
+    pub(crate) async fn end(self) {
+        self.turn.end().await;
+    }
+
+    /// Whether a drop or purge of the table in a folder has begun, and has not been finished.
+    pub(crate) async fn is_unfinished(home: &Store) -> Result<bool> {
+        Ok(marker(home).await?.is_some())
+    }
+
+    /// Drops the live table. If there is none, a purge deletes the dropped ones of this name,
+    /// unless it finishes an earlier statement. Says whether there was anything to do.
+    pub(crate) async fn run(&self, log: Option<&Log>, is_purge: bool) -> Result<bool> {
+        let run = async {
+            // Another statement may have dropped it while this one waited for its turn.
+            match (marker(&self.home).await?, log) {
+                (Some(text), _) => {
+                    self.finish().await?;
+                    if let Some(entry) = DroppedTable::parse(text).filter(|_| is_purge) {
+                        self.purge(self.trash.child(&entry.folder)?).await?;
+                    }
+                }
+                (None, Some(_)) if !self.home.has_log().await? => return Ok(false),
+                (None, Some(log)) if is_purge => {
+                    let _checkpoints = log.checkpointing.lock().await;
+                    self.purge(self.home.same()).await?;
+                }
+                (None, Some(log)) => self.move_to_trash(log).await?,
+                (None, None) => return Ok(is_purge && self.purge_earlier().await?),
+            }
+            Ok(true)
+        };
+        let was_there = run.await.map_err(|error| in_table(error, self.home.name()))?;
+        self.purge_expired().await;
+        Ok(was_there)
+    }
+
+    /// Moves the live table, which can then be undropped for as long as it keeps removed files.
+    async fn move_to_trash(&self, log: &Log) -> Result<()> {
+        let is_other_log = |(path, _): &(String, _)| {
+            future::ready(!is_in_log(path) && path.split('/').any(|own| own == LOG_FOLDER))
+        };
+        let mut logs = self.home.everything("", |_| true)?.try_filter(is_other_log);
+        if let Some((path, _)) = logs.try_next().await? {
+            bail!(InvalidInput, "its folder holds another table, with '{path}'; move that first");
+        }
+        let newest = log.latest(&self.budget).await;
+        let retention = match newest.and_then(|own| own.definition.properties().file_retention()) {
+            Err(error) if ErrorKind::of(&error) != Some(ErrorKind::Storage) => {
+                tracing::warn!(%error, "a dropped table is kept for the default retention");
+                Properties(&Default::default()).file_retention()?
+            }
+            retention => retention?,
+        };
+        let now = now_millis();
+        let expiry = now.saturating_add(retention.as_millis().try_into().unwrap_or(i64::MAX));
+        let folder = format!("{now}-{expiry}-{:08x}-{}", fastrand::u32(..), self.name);
+
+        let _checkpoints = log.checkpointing.lock().await;
+        if self.home.is_local() {
+            if folder.len() > MAX_FOLDER_BYTES {
+                bail!(TooLarge, "its name is too long to keep; rename its folder, or add PURGE");
+            }
+            let _meter = self.meter("drop");
+            return self.home.rename(&self.trash.child(&folder)?).await;
+        }
+        self.mark(&self.home, &folder).await?;
+        self.finish().await
+    }
+
+    /// Deletes for good the tables of this name that have been dropped. Says whether there were any.
+    async fn purge_earlier(&self) -> Result<bool> {
+        let entries = self.own_entries().await?;
+        for entry in &entries {
+            self.purge(self.trash.child(&entry.folder)?).await?;
+        }
+        Ok(!entries.is_empty())
+    }
+
+    /// Deletes the schema's dropped tables that are past their retention. A failure is a warning.
+    async fn purge_expired(&self) {
+        let purge = async {
+            for entry in self.entries().await?.iter().filter(|own| own.expiry <= now_millis()) {
+                let folder = self.trash.child(&entry.folder)?;
+                if folder.is_link() || folder.has_log().await? || marker(&folder).await?.is_some() {
+                    self.purge(folder).await?;
+                }
+            }
+            Ok::<_, DataFusionError>(())
+        };
+        if let Err(error) = purge.await {
+            tracing::warn!(%error, "could not delete a dropped table whose retention has passed");
+        }
+    }
+
+    /// Puts back the table of this name that was dropped last, and returns its own spelling.
+    pub(crate) async fn undrop(&self) -> Result<String> {
+        let Some(entry) = self.last_whole().await? else {
+            bail!(
+                NotFound,
+                "there is no dropped table {} in '{}'; one is kept for its \
+                 delta.deletedFileRetentionDuration, unless it is purged",
+                self.name,
+                self.schema.location()
+            );
+        };
+        if let Some((_, stored)) = self.schema.stored(self.name) {
+            let remedy = match stored {
+                Stored::View => "DROP that view",
+                Stored::Table(_) => "move that table's folder, or delete it for good with PURGE",
+            };
+            bail!(AlreadyExists, "the name {} is in use; before the UNDROP, {remedy}", self.name);
+        }
+        let from = self.trash.child(&entry.folder)?;
+        let home = self.turn.fence(self.schema.store(&entry.table)?);
+        let undrop = async {
+            if home.is_local() {
+                make_way(&home).await?;
+                return from.rename(&home).await;
+            }
+            if !Self::is_unfinished(&home).await? {
+                self.claim(&home, &entry).await?;
+            }
+            let meter = self.meter("undrop");
+            let mut lots = lots(&from, |_| true)?;
+            while let Some(lot) = lots.try_next().await? {
+                from.copy_to(&home, &lot).await?;
+                meter.add_files(lot.len());
+            }
+            unmark(&home).await
+        };
+        undrop.await.map_err(|error| in_table(error, home.name()))?;
+        if !home.is_local()
+            && let Err(error) = self.delete_copy(&from).await
+        {
+            tracing::warn!(%error, "the table is back, but its dropped copy was not deleted");
+        }
+        Ok(entry.table)
+    }
+
+    /// Marks the empty folder in an object store to which a table is to come back. A `CREATE TABLE`
+    /// looks for a marker after its commit, and this for a commit after its marker.
+    async fn claim(&self, home: &Store, entry: &DroppedTable) -> Result<()> {
+        make_way(home).await?;
+        self.mark(home, &entry.folder).await?;
+        let is_empty = make_way(home).await;
+        if is_empty.is_err() {
+            unmark(home).await?;
+        }
+        is_empty
+    }
+
+    /// Finishes any drop or purge of the live table that was cut short.
+    pub(super) async fn finish(&self) -> Result<()> {
+        let Some(text) = marker(&self.home).await? else { return Ok(()) };
+        let Some(entry) = DroppedTable::parse(text) else {
+            return self.purge(self.home.same()).await;
+        };
+        let (to, meter) = (self.trash.child(&entry.folder)?, self.meter("drop"));
+        // Other engines know no marker, so the log goes first, and before they miss any file.
+        for is_wanted in [is_in_log, |_: &str| true] {
+            let mut lots = lots(&self.home, is_wanted)?;
+            while let Some(lot) = lots.try_next().await? {
+                self.home.copy_to(&to, &lot).await?;
+                meter.add_files(lot.len());
+                self.home.delete(stream::iter(lot).boxed()).await?;
+            }
+        }
+        unmark(&self.home).await
+    }
+
+    /// The newest dropped table of this name that is all there, and within its retention.
+    async fn last_whole(&self) -> Result<Option<DroppedTable>> {
+        let is_current = |entry: &DroppedTable| entry.expiry > now_millis();
+        match marker(&self.home).await?.and_then(DroppedTable::parse).filter(is_current) {
+            Some(half_moved) => return Ok(Some(half_moved)),
+            None => self.finish().await?,
+        };
+        for entry in self.own_entries().await?.into_iter().rev().filter(is_current) {
+            let folder = self.trash.child(&entry.folder)?;
+            if folder.is_link() || folder.has_log().await? && marker(&folder).await?.is_none() {
+                return Ok(Some(entry));
+            }
+        }
+        Ok(None)
+    }
+
+    /// Oldest first.
+    async fn entries(&self) -> Result<Vec<DroppedTable>> {
+        let mut folders = self.trash.folders().await?;
+        folders.sort();
+        Ok(folders.into_iter().filter_map(DroppedTable::parse).collect())
+    }
+
+    async fn own_entries(&self) -> Result<Vec<DroppedTable>> {
+        let mut entries = self.entries().await?;
+        entries.retain(|entry| is_same_name(&entry.table, self.name));
+        Ok(entries)
+    }
+
+    /// Deletes a table's own files. Of a link to a table's folder, it deletes only the link.
+    async fn purge(&self, folder: Store) -> Result<()> {
+        if folder.is_link() {
+            return folder.remove_link();
+        }
+        self.mark(&folder, PURGING).await?;
+        let log = Log::of_dropped(folder);
+        collect(DeleteTableExec { log: log.clone() }.over(vec![]), self.state.task_ctx()).await?;
+        unmark(&log.store).await?;
+        match log.store.child(LOG_FOLDER)? {
+            link if link.is_link() => link.remove_link()?,
+            _ => log.store.remove_if_empty(LOG_FOLDER),
+        }
+        log.store.remove_root_if_empty();
+        Ok(())
+    }
+
+    /// Deletes a folder in an object store, all of whose objects are in another too.
+    async fn delete_copy(&self, folder: &Store) -> Result<()> {
+        self.mark(folder, PURGING).await?;
+        let mut lots = lots(folder, |_| true)?;
+        while let Some(lot) = lots.try_next().await? {
+            folder.delete(stream::iter(lot).boxed()).await?;
+        }
+        unmark(folder).await
+    }
+
+    /// Puts a marker in a table's log, unless it has that very one.
+    async fn mark(&self, folder: &Store, text: &str) -> Result<()> {
+        folder.check_fence()?;
+        let is_made =
+            folder.put(DROP_MARKER, text.as_bytes(), Publish::IfAbsent, &self.budget).await?;
+        if !is_made && marker(folder).await?.as_deref() != Some(text) {
+            bail!(Conflict, "another statement is dropping it; run this one again");
+        }
+        Ok(())
+    }
+
+    fn meter(&self, step: &'static str) -> Meter {
+        Meter::start(self.state.config(), step, self.home.name())
+    }
+}
+
+/// Removes the empty folders where a table is to come back, and fails if there is more.
+async fn make_way(home: &Store) -> Result<()> {
+    let mut found = home.everything("", |_| true)?;
+    while let Some((path, info)) = found.try_next().await? {
+        // In an object store, an empty object may stand for a folder.
+        let is_harmless = info.size == 0 || path.ends_with(".tmp") || path == DROP_MARKER;
+        if path.ends_with('/') {
+            home.remove_if_empty(&path);
+        } else if home.is_local() || !is_harmless {
+            bail!(AlreadyExists, "its folder holds other files, such as '{path}'; move them");
+        }
+    }
+    Ok(())
+}
+
+async fn marker(folder: &Store) -> Result<Option<String>> {
+    let object = folder.object(DROP_MARKER)?;
+    let Some(info) = object.head().await? else { return Ok(None) };
+    let text = String::from_utf8_lossy(&object.read(0..info.size.min(MAX_MARKER_BYTES)).await?)
+        .into_owned();
+    if text != PURGING && DroppedTable::parse(text.clone()).is_none() {
+        bail!(
+            Damaged,
+            "'{object}' is not as DROP TABLE writes it; delete it to have the table back"
+        );
+    }
+    Ok(Some(text))
+}
+
+async fn unmark(folder: &Store) -> Result<()> {
+    folder.delete(stream::iter([DROP_MARKER.to_owned()]).boxed()).await
+}
+
+/// The paths of some of a folder's objects, but for its marker, a lot at a time.
+fn lots(
+    folder: &Store,
+    is_wanted: fn(&str) -> bool,
+) -> Result<BoxStream<'static, Result<Vec<String>>>> {
+    let paths = folder.everything("", |_| true)?.map_ok(|(path, _)| path);
+    let paths = paths.try_filter(move |path| future::ready(path != DROP_MARKER && is_wanted(path)));
+    Ok(paths.chunks(MOVED_AT_ONCE).map(Result::from_iter).boxed())
+}

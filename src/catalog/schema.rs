@@ -1,0 +1,304 @@
+//! A folder of a warehouse, as a schema whose tables are the folders in it.
+
+use std::any::Any;
+use std::collections::BTreeMap;
+use std::fmt;
+use std::sync::{Arc, Weak};
+
+use async_trait::async_trait;
+use datafusion::catalog::{SchemaProvider, TableProvider};
+use datafusion::common::TableReference;
+use datafusion::error::{DataFusionError, Result};
+use datafusion::execution::SessionState;
+use datafusion::logical_expr::TableType;
+use futures::{StreamExt, TryStreamExt, future, stream};
+use parking_lot::{Mutex, RwLock};
+
+use super::dropped::Dropped;
+use super::names::{CHECKED_AT_ONCE, SCHEMA_MARKER, check_name};
+use super::views;
+use super::views::Views;
+use crate::delta::log::{DROP_MARKER, Log};
+use crate::engine::memory::Budget;
+use crate::error::{bail, error, in_table};
+use crate::provider::Table;
+use crate::settings::Settings;
+use crate::storage::{ObjectInfo, Publish, Store, file_name, is_hidden, is_in_log};
+use crate::types::is_same_name;
+use crate::write::is_new_path;
+
+/// The tables and views in a folder, behind the session's own names in that schema.
+pub(crate) struct SchemaFolder {
+    pub(crate) folder: Store,
+    is_root: bool,
+    /// The names that last only for the session: attached tables, and all that is `TEMP`.
+    attached: Arc<dyn SchemaProvider>,
+    known: Mutex<BTreeMap<String, Stored>>,
+    session: Weak<RwLock<SessionState>>,
+    budget: Budget,
+}
+
+/// What a name stands for in the folder.
+#[derive(Clone)]
+pub(crate) enum Stored {
+    Table(Arc<Log>),
+    View,
+}
+
+impl SchemaFolder {
+    pub(crate) fn new(
+        folder: Store,
+        attached: Arc<dyn SchemaProvider>,
+        is_root: bool,
+        session: Weak<RwLock<SessionState>>,
+        budget: Budget,
+    ) -> Self {
+        Self { folder, is_root, attached, known: Mutex::default(), session, budget }
+    }
+
+    pub(crate) fn behind(schema: Arc<dyn SchemaProvider>) -> Option<Arc<Self>> {
+        (schema as Arc<dyn Any + Send + Sync>).downcast().ok()
+    }
+
+    /// The folder that a table of this name would be in, unless the session has that name.
+    pub(crate) fn of(state: &SessionState, name: &TableReference) -> Option<Arc<Self>> {
+        let this = Self::behind(state.schema_for_ref(name.clone()).ok()?);
+        this.filter(|this| !this.attached.table_exist(name.table()))
+    }
+
+    pub(crate) fn attached(&self) -> Arc<dyn SchemaProvider> {
+        Arc::clone(&self.attached)
+    }
+
+    pub(crate) fn location(&self) -> &str {
+        self.folder.name()
+    }
+
+    pub(crate) fn views(&self) -> Views<'_> {
+        Views { folder: &self.folder, budget: &self.budget }
+    }
+
+    /// What is known by a name in any letter case, and how the folder spells it.
+    pub(crate) fn stored(&self, name: &str) -> Option<(String, Stored)> {
+        let known = self.known.lock();
+        let any_case = || known.iter().find(|(own, _)| is_same_name(own, name));
+        known.get_key_value(name).or_else(any_case).map(|(own, kind)| (own.clone(), kind.clone()))
+    }
+
+    pub(crate) fn stored_names(&self) -> Vec<String> {
+        self.known.lock().keys().cloned().collect()
+    }
+
+    /// Takes note of what a name stands for now.
+    pub(crate) fn note(&self, name: &str, stored: Option<Stored>) {
+        match stored {
+            Some(stored) => self.known.lock().insert(name.to_owned(), stored),
+            None => self.known.lock().remove(name),
+        };
+    }
+
+    /// Finds the tables and views of these names, unless it knows them all.
+    pub(crate) async fn look_for(&self, names: &[&str]) -> Result<()> {
+        let known = self.table_names();
+        match names.iter().all(|name| known.iter().any(|own| is_same_name(own, name))) {
+            true => Ok(()),
+            false => self.refresh(names).await,
+        }
+    }
+
+    /// Finds out what these names stand for now.
+    pub(crate) async fn refresh(&self, names: &[&str]) -> Result<()> {
+        let is_wanted = |own: &str| names.iter().any(|name| is_same_name(own, name));
+        self.check_each(is_wanted).await?.into_iter().next().map_or(Ok(()), Err)
+    }
+
+    /// Finds every table and view. A folder that cannot be read is left out, with a warning.
+    pub(crate) async fn list(&self) -> Result<()> {
+        let failures = match self.check_each(|_| true).await {
+            Err(error) if !self.is_root => vec![error],
+            checked => checked?,
+        };
+        failures.iter().for_each(|error| tracing::warn!(%error, "a folder is not listed"));
+        Ok(())
+    }
+
+    /// Forgets what is gone, and checks each folder whose name `is_wanted`. Returns their errors.
+    pub(crate) async fn check_each(
+        &self,
+        is_wanted: impl Fn(&str) -> bool,
+    ) -> Result<Vec<DataFusionError>> {
+        let mut folders = self.folder.folders().await?;
+        folders.sort();
+        let has_views = folders.iter().any(|name| name == views::FOLDER);
+        let views = if has_views { self.views().names().await? } else { vec![] };
+        {
+            let mut known = self.known.lock();
+            known.retain(|name, kind| {
+                matches!(kind, Stored::Table(_)) && folders.binary_search(name).is_ok()
+            });
+            views.into_iter().for_each(|name| _ = known.entry(name).or_insert(Stored::View));
+        }
+        folders.retain(|name| is_wanted(name));
+        let checks = stream::iter(folders).map(|name| async move { self.check(&name).await.err() });
+        Ok(checks
+            .buffer_unordered(CHECKED_AT_ONCE)
+            .filter_map(future::ready)
+            .boxed()
+            .collect()
+            .await)
+    }
+
+    /// The log of the table that is now in a folder.
+    async fn check(&self, name: &str) -> Result<Option<Arc<Log>>> {
+        let Ok(store) = check_name(name).and_then(|()| self.folder.child(name)) else {
+            return Ok(None);
+        };
+        let is_table = store.has_log().await? && store.object(DROP_MARKER)?.head().await?.is_none();
+        let mut known = self.known.lock();
+        let log = match known.get(name) {
+            Some(Stored::Table(log)) if is_table => return Ok(Some(Arc::clone(log))),
+            Some(Stored::View) if !is_table => return Ok(None),
+            _ => is_table.then(|| Log::new(store)),
+        };
+        match &log {
+            Some(log) => known.insert(name.to_owned(), Stored::Table(Arc::clone(log))),
+            None => known.remove(name),
+        };
+        Ok(log)
+    }
+
+    /// The folder that a table of this name has.
+    pub(crate) fn store(&self, name: &str) -> Result<Store> {
+        check_name(name)?;
+        self.folder.child(&self.stored(name).map_or_else(|| name.to_owned(), |(own, _)| own))
+    }
+
+    /// Whether a table of this name, at this place, would be this folder's.
+    pub(crate) fn owns(&self, name: &str, store: &Store) -> bool {
+        self.store(name).is_ok_and(|own| own.is_same(store))
+    }
+
+    /// Makes ready to create a table. Its folder must hold nothing that vacuum might delete.
+    pub(crate) async fn prepare_for(&self, name: &str, state: &SessionState) -> Result<()> {
+        let store = self.store(name)?;
+        store
+            .check_writes(&Settings::of(state.config_options()))
+            .map_err(|error| in_table(error, store.name()))?;
+        if Dropped::is_unfinished(&store).await? {
+            let dropped = Dropped::begin(self, name, state).await?;
+            let finished = dropped.finish().await;
+            dropped.end().await;
+            finished?;
+        }
+        let is_foreign = |(path, info): &(String, ObjectInfo)| {
+            let is_temporary = is_hidden(file_name(path)) && path.ends_with(".tmp");
+            // In an object store, an empty object may stand for a folder.
+            let is_folder = path.ends_with('/') || info.size == 0 && !store.is_local();
+            future::ready(!(is_folder || is_in_log(path) || is_temporary || is_new_path(path)))
+        };
+        if let Some((path, _)) =
+            store.everything("", |_| true)?.try_filter(is_foreign).try_next().await?
+            && !store.has_log().await?
+        {
+            let cause = match store.object(SCHEMA_MARKER)?.head().await? {
+                Some(_) => {
+                    error!(AlreadyExists, "that is the folder of a schema; choose another name")
+                }
+                None => error!(
+                    AlreadyExists,
+                    "its folder holds other files, such as '{path}', which VACUUM might delete; \
+                     choose another name, or move them"
+                ),
+            };
+            return Err(in_table(cause, store.name()));
+        }
+        self.mark().await
+    }
+
+    /// Whether it is still a schema, which another session may have dropped.
+    pub(crate) async fn is_there(&self) -> Result<bool> {
+        Ok(self.is_root
+            || self.folder.object(SCHEMA_MARKER)?.head().await?.is_some()
+            || self.folder.folders().await?.iter().any(|inner| !is_hidden(inner)))
+    }
+
+    /// Makes sure that every session lists this schema.
+    pub(crate) async fn mark(&self) -> Result<()> {
+        if !self.is_root && self.folder.object(SCHEMA_MARKER)?.head().await?.is_none() {
+            self.folder.put(SCHEMA_MARKER, b"{}", Publish::Replace, &self.budget).await?;
+        }
+        Ok(())
+    }
+
+    /// Takes note of a table that has been created in it.
+    pub(crate) fn keep(&self, name: &str, log: &Arc<Log>) {
+        let name = self.stored(name).map_or_else(|| name.to_owned(), |(own, _)| own);
+        self.note(&name, Some(Stored::Table(Arc::clone(log))));
+    }
+
+    pub(crate) fn taken(name: &TableReference) -> DataFusionError {
+        error!(AlreadyExists, "{name} is a table or view of the warehouse; use another name")
+    }
+}
+
+#[async_trait]
+impl SchemaProvider for SchemaFolder {
+    fn table_names(&self) -> Vec<String> {
+        let mut names = [self.attached.table_names(), self.stored_names()].concat();
+        names.sort();
+        names.dedup();
+        names
+    }
+
+    async fn table(&self, name: &str) -> Result<Option<Arc<dyn TableProvider>>> {
+        if let Some(attached) = self.attached.table(name).await? {
+            return Ok(Some(attached));
+        }
+        let (name, log) = match self.stored(name) {
+            Some((own, Stored::Table(log))) => (own, Some(log)),
+            Some((own, Stored::View)) => (own, None),
+            None => (name.to_owned(), self.check(name).await?),
+        };
+        let Some(log) = log else {
+            let Some(session) = self.session.upgrade() else { return Ok(None) };
+            return self.views().open(&name, || session.read().clone()).await;
+        };
+        Ok(Some(Arc::new(match log.last_seen() {
+            Some(snapshot) => Table::new(log, snapshot),
+            None => Table::of_log(log, &self.budget).await?,
+        })))
+    }
+
+    async fn table_type(&self, name: &str) -> Result<Option<TableType>> {
+        let stored = self.stored(name).map(|(_, stored)| match stored {
+            Stored::Table(_) => TableType::Base,
+            Stored::View => TableType::View,
+        });
+        Ok(self.attached.table_type(name).await?.or(stored))
+    }
+
+    fn register_table(
+        &self,
+        name: String,
+        table: Arc<dyn TableProvider>,
+    ) -> Result<Option<Arc<dyn TableProvider>>> {
+        self.attached.register_table(name, table)
+    }
+
+    fn deregister_table(&self, name: &str) -> Result<Option<Arc<dyn TableProvider>>> {
+        if !self.attached.table_exist(name) && self.table_exist(name) {
+            bail!(InvalidInput, "{name} is in the warehouse; drop it with datafusion_weir::sql");
+        }
+        self.attached.deregister_table(name)
+    }
+
+    fn table_exist(&self, name: &str) -> bool {
+        self.attached.table_exist(name) || self.stored(name).is_some()
+    }
+}
+
+impl fmt::Debug for SchemaFolder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("SchemaFolder").field(&self.folder).finish()
+    }
+}

@@ -1,0 +1,117 @@
+//! A session's warehouse, and finding its schemas.
+
+use std::sync::{Arc, Weak};
+
+use datafusion::catalog::{CatalogProvider, MemorySchemaProvider};
+use datafusion::common::plan_datafusion_err;
+use datafusion::error::Result;
+use datafusion::execution::SessionState;
+use futures::{StreamExt, stream};
+use parking_lot::RwLock;
+
+use super::names::{CHECKED_AT_ONCE, SCHEMA_MARKER};
+use super::schema::SchemaFolder;
+use crate::engine::memory::Budget;
+use crate::provider::budget;
+use crate::storage::{Store, StoreOptions, is_hidden};
+use crate::types::is_same_name;
+
+/// A session's warehouse, which the session has as an extension.
+///
+/// DataFusion asks for the names of schemas and tables without waiting, so it knows only those that
+/// have been looked for. Each statement first looks for those that it may need.
+pub(crate) struct Warehouse {
+    pub folder: Store,
+    pub catalog: Arc<dyn CatalogProvider>,
+    /// The name of the schema that is the warehouse's own folder.
+    pub root: String,
+    /// What stored views are planned in.
+    session: Weak<RwLock<SessionState>>,
+    pub budget: Budget,
+}
+
+impl Warehouse {
+    /// Puts a folder behind the default schema, in place of any earlier warehouse.
+    pub(crate) fn install(
+        location: &str,
+        state: &mut SessionState,
+        session: Weak<RwLock<SessionState>>,
+    ) -> Result<()> {
+        let folder = Store::try_new(location, &StoreOptions::default(), state)?;
+        folder.share();
+        let names = &state.config_options().catalog;
+        let catalog = state.catalog_list().catalog(&names.default_catalog);
+        let catalog = catalog.ok_or_else(|| plan_datafusion_err!("there is no default catalog"))?;
+        for (name, earlier) in folders_of(&*catalog) {
+            catalog.register_schema(&name, earlier.attached())?;
+        }
+        let root = names.default_schema.clone();
+        let this = Self { folder, catalog, root, session, budget: budget(state) };
+        this.add_schema(&this.root, this.folder.same())?;
+        state.config_mut().set_extension(Arc::new(this));
+        Ok(())
+    }
+
+    pub(crate) fn of(state: &SessionState) -> Option<Arc<Self>> {
+        state.config().get_extension()
+    }
+
+    /// Gives the session a schema, which keeps any names that were attached to one of that name.
+    pub(crate) fn add_schema(&self, name: &str, folder: Store) -> Result<()> {
+        let attached = self.catalog.schema(name);
+        if !attached.as_ref().is_some_and(|known| known.is::<SchemaFolder>()) {
+            let attached = attached.unwrap_or_else(|| Arc::new(MemorySchemaProvider::new()));
+            let (session, budget) = (Weak::clone(&self.session), self.budget.clone());
+            let schema = SchemaFolder::new(folder, attached, name == self.root, session, budget);
+            self.catalog.register_schema(name, Arc::new(schema))?;
+        }
+        Ok(())
+    }
+
+    /// Finds the schemas whose names are wanted. A folder of tables that another engine made has no
+    /// marker, and is taken for a schema only if it `is_named`.
+    async fn find_schemas(&self, is_wanted: impl Fn(&str) -> bool, is_named: bool) -> Result<()> {
+        let mut names = self.folder.folders().await?;
+        names.retain(|name| !is_hidden(name) && !is_same_name(name, &self.root) && is_wanted(name));
+        let check = |name: String| async move {
+            let folder = self.folder.child(&name)?;
+            let is_schema = folder.object(SCHEMA_MARKER)?.head().await?.is_some()
+                || is_named
+                    && !folder.has_log().await?
+                    && folder.folders().await?.iter().any(|inner| !is_hidden(inner));
+            if is_schema { self.add_schema(&name, folder) } else { Ok(()) }
+        };
+        let mut checks = stream::iter(names).map(check).buffer_unordered(CHECKED_AT_ONCE).boxed();
+        while let Some(checked) = checks.next().await {
+            // The listing of tables warns of a folder that cannot be read.
+            checked.or_else(|error| if is_named { Err(error) } else { Ok(()) })?;
+        }
+        Ok(())
+    }
+
+    /// The schema of this name in any letter case, and its own spelling.
+    pub(crate) async fn schema(&self, name: &str) -> Result<Option<(String, Arc<SchemaFolder>)>> {
+        let known =
+            || folders_of(&*self.catalog).into_iter().find(|own| is_same_name(&own.0, name));
+        if known().is_none() && !is_same_name(name, "information_schema") {
+            self.find_schemas(|own| is_same_name(own, name), true).await?;
+        }
+        Ok(known())
+    }
+
+    /// Finds every schema, table and view.
+    pub(crate) async fn list_all(&self) -> Result<()> {
+        self.find_schemas(|_| true, false).await?;
+        for (_, schema) in folders_of(&*self.catalog) {
+            schema.list().await?;
+        }
+        Ok(())
+    }
+}
+
+/// Those of a catalog's schemas that are a warehouse's.
+pub(super) fn folders_of(catalog: &dyn CatalogProvider) -> Vec<(String, Arc<SchemaFolder>)> {
+    let folder =
+        |name: String| Some(SchemaFolder::behind(catalog.schema(&name)?)?).map(|own| (name, own));
+    catalog.schema_names().into_iter().filter_map(folder).collect()
+}

@@ -1,0 +1,49 @@
+//! Writing a version's `.crc` file, and starting their chain again at a checkpoint.
+
+use datafusion::error::{DataFusionError, Result};
+
+use crate::delta::log::files::checksum_path;
+use crate::delta::log::history::CommitInfo;
+use crate::delta::log::snapshot::Snapshot;
+use crate::delta::protocol::Version;
+use crate::delta::protocol::checksum::{Checksum, Totals};
+use crate::engine::memory::budget::Budget;
+use crate::storage::store::Store;
+use crate::storage::upload::{Publish, Upload};
+
+/// Writes the file of a version whose files have all been counted.
+pub(crate) async fn write_if_absent(snapshot: &Snapshot, totals: Totals, budget: &Budget) {
+    let (Snapshot { store, definition, .. }, version) = (snapshot, snapshot.version());
+    let attempt = async {
+        if store.object(&checksum_path(version))?.head().await?.is_some() {
+            return Ok(());
+        }
+        let info = CommitInfo::of(store, version).await?;
+        let checksum = Checksum {
+            txn_id: info.id(),
+            in_commit_timestamp_opt: info
+                .own_time()
+                .filter(|_| definition.has_commit_timestamps().unwrap_or(false)),
+            ..Checksum::new(totals, &definition.protocol, &definition.metadata)
+        };
+        write(store, version, &checksum, budget).await
+    };
+    attempt.await.unwrap_or_else(warn);
+}
+
+pub(crate) async fn write(
+    store: &Store,
+    version: Version,
+    checksum: &Checksum,
+    budget: &Budget,
+) -> Result<()> {
+    let name = store.object(&checksum_path(version))?;
+    let mut upload = Upload::start(name.clone(), Publish::IfAbsent, budget)?;
+    upload.send(&serde_json::to_vec(checksum).map_err(std::io::Error::from)?).await?;
+    // Its name need not be durable, so the folder is not synced again.
+    upload.stage().await?.publish(&name).await.map(drop)
+}
+
+pub(crate) fn warn(error: DataFusionError) {
+    tracing::warn!(%error, "a version's .crc file was not written; no row depends on it");
+}

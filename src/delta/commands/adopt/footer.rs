@@ -1,0 +1,227 @@
+//! Telling from its footer whether every engine will read a file as part of a table.
+
+use std::sync::Arc;
+
+use datafusion::arrow::datatypes::{DataType, Field, FieldRef, Fields, TimeUnit};
+use datafusion::error::Result;
+use datafusion::parquet::basic::Type as PhysicalType;
+use datafusion::parquet::file::metadata::RowGroupMetaData;
+use percent_encoding::percent_decode_str;
+
+use crate::delta::log::Snapshot;
+use crate::delta::protocol::action::{FileAction, StringMap};
+use crate::delta::protocol::partition;
+use crate::delta::protocol::schema::TableSchema;
+use crate::delta::protocol::stats::StatsWriter;
+use crate::delta::protocol::types::DeltaType;
+use crate::engine::memory::Budget;
+use crate::error::{bail, error};
+use crate::pause::pause;
+use crate::storage::ParquetFile;
+use crate::types::{is_variant, leaf_count, map_parts};
+
+pub(super) struct Inspector {
+    pub base: Arc<Snapshot>,
+    stats: StatsWriter,
+}
+
+impl Inspector {
+    pub(super) fn try_new(base: &Arc<Snapshot>) -> Result<Self> {
+        let table = &base.definition;
+        let mut rules: Vec<_> = table.checks()?.into_iter().map(|rule| rule.name).collect();
+        for (at, column) in table.schema.logical.fields().iter().enumerate() {
+            rules.extend(table.generation(at).map(|rule| rule.name));
+            rules.extend(
+                table.identity(at)?.map(|_| format!("the identity column '{}'", column.name())),
+            );
+        }
+        if let Some(rule) = rules.first() {
+            bail!(
+                Unsupported,
+                "a footer cannot show that its rows satisfy {rule}; use INSERT INTO … SELECT"
+            );
+        }
+        Ok(Self { base: Arc::clone(base), stats: StatsWriter::try_new(table)? })
+    }
+
+    /// Gives an `add` its partition values and statistics.
+    pub(super) async fn inspect(
+        self: Arc<Self>,
+        add: Result<FileAction>,
+        budget: Budget,
+    ) -> Result<FileAction> {
+        pause().await;
+        let (add, table) = (add?, &self.base.definition.schema);
+        let file =
+            ParquetFile::open(self.base.store.resolve(&add.path)?, Some(add.bytes()), &budget)
+                .await?;
+        let (fields, path) =
+            (file.fields(|_| false)?, percent_decode_str(&add.path).decode_utf8_lossy());
+        let values =
+            Comparison { table, file: &file, path: &path }.partition(&fields).map_err(|cause| {
+                error!(
+                    InvalidInput,
+                    "cannot add '{}', since {cause}; load it with INSERT INTO … SELECT",
+                    file.object()
+                )
+            })?;
+        Ok(FileAction {
+            partition_values: Some(values),
+            stats: Some(self.stats.adopt(file.metadata(), &fields)?),
+            ..add
+        })
+    }
+}
+
+/// A file beside a table. Its errors say how they differ.
+struct Comparison<'a> {
+    table: &'a TableSchema,
+    file: &'a ParquetFile,
+    path: &'a str,
+}
+
+/// A part of the table's schema: how files have it, what the log says of it, and its name.
+struct ExpectedColumn<'a> {
+    stored: &'a Field,
+    kind: &'a DeltaType,
+    nullable: bool,
+    name: String,
+}
+
+impl Comparison<'_> {
+    /// Checks the file's columns, and returns its partition values.
+    fn partition(&self, fields: &Fields) -> Result<StringMap, String> {
+        let (table, mut values) = (self.table, StringMap::new());
+        for (at, column) in table.delta.fields().iter().enumerate() {
+            let (name, stored) = (&column.name, table.physical.field(at));
+            match (partition::value_in_path(self.path, name), table.is_partition_column(at)) {
+                (Some(text), true) => {
+                    let value = partition::parse(
+                        [text.as_deref()].into_iter(),
+                        table.logical.field(at),
+                        &table.partition_zone,
+                    );
+                    let value = value.and_then(|value| partition::format(&value, 0, name)).ok();
+                    let value = value.filter(|value| column.nullable || value.is_some());
+                    values.insert(
+                        stored.name().clone(),
+                        value.ok_or_else(|| {
+                            format!("its folder's value does not fit '{name}' ({})", column.kind)
+                        })?,
+                    );
+                }
+                (None, true) => return Err(format!("it is in no folder named {name}=…")),
+                (Some(_), false) if table.matching().find(fields, stored, at).is_none() => {
+                    return Err(format!(
+                        "only its folder has '{name}', by which the table is not partitioned"
+                    ));
+                }
+                _ => {}
+            }
+        }
+        self.members(fields, table.physical.fields(), &table.delta, 0, "").map(|()| values)
+    }
+
+    /// Compares the fields of a struct whose first leaf in the file is `leaf`.
+    fn members(
+        &self,
+        found: &Fields,
+        stored: &Fields,
+        kind: &DeltaType,
+        leaf: usize,
+        prefix: &str,
+    ) -> Result<(), String> {
+        let mut unknown: Vec<Option<&FieldRef>> = found.iter().map(Some).collect();
+        for (position, (stored, declared)) in stored.iter().zip(kind.fields()).enumerate() {
+            let name = format!("{prefix}{}", declared.name);
+            // Some engines go by the id and others by the name, and some heed its letter case.
+            let at = self
+                .table
+                .matching()
+                .find(found, stored, position)
+                .filter(|&at| found[at].name() == stored.name());
+            at.into_iter().for_each(|at| unknown[at] = None);
+            match at {
+                _ if prefix.is_empty() && self.table.is_partition_column(position) => {}
+                Some(at) => {
+                    let wanted = ExpectedColumn {
+                        stored,
+                        kind: &declared.kind,
+                        nullable: declared.nullable,
+                        name,
+                    };
+                    self.part(&found[at], wanted, leaf + leaf_count(&found[..at]))?;
+                }
+                None if declared.nullable => {}
+                None => return Err(format!("it lacks the NOT NULL column '{name}'")),
+            }
+        }
+        let unknown: Vec<_> =
+            unknown.into_iter().flatten().map(|f| format!("{prefix}{}", f.name())).collect();
+        match unknown.is_empty() {
+            true => Ok(()),
+            false => Err(format!(
+                "the table does not store its columns {}, so spelt",
+                unknown.join(", ")
+            )),
+        }
+    }
+
+    fn part(&self, found: &Field, wanted: ExpectedColumn, leaf: usize) -> Result<(), String> {
+        use DataType::{List, Map, Struct};
+        let ExpectedColumn { stored, kind, nullable, name } = wanted;
+        let nulls = |group: &RowGroupMetaData| group.column(leaf).statistics()?.null_count_opt();
+        if !nullable
+            && found.is_nullable()
+            && self.file.metadata().row_groups().iter().any(|group| nulls(group) != Some(0))
+        {
+            return Err(format!(
+                "its footer does not rule out nulls in the NOT NULL column '{name}'"
+            ));
+        }
+        let inner = |stored, at: usize, part: &str| {
+            let (kind, nullable) = kind.parts()[at];
+            ExpectedColumn { stored, kind, nullable, name: format!("{name}.{part}") }
+        };
+        match (found.data_type(), stored.data_type()) {
+            (Struct(found), kind)
+                if is_variant(kind)
+                    && found.len() == 2
+                    && found.find("metadata").and(found.find("value")).is_some() =>
+            {
+                Ok(())
+            }
+            (Struct(found), Struct(stored)) => {
+                self.members(found, stored, kind, leaf, &format!("{name}."))
+            }
+            (List(found), List(stored)) => self.part(found, inner(stored, 0, "element"), leaf),
+            (Map(found, _), Map(stored, _))
+                if let (Some(found), Some(stored)) = (map_parts(found), map_parts(stored)) =>
+            {
+                self.part(found.0, inner(stored.0, 0, "key"), leaf)?;
+                self.part(
+                    found.1,
+                    inner(stored.1, 1, "value"),
+                    leaf + leaf_count(&[found.0.clone().into()]),
+                )
+            }
+            (found, stored) if self.is_same_type(found, stored, leaf) => Ok(()),
+            (found, _) => Err(format!("its column '{name}' is {found}, and the table's is {kind}")),
+        }
+    }
+
+    /// Spark reads no other type in place of a column's own, nor nanoseconds.
+    fn is_same_type(&self, found: &DataType, stored: &DataType, leaf: usize) -> bool {
+        match (found, stored) {
+            (DataType::Timestamp(..), DataType::Timestamp(_, zone))
+                if self.file.schema().column(leaf).physical_type() == PhysicalType::INT96 =>
+            {
+                zone.is_some()
+            }
+            (DataType::Timestamp(unit, a), DataType::Timestamp(_, b)) => {
+                *unit != TimeUnit::Nanosecond && a.is_some() == b.is_some()
+            }
+            _ => found == stored || found.is_string() && stored.is_string(),
+        }
+    }
+}

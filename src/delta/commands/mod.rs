@@ -1,0 +1,10 @@
+//! The statements that work on a Delta table's log: ALTER TABLE, RESTORE and `lake_add_files`.
+
+mod adopt;
+mod alter;
+mod assign_row_ids;
+mod restore;
+
+pub(crate) use self::adopt::{ADOPT_REPORT, plan_adoption};
+pub(crate) use self::alter::plan_alteration;
+pub(crate) use self::restore::{RESTORE_REPORT, plan_restore};

@@ -1,0 +1,160 @@
+//! Making a table what it was at an earlier version.
+
+use std::fmt;
+use std::sync::Arc;
+
+use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::error::Result;
+use futures::{StreamExt, TryStreamExt, stream};
+use percent_encoding::percent_decode_str;
+
+use crate::delta::commit::Work;
+use crate::delta::log::{ByKey, Ends, Log, ReplayExec, Snapshot, write_key};
+use crate::delta::protocol::action::{ActionPurpose, FileAction};
+use crate::delta::protocol::features::Effect;
+use crate::delta::protocol::file_rows;
+use crate::delta::protocol::file_rows::FileRows;
+use crate::delta::protocol::row_tracking::Fresh;
+use crate::delta::protocol::stats::with_wide_bounds;
+use crate::delta::transaction::{ActionSink, Operation, Report, Transaction};
+use crate::engine::exec::{Batches, Emitter, Operator, Run, produce};
+use crate::engine::memory::Budget;
+use crate::error::bail;
+use crate::scan::footer_rows;
+
+/// How many files are looked for at a time.
+const LOOKS_AT_ONCE: usize = 16;
+
+pub(crate) const RESTORE_REPORT: Report = &[
+    ("files_added", |done| done.files.entries_added().files),
+    ("files_removed", |done| done.files.entries_removed().files),
+];
+
+/// Plans `replay, replay → restore`.
+pub(crate) fn plan_restore(
+    earlier: Arc<Snapshot>,
+    log: &Arc<Log>,
+    base: &Arc<Snapshot>,
+) -> Result<Work> {
+    let parameters = vec![("version", earlier.version().to_string())];
+    let transaction =
+        Transaction::begin(log, base, Operation { name: "RESTORE", parameters }, Effect::REPLACE)?;
+    earlier.definition.check_write(Effect::NONE)?;
+    let definition = Arc::new(base.definition.restored_to(&earlier.definition)?);
+    let files = [ReplayExec { stats: false, ..ReplayExec::of(base) }, ReplayExec::of(&earlier)];
+    let restore = RestoreExec { earlier, assigns_row_ids: definition.assigns_row_ids()? }
+        .over(files.map(|files| files.over(vec![])).to_vec());
+    Ok(Work {
+        transaction: Arc::new(transaction.with_definition(definition).reviving_files()),
+        inputs: vec![restore],
+    })
+}
+
+/// Produces a `remove` for each file that only its first input has, and an `add` for each that only
+/// its second has, if that is still there. Both go through one external sort.
+struct RestoreExec {
+    earlier: Arc<Snapshot>,
+    assigns_row_ids: bool,
+}
+
+impl RestoreExec {
+    async fn run(self: Arc<Self>, run: Run, output: Emitter) -> Result<()> {
+        let mut sorted = ByKey::try_new(&run.budget)?;
+        for input in 0..2 {
+            let mut files = run.input(input)?;
+            while let Some(files) = files.try_next().await? {
+                for file in FileRows(&files).actions() {
+                    sorted.push(
+                        percent_decode_str(&file.path).decode_utf8_lossy().into_owned(),
+                        if input == 0 {
+                            file.removal(true)
+                        } else {
+                            FileAction { data_change: true, ..file }
+                        },
+                    )?;
+                }
+            }
+        }
+        let lone = sorted.finish().await?.flat_map(|ends| match ends {
+            Ok(ends) => difference(ends).into_iter().map(Ok).collect(),
+            Err(error) => vec![Err(error)],
+        });
+        let budget = run.budget.clone();
+        let checked =
+            stream::iter(lone).map(move |file| Arc::clone(&self).check(file, budget.clone()));
+        let (mut checked, mut actions) =
+            (checked.buffered(LOOKS_AT_ONCE).boxed(), ActionSink::new(output, &run.budget));
+        while let Some(file) = checked.try_next().await? {
+            actions.push(file).await?;
+        }
+        actions.flush().await
+    }
+
+    async fn check(
+        self: Arc<Self>,
+        file: Result<FileAction>,
+        budget: Budget,
+    ) -> Result<FileAction> {
+        let mut file = file?;
+        let vector =
+            file.deletion_vector.as_ref().map(|vector| vector.path()).transpose()?.flatten();
+        for path in
+            [Some(file.path.clone()), vector].into_iter().flatten().filter(|_| !file.removed)
+        {
+            let object = self.earlier.store.resolve(&path)?;
+            if object.head().await?.is_none() {
+                let version = self.earlier.version();
+                bail!(
+                    NotFound,
+                    "version {version} needs '{object}', which is gone, as after a vacuum; \
+                     restore a later version"
+                );
+            }
+        }
+        let needs_count = file.deletion_vector.is_some() || self.assigns_row_ids;
+        if !file.removed && needs_count && file.stored_rows().is_none() {
+            let rows = footer_rows(&self.earlier.store, &file, &budget).await?;
+            file.stats = Some(with_wide_bounds(file.stats.as_deref(), rows));
+        }
+        Ok(file)
+    }
+}
+
+/// The actions that are needed of those that undo a file's present entry and give its earlier one.
+fn difference((first, last): Ends) -> Vec<FileAction> {
+    let Some(mut add) = last else { return vec![first] };
+    let [present, earlier] = [&first, &add].map(|file| {
+        let mut key = String::new();
+        write_key(&mut key, "", file.deletion_vector.as_ref());
+        key
+    });
+    // A file that had no ids keeps those that it has been given since.
+    add.base_row_id = add.base_row_id.or(first.base_row_id);
+    add.default_row_commit_version =
+        add.default_row_commit_version.or(first.default_row_commit_version);
+    match (present == earlier, Fresh::of(&first) == Fresh::of(&add)) {
+        (false, _) => vec![first, add],
+        (true, false) => {
+            vec![FileAction { data_change: false, purpose: ActionPurpose::Restatement, ..add }]
+        }
+        (true, true) => vec![],
+    }
+}
+
+impl Operator for RestoreExec {
+    const NAME: &'static str = "WeirRestoreExec";
+
+    fn schema(&self) -> SchemaRef {
+        file_rows::schema()
+    }
+
+    fn start(self: Arc<Self>, run: Run) -> Result<Vec<Batches>> {
+        Ok(vec![produce(|output| self.run(run, output))])
+    }
+}
+
+impl fmt::Display for RestoreExec {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "version={}", self.earlier.version())
+    }
+}

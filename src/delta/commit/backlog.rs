@@ -1,0 +1,34 @@
+//! Warning of deleted rows that are piling up.
+
+use std::sync::atomic::Ordering;
+
+use crate::delta::protocol::backlog::Backlog;
+use crate::delta::protocol::properties::MAX_PENDING;
+use crate::delta::transaction::{FileCounts, Transaction};
+
+/// The share of a table's bytes that is too much, in percent.
+const TOO_MUCH: f64 = 20.0;
+/// Fewer rows than this cost nothing, whatever their share.
+const FEW_ROWS: f64 = 100.0;
+
+/// Warns if a statement that deleted rows has left a table with too many, unless the last did too.
+/// `before` is of the files that the statement met in the log, so this reads nothing.
+pub(super) fn warn_if_large(transaction: &Transaction, before: Backlog, counts: &FileCounts) {
+    let added = counts.backlog_added;
+    if added.deleted_rows == 0 || transaction.definition.properties().has_upkeep() {
+        return;
+    }
+    let new_rows = added.deleted_rows as f64 - counts.backlog_removed as f64;
+    let new_bytes = new_rows * added.deleted_bytes as f64 / added.deleted_rows as f64;
+    let bytes = (before.bytes + counts.bytes_added).saturating_sub(counts.bytes_removed());
+    let percent = 100.0 * (before.deleted_bytes as f64 + new_bytes) / bytes.max(1) as f64;
+    let deleted_rows = before.deleted_rows as f64 + new_rows;
+    let is_large = percent >= TOO_MUCH && deleted_rows >= FEW_ROWS;
+    if !transaction.log.has_warned.swap(is_large, Ordering::Relaxed) && is_large {
+        tracing::warn!(
+            "the files of '{}' hold {deleted_rows} deleted rows, about {percent:.0}% of their bytes, \
+             which every scan reads; schedule lake_maintain, or set the table property {MAX_PENDING}",
+            transaction.log.name()
+        );
+    }
+}

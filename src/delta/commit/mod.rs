@@ -1,0 +1,15 @@
+//! Committing a statement's actions as the table's next version, and what follows a commit.
+
+mod auto_checkpoint;
+mod backlog;
+mod checksum;
+mod execution;
+mod operator;
+mod publish;
+mod race;
+mod row_ids;
+mod uncommitted;
+mod work;
+
+pub(crate) use self::race::contention;
+pub(crate) use self::work::{Replan, Work};

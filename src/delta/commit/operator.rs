@@ -1,0 +1,254 @@
+//! The operator that every change to a table ends in.
+
+use std::fmt;
+use std::sync::Arc;
+
+use datafusion::arrow::array::RecordBatch;
+use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::error::Result;
+use datafusion::physical_plan::ExecutionPlan;
+use futures::TryStreamExt;
+
+use super::execution::CommitExecution;
+use super::race::{Finish, Race};
+use super::uncommitted::Uncommitted;
+use super::work::{Replan, Work};
+use super::{auto_checkpoint, backlog};
+use crate::delta::conflict::log_changed;
+use crate::delta::lease::{Audience, running, vacuum_exclusion};
+use crate::delta::log::ReadSet;
+use crate::delta::protocol::Version;
+use crate::delta::protocol::file_rows::FileRows;
+use crate::delta::transaction::{
+    Actions, AppVersions, Borrowed, Footprint, Outcome, Report, Transaction, report_schema,
+};
+use crate::engine::exec::{Batches, Emitter, Operator, Run, produce};
+use crate::error::{ConflictReason, Error};
+use crate::storage::LOG_FOLDER;
+
+/// Commits the file rows of its inputs as the table's next version, or commits nothing.
+///
+/// # Algorithm
+///
+/// 1. If the table has the write's application versions, the inputs are never started.
+/// 2. The actions are spooled, and then streamed as JSON into an object that takes the version's
+///    name only if no other has it.
+/// 3. If another has, the winners are [checked](crate::delta::conflict::ConflictChecker). The commit then tries
+///    for the version after them, with the same files, or fails with a conflict, or is planned
+///    again from its spooled sources, and [asks](crate::delta::lease::commit_priority) not to be overtaken again.
+///    Maintenance commits the part that it did not lose, and leaves the rest to its caller.
+///
+/// A statement that is known not to have committed deletes the files that it wrote, even if it is
+/// dropped. One whose fate is unknown deletes nothing.
+///
+/// # When memory runs out
+///
+/// The actions, the paths of the files read and written, and the spooled sources all spill.
+pub(crate) struct CommitExec {
+    pub transaction: Arc<Transaction>,
+    pub report: Report,
+    pub replan: Option<Replan>,
+}
+
+impl Work {
+    /// Does the work and commits it, as a part of another operator's. It is not planned again.
+    pub(crate) async fn run(self, run: &Run) -> Result<Outcome> {
+        let commit = CommitExec { transaction: self.transaction, report: &[], replan: None };
+        Ok(commit.execute(run.with_inputs(self.inputs)).await?.0)
+    }
+
+    /// The plan that does the work and commits it, and returns one row of `report`.
+    pub(crate) fn commit(self, report: Report, replan: Option<Replan>) -> Arc<dyn ExecutionPlan> {
+        CommitExec { transaction: self.transaction, report, replan }.over(self.inputs)
+    }
+}
+
+impl CommitExec {
+    async fn run(self: Arc<Self>, run: Run, output: Emitter) -> Result<()> {
+        let (outcome, borrowed) = self.execute(run).await?;
+        let row = outcome.to_batch(self.report)?;
+        borrowed.use_up();
+        output.emit(row).await
+    }
+
+    pub(super) async fn execute(&self, run: Run) -> Result<(Outcome, Borrowed)> {
+        let settings = run.settings();
+        let store = &self.transaction.log.store;
+        store.check_writes(&settings)?;
+        // The session's version is meant for a write that lasts.
+        let (app_versions, borrowed) =
+            match self.transaction.takes_app_versions && !store.is_temporary() {
+                true => AppVersions::take(run.extension(), &settings)?,
+                false => (AppVersions::default(), Borrowed::NOTHING),
+            };
+        let reviving = match self.transaction.revives {
+            true => Some(vacuum_exclusion::begin(store, &run).await?),
+            false => None,
+        };
+        let mut statement = CommitExecution {
+            files: Uncommitted::new(&self.transaction, &run),
+            spooled: Arc::default(),
+            races_lost: run.counter("races_lost"),
+            replans: 0,
+            lease: None,
+            running: self.transaction.base.as_ref().map(|base| running::announce(base, &run)),
+            attempts: 0,
+            app_versions,
+            settings,
+            run,
+        };
+        let outcome = statement.complete(self).await;
+        statement.release_priority().await;
+        if outcome.is_err() {
+            statement.files.discard().await;
+        }
+        for lease in statement.running.take().into_iter().chain(reviving) {
+            lease.withdraw().await;
+        }
+        Ok((outcome?, borrowed))
+    }
+}
+
+impl CommitExecution {
+    async fn complete(&mut self, commit: &CommitExec) -> Result<Outcome> {
+        let (mut transaction, mut run) = (Arc::clone(&commit.transaction), self.run.clone());
+        if let Some(base) = &transaction.base {
+            if let Err(error) = base.check_against_checksum(&run.budget).await {
+                let is_changed = base.is_intact().await.is_ok_and(|is_intact| !is_intact);
+                return Err(if is_changed { log_changed(base.version()) } else { error });
+            }
+            if self.app_versions.are_in(base, &run.budget).await? {
+                return self.skip(&transaction, base.version()).await;
+            }
+        }
+        transaction.log.store.check_writable(LOG_FOLDER).await?;
+        let mut actions = Actions::new(&run.budget);
+        let replans = run.counter("replans");
+        loop {
+            let reads = self.execute(&transaction, run, &mut actions).await?;
+            // The planner cannot see a read of the table through a host's own provider.
+            let is_unforeseen = reads.has_query() && transaction.footprint != Footprint::Query;
+            if is_unforeseen {
+                transaction =
+                    Arc::new(Transaction::clone(&transaction).with_footprint(Footprint::Query));
+            }
+            let meter = self.run.meter("commit", transaction.log.name());
+            let Finish { version, is_committed, is_repeat, is_overtaken, next } =
+                Race::run(self, &transaction, &reads, &mut actions).await?;
+            drop(meter);
+            let backlog = reads.backlog();
+            drop(reads);
+            if is_repeat {
+                return self.skip(&transaction, version).await;
+            }
+            let is_cut_short = next.is_some();
+            let outcome = Outcome { version, is_overtaken, is_cut_short, ..actions.outcome() };
+            let next = next.filter(|_| transaction.footprint != Footprint::Rearrangement);
+            let (Some(next), Some(base)) = (next, &transaction.base) else {
+                self.release_priority().await;
+                self.files.discard().await;
+                drop(actions);
+                self.spooled = Arc::default();
+                self.checkpoint(&transaction, version, is_committed).await;
+                backlog::warn_if_large(&transaction, backlog, &outcome.files);
+                return Ok(outcome);
+            };
+
+            let has_stale_source = is_unforeseen || self.spooled.reads_target();
+            let can_replan = self.spooled.is_whole() && !has_stale_source;
+            let Some(replan) = commit.replan.as_ref().filter(|_| can_replan) else {
+                let cause = match has_stale_source {
+                    true => "its source reads the table in a way that cannot be repeated",
+                    false => "there was no room on disk to keep its source",
+                };
+                let message = format!(
+                    "other writers moved rows that this statement needs, up to version {version}, \
+                     and {cause}; nothing was changed, so run it again"
+                );
+                return Err(Error::lost_to(version, ConflictReason::RowsChanged, message).into());
+            };
+            replans.add(1);
+            self.replans += 1;
+            if let Some(audience) = Audience::after(self.replans) {
+                self.ask_to_wait(audience, &transaction.log.store).await;
+            }
+            // An overwrite's new files stand, since they owe nothing to the old ones.
+            if transaction.footprint == Footprint::BlindOverwrite {
+                let adds = |files: &RecordBatch| Ok(!FileRows(files).removed().values());
+                actions.retain(&self.run.budget, adds).await?;
+            } else {
+                self.files.discard().await;
+                self.files = Uncommitted::new(&transaction, &self.run);
+                actions = Actions::new(&self.run.budget);
+            }
+            let work = replan.0(base.advanced_to(next).await?).await?;
+            (transaction, run) = (work.transaction, self.run.with_inputs(work.inputs));
+        }
+    }
+
+    /// Runs the inputs, and returns what they read of the table.
+    async fn execute(
+        &self,
+        transaction: &Transaction,
+        run: Run,
+        actions: &mut Actions,
+    ) -> Result<Arc<ReadSet>> {
+        let can_go_stale = transaction.footprint != Footprint::Rearrangement;
+        let base = transaction.base.clone().filter(|_| can_go_stale);
+        let reads = Arc::new(ReadSet::new(base, &run.budget));
+        let meter = run.meter("write", transaction.log.name());
+        let run = run.giving(|config| {
+            config.set_extension(Arc::new(meter.clone()));
+            config.set_extension(Arc::clone(&reads));
+            config.set_extension(Arc::clone(&self.files.files));
+            config.set_extension(Arc::new(Arc::downgrade(&self.spooled)));
+        });
+        for input in 0..run.input_count() {
+            let mut input = run.input(input)?;
+            while let Some(files) = input.try_next().await? {
+                meter.add_files(files.num_rows());
+                actions.push(files)?;
+            }
+        }
+        actions.flush()?;
+        meter.end("ended");
+        Ok(reads)
+    }
+
+    /// Ends a write that the table has already.
+    async fn skip(&mut self, transaction: &Transaction, version: Version) -> Result<Outcome> {
+        self.files.discard().await;
+        self.app_versions.skip(&transaction.log.store, version).await?;
+        Ok(Outcome { version, is_skipped: true, ..Outcome::default() })
+    }
+
+    async fn checkpoint(&self, transaction: &Transaction, version: Version, is_committed: bool) {
+        if is_committed && self.settings.auto_checkpoint {
+            let written = transaction.checkpoint_if_due(version, &self.run).await;
+            written.unwrap_or_else(auto_checkpoint::warn);
+        }
+    }
+}
+
+impl Operator for CommitExec {
+    const NAME: &'static str = "WeirCommitExec";
+
+    fn schema(&self) -> SchemaRef {
+        report_schema(self.report)
+    }
+
+    fn table(&self) -> Option<&str> {
+        Some(self.transaction.log.name())
+    }
+
+    fn start(self: Arc<Self>, run: Run) -> Result<Vec<Batches>> {
+        Ok(vec![produce(move |output| run.serial(self.run(run.clone(), output)))])
+    }
+}
+
+impl fmt::Display for CommitExec {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Transaction { log, operation, .. } = &*self.transaction;
+        write!(f, "table={}, operation={}", log.name(), operation.name)
+    }
+}

@@ -1,0 +1,205 @@
+//! Writing a commit, and trying for a version with it.
+
+use std::time::Duration;
+
+use datafusion::error::{DataFusionError, Result};
+use serde_json::{Map, Value, json};
+
+use super::row_ids::FreshRowIds;
+use crate::delta::lease::back_off;
+use crate::delta::log::{CommitInfo, Segment, commit_path, version_after};
+use crate::delta::protocol::action::{Action, DomainMetadata, Metadata};
+use crate::delta::protocol::file_rows::FileRows;
+use crate::delta::protocol::properties::TIMESTAMPS_SINCE;
+use crate::delta::protocol::{Version, features, now_millis};
+use crate::delta::transaction::{Actions, AppVersions, Footprint, Outcome, Transaction};
+use crate::engine::memory::Budget;
+use crate::error::{Error, error};
+use crate::pause::pause;
+use crate::storage::{Claim, Publish, Staged, Store, Upload};
+
+/// How many failed requests leave a commit in doubt. The store's client has retried each.
+const MAX_FAILURES: u32 = 3;
+/// How many times a store may say that a version is taken, and then show nothing there.
+const MAX_ROUNDS: u32 = 12;
+
+/// The parts of a commit that are settled only as it is written.
+pub(super) struct Stamp {
+    /// Tells this commit from any other.
+    pub id: String,
+    /// Its in-commit timestamp, which ties it to one version.
+    pub time: Option<i64>,
+    /// The ids of its new rows, which do too.
+    pub row_ids: Option<FreshRowIds>,
+    pub metadata: Metadata,
+}
+
+impl Stamp {
+    pub(crate) async fn try_new(
+        transaction: &Transaction,
+        outcome: &Outcome,
+        id: &str,
+        newest: Option<&Segment>,
+        budget: &Budget,
+    ) -> Result<Self> {
+        let version = version_after(newest);
+        let Transaction { log, base, definition, .. } = transaction;
+        let mut metadata = definition.metadata_with(&outcome.rows.high_water_marks);
+        let mut time = definition.has_commit_timestamps()?.then(now_millis);
+        if let (Some(time), Some(base)) = (&mut time, base) {
+            let before =
+                CommitInfo::of(&log.store, version - 1).await?.timestamp(&log.store).await?;
+            *time = before.map_or(*time, |before| before.saturating_add(1).max(*time));
+            if !base.definition.has_commit_timestamps()? {
+                let since = [version.to_string(), time.to_string()].map(Some);
+                let keys =
+                    TIMESTAMPS_SINCE.map(|key| definition.properties().stored_key(key).into());
+                metadata.configuration.extend(keys.into_iter().zip(since));
+            }
+        }
+        let row_ids = FreshRowIds::reserve(transaction, newest, &outcome.files, budget).await?;
+        Ok(Self { id: id.to_owned(), time, row_ids, metadata })
+    }
+
+    /// Whether the commit must be written again to try for another version.
+    pub(super) fn is_tied(&self) -> bool {
+        self.time.is_some() || self.row_ids.is_some()
+    }
+}
+
+/// What a commit says besides its files.
+pub(super) struct Preamble<'a> {
+    pub transaction: &'a Transaction,
+    pub outcome: &'a Outcome,
+    pub app_versions: &'a AppVersions,
+    pub message: &'a str,
+    pub stamp: &'a Stamp,
+}
+
+impl Preamble<'_> {
+    fn info(&self) -> Value {
+        let Transaction { base, definition, operation, footprint, .. } = self.transaction;
+        let text = |(key, value): (&str, String)| (key.to_owned(), Value::from(value));
+        let metrics =
+            self.outcome.metrics(operation.name).into_iter().map(|(k, v)| text((k, v.to_string())));
+        let parameters = operation.parameters.iter().cloned().map(text);
+        let mut info = json!({
+            "timestamp": self.stamp.time.unwrap_or_else(now_millis),
+            "operation": operation.name,
+            "operationParameters": parameters.collect::<Map<_, _>>(),
+            "operationMetrics": metrics.collect::<Map<_, _>>(),
+            "isBlindAppend": *footprint == Footprint::BlindAppend,
+            "engineInfo": concat!("Weir/", env!("CARGO_PKG_VERSION")),
+            "txnId": self.stamp.id,
+        });
+        if let Some(base) = base {
+            info["readVersion"] = base.version().into();
+        }
+        if let Some(time) = self.stamp.time {
+            info["inCommitTimestamp"] = time.into();
+        }
+        if definition.protocol.supports(features::ROW_TRACKING) {
+            let is_kept = definition.tracks_rows()
+                || self.outcome.files.removed() + self.outcome.rows.updated == 0;
+            info["tags"] = json!({"delta.rowTracking.preserved": is_kept.to_string()});
+        }
+        if !self.message.is_empty() {
+            info["userMetadata"] = self.message.into();
+        }
+        info
+    }
+
+    /// Writes the commit, short of publishing it. Unless its stamp is tied, it can try for later
+    /// versions as it is.
+    pub(super) async fn stage(
+        &self,
+        version: Version,
+        actions: &Actions,
+        budget: &Budget,
+    ) -> Result<Staged> {
+        let Transaction { log, base, definition, .. } = self.transaction;
+        let mut upload =
+            Upload::start(log.store.object(&commit_path(version))?, Publish::IfAbsent, budget)?;
+        let mut lines = vec![];
+        Action::CommitInfo(&self.info()).write_line(&mut lines)?;
+        let old = base.as_ref().map(|base| &base.definition);
+        if old.is_none_or(|old| old.protocol != definition.protocol) {
+            Action::Protocol(&definition.protocol).write_line(&mut lines)?;
+        }
+        if old.is_none_or(|old| old.metadata != self.stamp.metadata) {
+            Action::MetaData(&self.stamp.metadata).write_line(&mut lines)?;
+        }
+        if old.map_or(&[][..], |old| &old.clustering) != definition.clustering {
+            let domain = DomainMetadata::clustering(&definition.clustering);
+            Action::DomainMetadata(&domain).write_line(&mut lines)?;
+        }
+        let mut row_ids = self.stamp.row_ids;
+        if let Some(row_ids) = row_ids {
+            Action::DomainMetadata(&row_ids.domain()).write_line(&mut lines)?;
+        }
+        self.app_versions.actions().try_for_each(|txn| Action::Txn(&txn).write_line(&mut lines))?;
+        upload.send(&lines).await?;
+        let now = now_millis();
+        for batch in actions.batches() {
+            lines.clear();
+            for mut file in FileRows(&batch?).actions() {
+                // Retention counts from when a file leaves the table, however long the work took.
+                file.deletion_timestamp = file.removed.then_some(now);
+                row_ids.iter_mut().try_for_each(|row_ids| row_ids.assign(&mut file))?;
+                file.as_action().write_line(&mut lines)?;
+            }
+            upload.send(&lines).await?;
+            pause().await;
+        }
+        upload.stage().await
+    }
+}
+
+/// Makes a staged commit this version, durably. False means that another writer's is.
+///
+/// A store may keep the commit and lose its reply, or take it in after the client has given up.
+/// So any answer but success is settled by reading back whose `id` is there. While none is, the
+/// same version is tried again: moving on could commit twice. If that never settles it, the error
+/// says that it [may have committed](Error::may_have_committed).
+pub(super) async fn publish(
+    store: &Store,
+    commit: &Staged,
+    version: Version,
+    id: &str,
+) -> Result<bool> {
+    let name = store.object(&commit_path(version))?;
+    let in_doubt = |cause: DataFusionError| -> DataFusionError {
+        let consequence = format!(
+            "the statement may or may not be version {version}, so see lake_history before you \
+             run it again without an application version"
+        );
+        Error::after_commit(&cause, &consequence).into()
+    };
+    let is_ours = async || -> Result<Option<bool>> {
+        if name.head().await?.is_none() {
+            return Ok(None);
+        }
+        let info = CommitInfo::of(store, version).await?;
+        Ok(Some(info.id().is_some_and(|theirs| theirs == id)))
+    };
+
+    let mut failures = 0;
+    for round in 0..MAX_ROUNDS {
+        let claim = commit.claim(&name).await;
+        let found = if matches!(claim, Claim::Made) { Ok(Some(true)) } else { is_ours().await };
+        let cause = match (found, claim) {
+            (Ok(Some(true)), _) => return name.sync_name().await.map(|()| true).map_err(in_doubt),
+            (Ok(Some(false)), _) => return Ok(false),
+            (Ok(None), Claim::Refused(error)) if round == 0 => return Err(error),
+            (_, Claim::Refused(error) | Claim::InDoubt(error)) | (Err(error), _) => Some(error),
+            // A 409: another request for the name is under way.
+            (Ok(None), Claim::Taken | Claim::Made) => None,
+        };
+        failures += u32::from(cause.is_some());
+        if let Some(cause) = cause.filter(|_| failures == MAX_FAILURES) {
+            return Err(in_doubt(cause));
+        }
+        back_off(Duration::from_millis(5), round).await;
+    }
+    Err(in_doubt(error!(Storage, "the store says that '{name}' is taken, but does not show it")))
+}

@@ -1,0 +1,209 @@
+//! Trying for one version after another with the actions of one plan.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use datafusion::error::{DataFusionError, Result};
+use tokio::time::Instant;
+use uuid::Uuid;
+
+use super::checksum;
+use super::execution::CommitExecution;
+use super::publish::{Preamble, Stamp, publish};
+use crate::delta::conflict::{ConflictChecker, log_changed};
+use crate::delta::lease::{Audience, Lease, back_off, give_way, running};
+use crate::delta::log::{ReadSet, Segment, Snapshot, version_after};
+use crate::delta::protocol::Version;
+use crate::delta::transaction::{Actions, Footprint, Transaction};
+use crate::error::{ConflictReason, Error, bail};
+use crate::storage::Staged;
+
+/// The longest back-off, as doublings of the time that a lost attempt took.
+const MAX_DOUBLINGS: u32 = 4;
+/// A commit that takes this long to write again for each version would lose to every quick one.
+const SLOW_ATTEMPT: Duration = Duration::from_millis(250);
+
+/// How a race ended, short of an error.
+pub(super) struct Finish {
+    /// The version that it committed, or else the newest that it has checked.
+    pub version: Version,
+    pub is_committed: bool,
+    /// Whether a winner made this very write.
+    pub is_repeat: bool,
+    /// Whether a winner removed or changed files.
+    pub is_overtaken: bool,
+    /// The version to plan against, if there is work to do again.
+    pub next: Option<Segment>,
+}
+
+pub(super) struct Race<'a> {
+    statement: &'a mut CommitExecution,
+    transaction: &'a Transaction,
+    actions: &'a mut Actions,
+    /// Tells its commit from any other.
+    id: String,
+    /// Its commit, which is written again only if the actions are amended or its stamp is tied.
+    staged: Option<(Staged, Stamp)>,
+}
+
+impl<'a> Race<'a> {
+    pub(crate) async fn run(
+        statement: &'a mut CommitExecution,
+        transaction: &'a Transaction,
+        reads: &ReadSet,
+        actions: &'a mut Actions,
+    ) -> Result<Finish> {
+        let id = Uuid::new_v4().to_string();
+        let mut race = Self { statement, transaction, actions, id, staged: None };
+        let finish = match &transaction.base {
+            Some(base) => race.follow(base, reads).await,
+            None => race.create().await,
+        };
+        race.unstage().await;
+        finish
+    }
+
+    async fn create(&mut self) -> Result<Finish> {
+        // A table that has been undropped meanwhile may have had version 0 cleaned from its log.
+        if self.transaction.log.store.has_log().await? || self.attempt(None).await?.is_some() {
+            bail!(
+                AlreadyExists,
+                "another writer created it first; attach it, or choose another location"
+            );
+        }
+        Ok(Finish {
+            version: 0,
+            is_committed: true,
+            is_repeat: false,
+            is_overtaken: false,
+            next: None,
+        })
+    }
+
+    /// Tries for the version after `base`, and after each lot of winners that it can follow.
+    async fn follow(&mut self, base: &Snapshot, reads: &ReadSet) -> Result<Finish> {
+        let (transaction, CommitExecution { app_versions, files, run, settings, .. }) =
+            (self.transaction, &*self.statement);
+        let (ids, files, budget) =
+            (app_versions.clone(), Arc::clone(&files.files), run.budget.clone());
+        let max_attempts = settings.max_commit_attempts.0;
+        let mut checker = ConflictChecker::new(transaction, base, &ids, reads, &files, &budget);
+        checker.copies_rows = self.actions.rows.copied > 0;
+        let mut gives_way = self.statement.lease.is_none();
+        loop {
+            let (newest, is_repeat) = (checker.newest.clone(), checker.is_repeat());
+            let next = checker.is_stale.then(|| newest.clone());
+            let is_overtaken = checker.is_overtaken;
+            let is_void = checker.is_stale && transaction.footprint != Footprint::Rearrangement;
+            let is_idle = self.actions.is_empty() && !transaction.redefines() && ids.0.is_empty();
+            if is_repeat || is_void || is_idle && !transaction.commits_if_empty {
+                return Ok(Finish {
+                    version: newest.version,
+                    is_committed: false,
+                    is_repeat,
+                    is_overtaken,
+                    next,
+                });
+            }
+            let is_tied = self.staged.as_ref().is_some_and(|(_, stamp)| stamp.is_tied());
+            if std::mem::take(&mut checker.is_amended) || is_tied {
+                self.unstage().await;
+            }
+            if std::mem::take(&mut gives_way) {
+                give_way(transaction, &budget).await?;
+            }
+            if self.staged.is_none() && !base.is_intact().await? {
+                return Err(log_changed(base.version()));
+            }
+            let version = newest.version + 1;
+            let started = Instant::now();
+            let Some(time_lost) = self.attempt(Some(&newest)).await? else {
+                let next = next.map(|segment| segment.up_to(version));
+                return Ok(Finish { version, is_committed: true, is_repeat, is_overtaken, next });
+            };
+
+            self.statement.races_lost.add(1);
+            let attempts = self.statement.attempts;
+            if is_tied && started.elapsed() >= SLOW_ATTEMPT {
+                self.statement.ask_to_wait(Audience::Everyone, &base.store).await;
+            }
+            if attempts < max_attempts {
+                back_off(time_lost, (attempts - 1).min(MAX_DOUBLINGS)).await;
+            }
+            checker.catch_up(self.actions).await?;
+            if attempts >= max_attempts && !checker.is_repeat() {
+                return Err(contention(version, attempts, self.statement.replans));
+            }
+        }
+    }
+
+    /// Tries for the next version. If another writer has it, returns how long it took to learn that.
+    async fn attempt(&mut self, newest: Option<&Segment>) -> Result<Option<Duration>> {
+        let staged = match self.staged.take() {
+            Some(staged) => staged,
+            None => self.stage(newest).await?,
+        };
+        let (staged, stamp) = self.staged.insert(staged);
+        let version = version_after(newest);
+        if self.statement.running.as_ref().is_some_and(Lease::has_lapsed) {
+            running::check_files(&self.transaction.log.store, self.actions).await?;
+        }
+        let started = Instant::now();
+        self.statement.attempts += 1;
+        self.statement.files.may_be_committed = true;
+        let is_won = publish(&self.transaction.log.store, staged, version, &self.id).await;
+        self.statement.files.may_be_committed = match &is_won {
+            Ok(is_won) => *is_won,
+            Err(error) => Error::find(error).is_some_and(Error::may_have_committed),
+        };
+        if !is_won? {
+            return Ok(Some(started.elapsed()));
+        }
+        let budget = &self.statement.run.budget;
+        checksum::write_next(self.transaction, version, stamp, &self.actions.counts, budget).await;
+        Ok(None)
+    }
+
+    /// Makes the statement's files durable, and writes its commit.
+    async fn stage(&self, newest: Option<&Segment>) -> Result<(Staged, Stamp)> {
+        let CommitExecution { app_versions, files, run, settings, .. } = &*self.statement;
+        let outcome = &self.actions.outcome();
+        let stamp =
+            Stamp::try_new(self.transaction, outcome, &self.id, newest, &run.budget).await?;
+        let preamble = Preamble {
+            transaction: self.transaction,
+            outcome,
+            app_versions,
+            message: &settings.commit_message,
+            stamp: &stamp,
+        };
+        let staged = preamble.stage(version_after(newest), self.actions, &run.budget).await?;
+        files.files.sync().await?;
+        if newest.is_none() {
+            self.transaction.log.store.sync_root().await?;
+        } else if let Some(base) =
+            self.transaction.base.as_ref().filter(|base| base.store.is_local())
+            && !base.is_intact().await?
+        {
+            // Staging makes the log's folder again, if a drop has just moved it.
+            staged.close().await;
+            return Err(log_changed(base.version()));
+        }
+        Ok((staged, stamp))
+    }
+
+    async fn unstage(&mut self) {
+        if let Some((staged, _)) = self.staged.take() {
+            staged.close().await;
+        }
+    }
+}
+
+pub(crate) fn contention(version: Version, attempts: u32, replans: u32) -> DataFusionError {
+    let runs = if replans > 0 { format!(" over {} runs", replans + 1) } else { String::new() };
+    let message = format!(
+        "other writers got there first in {attempts} attempts{runs}, last with version {version}; \
+         no row was changed, so run the statement again, or raise lake.max_commit_attempts"
+    );
+    Error::lost_to(version, ConflictReason::Contention, message).into()
+}

@@ -1,0 +1,390 @@
+//! Deciding whether a statement that lost a race can follow the winners.
+//!
+//! Statements take effect in the order of their commits, with one exception that the default
+//! isolation allows: a blind append that a statement did not see takes effect after it.
+
+use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+
+use datafusion::arrow::array::RecordBatch;
+use datafusion::arrow::buffer::BooleanBuffer;
+use datafusion::common::hash_utils::{RandomState, create_hashes};
+use datafusion::error::{DataFusionError, Result};
+use futures::{StreamExt, TryStreamExt, stream};
+use percent_encoding::percent_decode_str;
+use roaring::RoaringBitmap;
+
+use super::file_history::{FileEvent, FileHistory, Touches, WinnerStep};
+use super::vector_union::{Union, VectorUnion};
+use super::winner::Winner;
+use crate::delta::log::{CommitReader, ReadSet, Segment, Snapshot};
+use crate::delta::protocol::action::FileAction;
+use crate::delta::protocol::file_rows::FileRows;
+use crate::delta::protocol::{Version, file_rows};
+use crate::delta::transaction::{Actions, AppVersions, Footprint, Transaction};
+use crate::engine::memory::{Budget, Share, TextSpool};
+use crate::error::{ConflictReason, error};
+use crate::pause::pause;
+use crate::scan::partition_batch;
+use crate::storage::NewFiles;
+use crate::write::VectorWriter;
+
+/// How many winners are checked at a time.
+const WINNERS_AT_ONCE: u64 = 256;
+/// After reading more winners than this, there are likely to be new ones, so it looks again.
+const FEW_WINNERS: u64 = 4;
+const MAX_LOOKS: usize = 8;
+/// Partitions are told apart by a hash of this many bits. A collision only redoes more work.
+const PARTITION_BITS: u32 = 20;
+
+/// Checks a statement against the commits that have been made since it read the table.
+///
+/// # Algorithm
+///
+/// 1. The winners stream past. A change of definition is a conflict. So is a new file that passes
+///    one of the statement's filters, unless maintenance or a blind append made it.
+/// 2. Their actions on older files are sorted by file with the statement's reads and actions.
+/// 3. If a winner changed a file that the statement read, that is a conflict. But for a statement
+///    whose [`Footprint`] is row by row, only its own rows matter, and the vectors are united.
+/// 4. If either has moved rows that the other changes, the statement [is stale](Self::is_stale).
+///    Maintenance itself gives up the partitions in which it lost a file, and keeps the others.
+///
+/// # When memory runs out
+///
+/// It holds a few hundred summaries of commits. The sort, the reads and the actions all spill.
+pub(crate) struct ConflictChecker<'a> {
+    transaction: &'a Transaction,
+    base: &'a Snapshot,
+    app_versions: &'a AppVersions,
+    reads: &'a ReadSet,
+    new_files: &'a Arc<NewFiles>,
+    budget: &'a Budget,
+    /// The newest version that has been checked.
+    pub newest: Segment,
+    /// The files that maintenance made, and that the statement would have read.
+    inherited: TextSpool,
+    /// The first commit that moved rows to such a file.
+    rearranged_at: Option<Version>,
+    /// The first blind append of rows that the statement would have read.
+    passed_append: Option<Version>,
+    /// What the winners recorded for the statement's application ids.
+    recorded: BTreeMap<String, i64>,
+    lost_partitions: RoaringBitmap,
+    /// The conflict with the earliest winner so far.
+    conflict: Option<(Version, DataFusionError)>,
+    /// Whether the statement has moved rows that it did not change to other files.
+    pub copies_rows: bool,
+    /// Whether the statement must be planned again, which is always safe.
+    pub is_stale: bool,
+    /// Whether any winner removed a file, or gave one a new deletion vector.
+    pub is_overtaken: bool,
+    /// Whether its actions have been changed. The caller resets it.
+    pub is_amended: bool,
+}
+
+impl<'a> ConflictChecker<'a> {
+    pub(crate) fn new(
+        transaction: &'a Transaction,
+        base: &'a Snapshot,
+        app_versions: &'a AppVersions,
+        reads: &'a ReadSet,
+        new_files: &'a Arc<NewFiles>,
+        budget: &'a Budget,
+    ) -> Self {
+        Self {
+            transaction,
+            base,
+            app_versions,
+            reads,
+            new_files,
+            budget,
+            newest: base.segment.clone(),
+            inherited: TextSpool::new(budget, "Weir read set", budget.share(Share::ShortList)),
+            rearranged_at: None,
+            passed_append: None,
+            recorded: BTreeMap::new(),
+            lost_partitions: RoaringBitmap::new(),
+            conflict: None,
+            copies_rows: false,
+            is_stale: false,
+            is_overtaken: false,
+            is_amended: false,
+        }
+    }
+
+    /// Whether the winners have made this very write.
+    pub(crate) fn is_repeat(&self) -> bool {
+        self.app_versions.are_among(&self.recorded)
+    }
+
+    /// Checks up to the newest version, and amends `actions` to follow it. Fails on a conflict,
+    /// unless the statement is a repeat.
+    pub(crate) async fn catch_up(&mut self, actions: &mut Actions) -> Result<()> {
+        for _ in 0..MAX_LOOKS {
+            let checked = self.newest.version;
+            let newest = Segment::latest(&self.base.store, Some(&self.newest)).await?;
+            let Some(newest) = newest.filter(|newest| newest.version >= checked) else {
+                return Err(log_changed(checked));
+            };
+            for first in (checked + 1..=newest.version).step_by(WINNERS_AT_ONCE as usize) {
+                self.check(first..=newest.version.min(first + WINNERS_AT_ONCE - 1), actions)
+                    .await?;
+                // A later winner may yet show it to be a repeat.
+                if self.conflict.is_some() && self.app_versions.0.is_empty() {
+                    break;
+                }
+            }
+            let looked_at = newest.version - checked;
+            self.newest = newest;
+            if self.is_repeat() {
+                return Ok(());
+            }
+            if let Some((_, conflict)) = self.conflict.take() {
+                return Err(conflict);
+            }
+            if looked_at <= FEW_WINNERS {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    async fn check(
+        &mut self,
+        versions: RangeInclusive<Version>,
+        actions: &mut Actions,
+    ) -> Result<()> {
+        let (mut winners, mut touches) = (vec![], Touches::try_new(self.budget)?);
+        let mut commits = CommitReader::open_each(&self.base.store, versions);
+        while let Some(commit) = commits.try_next().await? {
+            let (ours, ids) = (self.transaction, self.app_versions);
+            let winner = Winner::read(commit, ours, ids, self.reads, &mut touches).await?;
+            self.check_winner(&winner)?;
+            winners.push(winner);
+        }
+        if !touches.is_empty() {
+            self.is_overtaken = true;
+            self.check_files(touches, &winners, actions).await?;
+        }
+        // It must come before that append, and cannot come before a commit that follows from it.
+        self.is_stale |= self
+            .passed_append
+            .is_some_and(|append| winners.iter().any(|winner| winner.may_depend_on(append)));
+        Ok(())
+    }
+
+    fn check_winner(&mut self, winner: &Winner) -> Result<()> {
+        match winner.redefinition {
+            Some(reason @ ConflictReason::ProtocolChanged) => {
+                self.lose_to(winner, reason, "changed the table's protocol");
+            }
+            Some(reason) => self.lose_to(winner, reason, "changed its schema or properties"),
+            None => {}
+        }
+        if let Some((id, version)) = winner.app_versions.first_key_value() {
+            let did = format!("recorded version {version} of application '{id}'");
+            self.lose_to(winner, ConflictReason::AppVersion, &did);
+            self.recorded.extend(winner.app_versions.clone());
+        }
+        match &winner.wanted_file {
+            Some(_) if winner.is_maintenance() => {
+                _ = self.rearranged_at.get_or_insert(winner.version)
+            }
+            Some(path) => self.meet_new_rows(winner, path)?,
+            None => {}
+        }
+        Ok(())
+    }
+
+    /// A winner added a file with rows that the statement would have read.
+    fn meet_new_rows(&mut self, winner: &Winner, path: &str) -> Result<()> {
+        if winner.is_blind_append()
+            && !self.transaction.redefines()
+            && !self.base.definition.properties().is_serializable()?
+        {
+            self.passed_append = self.passed_append.into_iter().chain([winner.version]).min();
+        } else {
+            let did =
+                format!("added '{path}', which may hold rows that the statement would have read");
+            self.lose_to(winner, ConflictReason::RowsAdded, &did);
+        }
+        Ok(())
+    }
+
+    fn lose_to(&mut self, winner: &Winner, reason: ConflictReason, did: &str) {
+        let is_about_rows =
+            matches!(reason, ConflictReason::RowsAdded | ConflictReason::RowsChanged);
+        // Where deletion vectors could have been united, patching or rewriting must do no worse.
+        let has_vectors = self.base.definition.writes_deletion_vectors().unwrap_or(false);
+        if is_about_rows && has_vectors && winner.copies_rows {
+            self.rearranged_at.get_or_insert(winner.version);
+        }
+        if is_about_rows && self.rearranged_at.is_some_and(|version| version <= winner.version)
+            || reason == ConflictReason::RowsChanged && has_vectors && self.copies_rows
+        {
+            // The winner's rows may share a file with the statement's only because of that.
+            self.is_stale = true;
+        } else if self.conflict.as_ref().is_none_or(|(earliest, _)| winner.version < *earliest) {
+            self.conflict = Some((winner.version, winner.conflict(reason, did)));
+        }
+    }
+
+    fn is_row_by_row(&self) -> bool {
+        matches!(self.transaction.footprint, Footprint::Deletes | Footprint::RowChanges)
+    }
+
+    /// Takes the statement's actions on the files that the winners touched, and puts back what
+    /// becomes of them.
+    async fn check_files(
+        &mut self,
+        mut touches: Touches,
+        winners: &[Winner],
+        actions: &mut Actions,
+    ) -> Result<()> {
+        let named = |path: &str| FileAction { path: path.to_owned(), ..FileAction::default() };
+        for (paths, mark) in
+            [(&*self.reads.paths(), FileEvent::Read), (&self.inherited, FileEvent::Inherited)]
+        {
+            for path in paths.iter() {
+                let path = path?;
+                touches.push_ours(&path, mark, || named(&path))?;
+            }
+        }
+        let take = |files: &RecordBatch| {
+            let rows = FileRows(files);
+            let stays =
+                |row| Ok(!touches.push_ours(rows.path(row), FileEvent::Ours, || rows.action(row))?);
+            (0..files.num_rows()).map(stays).collect()
+        };
+        actions.retain(self.budget, take).await?;
+
+        let mut unite = VectorUnion {
+            store: &self.base.store,
+            vectors: VectorWriter::new(Arc::clone(self.new_files), self.budget),
+            may_share_rows: self.transaction.footprint == Footprint::Deletes,
+            budget: self.budget,
+        };
+        let winner = |version: Version| &winners[(version - winners[0].version) as usize];
+        for file in touches.by_file().await? {
+            let mut file = file?;
+            if self.check_file(&mut file, winner)? {
+                let shared_rows = self.unite(&mut file, &mut unite, winner).await?;
+                actions.rows.deleted = actions.rows.deleted.saturating_sub(shared_rows);
+            }
+            if !file.ours.is_empty() {
+                actions.push(file_rows::encode(&file.ours)?)?;
+            }
+            pause().await;
+        }
+        unite.vectors.finish().await?;
+        actions.flush()?;
+        self.drop_lost_partitions(actions).await
+    }
+
+    /// Says whether the statement's deletes in the file must be united with the winners'.
+    fn check_file<'w>(
+        &mut self,
+        file: &mut FileHistory,
+        winner: impl Fn(Version) -> &'w Winner,
+    ) -> Result<bool> {
+        let is_ours = !file.ours.is_empty();
+        if self.transaction.footprint == Footprint::Rearrangement {
+            if is_ours && !file.steps.is_empty() {
+                self.lost_partitions.extend(self.partitions(&file_rows::encode(&file.ours)?)?);
+            }
+            return Ok(false);
+        }
+        let can_unite = !is_ours || self.base.definition.writes_deletion_vectors()?;
+        for WinnerStep { version, is_removed, added, is_wanted } in &file.steps {
+            let winner = winner(*version);
+            let only_loses_rows = *is_removed && (added.is_none() || winner.only_hides_rows());
+            if winner.is_maintenance() {
+                self.is_stale |= is_ours;
+                if *is_wanted && !file.is_read && !file.is_inherited {
+                    file.is_inherited = true;
+                    self.inherited.push(&file.path)?;
+                }
+            } else if only_loses_rows && self.is_row_by_row() && can_unite {
+                continue;
+            } else if is_ours || file.is_read {
+                self.lose_file(winner, &file.path);
+            } else if file.is_inherited {
+                // Whether its own rows were changed, it can only tell by reading the file.
+                self.is_stale = true;
+            } else if *is_wanted && !only_loses_rows {
+                self.meet_new_rows(winner, &file.path)?;
+            }
+        }
+        Ok(is_ours && !file.steps.is_empty() && self.conflict.is_none() && !self.is_stale)
+    }
+
+    fn lose_file(&mut self, winner: &Winner, path: &str) {
+        let did = format!("changed rows in '{path}' that the statement read or changes");
+        self.lose_to(winner, ConflictReason::RowsChanged, &did);
+    }
+
+    /// Returns how many of the statement's deleted rows the winners had deleted too.
+    async fn unite<'w>(
+        &mut self,
+        file: &mut FileHistory,
+        unite: &mut VectorUnion<'_>,
+        winner: impl Fn(Version) -> &'w Winner,
+    ) -> Result<u64> {
+        let ours = |removed| file.ours.iter().find(|action| action.removed == removed);
+        let union = match ours(true) {
+            Some(remove) => unite.unite(remove, ours(false), &file.steps).await?,
+            None => Union::Clash(file.steps[0].version),
+        };
+        match union {
+            Union::Clash(version) => self.lose_file(winner(version), &file.path),
+            Union::Actions { actions, shared_rows } => {
+                (file.ours, self.is_amended) = (actions, true);
+                return Ok(shared_rows);
+            }
+        }
+        Ok(0)
+    }
+
+    /// A new file may hold rows of any old file of its partition, so they stand or fall together.
+    async fn drop_lost_partitions(&mut self, actions: &mut Actions) -> Result<()> {
+        if self.lost_partitions.is_empty() {
+            return Ok(());
+        }
+        let mut unwanted =
+            TextSpool::new(self.budget, "Weir new files", self.budget.share(Share::ShortList));
+        let keep = |files: &RecordBatch| {
+            let partitions = self.partitions(files)?.into_iter();
+            let kept: BooleanBuffer =
+                partitions.map(|p| !self.lost_partitions.contains(p)).collect();
+            let rows = FileRows(files);
+            for row in (!&(&kept | rows.removed().values())).set_indices() {
+                unwanted.push(&percent_decode_str(rows.path(row)).decode_utf8_lossy())?;
+            }
+            Ok(kept)
+        };
+        actions.retain(self.budget, keep).await?;
+        let unwanted = stream::iter(unwanted.into_texts().map_while(Result::ok));
+        self.base.store.delete_new(unwanted.boxed()).await;
+        self.lost_partitions.clear();
+        (self.is_stale, self.is_amended) = (true, true);
+        Ok(())
+    }
+
+    /// A hash of each file's partition, however its writer spelt the values.
+    fn partitions(&self, files: &RecordBatch) -> Result<Vec<u32>> {
+        let (values, mut hashes) =
+            (partition_batch(files, &self.base.definition.schema)?, vec![0; files.num_rows()]);
+        create_hashes(values.columns(), &RandomState::with_seed(0), &mut hashes)?;
+        Ok(hashes.into_iter().map(|hash| (hash >> (u64::BITS - PARTITION_BITS)) as u32).collect())
+    }
+}
+
+/// The error of a statement whose version is no longer in the log as it read it.
+pub(crate) fn log_changed(version: Version) -> DataFusionError {
+    error!(
+        Conflict,
+        "its log was cleaned or replaced after this statement read version {version}; nothing was \
+         changed, so run it again"
+    )
+}

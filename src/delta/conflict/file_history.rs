@@ -1,0 +1,234 @@
+//! Bringing together, file by file, what a statement and the commits that beat it did.
+
+use std::iter::Peekable;
+use std::sync::Arc;
+
+use datafusion::arrow::array::{
+    ArrayRef, AsArray, RecordBatch, StringArray, UInt8Array, UInt64Array,
+};
+use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef, UInt8Type, UInt64Type};
+use datafusion::error::Result;
+use percent_encoding::percent_decode_str;
+
+use crate::delta::log::{Insertion, SeenFiles, write_key};
+use crate::delta::protocol::action::FileAction;
+use crate::delta::protocol::file_rows::FileRows;
+use crate::delta::protocol::{Version, file_rows};
+use crate::engine::memory::{Budget, Share, Sorter};
+
+/// The columns after a file row's own.
+const KEY: usize = file_rows::REMOVED + 1;
+const VERSION: usize = KEY + 1;
+const MARK: usize = KEY + 2;
+
+/// What was done with a file.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum FileEvent {
+    /// The statement read it.
+    Read,
+    /// Maintenance made it, and the statement would have read it.
+    Inherited,
+    /// The statement removes or adds it.
+    Ours,
+    Removed,
+    Added,
+    /// A winner added it, and the statement would have read it.
+    AddedWanted,
+}
+
+const MARKS: [FileEvent; 6] = [
+    FileEvent::Read,
+    FileEvent::Inherited,
+    FileEvent::Ours,
+    FileEvent::Removed,
+    FileEvent::Added,
+    FileEvent::AddedWanted,
+];
+
+struct Touch {
+    key: String,
+    action: FileAction,
+    version: Version,
+    mark: FileEvent,
+}
+
+/// All that was done with one data file.
+#[derive(Default)]
+pub(super) struct FileHistory {
+    pub path: String,
+    pub is_read: bool,
+    pub is_inherited: bool,
+    /// The statement's `remove`, and its `add` with a new deletion vector.
+    pub ours: Vec<FileAction>,
+    /// What the winners did, in order.
+    pub steps: Vec<WinnerStep>,
+}
+
+/// What one winner did with a file.
+pub(super) struct WinnerStep {
+    pub version: Version,
+    pub is_removed: bool,
+    pub added: Option<FileAction>,
+    pub is_wanted: bool,
+}
+
+/// An external sort by file and version, which holds at most an eighth of the limit.
+///
+/// The winners' actions come first, and their files go into a set. Of the statement's own, only
+/// those in the set are sorted, unless the set has been refused memory.
+pub(super) struct Touches {
+    theirs: SeenFiles,
+    is_set_whole: bool,
+    is_empty: bool,
+    pending: Vec<Touch>,
+    pending_bytes: usize,
+    batch_bytes: usize,
+    schema: SchemaRef,
+    sorter: Sorter,
+}
+
+impl Touches {
+    pub(crate) fn try_new(budget: &Budget) -> Result<Self> {
+        let added =
+            [("key", DataType::Utf8), ("version", DataType::UInt64), ("mark", DataType::UInt8)];
+        let mut fields = file_rows::schema().fields().to_vec();
+        fields.extend(added.map(|(name, kind)| Arc::new(Field::new(name, kind, false))));
+        let schema = Arc::new(Schema::new(fields));
+        Ok(Self {
+            theirs: SeenFiles::new(budget),
+            is_set_whole: true,
+            is_empty: true,
+            pending: vec![],
+            pending_bytes: 0,
+            batch_bytes: budget.batch_bytes(),
+            sorter: Sorter::try_new(
+                budget,
+                budget.share(Share::FileSort),
+                &schema,
+                vec![KEY, VERSION],
+            )?,
+            schema,
+        })
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.is_empty
+    }
+
+    pub(super) fn push_theirs(
+        &mut self,
+        action: FileAction,
+        version: Version,
+        mark: FileEvent,
+    ) -> Result<()> {
+        let key = key_of(&action.path);
+        self.is_set_whole &= !matches!(self.theirs.insert(&key), Insertion::Refused);
+        self.is_empty = false;
+        self.push(Touch { key, action, version, mark })
+    }
+
+    /// Adds something of the statement's, unless no winner touched its file. Says whether it did.
+    pub(super) fn push_ours(
+        &mut self,
+        path: &str,
+        mark: FileEvent,
+        action: impl FnOnce() -> FileAction,
+    ) -> Result<bool> {
+        let key = key_of(path);
+        if self.is_set_whole && !self.theirs.contains(&key) {
+            return Ok(false);
+        }
+        self.push(Touch { key, action: action(), version: 0, mark }).map(|()| true)
+    }
+
+    fn push(&mut self, touch: Touch) -> Result<()> {
+        self.pending_bytes += touch.action.memory_size();
+        self.pending.push(touch);
+        if self.pending_bytes < self.batch_bytes { Ok(()) } else { self.flush() }
+    }
+
+    fn flush(&mut self) -> Result<()> {
+        self.pending_bytes = 0;
+        let touches = std::mem::take(&mut self.pending);
+        let added: [ArrayRef; 3] = [
+            Arc::new(StringArray::from_iter_values(touches.iter().map(|touch| &touch.key))),
+            Arc::new(UInt64Array::from_iter_values(touches.iter().map(|touch| touch.version))),
+            Arc::new(UInt8Array::from_iter_values(touches.iter().map(|touch| touch.mark as u8))),
+        ];
+        let actions: Vec<_> = touches.into_iter().map(|touch| touch.action).collect();
+        let columns = [file_rows::encode(&actions)?.columns(), &added].concat();
+        self.sorter.push(RecordBatch::try_new(Arc::clone(&self.schema), columns)?)
+    }
+
+    pub(super) async fn by_file(
+        mut self,
+    ) -> Result<impl Iterator<Item = Result<FileHistory>> + Send> {
+        self.flush()?;
+        drop(self.theirs);
+        let mut touches = self.sorter.finish().await?.flat_map(touches_of).peekable();
+        Ok(std::iter::from_fn(move || next_file(&mut touches).transpose()))
+    }
+}
+
+/// Writers may escape one path in different ways.
+fn key_of(path: &str) -> String {
+    let mut key = String::new();
+    write_key(&mut key, &percent_decode_str(path).decode_utf8_lossy(), None);
+    key
+}
+
+fn touches_of(batch: Result<RecordBatch>) -> Box<dyn Iterator<Item = Result<Touch>> + Send> {
+    match batch {
+        Err(error) => Box::new(std::iter::once(Err(error))),
+        Ok(batch) => Box::new((0..batch.num_rows()).map(move |row| {
+            Ok(Touch {
+                key: batch.column(KEY).as_string::<i32>().value(row).to_owned(),
+                action: FileRows(&batch).action(row),
+                version: batch.column(VERSION).as_primitive::<UInt64Type>().value(row),
+                mark: MARKS[usize::from(batch.column(MARK).as_primitive::<UInt8Type>().value(row))],
+            })
+        })),
+    }
+}
+
+fn next_file(
+    touches: &mut Peekable<impl Iterator<Item = Result<Touch>>>,
+) -> Result<Option<FileHistory>> {
+    let Some(first) = touches.next().transpose()? else { return Ok(None) };
+    let key = first.key.clone();
+    let mut file = FileHistory { path: first.action.path.clone(), ..FileHistory::default() };
+    file.note(first);
+    while let Some(touch) =
+        touches.next_if(|next| next.as_ref().map_or(true, |next| next.key == key))
+    {
+        file.note(touch?);
+    }
+    Ok(Some(file))
+}
+
+impl FileHistory {
+    fn note(&mut self, Touch { action, version, mark, .. }: Touch) {
+        match mark {
+            FileEvent::Read => self.is_read = true,
+            FileEvent::Inherited => self.is_inherited = true,
+            FileEvent::Ours => self.ours.push(action),
+            FileEvent::Removed | FileEvent::Added | FileEvent::AddedWanted => {
+                let step = self.steps.pop_if(|step| step.version == version);
+                let mut step = step.unwrap_or(WinnerStep {
+                    version,
+                    is_removed: false,
+                    added: None,
+                    is_wanted: false,
+                });
+                match mark {
+                    FileEvent::Removed => step.is_removed = true,
+                    _ => {
+                        (step.added, step.is_wanted) =
+                            (Some(action), mark == FileEvent::AddedWanted)
+                    }
+                }
+                self.steps.push(step);
+            }
+        }
+    }
+}

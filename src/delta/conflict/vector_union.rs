@@ -1,0 +1,77 @@
+//! Deleting rows from a file that other writers have since deleted rows from.
+
+use datafusion::error::Result;
+use roaring::RoaringTreemap;
+
+use super::file_history::WinnerStep;
+use crate::delta::protocol::Version;
+use crate::delta::protocol::action::FileAction;
+use crate::engine::memory::Budget;
+use crate::scan::{deleted_rows, footer_rows};
+use crate::storage::Store;
+use crate::write::{VectorWriter, stored_rows};
+
+/// What becomes of a statement's actions on such a file.
+pub(super) enum Union {
+    Actions {
+        /// A `remove` of the winners' entry and an `add` with both sets of rows deleted, or less.
+        actions: Vec<FileAction>,
+        /// How many of the statement's rows the winners had deleted already.
+        shared_rows: u64,
+    },
+    /// This winner deleted a row that the statement needs, or brought a deleted one back.
+    Clash(Version),
+}
+
+pub(super) struct VectorUnion<'a> {
+    pub store: &'a Store,
+    pub vectors: VectorWriter,
+    /// Whether it is no matter if a winner deleted the same row.
+    pub may_share_rows: bool,
+    pub budget: &'a Budget,
+}
+
+impl VectorUnion<'_> {
+    /// `remove` and `add` are the statement's, and each step replaced or removed the file's entry.
+    /// It holds three of the file's vectors.
+    pub(super) async fn unite(
+        &mut self,
+        remove: &FileAction,
+        add: Option<&FileAction>,
+        steps: &[WinnerStep],
+    ) -> Result<Union> {
+        let mut theirs = deleted_rows(self.store, remove, self.budget).await?;
+        let ours = self.deleted(remove, add).await? - &theirs;
+        for step in steps {
+            let next = self.deleted(remove, step.added.as_ref()).await?;
+            if !theirs.is_subset(&next) || !(self.may_share_rows || ours.is_disjoint(&next)) {
+                return Ok(Union::Clash(step.version));
+            }
+            theirs = next;
+        }
+        let (mut actions, shared_rows) = (vec![], ours.intersection_len(&theirs));
+        if let Some(live) = steps.last().and_then(|step| step.added.clone())
+            && shared_rows < ours.len()
+        {
+            let both = ours | theirs;
+            let stored = stored_rows(self.store, &live, &both, self.budget).await?;
+            actions.push(live.removal(true));
+            actions.extend(self.vectors.hide(live, both, stored).await?);
+        }
+        Ok(Union::Actions { actions, shared_rows })
+    }
+
+    /// The rows of a file that are deleted once it has this entry, or none at all.
+    async fn deleted(
+        &self,
+        file: &FileAction,
+        entry: Option<&FileAction>,
+    ) -> Result<RoaringTreemap> {
+        if let Some(entry) = entry {
+            return deleted_rows(self.store, entry, self.budget).await;
+        }
+        let mut all = RoaringTreemap::new();
+        all.insert_range(0..footer_rows(self.store, file, self.budget).await?);
+        Ok(all)
+    }
+}

@@ -1,0 +1,170 @@
+//! A commit that got there first.
+
+use std::collections::BTreeMap;
+
+use datafusion::error::{DataFusionError, Result};
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::file_history::{FileEvent, Touches};
+use crate::delta::log::{CommitReader, ReadSet};
+use crate::delta::protocol::action::{
+    AppTransaction, DomainMetadata, FileAction, Metadata, Protocol,
+};
+use crate::delta::protocol::{Version, file_rows};
+use crate::delta::transaction::{AppVersions, Footprint, Transaction};
+use crate::error::{ConflictReason, Error};
+
+const MAX_OPERATION_CHARS: usize = 64;
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct WinnerLine {
+    commit_info: Option<Value>,
+    protocol: Option<Protocol>,
+    meta_data: Option<Metadata>,
+    domain_metadata: Option<DomainMetadata>,
+    txn: Option<AppTransaction>,
+    add: Option<FileAction>,
+    remove: Option<FileAction>,
+}
+
+/// What another writer's commit means for a statement, apart from the files that it touched.
+#[derive(Debug, Default)]
+pub(super) struct Winner {
+    pub version: Version,
+    /// The version that the statement read.
+    base: Version,
+    operation: Option<String>,
+    /// The version that it read, if it says.
+    read_version: Option<Version>,
+    /// Its own word on whether it is a blind append.
+    claims_blind: bool,
+    /// Its own word on whether it moved rows to other files as they were.
+    pub copies_rows: bool,
+    removes_files: bool,
+    changes_data: bool,
+    /// How it changed the table's definition.
+    pub redefinition: Option<ConflictReason>,
+    /// What it recorded for the statement's application ids.
+    pub app_versions: BTreeMap<String, i64>,
+    /// A file of its, without a deletion vector, that the statement would have read.
+    pub wanted_file: Option<String>,
+}
+
+impl Winner {
+    /// Streams a commit. The actions that may be about an older file go to `touches`.
+    pub(crate) async fn read(
+        mut commit: CommitReader<WinnerLine>,
+        transaction: &Transaction,
+        app_versions: &AppVersions,
+        reads: &ReadSet,
+        touches: &mut Touches,
+    ) -> Result<Self> {
+        let base = transaction.base.as_ref();
+        let definition = base.map_or(&transaction.definition, |base| &base.definition);
+        let (version, base) = (commit.version(), base.map_or(0, |base| base.version()));
+        let mut winner = Self { version, base, ..Self::default() };
+        while let Some(lines) = commit.next().await? {
+            let mut adds = vec![];
+            for WinnerLine {
+                commit_info,
+                protocol,
+                meta_data,
+                domain_metadata,
+                txn,
+                add,
+                remove,
+            } in lines
+            {
+                commit_info.iter().for_each(|info| winner.note(info));
+                if protocol.is_some_and(|protocol| protocol != definition.protocol) {
+                    winner.redefinition = Some(ConflictReason::ProtocolChanged);
+                }
+                let is_harmless = |metadata: &Metadata| {
+                    *metadata == definition.metadata
+                        || transaction.ignores_identities()
+                            && definition.is_same_but_for_marks(metadata)
+                };
+                let clustering = domain_metadata.and_then(|domain| domain.clustering_columns());
+                if meta_data.is_some_and(|metadata| !is_harmless(&metadata))
+                    || clustering.is_some_and(|columns| columns != definition.clustering)
+                {
+                    winner.redefinition.get_or_insert(ConflictReason::MetadataChanged);
+                }
+                if let Some(txn) = txn.filter(|txn| app_versions.0.contains_key(&txn.app_id)) {
+                    winner.app_versions.insert(txn.app_id, txn.version);
+                }
+                if transaction.footprint == Footprint::BlindAppend {
+                    continue;
+                }
+                winner.changes_data |= add.iter().chain(&remove).any(|file| file.data_change);
+                adds.extend(add);
+                if let Some(remove) = remove {
+                    winner.removes_files = true;
+                    touches.push_theirs(remove, version, FileEvent::Removed)?;
+                }
+            }
+            // Under another schema, the statement's filters may not apply.
+            if !adds.is_empty() && winner.redefinition.is_none() {
+                let wanted = reads.wants(&file_rows::encode(&adds)?)?;
+                for (add, is_wanted) in adds.into_iter().zip(&wanted) {
+                    if is_wanted && add.deletion_vector.is_none() && winner.wanted_file.is_none() {
+                        winner.wanted_file = Some(add.path.clone());
+                    }
+                    if add.deletion_vector.is_some() || !add.data_change {
+                        let mark =
+                            if is_wanted { FileEvent::AddedWanted } else { FileEvent::Added };
+                        touches.push_theirs(add, version, mark)?;
+                    }
+                }
+            }
+        }
+        Ok(winner)
+    }
+
+    fn note(&mut self, info: &Value) {
+        let operation = info["operation"].as_str();
+        self.operation = operation.map(|name| name.chars().take(MAX_OPERATION_CHARS).collect());
+        self.read_version = info["readVersion"].as_u64();
+        let counts =
+            ["numCopiedRows", "numTargetRowsCopied"].map(|key| &info["operationMetrics"][key]);
+        self.copies_rows =
+            counts.iter().any(|count| count.as_str().is_some_and(|rows| rows != "0"));
+        // delta-rs does not say so, but its appends read nothing.
+        let is_append =
+            operation == Some("WRITE") && info["operationParameters"]["mode"] == "Append";
+        self.claims_blind = info["isBlindAppend"].as_bool().unwrap_or(is_append);
+    }
+
+    pub(super) fn is_blind_append(&self) -> bool {
+        self.claims_blind && !self.removes_files
+    }
+
+    /// Whether it left the table's rows as they were.
+    pub(super) fn is_maintenance(&self) -> bool {
+        !self.changes_data
+    }
+
+    /// Whether a file that it adds again can only have lost rows, as is not so after a RESTORE.
+    pub(super) fn only_hides_rows(&self) -> bool {
+        matches!(self.operation.as_deref(), Some("DELETE" | "UPDATE" | "MERGE" | "WRITE"))
+    }
+
+    /// Whether it changed rows, and may have read this version or a later one to do so.
+    pub(super) fn may_depend_on(&self, version: Version) -> bool {
+        let has_seen = self.read_version.unwrap_or(self.version - 1) >= version;
+        has_seen && !self.is_blind_append() && !self.is_maintenance()
+    }
+
+    /// The error of a statement that cannot follow this commit, because of what it `did`.
+    pub(crate) fn conflict(&self, reason: ConflictReason, did: &str) -> DataFusionError {
+        let Self { version, base, .. } = self;
+        let operation = self.operation.as_deref().unwrap_or("unknown");
+        let message = format!(
+            "another writer committed version {version} ({operation}) after this statement read \
+             version {base}, and {did}; nothing was changed, so run it again"
+        );
+        Error::lost_to(*version, reason, message).into()
+    }
+}

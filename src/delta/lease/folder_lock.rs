@@ -1,0 +1,69 @@
+//! Keeping apart the statements that move or delete a table's whole folder.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use datafusion::error::Result;
+
+use super::back_off::back_off;
+use super::object::{FOLDER, Lease, LeaseWait};
+use crate::engine::exec::Background;
+use crate::engine::memory::Budget;
+use crate::error::bail;
+use crate::storage::Store;
+
+const PREFIX: &str = "turn-";
+
+/// A lease on a folder, which one statement has at a time. A dead process's expires.
+pub(crate) struct FolderLock {
+    lease: Lease,
+    store: Arc<Store>,
+}
+
+impl FolderLock {
+    /// Posts a lease, and then looks for another's. If two find each other's, both try again.
+    pub(crate) async fn take(
+        store: Arc<Store>,
+        background: Option<Arc<Background>>,
+        budget: &Budget,
+    ) -> Result<Self> {
+        let (mut wait, mut tries) = (LeaseWait::new(&store, &[PREFIX], budget), 0);
+        loop {
+            let (lease, posted) = Lease::try_post(&store, PREFIX, background.clone(), budget).await;
+            wait.ignore(&lease);
+            let other = async {
+                posted?;
+                wait.first().await
+            }
+            .await;
+            if let Ok(None) = other {
+                return Ok(Self { lease, store: Arc::clone(&store) });
+            }
+            lease.withdraw().await;
+            other?;
+            back_off(Duration::from_millis(20), tries).await;
+            wait.outlast_or_fail("DROP or UNDROP").await?;
+            tries += 1;
+        }
+    }
+
+    /// Has a folder refuse to delete, copy or move once this process has been silent for so long
+    /// that another may have taken the turn.
+    pub(crate) fn fence(&self, folder: Store) -> Store {
+        let has_lapsed = self.lease.lapse_test();
+        folder.fenced(Arc::new(move || match has_lapsed() {
+            true => bail!(
+                Conflict,
+                "this statement stalled, and another may have taken over; see with SHOW TABLES \
+                 whether to run it again"
+            ),
+            false => Ok(()),
+        }))
+    }
+
+    pub(crate) async fn end(self) {
+        self.lease.withdraw().await;
+        self.store.remove_if_empty(FOLDER);
+        self.store.remove_root_if_empty();
+    }
+}

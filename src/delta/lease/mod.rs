@@ -1,0 +1,16 @@
+//! Leases in a table's folder, by which statements in different processes keep out of each
+//! other's way.
+
+mod back_off;
+pub(crate) mod commit_priority;
+mod folder_lock;
+mod object;
+pub(crate) mod running;
+pub(crate) mod vacuum_exclusion;
+
+pub(crate) use self::back_off::back_off;
+pub(crate) use self::commit_priority::{Audience, give_way};
+pub(crate) use self::folder_lock::FolderLock;
+pub(crate) use self::object::Lease;
+pub(crate) use self::running::Running;
+pub(crate) use self::vacuum_exclusion::VacuumLease;

@@ -1,0 +1,46 @@
+//! Keeping vacuum apart from the statements that put old files into the table.
+//!
+//! Retention protects no file that `RESTORE` or `lake_add_files` is about to add, since those may be
+//! of any age. So each side posts a lease, and then looks for the other's. If both find one, it is
+//! the statement that steps back.
+
+use std::sync::Arc;
+
+use datafusion::error::Result;
+
+use super::object::{Lease, LeaseWait};
+use crate::engine::exec::Run;
+use crate::storage::Store;
+
+const DELETING: &str = "deleting-";
+const REVIVING: &str = "reviving-";
+
+/// Until this is withdrawn or dropped, none of Weir's statements adds an old file.
+pub(crate) struct VacuumLease(Lease);
+
+impl VacuumLease {
+    /// Waits for those that have begun, whose commits are then in the log.
+    pub(crate) async fn begin(store: &Arc<Store>, run: &Run) -> Result<Self> {
+        let lease = Lease::post(store, DELETING, run).await;
+        let mut wait = LeaseWait::new(store, &[REVIVING], &run.budget);
+        wait.outlast_or_fail("RESTORE or lake_add_files").await?;
+        Ok(Self(lease))
+    }
+
+    pub(crate) async fn end(self) {
+        self.0.withdraw().await;
+    }
+}
+
+/// Waits until no vacuum is deleting, and returns the lease that keeps one from starting to.
+pub(crate) async fn begin(store: &Arc<Store>, run: &Run) -> Result<Lease> {
+    let mut wait = LeaseWait::new(store, &[DELETING], &run.budget);
+    loop {
+        let lease = Lease::post(store, REVIVING, run).await;
+        if wait.first().await?.is_none() {
+            return Ok(lease);
+        }
+        lease.withdraw().await;
+        wait.outlast_or_fail("VACUUM").await?;
+    }
+}

@@ -1,0 +1,83 @@
+//! Bringing together the file actions that have one key.
+
+use std::sync::Arc;
+
+use datafusion::arrow::array::{AsArray, RecordBatch, StringArray};
+use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use datafusion::error::Result;
+
+use crate::delta::protocol::action::FileAction;
+use crate::delta::protocol::file_rows;
+use crate::delta::protocol::file_rows::FileRows;
+use crate::engine::memory::{Budget, Share, Sorter};
+
+/// The column after a file row's own.
+const KEY: usize = file_rows::REMOVED + 1;
+
+/// A stable external sort of file actions, which holds at most an eighth of the limit.
+pub(crate) struct ByKey {
+    keys: Vec<String>,
+    actions: Vec<FileAction>,
+    pending_bytes: usize,
+    batch_bytes: usize,
+    schema: SchemaRef,
+    sorter: Sorter,
+}
+
+/// The first action to have come with a key, and the last if there were several.
+pub(crate) type Ends = (FileAction, Option<FileAction>);
+
+impl ByKey {
+    pub(crate) fn try_new(budget: &Budget) -> Result<Self> {
+        let key = Arc::new(Field::new("key", DataType::Utf8, false));
+        let schema = Arc::new(Schema::new([file_rows::schema().fields(), &[key][..]].concat()));
+        let sorter = Sorter::try_new(budget, budget.share(Share::FileSort), &schema, vec![KEY])?;
+        Ok(Self {
+            keys: vec![],
+            actions: vec![],
+            pending_bytes: 0,
+            batch_bytes: budget.batch_bytes(),
+            schema,
+            sorter,
+        })
+    }
+
+    pub(crate) fn push(&mut self, key: String, action: FileAction) -> Result<()> {
+        self.pending_bytes += action.memory_size();
+        self.keys.push(key);
+        self.actions.push(action);
+        if self.pending_bytes < self.batch_bytes { Ok(()) } else { self.flush() }
+    }
+
+    fn flush(&mut self) -> Result<()> {
+        self.pending_bytes = 0;
+        let mut columns = file_rows::encode(&std::mem::take(&mut self.actions))?.columns().to_vec();
+        columns.push(Arc::new(StringArray::from(std::mem::take(&mut self.keys))));
+        self.sorter.push(RecordBatch::try_new(Arc::clone(&self.schema), columns)?)
+    }
+
+    pub(crate) async fn finish(mut self) -> Result<impl Iterator<Item = Result<Ends>> + Send> {
+        self.flush()?;
+        let mut rows = self.sorter.finish().await?.flat_map(rows_of).peekable();
+        let mut next = move || {
+            let Some((key, first)) = rows.next().transpose()? else { return Ok(None) };
+            let mut last = None;
+            while let Some(row) =
+                rows.next_if(|row| !matches!(row, Ok((other, _)) if *other != key))
+            {
+                last = Some(row?.1);
+            }
+            Ok(Some((first, last)))
+        };
+        Ok(std::iter::from_fn(move || next().transpose()))
+    }
+}
+
+fn rows_of(batch: Result<RecordBatch>) -> Vec<Result<(String, FileAction)>> {
+    let batch = match batch {
+        Ok(batch) => batch,
+        Err(error) => return vec![Err(error)],
+    };
+    let keys = batch.column(KEY).as_string::<i32>().iter().flatten().map(str::to_owned);
+    keys.zip(FileRows(&batch).actions()).map(Ok).collect()
+}

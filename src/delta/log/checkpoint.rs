@@ -1,0 +1,287 @@
+//! Reading checkpoints, and their sidecars.
+
+use std::sync::Arc;
+
+use datafusion::arrow::array::{Array, ArrayRef, AsArray, BooleanArray, RecordBatch};
+use datafusion::arrow::compute::kernels::zip::zip;
+use datafusion::arrow::compute::{filter, filter_record_batch, is_not_null};
+use datafusion::arrow::datatypes::{DataType, Field, Fields, Schema};
+use datafusion::arrow::json::LineDelimitedWriter;
+use datafusion::error::Result;
+use percent_encoding::percent_decode_str;
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+
+use super::commit::CommitReader;
+use super::files::{Checkpoint, SIDECARS};
+use crate::delta::protocol::file_rows;
+use crate::delta::protocol::file_rows::PARSED_STATS;
+use crate::delta::protocol::stats::{Leaf, parsed_to_json};
+use crate::engine::memory::{Budget, Share, TextSpool, batch};
+use crate::error::{Error, ErrorKind, bail, error};
+use crate::storage::{GroupReader, ParquetFile, Projection, Store, file_name};
+use crate::types::{Matching, conform};
+
+/// A kind of action in a checkpoint, and a field that every such action has.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct ActionKind {
+    pub column: &'static str,
+    required: &'static str,
+}
+
+pub(crate) const ADD: ActionKind = ActionKind { column: "add", required: "path" };
+pub(crate) const REMOVE: ActionKind = ActionKind { column: "remove", required: "path" };
+pub(crate) const METADATA: ActionKind = ActionKind { column: "metaData", required: "id" };
+pub(crate) const PROTOCOL: ActionKind =
+    ActionKind { column: "protocol", required: "minReaderVersion" };
+pub(crate) const TXN: ActionKind = ActionKind { column: "txn", required: "appId" };
+pub(crate) const DOMAIN: ActionKind = ActionKind { column: "domainMetadata", required: "domain" };
+const SIDECAR: ActionKind = ActionKind { column: "sidecar", required: "path" };
+
+/// One kind of action in one file of a checkpoint.
+pub(crate) struct ActionColumn {
+    file: Arc<ParquetFile>,
+    kind: ActionKind,
+    projection: Arc<Projection>,
+    required_leaf: usize,
+    /// Whether statistics that it has only as a struct are to become JSON.
+    converts: bool,
+    /// Whether its file rows end in that struct.
+    is_typed: bool,
+}
+
+/// Opens one file of a checkpoint.
+pub(crate) async fn open(store: &Store, path: &str, budget: &Budget) -> Result<Arc<ParquetFile>> {
+    let file = match store.recall(path) {
+        Some(bytes) => ParquetFile::of_bytes(store.object(path)?, bytes, budget).await,
+        None => ParquetFile::open(store.object(path)?, None, budget).await,
+    };
+    file.map(Arc::new).map_err(|cause| match Error::find(&cause) {
+        Some(ours) if ours.kind() == ErrorKind::Damaged => {
+            error!(
+                Damaged,
+                "{ours}; if the log has the commits before that checkpoint, delete the checkpoint"
+            )
+        }
+        _ => cause,
+    })
+}
+
+/// How many more of a file's rows have statistics as a struct than as JSON, if it has the struct
+/// and its footer tells.
+fn typed_surplus(file: &ParquetFile) -> Option<Option<i64>> {
+    let nulls = |path: &[&str]| {
+        let leaf = file.schema().columns().iter().position(|leaf| leaf.path().parts() == path)?;
+        let groups = file.metadata().row_groups().iter();
+        let nulls = groups.map(|group| group.column(leaf).statistics()?.null_count_opt());
+        Some(nulls.map(|nulls| i64::try_from(nulls?).ok()).sum::<Option<i64>>())
+    };
+    let typed = nulls(&["add", PARSED_STATS, "numRecords"])?;
+    let json = nulls(&["add", "stats"]).unwrap_or(Some(i64::MAX));
+    Some(json.zip(typed).map(|(json, typed)| json - typed))
+}
+
+/// What is wanted of each file's statistics.
+#[derive(Clone, Copy, Default)]
+pub(super) struct StatsRequest<'a> {
+    /// All of them, as JSON.
+    pub json: bool,
+    /// The number of rows and these leaves, in whichever form is quicker.
+    pub leaves: Option<&'a [Leaf]>,
+    /// Any other leaves that that form has.
+    pub others: bool,
+}
+
+/// The paths of a checkpoint's sidecars.
+pub(crate) async fn sidecars(
+    store: &Store,
+    checkpoint: Checkpoint,
+    budget: &Budget,
+) -> Result<TextSpool> {
+    #[derive(Deserialize)]
+    struct Sidecar {
+        path: String,
+    }
+    #[derive(Deserialize)]
+    struct Line {
+        sidecar: Option<Sidecar>,
+    }
+    let mut paths = TextSpool::new(budget, "Weir sidecars", budget.share(Share::ShortList));
+    let note = |lines: Vec<Line>| {
+        // However it is spelt, a sidecar is in the table's own folder for them.
+        lines.into_iter().filter_map(|line| line.sidecar).try_for_each(|Sidecar { path }| {
+            let path = percent_decode_str(&path).decode_utf8_lossy();
+            paths.push(&format!("{SIDECARS}/{}", file_name(&path)))
+        })
+    };
+    for_each_line(store, checkpoint, &[SIDECAR], budget, note).await?;
+    Ok(paths)
+}
+
+/// Whether a file of a checkpoint may name sidecars.
+pub(crate) fn may_have_sidecars(file: &Arc<ParquetFile>) -> Result<bool> {
+    Ok(ActionColumn::find(file, SIDECAR, |_| true)?
+        .is_some_and(|column| !column.groups().is_empty()))
+}
+
+impl ActionColumn {
+    /// Prepares to read the fields whose paths `wanted` accepts, if the file has this kind of
+    /// action.
+    fn find(
+        file: &Arc<ParquetFile>,
+        kind: ActionKind,
+        wanted: impl Fn(&[String]) -> bool,
+    ) -> Result<Option<Self>> {
+        let leaves_where = |test: &dyn Fn(&[String]) -> bool| -> Vec<usize> {
+            let is_wanted = |leaf: &usize| match file.schema().columns()[*leaf].path().parts() {
+                [column, path @ ..] => column == kind.column && !path.is_empty() && test(path),
+                [] => false,
+            };
+            (0..file.schema().num_columns()).filter(is_wanted).collect()
+        };
+        let [required_leaf] = leaves_where(&|path| path[0] == kind.required)[..] else {
+            return Ok(None);
+        };
+        let fields = file.fields(|path| path == ["add", "stats"])?;
+        Ok(Some(Self {
+            projection: Projection::try_new(file.schema(), &fields, leaves_where(&wanted))?,
+            file: Arc::clone(file),
+            kind,
+            required_leaf,
+            converts: false,
+            is_typed: false,
+        }))
+    }
+
+    /// Prepares to read `add` or `remove` actions as file rows.
+    pub(super) fn of_files(
+        file: &Arc<ParquetFile>,
+        kind: ActionKind,
+        stats: StatsRequest,
+    ) -> Result<Option<Self>> {
+        let (surplus, schema) = (typed_surplus(file), file_rows::schema());
+        let child = |fields: &Fields, name: &str| match fields.find(name)?.1.data_type() {
+            DataType::Struct(children) => Some(children.clone()),
+            _ => None,
+        };
+        let typed = match surplus.is_some_and(|surplus| surplus.is_none_or(|rows| rows >= 0)) {
+            true => child(&file.fields(|_| false)?, ADD.column)
+                .and_then(|add| child(&add, PARSED_STATS)),
+            false => None,
+        };
+        let leaves = stats
+            .leaves
+            .zip(typed)
+            .filter(|(leaves, typed)| leaves.iter().all(|leaf| leaf.is_among(typed)));
+        let leaves = leaves.map(|(leaves, _)| leaves);
+        let json = stats.json || (stats.leaves.is_some() && leaves.is_none());
+        let converts = json && surplus.is_some_and(|surplus| surplus.is_none_or(|rows| rows > 0));
+        let wanted = |path: &[String]| match (&*path[0], leaves) {
+            ("stats", _) => json,
+            (PARSED_STATS, Some(leaves)) if !converts && !stats.others => {
+                let inner = path.get(2..).unwrap_or_default();
+                inner.is_empty() || leaves.iter().any(|leaf| leaf.path == inner)
+            }
+            (PARSED_STATS, leaves) => converts || leaves.is_some(),
+            (field, _) => schema.index_of(field).is_ok(),
+        };
+        let column = Self::find(file, kind, wanted)?;
+        Ok(column.map(|column| Self { converts, is_typed: leaves.is_some(), ..column }))
+    }
+
+    /// At most how many of its actions the file has.
+    pub(super) fn count(&self) -> u64 {
+        let of_group = |group: usize| {
+            (self.file.group_rows(group) as u64).saturating_sub(self.nulls(group).unwrap_or(0))
+        };
+        (0..self.file.metadata().num_row_groups()).map(of_group).sum()
+    }
+
+    fn nulls(&self, group: usize) -> Option<u64> {
+        let column = self.file.metadata().row_group(group).column(self.required_leaf);
+        column.statistics()?.null_count_opt()
+    }
+
+    /// The row groups that may hold this kind of action.
+    pub(crate) fn groups(&self) -> Vec<usize> {
+        let may_hold =
+            |&group: &usize| self.nulls(group) != Some(self.file.group_rows(group) as u64);
+        (0..self.file.metadata().num_row_groups()).filter(may_hold).collect()
+    }
+
+    pub(crate) fn reader_bytes(&self, group: usize, budget: &Budget) -> usize {
+        self.file.reader_bytes(group, &self.projection, budget)
+    }
+
+    pub(crate) fn read(&self, group: usize, budget: &Budget) -> GroupReader {
+        GroupReader::new(&self.file, group, &self.projection, None, batch::MAX_ROWS, budget)
+    }
+
+    /// Turns a batch of `add` or `remove` actions into file rows, for a table of these columns.
+    pub(crate) fn to_file_rows(
+        &self,
+        batch: &RecordBatch,
+        physical: &Fields,
+    ) -> Result<RecordBatch> {
+        let actions = filter(batch.column(0), &is_not_null(batch.column(0))?)?;
+        let schema = file_rows::schema();
+        let wanted = Field::new(self.kind.column, DataType::Struct(schema.fields().clone()), true);
+        let mut columns =
+            conform(&actions, &wanted, Matching::Name)?.as_struct().columns().to_vec();
+        if columns[file_rows::PATH].null_count() > 0 {
+            bail!(Damaged, "the checkpoint '{}' has a file without a path", self.file.object());
+        }
+        let parsed = actions.as_struct().column_by_name(PARSED_STATS);
+        if let Some(parsed) = parsed.filter(|_| self.converts).and_then(|p| p.as_struct_opt()) {
+            let (json, parsed) = (&columns[file_rows::STATS], parsed_to_json(parsed, physical)?);
+            columns[file_rows::STATS] = zip(&is_not_null(json)?, json, &parsed)?;
+        }
+        let removed = vec![self.kind.column == REMOVE.column; actions.len()];
+        columns[file_rows::REMOVED] = Arc::new(BooleanArray::from(removed)) as ArrayRef;
+        let Some(parsed) = parsed.filter(|_| self.is_typed) else {
+            return Ok(RecordBatch::try_new(schema, columns)?);
+        };
+        let mut fields = schema.fields().to_vec();
+        fields.push(Arc::new(Field::new(PARSED_STATS, parsed.data_type().clone(), true)));
+        columns.push(Arc::clone(parsed));
+        Ok(RecordBatch::try_new(Arc::new(Schema::new(fields)), columns)?)
+    }
+}
+
+/// Calls `visit` with the actions of some kinds, each parsed as the line of a commit would be.
+pub(crate) async fn for_each_line<T: DeserializeOwned + 'static>(
+    store: &Store,
+    checkpoint: Checkpoint,
+    kinds: &[ActionKind],
+    budget: &Budget,
+    mut visit: impl FnMut(Vec<T>) -> Result<()>,
+) -> Result<()> {
+    if let Some(file) = checkpoint.as_json() {
+        let mut file = CommitReader::open(store, file).await?;
+        while let Some(lines) = file.next().await? {
+            visit(lines)?;
+        }
+        return Ok(());
+    }
+    for path in checkpoint.paths() {
+        let file = open(store, &path, budget).await?;
+        for &kind in kinds {
+            let Some(column) = ActionColumn::find(&file, kind, |_| true)? else { continue };
+            for group in column.groups() {
+                let mut reader = column.read(group, budget);
+                while let Some(batch) = reader.next().await? {
+                    let mut json = LineDelimitedWriter::new(vec![]);
+                    json.write(&filter_record_batch(&batch, &is_not_null(batch.column(0))?)?)?;
+                    let lines = serde_json::Deserializer::from_slice(json.get_ref()).into_iter();
+                    visit(lines.collect::<Result<_, _>>().map_err(|cause| {
+                        error!(
+                            Damaged,
+                            "the checkpoint '{path}' has a bad {}: {cause}", kind.column
+                        )
+                    })?)?;
+                }
+            }
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,211 @@
+//! Checking a version against its `.crc` file, which shows if lines or commits have been lost.
+//!
+//! No answer comes from a `.crc`, and a version that has none, or an illegible one, passes.
+
+use std::sync::Arc;
+
+use datafusion::arrow::array::RecordBatch;
+use datafusion::error::Result;
+use futures::future::BoxFuture;
+use futures::{FutureExt, TryStreamExt};
+use parking_lot::Mutex;
+use serde::Deserialize;
+
+use super::checkpoint::StatsRequest;
+use super::commit::CommitReader;
+use super::files::{checksum_path, commit_path};
+use super::pass::{FileLine, ReplayPass, ReplaySink};
+use super::snapshot::Snapshot;
+use crate::delta::protocol::Version;
+use crate::delta::protocol::action::{FileAction, MAX_LINE_BYTES};
+use crate::delta::protocol::checksum::{Checksum, Totals};
+use crate::engine::memory::Budget;
+use crate::error::{ErrorKind, bail};
+use crate::storage::Store;
+
+/// The latest version of a table that is known to agree with its `.crc`, and what both come to.
+pub(super) type LastChecked = Mutex<Option<(Version, Totals)>>;
+
+/// The field in which Spark lists the live files of a small table.
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct ListedFiles {
+    all_files: Vec<FileAction>,
+}
+
+pub(crate) async fn read(store: &Store, version: Version) -> Option<Checksum> {
+    let path = checksum_path(version);
+    match store.recall(&path) {
+        Some(bytes) => serde_json::from_slice(&bytes).ok(),
+        None => store.read_json(&path, MAX_LINE_BYTES).await,
+    }
+}
+
+/// Fails if there is a `.crc` of a later version than the newest, whose commit is therefore lost.
+pub(super) async fn check_none_is_past(
+    newest: Option<Version>,
+    last_checksum: Option<Version>,
+    store: &Store,
+) -> Result<()> {
+    let Some(last) = last_checksum.filter(|_| last_checksum > newest) else { return Ok(()) };
+    // A listing may miss a commit that is made while it runs, and see its `.crc`.
+    if store.object(&commit_path(last))?.head().await?.is_none() {
+        let end = newest.map_or("has no commit".into(), |own| format!("ends at version {own}"));
+        bail!(
+            Damaged,
+            "its log {end}, but '{}' shows that it reached {last}; restore the later commits from \
+             a backup, or delete their .crc files to go on without them",
+            checksum_path(last)
+        );
+    }
+    Ok(())
+}
+
+impl Snapshot {
+    /// The totals of a version, if they have been found to agree with its log.
+    pub(crate) fn checked_totals(&self, version: Version) -> Option<Totals> {
+        self.last_checked.lock().filter(|(own, _)| *own == version).map(|(_, totals)| totals)
+    }
+
+    /// Takes note that this version, or a later one of the same table, has these totals.
+    pub(crate) fn note_checked(&self, version: Version, totals: Totals) {
+        let mut last = self.last_checked.lock();
+        if last.is_none_or(|(own, _)| own <= version) {
+            *last = Some((version, totals));
+        }
+    }
+
+    /// What its `.crc` says of its files. This fails if that has another definition.
+    pub(super) async fn recorded_totals(&self) -> Result<Option<Totals>> {
+        let version = self.version();
+        let known = self.checked_totals(version);
+        if known.is_some() || !self.store.is_local() && self.segment.last_checksum < Some(version) {
+            return Ok(known);
+        }
+        let Some(checksum) = read(&self.store, version).await else { return Ok(None) };
+        match self
+            .logged
+            .as_ref()
+            .is_none_or(|own| checksum.describes(&own.protocol, &own.metadata))
+        {
+            true => Ok(Some(checksum.totals)),
+            false => self.disagrees("another schema, protocol or set of properties"),
+        }
+    }
+
+    /// Fails unless a replay of the whole log has `found` what is `recorded`.
+    pub(super) async fn check_totals(&self, found: Totals, recorded: Totals) -> Result<()> {
+        if !found.agrees_with(recorded) && !self.has_stray_checksum().await? {
+            return self.disagrees(&format!("{recorded}, but the log has {found}"));
+        }
+        self.note_checked(self.version(), found);
+        Ok(())
+    }
+
+    /// Whether its `.crc` lists files of which none exists. That one is not of this table's rows,
+    /// and so shows no loss of them.
+    async fn has_stray_checksum(&self) -> Result<bool> {
+        let path = checksum_path(self.version());
+        let Some(ListedFiles { all_files }) = self.store.read_json(&path, MAX_LINE_BYTES).await
+        else {
+            return Ok(false);
+        };
+        for file in &all_files {
+            if self.store.resolve(&file.path)?.head().await?.is_some() {
+                return Ok(false);
+            }
+        }
+        if !all_files.is_empty() {
+            tracing::warn!(
+                "'{path}' of '{}' lists only absent files, and is passed over",
+                self.store.name()
+            );
+        }
+        Ok(!all_files.is_empty())
+    }
+
+    fn disagrees<T>(&self, difference: &str) -> Result<T> {
+        let version = self.version();
+        bail!(
+            Damaged,
+            "'{}' says that version {version} has {difference}, so a commit has lost lines or been \
+             replaced; restore the log from a backup, or delete that file to go on with the log \
+             as it is",
+            checksum_path(version)
+        )
+    }
+
+    /// Fails if it disagrees with its `.crc`. This is for a statement that replays nothing, so the
+    /// commits since a version whose totals are known are added up. The log is replayed only if
+    /// that gives other totals, as it also does where a file is logged twice.
+    pub(crate) async fn check_against_checksum(self: &Arc<Self>, budget: &Budget) -> Result<()> {
+        let Some(recorded) = self.recorded_totals().await? else {
+            return self.check_last_checksum(budget).await;
+        };
+        match self.totals_by_commits().await?.filter(|found| found.agrees_with(recorded)) {
+            Some(_) => self.check_totals(recorded, recorded).await,
+            None => ReplayPass::new(self, Discard, budget).run().await,
+        }
+    }
+
+    /// Checks the last version that has a `.crc`, if writers that make none have committed since.
+    pub(super) fn check_last_checksum<'a>(
+        &'a self,
+        budget: &'a Budget,
+    ) -> BoxFuture<'a, Result<()>> {
+        let checked = self.last_checked.lock().map(|(version, _)| version);
+        let last = self.segment.last_checksum.filter(|&last| {
+            last < self.version() && self.segment.commits().contains(&last) && checked < Some(last)
+        });
+        let check = async move {
+            let Some(last) = last else { return Ok(()) };
+            let mut earlier =
+                match Self::load(&self.store, self.segment.up_to(last), None, budget).await {
+                    Err(error) if ErrorKind::of(&error) == Some(ErrorKind::Unsupported) => {
+                        return Ok(());
+                    }
+                    earlier => earlier?,
+                };
+            earlier.last_checked = Arc::clone(&self.last_checked);
+            Arc::new(earlier).check_against_checksum(budget).await
+        };
+        check.boxed()
+    }
+
+    async fn totals_by_commits(&self) -> Result<Option<Totals>> {
+        let (first, last) = self.segment.commits().into_inner();
+        let checked =
+            self.last_checked.lock().filter(|(own, _)| (first..=last + 1).contains(&(own + 1)));
+        let (first, start) = match (checked, self.segment.checkpoint) {
+            (Some((version, totals)), _) => (version + 1, Some(totals)),
+            (None, Some(found)) => {
+                (first, read(&self.store, found.version).await.map(|c| c.totals))
+            }
+            (None, None) => (first, Some(Totals::EMPTY)),
+        };
+        let Some(mut added) = start else { return Ok(None) };
+        let mut removed = Totals::EMPTY;
+        let mut commits = CommitReader::open_each(&self.store, self.segment.json_files_from(first));
+        while let Some(mut commit) = commits.try_next().await? {
+            while let Some::<Vec<FileLine>>(lines) = commit.next().await? {
+                for FileLine { add, remove } in lines {
+                    add.iter().for_each(|file| added.count(file.bytes(), file.deleted_rows()));
+                    remove.iter().for_each(|file| removed.count(file.bytes(), file.deleted_rows()));
+                }
+            }
+        }
+        Ok(added.minus(removed))
+    }
+}
+
+struct Discard;
+
+impl ReplaySink for Discard {
+    fn stats(&self) -> StatsRequest<'_> {
+        StatsRequest::default()
+    }
+
+    async fn take(&self, _: RecordBatch) -> Result<()> {
+        Ok(())
+    }
+}

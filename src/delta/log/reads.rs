@@ -1,0 +1,89 @@
+//! What a statement has read of the table that it writes to.
+
+use std::sync::Arc;
+
+use datafusion::arrow::array::RecordBatch;
+use datafusion::arrow::buffer::BooleanBuffer;
+use datafusion::error::Result;
+use parking_lot::{Mutex, MutexGuard};
+
+use super::replay::ReplayExec;
+use super::snapshot::Snapshot;
+use crate::delta::protocol::backlog::Backlog;
+use crate::delta::protocol::file_rows::FileRows;
+use crate::engine::memory::{Budget, Share, TextSpool};
+
+/// The filters and the files of every [`ReplayExec`] of a table under one commit, which gives it to
+/// them as an extension. An answer that did not come from a replay would go unseen.
+///
+/// The paths take at most a thirty-second of the limit, and the rest go to disk.
+pub(crate) struct ReadSet {
+    /// None for a statement whose reads cannot go stale.
+    base: Option<Arc<Snapshot>>,
+    replays: Mutex<Vec<Arc<ReplayExec>>>,
+    paths: Mutex<TextSpool>,
+    /// Of all the files that the first replay met, whether it kept them or not.
+    backlog: Mutex<Backlog>,
+}
+
+impl ReadSet {
+    pub(crate) fn new(base: Option<Arc<Snapshot>>, budget: &Budget) -> Self {
+        let paths = Mutex::new(TextSpool::new(budget, "Weir read set", budget.share(Share::List)));
+        Self { base, replays: Mutex::default(), paths, backlog: Mutex::default() }
+    }
+
+    /// Notes a replay's filter, and says whether its files are to be recorded. A version older
+    /// than the statement's own was asked for by name, and can never change.
+    pub(super) fn watch(&self, replay: &Arc<ReplayExec>) -> bool {
+        let Snapshot { store, segment, .. } = &*replay.snapshot;
+        let is_ours = |base: &Arc<Snapshot>| {
+            base.store.may_be_same(store) && base.version() <= segment.version
+        };
+        if !self.base.as_ref().is_some_and(is_ours) {
+            return false;
+        }
+        let mut replays = self.replays.lock();
+        if !replays.iter().any(|known| Arc::ptr_eq(known, replay)) {
+            replays.push(Arc::clone(replay));
+        }
+        true
+    }
+
+    pub(super) fn record(&self, files: &RecordBatch) -> Result<()> {
+        let mut paths = self.paths.lock();
+        (0..files.num_rows()).try_for_each(|row| paths.push(FileRows(files).path(row)))
+    }
+
+    pub(super) fn meet(&self, replay: &Arc<ReplayExec>, files: &RecordBatch) {
+        if self.replays.lock().first().is_some_and(|first| Arc::ptr_eq(first, replay)) {
+            self.backlog.lock().add_files(files);
+        }
+    }
+
+    /// Whether one of the statement's queries has read the table, by whatever view or provider.
+    pub(crate) fn has_query(&self) -> bool {
+        self.replays.lock().iter().any(|replay| !replay.is_target)
+    }
+
+    /// The table's backlog, if it was read.
+    pub(crate) fn backlog(&self) -> Backlog {
+        *self.backlog.lock()
+    }
+
+    /// The paths of the files that were read.
+    pub(crate) fn paths(&self) -> MutexGuard<'_, TextSpool> {
+        self.paths.lock()
+    }
+
+    /// Which of these files would have been read, had they been in the table.
+    pub(crate) fn wants(&self, files: &RecordBatch) -> Result<BooleanBuffer> {
+        let mut wanted = BooleanBuffer::new_unset(files.num_rows());
+        for replay in &*self.replays.lock() {
+            match &replay.filter {
+                Some(filter) => wanted = &wanted | &filter.keep(files)?,
+                None => return Ok(BooleanBuffer::new_set(files.num_rows())),
+            }
+        }
+        Ok(wanted)
+    }
+}

@@ -1,0 +1,78 @@
+//! The files that newer commits have already spoken of.
+
+use std::hash::BuildHasher;
+
+use hashbrown::{DefaultHashBuilder, HashTable};
+
+use crate::delta::protocol::deletion_vector::Descriptor;
+use crate::engine::memory::{Budget, Reservation, Share};
+
+/// Memory is reserved in steps of at least this much.
+const STEP_BYTES: usize = 16 << 10;
+
+/// Writes the key that identifies a logical file: its path, and its deletion vector.
+pub(crate) fn write_key(key: &mut String, path: &str, vector: Option<&Descriptor>) {
+    key.clear();
+    // Writers spell one absolute path as `/a`, `file:/a` or `file:///a`.
+    let local = path.strip_prefix("file:///").or_else(|| path.strip_prefix("file:/"));
+    key.extend(local.map(|_| '/'));
+    key.push_str(local.unwrap_or(path));
+    if let Some(vector) = vector {
+        key.push('\0');
+        key.push_str(&vector.unique_id());
+    }
+}
+
+/// What became of a key offered to [`SeenFiles`].
+pub(crate) enum Insertion {
+    New,
+    Duplicate,
+    /// The key is new, but there is no room for it or for any later one.
+    Refused,
+}
+
+/// A set of keys that stops growing when the pool refuses it.
+pub(crate) struct SeenFiles {
+    keys: HashTable<Box<str>>,
+    hasher: DefaultHashBuilder,
+    memory: Reservation,
+    bytes: usize,
+    is_full: bool,
+}
+
+impl SeenFiles {
+    pub(crate) fn new(budget: &Budget) -> Self {
+        let memory = budget.reserve("Weir log replay", budget.share(Share::FileKeys));
+        Self {
+            keys: HashTable::new(),
+            hasher: Default::default(),
+            memory,
+            bytes: 0,
+            is_full: false,
+        }
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.keys.is_empty()
+    }
+
+    pub(crate) fn contains(&self, key: &str) -> bool {
+        self.keys.find(self.hasher.hash_one(key), |held| **held == *key).is_some()
+    }
+
+    pub(crate) fn insert(&mut self, key: &str) -> Insertion {
+        if self.contains(key) {
+            return Insertion::Duplicate;
+        }
+        // The allocator rounds the key up, and a growing table holds two sets of slots at once.
+        self.bytes += key.len() + 5 * size_of::<Box<str>>();
+        let lacking = self.bytes.saturating_sub(self.memory.size());
+        if self.is_full || (lacking > 0 && !self.memory.try_grow(lacking.max(STEP_BYTES))) {
+            self.is_full = true;
+            return Insertion::Refused;
+        }
+        let hash = |key: &str| self.hasher.hash_one(key);
+        self.keys.insert_unique(hash(key), key.into(), |held| hash(held));
+        Insertion::New
+    }
+}

@@ -1,0 +1,179 @@
+//! Deletion vectors: where the log says they are, and their bytes.
+
+use datafusion::error::Result;
+use roaring::RoaringTreemap;
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+use crate::error::{bail, error};
+use crate::storage::encode_path;
+
+const MAGIC: u32 = 1_681_511_377;
+const FILE_FORMAT_VERSION: u8 = 1;
+/// The characters of a UUID in Z85.
+const ENCODED_UUID: usize = 20;
+/// The length before a stored vector, and the checksum after it.
+const FRAME_BYTES: u64 = 8;
+
+/// The log's reference to a deletion vector.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Descriptor {
+    pub storage_type: String,
+    pub path_or_inline_dv: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub offset: Option<i32>,
+    pub size_in_bytes: i32,
+    pub cardinality: i64,
+}
+
+impl Descriptor {
+    /// Tells this vector from the others that its data file has had.
+    pub(crate) fn unique_id(&self) -> String {
+        let Self { storage_type, path_or_inline_dv, .. } = self;
+        match self.offset {
+            Some(offset) => format!("{storage_type}{path_or_inline_dv}@{offset}"),
+            None => format!("{storage_type}{path_or_inline_dv}"),
+        }
+    }
+
+    /// The object that holds the vector, spelt like a data file's path. An inline one has none.
+    pub(crate) fn path(&self) -> Result<Option<String>> {
+        let text = &self.path_or_inline_dv;
+        match self.storage_type.as_str() {
+            "i" => Ok(None),
+            "p" => Ok(Some(text.clone())),
+            "u" => {
+                let parts = text.len().checked_sub(ENCODED_UUID).and_then(|at| {
+                    let (prefix, id) = text.split_at_checked(at)?;
+                    Some((prefix, Uuid::from_slice(&z85::decode(id).ok()?).ok()?))
+                });
+                Ok(Some(match parts {
+                    Some(("", id)) => file_name(id),
+                    Some((prefix, id)) => {
+                        format!("{}/{}", encode_path(prefix), file_name(id))
+                    }
+                    None => bail!(Damaged, "'{text}' does not name a deletion vector"),
+                }))
+            }
+            other => bail!(Unsupported, "deletion vectors of storage type '{other}' are unknown"),
+        }
+    }
+
+    /// The bytes of its object that [`Self::decode_stored`] needs.
+    pub(crate) fn range(&self) -> std::ops::Range<u64> {
+        // Without an offset, the vector follows the file's version byte.
+        let start = self.offset.unwrap_or(1).max(1) as u64;
+        start..start + self.size_in_bytes.max(0) as u64 + FRAME_BYTES
+    }
+
+    /// Decodes a vector that is held in the log itself.
+    pub(crate) fn decode_inline(&self) -> Result<RoaringTreemap> {
+        let bytes = z85::decode(&self.path_or_inline_dv)
+            .map_err(|cause| error!(Damaged, "an inline deletion vector is not Z85: {cause}"))?;
+        self.decode(&bytes)
+    }
+
+    /// Decodes a vector from the bytes at [`Self::range`].
+    pub(crate) fn decode_stored(&self, frame: &[u8]) -> Result<RoaringTreemap> {
+        let parts = frame.split_first_chunk().and_then(|(length, rest)| {
+            let (data, checksum) = rest.split_last_chunk()?;
+            Some((u32::from_be_bytes(*length), data, u32::from_be_bytes(*checksum)))
+        });
+        match parts {
+            Some((length, data, checksum))
+                if length as usize == data.len() && checksum == crc32fast::hash(data) =>
+            {
+                self.decode(data)
+            }
+            _ => bail!(Damaged, "a deletion vector fails its length or checksum test"),
+        }
+    }
+
+    fn decode(&self, data: &[u8]) -> Result<RoaringTreemap> {
+        let Some(bitmap) = data.strip_prefix(&MAGIC.to_le_bytes()) else {
+            bail!(Damaged, "a deletion vector does not start with the format's magic number");
+        };
+        let rows = RoaringTreemap::deserialize_from(bitmap)
+            .map_err(|cause| error!(Damaged, "a deletion vector is not a bitmap: {cause}"))?;
+        if rows.len() != self.cardinality as u64 {
+            let (found, logged) = (rows.len(), self.cardinality);
+            bail!(Damaged, "a deletion vector holds {found} rows where the log says {logged}");
+        }
+        Ok(rows)
+    }
+}
+
+fn file_name(id: Uuid) -> String {
+    format!("deletion_vector_{id}.bin")
+}
+
+/// The contents of a new object that holds one or more vectors.
+#[derive(Debug)]
+pub(crate) struct Pack {
+    id: Uuid,
+    bytes: Vec<u8>,
+}
+
+impl Pack {
+    pub(crate) fn new() -> Self {
+        Self { id: Uuid::new_v4(), bytes: vec![FILE_FORMAT_VERSION] }
+    }
+
+    /// Adds a vector, and returns the log's reference to it.
+    pub(crate) fn push(&mut self, rows: &RoaringTreemap) -> Result<Descriptor> {
+        let offset = self.bytes.len();
+        let size = size_of_val(&MAGIC) + rows.serialized_size();
+        if i32::try_from(offset + size).is_err() {
+            bail!(Unsupported, "a deletion vector of {size} bytes is beyond the format's 2 GiB");
+        }
+        self.bytes.reserve(size + FRAME_BYTES as usize);
+        self.bytes.extend((size as u32).to_be_bytes());
+        let data = self.bytes.len();
+        self.bytes.extend(MAGIC.to_le_bytes());
+        rows.serialize_into(&mut self.bytes)?;
+        self.bytes.extend(crc32fast::hash(&self.bytes[data..]).to_be_bytes());
+        Ok(Descriptor {
+            storage_type: "u".to_owned(),
+            path_or_inline_dv: z85::encode(self.id.as_bytes()),
+            offset: Some(offset as i32),
+            size_in_bytes: size as i32,
+            cardinality: rows.len() as i64,
+        })
+    }
+
+    /// The bytes that its vectors take.
+    pub(crate) fn size(&self) -> usize {
+        self.bytes.len() - size_of_val(&FILE_FORMAT_VERSION)
+    }
+
+    /// The object's name in the table's folder, and its contents.
+    pub(crate) fn finish(self) -> (String, Vec<u8>) {
+        (file_name(self.id), self.bytes)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn packed_vectors_decode_and_damage_is_caught() {
+        let vectors = [RoaringTreemap::from([1, 5]), RoaringTreemap::from([0, 1 << 40])];
+        let mut pack = Pack::new();
+        let descriptors = vectors.each_ref().map(|rows| pack.push(rows).unwrap());
+        let (name, bytes) = pack.finish();
+        for (descriptor, rows) in descriptors.iter().zip(&vectors) {
+            assert_eq!(descriptor.path().unwrap().as_ref(), Some(&name));
+            let range = descriptor.range();
+            let frame = &bytes[range.start as usize..range.end as usize];
+            assert_eq!(&descriptor.decode_stored(frame).unwrap(), rows);
+            for at in 0..frame.len() {
+                let mut damaged = frame.to_vec();
+                damaged[at] ^= 1;
+                assert!(descriptor.decode_stored(&damaged).is_err());
+                assert!(descriptor.decode_stored(&frame[..at]).is_err());
+            }
+        }
+    }
+}

@@ -1,0 +1,212 @@
+//! Row tracking: ids that stay with their rows, and the version that last changed each.
+//!
+//! A row's *fresh* id and version follow from its file's `add`. A file whose rows have moved keeps
+//! their earlier ones in two hidden columns, which take precedence where they are not null.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use datafusion::arrow::array::{ArrayRef, AsArray, Int64Array, UInt64Array};
+use datafusion::arrow::datatypes::{DataType, Field, Int64Type};
+use datafusion::error::Result;
+use serde_json::{Value, json};
+use uuid::Uuid;
+
+use super::action::{DomainMetadata, FileAction};
+use super::definition::Definition;
+use super::draft::Draft;
+use super::properties::STORED_ID_COLUMNS;
+use super::stats::ColumnStats;
+use super::types::DeltaType;
+use super::{features, properties};
+use crate::error::{bail, error};
+use crate::types::is_same_name;
+
+/// What queries call the two columns.
+pub(crate) const COLUMNS: [&str; 2] = ["_row_id", "_row_commit_version"];
+/// How their names in data files start.
+const PREFIXES: [&str; 2] = ["_row-id-col-", "_row-commit-version-col-"];
+const SUSPENDED: &str = "delta.rowTrackingSuspended";
+const DOMAIN: &str = "delta.rowTracking";
+const HIGH_WATER_MARK: &str = "rowIdHighWaterMark";
+
+/// One of the two columns.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Tracked {
+    Id,
+    Version,
+}
+
+impl Tracked {
+    pub(crate) const BOTH: [Self; 2] = [Self::Id, Self::Version];
+}
+
+fn has_column(schema: &DeltaType, name: &str) -> bool {
+    schema.fields().iter().any(|column| is_same_name(&column.name, name))
+}
+
+impl Definition {
+    /// Whether each file that a commit adds gets fresh ids.
+    pub(crate) fn assigns_row_ids(&self) -> Result<bool> {
+        Ok(self.protocol.supports(features::ROW_TRACKING) && !self.properties().is_on(SUSPENDED)?)
+    }
+
+    /// Whether every row has an id, which writers must keep.
+    pub(crate) fn tracks_rows(&self) -> bool {
+        self.is_active(features::ROW_TRACKING, properties::ROW_TRACKING).unwrap_or(false)
+            && self.stored_id_columns().is_some()
+    }
+
+    pub(super) fn check_row_tracking(&self) -> Result<()> {
+        if self.is_active(features::ROW_TRACKING, properties::ROW_TRACKING)?
+            && !(self.tracks_rows() && self.assigns_row_ids()?)
+        {
+            bail!(
+                Damaged,
+                "it has {} on, but has {SUSPENDED} too or lacks {}; repair it with the engine \
+                 that set them",
+                properties::ROW_TRACKING,
+                STORED_ID_COLUMNS.join(" or ")
+            );
+        }
+        Ok(())
+    }
+
+    /// What data files call the two columns, once row tracking has ever been on.
+    pub(crate) fn stored_id_columns(&self) -> Option<[&str; 2]> {
+        let name = |key: &str| self.metadata.configuration.get(key)?.as_deref();
+        Some([name(STORED_ID_COLUMNS[0])?, name(STORED_ID_COLUMNS[1])?])
+    }
+
+    /// Those of the two names that queries can use.
+    pub(super) fn hidden_names(&self) -> Vec<&'static str> {
+        let is_free = |name: &&str| self.tracks_rows() && !has_column(&self.schema.delta, name);
+        COLUMNS.into_iter().filter(is_free).collect()
+    }
+
+    /// The table with the two columns after its own, if it tracks rows. A column of its own keeps
+    /// its name.
+    pub(crate) fn with_row_ids(self: &Arc<Self>) -> Arc<Self> {
+        let Some(stored) = self.stored_id_columns().filter(|_| self.tracks_rows()) else {
+            return Arc::clone(self);
+        };
+        let mut schema = self.schema.clone();
+        schema.row_ids = Some(schema.logical.fields().len());
+        for (name, stored) in COLUMNS.into_iter().zip(stored) {
+            let is_taken = has_column(&self.schema.delta, name);
+            let name = if is_taken { format!("__weir{name}") } else { name.to_owned() };
+            schema.push(Field::new(name, DataType::Int64, true), stored, "long");
+        }
+        Arc::new(Self { schema, ..Self::clone(self) })
+    }
+}
+
+impl Draft {
+    /// Names the two columns if they are now needed, and keeps other columns from those names.
+    pub(super) fn name_id_columns(&mut self) -> Result<()> {
+        let is_on = self.properties().is_on(properties::ROW_TRACKING).unwrap_or(false);
+        if is_on && self.properties().is_on(SUSPENDED)? {
+            bail!(InvalidInput, "rows cannot be tracked while {SUSPENDED} is true; unset it first");
+        }
+        for (key, prefix) in STORED_ID_COLUMNS.into_iter().zip(PREFIXES) {
+            if is_on && !self.metadata.configuration.contains_key(key) {
+                self.set(key, format!("{prefix}{}", Uuid::new_v4()));
+            }
+        }
+        let stored = STORED_ID_COLUMNS.map(|key| self.metadata.configuration.get(key)?.as_deref());
+        let mut names = stored.into_iter().flatten().chain(self.reserved.iter().copied());
+        if let Some(name) = names.find(|name| has_column(&self.schema, name)) {
+            bail!(InvalidInput, "row tracking has the name '{name}'; give that column another");
+        }
+        Ok(())
+    }
+}
+
+impl DomainMetadata {
+    /// The domain that has the highest id that has been given out.
+    pub(crate) fn row_tracking(high_water_mark: i64) -> Self {
+        let configuration = json!({HIGH_WATER_MARK: high_water_mark}).to_string();
+        Self { domain: DOMAIN.to_owned(), configuration, removed: false }
+    }
+
+    /// That id, if it is that domain.
+    pub(crate) fn high_water_mark(&self) -> Result<Option<i64>> {
+        let mark = || {
+            let configuration: Value =
+                serde_json::from_str(&self.configuration).unwrap_or_default();
+            let mark = configuration[HIGH_WATER_MARK].as_i64().or(self.removed.then_some(-1));
+            mark.ok_or_else(|| error!(Damaged, "its domain {DOMAIN} has no {HIGH_WATER_MARK}"))
+        };
+        (self.domain == DOMAIN).then(mark).transpose()
+    }
+}
+
+/// What a file's `add` gives the rows that have no earlier id or version.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Fresh {
+    pub first_id: Option<i64>,
+    pub version: Option<i64>,
+}
+
+impl Fresh {
+    pub(crate) fn of(file: &FileAction) -> Self {
+        Self { first_id: file.base_row_id, version: file.default_row_commit_version }
+    }
+
+    /// The least and the greatest value of some positions.
+    pub(crate) fn bounds(self, column: Tracked, rows: Range<u64>) -> Option<(i64, i64)> {
+        let id = |row| self.first_id?.checked_add_unsigned(row);
+        match column {
+            Tracked::Id => id(rows.start).zip(id(rows.end.saturating_sub(1))),
+            Tracked::Version => self.version.zip(self.version),
+        }
+    }
+
+    /// Fills the nulls of a stored column, whose rows are at these positions, all before `end`.
+    pub(crate) fn fill(
+        self,
+        column: Tracked,
+        stored: &ArrayRef,
+        positions: impl Iterator<Item = u64>,
+        end: u64,
+    ) -> Result<ArrayRef> {
+        let Some(valid) = stored.nulls().filter(|valid| valid.null_count() > 0) else {
+            return Ok(Arc::clone(stored));
+        };
+        let Some((first, _)) = self.bounds(column, 0..end) else {
+            bail!(
+                Damaged,
+                "it tracks rows, but its log gives a file no ids; set {} to true again",
+                properties::ROW_TRACKING
+            );
+        };
+        let step = i64::from(column == Tracked::Id);
+        let rows = stored.as_primitive::<Int64Type>().values().iter().zip(valid).zip(positions);
+        let value = |((&stored, is_valid), row): ((&i64, bool), u64)| {
+            if is_valid { stored } else { first + step * row as i64 }
+        };
+        Ok(Arc::new(Int64Array::from_iter_values(rows.map(value))))
+    }
+}
+
+impl ColumnStats {
+    /// The bounds of a column once it is [filled](Fresh::fill), given those of what is stored, the
+    /// rows of each container, and its fresh bounds.
+    pub(crate) fn filled(
+        self,
+        rows: &UInt64Array,
+        fresh: impl Fn(usize, u64) -> Option<(i64, i64)>,
+    ) -> Self {
+        let [min, max] = [&self.min, &self.max].map(|side| side.as_primitive::<Int64Type>());
+        let stored = min.iter().zip(max).map(|(min, max)| min.zip(max));
+        let containers = stored.zip(&self.null_count).zip(rows).enumerate();
+        let bounds = containers.map(|(at, ((stored, nulls), rows))| match nulls {
+            Some(0) => stored,
+            _ if nulls == rows => fresh(at, rows?),
+            _ => stored.zip(fresh(at, rows?)).map(|(a, b)| (a.0.min(b.0), a.1.max(b.1))),
+        });
+        let (min, max): (Vec<_>, Vec<_>) = bounds.map(Option::unzip).unzip();
+        let [min, max] = [min, max].map(|side| Arc::new(Int64Array::from(side)) as _);
+        Self { min, max, null_count: UInt64Array::from_value(0, rows.len()) }
+    }
+}

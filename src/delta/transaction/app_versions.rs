@@ -1,0 +1,122 @@
+//! Application versions, which make a write safe to repeat.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use datafusion::error::Result;
+
+use crate::delta::log::{Snapshot, commit_path, keyed};
+use crate::delta::protocol::action::AppTransaction;
+use crate::delta::protocol::{Version, now_millis};
+use crate::engine::memory::Budget;
+use crate::error::bail;
+use crate::settings::{AppVersion, Settings};
+use crate::storage::Store;
+
+/// The versions that one write records, by application id. As a session extension, they are one
+/// call's, and take the place of the session's setting.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct AppVersions(pub BTreeMap<String, i64>);
+
+/// A version that has been taken from the session's setting. Dropping this gives it back.
+pub(crate) struct Borrowed(Option<(AppVersion, i64)>);
+
+impl Borrowed {
+    pub(crate) const NOTHING: Self = Self(None);
+
+    pub(crate) fn use_up(mut self) {
+        self.0 = None;
+    }
+}
+
+impl Drop for Borrowed {
+    fn drop(&mut self) {
+        if let Some((setting, version)) = &self.0 {
+            *setting.0.lock() = Some(*version);
+        }
+    }
+}
+
+impl AppVersions {
+    /// Those of the write that is starting. No other that runs beside it gets the session's.
+    pub(crate) fn take(own: Option<Arc<Self>>, settings: &Settings) -> Result<(Self, Borrowed)> {
+        if let Some(own) = own {
+            if own.0.contains_key("") {
+                bail!(InvalidInput, "an application id cannot be empty");
+            }
+            return Ok((Self::clone(&own), Borrowed::NOTHING));
+        }
+        let Some(version) = settings.app_version.0.lock().take() else {
+            return Ok((Self::default(), Borrowed::NOTHING));
+        };
+        let borrowed = Borrowed(Some((settings.app_version.clone(), version)));
+        if settings.app_id.is_empty() {
+            bail!(InvalidInput, "lake.app_version is set, so SET lake.app_id too");
+        }
+        Ok((Self([(settings.app_id.clone(), version)].into()), borrowed))
+    }
+
+    /// Whether a snapshot has all of them. To have only some is an error, since writing would
+    /// repeat some rows and skipping would lose others.
+    pub(crate) async fn are_in(&self, snapshot: &Snapshot, budget: &Budget) -> Result<bool> {
+        if self.0.is_empty() {
+            return Ok(false);
+        }
+        let ids: Vec<_> = self.0.keys().map(String::as_str).collect();
+        let recorded = keyed::app_versions(snapshot, &ids, budget).await?;
+        let (old, new): (Vec<&str>, Vec<_>) = ids.iter().partition(|id| self.is_in(id, &recorded));
+        if let (Some(old), Some(new)) = (old.first(), new.first()) {
+            bail!(
+                InvalidInput,
+                "it has version {} of application '{old}' already, but not version {} of '{new}'; \
+                 resume from what lake_transactions shows, and give only the ids that advance",
+                self.0[*old],
+                self.0[*new]
+            );
+        }
+        Ok(new.is_empty())
+    }
+
+    /// Whether `recorded` has all of them, or later ones.
+    pub(crate) fn are_among(&self, recorded: &BTreeMap<String, i64>) -> bool {
+        !self.0.is_empty() && self.0.keys().all(|id| self.is_in(id, recorded))
+    }
+
+    fn is_in(&self, id: &str, recorded: &BTreeMap<String, i64>) -> bool {
+        recorded.get(id) >= self.0.get(id)
+    }
+
+    pub(crate) fn actions(&self) -> impl Iterator<Item = AppTransaction> {
+        self.0.iter().map(|(id, &version)| AppTransaction {
+            app_id: id.clone(),
+            version,
+            last_updated: Some(now_millis()),
+        })
+    }
+
+    /// Acknowledges a write that the table had by `version`.
+    pub(crate) async fn skip(&self, store: &Store, version: Version) -> Result<()> {
+        // Whoever made it may have died between publishing it and making that durable.
+        store.object(&commit_path(version))?.sync_name().await?;
+        let each = self.0.iter().map(|(id, version)| format!("version {version} of '{id}'"));
+        let (table, versions) = (store.name(), each.collect::<Vec<_>>().join(" and "));
+        tracing::warn!("skipped a write to '{table}', which has {versions} or later");
+        Ok(())
+    }
+}
+
+/// Skips a `CREATE TABLE … AS` of a table that exists, if that has the session's application
+/// version. Says whether it did.
+pub(crate) async fn skip_creation(
+    existing: &Snapshot,
+    settings: &Settings,
+    budget: &Budget,
+) -> Result<bool> {
+    let (versions, borrowed) = AppVersions::take(None, settings)?;
+    let is_repeat = versions.are_in(existing, budget).await?;
+    if is_repeat {
+        versions.skip(&existing.store, existing.version()).await?;
+        borrowed.use_up();
+    }
+    Ok(is_repeat)
+}

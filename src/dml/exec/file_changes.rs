@@ -1,0 +1,261 @@
+//! Carrying out a statement's changes to each file.
+
+use std::sync::Arc;
+
+use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::common::runtime::JoinSet;
+use datafusion::error::{DataFusionError, Result};
+use datafusion::physical_plan::metrics::Count;
+use futures::stream::BoxStream;
+use futures::{StreamExt, TryStreamExt, stream};
+use roaring::RoaringTreemap;
+
+use super::edits::{Edits, Overlay};
+use super::matched_rows::MatchedFile;
+use super::patch::{Patch, Patcher};
+use super::update_strategy::{FileChangeSize, UpdateStrategy};
+use crate::delta::log::Snapshot;
+use crate::delta::protocol::action::FileAction;
+use crate::delta::protocol::schema::ChangeType;
+use crate::delta::transaction::{ActionSink, RowCounter};
+use crate::dml::expr::show;
+use crate::engine::exec::{Batches, Emitter, joined};
+use crate::engine::memory::{Budget, Reservation};
+use crate::error::error;
+use crate::pause::pause;
+use crate::scan::{FileReader, FileTask, WhichRows, deleted_rows, read_in_order};
+use crate::settings::UpdateMethod;
+use crate::storage::NewFiles;
+use crate::write::{Feed, VectorWriter, stored_rows};
+
+/// Removes each marked file from the table, and puts back what is left of it in one of three
+/// [`UpdateStrategy`]s. Rows that are to be written whole go to the caller, in the order of their files.
+pub(super) struct FileChanges {
+    pub counter: Arc<RowCounter>,
+    pub base: Arc<Snapshot>,
+    pub new_files: Arc<NewFiles>,
+    pub budget: Budget,
+    /// The columns to show of a row that was marked twice, unless that is allowed.
+    pub key_columns: Option<Vec<usize>>,
+    /// Where the changed rows go, if the commit has change files.
+    pub feed: Option<Arc<Feed>>,
+    /// Reads whole rows, and their places too if files come with edits.
+    pub reader: Arc<FileReader>,
+    /// The columns of whole rows.
+    pub schema: SchemaRef,
+    /// There is one if files come with edits.
+    pub patcher: Option<Arc<Patcher>>,
+    pub method: UpdateMethod,
+    /// How many files went each way.
+    pub tally: [Count; 3],
+}
+
+/// A file, and what is to become of it.
+struct PlannedFile {
+    action: FileAction,
+    strategy: UpdateStrategy,
+    /// Its deleted rows, old and new, and those that are updated.
+    hidden: RoaringTreemap,
+    stored_rows: u64,
+    edits: Option<Arc<Edits>>,
+    patch: Option<Patch>,
+    _memory: Reservation,
+}
+
+/// The `add` of a patch, its deleted rows if it has more than the old file, and all of its rows.
+type Patched = (FileAction, Option<RoaringTreemap>, u64);
+
+/// The work that is under way.
+struct FileChangesInProgress {
+    file_changes: Arc<FileChanges>,
+    files: BoxStream<'static, Result<PlannedFile>>,
+    actions: ActionSink,
+    vectors: VectorWriter,
+    patches: JoinSet<Result<Patched>>,
+}
+
+impl FileChanges {
+    /// Counts every marked row as deleted.
+    pub(crate) async fn run(
+        self,
+        files: BoxStream<'static, Result<MatchedFile>>,
+        rows: Emitter,
+        actions: Emitter,
+    ) -> Result<()> {
+        let this = Arc::new(self);
+        let files = files.map({
+            let this = Arc::clone(&this);
+            move |file| Arc::clone(&this).decide(file)
+        });
+        let is_light = this.feed.is_none() && this.patcher.is_none();
+        let settling = FileChangesInProgress {
+            files: files
+                .buffered(if is_light && !this.base.store.is_local() { 8 } else { 1 })
+                .boxed(),
+            actions: ActionSink::new(actions, &this.budget),
+            vectors: VectorWriter::new(Arc::clone(&this.new_files), &this.budget),
+            patches: JoinSet::new(),
+            file_changes: Arc::clone(&this),
+        };
+        let files = stream::try_unfold(settling, FileChangesInProgress::next_to_read).boxed();
+        rows.forward(read_in_order(Arc::clone(&this.reader), files, this.budget.clone())).await
+    }
+
+    async fn decide(self: Arc<Self>, file: Result<MatchedFile>) -> Result<PlannedFile> {
+        let MatchedFile { action, rows, updated, repeated, edits, .. } = file?;
+        if let (Some(row), Some(key_columns)) = (repeated, &self.key_columns) {
+            return Err(self.matched_twice(action, row, key_columns).await?);
+        }
+        pause().await;
+        let (marked_rows, updated_rows) = (rows.len(), updated.len());
+        if let Some(feed) = &self.feed {
+            self.record(feed, &action, &rows - &updated, None, ChangeType::Delete).await?;
+            if edits.is_some() {
+                self.record(feed, &action, updated.clone(), edits.clone(), ChangeType::AfterUpdate)
+                    .await?;
+            }
+            self.record(feed, &action, updated, None, ChangeType::BeforeUpdate).await?;
+        }
+        let (store, has_vectors) =
+            (&self.base.store, self.base.definition.writes_deletion_vectors()?);
+        let hidden = deleted_rows(store, &action, &self.budget).await? | rows;
+        let stored_rows = stored_rows(store, &action, &hidden, &self.budget).await?;
+        let others = stored_rows.saturating_sub(hidden.len());
+
+        let share = |rows: u64| rows as f64 / (others + marked_rows) as f64;
+        let strategy = |changed| {
+            let (updated, marked) = (share(updated_rows), share(marked_rows));
+            FileChangeSize { file_bytes: action.bytes(), updated, marked, changed }
+                .strategy(self.method, has_vectors)
+        };
+        // A patch keeps every position, so it needs a vector for the rows that are gone.
+        let may_patch = strategy(Some(0.0)) == UpdateStrategy::Patch
+            && (has_vectors || hidden.len() == updated_rows);
+        let patch = match (&self.patcher, &edits) {
+            (Some(patcher), Some(edits)) if may_patch => patcher.prepare(&action, edits).await?,
+            _ => None,
+        };
+        let strategy = match strategy(patch.as_ref().map(|patch| patch.changed_share)) {
+            UpdateStrategy::Vector if others == 0 => UpdateStrategy::Rewrite,
+            strategy => strategy,
+        };
+        self.tally[strategy as usize].add(1);
+        let mut counts = self.counter.counts();
+        counts.deleted += marked_rows;
+        counts.copied += if strategy == UpdateStrategy::Vector { 0 } else { others };
+        counts.files_rewritten += u64::from(strategy == UpdateStrategy::Rewrite);
+        let _memory = self.budget.hold("Weir deletion vector", hidden.serialized_size());
+        let patch = patch.filter(|_| strategy == UpdateStrategy::Patch);
+        Ok(PlannedFile { action, strategy, hidden, stored_rows, edits, patch, _memory })
+    }
+
+    async fn record(
+        &self,
+        feed: &Feed,
+        file: &FileAction,
+        rows: RoaringTreemap,
+        edits: Option<Arc<Edits>>,
+        change: ChangeType,
+    ) -> Result<()> {
+        if !rows.is_empty() {
+            let mut rows = self.read(
+                Arc::clone(&self.reader),
+                self.task(file.clone(), WhichRows::Only(rows), edits),
+            );
+            while let Some(rows) = rows.try_next().await? {
+                feed.push(&rows, change)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Some rows of a file, which include all that are edited, to be read whole.
+    fn task(&self, file: FileAction, rows: WhichRows, edits: Option<Arc<Edits>>) -> FileTask {
+        let revision =
+            self.patcher.is_some().then(|| Overlay::revision(edits, Arc::clone(&self.schema)));
+        FileTask::new(file, rows).revised(revision)
+    }
+
+    fn read(&self, reader: Arc<FileReader>, task: FileTask) -> Batches {
+        read_in_order(reader, stream::iter([Ok(task)]).boxed(), self.budget.clone())
+    }
+
+    /// The error for a row that two source rows would change. It reads the row to show its key.
+    async fn matched_twice(
+        &self,
+        action: FileAction,
+        row: u64,
+        key_columns: &[usize],
+    ) -> Result<DataFusionError> {
+        let reader = Arc::new(FileReader::try_new(&self.base, key_columns.to_vec())?);
+        let task = FileTask::new(action, WhichRows::Only([row].into()));
+        let key = self.read(reader, task).try_next().await?;
+        let key = key.map(|key| show(&key)).transpose()?.unwrap_or_default();
+        Ok(error!(
+            InvalidInput,
+            "more than one source row would change the target row ({key}); remove the duplicates \
+             from the source, or add a condition that only one of them passes"
+        ))
+    }
+}
+
+impl FileChangesInProgress {
+    /// Settles files, until one has rows that must be read and written again.
+    async fn next_to_read(mut self) -> Result<Option<(FileTask, Self)>> {
+        while let Some(file) = self.files.try_next().await? {
+            self.actions.push(file.action.removal(true)).await?;
+            if let Some(task) = self.change_file(file).await? {
+                return Ok(Some((task, self)));
+            }
+        }
+        self.await_patches(0).await?;
+        self.vectors.finish().await?;
+        self.actions.flush().await.map(|()| None)
+    }
+
+    async fn change_file(&mut self, file: PlannedFile) -> Result<Option<FileTask>> {
+        let PlannedFile { action, strategy, mut hidden, stored_rows, edits, patch, .. } = file;
+        if strategy == UpdateStrategy::Vector {
+            let updated = edits.as_ref().map(|edits| WhichRows::Only(edits.rows.clone()));
+            let task = updated.map(|rows| self.file_changes.task(action.clone(), rows, edits));
+            return self.hide(action, hidden, stored_rows).await.map(|()| task);
+        }
+        // Edited rows stay in their places.
+        edits.iter().for_each(|edits| hidden -= &edits.rows);
+        let Some((patch, patcher)) = patch.zip(self.file_changes.patcher.clone()) else {
+            let has_rows = hidden.len() < stored_rows;
+            return Ok(
+                has_rows.then(|| self.file_changes.task(action, WhichRows::Except(hidden), edits))
+            );
+        };
+        self.await_patches(patcher.workers() - 1).await?;
+        let hidden = Some(hidden).filter(|hidden| hidden.len() != action.deleted_rows());
+        self.patches
+            .spawn(async move { Ok((patcher.write(action, patch).await?, hidden, stored_rows)) });
+        Ok(None)
+    }
+
+    async fn hide(
+        &mut self,
+        file: FileAction,
+        rows: RoaringTreemap,
+        stored_rows: u64,
+    ) -> Result<()> {
+        match self.vectors.hide(file, rows, stored_rows).await? {
+            Some(add) => self.actions.push(add).await,
+            None => Ok(()),
+        }
+    }
+
+    async fn await_patches(&mut self, at_most: usize) -> Result<()> {
+        while self.patches.len() > at_most
+            && let Some(outcome) = self.patches.join_next().await
+        {
+            match joined(outcome)? {
+                (add, Some(hidden), stored_rows) => self.hide(add, hidden, stored_rows).await?,
+                (add, None, _) => self.actions.push(add).await?,
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,19 @@
+//! The operators that write rows, and that change and remove files.
+
+mod apply;
+mod edits;
+mod file_changes;
+mod matched_rows;
+mod new_values;
+mod partial;
+mod patch;
+mod remove;
+mod update_strategy;
+pub(crate) mod upsert;
+mod write;
+
+pub(crate) use self::apply::ApplyExec;
+pub(crate) use self::partial::{PartialUpdate, changed_columns};
+pub(crate) use self::remove::{plan_removal, plan_truncate};
+pub(crate) use self::upsert::SourceKeysExec;
+pub(crate) use self::write::WriteExec;

@@ -1,0 +1,65 @@
+//! The operator that writes new rows.
+
+use std::fmt;
+use std::sync::Arc;
+
+use datafusion::arrow::array::RecordBatch;
+use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::error::Result;
+use futures::StreamExt;
+
+use crate::delta::protocol::definition::Definition;
+use crate::delta::protocol::file_rows;
+use crate::delta::protocol::schema::ChangeType;
+use crate::delta::transaction::RowCounter;
+use crate::engine::exec::{Batches, Operator, Run, produce};
+use crate::write::{Arrival, Feed, Writer};
+
+/// Writes its input to new data files, and produces their `add` actions. See [`Writer`] for what
+/// it holds. An input with one partition keeps its order in each file.
+pub(crate) struct WriteExec {
+    pub definition: Arc<Definition>,
+    /// Whether the commit has change files, which must then have these rows too.
+    pub has_feed: bool,
+}
+
+impl Operator for WriteExec {
+    const NAME: &'static str = "WeirWriteExec";
+
+    fn schema(&self) -> SchemaRef {
+        file_rows::schema()
+    }
+
+    fn start(self: Arc<Self>, run: Run) -> Result<Vec<Batches>> {
+        Ok(vec![produce(|actions| async move {
+            let (definition, counter) = (&self.definition, Arc::new(RowCounter::default()));
+            // The rules below it note the identity values that they give out.
+            let run = run.giving(|config| config.set_extension(Arc::clone(&counter)));
+            let writer = Writer::try_new(definition, Arrival::Changes, &run, actions.clone())?;
+            let feed = self.has_feed.then(|| Feed::new(definition, &run.budget));
+            let note = {
+                let feed = feed.clone();
+                move |rows: Result<RecordBatch>| {
+                    let rows = rows?;
+                    feed.iter()
+                        .try_for_each(|feed| feed.push(&rows, ChangeType::Insert))
+                        .map(|()| rows)
+                }
+            };
+            let rows = run.serial(writer.write_all(run.input(0)?.map(note).boxed())).await?;
+            counter.counts().inserted = rows;
+            counter.emit(&actions).await?;
+            match feed {
+                Some(feed) => feed.write(&run, None, actions).await,
+                None => Ok(()),
+            }
+        })])
+    }
+}
+
+impl fmt::Display for WriteExec {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let columns = &self.definition.metadata.partition_columns;
+        write!(f, "partition_by=[{}]", columns.join(", "))
+    }
+}

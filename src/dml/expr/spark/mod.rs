@@ -1,0 +1,391 @@
+//! The expressions that a table holds, which are in Spark's SQL.
+//!
+//! Only what is known to mean the same is passed to DataFusion, or put as it says the same. The
+//! rest is refused, since a guess could store rows that Spark would not. Times are in UTC.
+
+mod generated;
+mod operands;
+mod regex;
+
+use std::ops::ControlFlow;
+use std::sync::LazyLock;
+
+use datafusion::arrow::datatypes::{DataType, Fields};
+use datafusion::common::DFSchema;
+use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
+use datafusion::error::{DataFusionError, Result};
+use datafusion::execution::{SessionState, SessionStateBuilder};
+use datafusion::logical_expr::Expr;
+use datafusion::prelude::SessionConfig;
+use datafusion::sql::sqlparser::ast;
+use datafusion::sql::sqlparser::ast::{
+    BinaryOperator, CastKind, DateTimeField, Expr as Sql, ExprWithAlias, FunctionArg,
+    FunctionArgExpr, FunctionArguments, Ident, UnaryOperator, Value, visit_expressions_mut,
+};
+use datafusion::sql::sqlparser::dialect::GenericDialect;
+use datafusion::sql::sqlparser::parser::Parser;
+use datafusion::sql::sqlparser::tokenizer::Token;
+
+pub(crate) use self::generated::cast_generated_columns;
+use super::reassociate::reassociate;
+use crate::delta::protocol::rules::{Rule, Spark};
+use crate::error::{Error, bail, error};
+use crate::semantics::java_to_chrono;
+use crate::types::field_named;
+
+/// A longer expression could be nested too deep for the stack.
+const MAX_TOKENS: usize = 4096;
+
+/// Functions that are the same in both, and the most arguments with which they are.
+const SAME: [(&str, usize); 25] = [
+    ("abs", 1),
+    ("char_length", 1),
+    ("character_length", 1),
+    ("coalesce", usize::MAX),
+    ("contains", 2),
+    ("current_date", 0),
+    ("current_timestamp", 0),
+    ("exp", 1),
+    ("greatest", usize::MAX),
+    ("ifnull", 2),
+    ("instr", 2),
+    ("least", usize::MAX),
+    ("length", 1),
+    ("lower", 1),
+    ("ltrim", 1),
+    ("md5", 1),
+    ("now", 0),
+    ("nullif", 2),
+    ("nvl", 2),
+    ("octet_length", 1),
+    ("replace", 3),
+    ("round", 2),
+    ("rtrim", 1),
+    ("upper", 1),
+    ("uuid", 0),
+];
+
+/// Functions, how many arguments they take, and how DataFusion says them.
+const OTHERS: [(&str, usize, &str); 24] = [
+    ("date", 1, "CAST($1 AS DATE)"),
+    ("date_add", 2, "CAST(CAST(CAST(CAST($1 AS DATE) AS INT) + $2 AS INT) AS DATE)"),
+    ("date_sub", 2, "CAST(CAST(CAST(CAST($1 AS DATE) AS INT) - $2 AS INT) AS DATE)"),
+    ("datediff", 2, "CAST(CAST($1 AS DATE) AS INT) - CAST(CAST($2 AS DATE) AS INT)"),
+    ("day", 1, "date_part('day', $1)"),
+    ("dayofmonth", 1, "date_part('day', $1)"),
+    ("dayofweek", 1, "date_part('dow', $1) + 1"),
+    ("dayofyear", 1, "date_part('doy', $1)"),
+    ("endswith", 2, "ends_with($1, $2)"),
+    ("hour", 1, "date_part('hour', $1)"),
+    ("if", 3, "CASE WHEN $1 THEN $2 ELSE $3 END"),
+    ("isnan", 1, "coalesce(isnan($1), false)"),
+    ("isnotnull", 1, "$1 IS NOT NULL"),
+    ("isnull", 1, "$1 IS NULL"),
+    ("minute", 1, "date_part('minute', $1)"),
+    ("mod", 2, "$1 % $2"),
+    ("month", 1, "date_part('month', $1)"),
+    ("pmod", 2, "CASE WHEN $1 % $2 < 0 THEN ($1 % $2 + $2) % $2 ELSE $1 % $2 END"),
+    ("pow", 2, "power(CAST($1 AS DOUBLE), CAST($2 AS DOUBLE))"),
+    ("power", 2, "power(CAST($1 AS DOUBLE), CAST($2 AS DOUBLE))"),
+    ("quarter", 1, "date_part('quarter', $1)"),
+    ("startswith", 2, "starts_with($1, $2)"),
+    ("to_date", 1, "CAST($1 AS DATE)"),
+    ("year", 1, "date_part('year', $1)"),
+];
+
+/// The spellings of each unit of `date_trunc`, of which the first is DataFusion's.
+const TRUNCATIONS: [&[&str]; 8] = [
+    &["year", "yyyy", "yy"],
+    &["quarter"],
+    &["month", "mm", "mon"],
+    &["week"],
+    &["day", "dd"],
+    &["hour"],
+    &["minute"],
+    &["second"],
+];
+
+/// How many of those `trunc` takes.
+const DATE_TRUNCATIONS: usize = 4;
+
+const TYPES: [&str; 12] = [
+    "BIGINT",
+    "BOOLEAN",
+    "DATE",
+    "DECIMAL",
+    "DOUBLE",
+    "FLOAT",
+    "INT",
+    "INTEGER",
+    "SMALLINT",
+    "STRING",
+    "TIMESTAMP",
+    "TINYINT",
+];
+
+/// A session of its own, so that no host's functions or settings change what a table means.
+static SESSION: LazyLock<SessionState> = LazyLock::new(|| {
+    let mut config = SessionConfig::new();
+    config.options_mut().sql_parser.parse_float_as_decimal = true;
+    SessionStateBuilder::new().with_config(config).with_default_features().build()
+});
+
+/// The text to store for an expression of a statement.
+pub(crate) fn to_spark_sql(mut expr: Sql) -> String {
+    let requote = |name: &mut Ident| name.quote_style = name.quote_style.map(|_| '`');
+    // Spark's TIMESTAMP has a zone.
+    let drop_zone = |kind: &mut ast::DataType| {
+        if let ast::DataType::Timestamp(_, zone) = kind {
+            *zone = ast::TimezoneInfo::None;
+        }
+    };
+    let _ = visit_expressions_mut(&mut expr, |expr| {
+        match expr {
+            Sql::Identifier(name) => requote(name),
+            Sql::CompoundIdentifier(path) => path.iter_mut().for_each(requote),
+            Sql::Cast { kind, data_type, .. } => {
+                *kind = if *kind == CastKind::DoubleColon { CastKind::Cast } else { kind.clone() };
+                drop_zone(data_type);
+            }
+            Sql::TypedString(literal) => drop_zone(&mut literal.data_type),
+            // Two minus signs together would start a comment.
+            Sql::UnaryOp { expr: operand, .. } if matches!(**operand, Sql::UnaryOp { .. }) => {
+                **operand = Sql::Nested(operand.clone());
+            }
+            Sql::Value(literal)
+                if let Value::SingleQuotedString(text) | Value::EscapedStringLiteral(text) =
+                    &literal.value =>
+            {
+                // A placeholder is printed as it is.
+                let escaped = text.replace('\\', r"\\").replace('\'', r"\'");
+                literal.value = Value::Placeholder(format!("'{escaped}'"));
+            }
+            _ => {}
+        }
+        ControlFlow::<()>::Continue(())
+    });
+    expr.to_string()
+}
+
+/// Plans a rule's expression over these columns.
+pub(super) fn compile(rule: &Rule, columns: &DFSchema) -> Result<Expr> {
+    let compile = || {
+        let mut expr = parse(&rule.sql)?;
+        let failure = visit_expressions_mut(&mut expr, |expr| {
+            let taken = reassociate(std::mem::replace(expr, Sql::value(Value::Null)));
+            match translate(taken, columns.fields()) {
+                Ok(translated) => *expr = translated,
+                Err(error) => return ControlFlow::Break(error),
+            }
+            ControlFlow::Continue(())
+        });
+        failure.break_value().map_or(Ok(()), Err)?;
+        let expr = SESSION
+            .create_logical_expr_from_sql_expr(ExprWithAlias { expr, alias: None }, columns)?;
+        expr.transform_up(|expr| operands::adapt(expr, columns).map(Transformed::yes)).data()
+    };
+    compile().map_err(|cause| blame(rule, &cause))
+}
+
+/// The error of a rule that cannot be planned.
+pub(super) fn blame(rule: &Rule, cause: &DataFusionError) -> DataFusionError {
+    match Error::find(cause) {
+        Some(ours) => Error::new(ours.kind(), format!("cannot evaluate {rule}: {ours}")).into(),
+        None => error!(InvalidInput, "cannot evaluate {rule}: {}", cause.strip_backtrace()),
+    }
+}
+
+fn parse(text: &str) -> Result<Sql> {
+    if text
+        .replace(r"\\", "")
+        .split('\\')
+        .skip(1)
+        .any(|rest| rest.starts_with(|c: char| "aufU".contains(c) || c.is_ascii_digit()))
+    {
+        return Err(unsupported(&"that escape in a string"));
+    }
+    let mut parser = Parser::new(&Spark).try_with_sql(text)?;
+    if parser.token_at(MAX_TOKENS).token != Token::EOF {
+        bail!(TooLarge, "it is too long");
+    }
+    let expr = parser.parse_expr()?;
+    parser.expect_token(&Token::EOF)?;
+    Ok(expr)
+}
+
+fn unsupported(what: &dyn std::fmt::Display) -> DataFusionError {
+    error!(
+        Unsupported,
+        "Weir does not implement Spark's {what}; docs/features.md lists what it does"
+    )
+}
+
+/// An expression of DataFusion's, with `$1` and so on replaced.
+fn fill(template: &str, arguments: &[Sql]) -> Result<Sql> {
+    let mut expr = Parser::new(&GenericDialect).try_with_sql(template)?.parse_expr()?;
+    let _ = visit_expressions_mut(&mut expr, |expr| {
+        if let Sql::Value(ast::ValueWithSpan { value: Value::Placeholder(name), .. }) = expr
+            && let Ok(number) = name[1..].parse::<usize>()
+        {
+            *expr = arguments[number - 1].clone();
+        }
+        ControlFlow::<()>::Continue(())
+    });
+    Ok(expr)
+}
+
+fn text(value: &str) -> Sql {
+    Sql::value(Value::SingleQuotedString(value.to_owned()))
+}
+
+fn string(literal: &Sql) -> Option<String> {
+    if let Sql::Value(literal) = literal { literal.value.clone().into_string() } else { None }
+}
+
+/// Translates one node, whose operands have been translated.
+fn translate(expr: Sql, columns: &Fields) -> Result<Sql> {
+    use BinaryOperator::*;
+    use DateTimeField::{Day, Hour, Minute, Month, Quarter, Year};
+    let is_positive = |number: &Sql| number.to_string().parse::<u32>().is_ok_and(|n| n > 0);
+    match expr {
+        Sql::Identifier(name) => column(&[name], columns),
+        Sql::CompoundIdentifier(path) => column(&path, columns),
+        Sql::Function(call) => function(call),
+        Sql::RLike { negated, expr, pattern, .. } if let Some(pattern) = string(&pattern) => fill(
+            if negated { "$1 !~ $2" } else { "$1 ~ $2" },
+            &[*expr, text(&regex::from_java(&pattern)?)],
+        ),
+        // Times are in UTC, where an instant and a wall clock are alike.
+        Sql::Cast { kind, expr, data_type: ast::DataType::TimestampNtz(_), .. } => {
+            let verb = if kind == CastKind::TryCast { "TRY_CAST" } else { "CAST" };
+            fill(&format!("{verb}($1 AS TIMESTAMP)"), &[*expr])
+        }
+        Sql::Cast { ref data_type, format: None, .. } => match data_type.to_string() {
+            name if TYPES.contains(&name.split('(').next().unwrap_or_default())
+                && name != "DECIMAL" =>
+            {
+                Ok(expr)
+            }
+            name => Err(unsupported(&format!("cast to {name}"))),
+        },
+        Sql::Substring { substring_from: Some(ref start), ref substring_for, .. }
+            if is_positive(start) && substring_for.as_deref().is_none_or(is_positive) =>
+        {
+            Ok(expr)
+        }
+        Sql::BinaryOp {
+            op:
+                Plus | Minus | Multiply | Divide | Modulo | StringConcat | And | Or | Gt | Lt | GtEq
+                | LtEq | Eq | NotEq | Spaceship,
+            ..
+        }
+        | Sql::UnaryOp {
+            op: UnaryOperator::Plus | UnaryOperator::Minus | UnaryOperator::Not,
+            ..
+        }
+        | Sql::Extract { field: Year | Quarter | Month | Day | Hour | Minute, .. }
+        | Sql::Trim { trim_what: None, trim_characters: None, .. }
+        | Sql::Like { any: false, .. }
+        | Sql::ILike { any: false, .. }
+        | Sql::Between { .. }
+        | Sql::Case { .. }
+        | Sql::Ceil { .. }
+        | Sql::Floor { .. }
+        | Sql::InList { .. }
+        | Sql::Interval(_)
+        | Sql::IsDistinctFrom(..)
+        | Sql::IsNotDistinctFrom(..)
+        | Sql::IsFalse(_)
+        | Sql::IsNotFalse(_)
+        | Sql::IsNotNull(_)
+        | Sql::IsNotTrue(_)
+        | Sql::IsNull(_)
+        | Sql::IsTrue(_)
+        | Sql::Nested(_) => Ok(expr),
+        Sql::TypedString(ref literal)
+            if ["DATE", "TIMESTAMP"].contains(&&*literal.data_type.to_string()) =>
+        {
+            Ok(expr)
+        }
+        Sql::Value(ref literal)
+            if let Value::Number(digits, _) = &literal.value
+                && digits.contains(['e', 'E']) =>
+        {
+            fill("CAST($1 AS DOUBLE)", &[text(digits)])
+        }
+        Sql::Value(ref literal) if !matches!(literal.value, Value::Placeholder(_)) => Ok(expr),
+        Sql::UnaryOp { op: UnaryOperator::BangNot, expr } => fill("NOT $1", &[*expr]),
+        other => Err(unsupported(&other)),
+    }
+}
+
+fn column(path: &[Ident], columns: &Fields) -> Result<Sql> {
+    let (mut fields, mut expr) = (columns.clone(), None);
+    for name in path {
+        let Some(field) = field_named(&fields, &name.value).cloned() else {
+            bail!(InvalidInput, "there is no column or field '{}' for it to use", name.value);
+        };
+        expr = Some(match expr {
+            None => Sql::Identifier(Ident::with_quote('"', field.name())),
+            Some(parent) => fill("get_field($1, $2)", &[parent, text(field.name())])?,
+        });
+        fields = if let DataType::Struct(inner) = field.data_type() {
+            inner.clone()
+        } else {
+            Fields::empty()
+        };
+    }
+    expr.ok_or_else(|| unsupported(&"empty name"))
+}
+
+fn function(call: ast::Function) -> Result<Sql> {
+    let name = call.name.to_string().to_ascii_lowercase();
+    let plain = |argument: &FunctionArg| match argument {
+        FunctionArg::Unnamed(FunctionArgExpr::Expr(value)) => Some(value.clone()),
+        _ => None,
+    };
+    let arguments: Option<Vec<_>> = match &call.args {
+        FunctionArguments::None => Some(vec![]),
+        FunctionArguments::List(list) => list.args.iter().map(plain).collect(),
+        FunctionArguments::Subquery(_) => None,
+    };
+    let refused = || unsupported(&format!("{name}(), with these arguments"));
+    let arguments = arguments.filter(|_| call.over.is_none()).ok_or_else(refused)?;
+    let numbered: Vec<_> = (1..=arguments.len()).map(|number| format!("${number}")).collect();
+    let is_other =
+        |(known, count, _): &&(&str, usize, &str)| *known == name && *count == arguments.len();
+    match (&*name, &arguments[..]) {
+        _ if SAME.iter().any(|(known, most)| *known == name && arguments.len() <= *most) => {
+            fill(&format!("{name}({})", numbered.join(", ")), &arguments)
+        }
+        _ if let Some((_, _, template)) = OTHERS.iter().find(is_other) => {
+            fill(template, &arguments)
+        }
+        // DataFusion's own passes over a null.
+        ("concat", [_, _, ..]) => fill(&numbered.join(" || "), &arguments),
+        // Weir's own would take a pattern with a % for one of `strftime`'s.
+        ("date_format", [_, pattern])
+            if string(pattern)
+                .is_some_and(|own| !own.contains('%') && java_to_chrono(&own).is_ok()) =>
+        {
+            fill("date_format(CAST($1 AS TIMESTAMP), $2)", &arguments)
+        }
+        ("date_trunc", [unit, time])
+            if let Some(unit) = string(unit).map(|unit| unit.to_lowercase()) =>
+        {
+            let spellings =
+                TRUNCATIONS.iter().find(|own| own.contains(&&*unit)).ok_or_else(refused)?;
+            fill("date_trunc($1, CAST($2 AS TIMESTAMP))", &[text(spellings[0]), time.clone()])
+        }
+        ("trunc", [day, unit]) if let Some(unit) = string(unit).map(|unit| unit.to_lowercase()) => {
+            let spellings =
+                TRUNCATIONS[..DATE_TRUNCATIONS].iter().find(|own| own.contains(&&*unit));
+            let unit = text(spellings.ok_or_else(refused)?[0]);
+            fill(
+                "CAST(date_trunc($1, CAST(CAST($2 AS DATE) AS TIMESTAMP)) AS DATE)",
+                &[unit, day.clone()],
+            )
+        }
+        _ => Err(refused()),
+    }
+}

@@ -1,0 +1,82 @@
+//! Following a column down a plan, to the scans that it comes from.
+//!
+//! DataFusion's filter pushdown finds columns by name, and the two sides of a join may share one.
+
+use std::sync::Arc;
+
+use datafusion::physical_expr::PhysicalExpr;
+use datafusion::physical_expr::expressions::{CastExpr, Column};
+use datafusion::physical_plan::coalesce_partitions::CoalescePartitionsExec;
+use datafusion::physical_plan::coop::CooperativeExec;
+use datafusion::physical_plan::projection::ProjectionExec;
+use datafusion::physical_plan::union::UnionExec;
+
+use super::Plan;
+use super::plan::{NodeId, OperatorExec};
+
+/// Where an operator gets a column.
+#[derive(Debug, Clone, Copy)]
+pub(crate) enum ColumnSource {
+    Input {
+        input: usize,
+        column: usize,
+    },
+    /// It reads this column of a table.
+    Table {
+        column: usize,
+    },
+}
+
+impl ColumnSource {
+    /// That of an expression over the only input, if it is a column.
+    pub(crate) fn of(expr: &Arc<dyn PhysicalExpr>) -> Option<Self> {
+        Some(Self::Input { input: 0, column: expr.downcast_ref::<Column>()?.index() })
+    }
+}
+
+fn id_of(plan: &Plan) -> Option<&NodeId> {
+    Some(&plan.downcast_ref::<OperatorExec>()?.id)
+}
+
+fn occurrences(node: &NodeId, plan: &Plan) -> usize {
+    let below: usize = plan.children().into_iter().map(|child| occurrences(node, child)).sum();
+    below + usize::from(id_of(plan) == Some(node))
+}
+
+/// The scans whose rows are of no use to a plan's consumer unless their values in one column of
+/// the plan are, and their tables' columns for it.
+pub(crate) fn scans_of(plan: &Plan, column: usize) -> Vec<(NodeId, usize)> {
+    let mut scans = trace(plan, column);
+    scans.retain(|(scan, _)| occurrences(scan, plan) == 1);
+    scans
+}
+
+fn trace(plan: &Plan, column: usize) -> Vec<(NodeId, usize)> {
+    let passes_on = plan.is::<CoalescePartitionsExec>()
+        || plan.is::<CooperativeExec>()
+        || plan.is::<UnionExec>();
+    if passes_on && plan.fetch().is_none() {
+        return plan.children().into_iter().flat_map(|input| trace(input, column)).collect();
+    }
+    let source = match plan.downcast_ref::<ProjectionExec>() {
+        Some(projection) => {
+            let (expr, input) = (&projection.expr()[column].expr, projection.input().schema());
+            let is_integer = |expr: &Arc<dyn PhysicalExpr>| {
+                expr.data_type(&input).is_ok_and(|kind| kind.is_integer())
+            };
+            // A cast from one integer to another keeps its value, or fails.
+            let uncast = expr.downcast_ref::<CastExpr>().map(CastExpr::expr);
+            ColumnSource::of(
+                uncast.filter(|uncast| is_integer(expr) && is_integer(uncast)).unwrap_or(expr),
+            )
+        }
+        None => plan.downcast_ref::<OperatorExec>().and_then(|own| own.operator.source_of(column)),
+    };
+    match source {
+        Some(ColumnSource::Input { input, column }) => trace(plan.children()[input], column),
+        Some(ColumnSource::Table { column }) => {
+            Vec::from_iter(id_of(plan).cloned().map(|scan| (scan, column)))
+        }
+        None => vec![],
+    }
+}

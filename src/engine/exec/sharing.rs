@@ -1,0 +1,167 @@
+//! Starting all the partitions of a plan together, so that they can share work and memory.
+//!
+//! A partition that is executed by itself depends on no other; see [`Operator::SHARES_WORK`]. It is
+//! quicker for the partitions of a scan to share one queue of files, and those of a join one hash
+//! table. That is right only for a consumer that takes each partition once, so it is the consumer
+//! that asks for it. One of Weir's operators starts another directly. Through DataFusion's
+//! operators, it passes a [`SharedExecution`] down in the task context.
+//!
+//! [`Operator::SHARES_WORK`]: super::operator::Operator::SHARES_WORK
+
+use std::fmt;
+use std::sync::{Arc, Weak};
+
+use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::common::tree_node::TreeNode;
+use datafusion::common::{exec_datafusion_err, internal_datafusion_err};
+use datafusion::config::ConfigOptions;
+use datafusion::error::Result;
+use datafusion::execution::TaskContext;
+use datafusion::physical_optimizer::PhysicalOptimizerRule;
+use datafusion::physical_plan::{ExecutionPlanProperties, Partitioning, PlanProperties};
+use futures::StreamExt;
+use parking_lot::Mutex;
+
+use super::Plan;
+use super::operator::Operator;
+use super::plan::{NodeId, OperatorExec, estimates_of, operator_of};
+use super::run::{Run, with_config};
+use super::tasks::{Batches, merge};
+use crate::settings::Settings;
+
+/// One execution of all the partitions of a plan. It holds the streams of the operators in that
+/// plan that have been started, until DataFusion's operators ask for them.
+///
+/// The task context has only a [`Weak`] reference to it, since those streams hold the context.
+#[derive(Default)]
+pub(super) struct SharedExecution(Mutex<Vec<(NodeId, Arc<Mutex<Unclaimed>>)>>);
+
+/// The stream of each partition of an operator, until it is taken. Empty before the operator starts.
+type Unclaimed = Vec<Option<Batches>>;
+
+/// Starts every partition of a plan.
+pub(super) fn execute_all(plan: &Plan, task: &Arc<TaskContext>) -> Result<Vec<Batches>> {
+    let each = |task: &Arc<TaskContext>| -> Result<Vec<Batches>> {
+        let partitions = 0..plan.output_partitioning().partition_count();
+        partitions.map(|at| Ok(plan.execute(at, Arc::clone(task))?.boxed())).collect()
+    };
+    if !Settings::of(task.session_config().options()).share_work {
+        return each(task);
+    } else if let Some(own) = plan.downcast_ref::<OperatorExec>() {
+        return own.start(None, Arc::clone(task));
+    }
+    let shared = Arc::new(SharedExecution::default());
+    let task = with_config(task, |config| config.set_extension(Arc::new(Arc::downgrade(&shared))));
+    let keeping_shared = |batches: Batches| {
+        let shared = Arc::clone(&shared);
+        batches.inspect(move |_| _ = &shared).boxed()
+    };
+    Ok(each(&task)?.into_iter().map(keeping_shared).collect())
+}
+
+impl SharedExecution {
+    /// The execution that a task is part of, if there is one.
+    pub(super) fn of(task: &TaskContext) -> Result<Option<Arc<Self>>> {
+        let shared = task.session_config().get_extension::<Weak<Self>>();
+        let cancelled = || exec_datafusion_err!("the statement was cancelled");
+        shared.map(|shared| shared.upgrade().ok_or_else(cancelled)).transpose()
+    }
+
+    /// Takes the stream of one partition of an operator. The first call for it runs `start`.
+    pub(super) fn claim(
+        &self,
+        node: &NodeId,
+        partition: usize,
+        start: impl FnOnce() -> Result<Vec<Batches>>,
+    ) -> Result<Batches> {
+        let unclaimed = {
+            let mut nodes = self.0.lock();
+            // A recursive query makes new nodes for each of its rounds.
+            nodes.retain(|(known, _)| known.is_in_use());
+            match nodes.iter().find(|(known, _)| known == node) {
+                Some((_, unclaimed)) => Arc::clone(unclaimed),
+                None => Arc::clone(&nodes.push_mut((node.clone(), Arc::default())).1),
+            }
+        };
+        let mut unclaimed = unclaimed.lock();
+        if unclaimed.is_empty() {
+            *unclaimed = start()?.into_iter().map(Some).collect();
+        }
+        unclaimed.get_mut(partition).and_then(Option::take).ok_or_else(|| {
+            internal_datafusion_err!(
+                "partition {partition} of one of Weir's operators was executed twice in one \
+                 execution; reset the plan's state first, or SET lake.share_work = false"
+            )
+        })
+    }
+}
+
+/// The physical optimizer rule that puts a [`GatherExec`] at the root of a plan that needs one.
+#[derive(Debug)]
+pub(crate) struct ShareWork;
+
+impl PhysicalOptimizerRule for ShareWork {
+    fn optimize(&self, plan: Plan, config: &ConfigOptions) -> Result<Plan> {
+        let has_partitions = |node: &Plan| node.output_partitioning().partition_count() > 1;
+        let starts_its_inputs = plan.is::<OperatorExec>() && !has_partitions(&plan);
+        let is_needed = Settings::of(config).share_work
+            && !starts_its_inputs
+            && plan.exists(|node| Ok(node.is::<OperatorExec>() && has_partitions(node)))?;
+        Ok(if is_needed { gather(&plan) } else { plan })
+    }
+
+    fn name(&self) -> &str {
+        "weir_share_work"
+    }
+
+    fn schema_check(&self) -> bool {
+        true
+    }
+}
+
+/// A plan of one partition, which starts all those of `input` together.
+pub(crate) fn gather(input: &Plan) -> Plan {
+    let partitions = input.output_partitioning().partition_count();
+    let mut equivalences = input.equivalence_properties().clone();
+    if partitions > 1 {
+        equivalences.clear_orderings();
+        equivalences.clear_per_partition_constants();
+    }
+    let one = Partitioning::UnknownPartitioning(1);
+    let properties =
+        PlanProperties::new(equivalences, one, input.pipeline_behavior(), input.boundedness());
+    let operator = GatherExec { schema: input.schema(), partitions };
+    OperatorExec::plan(operator, vec![Arc::clone(input)], Arc::new(properties), estimates_of(input))
+}
+
+/// Undoes [`ShareWork`], for a plan that is to be the input of one of Weir's operators.
+pub(crate) fn without_gather(plan: Plan) -> Plan {
+    match operator_of::<GatherExec>(&plan) {
+        Some(_) => Arc::clone(plan.children()[0]),
+        None => plan,
+    }
+}
+
+/// Starts all the partitions of its input together, and gives their batches as they come.
+struct GatherExec {
+    schema: SchemaRef,
+    partitions: usize,
+}
+
+impl Operator for GatherExec {
+    const NAME: &'static str = "WeirGatherExec";
+
+    fn schema(&self) -> SchemaRef {
+        Arc::clone(&self.schema)
+    }
+
+    fn start(self: Arc<Self>, run: Run) -> Result<Vec<Batches>> {
+        Ok(vec![merge(execute_all(run.input_plan(0), &run.task)?)])
+    }
+}
+
+impl fmt::Display for GatherExec {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "partitions={}", self.partitions)
+    }
+}

@@ -1,0 +1,113 @@
+//! What a join is to do: its kind, its keys and the rest of its condition.
+
+use std::sync::Arc;
+
+use datafusion::arrow::array::{ArrayRef, RecordBatch};
+use datafusion::arrow::datatypes::{Field, Schema, SchemaRef};
+use datafusion::common::hash_utils::{RandomState, create_hashes};
+use datafusion::common::utils::normalize_float_zero;
+use datafusion::error::Result;
+use datafusion::physical_expr::PhysicalExpr;
+
+use crate::types::normalize;
+
+/// Joins a *probe* input, which streams, with a *build* input, which is read first and once.
+///
+/// # Algorithm
+///
+/// 1. The build input goes into a hash table. On the way, the ranges of its keys are collected
+///    and published through [`KeyFilter`]s, by which the probe side's scan skips files and pages.
+/// 2. If it fitted, each probe partition streams past the table in a task of its own.
+///
+/// # When memory runs out
+///
+/// The table holds at most half of the limit. When it is refused:
+///
+/// 1. Both inputs are split on disk by the hash of their keys. Probe rows that a Bloom filter
+///    shows to have no match are settled at once, and never written.
+/// 2. Each pair of parts is joined on its own, and split again if it is still too large.
+/// 3. A part that splitting cannot shrink (one key, or no key at all) is loaded a piece at a
+///    time, and its probe rows are replayed for each piece, with what they have matched so far.
+pub(crate) struct JoinExec {
+    pub kind: JoinKind,
+    pub keys: Vec<JoinKey>,
+    /// The rest of the condition, over the probe columns and then the build columns.
+    pub filter: Option<Arc<dyn PhysicalExpr>>,
+    pub probe_schema: SchemaRef,
+    pub build_schema: SchemaRef,
+    pub partitions: usize,
+    /// Whether to find the scans under the probe input as it runs, and have them skip rows that
+    /// have no match.
+    pub dynamic_filters: bool,
+}
+
+/// What a join returns.
+#[derive(Debug, Clone)]
+pub(crate) enum JoinKind {
+    /// Each matching pair, and the unmatched rows of the sides that it keeps.
+    Pairs { keep_probe: bool, keep_build: bool },
+    /// Each probe row with its match or with nulls. A second match is an error.
+    Single,
+    /// Each probe row, and whether it has a match.
+    Exists,
+    /// Each build row, and whether it has a match.
+    BuildExists,
+    /// Each probe row, and SQL's three-valued `key IN (build keys)`.
+    In,
+    /// Each probe row, and the three-valued OR of a test over its matches.
+    Any(Arc<dyn PhysicalExpr>),
+}
+
+impl JoinKind {
+    /// Whether a probe row that has no match counts for nothing.
+    pub(super) fn drops_unmatched(&self) -> bool {
+        matches!(self, Self::Pairs { keep_probe: false, .. } | Self::BuildExists)
+    }
+}
+
+/// An equality between the two sides, which have the same type.
+#[derive(Debug)]
+pub(crate) struct JoinKey {
+    pub probe: Arc<dyn PhysicalExpr>,
+    pub build: Arc<dyn PhysicalExpr>,
+    pub nulls_equal: bool,
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Side {
+    Probe,
+    Build,
+}
+
+/// The keys of a batch.
+pub(super) struct Keys {
+    pub columns: Vec<ArrayRef>,
+    pub hashes: Vec<u64>,
+}
+
+impl JoinExec {
+    pub(super) const PROBE_INPUT: usize = 0;
+    pub(super) const BUILD_INPUT: usize = 1;
+
+    pub(super) fn keys_of(&self, side: Side, batch: &RecordBatch) -> Result<Keys> {
+        let evaluate = |key: &JoinKey| {
+            let expr = match side {
+                Side::Probe => &key.probe,
+                Side::Build => &key.build,
+            };
+            normalize(&normalize_float_zero(&expr.evaluate(batch)?.into_array(batch.num_rows())?))
+        };
+        let columns = self.keys.iter().map(evaluate).collect::<Result<Vec<_>>>()?;
+        let mut hashes = vec![0; batch.num_rows()];
+        create_hashes(&columns, &RandomState::with_seed(0x5745_4952), &mut hashes)?;
+        Ok(Keys { columns, hashes })
+    }
+
+    /// The columns of both sides, all nullable.
+    pub(super) fn pair_schema(&self) -> SchemaRef {
+        let fields = self.probe_schema.fields().iter().chain(self.build_schema.fields());
+        Arc::new(Schema::new(
+            fields.map(|f| Field::clone(f).with_nullable(true)).collect::<Vec<_>>(),
+        ))
+    }
+}

@@ -1,0 +1,15 @@
+//! A hash join that spills, for MERGE, subqueries and users' joins.
+
+mod bloom;
+mod definition;
+mod filter;
+mod operator;
+mod probe;
+mod ranges;
+mod residual;
+mod spilled;
+mod table;
+
+pub(crate) use self::definition::{JoinExec, JoinKey, JoinKind};
+pub(crate) use self::filter::{DynamicFilters, KeyFilter};
+pub(crate) use self::residual::renumber;

@@ -1,0 +1,184 @@
+//! The join operator: reading the build side, and choosing how to probe it.
+
+use std::fmt;
+use std::sync::Arc;
+
+use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use datafusion::error::Result;
+use futures::TryStreamExt;
+
+use super::bloom::Bloom;
+use super::definition::{JoinExec, JoinKey, JoinKind, Side};
+use super::filter::{DynamicFilters, KeyFilter};
+use super::probe::{BuildFacts, Prober};
+use super::ranges::RangesBuilder;
+use super::spilled::{join_parts, split_probe};
+use super::table::TableBuilder;
+use crate::engine::exec::{
+    Batches, ColumnSource, Emitter, Operator, Run, produce_for, run_all, share,
+};
+use crate::engine::memory::{Budget, Partitions, Share};
+use crate::pause::pause;
+
+/// The build side, once it has been read.
+pub(super) enum BuildSide {
+    Held(TableBuilder),
+    Split(Box<Partitions>, Bloom),
+}
+
+impl JoinExec {
+    async fn run(self: Arc<Self>, run: Run, output: Emitter) -> Result<()> {
+        let budget = &run.budget;
+        let mut dynamic_filters = DynamicFilters::of(&run);
+        let filter = |key: &JoinKey| {
+            (self.dynamic_filters && !key.nulls_equal)
+                .then(|| dynamic_filters.add(&run, &key.probe, None))?
+        };
+        let filters = self.keys.iter().map(filter).collect();
+        let (build, facts) =
+            self.read_build(run.input(Self::BUILD_INPUT)?, filters, budget).await?;
+        let prober = Arc::new(Prober::try_new(Arc::clone(&self), facts, budget, output)?);
+        if facts.rows == 0 && self.kind.drops_unmatched() {
+            return Ok(());
+        }
+        let probes = match <[Batches; 1]>::try_from(
+            dynamic_filters.given_by(&run).lanes(Self::PROBE_INPUT)?,
+        ) {
+            Ok([only]) => share(only, budget.threads(), budget).into_iter(),
+            Err(several) => several.into_iter(),
+        };
+        match build {
+            BuildSide::Held(builder) => {
+                let table = Arc::new(builder.finish(&self).await?);
+                run_all(probes.map(|probe| Arc::clone(&prober).stream(Arc::clone(&table), probe)))
+                    .await?;
+                prober.settle_build(&table).await
+            }
+            BuildSide::Split(build, bloom) => {
+                let (probe, bloom) = (Arc::new(Partitions::new(budget, 0, 0)), Arc::new(bloom));
+                let split = |input| {
+                    split_probe(Arc::clone(&prober), input, Arc::clone(&bloom), Arc::clone(&probe))
+                };
+                run_all(probes.map(split)).await?;
+                drop(bloom);
+                let parts = build.take()?.into_iter().zip(probe.take()?);
+                join_parts(prober, parts.collect(), budget).await
+            }
+        }
+    }
+
+    async fn read_build(
+        &self,
+        mut input: Batches,
+        filters: Vec<Option<Arc<KeyFilter>>>,
+        budget: &Budget,
+    ) -> Result<(BuildSide, BuildFacts)> {
+        let mut build = BuildSide::Held(TableBuilder::new(budget, budget.share(Share::HashTable)));
+        let mut facts = BuildFacts::default();
+        let collector = |filter: Option<_>| Some(RangesBuilder::new(filter?, budget));
+        let mut ranges: Vec<_> = filters.into_iter().map(collector).collect();
+        while let Some(batch) = input.try_next().await? {
+            pause().await;
+            let keys = self.keys_of(Side::Build, &batch)?;
+            facts.rows += batch.num_rows();
+            facts.has_null_key |= keys.columns.iter().any(|key| key.logical_null_count() > 0);
+            for (ranges, values) in ranges.iter_mut().zip(&keys.columns) {
+                ranges.iter_mut().try_for_each(|ranges| ranges.add(values))?;
+            }
+            match &mut build {
+                BuildSide::Held(builder) => {
+                    if !builder.push_has_room(batch, self)? {
+                        let (parts, mut bloom) =
+                            (Partitions::new(budget, 0, 0), Bloom::new(budget));
+                        for batch in builder.drain() {
+                            let hashes = self.keys_of(Side::Build, &batch)?.hashes;
+                            bloom.insert(&hashes);
+                            parts.push(batch, &hashes)?;
+                            pause().await;
+                        }
+                        build = BuildSide::Split(Box::new(parts), bloom);
+                    }
+                }
+                BuildSide::Split(parts, bloom) => {
+                    bloom.insert(&keys.hashes);
+                    parts.push(batch, &keys.hashes)?;
+                }
+            }
+        }
+        if let BuildSide::Split(parts, bloom) = &mut build {
+            parts.flush()?;
+            bloom.shrink_to(facts.rows);
+        }
+        ranges.into_iter().flatten().for_each(RangesBuilder::publish);
+        Ok((build, facts))
+    }
+}
+
+impl Operator for JoinExec {
+    const NAME: &'static str = "WeirJoinExec";
+    const SHARES_WORK: bool = true;
+
+    fn schema(&self) -> SchemaRef {
+        if matches!(self.kind, JoinKind::Pairs { .. } | JoinKind::Single) {
+            return self.pair_schema();
+        }
+        let is_of_build = matches!(self.kind, JoinKind::BuildExists);
+        let marked = if is_of_build { &self.build_schema } else { &self.probe_schema };
+        let mut fields = marked.fields().to_vec();
+        fields.push(Arc::new(Field::new("mark", DataType::Boolean, true)));
+        Arc::new(Schema::new(fields))
+    }
+
+    fn partitions(&self) -> usize {
+        self.partitions
+    }
+
+    fn source_of(&self, column: usize) -> Option<ColumnSource> {
+        let width = self.probe_schema.fields().len();
+        // A row that is left out of one side could leave a kept row of the other unmatched.
+        let (input, column) = match (&self.kind, column.checked_sub(width)) {
+            (JoinKind::BuildExists, _) if column < self.build_schema.fields().len() => {
+                (Self::BUILD_INPUT, column)
+            }
+            (
+                JoinKind::Pairs { keep_build: false, .. }
+                | JoinKind::Single
+                | JoinKind::Exists
+                | JoinKind::In
+                | JoinKind::Any(_),
+                None,
+            ) => (Self::PROBE_INPUT, column),
+            (JoinKind::Pairs { keep_probe: false, .. }, Some(column)) => {
+                (Self::BUILD_INPUT, column)
+            }
+            _ => return None,
+        };
+        Some(ColumnSource::Input { input, column })
+    }
+
+    fn start(self: Arc<Self>, run: Run) -> Result<Vec<Batches>> {
+        let (partitions, budget) = (self.partitions, run.budget.clone());
+        Ok(produce_for(partitions, &budget, move |output| {
+            run.serial(self.run(run.clone(), output))
+        }))
+    }
+}
+
+impl fmt::Display for JoinExec {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let kind = match &self.kind {
+            JoinKind::Pairs { keep_probe: false, keep_build: false } => "inner",
+            JoinKind::Pairs { keep_probe: true, keep_build: false } => "left",
+            JoinKind::Pairs { keep_probe: false, keep_build: true } => "right",
+            JoinKind::Pairs { keep_probe: true, keep_build: true } => "full",
+            JoinKind::Single => "single",
+            JoinKind::Exists => "exists",
+            JoinKind::BuildExists => "build exists",
+            JoinKind::In => "in",
+            JoinKind::Any(test) => &format!("any({test})"),
+        };
+        let keys: Vec<_> = self.keys.iter().map(|k| format!("{} = {}", k.probe, k.build)).collect();
+        write!(f, "kind={kind}, on=[{}]", keys.join(", "))?;
+        self.filter.iter().try_for_each(|filter| write!(f, ", filter={filter}"))
+    }
+}

@@ -1,0 +1,275 @@
+//! Measuring batches in bytes, choosing their rows, and making them hold no more than they show.
+
+use std::sync::Arc;
+
+use arrow_select::dictionary::garbage_collect_any_dictionary;
+use datafusion::arrow::array::{
+    Array, ArrayData, ArrayRef, AsArray, BooleanArray, RecordBatch, RecordBatchOptions, make_array,
+};
+use datafusion::arrow::buffer::BooleanBuffer;
+use datafusion::arrow::compute::{concat_batches, filter_record_batch, interleave};
+use datafusion::arrow::datatypes::{DataType, SchemaRef};
+use datafusion::arrow::row::{OwnedRow, Rows};
+use datafusion::common::cast::as_boolean_array;
+use datafusion::common::scalar::copy_array_data;
+use datafusion::common::utils::memory::get_record_batch_memory_size;
+use datafusion::error::Result;
+use datafusion::logical_expr::Operator;
+use datafusion::physical_expr::PhysicalExpr;
+use datafusion::physical_expr::expressions::BinaryExpr;
+
+use super::widths::{Widths, next_batchful};
+
+/// The most rows that Weir puts in a batch.
+pub(crate) const MAX_ROWS: usize = 8192;
+
+/// About how many batches a thread has on their way between operators.
+pub(crate) const UNDER_WAY: usize = 8;
+
+/// The bytes of a batch that is far too large, and has too few rows to split.
+pub(crate) fn heavy_bytes(batch: &RecordBatch) -> Option<usize> {
+    (batch.num_rows() <= 2).then(|| value_bytes(batch)).filter(|&bytes| bytes >= 1 << 20)
+}
+
+/// A batch that keeps its row count even with no columns.
+pub(crate) fn assemble(
+    schema: SchemaRef,
+    columns: Vec<ArrayRef>,
+    rows: usize,
+) -> Result<RecordBatch> {
+    let options = RecordBatchOptions::new().with_row_count(Some(rows));
+    Ok(RecordBatch::try_new_with_options(schema, columns, &options)?)
+}
+
+/// The rows for which a predicate is true.
+pub(crate) fn passing(
+    predicate: &Arc<dyn PhysicalExpr>,
+    batch: &RecordBatch,
+) -> Result<BooleanBuffer> {
+    let values = match (predicate.evaluate(batch), predicate.downcast_ref::<BinaryExpr>()) {
+        // The left side may keep such rows from the right, as in `x <> 0 AND 1 / x > 2`.
+        (Err(_), Some(both)) if *both.op() == Operator::And => {
+            let left = passing(both.left(), batch)?;
+            return Ok(narrow(&left, &passing(both.right(), &select(batch, left.clone())?)?));
+        }
+        (values, _) => values?.into_array(batch.num_rows())?,
+    };
+    let values: &BooleanArray = as_boolean_array(&values)?;
+    Ok(values
+        .nulls()
+        .map_or_else(|| values.values().clone(), |valid| values.values() & valid.inner()))
+}
+
+/// Clears the set bits of `kept` whose turn in `passed` is not set.
+pub(crate) fn narrow(kept: &BooleanBuffer, passed: &BooleanBuffer) -> BooleanBuffer {
+    if passed.len() == kept.len() {
+        return passed.clone();
+    }
+    let mut passed = passed.iter();
+    kept.iter().map(|kept| kept && passed.next() == Some(true)).collect()
+}
+
+/// The rows of a batch whose bits are set.
+pub(crate) fn select(batch: &RecordBatch, keep: BooleanBuffer) -> Result<RecordBatch> {
+    Ok(filter_record_batch(batch, &BooleanArray::new(keep, None))?)
+}
+
+/// The memory that a batch keeps alive.
+pub(crate) fn held_bytes(batch: &RecordBatch) -> usize {
+    /// What an array costs apart from its buffers, which matters in small batches.
+    const PER_ARRAY: usize = 160;
+    get_record_batch_memory_size(batch) + PER_ARRAY * batch.num_columns()
+}
+
+/// The bytes of a batch's values, as a copy of them would take.
+pub(crate) fn value_bytes(batch: &RecordBatch) -> usize {
+    batch.columns().iter().map(|column| array_bytes(column)).sum()
+}
+
+/// How many of a batch's rows fit in `bytes`, between one and [`MAX_ROWS`].
+pub(crate) fn rows_within(bytes: usize, row_bytes: usize) -> usize {
+    (bytes / row_bytes.max(1)).clamp(1, MAX_ROWS)
+}
+
+/// A guess at what a value of some type takes.
+pub(crate) fn typical_bytes(kind: &DataType) -> usize {
+    kind.primitive_width().unwrap_or(32)
+}
+
+/// The mean of [`value_bytes`] over a batch's rows.
+pub(crate) fn row_bytes(batch: &RecordBatch) -> usize {
+    value_bytes(batch).div_ceil(batch.num_rows().max(1))
+}
+
+/// The bytes of an array's values.
+pub(crate) fn array_bytes(array: &dyn Array) -> usize {
+    let entries = |offsets: &[i32], values: &dyn Array| {
+        let (start, end) = (offsets[0] as usize, offsets[offsets.len() - 1] as usize);
+        size_of_val(offsets) + array_bytes(&values.slice(start, end - start))
+    };
+    match array.data_type() {
+        DataType::Utf8View if array.as_string_view().data_buffers().is_empty() => 16 * array.len(),
+        DataType::Utf8View => 16 * array.len() + array.as_string_view().total_buffer_bytes_used(),
+        DataType::BinaryView => 16 * array.len() + array.as_binary_view().total_buffer_bytes_used(),
+        DataType::Struct(_) => array.as_struct().columns().iter().map(|c| array_bytes(c)).sum(),
+        DataType::List(_) => {
+            entries(array.as_list().value_offsets(), array.as_list::<i32>().values())
+        }
+        DataType::Map(..) => entries(array.as_map().value_offsets(), array.as_map().entries()),
+        DataType::Dictionary(..) => {
+            let (keys, values) =
+                (array.as_any_dictionary().keys(), array.as_any_dictionary().values());
+            array_bytes(keys)
+                + array_bytes(values) / values.len().max(1) * values.len().min(keys.len())
+        }
+        kind => match kind.primitive_width() {
+            Some(width) => width * array.len(),
+            None => array.to_data().get_slice_memory_size().unwrap_or(0),
+        },
+    }
+}
+
+/// Copies the columns that keep much more memory alive than they show, as slices and views do.
+pub(crate) fn compact(batch: RecordBatch) -> Result<RecordBatch> {
+    // The columns may share one allocation, as when they were read from an Arrow file.
+    if is_tight(get_record_batch_memory_size(&batch), value_bytes(&batch)) {
+        return Ok(batch);
+    }
+    compact_columns(batch)
+}
+
+fn is_tight(held: usize, shown: usize) -> bool {
+    held <= shown + shown / 4 + 256
+}
+
+/// Like [`compact`], but judges each column alone. That suits a batch that is to be written out,
+/// where a buffer that several columns share would be written once for each.
+pub(crate) fn compact_columns(batch: RecordBatch) -> Result<RecordBatch> {
+    let columns = batch.columns().iter().map(compact_array).collect::<Result<_>>()?;
+    assemble(batch.schema(), columns, batch.num_rows())
+}
+
+/// Copies an array if it keeps much more memory alive than it shows.
+pub(crate) fn compact_array(array: &ArrayRef) -> Result<ArrayRef> {
+    if is_tight(array.get_buffer_memory_size(), array_bytes(array)) {
+        return Ok(array.clone());
+    }
+    match array.data_type() {
+        DataType::Utf8View | DataType::BinaryView | DataType::Dictionary(..) => {
+            drop_unused(array.to_data())
+        }
+        _ => drop_unused(copy_array_data(&array.to_data())),
+    }
+    .map(make_array)
+}
+
+/// Drops the bytes that no view or dictionary key, at any depth, points to.
+fn drop_unused(data: ArrayData) -> Result<ArrayData> {
+    Ok(match data.data_type() {
+        DataType::Utf8View => make_array(data).as_string_view().gc().into_data(),
+        DataType::BinaryView => make_array(data).as_binary_view().gc().into_data(),
+        DataType::Dictionary(..) => {
+            let used = garbage_collect_any_dictionary(make_array(data).as_any_dictionary())?;
+            let used = used.as_any_dictionary();
+            used.with_values(make_array(drop_unused(used.values().to_data())?)).into_data()
+        }
+        _ if data.child_data().is_empty() => data,
+        _ => {
+            let children = data.child_data().iter().cloned().map(drop_unused);
+            let children = children.collect::<Result<_>>()?;
+            data.into_builder().child_data(children).build()?
+        }
+    })
+}
+
+/// A compact batch of the rows at `(batch, row)` positions. There must be a row.
+pub(crate) fn gather(batches: &[RecordBatch], rows: &[(usize, usize)]) -> Result<RecordBatch> {
+    // Interleaving costs something for each column of each batch, used or not.
+    let (mut used, mut places) = (vec![], vec![None; batches.len()]);
+    let place = |&(batch, row): &(usize, usize)| {
+        let place = places[batch].get_or_insert_with(|| {
+            used.push(&batches[batch]);
+            used.len() - 1
+        });
+        (*place, row)
+    };
+    let rows: Vec<_> = rows.iter().map(place).collect();
+    let column = |index| {
+        let arrays: Vec<_> = used.iter().map(|batch| batch.column(index).as_ref()).collect();
+        interleave(&arrays, &rows)
+    };
+    let columns = (0..batches[0].num_columns()).map(column).collect::<Result<_, _>>()?;
+    compact(assemble(batches[0].schema(), columns, rows.len())?)
+}
+
+/// Slices a batch into pieces of about `bytes`, unless it is less than twice that.
+pub(crate) fn split(batch: RecordBatch, bytes: usize) -> impl Iterator<Item = RecordBatch> {
+    let widths = (value_bytes(&batch) / 2 > bytes).then(|| Widths::of(&batch));
+    let mut rows = 0..batch.num_rows();
+    std::iter::from_fn(move || {
+        let start = rows.start;
+        let length = match &widths {
+            Some(widths) => next_batchful(&mut rows, bytes, |&row| widths.get(row)).count(),
+            None => std::mem::take(&mut rows).len(),
+        };
+        (length > 0).then(|| {
+            if length == batch.num_rows() { batch.clone() } else { batch.slice(start, length) }
+        })
+    })
+}
+
+/// The first bytes of a key in Arrow's row format. It never orders two keys the wrong way.
+pub(crate) fn key_prefix<const WORDS: usize>(key: &[u8]) -> [u64; WORDS] {
+    let mut padded = [[0; 8]; WORDS];
+    let length = key.len().min(8 * WORDS);
+    padded.as_flattened_mut()[..length].copy_from_slice(&key[..length]);
+    padded.map(u64::from_be_bytes)
+}
+
+/// The rows whose key differs from the one before. `last` carries that from batch to batch.
+pub(crate) fn key_changes(keys: &Rows, last: &mut Option<OwnedRow>) -> BooleanBuffer {
+    let before = std::iter::once(last.as_ref().map(OwnedRow::row)).chain(keys.iter().map(Some));
+    let changes = keys.iter().zip(before).map(|(key, before)| Some(key) != before).collect();
+    *last = keys.iter().next_back().map(|key| key.owned());
+    changes
+}
+
+/// Joins small batches into ones of a useful size, keeping their order.
+#[derive(Debug)]
+pub(crate) struct Coalescer {
+    target_bytes: usize,
+    pending: Vec<RecordBatch>,
+    rows: usize,
+    bytes: usize,
+}
+
+impl Coalescer {
+    pub(crate) fn new(target_bytes: usize) -> Self {
+        Self { target_bytes, pending: vec![], rows: 0, bytes: 0 }
+    }
+
+    /// Adds a batch, and returns all that is pending if there is now enough.
+    pub(crate) fn push(&mut self, batch: RecordBatch) -> Result<Option<RecordBatch>> {
+        if batch.num_rows() == 0 {
+            return Ok(None);
+        }
+        self.rows += batch.num_rows();
+        self.bytes += held_bytes(&batch).max(value_bytes(&batch));
+        self.pending.push(batch);
+        if self.rows < MAX_ROWS / 2 && self.bytes < self.target_bytes / 2 {
+            return Ok(None);
+        }
+        self.flush()
+    }
+
+    /// Returns all that is pending.
+    pub(crate) fn flush(&mut self) -> Result<Option<RecordBatch>> {
+        (self.rows, self.bytes) = (0, 0);
+        let mut pending = std::mem::take(&mut self.pending);
+        if pending.len() < 2 {
+            return Ok(pending.pop());
+        }
+        let joined = concat_batches(pending[0].schema_ref(), &pending)?;
+        compact(joined).map(Some)
+    }
+}

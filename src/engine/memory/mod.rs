@@ -1,0 +1,34 @@
+//! The memory budget, and the spilling building blocks that every operator shares.
+
+mod allocator;
+pub(crate) mod batch;
+pub(crate) mod budget;
+mod cache;
+mod limits;
+mod merge;
+mod pace;
+mod packed;
+mod partitions;
+mod share;
+mod sort;
+mod spill;
+mod spool;
+mod texts;
+mod widths;
+
+pub(crate) use self::allocator::HeapWatch;
+pub(crate) use self::batch::{Coalescer, assemble};
+pub use self::budget::default_memory_limit;
+pub(crate) use self::budget::{Budget, FallbackLimit, Reservation};
+pub(crate) use self::cache::{Cache, Caches, Charge};
+pub(crate) use self::limits::InputLimit;
+pub(crate) use self::merge::{MergeStep, SortKeys, SortedMerge};
+pub(crate) use self::pace::Pace;
+pub(crate) use self::packed::Packed;
+pub(crate) use self::partitions::Partitions;
+pub(crate) use self::share::Share;
+pub(crate) use self::sort::Sorter;
+pub(crate) use self::spill::SpillCopy;
+pub(crate) use self::spool::{Shelf, Spool};
+pub(crate) use self::texts::TextSpool;
+pub(crate) use self::widths::{Widths, next_batchful};

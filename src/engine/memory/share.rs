@@ -1,0 +1,119 @@
+//! The part of the memory limit that each holder may take.
+//!
+//! *Working* shares are taken whatever the pool says, so those that a statement holds at once must
+//! fit together. *Elastic* shares are only caps: each is granted while the pool is under four fifths
+//! full, and what is refused spills. So they may add up to more than the limit.
+
+/// A holder of memory. `docs/memory.md` says what each does beyond its share.
+#[derive(Debug, Clone, Copy)]
+pub(crate) enum Share {
+    // Working memory.
+    /// The pages and batches of all the row groups that a scan is reading.
+    Scan,
+    /// The pages of one row group, if it is the only one being read.
+    OneRowGroup,
+    /// The bytes that one row group fetches at a time from an object store.
+    ReadWindow,
+    /// Files or batches that are read before they are asked for.
+    ReadAhead,
+    /// The cached statistics that one replay reads, which are kept even if the cache is evicted.
+    CachedStatistics,
+    /// The row groups of a checkpoint that are being read.
+    CheckpointScan,
+    /// The footers of the files that are being added to a table.
+    Footers,
+    /// A writer's row groups, or all that a COPY holds.
+    Writer,
+    /// The rows of one row group that is being written.
+    WriterRowGroup,
+    /// The footer of a file that is being written.
+    WriterFooter,
+    /// Finished files that wait for their uploads to end.
+    ClosingFiles,
+    /// The parts of one upload that are on their way.
+    Upload,
+    /// The files that are being patched.
+    Patches,
+    /// The row groups of the files that a COPY has open.
+    CopyRowGroups,
+    /// The buffer of one of a COPY's uploads.
+    CopyUpload,
+    /// The private pool at which a COPY's writer fails.
+    CopyPool,
+    /// The blocks that a shuffle is filling.
+    ShuffleBlocks,
+    /// The Bloom filter of a join that has spilled.
+    JoinBloomFilter,
+    /// The ranges that sum up one key of a join.
+    JoinKeyRanges,
+    /// The first candidates for compaction, which show how the table is laid out.
+    LayoutSample,
+
+    // Elastic memory.
+    /// The hash tables of a join or an aggregate.
+    HashTable,
+    /// The sorts of an ORDER BY, a window or a compaction.
+    Sort,
+    /// Rows or states that have been split by hash or by partition.
+    Partitions,
+    /// The keys of the files that a replay or a check for conflicts has met.
+    FileKeys,
+    /// A sort of file rows.
+    FileSort,
+    /// Vacuum's sort of paths.
+    VacuumSort,
+    /// A sort of short rows: positions, names or application ids.
+    KeySort,
+    /// An update's new values, if they come file by file.
+    NewValues,
+    /// The sort of those that do not, and as much again for the files in hand.
+    SortedNewValues,
+    /// The encoded pages of the files that are being patched.
+    PatchPages,
+    /// A statement's source, its actions, or the files that it has scanned.
+    Spool,
+    /// A list of files, or the rows of change files.
+    List,
+    /// A list of paths that is seldom long.
+    ShortList,
+    /// The small files of a remote log.
+    CachedLogFiles,
+}
+
+impl Share {
+    /// It is one part in this many of the limit.
+    pub(super) fn parts(self) -> usize {
+        use Share::*;
+        match self {
+            HashTable | CopyPool => 2,
+            Sort | OneRowGroup => 3,
+            Scan | Writer | Patches | Footers | FileKeys | VacuumSort | NewValues => 4,
+            CachedStatistics | CheckpointScan | CopyRowGroups | Partitions | FileSort
+            | SortedNewValues | PatchPages => 8,
+            ReadAhead | WriterRowGroup | WriterFooter | ShuffleBlocks | JoinBloomFilter
+            | KeySort | Spool => 16,
+            ReadWindow | ClosingFiles | Upload | List | CachedLogFiles => 32,
+            CopyUpload | LayoutSample | ShortList => 64,
+            JoinKeyRanges => 128,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Share::*;
+
+    /// The last sixteenth of the pool is left for DataFusion's operators.
+    #[test]
+    fn the_working_shares_of_a_statement_fit_together() {
+        let read = [Scan, ReadAhead, CheckpointScan];
+        let write = [Writer, WriterFooter, ClosingFiles, Upload];
+        let merge = [&read[..], &write, &[JoinBloomFilter, JoinKeyRanges]].concat();
+        let patch = [&write[..], &[Patches, Scan, ReadAhead]].concat();
+        let export = [&read[..], &[ShuffleBlocks, JoinBloomFilter, Writer]].concat();
+        for shares in [merge, patch, export] {
+            let total: f64 = shares.iter().map(|share| 1.0 / share.parts() as f64).sum();
+            assert!(total <= 15.0 / 16.0, "{shares:?} take {total}");
+        }
+    }
+}

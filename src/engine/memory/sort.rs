@@ -1,0 +1,280 @@
+//! A stable external sort.
+
+use std::sync::Arc;
+
+use datafusion::arrow::array::RecordBatch;
+use datafusion::arrow::compute::SortOptions;
+use datafusion::arrow::datatypes::Schema;
+use datafusion::arrow::row::{OwnedRow, Rows};
+use datafusion::error::Result;
+
+use super::batch;
+use super::budget::{Budget, Reservation};
+use super::merge::{MergeStep, SortKeys, SortedMerge};
+use super::spool::{Shelf, Spool};
+use super::widths::{Widths, next_batchful};
+use crate::pause::pause;
+
+/// The most that is sorted in one go, which nothing can cancel.
+const MAX_RUN_BYTES: usize = 64 << 20;
+
+/// Sorted batches.
+pub(crate) type Sorted = Box<dyn Iterator<Item = Result<RecordBatch>> + Send>;
+
+/// Sorts rows by some of their columns. Equal rows keep their order of arrival.
+///
+/// It sorts rows in runs as large as it is granted memory for. Runs go to disk, unless the cap has
+/// room for more than one. At the end it merges as many at a time as the cap allows.
+pub(crate) struct Sorter {
+    keys: Arc<SortKeys>,
+    budget: Budget,
+    /// The size of the batches that it writes and returns.
+    block_bytes: usize,
+    memory: Reservation,
+    held: Vec<(RecordBatch, Rows)>,
+    shelf: Shelf,
+    runs: Vec<Spool>,
+    top: Option<Top>,
+}
+
+/// What a sort knows when only its first rows are wanted.
+struct Top {
+    rows: usize,
+    /// That many rows are at or before this key, so later arrivals must be before it.
+    bar: Option<OwnedRow>,
+    /// The row that has last raised it.
+    new_bar: Option<RecordBatch>,
+}
+
+/// The start of a row's key, which settles most comparisons, then its batch and its place there.
+type Position = ([u64; 2], u32, u32);
+
+impl Sorter {
+    /// Sorts ascending.
+    pub(crate) fn try_new(
+        budget: &Budget,
+        cap: usize,
+        schema: &Schema,
+        columns: Vec<usize>,
+    ) -> Result<Self> {
+        let keys = columns.into_iter().map(|column| (column, SortOptions::default()));
+        Ok(Self::new(budget, cap, SortKeys::try_new(schema, keys.collect())?))
+    }
+
+    pub(crate) fn new(budget: &Budget, cap: usize, keys: Arc<SortKeys>) -> Self {
+        let run_bytes = cap.min(MAX_RUN_BYTES);
+        Self {
+            keys,
+            budget: budget.clone(),
+            block_bytes: budget.block_bytes().min(run_bytes / 128).max(16 << 10),
+            memory: budget.reserve("Weir sort", run_bytes),
+            held: vec![],
+            shelf: Shelf::new(budget, "Weir sorted runs", cap - run_bytes),
+            runs: vec![],
+            top: None,
+        }
+    }
+
+    /// Lets it drop rows that cannot be among the first `rows`. It may still give more than that.
+    pub(crate) fn with_top(self, rows: Option<usize>) -> Self {
+        Self { top: rows.map(|rows| Top { rows, bar: None, new_bar: None }), ..self }
+    }
+
+    /// The last of the top rows so far, if that has changed.
+    pub(crate) fn take_new_bar(&mut self) -> Option<RecordBatch> {
+        self.top.as_mut()?.new_bar.take()
+    }
+
+    pub(crate) fn push(&mut self, mut batch: RecordBatch) -> Result<()> {
+        if let Some(Top { bar: Some(bar), .. }) = &self.top {
+            let is_before = self.keys.of(&batch)?.iter().map(|key| key < bar.row()).collect();
+            batch = batch::select(&batch, is_before)?;
+        }
+        if batch.num_rows() == 0 {
+            return Ok(());
+        }
+        let batch = batch::compact(batch)?;
+        let keys = self.keys.of(&batch)?;
+        let order_bytes = (size_of::<Position>() + size_of::<u32>()) * batch.num_rows();
+        let granted = self.memory.try_grow(batch::held_bytes(&batch) + keys.size() + order_bytes);
+        self.held.push((batch, keys));
+        if !granted {
+            return self.end_run();
+        }
+        // Sorting what is held raises the bar, and lets go of all but the top.
+        let held_rows = || self.held.iter().map(|(batch, _)| batch.num_rows()).sum::<usize>();
+        if self.top.as_ref().is_some_and(|top| held_rows() / 2 > top.rows) {
+            let mut kept = vec![];
+            self.sort_top(|block| {
+                kept.push(block);
+                Ok(())
+            })?;
+            let top = self.top.take();
+            kept.into_iter().try_for_each(|block| self.push(block))?;
+            self.top = top;
+        }
+        Ok(())
+    }
+
+    fn end_run(&mut self) -> Result<()> {
+        let mut run = self.shelf.spool();
+        self.sort_top(|block| run.push(block))?;
+        self.runs.push(run);
+        Ok(())
+    }
+
+    /// Sorts what is held, and gives `keep` as much of it as could be wanted.
+    fn sort_top(&mut self, mut keep: impl FnMut(RecordBatch) -> Result<()>) -> Result<()> {
+        let mut wanted = self.top.as_ref().map_or(usize::MAX, |top| top.rows);
+        for block in self.sort_held() {
+            let block = block?;
+            if let Some(top) = self.top.as_mut().filter(|_| block.num_rows() >= wanted) {
+                let block = block.slice(0, wanted);
+                top.bar = self.keys.of(&block)?.iter().next_back().map(|key| key.owned());
+                top.new_bar = wanted.checked_sub(1).map(|last| block.slice(last, 1));
+                keep(block)?;
+                break;
+            }
+            wanted -= block.num_rows();
+            keep(block)?;
+        }
+        self.memory.resize(0);
+        Ok(())
+    }
+
+    fn sort_held(&mut self) -> impl Iterator<Item = Result<RecordBatch>> + Send + use<> {
+        let (batches, keys): (Vec<_>, Vec<_>) = std::mem::take(&mut self.held).into_iter().unzip();
+        let mut order: Vec<Position> = Vec::with_capacity(keys.iter().map(Rows::num_rows).sum());
+        for (at, keys) in (0..).zip(&keys) {
+            order
+                .extend((0..).zip(keys).map(|(row, key)| (batch::key_prefix(key.data()), at, row)));
+        }
+        let key = |&(_, at, row): &Position| (keys[at as usize].row(row as usize), at, row);
+        order.sort_unstable_by(|a, b| a.0.cmp(&b.0).then_with(|| key(a).cmp(&key(b))));
+
+        let (widths, block_bytes) =
+            (Vec::from_iter(batches.iter().map(Widths::of)), self.block_bytes);
+        let mut order = order.into_iter().map(|(_, at, row)| (at as usize, row as usize));
+        std::iter::from_fn(move || {
+            let rows = next_batchful(&mut order, block_bytes, |&(at, row)| widths[at].get(row));
+            let rows: Vec<_> = rows.collect();
+            (!rows.is_empty()).then(|| batch::gather(&batches, &rows))
+        })
+    }
+
+    /// Gives the first row to have arrived with each key, without the key's columns.
+    pub(crate) async fn finish_first_of_each_key(self) -> Result<Sorted> {
+        let (keys, mut previous) = (Arc::clone(&self.keys), None::<OwnedRow>);
+        Ok(Box::new(self.finish().await?.map(move |sorted| {
+            let sorted = sorted?;
+            let is_first = batch::key_changes(&keys.of(&sorted)?, &mut previous);
+            let others: Vec<_> =
+                (0..sorted.num_columns()).filter(|c| !keys.columns.contains(c)).collect();
+            batch::select(&sorted.project(&others)?, is_first)
+        })))
+    }
+
+    /// Gives the rows as a list that can be read again, and holds up to `cap` bytes.
+    pub(crate) async fn into_spool(self, name: &'static str, cap: usize) -> Result<Spool> {
+        let mut spool = Spool::new(&self.budget, name, cap);
+        for batch in self.finish().await? {
+            spool.push(batch?)?;
+            pause().await;
+        }
+        Ok(spool)
+    }
+
+    pub(crate) async fn finish(mut self) -> Result<Sorted> {
+        if self.runs.is_empty() {
+            let sorted = self.sort_held();
+            return Ok(holding(sorted, self.memory));
+        }
+        self.end_run()?;
+
+        // Each run being merged holds a block and its keys, and perhaps the block before.
+        let per_run = 3 * self.runs.iter().map(Spool::largest_batch).max().unwrap_or(0).max(1);
+        let fan_in = (self.memory.cap().max(256 << 10) / per_run).max(2);
+        self.memory.resize(per_run * fan_in.min(self.runs.len()));
+        while self.runs.len() > fan_in {
+            let mut runs = std::mem::take(&mut self.runs).into_iter().peekable();
+            self.shelf = Shelf::new(&self.budget, "Weir sorted runs", 0);
+            while runs.peek().is_some() {
+                let mut run = self.shelf.spool();
+                for block in self.merge(runs.by_ref().take(fan_in).collect()) {
+                    run.push(block?)?;
+                    pause().await;
+                }
+                self.runs.push(run);
+            }
+        }
+        let runs = std::mem::take(&mut self.runs);
+        Ok(holding(self.merge(runs), self.memory))
+    }
+
+    fn merge(&self, runs: Vec<Spool>) -> impl Iterator<Item = Result<RecordBatch>> + Send + use<> {
+        let mut merge = SortedMerge::new(Arc::clone(&self.keys), runs.len(), self.block_bytes);
+        let mut runs: Vec<_> = runs.into_iter().map(Spool::into_batches).collect();
+        let mut next = move || loop {
+            match merge.step()? {
+                MergeStep::Need(run) => {
+                    runs[run].next().into_iter().try_for_each(|rows| merge.feed(run, rows?))?
+                }
+                MergeStep::Rows(rows) => return Ok(Some(rows)),
+                MergeStep::Done => return Ok(None),
+            }
+        };
+        std::iter::from_fn(move || next().transpose())
+    }
+}
+
+/// Keeps `memory` reserved for as long as `batches` lives.
+fn holding(
+    batches: impl Iterator<Item = Result<RecordBatch>> + Send + 'static,
+    memory: Reservation,
+) -> Sorted {
+    Box::new(batches.scan(memory, |_, batch| Some(batch)))
+}
+
+#[cfg(test)]
+mod tests {
+    use datafusion::arrow::array::{ArrayRef, AsArray, Int32Array};
+    use datafusion::arrow::datatypes::Int32Type;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn matches_a_stable_sort_under_every_limit() {
+        let mut random = fastrand::Rng::with_seed(1);
+        let rows: Vec<(i32, i32)> = (0..30_000).map(|at| (random.i32(0..500), at)).collect();
+        let mut expected = rows.clone();
+        expected.sort_by_key(|(key, _)| *key);
+        let to_batch = |rows: &[(i32, i32)]| {
+            let keys: ArrayRef = Arc::new(Int32Array::from_iter_values(rows.iter().map(|r| r.0)));
+            let order: ArrayRef = Arc::new(Int32Array::from_iter_values(rows.iter().map(|r| r.1)));
+            RecordBatch::try_from_iter([("key", keys), ("order", order)]).unwrap()
+        };
+        for (limit, top) in [1, 200_000, 1 << 30]
+            .into_iter()
+            .flat_map(|limit| [None, Some(1), Some(900), Some(9000)].map(|top| (limit, top)))
+        {
+            let budget = Budget::of(limit);
+            let mut sorter = Sorter::try_new(&budget, limit, &to_batch(&[]).schema(), vec![0])
+                .unwrap()
+                .with_top(top);
+            rows.chunks(700).for_each(|rows| sorter.push(to_batch(rows)).unwrap());
+            let mut sorted = vec![];
+            for batch in sorter.finish().await.unwrap() {
+                let batch = batch.unwrap();
+                let values =
+                    |c: usize| batch.column(c).as_primitive::<Int32Type>().values().to_vec();
+                sorted.extend(values(0).into_iter().zip(values(1)));
+            }
+            let wanted = top.unwrap_or(rows.len());
+            assert_eq!(sorted[..wanted], expected[..wanted]);
+            assert!(
+                top.is_some() || (budget.spills().spilled_bytes.value() > 0) == (limit < 1 << 30)
+            );
+            assert_eq!(budget.runtime().memory_pool.reserved(), 0);
+        }
+    }
+}

@@ -1,0 +1,147 @@
+//! A temporary file of batches that can be read back in any order.
+
+use std::fs::File;
+use std::io::{Read, Seek, SeekFrom, Write};
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use datafusion::arrow::array::RecordBatch;
+use datafusion::arrow::buffer::Buffer;
+use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::arrow::ipc::reader::StreamDecoder;
+use datafusion::arrow::ipc::writer::StreamWriter;
+use datafusion::common::internal_datafusion_err;
+use datafusion::error::{DataFusionError, Result};
+use datafusion::execution::spill_file;
+use datafusion::execution::spill_file::SpillWriter;
+use parking_lot::Mutex;
+
+use super::batch;
+use super::budget::Budget;
+use crate::error::error;
+
+/// A file of the session's disk manager, created by the first write and deleted on drop.
+///
+/// Many sorted runs or hash partitions share one, so that descriptors do not grow with them.
+pub(super) struct SpillFile {
+    budget: Budget,
+    open: Mutex<Option<Open>>,
+}
+
+struct Open {
+    writer: Box<dyn SpillWriter>,
+    path: PathBuf,
+    length: u64,
+    /// That of the first batch. The batches read back share it, since a wide one is large.
+    schema: SchemaRef,
+    _file: Arc<dyn spill_file::SpillFile>,
+}
+
+/// Where a batch is in its [`SpillFile`].
+#[derive(Debug)]
+pub(super) struct SpilledBlock {
+    offset: u64,
+    length: usize,
+}
+
+/// Bytes on the spill disk, until this is dropped.
+pub(crate) struct SpillCopy {
+    pub path: PathBuf,
+    pub bytes: u64,
+    writer: Box<dyn SpillWriter>,
+    _file: Arc<dyn spill_file::SpillFile>,
+}
+
+impl SpillCopy {
+    pub(crate) fn new(budget: &Budget) -> Result<Self> {
+        let (file, path) = create(budget)?;
+        Ok(Self { path, bytes: 0, writer: file.open_writer().map_err(cannot_spill)?, _file: file })
+    }
+
+    /// `unreadable` explains a failure of the input.
+    pub(crate) fn of(
+        input: &mut impl Read,
+        budget: &Budget,
+        unreadable: impl Fn(std::io::Error) -> DataFusionError,
+    ) -> Result<Self> {
+        let (mut copy, mut chunk) = (Self::new(budget)?, vec![0; 64 << 10]);
+        while let count @ 1.. = input.read(&mut chunk).map_err(&unreadable)? {
+            copy.push(&chunk[..count])?;
+        }
+        Ok(copy)
+    }
+
+    /// Adds bytes, which can be read from the file at once.
+    pub(crate) fn push(&mut self, bytes: &[u8]) -> Result<()> {
+        self.bytes += bytes.len() as u64;
+        self.writer.write_all(bytes).and_then(|()| self.writer.flush()).map_err(cannot_spill)
+    }
+}
+
+fn create(budget: &Budget) -> Result<(Arc<dyn spill_file::SpillFile>, PathBuf)> {
+    let disk = &budget.runtime().disk_manager;
+    let file = disk.create_tmp_file("spilling a Weir operator").map_err(cannot_spill)?;
+    let path = file.path().map(PathBuf::from).ok_or_else(|| {
+        error!(Unsupported, "Weir spills to local files; give the disk manager a folder")
+    })?;
+    budget.spills().spill_file_count.add(1);
+    Ok((file, path))
+}
+
+impl SpillFile {
+    pub(super) fn new(budget: &Budget) -> Self {
+        Self { budget: budget.clone(), open: Mutex::new(None) }
+    }
+
+    fn create(&self, schema: SchemaRef) -> Result<Open> {
+        let (file, path) = create(&self.budget)?;
+        let writer = file.open_writer().map_err(cannot_spill)?;
+        Ok(Open { writer, path, length: 0, schema, _file: file })
+    }
+
+    pub(super) fn write(&self, batch: RecordBatch) -> Result<SpilledBlock> {
+        let batch = &batch::compact_columns(batch)?;
+        let buffer = Vec::with_capacity(batch::held_bytes(batch) + 1024);
+        let mut encoder = StreamWriter::try_new(buffer, batch.schema_ref())?;
+        encoder.write(batch)?;
+        let bytes = encoder.into_inner()?;
+
+        let mut open = self.open.lock();
+        let open = match &mut *open {
+            Some(open) => open,
+            None => open.insert(self.create(batch.schema())?),
+        };
+        open.writer.write_all(&bytes).and_then(|()| open.writer.flush()).map_err(cannot_spill)?;
+        let block = SpilledBlock { offset: open.length, length: bytes.len() };
+        open.length += bytes.len() as u64;
+        self.budget.spills().spilled_bytes.add(bytes.len());
+        self.budget.spills().spilled_rows.add(batch.num_rows());
+        Ok(block)
+    }
+
+    pub(super) fn read(&self, block: &SpilledBlock) -> Result<RecordBatch> {
+        let missing = || internal_datafusion_err!("a spill file is shorter than was written");
+        let open = self.open.lock().as_ref().map(|open| (open.path.clone(), open.schema.clone()));
+        let (path, schema) = open.ok_or_else(missing)?;
+        let mut bytes = Vec::with_capacity(block.length);
+        let mut read = || {
+            let mut file = File::open(&path)?;
+            file.seek(SeekFrom::Start(block.offset))?;
+            file.take(block.length as u64).read_to_end(&mut bytes)
+        };
+        read().map_err(|cause| {
+            error!(Storage, "cannot read back the spill file '{}': {cause}", path.display())
+        })?;
+        let batch =
+            StreamDecoder::new().decode(&mut Buffer::from_vec(bytes))?.ok_or_else(missing)?;
+        Ok(if *batch.schema_ref() == schema { batch.with_schema(schema)? } else { batch })
+    }
+}
+
+fn cannot_spill(cause: impl std::fmt::Display) -> DataFusionError {
+    error!(
+        Storage,
+        "cannot spill to disk; raise --max-spill or --memory-limit, or give --spill-dir a disk \
+         with more room: {cause}"
+    )
+}

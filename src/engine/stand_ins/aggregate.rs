@@ -1,0 +1,266 @@
+//! In place of a GROUP BY, which takes all of the pool, and as much again when it spills.
+
+use std::fmt;
+use std::sync::Arc;
+
+use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::common::hash_utils::{RandomState, create_hashes};
+use datafusion::common::utils::normalize_float_zero;
+use datafusion::config::ConfigOptions;
+use datafusion::error::Result;
+use datafusion::physical_expr::aggregate::AggregateFunctionExpr;
+use datafusion::physical_plan::aggregates::{AggregateExec, AggregateMode};
+use datafusion::physical_plan::empty::EmptyExec;
+use datafusion::physical_plan::execution_plan::replace_children_if_necessary;
+use futures::future::BoxFuture;
+use futures::{FutureExt, TryStreamExt};
+use parking_lot::Mutex;
+
+use super::groups::{Grouping, Groups};
+use crate::engine::exec::{
+    Batches, Emitter, Operator, Plan, Run, for_each, merge, produce_for, run_all,
+};
+use crate::engine::memory::{Budget, InputLimit, Partitions, Reservation, Share, Spool, batch};
+use crate::pause::pause;
+use crate::types::normalize;
+
+/// A table is reserved this many times over: it doubles in place, and is copied when it is emptied.
+const GROWTH: usize = 3;
+/// A table smaller than this is not worth emptying, nor are so few states worth splitting.
+const SMALL_BYTES: usize = 512 << 10;
+
+pub(super) fn stand_in(plan: &Plan, config: &ConfigOptions) -> Result<Option<Plan>> {
+    let Some(last) = plan.downcast_ref::<AggregateExec>() else { return Ok(None) };
+    let Some(partial) = last.input().downcast_ref::<AggregateExec>() else { return Ok(None) };
+    let needs_order = |function: &Arc<AggregateFunctionExpr>| {
+        !function.order_bys().is_empty() && function.order_sensitivity().hard_requires()
+    };
+    if !matches!(last.mode(), AggregateMode::Final | AggregateMode::FinalPartitioned)
+        || *partial.mode() != AggregateMode::Partial
+        || partial.group_expr().expr().is_empty()
+        || partial.aggr_expr().iter().any(needs_order)
+        || last.limit_options().is_some_and(|limit| limit.limit() <= batch::MAX_ROWS)
+    {
+        return Ok(None);
+    }
+    let nothing = Arc::new(EmptyExec::new(partial.input().schema()));
+    let of_nothing = replace_children_if_necessary(Arc::clone(last.input()), vec![nothing])?;
+    let aggregate = HashAggregateExec {
+        grouping: Arc::new(Grouping::try_new(partial, plan.schema())?),
+        of_nothing: replace_children_if_necessary(Arc::clone(plan), vec![of_nothing])?,
+        partitions: config.execution.target_partitions,
+    };
+    Ok(Some(aggregate.equal_to(plan, vec![Arc::clone(partial.input())])))
+}
+
+/// Groups its input by hash.
+///
+/// # Algorithm
+///
+/// Each input partition fills a table of its own. Small tables are then merged into one. Large ones
+/// are emptied into parts, by the hash of their keys, and each part is merged on its own.
+///
+/// # When memory runs out
+///
+/// The tables hold at most half of the limit, and the parts an eighth. A table that is refused is
+/// emptied into the parts, which spill. A part whose table is refused is split again.
+struct HashAggregateExec {
+    grouping: Arc<Grouping>,
+    /// The original over no rows, for which some grouping sets still have a row.
+    of_nothing: Plan,
+    partitions: usize,
+}
+
+/// One execution.
+struct AggregateExecution {
+    grouping: Arc<Grouping>,
+    budget: Budget,
+    output: Emitter,
+}
+
+/// A table, and its memory.
+struct GroupTable {
+    groups: Groups,
+    memory: Reservation,
+}
+
+/// The parts that tables are emptied into, once one is.
+struct Overflow {
+    parts: Mutex<Option<Arc<Partitions>>>,
+    level: usize,
+}
+
+impl HashAggregateExec {
+    async fn run(self: Arc<Self>, run: Run, output: Emitter) -> Result<()> {
+        let budget = &run.budget;
+        let execution = Arc::new(AggregateExecution {
+            grouping: Arc::clone(&self.grouping),
+            budget: budget.clone(),
+            output,
+        });
+        let (overflow, tables) = (
+            Arc::new(Overflow { parts: Mutex::default(), level: 0 }),
+            Arc::new(Mutex::new(vec![])),
+        );
+        let inputs = run.lanes(0)?;
+        let cap = budget.share(Share::HashTable) / inputs.len().max(1);
+        // A row may start a group in each grouping set.
+        let step = batch::MAX_ROWS.div_ceil(self.grouping.group_by.groups().len().max(1));
+        let fill = |mut input: Batches| {
+            let (execution, overflow, tables) =
+                (Arc::clone(&execution), Arc::clone(&overflow), Arc::clone(&tables));
+            async move {
+                let mut table = execution.table(cap)?;
+                while let Some(rows) = input.try_next().await? {
+                    for start in (0..rows.num_rows()).step_by(step) {
+                        table
+                            .groups
+                            .update(&rows.slice(start, step.min(rows.num_rows() - start)))?;
+                        table = execution.make_room(table, &overflow).await?;
+                    }
+                }
+                tables.lock().extend((table.groups.len() > 0).then_some(table));
+                Ok(())
+            }
+        };
+        run_all(inputs.into_iter().map(fill).collect::<Vec<_>>()).await?;
+
+        let mut tables: Vec<GroupTable> = std::mem::take(&mut tables.lock());
+        if overflow.parts.lock().is_none() {
+            if tables.len() < 2 {
+                return match tables.pop() {
+                    Some(only) => execution.emit(only).await,
+                    None => {
+                        execution.output.forward(merge(run.partitions_of(&self.of_nothing)?)).await
+                    }
+                };
+            }
+            if tables.iter().all(|table| table.groups.bytes() < SMALL_BYTES) {
+                let mut all = execution.table(cap)?;
+                tables
+                    .into_iter()
+                    .try_for_each(|table| all.groups.merge(&table.groups.into_states()?))?;
+                return execution.emit(all).await;
+            }
+        }
+        let empty = |table| {
+            let (execution, overflow) = (Arc::clone(&execution), Arc::clone(&overflow));
+            async move { execution.empty(table, &overflow).await }
+        };
+        run_all(tables.into_iter().map(empty).collect::<Vec<_>>()).await?;
+        let workers = budget.threads().min(Partitions::MAX_WORKERS);
+        let cap = budget.share(Share::HashTable) / workers;
+        for_each(overflow.take()?, workers, move |part| {
+            let execution = Arc::clone(&execution);
+            async move { execution.merge_part(part, 1, cap).await }
+        })
+        .await
+    }
+}
+
+impl Overflow {
+    fn take(&self) -> Result<Vec<Spool>> {
+        self.parts.lock().take().map_or(Ok(vec![]), |parts| parts.take())
+    }
+}
+
+impl AggregateExecution {
+    fn table(&self, cap: usize) -> Result<GroupTable> {
+        Ok(GroupTable {
+            groups: Groups::try_new(&self.grouping)?,
+            memory: self.budget.reserve("Weir aggregate", cap),
+        })
+    }
+
+    /// Reserves for a table that has grown, or else empties it and returns a new one.
+    async fn make_room(&self, table: GroupTable, overflow: &Overflow) -> Result<GroupTable> {
+        pause().await;
+        let (bytes, cap) = (table.groups.bytes(), table.memory.cap());
+        if table.memory.try_resize(GROWTH * bytes) {
+            return Ok(table);
+        }
+        table.memory.resize(GROWTH * bytes);
+        let is_last_stop = overflow.level == Partitions::MAX_LEVELS
+            || (overflow.level > 0 && table.groups.len() == 1);
+        if bytes < SMALL_BYTES || is_last_stop {
+            self.budget.admit(InputLimit::Group, 2 * bytes, "a group of an aggregate")?;
+            return Ok(table);
+        }
+        self.empty(table, overflow).await?;
+        self.table(cap)
+    }
+
+    async fn empty(&self, table: GroupTable, overflow: &Overflow) -> Result<()> {
+        let cap = if overflow.level == 0 { self.budget.share(Share::Partitions) } else { 0 };
+        let new = || Arc::new(Partitions::new(&self.budget, overflow.level, cap));
+        let parts = Arc::clone(overflow.parts.lock().get_or_insert_with(new));
+        for states in batch::split(table.groups.into_states()?, self.budget.batch_bytes()) {
+            let keys = &states.columns()[..self.grouping.key_schema.fields().len()];
+            let keys = keys
+                .iter()
+                .map(|key| normalize(&normalize_float_zero(key)))
+                .collect::<Result<Vec<_>>>()?;
+            let mut hashes = vec![0; states.num_rows()];
+            create_hashes(&keys, &RandomState::with_seed(0x4752_4f55), &mut hashes)?;
+            parts.push(states, &hashes)?;
+            pause().await;
+        }
+        Ok(())
+    }
+
+    fn merge_part(&self, part: Spool, level: usize, cap: usize) -> BoxFuture<'_, Result<()>> {
+        async move {
+            let (mut table, overflow) =
+                (self.table(cap)?, Overflow { parts: Mutex::default(), level });
+            for states in part.into_batches() {
+                table.groups.merge(&states?)?;
+                table = self.make_room(table, &overflow).await?;
+            }
+            if overflow.parts.lock().is_none() {
+                return self.emit(table).await;
+            }
+            self.empty(table, &overflow).await?;
+            for part in overflow.take()? {
+                self.merge_part(part, level + 1, cap).await?;
+            }
+            Ok(())
+        }
+        .boxed()
+    }
+
+    async fn emit(&self, table: GroupTable) -> Result<()> {
+        let results = table.groups.into_results()?;
+        table.memory.resize(batch::held_bytes(&results));
+        for rows in batch::split(results, self.budget.batch_bytes()) {
+            self.output.emit(batch::compact(rows)?).await?;
+        }
+        Ok(())
+    }
+}
+
+impl Operator for HashAggregateExec {
+    const NAME: &'static str = "WeirAggregateExec";
+    const SHARES_WORK: bool = true;
+
+    fn schema(&self) -> SchemaRef {
+        self.grouping.schema.clone()
+    }
+
+    fn partitions(&self) -> usize {
+        self.partitions
+    }
+
+    fn start(self: Arc<Self>, run: Run) -> Result<Vec<Batches>> {
+        Ok(produce_for(self.partitions, &run.budget.clone(), |output| self.run(run, output)))
+    }
+}
+
+impl fmt::Display for HashAggregateExec {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let keys: Vec<_> =
+            self.grouping.group_by.expr().iter().map(|(key, _)| key.to_string()).collect();
+        let functions: Vec<_> =
+            self.grouping.functions.iter().map(|function| function.name()).collect();
+        write!(f, "gby=[{}], aggr=[{}]", keys.join(", "), functions.join(", "))
+    }
+}

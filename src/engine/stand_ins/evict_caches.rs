@@ -1,0 +1,74 @@
+//! Emptying the caches for operators that cannot do so when they need the memory.
+
+use std::sync::Arc;
+
+use datafusion::arrow::datatypes::FieldRef;
+use datafusion::common::tree_node::TreeNode;
+use datafusion::config::ConfigOptions;
+use datafusion::error::Result;
+use datafusion::execution::memory_pool::{MemoryLimit, MemoryPool};
+use datafusion::physical_expr::aggregate::AggregateFunctionExpr;
+use datafusion::physical_optimizer::PhysicalOptimizerRule;
+use datafusion::physical_plan::aggregates::AggregateExec;
+
+use crate::engine::exec::{Plan, is_weir_operator};
+use crate::engine::memory::Caches;
+
+/// DataFusion's operators that reserve nothing.
+const LIGHT: [&str; 14] = [
+    "AnalyzeExec",
+    "CoalescePartitionsExec",
+    "CooperativeExec",
+    "DataSourceExec",
+    "EmptyExec",
+    "ExplainExec",
+    "FilterExec",
+    "GlobalLimitExec",
+    "LazyMemoryExec",
+    "LocalLimitExec",
+    "PlaceholderRowExec",
+    "ProjectionExec",
+    "ScalarSubqueryExec",
+    "UnionExec",
+];
+
+/// The last physical optimizer rule. If a plan has any other operator that is not Weir's, it cuts
+/// the caches on the session's pool to a thirty-second of it.
+#[derive(Debug)]
+pub(crate) struct EvictCaches(pub Arc<dyn MemoryPool>);
+
+fn may_reserve(plan: &Plan) -> bool {
+    let has_small_state = |function: &Arc<AggregateFunctionExpr>| {
+        let is_small =
+            |state: Vec<FieldRef>| state.iter().all(|field| !field.data_type().is_nested());
+        !function.is_distinct() && function.state_fields().is_ok_and(is_small)
+    };
+    match plan.downcast_ref::<AggregateExec>() {
+        Some(aggregate) => {
+            !aggregate.group_expr().expr().is_empty()
+                || !aggregate.aggr_expr().iter().all(has_small_state)
+        }
+        None => !is_weir_operator(plan) && !LIGHT.contains(&plan.name()),
+    }
+}
+
+impl PhysicalOptimizerRule for EvictCaches {
+    fn optimize(&self, plan: Plan, _: &ConfigOptions) -> Result<Plan> {
+        let caches = Caches::on(&self.0);
+        if let MemoryLimit::Finite(limit) = self.0.memory_limit()
+            && caches.bytes() > limit / 32
+            && plan.exists(|plan| Ok(may_reserve(plan)))?
+        {
+            caches.evict_while(|| caches.bytes() > limit / 32);
+        }
+        Ok(plan)
+    }
+
+    fn name(&self) -> &str {
+        "weir_make_room"
+    }
+
+    fn schema_check(&self) -> bool {
+        true
+    }
+}

@@ -1,0 +1,110 @@
+//! Stand-ins for those of DataFusion's operators that would break the limit next to Weir's.
+
+mod aggregate;
+mod copy;
+mod evict_caches;
+mod filter;
+mod groups;
+mod join;
+mod project;
+mod repartition;
+mod sort;
+mod unnest;
+mod window;
+
+use std::sync::Arc;
+
+use datafusion::common::plan_err;
+use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
+use datafusion::config::ConfigOptions;
+use datafusion::error::Result;
+use datafusion::physical_optimizer::PhysicalOptimizerRule;
+use datafusion::physical_optimizer::ensure_requirements::EnsureRequirements;
+use datafusion::physical_plan::ExecutionPlanProperties;
+
+pub(crate) use self::evict_caches::EvictCaches;
+pub(crate) use self::filter::BoundedFilterExec;
+use super::exec::{Plan, has_weir_operator};
+use crate::settings::Settings;
+
+/// Makes what replaces an operator, if it is of one kind.
+pub(crate) type StandIn = fn(&Plan, &ConfigOptions) -> Result<Option<Plan>>;
+
+/// The stand-ins for DataFusion's scans of files, which need a reader of those files.
+pub(crate) struct FileScans {
+    /// Those that go in before the optimizer can take an answer from a file's statistics.
+    pub first: &'static [StandIn],
+    pub late: &'static [StandIn],
+}
+
+/// Joins and aggregates lose their input's order and partitioning when they spill. So they go in
+/// before the optimizer relies on either, and before it repartitions for them.
+const EARLY: &[StandIn] = &[join::stand_in, aggregate::stand_in];
+
+/// The rest go in last, each with the schema, partitions and order of what it replaces.
+const LATE: &[StandIn] = &[
+    copy::stand_in,
+    filter::stand_in,
+    project::stand_in,
+    repartition::stand_in,
+    sort::stand_in,
+    unnest::stand_in,
+    window::stand_in,
+];
+
+/// A physical optimizer rule that puts some stand-ins into queries that read one of Weir's tables.
+/// The host's other queries are left as they are, unless `lake.bound_all_queries` is set.
+#[derive(Debug)]
+pub(crate) struct BoundMemory {
+    name: &'static str,
+    stand_ins: Vec<StandIn>,
+}
+
+impl BoundMemory {
+    /// Adds the rules to a session's.
+    pub(crate) fn install(
+        rules: &mut Vec<Arc<dyn PhysicalOptimizerRule + Send + Sync>>,
+        scans: FileScans,
+    ) -> Result<()> {
+        let anchor = EnsureRequirements::new();
+        let Some(at) = rules.iter().position(|rule| rule.name() == anchor.name()) else {
+            return plan_err!(
+                "Weir keeps joins and aggregates inside the memory limit by a rule that must come \
+                 before {}; add that physical optimizer rule to the session",
+                anchor.name()
+            );
+        };
+        let rule = |name, stand_ins| Arc::new(Self { name, stand_ins });
+        rules.insert(at, rule("weir_bound_joins_and_aggregates", EARLY.to_vec()));
+        rules.insert(0, rule("weir_doubt_footer_times", scans.first.to_vec()));
+        rules.push(rule("weir_bound_memory", [LATE, scans.late].concat()));
+        Ok(())
+    }
+
+    fn stand_in(&self, plan: &Plan, config: &ConfigOptions) -> Result<Option<Plan>> {
+        if plan.boundedness().is_unbounded() {
+            return Ok(None);
+        }
+        self.stand_ins.iter().find_map(|stand_in| stand_in(plan, config).transpose()).transpose()
+    }
+}
+
+impl PhysicalOptimizerRule for BoundMemory {
+    fn optimize(&self, plan: Plan, config: &ConfigOptions) -> Result<Plan> {
+        if !Settings::of(config).bound_all_queries && !has_weir_operator(&plan)? {
+            return Ok(plan);
+        }
+        plan.transform_up(|plan| {
+            Ok(self.stand_in(&plan, config)?.map_or(Transformed::no(plan), Transformed::yes))
+        })
+        .data()
+    }
+
+    fn name(&self) -> &str {
+        self.name
+    }
+
+    fn schema_check(&self) -> bool {
+        true
+    }
+}

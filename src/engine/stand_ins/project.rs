@@ -1,0 +1,109 @@
+//! In place of a projection, whose values may be far larger than the rows that they come from.
+
+use std::fmt;
+use std::sync::Arc;
+
+use datafusion::arrow::array::RecordBatch;
+use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::config::ConfigOptions;
+use datafusion::error::Result;
+use datafusion::physical_expr::PhysicalExpr;
+use datafusion::physical_expr::expressions::{CastExpr, Column};
+use datafusion::physical_expr_common::utils::evaluate_expressions_to_arrays;
+use datafusion::physical_plan::ExecutionPlanProperties;
+use datafusion::physical_plan::projection::{ProjectionExec, ProjectionExpr};
+use futures::{StreamExt, TryStreamExt, stream};
+
+use crate::engine::exec::{Batches, ColumnSource, Operator, Plan, Run};
+use crate::engine::memory::{Pace, batch};
+use crate::pause::pause;
+
+/// A projection that adds no more than this to a row cannot make a batch much larger.
+const HARMLESS_BYTES: usize = 64;
+
+pub(super) fn stand_in(plan: &Plan, _: &ConfigOptions) -> Result<Option<Plan>> {
+    let Some(projection) = plan.downcast_ref::<ProjectionExec>() else { return Ok(None) };
+    let (schema, exprs) = (plan.schema(), projection.expr().to_vec());
+    let computed = exprs.iter().zip(schema.fields()).filter(|(column, _)| !is_column(&column.expr));
+    let added: Option<usize> = computed.map(|(_, field)| field.data_type().primitive_width()).sum();
+    let may_expand = added.is_none_or(|bytes| bytes > HARMLESS_BYTES)
+        || exprs.len() > projection.input().schema().fields().len() + HARMLESS_BYTES / 8;
+    let partitions = plan.output_partitioning().partition_count();
+    Ok(may_expand.then(|| ProjectExec { exprs, schema, partitions }.in_place_of(plan)))
+}
+
+/// Whether an expression is a column, perhaps in another type.
+fn is_column(expr: &Arc<dyn PhysicalExpr>) -> bool {
+    expr.is::<Column>()
+        || expr.downcast_ref::<CastExpr>().is_some_and(|cast| is_column(cast.expr()))
+}
+
+/// Evaluates its expressions on as many rows at a time as make one batch.
+struct ProjectExec {
+    exprs: Vec<ProjectionExpr>,
+    schema: SchemaRef,
+    partitions: usize,
+}
+
+impl ProjectExec {
+    fn evaluate(&self, rows: &RecordBatch) -> Result<RecordBatch> {
+        let columns =
+            evaluate_expressions_to_arrays(self.exprs.iter().map(|column| &column.expr), rows)?;
+        batch::assemble(self.schema.clone(), columns, rows.num_rows())
+    }
+}
+
+impl Operator for ProjectExec {
+    const NAME: &'static str = "WeirProjectExec";
+
+    fn schema(&self) -> SchemaRef {
+        self.schema.clone()
+    }
+
+    fn partitions(&self) -> usize {
+        self.partitions
+    }
+
+    fn source_of(&self, column: usize) -> Option<ColumnSource> {
+        ColumnSource::of(&self.exprs[column].expr)
+    }
+
+    fn start(self: Arc<Self>, run: Run) -> Result<Vec<Batches>> {
+        let next = |(this, mut input, mut rows, mut pace): (
+            Arc<Self>,
+            Batches,
+            RecordBatch,
+            Pace,
+        )| async move {
+            pause().await;
+            loop {
+                if let Some(output) = pace.next(&mut rows, |rows| this.evaluate(rows))? {
+                    return Ok(Some((output, (this, input, rows, pace))));
+                }
+                let Some(more) = input.try_next().await? else { return Ok(None) };
+                rows = more;
+            }
+        };
+        let none = RecordBatch::new_empty(run.input_plan(0).schema());
+        let project = |input| {
+            stream::try_unfold(
+                (Arc::clone(&self), input, none.clone(), Pace::new(&run.budget)),
+                next,
+            )
+            .fuse()
+            .boxed()
+        };
+        Ok(run.same_partitions(0)?.into_iter().map(project).collect())
+    }
+}
+
+impl fmt::Display for ProjectExec {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let columns: Vec<_> = self
+            .exprs
+            .iter()
+            .map(|column| format!("{} as {}", column.expr, column.alias))
+            .collect();
+        write!(f, "expr=[{}]", columns.join(", "))
+    }
+}

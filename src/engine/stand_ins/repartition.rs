@@ -1,0 +1,174 @@
+//! In place of a repartition, which fills the pool whenever one of its consumers falls behind, and
+//! gathers so many rows for each of them, however wide.
+
+use std::fmt;
+use std::sync::Arc;
+
+use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::config::ConfigOptions;
+use datafusion::error::{DataFusionError, Result};
+use datafusion::physical_expr::PhysicalExpr;
+use datafusion::physical_plan::Partitioning;
+use datafusion::physical_plan::execution_plan::reset_plan_states;
+use datafusion::physical_plan::metrics::Time;
+use datafusion::physical_plan::repartition::{BatchPartitioner, RepartitionExec};
+use futures::{FutureExt, StreamExt, TryFutureExt, TryStreamExt, stream};
+use parking_lot::Mutex;
+
+use crate::engine::exec::{Batches, ColumnSource, Operator, Plan, Run, produce, run_all, share};
+use crate::engine::memory::{Coalescer, Share, Shelf, Spool, batch};
+use crate::pause::pause;
+
+pub(super) fn stand_in(plan: &Plan, _: &ConfigOptions) -> Result<Option<Plan>> {
+    // Each output's share of one ordered input is in order. Of several it would not be.
+    let repartition = plan.downcast_ref::<RepartitionExec>().filter(|plan| !plan.preserve_order());
+    let schema = plan.schema();
+    Ok(match repartition.map(|plan| plan.partitioning().clone()) {
+        Some(Partitioning::RoundRobinBatch(partitions)) => {
+            Some(RoundRobinExec { schema, partitions }.in_place_of(plan))
+        }
+        Some(Partitioning::Hash(keys, partitions)) => {
+            Some(ShuffleExec { keys, schema, partitions }.in_place_of(plan))
+        }
+        _ => None,
+    })
+}
+
+/// Gives each batch to whichever partition is ready for one. It holds a few for each that
+/// the limit lets work.
+struct RoundRobinExec {
+    schema: SchemaRef,
+    partitions: usize,
+}
+
+impl Operator for RoundRobinExec {
+    const NAME: &'static str = "WeirRoundRobinExec";
+    const SHARES_WORK: bool = true;
+
+    fn schema(&self) -> SchemaRef {
+        self.schema.clone()
+    }
+
+    fn partitions(&self) -> usize {
+        self.partitions
+    }
+
+    fn source_of(&self, column: usize) -> Option<ColumnSource> {
+        Some(ColumnSource::Input { input: 0, column })
+    }
+
+    fn start(self: Arc<Self>, run: Run) -> Result<Vec<Batches>> {
+        let in_own_task = |turns| produce(|output| async move { output.forward(turns).await });
+        // A partition that runs by itself has every batch, and must keep their order.
+        let takers = if run.only_partition.is_some() { 1 } else { self.partitions };
+        Ok(share(run.input(0)?, takers, &run.budget).into_iter().map(in_own_task).collect())
+    }
+}
+
+impl fmt::Display for RoundRobinExec {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "partitions={}", self.partitions)
+    }
+}
+
+/// Reads all of its input into a spool for each partition, by DataFusion's hash of its keys. The
+/// spools hold at most an eighth of the limit, and spill the rest.
+///
+/// A partition that runs by itself executes the whole input, and keeps only its own rows.
+struct ShuffleExec {
+    keys: Vec<Arc<dyn PhysicalExpr>>,
+    schema: SchemaRef,
+    partitions: usize,
+}
+
+/// A partition's rows, until it takes them.
+type ShufflePartition = Mutex<Option<(Coalescer, Spool)>>;
+
+impl ShuffleExec {
+    async fn fill(self: Arc<Self>, run: Run) -> Result<Arc<[ShufflePartition]>> {
+        let shelf = Shelf::new(&run.budget, "Weir shuffle", run.budget.share(Share::Partitions));
+        let block_bytes = (run.budget.share(Share::ShuffleBlocks) / self.partitions)
+            .min(run.budget.block_bytes());
+        let _memory = run.budget.hold("Weir shuffle", block_bytes * self.partitions);
+        let part = |at| {
+            let is_wanted = run.only_partition.is_none_or(|only| only == at);
+            Mutex::new(is_wanted.then(|| (Coalescer::new(block_bytes), shelf.spool())))
+        };
+        let parts: Arc<[ShufflePartition]> = (0..self.partitions).map(part).collect();
+        let lane = |input| Arc::clone(&self).spread(input, Arc::clone(&parts));
+        run_all(run.lanes(0)?.into_iter().map(lane).collect::<Vec<_>>()).await?;
+        for part in &*parts {
+            if let Some((pending, spool)) = &mut *part.lock() {
+                pending.flush()?.into_iter().try_for_each(|block| spool.push(block))?;
+            }
+        }
+        Ok(parts)
+    }
+
+    async fn spread(
+        self: Arc<Self>,
+        mut input: Batches,
+        parts: Arc<[ShufflePartition]>,
+    ) -> Result<()> {
+        let mut partitioner = BatchPartitioner::new_hash_partitioner(
+            self.keys.clone(),
+            self.partitions,
+            Time::new(),
+        )?;
+        while let Some(rows) = input.try_next().await? {
+            partitioner.partition(rows, |part, rows| {
+                let Some((pending, spool)) = &mut *parts[part].lock() else { return Ok(()) };
+                pending
+                    .push(batch::compact(rows)?)?
+                    .into_iter()
+                    .try_for_each(|block| spool.push(block))
+            })?;
+            pause().await;
+        }
+        Ok(())
+    }
+}
+
+impl Operator for ShuffleExec {
+    const NAME: &'static str = "WeirShuffleExec";
+
+    fn schema(&self) -> SchemaRef {
+        self.schema.clone()
+    }
+
+    fn partitions(&self) -> usize {
+        self.partitions
+    }
+
+    fn source_of(&self, column: usize) -> Option<ColumnSource> {
+        Some(ColumnSource::Input { input: 0, column })
+    }
+
+    fn start(self: Arc<Self>, mut run: Run) -> Result<Vec<Batches>> {
+        if run.only_partition.is_some() {
+            // Some of DataFusion's operators keep the state of their one execution.
+            run = run.with_inputs(vec![reset_plan_states(Arc::clone(run.input_plan(0)))?]);
+        }
+        let filled = Arc::clone(&self).fill(run.clone()).map_err(Arc::new).boxed().shared();
+        let partition = |at: usize| {
+            let batches = move |parts: Arc<[ShufflePartition]>| {
+                let spool = parts[at].lock().take().map(|(_, spool)| spool);
+                stream::iter(spool.into_iter().flat_map(Spool::into_batches))
+            };
+            filled
+                .clone()
+                .map_err(DataFusionError::Shared)
+                .map_ok(batches)
+                .try_flatten_stream()
+                .boxed()
+        };
+        Ok(run.wanted(0..self.partitions).map(partition).collect())
+    }
+}
+
+impl fmt::Display for ShuffleExec {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let keys: Vec<_> = self.keys.iter().map(ToString::to_string).collect();
+        write!(f, "keys=[{}], partitions={}", keys.join(", "), self.partitions)
+    }
+}

@@ -1,0 +1,105 @@
+//! In place of the windows, which reserve nothing. One holds all of its input, and the other every
+//! string that has passed through it.
+
+mod running;
+mod whole;
+
+use std::fmt;
+use std::sync::Arc;
+
+use datafusion::arrow::array::RecordBatch;
+use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::arrow::row::{OwnedRow, RowConverter, SortField};
+use datafusion::config::ConfigOptions;
+use datafusion::error::Result;
+use datafusion::physical_expr::PhysicalExpr;
+use datafusion::physical_expr::window::WindowExpr;
+use datafusion::physical_expr_common::utils::evaluate_expressions_to_arrays;
+use datafusion::physical_plan::windows::{BoundedWindowAggExec, WindowAggExec};
+use datafusion::physical_plan::{ExecutionPlanProperties, InputOrderMode};
+
+use crate::engine::exec::{Batches, Operator, Plan, Run, produce};
+use crate::engine::memory::batch;
+
+pub(super) fn stand_in(plan: &Plan, _: &ConfigOptions) -> Result<Option<Plan>> {
+    let running = plan.downcast_ref::<BoundedWindowAggExec>().filter(|window| {
+        window.input_order_mode == InputOrderMode::Sorted && window.state_observer().is_none()
+    });
+    let functions = match (plan.downcast_ref::<WindowAggExec>(), running) {
+        (Some(window), _) => window.window_expr().to_vec(),
+        (_, Some(window)) => window.window_expr().to_vec(),
+        _ => return Ok(None),
+    };
+    let (schema, partitions) = (plan.schema(), plan.output_partitioning().partition_count());
+    Ok(Some(
+        WindowExec { functions, is_running: running.is_some(), schema, partitions }
+            .in_place_of(plan),
+    ))
+}
+
+/// Evaluates window functions over an input that is sorted by their PARTITION BY.
+///
+/// It holds the rows of one frame, or of one partition if a function needs all of it, and refuses
+/// more than a group may take.
+struct WindowExec {
+    functions: Vec<Arc<dyn WindowExpr>>,
+    /// Whether every function can give results before its partition has ended.
+    is_running: bool,
+    schema: SchemaRef,
+    partitions: usize,
+}
+
+/// Finds where partitions start in a stream of batches.
+struct PartitionStarts<'a> {
+    keys: &'a [Arc<dyn PhysicalExpr>],
+    converter: RowConverter,
+    last_key: Option<OwnedRow>,
+}
+
+impl<'a> PartitionStarts<'a> {
+    fn try_new(window: &'a WindowExec) -> Result<Self> {
+        let keys = window.functions.first().map_or(&[][..], |function| function.partition_by());
+        let field = |key: &Arc<dyn PhysicalExpr>| key.data_type(&window.schema).map(SortField::new);
+        let converter = RowConverter::new(keys.iter().map(field).collect::<Result<_>>()?)?;
+        Ok(Self { keys, converter, last_key: None })
+    }
+
+    /// The rows of the next batch whose key differs from the one before.
+    fn within(&mut self, rows: &RecordBatch) -> Result<Vec<usize>> {
+        let keys =
+            self.converter.convert_columns(&evaluate_expressions_to_arrays(self.keys, rows)?)?;
+        Ok(batch::key_changes(&keys, &mut self.last_key).set_indices().collect())
+    }
+}
+
+impl Operator for WindowExec {
+    const NAME: &'static str = "WeirWindowExec";
+
+    fn schema(&self) -> SchemaRef {
+        self.schema.clone()
+    }
+
+    fn partitions(&self) -> usize {
+        self.partitions
+    }
+
+    fn start(self: Arc<Self>, run: Run) -> Result<Vec<Batches>> {
+        let window = |input| {
+            let (this, budget) = (Arc::clone(&self), run.budget.clone());
+            produce(|output| async move {
+                match this.is_running {
+                    true => this.run_frames(input, budget, output).await,
+                    false => this.run_partitions(input, budget, output).await,
+                }
+            })
+        };
+        Ok(run.same_partitions(0)?.into_iter().map(window).collect())
+    }
+}
+
+impl fmt::Display for WindowExec {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let names: Vec<_> = self.functions.iter().map(|function| function.name()).collect();
+        write!(f, "wdw=[{}]", names.join(", "))
+    }
+}

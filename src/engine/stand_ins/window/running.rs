@@ -1,0 +1,142 @@
+//! Windows whose functions need only the rows of a frame.
+
+use datafusion::arrow::array::{ArrayRef, RecordBatch, new_empty_array};
+use datafusion::arrow::compute::{concat, concat_batches};
+use datafusion::error::Result;
+use datafusion::logical_expr::window_state::PartitionBatchState;
+use datafusion::physical_expr::window::{
+    PartitionBatches, PartitionWindowAggStates, WindowEvalContext,
+};
+use datafusion::scalar::ScalarValue;
+use futures::TryStreamExt;
+
+use super::{PartitionStarts, WindowExec};
+use crate::engine::exec::{Batches, Emitter};
+use crate::engine::memory::{Budget, InputLimit, batch};
+use crate::pause::pause;
+
+/// What the functions have seen and not finished with.
+struct Frames<'a> {
+    window: &'a WindowExec,
+    /// The rows that frames may still reach. Only the last partition can be open.
+    partitions: PartitionBatches,
+    partitions_begun: u64,
+    /// For each function, its state in each partition.
+    states: Vec<PartitionWindowAggStates>,
+    /// The rows that lack a result, and the results that each function has for the first of them.
+    waiting: Vec<RecordBatch>,
+    results: Vec<ArrayRef>,
+}
+
+impl WindowExec {
+    pub(super) async fn run_frames(
+        &self,
+        mut input: Batches,
+        budget: Budget,
+        output: Emitter,
+    ) -> Result<()> {
+        let (mut starts, memory) = (PartitionStarts::try_new(self)?, budget.hold("Weir window", 0));
+        let mut frames = Frames::new(self);
+        while let Some(rows) = input.try_next().await? {
+            frames.add(&rows, &starts.within(&rows)?)?;
+            output.emit_some(frames.advance()?).await?;
+            memory.resize(frames.bytes());
+            budget.admit(InputLimit::Group, memory.size(), "a frame of a window")?;
+            pause().await;
+        }
+        frames.end_partition();
+        output.emit_some(frames.advance()?).await
+    }
+}
+
+impl<'a> Frames<'a> {
+    fn new(window: &'a WindowExec) -> Self {
+        let results = window.schema.fields().iter().rev().take(window.functions.len()).rev();
+        Self {
+            window,
+            partitions: PartitionBatches::default(),
+            partitions_begun: 0,
+            states: window.functions.iter().map(|_| Default::default()).collect(),
+            waiting: vec![],
+            results: results.map(|field| new_empty_array(field.data_type())).collect(),
+        }
+    }
+
+    fn bytes(&self) -> usize {
+        let framed = self.partitions.values().map(|partition| &partition.record_batch);
+        framed.chain(&self.waiting).map(batch::held_bytes).sum()
+    }
+
+    fn end_partition(&mut self) {
+        self.partitions.last_mut().into_iter().for_each(|(_, partition)| partition.is_end = true);
+    }
+
+    /// Takes rows, among which new partitions begin at `starts`.
+    fn add(&mut self, rows: &RecordBatch, starts: &[usize]) -> Result<()> {
+        let ends = starts.iter().copied().chain([rows.num_rows()]);
+        for (at, (start, end)) in
+            [0].into_iter().chain(starts.iter().copied()).zip(ends).enumerate()
+        {
+            let piece = rows.slice(start, end - start);
+            match self.partitions.last_mut().filter(|_| at == 0) {
+                _ if start == end => {}
+                Some((_, open)) => open.extend(&piece)?,
+                None => {
+                    self.end_partition();
+                    self.partitions_begun += 1;
+                    let number = vec![ScalarValue::from(self.partitions_begun)];
+                    self.partitions.insert(number, PartitionBatchState::new_with_batch(piece));
+                }
+            }
+        }
+        self.waiting.push(rows.clone());
+        Ok(())
+    }
+
+    /// Evaluates all that can be, and returns the rows that have every result.
+    fn advance(&mut self) -> Result<Option<RecordBatch>> {
+        let functions = self.window.functions.iter().zip(&mut self.states);
+        for ((function, states), results) in functions.zip(&mut self.results) {
+            function.evaluate_stateful(&self.partitions, states, &WindowEvalContext::default())?;
+            let new = states.values().map(|window| window.state.out_col.as_ref());
+            *results = concat(&[results.as_ref()].into_iter().chain(new).collect::<Vec<_>>())?;
+            states.retain(|_, window| {
+                window.state.out_col = new_empty_array(results.data_type());
+                !window.state.is_end
+            });
+        }
+        self.partitions.retain(|_, partition| !partition.is_end);
+        self.drop_passed_rows()?;
+
+        let ready = self.results.iter().map(|results| results.len()).min().unwrap_or(0);
+        let Some(first) = self.waiting.first().filter(|_| ready > 0) else { return Ok(None) };
+        let rows = concat_batches(first.schema_ref(), &self.waiting)?;
+        let rest = batch::compact(rows.slice(ready, rows.num_rows() - ready))?;
+        self.waiting = Vec::from_iter((rest.num_rows() > 0).then_some(rest));
+        let mut columns = rows.slice(0, ready).columns().to_vec();
+        for results in &mut self.results {
+            columns.push(results.slice(0, ready));
+            *results = batch::compact_array(&results.slice(ready, results.len() - ready))?;
+        }
+        batch::assemble(self.window.schema.clone(), columns, ready).map(Some)
+    }
+
+    /// Lets go of the open partition's rows that every frame has moved past.
+    fn drop_passed_rows(&mut self) -> Result<()> {
+        let Some((_, open)) = self.partitions.last_mut() else { return Ok(()) };
+        let mut states: Vec<_> = self
+            .states
+            .iter_mut()
+            .flat_map(|states| states.values_mut())
+            .map(|window| &mut window.state)
+            .collect();
+        let passed = states
+            .iter()
+            .map(|state| state.window_frame_range.start.min(state.last_calculated_index));
+        let passed = passed.min().unwrap_or(0);
+        states.iter_mut().for_each(|state| state.prune_state(passed));
+        let rows = &open.record_batch;
+        open.record_batch = batch::compact(rows.slice(passed, rows.num_rows() - passed))?;
+        Ok(())
+    }
+}

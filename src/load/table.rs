@@ -1,0 +1,82 @@
+//! Surveyed files as a [`TableProvider`].
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use datafusion::arrow::datatypes::{FieldRef, Schema, SchemaRef};
+use datafusion::catalog::{Session, TableProvider};
+use datafusion::common::project_schema;
+use datafusion::datasource::source_as_provider;
+use datafusion::error::Result;
+use datafusion::logical_expr::{Expr, LogicalPlan, TableType};
+use datafusion::physical_plan::ExecutionPlan;
+
+use super::operator::LoadExec;
+use super::survey::Survey;
+use crate::engine::exec::Operator;
+
+#[derive(Debug, Clone)]
+pub(crate) struct FileTable {
+    pub(crate) survey: Arc<Survey>,
+    pub(crate) schema: SchemaRef,
+    /// Whether a destination has had its say in the types.
+    pub(crate) is_fitted: bool,
+    /// Whether the statement depends on what each column's type was guessed to be.
+    pub(crate) needs_guess: Vec<bool>,
+    pub(crate) destinations: Vec<Destination>,
+}
+
+/// A column of the files, or a field of one, and where the statement takes it.
+#[derive(Debug, Clone)]
+pub(crate) struct Destination {
+    pub column: usize,
+    pub path: Vec<String>,
+    /// A table's column that it goes into or is compared with, or the type of a cast.
+    pub to: FieldRef,
+}
+
+impl FileTable {
+    pub(crate) fn new(survey: Survey) -> Self {
+        let schema = Arc::new(Schema::new(survey.fields.clone()));
+        let needs_guess = survey.is_guessed.clone();
+        Self {
+            survey: Arc::new(survey),
+            schema,
+            is_fitted: false,
+            needs_guess,
+            destinations: vec![],
+        }
+    }
+
+    pub(crate) fn load(&self, schema: SchemaRef, limit: Option<usize>) -> Arc<dyn ExecutionPlan> {
+        let (survey, needs_guess) = (Arc::clone(&self.survey), self.needs_guess.clone());
+        LoadExec { survey, schema, needs_guess, limit }.over(vec![])
+    }
+
+    /// The files that a plan scans, if that is what it is.
+    pub(crate) fn scanned_by(plan: &LogicalPlan) -> Option<Self> {
+        let LogicalPlan::TableScan(scan) = plan else { return None };
+        source_as_provider(&scan.source).ok()?.downcast_ref::<Self>().cloned()
+    }
+}
+
+#[async_trait]
+impl TableProvider for FileTable {
+    fn schema(&self) -> SchemaRef {
+        Arc::clone(&self.schema)
+    }
+
+    fn table_type(&self) -> TableType {
+        TableType::Temporary
+    }
+
+    async fn scan(
+        &self,
+        _: &dyn Session,
+        projection: Option<&Vec<usize>>,
+        _: &[Expr],
+        limit: Option<usize>,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        Ok(self.load(project_schema(&self.schema, projection)?, limit))
+    }
+}

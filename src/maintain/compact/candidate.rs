@@ -1,0 +1,179 @@
+//! A file that may be worth rewriting, as further columns of its file row.
+
+use std::sync::{Arc, LazyLock};
+
+use datafusion::arrow::array::{
+    ArrayRef, AsArray, BinaryArray, BooleanArray, RecordBatch, UInt64Array,
+};
+use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef, UInt64Type};
+use datafusion::error::Result;
+
+use super::policy::Policy;
+use crate::delta::protocol::action::FileAction;
+use crate::delta::protocol::backlog::Backlog;
+use crate::delta::protocol::{file_rows, tags};
+
+/// The files that may be joined, as comparable bytes: in the main, its partition.
+pub(super) const GROUP: usize = file_rows::REMOVED + 1;
+/// Its place among them, likewise.
+pub(super) const PLACE: usize = GROUP + 1;
+/// Least for the file that is most worth rewriting.
+pub(super) const RANK: usize = GROUP + 2;
+const NUMBERS: usize = GROUP + 3;
+const FLAGS: usize = NUMBERS + 5;
+
+/// What the choice of files goes by.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Candidate {
+    pub bytes: u64,
+    /// What it would take without its deleted rows.
+    pub live_bytes: u64,
+    pub deleted_rows: u64,
+    /// The share of its rows that are deleted.
+    pub share: f64,
+    /// The sort that put it in the order wanted, or with none wanted in any order. 0 if none did.
+    pub sort: u64,
+    /// Whether it is to be rewritten for the sake of its deleted rows.
+    pub is_due: bool,
+    /// Whether it would be under the size of a full file, without them.
+    pub is_short: bool,
+    /// Whether it is known that rewriting it as it is would leave it so.
+    is_full: bool,
+    /// Whether another engine has clustered it, which joining it with others would undo.
+    pub is_foreign: bool,
+}
+
+impl Candidate {
+    pub(crate) fn of(file: &FileAction, stored_rows: Option<u64>, policy: &Policy) -> Self {
+        let Backlog { bytes, deleted_rows, deleted_bytes } =
+            Backlog::new(file.bytes(), file.deleted_rows(), || stored_rows);
+        let share = deleted_rows as f64 / stored_rows.unwrap_or(0).max(deleted_rows).max(1) as f64;
+        let number = |tag| file.tag(tag).and_then(|text| text.parse::<u64>().ok());
+        let is_in_order =
+            |order: &Arc<super::order::Order>| file.tag(tags::ORDER) == Some(&order.tag);
+        Self {
+            bytes,
+            live_bytes: bytes - deleted_bytes,
+            deleted_rows,
+            share,
+            sort: number(tags::SORT).filter(|_| policy.order.iter().all(is_in_order)).unwrap_or(0),
+            is_due: deleted_rows > 0 && policy.threshold.is_some_and(|least| share >= least),
+            is_short: bytes - deleted_bytes < policy.small_below(),
+            is_full: number(tags::FULL).is_some_and(|size| size >= policy.target_size),
+            is_foreign: file.clustering_provider.as_ref().is_some_and(|by| by != tags::PROVIDER),
+        }
+    }
+
+    /// Whether it is better off joined with others.
+    pub(super) fn is_small(&self) -> bool {
+        self.is_short && !self.is_foreign && (self.is_due || !self.is_full)
+    }
+
+    /// The bytes that rewriting it reads and writes.
+    pub(super) fn cost(&self) -> u64 {
+        self.bytes.saturating_add(self.live_bytes).max(1)
+    }
+
+    /// Those that are due come first, the worst leading. The others follow by what they would
+    /// clear for their cost.
+    fn rank(&self) -> u64 {
+        match self.is_due {
+            true => !(self.share.to_bits() | 1 << 63),
+            false => !(self.deleted_rows as f64 / self.cost() as f64).to_bits(),
+        }
+    }
+
+    /// One row of a batch of [`schema`].
+    pub(crate) fn at(batch: &RecordBatch, row: usize) -> Self {
+        let number = |at| batch.column(NUMBERS + at).as_primitive::<UInt64Type>().value(row);
+        let [bytes, live_bytes, deleted_rows, share, sort] = std::array::from_fn(number);
+        let [is_due, is_short, is_full, is_foreign] =
+            std::array::from_fn(|at| batch.column(FLAGS + at).as_boolean().value(row));
+        let share = f64::from_bits(share);
+        Self { bytes, live_bytes, deleted_rows, share, sort, is_due, is_short, is_full, is_foreign }
+    }
+
+    pub(super) fn all_of(batch: &RecordBatch) -> Vec<Self> {
+        (0..batch.num_rows()).map(|row| Self::at(batch, row)).collect()
+    }
+}
+
+pub(super) fn schema() -> SchemaRef {
+    static SCHEMA: LazyLock<SchemaRef> = LazyLock::new(|| {
+        let columns = [
+            (&["group", "place"][..], DataType::Binary),
+            (&["rank", "bytes", "live_bytes", "deleted_rows", "share", "sort"], DataType::UInt64),
+            (&["is_due", "is_short", "is_full", "is_foreign"], DataType::Boolean),
+        ];
+        let mut fields = file_rows::schema().fields().to_vec();
+        for (names, kind) in columns {
+            fields
+                .extend(names.iter().map(|name| Arc::new(Field::new(*name, kind.clone(), false))));
+        }
+        Arc::new(Schema::new(fields))
+    });
+    Arc::clone(&SCHEMA)
+}
+
+/// The rows of [`schema`] that start with these columns, up to [`PLACE`].
+pub(super) fn encode(leading: &[ArrayRef], candidates: &[Candidate]) -> Result<RecordBatch> {
+    let numbers: [fn(&Candidate) -> u64; 6] = [
+        Candidate::rank,
+        |c| c.bytes,
+        |c| c.live_bytes,
+        |c| c.deleted_rows,
+        |c| c.share.to_bits(),
+        |c| c.sort,
+    ];
+    let flags: [fn(&Candidate) -> bool; 4] =
+        [|c| c.is_due, |c| c.is_short, |c| c.is_full, |c| c.is_foreign];
+    let numbers =
+        numbers.map(|get| Arc::new(UInt64Array::from_iter_values(candidates.iter().map(get))) as _);
+    let flags = flags.map(|get| Arc::new(BooleanArray::from_iter(candidates.iter().map(get))) as _);
+    Ok(RecordBatch::try_new(schema(), [&leading[..RANK], &numbers, &flags].concat())?)
+}
+
+pub(super) fn groups(batch: &RecordBatch) -> &BinaryArray {
+    batch.column(GROUP).as_binary()
+}
+
+/// One row of some batches of [`schema`].
+pub(super) struct Row {
+    pub candidate: Candidate,
+    /// Whether the row before is of another group.
+    pub opens_group: bool,
+    batch: Arc<RecordBatch>,
+    index: usize,
+}
+
+impl Row {
+    /// Its `add`, without statistics.
+    pub(crate) fn file(&self) -> FileAction {
+        file_rows::FileRows(&self.batch).action(self.index)
+    }
+
+    fn group(&self) -> &[u8] {
+        groups(&self.batch).value(self.index)
+    }
+}
+
+pub(super) fn rows(
+    mut batches: impl Iterator<Item = Result<RecordBatch>> + Send,
+) -> impl Iterator<Item = Result<Row>> + Send {
+    let (mut batch, mut index) = (Arc::new(RecordBatch::new_empty(schema())), 0);
+    let mut group = None::<Vec<u8>>;
+    let mut next = move || {
+        while index == batch.num_rows() {
+            let Some(next) = batches.next().transpose()? else { return Ok(None) };
+            (batch, index) = (Arc::new(next), 0);
+        }
+        let candidate = Candidate::at(&batch, index);
+        let mut row = Row { candidate, opens_group: false, batch: Arc::clone(&batch), index };
+        if group.as_deref() != Some(row.group()) {
+            (group, row.opens_group) = (Some(row.group().to_vec()), true);
+        }
+        index += 1;
+        Ok(Some(row))
+    };
+    std::iter::from_fn(move || next().transpose())
+}

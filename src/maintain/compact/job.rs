@@ -1,0 +1,215 @@
+//! Working through a rewrite plan, a commit at a time.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use datafusion::error::Result;
+use tokio::time::Instant;
+
+use super::policy::{Policy, Purge};
+use super::rewrite::RewriteExec;
+use super::rewrite_plan::RewritePlan;
+use super::select::Select;
+use crate::delta::commit::{Work, contention};
+use crate::delta::log::{Log, ReplayExec, Snapshot};
+use crate::delta::protocol::features::Effect;
+use crate::delta::protocol::{Version, now_millis};
+use crate::delta::transaction::{Footprint, Operation, Outcome, Transaction};
+use crate::engine::exec::{Batches, Meter, Operator, Run};
+use crate::maintain::context::is_past;
+use crate::maintain::report::StepCounts;
+
+/// How long the first commit's work is. It doubles with each, and halves with each that is lost.
+const FIRST_STRIDE: Duration = Duration::from_secs(2);
+
+/// The rewriting that one call does.
+///
+/// The rewrite plan holds for as long as other writers only append. If one removes or changes a file,
+/// the files are chosen again, from among those that are older than the call. So none is rewritten
+/// twice, and the call ends however much others write.
+pub(crate) struct RewriteJob<'a> {
+    log: &'a Arc<Log>,
+    run: &'a Run,
+    policy: Policy,
+    base: Arc<Snapshot>,
+    /// The newest version that it knows. `base` is brought up to that only for further work.
+    version: Version,
+    rewrite_plan: Arc<RewritePlan>,
+    /// How many of the rewrite plan's entries are done.
+    position: usize,
+    began: i64,
+    deadline: Option<Instant>,
+    stride: Duration,
+    has_committed: bool,
+    /// The table's deleted rows, and those of them in partitions that the filter leaves out.
+    pub backlog: u64,
+    pub backlog_elsewhere: u64,
+    /// Whether `max_files` has kept some due files off the rewrite plan.
+    is_rationed: bool,
+}
+
+impl<'a> RewriteJob<'a> {
+    /// Chooses among `files`, which are those of `base`.
+    pub(crate) async fn begin(
+        log: &'a Arc<Log>,
+        base: &Arc<Snapshot>,
+        files: Batches,
+        policy: &Policy,
+        deadline: Option<Instant>,
+        run: &'a Run,
+    ) -> Result<Self> {
+        let began = now_millis();
+        let select = Select { is_hurried: deadline.is_some(), ..Select::new(policy, base, run) };
+        let (census, rewrite_plan) = select.run(files).await?;
+        Ok(Self {
+            log,
+            run,
+            policy: policy.clone(),
+            base: Arc::clone(base),
+            version: base.version(),
+            rewrite_plan: Arc::new(rewrite_plan),
+            position: 0,
+            began,
+            deadline,
+            stride: FIRST_STRIDE,
+            has_committed: false,
+            backlog: census.backlog.deleted_rows,
+            backlog_elsewhere: census.deleted_elsewhere,
+            is_rationed: census.is_rationed,
+        })
+    }
+
+    /// Rewrites the files of the rewrite plan, or `only_alone` those that are not joined with others.
+    pub(crate) async fn work(
+        &mut self,
+        only_alone: bool,
+        is_dry: bool,
+        meter: Meter,
+    ) -> Result<StepCounts> {
+        let (mut done, mut losses) = (StepCounts::default(), 0);
+        let (settings, replans) = (self.run.settings(), self.run.counter("replans"));
+        loop {
+            let end = if only_alone { self.rewrite_plan.alone() } else { usize::MAX };
+            let left = self.rewrite_plan.load(self.position..end).await?;
+            meter.plan((done.files, done.bytes), (left.files, left.bytes));
+            if left.files == 0 {
+                break;
+            } else if is_dry {
+                (done.files, done.bytes, done.cleared) =
+                    (left.files, left.bytes, left.deleted_rows);
+                (self.position, self.backlog) =
+                    (self.position + left.files as usize, self.backlog - left.deleted_rows);
+                break;
+            } else if self.has_committed && is_past(self.deadline) {
+                done.note = Some(format!(
+                    "max_seconds has passed, with {} files left; call it again",
+                    left.files
+                ));
+                break;
+            }
+
+            self.stride = self.stride.min(Duration::from_secs(settings.maintenance_commit_seconds));
+            self.catch_up().await?;
+            let rewrite = RewriteExec {
+                base: self.base.with_row_ids(),
+                policy: self.policy.clone(),
+                rewrite_plan: Arc::clone(&self.rewrite_plan),
+                range: self.position..end,
+                commit_at: Instant::now() + self.stride,
+                deadline: self.deadline,
+                max_sort_bytes: settings.max_sort_bytes,
+                meter: meter.clone(),
+                parent: self.run.clone(),
+            };
+            let work = Work {
+                transaction: self.transaction(only_alone)?,
+                inputs: vec![rewrite.over(vec![])],
+            };
+            let Outcome { version, files, is_overtaken, is_cut_short, .. } =
+                work.run(self.run).await?;
+            done.add(&files);
+            self.version = version;
+            self.position += files.removed() as usize;
+            self.backlog = self.backlog.saturating_sub(files.backlog_removed);
+            self.has_committed |= files.removed() > 0;
+            self.stride =
+                if is_cut_short { self.stride / 2 } else { self.stride.saturating_mul(2) };
+            losses = if files.removed() > 0 { 0 } else { losses + 1 };
+            if losses >= settings.max_commit_attempts.0 {
+                return Err(contention(version, losses, losses - 1));
+            }
+            if is_overtaken {
+                replans.add(is_cut_short.into());
+                self.choose_again().await?;
+            }
+        }
+        if !only_alone && done.note.is_none() {
+            done.note = self.shortfall();
+        }
+        Ok(done)
+    }
+
+    async fn catch_up(&mut self) -> Result<()> {
+        if self.base.version() < self.version {
+            self.base = self.base.advanced_to(self.base.segment.up_to(self.version)).await?;
+        }
+        Ok(())
+    }
+
+    async fn choose_again(&mut self) -> Result<()> {
+        self.catch_up().await?;
+        self.policy.max_files =
+            self.policy.max_files.map(|files| files.saturating_sub(self.position as u64));
+        let select = Select {
+            // A patch is a new file that has another's deleted rows.
+            up_to: if self.policy.purge == Purge::Everything { i64::MAX } else { self.began },
+            is_hurried: self.deadline.is_some(),
+            ..Select::new(&self.policy, &self.base, self.run)
+        };
+        let (census, rewrite_plan) =
+            select.run(self.run.stream(ReplayExec::of(&self.base).over(vec![]))?).await?;
+        (self.rewrite_plan, self.position, self.is_rationed) =
+            (Arc::new(rewrite_plan), 0, census.is_rationed);
+        (self.backlog, self.backlog_elsewhere) =
+            (census.backlog.deleted_rows, census.deleted_elsewhere);
+        Ok(())
+    }
+
+    /// What the call's own options have kept it from doing.
+    fn shortfall(&self) -> Option<String> {
+        let Some(cap) = self.policy.max_pending.filter(|&cap| self.backlog > cap) else {
+            let note = match self.position > 0 || self.has_committed {
+                true => "max_files has left some files; call it again",
+                false => "files are joined two or more at a time; raise max_files",
+            };
+            return (self.is_rationed || self.rewrite_plan.is_capped()).then(|| note.to_owned());
+        };
+        let cause = if self.backlog_elsewhere > cap {
+            format!("{} of them are in partitions that filter leaves out", self.backlog_elsewhere)
+        } else if self.policy.max_files.is_some_and(|files| self.position as u64 >= files) {
+            "max_files stopped it, so call it again".to_owned()
+        } else {
+            "other writers have deleted more meanwhile, so call it again".to_owned()
+        };
+        Some(format!(
+            "{} deleted rows are left, over the {cap} of max_pending; {cause}",
+            self.backlog
+        ))
+    }
+
+    fn transaction(&self, only_alone: bool) -> Result<Arc<Transaction>> {
+        let Policy { filter, order, .. } = &self.policy;
+        let predicate = serde_json::json!(Vec::from_iter(filter.iter().map(ToString::to_string)));
+        let mut operation =
+            Operation { name: "REORG", parameters: vec![("predicate", predicate.to_string())] };
+        if self.policy.compacts() && !only_alone {
+            operation.name = "OPTIMIZE";
+            operation
+                .parameters
+                .extend(order.iter().map(|order| order.parameter(&self.base.definition)));
+        }
+        self.base.definition.check_no_manifests()?;
+        let transaction = Transaction::begin(self.log, &self.base, operation, Effect::NONE)?;
+        Ok(Arc::new(transaction.with_footprint(Footprint::Rearrangement)))
+    }
+}

@@ -1,0 +1,65 @@
+//! Finding the column that a table's files are laid out by, so that joining them keeps it so.
+
+use datafusion::arrow::array::{Array, AsArray, BinaryArray, RecordBatch};
+use datafusion::arrow::datatypes::Int64Type;
+use datafusion::arrow::row::{RowConverter, SortField};
+use datafusion::error::Result;
+
+use super::candidate::groups;
+use crate::delta::protocol::definition::Definition;
+use crate::delta::protocol::file_rows;
+use crate::delta::protocol::file_rows::FileRows;
+use crate::delta::protocol::stats::{FileStats, Leaf, StatsWriter};
+
+/// How many columns are considered.
+const MAX_LEAVES: usize = 32;
+
+/// A column in which the files of a partition seldom overlap.
+pub(super) struct LayoutKey {
+    leaf: Leaf,
+    converter: RowConverter,
+}
+
+impl LayoutKey {
+    /// The column that best tells a sample of candidates apart, if any does. Of equals, it is the
+    /// one that most follows their arrival, and then the first.
+    pub(crate) fn find(sample: &RecordBatch, table: &Definition) -> Result<Option<Self>> {
+        let mut leaves = StatsWriter::try_new(table)?.leaves();
+        leaves.truncate(MAX_LEAVES);
+        let stats = FileStats::parse(FileRows(sample).stats(), &leaves);
+        let groups = groups(sample);
+        let times = sample.column(file_rows::MODIFICATION_TIME).as_primitive::<Int64Type>();
+        let mut best = None;
+        for (leaf, bounds) in leaves.into_iter().zip(stats.columns) {
+            let converter = RowConverter::new(vec![SortField::new(leaf.data_type.clone())])?;
+            let is_known = |file| bounds.min.is_valid(file) && bounds.max.is_valid(file);
+            let min = converter.convert_columns(std::slice::from_ref(&bounds.min))?;
+            let max = converter.convert_columns(std::slice::from_ref(&bounds.max))?;
+            let mut files: Vec<_> = (0..sample.num_rows()).collect();
+            files.sort_by_key(|&file| (groups.value(file), min.row(file), times.value(file)));
+
+            let (mut pairs, mut apart, mut in_turn) = (0, 0, 0);
+            for (&a, &b) in files.iter().zip(files.iter().skip(1)) {
+                if groups.value(a) == groups.value(b) {
+                    pairs += 1;
+                    apart += usize::from(
+                        is_known(a) && max.row(a) <= min.row(b) && min.row(a) < max.row(b),
+                    );
+                    in_turn += usize::from(times.value(a) <= times.value(b));
+                }
+            }
+            let score = [apart, in_turn].map(|count| (10 * count + pairs / 2) / pairs.max(1));
+            if score[0] >= 5 && best.as_ref().is_none_or(|(best, _)| score > *best) {
+                best = Some((score, Self { leaf, converter }));
+            }
+        }
+        Ok(best.map(|(_, key)| key))
+    }
+
+    /// The least value of each file, as comparable bytes.
+    pub(super) fn places(&self, files: &RecordBatch) -> Result<BinaryArray> {
+        let stats = FileStats::parse(FileRows(files).stats(), std::slice::from_ref(&self.leaf));
+        let least: Vec<_> = stats.columns.into_iter().map(|bounds| bounds.min).collect();
+        Ok(self.converter.convert_columns(&least)?.try_into_binary()?)
+    }
+}

@@ -1,0 +1,240 @@
+//! The order that compaction puts rows in, and the sort that does it.
+
+use std::fmt;
+use std::sync::Arc;
+
+use datafusion::arrow::array::{ArrayRef, AsArray, RecordBatch};
+use datafusion::arrow::compute::{SortOptions, is_null, nullif};
+use datafusion::arrow::datatypes::{DataType, Field, Fields, Schema, SchemaRef};
+use datafusion::error::Result;
+
+use super::curve::{Curve, CurveSample, MAX_DIMENSIONS};
+use crate::delta::protocol::definition::Definition;
+use crate::delta::protocol::schema::TableSchema;
+use crate::engine::memory::{Budget, Share, SortKeys, Sorter};
+use crate::error::{bail, nearest};
+use crate::types::Matching;
+
+/// A column or a field, by its names, and its direction.
+pub(crate) type OrderBy = (Vec<String>, SortOptions);
+
+#[derive(Debug)]
+pub(crate) struct Order {
+    keys: Vec<OrderKey>,
+    /// Whether the keys count alike, rather than each within the one before.
+    is_curve: bool,
+    /// Names it in the files that have it, whatever their columns are later called.
+    pub tag: String,
+}
+
+#[derive(Debug)]
+struct OrderKey {
+    /// Its column's position, and then its own in each struct.
+    positions: Vec<usize>,
+    name: String,
+    physical: Vec<String>,
+    kind: DataType,
+    options: SortOptions,
+}
+
+impl OrderKey {
+    /// Finds a path among `fields`, which are the table's logical or its physical ones.
+    fn find(fields: &Fields, (path, options): &OrderBy, table: &TableSchema) -> Option<Self> {
+        let inside = |field: &Field| match field.data_type() {
+            DataType::Struct(inner) => inner.clone(),
+            _ => Fields::empty(),
+        };
+        let (mut positions, mut fields) = (vec![], fields.clone());
+        for name in path {
+            let at = Matching::Name.find(&fields, &Field::new(name, DataType::Null, true), 0)?;
+            positions.push(at);
+            fields = inside(&fields[at]);
+        }
+        let along = |schema: &SchemaRef| {
+            let step = |fields: &mut Fields, &at: &usize| {
+                let field = Arc::clone(&fields[at]);
+                *fields = inside(&field);
+                Some(field)
+            };
+            positions.iter().scan(schema.fields().clone(), step).collect::<Vec<_>>()
+        };
+        let [logical, physical] = [&table.logical, &table.physical].map(along);
+        Some(Self {
+            name: logical.iter().map(|field| &**field.name()).collect::<Vec<_>>().join("."),
+            physical: physical.iter().map(|field| field.name().clone()).collect(),
+            kind: logical.last()?.data_type().clone(),
+            options: *options,
+            positions,
+        })
+    }
+
+    /// Its values, given those of its column.
+    fn values(&self, column: &ArrayRef) -> Result<ArrayRef> {
+        self.positions[1..].iter().try_fold(Arc::clone(column), |parent, &at| {
+            Ok(nullif(parent.as_struct().column(at), &is_null(&parent)?)?)
+        })
+    }
+}
+
+impl Order {
+    /// The direction of a key that is given none, as in `ORDER BY`.
+    pub(crate) const ASCENDING: SortOptions = SortOptions { descending: false, nulls_first: false };
+
+    /// The order that a call asks for.
+    pub(crate) fn try_new(
+        columns: &[OrderBy],
+        is_curve: bool,
+        table: &Definition,
+    ) -> Result<Arc<Self>> {
+        let (schema, mut keys) = (&table.schema, Vec::<OrderKey>::new());
+        if !table.clustering.is_empty() {
+            bail!(
+                InvalidInput,
+                "it is ordered by its clustering columns; to change them, use ALTER TABLE … CLUSTER BY"
+            );
+        }
+        if is_curve && columns.len() > MAX_DIMENSIONS {
+            bail!(InvalidInput, "a Z-order takes at most {MAX_DIMENSIONS} columns");
+        }
+        for column in columns {
+            let name = column.0.join(".");
+            let Some(key) = OrderKey::find(schema.logical.fields(), column, schema) else {
+                let known: Vec<_> = schema.logical.fields().iter().map(|f| &**f.name()).collect();
+                bail!(
+                    InvalidInput,
+                    "it has no column '{name}' to order by; its columns are {}{}",
+                    known.join(", "),
+                    nearest(&name, &known)
+                );
+            };
+            if schema.is_partition_column(key.positions[0]) {
+                bail!(
+                    InvalidInput,
+                    "'{name}' is a partition column, and each partition is ordered by itself; leave it out"
+                );
+            } else if key.kind.is_nested() {
+                bail!(
+                    InvalidInput,
+                    "'{name}' is a nested column; order by one that holds single values"
+                );
+            } else if keys.iter().any(|earlier| earlier.positions == key.positions) {
+                bail!(InvalidInput, "'{name}' is named twice in the order");
+            }
+            keys.push(key);
+        }
+        Ok(Self::new(keys, is_curve))
+    }
+
+    /// That of a clustered table.
+    pub(super) fn of_clustering(table: &Definition) -> Option<Arc<Self>> {
+        let schema = &table.schema;
+        let find = |path: &Vec<String>| {
+            OrderKey::find(schema.physical.fields(), &(path.clone(), Self::ASCENDING), schema)
+        };
+        let keys = table.clustering.iter().filter_map(find).filter(|key| !key.kind.is_nested());
+        let keys: Vec<_> = keys.take(MAX_DIMENSIONS).collect();
+        (!keys.is_empty()).then(|| Self::new(keys, true))
+    }
+
+    fn new(keys: Vec<OrderKey>, is_curve: bool) -> Arc<Self> {
+        let is_curve = is_curve && keys.len() > 1;
+        let spelt =
+            keys.iter().map(|key| format!("{} {}", serde_json::json!(key.physical), key.options));
+        let tag = format!(
+            "{}({})",
+            if is_curve { "hilbert" } else { "sort" },
+            spelt.collect::<Vec<_>>().join(", ")
+        );
+        Arc::new(Self { keys, is_curve, tag })
+    }
+
+    /// The parameter that the history has of it.
+    pub(super) fn parameter(&self, table: &Definition) -> (&'static str, String) {
+        let name = match (table.clustering.is_empty(), self.is_curve) {
+            (false, _) => "clusterBy",
+            (_, true) => "zOrderBy",
+            _ => "sortBy",
+        };
+        (name, serde_json::json!(Vec::from_iter(self.keys.iter().map(|key| &key.name))).to_string())
+    }
+
+    /// The columns to read for a sample, and an empty one, if sorting needs one.
+    pub(super) fn sample(&self) -> Result<Option<(Vec<usize>, CurveSample)>> {
+        let mut columns: Vec<_> = self.keys.iter().map(|key| key.positions[0]).collect();
+        columns.sort_unstable();
+        columns.dedup();
+        let sample =
+            || Ok((columns, CurveSample::try_new(self.keys.iter().map(|key| key.kind.clone()))?));
+        self.is_curve.then(sample).transpose()
+    }
+
+    /// The keys of some rows, given how to find each column of the table.
+    pub(super) fn values<'a>(
+        &self,
+        column: impl Fn(usize) -> &'a ArrayRef,
+    ) -> Result<Vec<ArrayRef>> {
+        self.keys.iter().map(|key| key.values(column(key.positions[0]))).collect()
+    }
+}
+
+impl fmt::Display for Order {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let names: Vec<_> = self.keys.iter().map(|key| &*key.name).collect();
+        write!(f, "{}({})", if self.is_curve { "zorder" } else { "sort" }, names.join(", "))
+    }
+}
+
+/// An external sort of a table's rows, which holds at most a third of the limit.
+pub(super) struct RowSort {
+    order: Arc<Order>,
+    curve: Option<Curve>,
+    /// The table's columns, and then the keys that are not among them.
+    schema: SchemaRef,
+    columns: usize,
+    sorter: Sorter,
+}
+
+impl RowSort {
+    pub(crate) fn try_new(
+        order: &Arc<Order>,
+        curve: Option<Curve>,
+        table: &SchemaRef,
+        budget: &Budget,
+    ) -> Result<Self> {
+        let mut fields = table.fields().to_vec();
+        let mut append = |kind| {
+            fields.push(Arc::new(Field::new("key", kind, true)));
+            fields.len() - 1
+        };
+        let keys = match curve {
+            Some(_) => vec![(append(DataType::UInt64), SortOptions::default())],
+            None => Vec::from_iter(order.keys.iter().map(|key| match key.positions[..] {
+                [column] => (column, key.options),
+                _ => (append(key.kind.clone()), key.options),
+            })),
+        };
+        let schema = Arc::new(Schema::new(fields));
+        let sorter =
+            Sorter::new(budget, budget.share(Share::Sort), SortKeys::try_new(&schema, keys)?);
+        Ok(Self { order: Arc::clone(order), curve, schema, columns: table.fields().len(), sorter })
+    }
+
+    pub(crate) fn push(&mut self, rows: &RecordBatch) -> Result<()> {
+        let (mut columns, values) =
+            (rows.columns().to_vec(), self.order.values(|at| rows.column(at))?);
+        match &self.curve {
+            Some(curve) => columns.push(Arc::new(curve.positions(&values)?)),
+            None => {
+                let nested =
+                    self.order.keys.iter().zip(values).filter(|(key, _)| key.positions.len() > 1);
+                columns.extend(nested.map(|(_, values)| values));
+            }
+        }
+        self.sorter.push(RecordBatch::try_new(Arc::clone(&self.schema), columns)?)
+    }
+
+    pub(crate) async fn finish(self) -> Result<impl Iterator<Item = Result<RecordBatch>> + Send> {
+        let columns = Vec::from_iter(0..self.columns);
+        Ok(self.sorter.finish().await?.map(move |rows| Ok(rows?.project(&columns)?)))
+    }
+}

@@ -1,0 +1,82 @@
+//! What a call asks to have rewritten.
+
+use std::fmt;
+use std::sync::Arc;
+
+use datafusion::error::Result;
+
+use super::order::Order;
+use crate::delta::log::FileFilter;
+use crate::delta::protocol::definition::Definition;
+use crate::delta::protocol::tags;
+
+/// The share of a file's rows that must be deleted for it to be worth rewriting.
+pub(crate) const DEFAULT_THRESHOLD: f64 = 0.1;
+
+/// How far a call goes to be rid of values that queries no longer see.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) enum Purge {
+    /// No further than its threshold and cap say.
+    #[default]
+    No,
+    /// It rewrites every file that has a deletion vector or a dropped column.
+    Files,
+    /// It also [erases](crate::maintain::vacuum::erase) the old files and the log.
+    Everything,
+}
+
+#[derive(Clone)]
+pub(crate) struct Policy {
+    pub target_size: u64,
+    /// Files with at least this share of their rows deleted are rewritten, whatever their size.
+    pub threshold: Option<f64>,
+    /// So is the cheapest set of others that leaves the table at most this many deleted rows.
+    pub max_pending: Option<u64>,
+    pub purge: Purge,
+    /// A partition's small files are joined if it has this many. None for no compaction.
+    pub min_files: Option<u64>,
+    /// Whether to leave out of that any file which outweighs all the smaller ones. Frequent calls
+    /// would otherwise copy it again for every few that they add to it.
+    pub joins_in_tiers: bool,
+    /// The order that compaction puts rows in.
+    pub order: Option<Arc<Order>>,
+    /// Chooses partitions.
+    pub filter: Option<Arc<dyn FileFilter>>,
+    pub max_files: Option<u64>,
+}
+
+impl Policy {
+    /// Everything that the table itself calls for.
+    pub(crate) fn of(table: &Definition) -> Result<Self> {
+        Ok(Self {
+            target_size: table.properties().target_file_size()?,
+            threshold: Some(DEFAULT_THRESHOLD),
+            max_pending: table.properties().max_pending()?,
+            purge: Purge::No,
+            min_files: Some(2),
+            joins_in_tiers: false,
+            order: Order::of_clustering(table),
+            filter: None,
+            max_files: None,
+        })
+    }
+
+    pub(crate) fn compacts(&self) -> bool {
+        self.min_files.is_some()
+    }
+
+    pub(super) fn small_below(&self) -> u64 {
+        tags::small_below(self.target_size)
+    }
+}
+
+impl fmt::Display for Policy {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "target_size={}", self.target_size)?;
+        self.threshold.iter().try_for_each(|share| write!(f, ", threshold={share}"))?;
+        self.max_pending.iter().try_for_each(|rows| write!(f, ", max_pending={rows}"))?;
+        self.order.iter().try_for_each(|order| write!(f, ", order={order}"))?;
+        self.filter.iter().try_for_each(|filter| write!(f, ", filter=[{filter}]"))?;
+        self.max_files.iter().try_for_each(|files| write!(f, ", max_files={files}"))
+    }
+}

@@ -1,0 +1,80 @@
+//! Finding the files that hold values which no query of the table can see.
+
+use std::sync::Arc;
+
+use datafusion::arrow::array::RecordBatch;
+use datafusion::arrow::buffer::BooleanBuffer;
+use datafusion::arrow::datatypes::{DataType, Fields};
+use datafusion::error::Result;
+use futures::{StreamExt, TryStreamExt, stream};
+
+use crate::delta::log::Snapshot;
+use crate::delta::protocol::action::FileAction;
+use crate::delta::protocol::definition::Definition;
+use crate::delta::protocol::file_rows::FileRows;
+use crate::delta::protocol::schema::ColumnMapping;
+use crate::engine::memory::Budget;
+use crate::scan::open_parquet;
+use crate::types::{Matching, is_variant};
+
+/// How many footers are requested from an object store at once.
+const REMOTE_FOOTERS: usize = 8;
+
+/// Which files have a deletion vector, or a column or field that the table has dropped. Only
+/// those that are `chosen` are looked into.
+pub(super) async fn with_hidden_values(
+    files: &RecordBatch,
+    chosen: &BooleanBuffer,
+    base: &Arc<Snapshot>,
+    budget: &Budget,
+) -> Result<BooleanBuffer> {
+    let (table, has_dropped) =
+        (base.definition.with_row_ids(), may_have_dropped(&base.definition)?);
+    let table = &table.schema;
+    let inspect = |(file, is_chosen): (FileAction, bool)| async move {
+        if file.deletion_vector.is_some() || !is_chosen || !has_dropped {
+            return Ok(file.deletion_vector.is_some());
+        }
+        let stored = open_parquet(&base.store, &file, budget).await?.fields(|_| false)?;
+        Result::Ok(has_other_fields(&stored, table.physical.fields(), table.matching()))
+    };
+    let at_once = if base.store.is_local() { 1 } else { REMOTE_FOOTERS };
+    let files = stream::iter(FileRows(files).actions().zip(chosen)).boxed();
+    let found: Result<Vec<bool>> = files.map(inspect).buffered(at_once).boxed().try_collect().await;
+    found.map(BooleanBuffer::from)
+}
+
+/// Dropping takes column mapping, and leaves fewer fields than it has given ids.
+fn may_have_dropped(table: &Definition) -> Result<bool> {
+    let mut fields = 0;
+    table.schema.delta.clone().for_each_field(&mut |field| fields += u32::from(field.has_id()));
+    Ok(table.schema.mapping != ColumnMapping::None && table.properties().max_column_id()? != fields)
+}
+
+/// Whether a struct of a file has a field, at any depth, that the table's lacks.
+fn has_other_fields(stored: &Fields, wanted: &Fields, matching: Matching) -> bool {
+    let positions = wanted.iter().enumerate().map(|(at, field)| matching.find(stored, field, at));
+    let pairs = Vec::from_iter(positions.zip(wanted).filter_map(|(at, field)| Some((at?, field))));
+    pairs.len() < stored.len()
+        || pairs
+            .into_iter()
+            .any(|(at, field)| has_other_parts(stored[at].data_type(), field.data_type(), matching))
+}
+
+fn has_other_parts(stored: &DataType, wanted: &DataType, matching: Matching) -> bool {
+    use DataType::{List, Map, Struct};
+    match (stored, wanted) {
+        _ if is_variant(wanted) => false,
+        (Struct(stored), Struct(wanted)) => has_other_fields(stored, wanted, matching),
+        (List(stored), List(wanted)) => {
+            has_other_parts(stored.data_type(), wanted.data_type(), matching)
+        }
+        (Map(stored, _), Map(wanted, _))
+            if let (Struct(stored), Struct(wanted)) = (stored.data_type(), wanted.data_type()) =>
+        {
+            let mut parts = stored.iter().zip(wanted);
+            parts.any(|(a, b)| has_other_parts(a.data_type(), b.data_type(), matching))
+        }
+        _ => false,
+    }
+}

@@ -1,0 +1,247 @@
+//! Choosing the files to rewrite, in one pass over the log.
+
+use std::sync::Arc;
+
+use datafusion::arrow::array::{ArrayRef, BinaryArray, BooleanArray, RecordBatch, new_null_array};
+use datafusion::arrow::buffer::BooleanBuffer;
+use datafusion::arrow::compute::concat_batches;
+use datafusion::arrow::datatypes::DataType;
+use datafusion::arrow::row::{RowConverter, SortField};
+use datafusion::error::Result;
+use futures::TryStreamExt;
+
+use super::candidate::{Candidate, GROUP, PLACE, RANK};
+use super::cover::{Cover, Item};
+use super::neighbours::LayoutKey;
+use super::policy::{Policy, Purge};
+use super::rewrite_plan::RewritePlan;
+use super::{candidate, purge};
+use crate::delta::log::Snapshot;
+use crate::delta::protocol::action::FileAction;
+use crate::delta::protocol::backlog::Backlog;
+use crate::delta::protocol::file_rows;
+use crate::delta::protocol::file_rows::FileRows;
+use crate::engine::exec::{Batches, Run};
+use crate::engine::memory::{Budget, Share, Sorter, Spool, batch};
+use crate::pause::pause;
+use crate::scan::partition_batch;
+use crate::types::has_offset;
+
+/// How many candidates are looked at to find their [`LayoutKey`].
+const SAMPLE_FILES: usize = 1024;
+
+/// What the log says of a table's files.
+#[derive(Debug, Clone, Copy, Default)]
+pub(crate) struct Census {
+    pub files: u64,
+    pub small_files: u64,
+    pub stored_rows: u64,
+    /// Whether some file's rows are not counted in the log.
+    pub lacks_counts: bool,
+    pub backlog: Backlog,
+    /// The deleted rows of the partitions that the filter leaves out.
+    pub deleted_elsewhere: u64,
+    /// Whether `max_files` has left out some that were due.
+    pub is_rationed: bool,
+}
+
+/// Applies a [`Policy`] to a table's files.
+///
+/// # Algorithm
+///
+/// 1. The live files stream past, and are counted. Those that could be wanted are candidates.
+/// 2. If only some of those with deleted rows are wanted, they are sorted by rank, and a [`Cover`]
+///    or `max_files` settles which are due.
+/// 3. They are sorted by partition, and then by their [`LayoutKey`] or else their arrival.
+/// 4. Each gets a [role](super::roles), by what else its partition has.
+///
+/// # When memory runs out
+///
+/// Each sort holds an eighth of the limit, and each list between them a thirty-second.
+pub(crate) struct Select<'a> {
+    pub policy: &'a Policy,
+    pub base: &'a Arc<Snapshot>,
+    /// Files that are newer are left alone.
+    pub up_to: i64,
+    /// Whether the work may be stopped, so that the worst small files must not wait for the rest.
+    pub is_hurried: bool,
+    pub max_sort_bytes: u64,
+    pub budget: &'a Budget,
+}
+
+impl<'a> Select<'a> {
+    pub(crate) fn new(policy: &'a Policy, base: &'a Arc<Snapshot>, run: &'a Run) -> Self {
+        let (budget, max_sort_bytes) = (&run.budget, run.settings().max_sort_bytes);
+        Self { policy, base, up_to: i64::MAX, is_hurried: false, max_sort_bytes, budget }
+    }
+
+    pub(crate) async fn run(&self, mut files: Batches) -> Result<(Census, RewritePlan)> {
+        let policy = self.policy;
+        let ranks =
+            policy.max_pending.is_some() || !policy.compacts() && policy.max_files.is_some();
+        let in_place = vec![GROUP, PLACE, file_rows::MODIFICATION_TIME, file_rows::PATH];
+        let mut by_place = self.sorter(in_place)?;
+        let mut by_rank = self.sorter(vec![RANK, file_rows::PATH])?;
+        let sorter = if ranks { &mut by_rank } else { &mut by_place };
+
+        let mut census = Census::default();
+        let (mut sample, mut sampled, mut bytes) = (vec![], 0, 0);
+        while sampled < SAMPLE_FILES
+            && bytes < self.budget.share(Share::LayoutSample).max(256 << 10)
+            && let Some(files) = files.try_next().await?
+        {
+            let candidates = batch::compact(self.candidates(&files, &mut census).await?)?;
+            (sampled, bytes) =
+                (sampled + candidates.num_rows(), bytes + batch::held_bytes(&candidates));
+            sample.extend(Some(candidates).filter(|candidates| candidates.num_rows() > 0));
+        }
+        let sample = concat_batches(&candidate::schema(), &sample)?;
+        let key = match policy.order.is_none() && sampled > 1 {
+            true => {
+                LayoutKey::find(&sample.slice(0, sampled.min(SAMPLE_FILES)), &self.base.definition)?
+            }
+            false => None,
+        };
+        sorter.push(place(sample, key.as_ref())?)?;
+        while let Some(files) = files.try_next().await? {
+            sorter.push(place(self.candidates(&files, &mut census).await?, key.as_ref())?)?;
+        }
+        drop(files);
+
+        if ranks {
+            self.ration(self.spool(by_rank).await?, &mut census, &mut by_place).await?;
+        }
+        let by_place = self.spool(by_place).await?;
+        Ok((census, RewritePlan::of(&by_place, policy, self.max_sort_bytes, self.budget).await?))
+    }
+
+    fn sorter(&self, columns: Vec<usize>) -> Result<Sorter> {
+        Sorter::try_new(
+            self.budget,
+            self.budget.share(Share::FileSort),
+            &candidate::schema(),
+            columns,
+        )
+    }
+
+    async fn spool(&self, sorter: Sorter) -> Result<Spool> {
+        sorter.into_spool("Weir files to rewrite", self.budget.share(Share::List)).await
+    }
+
+    /// Counts some files, and returns the candidates among them.
+    async fn candidates(&self, files: &RecordBatch, census: &mut Census) -> Result<RecordBatch> {
+        let policy = self.policy;
+        let chosen = policy.filter.as_ref().map(|filter| filter.keep(files)).transpose()?;
+        let chosen = chosen.unwrap_or_else(|| BooleanBuffer::new_set(files.num_rows()));
+        let purged = match policy.purge {
+            Purge::No => BooleanBuffer::new_unset(files.num_rows()),
+            _ => purge::with_hidden_values(files, &chosen, self.base, self.budget).await?,
+        };
+        let mut candidates = vec![];
+        let is_candidate = |(row, file): (usize, FileAction)| {
+            let rows = file.stored_rows();
+            let mut candidate = Candidate::of(&file, rows, policy);
+            candidate.is_due |= purged.value(row);
+            census.add(&candidate, rows);
+            if !chosen.value(row) {
+                census.deleted_elsewhere += candidate.deleted_rows;
+                return false;
+            }
+            let may_join = candidate.is_small() || policy.order.is_some() && !candidate.is_foreign;
+            let is_wanted = candidate.is_due
+                || policy.max_pending.is_some() && candidate.deleted_rows > 0
+                || policy.compacts() && may_join;
+            let is_wanted = is_wanted && file.modification_time <= Some(self.up_to);
+            candidates.extend(is_wanted.then_some(candidate));
+            is_wanted
+        };
+        let wanted = FileRows(files).actions().enumerate().map(is_candidate).collect();
+        let files = batch::select(files, wanted)?;
+
+        let partitions = self.partitions(&files)?;
+        let group = |(candidate, partition): (&Candidate, Option<&[u8]>)| {
+            let is_banded = self.is_hurried && !policy.compacts();
+            let band = if is_banded { 10 - (10.0 * candidate.share) as u8 } else { 0 };
+            [&[band], partition.unwrap_or_default()].concat()
+        };
+        let groups = BinaryArray::from_iter_values(candidates.iter().zip(&partitions).map(group));
+        // Files that are not in order come first, so that a call that stops early has done some.
+        let is_sorted = |c: &Candidate| [u8::from(policy.order.is_some() && c.sort != 0)];
+        let places = BinaryArray::from_iter_values(candidates.iter().map(is_sorted));
+        let ours: [ArrayRef; 2] = [Arc::new(groups), Arc::new(places)];
+        candidate::encode(&[files.columns(), &ours].concat(), &candidates)
+    }
+
+    /// Each file's partition, as comparable bytes. A timestamp that was logged without a zone is
+    /// kept apart from one that has a zone, since another engine may take them for two.
+    fn partitions(&self, files: &RecordBatch) -> Result<BinaryArray> {
+        let table = &self.base.definition.schema;
+        let values = partition_batch(files, table)?;
+        if values.num_columns() == 0 {
+            return Ok(BinaryArray::new_null(files.num_rows()));
+        }
+        let mut keys = values.columns().to_vec();
+        for column in table.instant_partition_columns() {
+            let texts = FileRows(files).partition_values(table.physical.field(column).name());
+            keys.push(Arc::new(BooleanArray::from_iter(texts.map(|text| text.map(has_offset)))));
+        }
+        let kinds = keys.iter().map(|column| SortField::new(column.data_type().clone()));
+        Ok(RowConverter::new(kinds.collect())?.convert_columns(&keys)?.try_into_binary()?)
+    }
+
+    /// Settles which of the ranked candidates are due, and passes on those that are still wanted.
+    async fn ration(&self, ranked: Spool, census: &mut Census, output: &mut Sorter) -> Result<()> {
+        let policy = self.policy;
+        let mut need =
+            census.backlog.deleted_rows.saturating_sub(policy.max_pending.unwrap_or(u64::MAX));
+        let item = |file: &Candidate| Item { gain: file.deleted_rows, cost: file.cost() };
+        let mut cover = None;
+        for row in candidate::rows(ranked.batches()) {
+            let candidate = row?.candidate;
+            match candidate.is_due {
+                true => need = need.saturating_sub(candidate.deleted_rows),
+                false => cover.get_or_insert_with(|| Cover::new(need)).offer(item(&candidate)),
+            }
+            pause().await;
+        }
+        let mut is_chosen = cover.unwrap_or_else(|| Cover::new(0)).finish();
+        let mut room = policy.max_files.filter(|_| !policy.compacts()).unwrap_or(u64::MAX);
+        for files in ranked.batches() {
+            let files = files?;
+            let mut candidates = Candidate::all_of(&files);
+            for candidate in &mut candidates {
+                let is_due = candidate.is_due || is_chosen(item(candidate));
+                (candidate.is_due, census.is_rationed) =
+                    (is_due && room > 0, census.is_rationed || is_due && room == 0);
+                room -= u64::from(candidate.is_due);
+            }
+            let wanted: BooleanBuffer =
+                candidates.iter().map(|c| c.is_due || policy.compacts()).collect();
+            output
+                .push(batch::select(&candidate::encode(files.columns(), &candidates)?, wanted)?)?;
+            pause().await;
+        }
+        Ok(())
+    }
+}
+
+/// Gives candidates their places by a key, and drops their statistics, which nothing else needs.
+fn place(candidates: RecordBatch, key: Option<&LayoutKey>) -> Result<RecordBatch> {
+    let mut columns = candidates.columns().to_vec();
+    if let Some(key) = key {
+        columns[PLACE] = Arc::new(key.places(&candidates)?);
+    }
+    columns[file_rows::STATS] = new_null_array(&DataType::Utf8View, candidates.num_rows());
+    Ok(RecordBatch::try_new(candidates.schema(), columns)?)
+}
+
+impl Census {
+    fn add(&mut self, file: &Candidate, stored_rows: Option<u64>) {
+        let Candidate { bytes, live_bytes, deleted_rows, .. } = *file;
+        self.files += 1;
+        self.small_files += u64::from(file.is_small());
+        self.stored_rows = self.stored_rows.saturating_add(stored_rows.unwrap_or(0));
+        self.lacks_counts |= stored_rows.is_none();
+        self.backlog.add(Backlog { bytes, deleted_rows, deleted_bytes: bytes - live_bytes });
+    }
+}

@@ -1,0 +1,188 @@
+//! Deleting the part of the log that is past its retention.
+
+use std::time::Duration;
+
+use datafusion::error::Result;
+use futures::{TryStreamExt, future};
+
+use super::anti_join::{DeletionList, PathAntiJoin, PathRecord, PathState};
+use super::needed;
+use crate::delta::lease::Running;
+use crate::delta::log::{
+    Name, ReplayExec, SIDECARS, Snapshot, checkpoint, checkpoint_before, find_version_at, read_hint,
+};
+use crate::delta::protocol::features::Effect;
+use crate::delta::protocol::properties::LOG_CLEANUP;
+use crate::delta::protocol::{Version, millis_ago};
+use crate::engine::exec::Operator;
+use crate::engine::memory::{Share, TextSpool};
+use crate::maintain::context::{DryRun, StepContext};
+use crate::maintain::report::StepCounts;
+use crate::pause::pause;
+use crate::storage::LOG_FOLDER;
+
+/// A sidecar this young may be of a checkpoint that is being written.
+const SIDECAR_GRACE: Duration = Duration::from_secs(24 * 60 * 60);
+
+/// Deletes what comes before the newest checkpoint that every retained version can start from.
+///
+/// A dry run counts on the checkpoint that it `dry_run` by now have written.
+pub(crate) async fn run(context: &StepContext<'_>, dry_run: DryRun) -> Result<StepCounts> {
+    let store = &context.log.store;
+    let newest = needed::newest(context.log, context.run).await?;
+    newest.definition.check_write(Effect::NONE)?;
+    let Some(retention) = newest.definition.properties().log_retention()? else {
+        return Ok(StepCounts {
+            note: Some(format!("{LOG_CLEANUP} is false")),
+            ..StepCounts::default()
+        });
+    };
+    let oldest_needed = find_version_at(&newest, millis_ago(retention)).await?.unwrap_or(0);
+    let expected = Some(newest.version()).filter(|_| dry_run.checkpoint && !dry_run.commit);
+    // Some readers fail if the checkpoint that the hint names is gone.
+    let hinted = read_hint(store).await.filter(|_| !dry_run.checkpoint).map(|hint| hint.version);
+    let start_for = async |version: Version| match expected.filter(|&expected| expected <= version)
+    {
+        Some(expected) => Ok(expected),
+        None => checkpoint_before(store, version)
+            .await
+            .map(|found| found.map_or(0, |found| found.version)),
+    };
+    let mut start = start_for(oldest_needed).await?;
+
+    let mut note = None;
+    if let Some(hinted) = hinted.filter(|&hinted| hinted < start) {
+        start = start_for(hinted).await?;
+        note = Some(format!(
+            "_last_checkpoint names version {hinted}, which stays until the next checkpoint"
+        ));
+    }
+    let done = delete_before(start, &newest, millis_ago(SIDECAR_GRACE), context).await?;
+    Ok(StepCounts { note: done.note.or(note), ..done })
+}
+
+/// Deletes all of the log before the checkpoint at `start`, whatever the table's retention.
+pub(super) async fn all_before(start: Version, context: &StepContext<'_>) -> Result<StepCounts> {
+    delete_before(start, &*needed::newest(context.log, context.run).await?, i64::MAX, context).await
+}
+
+/// Deletes what comes before the checkpoint at `wanted`, or before an earlier one that a running
+/// writer needs, and the sidecars up to `sidecar_cutoff` that no later checkpoint names.
+///
+/// That checkpoint is first read to its end, since it will be the only way to the later versions.
+/// The oldest files go first, so that what a kill leaves is a shorter log. The names spill.
+async fn delete_before(
+    wanted: Version,
+    newest: &Snapshot,
+    sidecar_cutoff: i64,
+    context: &StepContext<'_>,
+) -> Result<StepCounts> {
+    let (log, store, budget) = (context.log, &context.log.store, &context.run.budget);
+    let (mut start, mut note) = (wanted, None);
+    // A writer must not lose what it is replaying, or find the name of its version free again.
+    if let Some(time) = last_use(start, context).await? {
+        Running::allow_for(store, time).await;
+        let running = Running::find(store, |running| running.version < start).await?;
+        if running.version < start {
+            start = checkpoint_before(store, running.version).await?.map_or(0, |own| own.version);
+        }
+        let replay =
+            ReplayExec { tombstones: true, ..ReplayExec::of(&log.at(start, budget).await?) };
+        context.run.stream(replay.over(vec![]))?.try_for_each(|_| future::ok(())).await?;
+    }
+    let protected = newest.definition.protected_before()?;
+    if (1..protected).contains(&start) {
+        start = 0;
+        note =
+            Some(format!("checkpointProtection keeps the log until version {protected} expires"));
+    }
+
+    let mut anti_join = PathAntiJoin::try_new(budget)?;
+    let (mut expired, mut last) = (DeletionList::new(budget), DeletionList::new(budget));
+    trace(start, &mut anti_join, context).await?;
+    for trace in anti_join.finish().await? {
+        let trace = trace?;
+        let is_sidecar = trace.path.starts_with(SIDECARS);
+        if trace.is_expired(if is_sidecar { sidecar_cutoff } else { i64::MAX }) {
+            // A protected checkpoint must outlast the commits that it hides from older readers.
+            let is_protected = protected > 0 && (is_sidecar || trace.path.contains(".checkpoint."));
+            if is_protected { last.push(trace)? } else { expired.push(trace)? }
+        }
+        pause().await;
+    }
+    let mut done = expired.delete(context).await?;
+    if protected > 0 && done.note.is_none() {
+        let rest = last.delete(context).await?;
+        done =
+            StepCounts { files: done.files + rest.files, bytes: done.bytes + rest.bytes, ..rest };
+    }
+    Ok(StepCounts { spared: wanted - start, note: done.note.or(note), ..done })
+}
+
+/// Whether a file of the log is of no use to the versions from `start` on.
+fn is_before(name: &Name, start: Version) -> bool {
+    match *name {
+        Name::Compacted(first, _) => first <= start && start > 0,
+        _ => name.version() < start,
+    }
+}
+
+/// When a statement could last have begun without the checkpoint at `start`, if any file is before it.
+async fn last_use(start: Version, context: &StepContext<'_>) -> Result<Option<i64>> {
+    let (mut files, mut last) = (context.log.store.everything(LOG_FOLDER, |_| false)?, None);
+    let mut has_earlier = false;
+    while start > 0
+        && let Some((name, info)) = files.try_next().await?
+    {
+        let name = Name::parse(&name);
+        has_earlier |= name.as_ref().is_some_and(|name| is_before(name, start));
+        if name.is_some_and(|name| name.version() <= start) {
+            last = last.max(Some(info.modified.timestamp_millis()));
+        }
+        pause().await;
+    }
+    Ok(last.filter(|_| has_earlier))
+}
+
+/// Gives `anti_join` the files before `start`, every sidecar, and those that later checkpoints name.
+async fn trace(
+    start: Version,
+    anti_join: &mut PathAntiJoin,
+    context: &StepContext<'_>,
+) -> Result<()> {
+    let (store, budget) = (&context.log.store, &context.run.budget);
+    let (mut sidecars, mut has_sidecars) = (store.everything(SIDECARS, |_| false)?, false);
+    while let Some((name, info)) = sidecars.try_next().await? {
+        if !name.contains('/') {
+            has_sidecars = true;
+            anti_join.push(PathRecord::listed(format!("{SIDECARS}/{name}"), info))?;
+        }
+        pause().await;
+    }
+    let (mut files, mut kept) = (
+        store.everything(LOG_FOLDER, |_| false)?,
+        TextSpool::new(budget, "Weir checkpoints", budget.share(Share::ShortList)),
+    );
+    while let Some((name, info)) = files.try_next().await? {
+        match Name::parse(&name) {
+            Some(parsed) if is_before(&parsed, start) => {
+                anti_join.push(PathRecord::listed(format!("{LOG_FOLDER}/{name}"), info))?
+            }
+            Some(Name::Checkpoint(found))
+                if has_sidecars && found.parts() == 1 && info.size > 0 =>
+            {
+                kept.push(&name)?
+            }
+            _ => {}
+        }
+        pause().await;
+    }
+    for name in kept.into_texts() {
+        if let Some(Name::Checkpoint(found)) = Name::parse(&name?) {
+            for path in checkpoint::sidecars(store, found, budget).await?.into_texts() {
+                anti_join.push(PathRecord::new(path?, PathState::Needed, 0))?;
+            }
+        }
+    }
+    Ok(())
+}

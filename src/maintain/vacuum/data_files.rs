@@ -1,0 +1,274 @@
+//! Deleting the files that no retained version needs.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use datafusion::arrow::array::AsArray;
+use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use datafusion::error::Result;
+use futures::TryStreamExt;
+
+use super::anti_join::{DeletionList, PathAntiJoin, PathRecord, PathState};
+use super::needed;
+use crate::delta::lease::{Running, VacuumLease};
+use crate::delta::log::Log;
+use crate::delta::protocol::definition::Definition;
+use crate::delta::protocol::features::Effect;
+use crate::delta::protocol::millis_ago;
+use crate::delta::protocol::properties::{TOMBSTONE_RETENTION, format_interval};
+use crate::engine::exec::{Batches, Operator, Run, produce};
+use crate::engine::memory::batch;
+use crate::error::bail;
+use crate::maintain::context::StepContext;
+use crate::maintain::report::StepCounts;
+use crate::pause::pause;
+use crate::storage::{LOG_FOLDER, Store, file_name, is_hidden, is_in_log};
+
+/// How long a call asks for files to be kept.
+#[derive(Debug, Clone, Copy, Default)]
+pub(crate) struct Retention {
+    /// If not as long as the table says.
+    pub asked: Option<Duration>,
+    /// Whether that may be shorter.
+    pub is_forced: bool,
+    /// Whether to fail at an old file in a part of the folder that vacuum leaves alone.
+    pub is_erasure: bool,
+}
+
+impl Retention {
+    pub(crate) const ERASURE: Self =
+        Self { asked: Some(Duration::ZERO), is_forced: true, is_erasure: true };
+
+    pub(crate) fn of(self, table: &Definition) -> Result<Duration> {
+        let own = table.properties().file_retention()?;
+        match self.asked {
+            Some(asked) if asked < own && !self.is_forced => bail!(
+                InvalidInput,
+                "a retention of {} hours is shorter than the table's {TOMBSTONE_RETENTION}, '{}', \
+                 and would break time travel and long queries; lower that property, or call \
+                 lake_vacuum with force => true",
+                asked.as_secs_f64() / 3600.0,
+                format_interval(own)
+            ),
+            asked => Ok(asked.unwrap_or(own)),
+        }
+    }
+}
+
+pub(crate) async fn run(context: &StepContext<'_>, retention: Retention) -> Result<StepCounts> {
+    let Expired { expired, deleting, spared, outside } =
+        find_expired(context.log, retention, context.is_dry, context.run).await?;
+    let done = expired.delete(context).await;
+    if let Some(deleting) = deleting {
+        deleting.end().await;
+    }
+    Ok(StepCounts { spared, outside, ..done? })
+}
+
+struct Expired {
+    expired: DeletionList,
+    deleting: Option<VacuumLease>,
+    /// How many files have left the table, and are not yet to be deleted.
+    spared: u64,
+    /// How many have left it, and are not in its folder.
+    outside: u64,
+}
+
+/// Finds all that is to be deleted, before any is.
+///
+/// # Algorithm
+///
+/// 1. What the log needs, and then the listing, go through one sort by path.
+/// 2. A live file that is not there shows that the log cannot be trusted, and stops it.
+/// 3. Running writers are given time to make themselves known, and any that adds old files to end.
+/// 4. What is left goes through a second sort, with the files of the commits made meanwhile, and
+///    those that a needed path leads to through a link.
+///
+/// # When memory runs out
+///
+/// Each [`PathAntiJoin`] spills, as does the result.
+async fn find_expired(log: &Log, retention: Retention, is_dry: bool, run: &Run) -> Result<Expired> {
+    let (store, budget) = (&log.store, &run.budget);
+    let first = needed::newest(log, run).await?;
+    first.definition.check_write(Effect::NONE)?;
+    let cutoff = millis_ago(retention.of(&first.definition)?);
+    let mut anti_join = PathAntiJoin::try_new(budget)?;
+    let outside = needed::trace_retained(&first, cutoff, &mut anti_join, run).await?;
+    list(store, &mut anti_join).await?;
+
+    let (mut suspects, mut other_table) = (PathAntiJoin::try_new(budget)?, None::<String>);
+    // The last time at which any suspect was in use.
+    let (mut last_use, mut spared) = (i64::MIN, 0);
+    for trace in anti_join.finish().await? {
+        let trace = trace?;
+        other_table.take_if(|folder| !trace.path.starts_with(&**folder));
+        if trace.is(PathState::Table) {
+            other_table.get_or_insert(trace.path);
+        } else if !trace.is(PathState::Listed) && trace.is_needed(cutoff) {
+            if trace.is(PathState::Live) && store.object(&trace.path)?.head().await?.is_none() {
+                bail!(
+                    Damaged,
+                    "version {} needs '{}', which is missing, so its log cannot say what is safe \
+                     to delete; restore the file or the later commits from a backup",
+                    first.version(),
+                    trace.path
+                );
+            }
+            if let Some(real) = store.behind_links(&trace.path) {
+                suspects.push(PathRecord::new(real, PathState::Needed, 0))?;
+            }
+        } else if retention.is_erasure && is_out_of_reach(&trace, store).await? {
+            bail!(
+                Unsupported,
+                "the old file '{}' is in a hidden folder or behind a link, where Weir deletes \
+                 nothing; delete it, and call lake_erase again",
+                trace.path
+            );
+        } else if trace.is_expired(cutoff)
+            && other_table.is_none()
+            && is_ours(&trace, store).await?
+        {
+            if !trace.is_folder() {
+                last_use = last_use.max(trace.time);
+            }
+            suspects.push(trace)?;
+        } else {
+            spared += u64::from(trace.is_former());
+        }
+        pause().await;
+    }
+
+    Running::allow_for(store, last_use).await;
+    let running = Running::find(store, |running| running.since <= last_use).await?;
+    let deleting = match is_dry || last_use == i64::MIN {
+        true => None,
+        false => Some(VacuumLease::begin(store, run).await?),
+    };
+    let last = log.latest(budget).await?;
+    let (old, new) = (&first.definition, &last.definition);
+    new.check_write(Effect::NONE)?;
+    if retention.of(new)? > retention.of(old)?
+        || new.metadata.id != old.metadata.id
+        || last.version() < first.version()
+    {
+        bail!(
+            Conflict,
+            "it was replaced, or its retention raised, during the vacuum; nothing was deleted, so run it again"
+        );
+    }
+    needed::trace_commits(store, first.version() + 1..=last.version(), &mut suspects).await?;
+
+    let (mut expired, cutoff) = (DeletionList::new(budget), cutoff.min(running.since - 1));
+    for trace in suspects.finish().await? {
+        let trace = trace?;
+        if trace.is_expired(cutoff) {
+            expired.push(trace)?;
+        } else {
+            spared += u64::from(trace.is_former());
+        }
+        pause().await;
+    }
+    Ok(Expired { expired, deleting, spared, outside })
+}
+
+async fn list(store: &Store, anti_join: &mut PathAntiJoin) -> Result<()> {
+    let mut found = store.everything("", is_searched)?;
+    let nested_log = format!("/{LOG_FOLDER}/");
+    while let Some((path, info)) = found.try_next().await? {
+        if let Some(end) = path.find(&nested_log) {
+            anti_join.push(PathRecord::new(path[..=end].to_owned(), PathState::Table, 0))?;
+        } else if path.rsplit_once('/').is_none_or(|(folder, _)| is_searched(folder))
+            && (!is_in_log(&path) || is_temporary(file_name(&path)))
+        {
+            anti_join.push(PathRecord::listed(path, info))?;
+        }
+        pause().await;
+    }
+    Ok(())
+}
+
+/// Whether a file that has left the table is still there, though the listing passes over it.
+async fn is_out_of_reach(trace: &PathRecord, store: &Store) -> Result<bool> {
+    let may_be_there = store.is_local() || !is_searched(&trace.path);
+    Ok(trace.is(PathState::Removed)
+        && !trace.is(PathState::Listed)
+        && may_be_there
+        && store.object(&trace.path)?.head().await?.is_some())
+}
+
+/// Hidden folders are other programs', but for the log's and that of the change files.
+fn is_searched(folder: &str) -> bool {
+    let inside =
+        folder.strip_prefix("_change_data").filter(|rest| rest.is_empty() || rest.starts_with('/'));
+    is_in_log(folder) || !inside.unwrap_or(folder).split('/').any(is_hidden)
+}
+
+/// Whether a name is of an upload that is not finished: Weir's or Spark's, or `object_store`'s.
+fn is_temporary(name: &str) -> bool {
+    let is_number = |text: &str| !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_digit());
+    name.ends_with(".tmp")
+        || name.rsplit_once('#').is_some_and(|(stem, end)| stem.contains('.') && is_number(end))
+}
+
+/// Whether it is of a kind that a table's writers make. Some give their data files no extension.
+async fn is_ours(trace: &PathRecord, store: &Store) -> Result<bool> {
+    const MAGIC: &[u8] = b"PAR1";
+    let name = file_name(&trace.path);
+    if trace.is_folder() || is_temporary(name) {
+        return Ok(true);
+    } else if is_hidden(name) {
+        return Ok(false);
+    }
+    let is_vector = name.starts_with("deletion_vector_") && name.ends_with(".bin");
+    let (object, start) = (store.object(&trace.path)?, 0..MAGIC.len() as u64);
+    Ok(is_vector
+        || name.ends_with(".parquet")
+        || trace.size >= start.end && object.read(start).await.is_ok_and(|start| start == MAGIC))
+}
+
+/// Returns a row for each file that vacuum would delete.
+pub(crate) struct ListExpiredExec {
+    pub log: Arc<Log>,
+    pub retention: Retention,
+}
+
+impl ListExpiredExec {
+    pub(crate) fn report_schema() -> SchemaRef {
+        let columns = [("path", DataType::Utf8), ("size_bytes", DataType::UInt64)];
+        Arc::new(Schema::new(columns.map(|(name, kind)| Field::new(name, kind, false)).to_vec()))
+    }
+}
+
+impl Operator for ListExpiredExec {
+    const NAME: &'static str = "WeirListExpiredExec";
+
+    fn schema(&self) -> SchemaRef {
+        Self::report_schema()
+    }
+
+    fn table(&self) -> Option<&str> {
+        Some(self.log.name())
+    }
+
+    fn start(self: Arc<Self>, run: Run) -> Result<Vec<Batches>> {
+        Ok(vec![produce(|output| async move {
+            for traces in
+                find_expired(&self.log, self.retention, true, &run).await?.expired.into_batches()?
+            {
+                let traces = traces?.project(&[0, 1])?;
+                let paths = traces.column(0).as_string::<i32>().iter().flatten();
+                output
+                    .emit(batch::select(&traces, paths.map(|path| !path.ends_with('/')).collect())?)
+                    .await?;
+            }
+            Ok(())
+        })])
+    }
+}
+
+impl fmt::Display for ListExpiredExec {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "table={}", self.log.name())
+    }
+}

@@ -1,0 +1,160 @@
+//! Deleting the files of a table that has been dropped, and no other file in its folder.
+
+use std::fmt;
+use std::sync::Arc;
+
+use datafusion::arrow::datatypes::{Schema, SchemaRef};
+use datafusion::error::Result;
+use futures::TryStreamExt;
+
+use super::anti_join::{DeletionList, PathAntiJoin, PathRecord, PathState};
+use super::needed::{FileActionLine, for_each_line};
+use crate::delta::log::{DROP_MARKER, Log, ReplayExec, oldest_version};
+use crate::delta::protocol::action::FileAction;
+use crate::delta::protocol::file_rows::FileRows;
+use crate::engine::exec::{Batches, Operator, Run, produce};
+use crate::error::ErrorKind;
+use crate::maintain::context::StepContext;
+use crate::pause::pause;
+use crate::storage::{LOG_FOLDER, file_name, is_hidden, starts_with_version};
+use crate::write::is_new_path;
+
+/// Deletes the files that the log names, those whose names only a table's writer gives, and then
+/// the log but for its marker. A table inside the folder is left whole. It produces no rows.
+///
+/// # When memory runs out
+///
+/// The [`PathAntiJoin`] spills, as do the lists of what to delete.
+pub(crate) struct DeleteTableExec {
+    pub log: Arc<Log>,
+}
+
+impl DeleteTableExec {
+    async fn run(&self, run: &Run) -> Result<()> {
+        let (store, budget) = (&self.log.store, &run.budget);
+        let mut anti_join = PathAntiJoin::try_new(budget)?;
+        match self.trace_log(&mut anti_join, run).await {
+            // What is left of a damaged log still goes, with the files that are plainly the table's.
+            Err(error) if ErrorKind::of(&error) != Some(ErrorKind::Storage) => {
+                tracing::warn!(%error, "the files that only the log names cannot be purged");
+            }
+            traced => traced?,
+        }
+        let (mut found, nested_log) = (store.everything("", |_| true)?, format!("/{LOG_FOLDER}/"));
+        while let Some((path, info)) = found.try_next().await? {
+            match path.find(&nested_log) {
+                Some(end) => {
+                    anti_join.push(PathRecord::new(path[..=end].to_owned(), PathState::Table, 0))?
+                }
+                None => anti_join.push(PathRecord::listed(path, info))?,
+            }
+            pause().await;
+        }
+
+        let (mut data, mut log) = (DeletionList::new(budget), DeletionList::new(budget));
+        let (mut other_table, mut left) = (None::<String>, None);
+        for trace in anti_join.finish().await? {
+            let trace = trace?;
+            other_table.take_if(|folder| !trace.path.starts_with(&**folder));
+            if trace.is(PathState::Table) {
+                left.get_or_insert(trace.path.clone());
+                other_table.get_or_insert(trace.path);
+            } else if !trace.is(PathState::Listed)
+                || other_table.is_some()
+                || trace.path == DROP_MARKER
+            {
+            } else if is_part_of_log(&trace.path) {
+                log.push(trace)?;
+            } else if trace.is(PathState::Needed) || trace.is_folder() || is_writers(&trace.path) {
+                data.push(trace)?;
+            } else if !trace.path.ends_with(".crc") {
+                left.get_or_insert(trace.path);
+            }
+            pause().await;
+        }
+        let meter = run.meter("purge", store.name());
+        let context = StepContext { log: &self.log, run, meter, is_dry: false, deadline: None };
+        data.delete(&context).await?;
+        log.delete(&context).await?;
+        if let Some(path) = left {
+            tracing::warn!(
+                "'{}' keeps files that are not the table's, such as '{path}'",
+                store.name()
+            );
+        }
+        Ok(())
+    }
+
+    /// Gives `anti_join` every file inside the folder that any version still in the log names.
+    async fn trace_log(&self, anti_join: &mut PathAntiJoin, run: &Run) -> Result<()> {
+        let (store, newest) = (&self.log.store, self.log.latest(&run.budget).await?);
+        let mut trace = |file: &FileAction| {
+            let vector = file.deletion_vector.as_ref().map(|own| own.path()).transpose()?.flatten();
+            let mut inside =
+                std::iter::once(&file.path).chain(&vector).filter_map(|own| store.path_inside(own));
+            inside.try_for_each(|path| anti_join.push(PathRecord::new(path, PathState::Needed, 0)))
+        };
+        let replay = ReplayExec { stats: false, tombstones: true, ..ReplayExec::of(&newest) };
+        let mut files = run.stream(replay.over(vec![]))?;
+        while let Some(files) = files.try_next().await? {
+            FileRows(&files).actions().try_for_each(|file| trace(&file))?;
+        }
+        let visit = |FileActionLine { add, remove, cdc }| {
+            [add, remove, cdc].iter().flatten().try_for_each(&mut trace)
+        };
+        for_each_line(store, oldest_version(store).await?..=newest.version(), visit).await
+    }
+}
+
+/// Whether a path is in the log's folder, under a name that a table's writers give.
+fn is_part_of_log(path: &str) -> bool {
+    const OWN_NAMES: [&str; 7] = [
+        "_last_checkpoint",
+        "_sidecars/",
+        "_commits/",
+        "_staged_commits/",
+        "_commit_",
+        ".weir/",
+        ".tmp/",
+    ];
+    let Some(name) = path.strip_prefix(LOG_FOLDER).and_then(|rest| rest.strip_prefix('/')) else {
+        return false;
+    };
+    // A temporary file, or Hadoop's checksum of a file, has that file's name after a dot.
+    let twin = name.strip_prefix('.').filter(|_| name.ends_with(".tmp") || name.ends_with(".crc"));
+    let is_own = |name: &str| {
+        starts_with_version(name) || OWN_NAMES.iter().any(|start| name.starts_with(start))
+    };
+    name.is_empty() || is_own(name) || twin.is_some_and(|own| is_own(own.trim_start_matches('.')))
+}
+
+/// Whether a path is such as only a table's writer makes, even one that never committed.
+fn is_writers(path: &str) -> bool {
+    let name = file_name(path);
+    is_new_path(path)
+        || path.starts_with("_change_data/") && name.ends_with(".parquet")
+        || name.starts_with("deletion_vector_") && name.ends_with(".bin")
+        || is_hidden(name) && name.ends_with(".tmp")
+}
+
+impl Operator for DeleteTableExec {
+    const NAME: &'static str = "WeirDeleteTableExec";
+
+    fn schema(&self) -> SchemaRef {
+        Arc::new(Schema::empty())
+    }
+
+    fn table(&self) -> Option<&str> {
+        Some(self.log.name())
+    }
+
+    fn start(self: Arc<Self>, run: Run) -> Result<Vec<Batches>> {
+        Ok(vec![produce(|_| async move { self.run(&run).await })])
+    }
+}
+
+impl fmt::Display for DeleteTableExec {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "table={}", self.log.name())
+    }
+}

@@ -1,0 +1,95 @@
+//! Erasure: leaving nothing in a table's folder but what its newest version shows.
+//!
+//! ```text
+//! rewrite      every file that has a deletion vector or a dropped column
+//! vacuum       all data files, vectors and change files but the live ones
+//! checkpoint   of a new, empty commit, without tombstones
+//! clean_log    all of the log before that
+//! ```
+//!
+//! The empty commit is needed because the newest one stays, and another may quote a deleted value
+//! in its predicate or its statistics. Each step leaves a sound table, so a call that is cut short
+//! can be repeated.
+
+use std::sync::Arc;
+
+use datafusion::error::Result;
+use futures::TryStreamExt;
+
+use super::data_files::Retention;
+use super::{clean_log, data_files};
+use crate::delta::checkpoint::CheckpointExec;
+use crate::delta::commit::Work;
+use crate::delta::log::Checkpoint;
+use crate::delta::protocol::Version;
+use crate::delta::protocol::features::Effect;
+use crate::delta::transaction::{Footprint, Operation, Transaction};
+use crate::error::bail;
+use crate::maintain::context::StepContext;
+use crate::maintain::report::StepCounts;
+use crate::maintain::step::Step;
+use crate::settings::Settings;
+
+/// The steps, in the order that erasure takes them.
+pub(crate) const ERASE_STEPS: [Step; 4] =
+    [Step::Rewrite, Step::Vacuum, Step::Checkpoint, Step::CleanLog];
+
+pub(crate) async fn delete_old_files(context: &StepContext<'_>) -> Result<StepCounts> {
+    let done = data_files::run(context, Retention::ERASURE).await?;
+    if done.spared > 0 {
+        bail!(
+            Conflict,
+            "{} old files were kept, since another statement may need them or the store's clock \
+             is ahead; stop other writers, and call lake_erase again",
+            done.spared
+        );
+    }
+    let note = (done.outside > 0).then(|| {
+        format!(
+            "{} old files are outside the table's folder, and were not deleted; the checkpoint \
+             names them",
+            done.outside
+        )
+    });
+    note.iter().for_each(|note| tracing::warn!("{note}"));
+    Ok(StepCounts { note, ..done })
+}
+
+/// Commits the version that the log is to start at, and checkpoints it.
+pub(crate) async fn start_log_afresh(context: &StepContext<'_>) -> Result<(Version, StepCounts)> {
+    let (log, budget) = (context.log, &context.run.budget);
+    let run = context.run.clone().giving(|config| {
+        Settings::change(config.options_mut(), |settings| {
+            settings.auto_checkpoint = false;
+            // The message may name what is being erased.
+            settings.commit_message.clear();
+        });
+    });
+    let operation = Operation { name: "ERASE", parameters: vec![] };
+    let transaction = Transaction::begin(log, &log.latest(budget).await?, operation, Effect::NONE)?;
+    let transaction = transaction.with_footprint(Footprint::BlindAppend).even_if_empty();
+    let version =
+        Work { transaction: Arc::new(transaction), inputs: vec![] }.run(&run).await?.version;
+
+    let _turn = log.checkpointing.lock().await;
+    let checkpoint = CheckpointExec::without_history(&log.at(version, budget).await?)?;
+    run.stream(checkpoint)?.try_collect::<Vec<_>>().await?;
+    let written = log.store.object(&Checkpoint::classic(version).path(1))?.head().await?;
+    let bytes_written = written.map_or(0, |info| info.size);
+    Ok((version, StepCounts { files_written: 1, bytes_written, ..StepCounts::default() }))
+}
+
+pub(crate) async fn delete_log_before(
+    start: Version,
+    context: &StepContext<'_>,
+) -> Result<StepCounts> {
+    let done = clean_log::all_before(start, context).await?;
+    if done.spared > 0 {
+        bail!(
+            Conflict,
+            "a statement that is running needs its earlier log; let that end, and call lake_erase \
+             again"
+        );
+    }
+    Ok(done)
+}

@@ -1,0 +1,140 @@
+//! The files that a table's retained versions need.
+
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+
+use datafusion::error::Result;
+use futures::TryStreamExt;
+use serde::Deserialize;
+
+use super::anti_join::{PathAntiJoin, PathRecord, PathState};
+use crate::delta::log::{
+    CommitReader, Log, Name, ReplayExec, Snapshot, first_later_file, oldest_version, read_hint,
+};
+use crate::delta::protocol::Version;
+use crate::delta::protocol::action::FileAction;
+use crate::delta::protocol::file_rows::FileRows;
+use crate::engine::exec::{Operator, Run};
+use crate::error::bail;
+use crate::pause::pause;
+use crate::storage::{LOG_FOLDER, Store, Whereabouts};
+
+#[derive(Deserialize)]
+pub(super) struct FileActionLine {
+    pub add: Option<FileAction>,
+    pub remove: Option<FileAction>,
+    pub cdc: Option<FileAction>,
+}
+
+/// The newest version, unless the log's folder shows that there have been later ones.
+///
+/// Nothing may be deleted on the word of a copy in memory, so the log is read from the store again.
+pub(crate) async fn newest(log: &Log, run: &Run) -> Result<Arc<Snapshot>> {
+    log.store.forget();
+    let mut last =
+        read_hint(&log.store).await.map(|hint| (hint.version, "_last_checkpoint".to_owned()));
+    let mut files = log.store.everything(LOG_FOLDER, |_| false)?;
+    while let Some((name, _)) = files.try_next().await? {
+        last = last.max(Name::parse(&name).map(|parsed| (parsed.version(), name)));
+        pause().await;
+    }
+    let newest = log.latest(&run.budget).await?;
+    if let Some((version, name)) = last.filter(|(version, _)| *version > newest.version()) {
+        bail!(
+            Damaged,
+            "its log ends at version {}, but '{LOG_FOLDER}/{name}' is of version {version}; restore the \
+             commits between from a backup, or delete that file if they were dropped on purpose",
+            newest.version()
+        );
+    }
+    Ok(newest)
+}
+
+/// Gives `anti_join` the files of a version, and those whose tombstones are later than `cutoff`.
+///
+/// Checkpoints have no change files, and drop tombstones by the retention of their own day. So the
+/// commits since the cutoff are read too. Returns how many tombstones are of files elsewhere.
+pub(super) async fn trace_retained(
+    snapshot: &Arc<Snapshot>,
+    cutoff: i64,
+    anti_join: &mut PathAntiJoin,
+    run: &Run,
+) -> Result<u64> {
+    let store = &snapshot.store;
+    let replay = ReplayExec { stats: false, tombstones: true, ..ReplayExec::of(snapshot) };
+    let (mut files, mut outside) = (run.stream(replay.over(vec![]))?, 0);
+    while let Some(files) = files.try_next().await? {
+        for file in FileRows(&files).actions() {
+            outside += u64::from(file.removed && store.path_inside(&file.path).is_none());
+            let mark = if file.removed { PathState::Removed } else { PathState::Live };
+            trace(&file, mark, file.deletion_timestamp.unwrap_or(0), store, anti_join)?;
+        }
+    }
+
+    let Some(first) = first_later_file(store, cutoff).await? else { return Ok(outside) };
+    let versions = first.max(oldest_version(store).await?)..=snapshot.version();
+    let visit = |FileActionLine { remove, cdc, .. }| {
+        remove.iter().chain(&cdc).try_for_each(|file| {
+            trace(
+                file,
+                PathState::Removed,
+                file.deletion_timestamp.unwrap_or(i64::MAX),
+                store,
+                anti_join,
+            )
+        })
+    };
+    for_each_line(store, versions, visit).await.map(|()| outside)
+}
+
+/// Gives `anti_join` every file that some commits name, as needed.
+pub(super) async fn trace_commits(
+    store: &Store,
+    versions: RangeInclusive<Version>,
+    anti_join: &mut PathAntiJoin,
+) -> Result<()> {
+    let visit = |FileActionLine { add, remove, cdc }| {
+        [add, remove, cdc]
+            .iter()
+            .flatten()
+            .try_for_each(|file| trace(file, PathState::Needed, 0, store, anti_join))
+    };
+    for_each_line(store, versions, visit).await
+}
+
+pub(super) async fn for_each_line(
+    store: &Store,
+    versions: RangeInclusive<Version>,
+    mut visit: impl FnMut(FileActionLine) -> Result<()>,
+) -> Result<()> {
+    let mut commits = CommitReader::open_each(store, versions);
+    while let Some(mut commit) = commits.try_next().await? {
+        while let Some(lines) = commit.next().await? {
+            lines.into_iter().try_for_each(&mut visit)?;
+        }
+    }
+    Ok(())
+}
+
+/// Gives `anti_join` a data file and the object of its deletion vector.
+fn trace(
+    file: &FileAction,
+    mark: PathState,
+    time: i64,
+    store: &Store,
+    anti_join: &mut PathAntiJoin,
+) -> Result<()> {
+    let vector = file.deletion_vector.as_ref().map(|vector| vector.path()).transpose()?.flatten();
+    for logged in std::iter::once(&file.path).chain(&vector) {
+        match store.whereabouts(logged) {
+            Whereabouts::At(path) => anti_join.push(PathRecord::new(path, mark, time))?,
+            Whereabouts::AnyOf(paths) => {
+                let mark = if matches!(mark, PathState::Live) { PathState::Needed } else { mark };
+                paths
+                    .into_iter()
+                    .try_for_each(|path| anti_join.push(PathRecord::new(path, mark, time)))?;
+            }
+        }
+    }
+    Ok(())
+}

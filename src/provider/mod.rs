@@ -1,0 +1,16 @@
+//! A table as DataFusion sees it: a `TableProvider`, and the plans of the statements that write to it.
+
+mod deferred;
+mod inputs;
+mod pins;
+mod statement_snapshots;
+mod table;
+mod write;
+
+pub(crate) use self::deferred::{Deferred, session_state};
+pub(crate) use self::inputs::Inputs;
+pub(crate) use self::pins::Pins;
+pub(crate) use self::statement_snapshots::StatementSnapshots;
+pub use self::table::Table;
+pub(crate) use self::table::{TableFactory, budget};
+pub(crate) use self::write::Write;

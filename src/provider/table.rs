@@ -1,0 +1,277 @@
+//! A Delta table as a [`TableProvider`].
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::catalog::{Session, TableProvider, TableProviderFactory};
+use datafusion::common::tree_node::TreeNode;
+use datafusion::common::{DFSchema, DFSchemaRef};
+use datafusion::datasource::source_as_provider;
+use datafusion::error::{DataFusionError, Result};
+use datafusion::logical_expr::dml::{InsertOp, MergeIntoClause};
+use datafusion::logical_expr::expr_rewriter::unnormalize_col;
+use datafusion::logical_expr::{
+    CreateExternalTable, Expr, TableProviderFilterPushDown, TableSource, TableType,
+};
+use datafusion::physical_plan::ExecutionPlan;
+use tokio::sync::OnceCell;
+
+use super::statement_snapshots::StatementSnapshots;
+use crate::delta::log::{Log, Snapshot};
+use crate::dml::DEFAULT;
+use crate::engine::memory::Budget;
+use crate::error::{bail, error, in_table};
+use crate::scan::ScanRequest;
+use crate::storage::{Store, StoreOptions};
+
+/// A Delta table.
+///
+/// It is a [`TableProvider`]: register it with a session to query it and change it in SQL. Every
+/// statement reads the newest version, so it never needs to be opened again. It is cheap to
+/// clone. Its clones share a cache of its files, which the pool can take back.
+#[derive(Debug, Clone)]
+pub struct Table {
+    pub(crate) log: Arc<Log>,
+    /// The snapshot that it was opened at, or that its statement was planned against.
+    known: Arc<Snapshot>,
+    /// The one snapshot that it reads, if it belongs to a statement or names a version.
+    pin: Option<Pin>,
+    /// Whether it has the columns of row tracking too.
+    shows_row_ids: bool,
+}
+
+/// A snapshot that is chosen when it is first needed.
+pub(super) type Pin = Arc<OnceCell<Arc<Snapshot>>>;
+
+impl Table {
+    /// Opens the newest version of the table at a path or URL.
+    pub(crate) async fn load(session: &dyn Session, location: &str) -> Result<Self> {
+        Self::load_with(session, location, &StoreOptions::default()).await
+    }
+
+    async fn load_with(
+        session: &dyn Session,
+        location: &str,
+        options: &StoreOptions,
+    ) -> Result<Self> {
+        let log = Log::new(Store::try_new(location, options, session)?);
+        let table = Self::of_log(log, &budget(session)).await?;
+        table.log.store.share();
+        Ok(table)
+    }
+
+    pub(crate) async fn of_log(log: Arc<Log>, budget: &Budget) -> Result<Self> {
+        log.latest(budget).await.map(|known| Self::new(log, known))
+    }
+
+    pub(crate) fn new(log: Arc<Log>, known: Arc<Snapshot>) -> Self {
+        Self { log, known, pin: None, shows_row_ids: false }
+    }
+
+    /// The table behind a plan's source, if it is Weir's.
+    pub(crate) fn behind(source: &Arc<dyn TableSource>) -> Option<Self> {
+        source_as_provider(source).ok()?.downcast_ref::<Self>().cloned()
+    }
+
+    /// Whether a table that a session has registered is a `TEMP` table, or a view of its own.
+    pub(crate) fn is_temporary(table: &dyn TableProvider) -> bool {
+        table.table_type() == TableType::View
+            || table.downcast_ref::<Self>().is_some_and(|own| own.log.store.is_temporary())
+    }
+
+    /// This table as it is in one snapshot.
+    pub(crate) fn fixed_at(&self, snapshot: Arc<Snapshot>) -> Self {
+        let pin = Some(Arc::new(OnceCell::from(Arc::clone(&snapshot))));
+        Self { known: snapshot, pin, ..self.clone() }
+    }
+
+    /// This table with its present schema, reading the snapshot that `pin` comes to hold.
+    pub(super) fn pinned_to(&self, pin: Pin) -> Self {
+        let pin = Some(self.pin.clone().unwrap_or(pin));
+        Self { known: self.last_seen(), pin, ..self.clone() }
+    }
+
+    /// This table with its rows' ids and versions as last columns, if it tracks rows.
+    pub(crate) fn with_row_ids(&self) -> Option<Self> {
+        let tracks_rows = self.last_seen().definition.tracks_rows();
+        tracks_rows.then(|| Self { shows_row_ids: true, ..self.clone() })
+    }
+
+    fn shown(&self, snapshot: Arc<Snapshot>) -> Arc<Snapshot> {
+        if self.shows_row_ids { snapshot.with_row_ids() } else { snapshot }
+    }
+
+    pub(crate) fn last_seen(&self) -> Arc<Snapshot> {
+        let newest = self.log.last_seen().filter(|_| self.pin.is_none());
+        newest.unwrap_or_else(|| Arc::clone(&self.known))
+    }
+
+    /// The snapshot to read, which must have the schema that the statement was planned against.
+    pub(crate) async fn snapshot(&self, session: &dyn Session) -> Result<Arc<Snapshot>> {
+        let (planned, budget) = (self.schema(), budget(session));
+        let latest = || async {
+            match session
+                .config()
+                .get_extension::<StatementSnapshots>()
+                .and_then(|looks| looks.take(&self.log))
+            {
+                Some(snapshot) => Ok(snapshot),
+                None => self.log.latest(&budget).await,
+            }
+        };
+        let snapshot = match &self.pin {
+            Some(pin) => Arc::clone(pin.get_or_try_init(latest).await?),
+            None => latest().await?,
+        };
+        let snapshot = self.shown(snapshot.in_zone(session.config_options())?);
+        self.check_schema(&planned, &snapshot.definition.schema.logical)?;
+        Ok(snapshot)
+    }
+
+    pub(crate) fn check_schema(&self, planned: &SchemaRef, present: &SchemaRef) -> Result<()> {
+        if planned.fields() == present.fields() {
+            return Ok(());
+        }
+        let cause = "its schema changed after the statement was planned; run it again, and first create again any view of it";
+        Err(in_table(error!(Conflict, "{cause}"), self.log.name()))
+    }
+
+    /// The analyzer rule takes every write over before DataFusion calls these hooks, which are
+    /// given too little to act on: `WHERE false` and no WHERE at all look the same to them.
+    fn unregistered(&self) -> DataFusionError {
+        let remedy = "call datafusion_weir::register on the session before writing to it";
+        in_table(error!(InvalidInput, "{remedy}"), self.log.name())
+    }
+}
+
+pub(crate) fn budget(session: &dyn Session) -> Budget {
+    Budget::of_session(session.config(), session.runtime_env())
+}
+
+#[async_trait]
+impl TableProvider for Table {
+    fn schema(&self) -> SchemaRef {
+        Arc::clone(&self.shown(self.last_seen()).definition.schema.logical)
+    }
+
+    fn get_column_default(&self, column: &str) -> Option<&Expr> {
+        let table = Arc::clone(&self.last_seen().definition);
+        table.default(table.schema.logical.index_of(column).ok()?).map(|_| &*DEFAULT)
+    }
+
+    fn table_type(&self) -> TableType {
+        TableType::Base
+    }
+
+    fn supports_filters_pushdown(
+        &self,
+        filters: &[&Expr],
+    ) -> Result<Vec<TableProviderFilterPushDown>> {
+        let needs_more_than_a_row = |expr: &Expr| {
+            Ok(expr.is_volatile_node()
+                || matches!(
+                    expr,
+                    Expr::ScalarSubquery(_)
+                        | Expr::InSubquery(_)
+                        | Expr::Exists(_)
+                        | Expr::SetComparison(_)
+                        | Expr::OuterReferenceColumn(..)
+                ))
+        };
+        let support = |filter: &&Expr| match filter.exists(needs_more_than_a_row)? {
+            true => Ok(TableProviderFilterPushDown::Unsupported),
+            false => Ok(TableProviderFilterPushDown::Exact),
+        };
+        filters.iter().map(support).collect()
+    }
+
+    async fn scan(
+        &self,
+        session: &dyn Session,
+        projection: Option<&Vec<usize>>,
+        filters: &[Expr],
+        limit: Option<usize>,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        let snapshot = self.snapshot(session).await?;
+        let schema = DFSchema::try_from(Arc::clone(&snapshot.definition.schema.logical))?;
+        let filter =
+            |filter: &Expr| session.create_physical_expr(unnormalize_col(filter.clone()), &schema);
+        let request = ScanRequest {
+            projection: projection.cloned().unwrap_or_else(|| (0..schema.fields().len()).collect()),
+            filters: filters.iter().map(filter).collect::<Result<_>>()?,
+            limit,
+            is_target: false,
+            keeps_files_whole: false,
+            partitions: session.config().target_partitions(),
+            snapshot,
+        };
+        request.plan_with_estimates(&budget(session)).await
+    }
+
+    async fn insert_into(
+        &self,
+        _: &dyn Session,
+        _: Arc<dyn ExecutionPlan>,
+        _: InsertOp,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        Err(self.unregistered())
+    }
+
+    async fn delete_from(&self, _: &dyn Session, _: Vec<Expr>) -> Result<Arc<dyn ExecutionPlan>> {
+        Err(self.unregistered())
+    }
+
+    async fn update(
+        &self,
+        _: &dyn Session,
+        _: Vec<(String, Expr)>,
+        _: Vec<Expr>,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        Err(self.unregistered())
+    }
+
+    async fn truncate(&self, _: &dyn Session) -> Result<Arc<dyn ExecutionPlan>> {
+        Err(self.unregistered())
+    }
+
+    async fn merge_into(
+        &self,
+        _: &dyn Session,
+        _: Arc<dyn ExecutionPlan>,
+        _: DFSchemaRef,
+        _: Expr,
+        _: Vec<MergeIntoClause>,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        Err(self.unregistered())
+    }
+}
+
+/// Attaches an existing table for `CREATE EXTERNAL TABLE … STORED AS DELTA`.
+#[derive(Debug)]
+pub(crate) struct TableFactory;
+
+#[async_trait]
+impl TableProviderFactory for TableFactory {
+    async fn create(
+        &self,
+        session: &dyn Session,
+        command: &CreateExternalTable,
+    ) -> Result<Arc<dyn TableProvider>> {
+        let [location] = &command.locations[..] else {
+            bail!(InvalidInput, "a Delta table has exactly one LOCATION");
+        };
+        let defines = !command.schema.fields().is_empty()
+            || !command.table_partition_cols.is_empty()
+            || !command.order_exprs.is_empty();
+        if defines {
+            bail!(
+                InvalidInput,
+                "CREATE EXTERNAL TABLE attaches a Delta table as it is, and takes no columns, \
+                 partitioning or order; to make one, use CREATE TABLE"
+            );
+        }
+        let options = StoreOptions(command.options.clone().into_iter().collect());
+        Ok(Arc::new(Table::load_with(session, location, &options).await?))
+    }
+}

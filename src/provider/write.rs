@@ -1,0 +1,115 @@
+//! A statement that writes to an existing table.
+
+use std::sync::Arc;
+
+use datafusion::catalog::TableProvider;
+use datafusion::common::Column;
+use datafusion::datasource::provider_as_source;
+use datafusion::error::Result;
+use datafusion::execution::SessionState;
+use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder};
+use datafusion::physical_plan::ExecutionPlan;
+
+use super::deferred::Deferred;
+use super::inputs::Inputs;
+use super::table::Table;
+use crate::delta::commands::{plan_adoption, plan_alteration, plan_restore};
+use crate::delta::commit::{Replan, Work};
+use crate::delta::log::{Log, Snapshot};
+use crate::delta::protocol::alter::Alteration;
+use crate::delta::protocol::definition::Definition;
+use crate::delta::transaction::{Footprint, Report, Transaction, report_schema};
+use crate::dml::{Change, Insert, Planner, plan_truncate};
+use crate::error::in_table;
+use crate::maintain::with_upkeep;
+use crate::storage::FileSet;
+
+/// The columns of its queries are matched with the table's by name.
+#[derive(Debug, Clone)]
+pub(crate) enum Write {
+    Append(LogicalPlan),
+    Overwrite(LogicalPlan),
+    Replace(Arc<Definition>, Option<LogicalPlan>),
+    Change(Change),
+    Truncate,
+    Alter(Alteration),
+    Restore(Arc<Snapshot>),
+    Adopt(Arc<FileSet>),
+}
+
+impl Write {
+    /// The logical plan of this statement, which returns one row of `report`.
+    pub(crate) fn into_plan(self, table: &Table, report: Report) -> Result<LogicalPlan> {
+        let names = report.iter().map(|(name, _)| Column::new_unqualified(*name)).collect();
+        let (table, planned) = (table.clone(), table.schema());
+        let plan = move |state: SessionState| async move {
+            table.check_schema(&planned, &table.schema())?;
+            self.plan(&table.log, &table.snapshot(&state).await?, state, report).await
+        };
+        Deferred::new(report_schema(report), plan).into_plan("weir_write", names)
+    }
+
+    /// Plans the statement against `base`, with the means to do so again against a later version.
+    pub(crate) async fn plan(
+        self,
+        log: &Arc<Log>,
+        base: &Arc<Snapshot>,
+        state: SessionState,
+        report: Report,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        let base = &base.in_zone(state.config_options())?;
+        let changes_rows = !matches!(self, Self::Alter(_) | Self::Restore(_) | Self::Adopt(_));
+        let inputs = Arc::new(Inputs::try_new(state, &log.store, matches!(self, Self::Change(_)))?);
+        let work = self.clone().work(log, base, inputs.planner(Some(base)), None).await;
+        let work = work.map_err(|error| in_table(error, log.name()))?;
+        let transaction = Arc::clone(&work.transaction);
+        let Transaction { footprint, definition, .. } = &*transaction;
+        // The commit keeps the files of a blind overwrite, so it must keep their new columns too.
+        let written = (*footprint == Footprint::BlindOverwrite).then(|| Arc::clone(definition));
+        let own_log = Arc::clone(log);
+        let replan = Replan::new(move |base| async move {
+            self.work(&own_log, &base, inputs.planner(Some(&base)), written).await
+        });
+        let commit = work.commit(report, Some(replan));
+        Ok(if changes_rows { with_upkeep(commit, log, definition) } else { commit })
+    }
+
+    /// If its rows have been `written` already, that is the definition that their files follow.
+    async fn work(
+        self,
+        log: &Arc<Log>,
+        base: &Arc<Snapshot>,
+        planner: Planner<'_>,
+        written: Option<Arc<Definition>>,
+    ) -> Result<Work> {
+        let (insert, rows) = match self {
+            Self::Append(rows) => {
+                let rows = planner.semantics.analyze(rows)?;
+                (Insert::append(log, base)?.making_room_for(&rows, planner)?, Some(rows))
+            }
+            Self::Overwrite(rows) => {
+                let rows = planner.semantics.analyze(rows)?;
+                (Insert::overwrite(log, base)?.making_room_for(&rows, planner)?, Some(rows))
+            }
+            Self::Replace(definition, rows) => (
+                Insert::create(log, definition, Some(Arc::clone(base)), rows.is_some(), planner)?,
+                rows,
+            ),
+            Self::Change(change) => {
+                let table =
+                    provider_as_source(Arc::new(Table::new(Arc::clone(log), Arc::clone(base))));
+                let whole_table =
+                    LogicalPlanBuilder::scan(change.target.clone(), table, None)?.build()?;
+                return change.plan(whole_table, log, base, planner).await;
+            }
+            Self::Truncate => return plan_truncate(log, base),
+            Self::Alter(alteration) => return plan_alteration(alteration, log, base, planner),
+            Self::Restore(earlier) => return plan_restore(earlier, log, base),
+            Self::Adopt(files) => return plan_adoption(files, log, base),
+        };
+        match written {
+            Some(definition) => insert.with_definition(definition).plan(None, planner).await,
+            None => insert.plan(rows, planner).await,
+        }
+    }
+}

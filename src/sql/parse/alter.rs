@@ -1,0 +1,162 @@
+//! Parsing `ALTER TABLE`, in the forms that Spark has.
+
+use datafusion::sql::sqlparser::ast::{ColumnDef, ColumnOptionDef, DataType, Ident, ObjectName};
+use datafusion::sql::sqlparser::keywords::Keyword;
+use datafusion::sql::sqlparser::keywords::Keyword::{
+    ADD, ALTER, BY, CHANGE, CHECK, CLUSTER, COLUMN, COLUMNS, COMMENT, CONSTRAINT, DATA, DEFAULT,
+    DROP, EXISTS, HISTORY, IF, NONE, NOT, NULL, RENAME, SET, TBLPROPERTIES, TO, TRUNCATE, TYPE,
+    UNSET,
+};
+use datafusion::sql::sqlparser::parser::Parser;
+use datafusion::sql::sqlparser::tokenizer::Token;
+
+use super::parts::{Parsed, parenthesized, path, property, text};
+use crate::delta::protocol::alter::{Alteration, ColumnChange, FieldPath};
+use crate::dml::to_spark_sql;
+
+#[derive(Debug)]
+pub(crate) struct AlterTable {
+    pub name: ObjectName,
+    pub action: AlterAction,
+}
+
+/// An alteration, but for the types in it, which are yet to be planned.
+#[derive(Debug)]
+pub(crate) enum AlterAction {
+    Ready(Alteration),
+    /// Each with the struct that gets it.
+    Add {
+        columns: Vec<(FieldPath, ColumnDef)>,
+        if_not_exists: bool,
+    },
+    Retype(FieldPath, DataType),
+    DropFeature {
+        name: String,
+        truncates_history: bool,
+    },
+}
+
+/// Parses what follows `ALTER TABLE`.
+pub(super) fn parse(parser: &mut Parser) -> Parsed<AlterTable> {
+    let name = parser.parse_object_name(false)?;
+    let action = match parser
+        .expect_one_of_keywords(&[ADD, ALTER, CHANGE, CLUSTER, DROP, RENAME, SET, UNSET])?
+    {
+        ADD if parser.parse_keyword(CONSTRAINT) => AlterAction::Ready(add_check(parser)?),
+        ADD => {
+            skip_column_word(parser);
+            let if_not_exists = parser.parse_keywords(&[IF, NOT, EXISTS]);
+            AlterAction::Add { columns: list(parser, new_column)?, if_not_exists }
+        }
+        DROP if let Some(name) = parser.maybe_parse(feature)? => AlterAction::DropFeature {
+            name,
+            truncates_history: parser.parse_keywords(&[TRUNCATE, HISTORY]),
+        },
+        ALTER | CHANGE => change_column(parser)?,
+        verb => AlterAction::Ready(alteration(verb, parser)?),
+    };
+    Ok(AlterTable { name, action })
+}
+
+pub(crate) fn alteration(verb: Keyword, parser: &mut Parser) -> Parsed<Alteration> {
+    let if_exists = |parser: &mut Parser| parser.parse_keywords(&[IF, EXISTS]);
+    Ok(match verb {
+        DROP if parser.parse_keyword(CONSTRAINT) => Alteration::DropCheck {
+            if_exists: if_exists(parser),
+            name: parser.parse_identifier()?.value,
+        },
+        DROP => {
+            skip_column_word(parser);
+            Alteration::DropColumns { if_exists: if_exists(parser), paths: list(parser, path)? }
+        }
+        RENAME if parser.peek_keyword(TO) => return parser.expected("COLUMN", parser.peek_token()),
+        RENAME => {
+            skip_column_word(parser);
+            let old = path(parser)?;
+            parser.expect_keyword_is(TO)?;
+            Alteration::Rename(old, parser.parse_identifier()?.value)
+        }
+        CLUSTER => {
+            parser.expect_keyword_is(BY)?;
+            Alteration::ClusterBy(if parser.parse_keyword(NONE) {
+                vec![]
+            } else {
+                parenthesized(parser, path)?
+            })
+        }
+        _ => {
+            parser.expect_keyword_is(TBLPROPERTIES)?;
+            match verb {
+                SET => Alteration::Set(parenthesized(parser, property)?),
+                _ => Alteration::Unset {
+                    if_exists: if_exists(parser),
+                    keys: parenthesized(parser, text)?,
+                },
+            }
+        }
+    })
+}
+
+/// `FEATURE name`. Without a name, that word is a column's.
+fn feature(parser: &mut Parser) -> Parsed<String> {
+    match parser.next_token() {
+        word if word.to_string().eq_ignore_ascii_case("feature") => text(parser),
+        other => parser.expected("FEATURE", other),
+    }
+}
+
+fn skip_column_word(parser: &mut Parser) {
+    let _ = parser.parse_one_of_keywords(&[COLUMN, COLUMNS]);
+}
+
+/// Items with commas between them, in brackets or not.
+fn list<'a, T>(
+    parser: &mut Parser<'a>,
+    item: impl FnMut(&mut Parser<'a>) -> Parsed<T>,
+) -> Parsed<Vec<T>> {
+    if parser.peek_token() == Token::LParen {
+        parenthesized(parser, item)
+    } else {
+        parser.parse_comma_separated(item)
+    }
+}
+
+fn add_check(parser: &mut Parser) -> Parsed<Alteration> {
+    let name = parser.parse_identifier()?.value;
+    parser.expect_keyword_is(CHECK)?;
+    parser.expect_token(&Token::LParen)?;
+    let condition = to_spark_sql(parser.parse_expr()?);
+    parser.expect_token(&Token::RParen)?;
+    Ok(Alteration::AddCheck { name, condition })
+}
+
+pub(crate) fn new_column(parser: &mut Parser) -> Parsed<(FieldPath, ColumnDef)> {
+    // Other dialects say ADD COLUMN again for each.
+    let _ = parser.parse_keywords(&[ADD, COLUMN]);
+    let mut parent = path(parser)?;
+    let name = Ident::new(parent.pop().unwrap_or_default());
+    let (data_type, mut options) = (parser.parse_data_type()?, vec![]);
+    while let Some(option) = parser.parse_optional_column_option()? {
+        options.push(ColumnOptionDef { name: None, option });
+    }
+    Ok((parent, ColumnDef { name, data_type, options }))
+}
+
+fn change_column(parser: &mut Parser) -> Parsed<AlterAction> {
+    skip_column_word(parser);
+    let column = path(parser)?;
+    let change = if parser.parse_keyword(TYPE) || parser.parse_keywords(&[SET, DATA, TYPE]) {
+        return Ok(AlterAction::Retype(column, parser.parse_data_type()?));
+    } else if parser.parse_keyword(COMMENT) {
+        ColumnChange::Comment(parser.parse_literal_string()?)
+    } else {
+        let sets = parser.expect_one_of_keywords(&[TYPE, COMMENT, SET, DROP])? == SET;
+        match parser.expect_one_of_keywords(&[DEFAULT, NOT])? {
+            DEFAULT => ColumnChange::Default(
+                sets.then(|| parser.parse_expr()).transpose()?.map(to_spark_sql),
+            ),
+            _ => parser.expect_keyword_is(NULL).map(|()| ColumnChange::Nullable(!sets))?,
+        }
+    };
+    Ok(AlterAction::Ready(Alteration::Change(column, change)))
+}

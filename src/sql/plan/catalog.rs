@@ -1,0 +1,358 @@
+//! The statements that make and drop schemas and views, and that drop and undrop tables.
+
+use std::env::current_dir;
+use std::sync::Arc;
+
+use datafusion::catalog::{SchemaProvider, TableProvider};
+use datafusion::common::TableReference;
+use datafusion::error::Result;
+use datafusion::execution::SessionState;
+use datafusion::logical_expr::{DdlStatement, TableType};
+use datafusion::prelude::SessionContext;
+use datafusion::sql::planner::object_name_to_table_reference;
+use datafusion::sql::sqlparser::ast::ObjectName;
+use futures::{StreamExt, stream};
+
+use super::planner::SqlPlanner;
+use crate::catalog::{
+    Dropped, SCHEMA_MARKER, SchemaFolder, Stored, StoredView, Warehouse, check_name,
+    check_spelling, to_provider,
+};
+use crate::error::{bail, error};
+use crate::provider::Table;
+use crate::settings::Settings;
+use crate::sql::parse::{CatalogAction, CatalogSyntax, NewView};
+use crate::sql::resolve::nearest_table;
+use crate::storage::{Publish, Store, StoreOptions};
+
+/// One of these statements, ready to run.
+pub(crate) struct CatalogStatement(PlannedCatalogAction);
+
+enum PlannedCatalogAction {
+    CreateView(NewView, Arc<dyn TableProvider>, StoredView),
+    Other(CatalogAction),
+}
+
+fn reference(name: &ObjectName) -> Result<TableReference> {
+    object_name_to_table_reference(name.clone(), false)
+}
+
+/// The warehouse that a schema of this name would be in, and the last part of the name.
+fn home_of_schema(name: &ObjectName, state: &SessionState) -> Option<(Arc<Warehouse>, String)> {
+    let name = reference(name).ok()?;
+    let default_catalog = &state.config_options().catalog.default_catalog;
+    let is_there =
+        name.catalog().is_none() && name.schema().is_none_or(|own| own == default_catalog);
+    Some((Warehouse::of(state).filter(|_| is_there)?, name.table().to_owned()))
+}
+
+impl CatalogStatement {
+    /// Plans a statement, unless it is about something that only DataFusion has.
+    pub(in crate::sql) async fn plan(
+        syntax: CatalogSyntax,
+        planner: &SqlPlanner,
+    ) -> Result<Option<Self>> {
+        let state = &planner.state;
+        let action = match syntax {
+            CatalogSyntax::Other(action) => action,
+            CatalogSyntax::CreateView(view, query, start) => {
+                let (options, query) = (state.config_options(), planner.query(query).await?);
+                let renamed = query.schema().fields().iter().take(view.columns.len());
+                let stored = StoredView {
+                    sql: planner.text_from(start).trim().trim_end_matches(';').to_owned(),
+                    columns: view.columns.clone(),
+                    query_columns: renamed.map(|field| field.name().clone()).collect(),
+                    default_schema: options.catalog.default_schema.clone(),
+                    time_zone: planner.session_zone.clone(),
+                    working_folder: current_dir().ok().filter(|own| own.to_str().is_some()),
+                };
+                let definition = format!("CREATE VIEW {} AS {}", view.name, stored.sql);
+                let provider = to_provider(query, &view.columns, definition, state)?;
+                return Ok(Some(Self(PlannedCatalogAction::CreateView(view, provider, stored))));
+            }
+        };
+        let is_weirs = match &action {
+            CatalogAction::CreateSchema { name, .. } | CatalogAction::DropSchema { name, .. } => {
+                home_of_schema(name, state).is_some()
+            }
+            CatalogAction::Drop { name, kind, if_exists, purge, is_temporary } => {
+                let name = reference(name)?;
+                let schema = SchemaFolder::of(state, &name);
+                if !if_exists {
+                    check_kind(&name, *kind, state).await?;
+                }
+                if let Some(schema) = schema.as_ref().filter(|_| *purge) {
+                    check_spelling(schema, &planner.names.as_written(name.table())).await?;
+                }
+                *purge || *is_temporary || schema.is_some()
+            }
+            CatalogAction::Undrop(_) => true,
+        };
+        Ok(is_weirs.then_some(Self(PlannedCatalogAction::Other(action))))
+    }
+
+    pub(in crate::sql) async fn run(
+        self,
+        context: &SessionContext,
+        state: &SessionState,
+    ) -> Result<()> {
+        match self.0 {
+            PlannedCatalogAction::CreateView(view, provider, stored) => {
+                view.create(provider, stored, context).await
+            }
+            PlannedCatalogAction::Other(CatalogAction::CreateSchema { name, if_not_exists }) => {
+                create_schema(&name, if_not_exists, state).await
+            }
+            PlannedCatalogAction::Other(CatalogAction::DropSchema { name, if_exists, cascade }) => {
+                drop_schema(&name, if_exists, cascade, state).await
+            }
+            PlannedCatalogAction::Other(CatalogAction::Drop {
+                name,
+                kind,
+                if_exists,
+                purge,
+                is_temporary,
+            }) => {
+                let name = reference(&name)?;
+                let is_dropped = match SchemaFolder::of(state, &name) {
+                    Some(_) if is_temporary => false,
+                    Some(schema) => drop_stored(&schema, name.table(), kind, purge, state).await?,
+                    None => drop_attached(&name, kind, purge, is_temporary, context).await?,
+                };
+                if !is_dropped && !if_exists {
+                    let what = if kind == TableType::View { "view" } else { "table" };
+                    let which = if is_temporary { "temporary " } else { "" };
+                    let hint = if is_temporary {
+                        String::new()
+                    } else {
+                        nearest_table(name.table(), state).await
+                    };
+                    bail!(NotFound, "there is no {which}{what} {name}{hint}");
+                }
+                Ok(())
+            }
+            PlannedCatalogAction::Other(CatalogAction::Undrop(name)) => {
+                undrop(&reference(&name)?, state).await
+            }
+        }
+    }
+}
+
+impl NewView {
+    /// Keeps the view in its schema's folder, unless it is temporary or there is no warehouse.
+    async fn create(
+        self,
+        provider: Arc<dyn TableProvider>,
+        stored: StoredView,
+        context: &SessionContext,
+    ) -> Result<()> {
+        let (name, state) = (reference(&self.name)?, context.state());
+        if self.or_replace && self.if_not_exists {
+            bail!(InvalidInput, "CREATE VIEW takes OR REPLACE or IF NOT EXISTS, not both");
+        }
+        let taken = || {
+            error!(
+                AlreadyExists,
+                "the name {name} is taken; use another, DROP it, or add OR REPLACE"
+            )
+        };
+        let schema = state.schema_for_ref(name.clone())?;
+        let folder = SchemaFolder::behind(Arc::clone(&schema));
+        let attached = folder.as_ref().map_or(schema, |folder| folder.attached());
+        let Some(folder) = folder.filter(|_| !self.is_temporary) else {
+            if attached.table_exist(name.table()) && !self.or_replace {
+                return if self.if_not_exists { Ok(()) } else { Err(taken()) };
+            }
+            attached.deregister_table(name.table())?;
+            return attached.register_table(name.table().to_owned(), provider).map(drop);
+        };
+        if attached.table_exist(name.table()) {
+            bail!(
+                AlreadyExists,
+                "this session has its own {name}; DROP that, or make the view TEMP"
+            );
+        } else if Settings::of(state.config_options()).read_only.0 {
+            bail!(ReadOnly, "this session is read-only, and cannot keep a view; make it TEMP");
+        }
+        let spelling = match folder.stored(name.table()) {
+            Some((_, Stored::Table(_))) => return Err(SchemaFolder::taken(&name)),
+            Some((own, Stored::View)) => own,
+            None => name.table().to_owned(),
+        };
+        let publish = if self.or_replace { Publish::Replace } else { Publish::IfAbsent };
+        let is_made = folder.views().store(&spelling, &stored, publish, state).await?;
+        folder.note(&spelling, Some(Stored::View));
+        if is_made || self.if_not_exists { folder.mark().await } else { Err(taken()) }
+    }
+}
+
+async fn create_schema(name: &ObjectName, if_not_exists: bool, state: &SessionState) -> Result<()> {
+    let Some((warehouse, name)) = home_of_schema(name, state) else { return Ok(()) };
+    check_name(&name)?;
+    let is_there = match warehouse.schema(&name).await? {
+        Some((_, known)) => known.is_there().await?,
+        None => warehouse.catalog.schema(&name).is_some() || name == "information_schema",
+    };
+    match (is_there, if_not_exists) {
+        (true, true) => return Ok(()),
+        (true, false) => bail!(AlreadyExists, "the schema {name} exists; add IF NOT EXISTS"),
+        (false, _) => Settings::of(state.config_options()).check_writes()?,
+    }
+    if let Some((_, root)) = warehouse.schema(&warehouse.root).await? {
+        root.refresh(&[&name]).await?;
+        if let Some((table, Stored::Table(_))) = root.stored(&name) {
+            bail!(AlreadyExists, "the table {table} has the folder of that name; use another");
+        }
+    }
+    let name = warehouse.schema(&name).await?.map_or(name, |(own, _)| own);
+    let folder = warehouse.folder.child(&name)?;
+    folder.put(SCHEMA_MARKER, b"{}", Publish::Replace, &warehouse.budget).await?;
+    warehouse.add_schema(&name, folder)
+}
+
+/// With `cascade`, its tables are dropped as any others are, and can be undropped.
+async fn drop_schema(
+    name: &ObjectName,
+    if_exists: bool,
+    cascade: bool,
+    state: &SessionState,
+) -> Result<()> {
+    let Some((warehouse, name)) = home_of_schema(name, state) else { return Ok(()) };
+    let Some((name, schema)) = warehouse.schema(&name).await? else {
+        return match warehouse.catalog.deregister_schema(&name, cascade)? {
+            None if !if_exists => bail!(NotFound, "there is no schema {name}"),
+            _ => Ok(()),
+        };
+    };
+    if name == warehouse.root {
+        bail!(InvalidInput, "{name} is the warehouse itself; drop its tables one by one");
+    }
+    Settings::of(state.config_options()).check_writes()?;
+    schema.check_each(|_| true).await?.into_iter().next().map_or(Ok(()), Err)?;
+    if let Some(first) = schema.table_names().first().filter(|_| !cascade) {
+        bail!(InvalidInput, "the schema {name} still has {first}; drop that, or add CASCADE");
+    }
+    for table in schema.stored_names() {
+        let kind = match schema.stored(&table) {
+            Some((_, Stored::View)) => TableType::View,
+            _ => TableType::Base,
+        };
+        drop_stored(&schema, &table, kind, false, state).await?;
+    }
+    schema.folder.delete(stream::iter([SCHEMA_MARKER.to_owned()]).boxed()).await?;
+    schema.folder.remove_root_if_empty();
+    warehouse.catalog.deregister_schema(&name, true).map(drop)
+}
+
+/// Refuses to drop a table as a view, or a view as a table.
+async fn check_kind(name: &TableReference, kind: TableType, state: &SessionState) -> Result<()> {
+    let Ok(schema) = state.schema_for_ref(name.clone()) else { return Ok(()) };
+    match (schema.table_type(name.table()).await?, kind) {
+        (Some(TableType::View), TableType::Base) => {
+            bail!(InvalidInput, "{name} is a view; use DROP VIEW")
+        }
+        (Some(TableType::Base), TableType::View) => {
+            bail!(InvalidInput, "{name} is a table; use DROP TABLE")
+        }
+        _ => Ok(()),
+    }
+}
+
+/// Drops a table or a view of a warehouse. Says whether there was one.
+async fn drop_stored(
+    schema: &SchemaFolder,
+    name: &str,
+    kind: TableType,
+    purge: bool,
+    state: &SessionState,
+) -> Result<bool> {
+    let (name, log) = match (schema.stored(name), kind) {
+        (Some((own, Stored::View)), TableType::View) => {
+            Settings::of(state.config_options()).check_writes()?;
+            schema.views().delete(&own).await?;
+            schema.note(&own, None);
+            return Ok(true);
+        }
+        (Some((_, Stored::View)), _) | (_, TableType::View) => return Ok(false),
+        (None, _) if check_name(name).is_err() => return Ok(false),
+        (Some((own, Stored::Table(log))), _) => (own, Some(log)),
+        (None, _) => (name.to_owned(), None),
+    };
+    if log.is_none() && !purge && !Dropped::is_unfinished(&schema.store(&name)?).await? {
+        return Ok(false);
+    }
+    let dropped = Dropped::begin(schema, &name, state).await?;
+    let was_there = dropped.run(log.as_deref(), purge).await;
+    dropped.end().await;
+    // After a failure it may be whole or dropped, which the next statement finds out.
+    schema.note(&name, None);
+    was_there
+}
+
+/// Forgets a name that the session has. Says whether it had it.
+async fn drop_attached(
+    name: &TableReference,
+    kind: TableType,
+    purge: bool,
+    must_be_temporary: bool,
+    context: &SessionContext,
+) -> Result<bool> {
+    let Ok(table) = context.table_provider(name.clone()).await else { return Ok(false) };
+    let is_temporary = Table::is_temporary(&*table);
+    if table.table_type() != kind || must_be_temporary && !is_temporary {
+        return Ok(false);
+    } else if purge && !is_temporary {
+        bail!(
+            InvalidInput,
+            "{name} is only attached, and Weir does not delete its files; leave out PURGE"
+        );
+    }
+    context.deregister_table(name.clone()).map(|_| true)
+}
+
+pub(crate) async fn undrop(name: &TableReference, state: &SessionState) -> Result<()> {
+    let Some(schema) = SchemaFolder::behind(state.schema_for_ref(name.clone())?) else {
+        bail!(InvalidInput, "only a warehouse keeps dropped tables, and {name} is not in one");
+    };
+    let dropped = Dropped::begin(&schema, name.table(), state).await?;
+    let spelling = dropped.undrop().await;
+    dropped.end().await;
+    schema.refresh(&[&spelling?]).await?;
+    schema.mark().await
+}
+
+/// Runs a statement of DataFusion's that means more in Weir, and says whether it did. Refuses one
+/// that would seem to have stored or attached something, and has not.
+pub(crate) async fn take_over(statement: &DdlStatement, state: &SessionState) -> Result<bool> {
+    let stored_in = |name| SchemaFolder::of(state, name);
+    match statement {
+        DdlStatement::CreateMemoryTable(table) => bail!(
+            Unsupported,
+            "{} would be kept only in memory; use CREATE [TEMP] TABLE … AS SELECT",
+            table.name
+        ),
+        DdlStatement::CreateView(_) => {
+            bail!(Unsupported, "write CREATE [OR REPLACE] [TEMP] VIEW name [(columns)] AS SELECT …")
+        }
+        DdlStatement::DropCatalogSchema(_) if Warehouse::of(state).is_some() => {
+            bail!(Unsupported, "write DROP SCHEMA [IF EXISTS] name [CASCADE], of the warehouse")
+        }
+        DdlStatement::CreateExternalTable(table)
+            if let Some(schema) = stored_in(&table.name)
+                && schema.table_exist(table.name.table()) =>
+        {
+            let name = table.name.table();
+            let is_own = |location: &String| {
+                let store = Store::try_new(location, &StoreOptions::default(), state);
+                store.is_ok_and(|store| schema.owns(name, &store))
+            };
+            let is_same = table.file_type == "DELTA" && table.locations.iter().all(is_own);
+            let Some(own) = schema.table(name).await?.filter(|_| is_same) else {
+                return Err(SchemaFolder::taken(&table.name));
+            };
+            // From now on the name is an attached one, which DROP TABLE only forgets.
+            schema.register_table(name.to_owned(), own).map(|_| true)
+        }
+        _ => Ok(false),
+    }
+}

@@ -1,0 +1,354 @@
+//! MERGE, UPDATE and DELETE as Weir's SQL has them.
+//!
+//! DataFusion plans their expressions, as the list of a SELECT over the tables in scope. So they
+//! may be anything that a query's may, including subqueries that refer to those tables.
+
+use std::sync::Arc;
+
+use datafusion::catalog::TableProvider;
+use datafusion::common::{Column, DFSchema, DFSchemaRef, TableReference, internal_err};
+use datafusion::error::{DataFusionError, Result};
+use datafusion::logical_expr::{Expr, LogicalPlan};
+use datafusion::sql::planner::object_name_to_table_reference;
+use datafusion::sql::sqlparser::ast;
+use datafusion::sql::sqlparser::ast::{
+    Assignment, AssignmentTarget, FromTable, Ident, ObjectName, SelectItem, SetExpr, TableFactor,
+    TableWithJoins, UpdateTableFromKind, With,
+};
+use datafusion::sql::sqlparser::dialect::GenericDialect;
+use datafusion::sql::sqlparser::parser::Parser;
+
+use super::planner::SqlPlanner;
+use super::set_field::set_field;
+use crate::dml::{COUNT, Change, ChangeKind, Clause, MergeAction, When};
+use crate::error::{bail, error, in_table, nearest};
+use crate::provider::{Table, Write};
+use crate::sql::files::Uses;
+use crate::sql::parse::{ClauseAction, MergeSyntax, syntax};
+
+pub(super) const NO_LIMIT: &str =
+    "DELETE and UPDATE take no LIMIT, since a table's rows have no order; choose them with WHERE";
+
+/// Plans a MERGE, unless its target is not one of Weir's tables.
+pub(crate) async fn merge(
+    merge: MergeSyntax,
+    with: Option<With>,
+    planner: &SqlPlanner,
+) -> Result<Option<LogicalPlan>> {
+    let Some(scope) =
+        TargetScope::open(alone(merge.target), vec![alone(merge.source)], with, planner).await?
+    else {
+        return Ok(None);
+    };
+    let mut clauses = vec![];
+    for (when, condition, action) in merge.clauses {
+        let condition = scope.exprs(when, Vec::from_iter(condition)).await?.pop();
+        let action = match action {
+            ClauseAction::Delete => MergeAction::Delete,
+            ClauseAction::UpdateAll => MergeAction::UpdateAll,
+            ClauseAction::InsertAll => MergeAction::InsertAll,
+            ClauseAction::Update(assignments) => {
+                scope.update(when, assignments, planner.merges_schema()).await?
+            }
+            ClauseAction::Insert(columns, values) => scope.insert(columns, values).await?,
+        };
+        clauses.push(Clause { when, condition, action });
+    }
+    let on = scope.exprs(When::Matched, vec![merge.on]).await?.remove(0);
+    let change = Change {
+        kind: ChangeKind::Merge,
+        target: scope.name.clone(),
+        source: scope.source().await?,
+        on,
+        clauses,
+    };
+    scope.plan(change).map(Some)
+}
+
+/// Plans an UPDATE or a DELETE, unless its target is not one of Weir's tables.
+pub(crate) async fn update_or_delete(
+    statement: ast::Statement,
+    with: Option<With>,
+    planner: &SqlPlanner,
+) -> Result<Option<LogicalPlan>> {
+    let (target, sources, filter, assignments, has_limit, has_more) = match statement {
+        ast::Statement::Update(update) => {
+            let sources = update.from.map(|from| match from {
+                UpdateTableFromKind::BeforeSet(tables) | UpdateTableFromKind::AfterSet(tables) => {
+                    tables
+                }
+            });
+            let has_more =
+                update.returning.is_some() || update.output.is_some() || update.or.is_some();
+            let has_limit = update.limit.is_some() || !update.order_by.is_empty();
+            (update.table, sources, update.selection, Some(update.assignments), has_limit, has_more)
+        }
+        ast::Statement::Delete(delete) => {
+            let (FromTable::WithFromKeyword(tables) | FromTable::WithoutKeyword(tables)) =
+                delete.from;
+            let Ok([target]) = <[_; 1]>::try_from(tables) else { return Ok(None) };
+            let has_more =
+                delete.returning.is_some() || delete.output.is_some() || !delete.tables.is_empty();
+            let has_limit = delete.limit.is_some() || !delete.order_by.is_empty();
+            (target, delete.using, delete.selection, None, has_limit, has_more)
+        }
+        _ => return Ok(None),
+    };
+    let has_join = !target.joins.is_empty();
+    let target = TableWithJoins { joins: vec![], ..target };
+    let Some(scope) = TargetScope::open(target, sources.unwrap_or_default(), with, planner).await?
+    else {
+        return Ok(None);
+    };
+    if has_limit {
+        return Err(scope.blame(error!(Unsupported, "{NO_LIMIT}")));
+    }
+    if has_more || has_join {
+        let forms = "UPDATE t SET … [FROM s] [WHERE …] and DELETE FROM t [USING s] [WHERE …]";
+        return Err(scope.blame(error!(Unsupported, "Weir implements only the forms {forms}")));
+    }
+    let action = match assignments {
+        Some(assignments) => scope.update(When::Matched, assignments, false).await?,
+        None => MergeAction::Delete,
+    };
+    let filter = scope.exprs(When::Matched, Vec::from_iter(filter)).await?.pop();
+    let change = Change::of_rows(scope.name.clone(), scope.source().await?, filter, action);
+    scope.plan(change).map(Some)
+}
+
+/// Plans a condition on the rows of one of Weir's tables, and says what that calls the table.
+pub(super) async fn condition(
+    table: ObjectName,
+    condition: ast::Expr,
+    with: Option<With>,
+    planner: &SqlPlanner,
+) -> Result<(TableReference, Expr)> {
+    let relation =
+        Parser::new(&GenericDialect).try_with_sql(&table.to_string())?.parse_table_factor()?;
+    let Some(scope) = TargetScope::open(alone(relation), vec![], with, planner).await? else {
+        return internal_err!("{table} is not a Delta table");
+    };
+    Ok((scope.name.clone(), scope.exprs(When::Matched, vec![condition]).await?.remove(0)))
+}
+
+fn alone(relation: TableFactor) -> TableWithJoins {
+    TableWithJoins { relation, joins: vec![] }
+}
+
+/// Plans `SELECT exprs FROM tables`, and returns the expressions and the plan that they are over.
+pub(super) async fn select(
+    exprs: Vec<ast::Expr>,
+    tables: Vec<TableWithJoins>,
+    with: Option<With>,
+    planner: &SqlPlanner,
+) -> Result<(Vec<Expr>, LogicalPlan)> {
+    let mut query = Parser::new(&GenericDialect).try_with_sql("SELECT 1")?.parse_query()?;
+    let SetExpr::Select(select) = &mut *query.body else {
+        return internal_err!("SELECT 1 is not a SELECT");
+    };
+    let count = exprs.len();
+    let item =
+        |(at, expr)| SelectItem::ExprWithAlias { expr, alias: Ident::new(format!("__weir_{at}")) };
+    select.projection.splice(..0, exprs.into_iter().enumerate().map(item));
+    select.from = tables;
+    query.with = with;
+    match planner.query(query).await? {
+        LogicalPlan::Projection(projection)
+            if !matches!(
+                *projection.input,
+                LogicalPlan::Aggregate(_) | LogicalPlan::Window(_) | LogicalPlan::Unnest(_)
+            ) =>
+        {
+            let exprs = projection.expr.into_iter().take(count).map(Expr::unalias).collect();
+            Ok((exprs, Arc::unwrap_or_clone(projection.input)))
+        }
+        _ => {
+            bail!(InvalidInput, "aggregates, window functions and unnest belong in a subquery here")
+        }
+    }
+}
+
+/// The tables of one statement.
+struct TargetScope<'a> {
+    planner: &'a SqlPlanner,
+    table: Table,
+    /// What the statement calls the table.
+    name: TableReference,
+    schema: DFSchemaRef,
+    target: TableWithJoins,
+    sources: Vec<TableWithJoins>,
+    with: Option<With>,
+}
+
+impl<'a> TargetScope<'a> {
+    async fn open(
+        target: TableWithJoins,
+        sources: Vec<TableWithJoins>,
+        with: Option<With>,
+        planner: &'a SqlPlanner,
+    ) -> Result<Option<Self>> {
+        let TableFactor::Table { name, alias, args, .. } = &target.relation else {
+            return Ok(None);
+        };
+        if args.is_some() {
+            bail!(
+                InvalidInput,
+                "a statement changes the newest version of a table, given by its name"
+            );
+        }
+        let Some(table) = planner.target(name).await? else { return Ok(None) };
+        let name = match alias {
+            Some(alias) => TableReference::bare(alias.name.value.clone()),
+            None => object_name_to_table_reference(name.clone(), false)?,
+        };
+        if alias.as_ref().is_some_and(|alias| !alias.columns.is_empty()) {
+            bail!(Unsupported, "the table to change cannot have its columns renamed");
+        }
+        let schema = Arc::new(DFSchema::try_from_qualified_schema(name.clone(), &table.schema())?);
+        let scope = Self { planner, table, name, schema, target, sources, with };
+        // Planning the table refuses what cannot be honoured on it, such as a sample.
+        scope.exprs(When::NotMatchedBySource, vec![ast::Expr::value(ast::Value::Null)]).await?;
+        Ok(Some(scope))
+    }
+
+    fn plan(&self, change: Change) -> Result<LogicalPlan> {
+        let (files, merges_schema) = (&self.planner.files, self.planner.merges_schema());
+        if !files.is_empty() {
+            files.fit(&Uses::of_change(&change, &self.schema, merges_schema)?)?;
+        }
+        Write::Change(change).into_plan(&self.table, COUNT)
+    }
+
+    fn blame(&self, error: DataFusionError) -> DataFusionError {
+        in_table(error, self.table.log.name())
+    }
+
+    async fn source(&self) -> Result<Option<LogicalPlan>> {
+        if self.sources.is_empty() {
+            return Ok(None);
+        }
+        Ok(Some(select(vec![], self.sources.clone(), self.with.clone(), self.planner).await?.1))
+    }
+
+    /// Plans expressions over the tables that a kind of clause can see.
+    async fn exprs(&self, when: When, exprs: Vec<ast::Expr>) -> Result<Vec<Expr>> {
+        if exprs.is_empty() { Ok(vec![]) } else { Ok(self.select(when, exprs).await?.0) }
+    }
+
+    /// Plans the values of columns, any of which may be `DEFAULT` if no column has that name.
+    async fn values(
+        &self,
+        when: When,
+        mut values: Vec<ast::Expr>,
+    ) -> Result<(Vec<Expr>, LogicalPlan)> {
+        for value in values.iter_mut().filter(|value| syntax::is_default(value)) {
+            if self.select(when, vec![value.clone()]).await.is_err() {
+                syntax::mark_default(value);
+            }
+        }
+        self.select(when, values).await
+    }
+
+    async fn select(&self, when: When, exprs: Vec<ast::Expr>) -> Result<(Vec<Expr>, LogicalPlan)> {
+        let target = (when != When::NotMatched).then_some(&self.target);
+        let sources = self.sources.iter().filter(|_| when != When::NotMatchedBySource);
+        let tables = target.into_iter().chain(sources).cloned().collect();
+        select(exprs, tables, self.with.clone(), self.planner).await
+    }
+
+    /// The column that an assignment is to, and the path of struct fields inside it.
+    fn destination(&self, name: &ObjectName, may_be_new: bool) -> Result<(Column, Vec<String>)> {
+        let parts: Vec<_> =
+            name.0.iter().filter_map(|part| Some(part.as_ident()?.value.clone())).collect();
+        let column = |name: &String| {
+            let at = self
+                .schema
+                .fields()
+                .iter()
+                .position(|field| field.name().eq_ignore_ascii_case(name))?;
+            Some(Column::from(self.schema.qualified_field(at)))
+        };
+        match &parts[..] {
+            [table, name, path @ ..]
+                if table.eq_ignore_ascii_case(self.name.table())
+                    && let Some(column) = column(name) =>
+            {
+                Ok((column, path.to_vec()))
+            }
+            [name, path @ ..] if let Some(column) = column(name) => Ok((column, path.to_vec())),
+            [new] if may_be_new => Ok((Column::new_unqualified(new), vec![])),
+            [table, new] if may_be_new && table.eq_ignore_ascii_case(self.name.table()) => {
+                Ok((Column::new_unqualified(new), vec![]))
+            }
+            _ => {
+                let own = Vec::from_iter(self.schema.fields().iter().map(|field| &**field.name()));
+                let hint = parts.last().map(|last| nearest(last, &own)).unwrap_or_default();
+                let own = own.join(", ");
+                let cause = format!("it has no column {name}; its columns are {own}{hint}");
+                Err(self.blame(error!(InvalidInput, "{cause}")))
+            }
+        }
+    }
+
+    async fn update(
+        &self,
+        when: When,
+        assignments: Vec<Assignment>,
+        may_add: bool,
+    ) -> Result<MergeAction> {
+        let (targets, values): (Vec<_>, Vec<_>) =
+            assignments.into_iter().map(|a| (a.target, a.value)).unzip();
+        let mut columns: Vec<(String, Expr)> = vec![];
+        let mut assigned: Vec<Vec<String>> = vec![];
+        let (values, input) = self.values(when, values).await?;
+        for (target, value) in targets.iter().zip(values) {
+            let AssignmentTarget::ColumnName(name) = target else {
+                return Err(
+                    self.blame(error!(Unsupported, "assign the columns of {target} one by one"))
+                );
+            };
+            let (column, path) = self.destination(name, may_add)?;
+            let whole: Vec<_> =
+                [&column.name].into_iter().chain(&path).map(|part| part.to_lowercase()).collect();
+            if assigned.iter().any(|other| other.starts_with(&whole) || whole.starts_with(other)) {
+                return Err(self.blame(error!(InvalidInput, "{name} is given a value twice")));
+            }
+            assigned.push(whole);
+            let earlier = columns.iter().position(|(name, _)| *name == column.name);
+            let base = earlier.map_or_else(|| column.clone().into(), |at| columns.remove(at).1);
+            let value = match path.is_empty() {
+                true => value,
+                false => set_field(base, &column.name, &path, value, input.schema(), may_add)
+                    .map_err(|e| self.blame(e))?,
+            };
+            columns.push((column.name, value));
+        }
+        Ok(MergeAction::Update(columns))
+    }
+
+    async fn insert(
+        &self,
+        columns: Vec<ObjectName>,
+        values: Vec<ast::Expr>,
+    ) -> Result<MergeAction> {
+        let whole =
+            |name: &ObjectName| match self.destination(name, self.planner.merges_schema())? {
+                (column, path) if path.is_empty() => Ok(column),
+                _ => Err(self.blame(error!(
+                    Unsupported,
+                    "INSERT takes whole columns, not the field {name}"
+                ))),
+            };
+        let columns = match columns.is_empty() {
+            true => self.schema.columns(),
+            false => columns.iter().map(whole).collect::<Result<_>>()?,
+        };
+        if columns.len() != values.len() {
+            let (columns, values) = (columns.len(), values.len());
+            return Err(self
+                .blame(error!(InvalidInput, "INSERT has {columns} columns, but {values} values")));
+        }
+        let (values, _) = self.values(When::NotMatched, values).await?;
+        Ok(MergeAction::Insert(columns.into_iter().map(|column| column.name).zip(values).collect()))
+    }
+}

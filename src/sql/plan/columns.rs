@@ -1,0 +1,158 @@
+//! The definitions of columns in `CREATE TABLE` and `ALTER TABLE`.
+
+use std::sync::Arc;
+
+use datafusion::arrow::datatypes::{DataType, Field, TimeUnit};
+use datafusion::error::Result;
+use datafusion::logical_expr::ExprSchemable;
+use datafusion::sql::sqlparser::ast;
+use datafusion::sql::sqlparser::ast::{
+    ArrayElemTypeDef, CheckConstraint, ColumnDef, ColumnOption, GeneratedAs, Ident,
+    SequenceOptions, TimezoneInfo,
+};
+use datafusion::sql::sqlparser::dialect::GenericDialect;
+use datafusion::sql::sqlparser::parser::Parser;
+
+use super::planner::SqlPlanner;
+use crate::delta::protocol::rules;
+use crate::delta::protocol::rules::Identity;
+use crate::delta::protocol::types::{DeltaField, DeltaType};
+use crate::dml::to_spark_sql;
+use crate::error::{bail, error};
+use crate::types::variant;
+
+/// A CHECK constraint's name, if it has one, and its condition.
+pub(super) type NamedCheck = (Option<String>, String);
+
+pub(super) fn to_check(check: CheckConstraint, name: Option<Ident>) -> Result<NamedCheck> {
+    if check.enforced == Some(false) {
+        bail!(Unsupported, "Weir does not implement a constraint that is NOT ENFORCED");
+    }
+    Ok((check.name.or(name).map(|name| name.value), to_spark_sql(*check.expr)))
+}
+
+/// A column, and the constraints that are given with it.
+pub(super) fn to_column(
+    column: ColumnDef,
+    planner: &SqlPlanner,
+) -> Result<(DeltaField, Vec<NamedCheck>)> {
+    let ColumnDef { name: Ident { value: name, .. }, data_type, options } = column;
+    let kind = to_delta_type(&data_type, &name, planner)?;
+    let mut field = DeltaField { name, kind, nullable: true, metadata: Default::default() };
+    let mut checks = vec![];
+    for option in options {
+        let mut note = |key: &str, text: String| field.metadata.insert(key.to_owned(), text.into());
+        match option.option {
+            ColumnOption::Null => field.nullable = true,
+            ColumnOption::NotNull => field.nullable = false,
+            ColumnOption::Comment(text) => drop(note("comment", text)),
+            ColumnOption::Default(value) => drop(note(rules::DEFAULT, to_spark_sql(value))),
+            ColumnOption::Check(check) => checks.push(to_check(check, option.name)?),
+            ColumnOption::Generated { generation_expr: Some(value), .. } => {
+                drop(note(rules::GENERATION, to_spark_sql(value)))
+            }
+            ColumnOption::Generated { generated_as, sequence_options, .. } => {
+                let allows_explicit = generated_as == GeneratedAs::ByDefault;
+                to_identity(&field, sequence_options.unwrap_or_default(), allows_explicit)?
+                    .declare(&mut field);
+            }
+            other => bail!(Unsupported, "Weir does not implement {other} on column {}", field.name),
+        }
+    }
+    let sources = [rules::DEFAULT, rules::GENERATION, rules::IDENTITY_START];
+    if sources.iter().filter(|key| field.metadata.contains_key(**key)).count() > 1 {
+        bail!(
+            InvalidInput,
+            "column '{}' can have only one of DEFAULT, GENERATED and IDENTITY",
+            field.name
+        );
+    }
+    Ok((field, checks))
+}
+
+fn to_identity(
+    field: &DeltaField,
+    options: Vec<SequenceOptions>,
+    allows_explicit: bool,
+) -> Result<Identity> {
+    let invalid = || {
+        error!(
+            InvalidInput,
+            "the identity column '{}' must be a BIGINT, and takes only START WITH a whole number \
+             and INCREMENT BY one that is not 0",
+            field.name
+        )
+    };
+    let number = |value: ast::Expr| value.to_string().parse::<i64>().map_err(|_| invalid());
+    let mut identity = Identity { start: 1, step: 1, allows_explicit, high_water_mark: None };
+    for option in options {
+        match option {
+            SequenceOptions::StartWith(start, _) => identity.start = number(start)?,
+            SequenceOptions::IncrementBy(step, _) => identity.step = number(step)?,
+            _ => return Err(invalid()),
+        }
+    }
+    (identity.step != 0 && field.kind.to_string() == "long").then_some(identity).ok_or_else(invalid)
+}
+
+pub(super) fn to_delta_type(
+    kind: &ast::DataType,
+    column: &str,
+    planner: &SqlPlanner,
+) -> Result<DeltaType> {
+    DeltaType::from_arrow(&to_type(kind, planner)?, column)
+}
+
+/// Reads a type as DataFusion does, with the additions that Delta's types call for.
+pub(crate) fn to_type(kind: &ast::DataType, planner: &SqlPlanner) -> Result<DataType> {
+    use ast::DataType as Sql;
+    let field =
+        |name: &str, kind: &Sql| to_type(kind, planner).map(|kind| Field::new(name, kind, true));
+    let map = |key: &Sql, value: &Sql| {
+        let entries =
+            Field::new_struct("entries", vec![field("key", key)?, field("value", value)?], false);
+        Ok(DataType::Map(Arc::new(entries), false))
+    };
+    match kind {
+        Sql::Timestamp(_, TimezoneInfo::Tz | TimezoneInfo::WithTimeZone) => {
+            Ok(DataType::Timestamp(TimeUnit::Microsecond, Some("UTC".into())))
+        }
+        Sql::Timestamp(..) | Sql::TimestampNtz(_) => {
+            Ok(DataType::Timestamp(TimeUnit::Microsecond, None))
+        }
+        Sql::Binary(_) | Sql::Varbinary(_) | Sql::Blob(_) | Sql::Bytes(_) => Ok(DataType::Binary),
+        Sql::Custom(name, _) if let Some(kind) = spark_type(&name.to_string()) => Ok(kind),
+        Sql::Map(key, value) => map(key, value),
+        Sql::Array(
+            ArrayElemTypeDef::AngleBracket(item)
+            | ArrayElemTypeDef::SquareBracket(item, _)
+            | ArrayElemTypeDef::Parenthesis(item),
+        ) => Ok(DataType::List(Arc::new(field("item", item)?))),
+        Sql::Struct(members, _) => {
+            let member = |member: &ast::StructField| {
+                let name = member.field_name.clone();
+                let name =
+                    name.ok_or_else(|| error!(InvalidInput, "each field of {kind} needs a name"))?;
+                field(&name.value, &member.field_type)
+            };
+            Ok(DataType::Struct(members.iter().map(member).collect::<Result<_>>()?))
+        }
+        _ => {
+            let cast = Parser::new(&GenericDialect)
+                .try_with_sql(&format!("CAST(NULL AS {kind})"))?
+                .parse_expr_with_alias()?;
+            let scope = datafusion::common::DFSchema::empty();
+            planner.state.create_logical_expr_from_sql_expr(cast, &scope)?.get_type(&scope)
+        }
+    }
+}
+
+fn spark_type(name: &str) -> Option<DataType> {
+    let types = [
+        ("byte", DataType::Int8),
+        ("short", DataType::Int16),
+        ("long", DataType::Int64),
+        (variant::NAME, variant::data_type()),
+    ];
+    types.into_iter().find(|(known, _)| known.eq_ignore_ascii_case(name)).map(|(_, kind)| kind)
+}

@@ -1,0 +1,340 @@
+//! `CREATE TABLE`.
+
+use std::sync::Arc;
+
+use datafusion::arrow::datatypes::Schema;
+use datafusion::catalog::SchemaProvider;
+use datafusion::common::{Column, TableReference};
+use datafusion::error::Result;
+use datafusion::execution::SessionState;
+use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, TableType};
+use datafusion::prelude::{DataFrame, SessionContext};
+use datafusion::sql::planner::object_name_to_table_reference;
+use datafusion::sql::sqlparser::ast::TableConstraint;
+
+use super::columns::{to_check, to_column};
+use super::planner::SqlPlanner;
+use crate::catalog::SchemaFolder;
+use crate::delta::log::{Log, Snapshot};
+use crate::delta::protocol::draft::NewTable;
+use crate::delta::protocol::types::DeltaField;
+use crate::delta::transaction::{report_schema, skip_creation};
+use crate::dml::{COUNT, Insert, cast_generated_columns};
+use crate::error::{Error, ErrorKind, bail, in_table};
+use crate::provider::{Deferred, Inputs, Table, Write, budget};
+use crate::semantics::assign;
+use crate::settings::Settings;
+use crate::sql::files::{Uses, check_header};
+use crate::sql::parse::{CreateTable, Explain};
+use crate::storage::Store;
+
+/// A CREATE TABLE whose columns and query have been planned.
+pub(crate) struct Create {
+    name: TableReference,
+    log: Arc<Log>,
+    home: Home,
+    or_replace: bool,
+    if_not_exists: bool,
+    /// With no columns, it attaches the table that is at the location.
+    table: NewTable,
+    pub(crate) query: Option<LogicalPlan>,
+}
+
+/// Where a table's name is kept.
+enum Home {
+    /// With the session, as the name of a table at a location, or of a temporary one.
+    Session,
+    /// There too, though the location is the warehouse's folder of that name.
+    Both(Arc<SchemaFolder>),
+    Warehouse(Arc<SchemaFolder>),
+}
+
+/// The log that a statement is to create or replace.
+async fn locate(
+    create: &CreateTable,
+    name: &TableReference,
+    planner: &SqlPlanner,
+) -> Result<(Arc<Log>, Home)> {
+    let (state, runtime) = (&planner.state, planner.state.runtime_env());
+    if create.location.is_none() && !create.options.0.is_empty() {
+        bail!(InvalidInput, "OPTIONS say how to reach a LOCATION, and {name} is given none");
+    } else if state.schema_for_ref(name.clone()).is_err() {
+        bail!(NotFound, "the schema of {name} does not exist; make it with CREATE SCHEMA");
+    } else if create.is_temporary && create.location.is_some() {
+        bail!(InvalidInput, "a TEMP table has no LOCATION, since it ends with the session");
+    } else if create.is_temporary {
+        return Ok((
+            Log::new(Store::temporary(
+                runtime,
+                state.config().get_extension().unwrap_or_default(),
+            )?),
+            Home::Session,
+        ));
+    }
+    let folder = SchemaFolder::of(state, name);
+    let is_stored = folder.as_ref().is_some_and(|folder| folder.table_exist(name.table()));
+    if let Some(folder) = &folder
+        && folder.table_type(name.table()).await? == Some(TableType::View)
+    {
+        return Err(SchemaFolder::taken(name));
+    }
+    Ok(match (&create.location, planner.table(name.clone()).await?, folder) {
+        (_, Some(table), _) if table.log.store.is_temporary() => {
+            bail!(AlreadyExists, "{name} is a TEMP table; DROP it first, or add TEMP")
+        }
+        (Some(location), _, folder) => {
+            let store = Store::try_new(location, &create.options, state)?;
+            match folder.filter(|folder| folder.owns(name.table(), &store)) {
+                Some(folder) => (Log::new(store), Home::Both(folder)),
+                None if is_stored => return Err(SchemaFolder::taken(name)),
+                None => (Log::new(store), Home::Session),
+            }
+        }
+        (None, Some(table), folder) => (table.log, folder.map_or(Home::Session, Home::Warehouse)),
+        (None, None, Some(folder)) => {
+            (Log::new(folder.store(name.table())?), Home::Warehouse(folder))
+        }
+        (None, None, None) if state.schema_for_ref(name.clone())?.table_exist(name.table()) => {
+            bail!(
+                AlreadyExists,
+                "the name {name} is taken, and not by a Delta table; DROP it first"
+            )
+        }
+        (None, None, None) => bail!(
+            InvalidInput,
+            "the table {name} has nowhere to keep its rows; give it a LOCATION 'path or URL', give \
+             the session a warehouse (--warehouse), or write CREATE TEMP TABLE for scratch space"
+        ),
+    })
+}
+
+impl Create {
+    pub(crate) async fn plan(create: CreateTable, planner: &SqlPlanner) -> Result<Self> {
+        let name = object_name_to_table_reference(create.name.clone(), false)?;
+        let (log, home) = locate(&create, &name, planner).await?;
+        if create.or_replace && create.if_not_exists {
+            bail!(InvalidInput, "CREATE TABLE takes OR REPLACE or IF NOT EXISTS, not both");
+        }
+        let planned = match create.query {
+            Some(query) => Some(planner.query(query).await?),
+            None => None,
+        };
+        let query = planned.clone().map(|query| planner.semantics.analyze(query)).transpose()?;
+        let has_columns = !create.columns.is_empty();
+        let define = || {
+            let (mut columns, mut checks) = (vec![], vec![]);
+            for column in create.columns {
+                let (column, own) = to_column(column, planner)?;
+                columns.push(column);
+                checks.extend(own);
+            }
+            for constraint in create.constraints {
+                match constraint {
+                    TableConstraint::Check(check) => checks.push(to_check(check, None)?),
+                    other => {
+                        bail!(Unsupported, "Weir does not implement the table constraint {other}")
+                    }
+                }
+            }
+            if let Some(query) = query.as_ref().filter(|_| columns.is_empty()) {
+                columns = query
+                    .schema()
+                    .fields()
+                    .iter()
+                    .map(|field| DeltaField::nullable(field))
+                    .collect::<Result<_>>()?;
+            }
+            let named = |((name, condition), number): ((Option<_>, _), u32)| {
+                (name.unwrap_or(format!("check_{number}")), condition)
+            };
+            Ok(NewTable {
+                columns,
+                partition_by: create.partition_by.into_iter().map(|name| name.value).collect(),
+                cluster_by: create.cluster_by,
+                checks: checks.into_iter().zip(1..).map(named).collect(),
+                properties: create.properties,
+                comment: create.comment,
+            })
+        };
+        let table = define()
+            .and_then(cast_generated_columns)
+            .map_err(|error| in_table(error, log.name()))?;
+        if let Some(query) = planned.as_ref().filter(|_| !planner.files.is_empty()) {
+            fit_files(query, has_columns.then_some(&table), planner)
+                .map_err(|error| in_table(error, log.name()))?;
+        }
+        Ok(Self {
+            name,
+            log,
+            home,
+            or_replace: create.or_replace,
+            if_not_exists: create.if_not_exists,
+            table,
+            query,
+        })
+    }
+
+    pub(crate) async fn run(
+        self,
+        context: &SessionContext,
+        explain: Option<Explain>,
+    ) -> Result<DataFrame> {
+        let (state, log) = (context.state(), Arc::clone(&self.log));
+        let nothing = DataFrame::new(state.clone(), LogicalPlanBuilder::empty(false).build()?);
+        let (name, is_temporary) = (self.name.clone(), log.store.is_temporary());
+        let is_attached =
+            SchemaFolder::of(&state, &name).is_none() && context.table_exist(name.clone())?;
+        // A temporary table hides one of the warehouse.
+        let is_registered = is_attached || !is_temporary && context.table_exist(name.clone())?;
+        if is_temporary
+            && is_attached
+            && self.if_not_exists
+            && !Table::is_temporary(&*context.table_provider(name.clone()).await?)
+        {
+            bail!(
+                AlreadyExists,
+                "{name} is an attached table, and not a TEMP one; use another name"
+            );
+        }
+        if is_registered && !self.or_replace && !self.if_not_exists {
+            bail!(
+                AlreadyExists,
+                "the name {name} is taken; use another, DROP TABLE it, or add OR REPLACE"
+            );
+        }
+        let is_done = is_registered && self.if_not_exists && !matches!(self.home, Home::Both(_));
+        let (folder, attaches) = match &self.home {
+            Home::Session => (None, true),
+            Home::Both(folder) => (Some(Arc::clone(folder)), true),
+            Home::Warehouse(folder) => (Some(Arc::clone(folder)), false),
+        };
+        let is_new = !is_registered && explain.as_ref().is_none_or(|explain| explain.analyze);
+        if let Some(folder) = folder.as_ref().filter(|_| is_new) {
+            folder.prepare_for(name.table(), &state).await?;
+        }
+        if let Some(Explain { verbose, analyze }) = explain {
+            let write = if is_done { None } else { self.into_plan(&state).await? };
+            return write.map_or(Ok(nothing), |write| write.explain(verbose, analyze));
+        }
+        let has_query = self.query.is_some();
+        if !is_done {
+            let table = self.write_and_open(&state).await?;
+            log.store.share();
+            folder.iter().for_each(|folder| folder.keep(name.table(), &log));
+            if attaches {
+                if is_attached {
+                    context.deregister_table(name.clone())?;
+                }
+                context.register_table(name, Arc::new(table))?;
+            }
+        }
+        if has_query && !is_temporary {
+            // Even if it only attached the table, the version was not meant for the next write.
+            Settings::of(state.config_options()).app_version.0.lock().take();
+        }
+        Ok(nothing)
+    }
+
+    async fn write_and_open(self, state: &SessionState) -> Result<Table> {
+        let (log, budget) = (Arc::clone(&self.log), budget(state));
+        let (may_attach, has_query) = (self.if_not_exists, self.query.is_some());
+        let write = async {
+            let Some(write) = self.into_plan(state).await? else { return Ok(false) };
+            write.collect().await.map(|_| true)
+        };
+        let is_repeat = async || -> Result<bool> {
+            let settings = Settings::of(state.config_options());
+            let skipped = skip_creation(&*log.latest(&budget).await?, &settings, &budget).await;
+            skipped.map_err(|error| in_table(error, log.name()))
+        };
+        let has_committed = match write.await {
+            Err(error)
+                if Error::find(&error).is_some_and(|e| e.kind() == ErrorKind::AlreadyExists) =>
+            {
+                if !(may_attach || has_query && is_repeat().await?) {
+                    return Err(error);
+                }
+                false
+            }
+            written => written?,
+        };
+        Table::of_log(Arc::clone(&log), &budget).await.map_err(|cause| match has_committed {
+            true => {
+                let consequence = "it was written, but has yet to be attached";
+                in_table(Error::after_commit(&cause, consequence).into(), log.name())
+            }
+            false => cause,
+        })
+    }
+
+    async fn into_plan(self, state: &SessionState) -> Result<Option<DataFrame>> {
+        let log = Arc::clone(&self.log);
+        let existing = log.try_latest(&budget(state)).await?;
+        let write = self.plan_over(existing).map_err(|error| in_table(error, log.name()))?;
+        Ok(write.map(|write| DataFrame::new(state.clone(), write)))
+    }
+
+    /// The plan that writes the table, unless there is only an existing one to attach.
+    fn plan_over(self, existing: Option<Arc<Snapshot>>) -> Result<Option<LogicalPlan>> {
+        let NewTable { columns, partition_by, cluster_by, checks, properties, .. } = &self.table;
+        let has_clauses =
+            partition_by.len() + cluster_by.len() + checks.len() + properties.len() > 0;
+        match (columns.is_empty(), &existing) {
+            (true, _) if has_clauses => {
+                bail!(InvalidInput, "PARTITIONED BY and TBLPROPERTIES need columns or AS SELECT")
+            }
+            (true, _) => return Ok(None),
+            (false, Some(_)) if self.if_not_exists => return Ok(None),
+            (false, Some(_)) if !self.or_replace => {
+                bail!(
+                    AlreadyExists,
+                    "it exists; add IF NOT EXISTS to attach it, or OR REPLACE to replace it"
+                )
+            }
+            (false, _) => {}
+        }
+        let definition =
+            Arc::new(self.table.define(existing.as_ref().map(|old| &*old.definition))?);
+        let query = self.query.map(|query| fit(query, &definition.schema.logical)).transpose()?;
+        let log = self.log;
+        let plan = move |state: SessionState| async move {
+            if let Some(base) = existing {
+                return Write::Replace(definition, query).plan(&log, &base, state, COUNT).await;
+            }
+            let inputs = Inputs::try_new(state, &log.store, false)?;
+            let planner = inputs.planner(None);
+            let work = async {
+                Insert::create(&log, definition, None, query.is_some(), planner)?
+                    .plan(query, planner)
+                    .await
+            };
+            Ok(work.await.map_err(|error| in_table(error, log.name()))?.commit(COUNT, None))
+        };
+        Deferred::new(report_schema(COUNT), plan)
+            .into_plan("weir_write", vec![Column::new_unqualified("count")])
+            .map(Some)
+    }
+}
+
+/// Has the files that a query reads take their types from the columns that it fills, if the
+/// statement lists them.
+fn fit_files(query: &LogicalPlan, table: Option<&NewTable>, planner: &SqlPlanner) -> Result<()> {
+    let Some(table) = table else { return planner.files.fit(&Uses::of_rows(query, [], false)?) };
+    let columns = table.clone().define(None)?.schema.logical.fields().clone();
+    check_header(query, &Vec::from_iter(columns.iter().map(|own| own.name().clone())), false)?;
+    planner.files.fit(&Uses::of_rows(query, columns.iter().map(Some), false)?)
+}
+
+/// Casts a query's columns, by position, to a new table's.
+fn fit(query: LogicalPlan, table: &Schema) -> Result<LogicalPlan> {
+    let (found, wanted) = (query.schema().fields().len(), table.fields().len());
+    if found != wanted {
+        bail!(InvalidInput, "it has {wanted} columns, but its query has {found}");
+    }
+    let values = query.schema().columns().into_iter().zip(table.fields());
+    let values = values.map(|(value, column)| {
+        Ok(assign(Expr::from(value), query.schema(), column)?.alias(column.name()))
+    });
+    let values = values.collect::<Result<Vec<_>>>()?;
+    LogicalPlanBuilder::from(query).project(values)?.build()
+}

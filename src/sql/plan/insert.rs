@@ -1,0 +1,133 @@
+//! INSERT as Weir's SQL has it: with `BY NAME`, `REPLACE WHERE`, and columns that the table lacks.
+
+use std::collections::HashSet;
+
+use datafusion::arrow::datatypes::FieldRef;
+use datafusion::error::Result;
+use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder};
+use datafusion::sql::sqlparser::ast::{Ident, With};
+
+use super::analyzer::fit_values;
+use super::changes;
+use super::planner::SqlPlanner;
+use crate::delta::protocol::definition::Definition;
+use crate::dml::{Change, ChangeKind, INSERTED, MergeAction, by_name};
+use crate::error::{bail, in_table};
+use crate::provider::Write;
+use crate::semantics::Semantics;
+use crate::sql::files::{Uses, check_header};
+use crate::sql::parse::{InsertSyntax, syntax};
+use crate::sql::repair::values;
+use crate::types::field_named;
+
+/// Plans an INSERT, unless its target is not one of Weir's tables.
+pub(crate) async fn plan(
+    insert: InsertSyntax,
+    with: Option<With>,
+    planner: &SqlPlanner,
+) -> Result<Option<LogicalPlan>> {
+    let InsertSyntax { target, overwrites, columns, by_name: is_named, replace_where, mut query } =
+        insert;
+    let Some(table) = planner.target(&target).await? else { return Ok(None) };
+    match (&mut query.with, &with) {
+        (Some(inner), Some(outer)) => drop(inner.cte_tables.splice(..0, outer.cte_tables.clone())),
+        (inner, _) => *inner = inner.take().or_else(|| with.clone()),
+    }
+    syntax::repair_new_rows(&mut query);
+    let (rows, snapshot) = (values::bare(planner.query(query).await?), table.last_seen());
+    let name_rows = || {
+        let (table, merges_schema) = (&snapshot.definition, planner.merges_schema());
+        let is_listed = !columns.is_empty();
+        let names = destinations(&rows, columns, is_named, table, merges_schema)?;
+        if !planner.files.is_empty() {
+            check_header(&rows, &names, is_listed)?;
+            let columns = names.iter().map(|name| field_named(table.schema.logical.fields(), name));
+            planner.files.fit(&Uses::of_rows(&rows, columns, merges_schema)?)?;
+        }
+        let rows = rename(rows, &names, table, &planner.semantics)?;
+        if merges_schema { Ok(rows) } else { by_name(rows, table) }
+    };
+    let rows = name_rows().map_err(|error| in_table(error, table.log.name()))?;
+    let write = match replace_where {
+        Some(condition) => {
+            let (name, condition) = changes::condition(target, condition, with, planner).await?;
+            let delete = Change::of_rows(name, Some(rows), Some(condition), MergeAction::Delete);
+            Write::Change(Change { kind: ChangeKind::Replace, ..delete })
+        }
+        None if overwrites => Write::Overwrite(rows),
+        None => Write::Append(rows),
+    };
+    write.into_plan(&table, INSERTED).map(Some)
+}
+
+fn is_values(rows: &LogicalPlan) -> bool {
+    match rows {
+        LogicalPlan::Limit(_) | LogicalPlan::Sort(_) => is_values(rows.inputs()[0]),
+        _ => matches!(values::bare(rows.clone()), LogicalPlan::Values(_)),
+    }
+}
+
+/// The name of the column that each of the rows' is for.
+fn destinations(
+    rows: &LogicalPlan,
+    listed: Vec<Ident>,
+    is_named: bool,
+    table: &Definition,
+    merges_schema: bool,
+) -> Result<Vec<String>> {
+    let found: Vec<_> = rows.schema().fields().iter().map(|field| field.name().clone()).collect();
+    let own: Vec<_> =
+        table.schema.logical.fields().iter().map(|field| field.name().clone()).collect();
+    let names = match (is_named, listed.is_empty()) {
+        (true, true) => found.clone(),
+        (true, false) => bail!(InvalidInput, "INSERT takes a list of columns or BY NAME, not both"),
+        (false, false) => listed.into_iter().map(|name| name.value).collect(),
+        // The columns of VALUES have no names to give to new ones.
+        (false, true) if merges_schema && !is_values(rows) => {
+            own.iter().chain(found.iter().skip(own.len())).cloned().collect()
+        }
+        (false, true) => own,
+    };
+    if names.len() != found.len() {
+        bail!(
+            InvalidInput,
+            "the rows to insert have the columns ({}), but it expects ({}); list the columns that \
+             they are for, or use BY NAME, with lake.merge_schema if some are new",
+            found.join(", "),
+            names.join(", ")
+        );
+    }
+    let mut seen = HashSet::new();
+    if let Some(name) = names.iter().find(|name| !seen.insert(name.to_lowercase())) {
+        bail!(InvalidInput, "column '{name}' is given a value twice");
+    }
+    Ok(names)
+}
+
+fn rename(
+    rows: LogicalPlan,
+    names: &[String],
+    table: &Definition,
+    semantics: &Semantics,
+) -> Result<LogicalPlan> {
+    let fields = table.schema.logical.fields();
+    let rows = match rows {
+        LogicalPlan::Values(list) => {
+            // A nested value may have fields that its column is yet to get.
+            let column = |(name, found): (&String, &FieldRef)| {
+                field_named(fields, name)
+                    .filter(|_| !found.data_type().is_nested())
+                    .map(|own| &**own)
+            };
+            let columns = Vec::from_iter(names.iter().zip(list.schema.fields()).map(column));
+            fit_values(list, &columns, table)?
+        }
+        other => other,
+    };
+    let rows = semantics.analyze(rows)?;
+    let own_name = |name: &String| field_named(fields, name).map_or(name, |own| own.name()).clone();
+    let values = rows.schema().columns().into_iter().zip(names);
+    let values =
+        Vec::from_iter(values.map(|(value, name)| Expr::from(value).alias(own_name(name))));
+    LogicalPlanBuilder::from(rows).project(values)?.build()
+}

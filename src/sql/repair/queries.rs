@@ -1,0 +1,190 @@
+//! Repairs to the queries and expressions of a syntax tree, where DataFusion would misread them.
+
+use std::ops::ControlFlow;
+
+use datafusion::logical_expr::Operator;
+use datafusion::sql::sqlparser::ast;
+use datafusion::sql::sqlparser::ast::{
+    BinaryOperator, CastKind, DataType, ExactNumberInfo, Expr, FunctionArg, FunctionArgExpr,
+    FunctionArgumentList, FunctionArguments, Ident, Query, Select, SelectFlavor, SelectItem,
+    SetExpr, Statement, TableFactor, UnaryOperator, Value, VisitorMut, WildcardAdditionalOptions,
+    visit_expressions_mut,
+};
+use datafusion::sql::sqlparser::dialect::GenericDialect;
+use datafusion::sql::sqlparser::parser::Parser;
+
+use crate::dml::reassociate;
+use crate::semantics::{AT_TIME_ZONE, any_function};
+
+const DECIMAL_DIGITS: usize = 38;
+
+/// The visitor that makes the repairs.
+pub(crate) struct Repairs;
+
+impl VisitorMut for Repairs {
+    type Break = ();
+
+    /// Makes the declared types of a PREPARE casts of its parameters, as EXECUTE would leave them
+    /// to Arrow's.
+    fn pre_visit_statement(&mut self, statement: &mut Statement) -> ControlFlow<()> {
+        let Statement::Prepare { data_types, statement, .. } = statement else {
+            return ControlFlow::Continue(());
+        };
+        visit_expressions_mut(statement, |expr| {
+            if let Expr::Value(ast::ValueWithSpan { value: Value::Placeholder(name), .. }) = expr
+                && let Ok(number @ 1..) = name.trim_start_matches('$').parse::<usize>()
+                && let Some(declared) = data_types.get(number - 1)
+            {
+                *expr = cast(expr.clone(), declared.clone());
+            }
+            ControlFlow::Continue(())
+        })
+    }
+
+    fn post_visit_query(&mut self, query: &mut Query) -> ControlFlow<()> {
+        select_from_values(&mut query.body);
+        ControlFlow::Continue(())
+    }
+
+    fn pre_visit_select(&mut self, select: &mut Select) -> ControlFlow<()> {
+        if select.flavor == SelectFlavor::FromFirstNoSelect {
+            select.projection = vec![SelectItem::Wildcard(WildcardAdditionalOptions::default())];
+            select.flavor = SelectFlavor::Standard;
+        }
+        ControlFlow::Continue(())
+    }
+
+    fn post_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<()> {
+        keep_digits(expr);
+        *expr = repair(reassociate(std::mem::replace(expr, Expr::value(Value::Null))));
+        ControlFlow::Continue(())
+    }
+}
+
+fn repair(expr: Expr) -> Expr {
+    match expr {
+        Expr::AtTimeZone { timestamp, time_zone } => call(AT_TIME_ZONE, [*time_zone, *timestamp]),
+        Expr::IsDistinctFrom(left, right) => Expr::IsDistinctFrom(left, bracketed(right)),
+        Expr::IsNotDistinctFrom(left, right) => Expr::IsNotDistinctFrom(left, bracketed(right)),
+        Expr::BinaryOp { left, op: op @ BinaryOperator::Spaceship, right } => {
+            Expr::BinaryOp { left, op, right: bracketed(right) }
+        }
+        // A list of values can prune, as an array cannot.
+        Expr::AnyOp { left, compare_op: BinaryOperator::Eq, ref right, .. }
+            if let Expr::Array(array) = &**right
+                && !array.elem.is_empty() =>
+        {
+            Expr::InList { expr: left, list: array.elem.clone(), negated: false }
+        }
+        Expr::AnyOp { left, compare_op, right, .. }
+            if let Some(op) = over_array(&compare_op, &right) =>
+        {
+            call(&any_function(op), [*left, *right])
+        }
+        Expr::AllOp { left, compare_op, right }
+            if let Some(opposite) = over_array(&compare_op, &right).and_then(|op| op.negate()) =>
+        {
+            let any_fails = call(&any_function(opposite), [*left, *right]);
+            Expr::UnaryOp { op: UnaryOperator::Not, expr: Box::new(any_fails) }
+        }
+        other => other,
+    }
+}
+
+/// The operator of `ANY` or `ALL`, unless that is over a subquery.
+fn over_array(op: &BinaryOperator, right: &Expr) -> Option<Operator> {
+    let op = match op {
+        BinaryOperator::Eq => Operator::Eq,
+        BinaryOperator::NotEq => Operator::NotEq,
+        BinaryOperator::Lt => Operator::Lt,
+        BinaryOperator::LtEq => Operator::LtEq,
+        BinaryOperator::Gt => Operator::Gt,
+        BinaryOperator::GtEq => Operator::GtEq,
+        _ => return None,
+    };
+    (!matches!(right, Expr::Subquery(_))).then_some(op)
+}
+
+/// Casts an AND or OR that is in brackets, which a plan would not show. Analysis refuses one that
+/// is bare on the right of `IS DISTINCT FROM`, since DataFusion's parser puts one there by mistake.
+fn bracketed(operand: Box<Expr>) -> Box<Expr> {
+    let mut inner = &*operand;
+    while let Expr::Nested(nested) = inner {
+        inner = nested;
+    }
+    match inner {
+        Expr::BinaryOp { op: BinaryOperator::And | BinaryOperator::Or, .. } => {
+            Box::new(cast(*operand, DataType::Boolean))
+        }
+        _ => operand,
+    }
+}
+
+fn cast(value: Expr, data_type: DataType) -> Expr {
+    Expr::Cast {
+        kind: CastKind::Cast,
+        expr: Box::new(value),
+        data_type,
+        array: false,
+        format: None,
+    }
+}
+
+pub(crate) fn call(name: &str, arguments: impl IntoIterator<Item = Expr>) -> Expr {
+    let args = arguments.into_iter().map(|own| FunctionArg::Unnamed(FunctionArgExpr::Expr(own)));
+    let list =
+        FunctionArgumentList { duplicate_treatment: None, args: args.collect(), clauses: vec![] };
+    Expr::Function(ast::Function {
+        name: Ident::with_quote('"', name).into(),
+        uses_odbc_syntax: false,
+        parameters: FunctionArguments::None,
+        args: FunctionArguments::List(list),
+        filter: None,
+        null_treatment: None,
+        over: None,
+        within_group: vec![],
+    })
+}
+
+/// Puts each VALUES list in a FROM clause, where [`ValuesLists`](super::values::ValuesLists) can
+/// plan it.
+fn select_from_values(body: &mut SetExpr) {
+    let mut pending = vec![body];
+    while let Some(body) = pending.pop() {
+        match body {
+            SetExpr::SetOperation { left, right, .. } => {
+                pending.extend([&mut **left, &mut **right])
+            }
+            SetExpr::Values(_) => {
+                let parser =
+                    Parser::new(&GenericDialect).try_with_sql("SELECT * FROM (VALUES (1))");
+                if let Ok(mut select) = parser.and_then(|mut parser| parser.parse_select())
+                    && let TableFactor::Derived { subquery, .. } = &mut select.from[0].relation
+                {
+                    std::mem::swap(&mut *subquery.body, body);
+                    *body = SetExpr::Select(Box::new(select));
+                }
+            }
+            _ => {}
+        }
+    }
+}
+
+/// Makes a number a decimal if the double that DataFusion would read has other digits.
+fn keep_digits(expr: &mut Expr) {
+    let Expr::Value(ast::ValueWithSpan { value: Value::Number(text, _), .. }) = expr else {
+        return;
+    };
+    let (whole, fraction) = text.split_once('.').unwrap_or((text, ""));
+    let digits = format!("{whole}{fraction}");
+    let precision = whole.trim_start_matches('0').len() + fraction.len();
+    let as_double = text.parse::<f64>().map(|double| double.to_string().replace('.', ""));
+    if as_double.is_ok_and(|kept| kept.trim_matches('0') != digits.trim_matches('0'))
+        && precision <= DECIMAL_DIGITS
+        && digits.bytes().all(|byte| byte.is_ascii_digit())
+        && text.parse::<u64>().is_err()
+    {
+        let size = ExactNumberInfo::PrecisionAndScale(precision as u64, fraction.len() as i64);
+        *expr = cast(Expr::value(Value::SingleQuotedString(text.clone())), DataType::Decimal(size));
+    }
+}

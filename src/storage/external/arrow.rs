@@ -1,0 +1,138 @@
+//! In place of a scan of Arrow files, which decodes each on one core, or else loads it whole.
+
+use std::collections::VecDeque;
+use std::fmt;
+use std::sync::Arc;
+
+use datafusion::arrow::array::RecordBatch;
+use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::common::runtime::SpawnedTask;
+use datafusion::config::ConfigOptions;
+use datafusion::datasource::physical_plan::FileScanConfig;
+use datafusion::datasource::source::DataSourceExec;
+use datafusion::error::Result;
+use datafusion::physical_plan::displayable;
+
+use super::columns::ScanColumns;
+use crate::engine::exec::{Batches, Emitter, Operator, Plan, Run, joined, limited, produce};
+use crate::engine::memory::{Budget, Reservation, Share, batch};
+use crate::storage::arrow::ArrowFile;
+use crate::storage::object::Object;
+
+pub(super) fn stand_in(plan: &Plan, _: &ConfigOptions) -> Result<Option<Plan>> {
+    let scan = plan
+        .downcast_ref::<DataSourceExec>()
+        .and_then(|plan| plan.data_source().downcast_ref::<FileScanConfig>());
+    Ok(scan.filter(|scan| scan.file_source.file_type() == "arrow").and_then(|scan| {
+        let (columns, original) = (ScanColumns::of(scan, plan.schema())?, Arc::clone(plan));
+        Some(ArrowScanExec { scan: scan.clone(), original, columns }.in_place_of(plan))
+    }))
+}
+
+/// Decodes a file's batches in parallel tasks, and gives them in order.
+///
+/// The batches in hand take at most a sixteenth of the limit, or are one for each partition. A
+/// compressed one is taken to expand as much as any before it has.
+struct ArrowScanExec {
+    scan: FileScanConfig,
+    original: Plan,
+    columns: ScanColumns,
+}
+
+type Decode = SpawnedTask<Result<Option<RecordBatch>>>;
+
+/// The batches that are being decoded for one partition.
+struct Decoding {
+    /// Each task, the size of its block, and what it is charged.
+    tasks: VecDeque<(Decode, usize, usize)>,
+    /// The most that a block has grown by, as a factor, once one has been decoded.
+    growth: Option<f64>,
+    memory: Reservation,
+}
+
+impl Decoding {
+    fn expected_bytes(&self, block: usize) -> usize {
+        (block as f64 * self.growth.unwrap_or(1.0)) as usize
+    }
+
+    /// Emits the oldest batch, in slices so that the output holds few whole ones. Says whether
+    /// there was one.
+    async fn pass_on(&mut self, budget: &Budget, output: &Emitter) -> Result<bool> {
+        let Some((task, block, charged)) = self.tasks.pop_front() else { return Ok(false) };
+        if let Some(rows) = joined(task.await)?.filter(|rows| rows.num_rows() > 0) {
+            let growth = batch::held_bytes(&rows) as f64 / block as f64;
+            self.growth = Some(growth.max(self.growth.unwrap_or(1.0)));
+            for piece in batch::split(rows, 4 * budget.batch_bytes()) {
+                output.emit(piece).await?;
+            }
+        }
+        self.memory.shrink(charged);
+        Ok(true)
+    }
+}
+
+impl ArrowScanExec {
+    async fn read(self: Arc<Self>, partition: usize, run: Run, output: Emitter) -> Result<()> {
+        let (budget, room) = (&run.budget, run.budget.share(Share::ReadAhead) / self.partitions());
+        let store = run.task.runtime_env().object_store(&self.scan.object_store_url)?;
+        let memory = budget.hold("Weir Arrow batches", 0);
+        let mut decoding = Decoding { tasks: VecDeque::new(), growth: None, memory };
+        for file in self.scan.file_groups[partition].iter() {
+            let object = Object::in_store(Arc::clone(&store), file.object_meta.location.clone());
+            let (table, size) = (self.scan.file_schema(), file.object_meta.size);
+            let (arrow, mut blocks) =
+                ArrowFile::open(object, size, table, self.columns.stored(), budget).await?;
+            blocks.retain(|block| {
+                file.range.as_ref().is_none_or(|range| range.contains(block.offset()))
+            });
+            let opened = Arc::new((arrow, file.clone()));
+            for block in blocks {
+                let bytes = opened.0.bytes_of(&block)?;
+                while (decoding.growth.is_none()
+                    || decoding.tasks.len() > budget.threads()
+                    || decoding.memory.size() + decoding.expected_bytes(bytes) > room)
+                    && decoding.pass_on(budget, &output).await?
+                {}
+                let (this, opened, charged) =
+                    (Arc::clone(&self), Arc::clone(&opened), decoding.expected_bytes(bytes));
+                let decode = async move {
+                    let (arrow, file) = &*opened;
+                    let Some(rows) = arrow.read(&block).await? else { return Ok(None) };
+                    let find = |at, _: &str| Some(rows.column(arrow.place(at)?));
+                    this.columns.project(file, rows.num_rows(), find).map(Some)
+                };
+                decoding.memory.grow(charged);
+                decoding.tasks.push_back((SpawnedTask::spawn(decode), bytes, charged));
+            }
+        }
+        while decoding.pass_on(budget, &output).await? {}
+        Ok(())
+    }
+}
+
+impl Operator for ArrowScanExec {
+    const NAME: &'static str = "WeirArrowScanExec";
+
+    fn schema(&self) -> SchemaRef {
+        self.original.schema()
+    }
+
+    fn partitions(&self) -> usize {
+        self.scan.file_groups.len()
+    }
+
+    fn start(self: Arc<Self>, run: Run) -> Result<Vec<Batches>> {
+        let partition = |partition| {
+            let (this, run) = (Arc::clone(&self), run.clone());
+            let read = move |output| run.serial(this.read(partition, run.clone(), output));
+            limited(produce(read), self.scan.limit)
+        };
+        Ok(run.wanted(0..self.partitions()).map(partition).collect())
+    }
+}
+
+impl fmt::Display for ArrowScanExec {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "in place of {}", displayable(&*self.original).one_line().to_string().trim_end())
+    }
+}

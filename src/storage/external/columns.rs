@@ -1,0 +1,77 @@
+//! What a scan of DataFusion's makes of the columns that it reads from a file.
+
+use std::sync::Arc;
+
+use datafusion::arrow::array::{ArrayRef, RecordBatch, new_null_array};
+use datafusion::arrow::compute::CastOptions;
+use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::common::nested_struct::cast_column;
+use datafusion::datasource::listing::PartitionedFile;
+use datafusion::datasource::physical_plan::FileScanConfig;
+use datafusion::error::Result;
+use datafusion::physical_expr::PhysicalExpr;
+use datafusion::physical_expr::utils::reassign_expr_columns;
+use datafusion::physical_expr_common::physical_expr::is_volatile;
+use datafusion::physical_expr_common::utils::evaluate_expressions_to_arrays;
+
+use crate::engine::memory::batch;
+
+pub(super) struct ScanColumns {
+    /// Ascending positions in the scan's table, whose partition columns come last.
+    columns: Vec<usize>,
+    /// How many of the table's columns are in its files.
+    stored: usize,
+    pub read_schema: SchemaRef,
+    /// The output, over `read_schema`.
+    exprs: Vec<Arc<dyn PhysicalExpr>>,
+    schema: SchemaRef,
+}
+
+impl ScanColumns {
+    /// Those of a scan, unless its host has changed how it reads.
+    pub(crate) fn of(scan: &FileScanConfig, schema: SchemaRef) -> Option<Self> {
+        let (table, projection) = (scan.file_source.table_schema(), scan.file_source.projection()?);
+        let mut files = scan.file_groups.iter().flat_map(|group| group.iter());
+        let is_plain = scan.expr_adapter_factory.is_none()
+            && table.virtual_columns().is_empty()
+            && files.all(|file| file.extensions.is_empty())
+            && !projection.iter().any(|column| is_volatile(&column.expr));
+        let (columns, stored) = (projection.column_indices(), scan.file_schema().fields().len());
+        let read_schema = Arc::new(table.table_schema().project(&columns).ok()?);
+        let exprs = projection
+            .iter()
+            .map(|column| reassign_expr_columns(Arc::clone(&column.expr), &read_schema));
+        let exprs = exprs.collect::<Result<_>>().ok()?;
+        is_plain.then_some(Self { columns, stored, read_schema, exprs, schema })
+    }
+
+    /// The positions of those that come from the files.
+    pub(super) fn stored(&self) -> &[usize] {
+        &self.columns[..self.columns.partition_point(|&column| column < self.stored)]
+    }
+
+    /// The scan's output for some rows of a file. `find` gives a column by its place among
+    /// [`Self::stored`], and its name.
+    pub(crate) fn project<'a>(
+        &self,
+        file: &PartitionedFile,
+        rows: usize,
+        find: impl Fn(usize, &str) -> Option<&'a ArrayRef>,
+    ) -> Result<RecordBatch> {
+        let strict = CastOptions { safe: false, ..Default::default() };
+        let columns = self.read_schema.fields().iter().enumerate().map(|(at, field)| {
+            match (self.columns[at].checked_sub(self.stored), find(at, field.name())) {
+                (Some(partition), _) => file.partition_values[partition].to_array_of_size(rows),
+                (None, Some(values)) if values.data_type() == field.data_type() => {
+                    Ok(values.clone())
+                }
+                (None, Some(values)) => cast_column(values, field.data_type(), &strict),
+                (None, None) => Ok(new_null_array(field.data_type(), rows)),
+            }
+        });
+        let read =
+            batch::assemble(self.read_schema.clone(), columns.collect::<Result<_>>()?, rows)?;
+        let columns = evaluate_expressions_to_arrays(&self.exprs, &read)?;
+        batch::assemble(Arc::clone(&self.schema), columns, rows)
+    }
+}

@@ -1,0 +1,201 @@
+//! In place of a scan of large Parquet files, which fetches whole row groups and reserves nothing.
+
+use std::fmt;
+use std::sync::Arc;
+
+use datafusion::arrow::datatypes::{Schema, SchemaRef};
+use datafusion::config::ConfigOptions;
+use datafusion::datasource::listing::PartitionedFile;
+use datafusion::datasource::physical_plan::parquet::{
+    ParquetAccessPlan, ParquetFileMetrics, RowGroupAccessPlanFilter,
+    apply_file_schema_type_coercions,
+};
+use datafusion::datasource::physical_plan::{
+    FileGroup, FileScanConfig, FileScanConfigBuilder, ParquetSource,
+};
+use datafusion::datasource::source::DataSourceExec;
+use datafusion::error::Result;
+use datafusion::parquet::arrow::parquet_to_arrow_schema;
+use datafusion::physical_optimizer::pruning::{PruningPredicate, PruningPredicateBuilder};
+use datafusion::physical_plan::metrics::{Count, ExecutionPlanMetricsSet};
+use datafusion::physical_plan::{ExecutionPlanProperties, Partitioning, displayable};
+
+use super::columns::ScanColumns;
+use crate::engine::exec::{Batches, Emitter, Operator, Plan, Run, limited, produce};
+use crate::engine::memory::{Share, batch};
+use crate::storage::object::Object;
+use crate::storage::parquet::{COLUMN_BYTES, GroupReader, ParquetFile, Projection};
+use crate::types::{LegacyCalendar, has_times};
+
+pub(super) fn stand_in(plan: &Plan, config: &ConfigOptions) -> Result<Option<Plan>> {
+    Ok(paged(plan, config).map(|scan| scan.in_place_of(plan)))
+}
+
+/// A scan whose bounds of dates and timestamps are estimates. They are the footers', which may be in
+/// Spark's legacy calendar, and the optimizer would answer `min` and `max` from exact ones.
+pub(super) fn with_inexact_times(plan: &Plan, _: &ConfigOptions) -> Result<Option<Plan>> {
+    let source = plan.downcast_ref::<DataSourceExec>();
+    let Some((scan, _)) = source.and_then(|own| own.downcast_to_file_source::<ParquetSource>())
+    else {
+        return Ok(None);
+    };
+    let (mut statistics, fields) = (scan.statistics(), scan.file_schema().fields());
+    for (column, _) in
+        statistics.column_statistics.iter_mut().zip(fields).filter(|(_, own)| has_times(own))
+    {
+        *column = column.clone().to_inexact();
+    }
+    let replace = || {
+        let scan = FileScanConfigBuilder::from(scan.clone()).with_statistics(statistics).build();
+        DataSourceExec::from_data_source(scan) as Plan
+    };
+    Ok(fields.iter().any(has_times).then(replace))
+}
+
+/// Only a scan whose filter just prunes, and is applied again above it, can be taken over.
+fn paged(plan: &Plan, config: &ConfigOptions) -> Option<PagedScanExec> {
+    let (scan, source) =
+        plan.downcast_ref::<DataSourceExec>()?.downcast_to_file_source::<ParquetSource>()?;
+    let (options, table) =
+        (&source.table_parquet_options().global, scan.file_source.table_schema());
+    let is_plain = !options.pushdown_filters
+        && !config.execution.parquet.pushdown_filters
+        && options.coerce_int96.is_none();
+    let columns = ScanColumns::of(scan, plan.schema())?;
+    let (scan, original) = (scan.clone(), Arc::clone(plan));
+    let pruning = PruningPredicateBuilder::new().with_file_schema(Arc::clone(table.table_schema()));
+    let pruning = scan.file_source.filter().and_then(|filter| pruning.build(filter));
+    is_plain.then_some(PagedScanExec { scan, original, pruning, columns })
+}
+
+/// Reads Parquet files a page at a time, if whole row groups of them might not fit. If they
+/// would, DataFusion's scan runs after all, since it also prunes pages. It is given no dates or
+/// timestamps, which may be in Spark's legacy calendar.
+struct PagedScanExec {
+    scan: FileScanConfig,
+    original: Plan,
+    pruning: Option<Arc<PruningPredicate>>,
+    columns: ScanColumns,
+}
+
+impl PagedScanExec {
+    async fn read_file(
+        &self,
+        file: &PartitionedFile,
+        run: &Run,
+        groups_read: &Count,
+        output: &Emitter,
+    ) -> Result<()> {
+        let store = run.task.runtime_env().object_store(&self.scan.object_store_url)?;
+        let object = Object::in_store(store, file.object_meta.location.clone());
+        let parquet =
+            Arc::new(ParquetFile::open(object, Some(file.object_meta.size), &run.budget).await?);
+        let stored = parquet_to_arrow_schema(
+            parquet.schema(),
+            parquet.metadata().file_metadata().key_value_metadata(),
+        )?;
+        let stored =
+            apply_file_schema_type_coercions(self.scan.file_schema(), &stored).unwrap_or(stored);
+        let is_wanted = |&leaf: &usize| {
+            self.columns.read_schema.index_of(parquet.schema().get_column_root(leaf).name()).is_ok()
+        };
+        let leaves = (0..parquet.schema().num_columns()).filter(is_wanted).collect();
+        let projection = Projection::try_new(parquet.schema(), stored.fields(), leaves)?;
+
+        for group in self.row_groups(&parquet, &stored, file) {
+            let mut reader =
+                GroupReader::new(&parquet, group, &projection, None, batch::MAX_ROWS, &run.budget);
+            groups_read.add(1);
+            while let Some(decoded) = reader.next().await? {
+                let find = |_, name: &str| decoded.column_by_name(name);
+                output.emit(self.columns.project(file, decoded.num_rows(), find)?).await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// The row groups in the file's range that may have a wanted row.
+    fn row_groups(
+        &self,
+        parquet: &ParquetFile,
+        stored: &Schema,
+        file: &PartitionedFile,
+    ) -> Vec<usize> {
+        let groups = parquet.metadata().row_groups();
+        let mut wanted = RowGroupAccessPlanFilter::new(ParquetAccessPlan::new_all(groups.len()));
+        if let Some(range) = &file.range {
+            wanted.prune_by_range(groups, range);
+        }
+        // The predicate is over the table's columns, which other columns' bounds say nothing of.
+        let is_alike = stored.fields().iter().all(|field| {
+            self.scan
+                .file_schema()
+                .field_with_name(field.name())
+                .is_ok_and(|own| own.data_type() == field.data_type())
+        });
+        let has_bounds = is_alike && LegacyCalendar::of(parquet.metadata()).is_none();
+        if let Some(pruning) = self.pruning.as_ref().filter(|_| has_bounds) {
+            let unreported = ParquetFileMetrics::new(0, "", &ExecutionPlanMetricsSet::new());
+            wanted.prune_by_statistics(stored, parquet.schema(), groups, pruning, &unreported);
+        }
+        wanted.build().row_group_indexes()
+    }
+}
+
+impl Operator for PagedScanExec {
+    const NAME: &'static str = "WeirPagedScanExec";
+
+    fn schema(&self) -> SchemaRef {
+        self.original.schema()
+    }
+
+    fn partitions(&self) -> usize {
+        self.scan.file_groups.len()
+    }
+
+    fn start(self: Arc<Self>, run: Run) -> Result<Vec<Batches>> {
+        let largest =
+            |group: &FileGroup| group.iter().map(|file| file.object_meta.size).max().unwrap_or(0);
+        let fits = self.scan.file_groups.iter().map(largest).sum::<u64>()
+            <= run.budget.share(Share::ReadWindow) as u64;
+        // Both ways in which partitions take one another's files need them to start together.
+        let is_together = run.only_partition.is_none();
+        if is_together && fits && !self.columns.read_schema.fields().iter().any(has_times) {
+            return run.partitions_of(&Arc::clone(&self.original).reset_state()?);
+        }
+        let mut lanes: Vec<Vec<_>> =
+            self.scan.file_groups.iter().map(|group| group.files().to_vec()).collect();
+        let is_free = self.original.output_ordering().is_none()
+            && matches!(self.original.output_partitioning(), Partitioning::UnknownPartitioning(_));
+        if is_together && is_free {
+            // A few partitions read all of the files, if a page of each column for all would not
+            // fit.
+            let page_bytes = self.columns.read_schema.flattened_fields().len() * COLUMN_BYTES;
+            let workers =
+                run.budget.workers(run.budget.share(Share::Scan), page_bytes).min(lanes.len());
+            for (at, files) in lanes.split_off(workers).into_iter().enumerate() {
+                lanes[at % workers].extend(files);
+            }
+        }
+        let (files_read, groups_read) = (run.counter("files_read"), run.counter("row_groups_read"));
+        let partition = |files: Vec<PartitionedFile>| {
+            let (this, run) = (Arc::clone(&self), run.clone());
+            let (files_read, groups_read) = (files_read.clone(), groups_read.clone());
+            let rows = produce(|output| async move {
+                for file in &files {
+                    this.read_file(file, &run, &groups_read, &output).await?;
+                    files_read.add(1);
+                }
+                Ok(())
+            });
+            limited(rows, self.scan.limit)
+        };
+        Ok(run.wanted(lanes).map(partition).collect())
+    }
+}
+
+impl fmt::Display for PagedScanExec {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "in place of {}", displayable(&*self.original).one_line().to_string().trim_end())
+    }
+}

@@ -1,0 +1,32 @@
+//! How the paths and partition folders of a table are spelt.
+
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+
+pub(crate) const NULL_FOLDER: &str = "__HIVE_DEFAULT_PARTITION__";
+
+pub(crate) const IN_NAME: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
+
+/// The punctuation that both Spark and delta-rs leave as it is in a logged path. delta-rs spells
+/// the path of a `remove` afresh, so that would miss an `add` in which these were escaped.
+const IN_PATH: &AsciiSet = &IN_NAME
+    .remove(b'/')
+    .remove(b'=')
+    .remove(b'+')
+    .remove(b',')
+    .remove(b'(')
+    .remove(b')')
+    .remove(b'~')
+    .remove(b'@')
+    .remove(b'!')
+    .remove(b'$')
+    .remove(b'&')
+    .remove(b'\'')
+    .remove(b';');
+
+/// Spells a path inside the table as the log does: as a relative URI.
+pub(crate) fn encode_path(path: &str) -> String {
+    // Before the first slash, a colon would end a URL's scheme.
+    const AFTER_SLASH: &AsciiSet = &IN_PATH.remove(b':');
+    let (first, rest) = path.split_at(path.find('/').unwrap_or(path.len()));
+    utf8_percent_encode(first, IN_PATH).chain(utf8_percent_encode(rest, AFTER_SLASH)).collect()
+}

@@ -1,0 +1,184 @@
+//! Reshaping arrays from the type that a file has to the type that its reader wants.
+
+use std::sync::Arc;
+
+use datafusion::arrow::array::{
+    Array, ArrayRef, AsArray, ListArray, MapArray, StructArray, new_null_array,
+};
+use datafusion::arrow::compute::{CastOptions, cast_with_options, is_null, nullif};
+use datafusion::arrow::datatypes::{DataType, Field, FieldRef, Fields, Float32Type, Float64Type};
+use datafusion::error::Result;
+use datafusion::parquet::arrow::PARQUET_FIELD_ID_META_KEY;
+
+use super::variant;
+use super::variant::is_variant;
+use crate::error::{bail, error};
+
+/// How the fields of a struct are paired with those wanted.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Matching {
+    /// By name: exactly if possible, or else ignoring case, as Spark does.
+    Name,
+    /// By Parquet field id, or by name for a field that has none.
+    Id,
+    /// By position, which renames them. Void fields are passed over if fewer fields are wanted.
+    Position,
+}
+
+impl Matching {
+    /// Finds `wanted`, the field at `position` of its own struct, among `found`.
+    pub(crate) fn find(self, found: &Fields, wanted: &Field, position: usize) -> Option<usize> {
+        let find = |test: &dyn Fn(&Field) -> bool| found.iter().position(|field| test(field));
+        match self {
+            Self::Position => (position < found.len()).then_some(position),
+            Self::Id if let Some(id) = wanted.metadata().get(PARQUET_FIELD_ID_META_KEY) => {
+                find(&|field| field.metadata().get(PARQUET_FIELD_ID_META_KEY) == Some(id))
+            }
+            Self::Name | Self::Id => find(&|field| field.name() == wanted.name())
+                .or_else(|| find(&|field| field.name().eq_ignore_ascii_case(wanted.name()))),
+        }
+    }
+}
+
+/// Gives `array` the type of `wanted`. Fields that it lacks become null, and others are dropped.
+pub(crate) fn conform(array: &ArrayRef, wanted: &Field, matching: Matching) -> Result<ArrayRef> {
+    let structs =
+        |found: &StructArray, fields: &Fields, pairing: Matching| -> Result<StructArray> {
+            let skips_void = fields.len() < found.num_columns();
+            let positions = (0..found.num_columns())
+                .filter(|&at| !(skips_void && found.column(at).data_type().is_null()))
+                .chain(std::iter::repeat(usize::MAX));
+            let child = |(position, field): (usize, &Arc<Field>)| match pairing.find(
+                found.fields(),
+                field,
+                position,
+            ) {
+                Some(index) => conform(found.column(index), field, matching),
+                None => Ok(new_null_array(field.data_type(), found.len())),
+            };
+            let columns = positions.zip(fields).map(child).collect::<Result<_>>()?;
+            let nulls = found.nulls().cloned();
+            Ok(StructArray::try_new_with_length(fields.clone(), columns, nulls, found.len())?)
+        };
+    Ok(match (array.data_type(), wanted.data_type()) {
+        (found, wanted) if found == wanted => Arc::clone(array),
+        (DataType::Null, wanted) | (_, wanted @ DataType::Null) => {
+            new_null_array(wanted, array.len())
+        }
+        (DataType::Struct(_), kind) if is_variant(kind) => {
+            variant::unshred(array).map_err(|cause| {
+                error!(Damaged, "column '{}' has a malformed variant: {cause}", wanted.name())
+            })?
+        }
+        (DataType::Struct(_), DataType::Struct(fields)) => {
+            Arc::new(structs(array.as_struct(), fields, matching)?)
+        }
+        (DataType::List(_), DataType::List(item)) => {
+            let (_, offsets, values, nulls) = array.as_list::<i32>().clone().into_parts();
+            let values = conform(&values, item, matching)?;
+            Arc::new(ListArray::try_new(Arc::clone(item), offsets, values, nulls)?)
+        }
+        (DataType::Map(..), DataType::Map(field, _))
+            if let DataType::Struct(parts) = field.data_type() =>
+        {
+            let (_, offsets, entries, nulls, _) = array.as_map().clone().into_parts();
+            let entries = structs(&entries, parts, Matching::Position)?;
+            Arc::new(MapArray::try_new(Arc::clone(field), offsets, entries, nulls, false)?)
+        }
+        (found, wanted) if is_stored_form(found, wanted) => {
+            cast_with_options(array, wanted, &CastOptions { safe: false, ..Default::default() })?
+        }
+        (found, kind) => bail!(
+            Damaged,
+            "column '{}' is stored as {found}, but the table's schema says {kind}",
+            wanted.name()
+        ),
+    })
+}
+
+/// How many columns of a Parquet file these fields take.
+pub(crate) fn leaf_count(fields: &[FieldRef]) -> usize {
+    let leaves = |field: &FieldRef| match field.data_type() {
+        DataType::Struct(children) => leaf_count(children),
+        DataType::List(child) | DataType::Map(child, _) => leaf_count(std::slice::from_ref(child)),
+        _ => 1,
+    };
+    fields.iter().map(leaves).sum()
+}
+
+/// The position among a file's leaves, and the field, of the primitive at `path`.
+pub(crate) fn find_leaf(
+    fields: &Fields,
+    path: &[FieldRef],
+    matching: Matching,
+) -> Option<(usize, FieldRef)> {
+    let (first, rest) = path.split_first()?;
+    let at = matching.find(fields, first, 0)?;
+    let before = leaf_count(&fields[..at]);
+    match fields[at].data_type() {
+        DataType::Struct(children) => {
+            find_leaf(children, rest, matching).map(|(leaf, field)| (before + leaf, field))
+        }
+        kind => (rest.is_empty() && !kind.is_nested()).then(|| (before, fields[at].clone())),
+    }
+}
+
+/// Whether some writer stores values of type `wanted` as `found`.
+fn is_stored_form(found: &DataType, wanted: &DataType) -> bool {
+    let is_bytes = |kind: &DataType| kind.is_string() || kind.is_binary();
+    match (found, wanted) {
+        (DataType::Timestamp(..) | DataType::Date32, DataType::Timestamp(..)) => true,
+        _ if found.is_integer() => wanted.is_numeric(),
+        _ if found.is_floating() => wanted.is_floating(),
+        _ if found.is_decimal() => wanted.is_decimal(),
+        _ => is_bytes(found) && is_bytes(wanted),
+    }
+}
+
+/// Removes two things that Arrow can hold and Delta cannot, and that would mislead a comparison.
+///
+/// - The sign of a NaN. Arrow sorts a negative one, which is what x86 makes of `0.0 / 0.0`, below
+///   every number. Delta's is above them all, and no file's minimum allows for the other.
+/// - Values in the fields of a null struct, which DataFusion would read as they are.
+pub(crate) fn normalize(array: &ArrayRef) -> Result<ArrayRef> {
+    macro_rules! clear_sign {
+        ($kind:ty, $nan:expr) => {{
+            let floats = array.as_primitive::<$kind>();
+            if floats.values().iter().fold(false, |any, value| any | value.is_nan()) {
+                Arc::new(floats.unary::<_, $kind>(|v| if v.is_nan() { $nan } else { v }))
+            } else {
+                Arc::clone(array)
+            }
+        }};
+    }
+    Ok(match array.data_type() {
+        DataType::Float32 => clear_sign!(Float32Type, f32::NAN),
+        DataType::Float64 => clear_sign!(Float64Type, f64::NAN),
+        kind @ DataType::Struct(_) if !is_variant(kind) => {
+            Arc::new(normalize_fields(array.as_struct())?)
+        }
+        DataType::List(item) if item.data_type().is_nested() => {
+            let (item, offsets, values, nulls) = array.as_list::<i32>().clone().into_parts();
+            Arc::new(ListArray::try_new(item, offsets, normalize(&values)?, nulls)?)
+        }
+        DataType::Map(..) => {
+            let (field, offsets, entries, nulls, sorted) = array.as_map().clone().into_parts();
+            Arc::new(MapArray::try_new(field, offsets, normalize_fields(&entries)?, nulls, sorted)?)
+        }
+        _ => Arc::clone(array),
+    })
+}
+
+fn normalize_fields(array: &StructArray) -> Result<StructArray> {
+    let field = |values: &ArrayRef| match array.null_count() {
+        0 => normalize(values),
+        _ => normalize(&nullif(values, &is_null(array)?)?),
+    };
+    let columns = array.columns().iter().map(field).collect::<Result<_>>()?;
+    Ok(StructArray::try_new_with_length(
+        array.fields().clone(),
+        columns,
+        array.nulls().cloned(),
+        array.len(),
+    )?)
+}

@@ -1,0 +1,25 @@
+//! Finding fields by name, in any letter case, and the parts of nested types.
+
+use datafusion::arrow::datatypes::{DataType, Field, FieldRef, Fields};
+
+/// Delta's names ignore letter case.
+pub(crate) fn is_same_name(a: &str, b: &str) -> bool {
+    a == b || a.to_lowercase() == b.to_lowercase()
+}
+
+pub(crate) fn field_named<'a>(fields: &'a Fields, name: &str) -> Option<&'a FieldRef> {
+    fields.iter().find(|own| is_same_name(own.name(), name))
+}
+
+/// Whether fields are named as those of `struct(1, 'x')`, which has no names of its own.
+pub(crate) fn is_unnamed(fields: &Fields) -> bool {
+    fields.iter().enumerate().all(|(at, field)| *field.name() == format!("c{at}"))
+}
+
+/// The key and the value among a map's entries.
+pub(crate) fn map_parts(entries: &Field) -> Option<(&Field, &Field)> {
+    match entries.data_type() {
+        DataType::Struct(parts) if parts.len() == 2 => Some((&parts[0], &parts[1])),
+        _ => None,
+    }
+}

@@ -1,0 +1,76 @@
+//! A module of the library uses only those before it. `docs/architecture.md` gives each one's job.
+
+use std::path::Path;
+
+use crate::support::files_under;
+
+/// A folder that is not listed belongs to the nearest one above it that is.
+const LAYERS: [&str; 32] = [
+    "error",
+    "settings",
+    "pause",
+    "zone",
+    "types",
+    "engine::memory",
+    "engine::exec",
+    "engine::join",
+    "engine::stand_ins",
+    "semantics",
+    "storage",
+    "load",
+    "delta::protocol",
+    "delta::log",
+    "scan",
+    "write",
+    "delta::transaction",
+    "delta::lease",
+    "delta::conflict",
+    "delta::checkpoint",
+    "delta::commit",
+    "dml::expr",
+    "dml::exec",
+    "dml::plan",
+    "dml",
+    "delta::commands",
+    "maintain",
+    "provider",
+    "catalog",
+    "sql",
+    "api",
+    "fuzz",
+];
+
+fn layer_of(path: &str) -> Option<usize> {
+    let holds = |layer: &&str| format!("{path}::").starts_with(&format!("{layer}::"));
+    LAYERS.iter().position(holds)
+}
+
+/// The paths that some source code names from the crate's root, outside its comments and tests.
+fn paths_in(source: &str) -> impl Iterator<Item = &str> {
+    let code = source.split("#[cfg(test)]\nmod tests").next().unwrap();
+    let lines = code.lines().filter(|line| !line.trim_start().starts_with("//"));
+    lines
+        .flat_map(|line| line.split("crate::").skip(1))
+        .map(|rest| rest.split(|c: char| !c.is_alphanumeric() && !"_:".contains(c)).next().unwrap())
+}
+
+#[test]
+fn each_module_uses_only_those_before_it() {
+    let (mut checked, mut faults) = (0, vec![]);
+    for file in files_under(Path::new("src")) {
+        let name = file.strip_prefix("src").unwrap().with_extension("");
+        let module = Vec::from_iter(name.iter().map(|part| part.to_str().unwrap())).join("::");
+        if module.starts_with("bin::") || ["lib", "engine::mod", "delta::mod"].contains(&&*module) {
+            continue;
+        }
+        let own = layer_of(&module).unwrap_or_else(|| panic!("{module} is in no layer"));
+        for path in paths_in(&std::fs::read_to_string(&file).unwrap()) {
+            checked += 1;
+            // What the root of the crate exports comes last of all.
+            if layer_of(path).unwrap_or(LAYERS.len() - 1) > own {
+                faults.push(format!("{module} uses {path}"));
+            }
+        }
+    }
+    assert!(checked > 1000 && faults.is_empty(), "{faults:#?}");
+}
