@@ -1,12 +1,15 @@
 //! Killing the shell, and what it has synced by the time that it reports success.
 
+use std::io::{BufRead, BufReader, Read};
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
 use crate::support::servers::Server;
 use crate::support::{Lake, skip};
 
-const KILLS: u32 = 8;
+/// How many kills must land while the statement is at work, and the most that are tried.
+const KILLS: u32 = 6;
+const MAX_TRIES: u32 = 60;
 const ATTACH: &str = "CREATE EXTERNAL TABLE t STORED AS DELTA LOCATION '$DIR/t'";
 
 fn shell(lake: &Lake, server: Option<&Server>, statements: &str) -> Command {
@@ -28,27 +31,37 @@ async fn kill_at_random(statement: &str, step: u64) {
              AS SELECT value AS k, 0 AS v, value % 8 AS p FROM range(4000); SET lake.auto_checkpoint = false",
         )
         .await;
-        let start =
-            || shell(&lake, server.as_ref(), &format!("{ATTACH}; {statement}")).spawn().unwrap();
-        let (mut v, mut whole_run) = (0, None);
-        for round in 0..=KILLS + 1 {
+        let (mut v, mut work_time, mut landed) = (0, None, 0);
+        for round in 0.. {
+            assert!(round <= MAX_TRIES, "only {landed} kills came while {statement} was at work");
             lake.run("UPDATE t SET v = 0 WHERE k >= 3000").await;
-            let (mut child, started) = (start(), Instant::now());
-            if let Some(whole_run) = whole_run.filter(|_| round <= KILLS) {
-                // The first part of a run only starts the program.
-                tokio::time::sleep(Duration::mul_f64(whole_run, 0.2 + random.f64() * 0.8)).await;
+            let mut shell = shell(&lake, server.as_ref(), &format!("{ATTACH}; {statement}"));
+            let shell = shell.arg("--verbose").stdout(Stdio::piped()).stderr(Stdio::piped());
+            let mut child = shell.spawn().unwrap();
+            let mut log = BufReader::new(child.stderr.take().unwrap()).lines();
+            assert!(log.any(|line| line.unwrap().contains("started")));
+            let started = Instant::now();
+            // The first round measures the work, and the last shows that it can still be done.
+            let time_to_kill = work_time.filter(|_| landed < KILLS);
+            if let Some(time) = time_to_kill {
+                tokio::time::sleep(Duration::mul_f64(time, random.f64())).await;
                 child.kill().unwrap();
             }
+            let has_result = child.stdout.as_mut().unwrap().read(&mut [0]).unwrap() > 0;
+            work_time.get_or_insert(started.elapsed());
             let status = child.wait().unwrap();
-            assert!(status.code().is_none_or(|code| code == 0));
-            whole_run.get_or_insert(started.elapsed());
+            assert!(status.success() || status.code().is_none() && time_to_kill.is_some());
+            landed += u32::from(!has_result);
 
             let found =
                 lake.run("SELECT count(DISTINCT k), min(v), max(v) FROM t WHERE k < 2000").await;
-            if status.success() || found != [format!("2000 {v} {v}")] {
+            if has_result || found != [format!("2000 {v} {v}")] {
                 v += step;
             }
             assert_eq!(found, [format!("2000 {v} {v}")]);
+            if round > 0 && time_to_kill.is_none() {
+                break;
+            }
         }
         assert_eq!(lake.rows().await.len(), 4000);
     }

@@ -43,6 +43,8 @@ mod other_engines;
 mod output;
 mod partitions;
 mod patching;
+#[cfg(all(feature = "cli", target_os = "linux"))]
+mod peaks;
 mod precedence;
 mod queries;
 mod replans;

@@ -374,8 +374,10 @@ pub async fn download(store: &dyn ObjectStore, prefix: &object_store::path::Path
     }
 }
 
-/// Says that a test is not being run. `cargo test` would hide what `eprintln!` prints.
+/// Says that a test is not being run, or fails in CI, which has all that the tests need.
 pub fn skip(what: &str) {
+    assert!(std::env::var_os("WEIR_TEST_SKIPS_FAIL").is_none(), "would have skipped {what}");
+    // `cargo test` would hide what `eprintln!` prints.
     let test = std::thread::current().name().unwrap_or_default().to_owned();
     std::io::stderr().write_all(format!("{test} skipped {what}\n").as_bytes()).unwrap();
 }
