@@ -18,7 +18,7 @@ const TIME_ZONE: &str = "org.apache.spark.timeZone";
 pub(crate) const FIRST_GREGORIAN_DAY: i64 = -141_427;
 /// 1 March of the Julian year 0. Counted from March, a year ends with its leap day.
 const JULIAN_ORIGIN: i64 = -719_470;
-/// 1900-01-01, in seconds since 1970. The legacy calendar has no zone's history before it.
+/// 1900-01-01, in seconds since 1970. The legacy calendar has no time zone history before then.
 pub(crate) const FIRST_MODERN_SECOND: i64 = -2_208_988_800;
 
 /// What a file's footer says of its dates and timestamps, if some are in the legacy calendar.
@@ -46,7 +46,7 @@ impl LegacyCalendar {
         (calendar.has_date_times || calendar.has_int96).then_some(calendar)
     }
 
-    /// Whether an entry of a footer is one of those that tell its calendar.
+    /// Whether a footer's key-value entry is one of those that determine the file's calendar.
     pub(crate) fn is_told_by(entry: &KeyValue) -> bool {
         [SPARK_VERSION, LEGACY_DATE_TIME, LEGACY_INT96, TIME_ZONE].contains(&&*entry.key)
     }
@@ -64,7 +64,7 @@ impl LegacyCalendar {
         }
     }
 
-    /// Whether a leaf column may hold a value that is another in the proleptic calendar.
+    /// Whether a leaf column may hold a value that changes when rebased to the proleptic calendar.
     pub(crate) fn may_move(&self, footer: &ParquetMetaData, leaf: usize) -> bool {
         let column = footer.file_metadata().schema_descr().column(leaf);
         let is_millis = column.converted_type() == ConvertedType::TIMESTAMP_MILLIS;
@@ -89,7 +89,7 @@ pub(crate) fn has_times(field: &FieldRef) -> bool {
     }
 }
 
-/// How many days to add to a day of the legacy calendar, for the proleptic day of the same name.
+/// The days to add to a legacy day number, to get the proleptic Gregorian day of the same date.
 /// A leap day that only the Julian calendar has becomes 1 March.
 pub(crate) fn days_to_proleptic(day: i64) -> i64 {
     let year = (4 * (day - JULIAN_ORIGIN) + 3).div_euclid(4 * 365 + 1);

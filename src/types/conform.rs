@@ -21,7 +21,7 @@ pub(crate) enum Matching {
     Name,
     /// By Parquet field id, or by name for a field that has none.
     Id,
-    /// By position, which renames them. Void fields are passed over if fewer fields are wanted.
+    /// By position, which renames the fields. Void fields are skipped if fewer fields are wanted.
     Position,
 }
 
@@ -40,7 +40,7 @@ impl Matching {
     }
 }
 
-/// Gives `array` the type of `wanted`. Fields that it lacks become null, and others are dropped.
+/// Gives `array` the type of `wanted`. Missing fields become null, and extra fields are dropped.
 pub(crate) fn conform(array: &ArrayRef, wanted: &Field, matching: Matching) -> Result<ArrayRef> {
     let structs =
         |found: &StructArray, fields: &Fields, pairing: Matching| -> Result<StructArray> {
@@ -96,7 +96,7 @@ pub(crate) fn conform(array: &ArrayRef, wanted: &Field, matching: Matching) -> R
     })
 }
 
-/// How many columns of a Parquet file these fields take.
+/// How many Parquet leaf columns these fields take.
 pub(crate) fn leaf_count(fields: &[FieldRef]) -> usize {
     let leaves = |field: &FieldRef| match field.data_type() {
         DataType::Struct(children) => leaf_count(children),
@@ -106,7 +106,7 @@ pub(crate) fn leaf_count(fields: &[FieldRef]) -> usize {
     fields.iter().map(leaves).sum()
 }
 
-/// The position among a file's leaves, and the field, of the primitive at `path`.
+/// The Parquet leaf column index, and the field, of the primitive at `path`.
 pub(crate) fn find_leaf(
     fields: &Fields,
     path: &[FieldRef],
@@ -138,7 +138,7 @@ fn is_stored_form(found: &DataType, wanted: &DataType) -> bool {
 /// Removes two things that Arrow can hold and Delta cannot, and that would mislead a comparison.
 ///
 /// - The sign of a NaN. Arrow sorts a negative one, which is what x86 makes of `0.0 / 0.0`, below
-///   every number. Delta's is above them all, and no file's minimum allows for the other.
+///   every number. Delta's NaN is above them all, and no file's minimum allows for a negative NaN.
 /// - Values in the fields of a null struct, which DataFusion would read as they are.
 pub(crate) fn normalize(array: &ArrayRef) -> Result<ArrayRef> {
     macro_rules! clear_sign {

@@ -11,7 +11,7 @@ pub(crate) fn field_named<'a>(fields: &'a Fields, name: &str) -> Option<&'a Fiel
     fields.iter().find(|own| is_same_name(own.name(), name))
 }
 
-/// Whether fields are named as those of `struct(1, 'x')`, which has no names of its own.
+/// Whether fields have the default names `c0`, `c1`, …, as those of `struct(1, 'x')` do.
 pub(crate) fn is_unnamed(fields: &Fields) -> bool {
     fields.iter().enumerate().all(|(at, field)| *field.name() == format!("c{at}"))
 }

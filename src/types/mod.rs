@@ -1,4 +1,4 @@
-//! Arrow types and values, as any table format has them.
+//! Helpers for Arrow types and values that do not depend on the table format.
 
 mod calendar;
 mod conform;

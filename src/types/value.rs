@@ -62,12 +62,12 @@ pub(crate) fn digits_of(text: &str) -> Option<(String, i64)> {
     Some((digits.trim_start_matches('0').to_owned(), power))
 }
 
-/// The date of a day, if its year has the four digits that every engine reads.
+/// The date `days` after the epoch, if its year has the four digits that every engine reads.
 pub(crate) fn to_date(days: i32) -> Option<NaiveDate> {
     NaiveDate::from_epoch_days(days).filter(|date| (1..=9999).contains(&date.year()))
 }
 
-/// The time of a microsecond, if its year has the four digits that every engine reads.
+/// The time `micros` after the epoch, if its year has the four digits that every engine reads.
 pub(crate) fn to_datetime(micros: i64) -> Option<NaiveDateTime> {
     let time = DateTime::from_timestamp_micros(micros)?.naive_utc();
     (1..=9999).contains(&time.year()).then_some(time)

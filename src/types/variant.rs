@@ -12,7 +12,7 @@ use parquet_variant_compute::{VariantArray, unshred_variant};
 
 pub(crate) const NAME: &str = "variant";
 
-/// The first field is marked, as Spark marks it, to tell the type from a struct like it.
+/// `metadata` is marked, as Spark marks it, to tell a variant from a struct with the same fields.
 fn fields() -> Fields {
     let mark = HashMap::from([(NAME.to_owned(), "true".to_owned())]);
     let [metadata, value] =

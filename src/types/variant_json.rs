@@ -1,4 +1,4 @@
-//! Making variants of JSON, with every digit of its numbers.
+//! Parsing JSON into variants, without losing any digit of a number.
 
 use std::collections::BTreeMap;
 
@@ -11,10 +11,10 @@ use serde_json::value::RawValue;
 use super::value::digits_of;
 use super::variant;
 
-/// As deep as `serde_json` reads a value.
+/// The deepest nesting allowed, which is the recursion limit of `serde_json`.
 const MAX_DEPTH: usize = 128;
 
-/// Parses an array of `Utf8`.
+/// Parses a `Utf8` array of JSON texts into variants.
 pub(crate) fn parse(texts: &ArrayRef) -> Result<ArrayRef, ArrowError> {
     let mut variants = VariantArrayBuilder::new(texts.len());
     for text in texts.as_string::<i32>() {
@@ -66,7 +66,7 @@ fn append(
     Ok(())
 }
 
-/// The smallest integer, or else the double, or else the decimal that has a number's digits.
+/// A JSON number as the narrowest integer, double or decimal (in that order) that keeps its digits.
 fn number(text: &str) -> Option<Variant<'static, 'static>> {
     if let Ok(integer) = text.parse::<i64>() {
         let narrowed =

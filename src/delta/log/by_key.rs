@@ -1,4 +1,4 @@
-//! Bringing together the file actions that have one key.
+//! Grouping file actions by key, with an external sort.
 
 use std::sync::Arc;
 
@@ -11,10 +11,10 @@ use crate::delta::protocol::file_rows;
 use crate::delta::protocol::file_rows::FileRows;
 use crate::engine::memory::{Budget, Share, Sorter};
 
-/// The column after a file row's own.
+/// The index of the sort key, which follows the columns of a file row.
 const KEY: usize = file_rows::REMOVED + 1;
 
-/// A stable external sort of file actions, which holds at most an eighth of the limit.
+/// A stable external sort of file actions. It holds at most an eighth of the memory limit.
 pub(crate) struct ByKey {
     keys: Vec<String>,
     actions: Vec<FileAction>,
@@ -24,7 +24,7 @@ pub(crate) struct ByKey {
     sorter: Sorter,
 }
 
-/// The first action to have come with a key, and the last if there were several.
+/// The first action pushed with a key, and the last if there were several.
 pub(crate) type Ends = (FileAction, Option<FileAction>);
 
 impl ByKey {

@@ -44,9 +44,9 @@ pub(crate) struct ActionColumn {
     kind: ActionKind,
     projection: Arc<Projection>,
     required_leaf: usize,
-    /// Whether statistics that it has only as a struct are to become JSON.
+    /// Whether to convert `stats_parsed` to JSON, for the actions that have no `stats`.
     converts: bool,
-    /// Whether its file rows end in that struct.
+    /// Whether the file rows get `stats_parsed` as an extra last column.
     is_typed: bool,
 }
 
@@ -67,8 +67,8 @@ pub(crate) async fn open(store: &Store, path: &str, budget: &Budget) -> Result<A
     })
 }
 
-/// How many more of a file's rows have statistics as a struct than as JSON, if it has the struct
-/// and its footer tells.
+/// How many more rows of a checkpoint file have `stats_parsed` than have JSON `stats`. `None` if
+/// there is no `stats_parsed` column, and `Some(None)` if the footer lacks the null counts.
 fn typed_surplus(file: &ParquetFile) -> Option<Option<i64>> {
     let nulls = |path: &[&str]| {
         let leaf = file.schema().columns().iter().position(|leaf| leaf.path().parts() == path)?;
@@ -81,14 +81,14 @@ fn typed_surplus(file: &ParquetFile) -> Option<Option<i64>> {
     Some(json.zip(typed).map(|(json, typed)| json - typed))
 }
 
-/// What is wanted of each file's statistics.
+/// Which of each data file's statistics a replay must read.
 #[derive(Clone, Copy, Default)]
 pub(super) struct StatsRequest<'a> {
-    /// All of them, as JSON.
+    /// Read all the statistics, as JSON.
     pub json: bool,
-    /// The number of rows and these leaves, in whichever form is quicker.
+    /// Read `numRecords` and these leaves: from `stats_parsed` if possible, or else from JSON.
     pub leaves: Option<&'a [Leaf]>,
-    /// Any other leaves that that form has.
+    /// When reading `stats_parsed`, read all its other leaves too.
     pub others: bool,
 }
 
@@ -108,7 +108,7 @@ pub(crate) async fn sidecars(
     }
     let mut paths = TextSpool::new(budget, "Weir sidecars", budget.share(Share::ShortList));
     let note = |lines: Vec<Line>| {
-        // However it is spelt, a sidecar is in the table's own folder for them.
+        // However its path is spelt, a sidecar is in the table's own `_delta_log/_sidecars`.
         lines.into_iter().filter_map(|line| line.sidecar).try_for_each(|Sidecar { path }| {
             let path = percent_decode_str(&path).decode_utf8_lossy();
             paths.push(&format!("{SIDECARS}/{}", file_name(&path)))
@@ -189,7 +189,7 @@ impl ActionColumn {
         Ok(column.map(|column| Self { converts, is_typed: leaves.is_some(), ..column }))
     }
 
-    /// At most how many of its actions the file has.
+    /// An upper bound on the number of actions of this kind in the file.
     pub(super) fn count(&self) -> u64 {
         let of_group = |group: usize| {
             (self.file.group_rows(group) as u64).saturating_sub(self.nulls(group).unwrap_or(0))
@@ -217,7 +217,7 @@ impl ActionColumn {
         GroupReader::new(&self.file, group, &self.projection, None, batch::MAX_ROWS, budget)
     }
 
-    /// Turns a batch of `add` or `remove` actions into file rows, for a table of these columns.
+    /// Turns a batch of `add` or `remove` actions into file rows. `physical` is the table's schema.
     pub(crate) fn to_file_rows(
         &self,
         batch: &RecordBatch,

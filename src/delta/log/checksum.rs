@@ -1,6 +1,6 @@
 //! Checking a version against its `.crc` file, which shows if lines or commits have been lost.
 //!
-//! No answer comes from a `.crc`, and a version that has none, or an illegible one, passes.
+//! A `.crc` never answers a query. A version with no `.crc`, or an unreadable one, passes.
 
 use std::sync::Arc;
 
@@ -23,7 +23,7 @@ use crate::engine::memory::Budget;
 use crate::error::{ErrorKind, bail};
 use crate::storage::Store;
 
-/// The latest version of a table that is known to agree with its `.crc`, and what both come to.
+/// The latest version of a table that is known to agree with its `.crc`, and that version's totals.
 pub(super) type LastChecked = Mutex<Option<(Version, Totals)>>;
 
 /// The field in which Spark lists the live files of a small table.
@@ -41,14 +41,14 @@ pub(crate) async fn read(store: &Store, version: Version) -> Option<Checksum> {
     }
 }
 
-/// Fails if there is a `.crc` of a later version than the newest, whose commit is therefore lost.
+/// Fails if a `.crc` exists for a version after the newest commit, which shows a lost commit.
 pub(super) async fn check_none_is_past(
     newest: Option<Version>,
     last_checksum: Option<Version>,
     store: &Store,
 ) -> Result<()> {
     let Some(last) = last_checksum.filter(|_| last_checksum > newest) else { return Ok(()) };
-    // A listing may miss a commit that is made while it runs, and see its `.crc`.
+    // A listing may miss a commit that is made while it runs, yet see that commit's `.crc`.
     if store.object(&commit_path(last))?.head().await?.is_none() {
         let end = newest.map_or("has no commit".into(), |own| format!("ends at version {own}"));
         bail!(
@@ -67,7 +67,7 @@ impl Snapshot {
         self.last_checked.lock().filter(|(own, _)| *own == version).map(|(_, totals)| totals)
     }
 
-    /// Takes note that this version, or a later one of the same table, has these totals.
+    /// Records the verified totals of `version`, which is this snapshot's version or a later one.
     pub(crate) fn note_checked(&self, version: Version, totals: Totals) {
         let mut last = self.last_checked.lock();
         if last.is_none_or(|(own, _)| own <= version) {
@@ -75,7 +75,7 @@ impl Snapshot {
         }
     }
 
-    /// What its `.crc` says of its files. This fails if that has another definition.
+    /// The totals in this version's `.crc`. Fails if the `.crc` has another protocol or metadata.
     pub(super) async fn recorded_totals(&self) -> Result<Option<Totals>> {
         let version = self.version();
         let known = self.checked_totals(version);
@@ -93,7 +93,7 @@ impl Snapshot {
         }
     }
 
-    /// Fails unless a replay of the whole log has `found` what is `recorded`.
+    /// Fails unless the totals `found` by a full replay agree with those `recorded` in the `.crc`.
     pub(super) async fn check_totals(&self, found: Totals, recorded: Totals) -> Result<()> {
         if !found.agrees_with(recorded) && !self.has_stray_checksum().await? {
             return self.disagrees(&format!("{recorded}, but the log has {found}"));
@@ -102,8 +102,8 @@ impl Snapshot {
         Ok(())
     }
 
-    /// Whether its `.crc` lists files of which none exists. That one is not of this table's rows,
-    /// and so shows no loss of them.
+    /// Whether this version's `.crc` lists data files, none of which exists. Such a `.crc` does not
+    /// describe this table's rows, so a mismatch with it is no sign of lost rows.
     async fn has_stray_checksum(&self) -> Result<bool> {
         let path = checksum_path(self.version());
         let Some(ListedFiles { all_files }) = self.store.read_json(&path, MAX_LINE_BYTES).await
@@ -135,9 +135,9 @@ impl Snapshot {
         )
     }
 
-    /// Fails if it disagrees with its `.crc`. This is for a statement that replays nothing, so the
-    /// commits since a version whose totals are known are added up. The log is replayed only if
-    /// that gives other totals, as it also does where a file is logged twice.
+    /// Fails if this version disagrees with its `.crc`. For statements that do not replay the log:
+    /// it adds up the commits since a version whose totals are known. The log is replayed only if
+    /// that sum disagrees, which also happens when a file is logged twice.
     pub(crate) async fn check_against_checksum(self: &Arc<Self>, budget: &Budget) -> Result<()> {
         let Some(recorded) = self.recorded_totals().await? else {
             return self.check_last_checksum(budget).await;
@@ -148,7 +148,7 @@ impl Snapshot {
         }
     }
 
-    /// Checks the last version that has a `.crc`, if writers that make none have committed since.
+    /// Checks the last version that has a `.crc`, if later commits were written without one.
     pub(super) fn check_last_checksum<'a>(
         &'a self,
         budget: &'a Budget,

@@ -21,14 +21,14 @@ const CHUNK_BYTES: usize = 256 << 10;
 /// How many commits are requested ahead from an object store.
 const PREFETCH: usize = 16;
 
-/// The lines of one commit, or of a file like one, each parsed as a `T` that names the actions
-/// wanted.
+/// Streams the lines of a commit, a log compaction file or a JSON checkpoint. Each line is parsed
+/// as a `T`, whose fields name the actions wanted.
 pub(crate) struct CommitReader<T> {
     file: JsonFile,
     chunks: BoxStream<'static, Result<Bytes>>,
-    /// Bytes that have been received but not yet looked at.
+    /// Bytes that have been received but not yet split into lines.
     received: Bytes,
-    /// The start of a line whose end has not been looked at.
+    /// The start of a line that continues in the next chunk.
     partial: Vec<u8>,
     line_number: usize,
     actions: usize,
@@ -53,7 +53,7 @@ impl<T: DeserializeOwned + 'static> CommitReader<T> {
         })
     }
 
-    /// Opens commits in the order given, a few ahead.
+    /// Opens commits in the order given. On an object store, a few are prefetched.
     pub(crate) fn open_each<'a>(
         store: &'a Store,
         files: impl Iterator<Item: Into<JsonFile>> + Send + 'a,

@@ -10,7 +10,7 @@ use crate::storage::{LOG_FOLDER, Store};
 pub(crate) const SIDECARS: &str = "_delta_log/_sidecars";
 pub(crate) const LAST_CHECKPOINT: &str = "_delta_log/_last_checkpoint";
 
-/// Where a drop takes more than one step, this is there from the first until the last.
+/// Marks a table as dropped, from the first step to the last of a drop that is not atomic.
 pub(crate) const DROP_MARKER: &str = "_delta_log/_weir_dropped";
 
 pub(crate) fn commit_path(version: Version) -> String {
@@ -30,9 +30,9 @@ pub(crate) struct Checkpoint {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) enum Naming {
     Classic,
-    /// In this many files.
+    /// A multi-part checkpoint of this many files.
     Parts(u32),
-    /// With the text of a UUID.
+    /// A UUID-named V2 checkpoint. `id` is the text of the UUID.
     Unique {
         id: [u8; 36],
         is_json: bool,
@@ -64,7 +64,7 @@ impl Checkpoint {
         (1..=self.parts()).map(move |part| self.path(part))
     }
 
-    /// This as lines of JSON, if it is not Parquet.
+    /// The checkpoint as a `JsonFile`, or `None` if it is Parquet.
     pub(crate) fn as_json(self) -> Option<JsonFile> {
         matches!(self.naming, Naming::Unique { is_json: true, .. })
             .then_some(JsonFile::Checkpoint(self))
@@ -80,7 +80,7 @@ impl Checkpoint {
     }
 }
 
-/// A writer that crashed may have left an empty file under a name.
+/// Whether a file exists and is not empty. A writer that crashed may have left an empty one.
 pub(super) async fn has_bytes(store: &Store, path: &str) -> Result<bool> {
     Ok(store.object(path)?.head().await?.is_some_and(|info| info.size > 0))
 }
@@ -89,7 +89,7 @@ pub(super) async fn has_bytes(store: &Store, path: &str) -> Result<bool> {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum JsonFile {
     Commit(Version),
-    /// What the commits from one version to another come to.
+    /// A log compaction file, with the first and the last version that it covers.
     Compacted(Version, Version),
     Checkpoint(Checkpoint),
 }
@@ -105,7 +105,7 @@ impl JsonFile {
         }
     }
 
-    /// The last version that it speaks of.
+    /// The last version that the file covers.
     pub(crate) fn version(self) -> Version {
         match self {
             Self::Commit(version) | Self::Compacted(_, version) => version,
@@ -132,12 +132,12 @@ impl fmt::Display for JsonFile {
     }
 }
 
-/// What a name in the log's folder stands for.
+/// A parsed file name in `_delta_log`.
 pub(crate) enum Name {
     Commit(Version),
     Checksum(Version),
     Compacted(Version, Version),
-    /// One of its parts.
+    /// One file of a checkpoint, which may have several parts.
     Checkpoint(Checkpoint),
 }
 
@@ -173,7 +173,7 @@ impl Name {
         Some(Self::Checkpoint(Checkpoint { version, naming }))
     }
 
-    /// The last version that it speaks of.
+    /// The last version that the named file covers.
     pub(crate) fn version(&self) -> Version {
         match *self {
             Self::Commit(version) | Self::Checksum(version) | Self::Compacted(_, version) => {

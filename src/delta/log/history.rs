@@ -1,4 +1,4 @@
-//! What the commits say about themselves.
+//! Reading `commitInfo`, and finding a version by timestamp.
 
 use chrono::DateTime;
 use datafusion::error::Result;
@@ -16,7 +16,7 @@ use crate::error::{bail, error};
 use crate::pause::pause;
 use crate::storage::{LOG_FOLDER, Store};
 
-/// A line of a commit, for the sake of its `commitInfo`, which may be any JSON.
+/// A line of a commit, parsed only for its `commitInfo`, which may be any JSON.
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct InfoLine {
@@ -47,18 +47,18 @@ impl CommitInfo {
         Self::read(CommitReader::open(store, version).await?).await
     }
 
-    /// What tells the commit from any other, if its writer gave that.
+    /// The commit's unique `txnId`, if its writer recorded one.
     pub(crate) fn id(&self) -> Option<String> {
         self.fields.get("txnId")?.as_str().map(str::to_owned)
     }
 
-    /// Its in-commit timestamp.
+    /// The commit's in-commit timestamp, in milliseconds.
     pub(crate) fn own_time(&self) -> Option<i64> {
         self.fields.get("inCommitTimestamp")?.as_i64()
     }
 
-    /// When the commit was made, in milliseconds: by its own word if the protocol makes that
-    /// binding, and otherwise by the time of its file.
+    /// When the commit was made, in milliseconds: its in-commit timestamp if it has one, or else
+    /// the modification time of its file.
     pub(crate) async fn timestamp(&self, store: &Store) -> Result<Option<i64>> {
         if let Some(recorded) = self.own_time() {
             return Ok(Some(recorded));
@@ -86,7 +86,7 @@ pub(crate) async fn find_version_at(newest: &Snapshot, time: i64) -> Result<Opti
     }
 }
 
-/// The same, or else an error that says how far back the log goes.
+/// Like `find_version_at`, but if no version is that old, fails and names the oldest commit.
 pub(crate) async fn version_at(newest: &Snapshot, time: i64) -> Result<Version> {
     if let Some(version) = find_version_at(newest, time).await? {
         return Ok(version);
@@ -103,7 +103,7 @@ pub(crate) async fn version_at(newest: &Snapshot, time: i64) -> Result<Version> 
     )
 }
 
-/// Searches the commits from `first` on, whose own times rise.
+/// A binary search of the commits from `first` on, whose in-commit timestamps increase.
 async fn by_own_times(
     store: &Store,
     mut versions: RoaringTreemap,
@@ -121,8 +121,8 @@ async fn by_own_times(
     Ok(newest)
 }
 
-/// The first commit whose file is newer than a time. Those after it are too, whatever their files
-/// say, as they may after a copy or between two clocks.
+/// The first commit whose file was modified after `time`. Later commits count as later too, even if
+/// their files have earlier times, as they may after a copy or through clock skew.
 pub(crate) async fn first_later_file(store: &Store, time: i64) -> Result<Option<Version>> {
     let (mut files, mut first) = (store.files(LOG_FOLDER)?, None);
     while let Some((name, info)) = files.try_next().await? {

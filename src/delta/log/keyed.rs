@@ -1,4 +1,4 @@
-//! The actions of which a version has one for each key: application versions, and domains.
+//! Actions of which the newest for each key wins: `txn` by `appId`, and `domainMetadata` by domain.
 
 use std::collections::BTreeMap;
 use std::ops::ControlFlow;
@@ -19,7 +19,7 @@ use crate::delta::protocol::action::{AppTransaction, DomainMetadata};
 use crate::engine::memory::{Budget, Share, Sorter};
 use crate::storage::Store;
 
-/// A line of the log, for the sake of one such kind of action.
+/// A line of the log, parsed only for one kind of keyed action.
 pub(crate) trait Keyed: DeserializeOwned + Send + 'static {
     type Action;
     const KIND: checkpoint::ActionKind;
@@ -107,7 +107,7 @@ async fn for_each<Line: Keyed>(
     checkpoint::for_each_line(store, older, &[Line::KIND], budget, |l| visit(l).map(drop)).await
 }
 
-/// The newest version of each of these applications that has one.
+/// The newest `txn` version of each application in `ids` that has one.
 pub(crate) async fn app_versions(
     snapshot: &Snapshot,
     ids: &[&str],
@@ -124,7 +124,7 @@ pub(crate) async fn app_versions(
     Ok(found)
 }
 
-/// The highest row id that has been given out, or -1.
+/// The row id high-water mark: the highest row id assigned so far, or -1.
 pub(crate) async fn high_water_mark(
     store: &Store,
     segment: &Segment,
@@ -141,8 +141,8 @@ pub(crate) async fn high_water_mark(
     Ok(found.unwrap_or(-1))
 }
 
-/// The newest action of every key, as rows of its fields. They go through an external sort, which
-/// holds at most a sixteenth of the limit.
+/// The newest action of every key, as rows of its fields. The actions go through an external sort,
+/// which holds at most a sixteenth of the memory limit.
 pub(crate) async fn newest<Line: Keyed>(
     snapshot: &Snapshot,
     budget: &Budget,

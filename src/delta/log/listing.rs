@@ -1,4 +1,4 @@
-//! What the names in a log's folder say.
+//! Listing `_delta_log`, to find its commits, checkpoints, `.crc` files and log compaction files.
 
 use std::collections::{BTreeSet, HashMap};
 use std::ops::{ControlFlow, RangeInclusive};
@@ -21,27 +21,27 @@ const MAX_LOCAL_LISTING: usize = 1024;
 /// How many absent versions in a row are taken as the end of the log, rather than as a gap.
 const PROBE_BEYOND: u64 = 100;
 /// How far before the last known version a remote log is listed, for checkpoints written since.
-/// With a `.crc` for each commit, that fits in one page.
+/// With a `.crc` for each commit, that many versions fit in one page of the listing.
 const LOOK_BACK: u64 = 300;
-/// How many log compaction files are remembered. The commits stand in for any others.
+/// How many log compaction files are remembered. For any others, the commits are read instead.
 const MAX_COMPACTIONS: usize = 1024;
 
-/// It takes about a bit for each commit.
+/// The files found in `_delta_log`. A listing takes about one bit of memory for each commit.
 #[derive(Default)]
 pub(super) struct Listing {
     pub commits: RoaringTreemap,
     /// The newest checkpoint that has all of its parts.
     pub checkpoint: Option<Checkpoint>,
-    /// The parts seen of checkpoints that are newer still.
+    /// How many parts have been seen of each newer, incomplete checkpoint.
     partial: HashMap<Checkpoint, u32>,
     oldest_checkpoint: Option<Version>,
     pub last_checksum: Option<Version>,
     pub is_dropped: bool,
     /// The last and the first version of each log compaction file.
     compactions: BTreeSet<(Version, Version)>,
-    /// Checkpoints from this version on are passed over.
+    /// Checkpoints from this version on are ignored, since one had a missing or empty part.
     unsound_from: Option<Version>,
-    /// The newest commit and the one that is watched, if the listing describes them.
+    /// The object metadata of the newest commit and of the `watched` one, if the listing gave it.
     described: DescribedSegment,
     watched: Option<Version>,
 }
@@ -63,8 +63,8 @@ impl Listing {
         }
     }
 
-    /// A listing is no snapshot: it may miss a commit that is made while it runs, and see the next.
-    /// So each commit that it lacks is asked for by name, up to the first that is really absent.
+    /// A listing is not atomic: it may miss a commit that is made while it runs, yet see the next.
+    /// So each missing commit is requested by name, up to the first that is really absent.
     pub(super) async fn without_gaps(mut self, store: &Store) -> Result<Self> {
         let Some(version) = self.newest() else { return Ok(self) };
         let first = self.checkpoint.map_or(0, |checkpoint| checkpoint.version + 1);
@@ -93,8 +93,8 @@ impl Listing {
         }
     }
 
-    /// Lists a remote log from near the end of a segment, and takes the rest from that. This is
-    /// none if the segment's last commit is no longer there.
+    /// Lists a remote log from near the end of the `known` segment, and takes earlier files from
+    /// that segment. `None` if the segment's last commit is gone or has been replaced.
     pub(super) async fn after(store: &Store, known: &Segment) -> Result<Option<Self>> {
         let first = known.checkpoint.map_or(0, |checkpoint| checkpoint.version);
         let start = first.max(known.version.saturating_sub(LOOK_BACK));
@@ -215,7 +215,7 @@ impl Listing {
         }
     }
 
-    /// The oldest version that there is a start for.
+    /// The oldest version that a replay can start from: commit 0, or else the oldest checkpoint.
     pub(super) fn oldest(&self) -> Option<Version> {
         self.commits.contains(0).then_some(0).or(self.oldest_checkpoint)
     }

@@ -24,19 +24,19 @@ use crate::engine::exec::for_each;
 use crate::engine::memory::{Budget, Share, Sorter, batch};
 use crate::storage::ParquetFile;
 
-/// Where a pass puts what it finds. Several tasks call it at once.
+/// Receives the file actions that a replay pass finds. Several tasks call it at once.
 pub(super) trait ReplaySink: Send + Sync + 'static {
     fn stats(&self) -> StatsRequest<'_>;
 
-    /// Whether the checkpoint's tombstones are wanted. Those of commits come in any case.
+    /// Whether to deliver the checkpoint's tombstones. Those in commits are always delivered.
     fn wants_tombstones(&self) -> bool {
         false
     }
 
-    /// Learns that up to so many more files are coming.
+    /// Announces that a checkpoint file with up to this many `add` actions is about to be read.
     fn expect(&self, _files: u64) {}
 
-    /// Drops files that it would not want, before they are spilled.
+    /// Drops the files that the sink does not want, before they go to the external sort.
     fn prune(&self, files: RecordBatch) -> Result<RecordBatch> {
         Ok(files)
     }
@@ -55,9 +55,9 @@ pub(super) struct FileLine {
 pub(super) struct ReplayPass<S> {
     snapshot: Arc<Snapshot>,
     budget: Budget,
-    /// The actions that the set could not decide, once it has been refused memory.
+    /// Sorts by key the actions that `SeenFiles` could not decide, once it has been refused memory.
     overflow: Mutex<Option<Sorter>>,
-    /// What the live files so far come to, if they are being counted.
+    /// The totals of the live files so far, if they are being counted to check the `.crc`.
     totals: Mutex<Option<Totals>>,
     pub sink: S,
 }
@@ -74,7 +74,7 @@ impl<S: ReplaySink> ReplayPass<S> {
         })
     }
 
-    /// Goes over the whole log, and then fails if the version's `.crc` gives other totals.
+    /// Replays the whole log, and then fails if the version's `.crc` gives other totals.
     pub(super) async fn run(self: &Arc<Self>) -> Result<()> {
         let recorded = self.snapshot.recorded_totals().await?;
         *self.totals.lock() = recorded.map(|_| Totals::EMPTY);
@@ -98,7 +98,7 @@ impl<S: ReplaySink> ReplayPass<S> {
         self.sink.take(files).await
     }
 
-    /// Goes over these files alone, newest first. Returns their keys, if all fit in memory.
+    /// Replays only these JSON files, newest first. Returns the keys seen, if all fit in memory.
     pub(super) async fn run_over(
         &self,
         files: impl Iterator<Item = JsonFile> + Send,
@@ -114,7 +114,7 @@ impl<S: ReplaySink> ReplayPass<S> {
         let wants_stats = self.sink.stats().json || self.sink.stats().leaves.is_some();
         let (mut seen, mut key) = (SeenFiles::new(&self.budget), String::new());
         let (mut decided, mut undecided) = (vec![], vec![]);
-        // The first batch leaves at once, for the sake of LIMIT. Later ones grow.
+        // The first batch is emitted at once, so that a LIMIT can finish early. Later ones grow.
         let (mut bytes, mut batch_bytes) = (0, 1);
         let mut commits = CommitReader::<FileLine>::open_each(&self.snapshot.store, files);
         while let Some(mut commit) = commits.try_next().await? {
@@ -178,7 +178,7 @@ impl<S: ReplaySink> ReplayPass<S> {
     ) -> Result<()> {
         let mut stats = self.sink.stats();
         if self.overflow.lock().is_some() {
-            // Rows that are sorted with those of commits must have their columns.
+            // Checkpoint rows will be sorted with rows from commits, so they need the same columns.
             stats = StatsRequest {
                 json: stats.json || stats.leaves.is_some(),
                 ..StatsRequest::default()
@@ -220,7 +220,7 @@ impl<S: ReplaySink> ReplayPass<S> {
                 files = batch::select(&files, unseen(&files, seen))?;
             }
             if has_overflowed {
-                // Nothing is older than the checkpoint, so what is pruned from it hides nothing.
+                // Nothing is older than the checkpoint, so a pruned action supersedes no other.
                 let (count, kept) = (files.num_rows(), self.sink.prune(files)?);
                 self.totals.lock().take_if(|_| kept.num_rows() < count);
                 self.defer(kept)?;

@@ -13,16 +13,16 @@ use crate::delta::protocol::backlog::Backlog;
 use crate::delta::protocol::file_rows::FileRows;
 use crate::engine::memory::{Budget, Share, TextSpool};
 
-/// The filters and the files of every [`ReplayExec`] of a table under one commit, which gives it to
-/// them as an extension. An answer that did not come from a replay would go unseen.
+/// The filters and the files of every [`ReplayExec`] of a table under one commit, which passes the
+/// read set to them as an extension. A read that bypassed the replay would not be recorded.
 ///
-/// The paths take at most a thirty-second of the limit, and the rest go to disk.
+/// The paths take at most a thirty-second of the memory limit, and the rest spill to disk.
 pub(crate) struct ReadSet {
-    /// None for a statement whose reads cannot go stale.
+    /// The snapshot that the statement started from. `None` if its reads cannot go stale.
     base: Option<Arc<Snapshot>>,
     replays: Mutex<Vec<Arc<ReplayExec>>>,
     paths: Mutex<TextSpool>,
-    /// Of all the files that the first replay met, whether it kept them or not.
+    /// The deleted rows of all the live files that the first replay saw, pruned or not.
     backlog: Mutex<Backlog>,
 }
 
@@ -32,8 +32,8 @@ impl ReadSet {
         Self { base, replays: Mutex::default(), paths, backlog: Mutex::default() }
     }
 
-    /// Notes a replay's filter, and says whether its files are to be recorded. A version older
-    /// than the statement's own was asked for by name, and can never change.
+    /// Registers a replay's filter, and returns whether to record its files. A version older than
+    /// `base` is read by time travel and can never change, so it is not recorded.
     pub(super) fn watch(&self, replay: &Arc<ReplayExec>) -> bool {
         let Snapshot { store, segment, .. } = &*replay.snapshot;
         let is_ours = |base: &Arc<Snapshot>| {
@@ -65,7 +65,7 @@ impl ReadSet {
         self.replays.lock().iter().any(|replay| !replay.is_target)
     }
 
-    /// The table's backlog, if it was read.
+    /// The table's bytes and deleted rows, as the first replay saw them. Zero if none ran.
     pub(crate) fn backlog(&self) -> Backlog {
         *self.backlog.lock()
     }

@@ -22,12 +22,12 @@ use crate::engine::memory::batch;
 
 /// Chooses among live files while the log is replayed.
 pub(crate) trait FileFilter: fmt::Display + Send + Sync {
-    /// The leaves whose statistics it goes by, if it goes by any statistics.
+    /// The leaf columns whose statistics the filter needs, or `None` if it needs no statistics.
     fn leaves(&self) -> Option<&[Leaf]> {
         None
     }
 
-    /// `stats` gives those of its leaves.
+    /// Which of `files` to keep. Calling `stats` gives their statistics for the filter's leaves.
     fn keep_by(
         &self,
         files: &RecordBatch,
@@ -47,24 +47,24 @@ pub(crate) trait FileFilter: fmt::Display + Send + Sync {
 /// decides it, and the key goes into a set. Then the checkpoint's row groups stream past that set
 /// in parallel, each filtered in the task that decoded it. Dropping the stream stops the replay.
 ///
-/// Only the statistics that are needed are read: from the checkpoint's struct, if it has them.
-/// Unless they are needed whole, a table whose files are [cached](CachedFiles) is not read at all.
+/// Only the statistics that are needed are read, from the checkpoint's `stats_parsed` if possible.
+/// Unless full statistics are needed, the log of a [cached](CachedFiles) table is not read at all.
 ///
 /// # When memory runs out
 ///
-/// The set holds at most a quarter of the limit. When it is refused, it stops growing. Every later
-/// action that it does not decide goes through a stable external sort by key, which leaves the
-/// newest action of each key first.
+/// The set holds at most a quarter of the memory limit. When it is refused memory, it stops
+/// growing. Every later action that it does not decide goes through a stable external sort by key,
+/// which leaves the newest action of each key first.
 pub(crate) struct ReplayExec {
     pub snapshot: Arc<Snapshot>,
-    /// Whether anything needs the statistics whole. They are most of a checkpoint's bytes.
+    /// Whether to output each file's full statistics. They are most of a checkpoint's bytes.
     pub stats: bool,
-    /// Short of that, the leaves that they must have, beside the number of rows.
+    /// Without `stats`, the leaves that the output's statistics must have, besides `numRecords`.
     pub summary: Option<Vec<Leaf>>,
     /// Whether to produce the tombstones too.
     pub tombstones: bool,
     pub filter: Option<Arc<dyn FileFilter>>,
-    /// Whether it finds the files that a statement is to change, and is not part of a user's query.
+    /// Whether the replay finds a statement's target files, rather than serving a user's query.
     pub is_target: bool,
 }
 
@@ -85,7 +85,7 @@ impl ReplayExec {
     async fn run(self: Arc<Self>, run: Run, emitter: Emitter) -> Result<()> {
         let filter = self.filter.as_ref().and_then(|filter| filter.leaves());
         let leaves = [filter, self.summary.as_deref()].into_iter().flatten().map(<[_]>::to_vec);
-        // A query may be under no commit.
+        // A target's replay always has a read set. A query has one only if it runs under a commit.
         let reads = if self.is_target { Some(run.given::<ReadSet>()?) } else { run.extension() };
         let reads = reads.filter(|reads| reads.watch(&self));
         if let Some(spool) = run.extension::<InSpool>().filter(|_| reads.is_some()) {
@@ -110,7 +110,7 @@ impl ReplayExec {
 
 struct ReplayOutput {
     replay: Arc<ReplayExec>,
-    /// Those of the filter and of the summary.
+    /// The leaves that the replay's filter and its `summary` need.
     leaves: Option<Vec<Leaf>>,
     emitter: Emitter,
     reads: Option<Arc<ReadSet>>,
@@ -135,7 +135,7 @@ impl ReplayOutput {
         Ok(())
     }
 
-    /// Gives files the JSON of their summary.
+    /// Sets the files' `stats` column to JSON of only `numRecords` and the `summary` leaves.
     fn summarize(&self, files: &RecordBatch, stats: FileStats) -> Result<RecordBatch> {
         let leaves = ParsedStats(self.replay.summary.clone().unwrap_or_default());
         let physical = self.replay.snapshot.definition.schema.physical.fields();
@@ -147,7 +147,7 @@ impl ReplayOutput {
 
 impl ReplaySink for ReplayOutput {
     fn stats(&self) -> StatsRequest<'_> {
-        // A read set weighs the deleted rows of the files that it meets.
+        // A read set needs `numRecords` from the JSON, to estimate the bytes of deleted rows.
         let json = self.replay.stats || (self.reads.is_some() && self.leaves.is_some());
         StatsRequest { json, leaves: self.leaves.as_deref(), others: false }
     }

@@ -1,4 +1,4 @@
-//! The files that newer commits have already spoken of.
+//! The keys of the files that newer commits have already added or removed.
 
 use std::hash::BuildHasher;
 
@@ -23,7 +23,7 @@ pub(crate) fn write_key(key: &mut String, path: &str, vector: Option<&Descriptor
     }
 }
 
-/// What became of a key offered to [`SeenFiles`].
+/// The result of inserting a key into [`SeenFiles`].
 pub(crate) enum Insertion {
     New,
     Duplicate,

@@ -24,16 +24,16 @@ use crate::storage::{LOG_FOLDER, Listed, Store, file_name};
 pub(crate) struct Segment {
     pub checkpoint: Option<Checkpoint>,
     pub version: Version,
-    /// The last and the first version of the files that can stand for several commits.
+    /// The last and the first version of each log compaction file.
     pub(super) compactions: Arc<BTreeSet<(Version, Version)>>,
     pub(super) described: DescribedSegment,
     /// The last version that was seen to have a `.crc`.
     pub(super) last_checksum: Option<Version>,
-    /// Whether the log has the marker of a drop.
+    /// Whether the log has a `DROP_MARKER`.
     pub(super) is_dropped: bool,
 }
 
-/// Some commits, as a listing described them.
+/// The object metadata of up to two commit files, from a listing. It shows if one is replaced.
 #[derive(Debug, Clone, Copy, Default)]
 pub(super) struct DescribedSegment(pub [Option<(Version, Listed)>; 2]);
 
@@ -43,8 +43,8 @@ impl DescribedSegment {
     }
 }
 
-/// Describes a commit, if it exists. A remote store is asked by a listing, whose times
-/// may be finer than those that it gives otherwise.
+/// The object metadata of a commit file, if it exists. A remote store is asked by a listing, whose
+/// modification times may be more precise than those of a HEAD request.
 pub(super) async fn describe(store: &Store, version: Version) -> Result<Option<Listed>> {
     let (path, mut found) = (commit_path(version), None);
     if store.is_local() {
@@ -63,7 +63,7 @@ impl Segment {
         self.checkpoint.map_or(0, |checkpoint| checkpoint.version + 1)..=self.version
     }
 
-    /// Describes a commit: as it was when this was found, if that is known.
+    /// A commit file's object metadata: from this segment's listing if known, or else fetched now.
     pub(super) async fn describe(&self, store: &Store, version: Version) -> Result<Option<Listed>> {
         match self.described.of(version) {
             Some(info) => Ok(Some(info)),
@@ -76,12 +76,12 @@ impl Segment {
         Self { version, ..self.clone() }
     }
 
-    /// The files that hold its commits, newest first.
+    /// The commit files and log compaction files that cover the segment's commits, newest first.
     pub(crate) fn json_files(&self) -> impl Iterator<Item = JsonFile> + Send + use<> {
         self.json_files_from(*self.commits().start())
     }
 
-    /// The files that hold those from `first` on.
+    /// Like `json_files`, but only for the commits from `first` on.
     pub(super) fn json_files_from(
         &self,
         first: Version,
@@ -98,7 +98,8 @@ impl Segment {
         })
     }
 
-    /// The paths of those, of its `.crc` if it has one, and then perhaps of the checkpoint.
+    /// The paths of the JSON files from `first` on, of the version's `.crc` if it has one, and then
+    /// of the checkpoint if `has_checkpoint`.
     pub(super) fn paths_from(
         &self,
         first: Version,
@@ -190,7 +191,7 @@ pub(crate) async fn oldest_version(store: &Store) -> Result<Version> {
     Ok(listing.oldest().max(listing.commits.min()).unwrap_or(0))
 }
 
-/// The newest checkpoint that is whole, up to a version.
+/// The newest complete checkpoint at or before `version`.
 pub(crate) async fn checkpoint_before(
     store: &Store,
     version: Version,
@@ -212,7 +213,7 @@ pub(crate) async fn read_hint(store: &Store) -> Option<Checkpoint> {
     }
 }
 
-/// The version that follows the newest, if the table has one.
+/// The version of the next commit: 0 if the table does not exist yet.
 pub(crate) fn version_after(newest: Option<&Segment>) -> Version {
     newest.map_or(0, |newest| newest.version + 1)
 }

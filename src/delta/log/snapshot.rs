@@ -30,9 +30,10 @@ pub(crate) struct Snapshot {
     pub store: Arc<Store>,
     pub segment: Segment,
     pub definition: Arc<Definition>,
-    /// The definition as its log has it. That is unknown after [`Self::advanced_to`].
+    /// The definition exactly as logged, to check the `.crc`. Unknown after [`Self::advanced_to`].
     pub logged: Option<Arc<Definition>>,
-    /// Tells this version from one of the same number in a table that has taken its place.
+    /// The commit file's object metadata. It tells this version from one of the same number in a
+    /// table that has replaced this one.
     last_commit: Option<Listed>,
     pub(super) cache: Arc<FileCache>,
     pub(super) last_checked: Arc<LastChecked>,
@@ -55,7 +56,7 @@ struct FoundDefinition {
 }
 
 impl FoundDefinition {
-    /// Fills in what newer lines did not say.
+    /// Fills in, from older lines, the parts that have not been found yet.
     fn fall_back_on(&mut self, older: Vec<DefinitionLine>) {
         for DefinitionLine { protocol, meta_data, domain_metadata } in older {
             self.protocol = self.protocol.take().or(protocol);
@@ -88,7 +89,7 @@ impl FoundDefinition {
         checkpoint::for_each_line(store, found, kinds, budget, visit).await
     }
 
-    /// The definition, with what was not found as it was before.
+    /// Builds the definition, taking from `old` each part that was not found.
     fn after(self, old: Option<&Arc<Definition>>) -> Result<Arc<Definition>> {
         if let (Some(old), Self { protocol: None, metadata: None, clustering: None }) = (old, &self)
         {
@@ -112,8 +113,9 @@ impl Snapshot {
         self.segment.version
     }
 
-    /// Whether its commit is still the one that was read. If the log has been cleaned past it, or
-    /// the table replaced, the next version's name may be free without being next.
+    /// Whether this version's commit file is still the one that was read. If the log has been
+    /// cleaned past it, or the table replaced, the next version's file name may be free even though
+    /// a commit there would not follow this snapshot.
     pub(crate) async fn is_intact(&self) -> Result<bool> {
         if self.last_commit.is_none() {
             let newest = Segment::latest(&self.store, None).await?;
@@ -122,7 +124,7 @@ impl Snapshot {
         Ok(describe(&self.store, self.version()).await? == self.last_commit)
     }
 
-    /// A later version, which has the same definition but for the marks of identity columns.
+    /// The snapshot of a later version with the same definition, bar identity high-water marks.
     pub(crate) async fn advanced_to(&self, segment: Segment) -> Result<Arc<Self>> {
         Ok(Arc::new(Self {
             store: Arc::clone(&self.store),
@@ -135,12 +137,12 @@ impl Snapshot {
         }))
     }
 
-    /// Its files, read as another definition has them.
+    /// This snapshot, with its files read under another definition.
     pub(crate) fn seen_as(&self, definition: Arc<Definition>) -> Arc<Self> {
         Arc::new(Self { definition, ..self.clone() })
     }
 
-    /// Its files, with their zoneless partition values read in the zone of a session.
+    /// This snapshot, reading timestamp partition values with no offset in the session's time zone.
     pub(crate) fn in_zone(self: &Arc<Self>, session: &ConfigOptions) -> Result<Arc<Self>> {
         if self.definition.schema.instant_partition_columns().next().is_none() {
             return Ok(Arc::clone(self));
@@ -150,12 +152,13 @@ impl Snapshot {
         Ok(self.seen_as(Arc::new(definition)))
     }
 
-    /// Its files, read with their rows' ids and versions if it tracks those.
+    /// This snapshot with the row id and row commit version columns, if the table tracks rows.
     pub(crate) fn with_row_ids(&self) -> Arc<Self> {
         self.seen_as(self.definition.with_row_ids())
     }
 
-    /// Whether a segment is this one's, or has every commit since.
+    /// Whether `segment` continues this snapshot: this version's commit file is unchanged, and the
+    /// segment is of the same version or has every commit since.
     async fn leads_to(&self, segment: &Segment) -> Result<bool> {
         let version = self.version();
         Ok(self.last_commit.is_some()
@@ -163,8 +166,8 @@ impl Snapshot {
             && self.last_commit == segment.describe(&self.store, version).await?)
     }
 
-    /// Reads the protocol and metadata, from only the commits after one that leads to it if that
-    /// is given.
+    /// Reads the protocol and metadata of `segment`. Given an `earlier` snapshot that leads to the
+    /// segment, reads only the commits after that snapshot.
     pub(super) async fn load(
         store: &Arc<Store>,
         segment: Segment,
@@ -207,15 +210,15 @@ impl Snapshot {
 pub(crate) struct Log {
     pub store: Arc<Store>,
     newest: Mutex<Option<Arc<Snapshot>>>,
-    /// How long it took to find that.
+    /// How long the latest listing of the log took.
     listing_time: Mutex<Duration>,
-    /// Whether it reads a table that is marked as dropped.
+    /// Whether to read the table even if it is marked as dropped.
     reads_dropped: bool,
-    /// Whether a statement has committed through this.
+    /// Whether a statement has committed through this `Log`.
     pub has_committed: AtomicBool,
-    /// Whether a statement has warned of the backlog that the table now has.
+    /// Whether a statement has already warned that the table's files hold too many deleted rows.
     pub has_warned: AtomicBool,
-    /// Held while a checkpoint is written through this.
+    /// Held while a checkpoint is written through this `Log`.
     pub checkpointing: Arc<tokio::sync::Mutex<()>>,
 }
 
@@ -255,8 +258,8 @@ impl Log {
         *self.listing_time.lock()
     }
 
-    /// Finds the newest segment, and the last snapshot seen if that leads to it. If it does not,
-    /// nothing that was read for it is kept.
+    /// Finds the newest segment, and the last snapshot seen if the segment continues it. If not,
+    /// the file cache and the cached log files are cleared.
     async fn list(&self) -> Result<(Option<Segment>, Option<Arc<Snapshot>>)> {
         let (earlier, started) = (self.last_seen(), Instant::now());
         let segment =

@@ -129,7 +129,7 @@ impl DomainMetadata {
         }
     }
 
-    /// The columns that it lists, if it is that domain. Spark gives each as a list of names.
+    /// The clustering columns, or `None` for another domain. Spark gives each as a list of names.
     pub(crate) fn clustering_columns(&self) -> Option<Vec<Vec<String>>> {
         let path = |column: &Value| match column {
             Value::String(name) => Some(vec![name.clone()]),
@@ -185,13 +185,13 @@ pub(crate) enum ActionPurpose {
     /// A `remove`, a new file, or an old one with a new deletion vector.
     #[default]
     Plain,
-    /// A `cdc`, whose file holds the commit's changes and none of the table's rows.
+    /// A `cdc` action: a change data file, which holds none of the table's rows.
     Feed,
-    /// A new file that has another's row positions, and so may have a deletion vector.
+    /// A patched copy of a data file. It keeps the row positions, so may have a deletion vector.
     Patch,
-    /// A file that is in the table already, and is only to get row ids.
+    /// An `add` of a file that is already in the table, only to assign it row ids.
     Restatement,
-    /// No file, but what an operator has counted, as JSON in the place of statistics.
+    /// Not a file: carries an operator's counts, as JSON in `stats`.
     Counts,
 }
 
@@ -227,7 +227,7 @@ impl FileAction {
         }
     }
 
-    /// Whether it is an `add` that row tracking would have to complete.
+    /// Whether this is an `add` that lacks `baseRowId` or `defaultRowCommitVersion`.
     pub(crate) fn lacks_row_ids(&self) -> bool {
         matches!(self.as_action(), Action::Add(_))
             && self.base_row_id.and(self.default_row_commit_version).is_none()

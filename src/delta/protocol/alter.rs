@@ -13,7 +13,7 @@ use super::{features, properties, rules, widening};
 use crate::error::{bail, error, nearest};
 use crate::types::is_same_name;
 
-/// Names from a column down. The parts of an array or map are `element`, `key` and `value`.
+/// The path of a nested field. The parts of an array or map are `element`, `key` and `value`.
 pub(crate) type FieldPath = Vec<String>;
 
 #[derive(Debug, Clone)]
@@ -42,13 +42,13 @@ pub(crate) enum Alteration {
         if_exists: bool,
     },
     ClusterBy(Vec<FieldPath>),
-    /// The last step of `DROP FEATURE`, once they are switched off and no file has one.
+    /// The last step of `DROP FEATURE`, once deletion vectors are disabled and no file has one.
     DropDeletionVectors,
 }
 
 #[derive(Debug, Clone)]
 pub(crate) struct NewColumn {
-    /// The struct that gets it, which is empty for the table itself.
+    /// The path of the struct that gets the field. Empty for a top-level column.
     pub parent: FieldPath,
     pub field: DeltaField,
 }
@@ -62,7 +62,7 @@ pub(crate) enum ColumnChange {
 }
 
 impl Alteration {
-    /// Its operation and parameters in the history, as Spark names them.
+    /// The `operation` and `operationParameters` for `commitInfo`, as Spark names them.
     pub(crate) fn describe(&self) -> (&'static str, Vec<(&'static str, String)>) {
         let list = |paths: &[FieldPath]| {
             json!(paths.iter().map(|path| path.join(".")).collect::<Vec<_>>()).to_string()
@@ -186,7 +186,7 @@ fn no_field(path: &[String]) -> DataFusionError {
 }
 
 impl Draft {
-    /// Removes a property, whatever its letter case. Says whether it was there.
+    /// Removes a property, and returns whether it was set. A `delta.*` key matches in any case.
     fn remove(&mut self, key: &str) -> bool {
         let is_delta = key.to_ascii_lowercase().starts_with("delta.");
         let is_it = |own: &String, _: &mut _| own == key || is_delta && is_same_name(own, key);
@@ -229,7 +229,7 @@ impl Draft {
         Ok(())
     }
 
-    /// Renaming and dropping ask for column mapping, unless the table has ruled it out.
+    /// Turns column mapping on for a rename or a drop. Fails if the mode is explicitly `none`.
     fn require_mapping(&mut self) -> Result<()> {
         match (self.mapping, self.properties().column_mapping()?) {
             (ColumnMapping::None, Some(ColumnMapping::None)) => bail!(
@@ -295,8 +295,8 @@ impl Draft {
         self.move_stats_columns(path, None)
     }
 
-    /// Keeps the list of columns that get statistics in step with a field's new name, if it has
-    /// one.
+    /// Updates `delta.dataSkippingStatsColumns` when the field at `path` is renamed to `name`, or
+    /// dropped if `name` is `None`.
     fn move_stats_columns(&mut self, path: &[String], name: Option<&String>) -> Result<()> {
         let StatsColumns::Named(mut paths) = self.properties().stats_columns()? else {
             return Ok(());

@@ -1,4 +1,4 @@
-//! What a table's deleted rows come to, by the log's word.
+//! The backlog of a table: rows that deletion vectors hide but data files still hold.
 
 use datafusion::arrow::array::RecordBatch;
 
@@ -6,12 +6,12 @@ use super::action::FileAction;
 use super::file_rows::FileRows;
 use super::stats::num_records;
 
-/// The bytes of some files, and their deleted rows.
+/// The total size and the deleted rows of a set of data files, according to the log.
 #[derive(Debug, Clone, Copy, Default)]
 pub(crate) struct Backlog {
     pub bytes: u64,
     pub deleted_rows: u64,
-    /// The deleted rows' share of the bytes, if all rows are alike.
+    /// The deleted rows' share of `bytes`, assuming that a file's rows are of equal size.
     pub deleted_bytes: u64,
 }
 

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::action::{Metadata, Protocol};
 use super::file_rows::FileRows;
 
-/// The fields that the protocol requires, and the count of deleted rows.
+/// A version checksum file: the fields that the protocol requires, and the count of deleted rows.
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct Checksum {
@@ -25,14 +25,14 @@ pub(crate) struct Checksum {
     pub protocol: Protocol,
 }
 
-/// What some files come to: those of a version, or those that commits add or remove.
+/// The count and size of a set of data files: those of a version, or those added or removed.
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
 pub(crate) struct Totals {
     #[serde(rename = "numFiles")]
     pub files: u64,
     #[serde(rename = "tableSizeBytes")]
     pub bytes: u64,
-    /// The rows that their deletion vectors hide, which a `.crc` need not say.
+    /// The rows that deletion vectors hide. Optional in a `.crc`.
     #[serde(rename = "numDeletedRecordsOpt", skip_serializing_if = "Option::is_none")]
     pub deleted_rows: Option<u64>,
 }
@@ -50,7 +50,8 @@ impl Checksum {
         }
     }
 
-    /// Whether it is of a table so defined. Writers differ in how they spell the same definition.
+    /// Whether the `.crc` has this protocol and metadata. Writers spell the same definition in
+    /// different ways, so only the features, the parsed schema and the properties must match.
     pub(crate) fn describes(&self, protocol: &Protocol, metadata: &Metadata) -> bool {
         let meaning = |protocol: &Protocol, metadata: &Metadata| {
             let mut properties = metadata.configuration.clone();

@@ -15,7 +15,7 @@ pub(crate) struct Definition {
     pub protocol: Protocol,
     pub metadata: Metadata,
     pub schema: TableSchema,
-    /// The physical paths of its clustering columns.
+    /// The physical paths of the table's clustering columns.
     pub clustering: Vec<Vec<String>>,
 }
 
@@ -47,17 +47,18 @@ impl Definition {
         self.is_active(features::DELETION_VECTORS, properties::DELETION_VECTORS)
     }
 
-    /// Whether a commit needs change files when its `add` and `remove` actions would mislead.
+    /// Whether the change data feed is on, so that a commit needs change data files wherever its
+    /// `add` and `remove` actions would mislead.
     pub(crate) fn has_change_feed(&self) -> Result<bool> {
         self.is_active(features::CHANGE_DATA_FEED, properties::CHANGE_DATA_FEED)
     }
 
-    /// Whether each commit holds its own time.
+    /// Whether in-commit timestamps are enabled.
     pub(crate) fn has_commit_timestamps(&self) -> Result<bool> {
         self.is_active(features::IN_COMMIT_TIMESTAMP, properties::COMMIT_TIMESTAMPS)
     }
 
-    /// The table as its change files have it, with the type of each change as a last column.
+    /// The definition for change data files: the table's columns, and then `_change_type`.
     pub(crate) fn of_changes(&self) -> Self {
         let (mut changes, name) = (self.clone(), CHANGE_COLUMNS[0]);
         changes.schema.push(Field::new(name, DataType::Utf8, true), name, "string");

@@ -1,4 +1,4 @@
-//! Deletion vectors: where the log says they are, and their bytes.
+//! Deletion vectors: their descriptors in the log, and their binary format.
 
 use datafusion::error::Result;
 use roaring::RoaringTreemap;
@@ -60,7 +60,7 @@ impl Descriptor {
         }
     }
 
-    /// The bytes of its object that [`Self::decode_stored`] needs.
+    /// The byte range of the deletion vector file that [`Self::decode_stored`] needs.
     pub(crate) fn range(&self) -> std::ops::Range<u64> {
         // Without an offset, the vector follows the file's version byte.
         let start = self.offset.unwrap_or(1).max(1) as u64;
@@ -108,7 +108,7 @@ fn file_name(id: Uuid) -> String {
     format!("deletion_vector_{id}.bin")
 }
 
-/// The contents of a new object that holds one or more vectors.
+/// Builds a new deletion vector file, which holds one or more vectors.
 #[derive(Debug)]
 pub(crate) struct Pack {
     id: Uuid,
@@ -142,7 +142,7 @@ impl Pack {
         })
     }
 
-    /// The bytes that its vectors take.
+    /// The bytes that the vectors take, without the file's version byte.
     pub(crate) fn size(&self) -> usize {
         self.bytes.len() - size_of_val(&FILE_FORMAT_VERSION)
     }

@@ -44,16 +44,17 @@ pub(crate) struct NewTable {
 /// A definition that is being changed. Finishing it adds the features that the changes need.
 pub(super) struct Draft {
     pub protocol: Protocol,
-    /// The lowest reader and writer versions that it may end with.
+    /// The lowest reader and writer versions that the finished protocol may have.
     pub least_versions: (i32, i32),
     pub metadata: Metadata,
     pub schema: DeltaType,
     pub mapping: ColumnMapping,
     pub clustering: Vec<Vec<String>>,
     partition_zone: Zone,
-    /// What the table seemed to need before. Other writers leave such traces without the feature.
+    /// The features that the schema and properties implied before the change. Finishing does not
+    /// add these, since other writers leave such metadata in tables that lack the feature.
     needed: Vec<&'static str>,
-    /// The names that row tracking has, and that a new column would hide.
+    /// The names of the row tracking columns, which a new column would hide and so may not take.
     pub reserved: Vec<&'static str>,
 }
 
@@ -87,7 +88,7 @@ impl NewTable {
             draft.set(properties::DELETION_VECTORS, "true");
         }
         draft.set(properties::STATS_AS_STRUCT, "true");
-        // Spark's SHOW CREATE TABLE lists these, which are of the files of the table that it shows.
+        // Spark's SHOW CREATE TABLE lists writer-managed properties of the old table. Drop them.
         let mut given = self.properties;
         given.retain(|(key, _)| !properties::describes_files(key));
         draft.configure(given)?;
@@ -103,7 +104,8 @@ impl NewTable {
 }
 
 impl Definition {
-    /// An earlier definition, as it must be to follow this one. No feature or id is taken back.
+    /// The definition that RESTORE commits: `earlier`, adjusted to follow this one. No feature is
+    /// dropped, and neither the highest column id nor an identity high-water mark goes back.
     pub(crate) fn restored_to(&self, earlier: &Self) -> Result<Self> {
         let mut draft = Draft::of(earlier)?;
         (draft.protocol, draft.least_versions) = (self.protocol.clone(), self.protocol.versions());
@@ -148,7 +150,7 @@ impl Draft {
         self.metadata.configuration.insert(key, Some(value.into()));
     }
 
-    /// Takes the properties that describe a table's past, rather than its columns.
+    /// Copies from `table` the properties that describe its history, rather than its columns.
     fn keep_history_of(&mut self, table: &Definition) {
         let own = &mut self.metadata.configuration;
         own.retain(|key, _| !properties::is_about_commit_times(key));
@@ -194,7 +196,7 @@ impl Draft {
         Ok(())
     }
 
-    /// Turns column mapping on for a table that has files, in which each field keeps its name.
+    /// Turns column mapping on for an existing table. Each field's name becomes its physical name.
     pub(super) fn start_mapping(&mut self) -> Result<()> {
         self.mapping = ColumnMapping::Name;
         self.for_each_mapped_field(|field| {

@@ -1,4 +1,4 @@
-//! Adding to a table the columns and fields that new rows have.
+//! Schema evolution: adding to a table the columns and nested fields that new rows have.
 
 use datafusion::arrow::datatypes::{DataType, Field, Fields};
 use datafusion::error::Result;
@@ -9,8 +9,8 @@ use super::types::{DeltaField, DeltaType, Nested};
 use crate::types::{is_same_name, is_unnamed, map_parts};
 
 impl Definition {
-    /// This with every column and nested field of `rows`, unless it has them all. The new ones come
-    /// last and accept nulls. No type is changed, but for `void`.
+    /// This definition with every column and nested field of `rows`, or `None` if it has them all.
+    /// New fields come last and are nullable. No type is changed, except `void`.
     pub(crate) fn evolved(&self, rows: &Fields) -> Result<Option<Self>> {
         let mut draft = Draft::of(self)?;
         if let Some(columns) = draft.schema.fields_mut() {

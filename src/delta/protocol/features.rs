@@ -39,7 +39,7 @@ const READ_AND_WRITE: [&str; 8] = [
     VARIANT_SHREDDING,
 ];
 
-/// Those that bind writers alone, and that no numbered protocol implies.
+/// The implemented features that bind only writers, and that no legacy protocol version implies.
 const WRITE_ONLY: [&str; 6] = [
     CHECKPOINT_PROTECTION,
     CLUSTERING,
@@ -49,7 +49,7 @@ const WRITE_ONLY: [&str; 6] = [
     ROW_TRACKING,
 ];
 
-/// The writer features that numbered protocols imply, and the version that brought each.
+/// The writer features that legacy protocol versions imply, and the version that brought each.
 const LEGACY_WRITER: [(&str, i32); 7] = [
     ("appendOnly", 2),
     (INVARIANTS, 2),
@@ -60,7 +60,8 @@ const LEGACY_WRITER: [(&str, i32); 7] = [
     (IDENTITY_COLUMNS, 6),
 ];
 
-/// Writer features that Weir does not implement, and the property without which each asks nothing.
+/// Writer features that Weir does not implement, each with the property that enables it. While the
+/// property is off, the feature asks nothing of writers.
 const SWITCHED: [(&str, &str); 7] = [
     ("coordinatedCommits-preview", "delta.coordinatedCommits.commitCoordinator-preview"),
     ("icebergCompatV1", "delta.enableIcebergCompatV1"),
@@ -74,7 +75,7 @@ const SWITCHED: [(&str, &str); 7] = [
 /// The key of a field's metadata that gives it a collation.
 const COLLATIONS: &str = "__COLLATIONS";
 
-/// A feature's name, if its preview asks the same of readers and writers.
+/// A feature's name without `-preview`, if the preview has the same requirements as the release.
 fn released(name: &str) -> &str {
     let is_alike = |name: &&str| {
         [IN_COMMIT_TIMESTAMP, TYPE_WIDENING, VARIANT, VARIANT_SHREDDING].contains(name)
@@ -82,7 +83,7 @@ fn released(name: &str) -> &str {
     name.strip_suffix("-preview").filter(is_alike).unwrap_or(name)
 }
 
-/// Whether a property turns on a feature that Weir does not implement.
+/// The canonical spelling of `key`, if it enables a feature that Weir does not implement.
 pub(super) fn switch_named(key: &str) -> Option<&'static str> {
     let mut switches = SWITCHED.into_iter().map(|(_, switch)| switch).chain([SYMLINK_MANIFESTS]);
     switches.find(|switch| switch.eq_ignore_ascii_case(key))
@@ -124,7 +125,7 @@ impl Protocol {
         (self.min_reader_version, self.min_writer_version)
     }
 
-    /// The features that it names or implies for writers.
+    /// The writer features that the protocol lists, or that its writer version implies.
     pub(crate) fn features(&self) -> Vec<&str> {
         match &self.writer_features {
             Some(names) if self.min_writer_version >= 7 => names.iter().map(|n| &**n).collect(),
@@ -146,10 +147,10 @@ impl Protocol {
             || (feature == COLUMN_MAPPING && self.min_reader_version == 2)
     }
 
-    /// Adds a feature, keeping all that were supported. Readers are bound only if it binds them.
+    /// Adds a feature, keeping all that were supported. Only a reader-writer feature binds readers.
     pub(crate) fn require(&mut self, feature: &str) {
         let binds_readers = READ_AND_WRITE.contains(&feature);
-        // Writer version 5 or 6 implies column mapping, but not once it has become a list.
+        // Writer version 5 or 6 implies column mapping, which version 7's list may not inherit.
         if binds_readers && !self.binds_readers_to(feature) {
             self.raise_to(3, 7);
         }
@@ -167,14 +168,14 @@ impl Protocol {
         }
     }
 
-    /// Takes a feature off its lists.
+    /// Removes a feature from `readerFeatures` and `writerFeatures`.
     pub(crate) fn remove(&mut self, feature: &str) {
         for list in [&mut self.reader_features, &mut self.writer_features].into_iter().flatten() {
             list.retain(|name| name != feature);
         }
     }
 
-    /// Takes the lowest versions that have all of its features, but none below `least`.
+    /// Lowers the versions as far as the protocol's features allow, but not below the given ones.
     pub(crate) fn lower_to(&mut self, (least_reader, least_writer): (i32, i32)) {
         let needs_list = self.reader_features.iter().flatten().any(|name| name != COLUMN_MAPPING);
         if self.min_reader_version == 3 && least_reader < 3 && !needs_list {
@@ -189,12 +190,13 @@ impl Protocol {
         }
     }
 
-    /// Raises the versions to at least these. The highest lists what the lower ones implied.
+    /// Raises the versions to at least these. Reader version 3 and writer version 7 list the
+    /// features that the old versions implied.
     pub(crate) fn raise_to(&mut self, reader: i32, writer: i32) {
         let writer = writer.max([1, 5, 7][reader.clamp(1, 3) as usize - 1]);
         if self.min_writer_version < 7 {
             if writer >= 7 {
-                // Writer version 5 or 6 has column mapping only beside reader version 2.
+                // Writer version 5 or 6 has column mapping only with reader version 2 or above.
                 let is_real = |name: &&str| *name != COLUMN_MAPPING || self.min_reader_version >= 2;
                 let implied = self.features().into_iter().filter(is_real);
                 self.writer_features = Some(implied.map(Into::into).collect());
@@ -272,7 +274,7 @@ impl Definition {
         Ok(())
     }
 
-    /// The version before which the log may be cleaned only all at once.
+    /// The checkpoint protection version, before which the log may be cleaned only all at once.
     pub(crate) fn protected_before(&self) -> Result<Version> {
         match self.protocol.supports(CHECKPOINT_PROTECTION) {
             true => self.properties().protected_before(),

@@ -53,7 +53,7 @@ fn descriptor_fields() -> Fields {
     ])
 }
 
-/// The schema of file rows. Its names are those of a checkpoint's `add` and `remove` fields.
+/// The schema of file rows: a checkpoint's `add` and `remove` fields, then `purpose` and `removed`.
 pub(crate) fn schema() -> SchemaRef {
     static SCHEMA: LazyLock<SchemaRef> = LazyLock::new(|| {
         let columns = [
@@ -171,12 +171,12 @@ impl<'a> FileRows<'a> {
         self.0.column(STATS).as_string_view()
     }
 
-    /// The typed statistics of every row, if they follow the other columns.
+    /// The `stats_parsed` of every row, if the batch has that extra column.
     pub(crate) fn typed_stats(self) -> Option<&'a StructArray> {
         self.0.column_by_name(PARSED_STATS)?.as_struct_opt()
     }
 
-    /// What each row's statistics say of some leaves.
+    /// Each row's statistics for `leaves`: from `stats_parsed` if present, or else from the JSON.
     pub(crate) fn stats_of(self, leaves: &[Leaf]) -> FileStats {
         match self.typed_stats() {
             Some(typed) => FileStats::of_typed(typed, leaves),
@@ -202,7 +202,7 @@ impl<'a> FileRows<'a> {
         count.flatten().unwrap_or(0).max(0) as u64
     }
 
-    /// The row ids and the version of one row's file.
+    /// The `baseRowId` and `defaultRowCommitVersion` of one row's file.
     pub(crate) fn fresh(self, row: usize) -> Fresh {
         let [first_id, version] =
             [BASE_ROW_ID, DEFAULT_ROW_COMMIT_VERSION].map(|at| long_at(self.0.column(at), row));

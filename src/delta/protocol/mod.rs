@@ -30,7 +30,7 @@ pub(crate) fn now_millis() -> i64 {
     chrono::Utc::now().timestamp_millis()
 }
 
-/// What that was some time ago.
+/// The time `age` ago, in milliseconds since the epoch.
 pub(crate) fn millis_ago(age: std::time::Duration) -> i64 {
     now_millis().saturating_sub(age.as_millis().try_into().unwrap_or(i64::MAX))
 }

@@ -11,7 +11,7 @@ use super::features::DELETION_VECTORS;
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct ParquetFormat {
     pub compression: Compression,
-    /// The version of its data pages.
+    /// The version of the Parquet data pages.
     pub version: WriterVersion,
     /// Whether every reader of the table knows the `DELTA_*` encodings. Spark 3.3 does not.
     pub has_delta_encodings: bool,
@@ -20,7 +20,7 @@ pub(crate) struct ParquetFormat {
 impl Definition {
     pub(crate) fn parquet_format(&self) -> Result<ParquetFormat> {
         let asked = self.properties().parquet_version()?;
-        // Deletion vectors that are switched off may be about to be dropped, for older readers.
+        // A table with deletion vectors disabled may be about to drop the feature, for old readers.
         let writes_vectors = self.writes_deletion_vectors()?;
         let mut reader_features = self.protocol.reader_features.iter().flatten();
         let has_recent_readers =

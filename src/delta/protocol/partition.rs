@@ -23,7 +23,7 @@ use crate::zone::Zone;
 /// File systems allow 255 bytes in a name. The log, not the folder, is what holds the value.
 const MAX_FOLDER_NAME: usize = 200;
 
-/// Reads a timestamp. One that gives no offset is a wall clock in `zone`.
+/// Parses a timestamp, as microseconds since the epoch. With no offset, it is local time in `zone`.
 pub(crate) fn parse_instant(text: &str, zone: &Zone) -> Option<i64> {
     Some(zone.convert(value::parse_timestamp(text)?, value::has_offset(text), true))
 }
@@ -111,7 +111,8 @@ pub(crate) fn folder_name(column: &str, value: Option<&str>) -> String {
     name
 }
 
-/// The value that a folder of a plain path gives a column, as Hive names them, if one does.
+/// The value of `column` in a path's Hive-style `column=value` folders. `None` if no folder names
+/// the column, and `Some(None)` if the value is null.
 pub(crate) fn value_in_path(path: &str, column: &str) -> Option<Option<String>> {
     let decoded = |text: &str| percent_decode_str(text).decode_utf8_lossy().into_owned();
     let mut folders = path.rsplit('/').skip(1).filter_map(|folder| folder.split_once('='));

@@ -25,18 +25,18 @@ pub(crate) const ROW_TRACKING: &str = "delta.enableRowTracking";
 pub(crate) const STATS_AS_JSON: &str = "delta.checkpoint.writeStatsAsJson";
 pub(crate) const STATS_AS_STRUCT: &str = "delta.checkpoint.writeStatsAsStruct";
 pub(crate) const STATS_COLUMNS: &str = "delta.dataSkippingStatsColumns";
-/// What data files call the columns of row ids and of row commit versions.
+/// The properties that name the materialised row id and row commit version columns.
 pub(crate) const STORED_ID_COLUMNS: [&str; 2] = [
     "delta.rowTracking.materializedRowIdColumnName",
     "delta.rowTracking.materializedRowCommitVersionColumnName",
 ];
 pub(crate) const SYMLINK_MANIFESTS: &str = "delta.compatibility.symlinkFormatManifest.enabled";
-/// The version and the time of the first commit that holds its own time, if earlier ones do not.
+/// The version and the time at which in-commit timestamps were enabled, if not at creation.
 pub(crate) const TIMESTAMPS_SINCE: [&str; 2] =
     ["delta.inCommitTimestampEnablementVersion", "delta.inCommitTimestampEnablementTimestamp"];
 pub(crate) const TYPE_WIDENING: &str = "delta.enableTypeWidening";
 pub(crate) const VARIANT_SHREDDING: &str = "delta.enableVariantShredding";
-/// Weir's own: the most deleted rows that a write leaves in the table's files.
+/// Weir's own property: the most deleted rows that a write leaves in the table's files.
 pub(crate) const MAX_PENDING: &str = "lake.maxPendingDeletes";
 pub(crate) const AUTO_COMPACT: &str = "delta.autoOptimize.autoCompact";
 pub(crate) const TOMBSTONE_RETENTION: &str = "delta.deletedFileRetentionDuration";
@@ -67,7 +67,7 @@ const FLAGS: [&str; 10] = [
     VARIANT_SHREDDING,
 ];
 
-/// The others that a user may set.
+/// The other properties that a user may set.
 const SETTABLE: [&str; 16] = [
     AUTO_COMPACT,
     AUTO_COMPACT_FILES,
@@ -104,7 +104,7 @@ const SPARK_DURATIONS: [&str; 4] = [
     "delta.setTransactionRetentionDuration",
 ];
 
-/// What the keys of in-commit timestamps ended in, while that feature was in preview.
+/// The suffix that the in-commit timestamp properties had while that feature was in preview.
 const PREVIEW: &str = "-preview";
 
 const DAY: u64 = 24 * 60 * 60;
@@ -121,7 +121,7 @@ const UNITS: [(&str, Duration); 7] = [
 /// The columns that get statistics in the log.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) enum StatsColumns {
-    /// The first so many leaves.
+    /// The first N leaf columns.
     First(usize),
     /// These paths, and all that is under them.
     Named(Vec<Vec<String>>),
@@ -140,7 +140,7 @@ impl Properties<'_> {
         value.map(Some)
     }
 
-    /// A key as this table spells it.
+    /// `key` as this table spells it, which for in-commit timestamps may end in `-preview`.
     pub(crate) fn stored_key(self, key: &str) -> Cow<'_, str> {
         let is_preview = || self.0.contains_key(&format!("{COMMIT_TIMESTAMPS}{PREVIEW}"));
         match is_about_commit_times(key) && !self.0.contains_key(COMMIT_TIMESTAMPS) && is_preview()
@@ -190,7 +190,8 @@ impl Properties<'_> {
         })
     }
 
-    /// Whether a statement conflicts with a blind append of rows that it would have read.
+    /// Whether the isolation level is Serializable, under which a statement conflicts with a blind
+    /// append of rows that it would have read.
     pub(crate) fn is_serializable(self) -> Result<bool> {
         let parse = |text: &str| match &*text.to_ascii_lowercase() {
             "serializable" => Some(true),
@@ -206,7 +207,7 @@ impl Properties<'_> {
         Ok(self.get(CHECKPOINT_POLICY, "classic or v2", parse)? == Some(1))
     }
 
-    /// The version and the time at which commits began to hold their own times, if not at first.
+    /// The version and the time at which in-commit timestamps were enabled, if not at creation.
     pub(crate) fn timestamps_since(self) -> Result<Option<(u64, i64)>> {
         let [version, time] = TIMESTAMPS_SINCE;
         let version = self.get(version, "a version", |text| text.parse().ok())?;
@@ -243,7 +244,7 @@ impl Properties<'_> {
         Ok(self.get(TARGET_FILE_SIZE, "a size such as 128mb", parse_size)?.unwrap_or(128 << 20))
     }
 
-    /// How many small files in a partition make a write compact them, if any number does.
+    /// How many small files in a partition trigger auto compaction, or `None` if it is off.
     pub(crate) fn auto_compaction(self) -> Result<Option<u64>> {
         let is_on =
             self.get(AUTO_COMPACT, "true or false", |text| match &*text.to_ascii_lowercase() {
@@ -260,12 +261,12 @@ impl Properties<'_> {
         self.get(MAX_PENDING, "a number of rows", |text| text.parse().ok())
     }
 
-    /// Whether a write is followed by the maintenance that it calls for.
+    /// Whether a write may be followed by maintenance: auto compaction, or purging deleted rows.
     pub(crate) fn has_upkeep(self) -> bool {
         !matches!((self.auto_compaction(), self.max_pending()), (Ok(None), Ok(None)))
     }
 
-    /// How long a file is kept after it has left the table.
+    /// How long a data file is kept after it has been removed from the table.
     pub(crate) fn file_retention(self) -> Result<Duration> {
         Ok(self.interval(TOMBSTONE_RETENTION)?.unwrap_or(Duration::from_secs(7 * DAY)))
     }
@@ -275,7 +276,7 @@ impl Properties<'_> {
         self.file_retention().map(super::millis_ago)
     }
 
-    /// How long commits are kept, unless it is for good.
+    /// How long commits are kept, or `None` if log cleanup is disabled.
     pub(crate) fn log_retention(self) -> Result<Option<Duration>> {
         let retention = self.interval(LOG_RETENTION)?.unwrap_or(Duration::from_secs(30 * DAY));
         Ok((self.flag(LOG_CLEANUP)? != Some(false)).then_some(retention))
@@ -321,7 +322,7 @@ pub(crate) enum PropertyChange {
 }
 
 impl PropertyChange {
-    /// Checks a property, and spells Delta's as other engines do.
+    /// Validates a property, and spells a Delta property's key and value as other engines do.
     pub(crate) fn try_new(key: String, value: String) -> Result<Self> {
         let (folded, word) = (key.to_ascii_lowercase(), value.trim().to_ascii_lowercase());
         if let Some(name) = folded.strip_prefix("delta.feature.") {
@@ -393,13 +394,13 @@ impl PropertyChange {
     }
 }
 
-/// Whether a key is one of the three of in-commit timestamps, or of their preview.
+/// Whether a key is one of the three in-commit timestamp properties, with or without `-preview`.
 pub(super) fn is_about_commit_times(key: &str) -> bool {
     let key = key.trim_end_matches(PREVIEW);
     key == COMMIT_TIMESTAMPS || TIMESTAMPS_SINCE.contains(&key)
 }
 
-/// Whether a property is one that writers keep for themselves.
+/// Whether a property is managed by writers, so that a user may not set it.
 pub(super) fn describes_files(key: &str) -> bool {
     let mut own =
         [MAX_COLUMN_ID, PROTECTED_BEFORE].iter().chain(&TIMESTAMPS_SINCE).chain(&STORED_ID_COLUMNS);

@@ -1,7 +1,7 @@
 //! Row tracking: ids that stay with their rows, and the version that last changed each.
 //!
-//! A row's *fresh* id and version follow from its file's `add`. A file whose rows have moved keeps
-//! their earlier ones in two hidden columns, which take precedence where they are not null.
+//! A row's *fresh* id and version follow from its file's `add`. A rewritten file materialises its
+//! rows' earlier ids and versions in two hidden columns, which take precedence where not null.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -22,15 +22,15 @@ use super::{features, properties};
 use crate::error::{bail, error};
 use crate::types::is_same_name;
 
-/// What queries call the two columns.
+/// The names by which queries read the row id and the row commit version.
 pub(crate) const COLUMNS: [&str; 2] = ["_row_id", "_row_commit_version"];
-/// How their names in data files start.
+/// The prefixes of the materialised columns' names in data files.
 const PREFIXES: [&str; 2] = ["_row-id-col-", "_row-commit-version-col-"];
 const SUSPENDED: &str = "delta.rowTrackingSuspended";
 const DOMAIN: &str = "delta.rowTracking";
 const HIGH_WATER_MARK: &str = "rowIdHighWaterMark";
 
-/// One of the two columns.
+/// One of the two row tracking columns: the row id, or the row commit version.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Tracked {
     Id,
@@ -72,20 +72,20 @@ impl Definition {
         Ok(())
     }
 
-    /// What data files call the two columns, once row tracking has ever been on.
+    /// The names of the two materialised columns in data files, if row tracking has ever been on.
     pub(crate) fn stored_id_columns(&self) -> Option<[&str; 2]> {
         let name = |key: &str| self.metadata.configuration.get(key)?.as_deref();
         Some([name(STORED_ID_COLUMNS[0])?, name(STORED_ID_COLUMNS[1])?])
     }
 
-    /// Those of the two names that queries can use.
+    /// The row tracking columns that queries can name: those that no column of the table hides.
     pub(super) fn hidden_names(&self) -> Vec<&'static str> {
         let is_free = |name: &&str| self.tracks_rows() && !has_column(&self.schema.delta, name);
         COLUMNS.into_iter().filter(is_free).collect()
     }
 
-    /// The table with the two columns after its own, if it tracks rows. A column of its own keeps
-    /// its name.
+    /// This definition with the two row tracking columns appended, if the table tracks rows. If a
+    /// table column has one of their names, it keeps it, and the appended column gets a prefix.
     pub(crate) fn with_row_ids(self: &Arc<Self>) -> Arc<Self> {
         let Some(stored) = self.stored_id_columns().filter(|_| self.tracks_rows()) else {
             return Arc::clone(self);
@@ -102,7 +102,8 @@ impl Definition {
 }
 
 impl Draft {
-    /// Names the two columns if they are now needed, and keeps other columns from those names.
+    /// Names the materialised row tracking columns, if row tracking is on and they have no names.
+    /// Fails if a column of the table has a name that row tracking uses.
     pub(super) fn name_id_columns(&mut self) -> Result<()> {
         let is_on = self.properties().is_on(properties::ROW_TRACKING).unwrap_or(false);
         if is_on && self.properties().is_on(SUSPENDED)? {
@@ -123,13 +124,13 @@ impl Draft {
 }
 
 impl DomainMetadata {
-    /// The domain that has the highest id that has been given out.
+    /// The `delta.rowTracking` domain, which records the highest row id assigned.
     pub(crate) fn row_tracking(high_water_mark: i64) -> Self {
         let configuration = json!({HIGH_WATER_MARK: high_water_mark}).to_string();
         Self { domain: DOMAIN.to_owned(), configuration, removed: false }
     }
 
-    /// That id, if it is that domain.
+    /// The row id high-water mark, or `None` for another domain.
     pub(crate) fn high_water_mark(&self) -> Result<Option<i64>> {
         let mark = || {
             let configuration: Value =
@@ -141,7 +142,7 @@ impl DomainMetadata {
     }
 }
 
-/// What a file's `add` gives the rows that have no earlier id or version.
+/// A file's `baseRowId` and `defaultRowCommitVersion`, for rows with no materialised values.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) struct Fresh {
     pub first_id: Option<i64>,
@@ -153,7 +154,7 @@ impl Fresh {
         Self { first_id: file.base_row_id, version: file.default_row_commit_version }
     }
 
-    /// The least and the greatest value of some positions.
+    /// The least and the greatest fresh value of `column`, for the rows at positions `rows`.
     pub(crate) fn bounds(self, column: Tracked, rows: Range<u64>) -> Option<(i64, i64)> {
         let id = |row| self.first_id?.checked_add_unsigned(row);
         match column {
@@ -162,7 +163,7 @@ impl Fresh {
         }
     }
 
-    /// Fills the nulls of a stored column, whose rows are at these positions, all before `end`.
+    /// Fills a materialised column's nulls with fresh values. All `positions` are below `end`.
     pub(crate) fn fill(
         self,
         column: Tracked,
@@ -190,8 +191,9 @@ impl Fresh {
 }
 
 impl ColumnStats {
-    /// The bounds of a column once it is [filled](Fresh::fill), given those of what is stored, the
-    /// rows of each container, and its fresh bounds.
+    /// The statistics of a row tracking column once it is [filled](Fresh::fill). `self` describes
+    /// the materialised values. `rows` and `fresh` give each container's row count and fresh
+    /// bounds.
     pub(crate) fn filled(
         self,
         rows: &UInt64Array,

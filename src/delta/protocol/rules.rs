@@ -26,14 +26,14 @@ const IDENTITY_EXPLICIT: &str = "delta.identity.allowExplicitInsert";
 const HIGH_WATER_MARK: &str = "delta.identity.highWaterMark";
 const INVARIANT: &str = "delta.invariants";
 
-/// An expression of the table's, and what to call it.
+/// A SQL expression from the table's metadata, and its name for messages.
 #[derive(Debug, Clone)]
 pub(crate) struct Rule {
     pub name: String,
     pub sql: String,
 }
 
-/// The words and strings of a rule.
+/// Spark's SQL dialect, as far as is needed for the identifiers, strings and operators of a rule.
 #[derive(Debug)]
 pub(crate) struct Spark;
 
@@ -68,7 +68,7 @@ impl Dialect for Spark {
 }
 
 impl Rule {
-    /// Whether it may read the field at `path`, a part of it, or a struct that holds it.
+    /// Whether the rule may read the field at `path`, a part of it, or a struct that holds it.
     pub(crate) fn uses(&self, path: &[String]) -> bool {
         let Ok(mut tokens) = Tokenizer::new(&Spark, &self.sql).tokenize() else { return true };
         tokens.retain(|token| !matches!(token, Token::Whitespace(_)));
@@ -100,7 +100,7 @@ impl fmt::Display for Rule {
     }
 }
 
-/// A column whose values are `start`, and then each `step` past the one before.
+/// An identity column: its values begin at `start`, and advance by `step`.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Identity {
     pub start: i64,
@@ -202,7 +202,7 @@ impl Definition {
         }))
     }
 
-    /// The metadata once identity columns, by their positions, have had these values.
+    /// The metadata with new high-water marks for identity columns, keyed by column position.
     pub(crate) fn metadata_with(&self, high_water_marks: &BTreeMap<usize, i64>) -> Metadata {
         let (mut metadata, mut schema) = (self.metadata.clone(), self.schema.delta.clone());
         if let Some(columns) = schema.fields_mut().filter(|_| !high_water_marks.is_empty()) {
@@ -214,7 +214,7 @@ impl Definition {
         metadata
     }
 
-    /// Whether other metadata differs in nothing but the values that identity columns have had.
+    /// Whether `other` differs from this metadata in nothing but identity high-water marks.
     pub(crate) fn is_same_but_for_marks(&self, other: &Metadata) -> bool {
         let Ok(theirs) = serde_json::from_str::<DeltaType>(&other.schema_string) else {
             return false;
@@ -226,7 +226,7 @@ impl Definition {
     }
 }
 
-/// Gives identity columns the marks that they have in a later schema.
+/// Advances the high-water marks of identity columns to those that they have in a `later` schema.
 pub(super) fn keep_high_water_marks(schema: &mut DeltaType, later: &DeltaType) {
     let stored_name = |field: &DeltaField| {
         field.metadata.get(PHYSICAL_NAME).cloned().unwrap_or_else(|| field.name.clone().into())
@@ -237,7 +237,7 @@ pub(super) fn keep_high_water_marks(schema: &mut DeltaType, later: &DeltaType) {
             && same.and_then(|same| same.metadata.get(IDENTITY_STEP))
                 == column.metadata.get(IDENTITY_STEP)
         {
-            // A table that was replaced since has begun again, and may be behind.
+            // Replacing a table restarts its identity columns, so the later mark may be behind.
             let sign =
                 column.metadata.get(IDENTITY_STEP).and_then(Value::as_i64).unwrap_or(1).signum();
             let reach =

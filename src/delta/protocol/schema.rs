@@ -23,7 +23,7 @@ pub(crate) const PHYSICAL_NAME: &str = "delta.columnMapping.physicalName";
 pub(crate) const CHANGE_COLUMNS: [&str; 3] =
     ["_change_type", "_commit_version", "_commit_timestamp"];
 
-/// What became of a row of the change feed.
+/// The `_change_type` of a row of the change data feed.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum ChangeType {
     Insert,
@@ -33,7 +33,7 @@ pub(crate) enum ChangeType {
 }
 
 impl ChangeType {
-    /// A column that says so of this many rows.
+    /// A `_change_type` column with this value in all `rows` rows.
     pub(crate) fn repeated(self, rows: usize) -> ArrayRef {
         let name = match self {
             Self::Insert => "insert",
@@ -70,7 +70,7 @@ pub(crate) struct TableSchema {
     pub mapping: ColumnMapping,
     /// Whether any double was once a float.
     pub had_floats: bool,
-    /// The position of the first of the two columns of row tracking, if it has been given them.
+    /// The position of the first of the two row tracking columns, if they have been appended.
     pub row_ids: Option<usize>,
 }
 
@@ -143,7 +143,7 @@ impl TableSchema {
         Arc::new(Schema::new(columns.collect::<Fields>()))
     }
 
-    /// Which of the columns of row tracking this is, if either.
+    /// Which row tracking column is at position `column`, if either.
     pub(crate) fn tracked(&self, column: usize) -> Option<Tracked> {
         Tracked::BOTH.get(column.checked_sub(self.row_ids?)?).copied()
     }
@@ -178,14 +178,14 @@ impl TableSchema {
         Ok(Arc::new(Schema::new(columns)))
     }
 
-    /// The partition columns whose values are instants.
+    /// The partition columns of type `timestamp`, as opposed to `timestamp_ntz`.
     pub(crate) fn instant_partition_columns(&self) -> impl Iterator<Item = usize> {
         self.partition_columns.iter().copied().filter(|&column| {
             matches!(self.logical.field(column).data_type(), DataType::Timestamp(_, Some(_)))
         })
     }
 
-    /// Whether files that were written under an earlier schema give the same rows under this.
+    /// Whether files written under the `earlier` schema give the same rows under this schema.
     pub(crate) fn can_read(&self, earlier: &Self) -> bool {
         let partitioning = |schema: &Self| -> Vec<String> {
             schema
@@ -245,7 +245,7 @@ fn can_store(kind: &DataType) -> bool {
     }
 }
 
-/// One way to spell Delta's fields in Arrow.
+/// How to name Delta's fields in an Arrow schema, whether the logical or the physical one.
 #[derive(Clone, Copy)]
 struct PhysicalNaming {
     /// Name the parts of lists and maps as Parquet does, rather than as DataFusion does.

@@ -12,8 +12,8 @@ use super::user_defined;
 use crate::error::{bail, error};
 use crate::types::{is_same_name, map_parts, variant};
 
-/// How many structs, arrays and maps may be inside one another. It is as many structs as the JSON
-/// parser takes, and fewer than a spill file does.
+/// How deep structs, arrays and maps may nest. The JSON parser accepts this many nested structs,
+/// and a spill file accepts more.
 const MAX_DEPTH: usize = 41;
 
 pub(crate) fn too_deep() -> DataFusionError {
@@ -158,7 +158,7 @@ impl DeltaType {
         self.parts().into_iter().map(|(kind, _)| kind).collect()
     }
 
-    /// Refuses the struct of a table's columns if any is nested too deep.
+    /// Fails if a column of this table schema is nested deeper than `MAX_DEPTH`.
     pub(crate) fn check_depth(&self) -> Result<()> {
         let mut level = self.children();
         for _ in 0..=MAX_DEPTH {
@@ -285,19 +285,20 @@ impl DeltaField {
         })
     }
 
-    /// The column for a query's. That this has no nulls is no reason to forbid them from now on.
+    /// A table column for a query's output field, nullable at every depth. That the query gives no
+    /// nulls is no reason to forbid them in later writes.
     pub(crate) fn nullable(field: &Field) -> Result<Self> {
         let mut column = Self { nullable: true, ..Self::from_arrow(field)? };
         column.kind.relax();
         Ok(column)
     }
 
-    /// Whether column mapping has given it an id.
+    /// Whether column mapping has given the field an id.
     pub(crate) fn has_id(&self) -> bool {
         self.metadata.contains_key(COLUMN_ID)
     }
 
-    /// Its name in data files, partition values and statistics.
+    /// The field's name in data files, partition values and statistics.
     pub(crate) fn physical_name(&self, mapping: ColumnMapping) -> &str {
         let mapped = self.metadata.get(PHYSICAL_NAME).filter(|_| mapping != ColumnMapping::None);
         mapped.and_then(|name| name.as_str()).unwrap_or(&self.name)

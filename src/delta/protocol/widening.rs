@@ -1,4 +1,4 @@
-//! Changes of type after which old files can be read as they are.
+//! Type widening: the changes of type that need no rewrite of existing files.
 
 use datafusion::arrow::datatypes::DataType::*;
 use datafusion::error::Result;
@@ -37,7 +37,7 @@ pub(crate) fn is_allowed(from: &DeltaType, to: &DeltaType) -> bool {
     }
 }
 
-/// Notes a change on the field that has it, or that holds it at `parts`.
+/// Appends a change to the field's `delta.typeChanges`. `parts` is the path within an array or map.
 pub(super) fn record(field: &mut DeltaField, from: &DeltaType, to: &DeltaType, parts: &[String]) {
     let field_path = (!parts.is_empty()).then(|| parts.join(".").to_lowercase());
     let change = TypeChange { from_type: from.clone(), to_type: to.clone(), field_path };
@@ -84,7 +84,7 @@ pub(crate) fn was_widened(column: &DeltaField) -> bool {
     has_changes(column) || column.kind.find_field(&has_changes).is_some()
 }
 
-/// Whether any field was a float, whose logged bounds need not be those of the double that it is.
+/// Whether any field was widened from float. Bounds logged for a float need not hold as doubles.
 pub(super) fn had_floats(schema: &DeltaType) -> bool {
     schema
         .find_field(&|field| changes(field).iter().any(|c| c.from_type.contains("float")))

@@ -1,4 +1,4 @@
-//! A batch of live files and their typed statistics, packed.
+//! A batch of live files and their typed statistics, packed for the file cache.
 
 use std::sync::Arc;
 
@@ -15,12 +15,13 @@ use crate::delta::protocol::file_rows::FileRows;
 use crate::delta::protocol::stats::{ColumnStats, FileStats, Leaf};
 use crate::engine::memory::{Charge, Packed, Reservation, batch};
 
-/// Its parts are charged apart, so that a reader keeps alive only the leaves that it uses.
+/// A cached batch of live files. The file rows and each leaf's statistics are charged to the memory
+/// pool separately, so that a reader keeps alive only the leaves that it uses.
 #[derive(Clone)]
 pub(crate) struct Chunk {
-    /// The columns of file rows, with no JSON, and then the number of rows in each file.
+    /// The columns of the file rows, with `stats` set to null, and then each file's `numRecords`.
     files: Arc<PackedStats>,
-    /// The minimum, maximum and null count of each leaf that is known.
+    /// The minimum, maximum and null count of each cached leaf column.
     leaves: Vec<(Arc<Leaf>, Arc<PackedStats>)>,
 }
 
@@ -52,7 +53,7 @@ impl Chunk {
     /// How many leaves are unpacked at a time.
     const LEAVES_AT_ONCE: usize = 64;
 
-    /// Packs live files, with those of `leaves` that their form of statistics can have.
+    /// Packs live files with the statistics of `leaves`, less any that their `stats_parsed` lacks.
     pub(super) fn try_new(
         files: &RecordBatch,
         leaves: &[Arc<Leaf>],
@@ -85,14 +86,14 @@ impl Chunk {
         Ok(Self { files: PackedStats::try_new(&columns, memory)?, leaves: parts })
     }
 
-    /// Packs again the files whose bits are set.
+    /// A new chunk of the files whose bits are set in `keep`.
     pub(super) fn select(&self, keep: &BooleanBuffer, memory: &Arc<Reservation>) -> Result<Self> {
         let leaves = Vec::from_iter(self.leaves.iter().map(|(leaf, _)| Arc::clone(leaf)));
         let stats = |leaves: &[Leaf]| self.stats(leaves)?.select(keep.clone());
         Self::assemble(&batch::select(&self.files()?, keep.clone())?, &leaves, stats, memory)
     }
 
-    /// This with just these leaves, if it has them all.
+    /// This chunk with only the statistics of `leaves`, or `None` if it lacks any of them.
     pub(super) fn narrow(&self, leaves: &[Leaf]) -> Option<Self> {
         let leaves = leaves.iter().map(|leaf| self.find(leaf).cloned()).collect::<Option<_>>()?;
         Some(Self { files: Arc::clone(&self.files), leaves })
@@ -106,13 +107,13 @@ impl Chunk {
         self.find(leaf).is_some()
     }
 
-    /// The memory of its files, and of them with their leaves.
+    /// The memory of the file rows alone, and of the file rows plus their statistics.
     pub(super) fn bytes(&self) -> [usize; 2] {
         let leaves: usize = self.leaves.iter().map(|(_, part)| part.charge.bytes()).sum();
         [self.files.charge.bytes(), self.files.charge.bytes() + leaves]
     }
 
-    /// Its file rows, which have no statistics.
+    /// Unpacks the file rows. Their `stats` column is null.
     pub(crate) fn files(&self) -> Result<RecordBatch> {
         let schema = file_rows::schema();
         let columns = self.files.columns[..schema.fields().len()].iter().map(Packed::unpack);
@@ -130,7 +131,7 @@ impl Chunk {
         Ok(FileStats { num_records: self.files.counts()?, columns })
     }
 
-    /// Which of its `files` a filter keeps.
+    /// Which of `files`, the chunk's unpacked file rows, pass `filter`.
     pub(crate) fn keep(
         &self,
         files: &RecordBatch,

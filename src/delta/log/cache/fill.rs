@@ -1,4 +1,4 @@
-//! Packing the files that a pass finds, for as long as they will fit.
+//! Filling the file cache from a log replay, which stops once the table is seen not to fit.
 
 use std::sync::Arc;
 
@@ -17,11 +17,11 @@ use crate::delta::protocol::stats::Leaf;
 use crate::engine::memory::{Budget, Reservation, batch};
 use crate::pause::pause;
 
-/// A smaller batch says too little of the others.
+/// The fewest files in a batch from which the weight of the remaining files is extrapolated.
 const SAMPLE_FILES: usize = 256;
 
 pub(super) struct Fill {
-    /// The leaves that it must have, and all that there are.
+    /// The leaves whose statistics must be cached. `leaves` has every leaf of the table.
     needed: Vec<Leaf>,
     leaves: Vec<Arc<Leaf>>,
     allowance: usize,
@@ -36,7 +36,7 @@ pub(super) struct PackedFiles {
     extent: FileTotals,
     /// How many files of the checkpoint are yet to come.
     expected: u64,
-    /// The least that the whole table weighs, and its extent, once it is seen not to fit.
+    /// Set once the table is seen not to fit: its least cache weight, and its estimated totals.
     pub excess: Option<(usize, FileTotals)>,
 }
 

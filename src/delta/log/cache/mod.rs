@@ -19,20 +19,20 @@ use crate::delta::protocol::stats::Leaf;
 use crate::engine::memory::{Budget, Cache, Share};
 use crate::pause::pause;
 
-/// The cache of some snapshots, each of which is known to follow from the one before.
+/// The file cache that a chain of snapshots shares. Each is known to follow from the one before.
 ///
-/// A query fills it while it is planned, or brings it up to date from the new commits alone. If
-/// the first batches show that the table will not fit, it keeps only an estimate of its extent.
+/// A query fills the cache during planning, or updates it from the new commits alone. If the first
+/// batches show that the table will not fit, the cache keeps only an estimate of its `FileTotals`.
 ///
 /// # When memory runs out
 ///
-/// It is evicted. A scan that is using it keeps the file rows and the leaves that it prunes by,
-/// which are at most a quarter and an eighth of the limit.
+/// The cache is evicted. A scan that is using it keeps the file rows and the statistics that it
+/// prunes by, which are at most a quarter and an eighth of the memory limit.
 #[derive(Debug, Default)]
 pub(super) struct FileCache {
     kept: Cache<(Version, CachedFiles)>,
     filling: tokio::sync::Mutex<()>,
-    /// The weight and the extent of a table that did not fit.
+    /// The cache weight and the estimated totals of a table that did not fit.
     excess: Mutex<Option<(usize, FileTotals)>>,
 }
 
@@ -40,17 +40,17 @@ pub(super) struct FileCache {
 #[derive(Clone)]
 pub(crate) struct CachedFiles(pub Vec<Chunk>);
 
-/// What is known of a version's files before they are replayed.
+/// What planning knows of a version's files: the cached list, or only estimated totals.
 pub(crate) enum FileEstimate {
     Files(CachedFiles),
     Estimate(FileTotals),
 }
 
-/// Roughly how much some files hold.
+/// The approximate bytes and live rows of a set of data files.
 #[derive(Debug, Clone, Copy, Default)]
 pub(crate) struct FileTotals {
     pub bytes: f64,
-    /// The live rows of the files that give their number, and the bytes of those files.
+    /// The live rows of the files that have `numRecords`. `counted_bytes` is those files' size.
     rows: f64,
     counted_bytes: f64,
 }
@@ -79,7 +79,7 @@ impl FileTotals {
         self.counted_bytes += other.counted_bytes * times;
     }
 
-    /// The live rows, if files that do not give theirs are like those that do.
+    /// The live rows, extrapolated by size to the files that have no `numRecords`.
     pub(crate) fn rows(&self) -> Option<f64> {
         match self.counted_bytes < self.bytes {
             true => {
@@ -90,7 +90,8 @@ impl FileTotals {
     }
 }
 
-/// What [`Chunk::bytes`] count as against the allowance, which holds file rows to a third of it.
+/// The cache weight of [`Chunk::bytes`]: what they count as against the cache allowance. File rows
+/// count threefold, which limits them to a third of the allowance.
 fn weight([files, all]: [usize; 2]) -> usize {
     all.max(3 * files)
 }
@@ -110,7 +111,7 @@ impl FileCache {
         self.kept.clear();
     }
 
-    /// The extent of a table that is known not to fit.
+    /// The estimated totals of the table, if it is known not to fit in the cache.
     fn too_large(&self, budget: &Budget) -> Option<FileTotals> {
         let (weight, extent) = (*self.excess.lock())?;
         (weight > budget.cache_allowance()).then_some(extent)
@@ -136,7 +137,8 @@ impl FileCache {
 }
 
 impl Snapshot {
-    /// Its files with just these leaves, if they are cached.
+    /// This version's cached files, with only the statistics of `leaves`. `None` if they are not
+    /// cached, or if those statistics exceed their share of the memory limit.
     pub(super) fn cached_files(&self, leaves: &[Leaf], budget: &Budget) -> Option<CachedFiles> {
         let kept = self.cache.kept.get().filter(|kept| kept.0 == self.version())?;
         let chunks = kept.1.0.iter().map(|chunk| chunk.narrow(leaves)).collect::<Option<_>>()?;
@@ -145,8 +147,9 @@ impl Snapshot {
         (all - files <= budget.share(Share::CachedStatistics)).then_some(cached)
     }
 
-    /// Caches its files with these leaves if they fit, unless that takes a whole replay and
-    /// `is_hurried`. A failure is left for the replay to meet.
+    /// Caches this version's files with the statistics of `leaves` if they fit, and returns them or
+    /// else an estimate. With `is_hurried`, neither waits for another fill nor replays the whole
+    /// log. Errors are ignored here: the scan's own replay will report them.
     pub(crate) async fn survey(
         self: &Arc<Self>,
         leaves: &[Leaf],
@@ -183,7 +186,7 @@ impl Snapshot {
         Some(survey)
     }
 
-    /// Applies to the files of an older version the commits since.
+    /// Brings the cached files of an older version up to date, by replaying only the later commits.
     async fn update(
         &self,
         (version, old): &(Version, CachedFiles),

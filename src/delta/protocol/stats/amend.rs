@@ -1,11 +1,11 @@
-//! Changing some members of a file's statistics, and no digit of the others.
+//! Changing some members of a file's JSON statistics, while keeping the others digit for digit.
 
 use std::collections::BTreeMap;
 
 use serde_json::json;
 use serde_json::value::RawValue;
 
-/// The members of a JSON object, and none of anything else.
+/// The members of a JSON object, unparsed. Empty if `text` is not a valid object.
 pub(super) fn members_of(text: &str) -> BTreeMap<String, &RawValue> {
     serde_json::from_str(text).unwrap_or_default()
 }
@@ -24,12 +24,12 @@ fn with_member(stats: Option<&str>, stored_rows: u64, key: &str, value: &str) ->
 
 /// The statistics of a file that has just been given a deletion vector.
 ///
-/// Its bounds still hold, but are no longer tight; and the protocol now requires its row count.
+/// The bounds still hold, but are no longer tight. The protocol now requires `numRecords`.
 pub(crate) fn with_wide_bounds(stats: Option<&str>, stored_rows: u64) -> String {
     with_member(stats, stored_rows, "tightBounds", "false")
 }
 
-/// The statistics of a file, with its row count, and saying that it lacks these columns.
+/// A file's statistics with `numRecords` set, and with the columns `names` recorded as all null.
 pub(crate) fn with_absent_columns(stats: Option<&str>, stored_rows: u64, names: &[&str]) -> String {
     let members = members_of(stats.unwrap_or_default());
     let mut nulls = others(members.get("nullCount").map_or("", |nulls| nulls.get()), names);

@@ -15,8 +15,8 @@ use super::json::{Next, StatsScanner};
 use super::read::{ColumnStats, FileStats, Leaf};
 use crate::types::{Matching, conform, is_variant};
 
-/// The JSON of each row of `stats_parsed`. Bounds get the types of the table's `physical` columns,
-/// and one that cannot is left out.
+/// The JSON of each row of `stats_parsed`. Bounds are cast to the types of the table's `physical`
+/// columns, and a bound that cannot be cast is left out.
 pub(crate) fn parsed_to_json(parsed: &StructArray, physical: &Fields) -> Result<StringViewArray> {
     let member = |(field, values): (&Arc<Field>, &ArrayRef)| {
         let values = match field.name().as_str() {
@@ -80,7 +80,7 @@ impl ParsedStats {
         self.assemble(FileStats::parse(texts, &self.0), is_tight, texts.nulls())
     }
 
-    /// The JSON of statistics that have just these leaves.
+    /// The JSON of `stats`, which must have exactly these leaves.
     pub(crate) fn to_json(&self, stats: FileStats, physical: &Fields) -> Result<StringViewArray> {
         let known = stats.num_records.nulls().cloned();
         let is_tight = BooleanArray::new_null(stats.num_records.len());
@@ -115,7 +115,8 @@ impl ParsedStats {
     }
 }
 
-/// The bounds that Spark has a place for, and that their type can hold.
+/// Bounds for `stats_parsed`: `None` for a type that Spark keeps none of, and null for a decimal
+/// that overflows its precision.
 fn storable(bounds: &ArrayRef) -> Option<ArrayRef> {
     match bounds.data_type() {
         DataType::Boolean | DataType::Binary | DataType::Null => None,

@@ -40,7 +40,7 @@ impl Leaf {
     }
 }
 
-/// What the log says of one leaf, a row for each file. Null means unknown.
+/// The logged statistics of one leaf column, with a row for each file. Null means unknown.
 #[derive(Debug)]
 pub(crate) struct ColumnStats {
     pub min: ArrayRef,
@@ -106,7 +106,7 @@ impl FileStats {
         Self { columns: columns.collect(), num_records: counts(&num_records) }
     }
 
-    /// Those of the files whose bits are set.
+    /// The statistics of the files whose bits are set in `keep`.
     pub(crate) fn select(&self, keep: BooleanBuffer) -> Result<Self> {
         let keep = FilterBuilder::new(&BooleanArray::new(keep, None)).optimize().build();
         let counts = |counts: &UInt64Array| keep.filter(counts).map(|c| c.as_primitive().clone());
@@ -135,7 +135,7 @@ pub(super) fn logged_values<'a>(stats: &'a str, leaves: &[Leaf]) -> Vec<[Option<
     scanned.map_or_else(|| vec![[None; 3]; leaves.len()], |()| values)
 }
 
-/// The number of rows in a data file, deleted or not, if its statistics are whole and say.
+/// A file's `numRecords`, which includes deleted rows. `None` if absent, or if the JSON is cut off.
 pub(crate) fn num_records(stats: &str) -> Option<u64> {
     let mut count = None;
     StatsScanner::new(stats).object(|scanner, key| {
@@ -149,12 +149,12 @@ pub(crate) fn num_records(stats: &str) -> Option<u64> {
     count
 }
 
-/// A member of the statistics that is wanted, for itself or for members inside it.
+/// A node in the tree of wanted JSON members: a leaf column, or a struct that holds wanted leaves.
 struct WantedLeaves<'a> {
     name: &'a str,
     leaves: Vec<usize>,
     children: Vec<WantedLeaves<'a>>,
-    /// The member that came after it last time. Files mostly have theirs in one order.
+    /// The index of the sibling that followed this member last time. Most files share one order.
     next: Cell<usize>,
 }
 
@@ -174,7 +174,7 @@ impl<'a> WantedLeaves<'a> {
         paths.chunk_by(|a, b| a.1[0] == b.1[0]).map(node).collect()
     }
 
-    /// Finds a member among some that are in the order of their names, trying `guess` first.
+    /// Finds `name` in `wanted`, which is sorted by name, trying the index `guess` first.
     fn find<'w>(wanted: &'w [Self], name: &str, guess: &Cell<usize>) -> Option<&'w Self> {
         if wanted.len() < 4 {
             return wanted.iter().find(|member| member.name == name);
@@ -242,8 +242,8 @@ fn parse_bounds(texts: &[Option<&str>], kind: &DataType) -> ArrayRef {
 }
 
 impl ColumnStats {
-    /// Moves the bounds out far enough to cover what writers round or cut off. An old date or time
-    /// becomes unknown, since one that was taken from a footer may be in Spark's legacy calendar.
+    /// Widens the bounds to cover what writers round or truncate. An old date or timestamp becomes
+    /// unknown, since a bound that was copied from a footer may be in Spark's legacy calendar.
     pub(crate) fn widen(self) -> Self {
         let Self { min, max, null_count } = self;
         let (min, max): (ArrayRef, ArrayRef) = match min.data_type() {
@@ -271,7 +271,7 @@ impl ColumnStats {
                 (known_from::<Date32Type>(first, &min), known_from::<Date32Type>(first, &max))
             }
             // Some writers pass decimals through a double, which keeps 15 digits and may fall just
-            // short of the last. Others clamp whole ones to the range of a long.
+            // short in the last digit. Others clamp decimals of scale 0 to the range of a long.
             DataType::Decimal128(_, scale) => {
                 let widen = |bounds: &ArrayRef, clamp: i64, sign: i128| -> ArrayRef {
                     let widened = bounds
@@ -289,7 +289,8 @@ impl ColumnStats {
         Self { min, max, null_count }
     }
 
-    /// Moves the bounds of a double out to cover a float that was logged by its shortest digits.
+    /// Widens the bounds of a double column that was once a float. A float's bound is logged as its
+    /// shortest decimal text, which parses to a slightly different double.
     pub(crate) fn widen_floats(self) -> Self {
         if *self.min.data_type() != DataType::Float64 {
             return self;
@@ -300,7 +301,7 @@ impl ColumnStats {
     }
 }
 
-/// A string above all that a logged maximum may be the truncated form of.
+/// A string that sorts above every value that a logged maximum may have been truncated from.
 fn above_prefix(max: &str) -> String {
     // Spark marks a cut with U+FFFD or DEL, though other characters sort above those.
     let prefix = max.trim_end_matches([char::REPLACEMENT_CHARACTER, '\x7f']);
@@ -323,7 +324,7 @@ pub(crate) fn widen_zero(bounds: ArrayRef, zero: f32) -> ArrayRef {
     }
 }
 
-/// Some bounds, with those before `first` made unknown.
+/// `bounds`, with every value before `first` made unknown.
 fn known_from<T: ArrowPrimitiveType>(first: T::Native, bounds: &ArrayRef) -> ArrayRef {
     let kept = bounds.as_primitive::<T>().unary_opt::<_, T>(|own| (own >= first).then_some(own));
     Arc::new(kept.with_data_type(bounds.data_type().clone()))

@@ -10,7 +10,7 @@ use super::read::{ColumnStats, FileStats, Leaf, SECTIONS};
 use crate::types::{Matching, conform};
 
 impl Leaf {
-    /// Whether a `stats_parsed` with these fields says all of this leaf that JSON could.
+    /// Whether a `stats_parsed` with these fields has every statistic that JSON could for the leaf.
     pub(crate) fn is_among(&self, parsed: &Fields) -> bool {
         let has = |section: &str| {
             let section = parsed.find(section).map(|(_, field)| field.data_type());
@@ -26,7 +26,8 @@ impl Leaf {
 }
 
 impl FileStats {
-    /// Like [`Self::parse`]. A bound that cannot have its leaf's type is unknown.
+    /// Like [`Self::parse`], but from `stats_parsed`. A bound is unknown if it cannot be cast to
+    /// the type of its leaf column.
     pub(crate) fn of_typed(parsed: &StructArray, leaves: &[Leaf]) -> Self {
         let counts = |section: &str, path: &[String]| -> UInt64Array {
             let found =

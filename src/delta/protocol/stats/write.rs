@@ -28,17 +28,17 @@ const STRING_PREFIX: usize = 32;
 pub(crate) struct StatsWriter {
     members: Vec<Member>,
     matching: Matching,
-    /// The columns of row tracking, if these files lack them. Saying that they are all null shows
-    /// that the files' ids are fresh, so that those can prune.
+    /// The materialised row tracking columns, if these files lack them. Logging them as all null
+    /// shows that the files' row ids are fresh, so that a scan can prune by row id.
     absent: Vec<String>,
 }
 
-/// A column or field that has statistics, or holds some that do.
+/// A column or nested field that gets statistics, or a struct with fields that do.
 #[derive(Debug)]
 struct Member {
-    /// Its physical fields, from the column down.
+    /// The physical fields from the top-level column down to this member.
     path: Vec<FieldRef>,
-    /// Its position among the leaves of a file that Weir writes, unless it is a struct.
+    /// The index of its Parquet leaf column in a file that Weir writes. `None` for a struct.
     leaf: Option<usize>,
     children: Vec<Member>,
 }
@@ -55,10 +55,10 @@ impl Member {
     }
 }
 
-/// The state of a walk over the schema, choosing members.
+/// The state of a walk over the schema that chooses which fields get statistics.
 struct Chooser<'a> {
     wanted: &'a StatsColumns,
-    /// The physical paths that get statistics in any case.
+    /// The physical paths that always get statistics: clustering and row tracking columns.
     required: &'a [Vec<String>],
     names: Vec<&'a str>,
     path: Vec<FieldRef>,
@@ -145,8 +145,8 @@ impl StatsWriter {
         self.write(footer, false, &|member, _| self.read_footer(member, footer, fields, false))
     }
 
-    /// The JSON for a copy of a file, with the columns `fields`, in which Weir has encoded those
-    /// that are `changed`. The others keep what the log said of them.
+    /// The JSON for a patched copy of the file `old`. The copy has the columns `fields`, of which
+    /// Weir has re-encoded those in `changed`. The others keep their logged statistics.
     pub(crate) fn patch(
         &self,
         footer: &ParquetMetaData,
@@ -171,7 +171,7 @@ impl StatsWriter {
         })
     }
 
-    /// The values of a member, in a column that Weir or another writer has encoded.
+    /// A member's statistics from a Parquet footer. `is_ours` says that Weir encoded the column.
     fn read_footer(
         &self,
         member: &Member,
@@ -183,7 +183,7 @@ impl StatsWriter {
             return Ok(LeafValues::default());
         };
         let [min, max, nulls] = leaf_values(&stored, member.field(), leaf, footer)?;
-        // Others' bounds leave NaN out, and do not say whether there is one.
+        // Other writers' bounds leave NaN out, and do not say whether the column has one.
         let is_safe = is_ours
             || has_usable_bounds(footer, leaf, &stored) && !stored.data_type().is_floating();
         Ok([min.filter(|_| is_safe), max.filter(|_| is_safe), nulls])
@@ -205,8 +205,8 @@ impl StatsWriter {
     }
 }
 
-/// Whether a file's bounds of a leaf are of the values as they are read, in the order that SQL
-/// compares by.
+/// Whether a footer's bounds for a leaf column can be trusted: they must describe the values as
+/// Weir reads them, in the order that SQL compares by.
 pub(crate) fn has_usable_bounds(footer: &ParquetMetaData, leaf: usize, field: &Field) -> bool {
     let file = footer.file_metadata();
     match file.column_order(leaf) {
@@ -218,7 +218,7 @@ pub(crate) fn has_usable_bounds(footer: &ParquetMetaData, leaf: usize, field: &F
     }
 }
 
-/// The text of the three sections, in the order of the log.
+/// The JSON members of `minValues`, `maxValues` and `nullCount`, in that order.
 fn sections(
     members: &[Member],
     of_leaf: &dyn Fn(&Member, usize) -> Result<LeafValues>,
@@ -238,7 +238,7 @@ fn sections(
     Ok(all)
 }
 
-/// The values of a leaf that is `stored` so in its file, with the type of the table's `field`.
+/// The footer's statistics for a leaf, cast from its `stored` type to that of the table's `field`.
 fn leaf_values(
     stored: &Field,
     field: &Field,
