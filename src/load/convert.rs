@@ -12,19 +12,19 @@ use super::options::ReadOptions;
 use super::text::json;
 use super::value::{Fitted, Misfit, Positions, Value, ValueKind};
 
-/// What a row takes in an array, apart from its text.
+/// The bytes that one row takes in an array, apart from its text.
 pub(super) const VALUE_BYTES: usize = 16;
 
 /// Converts the columns of one batch.
 pub(super) struct Converter<'a> {
     pub options: &'a ReadOptions,
     pub arena: &'a Bump,
-    /// That of the column in hand.
+    /// How the current column spells numbers and dates.
     pub spelling: Spelling,
-    /// The bytes that arrays may still take, or none once they would take more. Those of sparse
-    /// objects can be far larger than their text.
+    /// The bytes that arrays may still take, or `None` once that limit is exceeded. The arrays of
+    /// sparse objects can be far larger than their text.
     pub room: Option<usize>,
-    /// The values that were not in the plainest spelling of their type.
+    /// The values that missed their type's fast path, and so could have changed the inferred type.
     pub irregular: Vec<Value<'a>>,
 }
 
@@ -83,7 +83,7 @@ impl<'a> Converter<'a> {
         Ok(Arc::new(structs.map_err(|cause| Misfit::new(0, cause))?))
     }
 
-    /// Lists, or maps if their items have `parts`.
+    /// Builds a list array, or a map array if `parts` gives the key and value fields.
     fn lists(
         &mut self,
         lists: &[Value<'a>],

@@ -1,4 +1,4 @@
-//! The list of the files that a load reads, and what their names say of them.
+//! The list of the files that a load reads, and the formats and partition values in their paths.
 
 use std::fmt;
 use std::sync::Arc;
@@ -39,7 +39,7 @@ pub(crate) struct Files {
     folder: Store,
     list: Spool,
     pipe: Option<Arc<Pipe>>,
-    /// The size of them all, and of the largest.
+    /// The total size of the files, and the size of the largest.
     pub(super) bytes: u64,
     pub(super) largest: usize,
 }
@@ -48,9 +48,9 @@ pub(super) struct File {
     pub object: Object,
     pub pipe: Option<Arc<Pipe>>,
     pub size: u64,
-    /// Its whole path or URL.
+    /// The file's full path or URL.
     pub name: String,
-    /// The names and values of the folders such as `day=2025-01-31` that it is in.
+    /// The names and values from Hive partition folders in the path, such as `day=2025-01-31`.
     partition: Vec<(String, String)>,
 }
 
@@ -130,17 +130,18 @@ impl Files {
 }
 
 impl File {
-    /// The format that its name suggests.
+    /// The format that the file's extension suggests.
     pub(super) fn format(&self) -> Option<Format> {
         extension(&self.name).and_then(|(_, format)| format)
     }
 
-    /// One of its lines, as errors name it.
+    /// The file's name and a line number, for error messages.
     pub(super) fn line(&self, line: u64) -> impl fmt::Display {
         fmt::from_fn(move |f| write!(f, "'{}', line {line}", self.name))
     }
 
-    /// Adds the columns that its folders give. A row of JSON may have a value of its own.
+    /// Adds the file's partition columns to `rows`. A CSV file's own column of that name wins, as
+    /// does a JSON row's own value.
     pub(super) fn add_partition<'a>(&'a self, rows: &mut TextRows<'a>, is_json: bool) {
         for (name, text) in &self.partition {
             let known = rows.columns.iter().position(|(own, _)| is_same_name(own, name));

@@ -1,4 +1,4 @@
-//! The type that all of a column's values fit.
+//! Type inference: finding the type that all of a column's values fit.
 
 use bumpalo::Bump;
 use datafusion::arrow::datatypes::{DECIMAL128_MAX_PRECISION, DataType, Field, TimeUnit};
@@ -9,18 +9,18 @@ use super::text::json;
 use super::value::{Fitted, Misfit, Positions, Value, ValueKind};
 use super::{moment, number};
 
-/// Objects with more keys than this between them are not records, and stay JSON text.
+/// Objects with more distinct keys than this in total stay JSON text, and do not become structs.
 const MAX_FIELDS: usize = 500;
-/// So does what is nested deeper than this.
+/// Arrays and objects that are nested deeper than this stay JSON text.
 const MAX_DEPTH: usize = 20;
-/// Programs print a double with at most so many digits.
+/// Programs print a double with at most this many significant digits.
 const MAX_DOUBLE_DIGITS: usize = 17;
-/// About what one column or field takes to keep track of, apart from its name.
+/// The approximate memory needed to track one column or field, apart from its name.
 pub(super) const GUESS_BYTES: usize = 512;
-/// How many items of arrays are looked at together.
+/// How many items of JSON arrays are examined in one batch.
 const ITEMS_AT_ONCE: usize = 4096;
 
-/// Which spellings a column has shown by a value that can be read only one way.
+/// The decimal marks and date orders that a column's unambiguous values have shown.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub(super) struct Evidence {
     pub point: bool,
@@ -29,19 +29,19 @@ pub(super) struct Evidence {
     pub month_first: bool,
 }
 
-/// How to read a column's values that could be read two ways.
+/// How to read a column's ambiguous values, such as `1,234` and `03/04/2025`.
 #[derive(Debug, Clone, Copy, Default)]
 pub(super) struct Spelling {
-    /// The likelier decimal mark, unless both are in use.
+    /// The likelier decimal mark, or `None` if the column uses both point and comma.
     pub decimal: Option<char>,
-    /// Whether the other is known to separate thousands.
+    /// Whether `decimal` is certain, so that the other mark must separate thousands.
     pub is_decimal_known: bool,
     /// Whether the column itself has shown that a point is the decimal mark.
     pub has_shown_point: bool,
     pub date_order: Option<DateOrder>,
 }
 
-/// What the guesses of one column and its fields share.
+/// The state shared by the guesses of one column and its nested fields.
 pub(super) struct GuessContext<'a> {
     pub options: &'a ReadOptions,
     pub arena: &'a Bump,
@@ -63,7 +63,7 @@ impl GuessAllowance {
     }
 }
 
-/// What all the values so far have been. Seeing a value again never changes it.
+/// The type inferred from a column's values so far. Seeing a value again never changes a guess.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub(super) enum Guess {
     #[default]
@@ -81,18 +81,18 @@ pub(super) struct Numbers {
     has_digits: bool,
     whole: usize,
     scale: usize,
-    /// Whether one has an exponent, or is not finite.
+    /// Whether any value has an exponent, or is not finite.
     needs_double: bool,
     is_past_long: bool,
     has_code: bool,
-    /// Whether one is like `12E3`, which is a code unless another is surely a float.
+    /// Whether any value is like `12E3`, which counts as a code unless another is surely a float.
     has_bare_exponent: bool,
     has_sure_float: bool,
-    /// The most digits of one that a double would change.
+    /// The most significant digits in any value that a double would change.
     lost_digits: usize,
-    /// Whether such a one is an integer, and so was never a double.
+    /// Whether a double would change an integer value, which was therefore never a double.
     loses_integer: bool,
-    /// Whether one such as `1.234` has been seen, and one such as `1,234`.
+    /// Whether an ambiguous value like `1.234` has been seen, and whether one like `1,234` has.
     has_two_way: [bool; 2],
 }
 
@@ -101,7 +101,7 @@ pub(super) struct Moments {
     has_time: bool,
     has_zone: bool,
     lacks_zone: bool,
-    /// Whether one such as `03/04/2025` has been seen.
+    /// Whether an ambiguous date such as `03/04/2025` has been seen.
     has_two_way: bool,
 }
 
@@ -170,7 +170,7 @@ impl Guess {
         Ok(())
     }
 
-    /// Takes the items of lists, and gives each a row of its own.
+    /// Drains list items into this guess, with each item as a row of its own.
     fn see_items<'a>(
         &mut self,
         items: &mut Vec<Value<'a>>,
@@ -183,7 +183,7 @@ impl Guess {
         self.see(&items, depth + 1, context).map_err(|misfit| Box::new(Misfit { row, ..*misfit }))
     }
 
-    /// Whether it has values that could be read two ways, and no `evidence` of its own of which.
+    /// Whether the column has ambiguous values, and no `evidence` of its own on how to read them.
     pub(super) fn borrows_spelling(&self, evidence: Evidence) -> bool {
         match self {
             Self::Numbers(numbers) => {

@@ -1,4 +1,4 @@
-//! A file's bytes, decompressed, for readers that block.
+//! A blocking reader of a file's decompressed bytes.
 
 use std::io;
 use std::io::{BufRead, BufReader, Cursor, Read};
@@ -19,14 +19,16 @@ const START_BYTES: u64 = 10;
 /// The contents of a file.
 pub(super) struct Input {
     pub bytes: Box<dyn BufRead + Send>,
-    /// Their first few.
+    /// The first few of `bytes`, for detecting the format.
     pub start: Vec<u8>,
-    /// Whether they are also those of the file's object, and so can be read in any order.
+    /// Whether `bytes` are the stored object's own, and so can be read by range. False for a pipe
+    /// or a compressed file.
     pub is_seekable: bool,
 }
 
 impl Input {
-    /// Tells `on_read` how many stored bytes each read gave. If that returns false, reading fails.
+    /// Opens a file. Each read calls `on_read` with its count of stored bytes, and fails if that
+    /// returns false.
     pub(super) fn open(
         file: &File,
         on_read: impl Fn(usize) -> bool + Send + 'static,
@@ -90,7 +92,7 @@ impl Input {
 }
 
 impl File {
-    /// Explains a failed read, unless its store has.
+    /// The error for a failed read. An error that the object store has already explained is kept.
     pub(super) fn unreadable(&self, cause: io::Error) -> DataFusionError {
         let name = &self.name;
         match cause.downcast::<DataFusionError>() {
@@ -106,7 +108,7 @@ impl File {
     }
 }
 
-/// A function as a reader.
+/// Adapts a closure to `Read`.
 struct ReadFn<F>(F);
 
 impl<F: FnMut(&mut [u8]) -> io::Result<usize>> Read for ReadFn<F> {

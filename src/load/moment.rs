@@ -16,17 +16,17 @@ const HALF_DAY_TIMES: [&str; 2] = ["%I:%M:%S%.f %p", "%I:%M %p"];
 /// A date, and perhaps a time on it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) struct Moment {
-    /// In UTC, if it has a zone.
+    /// The date and time: in UTC if there is an `offset`, and otherwise as written.
     pub at: NaiveDateTime,
     pub has_time: bool,
-    /// How far its zone is ahead of UTC.
+    /// The offset from UTC, if the text gave one.
     pub offset: Option<TimeDelta>,
 }
 
-/// The ways in which a text is a moment.
+/// The possible readings of a text as a date or timestamp.
 pub(super) enum MomentReading {
     Plain(Moment),
-    /// Only in this order.
+    /// Valid only with the day and month in this order.
     Only(DateOrder, Moment),
     Either {
         day_first: Moment,
@@ -45,7 +45,7 @@ impl MomentReading {
                 .find(|own| own.as_bytes()[2] == separator)
                 .map_or(&[][..], std::slice::from_ref)
         };
-        // A year of two digits could be the day, and is not of the first century.
+        // Refuse short years: two digits could be the day, and do not mean the first century.
         let any_recent = |formats: &[&str]| any(formats).filter(|moment| moment.at.year() >= 1000);
         if let Some(moment) = any_recent(options.date_format.as_deref().as_slice()) {
             return Some(Self::Plain(moment));
@@ -54,7 +54,7 @@ impl MomentReading {
         if unsigned.bytes().take_while(u8::is_ascii_digit).count() >= 4 {
             return Moment::iso(text).or_else(|| any(fitting(&YEAR_FIRST))).map(Self::Plain);
         }
-        // Dates with dots have their day first wherever they are written.
+        // Dates with dots put the day first in every locale.
         let given = options.date_order.or((separator == b'.').then_some(DateOrder::DayFirst));
         let in_order = |order, formats| {
             given.is_none_or(|own| own == order).then(|| any_recent(fitting(formats)))?
@@ -73,7 +73,7 @@ impl MomentReading {
     }
 }
 
-/// The days from 1970 to a date such as `2025-01-31`, unless it is a leap day.
+/// A fast path: the days from 1970 to a date such as `2025-01-31`. Gives `None` for 29 February.
 #[inline(always)]
 pub(super) fn iso_days(text: &str) -> Option<i32> {
     const DAYS_BEFORE: [u32; 13] = [0, 31, 59, 90, 120, 151, 181, 212, 243, 273, 304, 334, 365];
@@ -95,7 +95,7 @@ pub(super) fn iso_days(text: &str) -> Option<i32> {
 }
 
 impl Moment {
-    /// Reads a date of ISO 8601, with perhaps a time that has seconds, and an offset.
+    /// Parses an ISO 8601 date, with an optional time that has seconds, and an optional offset.
     pub(super) fn iso(text: &str) -> Option<Self> {
         if let Some(day) = iso_days(text).and_then(NaiveDate::from_epoch_days) {
             return Some(Self { at: day.and_time(NaiveTime::MIN), has_time: false, offset: None });

@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-/// A double keeps any number of so many digits.
+/// A double preserves any number of up to this many digits.
 const DOUBLE_DIGITS: usize = 15;
 const POWERS_OF_TEN: [i64; 19] = {
     let (mut powers, mut at) = ([1; 19], 1);
@@ -11,19 +11,19 @@ const POWERS_OF_TEN: [i64; 19] = {
     }
     powers
 };
-/// What may stand between thousands, apart from the other of point and comma.
+/// The thousands separators, besides whichever of point and comma is not the decimal mark.
 const GROUPERS: [char; 5] = [' ', '\u{a0}', '\u{202f}', '\'', '’'];
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(super) struct Number<'a> {
-    /// With a point, and no separators of thousands.
+    /// The number with a decimal point, and no thousands separators.
     text: Cow<'a, str>,
-    /// The digits before the point, without leading zeros.
+    /// The count of digits before the point, without leading zeros.
     pub whole: usize,
-    /// The digits after it.
+    /// The count of digits after the point.
     pub scale: usize,
     pub has_exponent: bool,
-    /// Whether it is spelt as codes and telephone numbers are: `007`, `+44`, `555 010`.
+    /// Whether the text looks like a code or a telephone number: `007`, `+44`, `555 010`.
     pub is_code: bool,
 }
 
@@ -32,7 +32,7 @@ pub(super) struct Number<'a> {
 pub(super) struct PlainNumber {
     size: u64,
     is_negative: bool,
-    /// The digits before the point, and after it.
+    /// The counts of digits before and after the point.
     pub whole: usize,
     pub scale: usize,
 }
@@ -62,24 +62,24 @@ impl PlainNumber {
         })
     }
 
-    /// Its value without the point.
+    /// The signed digits without the point: 1234 for `12.34`.
     pub(super) fn digits(self) -> i64 {
         if self.is_negative { -(self.size as i64) } else { self.size as i64 }
     }
 
-    /// Whether it is like `1.234`, in which the point may separate thousands.
+    /// Whether the number is like `1.234`, in which the point may separate thousands.
     pub(super) fn may_be_thousands(self) -> bool {
         self.scale == 3 && (1_000..1_000_000).contains(&self.size)
     }
 
-    /// Its value times ten to the `scale`, if it has no more places than that.
+    /// The unscaled value of a decimal with this `scale`, unless the number has more places.
     #[inline]
     pub(super) fn unscaled_to(self, scale: i8) -> Option<i128> {
         let power = POWERS_OF_TEN.get(usize::try_from(scale).ok()?.checked_sub(self.scale)?)?;
         Some(i128::from(self.digits()) * i128::from(*power))
     }
 
-    /// The nearest double, if that keeps its digits. Both sides of the division are then exact.
+    /// The nearest double, if that keeps every digit. Both operands of the division are then exact.
     #[inline]
     pub(super) fn to_double(self) -> Option<f64> {
         let size = self.size as i64 as f64 / POWERS_OF_TEN[self.scale] as f64;
@@ -91,18 +91,18 @@ impl PlainNumber {
     }
 }
 
-/// The ways in which a text is a number.
+/// The possible readings of a text as a number.
 pub(super) enum NumberReading<'a> {
-    /// It has no point or comma.
+    /// The text has no point or comma.
     Plain(Number<'a>),
-    /// Only with this as its decimal mark.
+    /// Valid only with this decimal mark.
     Only(char, Number<'a>),
-    /// As `1,234`, whose one mark may be the decimal one or not.
+    /// Ambiguous, like `1,234`: this mark may begin a fraction or separate thousands.
     Either(char),
 }
 
 impl<'a> NumberReading<'a> {
-    /// Reads with the decimal mark that was `given`, or else with both.
+    /// Parses with the `given` decimal mark, or else tries both point and comma.
     pub(super) fn of(text: &'a str, given: Option<char>) -> Option<Self> {
         let Some(mark) = text.bytes().find(|byte| b".,".contains(byte)).map(char::from) else {
             return Number::read(text, '.').map(Self::Plain);
@@ -156,7 +156,7 @@ impl<'a> Number<'a> {
         self.text.parse().ok()
     }
 
-    /// Its value times ten to the `scale`, if that is a whole number.
+    /// The unscaled value of a decimal with this `scale`, if no rounding is needed.
     pub(super) fn unscaled(&self, scale: i8) -> Option<i128> {
         let (mantissa, exponent) = self.text.split_once(['e', 'E']).unwrap_or((&self.text, "0"));
         let digits = digits_of(mantissa);
@@ -171,7 +171,7 @@ impl<'a> Number<'a> {
         Some(if mantissa.starts_with('-') { -size } else { size })
     }
 
-    /// How many digits matter, if the nearest double would be shown with others.
+    /// The count of significant digits, if a round trip through a double would change them.
     pub(super) fn digits_lost_by_double(&self) -> Option<usize> {
         if self.whole + self.scale <= DOUBLE_DIGITS && !self.has_exponent {
             return None;
@@ -191,7 +191,7 @@ fn digits_of(text: &str) -> String {
     text.chars().filter(char::is_ascii_digit).collect()
 }
 
-/// NaN or an infinity.
+/// Parses NaN or an infinity, and no other number.
 pub(super) fn not_finite<T: std::str::FromStr>(text: &str) -> Option<T> {
     text.parse().ok().filter(|_| text.ends_with(char::is_alphabetic))
 }

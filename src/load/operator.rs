@@ -1,4 +1,4 @@
-//! The operator that gives the rows of surveyed files.
+//! `WeirLoadExec`, the operator that reads the rows of files whose schema has been inferred.
 
 use std::fmt;
 use std::sync::Arc;
@@ -20,19 +20,20 @@ use crate::engine::exec::{Batches, Emitter, Meter, Operator, Run, limited, produ
 use crate::engine::memory::{Budget, InputLimit, batch};
 use crate::semantics::convert_array;
 
-/// The name of a column that says where in the files each row is, as errors do.
+/// The name of a virtual column with each row's file and line or row number, as errors show them.
 pub(crate) const PLACE: &str = "__weir_place";
 
 /// Reads files on every core, and keeps the order of their rows.
 ///
-/// If they were only sampled, it fails at a value that would have changed the survey.
+/// If the schema was inferred from a sample, a value that would have changed it is an error.
 ///
-/// It holds a few [pieces](PieceReader), and a page of each Parquet column or one Arrow batch.
+/// The operator holds a few [pieces](PieceReader), and a page of each Parquet column or one Arrow
+/// batch.
 pub(crate) struct LoadExec {
     pub survey: Arc<Survey>,
-    /// Some of the survey's columns, with any types that were guessed changed, and perhaps [`PLACE`].
+    /// The projected columns, perhaps with [`PLACE`]. Inferred types may have been replaced.
     pub schema: SchemaRef,
-    /// Whether the statement depends on the guess of each of the survey's columns.
+    /// For each of the survey's columns, whether the statement depends on its inferred type.
     pub needs_guess: Vec<bool>,
     pub limit: Option<usize>,
 }
@@ -84,7 +85,8 @@ impl LoadExec {
         }
     }
 
-    /// A block's next rows, unless their arrays would be too large and there can be fewer.
+    /// Converts a block's next rows. `None` means that the arrays would be too large, and that the
+    /// caller must retry with fewer rows.
     fn next_batch(
         &self,
         file: &File,
@@ -127,7 +129,7 @@ impl LoadExec {
             }
         }
         let mut column = |field: &FieldRef| -> Fitted<ArrayRef> {
-            // The one column that is not the files' is `PLACE`.
+            // `PLACE` is the only column that does not come from the files.
             let (kind, Some(at)) = (field.data_type(), survey.seen.positions.find(field.name()))
             else {
                 let places = places.by_ref().take(rows.count).map(Some);
@@ -152,7 +154,8 @@ impl LoadExec {
             .collect()
     }
 
-    /// The columns that the file lacks are what its folders say, or null.
+    /// Converts a Parquet or Arrow batch. A column that the file lacks gets its partition value, or
+    /// null.
     fn convert_typed(&self, file: &File, typed: RecordBatch, first: u64) -> Result<RecordBatch> {
         let place = |row: u64| format!("'{}', row {}", file.name, first + row);
         let at_fault = |misfit: Box<Misfit>| misfit.at(place(misfit.row.into()));

@@ -1,4 +1,4 @@
-//! What the user says of files, in place of a guess.
+//! The options by which the user overrides what would be inferred from the files.
 
 use datafusion::arrow::datatypes::DataType;
 use encoding_rs::Encoding;
@@ -13,9 +13,9 @@ pub(crate) struct ReadOptions {
     pub delimiter: Option<u8>,
     /// `Some(None)` if quotes are ordinary characters.
     pub quote: Option<Option<u8>>,
-    /// What comes before a quote inside quotes, if that is not another quote.
+    /// The character that escapes a quote inside a quoted field, if quotes are not just doubled.
     pub escape: Option<u8>,
-    /// The lines above the header.
+    /// How many lines to skip above the header.
     pub skip: Option<u64>,
     pub header: Option<bool>,
     /// The text that stands for null, as an empty field does.
@@ -24,13 +24,13 @@ pub(crate) struct ReadOptions {
     pub date_order: Option<DateOrder>,
     /// In the notation of `strftime`.
     pub date_format: Option<String>,
-    /// Columns by name.
+    /// The types that the user gave, by column name.
     pub types: Vec<(String, DataType)>,
     pub is_all_text: bool,
-    /// Whether a row with too few fields ends in nulls.
+    /// Whether a row with too few fields is padded with nulls.
     pub pads_rows: bool,
     pub keeps_empty_rows: Option<bool>,
-    /// The session's, which relates a time with no offset to an instant.
+    /// The session's time zone, which converts between instants and times with no offset.
     pub zone: Zone,
 }
 

@@ -1,4 +1,4 @@
-//! Cutting files into pieces that tasks work on at once, and keeping those in order.
+//! Cutting files into pieces that tasks process in parallel, with the results kept in order.
 
 use std::sync::Arc;
 
@@ -20,7 +20,7 @@ use crate::engine::exec::{Meter, joined};
 use crate::engine::memory::{Budget, Share, batch};
 use crate::error::error;
 
-/// A larger block of text would not stay in a processor's cache, with its values.
+/// A larger block of text, with its parsed values, would not stay in the CPU cache.
 const MAX_BLOCK_BYTES: usize = 512 << 10;
 
 /// Some files, and how to read them.
@@ -32,14 +32,14 @@ pub(crate) struct FileSource {
 
 pub(super) enum Piece {
     Text(TextBlock),
-    /// Rows of Parquet or Arrow, and the number of the first.
+    /// A batch from a Parquet or Arrow file, and the number of its first row.
     Typed(RecordBatch, u64),
     /// Stands for the text that a sample leaves out.
     Unread,
 }
 
 impl Piece {
-    /// About what it takes, with its values and arrays.
+    /// The approximate memory needed to process the piece, with its parsed values and arrays.
     pub(super) fn working_bytes(&self) -> usize {
         match self {
             Self::Text(block) => 3 * block.text.len(),
@@ -51,7 +51,8 @@ impl Piece {
 
 /// How much of each file to read.
 pub(super) enum ReadExtent {
-    /// About so many bytes of text. Other files give only their schemas, as batches with no rows.
+    /// About this many bytes of a text file. Parquet and Arrow files give only their schemas, as
+    /// empty batches.
     Survey(usize),
     /// Every row, with at least these columns.
     Rows(Positions),
@@ -59,7 +60,7 @@ pub(super) enum ReadExtent {
 
 /// Reads files, and calls `start` with each piece as soon as there is room for it.
 ///
-/// About two pieces for each thread are under way, or else one that is very large.
+/// About two pieces for each thread are in flight, or else one very large piece.
 pub(super) struct PieceReader<T> {
     pub source: Arc<FileSource>,
     pub extent: ReadExtent,
@@ -69,7 +70,7 @@ pub(super) struct PieceReader<T> {
 }
 
 impl<T: Send + 'static> PieceReader<T> {
-    /// What `start` returns, in the order of the files and their rows.
+    /// Streams the results of `start`, in the order of the files and their rows.
     pub(super) fn read(self, files: &Files) -> BoxStream<'_, Result<T>> {
         self.meter.plan((0, 0), (files.count(), files.bytes));
         let pieces = 2 * self.budget.threads();
@@ -93,7 +94,7 @@ impl<T: Send + 'static> PieceReader<T> {
     fn read_file(&self, file: Arc<File>, sender: mpsc::Sender<T>) -> Result<()> {
         let (Self { extent, budget, meter, start, .. }, options) = (self, &self.source.options);
         let send = |piece: Piece| {
-            // A very large piece waits until no other is under way.
+            // A very large piece waits until no other piece of its file is queued.
             let is_large = piece.working_bytes() > 4 * budget.batch_bytes();
             let room = sender.reserve_many(if is_large { sender.max_capacity() } else { 1 });
             let permit = Handle::current().block_on(room).into_iter().flatten().next();

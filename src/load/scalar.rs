@@ -1,4 +1,4 @@
-//! Making an array of booleans, numbers, moments or text from the values of text files.
+//! Making an array of booleans, numbers, dates, times or text from the values of text files.
 
 use std::sync::Arc;
 
@@ -22,8 +22,8 @@ use super::{moment, number};
 use crate::zone::Zone;
 
 impl<'a> Converter<'a> {
-    /// Each type has a quick reading, for the values that could not change the guess of that type,
-    /// and a full one.
+    /// Builds an array of a scalar type. Most types have a `quick` parser, for values that could
+    /// not change an inference of that type, and a `full` parser for the rest.
     pub(super) fn scalars(
         &mut self,
         values: &[Value<'a>],
@@ -97,7 +97,7 @@ impl<'a> Converter<'a> {
             }
             _ => Arc::new(strings(values, rows)),
         };
-        // What does not fit becomes null.
+        // The cast turns a value that does not fit into null, which is then reported as an error.
         let exact = cast(&array, kind).unwrap_or_else(|_| new_null_array(kind, rows));
         let nulls = exact.logical_nulls().filter(|own| own.null_count() > array.null_count());
         let lost = nulls.and_then(|nulls| {
@@ -223,13 +223,13 @@ fn to_boolean(text: &str) -> Option<bool> {
 }
 
 fn from_hex(text: &str) -> Option<Vec<u8>> {
-    // As PostgreSQL writes it.
+    // PostgreSQL writes `bytea` with this prefix.
     let text = text.strip_prefix("\\x").unwrap_or(text);
     let digit = |at: usize| char::from(*text.as_bytes().get(at)?).to_digit(16);
     (0..text.len()).step_by(2).map(|at| Some((digit(at)? * 16 + digit(at + 1)?) as u8)).collect()
 }
 
-/// The days or the units of time since 1970.
+/// A moment as Arrow stores `kind`: days since 1970 for a date, or time units for a timestamp.
 fn count_of(Moment { at, offset, .. }: Moment, kind: &DataType, zone: &Zone) -> Option<i64> {
     let DataType::Timestamp(unit, label) = kind else {
         let local = at.checked_add_signed(offset.unwrap_or_default())?;

@@ -1,4 +1,4 @@
-//! What the files have shown so far of their columns.
+//! The state of schema inference: what the files have shown of their columns so far.
 
 use bumpalo::Bump;
 use datafusion::arrow::datatypes::{DataType, Fields};
@@ -13,13 +13,13 @@ use super::value::{Fitted, Misfit, Positions, TextRows};
 use crate::engine::memory::{Budget, InputLimit, batch};
 use crate::error::{bail, nearest};
 
-/// Seeing a piece again never changes it.
+/// The columns found so far. Seeing a piece a second time never changes them.
 #[derive(Clone, Default, PartialEq)]
 pub(super) struct SeenColumns {
     pub positions: Positions,
     pub columns: Vec<SeenColumn>,
     pub room: GuessAllowance,
-    /// Those of the CSV files, each once.
+    /// The distinct delimiters of the CSV files.
     pub delimiters: Vec<u8>,
     /// A file whose first row was taken for its header only because most files have one.
     pub doubtful_header: Option<String>,
@@ -28,14 +28,14 @@ pub(super) struct SeenColumns {
 #[derive(Clone, PartialEq)]
 pub(super) struct SeenColumn {
     pub name: String,
-    /// Its type in the files that have types.
+    /// The column's type in the Parquet and Arrow files, or `Null` if none has the column.
     pub stored: DataType,
     pub guess: Guess,
     pub evidence: Evidence,
 }
 
 impl SeenColumns {
-    /// Returns how many rows of text the piece has, unless it is unread.
+    /// Updates the columns from a piece. Returns its count of text rows, or `None` if it is unread.
     pub(super) fn see(
         &mut self,
         file: &File,
@@ -133,7 +133,7 @@ impl SeenColumns {
         Ok(self.columns.len() - 1)
     }
 
-    /// The option `types` gives empty files their columns.
+    /// Checks that each column in the option `types` exists. If the files are empty, adds them.
     pub(super) fn add_given(&mut self, location: &str, options: &ReadOptions) -> Result<()> {
         let is_empty = self.columns.is_empty();
         for (name, _) in &options.types {
@@ -152,7 +152,7 @@ impl SeenColumns {
         Ok(())
     }
 
-    /// A column is spelt as its own values show, or else as those of all the others do.
+    /// Each column's decimal mark and date order: from its own values, or else from other columns'.
     pub(super) fn spellings(&self) -> Vec<Spelling> {
         let mut all = Evidence::default();
         for SeenColumn { guess, evidence, .. } in &self.columns {
@@ -166,7 +166,7 @@ impl SeenColumns {
     }
 
     fn spelling(&self, own: Evidence, all: Evidence) -> Spelling {
-        // Files that were saved in different ways say nothing of each other.
+        // Files with different delimiters are no evidence of each other's spelling.
         let is_mixed = self.delimiters.len() > 1;
         let dates = if own.day_first || own.month_first { own } else { all };
         let date_order = match (dates.day_first, dates.month_first) {

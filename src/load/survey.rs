@@ -1,4 +1,4 @@
-//! Finding the columns of files and their types, from a sample or from every value.
+//! Schema inference: finding files' columns and types, from a sample or from every value.
 
 use std::fmt;
 use std::sync::Arc;
@@ -19,24 +19,24 @@ use super::value::{Fitted, Misfit, Value};
 use crate::engine::exec::{Meter, joined};
 use crate::engine::memory::{Budget, InputLimit};
 
-/// The text in a sample, which the files share, and the least that each gives.
+/// The size of a sample, which is divided among the files, and the least to read from each file.
 const SAMPLE_BYTES: u64 = 2 << 20;
 const MIN_SAMPLE_BYTES: u64 = 64 << 10;
 
-/// Some files, and the columns that they have between them.
+/// A set of files, and the schema inferred from all of them.
 pub(crate) struct Survey {
     pub source: Arc<FileSource>,
     pub fields: Fields,
-    /// Whether each column's type, or some of a struct's, was only guessed from text.
+    /// For each column, whether its type, or part of its struct type, was inferred from text.
     pub is_guessed: Vec<bool>,
-    /// If some text was not read, how many of the first rows are sure to fit the guesses.
+    /// If the text was only sampled, how many leading rows are sure to fit the inferred types.
     pub sampled_rows: Option<usize>,
     pub(super) spellings: Vec<Spelling>,
     pub(super) seen: SeenColumns,
 }
 
 impl Survey {
-    /// Reads the schemas of the files that have them, and all the text of the others or a sample.
+    /// Infers the schema, from Parquet and Arrow schemas and from all of the text or a sample.
     pub(crate) async fn take(
         source: Arc<FileSource>,
         may_sample: bool,
@@ -48,7 +48,7 @@ impl Survey {
         let sample = (SAMPLE_BYTES / files.count()).max(MIN_SAMPLE_BYTES) as usize;
         let bytes = if may_sample { sample } else { usize::MAX };
         let (mut seen, mut sampled_rows) = see_files(&source, bytes, budget, &meter).await?;
-        // The rest may show how a column is spelt, or have one that the option `types` names.
+        // The unread text may resolve ambiguous values, or have a column that `types` names.
         let is_unsettled =
             seen.columns.iter().any(|column| column.guess.borrows_spelling(column.evidence))
                 || options.types.iter().any(|(name, _)| seen.positions.find(name).is_none());
@@ -60,7 +60,7 @@ impl Survey {
         for (SeenColumn { name, stored, guess, evidence }, spelling) in
             seen.columns.iter().zip(&spellings)
         {
-            // Among commas, "1,5" is as likely to be a list.
+            // In a comma-separated file, "1,5" is as likely to be a list as a number.
             let is_list = evidence.comma && seen.delimiters == b"," && options.decimal.is_none();
             let guessed = if is_list { DataType::Utf8 } else { guess.data_type(spelling) };
             let found = if stored.is_null() { &guessed } else { stored };
@@ -73,7 +73,7 @@ impl Survey {
         Ok(Self { source, fields: fields.into(), is_guessed, sampled_rows, spellings, seen })
     }
 
-    /// A type for a column, but for what the option `types` says of it.
+    /// `kind`, overridden by any type that the option `types` gives the column or its fields.
     pub(crate) fn keeping_given(&self, column: &str, kind: &DataType) -> DataType {
         overlay(self.source.options.type_of(column).unwrap_or(&DataType::Null), kind)
     }
@@ -83,8 +83,9 @@ impl Survey {
         self.seen.doubtful_header.as_deref()
     }
 
-    /// Fails if some values would have changed how a column is spelt, had they been in the sample.
-    /// If it is `read_as` a type that depends on the guess, they must not have changed that either.
+    /// Fails if `values` would have changed the column's spelling, had they been in the sample.
+    /// `read_as` is set if the statement depends on the inferred type, which must not change
+    /// either.
     pub(super) fn confirm<'a>(
         &'a self,
         column: usize,
@@ -115,11 +116,11 @@ impl Survey {
     }
 }
 
-/// Sees about so many bytes of each file's text. If that leaves some out, it also returns how many
-/// rows came before the first gap.
+/// Infers columns from about `bytes` of each file's text. If some text is left unread, also returns
+/// how many rows came before the first gap.
 ///
-/// Tasks try each piece on a copy of what has been seen. The few pieces that change it, or fail,
-/// are then seen again, in order.
+/// Parallel tasks try each piece on a copy of the columns seen so far. The few pieces that change
+/// the copy, or fail, are then applied again in order.
 async fn see_files(
     source: &Arc<FileSource>,
     bytes: usize,

@@ -19,19 +19,19 @@ use crate::engine::exec::Operator;
 pub(crate) struct FileTable {
     pub(crate) survey: Arc<Survey>,
     pub(crate) schema: SchemaRef,
-    /// Whether a destination has had its say in the types.
+    /// Whether the inferred types have already been adapted to the columns' destinations.
     pub(crate) is_fitted: bool,
-    /// Whether the statement depends on what each column's type was guessed to be.
+    /// For each column, whether the statement depends on its inferred type.
     pub(crate) needs_guess: Vec<bool>,
     pub(crate) destinations: Vec<Destination>,
 }
 
-/// A column of the files, or a field of one, and where the statement takes it.
+/// A column of the files, or a nested field, and the type that the statement uses it as.
 #[derive(Debug, Clone)]
 pub(crate) struct Destination {
     pub column: usize,
     pub path: Vec<String>,
-    /// A table's column that it goes into or is compared with, or the type of a cast.
+    /// The table column that the value is written to or compared with, or the target of a cast.
     pub to: FieldRef,
 }
 
@@ -53,7 +53,7 @@ impl FileTable {
         LoadExec { survey, schema, needs_guess, limit }.over(vec![])
     }
 
-    /// The files that a plan scans, if that is what it is.
+    /// The `FileTable` that `plan` scans, if `plan` is a scan of one.
     pub(crate) fn scanned_by(plan: &LogicalPlan) -> Option<Self> {
         let LogicalPlan::TableScan(scan) = plan else { return None };
         source_as_provider(&scan.source).ok()?.downcast_ref::<Self>().cloned()

@@ -13,18 +13,18 @@ use crate::types::{field_named, is_same_name, is_variant};
 /// struct that is null throughout, or lacks a field, and the statement must still mean the same.
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Expectations {
-    /// Those of the table that it writes to, if that exists.
+    /// The columns of the table that the statement writes to, if that table exists.
     pub target: Option<Fields>,
-    /// Whether a column with no values may become one of a table, which then needs a real type.
+    /// Whether a column with no values may be added to a table, and so needs a real type.
     pub adds_columns: bool,
-    /// The parts of each compound name that it has, such as `s.after.id`.
+    /// The parts of each compound identifier in the statement, such as `s.after.id`.
     pub paths: Vec<Vec<String>>,
-    /// The names that it casts to a nested type.
+    /// The names that the statement casts to a nested type.
     pub cast_names: Vec<String>,
 }
 
 impl Expectations {
-    /// Gives a type to all that has shown no value, and adds the fields that the statement names.
+    /// Types the columns and fields that had no values, and adds fields that the statement names.
     pub(super) fn complete(&self, column: &str, mut kind: DataType) -> DataType {
         let in_target =
             |name: &str| field_named(self.target.as_ref()?, name).map(|own| own.data_type());
@@ -63,13 +63,13 @@ pub(super) fn null_as_text(kind: &DataType) -> DataType {
     map_leaves(kind, &|own| if own.is_null() { DataType::Utf8 } else { own.clone() })
 }
 
-/// `first`, with what `second` says where it says nothing.
+/// `first`, with its `Null` types and missing struct fields filled in from `second`.
 pub(super) fn overlay(first: &DataType, second: &DataType) -> DataType {
     merge(first, second, &|first, _| Some(first.clone())).unwrap_or_else(|| first.clone())
 }
 
-/// The type to which both can be cast with no value changed, as text and numbers cannot, nor
-/// decimals and floats.
+/// A type to which both can be cast with no value changed. There is none for text and numbers, nor
+/// for decimals and floats.
 pub(super) fn union(one: &DataType, other: &DataType) -> Option<DataType> {
     merge(one, other, &|one, other| match (one, other) {
         _ if one == other => Some(one.clone()),
@@ -87,7 +87,7 @@ pub(super) fn union(one: &DataType, other: &DataType) -> Option<DataType> {
     })
 }
 
-/// Joins two types. Structs have the fields of both, and `leaves` joins what cannot be taken apart.
+/// Merges two types recursively. Structs get the fields of both, and `leaves` merges the rest.
 pub(super) fn merge(
     one: &DataType,
     other: &DataType,
@@ -113,7 +113,8 @@ pub(super) fn merge(
     })
 }
 
-/// Changes each leaf of a type. Lists, dictionaries and runs lose their layouts.
+/// Maps each leaf of a type. Every kind of list becomes `List`, and dictionary and run-end
+/// encodings are removed.
 pub(super) fn map_leaves(kind: &DataType, leaf: &impl Fn(&DataType) -> DataType) -> DataType {
     use DataType::*;
     let field = |own: &FieldRef, name: &str| {

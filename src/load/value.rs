@@ -11,7 +11,7 @@ use crate::error::error;
 /// A value that is not null.
 #[derive(Debug, Clone, Copy)]
 pub(super) struct Value<'a> {
-    /// A string is without its quotes and escapes.
+    /// The value's text. A string has had its quotes and escapes removed.
     pub text: &'a str,
     pub row: u32,
     pub kind: ValueKind,
@@ -19,17 +19,17 @@ pub(super) struct Value<'a> {
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum ValueKind {
-    /// Text that may spell any type: a field of CSV, a key of a map, or a part of a path.
+    /// Text that may spell any type: a CSV field, a map key, or a partition value from a path.
     Field,
-    /// A string of JSON.
+    /// A JSON string.
     Text,
-    /// A number of JSON, `true` or `false`.
+    /// A JSON number, `true` or `false`.
     Literal,
     Array,
     Object,
 }
 
-/// Some rows, as the name and the values of each column. A null is a row with no value.
+/// Parsed rows, as each column's name and values. A null has no entry among the values.
 #[derive(Debug, Default)]
 pub(super) struct TextRows<'a> {
     pub columns: Vec<(&'a str, Vec<Value<'a>>)>,
@@ -66,7 +66,7 @@ impl Misfit {
         Self::new(0, "values from here on are unlike those of the sample; run the statement again")
     }
 
-    /// Names the column or field that holds what was at fault so far.
+    /// Adds the name of the enclosing column or field. Any earlier name moves into the cause.
     pub(super) fn inside(mut self: Box<Self>, name: &str) -> Box<Self> {
         if let Some(field) = self.column.replace(name.to_owned()) {
             self.cause = format!("in '{field}', {}", self.cause);
@@ -87,13 +87,13 @@ impl<'a> TextRows<'a> {
 }
 
 impl Value<'_> {
-    /// Whether it is only spaces, which is null in any type but text.
+    /// Whether the value is empty or only spaces, which is null in any type but text.
     pub(super) fn is_blank(&self) -> bool {
         self.text.trim_start().is_empty()
     }
 }
 
-/// Its start, as errors show it.
+/// Shows the start of the value in quotes, for error messages.
 impl fmt::Display for Value<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let shown = format!("{:.60}", self.text);
@@ -102,7 +102,7 @@ impl fmt::Display for Value<'_> {
     }
 }
 
-/// The positions of names, whatever their letter case.
+/// A case-insensitive map from names to positions.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub(super) struct Positions(HashMap<String, usize>);
 

@@ -27,14 +27,15 @@ impl ExprAnalyzer<'_> {
             let (left, right) = (self.cast(left, &left_type)?, self.cast(right, &right_type)?);
             return self.exact_arithmetic(left, op, right);
         }
-        // The difference of two ranks or lengths may be negative.
+        // The difference of two unsigned integers, such as ranks or lengths, may be negative.
         if op == Operator::Minus
             && left_type.is_unsigned_integer()
             && right_type.is_unsigned_integer()
         {
             (left_type, right_type) = (DataType::Int64, DataType::Int64);
         }
-        // DataFusion makes a decimal of a rank and a signed integer, which would keep a fraction.
+        // DataFusion coerces a `UInt64`, such as a rank, and a signed integer to a decimal, which
+        // would keep a fraction.
         let is_count = |value: &Expr, kind: &DataType| {
             *kind == DataType::UInt64 && value.as_literal().is_none()
         };
@@ -60,7 +61,7 @@ impl ExprAnalyzer<'_> {
     pub(super) fn checked(&self, left: Expr, op: Operator, right: Expr) -> Result<Expr> {
         let coerced = self.coerce(binary_expr(left, op, right))?;
         let may_wrap = match self.type_of(&coerced)? {
-            // Any shorter type has room for every result.
+            // A result type of lower precision has room for every result.
             DataType::Decimal128(precision, _) => precision == DECIMAL128_MAX_PRECISION,
             kind => kind.is_integer() && !matches!(op, Operator::Divide | Operator::Modulo),
         };
@@ -86,7 +87,8 @@ impl ExprAnalyzer<'_> {
             (Date32, days) if days.is_integer() => {
                 return Ok(AddDays { is_negated }.call(vec![left, self.cast(right, &Int64)?]));
             }
-            // DataFusion's estimates take this count of days for a duration, and fail.
+            // The result is a count of days, which DataFusion's estimates take for a duration, and
+            // fail.
             (Date32, Date32) if is_negated => {
                 return Ok(self.cast(left, &Int64)? - self.cast(right, &Int64)?);
             }
@@ -121,7 +123,7 @@ impl ExprAnalyzer<'_> {
     }
 }
 
-/// Whether an interval is known to keep a date a date.
+/// Whether an interval is known to have no time part, so that a date plus it is still a date.
 fn is_whole_days(interval: &Expr) -> bool {
     match interval {
         Expr::Negative(inner) => return is_whole_days(inner),

@@ -16,8 +16,8 @@ use crate::error::{bail, error};
 use crate::types::{Matching, is_unnamed, is_variant, map_parts};
 use crate::zone::Zone;
 
-/// `value`, which has been analyzed, with the type of `column`. Fails if that type cannot take it
-/// without loss of meaning.
+/// Converts an analyzed `value` to the type of `column`. Fails if the conversion would change its
+/// meaning.
 pub(crate) fn assign(value: Expr, scope: &DFSchema, column: &Field) -> Result<Expr> {
     let found = value.get_type(scope)?;
     check(&found, column)?;
@@ -30,7 +30,8 @@ pub(crate) fn convert_array(values: &ArrayRef, to: &DataType, zone: &Zone) -> Re
     Conversion { to: to.clone(), zone: zone.clone(), mode: Mode::Store }.array(values)
 }
 
-/// Refuses a conversion in which Arrow would take any number for a count of days or microseconds.
+/// Refuses to convert a number to a date or timestamp, at any depth. Arrow would take the number
+/// for a count of days or microseconds.
 pub(super) fn check_not_counts(found: &DataType, wanted: &DataType) -> Result<()> {
     use DataType::{Date32, FixedSizeList, LargeList, List, Map, Struct, Timestamp};
     match (found, wanted) {
@@ -54,12 +55,13 @@ pub(super) fn check_not_counts(found: &DataType, wanted: &DataType) -> Result<()
     }
 }
 
-/// Like [`assign`] for a value whose type is not settled, and so is checked when it is analyzed.
+/// Like [`assign`], for a value whose type is not final yet. Analysis checks the type later.
 pub(crate) fn convert_to(value: Expr, column: &Field) -> Expr {
     Assign { column: column.clone(), zone: None }.call(vec![value])
 }
 
-/// For each wanted field, the found one that has its name; or else the names that would be lost.
+/// For each `wanted` field, the position of the `found` field of that name. Fails with the names of
+/// any `found` fields that would be lost, unless unnamed fields can be paired by position.
 pub(crate) fn pair_by_name(found: &Fields, wanted: &Fields) -> Result<Vec<Option<usize>>, String> {
     let sources: Vec<_> = wanted.iter().map(|field| Matching::Name.find(found, field, 0)).collect();
     let lost = (0..found.len()).filter(|at| !sources.contains(&Some(*at)));

@@ -1,7 +1,7 @@
 //! Converting values between types: for `CAST`, for coercion, and into a column.
 //!
-//! Arrow's kernel does most conversions. Those here are the ones in which it rounds the wrong way,
-//! passes through nanoseconds, or takes a zone from a type's label and not from the session.
+//! Arrow's cast kernel does most conversions. This module handles those in which Arrow rounds the
+//! wrong way, passes through nanoseconds, or uses the type's time zone and not the session's.
 
 use std::sync::Arc;
 
@@ -44,7 +44,8 @@ pub(super) fn instant_type() -> DataType {
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub(super) struct Conversion {
     pub to: DataType,
-    /// Relates wall clocks, dates and text to instants.
+    /// The zone for converting between instants (`TIMESTAMPTZ`) and wall clocks (`TIMESTAMP`),
+    /// dates or text.
     pub zone: Zone,
     pub mode: Mode,
 }
@@ -54,12 +55,12 @@ pub(super) enum Mode {
     Cast,
     /// A value that does not fit becomes null.
     TryCast,
-    /// Into a column. It fails where a cast would drop a fraction, or make 37 true.
+    /// Assignment to a column. Fails where a cast would drop a fraction, or turn 37 into true.
     Store,
 }
 
 impl Conversion {
-    /// Converts an expression of the type `from`, at once if it is a literal.
+    /// Converts an expression of the type `from`. A literal is converted immediately.
     pub(super) fn apply(self, value: Expr, from: &DataType) -> Result<Expr> {
         if *from == self.to {
             return Ok(value);
@@ -122,7 +123,7 @@ impl Conversion {
             (from, to) if from == to => Ok(Arc::clone(values)),
             (Null, _) => Ok(new_null_array(to, values.len())),
             (Dictionary(..), Dictionary(..)) => self.by_arrow(values, to),
-            // Arrow reads a slice of lists from the start of their buffer.
+            // Copy first: Arrow's cast ignores the offset of a sliced list array.
             (List(_) | LargeList(_), FixedSizeList(..)) => {
                 let rows = UInt64Array::from_iter_values(0..values.len() as u64);
                 self.by_arrow(&take(values, &rows, None)?, to)
@@ -198,7 +199,7 @@ impl Conversion {
                 through(&Interval(IntervalUnit::MonthDayNano))
             }
 
-            // The shortest digits that give a float are the ones that were meant.
+            // Go through text: a float's shortest round-trip digits are the ones that were meant.
             (Float32 | Float64, Decimal128(..) | Decimal256(..)) => through(&Utf8View),
             (from, Decimal128(precision, scale) | Decimal256(precision, scale))
                 if from.is_string() =>
@@ -244,7 +245,8 @@ impl Conversion {
         converted.into_array(values.len())
     }
 
-    /// Converts each row that is not null with a function that gives `None` for a misfit.
+    /// Converts each non-null row. `convert` returns `None` for a value that does not fit, which is
+    /// an error except in `TryCast` mode.
     fn each<T: ArrowPrimitiveType>(
         &self,
         values: &dyn Array,
@@ -275,7 +277,7 @@ impl Conversion {
         Ok(StructArray::try_new(fields.clone(), children, found.nulls().cloned())?)
     }
 
-    /// Counts times in another unit. Finer digits are cut off, which before 1970 rounds down.
+    /// Converts timestamps to another unit. Finer digits are rounded down, even before 1970.
     fn rescale(
         &self,
         times: &dyn Array,
@@ -305,7 +307,7 @@ impl Conversion {
             .ok()
     }
 
-    /// Casts numbers, and fails unless casting back gives them again.
+    /// Casts numbers, and fails unless casting back gives the original values.
     fn without_loss(&self, values: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
         let converted = self.by_arrow(values, to)?;
         let differs = neq(&normalize_float_zero(values), &cast(&converted, values.data_type())?)?;
@@ -339,8 +341,8 @@ impl Kernel for Conversion {
     }
 }
 
-/// Whether text, which is this time if read in UTC, has an offset of its own. Only then is it the
-/// same instant in any zone.
+/// Whether `text`, which parses to `in_utc` in UTC, has an explicit offset. Only then does it parse
+/// to the same instant in another zone.
 pub(super) fn has_offset(text: &str, in_utc: DateTime<Utc>) -> bool {
     FixedOffset::east_opt(60)
         .is_some_and(|zone| string_to_datetime(&zone, text.trim()).is_ok_and(|time| time == in_utc))
@@ -361,7 +363,7 @@ fn length_in_micros(interval: IntervalMonthDayNano) -> Option<i64> {
     days.checked_mul(MICROS_PER_DAY)?.checked_add(interval.nanoseconds.div_euclid(1000))
 }
 
-/// The double nearest to a decimal. Dividing gives it only if both numbers are exact as doubles.
+/// The double nearest to a decimal. Division finds it only if both operands are exact as doubles.
 fn nearest_double(unscaled: i128, scale: i8) -> f64 {
     match unscaled.unsigned_abs() < 1 << f64::MANTISSA_DIGITS && (0..=22).contains(&scale) {
         true => unscaled as i64 as f64 / 10_f64.powi(scale.into()),

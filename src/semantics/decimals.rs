@@ -1,4 +1,4 @@
-//! The arithmetic of decimals with literals that have a point, and their division.
+//! Decimal division, and exact arithmetic between decimals and float literals such as `1.5`.
 
 use datafusion::arrow::datatypes::DataType::{Decimal128, Decimal256};
 use datafusion::arrow::datatypes::{DECIMAL128_MAX_PRECISION, DECIMAL128_MAX_SCALE, DataType};
@@ -18,15 +18,15 @@ const DIVIDEND_SCALE: i8 = 8;
 /// How many more places Arrow gives a quotient than its dividend.
 const ADDED_PLACES: i8 = 4;
 
-/// Arrow first shifts a dividend by those places and the divisor's. Past this scale, that is done
-/// in 256 bits, since 128 would overflow for ordinary numbers.
+/// Arrow first rescales a dividend by `ADDED_PLACES` plus the divisor's scale. Past this scale,
+/// Weir divides in 256 bits, since 128 would overflow for ordinary numbers.
 const MAX_SHIFTED_SCALE: i8 = 20;
 
 /// The scale to which a product is rounded, if it would leave too few digits before its point.
 const MAX_PRODUCT_SCALE: i8 = 24;
 
 impl ExprAnalyzer<'_> {
-    /// Makes a sum or product of such literals exact, if it is about to be rounded to a decimal.
+    /// Makes a sum or product of float literals exact, if it is about to be rounded to a decimal.
     /// As a double, `3 * 1.255` is just under 3.765.
     pub(super) fn exact_for(&self, value: Expr, to: &DataType) -> Result<Expr> {
         if !to.is_decimal() || value.as_literal().is_some() {
@@ -39,7 +39,7 @@ impl ExprAnalyzer<'_> {
         }
     }
 
-    /// `left op right`, where both are decimals and one was such a literal.
+    /// `left op right`, where both are decimals and one was a float literal.
     pub(super) fn exact_arithmetic(&self, left: Expr, op: Operator, right: Expr) -> Result<Expr> {
         let (Decimal128(p1, s1), Decimal128(p2, s2)) =
             (self.type_of(&left)?, self.type_of(&right)?)
@@ -63,7 +63,7 @@ impl ExprAnalyzer<'_> {
         }
     }
 
-    /// Gives a dividend more places, so that its quotient has them.
+    /// Raises a dividend's scale, so that the quotient has more decimal places.
     fn finer_dividend(&self, dividend: Expr, divisor: &Expr) -> Result<Expr> {
         let (Decimal128(p1, s1), Decimal128(_, s2)) =
             (self.type_of(&dividend)?, self.type_of(divisor)?)
@@ -126,7 +126,7 @@ fn has_point_factor(value: &Expr) -> bool {
     }
 }
 
-/// One over a decimal, if that has a few digits and no more, as for 100 or 0.25.
+/// The reciprocal of a decimal, if it is exact in a few places, as for 100 or 0.25.
 fn reciprocal(divisor: &ScalarValue) -> Option<ScalarValue> {
     let &ScalarValue::Decimal128(Some(unscaled), _, scale @ 0..) = divisor else { return None };
     (0..=DIVIDEND_SCALE).find_map(|places| {

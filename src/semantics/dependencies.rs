@@ -1,8 +1,8 @@
 //! Clearing DataFusion's functional dependencies, some of which are false.
 //!
-//! DataFusion keeps a key unique through `unnest`, and through a join that is then grouped, and it
-//! takes a cast of a key for the key. By these dependencies its planner adds columns to GROUP BY,
-//! and its optimizer drops columns from GROUP BY and ORDER BY.
+//! DataFusion still treats a key as unique after `unnest`, and after a join that is then grouped.
+//! It also treats a cast of a key as the key. Relying on these dependencies, its planner adds
+//! columns to GROUP BY, and its optimizer drops columns from GROUP BY and ORDER BY.
 
 use std::sync::Arc;
 
@@ -17,8 +17,8 @@ use datafusion::optimizer::{OptimizerConfig, OptimizerRule};
 use super::view;
 use crate::error::bail;
 
-/// The same plan, with no dependencies but the declared keys of a scan. A node that is built on it
-/// derives new ones.
+/// Removes all functional dependencies but the declared keys of scans. A node that is later built
+/// on the plan derives new ones.
 pub(crate) fn forget_dependencies(plan: LogicalPlan) -> Result<LogicalPlan> {
     plan.transform_up_with_subqueries(|mut node| {
         let (LogicalPlan::Aggregate(Aggregate { schema, .. })
@@ -40,7 +40,7 @@ pub(crate) fn forget_dependencies(plan: LogicalPlan) -> Result<LogicalPlan> {
     .data()
 }
 
-/// The rule that runs before each of those that would use a dependency.
+/// Clears functional dependencies before each optimizer rule that would use them.
 #[derive(Debug)]
 pub(super) struct ForgetDependencies;
 
@@ -58,8 +58,8 @@ impl OptimizerRule for ForgetDependencies {
     }
 }
 
-/// Refuses a DataFrame's aggregate to which a false dependency may have added keys. SQL has its
-/// relations' dependencies forgotten before it is grouped.
+/// Refuses a DataFrame's aggregate to which a false dependency may have added keys. In SQL, each
+/// relation's dependencies are cleared before it is grouped.
 pub(super) fn check_added_keys(plan: &LogicalPlan) -> Result<()> {
     plan.apply(|node| match node {
         LogicalPlan::SubqueryAlias(alias) if view::is_boundary(alias) => Ok(TreeNodeRecursion::Jump),
@@ -73,7 +73,7 @@ pub(super) fn check_added_keys(plan: &LogicalPlan) -> Result<()> {
     .map(drop)
 }
 
-/// Whether it groups by a key and all that depends on it, where that dependency may be false.
+/// Whether an aggregate groups by a key and all its dependants, by a dependency that may be false.
 fn may_have_added_keys(Aggregate { input, group_expr, .. }: &Aggregate) -> Result<bool> {
     let dependencies = input.schema().functional_dependencies();
     if dependencies.is_empty() {
@@ -93,7 +93,7 @@ fn may_have_added_keys(Aggregate { input, group_expr, .. }: &Aggregate) -> Resul
     ))
 }
 
-/// Whether a node keeps a key unique although it, or a join below it, repeats the key's rows.
+/// Whether a node claims that a key is unique although it, or a join below it, repeats rows.
 fn makes_false_dependencies(node: &LogicalPlan) -> bool {
     match node {
         LogicalPlan::Unnest(unnest) => !unnest.schema.functional_dependencies().is_empty(),

@@ -176,7 +176,7 @@ impl ExprAnalyzer<'_> {
         self.convert_in(zone.unwrap_or_else(|| self.zone().clone()), value, to, mode)
     }
 
-    /// A cast that is in the plan. DataFusion plans `TIMESTAMP` and its like in nanoseconds.
+    /// Analyzes a cast in the plan. DataFusion plans `TIMESTAMP` and similar types in nanoseconds.
     fn written_cast(&self, value: Expr, field: &FieldRef, mode: Mode) -> Result<Expr> {
         let (from, to) = (self.type_of(&value)?, field.data_type());
         self.plans.semantics.check_zoned_cast(&from, to)?;
@@ -184,7 +184,7 @@ impl ExprAnalyzer<'_> {
             check_not_counts(&from, to)?;
         }
         let value = match to {
-            // SQL's number is of seconds. A DataFrame's Int64 is in the unit that it asks for.
+            // In SQL the number counts seconds. A DataFrame's Int64 counts the target type's unit.
             DataType::Timestamp(TimeUnit::Nanosecond, _) if from.is_numeric() => {
                 match from == DataType::Int64 && !self.plans.semantics.is_sql_type(field) {
                     true => self.convert(value, to, mode)?,
@@ -194,8 +194,8 @@ impl ExprAnalyzer<'_> {
             _ => value,
         };
         let converted = self.convert(value, &in_microseconds(to), mode)?;
-        // A literal that is cast to DOUBLE must not be taken for an exact one, nor a condition
-        // that is cast for one that lacks its brackets.
+        // Keep the cast, or a later analysis would take a literal cast to DOUBLE for an exact
+        // literal, and a cast AND or OR for one that lacks its brackets.
         let keeps_cast = match &converted {
             Expr::Literal(ScalarValue::Float64(_), _) | Expr::Negative(_) => to.is_floating(),
             other => plain_sql::is_and_or(other),
@@ -274,9 +274,9 @@ impl ExprAnalyzer<'_> {
     }
 }
 
-/// Replaces an IN list that has a CASE among its items, or a column, in whose place the optimizer
-/// may put one. DataFusion evaluates the items for no rows, and takes the list for constant if that
-/// gives scalars, as a CASE may.
+/// Replaces an IN list with `InValues` if an item has a CASE, or a column that the optimizer may
+/// replace with a CASE. DataFusion evaluates the items on an empty batch, and treats the list as
+/// constant if they all give scalars, as a CASE may.
 fn with_computed_items(test: Expr) -> Expr {
     let Expr::InList(InList { expr, list, negated }) = test else { return test };
     if !list.iter().any(|item| item.any_column_refs() || has_case(item)) {

@@ -1,12 +1,12 @@
-//! What a statement means.
+//! The analysis and optimization that give a statement its exact SQL meaning.
 //!
-//! DataFusion was made for queries, where a wrong answer can be asked again. Weir stores the
-//! answer, or deletes by it. So every statement on one of its tables passes through [`Semantics`],
-//! which settles each type, and replaces what DataFusion would get wrong with ordinary plans and
+//! DataFusion was made for queries, which can be run again if an answer is wrong. Weir stores the
+//! answer, or deletes by it. So every statement on a Weir table passes through [`Semantics`], which
+//! resolves each type, and replaces what DataFusion would get wrong with ordinary plans and
 //! functions that are exact. The [`optimizer`] then applies only rules that keep that meaning.
 //!
-//! `docs/sql.md` states the rules. `tests/integration/stock_faults.rs` has the faults that they work
-//! around, with links to their reports.
+//! `docs/sql.md` states the rules. `tests/integration/stock_faults.rs` has the DataFusion bugs that
+//! they work around, with links to the reports.
 
 mod arithmetic;
 mod assign;
@@ -70,8 +70,8 @@ pub(crate) struct Semantics {
     zone: Zone,
     /// The zone that DataFusion's planner gives the type `TIMESTAMPTZ`.
     planned_zone: String,
-    /// Whether the statement has been through Weir's parser, which keeps a literal's digits and an
-    /// `AT TIME ZONE`, where DataFusion's may lose them.
+    /// Whether the statement came through Weir's parser, which preserves a literal's digits and
+    /// `AT TIME ZONE`. DataFusion's may lose both.
     is_parsed_by_weir: bool,
 }
 
@@ -88,8 +88,8 @@ impl Semantics {
         Self { zone: Zone::utc(), planned_zone: DEFAULT_ZONE.to_owned(), is_parsed_by_weir: true }
     }
 
-    /// Returns a plan with the same column names, whose schema is that of the rows it will give.
-    /// Its only subqueries are scalar and uncorrelated; the others have become joins.
+    /// Returns a plan with the same column names, whose schema has the final types. Only
+    /// uncorrelated scalar subqueries remain; the others have become joins.
     pub(crate) fn analyze(&self, plan: LogicalPlan) -> Result<LogicalPlan> {
         let is_optimized = plain_sql::is_optimized(&plan)?;
         let plan = if is_optimized { plan } else { self.recover(plan)? };
@@ -103,7 +103,7 @@ impl Semantics {
         self.coerce(self.recover_expr(expr, scope)?, scope)
     }
 
-    /// Like [`Self::analyze_expr`], for an expression that Weir has made, and not DataFusion's
+    /// Like [`Self::analyze_expr`], for an expression that Weir built itself, without DataFusion's
     /// SQL planner.
     pub(crate) fn coerce(&self, expr: Expr, scope: &DFSchema) -> Result<Expr> {
         plan::Analyzer { semantics: self, outer: &[], is_optimized: false }.over(scope).expr(expr)

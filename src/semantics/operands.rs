@@ -1,4 +1,4 @@
-//! Letting through DataFusion's SQL planner the operands that only analysis can give their types.
+//! Getting operands past DataFusion's SQL planner when only analysis can work out their types.
 
 use datafusion::arrow::datatypes::DataType;
 use datafusion::common::DFSchema;
@@ -37,9 +37,9 @@ impl ExprPlanner for UnplannableOperands {
         }
         match (expr.left.get_type(schema), expr.right.get_type(schema)) {
             (Ok(ours), Ok(theirs)) if expr.op == Multiply => check_product(&ours, &theirs)?,
-            // A column of a set operation whose first branch is NULL.
+            // The planner types a set operation's column as `Null` if its first branch is NULL.
             (Ok(Null), Ok(Null)) if is_bitwise => expr.left = cast(expr.left, Int64),
-            // A column, which is in UTC, and a literal or `now()`, which is in the session's zone.
+            // For example, a column in UTC minus a literal or `now()` in the session's zone.
             (Ok(ours @ Timestamp(_, Some(_))), Ok(theirs @ Timestamp(_, Some(_))))
                 if BinaryTypeCoercer::new(&ours, &Operator::Minus, &theirs)
                     .get_result_type()
@@ -54,13 +54,13 @@ impl ExprPlanner for UnplannableOperands {
     }
 }
 
-/// Whether the planner gives the same kinds of result for an operand of either type.
+/// Whether the planner treats operands of both types alike: it singles out `Null` and `Date32`.
 pub(super) fn is_planned_alike(planned: &DataType, settled: &DataType) -> bool {
     let kind = |own: &DataType| (own.is_null(), *own == DataType::Date32);
     kind(planned) == kind(settled)
 }
 
-/// Shows the planner the settled type of an operand with a CASE, which it types by the first branch.
+/// Casts an operand with a CASE to its analyzed type. The planner types a CASE by its first branch.
 fn settled(operand: Expr, schema: &DFSchema) -> Expr {
     let planned =
         operand.get_type(schema).ok().filter(|own| !own.is_numeric() && has_case(&operand));

@@ -25,7 +25,7 @@ use super::{Semantics, fresh_name, sets, subquery, view};
 #[derive(Clone, Copy)]
 pub(super) struct Analyzer<'a> {
     pub semantics: &'a Semantics,
-    /// The columns of the queries around this one, from the outermost in.
+    /// The schemas of the enclosing queries, outermost first.
     pub outer: &'a [DFSchemaRef],
     /// Whether the plan has been through the optimizer, and so no longer has the shapes of SQL.
     pub is_optimized: bool,
@@ -91,7 +91,7 @@ impl<'a> Analyzer<'a> {
                 query.recursive_term = Arc::new(self.with_types(term, &types)?);
                 LogicalPlan::RecursiveQuery(query).recompute_schema()
             }
-            // DataFusion's top-k panics for no rows.
+            // DataFusion's TopK panics on `LIMIT 0`.
             LogicalPlan::Limit(limit)
                 if matches!(limit.get_fetch_type(), Ok(FetchType::Literal(Some(0)))) =>
             {
@@ -194,7 +194,7 @@ impl<'a> Analyzer<'a> {
     }
 }
 
-/// The columns that a node's expressions are over.
+/// The schema against which a node's expressions are resolved.
 pub(super) fn scope_of(plan: &LogicalPlan) -> Result<DFSchemaRef> {
     Ok(match (plan, &plan.inputs()[..]) {
         (LogicalPlan::TableScan(scan), _) if !scan.filters.is_empty() => Arc::new(
@@ -247,8 +247,8 @@ pub(super) fn number_rows(
     Ok((LogicalPlanBuilder::from(plan).window([Expr::from(number).alias(&name)])?, ident(name)))
 }
 
-/// Gives window functions nodes of their own where analysis has converted the keys of only some.
-/// DataFusion sorts for all of a node's functions by the keys of its first.
+/// Splits a window node whose functions no longer have the same keys after analysis. DataFusion
+/// sorts for all of a node's functions by the keys of the first.
 fn split_by_keys(window: Window) -> Result<LogicalPlan> {
     fn keys(function: &Expr) -> Option<(&[Expr], &[SortExpr])> {
         match function {
@@ -263,7 +263,7 @@ fn split_by_keys(window: Window) -> Result<LogicalPlan> {
     })
 }
 
-/// Makes `unnest` give nulls for the fields of a null struct, and not what lies under it.
+/// Makes `unnest` give nulls for the fields of a null struct, whatever its child arrays hold.
 fn with_null_fields(unnest: Unnest) -> Result<LogicalPlan> {
     let Unnest { mut input, exec_columns, struct_type_columns, options, .. } = unnest;
     let mut columns = columns_of(input.schema());
@@ -277,7 +277,7 @@ fn with_null_fields(unnest: Unnest) -> Result<LogicalPlan> {
     Unnest::try_new(input, exec_columns, options).map(LogicalPlan::Unnest)
 }
 
-/// `DISTINCT ON`, as the rows that are first in their partitions.
+/// Rewrites `DISTINCT ON` as a filter on `row_number() = 1`.
 fn first_of_each(distinct: DistinctOn) -> Result<LogicalPlan> {
     let DistinctOn { on_expr, select_expr, sort_expr, input, .. } = distinct;
     let order = sort_expr.unwrap_or_default();

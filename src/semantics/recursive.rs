@@ -21,11 +21,11 @@ use crate::error::bail;
 const MAX_ROUNDS: usize = 4;
 
 impl Analyzer<'_> {
-    /// Widens the first term until it has types that the recursive term does not outgrow.
+    /// Widens the static term until it has types that the recursive term does not outgrow.
     pub(super) fn settle_recursion(&self, mut query: RecursiveQuery) -> Result<LogicalPlan> {
         let first = self.plan(Arc::unwrap_or_clone(query.static_term))?;
         let mut types = types_of(&first);
-        // DataFusion's planner has cast the recursive term to the types of the first.
+        // DataFusion's planner has cast the recursive term to the static term's types.
         if let LogicalPlan::Projection(top) = &*query.recursive_term
             && !self.is_optimized
         {
@@ -40,7 +40,8 @@ impl Analyzer<'_> {
             let wider = wider.collect::<Result<Vec<_>>>()?;
             if wider == types {
                 query.static_term = Arc::new(self.with_types(first, &types)?);
-                // This keeps the term's own casts from being taken for the planner's next time.
+                // An extra projection stops a later analysis from taking the term's own casts for
+                // the planner's.
                 let columns = columns_of(term.schema());
                 let term = Projection::try_new(columns, Arc::new(term))?;
                 query.recursive_term = Arc::new(LogicalPlan::Projection(term));
@@ -56,7 +57,8 @@ impl Analyzer<'_> {
         )
     }
 
-    /// A type that takes values of `found` without rounding. One that is too large is an error.
+    /// Widens `own` to hold values of `found` without rounding. A value that is too large for the
+    /// result fails when it is cast.
     fn holding(&self, own: &DataType, found: DataType) -> Result<DataType> {
         if own.is_integer() && found.is_integer() || own.is_string() || own.is_nested() {
             return Ok(own.clone());
@@ -72,7 +74,7 @@ impl Analyzer<'_> {
     }
 }
 
-/// The name of the recursive query whose last rows a scan reads, if it is such a scan.
+/// The name of the recursive query, if the scan reads its work table.
 fn work_table_name(scan: &TableScan) -> Option<String> {
     let table = source_as_provider(&scan.source).ok()?;
     table.downcast_ref::<CteWorkTable>().map(|own| own.name().to_owned())
@@ -102,7 +104,7 @@ pub(crate) fn check_recursion(statement: &LogicalPlan) -> Result<()> {
         .map(drop)
 }
 
-/// A recursive term in which the query's own table has these types.
+/// Gives these types to the work table that a recursive term scans.
 fn with_work_table(term: &LogicalPlan, name: &str, types: &[DataType]) -> Result<LogicalPlan> {
     let retype = |plan| match plan {
         LogicalPlan::TableScan(scan) if work_table_name(&scan).is_some_and(|own| own == name) => {

@@ -17,13 +17,13 @@ fn fields_of(expr: &Expr) -> Option<&[Expr]> {
     }
 }
 
-/// Whether all of these are rows of one length.
+/// Whether `first` and `others` are all row constructors of the same length.
 pub(super) fn are_rows<'a>(first: &Expr, mut others: impl Iterator<Item = &'a Expr>) -> bool {
     let length = |row: &Expr| fields_of(row).map(<[_]>::len);
     length(first).is_some_and(|own| own > 0 && others.all(|other| length(other) == Some(own)))
 }
 
-/// Refuses a row whose fields cannot be evaluated more than once.
+/// Refuses a row that calls a volatile function, since its fields may be evaluated twice.
 fn check_not_volatile(row: &Expr) -> Result<()> {
     if calls_volatile(row)? {
         bail!(
@@ -35,7 +35,7 @@ fn check_not_volatile(row: &Expr) -> Result<()> {
 }
 
 impl ExprAnalyzer<'_> {
-    /// `left op right`, for an operator that is unknown of a null.
+    /// `left op right` on rows, for a comparison that is unknown if an operand is null.
     pub(super) fn compare_rows(&self, left: &Expr, op: Operator, right: &Expr) -> Result<Expr> {
         let fields = |row| fields_of(row).unwrap_or_default().iter();
         if !matches!(op, Operator::Eq | Operator::NotEq) {

@@ -1,4 +1,4 @@
-//! VALUES, UNION, INTERSECT and EXCEPT, whose columns have the type of all their branches.
+//! VALUES, UNION, INTERSECT and EXCEPT, whose columns have the common type of all their branches.
 
 use std::sync::Arc;
 
@@ -20,8 +20,8 @@ use super::plan::{Analyzer, columns_of, number_rows};
 use super::subquery::{has_subquery, is_lateral};
 use crate::error::bail;
 
-/// A VALUES list whose cells are as they were written, so that each can be converted straight to
-/// its column in a table. Its schema is a first guess, which analysis settles.
+/// A VALUES list whose cells have no casts, so that each can be converted straight to the type of
+/// its table column. The schema is provisional until analysis.
 pub(crate) fn untyped_values(rows: Vec<Vec<Expr>>) -> Result<LogicalPlan> {
     let (nothing, width) = (DFSchema::empty(), rows.first().map_or(0, Vec::len));
     if let Some(row) = rows.iter().position(|row| row.len() != width || width == 0) {
@@ -41,7 +41,7 @@ pub(crate) fn untyped_values(rows: Vec<Vec<Expr>>) -> Result<LogicalPlan> {
     Ok(LogicalPlan::Values(Values { schema, values: rows }))
 }
 
-/// The key that marks the schema of such a list, until analysis gives it its own.
+/// The schema metadata key that marks a list from `untyped_values`, until analysis replaces it.
 const AS_WRITTEN: &str = "weir.as_written";
 
 /// Whether a list is one of [`untyped_values`], in which DataFusion has put no casts.
@@ -49,7 +49,7 @@ pub(super) fn is_as_written(list: &Values) -> bool {
     list.schema.metadata().contains_key(AS_WRITTEN)
 }
 
-/// Makes one node of a chain of UNION ALL, so that its branches are typed together.
+/// Flattens a chain of UNION ALL into one node, so that its branches are typed together.
 pub(super) fn flatten(Union { inputs: mut pending, schema }: Union) -> LogicalPlan {
     let mut inputs = vec![];
     while let Some(input) = pending.pop() {
@@ -62,7 +62,7 @@ pub(super) fn flatten(Union { inputs: mut pending, schema }: Union) -> LogicalPl
     LogicalPlan::Union(Union { inputs, schema })
 }
 
-/// Whether a join is DataFusion's plan of INTERSECT or EXCEPT, which is right only for distinct rows.
+/// Whether a join is DataFusion's plan of INTERSECT or EXCEPT, which mishandles duplicate rows.
 pub(super) fn is_intersect_or_except(join: &Join) -> bool {
     let (left, right): (Vec<_>, Vec<_>) = join.on.iter().cloned().unzip();
     matches!(join.join_type, JoinType::LeftSemi | JoinType::LeftAnti)
@@ -82,7 +82,8 @@ impl Analyzer<'_> {
             needs_plan |= has_subquery(cell)? || cell.contains_outer();
         }
         if needs_plan {
-            // DataFusion evaluates a list while it plans, before any other row exists.
+            // Use a union of SELECTs: DataFusion evaluates VALUES while it plans, before any other
+            // row exists.
             let select = |row: Vec<Expr>| {
                 let row =
                     row.into_iter().zip(schema.fields()).map(|(cell, own)| cell.alias(own.name()));
@@ -106,7 +107,7 @@ impl Analyzer<'_> {
             for row in &mut rows {
                 row[at] = exprs.cast(std::mem::take(&mut row[at]), &common)?;
             }
-            // Nullable, so that it is a table that reports a null, by its column's name.
+            // Nullable, so that the target table reports a null, and names its own column.
             let field = Field::clone(field).with_data_type(common).with_nullable(true);
             fields.push((table.cloned(), Arc::new(field)));
         }
@@ -114,7 +115,7 @@ impl Analyzer<'_> {
         Ok(LogicalPlan::Values(Values { schema, values: rows }))
     }
 
-    /// The same branches, each column in the type that it has in common across them.
+    /// Casts each column of the branches to its common type across them.
     fn with_common_types(&self, branches: Vec<Arc<LogicalPlan>>) -> Result<Vec<LogicalPlan>> {
         let width = branches[0].schema().fields().len();
         if branches.iter().any(|branch| branch.schema().fields().len() != width) {
@@ -171,8 +172,8 @@ impl Analyzer<'_> {
 }
 
 impl Semantics {
-    /// Shows DataFusion's planner the settled type of each column of a relation in FROM, where a set
-    /// operation or a CASE makes that of another kind than its first branch's.
+    /// Casts the columns of a relation in FROM to their analyzed types, where DataFusion's planner
+    /// would be misled by the first branch of a set operation or a CASE.
     pub(crate) fn with_settled_columns(&self, relation: LogicalPlan) -> Result<LogicalPlan> {
         let has_branches = |node: &LogicalPlan| {
             Ok(match node {

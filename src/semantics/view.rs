@@ -11,8 +11,8 @@ use super::Semantics;
 use super::plan::Analyzer;
 use crate::error::bail;
 
-/// The alias around a view's analyzed query, which DataFusion copies into each query that uses it.
-/// It has two parts, as no alias in SQL can.
+/// The alias around a view's analyzed query, which DataFusion copies into each query that uses the
+/// view. The name has two parts, so no SQL alias can equal it.
 fn boundary() -> TableReference {
     TableReference::partial("weir", "view")
 }

@@ -28,8 +28,8 @@ pub(super) fn has_volatile_call(node: &LogicalPlan) -> Result<bool> {
     Ok(last == TreeNodeRecursion::Stop)
 }
 
-/// Refuses a volatile query of WITH that is used twice, since DataFusion would run it twice. Its
-/// planner leaves a copy of the query, under its name, at each use.
+/// Refuses a volatile CTE that is used twice, since DataFusion would run it twice. The planner
+/// leaves a copy of the CTE, aliased by its name, at each use.
 pub(super) fn check_shared_queries<'a>(
     plans: impl IntoIterator<Item = &'a LogicalPlan>,
 ) -> Result<()> {
@@ -58,7 +58,7 @@ pub(super) fn check_shared_queries<'a>(
     plans.into_iter().try_for_each(|plan| plan.apply_with_subqueries(&mut check).map(drop))
 }
 
-/// Does the same across the source and the expressions of a statement that changes rows.
+/// Runs `check_shared_queries` across the source and the expressions of a DML statement.
 pub(crate) fn check_shared_by_parts<'a>(
     source: Option<&'a LogicalPlan>,
     exprs: impl IntoIterator<Item = &'a Expr>,

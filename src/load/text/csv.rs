@@ -15,7 +15,7 @@ pub(in crate::load) struct Dialect {
     pub delimiter: u8,
     pub quote: Option<u8>,
     pub escape: Option<u8>,
-    /// Whether the spaces that start a field are only there for the eye.
+    /// Whether the spaces at the start of a field are padding, and are dropped.
     pub skips_spaces: bool,
 }
 
@@ -24,13 +24,13 @@ pub(super) struct Records<'a> {
     pub at: usize,
     dialect: Dialect,
     field_ends: Finder<'a>,
-    /// The bytes that may start a field and not be its text.
+    /// The first bytes that send a field to the slow path: a quote, or a padding space.
     odd_starts: [u8; 2],
     arena: &'a Bump,
 }
 
 impl Dialect {
-    /// The end of the last record that is surely whole, or 0. The text starts with a record.
+    /// The end of the last complete record, or 0. `text` must begin at the start of a record.
     pub(super) fn last_boundary(&self, text: &str) -> usize {
         let bytes = text.strip_suffix('\r').unwrap_or(text).as_bytes();
         let (mut at, mut boundary) = (0, 0);
@@ -53,7 +53,7 @@ impl Dialect {
         [self.delimiter, b'\r', b'\n'].contains(&byte)
     }
 
-    /// Where the field that a quote opens is closed, and whether it has any escape.
+    /// The position of the quote that closes `opening`, and whether the field has any escape.
     pub(super) fn closing_quote(&self, bytes: &[u8], opening: usize) -> Option<(usize, bool)> {
         let (quote, mut at, mut has_escape) = (bytes[opening], opening + 1, false);
         loop {
@@ -74,8 +74,8 @@ impl<'a> Records<'a> {
         Self { text, at, dialect, field_ends, odd_starts, arena }
     }
 
-    /// Moves to the next record, and says whether there is one. Unless it `keeps_empty` ones, that
-    /// has more than delimiters, spaces and the Ctrl-Z with which DOS ends a file.
+    /// Moves to the next record, and returns whether there is one. Blank lines are skipped. Without
+    /// `keeps_empty`, so are lines of only delimiters, spaces and DOS's end-of-file Ctrl-Z.
     #[inline]
     pub(super) fn has_next(&mut self, keeps_empty: bool) -> bool {
         let bytes = self.text.as_bytes();
@@ -91,7 +91,8 @@ impl<'a> Records<'a> {
         false
     }
 
-    /// The next field, and whether it was quoted, unless its quotes do not enclose it.
+    /// The next field, and whether it was quoted. `None` if a quote is unclosed or has text after
+    /// it.
     #[inline(always)]
     pub(super) fn field(&mut self) -> Option<(&'a str, bool)> {
         let start = self.at;
@@ -102,7 +103,7 @@ impl<'a> Records<'a> {
         Some((&self.text[start..self.at], false))
     }
 
-    /// Passes over the delimiter after a field, and says whether the record had one there.
+    /// Skips the delimiter after a field, and returns whether there was one.
     #[inline(always)]
     pub(super) fn has_field(&mut self) -> bool {
         let has_more = self.text.as_bytes().get(self.at) == Some(&self.dialect.delimiter);
@@ -110,7 +111,7 @@ impl<'a> Records<'a> {
         has_more
     }
 
-    /// Passes over one line's ending, if that comes next.
+    /// Skips one line ending, if one comes next.
     #[inline]
     pub(super) fn end_line(&mut self) {
         self.at += match self.text.as_bytes()[self.at..] {
@@ -181,7 +182,7 @@ impl<'a> BlockCursor<'a> {
         let mut records = Records::new(text, self.at, layout.dialect, arena);
         while self.starts.len() < max_rows {
             let row = self.starts.len() as u32;
-            // In one column, a null is a blank line.
+            // In a file with one column, a null is written as a blank line.
             if width == 1
                 && options.keeps_empty_rows != Some(false)
                 && text[records.at..].starts_with(['\r', '\n'])
@@ -250,7 +251,7 @@ impl<'a> BlockCursor<'a> {
     }
 }
 
-/// Whether a record has several lines, which would be rows alike if quotes were ordinary text.
+/// Whether a multi-line record would split into similar full rows if quotes were ordinary text.
 fn may_be_rows(record: &str, dialect: Dialect, width: usize) -> bool {
     let lines = || record.split(['\r', '\n']).filter(|line| !line.is_empty());
     let fields = |line| str::split(line, char::from(dialect.delimiter));

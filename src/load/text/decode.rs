@@ -1,4 +1,4 @@
-//! A file's text as UTF-8, and the number of the line in hand.
+//! Decoding a file's text to UTF-8, while tracking the line number.
 
 use datafusion::error::Result;
 use encoding_rs::{Decoder, DecoderResult, Encoding, UTF_8};
@@ -8,12 +8,12 @@ use crate::error::bail;
 use crate::load::files::File;
 use crate::load::input::Input;
 
-/// How much of its start shows how a file is laid out, if that has a few lines.
+/// How much of a file is read to detect its layout, unless that holds too few lines.
 const SAMPLE_BYTES: usize = 64 << 10;
 
 pub(super) struct Text<'a> {
     pub file: &'a File,
-    /// What has been read and not taken, and the line that it starts on.
+    /// The text that has been decoded but not yet taken, and the line that it starts on.
     pub ahead: String,
     pub line: u64,
     /// None at the end of the file.
@@ -22,7 +22,7 @@ pub(super) struct Text<'a> {
 }
 
 impl<'a> Text<'a> {
-    /// Reads a sample ahead. A byte-order mark comes before the encoding that is `given`.
+    /// Reads a sample into `ahead`. A byte-order mark overrides the `given` encoding.
     pub(super) fn open(
         input: Input,
         file: &'a File,
@@ -33,12 +33,12 @@ impl<'a> Text<'a> {
         text.fill(SAMPLE_BYTES).map(|()| text)
     }
 
-    /// Whether nothing comes after what is ahead.
+    /// Whether `ahead` holds all the rest of the file.
     pub(super) fn is_all(&self) -> bool {
         self.input.is_none()
     }
 
-    /// Reads until so many bytes are ahead, or all of them.
+    /// Reads until `ahead` holds at least `bytes` bytes, or the file ends.
     pub(super) fn fill(&mut self, bytes: usize) -> Result<()> {
         while self.ahead.len() < bytes
             && let Some(input) = &mut self.input
@@ -72,7 +72,7 @@ impl<'a> Text<'a> {
         std::mem::replace(&mut self.ahead, rest)
     }
 
-    /// Takes a file's first lines, and reads a sample ahead again.
+    /// Discards the file's first `lines` lines, and refills the sample.
     pub(super) fn skip_lines(&mut self, lines: u64) -> Result<()> {
         while self.line <= lines && !self.ahead.is_empty() {
             let end = self.line_ends().take((lines - (self.line - 1)) as usize).last();
@@ -84,7 +84,7 @@ impl<'a> Text<'a> {
         Ok(())
     }
 
-    /// The position after each line that is ahead, apart from one whose ending may not be whole.
+    /// The position after each line ending in `ahead`, except a final CR, which may be half a CRLF.
     pub(super) fn line_ends(&self) -> impl Iterator<Item = usize> {
         let bytes = self.ahead.as_bytes();
         let is_last = |&at: &usize| {

@@ -1,6 +1,6 @@
-//! Finding bytes that are only a few apart, where a call of `memchr` for each would cost too much.
+//! A search for bytes that occur close together, where a `memchr` call for each would be too slow.
 
-/// Finds any of three bytes. It looks at 64 at a time, and remembers where they were.
+/// Finds any of three bytes. Scans 64 bytes at a time, and caches the matches as a bit mask.
 pub(super) struct Finder<'a> {
     bytes: &'a [u8],
     needles: [u8; 3],
@@ -39,7 +39,8 @@ impl<'a> Finder<'a> {
     }
 }
 
-/// The comparisons compile to vector instructions. A multiplication gathers eight of their results.
+/// The bit mask of the needles in `window`. The comparisons compile to vector instructions, and
+/// each multiplication packs eight results into a byte.
 fn bits_of(window: &[u8; 64], [a, b, c]: [u8; 3]) -> u64 {
     let flags: [u8; 64] = std::array::from_fn(|at| {
         u8::from((window[at] == a) | (window[at] == b) | (window[at] == c))

@@ -92,7 +92,7 @@ impl CsvSample<'_> {
 
     pub(super) fn has_header(&self) -> Result<bool> {
         let fields = &self.records[0].fields;
-        // Columns are also named for years, for days, and by their positions.
+        // A header may name its columns by years, dates or their positions.
         let is_label = |(at, text): (usize, &&str)| match self.cell(text) {
             Cell::Blank | Cell::Missing | Cell::Text => true,
             Cell::Date => self.kind_below(0, at) == Some(Cell::Number),
@@ -102,7 +102,7 @@ impl CsvSample<'_> {
         let is_short_value = |text: &&str| text.len() <= 2 && self.cell(text) == Cell::Number;
         let may_be_labels = fields.iter().enumerate().all(is_label)
             && (are_positions || !fields.iter().any(is_short_value));
-        // So are those of a pivot table, for its sizes or its ids, after any that name its rows.
+        // A pivot table's header has numbers too, such as sizes or ids, after any row labels.
         let numbers =
             fields.iter().skip_while(|own| matches!(self.cell(own), Cell::Blank | Cell::Text));
         let numbers: Option<Vec<f64>> = numbers.map(|own| own.trim().parse().ok()).collect();
@@ -111,7 +111,7 @@ impl CsvSample<'_> {
             distinct == numbers.len().max(2)
                 && (numbers.is_sorted() || numbers.iter().all(|one| one.fract() == 0.0))
         });
-        // Only a first column, of the rows' numbers, is often left without a name.
+        // Only the first column, of row numbers, is commonly left without a name.
         let lacks_value = |at: usize| {
             self.cell(fields[at]) == Cell::Blank
                 && self.kind_below(0, at).is_some_and(|kind| kind != Cell::Text)
@@ -134,7 +134,7 @@ impl CsvSample<'_> {
         }
     }
 
-    /// Whether the first record may be of groups of columns, or the second of their units.
+    /// Whether the header may span two records: column groups above names, or names above units.
     pub(super) fn may_have_second_header(&self) -> bool {
         let [first, second, below @ ..] = &self.records[..] else { return false };
         let blanks = |record: &Record| {
@@ -161,7 +161,7 @@ impl CsvSample<'_> {
         self.labels_over_values(at) > 0
     }
 
-    /// For how many columns that is so, up to two.
+    /// How many columns have text in record `at` above numbers, dates or booleans. Stops at two.
     fn labels_over_values(&self, at: usize) -> usize {
         let is_label = |&(column, text): &(usize, &&str)| {
             self.cell(text) == Cell::Text
@@ -171,7 +171,8 @@ impl CsvSample<'_> {
         cells.enumerate().filter(is_label).take(2).count()
     }
 
-    /// What all of a column is below a record, if it has values and they are alike.
+    /// The kind of a column's values below record `at`: `Text` if the first is text, and otherwise
+    /// the kind that all share, if any.
     fn kind_below(&self, at: usize, column: usize) -> Option<Cell> {
         let cells = self.records[at + 1..].iter().map(|record| self.cell(record.field(column)));
         let mut cells = cells.filter(|cell| !matches!(cell, Cell::Blank | Cell::Missing));

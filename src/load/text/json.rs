@@ -1,6 +1,6 @@
-//! The objects of a JSON file, one after another or in an array, and the parts of nested values.
+//! Parsing a JSON file's objects, in sequence or in an array, and the parts of nested values.
 //!
-//! The scanner keeps a number's own digits, and takes the bare `NaN` and `Infinity` of Python.
+//! The scanner keeps a number's exact digits, and accepts Python's bare `NaN` and `Infinity`.
 
 use bumpalo::Bump;
 use memchr::memmem;
@@ -9,14 +9,14 @@ use super::BlockCursor;
 use super::finder::Finder;
 use crate::load::value::{Fitted, Misfit, Positions, TextRows, Value, ValueKind};
 
-/// How deep the scanner's own calls may go.
+/// The limit on the scanner's recursion depth.
 const MAX_NESTING: usize = 200;
 const WORDS: [&str; 6] = ["null", "true", "false", "NaN", "Infinity", "-Infinity"];
 
-/// What came last, outside the rows' objects.
+/// The last token that the scanner passed outside the rows' objects.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum JsonPosition {
-    /// An object or an array of them, or nothing.
+    /// At the top level: at the start of the file, or after a complete object or array.
     Whole,
     Bracket,
     Item,
@@ -26,7 +26,7 @@ pub(super) enum JsonPosition {
 struct Scanner<'a> {
     text: &'a str,
     at: usize,
-    /// The row that values and errors are for.
+    /// The row number to put in values and errors.
     row: u32,
     string_ends: Finder<'a>,
     arena: &'a Bump,
@@ -50,7 +50,7 @@ impl<'a> Scanner<'a> {
         ))
     }
 
-    /// Passes over spaces, and returns the next byte.
+    /// Skips whitespace, and returns the next byte without consuming it.
     #[inline]
     fn peek(&mut self) -> Option<u8> {
         while let b' ' | b'\t' | b'\r' | b'\n' = self.text.as_bytes().get(self.at)? {
@@ -66,7 +66,7 @@ impl<'a> Scanner<'a> {
         is_next
     }
 
-    /// The string whose opening quote has been eaten. Only at depth 0 are its escapes undone.
+    /// Reads a string whose opening quote has been consumed. Unescapes it only at depth 0.
     #[inline(always)]
     fn string(&mut self, depth: usize) -> Fitted<&'a str> {
         let (start, end) = (self.at, self.string_ends.find(self.at));
@@ -93,7 +93,7 @@ impl<'a> Scanner<'a> {
         text.map_or_else(|| self.expected("valid escapes and a closing quote"), Ok)
     }
 
-    /// The next value, unless it is null.
+    /// The next value, or `None` for `null`.
     #[inline(always)]
     fn value(&mut self, depth: usize) -> Fitted<Option<Value<'a>>> {
         let (next, start, row) = (self.peek(), self.at, self.row);
@@ -144,8 +144,8 @@ impl<'a> Scanner<'a> {
         Ok(())
     }
 
-    /// Passes over all that comes before the value of the next part, and returns any name that it
-    /// has. At the end of the object or array there is none.
+    /// Advances to the value of the next member or item, and returns its name, which is empty for
+    /// an item. Returns `None` at the end of the object or array.
     fn next_part(
         &mut self,
         kind: ValueKind,
@@ -192,7 +192,8 @@ impl<'a> Scanner<'a> {
     }
 }
 
-/// The end of the last whole row, or 0, and what comes last before that. The text starts `after` this.
+/// The end of the last complete row, or 0, and the JSON position there. `after` is the position at
+/// the start of `text`.
 pub(super) fn last_boundary(text: &str, mut after: JsonPosition) -> (usize, JsonPosition) {
     // No string holds a line break, so `}`, a line break and `{` can only be between two rows.
     let before_line = text[..memmem::rfind(text.as_bytes(), b"\n{").unwrap_or(0)].trim_ascii_end();
@@ -205,7 +206,7 @@ pub(super) fn last_boundary(text: &str, mut after: JsonPosition) -> (usize, Json
     {
         boundary = (scanner.at, after);
     }
-    // What stops the scanner well before the end is a fault, which parsing the block will report.
+    // Stopping well before the end means invalid JSON, which parsing the block will report.
     if boundary.0 == 0 && scanner.at + "-Infinity".len() < text.len() {
         (text.len(), after)
     } else {
@@ -218,8 +219,8 @@ pub(super) fn last_boundary(text: &str, mut after: JsonPosition) -> (usize, Json
 struct Members<'a> {
     rows: TextRows<'a>,
     positions: Positions,
-    /// For each column, the text that last came between the value before and its own: `, "id":`.
-    /// Most objects have the same members in the same order, so this is all that must be compared.
+    /// For each column, the text that last preceded its value, such as `, "id":`. Most objects have
+    /// the same members in the same order, so matching this text avoids parsing the name.
     leads: Vec<Option<&'a [u8]>>,
     max_columns: usize,
 }
@@ -293,7 +294,7 @@ impl<'a> BlockCursor<'a> {
     }
 }
 
-/// Scans a value that must be all JSON. A field of CSV may hold that too.
+/// Runs `read` on a value whose whole text must be JSON. The value may be a CSV field.
 fn scan<'a>(
     value: &Value<'a>,
     arena: &'a Bump,
@@ -306,7 +307,7 @@ fn scan<'a>(
     scanner.peek().map_or(Ok(()), |_| scanner.expected("no more"))
 }
 
-/// The members of some objects, each in the row of its object.
+/// Splits objects into a column for each member. Each value keeps its object's row.
 pub(in crate::load) fn fields<'a>(
     objects: &[Value<'a>],
     max_fields: usize,

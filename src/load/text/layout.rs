@@ -14,24 +14,24 @@ use crate::load::options::ReadOptions;
 use crate::load::seen::max_columns;
 use crate::load::value::Misfit;
 
-/// The later wins a tie, since it is less likely to be inside a value.
+/// The candidate delimiters. A later one wins a tie, since it is less likely to be inside a value.
 const DELIMITERS: [u8; 4] = *b",|;\t";
 
 pub(in crate::load) struct CsvLayout {
     pub dialect: Dialect,
     pub names: Vec<String>,
-    /// The header's line, if it was only guessed to be one.
+    /// The text of the header line, if the header was detected and not declared.
     pub header: Option<String>,
     /// Whether the first line was taken for a header only because most files have one.
     pub is_header_doubtful: bool,
-    /// Whether nothing shows that its writer quotes fields.
+    /// Whether neither an option nor the sample shows that the file's writer quotes fields.
     pub doubts_quotes: bool,
-    /// The usual length of a row.
+    /// The mean length of a row in the sample.
     pub row_bytes: usize,
 }
 
 impl CsvLayout {
-    /// Takes all that is above a file's first row, unless the file is empty.
+    /// Detects the layout, and consumes the text above the first row. `None` if the file is empty.
     pub(super) fn read(
         text: &mut Text,
         options: &ReadOptions,

@@ -1,4 +1,4 @@
-//! Text files, as blocks of whole rows that can be parsed apart from each other.
+//! Splitting text files into blocks of whole rows, which can be parsed independently.
 
 mod csv;
 mod decode;
@@ -25,7 +25,7 @@ use crate::error::bail;
 
 pub(super) struct Blocks<'a> {
     text: Text<'a>,
-    /// JSON has none.
+    /// `None` for JSON.
     layout: Option<Arc<CsvLayout>>,
     after: JsonPosition,
     is_done: bool,
@@ -36,7 +36,7 @@ pub(super) struct TextBlock {
     pub text: String,
     line: u64,
     pub layout: Option<Arc<CsvLayout>>,
-    /// What JSON has before the block, and must have at its end.
+    /// For JSON, the position at the start of the block, and the one required at its end.
     framing: [JsonPosition; 2],
     is_last: bool,
 }
@@ -47,7 +47,7 @@ pub(super) struct BlockCursor<'a> {
     block: &'a TextBlock,
     at: usize,
     after: JsonPosition,
-    /// Where each of the latest rows starts.
+    /// The offset of each row that the last call of `next` parsed.
     starts: Vec<usize>,
 }
 
@@ -91,7 +91,7 @@ impl<'a> Blocks<'a> {
         self.is_done
     }
 
-    /// A block of about so many bytes, or of one longer row. The last may be empty.
+    /// The next block: about `bytes` long, or longer if one row needs it. The last may be empty.
     pub(super) fn next(&mut self, mut bytes: usize) -> Result<Option<TextBlock>> {
         while !self.is_done {
             self.text.fill(bytes)?;
@@ -117,7 +117,7 @@ impl<'a> Blocks<'a> {
                 .as_ref()
                 .map_or("many rows may be nested", |_| "a quote may be left open");
             let row = format_args!("the row at {}, in which {cause},", file.line(line));
-            // One array of Arrow's holds less than 2 GiB.
+            // An Arrow string array holds less than 2 GiB.
             let needed = if ahead.len() > 1 << 30 { usize::MAX } else { ahead.len() };
             self.budget.admit(InputLimit::Row, needed, row)?;
             bytes = (ahead.len() * 3 / 2).min(self.budget.allowance(InputLimit::Row)) + 1;
@@ -137,7 +137,7 @@ impl<'a> BlockCursor<'a> {
         self.at == self.block.text.len()
     }
 
-    /// Up to `max_rows` rows. `arena` keeps the strings that had escapes.
+    /// Parses up to `max_rows` rows. `arena` holds the strings that had to be unescaped.
     pub(super) fn next<'r>(
         &mut self,
         file: &'r File,
@@ -162,7 +162,7 @@ impl<'a> BlockCursor<'a> {
         Ok(rows)
     }
 
-    /// The line of each of the latest rows.
+    /// The line number of each row that the last call of `next` parsed.
     pub(super) fn lines(&self) -> impl Iterator<Item = u64> {
         self.starts.iter().scan((0, self.block.line), |(passed, line), &start| {
             *line += count_lines(&self.block.text[std::mem::replace(passed, start)..start]);

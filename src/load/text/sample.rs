@@ -8,25 +8,25 @@ use crate::load::files::File;
 use crate::load::options::ReadOptions;
 
 const SAMPLE_RECORDS: usize = 200;
-/// So many lines are enough to show a pattern.
+/// This many lines are enough to show a pattern.
 pub(super) const SAMPLE_LINES: usize = 10;
 
 pub(super) struct Record<'a> {
-    /// Without the spaces that start them.
+    /// The fields, without leading spaces.
     pub fields: Vec<&'a str>,
-    /// As it is in the file, and where.
+    /// The record's raw text, followed by its offset in the sample and its line number.
     pub text: &'a str,
     pub start: usize,
     pub line: u64,
-    /// How many of its delimiters have a space after them.
+    /// How many of the record's delimiters have a space after them.
     pub spaces: usize,
-    /// Whether a field of one line would be read otherwise without its quotes.
+    /// Whether a quoted field with no line break contains a delimiter or a quote.
     pub needs_quotes: bool,
-    /// The first field whose quotes do not enclose it.
+    /// The first field whose quote is unclosed, or has text after it.
     pub misquoted: Option<usize>,
 }
 
-/// The first records of a file that are not empty.
+/// The first non-empty records of a file.
 pub(super) struct CsvSample<'a> {
     pub records: Vec<Record<'a>>,
     pub dialect: Dialect,
@@ -41,12 +41,12 @@ impl Record<'_> {
         self.fields.get(at).copied().unwrap_or_default()
     }
 
-    /// How many fields it has, without blank ones at its end.
+    /// The number of fields, not counting trailing blank ones.
     pub(super) fn filled(&self) -> usize {
         self.fields.iter().rposition(|own| !own.trim().is_empty()).map_or(0, |last| last + 1)
     }
 
-    /// Quotes that are out of place show that the delimiter is another.
+    /// The number of fields up to the first misquoted one, which suggests the wrong delimiter.
     pub(super) fn width(&self) -> usize {
         self.misquoted.map_or(self.fields.len(), |at| at + 1)
     }
@@ -87,7 +87,7 @@ impl<'a> CsvSample<'a> {
                 }
             };
             if misquoted.is_some() {
-                // An open field may well end after the sample, and then its lines are not records.
+                // An unclosed field may end after the sample, and then its lines are not records.
                 let is_open =
                     !text.is_all() && dialect.closing_quote(all.as_bytes(), reader.at).is_none();
                 let line_end = all[reader.at..].find(['\r', '\n']).filter(|_| !is_open);
@@ -99,7 +99,7 @@ impl<'a> CsvSample<'a> {
             let spaces = text.matches(&spaced).count().saturating_sub(quoted_spaces);
             records.push(Record { fields, text, start, line, spaces, needs_quotes, misquoted });
         }
-        // The last may be cut short.
+        // The last record may be cut short by the end of the sample.
         records.truncate(records.len() - usize::from(!text.is_all() && records.len() > 1));
         let count = |width| records.iter().filter(|record| record.width() == width).count();
         let width =
@@ -107,7 +107,8 @@ impl<'a> CsvSample<'a> {
         Self { records, dialect, width, file: text.file, options }
     }
 
-    /// How many more records have the usual width than do not, from the first that has.
+    /// How well the delimiter fits: the records of the usual width less the others, counted from
+    /// the first record of that width.
     pub(super) fn score(&self) -> isize {
         let first = self.records.first().map_or(1, Record::width);
         let width = if self.width > 1 { self.width } else { first };
@@ -115,7 +116,7 @@ impl<'a> CsvSample<'a> {
         let score: isize = table.map(|own| if own == width { 1 } else { -1 }).sum();
         match (width, first) {
             (1, _) => 0,
-            // A header is evidence enough, and one line below others is none.
+            // A first record with several fields is evidence enough. A single later one is not.
             (_, 2..) => score.max(1),
             _ => score * isize::from(score > 1),
         }

@@ -24,7 +24,8 @@ pub(super) enum Purpose {
 }
 
 impl Semantics {
-    /// The common type, where Weir's rules have a say: for decimals, floats, times and intervals.
+    /// The common type by Weir's own rules, which cover decimals, floats, times and intervals.
+    /// `None` leaves the choice to DataFusion.
     pub(super) fn own_common_type(
         &self,
         operands: &[Operand],
@@ -97,7 +98,7 @@ impl Semantics {
         }))
     }
 
-    /// The common type of structs that all have these fields, if Weir's rules have a say in one.
+    /// The common type of structs that all have these fields, if Weir's rules apply to any field.
     fn common_struct(&self, fields: &Fields, operands: &[Operand]) -> Result<Option<DataType>> {
         let (mut common, mut has_say) = (vec![], false);
         for field in fields {
@@ -111,7 +112,7 @@ impl Semantics {
         Ok(has_say.then(|| DataType::Struct(common.into())))
     }
 
-    /// The common type of maps, if Weir's rules have a say in that of their keys or values.
+    /// The common type of maps, if Weir's rules apply to their keys or values.
     fn common_map(&self, entries: &FieldRef, operands: &[Operand]) -> Result<Option<DataType>> {
         let as_struct = |own: &Operand| {
             let DataType::Map(entries, _) = &own.kind else { return None };
@@ -141,7 +142,7 @@ impl Semantics {
         Some((texts.first().filter(|_| is_plain)?.kind.clone(), other))
     }
 
-    /// The decimal that holds each number, or DOUBLE if one is a float and not a literal.
+    /// The decimal type that holds every operand, or DOUBLE if any is a float and not a literal.
     fn common_decimal(&self, operands: &[Operand], purpose: Purpose) -> Result<DataType> {
         let mut decimals =
             Vec::from_iter(operands.iter().map(|own| &own.kind).filter(|own| own.is_decimal()));
@@ -161,8 +162,8 @@ impl Semantics {
         Ok(all.decimal(is_wide || purpose == Purpose::Compare))
     }
 
-    /// Refuses a literal that DataFusion's parser may have rounded, beside a decimal that could
-    /// tell.
+    /// Refuses a literal that DataFusion's parser may have rounded to a double, if the decimal type
+    /// `other` has enough digits to show the difference.
     pub(super) fn check_digits(&self, operand: &Operand, other: &DataType) -> Result<()> {
         let is_long = |digits: usize| digits > f64::DIGITS as usize;
         if !self.is_parsed_by_weir
@@ -198,7 +199,7 @@ fn stock_common_type(operands: &[Operand], purpose: Purpose) -> Result<DataType>
     })
 }
 
-/// A map like the one that has these entries, with other types of keys and values.
+/// The map type with the field names of `entries`, and these key and value types.
 pub(super) fn map_type(entries: &Field, keys: DataType, values: DataType) -> DataType {
     let names =
         map_parts(entries).map_or(("key", "value"), |(key, value)| (key.name(), value.name()));
@@ -206,7 +207,7 @@ pub(super) fn map_type(entries: &Field, keys: DataType, values: DataType) -> Dat
     DataType::Map(Arc::new(entries.clone().with_data_type(DataType::Struct(parts.into()))), false)
 }
 
-/// A type with 128 bits if it is a shorter decimal, whose arithmetic DataFusion does not check.
+/// Widens `Decimal32` and `Decimal64`, whose arithmetic DataFusion does not check, to 128 bits.
 pub(super) fn widened(kind: &DataType) -> DataType {
     match *kind {
         DataType::Decimal32(precision, scale) | DataType::Decimal64(precision, scale) => {
@@ -216,7 +217,7 @@ pub(super) fn widened(kind: &DataType) -> DataType {
     }
 }
 
-/// A type with microseconds wherever it has nanoseconds, which end in the year 2262.
+/// Changes nanosecond timestamps, whose range ends in 2262, to microseconds throughout a type.
 pub(crate) fn in_microseconds(kind: &DataType) -> DataType {
     match kind {
         DataType::Timestamp(TimeUnit::Nanosecond, None) => WALL_CLOCK,

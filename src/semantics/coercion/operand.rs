@@ -10,9 +10,9 @@ use crate::types::digits_of;
 #[derive(Debug, Clone)]
 pub(crate) struct Operand {
     pub kind: DataType,
-    /// The digits that hold it exactly, if it is a literal that spells a number.
+    /// The digits that hold the value exactly, if it is a literal that spells a number.
     pub(super) literal: Option<Digits>,
-    /// The same for each field, if it is a struct that is written out.
+    /// The `literal` of each field, if the value is a call to `struct` or `named_struct`.
     field_literals: Vec<Option<Digits>>,
 }
 
@@ -21,7 +21,7 @@ pub(crate) struct Operand {
 pub(super) struct Digits {
     pub(super) whole: i64,
     scale: i64,
-    /// How many lie between the first and the last that is not zero.
+    /// The count of significant digits, from the first non-zero digit to the last.
     pub(super) significant: usize,
 }
 
@@ -69,7 +69,8 @@ impl Digits {
         }
     }
 
-    /// The decimal that holds them. One that is too short fails on a value that it cannot hold.
+    /// The decimal type with these digits, capped at 38, or at 76 if it `may_be_wide`. A value that
+    /// exceeds the cap fails when it is cast.
     pub(super) fn decimal(self, may_be_wide: bool) -> DataType {
         let precision = (self.whole + self.scale).clamp(1, DECIMAL256_MAX_PRECISION.into()) as u8;
         match may_be_wide && precision > DECIMAL128_MAX_PRECISION {
@@ -90,7 +91,8 @@ impl Operand {
         Self { kind, literal: None, field_literals: vec![] }
     }
 
-    /// A column of a query, which counts as a literal if it is one in each branch.
+    /// A column of a query. It counts as a literal if it is one in every UNION branch or VALUES
+    /// row.
     pub(crate) fn of_column(plan: &LogicalPlan, column: usize) -> Self {
         let kind = plan.schema().field(column).data_type().clone();
         let field_literals = match plan {
@@ -104,7 +106,7 @@ impl Operand {
         }
     }
 
-    /// An item of this list.
+    /// The operand for an item, if this operand is a list.
     pub(crate) fn item(&self) -> Option<Self> {
         use DataType::{FixedSizeList, LargeList, List};
         let (List(item) | LargeList(item) | FixedSizeList(item, _)) = &self.kind else {
@@ -113,7 +115,7 @@ impl Operand {
         Some(Self { literal: self.literal, ..Self::of_type(item.data_type().clone()) })
     }
 
-    /// The field of this struct that has a name, if it has `count` fields in all.
+    /// The operand for the field `name`, if this operand is a struct of exactly `count` fields.
     pub(super) fn field(&self, name: &str, count: usize) -> Option<Self> {
         let DataType::Struct(fields) = &self.kind else { return None };
         let (at, field) = fields.find(name).filter(|_| fields.len() == count)?;
@@ -121,12 +123,12 @@ impl Operand {
         Some(Self { literal, ..Self::of_type(field.data_type().clone()) })
     }
 
-    /// The decimal that holds this exactly, if it is a literal with a point.
+    /// The decimal type that holds this operand exactly, if it is a float literal.
     pub(crate) fn exact_type(&self) -> Option<DataType> {
         Some(self.literal.filter(|_| self.kind.is_floating())?.decimal(false))
     }
 
-    /// Whether a FLOAT can hold it.
+    /// Whether a FLOAT can hold the operand exactly.
     pub(super) fn fits_float(&self) -> bool {
         let digits =
             self.literal.or(Digits::of_type(&self.kind)).filter(|_| self.kind.is_integer());
@@ -146,7 +148,7 @@ fn literal_digits(value: &Expr) -> Option<Digits> {
             let results = case.when_then_expr.iter().map(|(_, then)| then).chain(&case.else_expr);
             covering_all(results.map(|result| &**result))
         }
-        // The double that this gives is near enough to be rounded to its exact value.
+        // With so few digits, the result as a double is near enough to round to the exact value.
         Expr::BinaryExpr(BinaryExpr { left, op: op @ (Plus | Minus | Multiply), right }) => {
             let (right, left) = (literal_digits(right)?, literal_digits(left)?);
             let (whole, scale) = match op {
@@ -173,7 +175,7 @@ fn field_digits(value: &Expr) -> Vec<Option<Digits>> {
     }
 }
 
-/// The digits that hold each of some values, if all are literals.
+/// The digits that hold every one of `values`, if all are literals.
 fn covering_all<'a>(values: impl IntoIterator<Item = &'a Expr>) -> Option<Digits> {
     let mut values =
         values.into_iter().filter(|own| !own.as_literal().is_some_and(ScalarValue::is_null));

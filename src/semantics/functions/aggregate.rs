@@ -30,7 +30,7 @@ use crate::semantics::expr::ExprAnalyzer;
 /// Aggregates that compare the values of their first argument.
 const COMPARING: [&str; 5] = ["approx_distinct", "max", "median", "min", "percentile_cont"];
 
-/// The starts of the names of aggregates that move a frame by subtracting floats.
+/// The name prefixes of aggregates that slide a window frame by subtracting floats.
 const SUBTRACTING: [&str; 7] = ["avg", "corr", "covar", "regr_", "stddev", "sum", "var"];
 
 impl ExprAnalyzer<'_> {
@@ -84,7 +84,7 @@ impl ExprAnalyzer<'_> {
                  than UTC; give it in hours, or order by the key cast to TIMESTAMP"
             );
         }
-        // DataFusion takes a bound that overflows for UNBOUNDED, which takes in the nulls.
+        // DataFusion treats a bound that overflows as UNBOUNDED, which includes the null keys.
         if kind.is_integer() {
             let wide = DataType::Decimal128(38, 0);
             key.expr = self.cast(std::mem::take(&mut key.expr), &wide)?;
@@ -173,8 +173,8 @@ enum Repair {
     MeanDuration,
     /// `sum` wraps around after 292 years of hours.
     IntervalSum,
-    /// A window's `min`, `max` or `count` is taken to be sorted, though nulls or a moving frame make
-    /// it otherwise, and a sort by it is then dropped. No repaired aggregate claims an order.
+    /// DataFusion assumes that a window's `min`, `max` or `count` is monotonic, and drops a sort by
+    /// it. Nulls or a moving frame make that false. No repaired aggregate claims an order.
     Unordered,
 }
 

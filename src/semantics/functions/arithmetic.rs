@@ -15,7 +15,7 @@ use datafusion::physical_expr_common::datum::apply;
 
 use super::kernel::Kernel;
 
-/// The most operators in one call, all of whose operands are in memory at once.
+/// The most operators in one `Checked` call. All of a call's operands are in memory at once.
 const MAX_CHAIN: usize = 16;
 
 /// Operators on integers or decimals, applied from left to right, for which overflow is an error.
@@ -96,7 +96,7 @@ fn step(left: ColumnarValue, op: Operator, right: &ColumnarValue) -> Result<Colu
 
 pub(super) fn check_precision(decimals: &PrimitiveArray<Decimal128Type>) -> Result<(), ArrowError> {
     let limit = 10_u128.pow(decimals.precision().into());
-    // The values under nulls are tested too, which is quicker, and seldom a false alarm.
+    // Null slots are tested too, which is quicker, and seldom gives a false alarm.
     if decimals.values().iter().fold(true, |fits, value| fits & (value.unsigned_abs() < limit)) {
         return Ok(());
     }

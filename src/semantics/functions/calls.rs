@@ -1,7 +1,7 @@
 //! The analysis of calls to scalar functions.
 //!
-//! A function is replaced only if it is DataFusion's own, and not a host's of the same name. Those
-//! that are listed by name have only their arguments converted.
+//! A function is replaced only if it is DataFusion's own, and not a host's of the same name. A
+//! function that is matched by name is kept, and only its arguments are converted.
 
 use std::sync::Arc;
 
@@ -135,7 +135,7 @@ impl ExprAnalyzer<'_> {
         if !is_coalesce && !inner.is::<NVL2Func>() {
             return Ok(call);
         }
-        // These can only be evaluated as a CASE.
+        // DataFusion can evaluate `coalesce` and `nvl2` only once they are simplified to a CASE.
         match func.simplify(std::mem::take(args), &SimplifyContext::builder().build())? {
             ExprSimplifyResult::Simplified(case) => Ok(case),
             ExprSimplifyResult::Original(args) => Ok(whole(args)),
@@ -152,15 +152,16 @@ impl ExprAnalyzer<'_> {
         let value = self.exact_for(value, column.data_type())?;
         let zone = zone.as_ref().unwrap_or(self.zone()).clone();
         let conversion = Conversion { to: column.data_type().clone(), zone, mode: Mode::Store };
-        // A literal that does not fit is an error only if some row is given it.
+        // A literal that does not fit is an error only if it is assigned to some row.
         Ok(match value.as_literal().map(|literal| conversion.scalar(literal)) {
             Some(Ok(converted)) => lit(converted),
             _ => Assign { column: column.clone(), zone: Some(conversion.zone) }.call(vec![value]),
         })
     }
 
-    /// Converts text that is combined with numbers, booleans or dates. A literal that spells such
-    /// a value becomes one. Otherwise all become text, where DataFusion would make 7 of `'007'`.
+    /// Converts text that is combined with numbers, booleans or dates. Literals that spell such
+    /// values take that type. Otherwise all arguments become text: DataFusion would turn `'007'`
+    /// into 7.
     fn unify_with_text(&self, args: &mut [Expr]) -> Result<()> {
         let operands = args.iter().map(|own| self.operand(own)).collect::<Result<Vec<_>>>()?;
         let Some((text, other)) = self.plans.semantics.beside_text(&operands) else {
@@ -185,7 +186,7 @@ impl ExprAnalyzer<'_> {
         Ok(())
     }
 
-    /// Gives a map's keys and one that is looked up their common type, so that 1.5 does not find 1.
+    /// Casts a map's keys and the lookup key to their common type, so that 1.5 does not find 1.
     fn unify_key(&self, map: &mut Expr, key: &mut Expr) -> Result<()> {
         if let DataType::Map(entries, _) = self.type_of(map)?
             && let Some((keys, values)) = map_parts(&entries)
@@ -219,7 +220,7 @@ impl ExprAnalyzer<'_> {
         Ok(())
     }
 
-    /// Prepares a value and a list for comparing it with each item.
+    /// Coerces the arguments of `x op ANY (list)`, so that `x` can be compared with each item.
     fn match_items(&self, args: &mut [Expr]) -> Result<()> {
         let [value, list] = args else { bail!(InvalidInput, "ANY and ALL take one array") };
         let item = match self.operand(list)? {

@@ -1,4 +1,4 @@
-//! One zero and one NaN, for comparing floats.
+//! Canonicalising floats to a single zero and a single NaN, so that they compare as SQL requires.
 //!
 //! Arrow orders floats by their bits. So -0.0 differs from 0, and a NaN with its sign set, which
 //! is what x86 makes of `0.0 / 0.0`, is below every number.
@@ -68,7 +68,7 @@ fn canonical_array(values: &ArrayRef) -> Result<ArrayRef> {
     })
 }
 
-/// A value whose floats compare, hash and sort as SQL says.
+/// Wraps a value so that its floats compare, hash and sort as SQL requires.
 pub(crate) fn canonical(value: Expr, schema: &DFSchema) -> Result<Expr> {
     if !has_floats(&value.get_type(schema)?) || Canonical::called_by(&value).is_some() {
         return Ok(value);

@@ -1,4 +1,5 @@
-//! Intervals, which DataFusion orders by their fields and not their lengths, and lets a sum wrap.
+//! Ordering and summing intervals. DataFusion orders them by field, not by length, and lets sums
+//! wrap.
 
 use datafusion::arrow::array::{Array, ArrayRef, AsArray};
 use datafusion::arrow::datatypes::{DataType, IntervalMonthDayNano, IntervalMonthDayNanoType};
@@ -13,7 +14,7 @@ use super::time::INTERVAL;
 use crate::error::bail;
 use crate::zone::MICROS_PER_DAY;
 
-/// A value whose intervals order and hash by their lengths, or else fail.
+/// Wraps a value in a check that fails unless its intervals will order and hash by length.
 pub(crate) fn orderable(value: Expr, schema: &DFSchema) -> Result<Expr> {
     let kind = value.get_type(schema)?;
     let has_intervals =
@@ -25,8 +26,8 @@ pub(crate) fn orderable(value: Expr, schema: &DFSchema) -> Result<Expr> {
     })
 }
 
-/// Passes intervals whose hours make no day and whose days make no month, with one sign. For
-/// those, the order of the fields is that of the lengths.
+/// Returns its argument, but fails unless each interval has under 24 hours, under 30 days and no
+/// mixed signs. For such intervals, ordering by field is ordering by length.
 #[derive(Debug, PartialEq, Eq, Hash)]
 struct Justified;
 
@@ -59,7 +60,7 @@ impl Kernel for Justified {
     }
 }
 
-/// The sum of one group, or of a frame.
+/// The overflow-checked sum of the intervals of one group or window frame.
 #[derive(Debug, Default)]
 pub(super) struct IntervalSum {
     sum: IntervalMonthDayNano,
@@ -69,7 +70,7 @@ pub(super) struct IntervalSum {
 type IntervalStep = fn(IntervalMonthDayNano, IntervalMonthDayNano) -> Option<IntervalMonthDayNano>;
 
 impl IntervalSum {
-    /// Applies each value to the sum, and returns how many there are.
+    /// Applies `step` to the sum and each non-null value, and returns the count of those values.
     fn fold(&mut self, values: &ArrayRef, step: IntervalStep) -> Result<usize> {
         let mut intervals = values.as_primitive::<IntervalMonthDayNanoType>().iter().flatten();
         self.sum = intervals.try_fold(self.sum, step).ok_or_else(|| {

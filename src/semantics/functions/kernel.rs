@@ -1,4 +1,4 @@
-//! The little that a scalar function of Weir's must implement.
+//! `Kernel`, a small trait from which Weir's scalar functions get their `ScalarUDFImpl`.
 
 use std::fmt::Debug;
 use std::hash::Hash;
@@ -92,7 +92,8 @@ impl<K: Kernel> ScalarUDFImpl for KernelUdf<K> {
     }
 }
 
-/// Applies `prepare` to each text of a column, but only once for a run of the same text.
+/// Calls `apply` on each non-null row with its text as parsed by `prepare`, which is called only
+/// once for a run of equal texts.
 pub(super) fn for_each_text<T, R>(
     texts: &ArrayRef,
     prepare: impl Fn(&str) -> Result<T>,

@@ -40,7 +40,8 @@ pub(crate) use self::time::{AT_TIME_ZONE, AddDays, AddInterval, AtTimeZone};
 pub(crate) use self::time_calls::named_zone;
 pub(crate) use self::values::{InValues, OnceBetween, OnlyRow, SpreadNulls};
 
-/// Gives the session that plans Weir's SQL the functions that DataFusion's would not tell apart.
+/// Registers the functions that Weir's SQL is planned with. They keep distinctions that
+/// DataFusion's own functions would lose.
 pub(crate) fn register_sql_functions(state: &mut SessionState) -> Result<()> {
     state.register_udf(Arc::new(AtTimeZone.into_udf()))?;
     state.register_udf(Arc::new(Labelled.into_udf()))?;

@@ -78,7 +78,7 @@ pub(crate) fn java_to_chrono(pattern: &str) -> Result<String, String> {
     if is_quoted { Err("'".to_owned()) } else { Ok(translated) }
 }
 
-/// A pattern in the notation of `strftime`.
+/// Translates a pattern to `strftime` notation. A pattern with a `%` is already in it.
 pub(super) fn to_strftime(pattern: &str, takes_java: bool) -> Result<String> {
     if pattern.contains('%') {
         return Ok(pattern.to_owned());
@@ -119,7 +119,8 @@ fn compile(pattern: &str, translated: &str) -> Result<Vec<Item<'static>>> {
     items.map_err(|_| error!(InvalidInput, "the date pattern '{pattern}' has an unknown % field"))
 }
 
-/// `date_format(time, pattern)`, or `to_char`, whose patterns of letters differ between engines.
+/// `date_format(time, pattern)`, or `to_char`, which takes only `%` patterns because engines
+/// disagree on its letter patterns.
 #[derive(Debug, PartialEq, Eq, Hash)]
 pub(super) struct FormatTime {
     pub takes_java: bool,
@@ -181,7 +182,8 @@ impl ParseTime {
     fn read(&self, text: &str, items: &[Item]) -> Option<i64> {
         let (mut parsed, named_zone) = read_fields(text, items)?;
         if parsed.timestamp().is_none() {
-            // A time that is left out is midnight. These fail, harmlessly, on a field that is set.
+            // An omitted time is midnight. The setters fail harmlessly on a field that is already
+            // set.
             let _ = parsed.hour_mod_12().is_none().then(|| parsed.set_hour(0));
             let _ = parsed.set_minute(0);
         }
@@ -203,7 +205,7 @@ fn read_fields<'a>(mut text: &'a str, items: &[Item]) -> Option<(Parsed, Option<
     for item in items {
         let rest = parse_and_remainder(&mut parsed, text, std::iter::once(item)).ok()?;
         let field = text[..text.len() - rest.len()].trim_start();
-        // `01/02/24` is not in the year 24, and `2024112` could be either of two days.
+        // Require full widths: `01/02/24` is not in the year 24, and `2024112` is ambiguous.
         let min_digits = match item {
             Item::Numeric(Numeric::Year, Pad::Zero) => 4,
             Item::Numeric(_, Pad::Zero) if follows_number => 2,

@@ -1,4 +1,4 @@
-//! `x op ANY (array)`, which DataFusion makes false where it is unknown.
+//! `x op ANY (array)` in three-valued logic. DataFusion returns false where the result is unknown.
 
 use std::sync::Arc;
 
@@ -12,7 +12,7 @@ use datafusion::scalar::ScalarValue;
 
 use super::kernel::Kernel;
 
-/// The operators that have such a function.
+/// The operators that have an `AnyItem` function.
 pub(super) const COMPARISONS: [Operator; 6] =
     [Operator::Eq, Operator::NotEq, Operator::Lt, Operator::LtEq, Operator::Gt, Operator::GtEq];
 

@@ -74,8 +74,9 @@ impl Kernel for Series {
     }
 }
 
-/// The rows of the table function `generate_series` or `range`, if its bounds are past the years
-/// that DataFusion's can count, or need the session's zone. Fails for an argument that overflows, which there would wrap.
+/// Plans the table function `generate_series` or `range`, if its bounds are outside the range of
+/// nanosecond timestamps or need the session's zone. Otherwise DataFusion's function will do. Fails
+/// for an argument that overflows, which in DataFusion would wrap.
 pub(crate) fn exact_series(
     name: &str,
     arguments: Vec<Expr>,

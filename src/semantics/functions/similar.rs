@@ -25,7 +25,7 @@ impl SimilarToRegex {
         while let Some(character) = characters.next() {
             match character {
                 _ if character == self.escape => match characters.next() {
-                    // As in PostgreSQL, these are the classes of a regular expression.
+                    // As in PostgreSQL, these escapes are regex character classes.
                     Some(class @ ('d' | 'D' | 's' | 'S' | 'w' | 'W')) => {
                         regex.extend(['\\', class])
                     }

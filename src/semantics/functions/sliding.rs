@@ -14,21 +14,21 @@ use datafusion::scalar::ScalarValue;
 /// How many old rows lie between two saved states.
 const BLOCK_ROWS: usize = 128;
 
-/// A queue of rows, as two stacks.
+/// A sliding-window accumulator that keeps the frame's rows in a two-stack queue.
 ///
-/// New rows join `recent`, whose aggregate is kept as they come. When `old` runs out, they move
-/// there, and the state of the rows from each block's start to their end is saved. A result then
-/// needs two states and less than a block of rows, whatever the size of the frame.
+/// New rows join `recent`, whose aggregate is updated as they arrive. When `old` runs out, the
+/// recent rows move there, and the state from each block's start to the end of `old` is saved. A
+/// result then needs two states and at most a block of rows, whatever the size of the frame.
 #[derive(Debug)]
 pub(super) struct Sliding {
     factory: Factory,
-    /// A column for each argument.
+    /// The newest rows, as a column for each argument.
     recent: Vec<Vec<Option<f64>>>,
     recent_total: Box<dyn Accumulator>,
     old: Vec<ArrayRef>,
     /// The first of the old rows that is still in the frame.
     start: usize,
-    /// For each block, the state of the old rows from its start on.
+    /// For each block, the aggregate state from the block's start to the end of `old`.
     suffixes: Vec<Vec<ArrayRef>>,
 }
 
@@ -79,7 +79,7 @@ impl Sliding {
         self.old.first().map_or(0, |column| column.len())
     }
 
-    /// The old rows from one to the end of its block.
+    /// The old rows from `start` to the end of its block.
     fn rest_of_block(&self, start: usize) -> Vec<ArrayRef> {
         let end = (start + 1).next_multiple_of(BLOCK_ROWS).min(self.old_len());
         self.old.iter().map(|column| column.slice(start, end - start)).collect()

@@ -14,7 +14,7 @@ use super::kernel::Kernel;
 use crate::semantics::Semantics;
 use crate::semantics::coercion::{Operand, Purpose};
 
-/// A function that returns one of its arguments, which are given Weir's common type.
+/// Wraps a function such as `coalesce`, so that its arguments are planned in Weir's common type.
 #[derive(Debug, PartialEq, Eq, Hash)]
 pub(super) struct OneOf {
     pub name: &'static str,
@@ -57,7 +57,8 @@ impl ScalarUDFImpl for OneOf {
     }
 }
 
-/// The function that returns its first argument. Its second is only there to be in its name.
+/// The function that returns its first argument. The second is a label, which gives different casts
+/// of one value different expression names.
 pub(crate) const LABELLED: &str = "weir_labelled";
 
 #[derive(Debug, PartialEq, Eq, Hash)]

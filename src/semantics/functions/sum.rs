@@ -31,7 +31,7 @@ use super::arithmetic::check_precision;
 /// The type of a partial sum, whose value is unscaled.
 const PARTIAL: DataType = DataType::Decimal128(38, 0);
 
-/// Evaluates `$body` with `$values` as the primitive array that it is.
+/// Evaluates `$body` with `$values` bound to `$array`, downcast to its primitive type.
 macro_rules! with_numbers {
     ($values:ident = $array:expr => $body:expr) => {
         match $array.data_type() {
@@ -133,7 +133,7 @@ fn widen<T: ArrowPrimitiveType<Native: Into<i128>>>(values: &PrimitiveArray<T>) 
     values.unary::<_, Decimal128Type>(Into::into).with_data_type(PARTIAL)
 }
 
-/// The sum of one group, or of a frame.
+/// The sum of one group, or of a window frame.
 #[derive(Debug)]
 struct Total {
     kind: DataType,

@@ -47,7 +47,8 @@ fn add_months(micros: i64, months: i64) -> Option<i64> {
     Some(moved?.and_utc().timestamp_micros())
 }
 
-/// Months and days move the zone's wall clock, and the rest is elapsed. `sign` is 1 or -1.
+/// Adds an interval. Months and days move the zone's wall clock, and the rest is elapsed time.
+/// `sign` is 1 or -1.
 pub(super) fn add_interval(
     zone: &Zone,
     mut time: i64,
@@ -89,7 +90,7 @@ impl Kernel for AtTimeZone {
     }
 }
 
-/// A date and a number of days, which DataFusion would count in nanoseconds.
+/// A date plus or minus a number of days, which DataFusion would compute in nanoseconds.
 #[derive(Debug, PartialEq, Eq, Hash)]
 pub(crate) struct AddDays {
     pub is_negated: bool,
@@ -119,7 +120,7 @@ impl Kernel for AddDays {
     }
 }
 
-/// An instant and an interval, in a zone.
+/// An instant plus or minus an interval, with months and days counted in a zone.
 #[derive(Debug, PartialEq, Eq, Hash)]
 pub(crate) struct AddInterval {
     pub zone: Zone,
@@ -213,7 +214,7 @@ impl Kernel for Truncate {
             let wall_clock = zone.wall_clock(time);
             let start = unit.truncate(wall_clock).ok_or_else(out_of_range)?;
             Ok::<_, ArrowError>(match unit {
-                // An hour that the clocks repeat stays the one that it was.
+                // Keep the time's own offset, since the end of daylight saving repeats an hour.
                 Unit::Micros(..MICROS_PER_DAY) => time - (wall_clock - start),
                 _ => zone.instant(start),
             })
@@ -240,7 +241,7 @@ impl Kernel for Truncate {
     }
 }
 
-/// `date_bin(stride, time, origin)`, whose times have one type.
+/// `date_bin(stride, time, origin)`, where `time` and `origin` have the same type.
 #[derive(Debug, PartialEq, Eq, Hash)]
 pub(super) struct Bin;
 

@@ -35,7 +35,8 @@ use crate::semantics::expr::ExprAnalyzer;
 use crate::zone::{MICROS_PER_DAY, MICROS_PER_SECOND, Zone};
 
 impl ExprAnalyzer<'_> {
-    /// Replaces a function of times, or else leaves it with arguments for which it is exact.
+    /// Returns Weir's replacement for a call to a date or time function. `None` keeps the call,
+    /// with `args` changed if DataFusion's function needs that to be exact.
     pub(super) fn time_function(
         &self,
         func: &ScalarUDF,
@@ -83,7 +84,7 @@ impl ExprAnalyzer<'_> {
             let origin = self.cast(args.get(1).cloned().unwrap_or(epoch), &kind)?;
             return Ok(Some(Bin.call(vec![args.remove(0), time, origin])));
         } else if inner.is::<ToLocalTimeFunc>() && args.len() == 1 && is_time(0) {
-            // A type that names a zone has been given it for this call.
+            // If the argument's type names a zone other than UTC, the call asks for that zone.
             let zone = match &types[0] {
                 DataType::Timestamp(_, Some(label)) => {
                     Some(Zone::parse(label)?).filter(|own| !own.is_utc())
@@ -94,7 +95,8 @@ impl ExprAnalyzer<'_> {
             let conversion = Conversion { to: WALL_CLOCK, zone, mode: Mode::Cast };
             return conversion.apply(args.remove(0), &types[0]).map(Some);
         } else if inner.is::<FromUnixtimeFunc>() && args.len() == 1 && !zone.is_utc() {
-            // A wall clock would not say which of a repeated hour's two instants this is.
+            // Return an instant: a wall clock is ambiguous in the hour that daylight saving
+            // repeats.
             let micros = self.seconds_to_micros(args.remove(0), Mode::Cast)?;
             return self.cast(micros, &instant_type()).map(Some);
         } else if inner.is::<FromUnixtimeFunc>() && args.get(1) == Some(&lit("UTC")) {
@@ -131,8 +133,9 @@ impl ExprAnalyzer<'_> {
         Ok(None)
     }
 
-    /// `date_part` of a duration, which has the fields of an interval of days and hours.
-    /// DataFusion gives its whole length in the unit, through seconds and nanoseconds in 32 bits.
+    /// `date_part` of a duration, whose fields are those of an interval of days and hours.
+    /// DataFusion returns the whole length in that unit, computed from 32-bit seconds and
+    /// nanoseconds.
     fn duration_part(&self, unit: &str, duration: Expr) -> Result<Option<Expr>> {
         const MINUTE: i64 = 60 * MICROS_PER_SECOND;
         let duration = self.cast(duration, &DataType::Duration(TimeUnit::Microsecond))?;
@@ -173,7 +176,7 @@ impl ExprAnalyzer<'_> {
         Ok(Series { zone: self.zone().clone(), includes_end: name != "range" }.call(args))
     }
 
-    /// A time, date or text as an instant if it is one, and else as a wall clock.
+    /// Casts an instant to `TIMESTAMPTZ`, and any other timestamp, date or text to `TIMESTAMP`.
     fn timestamp(&self, time: Expr) -> Result<Expr> {
         let to = if is_instant(&self.type_of(&time)?) { instant_type() } else { WALL_CLOCK };
         self.cast(time, &to)
@@ -223,7 +226,7 @@ impl ExprAnalyzer<'_> {
         self.coerce(ScalarUDF::from(ToCharFunc::new()).call(vec![time, pattern]))
     }
 
-    /// `to_timestamp` and its like, whose result is an instant only if the session's zone is set.
+    /// `to_timestamp` and its variants, which return an instant only if the session's zone is set.
     fn to_timestamp(&self, func: &ScalarUDF, args: &mut Vec<Expr>) -> Result<Option<Expr>> {
         let Some(first) = args.first() else { return Ok(None) };
         let (from, planned) = (self.type_of(first)?, func.return_type(&[])?);
@@ -245,8 +248,8 @@ impl ExprAnalyzer<'_> {
     }
 }
 
-/// The zone in the type of `from_unixtime(seconds, zone)`, in which its result is then read. A table's
-/// instants are in a finer unit, and those that analysis makes are labelled `UTC`.
+/// The zone that `from_unixtime(seconds, zone)` puts in its result type, and in which the result is
+/// then read. A table's instants have a finer unit, and those from analysis are labelled `UTC`.
 pub(crate) fn named_zone(kind: &DataType) -> Result<Option<Zone>> {
     match kind {
         DataType::Timestamp(TimeUnit::Second, Some(name)) if **name != *"UTC" => {
@@ -262,7 +265,8 @@ fn is_time_like(kind: &DataType) -> bool {
     matches!(kind, Timestamp(..) | Date32 | Date64 | Null) || kind.is_string()
 }
 
-/// The statement's start as an instant. DataFusion's has no zone unless the session's is set.
+/// The statement's start as an instant. DataFusion's `now()` has no zone unless the session has
+/// one.
 fn now() -> Expr {
     let mut options = ConfigOptions::default();
     options.execution.time_zone = Some("UTC".to_owned());

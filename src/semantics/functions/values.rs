@@ -83,15 +83,16 @@ impl Kernel for OnceCoalesce {
     }
 }
 
-/// A field of a struct, which is null where the struct is. DataFusion's `get_field` returns
-/// whatever lies under a null.
+/// A field of a struct, which is null where the struct is null. DataFusion's `get_field` ignores
+/// the struct's own nulls.
 #[derive(Debug, PartialEq, Eq, Hash)]
 pub(super) struct StructField {
     pub position: usize,
 }
 
 impl Kernel for StructField {
-    /// Pruning finds a field by this name, and by the name that is the second argument.
+    /// Pruning recognises a field access by this function name, and by the field name in the second
+    /// argument.
     fn name(&self) -> String {
         "get_field".to_owned()
     }
@@ -119,7 +120,7 @@ impl Kernel for StructField {
     }
 }
 
-/// A struct whose fields are null wherever it is, for `unnest` to take apart.
+/// Pushes a struct's nulls down into its fields, before `unnest` takes the struct apart.
 #[derive(Debug, PartialEq, Eq, Hash)]
 pub(crate) struct SpreadNulls;
 

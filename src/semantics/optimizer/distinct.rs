@@ -1,4 +1,4 @@
-//! DataFusion's rewrite of a DISTINCT aggregate as two groupings, where it keeps the types.
+//! DataFusion's rewrite of a DISTINCT aggregate as two groupings, applied only if no type changes.
 
 use datafusion::common::tree_node::Transformed;
 use datafusion::error::Result;
@@ -8,7 +8,8 @@ use datafusion::optimizer::{ApplyOrder, OptimizerConfig, OptimizerRule};
 use super::LogicalRule;
 use crate::semantics::plan::types_of;
 
-/// Wraps the rule, whose sum of partial sums has ten more digits than the decimal that was planned.
+/// Wraps `single_distinct_aggregation_to_group_by`, whose sum of partial decimal sums has ten more
+/// digits than the planned type.
 #[derive(Debug)]
 pub(super) struct GroupByDistinct(pub LogicalRule);
 

@@ -1,4 +1,4 @@
-//! DataFusion's pushdown of filters, given only the conditions that it can move.
+//! DataFusion's filter pushdown, restricted to the conditions that it can move safely.
 
 use std::sync::Arc;
 
@@ -27,7 +27,8 @@ fn filtered(input: Arc<LogicalPlan>, conditions: Vec<Expr>) -> Result<LogicalPla
     }
 }
 
-/// Whether a condition could reach the input of an aggregate and so miss its row for no rows.
+/// Whether a node is an aggregate with no GROUP BY, or with grouping sets. It may give a row even
+/// for empty input, which a condition pushed below it would fail to remove.
 fn has_total(plan: &LogicalPlan) -> bool {
     matches!(plan, LogicalPlan::Aggregate(own) if matches!(own.group_expr[..], [] | [Expr::GroupingSet(_)]))
 }

@@ -1,4 +1,4 @@
-//! Giving a merge the sorted input that DataFusion's last check looks for.
+//! Giving `SortPreservingMergeExec` the sorted input that `SanityCheckPlan` requires.
 
 use std::sync::Arc;
 
@@ -11,8 +11,8 @@ use datafusion::physical_plan::sorts::sort::SortExec;
 use datafusion::physical_plan::sorts::sort_preserving_merge::SortPreservingMergeExec;
 use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
 
-/// DataFusion removes a sort whose key a filter makes constant. Its check cannot always see why,
-/// and then fails the query. This puts such a sort back.
+/// DataFusion removes a sort whose key a filter makes constant. `SanityCheckPlan` cannot always
+/// prove the order, and then fails the query. This rule puts the sort back.
 #[derive(Debug)]
 pub(crate) struct SortBeforeMerge;
 

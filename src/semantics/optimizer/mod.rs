@@ -1,8 +1,8 @@
-//! The optimizer for Weir's statements: the session's own, less the rules that change meanings.
+//! The optimizer for Weir's statements: the session's rules, less those that can change results.
 //!
-//! A session has one list of rules, for Weir's statements and for the host's other queries. So a
-//! first rule optimizes Weir's by a list of its own, and hides the result in a leaf, which the
-//! session's rules pass over. A last rule opens the leaf again.
+//! A session has one list of rules, for Weir's statements and the host's other queries alike. So a
+//! first rule optimizes Weir's statements with a separate list, and hides the result in a leaf
+//! node, which the session's rules cannot look into. A last rule unwraps the leaf.
 
 mod distinct;
 mod filters;
@@ -63,14 +63,15 @@ const REMOVING_SCANS: [&str; 3] = ["eliminate_filter", "eliminate_join", "elimin
 #[derive(Debug)]
 pub(crate) struct SoundOptimizer {
     optimizer: Optimizer,
-    /// The same, less the rules that remove the parts of a plan that give no rows.
+    /// `optimizer` without the rules that can remove scans, as in a branch that gives no rows.
     keeping_scans: Optimizer,
     /// Whether a plan names one of Weir's tables.
     is_weirs: fn(&LogicalPlan) -> Result<bool>,
 }
 
 impl SoundOptimizer {
-    /// Adds the first and the last rule to a session's. The host's own rules stay in both lists.
+    /// Adds this rule and `Reveal` to the two ends of a session's rules. The host's own rules run
+    /// on Weir's statements too.
     pub(crate) fn install(
         rules: &mut Vec<LogicalRule>,
         is_weirs: fn(&LogicalPlan) -> Result<bool>,
@@ -129,12 +130,14 @@ impl OptimizerRule for SoundOptimizer {
             {
                 Semantics::of(&config.options())?.mark_zoned_casts(plan)?
             }
-            // DataFusion finds the condition in a filter, and a filter that is false would be gone.
+            // DataFusion takes the condition from the plan's filter, which the other rules would
+            // remove if it were always false.
             LogicalPlan::Dml(DmlStatement { op: WriteOp::Delete | WriteOp::Update, .. }) => {
                 optimize(&Optimizer::with_rules(vec![Arc::new(SimplifyExpressions)]), plan)?
             }
             _ if is_strict => optimize(&self.optimizer, plan)?,
-            // A plan that has lost its Delta tables would get the session's rules in the next pass.
+            // If its Delta scans were optimized away, a plan would get the session's rules in the
+            // next pass.
             _ => 'kept: {
                 for optimizer in [&self.optimizer, &self.keeping_scans] {
                     let optimized = optimize(optimizer, plan.clone())?;
@@ -149,7 +152,7 @@ impl OptimizerRule for SoundOptimizer {
     }
 }
 
-/// The last rule of a session's optimizer.
+/// The last rule of a session's optimizer, which unwraps each `Hidden` plan.
 #[derive(Debug)]
 struct Reveal;
 
@@ -174,7 +177,7 @@ impl OptimizerRule for Reveal {
     }
 }
 
-/// A plan as a leaf.
+/// An optimized plan, wrapped as a leaf node so that the session's rules leave it alone.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Hash)]
 struct Hidden(LogicalPlan);
 

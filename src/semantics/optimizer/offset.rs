@@ -1,4 +1,4 @@
-//! Keeping the sort that an OFFSET counts its rows in.
+//! Keeping the sort that decides which rows an OFFSET skips.
 
 use std::sync::Arc;
 

@@ -1,4 +1,4 @@
-//! Leaving a physical filter where it is, if two columns under it have one name.
+//! Skipping physical pushdown when two columns under a filter have the same name.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -16,7 +16,7 @@ use crate::settings::Settings;
 
 type PhysicalRule = Arc<dyn PhysicalOptimizerRule + Send + Sync>;
 
-/// Wraps one of DataFusion's physical pushdowns, which take columns of one name for each other.
+/// Wraps a physical pushdown rule of DataFusion's, which confuses columns that have the same name.
 #[derive(Debug)]
 pub(crate) struct PushDownDistinctNames {
     rule: PhysicalRule,
@@ -29,11 +29,11 @@ impl PushDownDistinctNames {
         let filters = [FilterPushdown::new(), FilterPushdown::new_post_optimization()];
         for rule in rules {
             let is_at_risk: fn(&FilterExec) -> Result<bool> = match rule.name() {
-                // Over a join, it would make `a.x = b.x` into `b.x = b.x`.
+                // Over a join, filter pushdown would turn `a.x = b.x` into `b.x = b.x`.
                 name if filters.iter().any(|own| own.name() == name) => {
                     |filter| filter.input().exists(repeats_a_name)
                 }
-                // It would take a position in the filter's output for one in its input.
+                // Projection pushdown would use an index into the filter's output on its input.
                 name if name == ProjectionPushdown::new().name() => {
                     |filter| Ok(filter.projection().is_some() && repeats_a_name(filter.input())?)
                 }

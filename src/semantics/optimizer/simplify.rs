@@ -1,6 +1,6 @@
 //! Simplifying expressions, by a short list of identities that hold for null too.
 //!
-//! DataFusion's simplifier has a long list, in which some turn an unknown into true or false, some
+//! DataFusion's simplifier has many more rewrites. Some turn an unknown into true or false, some
 //! drop a cast that rounds, and some trust a nullability that its plans do not keep.
 
 use std::sync::Arc;
@@ -99,12 +99,12 @@ impl Simplifier {
         expr.get_type(self.0.schema())
     }
 
-    /// The value of a node whose operands are literals. One that fails is left for the rows that
-    /// reach it, if any do.
+    /// Constant-folds a node whose operands are literals. A node that fails to evaluate is kept, so
+    /// that it fails only if a row reaches it.
     fn fold(&self, expr: &Expr) -> Result<Option<Expr>> {
         let is_pure = match expr {
             Expr::ScalarFunction(call) => call.func.signature().volatility != Volatility::Volatile,
-            // This is how a scalar subquery's value is kept nullable.
+            // A `TryCast` to the same type keeps a scalar subquery's value nullable, so it stays.
             Expr::TryCast(cast) => self.type_of(&cast.expr)? != *cast.field.data_type(),
             Expr::Between(_)
             | Expr::BinaryExpr(_)
@@ -149,7 +149,8 @@ impl Simplifier {
         Ok(evaluate().ok())
     }
 
-    /// A comparison with any literal on its right, and with a bare column on its left if it can be.
+    /// Normalises a comparison: a literal goes on the right and, if possible, a bare column on the
+    /// left.
     fn compare(&self, mut left: Expr, op: Operator, mut right: Expr) -> Result<Expr> {
         if left.as_literal().is_some()
             && right.as_literal().is_none()
@@ -171,7 +172,8 @@ fn is_comparison(op: Operator) -> bool {
     matches!(op, Eq | NotEq | Lt | LtEq | Gt | GtEq | IsDistinctFrom | IsNotDistinctFrom)
 }
 
-/// `NOT`, moved down to the comparisons, whose bounds can then prune.
+/// Negates a condition by pushing `NOT` down to the comparisons, which statistics can then prune
+/// by.
 fn negate(condition: Expr) -> Expr {
     match condition {
         Expr::Not(inner) => *inner,
@@ -197,7 +199,8 @@ fn negate(condition: Expr) -> Expr {
     }
 }
 
-/// `AND` or `OR`. What both sides of an `OR` require is taken out, since it may be a join's key.
+/// Builds `AND` or `OR`. Conjuncts common to both sides of an `OR` are factored out, since they may
+/// be join keys.
 fn connect(left: Expr, op: Operator, right: Expr) -> Expr {
     let (decisive, neutral) = (lit(op == Operator::Or), lit(op == Operator::And));
     if left == decisive || right == neutral {
@@ -223,7 +226,7 @@ fn connect(left: Expr, op: Operator, right: Expr) -> Expr {
     }
 }
 
-/// The rule that takes the place of DataFusion's.
+/// The rule that replaces DataFusion's `simplify_expressions`.
 #[derive(Debug)]
 pub(super) struct SimplifyExpressions;
 

@@ -29,8 +29,8 @@ fn is_injective(from: &DataType, to: &DataType) -> bool {
     }
 }
 
-/// Takes the cast off a value that is compared with literals, if each literal is exactly the cast
-/// of something.
+/// Removes the casts from a value that is compared with literals, if each literal survives a round
+/// trip through the value's own type.
 pub(super) fn compare_uncast(
     value: &mut Expr,
     literals: &mut [Expr],

@@ -19,13 +19,13 @@ use parking_lot::Mutex;
 
 use crate::semantics::sets::{is_as_written, untyped_values};
 
-/// The fields of the casts that SQL has asked for, one for each type.
+/// The interned target fields of the casts written in SQL, one for each type.
 static WRITTEN: LazyLock<Mutex<HashMap<FieldRef, FieldRef>>> = LazyLock::new(Mutex::default);
 
-/// Lets a CAST that was written be told from one that DataFusion adds, to fit a value to a column.
+/// Distinguishes a CAST written in SQL from one that DataFusion adds to fit a value to a column.
 ///
-/// It plans each type just as the host's planner or DataFusion would, so that no other query can
-/// change. But it always returns the same allocation, which [`is_written`] looks for.
+/// Each type is planned just as the host's planner or DataFusion would plan it, so other queries
+/// are unaffected. But a type always gets the same `Arc`, whose address [`is_written`] checks.
 #[derive(Debug)]
 pub(crate) struct MarkWrittenCasts(pub Option<Arc<dyn TypePlanner>>);
 
@@ -42,7 +42,7 @@ pub(super) fn mark_written(target: FieldRef) -> FieldRef {
     Arc::clone(WRITTEN.lock().entry(Arc::clone(&target)).or_insert(target))
 }
 
-/// DataFusion's type for one whose meaning depends on no setting.
+/// The Arrow type that DataFusion gives a SQL type, if no setting affects it.
 fn fixed_type(sql_type: &ast::DataType) -> Option<DataType> {
     use ast::DataType as Sql;
     Some(match sql_type {
@@ -90,7 +90,7 @@ fn fixed_type(sql_type: &ast::DataType) -> Option<DataType> {
     })
 }
 
-/// Whether the target of a cast is a type that SQL has named.
+/// Whether a cast was written in SQL, judged by the address of its target field.
 pub(super) fn is_written(target: &FieldRef) -> bool {
     WRITTEN.lock().get(target).is_some_and(|written| Arc::ptr_eq(written, target))
 }
@@ -122,7 +122,7 @@ pub(crate) fn without_insert_casts(rows: LogicalPlan, table: &Schema) -> Result<
     let LogicalPlan::Projection(Projection { expr: values, input, .. }) = &rows else {
         return Ok(rows);
     };
-    // The rows of a DataFrame have the user's own casts, to other types or in any other shape.
+    // Casts to other types, or in any other plan shape, are a DataFrame user's own, and stay.
     let found = rows.schema().fields().iter().map(|field| field.data_type());
     if !found.eq(table.fields().iter().map(|field| field.data_type())) {
         return Ok(rows);
@@ -153,8 +153,8 @@ pub(crate) fn without_insert_casts(rows: LogicalPlan, table: &Schema) -> Result<
     Projection::try_new(values, Arc::new(input)).map(LogicalPlan::Projection)
 }
 
-/// Takes out the casts by which DataFusion has given the cells of a list its own common type. It
-/// adds them when it plans VALUES, and again when it binds parameters.
+/// Removes the casts that give the cells of VALUES DataFusion's common type. DataFusion adds them
+/// when it plans VALUES, and again when it binds parameters.
 pub(super) fn without_values_casts(mut list: Values) -> Result<Values> {
     let nothing = DFSchema::empty();
     for (at, field) in list.schema.fields().iter().enumerate() {
@@ -165,7 +165,7 @@ pub(super) fn without_values_casts(mut list: Values) -> Result<Values> {
         let common = types.next().and_then(|first| {
             types.try_fold(first, |common, next| type_union_resolution(&[common, next]))
         });
-        // Casts to any other type are not the ones that it would add.
+        // Casts to any other type were not added by DataFusion.
         if common.as_ref() == Some(field.data_type()) {
             list.values.iter_mut().zip(cells).for_each(|(row, cell)| row[at] = cell);
         }

@@ -1,8 +1,8 @@
 //! Recovering what was written from a plan that DataFusion's own SQL planner has made.
 //!
-//! Weir's entry repairs a statement before it is planned. A statement that comes through
-//! `SessionContext::sql` arrives only as a plan, in which some different things look alike. Where
-//! they cannot be told apart, the statement is refused.
+//! `datafusion_weir::sql` repairs a statement before it is planned. A statement that comes through
+//! `SessionContext::sql` arrives only as a plan, in which some different SQL constructs look alike.
+//! Where they cannot be told apart, the statement is refused.
 
 mod casts;
 mod quantified;
@@ -81,7 +81,7 @@ impl Semantics {
             .analyze(plan.transform_down(recover)?.data, &ConfigOptions::default())
     }
 
-    /// DataFusion's plan of the type `TIMESTAMPTZ`.
+    /// The Arrow type that DataFusion's planner gives `TIMESTAMPTZ`.
     fn planned_timestamptz(&self) -> DataType {
         DataType::Timestamp(TimeUnit::Nanosecond, Some(self.planned_zone.as_str().into()))
     }
@@ -92,8 +92,8 @@ impl Semantics {
             || self.is_parsed_by_weir && *target.data_type() == self.planned_timestamptz()
     }
 
-    /// Marks the casts to `TIMESTAMPTZ` in a statement that is being prepared. Once the session
-    /// has another zone, they would look like `AT TIME ZONE` this one.
+    /// Marks the casts to `TIMESTAMPTZ` in a statement that is being prepared. If the session's
+    /// zone changed, unmarked casts would look like `AT TIME ZONE` with the old zone.
     pub(super) fn mark_zoned_casts(&self, plan: LogicalPlan) -> Result<LogicalPlan> {
         let mark = |expr| match expr {
             Expr::Cast(Cast { expr, field })
@@ -109,7 +109,8 @@ impl Semantics {
         .data()
     }
 
-    /// Refuses a cast that DataFusion's planner also makes of `AT TIME ZONE` the session's zone.
+    /// Refuses a cast to `TIMESTAMPTZ` that could also be DataFusion's plan for `AT TIME ZONE` with
+    /// the session's zone.
     pub(super) fn check_zoned_cast(&self, from: &DataType, to: &DataType) -> Result<()> {
         if !self.is_parsed_by_weir
             && !self.zone.is_utc()
@@ -175,8 +176,8 @@ impl Semantics {
     }
 }
 
-/// Whether DataFusion has coerced each operand to nanoseconds in UTC, as it does for a view in which
-/// one is an instant. Any other such cast is its plan of `AT TIME ZONE`.
+/// Whether DataFusion has coerced every operand to nanoseconds in UTC, as it does in a view if any
+/// operand is an instant. Any other such cast is its plan of `AT TIME ZONE`.
 fn is_coerced_to_utc(expr: &Expr, scope: &DFSchema) -> Result<bool> {
     let coerced = DataType::Timestamp(TimeUnit::Nanosecond, Some("UTC".into()));
     let mut has_instant = false;
@@ -193,8 +194,8 @@ fn is_coerced_to_utc(expr: &Expr, scope: &DFSchema) -> Result<bool> {
     Ok(has_instant && last == TreeNodeRecursion::Continue)
 }
 
-/// The operand of `AT TIME ZONE`. In a session with no zone, DataFusion plans `TIMESTAMPTZ` as it
-/// does `TIMESTAMP`.
+/// Recovers a cast to `TIMESTAMPTZ` in the operand of `AT TIME ZONE`. In a session with no zone,
+/// DataFusion plans `TIMESTAMPTZ` as it does `TIMESTAMP`.
 fn recover_timestamptz(time: Expr) -> Result<Expr> {
     match time {
         Expr::Cast(own)
@@ -239,8 +240,9 @@ fn recover_write(plan: LogicalPlan) -> Result<LogicalPlan> {
     Ok(LogicalPlan::Dml(statement))
 }
 
-/// Refuses an outer join if its query uses a column of USING that may stand for the merged one.
-/// DataFusion takes the left side's for a bare name, and for `*` that whose table sorts first.
+/// Refuses an outer join with USING if the query uses one side's key where it may mean the merged
+/// column. DataFusion resolves a bare name to the left side, and `*` to the side whose table name
+/// sorts first.
 fn check_using(join: &Join, node: &LogicalPlan, query: &LogicalPlan) -> Result<()> {
     let count = |plan: &LogicalPlan, uses: &dyn Fn(&LogicalPlan) -> bool| -> Result<usize> {
         let mut count = 0;

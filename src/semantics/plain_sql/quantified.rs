@@ -1,4 +1,4 @@
-//! `x op ANY (array)` as DataFusion's SQL planner leaves it: false where it should be unknown.
+//! Recovering `x op ANY (array)` from DataFusion's plan, which is false where it should be unknown.
 
 use std::sync::Arc;
 
@@ -17,8 +17,8 @@ use super::is_and_or;
 use crate::error::bail;
 use crate::semantics::functions::{AnyItem, Kernel};
 
-/// Lets an `array_has` that SQL calls by name be told from the planner's form of `= ANY`. The
-/// session gets the same function in another allocation, so that no other query can change.
+/// Distinguishes an `array_has` written in SQL from the planner's form of `= ANY`. The session gets
+/// the same function in a new `Arc`, so other queries are unaffected.
 pub(crate) fn mark_written_array_has(state: &mut SessionState) -> Result<()> {
     if state.udf("array_has").is_ok_and(|known| Arc::ptr_eq(&known, &array_has_udf())) {
         state.register_udf(Arc::new(written_array_has()))?;
@@ -36,8 +36,8 @@ fn ambiguous_call(expr: &Expr) -> Option<&[Expr]> {
     Arc::ptr_eq(&call.func, &array_has_udf()).then_some(&call.args)
 }
 
-/// Prepares a condition that rows must pass. There false and unknown come to the same, and so do
-/// `= ANY` and `array_has`.
+/// Resolves the ambiguous calls in a filter condition to `array_has`. False and unknown both reject
+/// a row, so there `= ANY` and `array_has` are equivalent.
 pub(crate) fn as_condition(condition: Expr) -> Result<Expr> {
     let settle = |expr: Expr| {
         Ok(match ambiguous_call(&expr) {
@@ -64,7 +64,7 @@ pub(super) fn recover_any(expr: Expr) -> Result<Expr> {
     if let Some(list) = list_of_ordered_any(&case) {
         let has_null =
             array_position(list.clone(), lit(ScalarValue::Null), lit(1_i64)).is_not_null();
-        // With no ELSE it means the same, and is not recovered twice.
+        // Without its ELSE NULL, the CASE means the same but will not be recovered twice.
         let found = Expr::Case(Case { else_expr: None, ..case });
         return Ok(found.or(has_null.and(lit(ScalarValue::Boolean(None)))));
     }
@@ -74,8 +74,8 @@ pub(super) fn recover_any(expr: Expr) -> Result<Expr> {
     Ok(Expr::Case(case))
 }
 
-/// The list of the CASE that the planner makes for any operator but `=`. It compares the value with
-/// the list's least or greatest item, and so overlooks a null item.
+/// The array in the CASE that the planner makes of `ANY` with any operator but `=`. That CASE
+/// compares the value with the least or greatest item, and so overlooks a null item.
 fn list_of_ordered_any(case: &Case) -> Option<&Expr> {
     let [(has_bound, _), (has_list, no_bound)] = &case.when_then_expr[..] else { return None };
     let (Expr::IsNotNull(bound), Expr::IsNotNull(list)) = (&**has_bound, &**has_list) else {

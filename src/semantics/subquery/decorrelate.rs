@@ -1,4 +1,4 @@
-//! A subquery as an independent query, and what ties it to the outer rows.
+//! Decorrelation: turning a subquery into an uncorrelated plan and a join condition.
 
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion::common::{Column, DFSchema};
@@ -15,23 +15,24 @@ use crate::semantics::plan::columns_of;
 
 /// The side of a join that a subquery becomes. Its expressions are over the joined rows.
 pub(crate) struct Decorrelated {
-    /// Its columns have a qualifier that no others have.
+    /// The uncorrelated plan, whose columns have a unique qualifier.
     pub plan: LogicalPlan,
     pub condition: Option<Expr>,
     pub answer: Answer,
 }
 
 pub(crate) enum Answer {
-    /// An outer row may have any number of matches. This is the subquery's value in each, and is
-    /// null after an outer join that found none.
+    /// An outer row may have any number of matches. The expression is the subquery's value in each
+    /// match, and is null if an outer join found none.
     ValueOfEach(Expr),
-    /// An outer row has one match at most. After an outer join, this is the result of the test.
+    /// An outer row has at most one match. After an outer join, the expression is the result of the
+    /// whole `SubqueryTest`.
     Result(Expr),
 }
 
 impl SubqueryTest {
-    /// Separates an analyzed subquery from the columns of `scope`. A few shapes can be separated
-    /// only if the `outer_rows` can be read again.
+    /// Decorrelates an analyzed subquery from the columns of `scope`. A few shapes need
+    /// `outer_rows`, a plan that reads the outer rows again.
     pub(crate) fn decorrelate(
         &self,
         scope: &DFSchema,
@@ -151,7 +152,7 @@ fn projects_outer_columns(plan: &LogicalPlan, pull_up: &PullUp) -> bool {
         if own.expr.iter().any(|expr| pull_up.is_correlated(expr)) || projects_outer_columns(&own.input, pull_up))
 }
 
-/// The part of a plan that decides whether it has any row.
+/// Strips the top nodes that cannot change whether a plan has any rows, for EXISTS.
 fn as_to_existence(mut plan: &LogicalPlan) -> Result<&LogicalPlan> {
     loop {
         plan = match plan {
@@ -168,8 +169,8 @@ fn as_to_existence(mut plan: &LogicalPlan) -> Result<&LogicalPlan> {
     }
 }
 
-/// If a plan computes from one aggregate with no GROUP BY: that aggregate, and `value` and the
-/// condition of HAVING in terms of its columns.
+/// If a plan only projects, filters or sorts an aggregate with no GROUP BY, returns that aggregate,
+/// with `value` and the HAVING condition rewritten over its columns.
 pub(super) fn over_aggregate(
     mut plan: &LogicalPlan,
     mut value: Expr,

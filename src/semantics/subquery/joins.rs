@@ -41,7 +41,7 @@ pub(in crate::semantics) fn needs_joins(node: &LogicalPlan) -> Result<bool> {
     Ok(node.apply_expressions(visit)? == TreeNodeRecursion::Stop)
 }
 
-/// Rewrites a node whose expressions have been analyzed. The result has yet to be.
+/// Replaces an analyzed node's subqueries with joins. The result must be analyzed again.
 pub(in crate::semantics) fn to_joins(node: LogicalPlan) -> Result<LogicalPlan> {
     let columns = columns_of(node.schema());
     let lowered = match (node.inputs().len(), node) {
@@ -85,7 +85,8 @@ fn filter_by(input: LogicalPlan, condition: Expr) -> Result<LogicalPlan> {
     filter(rows.plan, remaining)
 }
 
-/// An outer join's subqueries must each be about one side, to whose rows they are joined.
+/// Rewrites the subqueries in a join's condition. In an outer join, each subquery must use only one
+/// side, and is joined to that side.
 fn lower_join(mut join: Join) -> Result<LogicalPlan> {
     let Some(mut condition) = join.filter.take() else {
         return Err(unsupported("it is a key of a join"));
@@ -151,7 +152,8 @@ impl OuterRows {
         self.extend(|rows| rows.project(columns)).map(|()| ident(name))
     }
 
-    /// The test that an expression is, with an operand that can be used more than once.
+    /// The `SubqueryTest` for an expression that needs a join, with an operand that is safe to
+    /// evaluate more than once.
     fn test(&mut self, expr: &Expr) -> Result<Option<SubqueryTest>> {
         let mut test = SubqueryTest::of(expr)?.filter(|_| needs_join(expr));
         if let Some(SubqueryTest { usage: Usage::Any { operand, .. }, .. }) = &mut test {
@@ -168,8 +170,8 @@ impl OuterRows {
         test.decorrelate(self.input.schema(), Some(&self.input))
     }
 
-    /// Keeps the rows that pass a condition, as far as a semi or anti join can. Returns the
-    /// condition that is left.
+    /// Applies a filter condition as a semi or anti join if possible. Returns any condition that is
+    /// still to be applied.
     fn keep(&mut self, condition: Expr) -> Result<Option<Expr>> {
         let (inner, is_negated) = match &condition {
             Expr::Not(inner) => (&**inner, true),
@@ -219,8 +221,8 @@ impl OuterRows {
         Ok(None)
     }
 
-    /// Replaces each subquery with columns that joins add. If the expression `is_condition`, it
-    /// makes no difference whether it is false or unknown.
+    /// Replaces each subquery with columns that joins add. `is_condition` means that the caller
+    /// treats false and unknown alike.
     fn lower(&mut self, expr: Expr, is_condition: bool) -> Result<Expr> {
         let lower = |expr: Expr| {
             let lowered = match expr {
@@ -280,7 +282,7 @@ impl OuterRows {
         Ok(test.result(found))
     }
 
-    /// Adds a column that says whether each row has a match, and returns it.
+    /// Adds a mark join, and returns the column that says whether each row has a match.
     fn mark(&mut self, side: LogicalPlan, on: impl IntoIterator<Item = Expr>) -> Result<Expr> {
         let (mut columns, name) = (columns_of(self.plan.schema()), fresh_name("mark"));
         let mark = Column::new(side.schema().qualified_field(0).0.cloned(), "mark");
@@ -289,8 +291,8 @@ impl OuterRows {
         self.extend(|rows| rows.project(columns)).map(|()| ident(name))
     }
 
-    /// `operand op ANY (subquery)` for an independent subquery, from its bounds and whether it has
-    /// a null. Only an equality needs to see each of its values.
+    /// `operand op ANY (subquery)` for an uncorrelated subquery, from its minimum, its maximum and
+    /// whether it has a null. Only an equality needs the individual values.
     fn compare_with_summary(
         &mut self,
         test: &SubqueryTest,
@@ -320,14 +322,15 @@ impl OuterRows {
             Operator::NotEq => compare(min).or(compare(max)),
             _ => return Err(unsupported(&format!("it compares by {op}"))),
         };
-        // The left side of a join is the one that is held.
+        // The summary goes on the left, which is the side that a cross join holds in memory.
         let summary = LogicalPlanBuilder::from(plan).aggregate(Vec::<Expr>::new(), summary)?;
         self.extend(|rows| summary.cross_join(rows.build()?))?;
         when(has_null.clone().is_null(), lit(false)).otherwise(found.or(unknown_if(has_null)))
     }
 }
 
-/// One run of a subquery finds a row's match, and a second whether a null makes that unknown.
+/// Refuses a volatile subquery, which would run twice: once to find a row's match, and again to
+/// find whether a null makes the result unknown.
 fn check_can_run_twice(subquery: &LogicalPlan) -> Result<()> {
     if subquery.exists(has_volatile_call)? {
         bail!(
@@ -349,7 +352,8 @@ fn aggregates_all(plan: &LogicalPlan) -> bool {
     matches!(super::decorrelate::over_aggregate(plan, lit(true)), Ok(Some(_)))
 }
 
-/// A subquery of one column as an aggregate, which fails if it is asked for and has several rows.
+/// Rewrites a scalar subquery as an aggregate, whose value is an error if the subquery has several
+/// rows. The error is raised only if the value is evaluated.
 fn only_row(subquery: Arc<LogicalPlan>) -> Result<LogicalPlan> {
     let (value, first, rows) =
         (subquery.schema().qualified_field(0).into(), fresh_name("first"), fresh_name("rows"));

@@ -1,7 +1,7 @@
 //! Subqueries: their types, and how they become joins.
 //!
-//! DataFusion's rewrites are not used. They take an unknown `NOT IN` for true, drop an OFFSET, and
-//! lose the row that an aggregate gives for no rows.
+//! DataFusion's decorrelation rules are not used. They take an unknown `NOT IN` for true, drop an
+//! OFFSET, and lose the row that an aggregate gives for empty input.
 
 mod decorrelate;
 mod joins;
@@ -48,7 +48,7 @@ pub(crate) fn has_subquery(expr: &Expr) -> Result<bool> {
     expr.exists(|expr| Ok(subquery_of(expr).is_some()))
 }
 
-/// An expression that holds a subquery, in one form.
+/// A scalar, EXISTS, IN, ANY or ALL subquery expression, in one normal form.
 #[derive(Debug, Clone)]
 pub(crate) struct SubqueryTest {
     pub subquery: Subquery,
@@ -56,13 +56,14 @@ pub(crate) struct SubqueryTest {
     pub is_negated: bool,
 }
 
-/// What is wanted of a subquery.
+/// How an expression uses its subquery.
 #[derive(Debug, Clone)]
 pub(crate) enum Usage {
-    /// Its one value, or null if it has no row.
+    /// A scalar subquery: its one value, or null if it has no row.
     Value,
     Exists,
-    /// The three-valued `operand op ANY (subquery)`. IN is `= ANY`, and all pass if none fails.
+    /// The three-valued `operand op ANY (subquery)`. IN is `= ANY`, and ALL is a negated ANY with
+    /// the opposite operator.
     Any {
         operand: Box<Expr>,
         op: Operator,
@@ -89,18 +90,18 @@ impl SubqueryTest {
         Ok(Some(Self { subquery: subquery.clone(), usage, is_negated }))
     }
 
-    /// Whether it uses no column of any query around it.
+    /// Whether the subquery is uncorrelated.
     pub(crate) fn is_independent(&self) -> bool {
         self.subquery.outer_ref_columns.is_empty()
     }
 
-    /// The comparison that one of the subquery's values must pass, if there is one.
+    /// For ANY, the comparison of the operand with one of the subquery's values.
     pub(crate) fn comparison(&self, value: Expr) -> Option<Expr> {
         let Usage::Any { operand, op } = &self.usage else { return None };
         Some(binary_expr(Expr::clone(operand), *op, value))
     }
 
-    /// The test's result, given that of its usage.
+    /// Applies `is_negated` to the result of the `usage`.
     pub(crate) fn result(&self, found: Expr) -> Expr {
         if self.is_negated { !found } else { found }
     }
@@ -158,7 +159,8 @@ impl ExprAnalyzer<'_> {
                 value = inner.cast(value, &common)?;
                 inner.make_key(&mut value)?;
             } else if !field.is_nullable() || is_independent && !stays_nullable(&plan) {
-                // With no row the value is null, and DataFusion would trust the field.
+                // A subquery with no row gives null, but DataFusion would trust a non-nullable
+                // field.
                 value = try_cast(value, field.data_type().clone());
             }
             if value.try_as_col().is_none() {

@@ -27,21 +27,22 @@ use crate::semantics::fresh_name;
 use crate::semantics::plan::{columns_of, number_rows};
 use crate::semantics::volatile::has_volatile_call;
 
-/// A plan that has the original's columns, and any others that these expressions need.
+/// A plan with its correlated conditions pulled out. It has the original plan's columns, and any
+/// others that `conditions` and `order` need.
 pub(super) struct PulledUp {
     pub plan: LogicalPlan,
-    /// What a row must pass to be one of an outer row's.
+    /// The conditions that select the rows which belong to one outer row.
     pub conditions: Vec<Expr>,
     /// The order of an outer row's rows, for a limit above.
     order: Vec<SortExpr>,
 }
 
 pub(super) struct PullUp<'a> {
-    /// The columns of the query just outside. Those of queries farther out count as constants.
+    /// The columns of the enclosing query. Columns of queries farther out count as constants.
     scope: &'a DFSchema,
-    /// That query's rows, if they can be read again.
+    /// The enclosing query's rows, if they can be read again.
     outer_rows: Option<&'a LogicalPlan>,
-    /// Those of its columns that the subquery uses.
+    /// The columns of `scope` that the subquery uses.
     references: Vec<Expr>,
 }
 
@@ -59,7 +60,7 @@ impl Binding {
         expr.transform_up(substitute).data()
     }
 
-    /// The same, for an expression that names a column of the output.
+    /// Like `substitute`, but keeps the expression's output name.
     fn substitute_named(&self, expr: Expr) -> Result<Expr> {
         let name = NamePreserver::new_for_projection().save(&expr);
         Ok(name.restore(self.substitute(expr)?))
@@ -120,7 +121,7 @@ impl<'a> PullUp<'a> {
         plan.exists(|node| Ok(node.expressions().iter().any(|expr| self.is_correlated(expr))))
     }
 
-    /// Rewrites an expression for a join with the outer rows.
+    /// Turns outer references to `scope` into plain columns, for a join with the outer rows.
     pub(super) fn over_outer_rows(&self, expr: Expr) -> Result<Expr> {
         let unwrap = |expr| match expr {
             Expr::OuterReferenceColumn(_, column) if self.scope.has_column(&column) => {
@@ -230,7 +231,7 @@ impl<'a> PullUp<'a> {
         Ok((PulledUp { plan, conditions: binding.conditions(), order: pulled.order }, binding))
     }
 
-    /// Adds columns whose values divide the rows among the outer rows, and returns them.
+    /// Adds the key columns that partition the rows by outer row, and returns them.
     fn keyed(&self, mut pulled: PulledUp) -> Result<(PulledUp, Vec<Expr>)> {
         let is_outer = |side: &Expr| !side.any_column_refs() && !side.is_volatile();
         let (mut columns, mut keys, mut conditions) =
@@ -258,7 +259,7 @@ impl<'a> PullUp<'a> {
         Ok((PulledUp { conditions, ..pulled }, keys))
     }
 
-    /// Aggregates the rows of each outer row. One that has none gets no group.
+    /// Aggregates separately for each outer row. An outer row with no inner rows gets no group.
     pub(super) fn grouped(&self, aggregate: &Aggregate) -> Result<PulledUp> {
         if matches!(aggregate.group_expr[..], [Expr::GroupingSet(_)]) {
             return Err(unsupported("it has ROLLUP, CUBE or GROUPING SETS"));
@@ -370,8 +371,8 @@ impl<'a> PullUp<'a> {
     }
 }
 
-/// The columns of an aggregate after an outer join. Where that found no group, each has what its
-/// function gives for no rows, which for `count` is not null.
+/// The columns of an aggregate after an outer join. Where the join found no group, each has its
+/// function's result for empty input, which for `count` is not null.
 pub(super) fn results_or_defaults(aggregate: &Aggregate) -> Result<Vec<Expr>> {
     let result = |(function, field): (&Expr, (_, &FieldRef))| {
         let column = Expr::from(field);
@@ -386,7 +387,7 @@ pub(super) fn results_or_defaults(aggregate: &Aggregate) -> Result<Vec<Expr>> {
     aggregate.aggr_expr.iter().zip(aggregate.schema.iter()).map(result).collect()
 }
 
-/// The part of a plan that has every value of these columns, and the same ones each time it runs.
+/// A subplan that gives every value of `columns`, and gives the same values on every run.
 fn repeatable_source<'a>(mut plan: &'a LogicalPlan, columns: &[Expr]) -> Result<&'a LogicalPlan> {
     let varies = |node: &LogicalPlan| {
         // A sum of floats, or a first value, depends on the order in which rows arrive.
