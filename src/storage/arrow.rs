@@ -17,10 +17,10 @@ use super::object::Object;
 use crate::engine::memory::{Budget, InputLimit, Reservation};
 use crate::error::error;
 
-/// A message starts with a mark, and the length of its header.
+/// An IPC message starts with a continuation marker and the length of its header.
 pub(super) const PREFIX_BYTES: usize = 8;
 pub(super) const FORMAT: &str = "Arrow";
-/// A file ends in its footer's length, and a magic word.
+/// An IPC file ends with its footer's length and the magic bytes.
 const TRAILER_BYTES: u64 = 10;
 
 /// An open file, and its dictionaries.
@@ -28,7 +28,7 @@ pub(crate) struct ArrowFile {
     object: Object,
     size: u64,
     decoder: FileDecoder,
-    /// Where each wanted column is in its batches, if it has it.
+    /// The index of each requested column in the decoded batches, or `None` if the file lacks it.
     places: Vec<Option<usize>>,
     memory: Reservation,
 }
@@ -40,7 +40,8 @@ impl ArrowFile {
 
     /// Prepares to read some `columns` of `table`, and finds the file's batches.
     ///
-    /// A column is found by its name, or else by its position if the table lacks the name there.
+    /// A column is matched by name. Failing that, it is matched by position, provided that the
+    /// file's column at that position has a name that the table lacks.
     pub(crate) async fn open(
         object: Object,
         size: u64,
@@ -77,7 +78,7 @@ impl ArrowFile {
         Ok((this, footer.recordBatches().into_iter().flatten().copied().collect()))
     }
 
-    /// Where one of the wanted columns is in its batches.
+    /// The index in the decoded batches of the `column`th requested column, if the file has it.
     pub(crate) fn place(&self, column: usize) -> Option<usize> {
         *self.places.get(column)?
     }
@@ -90,7 +91,7 @@ impl ArrowFile {
         self.decode(block, &self.fetch(block).await?)
     }
 
-    /// Like [`Self::read`], but refuses a batch that is past the limit on one.
+    /// Like [`Self::read`], but fails if the batch is over the size limit for one Arrow batch.
     pub(crate) async fn read_within(
         &self,
         block: &Block,
@@ -133,7 +134,8 @@ pub(super) fn message_of(bytes: &[u8]) -> Option<Message<'_>> {
     root_as_message(bytes.get(PREFIX_BYTES..)?).ok()
 }
 
-/// Refuses a compressed batch that would be too large. Each of its buffers starts with its size.
+/// Fails if a compressed batch would be too large once decompressed. Each compressed buffer starts
+/// with its uncompressed size.
 pub(super) fn admit_decoded(
     block: &Block,
     bytes: &[u8],

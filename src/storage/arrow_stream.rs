@@ -1,4 +1,4 @@
-//! Reading an Arrow stream, in which each message is measured before it is given memory.
+//! Reading an Arrow IPC stream, checking each message's size before allocating memory for it.
 
 use std::io::Read;
 use std::sync::Arc;
@@ -61,7 +61,7 @@ impl<R: Read> ArrowStream<R> {
 }
 
 impl<R: Read> Messages<R> {
-    /// The next message, as a file would have it.
+    /// The next message, with a `Block` that describes it as an IPC file's footer would.
     fn next(&mut self) -> Result<Option<(MessageHeader, Block, Buffer)>> {
         let mut bytes = vec![];
         let head = match self.read(&mut bytes, PREFIX_BYTES)? {
@@ -70,7 +70,7 @@ impl<R: Read> Messages<R> {
             _ => return Err(damaged(&self.object)),
         };
         if head == 0 {
-            // After the mark of the end, the rows of another stream would be lost.
+            // Refuse bytes after the end-of-stream marker, or a second stream's rows would be lost.
             return if self.read(&mut bytes, 1)? == 0 {
                 Ok(None)
             } else {
@@ -97,7 +97,7 @@ impl<R: Read> Messages<R> {
         Ok(Some((kind, block, Buffer::from_vec(bytes))))
     }
 
-    /// Reads so many bytes, or as many as there are. An error of the store is passed on as it is.
+    /// Appends up to `count` bytes of the input. An error from the store is passed on unchanged.
     fn read(&mut self, bytes: &mut Vec<u8>, count: usize) -> Result<usize> {
         bytes.reserve_exact(count);
         let read = self.input.by_ref().take(count as u64).read_to_end(bytes);

@@ -1,4 +1,4 @@
-//! Deleting a table's objects, by their plain paths inside it. No path from the log comes here.
+//! Deleting a table's objects by unencoded relative paths. Paths from the log are never used here.
 
 use std::fs;
 use std::path::Path as LocalPath;
@@ -20,7 +20,7 @@ pub(crate) const DELETED_AT_ONCE: usize = 10_000;
 const SINGLES_AT_ONCE: usize = 32;
 
 impl Store {
-    /// Deletes all that it can, and returns the first failure. A file that is gone already is none.
+    /// Deletes every file that it can, and returns the first error. A missing file is not an error.
     pub(crate) async fn delete(&self, mut paths: BoxStream<'static, String>) -> Result<()> {
         let mut failure = None;
         match self.root() {
@@ -58,7 +58,7 @@ impl Store {
         }
     }
 
-    /// Removes a local folder if it is empty, and so on upwards, short of the table's own.
+    /// Removes a local folder if it is empty, and then its empty parents below the table's root.
     pub(crate) fn remove_if_empty(&self, folder: &str) {
         let Object::Local(root) = self.root() else { return };
         let remove = |folder: &&LocalPath| {
@@ -75,8 +75,8 @@ impl Store {
     }
 }
 
-/// Deletes objects in the store's own batches, and one by one if that fails, as it does where a
-/// store takes no batches. It gives up at a round of single deletes of which none succeeds.
+/// Deletes objects in batches, and falls back to single deletes if that fails, as it does on a
+/// store with no batch delete. Gives up when a whole round of single deletes fails.
 async fn delete_objects(
     store: &Arc<dyn ObjectStore>,
     paths: Vec<Path>,

@@ -20,7 +20,7 @@ use crate::error::{bail, error};
 pub(crate) struct FileSet {
     pub folder: Store,
     choice: Choice,
-    /// The one file, if it is a pipe.
+    /// The path, if the location names a single file that is a pipe.
     pub pipe: Option<PathBuf>,
 }
 
@@ -28,16 +28,16 @@ pub(crate) struct FileSet {
 enum Choice {
     All,
     File(String),
-    /// A pattern, and those of the folders on the way to its matches.
+    /// A pattern, and its prefixes, which match the folders that may lead to a match.
     Glob(Pattern, Vec<Pattern>),
 }
 
-/// What a folder has, by plain paths inside it.
+/// An item found under the folder, with its unencoded relative path.
 pub(crate) enum Entry {
     File(String, ObjectInfo),
-    /// A folder, ending in a slash or empty, that has a Delta log. It may come more than once.
+    /// A folder that has a Delta log. Its path is empty or ends in a slash, and may be repeated.
     Table(String),
-    /// A link to a folder that might have had files to give. It is not followed.
+    /// A symbolic link to a folder that might hold matching files. It is not followed.
     Link(String),
 }
 
@@ -88,13 +88,13 @@ impl FileSet {
         matches!(self.choice, Choice::All)
     }
 
-    /// Whether all that is in a folder is chosen, given its path with a slash.
+    /// Whether the set includes everything in a folder, whose path must end in a slash.
     pub(crate) fn takes_whole(&self, folder: &str) -> bool {
         self.choice.has_folder_of(folder)
     }
 
-    /// Streams the files, and the tables that they are among, in any order. Hidden ones are left
-    /// out, and so are those in a folder whose names `is_data` rejects.
+    /// Streams the files, and any Delta tables found, in any order. Hidden files are left out. So
+    /// are files that `is_data` rejects, unless the path or glob names them directly.
     pub(crate) fn entries(&self, is_data: fn(&str) -> bool) -> BoxStream<'static, Result<Entry>> {
         let (choice, way) = (self.choice.clone(), self.choice.clone());
         let root = self.folder.root().clone();
@@ -119,8 +119,8 @@ impl FileSet {
         found.try_filter_map(entry).boxed()
     }
 
-    /// Like [`Self::entries`], but a file that is named is not looked for among others, and a
-    /// folder that is absent is empty.
+    /// Like [`Self::entries`], but a single named file is looked up without listing its folder, and
+    /// a missing folder counts as empty.
     pub(crate) async fn entries_to_read(
         &self,
         is_data: fn(&str) -> bool,
@@ -162,14 +162,14 @@ impl Choice {
             || path.match_indices('/').any(|(end, _)| self.names(&path[..end]))
     }
 
-    /// Whether there could be anything to find in a folder.
+    /// Whether a folder could contain a match, at any depth.
     fn leads_into(&self, folder: &str) -> bool {
         self.has_folder_of(&format!("{folder}/"))
             || matches!(self, Self::Glob(_, ways) if ways.iter().any(|way| matches(way, folder)))
     }
 }
 
-/// Refuses a pipe or a device, whose size would be taken to show that it is empty.
+/// Refuses a pipe or a device, whose size of zero would be mistaken for an empty file.
 pub(crate) fn check_not_pipe(path: &Path) -> Result<()> {
     if fs::metadata(path).is_ok_and(|found| !found.is_file() && !found.is_dir()) {
         bail!(

@@ -44,7 +44,7 @@ impl Store {
         }
     }
 
-    /// Whether this is a Delta table's folder, be the table whole or not.
+    /// Whether this folder has a Delta log with any versioned file, even if the log is incomplete.
     pub(crate) async fn has_log(&self) -> Result<bool> {
         let is_versioned = |name: &str, _| match starts_with_version(name) {
             true => ControlFlow::Break(()),
@@ -64,7 +64,7 @@ impl Store {
         fs::remove_file(path).map_err(|cause| self.root().io_error("delete", cause))
     }
 
-    /// Moves a local folder, durably and at once, to a place that has nothing.
+    /// Renames a local folder, atomically and durably. Nothing may exist at the destination.
     pub(crate) async fn rename(&self, to: &Self) -> Result<()> {
         let (Object::Local(from), Object::Local(path)) = (self.root().clone(), to.root().clone())
         else {
@@ -79,8 +79,8 @@ impl Store {
         on_disk(to.root().clone(), rename).await
     }
 
-    /// Has an object store copy some objects to the same paths in another of its folders. One that
-    /// is gone is passed over.
+    /// Copies objects, on the server, to the same paths under another folder of the same store. A
+    /// missing source is skipped.
     pub(crate) async fn copy_to(&self, to: &Self, paths: &[String]) -> Result<()> {
         let copy = |path: String| async move {
             let (source, target) = (self.object(&path)?, to.object(&path)?);

@@ -40,7 +40,7 @@ pub(super) fn parse(location: &str) -> Result<Url> {
     Url::from_directory_path(path).map_err(|()| invalid(&"it has no URL"))
 }
 
-/// Whether a path in the log starts with a scheme or a slash, and so not at the table.
+/// Whether a path in the log starts with a scheme or a slash, and so is not relative to the table.
 pub(crate) fn is_absolute(logged: &str) -> bool {
     let is_scheme =
         |text: &str| text.chars().all(|c| c.is_ascii_alphanumeric() || "+-.".contains(c));
@@ -62,13 +62,13 @@ pub(super) fn container(url: &Url) -> Option<&str> {
     Some(url.username()).filter(|name| is_azure && !name.is_empty() && url.password().is_none())
 }
 
-/// A URL's bucket, however its scheme spells the service.
+/// A URL's origin, with scheme aliases (`s3a`, `abfss`) normalised.
 pub(super) fn bucket_name(url: &Url) -> String {
     origin(url).replacen("s3a://", "s3://", 1).replacen("abfss://", "abfs://", 1)
 }
 
-/// What a session keeps a URL's store under. Its registry would take an account's containers for
-/// one.
+/// The key of a URL's store in the session's registry. The registry ignores a URL's user, so it
+/// would otherwise confuse the containers of one Azure account.
 pub(super) fn registry_key(url: &Url) -> Url {
     let keyed =
         |container| Url::parse(&format!("container://{container}.{}", url.host_str()?)).ok();
@@ -90,7 +90,7 @@ pub(crate) fn check_no_secrets(url: &Url) -> Result<()> {
     Ok(())
 }
 
-/// Follows the links in as much of a path as exists.
+/// Resolves symbolic links in the longest prefix of a path that exists.
 pub(super) fn without_links(path: &Path) -> PathBuf {
     let resolve = |start: &Path| {
         let rest = path.strip_prefix(start).ok()?;
@@ -99,7 +99,7 @@ pub(super) fn without_links(path: &Path) -> PathBuf {
     path.ancestors().find_map(resolve).unwrap_or_else(|| path.to_owned())
 }
 
-/// What may be a malformed URL, without its user, password and query.
+/// Strips the user, password and query from a URL, even a malformed one.
 pub(super) fn without_secrets(location: &str) -> String {
     let Some((scheme, rest)) = location.split_once("://") else { return location.to_owned() };
     let rest = rest.rsplit_once('@').map_or(rest, |(_, rest)| rest);

@@ -1,4 +1,4 @@
-//! Keeping small objects that never change, so that each is requested once.
+//! A cache of a remote log's small, immutable files, so that each is requested once.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -12,17 +12,17 @@ use super::object::Object;
 use super::store::Store;
 use crate::engine::memory::{Budget, Charge, Reservation, Share};
 
-/// How many are requested at once.
+/// How many files are requested at once.
 const REQUESTS: usize = 64;
-/// What one costs beyond its bytes.
+/// The memory that a cached file takes beyond its contents.
 const OVERHEAD: usize = 256;
 
-/// Objects by their paths in the table.
+/// The contents of cached files, keyed by their paths in the table.
 pub(super) type CachedLogFiles = HashMap<String, Arc<(Bytes, Charge)>>;
 
 impl Store {
-    /// Fetches objects from a remote store, until one is missing or there is no room for it. All
-    /// that are held take at most a thirty-second of the limit.
+    /// Prefetches files from a remote store into the cache, until one is missing or does not fit.
+    /// The cached files take at most a thirty-second of the memory limit.
     pub(crate) async fn hold(&self, paths: BoxStream<'static, String>, budget: &Budget) {
         if self.is_local() {
             return;
@@ -41,7 +41,7 @@ impl Store {
         {
             new.push((path, Arc::new(object)));
         }
-        // Out of the cache, the map is changed in place.
+        // Taking the map out of the cache first lets it be extended without a copy.
         let held = self.held.get();
         self.held.clear();
         let mut held = held.map(Arc::unwrap_or_clone).unwrap_or_default();
@@ -63,7 +63,7 @@ impl Store {
         Some(self.held.get()?.get(path)?.0.clone())
     }
 
-    /// Drops what is held, since other objects may have taken those names.
+    /// Clears the cache, for when other files may have replaced those at the cached paths.
     pub(crate) fn forget(&self) {
         self.held.clear();
     }

@@ -18,15 +18,15 @@ use crate::engine::memory::{Budget, Share, TextSpool};
 /// How many synced folders are remembered. Files of one folder are mostly made together.
 const REMEMBERED_FOLDERS: usize = 1024;
 
-/// Starts each data file and deletion vector of a statement, and notes its path first.
+/// Creates each data file and deletion vector of a statement, and records its path first.
 ///
-/// So a statement that fails can remove all that it made, finished or not, and nothing else. The
-/// paths take at most a sixty-fourth of the limit, and the rest go to disk.
+/// So a statement that fails can remove all of its files, finished or not, and nothing else. The
+/// paths take at most a sixty-fourth of the memory limit, and the rest spill.
 pub(crate) struct NewFiles {
     pub store: Arc<Store>,
-    /// None once they have been kept or given up, after which no file can be started.
+    /// `None` once the files have been discarded, after which no file can be created.
     paths: Mutex<Option<TextSpool>>,
-    /// Each upload holds this for reading until it is finished or undone.
+    /// Each upload holds a read lock until it is finished or aborted.
     uploads: Arc<RwLock<()>>,
     budget: Budget,
 }
@@ -56,10 +56,10 @@ impl NewFiles {
         Upload::leased(self.store.object(path)?, Publish::Unique, Some(lease), &self.budget)
     }
 
-    /// Makes the names of the files durable: each folder from theirs up to the table's.
+    /// Makes the files' directory entries durable, by syncing their folders up to the table's root.
     ///
-    /// A folder that was there already is synced too, since its maker may have died before it
-    /// could.
+    /// A folder that already existed is synced too, since the process that made it may have died
+    /// before syncing it.
     pub(crate) async fn sync(self: &Arc<Self>) -> Result<()> {
         let Object::Local(root) = self.store.root().clone() else { return Ok(()) };
         let this = Arc::clone(self);
@@ -88,7 +88,7 @@ impl NewFiles {
         self.store.delete_new(paths.boxed()).await;
     }
 
-    /// Deletes the files at once, if they are on a local disk. Says whether none is left.
+    /// Deletes the files synchronously, if they are on a local disk. Returns whether none is left.
     pub(crate) fn try_discard_now(&self) -> bool {
         let Object::Local(root) = self.store.root() else { return self.paths.lock().is_none() };
         let paths = self.paths.lock().take();

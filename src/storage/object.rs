@@ -31,7 +31,7 @@ pub(crate) enum Object {
     Remote { store: Arc<dyn ObjectStore>, path: Path },
 }
 
-/// What changes when an object is replaced.
+/// An object's size and modification time, which change when it is replaced.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) struct ObjectInfo {
     pub size: u64,
@@ -39,8 +39,8 @@ pub(crate) struct ObjectInfo {
 }
 
 impl Object {
-    /// An object of a store. A host that has put a store of its own behind `file://` gets all
-    /// of the requests; otherwise the disk is used directly.
+    /// The object at `path` in `store`. The default local store is bypassed, and the disk used
+    /// directly. A custom store that the host registered for `file://` gets every request.
     pub(crate) fn in_store(store: Arc<dyn ObjectStore>, path: Path) -> Self {
         if store.to_string() != "LocalFileSystem(file:///)" {
             return Self::Remote { store, path };
@@ -151,7 +151,7 @@ impl Object {
         ))
     }
 
-    /// Makes it durable that the object has its name.
+    /// Makes a local file's directory entry durable, by syncing its folder.
     pub(crate) async fn sync_name(&self) -> Result<()> {
         let Self::Local(path) = self.clone() else { return Ok(()) };
         on_disk(self.clone(), move || path.parent().into_iter().try_for_each(sync_folder)).await
@@ -178,8 +178,8 @@ impl Object {
     }
 }
 
-/// A store's error with only the code and message of the server's XML. The rest of that repeats
-/// the request, with its session token and signature.
+/// Cuts the server's XML in a store's error down to its code and message. The rest of the XML
+/// repeats the request, with its session token and signature.
 fn summary(error: &str) -> String {
     let Some(start) = error.find("<?xml").or_else(|| error.find("<Error")) else {
         return error.to_owned();
@@ -205,7 +205,7 @@ pub(super) fn is_absent(error: &io::Error) -> bool {
     matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory)
 }
 
-/// A store's own `Debug` may show its keys.
+/// Shows only the path, since a store's own `Debug` may show its credentials.
 impl fmt::Debug for Object {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         fmt::Display::fmt(self, f)

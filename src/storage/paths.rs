@@ -6,8 +6,8 @@ pub(crate) const NULL_FOLDER: &str = "__HIVE_DEFAULT_PARTITION__";
 
 pub(crate) const IN_NAME: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
 
-/// The punctuation that both Spark and delta-rs leave as it is in a logged path. delta-rs spells
-/// the path of a `remove` afresh, so that would miss an `add` in which these were escaped.
+/// Leaves unescaped the punctuation that both Spark and delta-rs leave in a log path. delta-rs
+/// re-encodes the path of a `remove`, which would then not match an `add` that escaped these.
 const IN_PATH: &AsciiSet = &IN_NAME
     .remove(b'/')
     .remove(b'=')
@@ -23,7 +23,7 @@ const IN_PATH: &AsciiSet = &IN_NAME
     .remove(b'\'')
     .remove(b';');
 
-/// Spells a path inside the table as the log does: as a relative URI.
+/// Encodes a path inside the table as the log requires: as a relative URI.
 pub(crate) fn encode_path(path: &str) -> String {
     // Before the first slash, a colon would end a URL's scheme.
     const AFTER_SLASH: &AsciiSet = &IN_PATH.remove(b':');

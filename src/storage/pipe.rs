@@ -15,12 +15,12 @@ use super::object::Object;
 use crate::engine::memory::{Budget, SpillCopy};
 use crate::error::bail;
 
-/// How long a reader that has caught up with the pipe waits before it gives way.
+/// How long a reader that has caught up with the pipe sleeps before it returns `WouldBlock`.
 const WAIT: Duration = Duration::from_millis(2);
 
-/// What has come through a pipe so far, on the spill disk.
+/// A spill file that holds all that has been read from a pipe so far.
 ///
-/// It is filled by a thread of its own, since a runtime would wait at its end for a blocked read.
+/// A dedicated thread fills the file, since a runtime's shutdown would wait for a blocked read.
 pub(crate) struct Pipe {
     copy: Mutex<SpillCopy>,
     end: OnceLock<Result<(), Arc<DataFusionError>>>,
@@ -39,7 +39,7 @@ impl Pipe {
         Ok(pipe)
     }
 
-    /// Stops early if nobody wants the pipe any more.
+    /// Copies the pipe to the spill file. Stops early if the `Pipe` has been dropped.
     fn fill(pipe: &Weak<Self>, path: PathBuf) -> Result<()> {
         let unreadable = |cause| Object::Local(path.clone()).io_error("read", cause);
         let (mut source, mut chunk) = (File::open(&path).map_err(unreadable)?, vec![0; 64 << 10]);
@@ -81,7 +81,7 @@ struct PipeReader {
 
 impl Read for PipeReader {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        // The end is looked at first, so that no bytes can come between the read and it.
+        // `end` is checked before the read, so that bytes that arrive in between are not lost.
         match (self.pipe.end.get(), self.copy.read(buffer)?) {
             (None, 0) => {
                 thread::sleep(WAIT);

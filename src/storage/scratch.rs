@@ -19,7 +19,7 @@ pub(super) struct Scratch {
     pub path: PathBuf,
     disk: Arc<DiskManager>,
     space: Arc<ScratchSpace>,
-    /// Its own part of that.
+    /// This table's part of the bytes counted in `space`.
     written: AtomicU64,
 }
 
@@ -34,7 +34,8 @@ impl Scratch {
         Ok(Self { path, disk: Arc::clone(disk), space, written: AtomicU64::default() })
     }
 
-    /// Counts some bytes, and fails if they and the spill files pass the disk manager's limit.
+    /// Counts `bytes` as written. Fails if temporary tables and spill files together would pass the
+    /// disk manager's limit.
     pub(super) fn charge(&self, bytes: u64) -> Result<()> {
         let written = self.space.0.load(Ordering::Relaxed) + bytes;
         if written + self.disk.used_disk_space() > self.disk.max_temp_directory_size() {
@@ -52,7 +53,7 @@ impl Scratch {
 impl Drop for Scratch {
     fn drop(&mut self) {
         self.space.0.fetch_sub(*self.written.get_mut(), Ordering::Relaxed);
-        // What is left goes with the spill folder.
+        // Anything that cannot be removed now is removed with the spill folder.
         let _ = std::fs::remove_dir_all(&self.path);
     }
 }

@@ -30,7 +30,7 @@ const TAIL_BYTES: u64 = 128 << 10;
 /// Enough to read a page's header, or several small pages, in one call.
 const LOCAL_WINDOW: u64 = 16 << 10;
 
-/// Ranges that are no further apart are fetched as one, and so many fetches run at once.
+/// Ranges up to `MAX_GAP` apart are fetched as one, and up to `MAX_REQUESTS` fetches run at once.
 const MAX_GAP: u64 = 4 << 10;
 const MAX_REQUESTS: usize = 16;
 
@@ -123,7 +123,7 @@ impl ByteSource {
         }
     }
 
-    /// Runs work that reads this source: in place, unless it would block on the network.
+    /// Runs work that reads this source: inline, or on a blocking thread if the source is remote.
     pub(crate) async fn run<T: Send + 'static>(
         &self,
         work: impl FnOnce() -> Result<T> + Send + 'static,
@@ -153,8 +153,8 @@ impl ByteSource {
         }
     }
 
-    /// A reader of the bytes before `end`, that asks a remote store for `remote_window` at a time.
-    /// It refuses any read that is larger than one `whole` may be.
+    /// A reader of the bytes before `end`, which asks a remote store for `remote_window` bytes at a
+    /// time. It refuses any read that is over the size limit `whole`.
     pub(crate) fn window(
         self: &Arc<Self>,
         end: u64,
@@ -166,7 +166,7 @@ impl ByteSource {
         self.window_of(end, ahead, whole, budget)
     }
 
-    /// The same, reading `ahead` bytes at a time wherever the object is.
+    /// Like `window`, but reads `ahead` bytes at a time whether the object is local or remote.
     pub(super) fn window_of(
         self: &Arc<Self>,
         end: u64,
@@ -200,23 +200,23 @@ impl Window {
         &self.0.source.object
     }
 
-    /// How many of its bytes there are from a position on.
+    /// The number of bytes from `start` to the end of the window.
     pub(super) fn left_after(&self, start: u64) -> u64 {
         self.0.end.saturating_sub(start)
     }
 
-    /// Gives it bytes that have been read already.
+    /// Fills the buffer with bytes that have already been read from `start`.
     pub(super) fn preload(&self, start: u64, bytes: Bytes) {
         *self.0.held.lock() = (start, bytes);
     }
 
-    /// Refuses to let what is read take this much memory, if that is too much.
+    /// Fails if `bytes` is over the window's size limit.
     pub(super) fn admit(&self, bytes: usize) -> Result<()> {
         let Buffered { source, whole, budget, .. } = &*self.0;
         budget.admit(*whole, bytes, format_args!("'{}', unless it is damaged,", source.object))
     }
 
-    /// At least `length` bytes from `start`, and any more that are at hand.
+    /// At least `length` bytes from `start`, and any more that are already buffered.
     pub(super) fn fetch(&self, start: u64, length: u64) -> Result<Bytes> {
         let Buffered { source, end, ahead, held, .. } = &*self.0;
         let needed_end = start.saturating_add(length);
@@ -226,7 +226,7 @@ impl Window {
         let (held_from, held) = &mut *held.lock();
         if start < *held_from || needed_end > *held_from + held.len() as u64 {
             if length > *ahead && needed_end <= source.size {
-                // This is not kept, so that a stored page goes as soon as it is decompressed.
+                // A large read is not buffered, so a compressed page is freed once decompressed.
                 self.admit(length as usize)?;
                 return source.read(start..needed_end);
             }
@@ -259,7 +259,7 @@ impl ChunkReader for Window {
 /// Reads on from a position in a [`Window`].
 pub(crate) struct WindowReader {
     window: Window,
-    /// Where the bytes after those at hand start.
+    /// The offset in the file just past the bytes in `at_hand`.
     position: u64,
     at_hand: Bytes,
 }

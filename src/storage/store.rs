@@ -32,7 +32,7 @@ use crate::engine::memory::{Budget, Cache};
 use crate::error::{bail, error};
 use crate::settings::Settings;
 
-/// The `OPTIONS` of a statement, by which its store is reached. They may be secret.
+/// A statement's `OPTIONS` for connecting to its object store. The values may be secret.
 #[derive(Clone, Default)]
 pub(crate) struct StoreOptions(pub Vec<(String, String)>);
 
@@ -42,19 +42,20 @@ impl fmt::Debug for StoreOptions {
     }
 }
 
-/// Plain paths inside a table.
+/// Where a file that the log names may be, as unencoded paths relative to the table's root.
 pub(crate) enum Whereabouts {
     At(String),
-    /// At one of these, or outside. Other engines have their own names for buckets and mounts, so
-    /// no beginning of a path shows that it leads elsewhere.
+    /// At one of these paths, or outside the table. Other engines have their own names for buckets
+    /// and mounts, so a different prefix does not prove that a file is outside.
     AnyOf(Vec<String>),
 }
 
-/// What tells an object from another of its name. A store's times may be whole seconds.
+/// Tells a listed object from another that had the same name. The time alone is not enough, since a
+/// store may round it to seconds.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) struct Listed {
     pub info: ObjectInfo,
-    /// A hash of its entity tag, if it is in a remote store.
+    /// A hash of the object's ETag in a remote store.
     pub tag: u64,
 }
 
@@ -63,22 +64,22 @@ pub(crate) struct Store {
     /// The location as errors and plans show it, without credentials.
     name: String,
     url: Url,
-    /// The location, however it was spelt.
+    /// The location in canonical form, with links resolved and scheme aliases normalised.
     canonical: String,
-    /// The server that the bucket is on, unless the session's store reaches it.
+    /// Identifies the bucket's server. `None` if the client came from the session's registry.
     server: Option<String>,
     bucket: Arc<dyn ObjectStore>,
     root: Object,
     registry: Arc<dyn ObjectStoreRegistry>,
-    /// Set once the store has shown that it is safe to commit to.
+    /// Set once a probe has shown that the store honours put-if-absent, which commits need.
     is_writable: OnceCell<()>,
     pub(super) held: Cache<CachedLogFiles>,
-    /// The folder itself, if the table is temporary.
+    /// For a temporary table, the guard that removes its folder on drop.
     scratch: Option<Scratch>,
     fence: Option<Fence>,
 }
 
-/// A test that must pass just before each delete, copy or move.
+/// A check that must pass just before each delete, copy or move, such as that a lease still holds.
 pub(crate) type Fence = Arc<dyn Fn() -> Result<()> + Send + Sync>;
 
 impl fmt::Debug for Store {
@@ -88,8 +89,9 @@ impl fmt::Debug for Store {
 }
 
 impl Store {
-    /// Resolves a path or URL. Its bucket is reached by `options` if there are any, or else by
-    /// the session's store for it, or else by what the environment says.
+    /// Resolves a path or URL. The client is built from `options` if there are any. Otherwise it is
+    /// the session's registered store for the bucket, or failing that is built from the
+    /// environment.
     pub(crate) fn try_new(
         location: &str,
         options: &StoreOptions,
@@ -106,7 +108,7 @@ impl Store {
         Self::at(url, bucket, server, registry)
     }
 
-    /// A new folder for a temporary table, which lasts as long as this does.
+    /// A new folder for a temporary table, which is removed when the `Store` is dropped.
     pub(crate) fn temporary(runtime: &RuntimeEnv, space: Arc<ScratchSpace>) -> Result<Self> {
         let scratch = Scratch::try_new(&runtime.disk_manager, space)?;
         let url = location::parse(&scratch.path.to_string_lossy())?;
@@ -129,7 +131,7 @@ impl Store {
         if self.is_temporary() { Ok(()) } else { settings.check_writes() }
     }
 
-    /// This folder, with nothing remembered of it.
+    /// Another handle on this folder, with an empty log file cache and no writability check done.
     pub(crate) fn same(&self) -> Self {
         Self {
             name: self.name.clone(),
@@ -146,7 +148,7 @@ impl Store {
         }
     }
 
-    /// This folder, and those inside it, behind a fence.
+    /// Makes deletes, copies and moves in this folder and its children check `fence` first.
     pub(crate) fn fenced(self, fence: Fence) -> Self {
         Self { fence: Some(fence), ..self }
     }
@@ -155,7 +157,7 @@ impl Store {
         self.fence.as_ref().map_or(Ok(()), |fence| fence())
     }
 
-    /// The folder of this name inside this one, reached in the same way.
+    /// The subfolder of this name, with the same client and fence.
     pub(crate) fn child(&self, name: &str) -> Result<Self> {
         let mut url = self.url.clone();
         if let Ok(mut parts) = url.path_segments_mut() {
@@ -206,13 +208,13 @@ impl Store {
         is_same_server && self.canonical == other.canonical
     }
 
-    /// The same, but also if it cannot be told, as of a store that the session was given.
+    /// Like `is_same`, but also true if a server is unknown, as for a store from the session.
     pub(crate) fn may_be_same(&self, other: &Self) -> bool {
         let servers = self.server.as_ref().zip(other.server.as_ref());
         servers.is_none_or(|(ours, theirs)| ours == theirs) && self.canonical == other.canonical
     }
 
-    /// Lets the session reach this bucket as this does, unless it has a way of its own.
+    /// Registers this bucket's client with the session, unless the session already has one for it.
     pub(crate) fn share(&self) {
         let key = registry_key(&self.url);
         if self.registry.get_store(&key).is_err() {
@@ -232,15 +234,16 @@ impl Store {
         matches!(self.root, Object::Local(_))
     }
 
-    /// The object at a plain path inside the table.
+    /// The object at an unencoded path relative to the table's root.
     pub(crate) fn object(&self, path: &str) -> Result<Object> {
         self.root.join(path)
     }
 
     /// The object that the log names: a URI, either absolute or relative to the table.
     ///
-    /// The log is not trusted with the environment's credentials, or with the local disk if it is
-    /// not there itself. Another bucket is read only through a store that the session has for it.
+    /// The log is untrusted. Its paths cannot use the environment's credentials for another bucket,
+    /// which is read only through a store that the session has for it. Nor can a remote table's
+    /// paths name local files.
     pub(crate) fn resolve(&self, logged: &str) -> Result<Object> {
         let shown = || without_secrets(logged);
         let malformed = || error!(Damaged, "the log holds the malformed path '{}'", shown());
@@ -276,7 +279,8 @@ impl Store {
         }
     }
 
-    /// How this table's log is to name a file that is at a plain path inside another folder.
+    /// The URI for this table's log of the file at the unencoded `path` under `folder`. It is
+    /// relative if the file is inside the table, and otherwise absolute.
     pub(crate) fn name_for(&self, folder: &Self, path: &str) -> String {
         let whole = format!("{}/{path}", folder.canonical.trim_end_matches('/'));
         let inside = whole
@@ -290,7 +294,7 @@ impl Store {
         }
     }
 
-    /// What is the same of every way in which the log could name one file.
+    /// A canonical form of a path in the log, which is equal for different spellings of one file.
     pub(crate) fn identify(&self, logged: &str) -> String {
         let decoded = |text: &str| percent_decode_str(text).decode_utf8_lossy().into_owned();
         match self.url.join(logged).ok().filter(|_| location::is_absolute(logged)) {
@@ -302,7 +306,7 @@ impl Store {
         }
     }
 
-    /// The plain path of a file that the log names, if that is surely inside the table's folder.
+    /// The unencoded relative path of a file that the log names, if it is surely inside the table.
     pub(crate) fn path_inside(&self, logged: &str) -> Option<String> {
         let whole = self.identify(logged);
         let inside = whole.strip_prefix(self.canonical.trim_end_matches('/'))?.strip_prefix('/')?;
@@ -329,7 +333,7 @@ impl Store {
         Whereabouts::AnyOf(endings.chain(self.behind_links(&decoded)).collect())
     }
 
-    /// The plain path of the file that a local path leads to, if that is inside the table.
+    /// Resolves the links in a local path, and returns its relative path if it is inside the table.
     pub(crate) fn behind_links(&self, path: &str) -> Option<String> {
         let Object::Local(root) = &self.root else { return None };
         let real = root.join(path).canonicalize().ok()?;
@@ -350,7 +354,7 @@ impl Store {
         serde_json::from_slice(&text).ok()
     }
 
-    /// Writes a small object durably. False means that it was to be new, and its name was taken.
+    /// Writes a small object durably. Returns false if it is `IfAbsent` and the name is taken.
     pub(crate) async fn put(
         &self,
         path: &str,
@@ -364,7 +368,8 @@ impl Store {
         self.sync_root().await.map(|()| is_made)
     }
 
-    /// Fails if a commit in `folder` could overwrite another writer's. Only the first call asks.
+    /// Fails if a commit in `folder` could overwrite another writer's. Probes the store only until
+    /// one probe succeeds.
     pub(crate) async fn check_writable(&self, folder: &str) -> Result<()> {
         let Object::Remote { store, path } = self.object(&format!("{folder}/probe"))? else {
             return Ok(());
@@ -372,13 +377,13 @@ impl Store {
         self.is_writable.get_or_try_init(|| check_create_if_absent(&store, &path)).await.copied()
     }
 
-    /// Makes the way to a new table durable: its folder, and those above it that can be synced.
+    /// Makes a new table's path durable, by syncing its folder and every ancestor that allows it.
     pub(crate) async fn sync_root(&self) -> Result<()> {
         let Object::Local(root) = self.root.clone() else { return Ok(()) };
         let sync = move || {
             use std::io::ErrorKind::{InvalidInput, PermissionDenied, ReadOnlyFilesystem};
             root.ancestors().try_for_each(sync_folder).or_else(|error| match error.kind() {
-                // A folder like that was not made for the table, nor were those above it.
+                // Such a folder was not made for the table, nor were its ancestors.
                 InvalidInput | PermissionDenied | ReadOnlyFilesystem => Ok(()),
                 _ => Err(error),
             })
@@ -391,14 +396,14 @@ impl Store {
         Ok(all_files(self.object(folder)?, |_| true))
     }
 
-    /// Streams [everything](everything) under `folder`, which is empty for the table's own.
+    /// Streams [everything](everything) under `folder`. An empty `folder` means the table's root.
     pub(crate) fn everything(&self, folder: &str, enters: fn(&str) -> bool) -> Result<WalkEntry> {
         Ok(everything(self.object(folder)?, enters))
     }
 
-    /// Calls `visit` with the name of each object in `folder`, in any order, until it breaks.
-    /// A remote store describes it too. Names that sort before `from` may be left out.
-    /// A missing folder is empty.
+    /// Calls `visit` with the name of each object in `folder`, in any order, until it breaks. A
+    /// remote store also passes the object's metadata. Names that sort before `from` may be left
+    /// out. A missing folder is empty.
     pub(crate) async fn list(
         &self,
         folder: &str,

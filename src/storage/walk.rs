@@ -12,17 +12,17 @@ use super::object::{Object, ObjectInfo, is_absent};
 
 pub(crate) const LOG_FOLDER: &str = "_delta_log";
 
-/// A file's plain path inside the folder.
+/// A stream of files: each one's unencoded path relative to the folder, and its size and time.
 pub(crate) type WalkEntry = BoxStream<'static, Result<(String, ObjectInfo)>>;
 
-/// Whether engines pass over a file or folder of this name.
+/// Whether a file or folder of this name is hidden, so that query engines skip it.
 pub(crate) fn is_hidden(name: &str) -> bool {
     name.starts_with('.') || name.starts_with('_') && !name.contains('=')
 }
 
-/// The files under a folder. On a local disk, that follows links to files, goes only into the
-/// folders that it `enters`, and leaves out what is hidden. A log's folder and a link to a folder
-/// are given, with a slash at their end, in place of their files. A pipe is given as an empty file.
+/// The files under a folder. On a local disk, the walk follows links to files, descends only into
+/// folders that `enters` accepts, and skips hidden names. A `_delta_log` folder or a link to a
+/// folder is returned itself, with a trailing slash. A pipe is returned as an empty file.
 pub(super) fn all_files(root: Object, enters: impl Fn(&str) -> bool + Send + 'static) -> WalkEntry {
     let describe = |path: String, entry: &DirEntry| {
         if file_name(&path) == LOG_FOLDER {
@@ -42,8 +42,8 @@ pub(super) fn all_files(root: Object, enters: impl Fn(&str) -> bool + Send + 'st
     find(root, move |folder| !is_hidden(file_name(folder)) && enters(folder), describe)
 }
 
-/// All that is under a folder, if it exists. On a local disk, that goes only into the folders that
-/// it `enters`, and follows no link. What is not a plain file is given with a slash at its end.
+/// Every entry under a folder, if it exists. On a local disk, the walk descends only into folders
+/// that `enters` accepts, and follows no link. Anything but a regular file gets a trailing slash.
 pub(super) fn everything(root: Object, enters: fn(&str) -> bool) -> WalkEntry {
     if matches!(&root, Object::Local(path) if path.metadata().is_err_and(|e| is_absent(&e))) {
         return stream::empty().boxed();
@@ -56,12 +56,12 @@ pub(super) fn everything(root: Object, enters: fn(&str) -> bool) -> WalkEntry {
     find(root, enters, describe)
 }
 
-/// Whether a plain path inside a table is its log's folder, or in it.
+/// Whether a path relative to the table's root is the `_delta_log` folder, or inside it.
 pub(crate) fn is_in_log(path: &str) -> bool {
     path.split('/').next() == Some(LOG_FOLDER)
 }
 
-/// The last part of a plain path.
+/// The last segment of a slash-separated path.
 pub(crate) fn file_name(path: &str) -> &str {
     path.rsplit('/').next().unwrap_or(path)
 }

@@ -1,4 +1,4 @@
-//! Telling which probe rows cannot match a build side that is on disk.
+//! A Bloom filter that finds the probe rows that cannot match a spilled build side.
 
 use datafusion::arrow::buffer::BooleanBuffer;
 
@@ -44,7 +44,7 @@ impl Bloom {
         self.memory.resize(size_of_val(&self.words[..]));
     }
 
-    /// Keeps the hashes that may have been inserted, and says which they were.
+    /// Keeps the hashes that may have been inserted, and returns a mask of the rows kept.
     pub(crate) fn retain(&self, hashes: &mut Vec<u64>) -> BooleanBuffer {
         // Loading all of the words first lets their cache misses overlap.
         let words = Vec::from_iter(hashes.iter().map(|&hash| self.words[self.locate(hash).0]));

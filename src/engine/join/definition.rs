@@ -1,4 +1,4 @@
-//! What a join is to do: its kind, its keys and the rest of its condition.
+//! The definition of a join: its kind, its keys and its residual filter.
 
 use std::sync::Arc;
 
@@ -21,9 +21,10 @@ use crate::types::normalize;
 ///
 /// # When memory runs out
 ///
-/// The table holds at most half of the limit. When it is refused:
+/// The hash table takes at most half of the memory limit. When it cannot grow:
 ///
-/// 1. Both inputs are split on disk by the hash of their keys. Probe rows that a Bloom filter
+/// 1. Both inputs are split on disk by the hash of their keys. Probe rows that a Bloom filter shows
+///    to have no match are treated as unmatched at once, and never spilled.
 ///    shows to have no match are settled at once, and never written.
 /// 2. Each pair of parts is joined on its own, and split again if it is still too large.
 /// 3. A part that splitting cannot shrink (one key, or no key at all) is loaded a piece at a
@@ -31,20 +32,20 @@ use crate::types::normalize;
 pub(crate) struct JoinExec {
     pub kind: JoinKind,
     pub keys: Vec<JoinKey>,
-    /// The rest of the condition, over the probe columns and then the build columns.
+    /// The residual (non-equijoin) condition, over the probe columns and then the build columns.
     pub filter: Option<Arc<dyn PhysicalExpr>>,
     pub probe_schema: SchemaRef,
     pub build_schema: SchemaRef,
     pub partitions: usize,
-    /// Whether to find the scans under the probe input as it runs, and have them skip rows that
-    /// have no match.
+    /// Whether to push dynamic filters to the scans under the probe input at run time, so that they
+    /// skip rows that have no match.
     pub dynamic_filters: bool,
 }
 
 /// What a join returns.
 #[derive(Debug, Clone)]
 pub(crate) enum JoinKind {
-    /// Each matching pair, and the unmatched rows of the sides that it keeps.
+    /// An inner or outer join: each matching pair, and the unmatched rows of each kept side.
     Pairs { keep_probe: bool, keep_build: bool },
     /// Each probe row with its match or with nulls. A second match is an error.
     Single,
@@ -59,13 +60,13 @@ pub(crate) enum JoinKind {
 }
 
 impl JoinKind {
-    /// Whether a probe row that has no match counts for nothing.
+    /// Whether a probe row with no match has no effect on the output.
     pub(super) fn drops_unmatched(&self) -> bool {
         matches!(self, Self::Pairs { keep_probe: false, .. } | Self::BuildExists)
     }
 }
 
-/// An equality between the two sides, which have the same type.
+/// An equijoin key. Its probe and build expressions have the same type.
 #[derive(Debug)]
 pub(crate) struct JoinKey {
     pub probe: Arc<dyn PhysicalExpr>,
@@ -79,7 +80,7 @@ pub(super) enum Side {
     Build,
 }
 
-/// The keys of a batch.
+/// The evaluated join keys of a batch, and each row's hash.
 pub(super) struct Keys {
     pub columns: Vec<ArrayRef>,
     pub hashes: Vec<u64>,

@@ -1,4 +1,4 @@
-//! What an operator has learnt, while it runs, of the rows that it wants from a scan.
+//! Dynamic filters, by which a join or a top-k tells a scan at run time which rows it needs.
 
 use std::sync::Arc;
 
@@ -23,8 +23,8 @@ pub(super) type Range = (Point, Point);
 const LOWEST: Point = [u64::MIN; 4];
 const HIGHEST: Point = [u64::MAX; 4];
 
-/// The values that one column of a table must have for a row to be of use, once they are known:
-/// the keys of a join, or what is not behind the last row of a top-k.
+/// A dynamic filter on one column of a table. It accepts the build keys of a join, or the values
+/// that do not sort after a top-k's last row. Until those are known, it accepts all.
 #[derive(Debug, Clone)]
 pub(crate) struct KeyFilter {
     /// The column's position in the table.
@@ -32,12 +32,12 @@ pub(crate) struct KeyFilter {
     wanted: Arc<WantedValues>,
 }
 
-/// Filters for several tables may share this.
+/// The values that a filter accepts. The filters of several scans may share them.
 #[derive(Debug)]
 struct WantedValues {
     data_type: DataType,
     converter: RowConverter,
-    /// That of the top-k, if it is for one.
+    /// The sort order, if the filter is for a top-k.
     order: Option<SortOptions>,
     /// Sorted and disjoint.
     ranges: RwLock<Option<Vec<Range>>>,
@@ -45,18 +45,18 @@ struct WantedValues {
     few: RwLock<Option<ArrayRef>>,
 }
 
-/// An extension, which gives scans the filters of the operators above them for one execution.
+/// A session extension that passes dynamic filters down to scans, for one execution.
 #[derive(Default, Clone)]
 pub(crate) struct DynamicFilters(Vec<(NodeId, Arc<KeyFilter>)>);
 
 impl DynamicFilters {
-    /// Those that an operator has been given.
+    /// The filters that the operators above have passed down to this one.
     pub(crate) fn of(run: &Run) -> Self {
         run.extension::<Self>().map(Arc::unwrap_or_clone).unwrap_or_default()
     }
 
-    /// Adds a filter for the scans that a key of an operator's first input comes from, if there
-    /// are any, and returns it.
+    /// Adds a filter on `key`, an expression over the operator's first input, for each scan that
+    /// the key's column comes from. Returns the filter, or `None` if no scan can use one.
     pub(crate) fn add(
         &mut self,
         run: &Run,
@@ -80,7 +80,7 @@ impl DynamicFilters {
         Some(filter)
     }
 
-    /// A run that gives these to the operators below.
+    /// A copy of `run` that passes these filters to the operators below.
     pub(crate) fn given_by(self, run: &Run) -> Run {
         match self.0.is_empty() {
             true => run.clone(),
@@ -113,7 +113,7 @@ impl KeyFilter {
         Self::with_order(column, data_type, None).filter(|_| is_safe)
     }
 
-    /// Bounds leave out NaN, which comes first when floats descend.
+    /// A filter for a top-k. Descending floats get none: NaN sorts first, and statistics omit it.
     fn of_top(data_type: &DataType, order: SortOptions) -> Option<Arc<Self>> {
         let is_safe = Self::new(0, data_type, data_type).is_some()
             || (data_type.is_floating() && !order.descending);
@@ -136,7 +136,7 @@ impl KeyFilter {
         Some(Arc::new(Self { column, wanted: Arc::new(wanted) }))
     }
 
-    /// Whether it goes on narrowing while the scan runs.
+    /// Whether the filter keeps narrowing while the scan runs, as a top-k's does.
     pub(crate) fn is_moving(&self) -> bool {
         self.wanted.order.is_some()
     }
@@ -170,7 +170,7 @@ impl KeyFilter {
         Ok(Some(found))
     }
 
-    /// Leaves out what a top-k has after this one value.
+    /// Narrows a top-k's filter to exclude values that sort after `last`, a one-element array.
     pub(crate) fn end_at(&self, last: &ArrayRef) -> Result<()> {
         let descends = self.wanted.order.is_some_and(|order| order.descending);
         let (mut ranges, last) = (self.wanted.ranges.write(), self.points(last)?.pop().flatten());
@@ -195,7 +195,7 @@ impl KeyFilter {
             .collect())
     }
 
-    /// Which may hold a wanted null.
+    /// Which containers may hold a wanted null, given their null counts.
     pub(crate) fn with_nulls(&self, null_count: &UInt64Array) -> BooleanBuffer {
         match self.wants_nulls() {
             true => null_count.iter().map(|nulls| nulls != Some(0)).collect(),

@@ -135,7 +135,8 @@ impl Operator for JoinExec {
 
     fn source_of(&self, column: usize) -> Option<ColumnSource> {
         let width = self.probe_schema.fields().len();
-        // A row that is left out of one side could leave a kept row of the other unmatched.
+        // Filtering one side's scan could turn a matched row of a kept (outer) side into an
+        // unmatched one, so such columns report no source.
         let (input, column) = match (&self.kind, column.checked_sub(width)) {
             (JoinKind::BuildExists, _) if column < self.build_schema.fields().len() => {
                 (Self::BUILD_INPUT, column)

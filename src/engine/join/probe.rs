@@ -1,4 +1,4 @@
-//! Passing probe rows by a hash table, and making the join's output.
+//! Probing the hash table, and building the join's output.
 
 use std::sync::Arc;
 
@@ -21,7 +21,7 @@ use crate::engine::memory::{Budget, Widths, batch, next_batchful};
 use crate::error::bail;
 use crate::pause::pause;
 
-// What a probe row has met so far. A greater state overrides a lesser one.
+// The match state of a probe row so far. A greater state overrides a lesser one.
 pub(crate) const UNMATCHED: u8 = 0;
 const UNKNOWN: u8 = 1;
 const MATCHED: u8 = 2;
@@ -155,7 +155,8 @@ impl Prober {
         Ok(())
     }
 
-    /// Emits what is due for probe rows that have met every build row that could match them.
+    /// Emits the unmatched rows or the mark column, as the join's kind requires, for probe rows
+    /// that have been compared with every build row that could match them.
     pub(crate) async fn settle(&self, batch: &RecordBatch, states: &[u8]) -> Result<()> {
         let rows_where = |test: fn(u8) -> bool| {
             BooleanBuffer::collect_bool(states.len(), |row| test(states[row]))
@@ -183,7 +184,7 @@ impl Prober {
         self.emit(columns, batch.num_rows()).await
     }
 
-    /// Settles the rows that are not `possible` matches, and returns those that are.
+    /// Finishes the rows that are not `possible` matches as unmatched, and returns the other rows.
     pub(crate) async fn settle_others(
         &self,
         batch: &RecordBatch,
@@ -196,7 +197,8 @@ impl Prober {
         batch::select(batch, possible)
     }
 
-    /// Emits what is due for a table's rows, once every probe row has passed.
+    /// Emits the unmatched build rows, or all build rows with a mark column, as the join's kind
+    /// requires. Call it once every probe row has been probed.
     pub(crate) async fn settle_build(&self, table: &JoinTable) -> Result<()> {
         if let JoinKind::BuildExists = self.join.kind {
             let mut rows = 0..table.rows.num_rows();

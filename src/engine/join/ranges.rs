@@ -11,11 +11,11 @@ use datafusion::logical_expr::Accumulator;
 use super::filter::{KeyFilter, Point, Range, overlaps};
 use crate::engine::memory::{Budget, Reservation, Share, batch};
 
-/// Comparing a column with so many keys is quicker than looking its values up.
+/// Up to this many keys, comparing a column with each is quicker than hash table lookups.
 const FEW_KEYS: usize = 8;
 /// How many ranges remain once there are too many keys to keep each.
 const COARSE_RANGES: usize = 1024;
-/// Among so many keys, a gap is kept only if it is at least this much of their whole span.
+/// When ranges are coarsened, a gap is kept only if it is at least this fraction of the keys' span.
 const MIN_GAP: f64 = 1.0 / 2048.0;
 
 /// Collects keys: exactly while there are few, and then as ranges split at the widest gaps.
@@ -25,7 +25,7 @@ pub(crate) struct RangesBuilder {
     /// How many of `ranges`, from the front, are sorted and disjoint.
     settled: usize,
     max_ranges: usize,
-    /// How many keys it has had, and those if they are few.
+    /// How many keys have been added. `few` holds the keys themselves while they are few.
     count: usize,
     few: Option<ArrayRef>,
     _memory: Reservation,
@@ -60,7 +60,8 @@ impl RangesBuilder {
         Ok(())
     }
 
-    /// Whether one range has all of these already, as it soon does of shuffled keys.
+    /// Whether there is a single range and it contains all of `values`. Keys in random order soon
+    /// reach that state.
     fn covers(&self, values: &ArrayRef) -> Result<bool> {
         let [(start, end)] = self.ranges[..self.settled] else { return Ok(false) };
         let (mut min, mut max) = (
@@ -97,7 +98,7 @@ impl RangesBuilder {
         self.settled = self.ranges.len();
     }
 
-    /// Puts the ranges to use.
+    /// Publishes the ranges to the dynamic filter.
     pub(crate) fn publish(mut self) {
         self.settle();
         self.filter.publish(self.ranges, self.few);

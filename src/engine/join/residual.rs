@@ -13,7 +13,7 @@ use datafusion::physical_expr::utils::collect_columns;
 
 use crate::engine::memory::batch;
 
-/// Points each column of an expression at another position.
+/// Rewrites each column index in an expression through `position`.
 pub(crate) fn renumber(
     expr: &Arc<dyn PhysicalExpr>,
     position: impl Fn(usize) -> usize,
@@ -29,7 +29,7 @@ pub(crate) fn renumber(
     Arc::clone(expr).transform_up(renumber).data()
 }
 
-/// Tests pairs of rows, copying only the columns that it reads.
+/// Evaluates a join's residual filter on pairs of rows, copying only the columns that it reads.
 pub(super) struct Residual {
     /// Positions among the probe columns and then the build columns.
     columns: Vec<usize>,
@@ -46,7 +46,7 @@ impl Residual {
         Ok(Self { schema: Arc::new(pair_schema.project(&columns)?), columns, predicate })
     }
 
-    /// Keeps the pairs that pass. Each side is a batch, and a row of it for each pair.
+    /// Keeps the pairs that pass the filter. Each side is a batch, and each pair's row index in it.
     pub(super) fn retain(
         &self,
         probe: (&RecordBatch, &mut UInt32Array),

@@ -17,7 +17,7 @@ use crate::engine::exec::{Batches, for_each};
 use crate::engine::memory::{Budget, Partitions, Share, Spool};
 use crate::pause::pause;
 
-/// Writes the probe rows that may have a match to their parts, and settles the rest.
+/// Writes the probe rows that may have a match to their parts, and finishes the rest as unmatched.
 pub(super) async fn split_probe(
     prober: Arc<Prober>,
     mut input: Batches,
@@ -60,7 +60,7 @@ pub(super) async fn join_parts(
 struct PartWorker {
     prober: Arc<Prober>,
     budget: Budget,
-    /// The most that each table may hold.
+    /// The most bytes that each hash table may take.
     cap: usize,
 }
 
@@ -86,7 +86,7 @@ impl PartWorker {
         .boxed()
     }
 
-    /// Loads as much of `build` as fits, passes all of `probe` by it, and repeats.
+    /// Builds a hash table of as much of `build` as fits, probes with all of `probe`, and repeats.
     async fn join_in_passes(&self, build: Spool, probe: Spool) -> Result<()> {
         let mut build = build.into_batches().peekable();
         let mut earlier: Option<Spool> = None;

@@ -13,7 +13,8 @@ use super::definition::{JoinExec, Keys, Side};
 use crate::engine::memory::{Budget, Reservation, Spool, Widths, batch};
 use crate::pause::pause;
 
-/// What a row costs beyond its values: its entry, buckets, width and flag, and at first its hash.
+/// A build row's bytes beyond its values: its chain entry, buckets, width and matched flag, and its
+/// hash while the table is built.
 const ROW_OVERHEAD: usize = 36;
 /// Keeps row numbers and string offsets within 32 bits.
 const MAX_TABLE_BYTES: usize = 1 << 30;
@@ -39,7 +40,7 @@ impl TableBuilder {
         rows.bytes() + ROW_OVERHEAD * rows.rows()
     }
 
-    /// Takes a batch, and says whether there is room for more.
+    /// Adds a batch, even past the cap, and returns whether there is room for more.
     pub(crate) fn push_has_room(&mut self, batch: RecordBatch, join: &JoinExec) -> Result<bool> {
         let batch = batch::compact(batch)?;
         let bytes = batch::held_bytes(&batch)
@@ -53,7 +54,7 @@ impl TableBuilder {
         Ok(granted)
     }
 
-    /// Gives the batches back.
+    /// Removes and returns the batches collected so far.
     pub(crate) fn drain(&mut self) -> impl Iterator<Item = RecordBatch> {
         self.batches.drain(..)
     }
@@ -91,8 +92,8 @@ impl TableBuilder {
     }
 }
 
-/// What a batch adds to the copies that finishing a table makes: of one column at a time, and of
-/// the keys that are computed.
+/// The extra bytes that a batch needs while the table is built: a copy of its largest column, since
+/// columns are concatenated one at a time, and any keys that are not plain columns.
 fn copied_bytes(batch: &RecordBatch, join: &JoinExec) -> Result<usize> {
     let copy = |column: &ArrayRef| match column.data_type() {
         DataType::Utf8View | DataType::BinaryView => size_of::<u128>() * column.len(),
@@ -131,7 +132,7 @@ struct TableEntry {
     next: u32,
 }
 
-/// Build rows, chained by the hash of their keys. Rows whose key can match nothing are unchained.
+/// Build rows, chained by the hash of their keys. Rows whose null key cannot match are in no chain.
 pub(crate) struct JoinTable {
     pub rows: RecordBatch,
     pub widths: Widths,
@@ -175,12 +176,12 @@ impl JoinTable {
     }
 }
 
-/// Which of a probe row's pairs are of use.
+/// Which of a probe row's matches the join needs.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum WantedMatches {
     All,
     First,
-    /// Those of a key that has not been matched.
+    /// All matches, unless the build rows with that key are already marked as matched.
     Fresh,
 }
 
@@ -214,7 +215,7 @@ impl Iterator for Pairs<'_> {
             {
                 let is_stale = || self.matched[candidate].load(Ordering::Relaxed);
                 match self.wanted {
-                    // Whatever matched this row is matching all that have its key.
+                    // The probe row that matched this build row marks all others with its key.
                     WantedMatches::Fresh if is_stale() => self.row += 1,
                     wanted => {
                         self.row += usize::from(wanted == WantedMatches::First);

@@ -1,4 +1,4 @@
-//! Measuring batches in bytes, choosing their rows, and making them hold no more than they show.
+//! Measuring batches in bytes, selecting their rows, and compacting their buffers.
 
 use std::sync::Arc;
 
@@ -23,10 +23,10 @@ use super::widths::{Widths, next_batchful};
 /// The most rows that Weir puts in a batch.
 pub(crate) const MAX_ROWS: usize = 8192;
 
-/// About how many batches a thread has on their way between operators.
+/// About how many batches each thread has in flight between operators.
 pub(crate) const UNDER_WAY: usize = 8;
 
-/// The bytes of a batch that is far too large, and has too few rows to split.
+/// The size of a batch that is oversized (1 MiB or more) and has too few rows to split.
 pub(crate) fn heavy_bytes(batch: &RecordBatch) -> Option<usize> {
     (batch.num_rows() <= 2).then(|| value_bytes(batch)).filter(|&bytes| bytes >= 1 << 20)
 }
@@ -47,7 +47,7 @@ pub(crate) fn passing(
     batch: &RecordBatch,
 ) -> Result<BooleanBuffer> {
     let values = match (predicate.evaluate(batch), predicate.downcast_ref::<BinaryExpr>()) {
-        // The left side may keep such rows from the right, as in `x <> 0 AND 1 / x > 2`.
+        // The left side may guard the right from the rows that fail, as in `x <> 0 AND 1 / x > 2`.
         (Err(_), Some(both)) if *both.op() == Operator::And => {
             let left = passing(both.left(), batch)?;
             return Ok(narrow(&left, &passing(both.right(), &select(batch, left.clone())?)?));
@@ -60,7 +60,7 @@ pub(crate) fn passing(
         .map_or_else(|| values.values().clone(), |valid| values.values() & valid.inner()))
 }
 
-/// Clears the set bits of `kept` whose turn in `passed` is not set.
+/// Combines two masks. `passed` has one bit for each set bit of `kept`, and clears it if unset.
 pub(crate) fn narrow(kept: &BooleanBuffer, passed: &BooleanBuffer) -> BooleanBuffer {
     if passed.len() == kept.len() {
         return passed.clone();
@@ -86,12 +86,12 @@ pub(crate) fn value_bytes(batch: &RecordBatch) -> usize {
     batch.columns().iter().map(|column| array_bytes(column)).sum()
 }
 
-/// How many of a batch's rows fit in `bytes`, between one and [`MAX_ROWS`].
+/// How many rows of `row_bytes` each fit in `bytes`, between one and [`MAX_ROWS`].
 pub(crate) fn rows_within(bytes: usize, row_bytes: usize) -> usize {
     (bytes / row_bytes.max(1)).clamp(1, MAX_ROWS)
 }
 
-/// A guess at what a value of some type takes.
+/// A guess at the bytes of one value of a type.
 pub(crate) fn typical_bytes(kind: &DataType) -> usize {
     kind.primitive_width().unwrap_or(32)
 }
@@ -129,7 +129,7 @@ pub(crate) fn array_bytes(array: &dyn Array) -> usize {
     }
 }
 
-/// Copies the columns that keep much more memory alive than they show, as slices and views do.
+/// Copies the columns whose buffers are much larger than their values, as with slices and views.
 pub(crate) fn compact(batch: RecordBatch) -> Result<RecordBatch> {
     // The columns may share one allocation, as when they were read from an Arrow file.
     if is_tight(get_record_batch_memory_size(&batch), value_bytes(&batch)) {
@@ -149,7 +149,7 @@ pub(crate) fn compact_columns(batch: RecordBatch) -> Result<RecordBatch> {
     assemble(batch.schema(), columns, batch.num_rows())
 }
 
-/// Copies an array if it keeps much more memory alive than it shows.
+/// Copies an array if its buffers are much larger than its values.
 pub(crate) fn compact_array(array: &ArrayRef) -> Result<ArrayRef> {
     if is_tight(array.get_buffer_memory_size(), array_bytes(array)) {
         return Ok(array.clone());
@@ -182,7 +182,7 @@ fn drop_unused(data: ArrayData) -> Result<ArrayData> {
     })
 }
 
-/// A compact batch of the rows at `(batch, row)` positions. There must be a row.
+/// A compact batch of the rows at `(batch, row)` positions. `rows` must not be empty.
 pub(crate) fn gather(batches: &[RecordBatch], rows: &[(usize, usize)]) -> Result<RecordBatch> {
     // Interleaving costs something for each column of each batch, used or not.
     let (mut used, mut places) = (vec![], vec![None; batches.len()]);
@@ -218,7 +218,7 @@ pub(crate) fn split(batch: RecordBatch, bytes: usize) -> impl Iterator<Item = Re
     })
 }
 
-/// The first bytes of a key in Arrow's row format. It never orders two keys the wrong way.
+/// The first bytes of a key in Arrow's row format. Prefixes may tie, but never reverse key order.
 pub(crate) fn key_prefix<const WORDS: usize>(key: &[u8]) -> [u64; WORDS] {
     let mut padded = [[0; 8]; WORDS];
     let length = key.len().min(8 * WORDS);
@@ -226,7 +226,7 @@ pub(crate) fn key_prefix<const WORDS: usize>(key: &[u8]) -> [u64; WORDS] {
     padded.map(u64::from_be_bytes)
 }
 
-/// The rows whose key differs from the one before. `last` carries that from batch to batch.
+/// The rows whose key differs from the previous row's. `last` carries the last key between batches.
 pub(crate) fn key_changes(keys: &Rows, last: &mut Option<OwnedRow>) -> BooleanBuffer {
     let before = std::iter::once(last.as_ref().map(OwnedRow::row)).chain(keys.iter().map(Some));
     let changes = keys.iter().zip(before).map(|(key, before)| Some(key) != before).collect();
@@ -234,7 +234,7 @@ pub(crate) fn key_changes(keys: &Rows, last: &mut Option<OwnedRow>) -> BooleanBu
     changes
 }
 
-/// Joins small batches into ones of a useful size, keeping their order.
+/// Concatenates small batches into ones of a useful size, keeping their order.
 #[derive(Debug)]
 pub(crate) struct Coalescer {
     target_bytes: usize,

@@ -81,12 +81,12 @@ impl Budget {
         Self { runtime: Arc::clone(runtime), limit, threads, spills, caches, cache_percent, heap }
     }
 
-    /// The most that a cache may be filled to.
+    /// The most bytes that this session may fill a cache to.
     pub(crate) fn cache_allowance(&self) -> usize {
         self.limit / 100 * self.cache_percent
     }
 
-    /// The most that caches may have been filled to, by any session.
+    /// The most bytes that the pool's caches may hold, whatever any session's settings.
     pub(crate) fn max_cache_allowance(&self) -> usize {
         self.limit / 100 * MAX_CACHE_PERCENT
     }
@@ -119,12 +119,12 @@ impl Budget {
         self.workers(self.limit / 4, batch::UNDER_WAY * batch_bytes)
     }
 
-    /// Whether the pool has this much that nobody but a cache has reserved.
+    /// Whether the pool has `bytes` free, counting memory that caches hold as free.
     pub(crate) fn has_room(&self, bytes: usize) -> bool {
         bytes <= self.free()
     }
 
-    /// Whether the disk manager would allow so many bytes.
+    /// Whether the disk manager allows spill files, and `bytes` is within its size limit.
     pub(crate) fn may_spill(&self, bytes: usize) -> bool {
         let disk = &self.runtime.disk_manager;
         disk.tmp_files_enabled() && bytes as u64 <= disk.max_temp_directory_size()
@@ -137,8 +137,8 @@ impl Budget {
 
     /// The size to aim for in a batch that passes between operators.
     ///
-    /// Such batches are not reserved, and each thread has several under way. So they shrink with
-    /// what is left of the pool, whether this statement or another has taken the rest.
+    /// Such batches are not reserved, and each thread has several in flight. So they shrink with
+    /// the pool's free memory, whether this statement or another has taken the rest.
     pub(crate) fn batch_bytes(&self) -> usize {
         let free = self.free().max(self.limit / 8);
         (free / (64 * self.threads.max(2))).clamp(64 << 10, 8 << 20)
@@ -149,7 +149,7 @@ impl Budget {
         self.batch_bytes() / 4
     }
 
-    /// Keeps what the allocator holds unused from taking the process past its limit.
+    /// Returns the allocator's free pages to the system if they take the process past the limit.
     pub(crate) fn mind_allocator(&self) {
         self.heap.trim_if_past(self.limit);
     }
@@ -191,7 +191,7 @@ impl Budget {
 #[derive(Debug)]
 pub(crate) struct Reservation {
     inner: MemoryReservation,
-    /// What is held, of which `inner` may have room for only a part.
+    /// The bytes in use. `inner` may be smaller, if the pool had no room for all of them.
     size: Mutex<usize>,
     runtime: Arc<RuntimeEnv>,
     limit: usize,
@@ -242,22 +242,22 @@ impl Reservation {
         match wanted.checked_sub(self.inner.size()) {
             None => self.inner.resize(wanted),
             Some(0) => {}
-            // What is refused is asked for again at the next change.
+            // Any bytes that the pool refuses are requested again at the next resize.
             Some(owed) => drop(self.inner.try_grow(owed.min(self.room_below(16)))),
         }
     }
 
-    /// Takes memory from the caches. No lock may be held, since they have reservations too.
+    /// Evicts cached values to make room. Call it with no lock held: caches have reservations too.
     fn make_room(&self, bytes: usize) {
         self.caches.evict_while(|| self.room_below(5) < bytes);
     }
 
-    /// What the pool has left, without its last part in `parts`.
+    /// The pool's free bytes, if the last `1 / parts` of the limit is kept back.
     fn room_below(&self, parts: usize) -> usize {
         (self.limit - self.limit / parts).saturating_sub(self.runtime.memory_pool.reserved())
     }
 
-    /// Holds exactly `bytes` if it can, as elastic memory.
+    /// Resizes to `bytes`, growing as elastic memory. Returns false if the growth is refused.
     #[must_use]
     pub(crate) fn try_resize(&self, bytes: usize) -> bool {
         match bytes.checked_sub(self.size()) {

@@ -1,6 +1,6 @@
-//! Values that only save time, and give their memory back as soon as other work wants it.
+//! Caches whose values are evicted as soon as other work needs their memory.
 //!
-//! A pool cannot reclaim, so the caches on each pool are listed here, whichever sessions own them.
+//! A `MemoryPool` cannot reclaim memory, so this module tracks every session's caches on each pool.
 
 use std::fmt;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 
 use super::budget::{Budget, Reservation};
 
-/// A place for one value, which may be gone at any time.
+/// A cache of one value, which may be evicted at any time.
 pub(crate) struct Cache<T>(Arc<Slot<T>>);
 
 struct Slot<T>(Mutex<Option<CacheEntry<T>>>);
@@ -40,8 +40,8 @@ impl<T: Send + Sync + 'static> Cache<T> {
         Some(Arc::clone(&entry.value))
     }
 
-    /// Keeps a value whose parts are [`Charge`]d with `bytes`. Older values go if their weights and
-    /// this one's would pass the most that is ever allowed.
+    /// Caches a value whose parts are [`Charge`]d with `bytes`. `weight` is what it counts for
+    /// against the largest cache allowance; older values are evicted to keep the total within that.
     pub(crate) fn put(&self, value: Arc<T>, bytes: usize, weight: usize, budget: &Budget) {
         self.clear();
         let caches = budget.caches();
@@ -77,7 +77,7 @@ impl<T> fmt::Debug for Cache<T> {
 }
 
 trait Evict: Send + Sync {
-    /// When its value was last used, if it has one.
+    /// When the slot's value was last used, or `None` if the slot is empty.
     fn used(&self) -> Option<Instant>;
 
     fn evict(&self);
@@ -116,12 +116,12 @@ impl Caches {
         })
     }
 
-    /// The memory of their values.
+    /// The bytes of all cached values.
     pub(crate) fn bytes(&self) -> usize {
         self.bytes.load(Ordering::Relaxed)
     }
 
-    /// Drops values, the longest unused first, for as long as that is needed and there are any.
+    /// Evicts values, least recently used first, while `is_needed` holds and any are left.
     pub(crate) fn evict_while(&self, is_needed: impl Fn() -> bool) {
         while self.bytes() > 0 && is_needed() {
             let slots = Vec::from_iter(self.slots.lock().iter().filter_map(Weak::upgrade));

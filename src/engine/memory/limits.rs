@@ -1,4 +1,4 @@
-//! The things that must be in memory whole, and how large each may be.
+//! Size limits on the inputs that must be in memory whole.
 
 use std::fmt::Display;
 
@@ -8,12 +8,12 @@ use datafusion::error::Result;
 use super::budget::Budget;
 use crate::error::bail;
 
-/// Something that can be neither streamed nor spilled. Its limit grows with the memory limit.
+/// A kind of input that can be neither streamed nor spilled. Its limit grows with the memory limit.
 #[derive(Debug, Clone, Copy)]
 pub(crate) enum InputLimit {
     /// A row to be written.
     Row,
-    /// A Parquet page: stored, decompressed, and beside the page before it.
+    /// A Parquet page, counting its compressed and decompressed bytes and the page before it.
     Page,
     /// A Parquet file's footer or page index, as stored.
     Footer,
@@ -29,7 +29,7 @@ pub(crate) enum InputLimit {
 }
 
 impl InputLimit {
-    /// Its name, the part of the memory limit that it may take, and the MiB that it always may.
+    /// The limit's name in errors, the divisor of the memory limit, and the minimum in MiB.
     fn limit(self) -> (&'static str, usize, usize) {
         match self {
             Self::Row => ("one row", 24, 5),
@@ -45,13 +45,13 @@ impl InputLimit {
 }
 
 impl Budget {
-    /// The bytes that one `whole` may take.
+    /// The most bytes that one input of this kind may take.
     pub(crate) fn allowance(&self, whole: InputLimit) -> usize {
         let (_, parts, floor) = whole.limit();
         (self.limit() / parts).max(floor << 20)
     }
 
-    /// Refuses `subject`, which is one `whole`, if the bytes that it needs are too many.
+    /// Fails if `bytes` is over the limit for this kind of input. `subject` names it in the error.
     pub(crate) fn admit(
         &self,
         whole: InputLimit,

@@ -34,12 +34,12 @@ impl SortKeys {
     }
 }
 
-/// A stable merge that does no I/O: it asks for each run's next batch when it needs it. It holds
-/// one batch of each run, and those that the block being made still points into.
+/// A stable k-way merge that does no I/O: it asks its caller for each run's next batch. It holds
+/// one batch of each run, and any earlier batches with rows in the output block being built.
 pub(crate) struct SortedMerge {
     keys: Arc<SortKeys>,
     cursors: BinaryHeap<RunCursor>,
-    /// The runs that have no cursor, and have not been asked for a batch since.
+    /// The runs whose next batch must be requested before the merge can go on.
     waiting: Vec<usize>,
     batches: Vec<RecordBatch>,
     /// The `(batch, row)` positions of the next block, and their bytes.

@@ -6,9 +6,9 @@ use datafusion::error::Result;
 use super::batch;
 use super::budget::Budget;
 
-/// Gives a function as many rows at a time as make one batch of results.
+/// Feeds a function its input in slices, each sized to give about one batch of output.
 ///
-/// It starts with a few rows, and learns from what they turn into.
+/// The first slice has a few rows. Later slices are sized from the width of the output so far.
 pub(crate) struct Pace {
     rows: usize,
     budget: Budget,

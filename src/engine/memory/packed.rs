@@ -1,4 +1,4 @@
-//! Arrays in the little room that keeping them deserves.
+//! A compact in-memory form for arrays that are kept for long.
 
 use datafusion::arrow::array::{Array, ArrayRef, AsArray, UInt32Array, new_null_array};
 use datafusion::arrow::compute::{cast, max, min, take};
@@ -7,8 +7,8 @@ use datafusion::error::Result;
 
 use super::batch;
 
-/// An array that holds no nulls if it has nothing else, one value if all are that, and otherwise
-/// the narrowest integers and the plainest strings that will do.
+/// An array in compact form. An all-null array stores nothing. An `Int64` array stores one value if
+/// it is constant, or else the narrowest integers that fit. `Utf8View` is stored as `Utf8`.
 pub(crate) struct Packed {
     data_type: DataType,
     rows: usize,

@@ -12,9 +12,9 @@ use super::widths::{Widths, next_batchful};
 const BITS_PER_LEVEL: usize = 5;
 const FAN_OUT: usize = 1 << BITS_PER_LEVEL;
 
-/// Parts that any number of tasks may add to.
+/// Spillable hash partitions ("parts"), which any number of tasks may add rows to.
 ///
-/// It holds rows until there are enough to give each part a block of a useful size.
+/// Rows are buffered until there are enough to give each part a block of a useful size.
 pub(crate) struct Partitions {
     level: usize,
     block_bytes: usize,
@@ -44,8 +44,8 @@ impl Partitions {
     /// The most tasks that should work on parts at once, since each may have spill files open.
     pub(crate) const MAX_WORKERS: usize = 16;
 
-    /// Parts for rows that have been split `level` times. They hold `cap` bytes, and spill the
-    /// rest.
+    /// Parts for rows that have been split `level` times already. Together they keep up to `cap`
+    /// bytes in memory, and spill the rest.
     pub(crate) fn new(budget: &Budget, level: usize, cap: usize) -> Self {
         let shelf = Shelf::new(budget, "Weir partitions", cap);
         Self {
@@ -78,7 +78,7 @@ impl Partitions {
         if is_full { self.flush() } else { Ok(()) }
     }
 
-    /// Moves the rows that are held to their parts.
+    /// Moves the buffered rows to their parts.
     pub(crate) fn flush(&self) -> Result<()> {
         let buffer = std::mem::replace(&mut *self.buffer.lock(), Buffer::new(&self.budget));
         let width = |&(batch, row): &(usize, usize)| buffer.widths[batch].get(row);

@@ -1,10 +1,10 @@
 //! The part of the memory limit that each holder may take.
 //!
-//! *Working* shares are taken whatever the pool says, so those that a statement holds at once must
-//! fit together. *Elastic* shares are only caps: each is granted while the pool is under four fifths
-//! full, and what is refused spills. So they may add up to more than the limit.
+//! *Working* shares are taken even from a full pool, so those that a statement holds at once must
+//! fit together. *Elastic* shares are only caps: memory is granted while the pool is under four
+//! fifths full, and the holder spills when refused. So they may add up to more than the limit.
 
-/// A holder of memory. `docs/memory.md` says what each does beyond its share.
+/// A consumer of memory. `docs/memory.md` says what each does when it outgrows its share.
 #[derive(Debug, Clone, Copy)]
 pub(crate) enum Share {
     // Working memory.
@@ -14,7 +14,7 @@ pub(crate) enum Share {
     OneRowGroup,
     /// The bytes that one row group fetches at a time from an object store.
     ReadWindow,
-    /// Files or batches that are read before they are asked for.
+    /// Prefetched files or batches.
     ReadAhead,
     /// The cached statistics that one replay reads, which are kept even if the cache is evicted.
     CachedStatistics,
@@ -30,21 +30,21 @@ pub(crate) enum Share {
     WriterFooter,
     /// Finished files that wait for their uploads to end.
     ClosingFiles,
-    /// The parts of one upload that are on their way.
+    /// The parts of one multipart upload that are in flight.
     Upload,
-    /// The files that are being patched.
+    /// The files that are being patched: some columns are rewritten, and the rest copied.
     Patches,
     /// The row groups of the files that a COPY has open.
     CopyRowGroups,
     /// The buffer of one of a COPY's uploads.
     CopyUpload,
-    /// The private pool at which a COPY's writer fails.
+    /// The private pool of a COPY's Parquet writer, which fails if it outgrows the pool.
     CopyPool,
     /// The blocks that a shuffle is filling.
     ShuffleBlocks,
     /// The Bloom filter of a join that has spilled.
     JoinBloomFilter,
-    /// The ranges that sum up one key of a join.
+    /// The ranges that summarise one build key of a join, for its dynamic filter.
     JoinKeyRanges,
     /// The first candidates for compaction, which show how the table is laid out.
     LayoutSample,
@@ -56,23 +56,24 @@ pub(crate) enum Share {
     Sort,
     /// Rows or states that have been split by hash or by partition.
     Partitions,
-    /// The keys of the files that a replay or a check for conflicts has met.
+    /// The keys of the files that a log replay or a conflict check has seen.
     FileKeys,
-    /// A sort of file rows.
+    /// A sort of rows that each describe a data file, such as `add` actions.
     FileSort,
     /// Vacuum's sort of paths.
     VacuumSort,
     /// A sort of short rows: positions, names or application ids.
     KeySort,
-    /// An update's new values, if they come file by file.
+    /// An update's new values, if they arrive in file order.
     NewValues,
-    /// The sort of those that do not, and as much again for the files in hand.
+    /// The sort of new values that arrive in any order. The values of the files being rewritten
+    /// take a second share of this size.
     SortedNewValues,
     /// The encoded pages of the files that are being patched.
     PatchPages,
-    /// A statement's source, its actions, or the files that it has scanned.
+    /// A statement's spooled source rows, its commit's actions, or the list of files it scanned.
     Spool,
-    /// A list of files, or the rows of change files.
+    /// A list of files, or the rows of change data files.
     List,
     /// A list of paths that is seldom long.
     ShortList,
@@ -81,7 +82,7 @@ pub(crate) enum Share {
 }
 
 impl Share {
-    /// It is one part in this many of the limit.
+    /// The share is the memory limit divided by this number.
     pub(super) fn parts(self) -> usize {
         use Share::*;
         match self {

@@ -15,7 +15,7 @@ use super::spool::{Shelf, Spool};
 use super::widths::{Widths, next_batchful};
 use crate::pause::pause;
 
-/// The most that is sorted in one go, which nothing can cancel.
+/// The largest run. Sorting one run cannot be cancelled.
 const MAX_RUN_BYTES: usize = 64 << 20;
 
 /// Sorted batches.
@@ -23,12 +23,12 @@ pub(crate) type Sorted = Box<dyn Iterator<Item = Result<RecordBatch>> + Send>;
 
 /// Sorts rows by some of their columns. Equal rows keep their order of arrival.
 ///
-/// It sorts rows in runs as large as it is granted memory for. Runs go to disk, unless the cap has
-/// room for more than one. At the end it merges as many at a time as the cap allows.
+/// Each run is as large as the memory granted. Runs spill, unless the cap has room for more than
+/// one. At the end, runs are merged with as large a fan-in as the cap allows.
 pub(crate) struct Sorter {
     keys: Arc<SortKeys>,
     budget: Budget,
-    /// The size of the batches that it writes and returns.
+    /// The target bytes of each batch that is spilled or returned.
     block_bytes: usize,
     memory: Reservation,
     held: Vec<(RecordBatch, Rows)>,
@@ -37,16 +37,16 @@ pub(crate) struct Sorter {
     top: Option<Top>,
 }
 
-/// What a sort knows when only its first rows are wanted.
+/// The state of a top-k sort, which needs only the first `rows` rows.
 struct Top {
     rows: usize,
-    /// That many rows are at or before this key, so later arrivals must be before it.
+    /// The top-k threshold. `rows` rows sort at or before this key, so later rows must sort before.
     bar: Option<OwnedRow>,
-    /// The row that has last raised it.
+    /// The row that last set `bar`, until `take_new_bar` takes it.
     new_bar: Option<RecordBatch>,
 }
 
-/// The start of a row's key, which settles most comparisons, then its batch and its place there.
+/// A row's key prefix, which decides most comparisons, then its batch index and row index.
 type Position = ([u64; 2], u32, u32);
 
 impl Sorter {
@@ -75,12 +75,12 @@ impl Sorter {
         }
     }
 
-    /// Lets it drop rows that cannot be among the first `rows`. It may still give more than that.
+    /// Lets the sort drop rows that cannot be among the first `rows`. It may still return more.
     pub(crate) fn with_top(self, rows: Option<usize>) -> Self {
         Self { top: rows.map(|rows| Top { rows, bar: None, new_bar: None }), ..self }
     }
 
-    /// The last of the top rows so far, if that has changed.
+    /// The last of the top-k rows so far, if it has changed since the previous call.
     pub(crate) fn take_new_bar(&mut self) -> Option<RecordBatch> {
         self.top.as_mut()?.new_bar.take()
     }
@@ -101,7 +101,7 @@ impl Sorter {
         if !granted {
             return self.end_run();
         }
-        // Sorting what is held raises the bar, and lets go of all but the top.
+        // Sorting the buffered rows tightens the top-k threshold, and frees all but the top rows.
         let held_rows = || self.held.iter().map(|(batch, _)| batch.num_rows()).sum::<usize>();
         if self.top.as_ref().is_some_and(|top| held_rows() / 2 > top.rows) {
             let mut kept = vec![];
@@ -123,7 +123,7 @@ impl Sorter {
         Ok(())
     }
 
-    /// Sorts what is held, and gives `keep` as much of it as could be wanted.
+    /// Sorts the buffered rows and passes them to `keep`: all of them, or only the top k.
     fn sort_top(&mut self, mut keep: impl FnMut(RecordBatch) -> Result<()>) -> Result<()> {
         let mut wanted = self.top.as_ref().map_or(usize::MAX, |top| top.rows);
         for block in self.sort_held() {
@@ -162,7 +162,7 @@ impl Sorter {
         })
     }
 
-    /// Gives the first row to have arrived with each key, without the key's columns.
+    /// Returns the first row that arrived with each key, without the key columns.
     pub(crate) async fn finish_first_of_each_key(self) -> Result<Sorted> {
         let (keys, mut previous) = (Arc::clone(&self.keys), None::<OwnedRow>);
         Ok(Box::new(self.finish().await?.map(move |sorted| {
@@ -174,7 +174,7 @@ impl Sorter {
         })))
     }
 
-    /// Gives the rows as a list that can be read again, and holds up to `cap` bytes.
+    /// Returns the sorted rows as a spool, which keeps up to `cap` bytes in memory.
     pub(crate) async fn into_spool(self, name: &'static str, cap: usize) -> Result<Spool> {
         let mut spool = Spool::new(&self.budget, name, cap);
         for batch in self.finish().await? {

@@ -22,7 +22,7 @@ use crate::error::error;
 
 /// A file of the session's disk manager, created by the first write and deleted on drop.
 ///
-/// Many sorted runs or hash partitions share one, so that descriptors do not grow with them.
+/// Many sorted runs or hash partitions share one file, to bound the number of open descriptors.
 pub(super) struct SpillFile {
     budget: Budget,
     open: Mutex<Option<Open>>,
@@ -32,7 +32,7 @@ struct Open {
     writer: Box<dyn SpillWriter>,
     path: PathBuf,
     length: u64,
-    /// That of the first batch. The batches read back share it, since a wide one is large.
+    /// The first batch's schema. Batches that are read back share it, since a wide schema is large.
     schema: SchemaRef,
     _file: Arc<dyn spill_file::SpillFile>,
 }
@@ -44,7 +44,7 @@ pub(super) struct SpilledBlock {
     length: usize,
 }
 
-/// Bytes on the spill disk, until this is dropped.
+/// A spill file of raw bytes, which is deleted on drop.
 pub(crate) struct SpillCopy {
     pub path: PathBuf,
     pub bytes: u64,
@@ -58,7 +58,7 @@ impl SpillCopy {
         Ok(Self { path, bytes: 0, writer: file.open_writer().map_err(cannot_spill)?, _file: file })
     }
 
-    /// `unreadable` explains a failure of the input.
+    /// Copies all of `input` to a spill file. `unreadable` converts an error in reading `input`.
     pub(crate) fn of(
         input: &mut impl Read,
         budget: &Budget,
@@ -71,7 +71,7 @@ impl SpillCopy {
         Ok(copy)
     }
 
-    /// Adds bytes, which can be read from the file at once.
+    /// Appends bytes and flushes them, so that readers of the file see them at once.
     pub(crate) fn push(&mut self, bytes: &[u8]) -> Result<()> {
         self.bytes += bytes.len() as u64;
         self.writer.write_all(bytes).and_then(|()| self.writer.flush()).map_err(cannot_spill)

@@ -17,7 +17,7 @@ pub(crate) struct Shelf {
 }
 
 impl Shelf {
-    /// Its spools hold up to `cap` bytes in memory between them.
+    /// A shelf whose spools together keep up to `cap` bytes in memory.
     pub(crate) fn new(budget: &Budget, name: &'static str, cap: usize) -> Self {
         Self { memory: Arc::new(budget.reserve(name, cap)), file: Arc::new(SpillFile::new(budget)) }
     }
@@ -29,8 +29,8 @@ impl Shelf {
 
 /// Batches in the order of their arrival, which can be read any number of times.
 ///
-/// It holds batches in memory up to its shelf's cap. Those that the pool refuses go to disk, and
-/// cost only their position, which is also reserved.
+/// Batches stay in memory up to the shelf's cap. Those that the pool refuses are spilled, and only
+/// their position in the spill file stays in memory, and is reserved.
 pub(crate) struct Spool {
     entries: Vec<SpooledBatch>,
     shelf: Shelf,
@@ -85,7 +85,7 @@ impl Spool {
         self.largest
     }
 
-    /// One of its batches, not counting those that were empty.
+    /// The batch at `index`. Empty batches are never stored, so they have no index.
     pub(crate) fn get(&self, index: usize) -> Result<RecordBatch> {
         match &self.entries[index] {
             SpooledBatch::Held(batch) => Ok(batch.clone()),

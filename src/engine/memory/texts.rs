@@ -23,7 +23,7 @@ impl TextSpool {
         Self { blocks: Spool::new(budget, name, cap), pending: vec![], pending_bytes: 0 }
     }
 
-    /// Adds a string. It is kept even if this fails for want of disk.
+    /// Adds a string. The string is kept even if spilling fails and this returns an error.
     pub(crate) fn push(&mut self, text: &str) -> Result<()> {
         self.pending.push(text.to_owned());
         self.pending_bytes += size_of::<String>() + text.len();

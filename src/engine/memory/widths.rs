@@ -5,7 +5,7 @@ use datafusion::arrow::datatypes::DataType;
 
 use super::batch::{MAX_ROWS, array_bytes};
 
-/// Rows up to this wide count as even, whatever their mean.
+/// A batch whose widest row is within this many bytes counts as even, whatever its mean width.
 const NARROW: usize = 256;
 
 /// An item of a list takes this much while Parquet encodes or decodes it, however small it is.
@@ -39,7 +39,8 @@ impl Widths {
         }
     }
 
-    /// The widest row, or at least half of it.
+    /// The width of the widest row. For even rows this is the mean, which is at least half of the
+    /// true figure unless all rows are narrow.
     pub(crate) fn widest(&self) -> usize {
         match self {
             Self::Even(mean) => *mean,
@@ -48,7 +49,7 @@ impl Widths {
     }
 }
 
-/// The next of `rows` that make a batch of about `bytes`. It is at least one, unless none is left.
+/// Takes enough of `rows` for a batch of about `bytes`: at least one row, unless none is left.
 pub(crate) fn next_batchful<T>(
     rows: &mut impl Iterator<Item = T>,
     bytes: usize,
@@ -63,7 +64,7 @@ pub(crate) fn next_batchful<T>(
     std::iter::from_fn(next).take(MAX_ROWS)
 }
 
-/// The bytes that every row has, and those that each has besides.
+/// Running row widths: `every` is the bytes common to all rows, and `each` is each row's extra.
 struct Tally {
     rows: usize,
     every: usize,
@@ -124,7 +125,7 @@ impl Tally {
         );
     }
 
-    /// Adds rows that are ranges of `items`, or else of bytes.
+    /// Adds a column whose `offsets` index into `items`, or into bytes if `items` is `None`.
     fn add_ranges<O: OffsetSizeTrait>(&mut self, offsets: &[O], items: Option<&dyn Array>) {
         let (first, end) = (offsets[0].as_usize(), offsets[offsets.len() - 1].as_usize());
         let mut inner = Self::new(end - first);

@@ -38,7 +38,7 @@ const SECRET_HEADERS: [&str; 4] = [
 pub(super) struct Connector {
     secrets: Arc<[String]>,
     network: Arc<Network>,
-    /// It is set once the store has been built.
+    /// Set once the store has been built, since the signer uses the store's credentials.
     pub signer: Arc<OnceLock<Signer>>,
 }
 
@@ -73,7 +73,7 @@ struct Client {
     inner: HttpClient,
     patience: Duration,
     connector: Connector,
-    /// Where S3 has said that the bucket is, after refusing a request for another region.
+    /// The bucket's region, once S3 has named it in refusing a request sent to the wrong region.
     region: OnceLock<String>,
 }
 
@@ -103,7 +103,7 @@ impl Client {
     }
 }
 
-/// The region that a reply says the bucket is in, if it refuses the request for being elsewhere.
+/// The bucket's region, if the response refuses a request that was sent to the wrong region.
 fn other_region(response: &HttpResponse) -> Option<&str> {
     let region = response.headers().get("x-amz-bucket-region")?.to_str().ok()?;
     let is_name = region.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-');
@@ -141,7 +141,7 @@ impl HttpService for Client {
     }
 }
 
-/// The tokens and signatures of a request, which need not be among the options.
+/// The tokens and signatures in a request, to redact. They may not come from the options.
 fn secrets_in(request: &HttpRequest) -> Vec<String> {
     let headers = SECRET_HEADERS.iter().filter_map(|name| request.headers().get(*name));
     let headers = headers.filter_map(|value| value.to_str().ok()?.rsplit(' ').next());

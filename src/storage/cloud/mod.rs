@@ -49,7 +49,7 @@ impl Service {
         }
     }
 
-    /// The one name of an option of this service, given any of its spellings.
+    /// The canonical name of an option of this service, given any of its aliases.
     pub(crate) fn option(self, spelling: &str) -> Option<String> {
         fn name<Key: FromStr + AsRef<str>>(spelling: &str) -> Option<String> {
             spelling.parse::<Key>().ok().map(|key| key.as_ref().to_owned())
@@ -80,7 +80,7 @@ impl Service {
         }
     }
 
-    /// A client for the bucket of a URL, and what tells its server from others. It makes no
+    /// Builds a client for a URL's bucket, and a string that identifies its server. Sends no
     /// request.
     pub(super) fn connect(
         self,
@@ -113,7 +113,7 @@ impl Service {
         connect().map_err(|error| in_table(error, &table))
     }
 
-    /// Makes a new client the session's for the bucket of a URL.
+    /// Builds a client for a URL's bucket, and registers it as the session's object store.
     pub(crate) fn register(
         self,
         url: &Url,

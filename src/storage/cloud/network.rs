@@ -16,12 +16,12 @@ use tokio::task::JoinSet;
 pub(crate) struct Network(OnceLock<io::Result<Runtime>>);
 
 impl Network {
-    /// That of a session. One that Weir is not registered with gets another each time.
+    /// The session's `Network`. A session without Weir registered gets a new one on each call.
     pub(super) fn of(config: &SessionConfig) -> Arc<Self> {
         config.get_extension().unwrap_or_default()
     }
 
-    /// Does some work on its threads. Dropping the future cancels the work.
+    /// Runs `work` on the network threads. Dropping the future cancels the work.
     pub(super) async fn run<T: Send + 'static>(
         &self,
         work: impl Future<Output = T> + Send + 'static,
@@ -42,7 +42,7 @@ impl Network {
 
 impl Drop for Network {
     fn drop(&mut self) {
-        // To drop a runtime waits for its threads, which an async task must not do.
+        // Dropping a runtime blocks until its threads end, which an async task must not do.
         if let Some(Ok(runtime)) = self.0.take() {
             runtime.shutdown_background();
         }

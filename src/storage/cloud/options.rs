@@ -21,14 +21,14 @@ pub(super) const PROFILE: &str = "profile";
 
 const S3_REGIONS: [&str; 2] = ["aws_region", "aws_default_region"];
 const S3_ENDPOINTS: [&str; 2] = ["aws_endpoint", "aws_endpoint_url_s3"];
-/// The other options that say where a bucket is.
+/// The other options that identify a bucket's server.
 const OTHER_SERVERS: [&str; 4] = [
     "azure_storage_account_name",
     "azure_storage_endpoint",
     "azure_storage_use_emulator",
     "google_base_url",
 ];
-/// The options that say who the client is.
+/// The options that supply credentials.
 const CREDENTIALS: [&str; 18] = [
     "aws_access_key_id",
     "aws_container_authorization_token_file",
@@ -53,17 +53,17 @@ const OTHER_SECRETS: [&str; 2] = ["aws_sse_customer_key_base64", "proxy_url"];
 
 /// All that a client is built from.
 pub(super) struct Configuration {
-    /// By object_store's own names.
+    /// The options, keyed by object_store's canonical names.
     pub values: BTreeMap<String, String>,
     pub retry: RetryConfig,
-    /// The AWS profile that has its credentials.
+    /// The AWS profile that supplies the client's credentials, if any.
     pub profile: Option<String>,
 }
 
 impl Configuration {
-    /// Options override variables, and both override a profile. Credentials or a profile among the
-    /// options override all of the environment's credentials, so that a key is never sent with
-    /// another's session token.
+    /// Options override environment variables, and both override a profile. Credentials or a
+    /// profile among the options override all of the environment's credentials, so that a key is
+    /// never sent with another identity's session token.
     pub(super) fn try_new(
         service: Service,
         options: &StoreOptions,
@@ -96,7 +96,7 @@ impl Configuration {
         let mut profile = None;
         if service == Service::S3 && (names_profile || !has_own_keys) {
             let found = read_profile(values.remove(PROFILE))?;
-            // As in AWS's own tools, it comes after keys, and before a container's or a pod's role.
+            // As in AWS's own tools, a profile ranks below keys, and above a container or pod role.
             profile = found
                 .identity
                 .filter(|_| !has_own_keys && !values.contains_key("aws_access_key_id"));

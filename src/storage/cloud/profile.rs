@@ -28,7 +28,7 @@ use tokio::time::timeout;
 use super::network::Network;
 use crate::error::{bail, error};
 
-/// A profile says who the client is if it has one of these.
+/// A profile supplies credentials if it has one of these settings.
 const IDENTITIES: [&str; 6] = [
     "aws_access_key_id",
     "credential_process",
@@ -39,13 +39,13 @@ const IDENTITIES: [&str; 6] = [
 ];
 /// Credentials are renewed this long before they expire.
 const MARGIN: Duration = Duration::from_secs(60);
-/// The longest wait for them. A `credential_process` may ask a person for a code.
+/// The longest wait for credentials. A `credential_process` may ask a person for a code.
 const MAX_FETCH: Duration = Duration::from_secs(5 * 60);
 
-/// What a profile says of S3.
+/// The settings of an AWS profile that apply to S3.
 #[derive(Debug, Default)]
 pub(super) struct Profile {
-    /// Its name, if it has credentials or a way to get them.
+    /// The profile's name, if it has credentials or a way to get them.
     pub identity: Option<String>,
     pub region: Option<String>,
     pub endpoint: Option<String>,
@@ -55,7 +55,7 @@ impl Profile {
     /// Reads the profile of this name, or else the one that `AWS_PROFILE` names, or `default`.
     pub(super) fn read(name: Option<String>) -> Result<Self> {
         let (disk, environment, files) = Default::default();
-        // This only reads the two files.
+        // Loading only reads the config and credentials files, so it is safe to block on.
         let all = aws_config::profile::load(&disk, &environment, &files, name.map(Into::into));
         let all = futures::executor::block_on(all).map_err(|cause| {
             error!(

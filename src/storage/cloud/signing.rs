@@ -15,7 +15,7 @@ pub(super) enum Signer {
 }
 
 impl Signer {
-    /// Renews a request's signature, if it has one. One for S3 is made for `region`, if given.
+    /// Signs a request again, if it was signed. An S3 request is signed for `region`, if given.
     pub(super) async fn sign(
         &self,
         request: &mut HttpRequest,
@@ -29,7 +29,7 @@ impl Signer {
             return Ok(());
         };
         match self {
-            // Its scope is key/date/region/service/….
+            // The signature's credential scope is key/date/region/service/….
             Self::S3(keys)
                 if let Some(keys) = keys.upgrade()
                     && let [.., own_region, service, _] =
@@ -41,7 +41,7 @@ impl Signer {
                     .with_sign_payload(digest.is_some())
                     .authorize(request, digest.as_deref());
             }
-            // A token is good for any request.
+            // Only a shared key signs each request. A token is valid for any request.
             Self::Azure(keys)
                 if let Some(keys) = keys.upgrade()
                     && let Some((account, _)) = signature
@@ -58,7 +58,7 @@ impl Signer {
     }
 }
 
-/// Sends a request for Amazon's S3 to a region's host. Any other server keeps its name.
+/// Points a request for Amazon S3 at the host of `region`. Requests to other hosts are unchanged.
 pub(super) fn redirect(request: &mut HttpRequest, region: &str) {
     let host = request.uri().host().and_then(|host| host.strip_suffix(".amazonaws.com"));
     let Some((service, old)) = host.and_then(|host| host.rsplit_once('.')) else { return };

@@ -1,7 +1,7 @@
-//! Deleting an object by a request of its own, where a store takes no batches, as OneLake does not.
+//! Deleting one object with a plain `DELETE`, for stores with no batch delete, such as OneLake.
 //!
-//! `object_store` sends even one delete as a batch, and shows neither an object's URL nor how to
-//! sign for it. So this asks for the object's head, and has the HTTP client make that a `DELETE`.
+//! `object_store` sends even one delete as a batch, and exposes neither an object's URL nor how to
+//! sign for it. So this module sends a `HEAD`, which the HTTP client turns into a `DELETE`.
 
 use std::fmt;
 use std::ops::Range;
@@ -18,7 +18,7 @@ use object_store::{
     ObjectStore, ObjectStoreExt, PutMultipartOptions, PutOptions, PutPayload, PutResult, Result,
 };
 
-/// A request extension: send it as a `DELETE`, and then answer that the object is not found.
+/// A request extension that makes the HTTP client send a `DELETE`, and report success as a 404.
 #[derive(Debug, Clone, Copy)]
 pub(super) struct AsDelete;
 
@@ -26,7 +26,7 @@ pub(super) struct AsDelete;
 #[derive(Debug, Clone)]
 pub(super) struct WithSingleDeletes {
     inner: Arc<dyn ObjectStore>,
-    /// Whether a plain one has succeeded where a batch had failed.
+    /// Whether a plain `DELETE` has succeeded where a batch delete had failed.
     lacks_batches: Arc<AtomicBool>,
 }
 

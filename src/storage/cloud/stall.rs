@@ -18,10 +18,11 @@ use tokio::time::timeout;
 /// An upload that is slower than this has stalled. Linux notices sooner: the HTTP client has it
 /// close a connection on which the server has taken nothing for 30 seconds.
 const MIN_BYTES_PER_SECOND: usize = 16 << 10;
-/// About the most that the system holds of a body that it has been given and not yet sent.
+/// About the most bytes of a request body that can wait unsent in the socket's buffer.
 const SOCKET_BUFFER_BYTES: usize = 4 << 20;
 
-/// Sends a request. It fails if the server is silent for `patience`, once it can have had the body.
+/// Sends a request. Fails if the server is silent for `patience` after the time allowed for
+/// uploading the body.
 pub(super) async fn execute(
     client: HttpClient,
     request: HttpRequest,
@@ -47,7 +48,7 @@ fn time_to_send(bytes: usize) -> Duration {
     Duration::from_secs((bytes / MIN_BYTES_PER_SECOND) as u64)
 }
 
-/// Gives a request a body that tells when the client is done with it, by closing a channel.
+/// Wraps a request's body so that the returned channel closes when the client has consumed it.
 async fn watch_body(
     request: HttpRequest,
 ) -> Result<(HttpRequest, oneshot::Receiver<()>), HttpError> {
@@ -74,7 +75,7 @@ async fn watch_body(
     Ok((HttpRequest::from_parts(head, PutPayload::from_iter(pieces).into()), handed_over))
 }
 
-/// A reply's body, which fails if its next bytes are awaited for `patience`.
+/// Wraps a response body so that a read fails if no bytes arrive within `patience`.
 fn without_stalls(body: HttpResponseBody, patience: Duration) -> HttpResponseBody {
     let next = move |mut body: HttpResponseBody| async move {
         let frame = timeout(patience, body.frame()).await.map_err(|_| stalled(patience))?;

@@ -1,4 +1,4 @@
-//! In place of a scan of Arrow files, which decodes each on one core, or else loads it whole.
+//! Replaces DataFusion's scan of Arrow files, which decodes each on one core, or loads it whole.
 
 use std::collections::VecDeque;
 use std::fmt;
@@ -31,8 +31,8 @@ pub(super) fn stand_in(plan: &Plan, _: &ConfigOptions) -> Result<Option<Plan>> {
 
 /// Decodes a file's batches in parallel tasks, and gives them in order.
 ///
-/// The batches in hand take at most a sixteenth of the limit, or are one for each partition. A
-/// compressed one is taken to expand as much as any before it has.
+/// The batches in flight take at most a sixteenth of the memory limit, but each partition may
+/// always have one. A compressed batch is assumed to expand by the largest ratio seen so far.
 struct ArrowScanExec {
     scan: FileScanConfig,
     original: Plan,
@@ -43,9 +43,9 @@ type Decode = SpawnedTask<Result<Option<RecordBatch>>>;
 
 /// The batches that are being decoded for one partition.
 struct Decoding {
-    /// Each task, the size of its block, and what it is charged.
+    /// Each decoding task, the stored size of its block, and the bytes reserved for it.
     tasks: VecDeque<(Decode, usize, usize)>,
-    /// The most that a block has grown by, as a factor, once one has been decoded.
+    /// The largest ratio of decoded to stored size so far. `None` until a block has been decoded.
     growth: Option<f64>,
     memory: Reservation,
 }
@@ -55,8 +55,8 @@ impl Decoding {
         (block as f64 * self.growth.unwrap_or(1.0)) as usize
     }
 
-    /// Emits the oldest batch, in slices so that the output holds few whole ones. Says whether
-    /// there was one.
+    /// Emits the oldest batch, in slices so that the output queue keeps few whole batches alive.
+    /// Returns false if no batch was pending.
     async fn pass_on(&mut self, budget: &Budget, output: &Emitter) -> Result<bool> {
         let Some((task, block, charged)) = self.tasks.pop_front() else { return Ok(false) };
         if let Some(rows) = joined(task.await)?.filter(|rows| rows.num_rows() > 0) {

@@ -1,4 +1,4 @@
-//! What a scan of DataFusion's makes of the columns that it reads from a file.
+//! Turning the columns read from a file into the output of a DataFusion file scan.
 
 use std::sync::Arc;
 
@@ -28,7 +28,8 @@ pub(super) struct ScanColumns {
 }
 
 impl ScanColumns {
-    /// Those of a scan, unless its host has changed how it reads.
+    /// The columns of a scan. `None` if the scan has an expression adapter, virtual columns, file
+    /// extensions or a volatile projection, which only DataFusion's own scan handles.
     pub(crate) fn of(scan: &FileScanConfig, schema: SchemaRef) -> Option<Self> {
         let (table, projection) = (scan.file_source.table_schema(), scan.file_source.projection()?);
         let mut files = scan.file_groups.iter().flat_map(|group| group.iter());
@@ -45,13 +46,13 @@ impl ScanColumns {
         is_plain.then_some(Self { columns, stored, read_schema, exprs, schema })
     }
 
-    /// The positions of those that come from the files.
+    /// The table positions of the columns that are read from files: all but partition columns.
     pub(super) fn stored(&self) -> &[usize] {
         &self.columns[..self.columns.partition_point(|&column| column < self.stored)]
     }
 
-    /// The scan's output for some rows of a file. `find` gives a column by its place among
-    /// [`Self::stored`], and its name.
+    /// The scan's output for some rows of a file. `find` looks up a decoded column, given its index
+    /// in [`Self::stored`] and its name.
     pub(crate) fn project<'a>(
         &self,
         file: &PartitionedFile,

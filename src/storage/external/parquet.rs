@@ -1,4 +1,5 @@
-//! In place of a scan of large Parquet files, which fetches whole row groups and reserves nothing.
+//! Replaces DataFusion's scan of large Parquet files, which fetches whole row groups and reserves
+//! no memory.
 
 use std::fmt;
 use std::sync::Arc;
@@ -31,8 +32,9 @@ pub(super) fn stand_in(plan: &Plan, config: &ConfigOptions) -> Result<Option<Pla
     Ok(paged(plan, config).map(|scan| scan.in_place_of(plan)))
 }
 
-/// A scan whose bounds of dates and timestamps are estimates. They are the footers', which may be in
-/// Spark's legacy calendar, and the optimizer would answer `min` and `max` from exact ones.
+/// Marks a Parquet scan's statistics of dates and timestamps as inexact. They come from footers,
+/// which may be in Spark's legacy calendar, and the optimizer answers `min` and `max` from exact
+/// statistics.
 pub(super) fn with_inexact_times(plan: &Plan, _: &ConfigOptions) -> Result<Option<Plan>> {
     let source = plan.downcast_ref::<DataSourceExec>();
     let Some((scan, _)) = source.and_then(|own| own.downcast_to_file_source::<ParquetSource>())
@@ -52,7 +54,7 @@ pub(super) fn with_inexact_times(plan: &Plan, _: &ConfigOptions) -> Result<Optio
     Ok(fields.iter().any(has_times).then(replace))
 }
 
-/// Only a scan whose filter just prunes, and is applied again above it, can be taken over.
+/// A scan can be replaced only if its filter just prunes, and is applied again above the scan.
 fn paged(plan: &Plan, config: &ConfigOptions) -> Option<PagedScanExec> {
     let (scan, source) =
         plan.downcast_ref::<DataSourceExec>()?.downcast_to_file_source::<ParquetSource>()?;
@@ -68,9 +70,9 @@ fn paged(plan: &Plan, config: &ConfigOptions) -> Option<PagedScanExec> {
     is_plain.then_some(PagedScanExec { scan, original, pruning, columns })
 }
 
-/// Reads Parquet files a page at a time, if whole row groups of them might not fit. If they
-/// would, DataFusion's scan runs after all, since it also prunes pages. It is given no dates or
-/// timestamps, which may be in Spark's legacy calendar.
+/// Reads Parquet files a page at a time, if whole row groups might not fit in memory. Otherwise
+/// DataFusion's original scan runs, since it also prunes pages. The original never runs for dates
+/// or timestamps, which may be in Spark's legacy calendar.
 struct PagedScanExec {
     scan: FileScanConfig,
     original: Plan,
@@ -126,7 +128,8 @@ impl PagedScanExec {
         if let Some(range) = &file.range {
             wanted.prune_by_range(groups, range);
         }
-        // The predicate is over the table's columns, which other columns' bounds say nothing of.
+        // The predicate assumes the table's schema, so the file's statistics apply only if its
+        // columns have the same names and types.
         let is_alike = stored.fields().iter().all(|field| {
             self.scan
                 .file_schema()
@@ -158,7 +161,8 @@ impl Operator for PagedScanExec {
             |group: &FileGroup| group.iter().map(|file| file.object_meta.size).max().unwrap_or(0);
         let fits = self.scan.file_groups.iter().map(largest).sum::<u64>()
             <= run.budget.share(Share::ReadWindow) as u64;
-        // Both ways in which partitions take one another's files need them to start together.
+        // DataFusion's work stealing and the regrouping below both move files between partitions,
+        // so both need all partitions to start together.
         let is_together = run.only_partition.is_none();
         if is_together && fits && !self.columns.read_schema.fields().iter().any(has_times) {
             return run.partitions_of(&Arc::clone(&self.original).reset_state()?);
@@ -168,8 +172,8 @@ impl Operator for PagedScanExec {
         let is_free = self.original.output_ordering().is_none()
             && matches!(self.original.output_partitioning(), Partitioning::UnknownPartitioning(_));
         if is_together && is_free {
-            // A few partitions read all of the files, if a page of each column for all would not
-            // fit.
+            // Fewer partitions read all of the files, if memory would not hold a page of each
+            // column for every partition.
             let page_bytes = self.columns.read_schema.flattened_fields().len() * COLUMN_BYTES;
             let workers =
                 run.budget.workers(run.budget.share(Share::Scan), page_bytes).min(lanes.len());

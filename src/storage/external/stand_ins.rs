@@ -1,4 +1,4 @@
-//! The stand-ins that this folder has, for the rules that put them into plans.
+//! The replacements for DataFusion's file scans, listed for the optimizer rules that apply them.
 
 use super::{arrow, parquet, text};
 use crate::engine::stand_ins::FileScans;

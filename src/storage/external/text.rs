@@ -1,4 +1,4 @@
-//! In place of a scan of CSV or JSON, whose batches have so many rows, however many columns.
+//! Lowers the batch size of CSV and JSON scans, which DataFusion sets regardless of row width.
 
 use datafusion::config::ConfigOptions;
 use datafusion::datasource::physical_plan::{FileScanConfig, FileScanConfigBuilder};
@@ -8,10 +8,10 @@ use datafusion::error::Result;
 use crate::engine::exec::Plan;
 use crate::engine::memory::batch;
 
-/// What a batch may take, at a guess of this much for each value while it is parsed.
+/// The most bytes that a batch may take while it is parsed, assuming `VALUE_BYTES` for each value.
 const BATCH_BYTES: usize = 8 << 20;
 const VALUE_BYTES: usize = 32;
-/// Values may be far longer than that, and larger batches are hardly quicker.
+/// Values may be far longer than `VALUE_BYTES`, and larger batches are hardly quicker.
 const MAX_ROWS: usize = 512;
 
 pub(super) fn stand_in(plan: &Plan, config: &ConfigOptions) -> Result<Option<Plan>> {

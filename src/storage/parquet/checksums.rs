@@ -66,7 +66,7 @@ impl ChecksumWriter {
     }
 }
 
-/// The checksums of a file whose footer has been found to match its own.
+/// The checksums of a file whose footer has passed its CRC check.
 #[derive(Debug)]
 pub(super) struct Checksums {
     body: Box<[u8]>,

@@ -25,8 +25,8 @@ pub(crate) struct ChunkCopier<'a> {
     file: &'a ParquetFile,
     group: usize,
     window: Window,
-    /// The Bloom filters, which the writer holds until the row group ends. Those that would take
-    /// more than a footer may are left behind.
+    /// Memory for the Bloom filters, which the writer holds until the row group ends. Filters that
+    /// would take the total past the size limit for a footer are not copied.
     blooms: Reservation,
     budget: &'a Budget,
     _memory: Reservation,
@@ -52,8 +52,8 @@ impl<'a> ChunkCopier<'a> {
         }
     }
 
-    /// Appends a leaf's chunk, with its statistics, page indexes and Bloom filter. Returns the CRCs of
-    /// its page headers. A chunk that lacks those is given them, and its pages' CRCs too.
+    /// Appends a leaf's chunk, with its statistics, page indexes and Bloom filter. Returns the CRCs
+    /// of its page headers. If the source has no header CRCs, they and the page CRCs are computed.
     pub(crate) fn copy<W: Write + Send>(
         &self,
         leaf: usize,
@@ -83,7 +83,7 @@ impl<'a> ChunkCopier<'a> {
             column_index: bounds.cloned(),
             offset_index: offsets.cloned(),
         };
-        // The new footer will say that all bounds are in their type's order.
+        // The new footer declares type-defined column order, so drop bounds in any other order.
         let is_signed_integer = chunk.column_descr().sort_order() == SortOrder::SIGNED
             && matches!(chunk.column_type(), PhysicalType::INT32 | PhysicalType::INT64);
         let order = footer.file_metadata().column_order(leaf);

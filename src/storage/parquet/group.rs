@@ -23,26 +23,26 @@ use crate::types::LegacyCalendar;
 /// How many small batches are decoded before large ones are tried again.
 const PATIENCE: usize = 256;
 
-/// Batches that are ready, or are on disk.
+/// Decoded batches that are waiting to be returned, in memory or spilled.
 type ReadyRows = Box<dyn Iterator<Item = Result<RecordBatch>> + Send>;
 
 /// Decodes the selected rows of one row group.
 ///
-/// A batch has as many rows as the footer's mean sizes suggest. If the [`PageMeter`] stops the decoder,
-/// another takes over at the same row: with fewer rows to a batch, or with fewer columns at a time.
+/// The batch size comes from the footer's mean row width. If the [`PageMeter`] stops the decoder, a
+/// new decoder resumes at the same row, with smaller batches or with fewer columns at a time.
 pub(crate) struct GroupReader {
     file: Arc<ParquetFile>,
     group: usize,
     projection: Arc<Projection>,
     budget: Budget,
     selection: Option<RowSelection>,
-    /// The rows in a batch of ordinary ones, and in a batch now.
+    /// The batch size for rows of the mean width, and the current one, which an overrun lowers.
     usual_rows: usize,
     rows: usize,
-    /// How many of the selected rows have been decoded, of how many.
+    /// How many of the selected rows have been decoded, and how many are selected.
     done: usize,
     wanted: usize,
-    /// How many batches have been decoded since the last overrun, and must be to forget it.
+    /// The batches decoded since the last overrun, and how many restore the usual batch size.
     streak: usize,
     patience: usize,
     decoder: Option<(ParquetRecordBatchReader, Arc<Mutex<PageMeter>>)>,
@@ -130,7 +130,8 @@ impl GroupReader {
         batch.map(Ok)
     }
 
-    /// The decoder asks for one column after another, so the first bytes of all are fetched for it.
+    /// The byte ranges to prefetch from a remote file: the start of each column chunk. The decoder
+    /// would otherwise request them one after another.
     fn heads(&self) -> Vec<Range<u64>> {
         let Self { file, group, projection, budget, .. } = self;
         if !file.source.is_remote() || self.done > 0 {
@@ -190,8 +191,8 @@ impl GroupReader {
         if self.rows < self.usual_rows && self.streak >= self.patience {
             (self.rows, self.patience, self.decoder) = (self.usual_rows, 2 * self.patience, None);
         }
-        // Views of a dictionary may stand for far more than they hold, and views of a huge page
-        // hold far more than they stand for.
+        // Views of a dictionary may expand to far more than their buffers, so the batch is split.
+        // Views of a huge page keep far more alive than their values, so the pieces are compacted.
         let target = self.budget.batch_bytes();
         let pieces =
             batch::split(batch, target).map(move |piece| match piece.get_array_memory_size() {

@@ -15,18 +15,18 @@ use super::checksums::mismatch;
 use super::levels::varint;
 use crate::storage::source::{Window, WindowReader};
 
-/// Thrift's mark of a 32-bit field whose number is one more than the last one's.
+/// The Thrift compact field header of an `i32` whose field id is the previous id plus one.
 const NEXT_INT: u8 = 0x15;
 /// No header that Weir writes is longer.
 pub(super) const MAX_HEADER_BYTES: u64 = 64;
 
-/// A column's bytes.
+/// A column chunk's bytes. Each page header's CRC and sizes are checked as it is read.
 #[derive(Clone)]
 pub(super) struct CheckedHeaders {
     window: Window,
     /// Whether headers are fetched along with their pages, rather than read on their own.
     is_indexed: bool,
-    /// Each header must have one of these CRCs, unless there are none.
+    /// Each header must have one of these CRCs. If the list is empty, CRCs are not checked.
     crcs: Arc<[u32]>,
     latest_size: Arc<AtomicUsize>,
 }
@@ -56,7 +56,8 @@ impl CheckedHeaders {
     }
 }
 
-/// Takes a header's first three fields: the page's type, and its sizes uncompressed and stored.
+/// Consumes a header's first three fields: the page's type, and its uncompressed and compressed
+/// sizes. Returns the sizes.
 fn sizes(header: &mut &[u8]) -> Option<(usize, usize)> {
     let mut field = |number: u8| {
         // Thrift may also give a field's number in full.
@@ -94,7 +95,7 @@ pub(super) fn with_crc(header: &[u8], crc: u32) -> Option<Vec<u8>> {
         extended.push(zigzag as u8 | 0x80);
         zigzag >>= 7;
     }
-    // The high half of the next field's mark is how far its number is past the last one's.
+    // The next field header's high nibble is its id delta, which the new field lowers by one.
     extended.extend([zigzag as u8, rest.split_off_first()?.checked_sub(0x10)?]);
     extended.extend(rest);
     Some(extended)
@@ -128,7 +129,8 @@ impl ChunkReader for CheckedHeaders {
     }
 }
 
-/// Checks a header when it is first read. One may be asked for where there is none, and not read.
+/// Checks a page header on the first read, not on creation: the page reader may ask for a reader at
+/// an offset that has no header, and never read from it.
 pub(super) struct HeaderReader {
     unchecked: Option<(CheckedHeaders, u64)>,
     bytes: WindowReader,

@@ -1,4 +1,4 @@
-//! Giving each page of a column chunk a CRC, which lengthens its header and so moves the others.
+//! Adding a CRC to each page of a column chunk, which lengthens headers and so shifts later pages.
 
 use datafusion::parquet::column::writer::ColumnCloseResult;
 use datafusion::parquet::errors::{ParquetError, Result};
@@ -15,7 +15,7 @@ pub(crate) struct PageLayout {
 }
 
 impl PageLayout {
-    /// Adds a page whose header the `parquet` crate wrote. Returns that header with a CRC of `data`.
+    /// Adds a page whose header the `parquet` crate wrote. Returns the header with `data`'s CRC.
     pub(crate) fn push(&mut self, header: &[u8], data: &[u8]) -> Result<Vec<u8>> {
         let header = with_crc(header, crc32fast::hash(data)).ok_or_else(|| {
             ParquetError::General("a page's header is not as Weir expects".to_owned())
@@ -33,7 +33,7 @@ impl PageLayout {
         (self.dictionary_bytes + self.data_page_bytes.iter().sum::<usize>()) as u64
     }
 
-    /// Corrects a chunk's sizes and offsets, for bytes that start with its dictionary at 0.
+    /// Updates a chunk's sizes and offsets for the new headers, as if the chunk started at 0.
     pub(crate) fn correct(&self, mut close: ColumnCloseResult) -> Result<ColumnCloseResult> {
         let mut end = self.dictionary_bytes as i64;
         let mut locations = close.offset_index.iter_mut().flat_map(|own| &mut own.page_locations);

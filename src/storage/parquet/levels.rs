@@ -23,7 +23,7 @@ pub(super) fn entry_lengths(mut page: &[u8]) -> impl Iterator<Item = u32> {
     })
 }
 
-/// A data page's bytes.
+/// A data page, split into its repetition levels and its encoded values.
 pub(super) struct Sections<'a> {
     repetition: Runs<'a>,
     values: &'a [u8],
@@ -31,7 +31,7 @@ pub(super) struct Sections<'a> {
 }
 
 impl<'a> Sections<'a> {
-    /// Finds them, unless the page's levels are damaged or in the obsolete encoding.
+    /// Splits a data page. `None` if its levels are damaged or use the deprecated `BIT_PACKED`.
     pub(super) fn of(page: &'a Page, column: &ColumnDescriptor) -> Option<Self> {
         let mut values = &page.buffer()[..];
         let mut levels = |max_level: i16, encoding: Encoding| match (max_level, encoding) {
@@ -71,7 +71,8 @@ impl<'a> Sections<'a> {
         longest
     }
 
-    /// The most bytes of a dictionary that any `span` indices in a row stand for.
+    /// The most bytes that any `span` consecutive dictionary indices expand to, given the `lengths`
+    /// of the dictionary's entries.
     pub(super) fn heaviest_span(&self, span: usize, lengths: &[u32]) -> usize {
         let Some((&bits, indices)) = self.values.split_first() else { return 0 };
         let weights = Runs::new(indices, usize::from(bits.min(32))).flat_map(|(index, count)| {
@@ -91,7 +92,7 @@ impl<'a> Sections<'a> {
 struct Runs<'a> {
     bytes: &'a [u8],
     bits: usize,
-    /// A packed run, and the places in it that are left.
+    /// The current bit-packed run, and the indices of its unread values.
     packed: &'a [u8],
     places: Range<usize>,
 }

@@ -1,4 +1,4 @@
-//! Watching what a decoder takes, page by page, so as to stop it before it takes too much.
+//! Tracking a decoder's memory page by page, so as to stop it before it takes too much.
 
 use std::fmt::Display;
 
@@ -13,7 +13,7 @@ use super::value_width;
 use crate::engine::memory::{Budget, InputLimit, Reservation, Share};
 use crate::error::bail;
 
-/// What a value's levels take while it is decoded.
+/// The bytes of a value's definition and repetition levels while it is decoded.
 const LEVEL_BYTES: usize = 4;
 
 /// Why a decoder was stopped.
@@ -25,7 +25,7 @@ pub(super) enum Overrun {
     Columns,
 }
 
-/// The account of one decoder.
+/// Tracks the memory of one decoder.
 ///
 /// A footer gives only mean sizes. Pages show where values are far larger than that, and what a
 /// dictionary or a list could expand to, before any of their values is decoded.
@@ -35,18 +35,18 @@ pub(super) struct PageMeter {
     rows: usize,
     batch_cap: usize,
     pages_cap: usize,
-    /// The pages and dictionaries that the columns hold.
+    /// The bytes of the pages and dictionaries that the columns hold.
     held: usize,
-    /// The most that a batch's worth of the columns' present pages decodes to.
+    /// The most bytes that one batch of rows from the columns' current pages can decode to.
     standing: usize,
-    /// The most that the batch being decoded takes.
+    /// An upper bound on the bytes of the batch being decoded.
     batch: usize,
     batch_number: usize,
     memory: Reservation,
     /// The reservation does not fall below this estimate.
     expected: usize,
     pub overrun: Option<Overrun>,
-    /// Why a page could not be had. The decoder passes on only the text of an error.
+    /// The error from reading a page, kept here because the decoder passes on only its text.
     pub failure: Option<DataFusionError>,
 }
 
@@ -57,12 +57,12 @@ pub(super) struct MeteredColumn {
     is_text: bool,
     is_view: bool,
     dictionary_bytes: usize,
-    /// The lengths of the dictionary's strings, and the longest, if each use of one is a copy.
+    /// The lengths of the dictionary's strings, and the longest. Unset if they decode to views.
     entries: Vec<u32>,
     longest_entry: usize,
     page_bytes: usize,
     standing: usize,
-    /// The batch that its page was loaded for.
+    /// The batch for which the column's current page was loaded.
     batch_number: usize,
 }
 
@@ -167,7 +167,7 @@ impl PageMeter {
         bail!(TooLarge, "the decoder of '{file}' was stopped")
     }
 
-    /// The most that one batch's rows of a data page decode to, beyond what the footer foretold.
+    /// The most bytes that one batch from a data page decodes to, beyond the footer's estimate.
     fn decoded_bytes(&self, column: &MeteredColumn, page: &Page) -> usize {
         let is_indices =
             matches!(page.encoding(), Encoding::RLE_DICTIONARY | Encoding::PLAIN_DICTIONARY);
@@ -186,8 +186,8 @@ impl PageMeter {
         };
         values = values.min(sections.longest_row().saturating_mul(self.rows));
         let copied = if copied > 0 { sections.heaviest_span(values, &column.entries) } else { 0 };
-        // No batch is small enough to leave the longest string out, and the dictionary holds as
-        // much.
+        // The longest string is not counted: even a one-row batch may hold it, and the dictionary
+        // already takes as much.
         values * each + copied.saturating_sub(column.longest_entry)
     }
 }

@@ -40,11 +40,11 @@ use crate::error::bail;
 
 /// Writers aim for pages of this size.
 const PAGE_BYTES: usize = 1 << 20;
-/// A guess at what reading a column holds, for when its footer is not known.
+/// A guess at the memory needed to read one column, for when the footer has not been read.
 pub(crate) const COLUMN_BYTES: usize = 2 * PAGE_BYTES;
-/// Some look at a page's size only after this many values.
+/// Some writers check a page's size only after this many values.
 const PAGE_VALUES: usize = 1024;
-/// What the decoder of a column holds apart from its pages.
+/// The memory of a column's decoder, apart from its pages.
 const DECODER_BYTES: usize = 8 << 10;
 const FOOTER_WINDOW: usize = 256 << 10;
 
@@ -53,7 +53,7 @@ const FOOTER_WINDOW: usize = 256 << 10;
 pub(crate) struct ParquetFile {
     source: Arc<ByteSource>,
     metadata: ParquetMetaData,
-    /// Only Weir's files have these. The CRCs of pages are checked in any writer's.
+    /// Only files that Weir wrote have these. Page CRCs are checked in any writer's files.
     checksums: Option<Checksums>,
     memory: Reservation,
 }
@@ -86,8 +86,7 @@ impl ParquetFile {
         Ok(file)
     }
 
-    /// Loads the bounds and positions of the pages, if the file has them and they are not too
-    /// large.
+    /// Loads the page index (column and offset indexes), if the file has one that is not too large.
     pub(crate) async fn with_page_index(self, budget: &Budget) -> Result<Self> {
         let columns = self.metadata.row_groups().iter().flat_map(RowGroupMetaData::columns);
         let lengths = columns.flat_map(|c| [c.column_index_length(), c.offset_index_length()]);
@@ -194,7 +193,7 @@ impl ParquetFile {
         bytes.fold(0, usize::saturating_add) / self.group_rows(group).max(1)
     }
 
-    /// Estimates what one column holds while it is read: a page, stored and not, and a dictionary.
+    /// Estimates the memory to read one column: a page, compressed and not, and a dictionary.
     fn column_bytes(&self, group: usize, leaf: usize) -> usize {
         let column = self.metadata.row_group(group).column(leaf);
         let (stored, plain) =

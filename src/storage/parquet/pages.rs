@@ -104,7 +104,8 @@ impl PageIterator for OneChunk {}
 /// Shows each page of a column to the [`PageMeter`] before the decoder has it.
 struct MeteredPages {
     pages: SerializedPageReader<CheckedHeaders>,
-    /// What `pages` reads, if they come still compressed.
+    /// For a Zstandard chunk, the reader under `pages`. Pages then arrive compressed, and this
+    /// gives their uncompressed sizes.
     zstd_headers: Option<CheckedHeaders>,
     column: MeteredColumn,
     meter: Arc<Mutex<PageMeter>>,
@@ -114,7 +115,7 @@ struct MeteredPages {
 }
 
 impl MeteredPages {
-    /// Does some reading, and leaves its error with the meter.
+    /// Runs `read`, and stores any error in the meter, since the decoder keeps only its text.
     fn attempt<T>(&mut self, read: impl FnOnce(&mut Self) -> ParquetResult<T>) -> ParquetResult<T> {
         read(self).map_err(|error| {
             let text = error.to_string();

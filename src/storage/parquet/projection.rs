@@ -21,7 +21,7 @@ pub(crate) struct Projection {
 }
 
 impl Projection {
-    /// `fields` is the whole file's, from [`super::ParquetFile::fields`].
+    /// `fields` is the whole file's schema, from [`super::ParquetFile::fields`].
     pub(crate) fn try_new(
         schema: &SchemaDescriptor,
         fields: &Fields,
@@ -47,7 +47,7 @@ impl Projection {
         self.is_view.get(leaf) == Some(&true)
     }
 
-    /// Its leaves, a top-level column at a time.
+    /// The projected leaves, grouped by top-level column.
     pub(super) fn columns<'a>(
         &'a self,
         schema: &'a SchemaDescriptor,
@@ -56,7 +56,7 @@ impl Projection {
             .chunk_by(|&a, &b| schema.get_column_root_idx(a) == schema.get_column_root_idx(b))
     }
 
-    /// The same, for only some of its leaves.
+    /// A projection of only `leaves`, with the same Arrow types.
     pub(super) fn narrow(
         &self,
         schema: &SchemaDescriptor,

@@ -31,7 +31,8 @@ pub(super) async fn read(
     Ok(std::iter::from_fn(move || zip(&mut spools, &schema).transpose()))
 }
 
-/// The next rows of every slice, each of which has its batches and what is left of the latest.
+/// Joins the next rows of every slice side by side. Each slice is an iterator of batches, and the
+/// unread rest of its latest batch.
 fn zip(
     slices: &mut [(impl Iterator<Item = Result<RecordBatch>>, Option<RecordBatch>)],
     schema: &SchemaRef,

@@ -1,8 +1,8 @@
-//! Another writer's column chunk, with the checksums that Weir gives its own.
+//! Copying another writer's column chunk, and adding the checksums that Weir's own chunks have.
 //!
 //! A chunk's length must be known before it is appended, and depends on its pages' CRCs. So the
 //! chunk is read twice, and only the new headers are held in between. The `parquet` crate writes
-//! those, which leaves out the statistics that old writers put there.
+//! the new headers, and leaves out the page statistics that old writers put in them.
 
 use std::io::{Read, Write};
 use std::sync::Arc;
@@ -36,7 +36,7 @@ pub(super) fn append_stamped<W: Write + Send>(
     memory: Reservation,
     to: &mut SerializedRowGroupWriter<'_, W>,
 ) -> Result<Vec<u32>> {
-    // Pages stay as they are stored.
+    // Declaring the chunk uncompressed makes the reader return its pages as they are stored.
     let stored =
         close.metadata.clone().into_builder().set_compression(Compression::UNCOMPRESSED).build()?;
     let (bytes, rows) = (CheckedHeaders::new(window.clone(), false, vec![]), close.rows_written);
@@ -78,7 +78,7 @@ impl Write for FirstBytes {
     }
 }
 
-/// It can be read only once, from its start.
+/// A column chunk with its new page headers. It can be read only once, from its start.
 struct StampedChunk {
     reader: Mutex<Option<StampedPages>>,
     length: u64,

@@ -1,7 +1,7 @@
 //! Decompressing Zstandard pages with one context for each thread.
 //!
-//! The `parquet` crate makes two for each column chunk. For a wide table those take more memory
-//! than its pages do, and for a small file more time than all the rest.
+//! The `parquet` crate makes two contexts for each column chunk. For a wide table they take more
+//! memory than the pages, and for a small file more time than the rest of the read.
 
 use std::cell::RefCell;
 use std::io;
@@ -10,12 +10,12 @@ use std::io::Cursor;
 use datafusion::parquet::column::page::Page;
 use zstd::bulk::Decompressor;
 
-/// Decompresses a page that was read as it is stored, and that its header says is `size` bytes.
+/// Decompresses a page in place. `size` is the uncompressed size from its header.
 pub(super) fn decompress(page: &mut Page, size: usize) -> io::Result<()> {
     thread_local!(static CONTEXT: RefCell<Decompressor<'static>> = RefCell::default());
     let (stored, levels) = match page {
         Page::DataPageV2 { is_compressed: false, .. } => return Ok(()),
-        // Its levels come first, and are not compressed.
+        // A V2 page's levels come first, and are not compressed.
         Page::DataPageV2 { buf, def_levels_byte_len, rep_levels_byte_len, .. } => {
             (buf, *def_levels_byte_len as usize + *rep_levels_byte_len as usize)
         }

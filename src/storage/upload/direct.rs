@@ -1,4 +1,4 @@
-//! Writing the bulk of a large file past the page cache.
+//! Writing the bulk of a large file with direct I/O, which bypasses the page cache.
 //!
 //! The file is to be synced anyway. Going through the cache would cost a fresh page for every four
 //! kilobytes, which can take longer than encoding them, and would push out what is being read.
@@ -13,17 +13,17 @@ use datafusion::common::runtime::SpawnedTask;
 
 use crate::engine::memory::{Budget, Reservation};
 
-/// What is written at a time, and what its position in the file is a multiple of.
+/// The size of a block. A block's offset in the file is a multiple of this too.
 pub(super) const BLOCK_BYTES: usize = 1 << 20;
-/// What the address of a block is a multiple of. No common disk has larger sectors.
+/// The alignment of a block in memory. No common disk has larger sectors.
 const ALIGNMENT: usize = 4096;
-/// How many blocks gather before the disk is given them.
+/// How many full blocks are buffered before they are written.
 const BLOCKS_AT_ONCE: usize = 2;
 
 /// Gathers bytes into blocks, which another thread writes while more gather.
 pub(super) struct DirectWriter {
     handles: Arc<Handles>,
-    /// Where the first block that is not yet on its way belongs.
+    /// The file offset of the first block that has not been handed to the writing thread.
     position: u64,
     full: Vec<AlignedBlock>,
     last: AlignedBlock,
@@ -31,14 +31,14 @@ pub(super) struct DirectWriter {
     memory: Arc<Reservation>,
 }
 
-/// One file, opened twice.
+/// One file, opened twice: for direct I/O, and through the page cache.
 struct Handles {
     direct: File,
     cached: File,
 }
 
 impl DirectWriter {
-    /// Goes on from `position` in a file, if its system has a way past the cache.
+    /// Continues a file from `position`. `None` if the platform or file system has no direct I/O.
     pub(super) fn open(path: &Path, position: u64, budget: &Budget) -> Option<Self> {
         let (direct, cached) = (open_direct(path)?, File::options().write(true).open(path).ok()?);
         let memory = Arc::new(budget.hold("Weir file blocks", 0));
@@ -61,7 +61,7 @@ impl DirectWriter {
         }
     }
 
-    /// Starts on the blocks that are full, once the disk has those before them.
+    /// Once enough blocks are full, waits for the previous write and starts to write them.
     pub(super) async fn drain(&mut self) -> io::Result<()> {
         if self.full.len() >= BLOCKS_AT_ONCE { self.send().await } else { Ok(()) }
     }
@@ -91,8 +91,9 @@ impl DirectWriter {
 }
 
 impl Handles {
-    /// Gives the disk all of the whole blocks at once, so that it can work on them together. The
-    /// cache takes a short one, and any that the disk would have aligned otherwise.
+    /// Writes all full blocks in one vectored direct write, so that the disk can work on them
+    /// together. A short last block goes through the page cache, as do all if the disk rejects
+    /// their alignment.
     fn write(&self, blocks: &[AlignedBlock], position: u64) -> io::Result<()> {
         let whole = blocks.partition_point(|block| block.bytes().len() == BLOCK_BYTES);
         let done = match write_at(&self.direct, &blocks[..whole], position) {
@@ -149,7 +150,7 @@ impl AlignedBlock {
         &self.buffer[self.start..]
     }
 
-    /// Takes what fits, and returns the rest.
+    /// Appends as much of `bytes` as fits, and returns the rest.
     fn fill<'a>(&mut self, bytes: &'a [u8]) -> &'a [u8] {
         let (now, later) = bytes.split_at(bytes.len().min(BLOCK_BYTES - self.bytes().len()));
         self.buffer.extend_from_slice(now);

@@ -18,12 +18,12 @@ use crate::storage::object::Object;
 const BUFFER_BYTES: usize = 128 << 10;
 /// A file goes through the page cache up to this size, so that a small one is quick to read back.
 pub(super) const CACHED_BYTES: usize = 4 * BLOCK_BYTES;
-/// How much of a cached file is written before the disk is told to start on it.
+/// How many bytes are written through the page cache before a background sync starts.
 const SYNC_BYTES: usize = 8 << 20;
 
 pub(super) struct LocalSink {
     file: BufWriter<File>,
-    /// Where the bytes are going.
+    /// The file being written, which is removed unless it is finished.
     temporary: TemporaryFile,
     target: PathBuf,
     /// How much more goes through the cache before [`DirectWriter`] is tried.
@@ -95,7 +95,7 @@ impl LocalSink {
         }
     }
 
-    /// Gives the system all that is held, and then does `end` on a thread that may wait for it.
+    /// Finishes any direct I/O, and then runs `end` on a blocking thread.
     pub(super) async fn end<T: Send + 'static>(
         mut self,
         object: Object,
@@ -119,7 +119,7 @@ impl LocalSink {
         Ok(())
     }
 
-    /// The system reports a failed write to one sync only, so none's result may be dropped.
+    /// The OS reports a failed write to only one sync, so every sync's result must be checked.
     fn await_sync(&mut self) -> io::Result<()> {
         self.syncing
             .take()
@@ -132,7 +132,7 @@ impl LocalSink {
         self.file.get_ref().sync_all()
     }
 
-    /// Syncs the file, and gives it its name if it does not have that yet.
+    /// Syncs the file, and renames it to its target if it has a temporary name.
     pub(super) fn finish(mut self) -> io::Result<()> {
         self.sync()?;
         if self.temporary.path != self.target {
@@ -161,8 +161,9 @@ impl TemporaryFile {
         let (file, name) = (self.path.clone(), name.to_owned());
         let object = Object::Local(name.clone());
         let link = move || {
-            // A commit's time is its file's, and must not be before those that it waited for.
-            // Where that cannot be set, only time travel to within the wait is the worse for it.
+            // A commit's timestamp is its file's modification time, and must not precede those of
+            // the commits that it waited for. If setting it fails, only time travel to a moment
+            // within that wait is affected.
             let opened = File::options().write(true).open(&file);
             let _ = opened.and_then(|file| file.set_modified(SystemTime::now()));
             Ok(fs::hard_link(file, name))

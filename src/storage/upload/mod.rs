@@ -1,4 +1,4 @@
-//! Writing an object of any size, durably, and publishing it at once.
+//! Writing an object of any size, durably, and publishing it atomically.
 
 mod direct;
 mod local;
@@ -25,15 +25,15 @@ use super::store::Store;
 use crate::engine::exec::{detached, joined};
 use crate::engine::memory::Budget;
 
-/// Held until an upload has been finished or undone, so that another task can wait for that.
+/// Held until an upload has been finished or aborted, so that another task can wait for that.
 pub(super) type UploadGuard = OwnedRwLockReadGuard<()>;
 
 /// How a finished object takes its name.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Publish {
-    /// Whole, and only if no object has the name.
+    /// Atomically, and only if no object has the name.
     IfAbsent,
-    /// Whole, in place of any object that has the name.
+    /// Atomically, replacing any object that has the name.
     Replace,
     /// The name is new and nothing refers to it yet, so the object may be seen half written, and
     /// its folder is synced later. [`NewFiles`](super::new_files::NewFiles) starts these.
@@ -42,8 +42,8 @@ pub(crate) enum Publish {
 
 /// An object being written. Dropping it leaves nothing under its name.
 ///
-/// Bytes are given to it through [`Write`], which waits for the network only while it is
-/// [`Blocking`]. Otherwise call [`Self::drain`] every so often to send them on.
+/// Bytes are written through [`Write`], which waits for the network only if the upload is
+/// [`Blocking`]. Otherwise call [`Self::drain`] every so often to send the buffered bytes.
 pub(crate) struct Upload {
     object: Object,
     publish: Publish,
@@ -54,7 +54,7 @@ pub(crate) struct Upload {
 /// Lets an [`Upload`] drain as it is written to, by a thread that may block.
 pub(crate) struct Blocking {
     runtime: Handle,
-    /// Writes fail once this is gone, since nothing else can stop such a thread.
+    /// Writes fail once the owner is dropped, since nothing else can cancel a blocking thread.
     owner: Weak<()>,
     undrained: usize,
 }
@@ -105,7 +105,7 @@ impl Upload {
         self.drain().await
     }
 
-    /// Moves what has been written towards the store or the disk, so that little is held and
+    /// Sends buffered bytes towards the store or the disk, so that little stays in memory and
     /// little is left for [`Self::finish`] to wait for.
     pub(crate) async fn drain(&mut self) -> Result<()> {
         let object = &self.object;
@@ -130,7 +130,7 @@ impl Upload {
         match std::mem::replace(&mut self.sink, UploadSink::Finished) {
             UploadSink::Local(sink) => sink.end(object, LocalSink::finish).await?,
             UploadSink::Remote(sink) => {
-                // It outlives a statement that is dropped, whose clean-up must follow the request.
+                // The request runs on if the statement is dropped, so that clean-up comes after it.
                 let finish = async move {
                     sink.finish().await.map_err(|cause| object.store_error("write", cause))
                 };
@@ -141,7 +141,7 @@ impl Upload {
         Ok(true)
     }
 
-    /// Finishes an object that is to be published only if absent, short of giving it a name.
+    /// Finishes writing an `IfAbsent` object, but does not publish it yet.
     pub(crate) async fn stage(&mut self) -> Result<Staged> {
         let object = self.object.clone();
         match std::mem::replace(&mut self.sink, UploadSink::Finished) {
@@ -189,18 +189,18 @@ impl Write for Upload {
     }
 }
 
-/// A finished object that no reader can see. It can try for one name after another.
+/// A finished object that no reader can see yet. It can try to claim one name after another.
 pub(crate) enum Staged {
     Local(TemporaryFile),
     Remote(Uploaded),
 }
 
-/// What came of trying for a name.
+/// The outcome of a put-if-absent attempt to publish a staged object under a name.
 pub(crate) enum Claim {
     /// The object has the name, which [`Object::sync_name`] makes durable.
     Made,
-    /// An object has the name or is about to, and it may be this one: a client that retries a
-    /// request whose reply was lost is told the same.
+    /// An object has the name or is about to. It may be the staged object itself: a client that
+    /// retries a request whose reply was lost gets the same answer.
     Taken,
     /// The store turned the request down.
     Refused(DataFusionError),
@@ -234,7 +234,7 @@ impl Staged {
         }
     }
 
-    /// Removes what it had under a temporary name. Dropping it does so too, but does not wait.
+    /// Removes the temporary object. Dropping does so too, but does not wait for a remote delete.
     pub(crate) async fn close(self) {
         if let Self::Remote(uploaded) = self {
             uploaded.close().await;
@@ -243,7 +243,7 @@ impl Staged {
 }
 
 impl Store {
-    /// About the most that an upload of this size holds while it is being finished.
+    /// About the most memory that an upload of `size` bytes holds while it is being finished.
     pub(crate) fn tail_bytes(&self, size: u64) -> usize {
         match self.is_local() {
             true if size <= local::CACHED_BYTES as u64 => 0,
@@ -253,7 +253,7 @@ impl Store {
     }
 }
 
-/// Does work that waits for the disk.
+/// Runs disk I/O on a blocking thread, and reports its error as a failure to write `object`.
 pub(super) async fn on_disk<T: Send + 'static>(
     object: Object,
     work: impl FnOnce() -> io::Result<T> + Send + 'static,

@@ -20,17 +20,18 @@ use crate::storage::object::Object;
 
 /// Stores need parts of one size, at least 5 MiB.
 pub(super) const PART_BYTES: usize = 8 << 20;
-/// The most parts of one object that are on their way at once.
+/// The most parts of one object that are in flight at once.
 const MAX_SENDING: usize = 16;
-/// The most parts that S3 and Google Cloud Storage join.
+/// The most parts that S3 and Google Cloud Storage allow in one multipart upload.
 const MAX_PARTS: usize = 10_000;
 /// The size at which a data file is closed, whatever its target, so as to fit in those parts.
 pub(crate) const MAX_FILE_BYTES: u64 = 64 << 30;
-/// How many times a copy that goes on in the background is looked at, a quarter second apart.
+/// How many times an asynchronous server-side copy is polled, a quarter of a second apart.
 const COPY_POLLS: usize = 2400;
 
-/// An object that fits in one part takes one request. A larger one that must not replace another
-/// is uploaded under a hidden name and then copied, since stores put no condition on parts.
+/// An upload to an object store. An object that fits in one part takes one request. A larger
+/// `IfAbsent` object is uploaded under a hidden name and then copied, since multipart uploads are
+/// unconditional.
 pub(super) struct RemoteSink {
     store: Arc<dyn ObjectStore>,
     /// Where the parts go.
@@ -39,7 +40,7 @@ pub(super) struct RemoteSink {
     last_part: Vec<u8>,
     parts_sent: usize,
     upload: Option<Box<dyn MultipartUpload>>,
-    /// Each task gives the size of its part.
+    /// The parts in flight. Each task returns the size of its part.
     sending: JoinSet<object_store::Result<usize>>,
     budget: Budget,
     memory: Arc<Reservation>,
@@ -85,8 +86,8 @@ impl RemoteSink {
         }
     }
 
-    /// Sends the parts that are full. While half of the pool is free, it does not wait for as many
-    /// of them as take a thirty-second of it.
+    /// Sends the full parts. While half of the pool is free, parts that take up to a thirty-second
+    /// of the memory limit may stay in flight. Otherwise this waits for every part.
     pub(super) async fn drain(&mut self) -> object_store::Result<()> {
         let has_room = self.budget.has_room(self.budget.limit() / 2);
         let ahead = if has_room { self.budget.share(Share::Upload) / PART_BYTES } else { 0 };
@@ -117,7 +118,8 @@ impl RemoteSink {
         Ok(())
     }
 
-    /// The parts of an upload that is neither completed nor aborted are kept, and charged for.
+    /// Aborts the upload if `done` is an error. A store keeps, and bills for, the parts of an
+    /// upload that is neither completed nor aborted.
     async fn abort_unless<T>(&mut self, done: object_store::Result<T>) -> object_store::Result<T> {
         if let Some(upload) = self.upload.take_if(|_| done.is_err()) {
             self.sending.shutdown().await;
@@ -126,7 +128,7 @@ impl RemoteSink {
         done
     }
 
-    /// Joins the parts, or returns the whole object if it is too small to have been sent.
+    /// Completes the multipart upload, or returns the payload, unsent, if it fits in one part.
     async fn complete(&mut self) -> object_store::Result<Option<PutPayload>> {
         if self.upload.is_none() && self.full_parts.is_empty() {
             return Ok(Some(std::mem::take(&mut self.last_part).into()));
@@ -180,7 +182,7 @@ impl Drop for RemoteSink {
     }
 }
 
-/// A whole object that is waiting for a name.
+/// A staged object, which is in memory or uploaded under a hidden name until it is published.
 pub(crate) struct Uploaded {
     store: Arc<dyn ObjectStore>,
     content: Content,
@@ -199,7 +201,7 @@ enum Content {
 pub(crate) struct Tries(pub Arc<AtomicU32>);
 
 impl Uploaded {
-    /// Fails if it is to be published by a copy, and the store would copy over another object.
+    /// Fails if the object must be published by a copy, and the store lacks copy-if-not-exists.
     pub(super) async fn check_claim(&self) -> Result<()> {
         let Content::Hidden(existing) = &self.content else { return Ok(()) };
         let (store, existing) = (Arc::clone(&self.store), existing.clone());
@@ -239,8 +241,8 @@ impl Uploaded {
         }
     }
 
-    /// Waits while the destination is empty, as it is until a copy to it ends. One that is found
-    /// taken may be the work of this very request, repeated.
+    /// Copies if absent, and then waits while the destination is empty, as it is until a copy ends.
+    /// It waits even if the name was taken, since that may be an earlier try of this same request.
     async fn copy(&self, from: &Path, to: &Path) -> object_store::Result<()> {
         self.may_be_copying.store(true, Ordering::Relaxed);
         let answer = self.store.copy_if_not_exists(from, to).await;
@@ -289,8 +291,8 @@ const NO_CREATE: &str = "its store cannot create an object only if it is absent,
 const NO_COPY: &str = "its store cannot copy an object only if it is absent, which a commit or \
     checkpoint of over 8 MiB needs; on S3, set aws_copy_if_not_exists to 'multipart'";
 
-/// Fails unless the store refuses to create an object that exists. Some accept the condition and
-/// ignore it, so this tries, under a hidden name beside `name`.
+/// Fails unless the store honours put-if-absent. Some stores accept the condition and ignore it, so
+/// this creates a hidden object beside `name` twice.
 pub(crate) async fn check_create_if_absent(
     store: &Arc<dyn ObjectStore>,
     name: &Path,
@@ -346,10 +348,10 @@ async fn abort(mut upload: Box<dyn MultipartUpload>) {
     }
 }
 
-/// Nothing refers to a temporary object, so one that stays only takes room.
+/// Deletes a temporary object. Nothing refers to it, so a failure only wastes space.
 ///
 /// A store may close the connection on which it has just refused a request. The client does not
-/// repeat a delete that fails so, which is why this does.
+/// retry a delete that fails for that reason, so this function tries twice.
 async fn remove(store: Arc<dyn ObjectStore>, path: Path) {
     if store.delete(&path).await.is_err() && store.delete(&path).await.is_err() {
         tracing::debug!(%path, "could not remove a temporary object");
