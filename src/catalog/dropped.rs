@@ -1,10 +1,11 @@
-//! Dropping a warehouse's table so that it can be had back, and deleting it for good.
+//! DROP TABLE, UNDROP TABLE and PURGE for the tables of a warehouse.
 //!
-//! A dropped table's folder goes to `_dropped/<time>-<expiry>-<id>-<name>`. On a disk that is one
-//! rename. An object store has none, so the drop first puts a [marker](DROP_MARKER) in the log,
-//! from which moment the table is dropped, and then moves each object. Deleting a folder for good
-//! starts with a marker too. Whatever next needs the name finishes what a marker shows was cut
-//! short. So that it does not finish what is still running, they all take [turns](Turn).
+//! A dropped table's folder moves to `_dropped/<time>-<expiry>-<id>-<name>`. On a disk that is one
+//! rename. An object store cannot rename, so the drop first puts a [marker](DROP_MARKER) in the
+//! log, from which moment the table counts as dropped, and then moves each object. A purge starts
+//! with a marker too. The next statement that needs the name finishes any interrupted work that a
+//! marker shows. These statements take [turns](Turn) by holding a `FolderLock`, so none mistakes
+//! running work for interrupted work.
 
 use std::sync::Arc;
 
@@ -29,12 +30,12 @@ use crate::storage::{LOG_FOLDER, Publish, Store, is_in_log};
 use crate::types::is_same_name;
 
 const FOLDER: &str = "_dropped";
-/// What a marker says if the table is being deleted. Otherwise it names the table's new folder.
+/// A marker's text during a purge. Any other marker names the table's folder in `_dropped`.
 const PURGING: &str = "purging";
 const MAX_MARKER_BYTES: u64 = 4 << 10;
 /// The longest name that file systems allow.
 const MAX_FOLDER_BYTES: usize = 255;
-/// The most that S3 deletes in one request.
+/// The most objects that S3 deletes in one request.
 const MOVED_AT_ONCE: usize = 1000;
 
 /// A folder in `_dropped`.
@@ -71,7 +72,7 @@ pub(crate) async fn check_spelling(schema: &SchemaFolder, written: &str) -> Resu
     Ok(())
 }
 
-/// One name of a schema, and the tables of that name that have been dropped.
+/// Drops, undrops and purges the tables of one name in a schema, while holding the folder lock.
 pub(crate) struct Dropped<'a> {
     schema: &'a SchemaFolder,
     name: &'a str,
@@ -105,16 +106,16 @@ impl<'a> Dropped<'a> {
         self.turn.end().await;
     }
 
-    /// Whether a drop or purge of the table in a folder has begun, and has not been finished.
+    /// Whether the table in `home` has a marker, which shows an unfinished drop or purge.
     pub(crate) async fn is_unfinished(home: &Store) -> Result<bool> {
         Ok(marker(home).await?.is_some())
     }
 
-    /// Drops the live table. If there is none, a purge deletes the dropped ones of this name,
-    /// unless it finishes an earlier statement. Says whether there was anything to do.
+    /// Drops the live table, or finishes an interrupted drop. If there is neither, a purge deletes
+    /// the dropped tables of this name. Returns whether there was anything to do.
     pub(crate) async fn run(&self, log: Option<&Log>, is_purge: bool) -> Result<bool> {
         let run = async {
-            // Another statement may have dropped it while this one waited for its turn.
+            // Another statement may have dropped the table while this one waited for the lock.
             match (marker(&self.home).await?, log) {
                 (Some(text), _) => {
                     self.finish().await?;
@@ -137,7 +138,7 @@ impl<'a> Dropped<'a> {
         Ok(was_there)
     }
 
-    /// Moves the live table, which can then be undropped for as long as it keeps removed files.
+    /// Moves the live table to `_dropped`. It can be undropped for its deleted-file retention.
     async fn move_to_trash(&self, log: &Log) -> Result<()> {
         let is_other_log = |(path, _): &(String, _)| {
             future::ready(!is_in_log(path) && path.split('/').any(|own| own == LOG_FOLDER))
@@ -170,7 +171,7 @@ impl<'a> Dropped<'a> {
         self.finish().await
     }
 
-    /// Deletes for good the tables of this name that have been dropped. Says whether there were any.
+    /// Purges the dropped tables of this name. Returns whether there were any.
     async fn purge_earlier(&self) -> Result<bool> {
         let entries = self.own_entries().await?;
         for entry in &entries {
@@ -195,7 +196,7 @@ impl<'a> Dropped<'a> {
         }
     }
 
-    /// Puts back the table of this name that was dropped last, and returns its own spelling.
+    /// Restores the last dropped table of this name, and returns the name as that table spells it.
     pub(crate) async fn undrop(&self) -> Result<String> {
         let Some(entry) = self.last_whole().await? else {
             bail!(
@@ -240,8 +241,9 @@ impl<'a> Dropped<'a> {
         Ok(entry.table)
     }
 
-    /// Marks the empty folder in an object store to which a table is to come back. A `CREATE TABLE`
-    /// looks for a marker after its commit, and this for a commit after its marker.
+    /// Puts a marker in the empty object-store folder that a table is being restored to. A racing
+    /// `CREATE TABLE` checks for a marker after its commit, and this checks for a commit after
+    /// writing the marker, so at least one sees the other.
     async fn claim(&self, home: &Store, entry: &DroppedTable) -> Result<()> {
         make_way(home).await?;
         self.mark(home, &entry.folder).await?;
@@ -259,7 +261,7 @@ impl<'a> Dropped<'a> {
             return self.purge(self.home.same()).await;
         };
         let (to, meter) = (self.trash.child(&entry.folder)?, self.meter("drop"));
-        // Other engines know no marker, so the log goes first, and before they miss any file.
+        // Other engines ignore the marker, so the log moves first, before any data file is missing.
         for is_wanted in [is_in_log, |_: &str| true] {
             let mut lots = lots(&self.home, is_wanted)?;
             while let Some(lot) = lots.try_next().await? {
@@ -271,7 +273,7 @@ impl<'a> Dropped<'a> {
         unmark(&self.home).await
     }
 
-    /// The newest dropped table of this name that is all there, and within its retention.
+    /// The newest dropped table of this name that is complete and within its retention.
     async fn last_whole(&self) -> Result<Option<DroppedTable>> {
         let is_current = |entry: &DroppedTable| entry.expiry > now_millis();
         match marker(&self.home).await?.and_then(DroppedTable::parse).filter(is_current) {
@@ -287,7 +289,7 @@ impl<'a> Dropped<'a> {
         Ok(None)
     }
 
-    /// Oldest first.
+    /// The schema's dropped tables, oldest first.
     async fn entries(&self) -> Result<Vec<DroppedTable>> {
         let mut folders = self.trash.folders().await?;
         folders.sort();
@@ -300,7 +302,7 @@ impl<'a> Dropped<'a> {
         Ok(entries)
     }
 
-    /// Deletes a table's own files. Of a link to a table's folder, it deletes only the link.
+    /// Deletes a table's own files. If the folder is a symbolic link, only the link is deleted.
     async fn purge(&self, folder: Store) -> Result<()> {
         if folder.is_link() {
             return folder.remove_link();
@@ -317,7 +319,7 @@ impl<'a> Dropped<'a> {
         Ok(())
     }
 
-    /// Deletes a folder in an object store, all of whose objects are in another too.
+    /// Deletes an object-store folder whose objects have all been copied elsewhere.
     async fn delete_copy(&self, folder: &Store) -> Result<()> {
         self.mark(folder, PURGING).await?;
         let mut lots = lots(folder, |_| true)?;
@@ -327,7 +329,7 @@ impl<'a> Dropped<'a> {
         unmark(folder).await
     }
 
-    /// Puts a marker in a table's log, unless it has that very one.
+    /// Puts a marker in a table's log. Fails if the log already has a marker with other text.
     async fn mark(&self, folder: &Store, text: &str) -> Result<()> {
         folder.check_fence()?;
         let is_made =
@@ -343,7 +345,7 @@ impl<'a> Dropped<'a> {
     }
 }
 
-/// Removes the empty folders where a table is to come back, and fails if there is more.
+/// Removes the empty folders at an UNDROP's destination, and fails if it holds other files.
 async fn make_way(home: &Store) -> Result<()> {
     let mut found = home.everything("", |_| true)?;
     while let Some((path, info)) = found.try_next().await? {
@@ -376,7 +378,7 @@ async fn unmark(folder: &Store) -> Result<()> {
     folder.delete(stream::iter([DROP_MARKER.to_owned()]).boxed()).await
 }
 
-/// The paths of some of a folder's objects, but for its marker, a lot at a time.
+/// The paths in a folder that pass `is_wanted`, in batches, without the marker.
 fn lots(
     folder: &Store,
     is_wanted: fn(&str) -> bool,

@@ -8,10 +8,10 @@ use crate::storage::is_hidden;
 /// The object that marks a folder as a schema, even while it has no table.
 pub(crate) const SCHEMA_MARKER: &str = "_schema";
 
-/// How many folders are looked into at once.
+/// How many folders are checked concurrently for a table or a schema.
 pub(super) const CHECKED_AT_ONCE: usize = 16;
 
-/// Refuses a name that could not be that of a folder or file in a warehouse.
+/// Refuses a name that a warehouse cannot use for a folder or file.
 pub(crate) fn check_name(name: &str) -> Result<()> {
     if name.is_empty()
         || is_hidden(name)

@@ -1,4 +1,4 @@
-//! A folder of a warehouse, as a schema whose tables are the folders in it.
+//! A `SchemaProvider` over a warehouse folder, with a table in each subfolder.
 
 use std::any::Any;
 use std::collections::BTreeMap;
@@ -27,7 +27,7 @@ use crate::storage::{ObjectInfo, Publish, Store, file_name, is_hidden, is_in_log
 use crate::types::is_same_name;
 use crate::write::is_new_path;
 
-/// The tables and views in a folder, behind the session's own names in that schema.
+/// The tables and views stored in a folder. A session's own table of the same name hides them.
 pub(crate) struct SchemaFolder {
     pub(crate) folder: Store,
     is_root: bool,
@@ -60,7 +60,7 @@ impl SchemaFolder {
         (schema as Arc<dyn Any + Send + Sync>).downcast().ok()
     }
 
-    /// The folder that a table of this name would be in, unless the session has that name.
+    /// The stored schema that `name` resolves to, unless an attached or `TEMP` table has the name.
     pub(crate) fn of(state: &SessionState, name: &TableReference) -> Option<Arc<Self>> {
         let this = Self::behind(state.schema_for_ref(name.clone()).ok()?);
         this.filter(|this| !this.attached.table_exist(name.table()))
@@ -78,7 +78,7 @@ impl SchemaFolder {
         Views { folder: &self.folder, budget: &self.budget }
     }
 
-    /// What is known by a name in any letter case, and how the folder spells it.
+    /// Finds a cached table or view, ignoring letter case. Also returns its stored spelling.
     pub(crate) fn stored(&self, name: &str) -> Option<(String, Stored)> {
         let known = self.known.lock();
         let any_case = || known.iter().find(|(own, _)| is_same_name(own, name));
@@ -89,7 +89,7 @@ impl SchemaFolder {
         self.known.lock().keys().cloned().collect()
     }
 
-    /// Takes note of what a name stands for now.
+    /// Caches what a name now stands for. `None` forgets the name.
     pub(crate) fn note(&self, name: &str, stored: Option<Stored>) {
         match stored {
             Some(stored) => self.known.lock().insert(name.to_owned(), stored),
@@ -97,7 +97,7 @@ impl SchemaFolder {
         };
     }
 
-    /// Finds the tables and views of these names, unless it knows them all.
+    /// Refreshes these names from storage, unless all of them are already known.
     pub(crate) async fn look_for(&self, names: &[&str]) -> Result<()> {
         let known = self.table_names();
         match names.iter().all(|name| known.iter().any(|own| is_same_name(own, name))) {
@@ -106,7 +106,7 @@ impl SchemaFolder {
         }
     }
 
-    /// Finds out what these names stand for now.
+    /// Reads from storage what these names now stand for.
     pub(crate) async fn refresh(&self, names: &[&str]) -> Result<()> {
         let is_wanted = |own: &str| names.iter().any(|name| is_same_name(own, name));
         self.check_each(is_wanted).await?.into_iter().next().map_or(Ok(()), Err)
@@ -122,7 +122,8 @@ impl SchemaFolder {
         Ok(())
     }
 
-    /// Forgets what is gone, and checks each folder whose name `is_wanted`. Returns their errors.
+    /// Lists the folder, forgets the names that are gone, and checks each subfolder whose name
+    /// `is_wanted` for a table. Returns the errors of those checks.
     pub(crate) async fn check_each(
         &self,
         is_wanted: impl Fn(&str) -> bool,
@@ -148,7 +149,7 @@ impl SchemaFolder {
             .await)
     }
 
-    /// The log of the table that is now in a folder.
+    /// Checks storage for a table in the subfolder `name`, updates the cache and returns its log.
     async fn check(&self, name: &str) -> Result<Option<Arc<Log>>> {
         let Ok(store) = check_name(name).and_then(|()| self.folder.child(name)) else {
             return Ok(None);
@@ -167,18 +168,18 @@ impl SchemaFolder {
         Ok(log)
     }
 
-    /// The folder that a table of this name has.
+    /// The folder for a table of this name, in its stored spelling if the name is known.
     pub(crate) fn store(&self, name: &str) -> Result<Store> {
         check_name(name)?;
         self.folder.child(&self.stored(name).map_or_else(|| name.to_owned(), |(own, _)| own))
     }
 
-    /// Whether a table of this name, at this place, would be this folder's.
+    /// Whether `store` is the folder in which this schema keeps a table of this name.
     pub(crate) fn owns(&self, name: &str, store: &Store) -> bool {
         self.store(name).is_ok_and(|own| own.is_same(store))
     }
 
-    /// Makes ready to create a table. Its folder must hold nothing that vacuum might delete.
+    /// Prepares to create a table. Its folder must hold nothing that vacuum might delete.
     pub(crate) async fn prepare_for(&self, name: &str, state: &SessionState) -> Result<()> {
         let store = self.store(name)?;
         store
@@ -215,14 +216,14 @@ impl SchemaFolder {
         self.mark().await
     }
 
-    /// Whether it is still a schema, which another session may have dropped.
+    /// Whether the schema still exists. Another session may have dropped it.
     pub(crate) async fn is_there(&self) -> Result<bool> {
         Ok(self.is_root
             || self.folder.object(SCHEMA_MARKER)?.head().await?.is_some()
             || self.folder.folders().await?.iter().any(|inner| !is_hidden(inner)))
     }
 
-    /// Makes sure that every session lists this schema.
+    /// Writes the schema's marker if it is missing, so that every session lists the schema.
     pub(crate) async fn mark(&self) -> Result<()> {
         if !self.is_root && self.folder.object(SCHEMA_MARKER)?.head().await?.is_none() {
             self.folder.put(SCHEMA_MARKER, b"{}", Publish::Replace, &self.budget).await?;
@@ -230,7 +231,7 @@ impl SchemaFolder {
         Ok(())
     }
 
-    /// Takes note of a table that has been created in it.
+    /// Caches a table that has just been created in this schema.
     pub(crate) fn keep(&self, name: &str, log: &Arc<Log>) {
         let name = self.stored(name).map_or_else(|| name.to_owned(), |(own, _)| own);
         self.note(&name, Some(Stored::Table(Arc::clone(log))));

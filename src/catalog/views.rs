@@ -1,4 +1,4 @@
-//! Views that are kept in a warehouse, as the text of their queries.
+//! Views that are stored in a warehouse, as the text of their queries.
 //!
 //! Each statement reads a view again and plans it again, so it sees another process's change to
 //! the view or to its tables.
@@ -33,19 +33,20 @@ use crate::types::is_same_name;
 
 pub(super) const FOLDER: &str = "_views";
 const EXTENSION: &str = ".json";
-/// How many views may be inside one another.
+/// How deeply views may be nested.
 const MAX_DEPTH: usize = 32;
 
-/// The views that one statement has planned, by their files. One that is being planned has no
-/// provider yet.
+/// The views that one statement has planned, keyed by schema folder and name. A view that is still
+/// being planned maps to `None`.
 type PlannedViews = Arc<Mutex<HashMap<String, Option<Arc<dyn TableProvider>>>>>;
 
 tokio::task_local! {
-    /// DataFusion gives a schema no context when it asks for a table, and asks several times.
+    /// Task-local, because DataFusion calls `SchemaProvider::table` without any context, and
+    /// several times for one statement.
     static PLANNED: PlannedViews;
 }
 
-/// Does some planning as a part of the statement that is being planned, or else of a new one.
+/// Runs `planning` with the current statement's planned views, or with none outside a statement.
 pub(crate) fn in_statement<F: Future>(planning: F) -> impl Future<Output = F::Output> {
     PLANNED.scope(PLANNED.try_with(Arc::clone).unwrap_or_default(), planning)
 }
@@ -61,20 +62,19 @@ pub(crate) struct ViewPlanner(
 pub(crate) struct StoredView {
     /// The query, as it was written.
     pub sql: String,
-    /// The names of its columns, if they were given apart from the query.
+    /// The view's column names, if `CREATE VIEW` listed them.
     pub columns: Vec<String>,
     /// The names that the query itself gave those columns, when the view was made.
     pub query_columns: Vec<String>,
-    /// The schema of the names that have none, the zone, and the folder that relative paths start
-    /// at, in the session that made it.
+    /// The default schema, time zone and working folder of the session that created the view.
     pub default_schema: String,
     pub time_zone: Option<String>,
     pub working_folder: Option<PathBuf>,
 }
 
 impl StoredView {
-    /// Cuts a query down to the columns that the view renames. They must be where they were, which
-    /// those of a `*` may not be after an `ALTER TABLE`.
+    /// Projects a query to the columns that the view renames. Fails if any has changed position, as
+    /// the columns of a `*` may after an `ALTER TABLE`.
     fn renamed_part(&self, query: LogicalPlan) -> Result<LogicalPlan> {
         let columns = query.schema().columns();
         for (at, name) in self.query_columns.iter().enumerate() {
@@ -94,9 +94,9 @@ impl StoredView {
     }
 }
 
-/// A session extension that says that a kept view is being planned.
+/// A session extension that is present while a stored view is being planned.
 pub(crate) struct KeptView {
-    /// Where its relative paths start, unless that is the process's own working folder.
+    /// The base of the view's relative paths, unless it is this process's working folder.
     folder: Option<PathBuf>,
 }
 
@@ -105,14 +105,14 @@ impl KeptView {
         state.config().get_extension()
     }
 
-    /// What a path or URL in the view's text meant when the view was made.
+    /// Resolves a path or URL in the view's text as it was resolved when the view was created.
     pub(crate) fn locate(&self, location: String) -> String {
         let Some(folder) = self.folder.as_ref().filter(|_| !is_url(&location)) else {
             return location;
         };
         let path = match folder.join(&location) {
             path if path.exists() => path,
-            // It will be read as a glob, of which the folder's name is no part.
+            // The path will be read as a glob, so the folder's name is escaped.
             _ => Path::new(&Pattern::escape(&folder.to_string_lossy())).join(location),
         };
         path.display().to_string()
@@ -150,7 +150,8 @@ impl<'a> Views<'a> {
         Ok(names)
     }
 
-    /// Stores a view once it is seen to plan as it will later. False means that its name was taken.
+    /// Checks that a view plans as a later reader will plan it, and then stores it. Returns false
+    /// if the name was taken.
     pub(crate) async fn store(
         self,
         name: &str,
@@ -260,7 +261,7 @@ impl<'a> Views<'a> {
     }
 }
 
-/// Gives functions such as `to_timestamp` the session's present options, as `SET` does.
+/// Updates functions such as `to_timestamp` with the session's current options, as `SET` does.
 fn update_functions(state: &mut SessionState) -> Result<()> {
     let functions = state.scalar_functions().values();
     let updated =
@@ -290,7 +291,7 @@ pub(crate) fn to_provider(
     Ok(Arc::new(ViewTable::new(query, Some(definition))))
 }
 
-/// Refuses a query that would change a table for whoever read the view.
+/// Refuses a query that calls a table function that writes, as every read of the view would run it.
 fn check_no_effects(query: &LogicalPlan) -> Result<()> {
     query.apply_with_subqueries(|node| {
         if let LogicalPlan::TableScan(scan) = node

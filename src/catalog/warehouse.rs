@@ -16,22 +16,22 @@ use crate::provider::budget;
 use crate::storage::{Store, StoreOptions, is_hidden};
 use crate::types::is_same_name;
 
-/// A session's warehouse, which the session has as an extension.
+/// A session's warehouse, stored as a session extension.
 ///
-/// DataFusion asks for the names of schemas and tables without waiting, so it knows only those that
-/// have been looked for. Each statement first looks for those that it may need.
+/// DataFusion lists schemas and tables synchronously, so it sees only the names that have already
+/// been read from storage. Each statement first looks up the names that it may need.
 pub(crate) struct Warehouse {
     pub folder: Store,
     pub catalog: Arc<dyn CatalogProvider>,
     /// The name of the schema that is the warehouse's own folder.
     pub root: String,
-    /// What stored views are planned in.
+    /// The session in which stored views are planned.
     session: Weak<RwLock<SessionState>>,
     pub budget: Budget,
 }
 
 impl Warehouse {
-    /// Puts a folder behind the default schema, in place of any earlier warehouse.
+    /// Backs the default schema with a folder, replacing any earlier warehouse.
     pub(crate) fn install(
         location: &str,
         state: &mut SessionState,
@@ -56,7 +56,7 @@ impl Warehouse {
         state.config().get_extension()
     }
 
-    /// Gives the session a schema, which keeps any names that were attached to one of that name.
+    /// Registers a folder as a schema, keeping the tables attached to any schema of that name.
     pub(crate) fn add_schema(&self, name: &str, folder: Store) -> Result<()> {
         let attached = self.catalog.schema(name);
         if !attached.as_ref().is_some_and(|known| known.is::<SchemaFolder>()) {
@@ -68,8 +68,8 @@ impl Warehouse {
         Ok(())
     }
 
-    /// Finds the schemas whose names are wanted. A folder of tables that another engine made has no
-    /// marker, and is taken for a schema only if it `is_named`.
+    /// Registers the schemas whose names pass `is_wanted`. A folder of tables that another engine
+    /// made has no marker, and counts as a schema only if the statement names it (`is_named`).
     async fn find_schemas(&self, is_wanted: impl Fn(&str) -> bool, is_named: bool) -> Result<()> {
         let mut names = self.folder.folders().await?;
         names.retain(|name| !is_hidden(name) && !is_same_name(name, &self.root) && is_wanted(name));
@@ -83,13 +83,13 @@ impl Warehouse {
         };
         let mut checks = stream::iter(names).map(check).buffer_unordered(CHECKED_AT_ONCE).boxed();
         while let Some(checked) = checks.next().await {
-            // The listing of tables warns of a folder that cannot be read.
+            // A listing ignores an unreadable folder here, since listing the tables warns of it.
             checked.or_else(|error| if is_named { Err(error) } else { Ok(()) })?;
         }
         Ok(())
     }
 
-    /// The schema of this name in any letter case, and its own spelling.
+    /// Finds a schema, ignoring letter case. Also returns its stored spelling.
     pub(crate) async fn schema(&self, name: &str) -> Result<Option<(String, Arc<SchemaFolder>)>> {
         let known =
             || folders_of(&*self.catalog).into_iter().find(|own| is_same_name(&own.0, name));
@@ -109,7 +109,7 @@ impl Warehouse {
     }
 }
 
-/// Those of a catalog's schemas that are a warehouse's.
+/// The schemas of a catalog that are backed by warehouse folders.
 pub(super) fn folders_of(catalog: &dyn CatalogProvider) -> Vec<(String, Arc<SchemaFolder>)> {
     let folder =
         |name: String| Some(SchemaFolder::behind(catalog.schema(&name)?)?).map(|own| (name, own));

@@ -1,4 +1,4 @@
-//! What the steps that commit nothing work with.
+//! The context of the checkpoint, log clean-up and vacuum steps.
 
 use std::sync::Arc;
 
@@ -11,14 +11,14 @@ use crate::delta::checkpoint::CheckpointExec;
 use crate::delta::log::{Checkpoint, Log};
 use crate::engine::exec::{Meter, Run};
 
-/// What a dry run would have done so far.
+/// What the earlier steps of a dry run would have written.
 #[derive(Clone, Copy, Default)]
 pub(super) struct DryRun {
     pub commit: bool,
     pub checkpoint: bool,
 }
 
-/// What a step that commits nothing works with.
+/// The log, progress meter and options for a step that rewrites no data file.
 pub(super) struct StepContext<'a> {
     pub log: &'a Arc<Log>,
     pub run: &'a Run,
@@ -29,7 +29,7 @@ pub(super) struct StepContext<'a> {
 
 impl StepContext<'_> {
     pub(crate) async fn checkpoint(&self, would_commit: bool) -> Result<StepCounts> {
-        // One that a commit left running may be of this very version.
+        // A checkpoint that a commit left running in the background may be of this same version.
         let _turn = self.log.checkpointing.lock().await;
         let newest = self.log.latest(&self.run.budget).await?;
         let is_due = would_commit || !newest.segment.commits().is_empty();

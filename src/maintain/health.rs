@@ -1,4 +1,4 @@
-//! `lake_health`: what a table's log says of its upkeep.
+//! `lake_health`: the maintenance that a table needs, judged from its log.
 
 use std::fmt;
 use std::sync::Arc;
@@ -23,11 +23,11 @@ const COUNTS: [&str; 8] = [
     "commits_since_checkpoint",
 ];
 
-/// Returns one row. Its advice comes from the [`Select`] that maintenance would run, so there is
-/// some exactly when that would find work. It holds what that does.
+/// Returns one row of counts and advice. It runs the same [`Select`] as maintenance, in the same
+/// memory, so it advises a rewrite exactly when maintenance would find files to rewrite.
 pub(crate) struct HealthExec {
     snapshot: Arc<Snapshot>,
-    /// What the caller called the table.
+    /// The table's name as the caller wrote it.
     name: String,
 }
 
@@ -68,7 +68,7 @@ impl HealthExec {
             findings.push(("lake_checkpoint", format!("{commits} commits have no checkpoint")));
         }
         let function = match &findings[..] {
-            // Only that one takes the table's cap as its own.
+            // Unlike `lake_rewrite_deletes`, `lake_maintain` uses the table's cap on deleted rows.
             [("lake_rewrite_deletes", _)] if policy.max_pending.is_some() => "lake_maintain",
             [(function, _)] => function,
             _ => "lake_maintain",

@@ -20,15 +20,15 @@ use crate::delta::protocol::Version;
 use crate::delta::protocol::features::Effect;
 use crate::engine::exec::{Batches, Emitter, InMaintenance, Meter, Operator, Run, produce};
 
-/// Runs some steps in turn, and returns a row for each.
+/// Runs maintenance steps in order, and returns a row for each.
 ///
-/// Its input is the table's files, from which one [`RewriteJob`] chooses for both kinds of rewriting. With
-/// both, `rewrite` has the files that are rewritten alone, and `compact` the rest. Each step says
-/// what it holds.
+/// The input is the table's live files, from which one [`RewriteJob`] selects for both the
+/// `rewrite` and `compact` steps. If both run, `rewrite` takes the files that are rewritten alone,
+/// and `compact` the rest. Each step documents its own use of memory.
 pub(crate) struct MaintainExec {
     pub log: Arc<Log>,
     pub base: Arc<Snapshot>,
-    /// In order, each once.
+    /// The steps to run, in order and without repeats.
     pub steps: Vec<Step>,
     pub policy: Policy,
     pub retention: Retention,
@@ -47,7 +47,7 @@ struct MaintainState<'a> {
 }
 
 impl MaintainExec {
-    /// Checks all that can be checked before any work.
+    /// Validates the table and the options before any work starts, and builds the plan.
     pub(crate) fn plan(mut self) -> Result<Arc<dyn ExecutionPlan>> {
         let table = &self.base.definition;
         table.check_write(Effect::NONE)?;
@@ -118,7 +118,7 @@ impl MaintainExec {
         let files = if run.input_count() > 0 { run.input(0)? } else { stream::empty().boxed() };
         let job =
             RewriteJob::begin(&self.log, &self.base, files, &self.policy, deadline, run).await?;
-        // A log that the later steps would refuse is easier to mend if nothing is added to it.
+        // Fail early on a log that later steps would refuse: new commits make it harder to repair.
         if run.input_count() > 0 && (self.has(Step::CleanLog) || self.has(Step::Vacuum)) {
             needed::newest(&self.log, run).await?;
         }

@@ -1,4 +1,4 @@
-//! What a step of maintenance did, and the rows that say so.
+//! The counts of each maintenance step, and the result rows that report them.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -13,18 +13,18 @@ use crate::delta::transaction::FileCounts;
 
 #[derive(Debug, Clone, Default)]
 pub(super) struct StepCounts {
-    /// The files that it rewrote or deleted.
+    /// The files that the step rewrote or deleted.
     pub files: u64,
     pub bytes: u64,
     pub files_written: u64,
     pub bytes_written: u64,
-    /// The deleted rows that it dropped.
+    /// The deleted rows that the step dropped from files.
     pub cleared: u64,
-    /// The files, or the versions of the log, that have left the table and had to be kept.
+    /// The removed files, or old log versions, that the step could not yet delete.
     pub spared: u64,
-    /// The files that have left the table, and are not in its folder.
+    /// The removed files that are outside the table's folder.
     pub outside: u64,
-    /// What it left undone, and why.
+    /// What the step left undone, and why.
     pub note: Option<String>,
 }
 
@@ -38,13 +38,13 @@ impl StepCounts {
     }
 }
 
-/// A step, and the table after it.
+/// One step's counts, and the table's deleted rows (`backlog`) after the step.
 pub(super) struct ReportLine {
     pub step: Step,
     pub done: StepCounts,
     pub time: Duration,
     pub backlog: u64,
-    /// That of the partitions which the filter leaves out.
+    /// The part of `backlog` in partitions that the filter leaves out.
     pub backlog_elsewhere: u64,
     pub is_dry: bool,
 }
@@ -73,7 +73,7 @@ impl ReportLayout {
         BEFORE,
         AFTER,
     ]);
-    /// Its counts are of the chosen partitions.
+    /// This layout counts deleted rows only in the partitions that the filter selects.
     pub(crate) const REWRITE: Self = Self(&[
         REWRITTEN,
         count("deleted_rows_before", |line| (line.backlog_chosen() + line.done.cleared).into()),
@@ -131,7 +131,7 @@ impl ReportLine {
         self.backlog.saturating_sub(self.backlog_elsewhere)
     }
 
-    /// A dry run cannot tell what it would write.
+    /// The count, or null in a dry run, which cannot tell what it would write.
     fn known(&self, count: u64) -> ScalarValue {
         ScalarValue::UInt64((!self.is_dry).then_some(count))
     }

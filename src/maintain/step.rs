@@ -5,13 +5,13 @@ use tracing::Instrument;
 
 use crate::engine::exec::{Meter, Run};
 
-/// A kind of maintenance. They run in this order.
+/// A step of maintenance. Steps run in the order listed here.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 #[non_exhaustive]
 pub enum Step {
     /// Rewrites files to drop their deleted rows.
     Rewrite,
-    /// Joins small files, and clusters those of a table that asks for it.
+    /// Compacts small files, and clusters a table that has clustering columns.
     Compact,
     /// Writes a checkpoint of the newest version.
     Checkpoint,
@@ -26,12 +26,12 @@ impl Step {
     pub const ALL: &[Self] =
         &[Self::Rewrite, Self::Compact, Self::Checkpoint, Self::CleanLog, Self::Vacuum];
 
-    /// Its name in SQL, and in [`Progress`](crate::Progress).
+    /// The step's name in SQL, and in [`Progress`](crate::Progress).
     pub fn name(self) -> &'static str {
         ["rewrite", "compact", "checkpoint", "clean_log", "vacuum"][self as usize]
     }
 
-    /// Does this step's work in a span, between a first and a last report.
+    /// Runs `work` in a tracing span, and reports progress at its start and its end.
     pub(super) async fn observe<T, F>(
         self,
         table: &str,
@@ -49,7 +49,7 @@ impl Step {
     }
 }
 
-/// Reports the end of a step and its outcome, even of one that is dropped.
+/// Reports the end of a step and its outcome on drop, so that a cancelled step reports too.
 struct Ending(Meter, &'static str);
 
 impl Drop for Ending {

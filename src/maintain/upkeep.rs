@@ -17,7 +17,7 @@ use crate::delta::log::Log;
 use crate::delta::protocol::definition::Definition;
 use crate::engine::exec::{Batches, Emitter, Operator, Run, produce};
 
-/// A write's plan, and then whatever its table calls for.
+/// Wraps a write's plan so that maintenance follows it, if the table's properties ask for that.
 pub(crate) fn with_upkeep(
     write: Arc<dyn ExecutionPlan>,
     log: &Arc<Log>,
@@ -30,7 +30,7 @@ pub(crate) fn with_upkeep(
 }
 
 /// Runs a write, then a [`MaintainExec`] with commits of its own, and returns the write's result.
-/// The write stands whatever becomes of the maintenance, so a failure of that is a warning.
+/// The write is already committed, so a failure of the maintenance is only a warning.
 struct UpkeepExec {
     log: Arc<Log>,
     schema: SchemaRef,
@@ -51,7 +51,7 @@ impl UpkeepExec {
     async fn maintain(&self, run: &Run) -> Result<()> {
         let base = self.log.latest(&run.budget).await?;
         let min_files = base.definition.properties().auto_compaction()?;
-        // Clustering can mean sorting the whole table, which is no work for a write to wait on.
+        // Clustering can mean sorting the whole table, which a write should not wait for.
         let policy = Policy {
             min_files,
             threshold: min_files.map(|_| DEFAULT_THRESHOLD),

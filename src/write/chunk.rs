@@ -1,7 +1,7 @@
 //! An encoded column chunk, each of whose pages has a CRC.
 //!
-//! The `parquet` crate checks page CRCs but writes none. So its pages are caught on their way to a
-//! [`PageStore`], and the chunk's offsets are corrected for their longer headers.
+//! The `parquet` crate checks page CRCs but writes none. So its pages are intercepted on their way
+//! to a [`PageStore`] and given CRCs, and the chunk's offsets are corrected for the longer headers.
 
 use std::collections::VecDeque;
 use std::io::{Read, Write};
@@ -25,16 +25,16 @@ use parking_lot::Mutex;
 
 use crate::storage::{PageLayout, is_dictionary_header};
 
-/// One leaf of a row group, ready to be appended to a file.
+/// One leaf column's chunk of a row group, ready to be appended to a file.
 pub(crate) struct EncodedChunk {
     pub(super) close: ColumnCloseResult,
     pages: SharedPages,
 }
 
-/// Gives the writer of each leaf a store that adds CRCs, and keeps the pages in an inner one.
+/// Gives each leaf's writer a page store that adds CRCs, and wraps a store from `inner`.
 pub(super) struct ChecksummedPages {
     inner: Arc<dyn PageStoreFactory>,
-    /// In the order of the leaves.
+    /// The stores created so far, in the order of the leaves.
     created: Mutex<VecDeque<SharedPages>>,
 }
 
@@ -45,7 +45,7 @@ struct Pages {
     store: Box<dyn PageStore>,
     /// The header of the page whose data comes next.
     header: Option<Bytes>,
-    /// Each header and its data, in the order of the file.
+    /// The keys of each page's header and data, in file order.
     keys: VecDeque<PageKey>,
     layout: PageLayout,
 }
@@ -55,7 +55,7 @@ impl ChecksummedPages {
         Self { inner, created: Mutex::default() }
     }
 
-    /// The chunk of the next leaf, given what its writer made of it.
+    /// The chunk of the next leaf, given the result of closing its column writer.
     pub(super) fn next_chunk(&self, close: ColumnCloseResult) -> Result<EncodedChunk> {
         let pages = self.created.lock().pop_front().ok_or_else(misused)?;
         let close = pages.0.lock().layout.correct(close)?;
@@ -64,7 +64,7 @@ impl ChecksummedPages {
 }
 
 impl EncodedChunk {
-    /// A chunk of pages that Weir has encoded. The sizes in `close` are those of their data alone.
+    /// A chunk of pages that Weir has encoded itself. The sizes in `close` exclude page headers.
     pub(super) fn of_pages(encoded: Vec<CompressedPage>, close: ColumnCloseResult) -> Result<Self> {
         let mut pages = Pages::new(Box::<InMemoryPageStore>::default());
         for page in encoded {
@@ -78,7 +78,7 @@ impl EncodedChunk {
         Ok(Self { close, pages: SharedPages(Arc::new(Mutex::new(pages))) })
     }
 
-    /// Appends it to a row group, and returns the CRCs of its page headers.
+    /// Appends the chunk to a row group, and returns the CRCs of its page headers.
     pub(super) fn append_to<W: Write + Send>(
         self,
         group: &mut SerializedRowGroupWriter<'_, W>,
@@ -106,14 +106,14 @@ impl Pages {
         let is_dictionary = is_dictionary_header(&header);
         self.keys.extend([self.store.put(header.into())?, self.store.put(data)?]);
         if is_dictionary {
-            // It is encoded last, and stored first.
+            // The dictionary page is encoded last, but comes first in the chunk.
             self.keys.rotate_right(2);
         }
         Ok(())
     }
 }
 
-/// The writer puts each page as its header and then its data. The keys that it gets are not used.
+/// The column writer calls `put` with a page's header and then its data. The keys are unused.
 impl PageStore for SharedPages {
     fn put(&mut self, bytes: Bytes) -> ParquetResult<PageKey> {
         let mut pages = self.0.lock();

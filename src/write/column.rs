@@ -22,12 +22,12 @@ pub(super) struct ColumnEncoder {
     field: FieldRef,
     writers: Vec<ArrowColumnWriter>,
     pages: Arc<ChecksummedPages>,
-    /// For each leaf.
+    /// Whether each leaf has had a NaN.
     has_nan: Vec<bool>,
 }
 
 impl ColumnEncoder {
-    /// Its encodings suit `sample`. Finished pages go to the stores of `pages`.
+    /// Chooses the encodings from `sample`. Finished pages go to the stores that `pages` creates.
     pub(super) fn try_new(
         field: FieldRef,
         sample: &[ArrayRef],
@@ -42,7 +42,7 @@ impl ColumnEncoder {
             sample,
         )?
         .build();
-        // Column writers come only from a file writer. This one's schema is the column alone.
+        // Only a file writer can create column writers, so use a dummy whose schema is this column.
         let schema = Arc::new(Schema::new([Arc::clone(&field)]));
         let root = ArrowSchemaConverter::new().convert(&schema)?.root_schema_ptr();
         let file = SerializedFileWriter::new(std::io::sink(), root, Arc::new(properties))?;
@@ -65,8 +65,8 @@ impl ColumnEncoder {
         let close = |(writer, has_nan): (ArrowColumnWriter, bool)| {
             let mut close = writer.close()?.close().clone();
             if has_nan {
-                // Parquet's bounds leave NaN out, and a reader that trusted them would lose it. The
-                // log's come from these, so it has none either.
+                // Parquet's min and max ignore NaN, so a reader that pruned by them would lose
+                // rows. The log's statistics come from the footer, so they get no bounds either.
                 close.metadata = close.metadata.into_builder().clear_statistics().build()?;
                 close.column_index = None;
             }

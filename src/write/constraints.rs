@@ -1,4 +1,4 @@
-//! NOT NULL, at every depth.
+//! Checking NOT NULL on columns and their nested fields.
 
 use datafusion::arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
 use datafusion::arrow::compute::{filter, is_not_null};
@@ -8,7 +8,7 @@ use crate::delta::protocol::schema::TableSchema;
 use crate::delta::protocol::types::{DeltaType, Nested};
 use crate::error::{about_row, bail};
 
-/// Fails if some of the table's columns, in their logical types, have a null where none is allowed.
+/// Fails if `batch`, which holds the table's `columns` in their logical types, violates NOT NULL.
 pub(crate) fn check_not_null(
     batch: &RecordBatch,
     columns: impl IntoIterator<Item = usize>,
@@ -33,7 +33,7 @@ fn check(array: &ArrayRef, kind: &DeltaType, nullable: bool, path: &str) -> Resu
     if !restricts_parts(kind) {
         return Ok(());
     }
-    // The parts of a null are not there to be checked.
+    // The children of a null value are not checked.
     let array = filter(array, &is_not_null(array)?)?;
     let entries = |offsets: &[i32], values: &ArrayRef| {
         values.slice(offsets[0] as usize, (offsets[offsets.len() - 1] - offsets[0]) as usize)

@@ -1,4 +1,4 @@
-//! Turning row groups into data files of the target size, and those into `add` actions.
+//! Writing row groups to data files of the target size, and emitting their `add` actions.
 
 use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
@@ -25,7 +25,7 @@ const MAX_CLOSING: usize = 16;
 /// A partition that rows are being written to.
 #[derive(Debug)]
 pub(crate) struct Partition {
-    /// Tells it from the writer's other partitions.
+    /// Unique among one writer's partitions.
     pub id: u64,
     pub values: StringMap,
     /// Empty, or ending in a slash.
@@ -33,12 +33,12 @@ pub(crate) struct Partition {
     pub packing: Arc<Packing>,
 }
 
-/// What maintenance asks of the files of some rows.
+/// The size and tags that maintenance asks for in the files that it writes.
 #[derive(Debug, Default)]
 pub(crate) struct Packing {
-    /// The size to close them at, if not the writer's target.
+    /// The size at which to close a file, if it differs from the writer's target.
     pub size: Option<u64>,
-    /// Whether they are to count as full, whatever their size.
+    /// Whether to tag a small file as full, so that compaction leaves it alone.
     pub is_final: bool,
     pub tags: StringMap,
     pub clustering_provider: Option<String>,
@@ -64,17 +64,17 @@ pub(crate) struct DataFiles {
     files: Arc<NewFiles>,
     stats: Arc<StatsWriter>,
     target_size: u64,
-    /// Whether files go on past their size.
+    /// Whether files stay open past their target size.
     pub stretches: bool,
     arrival: Arrival,
     budget: Budget,
     /// Row groups being encoded. `None` closes its partition's file.
     steps: VecDeque<(Arc<Partition>, Option<Admitted>)>,
-    /// One for each row group that may be pending, and for one that waits for its upload.
+    /// A permit for each row group that may be pending, and one for a group awaiting upload.
     permits: Arc<Semaphore>,
     open: HashMap<u64, OpenDataFile>,
     closing: JoinSet<Result<()>>,
-    /// The most that a closing file has held.
+    /// The most memory that any file has held while closing.
     heaviest: usize,
     actions: Emitter,
 }
@@ -114,10 +114,10 @@ impl DataFiles {
         rows: RowBuffer,
     ) -> Result<()> {
         if !rows.is_empty() {
-            // Huge rows are copied several times on their way, so they take every permit.
+            // Huge rows are copied several times while encoded, so their group takes every permit.
             let most = self.encoder.max_pending;
             let count = if rows.is_heavy() { most + 1 } else { 1 };
-            // A row group that has been handed to its file gives its permits back unasked.
+            // Groups already handed to a file release their permits without a call to `step`.
             while self.pending_permits() > most.saturating_sub(count) {
                 self.step().await?;
             }
@@ -144,7 +144,7 @@ impl DataFiles {
         self.steps.push_back((partition, None));
     }
 
-    /// Whether a partition's open file would not be small if it were closed now.
+    /// Whether a partition's open file could be closed now without counting as small.
     pub(crate) fn is_ripe(&self, partition: &Partition) -> bool {
         self.open
             .get(&partition.id)
@@ -155,7 +155,7 @@ impl DataFiles {
         file.size < tags::small_below(self.target_size)
     }
 
-    /// Whether a file's footer leaves it little room to grow.
+    /// Whether a file's footer has used half of the memory allowed for footers.
     fn is_crowded(&self, file: &OpenDataFile) -> bool {
         file.footer_bytes >= self.footer_room() / 2
     }
@@ -196,7 +196,7 @@ impl DataFiles {
             }
         }
 
-        // Each holds its footer, and the last part of its upload, until it is done.
+        // A closing file holds its footer and the last part of its upload until it is done.
         self.heaviest =
             self.heaviest.max(file.footer_bytes + self.files.store.tail_bytes(file.size));
         self.await_closing(
@@ -262,8 +262,8 @@ impl DataFiles {
 pub(crate) enum Arrival {
     /// New or changed rows, in any order.
     Changes,
-    /// The table's own rows, a partition at a time, for files of this size.
+    /// Existing rows that maintenance moves, a partition at a time, to files of this size.
     Rearranged { target_size: u64 },
-    /// Rows of the change feed, for a definition that has their type.
+    /// Rows of the change feed. The writer's definition must include the change type column.
     Feed,
 }

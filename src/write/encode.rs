@@ -19,11 +19,11 @@ use crate::engine::memory::{Budget, Reservation, Share, batch};
 use crate::pause::pause;
 
 const MAX_GROUP_BYTES: usize = 128 << 20;
-/// Row groups shrink for the sake of more threads, but not below this.
+/// Row groups shrink so that more threads can encode at once, but not below this size.
 const SHARED_GROUP_BYTES: usize = 16 << 20;
 const MIN_GROUP_BYTES: usize = 256 << 10;
 const MAX_GROUP_ROWS: usize = 1 << 20;
-/// Small columns are put together until a task has this much to do.
+/// Small columns share an encoding task until it has this many bytes.
 const TASK_BYTES: usize = 256 << 10;
 
 /// The rows that are to become one row group.
@@ -38,13 +38,13 @@ impl RowBuffer {
     pub(crate) fn push(&mut self, batch: RecordBatch) -> Result<()> {
         let batch = batch::compact(batch)?;
         self.rows += batch.num_rows();
-        // Views that share their bytes are small here, but not once they are encoded.
+        // String views that share a buffer are small in memory, but not once they are encoded.
         self.bytes += batch::held_bytes(&batch).max(batch::value_bytes(&batch));
         self.batches.push(batch);
         Ok(())
     }
 
-    /// Adds later rows.
+    /// Appends the rows of another buffer.
     pub(crate) fn append(&mut self, later: Self) {
         self.rows += later.rows;
         self.bytes += later.bytes;
@@ -55,7 +55,7 @@ impl RowBuffer {
         self.bytes
     }
 
-    /// Whether its rows average a megabyte or more.
+    /// Whether the rows average a megabyte or more each.
     pub(crate) fn is_heavy(&self) -> bool {
         self.bytes >> 20 >= self.rows
     }
@@ -73,13 +73,13 @@ impl RowBuffer {
 pub(crate) struct Encoder {
     pub schema: SchemaRef,
     format: ParquetFormat,
-    /// The bytes of rows that make a row group.
+    /// The bytes of buffered rows at which a row group is full.
     pub group_bytes: usize,
     /// How many row groups may be pending at once.
     pub max_pending: usize,
-    /// The most tasks that there have been at once.
+    /// The peak number of concurrent encoding tasks.
     pub peak_tasks: Gauge,
-    /// Each task holds a clone.
+    /// Counts the running tasks, each of which holds a clone.
     tasks: Arc<()>,
     _memory: Reservation,
 }
@@ -87,7 +87,7 @@ pub(crate) struct Encoder {
 /// A row group that is being encoded.
 pub(crate) struct PendingGroup {
     tasks: Vec<SpawnedTask<Result<Vec<EncodedChunk>>>>,
-    /// Only its tasks keep this alive.
+    /// Only the group's tasks hold strong references, so none is left once they have all ended.
     running: Weak<()>,
 }
 
@@ -102,8 +102,8 @@ impl Encoder {
             .clamp(SHARED_GROUP_BYTES, MAX_GROUP_BYTES);
         let mut group_bytes = budget.share(Share::WriterRowGroup).clamp(MIN_GROUP_BYTES, each);
         let max_pending = budget.workers(budget.share(Share::Writer), 2 * group_bytes).max(2);
-        // One buffer fills while the others turn from rows into pages, which briefly takes both.
-        // One more may wait for the disk.
+        // One buffer fills while the pending ones are encoded, which briefly holds both rows and
+        // pages. One more row group may wait for the disk.
         let needed = |group_bytes: usize| (max_pending + 3) * group_bytes;
         let memory = budget.reserve("Weir Parquet writer", usize::MAX);
         while !memory.try_grow(needed(group_bytes)) && group_bytes > MIN_GROUP_BYTES {
@@ -119,7 +119,7 @@ impl Encoder {
         buffer.bytes >= self.group_bytes || buffer.rows >= MAX_GROUP_ROWS
     }
 
-    /// Starts to encode. Each column's rows are freed as soon as it is done.
+    /// Starts to encode a row group. Each column's arrays are freed as soon as it is encoded.
     pub(crate) fn start(&self, buffer: RowBuffer) -> PendingGroup {
         let (mut tasks, mut columns, mut bytes) = (vec![], vec![], 0);
         let running = Arc::new(());

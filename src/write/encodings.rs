@@ -1,4 +1,4 @@
-//! Choosing how to store a column, from a sample of it.
+//! Choosing a column's Parquet encoding and compression from a sample of its values.
 
 use datafusion::arrow::array::{Array, ArrayRef, AsArray};
 use datafusion::arrow::compute::cast;
@@ -13,20 +13,21 @@ use crate::delta::protocol::parquet_format::ParquetFormat;
 
 /// A sample is this many runs of this many values, so that it sees both near and far repeats.
 const SAMPLE_RUN: usize = 64;
-/// With so many entries in a sample, a dictionary is slow to build.
+/// A dictionary is slow to build if the sample has this many distinct values.
 const LARGE_DICTIONARY: usize = 512;
-/// What a dictionary costs for each value, beside the bits that would number a sample's entries:
-/// its own page, and the entries that the sample lacks.
+/// A dictionary's cost in bits per value, beyond the bits that index the sample's distinct values.
+/// It covers the dictionary page, and the values that the sample missed.
 const DICTIONARY_EXTRA_BITS: u32 = 4;
-/// Snappy is tried on this much of a column, which is as far back as it looks.
+/// Snappy is tried on this many bytes of a column, which is the size of its window.
 const TRIAL_BYTES: usize = 64 << 10;
 /// A smaller column is compressed without a trial.
 const MIN_TRIED_BYTES: usize = 4 * TRIAL_BYTES;
 
-/// Turns the dictionary off for the leaves whose values hardly repeat, where building it only to
-/// abandon it would be most of the work, and for integers that differ little from one to the next. If the format allows, integers are then stored as
-/// differences, and strings apart from their lengths. Those that Snappy cannot shrink, such as
-/// hashes, are left as they are.
+/// Turns the dictionary off for leaves whose values hardly repeat, where building and abandoning it
+/// would be most of the work, and for integers that differ little from one to the next. If the
+/// format allows, such integers use `DELTA_BINARY_PACKED` and such strings
+/// `DELTA_LENGTH_BYTE_ARRAY`. Strings that Snappy cannot shrink, such as hashes, are left
+/// uncompressed.
 pub(super) fn choose_encodings(
     mut properties: WriterPropertiesBuilder,
     format: ParquetFormat,
@@ -72,7 +73,7 @@ pub(super) fn choose_encodings(
     Ok(properties.set_column_dictionary_enabled(path, false))
 }
 
-/// Runs of values from all over some arrays.
+/// Runs of consecutive values, evenly spaced over `arrays`.
 fn sample(arrays: &[ArrayRef]) -> Vec<ArrayRef> {
     let stride =
         (arrays.iter().map(|array| array.len()).sum::<usize>() / SAMPLE_RUN).max(SAMPLE_RUN);
@@ -87,7 +88,7 @@ fn sample(arrays: &[ArrayRef]) -> Vec<ArrayRef> {
     runs
 }
 
-/// How many values a sample has, and how many of those differ.
+/// The number of non-null values in a sample, and the number of distinct ones.
 fn count_distinct(sample: &[ArrayRef]) -> Result<(usize, usize)> {
     let mut hashes = vec![];
     for run in sample {
@@ -101,8 +102,8 @@ fn count_distinct(sample: &[ArrayRef]) -> Result<(usize, usize)> {
     Ok((sampled, hashes.len()))
 }
 
-/// Whether the differences of some integers or dates take about as few bits as the keys of a large
-/// dictionary would. They are much quicker to find.
+/// Whether delta encoding of sampled integers or dates takes about as few bits as the keys of a
+/// large dictionary would. Deltas are much quicker to compute.
 fn has_small_differences(sample: &[ArrayRef], distinct: usize) -> Result<bool> {
     let kind = sample.first().map(|run| run.data_type());
     if distinct < LARGE_DICTIONARY
@@ -124,8 +125,8 @@ fn has_small_differences(sample: &[ArrayRef], distinct: usize) -> Result<bool> {
     Ok(bits <= sample.len() as u32 * (distinct.ilog2() + DICTIONARY_EXTRA_BITS))
 }
 
-/// Whether Snappy saves less than a sixteenth of some strings. Long ones are not judged, since
-/// they may repeat at distances that a piece of each run would not show.
+/// Whether Snappy saves less than a sixteenth of the sampled strings. False for long strings, which
+/// may repeat at distances that a piece of each run would not show.
 fn resists_snappy(sample: &[ArrayRef]) -> Result<bool> {
     let (mut bytes, each) = (Vec::with_capacity(TRIAL_BYTES), TRIAL_BYTES / sample.len().max(1));
     for run in sample {

@@ -16,8 +16,8 @@ use crate::engine::exec::{Emitter, Run};
 use crate::engine::memory::{Budget, Share, Spool};
 use crate::scan::ZonelessValues;
 
-/// Gathers changed rows, and writes them once the data files are done, so that only one writer
-/// holds memory at a time. At most a thirty-second of the limit is in memory until then.
+/// Buffers change-feed rows, and writes them once the data files are done, so that only one writer
+/// holds memory at a time. The buffer holds at most a thirty-second of the limit, and spills.
 pub(crate) struct Feed {
     definition: Arc<Definition>,
     schema: SchemaRef,
@@ -32,7 +32,7 @@ impl Feed {
         Arc::new(Self { schema: definition.schema.unchecked(), definition, rows })
     }
 
-    /// Adds rows that start with the table's columns.
+    /// Adds rows of one change type. Their leading columns must be the table's.
     pub(crate) fn push(&self, rows: &RecordBatch, change: ChangeType) -> Result<()> {
         let own = &rows.columns()[..self.schema.fields().len() - 1];
         let columns = [own, &[change.repeated(rows.num_rows())]].concat();

@@ -1,4 +1,4 @@
-//! Checking rows and copying them into the form that is stored, on several cores and in order.
+//! Validating rows and converting them to the stored schema, in parallel but keeping their order.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -15,16 +15,17 @@ use crate::engine::exec::joined;
 use crate::engine::memory::{Budget, InputLimit, Widths, batch};
 use crate::types::{Matching, conform};
 
-/// Some rows that have passed their checks.
+/// A slice of a batch that has passed validation.
 pub(super) enum IntakePiece {
-    /// Of a table with partitions, which they have yet to be sorted into.
+    /// Rows of a partitioned table, not yet split by partition or converted.
     Mixed(RecordBatch),
     Stored(RowBuffer),
 }
 
-/// Works on batches in tasks, and gives their pieces back in order.
+/// Validates and converts each batch in a task, and returns the pieces in input order.
 ///
-/// The batches in hand take about half of a row group, or are one.
+/// The intake is full once its batches exceed a quarter of the size of the encoder's pending row
+/// groups, or outnumber the threads. A single batch may be larger.
 pub(super) struct Intake {
     rules: Arc<IntakeRules>,
     /// Each task, and the memory that its batch keeps alive.
@@ -71,7 +72,7 @@ impl Intake {
         }
     }
 
-    /// Rows of one partition, as they are stored.
+    /// Converts rows of one partition to the stored schema.
     pub(super) fn store(&self, batch: &RecordBatch) -> Result<RowBuffer> {
         self.rules.store(batch)
     }

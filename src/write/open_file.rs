@@ -10,10 +10,10 @@ use crate::engine::exec::joined;
 
 pub(super) struct OpenDataFile {
     pub path: String,
-    /// The bytes of its row groups, and the memory of its footer, once its tasks are done.
+    /// The file's size, and its footer's memory, as they will be once its tasks are done.
     pub size: u64,
     pub footer_bytes: usize,
-    /// The latest task, which waits for the one before.
+    /// The latest append. Each task first awaits the one before it.
     task: SpawnedTask<Result<ParquetWriter>>,
 }
 
@@ -23,7 +23,7 @@ impl OpenDataFile {
         Self { path, size, footer_bytes: 0, task: SpawnedTask::spawn(async { Ok(writer) }) }
     }
 
-    /// Adds a row group, and keeps `permit` until that no longer takes memory.
+    /// Appends a row group, and holds `permit` until the group's memory is freed.
     pub(super) fn append(self, chunks: Vec<EncodedChunk>, permit: OwnedSemaphorePermit) -> Self {
         let bytes = chunks.iter().map(|chunk| chunk.close.metadata.compressed_size() as u64);
         Self {

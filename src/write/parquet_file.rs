@@ -21,14 +21,14 @@ use crate::storage::{Blocking, ChecksumWriter, ChunkCopier, Upload};
 /// What the footer and page index take in memory for one column chunk, roughly.
 pub(super) const CHUNK_METADATA_BYTES: usize = 1024;
 
-/// A Parquet file being written. It holds its footer, and no row group once that is appended.
+/// A Parquet file being written. Its footer stays in memory, but appended row groups do not.
 pub(crate) struct ParquetWriter {
     writer: SerializedFileWriter<FileSink>,
     checksums: ChecksumWriter,
     footer: Reservation,
 }
 
-/// An upload from which the end of the file can be held back, to have its checksums put in.
+/// An upload that can buffer the end of the file in `tail`, so that checksums can be inserted.
 struct FileSink {
     upload: Upload,
     tail: Option<Vec<u8>>,
@@ -44,7 +44,7 @@ pub(super) struct GroupWriter<'a> {
 pub(crate) struct WrittenFile {
     pub size: u64,
     pub footer: ParquetMetaData,
-    /// False if it was to be published only if absent, and was not absent.
+    /// False if the upload was put-if-absent, and the object already existed.
     pub is_published: bool,
 }
 

@@ -17,13 +17,13 @@ use crate::types::{LegacyCalendar, leaf_count};
 
 /// Where a column of the new file comes from.
 pub(crate) enum Origin {
-    /// This one of the old file's columns, described as it is there.
+    /// Copied from the old file's column at this position, with its Parquet type unchanged.
     Copied(usize),
     Encoded(FieldRef),
 }
 
 impl Origin {
-    /// Each leaf of some columns, and its position among the old file's if it is copied.
+    /// For each leaf of `columns`, its position among the old file's leaves, or `None` if encoded.
     pub(crate) fn leaves(columns: &[Self], old: &Fields) -> Vec<Option<usize>> {
         let count = |field: &FieldRef| leaf_count(std::slice::from_ref(field));
         let mut starts = vec![0];
@@ -36,19 +36,19 @@ impl Origin {
     }
 }
 
-/// A file that is being written with the row groups of an old one. It holds its footer, a window
-/// on the old file, and a part of its upload.
+/// A new file with the same row groups as an old one, whose column chunks are copied or replaced.
+/// It holds its footer, a read buffer for the old file, and a part of its upload.
 pub(crate) struct Splice {
     old: Arc<ParquetFile>,
     leaves: Arc<[Option<usize>]>,
     file: ParquetWriter,
     budget: Budget,
-    /// For the copies of the old file's page indexes.
+    /// Reserves memory for the copies of the old file's page indexes.
     _memory: Reservation,
 }
 
 impl Splice {
-    /// Starts it in a folder of the table, and returns its path too. `fields` are the old file's.
+    /// Starts the new file in `folder`, and also returns its path. `fields` are the old file's.
     pub(crate) fn start(
         old: &Arc<ParquetFile>,
         fields: &Fields,

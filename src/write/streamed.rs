@@ -1,4 +1,4 @@
-//! Encoding a column chunk that may be too large to hold.
+//! Encoding a column chunk that may be too large for memory.
 
 use std::fmt;
 use std::sync::Arc;
@@ -22,11 +22,12 @@ use crate::types::{Matching, conform, leaf_count};
 /// Encodings are chosen once there are this many rows, or this many bytes.
 const SAMPLE_ROWS: usize = 4096;
 const SAMPLE_BYTES: usize = 256 << 10;
-/// The size of a page and of a dictionary, which a column of many leaves divides among them.
+/// The size limit of a page and of a dictionary. A nested column divides it among its leaves.
 const PAGE_BYTES: usize = 1 << 20;
 const MIN_PAGE_BYTES: usize = 16 << 10;
 
-/// Holds a page and a dictionary for each leaf. Finished pages go on a shelf, which spills.
+/// Encodes one column incrementally, holding a page and a dictionary for each leaf. Finished pages
+/// go to spools on a `Shelf`, which spill.
 pub(crate) struct StreamedColumn {
     field: FieldRef,
     format: ParquetFormat,
@@ -75,7 +76,7 @@ impl StreamedColumn {
         Ok(encoder)
     }
 
-    /// There must have been a row.
+    /// Returns a chunk for each leaf. At least one row must have been written.
     pub(crate) fn finish(mut self) -> Result<Vec<EncodedChunk>> {
         self.encoder.take().map_or_else(|| self.start(), Ok)?.finish()
     }
@@ -95,7 +96,7 @@ impl fmt::Debug for Shelved {
     }
 }
 
-/// Each page is a batch of one row.
+/// A `PageStore` over a spool, in which each page is a batch of one row.
 struct ShelvedPages(Spool);
 
 impl PageStore for ShelvedPages {

@@ -14,13 +14,14 @@ use crate::engine::memory::{Budget, InputLimit};
 use crate::scan::footer_rows;
 use crate::storage::{NewFiles, Store};
 
-/// A pack is closed at this size, since some readers fetch all of it for each vector in it.
+/// A pack, one file of deletion vectors, is closed at this size, since some readers fetch the whole
+/// file for each vector in it.
 const PACK_BYTES: usize = 64 << 10;
 /// How many packs may be waiting for the disk or the store to confirm them.
 const MAX_UPLOADS: usize = 4;
 
-/// The rows in a file that is to have these deleted. The log's count is not trusted so far as to
-/// drop a file on its word.
+/// The physical row count of a file that is to have the rows in `deleted` deleted. If the log's
+/// count implies that no row is left, the footer is read: the log alone must not drop a file.
 pub(crate) async fn stored_rows(
     store: &Store,
     file: &FileAction,
@@ -33,7 +34,7 @@ pub(crate) async fn stored_rows(
     }
 }
 
-/// Gives files new deletion vectors. It holds a few packs.
+/// Writes new deletion vectors for data files. It holds a few packs in memory.
 pub(crate) struct VectorWriter {
     files: Arc<NewFiles>,
     pack: Pack,
@@ -46,7 +47,7 @@ impl VectorWriter {
         Self { files, pack: Pack::new(), uploads: JoinSet::new(), budget: budget.clone() }
     }
 
-    /// The `add` of a file with these rows deleted, unless they are all of its rows.
+    /// Returns the file's `add` with `deleted` as its deletion vector, or `None` if no row is left.
     pub(crate) async fn hide(
         &mut self,
         file: FileAction,

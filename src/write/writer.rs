@@ -24,7 +24,7 @@ use crate::pause::pause;
 use crate::scan::ZonelessValues;
 use crate::storage::NewFiles;
 
-/// Each open partition holds a file descriptor.
+/// The most partitions (lanes) that are open at once. Each holds a file descriptor.
 const MAX_LANES: usize = 32;
 
 /// Writes rows to data files, and emits their `add` actions. Rows keep their order in each file.
@@ -40,7 +40,7 @@ pub(crate) struct Writer {
     lanes: HashMap<Box<[u8]>, OpenPartition>,
     max_lanes: usize,
     lanes_opened: u64,
-    /// Whether the first row of a partition is the end of the partition before.
+    /// Whether rows arrive grouped by partition, so that a new partition closes the previous one.
     is_grouped: bool,
     overflow: Option<Sorter>,
     packing: Arc<Packing>,
@@ -92,12 +92,12 @@ impl Writer {
         })
     }
 
-    /// Logs the partitions that it opens from now on as the files that their rows came from did.
+    /// Makes partitions opened from now on spell zoneless timestamp values as the source files did.
     pub(crate) fn keep_spellings(&mut self, zoneless: &Arc<ZonelessValues>) {
         self.zoneless = Some(Arc::clone(zoneless));
     }
 
-    /// Writes a stream that has the table's columns and logical types. Returns how many rows.
+    /// Writes a stream that has the table's columns and logical types. Returns the row count.
     pub(crate) async fn write_all(mut self, mut input: Batches) -> Result<u64> {
         let mut rows = 0;
         while let Some(batch) = input.try_next().await? {
@@ -115,7 +115,7 @@ impl Writer {
         Ok(())
     }
 
-    /// Routes the oldest batch in the intake. Says whether there was one.
+    /// Routes the oldest batch in the intake. Returns whether there was one.
     async fn take_in(&mut self) -> Result<bool> {
         let Some(pieces) = self.intake.pop().await? else { return Ok(false) };
         for piece in pieces {
@@ -131,15 +131,15 @@ impl Writer {
         Ok(true)
     }
 
-    /// Puts the rows that follow in files of their own.
+    /// Closes the open files, and writes later rows to new files with this `packing`.
     pub(crate) async fn begin(&mut self, packing: Packing) -> Result<()> {
         while self.take_in().await? {}
         self.packing = Arc::new(packing);
         self.close_lanes().await
     }
 
-    /// Lets the open files take all further rows. Says whether they could end now, and none be
-    /// small.
+    /// Keeps the open files open past their target size, for all further rows. Returns whether they
+    /// could all be closed now without leaving a small file.
     pub(crate) async fn wind_down(&mut self) -> Result<bool> {
         while self.take_in().await? {}
         self.files.stretches = true;

@@ -1,4 +1,4 @@
-//! Writing a version's `.crc` file, and starting their chain again at a checkpoint.
+//! Writing a version's `.crc` file. A checkpoint counts every file, so it can restart their chain.
 
 use datafusion::error::{DataFusionError, Result};
 
@@ -11,7 +11,7 @@ use crate::engine::memory::budget::Budget;
 use crate::storage::store::Store;
 use crate::storage::upload::{Publish, Upload};
 
-/// Writes the file of a version whose files have all been counted.
+/// Writes a version's `.crc` file if it has none. `totals` must count all of its live files.
 pub(crate) async fn write_if_absent(snapshot: &Snapshot, totals: Totals, budget: &Budget) {
     let (Snapshot { store, definition, .. }, version) = (snapshot, snapshot.version());
     let attempt = async {
@@ -40,7 +40,7 @@ pub(crate) async fn write(
     let name = store.object(&checksum_path(version))?;
     let mut upload = Upload::start(name.clone(), Publish::IfAbsent, budget)?;
     upload.send(&serde_json::to_vec(checksum).map_err(std::io::Error::from)?).await?;
-    // Its name need not be durable, so the folder is not synced again.
+    // The file's directory entry need not be durable, so the folder is not synced again.
     upload.stage().await?.publish(&name).await.map(drop)
 }
 

@@ -30,9 +30,9 @@ use crate::write::{Encoder, ParquetWriter, PendingGroup, RowBuffer};
 /// Writes a snapshot's files, unexpired tombstones and other actions as a single-file checkpoint,
 /// and then points `_last_checkpoint` at it. It follows the V2 spec if the table has that feature.
 ///
-/// File rows pass through as columns, and their statistics are parsed only if the table asks for
-/// them as structs. It holds what any Parquet writer here does: a few row groups, whose size comes
-/// from the limit.
+/// File actions pass through as Arrow columns, and their statistics are parsed only if the table
+/// asks for them as structs. Like Weir's other Parquet writers, the operator holds a few row
+/// groups, whose size comes from the memory limit.
 pub(crate) struct CheckpointExec {
     snapshot: Arc<Snapshot>,
     keeps_history: bool,
@@ -44,7 +44,7 @@ impl CheckpointExec {
         Self { snapshot: Arc::clone(snapshot), keeps_history: true }.over_replay()
     }
 
-    /// Plans one in which every tombstone has expired, in place of any that the version has.
+    /// Plans a checkpoint that treats every tombstone as expired, and replaces any existing one.
     pub(crate) fn without_history(snapshot: &Arc<Snapshot>) -> Result<Arc<dyn ExecutionPlan>> {
         Self { snapshot: Arc::clone(snapshot), keeps_history: false }.over_replay()
     }
@@ -84,7 +84,7 @@ impl CheckpointExec {
         let schema = &layout.schema;
         store.check_writable(LOG_FOLDER).await?;
         let object = store.object(&Checkpoint::classic(version).path(1))?;
-        // A writer that crashed may have left an empty one.
+        // A writer that crashed may have left an empty checkpoint file.
         let is_empty = object.head().await?.is_some_and(|found| found.size == 0);
         let upload = Upload::start(
             object,
@@ -98,7 +98,7 @@ impl CheckpointExec {
             pending: VecDeque::new(),
         };
 
-        // These get a row group of their own, so that opening the table reads no other.
+        // The non-file actions get their own row group, so that opening the table reads no other.
         let mut head =
             vec![Action::Protocol(&definition.protocol), Action::MetaData(&definition.metadata)];
         if definition.protocol.supports(features::V2_CHECKPOINT) {
@@ -122,8 +122,8 @@ impl CheckpointExec {
         while let Some(files) = input.try_next().await? {
             let removed = FileRows(&files).removed();
             let times = files.column(file_rows::DELETION_TIMESTAMP).as_primitive::<Int64Type>();
-            // Vacuum leaves a file that is outside the table, and only its tombstone keeps it from
-            // being adopted again.
+            // Vacuum never deletes a file outside the table's folder, so its tombstone is kept:
+            // nothing else stops `lake_add_files` from adding the file again.
             let keep = BooleanBuffer::collect_bool(files.num_rows(), |row| {
                 !removed.value(row)
                     || (times.is_valid(row) && times.value(row) > expired_at)
@@ -138,7 +138,8 @@ impl CheckpointExec {
 
         let written = file.writer.finish().await?;
         let size = written.footer.file_metadata().num_rows() as u64;
-        // One that was there already may be this very one, if a reply was lost.
+        // A checkpoint that already existed may be ours, if the store's reply was lost. So the hint
+        // is still written, but without a size in bytes.
         let bytes = written.is_published.then_some(written.size);
         if let Err(error) = self.point_hint(size, bytes, budget).await {
             tracing::warn!(%error, "the checkpoint was written, but {LAST_CHECKPOINT} was not");

@@ -1,4 +1,4 @@
-//! The columns of a checkpoint, and actions as its rows.
+//! A checkpoint's schema, and the conversion of actions to its rows.
 
 use std::sync::Arc;
 
@@ -22,7 +22,7 @@ use crate::scan::partition_batch;
 
 const PARSED_PARTITION: &str = "partitionValues_parsed";
 
-// The columns of file rows that each action has.
+// The file-row columns that an `add` and a `remove` have in a checkpoint.
 const ADD_FIELDS: [usize; 11] = [
     file_rows::PATH,
     file_rows::PARTITION_VALUES,
@@ -48,7 +48,7 @@ const REMOVE_FIELDS: [usize; 9] = [
     file_rows::DEFAULT_ROW_COMMIT_VERSION,
 ];
 
-/// Lays actions out as one table's checkpoints have them.
+/// Converts actions to batches in one table's checkpoint schema.
 pub(super) struct CheckpointRows {
     pub schema: SchemaRef,
     definition: Arc<Definition>,
@@ -82,7 +82,8 @@ impl CheckpointRows {
         let mut add = file_rows::schema().project(&ADD_FIELDS)?.fields().to_vec();
         let has_json = properties.flag(STATS_AS_JSON)? != Some(false);
         add.retain(|field| has_json || field.name() != "stats");
-        // Spark has structs unless it is told not to, and a deletion vector needs a count of rows.
+        // Spark writes struct statistics unless told not to, so they are the default without JSON
+        // ones. With both off, the row count is still written, as deletion vectors need it.
         let parsed_stats = match properties.flag(STATS_AS_STRUCT)?.unwrap_or(!has_json) {
             true => Some(ParsedStats(StatsWriter::try_new(definition)?.leaves())),
             false => (!has_json && protocol.supports(features::DELETION_VECTORS))
@@ -162,7 +163,7 @@ impl CheckpointRows {
             ("dataChange", _) => Arc::new(BooleanArray::from(vec![false; files.num_rows()])),
             (PARSED_STATS, Some(stats)) => stats.of(FileRows(files).stats())?,
             (PARSED_PARTITION, _) => {
-                // A tombstone's values may be those of a table that has been replaced since.
+                // A tombstone's partition values may predate a REPLACE, so they are not parsed.
                 let mut live = files.columns().to_vec();
                 let values = &mut live[file_rows::PARTITION_VALUES];
                 *values = nullif(values, FileRows(files).removed())?;
@@ -180,7 +181,7 @@ impl CheckpointRows {
         })
     }
 
-    /// Rows in which each kind of action that `column` does not give is null.
+    /// Builds a checkpoint batch. An action's column is null if `column` returns `None` for it.
     fn assemble(
         &self,
         rows: usize,

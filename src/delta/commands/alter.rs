@@ -1,4 +1,4 @@
-//! ALTER TABLE, and checking that the rows and files that are there allow it.
+//! ALTER TABLE, and checking that the existing rows and files allow the change.
 
 use std::fmt;
 use std::sync::Arc;
@@ -73,7 +73,7 @@ pub(crate) fn plan_alteration(
     })
 }
 
-/// Fails if its input, the rows that break a check, has any. It produces no actions.
+/// Fails if its input, the rows that violate a constraint, is not empty. It produces no actions.
 struct VerifyRowsExec(Check);
 
 impl VerifyRowsExec {

@@ -20,8 +20,8 @@ use crate::delta::transaction::ActionSink;
 use crate::engine::exec::{Batches, Emitter, Operator, Run, produce};
 use crate::scan::footer_rows;
 
-/// Produces an `add` for each file of its input, for the commit to give ids to. It holds one batch,
-/// and opens only the files whose rows the log does not count.
+/// Produces an `add` for each input file, so that the commit assigns it row ids. It holds one
+/// batch, and opens only the files that have no row count in the log.
 pub(super) struct NumberRowsExec {
     base: Arc<Snapshot>,
     new: Arc<Definition>,
@@ -35,7 +35,7 @@ impl NumberRowsExec {
     }
 
     async fn run(self: Arc<Self>, run: Run, output: Emitter) -> Result<()> {
-        // No file can have a column that is only now being named.
+        // If this statement names the materialised row-tracking columns, no file has them yet.
         let is_new = self.base.definition.stored_id_columns().is_none();
         let absent =
             Vec::from_iter(self.new.stored_id_columns().into_iter().flatten().filter(|_| is_new));
@@ -55,7 +55,8 @@ impl NumberRowsExec {
     }
 }
 
-/// As a filter, it also lets the commit follow others whose new files have ids.
+/// Keeps the files that lack row ids. As the replay's filter, it also means that a concurrent
+/// commit whose new files have ids is no conflict.
 struct WithoutIds;
 
 impl FileFilter for WithoutIds {

@@ -1,4 +1,4 @@
-//! Making a table what it was at an earlier version.
+//! RESTORE: returning a table to an earlier version.
 
 use std::fmt;
 use std::sync::Arc;
@@ -22,7 +22,7 @@ use crate::engine::memory::Budget;
 use crate::error::bail;
 use crate::scan::footer_rows;
 
-/// How many files are looked for at a time.
+/// How many files are checked for existence concurrently.
 const LOOKS_AT_ONCE: usize = 16;
 
 pub(crate) const RESTORE_REPORT: Report = &[
@@ -50,8 +50,9 @@ pub(crate) fn plan_restore(
     })
 }
 
-/// Produces a `remove` for each file that only its first input has, and an `add` for each that only
-/// its second has, if that is still there. Both go through one external sort.
+/// Produces a `remove` for each file that only the current version (input 0) has, and an `add` for
+/// each that only the earlier version (input 1) has. It fails if a file to add no longer exists.
+/// Both inputs go through one external sort.
 struct RestoreExec {
     earlier: Arc<Snapshot>,
     assigns_row_ids: bool,
@@ -120,7 +121,8 @@ impl RestoreExec {
     }
 }
 
-/// The actions that are needed of those that undo a file's present entry and give its earlier one.
+/// The actions that restore one path, given the `remove` of its current entry, the `add` of its
+/// earlier entry, or both. Entries with the same deletion vector and row ids cancel out.
 fn difference((first, last): Ends) -> Vec<FileAction> {
     let Some(mut add) = last else { return vec![first] };
     let [present, earlier] = [&first, &add].map(|file| {
@@ -128,7 +130,7 @@ fn difference((first, last): Ends) -> Vec<FileAction> {
         write_key(&mut key, "", file.deletion_vector.as_ref());
         key
     });
-    // A file that had no ids keeps those that it has been given since.
+    // A file that had no row ids in the earlier version keeps those assigned since.
     add.base_row_id = add.base_row_id.or(first.base_row_id);
     add.default_row_commit_version =
         add.default_row_commit_version.or(first.default_row_commit_version);

@@ -1,4 +1,5 @@
-//! Deciding whether a statement that lost a race can follow the winners.
+//! Conflict detection: whether a statement can commit after the *winners*, the commits that other
+//! writers have made since it read the table.
 //!
 //! Statements take effect in the order of their commits, with one exception that the default
 //! isolation allows: a blind append that a statement did not see takes effect after it.
@@ -32,27 +33,30 @@ use crate::write::VectorWriter;
 
 /// How many winners are checked at a time.
 const WINNERS_AT_ONCE: u64 = 256;
-/// After reading more winners than this, there are likely to be new ones, so it looks again.
+/// After reading more winners than this, new ones are likely, so the log is listed again.
 const FEW_WINNERS: u64 = 4;
 const MAX_LOOKS: usize = 8;
-/// Partitions are told apart by a hash of this many bits. A collision only redoes more work.
+/// Partitions are identified by a hash of this many bits. A collision only redoes more work.
 const PARTITION_BITS: u32 = 20;
 
 /// Checks a statement against the commits that have been made since it read the table.
 ///
 /// # Algorithm
 ///
-/// 1. The winners stream past. A change of definition is a conflict. So is a new file that passes
-///    one of the statement's filters, unless maintenance or a blind append made it.
-/// 2. Their actions on older files are sorted by file with the statement's reads and actions.
-/// 3. If a winner changed a file that the statement read, that is a conflict. But for a statement
-///    whose [`Footprint`] is row by row, only its own rows matter, and the vectors are united.
-/// 4. If either has moved rows that the other changes, the statement [is stale](Self::is_stale).
-///    Maintenance itself gives up the partitions in which it lost a file, and keeps the others.
+/// 1. The winners are streamed. A change of protocol or metadata is a conflict. So is a new file
+///    that passes one of the statement's filters, unless maintenance or a blind append added it.
+/// 2. The winners' actions on existing files are sorted by file, together with the statement's
+///    reads and actions.
+/// 3. A winner's change to a file that the statement read is a conflict. But if the statement's
+///    [`Footprint`] is row by row, only the rows that it changes matter, and the deletion vectors
+///    are merged.
+/// 4. If one side has moved rows that the other changes, the statement [is stale](Self::is_stale).
+///    A maintenance statement drops its work in the partitions where a winner changed one of its
+///    files, and keeps the rest.
 ///
 /// # When memory runs out
 ///
-/// It holds a few hundred summaries of commits. The sort, the reads and the actions all spill.
+/// The checker holds a few hundred commit summaries. The sort, the reads and the actions all spill.
 pub(crate) struct ConflictChecker<'a> {
     transaction: &'a Transaction,
     base: &'a Snapshot,
@@ -62,13 +66,13 @@ pub(crate) struct ConflictChecker<'a> {
     budget: &'a Budget,
     /// The newest version that has been checked.
     pub newest: Segment,
-    /// The files that maintenance made, and that the statement would have read.
+    /// The files that concurrent maintenance added, and that the statement would have read.
     inherited: TextSpool,
-    /// The first commit that moved rows to such a file.
+    /// The first winner that moved rows to a file that the statement would have read.
     rearranged_at: Option<Version>,
     /// The first blind append of rows that the statement would have read.
     passed_append: Option<Version>,
-    /// What the winners recorded for the statement's application ids.
+    /// The `txn` versions that the winners recorded for the statement's application ids.
     recorded: BTreeMap<String, i64>,
     lost_partitions: RoaringBitmap,
     /// The conflict with the earliest winner so far.
@@ -79,7 +83,7 @@ pub(crate) struct ConflictChecker<'a> {
     pub is_stale: bool,
     /// Whether any winner removed a file, or gave one a new deletion vector.
     pub is_overtaken: bool,
-    /// Whether its actions have been changed. The caller resets it.
+    /// Whether the checker has changed the statement's actions. The caller resets this.
     pub is_amended: bool,
 }
 
@@ -113,13 +117,13 @@ impl<'a> ConflictChecker<'a> {
         }
     }
 
-    /// Whether the winners have made this very write.
+    /// Whether the winners' `txn` actions show that this same write is already committed.
     pub(crate) fn is_repeat(&self) -> bool {
         self.app_versions.are_among(&self.recorded)
     }
 
-    /// Checks up to the newest version, and amends `actions` to follow it. Fails on a conflict,
-    /// unless the statement is a repeat.
+    /// Checks the winners up to the newest version, and amends `actions` to commit after them.
+    /// Fails on a conflict, unless the statement is a repeat.
     pub(crate) async fn catch_up(&mut self, actions: &mut Actions) -> Result<()> {
         for _ in 0..MAX_LOOKS {
             let checked = self.newest.version;
@@ -130,7 +134,7 @@ impl<'a> ConflictChecker<'a> {
             for first in (checked + 1..=newest.version).step_by(WINNERS_AT_ONCE as usize) {
                 self.check(first..=newest.version.min(first + WINNERS_AT_ONCE - 1), actions)
                     .await?;
-                // A later winner may yet show it to be a repeat.
+                // With application ids, a later winner may still show this to be a repeat.
                 if self.conflict.is_some() && self.app_versions.0.is_empty() {
                     break;
                 }
@@ -167,7 +171,8 @@ impl<'a> ConflictChecker<'a> {
             self.is_overtaken = true;
             self.check_files(touches, &winners, actions).await?;
         }
-        // It must come before that append, and cannot come before a commit that follows from it.
+        // The statement is ordered before a blind append that it missed. That order is impossible
+        // if the statement also follows a winner that may depend on the append.
         self.is_stale |= self
             .passed_append
             .is_some_and(|append| winners.iter().any(|winner| winner.may_depend_on(append)));
@@ -197,7 +202,7 @@ impl<'a> ConflictChecker<'a> {
         Ok(())
     }
 
-    /// A winner added a file with rows that the statement would have read.
+    /// Handles a winner's new file that may hold rows which the statement would have read.
     fn meet_new_rows(&mut self, winner: &Winner, path: &str) -> Result<()> {
         if winner.is_blind_append()
             && !self.transaction.redefines()
@@ -215,7 +220,8 @@ impl<'a> ConflictChecker<'a> {
     fn lose_to(&mut self, winner: &Winner, reason: ConflictReason, did: &str) {
         let is_about_rows =
             matches!(reason, ConflictReason::RowsAdded | ConflictReason::RowsChanged);
-        // Where deletion vectors could have been united, patching or rewriting must do no worse.
+        // A winner that patched or rewrote a file must not cause a conflict that merging deletion
+        // vectors would have avoided, so it counts as having moved rows.
         let has_vectors = self.base.definition.writes_deletion_vectors().unwrap_or(false);
         if is_about_rows && has_vectors && winner.copies_rows {
             self.rearranged_at.get_or_insert(winner.version);
@@ -223,7 +229,7 @@ impl<'a> ConflictChecker<'a> {
         if is_about_rows && self.rearranged_at.is_some_and(|version| version <= winner.version)
             || reason == ConflictReason::RowsChanged && has_vectors && self.copies_rows
         {
-            // The winner's rows may share a file with the statement's only because of that.
+            // The two may touch the same file only because rows were moved, so plan again.
             self.is_stale = true;
         } else if self.conflict.as_ref().is_none_or(|(earliest, _)| winner.version < *earliest) {
             self.conflict = Some((winner.version, winner.conflict(reason, did)));
@@ -234,8 +240,8 @@ impl<'a> ConflictChecker<'a> {
         matches!(self.transaction.footprint, Footprint::Deletes | Footprint::RowChanges)
     }
 
-    /// Takes the statement's actions on the files that the winners touched, and puts back what
-    /// becomes of them.
+    /// Checks each file that the winners touched. The statement's actions on those files are taken
+    /// out of `actions`, and put back amended.
     async fn check_files(
         &mut self,
         mut touches: Touches,
@@ -282,7 +288,7 @@ impl<'a> ConflictChecker<'a> {
         self.drop_lost_partitions(actions).await
     }
 
-    /// Says whether the statement's deletes in the file must be united with the winners'.
+    /// Returns whether the statement's deletion vector for the file must merge with the winners'.
     fn check_file<'w>(
         &mut self,
         file: &mut FileHistory,
@@ -310,7 +316,7 @@ impl<'a> ConflictChecker<'a> {
             } else if is_ours || file.is_read {
                 self.lose_file(winner, &file.path);
             } else if file.is_inherited {
-                // Whether its own rows were changed, it can only tell by reading the file.
+                // Only reading the file can show whether the winner changed the statement's rows.
                 self.is_stale = true;
             } else if *is_wanted && !only_loses_rows {
                 self.meet_new_rows(winner, &file.path)?;
@@ -324,7 +330,7 @@ impl<'a> ConflictChecker<'a> {
         self.lose_to(winner, ConflictReason::RowsChanged, &did);
     }
 
-    /// Returns how many of the statement's deleted rows the winners had deleted too.
+    /// Merges a file's deletion vectors. Returns how many rows both sides deleted.
     async fn unite<'w>(
         &mut self,
         file: &mut FileHistory,
@@ -346,7 +352,8 @@ impl<'a> ConflictChecker<'a> {
         Ok(0)
     }
 
-    /// A new file may hold rows of any old file of its partition, so they stand or fall together.
+    /// Drops maintenance's actions and new files in each partition where a winner changed one of
+    /// its files. A new file may hold rows of any old file of its partition, so none can stay.
     async fn drop_lost_partitions(&mut self, actions: &mut Actions) -> Result<()> {
         if self.lost_partitions.is_empty() {
             return Ok(());
@@ -371,7 +378,7 @@ impl<'a> ConflictChecker<'a> {
         Ok(())
     }
 
-    /// A hash of each file's partition, however its writer spelt the values.
+    /// A hash of each file's parsed partition values, so that their spelling does not matter.
     fn partitions(&self, files: &RecordBatch) -> Result<Vec<u32>> {
         let (values, mut hashes) =
             (partition_batch(files, &self.base.definition.schema)?, vec![0; files.num_rows()]);
@@ -380,7 +387,7 @@ impl<'a> ConflictChecker<'a> {
     }
 }
 
-/// The error of a statement whose version is no longer in the log as it read it.
+/// The error for a statement whose read version has since been cleaned from the log, or replaced.
 pub(crate) fn log_changed(version: Version) -> DataFusionError {
     error!(
         Conflict,

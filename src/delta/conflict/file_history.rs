@@ -1,4 +1,4 @@
-//! Bringing together, file by file, what a statement and the commits that beat it did.
+//! Grouping by data file what a statement and the winners, its concurrent commits, did.
 
 use std::iter::Peekable;
 use std::sync::Arc;
@@ -16,23 +16,23 @@ use crate::delta::protocol::file_rows::FileRows;
 use crate::delta::protocol::{Version, file_rows};
 use crate::engine::memory::{Budget, Share, Sorter};
 
-/// The columns after a file row's own.
+/// The positions of the sort's extra columns, which follow those of a file row.
 const KEY: usize = file_rows::REMOVED + 1;
 const VERSION: usize = KEY + 1;
 const MARK: usize = KEY + 2;
 
-/// What was done with a file.
+/// What the statement or a winner did with a file.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum FileEvent {
-    /// The statement read it.
+    /// The statement read the file.
     Read,
-    /// Maintenance made it, and the statement would have read it.
+    /// Concurrent maintenance added the file, and the statement would have read it.
     Inherited,
-    /// The statement removes or adds it.
+    /// The statement removes or adds the file.
     Ours,
     Removed,
     Added,
-    /// A winner added it, and the statement would have read it.
+    /// A winner added the file, and the statement would have read it.
     AddedWanted,
 }
 
@@ -52,7 +52,7 @@ struct Touch {
     mark: FileEvent,
 }
 
-/// All that was done with one data file.
+/// Everything that the statement and the winners did with one data file.
 #[derive(Default)]
 pub(super) struct FileHistory {
     pub path: String,
@@ -72,10 +72,10 @@ pub(super) struct WinnerStep {
     pub is_wanted: bool,
 }
 
-/// An external sort by file and version, which holds at most an eighth of the limit.
+/// An external sort of file events by path and version. It holds at most an eighth of the limit.
 ///
-/// The winners' actions come first, and their files go into a set. Of the statement's own, only
-/// those in the set are sorted, unless the set has been refused memory.
+/// The winners' actions are pushed first, and their paths go into a set. The statement's events are
+/// sorted only if their path is in the set, or if the set was refused memory and is incomplete.
 pub(super) struct Touches {
     theirs: SeenFiles,
     is_set_whole: bool,
@@ -127,7 +127,7 @@ impl Touches {
         self.push(Touch { key, action, version, mark })
     }
 
-    /// Adds something of the statement's, unless no winner touched its file. Says whether it did.
+    /// Adds an event of the statement, unless no winner touched the file. Returns whether it did.
     pub(super) fn push_ours(
         &mut self,
         path: &str,
@@ -170,7 +170,7 @@ impl Touches {
     }
 }
 
-/// Writers may escape one path in different ways.
+/// A path's sort key. It is decoded first, since writers may escape one path in different ways.
 fn key_of(path: &str) -> String {
     let mut key = String::new();
     write_key(&mut key, &percent_decode_str(path).decode_utf8_lossy(), None);

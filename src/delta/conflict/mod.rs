@@ -1,4 +1,4 @@
-//! Deciding whether a statement that lost a race for a version can follow the winners.
+//! Conflict detection: whether a statement that lost the race for a version can still commit.
 
 mod checker;
 mod file_history;

@@ -1,4 +1,4 @@
-//! Deleting rows from a file that other writers have since deleted rows from.
+//! Merging a statement's deletion vector with those that concurrent commits gave the same file.
 
 use datafusion::error::Result;
 use roaring::RoaringTreemap;
@@ -11,29 +11,30 @@ use crate::scan::{deleted_rows, footer_rows};
 use crate::storage::Store;
 use crate::write::{VectorWriter, stored_rows};
 
-/// What becomes of a statement's actions on such a file.
+/// The result of merging the deletion vectors of one file.
 pub(super) enum Union {
     Actions {
-        /// A `remove` of the winners' entry and an `add` with both sets of rows deleted, or less.
+        /// A `remove` of the winners' entry, and an `add` with both sets of rows deleted. There is
+        /// no `add` if no row is left, and no action if the winners already deleted all our rows.
         actions: Vec<FileAction>,
         /// How many of the statement's rows the winners had deleted already.
         shared_rows: u64,
     },
-    /// This winner deleted a row that the statement needs, or brought a deleted one back.
+    /// The winner at this version deleted a row that the statement changes, or restored a row.
     Clash(Version),
 }
 
 pub(super) struct VectorUnion<'a> {
     pub store: &'a Store,
     pub vectors: VectorWriter,
-    /// Whether it is no matter if a winner deleted the same row.
+    /// Whether a winner may delete the same rows as the statement without a conflict.
     pub may_share_rows: bool,
     pub budget: &'a Budget,
 }
 
 impl VectorUnion<'_> {
-    /// `remove` and `add` are the statement's, and each step replaced or removed the file's entry.
-    /// It holds three of the file's vectors.
+    /// Merges the statement's `remove` and `add` of a file with the winners' `steps`, each of which
+    /// replaced or removed the file's entry. Three of the file's vectors are in memory at once.
     pub(super) async fn unite(
         &mut self,
         remove: &FileAction,
@@ -61,7 +62,7 @@ impl VectorUnion<'_> {
         Ok(Union::Actions { actions, shared_rows })
     }
 
-    /// The rows of a file that are deleted once it has this entry, or none at all.
+    /// The rows of `file` that `entry` deletes, or all rows if the file no longer has an entry.
     async fn deleted(
         &self,
         file: &FileAction,

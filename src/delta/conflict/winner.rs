@@ -1,4 +1,4 @@
-//! A commit that got there first.
+//! A winner: a commit that another writer made after the statement read the table.
 
 use std::collections::BTreeMap;
 
@@ -29,31 +29,31 @@ pub(crate) struct WinnerLine {
     remove: Option<FileAction>,
 }
 
-/// What another writer's commit means for a statement, apart from the files that it touched.
+/// A summary of a winner for conflict detection, without its actions on individual files.
 #[derive(Debug, Default)]
 pub(super) struct Winner {
     pub version: Version,
     /// The version that the statement read.
     base: Version,
     operation: Option<String>,
-    /// The version that it read, if it says.
+    /// The winner's `readVersion`, if its `commitInfo` has one.
     read_version: Option<Version>,
-    /// Its own word on whether it is a blind append.
+    /// Whether the winner's `commitInfo` describes a blind append.
     claims_blind: bool,
-    /// Its own word on whether it moved rows to other files as they were.
+    /// Whether the winner's metrics say that it copied unchanged rows to other files.
     pub copies_rows: bool,
     removes_files: bool,
     changes_data: bool,
-    /// How it changed the table's definition.
+    /// The conflict to report if the winner changed the protocol, metadata or clustering columns.
     pub redefinition: Option<ConflictReason>,
-    /// What it recorded for the statement's application ids.
+    /// The `txn` versions that the winner recorded for the statement's application ids.
     pub app_versions: BTreeMap<String, i64>,
-    /// A file of its, without a deletion vector, that the statement would have read.
+    /// The winner's first new file, without a deletion vector, that the statement would have read.
     pub wanted_file: Option<String>,
 }
 
 impl Winner {
-    /// Streams a commit. The actions that may be about an older file go to `touches`.
+    /// Streams a commit. The actions that may refer to an existing file go to `touches`.
     pub(crate) async fn read(
         mut commit: CommitReader<WinnerLine>,
         transaction: &Transaction,
@@ -131,7 +131,7 @@ impl Winner {
             ["numCopiedRows", "numTargetRowsCopied"].map(|key| &info["operationMetrics"][key]);
         self.copies_rows =
             counts.iter().any(|count| count.as_str().is_some_and(|rows| rows != "0"));
-        // delta-rs does not say so, but its appends read nothing.
+        // delta-rs writes no `isBlindAppend`, but its appends read nothing.
         let is_append =
             operation == Some("WRITE") && info["operationParameters"]["mode"] == "Append";
         self.claims_blind = info["isBlindAppend"].as_bool().unwrap_or(is_append);
@@ -141,23 +141,23 @@ impl Winner {
         self.claims_blind && !self.removes_files
     }
 
-    /// Whether it left the table's rows as they were.
+    /// Whether the winner left the table's rows unchanged: no action has `dataChange`.
     pub(super) fn is_maintenance(&self) -> bool {
         !self.changes_data
     }
 
-    /// Whether a file that it adds again can only have lost rows, as is not so after a RESTORE.
+    /// Whether a file that the winner adds again can only have lost rows, unlike after a RESTORE.
     pub(super) fn only_hides_rows(&self) -> bool {
         matches!(self.operation.as_deref(), Some("DELETE" | "UPDATE" | "MERGE" | "WRITE"))
     }
 
-    /// Whether it changed rows, and may have read this version or a later one to do so.
+    /// Whether the winner changed rows, and may have read `version` or a later one to do so.
     pub(super) fn may_depend_on(&self, version: Version) -> bool {
         let has_seen = self.read_version.unwrap_or(self.version - 1) >= version;
         has_seen && !self.is_blind_append() && !self.is_maintenance()
     }
 
-    /// The error of a statement that cannot follow this commit, because of what it `did`.
+    /// The error for a statement that conflicts with this winner. `did` says what the winner did.
     pub(crate) fn conflict(&self, reason: ConflictReason, did: &str) -> DataFusionError {
         let Self { version, base, .. } = self;
         let operation = self.operation.as_deref().unwrap_or("unknown");

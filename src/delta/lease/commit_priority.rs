@@ -1,9 +1,9 @@
 //! Giving priority to a statement that has had to be planned again, so that it finishes.
 //!
-//! A long MERGE beside a frequent compaction would find its rows moved every time. So it leaves a
-//! lease in the log's folder, and Weir's other statements hold their commits while that is there.
-//! This is advice, and no lock: every commit is checked in the same way whether or not it is
-//! heeded.
+//! A long MERGE beside a frequent compaction would find its rows moved on every attempt. So it
+//! posts a lease in the log's folder, and Weir's other statements delay their commits while the
+//! lease stands. The lease is advisory: every commit gets the same conflict check whether or not
+//! its writer waited.
 
 use datafusion::error::Result;
 
@@ -11,18 +11,19 @@ use super::object::LeaseWait;
 use crate::delta::transaction::{Footprint, Transaction};
 use crate::engine::memory::Budget;
 
-/// Whom a lease asks to wait. A statement that holds one never does.
+/// The statements that a lease asks to wait. A statement that holds such a lease never waits.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Audience {
     Maintenance,
-    /// All but blind appends.
+    /// Every statement except blind appends.
     Writers,
-    /// Those too, on a table whose commits are written again for each version that they try.
+    /// Blind appends too, on a table whose commit files must be rewritten for each version tried,
+    /// because it has row tracking or in-commit timestamps.
     Everyone,
 }
 
 impl Audience {
-    /// Whom a statement newly asks, when it has been planned again this many times.
+    /// The audience for which a statement posts a new lease after this many replans, if any.
     pub(crate) fn after(replans: u32) -> Option<Self> {
         match replans {
             1 => Some(Self::Maintenance),
@@ -52,7 +53,7 @@ impl Audience {
     }
 }
 
-/// Waits while any lease asks a statement of this kind to, and goes ahead if that takes too long.
+/// Waits while any lease asks this kind of transaction to wait. After a timeout, it goes ahead.
 pub(crate) async fn give_way(transaction: &Transaction, budget: &Budget) -> Result<()> {
     let prefixes = Audience::including(transaction)?.iter().map(|audience| audience.prefix());
     LeaseWait::new(&transaction.log.store, &Vec::from_iter(prefixes), budget)

@@ -1,4 +1,4 @@
-//! Keeping apart the statements that move or delete a table's whole folder.
+//! Mutual exclusion for the statements that move or delete a table's whole folder.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -14,14 +14,14 @@ use crate::storage::Store;
 
 const PREFIX: &str = "turn-";
 
-/// A lease on a folder, which one statement has at a time. A dead process's expires.
+/// A lease on a folder, held by one statement at a time. It expires if its process dies.
 pub(crate) struct FolderLock {
     lease: Lease,
     store: Arc<Store>,
 }
 
 impl FolderLock {
-    /// Posts a lease, and then looks for another's. If two find each other's, both try again.
+    /// Posts a lease, and then checks for any other. If two statements see each other, both retry.
     pub(crate) async fn take(
         store: Arc<Store>,
         background: Option<Arc<Background>>,
@@ -47,8 +47,8 @@ impl FolderLock {
         }
     }
 
-    /// Has a folder refuse to delete, copy or move once this process has been silent for so long
-    /// that another may have taken the turn.
+    /// Makes `folder` refuse to delete, copy or move once the lease has lapsed, since another
+    /// process may then hold the lock.
     pub(crate) fn fence(&self, folder: Store) -> Store {
         let has_lapsed = self.lease.lapse_test();
         folder.fenced(Arc::new(move || match has_lapsed() {

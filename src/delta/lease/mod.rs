@@ -1,5 +1,4 @@
-//! Leases in a table's folder, by which statements in different processes keep out of each
-//! other's way.
+//! Leases: objects in a table's folder through which statements in different processes coordinate.
 
 mod back_off;
 pub(crate) mod commit_priority;

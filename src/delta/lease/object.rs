@@ -18,34 +18,34 @@ use crate::engine::memory::Budget;
 use crate::error::bail;
 use crate::storage::{Listed, Publish, Store, Upload};
 
-/// It sorts before every version, so listings of the log pass over it.
+/// The leases' folder. Its name sorts before every version, so listings of the log skip it.
 pub(super) const FOLDER: &str = "_delta_log/.weir";
-/// How often a lease is written again.
+/// How often a lease is renewed, by writing its object again.
 const RENEWAL: Duration = Duration::from_secs(2);
-/// A lease that has not changed for this long is a dead process's. No two clocks are compared.
+/// A lease unchanged for this long belongs to a dead process. Only the observer's clock is used.
 pub(super) const EXPIRY: Duration = Duration::from_secs(10);
-/// A lease that is put off is there by this long after it was asked for.
+/// A lease from `post_later` is expected to be visible within this time of the call.
 pub(super) const GRACE: Duration = Duration::from_secs(3);
 const DELAY: Duration = Duration::from_secs(1);
 /// The longest that a statement waits for others.
 pub(super) const MAX_WAIT: Duration = Duration::from_secs(60 * 60);
 
-/// It stands until this is withdrawn or dropped.
+/// A posted lease. A background task renews it until this handle is withdrawn or dropped.
 pub(crate) struct Lease {
     path: String,
     _standing: oneshot::Sender<()>,
     removed: oneshot::Receiver<()>,
-    /// The time up to which others must have seen it, without a break.
+    /// The time until which other processes are sure to have seen the lease as live, with no gap.
     sure_until: Arc<Mutex<i64>>,
 }
 
 impl Lease {
-    /// Posts one whose name has this start. If that fails, it goes on trying.
+    /// Posts a lease whose name starts with `prefix`. If the write fails, each renewal retries it.
     pub(crate) async fn post(store: &Arc<Store>, prefix: &str, run: &Run) -> Self {
         Self::try_post(store, prefix, run.extension(), &run.budget).await.0
     }
 
-    /// The same, with the outcome of the first try.
+    /// Like `post`, but also returns the result of the first write.
     pub(super) async fn try_post(
         store: &Arc<Store>,
         prefix: &str,
@@ -57,7 +57,7 @@ impl Lease {
         (lease, posted.await.unwrap_or(Ok(())))
     }
 
-    /// Posts one if this is still held in a moment, so that a quick statement makes no request.
+    /// Posts a lease only if it is still held after `DELAY`, so a quick statement makes no request.
     pub(super) fn post_later(store: &Arc<Store>, prefix: &str, run: &Run) -> Self {
         Self::keep_up(store, prefix, None, run.extension(), &run.budget)
     }
@@ -101,12 +101,12 @@ impl Lease {
         lease
     }
 
-    /// Whether others may at some time have missed it, or taken it for a dead process's.
+    /// Whether another process may ever have missed the lease, or taken it for expired.
     pub(crate) fn has_lapsed(&self) -> bool {
         self.lapse_test()()
     }
 
-    /// [`Self::has_lapsed`], for those that cannot borrow the lease.
+    /// [`Self::has_lapsed`] as a closure, for callers that cannot borrow the lease.
     pub(super) fn lapse_test(&self) -> impl Fn() -> bool + use<> {
         let sure_until = Arc::clone(&self.sure_until);
         move || now_millis() > *sure_until.lock()
@@ -123,7 +123,7 @@ async fn renew(store: &Store, path: &str, budget: &Budget) -> Result<()> {
     Upload::start(store.object(path)?, Publish::Replace, budget)?.finish().await.map(drop)
 }
 
-/// Deletes a lease. If the store will not, it is given a byte, which shows that it is withdrawn.
+/// Deletes a lease. If that fails, writes a byte to it: a non-empty lease counts as withdrawn.
 async fn remove(store: &Store, path: String, budget: &Budget) {
     if store.delete(stream::iter([path.clone()]).boxed()).await.is_err()
         && let Err(error) = store.put(&path, b"-", Publish::Replace, budget).await
@@ -132,7 +132,7 @@ async fn remove(store: &Store, path: String, budget: &Budget) {
     }
 }
 
-/// Calls `visit` with the name and the path of each lease that stands, until it breaks.
+/// Calls `visit` with the name and path of each lease that is not withdrawn, until `visit` breaks.
 pub(super) async fn for_each(
     store: &Store,
     mut visit: impl FnMut(&str, String) -> ControlFlow<()>,
@@ -145,12 +145,12 @@ pub(super) async fn for_each(
     store.list(FOLDER, "", visit).await.map(drop)
 }
 
-/// One statement's wait for the leases whose names have some starts.
+/// One statement's wait for the leases whose names start with any of `prefixes`.
 pub(super) struct LeaseWait<'a> {
     store: &'a Store,
     prefixes: &'a [&'a str],
     budget: &'a Budget,
-    /// Its own leases, and those of dead processes. The store may have refused to remove them.
+    /// The statement's own leases and expired ones, which the store may have refused to delete.
     ignored: Vec<String>,
     started: Instant,
 }
@@ -164,7 +164,7 @@ impl<'a> LeaseWait<'a> {
         self.ignored.push(own.path.clone());
     }
 
-    /// The path of one such lease.
+    /// The path of the first matching lease that is not ignored.
     pub(crate) async fn first(&self) -> Result<Option<String>> {
         let mut first = None;
         let visit = |name: &str, path| {
@@ -182,7 +182,7 @@ impl<'a> LeaseWait<'a> {
         Ok(first)
     }
 
-    /// Waits until there is none, and fails if that takes too long. `other` is who posts them.
+    /// Waits until no lease matches, and fails on timeout. `other` names the holder in the error.
     pub(super) async fn outlast_or_fail(&mut self, other: &str) -> Result<()> {
         if !self.outlast().await? {
             bail!(
@@ -194,7 +194,7 @@ impl<'a> LeaseWait<'a> {
         Ok(())
     }
 
-    /// Waits until there is none, and removes those of dead processes. False means that one still
+    /// Waits until no lease matches, and removes expired ones. Returns false if a lease still
     /// stands after [`MAX_WAIT`].
     pub(super) async fn outlast(&mut self) -> Result<bool> {
         let (mut last_seen, mut since, mut polls) = (None, Instant::now(), 0);

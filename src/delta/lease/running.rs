@@ -1,7 +1,7 @@
-//! Keeping vacuum and the clean-up of the log away from what a running statement needs.
+//! Stopping vacuum and log clean-up from deleting what a running statement needs.
 //!
-//! Retention does that by itself, unless it is shorter than the statement. So a statement that is
-//! not quick posts a [`Lease`] of when it began and where its replay starts.
+//! Retention is enough, unless the statement runs for longer than it. So a slow statement posts a
+//! [`Lease`] whose name holds its start time and the version at which its log replay starts.
 
 use std::ops::ControlFlow;
 use std::time::Duration;
@@ -58,12 +58,12 @@ pub(crate) async fn check_files(store: &Store, actions: &Actions) -> Result<()> 
     Ok(())
 }
 
-/// What the statements that are running need.
+/// The files and log versions that running statements need.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Running {
-    /// The files that were written or removed from this time on.
+    /// Files written or removed from this time on are needed.
     pub since: i64,
-    /// The log from this version on.
+    /// The log is needed from this version on.
     pub version: Version,
 }
 
@@ -78,7 +78,8 @@ impl Running {
         }
     }
 
-    /// Reads the leases. It watches each that `matters`, to tell if its process is alive.
+    /// Combines the needs of the leases that pass `matters`. Each is watched for a renewal, to tell
+    /// whether its process is alive.
     pub(crate) async fn find(store: &Store, matters: impl Fn(Self) -> bool) -> Result<Self> {
         let mut leases = vec![];
         let visit = |name: &str, path| {

@@ -1,8 +1,8 @@
-//! Keeping vacuum apart from the statements that put old files into the table.
+//! Mutual exclusion between vacuum and the statements that add old files to the table.
 //!
-//! Retention protects no file that `RESTORE` or `lake_add_files` is about to add, since those may be
-//! of any age. So each side posts a lease, and then looks for the other's. If both find one, it is
-//! the statement that steps back.
+//! Retention protects no file that `RESTORE` or `lake_add_files` is about to add, since the file
+//! may be of any age. So each side posts a lease, and then checks for the other's. If both find
+//! one, the adding statement withdraws and vacuum goes first.
 
 use std::sync::Arc;
 
@@ -15,11 +15,12 @@ use crate::storage::Store;
 const DELETING: &str = "deleting-";
 const REVIVING: &str = "reviving-";
 
-/// Until this is withdrawn or dropped, none of Weir's statements adds an old file.
+/// While this lease is held, no Weir statement adds an old file.
 pub(crate) struct VacuumLease(Lease);
 
 impl VacuumLease {
-    /// Waits for those that have begun, whose commits are then in the log.
+    /// Posts the lease, and waits for any running `RESTORE` or `lake_add_files` to end, so that its
+    /// commit is in the log.
     pub(crate) async fn begin(store: &Arc<Store>, run: &Run) -> Result<Self> {
         let lease = Lease::post(store, DELETING, run).await;
         let mut wait = LeaseWait::new(store, &[REVIVING], &run.budget);
@@ -32,7 +33,7 @@ impl VacuumLease {
     }
 }
 
-/// Waits until no vacuum is deleting, and returns the lease that keeps one from starting to.
+/// Waits until no vacuum is deleting, and returns a lease that stops any vacuum from starting to.
 pub(crate) async fn begin(store: &Arc<Store>, run: &Run) -> Result<Lease> {
     let mut wait = LeaseWait::new(store, &[DELETING], &run.budget);
     loop {

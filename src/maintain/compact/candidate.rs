@@ -1,4 +1,4 @@
-//! A file that may be worth rewriting, as further columns of its file row.
+//! A file that may be worth rewriting, stored as extra columns of its file row.
 
 use std::sync::{Arc, LazyLock};
 
@@ -13,33 +13,35 @@ use crate::delta::protocol::action::FileAction;
 use crate::delta::protocol::backlog::Backlog;
 use crate::delta::protocol::{file_rows, tags};
 
-/// The files that may be joined, as comparable bytes: in the main, its partition.
+/// The column of the group key, mainly the partition, as comparable bytes. Only files of the same
+/// group are compacted together.
 pub(super) const GROUP: usize = file_rows::REMOVED + 1;
-/// Its place among them, likewise.
+/// The column of a file's sort key within its group, as comparable bytes.
 pub(super) const PLACE: usize = GROUP + 1;
-/// Least for the file that is most worth rewriting.
+/// The column of a file's rank, which is lowest for the file most worth rewriting.
 pub(super) const RANK: usize = GROUP + 2;
 const NUMBERS: usize = GROUP + 3;
 const FLAGS: usize = NUMBERS + 5;
 
-/// What the choice of files goes by.
+/// The facts about a file that decide whether it is rewritten.
 #[derive(Debug, Clone, Copy)]
 pub(super) struct Candidate {
     pub bytes: u64,
-    /// What it would take without its deleted rows.
+    /// The file's estimated size without its deleted rows.
     pub live_bytes: u64,
     pub deleted_rows: u64,
-    /// The share of its rows that are deleted.
+    /// The fraction of the file's rows that are deleted.
     pub share: f64,
-    /// The sort that put it in the order wanted, or with none wanted in any order. 0 if none did.
+    /// The id of the sort that wrote the file. It is 0 if there was none, or if the policy asks for
+    /// a different order.
     pub sort: u64,
-    /// Whether it is to be rewritten for the sake of its deleted rows.
+    /// Whether the file must be rewritten to drop its deleted rows.
     pub is_due: bool,
-    /// Whether it would be under the size of a full file, without them.
+    /// Whether `live_bytes` is below the size at which a file counts as small.
     pub is_short: bool,
-    /// Whether it is known that rewriting it as it is would leave it so.
+    /// Whether a tag says that rewriting the file would not bring it closer to the target size.
     is_full: bool,
-    /// Whether another engine has clustered it, which joining it with others would undo.
+    /// Whether another engine clustered the file. Compacting it with others would undo that.
     pub is_foreign: bool,
 }
 
@@ -64,18 +66,18 @@ impl Candidate {
         }
     }
 
-    /// Whether it is better off joined with others.
+    /// Whether the file should be compacted with others.
     pub(super) fn is_small(&self) -> bool {
         self.is_short && !self.is_foreign && (self.is_due || !self.is_full)
     }
 
-    /// The bytes that rewriting it reads and writes.
+    /// The bytes read and written to rewrite the file.
     pub(super) fn cost(&self) -> u64 {
         self.bytes.saturating_add(self.live_bytes).max(1)
     }
 
-    /// Those that are due come first, the worst leading. The others follow by what they would
-    /// clear for their cost.
+    /// Due files come first, by falling fraction of deleted rows. The others follow, by falling
+    /// deleted rows per byte of cost.
     fn rank(&self) -> u64 {
         match self.is_due {
             true => !(self.share.to_bits() | 1 << 63),
@@ -83,7 +85,7 @@ impl Candidate {
         }
     }
 
-    /// One row of a batch of [`schema`].
+    /// Decodes one row of a batch of [`schema`].
     pub(crate) fn at(batch: &RecordBatch, row: usize) -> Self {
         let number = |at| batch.column(NUMBERS + at).as_primitive::<UInt64Type>().value(row);
         let [bytes, live_bytes, deleted_rows, share, sort] = std::array::from_fn(number);
@@ -115,7 +117,7 @@ pub(super) fn schema() -> SchemaRef {
     Arc::clone(&SCHEMA)
 }
 
-/// The rows of [`schema`] that start with these columns, up to [`PLACE`].
+/// Builds a batch of [`schema`]. `leading` supplies the columns up to and including [`PLACE`].
 pub(super) fn encode(leading: &[ArrayRef], candidates: &[Candidate]) -> Result<RecordBatch> {
     let numbers: [fn(&Candidate) -> u64; 6] = [
         Candidate::rank,
@@ -137,17 +139,17 @@ pub(super) fn groups(batch: &RecordBatch) -> &BinaryArray {
     batch.column(GROUP).as_binary()
 }
 
-/// One row of some batches of [`schema`].
+/// A candidate, and its position in a batch of [`schema`].
 pub(super) struct Row {
     pub candidate: Candidate,
-    /// Whether the row before is of another group.
+    /// Whether this is the first row of its group.
     pub opens_group: bool,
     batch: Arc<RecordBatch>,
     index: usize,
 }
 
 impl Row {
-    /// Its `add`, without statistics.
+    /// The file's `add`, without statistics.
     pub(crate) fn file(&self) -> FileAction {
         file_rows::FileRows(&self.batch).action(self.index)
     }

@@ -1,8 +1,9 @@
 //! Ordering rows by several columns at once.
 //!
-//! Each value becomes its rank in a sample, so that skew and types do not matter. The ranks are a
-//! point, and rows go in the order of their points along a Hilbert curve. That does what Z-order
-//! does without its jumps, each of which gives a file bounds that span the table.
+//! Each value is replaced by its rank in a sample, so that skew and types do not matter. A row's
+//! ranks are the coordinates of a point, and rows are sorted along a Hilbert curve through those
+//! points. That clusters like Z-order but without its jumps, each of which gives a file bounds that
+//! span the table.
 
 use datafusion::arrow::array::{ArrayRef, UInt64Array};
 use datafusion::arrow::datatypes::DataType;
@@ -11,7 +12,7 @@ use datafusion::error::Result;
 
 pub(super) const MAX_DIMENSIONS: usize = 8;
 const SAMPLE_BITS: u32 = 13;
-/// Values that are the same this far have one rank.
+/// Values that agree in this many leading bytes get the same rank.
 const MAX_VALUE_BYTES: usize = 128;
 
 /// A uniform sample of rows. It holds at most a megabyte for each column.
@@ -73,7 +74,7 @@ impl CurveSample {
 
 pub(super) struct Curve {
     axes: Vec<Axis>,
-    /// Of each coordinate.
+    /// The number of bits in each coordinate.
     bits: u32,
 }
 
@@ -100,7 +101,7 @@ fn hilbert(point: &mut [u32], bits: u32) -> u64 {
     for bit in (1..bits).rev() {
         let below = (1 << bit) - 1;
         for axis in 0..point.len() {
-            // Turns what is inside this cell, by a reflection or by an exchange of two axes.
+            // Transforms the lower bits, by a reflection or by an exchange of two axes.
             let is_upper = (point[axis] >> bit & 1).wrapping_neg();
             let exchanged = (point[0] ^ point[axis]) & below & !is_upper;
             point[0] ^= below & is_upper | exchanged;

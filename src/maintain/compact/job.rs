@@ -19,20 +19,21 @@ use crate::engine::exec::{Batches, Meter, Operator, Run};
 use crate::maintain::context::is_past;
 use crate::maintain::report::StepCounts;
 
-/// How long the first commit's work is. It doubles with each, and halves with each that is lost.
+/// How long to rewrite before the first commit. The time doubles after each commit, and halves
+/// after one that lost work to a conflict.
 const FIRST_STRIDE: Duration = Duration::from_secs(2);
 
-/// The rewriting that one call does.
+/// The file rewriting of one maintenance call, spread over one or more commits.
 ///
-/// The rewrite plan holds for as long as other writers only append. If one removes or changes a file,
-/// the files are chosen again, from among those that are older than the call. So none is rewritten
+/// The rewrite plan stays valid while other writers only append. If a writer removes or changes a
+/// file, the files are selected again, from those older than the call. So no file is rewritten
 /// twice, and the call ends however much others write.
 pub(crate) struct RewriteJob<'a> {
     log: &'a Arc<Log>,
     run: &'a Run,
     policy: Policy,
     base: Arc<Snapshot>,
-    /// The newest version that it knows. `base` is brought up to that only for further work.
+    /// The newest version known. `base` is advanced to it only if there is more work.
     version: Version,
     rewrite_plan: Arc<RewritePlan>,
     /// How many of the rewrite plan's entries are done.
@@ -49,7 +50,7 @@ pub(crate) struct RewriteJob<'a> {
 }
 
 impl<'a> RewriteJob<'a> {
-    /// Chooses among `files`, which are those of `base`.
+    /// Selects the files to rewrite from `files`, the live files of `base`.
     pub(crate) async fn begin(
         log: &'a Arc<Log>,
         base: &Arc<Snapshot>,
@@ -79,7 +80,7 @@ impl<'a> RewriteJob<'a> {
         })
     }
 
-    /// Rewrites the files of the rewrite plan, or `only_alone` those that are not joined with others.
+    /// Rewrites the plan's files. With `only_alone`, stops before those to compact together.
     pub(crate) async fn work(
         &mut self,
         only_alone: bool,
@@ -161,7 +162,7 @@ impl<'a> RewriteJob<'a> {
         self.policy.max_files =
             self.policy.max_files.map(|files| files.saturating_sub(self.position as u64));
         let select = Select {
-            // A patch is a new file that has another's deleted rows.
+            // Erasure takes new files too, since a patched copy keeps the old file's deleted rows.
             up_to: if self.policy.purge == Purge::Everything { i64::MAX } else { self.began },
             is_hurried: self.deadline.is_some(),
             ..Select::new(&self.policy, &self.base, self.run)
@@ -175,7 +176,7 @@ impl<'a> RewriteJob<'a> {
         Ok(())
     }
 
-    /// What the call's own options have kept it from doing.
+    /// A note for the report if work is left, as when `max_files` or the filter excluded it.
     fn shortfall(&self) -> Option<String> {
         let Some(cap) = self.policy.max_pending.filter(|&cap| self.backlog > cap) else {
             let note = match self.position > 0 || self.has_committed {

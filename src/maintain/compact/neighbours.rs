@@ -1,4 +1,4 @@
-//! Finding the column that a table's files are laid out by, so that joining them keeps it so.
+//! Finding the column that a table's files are laid out by, so that compaction keeps the layout.
 
 use datafusion::arrow::array::{Array, AsArray, BinaryArray, RecordBatch};
 use datafusion::arrow::datatypes::Int64Type;
@@ -14,15 +14,15 @@ use crate::delta::protocol::stats::{FileStats, Leaf, StatsWriter};
 /// How many columns are considered.
 const MAX_LEAVES: usize = 32;
 
-/// A column in which the files of a partition seldom overlap.
+/// A column whose min/max ranges seldom overlap between the files of a partition.
 pub(super) struct LayoutKey {
     leaf: Leaf,
     converter: RowConverter,
 }
 
 impl LayoutKey {
-    /// The column that best tells a sample of candidates apart, if any does. Of equals, it is the
-    /// one that most follows their arrival, and then the first.
+    /// The column whose ranges overlap least in a sample of candidates, if any overlaps seldom
+    /// enough. Ties go to the column that best follows modification time, and then to the first.
     pub(crate) fn find(sample: &RecordBatch, table: &Definition) -> Result<Option<Self>> {
         let mut leaves = StatsWriter::try_new(table)?.leaves();
         leaves.truncate(MAX_LEAVES);
@@ -56,7 +56,7 @@ impl LayoutKey {
         Ok(best.map(|(_, key)| key))
     }
 
-    /// The least value of each file, as comparable bytes.
+    /// Each file's minimum in the column, as comparable bytes.
     pub(super) fn places(&self, files: &RecordBatch) -> Result<BinaryArray> {
         let stats = FileStats::parse(FileRows(files).stats(), std::slice::from_ref(&self.leaf));
         let least: Vec<_> = stats.columns.into_iter().map(|bounds| bounds.min).collect();

@@ -15,21 +15,21 @@ use crate::engine::memory::{Budget, Share, SortKeys, Sorter};
 use crate::error::{bail, nearest};
 use crate::types::Matching;
 
-/// A column or a field, by its names, and its direction.
+/// The path of a column or nested field, and its sort direction.
 pub(crate) type OrderBy = (Vec<String>, SortOptions);
 
 #[derive(Debug)]
 pub(crate) struct Order {
     keys: Vec<OrderKey>,
-    /// Whether the keys count alike, rather than each within the one before.
+    /// Whether the keys are interleaved along a Hilbert curve, rather than compared in sequence.
     is_curve: bool,
-    /// Names it in the files that have it, whatever their columns are later called.
+    /// Identifies the order in file tags. It uses physical names, so it survives a column's rename.
     pub tag: String,
 }
 
 #[derive(Debug)]
 struct OrderKey {
-    /// Its column's position, and then its own in each struct.
+    /// The position of the top-level column, and then of the field in each nested struct.
     positions: Vec<usize>,
     name: String,
     physical: Vec<String>,
@@ -68,7 +68,7 @@ impl OrderKey {
         })
     }
 
-    /// Its values, given those of its column.
+    /// Extracts the key's values from its top-level column.
     fn values(&self, column: &ArrayRef) -> Result<ArrayRef> {
         self.positions[1..].iter().try_fold(Arc::clone(column), |parent, &at| {
             Ok(nullif(parent.as_struct().column(at), &is_null(&parent)?)?)
@@ -80,7 +80,7 @@ impl Order {
     /// The direction of a key that is given none, as in `ORDER BY`.
     pub(crate) const ASCENDING: SortOptions = SortOptions { descending: false, nulls_first: false };
 
-    /// The order that a call asks for.
+    /// The order that a maintenance call's arguments ask for.
     pub(crate) fn try_new(
         columns: &[OrderBy],
         is_curve: bool,
@@ -125,7 +125,7 @@ impl Order {
         Ok(Self::new(keys, is_curve))
     }
 
-    /// That of a clustered table.
+    /// The order given by a table's clustering columns, if it has any.
     pub(super) fn of_clustering(table: &Definition) -> Option<Arc<Self>> {
         let schema = &table.schema;
         let find = |path: &Vec<String>| {
@@ -148,7 +148,7 @@ impl Order {
         Arc::new(Self { keys, is_curve, tag })
     }
 
-    /// The parameter that the history has of it.
+    /// The entry for this order in a commit's `operationParameters`.
     pub(super) fn parameter(&self, table: &Definition) -> (&'static str, String) {
         let name = match (table.clustering.is_empty(), self.is_curve) {
             (false, _) => "clusterBy",
@@ -158,7 +158,7 @@ impl Order {
         (name, serde_json::json!(Vec::from_iter(self.keys.iter().map(|key| &key.name))).to_string())
     }
 
-    /// The columns to read for a sample, and an empty one, if sorting needs one.
+    /// For a Hilbert order, the columns to sample and an empty sample. Other orders need none.
     pub(super) fn sample(&self) -> Result<Option<(Vec<usize>, CurveSample)>> {
         let mut columns: Vec<_> = self.keys.iter().map(|key| key.positions[0]).collect();
         columns.sort_unstable();
@@ -168,7 +168,7 @@ impl Order {
         self.is_curve.then(sample).transpose()
     }
 
-    /// The keys of some rows, given how to find each column of the table.
+    /// The key arrays of a batch. `column` returns the batch's array for a column of the table.
     pub(super) fn values<'a>(
         &self,
         column: impl Fn(usize) -> &'a ArrayRef,
@@ -188,7 +188,7 @@ impl fmt::Display for Order {
 pub(super) struct RowSort {
     order: Arc<Order>,
     curve: Option<Curve>,
-    /// The table's columns, and then the keys that are not among them.
+    /// The table's columns, followed by the computed keys: nested fields or the curve position.
     schema: SchemaRef,
     columns: usize,
     sorter: Sorter,

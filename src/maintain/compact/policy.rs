@@ -1,4 +1,4 @@
-//! What a call asks to have rewritten.
+//! The options that decide which files a maintenance call rewrites.
 
 use std::fmt;
 use std::sync::Arc;
@@ -13,15 +13,15 @@ use crate::delta::protocol::tags;
 /// The share of a file's rows that must be deleted for it to be worth rewriting.
 pub(crate) const DEFAULT_THRESHOLD: f64 = 0.1;
 
-/// How far a call goes to be rid of values that queries no longer see.
+/// How thoroughly a call removes values that queries no longer see.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub(crate) enum Purge {
-    /// No further than its threshold and cap say.
+    /// Only as `threshold` and `max_pending` require.
     #[default]
     No,
-    /// It rewrites every file that has a deletion vector or a dropped column.
+    /// Rewrites every file that has a deletion vector or a dropped column.
     Files,
-    /// It also [erases](crate::maintain::vacuum::erase) the old files and the log.
+    /// Also [erases](crate::maintain::vacuum::erase) the old files and the log.
     Everything,
 }
 
@@ -30,23 +30,23 @@ pub(crate) struct Policy {
     pub target_size: u64,
     /// Files with at least this share of their rows deleted are rewritten, whatever their size.
     pub threshold: Option<f64>,
-    /// So is the cheapest set of others that leaves the table at most this many deleted rows.
+    /// A cap on the table's deleted rows, met by also rewriting the cheapest set of other files.
     pub max_pending: Option<u64>,
     pub purge: Purge,
-    /// A partition's small files are joined if it has this many. None for no compaction.
+    /// A partition's small files are compacted if there are this many. `None` turns compaction off.
     pub min_files: Option<u64>,
-    /// Whether to leave out of that any file which outweighs all the smaller ones. Frequent calls
-    /// would otherwise copy it again for every few that they add to it.
+    /// Whether compaction skips a file that is larger than all the smaller ones together. Frequent
+    /// calls would otherwise copy that file again for every few small files that they add to it.
     pub joins_in_tiers: bool,
     /// The order that compaction puts rows in.
     pub order: Option<Arc<Order>>,
-    /// Chooses partitions.
+    /// Limits the work to some partitions.
     pub filter: Option<Arc<dyn FileFilter>>,
     pub max_files: Option<u64>,
 }
 
 impl Policy {
-    /// Everything that the table itself calls for.
+    /// The default policy, from the table's properties and clustering columns.
     pub(crate) fn of(table: &Definition) -> Result<Self> {
         Ok(Self {
             target_size: table.properties().target_file_size()?,

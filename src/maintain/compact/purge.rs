@@ -20,8 +20,8 @@ use crate::types::{Matching, is_variant};
 /// How many footers are requested from an object store at once.
 const REMOTE_FOOTERS: usize = 8;
 
-/// Which files have a deletion vector, or a column or field that the table has dropped. Only
-/// those that are `chosen` are looked into.
+/// Marks the files that have a deletion vector, or a column or field that the table has dropped.
+/// Footers are read only for the `chosen` files.
 pub(super) async fn with_hidden_values(
     files: &RecordBatch,
     chosen: &BooleanBuffer,
@@ -44,14 +44,15 @@ pub(super) async fn with_hidden_values(
     found.map(BooleanBuffer::from)
 }
 
-/// Dropping takes column mapping, and leaves fewer fields than it has given ids.
+/// Whether a column may have been dropped. That needs column mapping, and leaves the schema with
+/// fewer fields than the highest column id.
 fn may_have_dropped(table: &Definition) -> Result<bool> {
     let mut fields = 0;
     table.schema.delta.clone().for_each_field(&mut |field| fields += u32::from(field.has_id()));
     Ok(table.schema.mapping != ColumnMapping::None && table.properties().max_column_id()? != fields)
 }
 
-/// Whether a struct of a file has a field, at any depth, that the table's lacks.
+/// Whether the file's fields, `stored`, include one at any depth that the table's, `wanted`, lack.
 fn has_other_fields(stored: &Fields, wanted: &Fields, matching: Matching) -> bool {
     let positions = wanted.iter().enumerate().map(|(at, field)| matching.find(stored, field, at));
     let pairs = Vec::from_iter(positions.zip(wanted).filter_map(|(at, field)| Some((at?, field))));

@@ -23,20 +23,21 @@ use crate::maintain::context::is_past;
 use crate::scan::{FileReader, FileTask, ReadAhead, ZonelessValues};
 use crate::write::{Arrival, Packing, Writer};
 
-/// Takes files from a rewrite plan until it is time to commit. It produces a `remove` for each, and an
-/// `add` for each file that their live rows fill.
+/// Rewrites files from a rewrite plan until it is time to commit. It produces a `remove` for each
+/// old file, and an `add` for each new file of their live rows.
 ///
 /// # Algorithm
 ///
-/// Files are read a few ahead, and each bin's rows keep their order unless they are sorted. Once
-/// `commit_at` has passed, it stops at the end of a bin, or at the end of any old file when the new
-/// one is not small. So committing in parts leaves no more small files than one commit would. Past
-/// the `deadline`, it stops as soon as it has gained anything.
+/// A *bin* is a set of old files whose rows go to the same new files. Files are read a few ahead,
+/// and a bin's rows keep their order unless they are sorted. Once `commit_at` has passed, the
+/// operator stops at the end of a bin, or at the end of any old file if the open new file is not
+/// small. So several commits leave no more small files than one would. Past the `deadline`, it
+/// stops as soon as it has made any progress.
 ///
 /// # When memory runs out
 ///
-/// It holds the pages and deletion vectors of the files being read, what a [`Writer`] does, and
-/// a [`RowSort`], which spills.
+/// The operator holds the pages and deletion vectors of the files being read, a [`Writer`]'s
+/// buffers, and a [`RowSort`], which spills.
 pub(super) struct RewriteExec {
     pub base: Arc<Snapshot>,
     pub policy: Policy,
@@ -46,11 +47,11 @@ pub(super) struct RewriteExec {
     pub deadline: Option<Instant>,
     pub max_sort_bytes: u64,
     pub meter: Meter,
-    /// That of the operator which is to show its metrics.
+    /// The `Run` of the operator that shows this one's metrics.
     pub parent: Run,
 }
 
-/// Files of one bin that one task reads.
+/// Consecutive files of one bin, which one task reads.
 struct Stretch {
     first: PlannedRewrite,
     removals: Vec<FileAction>,
@@ -73,7 +74,7 @@ struct Bin {
 struct BinReader<Entries: Iterator> {
     entries: Peekable<Entries>,
     reads: ReadAhead<Stretch>,
-    /// A stretch is no larger than this, if its files are not.
+    /// A stretch takes no more files once it has this many bytes.
     max_bytes: u64,
 }
 
@@ -177,7 +178,8 @@ impl RewriteExec {
         else {
             return Ok(Bin { deadline: self.deadline, ..Bin::default() });
         };
-        // Writing takes about as long as reading, and sampling less.
+        // Sampling gets a quarter of the time left, and reading half of what then remains, since
+        // writing takes about as long as reading.
         let part_way = |parts| {
             self.deadline
                 .map(|end| Instant::now() + end.saturating_duration_since(Instant::now()) / parts)
@@ -188,7 +190,7 @@ impl RewriteExec {
         Ok(Bin { sort: Some(sort), deadline: part_way(2), ..Bin::default() })
     }
 
-    /// A file that is rewritten alone becomes one file, or equal ones if it is far too large.
+    /// A file rewritten alone becomes one file, or several of equal size if it is far too large.
     fn packing_alone(&self, entry: &PlannedRewrite) -> Packing {
         let (candidate, target) = (entry.row.candidate, self.policy.target_size);
         let FileAction { tags, clustering_provider, .. } = entry.row.file();
@@ -226,7 +228,8 @@ impl RewriteExec {
         Ok(Some(sample.finish()))
     }
 
-    /// If the bin `is_cut` to fit a sort, its last file is not to be joined with the next part's.
+    /// Sorts and writes a bin. If the bin `is_cut` at `max_sort_bytes`, its last file counts as
+    /// full, so that it is not compacted with the rest of the bin later.
     async fn write_sorted(&self, bin: Bin, is_cut: bool, writer: &mut Writer) -> Result<()> {
         let (Some(sort), Some(order)) = (bin.sort, &self.policy.order) else { return Ok(()) };
         let tags = [(tags::ORDER, order.tag.clone()), (tags::SORT, fastrand::u64(1..).to_string())];

@@ -1,4 +1,4 @@
-//! The files that are to be rewritten, in the order of the work.
+//! The files to rewrite, in the order in which they are processed.
 
 use std::ops::Range;
 
@@ -13,8 +13,8 @@ use crate::delta::protocol::file_rows;
 use crate::engine::memory::{Budget, Share, Sorter, Spool, batch};
 use crate::pause::pause;
 
-/// First the files that are rewritten alone, worst first, and then those to join, a partition at
-/// a time. Each list holds a thirty-second of the limit, and spills.
+/// First the files that are rewritten alone, by rank, and then those to compact together, a
+/// partition at a time. Each list holds a thirty-second of the memory limit, and spills.
 pub(crate) struct RewritePlan {
     alone: Spool,
     joined: Spool,
@@ -29,20 +29,20 @@ pub(super) struct PlannedRewrite {
     pub opens_bin: bool,
 }
 
-/// What some files come to.
+/// Totals over a range of the rewrite plan.
 #[derive(Debug, Clone, Copy, Default)]
 pub(crate) struct RewriteLoad {
     pub files: u64,
     pub bytes: u64,
     pub deleted_rows: u64,
-    /// How many of them are due for their deleted rows.
+    /// How many of the files must be rewritten to drop their deleted rows.
     pub due: u64,
-    /// How many of them are taken only to be joined or sorted.
+    /// How many of the files are included for compaction or sorting.
     pub compacted: u64,
 }
 
 impl RewritePlan {
-    /// Gives roles to candidates that are in order of group and place.
+    /// Assigns each candidate its role. `candidates` must be sorted by group and place.
     pub(crate) async fn of(
         candidates: &Spool,
         policy: &Policy,
@@ -57,7 +57,7 @@ impl RewritePlan {
             vec![RANK, file_rows::PATH],
         )?;
         let mut joined = Spool::new(budget, name, cap);
-        // This runs ahead, to the end of the group.
+        // `scout` reads ahead to the end of each group, whose totals decide the roles.
         let (mut scout, mut group) =
             (candidate::rows(candidates.batches()).peekable(), Group::default());
         for files in candidates.batches() {
@@ -94,12 +94,12 @@ impl RewritePlan {
         })
     }
 
-    /// How many entries are of files that are rewritten alone.
+    /// How many leading entries are files that are rewritten alone.
     pub(super) fn alone(&self) -> usize {
         self.alone.rows().min(self.max_files.try_into().unwrap_or(usize::MAX))
     }
 
-    /// Whether `max_files` leaves some out.
+    /// Whether `max_files` leaves some files out.
     pub(super) fn is_capped(&self) -> bool {
         (self.alone.rows() + self.joined.rows()) as u64 > self.max_files
     }
@@ -118,7 +118,7 @@ impl RewritePlan {
                 && let Some((row, role)) = rows.next().transpose()?
             {
                 opens_bin |= role == FileRole::Alone || row.opens_group;
-                // Nothing is gained by joining one file.
+                // A bin of one file gains nothing, unless that file is due or unsorted.
                 if room > 1
                     || !opens_bin
                     || row.candidate.is_due

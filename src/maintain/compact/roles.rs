@@ -1,25 +1,25 @@
-//! What becomes of a candidate, given the others of its partition.
+//! Deciding whether and how a candidate is rewritten, given the others in its partition.
 //!
-//! Compaction leaves a partition with at most one small file and none out of order, which is when
-//! these rules join nothing. So a second run does nothing.
+//! Compaction leaves a partition with at most one small file and no unsorted file. These rules
+//! select nothing from such a partition, so a second run does nothing.
 
 use std::collections::BTreeMap;
 
 use super::candidate::Candidate;
 use super::policy::Policy;
 
-/// Earlier sorts are merged only this many at a time, or more.
+/// The fewest earlier sorts that are worth merging into a new one.
 const MIN_MERGED: usize = 3;
 const MAX_SORTS: usize = 256;
 const TINY_BYTES: u64 = 64 << 10;
-/// How many of a partition's small files may be left out as too heavy.
+/// How many of a partition's small files tiered compaction may skip as too large.
 const MAX_TIERS: usize = 8;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum FileRole {
-    /// It is rewritten by itself, which keeps its bounds and its order.
+    /// The file is rewritten by itself, which keeps its bounds and its order.
     Alone,
-    /// Its rows go with those of its neighbours, through a sort if an order is wanted.
+    /// The file is compacted with its neighbours, through a sort if the policy has an order.
     Joined,
     Left,
 }
@@ -29,12 +29,12 @@ pub(super) enum FileRole {
 pub(super) struct Group {
     pub files: usize,
     small_files: u64,
-    /// The sizes of the largest of them, falling. Once it is closed, of those that are left out.
+    /// The sizes of the largest small files, descending. `close` keeps only those to skip.
     heavy: Vec<u64>,
     has_unsorted: bool,
-    /// The bytes of the files that a sort would take in any case.
+    /// The live bytes of the small and unsorted files, which a sort would take in any case.
     new_bytes: u64,
-    /// The bytes of the other files of each earlier sort.
+    /// The live bytes of the remaining files, by the id of the earlier sort that wrote them.
     sorts: BTreeMap<u64, u64>,
 }
 
@@ -61,10 +61,10 @@ impl Group {
         }
     }
 
-    /// Settles which small files are too heavy, and which earlier sorts are merged into a new one.
+    /// Decides which small files are skipped, and which earlier sorts are merged into the new one.
     ///
-    /// Each sort spans the whole range of keys, so a query reads files of every one. Merging the
-    /// smallest, while none outweighs the rest, keeps their number logarithmic.
+    /// Each sort spans the whole range of keys, so a query reads files from every sort. Merging the
+    /// smallest sorts, while none is larger than the rest together, keeps their number logarithmic.
     pub(super) fn close(&mut self, max_sort_bytes: u64) {
         let mut rest = self.new_bytes;
         let outweighs = |&&size: &&u64| {
@@ -102,8 +102,8 @@ impl Group {
     }
 }
 
-/// Only compaction looks at a file's neighbours. Without it, joining could spoil pruning, and is
-/// only for files that cost less to read than to open.
+/// Whether a file counts as small. Only compaction considers a file's neighbours. Without it,
+/// joining files could spoil pruning, so it is only for files that cost less to read than to open.
 fn is_small(file: &Candidate, policy: &Policy) -> bool {
     file.is_small() && (policy.compacts() || file.sort == 0 && file.live_bytes < TINY_BYTES)
 }

@@ -27,21 +27,21 @@ use crate::pause::pause;
 use crate::scan::partition_batch;
 use crate::types::has_offset;
 
-/// How many candidates are looked at to find their [`LayoutKey`].
+/// How many candidates are sampled to find their [`LayoutKey`].
 const SAMPLE_FILES: usize = 1024;
 
-/// What the log says of a table's files.
+/// Totals over a table's live files, from the log.
 #[derive(Debug, Clone, Copy, Default)]
 pub(crate) struct Census {
     pub files: u64,
     pub small_files: u64,
     pub stored_rows: u64,
-    /// Whether some file's rows are not counted in the log.
+    /// Whether any file has no row count in the log.
     pub lacks_counts: bool,
     pub backlog: Backlog,
     /// The deleted rows of the partitions that the filter leaves out.
     pub deleted_elsewhere: u64,
-    /// Whether `max_files` has left out some that were due.
+    /// Whether `max_files` left out some files that were due for a rewrite.
     pub is_rationed: bool,
 }
 
@@ -49,21 +49,22 @@ pub(crate) struct Census {
 ///
 /// # Algorithm
 ///
-/// 1. The live files stream past, and are counted. Those that could be wanted are candidates.
-/// 2. If only some of those with deleted rows are wanted, they are sorted by rank, and a [`Cover`]
-///    or `max_files` settles which are due.
-/// 3. They are sorted by partition, and then by their [`LayoutKey`] or else their arrival.
-/// 4. Each gets a [role](super::roles), by what else its partition has.
+/// 1. The live files are streamed and counted. Those that may need rewriting are candidates.
+/// 2. If only some of the files with deleted rows are to be rewritten, the candidates are sorted by
+///    rank, and a [`Cover`] or `max_files` decides which are due.
+/// 3. The candidates are sorted by partition, and then by [`LayoutKey`] or else modification time.
+/// 4. Each candidate gets a [role](super::roles), which depends on the others in its partition.
 ///
 /// # When memory runs out
 ///
-/// Each sort holds an eighth of the limit, and each list between them a thirty-second.
+/// Each sort holds an eighth of the memory limit, and each list between sorts a thirty-second.
 pub(crate) struct Select<'a> {
     pub policy: &'a Policy,
     pub base: &'a Arc<Snapshot>,
-    /// Files that are newer are left alone.
+    /// Files modified after this time, in milliseconds, are not selected.
     pub up_to: i64,
-    /// Whether the work may be stopped, so that the worst small files must not wait for the rest.
+    /// Whether the work has a deadline. Without compaction, small files are then grouped by their
+    /// fraction of deleted rows, so that the worst do not wait for the rest.
     pub is_hurried: bool,
     pub max_sort_bytes: u64,
     pub budget: &'a Budget,
@@ -128,7 +129,7 @@ impl<'a> Select<'a> {
         sorter.into_spool("Weir files to rewrite", self.budget.share(Share::List)).await
     }
 
-    /// Counts some files, and returns the candidates among them.
+    /// Adds a batch of files to `census`, and returns the candidates among them.
     async fn candidates(&self, files: &RecordBatch, census: &mut Census) -> Result<RecordBatch> {
         let policy = self.policy;
         let chosen = policy.filter.as_ref().map(|filter| filter.keep(files)).transpose()?;
@@ -165,15 +166,15 @@ impl<'a> Select<'a> {
             [&[band], partition.unwrap_or_default()].concat()
         };
         let groups = BinaryArray::from_iter_values(candidates.iter().zip(&partitions).map(group));
-        // Files that are not in order come first, so that a call that stops early has done some.
+        // Unsorted files come first, so that a call that stops early has sorted some of them.
         let is_sorted = |c: &Candidate| [u8::from(policy.order.is_some() && c.sort != 0)];
         let places = BinaryArray::from_iter_values(candidates.iter().map(is_sorted));
         let ours: [ArrayRef; 2] = [Arc::new(groups), Arc::new(places)];
         candidate::encode(&[files.columns(), &ours].concat(), &candidates)
     }
 
-    /// Each file's partition, as comparable bytes. A timestamp that was logged without a zone is
-    /// kept apart from one that has a zone, since another engine may take them for two.
+    /// Each file's partition, as comparable bytes. A timestamp logged without a zone is kept apart
+    /// from one with a zone, since another engine may treat them as different partitions.
     fn partitions(&self, files: &RecordBatch) -> Result<BinaryArray> {
         let table = &self.base.definition.schema;
         let values = partition_batch(files, table)?;
@@ -189,7 +190,7 @@ impl<'a> Select<'a> {
         Ok(RowConverter::new(kinds.collect())?.convert_columns(&keys)?.try_into_binary()?)
     }
 
-    /// Settles which of the ranked candidates are due, and passes on those that are still wanted.
+    /// Decides which ranked candidates are due, and sends those still needed to `output`.
     async fn ration(&self, ranked: Spool, census: &mut Census, output: &mut Sorter) -> Result<()> {
         let policy = self.policy;
         let mut need =
@@ -225,7 +226,7 @@ impl<'a> Select<'a> {
     }
 }
 
-/// Gives candidates their places by a key, and drops their statistics, which nothing else needs.
+/// Fills the `PLACE` column from the layout key, and drops the statistics, which are now unused.
 fn place(candidates: RecordBatch, key: Option<&LayoutKey>) -> Result<RecordBatch> {
     let mut columns = candidates.columns().to_vec();
     if let Some(key) = key {

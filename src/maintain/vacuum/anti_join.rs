@@ -1,4 +1,4 @@
-//! The anti-join of a listing with what the log needs, and the deletion of what is left.
+//! The anti-join of a storage listing with the paths that the log needs, and deleting the rest.
 
 use std::sync::Arc;
 
@@ -14,27 +14,27 @@ use crate::maintain::context::{StepContext, is_past};
 use crate::maintain::report::StepCounts;
 use crate::storage::{DELETED_AT_ONCE, ObjectInfo};
 
-/// What is known of one plain path inside a table. A folder's ends in a slash.
+/// What is known of one decoded path inside a table's folder. A folder's path ends in a slash.
 #[derive(Debug, Clone)]
 pub(super) struct PathRecord {
     pub path: String,
     marks: u8,
     pub size: u64,
-    /// When it was last written, or left the table.
+    /// When the file was last modified or was removed from the table, in milliseconds.
     pub time: i64,
 }
 
 #[derive(Debug, Clone, Copy)]
 pub(super) enum PathState {
-    /// It is in storage.
+    /// The storage listing has the path.
     Listed,
-    /// The log has it as removed, so it is no running writer's.
+    /// The log has a tombstone for the file, so it is not a running writer's uncommitted file.
     Removed,
-    /// It must stay, if it is there.
+    /// The file must be kept if it exists.
     Needed,
-    /// The newest version needs it, so it must be there.
+    /// The newest version needs the file, so it must exist.
     Live,
-    /// It is the folder of another table.
+    /// The path is the folder of another table.
     Table,
 }
 
@@ -54,7 +54,7 @@ impl PathRecord {
         self.marks & 1 << mark as u8 != 0
     }
 
-    /// Whether something needs it, if what was in use after `cutoff` is kept.
+    /// Whether the file must be kept, because the log needs it or it was in use after `cutoff`.
     pub(super) fn is_needed(&self, cutoff: i64) -> bool {
         self.is(PathState::Live) || self.is(PathState::Needed) || self.time > cutoff
     }
@@ -63,7 +63,7 @@ impl PathRecord {
         self.is(PathState::Listed) && !self.is_needed(cutoff)
     }
 
-    /// Whether it is in storage, and was in the table but is no longer.
+    /// Whether the file has been removed from the table, but is still in storage.
     pub(super) fn is_former(&self) -> bool {
         self.is(PathState::Listed) && self.is(PathState::Removed) && !self.is_needed(i64::MAX)
     }
@@ -98,7 +98,7 @@ fn decode(batch: Result<RecordBatch>) -> Vec<Result<PathRecord>> {
     (0..batch.num_rows()).map(trace).map(Ok).collect()
 }
 
-/// Traces that are not yet a batch.
+/// Records that are not yet encoded as a batch.
 #[derive(Default)]
 struct PendingRecords {
     traces: Vec<PathRecord>,
@@ -117,7 +117,7 @@ impl PendingRecords {
     }
 }
 
-/// Brings together the traces of each path, in an external sort that holds a quarter of the limit.
+/// Merges the records of each path, in an external sort that holds a quarter of the memory limit.
 pub(super) struct PathAntiJoin {
     pending: PendingRecords,
     sorter: Sorter,
@@ -138,7 +138,7 @@ impl PathAntiJoin {
         self.pending.push(trace)?.into_iter().try_for_each(|batch| self.sorter.push(batch))
     }
 
-    /// One trace for each path, in order. So a folder comes just before what is in it.
+    /// One merged record for each path, sorted by path. So a folder comes just before its contents.
     pub(crate) async fn finish(
         mut self,
     ) -> Result<impl Iterator<Item = Result<PathRecord>> + Send> {
@@ -157,7 +157,7 @@ impl PathAntiJoin {
     }
 }
 
-/// The whole of what is to be deleted, in order. It holds a thirty-second of the limit, and spills.
+/// The paths to delete, in order. The list holds a thirty-second of the memory limit, and spills.
 pub(super) struct DeletionList {
     pending: PendingRecords,
     spool: Spool,
@@ -171,7 +171,7 @@ impl DeletionList {
         Self { pending: PendingRecords::default(), spool, files: 0, bytes: 0 }
     }
 
-    /// A folder is removed only if it is empty.
+    /// Adds a path. A folder will be removed only if it is empty.
     pub(crate) fn push(&mut self, trace: PathRecord) -> Result<()> {
         if !trace.is_folder() {
             (self.files, self.bytes) = (self.files + 1, self.bytes + trace.size);

@@ -21,12 +21,12 @@ use crate::maintain::report::StepCounts;
 use crate::pause::pause;
 use crate::storage::LOG_FOLDER;
 
-/// A sidecar this young may be of a checkpoint that is being written.
+/// A sidecar younger than this may belong to a checkpoint that is still being written.
 const SIDECAR_GRACE: Duration = Duration::from_secs(24 * 60 * 60);
 
 /// Deletes what comes before the newest checkpoint that every retained version can start from.
 ///
-/// A dry run counts on the checkpoint that it `dry_run` by now have written.
+/// A dry run assumes that the checkpoint of its earlier step, noted in `dry_run`, was written.
 pub(crate) async fn run(context: &StepContext<'_>, dry_run: DryRun) -> Result<StepCounts> {
     let store = &context.log.store;
     let newest = needed::newest(context.log, context.run).await?;
@@ -39,7 +39,7 @@ pub(crate) async fn run(context: &StepContext<'_>, dry_run: DryRun) -> Result<St
     };
     let oldest_needed = find_version_at(&newest, millis_ago(retention)).await?.unwrap_or(0);
     let expected = Some(newest.version()).filter(|_| dry_run.checkpoint && !dry_run.commit);
-    // Some readers fail if the checkpoint that the hint names is gone.
+    // Some readers fail if the checkpoint that `_last_checkpoint` names is gone.
     let hinted = read_hint(store).await.filter(|_| !dry_run.checkpoint).map(|hint| hint.version);
     let start_for = async |version: Version| match expected.filter(|&expected| expected <= version)
     {
@@ -69,8 +69,8 @@ pub(super) async fn all_before(start: Version, context: &StepContext<'_>) -> Res
 /// Deletes what comes before the checkpoint at `wanted`, or before an earlier one that a running
 /// writer needs, and the sidecars up to `sidecar_cutoff` that no later checkpoint names.
 ///
-/// That checkpoint is first read to its end, since it will be the only way to the later versions.
-/// The oldest files go first, so that what a kill leaves is a shorter log. The names spill.
+/// That checkpoint is first read in full, since later versions will depend on it alone. The oldest
+/// files are deleted first, so a killed process leaves a valid, shorter log. The file list spills.
 async fn delete_before(
     wanted: Version,
     newest: &Snapshot,
@@ -79,7 +79,8 @@ async fn delete_before(
 ) -> Result<StepCounts> {
     let (log, store, budget) = (context.log, &context.log.store, &context.run.budget);
     let (mut start, mut note) = (wanted, None);
-    // A writer must not lose what it is replaying, or find the name of its version free again.
+    // The log files that a running writer is replaying must stay. So must the commits after them,
+    // or the writer could find its version's name free and commit that version again.
     if let Some(time) = last_use(start, context).await? {
         Running::allow_for(store, time).await;
         let running = Running::find(store, |running| running.version < start).await?;
@@ -119,7 +120,7 @@ async fn delete_before(
     Ok(StepCounts { spared: wanted - start, note: done.note.or(note), ..done })
 }
 
-/// Whether a file of the log is of no use to the versions from `start` on.
+/// Whether a log file is not needed by the versions from `start` on.
 fn is_before(name: &Name, start: Version) -> bool {
     match *name {
         Name::Compacted(first, _) => first <= start && start > 0,
@@ -127,7 +128,8 @@ fn is_before(name: &Name, start: Version) -> bool {
     }
 }
 
-/// When a statement could last have begun without the checkpoint at `start`, if any file is before it.
+/// The latest time at which a statement could have begun without the checkpoint at `start`. `None`
+/// if there is no earlier log file to delete.
 async fn last_use(start: Version, context: &StepContext<'_>) -> Result<Option<i64>> {
     let (mut files, mut last) = (context.log.store.everything(LOG_FOLDER, |_| false)?, None);
     let mut has_earlier = false;
@@ -144,7 +146,8 @@ async fn last_use(start: Version, context: &StepContext<'_>) -> Result<Option<i6
     Ok(last.filter(|_| has_earlier))
 }
 
-/// Gives `anti_join` the files before `start`, every sidecar, and those that later checkpoints name.
+/// Pushes the log files before `start` and every sidecar to `anti_join`. The sidecars that the
+/// remaining checkpoints name are marked as needed.
 async fn trace(
     start: Version,
     anti_join: &mut PathAntiJoin,

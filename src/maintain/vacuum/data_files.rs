@@ -25,14 +25,14 @@ use crate::maintain::report::StepCounts;
 use crate::pause::pause;
 use crate::storage::{LOG_FOLDER, Store, file_name, is_hidden, is_in_log};
 
-/// How long a call asks for files to be kept.
+/// The retention that a vacuum call asks for.
 #[derive(Debug, Clone, Copy, Default)]
 pub(crate) struct Retention {
-    /// If not as long as the table says.
+    /// Overrides the table's retention.
     pub asked: Option<Duration>,
-    /// Whether that may be shorter.
+    /// Whether `asked` may be shorter than the table's retention.
     pub is_forced: bool,
-    /// Whether to fail at an old file in a part of the folder that vacuum leaves alone.
+    /// Whether to fail on a removed file that is out of reach, in a hidden folder or behind a link.
     pub is_erasure: bool,
 }
 
@@ -69,21 +69,22 @@ pub(crate) async fn run(context: &StepContext<'_>, retention: Retention) -> Resu
 struct Expired {
     expired: DeletionList,
     deleting: Option<VacuumLease>,
-    /// How many files have left the table, and are not yet to be deleted.
+    /// How many files have been removed from the table, but cannot be deleted yet.
     spared: u64,
-    /// How many have left it, and are not in its folder.
+    /// How many removed files are outside the table's folder.
     outside: u64,
 }
 
-/// Finds all that is to be deleted, before any is.
+/// Finds every file to delete, before any is deleted.
 ///
 /// # Algorithm
 ///
-/// 1. What the log needs, and then the listing, go through one sort by path.
-/// 2. A live file that is not there shows that the log cannot be trusted, and stops it.
-/// 3. Running writers are given time to make themselves known, and any that adds old files to end.
-/// 4. What is left goes through a second sort, with the files of the commits made meanwhile, and
-///    those that a needed path leads to through a link.
+/// 1. The paths that the log needs, and then the storage listing, go through one sort by path.
+/// 2. A missing live file shows that the log cannot be trusted, and fails the vacuum.
+/// 3. Vacuum waits for running writers to post their leases, and for any statement that adds old
+///    files to end.
+/// 4. The expired paths go through a second sort, with the files named by commits made meanwhile,
+///    and those that a needed path reaches through a symbolic link.
 ///
 /// # When memory runs out
 ///
@@ -98,7 +99,7 @@ async fn find_expired(log: &Log, retention: Retention, is_dry: bool, run: &Run) 
     list(store, &mut anti_join).await?;
 
     let (mut suspects, mut other_table) = (PathAntiJoin::try_new(budget)?, None::<String>);
-    // The last time at which any suspect was in use.
+    // The last time at which any candidate for deletion was in use.
     let (mut last_use, mut spared) = (i64::MIN, 0);
     for trace in anti_join.finish().await? {
         let trace = trace?;
@@ -188,7 +189,7 @@ async fn list(store: &Store, anti_join: &mut PathAntiJoin) -> Result<()> {
     Ok(())
 }
 
-/// Whether a file that has left the table is still there, though the listing passes over it.
+/// Whether a removed file still exists, although the listing skipped it.
 async fn is_out_of_reach(trace: &PathRecord, store: &Store) -> Result<bool> {
     let may_be_there = store.is_local() || !is_searched(&trace.path);
     Ok(trace.is(PathState::Removed)
@@ -197,21 +198,23 @@ async fn is_out_of_reach(trace: &PathRecord, store: &Store) -> Result<bool> {
         && store.object(&trace.path)?.head().await?.is_some())
 }
 
-/// Hidden folders are other programs', but for the log's and that of the change files.
+/// Whether vacuum lists a folder. Hidden folders belong to other programs and are skipped, except
+/// `_delta_log` and `_change_data`.
 fn is_searched(folder: &str) -> bool {
     let inside =
         folder.strip_prefix("_change_data").filter(|rest| rest.is_empty() || rest.starts_with('/'));
     is_in_log(folder) || !inside.unwrap_or(folder).split('/').any(is_hidden)
 }
 
-/// Whether a name is of an upload that is not finished: Weir's or Spark's, or `object_store`'s.
+/// Whether a name is that of an unfinished upload by Weir, Spark or `object_store`.
 fn is_temporary(name: &str) -> bool {
     let is_number = |text: &str| !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_digit());
     name.ends_with(".tmp")
         || name.rsplit_once('#').is_some_and(|(stem, end)| stem.contains('.') && is_number(end))
 }
 
-/// Whether it is of a kind that a table's writers make. Some give their data files no extension.
+/// Whether a path is of a kind that a table's writers create. Some give their data files no
+/// extension, so the Parquet magic number is checked too.
 async fn is_ours(trace: &PathRecord, store: &Store) -> Result<bool> {
     const MAGIC: &[u8] = b"PAR1";
     let name = file_name(&trace.path);

@@ -1,4 +1,4 @@
-//! Deleting the files of a table that has been dropped, and no other file in its folder.
+//! Deleting a dropped table's files, while leaving any other file in its folder.
 
 use std::fmt;
 use std::sync::Arc;
@@ -19,8 +19,8 @@ use crate::pause::pause;
 use crate::storage::{LOG_FOLDER, file_name, is_hidden, starts_with_version};
 use crate::write::is_new_path;
 
-/// Deletes the files that the log names, those whose names only a table's writer gives, and then
-/// the log but for its marker. A table inside the folder is left whole. It produces no rows.
+/// Deletes the files that the log names and those with names that only a table's writer uses. Then
+/// it deletes the log, except the drop marker. A nested table is left intact. It produces no rows.
 ///
 /// # When memory runs out
 ///
@@ -34,7 +34,7 @@ impl DeleteTableExec {
         let (store, budget) = (&self.log.store, &run.budget);
         let mut anti_join = PathAntiJoin::try_new(budget)?;
         match self.trace_log(&mut anti_join, run).await {
-            // What is left of a damaged log still goes, with the files that are plainly the table's.
+            // A damaged log is still deleted, with the files that are the table's by their names.
             Err(error) if ErrorKind::of(&error) != Some(ErrorKind::Storage) => {
                 tracing::warn!(%error, "the files that only the log names cannot be purged");
             }
@@ -85,7 +85,7 @@ impl DeleteTableExec {
         Ok(())
     }
 
-    /// Gives `anti_join` every file inside the folder that any version still in the log names.
+    /// Pushes to `anti_join` every file in the folder that any version still in the log names.
     async fn trace_log(&self, anti_join: &mut PathAntiJoin, run: &Run) -> Result<()> {
         let (store, newest) = (&self.log.store, self.log.latest(&run.budget).await?);
         let mut trace = |file: &FileAction| {
@@ -106,7 +106,7 @@ impl DeleteTableExec {
     }
 }
 
-/// Whether a path is in the log's folder, under a name that a table's writers give.
+/// Whether a path is in the log's folder, and has a name that a table's writers use.
 fn is_part_of_log(path: &str) -> bool {
     const OWN_NAMES: [&str; 7] = [
         "_last_checkpoint",
@@ -128,7 +128,7 @@ fn is_part_of_log(path: &str) -> bool {
     name.is_empty() || is_own(name) || twin.is_some_and(|own| is_own(own.trim_start_matches('.')))
 }
 
-/// Whether a path is such as only a table's writer makes, even one that never committed.
+/// Whether only a table's writer would create this path, even if the file was never committed.
 fn is_writers(path: &str) -> bool {
     let name = file_name(path);
     is_new_path(path)

@@ -7,9 +7,9 @@
 //! clean_log    all of the log before that
 //! ```
 //!
-//! The empty commit is needed because the newest one stays, and another may quote a deleted value
-//! in its predicate or its statistics. Each step leaves a sound table, so a call that is cut short
-//! can be repeated.
+//! The newest commit always stays in the log, and a normal commit may quote a deleted value in its
+//! predicate or statistics. So erasure adds an empty one. Each step leaves a valid table, so an
+//! interrupted call can be repeated.
 
 use std::sync::Arc;
 
@@ -61,7 +61,7 @@ pub(crate) async fn start_log_afresh(context: &StepContext<'_>) -> Result<(Versi
     let run = context.run.clone().giving(|config| {
         Settings::change(config.options_mut(), |settings| {
             settings.auto_checkpoint = false;
-            // The message may name what is being erased.
+            // The commit message may name what is being erased.
             settings.commit_message.clear();
         });
     });

@@ -26,9 +26,9 @@ pub(super) struct FileActionLine {
     pub cdc: Option<FileAction>,
 }
 
-/// The newest version, unless the log's folder shows that there have been later ones.
+/// The newest snapshot. Fails if a file in the log's folder shows that later commits are missing.
 ///
-/// Nothing may be deleted on the word of a copy in memory, so the log is read from the store again.
+/// Deletion must not rely on cached state, so the log is read from the store again.
 pub(crate) async fn newest(log: &Log, run: &Run) -> Result<Arc<Snapshot>> {
     log.store.forget();
     let mut last =
@@ -50,10 +50,11 @@ pub(crate) async fn newest(log: &Log, run: &Run) -> Result<Arc<Snapshot>> {
     Ok(newest)
 }
 
-/// Gives `anti_join` the files of a version, and those whose tombstones are later than `cutoff`.
+/// Pushes to `anti_join` a version's live files, and the tombstones that may be after `cutoff`.
 ///
-/// Checkpoints have no change files, and drop tombstones by the retention of their own day. So the
-/// commits since the cutoff are read too. Returns how many tombstones are of files elsewhere.
+/// Checkpoints list no change files, and drop tombstones by the retention in force when they were
+/// written. So the commits since the cutoff are read too. Returns how many tombstones are of files
+/// outside the table's folder.
 pub(super) async fn trace_retained(
     snapshot: &Arc<Snapshot>,
     cutoff: i64,
@@ -87,7 +88,7 @@ pub(super) async fn trace_retained(
     for_each_line(store, versions, visit).await.map(|()| outside)
 }
 
-/// Gives `anti_join` every file that some commits name, as needed.
+/// Pushes every file that the commits in `versions` name to `anti_join`, marked as needed.
 pub(super) async fn trace_commits(
     store: &Store,
     versions: RangeInclusive<Version>,
@@ -116,7 +117,7 @@ pub(super) async fn for_each_line(
     Ok(())
 }
 
-/// Gives `anti_join` a data file and the object of its deletion vector.
+/// Pushes the paths of a data file and of its deletion vector file to `anti_join`.
 fn trace(
     file: &FileAction,
     mark: PathState,

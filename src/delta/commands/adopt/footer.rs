@@ -1,4 +1,4 @@
-//! Telling from its footer whether every engine will read a file as part of a table.
+//! Checking from a Parquet file's footer that every engine can read it as part of a table.
 
 use std::sync::Arc;
 
@@ -73,14 +73,14 @@ impl Inspector {
     }
 }
 
-/// A file beside a table. Its errors say how they differ.
+/// Compares a file's schema with the table's. Each error says how they differ.
 struct Comparison<'a> {
     table: &'a TableSchema,
     file: &'a ParquetFile,
     path: &'a str,
 }
 
-/// A part of the table's schema: how files have it, what the log says of it, and its name.
+/// A column or nested field of the table: its physical field, Delta type and logical name.
 struct ExpectedColumn<'a> {
     stored: &'a Field,
     kind: &'a DeltaType,
@@ -134,7 +134,8 @@ impl Comparison<'_> {
         let mut unknown: Vec<Option<&FieldRef>> = found.iter().map(Some).collect();
         for (position, (stored, declared)) in stored.iter().zip(kind.fields()).enumerate() {
             let name = format!("{prefix}{}", declared.name);
-            // Some engines go by the id and others by the name, and some heed its letter case.
+            // Some engines match fields by id and others by name, some of them case-sensitively. So
+            // both must match exactly.
             let at = self
                 .table
                 .matching()
@@ -210,7 +211,7 @@ impl Comparison<'_> {
         }
     }
 
-    /// Spark reads no other type in place of a column's own, nor nanoseconds.
+    /// Types must match, since Spark reads no other type in a column's place, nor nanoseconds.
     fn is_same_type(&self, found: &DataType, stored: &DataType, leaf: usize) -> bool {
         match (found, stored) {
             (DataType::Timestamp(..), DataType::Timestamp(_, zone))

@@ -1,4 +1,4 @@
-//! Adding existing Parquet files to a table as they are.
+//! `lake_add_files`: adding existing Parquet files to a table without rewriting them.
 
 mod footer;
 
@@ -25,7 +25,7 @@ use crate::pause::pause;
 use crate::storage::{Entry, FileSet, ObjectInfo, is_absolute};
 use crate::write::is_new_path;
 
-/// The most footers that are requested at a time from an object store, and a guess at one's size.
+/// The most footers fetched concurrently from an object store, and an estimate of a footer's size.
 const FOOTERS_AT_ONCE: usize = 16;
 const FOOTER_BYTES: usize = 2 << 20;
 
@@ -49,8 +49,9 @@ pub(crate) fn plan_adoption(
     Ok(Work { transaction, inputs: vec![adopt.over(vec![known])] })
 }
 
-/// Produces an `add` for each file of a set that its input, the table's files and tombstones,
-/// lacks. Both go through one external sort. It then holds a few footers.
+/// Produces an `add` for each listed file that is not in its input, the table's live files and
+/// tombstones. The listing and the input go through one external sort. After that, the operator
+/// holds only a few footers.
 struct AddFilesExec {
     files: Arc<FileSet>,
     inspector: Arc<Inspector>,
@@ -122,7 +123,7 @@ impl AddFilesExec {
         counter.emit(&output).await
     }
 
-    /// Sorts the files that are found. Returns how the paths in other tables' folders start.
+    /// Lists the files into `sorted`. Returns the path prefixes of other Delta tables found there.
     async fn list(&self, sorted: &mut ByKey) -> Result<HashSet<String>> {
         let (store, folder) = (&self.inspector.base.store, &self.files.folder);
         let mut entries = self.files.entries(|path| path.ends_with(".parquet"));
@@ -163,7 +164,8 @@ impl AddFilesExec {
         Ok(tables)
     }
 
-    /// The time before which a file may have been removed and its tombstone dropped, if any may.
+    /// The time before which a file may have been removed and its tombstone dropped. `None` if no
+    /// tombstone can have been dropped yet.
     fn forgotten_before(&self) -> Result<Option<i64>> {
         let Snapshot { segment, definition, .. } = &*self.inspector.base;
         let expiry = definition.properties().tombstone_expiry()?;
@@ -172,8 +174,8 @@ impl AddFilesExec {
     }
 }
 
-/// Whether Weir wrote a file for this table. If the log lacks it, it never was or no longer is in
-/// it.
+/// Whether Weir wrote a file for this table. Such a file is never added: if the log lacks it, it
+/// was either never committed or has been removed.
 fn is_ours(logged: &str) -> bool {
     !is_absolute(logged) && is_new_path(logged)
 }
