@@ -4,7 +4,7 @@
 //! rename. An object store cannot rename, so the drop first puts a [marker](DROP_MARKER) in the
 //! log, from which moment the table counts as dropped, and then moves each object. A purge starts
 //! with a marker too. The next statement that needs the name finishes any interrupted work that a
-//! marker shows. These statements take [turns](Turn) by holding a `FolderLock`, so none mistakes
+//! marker shows. These statements take [turns](FolderLock) by holding a `FolderLock`, so none mistakes
 //! running work for interrupted work.
 
 use std::sync::Arc;

@@ -107,7 +107,7 @@ pub(super) fn read<T>(
     for field in fields.iter().filter(|field| is_wanted(field.name())) {
         let remedy = match field.extension_type_name() {
             _ if source.options.type_of(field.name()).is_some() => continue,
-            Some("pandas.period") => "is a pandas period; save it with .dt.to_timestamp()",
+            _ if has_period(field) => "holds a pandas period; save it with .dt.to_timestamp()",
             Some(WIDE_INTEGER) => "may hold integers of 128 bits; save it as a decimal",
             _ => continue,
         };
@@ -144,6 +144,12 @@ pub(super) fn read<T>(
     Ok(needs_copy || format == TypedFormat::ArrowStream)
 }
 
+/// Whether a field, or any inside it, is a period, whose number would mean nothing by itself.
+fn has_period(field: &FieldRef) -> bool {
+    let is_period = |field: &&Field| field.extension_type_name() == Some("pandas.period");
+    Schema::new([Arc::clone(field)]).flattened_fields().iter().any(is_period)
+}
+
 /// Parquet has no type for a duration or a period. Only the Arrow schema in its footer shows them.
 fn with_arrow_meanings(stored: Fields, parquet: &ParquetFile) -> Fields {
     let notes = parquet.metadata().file_metadata().key_value_metadata();
@@ -161,6 +167,9 @@ fn with_arrow_meanings(stored: Fields, parquet: &ParquetFile) -> Fields {
         Some(if matches!(noted, DataType::Duration(_)) { noted } else { stored }.clone())
     };
     let field = |(stored, noted): (&FieldRef, &FieldRef)| {
+        if has_period(noted) {
+            return Field::clone(noted);
+        }
         let kind =
             merge(stored.data_type(), &map_leaves(noted.data_type(), &DataType::clone), &leaf);
         Field::clone(noted).with_data_type(kind.unwrap_or_else(|| stored.data_type().clone()))

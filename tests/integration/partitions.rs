@@ -14,7 +14,7 @@ use crate::support::{AMPLE_MEMORY, Lake, NO_MEMORY, sorted_rows};
 type Plan = Arc<dyn ExecutionPlan>;
 
 /// Between them, they have every operator that a query can have.
-const QUERIES: [&str; 15] = [
+const QUERIES: [&str; 18] = [
     "SELECT * FROM t",
     "SELECT p FROM t",
     "SELECT k, repeat(s, 3) FROM t WHERE v % 3 = 0 AND random() < 2",
@@ -26,6 +26,12 @@ const QUERIES: [&str; 15] = [
     "SELECT k, row_number() OVER (PARTITION BY v ORDER BY k) FROM t",
     "SELECT v, array_agg(k ORDER BY k) FROM t GROUP BY v",
     "SELECT k FROM t ORDER BY s, k",
+    "SELECT k FROM t WHERE k > (SELECT avg(k) FROM u)",
+    // Each execution of these inputs gives other rows.
+    "SELECT count(*) FROM (SELECT k, row_number() OVER (PARTITION BY k ORDER BY v) AS n
+     FROM (SELECT * FROM t LIMIT 200)) WHERE n = 1",
+    "SELECT count(*) FROM (SELECT row_number() OVER (PARTITION BY k ORDER BY v) AS n
+     FROM (SELECT * FROM t ORDER BY random() LIMIT 200)) WHERE n = 1",
     "SELECT k FROM t UNION ALL SELECT k FROM u",
     "SELECT k, unnest([v, p]) FROM t",
     "SELECT t.k FROM t JOIN range(50) r ON t.k = r.value + 1",
@@ -124,6 +130,15 @@ async fn a_partition_that_is_dropped_and_executed_again_doubles_no_rows() {
         batches.extend(collect(scan.execute(partition, Arc::clone(&task)).unwrap()).await.unwrap());
     }
     assert!(sorted_rows(&batches) == lake.rows().await);
+}
+
+#[tokio::test]
+async fn a_plan_with_a_subquery_runs_after_a_start_that_is_given_up() {
+    let lake = tables(AMPLE_MEMORY).await;
+    let query = "SELECT k FROM t WHERE k > (SELECT avg(k) FROM u)";
+    let plan = lake.plan(query).await;
+    drop(plan.execute(0, lake.context.task_ctx()).unwrap());
+    assert!(lake.execute(&plan).await.unwrap() == lake.run(query).await);
 }
 
 const WRITES: [&str; 6] = [

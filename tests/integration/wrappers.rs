@@ -95,3 +95,17 @@ async fn rows_of_an_older_version_are_not_used_again() {
         assert_eq!(lake.rows().await, rows, "{write}");
     }
 }
+
+/// No row has `v = 1` at first, so the first run's join never reads `wrapped`.
+#[tokio::test]
+async fn a_second_run_does_not_read_the_version_of_the_first() {
+    let lake = wrapped("").await;
+    let merge = "MERGE INTO t USING (
+          SELECT w.k, w.v + 7 AS v FROM wrapped w WHERE w.k IN (SELECT k FROM t WHERE v = 1)
+          UNION ALL SELECT 2, 5) s
+        ON t.k = s.k WHEN MATCHED THEN UPDATE SET v = s.v";
+    let plan = lake.plan(merge).await;
+    lake.run(&format!("{COMPACT}; UPDATE t SET v = 1 WHERE k = 1")).await;
+    assert_eq!(conflict_of(&lake.execute(&plan).await.unwrap_err()).1, RowsChanged);
+    assert_eq!(lake.run("SELECT v FROM t WHERE k IN (1, 2)").await, ["0", "1"]);
+}

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::SchemaRef;
-use datafusion::error::Result;
+use datafusion::error::{DataFusionError, Result};
 use datafusion::physical_plan::ExecutionPlan;
 use futures::TryStreamExt;
 
@@ -25,6 +25,8 @@ use crate::delta::transaction::{
 use crate::engine::exec::{Batches, Emitter, Operator, Run, produce};
 use crate::error::{ConflictReason, Error};
 use crate::storage::LOG_FOLDER;
+
+const SOURCE_IS_TIED: &str = "its source reads the table in a way that cannot be repeated";
 
 /// Commits the file rows of its inputs as the table's next version, or commits nothing.
 ///
@@ -124,10 +126,18 @@ impl CommitExecution {
         transaction.log.store.check_writable(LOG_FOLDER).await?;
         let mut actions = Actions::new(&run.budget);
         let replans = run.counter("replans");
+        let first_version = transaction.base.as_ref().map_or(0, |base| base.version());
         loop {
             let reads = self.execute(&transaction, run, &mut actions).await?;
             // The planner cannot see a read of the table through a host's own provider.
             let is_unforeseen = reads.has_query() && transaction.footprint != Footprint::Query;
+            // Such a query is not planned again with the statement, so it holds for only one version.
+            let is_source_tied = is_unforeseen || self.spooled.reads_target_since(first_version);
+            if let Some(base) =
+                transaction.base.as_ref().filter(|_| is_source_tied && self.replans > 0)
+            {
+                return Err(cannot_replan(base.version(), SOURCE_IS_TIED));
+            }
             if is_unforeseen {
                 transaction =
                     Arc::new(Transaction::clone(&transaction).with_footprint(Footprint::Query));
@@ -154,18 +164,11 @@ impl CommitExecution {
                 return Ok(outcome);
             };
 
-            let has_stale_source = is_unforeseen || self.spooled.reads_target();
-            let can_replan = self.spooled.is_whole() && !has_stale_source;
-            let Some(replan) = commit.replan.as_ref().filter(|_| can_replan) else {
-                let cause = match has_stale_source {
-                    true => "its source reads the table in a way that cannot be repeated",
-                    false => "there was no room on disk to keep its source",
-                };
-                let message = format!(
-                    "other writers moved rows that this statement needs, up to version {version}, \
-                     and {cause}; nothing was changed, so run it again"
-                );
-                return Err(Error::lost_to(version, ConflictReason::RowsChanged, message).into());
+            if is_source_tied {
+                return Err(cannot_replan(version, SOURCE_IS_TIED));
+            }
+            let Some(replan) = commit.replan.as_ref().filter(|_| self.spooled.is_whole()) else {
+                return Err(cannot_replan(version, "there was no room on disk to keep its source"));
             };
             replans.add(1);
             self.replans += 1;
@@ -206,8 +209,7 @@ impl CommitExecution {
         for input in 0..run.input_count() {
             let mut input = run.input(input)?;
             while let Some(files) = input.try_next().await? {
-                meter.add_files(files.num_rows());
-                actions.push(files)?;
+                meter.add_files(actions.push(files)?);
             }
         }
         actions.flush()?;
@@ -228,6 +230,14 @@ impl CommitExecution {
             written.unwrap_or_else(auto_checkpoint::warn);
         }
     }
+}
+
+fn cannot_replan(version: Version, cause: &str) -> DataFusionError {
+    let message = format!(
+        "other writers moved rows that this statement needs, up to version {version}, and {cause}; \
+         nothing was changed, so run it again"
+    );
+    Error::lost_to(version, ConflictReason::RowsChanged, message).into()
 }
 
 impl Operator for CommitExec {

@@ -51,7 +51,7 @@ pub(super) struct FileLine {
     pub remove: Option<FileAction>,
 }
 
-/// [`Replay`](super::Replay) gives the algorithm.
+/// [`ReplayExec`](super::ReplayExec) gives the algorithm.
 pub(super) struct ReplayPass<S> {
     snapshot: Arc<Snapshot>,
     budget: Budget,

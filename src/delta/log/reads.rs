@@ -32,14 +32,15 @@ impl ReadSet {
         Self { base, replays: Mutex::default(), paths, backlog: Mutex::default() }
     }
 
+    /// The snapshot that the statement is changing, if a replay is of the same table.
+    pub(super) fn base_of(&self, replay: &ReplayExec) -> Option<&Snapshot> {
+        self.base.as_deref().filter(|base| base.store.may_be_same(&replay.snapshot.store))
+    }
+
     /// Registers a replay's filter, and returns whether to record its files. A version older than
     /// `base` is read by time travel and can never change, so it is not recorded.
     pub(super) fn watch(&self, replay: &Arc<ReplayExec>) -> bool {
-        let Snapshot { store, segment, .. } = &*replay.snapshot;
-        let is_ours = |base: &Arc<Snapshot>| {
-            base.store.may_be_same(store) && base.version() <= segment.version
-        };
-        if !self.base.as_ref().is_some_and(is_ours) {
+        if self.base_of(replay).is_none_or(|base| replay.snapshot.version() < base.version()) {
             return false;
         }
         let mut replays = self.replays.lock();

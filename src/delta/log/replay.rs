@@ -87,10 +87,12 @@ impl ReplayExec {
         let leaves = [filter, self.summary.as_deref()].into_iter().flatten().map(<[_]>::to_vec);
         // A target's replay always has a read set. A query has one only if it runs under a commit.
         let reads = if self.is_target { Some(run.given::<ReadSet>()?) } else { run.extension() };
-        let reads = reads.filter(|reads| reads.watch(&self));
-        if let Some(spool) = run.extension::<InSpool>().filter(|_| reads.is_some()) {
-            spool.note_read_of_target();
+        if let Some(spool) = run.extension::<InSpool>()
+            && reads.as_ref().is_some_and(|reads| reads.base_of(&self).is_some())
+        {
+            spool.note_read_of_target(self.snapshot.version());
         }
+        let reads = reads.filter(|reads| reads.watch(&self));
         let output = ReplayOutput {
             leaves: leaves.reduce(|some, more| [some, more].concat()),
             reads,

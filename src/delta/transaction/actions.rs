@@ -56,7 +56,8 @@ impl Actions {
         }
     }
 
-    pub(crate) fn push(&mut self, files: RecordBatch) -> Result<()> {
+    /// Adds file rows, sums any counts among them, and returns how many were files.
+    pub(crate) fn push(&mut self, files: RecordBatch) -> Result<usize> {
         let is_file = |action: FileAction| match action.purpose {
             ActionPurpose::Counts => self.rows.add(&action).map(|()| false),
             _ => {
@@ -66,7 +67,9 @@ impl Actions {
         };
         let is_file = FileRows(&files).actions().map(is_file).collect::<Result<_>>()?;
         let files = batch::select(&files, is_file)?;
-        self.coalescer.push(files)?.into_iter().try_for_each(|files| self.spool.push(files))
+        let count = files.num_rows();
+        self.coalescer.push(files)?.into_iter().try_for_each(|files| self.spool.push(files))?;
+        Ok(count)
     }
 
     /// Must follow the last push, before any are read.

@@ -221,8 +221,10 @@ impl ExecutionPlan for OperatorExec {
                 return internal_err!("{} has no partition {partition}", self.name());
             }
             1 => merge(self.start(None, task)?),
-            _ => match SharedExecution::of(&task)? {
-                Some(shared) => shared.claim(&self.id, partition, || self.start(None, task))?,
+            _ => match task.session_config().get_extension::<SharedExecution>() {
+                Some(shared) => {
+                    shared.claim(&self.id, partition, &task, |task| self.start(None, task))?
+                }
                 None => merge(self.start(Some(partition), task)?),
             },
         };

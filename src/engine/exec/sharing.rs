@@ -9,30 +9,31 @@
 //! [`Operator::SHARES_WORK`]: super::operator::Operator::SHARES_WORK
 
 use std::fmt;
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 
 use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::common::internal_datafusion_err;
 use datafusion::common::tree_node::TreeNode;
-use datafusion::common::{exec_datafusion_err, internal_datafusion_err};
 use datafusion::config::ConfigOptions;
 use datafusion::error::Result;
 use datafusion::execution::TaskContext;
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
+use datafusion::physical_plan::repartition::RepartitionExec;
 use datafusion::physical_plan::{ExecutionPlanProperties, Partitioning, PlanProperties};
 use futures::StreamExt;
 use parking_lot::Mutex;
 
 use super::Plan;
+use super::lineage::ColumnSource;
 use super::operator::Operator;
 use super::plan::{NodeId, OperatorExec, estimates_of, operator_of};
 use super::run::{Run, with_config};
 use super::tasks::{Batches, merge};
+use crate::error::bail;
 use crate::settings::Settings;
 
 /// One execution of all the partitions of a plan. It holds the streams of the operators in that
 /// plan that have been started, until DataFusion's operators ask for them.
-///
-/// The task context has only a [`Weak`] reference to it, since those streams hold the context.
 #[derive(Default)]
 pub(super) struct SharedExecution(Mutex<Vec<(NodeId, Arc<Mutex<Unclaimed>>)>>);
 
@@ -50,21 +51,13 @@ pub(super) fn execute_all(plan: &Plan, task: &Arc<TaskContext>) -> Result<Vec<Ba
     } else if let Some(own) = plan.downcast_ref::<OperatorExec>() {
         return own.start(None, Arc::clone(task));
     }
-    let shared = Arc::new(SharedExecution::default());
-    let task = with_config(task, |config| config.set_extension(Arc::new(Arc::downgrade(&shared))));
-    let keeping_shared = |batches: Batches| {
-        let shared = Arc::clone(&shared);
-        batches.inspect(move |_| _ = &shared).boxed()
-    };
-    Ok(each(&task)?.into_iter().map(keeping_shared).collect())
+    each(&SharedExecution::begin(task))
 }
 
 impl SharedExecution {
-    /// The execution that a task is part of, if there is one.
-    pub(super) fn of(task: &TaskContext) -> Result<Option<Arc<Self>>> {
-        let shared = task.session_config().get_extension::<Weak<Self>>();
-        let cancelled = || exec_datafusion_err!("the statement was cancelled");
-        shared.map(|shared| shared.upgrade().ok_or_else(cancelled)).transpose()
+    /// A copy of a task context, with a new execution.
+    fn begin(task: &TaskContext) -> Arc<TaskContext> {
+        with_config(task, |config| config.set_extension(Arc::new(Self::default())))
     }
 
     /// Takes the stream of one partition of an operator. The first call for it runs `start`.
@@ -72,7 +65,8 @@ impl SharedExecution {
         &self,
         node: &NodeId,
         partition: usize,
-        start: impl FnOnce() -> Result<Vec<Batches>>,
+        task: &TaskContext,
+        start: impl FnOnce(Arc<TaskContext>) -> Result<Vec<Batches>>,
     ) -> Result<Batches> {
         let unclaimed = {
             let mut nodes = self.0.lock();
@@ -85,7 +79,8 @@ impl SharedExecution {
         };
         let mut unclaimed = unclaimed.lock();
         if unclaimed.is_empty() {
-            *unclaimed = start()?.into_iter().map(Some).collect();
+            // The streams hold their context, which must not in turn hold them.
+            *unclaimed = start(Self::begin(task))?.into_iter().map(Some).collect();
         }
         unclaimed.get_mut(partition).and_then(Option::take).ok_or_else(|| {
             internal_datafusion_err!(
@@ -104,8 +99,10 @@ impl PhysicalOptimizerRule for ShareWork {
     fn optimize(&self, plan: Plan, config: &ConfigOptions) -> Result<Plan> {
         let has_partitions = |node: &Plan| node.output_partitioning().partition_count() > 1;
         let starts_its_inputs = plan.is::<OperatorExec>() && !has_partitions(&plan);
-        let is_needed = Settings::of(config).share_work
-            && !starts_its_inputs
+        if !Settings::of(config).share_work {
+            return check_hash_partitions(&plan).map(|()| plan);
+        }
+        let is_needed = !starts_its_inputs
             && plan.exists(|node| Ok(node.is::<OperatorExec>() && has_partitions(node)))?;
         Ok(if is_needed { gather(&plan) } else { plan })
     }
@@ -117,6 +114,23 @@ impl PhysicalOptimizerRule for ShareWork {
     fn schema_check(&self) -> bool {
         true
     }
+}
+
+/// Without shared work, a shuffle of Weir's puts every row in its first partition. That would not
+/// line up with partitions that another operator has made by hash.
+fn check_hash_partitions(plan: &Plan) -> Result<()> {
+    let is_hashed = |node: &Plan| matches!(node.output_partitioning(), Partitioning::Hash(..));
+    let is_origin = |node: &Plan| node.is::<RepartitionExec>() || node.children().is_empty();
+    if plan.exists(|node| Ok(is_hashed(node) && node.is::<OperatorExec>()))?
+        && plan.exists(|node| Ok(is_hashed(node) && is_origin(node)))?
+    {
+        bail!(
+            Unsupported,
+            "this query has partitions that DataFusion makes by hash, and others that Weir does; \
+             SET lake.share_work = true, or SET datafusion.execution.target_partitions = 1"
+        );
+    }
+    Ok(())
 }
 
 /// A plan of one partition, which starts all those of `input` together.
@@ -153,6 +167,10 @@ impl Operator for GatherExec {
 
     fn schema(&self) -> SchemaRef {
         Arc::clone(&self.schema)
+    }
+
+    fn source_of(&self, column: usize) -> Option<ColumnSource> {
+        Some(ColumnSource::Input { input: 0, column })
     }
 
     fn start(self: Arc<Self>, run: Run) -> Result<Vec<Batches>> {

@@ -1,4 +1,4 @@
-//! Keeping a statement's source, so that the statement can run again without it.
+//! Spooling a statement's source, so that the statement can run again without executing it twice.
 
 use std::fmt;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -31,10 +31,10 @@ pub(crate) fn is_spooled(plan: &Arc<dyn ExecutionPlan>) -> bool {
 
 /// The rows that the sources of one statement have given.
 ///
-/// It reaches them as a [`Weak`] extension, since it holds their streams, and those the extensions.
+/// Spools get this as a [`Weak`] extension, since it holds their streams, and those the extensions.
 #[derive(Default)]
 pub(crate) struct SpooledSources {
-    sources: Mutex<Vec<(Arc<SpoolExec>, Vec<SharedPartition>)>>,
+    sources: Mutex<Vec<(Arc<SpoolExec>, StartedPartitions)>>,
     /// Whether some rows could not be spilled, and so none are kept any more.
     has_gap: Arc<AtomicBool>,
     below: Arc<InSpool>,
@@ -43,21 +43,30 @@ pub(crate) struct SpooledSources {
 /// What a spool gives the operators below it, as an extension.
 #[derive(Default)]
 pub(crate) struct InSpool {
-    reads_target: AtomicBool,
+    /// The newest version of the table being written that any spooled source has read.
+    target_version: Mutex<Option<u64>>,
 }
 
 impl InSpool {
-    /// Notes that the spooled rows come from the table that is being written, and so hold for only
-    /// one version of it.
-    pub(crate) fn note_read_of_target(&self) {
-        self.reads_target.store(true, Ordering::Relaxed);
+    /// Notes that the spooled rows come from one version of the table that is being written.
+    pub(crate) fn note_read_of_target(&self, version: u64) {
+        let mut newest = self.target_version.lock();
+        *newest = newest.max(Some(version));
     }
 }
 
 impl SpooledSources {
-    /// Whether any source has rows of the table that is being written.
-    pub(crate) fn reads_target(&self) -> bool {
-        self.below.reads_target.load(Ordering::Relaxed)
+    /// Whether any source has rows of the table that is being written, at this version or later.
+    pub(crate) fn reads_target_since(&self, version: u64) -> bool {
+        *self.below.target_version.lock() >= Some(version)
+    }
+
+    fn partitions_of(&self, spool: &Arc<SpoolExec>) -> StartedPartitions {
+        let mut sources = self.sources.lock();
+        match sources.iter().find(|(known, _)| Arc::ptr_eq(known, spool)) {
+            Some((_, partitions)) => Arc::clone(partitions),
+            None => Arc::clone(&sources.push_mut((Arc::clone(spool), Arc::default())).1),
+        }
     }
 
     /// Whether every source can give its rows again.
@@ -75,6 +84,8 @@ struct SpoolExec {
     schema: SchemaRef,
 }
 
+/// A spool's partitions. There are none until it starts its source.
+type StartedPartitions = Arc<Mutex<Vec<SharedPartition>>>;
 type SharedPartition = Arc<tokio::sync::Mutex<SpooledPartition>>;
 
 /// One partition of a source.
@@ -115,40 +126,29 @@ impl Operator for SpoolExec {
     }
 
     fn start(self: Arc<Self>, run: Run) -> Result<Vec<Batches>> {
-        let Some(kept) = run.extension::<Weak<SpooledSources>>().and_then(|kept| kept.upgrade())
-        else {
-            return run.same_partitions(0);
-        };
-        let known =
-            |(spooled, lanes): &(_, Vec<_>)| Arc::ptr_eq(spooled, &self).then(|| lanes.clone());
-        let known = kept.sources.lock().iter().find_map(known);
-        let lanes = match known {
-            Some(lanes) => lanes,
-            None => {
-                let shelf = Shelf::new(&run.budget, "Weir source", run.budget.share(Share::Spool));
-                let lane = |rows: Batches| {
-                    let rest = rows.try_filter(|batch| std::future::ready(batch.num_rows() > 0));
-                    let (spool, has_gap) = (Some(shelf.spool()), Arc::clone(&kept.has_gap));
-                    Arc::new(
-                        SpooledPartition { spool, taken: 0, rest: rest.boxed(), has_gap }.into(),
-                    )
-                };
-                let below =
-                    run.clone().giving(|config| config.set_extension(Arc::clone(&kept.below)));
-                let lanes: Vec<SharedPartition> =
-                    below.partitions(0)?.into_iter().map(lane).collect();
-                kept.sources.lock().push((self, lanes.clone()));
-                lanes
-            }
-        };
-        let next = |(lane, index): (SharedPartition, usize)| async move {
-            let batch = lane.lock().await.batch(index).await?;
+        let sources = run.extension::<Weak<SpooledSources>>().and_then(|own| own.upgrade());
+        let Some(sources) = sources else { return run.same_partitions(0) };
+        let partitions = sources.partitions_of(&self);
+        let mut partitions = partitions.lock();
+        if partitions.is_empty() {
+            let shelf = Shelf::new(&run.budget, "Weir source", run.budget.share(Share::Spool));
+            let partition = |rows: Batches| {
+                let rest = rows.try_filter(|batch| std::future::ready(batch.num_rows() > 0));
+                let (spool, has_gap) = (Some(shelf.spool()), Arc::clone(&sources.has_gap));
+                Arc::new(SpooledPartition { spool, taken: 0, rest: rest.boxed(), has_gap }.into())
+            };
+            let below =
+                run.clone().giving(|config| config.set_extension(Arc::clone(&sources.below)));
+            *partitions = below.partitions(0)?.into_iter().map(partition).collect();
+        }
+        let next = |(partition, index): (SharedPartition, usize)| async move {
+            let batch = partition.lock().await.batch(index).await?;
             make_way().await;
-            Ok(batch.map(|batch| (batch, (lane, index + 1))))
+            Ok(batch.map(|batch| (batch, (partition, index + 1))))
         };
         Ok(run
-            .wanted(lanes)
-            .map(|lane| stream::try_unfold((lane, 0), next).fuse().boxed())
+            .wanted(partitions.clone())
+            .map(|partition| stream::try_unfold((partition, 0), next).fuse().boxed())
             .collect())
     }
 }

@@ -9,7 +9,6 @@ use datafusion::config::ConfigOptions;
 use datafusion::error::{DataFusionError, Result};
 use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_plan::Partitioning;
-use datafusion::physical_plan::execution_plan::reset_plan_states;
 use datafusion::physical_plan::metrics::Time;
 use datafusion::physical_plan::repartition::{BatchPartitioner, RepartitionExec};
 use futures::{FutureExt, StreamExt, TryFutureExt, TryStreamExt, stream};
@@ -74,7 +73,8 @@ impl fmt::Display for RoundRobinExec {
 /// Reads all of its input into a spool for each partition, by DataFusion's hash of its keys. The
 /// spools hold at most an eighth of the limit, and spill the rest.
 ///
-/// A partition that runs by itself executes the whole input, and keeps only its own rows.
+/// A second execution of the input might give other rows. So when partitions run by themselves, the
+/// first has every row, which still keeps equal keys together.
 struct ShuffleExec {
     keys: Vec<Arc<dyn PhysicalExpr>>,
     schema: SchemaRef,
@@ -90,10 +90,7 @@ impl ShuffleExec {
         let block_bytes = (run.budget.share(Share::ShuffleBlocks) / self.partitions)
             .min(run.budget.block_bytes());
         let _memory = run.budget.hold("Weir shuffle", block_bytes * self.partitions);
-        let part = |at| {
-            let is_wanted = run.only_partition.is_none_or(|only| only == at);
-            Mutex::new(is_wanted.then(|| (Coalescer::new(block_bytes), shelf.spool())))
-        };
+        let part = |_| Mutex::new(Some((Coalescer::new(block_bytes), shelf.spool())));
         let parts: Arc<[ShufflePartition]> = (0..self.partitions).map(part).collect();
         let lane = |input| Arc::clone(&self).spread(input, Arc::clone(&parts));
         run_all(run.lanes(0)?.into_iter().map(lane).collect::<Vec<_>>()).await?;
@@ -131,6 +128,7 @@ impl ShuffleExec {
 
 impl Operator for ShuffleExec {
     const NAME: &'static str = "WeirShuffleExec";
+    const SHARES_WORK: bool = true;
 
     fn schema(&self) -> SchemaRef {
         self.schema.clone()
@@ -144,12 +142,11 @@ impl Operator for ShuffleExec {
         Some(ColumnSource::Input { input: 0, column })
     }
 
-    fn start(self: Arc<Self>, mut run: Run) -> Result<Vec<Batches>> {
+    fn start(self: Arc<Self>, run: Run) -> Result<Vec<Batches>> {
         if run.only_partition.is_some() {
-            // Some of DataFusion's operators keep the state of their one execution.
-            run = run.with_inputs(vec![reset_plan_states(Arc::clone(run.input_plan(0)))?]);
+            return Ok(vec![run.input(0)?]);
         }
-        let filled = Arc::clone(&self).fill(run.clone()).map_err(Arc::new).boxed().shared();
+        let filled = Arc::clone(&self).fill(run).map_err(Arc::new).boxed().shared();
         let partition = |at: usize| {
             let batches = move |parts: Arc<[ShufflePartition]>| {
                 let spool = parts[at].lock().take().map(|(_, spool)| spool);
@@ -162,7 +159,7 @@ impl Operator for ShuffleExec {
                 .try_flatten_stream()
                 .boxed()
         };
-        Ok(run.wanted(0..self.partitions).map(partition).collect())
+        Ok((0..self.partitions).map(partition).collect())
     }
 }
 

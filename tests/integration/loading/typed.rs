@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use datafusion::arrow::array::{ArrayRef, Int64Array, RecordBatch};
+use datafusion::arrow::array::{ArrayRef, Int64Array, RecordBatch, StructArray};
 use datafusion::arrow::datatypes::{DataType, Field, Schema};
 use datafusion::arrow::ipc::CompressionType;
 use datafusion::arrow::ipc::writer::{FileWriter, IpcWriteOptions, StreamWriter};
@@ -124,6 +124,14 @@ async fn a_duration_or_a_period_is_never_a_bare_number() {
     write_parquet(&lake.path("b.parquet"), &rows, Default::default());
     fails(&lake, "FROM '$DIR/b.parquet'", &["'month'", "period", "to_timestamp"]).await;
     assert_eq!(lake.run("SELECT id FROM '$DIR/b.parquet'").await, ["660"]);
+
+    let nested = [("sale", Arc::new(StructArray::from(rows)) as ArrayRef)];
+    write_parquet(
+        &lake.path("c.parquet"),
+        &RecordBatch::try_from_iter(nested).unwrap(),
+        Default::default(),
+    );
+    fails(&lake, "FROM '$DIR/c.parquet'", &["'sale'", "period"]).await;
 }
 
 #[tokio::test]
