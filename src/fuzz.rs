@@ -20,7 +20,7 @@ use url::Url;
 
 use crate::delta::protocol::action::{AppTransaction, FileAction, Metadata, Protocol};
 use crate::delta::protocol::definition::Definition;
-use crate::delta::protocol::deletion_vector::{Descriptor, Pack};
+use crate::delta::protocol::deletion_vector::{DeletionVectorFile, Descriptor};
 use crate::delta::protocol::features::Effect;
 use crate::delta::protocol::file_rows::FileRows;
 use crate::delta::protocol::stats::{FileStats, Leaf, StatsWriter};
@@ -155,7 +155,7 @@ pub fn deletion_vector(input: &[u8]) {
     let Ok(rows) = descriptor.decode_stored(&frame) else { return };
     assert!(rows.iter().take(1000).is_sorted_by(|a, b| a < b));
     assert!(rows.iter().take(1000).all(|row| rows.contains(row) && Some(row) <= rows.max()));
-    let (mut more, mut pack) = (rows | RoaringTreemap::from([3]), Pack::new());
+    let (mut more, mut pack) = (rows | RoaringTreemap::from([3]), DeletionVectorFile::new());
     more.optimize();
     let written = pack.push(&more).unwrap();
     assert!(written.decode_stored(&pack.finish().1[1..]).unwrap() == more);

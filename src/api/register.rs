@@ -12,8 +12,8 @@ use crate::engine::memory::{FallbackLimit, HeapWatch};
 use crate::engine::stand_ins::{BoundMemory, EvictCaches};
 use crate::provider::TableFactory;
 use crate::semantics::{
-    MarkWrittenCasts, PushDownDistinctNames, SortBeforeMerge, SoundOptimizer, UnplannableOperands,
-    mark_written_array_has,
+    MarkWrittenCasts, PushDownDistinctNames, RestoreMergeInputSort, SoundOptimizer,
+    UnplannableOperands, mark_written_array_has,
 };
 use crate::settings::Settings;
 use crate::sql::{
@@ -153,7 +153,7 @@ pub fn register_with(context: &SessionContext, options: Options) -> Result<()> {
         .with_physical_optimizer_rule(Arc::new(Unseal));
     let rules = &mut builder.physical_optimizers().get_or_insert_default().rules;
     PushDownDistinctNames::install(rules);
-    SortBeforeMerge::install(rules);
+    RestoreMergeInputSort::install(rules);
     BoundMemory::install(rules, FILE_SCANS)?;
     rules.push(Arc::new(ShareWork));
     rules.push(Arc::new(EvictCaches(Arc::clone(&state.runtime_env().memory_pool))));

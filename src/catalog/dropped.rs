@@ -73,7 +73,7 @@ pub(crate) async fn check_spelling(schema: &SchemaFolder, written: &str) -> Resu
 }
 
 /// Drops, undrops and purges the tables of one name in a schema, while holding the folder lock.
-pub(crate) struct Dropped<'a> {
+pub(crate) struct DropContext<'a> {
     schema: &'a SchemaFolder,
     name: &'a str,
     /// The folder of the live table.
@@ -84,7 +84,7 @@ pub(crate) struct Dropped<'a> {
     turn: FolderLock,
 }
 
-impl<'a> Dropped<'a> {
+impl<'a> DropContext<'a> {
     /// Waits until no other statement is dropping or undropping one of the schema's tables.
     pub(crate) async fn begin(
         schema: &'a SchemaFolder,
@@ -198,7 +198,7 @@ impl<'a> Dropped<'a> {
 
     /// Restores the last dropped table of this name, and returns the name as that table spells it.
     pub(crate) async fn undrop(&self) -> Result<String> {
-        let Some(entry) = self.last_whole().await? else {
+        let Some(entry) = self.newest_restorable().await? else {
             bail!(
                 NotFound,
                 "there is no dropped table {} in '{}'; one is kept for its \
@@ -274,7 +274,7 @@ impl<'a> Dropped<'a> {
     }
 
     /// The newest dropped table of this name that is complete and within its retention.
-    async fn last_whole(&self) -> Result<Option<DroppedTable>> {
+    async fn newest_restorable(&self) -> Result<Option<DroppedTable>> {
         let is_current = |entry: &DroppedTable| entry.expiry > now_millis();
         match marker(&self.home).await?.and_then(DroppedTable::parse).filter(is_current) {
             Some(half_moved) => return Ok(Some(half_moved)),

@@ -13,8 +13,10 @@ mod schema;
 mod views;
 mod warehouse;
 
-pub(crate) use self::dropped::{Dropped, check_spelling};
+pub(crate) use self::dropped::{DropContext, check_spelling};
 pub(crate) use self::names::{SCHEMA_MARKER, check_name};
 pub(crate) use self::schema::{SchemaFolder, Stored};
-pub(crate) use self::views::{KeptView, StoredView, ViewPlanner, in_statement, to_provider};
+pub(crate) use self::views::{
+    StoredView, StoredViewContext, ViewPlanner, in_statement, to_provider,
+};
 pub(crate) use self::warehouse::Warehouse;

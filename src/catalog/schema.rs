@@ -14,7 +14,7 @@ use datafusion::logical_expr::TableType;
 use futures::{StreamExt, TryStreamExt, future, stream};
 use parking_lot::{Mutex, RwLock};
 
-use super::dropped::Dropped;
+use super::dropped::DropContext;
 use super::names::{CHECKED_AT_ONCE, SCHEMA_MARKER, check_name};
 use super::views;
 use super::views::Views;
@@ -185,8 +185,8 @@ impl SchemaFolder {
         store
             .check_writes(&Settings::of(state.config_options()))
             .map_err(|error| in_table(error, store.name()))?;
-        if Dropped::is_unfinished(&store).await? {
-            let dropped = Dropped::begin(self, name, state).await?;
+        if DropContext::is_unfinished(&store).await? {
+            let dropped = DropContext::begin(self, name, state).await?;
             let finished = dropped.finish().await;
             dropped.end().await;
             finished?;

@@ -95,12 +95,12 @@ impl StoredView {
 }
 
 /// A session extension that is present while a stored view is being planned.
-pub(crate) struct KeptView {
+pub(crate) struct StoredViewContext {
     /// The base of the view's relative paths, unless it is this process's working folder.
     folder: Option<PathBuf>,
 }
 
-impl KeptView {
+impl StoredViewContext {
     pub(crate) fn of(state: &SessionState) -> Option<Arc<Self>> {
         state.config().get_extension()
     }
@@ -237,7 +237,7 @@ impl<'a> Views<'a> {
             }
             let folder =
                 view.working_folder.clone().filter(|own| current_dir().ok().as_ref() != Some(own));
-            state.config_mut().set_extension(Arc::new(KeptView { folder }));
+            state.config_mut().set_extension(Arc::new(StoredViewContext { folder }));
             let options = state.config_mut().options_mut();
             options.catalog.default_schema.clone_from(&view.default_schema);
             options.execution.time_zone.clone_from(&view.time_zone);

@@ -10,7 +10,7 @@ use datafusion::arrow::datatypes::{DataType, FieldRef, Fields};
 use super::guess::Spelling;
 use super::options::ReadOptions;
 use super::text::json;
-use super::value::{Fitted, Misfit, Positions, Value, ValueKind};
+use super::value::{Positions, Value, ValueError, ValueKind, ValueResult};
 
 /// The bytes that one row takes in an array, apart from its text.
 pub(super) const VALUE_BYTES: usize = 16;
@@ -25,12 +25,18 @@ pub(super) struct Converter<'a> {
     /// sparse objects can be far larger than their text.
     pub room: Option<usize>,
     /// The values that missed their type's fast path, and so could have changed the inferred type.
-    pub irregular: Vec<Value<'a>>,
+    pub slow_path_values: Vec<Value<'a>>,
 }
 
 impl<'a> Converter<'a> {
     pub(super) fn new(options: &'a ReadOptions, arena: &'a Bump, room: usize) -> Self {
-        Self { options, arena, spelling: Spelling::default(), room: Some(room), irregular: vec![] }
+        Self {
+            options,
+            arena,
+            spelling: Spelling::default(),
+            room: Some(room),
+            slow_path_values: vec![],
+        }
     }
 
     pub(super) fn array(
@@ -38,7 +44,7 @@ impl<'a> Converter<'a> {
         values: &[Value<'a>],
         rows: usize,
         kind: &DataType,
-    ) -> Fitted<ArrayRef> {
+    ) -> ValueResult<ArrayRef> {
         self.take_room(rows * VALUE_BYTES)?;
         match kind {
             DataType::Struct(fields) => self.structs(values, rows, fields),
@@ -50,14 +56,19 @@ impl<'a> Converter<'a> {
         }
     }
 
-    fn take_room(&mut self, bytes: usize) -> Fitted {
+    fn take_room(&mut self, bytes: usize) -> ValueResult {
         self.room = self.room.and_then(|room| room.checked_sub(bytes));
         let cause = "its row is past the limit on one row; raise the memory limit, or read the \
                      column as text with the option types";
-        self.room.map(drop).ok_or_else(|| Misfit::new(0, cause))
+        self.room.map(drop).ok_or_else(|| ValueError::new(0, cause))
     }
 
-    fn structs(&mut self, objects: &[Value<'a>], rows: usize, fields: &Fields) -> Fitted<ArrayRef> {
+    fn structs(
+        &mut self,
+        objects: &[Value<'a>],
+        rows: usize,
+        fields: &Fields,
+    ) -> ValueResult<ArrayRef> {
         let (known, mut values) =
             (Positions::of(fields.iter().map(|own| own.name())), vec![vec![]; fields.len()]);
         for (name, own) in json::fields(objects, fields.len() + 1_000, self.arena)?.columns {
@@ -65,22 +76,21 @@ impl<'a> Converter<'a> {
                 format_args!("its type has no field '{name}'; SET lake.merge_schema = true");
             match (known.find(name), own.first()) {
                 (Some(at), _) => values[at] = own,
-                (None, Some(first)) => return Err(Misfit::new(first.row, cause)),
+                (None, Some(first)) => return Err(ValueError::new(first.row, cause)),
                 (None, None) => {}
             }
         }
         let array = |(field, values): (&FieldRef, &Vec<_>)| {
-            self.array(values, rows, field.data_type())
-                .map_err(|misfit| misfit.inside(field.name()))
+            self.array(values, rows, field.data_type()).map_err(|fault| fault.inside(field.name()))
         };
-        let arrays = fields.iter().zip(&values).map(array).collect::<Fitted<_>>()?;
+        let arrays = fields.iter().zip(&values).map(array).collect::<ValueResult<_>>()?;
         let structs = StructArray::try_new_with_length(
             fields.clone(),
             arrays,
             Some(nulls(objects, rows)),
             rows,
         );
-        Ok(Arc::new(structs.map_err(|cause| Misfit::new(0, cause))?))
+        Ok(Arc::new(structs.map_err(|cause| ValueError::new(0, cause))?))
     }
 
     /// Builds a list array, or a map array if `parts` gives the key and value fields.
@@ -90,7 +100,7 @@ impl<'a> Converter<'a> {
         rows: usize,
         item: &FieldRef,
         parts: Option<&Fields>,
-    ) -> Fitted<ArrayRef> {
+    ) -> ValueResult<ArrayRef> {
         let (mut keys, mut items, mut lengths, mut count) = (vec![], vec![], vec![0; rows], 0);
         for list in lists {
             json::for_each_part(
@@ -112,9 +122,9 @@ impl<'a> Converter<'a> {
         }
         let offsets = OffsetBuffer::<i32>::from_lengths(lengths);
         let mut array = |values: &[Value<'a>], field: &FieldRef| {
-            self.array(values, count as usize, field.data_type()).map_err(|mut misfit| {
-                misfit.row = offsets[1..].partition_point(|&end| end as u32 <= misfit.row) as u32;
-                misfit
+            self.array(values, count as usize, field.data_type()).map_err(|mut fault| {
+                fault.row = offsets[1..].partition_point(|&end| end as u32 <= fault.row) as u32;
+                fault
             })
         };
         let (field, nulls) = (Arc::clone(item), Some(nulls(lists, rows)));
@@ -129,7 +139,7 @@ impl<'a> Converter<'a> {
             None => ListArray::try_new(field, offsets.clone(), array(&items, item)?, nulls)
                 .map(|lists| Arc::new(lists) as _),
         };
-        made.map_err(|cause| Misfit::new(0, cause))
+        made.map_err(|cause| ValueError::new(0, cause))
     }
 }
 

@@ -6,7 +6,7 @@ use datafusion::arrow::datatypes::{DECIMAL128_MAX_PRECISION, DataType, Field, Ti
 use super::number::{Number, PlainNumber, not_finite};
 use super::options::{DateOrder, ReadOptions};
 use super::text::json;
-use super::value::{Fitted, Misfit, Positions, Value, ValueKind};
+use super::value::{Positions, Value, ValueError, ValueKind, ValueResult};
 use super::{moment, number};
 
 /// Objects with more distinct keys than this in total stay JSON text, and do not become structs.
@@ -54,11 +54,11 @@ pub(super) struct GuessContext<'a> {
 pub(super) struct GuessAllowance(pub usize);
 
 impl GuessAllowance {
-    pub(super) fn take(&mut self, name: &str) -> Fitted {
+    pub(super) fn take(&mut self, name: &str) -> ValueResult {
         self.0 = self
             .0
             .checked_sub(GUESS_BYTES + 3 * name.len())
-            .ok_or_else(|| Misfit::too_many_columns(0))?;
+            .ok_or_else(|| ValueError::too_many_columns(0))?;
         Ok(())
     }
 }
@@ -93,7 +93,7 @@ pub(super) struct Numbers {
     /// Whether a double would change an integer value, which was therefore never a double.
     loses_integer: bool,
     /// Whether an ambiguous value like `1.234` has been seen, and whether one like `1,234` has.
-    has_two_way: [bool; 2],
+    has_ambiguous: [bool; 2],
 }
 
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -102,7 +102,7 @@ pub(super) struct Moments {
     has_zone: bool,
     lacks_zone: bool,
     /// Whether an ambiguous date such as `03/04/2025` has been seen.
-    has_two_way: bool,
+    has_ambiguous: bool,
 }
 
 impl Guess {
@@ -111,7 +111,7 @@ impl Guess {
         values: &[Value<'a>],
         depth: usize,
         context: &mut GuessContext<'a>,
-    ) -> Fitted {
+    ) -> ValueResult {
         let mut filled = values.iter().filter(|value| !value.is_blank()).peekable();
         let is_boolean = |own: &Value| {
             own.kind != ValueKind::Text
@@ -176,25 +176,25 @@ impl Guess {
         items: &mut Vec<Value<'a>>,
         depth: usize,
         context: &mut GuessContext<'a>,
-    ) -> Fitted {
+    ) -> ValueResult {
         let row = items.first().map_or(0, |first| first.row);
         let items =
             Vec::from_iter((0..).zip(items.drain(..)).map(|(row, item)| Value { row, ..item }));
-        self.see(&items, depth + 1, context).map_err(|misfit| Box::new(Misfit { row, ..*misfit }))
+        self.see(&items, depth + 1, context).map_err(|fault| Box::new(ValueError { row, ..*fault }))
     }
 
     /// Whether the column has ambiguous values, and no `evidence` of its own on how to read them.
-    pub(super) fn borrows_spelling(&self, evidence: Evidence) -> bool {
+    pub(super) fn is_ambiguous(&self, evidence: Evidence) -> bool {
         match self {
             Self::Numbers(numbers) => {
-                numbers.has_two_way.contains(&true) && !evidence.point && !evidence.comma
+                numbers.has_ambiguous.contains(&true) && !evidence.point && !evidence.comma
             }
             Self::Moments(moments) => {
-                moments.has_two_way && !evidence.day_first && !evidence.month_first
+                moments.has_ambiguous && !evidence.day_first && !evidence.month_first
             }
-            Self::Lists(item) => item.borrows_spelling(evidence),
+            Self::Lists(item) => item.is_ambiguous(evidence),
             Self::Structs(_, fields) => {
-                fields.iter().any(|(_, field)| field.borrows_spelling(evidence))
+                fields.iter().any(|(_, field)| field.is_ambiguous(evidence))
             }
             _ => false,
         }
@@ -256,7 +256,7 @@ impl Numbers {
                 number
             }
             Some(number::NumberReading::Either(mark)) => {
-                self.has_two_way[usize::from(mark == ',')] = true;
+                self.has_ambiguous[usize::from(mark == ',')] = true;
                 (self.has_digits, self.whole) = (true, self.whole.max(6));
                 return Some(());
             }
@@ -276,7 +276,7 @@ impl Numbers {
     }
 
     fn data_type(&self, spelling: &Spelling) -> Option<DataType> {
-        let is_fraction = self.has_two_way[usize::from(spelling.decimal == Some(','))];
+        let is_fraction = self.has_ambiguous[usize::from(spelling.decimal == Some(','))];
         let scale = self.scale.max(if is_fraction { 3 } else { 0 });
         let is_decimal =
             !self.needs_double && self.whole + scale <= DECIMAL128_MAX_PRECISION.into();
@@ -298,7 +298,7 @@ impl Numbers {
 impl Moments {
     fn see(&mut self, value: &Value, context: &mut GuessContext) -> Option<()> {
         let reading = moment::MomentReading::of(value.text.trim(), context.options)?;
-        self.has_two_way |= matches!(reading, moment::MomentReading::Either { .. });
+        self.has_ambiguous |= matches!(reading, moment::MomentReading::Either { .. });
         let moment = match reading {
             moment::MomentReading::Plain(moment)
             | moment::MomentReading::Either { day_first: moment, .. } => moment,

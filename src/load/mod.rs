@@ -27,7 +27,7 @@ mod types;
 mod value;
 
 pub(crate) use self::files::Files;
-pub(crate) use self::operator::PLACE;
+pub(crate) use self::operator::ROW_LOCATION;
 pub(crate) use self::options::{DateOrder, Format, ReadOptions};
 pub(crate) use self::pieces::FileSource;
 pub(crate) use self::survey::Survey;

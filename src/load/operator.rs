@@ -15,13 +15,13 @@ use super::pieces::{FileSource, Piece, PieceReader, ReadExtent};
 use super::seen::max_columns;
 use super::survey::Survey;
 use super::text::{BlockCursor, TextBlock};
-use super::value::{Fitted, Misfit, Positions, TextRows};
+use super::value::{Positions, TextRows, ValueError, ValueResult};
 use crate::engine::exec::{Batches, Emitter, Meter, Operator, Run, limited, produce, spawn};
 use crate::engine::memory::{Budget, InputLimit, batch};
 use crate::semantics::convert_array;
 
 /// The name of a virtual column with each row's file and line or row number, as errors show them.
-pub(crate) const PLACE: &str = "__weir_place";
+pub(crate) const ROW_LOCATION: &str = "__weir_place";
 
 /// Reads files on every core, and keeps the order of their rows.
 ///
@@ -31,7 +31,7 @@ pub(crate) const PLACE: &str = "__weir_place";
 /// batch.
 pub(crate) struct LoadExec {
     pub survey: Arc<Survey>,
-    /// The projected columns, perhaps with [`PLACE`]. Inferred types may have been replaced.
+    /// The projected columns, perhaps with [`ROW_LOCATION`]. Inferred types may have been replaced.
     pub schema: SchemaRef,
     /// For each of the survey's columns, whether the statement depends on its inferred type.
     pub needs_guess: Vec<bool>,
@@ -105,7 +105,7 @@ impl LoadExec {
         let places = next.lines().map(|line| file.line(line).to_string());
         match rows.and_then(|rows| Ok((self.columns(&rows, &mut converter, places)?, rows.count))) {
             Err(_) if converter.room.is_none() && max_rows > 1 => Ok(None),
-            Err(misfit) => Err(misfit.at(file.line(next.line(misfit.row)))),
+            Err(fault) => Err(fault.at(file.line(next.line(fault.row)))),
             Ok((columns, rows)) => {
                 *cursor = next;
                 batch::assemble(self.schema(), columns, rows).map(Some)
@@ -118,29 +118,29 @@ impl LoadExec {
         rows: &TextRows<'a>,
         converter: &mut Converter<'a>,
         mut places: impl Iterator<Item = String>,
-    ) -> Fitted<Vec<ArrayRef>> {
+    ) -> ValueResult<Vec<ArrayRef>> {
         let (survey, is_sampled) = (&*self.survey, self.survey.sampled_rows.is_some());
         let mut found = vec![&[][..]; survey.fields.len()];
         for (name, values) in &rows.columns {
             match survey.seen.positions.find(name) {
                 Some(at) => found[at] = values,
-                None if is_sampled => return Err(Misfit::unlike_sample().inside(name)),
+                None if is_sampled => return Err(ValueError::unlike_sample().inside(name)),
                 None => {}
             }
         }
-        let mut column = |field: &FieldRef| -> Fitted<ArrayRef> {
-            // `PLACE` is the only column that does not come from the files.
+        let mut column = |field: &FieldRef| -> ValueResult<ArrayRef> {
+            // `ROW_LOCATION` is the only column that does not come from the files.
             let (kind, Some(at)) = (field.data_type(), survey.seen.positions.find(field.name()))
             else {
                 let places = places.by_ref().take(rows.count).map(Some);
                 return Ok(Arc::new(StringArray::from_iter(places)));
             };
-            (converter.spelling, converter.irregular) = (survey.spellings[at], vec![]);
+            (converter.spelling, converter.slow_path_values) = (survey.spellings[at], vec![]);
             let array = converter.array(found[at], rows.count, kind)?;
             let is_all_unproven = kind.is_nested()
                 || kind.is_string()
                 || self.needs_guess[at] && survey.is_unseen(at);
-            let unproven = if is_all_unproven { found[at] } else { &converter.irregular };
+            let unproven = if is_all_unproven { found[at] } else { &converter.slow_path_values };
             let read_as = self.needs_guess[at].then_some(kind);
             if is_sampled && !unproven.is_empty() && (read_as.is_some() || !kind.is_string()) {
                 survey.confirm(at, unproven, read_as, converter.arena)?;
@@ -150,7 +150,7 @@ impl LoadExec {
         self.schema
             .fields()
             .iter()
-            .map(|own| column(own).map_err(|misfit| misfit.inside(own.name())))
+            .map(|own| column(own).map_err(|fault| fault.inside(own.name())))
             .collect()
     }
 
@@ -158,7 +158,7 @@ impl LoadExec {
     /// null.
     fn convert_typed(&self, file: &File, typed: RecordBatch, first: u64) -> Result<RecordBatch> {
         let place = |row: u64| format!("'{}', row {}", file.name, first + row);
-        let at_fault = |misfit: Box<Misfit>| misfit.at(place(misfit.row.into()));
+        let at_fault = |fault: Box<ValueError>| fault.at(place(fault.row.into()));
         let (options, stored) = (&self.survey.source.options, typed.schema_ref().fields());
         let (arena, mut rows) = (Bump::new(), TextRows::of_nulls(stored, typed.num_rows()));
         file.add_partition(&mut rows, false);
@@ -174,8 +174,8 @@ impl LoadExec {
                 |values: &ArrayRef| convert_array(values, field.data_type(), &options.zone);
             *column = convert(values).map_err(|cause| {
                 let row = (0..values.len()).find(|&row| convert(&values.slice(row, 1)).is_err());
-                let misfit = Misfit::new(row.unwrap_or(0) as u32, cause.strip_backtrace());
-                at_fault(misfit.inside(field.name()))
+                let fault = ValueError::new(row.unwrap_or(0) as u32, cause.strip_backtrace());
+                at_fault(fault.inside(field.name()))
             })?;
         }
         batch::assemble(self.schema(), columns, typed.num_rows())

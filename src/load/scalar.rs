@@ -17,7 +17,7 @@ use super::convert::{Converter, nulls};
 use super::moment::Moment;
 use super::number::{Number, PlainNumber, not_finite};
 use super::options::DateOrder;
-use super::value::{Fitted, Misfit, Value, ValueKind};
+use super::value::{Value, ValueError, ValueKind, ValueResult};
 use super::{moment, number};
 use crate::zone::Zone;
 
@@ -29,7 +29,7 @@ impl<'a> Converter<'a> {
         values: &[Value<'a>],
         rows: usize,
         kind: &DataType,
-    ) -> Fitted<ArrayRef> {
+    ) -> ValueResult<ArrayRef> {
         use DataType::*;
         let (options, column) = (self.options, (values, rows, kind));
         let has_point = self.spelling.decimal == Some('.') && options.decimal != Some(',');
@@ -91,7 +91,7 @@ impl<'a> Converter<'a> {
                 let mut bytes = vec![None; rows];
                 for value in values.iter().filter(|own| own.text.is_empty() || !own.is_blank()) {
                     bytes[value.row as usize] =
-                        Some(from_hex(value.text.trim()).ok_or_else(|| self.misfit(value, kind))?);
+                        Some(from_hex(value.text.trim()).ok_or_else(|| self.fault(value, kind))?);
                 }
                 Arc::new(BinaryArray::from_iter(bytes))
             }
@@ -103,24 +103,24 @@ impl<'a> Converter<'a> {
         let lost = nulls.and_then(|nulls| {
             values.iter().find(|own| nulls.is_null(own.row as usize) && !own.is_blank())
         });
-        lost.map_or(Ok(exact), |value| Err(self.misfit(value, kind)))
+        lost.map_or(Ok(exact), |value| Err(self.fault(value, kind)))
     }
 
     fn primitives<T: ArrowPrimitiveType>(
         &mut self,
         (values, rows, kind): (&[Value<'a>], usize, &DataType),
         quick: impl Fn(&Value) -> Option<T::Native>,
-        full: impl Fn(&Self, &Value) -> Fitted<Option<T::Native>>,
-    ) -> Fitted<ArrayRef> {
+        full: impl Fn(&Self, &Value) -> ValueResult<Option<T::Native>>,
+    ) -> ValueResult<ArrayRef> {
         let (mut array, mut has_nulls) = (vec![T::Native::default(); rows], values.len() < rows);
         for value in values {
             match quick(value) {
                 Some(quick) => array[value.row as usize] = quick,
                 None if value.is_blank() => has_nulls = true,
                 None => {
-                    self.irregular.push(*value);
+                    self.slow_path_values.push(*value);
                     array[value.row as usize] =
-                        full(self, value)?.ok_or_else(|| self.misfit(value, kind))?;
+                        full(self, value)?.ok_or_else(|| self.fault(value, kind))?;
                 }
             }
         }
@@ -128,7 +128,7 @@ impl<'a> Converter<'a> {
         Ok(Arc::new(if kind.is_decimal() { array.with_data_type(kind.clone()) } else { array }))
     }
 
-    fn misfit(&self, value: &Value, kind: &DataType) -> Box<Misfit> {
+    fn fault(&self, value: &Value, kind: &DataType) -> Box<ValueError> {
         let spelling = match kind {
             _ if kind.is_temporal() => "date_format if it is spelt another way, ",
             _ if kind.is_numeric() && self.options.decimal.is_some() => "another decimal, ",
@@ -138,10 +138,10 @@ impl<'a> Converter<'a> {
             "{value} does not fit the type {kind}; mend it, or give read_csv or read_json the option \
              null if it means null, {spelling}or types to read it as another type"
         );
-        Misfit::new(value.row, cause)
+        ValueError::new(value.row, cause)
     }
 
-    fn number<'v>(&self, value: &Value<'v>) -> Fitted<Option<Number<'v>>> {
+    fn number<'v>(&self, value: &Value<'v>) -> ValueResult<Option<Number<'v>>> {
         let text = value.text.trim();
         Ok(match number::NumberReading::of(text, self.options.decimal) {
             _ if value.kind == ValueKind::Literal => Number::read(text, '.'),
@@ -160,17 +160,20 @@ impl<'a> Converter<'a> {
                     self.spelling
                         .decimal
                         .filter(is_settled)
-                        .ok_or_else(|| Misfit::new(value.row, cause))?,
+                        .ok_or_else(|| ValueError::new(value.row, cause))?,
                 )
             }
         })
     }
 
-    fn unscaled(&self, value: &Value, scale: i8) -> Fitted<Option<i128>> {
+    fn unscaled(&self, value: &Value, scale: i8) -> ValueResult<Option<i128>> {
         Ok(self.number(value)?.and_then(|number| number.unscaled(scale)))
     }
 
-    fn float<T: std::str::FromStr + Copy + Into<f64>>(&self, value: &Value) -> Fitted<Option<T>> {
+    fn float<T: std::str::FromStr + Copy + Into<f64>>(
+        &self,
+        value: &Value,
+    ) -> ValueResult<Option<T>> {
         let finite = self
             .number(value)?
             .and_then(|own| own.parse())
@@ -178,7 +181,7 @@ impl<'a> Converter<'a> {
         Ok(finite.or_else(|| not_finite(value.text.trim())))
     }
 
-    fn moment(&self, value: &Value) -> Fitted<Option<Moment>> {
+    fn moment(&self, value: &Value) -> ValueResult<Option<Moment>> {
         let text = value.text.trim();
         Ok(match (moment::MomentReading::of(text, self.options), self.spelling.date_order) {
             (None, _) => Moment::read(text, "%Y%m%d").filter(|_| text.len() == 8),
@@ -197,7 +200,7 @@ impl<'a> Converter<'a> {
                     "{value} is ambiguous: it may be {one} or {other}; give read_csv or read_json \
                      the option date_order => 'dmy' or date_order => 'mdy'"
                 );
-                return Err(Misfit::new(value.row, cause));
+                return Err(ValueError::new(value.row, cause));
             }
         })
     }

@@ -9,7 +9,7 @@ use super::guess::{Evidence, GUESS_BYTES, Guess, GuessAllowance, GuessContext, S
 use super::options::{DateOrder, ReadOptions};
 use super::pieces::Piece;
 use super::types::union;
-use super::value::{Fitted, Misfit, Positions, TextRows};
+use super::value::{Positions, TextRows, ValueError, ValueResult};
 use crate::engine::memory::{Budget, InputLimit, batch};
 use crate::error::{bail, nearest};
 
@@ -50,7 +50,7 @@ impl SeenColumns {
                 let seen = self.see_types(rows.schema_ref().fields(), file, options);
                 return seen
                     .map(|()| Some(0))
-                    .map_err(|misfit| misfit.at(format_args!("'{}'", file.name)));
+                    .map_err(|fault| fault.at(format_args!("'{}'", file.name)));
             }
         };
         if let Some(layout) = &block.layout {
@@ -75,7 +75,7 @@ impl SeenColumns {
             let seen = cursor
                 .next(file, most, options, &arena)
                 .and_then(|rows| self.see_rows(&rows, options, &arena));
-            count += seen.map_err(|misfit| misfit.at(file.line(cursor.line(misfit.row))))?;
+            count += seen.map_err(|fault| fault.at(file.line(cursor.line(fault.row))))?;
             if cursor.is_done() {
                 return Ok(Some(count));
             }
@@ -87,7 +87,7 @@ impl SeenColumns {
         rows: &TextRows<'a>,
         options: &ReadOptions,
         arena: &'a Bump,
-    ) -> Fitted<usize> {
+    ) -> ValueResult<usize> {
         for (name, values) in &rows.columns {
             let at = self.position(name, options)?;
             let (SeenColumn { guess, evidence, .. }, room) =
@@ -99,7 +99,7 @@ impl SeenColumns {
         Ok(rows.count)
     }
 
-    fn see_types(&mut self, fields: &Fields, file: &File, options: &ReadOptions) -> Fitted {
+    fn see_types(&mut self, fields: &Fields, file: &File, options: &ReadOptions) -> ValueResult {
         let mut rows = TextRows::of_nulls(fields, 1);
         let mut positions = hashbrown::HashSet::new();
         for field in fields {
@@ -111,16 +111,16 @@ impl SeenColumns {
                  the option types"
             );
             let both = union(known, own).or_else(|| options.type_of(name).cloned());
-            *known = both.ok_or_else(|| Misfit::new(0, cause).inside(name))?;
+            *known = both.ok_or_else(|| ValueError::new(0, cause).inside(name))?;
             if !positions.insert(at) {
-                return Err(Misfit::twice(0).inside(name));
+                return Err(ValueError::twice(0).inside(name));
             }
         }
         file.add_partition(&mut rows, false);
         self.see_rows(&rows, options, &Bump::new()).map(drop)
     }
 
-    fn position(&mut self, name: &str, options: &ReadOptions) -> Fitted<usize> {
+    fn position(&mut self, name: &str, options: &ReadOptions) -> ValueResult<usize> {
         if let Some(at) = self.positions.find(name) {
             return Ok(at);
         }
@@ -141,7 +141,7 @@ impl SeenColumns {
                 let hint = nearest(name, self.columns.iter().map(|column| &column.name));
                 bail!(InvalidInput, "'{location}' has no column '{name}' to give a type{hint}");
             }
-            self.position(name, options).map_err(|misfit| misfit.at(location))?;
+            self.position(name, options).map_err(|fault| fault.at(location))?;
         }
         if self.columns.is_empty() {
             bail!(

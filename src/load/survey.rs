@@ -15,7 +15,7 @@ use super::guess::{Guess, GuessAllowance, GuessContext, Spelling};
 use super::pieces::{FileSource, Piece, PieceReader, ReadExtent};
 use super::seen::{SeenColumn, SeenColumns};
 use super::types::{Expectations, null_as_text, overlay};
-use super::value::{Fitted, Misfit, Value};
+use super::value::{Value, ValueError, ValueResult};
 use crate::engine::exec::{Meter, joined};
 use crate::engine::memory::{Budget, InputLimit};
 
@@ -50,7 +50,7 @@ impl Survey {
         let (mut seen, mut sampled_rows) = see_files(&source, bytes, budget, &meter).await?;
         // The unread text may resolve ambiguous values, or have a column that `types` names.
         let is_unsettled =
-            seen.columns.iter().any(|column| column.guess.borrows_spelling(column.evidence))
+            seen.columns.iter().any(|column| column.guess.is_ambiguous(column.evidence))
                 || options.types.iter().any(|(name, _)| seen.positions.find(name).is_none());
         if sampled_rows.is_some() && is_unsettled {
             (seen, sampled_rows) = see_files(&source, usize::MAX, budget, &meter).await?;
@@ -74,7 +74,7 @@ impl Survey {
     }
 
     /// `kind`, overridden by any type that the option `types` gives the column or its fields.
-    pub(crate) fn keeping_given(&self, column: &str, kind: &DataType) -> DataType {
+    pub(crate) fn with_user_types(&self, column: &str, kind: &DataType) -> DataType {
         overlay(self.source.options.type_of(column).unwrap_or(&DataType::Null), kind)
     }
 
@@ -92,7 +92,7 @@ impl Survey {
         values: &[Value<'a>],
         read_as: Option<&DataType>,
         arena: &'a Bump,
-    ) -> Fitted {
+    ) -> ValueResult {
         let SeenColumn { guess, evidence: before, .. } = &self.seen.columns[column];
         let (mut later, mut after, mut room) = (guess.clone(), *before, self.seen.room);
         let (options, evidence) = (&self.source.options, &mut after);
@@ -104,9 +104,9 @@ impl Survey {
             || read_as.is_none_or(|kind| {
                 as_text == null_as_text(&found) && (*kind == as_text || kind.is_string())
             });
-        match is_same_type && after == *before && !later.borrows_spelling(after) {
+        match is_same_type && after == *before && !later.is_ambiguous(after) {
             true => Ok(()),
-            false => Err(Misfit::unlike_sample()),
+            false => Err(ValueError::unlike_sample()),
         }
     }
 

@@ -14,7 +14,7 @@ use super::input::Input;
 use super::options::Format;
 use super::pieces::{Piece, PieceReader, ReadExtent};
 use super::types::{map_leaves, merge};
-use crate::engine::memory::{Pace, SpillCopy, batch};
+use crate::engine::memory::{AdaptiveSlicer, RawSpillFile, batch};
 use crate::error::bail;
 use crate::storage::{ArrowFile, ArrowStream, GroupReader, Object, ParquetFile, Projection};
 
@@ -52,7 +52,8 @@ pub(super) fn read<T>(
 ) -> Result<bool> {
     let (runtime, name) = (&Handle::current(), &file.name);
     let needs_copy = !input.is_seekable && format != TypedFormat::ArrowStream;
-    let copy = needs_copy.then(|| SpillCopy::of(&mut input.bytes, budget, |e| file.unreadable(e)));
+    let copy =
+        needs_copy.then(|| RawSpillFile::of(&mut input.bytes, budget, |e| file.unreadable(e)));
     let copy = copy.transpose()?;
     let (object, size) = match &copy {
         Some(copy) => (Object::Local(copy.path.clone()), copy.bytes),
@@ -130,11 +131,11 @@ pub(super) fn read<T>(
     if is_survey {
         send(Piece::Typed(RecordBatch::new_empty(Arc::clone(&schema)), 1))?;
     }
-    let (mut pace, mut first) = (Pace::new(budget), 1);
+    let (mut slicer, mut first) = (AdaptiveSlicer::new(budget), 1);
     while !is_survey && let Some(rows) = next()? {
         let _memory = budget.hold("Weir Arrow batches", batch::held_bytes(&rows));
         for mut rows in batch::split(rows, budget.batch_bytes()) {
-            while let Some(plain) = pace.next(&mut rows, to_plain)? {
+            while let Some(plain) = slicer.next(&mut rows, to_plain)? {
                 let count = plain.num_rows() as u64;
                 send(Piece::Typed(plain, first))?;
                 first += count;

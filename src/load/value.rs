@@ -38,15 +38,15 @@ pub(super) struct TextRows<'a> {
 
 /// What is wrong with a value or a row, and the remedy.
 #[derive(Debug)]
-pub(super) struct Misfit {
+pub(super) struct ValueError {
     pub row: u32,
     pub column: Option<String>,
     pub cause: String,
 }
 
-pub(super) type Fitted<T = ()> = Result<T, Box<Misfit>>;
+pub(super) type ValueResult<T = ()> = Result<T, Box<ValueError>>;
 
-impl Misfit {
+impl ValueError {
     #[cold]
     pub(super) fn new(row: u32, cause: impl fmt::Display) -> Box<Self> {
         Box::new(Self { row, column: None, cause: cause.to_string() })

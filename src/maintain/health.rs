@@ -45,9 +45,9 @@ impl HealthExec {
     async fn run(self: Arc<Self>, run: Run, output: Emitter) -> Result<()> {
         let Snapshot { segment, definition, .. } = &*self.snapshot;
         let policy = Policy::of(definition)?;
-        let (census, rewrite_plan) =
+        let (totals, rewrite_plan) =
             Select::new(&policy, &self.snapshot, &run).run(run.input(0)?).await?;
-        let (load, backlog) = (rewrite_plan.load(0..usize::MAX).await?, census.backlog);
+        let (load, backlog) = (rewrite_plan.load(0..usize::MAX).await?, totals.backlog);
         let commits = segment.commits().end().saturating_add(1) - segment.commits().start();
 
         let mut findings = vec![];
@@ -77,12 +77,12 @@ impl HealthExec {
         let reasons: Vec<_> = findings.iter().map(|(_, reason)| &**reason).collect();
         let advice = format!("{}; run SELECT * FROM {function}('{name}')", reasons.join(", and "));
 
-        let live_rows = census.stored_rows.saturating_sub(backlog.deleted_rows);
+        let live_rows = totals.stored_rows.saturating_sub(backlog.deleted_rows);
         let counts = [
             Some(segment.version),
-            Some(census.files),
-            Some(census.small_files),
-            (!census.lacks_counts).then_some(live_rows),
+            Some(totals.files),
+            Some(totals.small_files),
+            (!totals.lacks_counts).then_some(live_rows),
             Some(backlog.deleted_rows),
             Some(backlog.bytes),
             Some(backlog.deleted_bytes),

@@ -15,7 +15,7 @@ use serde_json::Value;
 
 use super::file::{FileReader, FileTask, WhichRows, deleted_rows};
 use super::ordered::read_in_order;
-use crate::delta::log::{ByKey, CommitInfo, CommitReader, Log, Snapshot};
+use crate::delta::log::{CommitInfo, CommitReader, FileActionSorter, Log, Snapshot};
 use crate::delta::protocol::Version;
 use crate::delta::protocol::action::{FileAction, Metadata};
 use crate::delta::protocol::definition::Definition;
@@ -64,7 +64,7 @@ struct ChangeCommit {
     info: CommitInfo,
     metadata: Option<Metadata>,
     /// Its change files if it has any, or else its other actions.
-    files: ByKey,
+    files: FileActionSorter,
     has_feed: bool,
     has_adds: bool,
     has_removes: bool,
@@ -73,7 +73,7 @@ struct ChangeCommit {
 impl ChangeCommit {
     async fn read(mut lines: CommitReader<ChangeLine>, budget: &Budget) -> Result<Self> {
         let info = CommitInfo { version: lines.version(), fields: Default::default() };
-        let files = ByKey::try_new(budget)?;
+        let files = FileActionSorter::try_new(budget)?;
         let mut commit = Self {
             info,
             metadata: None,
@@ -89,7 +89,8 @@ impl ChangeCommit {
                 }
                 commit.metadata = meta_data.or(commit.metadata);
                 if cdc.is_some() && !std::mem::replace(&mut commit.has_feed, true) {
-                    (commit.files, commit.has_removes) = (ByKey::try_new(budget)?, false);
+                    (commit.files, commit.has_removes) =
+                        (FileActionSorter::try_new(budget)?, false);
                 }
                 let remove = remove.map(|action| FileAction { removed: true, ..action });
                 let has_feed = commit.has_feed;
@@ -156,8 +157,9 @@ impl ChangesExec {
         self.last.check_against_checksum(&budget).await?;
         let (store, table) = (&self.last.store, &self.last.definition);
         let (schema, width) = (&self.schema, table.schema.logical.fields().len());
-        let of_feed =
-            Arc::new(FileReader::of_all_columns(&self.last.seen_as(Arc::new(table.of_changes())))?);
+        let of_feed = Arc::new(FileReader::of_all_columns(
+            &self.last.with_definition(Arc::new(table.of_changes())),
+        )?);
         let of_data = Arc::new(FileReader::of_all_columns(&self.last)?.with_positions());
         let derived = concat(&DERIVED.map(|kind| kind.repeated(1)).each_ref().map(|kind| &**kind))?;
 
@@ -235,7 +237,7 @@ impl ChangesExec {
 
     async fn tasks(
         &self,
-        files: ByKey,
+        files: FileActionSorter,
         budget: &Budget,
     ) -> Result<BoxStream<'static, Result<FileTask>>> {
         let (last, budget) = (Arc::clone(&self.last), budget.clone());

@@ -19,7 +19,7 @@ use super::row_group::RowGroup;
 use crate::delta::log::Snapshot;
 use crate::delta::protocol::action::FileAction;
 use crate::delta::protocol::partition;
-use crate::delta::protocol::row_tracking::Fresh;
+use crate::delta::protocol::row_tracking::RowDefaults;
 use crate::delta::protocol::schema::TableSchema;
 use crate::engine::join::KeyFilter;
 use crate::engine::memory::{Budget, InputLimit, Reservation, batch};
@@ -111,7 +111,7 @@ pub(super) struct OpenFile {
     pub partition: PartitionValues,
     pub deleted: RoaringTreemap,
     pub id: u64,
-    pub fresh: Fresh,
+    pub fresh: RowDefaults,
     _memory: Reservation,
 }
 
@@ -230,7 +230,7 @@ impl FileReader {
         if let (Some(pruner), Some(subjects)) = (&self.pruner, &layout.subjects) {
             // The bounds of a file's only row group are those that the log has already given.
             if count > 1 || task.action.stats.is_none() || self.table().row_ids.is_some() {
-                let fresh = Fresh::of(&task.action);
+                let fresh = RowDefaults::of(&task.action);
                 let keep = pruner.keep(&subjects.row_groups(
                     pruner,
                     &parquet,
@@ -296,7 +296,7 @@ impl FileReader {
         Ok(Arc::new(OpenFile {
             _memory: budget.hold("Weir deletion vector", deleted.serialized_size()),
             partition: self.partition_values(action)?,
-            fresh: Fresh::of(action),
+            fresh: RowDefaults::of(action),
             parquet,
             layout,
             deleted,

@@ -11,7 +11,7 @@ use datafusion::parquet::schema::types::SchemaDescriptor;
 use datafusion::scalar::ScalarValue;
 
 use super::prune::{Bounds, Pruner, Subject};
-use crate::delta::protocol::row_tracking::Fresh;
+use crate::delta::protocol::row_tracking::RowDefaults;
 use crate::delta::protocol::schema::TableSchema;
 use crate::delta::protocol::stats::{ColumnStats, has_usable_bounds, widen_zero};
 use crate::engine::memory::batch;
@@ -126,7 +126,7 @@ impl SubjectLeaves {
         pruner: &Pruner,
         file: &ParquetFile,
         table: &TableSchema,
-        fresh: Fresh,
+        fresh: RowDefaults,
         first_rows: &[u64],
     ) -> Bounds {
         let groups = file.metadata().row_groups();

@@ -75,7 +75,7 @@ impl ScanRequest {
         if *is_target {
             reader = reader.with_positions();
         }
-        let moving = Vec::from_iter(keys.iter().filter(|key| key.is_moving()).cloned());
+        let moving = Vec::from_iter(keys.iter().filter(|key| key.is_top_k()).cloned());
         let recheck = FileChooser::try_new(definition, &[], &moving)?.into_filter();
         let leaves = recheck.as_ref().and_then(|filter| filter.leaves()).unwrap_or_default();
         let replay = ReplayExec {

@@ -16,7 +16,7 @@ use datafusion::physical_expr::PhysicalExpr;
 
 use super::file::{FileReader, OpenFile};
 use super::layout::Decoder;
-use crate::delta::protocol::row_tracking::Tracked;
+use crate::delta::protocol::row_tracking::RowTrackingColumn;
 use crate::delta::protocol::stats::ColumnStats;
 use crate::engine::join::KeyFilter;
 use crate::engine::memory::{Budget, Reservation, batch};
@@ -279,7 +279,7 @@ impl<'a> GroupRows<'a> {
         let Some(first) = self.reader.table().row_ids else { return Ok(batch) };
         let RowGroup { file, first_row, .. } = self.group;
         let (schema, mut columns, rows) = batch.into_parts();
-        for (at, column) in (first..).zip(Tracked::BOTH) {
+        for (at, column) in (first..).zip(RowTrackingColumn::BOTH) {
             if let Some(at) = self.decoder.position(at) {
                 let positions = ranges.iter().cloned().flatten().map(|row| first_row + row as u64);
                 let end = first_row + self.group.rows() as u64;
@@ -329,7 +329,7 @@ fn rows_near_keys(column: &ArrayRef, keys: &KeyFilter) -> Result<Option<BooleanB
             stretches.map(|s| s.iter().fold((s[0], s[0]), widen)).unzip();
         [min, max].map(|bounds| Arc::new(PrimitiveArray::<T>::from_iter_values(bounds)) as _)
     }
-    if let Some(rows) = keys.among_few(column)? {
+    if let Some(rows) = keys.among_exact_keys(column)? {
         return Ok(Some(rows));
     }
     let [min, max] = match column.data_type() {

@@ -26,23 +26,23 @@ pub(crate) fn assign(value: Expr, scope: &DFSchema, column: &Field) -> Result<Ex
 
 /// Converts a file's values to the type that its column is read as, by the same rules.
 pub(crate) fn convert_array(values: &ArrayRef, to: &DataType, zone: &Zone) -> Result<ArrayRef> {
-    check_not_counts(values.data_type(), to)?;
+    refuse_number_to_time(values.data_type(), to)?;
     Conversion { to: to.clone(), zone: zone.clone(), mode: Mode::Store }.array(values)
 }
 
 /// Refuses to convert a number to a date or timestamp, at any depth. Arrow would take the number
 /// for a count of days or microseconds.
-pub(super) fn check_not_counts(found: &DataType, wanted: &DataType) -> Result<()> {
+pub(super) fn refuse_number_to_time(found: &DataType, wanted: &DataType) -> Result<()> {
     use DataType::{Date32, FixedSizeList, LargeList, List, Map, Struct, Timestamp};
     match (found, wanted) {
         (
             List(found) | LargeList(found) | FixedSizeList(found, _) | Map(found, _),
             List(wanted) | Map(wanted, _),
-        ) => check_not_counts(found.data_type(), wanted.data_type()),
+        ) => refuse_number_to_time(found.data_type(), wanted.data_type()),
         (Struct(found), Struct(wanted)) => wanted.iter().try_for_each(|wanted| {
             let found = found.find(wanted.name());
             found.map_or(Ok(()), |(_, found)| {
-                check_not_counts(found.data_type(), wanted.data_type())
+                refuse_number_to_time(found.data_type(), wanted.data_type())
             })
         }),
         (_, Date32 | Timestamp(..)) if found.is_numeric() => {

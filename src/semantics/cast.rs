@@ -70,7 +70,7 @@ impl Conversion {
         }
         Ok(match &value {
             Expr::Literal(literal, _) => Expr::Literal(self.scalar(literal)?, None),
-            _ if self.mode == Mode::Cast && self.is_arrows(from) => {
+            _ if self.mode == Mode::Cast && self.is_native_cast_exact(from) => {
                 logical_expr::cast(value, self.to)
             }
             _ => self.call(vec![value]),
@@ -88,7 +88,7 @@ impl Conversion {
 
     /// Whether DataFusion's own cast is exact, even when pruning moves it to the other side of a
     /// comparison. Such a cast is kept, since statistics can see through it.
-    fn is_arrows(&self, from: &DataType) -> bool {
+    fn is_native_cast_exact(&self, from: &DataType) -> bool {
         use DataType::{Date32, Decimal128, Decimal256, Dictionary, Float32, Float64, Timestamp};
         let is_utc = |label: &Option<Arc<str>>| {
             label.as_deref().is_none_or(|label| label == "UTC" && self.zone.is_utc())

@@ -17,7 +17,7 @@ use datafusion::logical_expr::{
 use datafusion::optimizer::analyzer::type_coercion::TypeCoercionRewriter;
 use datafusion::scalar::ScalarValue;
 
-use super::assign::check_not_counts;
+use super::assign::refuse_number_to_time;
 use super::cast::{Conversion, Mode};
 use super::coercion::{Operand, Purpose, in_microseconds};
 use super::functions::{
@@ -181,7 +181,7 @@ impl ExprAnalyzer<'_> {
         let (from, to) = (self.type_of(&value)?, field.data_type());
         self.plans.semantics.check_zoned_cast(&from, to)?;
         if from.is_nested() {
-            check_not_counts(&from, to)?;
+            refuse_number_to_time(&from, to)?;
         }
         let value = match to {
             // In SQL the number counts seconds. A DataFrame's Int64 counts the target type's unit.

@@ -44,7 +44,7 @@ pub(crate) use self::functions::{
 };
 pub(crate) use self::operands::UnplannableOperands;
 pub(crate) use self::optimizer::{
-    PushDownDistinctNames, Simplifier, SortBeforeMerge, SoundOptimizer,
+    PushDownDistinctNames, RestoreMergeInputSort, Simplifier, SoundOptimizer,
 };
 pub(crate) use self::plain_sql::{
     MarkWrittenCasts, as_condition, mark_written_array_has, without_implicit_cast,

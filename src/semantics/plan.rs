@@ -51,7 +51,7 @@ impl<'a> Analyzer<'a> {
     fn enter(&self, plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
         Ok(Transformed::yes(match plan {
             LogicalPlan::Union(union) => sets::flatten(union),
-            LogicalPlan::Distinct(Distinct::On(distinct)) => first_of_each(distinct)?,
+            LogicalPlan::Distinct(Distinct::On(distinct)) => rewrite_distinct_on(distinct)?,
             LogicalPlan::Join(join) if subquery::is_lateral(&join.right) => self.lateral(join)?,
             LogicalPlan::RecursiveQuery(query) => self.settle_recursion(query)?,
             LogicalPlan::SubqueryAlias(view) if view::is_boundary(&view) => {
@@ -278,7 +278,7 @@ fn with_null_fields(unnest: Unnest) -> Result<LogicalPlan> {
 }
 
 /// Rewrites `DISTINCT ON` as a filter on `row_number() = 1`.
-fn first_of_each(distinct: DistinctOn) -> Result<LogicalPlan> {
+fn rewrite_distinct_on(distinct: DistinctOn) -> Result<LogicalPlan> {
     let DistinctOn { on_expr, select_expr, sort_expr, input, .. } = distinct;
     let order = sort_expr.unwrap_or_default();
     let (numbered, number) = number_rows(Arc::unwrap_or_clone(input), on_expr, order.clone())?;

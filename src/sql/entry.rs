@@ -19,7 +19,7 @@ use super::plan::{
 };
 use super::repair::statement_types;
 use super::resolve::suggest;
-use crate::catalog::{KeptView, in_statement};
+use crate::catalog::{StoredViewContext, in_statement};
 use crate::error::{Error, bail};
 use crate::provider::{StatementSnapshots, budget};
 use crate::settings::Settings;
@@ -128,7 +128,7 @@ pub(crate) async fn plan_stored_query(state: &mut SessionState, text: &str) -> R
     if matches!(query, LogicalPlan::Ddl(_) | LogicalPlan::Dml(_)) {
         bail!(InvalidInput, "a view must be a query");
     } else if let Some(name) = planner.temporary_name() {
-        return Err(KeptView::refuse_temporary(name));
+        return Err(StoredViewContext::refuse_temporary(name));
     }
     Ok(query)
 }

@@ -19,13 +19,13 @@ use crate::error::{bail, error};
 #[derive(Debug)]
 pub(crate) struct FileSet {
     pub folder: Store,
-    choice: Choice,
+    choice: FileSelector,
     /// The path, if the location names a single file that is a pipe.
     pub pipe: Option<PathBuf>,
 }
 
 #[derive(Debug, Clone)]
-enum Choice {
+enum FileSelector {
     All,
     File(String),
     /// A pattern, and its prefixes, which match the folders that may lead to a match.
@@ -60,7 +60,7 @@ impl FileSet {
         }
         if let Some(at) = location.find(['*', '?', '[']).filter(|_| local.is_err()) {
             let (folder, glob) = split(at);
-            let choice = Choice::glob(glob.trim_end_matches('/')).map_err(|cause| {
+            let choice = FileSelector::glob(glob.trim_end_matches('/')).map_err(|cause| {
                 error!(InvalidInput, "'{}' is not a glob: {cause}", without_secrets(location))
             })?;
             return Ok(Self { folder: open(folder)?, choice, pipe: None });
@@ -68,7 +68,11 @@ impl FileSet {
         #[cfg(unix)]
         if local.is_ok_and(|found| std::os::unix::fs::FileTypeExt::is_fifo(&found.file_type())) {
             let ((folder, name), pipe) = (split(location.len()), Some(location.into()));
-            return Ok(Self { folder: open(folder)?, choice: Choice::File(name.to_owned()), pipe });
+            return Ok(Self {
+                folder: open(folder)?,
+                choice: FileSelector::File(name.to_owned()),
+                pipe,
+            });
         }
         let whole = open(location)?;
         if let Object::Local(path) = whole.root() {
@@ -77,15 +81,15 @@ impl FileSet {
         Ok(match file_name_of(whole.root()).await? {
             Some(name) => Self {
                 folder: open(split(location.len()).0)?,
-                choice: Choice::File(name),
+                choice: FileSelector::File(name),
                 pipe: None,
             },
-            None => Self { folder: whole, choice: Choice::All, pipe: None },
+            None => Self { folder: whole, choice: FileSelector::All, pipe: None },
         })
     }
 
     pub(crate) fn is_folder(&self) -> bool {
-        matches!(self.choice, Choice::All)
+        matches!(self.choice, FileSelector::All)
     }
 
     /// Whether the set includes everything in a folder, whose path must end in a slash.
@@ -126,11 +130,11 @@ impl FileSet {
         is_data: fn(&str) -> bool,
     ) -> Result<BoxStream<'static, Result<Entry>>> {
         Ok(match (&self.choice, self.folder.root()) {
-            (Choice::File(name), _) if self.pipe.is_some() => {
+            (FileSelector::File(name), _) if self.pipe.is_some() => {
                 let info = ObjectInfo { size: 0, modified: Default::default() };
                 stream::iter([Ok(Entry::File(name.clone(), info))]).boxed()
             }
-            (Choice::File(name), _) => {
+            (FileSelector::File(name), _) => {
                 let info = self.folder.object(name)?.head().await?;
                 stream::iter(info.map(|info| Ok(Entry::File(name.clone(), info)))).boxed()
             }
@@ -142,7 +146,7 @@ impl FileSet {
     }
 }
 
-impl Choice {
+impl FileSelector {
     fn glob(text: &str) -> Result<Self, glob::PatternError> {
         let ways = text.match_indices('/').filter_map(|(end, _)| Pattern::new(&text[..end]).ok());
         Ok(Self::Glob(Pattern::new(text)?, ways.collect()))

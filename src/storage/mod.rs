@@ -40,6 +40,6 @@ pub(crate) use self::parquet::{
 pub(crate) use self::paths::{IN_NAME, NULL_FOLDER, encode_path};
 pub(crate) use self::pipe::Pipe;
 pub(crate) use self::scratch::ScratchSpace;
-pub(crate) use self::store::{Listed, Store, StoreOptions, Whereabouts};
+pub(crate) use self::store::{CandidatePaths, Listed, Store, StoreOptions};
 pub(crate) use self::upload::{Blocking, Claim, MAX_FILE_BYTES, Publish, Staged, Upload};
 pub(crate) use self::walk::{LOG_FOLDER, file_name, is_hidden, is_in_log};

@@ -12,7 +12,7 @@ use datafusion::error::{DataFusionError, Result};
 use parking_lot::Mutex;
 
 use super::object::Object;
-use crate::engine::memory::{Budget, SpillCopy};
+use crate::engine::memory::{Budget, RawSpillFile};
 use crate::error::bail;
 
 /// How long a reader that has caught up with the pipe sleeps before it returns `WouldBlock`.
@@ -22,7 +22,7 @@ const WAIT: Duration = Duration::from_millis(2);
 ///
 /// A dedicated thread fills the file, since a runtime's shutdown would wait for a blocked read.
 pub(crate) struct Pipe {
-    copy: Mutex<SpillCopy>,
+    copy: Mutex<RawSpillFile>,
     end: OnceLock<Result<(), Arc<DataFusionError>>>,
 }
 
@@ -30,7 +30,7 @@ impl Pipe {
     pub(crate) fn open(path: PathBuf, budget: &Budget) -> Result<Arc<Self>> {
         check_unread(&path)?;
         let pipe =
-            Arc::new(Self { copy: Mutex::new(SpillCopy::new(budget)?), end: OnceLock::new() });
+            Arc::new(Self { copy: Mutex::new(RawSpillFile::new(budget)?), end: OnceLock::new() });
         let own = Arc::downgrade(&pipe);
         thread::Builder::new().name("weir-pipe".to_owned()).spawn(move || {
             let outcome = Self::fill(&own, path).map_err(Arc::new);

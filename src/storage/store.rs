@@ -27,7 +27,7 @@ use super::object::{Object, ObjectInfo};
 use super::paths::encode_path;
 use super::scratch::{Scratch, ScratchSpace};
 use super::upload::{Publish, Upload, check_create_if_absent, on_disk, sync_folder};
-use super::walk::{WalkEntry, all_files, everything};
+use super::walk::{FileStream, all_files, everything};
 use crate::engine::memory::{Budget, Cache};
 use crate::error::{bail, error};
 use crate::settings::Settings;
@@ -43,7 +43,7 @@ impl fmt::Debug for StoreOptions {
 }
 
 /// Where a file that the log names may be, as unencoded paths relative to the table's root.
-pub(crate) enum Whereabouts {
+pub(crate) enum CandidatePaths {
     At(String),
     /// At one of these paths, or outside the table. Other engines have their own names for buckets
     /// and mounts, so a different prefix does not prove that a file is outside.
@@ -314,11 +314,11 @@ impl Store {
     }
 
     /// Where inside the table's folder a file that the log names may be.
-    pub(crate) fn whereabouts(&self, logged: &str) -> Whereabouts {
+    pub(crate) fn whereabouts(&self, logged: &str) -> CandidatePaths {
         let decoded = percent_decode_str(logged).decode_utf8_lossy();
         let is_plain = decoded.split('/').all(|part| !["", ".", ".."].contains(&part));
         if is_plain && !location::is_absolute(logged) {
-            return Whereabouts::At(decoded.into_owned());
+            return CandidatePaths::At(decoded.into_owned());
         }
         let whole = self.identify(logged);
         let mut parts = vec![];
@@ -330,7 +330,7 @@ impl Store {
             }
         }
         let endings = (0..parts.len()).map(|start| parts[start..].join("/"));
-        Whereabouts::AnyOf(endings.chain(self.behind_links(&decoded)).collect())
+        CandidatePaths::AnyOf(endings.chain(self.behind_links(&decoded)).collect())
     }
 
     /// Resolves the links in a local path, and returns its relative path if it is inside the table.
@@ -392,12 +392,12 @@ impl Store {
     }
 
     /// Streams the files under `folder`, with their sizes and times.
-    pub(crate) fn files(&self, folder: &str) -> Result<WalkEntry> {
+    pub(crate) fn files(&self, folder: &str) -> Result<FileStream> {
         Ok(all_files(self.object(folder)?, |_| true))
     }
 
     /// Streams [everything](everything) under `folder`. An empty `folder` means the table's root.
-    pub(crate) fn everything(&self, folder: &str, enters: fn(&str) -> bool) -> Result<WalkEntry> {
+    pub(crate) fn everything(&self, folder: &str, enters: fn(&str) -> bool) -> Result<FileStream> {
         Ok(everything(self.object(folder)?, enters))
     }
 

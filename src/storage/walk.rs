@@ -13,7 +13,7 @@ use super::object::{Object, ObjectInfo, is_absent};
 pub(crate) const LOG_FOLDER: &str = "_delta_log";
 
 /// A stream of files: each one's unencoded path relative to the folder, and its size and time.
-pub(crate) type WalkEntry = BoxStream<'static, Result<(String, ObjectInfo)>>;
+pub(crate) type FileStream = BoxStream<'static, Result<(String, ObjectInfo)>>;
 
 /// Whether a file or folder of this name is hidden, so that query engines skip it.
 pub(crate) fn is_hidden(name: &str) -> bool {
@@ -23,7 +23,10 @@ pub(crate) fn is_hidden(name: &str) -> bool {
 /// The files under a folder. On a local disk, the walk follows links to files, descends only into
 /// folders that `enters` accepts, and skips hidden names. A `_delta_log` folder or a link to a
 /// folder is returned itself, with a trailing slash. A pipe is returned as an empty file.
-pub(super) fn all_files(root: Object, enters: impl Fn(&str) -> bool + Send + 'static) -> WalkEntry {
+pub(super) fn all_files(
+    root: Object,
+    enters: impl Fn(&str) -> bool + Send + 'static,
+) -> FileStream {
     let describe = |path: String, entry: &DirEntry| {
         if file_name(&path) == LOG_FOLDER {
             return Ok(Some((path + "/", ObjectInfo { size: 0, modified: Default::default() })));
@@ -44,7 +47,7 @@ pub(super) fn all_files(root: Object, enters: impl Fn(&str) -> bool + Send + 'st
 
 /// Every entry under a folder, if it exists. On a local disk, the walk descends only into folders
 /// that `enters` accepts, and follows no link. Anything but a regular file gets a trailing slash.
-pub(super) fn everything(root: Object, enters: fn(&str) -> bool) -> WalkEntry {
+pub(super) fn everything(root: Object, enters: fn(&str) -> bool) -> FileStream {
     if matches!(&root, Object::Local(path) if path.metadata().is_err_and(|e| is_absent(&e))) {
         return stream::empty().boxed();
     }
@@ -72,7 +75,7 @@ fn find(
     root: Object,
     enters: impl Fn(&str) -> bool + Send + 'static,
     describe: fn(String, &DirEntry) -> Described,
-) -> WalkEntry {
+) -> FileStream {
     match root.clone() {
         Object::Local(path) => {
             let mut walk = Walk { next_folder: Some((path, String::new())), open: vec![], enters };

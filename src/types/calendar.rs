@@ -47,7 +47,7 @@ impl LegacyCalendar {
     }
 
     /// Whether a footer's key-value entry is one of those that determine the file's calendar.
-    pub(crate) fn is_told_by(entry: &KeyValue) -> bool {
+    pub(crate) fn is_calendar_key(entry: &KeyValue) -> bool {
         [SPARK_VERSION, LEGACY_DATE_TIME, LEGACY_INT96, TIME_ZONE].contains(&&*entry.key)
     }
 
@@ -65,7 +65,7 @@ impl LegacyCalendar {
     }
 
     /// Whether a leaf column may hold a value that changes when rebased to the proleptic calendar.
-    pub(crate) fn may_move(&self, footer: &ParquetMetaData, leaf: usize) -> bool {
+    pub(crate) fn may_need_rebase(&self, footer: &ParquetMetaData, leaf: usize) -> bool {
         let column = footer.file_metadata().schema_descr().column(leaf);
         let is_millis = column.converted_type() == ConvertedType::TIMESTAMP_MILLIS;
         let first_modern = FIRST_MODERN_SECOND * if is_millis { 1_000 } else { 1_000_000 };

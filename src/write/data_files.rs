@@ -30,12 +30,12 @@ pub(crate) struct Partition {
     pub values: StringMap,
     /// Empty, or ending in a slash.
     pub folder: String,
-    pub packing: Arc<Packing>,
+    pub file_options: Arc<FileOptions>,
 }
 
 /// The size and tags that maintenance asks for in the files that it writes.
 #[derive(Debug, Default)]
-pub(crate) struct Packing {
+pub(crate) struct FileOptions {
     /// The size at which to close a file, if it differs from the writer's target.
     pub size: Option<u64>,
     /// Whether to tag a small file as full, so that compaction leaves it alone.
@@ -66,7 +66,7 @@ pub(crate) struct DataFiles {
     target_size: u64,
     /// Whether files stay open past their target size.
     pub stretches: bool,
-    arrival: Arrival,
+    write_kind: WriteKind,
     budget: Budget,
     /// Row groups being encoded. `None` closes its partition's file.
     steps: VecDeque<(Arc<Partition>, Option<Admitted>)>,
@@ -84,7 +84,7 @@ impl DataFiles {
         files: &Arc<NewFiles>,
         definition: &Definition,
         target_size: u64,
-        arrival: Arrival,
+        write_kind: WriteKind,
         budget: &Budget,
         actions: Emitter,
     ) -> Result<Self> {
@@ -97,7 +97,7 @@ impl DataFiles {
             stats: Arc::new(StatsWriter::try_new(definition)?),
             target_size,
             stretches: false,
-            arrival,
+            write_kind,
             budget: budget.clone(),
             steps: VecDeque::new(),
             open: HashMap::new(),
@@ -145,7 +145,7 @@ impl DataFiles {
     }
 
     /// Whether a partition's open file could be closed now without counting as small.
-    pub(crate) fn is_ripe(&self, partition: &Partition) -> bool {
+    pub(crate) fn can_close(&self, partition: &Partition) -> bool {
         self.open
             .get(&partition.id)
             .is_some_and(|file| !self.is_short(file) || self.is_crowded(file))
@@ -188,7 +188,7 @@ impl DataFiles {
             let size = if self.stretches {
                 u64::MAX
             } else {
-                partition.packing.size.unwrap_or(self.target_size)
+                partition.file_options.size.unwrap_or(self.target_size)
             };
             if file.size < size.min(MAX_FILE_BYTES) && has_room {
                 self.open.insert(partition.id, file);
@@ -204,8 +204,8 @@ impl DataFiles {
         )
         .await?;
         let (stats, actions) = (Arc::clone(&self.stats), self.actions.clone());
-        let (arrival, mut tags) = (self.arrival, partition.packing.tags.clone());
-        if self.is_short(&file) && (partition.packing.is_final || self.is_crowded(&file)) {
+        let (write_kind, mut tags) = (self.write_kind, partition.file_options.tags.clone());
+        if self.is_short(&file) && (partition.file_options.is_final || self.is_crowded(&file)) {
             tags.insert(tags::FULL.to_owned(), Some(self.target_size.to_string()));
         }
         self.closing.spawn(async move {
@@ -214,17 +214,17 @@ impl DataFiles {
                 path: encode_path(&path),
                 partition_values: Some(partition.values.clone()),
                 size: Some(written.size as i64),
-                data_change: arrival == Arrival::Changes,
-                purpose: if arrival == Arrival::Feed {
+                data_change: write_kind == WriteKind::Changes,
+                purpose: if write_kind == WriteKind::Feed {
                     ActionPurpose::Feed
                 } else {
                     ActionPurpose::Plain
                 },
                 tags: Some(tags).filter(|tags| !tags.is_empty()),
-                clustering_provider: partition.packing.clustering_provider.clone(),
+                clustering_provider: partition.file_options.clustering_provider.clone(),
                 ..FileAction::default()
             };
-            if arrival != Arrival::Feed {
+            if write_kind != WriteKind::Feed {
                 (add.modification_time, add.stats) =
                     (Some(now_millis()), Some(stats.to_json(&written.footer)?));
             }
@@ -234,8 +234,8 @@ impl DataFiles {
     }
 
     fn create(&self, partition: &Partition) -> Result<OpenDataFile> {
-        let path = match self.arrival {
-            Arrival::Feed => {
+        let path = match self.write_kind {
+            WriteKind::Feed => {
                 format!("_change_data/{}cdc-{}.parquet", partition.folder, Uuid::new_v4())
             }
             _ => new_path(&partition.folder),
@@ -259,7 +259,7 @@ impl DataFiles {
 
 /// Where a writer's rows come from.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Arrival {
+pub(crate) enum WriteKind {
     /// New or changed rows, in any order.
     Changes,
     /// Existing rows that maintenance moves, a partition at a time, to files of this size.

@@ -8,7 +8,7 @@ use datafusion::error::Result;
 use futures::{StreamExt, stream};
 use parking_lot::Mutex;
 
-use super::data_files::Arrival;
+use super::data_files::WriteKind;
 use super::writer::Writer;
 use crate::delta::protocol::definition::Definition;
 use crate::delta::protocol::schema::ChangeType;
@@ -18,13 +18,13 @@ use crate::scan::ZonelessValues;
 
 /// Buffers change-feed rows, and writes them once the data files are done, so that only one writer
 /// holds memory at a time. The buffer holds at most a thirty-second of the limit, and spills.
-pub(crate) struct Feed {
+pub(crate) struct ChangeFileBuffer {
     definition: Arc<Definition>,
     schema: SchemaRef,
     rows: Mutex<Option<Spool>>,
 }
 
-impl Feed {
+impl ChangeFileBuffer {
     pub(crate) fn new(table: &Definition, budget: &Budget) -> Arc<Self> {
         let definition = Arc::new(table.of_changes());
         let rows =
@@ -48,7 +48,7 @@ impl Feed {
         actions: Emitter,
     ) -> Result<()> {
         let Some(rows) = self.rows.lock().take() else { return Ok(()) };
-        let mut writer = Writer::try_new(&self.definition, Arrival::Feed, run, actions)?;
+        let mut writer = Writer::try_new(&self.definition, WriteKind::Feed, run, actions)?;
         zoneless.into_iter().for_each(|zoneless| writer.keep_spellings(zoneless));
         writer.write_all(stream::iter(rows.into_batches()).boxed()).await.map(drop)
     }

@@ -19,9 +19,9 @@ mod writer;
 
 pub(crate) use self::chunk::EncodedChunk;
 pub(crate) use self::constraints::check_not_null;
-pub(crate) use self::data_files::{Arrival, Packing, is_new_path};
+pub(crate) use self::data_files::{FileOptions, WriteKind, is_new_path};
 pub(crate) use self::encode::{Encoder, PendingGroup, RowBuffer};
-pub(crate) use self::feed::Feed;
+pub(crate) use self::feed::ChangeFileBuffer;
 pub(crate) use self::parquet_file::ParquetWriter;
 pub(crate) use self::splice::{Origin, Splice};
 pub(crate) use self::streamed::StreamedColumn;

@@ -74,7 +74,7 @@ impl Splice {
         let mut file = ParquetWriter::with_root(files.create(&path)?, Arc::new(root), budget)?;
         let notes = old.metadata().file_metadata().key_value_metadata().into_iter().flatten();
         notes
-            .filter(|note| LegacyCalendar::is_told_by(note))
+            .filter(|note| LegacyCalendar::is_calendar_key(note))
             .for_each(|note| file.note(note.clone()));
         let leaves = Origin::leaves(columns, fields).into();
         let _memory = budget.hold("Weir Parquet footer", old.metadata().memory_size());

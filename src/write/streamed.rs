@@ -16,7 +16,7 @@ use datafusion::parquet::file::properties::WriterProperties;
 use super::chunk::EncodedChunk;
 use super::column::ColumnEncoder;
 use crate::delta::protocol::parquet_format::ParquetFormat;
-use crate::engine::memory::{Shelf, Spool, batch};
+use crate::engine::memory::{Spool, SpoolGroup, batch};
 use crate::types::{Matching, conform, leaf_count};
 
 /// Encodings are chosen once there are this many rows, or this many bytes.
@@ -27,19 +27,19 @@ const PAGE_BYTES: usize = 1 << 20;
 const MIN_PAGE_BYTES: usize = 16 << 10;
 
 /// Encodes one column incrementally, holding a page and a dictionary for each leaf. Finished pages
-/// go to spools on a `Shelf`, which spill.
+/// go to spools on a `SpoolGroup`, which spill.
 pub(crate) struct StreamedColumn {
     field: FieldRef,
     format: ParquetFormat,
-    shelf: Shelf,
+    spools: SpoolGroup,
     sample: Vec<ArrayRef>,
     encoder: Option<ColumnEncoder>,
 }
 
 impl StreamedColumn {
     /// `field` is the column as data files store it.
-    pub(crate) fn new(field: FieldRef, format: ParquetFormat, shelf: &Shelf) -> Self {
-        Self { field, format, shelf: shelf.clone(), sample: vec![], encoder: None }
+    pub(crate) fn new(field: FieldRef, format: ParquetFormat, spools: &SpoolGroup) -> Self {
+        Self { field, format, spools: spools.clone(), sample: vec![], encoder: None }
     }
 
     /// Adds values of the column's logical type.
@@ -64,7 +64,7 @@ impl StreamedColumn {
             .set_data_page_size_limit(page_bytes)
             .set_dictionary_page_size_limit(page_bytes);
         let (sample, pages) =
-            (std::mem::take(&mut self.sample), Arc::new(Shelved(self.shelf.clone())));
+            (std::mem::take(&mut self.sample), Arc::new(SpooledPageStores(self.spools.clone())));
         let mut encoder = ColumnEncoder::try_new(
             Arc::clone(&self.field),
             &sample,
@@ -82,24 +82,24 @@ impl StreamedColumn {
     }
 }
 
-struct Shelved(Shelf);
+struct SpooledPageStores(SpoolGroup);
 
-impl PageStoreFactory for Shelved {
+impl PageStoreFactory for SpooledPageStores {
     fn create(&self, _: &PageStoreArgs<'_>) -> ParquetResult<Box<dyn PageStore>> {
-        Ok(Box::new(ShelvedPages(self.0.spool())))
+        Ok(Box::new(SpooledPages(self.0.spool())))
     }
 }
 
-impl fmt::Debug for Shelved {
+impl fmt::Debug for SpooledPageStores {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("Shelved")
     }
 }
 
 /// A `PageStore` over a spool, in which each page is a batch of one row.
-struct ShelvedPages(Spool);
+struct SpooledPages(Spool);
 
-impl PageStore for ShelvedPages {
+impl PageStore for SpooledPages {
     fn put(&mut self, page: Bytes) -> ParquetResult<PageKey> {
         let page: ArrayRef = Arc::new(BinaryArray::from_vec(vec![&page]));
         let key = PageKey::new(self.0.rows() as u64);

@@ -7,7 +7,7 @@ use datafusion::error::Result;
 use roaring::RoaringTreemap;
 
 use crate::delta::protocol::action::FileAction;
-use crate::delta::protocol::deletion_vector::Pack;
+use crate::delta::protocol::deletion_vector::DeletionVectorFile;
 use crate::delta::protocol::stats::with_wide_bounds;
 use crate::engine::exec::joined;
 use crate::engine::memory::{Budget, InputLimit};
@@ -37,14 +37,19 @@ pub(crate) async fn stored_rows(
 /// Writes new deletion vectors for data files. It holds a few packs in memory.
 pub(crate) struct VectorWriter {
     files: Arc<NewFiles>,
-    pack: Pack,
+    pack: DeletionVectorFile,
     uploads: JoinSet<Result<bool>>,
     budget: Budget,
 }
 
 impl VectorWriter {
     pub(crate) fn new(files: Arc<NewFiles>, budget: &Budget) -> Self {
-        Self { files, pack: Pack::new(), uploads: JoinSet::new(), budget: budget.clone() }
+        Self {
+            files,
+            pack: DeletionVectorFile::new(),
+            uploads: JoinSet::new(),
+            budget: budget.clone(),
+        }
     }
 
     /// Returns the file's `add` with `deleted` as its deletion vector, or `None` if no row is left.
@@ -78,7 +83,7 @@ impl VectorWriter {
 
     async fn upload(&mut self) -> Result<()> {
         self.await_uploads(MAX_UPLOADS - 1).await?;
-        let (name, bytes) = std::mem::replace(&mut self.pack, Pack::new()).finish();
+        let (name, bytes) = std::mem::replace(&mut self.pack, DeletionVectorFile::new()).finish();
         let mut upload = self.files.create(&name)?;
         upload.send(&bytes).await?;
         self.uploads.spawn(async move { upload.finish().await });

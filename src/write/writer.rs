@@ -11,7 +11,7 @@ use datafusion::common::internal_err;
 use datafusion::error::Result;
 use futures::TryStreamExt;
 
-use super::data_files::{Arrival, DataFiles, Packing, Partition};
+use super::data_files::{DataFiles, FileOptions, Partition, WriteKind};
 use super::encode::RowBuffer;
 use super::intake::{Intake, IntakePiece};
 use crate::delta::protocol::action::StringMap;
@@ -43,7 +43,7 @@ pub(crate) struct Writer {
     /// Whether rows arrive grouped by partition, so that a new partition closes the previous one.
     is_grouped: bool,
     overflow: Option<Sorter>,
-    packing: Arc<Packing>,
+    file_options: Arc<FileOptions>,
     zoneless: Option<Arc<ZonelessValues>>,
     meter: Option<Arc<Meter>>,
     budget: Budget,
@@ -58,22 +58,22 @@ struct OpenPartition {
 impl Writer {
     pub(crate) fn try_new(
         definition: &Arc<Definition>,
-        arrival: Arrival,
+        write_kind: WriteKind,
         run: &Run,
         actions: Emitter,
     ) -> Result<Self> {
         let (files, budget) = (run.given::<NewFiles>()?, &run.budget);
         let schema = &definition.schema;
-        let target_size = match arrival {
-            Arrival::Changes | Arrival::Feed => definition.properties().target_file_size()?,
-            Arrival::Rearranged { target_size } => target_size,
+        let target_size = match write_kind {
+            WriteKind::Changes | WriteKind::Feed => definition.properties().target_file_size()?,
+            WriteKind::Rearranged { target_size } => target_size,
         };
         let key =
             |&column: &usize| SortField::new(schema.logical.field(column).data_type().clone());
         // Each open file of an object store holds a part of its upload.
         let lane_bytes = if files.store.is_local() { 16 << 20 } else { 64 << 20 };
         let mut files =
-            DataFiles::try_new(&files, definition, target_size, arrival, budget, actions)?;
+            DataFiles::try_new(&files, definition, target_size, write_kind, budget, actions)?;
         files.encoder.peak_tasks = run.gauge("peak_encodes");
         Ok(Self {
             definition: Arc::clone(definition),
@@ -83,11 +83,11 @@ impl Writer {
             lanes: HashMap::new(),
             max_lanes: (budget.limit() / lane_bytes).clamp(2, MAX_LANES),
             lanes_opened: 0,
-            is_grouped: matches!(arrival, Arrival::Rearranged { .. }),
+            is_grouped: matches!(write_kind, WriteKind::Rearranged { .. }),
             overflow: None,
-            packing: Arc::default(),
+            file_options: Arc::default(),
             zoneless: None,
-            meter: run.extension().filter(|_| arrival == Arrival::Changes),
+            meter: run.extension().filter(|_| write_kind == WriteKind::Changes),
             budget: budget.clone(),
         })
     }
@@ -131,10 +131,10 @@ impl Writer {
         Ok(true)
     }
 
-    /// Closes the open files, and writes later rows to new files with this `packing`.
-    pub(crate) async fn begin(&mut self, packing: Packing) -> Result<()> {
+    /// Closes the open files, and writes later rows to new files with this `file_options`.
+    pub(crate) async fn begin(&mut self, file_options: FileOptions) -> Result<()> {
         while self.take_in().await? {}
-        self.packing = Arc::new(packing);
+        self.file_options = Arc::new(file_options);
         self.close_lanes().await
     }
 
@@ -143,7 +143,7 @@ impl Writer {
     pub(crate) async fn wind_down(&mut self) -> Result<bool> {
         while self.take_in().await? {}
         self.files.stretches = true;
-        Ok(self.lanes.values().all(|lane| self.files.is_ripe(&lane.partition)))
+        Ok(self.lanes.values().all(|lane| self.files.can_close(&lane.partition)))
     }
 
     /// Waits until every file is durable and its action is emitted.
@@ -253,7 +253,12 @@ impl Writer {
         }
         self.lanes_opened += 1;
         let folder = partition::folder(schema, &values);
-        Ok(Partition { id: self.lanes_opened, values, folder, packing: Arc::clone(&self.packing) })
+        Ok(Partition {
+            id: self.lanes_opened,
+            values,
+            folder,
+            file_options: Arc::clone(&self.file_options),
+        })
     }
 
     async fn close_lanes(&mut self) -> Result<()> {

@@ -22,7 +22,7 @@ pub(crate) async fn write_if_absent(snapshot: &Snapshot, totals: Totals, budget:
         let checksum = Checksum {
             txn_id: info.id(),
             in_commit_timestamp_opt: info
-                .own_time()
+                .in_commit_timestamp()
                 .filter(|_| definition.has_commit_timestamps().unwrap_or(false)),
             ..Checksum::new(totals, &definition.protocol, &definition.metadata)
         };

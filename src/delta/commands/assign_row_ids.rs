@@ -47,7 +47,7 @@ impl NumberRowsExec {
                     None => footer_rows(&self.base.store, &file, &run.budget).await?,
                 };
                 let stats = Some(with_absent_columns(file.stats.as_deref(), rows, &absent));
-                let purpose = ActionPurpose::Restatement;
+                let purpose = ActionPurpose::RowIdBackfill;
                 actions.push(FileAction { stats, data_change: false, purpose, ..file }).await?;
             }
         }

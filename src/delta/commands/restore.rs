@@ -9,12 +9,12 @@ use futures::{StreamExt, TryStreamExt, stream};
 use percent_encoding::percent_decode_str;
 
 use crate::delta::commit::Work;
-use crate::delta::log::{ByKey, Ends, Log, ReplayExec, Snapshot, write_key};
+use crate::delta::log::{FileActionSorter, FirstAndLast, Log, ReplayExec, Snapshot, write_key};
 use crate::delta::protocol::action::{ActionPurpose, FileAction};
 use crate::delta::protocol::features::Effect;
 use crate::delta::protocol::file_rows;
 use crate::delta::protocol::file_rows::FileRows;
-use crate::delta::protocol::row_tracking::Fresh;
+use crate::delta::protocol::row_tracking::RowDefaults;
 use crate::delta::protocol::stats::with_wide_bounds;
 use crate::delta::transaction::{ActionSink, Operation, Report, Transaction};
 use crate::engine::exec::{Batches, Emitter, Operator, Run, produce};
@@ -23,7 +23,7 @@ use crate::error::bail;
 use crate::scan::footer_rows;
 
 /// How many files are checked for existence concurrently.
-const LOOKS_AT_ONCE: usize = 16;
+const HEADS_AT_ONCE: usize = 16;
 
 pub(crate) const RESTORE_REPORT: Report = &[
     ("files_added", |done| done.files.entries_added().files),
@@ -60,7 +60,7 @@ struct RestoreExec {
 
 impl RestoreExec {
     async fn run(self: Arc<Self>, run: Run, output: Emitter) -> Result<()> {
-        let mut sorted = ByKey::try_new(&run.budget)?;
+        let mut sorted = FileActionSorter::try_new(&run.budget)?;
         for input in 0..2 {
             let mut files = run.input(input)?;
             while let Some(files) = files.try_next().await? {
@@ -84,7 +84,7 @@ impl RestoreExec {
         let checked =
             stream::iter(lone).map(move |file| Arc::clone(&self).check(file, budget.clone()));
         let (mut checked, mut actions) =
-            (checked.buffered(LOOKS_AT_ONCE).boxed(), ActionSink::new(output, &run.budget));
+            (checked.buffered(HEADS_AT_ONCE).boxed(), ActionSink::new(output, &run.budget));
         while let Some(file) = checked.try_next().await? {
             actions.push(file).await?;
         }
@@ -123,7 +123,7 @@ impl RestoreExec {
 
 /// The actions that restore one path, given the `remove` of its current entry, the `add` of its
 /// earlier entry, or both. Entries with the same deletion vector and row ids cancel out.
-fn difference((first, last): Ends) -> Vec<FileAction> {
+fn difference((first, last): FirstAndLast) -> Vec<FileAction> {
     let Some(mut add) = last else { return vec![first] };
     let [present, earlier] = [&first, &add].map(|file| {
         let mut key = String::new();
@@ -134,10 +134,10 @@ fn difference((first, last): Ends) -> Vec<FileAction> {
     add.base_row_id = add.base_row_id.or(first.base_row_id);
     add.default_row_commit_version =
         add.default_row_commit_version.or(first.default_row_commit_version);
-    match (present == earlier, Fresh::of(&first) == Fresh::of(&add)) {
+    match (present == earlier, RowDefaults::of(&first) == RowDefaults::of(&add)) {
         (false, _) => vec![first, add],
         (true, false) => {
-            vec![FileAction { data_change: false, purpose: ActionPurpose::Restatement, ..add }]
+            vec![FileAction { data_change: false, purpose: ActionPurpose::RowIdBackfill, ..add }]
         }
         (true, true) => vec![],
     }

@@ -11,7 +11,7 @@ use super::checksum;
 use super::execution::CommitExecution;
 use super::publish::{Preamble, Stamp, publish};
 use crate::delta::conflict::{ConflictChecker, log_changed};
-use crate::delta::lease::{Audience, Lease, back_off, give_way, running};
+use crate::delta::lease::{Audience, Lease, back_off, running, wait_for_priority};
 use crate::delta::log::{ReadSet, Segment, Snapshot, version_after};
 use crate::delta::protocol::Version;
 use crate::delta::transaction::{Actions, Footprint, Transaction};
@@ -89,7 +89,7 @@ impl<'a> Race<'a> {
         let max_attempts = settings.max_commit_attempts.0;
         let mut checker = ConflictChecker::new(transaction, base, &ids, reads, &files, &budget);
         checker.copies_rows = self.actions.rows.copied > 0;
-        let mut gives_way = self.statement.lease.is_none();
+        let mut waits_for_priority = self.statement.lease.is_none();
         loop {
             let (newest, is_repeat) = (checker.newest.clone(), checker.is_repeat());
             let next = checker.is_stale.then(|| newest.clone());
@@ -109,8 +109,8 @@ impl<'a> Race<'a> {
             if std::mem::take(&mut checker.is_amended) || is_tied {
                 self.unstage().await;
             }
-            if std::mem::take(&mut gives_way) {
-                give_way(transaction, &budget).await?;
+            if std::mem::take(&mut waits_for_priority) {
+                wait_for_priority(transaction, &budget).await?;
             }
             if self.staged.is_none() && !base.is_intact().await? {
                 return Err(log_changed(base.version()));

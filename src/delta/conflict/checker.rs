@@ -16,7 +16,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use percent_encoding::percent_decode_str;
 use roaring::RoaringBitmap;
 
-use super::file_history::{FileEvent, FileHistory, Touches, WinnerStep};
+use super::file_history::{FileEvent, FileEventSort, FileHistory, WinnerStep};
 use super::vector_union::{Union, VectorUnion};
 use super::winner::Winner;
 use crate::delta::log::{CommitReader, ReadSet, Segment, Snapshot};
@@ -35,7 +35,7 @@ use crate::write::VectorWriter;
 const WINNERS_AT_ONCE: u64 = 256;
 /// After reading more winners than this, new ones are likely, so the log is listed again.
 const FEW_WINNERS: u64 = 4;
-const MAX_LOOKS: usize = 8;
+const MAX_LISTINGS: usize = 8;
 /// Partitions are identified by a hash of this many bits. A collision only redoes more work.
 const PARTITION_BITS: u32 = 20;
 
@@ -125,7 +125,7 @@ impl<'a> ConflictChecker<'a> {
     /// Checks the winners up to the newest version, and amends `actions` to commit after them.
     /// Fails on a conflict, unless the statement is a repeat.
     pub(crate) async fn catch_up(&mut self, actions: &mut Actions) -> Result<()> {
-        for _ in 0..MAX_LOOKS {
+        for _ in 0..MAX_LISTINGS {
             let checked = self.newest.version;
             let newest = Segment::latest(&self.base.store, Some(&self.newest)).await?;
             let Some(newest) = newest.filter(|newest| newest.version >= checked) else {
@@ -159,7 +159,7 @@ impl<'a> ConflictChecker<'a> {
         versions: RangeInclusive<Version>,
         actions: &mut Actions,
     ) -> Result<()> {
-        let (mut winners, mut touches) = (vec![], Touches::try_new(self.budget)?);
+        let (mut winners, mut touches) = (vec![], FileEventSort::try_new(self.budget)?);
         let mut commits = CommitReader::open_each(&self.base.store, versions);
         while let Some(commit) = commits.try_next().await? {
             let (ours, ids) = (self.transaction, self.app_versions);
@@ -196,14 +196,14 @@ impl<'a> ConflictChecker<'a> {
             Some(_) if winner.is_maintenance() => {
                 _ = self.rearranged_at.get_or_insert(winner.version)
             }
-            Some(path) => self.meet_new_rows(winner, path)?,
+            Some(path) => self.check_added_rows(winner, path)?,
             None => {}
         }
         Ok(())
     }
 
     /// Handles a winner's new file that may hold rows which the statement would have read.
-    fn meet_new_rows(&mut self, winner: &Winner, path: &str) -> Result<()> {
+    fn check_added_rows(&mut self, winner: &Winner, path: &str) -> Result<()> {
         if winner.is_blind_append()
             && !self.transaction.redefines()
             && !self.base.definition.properties().is_serializable()?
@@ -244,7 +244,7 @@ impl<'a> ConflictChecker<'a> {
     /// out of `actions`, and put back amended.
     async fn check_files(
         &mut self,
-        mut touches: Touches,
+        mut touches: FileEventSort,
         winners: &[Winner],
         actions: &mut Actions,
     ) -> Result<()> {
@@ -319,7 +319,7 @@ impl<'a> ConflictChecker<'a> {
                 // Only reading the file can show whether the winner changed the statement's rows.
                 self.is_stale = true;
             } else if *is_wanted && !only_loses_rows {
-                self.meet_new_rows(winner, &file.path)?;
+                self.check_added_rows(winner, &file.path)?;
             }
         }
         Ok(is_ours && !file.steps.is_empty() && self.conflict.is_none() && !self.is_stale)

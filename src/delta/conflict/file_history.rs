@@ -76,7 +76,7 @@ pub(super) struct WinnerStep {
 ///
 /// The winners' actions are pushed first, and their paths go into a set. The statement's events are
 /// sorted only if their path is in the set, or if the set was refused memory and is incomplete.
-pub(super) struct Touches {
+pub(super) struct FileEventSort {
     theirs: SeenFiles,
     is_set_whole: bool,
     is_empty: bool,
@@ -87,7 +87,7 @@ pub(super) struct Touches {
     sorter: Sorter,
 }
 
-impl Touches {
+impl FileEventSort {
     pub(crate) fn try_new(budget: &Budget) -> Result<Self> {
         let added =
             [("key", DataType::Utf8), ("version", DataType::UInt64), ("mark", DataType::UInt8)];

@@ -6,7 +6,7 @@ use datafusion::error::{DataFusionError, Result};
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::file_history::{FileEvent, Touches};
+use super::file_history::{FileEvent, FileEventSort};
 use crate::delta::log::{CommitReader, ReadSet};
 use crate::delta::protocol::action::{
     AppTransaction, DomainMetadata, FileAction, Metadata, Protocol,
@@ -59,7 +59,7 @@ impl Winner {
         transaction: &Transaction,
         app_versions: &AppVersions,
         reads: &ReadSet,
-        touches: &mut Touches,
+        touches: &mut FileEventSort,
     ) -> Result<Self> {
         let base = transaction.base.as_ref();
         let definition = base.map_or(&transaction.definition, |base| &base.definition);
@@ -84,7 +84,7 @@ impl Winner {
                 let is_harmless = |metadata: &Metadata| {
                     *metadata == definition.metadata
                         || transaction.ignores_identities()
-                            && definition.is_same_but_for_marks(metadata)
+                            && definition.is_same_but_for_high_water_marks(metadata)
                 };
                 let clustering = domain_metadata.and_then(|domain| domain.clustering_columns());
                 if meta_data.is_some_and(|metadata| !is_harmless(&metadata))

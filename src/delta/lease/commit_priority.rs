@@ -54,10 +54,10 @@ impl Audience {
 }
 
 /// Waits while any lease asks this kind of transaction to wait. After a timeout, it goes ahead.
-pub(crate) async fn give_way(transaction: &Transaction, budget: &Budget) -> Result<()> {
+pub(crate) async fn wait_for_priority(transaction: &Transaction, budget: &Budget) -> Result<()> {
     let prefixes = Audience::including(transaction)?.iter().map(|audience| audience.prefix());
     LeaseWait::new(&transaction.log.store, &Vec::from_iter(prefixes), budget)
-        .outlast()
+        .wait_until_clear()
         .await
         .map(drop)
 }

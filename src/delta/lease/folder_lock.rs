@@ -42,7 +42,7 @@ impl FolderLock {
             lease.withdraw().await;
             other?;
             back_off(Duration::from_millis(20), tries).await;
-            wait.outlast_or_fail("DROP or UNDROP").await?;
+            wait.wait_or_fail("DROP or UNDROP").await?;
             tries += 1;
         }
     }

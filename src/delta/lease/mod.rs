@@ -8,7 +8,7 @@ pub(crate) mod running;
 pub(crate) mod vacuum_exclusion;
 
 pub(crate) use self::back_off::back_off;
-pub(crate) use self::commit_priority::{Audience, give_way};
+pub(crate) use self::commit_priority::{Audience, wait_for_priority};
 pub(crate) use self::folder_lock::FolderLock;
 pub(crate) use self::object::Lease;
 pub(crate) use self::running::Running;

@@ -53,16 +53,16 @@ impl Lease {
         budget: &Budget,
     ) -> (Self, Result<()>) {
         let (posting, posted) = oneshot::channel();
-        let lease = Self::keep_up(store, prefix, Some(posting), background, budget);
+        let lease = Self::spawn_renewal(store, prefix, Some(posting), background, budget);
         (lease, posted.await.unwrap_or(Ok(())))
     }
 
     /// Posts a lease only if it is still held after `DELAY`, so a quick statement makes no request.
     pub(super) fn post_later(store: &Arc<Store>, prefix: &str, run: &Run) -> Self {
-        Self::keep_up(store, prefix, None, run.extension(), &run.budget)
+        Self::spawn_renewal(store, prefix, None, run.extension(), &run.budget)
     }
 
-    fn keep_up(
+    fn spawn_renewal(
         store: &Arc<Store>,
         prefix: &str,
         mut posting: Option<oneshot::Sender<Result<()>>>,
@@ -183,8 +183,8 @@ impl<'a> LeaseWait<'a> {
     }
 
     /// Waits until no lease matches, and fails on timeout. `other` names the holder in the error.
-    pub(super) async fn outlast_or_fail(&mut self, other: &str) -> Result<()> {
-        if !self.outlast().await? {
+    pub(super) async fn wait_or_fail(&mut self, other: &str) -> Result<()> {
+        if !self.wait_until_clear().await? {
             bail!(
                 Conflict,
                 "a {other} has held it for {} minutes; nothing was changed, so run this when that ends",
@@ -196,7 +196,7 @@ impl<'a> LeaseWait<'a> {
 
     /// Waits until no lease matches, and removes expired ones. Returns false if a lease still
     /// stands after [`MAX_WAIT`].
-    pub(super) async fn outlast(&mut self) -> Result<bool> {
+    pub(super) async fn wait_until_clear(&mut self) -> Result<bool> {
         let (mut last_seen, mut since, mut polls) = (None, Instant::now(), 0);
         while let Some(path) = self.first().await? {
             if self.started.elapsed() >= MAX_WAIT {

@@ -37,7 +37,7 @@ pub(crate) async fn check_files(store: &Store, actions: &Actions) -> Result<()> 
     for files in actions.batches() {
         let files = files?;
         let is_written =
-            |file: &FileAction| !file.removed && file.purpose != ActionPurpose::Restatement;
+            |file: &FileAction| !file.removed && file.purpose != ActionPurpose::RowIdBackfill;
         for file in FileRows(&files).actions().filter(is_written) {
             let is_new = file.deletion_vector.is_none() || file.purpose == ActionPurpose::Patch;
             let vector = file.deletion_vector.map(|vector| vector.path()).transpose()?.flatten();
@@ -71,7 +71,7 @@ impl Running {
     pub(crate) const NOTHING: Self = Self { since: i64::MAX, version: Version::MAX };
 
     /// Waits until any statement that was running at `time` has ended or posted its lease.
-    pub(crate) async fn allow_for(store: &Store, time: i64) {
+    pub(crate) async fn wait_for_leases(store: &Store, time: i64) {
         let lacking = time.saturating_sub(millis_ago(GRACE + skew(store)));
         if let Ok(lacking) = u64::try_from(lacking) {
             sleep(GRACE.min(Duration::from_millis(lacking))).await;

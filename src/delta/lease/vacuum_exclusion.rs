@@ -24,7 +24,7 @@ impl VacuumLease {
     pub(crate) async fn begin(store: &Arc<Store>, run: &Run) -> Result<Self> {
         let lease = Lease::post(store, DELETING, run).await;
         let mut wait = LeaseWait::new(store, &[REVIVING], &run.budget);
-        wait.outlast_or_fail("RESTORE or lake_add_files").await?;
+        wait.wait_or_fail("RESTORE or lake_add_files").await?;
         Ok(Self(lease))
     }
 
@@ -42,6 +42,6 @@ pub(crate) async fn begin(store: &Arc<Store>, run: &Run) -> Result<Lease> {
             return Ok(lease);
         }
         lease.withdraw().await;
-        wait.outlast_or_fail("VACUUM").await?;
+        wait.wait_or_fail("VACUUM").await?;
     }
 }

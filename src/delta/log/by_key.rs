@@ -15,7 +15,7 @@ use crate::engine::memory::{Budget, Share, Sorter};
 const KEY: usize = file_rows::REMOVED + 1;
 
 /// A stable external sort of file actions. It holds at most an eighth of the memory limit.
-pub(crate) struct ByKey {
+pub(crate) struct FileActionSorter {
     keys: Vec<String>,
     actions: Vec<FileAction>,
     pending_bytes: usize,
@@ -25,9 +25,9 @@ pub(crate) struct ByKey {
 }
 
 /// The first action pushed with a key, and the last if there were several.
-pub(crate) type Ends = (FileAction, Option<FileAction>);
+pub(crate) type FirstAndLast = (FileAction, Option<FileAction>);
 
-impl ByKey {
+impl FileActionSorter {
     pub(crate) fn try_new(budget: &Budget) -> Result<Self> {
         let key = Arc::new(Field::new("key", DataType::Utf8, false));
         let schema = Arc::new(Schema::new([file_rows::schema().fields(), &[key][..]].concat()));
@@ -56,7 +56,9 @@ impl ByKey {
         self.sorter.push(RecordBatch::try_new(Arc::clone(&self.schema), columns)?)
     }
 
-    pub(crate) async fn finish(mut self) -> Result<impl Iterator<Item = Result<Ends>> + Send> {
+    pub(crate) async fn finish(
+        mut self,
+    ) -> Result<impl Iterator<Item = Result<FirstAndLast>> + Send> {
         self.flush()?;
         let mut rows = self.sorter.finish().await?.flat_map(rows_of).peekable();
         let mut next = move || {

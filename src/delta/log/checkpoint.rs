@@ -69,7 +69,7 @@ pub(crate) async fn open(store: &Store, path: &str, budget: &Budget) -> Result<A
 
 /// How many more rows of a checkpoint file have `stats_parsed` than have JSON `stats`. `None` if
 /// there is no `stats_parsed` column, and `Some(None)` if the footer lacks the null counts.
-fn typed_surplus(file: &ParquetFile) -> Option<Option<i64>> {
+fn extra_rows_with_stats_parsed(file: &ParquetFile) -> Option<Option<i64>> {
     let nulls = |path: &[&str]| {
         let leaf = file.schema().columns().iter().position(|leaf| leaf.path().parts() == path)?;
         let groups = file.metadata().row_groups().iter();
@@ -159,7 +159,7 @@ impl ActionColumn {
         kind: ActionKind,
         stats: StatsRequest,
     ) -> Result<Option<Self>> {
-        let (surplus, schema) = (typed_surplus(file), file_rows::schema());
+        let (surplus, schema) = (extra_rows_with_stats_parsed(file), file_rows::schema());
         let child = |fields: &Fields, name: &str| match fields.find(name)?.1.data_type() {
             DataType::Struct(children) => Some(children.clone()),
             _ => None,

@@ -133,7 +133,7 @@ impl fmt::Display for JsonFile {
 }
 
 /// A parsed file name in `_delta_log`.
-pub(crate) enum Name {
+pub(crate) enum LogFileName {
     Commit(Version),
     Checksum(Version),
     Compacted(Version, Version),
@@ -141,7 +141,7 @@ pub(crate) enum Name {
     Checkpoint(Checkpoint),
 }
 
-impl Name {
+impl LogFileName {
     pub(crate) fn parse(name: &str) -> Option<Self> {
         let number = |text: &str, digits: usize| {
             let is_number = text.len() == digits && text.bytes().all(|b| b.is_ascii_digit());

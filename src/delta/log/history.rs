@@ -8,7 +8,7 @@ use serde::Deserialize;
 use serde_json::{Map, Value};
 
 use super::commit::CommitReader;
-use super::files::{Name, commit_path};
+use super::files::{LogFileName, commit_path};
 use super::segment::retained_commits;
 use super::snapshot::Snapshot;
 use crate::delta::protocol::Version;
@@ -53,14 +53,14 @@ impl CommitInfo {
     }
 
     /// The commit's in-commit timestamp, in milliseconds.
-    pub(crate) fn own_time(&self) -> Option<i64> {
+    pub(crate) fn in_commit_timestamp(&self) -> Option<i64> {
         self.fields.get("inCommitTimestamp")?.as_i64()
     }
 
     /// When the commit was made, in milliseconds: its in-commit timestamp if it has one, or else
     /// the modification time of its file.
     pub(crate) async fn timestamp(&self, store: &Store) -> Result<Option<i64>> {
-        if let Some(recorded) = self.own_time() {
+        if let Some(recorded) = self.in_commit_timestamp() {
             return Ok(Some(recorded));
         }
         let info = store.object(&commit_path(self.version))?.head().await?;
@@ -77,7 +77,9 @@ pub(crate) async fn find_version_at(newest: &Snapshot, time: i64) -> Result<Opti
         false => None,
     };
     match since {
-        Some((first, since)) if time >= since => by_own_times(store, versions, first, time).await,
+        Some((first, since)) if time >= since => {
+            search_in_commit_timestamps(store, versions, first, time).await
+        }
         _ => {
             let later = first_later_file(store, time).await?;
             let end = later.into_iter().chain(since.map(|(first, _)| first)).min();
@@ -104,7 +106,7 @@ pub(crate) async fn version_at(newest: &Snapshot, time: i64) -> Result<Version> 
 }
 
 /// A binary search of the commits from `first` on, whose in-commit timestamps increase.
-async fn by_own_times(
+async fn search_in_commit_timestamps(
     store: &Store,
     mut versions: RoaringTreemap,
     first: Version,
@@ -126,7 +128,7 @@ async fn by_own_times(
 pub(crate) async fn first_later_file(store: &Store, time: i64) -> Result<Option<Version>> {
     let (mut files, mut first) = (store.files(LOG_FOLDER)?, None);
     while let Some((name, info)) = files.try_next().await? {
-        if let Some(Name::Commit(version)) = Name::parse(&name)
+        if let Some(LogFileName::Commit(version)) = LogFileName::parse(&name)
             && info.modified.timestamp_millis() > time
         {
             first = first.into_iter().chain([version]).min();

@@ -8,9 +8,9 @@ use datafusion::error::Result;
 use roaring::RoaringTreemap;
 
 use super::files::{
-    Checkpoint, DROP_MARKER, JsonFile, Name, checksum_path, commit_path, has_bytes,
+    Checkpoint, DROP_MARKER, JsonFile, LogFileName, checksum_path, commit_path, has_bytes,
 };
-use super::segment::{DescribedSegment, Segment};
+use super::segment::{CommitFileMetas, Segment};
 use crate::delta::protocol::Version;
 use crate::error::bail;
 use crate::storage::{LOG_FOLDER, Listed, Store, file_name};
@@ -42,7 +42,7 @@ pub(super) struct Listing {
     /// Checkpoints from this version on are ignored, since one had a missing or empty part.
     unsound_from: Option<Version>,
     /// The object metadata of the newest commit and of the `watched` one, if the listing gave it.
-    described: DescribedSegment,
+    described: CommitFileMetas,
     watched: Option<Version>,
 }
 
@@ -168,8 +168,8 @@ impl Listing {
     fn add(&mut self, name: &str, info: Option<Listed>, wanted: RangeInclusive<Version>) {
         let is_empty = info.is_some_and(|listed| listed.info.size == 0);
         self.is_dropped |= name == file_name(DROP_MARKER);
-        match Name::parse(name) {
-            Some(Name::Commit(version)) if wanted.contains(&version) => {
+        match LogFileName::parse(name) {
+            Some(LogFileName::Commit(version)) if wanted.contains(&version) => {
                 self.commits.insert(version);
                 let described = info.map(|info| (version, info));
                 if self.commits.max() == Some(version) {
@@ -179,10 +179,10 @@ impl Listing {
                     self.described.0[1] = described;
                 }
             }
-            Some(Name::Checksum(version)) if wanted.contains(&version) => {
+            Some(LogFileName::Checksum(version)) if wanted.contains(&version) => {
                 self.last_checksum = self.last_checksum.max(Some(version));
             }
-            Some(Name::Compacted(first, last))
+            Some(LogFileName::Compacted(first, last))
                 if wanted.contains(&first) && wanted.contains(&last) && !is_empty =>
             {
                 self.compactions.insert((last, first));
@@ -190,7 +190,7 @@ impl Listing {
                     self.compactions.pop_first();
                 }
             }
-            Some(Name::Checkpoint(checkpoint)) => {
+            Some(LogFileName::Checkpoint(checkpoint)) => {
                 self.oldest_checkpoint =
                     self.oldest_checkpoint.into_iter().chain([checkpoint.version]).min();
                 if wanted.contains(&checkpoint.version) && !is_empty {

@@ -16,12 +16,12 @@ mod seen;
 mod segment;
 pub(crate) mod snapshot;
 
-pub(crate) use self::by_key::{ByKey, Ends};
+pub(crate) use self::by_key::{FileActionSorter, FirstAndLast};
 pub(crate) use self::cache::{CachedFiles, FileEstimate, FileTotals};
 pub(crate) use self::checkpoint::{ADD, REMOVE};
 pub(crate) use self::commit::CommitReader;
 pub(crate) use self::files::{
-    Checkpoint, DROP_MARKER, LAST_CHECKPOINT, Name, Naming, SIDECARS, commit_path,
+    Checkpoint, DROP_MARKER, LAST_CHECKPOINT, LogFileName, Naming, SIDECARS, commit_path,
 };
 pub(crate) use self::history::{CommitInfo, find_version_at, first_later_file, version_at};
 pub(crate) use self::keyed::{DomainLine, Keyed, TxnLine, newest};

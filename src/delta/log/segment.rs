@@ -12,7 +12,7 @@ use serde_json::Value;
 
 use super::checksum::check_none_is_past;
 use super::files::{
-    Checkpoint, JsonFile, LAST_CHECKPOINT, Name, Naming, checksum_path, commit_path,
+    Checkpoint, JsonFile, LAST_CHECKPOINT, LogFileName, Naming, checksum_path, commit_path,
 };
 use super::listing::Listing;
 use crate::delta::protocol::Version;
@@ -26,7 +26,7 @@ pub(crate) struct Segment {
     pub version: Version,
     /// The last and the first version of each log compaction file.
     pub(super) compactions: Arc<BTreeSet<(Version, Version)>>,
-    pub(super) described: DescribedSegment,
+    pub(super) described: CommitFileMetas,
     /// The last version that was seen to have a `.crc`.
     pub(super) last_checksum: Option<Version>,
     /// Whether the log has a `DROP_MARKER`.
@@ -35,9 +35,9 @@ pub(crate) struct Segment {
 
 /// The object metadata of up to two commit files, from a listing. It shows if one is replaced.
 #[derive(Debug, Clone, Copy, Default)]
-pub(super) struct DescribedSegment(pub [Option<(Version, Listed)>; 2]);
+pub(super) struct CommitFileMetas(pub [Option<(Version, Listed)>; 2]);
 
-impl DescribedSegment {
+impl CommitFileMetas {
     pub(super) fn of(self, version: Version) -> Option<Listed> {
         self.0.into_iter().flatten().find(|(own, _)| *own == version).map(|(_, info)| info)
     }
@@ -204,8 +204,8 @@ pub(crate) async fn read_hint(store: &Store) -> Option<Checkpoint> {
     let hint: Value = store.read_json(LAST_CHECKPOINT, 1 << 20).await?;
     let version = u64::try_from(hint["version"].as_i64()?).ok()?;
     let named = hint["v2Checkpoint"]["path"].as_str().and_then(|path| path.rsplit('/').next());
-    match (named.and_then(Name::parse), hint["parts"].as_u64()) {
-        (Some(Name::Checkpoint(checkpoint)), _) => Some(checkpoint),
+    match (named.and_then(LogFileName::parse), hint["parts"].as_u64()) {
+        (Some(LogFileName::Checkpoint(checkpoint)), _) => Some(checkpoint),
         (_, Some(parts)) => {
             Some(Checkpoint { version, naming: Naming::Parts(parts.try_into().ok()?) })
         }

@@ -138,7 +138,7 @@ impl Snapshot {
     }
 
     /// This snapshot, with its files read under another definition.
-    pub(crate) fn seen_as(&self, definition: Arc<Definition>) -> Arc<Self> {
+    pub(crate) fn with_definition(&self, definition: Arc<Definition>) -> Arc<Self> {
         Arc::new(Self { definition, ..self.clone() })
     }
 
@@ -149,17 +149,17 @@ impl Snapshot {
         }
         let mut definition = Definition::clone(&self.definition);
         definition.schema.partition_zone = Zone::of(session)?;
-        Ok(self.seen_as(Arc::new(definition)))
+        Ok(self.with_definition(Arc::new(definition)))
     }
 
     /// This snapshot with the row id and row commit version columns, if the table tracks rows.
     pub(crate) fn with_row_ids(&self) -> Arc<Self> {
-        self.seen_as(self.definition.with_row_ids())
+        self.with_definition(self.definition.with_row_ids())
     }
 
     /// Whether `segment` continues this snapshot: this version's commit file is unchanged, and the
     /// segment is of the same version or has every commit since.
-    async fn leads_to(&self, segment: &Segment) -> Result<bool> {
+    async fn is_continued_by(&self, segment: &Segment) -> Result<bool> {
         let version = self.version();
         Ok(self.last_commit.is_some()
             && (version == segment.version || segment.commits().contains(&(version + 1)))
@@ -269,7 +269,7 @@ impl Log {
             return Err(dropped());
         }
         if let (Some(old), Some(new)) = (&earlier, &segment)
-            && old.leads_to(new).await?
+            && old.is_continued_by(new).await?
         {
             return Ok((segment, earlier));
         }

@@ -190,14 +190,14 @@ pub(crate) enum ActionPurpose {
     /// A patched copy of a data file. It keeps the row positions, so may have a deletion vector.
     Patch,
     /// An `add` of a file that is already in the table, only to assign it row ids.
-    Restatement,
+    RowIdBackfill,
     /// Not a file: carries an operator's counts, as JSON in `stats`.
     Counts,
 }
 
 impl ActionPurpose {
     pub(super) const ALL: [Self; 5] =
-        [Self::Plain, Self::Feed, Self::Patch, Self::Restatement, Self::Counts];
+        [Self::Plain, Self::Feed, Self::Patch, Self::RowIdBackfill, Self::Counts];
 }
 
 impl FileAction {

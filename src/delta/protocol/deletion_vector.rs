@@ -110,12 +110,12 @@ fn file_name(id: Uuid) -> String {
 
 /// Builds a new deletion vector file, which holds one or more vectors.
 #[derive(Debug)]
-pub(crate) struct Pack {
+pub(crate) struct DeletionVectorFile {
     id: Uuid,
     bytes: Vec<u8>,
 }
 
-impl Pack {
+impl DeletionVectorFile {
     pub(crate) fn new() -> Self {
         Self { id: Uuid::new_v4(), bytes: vec![FILE_FORMAT_VERSION] }
     }
@@ -160,7 +160,7 @@ mod tests {
     #[test]
     fn packed_vectors_decode_and_damage_is_caught() {
         let vectors = [RoaringTreemap::from([1, 5]), RoaringTreemap::from([0, 1 << 40])];
-        let mut pack = Pack::new();
+        let mut pack = DeletionVectorFile::new();
         let descriptors = vectors.each_ref().map(|rows| pack.push(rows).unwrap());
         let (name, bytes) = pack.finish();
         for (descriptor, rows) in descriptors.iter().zip(&vectors) {

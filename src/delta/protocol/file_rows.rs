@@ -14,7 +14,7 @@ use datafusion::error::Result;
 
 use super::action::{ActionPurpose, FileAction, StringMap};
 use super::deletion_vector::Descriptor;
-use super::row_tracking::Fresh;
+use super::row_tracking::RowDefaults;
 use super::stats::{FileStats, Leaf};
 
 pub(crate) const PATH: usize = 0;
@@ -203,10 +203,10 @@ impl<'a> FileRows<'a> {
     }
 
     /// The `baseRowId` and `defaultRowCommitVersion` of one row's file.
-    pub(crate) fn fresh(self, row: usize) -> Fresh {
+    pub(crate) fn fresh(self, row: usize) -> RowDefaults {
         let [first_id, version] =
             [BASE_ROW_ID, DEFAULT_ROW_COMMIT_VERSION].map(|at| long_at(self.0.column(at), row));
-        Fresh { first_id, version }
+        RowDefaults { first_id, version }
     }
 
     /// The deletion vector of one row.

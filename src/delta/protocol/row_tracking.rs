@@ -32,12 +32,12 @@ const HIGH_WATER_MARK: &str = "rowIdHighWaterMark";
 
 /// One of the two row tracking columns: the row id, or the row commit version.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Tracked {
+pub(crate) enum RowTrackingColumn {
     Id,
     Version,
 }
 
-impl Tracked {
+impl RowTrackingColumn {
     pub(crate) const BOTH: [Self; 2] = [Self::Id, Self::Version];
 }
 
@@ -144,29 +144,29 @@ impl DomainMetadata {
 
 /// A file's `baseRowId` and `defaultRowCommitVersion`, for rows with no materialised values.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) struct Fresh {
+pub(crate) struct RowDefaults {
     pub first_id: Option<i64>,
     pub version: Option<i64>,
 }
 
-impl Fresh {
+impl RowDefaults {
     pub(crate) fn of(file: &FileAction) -> Self {
         Self { first_id: file.base_row_id, version: file.default_row_commit_version }
     }
 
     /// The least and the greatest fresh value of `column`, for the rows at positions `rows`.
-    pub(crate) fn bounds(self, column: Tracked, rows: Range<u64>) -> Option<(i64, i64)> {
+    pub(crate) fn bounds(self, column: RowTrackingColumn, rows: Range<u64>) -> Option<(i64, i64)> {
         let id = |row| self.first_id?.checked_add_unsigned(row);
         match column {
-            Tracked::Id => id(rows.start).zip(id(rows.end.saturating_sub(1))),
-            Tracked::Version => self.version.zip(self.version),
+            RowTrackingColumn::Id => id(rows.start).zip(id(rows.end.saturating_sub(1))),
+            RowTrackingColumn::Version => self.version.zip(self.version),
         }
     }
 
     /// Fills a materialised column's nulls with fresh values. All `positions` are below `end`.
     pub(crate) fn fill(
         self,
-        column: Tracked,
+        column: RowTrackingColumn,
         stored: &ArrayRef,
         positions: impl Iterator<Item = u64>,
         end: u64,
@@ -181,7 +181,7 @@ impl Fresh {
                 properties::ROW_TRACKING
             );
         };
-        let step = i64::from(column == Tracked::Id);
+        let step = i64::from(column == RowTrackingColumn::Id);
         let rows = stored.as_primitive::<Int64Type>().values().iter().zip(valid).zip(positions);
         let value = |((&stored, is_valid), row): ((&i64, bool), u64)| {
             if is_valid { stored } else { first + step * row as i64 }

@@ -215,7 +215,7 @@ impl Definition {
     }
 
     /// Whether `other` differs from this metadata in nothing but identity high-water marks.
-    pub(crate) fn is_same_but_for_marks(&self, other: &Metadata) -> bool {
+    pub(crate) fn is_same_but_for_high_water_marks(&self, other: &Metadata) -> bool {
         let Ok(theirs) = serde_json::from_str::<DeltaType>(&other.schema_string) else {
             return false;
         };

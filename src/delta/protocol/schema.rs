@@ -9,7 +9,7 @@ use datafusion::error::Result;
 use datafusion::parquet::arrow::PARQUET_FIELD_ID_META_KEY;
 
 use super::action::Metadata;
-use super::row_tracking::Tracked;
+use super::row_tracking::RowTrackingColumn;
 use super::types::{DeltaField, DeltaType, Nested, primitive_to_arrow, too_deep};
 use super::{user_defined, widening};
 use crate::error::{bail, error};
@@ -84,7 +84,7 @@ impl TableSchema {
             Err(cause) => bail!(Damaged, "the schema in the log is malformed: {cause}"),
         };
         widening::check(&delta)?;
-        let top_level = |spelling: PhysicalNaming| -> Result<SchemaRef> {
+        let top_level = |spelling: FieldNaming| -> Result<SchemaRef> {
             let fields = spelling.fields(delta.fields())?;
             let fields = fields.iter().zip(delta.fields()).map(|(field, declared)| {
                 let field = Field::clone(field).with_nullable(declared.nullable || spelling.stored);
@@ -102,8 +102,8 @@ impl TableSchema {
                 .ok_or_else(|| error!(Damaged, "partition column '{name}' is not in the schema"))
         };
         Ok(Self {
-            logical: top_level(PhysicalNaming { stored: false, mapped: false })?,
-            physical: top_level(PhysicalNaming {
+            logical: top_level(FieldNaming { stored: false, mapped: false })?,
+            physical: top_level(FieldNaming {
                 stored: true,
                 mapped: mapping != ColumnMapping::None,
             })?,
@@ -144,8 +144,8 @@ impl TableSchema {
     }
 
     /// Which row tracking column is at position `column`, if either.
-    pub(crate) fn tracked(&self, column: usize) -> Option<Tracked> {
-        Tracked::BOTH.get(column.checked_sub(self.row_ids?)?).copied()
+    pub(crate) fn tracked(&self, column: usize) -> Option<RowTrackingColumn> {
+        RowTrackingColumn::BOTH.get(column.checked_sub(self.row_ids?)?).copied()
     }
 
     pub(crate) fn is_partition_column(&self, column: usize) -> bool {
@@ -247,14 +247,14 @@ fn can_store(kind: &DataType) -> bool {
 
 /// How to name Delta's fields in an Arrow schema, whether the logical or the physical one.
 #[derive(Clone, Copy)]
-struct PhysicalNaming {
+struct FieldNaming {
     /// Name the parts of lists and maps as Parquet does, rather than as DataFusion does.
     stored: bool,
     /// Use the names and ids of column mapping.
     mapped: bool,
 }
 
-impl PhysicalNaming {
+impl FieldNaming {
     fn fields(self, fields: &[DeltaField]) -> Result<Fields> {
         fields.iter().map(|field| self.field(field)).collect()
     }

@@ -83,7 +83,7 @@ impl FileCounts {
             let rows = self.rows_without_ids.get_or_insert(0);
             *rows = rows.saturating_add(action.stored_rows().unwrap_or(0));
         }
-        if action.purpose == ActionPurpose::Restatement {
+        if action.purpose == ActionPurpose::RowIdBackfill {
             return;
         }
         self.patched += u64::from(action.purpose == ActionPurpose::Patch);

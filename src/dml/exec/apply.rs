@@ -24,12 +24,12 @@ use crate::delta::protocol::schema::ChangeType;
 use crate::delta::transaction::RowCounter;
 use crate::dml::expr::{BoundClause, Rules, When};
 use crate::engine::exec::{Batches, Emitter, Operator, Run, produce, run_all};
-use crate::engine::memory::{Budget, Pace, batch};
+use crate::engine::memory::{AdaptiveSlicer, Budget, batch};
 use crate::pause::pause;
 use crate::scan::{FileReader, Ledger, ZonelessValues};
 use crate::settings::UpdateMethod;
 use crate::storage::NewFiles;
-use crate::write::{Arrival, Feed, Writer};
+use crate::write::{ChangeFileBuffer, WriteKind, Writer};
 
 type PlannedClause = BoundClause<Arc<dyn PhysicalExpr>>;
 
@@ -43,7 +43,7 @@ type PlannedClause = BoundClause<Arc<dyn PhysicalExpr>>;
 ///    only some columns, and those are [gathered](super::new_values) by file.
 /// 2. The files are then taken in turn; see [`FileChanges`]. If the input has whole files in order, that
 ///    goes on beside the first step.
-/// 3. If there are to be change files, a [`Feed`] gathers rows from both steps, and writes them
+/// 3. If there are to be change files, a [`ChangeFileBuffer`] gathers rows from both steps, and writes them
 ///    last.
 ///
 /// # When memory runs out
@@ -94,11 +94,12 @@ impl ApplyExecution {
         let writes_rows = self.apply.clauses.iter().any(|clause| clause.values.is_some())
             || !definition.writes_deletion_vectors()?;
         let writer = writes_rows
-            .then(|| Writer::try_new(definition, Arrival::Changes, &run, actions.clone()));
+            .then(|| Writer::try_new(definition, WriteKind::Changes, &run, actions.clone()));
         let (mut writer, counter) = (writer.transpose()?, Arc::clone(&self.counter));
         let zoneless = Arc::clone(&self.zoneless);
         writer.iter_mut().for_each(|writer| writer.keep_spellings(&zoneless));
-        let feed = self.apply.has_feed.then(|| Feed::new(&self.apply.definition, &run.budget));
+        let feed =
+            self.apply.has_feed.then(|| ChangeFileBuffer::new(&self.apply.definition, &run.budget));
         let mut rows = produce({
             let (run, feed, actions) = (run.clone(), feed.clone(), actions.clone());
             move |rows| run.serial(self.match_and_change_files(run.clone(), feed, rows, actions))
@@ -123,7 +124,7 @@ impl ApplyExecution {
     async fn match_and_change_files(
         self: Arc<Self>,
         run: Run,
-        feed: Option<Arc<Feed>>,
+        feed: Option<Arc<ChangeFileBuffer>>,
         rows: Emitter,
         actions: Emitter,
     ) -> Result<()> {
@@ -170,7 +171,7 @@ impl ApplyExecution {
         Ok(())
     }
 
-    fn file_changes(&self, run: &Run, feed: Option<Arc<Feed>>) -> Result<FileChanges> {
+    fn file_changes(&self, run: &Run, feed: Option<Arc<ChangeFileBuffer>>) -> Result<FileChanges> {
         let only_deletes = matches!(
             self.clauses_of(When::Matched)[..],
             [BoundClause { condition: None, values: None, .. }]
@@ -205,13 +206,14 @@ impl ApplyExecution {
         self: Arc<Self>,
         mut input: Batches,
         mut gather: ChangeCollector,
-        feed: Option<Arc<Feed>>,
+        feed: Option<Arc<ChangeFileBuffer>>,
         budget: Budget,
         output: Emitter,
     ) -> Result<()> {
         let (table, feed) = (&self.apply.base.definition.schema, feed.as_deref());
         let schema = table.unchecked();
-        let mut paces: Vec<_> = self.apply.clauses.iter().map(|_| Pace::new(&budget)).collect();
+        let mut slicers: Vec<_> =
+            self.apply.clauses.iter().map(|_| AdaptiveSlicer::new(&budget)).collect();
         while let Some(batch) = input.try_next().await? {
             for when in [When::Matched, When::NotMatched, When::NotMatchedBySource] {
                 for (at, mut chosen) in self.choose(when, &batch)? {
@@ -231,7 +233,7 @@ impl ApplyExecution {
                             ),
                         }
                     };
-                    while let Some(rows) = paces[at].next(&mut chosen, evaluate)? {
+                    while let Some(rows) = slicers[at].next(&mut chosen, evaluate)? {
                         match (partial, &mut gather) {
                             (Some(_), ChangeCollector::InOrder(lane)) => lane.push(rows).await?,
                             (Some(_), ChangeCollector::Shuffled(_, Some(values))) => {
@@ -252,7 +254,7 @@ impl ApplyExecution {
         &self,
         mut rows: RecordBatch,
         when: When,
-        feed: Option<&Feed>,
+        feed: Option<&ChangeFileBuffer>,
     ) -> Result<RecordBatch> {
         let are_new = when == When::NotMatched;
         if let Some(rules) = &self.apply.rules {

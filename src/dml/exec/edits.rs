@@ -10,7 +10,7 @@ use datafusion::common::{internal_datafusion_err, internal_err};
 use datafusion::error::Result;
 use roaring::RoaringTreemap;
 
-use crate::engine::memory::{Shelf, Spool};
+use crate::engine::memory::{Spool, SpoolGroup};
 use crate::scan::Revision;
 
 /// Values are kept in parts of this many columns, so that a few can be read without the rest.
@@ -52,8 +52,8 @@ pub(super) fn insert_run(set: &mut RoaringTreemap, run: &[u64]) {
 }
 
 impl Edits {
-    pub(crate) fn new(columns: &Arc<[usize]>, shelf: &Shelf) -> Self {
-        let parts = columns.chunks(PART_COLUMNS).map(|_| shelf.spool()).collect();
+    pub(crate) fn new(columns: &Arc<[usize]>, spools: &SpoolGroup) -> Self {
+        let parts = columns.chunks(PART_COLUMNS).map(|_| spools.spool()).collect();
         Self { columns: Arc::clone(columns), rows: RoaringTreemap::new(), parts }
     }
 

@@ -26,7 +26,7 @@ use crate::pause::pause;
 use crate::scan::{FileReader, FileTask, WhichRows, deleted_rows, read_in_order};
 use crate::settings::UpdateMethod;
 use crate::storage::NewFiles;
-use crate::write::{Feed, VectorWriter, stored_rows};
+use crate::write::{ChangeFileBuffer, VectorWriter, stored_rows};
 
 /// Removes each marked file from the table, and puts back what is left of it in one of three
 /// [`UpdateStrategy`]s. Rows that are to be written whole go to the caller, in the order of their files.
@@ -38,7 +38,7 @@ pub(super) struct FileChanges {
     /// The columns to show of a row that was marked twice, unless that is allowed.
     pub key_columns: Option<Vec<usize>>,
     /// Where the changed rows go, if the commit has change files.
-    pub feed: Option<Arc<Feed>>,
+    pub feed: Option<Arc<ChangeFileBuffer>>,
     /// Reads whole rows, and their places too if files come with edits.
     pub reader: Arc<FileReader>,
     /// The columns of whole rows.
@@ -151,7 +151,7 @@ impl FileChanges {
 
     async fn record(
         &self,
-        feed: &Feed,
+        feed: &ChangeFileBuffer,
         file: &FileAction,
         rows: RoaringTreemap,
         edits: Option<Arc<Edits>>,

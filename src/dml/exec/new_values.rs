@@ -13,7 +13,7 @@ use tokio::sync::mpsc;
 
 use super::edits::{Edits, by_file};
 use super::matched_rows::MatchedFile;
-use crate::engine::memory::{Budget, Share, Shelf, Sorter};
+use crate::engine::memory::{Budget, Share, Sorter, SpoolGroup};
 use crate::pause::pause;
 use crate::scan::Ledger;
 
@@ -25,7 +25,7 @@ const NAME: &str = "Weir new values";
 pub(super) struct SortedValues {
     columns: Arc<[usize]>,
     sorter: Mutex<Option<Sorter>>,
-    shelf: Shelf,
+    spools: SpoolGroup,
 }
 
 impl SortedValues {
@@ -43,7 +43,7 @@ impl SortedValues {
                 schema,
                 keys,
             )?)),
-            shelf: Shelf::new(budget, NAME, budget.share(Share::SortedNewValues)),
+            spools: SpoolGroup::new(budget, NAME, budget.share(Share::SortedNewValues)),
         })
     }
 
@@ -61,11 +61,11 @@ impl SortedValues {
             Ok(batch) => by_file(&batch).into_iter().map(Ok).collect(),
             Err(error) => vec![Err(error)],
         });
-        let state = (files, pieces.peekable(), Arc::clone(&self.columns), self.shelf.clone());
+        let state = (files, pieces.peekable(), Arc::clone(&self.columns), self.spools.clone());
         let files =
-            stream::try_unfold(state, |(mut files, mut pieces, columns, shelf)| async move {
+            stream::try_unfold(state, |(mut files, mut pieces, columns, spools)| async move {
                 let Some(mut file) = files.next().await.transpose()? else { return Ok(None) };
-                let mut edits = Edits::new(&columns, &shelf);
+                let mut edits = Edits::new(&columns, &spools);
                 while let Some(piece) =
                     pieces.next_if(|piece| !matches!(piece, Ok((id, _)) if *id != file.id))
                 {
@@ -73,7 +73,7 @@ impl SortedValues {
                     pause().await;
                 }
                 file.edits = (!edits.rows.is_empty()).then(|| Arc::new(edits));
-                Ok(Some((file, (files, pieces, columns, shelf))))
+                Ok(Some((file, (files, pieces, columns, spools))))
             });
         Ok(files.boxed())
     }
@@ -84,7 +84,7 @@ impl SortedValues {
 pub(super) struct InOrderValues {
     columns: Arc<[usize]>,
     ledger: Arc<Ledger>,
-    shelf: Shelf,
+    spools: SpoolGroup,
     current: Option<(u64, Edits)>,
     output: mpsc::Sender<MatchedFile>,
 }
@@ -97,12 +97,12 @@ impl InOrderValues {
         ledger: &Arc<Ledger>,
         budget: &Budget,
     ) -> (Vec<Self>, BoxStream<'static, Result<MatchedFile>>) {
-        let (shelf, (output, mut files)) =
-            (Shelf::new(budget, NAME, budget.share(Share::NewValues)), mpsc::channel(1));
+        let (spools, (output, mut files)) =
+            (SpoolGroup::new(budget, NAME, budget.share(Share::NewValues)), mpsc::channel(1));
         let lane = |_| Self {
             columns: Arc::clone(columns),
             ledger: Arc::clone(ledger),
-            shelf: shelf.clone(),
+            spools: spools.clone(),
             current: None,
             output: output.clone(),
         };
@@ -117,7 +117,7 @@ impl InOrderValues {
             if self.current.as_ref().is_some_and(|(current, _)| *current != id) {
                 self.flush().await?;
             }
-            let new = || (id, Edits::new(&self.columns, &self.shelf));
+            let new = || (id, Edits::new(&self.columns, &self.spools));
             self.current.get_or_insert_with(new).1.push(&piece)?;
         }
         Ok(())

@@ -13,7 +13,7 @@ use crate::delta::protocol::parquet_format::ParquetFormat;
 use crate::delta::protocol::schema::TableSchema;
 use crate::delta::protocol::stats::StatsWriter;
 use crate::delta::protocol::{now_millis, partition, tags, widening};
-use crate::engine::memory::{Budget, Share, Shelf};
+use crate::engine::memory::{Budget, Share, SpoolGroup};
 use crate::pause::pause;
 use crate::scan::{FileReader, RowGroup, open_parquet};
 use crate::storage::{NewFiles, ParquetFile, encode_path};
@@ -177,7 +177,7 @@ impl Patcher {
             }
             let is_all_new = edits.rows.range_cardinality(first..first + rows) == rows;
             let (pages, mut chunks) = (
-                Shelf::new(
+                SpoolGroup::new(
                     budget,
                     "Weir encoded pages",
                     budget.share(Share::PatchPages) / self.workers(),
@@ -223,7 +223,7 @@ impl Patcher {
         reader: &FileReader,
         overlay: &mut Overlay,
         columns: &[usize],
-        pages: &Shelf,
+        pages: &SpoolGroup,
     ) -> Result<Vec<EncodedChunk>> {
         let start = |&column: &usize| {
             StreamedColumn::new(self.table().stored_field(column), self.format, pages)

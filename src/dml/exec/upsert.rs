@@ -32,7 +32,7 @@ use super::apply::ApplyExecution;
 use super::matched_rows::MatchedRows;
 use crate::dml::expr::When;
 use crate::engine::exec::{Batches, Emitter, Operator, Run, estimates_of, is_spooled, run_all};
-use crate::engine::memory::{Budget, Pace, Share, Sorter, Widths, batch, next_batchful};
+use crate::engine::memory::{AdaptiveSlicer, Budget, Share, Sorter, Widths, batch, next_batchful};
 use crate::pause::pause;
 
 const JOIN_INPUT: usize = 0;
@@ -128,11 +128,11 @@ impl ApplyExecution {
         let (written, joined) = (Arc::new(AtomicU64::new(0)), Arc::new(AtomicU64::new(0)));
         let write = |mut source: Batches| {
             let (this, written, output) = (Arc::clone(self), Arc::clone(&written), output.clone());
-            let (mut pace, run) = (Pace::new(&run.budget), run.clone());
+            let (mut slicer, run) = (AdaptiveSlicer::new(&run.budget), run.clone());
             run.serial(async move {
                 while let Some(rows) = source.try_next().await? {
                     written.fetch_add(rows.num_rows() as u64, Ordering::Relaxed);
-                    this.write_source(rows, &mut pace, &output).await?;
+                    this.write_source(rows, &mut slicer, &output).await?;
                 }
                 Ok(())
             })
@@ -182,7 +182,7 @@ impl ApplyExecution {
     async fn write_source(
         &self,
         mut rows: RecordBatch,
-        pace: &mut Pace,
+        slicer: &mut AdaptiveSlicer,
         output: &Emitter,
     ) -> Result<()> {
         let (values, schema) = (
@@ -193,7 +193,7 @@ impl ApplyExecution {
             let values = evaluate_expressions_to_arrays(values.unwrap_or_default(), rows)?;
             self.admit(RecordBatch::try_new(Arc::clone(&schema), values)?, When::NotMatched, None)
         };
-        while let Some(rows) = pace.next(&mut rows, evaluate)? {
+        while let Some(rows) = slicer.next(&mut rows, evaluate)? {
             output.emit(rows).await?;
         }
         Ok(())
@@ -215,7 +215,7 @@ impl ApplyExecution {
         let mut source = stream::iter(Vec::from_iter(partitions)).flatten();
         let (mut first, mut rows) =
             (0, RecordBatch::new_empty(run.input_plan(SOURCE_INPUT).schema()));
-        let (mut pace, mut last) = (Pace::new(budget), None);
+        let (mut slicer, mut last) = (AdaptiveSlicer::new(budget), None);
         for numbers in sorter.finish().await? {
             let mut repeats = numbers?.column(0).as_primitive::<UInt64Type>().values().to_vec();
             repeats.retain(|&number| last.replace(number) == Some(number));
@@ -232,7 +232,7 @@ impl ApplyExecution {
                         widths.get(row as usize)
                     });
                     let some = take_record_batch(&rows, &UInt64Array::from_iter_values(some))?;
-                    self.write_source(some, &mut pace, output).await?;
+                    self.write_source(some, &mut slicer, output).await?;
                 }
                 if !repeats.is_empty() {
                     let next = source.try_next().await?;

@@ -13,7 +13,7 @@ use crate::delta::protocol::file_rows;
 use crate::delta::protocol::schema::ChangeType;
 use crate::delta::transaction::RowCounter;
 use crate::engine::exec::{Batches, Operator, Run, produce};
-use crate::write::{Arrival, Feed, Writer};
+use crate::write::{ChangeFileBuffer, WriteKind, Writer};
 
 /// Writes its input to new data files, and produces their `add` actions. See [`Writer`] for what
 /// it holds. An input with one partition keeps its order in each file.
@@ -35,8 +35,8 @@ impl Operator for WriteExec {
             let (definition, counter) = (&self.definition, Arc::new(RowCounter::default()));
             // The rules below it note the identity values that they give out.
             let run = run.giving(|config| config.set_extension(Arc::clone(&counter)));
-            let writer = Writer::try_new(definition, Arrival::Changes, &run, actions.clone())?;
-            let feed = self.has_feed.then(|| Feed::new(definition, &run.budget));
+            let writer = Writer::try_new(definition, WriteKind::Changes, &run, actions.clone())?;
+            let feed = self.has_feed.then(|| ChangeFileBuffer::new(definition, &run.budget));
             let note = {
                 let feed = feed.clone();
                 move |rows: Result<RecordBatch>| {

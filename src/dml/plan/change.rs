@@ -145,7 +145,7 @@ impl Change {
         operation.parameters.extend(new_rows.as_ref().map(|_| ("mode", "Overwrite".to_owned())));
         let transaction = Transaction::begin(log, base, operation, effect)?
             .with_definition(Arc::clone(&scopes.table));
-        let base = base.seen_as(Arc::clone(&scopes.tracked));
+        let base = base.with_definition(Arc::clone(&scopes.tracked));
         let (kind, source) = (self.kind, self.source);
         Ok((
             transaction,

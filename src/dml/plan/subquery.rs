@@ -87,7 +87,7 @@ impl Pipeline<'_> {
         let (mark, (plan, schema)) = (ident(self.next_name()), self.build_side(plan).await?);
         match comparison {
             Some(Expr::BinaryExpr(equality))
-                if !is_required && equality.op == Operator::Eq && test.is_independent() =>
+                if !is_required && equality.op == Operator::Eq && test.is_uncorrelated() =>
             {
                 let kind = equality.right.get_type(&schema)?;
                 let probe = equality.left.cast_to(&kind, &self.schema)?;

@@ -76,7 +76,7 @@ impl Run {
     fn split(&self, batches: Batches) -> Batches {
         let budget = self.budget.clone();
         let split = move |rows| {
-            budget.mind_allocator();
+            budget.trim_heap();
             stream::iter(batch::split(rows, 4 * budget.batch_bytes()).map(Ok))
         };
         batches.map_ok(split).try_flatten().boxed()

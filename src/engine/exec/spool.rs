@@ -15,7 +15,7 @@ use super::operator::Operator;
 use super::plan::operator_of;
 use super::run::Run;
 use super::tasks::Batches;
-use crate::engine::memory::{Share, Shelf, Spool};
+use crate::engine::memory::{Share, Spool, SpoolGroup};
 use crate::error::bail;
 use crate::pause::make_way;
 
@@ -131,10 +131,11 @@ impl Operator for SpoolExec {
         let partitions = sources.partitions_of(&self);
         let mut partitions = partitions.lock();
         if partitions.is_empty() {
-            let shelf = Shelf::new(&run.budget, "Weir source", run.budget.share(Share::Spool));
+            let spools =
+                SpoolGroup::new(&run.budget, "Weir source", run.budget.share(Share::Spool));
             let partition = |rows: Batches| {
                 let rest = rows.try_filter(|batch| std::future::ready(batch.num_rows() > 0));
-                let (spool, has_gap) = (Some(shelf.spool()), Arc::clone(&sources.has_gap));
+                let (spool, has_gap) = (Some(spools.spool()), Arc::clone(&sources.has_gap));
                 Arc::new(SpooledPartition { spool, taken: 0, rest: rest.boxed(), has_gap }.into())
             };
             let below =

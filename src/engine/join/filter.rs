@@ -42,7 +42,7 @@ struct WantedValues {
     /// Sorted and disjoint.
     ranges: RwLock<Option<Vec<Range>>>,
     /// The keys themselves, if there are few enough to test each row against.
-    few: RwLock<Option<ArrayRef>>,
+    exact_keys: RwLock<Option<ArrayRef>>,
 }
 
 /// A session extension that passes dynamic filters down to scans, for one execution.
@@ -81,7 +81,7 @@ impl DynamicFilters {
     }
 
     /// A copy of `run` that passes these filters to the operators below.
-    pub(crate) fn given_by(self, run: &Run) -> Run {
+    pub(crate) fn attach_to(self, run: &Run) -> Run {
         match self.0.is_empty() {
             true => run.clone(),
             false => run.clone().giving(|config| config.set_extension(Arc::new(self))),
@@ -131,13 +131,13 @@ impl KeyFilter {
             converter,
             order,
             ranges: RwLock::default(),
-            few: RwLock::default(),
+            exact_keys: RwLock::default(),
         };
         Some(Arc::new(Self { column, wanted: Arc::new(wanted) }))
     }
 
     /// Whether the filter keeps narrowing while the scan runs, as a top-k's does.
-    pub(crate) fn is_moving(&self) -> bool {
+    pub(crate) fn is_top_k(&self) -> bool {
         self.wanted.order.is_some()
     }
 
@@ -154,14 +154,14 @@ impl KeyFilter {
             .collect())
     }
 
-    pub(super) fn publish(&self, ranges: Vec<Range>, few: Option<ArrayRef>) {
-        let few = few.and_then(|keys| cast(&keys, &self.wanted.data_type).ok());
-        (*self.wanted.ranges.write(), *self.wanted.few.write()) = (Some(ranges), few);
+    pub(super) fn publish(&self, ranges: Vec<Range>, exact_keys: Option<ArrayRef>) {
+        let exact_keys = exact_keys.and_then(|keys| cast(&keys, &self.wanted.data_type).ok());
+        (*self.wanted.ranges.write(), *self.wanted.exact_keys.write()) = (Some(ranges), exact_keys);
     }
 
     /// Which of a column's values are among the keys, if those are few.
-    pub(crate) fn among_few(&self, values: &ArrayRef) -> Result<Option<BooleanBuffer>> {
-        let Some(keys) = self.wanted.few.read().clone() else { return Ok(None) };
+    pub(crate) fn among_exact_keys(&self, values: &ArrayRef) -> Result<Option<BooleanBuffer>> {
+        let Some(keys) = self.wanted.exact_keys.read().clone() else { return Ok(None) };
         let values = &cast(values, &self.wanted.data_type)?;
         let mut found = BooleanBuffer::new_unset(values.len());
         for key in (0..keys.len()).filter(|&key| keys.is_valid(key)) {

@@ -22,8 +22,8 @@ use crate::pause::pause;
 
 /// The build side, once it has been read.
 pub(super) enum BuildSide {
-    Held(TableBuilder),
-    Split(Box<Partitions>, Bloom),
+    InMemory(TableBuilder),
+    Spilled(Box<Partitions>, Bloom),
 }
 
 impl JoinExec {
@@ -42,19 +42,19 @@ impl JoinExec {
             return Ok(());
         }
         let probes = match <[Batches; 1]>::try_from(
-            dynamic_filters.given_by(&run).lanes(Self::PROBE_INPUT)?,
+            dynamic_filters.attach_to(&run).lanes(Self::PROBE_INPUT)?,
         ) {
             Ok([only]) => share(only, budget.threads(), budget).into_iter(),
             Err(several) => several.into_iter(),
         };
         match build {
-            BuildSide::Held(builder) => {
+            BuildSide::InMemory(builder) => {
                 let table = Arc::new(builder.finish(&self).await?);
                 run_all(probes.map(|probe| Arc::clone(&prober).stream(Arc::clone(&table), probe)))
                     .await?;
-                prober.settle_build(&table).await
+                prober.finish_build_rows(&table).await
             }
-            BuildSide::Split(build, bloom) => {
+            BuildSide::Spilled(build, bloom) => {
                 let (probe, bloom) = (Arc::new(Partitions::new(budget, 0, 0)), Arc::new(bloom));
                 let split = |input| {
                     split_probe(Arc::clone(&prober), input, Arc::clone(&bloom), Arc::clone(&probe))
@@ -73,7 +73,8 @@ impl JoinExec {
         filters: Vec<Option<Arc<KeyFilter>>>,
         budget: &Budget,
     ) -> Result<(BuildSide, BuildFacts)> {
-        let mut build = BuildSide::Held(TableBuilder::new(budget, budget.share(Share::HashTable)));
+        let mut build =
+            BuildSide::InMemory(TableBuilder::new(budget, budget.share(Share::HashTable)));
         let mut facts = BuildFacts::default();
         let collector = |filter: Option<_>| Some(RangesBuilder::new(filter?, budget));
         let mut ranges: Vec<_> = filters.into_iter().map(collector).collect();
@@ -86,7 +87,7 @@ impl JoinExec {
                 ranges.iter_mut().try_for_each(|ranges| ranges.add(values))?;
             }
             match &mut build {
-                BuildSide::Held(builder) => {
+                BuildSide::InMemory(builder) => {
                     if !builder.push_has_room(batch, self)? {
                         let (parts, mut bloom) =
                             (Partitions::new(budget, 0, 0), Bloom::new(budget));
@@ -96,16 +97,16 @@ impl JoinExec {
                             parts.push(batch, &hashes)?;
                             pause().await;
                         }
-                        build = BuildSide::Split(Box::new(parts), bloom);
+                        build = BuildSide::Spilled(Box::new(parts), bloom);
                     }
                 }
-                BuildSide::Split(parts, bloom) => {
+                BuildSide::Spilled(parts, bloom) => {
                     bloom.insert(&keys.hashes);
                     parts.push(batch, &keys.hashes)?;
                 }
             }
         }
-        if let BuildSide::Split(parts, bloom) = &mut build {
+        if let BuildSide::Spilled(parts, bloom) = &mut build {
             parts.flush()?;
             bloom.shrink_to(facts.rows);
         }

@@ -185,7 +185,7 @@ impl Prober {
     }
 
     /// Finishes the rows that are not `possible` matches as unmatched, and returns the other rows.
-    pub(crate) async fn settle_others(
+    pub(crate) async fn finish_unmatched(
         &self,
         batch: &RecordBatch,
         possible: BooleanBuffer,
@@ -199,7 +199,7 @@ impl Prober {
 
     /// Emits the unmatched build rows, or all build rows with a mark column, as the join's kind
     /// requires. Call it once every probe row has been probed.
-    pub(crate) async fn settle_build(&self, table: &JoinTable) -> Result<()> {
+    pub(crate) async fn finish_build_rows(&self, table: &JoinTable) -> Result<()> {
         if let JoinKind::BuildExists = self.join.kind {
             let mut rows = 0..table.rows.num_rows();
             while !rows.is_empty() {

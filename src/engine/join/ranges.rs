@@ -25,9 +25,9 @@ pub(crate) struct RangesBuilder {
     /// How many of `ranges`, from the front, are sorted and disjoint.
     settled: usize,
     max_ranges: usize,
-    /// How many keys have been added. `few` holds the keys themselves while they are few.
+    /// How many keys have been added. `exact_keys` holds the keys themselves while they are few.
     count: usize,
-    few: Option<ArrayRef>,
+    exact_keys: Option<ArrayRef>,
     _memory: Reservation,
 }
 
@@ -36,12 +36,12 @@ impl RangesBuilder {
         let max_ranges =
             (budget.share(Share::JoinKeyRanges) / size_of::<Range>()).clamp(16, 1 << 16);
         let _memory = budget.hold("Weir join key ranges", 2 * max_ranges * size_of::<Range>());
-        Self { filter, ranges: vec![], settled: 0, max_ranges, count: 0, few: None, _memory }
+        Self { filter, ranges: vec![], settled: 0, max_ranges, count: 0, exact_keys: None, _memory }
     }
 
     pub(crate) fn add(&mut self, values: &ArrayRef) -> Result<()> {
         self.count += values.len();
-        self.few = match self.few.take() {
+        self.exact_keys = match self.exact_keys.take() {
             _ if self.count > FEW_KEYS || !values.data_type().is_primitive() => None,
             Some(earlier) => Some(concat(&[&earlier, values])?),
             None => Some(batch::compact_array(values)?),
@@ -101,7 +101,7 @@ impl RangesBuilder {
     /// Publishes the ranges to the dynamic filter.
     pub(crate) fn publish(mut self) {
         self.settle();
-        self.filter.publish(self.ranges, self.few);
+        self.filter.publish(self.ranges, self.exact_keys);
     }
 }
 

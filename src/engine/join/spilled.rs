@@ -27,7 +27,7 @@ pub(super) async fn split_probe(
     while let Some(batch) = input.try_next().await? {
         let mut hashes = prober.join.keys_of(Side::Probe, &batch)?.hashes;
         let possible = bloom.retain(&mut hashes);
-        parts.push(prober.settle_others(&batch, possible).await?, &hashes)?;
+        parts.push(prober.finish_unmatched(&batch, possible).await?, &hashes)?;
         pause().await;
     }
     Ok(())
@@ -115,7 +115,7 @@ impl PartWorker {
                     later.push(RecordBatch::try_from_iter([("state", states)])?)?;
                 }
             }
-            self.prober.settle_build(&table).await?;
+            self.prober.finish_build_rows(&table).await?;
             if is_last {
                 return Ok(());
             }

@@ -24,7 +24,7 @@ use super::widths::{Widths, next_batchful};
 pub(crate) const MAX_ROWS: usize = 8192;
 
 /// About how many batches each thread has in flight between operators.
-pub(crate) const UNDER_WAY: usize = 8;
+pub(crate) const BATCHES_IN_FLIGHT: usize = 8;
 
 /// The size of a batch that is oversized (1 MiB or more) and has too few rows to split.
 pub(crate) fn heavy_bytes(batch: &RecordBatch) -> Option<usize> {

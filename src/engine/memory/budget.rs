@@ -116,7 +116,7 @@ impl Budget {
 
     /// How many threads may work on batches of this size.
     pub(crate) fn threads_for(&self, batch_bytes: usize) -> usize {
-        self.workers(self.limit / 4, batch::UNDER_WAY * batch_bytes)
+        self.workers(self.limit / 4, batch::BATCHES_IN_FLIGHT * batch_bytes)
     }
 
     /// Whether the pool has `bytes` free, counting memory that caches hold as free.
@@ -150,7 +150,7 @@ impl Budget {
     }
 
     /// Returns the allocator's free pages to the system if they take the process past the limit.
-    pub(crate) fn mind_allocator(&self) {
+    pub(crate) fn trim_heap(&self) {
         self.heap.trim_if_past(self.limit);
     }
 

@@ -30,7 +30,7 @@ pub(crate) enum InputLimit {
 
 impl InputLimit {
     /// The limit's name in errors, the divisor of the memory limit, and the minimum in MiB.
-    fn limit(self) -> (&'static str, usize, usize) {
+    fn rule(self) -> (&'static str, usize, usize) {
         match self {
             Self::Row => ("one row", 24, 5),
             Self::Page => ("one Parquet page", 1, 64),
@@ -46,24 +46,24 @@ impl InputLimit {
 
 impl Budget {
     /// The most bytes that one input of this kind may take.
-    pub(crate) fn allowance(&self, whole: InputLimit) -> usize {
-        let (_, parts, floor) = whole.limit();
+    pub(crate) fn allowance(&self, limit: InputLimit) -> usize {
+        let (_, parts, floor) = limit.rule();
         (self.limit() / parts).max(floor << 20)
     }
 
     /// Fails if `bytes` is over the limit for this kind of input. `subject` names it in the error.
     pub(crate) fn admit(
         &self,
-        whole: InputLimit,
+        limit: InputLimit,
         bytes: usize,
         subject: impl Display,
     ) -> Result<()> {
-        if bytes <= self.allowance(whole) {
+        if bytes <= self.allowance(limit) {
             return Ok(());
         }
-        let (name, parts, _) = whole.limit();
+        let (name, parts, _) = limit.rule();
         let [needed, allowed, remedy] =
-            [bytes, self.allowance(whole), bytes.saturating_mul(parts)].map(human_readable_size);
+            [bytes, self.allowance(limit), bytes.saturating_mul(parts)].map(human_readable_size);
         bail!(
             TooLarge,
             "{subject} needs {needed} or more in memory, and the limit on {name} is {allowed}; make \

@@ -1,12 +1,12 @@
 //! The memory budget, and the spilling building blocks that every operator shares.
 
+mod adaptive_slicer;
 mod allocator;
 pub(crate) mod batch;
 pub(crate) mod budget;
 mod cache;
 mod limits;
 mod merge;
-mod pace;
 mod packed;
 mod partitions;
 mod share;
@@ -16,6 +16,7 @@ mod spool;
 mod texts;
 mod widths;
 
+pub(crate) use self::adaptive_slicer::AdaptiveSlicer;
 pub(crate) use self::allocator::HeapWatch;
 pub(crate) use self::batch::{Coalescer, assemble};
 pub use self::budget::default_memory_limit;
@@ -23,12 +24,11 @@ pub(crate) use self::budget::{Budget, FallbackLimit, Reservation};
 pub(crate) use self::cache::{Cache, Caches, Charge};
 pub(crate) use self::limits::InputLimit;
 pub(crate) use self::merge::{MergeStep, SortKeys, SortedMerge};
-pub(crate) use self::pace::Pace;
 pub(crate) use self::packed::Packed;
 pub(crate) use self::partitions::Partitions;
 pub(crate) use self::share::Share;
 pub(crate) use self::sort::Sorter;
-pub(crate) use self::spill::SpillCopy;
-pub(crate) use self::spool::{Shelf, Spool};
+pub(crate) use self::spill::RawSpillFile;
+pub(crate) use self::spool::{Spool, SpoolGroup};
 pub(crate) use self::texts::TextSpool;
 pub(crate) use self::widths::{Widths, next_batchful};

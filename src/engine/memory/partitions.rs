@@ -6,7 +6,7 @@ use parking_lot::Mutex;
 
 use super::batch;
 use super::budget::{Budget, Reservation};
-use super::spool::{Shelf, Spool};
+use super::spool::{Spool, SpoolGroup};
 use super::widths::{Widths, next_batchful};
 
 const BITS_PER_LEVEL: usize = 5;
@@ -47,12 +47,12 @@ impl Partitions {
     /// Parts for rows that have been split `level` times already. Together they keep up to `cap`
     /// bytes in memory, and spill the rest.
     pub(crate) fn new(budget: &Budget, level: usize, cap: usize) -> Self {
-        let shelf = Shelf::new(budget, "Weir partitions", cap);
+        let spools = SpoolGroup::new(budget, "Weir partitions", cap);
         Self {
             level,
             block_bytes: budget.block_bytes(),
             buffer: Mutex::new(Buffer::new(budget)),
-            parts: Mutex::new((0..FAN_OUT).map(|_| shelf.spool()).collect()),
+            parts: Mutex::new((0..FAN_OUT).map(|_| spools.spool()).collect()),
             budget: budget.clone(),
         }
     }

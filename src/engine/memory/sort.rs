@@ -11,7 +11,7 @@ use datafusion::error::Result;
 use super::batch;
 use super::budget::{Budget, Reservation};
 use super::merge::{MergeStep, SortKeys, SortedMerge};
-use super::spool::{Shelf, Spool};
+use super::spool::{Spool, SpoolGroup};
 use super::widths::{Widths, next_batchful};
 use crate::pause::pause;
 
@@ -32,17 +32,17 @@ pub(crate) struct Sorter {
     block_bytes: usize,
     memory: Reservation,
     held: Vec<(RecordBatch, Rows)>,
-    shelf: Shelf,
+    spools: SpoolGroup,
     runs: Vec<Spool>,
-    top: Option<Top>,
+    top: Option<TopK>,
 }
 
 /// The state of a top-k sort, which needs only the first `rows` rows.
-struct Top {
+struct TopK {
     rows: usize,
     /// The top-k threshold. `rows` rows sort at or before this key, so later rows must sort before.
-    bar: Option<OwnedRow>,
-    /// The row that last set `bar`, until `take_new_bar` takes it.
+    threshold: Option<OwnedRow>,
+    /// The row that last set `threshold`, until `take_new_threshold` takes it.
     new_bar: Option<RecordBatch>,
 }
 
@@ -69,7 +69,7 @@ impl Sorter {
             block_bytes: budget.block_bytes().min(run_bytes / 128).max(16 << 10),
             memory: budget.reserve("Weir sort", run_bytes),
             held: vec![],
-            shelf: Shelf::new(budget, "Weir sorted runs", cap - run_bytes),
+            spools: SpoolGroup::new(budget, "Weir sorted runs", cap - run_bytes),
             runs: vec![],
             top: None,
         }
@@ -77,17 +77,17 @@ impl Sorter {
 
     /// Lets the sort drop rows that cannot be among the first `rows`. It may still return more.
     pub(crate) fn with_top(self, rows: Option<usize>) -> Self {
-        Self { top: rows.map(|rows| Top { rows, bar: None, new_bar: None }), ..self }
+        Self { top: rows.map(|rows| TopK { rows, threshold: None, new_bar: None }), ..self }
     }
 
     /// The last of the top-k rows so far, if it has changed since the previous call.
-    pub(crate) fn take_new_bar(&mut self) -> Option<RecordBatch> {
+    pub(crate) fn take_new_threshold(&mut self) -> Option<RecordBatch> {
         self.top.as_mut()?.new_bar.take()
     }
 
     pub(crate) fn push(&mut self, mut batch: RecordBatch) -> Result<()> {
-        if let Some(Top { bar: Some(bar), .. }) = &self.top {
-            let is_before = self.keys.of(&batch)?.iter().map(|key| key < bar.row()).collect();
+        if let Some(TopK { threshold: Some(threshold), .. }) = &self.top {
+            let is_before = self.keys.of(&batch)?.iter().map(|key| key < threshold.row()).collect();
             batch = batch::select(&batch, is_before)?;
         }
         if batch.num_rows() == 0 {
@@ -117,7 +117,7 @@ impl Sorter {
     }
 
     fn end_run(&mut self) -> Result<()> {
-        let mut run = self.shelf.spool();
+        let mut run = self.spools.spool();
         self.sort_top(|block| run.push(block))?;
         self.runs.push(run);
         Ok(())
@@ -130,7 +130,7 @@ impl Sorter {
             let block = block?;
             if let Some(top) = self.top.as_mut().filter(|_| block.num_rows() >= wanted) {
                 let block = block.slice(0, wanted);
-                top.bar = self.keys.of(&block)?.iter().next_back().map(|key| key.owned());
+                top.threshold = self.keys.of(&block)?.iter().next_back().map(|key| key.owned());
                 top.new_bar = wanted.checked_sub(1).map(|last| block.slice(last, 1));
                 keep(block)?;
                 break;
@@ -197,9 +197,9 @@ impl Sorter {
         self.memory.resize(per_run * fan_in.min(self.runs.len()));
         while self.runs.len() > fan_in {
             let mut runs = std::mem::take(&mut self.runs).into_iter().peekable();
-            self.shelf = Shelf::new(&self.budget, "Weir sorted runs", 0);
+            self.spools = SpoolGroup::new(&self.budget, "Weir sorted runs", 0);
             while runs.peek().is_some() {
-                let mut run = self.shelf.spool();
+                let mut run = self.spools.spool();
                 for block in self.merge(runs.by_ref().take(fan_in).collect()) {
                     run.push(block?)?;
                     pause().await;

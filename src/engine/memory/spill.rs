@@ -45,14 +45,14 @@ pub(super) struct SpilledBlock {
 }
 
 /// A spill file of raw bytes, which is deleted on drop.
-pub(crate) struct SpillCopy {
+pub(crate) struct RawSpillFile {
     pub path: PathBuf,
     pub bytes: u64,
     writer: Box<dyn SpillWriter>,
     _file: Arc<dyn spill_file::SpillFile>,
 }
 
-impl SpillCopy {
+impl RawSpillFile {
     pub(crate) fn new(budget: &Budget) -> Result<Self> {
         let (file, path) = create(budget)?;
         Ok(Self { path, bytes: 0, writer: file.open_writer().map_err(cannot_spill)?, _file: file })

@@ -11,19 +11,19 @@ use super::spill::{SpillFile, SpilledBlock};
 
 /// One reservation and one spill file, which any number of spools share.
 #[derive(Clone)]
-pub(crate) struct Shelf {
+pub(crate) struct SpoolGroup {
     memory: Arc<Reservation>,
     file: Arc<SpillFile>,
 }
 
-impl Shelf {
+impl SpoolGroup {
     /// A shelf whose spools together keep up to `cap` bytes in memory.
     pub(crate) fn new(budget: &Budget, name: &'static str, cap: usize) -> Self {
         Self { memory: Arc::new(budget.reserve(name, cap)), file: Arc::new(SpillFile::new(budget)) }
     }
 
     pub(crate) fn spool(&self) -> Spool {
-        Spool { entries: vec![], shelf: self.clone(), reserved: 0, rows: 0, bytes: 0, largest: 0 }
+        Spool { entries: vec![], spools: self.clone(), reserved: 0, rows: 0, bytes: 0, largest: 0 }
     }
 }
 
@@ -33,7 +33,7 @@ impl Shelf {
 /// their position in the spill file stays in memory, and is reserved.
 pub(crate) struct Spool {
     entries: Vec<SpooledBatch>,
-    shelf: Shelf,
+    spools: SpoolGroup,
     reserved: usize,
     rows: usize,
     bytes: usize,
@@ -48,7 +48,7 @@ enum SpooledBatch {
 impl Spool {
     /// A spool with a shelf of its own.
     pub(crate) fn new(budget: &Budget, name: &'static str, cap: usize) -> Self {
-        Shelf::new(budget, name, cap).spool()
+        SpoolGroup::new(budget, name, cap).spool()
     }
 
     pub(crate) fn push(&mut self, batch: RecordBatch) -> Result<()> {
@@ -60,13 +60,13 @@ impl Spool {
         self.rows += batch.num_rows();
         self.bytes += bytes;
         self.largest = self.largest.max(bytes);
-        if self.shelf.memory.try_grow(bytes) {
+        if self.spools.memory.try_grow(bytes) {
             self.reserved += bytes;
             self.entries.push(SpooledBatch::Held(batch));
         } else {
-            self.entries.push(SpooledBatch::Spilled(self.shelf.file.write(batch)?));
+            self.entries.push(SpooledBatch::Spilled(self.spools.file.write(batch)?));
         }
-        self.shelf.memory.grow(size_of::<SpooledBatch>());
+        self.spools.memory.grow(size_of::<SpooledBatch>());
         self.reserved += size_of::<SpooledBatch>();
         Ok(())
     }
@@ -89,7 +89,7 @@ impl Spool {
     pub(crate) fn get(&self, index: usize) -> Result<RecordBatch> {
         match &self.entries[index] {
             SpooledBatch::Held(batch) => Ok(batch.clone()),
-            SpooledBatch::Spilled(block) => self.shelf.file.read(block),
+            SpooledBatch::Spilled(block) => self.spools.file.read(block),
         }
     }
 
@@ -104,6 +104,6 @@ impl Spool {
 
 impl Drop for Spool {
     fn drop(&mut self) {
-        self.shelf.memory.shrink(self.reserved);
+        self.spools.memory.shrink(self.reserved);
     }
 }

@@ -15,7 +15,7 @@ use datafusion::physical_plan::projection::{ProjectionExec, ProjectionExpr};
 use futures::{StreamExt, TryStreamExt, stream};
 
 use crate::engine::exec::{Batches, ColumnSource, Operator, Plan, Run};
-use crate::engine::memory::{Pace, batch};
+use crate::engine::memory::{AdaptiveSlicer, batch};
 use crate::pause::pause;
 
 /// A projection that adds no more than this to a row cannot make a batch much larger.
@@ -69,16 +69,16 @@ impl Operator for ProjectExec {
     }
 
     fn start(self: Arc<Self>, run: Run) -> Result<Vec<Batches>> {
-        let next = |(this, mut input, mut rows, mut pace): (
+        let next = |(this, mut input, mut rows, mut slicer): (
             Arc<Self>,
             Batches,
             RecordBatch,
-            Pace,
+            AdaptiveSlicer,
         )| async move {
             pause().await;
             loop {
-                if let Some(output) = pace.next(&mut rows, |rows| this.evaluate(rows))? {
-                    return Ok(Some((output, (this, input, rows, pace))));
+                if let Some(output) = slicer.next(&mut rows, |rows| this.evaluate(rows))? {
+                    return Ok(Some((output, (this, input, rows, slicer))));
                 }
                 let Some(more) = input.try_next().await? else { return Ok(None) };
                 rows = more;
@@ -87,7 +87,7 @@ impl Operator for ProjectExec {
         let none = RecordBatch::new_empty(run.input_plan(0).schema());
         let project = |input| {
             stream::try_unfold(
-                (Arc::clone(&self), input, none.clone(), Pace::new(&run.budget)),
+                (Arc::clone(&self), input, none.clone(), AdaptiveSlicer::new(&run.budget)),
                 next,
             )
             .fuse()

@@ -15,7 +15,7 @@ use futures::{FutureExt, StreamExt, TryFutureExt, TryStreamExt, stream};
 use parking_lot::Mutex;
 
 use crate::engine::exec::{Batches, ColumnSource, Operator, Plan, Run, produce, run_all, share};
-use crate::engine::memory::{Coalescer, Share, Shelf, Spool, batch};
+use crate::engine::memory::{Coalescer, Share, Spool, SpoolGroup, batch};
 use crate::pause::pause;
 
 pub(super) fn stand_in(plan: &Plan, _: &ConfigOptions) -> Result<Option<Plan>> {
@@ -86,11 +86,12 @@ type ShufflePartition = Mutex<Option<(Coalescer, Spool)>>;
 
 impl ShuffleExec {
     async fn fill(self: Arc<Self>, run: Run) -> Result<Arc<[ShufflePartition]>> {
-        let shelf = Shelf::new(&run.budget, "Weir shuffle", run.budget.share(Share::Partitions));
+        let spools =
+            SpoolGroup::new(&run.budget, "Weir shuffle", run.budget.share(Share::Partitions));
         let block_bytes = (run.budget.share(Share::ShuffleBlocks) / self.partitions)
             .min(run.budget.block_bytes());
         let _memory = run.budget.hold("Weir shuffle", block_bytes * self.partitions);
-        let part = |_| Mutex::new(Some((Coalescer::new(block_bytes), shelf.spool())));
+        let part = |_| Mutex::new(Some((Coalescer::new(block_bytes), spools.spool())));
         let parts: Arc<[ShufflePartition]> = (0..self.partitions).map(part).collect();
         let lane = |input| Arc::clone(&self).spread(input, Arc::clone(&parts));
         run_all(run.lanes(0)?.into_iter().map(lane).collect::<Vec<_>>()).await?;

@@ -111,7 +111,7 @@ impl ExternalSortExec {
         let turn = turns.acquire().await;
         while let Some(rows) = input.try_next().await? {
             sorter.push(self.order.add_keys(rows)?)?;
-            if let Some((filter, last)) = filter.as_ref().zip(sorter.take_new_bar()) {
+            if let Some((filter, last)) = filter.as_ref().zip(sorter.take_new_threshold()) {
                 filter.end_at(&self.order.exprs.first().expr.evaluate(&last)?.into_array(1)?)?;
             }
             pause().await;
@@ -143,7 +143,7 @@ impl Operator for ExternalSortExec {
         let is_top = self.dynamic_filters && self.order.fetch.is_some();
         let filter =
             is_top.then(|| dynamic_filters.add(&run, &first.expr, Some(first.options))).flatten();
-        let run = if filter.is_some() { dynamic_filters.given_by(&run) } else { run };
+        let run = if filter.is_some() { dynamic_filters.attach_to(&run) } else { run };
         let inputs =
             if self.partitions == 1 { vec![run.input(0)?] } else { run.same_partitions(0)? };
         let sort = |input| {

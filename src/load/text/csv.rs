@@ -8,7 +8,7 @@ use super::finder::Finder;
 use super::layout::CsvLayout;
 use crate::load::number;
 use crate::load::options::ReadOptions;
-use crate::load::value::{Fitted, Misfit, TextRows, Value, ValueKind};
+use crate::load::value::{TextRows, Value, ValueError, ValueKind, ValueResult};
 
 #[derive(Debug, Clone, Copy)]
 pub(in crate::load) struct Dialect {
@@ -25,7 +25,7 @@ pub(super) struct Records<'a> {
     dialect: Dialect,
     field_ends: Finder<'a>,
     /// The first bytes that send a field to the slow path: a quote, or a padding space.
-    odd_starts: [u8; 2],
+    slow_path_starts: [u8; 2],
     arena: &'a Bump,
 }
 
@@ -70,8 +70,8 @@ impl<'a> Records<'a> {
     pub(super) fn new(text: &'a str, at: usize, dialect: Dialect, arena: &'a Bump) -> Self {
         let field_ends = Finder::new(text, [dialect.delimiter, b'\r', b'\n']);
         let quote = dialect.quote.unwrap_or(b'"');
-        let odd_starts = [quote, if dialect.skips_spaces { b' ' } else { quote }];
-        Self { text, at, dialect, field_ends, odd_starts, arena }
+        let slow_path_starts = [quote, if dialect.skips_spaces { b' ' } else { quote }];
+        Self { text, at, dialect, field_ends, slow_path_starts, arena }
     }
 
     /// Moves to the next record, and returns whether there is one. Blank lines are skipped. Without
@@ -96,8 +96,13 @@ impl<'a> Records<'a> {
     #[inline(always)]
     pub(super) fn field(&mut self) -> Option<(&'a str, bool)> {
         let start = self.at;
-        if self.text.as_bytes().get(start).is_some_and(|first| self.odd_starts.contains(first)) {
-            return self.odd_field();
+        if self
+            .text
+            .as_bytes()
+            .get(start)
+            .is_some_and(|first| self.slow_path_starts.contains(first))
+        {
+            return self.slow_field();
         }
         self.at = self.field_ends.find(start);
         Some((&self.text[start..self.at], false))
@@ -122,7 +127,7 @@ impl<'a> Records<'a> {
     }
 
     #[inline(never)]
-    fn odd_field(&mut self) -> Option<(&'a str, bool)> {
+    fn slow_field(&mut self) -> Option<(&'a str, bool)> {
         let rest = &self.text[self.at..];
         let rest = if self.dialect.skips_spaces { rest.trim_start_matches(' ') } else { rest };
         self.at = self.text.len() - rest.len();
@@ -154,13 +159,13 @@ impl<'a> Records<'a> {
     }
 }
 
-pub(super) fn misquoted(row: u32, column: usize) -> Box<Misfit> {
+pub(super) fn misquoted(row: u32, column: usize) -> Box<ValueError> {
     let cause = format_args!(
         "in column {}, a quote is not closed, or has text after it; mend it, or give read_csv the \
          option escape => '\\', or quote => '' if quotes are ordinary text",
         column + 1
     );
-    Misfit::new(row, cause)
+    ValueError::new(row, cause)
 }
 
 impl<'a> BlockCursor<'a> {
@@ -171,7 +176,7 @@ impl<'a> BlockCursor<'a> {
         max_rows: usize,
         options: &ReadOptions,
         arena: &'r Bump,
-    ) -> Fitted<TextRows<'r>>
+    ) -> ValueResult<TextRows<'r>>
     where
         'a: 'r,
     {
@@ -194,7 +199,7 @@ impl<'a> BlockCursor<'a> {
                 } else if !self.block.is_last || records.has_next(false) {
                     let cause = "this blank line may be a row whose one value is null; give read_csv \
                                  the option keep_empty_rows => true or keep_empty_rows => false";
-                    return Err(Misfit::new(row, cause));
+                    return Err(ValueError::new(row, cause));
                 }
                 self.starts.pop();
             }
@@ -244,7 +249,7 @@ impl<'a> BlockCursor<'a> {
             } else {
                 continue;
             };
-            return Err(Misfit::new(row, cause));
+            return Err(ValueError::new(row, cause));
         }
         self.at = records.at;
         Ok(TextRows { columns, count: self.starts.len() })

@@ -7,7 +7,7 @@ use memchr::memmem;
 
 use super::BlockCursor;
 use super::finder::Finder;
-use crate::load::value::{Fitted, Misfit, Positions, TextRows, Value, ValueKind};
+use crate::load::value::{Positions, TextRows, Value, ValueError, ValueKind, ValueResult};
 
 /// The limit on the scanner's recursion depth.
 const MAX_NESTING: usize = 200;
@@ -38,13 +38,13 @@ impl<'a> Scanner<'a> {
     }
 
     #[cold]
-    fn expected<T>(&self, what: &str) -> Fitted<T> {
+    fn expected<T>(&self, what: &str) -> ValueResult<T> {
         let text = self.text[self.at..].lines().next().unwrap_or_default();
         let found = match self.at == self.text.len() {
             true => "but it is cut short".to_owned(),
             false => format!("at {}", Value { text, row: self.row, kind: ValueKind::Text }),
         };
-        Err(Misfit::new(
+        Err(ValueError::new(
             self.row,
             format_args!("it is not valid JSON: expected {what} {found}; mend it"),
         ))
@@ -68,7 +68,7 @@ impl<'a> Scanner<'a> {
 
     /// Reads a string whose opening quote has been consumed. Unescapes it only at depth 0.
     #[inline(always)]
-    fn string(&mut self, depth: usize) -> Fitted<&'a str> {
+    fn string(&mut self, depth: usize) -> ValueResult<&'a str> {
         let (start, end) = (self.at, self.string_ends.find(self.at));
         self.at = end + 1;
         match self.text.as_bytes().get(end) {
@@ -78,7 +78,12 @@ impl<'a> Scanner<'a> {
     }
 
     #[inline(never)]
-    fn escaped_string(&mut self, start: usize, mut end: usize, depth: usize) -> Fitted<&'a str> {
+    fn escaped_string(
+        &mut self,
+        start: usize,
+        mut end: usize,
+        depth: usize,
+    ) -> ValueResult<&'a str> {
         while self.text[end..].starts_with('\\') {
             end = self.string_ends.find(end + 2);
         }
@@ -95,7 +100,7 @@ impl<'a> Scanner<'a> {
 
     /// The next value, or `None` for `null`.
     #[inline(always)]
-    fn value(&mut self, depth: usize) -> Fitted<Option<Value<'a>>> {
+    fn value(&mut self, depth: usize) -> ValueResult<Option<Value<'a>>> {
         let (next, start, row) = (self.peek(), self.at, self.row);
         let rest = &self.text.as_bytes()[start..];
         let kind = match next {
@@ -120,7 +125,7 @@ impl<'a> Scanner<'a> {
     }
 
     #[inline(never)]
-    fn skip_nested(&mut self, depth: usize) -> Fitted<ValueKind> {
+    fn skip_nested(&mut self, depth: usize) -> ValueResult<ValueKind> {
         match self.peek() {
             _ if depth > MAX_NESTING => self.expected("less nesting"),
             Some(b'{') => {
@@ -135,8 +140,8 @@ impl<'a> Scanner<'a> {
         &mut self,
         kind: ValueKind,
         depth: usize,
-        mut visit: impl FnMut(&'a str, Option<Value<'a>>) -> Fitted,
-    ) -> Fitted {
+        mut visit: impl FnMut(&'a str, Option<Value<'a>>) -> ValueResult,
+    ) -> ValueResult {
         let mut is_first = true;
         while let Some(name) = self.next_part(kind, std::mem::take(&mut is_first), depth)? {
             visit(name, self.value(depth)?)?;
@@ -151,7 +156,7 @@ impl<'a> Scanner<'a> {
         kind: ValueKind,
         is_first: bool,
         depth: usize,
-    ) -> Fitted<Option<&'a str>> {
+    ) -> ValueResult<Option<&'a str>> {
         let ([opening, closing], what) =
             if kind == ValueKind::Object { (*b"{}", "an object") } else { (*b"[]", "an array") };
         if is_first && !self.eat(opening) {
@@ -172,7 +177,7 @@ impl<'a> Scanner<'a> {
     }
 
     /// Moves to the next row's object, and says whether there is one.
-    fn has_row(&mut self, after: &mut JsonPosition) -> Fitted<bool> {
+    fn has_row(&mut self, after: &mut JsonPosition) -> ValueResult<bool> {
         loop {
             *after = match (*after, self.peek()) {
                 (_, None) => return Ok(false),
@@ -227,7 +232,7 @@ struct Members<'a> {
 
 impl<'a> Members<'a> {
     #[inline(never)]
-    fn add(&mut self, scanner: &mut Scanner<'a>, tidy: fn(&str) -> &str) -> Fitted {
+    fn add(&mut self, scanner: &mut Scanner<'a>, tidy: fn(&str) -> &str) -> ValueResult {
         let (bytes, row, mut next) = (scanner.text.as_bytes(), scanner.row, 0);
         loop {
             let (start, mut at) = (scanner.at, next);
@@ -245,7 +250,7 @@ impl<'a> Members<'a> {
             if let Some(value) = scanner.value(0)? {
                 let (name, values) = &mut self.rows.columns[at];
                 if values.last().is_some_and(|last| last.row == row) {
-                    return Err(Misfit::twice(row).inside(name));
+                    return Err(ValueError::twice(row).inside(name));
                 }
                 values.push(value);
             }
@@ -253,11 +258,11 @@ impl<'a> Members<'a> {
         }
     }
 
-    fn position(&mut self, name: &'a str, row: u32) -> Fitted<usize> {
+    fn position(&mut self, name: &'a str, row: u32) -> ValueResult<usize> {
         let count = self.rows.columns.len();
         match self.positions.find(name) {
             Some(at) => return Ok(at),
-            None if count == self.max_columns => return Err(Misfit::too_many_columns(row)),
+            None if count == self.max_columns => return Err(ValueError::too_many_columns(row)),
             None => self.positions.insert(name, count),
         }
         self.rows.columns.push((name, vec![]));
@@ -272,7 +277,7 @@ impl<'a> BlockCursor<'a> {
         max_rows: usize,
         max_columns: usize,
         arena: &'r Bump,
-    ) -> Fitted<TextRows<'r>>
+    ) -> ValueResult<TextRows<'r>>
     where
         'a: 'r,
     {
@@ -298,8 +303,8 @@ impl<'a> BlockCursor<'a> {
 fn scan<'a>(
     value: &Value<'a>,
     arena: &'a Bump,
-    read: impl FnOnce(&mut Scanner<'a>) -> Fitted,
-) -> Fitted {
+    read: impl FnOnce(&mut Scanner<'a>) -> ValueResult,
+) -> ValueResult {
     let mut scanner = Scanner::new(value.text, value.row, arena);
     if !value.is_blank() {
         read(&mut scanner)?;
@@ -312,7 +317,7 @@ pub(in crate::load) fn fields<'a>(
     objects: &[Value<'a>],
     max_fields: usize,
     arena: &'a Bump,
-) -> Fitted<TextRows<'a>> {
+) -> ValueResult<TextRows<'a>> {
     let mut members = Members { max_columns: max_fields, ..Members::default() };
     objects
         .iter()
@@ -325,7 +330,7 @@ pub(in crate::load) fn for_each_part<'a>(
     value: &Value<'a>,
     kind: ValueKind,
     arena: &'a Bump,
-    visit: impl FnMut(&'a str, Option<Value<'a>>) -> Fitted,
-) -> Fitted {
+    visit: impl FnMut(&'a str, Option<Value<'a>>) -> ValueResult,
+) -> ValueResult {
     scan(value, arena, |scanner| scanner.parts(kind, 0, visit))
 }

@@ -12,7 +12,7 @@ use crate::engine::memory::{Budget, InputLimit};
 use crate::error::bail;
 use crate::load::options::ReadOptions;
 use crate::load::seen::max_columns;
-use crate::load::value::Misfit;
+use crate::load::value::ValueError;
 
 /// The candidate delimiters. A later one wins a tie, since it is less likely to be inside a value.
 const DELIMITERS: [u8; 4] = *b",|;\t";
@@ -77,7 +77,7 @@ impl CsvLayout {
         let (first, place) = (&best.records[0], text.file.line(best.records[0].line));
         budget.admit(InputLimit::Row, first.text.len(), format_args!("the row at {place}"))?;
         if first.fields.len() > max_columns(budget) {
-            return Err(Misfit::too_many_columns(0).at(place));
+            return Err(ValueError::too_many_columns(0).at(place));
         }
         let (start, end) = (first.start, first.start + first.text.len());
         let (layout, has_header) = best.layout()?;

@@ -19,7 +19,7 @@ use self::layout::CsvLayout;
 use super::files::File;
 use super::input::Input;
 use super::options::{Format, ReadOptions};
-use super::value::{Fitted, TextRows};
+use super::value::{TextRows, ValueResult};
 use crate::engine::memory::{Budget, InputLimit};
 use crate::error::bail;
 
@@ -144,7 +144,7 @@ impl<'a> BlockCursor<'a> {
         (max_rows, max_columns): (usize, usize),
         options: &ReadOptions,
         arena: &'r Bump,
-    ) -> Fitted<TextRows<'r>>
+    ) -> ValueResult<TextRows<'r>>
     where
         'a: 'r,
     {

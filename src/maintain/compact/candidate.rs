@@ -17,7 +17,7 @@ use crate::delta::protocol::{file_rows, tags};
 /// group are compacted together.
 pub(super) const GROUP: usize = file_rows::REMOVED + 1;
 /// The column of a file's sort key within its group, as comparable bytes.
-pub(super) const PLACE: usize = GROUP + 1;
+pub(super) const ROW_LOCATION: usize = GROUP + 1;
 /// The column of a file's rank, which is lowest for the file most worth rewriting.
 pub(super) const RANK: usize = GROUP + 2;
 const NUMBERS: usize = GROUP + 3;
@@ -117,7 +117,7 @@ pub(super) fn schema() -> SchemaRef {
     Arc::clone(&SCHEMA)
 }
 
-/// Builds a batch of [`schema`]. `leading` supplies the columns up to and including [`PLACE`].
+/// Builds a batch of [`schema`]. `leading` supplies the columns up to and including [`ROW_LOCATION`].
 pub(super) fn encode(leading: &[ArrayRef], candidates: &[Candidate]) -> Result<RecordBatch> {
     let numbers: [fn(&Candidate) -> u64; 6] = [
         Candidate::rank,

@@ -40,7 +40,7 @@ pub(crate) struct RewriteJob<'a> {
     position: usize,
     began: i64,
     deadline: Option<Instant>,
-    stride: Duration,
+    commit_interval: Duration,
     has_committed: bool,
     /// The table's deleted rows, and those of them in partitions that the filter leaves out.
     pub backlog: u64,
@@ -60,8 +60,8 @@ impl<'a> RewriteJob<'a> {
         run: &'a Run,
     ) -> Result<Self> {
         let began = now_millis();
-        let select = Select { is_hurried: deadline.is_some(), ..Select::new(policy, base, run) };
-        let (census, rewrite_plan) = select.run(files).await?;
+        let select = Select { has_deadline: deadline.is_some(), ..Select::new(policy, base, run) };
+        let (totals, rewrite_plan) = select.run(files).await?;
         Ok(Self {
             log,
             run,
@@ -72,11 +72,11 @@ impl<'a> RewriteJob<'a> {
             position: 0,
             began,
             deadline,
-            stride: FIRST_STRIDE,
+            commit_interval: FIRST_STRIDE,
             has_committed: false,
-            backlog: census.backlog.deleted_rows,
-            backlog_elsewhere: census.deleted_elsewhere,
-            is_rationed: census.is_rationed,
+            backlog: totals.backlog.deleted_rows,
+            backlog_elsewhere: totals.deleted_elsewhere,
+            is_rationed: totals.is_rationed,
         })
     }
 
@@ -109,14 +109,15 @@ impl<'a> RewriteJob<'a> {
                 break;
             }
 
-            self.stride = self.stride.min(Duration::from_secs(settings.maintenance_commit_seconds));
+            self.commit_interval =
+                self.commit_interval.min(Duration::from_secs(settings.maintenance_commit_seconds));
             self.catch_up().await?;
             let rewrite = RewriteExec {
                 base: self.base.with_row_ids(),
                 policy: self.policy.clone(),
                 rewrite_plan: Arc::clone(&self.rewrite_plan),
                 range: self.position..end,
-                commit_at: Instant::now() + self.stride,
+                commit_at: Instant::now() + self.commit_interval,
                 deadline: self.deadline,
                 max_sort_bytes: settings.max_sort_bytes,
                 meter: meter.clone(),
@@ -133,8 +134,11 @@ impl<'a> RewriteJob<'a> {
             self.position += files.removed() as usize;
             self.backlog = self.backlog.saturating_sub(files.backlog_removed);
             self.has_committed |= files.removed() > 0;
-            self.stride =
-                if is_cut_short { self.stride / 2 } else { self.stride.saturating_mul(2) };
+            self.commit_interval = if is_cut_short {
+                self.commit_interval / 2
+            } else {
+                self.commit_interval.saturating_mul(2)
+            };
             losses = if files.removed() > 0 { 0 } else { losses + 1 };
             if losses >= settings.max_commit_attempts.0 {
                 return Err(contention(version, losses, losses - 1));
@@ -164,15 +168,15 @@ impl<'a> RewriteJob<'a> {
         let select = Select {
             // Erasure takes new files too, since a patched copy keeps the old file's deleted rows.
             up_to: if self.policy.purge == Purge::Everything { i64::MAX } else { self.began },
-            is_hurried: self.deadline.is_some(),
+            has_deadline: self.deadline.is_some(),
             ..Select::new(&self.policy, &self.base, self.run)
         };
-        let (census, rewrite_plan) =
+        let (totals, rewrite_plan) =
             select.run(self.run.stream(ReplayExec::of(&self.base).over(vec![]))?).await?;
         (self.rewrite_plan, self.position, self.is_rationed) =
-            (Arc::new(rewrite_plan), 0, census.is_rationed);
+            (Arc::new(rewrite_plan), 0, totals.is_rationed);
         (self.backlog, self.backlog_elsewhere) =
-            (census.backlog.deleted_rows, census.deleted_elsewhere);
+            (totals.backlog.deleted_rows, totals.deleted_elsewhere);
         Ok(())
     }
 

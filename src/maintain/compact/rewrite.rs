@@ -21,7 +21,7 @@ use crate::delta::protocol::{file_rows, tags};
 use crate::engine::exec::{Batches, Emitter, Meter, Operator, Run, produce};
 use crate::maintain::context::is_past;
 use crate::scan::{FileReader, FileTask, ReadAhead, ZonelessValues};
-use crate::write::{Arrival, Packing, Writer};
+use crate::write::{FileOptions, WriteKind, Writer};
 
 /// Rewrites files from a rewrite plan until it is time to commit. It produces a `remove` for each
 /// old file, and an `add` for each new file of their live rows.
@@ -52,7 +52,7 @@ pub(super) struct RewriteExec {
 }
 
 /// Consecutive files of one bin, which one task reads.
-struct Stretch {
+struct ReadGroup {
     first: PlannedRewrite,
     removals: Vec<FileAction>,
     bytes: u64,
@@ -73,13 +73,13 @@ struct Bin {
 /// Reads a rewrite plan's entries, a stretch at a time.
 struct BinReader<Entries: Iterator> {
     entries: Peekable<Entries>,
-    reads: ReadAhead<Stretch>,
+    reads: ReadAhead<ReadGroup>,
     /// A stretch takes no more files once it has this many bytes.
     max_bytes: u64,
 }
 
 impl<Entries: Iterator<Item = Result<PlannedRewrite>>> BinReader<Entries> {
-    fn next(&mut self) -> Result<Option<(Stretch, Batches)>> {
+    fn next(&mut self) -> Result<Option<(ReadGroup, Batches)>> {
         while self.reads.has_room()
             && let Some(first) = self.entries.next().transpose()?
         {
@@ -96,7 +96,7 @@ impl<Entries: Iterator<Item = Result<PlannedRewrite>>> BinReader<Entries> {
             let removals = files.iter().map(|file| file.removal(false)).collect();
             let closes_bin = !self.entries.peek().is_some_and(goes_on);
             self.reads.start(
-                Stretch { first, removals, bytes, closes_bin },
+                ReadGroup { first, removals, bytes, closes_bin },
                 files.into_iter().map(FileTask::from).collect(),
             );
         }
@@ -118,11 +118,11 @@ impl RewriteExec {
     }
 
     async fn run(self: Arc<Self>, run: Run, actions: Emitter) -> Result<()> {
-        let arrival = Arrival::Rearranged { target_size: self.policy.target_size };
+        let arrival = WriteKind::Rearranged { target_size: self.policy.target_size };
         let mut writer = Writer::try_new(&self.base.definition, arrival, &run, actions.clone())?;
         let mut reader = self.reader(self.range.start, FileReader::of_all_columns(&self.base)?);
         let (mut bin, mut position) = (Bin::default(), self.range.start);
-        while let Some((Stretch { first, removals, bytes, closes_bin }, mut rows)) =
+        while let Some((ReadGroup { first, removals, bytes, closes_bin }, mut rows)) =
             reader.next()?
         {
             if bin.files == 0 {
@@ -170,7 +170,9 @@ impl RewriteExec {
         writer: &mut Writer,
     ) -> Result<Bin> {
         let is_alone = first.role == FileRole::Alone;
-        writer.begin(if is_alone { self.packing_alone(first) } else { Packing::default() }).await?;
+        writer
+            .begin(if is_alone { self.packing_alone(first) } else { FileOptions::default() })
+            .await?;
         let zoneless = ZonelessValues::new(&self.base.definition, &self.parent);
         zoneless.note(&file_rows::encode(&[first.row.file()])?)?;
         writer.keep_spellings(&zoneless);
@@ -191,7 +193,7 @@ impl RewriteExec {
     }
 
     /// A file rewritten alone becomes one file, or several of equal size if it is far too large.
-    fn packing_alone(&self, entry: &PlannedRewrite) -> Packing {
+    fn packing_alone(&self, entry: &PlannedRewrite) -> FileOptions {
         let (candidate, target) = (entry.row.candidate, self.policy.target_size);
         let FileAction { tags, clustering_provider, .. } = entry.row.file();
         let mut tags = tags.unwrap_or_default();
@@ -200,7 +202,7 @@ impl RewriteExec {
             ..=1 => target.saturating_mul(2),
             pieces => candidate.live_bytes / pieces,
         };
-        Packing { size: Some(size), is_final: !candidate.is_short, tags, clustering_provider }
+        FileOptions { size: Some(size), is_final: !candidate.is_short, tags, clustering_provider }
     }
 
     /// Samples the keys of the bin that starts at `position`, if the order needs that.
@@ -234,7 +236,7 @@ impl RewriteExec {
         let (Some(sort), Some(order)) = (bin.sort, &self.policy.order) else { return Ok(()) };
         let tags = [(tags::ORDER, order.tag.clone()), (tags::SORT, fastrand::u64(1..).to_string())];
         let is_clustered = !self.base.definition.clustering.is_empty();
-        let packing = Packing {
+        let packing = FileOptions {
             size: None,
             is_final: is_cut,
             tags: StringMap::from(tags.map(|(tag, value)| (tag.to_owned(), Some(value)))),

@@ -10,7 +10,7 @@ use datafusion::arrow::row::{RowConverter, SortField};
 use datafusion::error::Result;
 use futures::TryStreamExt;
 
-use super::candidate::{Candidate, GROUP, PLACE, RANK};
+use super::candidate::{Candidate, GROUP, RANK, ROW_LOCATION};
 use super::cover::{Cover, Item};
 use super::neighbours::LayoutKey;
 use super::policy::{Policy, Purge};
@@ -32,7 +32,7 @@ const SAMPLE_FILES: usize = 1024;
 
 /// Totals over a table's live files, from the log.
 #[derive(Debug, Clone, Copy, Default)]
-pub(crate) struct Census {
+pub(crate) struct TableTotals {
     pub files: u64,
     pub small_files: u64,
     pub stored_rows: u64,
@@ -65,7 +65,7 @@ pub(crate) struct Select<'a> {
     pub up_to: i64,
     /// Whether the work has a deadline. Without compaction, small files are then grouped by their
     /// fraction of deleted rows, so that the worst do not wait for the rest.
-    pub is_hurried: bool,
+    pub has_deadline: bool,
     pub max_sort_bytes: u64,
     pub budget: &'a Budget,
 }
@@ -73,25 +73,25 @@ pub(crate) struct Select<'a> {
 impl<'a> Select<'a> {
     pub(crate) fn new(policy: &'a Policy, base: &'a Arc<Snapshot>, run: &'a Run) -> Self {
         let (budget, max_sort_bytes) = (&run.budget, run.settings().max_sort_bytes);
-        Self { policy, base, up_to: i64::MAX, is_hurried: false, max_sort_bytes, budget }
+        Self { policy, base, up_to: i64::MAX, has_deadline: false, max_sort_bytes, budget }
     }
 
-    pub(crate) async fn run(&self, mut files: Batches) -> Result<(Census, RewritePlan)> {
+    pub(crate) async fn run(&self, mut files: Batches) -> Result<(TableTotals, RewritePlan)> {
         let policy = self.policy;
         let ranks =
             policy.max_pending.is_some() || !policy.compacts() && policy.max_files.is_some();
-        let in_place = vec![GROUP, PLACE, file_rows::MODIFICATION_TIME, file_rows::PATH];
+        let in_place = vec![GROUP, ROW_LOCATION, file_rows::MODIFICATION_TIME, file_rows::PATH];
         let mut by_place = self.sorter(in_place)?;
         let mut by_rank = self.sorter(vec![RANK, file_rows::PATH])?;
         let sorter = if ranks { &mut by_rank } else { &mut by_place };
 
-        let mut census = Census::default();
+        let mut totals = TableTotals::default();
         let (mut sample, mut sampled, mut bytes) = (vec![], 0, 0);
         while sampled < SAMPLE_FILES
             && bytes < self.budget.share(Share::LayoutSample).max(256 << 10)
             && let Some(files) = files.try_next().await?
         {
-            let candidates = batch::compact(self.candidates(&files, &mut census).await?)?;
+            let candidates = batch::compact(self.candidates(&files, &mut totals).await?)?;
             (sampled, bytes) =
                 (sampled + candidates.num_rows(), bytes + batch::held_bytes(&candidates));
             sample.extend(Some(candidates).filter(|candidates| candidates.num_rows() > 0));
@@ -105,15 +105,15 @@ impl<'a> Select<'a> {
         };
         sorter.push(place(sample, key.as_ref())?)?;
         while let Some(files) = files.try_next().await? {
-            sorter.push(place(self.candidates(&files, &mut census).await?, key.as_ref())?)?;
+            sorter.push(place(self.candidates(&files, &mut totals).await?, key.as_ref())?)?;
         }
         drop(files);
 
         if ranks {
-            self.ration(self.spool(by_rank).await?, &mut census, &mut by_place).await?;
+            self.choose_due(self.spool(by_rank).await?, &mut totals, &mut by_place).await?;
         }
         let by_place = self.spool(by_place).await?;
-        Ok((census, RewritePlan::of(&by_place, policy, self.max_sort_bytes, self.budget).await?))
+        Ok((totals, RewritePlan::of(&by_place, policy, self.max_sort_bytes, self.budget).await?))
     }
 
     fn sorter(&self, columns: Vec<usize>) -> Result<Sorter> {
@@ -129,8 +129,12 @@ impl<'a> Select<'a> {
         sorter.into_spool("Weir files to rewrite", self.budget.share(Share::List)).await
     }
 
-    /// Adds a batch of files to `census`, and returns the candidates among them.
-    async fn candidates(&self, files: &RecordBatch, census: &mut Census) -> Result<RecordBatch> {
+    /// Adds a batch of files to `totals`, and returns the candidates among them.
+    async fn candidates(
+        &self,
+        files: &RecordBatch,
+        totals: &mut TableTotals,
+    ) -> Result<RecordBatch> {
         let policy = self.policy;
         let chosen = policy.filter.as_ref().map(|filter| filter.keep(files)).transpose()?;
         let chosen = chosen.unwrap_or_else(|| BooleanBuffer::new_set(files.num_rows()));
@@ -143,9 +147,9 @@ impl<'a> Select<'a> {
             let rows = file.stored_rows();
             let mut candidate = Candidate::of(&file, rows, policy);
             candidate.is_due |= purged.value(row);
-            census.add(&candidate, rows);
+            totals.add(&candidate, rows);
             if !chosen.value(row) {
-                census.deleted_elsewhere += candidate.deleted_rows;
+                totals.deleted_elsewhere += candidate.deleted_rows;
                 return false;
             }
             let may_join = candidate.is_small() || policy.order.is_some() && !candidate.is_foreign;
@@ -161,7 +165,7 @@ impl<'a> Select<'a> {
 
         let partitions = self.partitions(&files)?;
         let group = |(candidate, partition): (&Candidate, Option<&[u8]>)| {
-            let is_banded = self.is_hurried && !policy.compacts();
+            let is_banded = self.has_deadline && !policy.compacts();
             let band = if is_banded { 10 - (10.0 * candidate.share) as u8 } else { 0 };
             [&[band], partition.unwrap_or_default()].concat()
         };
@@ -191,10 +195,15 @@ impl<'a> Select<'a> {
     }
 
     /// Decides which ranked candidates are due, and sends those still needed to `output`.
-    async fn ration(&self, ranked: Spool, census: &mut Census, output: &mut Sorter) -> Result<()> {
+    async fn choose_due(
+        &self,
+        ranked: Spool,
+        totals: &mut TableTotals,
+        output: &mut Sorter,
+    ) -> Result<()> {
         let policy = self.policy;
         let mut need =
-            census.backlog.deleted_rows.saturating_sub(policy.max_pending.unwrap_or(u64::MAX));
+            totals.backlog.deleted_rows.saturating_sub(policy.max_pending.unwrap_or(u64::MAX));
         let item = |file: &Candidate| Item { gain: file.deleted_rows, cost: file.cost() };
         let mut cover = None;
         for row in candidate::rows(ranked.batches()) {
@@ -212,8 +221,8 @@ impl<'a> Select<'a> {
             let mut candidates = Candidate::all_of(&files);
             for candidate in &mut candidates {
                 let is_due = candidate.is_due || is_chosen(item(candidate));
-                (candidate.is_due, census.is_rationed) =
-                    (is_due && room > 0, census.is_rationed || is_due && room == 0);
+                (candidate.is_due, totals.is_rationed) =
+                    (is_due && room > 0, totals.is_rationed || is_due && room == 0);
                 room -= u64::from(candidate.is_due);
             }
             let wanted: BooleanBuffer =
@@ -226,17 +235,17 @@ impl<'a> Select<'a> {
     }
 }
 
-/// Fills the `PLACE` column from the layout key, and drops the statistics, which are now unused.
+/// Fills the `ROW_LOCATION` column from the layout key, and drops the statistics, which are now unused.
 fn place(candidates: RecordBatch, key: Option<&LayoutKey>) -> Result<RecordBatch> {
     let mut columns = candidates.columns().to_vec();
     if let Some(key) = key {
-        columns[PLACE] = Arc::new(key.places(&candidates)?);
+        columns[ROW_LOCATION] = Arc::new(key.places(&candidates)?);
     }
     columns[file_rows::STATS] = new_null_array(&DataType::Utf8View, candidates.num_rows());
     Ok(RecordBatch::try_new(candidates.schema(), columns)?)
 }
 
-impl Census {
+impl TableTotals {
     fn add(&mut self, file: &Candidate, stored_rows: Option<u64>) {
         let Candidate { bytes, live_bytes, deleted_rows, .. } = *file;
         self.files += 1;

@@ -18,7 +18,7 @@ use crate::storage::{DELETED_AT_ONCE, ObjectInfo};
 #[derive(Debug, Clone)]
 pub(super) struct PathRecord {
     pub path: String,
-    marks: u8,
+    states: u8,
     pub size: u64,
     /// When the file was last modified or was removed from the table, in milliseconds.
     pub time: i64,
@@ -40,7 +40,7 @@ pub(super) enum PathState {
 
 impl PathRecord {
     pub(crate) fn new(path: String, mark: PathState, time: i64) -> Self {
-        Self { path, marks: 1 << mark as u8, size: 0, time }
+        Self { path, states: 1 << mark as u8, size: 0, time }
     }
 
     pub(super) fn listed(path: String, info: ObjectInfo) -> Self {
@@ -51,7 +51,7 @@ impl PathRecord {
     }
 
     pub(crate) fn is(&self, mark: PathState) -> bool {
-        self.marks & 1 << mark as u8 != 0
+        self.states & 1 << mark as u8 != 0
     }
 
     /// Whether the file must be kept, because the log needs it or it was in use after `cutoff`.
@@ -73,12 +73,12 @@ impl PathRecord {
     }
 }
 
-fn encode(traces: &[PathRecord]) -> Result<RecordBatch> {
-    let each = || traces.iter();
+fn encode(records: &[PathRecord]) -> Result<RecordBatch> {
+    let each = || records.iter();
     let columns: [(_, ArrayRef); 4] = [
         ("path", Arc::new(StringArray::from_iter_values(each().map(|trace| &trace.path)))),
         ("size_bytes", Arc::new(UInt64Array::from_iter_values(each().map(|trace| trace.size)))),
-        ("marks", Arc::new(UInt8Array::from_iter_values(each().map(|trace| trace.marks)))),
+        ("marks", Arc::new(UInt8Array::from_iter_values(each().map(|trace| trace.states)))),
         ("time", Arc::new(Int64Array::from_iter_values(each().map(|trace| trace.time)))),
     ];
     Ok(RecordBatch::try_from_iter(columns)?)
@@ -92,7 +92,7 @@ fn decode(batch: Result<RecordBatch>) -> Vec<Result<PathRecord>> {
     let trace = |row| PathRecord {
         path: batch.column(0).as_string::<i32>().value(row).to_owned(),
         size: batch.column(1).as_primitive::<UInt64Type>().value(row),
-        marks: batch.column(2).as_primitive::<UInt8Type>().value(row),
+        states: batch.column(2).as_primitive::<UInt8Type>().value(row),
         time: batch.column(3).as_primitive::<Int64Type>().value(row),
     };
     (0..batch.num_rows()).map(trace).map(Ok).collect()
@@ -101,19 +101,19 @@ fn decode(batch: Result<RecordBatch>) -> Vec<Result<PathRecord>> {
 /// Records that are not yet encoded as a batch.
 #[derive(Default)]
 struct PendingRecords {
-    traces: Vec<PathRecord>,
+    records: Vec<PathRecord>,
     bytes: usize,
 }
 
 impl PendingRecords {
     fn push(&mut self, trace: PathRecord) -> Result<Option<RecordBatch>> {
         self.bytes += size_of::<PathRecord>() + trace.path.len();
-        self.traces.push(trace);
+        self.records.push(trace);
         (self.bytes >= 256 << 10).then(|| self.take()).transpose()
     }
 
     fn take(&mut self) -> Result<RecordBatch> {
-        encode(&std::mem::take(self).traces)
+        encode(&std::mem::take(self).records)
     }
 }
 
@@ -143,13 +143,13 @@ impl PathAntiJoin {
         mut self,
     ) -> Result<impl Iterator<Item = Result<PathRecord>> + Send> {
         self.sorter.push(self.pending.take()?)?;
-        let mut traces = self.sorter.finish().await?.flat_map(decode).peekable();
+        let mut records = self.sorter.finish().await?.flat_map(decode).peekable();
         let mut next = move || {
-            let Some(mut all) = traces.next().transpose()? else { return Ok(None) };
-            while let Some(trace) = traces.next_if(|t| !matches!(t, Ok(t) if t.path != all.path)) {
-                let PathRecord { marks, size, time, .. } = trace?;
-                (all.marks, all.size, all.time) =
-                    (all.marks | marks, all.size.max(size), all.time.max(time));
+            let Some(mut all) = records.next().transpose()? else { return Ok(None) };
+            while let Some(trace) = records.next_if(|t| !matches!(t, Ok(t) if t.path != all.path)) {
+                let PathRecord { states, size, time, .. } = trace?;
+                (all.states, all.size, all.time) =
+                    (all.states | states, all.size.max(size), all.time.max(time));
             }
             Ok(Some(all))
         };
@@ -194,9 +194,9 @@ impl DeletionList {
         if context.is_dry {
             return Ok(StepCounts { files, bytes, ..StepCounts::default() });
         }
-        let (mut traces, mut done) =
+        let (mut records, mut done) =
             (self.into_batches()?.flat_map(decode).peekable(), StepCounts::default());
-        while traces.peek().is_some() {
+        while records.peek().is_some() {
             if done.files > 0 && is_past(context.deadline) {
                 done.note = Some(format!(
                     "max_seconds has passed, with {} files left; call it again",
@@ -204,7 +204,7 @@ impl DeletionList {
                 ));
                 break;
             }
-            let lot: Vec<_> = traces.by_ref().take(DELETED_AT_ONCE).collect::<Result<_>>()?;
+            let lot: Vec<_> = records.by_ref().take(DELETED_AT_ONCE).collect::<Result<_>>()?;
             let lot_files = || lot.iter().filter(|trace| !trace.is_folder());
             let paths: Vec<_> = lot_files().map(|trace| trace.path.clone()).collect();
             let (count, size) = (paths.len() as u64, lot_files().map(|trace| trace.size).sum());

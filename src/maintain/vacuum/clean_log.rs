@@ -9,7 +9,8 @@ use super::anti_join::{DeletionList, PathAntiJoin, PathRecord, PathState};
 use super::needed;
 use crate::delta::lease::Running;
 use crate::delta::log::{
-    Name, ReplayExec, SIDECARS, Snapshot, checkpoint, checkpoint_before, find_version_at, read_hint,
+    LogFileName, ReplayExec, SIDECARS, Snapshot, checkpoint, checkpoint_before, find_version_at,
+    read_hint,
 };
 use crate::delta::protocol::features::Effect;
 use crate::delta::protocol::properties::LOG_CLEANUP;
@@ -82,7 +83,7 @@ async fn delete_before(
     // The log files that a running writer is replaying must stay. So must the commits after them,
     // or the writer could find its version's name free and commit that version again.
     if let Some(time) = last_use(start, context).await? {
-        Running::allow_for(store, time).await;
+        Running::wait_for_leases(store, time).await;
         let running = Running::find(store, |running| running.version < start).await?;
         if running.version < start {
             start = checkpoint_before(store, running.version).await?.map_or(0, |own| own.version);
@@ -121,9 +122,9 @@ async fn delete_before(
 }
 
 /// Whether a log file is not needed by the versions from `start` on.
-fn is_before(name: &Name, start: Version) -> bool {
+fn is_before(name: &LogFileName, start: Version) -> bool {
     match *name {
-        Name::Compacted(first, _) => first <= start && start > 0,
+        LogFileName::Compacted(first, _) => first <= start && start > 0,
         _ => name.version() < start,
     }
 }
@@ -136,7 +137,7 @@ async fn last_use(start: Version, context: &StepContext<'_>) -> Result<Option<i6
     while start > 0
         && let Some((name, info)) = files.try_next().await?
     {
-        let name = Name::parse(&name);
+        let name = LogFileName::parse(&name);
         has_earlier |= name.as_ref().is_some_and(|name| is_before(name, start));
         if name.is_some_and(|name| name.version() <= start) {
             last = last.max(Some(info.modified.timestamp_millis()));
@@ -167,11 +168,11 @@ async fn trace(
         TextSpool::new(budget, "Weir checkpoints", budget.share(Share::ShortList)),
     );
     while let Some((name, info)) = files.try_next().await? {
-        match Name::parse(&name) {
+        match LogFileName::parse(&name) {
             Some(parsed) if is_before(&parsed, start) => {
                 anti_join.push(PathRecord::listed(format!("{LOG_FOLDER}/{name}"), info))?
             }
-            Some(Name::Checkpoint(found))
+            Some(LogFileName::Checkpoint(found))
                 if has_sidecars && found.parts() == 1 && info.size > 0 =>
             {
                 kept.push(&name)?
@@ -181,7 +182,7 @@ async fn trace(
         pause().await;
     }
     for name in kept.into_texts() {
-        if let Some(Name::Checkpoint(found)) = Name::parse(&name?) {
+        if let Some(LogFileName::Checkpoint(found)) = LogFileName::parse(&name?) {
             for path in checkpoint::sidecars(store, found, budget).await?.into_texts() {
                 anti_join.push(PathRecord::new(path?, PathState::Needed, 0))?;
             }

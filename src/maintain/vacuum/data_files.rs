@@ -140,7 +140,7 @@ async fn find_expired(log: &Log, retention: Retention, is_dry: bool, run: &Run) 
         pause().await;
     }
 
-    Running::allow_for(store, last_use).await;
+    Running::wait_for_leases(store, last_use).await;
     let running = Running::find(store, |running| running.since <= last_use).await?;
     let deleting = match is_dry || last_use == i64::MIN {
         true => None,
@@ -256,13 +256,16 @@ impl Operator for ListExpiredExec {
 
     fn start(self: Arc<Self>, run: Run) -> Result<Vec<Batches>> {
         Ok(vec![produce(|output| async move {
-            for traces in
+            for records in
                 find_expired(&self.log, self.retention, true, &run).await?.expired.into_batches()?
             {
-                let traces = traces?.project(&[0, 1])?;
-                let paths = traces.column(0).as_string::<i32>().iter().flatten();
+                let records = records?.project(&[0, 1])?;
+                let paths = records.column(0).as_string::<i32>().iter().flatten();
                 output
-                    .emit(batch::select(&traces, paths.map(|path| !path.ends_with('/')).collect())?)
+                    .emit(batch::select(
+                        &records,
+                        paths.map(|path| !path.ends_with('/')).collect(),
+                    )?)
                     .await?;
             }
             Ok(())

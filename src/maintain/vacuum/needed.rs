@@ -9,7 +9,8 @@ use serde::Deserialize;
 
 use super::anti_join::{PathAntiJoin, PathRecord, PathState};
 use crate::delta::log::{
-    CommitReader, Log, Name, ReplayExec, Snapshot, first_later_file, oldest_version, read_hint,
+    CommitReader, Log, LogFileName, ReplayExec, Snapshot, first_later_file, oldest_version,
+    read_hint,
 };
 use crate::delta::protocol::Version;
 use crate::delta::protocol::action::FileAction;
@@ -17,7 +18,7 @@ use crate::delta::protocol::file_rows::FileRows;
 use crate::engine::exec::{Operator, Run};
 use crate::error::bail;
 use crate::pause::pause;
-use crate::storage::{LOG_FOLDER, Store, Whereabouts};
+use crate::storage::{CandidatePaths, LOG_FOLDER, Store};
 
 #[derive(Deserialize)]
 pub(super) struct FileActionLine {
@@ -35,7 +36,7 @@ pub(crate) async fn newest(log: &Log, run: &Run) -> Result<Arc<Snapshot>> {
         read_hint(&log.store).await.map(|hint| (hint.version, "_last_checkpoint".to_owned()));
     let mut files = log.store.everything(LOG_FOLDER, |_| false)?;
     while let Some((name, _)) = files.try_next().await? {
-        last = last.max(Name::parse(&name).map(|parsed| (parsed.version(), name)));
+        last = last.max(LogFileName::parse(&name).map(|parsed| (parsed.version(), name)));
         pause().await;
     }
     let newest = log.latest(&run.budget).await?;
@@ -128,8 +129,8 @@ fn trace(
     let vector = file.deletion_vector.as_ref().map(|vector| vector.path()).transpose()?.flatten();
     for logged in std::iter::once(&file.path).chain(&vector) {
         match store.whereabouts(logged) {
-            Whereabouts::At(path) => anti_join.push(PathRecord::new(path, mark, time))?,
-            Whereabouts::AnyOf(paths) => {
+            CandidatePaths::At(path) => anti_join.push(PathRecord::new(path, mark, time))?,
+            CandidatePaths::AnyOf(paths) => {
                 let mark = if matches!(mark, PathState::Live) { PathState::Needed } else { mark };
                 paths
                     .into_iter()

@@ -29,7 +29,7 @@ fn filtered(input: Arc<LogicalPlan>, conditions: Vec<Expr>) -> Result<LogicalPla
 
 /// Whether a node is an aggregate with no GROUP BY, or with grouping sets. It may give a row even
 /// for empty input, which a condition pushed below it would fail to remove.
-fn has_total(plan: &LogicalPlan) -> bool {
+fn is_global_aggregate(plan: &LogicalPlan) -> bool {
     matches!(plan, LogicalPlan::Aggregate(own) if matches!(own.group_expr[..], [] | [Expr::GroupingSet(_)]))
 }
 
@@ -63,7 +63,7 @@ impl OptimizerRule for PushDownSafeFilters {
         }
         let predicate =
             Simplifier::for_rule(Arc::clone(input.schema()), config).simplify(predicate)?;
-        let is_barrier = has_total(&input) || is_volatile_join(&input);
+        let is_barrier = is_global_aggregate(&input) || is_volatile_join(&input);
         let (pinned, movable): (Vec<_>, Vec<_>) = split_conjunction_owned(predicate)
             .into_iter()
             .partition(|own| is_barrier || own.is_volatile());

@@ -14,9 +14,9 @@ use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
 /// DataFusion removes a sort whose key a filter makes constant. `SanityCheckPlan` cannot always
 /// prove the order, and then fails the query. This rule puts the sort back.
 #[derive(Debug)]
-pub(crate) struct SortBeforeMerge;
+pub(crate) struct RestoreMergeInputSort;
 
-impl SortBeforeMerge {
+impl RestoreMergeInputSort {
     pub(crate) fn install(rules: &mut Vec<Arc<dyn PhysicalOptimizerRule + Send + Sync>>) {
         let check = SanityCheckPlan::new();
         if let Some(at) = rules.iter().position(|rule| rule.name() == check.name()) {
@@ -25,7 +25,7 @@ impl SortBeforeMerge {
     }
 }
 
-impl PhysicalOptimizerRule for SortBeforeMerge {
+impl PhysicalOptimizerRule for RestoreMergeInputSort {
     fn optimize(
         &self,
         plan: Arc<dyn ExecutionPlan>,

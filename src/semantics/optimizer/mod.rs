@@ -27,7 +27,7 @@ use datafusion::optimizer::{Optimizer, OptimizerConfig, OptimizerRule};
 use self::distinct::GroupByDistinct;
 use self::filters::PushDownSafeFilters;
 use self::join_keys::JoinKeys;
-pub(crate) use self::merges::SortBeforeMerge;
+pub(crate) use self::merges::RestoreMergeInputSort;
 use self::offset::OffsetOnSort;
 pub(crate) use self::same_names::PushDownDistinctNames;
 pub(crate) use self::simplify::Simplifier;
@@ -70,7 +70,7 @@ pub(crate) struct SoundOptimizer {
 }
 
 impl SoundOptimizer {
-    /// Adds this rule and `Reveal` to the two ends of a session's rules. The host's own rules run
+    /// Adds this rule and `UnwrapOptimized` to the two ends of a session's rules. The host's own rules run
     /// on Weir's statements too.
     pub(crate) fn install(
         rules: &mut Vec<LogicalRule>,
@@ -104,7 +104,7 @@ impl SoundOptimizer {
         let mut keeping_scans = optimizer.clone();
         keeping_scans.rules.retain(|rule| !REMOVING_SCANS.contains(&rule.name()));
         rules.insert(0, Arc::new(Self { optimizer, keeping_scans, is_weirs }));
-        rules.push(Arc::new(Reveal));
+        rules.push(Arc::new(UnwrapOptimized));
     }
 }
 
@@ -148,15 +148,17 @@ impl OptimizerRule for SoundOptimizer {
                 plan
             }
         };
-        Ok(Transformed::yes(LogicalPlan::Extension(Extension { node: Arc::new(Hidden(plan)) })))
+        Ok(Transformed::yes(LogicalPlan::Extension(Extension {
+            node: Arc::new(OptimizedLeaf(plan)),
+        })))
     }
 }
 
-/// The last rule of a session's optimizer, which unwraps each `Hidden` plan.
+/// The last rule of a session's optimizer, which unwraps each `OptimizedLeaf` plan.
 #[derive(Debug)]
-struct Reveal;
+struct UnwrapOptimized;
 
-impl OptimizerRule for Reveal {
+impl OptimizerRule for UnwrapOptimized {
     fn name(&self) -> &str {
         "weir_reveal"
     }
@@ -168,7 +170,7 @@ impl OptimizerRule for Reveal {
     ) -> Result<Transformed<LogicalPlan>> {
         plan.transform_up(|plan| match plan {
             LogicalPlan::Extension(Extension { ref node })
-                if let Some(Hidden(plan)) = node.as_any().downcast_ref() =>
+                if let Some(OptimizedLeaf(plan)) = node.as_any().downcast_ref() =>
             {
                 Ok(Transformed::yes(plan.clone()))
             }
@@ -179,9 +181,9 @@ impl OptimizerRule for Reveal {
 
 /// An optimized plan, wrapped as a leaf node so that the session's rules leave it alone.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Hash)]
-struct Hidden(LogicalPlan);
+struct OptimizedLeaf(LogicalPlan);
 
-impl UserDefinedLogicalNodeCore for Hidden {
+impl UserDefinedLogicalNodeCore for OptimizedLeaf {
     fn name(&self) -> &str {
         "WeirOptimized"
     }

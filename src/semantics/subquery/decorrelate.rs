@@ -43,14 +43,14 @@ impl SubqueryTest {
         let mut value = lit(true);
         if !matches!(self.usage, Usage::Exists) {
             value = plan.schema().qualified_field(0).into();
-        } else if !self.is_independent() {
-            plan = as_to_existence(plan)?;
+        } else if !self.is_uncorrelated() {
+            plan = strip_for_exists(plan)?;
         }
 
         let mut columns =
-            OuterColumns { table: fresh_name("subquery"), exprs: vec![lit(true).alias(FOUND)] };
+            ExportedColumns { table: fresh_name("subquery"), exprs: vec![lit(true).alias(FOUND)] };
         let (pulled, answer) = match over_aggregate(plan, value.clone())? {
-            Some((aggregate, value, having)) if !self.is_independent() => {
+            Some((aggregate, value, having)) if !self.is_uncorrelated() => {
                 let results = results_or_defaults(aggregate)?;
                 let mut lift = |expr| {
                     let expr = substitute(expr, &aggregate.schema, &results)?;
@@ -83,8 +83,8 @@ impl SubqueryTest {
         let condition = condition.transpose()?;
         let plan = LogicalPlanBuilder::from(pulled.plan).project(columns.exprs)?;
         let plan = match self.usage {
-            Usage::Exists if self.is_independent() => plan.limit(0, Some(1))?,
-            Usage::Value if self.is_independent() => plan.limit(0, Some(2))?,
+            Usage::Exists if self.is_uncorrelated() => plan.limit(0, Some(1))?,
+            Usage::Value if self.is_uncorrelated() => plan.limit(0, Some(2))?,
             _ => plan,
         };
         Ok(Decorrelated { plan: plan.alias(columns.table)?.build()?, condition, answer })
@@ -105,12 +105,12 @@ impl SubqueryTest {
 const FOUND: &str = "found";
 
 /// The columns that a decorrelated plan must produce.
-struct OuterColumns {
+struct ExportedColumns {
     table: String,
     exprs: Vec<Expr>,
 }
 
-impl OuterColumns {
+impl ExportedColumns {
     fn column(&self, name: &str) -> Expr {
         Column::new(Some(&*self.table), name).into()
     }
@@ -153,7 +153,7 @@ fn projects_outer_columns(plan: &LogicalPlan, pull_up: &PullUp) -> bool {
 }
 
 /// Strips the top nodes that cannot change whether a plan has any rows, for EXISTS.
-fn as_to_existence(mut plan: &LogicalPlan) -> Result<&LogicalPlan> {
+fn strip_for_exists(mut plan: &LogicalPlan) -> Result<&LogicalPlan> {
     loop {
         plan = match plan {
             LogicalPlan::Projection(projection) => &projection.input,

@@ -182,7 +182,7 @@ impl OuterRows {
             return self.lower(condition, true).map(Some);
         };
         test.is_negated ^= is_negated;
-        if test.is_independent() && !matches!(test.usage, Usage::Any { op: Operator::Eq, .. }) {
+        if test.is_uncorrelated() && !matches!(test.usage, Usage::Any { op: Operator::Eq, .. }) {
             return self.evaluate(test, true).map(Some);
         }
         let Decorrelated { plan, condition, answer } = self.decorrelate(&test)?;
@@ -197,7 +197,7 @@ impl OuterRows {
                     test.comparison(value).into_iter().chain(condition),
                 )?;
             }
-            (Answer::ValueOfEach(value), Usage::Any { operand, .. }) if test.is_independent() => {
+            (Answer::ValueOfEach(value), Usage::Any { operand, .. }) if test.is_uncorrelated() => {
                 let (left, on) =
                     (Arc::new(std::mem::take(&mut self.plan)), vec![(Expr::clone(operand), value)]);
                 let (kind, nulls) = (JoinType::LeftAnti, NullEquality::NullEqualsNothing);
@@ -241,7 +241,7 @@ impl OuterRows {
     fn evaluate(&mut self, mut test: SubqueryTest, is_condition: bool) -> Result<Expr> {
         let needs_unknown = !is_condition || test.is_negated;
         match &test.usage {
-            Usage::Exists if test.is_independent() => {
+            Usage::Exists if test.is_uncorrelated() => {
                 let first = LogicalPlanBuilder::from(self.decorrelate(&test)?.plan);
                 let counted = first.aggregate(Vec::<Expr>::new(), [count(lit(1))])?.build()?;
                 let subquery = Subquery {
@@ -252,7 +252,7 @@ impl OuterRows {
                 return Ok(test.result(Expr::ScalarSubquery(subquery).gt(lit(0))));
             }
             Usage::Any { operand, op }
-                if test.is_independent() && (needs_unknown || *op != Operator::Eq) =>
+                if test.is_uncorrelated() && (needs_unknown || *op != Operator::Eq) =>
             {
                 return self
                     .compare_with_summary(&test, operand, *op)

@@ -91,7 +91,7 @@ impl SubqueryTest {
     }
 
     /// Whether the subquery is uncorrelated.
-    pub(crate) fn is_independent(&self) -> bool {
+    pub(crate) fn is_uncorrelated(&self) -> bool {
         self.subquery.outer_ref_columns.is_empty()
     }
 
@@ -140,7 +140,7 @@ impl ExprAnalyzer<'_> {
     /// Analyzes a subquery, and gives it and its operand one type.
     pub(super) fn subquery(&self, mut expr: Expr) -> Result<Expr> {
         let Some(planned) = subquery_of(&expr) else { return Ok(expr) };
-        let is_independent = planned.outer_ref_columns.is_empty();
+        let is_uncorrelated = planned.outer_ref_columns.is_empty();
         let mut plan = self.plans.within(self.schema, LogicalPlan::clone(&planned.subquery))?;
         let schema = Arc::clone(plan.schema());
         if !matches!(expr, Expr::Exists(_)) {
@@ -158,7 +158,7 @@ impl ExprAnalyzer<'_> {
                 let inner = self.plans.over(&schema);
                 value = inner.cast(value, &common)?;
                 inner.make_key(&mut value)?;
-            } else if !field.is_nullable() || is_independent && !stays_nullable(&plan) {
+            } else if !field.is_nullable() || is_uncorrelated && !stays_nullable(&plan) {
                 // A subquery with no row gives null, but DataFusion would trust a non-nullable
                 // field.
                 value = try_cast(value, field.data_type().clone());

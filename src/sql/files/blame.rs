@@ -13,7 +13,7 @@ use datafusion::execution::SessionState;
 use futures::TryStreamExt;
 
 use crate::error::{Error, RefusedValue, at_place};
-use crate::load::{FileTable, PLACE};
+use crate::load::{FileTable, ROW_LOCATION};
 use crate::semantics::convert_array;
 
 pub(super) async fn blame(
@@ -54,7 +54,7 @@ async fn find(
     if clues.is_empty() || !refused.iter().filter(|own| own.is_at_fault).all(is_traced) {
         return Ok(None);
     }
-    let place = Field::new(PLACE, DataType::Utf8, true);
+    let place = Field::new(ROW_LOCATION, DataType::Utf8, true);
     let fields = clues.iter().map(|(end, _)| table.schema.field(end.column).clone()).chain([place]);
     let load = table.load(Arc::new(Schema::new(Vec::from_iter(fields))), None);
     let (mut batches, mut best, mut ties) = (load.execute(0, state.task_ctx())?, (0, None), 0);

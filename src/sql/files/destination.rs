@@ -104,7 +104,7 @@ impl Uses {
             let own = if survey.is_guessed[at] { own } else { &Use::Nothing };
             table.needs_guess[at] &= !matches!(own, Use::StoredAs(_));
             let kind = own.read_as(field, &survey.source.location)?;
-            let kind = survey.keeping_given(field.name(), &kind);
+            let kind = survey.with_user_types(field.name(), &kind);
             // Tables have views of strings.
             let kind = if kind == DataType::Utf8 { DataType::Utf8View } else { kind };
             fields.push(Field::new(field.name(), kind, true));

@@ -36,7 +36,7 @@ pub(super) use self::retry::{plan_again, with_retry};
 use super::entry::Planned;
 use super::plan::SqlPlanner;
 use super::resolve::relation;
-use crate::catalog::KeptView;
+use crate::catalog::StoredViewContext;
 use crate::engine::exec::Meter;
 use crate::load::{Expectations, FileSource, FileTable, Files, ReadOptions, Survey};
 use crate::provider::{Table, budget};
@@ -167,7 +167,7 @@ impl FileRelations {
         };
         let stem = file_name(location.trim_end_matches('/')).split('.').find(|own| !own.is_empty());
         let name = TableReference::bare(stem.unwrap_or("files"));
-        let location = match KeptView::of(&planner.state) {
+        let location = match StoredViewContext::of(&planner.state) {
             Some(view) => view.locate(location),
             None => location,
         };

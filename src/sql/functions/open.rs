@@ -9,7 +9,7 @@ use datafusion::execution::SessionState;
 use tokio::runtime::{Builder, Handle};
 
 use super::arguments::Arguments;
-use crate::catalog::{KeptView, SchemaFolder, Warehouse};
+use crate::catalog::{SchemaFolder, StoredViewContext, Warehouse};
 use crate::delta::log::{Snapshot, oldest_version, version_at};
 use crate::delta::protocol::Version;
 use crate::delta::protocol::partition::parse_instant;
@@ -58,11 +58,11 @@ pub(super) async fn registered(
 
 /// In a kept view, a function's table is the one that every session would find.
 pub(super) fn in_kept_view(mut arguments: Arguments, state: &SessionState) -> Result<Arguments> {
-    let Some(view) = KeptView::of(state) else { return Ok(arguments) };
+    let Some(view) = StoredViewContext::of(state) else { return Ok(arguments) };
     let name = arguments.table().to_owned();
     match wait_for(state, registered(state, &name))? {
         Some(table) if table.is::<Table>() && Table::is_temporary(&*table) => {
-            return Err(KeptView::refuse_temporary(name));
+            return Err(StoredViewContext::refuse_temporary(name));
         }
         Some(_) => {}
         None => arguments.positional[0] = view.locate(name),

@@ -15,7 +15,7 @@ use futures::{StreamExt, stream};
 
 use super::planner::SqlPlanner;
 use crate::catalog::{
-    Dropped, SCHEMA_MARKER, SchemaFolder, Stored, StoredView, Warehouse, check_name,
+    DropContext, SCHEMA_MARKER, SchemaFolder, Stored, StoredView, Warehouse, check_name,
     check_spelling, to_provider,
 };
 use crate::error::{bail, error};
@@ -278,10 +278,10 @@ async fn drop_stored(
         (Some((own, Stored::Table(log))), _) => (own, Some(log)),
         (None, _) => (name.to_owned(), None),
     };
-    if log.is_none() && !purge && !Dropped::is_unfinished(&schema.store(&name)?).await? {
+    if log.is_none() && !purge && !DropContext::is_unfinished(&schema.store(&name)?).await? {
         return Ok(false);
     }
-    let dropped = Dropped::begin(schema, &name, state).await?;
+    let dropped = DropContext::begin(schema, &name, state).await?;
     let was_there = dropped.run(log.as_deref(), purge).await;
     dropped.end().await;
     // After a failure it may be whole or dropped, which the next statement finds out.
@@ -314,7 +314,7 @@ pub(crate) async fn undrop(name: &TableReference, state: &SessionState) -> Resul
     let Some(schema) = SchemaFolder::behind(state.schema_for_ref(name.clone())?) else {
         bail!(InvalidInput, "only a warehouse keeps dropped tables, and {name} is not in one");
     };
-    let dropped = Dropped::begin(&schema, name.table(), state).await?;
+    let dropped = DropContext::begin(&schema, name.table(), state).await?;
     let spelling = dropped.undrop().await;
     dropped.end().await;
     schema.refresh(&[&spelling?]).await?;

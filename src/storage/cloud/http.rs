@@ -24,7 +24,7 @@ use crate::storage::upload::Tries;
 const MAX_ERROR_BYTES: usize = 64 << 10;
 /// Shorter values are not secrets, and hiding them would garble the text around them.
 const MIN_SECRET_BYTES: usize = 6;
-const MAX_PATIENCE: Duration = Duration::from_secs(24 * 60 * 60);
+const MAX_STALL_TIMEOUT: Duration = Duration::from_secs(24 * 60 * 60);
 const SECRET_HEADERS: [&str; 4] = [
     "authorization",
     "x-amz-security-token",
@@ -55,14 +55,14 @@ impl Connector {
 impl HttpConnector for Connector {
     fn connect(&self, options: &ClientOptions) -> object_store::Result<HttpClient> {
         let timeout = options.get_config_value(&ClientConfigKey::Timeout).unwrap_or_default();
-        let patience =
+        let stall_timeout =
             humantime::parse_duration(&timeout).map_err(|cause| object_store::Error::Generic {
                 store: "HTTP",
                 source: format!("timeout must be a duration such as '30s': {cause}").into(),
             })?;
         Ok(HttpClient::new(Client {
             inner: ReqwestConnector::default().connect(&options.clone().with_timeout_disabled())?,
-            patience: patience.min(MAX_PATIENCE),
+            stall_timeout: stall_timeout.min(MAX_STALL_TIMEOUT),
             connector: self.clone(),
             region: OnceLock::new(),
         }))
@@ -71,7 +71,7 @@ impl HttpConnector for Connector {
 
 struct Client {
     inner: HttpClient,
-    patience: Duration,
+    stall_timeout: Duration,
     connector: Connector,
     /// The bucket's region, once S3 has named it in refusing a request sent to the wrong region.
     region: OnceLock<String>,
@@ -92,7 +92,7 @@ impl Client {
         let sent = self
             .connector
             .network
-            .run(stall::execute(self.inner.clone(), request, self.patience))
+            .run(stall::execute(self.inner.clone(), request, self.stall_timeout))
             .await;
         let mut response =
             sent.map_err(|cause| HttpError::new(HttpErrorKind::Unknown, cause))??;

@@ -21,27 +21,27 @@ const MIN_BYTES_PER_SECOND: usize = 16 << 10;
 /// About the most bytes of a request body that can wait unsent in the socket's buffer.
 const SOCKET_BUFFER_BYTES: usize = 4 << 20;
 
-/// Sends a request. Fails if the server is silent for `patience` after the time allowed for
+/// Sends a request. Fails if the server is silent for `stall_timeout` after the time allowed for
 /// uploading the body.
 pub(super) async fn execute(
     client: HttpClient,
     request: HttpRequest,
-    patience: Duration,
+    stall_timeout: Duration,
 ) -> Result<HttpResponse, HttpError> {
     let length = request.body().content_length();
     let (request, handed_over) = watch_body(request).await?;
     let mut response = pin!(client.execute(request));
-    let longest_upload = patience + time_to_send(length);
+    let longest_upload = stall_timeout + time_to_send(length);
     let response = tokio::select! {
         response = &mut response => response?,
         sent = timeout(longest_upload, handed_over) => {
             let _ = sent.map_err(|_| stalled(longest_upload))?;
             // The end of the body is still in a buffer.
-            let wait = patience + time_to_send(length.min(SOCKET_BUFFER_BYTES));
+            let wait = stall_timeout + time_to_send(length.min(SOCKET_BUFFER_BYTES));
             timeout(wait, response).await.map_err(|_| stalled(wait))??
         }
     };
-    Ok(response.map(|body| without_stalls(body, patience)))
+    Ok(response.map(|body| without_stalls(body, stall_timeout)))
 }
 
 fn time_to_send(bytes: usize) -> Duration {
@@ -75,10 +75,11 @@ async fn watch_body(
     Ok((HttpRequest::from_parts(head, PutPayload::from_iter(pieces).into()), handed_over))
 }
 
-/// Wraps a response body so that a read fails if no bytes arrive within `patience`.
-fn without_stalls(body: HttpResponseBody, patience: Duration) -> HttpResponseBody {
+/// Wraps a response body so that a read fails if no bytes arrive within `stall_timeout`.
+fn without_stalls(body: HttpResponseBody, stall_timeout: Duration) -> HttpResponseBody {
     let next = move |mut body: HttpResponseBody| async move {
-        let frame = timeout(patience, body.frame()).await.map_err(|_| stalled(patience))?;
+        let frame =
+            timeout(stall_timeout, body.frame()).await.map_err(|_| stalled(stall_timeout))?;
         Ok(frame.transpose()?.map(|frame: Frame<Bytes>| (frame, body)))
     };
     HttpResponseBody::new(StreamBody::new(stream::try_unfold(body, next)))

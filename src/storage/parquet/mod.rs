@@ -216,7 +216,8 @@ impl ParquetFile {
             .fold(0, usize::saturating_add);
         let row = self.row_bytes(group, leaves);
         let decoded = row.saturating_mul(self.group_rows(group)).min(2 * budget.batch_bytes());
-        let decoded = decoded.max(row.min(budget.allowance(InputLimit::Row)) * batch::UNDER_WAY);
+        let decoded =
+            decoded.max(row.min(budget.allowance(InputLimit::Row)) * batch::BATCHES_IN_FLIGHT);
         let requests = match self.source.is_remote() {
             true => self.stored_bytes(group, leaves).min(remote_bytes(budget)),
             false => 0,

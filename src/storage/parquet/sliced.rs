@@ -7,7 +7,7 @@ use datafusion::arrow::datatypes::{Schema, SchemaRef};
 use datafusion::error::Result;
 
 use super::group::GroupReader;
-use crate::engine::memory::{Budget, Shelf, batch};
+use crate::engine::memory::{Budget, SpoolGroup, batch};
 
 /// Decodes each slice of the columns to disk in turn, and then puts their small batches side by
 /// side.
@@ -15,10 +15,10 @@ pub(super) async fn read(
     slices: Vec<GroupReader>,
     budget: Budget,
 ) -> Result<impl Iterator<Item = Result<RecordBatch>> + Send + use<>> {
-    let shelf = Shelf::new(&budget, "Weir column slices", 0);
+    let group = SpoolGroup::new(&budget, "Weir column slices", 0);
     let (mut spools, mut fields) = (vec![], vec![]);
     for mut slice in slices {
-        let mut spool = shelf.spool();
+        let mut spool = group.spool();
         while let Some(batch) = slice.next().await? {
             if spool.rows() == 0 {
                 fields.extend(batch.schema_ref().fields().iter().cloned());

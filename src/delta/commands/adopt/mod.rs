@@ -12,7 +12,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 
 use self::footer::Inspector;
 use crate::delta::commit::Work;
-use crate::delta::log::{ByKey, Log, ReplayExec, Snapshot};
+use crate::delta::log::{FileActionSorter, Log, ReplayExec, Snapshot};
 use crate::delta::protocol::action::FileAction;
 use crate::delta::protocol::features::Effect;
 use crate::delta::protocol::file_rows;
@@ -60,7 +60,7 @@ struct AddFilesExec {
 impl AddFilesExec {
     async fn run(self: Arc<Self>, run: Run, output: Emitter) -> Result<()> {
         let (store, budget) = (&self.inspector.base.store, &run.budget);
-        let (mut sorted, mut known) = (ByKey::try_new(budget)?, run.input(0)?);
+        let (mut sorted, mut known) = (FileActionSorter::try_new(budget)?, run.input(0)?);
         while let Some(files) = known.try_next().await? {
             for row in 0..files.num_rows() {
                 let taken = FileAction { removed: true, ..FileAction::default() };
@@ -124,7 +124,7 @@ impl AddFilesExec {
     }
 
     /// Lists the files into `sorted`. Returns the path prefixes of other Delta tables found there.
-    async fn list(&self, sorted: &mut ByKey) -> Result<HashSet<String>> {
+    async fn list(&self, sorted: &mut FileActionSorter) -> Result<HashSet<String>> {
         let (store, folder) = (&self.inspector.base.store, &self.files.folder);
         let mut entries = self.files.entries(|path| path.ends_with(".parquet"));
         let (mut tables, mut is_empty) = (HashSet::new(), true);

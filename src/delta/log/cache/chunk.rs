@@ -20,17 +20,17 @@ use crate::engine::memory::{Charge, Packed, Reservation, batch};
 #[derive(Clone)]
 pub(crate) struct Chunk {
     /// The columns of the file rows, with `stats` set to null, and then each file's `numRecords`.
-    files: Arc<PackedStats>,
+    files: Arc<PackedColumns>,
     /// The minimum, maximum and null count of each cached leaf column.
-    leaves: Vec<(Arc<Leaf>, Arc<PackedStats>)>,
+    leaves: Vec<(Arc<Leaf>, Arc<PackedColumns>)>,
 }
 
-struct PackedStats {
+struct PackedColumns {
     columns: Vec<Packed>,
     charge: Charge,
 }
 
-impl PackedStats {
+impl PackedColumns {
     fn try_new(columns: &[ArrayRef], memory: &Arc<Reservation>) -> Result<Arc<Self>> {
         const OVERHEAD: usize = 128;
         let columns = columns.iter().map(Packed::of).collect::<Result<Vec<_>>>()?;
@@ -75,7 +75,7 @@ impl Chunk {
         for some in leaves.chunks(Self::LEAVES_AT_ONCE) {
             let stats = stats(&Vec::from_iter(some.iter().map(|leaf| Leaf::clone(leaf))))?;
             for (leaf, stats) in some.iter().zip(stats.columns) {
-                parts.push((Arc::clone(leaf), PackedStats::of_leaf(stats, memory)?));
+                parts.push((Arc::clone(leaf), PackedColumns::of_leaf(stats, memory)?));
             }
             num_records = Some(stats.num_records);
         }
@@ -83,7 +83,7 @@ impl Chunk {
         let mut columns = files.columns()[..file_rows::schema().fields().len()].to_vec();
         columns[file_rows::STATS] = new_null_array(&DataType::Utf8View, files.num_rows());
         columns.push(cast(&num_records, &DataType::Int64)?);
-        Ok(Self { files: PackedStats::try_new(&columns, memory)?, leaves: parts })
+        Ok(Self { files: PackedColumns::try_new(&columns, memory)?, leaves: parts })
     }
 
     /// A new chunk of the files whose bits are set in `keep`.
@@ -99,7 +99,7 @@ impl Chunk {
         Some(Self { files: Arc::clone(&self.files), leaves })
     }
 
-    fn find(&self, leaf: &Leaf) -> Option<&(Arc<Leaf>, Arc<PackedStats>)> {
+    fn find(&self, leaf: &Leaf) -> Option<&(Arc<Leaf>, Arc<PackedColumns>)> {
         self.leaves.iter().find(|(own, _)| **own == *leaf)
     }
 

@@ -20,7 +20,7 @@ use crate::pause::pause;
 /// The fewest files in a batch from which the weight of the remaining files is extrapolated.
 const SAMPLE_FILES: usize = 256;
 
-pub(super) struct Fill {
+pub(super) struct CacheFill {
     /// The leaves whose statistics must be cached. `leaves` has every leaf of the table.
     needed: Vec<Leaf>,
     leaves: Vec<Arc<Leaf>>,
@@ -40,7 +40,7 @@ pub(super) struct PackedFiles {
     pub excess: Option<(usize, FileTotals)>,
 }
 
-impl Fill {
+impl CacheFill {
     pub(super) fn new(definition: &Definition, needed: &[Leaf], budget: &Budget) -> Self {
         Self {
             needed: needed.to_vec(),
@@ -55,7 +55,7 @@ impl Fill {
     }
 }
 
-impl ReplaySink for Fill {
+impl ReplaySink for CacheFill {
     fn stats(&self) -> StatsRequest<'_> {
         StatsRequest { json: false, leaves: Some(&self.needed), others: true }
     }

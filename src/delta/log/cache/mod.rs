@@ -10,7 +10,7 @@ use datafusion::error::Result;
 use parking_lot::Mutex;
 
 use self::chunk::Chunk;
-use self::fill::Fill;
+use self::fill::CacheFill;
 use super::pass::{ReplayPass, unseen};
 use super::snapshot::Snapshot;
 use crate::delta::protocol::Version;
@@ -117,7 +117,7 @@ impl FileCache {
         (weight > budget.cache_allowance()).then_some(extent)
     }
 
-    async fn fill(&self, pass: &Arc<ReplayPass<Fill>>) -> Option<FileEstimate> {
+    async fn fill(&self, pass: &Arc<ReplayPass<CacheFill>>) -> Option<FileEstimate> {
         self.clear();
         let is_whole = pass.run().await.is_ok();
         let found = std::mem::take(&mut *pass.sink.found.lock());
@@ -162,7 +162,8 @@ impl Snapshot {
         if old.as_ref().is_some_and(|old| old.0 > self.version()) {
             return None;
         }
-        let pass = || ReplayPass::new(self, Fill::new(&self.definition, leaves, budget), budget);
+        let pass =
+            || ReplayPass::new(self, CacheFill::new(&self.definition, leaves, budget), budget);
         let too_large = self.cache.too_large(budget);
         let survey = match old.filter(|old| old.1.has(leaves)) {
             Some(old) if old.0 == self.version() => {
@@ -190,7 +191,7 @@ impl Snapshot {
     async fn update(
         &self,
         (version, old): &(Version, CachedFiles),
-        pass: &ReplayPass<Fill>,
+        pass: &ReplayPass<CacheFill>,
     ) -> Result<Option<CachedFiles>> {
         let commits = self.segment.json_files_from(version + 1);
         let Some(seen) = pass.run_over(commits).await? else { return Ok(None) };

@@ -211,7 +211,9 @@ pub(crate) fn has_usable_bounds(footer: &ParquetMetaData, leaf: usize, field: &F
     let file = footer.file_metadata();
     match file.column_order(leaf) {
         _ if file.schema_descr().column(leaf).physical_type() == PhysicalType::INT96 => false,
-        _ if LegacyCalendar::of(footer).is_some_and(|own| own.may_move(footer, leaf)) => false,
+        _ if LegacyCalendar::of(footer).is_some_and(|own| own.may_need_rebase(footer, leaf)) => {
+            false
+        }
         ColumnOrder::TYPE_DEFINED_ORDER(order) => order != SortOrder::UNDEFINED,
         // Before files declared an order, bytes were compared as if they were signed.
         _ => field.data_type().is_signed_integer(),

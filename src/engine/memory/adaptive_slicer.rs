@@ -9,12 +9,12 @@ use super::budget::Budget;
 /// Feeds a function its input in slices, each sized to give about one batch of output.
 ///
 /// The first slice has a few rows. Later slices are sized from the width of the output so far.
-pub(crate) struct Pace {
+pub(crate) struct AdaptiveSlicer {
     rows: usize,
     budget: Budget,
 }
 
-impl Pace {
+impl AdaptiveSlicer {
     pub(crate) fn new(budget: &Budget) -> Self {
         Self { rows: 4, budget: budget.clone() }
     }
