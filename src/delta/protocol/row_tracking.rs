@@ -191,7 +191,7 @@ impl RowDefaults {
 }
 
 impl ColumnStats {
-    /// The statistics of a row tracking column once it is [filled](Fresh::fill). `self` describes
+    /// The statistics of a row tracking column once it is [filled](RowDefaults::fill). `self` describes
     /// the materialised values. `rows` and `fresh` give each container's row count and fresh
     /// bounds.
     pub(crate) fn filled(

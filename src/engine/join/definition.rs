@@ -16,7 +16,7 @@ use crate::types::normalize;
 /// # Algorithm
 ///
 /// 1. The build input goes into a hash table. On the way, the ranges of its keys are collected
-///    and published through [`KeyFilter`]s, by which the probe side's scan skips files and pages.
+///    and published through `KeyFilter`s, by which the probe side's scan skips files and pages.
 /// 2. If it fitted, each probe partition streams past the table in a task of its own.
 ///
 /// # When memory runs out
