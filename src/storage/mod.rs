@@ -30,7 +30,9 @@ pub(crate) use self::delete::DELETED_AT_ONCE;
 pub(crate) use self::external::FILE_SCANS;
 pub(crate) use self::file_set::{Entry, FileSet, check_not_pipe};
 pub(crate) use self::folders::starts_with_version;
-pub(crate) use self::location::{check_no_secrets, is_absolute, is_url};
+#[cfg(feature = "cloud")]
+pub(crate) use self::location::check_no_secrets;
+pub(crate) use self::location::{is_absolute, is_url};
 pub(crate) use self::new_files::NewFiles;
 pub(crate) use self::object::{Object, ObjectInfo};
 pub(crate) use self::parquet::{

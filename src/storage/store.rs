@@ -396,7 +396,7 @@ impl Store {
         Ok(all_files(self.object(folder)?, |_| true))
     }
 
-    /// Streams [everything](everything) under `folder`. An empty `folder` means the table's root.
+    /// Streams [`everything`] under `folder`. An empty `folder` means the table's root.
     pub(crate) fn everything(&self, folder: &str, enters: fn(&str) -> bool) -> Result<FileStream> {
         Ok(everything(self.object(folder)?, enters))
     }

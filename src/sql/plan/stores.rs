@@ -59,7 +59,7 @@ pub(crate) fn connect(statement: &mut Statement, session: &dyn Session) -> Resul
 }
 
 #[cfg(not(feature = "cloud"))]
-pub(super) fn connect(_: &mut Statement, _: &dyn Session) -> Result<()> {
+pub(crate) fn connect(_: &mut Statement, _: &dyn Session) -> Result<()> {
     Ok(())
 }
 

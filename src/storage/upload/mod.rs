@@ -17,7 +17,9 @@ use uuid::Uuid;
 
 pub(crate) use self::local::sync_folder;
 use self::local::{LocalSink, TemporaryFile};
-pub(crate) use self::remote::{MAX_FILE_BYTES, Tries, check_create_if_absent};
+#[cfg(feature = "cloud")]
+pub(crate) use self::remote::Tries;
+pub(crate) use self::remote::{MAX_FILE_BYTES, check_create_if_absent};
 use self::remote::{RemoteSink, Uploaded};
 use super::delete::remove_hadoop_checksum;
 use super::object::Object;
