@@ -180,7 +180,8 @@ impl SeenColumns {
             (true, true, ..) => (None, false),
             _ if is_mixed => ((!has_semicolons && !own.comma && !all.comma).then_some('.'), false),
             (true, false, ..) | (false, false, true, false) => (Some('.'), true),
-            (false, true, ..) => (Some(','), true),
+            // Among commas, `1.234` is more likely a fraction than one quoted `1,5` is the rule.
+            (false, true, ..) => (Some(','), self.delimiters != b","),
             (false, false, false, true) if self.delimiters != b"," => (Some(','), has_semicolons),
             _ => (Some(if has_semicolons { ',' } else { '.' }), false),
         };

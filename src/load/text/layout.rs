@@ -20,8 +20,8 @@ const DELIMITERS: [u8; 4] = *b",|;\t";
 pub(in crate::load) struct CsvLayout {
     pub dialect: Dialect,
     pub names: Vec<String>,
-    /// The text of the header line, if the header was detected and not declared.
-    pub header: Option<String>,
+    /// The header's fields that are not blank, if the header was detected and not declared.
+    header: Option<Vec<String>>,
     /// Whether the first line was taken for a header only because most files have one.
     pub is_header_doubtful: bool,
     /// Whether neither an option nor the sample shows that the file's writer quotes fields.
@@ -85,6 +85,22 @@ impl CsvLayout {
         text.take(if has_header { header_end() } else { start });
         Ok(Some(layout))
     }
+
+    /// Whether a row has the names of a detected header, in any order, case, quoting or spacing.
+    /// Files that were joined end to end have such rows.
+    #[inline]
+    pub(super) fn is_header<'a>(&self, fields: impl Iterator<Item = &'a str> + Clone) -> bool {
+        let (Some(names), values) = (&self.header, labels(fields)) else { return false };
+        values.clone().all(|value| names.iter().any(|name| name.eq_ignore_ascii_case(value)))
+            && names.iter().all(|name| values.clone().any(|value| name.eq_ignore_ascii_case(value)))
+    }
+}
+
+/// The fields that are not blank, without the spaces, quotes and byte-order marks around them.
+fn labels<'a>(
+    fields: impl Iterator<Item = &'a str> + Clone,
+) -> impl Iterator<Item = &'a str> + Clone {
+    fields.map(|own| own.trim_matches([' ', '\t', '"', '\u{feff}'])).filter(|own| !own.is_empty())
 }
 
 impl CsvSample<'_> {
@@ -123,7 +139,9 @@ impl CsvSample<'_> {
                 ..self.dialect
             },
             names: (0..width).map(name).collect(),
-            header: is_guessed.then(|| first.text.to_owned()),
+            header: is_guessed
+                .then(|| labels(first.fields.iter().copied()).map(String::from).collect())
+                .filter(|names: &Vec<_>| !names.is_empty()),
             is_header_doubtful: is_guessed && !self.has_label_over_values(0),
             doubts_quotes: options.quote.is_none() && !records.iter().any(|own| own.needs_quotes),
             row_bytes: records.iter().map(|own| own.text.len() + 1).sum::<usize>() / records.len(),

@@ -11,9 +11,11 @@ use datafusion::arrow::datatypes::{DataType, Field, FieldRef, Schema};
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::common::{Column, DFSchema};
 use datafusion::error::Result;
-use datafusion::logical_expr::{BinaryExpr, Expr, LogicalPlan};
+use datafusion::execution::SessionState;
+use datafusion::logical_expr::{BinaryExpr, Expr, LogicalPlan, Subquery};
 
 use super::column_use::Use;
+use super::retry::may_stop_early;
 use crate::dml::{Change, MergeAction};
 use crate::load::{Destination, FileTable, Survey};
 use crate::semantics::subquery_of;
@@ -25,8 +27,10 @@ pub(crate) struct Uses {
     files: Vec<(Arc<Survey>, Vec<Use>)>,
     /// The name of each column that it casts, and the type.
     casts: Vec<(String, FieldRef)>,
-    /// Whether it may stop before the end of a file.
-    pub(super) has_limit: bool,
+    /// The query whose rows it stores or merges, if it has one.
+    query: Option<LogicalPlan>,
+    /// Whether a subquery reads a file. It may have its answer before the end of that file.
+    has_file_in_subquery: bool,
     /// Whether nested values may have fields that the table is yet to get.
     merges_schema: bool,
 }
@@ -38,7 +42,7 @@ impl Uses {
         columns: impl IntoIterator<Item = Option<&'a FieldRef>>,
         merges_schema: bool,
     ) -> Result<Self> {
-        let mut this = Self { merges_schema, ..Self::default() };
+        let mut this = Self { query: Some(rows.clone()), merges_schema, ..Self::default() };
         let uses = columns.into_iter().map(|own| own.map_or(Use::Nothing, |own| this.stored(own)));
         let uses = uses.collect();
         this.follow(rows, uses)?;
@@ -50,7 +54,7 @@ impl Uses {
         table: &DFSchema,
         merges_schema: bool,
     ) -> Result<Self> {
-        let mut this = Self { merges_schema, ..Self::default() };
+        let mut this = Self { query: change.source.clone(), merges_schema, ..Self::default() };
         let Some(source) = &change.source else { return Ok(this) };
         let (scope, mut uses) =
             (source.schema(), vec![Use::Nothing; source.schema().fields().len()]);
@@ -86,6 +90,12 @@ impl Uses {
         }
         this.follow(source, uses)?;
         Ok(this)
+    }
+
+    /// Whether the statement might leave some of its files unread, and so their samples unchecked.
+    pub(super) fn may_stop_early(&self, state: &SessionState) -> bool {
+        let stops = |query| may_stop_early(query, self.merges_schema, state);
+        self.has_file_in_subquery || self.query.as_ref().is_none_or(stops)
     }
 
     /// A table of files with the types that it is stored as, unless it has been given them already.
@@ -134,7 +144,6 @@ impl Uses {
             }
             return Ok(());
         }
-        self.has_limit |= matches!(plan, LogicalPlan::Limit(_));
         for input in plan.inputs() {
             let scope = input.schema();
             let mut below = vec![Use::Nothing; scope.fields().len()];
@@ -209,7 +218,11 @@ impl Uses {
             self.casts.push((column.name.clone(), Arc::clone(&cast.field)));
         }
         let subquery = subquery_of(expr);
-        subquery.iter().try_for_each(|subquery| self.follow(&subquery.subquery, vec![]))?;
+        if let Some(Subquery { subquery, .. }) = &subquery {
+            self.has_file_in_subquery |=
+                subquery.exists(|node| Ok(FileTable::scanned_by(node).is_some()))?;
+            self.follow(subquery, vec![])?;
+        }
         for expr in subquery.iter().flat_map(|own| &own.outer_ref_columns).chain([expr]) {
             if let Expr::Column(column) | Expr::OuterReferenceColumn(_, column) = expr
                 && let Some(at) = scope.maybe_index_of_column(column)

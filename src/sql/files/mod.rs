@@ -60,7 +60,7 @@ struct KnownFiles {
     /// The columns of the existing table that the statement writes to.
     target: Option<Fields>,
     is_write: bool,
-    /// Whether it has a limit, or reads what might not give the same rows twice, as a stream.
+    /// Whether it may stop early, or reads what might not give the same rows twice, as a stream.
     needs_all: bool,
     /// Whether samples have been given up.
     reads_all: bool,
@@ -113,7 +113,7 @@ impl FileRelations {
 
     /// Whether a statement that has been planned from samples can be run so.
     pub(super) fn allows_samples(&self, planned: &Planned, state: &SessionState) -> bool {
-        let may_stop_early = |query| retry::may_stop_early(query, state);
+        let may_stop_early = |query| retry::may_stop_early(query, true, state);
         match planned {
             Planned::Create(create) if create.query.iter().any(may_stop_early) => false,
             _ if self.is_write() => !self.known.lock().needs_all,
@@ -194,10 +194,11 @@ impl FileRelations {
     }
 
     /// Reads each column of text as the type that the statement stores it as, from now on.
-    pub(super) fn fit(&self, uses: &Uses) -> Result<()> {
+    pub(super) fn fit(&self, uses: &Uses, state: &SessionState) -> Result<()> {
+        let may_stop_early = self.is_sampled() && uses.may_stop_early(state);
         let KnownFiles { found, revision, is_write, needs_all, .. } = &mut *self.known.lock();
         *is_write = true;
-        *needs_all |= uses.has_limit;
+        *needs_all |= may_stop_early;
         for FoundFiles { table, .. } in found {
             if let Some(files) = table.downcast_ref::<FileTable>()
                 && let Some(fitted) = uses.fit(files)?

@@ -48,10 +48,20 @@ pub(super) fn is_within_sample(plan: &LogicalPlan, limit: Option<usize>) -> bool
 }
 
 /// Whether a query might leave some of its files unread, and so their samples unchecked.
-pub(super) fn may_stop_early(query: &LogicalPlan, state: &SessionState) -> bool {
+///
+/// A join with an empty side need not read the other. That changes no row, so it matters only if
+/// the query `defines_columns` of a table.
+pub(super) fn may_stop_early(
+    query: &LogicalPlan,
+    defines_columns: bool,
+    state: &SessionState,
+) -> bool {
     let stops = |node: &LogicalPlan| {
-        Ok(matches!(node, LogicalPlan::EmptyRelation(_) | LogicalPlan::Join(_))
-            || node.fetch()?.is_some())
+        Ok(match node {
+            LogicalPlan::EmptyRelation(_) => true,
+            LogicalPlan::Join(_) => defines_columns,
+            _ => node.fetch()?.is_some(),
+        })
     };
     state.optimize(query).and_then(|plan| plan.exists(stops)).unwrap_or(true)
 }

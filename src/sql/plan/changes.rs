@@ -214,7 +214,10 @@ impl<'a> TargetScope<'a> {
     fn plan(&self, change: Change) -> Result<LogicalPlan> {
         let (files, merges_schema) = (&self.planner.files, self.planner.merges_schema());
         if !files.is_empty() {
-            files.fit(&Uses::of_change(&change, &self.schema, merges_schema)?)?;
+            files.fit(
+                &Uses::of_change(&change, &self.schema, merges_schema)?,
+                &self.planner.state,
+            )?;
         }
         Write::Change(change).into_plan(&self.table, COUNT)
     }

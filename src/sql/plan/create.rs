@@ -319,10 +319,12 @@ impl Create {
 /// Has the files that a query reads take their types from the columns that it fills, if the
 /// statement lists them.
 fn fit_files(query: &LogicalPlan, table: Option<&NewTable>, planner: &SqlPlanner) -> Result<()> {
-    let Some(table) = table else { return planner.files.fit(&Uses::of_rows(query, [], false)?) };
+    let Some(table) = table else {
+        return planner.files.fit(&Uses::of_rows(query, [], false)?, &planner.state);
+    };
     let columns = table.clone().define(None)?.schema.logical.fields().clone();
     check_header(query, &Vec::from_iter(columns.iter().map(|own| own.name().clone())), false)?;
-    planner.files.fit(&Uses::of_rows(query, columns.iter().map(Some), false)?)
+    planner.files.fit(&Uses::of_rows(query, columns.iter().map(Some), false)?, &planner.state)
 }
 
 /// Casts a query's columns, by position, to a new table's.

@@ -42,7 +42,7 @@ pub(crate) async fn plan(
         if !planner.files.is_empty() {
             check_header(&rows, &names, is_listed)?;
             let columns = names.iter().map(|name| field_named(table.schema.logical.fields(), name));
-            planner.files.fit(&Uses::of_rows(&rows, columns, merges_schema)?)?;
+            planner.files.fit(&Uses::of_rows(&rows, columns, merges_schema)?, &planner.state)?;
         }
         let rows = rename(rows, &names, table, &planner.semantics)?;
         if merges_schema { Ok(rows) } else { by_name(rows, table) }

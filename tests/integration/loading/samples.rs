@@ -121,6 +121,47 @@ async fn a_write_is_never_left_with_what_only_the_sample_says() {
 }
 
 #[tokio::test]
+async fn a_write_that_stops_reading_early_has_the_types_of_every_value() {
+    let lake = Lake::new();
+    lake.write("a.csv", late_csv("v", "1", "1.5"));
+    // As integers, the first row would do. As doubles, none does.
+    let exists = "EXISTS (SELECT 1 FROM '$DIR/a.csv' WHERE v / 2 = 0)";
+    let merge = "MERGE INTO t USING (SELECT 1 AS id) s ON t.id = s.id WHEN MATCHED AND";
+    for (write, rows) in [
+        (format!("DELETE FROM t WHERE {exists}"), &["1"][..]),
+        (format!("DELETE FROM t WHERE NOT {exists}"), &[]),
+        (format!("UPDATE t SET id = 2 WHERE {exists}"), &["1"]),
+        (format!("UPDATE t SET id = CASE WHEN {exists} THEN 2 ELSE 3 END"), &["3"]),
+        (format!("INSERT INTO t SELECT 2 WHERE {exists}"), &["1"]),
+        (format!("INSERT OVERWRITE t SELECT CASE WHEN {exists} THEN 2 ELSE 3 END"), &["3"]),
+        (format!("CREATE OR REPLACE TABLE t LOCATION '$DIR/t' AS SELECT 2 WHERE {exists}"), &[]),
+        (format!("{merge} {exists} THEN DELETE"), &["1"]),
+    ] {
+        lake.run("CREATE OR REPLACE TABLE t LOCATION '$DIR/t' AS SELECT 1 AS id").await;
+        lake.run(&write).await;
+        assert_eq!(lake.rows().await, rows, "{write}");
+    }
+
+    // As integers, the two lists cancel out, and the optimizer drops the scan.
+    lake.write("a.csv", late_csv("v", "1", "01"));
+    let lists = "v IN ('01', '2', '3', '4') AND v NOT IN ('1', '2', '3', '4')";
+    lake.run(&format!("INSERT OVERWRITE t SELECT 7 FROM '$DIR/a.csv' WHERE {lists}")).await;
+    assert_eq!(lake.rows().await, ["7"]);
+}
+
+#[tokio::test]
+async fn one_decimal_comma_among_commas_does_not_make_a_point_a_thousands_mark() {
+    let lake = Lake::new();
+    lake.run("CREATE TABLE t (pad STRING, v DOUBLE) LOCATION '$DIR/t'").await;
+    for text in ["pad,v\na,1.234\nb,\"1,5\"\n".to_owned(), late_csv("v", "1.234", "\"1,5\"")] {
+        lake.write("a.csv", text);
+        fails(&lake, "INSERT INTO t FROM '$DIR/a.csv'", &["line 2", "1.234", "decimal"]).await;
+        lake.run("INSERT OVERWRITE t FROM read_csv('$DIR/a.csv', decimal => ',')").await;
+        assert_eq!(lake.run("SELECT DISTINCT v FROM t ORDER BY v").await, ["1.5", "1234.0"]);
+    }
+}
+
+#[tokio::test]
 async fn the_lines_of_a_long_field_are_not_rows() {
     let lake = Lake::new();
     lake.write(
