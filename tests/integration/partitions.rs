@@ -63,19 +63,28 @@ fn nodes(plan: &Plan) -> Vec<Plan> {
     [Arc::clone(plan)].into_iter().chain(plan.children().into_iter().flat_map(nodes)).collect()
 }
 
+/// Whether a plan has an operator of DataFusion's whose state a new execution must reset.
+fn needs_reset(plan: &Plan) -> bool {
+    match plan.name() {
+        // Its subqueries run once, and every later execution has their results.
+        "ScalarSubqueryExec" => needs_reset(plan.children()[0]),
+        name if name.starts_with("Weir")
+            || ["CooperativeExec", "ProjectionExec"].contains(&name) =>
+        {
+            plan.children().into_iter().any(needs_reset)
+        }
+        _ => true,
+    }
+}
+
 /// Runs each partition in a random order, some after a start that is given up.
 async fn rows_by_partition(plan: &Plan, lake: &Lake, seed: u64) -> Vec<String> {
     let random = &mut fastrand::Rng::with_seed(seed);
     let mut order = Vec::from_iter(0..plan.output_partitioning().partition_count());
     random.shuffle(&mut order);
-    // DataFusion's own operators do hold state, which a new execution must reset.
-    let is_all_weirs = nodes(plan).iter().all(|node| {
-        node.name().starts_with("Weir")
-            || ["CooperativeExec", "ProjectionExec"].contains(&node.name())
-    });
     let start = |partition| {
         let plan = Arc::clone(plan);
-        let plan = if is_all_weirs { plan } else { reset_plan_states(plan).unwrap() };
+        let plan = if needs_reset(&plan) { reset_plan_states(plan).unwrap() } else { plan };
         plan.execute(partition, lake.context.task_ctx()).unwrap()
     };
     let mut given_up = start(random.usize(..order.len()));
