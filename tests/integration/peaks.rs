@@ -9,6 +9,10 @@ use crate::support::program::command;
 const LIMIT_MIB: u64 = 64;
 const SLACK_MIB: u64 = 128;
 
+/// The promise is for an optimized build. An unoptimized shell maps this much more of its own code
+/// to run `SELECT 1`.
+const DEBUG_CODE_MIB: u64 = if cfg!(debug_assertions) { 80 } else { 0 };
+
 /// 300 MB of text in 30,000 rows, no two of them alike.
 const ROWS: &str = "SELECT value AS k, repeat(md5(value::STRING), 320) AS text FROM range(30000)";
 
@@ -32,7 +36,7 @@ fn within_the_limit(script: &str) -> String {
     let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.strip_suffix("kB"));
     let peak_mib = peak.unwrap().trim().parse::<u64>().unwrap() >> 10;
     println!("{peak_mib} MiB");
-    assert!(peak_mib <= LIMIT_MIB + SLACK_MIB, "{peak_mib} MiB for {script}");
+    assert!(peak_mib <= LIMIT_MIB + SLACK_MIB + DEBUG_CODE_MIB, "{peak_mib} MiB for {script}");
     lines.last().unwrap().clone()
 }
 
