@@ -25,7 +25,6 @@ use crate::types::normalize;
 ///
 /// 1. Both inputs are split on disk by the hash of their keys. Probe rows that a Bloom filter shows
 ///    to have no match are treated as unmatched at once, and never spilled.
-///    shows to have no match are settled at once, and never written.
 /// 2. Each pair of parts is joined on its own, and split again if it is still too large.
 /// 3. A part that splitting cannot shrink (one key, or no key at all) is loaded a piece at a
 ///    time, and its probe rows are replayed for each piece, with what they have matched so far.
