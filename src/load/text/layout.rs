@@ -91,9 +91,17 @@ impl CsvLayout {
     #[inline]
     pub(super) fn is_header<'a>(&self, fields: impl Iterator<Item = &'a str> + Clone) -> bool {
         let (Some(names), values) = (&self.header, labels(fields)) else { return false };
-        values.clone().all(|value| names.iter().any(|name| name.eq_ignore_ascii_case(value)))
-            && names.iter().all(|name| values.clone().any(|value| name.eq_ignore_ascii_case(value)))
+        values.clone().all(|value| names.iter().any(|name| is_label(name, value)))
+            && names.iter().all(|name| values.clone().any(|value| is_label(name, value)))
     }
+}
+
+/// Whether a value is a name in any letter case. This runs for each row, so unlike `is_same_name`
+/// it allocates nothing.
+#[inline]
+fn is_label(name: &str, value: &str) -> bool {
+    let lowercase = |text| str::chars(text).flat_map(char::to_lowercase);
+    name.eq_ignore_ascii_case(value) || !value.is_ascii() && lowercase(name).eq(lowercase(value))
 }
 
 /// The fields that are not blank, without the spaces, quotes and byte-order marks around them.
