@@ -19,6 +19,8 @@ pub struct Error {
     conflict: Option<Conflict>,
     may_have_committed: bool,
     refused_row: RefusedRow,
+    /// The name in the statement that was not found, if that is the cause.
+    unknown_name: Option<String>,
 }
 
 /// The values of a row that a table has refused, by which it can be found in its source.
@@ -137,8 +139,20 @@ pub enum ConflictReason {
 
 impl Error {
     pub(crate) fn new(kind: ErrorKind, message: String) -> Self {
-        let refused_row = RefusedRow::default();
-        Self { kind, table: None, message, conflict: None, may_have_committed: false, refused_row }
+        let (table, conflict, refused_row, unknown_name) = Default::default();
+        Self {
+            kind,
+            table,
+            message,
+            conflict,
+            may_have_committed: false,
+            refused_row,
+            unknown_name,
+        }
+    }
+
+    pub(crate) fn unknown_name(error: &DataFusionError) -> Option<&str> {
+        Self::find(error)?.unknown_name.as_deref()
     }
 
     /// The row that `error` is about, if a table refused one.
@@ -246,6 +260,12 @@ pub(crate) fn about_row(
     Error { refused_row: RefusedRow(values.collect()), ..ours.clone() }.into()
 }
 
+/// Notes that an error of Weir's is about a `name` in the statement, so that its position is given.
+pub(crate) fn about_name(error: DataFusionError, name: &str) -> DataFusionError {
+    let Some(ours) = Error::find(&error) else { return error };
+    Error { unknown_name: Some(name.to_owned()), ..ours.clone() }.into()
+}
+
 /// Starts an error with the place in a file that it is about.
 pub(crate) fn at_place(error: DataFusionError, place: &str) -> DataFusionError {
     match Error::find(&error) {
@@ -267,8 +287,12 @@ pub(crate) fn nearest(name: &str, known: impl IntoIterator<Item: AsRef<str>>) ->
     }
 }
 
-/// Builds a [`DataFusionError`] from an [`ErrorKind`] variant and a format string.
+/// Builds a [`DataFusionError`] from an [`ErrorKind`] variant and a format string. Between them may
+/// come `unknown = name`, for [`about_name`].
 macro_rules! error {
+    ($kind:ident, unknown = $name:expr, $($message:tt)+) => {
+        $crate::error::about_name($crate::error::error!($kind, $($message)+), $name)
+    };
     ($kind:ident, $($message:tt)+) => {
         datafusion::error::DataFusionError::from($crate::error::Error::new(
             $crate::error::ErrorKind::$kind,

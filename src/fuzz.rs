@@ -6,6 +6,7 @@ use std::sync::{Arc, LazyLock};
 use datafusion::arrow::array::{AsArray, RecordBatch, StringViewArray};
 use datafusion::arrow::datatypes::{DataType, Field, Int64Type, TimeUnit};
 use datafusion::catalog::TableProvider;
+use datafusion::error::Result;
 use datafusion::execution::object_store::ObjectStoreUrl;
 use datafusion::execution::{SessionState, TaskContext};
 use datafusion::physical_plan::collect;
@@ -164,7 +165,7 @@ pub fn deletion_vector(input: &[u8]) {
 /// A statement, which is planned and not run.
 pub fn sql(input: &[u8]) {
     let (Ok(text), (runtime, context)) = (str::from_utf8(input), &*SESSION) else { return };
-    let _ = runtime.block_on(crate::sql::plan_text(&context.state(), text));
+    let _ = runtime.block_on(crate::sql::plan_text(context.state(), text));
 }
 
 /// Loads a file with the types of all its values, and counts its rows. Planning SQL would take a
@@ -181,7 +182,7 @@ fn load_file(contents: Vec<u8>, options: ReadOptions) -> datafusion::error::Resu
         let source = Arc::new(FileSource { location, files, options });
         let expected = Expectations { adds_columns: true, ..Expectations::default() };
         let survey = Survey::take(source, false, &expected, &budget, Meter::default()).await?;
-        let plan = FileTable::new(survey).scan(&*STATE, None, &[], None).await?;
+        let plan = FileTable::new(Arc::new(survey)).scan(&*STATE, None, &[], None).await?;
         Ok(collect(plan, Arc::clone(&TASK)).await?.iter().map(RecordBatch::num_rows).sum())
     })
 }

@@ -15,7 +15,7 @@ use futures::future::BoxFuture;
 use crate::error::{error, in_table};
 use crate::maintain::Step;
 use crate::provider::Table;
-use crate::sql::MaintenanceCall;
+use crate::sql::{Filter, MaintenanceCall};
 
 impl Table {
     /// Runs maintenance when awaited, as `lake_maintain` does. It changes none of the table's rows.
@@ -98,7 +98,7 @@ impl Maintain {
 
     /// Rewrites and compacts only the partitions that a condition in SQL chooses.
     pub fn with_filter(mut self, condition: impl Into<String>) -> Self {
-        self.call.filter = Some(condition.into());
+        self.call.filter = Some(Filter::Text(condition.into()));
         self
     }
 

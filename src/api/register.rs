@@ -10,15 +10,14 @@ use crate::catalog::{ViewPlanner, Warehouse};
 use crate::engine::exec::{Background, Progress, ShareWork, Subscribers, Unseal};
 use crate::engine::memory::{FallbackLimit, HeapWatch};
 use crate::engine::stand_ins::{BoundMemory, EvictCaches};
-use crate::provider::TableFactory;
+use crate::provider::{TableFactory, names_weir_table};
 use crate::semantics::{
     MarkWrittenCasts, PushDownDistinctNames, RestoreMergeInputSort, SoundOptimizer,
     UnplannableOperands, mark_written_array_has,
 };
 use crate::settings::Settings;
 use crate::sql::{
-    DerivedRelations, LakeRelations, TakeOver, names_weir_table, plan_stored_query,
-    register_functions,
+    DerivedRelations, LakeRelations, TakeOver, plan_stored_query, register_functions,
 };
 #[cfg(feature = "cloud")]
 use crate::storage::cloud::Network;

@@ -15,7 +15,7 @@ mod warehouse;
 
 pub(crate) use self::dropped::{DropContext, check_spelling};
 pub(crate) use self::names::{SCHEMA_MARKER, check_name};
-pub(crate) use self::schema::{SchemaFolder, Stored};
+pub(crate) use self::schema::{SchemaFolder, Stored, nearest_table, table_names};
 pub(crate) use self::views::{
     StoredView, StoredViewContext, ViewPlanner, in_statement, to_provider,
 };

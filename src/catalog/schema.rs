@@ -20,7 +20,7 @@ use super::views;
 use super::views::Views;
 use crate::delta::log::{DROP_MARKER, Log};
 use crate::engine::memory::Budget;
-use crate::error::{bail, error, in_table};
+use crate::error::{bail, error, in_table, nearest};
 use crate::provider::Table;
 use crate::settings::Settings;
 use crate::storage::{ObjectInfo, Publish, Store, file_name, is_hidden, is_in_log};
@@ -302,4 +302,18 @@ impl fmt::Debug for SchemaFolder {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_tuple("SchemaFolder").field(&self.folder).finish()
     }
+}
+
+/// The tables that need no schema before their names.
+pub(crate) fn table_names(state: &SessionState) -> Vec<String> {
+    state.schema_for_ref("").map(|schema| schema.table_names()).unwrap_or_default()
+}
+
+/// The end of a message about an unknown table, if its name looks like a slip for a known one.
+pub(crate) async fn nearest_table(name: &str, state: &SessionState) -> String {
+    if let Some(schema) = SchemaFolder::of(state, &"".into()) {
+        // A hint is not worth another error.
+        let _ = schema.check_each(|own| !nearest(name, [own]).is_empty()).await;
+    }
+    nearest(name, table_names(state))
 }

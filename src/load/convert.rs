@@ -30,13 +30,8 @@ pub(super) struct Converter<'a> {
 
 impl<'a> Converter<'a> {
     pub(super) fn new(options: &'a ReadOptions, arena: &'a Bump, room: usize) -> Self {
-        Self {
-            options,
-            arena,
-            spelling: Spelling::default(),
-            room: Some(room),
-            slow_path_values: vec![],
-        }
+        let (spelling, slow_path_values) = Default::default();
+        Self { options, arena, spelling, room: Some(room), slow_path_values }
     }
 
     pub(super) fn array(
@@ -84,12 +79,8 @@ impl<'a> Converter<'a> {
             self.array(values, rows, field.data_type()).map_err(|fault| fault.inside(field.name()))
         };
         let arrays = fields.iter().zip(&values).map(array).collect::<ValueResult<_>>()?;
-        let structs = StructArray::try_new_with_length(
-            fields.clone(),
-            arrays,
-            Some(nulls(objects, rows)),
-            rows,
-        );
+        let nulls = Some(nulls(objects, rows));
+        let structs = StructArray::try_new_with_length(fields.clone(), arrays, nulls, rows);
         Ok(Arc::new(structs.map_err(|cause| ValueError::new(0, cause))?))
     }
 
@@ -102,23 +93,15 @@ impl<'a> Converter<'a> {
         parts: Option<&Fields>,
     ) -> ValueResult<ArrayRef> {
         let (mut keys, mut items, mut lengths, mut count) = (vec![], vec![], vec![0; rows], 0);
+        let kind = parts.map_or(ValueKind::Array, |_| ValueKind::Object);
         for list in lists {
-            json::for_each_part(
-                list,
-                parts.map_or(ValueKind::Array, |_| ValueKind::Object),
-                self.arena,
-                |key, value| {
-                    keys.extend(parts.map(|_| Value {
-                        text: key,
-                        row: count,
-                        kind: ValueKind::Field,
-                    }));
-                    items.extend(value.map(|own| Value { row: count, ..own }));
-                    lengths[list.row as usize] += 1;
-                    count += 1;
-                    self.take_room(size_of::<Value>() - VALUE_BYTES)
-                },
-            )?;
+            json::for_each_part(list, kind, self.arena, |text, value| {
+                keys.extend(parts.map(|_| Value { text, row: count, kind: ValueKind::Field }));
+                items.extend(value.map(|own| Value { row: count, ..own }));
+                lengths[list.row as usize] += 1;
+                count += 1;
+                self.take_room(size_of::<Value>() - VALUE_BYTES)
+            })?;
         }
         let offsets = OffsetBuffer::<i32>::from_lengths(lengths);
         let mut array = |values: &[Value<'a>], field: &FieldRef| {
@@ -129,13 +112,12 @@ impl<'a> Converter<'a> {
         };
         let (field, nulls) = (Arc::clone(item), Some(nulls(lists, rows)));
         let made = match parts {
-            Some(parts) => StructArray::try_new(
-                parts.clone(),
-                vec![array(&keys, &parts[0])?, array(&items, &parts[1])?],
-                None,
-            )
-            .and_then(|entries| MapArray::try_new(field, offsets.clone(), entries, nulls, false))
-            .map(|maps| Arc::new(maps) as _),
+            Some(parts) => {
+                let columns = vec![array(&keys, &parts[0])?, array(&items, &parts[1])?];
+                StructArray::try_new(parts.clone(), columns, None)
+                    .and_then(|all| MapArray::try_new(field, offsets.clone(), all, nulls, false))
+                    .map(|maps| Arc::new(maps) as _)
+            }
             None => ListArray::try_new(field, offsets.clone(), array(&items, item)?, nulls)
                 .map(|lists| Arc::new(lists) as _),
         };

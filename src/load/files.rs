@@ -148,11 +148,8 @@ impl File {
             rows.columns.extend(known.is_none().then_some((&**name, vec![])));
             if !["", NULL_FOLDER].contains(&&**text) && (known.is_none() || is_json) {
                 let at = known.unwrap_or(rows.columns.len() - 1);
-                let mut all = Vec::from_iter((0..rows.count as u32).map(|row| Value {
-                    text,
-                    row,
-                    kind: ValueKind::Field,
-                }));
+                let value = |row| Value { text, row, kind: ValueKind::Field };
+                let mut all = Vec::from_iter((0..rows.count as u32).map(value));
                 rows.columns[at].1.iter().for_each(|own| all[own.row as usize] = *own);
                 rows.columns[at].1 = all;
             }

@@ -3,11 +3,11 @@
 use bumpalo::Bump;
 use datafusion::arrow::datatypes::{DECIMAL128_MAX_PRECISION, DataType, Field, TimeUnit};
 
-use super::number::{Number, PlainNumber, not_finite};
+use super::moment::MomentReading;
+use super::number::{Number, NumberReading, PlainNumber, not_finite};
 use super::options::{DateOrder, ReadOptions};
 use super::text::json;
 use super::value::{Positions, Value, ValueError, ValueKind, ValueResult};
-use super::{moment, number};
 
 /// Objects with more distinct keys than this in total stay JSON text, and do not become structs.
 const MAX_FIELDS: usize = 500;
@@ -46,21 +46,13 @@ pub(super) struct GuessContext<'a> {
     pub options: &'a ReadOptions,
     pub arena: &'a Bump,
     pub evidence: &'a mut Evidence,
-    pub room: &'a mut GuessAllowance,
+    pub room: &'a mut usize,
 }
 
-/// The bytes that are left for keeping track of columns and fields.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub(super) struct GuessAllowance(pub usize);
-
-impl GuessAllowance {
-    pub(super) fn take(&mut self, name: &str) -> ValueResult {
-        self.0 = self
-            .0
-            .checked_sub(GUESS_BYTES + 3 * name.len())
-            .ok_or_else(|| ValueError::too_many_columns(0))?;
-        Ok(())
-    }
+/// Takes the bytes for keeping track of one more column or field out of `room`.
+pub(super) fn make_room(room: &mut usize, name: &str) -> ValueResult {
+    let left = room.checked_sub(GUESS_BYTES + 3 * name.len());
+    left.map(|left| *room = left).ok_or_else(|| ValueError::too_many_columns(0))
 }
 
 /// The type inferred from a column's values so far. Seeing a value again never changes a guess.
@@ -154,7 +146,7 @@ impl Guess {
                 for (name, values) in found.columns {
                     let at = positions.find(name).unwrap_or(fields.len());
                     if at == fields.len() {
-                        context.room.take(name)?;
+                        make_room(context.room, name)?;
                         positions.insert(name, at);
                         fields.push((name.to_owned(), Self::NoValues));
                     }
@@ -241,21 +233,21 @@ impl Numbers {
         }
         let text = value.text.trim();
         let reading = match is_literal {
-            true => Number::read(text, '.').map(number::NumberReading::Plain),
-            false => number::NumberReading::of(text, context.options.decimal).filter(|_| is_field),
+            true => Number::read(text, '.').map(NumberReading::Plain),
+            false => NumberReading::of(text, context.options.decimal).filter(|_| is_field),
         };
         let number = match reading {
             None => {
                 self.has_digits |= is_literal;
                 return not_finite(text).map(|_: f64| self.needs_double = true);
             }
-            Some(number::NumberReading::Plain(number)) => number,
-            Some(number::NumberReading::Only(mark, number)) => {
+            Some(NumberReading::Plain(number)) => number,
+            Some(NumberReading::Only(mark, number)) => {
                 context.evidence.point |= mark == '.';
                 context.evidence.comma |= mark == ',';
                 number
             }
-            Some(number::NumberReading::Either(mark)) => {
+            Some(NumberReading::Either(mark)) => {
                 self.has_ambiguous[usize::from(mark == ',')] = true;
                 (self.has_digits, self.whole) = (true, self.whole.max(6));
                 return Some(());
@@ -297,12 +289,13 @@ impl Numbers {
 
 impl Moments {
     fn see(&mut self, value: &Value, context: &mut GuessContext) -> Option<()> {
-        let reading = moment::MomentReading::of(value.text.trim(), context.options)?;
-        self.has_ambiguous |= matches!(reading, moment::MomentReading::Either { .. });
+        let reading = MomentReading::of(value.text.trim(), context.options)?;
+        self.has_ambiguous |= matches!(reading, MomentReading::Either { .. });
         let moment = match reading {
-            moment::MomentReading::Plain(moment)
-            | moment::MomentReading::Either { day_first: moment, .. } => moment,
-            moment::MomentReading::Only(order, moment) => {
+            MomentReading::Plain(moment) | MomentReading::Either { day_first: moment, .. } => {
+                moment
+            }
+            MomentReading::Only(order, moment) => {
                 context.evidence.day_first |= order == DateOrder::DayFirst;
                 context.evidence.month_first |= order == DateOrder::MonthFirst;
                 moment

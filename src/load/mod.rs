@@ -31,5 +31,5 @@ pub(crate) use self::operator::ROW_LOCATION;
 pub(crate) use self::options::{DateOrder, Format, ReadOptions};
 pub(crate) use self::pieces::FileSource;
 pub(crate) use self::survey::Survey;
-pub(crate) use self::table::{Destination, FileTable};
+pub(crate) use self::table::FileTable;
 pub(crate) use self::types::Expectations;

@@ -2,15 +2,10 @@
 
 use std::borrow::Cow;
 
+use datafusion::arrow::datatypes::MAX_DECIMAL64_FOR_EACH_PRECISION as NINES;
+
 /// A double preserves any number of up to this many digits.
 const DOUBLE_DIGITS: usize = 15;
-const POWERS_OF_TEN: [i64; 19] = {
-    let (mut powers, mut at) = ([1; 19], 1);
-    while at < powers.len() {
-        (powers[at], at) = (10 * powers[at - 1], at + 1);
-    }
-    powers
-};
 /// The thousands separators, besides whichever of point and comma is not the decimal mark.
 const GROUPERS: [char; 5] = [' ', '\u{a0}', '\u{202f}', '\'', '’'];
 
@@ -54,12 +49,8 @@ impl PlainNumber {
         }
         let (is_negative, scale) =
             (digits.len() < text.len(), digits.len().saturating_sub(whole + 1));
-        (whole == 1 || whole > 1 && digits[0] != b'0').then_some(Self {
-            size,
-            is_negative,
-            whole,
-            scale,
-        })
+        let is_plain = whole == 1 || whole > 1 && digits[0] != b'0';
+        is_plain.then_some(Self { size, is_negative, whole, scale })
     }
 
     /// The signed digits without the point: 1234 for `12.34`.
@@ -75,19 +66,16 @@ impl PlainNumber {
     /// The unscaled value of a decimal with this `scale`, unless the number has more places.
     #[inline]
     pub(super) fn unscaled_to(self, scale: i8) -> Option<i128> {
-        let power = POWERS_OF_TEN.get(usize::try_from(scale).ok()?.checked_sub(self.scale)?)?;
-        Some(i128::from(self.digits()) * i128::from(*power))
+        let nines = NINES.get(usize::try_from(scale).ok()?.checked_sub(self.scale)?)?;
+        Some(i128::from(self.digits()) * i128::from(nines + 1))
     }
 
     /// The nearest double, if that keeps every digit. Both operands of the division are then exact.
     #[inline]
     pub(super) fn to_double(self) -> Option<f64> {
-        let size = self.size as i64 as f64 / POWERS_OF_TEN[self.scale] as f64;
-        (self.whole + self.scale <= DOUBLE_DIGITS).then_some(if self.is_negative {
-            -size
-        } else {
-            size
-        })
+        let size = self.size as i64 as f64 / (NINES[self.scale] + 1) as f64;
+        let double = if self.is_negative { -size } else { size };
+        (self.whole + self.scale <= DOUBLE_DIGITS).then_some(double)
     }
 }
 

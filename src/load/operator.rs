@@ -147,11 +147,8 @@ impl LoadExec {
             }
             Ok(array)
         };
-        self.schema
-            .fields()
-            .iter()
-            .map(|own| column(own).map_err(|fault| fault.inside(own.name())))
-            .collect()
+        let fields = self.schema.fields().iter();
+        fields.map(|own| column(own).map_err(|fault| fault.inside(own.name()))).collect()
     }
 
     /// Converts a Parquet or Arrow batch. A column that the file lacks gets its partition value, or

@@ -14,11 +14,11 @@ use datafusion::arrow::datatypes::{
 };
 
 use super::convert::{Converter, nulls};
-use super::moment::Moment;
-use super::number::{Number, PlainNumber, not_finite};
+use super::moment;
+use super::moment::{Moment, MomentReading};
+use super::number::{Number, NumberReading, PlainNumber, not_finite};
 use super::options::DateOrder;
 use super::value::{Value, ValueError, ValueKind, ValueResult};
-use super::{moment, number};
 use crate::zone::Zone;
 
 impl<'a> Converter<'a> {
@@ -90,8 +90,9 @@ impl<'a> Converter<'a> {
             Binary | BinaryView => {
                 let mut bytes = vec![None; rows];
                 for value in values.iter().filter(|own| own.text.is_empty() || !own.is_blank()) {
-                    bytes[value.row as usize] =
-                        Some(from_hex(value.text.trim()).ok_or_else(|| self.fault(value, kind))?);
+                    // PostgreSQL writes `bytea` with this prefix.
+                    let decoded = hex::decode(value.text.trim().trim_start_matches("\\x"));
+                    bytes[value.row as usize] = Some(decoded.map_err(|_| self.fault(value, kind))?);
                 }
                 Arc::new(BinaryArray::from_iter(bytes))
             }
@@ -143,25 +144,18 @@ impl<'a> Converter<'a> {
 
     fn number<'v>(&self, value: &Value<'v>) -> ValueResult<Option<Number<'v>>> {
         let text = value.text.trim();
-        Ok(match number::NumberReading::of(text, self.options.decimal) {
+        Ok(match NumberReading::of(text, self.options.decimal) {
             _ if value.kind == ValueKind::Literal => Number::read(text, '.'),
             None => None,
-            Some(number::NumberReading::Plain(number) | number::NumberReading::Only(_, number)) => {
-                Some(number)
-            }
-            Some(number::NumberReading::Either(mark)) => {
+            Some(NumberReading::Plain(number) | NumberReading::Only(_, number)) => Some(number),
+            Some(NumberReading::Either(mark)) => {
                 let is_settled = |&own: &char| own == mark || self.spelling.is_decimal_known;
                 let cause = format_args!(
                     "in {value}, '{mark}' may separate thousands or begin a fraction; give read_csv \
                      or read_json the option decimal => '.' or decimal => ','"
                 );
-                Number::read(
-                    text,
-                    self.spelling
-                        .decimal
-                        .filter(is_settled)
-                        .ok_or_else(|| ValueError::new(value.row, cause))?,
-                )
+                let mark = self.spelling.decimal.filter(is_settled);
+                Number::read(text, mark.ok_or_else(|| ValueError::new(value.row, cause))?)
             }
         })
     }
@@ -183,18 +177,17 @@ impl<'a> Converter<'a> {
 
     fn moment(&self, value: &Value) -> ValueResult<Option<Moment>> {
         let text = value.text.trim();
-        Ok(match (moment::MomentReading::of(text, self.options), self.spelling.date_order) {
-            (None, _) => Moment::read(text, "%Y%m%d").filter(|_| text.len() == 8),
-            (Some(moment::MomentReading::Plain(own) | moment::MomentReading::Only(_, own)), _)
-            | (
-                Some(moment::MomentReading::Either { day_first: own, .. }),
-                Some(DateOrder::DayFirst),
-            )
-            | (
-                Some(moment::MomentReading::Either { month_first: own, .. }),
-                Some(DateOrder::MonthFirst),
-            ) => Some(own),
-            (Some(moment::MomentReading::Either { day_first, month_first }), None) => {
+        Ok(match MomentReading::of(text, self.options) {
+            None => Moment::read(text, "%Y%m%d").filter(|_| text.len() == 8),
+            Some(MomentReading::Plain(own) | MomentReading::Only(_, own)) => Some(own),
+            Some(MomentReading::Either { day_first, month_first }) => {
+                if let Some(order) = self.spelling.date_order {
+                    return Ok(Some(if order == DateOrder::DayFirst {
+                        day_first
+                    } else {
+                        month_first
+                    }));
+                }
                 let [one, other] = [day_first, month_first].map(|own| own.at.format("%-d %B"));
                 let cause = format_args!(
                     "{value} is ambiguous: it may be {one} or {other}; give read_csv or read_json \
@@ -223,13 +216,6 @@ fn to_boolean(text: &str) -> Option<bool> {
     let is_among = |words: [&str; 5]| words.iter().any(|word| word.eq_ignore_ascii_case(text));
     let is_true = is_among(["true", "t", "yes", "y", "1"]);
     (is_true || is_among(["false", "f", "no", "n", "0"])).then_some(is_true)
-}
-
-fn from_hex(text: &str) -> Option<Vec<u8>> {
-    // PostgreSQL writes `bytea` with this prefix.
-    let text = text.strip_prefix("\\x").unwrap_or(text);
-    let digit = |at: usize| char::from(*text.as_bytes().get(at)?).to_digit(16);
-    (0..text.len()).step_by(2).map(|at| Some((digit(at)? * 16 + digit(at + 1)?) as u8)).collect()
 }
 
 /// A moment as Arrow stores `kind`: days since 1970 for a date, or time units for a timestamp.

@@ -5,7 +5,7 @@ use datafusion::arrow::datatypes::{DataType, Fields};
 use datafusion::error::Result;
 
 use super::files::File;
-use super::guess::{Evidence, GUESS_BYTES, Guess, GuessAllowance, GuessContext, Spelling};
+use super::guess::{Evidence, GUESS_BYTES, Guess, GuessContext, Spelling, make_room};
 use super::options::{DateOrder, ReadOptions};
 use super::pieces::Piece;
 use super::types::union;
@@ -18,7 +18,8 @@ use crate::error::{bail, nearest};
 pub(super) struct SeenColumns {
     pub positions: Positions,
     pub columns: Vec<SeenColumn>,
-    pub room: GuessAllowance,
+    /// The bytes that are left for keeping track of columns and fields.
+    pub room: usize,
     /// The distinct delimiters of the CSV files.
     pub delimiters: Vec<u8>,
     /// A file whose first row was taken for its header only because most files have one.
@@ -124,7 +125,7 @@ impl SeenColumns {
         if let Some(at) = self.positions.find(name) {
             return Ok(at);
         }
-        self.room.take(name)?;
+        make_room(&mut self.room, name)?;
         let is_text = options.type_of(name).map_or(options.is_all_text, DataType::is_string);
         let guess = if is_text { Guess::Text } else { Guess::NoValues };
         self.positions.insert(name, self.columns.len());
@@ -139,7 +140,11 @@ impl SeenColumns {
         for (name, _) in &options.types {
             if !is_empty && self.positions.find(name).is_none() {
                 let hint = nearest(name, self.columns.iter().map(|column| &column.name));
-                bail!(InvalidInput, "'{location}' has no column '{name}' to give a type{hint}");
+                bail!(
+                    InvalidInput,
+                    unknown = name,
+                    "'{location}' has no column '{name}' to give a type{hint}"
+                );
             }
             self.position(name, options).map_err(|fault| fault.at(location))?;
         }

@@ -11,7 +11,7 @@ use futures::TryStreamExt;
 use parking_lot::Mutex;
 
 use super::files::File;
-use super::guess::{Guess, GuessAllowance, GuessContext, Spelling};
+use super::guess::{Guess, GuessContext, Spelling};
 use super::pieces::{FileSource, Piece, PieceReader, ReadExtent};
 use super::seen::{SeenColumn, SeenColumns};
 use super::types::{Expectations, null_as_text, overlay};
@@ -127,7 +127,7 @@ async fn see_files(
     budget: &Budget,
     meter: &Meter,
 ) -> Result<(SeenColumns, Option<usize>)> {
-    let room = GuessAllowance(budget.allowance(InputLimit::Footer));
+    let room = budget.allowance(InputLimit::Footer);
     let seen = Arc::new(Mutex::new(Arc::new(SeenColumns { room, ..SeenColumns::default() })));
     let shared = (Arc::clone(&seen), Arc::clone(source), budget.clone());
     let start = Box::new(move |file: Arc<File>, piece: Piece| {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use datafusion::arrow::datatypes::{FieldRef, Schema, SchemaRef};
+use datafusion::arrow::datatypes::{Schema, SchemaRef};
 use datafusion::catalog::{Session, TableProvider};
 use datafusion::common::project_schema;
 use datafusion::datasource::source_as_provider;
@@ -19,33 +19,14 @@ use crate::engine::exec::Operator;
 pub(crate) struct FileTable {
     pub(crate) survey: Arc<Survey>,
     pub(crate) schema: SchemaRef,
-    /// Whether the inferred types have already been adapted to the columns' destinations.
-    pub(crate) is_fitted: bool,
     /// For each column, whether the statement depends on its inferred type.
     pub(crate) needs_guess: Vec<bool>,
-    pub(crate) destinations: Vec<Destination>,
-}
-
-/// A column of the files, or a nested field, and the type that the statement uses it as.
-#[derive(Debug, Clone)]
-pub(crate) struct Destination {
-    pub column: usize,
-    pub path: Vec<String>,
-    /// The table column that the value is written to or compared with, or the target of a cast.
-    pub to: FieldRef,
 }
 
 impl FileTable {
-    pub(crate) fn new(survey: Survey) -> Self {
+    pub(crate) fn new(survey: Arc<Survey>) -> Self {
         let schema = Arc::new(Schema::new(survey.fields.clone()));
-        let needs_guess = survey.is_guessed.clone();
-        Self {
-            survey: Arc::new(survey),
-            schema,
-            is_fitted: false,
-            needs_guess,
-            destinations: vec![],
-        }
+        Self { schema, needs_guess: survey.is_guessed.clone(), survey }
     }
 
     pub(crate) fn load(&self, schema: SchemaRef, limit: Option<usize>) -> Arc<dyn ExecutionPlan> {

@@ -7,6 +7,7 @@ use datafusion::arrow::compute::cast;
 use datafusion::arrow::datatypes::{DataType, Field, FieldRef, Fields, Schema};
 use datafusion::error::Result;
 use datafusion::parquet::arrow::parquet_to_arrow_schema;
+use futures::TryStreamExt;
 use tokio::runtime::Handle;
 
 use super::files::File;
@@ -16,7 +17,7 @@ use super::pieces::{Piece, PieceReader, ReadExtent};
 use super::types::{map_leaves, merge};
 use crate::engine::memory::{AdaptiveSlicer, RawSpillFile, batch};
 use crate::error::bail;
-use crate::storage::{ArrowFile, ArrowStream, GroupReader, Object, ParquetFile, Projection};
+use crate::storage::{ArrowFile, ArrowStream, Object, ParquetFile};
 
 /// Marks what may be Polars' `Int128`, which Parquet stores as bytes and Arrow cannot describe.
 const WIDE_INTEGER: &str = "weir.wide_integer";
@@ -66,37 +67,23 @@ pub(super) fn read<T>(
         TypedFormat::Parquet => {
             let parquet =
                 Arc::new(runtime.block_on(ParquetFile::open(object, Some(size), budget))?);
-            let (schema, stored) = (parquet.schema(), parquet.fields(|_| false)?);
-            let leaves = (0..schema.num_columns())
-                .filter(|&at| is_wanted(schema.get_column_root(at).name()));
-            let projection = Projection::try_new(schema, &stored, leaves.collect())?;
-            let fields = with_arrow_meanings(stored, &parquet);
-            let mut groups = (0..parquet.metadata().num_row_groups()).map(move |group| {
-                GroupReader::new(&parquet, group, &projection, None, batch::MAX_ROWS, budget)
-            });
-            let mut group: Option<GroupReader> = None;
-            let next = move || loop {
-                if let Some(reader) = &mut group
-                    && let Some(rows) = runtime.block_on(reader.next())?
-                {
-                    return Ok(Some(rows));
-                }
-                group = None;
-                let Some(next) = groups.next() else { return Ok(None) };
-                group = Some(next);
-            };
-            (fields, Box::new(next))
+            let (stored, groups) =
+                (parquet.fields(|_| false)?, 0..parquet.metadata().num_row_groups());
+            let mut batches =
+                Arc::clone(&parquet).read_columns(&stored, &is_wanted, groups.collect(), budget)?;
+            (
+                with_arrow_meanings(stored, &parquet),
+                Box::new(move || runtime.block_on(batches.try_next())),
+            )
         }
         TypedFormat::Arrow => {
             let schema = runtime.block_on(ArrowFile::schema(&object, size, budget))?;
-            let columns = Vec::from_iter(
-                (0..schema.fields.len()).filter(|&at| is_wanted(schema.field(at).name())),
-            );
+            let wanted = (0..schema.fields.len()).filter(|&at| is_wanted(schema.field(at).name()));
+            let columns = Vec::from_iter(wanted);
             let (arrow, blocks) =
                 runtime.block_on(ArrowFile::open(object, size, &schema, &columns, budget))?;
-            let mut batches = blocks.into_iter().filter_map(move |block| {
-                runtime.block_on(arrow.read_within(&block, budget)).transpose()
-            });
+            let read = move |block| runtime.block_on(arrow.read_within(&block, budget)).transpose();
+            let mut batches = blocks.into_iter().filter_map(read);
             (schema.fields, Box::new(move || batches.next().transpose()))
         }
         TypedFormat::ArrowStream => {

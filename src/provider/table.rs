@@ -5,20 +5,22 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::catalog::{Session, TableProvider, TableProviderFactory};
-use datafusion::common::tree_node::TreeNode;
+use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::common::{DFSchema, DFSchemaRef};
 use datafusion::datasource::source_as_provider;
 use datafusion::error::{DataFusionError, Result};
 use datafusion::logical_expr::dml::{InsertOp, MergeIntoClause};
 use datafusion::logical_expr::expr_rewriter::unnormalize_col;
 use datafusion::logical_expr::{
-    CreateExternalTable, Expr, TableProviderFilterPushDown, TableSource, TableType,
+    CreateExternalTable, Expr, LogicalPlan, TableProviderFilterPushDown, TableSource, TableType,
 };
 use datafusion::physical_plan::ExecutionPlan;
 use tokio::sync::OnceCell;
 
+use super::deferred::Deferred;
 use super::statement_snapshots::StatementSnapshots;
 use crate::delta::log::{Log, Snapshot};
+use crate::delta::protocol::properties::ROW_TRACKING;
 use crate::dml::DEFAULT;
 use crate::engine::memory::Budget;
 use crate::error::{bail, error, in_table};
@@ -96,6 +98,13 @@ impl Table {
     pub(crate) fn with_row_ids(&self) -> Option<Self> {
         let tracks_rows = self.last_seen().definition.tracks_rows();
         tracks_rows.then(|| Self { shows_row_ids: true, ..self.clone() })
+    }
+
+    pub(crate) fn not_tracked(&self) -> DataFusionError {
+        let remedy = format!("ALTER TABLE … SET TBLPROPERTIES ('{ROW_TRACKING}' = 'true')");
+        let cause =
+            error!(InvalidInput, "it does not track rows, so they have no ids; run {remedy}");
+        in_table(cause, self.log.name())
     }
 
     fn shown(&self, snapshot: Arc<Snapshot>) -> Arc<Snapshot> {
@@ -274,4 +283,21 @@ impl TableProviderFactory for TableFactory {
         let options = StoreOptions(command.options.clone().into_iter().collect());
         Ok(Arc::new(Table::load_with(session, location, &options).await?))
     }
+}
+
+/// Whether a statement reads or writes one of Weir's tables, or calls one of its functions.
+pub(crate) fn names_weir_table(plan: &LogicalPlan) -> Result<bool> {
+    let found = plan.apply_with_subqueries(|node| {
+        let is_weirs = match node {
+            LogicalPlan::TableScan(scan) => source_as_provider(&scan.source)
+                .is_ok_and(|table| table.is::<Table>() || table.is::<Deferred>()),
+            other => writes_to_weir(other),
+        };
+        Ok(if is_weirs { TreeNodeRecursion::Stop } else { TreeNodeRecursion::Continue })
+    })?;
+    Ok(found == TreeNodeRecursion::Stop)
+}
+
+pub(crate) fn writes_to_weir(plan: &LogicalPlan) -> bool {
+    matches!(plan, LogicalPlan::Dml(dml) if Table::behind(&dml.target).is_some())
 }

@@ -1,4 +1,11 @@
-//! Weir's SQL: parsing a statement, finding what it names, and planning it.
+//! Weir's SQL. A statement passes through these, in order:
+//!
+//! | Module | Job |
+//! |---|---|
+//! | `parse` | The text becomes a `Statement` |
+//! | `repair` | What DataFusion's planner would misread is rewritten, or refused |
+//! | `resolve` | Its tables, functions and `files` are opened, and each name gets one spelling |
+//! | `plan` | It becomes a logical plan, or a command |
 
 mod entry;
 mod files;
@@ -7,11 +14,13 @@ mod parse;
 mod plan;
 mod repair;
 mod resolve;
+mod syntax;
+mod types;
 
 #[cfg(any(test, fuzzing))]
 pub(crate) use self::entry::plan_text;
 pub(crate) use self::entry::{plan_stored_query, run};
-pub(crate) use self::functions::{MaintenanceCall, register_functions};
-pub(crate) use self::plan::{TakeOver, names_weir_table};
+pub(crate) use self::functions::{Filter, MaintenanceCall, register_functions};
+pub(crate) use self::plan::TakeOver;
 pub(crate) use self::repair::DerivedRelations;
 pub(crate) use self::resolve::LakeRelations;

@@ -3,14 +3,15 @@
 use std::io;
 
 use datafusion::arrow::error::ArrowError;
+use datafusion::common::Location;
 use datafusion::error::DataFusionError;
 use rustyline::error::ReadlineError;
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum Failure {
-    /// What is wrong with a statement, which may go on to say where.
+    /// What is wrong with a statement, and the position in it that the error's diagnostic gives.
     #[error("{0}")]
-    Statement(String),
+    Statement(String, Option<Location>),
     #[error("{0}: {1}")]
     Io(String, io::Error),
     #[error("the terminal failed: {0}")]
@@ -39,13 +40,15 @@ impl Failure {
 /// Leaves out the wrappers that an error gathered on its way out.
 impl From<DataFusionError> for Failure {
     fn from(error: DataFusionError) -> Self {
-        Self::Statement(match (datafusion_weir::Error::find(&error), error.find_root()) {
+        let message = match (datafusion_weir::Error::find(&error), error.find_root()) {
             (Some(ours), _) => ours.to_string(),
             (None, DataFusionError::SQL(cause, _)) => {
                 cause.to_string().replacen("sql parser error", "SQL error", 1)
             }
             _ => error.strip_backtrace().replace("\ncaused by\n", ": "),
-        })
+        };
+        let span = error.iter().find_map(|own| own.diagnostic()?.span);
+        Self::Statement(message, span.map(|span| span.start))
     }
 }
 

@@ -132,8 +132,8 @@ impl Shell {
             if outcome.is_ok() { "finished" } else { "failed" }
         );
         outcome.map_err(|failure| match failure {
-            Failure::Statement(message) => {
-                Failure::Statement(place::point(&message, statement, file))
+            Failure::Statement(message, position) => {
+                Failure::Statement(place::point(&message, position, statement, file), None)
             }
             other => other,
         })

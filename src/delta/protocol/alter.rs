@@ -204,7 +204,7 @@ impl Draft {
         let fields = self.fields(parent)?;
         let Some(at) = fields.iter().position(|field| is_same_name(&field.name, name)) else {
             let hint = nearest(name, fields.iter().map(|field| &field.name));
-            bail!(InvalidInput, "it has no column '{}'{hint}", path.join("."));
+            bail!(InvalidInput, unknown = name, "it has no column '{}'{hint}", path.join("."));
         };
         Ok(&mut fields[at])
     }

@@ -135,7 +135,11 @@ impl Properties<'_> {
     fn get<T>(self, key: &str, expected: &str, parse: fn(&str) -> Option<T>) -> Result<Option<T>> {
         let Some(Some(text)) = self.0.get(&*self.stored_key(key)) else { return Ok(None) };
         let value = parse(text.trim()).ok_or_else(|| {
-            error!(InvalidInput, "table property '{key}' is '{text}', but must be {expected}")
+            error!(
+                InvalidInput,
+                unknown = key,
+                "table property '{key}' is '{text}', but must be {expected}"
+            )
         });
         value.map(Some)
     }
@@ -351,6 +355,7 @@ impl PropertyChange {
                 let (hint, known) = (nearest(&key, known()), Vec::from_iter(known()).join(", "));
                 bail!(
                     Unsupported,
+                    unknown = &key,
                     "Weir does not implement the table property '{key}'; it knows {known}{hint}"
                 );
             }

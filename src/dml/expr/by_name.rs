@@ -22,6 +22,7 @@ pub(crate) fn by_name(rows: LogicalPlan, table: &Definition) -> Result<LogicalPl
         let own: Vec<_> = columns.iter().map(|column| column.name().as_str()).collect();
         error!(
             InvalidInput,
+            unknown = unknown.split(", ").next().unwrap_or_default(),
             "the rows have columns that the table lacks: {unknown}; its own are {}; leave those \
              out, or add them with lake.merge_schema{}",
             own.join(", "),

@@ -179,7 +179,7 @@ impl Clause {
                     .or_else(|| columns.iter().position(|c| c.name().eq_ignore_ascii_case(&name)));
                 let at = at.ok_or_else(|| {
                     let hint = nearest(&name, columns.iter().map(|column| column.name()));
-                    error!(InvalidInput, "it has no column '{name}'{hint}")
+                    error!(InvalidInput, unknown = &name, "it has no column '{name}'{hint}")
                 })?;
                 if values[at].replace(qualify(value, scope)?).is_some() {
                     bail!(InvalidInput, "column '{name}' is given a value twice");

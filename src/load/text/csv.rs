@@ -6,7 +6,7 @@ use memchr::{memchr, memchr2, memrchr2};
 use super::BlockCursor;
 use super::finder::Finder;
 use super::layout::CsvLayout;
-use crate::load::number;
+use crate::load::number::NumberReading;
 use crate::load::options::ReadOptions;
 use crate::load::value::{TextRows, Value, ValueError, ValueKind, ValueResult};
 
@@ -96,12 +96,8 @@ impl<'a> Records<'a> {
     #[inline(always)]
     pub(super) fn field(&mut self) -> Option<(&'a str, bool)> {
         let start = self.at;
-        if self
-            .text
-            .as_bytes()
-            .get(start)
-            .is_some_and(|first| self.slow_path_starts.contains(first))
-        {
+        let first = self.text.as_bytes().get(start);
+        if first.is_some_and(|first| self.slow_path_starts.contains(first)) {
             return self.slow_field();
         }
         self.at = self.field_ends.find(start);
@@ -259,7 +255,7 @@ impl<'a> BlockCursor<'a> {
 fn may_be_rows(record: &str, dialect: Dialect, width: usize) -> bool {
     let lines = || record.split(['\r', '\n']).filter(|line| !line.is_empty());
     let fields = |line| str::split(line, char::from(dialect.delimiter));
-    let is_number = |text: &str| number::NumberReading::of(text, None).is_some();
+    let is_number = |text: &str| NumberReading::of(text, None).is_some();
     let is_alike = |(one, other): (&str, &str)| {
         one.is_empty() || other.is_empty() || is_number(one) == is_number(other)
     };

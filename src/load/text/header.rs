@@ -7,7 +7,8 @@ use datafusion::error::Result;
 use super::decode::count_lines;
 use super::sample::{CsvSample, Record, SAMPLE_LINES};
 use crate::error::bail;
-use crate::load::{moment, number};
+use crate::load::moment::MomentReading;
+use crate::load::number::NumberReading;
 
 const MISSING: [&str; 8] = ["na", "n/a", "#n/a", "nan", "null", "none", "-", "\\n"];
 
@@ -187,8 +188,8 @@ impl CsvSample<'_> {
         match text.trim() {
             text if text.is_empty() || self.options.null.as_deref() == Some(text) => Cell::Blank,
             text if MISSING.iter().any(|word| word.eq_ignore_ascii_case(text)) => Cell::Missing,
-            text if moment::MomentReading::of(text, self.options).is_some() => Cell::Date,
-            text if number::NumberReading::of(text, None).is_some() => Cell::Number,
+            text if MomentReading::of(text, self.options).is_some() => Cell::Date,
+            text if NumberReading::of(text, None).is_some() => Cell::Number,
             text if text.to_ascii_lowercase().parse::<bool>().is_ok() => Cell::Boolean,
             _ => Cell::Text,
         }

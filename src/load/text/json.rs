@@ -44,10 +44,8 @@ impl<'a> Scanner<'a> {
             true => "but it is cut short".to_owned(),
             false => format!("at {}", Value { text, row: self.row, kind: ValueKind::Text }),
         };
-        Err(ValueError::new(
-            self.row,
-            format_args!("it is not valid JSON: expected {what} {found}; mend it"),
-        ))
+        let cause = format_args!("it is not valid JSON: expected {what} {found}; mend it");
+        Err(ValueError::new(self.row, cause))
     }
 
     /// Skips whitespace, and returns the next byte without consuming it.
@@ -126,13 +124,11 @@ impl<'a> Scanner<'a> {
 
     #[inline(never)]
     fn skip_nested(&mut self, depth: usize) -> ValueResult<ValueKind> {
-        match self.peek() {
-            _ if depth > MAX_NESTING => self.expected("less nesting"),
-            Some(b'{') => {
-                self.parts(ValueKind::Object, depth, |_, _| Ok(())).map(|()| ValueKind::Object)
-            }
-            _ => self.parts(ValueKind::Array, depth, |_, _| Ok(())).map(|()| ValueKind::Array),
+        let kind = if self.peek() == Some(b'{') { ValueKind::Object } else { ValueKind::Array };
+        if depth > MAX_NESTING {
+            return self.expected("less nesting");
         }
+        self.parts(kind, depth, |_, _| Ok(())).map(|()| kind)
     }
 
     /// Gives `visit` each member of an object with its name, or each item of an array.
@@ -169,11 +165,8 @@ impl<'a> Scanner<'a> {
             return Ok(Some(""));
         }
         let name = if self.eat(b'"') { Some(self.string(depth)?) } else { None };
-        if name.is_some() && self.eat(b':') {
-            Ok(name)
-        } else {
-            self.expected("a name in quotes and a colon")
-        }
+        let is_named = name.is_some() && self.eat(b':');
+        if is_named { Ok(name) } else { self.expected("a name in quotes and a colon") }
     }
 
     /// Moves to the next row's object, and says whether there is one.
@@ -212,11 +205,8 @@ pub(super) fn last_boundary(text: &str, mut after: JsonPosition) -> (usize, Json
         boundary = (scanner.at, after);
     }
     // Stopping well before the end means invalid JSON, which parsing the block will report.
-    if boundary.0 == 0 && scanner.at + "-Infinity".len() < text.len() {
-        (text.len(), after)
-    } else {
-        boundary
-    }
+    let is_invalid = boundary.0 == 0 && scanner.at + "-Infinity".len() < text.len();
+    if is_invalid { (text.len(), after) } else { boundary }
 }
 
 /// Sorts the members of objects into columns.

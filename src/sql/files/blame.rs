@@ -1,95 +1,182 @@
-//! Finding the line of the row that a table has refused, or that a cast has failed on.
+//! Finding the line of the row that a table has refused, or that an expression has failed on.
 //!
-//! Rows do not carry their lines through a plan. So the files are read once more, for the row that
-//! has the refused row's values, or whose value fails the same cast.
+//! Rows do not carry their lines through a plan. So the statement's expressions are traced down to
+//! the files, which are read once more: for the row that gives the refused row's values, or that
+//! fails in the same way.
 
 use std::sync::Arc;
 
-use datafusion::arrow::array::{Array, ArrayRef, AsArray, make_comparator};
+use datafusion::arrow::array::{ArrayRef, AsArray, RecordBatch, make_comparator};
 use datafusion::arrow::datatypes::{DataType, Field, Schema};
-use datafusion::arrow::util::display::array_value_to_string;
+use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
+use datafusion::common::{Column, DFSchema, plan_datafusion_err};
 use datafusion::error::{DataFusionError, Result};
 use datafusion::execution::SessionState;
+use datafusion::logical_expr::{Expr, LogicalPlan};
+use datafusion::physical_expr::PhysicalExpr;
 use futures::TryStreamExt;
 
-use crate::error::{Error, RefusedValue, at_place};
+use super::destination::Uses;
+use crate::error::{Error, ErrorKind, RefusedValue, at_place};
 use crate::load::{FileTable, ROW_LOCATION};
-use crate::semantics::convert_array;
+use crate::semantics::{Semantics, convert_array};
+use crate::sql::repair::prepare_for_sql;
 
-pub(super) async fn blame(
+/// Each row that fails is evaluated by itself, which is slow. The search ends after this many.
+const MAX_FAILURES: usize = 100_000;
+
+/// Whether a statement has failed on its input, and has changed nothing.
+pub(super) fn is_about_values(error: &DataFusionError) -> bool {
+    ErrorKind::of(error) == Some(ErrorKind::InvalidInput)
+        && !Error::find(error).is_some_and(Error::may_have_committed)
+}
+
+/// Starts an error with the file and line that caused it, if they can be found.
+pub(crate) async fn blame(
     error: DataFusionError,
-    tables: &[FileTable],
+    uses: &Uses,
     state: &SessionState,
 ) -> DataFusionError {
-    for table in tables {
-        if let Ok(Some(place)) = find(&error, table, state).await {
+    for (table, _) in uses.files.iter().filter(|_| is_about_values(&error)) {
+        if let Ok(Some(place)) = find(&error, uses, table, state).await {
             return at_place(error, &place);
         }
     }
-    match tables {
-        [only] if !Error::refused_row(&error).is_empty() => {
+    match &uses.files[..] {
+        [(only, _)] if !Error::refused_row(&error).is_empty() => {
             at_place(error, &format!("'{}'", only.survey.source.location))
         }
         _ => error,
     }
 }
 
+/// `expr`, which is over `inputs`, as an expression over the columns of `table` alone.
+fn trace(expr: &Expr, inputs: &[&LogicalPlan], table: &FileTable) -> Option<Expr> {
+    let source = |column: &Column| {
+        let holder = |input: &&'_ LogicalPlan| input.schema().maybe_index_of_column(column);
+        let (input, at) = inputs.iter().find_map(|input| Some((*input, holder(input)?)))?;
+        match input {
+            _ if let Some(own) = FileTable::scanned_by(input) => {
+                Arc::ptr_eq(&own.survey, &table.survey)
+                    .then(|| Column::new_unqualified(&column.name).into())
+            }
+            LogicalPlan::Projection(own) => {
+                trace(&own.expr[at].clone().unalias(), &[&own.input], table)
+            }
+            LogicalPlan::SubqueryAlias(_) | LogicalPlan::Union(_) => {
+                input.inputs().into_iter().find_map(|below| {
+                    trace(&Column::from(below.schema().qualified_field(at)).into(), &[below], table)
+                })
+            }
+            _ => trace(&column.clone().into(), &input.inputs(), table),
+        }
+    };
+    let traced = expr.clone().transform_up(|node| match &node {
+        Expr::Column(column) => {
+            source(column).map(Transformed::yes).ok_or_else(|| plan_datafusion_err!("untraced"))
+        }
+        _ => Ok(Transformed::no(node)),
+    });
+    traced.ok().filter(|own| own.transformed).map(|own| own.data)
+}
+
+/// Something known of the row at fault: one of its `refused` values, or else that it fails. It
+/// fits a row if any of its expressions gives that.
+struct Clue<'a> {
+    refused: Option<&'a RefusedValue>,
+    exprs: Vec<Arc<dyn PhysicalExpr>>,
+}
+
+fn clues<'a>(
+    refused: &'a [RefusedValue],
+    uses: &Uses,
+    table: &FileTable,
+    state: &SessionState,
+) -> Result<Vec<Clue<'a>>> {
+    let (semantics, schema) =
+        (Semantics::of(state.config_options())?, DFSchema::try_from(Arc::clone(&table.schema))?);
+    let (mut state, query) = (state.clone(), Vec::from_iter(&uses.query));
+    prepare_for_sql(&mut state)?;
+    let compile = |expr: &Expr, inputs: &[&LogicalPlan]| {
+        let expr = semantics.analyze_expr(trace(expr, inputs, table)?, &schema).ok()?;
+        state.create_physical_expr(expr, &schema).ok()
+    };
+    let of_value = |value: &'a RefusedValue| {
+        let stored = uses.values.iter().filter(|(_, to)| to.as_ref() == Some(&value.column));
+        Clue {
+            refused: Some(value),
+            exprs: stored.filter_map(|(own, _)| compile(own, &query)).collect(),
+        }
+    };
+    if !refused.is_empty() {
+        return Ok(refused.iter().map(of_value).collect());
+    }
+    // The largest parts of the statement's expressions that need only the files.
+    let mut exprs = vec![];
+    let mut gather = |expr: &Expr, inputs: &[&LogicalPlan]| {
+        expr.apply(|part| match compile(part, inputs) {
+            Some(part) => {
+                exprs.extend((!part.children().is_empty()).then_some(part));
+                Ok(TreeNodeRecursion::Jump)
+            }
+            None => Ok(TreeNodeRecursion::Continue),
+        })
+    };
+    uses.values.iter().try_for_each(|(value, _)| gather(value, &query).map(drop))?;
+    for query in &query {
+        query.apply_with_subqueries(|node| {
+            node.apply_expressions(|expr| gather(expr, &node.inputs()))
+        })?;
+    }
+    Ok(vec![Clue { refused: None, exprs }])
+}
+
 async fn find(
     error: &DataFusionError,
+    uses: &Uses,
     table: &FileTable,
     state: &SessionState,
 ) -> Result<Option<String>> {
-    let (refused, message, zone) =
-        (Error::refused_row(error), error.to_string(), &table.survey.source.options.zone);
-    // Each column or field that may show the row, and the value that it had if that is known.
-    let clues = table.destinations.iter().filter_map(|end| {
-        let value = refused.iter().find(|value| value.column == *end.to.name());
-        let is_cast =
-            refused.is_empty() && table.schema.field(end.column).data_type() != end.to.data_type();
-        (value.is_some() || is_cast).then_some((end, value))
-    });
-    let clues = Vec::from_iter(clues);
-    let is_traced =
-        |value: &RefusedValue| clues.iter().any(|(end, _)| *end.to.name() == value.column);
-    if clues.is_empty() || !refused.iter().filter(|own| own.is_at_fault).all(is_traced) {
+    let clues = clues(Error::refused_row(error), uses, table, state)?;
+    let must_fit = |clue: &Clue| clue.refused.is_none_or(|value| value.is_at_fault);
+    if clues.iter().any(|clue| must_fit(clue) && clue.exprs.is_empty()) {
         return Ok(None);
     }
-    let place = Field::new(ROW_LOCATION, DataType::Utf8, true);
-    let fields = clues.iter().map(|(end, _)| table.schema.field(end.column).clone()).chain([place]);
-    let load = table.load(Arc::new(Schema::new(Vec::from_iter(fields))), None);
-    let (mut batches, mut best, mut ties) = (load.execute(0, state.task_ctx())?, (0, None), 0);
-    while let Some(rows) = batches.try_next().await? {
-        // How many clues each row fits, unless it lacks a value that was at fault.
+    let place = Arc::new(Field::new(ROW_LOCATION, DataType::Utf8, true));
+    let schema = Schema::new(Vec::from_iter(table.schema.fields().iter().cloned().chain([place])));
+    let mut batches = table.load(Arc::new(schema), None).execute(0, state.task_ctx())?;
+    let (message, zone) = (error.to_string(), &table.survey.source.options.zone);
+    let (mut best, mut ties, mut failures) = ((0, None), 0, 0);
+    while failures < MAX_FAILURES
+        && let Some(rows) = batches.try_next().await?
+    {
+        // How many clues each row fits, unless it misses one that it must fit.
         let mut scores = vec![Some(0); rows.num_rows()];
-        for ((end, value), column) in clues.iter().zip(rows.columns()) {
-            let Some(values) = end
-                .path
-                .iter()
-                .try_fold(column, |parent, name| parent.as_struct_opt()?.column_by_name(name))
-            else {
-                return Ok(None);
-            };
-            let convert = |values: &ArrayRef| convert_array(values, end.to.data_type(), zone);
-            let fits: Box<dyn Fn(usize) -> bool> = match (value, convert(values)) {
-                (Some(value), converted) => {
-                    // A row that the statement passed over may not fit the table.
-                    let values = converted.unwrap_or_else(|_| Arc::clone(values));
-                    let refused = convert_array(&value.value, values.data_type(), zone)?;
-                    let compare = make_comparator(&values, &refused, Default::default())?;
-                    Box::new(move |row| compare(row, 0).is_eq())
-                }
-                (None, Ok(_)) => continue,
-                (None, Err(_)) => Box::new(|row| {
-                    array_value_to_string(values, row).is_ok_and(|shown| message.contains(&shown))
-                        && convert(&values.slice(row, 1)).is_err()
-                }),
-            };
-            for (row, score) in scores.iter_mut().enumerate() {
-                let (fits, must_fit) = (fits(row), value.is_some_and(|value| value.is_at_fault));
-                *score = score.filter(|_| fits || !must_fit).map(|score| score + usize::from(fits));
+        for clue in &clues {
+            let mut fits = vec![false; rows.num_rows()];
+            for expr in &clue.exprs {
+                evaluate(expr, &rows, &mut fits, &mut |values, fits| {
+                    match (values, clue.refused) {
+                        (Ok(values), Some(refused)) => {
+                            let refused = convert_array(&refused.value, values.data_type(), zone)?;
+                            let compare = make_comparator(&values, &refused, Default::default())?;
+                            (0..fits.len()).for_each(|row| fits[row] |= compare(row, 0).is_eq());
+                        }
+                        (Ok(_), None) => {}
+                        (Err(own), refused) => {
+                            failures += 1;
+                            fits[0] |= refused.is_none() && message.contains(&cause_of(&own));
+                        }
+                    }
+                    Ok(())
+                })?;
+            }
+            for (score, fits) in scores.iter_mut().zip(fits) {
+                *score =
+                    score.filter(|_| fits || !must_fit(clue)).map(|own| own + usize::from(fits));
             }
         }
-        for (score, place) in scores.into_iter().zip(rows.column(clues.len()).as_string::<i32>()) {
+        for (score, place) in scores.into_iter().zip(rows[ROW_LOCATION].as_string::<i32>()) {
             match score {
                 Some(score) if score > best.0 => {
                     (best, ties) = ((score, place.map(str::to_owned)), 0)
@@ -102,4 +189,30 @@ async fn find(
     Ok(best
         .1
         .map(|place| if ties > 0 { format!("{place}, or a later row like it") } else { place }))
+}
+
+/// Gives `visit` the values of runs of rows, and the error of each row that fails, with their part
+/// of `marks`.
+fn evaluate(
+    expr: &Arc<dyn PhysicalExpr>,
+    rows: &RecordBatch,
+    marks: &mut [bool],
+    visit: &mut dyn FnMut(Result<ArrayRef>, &mut [bool]) -> Result<()>,
+) -> Result<()> {
+    match expr.evaluate(rows).and_then(|values| values.into_array(marks.len())) {
+        Err(_) if marks.len() != 1 => {
+            let (first, second) = marks.split_at_mut(marks.len() / 2);
+            [(0, first.len(), first), (rows.num_rows() / 2, second.len(), second)]
+                .into_iter()
+                .filter(|(_, count, _)| *count > 0)
+                .try_for_each(|(start, count, marks)| {
+                    evaluate(expr, &rows.slice(start, count), marks, visit)
+                })
+        }
+        values => visit(values, marks),
+    }
+}
+
+fn cause_of(error: &DataFusionError) -> String {
+    Error::find(error).map_or_else(|| error.find_root().strip_backtrace(), Error::to_string)
 }

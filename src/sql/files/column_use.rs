@@ -99,20 +99,4 @@ impl Use {
             _ => guess.clone(),
         })
     }
-
-    /// The table's columns that it goes into or is compared with, each with the way to its field.
-    pub(crate) fn destinations(&self, path: &[String]) -> Vec<(Vec<String>, FieldRef)> {
-        match self {
-            Self::StoredAs(to) | Self::Both(to) | Self::ComparedAs(to) => {
-                vec![(path.to_vec(), Arc::clone(to))]
-            }
-            Self::Fields(fields) => {
-                let inside = |(name, field): &(String, Self)| {
-                    field.destinations(&[path, std::slice::from_ref(name)].concat())
-                };
-                fields.iter().flat_map(inside).collect()
-            }
-            Self::Nothing | Self::Other => vec![],
-        }
-    }
 }

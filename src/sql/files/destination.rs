@@ -12,26 +12,27 @@ use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::common::{Column, DFSchema};
 use datafusion::error::Result;
 use datafusion::execution::SessionState;
-use datafusion::logical_expr::{BinaryExpr, Expr, LogicalPlan, Subquery};
+use datafusion::logical_expr::{BinaryExpr, Expr, LogicalPlan, Subquery, cast};
 
 use super::column_use::Use;
-use super::retry::may_stop_early;
+use super::samples::may_stop_early;
 use crate::dml::{Change, MergeAction};
-use crate::load::{Destination, FileTable, Survey};
-use crate::semantics::subquery_of;
-use crate::types::{field_named, is_same_name, is_variant};
+use crate::load::FileTable;
+use crate::semantics::{convert_to, subquery_of};
+use crate::types::{field_named, is_variant};
 
 /// What a statement does with each column of the files that it reads.
-#[derive(Default)]
+#[derive(Debug, Default)]
 pub(crate) struct Uses {
-    files: Vec<(Arc<Survey>, Vec<Use>)>,
-    /// The name of each column that it casts, and the type.
-    casts: Vec<(String, FieldRef)>,
+    pub(super) files: Vec<(FileTable, Vec<Use>)>,
     /// The query whose rows it stores or merges, if it has one.
-    query: Option<LogicalPlan>,
+    pub(super) query: Option<LogicalPlan>,
+    /// What it computes from that query's rows, and the table's column that each value is for.
+    pub(super) values: Vec<(Expr, Option<String>)>,
+    pub(super) has_cast: bool,
     /// Whether a subquery reads a file. It may have its answer before the end of that file.
     has_file_in_subquery: bool,
-    /// Whether nested values may have fields that the table is yet to get.
+    /// Whether the table is new, or may get new columns and fields.
     merges_schema: bool,
 }
 
@@ -43,8 +44,8 @@ impl Uses {
         merges_schema: bool,
     ) -> Result<Self> {
         let mut this = Self { query: Some(rows.clone()), merges_schema, ..Self::default() };
-        let uses = columns.into_iter().map(|own| own.map_or(Use::Nothing, |own| this.stored(own)));
-        let uses = uses.collect();
+        let columns = rows.schema().columns().into_iter().map(Expr::from).zip(columns);
+        let uses = columns.map(|(value, column)| this.stored(value, column)).collect();
         this.follow(rows, uses)?;
         Ok(this)
     }
@@ -58,13 +59,15 @@ impl Uses {
         let Some(source) = &change.source else { return Ok(this) };
         let (scope, mut uses) =
             (source.schema(), vec![Use::Nothing; source.schema().fields().len()]);
-        let stored = |this: &Self, name: &str| {
-            field_named(table.fields(), name).map_or(Use::Nothing, |column| this.stored(column))
+        let stored = |this: &mut Self, value: Expr, name: &str| {
+            this.stored(value, field_named(table.fields(), name))
         };
         let conditions = change.clauses.iter().flat_map(|clause| &clause.condition);
         for condition in conditions.chain([&change.on]) {
+            this.values.push((condition.clone(), None));
             condition.apply(|expr| match comparison(expr, scope, table) {
                 Some((value, other)) => {
+                    this.values.push((cast(value.clone(), other.data_type().clone()), None));
                     // As a number, `007` would match the wrong key.
                     let own =
                         if other.data_type().is_string() { Use::StoredAs } else { Use::ComparedAs };
@@ -78,12 +81,14 @@ impl Uses {
             match &clause.action {
                 MergeAction::Update(values) | MergeAction::Insert(values) => {
                     for (name, value) in values {
-                        this.see_value(value, stored(&this, name), scope, &mut uses)?;
+                        let own = stored(&mut this, value.clone(), name);
+                        this.see_value(value, own, scope, &mut uses)?;
                     }
                 }
                 MergeAction::UpdateAll | MergeAction::InsertAll => {
-                    let columns = uses.iter_mut().zip(scope.fields());
-                    columns.for_each(|(own, field)| own.add(stored(&this, field.name())));
+                    for (own, column) in uses.iter_mut().zip(scope.columns()) {
+                        own.add(stored(&mut this, column.clone().into(), &column.name));
+                    }
                 }
                 MergeAction::Delete => {}
             }
@@ -98,31 +103,28 @@ impl Uses {
         self.has_file_in_subquery || self.query.as_ref().is_none_or(stops)
     }
 
-    /// A table of files with the types that it is stored as, unless it has been given them already.
-    pub(super) fn fit(&self, table: &FileTable) -> Result<Option<FileTable>> {
-        let survey = &table.survey;
-        let uses = self.files.iter().find(|(own, _)| Arc::ptr_eq(own, survey) && !table.is_fitted);
-        let Some((_, uses)) = uses else { return Ok(None) };
-        let (mut table, mut fields) = (table.clone(), vec![]);
-        for (at, (field, own)) in survey.fields.iter().zip(uses).enumerate() {
-            let casts = self.casts.iter().filter(|(name, _)| is_same_name(name, field.name()));
-            let ends = own
-                .destinations(&[])
-                .into_iter()
-                .chain(casts.map(|(_, to)| (vec![], Arc::clone(to))));
-            table.destinations.extend(ends.map(|(path, to)| Destination { column: at, path, to }));
-            let own = if survey.is_guessed[at] { own } else { &Use::Nothing };
-            table.needs_guess[at] &= !matches!(own, Use::StoredAs(_));
-            let kind = own.read_as(field, &survey.source.location)?;
-            let kind = survey.with_user_types(field.name(), &kind);
-            // Tables have views of strings.
-            let kind = if kind == DataType::Utf8 { DataType::Utf8View } else { kind };
-            fields.push(Field::new(field.name(), kind, true));
-        }
-        Ok(Some(FileTable { schema: Arc::new(Schema::new(fields)), is_fitted: true, ..table }))
+    /// The tables of files, with the types that their columns are stored as.
+    pub(super) fn fitted_tables(&self) -> Result<Vec<FileTable>> {
+        let fit = |(table, uses): &(FileTable, Vec<Use>)| {
+            let (survey, mut table, mut fields) = (&table.survey, table.clone(), vec![]);
+            for (at, (field, own)) in survey.fields.iter().zip(uses).enumerate() {
+                let own = if survey.is_guessed[at] { own } else { &Use::Nothing };
+                table.needs_guess[at] &= !matches!(own, Use::StoredAs(_));
+                let kind = survey
+                    .with_user_types(field.name(), &own.read_as(field, &survey.source.location)?);
+                // Tables have views of strings.
+                let kind = if kind == DataType::Utf8 { DataType::Utf8View } else { kind };
+                fields.push(Field::new(field.name(), kind, true));
+            }
+            Ok(FileTable { schema: Arc::new(Schema::new(fields)), ..table })
+        };
+        self.files.iter().map(fit).collect()
     }
 
-    fn stored(&self, column: &FieldRef) -> Use {
+    /// Takes note of a value that goes into `column`, if the table has that.
+    fn stored(&mut self, value: Expr, column: Option<&FieldRef>) -> Use {
+        let Some(column) = column else { return Use::Nothing };
+        self.values.push((convert_to(value, column), Some(column.name().clone())));
         match column.data_type() {
             kind if kind.is_null()
                 || is_variant(kind)
@@ -137,10 +139,10 @@ impl Uses {
     /// Follows the uses of a plan's columns down to its scans.
     fn follow(&mut self, plan: &LogicalPlan, mut uses: Vec<Use>) -> Result<()> {
         uses.resize(plan.schema().fields().len(), Use::Other);
-        if let Some(FileTable { survey, .. }) = FileTable::scanned_by(plan) {
-            match self.files.iter_mut().find(|(own, _)| Arc::ptr_eq(own, &survey)) {
+        if let Some(table) = FileTable::scanned_by(plan) {
+            match self.files.iter_mut().find(|(own, _)| Arc::ptr_eq(&own.survey, &table.survey)) {
                 Some((_, known)) => known.iter_mut().zip(uses).for_each(|(a, b)| a.add(b)),
-                None => self.files.push((survey, uses)),
+                None => self.files.push((table, uses)),
             }
             return Ok(());
         }
@@ -212,11 +214,7 @@ impl Uses {
         } else if field_of(expr).is_some() {
             return self.see_value(expr, Use::Other, scope, uses).map(|()| TreeNodeRecursion::Jump);
         }
-        if let Expr::Cast(cast) = expr
-            && let Some(column) = cast.expr.try_as_col()
-        {
-            self.casts.push((column.name.clone(), Arc::clone(&cast.field)));
-        }
+        self.has_cast |= matches!(expr, Expr::Cast(_));
         let subquery = subquery_of(expr);
         if let Some(Subquery { subquery, .. }) = &subquery {
             self.has_file_in_subquery |=

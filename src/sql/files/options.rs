@@ -6,6 +6,7 @@ use chrono::format::StrftimeItems;
 use datafusion::arrow::datatypes::{DataType, Schema};
 use datafusion::common::DFSchema;
 use datafusion::error::Result;
+use datafusion::execution::SessionState;
 use datafusion::logical_expr::{Expr, lit};
 use datafusion::scalar::ScalarValue;
 use datafusion::sql::sqlparser::ast;
@@ -17,7 +18,8 @@ use encoding_rs::Encoding;
 use crate::engine::memory::batch;
 use crate::load::{DateOrder, Format, ReadOptions};
 use crate::sql::functions::Arguments;
-use crate::sql::plan::{SqlPlanner, to_type};
+use crate::sql::parse::data_type;
+use crate::sql::types::to_type;
 
 /// A function that reads files of one format.
 #[derive(Debug, PartialEq)]
@@ -51,20 +53,25 @@ pub(crate) static READERS: [Reader; 3] = [
 ];
 
 impl Reader {
+    /// The reader of this name, unless the session has a table function of its own so named.
+    pub(crate) fn named(name: &str, state: &SessionState) -> Option<&'static Self> {
+        let reader = READERS.iter().find(|own| own.name.eq_ignore_ascii_case(name));
+        reader.filter(|own| !state.table_functions().contains_key(own.name))
+    }
+
     /// The location that a call names, and its options.
-    pub(super) fn parse(
+    pub(crate) fn parse(
         &self,
         exprs: &[Expr],
-        planner: &SqlPlanner,
+        state: &SessionState,
     ) -> Result<(String, ReadOptions)> {
-        let values =
-            exprs.iter().map(|expr| evaluate(expr, planner)).collect::<Result<Vec<_>>>()?;
+        let values = exprs.iter().map(|expr| evaluate(expr, state)).collect::<Result<Vec<_>>>()?;
         let arguments = Arguments::parse(self.name, &["a path or a glob"], self.options, &values)?;
         let one = "one ASCII character";
         let types =
             arguments.get("types", "columns such as 'zip STRING, day DATE'", parse_types)?;
         let types = types.into_iter().flatten();
-        let types = types.map(|(name, kind)| Ok((name, to_type(&kind, planner)?)));
+        let types = types.map(|(name, kind)| Ok((name, to_type(&kind, state)?)));
         let options = ReadOptions {
             format: Some(self.format),
             encoding: arguments.get(
@@ -98,8 +105,8 @@ impl Reader {
     }
 }
 
-fn evaluate(expr: &Expr, planner: &SqlPlanner) -> Result<Expr> {
-    let expr = planner.state.create_physical_expr(expr.clone(), &DFSchema::empty())?;
+fn evaluate(expr: &Expr, state: &SessionState) -> Result<Expr> {
+    let expr = state.create_physical_expr(expr.clone(), &DFSchema::empty())?;
     let row = batch::assemble(Arc::new(Schema::empty()), vec![], 1)?;
     Ok(lit(ScalarValue::try_from_array(&expr.evaluate(&row)?.into_array(1)?, 0)?))
 }
@@ -122,8 +129,7 @@ fn parse_date_order(text: &str) -> Option<DateOrder> {
 }
 
 fn parse_types(text: &str) -> Option<Vec<(String, ast::DataType)>> {
-    let column =
-        |parser: &mut Parser| Ok((parser.parse_identifier()?.value, parser.parse_data_type()?));
+    let column = |parser: &mut Parser| Ok((parser.parse_identifier()?.value, data_type(parser)?));
     let mut parser = Parser::new(&GenericDialect).try_with_sql(text).ok()?;
     parser.parse_comma_separated(column).ok().filter(|_| parser.peek_token() == Token::EOF)
 }

@@ -54,7 +54,11 @@ impl Arguments {
             if !known.contains(&key.as_str()) {
                 let hint = nearest(&key, known);
                 let known = if known.is_empty() { "none".to_owned() } else { known.join(", ") };
-                bail!(InvalidInput, "{name} has no option '{key}'; its options are: {known}{hint}");
+                bail!(
+                    InvalidInput,
+                    unknown = &key,
+                    "{name} has no option '{key}'; its options are: {known}{hint}"
+                );
             }
             if options.insert(key.clone(), value.to_owned()).is_some() {
                 bail!(InvalidInput, "{name} was given the option '{key}' twice");

@@ -21,26 +21,28 @@ pub(super) fn health(arguments: Arguments, _: &SessionState) -> Provided {
 }
 
 pub(super) fn compact(arguments: Arguments, _: &SessionState) -> Provided {
-    MaintenanceCall::parse(&arguments, &[Step::Compact])?.provide(arguments, ReportLayout::COMPACT)
+    MaintenanceCall::parse(&arguments, &[Step::Compact])?
+        .provide(arguments.table(), ReportLayout::COMPACT)
 }
 
 pub(super) fn rewrite_deletes(arguments: Arguments, _: &SessionState) -> Provided {
     let mut call = MaintenanceCall::parse(&arguments, &[Step::Rewrite])?;
     if call.max_pending.is_none() {
-        return call.provide(arguments, ReportLayout::REWRITE);
+        return call.provide(arguments.table(), ReportLayout::REWRITE);
     }
     call.default_threshold = None;
-    call.provide(arguments, ReportLayout::REWRITE_TO_CAP)
+    call.provide(arguments.table(), ReportLayout::REWRITE_TO_CAP)
 }
 
 pub(super) fn clean_log(arguments: Arguments, _: &SessionState) -> Provided {
-    MaintenanceCall::parse(&arguments, &[Step::CleanLog])?.provide(arguments, ReportLayout::DELETE)
+    MaintenanceCall::parse(&arguments, &[Step::CleanLog])?
+        .provide(arguments.table(), ReportLayout::DELETE)
 }
 
 pub(super) fn vacuum(arguments: Arguments, _: &SessionState) -> Provided {
     let call = MaintenanceCall::parse(&arguments, &[Step::Vacuum])?;
     if !call.is_dry {
-        return call.provide(arguments, ReportLayout::DELETE);
+        return call.provide(arguments.table(), ReportLayout::DELETE);
     }
     let plan = move |state| async move {
         let log = open(&state, arguments.table()).await?.log;
@@ -59,11 +61,11 @@ pub(super) fn erase(arguments: Arguments, _: &SessionState) -> Provided {
         return Err(in_table(cause, arguments.table()));
     }
     MaintenanceCall::purging(Purge::Everything, &ERASE_STEPS)
-        .provide(arguments, ReportLayout::STEPS)
+        .provide(arguments.table(), ReportLayout::STEPS)
 }
 
 pub(super) fn maintain(arguments: Arguments, _: &SessionState) -> Provided {
     let mut call = MaintenanceCall::parse(&arguments, Step::ALL)?;
     call.heeds_cap = true;
-    call.provide(arguments, ReportLayout::STEPS)
+    call.provide(arguments.table(), ReportLayout::STEPS)
 }

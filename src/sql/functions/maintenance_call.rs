@@ -1,17 +1,17 @@
 //! The options of the functions that maintain a table, and the plan that they make.
 
-use std::ops::ControlFlow;
 use std::sync::Arc;
 use std::time::Duration;
 
 use datafusion::arrow::compute::SortOptions;
-use datafusion::common::{Column, DFSchema};
+use datafusion::common::{Column, DFSchema, TableReference};
+use datafusion::datasource::provider_as_source;
 use datafusion::error::Result;
 use datafusion::execution::SessionState;
-use datafusion::logical_expr::{Expr, LogicalPlan};
+use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder};
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::sql::sqlparser::ast;
-use datafusion::sql::sqlparser::ast::{Ident, VisitMut, visit_expressions_mut};
+use datafusion::sql::sqlparser::ast::ExprWithAlias;
 use datafusion::sql::sqlparser::dialect::GenericDialect;
 use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::parser::Parser;
@@ -29,9 +29,10 @@ use crate::maintain::{
 use crate::provider::{Deferred, Inputs, Table, budget};
 use crate::scan::{FileChooser, is_partition_filter};
 use crate::semantics::Semantics;
-use crate::sql::parse::{path, size};
-use crate::sql::plan::prepare_for_sql;
-use crate::sql::repair::Repairs;
+use crate::sql::parse::{Rewrite, RewriteKind, parse_condition, path};
+use crate::sql::repair::{prepare_for_sql, repair};
+use crate::sql::syntax::{Node, quoted, walk};
+use crate::types::field_named;
 
 /// The options of any such function. Each is given only those that it takes.
 #[derive(Debug, Clone, Default)]
@@ -44,13 +45,45 @@ pub(crate) struct MaintenanceCall {
     /// Whether the table's own cap is the default for that.
     pub heeds_cap: bool,
     purge: Purge,
-    pub filter: Option<String>,
+    pub filter: Option<Filter>,
     /// The columns, and whether they make a curve.
     order: Option<(Vec<OrderBy>, bool)>,
     pub max_files: Option<u64>,
     pub max_time: Option<Duration>,
     pub retention: Retention,
     pub is_dry: bool,
+}
+
+/// A condition that chooses partitions.
+#[derive(Debug, Clone)]
+pub(crate) enum Filter {
+    Text(String),
+    Parsed(Box<ast::Expr>),
+}
+
+/// Plans `OPTIMIZE` as a call of `lake_compact`, or `REORG` as one of `lake_rewrite_deletes`.
+pub(crate) fn plan_rewrite(Rewrite { table, filter, kind }: Rewrite) -> Result<LogicalPlan> {
+    let filter = filter.map(Box::new).map(Filter::Parsed);
+    let mut call = MaintenanceCall {
+        filter,
+        default_threshold: Some(DEFAULT_THRESHOLD),
+        ..Default::default()
+    };
+    let (name, layout) = match kind {
+        RewriteKind::Compact { zorder_by } => {
+            let columns =
+                Vec::from_iter(zorder_by.into_iter().map(|path| (path, Order::ASCENDING)));
+            (call.steps, call.order) =
+                (vec![Step::Compact], (!columns.is_empty()).then_some((columns, true)));
+            ("lake_compact()", ReportLayout::COMPACT)
+        }
+        RewriteKind::Purge => {
+            (call.steps, call.purge) = (vec![Step::Rewrite], Purge::Files);
+            ("lake_rewrite_deletes()", ReportLayout::REWRITE)
+        }
+    };
+    let function = provider_as_source(call.provide(&table, layout)?);
+    LogicalPlanBuilder::scan(TableReference::bare(name), function, None)?.build()
 }
 
 impl MaintenanceCall {
@@ -108,7 +141,8 @@ impl MaintenanceCall {
                 .get("max_pending", "a number of rows", |text| text.parse().ok())?,
             heeds_cap: false,
             purge: if arguments.flag("purge")? { Purge::Files } else { Purge::No },
-            filter: arguments.get("filter", "a condition", |text| Some(text.to_owned()))?,
+            filter: arguments
+                .get("filter", "a condition", |text| Some(Filter::Text(text.to_owned())))?,
             order: sort_by
                 .map(|columns| (columns, false))
                 .or(zorder_by.map(|columns| (columns, true))),
@@ -124,10 +158,10 @@ impl MaintenanceCall {
         })
     }
 
-    pub(super) fn provide(self, arguments: Arguments, layout: ReportLayout) -> Provided {
-        let is_dry = self.is_dry;
+    pub(super) fn provide(self, table: &str, layout: ReportLayout) -> Provided {
+        let (is_dry, table) = (self.is_dry, table.to_owned());
         let plan = move |state: SessionState| async move {
-            let table = open(&state, arguments.table()).await?;
+            let table = open(&state, &table).await?;
             self.plan(&table, state, layout).map_err(|error| in_table(error, table.log.name()))
         };
         let provider = Deferred::new(layout.schema(), plan);
@@ -151,7 +185,7 @@ impl MaintenanceCall {
             threshold: self.threshold.or(self.default_threshold),
             max_pending: self.max_pending.or(own.max_pending.filter(|_| self.heeds_cap)),
             order: order.transpose()?.or(own.order),
-            filter: self.filter.map(|text| plan_filter(&text, table, state)).transpose()?.flatten(),
+            filter: self.filter.map(|own| plan_filter(own, table, state)).transpose()?.flatten(),
             max_files,
             purge: self.purge,
             ..own
@@ -205,13 +239,13 @@ fn parse_order(text: &str, has_directions: bool) -> Option<Vec<OrderBy>> {
 
 /// Plans a condition that chooses partitions.
 fn plan_filter(
-    text: &str,
+    filter: Filter,
     table: &Table,
     state: SessionState,
 ) -> Result<Option<Arc<dyn FileFilter>>> {
     let definition = &table.last_seen().in_zone(state.config_options())?.definition;
     let schema = Arc::new(DFSchema::try_from(Arc::clone(&definition.schema.logical))?);
-    let filter = parse_filter(text, &schema, &state)?;
+    let filter = to_expr(filter, &schema, &state)?;
     if filter.is_volatile() {
         bail!(InvalidInput, "the filter must give the same answer each time");
     }
@@ -225,31 +259,26 @@ fn plan_filter(
 }
 
 /// Plans a condition on a table's columns, whose names may be in any letter case.
-fn parse_filter(text: &str, schema: &DFSchema, state: &SessionState) -> Result<Expr> {
-    size::admit(text, &budget(state))?;
-    let mut filter =
-        state.sql_to_expr_with_alias(text, &state.config_options().sql_parser.dialect)?;
-    let found = visit_expressions_mut(&mut filter, |expr| {
-        if matches!(
-            expr,
-            ast::Expr::Subquery(_) | ast::Expr::InSubquery { .. } | ast::Expr::Exists { .. }
-        ) {
-            return ControlFlow::Break(());
+fn to_expr(filter: Filter, schema: &DFSchema, state: &SessionState) -> Result<Expr> {
+    let mut expr = match filter {
+        Filter::Text(text) => parse_condition(&text, state)?,
+        Filter::Parsed(condition) => *condition,
+    };
+    walk(&mut expr, &mut |node| match node {
+        Node::Query(_) => {
+            bail!(InvalidInput, "the filter cannot have a subquery; list the partitions in it")
         }
-        if let ast::Expr::Identifier(name) = expr
-            && let Some(field) =
-                schema.fields().iter().find(|f| f.name().eq_ignore_ascii_case(&name.value))
-        {
-            *name = Ident::with_quote('"', field.name());
+        Node::Expr(ast::Expr::Identifier(name)) => {
+            field_named(schema.fields(), &name.value)
+                .into_iter()
+                .for_each(|own| *name = quoted(own.name()));
+            Ok(())
         }
-        ControlFlow::Continue(())
-    });
-    if found.is_break() {
-        bail!(InvalidInput, "the filter cannot have a subquery; list the partitions in it");
-    }
-    let _ = filter.visit(&mut Repairs);
+        other => repair(other),
+    })?;
     let mut state = state.clone();
     prepare_for_sql(&mut state)?;
-    let filter = state.create_logical_expr_from_sql_expr(filter, schema)?;
+    let filter =
+        state.create_logical_expr_from_sql_expr(ExprWithAlias { expr, alias: None }, schema)?;
     Semantics::of(state.config_options())?.analyze_expr(filter, schema)
 }

@@ -18,7 +18,7 @@ use datafusion::error::Result;
 use datafusion::execution::SessionState;
 
 pub(crate) use self::arguments::Arguments;
-pub(crate) use self::maintenance_call::MaintenanceCall;
+pub(crate) use self::maintenance_call::{Filter, MaintenanceCall, plan_rewrite};
 pub(crate) use self::open::HostRuntime;
 use crate::provider::session_state;
 

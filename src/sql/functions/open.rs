@@ -9,7 +9,7 @@ use datafusion::execution::SessionState;
 use tokio::runtime::{Builder, Handle};
 
 use super::arguments::Arguments;
-use crate::catalog::{SchemaFolder, StoredViewContext, Warehouse};
+use crate::catalog::{SchemaFolder, StoredViewContext, Warehouse, nearest_table};
 use crate::delta::log::{Snapshot, oldest_version, version_at};
 use crate::delta::protocol::Version;
 use crate::delta::protocol::partition::parse_instant;
@@ -17,7 +17,6 @@ use crate::engine::exec::Operator;
 use crate::error::{ErrorKind, bail, error, in_table};
 use crate::provider::{Deferred, Table, budget};
 use crate::scan::ChangesExec;
-use crate::sql::resolve::{nearest_table, not_tracked};
 use crate::zone::Zone;
 
 /// A session extension that says planning is off the runtime's threads, so that it may wait on it.
@@ -141,7 +140,7 @@ fn wait_for<T: Send>(
 pub(super) fn scan(arguments: Arguments, state: &SessionState) -> Result<Arc<dyn TableProvider>> {
     let (shows_row_ids, table) = (arguments.flag("row_ids")?, open_now(&arguments, state)?);
     match shows_row_ids {
-        true => Ok(Arc::new(table.with_row_ids().ok_or_else(|| not_tracked(table.log.name()))?)),
+        true => Ok(Arc::new(table.with_row_ids().ok_or_else(|| table.not_tracked())?)),
         false => Ok(Arc::new(table)),
     }
 }

@@ -1,6 +1,6 @@
 //! Parsing `ALTER TABLE`, in the forms that Spark has.
 
-use datafusion::sql::sqlparser::ast::{ColumnDef, ColumnOptionDef, DataType, Ident, ObjectName};
+use datafusion::sql::sqlparser::ast::{ColumnDef, DataType, Ident, ObjectName};
 use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::keywords::Keyword::{
     ADD, ALTER, BY, CHANGE, CHECK, CLUSTER, COLUMN, COLUMNS, COMMENT, CONSTRAINT, DATA, DEFAULT,
@@ -10,18 +10,19 @@ use datafusion::sql::sqlparser::keywords::Keyword::{
 use datafusion::sql::sqlparser::parser::Parser;
 use datafusion::sql::sqlparser::tokenizer::Token;
 
-use super::parts::{Parsed, parenthesized, path, property, text};
+use super::create::{column, data_type};
+use super::parts::{Parsed, list, parenthesized, parse_word, path, property, text};
 use crate::delta::protocol::alter::{Alteration, ColumnChange, FieldPath};
 use crate::dml::to_spark_sql;
 
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub(crate) struct AlterTable {
     pub name: ObjectName,
     pub action: AlterAction,
 }
 
 /// An alteration, but for the types in it, which are yet to be planned.
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub(crate) enum AlterAction {
     Ready(Alteration),
     /// Each with the struct that gets it.
@@ -58,7 +59,7 @@ pub(super) fn parse(parser: &mut Parser) -> Parsed<AlterTable> {
     Ok(AlterTable { name, action })
 }
 
-pub(crate) fn alteration(verb: Keyword, parser: &mut Parser) -> Parsed<Alteration> {
+fn alteration(verb: Keyword, parser: &mut Parser) -> Parsed<Alteration> {
     let if_exists = |parser: &mut Parser| parser.parse_keywords(&[IF, EXISTS]);
     Ok(match verb {
         DROP if parser.parse_keyword(CONSTRAINT) => Alteration::DropCheck {
@@ -99,26 +100,15 @@ pub(crate) fn alteration(verb: Keyword, parser: &mut Parser) -> Parsed<Alteratio
 
 /// `FEATURE name`. Without a name, that word is a column's.
 fn feature(parser: &mut Parser) -> Parsed<String> {
-    match parser.next_token() {
-        word if word.to_string().eq_ignore_ascii_case("feature") => text(parser),
-        other => parser.expected("FEATURE", other),
+    if parse_word(parser, "feature") {
+        text(parser)
+    } else {
+        parser.expected("FEATURE", parser.peek_token())
     }
 }
 
 fn skip_column_word(parser: &mut Parser) {
     let _ = parser.parse_one_of_keywords(&[COLUMN, COLUMNS]);
-}
-
-/// Items with commas between them, in brackets or not.
-fn list<'a, T>(
-    parser: &mut Parser<'a>,
-    item: impl FnMut(&mut Parser<'a>) -> Parsed<T>,
-) -> Parsed<Vec<T>> {
-    if parser.peek_token() == Token::LParen {
-        parenthesized(parser, item)
-    } else {
-        parser.parse_comma_separated(item)
-    }
 }
 
 fn add_check(parser: &mut Parser) -> Parsed<Alteration> {
@@ -130,23 +120,19 @@ fn add_check(parser: &mut Parser) -> Parsed<Alteration> {
     Ok(Alteration::AddCheck { name, condition })
 }
 
-pub(crate) fn new_column(parser: &mut Parser) -> Parsed<(FieldPath, ColumnDef)> {
+fn new_column(parser: &mut Parser) -> Parsed<(FieldPath, ColumnDef)> {
     // Other dialects say ADD COLUMN again for each.
     let _ = parser.parse_keywords(&[ADD, COLUMN]);
     let mut parent = path(parser)?;
     let name = Ident::new(parent.pop().unwrap_or_default());
-    let (data_type, mut options) = (parser.parse_data_type()?, vec![]);
-    while let Some(option) = parser.parse_optional_column_option()? {
-        options.push(ColumnOptionDef { name: None, option });
-    }
-    Ok((parent, ColumnDef { name, data_type, options }))
+    Ok((parent, column(parser, name)?))
 }
 
 fn change_column(parser: &mut Parser) -> Parsed<AlterAction> {
     skip_column_word(parser);
     let column = path(parser)?;
     let change = if parser.parse_keyword(TYPE) || parser.parse_keywords(&[SET, DATA, TYPE]) {
-        return Ok(AlterAction::Retype(column, parser.parse_data_type()?));
+        return Ok(AlterAction::Retype(column, data_type(parser)?));
     } else if parser.parse_keyword(COMMENT) {
         ColumnChange::Comment(parser.parse_literal_string()?)
     } else {

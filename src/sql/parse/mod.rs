@@ -1,19 +1,20 @@
-//! From a statement's text to its syntax tree.
+//! From a statement's text to its syntax tree. Nothing here looks at a table.
 
 mod alter;
+mod calls;
 mod catalog;
+mod change;
+mod create;
 mod parts;
-mod roles;
-mod shorthand;
-pub(crate) mod size;
-pub(crate) mod statement;
-pub(crate) mod syntax;
+mod statement;
+mod time_travel;
+mod tokens;
 
 pub(crate) use self::alter::{AlterAction, AlterTable};
-pub(crate) use self::catalog::{CatalogAction, CatalogSyntax, NewView};
+pub(crate) use self::calls::{Rewrite, RewriteKind};
+pub(crate) use self::catalog::{CatalogAction, NewView};
+pub(crate) use self::change::ChangeSyntax;
+pub(crate) use self::create::{CreateTable, data_type};
 pub(crate) use self::parts::path;
-pub(crate) use self::roles::{Role, roles};
-pub(crate) use self::statement::{
-    Body, ClauseAction, CreateTable, Explain, InsertSyntax, MergeSyntax,
-};
-pub(crate) use self::syntax::excluding;
+pub(crate) use self::statement::{Body, Explain, Statement, parse_condition};
+pub(crate) use self::tokens::{locate, tokenize};

@@ -1,6 +1,7 @@
 //! Parsing the parts that several statements have.
 
 use datafusion::error::Result;
+use datafusion::sql::sqlparser::ast::{Ident, ObjectName};
 use datafusion::sql::sqlparser::parser::{Parser, ParserError};
 use datafusion::sql::sqlparser::tokenizer::Token;
 
@@ -55,4 +56,48 @@ pub(crate) fn parenthesized<'a, T>(
     let items = parser.parse_comma_separated(item)?;
     parser.expect_token(&Token::RParen)?;
     Ok(items)
+}
+
+/// Items with commas between them, in brackets or not.
+pub(super) fn list<'a, T>(
+    parser: &mut Parser<'a>,
+    item: impl FnMut(&mut Parser<'a>) -> Parsed<T>,
+) -> Parsed<Vec<T>> {
+    if parser.peek_token() == Token::LParen {
+        parenthesized(parser, item)
+    } else {
+        parser.parse_comma_separated(item)
+    }
+}
+
+/// Like `Parser::parse_keyword`, for a word that sqlparser may not know.
+pub(super) fn parse_word(parser: &mut Parser, word: &str) -> bool {
+    let is_next = matches!(&parser.peek_token_ref().token,
+        Token::Word(own) if own.quote_style.is_none() && own.value.eq_ignore_ascii_case(word));
+    is_next.then(|| parser.advance_token()).is_some()
+}
+
+pub(super) fn expect_end(parser: &mut Parser) -> Parsed<()> {
+    while parser.consume_token(&Token::SemiColon) {}
+    match parser.peek_token() {
+        end if end.token == Token::EOF => Ok(()),
+        other => parser.expected("the end of the statement", other),
+    }
+}
+
+/// A table's name, `'path'` or ``delta.`path` ``, as the text that a table function takes.
+pub(super) fn table_argument(name: &ObjectName) -> String {
+    let parts = Vec::from_iter(name.0.iter().filter_map(|part| part.as_ident()));
+    match parts[..] {
+        [Ident { value, quote_style: None | Some('\''), .. }] => value.clone(),
+        [format, path]
+            if format.value.eq_ignore_ascii_case("delta") && path.value.contains('/') =>
+        {
+            path.value.clone()
+        }
+        _ => Vec::from_iter(
+            parts.iter().map(|part| format!("\"{}\"", part.value.replace('"', "\"\""))),
+        )
+        .join("."),
+    }
 }

@@ -1,29 +1,37 @@
-//! Parsing the statements that DataFusion's parser or planner does not take.
+//! Parsing one statement: Weir's own forms first, and any other with DataFusion's parser.
 
-use datafusion::error::Result;
-use datafusion::sql::parser::{DFParser, Statement as DataFusionStatement};
-use datafusion::sql::sqlparser::ast::helpers::attached_token::AttachedToken;
-use datafusion::sql::sqlparser::ast::{
-    Assignment, ColumnDef, Expr, Ident, ObjectName, Query, Statement as SqlStatement,
-    TableConstraint, TableFactor, With,
+use datafusion::error::{DataFusionError, Result};
+use datafusion::execution::SessionState;
+use datafusion::sql::parser::{
+    DFParser, DFParserBuilder, ResetStatement, Statement as DataFusionStatement,
 };
-use datafusion::sql::sqlparser::keywords::Keyword;
-use datafusion::sql::sqlparser::parser::{IsOptional, Parser};
-use datafusion::sql::sqlparser::tokenizer::Token;
+use datafusion::sql::sqlparser::ast;
+use datafusion::sql::sqlparser::ast::helpers::attached_token::AttachedToken;
+use datafusion::sql::sqlparser::ast::{Expr, Ident, ObjectName, Query, With};
+use datafusion::sql::sqlparser::keywords::Keyword::{
+    ALTER, ANALYZE, BEGIN, CREATE, DEFAULT, DELETE, EXPLAIN, INSERT, LOCAL, MERGE, OR, RECURSIVE,
+    REPLACE, RESET, SET, START, TABLE, TEMP, TEMPORARY, TIME, TRANSACTION, UPDATE, VERBOSE, WITH,
+    ZONE,
+};
+use datafusion::sql::sqlparser::parser::Parser;
+use datafusion::sql::sqlparser::tokenizer::{Token, Word};
 
 use super::alter::AlterTable;
-use super::parts::{Parsed, option, parenthesized, path, property};
-use super::{alter, catalog};
-use crate::delta::protocol::alter::FieldPath;
-use crate::dml::When;
+use super::calls::Rewrite;
+use super::catalog::NewView;
+use super::change::ChangeSyntax;
+use super::create::CreateTable;
+use super::parts::{Parsed, expect_end, parse_word};
+use super::tokens::{dialect, keyword, locate_syntax, tokenize};
+use super::{alter, calls, catalog, change, create, time_travel};
 use crate::error::bail;
-use crate::storage::StoreOptions;
+use crate::settings::Settings;
+use crate::sql::syntax::{Node, Visitor, walk, walk_datafusion};
 
-/// A statement that may be about one of Weir's tables.
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub(crate) struct Statement {
+    /// The `EXPLAIN` before one of Weir's own forms. DataFusion's statements include theirs.
     pub explain: Option<Explain>,
-    pub with: Option<With>,
     pub body: Body,
 }
 
@@ -33,255 +41,171 @@ pub(crate) struct Explain {
     pub verbose: bool,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub(crate) enum Body {
-    Create(Box<CreateTable>),
+    CreateTable(Box<CreateTable>),
+    /// With the view's query.
+    CreateView(NewView, Box<Query>),
     Alter(Box<AlterTable>),
-    Catalog(Box<catalog::CatalogSyntax>),
-    Insert(Box<InsertSyntax>),
-    Merge(Box<MergeSyntax>),
-    /// An UPDATE or a DELETE.
-    Rows(Box<SqlStatement>),
+    Undrop(ObjectName),
+    Change(Box<ChangeSyntax>),
+    Rewrite(Box<Rewrite>),
+    DataFusion(Box<DataFusionStatement>),
 }
 
-#[derive(Debug)]
-pub(crate) struct CreateTable {
-    pub or_replace: bool,
-    pub is_temporary: bool,
-    pub if_not_exists: bool,
-    pub name: ObjectName,
-    pub columns: Vec<ColumnDef>,
-    pub constraints: Vec<TableConstraint>,
-    pub partition_by: Vec<Ident>,
-    pub cluster_by: Vec<FieldPath>,
-    pub comment: Option<String>,
-    pub location: Option<String>,
-    pub properties: Vec<(String, String)>,
-    pub options: StoreOptions,
-    pub query: Option<Box<Query>>,
+impl Statement {
+    pub(crate) fn parse(text: &str, state: &SessionState) -> Result<Self> {
+        parse_all(text, state, |parser| {
+            if let Some(statement) = weir_statement(&mut parser.parser, text)? {
+                return Ok(statement);
+            }
+            (0..parser.parser.index()).for_each(|_| parser.parser.prev_token());
+            Ok(Self { explain: None, body: Body::DataFusion(Box::new(parser.parse_statement()?)) })
+        })
+    }
+
+    /// Like [`Self::parse`], for text that must be a query.
+    pub(crate) fn parse_query(text: &str, state: &SessionState) -> Result<Self> {
+        let query = parse_all(text, state, |parser| Ok(parser.parser.parse_query()?))?;
+        Ok(Self { explain: None, body: ast::Statement::Query(query).into() })
+    }
+
+    /// Visits the tables and queries of the statement. Expressions that a table is to store, such
+    /// as constraints, are left as they were written.
+    pub(crate) fn walk(&mut self, visitor: Visitor) -> Result<()> {
+        match &mut self.body {
+            Body::CreateTable(create) => {
+                visitor(Node::TableName(&mut create.name))?;
+                walk(&mut create.query, visitor)
+            }
+            Body::CreateView(view, query) => {
+                visitor(Node::TableName(&mut view.name))?;
+                walk(query, visitor)
+            }
+            Body::Alter(alter) => visitor(Node::TableName(&mut alter.name)),
+            Body::Undrop(name) => visitor(Node::TableName(name)),
+            Body::Change(change) => change.walk(visitor),
+            Body::Rewrite(_) => Ok(()),
+            Body::DataFusion(statement) => walk_datafusion(statement, visitor),
+        }
+    }
+
+    /// Whether the statement makes or drops a name, and so must know what the name is now.
+    pub(crate) fn changes_names(&self) -> bool {
+        match &self.body {
+            Body::CreateTable(_) | Body::CreateView(..) | Body::Undrop(_) => true,
+            Body::DataFusion(own) if let DataFusionStatement::CreateExternalTable(_) = **own => {
+                true
+            }
+            _ => matches!(self.as_plain(), Some(ast::Statement::Drop { .. })),
+        }
+    }
+
+    /// Whether the statement is a `SET` or a `RESET`.
+    pub(crate) fn is_setting(&self) -> bool {
+        matches!(self.as_plain(), Some(ast::Statement::Set(_)))
+            || matches!(&self.body, Body::DataFusion(own) if matches!(**own, DataFusionStatement::Reset(_)))
+    }
+
+    /// The statement as sqlparser has it, if DataFusion's parser has added nothing.
+    pub(crate) fn as_plain(&self) -> Option<&ast::Statement> {
+        let Body::DataFusion(statement) = &self.body else { return None };
+        let DataFusionStatement::Statement(statement) = &**statement else { return None };
+        Some(statement)
+    }
 }
 
-#[derive(Debug)]
-pub(crate) struct InsertSyntax {
-    pub target: ObjectName,
-    pub overwrites: bool,
-    pub columns: Vec<Ident>,
-    pub by_name: bool,
-    pub replace_where: Option<Expr>,
-    pub query: Box<Query>,
+impl From<ast::Statement> for Body {
+    fn from(statement: ast::Statement) -> Self {
+        Self::DataFusion(Box::new(DataFusionStatement::Statement(Box::new(statement))))
+    }
 }
 
-#[derive(Debug)]
-pub(crate) struct MergeSyntax {
-    pub target: TableFactor,
-    pub source: TableFactor,
-    pub on: Expr,
-    pub clauses: Vec<(When, Option<Expr>, ClauseAction)>,
+/// Parses a condition that was given as text, as the option `filter` is.
+pub(crate) fn parse_condition(text: &str, state: &SessionState) -> Result<Expr> {
+    // A position in this text would be taken for one in the statement.
+    let unlocated =
+        |error| if let DataFusionError::Diagnostic(_, cause) = error { *cause } else { error };
+    parse_all(text, state, |parser| Ok(parser.parser.parse_expr()?)).map_err(unlocated)
 }
 
-#[derive(Debug)]
-pub(crate) enum ClauseAction {
-    Delete,
-    Update(Vec<Assignment>),
-    UpdateAll,
-    Insert(Vec<ObjectName>, Vec<Expr>),
-    InsertAll,
+/// Runs `parse`, which must leave nothing but semicolons of `text`.
+fn parse_all<T>(
+    text: &str,
+    state: &SessionState,
+    parse: impl FnOnce(&mut DFParser) -> Result<T>,
+) -> Result<T> {
+    let (options, dialect) = (&state.config_options().sql_parser, dialect(state)?);
+    let mut tokens = tokenize(text, state)?;
+    for token in tokens.iter_mut().filter(|_| options.enable_ident_normalization) {
+        if let Token::Word(Word { value, quote_style: None, .. }) = &mut token.token {
+            *value = value.to_lowercase();
+        }
+    }
+    let parser = DFParserBuilder::new(time_travel::as_calls(tokens)?).with_dialect(&*dialect);
+    let mut parser = parser.with_recursion_limit(options.recursion_limit.into()).build()?;
+    let parsed =
+        parse(&mut parser).and_then(|parsed| Ok(expect_end(&mut parser.parser).map(|()| parsed)?));
+    parsed.map_err(|error| locate_syntax(error, &parser.parser.into_tokens()))
 }
 
-/// Parses a statement of Weir's, or returns `None` for one that is DataFusion's alone. So is an
-/// INSERT that has nothing of Weir's in it, unless `every_insert` is wanted.
-pub(crate) fn parse(parser: &mut Parser, every_insert: bool) -> Result<Option<Statement>> {
-    let explain = parser.parse_keyword(Keyword::EXPLAIN).then(|| Explain {
-        analyze: parser.parse_keyword(Keyword::ANALYZE),
-        verbose: parser.parse_keyword(Keyword::VERBOSE),
+/// Parses one of Weir's own forms. For any other statement, the parser is left anywhere.
+fn weir_statement(parser: &mut Parser, text: &str) -> Result<Option<Statement>> {
+    let explain = parser.parse_keyword(EXPLAIN).then(|| Explain {
+        analyze: parser.parse_keyword(ANALYZE),
+        verbose: parser.parse_keyword(VERBOSE),
     });
-    let with = parser.parse_keyword(Keyword::WITH).then(|| -> Parsed<With> {
-        let recursive = parser.parse_keyword(Keyword::RECURSIVE);
+    let with = parser.parse_keyword(WITH).then(|| -> Parsed<With> {
+        let recursive = parser.parse_keyword(RECURSIVE);
         let cte_tables = parser.parse_comma_separated(Parser::parse_cte)?;
         Ok(With { with_token: AttachedToken::empty(), recursive, cte_tables })
     });
-    let with = with.transpose()?;
-    let is_plain = explain.is_none() && with.is_none();
-    let body = if is_plain && let Some(statement) = parser.maybe_parse(catalog::parse)? {
-        Body::Catalog(Box::new(statement))
-    } else if parser.parse_keyword(Keyword::MERGE) {
-        Body::Merge(Box::new(merge(parser)?))
-    } else if parser.peek_keyword(Keyword::UPDATE) || parser.peek_keyword(Keyword::DELETE) {
-        Body::Rows(Box::new(parser.parse_statement()?))
-    } else if parser.parse_keyword(Keyword::INSERT) {
-        let Some(insert) = insert(parser, every_insert)? else { return Ok(None) };
-        Body::Insert(Box::new(insert))
-    } else if with.is_none() && parser.parse_keywords(&[Keyword::ALTER, Keyword::TABLE]) {
-        Body::Alter(Box::new(alter::parse(parser)?))
-    } else if parser.parse_keyword(Keyword::BEGIN)
-        || parser.parse_keywords(&[Keyword::START, Keyword::TRANSACTION])
+    let body = if with.is_some()
+        || [INSERT, UPDATE, DELETE, MERGE].contains(&keyword(parser.peek_token_ref()))
     {
+        change::parse(parser, with.transpose()?)?.map(Box::new).map(Body::Change)
+    } else if parser.parse_keywords(&[ALTER, TABLE]) {
+        Some(Body::Alter(Box::new(alter::parse(parser)?)))
+    } else if parser.parse_keyword(CREATE) {
+        let or_replace = parser.parse_keywords(&[OR, REPLACE]);
+        let is_temporary = parser.parse_one_of_keywords(&[TEMP, TEMPORARY]).is_some();
+        if parser.parse_keyword(TABLE) {
+            Some(Body::CreateTable(Box::new(create::parse(parser, or_replace, is_temporary)?)))
+        } else {
+            let view = parser
+                .maybe_parse(|parser| catalog::view(parser, text, or_replace, is_temporary))?;
+            view.filter(|_| explain.is_none()).map(|(view, query)| Body::CreateView(view, query))
+        }
+    } else if explain.is_none() && parse_word(parser, "undrop") {
+        parser.expect_keyword_is(TABLE)?;
+        Some(Body::Undrop(parser.parse_object_name(false)?))
+    } else if explain.is_none() && parser.parse_keywords(&[SET, TIME, ZONE]) {
+        Some(set_time_zone(parser)?)
+    } else if parser.parse_keyword(RESET) {
+        if parse_word(parser, Settings::PREFIX) {
+            bail!(Unsupported, "RESET does not take a setting of lake; SET it to its default");
+        }
+        None
+    } else if parser.parse_keyword(BEGIN) || parser.parse_keywords(&[START, TRANSACTION]) {
         bail!(
             Unsupported,
             "each statement is a transaction of its own, and there is no BEGIN; to delete and \
              insert in one commit, use INSERT INTO t REPLACE WHERE … SELECT …"
         );
-    } else if with.is_none() && parser.parse_keyword(Keyword::CREATE) {
-        let or_replace = parser.parse_keywords(&[Keyword::OR, Keyword::REPLACE]);
-        let is_temporary =
-            parser.parse_one_of_keywords(&[Keyword::TEMP, Keyword::TEMPORARY]).is_some();
-        if !parser.parse_keyword(Keyword::TABLE) {
-            return Ok(None);
-        }
-        Body::Create(Box::new(create_table(parser, or_replace, is_temporary)?))
     } else {
-        return Ok(None);
+        calls::parse(parser)?
     };
-    expect_end(parser)?;
-    Ok(Some(Statement { explain, with, body }))
+    Ok(body.map(|body| Statement { explain, body }))
 }
 
-pub(crate) fn parse_with_datafusion(parser: &mut DFParser) -> Result<DataFusionStatement> {
-    let statement = parser.parse_statement()?;
-    expect_end(&mut parser.parser)?;
-    Ok(statement)
-}
-
-fn expect_end(parser: &mut Parser) -> Parsed<()> {
-    while parser.consume_token(&Token::SemiColon) {}
-    match parser.peek_token() {
-        end if end.token == Token::EOF => Ok(()),
-        other => parser.expected("the end of the statement", other),
+fn set_time_zone(parser: &mut Parser) -> Parsed<Body> {
+    let variable =
+        ObjectName::from(["datafusion", "execution", "time_zone"].map(Ident::new).to_vec());
+    if parser.parse_one_of_keywords(&[DEFAULT, LOCAL]).is_some() {
+        let reset = DataFusionStatement::Reset(ResetStatement::Variable(variable));
+        return Ok(Body::DataFusion(Box::new(reset)));
     }
-}
-
-fn create_table(parser: &mut Parser, or_replace: bool, is_temporary: bool) -> Result<CreateTable> {
-    let if_not_exists = parser.parse_keywords(&[Keyword::IF, Keyword::NOT, Keyword::EXISTS]);
-    let name = parser.parse_object_name(false)?;
-    let (columns, constraints) = parser.parse_columns()?;
-    let (mut format, mut location, mut partition_by, mut properties) = (None, None, vec![], vec![]);
-    let (mut options, mut cluster_by, mut comment) = (vec![], vec![], None);
-    loop {
-        if format.is_none() && parser.parse_keyword(Keyword::USING) {
-            format = Some(parser.parse_identifier()?.value);
-        } else if location.is_none() && parser.parse_keyword(Keyword::LOCATION) {
-            location = Some(parser.parse_literal_string()?);
-        } else if partition_by.is_empty()
-            && parser.parse_keywords(&[Keyword::PARTITIONED, Keyword::BY])
-        {
-            partition_by = parser.parse_parenthesized_column_list(IsOptional::Mandatory, false)?;
-        } else if cluster_by.is_empty() && parser.parse_keywords(&[Keyword::CLUSTER, Keyword::BY]) {
-            cluster_by = parenthesized(parser, path)?;
-        } else if comment.is_none() && parser.parse_keyword(Keyword::COMMENT) {
-            comment = Some(parser.parse_literal_string()?);
-        } else if properties.is_empty() && parser.parse_keyword(Keyword::TBLPROPERTIES) {
-            properties = parenthesized(parser, property)?;
-        } else if options.is_empty() && parser.parse_keyword(Keyword::OPTIONS) {
-            options = parenthesized(parser, option)?;
-        } else {
-            break;
-        }
-    }
-    if let Some(format) = format.as_ref().filter(|format| !format.eq_ignore_ascii_case("delta")) {
-        bail!(
-            Unsupported,
-            "CREATE TABLE makes Delta tables, not {format}; see CREATE EXTERNAL TABLE"
-        );
-    }
-    let query = parser.parse_keyword(Keyword::AS).then(|| parser.parse_query()).transpose()?;
-    Ok(CreateTable {
-        or_replace,
-        if_not_exists,
-        name,
-        columns,
-        constraints,
-        partition_by,
-        cluster_by,
-        comment,
-        location,
-        is_temporary,
-        properties,
-        options: StoreOptions(options),
-        query,
-    })
-}
-
-fn insert(parser: &mut Parser, is_wanted: bool) -> Parsed<Option<InsertSyntax>> {
-    let Some(verb) = parser.parse_one_of_keywords(&[Keyword::INTO, Keyword::OVERWRITE]) else {
-        return Ok(None);
-    };
-    let _ = (parser.parse_keyword(Keyword::INTO), parser.parse_keyword(Keyword::TABLE));
-    let target = parser.parse_object_name(false)?;
-    let columns = parser.maybe_parse(|parser| parenthesized(parser, Parser::parse_identifier))?;
-    let mut by_name = parser.parse_keywords(&[Keyword::BY, Keyword::NAME]);
-    let replaces =
-        verb == Keyword::INTO && parser.parse_keywords(&[Keyword::REPLACE, Keyword::WHERE]);
-    let replace_where = replaces.then(|| parser.parse_expr()).transpose()?;
-    by_name |= parser.parse_keywords(&[Keyword::BY, Keyword::NAME]);
-    if !(is_wanted || by_name || replaces) {
-        return Ok(None);
-    }
-    let (overwrites, columns) = (verb == Keyword::OVERWRITE, columns.unwrap_or_default());
-    let is_datafusions = !(by_name || replaces);
-    match parser.parse_query().and_then(|query| expect_end(parser).map(|()| query)) {
-        // DataFusion's planner names the clause that it does not implement.
-        Err(_) if is_datafusions => Ok(None),
-        query => Ok(Some(InsertSyntax {
-            target,
-            overwrites,
-            columns,
-            by_name,
-            replace_where,
-            query: query?,
-        })),
-    }
-}
-
-fn merge(parser: &mut Parser) -> Parsed<MergeSyntax> {
-    let _ = parser.parse_keyword(Keyword::INTO);
-    let target = parser.parse_table_factor()?;
-    parser.expect_keyword_is(Keyword::USING)?;
-    let source = parser.parse_table_factor()?;
-    parser.expect_keyword_is(Keyword::ON)?;
-    let on = parser.parse_expr()?;
-    parser.expect_keyword_is(Keyword::WHEN)?;
-    let mut clauses = vec![merge_clause(parser)?];
-    while parser.parse_keyword(Keyword::WHEN) {
-        clauses.push(merge_clause(parser)?);
-    }
-    Ok(MergeSyntax { target, source, on, clauses })
-}
-
-fn merge_clause(parser: &mut Parser) -> Parsed<(When, Option<Expr>, ClauseAction)> {
-    let is_negated = parser.parse_keyword(Keyword::NOT);
-    parser.expect_keyword_is(Keyword::MATCHED)?;
-    let when = if !is_negated {
-        When::Matched
-    } else if parser.parse_keywords(&[Keyword::BY, Keyword::SOURCE]) {
-        When::NotMatchedBySource
-    } else {
-        let _ = parser.parse_keywords(&[Keyword::BY, Keyword::TARGET]);
-        When::NotMatched
-    };
-    let condition = parser.parse_keyword(Keyword::AND).then(|| parser.parse_expr()).transpose()?;
-    parser.expect_keyword_is(Keyword::THEN)?;
-    let action = match parser.expect_one_of_keywords(&[
-        Keyword::UPDATE,
-        Keyword::INSERT,
-        Keyword::DELETE,
-    ])? {
-        Keyword::UPDATE => {
-            parser.expect_keyword_is(Keyword::SET)?;
-            match parser.consume_token(&Token::Mul) {
-                true => ClauseAction::UpdateAll,
-                false => {
-                    ClauseAction::Update(parser.parse_comma_separated(Parser::parse_assignment)?)
-                }
-            }
-        }
-        Keyword::INSERT if parser.consume_token(&Token::Mul) => ClauseAction::InsertAll,
-        Keyword::INSERT => {
-            let columns =
-                parser.parse_parenthesized_qualified_column_list(IsOptional::Optional, false)?;
-            parser.expect_keyword_is(Keyword::VALUES)?;
-            ClauseAction::Insert(columns, parenthesized(parser, Parser::parse_expr)?)
-        }
-        _ => ClauseAction::Delete,
-    };
-    Ok((when, condition, action))
+    let (_, values) = (parser.consume_token(&Token::Eq), vec![parser.parse_expr()?]);
+    let set = ast::Set::SingleAssignment { scope: None, hivevar: false, variable, values };
+    Ok(ast::Statement::Set(set).into())
 }

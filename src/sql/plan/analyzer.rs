@@ -4,10 +4,9 @@ use std::sync::Arc;
 
 use datafusion::arrow::datatypes::{DataType, Field, Fields};
 use datafusion::catalog::TableProvider;
-use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
+use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion::common::{Column, TableReference};
 use datafusion::config::ConfigOptions;
-use datafusion::datasource::source_as_provider;
 use datafusion::error::Result;
 use datafusion::logical_expr::dml::{
     InsertOp, MergeIntoAction, MergeIntoClause, MergeIntoClauseKind,
@@ -21,7 +20,7 @@ use super::{effects, pipes};
 use crate::delta::protocol::definition::Definition;
 use crate::dml::{COUNT, Change, ChangeKind, Clause, MergeAction, When, or_default};
 use crate::error::{bail, in_table};
-use crate::provider::{Deferred, Pins, Table, Write};
+use crate::provider::{Pins, Table, Write, names_weir_table, writes_to_weir};
 use crate::semantics::{
     Semantics, check_recursion, convert_to, untyped_values, without_implicit_cast,
     without_insert_casts,
@@ -83,23 +82,6 @@ impl AnalyzerRule for TakeOver {
     fn name(&self) -> &str {
         Self::NAME
     }
-}
-
-/// Whether a statement reads or writes one of Weir's tables, or calls one of its functions.
-pub(crate) fn names_weir_table(plan: &LogicalPlan) -> Result<bool> {
-    let found = plan.apply_with_subqueries(|node| {
-        let is_weirs = match node {
-            LogicalPlan::TableScan(scan) => source_as_provider(&scan.source)
-                .is_ok_and(|table| table.is::<Table>() || table.is::<Deferred>()),
-            other => writes_to_weir(other),
-        };
-        Ok(if is_weirs { TreeNodeRecursion::Stop } else { TreeNodeRecursion::Continue })
-    })?;
-    Ok(found == TreeNodeRecursion::Stop)
-}
-
-fn writes_to_weir(plan: &LogicalPlan) -> bool {
-    matches!(plan, LogicalPlan::Dml(dml) if Table::behind(&dml.target).is_some())
 }
 
 /// Whether a plan writes to files or to a table that is not Weir's. Weir's check for themselves.

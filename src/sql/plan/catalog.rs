@@ -7,7 +7,7 @@ use datafusion::catalog::{SchemaProvider, TableProvider};
 use datafusion::common::TableReference;
 use datafusion::error::Result;
 use datafusion::execution::SessionState;
-use datafusion::logical_expr::{DdlStatement, TableType};
+use datafusion::logical_expr::{DdlStatement, LogicalPlan, TableType};
 use datafusion::prelude::SessionContext;
 use datafusion::sql::planner::object_name_to_table_reference;
 use datafusion::sql::sqlparser::ast::ObjectName;
@@ -16,20 +16,18 @@ use futures::{StreamExt, stream};
 use super::planner::SqlPlanner;
 use crate::catalog::{
     DropContext, SCHEMA_MARKER, SchemaFolder, Stored, StoredView, Warehouse, check_name,
-    check_spelling, to_provider,
+    check_spelling, nearest_table, to_provider,
 };
 use crate::error::{bail, error};
 use crate::provider::Table;
 use crate::settings::Settings;
-use crate::sql::parse::{CatalogAction, CatalogSyntax, NewView};
-use crate::sql::resolve::nearest_table;
+use crate::sql::parse::{CatalogAction, NewView};
 use crate::storage::{Publish, Store, StoreOptions};
 
 /// One of these statements, ready to run.
-pub(crate) struct CatalogStatement(PlannedCatalogAction);
-
-enum PlannedCatalogAction {
+pub(crate) enum CatalogStatement {
     CreateView(NewView, Arc<dyn TableProvider>, StoredView),
+    Undrop(ObjectName),
     Other(CatalogAction),
 }
 
@@ -47,30 +45,24 @@ fn home_of_schema(name: &ObjectName, state: &SessionState) -> Option<(Arc<Wareho
 }
 
 impl CatalogStatement {
-    /// Plans a statement, unless it is about something that only DataFusion has.
-    pub(in crate::sql) async fn plan(
-        syntax: CatalogSyntax,
-        planner: &SqlPlanner,
-    ) -> Result<Option<Self>> {
-        let state = &planner.state;
-        let action = match syntax {
-            CatalogSyntax::Other(action) => action,
-            CatalogSyntax::CreateView(view, query, start) => {
-                let (options, query) = (state.config_options(), planner.query(query).await?);
-                let renamed = query.schema().fields().iter().take(view.columns.len());
-                let stored = StoredView {
-                    sql: planner.text_from(start).trim().trim_end_matches(';').to_owned(),
-                    columns: view.columns.clone(),
-                    query_columns: renamed.map(|field| field.name().clone()).collect(),
-                    default_schema: options.catalog.default_schema.clone(),
-                    time_zone: planner.session_zone.clone(),
-                    working_folder: current_dir().ok().filter(|own| own.to_str().is_some()),
-                };
-                let definition = format!("CREATE VIEW {} AS {}", view.name, stored.sql);
-                let provider = to_provider(query, &view.columns, definition, state)?;
-                return Ok(Some(Self(PlannedCatalogAction::CreateView(view, provider, stored))));
-            }
+    pub(super) fn view(view: NewView, query: LogicalPlan, planner: &SqlPlanner) -> Result<Self> {
+        let renamed = query.schema().fields().iter().take(view.columns.len());
+        let stored = StoredView {
+            sql: view.sql.clone(),
+            columns: view.columns.clone(),
+            query_columns: renamed.map(|field| field.name().clone()).collect(),
+            default_schema: planner.state.config_options().catalog.default_schema.clone(),
+            time_zone: planner.session_zone.clone(),
+            working_folder: current_dir().ok().filter(|own| own.to_str().is_some()),
         };
+        let definition = format!("CREATE VIEW {} AS {}", view.name, view.sql);
+        let provider = to_provider(query, &view.columns, definition, &planner.state)?;
+        Ok(Self::CreateView(view, provider, stored))
+    }
+
+    /// Plans a statement, unless it is about something that only DataFusion has.
+    pub(super) async fn plan(action: CatalogAction, planner: &SqlPlanner) -> Result<Option<Self>> {
+        let state = &planner.state;
         let is_weirs = match &action {
             CatalogAction::CreateSchema { name, .. } | CatalogAction::DropSchema { name, .. } => {
                 home_of_schema(name, state).is_some()
@@ -82,13 +74,12 @@ impl CatalogStatement {
                     check_kind(&name, *kind, state).await?;
                 }
                 if let Some(schema) = schema.as_ref().filter(|_| *purge) {
-                    check_spelling(schema, &planner.names.as_written(name.table())).await?;
+                    check_spelling(schema, planner.scope.names.as_written(name.table())).await?;
                 }
                 *purge || *is_temporary || schema.is_some()
             }
-            CatalogAction::Undrop(_) => true,
         };
-        Ok(is_weirs.then_some(Self(PlannedCatalogAction::Other(action))))
+        Ok(is_weirs.then_some(Self::Other(action)))
     }
 
     pub(in crate::sql) async fn run(
@@ -96,23 +87,17 @@ impl CatalogStatement {
         context: &SessionContext,
         state: &SessionState,
     ) -> Result<()> {
-        match self.0 {
-            PlannedCatalogAction::CreateView(view, provider, stored) => {
+        match self {
+            Self::CreateView(view, provider, stored) => {
                 view.create(provider, stored, context).await
             }
-            PlannedCatalogAction::Other(CatalogAction::CreateSchema { name, if_not_exists }) => {
+            Self::Other(CatalogAction::CreateSchema { name, if_not_exists }) => {
                 create_schema(&name, if_not_exists, state).await
             }
-            PlannedCatalogAction::Other(CatalogAction::DropSchema { name, if_exists, cascade }) => {
+            Self::Other(CatalogAction::DropSchema { name, if_exists, cascade }) => {
                 drop_schema(&name, if_exists, cascade, state).await
             }
-            PlannedCatalogAction::Other(CatalogAction::Drop {
-                name,
-                kind,
-                if_exists,
-                purge,
-                is_temporary,
-            }) => {
+            Self::Other(CatalogAction::Drop { name, kind, if_exists, purge, is_temporary }) => {
                 let name = reference(&name)?;
                 let is_dropped = match SchemaFolder::of(state, &name) {
                     Some(_) if is_temporary => false,
@@ -127,13 +112,15 @@ impl CatalogStatement {
                     } else {
                         nearest_table(name.table(), state).await
                     };
-                    bail!(NotFound, "there is no {which}{what} {name}{hint}");
+                    bail!(
+                        NotFound,
+                        unknown = name.table(),
+                        "there is no {which}{what} {name}{hint}"
+                    );
                 }
                 Ok(())
             }
-            PlannedCatalogAction::Other(CatalogAction::Undrop(name)) => {
-                undrop(&reference(&name)?, state).await
-            }
+            Self::Undrop(name) => undrop(&reference(&name)?, state).await,
         }
     }
 }

@@ -12,11 +12,9 @@ use datafusion::logical_expr::{Expr, LogicalPlan};
 use datafusion::sql::planner::object_name_to_table_reference;
 use datafusion::sql::sqlparser::ast;
 use datafusion::sql::sqlparser::ast::{
-    Assignment, AssignmentTarget, FromTable, Ident, ObjectName, SelectItem, SetExpr, TableFactor,
-    TableWithJoins, UpdateTableFromKind, With,
+    Assignment, AssignmentTarget, FromTable, Ident, MergeClause, MergeClauseKind, MergeInsertKind,
+    ObjectName, SelectItem, TableFactor, TableWithJoins, UpdateTableFromKind, With,
 };
-use datafusion::sql::sqlparser::dialect::GenericDialect;
-use datafusion::sql::sqlparser::parser::Parser;
 
 use super::planner::SqlPlanner;
 use super::set_field::set_field;
@@ -24,37 +22,50 @@ use crate::dml::{COUNT, Change, ChangeKind, Clause, MergeAction, When};
 use crate::error::{bail, error, in_table, nearest};
 use crate::provider::{Table, Write};
 use crate::sql::files::Uses;
-use crate::sql::parse::{ClauseAction, MergeSyntax, syntax};
+use crate::sql::parse::ChangeSyntax;
+use crate::sql::repair::{is_default, mark_default};
+use crate::sql::syntax;
+use crate::sql::syntax::{alone, last_part};
 
 pub(super) const NO_LIMIT: &str =
     "DELETE and UPDATE take no LIMIT, since a table's rows have no order; choose them with WHERE";
 
-/// Plans a MERGE, unless its target is not one of Weir's tables.
-pub(crate) async fn merge(
-    merge: MergeSyntax,
-    with: Option<With>,
+/// Plans a MERGE, an UPDATE or a DELETE of `table`.
+pub(super) async fn plan(
+    syntax: ChangeSyntax,
+    table: Table,
     planner: &SqlPlanner,
-) -> Result<Option<LogicalPlan>> {
-    let Some(scope) =
-        TargetScope::open(alone(merge.target), vec![alone(merge.source)], with, planner).await?
-    else {
-        return Ok(None);
+) -> Result<LogicalPlan> {
+    let ChangeSyntax { with, statement, .. } = syntax;
+    let ast::Statement::Merge(merge) = statement else {
+        return update_or_delete(statement, table, with, planner).await;
     };
+    let scope =
+        TargetScope::open(table, merge.table, vec![alone(merge.source)], with, planner).await?;
     let mut clauses = vec![];
-    for (when, condition, action) in merge.clauses {
-        let condition = scope.exprs(when, Vec::from_iter(condition)).await?.pop();
+    for MergeClause { clause_kind, predicate, action, .. } in merge.clauses {
+        let when = match clause_kind {
+            MergeClauseKind::Matched => When::Matched,
+            MergeClauseKind::NotMatched | MergeClauseKind::NotMatchedByTarget => When::NotMatched,
+            MergeClauseKind::NotMatchedBySource => When::NotMatchedBySource,
+        };
+        let condition = scope.exprs(when, Vec::from_iter(predicate)).await?.pop();
         let action = match action {
-            ClauseAction::Delete => MergeAction::Delete,
-            ClauseAction::UpdateAll => MergeAction::UpdateAll,
-            ClauseAction::InsertAll => MergeAction::InsertAll,
-            ClauseAction::Update(assignments) => {
-                scope.update(when, assignments, planner.merges_schema()).await?
+            ast::MergeAction::Delete { .. } => MergeAction::Delete,
+            ast::MergeAction::Update(own) if own.assignments.is_empty() => MergeAction::UpdateAll,
+            ast::MergeAction::Update(own) => {
+                scope.update(when, own.assignments, planner.merges_schema()).await?
             }
-            ClauseAction::Insert(columns, values) => scope.insert(columns, values).await?,
+            ast::MergeAction::Insert(own) => match own.kind {
+                MergeInsertKind::Row => MergeAction::InsertAll,
+                MergeInsertKind::Values(mut list) => {
+                    scope.insert(own.columns, list.rows.remove(0).content).await?
+                }
+            },
         };
         clauses.push(Clause { when, condition, action });
     }
-    let on = scope.exprs(When::Matched, vec![merge.on]).await?.remove(0);
+    let on = scope.exprs(When::Matched, vec![*merge.on]).await?.remove(0);
     let change = Change {
         kind: ChangeKind::Merge,
         target: scope.name.clone(),
@@ -62,15 +73,15 @@ pub(crate) async fn merge(
         on,
         clauses,
     };
-    scope.plan(change).map(Some)
+    scope.plan(change)
 }
 
-/// Plans an UPDATE or a DELETE, unless its target is not one of Weir's tables.
-pub(crate) async fn update_or_delete(
+async fn update_or_delete(
     statement: ast::Statement,
+    table: Table,
     with: Option<With>,
     planner: &SqlPlanner,
-) -> Result<Option<LogicalPlan>> {
+) -> Result<LogicalPlan> {
     let (target, sources, filter, assignments, has_limit, has_more) = match statement {
         ast::Statement::Update(update) => {
             let sources = update.from.map(|from| match from {
@@ -84,22 +95,19 @@ pub(crate) async fn update_or_delete(
             (update.table, sources, update.selection, Some(update.assignments), has_limit, has_more)
         }
         ast::Statement::Delete(delete) => {
-            let (FromTable::WithFromKeyword(tables) | FromTable::WithoutKeyword(tables)) =
+            let (FromTable::WithFromKeyword(mut from) | FromTable::WithoutKeyword(mut from)) =
                 delete.from;
-            let Ok([target]) = <[_; 1]>::try_from(tables) else { return Ok(None) };
             let has_more =
                 delete.returning.is_some() || delete.output.is_some() || !delete.tables.is_empty();
             let has_limit = delete.limit.is_some() || !delete.order_by.is_empty();
-            (target, delete.using, delete.selection, None, has_limit, has_more)
+            (from.remove(0), delete.using, delete.selection, None, has_limit, has_more)
         }
-        _ => return Ok(None),
+        other => return internal_err!("{other} changes no rows"),
     };
     let has_join = !target.joins.is_empty();
-    let target = TableWithJoins { joins: vec![], ..target };
-    let Some(scope) = TargetScope::open(target, sources.unwrap_or_default(), with, planner).await?
-    else {
-        return Ok(None);
-    };
+    let scope =
+        TargetScope::open(table, target.relation, sources.unwrap_or_default(), with, planner)
+            .await?;
     if has_limit {
         return Err(scope.blame(error!(Unsupported, "{NO_LIMIT}")));
     }
@@ -113,44 +121,34 @@ pub(crate) async fn update_or_delete(
     };
     let filter = scope.exprs(When::Matched, Vec::from_iter(filter)).await?.pop();
     let change = Change::of_rows(scope.name.clone(), scope.source().await?, filter, action);
-    scope.plan(change).map(Some)
+    scope.plan(change)
 }
 
 /// Plans a condition on the rows of one of Weir's tables, and says what that calls the table.
 pub(super) async fn condition(
-    table: ObjectName,
-    condition: ast::Expr,
+    table: Table,
+    (relation, condition): (TableFactor, ast::Expr),
     with: Option<With>,
     planner: &SqlPlanner,
 ) -> Result<(TableReference, Expr)> {
-    let relation =
-        Parser::new(&GenericDialect).try_with_sql(&table.to_string())?.parse_table_factor()?;
-    let Some(scope) = TargetScope::open(alone(relation), vec![], with, planner).await? else {
-        return internal_err!("{table} is not a Delta table");
-    };
+    let scope = TargetScope::open(table, relation, vec![], with, planner).await?;
     Ok((scope.name.clone(), scope.exprs(When::Matched, vec![condition]).await?.remove(0)))
 }
 
-fn alone(relation: TableFactor) -> TableWithJoins {
-    TableWithJoins { relation, joins: vec![] }
-}
-
 /// Plans `SELECT exprs FROM tables`, and returns the expressions and the plan that they are over.
-pub(super) async fn select(
+async fn select(
     exprs: Vec<ast::Expr>,
     tables: Vec<TableWithJoins>,
     with: Option<With>,
     planner: &SqlPlanner,
 ) -> Result<(Vec<Expr>, LogicalPlan)> {
-    let mut query = Parser::new(&GenericDialect).try_with_sql("SELECT 1")?.parse_query()?;
-    let SetExpr::Select(select) = &mut *query.body else {
-        return internal_err!("SELECT 1 is not a SELECT");
-    };
     let count = exprs.len();
     let item =
         |(at, expr)| SelectItem::ExprWithAlias { expr, alias: Ident::new(format!("__weir_{at}")) };
-    select.projection.splice(..0, exprs.into_iter().enumerate().map(item));
-    select.from = tables;
+    let mut query = syntax::select("SELECT 1", |select| {
+        select.projection.splice(..0, exprs.into_iter().enumerate().map(item));
+        select.from = tables;
+    })?;
     query.with = with;
     match planner.query(query).await? {
         LogicalPlan::Projection(projection)
@@ -182,21 +180,15 @@ struct TargetScope<'a> {
 
 impl<'a> TargetScope<'a> {
     async fn open(
-        target: TableWithJoins,
+        table: Table,
+        target: TableFactor,
         sources: Vec<TableWithJoins>,
         with: Option<With>,
         planner: &'a SqlPlanner,
-    ) -> Result<Option<Self>> {
-        let TableFactor::Table { name, alias, args, .. } = &target.relation else {
-            return Ok(None);
+    ) -> Result<Self> {
+        let TableFactor::Table { name, alias, .. } = &target else {
+            return internal_err!("{target} is not a table");
         };
-        if args.is_some() {
-            bail!(
-                InvalidInput,
-                "a statement changes the newest version of a table, given by its name"
-            );
-        }
-        let Some(table) = planner.target(name).await? else { return Ok(None) };
         let name = match alias {
             Some(alias) => TableReference::bare(alias.name.value.clone()),
             None => object_name_to_table_reference(name.clone(), false)?,
@@ -205,19 +197,16 @@ impl<'a> TargetScope<'a> {
             bail!(Unsupported, "the table to change cannot have its columns renamed");
         }
         let schema = Arc::new(DFSchema::try_from_qualified_schema(name.clone(), &table.schema())?);
-        let scope = Self { planner, table, name, schema, target, sources, with };
+        let scope = Self { planner, table, name, schema, target: alone(target), sources, with };
         // Planning the table refuses what cannot be honoured on it, such as a sample.
         scope.exprs(When::NotMatchedBySource, vec![ast::Expr::value(ast::Value::Null)]).await?;
-        Ok(Some(scope))
+        Ok(scope)
     }
 
     fn plan(&self, change: Change) -> Result<LogicalPlan> {
-        let (files, merges_schema) = (&self.planner.files, self.planner.merges_schema());
+        let (files, merges_schema) = (&self.planner.scope.files, self.planner.merges_schema());
         if !files.is_empty() {
-            files.fit(
-                &Uses::of_change(&change, &self.schema, merges_schema)?,
-                &self.planner.state,
-            )?;
+            files.fit(Uses::of_change(&change, &self.schema, merges_schema)?)?;
         }
         Write::Change(change).into_plan(&self.table, COUNT)
     }
@@ -244,9 +233,9 @@ impl<'a> TargetScope<'a> {
         when: When,
         mut values: Vec<ast::Expr>,
     ) -> Result<(Vec<Expr>, LogicalPlan)> {
-        for value in values.iter_mut().filter(|value| syntax::is_default(value)) {
+        for value in values.iter_mut().filter(|value| is_default(value)) {
             if self.select(when, vec![value.clone()]).await.is_err() {
-                syntax::mark_default(value);
+                mark_default(value);
             }
         }
         self.select(when, values).await
@@ -288,7 +277,11 @@ impl<'a> TargetScope<'a> {
                 let hint = parts.last().map(|last| nearest(last, &own)).unwrap_or_default();
                 let own = own.join(", ");
                 let cause = format!("it has no column {name}; its columns are {own}{hint}");
-                Err(self.blame(error!(InvalidInput, "{cause}")))
+                Err(self.blame(error!(
+                    InvalidInput,
+                    unknown = last_part(name).unwrap_or_default(),
+                    "{cause}"
+                )))
             }
         }
     }

@@ -1,17 +1,10 @@
 //! The definitions of columns in `CREATE TABLE` and `ALTER TABLE`.
 
-use std::sync::Arc;
-
-use datafusion::arrow::datatypes::{DataType, Field, TimeUnit};
 use datafusion::error::Result;
-use datafusion::logical_expr::ExprSchemable;
 use datafusion::sql::sqlparser::ast;
 use datafusion::sql::sqlparser::ast::{
-    ArrayElemTypeDef, CheckConstraint, ColumnDef, ColumnOption, GeneratedAs, Ident,
-    SequenceOptions, TimezoneInfo,
+    CheckConstraint, ColumnDef, ColumnOption, GeneratedAs, Ident, SequenceOptions,
 };
-use datafusion::sql::sqlparser::dialect::GenericDialect;
-use datafusion::sql::sqlparser::parser::Parser;
 
 use super::planner::SqlPlanner;
 use crate::delta::protocol::rules;
@@ -19,7 +12,7 @@ use crate::delta::protocol::rules::Identity;
 use crate::delta::protocol::types::{DeltaField, DeltaType};
 use crate::dml::to_spark_sql;
 use crate::error::{bail, error};
-use crate::types::variant;
+use crate::sql::types::to_type;
 
 /// A CHECK constraint's name, if it has one, and its condition.
 pub(super) type NamedCheck = (Option<String>, String);
@@ -100,59 +93,5 @@ pub(super) fn to_delta_type(
     column: &str,
     planner: &SqlPlanner,
 ) -> Result<DeltaType> {
-    DeltaType::from_arrow(&to_type(kind, planner)?, column)
-}
-
-/// Reads a type as DataFusion does, with the additions that Delta's types call for.
-pub(crate) fn to_type(kind: &ast::DataType, planner: &SqlPlanner) -> Result<DataType> {
-    use ast::DataType as Sql;
-    let field =
-        |name: &str, kind: &Sql| to_type(kind, planner).map(|kind| Field::new(name, kind, true));
-    let map = |key: &Sql, value: &Sql| {
-        let entries =
-            Field::new_struct("entries", vec![field("key", key)?, field("value", value)?], false);
-        Ok(DataType::Map(Arc::new(entries), false))
-    };
-    match kind {
-        Sql::Timestamp(_, TimezoneInfo::Tz | TimezoneInfo::WithTimeZone) => {
-            Ok(DataType::Timestamp(TimeUnit::Microsecond, Some("UTC".into())))
-        }
-        Sql::Timestamp(..) | Sql::TimestampNtz(_) => {
-            Ok(DataType::Timestamp(TimeUnit::Microsecond, None))
-        }
-        Sql::Binary(_) | Sql::Varbinary(_) | Sql::Blob(_) | Sql::Bytes(_) => Ok(DataType::Binary),
-        Sql::Custom(name, _) if let Some(kind) = spark_type(&name.to_string()) => Ok(kind),
-        Sql::Map(key, value) => map(key, value),
-        Sql::Array(
-            ArrayElemTypeDef::AngleBracket(item)
-            | ArrayElemTypeDef::SquareBracket(item, _)
-            | ArrayElemTypeDef::Parenthesis(item),
-        ) => Ok(DataType::List(Arc::new(field("item", item)?))),
-        Sql::Struct(members, _) => {
-            let member = |member: &ast::StructField| {
-                let name = member.field_name.clone();
-                let name =
-                    name.ok_or_else(|| error!(InvalidInput, "each field of {kind} needs a name"))?;
-                field(&name.value, &member.field_type)
-            };
-            Ok(DataType::Struct(members.iter().map(member).collect::<Result<_>>()?))
-        }
-        _ => {
-            let cast = Parser::new(&GenericDialect)
-                .try_with_sql(&format!("CAST(NULL AS {kind})"))?
-                .parse_expr_with_alias()?;
-            let scope = datafusion::common::DFSchema::empty();
-            planner.state.create_logical_expr_from_sql_expr(cast, &scope)?.get_type(&scope)
-        }
-    }
-}
-
-fn spark_type(name: &str) -> Option<DataType> {
-    let types = [
-        ("byte", DataType::Int8),
-        ("short", DataType::Int16),
-        ("long", DataType::Int64),
-        (variant::NAME, variant::data_type()),
-    ];
-    types.into_iter().find(|(known, _)| known.eq_ignore_ascii_case(name)).map(|(_, kind)| kind)
+    DeltaType::from_arrow(&to_type(kind, &planner.state)?, column)
 }

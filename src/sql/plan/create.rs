@@ -37,7 +37,7 @@ pub(crate) struct Create {
     if_not_exists: bool,
     /// With no columns, it attaches the table that is at the location.
     table: NewTable,
-    pub(crate) query: Option<LogicalPlan>,
+    query: Option<LogicalPlan>,
 }
 
 /// Where a table's name is kept.
@@ -78,7 +78,7 @@ async fn locate(
     {
         return Err(SchemaFolder::taken(name));
     }
-    Ok(match (&create.location, planner.table(name.clone()).await?, folder) {
+    Ok(match (&create.location, planner.table(&create.name).await?, folder) {
         (_, Some(table), _) if table.log.store.is_temporary() => {
             bail!(AlreadyExists, "{name} is a TEMP table; DROP it first, or add TEMP")
         }
@@ -159,7 +159,7 @@ impl Create {
         let table = define()
             .and_then(cast_generated_columns)
             .map_err(|error| in_table(error, log.name()))?;
-        if let Some(query) = planned.as_ref().filter(|_| !planner.files.is_empty()) {
+        if let Some(query) = planned.as_ref().filter(|_| !planner.scope.files.is_empty()) {
             fit_files(query, has_columns.then_some(&table), planner)
                 .map_err(|error| in_table(error, log.name()))?;
         }
@@ -320,11 +320,11 @@ impl Create {
 /// statement lists them.
 fn fit_files(query: &LogicalPlan, table: Option<&NewTable>, planner: &SqlPlanner) -> Result<()> {
     let Some(table) = table else {
-        return planner.files.fit(&Uses::of_rows(query, [], false)?, &planner.state);
+        return planner.scope.files.fit(Uses::of_rows(query, [], true)?);
     };
     let columns = table.clone().define(None)?.schema.logical.fields().clone();
     check_header(query, &Vec::from_iter(columns.iter().map(|own| own.name().clone())), false)?;
-    planner.files.fit(&Uses::of_rows(query, columns.iter().map(Some), false)?, &planner.state)
+    planner.scope.files.fit(Uses::of_rows(query, columns.iter().map(Some), false)?)
 }
 
 /// Casts a query's columns, by position, to a new table's.

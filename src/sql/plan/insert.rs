@@ -3,9 +3,11 @@
 use std::collections::HashSet;
 
 use datafusion::arrow::datatypes::FieldRef;
+use datafusion::common::internal_err;
 use datafusion::error::Result;
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder};
-use datafusion::sql::sqlparser::ast::{Ident, With};
+use datafusion::sql::sqlparser::ast;
+use datafusion::sql::sqlparser::ast::ObjectName;
 
 use super::analyzer::fit_values;
 use super::changes;
@@ -13,36 +15,35 @@ use super::planner::SqlPlanner;
 use crate::delta::protocol::definition::Definition;
 use crate::dml::{Change, ChangeKind, INSERTED, MergeAction, by_name};
 use crate::error::{bail, in_table};
-use crate::provider::Write;
+use crate::provider::{Table, Write};
 use crate::semantics::Semantics;
 use crate::sql::files::{Uses, check_header};
-use crate::sql::parse::{InsertSyntax, syntax};
+use crate::sql::parse::ChangeSyntax;
 use crate::sql::repair::values;
+use crate::sql::syntax::last_part;
 use crate::types::field_named;
 
-/// Plans an INSERT, unless its target is not one of Weir's tables.
-pub(crate) async fn plan(
-    insert: InsertSyntax,
-    with: Option<With>,
+/// Plans an INSERT into `table`.
+pub(super) async fn plan(
+    syntax: ChangeSyntax,
+    table: Table,
     planner: &SqlPlanner,
-) -> Result<Option<LogicalPlan>> {
-    let InsertSyntax { target, overwrites, columns, by_name: is_named, replace_where, mut query } =
-        insert;
-    let Some(table) = planner.target(&target).await? else { return Ok(None) };
-    match (&mut query.with, &with) {
-        (Some(inner), Some(outer)) => drop(inner.cte_tables.splice(..0, outer.cte_tables.clone())),
-        (inner, _) => *inner = inner.take().or_else(|| with.clone()),
-    }
-    syntax::repair_new_rows(&mut query);
+) -> Result<LogicalPlan> {
+    let ChangeSyntax { with, statement, by_name: is_named, replace_where } = syntax;
+    let ast::Statement::Insert(ast::Insert { columns, overwrite, source: Some(query), .. }) =
+        statement
+    else {
+        return internal_err!("an INSERT has no query");
+    };
     let (rows, snapshot) = (values::bare(planner.query(query).await?), table.last_seen());
     let name_rows = || {
         let (table, merges_schema) = (&snapshot.definition, planner.merges_schema());
         let is_listed = !columns.is_empty();
         let names = destinations(&rows, columns, is_named, table, merges_schema)?;
-        if !planner.files.is_empty() {
+        if !planner.scope.files.is_empty() {
             check_header(&rows, &names, is_listed)?;
             let columns = names.iter().map(|name| field_named(table.schema.logical.fields(), name));
-            planner.files.fit(&Uses::of_rows(&rows, columns, merges_schema)?, &planner.state)?;
+            planner.scope.files.fit(Uses::of_rows(&rows, columns, merges_schema)?)?;
         }
         let rows = rename(rows, &names, table, &planner.semantics)?;
         if merges_schema { Ok(rows) } else { by_name(rows, table) }
@@ -50,14 +51,15 @@ pub(crate) async fn plan(
     let rows = name_rows().map_err(|error| in_table(error, table.log.name()))?;
     let write = match replace_where {
         Some(condition) => {
-            let (name, condition) = changes::condition(target, condition, with, planner).await?;
+            let (name, condition) =
+                changes::condition(table.clone(), condition, with, planner).await?;
             let delete = Change::of_rows(name, Some(rows), Some(condition), MergeAction::Delete);
             Write::Change(Change { kind: ChangeKind::Replace, ..delete })
         }
-        None if overwrites => Write::Overwrite(rows),
+        None if overwrite => Write::Overwrite(rows),
         None => Write::Append(rows),
     };
-    write.into_plan(&table, INSERTED).map(Some)
+    write.into_plan(&table, INSERTED)
 }
 
 fn is_values(rows: &LogicalPlan) -> bool {
@@ -70,7 +72,7 @@ fn is_values(rows: &LogicalPlan) -> bool {
 /// The name of the column that each of the rows' is for.
 fn destinations(
     rows: &LogicalPlan,
-    listed: Vec<Ident>,
+    listed: Vec<ObjectName>,
     is_named: bool,
     table: &Definition,
     merges_schema: bool,
@@ -81,7 +83,7 @@ fn destinations(
     let names = match (is_named, listed.is_empty()) {
         (true, true) => found.clone(),
         (true, false) => bail!(InvalidInput, "INSERT takes a list of columns or BY NAME, not both"),
-        (false, false) => listed.into_iter().map(|name| name.value).collect(),
+        (false, false) => listed.iter().filter_map(last_part).map(str::to_owned).collect(),
         // The columns of VALUES have no names to give to new ones.
         (false, true) if merges_schema && !is_values(rows) => {
             own.iter().chain(found.iter().skip(own.len())).cloned().collect()

@@ -3,18 +3,18 @@
 mod alter;
 mod analyzer;
 mod catalog;
-pub(crate) mod changes;
+mod changes;
 mod columns;
 mod create;
 mod effects;
-pub(crate) mod insert;
+mod insert;
 pub(crate) mod pipes;
 mod planner;
 mod set_field;
-pub(crate) mod stores;
+mod statement;
+mod stores;
 
-pub(crate) use self::analyzer::{TakeOver, names_weir_table};
-pub(crate) use self::catalog::{CatalogStatement, take_over};
-pub(crate) use self::columns::to_type;
-pub(crate) use self::create::Create;
-pub(crate) use self::planner::{SqlPlanner, prepare_for_sql};
+pub(crate) use self::analyzer::TakeOver;
+pub(crate) use self::catalog::take_over;
+pub(crate) use self::planner::SqlPlanner;
+pub(crate) use self::statement::Planned;

@@ -3,9 +3,6 @@
 use datafusion::catalog::Session;
 use datafusion::error::{DataFusionError, Result};
 use datafusion::sql::parser::Statement;
-use datafusion::sql::sqlparser::keywords::Keyword;
-use datafusion::sql::sqlparser::parser::ParserError;
-use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
 
 const HIDDEN: &str = "***";
 
@@ -63,26 +60,13 @@ pub(crate) fn connect(_: &mut Statement, _: &dyn Session) -> Result<()> {
     Ok(())
 }
 
-/// An error without the words or the statement that it quotes, if they are among `OPTIONS`.
-pub(crate) fn hide_options(error: DataFusionError, tokens: &[TokenWithSpan]) -> DataFusionError {
-    let opens = |token: &TokenWithSpan| matches!(&token.token, Token::Word(word) if word.keyword == Keyword::OPTIONS);
-    let options = tokens.iter().position(opens).map_or(&[][..], |at| &tokens[at + 1..]);
-    let message = match error.find_root() {
-        DataFusionError::SQL(cause, _) if let ParserError::ParserError(message) = &**cause => {
-            message
-        }
+/// An error without the `OPTIONS` of a statement that it quotes.
+pub(super) fn hide_options(error: DataFusionError) -> DataFusionError {
+    match error.find_root() {
         DataFusionError::NotImplemented(message)
-            if !options.is_empty()
-                && let Some((start, _)) = message.split_once("OPTIONS") =>
+            if let Some((start, _)) = message.split_once("OPTIONS") =>
         {
-            return DataFusionError::NotImplemented(format!("{start}OPTIONS ({HIDDEN})"));
-        }
-        _ => return error,
-    };
-    let is_found = |token: &&TokenWithSpan| message.ends_with(&token.span.start.to_string());
-    match (options.iter().find(is_found), message.split_once(", found: ")) {
-        (Some(token), Some((expected, _))) => {
-            ParserError::ParserError(format!("{expected}{}", token.span.start)).into()
+            DataFusionError::NotImplemented(format!("{start}OPTIONS ({HIDDEN})"))
         }
         _ => error,
     }

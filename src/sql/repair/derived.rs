@@ -9,12 +9,12 @@ use datafusion::logical_expr::planner::{
 };
 use datafusion::sql::sqlparser::ast::TableFactor;
 
+use crate::provider::names_weir_table;
 use crate::semantics::forget_dependencies;
 use crate::settings::Settings;
-use crate::sql::plan::names_weir_table;
 
 /// Clears the dependencies of a subquery, view or query of WITH that reads one of Weir's tables.
-/// In [`crate::sql()`], [`Names`](crate::sql::resolve::Names) does that.
+/// In [`crate::sql()`], [`Scope`](crate::sql::resolve::Scope) does that.
 #[derive(Debug)]
 pub(crate) struct DerivedRelations;
 

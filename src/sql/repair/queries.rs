@@ -1,67 +1,50 @@
 //! Repairs to the queries and expressions of a syntax tree, where DataFusion would misread them.
 
-use std::ops::ControlFlow;
-
+use datafusion::error::Result;
+use datafusion::execution::SessionState;
 use datafusion::logical_expr::Operator;
 use datafusion::sql::sqlparser::ast;
 use datafusion::sql::sqlparser::ast::{
-    BinaryOperator, CastKind, DataType, ExactNumberInfo, Expr, FunctionArg, FunctionArgExpr,
-    FunctionArgumentList, FunctionArguments, Ident, Query, Select, SelectFlavor, SelectItem,
-    SetExpr, Statement, TableFactor, UnaryOperator, Value, VisitorMut, WildcardAdditionalOptions,
-    visit_expressions_mut,
+    BinaryOperator, DataType, ExactNumberInfo, Expr, SelectFlavor, SelectItem, SetExpr,
+    TableFactor, UnaryOperator, Value, WildcardAdditionalOptions,
 };
 use datafusion::sql::sqlparser::dialect::GenericDialect;
 use datafusion::sql::sqlparser::parser::Parser;
 
+use super::statements::{cast, repair_statement};
 use crate::dml::reassociate;
-use crate::semantics::{AT_TIME_ZONE, any_function};
+use crate::semantics::{AT_TIME_ZONE, DEFAULT_ZONE, any_function, register_sql_functions};
+use crate::sql::syntax::{Node, call};
 
 const DECIMAL_DIGITS: usize = 38;
 
+/// Gives a copy of a session what it needs to plan a repaired syntax tree.
+pub(crate) fn prepare_for_sql(state: &mut SessionState) -> Result<()> {
+    // With no zone, DataFusion would plan TIMESTAMPTZ as TIMESTAMP.
+    let zone = &mut state.config_mut().options_mut().execution.time_zone;
+    zone.get_or_insert_with(|| DEFAULT_ZONE.to_owned());
+    register_sql_functions(state)
+}
+
 /// The visitor that makes the repairs.
-pub(crate) struct Repairs;
-
-impl VisitorMut for Repairs {
-    type Break = ();
-
-    /// Makes the declared types of a PREPARE casts of its parameters, as EXECUTE would leave them
-    /// to Arrow's.
-    fn pre_visit_statement(&mut self, statement: &mut Statement) -> ControlFlow<()> {
-        let Statement::Prepare { data_types, statement, .. } = statement else {
-            return ControlFlow::Continue(());
-        };
-        visit_expressions_mut(statement, |expr| {
-            if let Expr::Value(ast::ValueWithSpan { value: Value::Placeholder(name), .. }) = expr
-                && let Ok(number @ 1..) = name.trim_start_matches('$').parse::<usize>()
-                && let Some(declared) = data_types.get(number - 1)
-            {
-                *expr = cast(expr.clone(), declared.clone());
-            }
-            ControlFlow::Continue(())
-        })
-    }
-
-    fn post_visit_query(&mut self, query: &mut Query) -> ControlFlow<()> {
-        select_from_values(&mut query.body);
-        ControlFlow::Continue(())
-    }
-
-    fn pre_visit_select(&mut self, select: &mut Select) -> ControlFlow<()> {
-        if select.flavor == SelectFlavor::FromFirstNoSelect {
+pub(crate) fn repair(node: Node) -> Result<()> {
+    match node {
+        Node::Statement(statement) => repair_statement(statement)?,
+        Node::QueryEnd(query) => select_from_values(&mut query.body)?,
+        Node::Select(select) if select.flavor == SelectFlavor::FromFirstNoSelect => {
             select.projection = vec![SelectItem::Wildcard(WildcardAdditionalOptions::default())];
             select.flavor = SelectFlavor::Standard;
         }
-        ControlFlow::Continue(())
+        Node::ExprEnd(expr) => {
+            keep_digits(expr);
+            *expr = repair_expr(reassociate(std::mem::replace(expr, Expr::value(Value::Null))));
+        }
+        _ => {}
     }
-
-    fn post_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<()> {
-        keep_digits(expr);
-        *expr = repair(reassociate(std::mem::replace(expr, Expr::value(Value::Null))));
-        ControlFlow::Continue(())
-    }
+    Ok(())
 }
 
-fn repair(expr: Expr) -> Expr {
+fn repair_expr(expr: Expr) -> Expr {
     match expr {
         Expr::AtTimeZone { timestamp, time_zone } => call(AT_TIME_ZONE, [*time_zone, *timestamp]),
         Expr::IsDistinctFrom(left, right) => Expr::IsDistinctFrom(left, bracketed(right)),
@@ -120,35 +103,9 @@ fn bracketed(operand: Box<Expr>) -> Box<Expr> {
     }
 }
 
-fn cast(value: Expr, data_type: DataType) -> Expr {
-    Expr::Cast {
-        kind: CastKind::Cast,
-        expr: Box::new(value),
-        data_type,
-        array: false,
-        format: None,
-    }
-}
-
-pub(crate) fn call(name: &str, arguments: impl IntoIterator<Item = Expr>) -> Expr {
-    let args = arguments.into_iter().map(|own| FunctionArg::Unnamed(FunctionArgExpr::Expr(own)));
-    let list =
-        FunctionArgumentList { duplicate_treatment: None, args: args.collect(), clauses: vec![] };
-    Expr::Function(ast::Function {
-        name: Ident::with_quote('"', name).into(),
-        uses_odbc_syntax: false,
-        parameters: FunctionArguments::None,
-        args: FunctionArguments::List(list),
-        filter: None,
-        null_treatment: None,
-        over: None,
-        within_group: vec![],
-    })
-}
-
 /// Puts each VALUES list in a FROM clause, where [`ValuesLists`](super::values::ValuesLists) can
 /// plan it.
-fn select_from_values(body: &mut SetExpr) {
+fn select_from_values(body: &mut SetExpr) -> Result<()> {
     let mut pending = vec![body];
     while let Some(body) = pending.pop() {
         match body {
@@ -156,18 +113,18 @@ fn select_from_values(body: &mut SetExpr) {
                 pending.extend([&mut **left, &mut **right])
             }
             SetExpr::Values(_) => {
-                let parser =
-                    Parser::new(&GenericDialect).try_with_sql("SELECT * FROM (VALUES (1))");
-                if let Ok(mut select) = parser.and_then(|mut parser| parser.parse_select())
-                    && let TableFactor::Derived { subquery, .. } = &mut select.from[0].relation
-                {
+                let mut parser =
+                    Parser::new(&GenericDialect).try_with_sql("SELECT * FROM (VALUES (1))")?;
+                let mut select = parser.parse_select()?;
+                if let TableFactor::Derived { subquery, .. } = &mut select.from[0].relation {
                     std::mem::swap(&mut *subquery.body, body);
-                    *body = SetExpr::Select(Box::new(select));
                 }
+                *body = SetExpr::Select(Box::new(select));
             }
             _ => {}
         }
     }
+    Ok(())
 }
 
 /// Makes a number a decimal if the double that DataFusion would read has other digits.

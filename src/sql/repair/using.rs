@@ -5,8 +5,6 @@
 //! shows which those are, and the statement is planned again with `l.id` and `l.*` spelt so, and
 //! with `*` excluding them.
 
-use std::ops::ControlFlow;
-
 use datafusion::common::{Column, JoinType, plan_datafusion_err};
 use datafusion::error::Result;
 use datafusion::functions::core::expr_fn::coalesce;
@@ -14,16 +12,16 @@ use datafusion::logical_expr::planner::{
     PlannedRelation, RelationPlanner, RelationPlannerContext, RelationPlanning,
 };
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder};
+use datafusion::sql::parser::Statement as DataFusionStatement;
 use datafusion::sql::sqlparser::ast;
 use datafusion::sql::sqlparser::ast::{
-    ExcludeSelectItem, Ident, JoinConstraint, JoinOperator, Query, Select, SelectItem,
-    SelectItemQualifiedWildcardKind, Spanned, TableAlias, TableFactor, TableWithJoins, VisitorMut,
-    WildcardAdditionalOptions,
+    Ident, JoinConstraint, JoinOperator, Select, SelectItem, SelectItemQualifiedWildcardKind,
+    Spanned, TableAlias, TableFactor, TableWithJoins, WildcardAdditionalOptions,
 };
 use datafusion::sql::sqlparser::tokenizer::Span;
 use parking_lot::Mutex;
 
-use crate::sql::parse::excluding;
+use crate::sql::syntax::{Node, excluded, excluding, last_part, quoted, walk_datafusion};
 
 /// The start of the alias by which a join is handed to the planner. Its number follows.
 const MARK: &str = "__weir_using_";
@@ -75,14 +73,30 @@ impl UsingJoins {
         self.0.lock().iter().filter(|join| !join.columns.is_empty()).count()
     }
 
-    /// The visitor that hands the joins to this planner, and respells their columns.
-    pub(crate) fn respeller(&self) -> impl VisitorMut<Break = ()> {
-        Respeller { joins: self, scopes: vec![] }
+    /// Hands a statement's joins to this planner, and respells the columns of those that it has
+    /// planned before.
+    pub(crate) fn respell(&self, statement: &mut DataFusionStatement) -> Result<()> {
+        let mut respeller = Respeller { joins: self, scopes: vec![] };
+        walk_datafusion(statement, &mut |node| {
+            respeller.visit(node);
+            Ok(())
+        })
+    }
+
+    /// Whether a node has a join that merges columns.
+    pub(crate) fn is_in(node: &Node) -> bool {
+        let merges = |from: &TableWithJoins| from.joins.iter().any(|join| merging(join).is_some());
+        match node {
+            Node::Select(select) => select.from.iter().any(merges),
+            Node::Relation(TableFactor::NestedJoin { table_with_joins, .. }) => {
+                merges(table_with_joins)
+            }
+            _ => false,
+        }
     }
 
     fn number_of(&self, join: &ast::Join, left: &TableFactor) -> usize {
-        // Later planning may spell it in another case.
-        let place = (Some(join.relation.span()), format!("{left} {join}").to_lowercase());
+        let place = (Some(join.relation.span()), format!("{left} {join}"));
         let mut known = self.0.lock();
         known.iter().position(|own| own.place == place).unwrap_or_else(|| {
             known.push(KnownJoins { place, ..KnownJoins::default() });
@@ -206,24 +220,21 @@ impl JoinScope {
     }
 
     /// Spells out `table.*`, if any of the table's columns has been renamed.
-    fn expand(&self, table: &str, options: &WildcardAdditionalOptions) -> Option<Vec<SelectItem>> {
+    fn expand(
+        &self,
+        table: &str,
+        mut options: WildcardAdditionalOptions,
+    ) -> Option<Vec<SelectItem>> {
         let is_own = |column: &&Column| table_of(column) == table;
         let join = self.joins.iter().find(|join| join.columns.iter().any(|own| is_own(&own)))?;
         self.renamed().find(is_own)?;
-        let mut left_out = match &options.opt_exclude {
-            Some(ExcludeSelectItem::Single(name)) => {
-                Vec::from_iter(name.0.last().and_then(|own| own.as_ident()))
-            }
-            Some(ExcludeSelectItem::Multiple(names)) => {
-                names.iter().filter_map(|name| name.0.last()?.as_ident()).collect()
-            }
-            None => vec![],
-        };
-        left_out.extend(
-            options
-                .opt_except
-                .iter()
-                .flat_map(|own| [&own.first_element].into_iter().chain(&own.additional_elements)),
+        let excluded = excluded(&mut options).to_vec();
+        let excepted = options
+            .opt_except
+            .iter()
+            .flat_map(|own| [&own.first_element].into_iter().chain(&own.additional_elements));
+        let left_out = Vec::from_iter(
+            excluded.iter().filter_map(last_part).chain(excepted.map(|own| &*own.value)),
         );
         let item = |column: &Column| {
             let mut replacements = options.opt_replace.iter().flat_map(|own| &own.items);
@@ -239,12 +250,7 @@ impl JoinScope {
             }
         };
         let columns = join.columns.iter().filter(is_own);
-        Some(
-            columns
-                .filter(|column| left_out.iter().all(|own| own.value != column.name))
-                .map(item)
-                .collect(),
-        )
+        Some(columns.filter(|column| !left_out.contains(&&*column.name)).map(item).collect())
     }
 
     /// Rewrites a select list's wildcards, and keeps the names of its renamed columns.
@@ -257,8 +263,8 @@ impl JoinScope {
             SelectItem::QualifiedWildcard(
                 SelectItemQualifiedWildcardKind::ObjectName(name),
                 options,
-            ) if let Some(table) = name.0.last().and_then(|own| own.as_ident())
-                && let Some(items) = self.expand(&table.value, &options) =>
+            ) if let Some(table) = last_part(&name)
+                && let Some(items) = self.expand(table, options.clone()) =>
             {
                 items
             }
@@ -286,10 +292,6 @@ impl JoinScope {
             }
         }
     }
-}
-
-fn quoted(name: &str) -> Ident {
-    Ident::with_quote('"', name)
 }
 
 impl Respeller<'_> {
@@ -344,39 +346,30 @@ impl Respeller<'_> {
                 scope.names.push(alias.name.value.clone())
             }
             TableFactor::Table { name, .. } => {
-                scope
-                    .names
-                    .extend(name.0.last().and_then(|own| Some(own.as_ident()?.value.clone())));
+                scope.names.extend(last_part(name).map(str::to_owned));
             }
             _ => {}
         }
     }
-}
-
-impl VisitorMut for Respeller<'_> {
-    type Break = ();
 
     // ORDER BY belongs to the query, and is visited after its SELECT. So the scope of a SELECT
     // that is a whole query lasts until the query's end.
-    fn pre_visit_query(&mut self, _: &mut Query) -> ControlFlow<()> {
-        self.scopes.push(JoinScope::default());
-        ControlFlow::Continue(())
+    fn visit(&mut self, node: Node) {
+        match node {
+            Node::Query(_) => self.scopes.push(JoinScope::default()),
+            Node::Select(select) => {
+                let scope = self.enter(select);
+                self.scopes.pop();
+                self.scopes.push(scope);
+            }
+            Node::QueryEnd(_) => drop(self.scopes.pop()),
+            Node::Expr(expr) => self.respell_path(expr),
+            _ => {}
+        }
     }
 
-    fn pre_visit_select(&mut self, select: &mut Select) -> ControlFlow<()> {
-        let scope = self.enter(select);
-        self.scopes.pop();
-        self.scopes.push(scope);
-        ControlFlow::Continue(())
-    }
-
-    fn post_visit_query(&mut self, _: &mut Query) -> ControlFlow<()> {
-        self.scopes.pop();
-        ControlFlow::Continue(())
-    }
-
-    fn pre_visit_expr(&mut self, expr: &mut ast::Expr) -> ControlFlow<()> {
-        let ast::Expr::CompoundIdentifier(path) = expr else { return ControlFlow::Continue(()) };
+    fn respell_path(&self, expr: &mut ast::Expr) {
+        let ast::Expr::CompoundIdentifier(path) = expr else { return };
         let is_named = |scope: &&JoinScope| {
             path.iter().rev().skip(1).any(|part| scope.names.contains(&part.value))
         };
@@ -388,6 +381,5 @@ impl VisitorMut for Respeller<'_> {
                 *expr = ast::Expr::Identifier(only.clone());
             }
         }
-        ControlFlow::Continue(())
     }
 }

@@ -1,13 +1,13 @@
-//! Finding the tables and columns that a statement names.
+//! Finding the tables, files and columns that a statement names.
 
-mod lookup;
+mod identifiers;
+mod mentions;
 mod names;
-pub(crate) mod relation;
+mod relation;
 mod row_ids;
+mod scope;
 mod suggest;
 
-pub(crate) use self::lookup::look_up_names;
-pub(crate) use self::names::Names;
 pub(crate) use self::relation::LakeRelations;
-pub(crate) use self::row_ids::not_tracked;
-pub(crate) use self::suggest::{nearest_table, suggest, table_names};
+pub(crate) use self::scope::{Scope, open_table};
+pub(crate) use self::suggest::explain_unknown_name;

@@ -32,7 +32,7 @@ impl LakeRelations {
     }
 }
 
-fn has_modifier(relation: &TableFactor) -> bool {
+pub(super) fn has_modifier(relation: &TableFactor) -> bool {
     match relation {
         TableFactor::Table { version, sample, partitions, with_ordinality, json_path, .. } => {
             version.is_some()
@@ -62,7 +62,7 @@ impl RelationPlanner for LakeRelations {
                 ..
             } if is_lake_function(&name.to_string().to_ascii_lowercase()) => {
                 let name = name.to_string().to_ascii_lowercase();
-                let arguments = arguments(&name, args.args, context)?;
+                let arguments = arguments(&name, args.args, constants(context))?;
                 let source =
                     context.context_provider().get_table_function_source(&name, arguments)?;
                 let plan = LogicalPlanBuilder::scan(
@@ -94,7 +94,7 @@ impl RelationPlanner for LakeRelations {
                 if let name @ ("generate_series" | "range") = &*name.to_string().to_lowercase()
                     && !has_modifier(&relation)
                     && self.has_last_word(context)
-                    && let arguments = arguments(name, args.args.clone(), context)?
+                    && let arguments = arguments(name, args.args.clone(), constants(context))?
                     && let options = context.context_provider().options()
                     && let Some(plan) = exact_series(name, arguments, options)? =>
             {
@@ -108,11 +108,16 @@ impl RelationPlanner for LakeRelations {
     }
 }
 
+/// Plans expressions that can use no column.
+fn constants(context: &mut dyn RelationPlannerContext) -> impl FnMut(SqlExpr) -> Result<Expr> {
+    |value| context.sql_expr_to_logical_expr(value, &DFSchema::empty())
+}
+
 /// The arguments of a call, with each that is named as `'name=' || value`.
-pub(crate) fn arguments(
+pub(super) fn arguments(
     function: &str,
     arguments: Vec<FunctionArg>,
-    context: &mut dyn RelationPlannerContext,
+    mut plan_expr: impl FnMut(SqlExpr) -> Result<Expr>,
 ) -> Result<Vec<Expr>> {
     let plan = |argument| {
         let (key, value) = match argument {
@@ -128,7 +133,7 @@ pub(crate) fn arguments(
             }
             other => bail!(InvalidInput, "{function} cannot take the argument {other}"),
         };
-        let value = context.sql_expr_to_logical_expr(value, &DFSchema::empty())?;
+        let value = plan_expr(value)?;
         Ok(match key {
             Some(key) => {
                 binary_expr(lit(key + "="), Operator::StringConcat, cast(value, DataType::Utf8))

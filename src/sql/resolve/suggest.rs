@@ -1,36 +1,44 @@
-//! Adding the nearest known name to DataFusion's errors about an unknown one.
+//! Adding a position, and the nearest known name, to an error about an unknown name.
 
 use datafusion::error::DataFusionError;
 use datafusion::execution::SessionState;
+use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan, Word};
 
-use crate::catalog::SchemaFolder;
-use crate::error::nearest;
+use crate::catalog::{SchemaFolder, nearest_table};
+use crate::error::{Error, nearest};
 use crate::sql::files::READERS;
+use crate::sql::parse::{locate, tokenize};
+use crate::types::is_same_name;
 
 const NO_TABLE: &str = "; SHOW TABLES lists the tables, CREATE EXTERNAL TABLE attaches one, and a \
                         query can read a path in single quotes";
 
-/// The tables that need no schema before their names.
-pub(crate) fn table_names(state: &SessionState) -> Vec<String> {
-    state.schema_for_ref("").map(|schema| schema.table_names()).unwrap_or_default()
-}
-
-pub(crate) async fn nearest_table(name: &str, state: &SessionState) -> String {
-    if let Some(schema) = SchemaFolder::of(state, &"".into()) {
-        // A hint is not worth another error.
-        let _ = schema.check_each(|own| !nearest(name, [own]).is_empty()).await;
-    }
-    nearest(name, table_names(state))
-}
-
-/// DataFusion suggests columns and scalar functions itself. The error keeps its variant.
-pub(crate) async fn suggest(mut error: DataFusionError, state: &SessionState) -> DataFusionError {
+/// DataFusion suggests columns and scalar functions itself, and gives their positions in the
+/// statement's `text`. The error keeps its variant.
+pub(crate) async fn explain_unknown_name(
+    mut error: DataFusionError,
+    text: &str,
+    state: &SessionState,
+) -> DataFusionError {
+    let mut unknown = Error::unknown_name(&error).map(str::to_owned);
     if let Some(message) = message_of(&mut error)
-        && let Some(hint) = hint(message, state).await.filter(|hint| !hint.is_empty())
+        && let Some((name, hint)) = hint(message, state).await
     {
-        *message = format!("{}{hint}", message.trim_end_matches('.'));
+        unknown = Some(name);
+        if !hint.is_empty() {
+            *message = format!("{}{hint}", message.trim_end_matches('.'));
+        }
     }
-    error
+    let is_located = error.diagnostic().is_some_and(|own| own.span.is_some());
+    let Some(name) = unknown.filter(|_| !is_located) else { return error };
+    let is_name = |own: &TokenWithSpan| match &own.token {
+        Token::Word(Word { value, .. }) | Token::SingleQuotedString(value) => {
+            is_same_name(value, &name)
+        }
+        _ => false,
+    };
+    let found = tokenize(text, state).into_iter().flatten().find(is_name);
+    found.into_iter().fold(error, |error, token| locate(error, token.span.start))
 }
 
 fn message_of(error: &mut DataFusionError) -> Option<&mut String> {
@@ -43,10 +51,11 @@ fn message_of(error: &mut DataFusionError) -> Option<&mut String> {
     }
 }
 
-async fn hint(message: &str, state: &SessionState) -> Option<String> {
+/// The unknown name in one of DataFusion's messages, and what to add to the message.
+async fn hint(message: &str, state: &SessionState) -> Option<(String, String)> {
     let (kind, rest) = message.split_once(['\'', '"'])?;
     let name = rest.split(['\'', '"']).next()?.rsplit('.').next()?;
-    Some(match kind.trim_end() {
+    let hint = match kind.trim_end() {
         "table" | "Table" if rest.ends_with(" not found") || rest.ends_with(" doesn't exist.") => {
             match (nearest_table(name, state).await, SchemaFolder::of(state, &"".into())) {
                 (hint, _) if !hint.is_empty() => hint,
@@ -63,5 +72,6 @@ async fn hint(message: &str, state: &SessionState) -> Option<String> {
             nearest(name, settings.iter().filter_map(|setting| setting.key.rsplit('.').next()))
         }
         _ => return None,
-    })
+    };
+    Some((name.to_owned(), hint))
 }

@@ -20,12 +20,13 @@ use datafusion::parquet::arrow::parquet_to_arrow_schema;
 use datafusion::physical_optimizer::pruning::{PruningPredicate, PruningPredicateBuilder};
 use datafusion::physical_plan::metrics::{Count, ExecutionPlanMetricsSet};
 use datafusion::physical_plan::{ExecutionPlanProperties, Partitioning, displayable};
+use futures::TryStreamExt;
 
 use super::columns::ScanColumns;
 use crate::engine::exec::{Batches, Emitter, Operator, Plan, Run, limited, produce};
-use crate::engine::memory::{Share, batch};
+use crate::engine::memory::Share;
 use crate::storage::object::Object;
-use crate::storage::parquet::{COLUMN_BYTES, GroupReader, ParquetFile, Projection};
+use crate::storage::parquet::{COLUMN_BYTES, ParquetFile};
 use crate::types::{LegacyCalendar, has_times};
 
 pub(super) fn stand_in(plan: &Plan, config: &ConfigOptions) -> Result<Option<Plan>> {
@@ -98,20 +99,13 @@ impl PagedScanExec {
         )?;
         let stored =
             apply_file_schema_type_coercions(self.scan.file_schema(), &stored).unwrap_or(stored);
-        let is_wanted = |&leaf: &usize| {
-            self.columns.read_schema.index_of(parquet.schema().get_column_root(leaf).name()).is_ok()
-        };
-        let leaves = (0..parquet.schema().num_columns()).filter(is_wanted).collect();
-        let projection = Projection::try_new(parquet.schema(), stored.fields(), leaves)?;
-
-        for group in self.row_groups(&parquet, &stored, file) {
-            let mut reader =
-                GroupReader::new(&parquet, group, &projection, None, batch::MAX_ROWS, &run.budget);
-            groups_read.add(1);
-            while let Some(decoded) = reader.next().await? {
-                let find = |_, name: &str| decoded.column_by_name(name);
-                output.emit(self.columns.project(file, decoded.num_rows(), find)?).await?;
-            }
+        let groups = self.row_groups(&parquet, &stored, file);
+        groups_read.add(groups.len());
+        let is_wanted = |name: &str| self.columns.read_schema.index_of(name).is_ok();
+        let mut batches = parquet.read_columns(stored.fields(), &is_wanted, groups, &run.budget)?;
+        while let Some(decoded) = batches.try_next().await? {
+            let find = |_, name: &str| decoded.column_by_name(name);
+            output.emit(self.columns.project(file, decoded.num_rows(), find)?).await?;
         }
         Ok(())
     }

@@ -5,10 +5,13 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use datafusion::arrow::array::RecordBatch;
+use datafusion::arrow::datatypes::Fields;
 use datafusion::error::Result;
 use datafusion::parquet::arrow::arrow_reader::{
     ParquetRecordBatchReader, RowSelection, RowSelector,
 };
+use futures::stream::BoxStream;
+use futures::{StreamExt, stream};
 use parking_lot::Mutex;
 
 use super::meter::{Overrun, PageMeter};
@@ -234,5 +237,30 @@ impl GroupReader {
             Ok(Self { may_slice: false, ..reader })
         };
         slices.into_iter().map(reader).collect()
+    }
+}
+
+impl ParquetFile {
+    /// Streams the top-level columns whose names `is_wanted`, out of some row groups. `fields` are
+    /// the types to read all the file's columns as.
+    pub(crate) fn read_columns(
+        self: Arc<Self>,
+        fields: &Fields,
+        is_wanted: &dyn Fn(&str) -> bool,
+        groups: Vec<usize>,
+        budget: &Budget,
+    ) -> Result<BoxStream<'static, Result<RecordBatch>>> {
+        let leaves = (0..self.schema().num_columns())
+            .filter(|&leaf| is_wanted(self.schema().get_column_root(leaf).name()));
+        let (projection, budget) =
+            (Projection::try_new(self.schema(), fields, leaves.collect())?, budget.clone());
+        let read = move |group| {
+            let reader =
+                GroupReader::new(&self, group, &projection, None, batch::MAX_ROWS, &budget);
+            stream::try_unfold(reader, async |mut reader| {
+                Ok(reader.next().await?.map(|rows| (rows, reader)))
+            })
+        };
+        Ok(stream::iter(groups).flat_map(read).boxed())
     }
 }

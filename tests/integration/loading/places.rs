@@ -26,9 +26,15 @@ async fn not_null_and_constraints_name_the_row_that_reached_the_table() {
     lake.write("c.csv", "id,name\n1,a\n2,\n3,\n");
     let alike = "INSERT INTO t (name, qty) SELECT name, 1 FROM '$DIR/c.csv' WHERE id > 2";
     fails(&lake, alike, &["line 3, or a later row like it"]).await;
-    // A computed value cannot be looked for.
-    let computed = "INSERT INTO t SELECT id, 'x', qty - 5 FROM '$DIR/in/a.csv'";
-    fails(&lake, computed, &["a.csv': a row to be written (qty = -4)"]).await;
+    let computed = "INSERT INTO t SELECT id, 'x', 2 - qty * 3 FROM '$DIR/in/a.csv' WHERE id > 0";
+    fails(&lake, computed, &["a.csv', line 2: a row to be written (qty = -1)"]).await;
+    lake.write("d.csv", "id,n\n2,9\n3,4\n7,1\n");
+    let computed = "MERGE INTO t USING (SELECT id, n - 2 AS m FROM '$DIR/d.csv') s ON t.id = s.id
+        WHEN MATCHED THEN UPDATE SET qty = m - 3 WHEN NOT MATCHED THEN INSERT VALUES (id, 'x', m + 9)";
+    fails(&lake, computed, &["d.csv', line 3: ", "qty > 0"]).await;
+    // No one line has a sum.
+    let summed = "INSERT INTO t SELECT 1, 'x', -sum(n) FROM '$DIR/d.csv'";
+    fails(&lake, summed, &["d.csv': a row to be written (qty = -14)"]).await;
     assert_eq!(lake.version().await, 1);
 }
 
@@ -44,6 +50,16 @@ async fn a_cast_names_the_row_that_it_fails_on() {
         let write = format!("{write} SELECT id::INT, name, 1 FROM '$DIR/a.json'");
         fails(&lake, &write, &["a.json', line 3", "'two'"]).await;
     }
+    for query in [
+        "SELECT id::INT FROM '$DIR/a.json'",
+        "SELECT name FROM '$DIR/a.json' WHERE CAST(id AS INT) > 0",
+        "SELECT sum(trim(n)::INT) FROM (SELECT id || ' ' AS n FROM '$DIR/a.json')",
+        "SELECT a.id, b.value FROM '$DIR/a.json' a JOIN range(3) b ON a.id::INT = b.value",
+    ] {
+        fails(&lake, query, &["a.json', line 3", "'two'"]).await;
+    }
+    let guarded = "SELECT id::INT FROM '$DIR/a.json' WHERE name = 'two'";
+    assert_eq!(lake.run(guarded).await, ["1"]);
     lake.run("COPY (VALUES (1.0, 'a', 1), (2.0, NULL, 1), (3.5, 'c', 1)) TO '$DIR/a.parquet'")
         .await;
     let load = "INSERT INTO t SELECT column1, column2, 1 FROM '$DIR/a.parquet'";

@@ -1,0 +1,129 @@
+//! Choosing who plans a statement: Weir, or DataFusion.
+
+use datafusion::error::Result;
+use datafusion::logical_expr::{LogicalPlan, Prepare, Statement as Command};
+use datafusion::sql::parser::Statement as DataFusionStatement;
+use datafusion::sql::sqlparser::ast;
+use datafusion::sql::sqlparser::ast::TableFactor;
+
+use super::catalog::CatalogStatement;
+use super::create::Create;
+use super::planner::SqlPlanner;
+use super::{changes, insert, stores};
+use crate::catalog::nearest_table;
+use crate::error::{Error, bail};
+use crate::sql::functions::plan_rewrite;
+use crate::sql::parse::{Body, CatalogAction, ChangeSyntax, Statement};
+use crate::sql::resolve::open_table;
+use crate::sql::syntax;
+use crate::sql::syntax::{Node, last_part, target_relation, walk};
+
+/// A statement, ready to run.
+pub(crate) enum Planned {
+    Logical(LogicalPlan),
+    Create(Box<Create>),
+    Catalog(Box<CatalogStatement>),
+    /// Plans that define something, and so run at once, one after another.
+    Commands(Vec<LogicalPlan>),
+}
+
+impl SqlPlanner {
+    /// Plans a statement. For a write that reads files, a trial plan first shows where each of
+    /// their columns goes, and so which type to read it as.
+    pub(crate) async fn statement(&self, statement: Statement) -> Result<Planned> {
+        if !self.scope.files.is_empty() {
+            let trial = Box::pin(self.body(statement.clone())).await;
+            if self.scope.files.uses().is_none() {
+                return trial;
+            }
+        }
+        Box::pin(self.body(statement)).await
+    }
+
+    async fn body(&self, statement: Statement) -> Result<Planned> {
+        let catalog = |statement| Planned::Catalog(Box::new(statement));
+        if let Some(action) = statement.as_plain().and_then(CatalogAction::of)
+            && let Some(planned) = CatalogStatement::plan(action, self).await?
+        {
+            return Ok(catalog(planned));
+        }
+        Ok(match statement.body {
+            Body::CreateTable(create) => {
+                Planned::Create(Box::new(Create::plan(*create, self).await?))
+            }
+            Body::CreateView(view, query) => {
+                catalog(CatalogStatement::view(view, self.query(query).await?, self)?)
+            }
+            Body::Undrop(name) => catalog(CatalogStatement::Undrop(name)),
+            Body::Alter(alter) => Planned::Commands(alter.plan(self).await?),
+            Body::Rewrite(rewrite) => Planned::Logical(plan_rewrite(*rewrite)?),
+            Body::Change(change) => Planned::Logical(self.change(*change).await?),
+            Body::DataFusion(statement) => Planned::Logical(self.by_datafusion(*statement).await?),
+        })
+    }
+
+    async fn change(&self, mut change: ChangeSyntax) -> Result<LogicalPlan> {
+        if let Some(TableFactor::Table { args: Some(_), .. }) = target_relation(&change.statement) {
+            bail!(
+                InvalidInput,
+                "a statement changes the newest version of a table, given by its name"
+            );
+        }
+        let plain =
+            |statement| self.by_datafusion(DataFusionStatement::Statement(Box::new(statement)));
+        let Some(name) = syntax::target(&change.statement) else {
+            bail!(Unsupported, "a statement changes one table, given by its name");
+        };
+        let Some(table) = self.table(name).await? else {
+            let Some(clause) = change.weir_clause() else { return plain(change.statement).await };
+            let last = last_part(name).unwrap_or_default();
+            let hint = nearest_table(last, &self.state).await;
+            let hint = if self.state.schema_for_ref(last)?.table_exist(last) { "" } else { &hint };
+            bail!(
+                NotFound,
+                unknown = last,
+                "there is no Delta table {name}, which {clause} needs{hint}"
+            );
+        };
+        if !matches!(change.statement, ast::Statement::Insert(_)) {
+            return changes::plan(change, table, self).await;
+        }
+        // DataFusion's own plan of an INSERT is needed only to take parameters.
+        let mut has_parameters = false;
+        walk(&mut change.statement, &mut |node| {
+            has_parameters |= matches!(node, Node::Expr(ast::Expr::Value(own)) if matches!(own.value, ast::Value::Placeholder(_)));
+            Ok(())
+        })?;
+        if !has_parameters
+            || change.weir_clause().is_some()
+            || self.merges_schema()
+            || !self.scope.files.is_empty()
+        {
+            return insert::plan(change, table, self).await;
+        }
+        match plain(change.statement.clone()).await {
+            // If the INSERT's columns do not match the table's, Weir can say how.
+            Err(error) => Err(insert::plan(change, table, self)
+                .await
+                .err()
+                .filter(|own| Error::find(own).is_some())
+                .unwrap_or(error)),
+            planned => planned,
+        }
+    }
+
+    async fn by_datafusion(&self, mut statement: DataFusionStatement) -> Result<LogicalPlan> {
+        stores::connect(&mut statement, &self.state)?;
+        // DESCRIBE and its like name a table outside any FROM clause.
+        for name in self.state.resolve_table_references(&statement)? {
+            open_table(name, &self.state).await?;
+        }
+        Ok(match self.plan(statement).await.map_err(stores::hide_options)? {
+            // Declared types have become casts. Cast to an inferred type, 1.5 would equal 1.
+            LogicalPlan::Statement(Command::Prepare(prepare)) => {
+                LogicalPlan::Statement(Command::Prepare(Prepare { fields: vec![], ..prepare }))
+            }
+            plan => plan,
+        })
+    }
+}

@@ -1,0 +1,65 @@
+//! Repairs that would change the names of a result's columns, and so wait until planning has failed.
+
+use datafusion::common::SchemaError;
+use datafusion::error::{DataFusionError, Result};
+use datafusion::sql::parser::Statement;
+use datafusion::sql::sqlparser::ast::{Expr, UnaryOperator, Value};
+
+use crate::semantics::{LABELLED, SIGNED};
+use crate::sql::syntax::{Node, call, walk_datafusion};
+
+pub(crate) struct Remedy {
+    /// Whether an expression could cause the failure.
+    pub is_suspect: fn(&Expr) -> bool,
+    pub is_needed: fn(&DataFusionError) -> bool,
+    /// Repairs a suspect expression.
+    apply: fn(&mut Expr),
+    /// Whether a later error would show the repair, so that the first error is clearer.
+    pub obscures_errors: bool,
+}
+
+impl Remedy {
+    pub(crate) fn apply_to(&self, statement: &mut Statement) -> Result<()> {
+        walk_datafusion(statement, &mut |node| {
+            if let Node::ExprEnd(expr) = node
+                && (self.is_suspect)(expr)
+            {
+                (self.apply)(expr);
+            }
+            Ok(())
+        })
+    }
+}
+
+pub(crate) static ON_FAILURE: [Remedy; 2] = [SIGN_OPERANDS, LABEL_CASTS];
+
+/// DataFusion refuses to negate an unsigned integer, such as a rank.
+const SIGN_OPERANDS: Remedy = Remedy {
+    is_suspect: |expr| matches!(expr, Expr::UnaryOp { op: UnaryOperator::Minus, expr } if !matches!(**expr, Expr::Value(_))),
+    is_needed: |error| {
+        error.diagnostic().is_some_and(|own| own.message.starts_with("- cannot be used with UInt"))
+    },
+    apply: |expr| {
+        if let Expr::UnaryOp { expr: operand, .. } = expr {
+            **operand = call(SIGNED, [Expr::clone(operand)]);
+        }
+    },
+    obscures_errors: false,
+};
+
+/// DataFusion leaves casts out of an expression's name, and so refuses a query that has both
+/// `sum(x)` and `sum(CAST(x AS DOUBLE))`.
+const LABEL_CASTS: Remedy = Remedy {
+    is_suspect: |expr| matches!(expr, Expr::Cast { .. }),
+    is_needed: |error| {
+        matches!(error.find_root(), DataFusionError::SchemaError(cause, _)
+            if matches!(**cause, SchemaError::DuplicateUnqualifiedField { .. }))
+    },
+    apply: |expr| {
+        if let Expr::Cast { kind, data_type, .. } = expr {
+            let label = Expr::value(Value::SingleQuotedString(format!("{kind:?} {data_type}")));
+            *expr = call(LABELLED, [expr.clone(), label]);
+        }
+    },
+    obscures_errors: true,
+};

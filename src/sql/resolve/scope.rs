@@ -1,0 +1,286 @@
+//! Opening everything that a statement names, before it is planned.
+//!
+//! DataFusion's planner cannot wait for storage, and the spelling of a name depends on relations
+//! that the planner has yet to reach. So the relations are opened first, and then handed to it.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use datafusion::catalog::TableProvider;
+use datafusion::common::runtime::SpawnedTask;
+use datafusion::common::{DFSchema, TableReference};
+use datafusion::datasource::provider_as_source;
+use datafusion::error::Result;
+use datafusion::execution::SessionState;
+use datafusion::logical_expr::planner::{
+    PlannedRelation, RelationPlanner, RelationPlannerContext, RelationPlanning,
+};
+use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder};
+use datafusion::sql::parser::Statement as DataFusionStatement;
+use datafusion::sql::sqlparser::ast;
+use datafusion::sql::sqlparser::ast::{
+    ExprWithAlias, Ident, ObjectName, ObjectNamePart, Spanned, TableFactor,
+};
+use datafusion::sql::sqlparser::tokenizer::Span;
+use tokio::runtime::Handle;
+
+use super::mentions::Mentions;
+use super::names::Names;
+use super::relation;
+use super::row_ids::RowIds;
+use crate::catalog::{SchemaFolder, Warehouse, check_name, in_statement, table_names};
+use crate::engine::exec::joined;
+use crate::load::Expectations;
+use crate::provider::{StatementSnapshots, Table, budget};
+use crate::semantics::{Semantics, forget_dependencies};
+use crate::settings::Settings;
+use crate::sql::files::{FileRelations, Reader};
+use crate::sql::functions::{HostRuntime, is_lake_function};
+use crate::sql::parse::Statement;
+use crate::sql::syntax;
+use crate::sql::syntax::Node;
+
+/// The schema that is put before the name of a function or file once it has been opened, so that
+/// DataFusion does not look for a table of that name.
+const OPENED: &str = "__weir_opened";
+
+/// The relations of one statement.
+#[derive(Debug)]
+pub(crate) struct Scope {
+    pub names: Names,
+    pub row_ids: RowIds,
+    pub files: FileRelations,
+    /// A `TEMP` table or view that the statement reads.
+    pub temporary: Option<TableReference>,
+    /// The plans of functions, files and tables that show row ids, by where their names are.
+    plans: Vec<(Span, LogicalPlan)>,
+    /// Set while a relation is handed back to DataFusion, which offers it to this planner again.
+    is_delegating: AtomicBool,
+}
+
+impl Scope {
+    /// Opens the relations of a statement, and respells its names. It has row ids if it names them,
+    /// and `may_show_row_ids`.
+    pub(crate) async fn resolve(
+        statement: &mut Statement,
+        files: FileRelations,
+        may_show_row_ids: bool,
+        state: &SessionState,
+    ) -> Result<Self> {
+        let mentions = Mentions::of(statement)?;
+        if let Some(warehouse) = Warehouse::of(state) {
+            look_up(&warehouse, statement, &mentions, state).await?;
+        }
+        let Mentions { tables, relations, target, spellings, mut expected, .. } = mentions;
+        let catalog = state.catalog_list().catalog(&state.config_options().catalog.default_catalog);
+        let mut known = table_names(state);
+        known.extend(catalog.iter().flat_map(|catalog| catalog.schema_names()));
+        known.extend(["information_schema", "tables", "columns", "views"].map(str::to_owned));
+        let row_ids =
+            RowIds::new(may_show_row_ids && spellings.keys().any(|name| RowIds::is_column(name)));
+        let names = Names::new(&tables, spellings, &known);
+        let is_delegating = AtomicBool::new(false);
+        let mut this =
+            Self { names, row_ids, files, temporary: None, plans: vec![], is_delegating };
+
+        // The target's columns cannot be renamed, so their spelling comes first.
+        if let Some(target) = target
+            && let Some(provider) = open_table(this.names.table(target)?, state).await?
+        {
+            this.names.learn(provider.schema().fields());
+            if let Some(table) = provider.downcast_ref::<Table>() {
+                this.row_ids.is_needed = table.with_row_ids().is_some();
+                expected.target = Some(table.schema().fields().clone());
+            }
+        }
+        expected.adds_columns =
+            expected.target.is_none() || Settings::of(state.config_options()).merge_schema;
+        let mut opened = vec![];
+        for relation in relations {
+            let TableFactor::Table { name, args, .. } = &relation else {
+                this.files.is_repeatable = false;
+                continue;
+            };
+            let span = name.span();
+            let plan = match Box::pin(this.open_registered(name, args.is_some(), state)).await? {
+                Some(plan) => plan,
+                None if let Some(plan) =
+                    Box::pin(this.open_other(relation, &expected, state)).await? =>
+                {
+                    opened.push(span);
+                    plan
+                }
+                None => continue,
+            };
+            let shown = this.row_ids.show(span, &plan)?;
+            this.names.learn(shown.as_ref().unwrap_or(&plan).schema().fields());
+            this.plans
+                .extend(shown.or(opened.contains(&span).then_some(plan)).map(|plan| (span, plan)));
+        }
+        this.names.respell(statement)?;
+        statement.walk(&mut |node| {
+            if let Node::Relation(TableFactor::Table { name, args: Some(_), .. }) = node
+                && opened.contains(&name.span())
+            {
+                name.0.insert(0, ObjectNamePart::Identifier(Ident::new(OPENED)));
+            }
+            Ok(())
+        })?;
+        Ok(this)
+    }
+
+    /// A scan of the session's table or view of this name, if there is one.
+    async fn open_registered(
+        &mut self,
+        name: &ObjectName,
+        is_call: bool,
+        state: &SessionState,
+    ) -> Result<Option<LogicalPlan>> {
+        let Some(name) = self.names.table(name.clone()).ok().filter(|_| !is_call) else {
+            return Ok(None);
+        };
+        let Some(provider) = open_table(name.clone(), state).await? else { return Ok(None) };
+        if SchemaFolder::of(state, &name).is_none()
+            && name.schema() != Some("information_schema")
+            && Table::is_temporary(&*provider)
+        {
+            self.temporary = Some(name.clone());
+        }
+        self.files.is_repeatable &= provider.is::<Table>();
+        LogicalPlanBuilder::scan(name, provider_as_source(provider), None)?.build().map(Some)
+    }
+
+    /// The plan of a path or a table function. Anything else is left to DataFusion's planner.
+    async fn open_other(
+        &mut self,
+        mut relation: TableFactor,
+        expected: &Expectations,
+        state: &SessionState,
+    ) -> Result<Option<LogicalPlan>> {
+        let is_plain = !relation::has_modifier(&relation);
+        let TableFactor::Table { name, args, alias, .. } = &mut relation else { return Ok(None) };
+        let ([ObjectNamePart::Identifier(name)], true) = (&name.0[..], is_plain) else {
+            return Ok(None);
+        };
+        let Some(args) = args else {
+            let is_path = name.quote_style == Some('\'');
+            return match is_path {
+                true => self.files.open(name.value.clone(), None, expected, state).await.map(Some),
+                false => Ok(None),
+            };
+        };
+        if let Some(reader) = Reader::named(&name.value, state) {
+            let plan = |expr| {
+                state.create_logical_expr_from_sql_expr(
+                    ExprWithAlias { expr, alias: None },
+                    &DFSchema::empty(),
+                )
+            };
+            let (location, options) =
+                reader.parse(&relation::arguments(reader.name, args.args.clone(), plan)?, state)?;
+            return self.files.open(location, Some(options), expected, state).await.map(Some);
+        }
+        let is_weirs = is_lake_function(&name.value.to_ascii_lowercase());
+        (self.files.is_repeatable, *alias) = (false, None);
+        let query = Box::new(ast::Statement::Query(syntax::select_all(relation)?));
+        let (mut state, runtime) = (state.clone(), Handle::current());
+        if is_weirs {
+            state.config_mut().set_extension(Arc::new(HostRuntime(runtime.clone())));
+        }
+        let plan = in_statement(async move {
+            state.statement_to_plan(DataFusionStatement::Statement(query)).await
+        });
+        let planned = match is_weirs {
+            // The function waits for its table, so it must not run on one of the runtime's threads.
+            true => {
+                Some(joined(SpawnedTask::spawn_blocking(move || runtime.block_on(plan)).await)?)
+            }
+            // A host's planner may need the rest of the statement.
+            false => plan.await.ok(),
+        };
+        Ok(planned.and_then(|select| select.inputs().pop().cloned()))
+    }
+}
+
+/// The session's table or view of this name. A Delta table is brought up to date with its log.
+pub(crate) async fn open_table(
+    name: TableReference,
+    state: &SessionState,
+) -> Result<Option<Arc<dyn TableProvider>>> {
+    let provider = match state.schema_for_ref(name.clone()) {
+        Ok(schema) if schema.table_exist(name.table()) => schema.table(name.table()).await?,
+        _ => None,
+    };
+    if let Some(table) = provider.as_ref().and_then(|provider| provider.downcast_ref::<Table>()) {
+        // A statement that needs a table that cannot be read will say so. CREATE OR REPLACE does not.
+        let snapshots = state.config().get_extension::<StatementSnapshots>().unwrap_or_default();
+        let _ = snapshots.refresh(&table.log, &budget(state)).await;
+    }
+    Ok(provider)
+}
+
+/// Finds, in the warehouse, the schemas, tables and views that a statement may mean.
+async fn look_up(
+    warehouse: &Warehouse,
+    statement: &Statement,
+    mentions: &Mentions,
+    state: &SessionState,
+) -> Result<()> {
+    if mentions.lists_tables() {
+        return warehouse.list_all().await;
+    }
+    let mut by_schema = BTreeMap::<&str, Vec<&str>>::new();
+    for name in &mentions.tables {
+        let mut parts = name.0.iter().rev().filter_map(|part| part.as_ident());
+        let Some(table) = parts
+            .next()
+            .filter(|own| own.quote_style != Some('\'') || check_name(&own.value).is_ok())
+        else {
+            continue;
+        };
+        let schema =
+            parts.next().map_or(&state.config_options().catalog.default_schema, |own| &own.value);
+        by_schema.entry(schema).or_default().push(&table.value);
+    }
+    for (schema, tables) in by_schema {
+        match warehouse.schema(schema).await? {
+            Some((_, schema)) if statement.changes_names() => schema.refresh(&tables).await?,
+            Some((_, schema)) => schema.look_for(&tables).await?,
+            None => {}
+        }
+    }
+    Ok(())
+}
+
+impl RelationPlanner for Scope {
+    fn plan_relation(
+        &self,
+        relation: TableFactor,
+        context: &mut dyn RelationPlannerContext,
+    ) -> Result<RelationPlanning> {
+        let planned = |plan, alias| {
+            Ok(RelationPlanning::Planned(Box::new(PlannedRelation::new(plan, alias))))
+        };
+        let is_named = matches!(relation, TableFactor::Table { .. } | TableFactor::Derived { .. });
+        if self.is_delegating.swap(false, Ordering::Relaxed) || !is_named {
+            return match &relation {
+                TableFactor::Table { name, alias, .. }
+                    if !relation::has_modifier(&relation)
+                        && let Some((_, plan)) =
+                            self.plans.iter().find(|own| own.0 == name.span()) =>
+                {
+                    planned(self.files.fitted(plan)?, alias.clone())
+                }
+                _ => Ok(RelationPlanning::Original(Box::new(relation))),
+            };
+        }
+        self.is_delegating.store(true, Ordering::Relaxed);
+        let plan = self.names.respell_columns(context.plan(relation)?)?;
+        let plan =
+            Semantics::of(context.context_provider().options())?.with_settled_columns(plan)?;
+        // A table's declared key lets a query select the other columns of its group.
+        let is_table = plan.inputs().iter().all(|input| matches!(input, LogicalPlan::TableScan(_)));
+        planned(if is_table { plan } else { forget_dependencies(plan)? }, None)
+    }
+}
