@@ -266,14 +266,11 @@ pub(crate) fn about_name(error: DataFusionError, name: &str) -> DataFusionError 
     Error { unknown_name: Some(name.to_owned()), ..ours.clone() }.into()
 }
 
-/// Starts an error with the place in a file that it is about.
+/// Starts an error of bad input with the place in a file that it is about.
 pub(crate) fn at_place(error: DataFusionError, place: &str) -> DataFusionError {
-    match Error::find(&error) {
-        Some(ours) => {
-            Error { message: format!("{place}: {}", ours.message), ..ours.clone() }.into()
-        }
-        None => error.context(place),
-    }
+    let foreign = || Error::new(ErrorKind::InvalidInput, error.find_root().strip_backtrace());
+    let ours = Error::find(&error).cloned().unwrap_or_else(foreign);
+    Error { message: format!("{place}: {}", ours.message), ..ours }.into()
 }
 
 /// The end of a message about an unknown name, if it looks like a slip for a known one.

@@ -19,19 +19,20 @@ use serde_json::Value;
 use tokio::runtime::{Builder, Runtime};
 use url::Url;
 
-use crate::delta::protocol::action::{AppTransaction, FileAction, Metadata, Protocol};
+use crate::delta::protocol::action::{AppTransaction, Metadata, Protocol};
 use crate::delta::protocol::definition::Definition;
-use crate::delta::protocol::deletion_vector::{DeletionVectorFile, Descriptor};
-use crate::delta::protocol::features::Effect;
-use crate::delta::protocol::file_rows::FileRows;
-use crate::delta::protocol::stats::{FileStats, Leaf, StatsWriter};
-use crate::delta::protocol::{file_rows, partition, properties, stats};
+use crate::delta::protocol::deletion_vector::DeletionVectorFile;
+use crate::delta::protocol::stats::StatsWriter;
+use crate::delta::protocol::{partition, properties, stats};
 use crate::dml::Rules;
 use crate::engine::exec::Meter;
 use crate::load::{Expectations, FileSource, FileTable, Files, Format, ReadOptions, Survey};
 use crate::provider::{Inputs, budget};
-use crate::scan::partition_batch;
 use crate::storage::{FileSet, Store, StoreOptions};
+use crate::table::{
+    Descriptor, Effect, FileAction, FileRows, FileStats, Leaf, TableDefinition, file_rows,
+    partition_batch,
+};
 use crate::zone::Zone;
 
 /// A session with a table `t`. Its only store is in memory, so no input can reach a file.
@@ -84,7 +85,7 @@ pub fn log_line(input: &[u8]) {
         let _ = file.deletion_vector.as_ref().map(|v| (v.path(), v.range(), v.decode_inline()));
     }
     if let Some(Ok(table)) = metadata.map(|metadata| Definition::try_new(protocol, metadata)) {
-        let _ = (table.check_write(Effect::REPLACE), partition_batch(&rows, &table.schema));
+        let _ = (table.check_write(Effect::REPLACE), partition_batch(&rows, &table));
         let _ = (StatsWriter::try_new(&table), table.restored_to(&table));
         let inputs = Inputs::try_new(SESSION.1.state(), &Arc::new(store), false);
         let _ = inputs.and_then(|inputs| Rules::try_new(&table, inputs.planner(None)));

@@ -54,6 +54,7 @@ mod semantics;
 mod settings;
 mod sql;
 mod storage;
+mod table;
 mod types;
 mod write;
 mod zone;

@@ -17,7 +17,8 @@ use crate::semantics::{
 };
 use crate::settings::Settings;
 use crate::sql::{
-    DerivedRelations, LakeRelations, TakeOver, plan_stored_query, register_functions,
+    DerivedRelations, FieldsInAnyCase, LakeRelations, TakeOver, plan_stored_query,
+    register_functions,
 };
 #[cfg(feature = "cloud")]
 use crate::storage::cloud::Network;
@@ -161,6 +162,7 @@ pub fn register_with(context: &SessionContext, options: Options) -> Result<()> {
         &mut builder.optimizer().get_or_insert_default().rules,
         names_weir_table,
     );
+    builder.expr_planners().get_or_insert_default().insert(0, Arc::new(FieldsInAnyCase));
     let types = builder.type_planner();
     *types = Some(Arc::new(MarkWrittenCasts(types.take())));
     *state = builder.build();

@@ -20,12 +20,13 @@ use futures::future::BoxFuture;
 use parking_lot::Mutex;
 
 use crate::delta::log::keyed;
-use crate::delta::transaction::{AppVersions, Report};
+use crate::delta::transaction::AppVersions;
 use crate::dml::{Change, ChangeKind, Clause, MergeAction, When};
 use crate::engine::memory::Budget;
 use crate::error::in_table;
 use crate::provider::{Table, Write};
 use crate::settings::{Attempts, Settings};
+use crate::table::Report;
 
 impl Table {
     /// Opens the Delta table at a path or URL. A URL is reached through the session's object store

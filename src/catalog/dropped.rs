@@ -18,15 +18,15 @@ use futures::{StreamExt, TryStreamExt, future, stream};
 use super::schema::{SchemaFolder, Stored};
 use crate::delta::lease::FolderLock;
 use crate::delta::log::{DROP_MARKER, Log};
-use crate::delta::protocol::now_millis;
+use crate::delta::maintenance::DeleteTableExec;
 use crate::delta::protocol::properties::Properties;
 use crate::engine::exec::{Meter, Operator};
 use crate::engine::memory::Budget;
 use crate::error::{ErrorKind, bail, in_table};
-use crate::maintain::DeleteTableExec;
 use crate::provider::budget;
 use crate::settings::Settings;
 use crate::storage::{LOG_FOLDER, Publish, Store, is_in_log};
+use crate::table::now_millis;
 use crate::types::is_same_name;
 
 const FOLDER: &str = "_dropped";

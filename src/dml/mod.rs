@@ -9,11 +9,11 @@ pub use self::expr::MergeAction;
 #[cfg(any(test, fuzzing))]
 pub(crate) use self::expr::Rules;
 pub(crate) use self::expr::{
-    Check, Clause, DEFAULT, Planner, Queries, When, by_name, cast_generated_columns, check_default,
-    columns, default_function, or_default, reassociate, to_spark_sql,
+    Check, Clause, DEFAULT, Planner, Queries, When, by_name, check_default, columns,
+    default_function, or_default, reassociate, spark, to_spark_sql,
 };
 pub(crate) use self::plan::{Change, ChangeKind, Insert};
-use crate::delta::transaction::Report;
+use crate::table::Report;
 
 /// What DataFusion expects of a statement that changes rows.
 pub(crate) const COUNT: Report =

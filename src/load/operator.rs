@@ -4,7 +4,8 @@ use std::fmt;
 use std::sync::Arc;
 
 use bumpalo::Bump;
-use datafusion::arrow::array::{ArrayRef, RecordBatch, StringArray};
+use datafusion::arrow::array::{ArrayRef, RecordBatch, StringArray, UInt32Array};
+use datafusion::arrow::compute::take;
 use datafusion::arrow::datatypes::{FieldRef, SchemaRef};
 use datafusion::error::Result;
 use futures::TryStreamExt;
@@ -170,8 +171,11 @@ impl LoadExec {
             let convert =
                 |values: &ArrayRef| convert_array(values, field.data_type(), &options.zone);
             *column = convert(values).map_err(|cause| {
-                let row = (0..values.len()).find(|&row| convert(&values.slice(row, 1)).is_err());
-                let fault = ValueError::new(row.unwrap_or(0) as u32, cause.strip_backtrace());
+                // A slice of lists would keep the items of the other rows.
+                let one = |row| take(values, &UInt32Array::from(vec![row]), None);
+                let row = (0..values.len() as u32)
+                    .find(|&row| one(row).is_ok_and(|own| convert(&own).is_err()));
+                let fault = ValueError::new(row.unwrap_or(0), cause.strip_backtrace());
                 at_fault(fault.inside(field.name()))
             })?;
         }

@@ -1,48 +1,73 @@
-//! The context of the checkpoint, log clean-up and vacuum steps.
+//! The steps that rewrite no data file, which each format runs for itself.
 
 use std::sync::Arc;
+use std::time::Duration;
 
+use async_trait::async_trait;
 use datafusion::error::Result;
-use futures::TryStreamExt;
 use tokio::time::Instant;
 
 use super::report::StepCounts;
-use crate::delta::checkpoint::CheckpointExec;
-use crate::delta::log::{Checkpoint, Log};
+use super::step::Step;
 use crate::engine::exec::{Meter, Run};
+use crate::engine::memory::Budget;
+use crate::storage::Store;
+use crate::table::{Committer, TableSnapshot, Version};
 
-/// What the earlier steps of a dry run would have written.
-#[derive(Clone, Copy, Default)]
-pub(super) struct DryRun {
-    pub commit: bool,
-    pub checkpoint: bool,
+/// A format's care of one table's history and unused files.
+#[async_trait]
+pub(crate) trait Housekeeper: Committer {
+    async fn newest(&self, budget: &Budget) -> Result<Arc<TableSnapshot>>;
+
+    /// Fails if the table's properties rule a step out. It is asked before any step runs.
+    fn check_step(&self, step: Step, base: &TableSnapshot, retention: Retention) -> Result<()>;
+
+    /// Fails if the table's history could not be trusted to say what is safe to delete.
+    async fn check_history(&self, run: &Run) -> Result<()>;
+
+    /// Runs [`Step::Checkpoint`], [`Step::CleanLog`] or [`Step::Vacuum`].
+    async fn run_step(
+        self: Arc<Self>,
+        step: Step,
+        earlier: &mut EarlierSteps,
+        context: &StepContext<'_>,
+    ) -> Result<StepCounts>;
 }
 
-/// The log, progress meter and options for a step that rewrites no data file.
-pub(super) struct StepContext<'a> {
-    pub log: &'a Arc<Log>,
+/// The retention that a call asks for.
+#[derive(Debug, Clone, Copy, Default)]
+pub(crate) struct Retention {
+    /// Overrides the table's retention.
+    pub asked: Option<Duration>,
+    /// Whether `asked` may be shorter than the table's retention.
+    pub is_forced: bool,
+    /// Whether nothing but the newest version may be left, so that a file out of reach is an error.
+    pub is_erasure: bool,
+}
+
+impl Retention {
+    pub(crate) const ERASURE: Self =
+        Self { asked: Some(Duration::ZERO), is_forced: true, is_erasure: true };
+}
+
+/// What the earlier steps of one call mean for the later ones.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct EarlierSteps {
+    /// Whether a dry run would have written a commit, and a checkpoint.
+    pub would_commit: bool,
+    pub would_checkpoint: bool,
+    /// The version that erasure starts the history at, once it has been committed.
+    pub new_start: Version,
+}
+
+/// The store, progress meter and options of a step.
+pub(crate) struct StepContext<'a> {
+    pub store: &'a Arc<Store>,
     pub run: &'a Run,
     pub meter: Meter,
+    pub retention: Retention,
     pub is_dry: bool,
     pub deadline: Option<Instant>,
-}
-
-impl StepContext<'_> {
-    pub(crate) async fn checkpoint(&self, would_commit: bool) -> Result<StepCounts> {
-        // A checkpoint that a commit left running in the background may be of this same version.
-        let _turn = self.log.checkpointing.lock().await;
-        let newest = self.log.latest(&self.run.budget).await?;
-        let is_due = would_commit || !newest.segment.commits().is_empty();
-        let mut done = StepCounts { files_written: is_due.into(), ..StepCounts::default() };
-        if is_due && !self.is_dry {
-            self.meter.plan((0, 0), (1, 0));
-            self.run.stream(CheckpointExec::plan(&newest)?)?.try_collect::<Vec<_>>().await?;
-            let written = newest.store.object(&Checkpoint::classic(newest.version()).path(1))?;
-            done.bytes_written = written.head().await?.map_or(0, |info| info.size);
-            self.meter.plan((1, done.bytes_written), (0, 0));
-        }
-        Ok(done)
-    }
 }
 
 pub(super) fn is_past(time: Option<Instant>) -> bool {

@@ -9,8 +9,8 @@ use datafusion::error::Result;
 use datafusion::physical_plan::ExecutionPlan;
 
 use super::compact::{Policy, Select};
-use crate::delta::log::{ReplayExec, Snapshot};
 use crate::engine::exec::{Batches, Emitter, Operator, Run, produce};
+use crate::table::{ReplayExec, TableSnapshot};
 
 const COUNTS: [&str; 8] = [
     "version",
@@ -26,13 +26,13 @@ const COUNTS: [&str; 8] = [
 /// Returns one row of counts and advice. It runs the same [`Select`] as maintenance, in the same
 /// memory, so it advises a rewrite exactly when maintenance would find files to rewrite.
 pub(crate) struct HealthExec {
-    snapshot: Arc<Snapshot>,
+    snapshot: Arc<TableSnapshot>,
     /// The table's name as the caller wrote it.
     name: String,
 }
 
 impl HealthExec {
-    pub(crate) fn plan(snapshot: Arc<Snapshot>, name: &str) -> Arc<dyn ExecutionPlan> {
+    pub(crate) fn plan(snapshot: Arc<TableSnapshot>, name: &str) -> Arc<dyn ExecutionPlan> {
         let files = ReplayExec::of(&snapshot).over(vec![]);
         Self { snapshot, name: name.to_owned() }.over(vec![files])
     }
@@ -43,12 +43,12 @@ impl HealthExec {
     }
 
     async fn run(self: Arc<Self>, run: Run, output: Emitter) -> Result<()> {
-        let Snapshot { segment, definition, .. } = &*self.snapshot;
-        let policy = Policy::of(definition)?;
+        let TableSnapshot { version, definition, index, .. } = &*self.snapshot;
+        let policy = Policy::of(&**definition)?;
         let (totals, rewrite_plan) =
             Select::new(&policy, &self.snapshot, &run).run(run.input(0)?).await?;
         let (load, backlog) = (rewrite_plan.load(0..usize::MAX).await?, totals.backlog);
-        let commits = segment.commits().end().saturating_add(1) - segment.commits().start();
+        let (commits, needs_checkpoint) = index.commits_since_checkpoint()?;
 
         let mut findings = vec![];
         let files_are =
@@ -64,7 +64,7 @@ impl HealthExec {
             let fault = if policy.order.is_some() { "small or not clustered" } else { "small" };
             findings.push(("lake_compact", format!("{} {fault}", files_are(load.compacted))));
         }
-        if commits > definition.properties().checkpoint_interval()? {
+        if needs_checkpoint {
             findings.push(("lake_checkpoint", format!("{commits} commits have no checkpoint")));
         }
         let function = match &findings[..] {
@@ -79,7 +79,7 @@ impl HealthExec {
 
         let live_rows = totals.stored_rows.saturating_sub(backlog.deleted_rows);
         let counts = [
-            Some(segment.version),
+            Some(*version),
             Some(totals.files),
             Some(totals.small_files),
             (!totals.lacks_counts).then_some(live_rows),

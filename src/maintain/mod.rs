@@ -16,9 +16,10 @@ mod upkeep;
 mod vacuum;
 
 pub(crate) use self::compact::{DEFAULT_THRESHOLD, Order, OrderBy, Policy, Purge};
+pub(crate) use self::context::{EarlierSteps, Housekeeper, Retention, StepContext};
 pub(crate) use self::health::HealthExec;
 pub(crate) use self::operator::MaintainExec;
-pub(crate) use self::report::ReportLayout;
+pub(crate) use self::report::{ReportLayout, StepCounts};
 pub use self::step::Step;
 pub(crate) use self::upkeep::with_upkeep;
-pub(crate) use self::vacuum::{DeleteTableExec, ERASE_STEPS, ListExpiredExec, Retention};
+pub(crate) use self::vacuum::{DeletionList, PathAntiJoin, PathRecord, PathState};

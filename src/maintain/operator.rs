@@ -10,15 +10,12 @@ use datafusion::physical_plan::ExecutionPlan;
 use futures::{StreamExt, stream};
 use tokio::time::Instant;
 
-use super::compact::{Policy, Purge, RewriteJob};
-use super::context::{DryRun, StepContext, is_past};
+use super::compact::{Policy, RewriteJob};
+use super::context::{EarlierSteps, Housekeeper, Retention, StepContext, is_past};
 use super::report::{ReportLayout, ReportLine, StepCounts};
 use super::step::Step;
-use super::vacuum::{Retention, clean_log, data_files, erase, needed};
-use crate::delta::log::{Log, ReplayExec, Snapshot};
-use crate::delta::protocol::Version;
-use crate::delta::protocol::features::Effect;
 use crate::engine::exec::{Batches, Emitter, InMaintenance, Meter, Operator, Run, produce};
+use crate::table::{Effect, ReplayExec, TableSnapshot};
 
 /// Runs maintenance steps in order, and returns a row for each.
 ///
@@ -26,8 +23,8 @@ use crate::engine::exec::{Batches, Emitter, InMaintenance, Meter, Operator, Run,
 /// `rewrite` and `compact` steps. If both run, `rewrite` takes the files that are rewritten alone,
 /// and `compact` the rest. Each step documents its own use of memory.
 pub(crate) struct MaintainExec {
-    pub log: Arc<Log>,
-    pub base: Arc<Snapshot>,
+    pub keeper: Arc<dyn Housekeeper>,
+    pub base: Arc<TableSnapshot>,
     /// The steps to run, in order and without repeats.
     pub steps: Vec<Step>,
     pub policy: Policy,
@@ -41,21 +38,15 @@ pub(crate) struct MaintainExec {
 struct MaintainState<'a> {
     job: RewriteJob<'a>,
     deadline: Option<Instant>,
-    dry_run: DryRun,
-    /// The version that erasure starts the log at, once it has been committed.
-    new_start: Version,
+    earlier: EarlierSteps,
 }
 
 impl MaintainExec {
     /// Validates the table and the options before any work starts, and builds the plan.
     pub(crate) fn plan(mut self) -> Result<Arc<dyn ExecutionPlan>> {
-        let table = &self.base.definition;
-        table.check_write(Effect::NONE)?;
-        if self.has(Step::Vacuum) {
-            self.retention.of(table)?;
-        }
-        if self.has(Step::CleanLog) {
-            table.properties().log_retention()?;
+        self.base.definition.check_write(Effect::NONE)?;
+        for &step in &self.steps {
+            self.keeper.check_step(step, &self.base, self.retention)?;
         }
         if !self.has(Step::Compact) {
             (self.policy.min_files, self.policy.order) = (None, None);
@@ -73,7 +64,7 @@ impl MaintainExec {
 
     async fn run(self: Arc<Self>, run: Run, output: Emitter) -> Result<()> {
         if !self.is_dry {
-            self.log.store.check_writes(&run.settings())?;
+            self.base.store.check_writes(&run.settings())?;
         }
         let run = run.giving(|config| config.set_extension(Arc::new(InMaintenance)));
         let deadline = self.max_time.and_then(|time| Instant::now().checked_add(time));
@@ -96,7 +87,7 @@ impl MaintainExec {
                 Ok((done, state.job.backlog, state.job.backlog_elsewhere))
             };
             let (done, backlog, backlog_elsewhere) =
-                step.observe(self.log.name(), run, work).await?;
+                step.observe(self.base.store.name(), run, work).await?;
             lines.push(ReportLine {
                 step,
                 done,
@@ -116,13 +107,20 @@ impl MaintainExec {
         run: &'a Run,
     ) -> Result<MaintainState<'a>> {
         let files = if run.input_count() > 0 { run.input(0)? } else { stream::empty().boxed() };
-        let job =
-            RewriteJob::begin(&self.log, &self.base, files, &self.policy, deadline, run).await?;
+        let job = RewriteJob::begin(
+            Arc::clone(&self.keeper) as _,
+            &self.base,
+            files,
+            &self.policy,
+            deadline,
+            run,
+        )
+        .await?;
         // Fail early on a log that later steps would refuse: new commits make it harder to repair.
         if run.input_count() > 0 && (self.has(Step::CleanLog) || self.has(Step::Vacuum)) {
-            needed::newest(&self.log, run).await?;
+            self.keeper.check_history(run).await?;
         }
-        Ok(MaintainState { job, deadline, dry_run: DryRun::default(), new_start: 0 })
+        Ok(MaintainState { job, deadline, earlier: EarlierSteps::default() })
     }
 
     async fn step(
@@ -133,38 +131,25 @@ impl MaintainExec {
         meter: Meter,
     ) -> Result<StepCounts> {
         let context = StepContext {
-            log: &self.log,
+            store: &self.base.store,
+            retention: self.retention,
             run,
             meter,
             is_dry: self.is_dry,
             deadline: state.deadline,
         };
-        let erases = self.policy.purge == Purge::Everything;
         match step {
             Step::Rewrite | Step::Compact => {
                 let only_alone = step == Step::Rewrite && self.has(Step::Compact);
                 let done = state.job.work(only_alone, self.is_dry, context.meter).await?;
-                state.dry_run.commit |= self.is_dry && done.files > 0;
+                state.earlier.would_commit |= self.is_dry && done.files > 0;
                 Ok(done)
             }
             _ if step != self.steps[0] && is_past(state.deadline) => Ok(StepCounts {
                 note: Some("max_seconds has passed; call it again".to_owned()),
                 ..StepCounts::default()
             }),
-            Step::Vacuum if erases => erase::delete_old_files(&context).await,
-            Step::Checkpoint if erases => {
-                let (version, done) = erase::start_log_afresh(&context).await?;
-                state.new_start = version;
-                Ok(done)
-            }
-            Step::CleanLog if erases => erase::delete_log_before(state.new_start, &context).await,
-            Step::Checkpoint => {
-                let done = context.checkpoint(state.dry_run.commit).await?;
-                state.dry_run.checkpoint = self.is_dry && done.files_written > 0;
-                Ok(done)
-            }
-            Step::CleanLog => clean_log::run(&context, state.dry_run).await,
-            Step::Vacuum => data_files::run(&context, self.retention).await,
+            _ => Arc::clone(&self.keeper).run_step(step, &mut state.earlier, &context).await,
         }
     }
 }
@@ -177,7 +162,7 @@ impl Operator for MaintainExec {
     }
 
     fn table(&self) -> Option<&str> {
-        Some(self.log.name())
+        Some(self.base.store.name())
     }
 
     fn start(self: Arc<Self>, run: Run) -> Result<Vec<Batches>> {
@@ -188,7 +173,7 @@ impl Operator for MaintainExec {
 impl fmt::Display for MaintainExec {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let steps: Vec<_> = self.steps.iter().map(|step| step.name()).collect();
-        write!(f, "table={}, steps=[{}]", self.log.name(), steps.join(", "))?;
+        write!(f, "table={}, steps=[{}]", self.base.store.name(), steps.join(", "))?;
         if self.has(Step::Rewrite) || self.has(Step::Compact) {
             write!(f, ", {}", self.policy)?;
         }

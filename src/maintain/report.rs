@@ -9,10 +9,10 @@ use datafusion::error::Result;
 use datafusion::scalar::ScalarValue;
 
 use super::step::Step;
-use crate::delta::transaction::FileCounts;
+use crate::table::FileCounts;
 
 #[derive(Debug, Clone, Default)]
-pub(super) struct StepCounts {
+pub(crate) struct StepCounts {
     /// The files that the step rewrote or deleted.
     pub files: u64,
     pub bytes: u64,

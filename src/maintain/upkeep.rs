@@ -9,30 +9,31 @@ use datafusion::physical_plan::ExecutionPlan;
 use futures::TryStreamExt;
 
 use super::compact::{DEFAULT_THRESHOLD, Policy};
+use super::context::{Housekeeper, Retention};
 use super::operator::MaintainExec;
 use super::report::ReportLayout;
 use super::step::Step;
-use super::vacuum::Retention;
-use crate::delta::log::Log;
-use crate::delta::protocol::definition::Definition;
 use crate::engine::exec::{Batches, Emitter, Operator, Run, produce};
+use crate::table::TableDefinition;
 
 /// Wraps a write's plan so that maintenance follows it, if the table's properties ask for that.
 pub(crate) fn with_upkeep(
     write: Arc<dyn ExecutionPlan>,
-    log: &Arc<Log>,
-    table: &Definition,
+    keeper: Arc<dyn Housekeeper>,
+    table: &dyn TableDefinition,
+    name: &str,
 ) -> Arc<dyn ExecutionPlan> {
-    match table.properties().has_upkeep() {
-        true => UpkeepExec { log: Arc::clone(log), schema: write.schema() }.over(vec![write]),
-        false => write,
+    if !table.has_upkeep() {
+        return write;
     }
+    UpkeepExec { keeper, table: name.to_owned(), schema: write.schema() }.over(vec![write])
 }
 
 /// Runs a write, then a [`MaintainExec`] with commits of its own, and returns the write's result.
 /// The write is already committed, so a failure of the maintenance is only a warning.
 struct UpkeepExec {
-    log: Arc<Log>,
+    keeper: Arc<dyn Housekeeper>,
+    table: String,
     schema: SchemaRef,
 }
 
@@ -49,18 +50,18 @@ impl UpkeepExec {
     }
 
     async fn maintain(&self, run: &Run) -> Result<()> {
-        let base = self.log.latest(&run.budget).await?;
-        let min_files = base.definition.properties().auto_compaction()?;
+        let base = self.keeper.newest(&run.budget).await?;
+        let min_files = base.definition.auto_compaction()?;
         // Clustering can mean sorting the whole table, which a write should not wait for.
         let policy = Policy {
             min_files,
             threshold: min_files.map(|_| DEFAULT_THRESHOLD),
             joins_in_tiers: true,
             order: None,
-            ..Policy::of(&base.definition)?
+            ..Policy::of(&*base.definition)?
         };
         let maintenance = MaintainExec {
-            log: Arc::clone(&self.log),
+            keeper: Arc::clone(&self.keeper),
             steps: vec![if policy.compacts() { Step::Compact } else { Step::Rewrite }],
             base,
             policy,
@@ -87,6 +88,6 @@ impl Operator for UpkeepExec {
 
 impl fmt::Display for UpkeepExec {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "table={}", self.log.name())
+        write!(f, "table={}", self.table)
     }
 }

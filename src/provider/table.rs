@@ -26,6 +26,7 @@ use crate::engine::memory::Budget;
 use crate::error::{bail, error, in_table};
 use crate::scan::ScanRequest;
 use crate::storage::{Store, StoreOptions};
+use crate::table::TableRules;
 
 /// A Delta table.
 ///
@@ -213,7 +214,7 @@ impl TableProvider for Table {
             is_target: false,
             keeps_files_whole: false,
             partitions: session.config().target_partitions(),
-            snapshot,
+            snapshot: snapshot.to_table(),
         };
         request.plan_with_estimates(&budget(session)).await
     }

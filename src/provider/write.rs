@@ -18,11 +18,12 @@ use crate::delta::commit::{Replan, Work};
 use crate::delta::log::{Log, Snapshot};
 use crate::delta::protocol::alter::Alteration;
 use crate::delta::protocol::definition::Definition;
-use crate::delta::transaction::{Footprint, Report, Transaction, report_schema};
+use crate::delta::transaction::Transaction;
 use crate::dml::{Change, Insert, Planner, plan_truncate};
 use crate::error::in_table;
 use crate::maintain::with_upkeep;
 use crate::storage::FileSet;
+use crate::table::{Footprint, Report, report_schema};
 
 /// The columns of its queries are matched with the table's by name.
 #[derive(Debug, Clone)]
@@ -71,7 +72,11 @@ impl Write {
             self.work(&own_log, &base, inputs.planner(Some(&base)), written).await
         });
         let commit = work.commit(report, Some(replan));
-        Ok(if changes_rows { with_upkeep(commit, log, definition) } else { commit })
+        Ok(if changes_rows {
+            with_upkeep(commit, Arc::clone(log) as _, &**definition, log.name())
+        } else {
+            commit
+        })
     }
 
     /// If its rows have been `written` already, that is the definition that their files follow.
@@ -82,34 +87,34 @@ impl Write {
         planner: Planner<'_>,
         written: Option<Arc<Definition>>,
     ) -> Result<Work> {
-        let (insert, rows) = match self {
+        let (table, work) = (&base.to_table(), |write| Work::of(write, log, Some(base)));
+        let (mut insert, rows) = match self {
             Self::Append(rows) => {
                 let rows = planner.semantics.analyze(rows)?;
-                (Insert::append(log, base)?.making_room_for(&rows, planner)?, Some(rows))
+                (Insert::append(table)?.making_room_for(&rows, planner)?, Some(rows))
             }
             Self::Overwrite(rows) => {
                 let rows = planner.semantics.analyze(rows)?;
-                (Insert::overwrite(log, base)?.making_room_for(&rows, planner)?, Some(rows))
+                (Insert::overwrite(table)?.making_room_for(&rows, planner)?, Some(rows))
             }
             Self::Replace(definition, rows) => (
-                Insert::create(log, definition, Some(Arc::clone(base)), rows.is_some(), planner)?,
+                Insert::create(definition, Some(Arc::clone(table)), rows.is_some(), planner)?,
                 rows,
             ),
             Self::Change(change) => {
-                let table =
+                let source =
                     provider_as_source(Arc::new(Table::new(Arc::clone(log), Arc::clone(base))));
                 let whole_table =
-                    LogicalPlanBuilder::scan(change.target.clone(), table, None)?.build()?;
-                return change.plan(whole_table, log, base, planner).await;
+                    LogicalPlanBuilder::scan(change.target.clone(), source, None)?.build()?;
+                return work(change.plan(whole_table, table, planner).await?);
             }
-            Self::Truncate => return plan_truncate(log, base),
+            Self::Truncate => return work(plan_truncate(table)?),
             Self::Alter(alteration) => return plan_alteration(alteration, log, base, planner),
             Self::Restore(earlier) => return plan_restore(earlier, log, base),
             Self::Adopt(files) => return plan_adoption(files, log, base),
         };
-        match written {
-            Some(definition) => insert.with_definition(definition).plan(None, planner).await,
-            None => insert.plan(rows, planner).await,
-        }
+        let rows = rows.filter(|_| written.is_none());
+        insert.definition = written.map_or(insert.definition, |own| own as _);
+        work(insert.plan(rows, planner).await?)
     }
 }

@@ -3,48 +3,28 @@
 use std::fmt;
 use std::sync::Arc;
 
-use datafusion::arrow::array::{Array, ArrayRef, RecordBatch, UInt64Array};
+use datafusion::arrow::array::{Array, RecordBatch, UInt64Array};
 use datafusion::arrow::buffer::BooleanBuffer;
-use datafusion::arrow::datatypes::{Field, Schema};
 use datafusion::error::Result;
 use datafusion::physical_expr::utils::{collect_columns, reassign_expr_columns};
 use datafusion::physical_expr::{PhysicalExpr, conjunction_opt};
 
 use super::prune::{Bounds, Pruner, Subject};
-use crate::delta::log::FileFilter;
-use crate::delta::protocol::definition::Definition;
-use crate::delta::protocol::file_rows::FileRows;
-use crate::delta::protocol::partition;
-use crate::delta::protocol::schema::TableSchema;
-use crate::delta::protocol::stats::{ColumnStats, FileStats, Leaf};
 use crate::engine::join::KeyFilter;
 use crate::engine::memory::batch;
+use crate::table::{
+    ColumnStats, FileFilter, FileRows, FileStats, Leaf, TableDefinition, TableSchema,
+    partition_batch,
+};
 
 /// Whether a filter over the logical schema is true or false for whole files.
 pub(crate) fn is_partition_filter(filter: &Arc<dyn PhysicalExpr>, schema: &TableSchema) -> bool {
     collect_columns(filter).iter().all(|column| schema.is_partition_column(column.index()))
 }
 
-fn partition_values(files: &RecordBatch, schema: &TableSchema, column: usize) -> Result<ArrayRef> {
-    let values = FileRows(files).partition_values(schema.physical.field(column).name());
-    partition::parse(values, schema.logical.field(column), &schema.partition_zone)
-}
-
-fn partition_schema(schema: &TableSchema) -> Schema {
-    let field = |&column: &usize| schema.logical.field(column).clone().with_nullable(true);
-    Schema::new(schema.partition_columns.iter().map(field).collect::<Vec<Field>>())
-}
-
-/// The typed partition values of file rows.
-pub(crate) fn partition_batch(files: &RecordBatch, schema: &TableSchema) -> Result<RecordBatch> {
-    let columns = schema.partition_columns.iter().map(|&c| partition_values(files, schema, c));
-    let columns = columns.collect::<Result<_>>()?;
-    batch::assemble(Arc::new(partition_schema(schema)), columns, files.num_rows())
-}
-
 /// Applies filters on partition columns exactly, and the others to each file's statistics.
 pub(crate) struct FileChooser {
-    definition: Arc<Definition>,
+    definition: Arc<dyn TableDefinition>,
     /// Over [`partition_batch`].
     exact: Option<Arc<dyn PhysicalExpr>>,
     pub(super) pruner: Option<Arc<Pruner>>,
@@ -56,15 +36,15 @@ pub(crate) struct FileChooser {
 impl FileChooser {
     /// `filters` are deterministic, and over the table's logical schema.
     pub(crate) fn try_new(
-        definition: &Arc<Definition>,
+        definition: &Arc<dyn TableDefinition>,
         filters: &[Arc<dyn PhysicalExpr>],
         keys: &[Arc<KeyFilter>],
     ) -> Result<Self> {
-        let schema = &definition.schema;
+        let schema = &definition.schema();
         let (exact, inexact): (Vec<_>, Vec<_>) =
             filters.iter().cloned().partition(|filter| is_partition_filter(filter, schema));
         let exact =
-            conjunction_opt(exact).map(|e| reassign_expr_columns(e, &partition_schema(schema)));
+            conjunction_opt(exact).map(|e| reassign_expr_columns(e, &schema.partition_schema()));
         let keyed =
             keys.iter().map(|k| format!("{} in join keys", schema.logical.field(k.column).name()));
         let pruner = Pruner::try_new(schema, &inexact, keys)?;
@@ -92,21 +72,19 @@ impl FileChooser {
     }
 
     fn bounds(&self, pruner: &Pruner, files: &RecordBatch, stats: FileStats) -> Result<Bounds> {
-        let schema = &self.definition.schema;
+        let schema = &self.definition.schema();
         let (num_records, mut columns) = (stats.num_records, stats.columns.into_iter());
         let subject_bounds = |subject: &Subject| {
             if let Some(stats) = subject.is_stored(schema).then(|| columns.next()).flatten() {
                 let Some(column) = schema.tracked(subject.column) else {
-                    return Ok(Some(
-                        if schema.had_floats { stats.widen_floats() } else { stats }.widen(),
-                    ));
+                    return Ok(Some(self.definition.enclosing(stats)));
                 };
                 let fresh = |file, rows| FileRows(files).fresh(file).bounds(column, 0..rows);
                 return Ok(Some(stats.filled(&num_records, fresh)));
             } else if !schema.is_partition_column(subject.column) {
                 return Ok(None);
             }
-            let values = partition_values(files, schema, subject.column)?;
+            let values = self.definition.partition_values(files, subject.column)?;
             let nulls = |(file, rows)| if values.is_null(file) { rows } else { Some(0) };
             let null_count: UInt64Array = num_records.iter().enumerate().map(nulls).collect();
             Ok(Some(ColumnStats { min: values.clone(), max: values, null_count }))
@@ -121,6 +99,10 @@ impl FileFilter for FileChooser {
         self.pruner.as_ref().map(|_| &self.leaves[..])
     }
 
+    fn keep(&self, files: &RecordBatch) -> Result<BooleanBuffer> {
+        self.keep_by(files, &|| Ok(self.definition.statistics(files, &self.leaves)))
+    }
+
     fn keep_by(
         &self,
         files: &RecordBatch,
@@ -128,7 +110,7 @@ impl FileFilter for FileChooser {
     ) -> Result<BooleanBuffer> {
         let mut keep = BooleanBuffer::new_set(files.num_rows());
         if let Some(exact) = &self.exact {
-            keep = batch::passing(exact, &partition_batch(files, &self.definition.schema)?)?;
+            keep = batch::passing(exact, &partition_batch(files, &*self.definition)?)?;
         }
         if let Some(pruner) = self.pruner.as_ref().filter(|_| keep.count_set_bits() > 0) {
             keep = &keep & &pruner.keep(&self.bounds(pruner, files, stats()?)?)?;

@@ -10,12 +10,10 @@ use futures::{FutureExt, StreamExt, TryStreamExt};
 use super::file::FileTask;
 use super::ledger::Ledger;
 use super::prefetch::Prefetch;
-use crate::delta::log::FileFilter;
-use crate::delta::protocol::file_rows;
-use crate::delta::protocol::file_rows::FileRows;
 use crate::engine::exec::Batches;
 use crate::engine::memory::Budget;
 use crate::pause::pause;
+use crate::table::{FileFilter, FileRows, file_rows};
 
 /// Takes file rows from a replay one at a time, and numbers them.
 pub(super) struct FileCursor {
@@ -79,7 +77,9 @@ impl FileCursor {
                 Some((filter, skipped)) if !filter.keep(&self.batch.slice(row, 1))?.value(0) => {
                     skipped.add(1)
                 }
-                _ => return Ok(Some(FileTask { id, ..FileRows(&self.batch).action(row).into() })),
+                _ => {
+                    return Ok(Some(FileTask::from(FileRows(&self.batch).action(row)).with_id(id)));
+                }
             }
             pause().await;
         }

@@ -16,15 +16,11 @@ use super::layout::{Decoder, PartitionValues, SubjectLeaves};
 use super::prefetch::Fetched;
 use super::prune::Pruner;
 use super::row_group::RowGroup;
-use crate::delta::log::Snapshot;
-use crate::delta::protocol::action::FileAction;
-use crate::delta::protocol::partition;
-use crate::delta::protocol::row_tracking::RowDefaults;
-use crate::delta::protocol::schema::TableSchema;
 use crate::engine::join::KeyFilter;
-use crate::engine::memory::{Budget, InputLimit, Reservation, batch};
-use crate::error::{Error, bail, error};
+use crate::engine::memory::{Budget, Reservation, batch};
+use crate::error::bail;
 use crate::storage::{ParquetFile, Store};
+use crate::table::{FileAction, RowDefaults, TableSchema, TableSnapshot};
 
 /// Row groups with no more rows than a typical page are not worth pruning by page.
 const PAGE_ROWS: usize = 20_000;
@@ -58,6 +54,10 @@ impl FileTask {
         Self { action, rows, id: 0, revision: None, fetched: None }
     }
 
+    pub(crate) fn with_id(self, id: u64) -> Self {
+        Self { id, ..self }
+    }
+
     pub(crate) fn revised(self, revision: Option<Revision>) -> Self {
         Self { revision, ..self }
     }
@@ -71,7 +71,7 @@ impl From<FileAction> for FileTask {
 
 /// What to read from each file of a scan.
 pub(crate) struct FileReader {
-    pub(super) snapshot: Arc<Snapshot>,
+    pub(super) snapshot: Arc<TableSnapshot>,
     pub(super) projection: Vec<usize>,
     pub(super) filter: Option<RowFilter>,
     pub(super) pruner: Option<Arc<Pruner>>,
@@ -117,9 +117,9 @@ pub(super) struct OpenFile {
 
 impl FileReader {
     /// Reads these columns of every live row.
-    pub(crate) fn try_new(snapshot: &Arc<Snapshot>, projection: Vec<usize>) -> Result<Self> {
+    pub(crate) fn try_new(snapshot: &Arc<TableSnapshot>, projection: Vec<usize>) -> Result<Self> {
         Ok(Self {
-            schema: Arc::new(snapshot.definition.schema.logical.project(&projection)?),
+            schema: Arc::new(snapshot.definition.schema().logical.project(&projection)?),
             snapshot: Arc::clone(snapshot),
             projection,
             filter: None,
@@ -132,8 +132,8 @@ impl FileReader {
     }
 
     /// Reads whole rows.
-    pub(crate) fn of_all_columns(snapshot: &Arc<Snapshot>) -> Result<Self> {
-        Self::try_new(snapshot, (0..snapshot.definition.schema.logical.fields().len()).collect())
+    pub(crate) fn of_all_columns(snapshot: &Arc<TableSnapshot>) -> Result<Self> {
+        Self::try_new(snapshot, (0..snapshot.definition.schema().logical.fields().len()).collect())
     }
 
     pub(super) fn with_filter(mut self, filter: Arc<dyn PhysicalExpr>) -> Result<Self> {
@@ -167,7 +167,7 @@ impl FileReader {
     }
 
     pub(super) fn table(&self) -> &TableSchema {
-        &self.snapshot.definition.schema
+        &self.snapshot.definition.schema()
     }
 
     pub(crate) fn projection(&self) -> &[usize] {
@@ -175,19 +175,11 @@ impl FileReader {
     }
 
     pub(crate) fn partition_values(&self, action: &FileAction) -> Result<PartitionValues> {
-        let table = self.table();
+        let table = &self.snapshot.definition;
         let value = |&column: &usize| {
-            let text = action.partition_value(table.physical.field(column).name());
-            ScalarValue::try_from_array(
-                &partition::parse(
-                    [text].into_iter(),
-                    table.logical.field(column),
-                    &table.partition_zone,
-                )?,
-                0,
-            )
+            ScalarValue::try_from_array(&table.partition_value(action, column)?, 0)
         };
-        table.partition_columns.iter().map(value).collect()
+        self.table().partition_columns.iter().map(value).collect()
     }
 
     fn layout(&self, file: &ParquetFile) -> Result<Arc<FileLayout>> {
@@ -248,7 +240,7 @@ impl FileReader {
             _ if wanted.is_empty() => RoaringTreemap::new(),
             WhichRows::Live => match vector {
                 Some(deleted) => deleted,
-                None => deleted_rows(store, &task.action, budget).await?,
+                None => self.snapshot.deleted_rows(&task.action, budget).await?,
             },
             WhichRows::Except(deleted) => deleted,
             WhichRows::Only(rows) => {
@@ -321,21 +313,4 @@ pub(crate) async fn footer_rows(
     budget: &Budget,
 ) -> Result<u64> {
     Ok(open_parquet(store, action, budget).await?.rows())
-}
-
-/// Loads a file's deletion vector.
-pub(crate) async fn deleted_rows(
-    store: &Store,
-    action: &FileAction,
-    budget: &Budget,
-) -> Result<RoaringTreemap> {
-    let Some(vector) = &action.deletion_vector else { return Ok(RoaringTreemap::new()) };
-    let subject = format!("the deletion vector of '{}'", action.path);
-    budget.admit(InputLimit::DeletionVector, vector.size_in_bytes.max(0) as usize, subject)?;
-    let Some(path) = vector.path()? else { return vector.decode_inline() };
-    let file = store.resolve(&path)?;
-    vector.decode_stored(&file.read(vector.range()).await?).map_err(|cause| {
-        let cause = Error::find(&cause).map_or_else(|| cause.to_string(), Error::to_string);
-        error!(Damaged, "in '{file}', {cause}; restore that file from a backup")
-    })
 }

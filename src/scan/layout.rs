@@ -11,11 +11,9 @@ use datafusion::parquet::schema::types::SchemaDescriptor;
 use datafusion::scalar::ScalarValue;
 
 use super::prune::{Bounds, Pruner, Subject};
-use crate::delta::protocol::row_tracking::RowDefaults;
-use crate::delta::protocol::schema::TableSchema;
-use crate::delta::protocol::stats::{ColumnStats, has_usable_bounds, widen_zero};
 use crate::engine::memory::batch;
 use crate::storage::{ParquetFile, Projection};
+use crate::table::{ColumnStats, RowDefaults, TableSchema, has_usable_bounds, widen_zero};
 use crate::types::{Matching, conform, find_leaf, normalize};
 
 /// The values of a file's partition columns, in the order of partitioning.
@@ -38,7 +36,7 @@ impl Decoder {
         fields: &Fields,
     ) -> Result<Self> {
         let find = |&column: &usize| {
-            let root = table.matching().find(fields, table.physical.field(column), column);
+            let root = table.matching.find(fields, table.physical.field(column), column);
             root.filter(|_| !table.is_partition_column(column))
         };
         let found: Vec<_> = columns.iter().map(find).collect();
@@ -78,7 +76,7 @@ impl Decoder {
             Ok(match (position, table.partition_columns.iter().position(|&c| c == column)) {
                 (Some(position), _) => {
                     let stored = decoded.column(position);
-                    let physical = conform(stored, table.physical.field(column), table.matching())?;
+                    let physical = conform(stored, table.physical.field(column), table.matching)?;
                     normalize(&conform(&physical, logical, Matching::Position)?)?
                 }
                 (None, Some(at)) => partition[at].to_array_of_size(rows)?,
@@ -102,7 +100,7 @@ impl SubjectLeaves {
         let locate = |subject: &Subject| {
             subject
                 .is_stored(table)
-                .then(|| find_leaf(fields, &subject.path, table.matching()))
+                .then(|| find_leaf(fields, &subject.path, table.matching))
                 .flatten()
         };
         Self(pruner.subjects.iter().map(locate).collect())

@@ -7,10 +7,8 @@ use datafusion::common::internal_err;
 use datafusion::error::Result;
 use parking_lot::Mutex;
 
-use super::zoneless::ZonelessValues;
-use crate::delta::protocol::action::FileAction;
-use crate::delta::protocol::file_rows::FileRows;
 use crate::engine::memory::{Budget, Reservation, Share, Spool};
+use crate::table::{FileAction, FileRows, Partitioner};
 
 const NAME: &str = "Weir file ledger";
 
@@ -22,7 +20,7 @@ const NAME: &str = "Weir file ledger";
 /// Each execution of that operator makes its own, and gives it to one execution of the scan.
 pub(crate) struct Ledger {
     entries: Mutex<Option<Entries>>,
-    zoneless: Arc<ZonelessValues>,
+    partitioner: Arc<dyn Partitioner>,
 }
 
 struct Entries {
@@ -35,13 +33,13 @@ struct Entries {
 }
 
 impl Ledger {
-    /// `zoneless` notes the partition values of the files that are recorded.
-    pub(crate) fn new(zoneless: &Arc<ZonelessValues>) -> Arc<Self> {
-        Arc::new(Self { entries: Mutex::default(), zoneless: Arc::clone(zoneless) })
+    /// `partitioner` notes the partition values of the files that are recorded.
+    pub(crate) fn new(partitioner: &Arc<dyn Partitioner>) -> Arc<Self> {
+        Arc::new(Self { entries: Mutex::default(), partitioner: Arc::clone(partitioner) })
     }
 
     pub(super) fn record(&self, files: RecordBatch, budget: &Budget) -> Result<()> {
-        self.zoneless.note(&files)?;
+        self.partitioner.note_rewritten(&files)?;
         let new = || Entries {
             spool: Spool::new(budget, NAME, budget.share(Share::Spool)),
             ends: vec![],

@@ -1,6 +1,5 @@
 //! Reading a table's rows: pruning, deletion vectors, column mapping, and the scan operator.
 
-mod changes;
 mod choose;
 mod cursor;
 mod estimate;
@@ -13,15 +12,10 @@ mod prefetch;
 mod prune;
 mod request;
 mod row_group;
-mod zoneless;
 
-pub(crate) use self::changes::ChangesExec;
-pub(crate) use self::choose::{FileChooser, is_partition_filter, partition_batch};
-pub(crate) use self::file::{
-    FileReader, FileTask, Revision, WhichRows, deleted_rows, footer_rows, open_parquet,
-};
+pub(crate) use self::choose::{FileChooser, is_partition_filter};
+pub(crate) use self::file::{FileReader, FileTask, Revision, WhichRows, footer_rows, open_parquet};
 pub(crate) use self::ledger::Ledger;
 pub(crate) use self::ordered::{ReadAhead, read_in_order};
 pub(crate) use self::request::ScanRequest;
 pub(crate) use self::row_group::RowGroup;
-pub(crate) use self::zoneless::ZonelessValues;

@@ -17,12 +17,12 @@ use super::ledger::Ledger;
 use super::prefetch::Prefetch;
 use super::request::ScanRequest;
 use super::row_group::RowGroup;
-use crate::delta::log::FileFilter;
 use crate::engine::exec::{
     Batches, ColumnSource, Emitter, Meter, Operator, Run, produce, replace_operator,
 };
 use crate::engine::join::DynamicFilters;
 use crate::engine::memory::{Budget, Coalescer, Share, batch};
+use crate::table::FileFilter;
 
 /// Reads the data files that its input names.
 ///
@@ -121,7 +121,13 @@ impl ScanExecution {
                         }
                         continue;
                     };
-                    let rows = task.action.stored_rows().filter(|_| self.scan.log_suffices);
+                    let rows = self
+                        .scan
+                        .reader
+                        .snapshot
+                        .definition
+                        .stored_rows(&task.action)
+                        .filter(|_| self.scan.log_suffices);
                     if let Some(live) =
                         rows.and_then(|rows| rows.checked_sub(task.action.deleted_rows()))
                     {
@@ -244,7 +250,7 @@ impl Operator for ScanExec {
         files.recheck = self.recheck.clone().map(|filter| (filter, run.counter("files_skipped")));
         if !self.log_suffices && !snapshot.store.is_local() {
             files.ahead = Some(Prefetch::new(
-                &snapshot.store,
+                snapshot,
                 budget.share(Share::ReadAhead),
                 self.may_stop(),
                 budget,

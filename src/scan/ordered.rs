@@ -84,9 +84,9 @@ async fn read_run(
     output: Emitter,
 ) -> Result<()> {
     let mut coalescer = Coalescer::new(budget.batch_bytes());
-    let (store, bytes) =
-        (&reader.snapshot.store, budget.share(Share::ReadAhead) / budget.threads());
-    let (mut ahead, mut files) = (Prefetch::new(store, bytes, false, &budget), files.into_iter());
+    let (snapshot, bytes) = (&reader.snapshot, budget.share(Share::ReadAhead) / budget.threads());
+    let (mut ahead, mut files) =
+        (Prefetch::new(snapshot, bytes, false, &budget), files.into_iter());
     loop {
         while ahead.has_room()
             && let Some(file) = files.next()

@@ -8,10 +8,11 @@ use datafusion::error::Result;
 use futures::future::try_join;
 use roaring::RoaringTreemap;
 
-use super::file::{FileTask, WhichRows, deleted_rows, open_parquet};
+use super::file::{FileTask, WhichRows, open_parquet};
 use crate::engine::exec::joined;
 use crate::engine::memory::{Budget, Reservation};
-use crate::storage::{ParquetFile, Store};
+use crate::storage::ParquetFile;
+use crate::table::TableSnapshot;
 
 /// The most files that are on their way at once.
 const MAX_FILES: usize = 32;
@@ -35,21 +36,21 @@ pub(super) struct Prefetch {
     /// How many it may have now. It grows with each that is taken.
     window: usize,
     max_bytes: usize,
-    store: Arc<Store>,
+    snapshot: Arc<TableSnapshot>,
     budget: Budget,
 }
 
 impl Prefetch {
     /// Its files take about `max_bytes`. If the reader `may_stop` early, it starts with one.
     pub(super) fn new(
-        store: &Arc<Store>,
+        snapshot: &Arc<TableSnapshot>,
         max_bytes: usize,
         may_stop: bool,
         budget: &Budget,
     ) -> Self {
-        let (store, budget) = (Arc::clone(store), budget.clone());
+        let (snapshot, budget) = (Arc::clone(snapshot), budget.clone());
         let window = if may_stop { 0 } else { MAX_FILES };
-        Self { files: VecDeque::new(), window, max_bytes, store, budget }
+        Self { files: VecDeque::new(), window, max_bytes, snapshot, budget }
     }
 
     pub(super) fn is_empty(&self) -> bool {
@@ -59,7 +60,7 @@ impl Prefetch {
     pub(super) fn has_room(&self) -> bool {
         let bytes = || self.files.iter().map(|(_, bytes)| bytes).sum::<usize>();
         self.is_empty()
-            || (!self.store.is_local()
+            || (!self.snapshot.store.is_local()
                 && self.files.len() < self.window
                 && bytes() < self.max_bytes
                 && self.budget.has_room(self.max_bytes))
@@ -74,19 +75,19 @@ impl Prefetch {
         // A guess: a small file whole, or the footer of a large one, and what each decodes to.
         let size = file.action.bytes() as usize;
         let bytes = 4 * size.min(1 << 20) + size / 64 + 2 * vector;
-        if !self.store.is_local() && bytes <= self.max_bytes {
-            let (store, action, budget) =
-                (Arc::clone(&self.store), file.action.clone(), self.budget.clone());
+        if !self.snapshot.store.is_local() && bytes <= self.max_bytes {
+            let (snapshot, action, budget) =
+                (Arc::clone(&self.snapshot), file.action.clone(), self.budget.clone());
             let is_live = matches!(file.rows, WhichRows::Live);
             let task = SpawnedTask::spawn(async move {
                 let vector = async {
                     if is_live {
-                        deleted_rows(&store, &action, &budget).await.map(Some)
+                        snapshot.deleted_rows(&action, &budget).await.map(Some)
                     } else {
                         Ok(None)
                     }
                 };
-                try_join(open_parquet(&store, &action, &budget), vector).await
+                try_join(open_parquet(&snapshot.store, &action, &budget), vector).await
             });
             file.fetched =
                 Some(Fetched { task, _memory: self.budget.hold("Weir deletion vector", vector) });

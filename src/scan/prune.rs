@@ -18,10 +18,9 @@ use datafusion::physical_expr::{PhysicalExpr, ScalarFunctionExpr, conjunction_op
 use datafusion::physical_optimizer::pruning::{PruningPredicate, PruningPredicateBuilder};
 use datafusion::scalar::ScalarValue;
 
-use crate::delta::protocol::schema::TableSchema;
-use crate::delta::protocol::stats::{ColumnStats, Leaf};
 use crate::engine::join::KeyFilter;
 use crate::semantics::strip_canonical;
+use crate::table::{ColumnStats, Leaf, TableSchema};
 use crate::types::is_variant;
 
 /// The longest IN list that prunes.

@@ -10,15 +10,15 @@ use super::choose::{FileChooser, is_partition_filter};
 use super::estimate::estimate;
 use super::file::FileReader;
 use super::operator::ScanExec;
-use crate::delta::log::{ReplayExec, Snapshot};
 use crate::engine::exec::Operator;
 use crate::engine::join::KeyFilter;
 use crate::engine::memory::Budget;
+use crate::table::{ReplayExec, TableSnapshot};
 
 /// What to read from a snapshot.
 #[derive(Clone)]
 pub(crate) struct ScanRequest {
-    pub snapshot: Arc<Snapshot>,
+    pub snapshot: Arc<TableSnapshot>,
     pub projection: Vec<usize>,
     /// Deterministic predicates over the table's logical schema. They are applied exactly.
     pub filters: Vec<Arc<dyn PhysicalExpr>>,
@@ -45,11 +45,9 @@ impl ScanRequest {
         budget: &Budget,
     ) -> Result<Arc<dyn ExecutionPlan>> {
         let (scan, replay) = self.prepare(&[])?;
-        let (request, filter) = (&scan.request, replay.filter.clone());
-        let leaves = filter.as_ref().and_then(|filter| filter.leaves()).unwrap_or_default();
-        let survey = request.snapshot.survey(leaves, request.limit.is_some(), budget).await;
+        let estimates = estimate(&scan.request, replay.filter.as_deref(), budget).await;
         let replay = vec![replay.over(vec![])];
-        Ok(match survey.and_then(|survey| estimate(request, &survey, filter.as_deref()).ok()) {
+        Ok(match estimates {
             Some(estimates) => scan.estimated_as(estimates, replay),
             None => scan.over(replay),
         })
@@ -58,7 +56,7 @@ impl ScanRequest {
     /// The scan and its replay. They may leave out rows that cannot match `keys`.
     pub(super) fn prepare(self, keys: &[Arc<KeyFilter>]) -> Result<(ScanExec, ReplayExec)> {
         let Self { snapshot, projection, limit, is_target, .. } = &self;
-        let (definition, table) = (&snapshot.definition, &snapshot.definition.schema);
+        let (definition, table) = (&snapshot.definition, &snapshot.definition.schema());
         let chooser = FileChooser::try_new(definition, &self.filters, keys)?;
         let filters = self.filters.iter().filter(|filter| !is_partition_filter(filter, table));
         let filter = conjunction_opt(filters.cloned());

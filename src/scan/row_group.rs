@@ -16,12 +16,11 @@ use datafusion::physical_expr::PhysicalExpr;
 
 use super::file::{FileReader, OpenFile};
 use super::layout::Decoder;
-use crate::delta::protocol::row_tracking::RowTrackingColumn;
-use crate::delta::protocol::stats::ColumnStats;
 use crate::engine::join::KeyFilter;
 use crate::engine::memory::{Budget, Reservation, batch};
 use crate::error::{bail, error};
 use crate::storage::GroupReader;
+use crate::table::{ColumnStats, RowTrackingColumn};
 
 /// How many rows share one test against a join's keys.
 const KEY_STRIDE: usize = 512;

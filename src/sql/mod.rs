@@ -23,4 +23,4 @@ pub(crate) use self::entry::{plan_stored_query, run};
 pub(crate) use self::functions::{Filter, MaintenanceCall, register_functions};
 pub(crate) use self::plan::TakeOver;
 pub(crate) use self::repair::DerivedRelations;
-pub(crate) use self::resolve::LakeRelations;
+pub(crate) use self::resolve::{FieldsInAnyCase, LakeRelations};

@@ -48,6 +48,11 @@ pub(crate) fn walk_datafusion(statement: &mut DataFusionStatement, visitor: Visi
             if let CopyToSource::Relation(name) = &copy.source {
                 copy.source = CopyToSource::Query(select_all(table(name.clone(), None))?);
             }
+            for column in &mut copy.partitioned_by {
+                let mut name = Expr::Identifier(Ident::new(&**column));
+                visitor(Node::ExprEnd(&mut name))?;
+                *column = name.to_string();
+            }
             let CopyToSource::Query(query) = &mut copy.source else { return Ok(()) };
             walk(query, visitor)
         }

@@ -14,7 +14,7 @@ use datafusion::parquet::file::writer::SerializedFileWriter;
 
 use super::chunk::{ChecksummedPages, EncodedChunk};
 use super::encodings::choose_encodings;
-use crate::delta::protocol::parquet_format::ParquetFormat;
+use crate::table::ParquetFormat;
 use crate::types::leaf_count;
 
 /// Turns a column's values into a chunk for each of its leaves.

@@ -2,11 +2,12 @@
 
 use datafusion::arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
 use datafusion::arrow::compute::{filter, is_not_null};
+use datafusion::arrow::datatypes::{DataType, Field, FieldRef};
 use datafusion::error::Result;
 
-use crate::delta::protocol::schema::TableSchema;
-use crate::delta::protocol::types::{DeltaType, Nested};
 use crate::error::{about_row, bail};
+use crate::table::TableSchema;
+use crate::types::is_variant;
 
 /// Fails if `batch`, which holds the table's `columns` in their logical types, violates NOT NULL.
 pub(crate) fn check_not_null(
@@ -15,8 +16,8 @@ pub(crate) fn check_not_null(
     schema: &TableSchema,
 ) -> Result<()> {
     for (position, (array, at)) in batch.columns().iter().zip(columns).enumerate() {
-        let field = &schema.delta.fields()[at];
-        let check = |array: &ArrayRef| check(array, &field.kind, field.nullable, &field.name);
+        let field = &schema.declared[at];
+        let check = |array: &ArrayRef| check(array, field, field.name());
         check(array).map_err(|error| {
             let row = (0..array.len()).find(|&row| check(&array.slice(row, 1)).is_err());
             about_row(error, batch, row.unwrap_or(0), &[position])
@@ -25,12 +26,10 @@ pub(crate) fn check_not_null(
     Ok(())
 }
 
-fn check(array: &ArrayRef, kind: &DeltaType, nullable: bool, path: &str) -> Result<()> {
-    if !nullable && array.logical_null_count() > 0 {
+fn check(array: &ArrayRef, field: &Field, path: &str) -> Result<()> {
+    if !field.is_nullable() && array.logical_null_count() > 0 {
         bail!(InvalidInput, "column '{path}' is NOT NULL, but a row to be written has NULL in it");
-    }
-    let DeltaType::Nested(nested) = kind else { return Ok(()) };
-    if !restricts_parts(kind) {
+    } else if !restricts_parts(field) {
         return Ok(());
     }
     // The children of a null value are not checked.
@@ -38,40 +37,31 @@ fn check(array: &ArrayRef, kind: &DeltaType, nullable: bool, path: &str) -> Resu
     let entries = |offsets: &[i32], values: &ArrayRef| {
         values.slice(offsets[0] as usize, (offsets[offsets.len() - 1] - offsets[0]) as usize)
     };
-    match &**nested {
-        Nested::Struct { fields } => {
-            fields.iter().zip(array.as_struct().columns()).try_for_each(|(field, child)| {
-                check(child, &field.kind, field.nullable, &format!("{path}.{}", field.name))
-            })
+    let children = match (array.as_list_opt::<i32>(), array.as_map_opt()) {
+        (Some(list), _) => vec![entries(list.value_offsets(), list.values())],
+        (_, Some(map)) => {
+            [map.keys(), map.values()].map(|own| entries(map.value_offsets(), own)).to_vec()
         }
-        Nested::Array { element_type, contains_null } => {
-            let list = array.as_list::<i32>();
-            let elements = entries(list.value_offsets(), list.values());
-            check(&elements, element_type, *contains_null, &format!("{path}.element"))
-        }
-        Nested::Map { key_type, value_type, value_contains_null } => {
-            let map = array.as_map();
-            check(
-                &entries(map.value_offsets(), map.keys()),
-                key_type,
-                false,
-                &format!("{path}.key"),
-            )?;
-            let values = entries(map.value_offsets(), map.values());
-            check(&values, value_type, *value_contains_null, &format!("{path}.value"))
-        }
+        _ => array.as_struct().columns().to_vec(),
+    };
+    let mut parts = children.iter().zip(parts_of(field));
+    parts.try_for_each(|(child, part)| check(child, part, &format!("{path}.{}", part.name())))
+}
+
+fn parts_of(field: &Field) -> &[FieldRef] {
+    match field.data_type() {
+        kind if is_variant(kind) => &[],
+        DataType::Struct(fields) => fields,
+        DataType::List(item) => std::slice::from_ref(item),
+        DataType::Map(entries, _) => parts_of(entries),
+        _ => &[],
     }
 }
 
-fn restricts_parts(kind: &DeltaType) -> bool {
-    let DeltaType::Nested(nested) = kind else { return false };
-    match &**nested {
-        Nested::Struct { fields } => fields.iter().any(|f| !f.nullable || restricts_parts(&f.kind)),
-        Nested::Array { element_type, contains_null } => {
-            !contains_null || restricts_parts(element_type)
-        }
-        Nested::Map { key_type, value_type, value_contains_null } => {
-            !value_contains_null || restricts_parts(key_type) || restricts_parts(value_type)
-        }
-    }
+/// Whether any part of a field is NOT NULL, apart from a map's key, which Arrow keeps so.
+fn restricts_parts(field: &Field) -> bool {
+    let keys = usize::from(matches!(field.data_type(), DataType::Map(..)));
+    let parts = parts_of(field);
+    parts[keys..].iter().any(|own| !own.is_nullable())
+        || parts.iter().any(|own| restricts_parts(own))
 }

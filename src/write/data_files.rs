@@ -11,13 +11,13 @@ use uuid::Uuid;
 use super::encode::{Encoder, PendingGroup, RowBuffer};
 use super::open_file::OpenDataFile;
 use super::parquet_file::ParquetWriter;
-use crate::delta::protocol::action::{ActionPurpose, FileAction, StringMap};
-use crate::delta::protocol::definition::Definition;
-use crate::delta::protocol::stats::StatsWriter;
-use crate::delta::protocol::{file_rows, now_millis, tags};
 use crate::engine::exec::{Emitter, joined};
 use crate::engine::memory::{Budget, Share};
 use crate::storage::{MAX_FILE_BYTES, NewFiles, encode_path, file_name};
+use crate::table::{
+    ActionPurpose, FileAction, StatsEncoder, StringMap, TableDefinition, file_rows, now_millis,
+    tags,
+};
 
 /// How many files may be waiting for the disk or the store to confirm them.
 const MAX_CLOSING: usize = 16;
@@ -62,7 +62,7 @@ type Admitted = (PendingGroup, OwnedSemaphorePermit);
 pub(crate) struct DataFiles {
     pub encoder: Encoder,
     files: Arc<NewFiles>,
-    stats: Arc<StatsWriter>,
+    stats: Arc<dyn StatsEncoder>,
     target_size: u64,
     /// Whether files stay open past their target size.
     pub stretches: bool,
@@ -82,19 +82,19 @@ pub(crate) struct DataFiles {
 impl DataFiles {
     pub(crate) fn try_new(
         files: &Arc<NewFiles>,
-        definition: &Definition,
+        definition: &dyn TableDefinition,
         target_size: u64,
         write_kind: WriteKind,
         budget: &Budget,
         actions: Emitter,
     ) -> Result<Self> {
-        let stored = definition.schema.stored_schema()?;
+        let stored = definition.schema().stored_schema()?;
         let encoder = Encoder::new(stored, definition.parquet_format()?, target_size, budget);
         Ok(Self {
             permits: Arc::new(Semaphore::new(encoder.max_pending + 1)),
             encoder,
             files: Arc::clone(files),
-            stats: Arc::new(StatsWriter::try_new(definition)?),
+            stats: definition.stats_encoder()?,
             target_size,
             stretches: false,
             write_kind,
@@ -226,7 +226,7 @@ impl DataFiles {
             };
             if write_kind != WriteKind::Feed {
                 (add.modification_time, add.stats) =
-                    (Some(now_millis()), Some(stats.to_json(&written.footer)?));
+                    (Some(now_millis()), Some(stats.of_new_file(&written.footer)?));
             }
             actions.emit(file_rows::encode(&[add])?).await
         });

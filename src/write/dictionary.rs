@@ -22,7 +22,7 @@ use hashbrown::HashMap;
 
 use super::chunk::EncodedChunk;
 use super::hybrid::append_hybrid;
-use crate::delta::protocol::parquet_format::ParquetFormat;
+use crate::table::ParquetFormat;
 
 const MAX_ENTRIES: usize = 4096;
 /// A longer string would have to be cut to serve as a bound.

@@ -13,10 +13,10 @@ use datafusion::physical_plan::metrics::Gauge;
 use super::chunk::EncodedChunk;
 use super::column::ColumnEncoder;
 use super::dictionary::Dictionary;
-use crate::delta::protocol::parquet_format::ParquetFormat;
 use crate::engine::exec::joined;
 use crate::engine::memory::{Budget, Reservation, Share, batch};
 use crate::pause::pause;
+use crate::table::ParquetFormat;
 
 const MAX_GROUP_BYTES: usize = 128 << 20;
 /// Row groups shrink so that more threads can encode at once, but not below this size.

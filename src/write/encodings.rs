@@ -9,7 +9,7 @@ use datafusion::parquet::basic::{Compression, Encoding};
 use datafusion::parquet::file::properties::WriterPropertiesBuilder;
 use datafusion::parquet::schema::types::ColumnPath;
 
-use crate::delta::protocol::parquet_format::ParquetFormat;
+use crate::table::ParquetFormat;
 
 /// A sample is this many runs of this many values, so that it sees both near and far repeats.
 const SAMPLE_RUN: usize = 64;

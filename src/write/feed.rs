@@ -10,26 +10,24 @@ use parking_lot::Mutex;
 
 use super::data_files::WriteKind;
 use super::writer::Writer;
-use crate::delta::protocol::definition::Definition;
-use crate::delta::protocol::schema::ChangeType;
 use crate::engine::exec::{Emitter, Run};
 use crate::engine::memory::{Budget, Share, Spool};
-use crate::scan::ZonelessValues;
+use crate::table::{ChangeType, Partitioner, TableDefinition};
 
 /// Buffers change-feed rows, and writes them once the data files are done, so that only one writer
 /// holds memory at a time. The buffer holds at most a thirty-second of the limit, and spills.
 pub(crate) struct ChangeFileBuffer {
-    definition: Arc<Definition>,
+    definition: Arc<dyn TableDefinition>,
     schema: SchemaRef,
     rows: Mutex<Option<Spool>>,
 }
 
 impl ChangeFileBuffer {
-    pub(crate) fn new(table: &Definition, budget: &Budget) -> Arc<Self> {
-        let definition = Arc::new(table.of_changes());
+    pub(crate) fn new(table: &dyn TableDefinition, budget: &Budget) -> Arc<Self> {
+        let definition = table.of_changes();
         let rows =
             Mutex::new(Some(Spool::new(budget, "Weir change feed", budget.share(Share::List))));
-        Arc::new(Self { schema: definition.schema.unchecked(), definition, rows })
+        Arc::new(Self { schema: definition.schema().unchecked(), definition, rows })
     }
 
     /// Adds rows of one change type. Their leading columns must be the table's.
@@ -44,12 +42,12 @@ impl ChangeFileBuffer {
     pub(crate) async fn write(
         &self,
         run: &Run,
-        zoneless: Option<&Arc<ZonelessValues>>,
+        partitioner: Arc<dyn Partitioner>,
         actions: Emitter,
     ) -> Result<()> {
         let Some(rows) = self.rows.lock().take() else { return Ok(()) };
         let mut writer = Writer::try_new(&self.definition, WriteKind::Feed, run, actions)?;
-        zoneless.into_iter().for_each(|zoneless| writer.keep_spellings(zoneless));
+        writer.partitioner = partitioner;
         writer.write_all(stream::iter(rows.into_batches()).boxed()).await.map(drop)
     }
 }

@@ -10,9 +10,9 @@ use datafusion::error::Result;
 
 use super::constraints::check_not_null;
 use super::encode::{Encoder, RowBuffer};
-use crate::delta::protocol::definition::Definition;
 use crate::engine::exec::joined;
 use crate::engine::memory::{Budget, InputLimit, Widths, batch};
+use crate::table::TableDefinition;
 use crate::types::{Matching, conform};
 
 /// A slice of a batch that has passed validation.
@@ -34,7 +34,7 @@ pub(super) struct Intake {
 }
 
 struct IntakeRules {
-    definition: Arc<Definition>,
+    definition: Arc<dyn TableDefinition>,
     stored_columns: Vec<usize>,
     stored_schema: SchemaRef,
     piece_bytes: usize,
@@ -42,10 +42,14 @@ struct IntakeRules {
 }
 
 impl Intake {
-    pub(super) fn new(definition: &Arc<Definition>, encoder: &Encoder, budget: &Budget) -> Self {
+    pub(super) fn new(
+        definition: &Arc<dyn TableDefinition>,
+        encoder: &Encoder,
+        budget: &Budget,
+    ) -> Self {
         let rules = IntakeRules {
             definition: Arc::clone(definition),
-            stored_columns: definition.schema.stored_columns(),
+            stored_columns: definition.schema().stored_columns(),
             stored_schema: Arc::clone(&encoder.schema),
             piece_bytes: encoder.group_bytes / 4,
             budget: budget.clone(),
@@ -80,7 +84,7 @@ impl Intake {
 
 impl IntakeRules {
     fn admit(&self, batch: RecordBatch) -> Result<Vec<IntakePiece>> {
-        let schema = &self.definition.schema;
+        let schema = &self.definition.schema();
         check_not_null(&batch, 0.., schema)?;
         let admit = |piece: RecordBatch| {
             self.budget.admit(

@@ -15,8 +15,8 @@ use datafusion::parquet::file::properties::WriterProperties;
 
 use super::chunk::EncodedChunk;
 use super::column::ColumnEncoder;
-use crate::delta::protocol::parquet_format::ParquetFormat;
 use crate::engine::memory::{Spool, SpoolGroup, batch};
+use crate::table::ParquetFormat;
 use crate::types::{Matching, conform, leaf_count};
 
 /// Encodings are chosen once there are this many rows, or this many bytes.

@@ -6,13 +6,11 @@ use datafusion::common::runtime::JoinSet;
 use datafusion::error::Result;
 use roaring::RoaringTreemap;
 
-use crate::delta::protocol::action::FileAction;
-use crate::delta::protocol::deletion_vector::DeletionVectorFile;
-use crate::delta::protocol::stats::with_wide_bounds;
 use crate::engine::exec::joined;
 use crate::engine::memory::{Budget, InputLimit};
 use crate::scan::footer_rows;
-use crate::storage::{NewFiles, Store};
+use crate::storage::NewFiles;
+use crate::table::{FileAction, TableDefinition, TableSnapshot, VectorPack};
 
 /// A pack, one file of deletion vectors, is closed at this size, since some readers fetch the whole
 /// file for each vector in it.
@@ -23,33 +21,28 @@ const MAX_UPLOADS: usize = 4;
 /// The physical row count of a file that is to have the rows in `deleted` deleted. If the log's
 /// count implies that no row is left, the footer is read: the log alone must not drop a file.
 pub(crate) async fn stored_rows(
-    store: &Store,
+    table: &TableSnapshot,
     file: &FileAction,
     deleted: &RoaringTreemap,
     budget: &Budget,
 ) -> Result<u64> {
-    match file.stored_rows() {
+    match table.definition.stored_rows(file) {
         Some(stored) if deleted.len() < stored && deleted.max() < Some(stored) => Ok(stored),
-        _ => footer_rows(store, file, budget).await,
+        _ => footer_rows(&table.store, file, budget).await,
     }
 }
 
 /// Writes new deletion vectors for data files. It holds a few packs in memory.
 pub(crate) struct VectorWriter {
     files: Arc<NewFiles>,
-    pack: DeletionVectorFile,
+    pack: Box<dyn VectorPack>,
     uploads: JoinSet<Result<bool>>,
     budget: Budget,
 }
 
 impl VectorWriter {
-    pub(crate) fn new(files: Arc<NewFiles>, budget: &Budget) -> Self {
-        Self {
-            files,
-            pack: DeletionVectorFile::new(),
-            uploads: JoinSet::new(),
-            budget: budget.clone(),
-        }
+    pub(crate) fn new(table: &dyn TableDefinition, files: Arc<NewFiles>, budget: &Budget) -> Self {
+        Self { files, pack: table.vector_pack(), uploads: JoinSet::new(), budget: budget.clone() }
     }
 
     /// Returns the file's `add` with `deleted` as its deletion vector, or `None` if no row is left.
@@ -65,12 +58,11 @@ impl VectorWriter {
         deleted.optimize();
         let subject = format!("the new deletion vector of '{}'", file.path);
         self.budget.admit(InputLimit::DeletionVector, deleted.serialized_size(), subject)?;
-        let stats = Some(with_wide_bounds(file.stats.as_deref(), stored_rows));
-        let deletion_vector = Some(self.pack.push(&deleted)?);
+        let file = self.pack.push(file, &deleted, stored_rows)?;
         if self.pack.size() >= PACK_BYTES {
             self.upload().await?;
         }
-        Ok(Some(FileAction { stats, deletion_vector, data_change: true, ..file }))
+        Ok(Some(FileAction { data_change: true, ..file }))
     }
 
     /// Waits until every vector is durable.
@@ -83,7 +75,7 @@ impl VectorWriter {
 
     async fn upload(&mut self) -> Result<()> {
         self.await_uploads(MAX_UPLOADS - 1).await?;
-        let (name, bytes) = std::mem::replace(&mut self.pack, DeletionVectorFile::new()).finish();
+        let (name, bytes) = self.pack.take();
         let mut upload = self.files.create(&name)?;
         upload.send(&bytes).await?;
         self.uploads.spawn(async move { upload.finish().await });

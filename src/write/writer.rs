@@ -14,15 +14,11 @@ use futures::TryStreamExt;
 use super::data_files::{DataFiles, FileOptions, Partition, WriteKind};
 use super::encode::RowBuffer;
 use super::intake::{Intake, IntakePiece};
-use crate::delta::protocol::action::StringMap;
-use crate::delta::protocol::definition::Definition;
-use crate::delta::protocol::partition;
 use crate::engine::exec::{Batches, Emitter, Meter, Run};
 use crate::engine::memory::{Budget, Share, Sorter};
-use crate::error::bail;
 use crate::pause::pause;
-use crate::scan::ZonelessValues;
 use crate::storage::NewFiles;
+use crate::table::{Partitioner, TableDefinition};
 
 /// The most partitions (lanes) that are open at once. Each holds a file descriptor.
 const MAX_LANES: usize = 32;
@@ -33,7 +29,7 @@ const MAX_LANES: usize = 32;
 /// groups being encoded. Only a few partitions are open at once. Rows of any others go through an
 /// external sort, and are written a partition at a time at the end.
 pub(crate) struct Writer {
-    definition: Arc<Definition>,
+    definition: Arc<dyn TableDefinition>,
     intake: Intake,
     files: DataFiles,
     keys: RowConverter,
@@ -44,7 +40,8 @@ pub(crate) struct Writer {
     is_grouped: bool,
     overflow: Option<Sorter>,
     file_options: Arc<FileOptions>,
-    zoneless: Option<Arc<ZonelessValues>>,
+    /// A statement that rewrites old rows replaces this with one that knows their files.
+    pub partitioner: Arc<dyn Partitioner>,
     meter: Option<Arc<Meter>>,
     budget: Budget,
 }
@@ -57,15 +54,15 @@ struct OpenPartition {
 
 impl Writer {
     pub(crate) fn try_new(
-        definition: &Arc<Definition>,
+        definition: &Arc<dyn TableDefinition>,
         write_kind: WriteKind,
         run: &Run,
         actions: Emitter,
     ) -> Result<Self> {
         let (files, budget) = (run.given::<NewFiles>()?, &run.budget);
-        let schema = &definition.schema;
+        let schema = &definition.schema();
         let target_size = match write_kind {
-            WriteKind::Changes | WriteKind::Feed => definition.properties().target_file_size()?,
+            WriteKind::Changes | WriteKind::Feed => definition.target_file_size()?,
             WriteKind::Rearranged { target_size } => target_size,
         };
         let key =
@@ -73,7 +70,7 @@ impl Writer {
         // Each open file of an object store holds a part of its upload.
         let lane_bytes = if files.store.is_local() { 16 << 20 } else { 64 << 20 };
         let mut files =
-            DataFiles::try_new(&files, definition, target_size, write_kind, budget, actions)?;
+            DataFiles::try_new(&files, &**definition, target_size, write_kind, budget, actions)?;
         files.encoder.peak_tasks = run.gauge("peak_encodes");
         Ok(Self {
             definition: Arc::clone(definition),
@@ -86,15 +83,10 @@ impl Writer {
             is_grouped: matches!(write_kind, WriteKind::Rearranged { .. }),
             overflow: None,
             file_options: Arc::default(),
-            zoneless: None,
+            partitioner: definition.partitioner(run),
             meter: run.extension().filter(|_| write_kind == WriteKind::Changes),
             budget: budget.clone(),
         })
-    }
-
-    /// Makes partitions opened from now on spell zoneless timestamp values as the source files did.
-    pub(crate) fn keep_spellings(&mut self, zoneless: &Arc<ZonelessValues>) {
-        self.zoneless = Some(Arc::clone(zoneless));
     }
 
     /// Writes a stream that has the table's columns and logical types. Returns the row count.
@@ -161,7 +153,7 @@ impl Writer {
     }
 
     async fn route(&mut self, batch: RecordBatch) -> Result<()> {
-        let partition_columns = &self.definition.schema.partition_columns;
+        let partition_columns = &self.definition.schema().partition_columns;
         let keys = self.keys.convert_columns(batch.project(partition_columns)?.columns())?;
         let mut groups: Vec<(&[u8], Vec<u32>)> = vec![];
         let (mut positions, mut overflow) = (hashbrown::HashMap::new(), vec![]);
@@ -232,27 +224,9 @@ impl Writer {
 
     /// The partition of a batch's first row.
     fn new_partition(&mut self, batch: &RecordBatch) -> Result<Partition> {
-        let schema = &self.definition.schema;
-        let mut values = StringMap::new();
-        for &column in &schema.partition_columns {
-            let (field, stored_name) =
-                (schema.logical.field(column), schema.physical.field(column).name());
-            let typed = batch.column(column);
-            let value = match self.zoneless.as_ref().and_then(|own| own.text_of(column, typed)) {
-                Some(logged) => Some(logged),
-                None => partition::format(typed, 0, field.name())?,
-            };
-            if value.is_none() && !field.is_nullable() {
-                let name = field.name();
-                bail!(
-                    InvalidInput,
-                    "partition column '{name}' is NOT NULL, and Delta reads '' as NULL"
-                );
-            }
-            values.insert(stored_name.clone(), value);
-        }
+        let values = self.partitioner.partition_of(batch)?;
         self.lanes_opened += 1;
-        let folder = partition::folder(schema, &values);
+        let folder = self.definition.folder(&values);
         Ok(Partition {
             id: self.lanes_opened,
             values,

@@ -293,6 +293,7 @@ fn errors_point_at_their_place_and_suggest_a_name() {
     csv(folder.path(), "CREATE TABLE orders (id INT, amount INT)");
     for (statement, word, hint) in [
         ("SELECT id, amonut FROM orders", "amonut", "amount'?"),
+        ("SELECT o.id FROM orders o ORDER BY o.amonut", "amonut", "No field named"),
         ("SELECT * FROM ordrs", "ordrs", "'orders'?"),
         ("DROP TABLE ordres", "ordres", "'orders'?"),
         ("SELECT uper('a')", "uper", "'upper'?"),

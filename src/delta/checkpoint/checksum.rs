@@ -5,11 +5,11 @@ use datafusion::error::{DataFusionError, Result};
 use crate::delta::log::files::checksum_path;
 use crate::delta::log::history::CommitInfo;
 use crate::delta::log::snapshot::Snapshot;
-use crate::delta::protocol::Version;
 use crate::delta::protocol::checksum::{Checksum, Totals};
 use crate::engine::memory::budget::Budget;
 use crate::storage::store::Store;
 use crate::storage::upload::{Publish, Upload};
+use crate::table::Version;
 
 /// Writes a version's `.crc` file if it has none. `totals` must count all of its live files.
 pub(crate) async fn write_if_absent(snapshot: &Snapshot, totals: Totals, budget: &Budget) {

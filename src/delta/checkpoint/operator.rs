@@ -14,17 +14,16 @@ use futures::TryStreamExt;
 use super::checksum;
 use super::rows::CheckpointRows;
 use crate::delta::log::{
-    Checkpoint, DomainLine, LAST_CHECKPOINT, ReplayExec, Snapshot, TxnLine, keyed, read_hint,
+    Checkpoint, DomainLine, LAST_CHECKPOINT, Snapshot, TxnLine, keyed, read_hint,
 };
 use crate::delta::protocol::action::Action;
 use crate::delta::protocol::checksum::Totals;
-use crate::delta::protocol::features::Effect;
-use crate::delta::protocol::file_rows::FileRows;
-use crate::delta::protocol::{features, file_rows};
+use crate::delta::protocol::features;
 use crate::engine::exec::{Batches, Emitter, Operator, Run, produce};
 use crate::engine::memory::{Budget, batch};
 use crate::error::in_table;
 use crate::storage::{LOG_FOLDER, Publish, Upload, is_absolute};
+use crate::table::{Effect, FileRows, ReplayExec, TableDefinition, file_rows};
 use crate::write::{Encoder, ParquetWriter, PendingGroup, RowBuffer};
 
 /// Writes a snapshot's files, unexpired tombstones and other actions as a single-file checkpoint,
@@ -53,7 +52,7 @@ impl CheckpointExec {
         let snapshot = &self.snapshot;
         let checked = snapshot.definition.check_write(Effect::NONE);
         checked.map_err(|error| in_table(error, snapshot.store.name()))?;
-        let replay = ReplayExec { tombstones: true, ..ReplayExec::of(snapshot) };
+        let replay = ReplayExec { tombstones: true, ..snapshot.replay() };
         Ok(self.over(vec![replay.over(vec![])]))
     }
 

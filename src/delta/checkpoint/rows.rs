@@ -14,11 +14,11 @@ use datafusion::error::Result;
 use crate::delta::log::{ADD, DomainLine, Keyed, REMOVE, TxnLine};
 use crate::delta::protocol::action::Action;
 use crate::delta::protocol::definition::Definition;
-use crate::delta::protocol::file_rows::{FileRows, PARSED_STATS, string_map_type};
+use crate::delta::protocol::features;
 use crate::delta::protocol::properties::{STATS_AS_JSON, STATS_AS_STRUCT};
-use crate::delta::protocol::stats::{ParsedStats, StatsWriter};
-use crate::delta::protocol::{features, file_rows};
-use crate::scan::partition_batch;
+use crate::delta::protocol::stats::{PARSED_STATS, ParsedStats, StatsWriter};
+use crate::table::file_rows::string_map_type;
+use crate::table::{FileRows, StatsEncoder, file_rows, partition_batch};
 
 const PARSED_PARTITION: &str = "partitionValues_parsed";
 
@@ -169,7 +169,7 @@ impl CheckpointRows {
                 *values = nullif(values, FileRows(files).removed())?;
                 let values = partition_batch(
                     &RecordBatch::try_new(files.schema(), live)?,
-                    &self.definition.schema,
+                    &*self.definition,
                 )?;
                 Arc::new(StructArray::try_new(
                     partition_fields(&self.definition),

@@ -12,17 +12,16 @@ use futures::TryStreamExt;
 
 use super::assign_row_ids::NumberRowsExec;
 use crate::delta::commit::Work;
-use crate::delta::log::{Log, ReplayExec, Snapshot};
+use crate::delta::log::{Log, Snapshot};
 use crate::delta::protocol::alter::{Alteration, ColumnChange};
-use crate::delta::protocol::features::Effect;
-use crate::delta::protocol::file_rows;
 use crate::delta::protocol::properties::ROW_TRACKING;
-use crate::delta::protocol::rules::{Rule, quote_path};
-use crate::delta::transaction::{Operation, Transaction};
+use crate::delta::protocol::rules::quote_path;
+use crate::delta::transaction::Transaction;
 use crate::dml::{Check, Planner, check_default, columns};
 use crate::engine::exec::{Batches, Operator, Run, produce};
 use crate::error::bail;
 use crate::scan::ScanRequest;
+use crate::table::{Effect, Operation, ReplayExec, Rule, TableRules, file_rows};
 
 pub(crate) fn plan_alteration(
     alteration: Alteration,
@@ -33,7 +32,7 @@ pub(crate) fn plan_alteration(
     let (name, parameters) = alteration.describe();
     let transaction = Transaction::begin(log, base, Operation { name, parameters }, Effect::NONE)?;
     let (old, new) = (&base.definition, alteration.clone().apply(&base.definition)?);
-    if old.schema.mapping != new.schema.mapping && !matches!(alteration, Alteration::Set(_)) {
+    if old.mapping != new.mapping && !matches!(alteration, Alteration::Set(_)) {
         tracing::warn!(
             "this turns column mapping on for '{}', which all of its readers then need",
             log.name()
@@ -42,8 +41,7 @@ pub(crate) fn plan_alteration(
     let names_tracking = |(key, _): &(String, _)| key.eq_ignore_ascii_case(ROW_TRACKING);
     let numbers = matches!(&alteration, Alteration::Set(given) if given.iter().any(names_tracking));
     let no_vectors = matches!(alteration, Alteration::DropDeletionVectors).then(|| {
-        VerifyNoVectorsExec
-            .over(vec![ReplayExec { stats: false, ..ReplayExec::of(base) }.over(vec![])])
+        VerifyNoVectorsExec.over(vec![ReplayExec { stats: false, ..base.replay() }.over(vec![])])
     });
     let rule = match alteration {
         Alteration::AddCheck { name, condition } => {
@@ -79,12 +77,12 @@ struct VerifyRowsExec(Check);
 impl VerifyRowsExec {
     /// Plans `replay → scan → verify`.
     fn plan(rule: Rule, base: &Arc<Snapshot>, planner: Planner) -> Result<Arc<dyn ExecutionPlan>> {
-        let columns = columns(&base.definition)?;
+        let columns = columns(&*base.definition)?;
         let check = Check::try_new(rule, &columns, planner)?;
         let breaks =
             binary(Arc::clone(&check.condition), Op::IsDistinctFrom, lit(true), columns.inner())?;
         let scan = ScanRequest {
-            snapshot: Arc::clone(base),
+            snapshot: base.to_table(),
             projection: check.shown.clone(),
             filters: vec![breaks],
             limit: Some(1),

@@ -10,15 +10,14 @@ use datafusion::error::Result;
 use datafusion::physical_plan::ExecutionPlan;
 use futures::TryStreamExt;
 
-use crate::delta::log::{FileFilter, ReplayExec, Snapshot};
-use crate::delta::protocol::action::{ActionPurpose, FileAction};
+use crate::delta::log::Snapshot;
 use crate::delta::protocol::definition::Definition;
-use crate::delta::protocol::file_rows;
-use crate::delta::protocol::file_rows::FileRows;
-use crate::delta::protocol::stats::{FileStats, with_absent_columns};
-use crate::delta::transaction::ActionSink;
+use crate::delta::protocol::stats::with_absent_columns;
 use crate::engine::exec::{Batches, Emitter, Operator, Run, produce};
 use crate::scan::footer_rows;
+use crate::table::{
+    ActionPurpose, ActionSink, FileAction, FileFilter, FileRows, ReplayExec, file_rows,
+};
 
 /// Produces an `add` for each input file, so that the commit assigns it row ids. It holds one
 /// batch, and opens only the files that have no row count in the log.
@@ -30,7 +29,7 @@ pub(super) struct NumberRowsExec {
 impl NumberRowsExec {
     /// Plans `replay → number`.
     pub(crate) fn plan(base: &Arc<Snapshot>, new: &Arc<Definition>) -> Arc<dyn ExecutionPlan> {
-        let files = ReplayExec { filter: Some(Arc::new(WithoutIds)), ..ReplayExec::of(base) };
+        let files = ReplayExec { filter: Some(Arc::new(WithoutIds)), ..base.replay() };
         Self { base: Arc::clone(base), new: Arc::clone(new) }.over(vec![files.over(vec![])])
     }
 
@@ -60,11 +59,7 @@ impl NumberRowsExec {
 struct WithoutIds;
 
 impl FileFilter for WithoutIds {
-    fn keep_by(
-        &self,
-        files: &RecordBatch,
-        _: &dyn Fn() -> Result<FileStats>,
-    ) -> Result<BooleanBuffer> {
+    fn keep(&self, files: &RecordBatch) -> Result<BooleanBuffer> {
         let fresh = (0..files.num_rows()).map(|row| FileRows(files).fresh(row));
         Ok(fresh.map(|fresh| fresh.first_id.and(fresh.version).is_none()).collect())
     }

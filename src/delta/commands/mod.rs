@@ -3,8 +3,10 @@
 mod adopt;
 mod alter;
 mod assign_row_ids;
+mod generated;
 mod restore;
 
 pub(crate) use self::adopt::{ADOPT_REPORT, plan_adoption};
 pub(crate) use self::alter::plan_alteration;
+pub(crate) use self::generated::cast_generated_columns;
 pub(crate) use self::restore::{RESTORE_REPORT, plan_restore};

@@ -9,18 +9,17 @@ use futures::{StreamExt, TryStreamExt, stream};
 use percent_encoding::percent_decode_str;
 
 use crate::delta::commit::Work;
-use crate::delta::log::{FileActionSorter, FirstAndLast, Log, ReplayExec, Snapshot, write_key};
-use crate::delta::protocol::action::{ActionPurpose, FileAction};
-use crate::delta::protocol::features::Effect;
-use crate::delta::protocol::file_rows;
-use crate::delta::protocol::file_rows::FileRows;
-use crate::delta::protocol::row_tracking::RowDefaults;
+use crate::delta::log::{FileActionSorter, FirstAndLast, Log, Snapshot, write_key};
 use crate::delta::protocol::stats::with_wide_bounds;
-use crate::delta::transaction::{ActionSink, Operation, Report, Transaction};
+use crate::delta::transaction::Transaction;
 use crate::engine::exec::{Batches, Emitter, Operator, Run, produce};
 use crate::engine::memory::Budget;
 use crate::error::bail;
 use crate::scan::footer_rows;
+use crate::table::{
+    ActionPurpose, ActionSink, Effect, FileAction, FileRows, Operation, ReplayExec, Report,
+    RowDefaults, TableDefinition, file_rows,
+};
 
 /// How many files are checked for existence concurrently.
 const HEADS_AT_ONCE: usize = 16;
@@ -41,7 +40,7 @@ pub(crate) fn plan_restore(
         Transaction::begin(log, base, Operation { name: "RESTORE", parameters }, Effect::REPLACE)?;
     earlier.definition.check_write(Effect::NONE)?;
     let definition = Arc::new(base.definition.restored_to(&earlier.definition)?);
-    let files = [ReplayExec { stats: false, ..ReplayExec::of(base) }, ReplayExec::of(&earlier)];
+    let files = [ReplayExec { stats: false, ..base.replay() }, earlier.replay()];
     let restore = RestoreExec { earlier, assigns_row_ids: definition.assigns_row_ids()? }
         .over(files.map(|files| files.over(vec![])).to_vec());
     Ok(Work {

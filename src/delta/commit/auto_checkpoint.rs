@@ -8,9 +8,9 @@ use datafusion::physical_plan::collect;
 
 use crate::delta::checkpoint::CheckpointExec;
 use crate::delta::log::Naming;
-use crate::delta::protocol::Version;
 use crate::delta::transaction::Transaction;
 use crate::engine::exec::{Background, Run};
+use crate::table::Version;
 
 /// A checkpoint is quick to write if the one before is this small, and this few commits follow it.
 const QUICK_BYTES: u64 = 64 << 10;

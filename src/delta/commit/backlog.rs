@@ -2,9 +2,9 @@
 
 use std::sync::atomic::Ordering;
 
-use crate::delta::protocol::backlog::Backlog;
 use crate::delta::protocol::properties::MAX_PENDING;
-use crate::delta::transaction::{FileCounts, Transaction};
+use crate::delta::transaction::Transaction;
+use crate::table::{Backlog, FileCounts, TableDefinition};
 
 /// The share of a table's bytes that is too much, in percent.
 const TOO_MUCH: f64 = 20.0;
@@ -15,7 +15,7 @@ const FEW_ROWS: f64 = 100.0;
 /// `before` is of the files that the statement met in the log, so this reads nothing.
 pub(super) fn warn_if_large(transaction: &Transaction, before: Backlog, counts: &FileCounts) {
     let added = counts.backlog_added;
-    if added.deleted_rows == 0 || transaction.definition.properties().has_upkeep() {
+    if added.deleted_rows == 0 || transaction.definition.has_upkeep() {
         return;
     }
     let new_rows = added.deleted_rows as f64 - counts.backlog_removed as f64;

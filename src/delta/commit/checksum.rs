@@ -8,10 +8,10 @@ use std::sync::Arc;
 use super::publish::Stamp;
 use crate::delta::checkpoint::checksum::{warn, write};
 use crate::delta::log::{CommitInfo, Snapshot, checksum};
-use crate::delta::protocol::Version;
 use crate::delta::protocol::checksum::{Checksum, Totals};
-use crate::delta::transaction::{FileCounts, Transaction};
+use crate::delta::transaction::Transaction;
 use crate::engine::memory::Budget;
+use crate::table::{FileCounts, Version};
 
 /// Writes the file of a version that has just been committed, if the one before has a sound one.
 pub(super) async fn write_next(

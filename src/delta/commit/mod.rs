@@ -11,5 +11,4 @@ mod row_ids;
 mod uncommitted;
 mod work;
 
-pub(crate) use self::race::contention;
 pub(crate) use self::work::{Replan, Work};

@@ -3,6 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
+use async_trait::async_trait;
 use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::error::{DataFusionError, Result};
@@ -16,15 +17,15 @@ use super::work::{Replan, Work};
 use super::{auto_checkpoint, backlog};
 use crate::delta::conflict::log_changed;
 use crate::delta::lease::{Audience, running, vacuum_exclusion};
-use crate::delta::log::ReadSet;
-use crate::delta::protocol::Version;
-use crate::delta::protocol::file_rows::FileRows;
-use crate::delta::transaction::{
-    Actions, AppVersions, Borrowed, Footprint, Outcome, Report, Transaction, report_schema,
-};
+use crate::delta::log::{Log, ReadSet, Snapshot};
+use crate::delta::transaction::{Actions, AppVersions, Borrowed, Transaction};
 use crate::engine::exec::{Batches, Emitter, Operator, Run, produce};
 use crate::error::{ConflictReason, Error};
 use crate::storage::LOG_FOLDER;
+use crate::table::{
+    Committer, FileRows, Footprint, Outcome, PlannedWrite, Report, TableSnapshot, Version,
+    report_schema,
+};
 
 const SOURCE_IS_TIED: &str = "its source reads the table in a way that cannot be repeated";
 
@@ -62,6 +63,20 @@ impl Work {
     /// The plan that does the work and commits it, and returns one row of `report`.
     pub(crate) fn commit(self, report: Report, replan: Option<Replan>) -> Arc<dyn ExecutionPlan> {
         CommitExec { transaction: self.transaction, report, replan }.over(self.inputs)
+    }
+}
+
+#[async_trait]
+impl Committer for Log {
+    async fn commit(
+        self: Arc<Self>,
+        base: &TableSnapshot,
+        write: PlannedWrite,
+        run: &Run,
+    ) -> Result<Outcome> {
+        let base = Snapshot::of(base)?;
+        base.definition.check_no_manifests()?;
+        Work::of(write, &self, Some(&base))?.run(run).await
     }
 }
 

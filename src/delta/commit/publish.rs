@@ -9,14 +9,14 @@ use super::row_ids::FreshRowIds;
 use crate::delta::lease::back_off;
 use crate::delta::log::{CommitInfo, Segment, commit_path, version_after};
 use crate::delta::protocol::action::{Action, DomainMetadata, Metadata};
-use crate::delta::protocol::file_rows::FileRows;
+use crate::delta::protocol::features;
 use crate::delta::protocol::properties::TIMESTAMPS_SINCE;
-use crate::delta::protocol::{Version, features, now_millis};
-use crate::delta::transaction::{Actions, AppVersions, Footprint, Outcome, Transaction};
+use crate::delta::transaction::{Actions, AppVersions, Transaction};
 use crate::engine::memory::Budget;
 use crate::error::{Error, error};
 use crate::pause::pause;
 use crate::storage::{Claim, Publish, Staged, Store, Upload};
+use crate::table::{FileRows, Footprint, Outcome, Version, now_millis};
 
 /// How many failed requests leave a commit in doubt. The store's client has retried each.
 const MAX_FAILURES: u32 = 3;

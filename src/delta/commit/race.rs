@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use datafusion::error::{DataFusionError, Result};
+use datafusion::error::Result;
 use tokio::time::Instant;
 use uuid::Uuid;
 
@@ -13,10 +13,10 @@ use super::publish::{Preamble, Stamp, publish};
 use crate::delta::conflict::{ConflictChecker, log_changed};
 use crate::delta::lease::{Audience, Lease, back_off, running, wait_for_priority};
 use crate::delta::log::{ReadSet, Segment, Snapshot, version_after};
-use crate::delta::protocol::Version;
-use crate::delta::transaction::{Actions, Footprint, Transaction};
-use crate::error::{ConflictReason, Error, bail};
+use crate::delta::transaction::{Actions, Transaction};
+use crate::error::{Error, bail};
 use crate::storage::Staged;
+use crate::table::{Footprint, Version, contention};
 
 /// The longest back-off, as doublings of the time that a lost attempt took.
 const MAX_DOUBLINGS: u32 = 4;
@@ -197,13 +197,4 @@ impl<'a> Race<'a> {
             staged.close().await;
         }
     }
-}
-
-pub(crate) fn contention(version: Version, attempts: u32, replans: u32) -> DataFusionError {
-    let runs = if replans > 0 { format!(" over {} runs", replans + 1) } else { String::new() };
-    let message = format!(
-        "other writers got there first in {attempts} attempts{runs}, last with version {version}; \
-         no row was changed, so run the statement again, or raise lake.max_commit_attempts"
-    );
-    Error::lost_to(version, ConflictReason::Contention, message).into()
 }

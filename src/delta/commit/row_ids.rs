@@ -4,10 +4,11 @@ use datafusion::common::internal_datafusion_err;
 use datafusion::error::Result;
 
 use crate::delta::log::{Segment, keyed, version_after};
-use crate::delta::protocol::action::{DomainMetadata, FileAction};
-use crate::delta::transaction::{FileCounts, Transaction};
+use crate::delta::protocol::action::DomainMetadata;
+use crate::delta::transaction::Transaction;
 use crate::engine::memory::Budget;
 use crate::error::error;
+use crate::table::{FileAction, FileCounts};
 
 /// The ids of one attempt at one version. They follow the highest of the version before, so no
 /// other commit can have them.

@@ -7,8 +7,10 @@ use datafusion::physical_plan::ExecutionPlan;
 use futures::FutureExt;
 use futures::future::BoxFuture;
 
-use crate::delta::log::Snapshot;
+use crate::delta::log::{Log, Snapshot};
+use crate::delta::protocol::definition::Definition;
 use crate::delta::transaction::Transaction;
+use crate::table::PlannedWrite;
 
 /// A transaction, and the plans whose file rows it is to commit.
 pub(crate) struct Work {
@@ -30,5 +32,19 @@ impl Replan {
         F: Future<Output = Result<Work>> + Send + 'static,
     {
         Self(Box::new(move |base| plan.clone()(base).boxed()))
+    }
+}
+
+impl Work {
+    /// A write that was planned against `base`, or that creates the table.
+    pub(crate) fn of(
+        write: PlannedWrite,
+        log: &Arc<Log>,
+        base: Option<&Arc<Snapshot>>,
+    ) -> Result<Self> {
+        let PlannedWrite { definition, operation, footprint, takes_app_versions, inputs } = write;
+        let new = Transaction::create(log, Definition::of(definition)?, operation);
+        let transaction = Transaction { base: base.cloned(), footprint, takes_app_versions, ..new };
+        Ok(Self { transaction: Arc::new(transaction), inputs })
     }
 }

@@ -20,15 +20,14 @@ use super::file_history::{FileEvent, FileEventSort, FileHistory, WinnerStep};
 use super::vector_union::{Union, VectorUnion};
 use super::winner::Winner;
 use crate::delta::log::{CommitReader, ReadSet, Segment, Snapshot};
-use crate::delta::protocol::action::FileAction;
-use crate::delta::protocol::file_rows::FileRows;
-use crate::delta::protocol::{Version, file_rows};
-use crate::delta::transaction::{Actions, AppVersions, Footprint, Transaction};
+use crate::delta::transaction::{Actions, AppVersions, Transaction};
 use crate::engine::memory::{Budget, Share, TextSpool};
 use crate::error::{ConflictReason, error};
 use crate::pause::pause;
-use crate::scan::partition_batch;
 use crate::storage::NewFiles;
+use crate::table::{
+    FileAction, FileRows, Footprint, TableDefinition, Version, file_rows, partition_batch,
+};
 use crate::write::VectorWriter;
 
 /// How many winners are checked at a time.
@@ -266,8 +265,12 @@ impl<'a> ConflictChecker<'a> {
         actions.retain(self.budget, take).await?;
 
         let mut unite = VectorUnion {
-            store: &self.base.store,
-            vectors: VectorWriter::new(Arc::clone(self.new_files), self.budget),
+            table: Arc::new(self.base.clone()).to_table(),
+            vectors: VectorWriter::new(
+                &*self.base.definition,
+                Arc::clone(self.new_files),
+                self.budget,
+            ),
             may_share_rows: self.transaction.footprint == Footprint::Deletes,
             budget: self.budget,
         };
@@ -381,7 +384,7 @@ impl<'a> ConflictChecker<'a> {
     /// A hash of each file's parsed partition values, so that their spelling does not matter.
     fn partitions(&self, files: &RecordBatch) -> Result<Vec<u32>> {
         let (values, mut hashes) =
-            (partition_batch(files, &self.base.definition.schema)?, vec![0; files.num_rows()]);
+            (partition_batch(files, &*self.base.definition)?, vec![0; files.num_rows()]);
         create_hashes(values.columns(), &RandomState::with_seed(0), &mut hashes)?;
         Ok(hashes.into_iter().map(|hash| (hash >> (u64::BITS - PARTITION_BITS)) as u32).collect())
     }

@@ -11,10 +11,8 @@ use datafusion::error::Result;
 use percent_encoding::percent_decode_str;
 
 use crate::delta::log::{Insertion, SeenFiles, write_key};
-use crate::delta::protocol::action::FileAction;
-use crate::delta::protocol::file_rows::FileRows;
-use crate::delta::protocol::{Version, file_rows};
 use crate::engine::memory::{Budget, Share, Sorter};
+use crate::table::{FileAction, FileRows, Version, file_rows};
 
 /// The positions of the sort's extra columns, which follow those of a file row.
 const KEY: usize = file_rows::REMOVED + 1;

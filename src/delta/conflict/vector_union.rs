@@ -1,14 +1,14 @@
 //! Merging a statement's deletion vector with those that concurrent commits gave the same file.
 
+use std::sync::Arc;
+
 use datafusion::error::Result;
 use roaring::RoaringTreemap;
 
 use super::file_history::WinnerStep;
-use crate::delta::protocol::Version;
-use crate::delta::protocol::action::FileAction;
 use crate::engine::memory::Budget;
-use crate::scan::{deleted_rows, footer_rows};
-use crate::storage::Store;
+use crate::scan::footer_rows;
+use crate::table::{FileAction, TableSnapshot, Version};
 use crate::write::{VectorWriter, stored_rows};
 
 /// The result of merging the deletion vectors of one file.
@@ -25,7 +25,7 @@ pub(super) enum Union {
 }
 
 pub(super) struct VectorUnion<'a> {
-    pub store: &'a Store,
+    pub table: Arc<TableSnapshot>,
     pub vectors: VectorWriter,
     /// Whether a winner may delete the same rows as the statement without a conflict.
     pub may_share_rows: bool,
@@ -41,7 +41,7 @@ impl VectorUnion<'_> {
         add: Option<&FileAction>,
         steps: &[WinnerStep],
     ) -> Result<Union> {
-        let mut theirs = deleted_rows(self.store, remove, self.budget).await?;
+        let mut theirs = self.table.deleted_rows(remove, self.budget).await?;
         let ours = self.deleted(remove, add).await? - &theirs;
         for step in steps {
             let next = self.deleted(remove, step.added.as_ref()).await?;
@@ -55,7 +55,7 @@ impl VectorUnion<'_> {
             && shared_rows < ours.len()
         {
             let both = ours | theirs;
-            let stored = stored_rows(self.store, &live, &both, self.budget).await?;
+            let stored = stored_rows(&self.table, &live, &both, self.budget).await?;
             actions.push(live.removal(true));
             actions.extend(self.vectors.hide(live, both, stored).await?);
         }
@@ -69,10 +69,10 @@ impl VectorUnion<'_> {
         entry: Option<&FileAction>,
     ) -> Result<RoaringTreemap> {
         if let Some(entry) = entry {
-            return deleted_rows(self.store, entry, self.budget).await;
+            return self.table.deleted_rows(entry, self.budget).await;
         }
         let mut all = RoaringTreemap::new();
-        all.insert_range(0..footer_rows(self.store, file, self.budget).await?);
+        all.insert_range(0..footer_rows(&self.table.store, file, self.budget).await?);
         Ok(all)
     }
 }

@@ -8,8 +8,9 @@
 use datafusion::error::Result;
 
 use super::object::LeaseWait;
-use crate::delta::transaction::{Footprint, Transaction};
+use crate::delta::transaction::Transaction;
 use crate::engine::memory::Budget;
+use crate::table::Footprint;
 
 /// The statements that a lease asks to wait. A statement that holds such a lease never waits.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]

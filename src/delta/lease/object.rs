@@ -12,11 +12,11 @@ use tokio::time::{Instant, timeout};
 use uuid::Uuid;
 
 use super::back_off::back_off;
-use crate::delta::protocol::now_millis;
 use crate::engine::exec::{Background, Run};
 use crate::engine::memory::Budget;
 use crate::error::bail;
 use crate::storage::{Listed, Publish, Store, Upload};
+use crate::table::now_millis;
 
 /// The leases' folder. Its name sorts before every version, so listings of the log skip it.
 pub(super) const FOLDER: &str = "_delta_log/.weir";

@@ -12,14 +12,12 @@ use tokio::time::{Instant, sleep};
 use super::object;
 use super::object::{EXPIRY, GRACE, Lease};
 use crate::delta::log::Snapshot;
-use crate::delta::protocol::action::{ActionPurpose, FileAction};
-use crate::delta::protocol::file_rows::FileRows;
-use crate::delta::protocol::{Version, millis_ago, now_millis};
 use crate::delta::transaction::Actions;
 use crate::engine::exec::Run;
 use crate::error::bail;
 use crate::pause::pause;
 use crate::storage::Store;
+use crate::table::{ActionPurpose, FileAction, FileRows, Version, millis_ago, now_millis};
 
 const PREFIX: &str = "running-";
 /// How far an object store's clock may be from a client's. S3 refuses requests beyond this.

@@ -6,10 +6,8 @@ use datafusion::arrow::array::{AsArray, RecordBatch, StringArray};
 use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use datafusion::error::Result;
 
-use crate::delta::protocol::action::FileAction;
-use crate::delta::protocol::file_rows;
-use crate::delta::protocol::file_rows::FileRows;
 use crate::engine::memory::{Budget, Share, Sorter};
+use crate::table::{FileAction, FileRows, file_rows};
 
 /// The index of the sort key, which follows the columns of a file row.
 const KEY: usize = file_rows::REMOVED + 1;

@@ -14,12 +14,11 @@ use serde::de::DeserializeOwned;
 
 use super::commit::CommitReader;
 use super::files::{Checkpoint, SIDECARS};
-use crate::delta::protocol::file_rows;
-use crate::delta::protocol::file_rows::PARSED_STATS;
-use crate::delta::protocol::stats::{Leaf, parsed_to_json};
+use crate::delta::protocol::stats::{PARSED_STATS, parsed_to_json};
 use crate::engine::memory::{Budget, Share, TextSpool, batch};
 use crate::error::{Error, ErrorKind, bail, error};
 use crate::storage::{GroupReader, ParquetFile, Projection, Store, file_name};
+use crate::table::{Leaf, file_rows};
 use crate::types::{Matching, conform};
 
 /// A kind of action in a checkpoint, and a field that every such action has.

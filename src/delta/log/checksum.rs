@@ -16,12 +16,12 @@ use super::commit::CommitReader;
 use super::files::{checksum_path, commit_path};
 use super::pass::{FileLine, ReplayPass, ReplaySink};
 use super::snapshot::Snapshot;
-use crate::delta::protocol::Version;
-use crate::delta::protocol::action::{FileAction, MAX_LINE_BYTES};
+use crate::delta::protocol::action::MAX_LINE_BYTES;
 use crate::delta::protocol::checksum::{Checksum, Totals};
 use crate::engine::memory::Budget;
 use crate::error::{ErrorKind, bail};
 use crate::storage::Store;
+use crate::table::{FileAction, Version};
 
 /// The latest version of a table that is known to agree with its `.crc`, and that version's totals.
 pub(super) type LastChecked = Mutex<Option<(Version, Totals)>>;

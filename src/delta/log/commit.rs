@@ -9,11 +9,11 @@ use futures::{StreamExt, TryStreamExt, stream};
 use serde::de::DeserializeOwned;
 
 use super::files::JsonFile;
-use crate::delta::protocol::Version;
 use crate::delta::protocol::action::MAX_LINE_BYTES;
 use crate::error::{bail, error};
 use crate::pause::pause;
 use crate::storage::Store;
+use crate::table::Version;
 
 /// How much of a commit is parsed at a time.
 const CHUNK_BYTES: usize = 256 << 10;

@@ -4,8 +4,8 @@ use std::fmt;
 
 use datafusion::error::Result;
 
-use crate::delta::protocol::Version;
 use crate::storage::{LOG_FOLDER, Store};
+use crate::table::Version;
 
 pub(crate) const SIDECARS: &str = "_delta_log/_sidecars";
 pub(crate) const LAST_CHECKPOINT: &str = "_delta_log/_last_checkpoint";

@@ -11,10 +11,10 @@ use super::commit::CommitReader;
 use super::files::{LogFileName, commit_path};
 use super::segment::retained_commits;
 use super::snapshot::Snapshot;
-use crate::delta::protocol::Version;
 use crate::error::{bail, error};
 use crate::pause::pause;
 use crate::storage::{LOG_FOLDER, Store};
+use crate::table::Version;
 
 /// A line of a commit, parsed only for its `commitInfo`, which may be any JSON.
 #[derive(Deserialize)]

@@ -11,9 +11,9 @@ use super::files::{
     Checkpoint, DROP_MARKER, JsonFile, LogFileName, checksum_path, commit_path, has_bytes,
 };
 use super::segment::{CommitFileMetas, Segment};
-use crate::delta::protocol::Version;
 use crate::error::bail;
 use crate::storage::{LOG_FOLDER, Listed, Store, file_name};
+use crate::table::Version;
 
 /// A local folder cannot be listed from a name onward. Past this many entries, it is quicker to
 /// ask for the versions after a known checkpoint one by one.

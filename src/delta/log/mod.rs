@@ -5,6 +5,7 @@ mod cache;
 pub(crate) mod checkpoint;
 pub(crate) mod checksum;
 mod commit;
+mod file_index;
 pub(crate) mod files;
 pub(crate) mod history;
 pub(crate) mod keyed;
@@ -17,7 +18,6 @@ mod segment;
 pub(crate) mod snapshot;
 
 pub(crate) use self::by_key::{FileActionSorter, FirstAndLast};
-pub(crate) use self::cache::{CachedFiles, FileEstimate, FileTotals};
 pub(crate) use self::checkpoint::{ADD, REMOVE};
 pub(crate) use self::commit::CommitReader;
 pub(crate) use self::files::{
@@ -26,7 +26,6 @@ pub(crate) use self::files::{
 pub(crate) use self::history::{CommitInfo, find_version_at, first_later_file, version_at};
 pub(crate) use self::keyed::{DomainLine, Keyed, TxnLine, newest};
 pub(crate) use self::reads::ReadSet;
-pub(crate) use self::replay::{FileFilter, ReplayExec};
 pub(crate) use self::seen::{Insertion, SeenFiles, write_key};
 pub(crate) use self::segment::{
     Segment, checkpoint_before, oldest_version, read_hint, retained_commits, version_after,

@@ -16,13 +16,11 @@ use super::commit::CommitReader;
 use super::files::{Checkpoint, JsonFile};
 use super::seen::{Insertion, SeenFiles, write_key};
 use super::snapshot::Snapshot;
-use crate::delta::protocol::action::FileAction;
 use crate::delta::protocol::checksum::Totals;
-use crate::delta::protocol::file_rows;
-use crate::delta::protocol::file_rows::FileRows;
 use crate::engine::exec::for_each;
 use crate::engine::memory::{Budget, Share, Sorter, batch};
 use crate::storage::ParquetFile;
+use crate::table::{FileAction, FileRows, file_rows};
 
 /// Receives the file actions that a replay pass finds. Several tasks call it at once.
 pub(super) trait ReplaySink: Send + Sync + 'static {

@@ -7,11 +7,9 @@ use datafusion::arrow::buffer::BooleanBuffer;
 use datafusion::error::Result;
 use parking_lot::{Mutex, MutexGuard};
 
-use super::replay::ReplayExec;
 use super::snapshot::Snapshot;
-use crate::delta::protocol::backlog::Backlog;
-use crate::delta::protocol::file_rows::FileRows;
 use crate::engine::memory::{Budget, Share, TextSpool};
+use crate::table::{Backlog, FileRows, ReplayExec};
 
 /// The filters and the files of every [`ReplayExec`] of a table under one commit, which passes the
 /// read set to them as an extension. A read that bypassed the replay would not be recorded.
@@ -40,7 +38,7 @@ impl ReadSet {
     /// Registers a replay's filter, and returns whether to record its files. A version older than
     /// `base` is read by time travel and can never change, so it is not recorded.
     pub(super) fn watch(&self, replay: &Arc<ReplayExec>) -> bool {
-        if self.base_of(replay).is_none_or(|base| replay.snapshot.version() < base.version()) {
+        if self.base_of(replay).is_none_or(|base| replay.snapshot.version < base.version()) {
             return false;
         }
         let mut replays = self.replays.lock();

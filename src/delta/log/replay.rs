@@ -1,11 +1,8 @@
 //! Replaying the log as a stream of file rows.
 
-use std::fmt;
 use std::sync::Arc;
 
 use datafusion::arrow::array::RecordBatch;
-use datafusion::arrow::buffer::BooleanBuffer;
-use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::error::Result;
 use datafusion::physical_plan::metrics::Count;
 
@@ -14,32 +11,12 @@ use super::checkpoint::StatsRequest;
 use super::pass::{ReplayPass, ReplaySink};
 use super::reads::ReadSet;
 use super::snapshot::Snapshot;
-use crate::delta::protocol::file_rows;
-use crate::delta::protocol::file_rows::FileRows;
-use crate::delta::protocol::stats::{FileStats, Leaf, ParsedStats};
-use crate::engine::exec::{Batches, Emitter, InSpool, Meter, Operator, Run, produce};
+use crate::delta::protocol::stats::ParsedStats;
+use crate::engine::exec::{Emitter, InSpool, Run};
 use crate::engine::memory::batch;
+use crate::table::{FileRows, FileStats, Leaf, ReplayExec, file_rows};
 
-/// Chooses among live files while the log is replayed.
-pub(crate) trait FileFilter: fmt::Display + Send + Sync {
-    /// The leaf columns whose statistics the filter needs, or `None` if it needs no statistics.
-    fn leaves(&self) -> Option<&[Leaf]> {
-        None
-    }
-
-    /// Which of `files` to keep. Calling `stats` gives their statistics for the filter's leaves.
-    fn keep_by(
-        &self,
-        files: &RecordBatch,
-        stats: &dyn Fn() -> Result<FileStats>,
-    ) -> Result<BooleanBuffer>;
-
-    fn keep(&self, files: &RecordBatch) -> Result<BooleanBuffer> {
-        self.keep_by(files, &|| Ok(FileRows(files).stats_of(self.leaves().unwrap_or_default())))
-    }
-}
-
-/// Produces a row for each live file of a snapshot, in no fixed order.
+/// Emits the file rows that a [`ReplayExec`] asks for.
 ///
 /// # Algorithm
 ///
@@ -55,58 +32,35 @@ pub(crate) trait FileFilter: fmt::Display + Send + Sync {
 /// The set holds at most a quarter of the memory limit. When it is refused memory, it stops
 /// growing. Every later action that it does not decide goes through a stable external sort by key,
 /// which leaves the newest action of each key first.
-pub(crate) struct ReplayExec {
-    pub snapshot: Arc<Snapshot>,
-    /// Whether to output each file's full statistics. They are most of a checkpoint's bytes.
-    pub stats: bool,
-    /// Without `stats`, the leaves that the output's statistics must have, besides `numRecords`.
-    pub summary: Option<Vec<Leaf>>,
-    /// Whether to produce the tombstones too.
-    pub tombstones: bool,
-    pub filter: Option<Arc<dyn FileFilter>>,
-    /// Whether the replay finds a statement's target files, rather than serving a user's query.
-    pub is_target: bool,
-}
-
-impl ReplayExec {
-    /// The live files, with their statistics.
-    pub(crate) fn of(snapshot: &Arc<Snapshot>) -> Self {
-        let snapshot = Arc::clone(snapshot);
-        Self {
-            snapshot,
-            stats: true,
-            summary: None,
-            tombstones: false,
-            filter: None,
-            is_target: false,
-        }
+pub(super) async fn run(
+    snapshot: &Arc<Snapshot>,
+    replay: Arc<ReplayExec>,
+    run: Run,
+    emitter: Emitter,
+) -> Result<()> {
+    let filter = replay.filter.as_ref().and_then(|filter| filter.leaves());
+    let leaves = [filter, replay.summary.as_deref()].into_iter().flatten().map(<[_]>::to_vec);
+    // A target's replay always has a read set. A query has one only if it runs under a commit.
+    let reads = if replay.is_target { Some(run.given::<ReadSet>()?) } else { run.extension() };
+    if let Some(spool) = run.extension::<InSpool>()
+        && reads.as_ref().is_some_and(|reads| reads.base_of(&replay).is_some())
+    {
+        spool.note_read_of_target(snapshot.version());
     }
-
-    async fn run(self: Arc<Self>, run: Run, emitter: Emitter) -> Result<()> {
-        let filter = self.filter.as_ref().and_then(|filter| filter.leaves());
-        let leaves = [filter, self.summary.as_deref()].into_iter().flatten().map(<[_]>::to_vec);
-        // A target's replay always has a read set. A query has one only if it runs under a commit.
-        let reads = if self.is_target { Some(run.given::<ReadSet>()?) } else { run.extension() };
-        if let Some(spool) = run.extension::<InSpool>()
-            && reads.as_ref().is_some_and(|reads| reads.base_of(&self).is_some())
-        {
-            spool.note_read_of_target(self.snapshot.version());
-        }
-        let reads = reads.filter(|reads| reads.watch(&self));
-        let output = ReplayOutput {
-            leaves: leaves.reduce(|some, more| [some, more].concat()),
-            reads,
-            files_seen: run.counter("files_seen"),
-            files_pruned: run.counter("files_pruned"),
-            replay: Arc::clone(&self),
-            emitter,
-        };
-        let leaves = output.leaves.as_deref().unwrap_or_default();
-        let may_use_cache = !self.stats && !self.tombstones && output.reads.is_none();
-        match may_use_cache.then(|| self.snapshot.cached_files(leaves, &run.budget)).flatten() {
-            Some(cached) => output.take_cached(cached, run.counter("files_cached")).await,
-            None => ReplayPass::new(&self.snapshot, output, &run.budget).run().await,
-        }
+    let reads = reads.filter(|reads| reads.watch(&replay));
+    let output = ReplayOutput {
+        leaves: leaves.reduce(|some, more| [some, more].concat()),
+        reads,
+        files_seen: run.counter("files_seen"),
+        files_pruned: run.counter("files_pruned"),
+        replay: Arc::clone(&replay),
+        emitter,
+    };
+    let leaves = output.leaves.as_deref().unwrap_or_default();
+    let may_use_cache = !replay.stats && !replay.tombstones && output.reads.is_none();
+    match may_use_cache.then(|| snapshot.cached_files(leaves, &run.budget)).flatten() {
+        Some(cached) => output.take_cached(cached, run.counter("files_cached")).await,
+        None => ReplayPass::new(snapshot, output, &run.budget).run().await,
     }
 }
 
@@ -140,7 +94,7 @@ impl ReplayOutput {
     /// Sets the files' `stats` column to JSON of only `numRecords` and the `summary` leaves.
     fn summarize(&self, files: &RecordBatch, stats: FileStats) -> Result<RecordBatch> {
         let leaves = ParsedStats(self.replay.summary.clone().unwrap_or_default());
-        let physical = self.replay.snapshot.definition.schema.physical.fields();
+        let physical = self.replay.snapshot.definition.schema().physical.fields();
         let mut columns = files.columns().to_vec();
         columns[file_rows::STATS] = Arc::new(leaves.to_json(stats, physical)?);
         Ok(RecordBatch::try_new(files.schema(), columns)?)
@@ -184,29 +138,5 @@ impl ReplaySink for ReplayOutput {
             files.remove_column(files.num_columns() - 1);
         }
         self.emitter.emit(files).await
-    }
-}
-
-impl Operator for ReplayExec {
-    const NAME: &'static str = "WeirReplayExec";
-
-    fn schema(&self) -> SchemaRef {
-        file_rows::schema()
-    }
-
-    fn table(&self) -> Option<&str> {
-        Some(self.snapshot.store.name())
-    }
-
-    fn start(self: Arc<Self>, run: Run) -> Result<Vec<Batches>> {
-        let meter = run.meter("replay", self.snapshot.store.name());
-        Ok(vec![meter.counting(produce(|output| self.run(run, output)), Meter::add_files)])
-    }
-}
-
-impl fmt::Display for ReplayExec {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "table={}, version={}", self.snapshot.store.name(), self.snapshot.version())?;
-        self.filter.iter().try_for_each(|filter| write!(f, ", prune=[{filter}]"))
     }
 }

@@ -4,8 +4,8 @@ use std::hash::BuildHasher;
 
 use hashbrown::{DefaultHashBuilder, HashTable};
 
-use crate::delta::protocol::deletion_vector::Descriptor;
 use crate::engine::memory::{Budget, Reservation, Share};
+use crate::table::Descriptor;
 
 /// Memory is reserved in steps of at least this much.
 const STEP_BYTES: usize = 16 << 10;

@@ -15,9 +15,9 @@ use super::files::{
     Checkpoint, JsonFile, LAST_CHECKPOINT, LogFileName, Naming, checksum_path, commit_path,
 };
 use super::listing::Listing;
-use crate::delta::protocol::Version;
 use crate::error::error;
 use crate::storage::{LOG_FOLDER, Listed, Store, file_name};
+use crate::table::Version;
 
 /// The files of one version: perhaps a checkpoint, and every commit after it.
 #[derive(Debug, Clone)]

@@ -18,10 +18,11 @@ use super::files::Checkpoint;
 use super::segment::{Segment, describe, dropped};
 use crate::delta::protocol::action::{DomainMetadata, Metadata, Protocol};
 use crate::delta::protocol::definition::Definition;
-use crate::delta::protocol::{Version, features};
+use crate::delta::protocol::features;
 use crate::engine::memory::Budget;
 use crate::error::{error, in_table};
 use crate::storage::{Listed, Store};
+use crate::table::Version;
 use crate::zone::Zone;
 
 /// A version of a table: its definition, and where to replay its files from.
@@ -148,13 +149,15 @@ impl Snapshot {
             return Ok(Arc::clone(self));
         }
         let mut definition = Definition::clone(&self.definition);
-        definition.schema.partition_zone = Zone::of(session)?;
+        definition.partition_zone = Zone::of(session)?;
         Ok(self.with_definition(Arc::new(definition)))
     }
 
     /// This snapshot with the row id and row commit version columns, if the table tracks rows.
     pub(crate) fn with_row_ids(&self) -> Arc<Self> {
-        self.with_definition(self.definition.with_row_ids())
+        self.with_definition(
+            self.definition.with_row_ids().unwrap_or_else(|| Arc::clone(&self.definition)),
+        )
     }
 
     /// Whether `segment` continues this snapshot: this version's commit file is unchanged, and the

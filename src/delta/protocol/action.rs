@@ -1,20 +1,15 @@
 //! The actions of the log, as they are spelt in JSON.
 
-use std::collections::BTreeMap;
-
 use datafusion::error::Result;
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::{Value, json};
 
-use super::deletion_vector::Descriptor;
 use super::stats;
 use crate::error::bail;
+use crate::table::{ActionPurpose, FileAction, StringMap, Version};
 
 /// The longest action that Weir reads or writes.
 pub(crate) const MAX_LINE_BYTES: usize = 16 << 20;
-
-/// A map in an action. Its values may be null.
-pub(crate) type StringMap = BTreeMap<String, Option<String>>;
 
 /// One line of a commit that Weir writes.
 #[derive(Debug, Serialize)]
@@ -25,7 +20,7 @@ pub(crate) enum Action<'a> {
     MetaData(&'a Metadata),
     Txn(&'a AppTransaction),
     DomainMetadata(&'a DomainMetadata),
-    CheckpointMetadata { version: super::Version },
+    CheckpointMetadata { version: Version },
     Cdc(&'a FileAction),
     Add(&'a FileAction),
     Remove(&'a FileAction),
@@ -142,82 +137,7 @@ impl DomainMetadata {
     }
 }
 
-/// An `add`, a `remove` or a `cdc`: the union of their fields.
-#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub(crate) struct FileAction {
-    /// Exactly as logged: a URI, usually relative to the table.
-    pub path: String,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub partition_values: Option<StringMap>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub size: Option<i64>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub modification_time: Option<i64>,
-    #[serde(default)]
-    pub data_change: bool,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub stats: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub tags: Option<StringMap>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub deletion_vector: Option<Descriptor>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub base_row_id: Option<i64>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub default_row_commit_version: Option<i64>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub clustering_provider: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub deletion_timestamp: Option<i64>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub extended_file_metadata: Option<bool>,
-    /// Whether this is a `remove`. In JSON, the key around the action says so.
-    #[serde(skip)]
-    pub removed: bool,
-    #[serde(skip)]
-    pub purpose: ActionPurpose,
-}
-
-/// What an action that Weir is about to commit is for, where its fields do not show that.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub(crate) enum ActionPurpose {
-    /// A `remove`, a new file, or an old one with a new deletion vector.
-    #[default]
-    Plain,
-    /// A `cdc` action: a change data file, which holds none of the table's rows.
-    Feed,
-    /// A patched copy of a data file. It keeps the row positions, so may have a deletion vector.
-    Patch,
-    /// An `add` of a file that is already in the table, only to assign it row ids.
-    RowIdBackfill,
-    /// Not a file: carries an operator's counts, as JSON in `stats`.
-    Counts,
-}
-
-impl ActionPurpose {
-    pub(super) const ALL: [Self; 5] =
-        [Self::Plain, Self::Feed, Self::Patch, Self::RowIdBackfill, Self::Counts];
-}
-
 impl FileAction {
-    /// The `remove` that undoes this `add`. It repeats the path byte for byte.
-    pub(crate) fn removal(&self, data_change: bool) -> Self {
-        Self {
-            path: self.path.clone(),
-            partition_values: self.partition_values.clone(),
-            size: self.size,
-            data_change,
-            deletion_vector: self.deletion_vector.clone(),
-            base_row_id: self.base_row_id,
-            default_row_commit_version: self.default_row_commit_version,
-            deletion_timestamp: Some(super::now_millis()),
-            extended_file_metadata: Some(self.partition_values.is_some() && self.size.is_some()),
-            removed: true,
-            ..Self::default()
-        }
-    }
-
     /// This action as a line of a commit.
     pub(crate) fn as_action(&self) -> Action<'_> {
         match (self.removed, self.purpose) {
@@ -233,24 +153,9 @@ impl FileAction {
             && self.base_row_id.and(self.default_row_commit_version).is_none()
     }
 
-    /// Roughly the memory that this action takes.
-    pub(crate) fn memory_size(&self) -> usize {
-        1024 + self.path.len() + self.stats.as_ref().map_or(0, String::len)
-    }
-
-    /// The size of the data file.
-    pub(crate) fn bytes(&self) -> u64 {
-        self.size.unwrap_or(0).max(0) as u64
-    }
-
     /// The rows in the data file, deleted or not, if the statistics say.
     pub(crate) fn stored_rows(&self) -> Option<u64> {
         stats::num_records(self.stats.as_deref()?)
-    }
-
-    /// The rows that the deletion vector hides.
-    pub(crate) fn deleted_rows(&self) -> u64 {
-        self.deletion_vector.as_ref().map_or(0, |vector| vector.cardinality.max(0) as u64)
     }
 
     /// The logged value of the partition column with this physical name. Empty text is null.

@@ -11,6 +11,7 @@ use super::schema::ColumnMapping;
 use super::types::{DeltaField, DeltaType};
 use super::{features, properties, rules, widening};
 use crate::error::{bail, error, nearest};
+use crate::table::TableRules;
 use crate::types::is_same_name;
 
 /// The path of a nested field. The parts of an array or map are `element`, `key` and `value`.
@@ -160,7 +161,7 @@ impl Alteration {
             }
         }
         let mut new = draft.finish()?;
-        if new.schema.delta == old.schema.delta {
+        if new.columns == old.columns {
             new.metadata.schema_string.clone_from(&old.metadata.schema_string);
         }
         Ok(new)

@@ -7,7 +7,7 @@ use datafusion::arrow::array::RecordBatch;
 use serde::{Deserialize, Serialize};
 
 use super::action::{Metadata, Protocol};
-use super::file_rows::FileRows;
+use crate::table::FileRows;
 
 /// A version checksum file: the fields that the protocol requires, and the count of deleted rows.
 #[derive(Debug, Serialize, Deserialize)]

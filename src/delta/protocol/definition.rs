@@ -1,20 +1,35 @@
 //! A table apart from its files: protocol, metadata and schema.
 
-use datafusion::arrow::datatypes::{DataType, Field};
+use std::any::Any;
+use std::sync::Arc;
+
+use datafusion::arrow::datatypes::{DataType, Field, Fields};
+use datafusion::common::internal_datafusion_err;
 use datafusion::error::Result;
+use datafusion::parquet::file::properties::WriterVersion;
 
 use super::action::{Metadata, Protocol};
 use super::properties::Properties;
-use super::schema::{CHANGE_COLUMNS, ColumnMapping, TableSchema};
-use super::{features, properties};
+use super::schema::{CHANGE_COLUMNS, ColumnMapping};
+use super::types::{DeltaField, DeltaType};
+use super::{features, properties, schema, widening};
 use crate::error::bail;
+use crate::table::{Effect, ParquetFormat, TableDefinition, TableSchema};
+use crate::zone::Zone;
 
 /// The protocol and metadata of a table that Weir can read.
 #[derive(Debug, Clone)]
 pub(crate) struct Definition {
     pub protocol: Protocol,
     pub metadata: Metadata,
+    /// The columns as the log has them: a struct, with every constraint and annotation.
+    pub columns: DeltaType,
     pub schema: TableSchema,
+    pub mapping: ColumnMapping,
+    /// The zone in which to read a timestamp partition value that names none.
+    pub partition_zone: Zone,
+    /// Whether any double was once a float.
+    pub had_floats: bool,
     /// The physical paths of the table's clustering columns.
     pub clustering: Vec<Vec<String>>,
 }
@@ -30,8 +45,25 @@ impl Definition {
             true => Properties(&metadata.configuration).column_mapping()?,
             false => None,
         };
-        let schema = TableSchema::try_new(&metadata, mapping.unwrap_or(ColumnMapping::None))?;
-        Ok(Self { protocol, metadata, schema, clustering: vec![] })
+        let mapping = mapping.unwrap_or(ColumnMapping::None);
+        let (columns, schema) = schema::parse(&metadata, mapping)?;
+        let (had_floats, partition_zone) = (widening::had_floats(&columns), Zone::utc());
+        Ok(Self {
+            protocol,
+            metadata,
+            columns,
+            schema,
+            mapping,
+            partition_zone,
+            had_floats,
+            clustering: vec![],
+        })
+    }
+
+    /// The Delta definition behind one that an operator has derived.
+    pub(crate) fn of(definition: Arc<dyn TableDefinition>) -> Result<Arc<Self>> {
+        let any: Arc<dyn Any + Send + Sync> = definition;
+        any.downcast().map_err(|_| internal_datafusion_err!("a definition is not Delta's"))
     }
 
     pub(crate) fn properties(&self) -> Properties<'_> {
@@ -42,27 +74,91 @@ impl Definition {
         Ok(self.protocol.supports(feature) && self.properties().is_on(property)?)
     }
 
-    /// Whether a change to some of a file's rows is recorded in a deletion vector.
-    pub(crate) fn writes_deletion_vectors(&self) -> Result<bool> {
-        self.is_active(features::DELETION_VECTORS, properties::DELETION_VECTORS)
-    }
-
-    /// Whether the change data feed is on, so that a commit needs change data files wherever its
-    /// `add` and `remove` actions would mislead.
-    pub(crate) fn has_change_feed(&self) -> Result<bool> {
-        self.is_active(features::CHANGE_DATA_FEED, properties::CHANGE_DATA_FEED)
-    }
-
     /// Whether in-commit timestamps are enabled.
     pub(crate) fn has_commit_timestamps(&self) -> Result<bool> {
         self.is_active(features::IN_COMMIT_TIMESTAMP, properties::COMMIT_TIMESTAMPS)
     }
 
-    /// The definition for change data files: the table's columns, and then `_change_type`.
-    pub(crate) fn of_changes(&self) -> Self {
+    /// Adds a column that the log does not list, with its name in data files and its Delta type.
+    pub(super) fn push(&mut self, column: Field, stored_name: &str, kind: &str) {
+        let (name, kind) = (column.name().clone(), DeltaType::Primitive(kind.to_owned()));
+        let declared = DeltaField { name, kind, nullable: true, metadata: Default::default() };
+        self.columns.fields_mut().into_iter().for_each(|own| own.push(declared.clone()));
+        self.schema.push(column, stored_name);
+    }
+}
+
+impl TableDefinition for Definition {
+    fn schema(&self) -> &TableSchema {
+        &self.schema
+    }
+
+    fn clustering(&self) -> &[Vec<String>] {
+        &self.clustering
+    }
+
+    fn check_write(&self, effect: Effect) -> Result<()> {
+        self.check_features(effect)
+    }
+
+    fn evolved(&self, rows: &Fields) -> Result<Option<Arc<dyn TableDefinition>>> {
+        Ok(self.with_fields_of(rows)?.map(|own| Arc::new(own) as _))
+    }
+
+    fn tracked(&self) -> Option<Arc<dyn TableDefinition>> {
+        self.with_row_ids().map(|own| own as _)
+    }
+
+    fn of_changes(&self) -> Arc<dyn TableDefinition> {
         let (mut changes, name) = (self.clone(), CHANGE_COLUMNS[0]);
-        changes.schema.push(Field::new(name, DataType::Utf8, true), name, "string");
-        changes
+        changes.push(Field::new(name, DataType::Utf8, true), name, "string");
+        Arc::new(changes)
+    }
+
+    fn writes_deletion_vectors(&self) -> Result<bool> {
+        self.is_active(features::DELETION_VECTORS, properties::DELETION_VECTORS)
+    }
+
+    fn has_change_feed(&self) -> Result<bool> {
+        self.is_active(features::CHANGE_DATA_FEED, properties::CHANGE_DATA_FEED)
+    }
+
+    fn was_widened(&self, column: usize) -> bool {
+        widening::was_widened(&self.columns.fields()[column])
+    }
+
+    /// Dropping needs column mapping, and leaves fewer fields than the highest column id.
+    fn may_have_dropped_fields(&self) -> Result<bool> {
+        let mut fields = 0;
+        self.columns.clone().for_each_field(&mut |field| fields += u32::from(field.has_id()));
+        Ok(self.mapping != ColumnMapping::None && self.properties().max_column_id()? != fields)
+    }
+
+    fn parquet_format(&self) -> Result<ParquetFormat> {
+        let asked = self.properties().parquet_version()?;
+        // A table with deletion vectors disabled may be about to drop the feature, for old readers.
+        let writes_vectors = self.writes_deletion_vectors()?;
+        let mut reader_features = self.protocol.reader_features.iter().flatten();
+        let has_recent_readers =
+            reader_features.any(|feature| feature != features::DELETION_VECTORS || writes_vectors);
+        Ok(ParquetFormat {
+            compression: self.properties().compression()?,
+            version: asked.unwrap_or(WriterVersion::PARQUET_1_0),
+            has_delta_encodings: asked
+                .map_or(has_recent_readers, |version| version == WriterVersion::PARQUET_2_0),
+        })
+    }
+
+    fn target_file_size(&self) -> Result<u64> {
+        self.properties().target_file_size()
+    }
+
+    fn max_pending(&self) -> Result<Option<u64>> {
+        self.properties().max_pending()
+    }
+
+    fn auto_compaction(&self) -> Result<Option<u64>> {
+        self.properties().auto_compaction()
     }
 }
 

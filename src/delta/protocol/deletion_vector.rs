@@ -2,11 +2,11 @@
 
 use datafusion::error::Result;
 use roaring::RoaringTreemap;
-use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use crate::error::{bail, error};
 use crate::storage::encode_path;
+use crate::table::Descriptor;
 
 const MAGIC: u32 = 1_681_511_377;
 const FILE_FORMAT_VERSION: u8 = 1;
@@ -14,18 +14,6 @@ const FILE_FORMAT_VERSION: u8 = 1;
 const ENCODED_UUID: usize = 20;
 /// The length before a stored vector, and the checksum after it.
 const FRAME_BYTES: u64 = 8;
-
-/// The log's reference to a deletion vector.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub(crate) struct Descriptor {
-    pub storage_type: String,
-    pub path_or_inline_dv: String,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub offset: Option<i32>,
-    pub size_in_bytes: i32,
-    pub cardinality: i64,
-}
 
 impl Descriptor {
     /// Tells this vector from the others that its data file has had.

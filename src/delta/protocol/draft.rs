@@ -11,8 +11,9 @@ use super::definition::Definition;
 use super::properties::{Properties, PropertyChange, StatsColumns};
 use super::schema::{CHANGE_COLUMNS, COLUMN_ID, ColumnMapping, PHYSICAL_NAME};
 use super::types::{DeltaField, DeltaType, Nested};
-use super::{features, now_millis, properties, rules, user_defined};
+use super::{features, properties, rules, user_defined};
 use crate::error::{bail, error};
+use crate::table::now_millis;
 use crate::types::{is_same_name, variant};
 use crate::zone::Zone;
 
@@ -78,7 +79,7 @@ impl NewTable {
                 configuration: Default::default(),
             },
             schema: Nested::Struct { fields: self.columns }.into(),
-            mapping: replaced.map_or(ColumnMapping::None, |old| old.schema.mapping),
+            mapping: replaced.map_or(ColumnMapping::None, |old| old.mapping),
             clustering: vec![],
             needed: vec![],
             reserved: vec![],
@@ -115,9 +116,9 @@ impl Definition {
             }
         }
         draft.keep_history_of(self);
-        rules::keep_high_water_marks(&mut draft.schema, &self.schema.delta);
+        rules::keep_high_water_marks(&mut draft.schema, &self.columns);
         let restored = draft.finish()?;
-        let is_same = restored.schema.delta == self.schema.delta;
+        let is_same = restored.columns == self.columns;
         let schema_string =
             if is_same { &self.metadata } else { &restored.metadata }.schema_string.clone();
         Ok(Self { metadata: Metadata { schema_string, ..restored.metadata }, ..restored })
@@ -129,10 +130,10 @@ impl Draft {
         let mut draft = Self {
             protocol: definition.protocol.clone(),
             least_versions: definition.protocol.versions(),
-            partition_zone: definition.schema.partition_zone.clone(),
+            partition_zone: definition.partition_zone.clone(),
             metadata: definition.metadata.clone(),
-            schema: definition.schema.delta.clone(),
-            mapping: definition.schema.mapping,
+            schema: definition.columns.clone(),
+            mapping: definition.mapping,
             clustering: definition.clustering.clone(),
             needed: vec![],
             reserved: definition.hidden_names(),
@@ -348,8 +349,7 @@ impl Draft {
         user_defined::restore(&mut schema, &old)?;
         self.metadata.schema_string = schema.to_string();
         let mut definition = Definition::try_new(self.protocol, self.metadata)?;
-        (definition.clustering, definition.schema.partition_zone) =
-            (self.clustering, self.partition_zone);
+        (definition.clustering, definition.partition_zone) = (self.clustering, self.partition_zone);
         Ok(definition)
     }
 }

@@ -5,18 +5,20 @@ use datafusion::error::Result;
 
 use super::definition::Definition;
 use super::draft::Draft;
+use super::schema::ColumnMapping;
 use super::types::{DeltaField, DeltaType, Nested};
+use super::widening;
 use crate::types::{is_same_name, is_unnamed, map_parts};
 
 impl Definition {
     /// This definition with every column and nested field of `rows`, or `None` if it has them all.
     /// New fields come last and are nullable. No type is changed, except `void`.
-    pub(crate) fn evolved(&self, rows: &Fields) -> Result<Option<Self>> {
+    pub(crate) fn with_fields_of(&self, rows: &Fields) -> Result<Option<Self>> {
         let mut draft = Draft::of(self)?;
         if let Some(columns) = draft.schema.fields_mut() {
             extend(columns, rows)?;
         }
-        (draft.schema != self.schema.delta).then(|| draft.finish()).transpose()
+        (draft.schema != self.columns).then(|| draft.finish()).transpose()
     }
 }
 
@@ -53,5 +55,44 @@ fn merge(own: &mut DeltaType, found: &Field) -> Result<()> {
             }
             _ => Ok(()),
         },
+    }
+}
+
+impl Definition {
+    /// Whether files written under the `earlier` definition give the same rows under this one.
+    pub(crate) fn can_read(&self, earlier: &Self) -> bool {
+        let partitioning = |Self { schema, .. }: &Self| -> Vec<String> {
+            schema
+                .partition_columns
+                .iter()
+                .map(|&c| schema.physical.field(c).name().clone())
+                .collect()
+        };
+        partitioning(self) == partitioning(earlier)
+            && self.reads_as(&self.columns, &earlier.columns, earlier)
+    }
+
+    fn reads_as(&self, new: &DeltaType, old: &DeltaType, earlier: &Self) -> bool {
+        let (DeltaType::Nested(a), DeltaType::Nested(b)) = (new, old) else {
+            return new == old || old.contains("void") || widening::is_allowed(old, new);
+        };
+        let is_kept = |old: &DeltaField| {
+            let stored = old.physical_name(earlier.mapping);
+            match new.fields().iter().find(|new| new.physical_name(self.mapping) == stored) {
+                Some(new) => self.reads_as(&new.kind, &old.kind, earlier),
+                None => {
+                    self.mapping != ColumnMapping::None
+                        && new.fields().iter().all(|new| new.name != old.name)
+                }
+            }
+        };
+        match (&**a, &**b) {
+            (Nested::Struct { .. }, Nested::Struct { fields }) => fields.iter().all(is_kept),
+            _ => {
+                let mut parts = new.children().into_iter().zip(old.children());
+                std::mem::discriminant(&**a) == std::mem::discriminant(&**b)
+                    && parts.all(|(new, old)| self.reads_as(new, old, earlier))
+            }
+        }
     }
 }

@@ -2,11 +2,11 @@
 
 use datafusion::error::Result;
 
-use super::Version;
 use super::action::Protocol;
 use super::definition::Definition;
 use super::properties::{APPEND_ONLY, SYMLINK_MANIFESTS};
 use crate::error::bail;
+use crate::table::{Effect, Version};
 
 pub(crate) const CHANGE_DATA_FEED: &str = "changeDataFeed";
 pub(crate) const CHECK_CONSTRAINTS: &str = "checkConstraints";
@@ -93,21 +93,6 @@ pub(super) fn switch_named(key: &str) -> Option<&'static str> {
 pub(crate) fn implemented(name: &str) -> Option<&'static str> {
     let mut all = READ_AND_WRITE.into_iter().chain(WRITE_ONLY).chain(LEGACY_WRITER.map(|(n, _)| n));
     all.find(|known| known.eq_ignore_ascii_case(released(name)))
-}
-
-/// What a write does to the table's rows.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) struct Effect {
-    pub adds_rows: bool,
-    pub removes_rows: bool,
-}
-
-impl Effect {
-    /// Compaction and checkpoints.
-    pub(crate) const NONE: Self = Self { adds_rows: false, removes_rows: false };
-    pub(crate) const APPEND: Self = Self { adds_rows: true, removes_rows: false };
-    pub(crate) const DELETE: Self = Self { adds_rows: false, removes_rows: true };
-    pub(crate) const REPLACE: Self = Self { adds_rows: true, removes_rows: true };
 }
 
 impl Protocol {
@@ -228,7 +213,7 @@ impl Protocol {
 
 impl Definition {
     /// Fails unless Weir can honour all that the table asks of a write with this effect.
-    pub(crate) fn check_write(&self, effect: Effect) -> Result<()> {
+    pub(crate) fn check_features(&self, effect: Effect) -> Result<()> {
         let (protocol, properties) = (&self.protocol, self.properties());
         let version = protocol.min_writer_version;
         if !(1..=7).contains(&version) {
@@ -253,11 +238,7 @@ impl Definition {
     /// Whether a feature that Weir does not implement asks nothing of this table's writers.
     fn is_switched_off(&self, feature: &str) -> bool {
         if feature.trim_end_matches("-preview") == "collations" {
-            return self
-                .schema
-                .delta
-                .find_field(&|own| own.metadata.contains_key(COLLATIONS))
-                .is_none();
+            return self.columns.find_field(&|own| own.metadata.contains_key(COLLATIONS)).is_none();
         }
         SWITCHED.iter().any(|&(name, switch)| name == feature && self.properties().is_off(switch))
     }

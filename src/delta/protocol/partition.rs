@@ -13,8 +13,6 @@ use datafusion::arrow::util::display::array_value_to_string;
 use datafusion::error::{DataFusionError, Result};
 use percent_encoding::{percent_decode_str, utf8_percent_encode};
 
-use super::action::StringMap;
-use super::schema::{ColumnMapping, TableSchema};
 use crate::error::error;
 use crate::storage::{IN_NAME, NULL_FOLDER};
 use crate::types::{is_same_name, value};
@@ -93,13 +91,6 @@ pub(crate) fn format(array: &ArrayRef, row: usize, column: &str) -> Result<Optio
         _ => array_value_to_string(array, row)?,
     };
     Ok(Some(text).filter(|text| !text.is_empty()))
-}
-
-/// The folder for the new files of a partition. It is empty, or ends in a slash.
-pub(crate) fn folder(table: &TableSchema, values: &StringMap) -> String {
-    let columns = table.partition_columns.iter().filter(|_| table.mapping == ColumnMapping::None);
-    let names = columns.map(|&column| table.physical.field(column).name());
-    names.map(|name| folder_name(name, values.get(name).and_then(Option::as_deref)) + "/").collect()
 }
 
 /// The name of the folder for one partition value. It is never `..`, and holds no slash.

@@ -7,10 +7,10 @@ use datafusion::error::Result;
 use datafusion::parquet::basic::Compression;
 use datafusion::parquet::file::properties::WriterVersion;
 
-use super::action::StringMap;
 use super::features;
 use super::schema::ColumnMapping;
 use crate::error::{bail, error, nearest};
+use crate::table::{StringMap, millis_ago};
 
 pub(crate) const APPEND_ONLY: &str = "delta.appendOnly";
 pub(crate) const CHANGE_DATA_FEED: &str = "delta.enableChangeDataFeed";
@@ -265,11 +265,6 @@ impl Properties<'_> {
         self.get(MAX_PENDING, "a number of rows", |text| text.parse().ok())
     }
 
-    /// Whether a write may be followed by maintenance: auto compaction, or purging deleted rows.
-    pub(crate) fn has_upkeep(self) -> bool {
-        !matches!((self.auto_compaction(), self.max_pending()), (Ok(None), Ok(None)))
-    }
-
     /// How long a data file is kept after it has been removed from the table.
     pub(crate) fn file_retention(self) -> Result<Duration> {
         Ok(self.interval(TOMBSTONE_RETENTION)?.unwrap_or(Duration::from_secs(7 * DAY)))
@@ -277,7 +272,7 @@ impl Properties<'_> {
 
     /// The time, in milliseconds, up to which tombstones have now expired.
     pub(crate) fn tombstone_expiry(self) -> Result<i64> {
-        self.file_retention().map(super::millis_ago)
+        self.file_retention().map(millis_ago)
     }
 
     /// How long commits are kept, or `None` if log cleanup is disabled.

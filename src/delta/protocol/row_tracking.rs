@@ -1,22 +1,16 @@
-//! Row tracking: ids that stay with their rows, and the version that last changed each.
-//!
-//! A row's *fresh* id and version follow from its file's `add`. A rewritten file materialises its
-//! rows' earlier ids and versions in two hidden columns, which take precedence where not null.
+//! Delta's row tracking: its properties, the names of its hidden columns, and its domain.
 
-use std::ops::Range;
 use std::sync::Arc;
 
-use datafusion::arrow::array::{ArrayRef, AsArray, Int64Array, UInt64Array};
-use datafusion::arrow::datatypes::{DataType, Field, Int64Type};
+use datafusion::arrow::datatypes::{DataType, Field};
 use datafusion::error::Result;
 use serde_json::{Value, json};
 use uuid::Uuid;
 
-use super::action::{DomainMetadata, FileAction};
+use super::action::DomainMetadata;
 use super::definition::Definition;
 use super::draft::Draft;
 use super::properties::STORED_ID_COLUMNS;
-use super::stats::ColumnStats;
 use super::types::DeltaType;
 use super::{features, properties};
 use crate::error::{bail, error};
@@ -29,17 +23,6 @@ const PREFIXES: [&str; 2] = ["_row-id-col-", "_row-commit-version-col-"];
 const SUSPENDED: &str = "delta.rowTrackingSuspended";
 const DOMAIN: &str = "delta.rowTracking";
 const HIGH_WATER_MARK: &str = "rowIdHighWaterMark";
-
-/// One of the two row tracking columns: the row id, or the row commit version.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum RowTrackingColumn {
-    Id,
-    Version,
-}
-
-impl RowTrackingColumn {
-    pub(crate) const BOTH: [Self; 2] = [Self::Id, Self::Version];
-}
 
 fn has_column(schema: &DeltaType, name: &str) -> bool {
     schema.fields().iter().any(|column| is_same_name(&column.name, name))
@@ -80,24 +63,22 @@ impl Definition {
 
     /// The row tracking columns that queries can name: those that no column of the table hides.
     pub(super) fn hidden_names(&self) -> Vec<&'static str> {
-        let is_free = |name: &&str| self.tracks_rows() && !has_column(&self.schema.delta, name);
+        let is_free = |name: &&str| self.tracks_rows() && !has_column(&self.columns, name);
         COLUMNS.into_iter().filter(is_free).collect()
     }
 
     /// This definition with the two row tracking columns appended, if the table tracks rows. If a
     /// table column has one of their names, it keeps it, and the appended column gets a prefix.
-    pub(crate) fn with_row_ids(self: &Arc<Self>) -> Arc<Self> {
-        let Some(stored) = self.stored_id_columns().filter(|_| self.tracks_rows()) else {
-            return Arc::clone(self);
-        };
-        let mut schema = self.schema.clone();
-        schema.row_ids = Some(schema.logical.fields().len());
+    pub(crate) fn with_row_ids(&self) -> Option<Arc<Self>> {
+        let (stored, mut tracked) =
+            (self.stored_id_columns().filter(|_| self.tracks_rows())?, self.clone());
+        tracked.schema.row_ids = Some(self.schema.logical.fields().len());
         for (name, stored) in COLUMNS.into_iter().zip(stored) {
-            let is_taken = has_column(&self.schema.delta, name);
+            let is_taken = has_column(&self.columns, name);
             let name = if is_taken { format!("__weir{name}") } else { name.to_owned() };
-            schema.push(Field::new(name, DataType::Int64, true), stored, "long");
+            tracked.push(Field::new(name, DataType::Int64, true), stored, "long");
         }
-        Arc::new(Self { schema, ..Self::clone(self) })
+        Some(Arc::new(tracked))
     }
 }
 
@@ -139,76 +120,5 @@ impl DomainMetadata {
             mark.ok_or_else(|| error!(Damaged, "its domain {DOMAIN} has no {HIGH_WATER_MARK}"))
         };
         (self.domain == DOMAIN).then(mark).transpose()
-    }
-}
-
-/// A file's `baseRowId` and `defaultRowCommitVersion`, for rows with no materialised values.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) struct RowDefaults {
-    pub first_id: Option<i64>,
-    pub version: Option<i64>,
-}
-
-impl RowDefaults {
-    pub(crate) fn of(file: &FileAction) -> Self {
-        Self { first_id: file.base_row_id, version: file.default_row_commit_version }
-    }
-
-    /// The least and the greatest fresh value of `column`, for the rows at positions `rows`.
-    pub(crate) fn bounds(self, column: RowTrackingColumn, rows: Range<u64>) -> Option<(i64, i64)> {
-        let id = |row| self.first_id?.checked_add_unsigned(row);
-        match column {
-            RowTrackingColumn::Id => id(rows.start).zip(id(rows.end.saturating_sub(1))),
-            RowTrackingColumn::Version => self.version.zip(self.version),
-        }
-    }
-
-    /// Fills a materialised column's nulls with fresh values. All `positions` are below `end`.
-    pub(crate) fn fill(
-        self,
-        column: RowTrackingColumn,
-        stored: &ArrayRef,
-        positions: impl Iterator<Item = u64>,
-        end: u64,
-    ) -> Result<ArrayRef> {
-        let Some(valid) = stored.nulls().filter(|valid| valid.null_count() > 0) else {
-            return Ok(Arc::clone(stored));
-        };
-        let Some((first, _)) = self.bounds(column, 0..end) else {
-            bail!(
-                Damaged,
-                "it tracks rows, but its log gives a file no ids; set {} to true again",
-                properties::ROW_TRACKING
-            );
-        };
-        let step = i64::from(column == RowTrackingColumn::Id);
-        let rows = stored.as_primitive::<Int64Type>().values().iter().zip(valid).zip(positions);
-        let value = |((&stored, is_valid), row): ((&i64, bool), u64)| {
-            if is_valid { stored } else { first + step * row as i64 }
-        };
-        Ok(Arc::new(Int64Array::from_iter_values(rows.map(value))))
-    }
-}
-
-impl ColumnStats {
-    /// The statistics of a row tracking column once it is [filled](RowDefaults::fill). `self` describes
-    /// the materialised values. `rows` and `fresh` give each container's row count and fresh
-    /// bounds.
-    pub(crate) fn filled(
-        self,
-        rows: &UInt64Array,
-        fresh: impl Fn(usize, u64) -> Option<(i64, i64)>,
-    ) -> Self {
-        let [min, max] = [&self.min, &self.max].map(|side| side.as_primitive::<Int64Type>());
-        let stored = min.iter().zip(max).map(|(min, max)| min.zip(max));
-        let containers = stored.zip(&self.null_count).zip(rows).enumerate();
-        let bounds = containers.map(|(at, ((stored, nulls), rows))| match nulls {
-            Some(0) => stored,
-            _ if nulls == rows => fresh(at, rows?),
-            _ => stored.zip(fresh(at, rows?)).map(|(a, b)| (a.0.min(b.0), a.1.max(b.1))),
-        });
-        let (min, max): (Vec<_>, Vec<_>) = bounds.map(Option::unzip).unzip();
-        let [min, max] = [min, max].map(|side| Arc::new(Int64Array::from(side)) as _);
-        Self { min, max, null_count: UInt64Array::from_value(0, rows.len()) }
     }
 }

@@ -4,39 +4,9 @@ use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::buffer::BooleanBuffer;
 use datafusion::error::Result;
 
-use super::outcome::{FileCounts, Outcome};
-use super::row_counts::RowCounts;
-use crate::delta::protocol::action::{ActionPurpose, FileAction};
-use crate::delta::protocol::file_rows;
-use crate::delta::protocol::file_rows::FileRows;
-use crate::engine::exec::Emitter;
 use crate::engine::memory::{Budget, Coalescer, Share, Spool, batch};
 use crate::pause::pause;
-
-/// Gathers actions into batches of file rows.
-pub(crate) struct ActionSink {
-    pending: Vec<FileAction>,
-    bytes: usize,
-    batch_bytes: usize,
-    output: Emitter,
-}
-
-impl ActionSink {
-    pub(crate) fn new(output: Emitter, budget: &Budget) -> Self {
-        Self { pending: vec![], bytes: 0, batch_bytes: budget.batch_bytes(), output }
-    }
-
-    pub(crate) async fn push(&mut self, action: FileAction) -> Result<()> {
-        self.bytes += action.memory_size();
-        self.pending.push(action);
-        if self.bytes < self.batch_bytes { Ok(()) } else { self.flush().await }
-    }
-
-    pub(crate) async fn flush(&mut self) -> Result<()> {
-        self.bytes = 0;
-        self.output.emit(file_rows::encode(&std::mem::take(&mut self.pending))?).await
-    }
-}
+use crate::table::{ActionPurpose, FileAction, FileCounts, FileRows, Outcome, RowCounts};
 
 /// The file rows that are to be committed. At most a sixteenth of the limit is in memory.
 pub(crate) struct Actions {

@@ -7,11 +7,11 @@ use datafusion::error::Result;
 
 use crate::delta::log::{Snapshot, commit_path, keyed};
 use crate::delta::protocol::action::AppTransaction;
-use crate::delta::protocol::{Version, now_millis};
 use crate::engine::memory::Budget;
 use crate::error::bail;
 use crate::settings::{AppVersion, Settings};
 use crate::storage::Store;
+use crate::table::{Version, now_millis};
 
 /// The versions that one write records, by application id. As a session extension, they are one
 /// call's, and take the place of the session's setting.

@@ -6,34 +6,8 @@ use datafusion::error::Result;
 
 use crate::delta::log::{Log, Snapshot};
 use crate::delta::protocol::definition::Definition;
-use crate::delta::protocol::features::Effect;
 use crate::error::in_table;
-
-/// How the history describes a commit. The names are Spark's.
-#[derive(Debug, Clone)]
-pub(crate) struct Operation {
-    pub name: &'static str,
-    pub parameters: Vec<(&'static str, String)>,
-}
-
-/// How a statement's changes depend on the table's rows, which decides what it can follow.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Footprint {
-    /// An INSERT that read nothing of the table. No change of rows conflicts with it.
-    BlindAppend,
-    /// An overwrite that read nothing of the table, so its new files are good for any version.
-    BlindOverwrite,
-    /// A DELETE whose condition depends only on the row in hand. A concurrent delete is no conflict,
-    /// even of the same rows.
-    Deletes,
-    /// An UPDATE or MERGE whose result depends only on the rows that it changes. A concurrent delete
-    /// of other rows is no conflict: the deletion vectors are merged.
-    RowChanges,
-    /// A statement whose result may depend on any row that it read, as with a subquery of the table.
-    Query,
-    /// Maintenance, which moves rows to other files and changes none.
-    Rearrangement,
-}
+use crate::table::{Effect, Footprint, Operation, TableDefinition};
 
 /// One statement's change to one version of a table.
 #[derive(Debug, Clone)]
@@ -104,17 +78,9 @@ impl Transaction {
         Self { commits_if_empty: true, ..self }
     }
 
-    pub(crate) fn without_app_versions(self) -> Self {
-        Self { takes_app_versions: false, ..self }
-    }
-
     /// Whether it can follow a commit that has only given out values of identity columns.
     pub(crate) fn ignores_identities(&self) -> bool {
         matches!(self.footprint, Footprint::Deletes | Footprint::Rearrangement)
-    }
-
-    pub(crate) fn creates(&self) -> bool {
-        self.base.is_none()
     }
 
     pub(crate) fn redefines(&self) -> bool {

@@ -17,18 +17,16 @@ use super::matched_rows::MatchedRows;
 use super::new_values::{InOrderValues, SortedValues};
 use super::partial::PartialUpdate;
 use super::patch::Patcher;
-use crate::delta::log::Snapshot;
-use crate::delta::protocol::definition::Definition;
-use crate::delta::protocol::file_rows;
-use crate::delta::protocol::schema::ChangeType;
-use crate::delta::transaction::RowCounter;
 use crate::dml::expr::{BoundClause, Rules, When};
 use crate::engine::exec::{Batches, Emitter, Operator, Run, produce, run_all};
 use crate::engine::memory::{AdaptiveSlicer, Budget, batch};
 use crate::pause::pause;
-use crate::scan::{FileReader, Ledger, ZonelessValues};
+use crate::scan::{FileReader, Ledger};
 use crate::settings::UpdateMethod;
 use crate::storage::NewFiles;
+use crate::table::{
+    ChangeType, Partitioner, RowCounter, TableDefinition, TableSnapshot, file_rows,
+};
 use crate::write::{ChangeFileBuffer, WriteKind, Writer};
 
 type PlannedClause = BoundClause<Arc<dyn PhysicalExpr>>;
@@ -53,9 +51,9 @@ type PlannedClause = BoundClause<Arc<dyn PhysicalExpr>>;
 /// at that moment.
 pub(crate) struct ApplyExec {
     /// The table as the statement leaves it.
-    pub definition: Arc<Definition>,
+    pub definition: Arc<dyn TableDefinition>,
     /// It has the columns of row tracking, if the table tracks rows.
-    pub base: Arc<Snapshot>,
+    pub base: Arc<TableSnapshot>,
     pub clauses: Vec<PlannedClause>,
     /// The input column of file ids, which is null where there is no target row. The column of
     /// positions follows it.
@@ -79,7 +77,7 @@ pub(crate) struct ApplyExec {
 pub(super) struct ApplyExecution {
     pub apply: Arc<ApplyExec>,
     pub counter: Arc<RowCounter>,
-    zoneless: Arc<ZonelessValues>,
+    partitioner: Arc<dyn Partitioner>,
 }
 
 /// Where a task puts what it finds of the table's old rows.
@@ -96,10 +94,12 @@ impl ApplyExecution {
         let writer = writes_rows
             .then(|| Writer::try_new(definition, WriteKind::Changes, &run, actions.clone()));
         let (mut writer, counter) = (writer.transpose()?, Arc::clone(&self.counter));
-        let zoneless = Arc::clone(&self.zoneless);
-        writer.iter_mut().for_each(|writer| writer.keep_spellings(&zoneless));
-        let feed =
-            self.apply.has_feed.then(|| ChangeFileBuffer::new(&self.apply.definition, &run.budget));
+        let partitioner = Arc::clone(&self.partitioner);
+        writer.iter_mut().for_each(|writer| writer.partitioner = Arc::clone(&partitioner));
+        let feed = self
+            .apply
+            .has_feed
+            .then(|| ChangeFileBuffer::new(&*self.apply.definition, &run.budget));
         let mut rows = produce({
             let (run, feed, actions) = (run.clone(), feed.clone(), actions.clone());
             move |rows| run.serial(self.match_and_change_files(run.clone(), feed, rows, actions))
@@ -110,14 +110,14 @@ impl ApplyExecution {
         }
         counter.emit(&actions).await?;
         match feed {
-            Some(feed) => feed.write(&run, Some(&zoneless), actions).await,
+            Some(feed) => feed.write(&run, partitioner, actions).await,
             None => Ok(()),
         }
     }
 
     /// A ledger for one execution of the scan, and a run that gives it to the scan.
     pub(super) fn with_ledger(&self, run: &Run) -> (Run, Arc<Ledger>) {
-        let ledger = Ledger::new(&self.zoneless);
+        let ledger = Ledger::new(&self.partitioner);
         (run.clone().giving(|config| config.set_extension(Arc::clone(&ledger))), ledger)
     }
 
@@ -193,7 +193,7 @@ impl ApplyExecution {
                 reader
             }),
             patcher: self.apply.partial.as_ref().map(patcher).transpose()?,
-            schema: self.apply.base.definition.schema.unchecked(),
+            schema: self.apply.base.definition.schema().unchecked(),
             method: self.apply.method,
             tally: ["files_with_vectors", "files_rewritten", "files_patched"]
                 .map(|name| run.counter(name)),
@@ -210,7 +210,7 @@ impl ApplyExecution {
         budget: Budget,
         output: Emitter,
     ) -> Result<()> {
-        let (table, feed) = (&self.apply.base.definition.schema, feed.as_deref());
+        let (table, feed) = (&self.apply.base.definition.schema(), feed.as_deref());
         let schema = table.unchecked();
         let mut slicers: Vec<_> =
             self.apply.clauses.iter().map(|_| AdaptiveSlicer::new(&budget)).collect();
@@ -341,8 +341,9 @@ impl Operator for ApplyExec {
     }
 
     fn start(self: Arc<Self>, run: Run) -> Result<Vec<Batches>> {
-        let zoneless = ZonelessValues::new(&self.base.definition, &run);
-        let execution = Arc::new(ApplyExecution { apply: self, counter: Arc::default(), zoneless });
+        let partitioner = self.base.definition.partitioner(&run);
+        let execution =
+            Arc::new(ApplyExecution { apply: self, counter: Arc::default(), partitioner });
         Ok(vec![produce(|actions| execution.run(run, actions))])
     }
 }

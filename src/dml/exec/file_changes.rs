@@ -14,25 +14,22 @@ use super::edits::{Edits, Overlay};
 use super::matched_rows::MatchedFile;
 use super::patch::{Patch, Patcher};
 use super::update_strategy::{FileChangeSize, UpdateStrategy};
-use crate::delta::log::Snapshot;
-use crate::delta::protocol::action::FileAction;
-use crate::delta::protocol::schema::ChangeType;
-use crate::delta::transaction::{ActionSink, RowCounter};
 use crate::dml::expr::show;
 use crate::engine::exec::{Batches, Emitter, joined};
 use crate::engine::memory::{Budget, Reservation};
 use crate::error::error;
 use crate::pause::pause;
-use crate::scan::{FileReader, FileTask, WhichRows, deleted_rows, read_in_order};
+use crate::scan::{FileReader, FileTask, WhichRows, read_in_order};
 use crate::settings::UpdateMethod;
 use crate::storage::NewFiles;
+use crate::table::{ActionSink, ChangeType, FileAction, RowCounter, TableSnapshot};
 use crate::write::{ChangeFileBuffer, VectorWriter, stored_rows};
 
 /// Removes each marked file from the table, and puts back what is left of it in one of three
 /// [`UpdateStrategy`]s. Rows that are to be written whole go to the caller, in the order of their files.
 pub(super) struct FileChanges {
     pub counter: Arc<RowCounter>,
-    pub base: Arc<Snapshot>,
+    pub base: Arc<TableSnapshot>,
     pub new_files: Arc<NewFiles>,
     pub budget: Budget,
     /// The columns to show of a row that was marked twice, unless that is allowed.
@@ -93,7 +90,11 @@ impl FileChanges {
                 .buffered(if is_light && !this.base.store.is_local() { 8 } else { 1 })
                 .boxed(),
             actions: ActionSink::new(actions, &this.budget),
-            vectors: VectorWriter::new(Arc::clone(&this.new_files), &this.budget),
+            vectors: VectorWriter::new(
+                &*this.base.definition,
+                Arc::clone(&this.new_files),
+                &this.budget,
+            ),
             patches: JoinSet::new(),
             file_changes: Arc::clone(&this),
         };
@@ -116,10 +117,9 @@ impl FileChanges {
             }
             self.record(feed, &action, updated, None, ChangeType::BeforeUpdate).await?;
         }
-        let (store, has_vectors) =
-            (&self.base.store, self.base.definition.writes_deletion_vectors()?);
-        let hidden = deleted_rows(store, &action, &self.budget).await? | rows;
-        let stored_rows = stored_rows(store, &action, &hidden, &self.budget).await?;
+        let has_vectors = self.base.definition.writes_deletion_vectors()?;
+        let hidden = self.base.deleted_rows(&action, &self.budget).await? | rows;
+        let stored_rows = stored_rows(&self.base, &action, &hidden, &self.budget).await?;
         let others = stored_rows.saturating_sub(hidden.len());
 
         let share = |rows: u64| rows as f64 / (others + marked_rows) as f64;

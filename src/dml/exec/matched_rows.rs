@@ -11,9 +11,9 @@ use parking_lot::Mutex;
 use roaring::{MultiOps, RoaringTreemap};
 
 use super::edits::{Edits, insert_run};
-use crate::delta::protocol::action::FileAction;
 use crate::engine::memory::{Budget, Share, Sorter};
 use crate::scan::Ledger;
+use crate::table::FileAction;
 
 /// How many runs of a file are united in one go, which is far quicker than one by one.
 const RUNS_AT_ONCE: usize = 256;

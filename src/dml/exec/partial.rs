@@ -9,9 +9,9 @@ use datafusion::common::DFSchema;
 use datafusion::error::Result;
 use datafusion::logical_expr::Expr;
 
-use crate::delta::protocol::schema::TableSchema;
 use crate::dml::expr::{BoundClause, Rules};
 use crate::scan::FileReader;
+use crate::table::TableSchema;
 use crate::write::check_not_null;
 
 pub(crate) struct PartialUpdate {

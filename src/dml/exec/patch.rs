@@ -7,16 +7,14 @@ use datafusion::arrow::datatypes::{FieldRef, Fields};
 use datafusion::error::Result;
 
 use super::edits::{Edits, Overlay, PART_COLUMNS};
-use crate::delta::log::Snapshot;
-use crate::delta::protocol::action::{ActionPurpose, FileAction, StringMap};
-use crate::delta::protocol::parquet_format::ParquetFormat;
-use crate::delta::protocol::schema::TableSchema;
-use crate::delta::protocol::stats::StatsWriter;
-use crate::delta::protocol::{now_millis, partition, tags, widening};
 use crate::engine::memory::{Budget, Share, SpoolGroup};
 use crate::pause::pause;
 use crate::scan::{FileReader, RowGroup, open_parquet};
 use crate::storage::{NewFiles, ParquetFile, encode_path};
+use crate::table::{
+    ActionPurpose, FileAction, ParquetFormat, StatsEncoder, StringMap, TableSchema, TableSnapshot,
+    now_millis, tags,
+};
 use crate::types::{LegacyCalendar, has_times};
 use crate::write::{EncodedChunk, Origin, Splice, StreamedColumn};
 
@@ -39,12 +37,12 @@ const REMOTE_BYTES: usize = 16 << 20;
 /// Encoded pages spill until their row group is written. [`Self::workers`] says how many files fit
 /// in a quarter of the limit.
 pub(super) struct Patcher {
-    base: Arc<Snapshot>,
+    base: Arc<TableSnapshot>,
     changed: Arc<[usize]>,
     passes: Vec<PatchPass>,
     /// Reads no column, for a row group in which no old value is needed.
     positions: FileReader,
-    stats: StatsWriter,
+    stats: Arc<dyn StatsEncoder>,
     format: ParquetFormat,
     files: Arc<NewFiles>,
     budget: Budget,
@@ -69,12 +67,12 @@ pub(super) struct Patch {
 
 impl Patcher {
     pub(crate) fn try_new(
-        base: &Arc<Snapshot>,
+        base: &Arc<TableSnapshot>,
         changed: &Arc<[usize]>,
         files: Arc<NewFiles>,
         budget: &Budget,
     ) -> Result<Self> {
-        let (table, stored) = (&base.definition, base.definition.schema.stored_columns());
+        let (table, stored) = (&base.definition, base.definition.schema().stored_columns());
         let reader = |columns| {
             FileReader::try_new(base, columns)?.unchecked().map(FileReader::with_positions)
         };
@@ -90,7 +88,7 @@ impl Patcher {
             changed: Arc::clone(changed),
             passes,
             positions: reader(vec![])?,
-            stats: StatsWriter::try_new(table)?,
+            stats: table.stats_encoder()?,
             format: table.parquet_format()?,
             files,
             budget: budget.clone(),
@@ -98,7 +96,7 @@ impl Patcher {
     }
 
     fn table(&self) -> &TableSchema {
-        &self.base.definition.schema
+        &self.base.definition.schema()
     }
 
     fn bytes_for_a_file(&self) -> usize {
@@ -137,7 +135,7 @@ impl Patcher {
             (old.fields(|path| path.len() == 1)?, vec![], vec![]);
         for column in table.stored_columns() {
             let wanted = &table.physical.fields()[column];
-            let found = table.matching().find(&fields, wanted, column);
+            let found = table.matching.find(&fields, wanted, column);
             if self.changed.binary_search(&column).is_ok() {
                 if is_legacy && has_times(wanted) {
                     return Ok(None);
@@ -146,7 +144,7 @@ impl Patcher {
                 columns.push(Origin::Encoded(table.stored_field(column)));
             } else if let Some(at) = found {
                 let is_same = fields[at].data_type().equals_datatype(wanted.data_type());
-                if !is_same && widening::was_widened(&table.delta.fields()[column]) {
+                if !is_same && self.base.definition.was_widened(column) {
                     return Ok(None);
                 }
                 columns.push(Origin::Copied(at));
@@ -164,7 +162,7 @@ impl Patcher {
             budget.hold("Weir patch", COLUMN_BYTES * self.changed.len().min(PART_COLUMNS));
         let old = Arc::new(old.with_page_index(budget).await?);
         let folder =
-            partition::folder(self.table(), &file.partition_values.clone().unwrap_or_default());
+            self.base.definition.folder(&file.partition_values.clone().unwrap_or_default());
         let (path, mut splice) =
             Splice::start(&old, &fields, &columns, &folder, &self.files, budget)?;
 
@@ -207,7 +205,7 @@ impl Patcher {
             size: Some(written.size as i64),
             modification_time: Some(now_millis()),
             data_change: true,
-            stats: Some(self.stats.patch(&written.footer, &fields, &changed, &file)?),
+            stats: Some(self.stats.of_patch(&written.footer, &fields, &changed, &file)?),
             tags: Some(tags).filter(|tags| !tags.is_empty()),
             clustering_provider: file.clustering_provider.filter(|_| keeps_order),
             partition_values: Some(file.partition_values.unwrap_or_default()),
@@ -250,7 +248,7 @@ impl Patcher {
 
     /// Whether no column changes that the table is clustered by, or that a file's tags name.
     fn keeps_order(&self, tags: Option<&StringMap>) -> bool {
-        let (table, clustering) = (self.table(), &self.base.definition.clustering);
+        let (table, clustering) = (self.table(), &self.base.definition.clustering());
         let is_named = |name: &String| {
             let quoted = serde_json::json!(name).to_string();
             tags.into_iter()

@@ -8,33 +8,34 @@ use datafusion::error::Result;
 use datafusion::physical_plan::ExecutionPlan;
 use futures::TryStreamExt;
 
-use crate::delta::commit::Work;
-use crate::delta::log::{Log, ReplayExec, Snapshot};
-use crate::delta::protocol::features::Effect;
-use crate::delta::protocol::file_rows;
-use crate::delta::protocol::file_rows::FileRows;
-use crate::delta::transaction::{ActionSink, Footprint, Operation, RowCounter, Transaction};
 use crate::engine::exec::{Batches, Emitter, Operator, Run, produce};
 use crate::scan::footer_rows;
-use crate::storage::Store;
+use crate::table::{
+    ActionSink, Effect, FileRows, Footprint, Operation, PlannedWrite, ReplayExec, RowCounter,
+    TableSnapshot, file_rows,
+};
 
 /// Plans `replay → remove`.
-pub(crate) fn plan_truncate(log: &Arc<Log>, base: &Arc<Snapshot>) -> Result<Work> {
-    let operation = Operation { name: "TRUNCATE", parameters: vec![] };
-    let transaction = Transaction::begin(log, base, operation, Effect::DELETE)?;
-    let transaction = Arc::new(transaction.with_footprint(Footprint::Deletes));
-    Ok(Work { inputs: vec![plan_removal(ReplayExec::of(base), true)], transaction })
+pub(crate) fn plan_truncate(base: &Arc<TableSnapshot>) -> Result<PlannedWrite> {
+    base.definition.check_write(Effect::DELETE)?;
+    Ok(PlannedWrite {
+        definition: Arc::clone(&base.definition),
+        operation: Operation { name: "TRUNCATE", parameters: vec![] },
+        footprint: Footprint::Deletes,
+        takes_app_versions: true,
+        inputs: vec![plan_removal(ReplayExec::of(base), true)],
+    })
 }
 
 /// If it `counts_rows`, the statement reports those of the files as deleted.
 pub(crate) fn plan_removal(files: ReplayExec, counts_rows: bool) -> Arc<dyn ExecutionPlan> {
-    let remove = RemoveExec { store: Arc::clone(&files.snapshot.store), counts_rows };
+    let remove = RemoveExec { base: Arc::clone(&files.snapshot), counts_rows };
     remove.over(vec![ReplayExec { stats: counts_rows, is_target: true, ..files }.over(vec![])])
 }
 
 /// Produces a `remove` for each file of its input. It holds one batch.
 struct RemoveExec {
-    store: Arc<Store>,
+    base: Arc<TableSnapshot>,
     counts_rows: bool,
 }
 
@@ -46,9 +47,9 @@ impl RemoveExec {
         while let Some(files) = input.try_next().await? {
             for file in FileRows(&files).actions() {
                 if self.counts_rows {
-                    let stored = match file.stored_rows() {
+                    let stored = match self.base.definition.stored_rows(&file) {
                         Some(rows) => rows,
-                        None => footer_rows(&self.store, &file, &run.budget).await?,
+                        None => footer_rows(&self.base.store, &file, &run.budget).await?,
                     };
                     counter.counts().deleted += stored.saturating_sub(file.deleted_rows());
                 }

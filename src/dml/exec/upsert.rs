@@ -187,7 +187,7 @@ impl ApplyExecution {
     ) -> Result<()> {
         let (values, schema) = (
             self.apply.clauses[0].values.as_deref(),
-            self.apply.base.definition.schema.unchecked(),
+            self.apply.base.definition.schema().unchecked(),
         );
         let evaluate = |rows: &RecordBatch| {
             let values = evaluate_expressions_to_arrays(values.unwrap_or_default(), rows)?;

@@ -8,17 +8,14 @@ use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::error::Result;
 use futures::StreamExt;
 
-use crate::delta::protocol::definition::Definition;
-use crate::delta::protocol::file_rows;
-use crate::delta::protocol::schema::ChangeType;
-use crate::delta::transaction::RowCounter;
 use crate::engine::exec::{Batches, Operator, Run, produce};
+use crate::table::{ChangeType, RowCounter, TableDefinition, file_rows};
 use crate::write::{ChangeFileBuffer, WriteKind, Writer};
 
 /// Writes its input to new data files, and produces their `add` actions. See [`Writer`] for what
 /// it holds. An input with one partition keeps its order in each file.
 pub(crate) struct WriteExec {
-    pub definition: Arc<Definition>,
+    pub definition: Arc<dyn TableDefinition>,
     /// Whether the commit has change files, which must then have these rows too.
     pub has_feed: bool,
 }
@@ -36,7 +33,7 @@ impl Operator for WriteExec {
             // The rules below it note the identity values that they give out.
             let run = run.giving(|config| config.set_extension(Arc::clone(&counter)));
             let writer = Writer::try_new(definition, WriteKind::Changes, &run, actions.clone())?;
-            let feed = self.has_feed.then(|| ChangeFileBuffer::new(definition, &run.budget));
+            let feed = self.has_feed.then(|| ChangeFileBuffer::new(&**definition, &run.budget));
             let note = {
                 let feed = feed.clone();
                 move |rows: Result<RecordBatch>| {
@@ -50,7 +47,7 @@ impl Operator for WriteExec {
             counter.counts().inserted = rows;
             counter.emit(&actions).await?;
             match feed {
-                Some(feed) => feed.write(&run, None, actions).await,
+                Some(feed) => feed.write(&run, definition.partitioner(&run), actions).await,
                 None => Ok(()),
             }
         })])
@@ -59,7 +56,6 @@ impl Operator for WriteExec {
 
 impl fmt::Display for WriteExec {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let columns = &self.definition.metadata.partition_columns;
-        write!(f, "partition_by=[{}]", columns.join(", "))
+        write!(f, "partition_by=[{}]", self.definition.schema().partition_names().join(", "))
     }
 }

@@ -6,13 +6,13 @@ use datafusion::error::Result;
 use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder};
 
 use super::defaults::or_default;
-use crate::delta::protocol::definition::Definition;
 use crate::error::{error, nearest};
 use crate::semantics::{assign, pair_by_name};
+use crate::table::TableDefinition;
 
 /// Gives analyzed rows a table's columns, each from the one that has its name, or else its default.
-pub(crate) fn by_name(rows: LogicalPlan, table: &Definition) -> Result<LogicalPlan> {
-    let (found, columns) = (rows.schema(), table.schema.logical.fields());
+pub(crate) fn by_name(rows: LogicalPlan, table: &dyn TableDefinition) -> Result<LogicalPlan> {
+    let (found, columns) = (rows.schema(), table.schema().logical.fields());
     let is_same =
         |(a, b): (&FieldRef, &FieldRef)| a.name() == b.name() && a.data_type() == b.data_type();
     if found.fields().len() == columns.len() && found.fields().iter().zip(columns).all(is_same) {

@@ -13,10 +13,9 @@ use datafusion::scalar::ScalarValue;
 use super::defaults::{DEFAULT, or_default};
 use super::overlay::overlay;
 use super::planner::boolean;
-use crate::delta::protocol::definition::Definition;
-use crate::delta::protocol::rules::Rule;
 use crate::error::{bail, error, nearest};
 use crate::semantics::{Semantics, as_condition, convert_to};
+use crate::table::{Rule, TableDefinition};
 use crate::types::Matching;
 
 /// What a clause of a merge does to the rows that it applies to.
@@ -61,11 +60,11 @@ pub(crate) struct BoundClause<E> {
 
 /// The columns that a statement's expressions can name.
 pub(crate) struct Scopes {
-    pub table: Arc<Definition>,
+    pub table: Arc<dyn TableDefinition>,
     /// Whether `*` may leave columns out.
     pub merges_schema: bool,
     /// The table as its rows are read and written: with their ids, if it tracks them.
-    pub tracked: Arc<Definition>,
+    pub tracked: Arc<dyn TableDefinition>,
     pub target: DFSchema,
     pub source: DFSchema,
     /// The target's, and then the source's.
@@ -75,14 +74,14 @@ pub(crate) struct Scopes {
 
 impl Scopes {
     pub(crate) fn try_new(
-        table: Arc<Definition>,
+        table: Arc<dyn TableDefinition>,
         name: &TableReference,
         source: &DFSchema,
         merges_schema: bool,
         semantics: &Semantics,
     ) -> Result<Self> {
-        let tracked = table.with_row_ids();
-        let target = DFSchema::try_from_qualified_schema(name.clone(), &tracked.schema.logical)?;
+        let tracked = table.tracked().unwrap_or_else(|| Arc::clone(&table));
+        let target = DFSchema::try_from_qualified_schema(name.clone(), &tracked.schema().logical)?;
         Ok(Self {
             both: target.join(source)?,
             table,
@@ -106,13 +105,13 @@ impl Scopes {
 
     /// Whether a name is that of a column of row tracking.
     fn is_tracked(&self, name: &str) -> bool {
-        let hidden = &self.target.fields()[self.table.schema.logical.fields().len()..];
+        let hidden = &self.target.fields()[self.table.schema().logical.fields().len()..];
         hidden.iter().any(|column| column.name().eq_ignore_ascii_case(name))
     }
 
     /// What a clause gives those columns. An update keeps the id, and a null takes what is fresh.
     fn tracking_values(&self, when: When) -> impl Iterator<Item = Expr> {
-        self.tracked.schema.row_ids.into_iter().flat_map(move |at| {
+        self.tracked.schema().row_ids.into_iter().flat_map(move |at| {
             let (id, fresh) =
                 (self.target.qualified_field(at).into(), lit(ScalarValue::Int64(None)));
             [if when == When::NotMatched { fresh.clone() } else { id }, fresh]
@@ -168,7 +167,7 @@ impl Clause {
             _ => bail!(InvalidInput, "that action is not possible in a {when} clause"),
         };
         let values = assignments.map(|assignments| {
-            let columns = scopes.table.schema.logical.fields();
+            let columns = scopes.table.schema().logical.fields();
             let mut values = vec![None; columns.len()];
             for (name, value) in assignments {
                 if scopes.is_tracked(&name) {
@@ -189,8 +188,10 @@ impl Clause {
                 keep_unassigned(&mut values, scopes)?;
             }
             let value = |(at, value)| {
-                scopes
-                    .analyze(convert_to(or_default(value, &scopes.table, at)?, &columns[at]), scope)
+                scopes.analyze(
+                    convert_to(or_default(value, &*scopes.table, at)?, &columns[at]),
+                    scope,
+                )
             };
             values
                 .into_iter()
@@ -238,7 +239,7 @@ fn from_source(
     Scopes { table, target, source, merges_schema, .. }: &Scopes,
 ) -> Result<Vec<(String, Expr)>> {
     let (mut assignments, mut missing) = (vec![], vec![]);
-    for (at, column) in table.schema.logical.fields().iter().enumerate() {
+    for (at, column) in table.schema().logical.fields().iter().enumerate() {
         let identity = table.identity(at)?;
         let is_optional =
             identity.is_some() || table.generation(at).or(table.default(at)).is_some();

@@ -10,10 +10,10 @@ use datafusion::scalar::ScalarValue;
 
 use super::planner::Planner;
 use super::spark;
-use crate::delta::protocol::definition::Definition;
 use crate::engine::memory::batch;
 use crate::error::{bail, error};
 use crate::semantics::convert_to;
+use crate::table::TableDefinition;
 
 /// Stands for `DEFAULT` until its column is known.
 pub(crate) static DEFAULT: LazyLock<Expr> = LazyLock::new(|| default_function().call(vec![]));
@@ -39,19 +39,27 @@ pub(crate) fn default_function() -> Arc<ScalarUDF> {
 
 /// A value for a column, or its default if there is none. That is null unless the table says
 /// otherwise. [`Rules`](super::rules::Rules) replace the nulls of generated and identity columns.
-pub(crate) fn or_default(value: Option<Expr>, table: &Definition, column: usize) -> Result<Expr> {
+pub(crate) fn or_default(
+    value: Option<Expr>,
+    table: &dyn TableDefinition,
+    column: usize,
+) -> Result<Expr> {
     match (value.filter(|value| *value != *DEFAULT), table.default(column)) {
         (Some(value), _) => Ok(value),
         (None, Some(rule)) => {
             let value = spark::compile(&rule, &DFSchema::empty())?;
-            Ok(convert_to(value, table.schema.logical.field(column)))
+            Ok(convert_to(value, table.schema().logical.field(column)))
         }
         (None, None) => Ok(lit(ScalarValue::Null)),
     }
 }
 
 /// Fails unless a column's default, if it has one, is a constant that fits it.
-pub(crate) fn check_default(table: &Definition, column: usize, planner: Planner) -> Result<()> {
+pub(crate) fn check_default(
+    table: &dyn TableDefinition,
+    column: usize,
+    planner: Planner,
+) -> Result<()> {
     let Some(rule) = table.default(column) else { return Ok(()) };
     let (nothing, value) = (Arc::new(DFSchema::empty()), or_default(None, table, column)?);
     if value.is_volatile() {

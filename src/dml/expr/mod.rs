@@ -8,7 +8,7 @@ mod overlay;
 mod planner;
 mod reassociate;
 mod rules;
-mod spark;
+pub(crate) mod spark;
 
 pub(crate) use self::by_name::by_name;
 pub use self::clause::MergeAction;
@@ -18,4 +18,4 @@ pub(crate) use self::defaults::{DEFAULT, check_default, default_function, or_def
 pub(crate) use self::planner::{Planner, Queries, boolean};
 pub(crate) use self::reassociate::reassociate;
 pub(crate) use self::rules::{Check, Rules, columns, show};
-pub(crate) use self::spark::{cast_generated_columns, to_spark_sql};
+pub(crate) use self::spark::to_spark_sql;

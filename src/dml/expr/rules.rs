@@ -22,13 +22,11 @@ use futures::StreamExt;
 use super::columns::{columns_of, used_in};
 use super::planner::Planner;
 use super::spark;
-use crate::delta::protocol::definition::Definition;
-use crate::delta::protocol::rules::{Identity, Rule};
-use crate::delta::transaction::RowCounter;
 use crate::engine::exec::{Batches, Operator, Run};
 use crate::engine::memory::batch;
 use crate::error::{about_row, bail, error};
 use crate::semantics::{convert_to, in_utc};
+use crate::table::{Identity, RowCounter, Rule, TableDefinition};
 
 /// How much of a value an error shows.
 const MAX_SHOWN_CHARS: usize = 200;
@@ -53,8 +51,8 @@ pub(crate) struct Check {
 }
 
 /// The columns that a table's expressions are over.
-pub(crate) fn columns(table: &Definition) -> Result<DFSchemaRef> {
-    Ok(Arc::new(DFSchema::try_from(table.schema.unchecked())?))
+pub(crate) fn columns(table: &dyn TableDefinition) -> Result<DFSchemaRef> {
+    Ok(Arc::new(DFSchema::try_from(table.schema().unchecked())?))
 }
 
 impl Check {
@@ -102,7 +100,7 @@ pub(crate) fn show(rows: &RecordBatch) -> Result<String> {
 }
 
 impl Rules {
-    pub(crate) fn try_new(table: &Definition, planner: Planner) -> Result<Self> {
+    pub(crate) fn try_new(table: &dyn TableDefinition, planner: Planner) -> Result<Self> {
         let columns = columns(table)?;
         let mut rules = Self::only(None, Arc::clone(columns.inner()));
         let can_be_blank = |column: &Field| {
@@ -111,10 +109,10 @@ impl Rules {
         };
         rules.blanks.extend(
             table
-                .schema
+                .schema()
                 .partition_columns
                 .iter()
-                .filter(|&&at| can_be_blank(table.schema.logical.field(at))),
+                .filter(|&&at| can_be_blank(table.schema().logical.field(at))),
         );
         let is_generated = |name: &str| {
             columns.inner().index_of(name).is_ok_and(|c| table.generation(c).is_some())

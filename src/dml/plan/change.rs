@@ -11,11 +11,6 @@ use datafusion::physical_plan::ExecutionPlan;
 
 use super::pipeline::{Pipeline, nullable, without_dictionaries};
 use super::replace::Replacement;
-use crate::delta::commit::Work;
-use crate::delta::log::{Log, ReplayExec, Snapshot};
-use crate::delta::protocol::definition::Definition;
-use crate::delta::protocol::features::Effect;
-use crate::delta::transaction::{Footprint, Operation, Transaction};
 use crate::dml::exec::{
     ApplyExec, PartialUpdate, SourceKeysExec, changed_columns, plan_removal, upsert,
 };
@@ -29,6 +24,9 @@ use crate::error::bail;
 use crate::scan::{FileChooser, ScanRequest, is_partition_filter};
 use crate::semantics::{check_shared_by_parts, has_subquery};
 use crate::settings::UpdateMethod;
+use crate::table::{
+    Effect, Footprint, Operation, PlannedWrite, ReplayExec, TableDefinition, TableSnapshot,
+};
 
 /// A column of the source that is never null, and so shows which joined rows have a source row.
 const SOURCE_MARKER: &str = "__weir_source";
@@ -76,18 +74,17 @@ impl Change {
     pub(crate) async fn plan(
         self,
         whole_table: LogicalPlan,
-        log: &Arc<Log>,
-        base: &Arc<Snapshot>,
+        base: &Arc<TableSnapshot>,
         planner: Planner<'_>,
-    ) -> Result<Work> {
-        let (transaction, bound) = self.bind(log, base, planner)?;
-        bound.plan(transaction, whole_table).await
+    ) -> Result<PlannedWrite> {
+        let (operation, bound) = self.bind(base, planner)?;
+        bound.plan(operation, whole_table).await
     }
 
     /// What its expressions can name, once the table has any columns that it is to add.
     fn scopes(
         &self,
-        table: &Arc<Definition>,
+        table: &Arc<dyn TableDefinition>,
         new_rows: Option<&LogicalPlan>,
         planner: Planner,
     ) -> Result<Scopes> {
@@ -105,15 +102,14 @@ impl Change {
             (_, Some(rows)) => rows.schema().fields().clone(),
             (_, None) => return Ok(old),
         };
-        table.evolved(&written)?.map_or(Ok(old), |table| scopes(Arc::new(table)))
+        table.evolved(&written)?.map_or(Ok(old), scopes)
     }
 
     fn bind<'a>(
         mut self,
-        log: &Arc<Log>,
-        base: &Arc<Snapshot>,
+        base: &Arc<TableSnapshot>,
         planner: Planner<'a>,
-    ) -> Result<(Transaction, BoundChange<'a>)> {
+    ) -> Result<(Operation, BoundChange<'a>)> {
         let exprs = self.clauses.iter().flat_map(Clause::expressions).chain([&self.on]);
         check_shared_by_parts(self.source.as_ref(), exprs)?;
         let source =
@@ -143,12 +139,11 @@ impl Change {
         let parameters = vec![("predicate", serde_json::json!([predicate]).to_string())];
         let mut operation = Operation { name, parameters };
         operation.parameters.extend(new_rows.as_ref().map(|_| ("mode", "Overwrite".to_owned())));
-        let transaction = Transaction::begin(log, base, operation, effect)?
-            .with_definition(Arc::clone(&scopes.table));
-        let base = base.with_definition(Arc::clone(&scopes.tracked));
+        base.definition.check_write(effect)?;
+        let base = base.index.under(Arc::clone(&scopes.tracked))?;
         let (kind, source) = (self.kind, self.source);
         Ok((
-            transaction,
+            operation,
             BoundChange { kind, base, planner, scopes, source, new_rows, on, predicate, clauses },
         ))
     }
@@ -157,7 +152,7 @@ impl Change {
 /// A change that has been checked against the table.
 struct BoundChange<'a> {
     kind: ChangeKind,
-    base: Arc<Snapshot>,
+    base: Arc<TableSnapshot>,
     planner: Planner<'a>,
     scopes: Scopes,
     source: Option<LogicalPlan>,
@@ -198,7 +193,11 @@ impl BoundChange<'_> {
         }
     }
 
-    async fn plan(mut self, transaction: Transaction, whole_table: LogicalPlan) -> Result<Work> {
+    async fn plan(
+        mut self,
+        operation: Operation,
+        whole_table: LogicalPlan,
+    ) -> Result<PlannedWrite> {
         let Conditions { in_scan, after_scan, join } = self.split_condition()?;
         let definition = &Arc::clone(&self.base.definition);
         let replacement = match self.new_rows.take() {
@@ -208,25 +207,31 @@ impl BoundChange<'_> {
             ),
             None => None,
         };
-        let work = |transaction: Arc<Transaction>, removal, has_feed| {
-            let write = replacement
-                .map(|rows| rows.write(&transaction.definition, has_feed))
-                .transpose()?;
-            Ok(Work { transaction, inputs: write.into_iter().chain([removal]).collect() })
+        let table = Arc::clone(&self.scopes.table);
+        let work = |footprint, removal, has_feed| {
+            let write = replacement.map(|rows| rows.write(&table, has_feed)).transpose()?;
+            let inputs = write.into_iter().chain([removal]).collect();
+            Ok(PlannedWrite {
+                definition: table,
+                operation,
+                footprint,
+                takes_app_versions: true,
+                inputs,
+            })
         };
+
         if join.is_none()
             && self.clauses[0].values.is_none()
             && after_scan.is_empty()
-            && in_scan.iter().all(|filter| is_partition_filter(filter, &definition.schema))
+            && in_scan.iter().all(|filter| is_partition_filter(filter, &definition.schema()))
         {
             let filter = FileChooser::try_new(definition, &in_scan, &[])?.into_filter();
-            let transaction = Arc::new(transaction.with_footprint(self.footprint()));
             let removal = plan_removal(ReplayExec { filter, ..ReplayExec::of(&self.base) }, true);
-            return work(transaction, removal, false);
+            return work(self.footprint(), removal, false);
         }
 
         let writes_rows = self.clauses.iter().any(|clause| clause.values.is_some());
-        let rules = writes_rows.then(|| Rules::try_new(definition, self.planner)).transpose()?;
+        let rules = writes_rows.then(|| Rules::try_new(&**definition, self.planner)).transpose()?;
         let mut partial =
             rules.as_ref().map(|rules| self.partial_update(rules)).transpose()?.flatten();
         partial.iter().for_each(|update| update.narrow(&mut self.clauses));
@@ -257,7 +262,7 @@ impl BoundChange<'_> {
             *expr = rows.lower_subqueries(expr.clone()).await?;
         }
 
-        let transaction = Arc::new(transaction.with_footprint(self.footprint()));
+        let footprint = self.footprint();
         let key_columns = used_in(&self.scopes.target, &columns_of([&self.on])?);
         // Where whole files or deletion vectors show just what changed, no change file is needed.
         let has_feed = definition.has_change_feed()?
@@ -269,7 +274,7 @@ impl BoundChange<'_> {
         let scope = upsert.as_ref().map_or(&rows.schema, |(_, schema)| schema);
         let clauses = self.clauses.into_iter().map(|c| c.try_map(|e| self.planner.expr(e, scope)));
         let apply = ApplyExec {
-            definition: Arc::clone(&transaction.definition),
+            definition: Arc::clone(&self.scopes.table),
             base: Arc::clone(&self.base),
             clauses: clauses.collect::<Result<_>>()?,
             file_column,
@@ -291,7 +296,7 @@ impl BoundChange<'_> {
             partitions: self.planner.partitions(),
         };
         let inputs = [rows.plan(scan.plan()?)?].into_iter().chain(upsert.map(|(source, _)| source));
-        work(transaction, apply.over(inputs.collect()), has_feed)
+        work(footprint, apply.over(inputs.collect()), has_feed)
     }
 
     /// Whether each source row is written as the same row, with a match or without, and nothing
@@ -321,7 +326,7 @@ impl BoundChange<'_> {
     /// Settles whether updates compute only the columns that they change. Values that come through
     /// a join must then be sorted, which does not pay if the condition reads all the others anyway.
     fn partial_update(&self, rules: &Rules) -> Result<Option<PartialUpdate>> {
-        let (Scopes { target, .. }, table) = (&self.scopes, &self.base.definition.schema);
+        let (Scopes { target, .. }, table) = (&self.scopes, &self.base.definition.schema());
         let mut changed = changed_columns(&self.clauses, target);
         changed.extend(table.row_ids.filter(|_| !changed.is_empty()));
         changed.sort_unstable();

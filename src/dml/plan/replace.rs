@@ -7,11 +7,10 @@ use datafusion::logical_expr::{Expr, LogicalPlan};
 use datafusion::physical_plan::ExecutionPlan;
 
 use super::pipeline::{Pipeline, nullable};
-use crate::delta::protocol::definition::Definition;
-use crate::delta::protocol::rules::Rule;
 use crate::dml::exec::WriteExec;
 use crate::dml::expr::{Check, Planner, Rules, Scopes, by_name, columns_of, used_in};
 use crate::engine::exec::Operator;
+use crate::table::{Rule, TableDefinition};
 
 pub(super) struct Replacement<'a> {
     source: Arc<dyn ExecutionPlan>,
@@ -29,21 +28,21 @@ impl<'a> Replacement<'a> {
         scopes: &Scopes,
         planner: Planner<'a>,
     ) -> Result<Self> {
-        let source = planner.query(by_name(rows, &scopes.table)?).await?;
-        let own = scopes.target.iter().take(scopes.table.schema.logical.fields().len());
+        let source = planner.query(by_name(rows, &*scopes.table)?).await?;
+        let own = scopes.target.iter().take(scopes.table.schema().logical.fields().len());
         let mut joins = Pipeline::new(planner, &nullable(own)?, "source")?;
         let rule = Rule { name: "REPLACE WHERE".to_owned(), sql: as_written.to_owned() };
         let shown = used_in(&scopes.target, &columns_of([condition])?);
         let condition = joins.lower_subqueries(condition.clone()).await?;
         let check = Check { rule, condition: planner.predicate(condition, &joins.schema)?, shown };
-        let condition = Rules::only(Some(check), scopes.table.schema.unchecked());
-        Ok(Self { source, rules: Rules::try_new(&scopes.table, planner)?, joins, condition })
+        let condition = Rules::only(Some(check), scopes.table.schema().unchecked());
+        Ok(Self { source, rules: Rules::try_new(&*scopes.table, planner)?, joins, condition })
     }
 
     /// Plans `rows → rules → join → check → write`.
     pub(crate) fn write(
         self,
-        definition: &Arc<Definition>,
+        definition: &Arc<dyn TableDefinition>,
         has_feed: bool,
     ) -> Result<Arc<dyn ExecutionPlan>> {
         let rows = self.joins.plan(self.rules.always_over(self.source))?;

@@ -9,15 +9,13 @@ use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef, UInt64Typ
 use datafusion::error::Result;
 
 use super::policy::Policy;
-use crate::delta::protocol::action::FileAction;
-use crate::delta::protocol::backlog::Backlog;
-use crate::delta::protocol::{file_rows, tags};
+use crate::table::{Backlog, FileAction, file_rows, tags};
 
 /// The column of the group key, mainly the partition, as comparable bytes. Only files of the same
 /// group are compacted together.
 pub(super) const GROUP: usize = file_rows::REMOVED + 1;
 /// The column of a file's sort key within its group, as comparable bytes.
-pub(super) const ROW_LOCATION: usize = GROUP + 1;
+pub(super) const PLACE: usize = GROUP + 1;
 /// The column of a file's rank, which is lowest for the file most worth rewriting.
 pub(super) const RANK: usize = GROUP + 2;
 const NUMBERS: usize = GROUP + 3;
@@ -117,7 +115,7 @@ pub(super) fn schema() -> SchemaRef {
     Arc::clone(&SCHEMA)
 }
 
-/// Builds a batch of [`schema`]. `leading` supplies the columns up to and including [`ROW_LOCATION`].
+/// Builds a batch of [`schema`]. `leading` supplies the columns up to and including [`PLACE`].
 pub(super) fn encode(leading: &[ArrayRef], candidates: &[Candidate]) -> Result<RecordBatch> {
     let numbers: [fn(&Candidate) -> u64; 6] = [
         Candidate::rank,

@@ -10,14 +10,13 @@ use super::policy::{Policy, Purge};
 use super::rewrite::RewriteExec;
 use super::rewrite_plan::RewritePlan;
 use super::select::Select;
-use crate::delta::commit::{Work, contention};
-use crate::delta::log::{Log, ReplayExec, Snapshot};
-use crate::delta::protocol::features::Effect;
-use crate::delta::protocol::{Version, now_millis};
-use crate::delta::transaction::{Footprint, Operation, Outcome, Transaction};
 use crate::engine::exec::{Batches, Meter, Operator, Run};
 use crate::maintain::context::is_past;
 use crate::maintain::report::StepCounts;
+use crate::table::{
+    Committer, Footprint, Operation, Outcome, PlannedWrite, ReplayExec, TableSnapshot, Version,
+    contention, now_millis,
+};
 
 /// How long to rewrite before the first commit. The time doubles after each commit, and halves
 /// after one that lost work to a conflict.
@@ -29,10 +28,10 @@ const FIRST_STRIDE: Duration = Duration::from_secs(2);
 /// file, the files are selected again, from those older than the call. So no file is rewritten
 /// twice, and the call ends however much others write.
 pub(crate) struct RewriteJob<'a> {
-    log: &'a Arc<Log>,
+    committer: Arc<dyn Committer>,
     run: &'a Run,
     policy: Policy,
-    base: Arc<Snapshot>,
+    base: Arc<TableSnapshot>,
     /// The newest version known. `base` is advanced to it only if there is more work.
     version: Version,
     rewrite_plan: Arc<RewritePlan>,
@@ -52,8 +51,8 @@ pub(crate) struct RewriteJob<'a> {
 impl<'a> RewriteJob<'a> {
     /// Selects the files to rewrite from `files`, the live files of `base`.
     pub(crate) async fn begin(
-        log: &'a Arc<Log>,
-        base: &Arc<Snapshot>,
+        committer: Arc<dyn Committer>,
+        base: &Arc<TableSnapshot>,
         files: Batches,
         policy: &Policy,
         deadline: Option<Instant>,
@@ -63,11 +62,11 @@ impl<'a> RewriteJob<'a> {
         let select = Select { has_deadline: deadline.is_some(), ..Select::new(policy, base, run) };
         let (totals, rewrite_plan) = select.run(files).await?;
         Ok(Self {
-            log,
+            committer,
             run,
             policy: policy.clone(),
             base: Arc::clone(base),
-            version: base.version(),
+            version: base.version,
             rewrite_plan: Arc::new(rewrite_plan),
             position: 0,
             began,
@@ -113,7 +112,7 @@ impl<'a> RewriteJob<'a> {
                 self.commit_interval.min(Duration::from_secs(settings.maintenance_commit_seconds));
             self.catch_up().await?;
             let rewrite = RewriteExec {
-                base: self.base.with_row_ids(),
+                base: self.base.with_row_ids()?,
                 policy: self.policy.clone(),
                 rewrite_plan: Arc::clone(&self.rewrite_plan),
                 range: self.position..end,
@@ -123,12 +122,15 @@ impl<'a> RewriteJob<'a> {
                 meter: meter.clone(),
                 parent: self.run.clone(),
             };
-            let work = Work {
-                transaction: self.transaction(only_alone)?,
+            let write = PlannedWrite {
+                definition: Arc::clone(&self.base.definition),
+                operation: self.operation(only_alone),
+                footprint: Footprint::Rearrangement,
+                takes_app_versions: false,
                 inputs: vec![rewrite.over(vec![])],
             };
             let Outcome { version, files, is_overtaken, is_cut_short, .. } =
-                work.run(self.run).await?;
+                Arc::clone(&self.committer).commit(&self.base, write, self.run).await?;
             done.add(&files);
             self.version = version;
             self.position += files.removed() as usize;
@@ -155,8 +157,8 @@ impl<'a> RewriteJob<'a> {
     }
 
     async fn catch_up(&mut self) -> Result<()> {
-        if self.base.version() < self.version {
-            self.base = self.base.advanced_to(self.base.segment.up_to(self.version)).await?;
+        if self.base.version < self.version {
+            self.base = self.base.index.later(self.version).await?;
         }
         Ok(())
     }
@@ -202,7 +204,7 @@ impl<'a> RewriteJob<'a> {
         ))
     }
 
-    fn transaction(&self, only_alone: bool) -> Result<Arc<Transaction>> {
+    fn operation(&self, only_alone: bool) -> Operation {
         let Policy { filter, order, .. } = &self.policy;
         let predicate = serde_json::json!(Vec::from_iter(filter.iter().map(ToString::to_string)));
         let mut operation =
@@ -211,10 +213,8 @@ impl<'a> RewriteJob<'a> {
             operation.name = "OPTIMIZE";
             operation
                 .parameters
-                .extend(order.iter().map(|order| order.parameter(&self.base.definition)));
+                .extend(order.iter().map(|order| order.parameter(&*self.base.definition)));
         }
-        self.base.definition.check_no_manifests()?;
-        let transaction = Transaction::begin(self.log, &self.base, operation, Effect::NONE)?;
-        Ok(Arc::new(transaction.with_footprint(Footprint::Rearrangement)))
+        operation
     }
 }

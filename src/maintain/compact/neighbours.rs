@@ -6,10 +6,7 @@ use datafusion::arrow::row::{RowConverter, SortField};
 use datafusion::error::Result;
 
 use super::candidate::groups;
-use crate::delta::protocol::definition::Definition;
-use crate::delta::protocol::file_rows;
-use crate::delta::protocol::file_rows::FileRows;
-use crate::delta::protocol::stats::{FileStats, Leaf, StatsWriter};
+use crate::table::{Leaf, TableDefinition, file_rows};
 
 /// How many columns are considered.
 const MAX_LEAVES: usize = 32;
@@ -23,10 +20,10 @@ pub(super) struct LayoutKey {
 impl LayoutKey {
     /// The column whose ranges overlap least in a sample of candidates, if any overlaps seldom
     /// enough. Ties go to the column that best follows modification time, and then to the first.
-    pub(crate) fn find(sample: &RecordBatch, table: &Definition) -> Result<Option<Self>> {
-        let mut leaves = StatsWriter::try_new(table)?.leaves();
+    pub(crate) fn find(sample: &RecordBatch, table: &dyn TableDefinition) -> Result<Option<Self>> {
+        let mut leaves = table.stats_encoder()?.leaves();
         leaves.truncate(MAX_LEAVES);
-        let stats = FileStats::parse(FileRows(sample).stats(), &leaves);
+        let stats = table.statistics(sample, &leaves);
         let groups = groups(sample);
         let times = sample.column(file_rows::MODIFICATION_TIME).as_primitive::<Int64Type>();
         let mut best = None;
@@ -57,8 +54,12 @@ impl LayoutKey {
     }
 
     /// Each file's minimum in the column, as comparable bytes.
-    pub(super) fn places(&self, files: &RecordBatch) -> Result<BinaryArray> {
-        let stats = FileStats::parse(FileRows(files).stats(), std::slice::from_ref(&self.leaf));
+    pub(super) fn places(
+        &self,
+        files: &RecordBatch,
+        table: &dyn TableDefinition,
+    ) -> Result<BinaryArray> {
+        let stats = table.statistics(files, std::slice::from_ref(&self.leaf));
         let least: Vec<_> = stats.columns.into_iter().map(|bounds| bounds.min).collect();
         Ok(self.converter.convert_columns(&least)?.try_into_binary()?)
     }

@@ -9,10 +9,9 @@ use datafusion::arrow::datatypes::{DataType, Field, Fields, Schema, SchemaRef};
 use datafusion::error::Result;
 
 use super::curve::{Curve, CurveSample, MAX_DIMENSIONS};
-use crate::delta::protocol::definition::Definition;
-use crate::delta::protocol::schema::TableSchema;
 use crate::engine::memory::{Budget, Share, SortKeys, Sorter};
 use crate::error::{bail, nearest};
+use crate::table::{TableDefinition, TableSchema};
 use crate::types::Matching;
 
 /// The path of a column or nested field, and its sort direction.
@@ -84,10 +83,10 @@ impl Order {
     pub(crate) fn try_new(
         columns: &[OrderBy],
         is_curve: bool,
-        table: &Definition,
+        table: &dyn TableDefinition,
     ) -> Result<Arc<Self>> {
-        let (schema, mut keys) = (&table.schema, Vec::<OrderKey>::new());
-        if !table.clustering.is_empty() {
+        let (schema, mut keys) = (&table.schema(), Vec::<OrderKey>::new());
+        if !table.clustering().is_empty() {
             bail!(
                 InvalidInput,
                 "it is ordered by its clustering columns; to change them, use ALTER TABLE … CLUSTER BY"
@@ -126,12 +125,12 @@ impl Order {
     }
 
     /// The order given by a table's clustering columns, if it has any.
-    pub(super) fn of_clustering(table: &Definition) -> Option<Arc<Self>> {
-        let schema = &table.schema;
+    pub(super) fn of_clustering(table: &dyn TableDefinition) -> Option<Arc<Self>> {
+        let schema = &table.schema();
         let find = |path: &Vec<String>| {
             OrderKey::find(schema.physical.fields(), &(path.clone(), Self::ASCENDING), schema)
         };
-        let keys = table.clustering.iter().filter_map(find).filter(|key| !key.kind.is_nested());
+        let keys = table.clustering().iter().filter_map(find).filter(|key| !key.kind.is_nested());
         let keys: Vec<_> = keys.take(MAX_DIMENSIONS).collect();
         (!keys.is_empty()).then(|| Self::new(keys, true))
     }
@@ -149,8 +148,8 @@ impl Order {
     }
 
     /// The entry for this order in a commit's `operationParameters`.
-    pub(super) fn parameter(&self, table: &Definition) -> (&'static str, String) {
-        let name = match (table.clustering.is_empty(), self.is_curve) {
+    pub(super) fn parameter(&self, table: &dyn TableDefinition) -> (&'static str, String) {
+        let name = match (table.clustering().is_empty(), self.is_curve) {
             (false, _) => "clusterBy",
             (_, true) => "zOrderBy",
             _ => "sortBy",

@@ -6,9 +6,7 @@ use std::sync::Arc;
 use datafusion::error::Result;
 
 use super::order::Order;
-use crate::delta::log::FileFilter;
-use crate::delta::protocol::definition::Definition;
-use crate::delta::protocol::tags;
+use crate::table::{FileFilter, TableDefinition, tags};
 
 /// The share of a file's rows that must be deleted for it to be worth rewriting.
 pub(crate) const DEFAULT_THRESHOLD: f64 = 0.1;
@@ -47,11 +45,11 @@ pub(crate) struct Policy {
 
 impl Policy {
     /// The default policy, from the table's properties and clustering columns.
-    pub(crate) fn of(table: &Definition) -> Result<Self> {
+    pub(crate) fn of(table: &dyn TableDefinition) -> Result<Self> {
         Ok(Self {
-            target_size: table.properties().target_file_size()?,
+            target_size: table.target_file_size()?,
             threshold: Some(DEFAULT_THRESHOLD),
-            max_pending: table.properties().max_pending()?,
+            max_pending: table.max_pending()?,
             purge: Purge::No,
             min_files: Some(2),
             joins_in_tiers: false,

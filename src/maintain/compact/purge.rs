@@ -8,13 +8,9 @@ use datafusion::arrow::datatypes::{DataType, Fields};
 use datafusion::error::Result;
 use futures::{StreamExt, TryStreamExt, stream};
 
-use crate::delta::log::Snapshot;
-use crate::delta::protocol::action::FileAction;
-use crate::delta::protocol::definition::Definition;
-use crate::delta::protocol::file_rows::FileRows;
-use crate::delta::protocol::schema::ColumnMapping;
 use crate::engine::memory::Budget;
 use crate::scan::open_parquet;
+use crate::table::{FileAction, FileRows, TableSnapshot};
 use crate::types::{Matching, is_variant};
 
 /// How many footers are requested from an object store at once.
@@ -25,31 +21,22 @@ const REMOTE_FOOTERS: usize = 8;
 pub(super) async fn with_hidden_values(
     files: &RecordBatch,
     chosen: &BooleanBuffer,
-    base: &Arc<Snapshot>,
+    base: &Arc<TableSnapshot>,
     budget: &Budget,
 ) -> Result<BooleanBuffer> {
-    let (table, has_dropped) =
-        (base.definition.with_row_ids(), may_have_dropped(&base.definition)?);
-    let table = &table.schema;
+    let (tracked, has_dropped) = (base.with_row_ids()?, base.definition.may_have_dropped_fields()?);
+    let table = tracked.definition.schema();
     let inspect = |(file, is_chosen): (FileAction, bool)| async move {
         if file.deletion_vector.is_some() || !is_chosen || !has_dropped {
             return Ok(file.deletion_vector.is_some());
         }
         let stored = open_parquet(&base.store, &file, budget).await?.fields(|_| false)?;
-        Result::Ok(has_other_fields(&stored, table.physical.fields(), table.matching()))
+        Result::Ok(has_other_fields(&stored, table.physical.fields(), table.matching))
     };
     let at_once = if base.store.is_local() { 1 } else { REMOTE_FOOTERS };
     let files = stream::iter(FileRows(files).actions().zip(chosen)).boxed();
     let found: Result<Vec<bool>> = files.map(inspect).buffered(at_once).boxed().try_collect().await;
     found.map(BooleanBuffer::from)
-}
-
-/// Whether a column may have been dropped. That needs column mapping, and leaves the schema with
-/// fewer fields than the highest column id.
-fn may_have_dropped(table: &Definition) -> Result<bool> {
-    let mut fields = 0;
-    table.schema.delta.clone().for_each_field(&mut |field| fields += u32::from(field.has_id()));
-    Ok(table.schema.mapping != ColumnMapping::None && table.properties().max_column_id()? != fields)
 }
 
 /// Whether the file's fields, `stored`, include one at any depth that the table's, `wanted`, lack.

@@ -15,12 +15,10 @@ use super::order::{Order, RowSort};
 use super::policy::Policy;
 use super::rewrite_plan::{PlannedRewrite, RewritePlan};
 use super::roles::FileRole;
-use crate::delta::log::Snapshot;
-use crate::delta::protocol::action::{FileAction, StringMap};
-use crate::delta::protocol::{file_rows, tags};
 use crate::engine::exec::{Batches, Emitter, Meter, Operator, Run, produce};
 use crate::maintain::context::is_past;
-use crate::scan::{FileReader, FileTask, ReadAhead, ZonelessValues};
+use crate::scan::{FileReader, FileTask, ReadAhead};
+use crate::table::{FileAction, StringMap, TableSnapshot, file_rows, tags};
 use crate::write::{FileOptions, WriteKind, Writer};
 
 /// Rewrites files from a rewrite plan until it is time to commit. It produces a `remove` for each
@@ -39,7 +37,7 @@ use crate::write::{FileOptions, WriteKind, Writer};
 /// The operator holds the pages and deletion vectors of the files being read, a [`Writer`]'s
 /// buffers, and a [`RowSort`], which spills.
 pub(super) struct RewriteExec {
-    pub base: Arc<Snapshot>,
+    pub base: Arc<TableSnapshot>,
     pub policy: Policy,
     pub rewrite_plan: Arc<RewritePlan>,
     pub range: Range<usize>,
@@ -173,9 +171,8 @@ impl RewriteExec {
         writer
             .begin(if is_alone { self.packing_alone(first) } else { FileOptions::default() })
             .await?;
-        let zoneless = ZonelessValues::new(&self.base.definition, &self.parent);
-        zoneless.note(&file_rows::encode(&[first.row.file()])?)?;
-        writer.keep_spellings(&zoneless);
+        writer.partitioner = self.base.definition.partitioner(&self.parent);
+        writer.partitioner.note_rewritten(&file_rows::encode(&[first.row.file()])?)?;
         let Some(order) = self.policy.order.as_ref().filter(|_| first.role == FileRole::Joined)
         else {
             return Ok(Bin { deadline: self.deadline, ..Bin::default() });
@@ -187,7 +184,7 @@ impl RewriteExec {
                 .map(|end| Instant::now() + end.saturating_duration_since(Instant::now()) / parts)
         };
         let curve = self.curve(order, position, part_way(4)).await?;
-        let (schema, budget) = (&self.base.definition.schema.logical, &self.parent.budget);
+        let (schema, budget) = (&self.base.definition.schema().logical, &self.parent.budget);
         let sort = RowSort::try_new(order, curve, schema, budget)?;
         Ok(Bin { sort: Some(sort), deadline: part_way(2), ..Bin::default() })
     }
@@ -235,7 +232,7 @@ impl RewriteExec {
     async fn write_sorted(&self, bin: Bin, is_cut: bool, writer: &mut Writer) -> Result<()> {
         let (Some(sort), Some(order)) = (bin.sort, &self.policy.order) else { return Ok(()) };
         let tags = [(tags::ORDER, order.tag.clone()), (tags::SORT, fastrand::u64(1..).to_string())];
-        let is_clustered = !self.base.definition.clustering.is_empty();
+        let is_clustered = !self.base.definition.clustering().is_empty();
         let packing = FileOptions {
             size: None,
             is_final: is_cut,

@@ -9,9 +9,9 @@ use super::candidate;
 use super::candidate::{Candidate, RANK, Row};
 use super::policy::Policy;
 use super::roles::{FileRole, Group};
-use crate::delta::protocol::file_rows;
 use crate::engine::memory::{Budget, Share, Sorter, Spool, batch};
 use crate::pause::pause;
+use crate::table::file_rows;
 
 /// First the files that are rewritten alone, by rank, and then those to compact together, a
 /// partition at a time. Each list holds a thirty-second of the memory limit, and spills.

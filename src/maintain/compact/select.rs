@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::array::{ArrayRef, BinaryArray, BooleanArray, RecordBatch, new_null_array};
+use datafusion::arrow::array::{ArrayRef, BinaryArray, RecordBatch, new_null_array};
 use datafusion::arrow::buffer::BooleanBuffer;
 use datafusion::arrow::compute::concat_batches;
 use datafusion::arrow::datatypes::DataType;
@@ -10,22 +10,16 @@ use datafusion::arrow::row::{RowConverter, SortField};
 use datafusion::error::Result;
 use futures::TryStreamExt;
 
-use super::candidate::{Candidate, GROUP, RANK, ROW_LOCATION};
+use super::candidate::{Candidate, GROUP, PLACE, RANK};
 use super::cover::{Cover, Item};
 use super::neighbours::LayoutKey;
 use super::policy::{Policy, Purge};
 use super::rewrite_plan::RewritePlan;
 use super::{candidate, purge};
-use crate::delta::log::Snapshot;
-use crate::delta::protocol::action::FileAction;
-use crate::delta::protocol::backlog::Backlog;
-use crate::delta::protocol::file_rows;
-use crate::delta::protocol::file_rows::FileRows;
 use crate::engine::exec::{Batches, Run};
 use crate::engine::memory::{Budget, Share, Sorter, Spool, batch};
 use crate::pause::pause;
-use crate::scan::partition_batch;
-use crate::types::has_offset;
+use crate::table::{Backlog, FileAction, FileRows, TableDefinition, TableSnapshot, file_rows};
 
 /// How many candidates are sampled to find their [`LayoutKey`].
 const SAMPLE_FILES: usize = 1024;
@@ -60,7 +54,7 @@ pub(crate) struct TableTotals {
 /// Each sort holds an eighth of the memory limit, and each list between sorts a thirty-second.
 pub(crate) struct Select<'a> {
     pub policy: &'a Policy,
-    pub base: &'a Arc<Snapshot>,
+    pub base: &'a Arc<TableSnapshot>,
     /// Files modified after this time, in milliseconds, are not selected.
     pub up_to: i64,
     /// Whether the work has a deadline. Without compaction, small files are then grouped by their
@@ -71,16 +65,16 @@ pub(crate) struct Select<'a> {
 }
 
 impl<'a> Select<'a> {
-    pub(crate) fn new(policy: &'a Policy, base: &'a Arc<Snapshot>, run: &'a Run) -> Self {
+    pub(crate) fn new(policy: &'a Policy, base: &'a Arc<TableSnapshot>, run: &'a Run) -> Self {
         let (budget, max_sort_bytes) = (&run.budget, run.settings().max_sort_bytes);
         Self { policy, base, up_to: i64::MAX, has_deadline: false, max_sort_bytes, budget }
     }
 
     pub(crate) async fn run(&self, mut files: Batches) -> Result<(TableTotals, RewritePlan)> {
-        let policy = self.policy;
+        let (policy, table) = (self.policy, &*self.base.definition);
         let ranks =
             policy.max_pending.is_some() || !policy.compacts() && policy.max_files.is_some();
-        let in_place = vec![GROUP, ROW_LOCATION, file_rows::MODIFICATION_TIME, file_rows::PATH];
+        let in_place = vec![GROUP, PLACE, file_rows::MODIFICATION_TIME, file_rows::PATH];
         let mut by_place = self.sorter(in_place)?;
         let mut by_rank = self.sorter(vec![RANK, file_rows::PATH])?;
         let sorter = if ranks { &mut by_rank } else { &mut by_place };
@@ -98,14 +92,16 @@ impl<'a> Select<'a> {
         }
         let sample = concat_batches(&candidate::schema(), &sample)?;
         let key = match policy.order.is_none() && sampled > 1 {
-            true => {
-                LayoutKey::find(&sample.slice(0, sampled.min(SAMPLE_FILES)), &self.base.definition)?
-            }
+            true => LayoutKey::find(&sample.slice(0, sampled.min(SAMPLE_FILES)), table)?,
             false => None,
         };
-        sorter.push(place(sample, key.as_ref())?)?;
+        sorter.push(place(sample, key.as_ref(), table)?)?;
         while let Some(files) = files.try_next().await? {
-            sorter.push(place(self.candidates(&files, &mut totals).await?, key.as_ref())?)?;
+            sorter.push(place(
+                self.candidates(&files, &mut totals).await?,
+                key.as_ref(),
+                table,
+            )?)?;
         }
         drop(files);
 
@@ -144,7 +140,7 @@ impl<'a> Select<'a> {
         };
         let mut candidates = vec![];
         let is_candidate = |(row, file): (usize, FileAction)| {
-            let rows = file.stored_rows();
+            let rows = self.base.definition.stored_rows(&file);
             let mut candidate = Candidate::of(&file, rows, policy);
             candidate.is_due |= purged.value(row);
             totals.add(&candidate, rows);
@@ -177,18 +173,11 @@ impl<'a> Select<'a> {
         candidate::encode(&[files.columns(), &ours].concat(), &candidates)
     }
 
-    /// Each file's partition, as comparable bytes. A timestamp logged without a zone is kept apart
-    /// from one with a zone, since another engine may treat them as different partitions.
+    /// Each file's partition, as comparable bytes.
     fn partitions(&self, files: &RecordBatch) -> Result<BinaryArray> {
-        let table = &self.base.definition.schema;
-        let values = partition_batch(files, table)?;
-        if values.num_columns() == 0 {
+        let keys = self.base.definition.partition_keys(files)?;
+        if keys.is_empty() {
             return Ok(BinaryArray::new_null(files.num_rows()));
-        }
-        let mut keys = values.columns().to_vec();
-        for column in table.instant_partition_columns() {
-            let texts = FileRows(files).partition_values(table.physical.field(column).name());
-            keys.push(Arc::new(BooleanArray::from_iter(texts.map(|text| text.map(has_offset)))));
         }
         let kinds = keys.iter().map(|column| SortField::new(column.data_type().clone()));
         Ok(RowConverter::new(kinds.collect())?.convert_columns(&keys)?.try_into_binary()?)
@@ -235,11 +224,15 @@ impl<'a> Select<'a> {
     }
 }
 
-/// Fills the `ROW_LOCATION` column from the layout key, and drops the statistics, which are now unused.
-fn place(candidates: RecordBatch, key: Option<&LayoutKey>) -> Result<RecordBatch> {
+/// Fills the `PLACE` column from the layout key, and drops the statistics, which are now unused.
+fn place(
+    candidates: RecordBatch,
+    key: Option<&LayoutKey>,
+    table: &dyn TableDefinition,
+) -> Result<RecordBatch> {
     let mut columns = candidates.columns().to_vec();
     if let Some(key) = key {
-        columns[ROW_LOCATION] = Arc::new(key.places(&candidates)?);
+        columns[PLACE] = Arc::new(key.places(&candidates, table)?);
     }
     columns[file_rows::STATS] = new_null_array(&DataType::Utf8View, candidates.num_rows());
     Ok(RecordBatch::try_new(candidates.schema(), columns)?)

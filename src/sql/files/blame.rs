@@ -6,7 +6,8 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::array::{ArrayRef, AsArray, RecordBatch, make_comparator};
+use datafusion::arrow::array::{ArrayRef, AsArray, RecordBatch, UInt64Array, make_comparator};
+use datafusion::arrow::compute::take_record_batch;
 use datafusion::arrow::datatypes::{DataType, Field, Schema};
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::common::{Column, DFSchema, plan_datafusion_err};
@@ -42,12 +43,7 @@ pub(crate) async fn blame(
             return at_place(error, &place);
         }
     }
-    match &uses.files[..] {
-        [(only, _)] if !Error::refused_row(&error).is_empty() => {
-            at_place(error, &format!("'{}'", only.survey.source.location))
-        }
-        _ => error,
-    }
+    error
 }
 
 /// `expr`, which is over `inputs`, as an expression over the columns of `table` alone.
@@ -140,7 +136,9 @@ async fn find(
     let clues = clues(Error::refused_row(error), uses, table, state)?;
     let must_fit = |clue: &Clue| clue.refused.is_none_or(|value| value.is_at_fault);
     if clues.iter().any(|clue| must_fit(clue) && clue.exprs.is_empty()) {
-        return Ok(None);
+        // The value comes from several rows or relations.
+        let is_clear = uses.files.len() == 1 && !Error::refused_row(error).is_empty();
+        return Ok(is_clear.then(|| format!("'{}'", table.survey.source.location)));
     }
     let place = Arc::new(Field::new(ROW_LOCATION, DataType::Utf8, true));
     let schema = Schema::new(Vec::from_iter(table.schema.fields().iter().cloned().chain([place])));
@@ -206,7 +204,9 @@ fn evaluate(
                 .into_iter()
                 .filter(|(_, count, _)| *count > 0)
                 .try_for_each(|(start, count, marks)| {
-                    evaluate(expr, &rows.slice(start, count), marks, visit)
+                    // A slice of lists would keep the items of the other rows, and a cast would fail on those.
+                    let half = UInt64Array::from_iter_values((start as u64..).take(count));
+                    evaluate(expr, &take_record_batch(rows, &half)?, marks, visit)
                 })
         }
         values => visit(values, marks),

@@ -103,8 +103,8 @@ impl Uses {
         self.has_file_in_subquery || self.query.as_ref().is_none_or(stops)
     }
 
-    /// The tables of files, with the types that their columns are stored as.
-    pub(super) fn fitted_tables(&self) -> Result<Vec<FileTable>> {
+    /// Those of some tables of files that the statement uses, with the types that their columns are stored as.
+    pub(super) fn fitted_tables(&self, tables: &[FileTable]) -> Result<Vec<FileTable>> {
         let fit = |(table, uses): &(FileTable, Vec<Use>)| {
             let (survey, mut table, mut fields) = (&table.survey, table.clone(), vec![]);
             for (at, (field, own)) in survey.fields.iter().zip(uses).enumerate() {
@@ -118,7 +118,10 @@ impl Uses {
             }
             Ok(FileTable { schema: Arc::new(Schema::new(fields)), ..table })
         };
-        self.files.iter().map(fit).collect()
+        let is_wanted = |(own, _): &&(FileTable, _)| {
+            tables.iter().any(|it| Arc::ptr_eq(&it.survey, &own.survey))
+        };
+        self.files.iter().filter(is_wanted).map(fit).collect()
     }
 
     /// Takes note of a value that goes into `column`, if the table has that.

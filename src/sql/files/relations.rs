@@ -22,6 +22,8 @@ use crate::zone::Zone;
 pub(crate) struct FileRelations {
     /// Whether the statement's other relations would give the same rows again, as a stream may not.
     pub is_repeatable: bool,
+    /// Whether the statement reads a temporary view of files, which has settled their types.
+    pub has_view: bool,
     may_sample: bool,
     /// The surveys of this plan and of earlier ones, whose listings are used again, since a pipe
     /// can be opened only once.
@@ -38,6 +40,7 @@ impl FileRelations {
         let (fitted, uses) = Default::default();
         Self {
             is_repeatable: true,
+            has_view: false,
             may_sample: true,
             surveys: vec![],
             tables: vec![],
@@ -98,7 +101,7 @@ impl FileRelations {
     }
 
     pub(crate) fn is_empty(&self) -> bool {
-        self.tables.is_empty()
+        self.tables.is_empty() && !self.has_view
     }
 
     pub(crate) fn is_sampled(&self) -> bool {
@@ -124,7 +127,7 @@ impl FileRelations {
     /// Notes the `uses` of a write. Its next plan reads text as the types that it is stored as.
     pub(crate) fn fit(&self, uses: Uses) -> Result<()> {
         if self.fitted.get().is_none() {
-            let _ = self.fitted.set(uses.fitted_tables()?);
+            let _ = self.fitted.set(uses.fitted_tables(&self.tables)?);
         }
         *self.uses.lock() = Some(Arc::new(uses));
         Ok(())

@@ -14,16 +14,16 @@ use serde_json::json;
 
 use super::arguments::Arguments;
 use super::open::open;
-use crate::delta::log::{CommitInfo, ReplayExec, Snapshot};
-use crate::delta::protocol::file_rows::FileRows;
-use crate::delta::protocol::schema::TableSchema;
+use crate::delta::log::{CommitInfo, Snapshot};
+use crate::delta::protocol::definition::Definition;
 use crate::engine::exec::{Batches, Emitter, Operator, Run, produce};
 use crate::provider::Deferred;
+use crate::table::{FileRows, ReplayExec};
 
 pub(super) fn detail(arguments: Arguments, _: &SessionState) -> Result<Arc<dyn TableProvider>> {
     let plan = |state| async move {
         let snapshot = open(&state, arguments.table()).await?.last_seen();
-        let files = ReplayExec { stats: false, ..ReplayExec::of(&snapshot) }.over(vec![]);
+        let files = ReplayExec { stats: false, ..snapshot.replay() }.over(vec![]);
         Ok(DetailExec { snapshot }.over(vec![files]))
     };
     Ok(Arc::new(Deferred::new(schema(), plan)))
@@ -74,8 +74,7 @@ impl DetailExec {
         };
         let (metadata, protocol) = (&definition.metadata, &definition.protocol);
         let micros = |millis: Option<i64>| millis?.checked_mul(1000);
-        let clustering =
-            definition.clustering.iter().map(|path| logical_name(&definition.schema, path));
+        let clustering = definition.clustering.iter().map(|path| logical_name(definition, path));
         let row = json!({
             "format": "delta",
             "id": metadata.id,
@@ -99,8 +98,8 @@ impl DetailExec {
     }
 }
 
-fn logical_name(table: &TableSchema, physical: &[String]) -> String {
-    let mut fields = table.delta.fields();
+fn logical_name(table: &Definition, physical: &[String]) -> String {
+    let mut fields = table.columns.fields();
     let name = |stored: &String| {
         let field = fields.iter().find(|field| field.physical_name(table.mapping) == stored);
         fields = field.map_or(&[], |field| field.kind.fields());

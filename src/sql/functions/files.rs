@@ -16,15 +16,14 @@ use futures::StreamExt;
 
 use super::arguments::Arguments;
 use super::open::open_now;
-use crate::delta::log::ReplayExec;
 use crate::delta::protocol::definition::Definition;
-use crate::delta::protocol::file_rows;
-use crate::delta::protocol::file_rows::FileRows;
-use crate::delta::protocol::stats::{ColumnStats, FileStats, Leaf, num_records};
+use crate::delta::protocol::stats::num_records;
 use crate::engine::exec::{Batches, Operator, Run};
 use crate::engine::memory::batch;
 use crate::provider::Table;
-use crate::scan::partition_batch;
+use crate::table::{
+    ColumnStats, FileRows, FileStats, Leaf, ReplayExec, file_rows, partition_batch,
+};
 
 pub(super) fn files(arguments: Arguments, state: &SessionState) -> Result<Arc<dyn TableProvider>> {
     let table = open_now(&arguments, state)?;
@@ -149,7 +148,7 @@ impl TableProvider for FilesTable {
             columns.parts = projection.iter().map(|&at| columns.parts[at].clone()).collect();
         }
         let stats = columns.has(&BOUNDS) || columns.has(&[StatsPart::Rows]);
-        let replay = ReplayExec { stats, ..ReplayExec::of(&snapshot) }.over(vec![]);
+        let replay = ReplayExec { stats, ..snapshot.replay() }.over(vec![]);
         Ok(DescribeFilesExec { definition: Arc::clone(&snapshot.definition), columns }
             .over(vec![replay]))
     }
@@ -186,7 +185,7 @@ impl DescribeFilesExec {
                     )));
                 }
                 StatsPart::Partition => {
-                    partition_batch(files, &self.definition.schema)?.columns().to_vec()
+                    partition_batch(files, &*self.definition)?.columns().to_vec()
                 }
                 StatsPart::Min => bounds(|stats| stats.min.clone()),
                 StatsPart::Max => bounds(|stats| stats.max.clone()),

@@ -8,14 +8,18 @@ use super::Provided;
 use super::arguments::Arguments;
 use super::maintenance_call::MaintenanceCall;
 use super::open::open;
+use crate::delta::maintenance::{ERASE_STEPS, ListExpiredExec};
 use crate::engine::exec::Operator;
 use crate::error::{error, in_table};
-use crate::maintain::{ERASE_STEPS, HealthExec, ListExpiredExec, Purge, ReportLayout, Step};
+use crate::maintain::{HealthExec, Purge, ReportLayout, Step};
 use crate::provider::Deferred;
 
 pub(super) fn health(arguments: Arguments, _: &SessionState) -> Provided {
     let plan = |state| async move {
-        Ok(HealthExec::plan(open(&state, arguments.table()).await?.last_seen(), arguments.table()))
+        Ok(HealthExec::plan(
+            open(&state, arguments.table()).await?.last_seen().to_table(),
+            arguments.table(),
+        ))
     };
     Ok(Arc::new(Deferred::new(HealthExec::report_schema(), plan)))
 }

@@ -20,7 +20,6 @@ use datafusion::sql::sqlparser::tokenizer::Token;
 use super::Provided;
 use super::arguments::Arguments;
 use super::open::open;
-use crate::delta::log::FileFilter;
 use crate::delta::protocol::properties::parse_size;
 use crate::error::{bail, in_table};
 use crate::maintain::{
@@ -32,6 +31,7 @@ use crate::semantics::Semantics;
 use crate::sql::parse::{Rewrite, RewriteKind, parse_condition, path};
 use crate::sql::repair::{prepare_for_sql, repair};
 use crate::sql::syntax::{Node, quoted, walk};
+use crate::table::FileFilter;
 use crate::types::field_named;
 
 /// The options of any such function. Each is given only those that it takes.
@@ -95,7 +95,9 @@ impl MaintenanceCall {
 
     /// Some steps, whose rewriting leaves no deleted row or dropped column in the table's files.
     pub(crate) fn purging(purge: Purge, steps: &[Step]) -> Self {
-        Self { steps: steps.to_vec(), purge, ..Self::default() }
+        let retention =
+            if purge == Purge::Everything { Retention::ERASURE } else { Retention::default() };
+        Self { steps: steps.to_vec(), purge, retention, ..Self::default() }
     }
 
     /// A plan that returns what `lake_maintain` does.
@@ -176,10 +178,10 @@ impl MaintenanceCall {
     ) -> Result<Arc<dyn ExecutionPlan>> {
         let Self { steps, retention, max_time, is_dry, max_files, .. } = self;
         let base = table.last_seen().in_zone(state.config_options())?;
-        let own = Policy::of(&base.definition)?;
+        let own = Policy::of(&*base.definition)?;
         let order = self
             .order
-            .map(|(columns, is_curve)| Order::try_new(&columns, is_curve, &base.definition));
+            .map(|(columns, is_curve)| Order::try_new(&columns, is_curve, &*base.definition));
         let policy = Policy {
             target_size: self.target_size.unwrap_or(own.target_size),
             threshold: self.threshold.or(self.default_threshold),
@@ -191,8 +193,8 @@ impl MaintenanceCall {
             ..own
         };
         MaintainExec {
-            log: Arc::clone(&table.log),
-            base,
+            keeper: Arc::clone(&table.log) as _,
+            base: base.to_table(),
             steps,
             policy,
             retention,
@@ -255,7 +257,7 @@ fn plan_filter(
         let columns = definition.metadata.partition_columns.join(", ");
         bail!(InvalidInput, "the filter may use only partition columns, which are [{columns}]");
     }
-    Ok(FileChooser::try_new(definition, &[filter], &[])?.into_filter())
+    Ok(FileChooser::try_new(&(Arc::clone(definition) as _), &[filter], &[])?.into_filter())
 }
 
 /// Plans a condition on a table's columns, whose names may be in any letter case.

@@ -10,13 +10,13 @@ use tokio::runtime::{Builder, Handle};
 
 use super::arguments::Arguments;
 use crate::catalog::{SchemaFolder, StoredViewContext, Warehouse, nearest_table};
+use crate::delta::change_feed::ChangesExec;
 use crate::delta::log::{Snapshot, oldest_version, version_at};
-use crate::delta::protocol::Version;
 use crate::delta::protocol::partition::parse_instant;
 use crate::engine::exec::Operator;
 use crate::error::{ErrorKind, bail, error, in_table};
 use crate::provider::{Deferred, Table, budget};
-use crate::scan::ChangesExec;
+use crate::table::Version;
 use crate::zone::Zone;
 
 /// A session extension that says planning is off the runtime's threads, so that it may wait on it.

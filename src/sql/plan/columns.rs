@@ -8,11 +8,11 @@ use datafusion::sql::sqlparser::ast::{
 
 use super::planner::SqlPlanner;
 use crate::delta::protocol::rules;
-use crate::delta::protocol::rules::Identity;
 use crate::delta::protocol::types::{DeltaField, DeltaType};
 use crate::dml::to_spark_sql;
 use crate::error::{bail, error};
 use crate::sql::types::to_type;
+use crate::table::Identity;
 
 /// A CHECK constraint's name, if it has one, and its condition.
 pub(super) type NamedCheck = (Option<String>, String);

@@ -15,11 +15,13 @@ use datafusion::sql::sqlparser::ast::TableConstraint;
 use super::columns::{to_check, to_column};
 use super::planner::SqlPlanner;
 use crate::catalog::SchemaFolder;
+use crate::delta::commands::cast_generated_columns;
+use crate::delta::commit::Work;
 use crate::delta::log::{Log, Snapshot};
 use crate::delta::protocol::draft::NewTable;
 use crate::delta::protocol::types::DeltaField;
-use crate::delta::transaction::{report_schema, skip_creation};
-use crate::dml::{COUNT, Insert, cast_generated_columns};
+use crate::delta::transaction::skip_creation;
+use crate::dml::{COUNT, Insert};
 use crate::error::{Error, ErrorKind, bail, in_table};
 use crate::provider::{Deferred, Inputs, Table, Write, budget};
 use crate::semantics::assign;
@@ -27,6 +29,7 @@ use crate::settings::Settings;
 use crate::sql::files::{Uses, check_header};
 use crate::sql::parse::{CreateTable, Explain};
 use crate::storage::Store;
+use crate::table::report_schema;
 
 /// A CREATE TABLE whose columns and query have been planned.
 pub(crate) struct Create {
@@ -304,9 +307,8 @@ impl Create {
             let inputs = Inputs::try_new(state, &log.store, false)?;
             let planner = inputs.planner(None);
             let work = async {
-                Insert::create(&log, definition, None, query.is_some(), planner)?
-                    .plan(query, planner)
-                    .await
+                let insert = Insert::create(definition, None, query.is_some(), planner)?;
+                Work::of(insert.plan(query, planner).await?, &log, None)
             };
             Ok(work.await.map_err(|error| in_table(error, log.name()))?.commit(COUNT, None))
         };
@@ -323,7 +325,9 @@ fn fit_files(query: &LogicalPlan, table: Option<&NewTable>, planner: &SqlPlanner
         return planner.scope.files.fit(Uses::of_rows(query, [], true)?);
     };
     let columns = table.clone().define(None)?.schema.logical.fields().clone();
-    check_header(query, &Vec::from_iter(columns.iter().map(|own| own.name().clone())), false)?;
+    if !planner.scope.files.has_view {
+        check_header(query, &Vec::from_iter(columns.iter().map(|own| own.name().clone())), false)?;
+    }
     planner.scope.files.fit(Uses::of_rows(query, columns.iter().map(Some), false)?)
 }
 

@@ -37,11 +37,13 @@ pub(super) async fn plan(
     };
     let (rows, snapshot) = (values::bare(planner.query(query).await?), table.last_seen());
     let name_rows = || {
-        let (table, merges_schema) = (&snapshot.definition, planner.merges_schema());
+        let (table, merges_schema) = (&*snapshot.definition, planner.merges_schema());
         let is_listed = !columns.is_empty();
         let names = destinations(&rows, columns, is_named, table, merges_schema)?;
         if !planner.scope.files.is_empty() {
-            check_header(&rows, &names, is_listed)?;
+            if !planner.scope.files.has_view {
+                check_header(&rows, &names, is_listed)?;
+            }
             let columns = names.iter().map(|name| field_named(table.schema.logical.fields(), name));
             planner.scope.files.fit(Uses::of_rows(&rows, columns, merges_schema)?)?;
         }

@@ -1,26 +1,22 @@
-//! The identifiers of a syntax tree that name or define a relation, a column or a field.
+//! The identifiers of a syntax tree that name or define a relation or a column.
 
 use datafusion::sql::sqlparser::ast::{
-    AccessExpr, ArrayElemTypeDef, Assignment, AssignmentTarget, DataType, Expr, Function, Ident,
-    Join, JoinConstraint, MergeAction, ObjectName, ObjectNamePart, OneOrManyWithParens,
-    PipeOperator, SelectItem, SelectItemQualifiedWildcardKind, Statement, TableAlias, TableFactor,
-    TableWithJoins, UpdateTableFromKind, WindowType,
+    AccessExpr, Assignment, AssignmentTarget, Expr, Function, Ident, Join, JoinConstraint,
+    MergeAction, ObjectName, ObjectNamePart, OneOrManyWithParens, PipeOperator, SelectItem,
+    SelectItemQualifiedWildcardKind, Statement, TableAlias, TableFactor, TableWithJoins,
+    UpdateTableFromKind, WindowType,
 };
 
 use crate::sql::syntax::{Node, excluded, join_constraint};
 
 #[derive(Debug, Clone, Copy)]
-pub(super) enum Role<'a> {
+pub(super) enum Role {
     /// A part of a relation's name, or a word before a dot, which may be one.
     Relation,
-    /// A word after this one and a dot.
-    Member(&'a str),
-    /// A column, a window, or the parameter of a lambda.
+    /// A column, a window, or the parameter of a lambda. After a dot it may be a struct's field.
     Column,
     /// The alias of an item of a select list.
     Alias,
-    /// A key of `{key: value}`.
-    Key,
 }
 
 type Each<'a> = &'a mut dyn FnMut(&mut Ident, Role);
@@ -49,7 +45,7 @@ pub(super) fn of_node(node: Node, each: Each) {
         }
         Node::Query(query) => query.pipe_operators.iter_mut().for_each(|own| of_pipe(own, each)),
         Node::Statement(statement) => of_statement(statement, each),
-        // The fields of `(x).a.b` are expressions too, so their parent must come after them.
+        // The root of `t.l[1]` is an expression too, and must end up with the role that it has here.
         Node::ExprEnd(expr) => of_expr(expr, each),
         _ => {}
     }
@@ -85,21 +81,15 @@ fn of_statement(statement: &mut Statement, each: Each) {
 
 fn of_expr(expr: &mut Expr, each: Each) {
     match expr {
-        Expr::Identifier(name) | Expr::Named { name, .. } => each(name, Role::Column),
-        Expr::CompoundIdentifier(path) => of_path(path.iter_mut().map(Some), each),
+        Expr::Identifier(name) => each(name, Role::Column),
+        Expr::CompoundIdentifier(path) => of_path(path.iter_mut(), each),
         Expr::CompoundFieldAccess { root, access_chain } => {
-            let steps = access_chain
-                .iter_mut()
-                .map(|step| if let AccessExpr::Dot(own) = step { Some(own) } else { None });
-            let path = [Some(&mut **root)].into_iter().chain(steps);
-            of_path(
-                path.map(
-                    |step| if let Some(Expr::Identifier(name)) = step { Some(name) } else { None },
-                ),
-                each,
-            )
+            if let (Expr::Identifier(name), [AccessExpr::Dot(_), ..]) =
+                (&mut **root, &access_chain[..])
+            {
+                each(name, Role::Relation);
+            }
         }
-        Expr::Dictionary(fields) => fields.iter_mut().for_each(|own| each(&mut own.key, Role::Key)),
         Expr::Lambda(lambda) => match &mut lambda.params {
             OneOrManyWithParens::One(only) => each(&mut only.name, Role::Column),
             OneOrManyWithParens::Many(all) => {
@@ -109,34 +99,17 @@ fn of_expr(expr: &mut Expr, each: Each) {
         Expr::Function(Function { over: Some(WindowType::NamedWindow(name)), .. }) => {
             each(name, Role::Column)
         }
-        Expr::Cast { data_type, .. } => of_type(data_type, each),
         _ => {}
     }
 }
 
-/// `None` stands for a step that is not a name, such as a subscript.
-fn of_path<'a>(path: impl Iterator<Item = Option<&'a mut Ident>>, each: Each) {
-    let (mut path, mut parent) = (path.peekable(), None::<&Ident>);
-    while let Some(mut step) = path.next() {
-        let first =
-            if matches!(path.peek(), Some(Some(_))) { Role::Relation } else { Role::Column };
-        let role = parent.map_or(first, |parent| Role::Member(&parent.value));
-        step.iter_mut().for_each(|name| each(name, role));
-        parent = step.map(|name| &*name);
+fn of_path<'a>(path: impl Iterator<Item = &'a mut Ident>, each: Each) {
+    let mut path = Vec::from_iter(path);
+    if let [first, _, ..] = &mut path[..] {
+        each(first, Role::Relation);
+        path.remove(0);
     }
-}
-
-fn of_type(kind: &mut DataType, each: Each) {
-    match kind {
-        DataType::Struct(fields, _) => fields.iter_mut().for_each(|field| {
-            field.field_name.iter_mut().for_each(|name| each(name, Role::Column));
-            of_type(&mut field.field_type, each);
-        }),
-        DataType::Array(
-            ArrayElemTypeDef::AngleBracket(item) | ArrayElemTypeDef::SquareBracket(item, _),
-        ) => of_type(item, each),
-        _ => {}
-    }
+    path.into_iter().for_each(|name| each(name, Role::Column));
 }
 
 fn of_item(item: &mut SelectItem, each: Each) {
@@ -202,15 +175,15 @@ fn of_alias(alias: &mut TableAlias, each: Each) {
 }
 
 fn of_relation(name: &mut ObjectName, each: Each) {
-    parts(name).flatten().for_each(|part| each(part, Role::Relation));
+    parts(name).for_each(|part| each(part, Role::Relation));
 }
 
 fn of_column(name: &mut ObjectName, each: Each) {
     of_path(parts(name), each);
 }
 
-fn parts(name: &mut ObjectName) -> impl Iterator<Item = Option<&mut Ident>> {
-    name.0
-        .iter_mut()
-        .map(|part| if let ObjectNamePart::Identifier(own) = part { Some(own) } else { None })
+fn parts(name: &mut ObjectName) -> impl Iterator<Item = &mut Ident> {
+    name.0.iter_mut().filter_map(|part| {
+        if let ObjectNamePart::Identifier(own) = part { Some(own) } else { None }
+    })
 }

@@ -19,8 +19,9 @@ use crate::types::is_same_name;
 pub(super) struct Mentions {
     /// Every name of a table or view, including those that the statement creates or drops.
     pub tables: Vec<ObjectName>,
-    /// The tables, files and functions in FROM clauses. Those in subqueries come last.
-    pub relations: Vec<TableFactor>,
+    /// The tables, files and functions in FROM clauses. Those in subqueries come last. Each has
+    /// its number among all the relations of a walk.
+    pub relations: Vec<(usize, TableFactor)>,
     /// The table whose rows the statement changes.
     pub target: Option<ObjectName>,
     /// How the statement spells each name, by the name in lower case.
@@ -33,7 +34,7 @@ pub(super) struct Mentions {
 
 impl Mentions {
     pub(super) fn of(statement: &mut Statement) -> Result<Self> {
-        let (mut this, mut relations, mut depth) = (Self::default(), vec![], 0);
+        let (mut this, mut in_subqueries, mut depth, mut count) = (Self::default(), vec![], 0, 0);
         // Each common table expression that is in scope, and where in the text it becomes visible.
         let (mut ctes, mut outer_ctes) = (Vec::<(String, Location)>::new(), vec![]);
         statement.walk(&mut |node| {
@@ -44,13 +45,15 @@ impl Mentions {
                 };
                 name.0.len() == 1 && ctes.iter().any(is_it)
             };
+            count += usize::from(matches!(node, Node::Relation(_)));
             match &node {
                 Node::Statement(statement) => this.see_statement(statement),
                 Node::Query(query) => {
                     outer_ctes.push(ctes.len());
                     if let ast::SetExpr::Values(list) = &*query.body {
                         let width = list.rows.first().map_or(0, |row| row.content.len());
-                        (1..=width).for_each(|at| this.see_spelling(&format!("column{at}")));
+                        let names = (1..=width).map(|at| format!("column{at}"));
+                        this.spellings.extend(names.map(|name| (name.clone(), name)));
                     }
                 }
                 Node::QueryEnd(_) => ctes.truncate(outer_ctes.pop().unwrap_or(0)),
@@ -66,7 +69,10 @@ impl Mentions {
                 Node::Relation(TableFactor::Table { name, args: None, .. }) if is_cte(name) => {}
                 Node::Relation(
                     own @ (TableFactor::Table { .. } | TableFactor::Function { .. }),
-                ) => relations.push((depth, TableFactor::clone(own))),
+                ) => {
+                    let list = if depth > 0 { &mut in_subqueries } else { &mut this.relations };
+                    list.push((count, TableFactor::clone(own)));
+                }
                 Node::Expr(_) => depth += 1,
                 Node::ExprEnd(expr) => {
                     depth -= 1;
@@ -77,8 +83,8 @@ impl Mentions {
             identifiers::of_node(node, &mut |name, _| this.see_spelling(&name.value));
             Ok(())
         })?;
-        relations.sort_by_key(|(depth, _)| *depth > 0);
-        Ok(Self { relations: relations.into_iter().map(|(_, own)| own).collect(), ..this })
+        this.relations.extend(in_subqueries);
+        Ok(this)
     }
 
     /// Whether the statement may read the list of all tables.

@@ -11,6 +11,8 @@ use std::collections::{HashMap, HashSet};
 use datafusion::arrow::datatypes::{DataType, Field, Fields};
 use datafusion::common::{Column, TableReference};
 use datafusion::error::Result;
+use datafusion::functions::core::planner::CoreFunctionPlanner;
+use datafusion::logical_expr::planner::{ExprPlanner, PlannerResult};
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder};
 use datafusion::sql::planner::object_name_to_table_reference;
 use datafusion::sql::sqlparser::ast::{Ident, ObjectName, SelectItem, Spanned};
@@ -19,7 +21,7 @@ use super::identifiers;
 use super::identifiers::Role;
 use crate::sql::parse::{Body, Statement};
 use crate::sql::syntax::{Node, target_relation};
-use crate::types::is_same_name;
+use crate::types::{field_named, is_same_name};
 
 /// The spellings of one statement's names. All keys are in lower case.
 #[derive(Debug, Default)]
@@ -28,8 +30,6 @@ pub(crate) struct Names {
     /// How the statement spells names that nothing else does.
     written: HashMap<String, String>,
     columns: HashMap<String, String>,
-    /// By the names of a struct and of its field.
-    fields: HashMap<(String, String), String>,
     /// Spellings that stand for themselves, as of columns that differ only in case.
     exact: HashSet<String>,
 }
@@ -65,23 +65,23 @@ impl Names {
 
     /// Takes note of a relation's columns.
     pub(super) fn learn(&mut self, columns: &Fields) {
-        let mut seen = HashMap::new();
         for column in columns {
-            let (name, folded) = (column.name(), column.name().to_lowercase());
-            if let Some(other) = seen.insert(folded.clone(), name) {
-                self.exact.extend([other.clone(), name.clone()]);
-            }
-            self.columns.entry(folded).or_insert_with(|| name.clone());
-            self.learn_fields(column);
+            self.columns
+                .entry(column.name().to_lowercase())
+                .or_insert_with(|| column.name().clone());
         }
+        self.learn_twins(columns);
     }
 
-    fn learn_fields(&mut self, parent: &Field) {
-        if let DataType::Struct(fields) = parent.data_type() {
-            for field in fields {
-                let key = (parent.name().to_lowercase(), field.name().to_lowercase());
-                self.fields.entry(key).or_insert_with(|| field.name().clone());
-                self.learn_fields(field);
+    /// Takes note of the columns or fields, at any depth, that differ from another only in case.
+    fn learn_twins(&mut self, fields: &Fields) {
+        let mut seen = HashMap::new();
+        for field in fields {
+            if let Some(other) = seen.insert(field.name().to_lowercase(), field.name()) {
+                self.exact.extend([other.clone(), field.name().clone()]);
+            }
+            if let DataType::Struct(inner) = field.data_type() {
+                self.learn_twins(inner);
             }
         }
     }
@@ -92,13 +92,8 @@ impl Names {
     }
 
     fn respell_one(&self, name: &mut Ident, role: Role) {
-        let folded = name.value.to_lowercase();
-        let own = match role {
-            Role::Key => return,
-            Role::Relation => self.tables.get(&folded),
-            Role::Member(parent) => self.fields.get(&(parent.to_lowercase(), folded)),
-            Role::Column | Role::Alias => None,
-        };
+        let own =
+            self.tables.get(&name.value.to_lowercase()).filter(|_| matches!(role, Role::Relation));
         if let Some(spelling) = own.or_else(|| self.column(&name.value)) {
             name.value.clone_from(spelling);
         }
@@ -160,4 +155,32 @@ impl Names {
 
 fn has_quoted_alias(item: &SelectItem) -> bool {
     matches!(item, SelectItem::ExprWithAlias { alias, .. } if alias.quote_style.is_some())
+}
+
+/// The planner of `s.a.b` that finds a struct's field in any letter case, if none has the name as
+/// it is spelt. It must come before DataFusion's, which takes every such name.
+#[derive(Debug)]
+pub(crate) struct FieldsInAnyCase;
+
+impl ExprPlanner for FieldsInAnyCase {
+    fn plan_compound_identifier(
+        &self,
+        column: &Field,
+        qualifier: Option<&TableReference>,
+        path: &[String],
+    ) -> Result<PlannerResult<Vec<Expr>>> {
+        let (mut field, mut names) = (column, path.to_vec());
+        for name in &mut names {
+            let DataType::Struct(fields) = field.data_type() else { break };
+            let exact = fields.find(name).map(|(_, own)| own);
+            let Some(found) = exact.or_else(|| field_named(fields, name)) else { break };
+            (field, *name) = (found, found.name().clone());
+        }
+        match names == path {
+            true => Ok(PlannerResult::Original(vec![])),
+            false => {
+                CoreFunctionPlanner::default().plan_compound_identifier(column, qualifier, &names)
+            }
+        }
+    }
 }

@@ -12,10 +12,10 @@ use datafusion::error::{DataFusionError, Result};
 use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder};
 use datafusion::sql::sqlparser::ast::{
     JoinConstraint, JoinOperator, ObjectName, Select, SelectItem, SelectItemQualifiedWildcardKind,
-    Spanned, TableFactor, TableWithJoins,
+    TableFactor, TableWithJoins,
 };
-use datafusion::sql::sqlparser::tokenizer::Span;
 
+use super::marks::mark_of;
 use crate::delta::protocol::row_tracking::COLUMNS;
 use crate::error::{bail, error};
 use crate::provider::Table;
@@ -27,8 +27,8 @@ pub(crate) struct RowIds {
     is_wanted: bool,
     /// Whether the statement changes a table that has them, and so cannot go without.
     pub(super) is_needed: bool,
-    /// Where the name of each such relation is, and what the relation calls the columns.
-    shown: Vec<(Span, Vec<String>)>,
+    /// The mark of each such relation, and what the relation calls the columns.
+    shown: Vec<(usize, Vec<String>)>,
     /// A table that does not track rows.
     untracked: Option<Table>,
 }
@@ -72,7 +72,7 @@ impl RowIds {
     }
 
     /// A relation's plan with the columns, if they are wanted and it is a table that tracks rows.
-    pub(super) fn show(&mut self, place: Span, plan: &LogicalPlan) -> Result<Option<LogicalPlan>> {
+    pub(super) fn show(&mut self, place: usize, plan: &LogicalPlan) -> Result<Option<LogicalPlan>> {
         let LogicalPlan::TableScan(scan) = plan else { return Ok(None) };
         let is_whole = scan.projection.is_none() && scan.filters.is_empty() && scan.fetch.is_none();
         let Some(table) = Table::behind(&scan.source).filter(|_| self.is_wanted && is_whole) else {
@@ -126,11 +126,7 @@ impl RowIds {
             .into_iter()
             .chain(from.joins.iter_mut().map(|join| &mut join.relation))
         {
-            let place = if let TableFactor::Table { name, .. } = relation {
-                Some(name.span())
-            } else {
-                None
-            };
+            let place = mark_of(relation);
             let name = match relation {
                 TableFactor::NestedJoin { table_with_joins, alias } => {
                     relations.merges_columns = true;

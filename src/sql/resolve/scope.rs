@@ -9,6 +9,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use datafusion::catalog::TableProvider;
 use datafusion::common::runtime::SpawnedTask;
+use datafusion::common::tree_node::TreeNode;
 use datafusion::common::{DFSchema, TableReference};
 use datafusion::datasource::provider_as_source;
 use datafusion::error::Result;
@@ -19,19 +20,17 @@ use datafusion::logical_expr::planner::{
 use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder};
 use datafusion::sql::parser::Statement as DataFusionStatement;
 use datafusion::sql::sqlparser::ast;
-use datafusion::sql::sqlparser::ast::{
-    ExprWithAlias, Ident, ObjectName, ObjectNamePart, Spanned, TableFactor,
-};
-use datafusion::sql::sqlparser::tokenizer::Span;
+use datafusion::sql::sqlparser::ast::{ExprWithAlias, ObjectName, ObjectNamePart, TableFactor};
 use tokio::runtime::Handle;
 
+use super::marks::{mark, mark_of};
 use super::mentions::Mentions;
 use super::names::Names;
 use super::relation;
 use super::row_ids::RowIds;
 use crate::catalog::{SchemaFolder, Warehouse, check_name, in_statement, table_names};
 use crate::engine::exec::joined;
-use crate::load::Expectations;
+use crate::load::{Expectations, FileTable};
 use crate::provider::{StatementSnapshots, Table, budget};
 use crate::semantics::{Semantics, forget_dependencies};
 use crate::settings::Settings;
@@ -41,10 +40,6 @@ use crate::sql::parse::Statement;
 use crate::sql::syntax;
 use crate::sql::syntax::Node;
 
-/// The schema that is put before the name of a function or file once it has been opened, so that
-/// DataFusion does not look for a table of that name.
-const OPENED: &str = "__weir_opened";
-
 /// The relations of one statement.
 #[derive(Debug)]
 pub(crate) struct Scope {
@@ -53,8 +48,8 @@ pub(crate) struct Scope {
     pub files: FileRelations,
     /// A `TEMP` table or view that the statement reads.
     pub temporary: Option<TableReference>,
-    /// The plans of functions, files and tables that show row ids, by where their names are.
-    plans: Vec<(Span, LogicalPlan)>,
+    /// The plans of functions, files and tables that show row ids, by their [marks](mark_of).
+    plans: BTreeMap<usize, LogicalPlan>,
     /// Set while a relation is handed back to DataFusion, which offers it to this planner again.
     is_delegating: AtomicBool,
 }
@@ -82,7 +77,7 @@ impl Scope {
         let names = Names::new(&tables, spellings, &known);
         let is_delegating = AtomicBool::new(false);
         let mut this =
-            Self { names, row_ids, files, temporary: None, plans: vec![], is_delegating };
+            Self { names, row_ids, files, temporary: None, plans: BTreeMap::new(), is_delegating };
 
         // The target's columns cannot be renamed, so their spelling comes first.
         if let Some(target) = target
@@ -96,38 +91,31 @@ impl Scope {
         }
         expected.adds_columns =
             expected.target.is_none() || Settings::of(state.config_options()).merge_schema;
-        let mut opened = vec![];
-        for relation in relations {
+        for (number, relation) in relations {
             let TableFactor::Table { name, args, .. } = &relation else {
                 this.files.is_repeatable = false;
                 continue;
             };
-            let span = name.span();
-            let plan = match Box::pin(this.open_registered(name, args.is_some(), state)).await? {
-                Some(plan) => plan,
-                None if let Some(plan) =
-                    Box::pin(this.open_other(relation, &expected, state)).await? =>
-                {
-                    opened.push(span);
-                    plan
-                }
-                None => continue,
+            let registered = Box::pin(this.open_registered(name, args.is_some(), state)).await?;
+            let other = match registered {
+                None => Box::pin(this.open_other(relation, &expected, state)).await?,
+                Some(_) => None,
             };
-            let shown = this.row_ids.show(span, &plan)?;
-            this.names.learn(shown.as_ref().unwrap_or(&plan).schema().fields());
-            this.plans
-                .extend(shown.or(opened.contains(&span).then_some(plan)).map(|plan| (span, plan)));
+            if let Some(plan) = registered.as_ref().or(other.as_ref()) {
+                let shown = this.row_ids.show(number, plan)?;
+                this.names.learn(shown.as_ref().unwrap_or(plan).schema().fields());
+                this.plans.extend(shown.or(other).map(|plan| (number, plan)));
+            }
         }
-        this.names.respell(statement)?;
+        let mut number = 0;
         statement.walk(&mut |node| {
-            if let Node::Relation(TableFactor::Table { name, args: Some(_), .. }) = node
-                && opened.contains(&name.span())
-            {
-                name.0.insert(0, ObjectNamePart::Identifier(Ident::new(OPENED)));
+            if let Node::Relation(relation) = node {
+                number += 1;
+                this.plans.get(&number).into_iter().for_each(|plan| mark(relation, number, plan));
             }
             Ok(())
         })?;
-        Ok(this)
+        this.names.respell(statement).map(|()| this)
     }
 
     /// A scan of the session's table or view of this name, if there is one.
@@ -148,7 +136,9 @@ impl Scope {
             self.temporary = Some(name.clone());
         }
         self.files.is_repeatable &= provider.is::<Table>();
-        LogicalPlanBuilder::scan(name, provider_as_source(provider), None)?.build().map(Some)
+        let plan = LogicalPlanBuilder::scan(name, provider_as_source(provider), None)?.build()?;
+        self.files.has_view |= plan.exists(|own| Ok(FileTable::scanned_by(own).is_some()))?;
+        Ok(Some(plan))
     }
 
     /// The plan of a path or a table function. Anything else is left to DataFusion's planner.
@@ -265,10 +255,10 @@ impl RelationPlanner for Scope {
         let is_named = matches!(relation, TableFactor::Table { .. } | TableFactor::Derived { .. });
         if self.is_delegating.swap(false, Ordering::Relaxed) || !is_named {
             return match &relation {
-                TableFactor::Table { name, alias, .. }
+                TableFactor::Table { alias, .. }
                     if !relation::has_modifier(&relation)
-                        && let Some((_, plan)) =
-                            self.plans.iter().find(|own| own.0 == name.span()) =>
+                        && let Some(plan) =
+                            mark_of(&relation).and_then(|own| self.plans.get(&own)) =>
                 {
                     planned(self.files.fitted(plan)?, alias.clone())
                 }

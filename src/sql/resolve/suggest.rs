@@ -1,8 +1,9 @@
 //! Adding a position, and the nearest known name, to an error about an unknown name.
 
+use datafusion::common::SchemaError;
 use datafusion::error::DataFusionError;
 use datafusion::execution::SessionState;
-use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan, Word};
+use datafusion::sql::sqlparser::tokenizer::{Location, Token, TokenWithSpan, Word};
 
 use crate::catalog::{SchemaFolder, nearest_table};
 use crate::error::{Error, nearest};
@@ -29,15 +30,28 @@ pub(crate) async fn explain_unknown_name(
             *message = format!("{}{hint}", message.trim_end_matches('.'));
         }
     }
-    let is_located = error.diagnostic().is_some_and(|own| own.span.is_some());
-    let Some(name) = unknown.filter(|_| !is_located) else { return error };
+    if let DataFusionError::SchemaError(cause, _) = error.find_root()
+        && let SchemaError::FieldNotFound { field, .. } = &**cause
+    {
+        unknown = Some(field.name.clone());
+    }
+    let Some(name) = unknown else { return error };
+    // DataFusion's own position is that of the first part of a qualified name.
+    let from = error
+        .iter()
+        .find_map(|own| own.diagnostic()?.span)
+        .map(|own| Location::new(own.start.line, own.start.column));
     let is_name = |own: &TokenWithSpan| match &own.token {
         Token::Word(Word { value, .. }) | Token::SingleQuotedString(value) => {
             is_same_name(value, &name)
         }
         _ => false,
     };
-    let found = tokenize(text, state).into_iter().flatten().find(is_name);
+    let found = tokenize(text, state)
+        .into_iter()
+        .flatten()
+        .filter(|own| Some(own.span.start) >= from)
+        .find(is_name);
     found.into_iter().fold(error, |error, token| locate(error, token.span.start))
 }
 

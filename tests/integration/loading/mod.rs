@@ -519,3 +519,21 @@ proptest! {
         prop_assert_eq!(found, Vec::from_iter(expected));
     }
 }
+
+#[tokio::test]
+async fn each_path_of_a_statement_is_a_relation_of_its_own() {
+    let lake = Lake::new();
+    lake.write("Up.csv", "Id,v\n1,a\n2,b\n");
+    lake.write("b.csv", "id,v\n2,B\n3,C\n");
+    let both = "SELECT v FROM '$DIR/Up.csv' UNION ALL SELECT v FROM '$DIR/b.csv' ORDER BY v";
+    assert_eq!(lake.run(both).await, ["B", "C", "a", "b"]);
+    let others = "SELECT v FROM '$DIR/Up.csv' WHERE id NOT IN (SELECT id FROM '$DIR/b.csv')";
+    assert_eq!(lake.run(others).await, ["a"]);
+    let joined = "SELECT up.id, B.ID, b.v FROM '$DIR/Up.csv' RIGHT JOIN '$DIR/b.csv' USING (id)";
+    assert_eq!(lake.run(&format!("{joined} WHERE up.id = 2")).await, ["2 2 B"]);
+    for (name, value) in [("one", 1), ("two", 2)] {
+        lake.run(&format!("CREATE TABLE {name} LOCATION '$DIR/{name}' AS SELECT {value} AS n"))
+            .await;
+    }
+    assert_eq!(lake.run("SELECT one.n, two.n FROM '$DIR/one', '$DIR/two'").await, ["1 2"]);
+}

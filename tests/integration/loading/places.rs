@@ -58,6 +58,10 @@ async fn a_cast_names_the_row_that_it_fails_on() {
     ] {
         fails(&lake, query, &["a.json', line 3", "'two'"]).await;
     }
+    lake.write("l.json", "{\"l\": [\"1\"]}\n{\"l\": [\"2\", \"x\"]}\n{\"l\": [\"3\"]}");
+    fails(&lake, "SELECT l::INT[] FROM '$DIR/l.json'", &["l.json', line 2: "]).await;
+    lake.run("CREATE TEMP VIEW v AS FROM '$DIR/a.json'").await;
+    fails(&lake, "INSERT INTO t SELECT id, name, 1 FROM v", &["a.json', line 3: "]).await;
     let guarded = "SELECT id::INT FROM '$DIR/a.json' WHERE name = 'two'";
     assert_eq!(lake.run(guarded).await, ["1"]);
     lake.run("COPY (VALUES (1.0, 'a', 1), (2.0, NULL, 1), (3.5, 'c', 1)) TO '$DIR/a.parquet'")

@@ -9,15 +9,15 @@ use datafusion::parquet::file::metadata::RowGroupMetaData;
 use percent_encoding::percent_decode_str;
 
 use crate::delta::log::Snapshot;
-use crate::delta::protocol::action::{FileAction, StringMap};
+use crate::delta::protocol::definition::Definition;
 use crate::delta::protocol::partition;
-use crate::delta::protocol::schema::TableSchema;
 use crate::delta::protocol::stats::StatsWriter;
 use crate::delta::protocol::types::DeltaType;
 use crate::engine::memory::Budget;
 use crate::error::{bail, error};
 use crate::pause::pause;
 use crate::storage::ParquetFile;
+use crate::table::{FileAction, StringMap, TableRules};
 use crate::types::{is_variant, leaf_count, map_parts};
 
 pub(super) struct Inspector {
@@ -51,7 +51,7 @@ impl Inspector {
         budget: Budget,
     ) -> Result<FileAction> {
         pause().await;
-        let (add, table) = (add?, &self.base.definition.schema);
+        let (add, table) = (add?, &*self.base.definition);
         let file =
             ParquetFile::open(self.base.store.resolve(&add.path)?, Some(add.bytes()), &budget)
                 .await?;
@@ -75,7 +75,7 @@ impl Inspector {
 
 /// Compares a file's schema with the table's. Each error says how they differ.
 struct Comparison<'a> {
-    table: &'a TableSchema,
+    table: &'a Definition,
     file: &'a ParquetFile,
     path: &'a str,
 }
@@ -92,13 +92,14 @@ impl Comparison<'_> {
     /// Checks the file's columns, and returns its partition values.
     fn partition(&self, fields: &Fields) -> Result<StringMap, String> {
         let (table, mut values) = (self.table, StringMap::new());
-        for (at, column) in table.delta.fields().iter().enumerate() {
-            let (name, stored) = (&column.name, table.physical.field(at));
-            match (partition::value_in_path(self.path, name), table.is_partition_column(at)) {
+        for (at, column) in table.columns.fields().iter().enumerate() {
+            let (name, stored) = (&column.name, table.schema.physical.field(at));
+            match (partition::value_in_path(self.path, name), table.schema.is_partition_column(at))
+            {
                 (Some(text), true) => {
                     let value = partition::parse(
                         [text.as_deref()].into_iter(),
-                        table.logical.field(at),
+                        table.schema.logical.field(at),
                         &table.partition_zone,
                     );
                     let value = value.and_then(|value| partition::format(&value, 0, name)).ok();
@@ -111,7 +112,7 @@ impl Comparison<'_> {
                     );
                 }
                 (None, true) => return Err(format!("it is in no folder named {name}=…")),
-                (Some(_), false) if table.matching().find(fields, stored, at).is_none() => {
+                (Some(_), false) if table.schema.matching.find(fields, stored, at).is_none() => {
                     return Err(format!(
                         "only its folder has '{name}', by which the table is not partitioned"
                     ));
@@ -119,7 +120,7 @@ impl Comparison<'_> {
                 _ => {}
             }
         }
-        self.members(fields, table.physical.fields(), &table.delta, 0, "").map(|()| values)
+        self.members(fields, table.schema.physical.fields(), &table.columns, 0, "").map(|()| values)
     }
 
     /// Compares the fields of a struct whose first leaf in the file is `leaf`.
@@ -138,12 +139,13 @@ impl Comparison<'_> {
             // both must match exactly.
             let at = self
                 .table
-                .matching()
+                .schema
+                .matching
                 .find(found, stored, position)
                 .filter(|&at| found[at].name() == stored.name());
             at.into_iter().for_each(|at| unknown[at] = None);
             match at {
-                _ if prefix.is_empty() && self.table.is_partition_column(position) => {}
+                _ if prefix.is_empty() && self.table.schema.is_partition_column(position) => {}
                 Some(at) => {
                     let wanted = ExpectedColumn {
                         stored,

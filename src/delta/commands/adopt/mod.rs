@@ -12,17 +12,16 @@ use futures::{StreamExt, TryStreamExt, stream};
 
 use self::footer::Inspector;
 use crate::delta::commit::Work;
-use crate::delta::log::{FileActionSorter, Log, ReplayExec, Snapshot};
-use crate::delta::protocol::action::FileAction;
-use crate::delta::protocol::features::Effect;
-use crate::delta::protocol::file_rows;
-use crate::delta::protocol::file_rows::FileRows;
-use crate::delta::transaction::{ActionSink, Operation, Report, RowCounter, Transaction};
+use crate::delta::log::{FileActionSorter, Log, Snapshot};
+use crate::delta::transaction::Transaction;
 use crate::engine::exec::{Batches, Emitter, Operator, Run, produce};
 use crate::engine::memory::Share;
 use crate::error::bail;
 use crate::pause::pause;
 use crate::storage::{Entry, FileSet, ObjectInfo, is_absolute};
+use crate::table::{
+    ActionSink, Effect, FileAction, FileRows, Operation, ReplayExec, Report, RowCounter, file_rows,
+};
 use crate::write::is_new_path;
 
 /// The most footers fetched concurrently from an object store, and an estimate of a footer's size.
@@ -44,7 +43,7 @@ pub(crate) fn plan_adoption(
     let transaction =
         Arc::new(Transaction::begin(log, base, operation, Effect::APPEND)?.reviving_files());
     let inspector = Arc::new(Inspector::try_new(base)?);
-    let known = ReplayExec { stats: false, tombstones: true, ..ReplayExec::of(base) }.over(vec![]);
+    let known = ReplayExec { stats: false, tombstones: true, ..base.replay() }.over(vec![]);
     let adopt = AddFilesExec { files, inspector };
     Ok(Work { transaction, inputs: vec![adopt.over(vec![known])] })
 }

@@ -9,11 +9,8 @@ use datafusion::arrow::datatypes::DataType;
 use datafusion::common::{internal_datafusion_err, resources_datafusion_err};
 use datafusion::error::Result;
 
-use crate::delta::log::replay::FileFilter;
-use crate::delta::protocol::file_rows;
-use crate::delta::protocol::file_rows::FileRows;
-use crate::delta::protocol::stats::{ColumnStats, FileStats, Leaf};
 use crate::engine::memory::{Charge, Packed, Reservation, batch};
+use crate::table::{ColumnStats, FileFilter, FileRows, FileStats, Leaf, file_rows};
 
 /// A cached batch of live files. The file rows and each leaf's statistics are charged to the memory
 /// pool separately, so that a reader keeps alive only the leaves that it uses.

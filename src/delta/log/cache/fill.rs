@@ -12,10 +12,9 @@ use super::{FileTotals, weight};
 use crate::delta::log::checkpoint::StatsRequest;
 use crate::delta::log::pass::ReplaySink;
 use crate::delta::protocol::definition::Definition;
-use crate::delta::protocol::file_rows::FileRows;
-use crate::delta::protocol::stats::Leaf;
 use crate::engine::memory::{Budget, Reservation, batch};
 use crate::pause::pause;
+use crate::table::{FileRows, Leaf};
 
 /// The fewest files in a batch from which the weight of the remaining files is extrapolated.
 const SAMPLE_FILES: usize = 256;

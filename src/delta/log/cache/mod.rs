@@ -13,11 +13,9 @@ use self::chunk::Chunk;
 use self::fill::CacheFill;
 use super::pass::{ReplayPass, unseen};
 use super::snapshot::Snapshot;
-use crate::delta::protocol::Version;
-use crate::delta::protocol::file_rows::FileRows;
-use crate::delta::protocol::stats::Leaf;
 use crate::engine::memory::{Budget, Cache, Share};
 use crate::pause::pause;
+use crate::table::{FileRows, Leaf, Version};
 
 /// The file cache that a chain of snapshots shares. Each is known to follow from the one before.
 ///

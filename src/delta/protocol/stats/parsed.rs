@@ -12,7 +12,7 @@ use datafusion::arrow::json::writer::{EncoderOptions, make_encoder};
 use datafusion::error::Result;
 
 use super::json::{Next, StatsScanner};
-use super::read::{ColumnStats, FileStats, Leaf};
+use crate::table::{ColumnStats, FileStats, Leaf};
 use crate::types::{Matching, conform, is_variant};
 
 /// The JSON of each row of `stats_parsed`. Bounds are cast to the types of the table's `physical`

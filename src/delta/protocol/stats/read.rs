@@ -7,54 +7,15 @@ use datafusion::arrow::array::{
     Array, ArrayRef, ArrowPrimitiveType, AsArray, BooleanArray, PrimitiveArray, StringArray,
     StringViewArray, UInt64Array, new_null_array,
 };
-use datafusion::arrow::buffer::BooleanBuffer;
-use datafusion::arrow::compute::FilterBuilder;
-use datafusion::arrow::datatypes::*;
-use datafusion::error::Result;
+use datafusion::arrow::datatypes::{
+    DataType, Date32Type, Decimal128Type, Float32Type, Float64Type, Int8Type, Int32Type, Int64Type,
+    TimestampMicrosecondType, *,
+};
 use serde_json::value::RawValue;
 
 use super::json::{Next, StatsScanner, unquote};
-use crate::types::{FIRST_GREGORIAN_DAY, FIRST_MODERN_SECOND, is_variant, value};
-
-/// A column, or a field nested in structs, that can have bounds.
-#[derive(Debug, Clone, PartialEq, Eq, Hash)]
-pub(crate) struct Leaf {
-    /// Physical names, from the column down.
-    pub path: Vec<String>,
-    pub data_type: DataType,
-}
-
-impl Leaf {
-    /// Every leaf of some physical columns.
-    pub(crate) fn all(fields: &Fields) -> Vec<Self> {
-        let of_field = |field: &FieldRef| {
-            let mut leaves = match field.data_type() {
-                DataType::Struct(children) if !is_variant(field.data_type()) => Self::all(children),
-                kind if kind.is_nested() => vec![],
-                kind => vec![Self { path: vec![], data_type: kind.clone() }],
-            };
-            leaves.iter_mut().for_each(|leaf| leaf.path.insert(0, field.name().clone()));
-            leaves
-        };
-        fields.iter().flat_map(of_field).collect()
-    }
-}
-
-/// The logged statistics of one leaf column, with a row for each file. Null means unknown.
-#[derive(Debug)]
-pub(crate) struct ColumnStats {
-    pub min: ArrayRef,
-    pub max: ArrayRef,
-    pub null_count: UInt64Array,
-}
-
-/// The statistics of a batch of files.
-#[derive(Debug)]
-pub(crate) struct FileStats {
-    pub num_records: UInt64Array,
-    /// In the order of the leaves asked for.
-    pub columns: Vec<ColumnStats>,
-}
+use crate::table::{ColumnStats, FileStats, Leaf, widen_zero};
+use crate::types::{FIRST_GREGORIAN_DAY, FIRST_MODERN_SECOND, value};
 
 pub(super) const SECTIONS: [&str; 3] = ["minValues", "maxValues", "nullCount"];
 
@@ -104,18 +65,6 @@ impl FileStats {
             null_count: counts(&nulls[index]),
         });
         Self { columns: columns.collect(), num_records: counts(&num_records) }
-    }
-
-    /// The statistics of the files whose bits are set in `keep`.
-    pub(crate) fn select(&self, keep: BooleanBuffer) -> Result<Self> {
-        let keep = FilterBuilder::new(&BooleanArray::new(keep, None)).optimize().build();
-        let counts = |counts: &UInt64Array| keep.filter(counts).map(|c| c.as_primitive().clone());
-        let column = |ColumnStats { min, max, null_count }: &ColumnStats| {
-            let (min, max) = (keep.filter(min)?, keep.filter(max)?);
-            Ok(ColumnStats { min, max, null_count: counts(null_count)? })
-        };
-        let columns = self.columns.iter().map(column).collect::<Result<_>>()?;
-        Ok(Self { num_records: counts(&self.num_records)?, columns })
     }
 }
 
@@ -306,22 +255,6 @@ fn above_prefix(max: &str) -> String {
     // Spark marks a cut with U+FFFD or DEL, though other characters sort above those.
     let prefix = max.trim_end_matches([char::REPLACEMENT_CHARACTER, '\x7f']);
     format!("{prefix}{0}{0}", char::MAX)
-}
-
-/// Gives a floating-point bound of zero the sign of `zero`, and makes a NaN bound unknown.
-pub(crate) fn widen_zero(bounds: ArrayRef, zero: f32) -> ArrayRef {
-    macro_rules! widen {
-        ($kind:ty) => {{
-            let widen = |v| if v == 0.0 { zero.into() } else { v };
-            let floats = bounds.as_primitive::<$kind>();
-            Arc::new(floats.unary_opt::<_, $kind>(|v| (!v.is_nan()).then(|| widen(v))))
-        }};
-    }
-    match bounds.data_type() {
-        DataType::Float32 => widen!(Float32Type),
-        DataType::Float64 => widen!(Float64Type),
-        _ => bounds,
-    }
 }
 
 /// `bounds`, with every value before `first` made unknown.

@@ -6,7 +6,8 @@ use datafusion::arrow::array::{
 use datafusion::arrow::compute::{cast, is_null, nullif};
 use datafusion::arrow::datatypes::{DataType, Field, Fields};
 
-use super::read::{ColumnStats, FileStats, Leaf, SECTIONS};
+use super::read::SECTIONS;
+use crate::table::{ColumnStats, FileRows, FileStats, Leaf};
 use crate::types::{Matching, conform};
 
 impl Leaf {
@@ -63,5 +64,23 @@ fn member(parent: &StructArray, name: &str, path: &[String]) -> Option<ArrayRef>
     match parent.null_count() {
         0 => Some(values),
         _ => nullif(&values, &is_null(parent).ok()?).ok(),
+    }
+}
+
+/// The field of a checkpoint's `add` that has its statistics as a struct.
+pub(crate) const PARSED_STATS: &str = "stats_parsed";
+
+impl<'a> FileRows<'a> {
+    /// The `stats_parsed` of every row, if the batch has that extra column.
+    pub(crate) fn typed_stats(self) -> Option<&'a StructArray> {
+        self.0.column_by_name(PARSED_STATS)?.as_struct_opt()
+    }
+
+    /// Each row's statistics for `leaves`: from `stats_parsed` if present, or else from the JSON.
+    pub(crate) fn stats_of(self, leaves: &[Leaf]) -> FileStats {
+        match self.typed_stats() {
+            Some(typed) => FileStats::of_typed(typed, leaves),
+            None => FileStats::parse(self.stats(), leaves),
+        }
     }
 }

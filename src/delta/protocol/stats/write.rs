@@ -8,17 +8,16 @@ use datafusion::arrow::datatypes::{
 };
 use datafusion::error::Result;
 use datafusion::parquet::arrow::arrow_reader::statistics::StatisticsConverter;
-use datafusion::parquet::basic::{ColumnOrder, SortOrder, Type as PhysicalType};
 use datafusion::parquet::file::metadata::ParquetMetaData;
 use datafusion::scalar::ScalarValue;
 use serde_json::json;
 
 use super::amend::members_of;
-use super::read::{Leaf, logged_values};
-use crate::delta::protocol::action::FileAction;
+use super::read::logged_values;
 use crate::delta::protocol::definition::Definition;
 use crate::delta::protocol::properties::StatsColumns;
-use crate::types::{LegacyCalendar, Matching, conform, find_leaf, is_variant, leaf_count, value};
+use crate::table::{FileAction, Leaf, StatsEncoder, has_usable_bounds};
+use crate::types::{Matching, conform, find_leaf, is_variant, leaf_count, value};
 
 /// The characters of a string that a bound keeps.
 const STRING_PREFIX: usize = 32;
@@ -125,50 +124,12 @@ impl StatsWriter {
             chooser.choose(schema.logical.field(column), &schema.physical.fields()[column])
         });
         let absent = tracked.filter(|_| schema.row_ids.is_none()).collect();
-        Ok(Self { members: members.collect(), matching: schema.matching(), absent })
-    }
-
-    /// The leaves that get statistics.
-    pub(crate) fn leaves(&self) -> Vec<Leaf> {
-        self.members.iter().flat_map(Member::leaves).collect()
-    }
-
-    /// The JSON for a file that Weir has written.
-    pub(crate) fn to_json(&self, footer: &ParquetMetaData) -> Result<String> {
-        self.write(footer, true, &|member, leaf| {
-            leaf_values(member.field(), member.field(), leaf, footer)
-        })
+        Ok(Self { members: members.collect(), matching: schema.matching, absent })
     }
 
     /// The JSON for another writer's file, whose columns are `fields`.
     pub(crate) fn adopt(&self, footer: &ParquetMetaData, fields: &Fields) -> Result<String> {
         self.write(footer, false, &|member, _| self.read_footer(member, footer, fields, false))
-    }
-
-    /// The JSON for a patched copy of the file `old`. The copy has the columns `fields`, of which
-    /// Weir has re-encoded those in `changed`. The others keep their logged statistics.
-    pub(crate) fn patch(
-        &self,
-        footer: &ParquetMetaData,
-        fields: &Fields,
-        changed: &[FieldRef],
-        old: &FileAction,
-    ) -> Result<String> {
-        let (text, leaves) = (old.stats.as_deref().unwrap_or_default(), self.leaves());
-        let logged: BTreeMap<_, _> =
-            leaves.iter().map(|leaf| &leaf.path).zip(logged_values(text, &leaves)).collect();
-        let is_changed = |column: &String| changed.iter().any(|field| field.name() == column);
-        let is_tight = old.deletion_vector.is_none()
-            && members_of(text).get("tightBounds").is_none_or(|flag| flag.get() == "true")
-            && logged.iter().all(|(path, values)| is_changed(&path[0]) || values[2].is_some());
-        self.write(footer, is_tight, &|member, _| {
-            let path: Vec<_> = member.path.iter().map(|field| field.name().clone()).collect();
-            match logged[&path] {
-                _ if is_changed(&path[0]) => self.read_footer(member, footer, fields, true),
-                [None, None, None] => self.read_footer(member, footer, fields, false),
-                values => Ok(values.map(|value| value.map(str::to_owned))),
-            }
-        })
     }
 
     /// A member's statistics from a Parquet footer. `is_ours` says that Weir encoded the column.
@@ -205,18 +166,39 @@ impl StatsWriter {
     }
 }
 
-/// Whether a footer's bounds for a leaf column can be trusted: they must describe the values as
-/// Weir reads them, in the order that SQL compares by.
-pub(crate) fn has_usable_bounds(footer: &ParquetMetaData, leaf: usize, field: &Field) -> bool {
-    let file = footer.file_metadata();
-    match file.column_order(leaf) {
-        _ if file.schema_descr().column(leaf).physical_type() == PhysicalType::INT96 => false,
-        _ if LegacyCalendar::of(footer).is_some_and(|own| own.may_need_rebase(footer, leaf)) => {
-            false
-        }
-        ColumnOrder::TYPE_DEFINED_ORDER(order) => order != SortOrder::UNDEFINED,
-        // Before files declared an order, bytes were compared as if they were signed.
-        _ => field.data_type().is_signed_integer(),
+impl StatsEncoder for StatsWriter {
+    fn leaves(&self) -> Vec<Leaf> {
+        self.members.iter().flat_map(Member::leaves).collect()
+    }
+
+    fn of_new_file(&self, footer: &ParquetMetaData) -> Result<String> {
+        self.write(footer, true, &|member, leaf| {
+            leaf_values(member.field(), member.field(), leaf, footer)
+        })
+    }
+
+    fn of_patch(
+        &self,
+        footer: &ParquetMetaData,
+        fields: &Fields,
+        changed: &[FieldRef],
+        old: &FileAction,
+    ) -> Result<String> {
+        let (text, leaves) = (old.stats.as_deref().unwrap_or_default(), self.leaves());
+        let logged: BTreeMap<_, _> =
+            leaves.iter().map(|leaf| &leaf.path).zip(logged_values(text, &leaves)).collect();
+        let is_changed = |column: &String| changed.iter().any(|field| field.name() == column);
+        let is_tight = old.deletion_vector.is_none()
+            && members_of(text).get("tightBounds").is_none_or(|flag| flag.get() == "true")
+            && logged.iter().all(|(path, values)| is_changed(&path[0]) || values[2].is_some());
+        self.write(footer, is_tight, &|member, _| {
+            let path: Vec<_> = member.path.iter().map(|field| field.name().clone()).collect();
+            match logged[&path] {
+                _ if is_changed(&path[0]) => self.read_footer(member, footer, fields, true),
+                [None, None, None] => self.read_footer(member, footer, fields, false),
+                values => Ok(values.map(|value| value.map(str::to_owned))),
+            }
+        })
     }
 }
 

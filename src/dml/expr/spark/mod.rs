@@ -3,7 +3,6 @@
 //! Only what is known to mean the same is passed to DataFusion, or put as it says the same. The
 //! rest is refused, since a guess could store rows that Spark would not. Times are in UTC.
 
-mod generated;
 mod operands;
 mod regex;
 
@@ -26,11 +25,10 @@ use datafusion::sql::sqlparser::dialect::GenericDialect;
 use datafusion::sql::sqlparser::parser::Parser;
 use datafusion::sql::sqlparser::tokenizer::Token;
 
-pub(crate) use self::generated::cast_generated_columns;
 use super::reassociate::reassociate;
-use crate::delta::protocol::rules::{Rule, Spark};
 use crate::error::{Error, bail, error};
 use crate::semantics::java_to_chrono;
+use crate::table::{Rule, Spark};
 use crate::types::field_named;
 
 /// A longer expression could be nested too deep for the stack.
@@ -168,7 +166,7 @@ pub(crate) fn to_spark_sql(mut expr: Sql) -> String {
 }
 
 /// Plans a rule's expression over these columns.
-pub(super) fn compile(rule: &Rule, columns: &DFSchema) -> Result<Expr> {
+pub(crate) fn compile(rule: &Rule, columns: &DFSchema) -> Result<Expr> {
     let compile = || {
         let mut expr = parse(&rule.sql)?;
         let failure = visit_expressions_mut(&mut expr, |expr| {
@@ -188,14 +186,14 @@ pub(super) fn compile(rule: &Rule, columns: &DFSchema) -> Result<Expr> {
 }
 
 /// The error of a rule that cannot be planned.
-pub(super) fn blame(rule: &Rule, cause: &DataFusionError) -> DataFusionError {
+pub(crate) fn blame(rule: &Rule, cause: &DataFusionError) -> DataFusionError {
     match Error::find(cause) {
         Some(ours) => Error::new(ours.kind(), format!("cannot evaluate {rule}: {ours}")).into(),
         None => error!(InvalidInput, "cannot evaluate {rule}: {}", cause.strip_backtrace()),
     }
 }
 
-fn parse(text: &str) -> Result<Sql> {
+pub(crate) fn parse(text: &str) -> Result<Sql> {
     if text
         .replace(r"\\", "")
         .split('\\')

@@ -5,12 +5,13 @@ use datafusion::error::Result;
 use datafusion::logical_expr::ExprSchemable;
 use datafusion::sql::sqlparser::ast::Expr as Sql;
 
-use super::{blame, compile, parse};
 use crate::delta::protocol::draft::NewTable;
 use crate::delta::protocol::rules::GENERATION;
 use crate::delta::protocol::types::DeltaType;
-use crate::dml::expr::rules::columns;
+use crate::dml::columns;
+use crate::dml::spark::{blame, compile, parse};
 use crate::error::bail;
+use crate::table::TableRules;
 use crate::types::field_named;
 
 /// Spark's functions whose result has one type whatever their arguments. Spark prunes partitions by

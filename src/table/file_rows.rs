@@ -12,10 +12,8 @@ use datafusion::arrow::datatypes::{
 };
 use datafusion::error::Result;
 
-use super::action::{ActionPurpose, FileAction, StringMap};
-use super::deletion_vector::Descriptor;
-use super::row_tracking::RowDefaults;
-use super::stats::{FileStats, Leaf};
+use super::file::{ActionPurpose, Descriptor, FileAction, StringMap};
+use super::row_ids::RowDefaults;
 
 pub(crate) const PATH: usize = 0;
 pub(crate) const PARTITION_VALUES: usize = 1;
@@ -32,9 +30,6 @@ pub(crate) const DELETION_TIMESTAMP: usize = 11;
 pub(crate) const EXTENDED_FILE_METADATA: usize = 12;
 const PURPOSE: usize = 13;
 pub(crate) const REMOVED: usize = 14;
-
-/// The field of a checkpoint's `add` that has its statistics as a struct.
-pub(crate) const PARSED_STATS: &str = "stats_parsed";
 
 /// The Arrow type of a [`StringMap`], with the names that Parquet gives its parts.
 pub(crate) fn string_map_type() -> DataType {
@@ -53,7 +48,7 @@ fn descriptor_fields() -> Fields {
     ])
 }
 
-/// The schema of file rows: a checkpoint's `add` and `remove` fields, then `purpose` and `removed`.
+/// The schema of file rows, which has the fields of a [`FileAction`].
 pub(crate) fn schema() -> SchemaRef {
     static SCHEMA: LazyLock<SchemaRef> = LazyLock::new(|| {
         let columns = [
@@ -166,22 +161,9 @@ impl<'a> FileRows<'a> {
         text_at(self.0.column(PATH), row).unwrap_or_default()
     }
 
-    /// The statistics of every row, as JSON.
+    /// The statistics of every row, in the format's spelling.
     pub(crate) fn stats(self) -> &'a StringViewArray {
         self.0.column(STATS).as_string_view()
-    }
-
-    /// The `stats_parsed` of every row, if the batch has that extra column.
-    pub(crate) fn typed_stats(self) -> Option<&'a StructArray> {
-        self.0.column_by_name(PARSED_STATS)?.as_struct_opt()
-    }
-
-    /// Each row's statistics for `leaves`: from `stats_parsed` if present, or else from the JSON.
-    pub(crate) fn stats_of(self, leaves: &[Leaf]) -> FileStats {
-        match self.typed_stats() {
-            Some(typed) => FileStats::of_typed(typed, leaves),
-            None => FileStats::parse(self.stats(), leaves),
-        }
     }
 
     /// The size of each row's data file.

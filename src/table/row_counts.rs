@@ -7,9 +7,9 @@ use datafusion::error::Result;
 use parking_lot::{Mutex, MutexGuard};
 use serde::{Deserialize, Serialize};
 
-use crate::delta::protocol::action::{ActionPurpose, FileAction};
-use crate::delta::protocol::file_rows;
+use super::file::{ActionPurpose, FileAction};
 use crate::engine::exec::Emitter;
+use crate::table::file_rows;
 
 /// What a statement did to the table's rows, which its file actions do not show.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]

@@ -9,56 +9,40 @@ use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use datafusion::error::Result;
 use futures::TryStreamExt;
 
-use super::anti_join::{DeletionList, PathAntiJoin, PathRecord, PathState};
 use super::needed;
 use crate::delta::lease::{Running, VacuumLease};
 use crate::delta::log::Log;
 use crate::delta::protocol::definition::Definition;
-use crate::delta::protocol::features::Effect;
-use crate::delta::protocol::millis_ago;
 use crate::delta::protocol::properties::{TOMBSTONE_RETENTION, format_interval};
 use crate::engine::exec::{Batches, Operator, Run, produce};
 use crate::engine::memory::batch;
 use crate::error::bail;
-use crate::maintain::context::StepContext;
-use crate::maintain::report::StepCounts;
+use crate::maintain::{
+    DeletionList, PathAntiJoin, PathRecord, PathState, Retention, StepContext, StepCounts,
+};
 use crate::pause::pause;
 use crate::storage::{LOG_FOLDER, Store, file_name, is_hidden, is_in_log};
+use crate::table::{Effect, TableDefinition, millis_ago};
 
-/// The retention that a vacuum call asks for.
-#[derive(Debug, Clone, Copy, Default)]
-pub(crate) struct Retention {
-    /// Overrides the table's retention.
-    pub asked: Option<Duration>,
-    /// Whether `asked` may be shorter than the table's retention.
-    pub is_forced: bool,
-    /// Whether to fail on a removed file that is out of reach, in a hidden folder or behind a link.
-    pub is_erasure: bool,
-}
-
-impl Retention {
-    pub(crate) const ERASURE: Self =
-        Self { asked: Some(Duration::ZERO), is_forced: true, is_erasure: true };
-
-    pub(crate) fn of(self, table: &Definition) -> Result<Duration> {
-        let own = table.properties().file_retention()?;
-        match self.asked {
-            Some(asked) if asked < own && !self.is_forced => bail!(
-                InvalidInput,
-                "a retention of {} hours is shorter than the table's {TOMBSTONE_RETENTION}, '{}', \
+/// The retention that a call comes to on a table.
+pub(super) fn retention_of(retention: Retention, table: &Definition) -> Result<Duration> {
+    let own = table.properties().file_retention()?;
+    match retention.asked {
+        Some(asked) if asked < own && !retention.is_forced => bail!(
+            InvalidInput,
+            "a retention of {} hours is shorter than the table's {TOMBSTONE_RETENTION}, '{}', \
                  and would break time travel and long queries; lower that property, or call \
                  lake_vacuum with force => true",
-                asked.as_secs_f64() / 3600.0,
-                format_interval(own)
-            ),
-            asked => Ok(asked.unwrap_or(own)),
-        }
+            asked.as_secs_f64() / 3600.0,
+            format_interval(own)
+        ),
+        asked => Ok(asked.unwrap_or(own)),
     }
 }
 
-pub(crate) async fn run(context: &StepContext<'_>, retention: Retention) -> Result<StepCounts> {
+pub(super) async fn run(log: &Log, context: &StepContext<'_>) -> Result<StepCounts> {
     let Expired { expired, deleting, spared, outside } =
-        find_expired(context.log, retention, context.is_dry, context.run).await?;
+        find_expired(log, context.retention, context.is_dry, context.run).await?;
     let done = expired.delete(context).await;
     if let Some(deleting) = deleting {
         deleting.end().await;
@@ -93,7 +77,7 @@ async fn find_expired(log: &Log, retention: Retention, is_dry: bool, run: &Run) 
     let (store, budget) = (&log.store, &run.budget);
     let first = needed::newest(log, run).await?;
     first.definition.check_write(Effect::NONE)?;
-    let cutoff = millis_ago(retention.of(&first.definition)?);
+    let cutoff = millis_ago(retention_of(retention, &first.definition)?);
     let mut anti_join = PathAntiJoin::try_new(budget)?;
     let outside = needed::trace_retained(&first, cutoff, &mut anti_join, run).await?;
     list(store, &mut anti_join).await?;
@@ -149,7 +133,7 @@ async fn find_expired(log: &Log, retention: Retention, is_dry: bool, run: &Run) 
     let last = log.latest(budget).await?;
     let (old, new) = (&first.definition, &last.definition);
     new.check_write(Effect::NONE)?;
-    if retention.of(new)? > retention.of(old)?
+    if retention_of(retention, new)? > retention_of(retention, old)?
         || new.metadata.id != old.metadata.id
         || last.version() < first.version()
     {

@@ -1,11 +1,10 @@
-//! Timestamp partition values that were logged without a zone.
+//! Spelling the partition values of new files.
 //!
-//! Such a value is in the zone of whoever wrote it, which the log does not record. Weir reads it in
+//! A timestamp that was logged without a zone is in the zone of whoever wrote it, which the log does not record. Weir reads it in
 //! the session's. If it wrote that instant back, a wrong guess would move the rows for every
 //! engine. So rows that go to a new file of the same partition keep the text that was logged.
 
 use std::collections::HashMap;
-use std::sync::Arc;
 
 use datafusion::arrow::array::{ArrayRef, AsArray, RecordBatch};
 use datafusion::arrow::datatypes::TimestampMicrosecondType;
@@ -13,19 +12,21 @@ use datafusion::error::Result;
 use parking_lot::Mutex;
 
 use crate::delta::protocol::definition::Definition;
-use crate::delta::protocol::file_rows::FileRows;
 use crate::delta::protocol::partition;
 use crate::engine::exec::Run;
 use crate::engine::memory::{Budget, InputLimit, Reservation};
 use crate::error::bail;
+use crate::table::{FileRows, Partitioner, StringMap, TableSchema};
 use crate::types::value;
+use crate::zone::Zone;
 
 /// What an entry of the map takes, with its text.
 const ENTRY_BYTES: usize = 96;
 
-/// The zoneless partition values of the files that a statement is rewriting.
-pub(crate) struct ZonelessValues {
-    definition: Arc<Definition>,
+/// Keeps the zoneless partition values of the files that a statement is rewriting.
+pub(super) struct TextPartitioner {
+    schema: TableSchema,
+    zone: Zone,
     /// By the position of the column, and the instant that the text is read as. One that was logged
     /// with a zone has none.
     texts: Mutex<HashMap<(usize, i64), Option<String>>>,
@@ -35,25 +36,33 @@ pub(crate) struct ZonelessValues {
     budget: Budget,
 }
 
-impl ZonelessValues {
-    pub(crate) fn new(definition: &Arc<Definition>, run: &Run) -> Arc<Self> {
+impl TextPartitioner {
+    pub(super) fn new(table: &Definition, run: &Run) -> Self {
         let budget = &run.budget;
-        Arc::new(Self {
-            definition: Arc::clone(definition),
+        Self {
+            schema: table.schema.clone(),
+            zone: table.partition_zone.clone(),
             texts: Mutex::default(),
             is_guess: run.task.session_config().options().execution.time_zone.is_none(),
             memory: budget.hold("Weir partition values", 0),
             budget: budget.clone(),
-        })
+        }
     }
 
-    /// Takes note of the values of some file rows.
-    pub(crate) fn note(&self, files: &RecordBatch) -> Result<()> {
-        let (table, mut texts) = (&self.definition.schema, self.texts.lock());
+    /// The logged text of a partition column's first value, if it had no zone.
+    fn text_of(&self, column: usize, values: &ArrayRef) -> Option<String> {
+        let instant = values.as_primitive_opt::<TimestampMicrosecondType>()?.iter().next()??;
+        self.texts.lock().get(&(column, instant)).cloned()?
+    }
+}
+
+impl Partitioner for TextPartitioner {
+    fn note_rewritten(&self, files: &RecordBatch) -> Result<()> {
+        let (table, mut texts) = (&self.schema, self.texts.lock());
         for column in table.instant_partition_columns() {
             let values = FileRows(files).partition_values(table.physical.field(column).name());
             for text in values.flatten() {
-                let Some(instant) = partition::parse_instant(text, &table.partition_zone) else {
+                let Some(instant) = partition::parse_instant(text, &self.zone) else {
                     continue;
                 };
                 let zoneless = || (!value::has_offset(text)).then(|| text.to_owned());
@@ -72,9 +81,19 @@ impl ZonelessValues {
         self.budget.admit(InputLimit::ZonelessValues, bytes, "the statement")
     }
 
-    /// The logged text of a partition column's first value, if it had no zone.
-    pub(crate) fn text_of(&self, column: usize, values: &ArrayRef) -> Option<String> {
-        let instant = values.as_primitive_opt::<TimestampMicrosecondType>()?.iter().next()??;
-        self.texts.lock().get(&(column, instant)).cloned()?
+    fn partition_of(&self, rows: &RecordBatch) -> Result<StringMap> {
+        let entry = |&column: &usize| {
+            let (field, values) = (self.schema.logical.field(column), rows.column(column));
+            let (name, logged) = (field.name(), self.text_of(column, values));
+            let value = if logged.is_some() { logged } else { partition::format(values, 0, name)? };
+            if value.is_none() && !field.is_nullable() {
+                bail!(
+                    InvalidInput,
+                    "partition column '{name}' is NOT NULL, and Delta reads '' as NULL"
+                );
+            }
+            Ok((self.schema.physical.field(column).name().clone(), value))
+        };
+        self.schema.partition_columns.iter().map(entry).collect()
     }
 }

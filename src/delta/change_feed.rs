@@ -13,17 +13,15 @@ use percent_encoding::percent_decode_str;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::file::{FileReader, FileTask, WhichRows, deleted_rows};
-use super::ordered::read_in_order;
 use crate::delta::log::{CommitInfo, CommitReader, FileActionSorter, Log, Snapshot};
-use crate::delta::protocol::Version;
-use crate::delta::protocol::action::{FileAction, Metadata};
+use crate::delta::protocol::action::Metadata;
 use crate::delta::protocol::definition::Definition;
-use crate::delta::protocol::schema::{CHANGE_COLUMNS, ChangeType};
+use crate::delta::protocol::schema::CHANGE_COLUMNS;
 use crate::engine::exec::{Batches, Emitter, Operator, Run, produce};
 use crate::engine::memory::{Budget, batch};
 use crate::error::bail;
-use crate::storage::Store;
+use crate::scan::{FileReader, FileTask, WhichRows, read_in_order};
+use crate::table::{ChangeType, FileAction, FileCodec, FileIndex, TableDefinition, Version};
 use crate::types::is_same_name;
 
 /// What the id of a file's task stands for, when changes are derived.
@@ -157,10 +155,8 @@ impl ChangesExec {
         self.last.check_against_checksum(&budget).await?;
         let (store, table) = (&self.last.store, &self.last.definition);
         let (schema, width) = (&self.schema, table.schema.logical.fields().len());
-        let of_feed = Arc::new(FileReader::of_all_columns(
-            &self.last.with_definition(Arc::new(table.of_changes())),
-        )?);
-        let of_data = Arc::new(FileReader::of_all_columns(&self.last)?.with_positions());
+        let of_feed = Arc::new(FileReader::of_all_columns(&self.last.under(table.of_changes())?)?);
+        let of_data = Arc::new(FileReader::of_all_columns(&self.last.to_table())?.with_positions());
         let derived = concat(&DERIVED.map(|kind| kind.repeated(1)).each_ref().map(|kind| &**kind))?;
 
         let mut current = Arc::clone(&self.first.definition);
@@ -210,7 +206,7 @@ impl ChangesExec {
     ) -> Result<()> {
         let version = commit.info.version;
         let check = |version: Version, old: &Definition| {
-            if !self.last.definition.schema.can_read(&old.schema) {
+            if !self.last.definition.can_read(old) {
                 let last = self.last.version();
                 bail!(
                     InvalidInput,
@@ -247,10 +243,10 @@ impl ChangesExec {
                 let is_partitioned = !last.definition.schema.partition_columns.is_empty();
                 let tasks = match second {
                     Some(second) if first.removed => {
-                        difference(&last.store, first, second, &budget).await?
+                        difference(&last, first, second, &budget).await?
                     }
                     Some(second) if second.removed => {
-                        difference(&last.store, second, first, &budget).await?
+                        difference(&last, second, first, &budget).await?
                     }
                     _ if is_partitioned && first.partition_values.is_none() => bail!(
                         Unsupported,
@@ -258,7 +254,10 @@ impl ChangesExec {
                          later version",
                         first.path
                     ),
-                    _ => vec![FileTask { id: first.removed.into(), ..first.into() }],
+                    _ => {
+                        let id = first.removed.into();
+                        vec![FileTask::from(first).with_id(id)]
+                    }
                 };
                 Ok(stream::iter(tasks).map(Ok))
             }
@@ -269,17 +268,17 @@ impl ChangesExec {
 
 /// The rows that came back and those that went, when a file's entry was replaced.
 async fn difference(
-    store: &Store,
+    table: &Snapshot,
     remove: FileAction,
     add: FileAction,
     budget: &Budget,
 ) -> Result<Vec<FileTask>> {
-    let before = deleted_rows(store, &remove, budget).await?;
-    let after = deleted_rows(store, &add, budget).await?;
+    let before = table.definition.deleted_rows(&table.store, &remove, budget).await?;
+    let after = table.definition.deleted_rows(&table.store, &add, budget).await?;
     let changed =
         (0..).zip([&before - &after, after - before]).filter(|(_, rows)| !rows.is_empty());
     Ok(changed
-        .map(|(id, rows)| FileTask { id, ..FileTask::new(add.clone(), WhichRows::Only(rows)) })
+        .map(|(id, rows)| FileTask::new(add.clone(), WhichRows::Only(rows)).with_id(id))
         .collect())
 }
 

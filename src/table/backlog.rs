@@ -1,12 +1,6 @@
 //! The backlog of a table: rows that deletion vectors hide but data files still hold.
 
-use datafusion::arrow::array::RecordBatch;
-
-use super::action::FileAction;
-use super::file_rows::FileRows;
-use super::stats::num_records;
-
-/// The total size and the deleted rows of a set of data files, according to the log.
+/// The total size and the deleted rows of a set of data files, according to their file rows.
 #[derive(Debug, Clone, Copy, Default)]
 pub(crate) struct Backlog {
     pub bytes: u64,
@@ -16,10 +10,6 @@ pub(crate) struct Backlog {
 }
 
 impl Backlog {
-    pub(crate) fn of(file: &FileAction) -> Self {
-        Self::new(file.bytes(), file.deleted_rows(), || file.stored_rows())
-    }
-
     /// Statistics are parsed only if there are deleted rows.
     pub(crate) fn new(
         bytes: u64,
@@ -37,14 +27,5 @@ impl Backlog {
         self.bytes = self.bytes.saturating_add(other.bytes);
         self.deleted_rows = self.deleted_rows.saturating_add(other.deleted_rows);
         self.deleted_bytes = self.deleted_bytes.saturating_add(other.deleted_bytes);
-    }
-
-    pub(crate) fn add_files(&mut self, files: &RecordBatch) {
-        let rows = FileRows(files);
-        for (row, bytes) in rows.sizes().enumerate() {
-            self.add(Self::new(bytes, rows.deleted_rows(row), || {
-                num_records(rows.stats().value(row))
-            }));
-        }
     }
 }

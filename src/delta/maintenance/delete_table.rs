@@ -7,16 +7,14 @@ use datafusion::arrow::datatypes::{Schema, SchemaRef};
 use datafusion::error::Result;
 use futures::TryStreamExt;
 
-use super::anti_join::{DeletionList, PathAntiJoin, PathRecord, PathState};
 use super::needed::{FileActionLine, for_each_line};
-use crate::delta::log::{DROP_MARKER, Log, ReplayExec, oldest_version};
-use crate::delta::protocol::action::FileAction;
-use crate::delta::protocol::file_rows::FileRows;
+use crate::delta::log::{DROP_MARKER, Log, oldest_version};
 use crate::engine::exec::{Batches, Operator, Run, produce};
 use crate::error::ErrorKind;
-use crate::maintain::context::StepContext;
+use crate::maintain::{DeletionList, PathAntiJoin, PathRecord, PathState, Retention, StepContext};
 use crate::pause::pause;
 use crate::storage::{LOG_FOLDER, file_name, is_hidden, starts_with_version};
+use crate::table::{FileAction, FileRows, ReplayExec};
 use crate::write::is_new_path;
 
 /// Deletes the files that the log names and those with names that only a table's writer uses. Then
@@ -73,7 +71,14 @@ impl DeleteTableExec {
             pause().await;
         }
         let meter = run.meter("purge", store.name());
-        let context = StepContext { log: &self.log, run, meter, is_dry: false, deadline: None };
+        let context = StepContext {
+            store: &self.log.store,
+            run,
+            meter,
+            retention: Retention::ERASURE,
+            is_dry: false,
+            deadline: None,
+        };
         data.delete(&context).await?;
         log.delete(&context).await?;
         if let Some(path) = left {
@@ -94,7 +99,7 @@ impl DeleteTableExec {
                 std::iter::once(&file.path).chain(&vector).filter_map(|own| store.path_inside(own));
             inside.try_for_each(|path| anti_join.push(PathRecord::new(path, PathState::Needed, 0)))
         };
-        let replay = ReplayExec { stats: false, tombstones: true, ..ReplayExec::of(&newest) };
+        let replay = ReplayExec { stats: false, tombstones: true, ..newest.replay() };
         let mut files = run.stream(replay.over(vec![]))?;
         while let Some(files) = files.try_next().await? {
             FileRows(&files).actions().try_for_each(|file| trace(&file))?;

@@ -1,6 +1,6 @@
 //! The `add` tags by which maintenance recognises its own work. No query result depends on them.
 
-use super::action::FileAction;
+use super::file::FileAction;
 
 /// The order of the file's rows.
 pub(crate) const ORDER: &str = "lake.order";

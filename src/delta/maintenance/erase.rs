@@ -16,26 +16,22 @@ use std::sync::Arc;
 use datafusion::error::Result;
 use futures::TryStreamExt;
 
-use super::data_files::Retention;
-use super::{clean_log, data_files};
+use super::{clean_log, vacuum};
 use crate::delta::checkpoint::CheckpointExec;
 use crate::delta::commit::Work;
-use crate::delta::log::Checkpoint;
-use crate::delta::protocol::Version;
-use crate::delta::protocol::features::Effect;
-use crate::delta::transaction::{Footprint, Operation, Transaction};
+use crate::delta::log::{Checkpoint, Log};
+use crate::delta::transaction::Transaction;
 use crate::error::bail;
-use crate::maintain::context::StepContext;
-use crate::maintain::report::StepCounts;
-use crate::maintain::step::Step;
+use crate::maintain::{Step, StepContext, StepCounts};
 use crate::settings::Settings;
+use crate::table::{Effect, Footprint, Operation, Version};
 
 /// The steps, in the order that erasure takes them.
 pub(crate) const ERASE_STEPS: [Step; 4] =
     [Step::Rewrite, Step::Vacuum, Step::Checkpoint, Step::CleanLog];
 
-pub(crate) async fn delete_old_files(context: &StepContext<'_>) -> Result<StepCounts> {
-    let done = data_files::run(context, Retention::ERASURE).await?;
+pub(crate) async fn delete_old_files(log: &Log, context: &StepContext<'_>) -> Result<StepCounts> {
+    let done = vacuum::run(log, context).await?;
     if done.spared > 0 {
         bail!(
             Conflict,
@@ -56,8 +52,11 @@ pub(crate) async fn delete_old_files(context: &StepContext<'_>) -> Result<StepCo
 }
 
 /// Commits the version that the log is to start at, and checkpoints it.
-pub(crate) async fn start_log_afresh(context: &StepContext<'_>) -> Result<(Version, StepCounts)> {
-    let (log, budget) = (context.log, &context.run.budget);
+pub(crate) async fn start_log_afresh(
+    log: &Arc<Log>,
+    context: &StepContext<'_>,
+) -> Result<(Version, StepCounts)> {
+    let budget = &context.run.budget;
     let run = context.run.clone().giving(|config| {
         Settings::change(config.options_mut(), |settings| {
             settings.auto_checkpoint = false;
@@ -81,9 +80,10 @@ pub(crate) async fn start_log_afresh(context: &StepContext<'_>) -> Result<(Versi
 
 pub(crate) async fn delete_log_before(
     start: Version,
+    log: &Log,
     context: &StepContext<'_>,
 ) -> Result<StepCounts> {
-    let done = clean_log::all_before(start, context).await?;
+    let done = clean_log::all_before(start, log, context).await?;
     if done.spared > 0 {
         bail!(
             Conflict,

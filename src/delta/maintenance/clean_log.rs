@@ -5,32 +5,34 @@ use std::time::Duration;
 use datafusion::error::Result;
 use futures::{TryStreamExt, future};
 
-use super::anti_join::{DeletionList, PathAntiJoin, PathRecord, PathState};
 use super::needed;
 use crate::delta::lease::Running;
 use crate::delta::log::{
-    LogFileName, ReplayExec, SIDECARS, Snapshot, checkpoint, checkpoint_before, find_version_at,
-    read_hint,
+    Log, LogFileName, SIDECARS, Snapshot, checkpoint, checkpoint_before, find_version_at, read_hint,
 };
-use crate::delta::protocol::features::Effect;
 use crate::delta::protocol::properties::LOG_CLEANUP;
-use crate::delta::protocol::{Version, millis_ago};
 use crate::engine::exec::Operator;
 use crate::engine::memory::{Share, TextSpool};
-use crate::maintain::context::{DryRun, StepContext};
-use crate::maintain::report::StepCounts;
+use crate::maintain::{
+    DeletionList, EarlierSteps, PathAntiJoin, PathRecord, PathState, StepContext, StepCounts,
+};
 use crate::pause::pause;
 use crate::storage::LOG_FOLDER;
+use crate::table::{Effect, ReplayExec, TableDefinition, Version, millis_ago};
 
 /// A sidecar younger than this may belong to a checkpoint that is still being written.
 const SIDECAR_GRACE: Duration = Duration::from_secs(24 * 60 * 60);
 
 /// Deletes what comes before the newest checkpoint that every retained version can start from.
 ///
-/// A dry run assumes that the checkpoint of its earlier step, noted in `dry_run`, was written.
-pub(crate) async fn run(context: &StepContext<'_>, dry_run: DryRun) -> Result<StepCounts> {
-    let store = &context.log.store;
-    let newest = needed::newest(context.log, context.run).await?;
+/// A dry run assumes that the checkpoint of its earlier step, noted in `earlier`, was written.
+pub(crate) async fn run(
+    log: &Log,
+    context: &StepContext<'_>,
+    earlier: EarlierSteps,
+) -> Result<StepCounts> {
+    let store = context.store;
+    let newest = needed::newest(log, context.run).await?;
     newest.definition.check_write(Effect::NONE)?;
     let Some(retention) = newest.definition.properties().log_retention()? else {
         return Ok(StepCounts {
@@ -39,9 +41,11 @@ pub(crate) async fn run(context: &StepContext<'_>, dry_run: DryRun) -> Result<St
         });
     };
     let oldest_needed = find_version_at(&newest, millis_ago(retention)).await?.unwrap_or(0);
-    let expected = Some(newest.version()).filter(|_| dry_run.checkpoint && !dry_run.commit);
+    let expected =
+        Some(newest.version()).filter(|_| earlier.would_checkpoint && !earlier.would_commit);
     // Some readers fail if the checkpoint that `_last_checkpoint` names is gone.
-    let hinted = read_hint(store).await.filter(|_| !dry_run.checkpoint).map(|hint| hint.version);
+    let hinted =
+        read_hint(store).await.filter(|_| !earlier.would_checkpoint).map(|hint| hint.version);
     let start_for = async |version: Version| match expected.filter(|&expected| expected <= version)
     {
         Some(expected) => Ok(expected),
@@ -58,13 +62,17 @@ pub(crate) async fn run(context: &StepContext<'_>, dry_run: DryRun) -> Result<St
             "_last_checkpoint names version {hinted}, which stays until the next checkpoint"
         ));
     }
-    let done = delete_before(start, &newest, millis_ago(SIDECAR_GRACE), context).await?;
+    let done = delete_before(start, log, &newest, millis_ago(SIDECAR_GRACE), context).await?;
     Ok(StepCounts { note: done.note.or(note), ..done })
 }
 
 /// Deletes all of the log before the checkpoint at `start`, whatever the table's retention.
-pub(super) async fn all_before(start: Version, context: &StepContext<'_>) -> Result<StepCounts> {
-    delete_before(start, &*needed::newest(context.log, context.run).await?, i64::MAX, context).await
+pub(super) async fn all_before(
+    start: Version,
+    log: &Log,
+    context: &StepContext<'_>,
+) -> Result<StepCounts> {
+    delete_before(start, log, &*needed::newest(log, context.run).await?, i64::MAX, context).await
 }
 
 /// Deletes what comes before the checkpoint at `wanted`, or before an earlier one that a running
@@ -74,11 +82,12 @@ pub(super) async fn all_before(start: Version, context: &StepContext<'_>) -> Res
 /// files are deleted first, so a killed process leaves a valid, shorter log. The file list spills.
 async fn delete_before(
     wanted: Version,
+    log: &Log,
     newest: &Snapshot,
     sidecar_cutoff: i64,
     context: &StepContext<'_>,
 ) -> Result<StepCounts> {
-    let (log, store, budget) = (context.log, &context.log.store, &context.run.budget);
+    let (store, budget) = (context.store, &context.run.budget);
     let (mut start, mut note) = (wanted, None);
     // The log files that a running writer is replaying must stay. So must the commits after them,
     // or the writer could find its version's name free and commit that version again.
@@ -88,8 +97,7 @@ async fn delete_before(
         if running.version < start {
             start = checkpoint_before(store, running.version).await?.map_or(0, |own| own.version);
         }
-        let replay =
-            ReplayExec { tombstones: true, ..ReplayExec::of(&log.at(start, budget).await?) };
+        let replay = ReplayExec { tombstones: true, ..log.at(start, budget).await?.replay() };
         context.run.stream(replay.over(vec![]))?.try_for_each(|_| future::ok(())).await?;
     }
     let protected = newest.definition.protected_before()?;
@@ -132,7 +140,7 @@ fn is_before(name: &LogFileName, start: Version) -> bool {
 /// The latest time at which a statement could have begun without the checkpoint at `start`. `None`
 /// if there is no earlier log file to delete.
 async fn last_use(start: Version, context: &StepContext<'_>) -> Result<Option<i64>> {
-    let (mut files, mut last) = (context.log.store.everything(LOG_FOLDER, |_| false)?, None);
+    let (mut files, mut last) = (context.store.everything(LOG_FOLDER, |_| false)?, None);
     let mut has_earlier = false;
     while start > 0
         && let Some((name, info)) = files.try_next().await?
@@ -154,7 +162,7 @@ async fn trace(
     anti_join: &mut PathAntiJoin,
     context: &StepContext<'_>,
 ) -> Result<()> {
-    let (store, budget) = (&context.log.store, &context.run.budget);
+    let (store, budget) = (context.store, &context.run.budget);
     let (mut sidecars, mut has_sidecars) = (store.everything(SIDECARS, |_| false)?, false);
     while let Some((name, info)) = sidecars.try_next().await? {
         if !name.contains('/') {

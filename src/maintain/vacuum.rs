@@ -16,7 +16,7 @@ use crate::storage::{DELETED_AT_ONCE, ObjectInfo};
 
 /// What is known of one decoded path inside a table's folder. A folder's path ends in a slash.
 #[derive(Debug, Clone)]
-pub(super) struct PathRecord {
+pub(crate) struct PathRecord {
     pub path: String,
     states: u8,
     pub size: u64,
@@ -25,7 +25,7 @@ pub(super) struct PathRecord {
 }
 
 #[derive(Debug, Clone, Copy)]
-pub(super) enum PathState {
+pub(crate) enum PathState {
     /// The storage listing has the path.
     Listed,
     /// The log has a tombstone for the file, so it is not a running writer's uncommitted file.
@@ -43,7 +43,7 @@ impl PathRecord {
         Self { path, states: 1 << mark as u8, size: 0, time }
     }
 
-    pub(super) fn listed(path: String, info: ObjectInfo) -> Self {
+    pub(crate) fn listed(path: String, info: ObjectInfo) -> Self {
         Self {
             size: info.size,
             ..Self::new(path, PathState::Listed, info.modified.timestamp_millis())
@@ -55,20 +55,20 @@ impl PathRecord {
     }
 
     /// Whether the file must be kept, because the log needs it or it was in use after `cutoff`.
-    pub(super) fn is_needed(&self, cutoff: i64) -> bool {
+    pub(crate) fn is_needed(&self, cutoff: i64) -> bool {
         self.is(PathState::Live) || self.is(PathState::Needed) || self.time > cutoff
     }
 
-    pub(super) fn is_expired(&self, cutoff: i64) -> bool {
+    pub(crate) fn is_expired(&self, cutoff: i64) -> bool {
         self.is(PathState::Listed) && !self.is_needed(cutoff)
     }
 
     /// Whether the file has been removed from the table, but is still in storage.
-    pub(super) fn is_former(&self) -> bool {
+    pub(crate) fn is_former(&self) -> bool {
         self.is(PathState::Listed) && self.is(PathState::Removed) && !self.is_needed(i64::MAX)
     }
 
-    pub(super) fn is_folder(&self) -> bool {
+    pub(crate) fn is_folder(&self) -> bool {
         self.path.ends_with('/')
     }
 }
@@ -118,7 +118,7 @@ impl PendingRecords {
 }
 
 /// Merges the records of each path, in an external sort that holds a quarter of the memory limit.
-pub(super) struct PathAntiJoin {
+pub(crate) struct PathAntiJoin {
     pending: PendingRecords,
     sorter: Sorter,
 }
@@ -158,7 +158,7 @@ impl PathAntiJoin {
 }
 
 /// The paths to delete, in order. The list holds a thirty-second of the memory limit, and spills.
-pub(super) struct DeletionList {
+pub(crate) struct DeletionList {
     pending: PendingRecords,
     spool: Spool,
     files: u64,
@@ -180,7 +180,7 @@ impl DeletionList {
     }
 
     /// Batches whose first columns are the path and the size.
-    pub(super) fn into_batches(
+    pub(crate) fn into_batches(
         mut self,
     ) -> Result<impl Iterator<Item = Result<RecordBatch>> + Send> {
         self.spool.push(self.pending.take()?)?;
@@ -188,8 +188,8 @@ impl DeletionList {
     }
 
     /// Deletes the files, and the local folders that this leaves empty.
-    pub(super) async fn delete(self, context: &StepContext<'_>) -> Result<StepCounts> {
-        let (files, bytes, store) = (self.files, self.bytes, &context.log.store);
+    pub(crate) async fn delete(self, context: &StepContext<'_>) -> Result<StepCounts> {
+        let (files, bytes, store) = (self.files, self.bytes, &context.store);
         context.meter.plan((0, 0), (files, bytes));
         if context.is_dry {
             return Ok(StepCounts { files, bytes, ..StepCounts::default() });

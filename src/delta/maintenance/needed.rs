@@ -7,18 +7,15 @@ use datafusion::error::Result;
 use futures::TryStreamExt;
 use serde::Deserialize;
 
-use super::anti_join::{PathAntiJoin, PathRecord, PathState};
 use crate::delta::log::{
-    CommitReader, Log, LogFileName, ReplayExec, Snapshot, first_later_file, oldest_version,
-    read_hint,
+    CommitReader, Log, LogFileName, Snapshot, first_later_file, oldest_version, read_hint,
 };
-use crate::delta::protocol::Version;
-use crate::delta::protocol::action::FileAction;
-use crate::delta::protocol::file_rows::FileRows;
 use crate::engine::exec::{Operator, Run};
 use crate::error::bail;
+use crate::maintain::{PathAntiJoin, PathRecord, PathState};
 use crate::pause::pause;
 use crate::storage::{CandidatePaths, LOG_FOLDER, Store};
+use crate::table::{FileAction, FileRows, ReplayExec, Version};
 
 #[derive(Deserialize)]
 pub(super) struct FileActionLine {
@@ -63,7 +60,7 @@ pub(super) async fn trace_retained(
     run: &Run,
 ) -> Result<u64> {
     let store = &snapshot.store;
-    let replay = ReplayExec { stats: false, tombstones: true, ..ReplayExec::of(snapshot) };
+    let replay = ReplayExec { stats: false, tombstones: true, ..snapshot.replay() };
     let (mut files, mut outside) = (run.stream(replay.over(vec![]))?, 0);
     while let Some(files) = files.try_next().await? {
         for file in FileRows(&files).actions() {

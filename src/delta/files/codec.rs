@@ -1,0 +1,122 @@
+//! Delta's [`FileCodec`].
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use datafusion::arrow::array::{ArrayRef, BooleanArray, RecordBatch};
+use datafusion::error::Result;
+use roaring::RoaringTreemap;
+
+use super::partitioner::TextPartitioner;
+use crate::delta::protocol::definition::Definition;
+use crate::delta::protocol::deletion_vector::DeletionVectorFile;
+use crate::delta::protocol::partition;
+use crate::delta::protocol::schema::ColumnMapping;
+use crate::delta::protocol::stats::{StatsWriter, with_wide_bounds};
+use crate::engine::exec::Run;
+use crate::engine::memory::{Budget, InputLimit};
+use crate::error::{Error, error};
+use crate::storage::Store;
+use crate::table::{
+    ColumnStats, FileAction, FileCodec, FileRows, FileStats, Leaf, Partitioner, StatsEncoder,
+    StringMap, VectorPack, partition_batch,
+};
+use crate::types::has_offset;
+
+#[async_trait]
+impl FileCodec for Definition {
+    fn partition_values(&self, files: &RecordBatch, column: usize) -> Result<ArrayRef> {
+        let texts = FileRows(files).partition_values(self.schema.physical.field(column).name());
+        partition::parse(texts, self.schema.logical.field(column), &self.partition_zone)
+    }
+
+    fn partition_value(&self, file: &FileAction, column: usize) -> Result<ArrayRef> {
+        let text = file.partition_value(self.schema.physical.field(column).name());
+        partition::parse(
+            [text].into_iter(),
+            self.schema.logical.field(column),
+            &self.partition_zone,
+        )
+    }
+
+    /// A timestamp logged without a zone is kept apart from one with a zone.
+    fn partition_keys(&self, files: &RecordBatch) -> Result<Vec<ArrayRef>> {
+        let mut keys = partition_batch(files, self)?.columns().to_vec();
+        for column in self.schema.instant_partition_columns() {
+            let texts = FileRows(files).partition_values(self.schema.physical.field(column).name());
+            keys.push(Arc::new(BooleanArray::from_iter(texts.map(|text| text.map(has_offset)))));
+        }
+        Ok(keys)
+    }
+
+    fn folder(&self, partition: &StringMap) -> String {
+        let columns =
+            self.schema.partition_columns.iter().filter(|_| self.mapping == ColumnMapping::None);
+        let names = columns.map(|&column| self.schema.physical.field(column).name());
+        let folder = |name: &String| {
+            partition::folder_name(name, partition.get(name).and_then(Option::as_deref))
+        };
+        names.map(|name| folder(name) + "/").collect()
+    }
+
+    fn stored_rows(&self, file: &FileAction) -> Option<u64> {
+        file.stored_rows()
+    }
+
+    fn statistics(&self, files: &RecordBatch, leaves: &[Leaf]) -> FileStats {
+        FileRows(files).stats_of(leaves)
+    }
+
+    fn enclosing(&self, recorded: ColumnStats) -> ColumnStats {
+        if self.had_floats { recorded.widen_floats() } else { recorded }.widen()
+    }
+
+    async fn deleted_rows(
+        &self,
+        store: &Store,
+        file: &FileAction,
+        budget: &Budget,
+    ) -> Result<RoaringTreemap> {
+        let Some(vector) = &file.deletion_vector else { return Ok(RoaringTreemap::new()) };
+        let subject = format!("the deletion vector of '{}'", file.path);
+        budget.admit(InputLimit::DeletionVector, vector.size_in_bytes.max(0) as usize, subject)?;
+        let Some(path) = vector.path()? else { return vector.decode_inline() };
+        let object = store.resolve(&path)?;
+        vector.decode_stored(&object.read(vector.range()).await?).map_err(|cause| {
+            let cause = Error::find(&cause).map_or_else(|| cause.to_string(), Error::to_string);
+            error!(Damaged, "in '{object}', {cause}; restore that file from a backup")
+        })
+    }
+
+    fn partitioner(&self, run: &Run) -> Arc<dyn Partitioner> {
+        Arc::new(TextPartitioner::new(self, run))
+    }
+
+    fn stats_encoder(&self) -> Result<Arc<dyn StatsEncoder>> {
+        Ok(Arc::new(StatsWriter::try_new(self)?))
+    }
+
+    fn vector_pack(&self) -> Box<dyn VectorPack> {
+        Box::new(DeletionVectorFile::new())
+    }
+}
+
+impl VectorPack for DeletionVectorFile {
+    fn push(
+        &mut self,
+        file: FileAction,
+        deleted: &RoaringTreemap,
+        stored_rows: u64,
+    ) -> Result<FileAction> {
+        let stats = Some(with_wide_bounds(file.stats.as_deref(), stored_rows));
+        Ok(FileAction { stats, deletion_vector: Some(self.push(deleted)?), ..file })
+    }
+
+    fn size(&self) -> usize {
+        self.size()
+    }
+
+    fn take(&mut self) -> (String, Vec<u8>) {
+        std::mem::replace(self, Self::new()).finish()
+    }
+}

@@ -1,0 +1,21 @@
+//! The deleted rows of files, from their logged statistics.
+
+use datafusion::arrow::array::RecordBatch;
+
+use super::read::num_records;
+use crate::table::{Backlog, FileAction, FileRows};
+
+impl Backlog {
+    pub(crate) fn of(file: &FileAction) -> Self {
+        Self::new(file.bytes(), file.deleted_rows(), || file.stored_rows())
+    }
+
+    pub(crate) fn add_files(&mut self, files: &RecordBatch) {
+        let rows = FileRows(files);
+        for (row, bytes) in rows.sizes().enumerate() {
+            self.add(Self::new(bytes, rows.deleted_rows(row), || {
+                num_records(rows.stats().value(row))
+            }));
+        }
+    }
+}
