@@ -19,6 +19,7 @@ use serde_json::Value;
 use tokio::runtime::{Builder, Runtime};
 use url::Url;
 
+use crate::delta::log::LOG_FOLDER;
 use crate::delta::protocol::action::{AppTransaction, Metadata, Protocol};
 use crate::delta::protocol::definition::Definition;
 use crate::delta::protocol::deletion_vector::DeletionVectorFile;
@@ -178,7 +179,11 @@ fn load_file(contents: Vec<u8>, options: ReadOptions) -> datafusion::error::Resu
     let store = STATE.runtime_env().object_store(ObjectStoreUrl::local_filesystem())?;
     SESSION.0.block_on(async {
         store.put(&"input.txt".into(), contents.into()).await?;
-        let files = Files::list(FileSet::try_new(&location, &*STATE).await?, &location, &budget);
+        let files = Files::list(
+            FileSet::try_new(&location, LOG_FOLDER, &*STATE).await?,
+            &location,
+            &budget,
+        );
         let files = Arc::new(files.await?);
         let source = Arc::new(FileSource { location, files, options });
         let expected = Expectations { adds_columns: true, ..Expectations::default() };

@@ -17,7 +17,7 @@ use futures::{StreamExt, TryStreamExt, future, stream};
 
 use super::schema::{SchemaFolder, Stored};
 use crate::delta::lease::FolderLock;
-use crate::delta::log::{DROP_MARKER, Log};
+use crate::delta::log::{DROP_MARKER, LOG_FOLDER, Log, has_log, is_in_log};
 use crate::delta::maintenance::DeleteTableExec;
 use crate::delta::protocol::properties::Properties;
 use crate::engine::exec::{Meter, Operator};
@@ -25,7 +25,7 @@ use crate::engine::memory::Budget;
 use crate::error::{ErrorKind, bail, in_table};
 use crate::provider::budget;
 use crate::settings::Settings;
-use crate::storage::{LOG_FOLDER, Publish, Store, is_in_log};
+use crate::storage::{Publish, Store};
 use crate::table::now_millis;
 use crate::types::is_same_name;
 
@@ -123,7 +123,7 @@ impl<'a> DropContext<'a> {
                         self.purge(self.trash.child(&entry.folder)?).await?;
                     }
                 }
-                (None, Some(_)) if !self.home.has_log().await? => return Ok(false),
+                (None, Some(_)) if !has_log(&self.home).await? => return Ok(false),
                 (None, Some(log)) if is_purge => {
                     let _checkpoints = log.checkpointing.lock().await;
                     self.purge(self.home.same()).await?;
@@ -185,7 +185,7 @@ impl<'a> DropContext<'a> {
         let purge = async {
             for entry in self.entries().await?.iter().filter(|own| own.expiry <= now_millis()) {
                 let folder = self.trash.child(&entry.folder)?;
-                if folder.is_link() || folder.has_log().await? || marker(&folder).await?.is_some() {
+                if folder.is_link() || has_log(&folder).await? || marker(&folder).await?.is_some() {
                     self.purge(folder).await?;
                 }
             }
@@ -282,7 +282,7 @@ impl<'a> DropContext<'a> {
         };
         for entry in self.own_entries().await?.into_iter().rev().filter(is_current) {
             let folder = self.trash.child(&entry.folder)?;
-            if folder.is_link() || folder.has_log().await? && marker(&folder).await?.is_none() {
+            if folder.is_link() || has_log(&folder).await? && marker(&folder).await?.is_none() {
                 return Ok(Some(entry));
             }
         }

@@ -18,12 +18,12 @@ use super::dropped::DropContext;
 use super::names::{CHECKED_AT_ONCE, SCHEMA_MARKER, check_name};
 use super::views;
 use super::views::Views;
-use crate::delta::log::{DROP_MARKER, Log};
+use crate::delta::log::{DROP_MARKER, Log, has_log, is_in_log};
 use crate::engine::memory::Budget;
 use crate::error::{bail, error, in_table, nearest};
 use crate::provider::Table;
 use crate::settings::Settings;
-use crate::storage::{ObjectInfo, Publish, Store, file_name, is_hidden, is_in_log};
+use crate::storage::{ObjectInfo, Publish, Store, file_name, is_hidden};
 use crate::types::is_same_name;
 use crate::write::is_new_path;
 
@@ -154,7 +154,7 @@ impl SchemaFolder {
         let Ok(store) = check_name(name).and_then(|()| self.folder.child(name)) else {
             return Ok(None);
         };
-        let is_table = store.has_log().await? && store.object(DROP_MARKER)?.head().await?.is_none();
+        let is_table = has_log(&store).await? && store.object(DROP_MARKER)?.head().await?.is_none();
         let mut known = self.known.lock();
         let log = match known.get(name) {
             Some(Stored::Table(log)) if is_table => return Ok(Some(Arc::clone(log))),
@@ -199,7 +199,7 @@ impl SchemaFolder {
         };
         if let Some((path, _)) =
             store.everything("", |_| true)?.try_filter(is_foreign).try_next().await?
-            && !store.has_log().await?
+            && !has_log(&store).await?
         {
             let cause = match store.object(SCHEMA_MARKER)?.head().await? {
                 Some(_) => {

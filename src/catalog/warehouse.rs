@@ -11,6 +11,7 @@ use parking_lot::RwLock;
 
 use super::names::{CHECKED_AT_ONCE, SCHEMA_MARKER};
 use super::schema::SchemaFolder;
+use crate::delta::log::has_log;
 use crate::engine::memory::Budget;
 use crate::provider::budget;
 use crate::storage::{Store, StoreOptions, is_hidden};
@@ -77,7 +78,7 @@ impl Warehouse {
             let folder = self.folder.child(&name)?;
             let is_schema = folder.object(SCHEMA_MARKER)?.head().await?.is_some()
                 || is_named
-                    && !folder.has_log().await?
+                    && !has_log(&folder).await?
                     && folder.folders().await?.iter().any(|inner| !is_hidden(inner));
             if is_schema { self.add_schema(&name, folder) } else { Ok(()) }
         };

@@ -8,37 +8,31 @@ use datafusion::physical_plan::metrics::Count;
 use futures::{FutureExt, StreamExt, TryStreamExt};
 
 use super::file::FileTask;
-use super::ledger::Ledger;
 use super::prefetch::Prefetch;
 use crate::engine::exec::Batches;
-use crate::engine::memory::Budget;
 use crate::pause::pause;
 use crate::table::{FileFilter, FileRows, file_rows};
 
-/// Takes file rows from a replay one at a time, and numbers them.
+/// Takes file rows from a replay one at a time, and numbers them by their positions.
 pub(super) struct FileCursor {
     input: Batches,
     batch: RecordBatch,
     row: usize,
     next_id: u64,
-    pub ledger: Option<Arc<Ledger>>,
     /// A filter that may have narrowed since the replay applied it, and the files that fail it.
     pub recheck: Option<(Arc<dyn FileFilter>, Count)>,
     pub ahead: Option<Prefetch>,
-    budget: Budget,
 }
 
 impl FileCursor {
-    pub(super) fn new(input: Batches, budget: &Budget) -> Self {
+    pub(super) fn new(input: Batches) -> Self {
         Self {
             input: input.fuse().boxed(),
             batch: RecordBatch::new_empty(file_rows::schema()),
             row: 0,
             next_id: 0,
-            ledger: None,
             recheck: None,
             ahead: None,
-            budget: budget.clone(),
         }
     }
 
@@ -66,9 +60,6 @@ impl FileCursor {
                     (0..2).find_map(|_| self.input.try_next().now_or_never()).unwrap_or(Ok(None))
                 };
                 let Some(batch) = next? else { return Ok(None) };
-                self.ledger
-                    .iter()
-                    .try_for_each(|ledger| ledger.record(batch.clone(), &self.budget))?;
                 (self.batch, self.row) = (batch, 0);
             }
             let (row, id) = (self.row, self.next_id);

@@ -5,7 +5,6 @@ mod cursor;
 mod estimate;
 mod file;
 mod layout;
-mod ledger;
 mod operator;
 mod ordered;
 mod prefetch;
@@ -15,7 +14,6 @@ mod row_group;
 
 pub(crate) use self::choose::{FileChooser, is_partition_filter};
 pub(crate) use self::file::{FileReader, FileTask, Revision, WhichRows, footer_rows, open_parquet};
-pub(crate) use self::ledger::Ledger;
 pub(crate) use self::ordered::{ReadAhead, read_in_order};
 pub(crate) use self::request::ScanRequest;
 pub(crate) use self::row_group::RowGroup;

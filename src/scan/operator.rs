@@ -13,7 +13,6 @@ use tokio::sync::RwLock;
 
 use super::cursor::FileCursor;
 use super::file::{FileReader, FileTask};
-use super::ledger::Ledger;
 use super::prefetch::Prefetch;
 use super::request::ScanRequest;
 use super::row_group::RowGroup;
@@ -243,10 +242,10 @@ impl Operator for ScanExec {
             run = run.with_inputs(vec![replace_operator(run.input_plan(0), replay)?]);
             self = Arc::new(scan);
         }
-        let (ScanRequest { snapshot, is_target, keeps_files_whole, partitions, .. }, budget) =
+        let (ScanRequest { snapshot, keeps_files_whole, partitions, .. }, budget) =
             (&self.request, &run.budget);
-        let mut files = FileCursor::new(run.input(0)?, budget);
-        files.ledger = is_target.then(|| run.given::<Ledger>()).transpose()?;
+        let mut files = FileCursor::new(run.input(0)?);
+
         files.recheck = self.recheck.clone().map(|filter| (filter, run.counter("files_skipped")));
         if !self.log_suffices && !snapshot.store.is_local() {
             files.ahead = Some(Prefetch::new(

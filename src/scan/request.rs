@@ -10,7 +10,7 @@ use super::choose::{FileChooser, is_partition_filter};
 use super::estimate::estimate;
 use super::file::FileReader;
 use super::operator::ScanExec;
-use crate::engine::exec::Operator;
+use crate::engine::exec::{Operator, in_fixed_order};
 use crate::engine::join::KeyFilter;
 use crate::engine::memory::Budget;
 use crate::table::{ReplayExec, TableSnapshot};
@@ -25,7 +25,8 @@ pub(crate) struct ScanRequest {
     /// Each partition may stop after this many rows.
     pub limit: Option<usize>,
     /// Whether it reads the rows that a statement is to change. Those end in
-    /// [`FileReader::position_fields`], and the scan must be given a [`Ledger`](super::ledger::Ledger).
+    /// [`FileReader::position_fields`]. A file's id is its position in the scan's input, which is
+    /// spooled so that another operator can read it too.
     pub is_target: bool,
     /// Whether all of a file's rows must come from one partition, together and in order.
     pub keeps_files_whole: bool,
@@ -36,7 +37,9 @@ impl ScanRequest {
     /// Plans `replay → prune → scan`.
     pub(crate) fn plan(self) -> Result<Arc<dyn ExecutionPlan>> {
         let (scan, replay) = self.prepare(&[])?;
-        Ok(scan.over(vec![replay.over(vec![])]))
+        let files = replay.over(vec![]);
+        let files = if scan.request.is_target { in_fixed_order(&files) } else { files };
+        Ok(scan.over(vec![files]))
     }
 
     /// The same for a query, with the table's files cached if they fit.

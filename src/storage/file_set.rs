@@ -12,7 +12,7 @@ use glob::{MatchOptions, Pattern};
 use super::location::without_secrets;
 use super::object::{Object, ObjectInfo};
 use super::store::{Store, StoreOptions};
-use super::walk::{LOG_FOLDER, all_files, is_hidden};
+use super::walk::{all_files, is_hidden};
 use crate::error::{bail, error};
 
 /// One file, the data files under a folder, or what a glob matches.
@@ -20,6 +20,7 @@ use crate::error::{bail, error};
 pub(crate) struct FileSet {
     pub folder: Store,
     choice: FileSelector,
+    marker: &'static str,
     /// The path, if the location names a single file that is a pipe.
     pub pipe: Option<PathBuf>,
 }
@@ -35,14 +36,19 @@ enum FileSelector {
 /// An item found under the folder, with its unencoded relative path.
 pub(crate) enum Entry {
     File(String, ObjectInfo),
-    /// A folder that has a Delta log. Its path is empty or ends in a slash, and may be repeated.
+    /// A table: a folder that has the set's marker in it. Its path is empty or ends in a slash, and may be repeated.
     Table(String),
     /// A symbolic link to a folder that might hold matching files. It is not followed.
     Link(String),
 }
 
 impl FileSet {
-    pub(crate) async fn try_new(location: &str, session: &dyn Session) -> Result<Self> {
+    /// A folder that has one named `marker` in it is a table.
+    pub(crate) async fn try_new(
+        location: &str,
+        marker: &'static str,
+        session: &dyn Session,
+    ) -> Result<Self> {
         let open = |folder: &str| {
             let folder = if folder.is_empty() { "." } else { folder };
             Store::try_new(folder, &StoreOptions::default(), session)
@@ -63,7 +69,7 @@ impl FileSet {
             let choice = FileSelector::glob(glob.trim_end_matches('/')).map_err(|cause| {
                 error!(InvalidInput, "'{}' is not a glob: {cause}", without_secrets(location))
             })?;
-            return Ok(Self { folder: open(folder)?, choice, pipe: None });
+            return Ok(Self { folder: open(folder)?, choice, marker, pipe: None });
         }
         #[cfg(unix)]
         if local.is_ok_and(|found| std::os::unix::fs::FileTypeExt::is_fifo(&found.file_type())) {
@@ -71,6 +77,7 @@ impl FileSet {
             return Ok(Self {
                 folder: open(folder)?,
                 choice: FileSelector::File(name.to_owned()),
+                marker,
                 pipe,
             });
         }
@@ -82,9 +89,10 @@ impl FileSet {
             Some(name) => Self {
                 folder: open(split(location.len()).0)?,
                 choice: FileSelector::File(name),
+                marker,
                 pipe: None,
             },
-            None => Self { folder: whole, choice: FileSelector::All, pipe: None },
+            None => Self { folder: whole, choice: FileSelector::All, marker, pipe: None },
         })
     }
 
@@ -97,11 +105,11 @@ impl FileSet {
         self.choice.has_folder_of(folder)
     }
 
-    /// Streams the files, and any Delta tables found, in any order. Hidden files are left out. So
+    /// Streams the files, and any tables found, in any order. Hidden files are left out. So
     /// are files that `is_data` rejects, unless the path or glob names them directly.
     pub(crate) fn entries(&self, is_data: fn(&str) -> bool) -> BoxStream<'static, Result<Entry>> {
         let (choice, way) = (self.choice.clone(), self.choice.clone());
-        let root = self.folder.root().clone();
+        let (root, marker) = (self.folder.root().clone(), self.marker);
         let entry = move |(path, info): (String, ObjectInfo)| {
             let is_wanted = !path.split('/').any(is_hidden)
                 && (choice.names(&path) || is_data(&path) && choice.has_folder_of(&path));
@@ -112,14 +120,16 @@ impl FileSet {
             {
                 return future::err(refusal);
             }
-            let log = format!("/{path}").find(&format!("/{LOG_FOLDER}/"));
-            future::ok(match (log, path.strip_suffix('/')) {
+            let table = format!("/{path}").find(&format!("/{marker}/"));
+            future::ok(match (table, path.strip_suffix('/')) {
                 (Some(end), _) => Some(Entry::Table(path[..end].to_owned())),
                 (_, Some(link)) => choice.leads_into(link).then(|| Entry::Link(link.to_owned())),
                 _ => is_wanted.then_some(Entry::File(path, info)),
             })
         };
-        let found = all_files(self.folder.root().clone(), move |folder| way.leads_into(folder));
+        let found = all_files(self.folder.root().clone(), Some(marker), move |folder| {
+            way.leads_into(folder)
+        });
         found.try_filter_map(entry).boxed()
     }
 

@@ -1,6 +1,5 @@
-//! Whole folders: finding the tables among them, and moving one.
+//! Whole folders: listing those inside one, and moving one.
 
-use std::ops::ControlFlow;
 use std::{fs, io};
 
 use datafusion::common::internal_err;
@@ -11,7 +10,6 @@ use object_store::ObjectStoreExt;
 use super::object::{Object, is_absent};
 use super::store::Store;
 use super::upload::{on_disk, sync_folder};
-use super::walk::LOG_FOLDER;
 
 const COPIED_AT_ONCE: usize = 32;
 
@@ -42,15 +40,6 @@ impl Store {
                 Ok(folders.iter().filter_map(|own| own.filename()).map(str::to_owned).collect())
             }
         }
-    }
-
-    /// Whether this folder has a Delta log with any versioned file, even if the log is incomplete.
-    pub(crate) async fn has_log(&self) -> Result<bool> {
-        let is_versioned = |name: &str, _| match starts_with_version(name) {
-            true => ControlFlow::Break(()),
-            false => ControlFlow::Continue(()),
-        };
-        Ok(self.list(LOG_FOLDER, "", is_versioned).await?.is_break())
     }
 
     /// Whether this is a link to a local folder.
@@ -100,9 +89,4 @@ impl Store {
         let copies = stream::iter(paths.to_vec()).map(copy).buffer_unordered(COPIED_AT_ONCE);
         copies.boxed().try_collect().await
     }
-}
-
-/// Whether a name in a log's folder starts with the 20 digits of a version.
-pub(crate) fn starts_with_version(name: &str) -> bool {
-    name.bytes().take_while(u8::is_ascii_digit).count() == 20
 }

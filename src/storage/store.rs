@@ -22,8 +22,8 @@ use super::location;
 use super::location::{
     bucket_name, container, origin, registry_key, without_links, without_secrets,
 };
-use super::log_file_cache::CachedLogFiles;
 use super::object::{Object, ObjectInfo};
+use super::object_cache::CachedObjects;
 use super::paths::encode_path;
 use super::scratch::{Scratch, ScratchSpace};
 use super::upload::{Publish, Upload, check_create_if_absent, on_disk, sync_folder};
@@ -73,7 +73,7 @@ pub(crate) struct Store {
     registry: Arc<dyn ObjectStoreRegistry>,
     /// Set once a probe has shown that the store honours put-if-absent, which commits need.
     is_writable: OnceCell<()>,
-    pub(super) held: Cache<CachedLogFiles>,
+    pub(super) held: Cache<CachedObjects>,
     /// For a temporary table, the guard that removes its folder on drop.
     scratch: Option<Scratch>,
     fence: Option<Fence>,
@@ -393,7 +393,7 @@ impl Store {
 
     /// Streams the files under `folder`, with their sizes and times.
     pub(crate) fn files(&self, folder: &str) -> Result<FileStream> {
-        Ok(all_files(self.object(folder)?, |_| true))
+        Ok(all_files(self.object(folder)?, None, |_| true))
     }
 
     /// Streams [`everything`] under `folder`. An empty `folder` means the table's root.

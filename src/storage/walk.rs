@@ -10,8 +10,6 @@ use futures::{StreamExt, TryStreamExt, stream};
 
 use super::object::{Object, ObjectInfo, is_absent};
 
-pub(crate) const LOG_FOLDER: &str = "_delta_log";
-
 /// A stream of files: each one's unencoded path relative to the folder, and its size and time.
 pub(crate) type FileStream = BoxStream<'static, Result<(String, ObjectInfo)>>;
 
@@ -21,14 +19,15 @@ pub(crate) fn is_hidden(name: &str) -> bool {
 }
 
 /// The files under a folder. On a local disk, the walk follows links to files, descends only into
-/// folders that `enters` accepts, and skips hidden names. A `_delta_log` folder or a link to a
+/// folders that `enters` accepts, and skips hidden names. A folder named `marker` or a link to a
 /// folder is returned itself, with a trailing slash. A pipe is returned as an empty file.
 pub(super) fn all_files(
     root: Object,
+    marker: Option<&'static str>,
     enters: impl Fn(&str) -> bool + Send + 'static,
 ) -> FileStream {
-    let describe = |path: String, entry: &DirEntry| {
-        if file_name(&path) == LOG_FOLDER {
+    let describe = move |path: String, entry: &DirEntry| {
+        if Some(file_name(&path)) == marker {
             return Ok(Some((path + "/", ObjectInfo { size: 0, modified: Default::default() })));
         }
         if is_hidden(file_name(&path)) {
@@ -59,11 +58,6 @@ pub(super) fn everything(root: Object, enters: fn(&str) -> bool) -> FileStream {
     find(root, enters, describe)
 }
 
-/// Whether a path relative to the table's root is the `_delta_log` folder, or inside it.
-pub(crate) fn is_in_log(path: &str) -> bool {
-    path.split('/').next() == Some(LOG_FOLDER)
-}
-
 /// The last segment of a slash-separated path.
 pub(crate) fn file_name(path: &str) -> &str {
     path.rsplit('/').next().unwrap_or(path)
@@ -74,7 +68,7 @@ type Described = io::Result<Option<(String, ObjectInfo)>>;
 fn find(
     root: Object,
     enters: impl Fn(&str) -> bool + Send + 'static,
-    describe: fn(String, &DirEntry) -> Described,
+    describe: impl Fn(String, &DirEntry) -> Described + Send + 'static,
 ) -> FileStream {
     match root.clone() {
         Object::Local(path) => {

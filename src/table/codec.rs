@@ -59,6 +59,9 @@ pub(crate) trait FileCodec: Send + Sync {
 
 /// Spells the partitions of the files that one execution writes.
 pub(crate) trait Partitioner: Send + Sync {
+    /// Whether [`Self::note_rewritten`] does anything for this table.
+    fn needs_old_files(&self) -> bool;
+
     /// Takes note of old files whose rows may be written again, and must stay in their partitions.
     fn note_rewritten(&self, files: &RecordBatch) -> Result<()>;
 

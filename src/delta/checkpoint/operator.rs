@@ -14,7 +14,7 @@ use futures::TryStreamExt;
 use super::checksum;
 use super::rows::CheckpointRows;
 use crate::delta::log::{
-    Checkpoint, DomainLine, LAST_CHECKPOINT, Snapshot, TxnLine, keyed, read_hint,
+    Checkpoint, DomainLine, LAST_CHECKPOINT, LOG_FOLDER, Snapshot, TxnLine, keyed, read_hint,
 };
 use crate::delta::protocol::action::Action;
 use crate::delta::protocol::checksum::Totals;
@@ -22,7 +22,7 @@ use crate::delta::protocol::features;
 use crate::engine::exec::{Batches, Emitter, Operator, Run, produce};
 use crate::engine::memory::{Budget, batch};
 use crate::error::in_table;
-use crate::storage::{LOG_FOLDER, Publish, Upload, is_absolute};
+use crate::storage::{Publish, Upload, is_absolute};
 use crate::table::{Effect, FileRows, ReplayExec, TableDefinition, file_rows};
 use crate::write::{Encoder, ParquetWriter, PendingGroup, RowBuffer};
 

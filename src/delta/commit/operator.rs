@@ -17,11 +17,10 @@ use super::work::{Replan, Work};
 use super::{auto_checkpoint, backlog};
 use crate::delta::conflict::log_changed;
 use crate::delta::lease::{Audience, running, vacuum_exclusion};
-use crate::delta::log::{Log, ReadSet, Snapshot};
+use crate::delta::log::{LOG_FOLDER, Log, ReadSet, Snapshot};
 use crate::delta::transaction::{Actions, AppVersions, Borrowed, Transaction};
 use crate::engine::exec::{Batches, Emitter, Operator, Run, produce};
 use crate::error::{ConflictReason, Error};
-use crate::storage::LOG_FOLDER;
 use crate::table::{
     Committer, FileRows, Footprint, Outcome, PlannedWrite, Report, TableSnapshot, Version,
     report_schema,
@@ -227,6 +226,7 @@ impl CommitExecution {
                 meter.add_files(actions.push(files)?);
             }
         }
+        self.spooled.end_attempt();
         actions.flush()?;
         meter.end("ended");
         Ok(reads)

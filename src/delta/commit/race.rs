@@ -12,7 +12,7 @@ use super::execution::CommitExecution;
 use super::publish::{Preamble, Stamp, publish};
 use crate::delta::conflict::{ConflictChecker, log_changed};
 use crate::delta::lease::{Audience, Lease, back_off, running, wait_for_priority};
-use crate::delta::log::{ReadSet, Segment, Snapshot, version_after};
+use crate::delta::log::{ReadSet, Segment, Snapshot, has_log, version_after};
 use crate::delta::transaction::{Actions, Transaction};
 use crate::error::{Error, bail};
 use crate::storage::Staged;
@@ -65,7 +65,7 @@ impl<'a> Race<'a> {
 
     async fn create(&mut self) -> Result<Finish> {
         // A table that has been undropped meanwhile may have had version 0 cleaned from its log.
-        if self.transaction.log.store.has_log().await? || self.attempt(None).await?.is_some() {
+        if has_log(&self.transaction.log.store).await? || self.attempt(None).await?.is_some() {
             bail!(
                 AlreadyExists,
                 "another writer created it first; attach it, or choose another location"

@@ -1,17 +1,38 @@
 //! The names of the files in a log.
 
 use std::fmt;
+use std::ops::ControlFlow;
 
 use datafusion::error::Result;
 
-use crate::storage::{LOG_FOLDER, Store};
+use crate::storage::Store;
 use crate::table::Version;
 
+pub(crate) const LOG_FOLDER: &str = "_delta_log";
 pub(crate) const SIDECARS: &str = "_delta_log/_sidecars";
 pub(crate) const LAST_CHECKPOINT: &str = "_delta_log/_last_checkpoint";
 
 /// Marks a table as dropped, from the first step to the last of a drop that is not atomic.
 pub(crate) const DROP_MARKER: &str = "_delta_log/_weir_dropped";
+
+/// Whether a path relative to the table's root is the `_delta_log` folder, or inside it.
+pub(crate) fn is_in_log(path: &str) -> bool {
+    path.split('/').next() == Some(LOG_FOLDER)
+}
+
+/// Whether a name in a log's folder starts with the 20 digits of a version.
+pub(crate) fn starts_with_version(name: &str) -> bool {
+    name.bytes().take_while(u8::is_ascii_digit).count() == 20
+}
+
+/// Whether a folder has a Delta log with any versioned file, even if the log is incomplete.
+pub(crate) async fn has_log(store: &Store) -> Result<bool> {
+    let is_versioned = |name: &str, _| match starts_with_version(name) {
+        true => ControlFlow::Break(()),
+        false => ControlFlow::Continue(()),
+    };
+    Ok(store.list(LOG_FOLDER, "", is_versioned).await?.is_break())
+}
 
 pub(crate) fn commit_path(version: Version) -> String {
     format!("{LOG_FOLDER}/{version:020}.json")

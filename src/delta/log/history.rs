@@ -8,12 +8,12 @@ use serde::Deserialize;
 use serde_json::{Map, Value};
 
 use super::commit::CommitReader;
-use super::files::{LogFileName, commit_path};
+use super::files::{LOG_FOLDER, LogFileName, commit_path};
 use super::segment::retained_commits;
 use super::snapshot::Snapshot;
 use crate::error::{bail, error};
 use crate::pause::pause;
-use crate::storage::{LOG_FOLDER, Store};
+use crate::storage::Store;
 use crate::table::Version;
 
 /// A line of a commit, parsed only for its `commitInfo`, which may be any JSON.

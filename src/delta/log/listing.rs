@@ -8,11 +8,12 @@ use datafusion::error::Result;
 use roaring::RoaringTreemap;
 
 use super::files::{
-    Checkpoint, DROP_MARKER, JsonFile, LogFileName, checksum_path, commit_path, has_bytes,
+    Checkpoint, DROP_MARKER, JsonFile, LOG_FOLDER, LogFileName, checksum_path, commit_path,
+    has_bytes,
 };
 use super::segment::{CommitFileMetas, Segment};
 use crate::error::bail;
-use crate::storage::{LOG_FOLDER, Listed, Store, file_name};
+use crate::storage::{Listed, Store, file_name};
 use crate::table::Version;
 
 /// A local folder cannot be listed from a name onward. Past this many entries, it is quicker to

@@ -21,7 +21,8 @@ pub(crate) use self::by_key::{FileActionSorter, FirstAndLast};
 pub(crate) use self::checkpoint::{ADD, REMOVE};
 pub(crate) use self::commit::CommitReader;
 pub(crate) use self::files::{
-    Checkpoint, DROP_MARKER, LAST_CHECKPOINT, LogFileName, Naming, SIDECARS, commit_path,
+    Checkpoint, DROP_MARKER, LAST_CHECKPOINT, LOG_FOLDER, LogFileName, Naming, SIDECARS,
+    commit_path, has_log, is_in_log, starts_with_version,
 };
 pub(crate) use self::history::{CommitInfo, find_version_at, first_later_file, version_at};
 pub(crate) use self::keyed::{DomainLine, Keyed, TxnLine, newest};

@@ -12,11 +12,12 @@ use serde_json::Value;
 
 use super::checksum::check_none_is_past;
 use super::files::{
-    Checkpoint, JsonFile, LAST_CHECKPOINT, LogFileName, Naming, checksum_path, commit_path,
+    Checkpoint, JsonFile, LAST_CHECKPOINT, LOG_FOLDER, LogFileName, Naming, checksum_path,
+    commit_path,
 };
 use super::listing::Listing;
 use crate::error::error;
-use crate::storage::{LOG_FOLDER, Listed, Store, file_name};
+use crate::storage::{Listed, Store, file_name};
 use crate::table::Version;
 
 /// The files of one version: perhaps a checkpoint, and every commit after it.

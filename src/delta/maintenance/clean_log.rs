@@ -8,7 +8,8 @@ use futures::{TryStreamExt, future};
 use super::needed;
 use crate::delta::lease::Running;
 use crate::delta::log::{
-    Log, LogFileName, SIDECARS, Snapshot, checkpoint, checkpoint_before, find_version_at, read_hint,
+    LOG_FOLDER, Log, LogFileName, SIDECARS, Snapshot, checkpoint, checkpoint_before,
+    find_version_at, read_hint,
 };
 use crate::delta::protocol::properties::LOG_CLEANUP;
 use crate::engine::exec::Operator;
@@ -17,7 +18,6 @@ use crate::maintain::{
     DeletionList, EarlierSteps, PathAntiJoin, PathRecord, PathState, StepContext, StepCounts,
 };
 use crate::pause::pause;
-use crate::storage::LOG_FOLDER;
 use crate::table::{Effect, ReplayExec, TableDefinition, Version, millis_ago};
 
 /// A sidecar younger than this may belong to a checkpoint that is still being written.

@@ -8,12 +8,12 @@ use datafusion::error::Result;
 use futures::TryStreamExt;
 
 use super::needed::{FileActionLine, for_each_line};
-use crate::delta::log::{DROP_MARKER, Log, oldest_version};
+use crate::delta::log::{DROP_MARKER, LOG_FOLDER, Log, oldest_version, starts_with_version};
 use crate::engine::exec::{Batches, Operator, Run, produce};
 use crate::error::ErrorKind;
 use crate::maintain::{DeletionList, PathAntiJoin, PathRecord, PathState, Retention, StepContext};
 use crate::pause::pause;
-use crate::storage::{LOG_FOLDER, file_name, is_hidden, starts_with_version};
+use crate::storage::{file_name, is_hidden};
 use crate::table::{FileAction, FileRows, ReplayExec};
 use crate::write::is_new_path;
 

@@ -8,13 +8,14 @@ use futures::TryStreamExt;
 use serde::Deserialize;
 
 use crate::delta::log::{
-    CommitReader, Log, LogFileName, Snapshot, first_later_file, oldest_version, read_hint,
+    CommitReader, LOG_FOLDER, Log, LogFileName, Snapshot, first_later_file, oldest_version,
+    read_hint,
 };
 use crate::engine::exec::{Operator, Run};
 use crate::error::bail;
 use crate::maintain::{PathAntiJoin, PathRecord, PathState};
 use crate::pause::pause;
-use crate::storage::{CandidatePaths, LOG_FOLDER, Store};
+use crate::storage::{CandidatePaths, Store};
 use crate::table::{FileAction, FileRows, ReplayExec, Version};
 
 #[derive(Deserialize)]

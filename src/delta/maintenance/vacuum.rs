@@ -11,7 +11,7 @@ use futures::TryStreamExt;
 
 use super::needed;
 use crate::delta::lease::{Running, VacuumLease};
-use crate::delta::log::Log;
+use crate::delta::log::{LOG_FOLDER, Log, is_in_log};
 use crate::delta::protocol::definition::Definition;
 use crate::delta::protocol::properties::{TOMBSTONE_RETENTION, format_interval};
 use crate::engine::exec::{Batches, Operator, Run, produce};
@@ -21,7 +21,7 @@ use crate::maintain::{
     DeletionList, PathAntiJoin, PathRecord, PathState, Retention, StepContext, StepCounts,
 };
 use crate::pause::pause;
-use crate::storage::{LOG_FOLDER, Store, file_name, is_hidden, is_in_log};
+use crate::storage::{Store, file_name, is_hidden};
 use crate::table::{Effect, TableDefinition, millis_ago};
 
 /// The retention that a call comes to on a table.

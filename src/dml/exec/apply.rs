@@ -3,25 +3,25 @@
 use std::fmt;
 use std::sync::Arc;
 
-use datafusion::arrow::array::{Array, AsArray, RecordBatch};
-use datafusion::arrow::buffer::BooleanBuffer;
+use datafusion::arrow::array::{AsArray, RecordBatch};
 use datafusion::arrow::datatypes::{SchemaRef, UInt64Type};
 use datafusion::error::Result;
-use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_expr_common::utils::evaluate_expressions_to_arrays;
-use futures::TryStreamExt;
 use futures::future::try_join;
+use futures::{StreamExt, TryStreamExt, stream};
+use tokio::sync::OnceCell;
 
 use super::file_changes::FileChanges;
-use super::matched_rows::MatchedRows;
-use super::new_values::{InOrderValues, SortedValues};
+use super::matched_files::{FILES_INPUT, FileSender, InOrderValues, in_order};
+use super::matching::{PlannedClause, by_clause};
 use super::partial::PartialUpdate;
 use super::patch::Patcher;
+use super::shuffle::FileShuffle;
 use crate::dml::expr::{BoundClause, Rules, When};
 use crate::engine::exec::{Batches, Emitter, Operator, Run, produce, run_all};
-use crate::engine::memory::{AdaptiveSlicer, Budget, batch};
+use crate::engine::memory::{AdaptiveSlicer, Share, SpoolGroup};
 use crate::pause::pause;
-use crate::scan::{FileReader, Ledger};
+use crate::scan::FileReader;
 use crate::settings::UpdateMethod;
 use crate::storage::NewFiles;
 use crate::table::{
@@ -29,37 +29,33 @@ use crate::table::{
 };
 use crate::write::{ChangeFileBuffer, WriteKind, Writer};
 
-type PlannedClause = BoundClause<Arc<dyn PhysicalExpr>>;
-
-/// Gives each row of its input to the first clause that it passes, and produces the file actions
-/// that result.
+/// Carries out each row's clause, and produces the file actions that result. Its inputs are a
+/// [`MatchExec`](super::MatchExec), and the file rows of the target's scan.
 ///
 /// # Algorithm
 ///
 /// 1. A task for each input partition evaluates the clauses. Whole new rows stream to a [`Writer`].
-///    The positions of deleted and updated rows go to [`MatchedRows`]. A [`PartialUpdate`] has values for
-///    only some columns, and those are [gathered](super::new_values) by file.
-/// 2. The files are then taken in turn; see [`FileChanges`]. If the input has whole files in order, that
-///    goes on beside the first step.
-/// 3. If there are to be change files, a [`ChangeFileBuffer`] gathers rows from both steps, and writes them
+///    The positions of deleted and updated rows go to a [`FileShuffle`], with their new values if
+///    this is a [`PartialUpdate`].
+/// 2. A task for each partition of the shuffle gathers the changes of each of its files, and finds
+///    that file's row. If the input has whole files in order, the first step does so as it goes.
+/// 3. [`FileChanges`] takes the files in order. The rows that it copies go to the same writer, so
+///    that a small statement writes one file, however many cores there are.
+/// 4. If there are to be change files, a [`ChangeFileBuffer`] gathers their rows, and writes them
 ///    last.
 ///
 /// # When memory runs out
 ///
-/// The marks and the scan's ledger each hold at most a sixteenth of the limit, and new values a
-/// quarter. All spill. Earlier deletes cost nothing but the vectors of the few files being settled
-/// at that moment.
+/// The marks hold at most a sixteenth of the limit, and new values a quarter. Both spill. Earlier
+/// deletes cost only the vectors of the few files that are being changed.
 pub(crate) struct ApplyExec {
     /// The table as the statement leaves it.
     pub definition: Arc<dyn TableDefinition>,
     /// It has the columns of row tracking, if the table tracks rows.
     pub base: Arc<TableSnapshot>,
-    pub clauses: Vec<PlannedClause>,
-    /// The input column of file ids, which is null where there is no target row. The column of
-    /// positions follows it.
+    pub clauses: Arc<[PlannedClause]>,
+    /// The input column of file ids. The column of positions follows it.
     pub file_column: usize,
-    /// An input column that is null where there is no source row, if there can be such rows.
-    pub source_marker: Option<usize>,
     /// The table's columns to show of a row that was matched twice.
     pub key_columns: Vec<usize>,
     /// What the rows that it writes must pass.
@@ -69,7 +65,7 @@ pub(crate) struct ApplyExec {
     /// Without this, the clauses that update give whole rows.
     pub partial: Option<PartialUpdate>,
     pub method: UpdateMethod,
-    /// Whether the first step is that of an [upsert](super::upsert).
+    /// Whether the first step is that of an [upsert](super::upsert), which has other inputs.
     pub is_upsert: bool,
 }
 
@@ -78,12 +74,14 @@ pub(super) struct ApplyExecution {
     pub apply: Arc<ApplyExec>,
     pub counter: Arc<RowCounter>,
     partitioner: Arc<dyn Partitioner>,
+    /// Set once the partitioner has seen the target's files.
+    noted_files: OnceCell<()>,
 }
 
 /// Where a task puts what it finds of the table's old rows.
 enum ChangeCollector {
-    Shuffled(Arc<MatchedRows>, Option<Arc<SortedValues>>),
-    InOrder(InOrderValues),
+    Shuffled(Arc<FileShuffle>),
+    InOrder(Box<InOrderValues>),
 }
 
 impl ApplyExecution {
@@ -102,7 +100,7 @@ impl ApplyExecution {
             .then(|| ChangeFileBuffer::new(&*self.apply.definition, &run.budget));
         let mut rows = produce({
             let (run, feed, actions) = (run.clone(), feed.clone(), actions.clone());
-            move |rows| run.serial(self.match_and_change_files(run.clone(), feed, rows, actions))
+            move |rows| run.serial(self.change_rows(run.clone(), feed, rows, actions))
         });
         match writer {
             Some(writer) => drop(run.serial(writer.write_all(rows)).await?),
@@ -115,56 +113,58 @@ impl ApplyExecution {
         }
     }
 
-    /// A ledger for one execution of the scan, and a run that gives it to the scan.
-    pub(super) fn with_ledger(&self, run: &Run) -> (Run, Arc<Ledger>) {
-        let ledger = Ledger::new(&self.partitioner);
-        (run.clone().giving(|config| config.set_extension(Arc::clone(&ledger))), ledger)
+    /// Shows the target's files to a partitioner that needs them. It is called only once the join has
+    /// given rows, since until then the scan may not have its dynamic filters.
+    pub(super) async fn note_files(&self, run: &Run) -> Result<()> {
+        let note = || async {
+            let mut files = run.input(FILES_INPUT)?;
+            while let Some(files) = files.try_next().await? {
+                self.partitioner.note_rewritten(&files)?;
+            }
+            Ok(())
+        };
+        match self.partitioner.needs_old_files() {
+            true => self.noted_files.get_or_try_init(note).await.copied(),
+            false => Ok(()),
+        }
     }
 
-    async fn match_and_change_files(
+    async fn change_rows(
         self: Arc<Self>,
         run: Run,
         feed: Option<Arc<ChangeFileBuffer>>,
         rows: Emitter,
         actions: Emitter,
     ) -> Result<()> {
-        let (run, ledger) = self.with_ledger(&run);
         let (file_changes, budget) = (self.file_changes(&run, feed.clone())?, &run.budget);
-        let task = |(input, gather)| {
-            Arc::clone(&self).apply_all(input, gather, feed.clone(), budget.clone(), rows.clone())
+        let task = |input, collector| {
+            Arc::clone(&self).apply_all(input, collector, feed.clone(), run.clone(), rows.clone())
         };
         if let Some(update) = self.apply.partial.as_ref().filter(|update| update.is_in_order) {
-            let inputs = run.lanes(0)?;
-            let (lanes, files) =
-                InOrderValues::lanes(inputs.len(), &update.changed, &ledger, budget);
-            let tasks: Vec<_> = inputs
-                .into_iter()
-                .zip(lanes.into_iter().map(ChangeCollector::InOrder))
-                .map(task)
-                .collect();
-            try_join(file_changes.run(files, rows.clone(), actions), run_all(tasks)).await?;
-        } else {
-            let matched_rows = Arc::new(MatchedRows::try_new(budget)?);
-            let values = self
-                .apply
-                .partial
-                .as_ref()
-                .map(|update| SortedValues::try_new(&update.changed, &update.schema, budget));
-            let values = values.transpose()?.map(Arc::new);
-            let gather = |input| {
-                (input, ChangeCollector::Shuffled(Arc::clone(&matched_rows), values.clone()))
+            let spools = SpoolGroup::new(budget, "Weir new values", budget.share(Share::NewValues));
+            let lane = |input| {
+                let (sender, files) = FileSender::channel(&run);
+                let values = InOrderValues::new(&update.changed, &spools, sender);
+                (task(input, ChangeCollector::InOrder(Box::new(values))), files)
             };
+            let (tasks, files): (Vec<_>, Vec<_>) = run.lanes(0)?.into_iter().map(lane).unzip();
+            let files = stream::select_all(files).boxed();
+            try_join(run_all(tasks), file_changes.run(files, rows.clone(), actions)).await?;
+        } else {
+            let shuffle = Arc::new(FileShuffle::try_new(self.apply.partial.as_ref(), budget)?);
             if self.apply.is_upsert {
-                self.upsert(&run, &matched_rows, &rows).await?;
+                self.upsert(&run, &shuffle, &rows).await?;
             } else {
-                let tasks: Vec<_> = run.lanes(0)?.into_iter().map(gather).map(task).collect();
-                run_all(tasks).await?;
+                let lane = |input| task(input, ChangeCollector::Shuffled(Arc::clone(&shuffle)));
+                run_all(Vec::from_iter(run.lanes(0)?.into_iter().map(lane))).await?;
             }
-            let mut files = matched_rows.by_file(ledger).await?;
-            if let Some(values) = values {
-                files = values.join(files).await?;
+            let (mut tasks, mut files) = (vec![], vec![]);
+            for partition in shuffle.finish() {
+                let (sender, own) = FileSender::channel(&run);
+                tasks.push(partition.send_files(sender));
+                files.push(own);
             }
-            file_changes.run(files, rows, actions).await?;
+            try_join(run_all(tasks), file_changes.run(in_order(files), rows, actions)).await?;
         }
         let mut counts = self.counter.counts();
         counts.deleted -= counts.updated;
@@ -172,8 +172,9 @@ impl ApplyExecution {
     }
 
     fn file_changes(&self, run: &Run, feed: Option<Arc<ChangeFileBuffer>>) -> Result<FileChanges> {
+        let matched = self.apply.clauses.iter().filter(|clause| clause.when == When::Matched);
         let only_deletes = matches!(
-            self.clauses_of(When::Matched)[..],
+            Vec::from_iter(matched)[..],
             [BoundClause { condition: None, values: None, .. }]
         );
         let (reader, new_files) =
@@ -205,48 +206,48 @@ impl ApplyExecution {
     async fn apply_all(
         self: Arc<Self>,
         mut input: Batches,
-        mut gather: ChangeCollector,
+        mut collector: ChangeCollector,
         feed: Option<Arc<ChangeFileBuffer>>,
-        budget: Budget,
+        run: Run,
         output: Emitter,
     ) -> Result<()> {
-        let (table, feed) = (&self.apply.base.definition.schema(), feed.as_deref());
+        let (table, feed) = (self.apply.base.definition.schema(), feed.as_deref());
         let schema = table.unchecked();
         let mut slicers: Vec<_> =
-            self.apply.clauses.iter().map(|_| AdaptiveSlicer::new(&budget)).collect();
+            self.apply.clauses.iter().map(|_| AdaptiveSlicer::new(&run.budget)).collect();
         while let Some(batch) = input.try_next().await? {
-            for when in [When::Matched, When::NotMatched, When::NotMatchedBySource] {
-                for (at, mut chosen) in self.choose(when, &batch)? {
-                    let clause = &self.apply.clauses[at];
-                    self.mark(clause, &chosen, &gather)?;
-                    let Some(values) = &clause.values else { continue };
-                    let partial = self.apply.partial.as_ref().filter(|_| when != When::NotMatched);
-                    let evaluate = |rows: &RecordBatch| {
-                        let values = evaluate_expressions_to_arrays(values, rows)?;
-                        let places = &rows.columns()[self.apply.file_column..][..2];
-                        match partial {
-                            Some(update) => update.admit(values, places, table),
-                            None => self.admit(
-                                RecordBatch::try_new(schema.clone(), values)?,
-                                when,
-                                feed,
-                            ),
-                        }
-                    };
-                    while let Some(rows) = slicers[at].next(&mut chosen, evaluate)? {
-                        match (partial, &mut gather) {
-                            (Some(_), ChangeCollector::InOrder(lane)) => lane.push(rows).await?,
-                            (Some(_), ChangeCollector::Shuffled(_, Some(values))) => {
-                                values.push(rows)?
-                            }
-                            _ => output.emit(rows).await?,
-                        }
+            self.note_files(&run).await?;
+            for (at, mut chosen) in by_clause(&batch) {
+                let clause = &self.apply.clauses[at as usize];
+                self.mark(clause, &chosen, &collector)?;
+                let Some(values) = &clause.values else { continue };
+                let partial = self.apply.partial.as_ref().filter(|_| clause.is_update());
+                let evaluate = |rows: &RecordBatch| {
+                    let values = evaluate_expressions_to_arrays(values, rows)?;
+                    let places = &rows.columns()[self.apply.file_column..][..2];
+                    match partial {
+                        Some(update) => update.admit(values, places, table),
+                        None => self.admit(
+                            RecordBatch::try_new(schema.clone(), values)?,
+                            clause.when,
+                            feed,
+                        ),
+                    }
+                };
+                while let Some(rows) = slicers[at as usize].next(&mut chosen, evaluate)? {
+                    match &mut collector {
+                        _ if partial.is_none() => output.emit(rows).await?,
+                        ChangeCollector::InOrder(values) => values.push(rows).await?,
+                        ChangeCollector::Shuffled(shuffle) => shuffle.push_values(&rows)?,
                     }
                 }
             }
             pause().await;
         }
-        if let ChangeCollector::InOrder(mut lane) = gather { lane.flush().await } else { Ok(()) }
+        match collector {
+            ChangeCollector::InOrder(mut values) => values.flush().await,
+            ChangeCollector::Shuffled(_) => Ok(()),
+        }
     }
 
     /// Completes and checks the rows that a clause writes, and notes them in the feed.
@@ -264,61 +265,21 @@ impl ApplyExecution {
         feed.into_iter().try_for_each(|feed| feed.push(&rows, change)).map(|()| rows)
     }
 
-    fn clauses_of(&self, when: When) -> Vec<&PlannedClause> {
-        self.apply.clauses.iter().filter(|clause| clause.when == when).collect()
-    }
-
-    /// Each clause of one kind, by its position, and the rows that it applies to. Its condition
-    /// sees only the rows that the clauses before it have left.
-    fn choose(&self, when: When, batch: &RecordBatch) -> Result<Vec<(usize, RecordBatch)>> {
-        let mut chosen = vec![];
-        let (mut rows, mut left) = (batch.clone(), self.rows_of(when, batch));
-        for (at, clause) in
-            self.apply.clauses.iter().enumerate().filter(|(_, clause)| clause.when == when)
-        {
-            if left.count_set_bits() == 0 {
-                break;
-            }
-            rows = batch::select(&rows, left)?;
-            let passed = match &clause.condition {
-                Some(condition) => batch::passing(condition, &rows)?,
-                None => BooleanBuffer::new_set(rows.num_rows()),
-            };
-            left = !&passed;
-            chosen.push((at, batch::select(&rows, passed)?));
-        }
-        Ok(chosen)
-    }
-
-    fn rows_of(&self, when: When, batch: &RecordBatch) -> BooleanBuffer {
-        let present = |column: Option<usize>| match column.and_then(|c| batch.column(c).nulls()) {
-            Some(valid) => valid.inner().clone(),
-            None => BooleanBuffer::new_set(batch.num_rows()),
-        };
-        match when {
-            When::Matched => {
-                &present(Some(self.apply.file_column)) & &present(self.apply.source_marker)
-            }
-            When::NotMatched => !&present(Some(self.apply.file_column)),
-            When::NotMatchedBySource => !&present(self.apply.source_marker),
-        }
-    }
-
     /// Marks the target rows that a clause has chosen, and counts those that it writes.
     fn mark(
         &self,
         clause: &PlannedClause,
         chosen: &RecordBatch,
-        gather: &ChangeCollector,
+        collector: &ChangeCollector,
     ) -> Result<()> {
-        if let ChangeCollector::Shuffled(matched_rows, _) = gather
+        if let ChangeCollector::Shuffled(shuffle) = collector
             && clause.when != When::NotMatched
         {
             let numbers =
                 |column: usize| chosen.column(column).as_primitive::<UInt64Type>().values();
             let is_update =
                 (self.apply.has_feed || self.apply.partial.is_some()) && clause.values.is_some();
-            matched_rows.add(
+            shuffle.mark(
                 numbers(self.apply.file_column),
                 numbers(self.apply.file_column + 1),
                 is_update,
@@ -342,16 +303,19 @@ impl Operator for ApplyExec {
 
     fn start(self: Arc<Self>, run: Run) -> Result<Vec<Batches>> {
         let partitioner = self.base.definition.partitioner(&run);
-        let execution =
-            Arc::new(ApplyExecution { apply: self, counter: Arc::default(), partitioner });
+        let execution = Arc::new(ApplyExecution {
+            apply: self,
+            counter: Arc::default(),
+            partitioner,
+            noted_files: OnceCell::new(),
+        });
         Ok(vec![produce(|actions| execution.run(run, actions))])
     }
 }
 
 impl fmt::Display for ApplyExec {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let clauses: Vec<_> = self.clauses.iter().map(ToString::to_string).collect();
-        write!(f, "clauses=[{}], method={}", clauses.join(", "), self.method)?;
+        write!(f, "method={}", self.method)?;
         self.partial.iter().try_for_each(|update| write!(f, ", {update}"))
     }
 }

@@ -10,13 +10,13 @@ use datafusion::common::{internal_datafusion_err, internal_err};
 use datafusion::error::Result;
 use roaring::RoaringTreemap;
 
-use crate::engine::memory::{Spool, SpoolGroup};
+use crate::engine::memory::{Spool, SpoolGroup, batch};
 use crate::scan::Revision;
 
 /// Values are kept in parts of this many columns, so that a few can be read without the rest.
 pub(super) const PART_COLUMNS: usize = 4;
 
-/// What an update gives the rows of one file. It spills, with the shelf that it is on.
+/// What an update gives the rows of one file. It spills, with its [`SpoolGroup`].
 #[derive(Default)]
 pub(super) struct Edits {
     /// The positions in the table of the columns that change, ascending.
@@ -26,7 +26,7 @@ pub(super) struct Edits {
 }
 
 /// The file ids and the positions, which are the last two columns of a batch.
-fn places(batch: &RecordBatch) -> [&[u64]; 2] {
+pub(super) fn places(batch: &RecordBatch) -> [&[u64]; 2] {
     [2, 1].map(|back| {
         &batch.column(batch.num_columns() - back).as_primitive::<UInt64Type>().values()[..]
     })
@@ -34,11 +34,7 @@ fn places(batch: &RecordBatch) -> [&[u64]; 2] {
 
 /// Splits a batch where the file changes, and gives each piece's file id.
 pub(super) fn by_file(batch: &RecordBatch) -> Vec<(u64, RecordBatch)> {
-    let runs = places(batch)[0].chunk_by(|a, b| a == b);
-    let piece = |start: &mut usize, run: &[u64]| {
-        Some((run[0], batch.slice(std::mem::replace(start, *start + run.len()), run.len())))
-    };
-    runs.scan(0, piece).collect()
+    batch::runs(batch, places(batch)[0])
 }
 
 /// Adds ascending positions to a set.

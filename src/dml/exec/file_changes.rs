@@ -11,7 +11,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use roaring::RoaringTreemap;
 
 use super::edits::{Edits, Overlay};
-use super::matched_rows::MatchedFile;
+use super::matched_files::{Marks, MatchedFile, MatchedFiles};
 use super::patch::{Patch, Patcher};
 use super::update_strategy::{FileChangeSize, UpdateStrategy};
 use crate::dml::expr::show;
@@ -75,7 +75,7 @@ impl FileChanges {
     /// Counts every marked row as deleted.
     pub(crate) async fn run(
         self,
-        files: BoxStream<'static, Result<MatchedFile>>,
+        files: MatchedFiles,
         rows: Emitter,
         actions: Emitter,
     ) -> Result<()> {
@@ -85,7 +85,7 @@ impl FileChanges {
             move |file| Arc::clone(&this).decide(file)
         });
         let is_light = this.feed.is_none() && this.patcher.is_none();
-        let settling = FileChangesInProgress {
+        let progress = FileChangesInProgress {
             files: files
                 .buffered(if is_light && !this.base.store.is_local() { 8 } else { 1 })
                 .boxed(),
@@ -98,12 +98,12 @@ impl FileChanges {
             patches: JoinSet::new(),
             file_changes: Arc::clone(&this),
         };
-        let files = stream::try_unfold(settling, FileChangesInProgress::next_to_read).boxed();
+        let files = stream::try_unfold(progress, FileChangesInProgress::next_to_read).boxed();
         rows.forward(read_in_order(Arc::clone(&this.reader), files, this.budget.clone())).await
     }
 
     async fn decide(self: Arc<Self>, file: Result<MatchedFile>) -> Result<PlannedFile> {
-        let MatchedFile { action, rows, updated, repeated, edits, .. } = file?;
+        let MatchedFile { action, marks: Marks { rows, updated, repeated, edits }, .. } = file?;
         if let (Some(row), Some(key_columns)) = (repeated, &self.key_columns) {
             return Err(self.matched_twice(action, row, key_columns).await?);
         }
@@ -200,7 +200,7 @@ impl FileChanges {
 }
 
 impl FileChangesInProgress {
-    /// Settles files, until one has rows that must be read and written again.
+    /// Changes files, until one has rows that must be read and written again.
     async fn next_to_read(mut self) -> Result<Option<(FileTask, Self)>> {
         while let Some(file) = self.files.try_next().await? {
             self.actions.push(file.action.removal(true)).await?;

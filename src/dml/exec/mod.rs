@@ -3,16 +3,18 @@
 mod apply;
 mod edits;
 mod file_changes;
-mod matched_rows;
-mod new_values;
+mod matched_files;
+mod matching;
 mod partial;
 mod patch;
 mod remove;
+mod shuffle;
 mod update_strategy;
 pub(crate) mod upsert;
 mod write;
 
 pub(crate) use self::apply::ApplyExec;
+pub(crate) use self::matching::MatchExec;
 pub(crate) use self::partial::{PartialUpdate, changed_columns};
 pub(crate) use self::remove::{plan_removal, plan_truncate};
 pub(crate) use self::upsert::SourceKeysExec;

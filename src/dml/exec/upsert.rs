@@ -29,14 +29,14 @@ use futures::future::try_join;
 use futures::{StreamExt, TryStreamExt, stream};
 
 use super::apply::ApplyExecution;
-use super::matched_rows::MatchedRows;
+use super::shuffle::FileShuffle;
 use crate::dml::expr::When;
 use crate::engine::exec::{Batches, Emitter, Operator, Run, estimates_of, is_spooled, run_all};
 use crate::engine::memory::{AdaptiveSlicer, Budget, Share, Sorter, Widths, batch, next_batchful};
 use crate::pause::pause;
 
 const JOIN_INPUT: usize = 0;
-const SOURCE_INPUT: usize = 1;
+const SOURCE_INPUT: usize = 2;
 /// A row's number is its place in its partition, under the partition's in the bits above these.
 const PLACE_BITS: usize = 48;
 
@@ -118,11 +118,12 @@ impl fmt::Display for SourceKeysExec {
 }
 
 impl ApplyExecution {
-    /// Its inputs are the join and the source, and its clauses' values are over the source.
+    /// Its inputs are the join, the target's file rows and the source. Its clauses' values are
+    /// over the source.
     pub(crate) async fn upsert(
         self: &Arc<Self>,
         run: &Run,
-        matched_rows: &Arc<MatchedRows>,
+        shuffle: &Arc<FileShuffle>,
         output: &Emitter,
     ) -> Result<()> {
         let (written, joined) = (Arc::new(AtomicU64::new(0)), Arc::new(AtomicU64::new(0)));
@@ -138,16 +139,17 @@ impl ApplyExecution {
             })
         };
         let mark = |mut pairs: Batches| {
-            let (this, joined, matched_rows) =
-                (Arc::clone(self), Arc::clone(&joined), Arc::clone(matched_rows));
+            let (this, joined) = (Arc::clone(self), Arc::clone(&joined));
+            let (shuffle, run) = (Arc::clone(shuffle), run.clone());
             async move {
                 while let Some(pairs) = pairs.try_next().await? {
+                    this.note_files(&run).await?;
                     joined.fetch_add(pairs.num_rows() as u64, Ordering::Relaxed);
                     let matched = this.matched(&pairs)?;
                     let numbers = |column: usize| {
                         matched.column(column).as_primitive::<UInt64Type>().values()
                     };
-                    matched_rows.add(numbers(0), numbers(1), false)?;
+                    shuffle.mark(numbers(0), numbers(1), false)?;
                     this.counter.counts().updated += matched.num_rows() as u64;
                     this.counter.counts().inserted +=
                         (pairs.num_rows() - matched.num_rows()) as u64;
@@ -158,8 +160,8 @@ impl ApplyExecution {
         };
         // The source is started here first, so that the join finds it kept.
         let writes = Vec::from_iter(run.lanes(SOURCE_INPUT)?.into_iter().map(write));
-        let matched_rows = Vec::from_iter(run.lanes(JOIN_INPUT)?.into_iter().map(mark));
-        try_join(run_all(writes), run_all(matched_rows)).await?;
+        let marks = Vec::from_iter(run.lanes(JOIN_INPUT)?.into_iter().map(mark));
+        try_join(run_all(writes), run_all(marks)).await?;
         match joined.load(Ordering::Relaxed) > written.load(Ordering::Relaxed) {
             true => self.write_repeats(run, output).await,
             false => Ok(()),
@@ -203,8 +205,7 @@ impl ApplyExecution {
     async fn write_repeats(&self, run: &Run, output: &Emitter) -> Result<()> {
         let (budget, schema) = (&run.budget, Schema::new(vec![SourceKeysExec::field()]));
         let mut sorter = Sorter::try_new(budget, budget.share(Share::KeySort), &schema, vec![0])?;
-        // This scan may number the files otherwise than the one that the marks are from.
-        let mut pairs = self.with_ledger(run).0.input(JOIN_INPUT)?;
+        let mut pairs = run.input(JOIN_INPUT)?;
         while let Some(pairs) = pairs.try_next().await? {
             sorter.push(self.matched(&pairs)?.project(&[2])?)?;
             pause().await;

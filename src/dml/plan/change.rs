@@ -12,7 +12,7 @@ use datafusion::physical_plan::ExecutionPlan;
 use super::pipeline::{Pipeline, nullable, without_dictionaries};
 use super::replace::Replacement;
 use crate::dml::exec::{
-    ApplyExec, PartialUpdate, SourceKeysExec, changed_columns, plan_removal, upsert,
+    ApplyExec, MatchExec, PartialUpdate, SourceKeysExec, changed_columns, plan_removal, upsert,
 };
 use crate::dml::expr::{
     BoundClause, Clause, MergeAction, Planner, Rules, Scopes, When, columns_of, is_within, used_in,
@@ -70,7 +70,7 @@ impl Change {
         Self { kind, target, source, on: filter.unwrap_or_else(|| lit(true)), clauses }
     }
 
-    /// Plans `replay → scan → join → apply`. `whole_table` is a query of all the table's rows.
+    /// Plans `replay → scan → join → match → apply`. `whole_table` is a query of all the table's rows.
     pub(crate) async fn plan(
         self,
         whole_table: LogicalPlan,
@@ -273,12 +273,12 @@ impl BoundChange<'_> {
         let method = self.method();
         let scope = upsert.as_ref().map_or(&rows.schema, |(_, schema)| schema);
         let clauses = self.clauses.into_iter().map(|c| c.try_map(|e| self.planner.expr(e, scope)));
+        let clauses = clauses.collect::<Result<_>>()?;
         let apply = ApplyExec {
             definition: Arc::clone(&self.scopes.table),
             base: Arc::clone(&self.base),
-            clauses: clauses.collect::<Result<_>>()?,
+            clauses: Arc::clone(&clauses),
             file_column,
-            source_marker,
             key_columns,
             rules,
             has_feed,
@@ -295,8 +295,13 @@ impl BoundChange<'_> {
             keeps_files_whole: is_in_order,
             partitions: self.planner.partitions(),
         };
-        let inputs = [rows.plan(scan.plan()?)?].into_iter().chain(upsert.map(|(source, _)| source));
-        work(footprint, apply.over(inputs.collect()), has_feed)
+        let scan = scan.plan()?;
+        let (files, rows) = (Arc::clone(scan.children()[0]), rows.plan(scan)?);
+        let inputs = match upsert {
+            Some((source, _)) => vec![rows, files, source],
+            None => vec![MatchExec::plan(rows, &clauses, file_column, source_marker), files],
+        };
+        work(footprint, apply.over(inputs), has_feed)
     }
 
     /// Whether each source row is written as the same row, with a match or without, and nothing

@@ -26,7 +26,7 @@ pub(crate) use self::progress::{InMaintenance, Meter, Subscribers};
 pub(crate) use self::run::Run;
 pub(crate) use self::sealed::{Unseal, seal};
 pub(crate) use self::sharing::{ShareWork, gather, without_gather};
-pub(crate) use self::spool::{InSpool, SpooledSources, is_spooled, spooled};
+pub(crate) use self::spool::{InSpool, SpooledSources, in_fixed_order, is_spooled, spooled};
 pub(crate) use self::tasks::{
     Batches, Emitter, detached, for_each, joined, limited, merge, produce, produce_for, run_all,
     share, spawn,

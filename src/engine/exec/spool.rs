@@ -1,4 +1,4 @@
-//! Spooling a statement's source, so that the statement can run again without executing it twice.
+//! Spooling a plan's rows, so that they can be read again without executing it twice.
 
 use std::fmt;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -6,6 +6,7 @@ use std::sync::{Arc, Weak};
 
 use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::common::internal_err;
 use datafusion::error::Result;
 use datafusion::physical_plan::ExecutionPlan;
 use futures::{StreamExt, TryStreamExt, stream};
@@ -14,14 +15,21 @@ use parking_lot::Mutex;
 use super::operator::Operator;
 use super::plan::operator_of;
 use super::run::Run;
-use super::tasks::Batches;
+use super::tasks::{Batches, produce};
 use crate::engine::memory::{Share, Spool, SpoolGroup};
 use crate::error::bail;
 use crate::pause::make_way;
 
-/// Makes a plan that executes `source` once for each [`SpooledSources`], however often it is executed itself.
+/// Makes a plan that executes `source` once for each [`SpooledSources`], however often it is
+/// executed itself.
 pub(crate) fn spooled(source: &Arc<dyn ExecutionPlan>) -> Arc<dyn ExecutionPlan> {
-    SpoolExec { schema: source.schema() }.passing_on(source)
+    SpoolExec { schema: source.schema(), is_required: false }.passing_on(source)
+}
+
+/// Like [`spooled`], for rows that are known by their positions. Every execution within one attempt
+/// of a statement gives the same rows in the same order, or fails.
+pub(crate) fn in_fixed_order(rows: &Arc<dyn ExecutionPlan>) -> Arc<dyn ExecutionPlan> {
+    SpoolExec { schema: rows.schema(), is_required: true }.passing_on(rows)
 }
 
 /// Whether a plan is one that [`spooled`] made.
@@ -69,6 +77,11 @@ impl SpooledSources {
         }
     }
 
+    /// Frees the spools that [`in_fixed_order`] made, which the next attempt will not read.
+    pub(crate) fn end_attempt(&self) {
+        self.sources.lock().retain(|(spool, _)| !spool.is_required);
+    }
+
     /// Whether every source can give its rows again.
     pub(crate) fn is_whole(&self) -> bool {
         !self.has_gap.load(Ordering::Relaxed)
@@ -78,42 +91,56 @@ impl SpooledSources {
 /// Passes its input on, and spools it. A later execution reads the spool, and then whatever the
 /// first left unread.
 ///
-/// The spool holds at most a sixteenth of the limit, and puts the rest on disk. If the disk refuses
-/// too, it is dropped and the statement goes on, since it is seldom needed.
+/// The spool holds at most a sixteenth of the limit, and puts the rest on disk.
 struct SpoolExec {
     schema: SchemaRef,
+    /// Whether the result depends on the spool. If not, and the disk refuses it too, it is dropped
+    /// and the statement goes on.
+    is_required: bool,
 }
 
 /// A spool's partitions. There are none until it starts its source.
-type StartedPartitions = Arc<Mutex<Vec<SharedPartition>>>;
-type SharedPartition = Arc<tokio::sync::Mutex<SpooledPartition>>;
+type StartedPartitions = Arc<Mutex<Vec<Arc<SpooledPartition>>>>;
 
 /// One partition of a source.
 struct SpooledPartition {
-    spool: Option<Spool>,
-    /// How many batches have been taken from `rest`.
-    taken: usize,
-    rest: Batches,
-    has_gap: Arc<AtomicBool>,
+    /// How many batches have been taken from `rest`, and those batches unless they were dropped.
+    taken: Mutex<(usize, Option<Spool>)>,
+    /// It has a lock of its own, so that a reader that waits for it holds up none that is behind.
+    rest: tokio::sync::Mutex<Batches>,
+    /// The statement's flag, unless the spool is required.
+    has_gap: Option<Arc<AtomicBool>>,
 }
 
 impl SpooledPartition {
-    async fn batch(&mut self, index: usize) -> Result<Option<RecordBatch>> {
-        if index < self.taken {
-            let Some(spool) = &self.spool else {
-                bail!(Storage, "cannot keep a source that is read twice; raise --max-spill");
-            };
-            return spool.get(index).map(Some);
+    fn kept(&self, index: usize) -> Result<Option<RecordBatch>> {
+        match &*self.taken.lock() {
+            (taken, _) if index >= *taken => Ok(None),
+            (_, Some(spool)) => spool.get(index).map(Some),
+            _ => bail!(Storage, "cannot keep a source that is read twice; raise --max-spill"),
         }
-        let Some(batch) = self.rest.try_next().await? else {
-            self.rest = stream::empty().boxed();
+    }
+
+    async fn batch(&self, index: usize) -> Result<Option<RecordBatch>> {
+        if let Some(batch) = self.kept(index)? {
+            return Ok(Some(batch));
+        }
+        let mut rest = self.rest.lock().await;
+        if let Some(batch) = self.kept(index)? {
+            return Ok(Some(batch));
+        }
+        let Some(batch) = rest.try_next().await? else {
+            *rest = stream::empty().boxed();
             return Ok(None);
         };
-        self.taken += 1;
-        if self.spool.as_mut().is_some_and(|spool| spool.push(batch.clone()).is_err()) {
-            self.has_gap.store(true, Ordering::Relaxed);
-        }
-        self.spool.take_if(|_| self.has_gap.load(Ordering::Relaxed));
+        let (taken, spool) = &mut *self.taken.lock();
+        *taken += 1;
+        let pushed = spool.as_mut().map_or(Ok(()), |spool| spool.push(batch.clone()));
+        let Some(has_gap) = &self.has_gap else {
+            return pushed.inspect_err(|_| *spool = None).map(|()| Some(batch));
+        };
+        has_gap.fetch_or(pushed.is_err(), Ordering::Relaxed);
+        spool.take_if(|_| has_gap.load(Ordering::Relaxed));
         Ok(Some(batch))
     }
 }
@@ -127,35 +154,50 @@ impl Operator for SpoolExec {
 
     fn start(self: Arc<Self>, run: Run) -> Result<Vec<Batches>> {
         let sources = run.extension::<Weak<SpooledSources>>().and_then(|own| own.upgrade());
-        let Some(sources) = sources else { return run.same_partitions(0) };
+        let sources = match sources {
+            Some(sources) => sources,
+            None if self.is_required => return internal_err!("a spool is outside any statement"),
+            None => return run.same_partitions(0),
+        };
         let partitions = sources.partitions_of(&self);
         let mut partitions = partitions.lock();
         if partitions.is_empty() {
-            let spools =
-                SpoolGroup::new(&run.budget, "Weir source", run.budget.share(Share::Spool));
+            let spools = SpoolGroup::new(&run.budget, "Weir spool", run.budget.share(Share::Spool));
             let partition = |rows: Batches| {
                 let rest = rows.try_filter(|batch| std::future::ready(batch.num_rows() > 0));
-                let (spool, has_gap) = (Some(spools.spool()), Arc::clone(&sources.has_gap));
-                Arc::new(SpooledPartition { spool, taken: 0, rest: rest.boxed(), has_gap }.into())
+                Arc::new(SpooledPartition {
+                    taken: Mutex::new((0, Some(spools.spool()))),
+                    rest: rest.boxed().into(),
+                    has_gap: (!self.is_required).then(|| Arc::clone(&sources.has_gap)),
+                })
             };
-            let below =
-                run.clone().giving(|config| config.set_extension(Arc::clone(&sources.below)));
+            let below = match self.is_required {
+                true => run.clone(),
+                false => {
+                    run.clone().giving(|config| config.set_extension(Arc::clone(&sources.below)))
+                }
+            };
             *partitions = below.partitions(0)?.into_iter().map(partition).collect();
         }
-        let next = |(partition, index): (SharedPartition, usize)| async move {
-            let batch = partition.lock().await.batch(index).await?;
+        let next = |(partition, index): (Arc<SpooledPartition>, usize)| async move {
+            let batch = partition.batch(index).await?;
             make_way().await;
             Ok(batch.map(|batch| (batch, (partition, index + 1))))
         };
-        Ok(run
-            .wanted(partitions.clone())
-            .map(|partition| stream::try_unfold((partition, 0), next).fuse().boxed())
-            .collect())
+        let read = |partition| {
+            let batches = stream::try_unfold((partition, 0), next).fuse().boxed();
+            match self.is_required {
+                // A scan may leave a read half done, which would keep other readers from `rest`.
+                true => produce(|output| async move { output.forward(batches).await }),
+                false => batches,
+            }
+        };
+        Ok(run.wanted(partitions.clone()).map(read).collect())
     }
 }
 
 impl fmt::Display for SpoolExec {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("kept for a replan")
+        f.write_str(if self.is_required { "in a fixed order" } else { "kept for a replan" })
     }
 }

@@ -218,6 +218,14 @@ pub(crate) fn split(batch: RecordBatch, bytes: usize) -> impl Iterator<Item = Re
     })
 }
 
+/// Splits a batch wherever its rows' `keys` change, and gives each piece's key.
+pub(crate) fn runs<K: Copy + Eq>(batch: &RecordBatch, keys: &[K]) -> Vec<(K, RecordBatch)> {
+    let piece = |start: &mut usize, run: &[K]| {
+        Some((run[0], batch.slice(std::mem::replace(start, *start + run.len()), run.len())))
+    };
+    keys.chunk_by(K::eq).scan(0, piece).collect()
+}
+
 /// The first bytes of a key in Arrow's row format. Prefixes may tie, but never reverse key order.
 pub(crate) fn key_prefix<const WORDS: usize>(key: &[u8]) -> [u64; WORDS] {
     let mut padded = [[0; 8]; WORDS];

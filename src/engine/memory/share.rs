@@ -77,8 +77,8 @@ pub(crate) enum Share {
     List,
     /// A list of paths that is seldom long.
     ShortList,
-    /// The small files of a remote log.
-    CachedLogFiles,
+    /// The small, immutable objects of a remote table, such as its log's.
+    CachedObjects,
 }
 
 impl Share {
@@ -93,7 +93,7 @@ impl Share {
             | SortedNewValues | PatchPages => 8,
             ReadAhead | WriterRowGroup | WriterFooter | ShuffleBlocks | JoinBloomFilter
             | KeySort | Spool => 16,
-            ReadWindow | ClosingFiles | Upload | List | CachedLogFiles => 32,
+            ReadWindow | ClosingFiles | Upload | List | CachedObjects => 32,
             CopyUpload | LayoutSample | ShortList => 64,
             JoinKeyRanges => 128,
         }

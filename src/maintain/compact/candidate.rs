@@ -7,6 +7,7 @@ use datafusion::arrow::array::{
 };
 use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef, UInt64Type};
 use datafusion::error::Result;
+use itertools::Itertools;
 
 use super::policy::Policy;
 use crate::table::{Backlog, FileAction, file_rows, tags};
@@ -137,43 +138,20 @@ pub(super) fn groups(batch: &RecordBatch) -> &BinaryArray {
     batch.column(GROUP).as_binary()
 }
 
-/// A candidate, and its position in a batch of [`schema`].
-pub(super) struct Row {
-    pub candidate: Candidate,
-    /// Whether this is the first row of its group.
-    pub opens_group: bool,
-    batch: Arc<RecordBatch>,
-    index: usize,
-}
-
-impl Row {
-    /// The file's `add`, without statistics.
-    pub(crate) fn file(&self) -> FileAction {
-        file_rows::FileRows(&self.batch).action(self.index)
-    }
-
-    fn group(&self) -> &[u8] {
-        groups(&self.batch).value(self.index)
-    }
-}
-
+/// The candidates of some batches of [`schema`], and whether each is the first of its group.
 pub(super) fn rows(
-    mut batches: impl Iterator<Item = Result<RecordBatch>> + Send,
-) -> impl Iterator<Item = Result<Row>> + Send {
-    let (mut batch, mut index) = (Arc::new(RecordBatch::new_empty(schema())), 0);
-    let mut group = None::<Vec<u8>>;
-    let mut next = move || {
-        while index == batch.num_rows() {
-            let Some(next) = batches.next().transpose()? else { return Ok(None) };
-            (batch, index) = (Arc::new(next), 0);
-        }
-        let candidate = Candidate::at(&batch, index);
-        let mut row = Row { candidate, opens_group: false, batch: Arc::clone(&batch), index };
-        if group.as_deref() != Some(row.group()) {
-            (group, row.opens_group) = (Some(row.group().to_vec()), true);
-        }
-        index += 1;
-        Ok(Some(row))
+    batches: impl Iterator<Item = Result<RecordBatch>> + Send,
+) -> impl Iterator<Item = Result<(Candidate, bool)>> + Send {
+    let mut last = None::<Vec<u8>>;
+    let rows_of = move |batch: RecordBatch| {
+        let opens = groups(&batch).iter().map(|group| {
+            let opens_group = last.as_deref() != group;
+            if opens_group {
+                last = group.map(<[u8]>::to_vec);
+            }
+            opens_group
+        });
+        Vec::from_iter(Candidate::all_of(&batch).into_iter().zip(opens))
     };
-    std::iter::from_fn(move || next().transpose())
+    batches.map_ok(rows_of).flatten_ok()
 }

@@ -8,7 +8,7 @@ use tokio::time::Instant;
 
 use super::policy::{Policy, Purge};
 use super::rewrite::RewriteExec;
-use super::rewrite_plan::RewritePlan;
+use super::rewrite_plan::{RewritePlan, RewritePlanExec};
 use super::select::Select;
 use crate::engine::exec::{Batches, Meter, Operator, Run};
 use crate::maintain::context::is_past;
@@ -114,20 +114,20 @@ impl<'a> RewriteJob<'a> {
             let rewrite = RewriteExec {
                 base: self.base.with_row_ids()?,
                 policy: self.policy.clone(),
-                rewrite_plan: Arc::clone(&self.rewrite_plan),
-                range: self.position..end,
                 commit_at: Instant::now() + self.commit_interval,
                 deadline: self.deadline,
                 max_sort_bytes: settings.max_sort_bytes,
                 meter: meter.clone(),
                 parent: self.run.clone(),
             };
+            let files =
+                RewritePlanExec { plan: Arc::clone(&self.rewrite_plan), range: self.position..end };
             let write = PlannedWrite {
                 definition: Arc::clone(&self.base.definition),
                 operation: self.operation(only_alone),
                 footprint: Footprint::Rearrangement,
                 takes_app_versions: false,
-                inputs: vec![rewrite.over(vec![])],
+                inputs: vec![rewrite.over(vec![files.over(vec![])])],
             };
             let Outcome { version, files, is_overtaken, is_cut_short, .. } =
                 Arc::clone(&self.committer).commit(&self.base, write, self.run).await?;

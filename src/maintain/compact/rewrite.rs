@@ -1,28 +1,28 @@
 //! Writing the live rows of some files to new ones: the work of one commit.
 
 use std::fmt;
-use std::iter::Peekable;
-use std::ops::Range;
+use std::pin::Pin;
 use std::sync::Arc;
 
+use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::error::Result;
-use futures::TryStreamExt;
+use futures::stream::{BoxStream, Peekable};
+use futures::{StreamExt, TryStreamExt, stream};
 use tokio::time::Instant;
 
 use super::curve::Curve;
 use super::order::{Order, RowSort};
 use super::policy::Policy;
-use super::rewrite_plan::{PlannedRewrite, RewritePlan};
-use super::roles::FileRole;
+use super::rewrite_plan::PlannedRewrite;
 use crate::engine::exec::{Batches, Emitter, Meter, Operator, Run, produce};
 use crate::maintain::context::is_past;
 use crate::scan::{FileReader, FileTask, ReadAhead};
 use crate::table::{FileAction, StringMap, TableSnapshot, file_rows, tags};
 use crate::write::{FileOptions, WriteKind, Writer};
 
-/// Rewrites files from a rewrite plan until it is time to commit. It produces a `remove` for each
-/// old file, and an `add` for each new file of their live rows.
+/// Rewrites the files of its input, which has [`PlannedRewrite`]s, until it is time to commit. It
+/// produces a `remove` for each old file, and an `add` for each new file of their live rows.
 ///
 /// # Algorithm
 ///
@@ -39,8 +39,6 @@ use crate::write::{FileOptions, WriteKind, Writer};
 pub(super) struct RewriteExec {
     pub base: Arc<TableSnapshot>,
     pub policy: Policy,
-    pub rewrite_plan: Arc<RewritePlan>,
-    pub range: Range<usize>,
     pub commit_at: Instant,
     pub deadline: Option<Instant>,
     pub max_sort_bytes: u64,
@@ -68,63 +66,65 @@ struct Bin {
     deadline: Option<Instant>,
 }
 
-/// Reads a rewrite plan's entries, a stretch at a time.
-struct BinReader<Entries: Iterator> {
-    entries: Peekable<Entries>,
+/// Reads the files of the input, a [`ReadGroup`] at a time.
+struct BinReader {
+    entries: Peekable<BoxStream<'static, Result<PlannedRewrite>>>,
     reads: ReadAhead<ReadGroup>,
-    /// A stretch takes no more files once it has this many bytes.
+    /// A group takes no more files once it has this many bytes.
     max_bytes: u64,
 }
 
-impl<Entries: Iterator<Item = Result<PlannedRewrite>>> BinReader<Entries> {
-    fn next(&mut self) -> Result<Option<(ReadGroup, Batches)>> {
+impl BinReader {
+    async fn next(&mut self) -> Result<Option<(ReadGroup, Batches)>> {
         while self.reads.has_room()
-            && let Some(first) = self.entries.next().transpose()?
+            && let Some(first) = self.entries.try_next().await?
         {
-            let (mut files, mut bytes) = (vec![first.row.file()], first.row.candidate.bytes);
-            let goes_on =
-                |entry: &Result<PlannedRewrite>| !entry.as_ref().is_ok_and(|entry| entry.opens_bin);
+            let (mut files, mut bytes) = (vec![first.file.clone()], first.candidate.bytes);
+            let goes_on = |entry: &Result<PlannedRewrite>| {
+                !entry.as_ref().is_ok_and(|entry| entry.bin != first.bin)
+            };
             while !self.reads.is_run(files.len(), bytes)
                 && bytes < self.max_bytes
-                && let Some(entry) = self.entries.next_if(goes_on).transpose()?
+                && let Some(entry) =
+                    Pin::new(&mut self.entries).next_if(goes_on).await.transpose()?
             {
-                files.push(entry.row.file());
-                bytes = bytes.saturating_add(entry.row.candidate.bytes);
+                files.push(entry.file);
+                bytes = bytes.saturating_add(entry.candidate.bytes);
             }
             let removals = files.iter().map(|file| file.removal(false)).collect();
-            let closes_bin = !self.entries.peek().is_some_and(goes_on);
-            self.reads.start(
-                ReadGroup { first, removals, bytes, closes_bin },
-                files.into_iter().map(FileTask::from).collect(),
-            );
+            let closes_bin = !Pin::new(&mut self.entries).peek().await.is_some_and(goes_on);
+            let files = files.into_iter().map(FileTask::from).collect();
+            self.reads.start(ReadGroup { first, removals, bytes, closes_bin }, files);
         }
         Ok(self.reads.take())
     }
 }
 
 impl RewriteExec {
-    fn reader(
-        &self,
-        start: usize,
-        files: FileReader,
-    ) -> BinReader<impl Iterator<Item = Result<PlannedRewrite>> + Send + '_> {
-        BinReader {
-            entries: self.rewrite_plan.entries(start..self.range.end).peekable(),
-            reads: ReadAhead::new(files, &self.parent.budget),
+    /// Executes the input, and reads its files but the first `skipped`.
+    fn reader(&self, run: &Run, mut skipped: usize, files: FileReader) -> Result<BinReader> {
+        let entries = move |rows: RecordBatch| {
+            let start = skipped.min(rows.num_rows());
+            skipped -= start;
+            stream::iter(PlannedRewrite::all_of(rows.slice(start, rows.num_rows() - start)).map(Ok))
+        };
+        Ok(BinReader {
+            entries: run.input(0)?.map_ok(entries).try_flatten().boxed().peekable(),
+            reads: ReadAhead::new(files, &run.budget),
             max_bytes: self.policy.target_size.min(self.max_sort_bytes),
-        }
+        })
     }
 
     async fn run(self: Arc<Self>, run: Run, actions: Emitter) -> Result<()> {
         let arrival = WriteKind::Rearranged { target_size: self.policy.target_size };
         let mut writer = Writer::try_new(&self.base.definition, arrival, &run, actions.clone())?;
-        let mut reader = self.reader(self.range.start, FileReader::of_all_columns(&self.base)?);
-        let (mut bin, mut position) = (Bin::default(), self.range.start);
+        let mut reader = self.reader(&run, 0, FileReader::of_all_columns(&self.base)?)?;
+        let (mut bin, mut position) = (Bin::default(), 0);
         while let Some((ReadGroup { first, removals, bytes, closes_bin }, mut rows)) =
-            reader.next()?
+            reader.next().await?
         {
             if bin.files == 0 {
-                bin = self.open(&first, position, &mut writer).await?;
+                bin = self.open(&run, &first, position, &mut writer).await?;
             }
             while let Some(rows) = rows.try_next().await? {
                 bin.rows += rows.num_rows() as u64;
@@ -163,18 +163,19 @@ impl RewriteExec {
 
     async fn open(
         &self,
+        run: &Run,
         first: &PlannedRewrite,
         position: usize,
         writer: &mut Writer,
     ) -> Result<Bin> {
-        let is_alone = first.role == FileRole::Alone;
         writer
-            .begin(if is_alone { self.packing_alone(first) } else { FileOptions::default() })
+            .begin(if first.is_alone { self.packing_alone(first) } else { FileOptions::default() })
             .await?;
-        writer.partitioner = self.base.definition.partitioner(&self.parent);
-        writer.partitioner.note_rewritten(&file_rows::encode(&[first.row.file()])?)?;
-        let Some(order) = self.policy.order.as_ref().filter(|_| first.role == FileRole::Joined)
-        else {
+        writer.partitioner = self.base.definition.partitioner(run);
+        writer
+            .partitioner
+            .note_rewritten(&file_rows::encode(std::slice::from_ref(&first.file))?)?;
+        let Some(order) = self.policy.order.as_ref().filter(|_| !first.is_alone) else {
             return Ok(Bin { deadline: self.deadline, ..Bin::default() });
         };
         // Sampling gets a quarter of the time left, and reading half of what then remains, since
@@ -183,16 +184,16 @@ impl RewriteExec {
             self.deadline
                 .map(|end| Instant::now() + end.saturating_duration_since(Instant::now()) / parts)
         };
-        let curve = self.curve(order, position, part_way(4)).await?;
-        let (schema, budget) = (&self.base.definition.schema().logical, &self.parent.budget);
+        let curve = self.curve(run, order, position, part_way(4)).await?;
+        let (schema, budget) = (&self.base.definition.schema().logical, &run.budget);
         let sort = RowSort::try_new(order, curve, schema, budget)?;
         Ok(Bin { sort: Some(sort), deadline: part_way(2), ..Bin::default() })
     }
 
     /// A file rewritten alone becomes one file, or several of equal size if it is far too large.
     fn packing_alone(&self, entry: &PlannedRewrite) -> FileOptions {
-        let (candidate, target) = (entry.row.candidate, self.policy.target_size);
-        let FileAction { tags, clustering_provider, .. } = entry.row.file();
+        let (candidate, target) = (entry.candidate, self.policy.target_size);
+        let FileAction { tags, clustering_provider, .. } = entry.file.clone();
         let mut tags = tags.unwrap_or_default();
         tags.retain(|tag, _| tags::is_about_order(tag));
         let size = match candidate.live_bytes.saturating_add(target / 2) / target {
@@ -205,22 +206,23 @@ impl RewriteExec {
     /// Samples the keys of the bin that starts at `position`, if the order needs that.
     async fn curve(
         &self,
+        run: &Run,
         order: &Order,
         position: usize,
         deadline: Option<Instant>,
     ) -> Result<Option<Curve>> {
         let Some((columns, mut sample)) = order.sample()? else { return Ok(None) };
         let (mut reader, mut bytes) =
-            (self.reader(position, FileReader::try_new(&self.base, columns.clone())?), 0u64);
-        while let Some((stretch, mut rows)) = reader.next()? {
+            (self.reader(run, position, FileReader::try_new(&self.base, columns.clone())?)?, 0u64);
+        while let Some((group, mut rows)) = reader.next().await? {
             while let Some(rows) = rows.try_next().await? {
                 sample
                     .push(&order.values(|column| {
                         rows.column(columns.partition_point(|&c| c < column))
                     })?)?;
             }
-            bytes = bytes.saturating_add(stretch.bytes);
-            if stretch.closes_bin || bytes >= self.max_sort_bytes || is_past(deadline) {
+            bytes = bytes.saturating_add(group.bytes);
+            if group.closes_bin || bytes >= self.max_sort_bytes || is_past(deadline) {
                 break;
             }
         }

@@ -1,17 +1,23 @@
 //! The files to rewrite, in the order in which they are processed.
 
+use std::fmt;
 use std::ops::Range;
+use std::sync::Arc;
 
+use datafusion::arrow::array::{AsArray, BooleanArray, RecordBatch, UInt64Array};
 use datafusion::arrow::buffer::BooleanBuffer;
+use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef, UInt64Type};
 use datafusion::error::Result;
+use itertools::Itertools;
 
 use super::candidate;
-use super::candidate::{Candidate, RANK, Row};
+use super::candidate::{Candidate, RANK};
 use super::policy::Policy;
 use super::roles::{FileRole, Group};
+use crate::engine::exec::{Batches, Operator, Run, produce};
 use crate::engine::memory::{Budget, Share, Sorter, Spool, batch};
 use crate::pause::pause;
-use crate::table::file_rows;
+use crate::table::{FileAction, FileRows, file_rows};
 
 /// First the files that are rewritten alone, by rank, and then those to compact together, a
 /// partition at a time. Each list holds a thirty-second of the memory limit, and spills.
@@ -22,11 +28,35 @@ pub(crate) struct RewritePlan {
     sorts: bool,
 }
 
-/// A file to rewrite. A *bin* is the files whose rows go to the same new files.
+/// A row of a [`RewritePlanExec`]. A *bin* is the files whose rows go to the same new files.
 pub(super) struct PlannedRewrite {
-    pub row: Row,
-    pub role: FileRole,
-    pub opens_bin: bool,
+    pub candidate: Candidate,
+    pub file: FileAction,
+    pub bin: u64,
+    pub is_alone: bool,
+}
+
+impl PlannedRewrite {
+    pub(super) fn all_of(rows: RecordBatch) -> impl Iterator<Item = Self> {
+        (0..rows.num_rows()).map(move |row| Self {
+            candidate: Candidate::at(&rows, row),
+            file: FileRows(&rows).action(row),
+            bin: rows.column(rows.num_columns() - 2).as_primitive::<UInt64Type>().value(row),
+            is_alone: is_alone(&rows, row),
+        })
+    }
+}
+
+fn is_alone(rows: &RecordBatch, row: usize) -> bool {
+    rows.column(rows.num_columns() - 1).as_boolean().value(row)
+}
+
+/// A candidate's columns, then its bin, and whether it is rewritten alone.
+fn schema() -> SchemaRef {
+    let mut fields = candidate::schema().fields().to_vec();
+    fields.push(Arc::new(Field::new("bin", DataType::UInt64, false)));
+    fields.push(Arc::new(Field::new("is_alone", DataType::Boolean, false)));
+    Arc::new(Schema::new(fields))
 }
 
 /// Totals over a range of the rewrite plan.
@@ -66,9 +96,9 @@ impl RewritePlan {
                 if group.files == 0 {
                     group = Group::default();
                     while let Some(row) = scout.next_if(|row| {
-                        group.files == 0 || !row.as_ref().is_ok_and(|row| row.opens_group)
+                        group.files == 0 || !row.as_ref().is_ok_and(|(_, opens)| *opens)
                     }) {
-                        group.add(&row?.candidate, policy);
+                        group.add(&row?.0, policy);
                         pause().await;
                     }
                     group.close(max_sort_bytes);
@@ -104,54 +134,86 @@ impl RewritePlan {
         (self.alone.rows() + self.joined.rows()) as u64 > self.max_files
     }
 
-    pub(super) fn entries(
+    /// The entries at some positions, as batches of [`schema`].
+    fn batches(
         &self,
         range: Range<usize>,
-    ) -> impl Iterator<Item = Result<PlannedRewrite>> + Send + '_ {
-        let alone =
-            candidate::rows(self.alone.batches()).map(|row| row.map(|row| (row, FileRole::Alone)));
-        let joined = candidate::rows(self.joined.batches())
-            .map(|row| row.map(|row| (row, FileRole::Joined)));
-        let (mut rows, mut room, mut opens_bin) = (alone.chain(joined), self.max_files, true);
-        let mut next = move || -> Result<_> {
-            while room > 0
-                && let Some((row, role)) = rows.next().transpose()?
-            {
-                opens_bin |= role == FileRole::Alone || row.opens_group;
-                // A bin of one file gains nothing, unless that file is due or unsorted.
-                if room > 1
-                    || !opens_bin
-                    || row.candidate.is_due
-                    || self.sorts && row.candidate.sort == 0
-                {
-                    room -= 1;
-                    return Ok(Some(PlannedRewrite {
-                        row,
-                        role,
-                        opens_bin: std::mem::take(&mut opens_bin),
-                    }));
+    ) -> impl Iterator<Item = Result<RecordBatch>> + Send + '_ {
+        let mut lists = [(&self.alone, true), (&self.joined, false)]
+            .into_iter()
+            .flat_map(|(list, is_alone)| list.batches().map_ok(move |files| (files, is_alone)));
+        // The group of the last file, unless that was rewritten alone.
+        let (mut position, mut bin, mut opens_bin, mut group) = (0, 0, true, None::<Vec<u8>>);
+        let mut next = move || {
+            let wanted = range.end.min(self.max_files.try_into().unwrap_or(usize::MAX));
+            let next = lists.next().filter(|_| position < wanted).transpose()?;
+            let Some((files, is_alone)) = next else { return Ok(None) };
+            let (mut kept, mut bins) = (vec![], vec![]);
+            for (file, own) in Candidate::all_of(&files).iter().zip(candidate::groups(&files)) {
+                if is_alone || group.as_deref() != own {
+                    (group, opens_bin) = (own.filter(|_| !is_alone).map(<[u8]>::to_vec), true);
                 }
+                // A bin of one file gains nothing, unless that file is due or unsorted.
+                let is_planned = match self.max_files - position as u64 {
+                    0 => false,
+                    1 => !opens_bin || file.is_due || self.sorts && file.sort == 0,
+                    _ => true,
+                };
+                bin += u64::from(is_planned && std::mem::take(&mut opens_bin));
+                bins.push(bin);
+                kept.push(is_planned && range.contains(&position));
+                position += usize::from(is_planned);
             }
-            Ok(None)
+            let mut columns = files.columns().to_vec();
+            columns.push(Arc::new(UInt64Array::from(bins)));
+            columns.push(Arc::new(BooleanArray::from(vec![is_alone; kept.len()])));
+            batch::select(&RecordBatch::try_new(schema(), columns)?, kept.into()).map(Some)
         };
-        let numbered = std::iter::from_fn(move || next().transpose()).take(range.end).enumerate();
-        numbered
-            .filter(move |(at, entry)| *at >= range.start || entry.is_err())
-            .map(|(_, entry)| entry)
+        std::iter::from_fn(move || next().transpose())
     }
 
     pub(crate) async fn load(&self, range: Range<usize>) -> Result<RewriteLoad> {
         let mut load = RewriteLoad::default();
-        for entry in self.entries(range) {
-            let PlannedRewrite { row: Row { candidate, .. }, role, .. } = entry?;
-            load.files += 1;
-            load.bytes = load.bytes.saturating_add(candidate.bytes);
-            load.deleted_rows = load.deleted_rows.saturating_add(candidate.deleted_rows);
-            load.due += u64::from(candidate.is_due);
-            load.compacted +=
-                u64::from(role == FileRole::Joined && (self.sorts || !candidate.is_due));
+        for files in self.batches(range) {
+            let files = files?;
+            for (row, file) in Candidate::all_of(&files).iter().enumerate() {
+                load.files += 1;
+                load.bytes = load.bytes.saturating_add(file.bytes);
+                load.deleted_rows = load.deleted_rows.saturating_add(file.deleted_rows);
+                load.due += u64::from(file.is_due);
+                load.compacted += u64::from(!is_alone(&files, row) && (self.sorts || !file.is_due));
+            }
             pause().await;
         }
         Ok(load)
+    }
+}
+
+/// Produces some entries of a [`RewritePlan`], in their order, as `(file, bin)` rows.
+pub(super) struct RewritePlanExec {
+    pub plan: Arc<RewritePlan>,
+    pub range: Range<usize>,
+}
+
+impl Operator for RewritePlanExec {
+    const NAME: &'static str = "WeirRewritePlanExec";
+
+    fn schema(&self) -> SchemaRef {
+        schema()
+    }
+
+    fn start(self: Arc<Self>, _: Run) -> Result<Vec<Batches>> {
+        Ok(vec![produce(|output| async move {
+            for files in self.plan.batches(self.range.clone()) {
+                output.emit(files?).await?;
+            }
+            Ok(())
+        })])
+    }
+}
+
+impl fmt::Display for RewritePlanExec {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "first={}", self.range.start)
     }
 }

@@ -196,7 +196,7 @@ impl<'a> Select<'a> {
         let item = |file: &Candidate| Item { gain: file.deleted_rows, cost: file.cost() };
         let mut cover = None;
         for row in candidate::rows(ranked.batches()) {
-            let candidate = row?.candidate;
+            let (candidate, _) = row?;
             match candidate.is_due {
                 true => need = need.saturating_sub(candidate.deleted_rows),
                 false => cover.get_or_insert_with(|| Cover::new(need)).offer(item(&candidate)),

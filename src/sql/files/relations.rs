@@ -12,6 +12,7 @@ use parking_lot::Mutex;
 use super::destination::Uses;
 use super::samples::is_within_sample;
 use crate::catalog::StoredViewContext;
+use crate::delta::log::{LOG_FOLDER, has_log};
 use crate::engine::exec::Meter;
 use crate::load::{Expectations, FileSource, FileTable, Files, ReadOptions, Survey};
 use crate::provider::{Table, budget};
@@ -85,8 +86,8 @@ impl FileRelations {
         let budget = budget(state);
         let files = match self.surveys.iter().find(|own| own.source.location == location) {
             Some(survey) => Arc::clone(&survey.source.files),
-            None => match FileSet::try_new(&location, state).await? {
-                set if is_bare && set.is_folder() && set.folder.has_log().await? => {
+            None => match FileSet::try_new(&location, LOG_FOLDER, state).await? {
+                set if is_bare && set.is_folder() && has_log(&set.folder).await? => {
                     return scan(Arc::new(Table::load(state, &location).await?));
                 }
                 set => Arc::new(Files::list(set, &location, &budget).await?),

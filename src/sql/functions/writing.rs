@@ -15,6 +15,7 @@ use super::arguments::Arguments;
 use super::open::{named_version, open, registered};
 use crate::delta::checkpoint::CheckpointExec;
 use crate::delta::commands::{ADOPT_REPORT, RESTORE_REPORT};
+use crate::delta::log::LOG_FOLDER;
 use crate::dml::{Change, ChangeKind, Clause, MergeAction, When};
 use crate::error::{error, in_table};
 use crate::provider::{Deferred, Table, Write};
@@ -49,7 +50,7 @@ pub(super) fn restore(arguments: Arguments, _: &SessionState) -> Result<Arc<dyn 
 pub(super) fn add_files(arguments: Arguments, _: &SessionState) -> Result<Arc<dyn TableProvider>> {
     let plan = |state: SessionState| async move {
         let table = open(&state, arguments.table()).await?;
-        let files = FileSet::try_new(&arguments.positional[1], &state).await;
+        let files = FileSet::try_new(&arguments.positional[1], LOG_FOLDER, &state).await;
         let files = Arc::new(files.map_err(|error| in_table(error, table.log.name()))?);
         Write::Adopt(files).plan(&table.log, &table.last_seen(), state, ADOPT_REPORT).await
     };

@@ -121,10 +121,7 @@ impl Service {
         session: &dyn Session,
     ) -> Result<()> {
         if let Some(container) = container(url) {
-            bail!(
-                InvalidInput,
-                "only a Delta table's URL can name its account; write az://{container}/"
-            );
+            bail!(InvalidInput, "only a table's URL can name its account; write az://{container}/");
         }
         session.runtime_env().register_object_store(url, self.connect(url, options, session)?.0);
         Ok(())

@@ -1,4 +1,4 @@
-//! A cache of a remote log's small, immutable files, so that each is requested once.
+//! A cache of a remote table's small, immutable objects, so that each is requested once.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -18,7 +18,7 @@ const REQUESTS: usize = 64;
 const OVERHEAD: usize = 256;
 
 /// The contents of cached files, keyed by their paths in the table.
-pub(super) type CachedLogFiles = HashMap<String, Arc<(Bytes, Charge)>>;
+pub(super) type CachedObjects = HashMap<String, Arc<(Bytes, Charge)>>;
 
 impl Store {
     /// Prefetches files from a remote store into the cache, until one is missing or does not fit.
@@ -28,10 +28,10 @@ impl Store {
             return;
         }
         let bytes =
-            |held: &CachedLogFiles| held.values().map(|object| object.1.bytes()).sum::<usize>();
+            |held: &CachedObjects| held.values().map(|object| object.1.bytes()).sum::<usize>();
         let taken = self.held.get().map_or(0, |held| bytes(&held));
         let room =
-            budget.share(Share::CachedLogFiles).min(budget.cache_allowance()).saturating_sub(taken);
+            budget.share(Share::CachedObjects).min(budget.cache_allowance()).saturating_sub(taken);
         let memory = &Arc::new(budget.reserve("Weir log files", room));
         let fetch = |path: String| async move { Some((self.fetch(&path, memory).await?, path)) };
         let mut fetched = paths.map(fetch).buffered(REQUESTS.min(room / OVERHEAD).max(1)).boxed();

@@ -1,0 +1,135 @@
+//! The files that a statement changes, each with all of its changes.
+
+use std::sync::Arc;
+
+use datafusion::arrow::array::RecordBatch;
+use datafusion::common::{exec_datafusion_err, internal_datafusion_err};
+use datafusion::error::Result;
+use futures::stream::{BoxStream, Peekable};
+use futures::{StreamExt, TryStreamExt, stream};
+use roaring::RoaringTreemap;
+use tokio::sync::mpsc;
+
+use super::edits::{Edits, by_file};
+use crate::engine::exec::{Batches, Run};
+use crate::engine::memory::{Reservation, SpoolGroup};
+use crate::table::{FileAction, FileRows, file_rows};
+
+/// The input of an [`ApplyExec`](super::ApplyExec) that has the target's file rows.
+pub(super) const FILES_INPUT: usize = 1;
+
+pub(super) type MatchedFiles = BoxStream<'static, Result<MatchedFile>>;
+
+/// The rows of one file that a statement deletes or updates.
+#[derive(Default)]
+pub(super) struct Marks {
+    pub rows: RoaringTreemap,
+    /// Those of them that have a new version.
+    pub updated: RoaringTreemap,
+    /// A row that was marked more than once.
+    pub repeated: Option<u64>,
+    /// The new values of the updated rows, unless those rows have been written whole.
+    pub edits: Option<Arc<Edits>>,
+}
+
+pub(super) struct MatchedFile {
+    id: u64,
+    pub action: FileAction,
+    pub marks: Marks,
+    _memory: Reservation,
+}
+
+/// Joins the marks of files with their file rows, and sends them on. Ids should ascend, since the
+/// file rows are read in order, and from the start again if one does not.
+pub(super) struct FileSender {
+    run: Run,
+    /// It starts with the first file, by when the scan has started it with its dynamic filters.
+    files: Option<Batches>,
+    batch: RecordBatch,
+    /// The id of the first file of `batch`.
+    first: u64,
+    output: mpsc::Sender<MatchedFile>,
+}
+
+impl FileSender {
+    /// A sender, and the stream of what it sends.
+    pub(super) fn channel(run: &Run) -> (Self, MatchedFiles) {
+        let (output, mut files) = mpsc::channel(1);
+        let batch = RecordBatch::new_empty(file_rows::schema());
+        let files = stream::poll_fn(move |task| files.poll_recv(task)).map(Ok).boxed();
+        (Self { run: run.clone(), files: None, batch, first: 0, output }, files)
+    }
+
+    pub(super) async fn send(&mut self, id: u64, marks: Marks) -> Result<()> {
+        let bytes = marks.rows.serialized_size() + marks.updated.serialized_size();
+        let _memory = self.run.budget.hold("Weir matched rows", bytes);
+        let file = MatchedFile { id, action: self.find(id).await?, marks, _memory };
+        let sent = self.output.send(file).await;
+        sent.map_err(|_| exec_datafusion_err!("the statement was cancelled"))
+    }
+
+    async fn find(&mut self, id: u64) -> Result<FileAction> {
+        let files = match self.files.take().filter(|_| id >= self.first) {
+            Some(files) => self.files.insert(files),
+            None => {
+                (self.first, self.batch) = (0, self.batch.slice(0, 0));
+                self.files.insert(self.run.input(FILES_INPUT)?)
+            }
+        };
+        while id >= self.first + self.batch.num_rows() as u64 {
+            self.first += self.batch.num_rows() as u64;
+            let next = files.try_next().await?;
+            self.batch = next.ok_or_else(|| internal_datafusion_err!("no file has the id {id}"))?;
+        }
+        Ok(FileRows(&self.batch).action((id - self.first) as usize))
+    }
+}
+
+/// Merges streams whose files ascend by id. That is the order of the log, in which neighbouring
+/// files tend to hold neighbouring rows, and rewritten rows should stay so.
+pub(super) fn in_order(partitions: Vec<MatchedFiles>) -> MatchedFiles {
+    let next = |mut partitions: Vec<Peekable<MatchedFiles>>| async move {
+        let mut ids = vec![];
+        for (at, files) in partitions.iter_mut().enumerate() {
+            let head = std::pin::Pin::new(files).peek().await;
+            ids.extend(head.map(|file| (file.as_ref().map_or(0, |file| file.id), at)));
+        }
+        let (_, least) = ids.into_iter().min()?;
+        Some((partitions[least].next().await?, partitions))
+    };
+    stream::unfold(partitions.into_iter().map(StreamExt::peekable).collect(), next).boxed()
+}
+
+/// Takes an update's new values from one task that sees whole files in order, and so can send each
+/// file on as soon as the next begins.
+pub(super) struct InOrderValues {
+    columns: Arc<[usize]>,
+    spools: SpoolGroup,
+    current: Option<(u64, Edits)>,
+    output: FileSender,
+}
+
+impl InOrderValues {
+    pub(super) fn new(columns: &Arc<[usize]>, spools: &SpoolGroup, output: FileSender) -> Self {
+        Self { columns: Arc::clone(columns), spools: spools.clone(), current: None, output }
+    }
+
+    /// Takes values that are followed by their file ids and positions.
+    pub(super) async fn push(&mut self, values: RecordBatch) -> Result<()> {
+        for (id, piece) in by_file(&values) {
+            if self.current.as_ref().is_some_and(|(current, _)| *current != id) {
+                self.flush().await?;
+            }
+            let new = || (id, Edits::new(&self.columns, &self.spools));
+            self.current.get_or_insert_with(new).1.push(&piece)?;
+        }
+        Ok(())
+    }
+
+    pub(super) async fn flush(&mut self) -> Result<()> {
+        let Some((id, edits)) = self.current.take() else { return Ok(()) };
+        let (rows, updated) = (edits.rows.clone(), edits.rows.clone());
+        let marks = Marks { rows, updated, repeated: None, edits: Some(Arc::new(edits)) };
+        self.output.send(id, marks).await
+    }
+}
