@@ -1,6 +1,5 @@
 //! The operator that reads the change feed.
 
-use std::fmt;
 use std::sync::Arc;
 
 use datafusion::arrow::array::{ArrayRef, Int64Array, TimestampMicrosecondArray};
@@ -296,12 +295,9 @@ impl Operator for ChangesExec {
     fn start(self: Arc<Self>, run: Run) -> Result<Vec<Batches>> {
         Ok(vec![produce(|output| self.run(run.budget, output))])
     }
-}
 
-impl fmt::Display for ChangesExec {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(
-            f,
+    fn details(&self) -> String {
+        format!(
             "table={}, versions={}..={}",
             self.log.name(),
             self.first.version(),

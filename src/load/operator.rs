@@ -1,6 +1,5 @@
 //! `WeirLoadExec`, the operator that reads the rows of files whose schema has been inferred.
 
-use std::fmt;
 use std::sync::Arc;
 
 use bumpalo::Bump;
@@ -196,11 +195,9 @@ impl Operator for LoadExec {
         let rows = produce(move |output| self.run(run.budget, own, output));
         Ok(vec![meter.counting(limited(rows, limit), Meter::add_rows)])
     }
-}
 
-impl fmt::Display for LoadExec {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+    fn details(&self) -> String {
         let FileSource { location, files, .. } = &*self.survey.source;
-        write!(f, "from={location}, files={}", files.count())
+        format!("from={location}, files={}", files.count())
     }
 }

@@ -1,6 +1,5 @@
 //! `lake_health`: the maintenance that a table needs, judged from its log.
 
-use std::fmt;
 use std::sync::Arc;
 
 use datafusion::arrow::array::{ArrayRef, RecordBatch, StringArray, UInt64Array};
@@ -109,10 +108,8 @@ impl Operator for HealthExec {
     fn start(self: Arc<Self>, run: Run) -> Result<Vec<Batches>> {
         Ok(vec![produce(|output| self.run(run, output))])
     }
-}
 
-impl fmt::Display for HealthExec {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "table={}", self.snapshot.store.name())
+    fn details(&self) -> String {
+        format!("table={}", self.snapshot.store.name())
     }
 }

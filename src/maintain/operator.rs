@@ -1,6 +1,5 @@
 //! The operator of every function that maintains a table.
 
-use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -168,15 +167,13 @@ impl Operator for MaintainExec {
     fn start(self: Arc<Self>, run: Run) -> Result<Vec<Batches>> {
         Ok(vec![produce(|output| self.run(run, output))])
     }
-}
 
-impl fmt::Display for MaintainExec {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+    fn details(&self) -> String {
         let steps: Vec<_> = self.steps.iter().map(|step| step.name()).collect();
-        write!(f, "table={}, steps=[{}]", self.base.store.name(), steps.join(", "))?;
+        let mut details = format!("table={}, steps=[{}]", self.base.store.name(), steps.join(", "));
         if self.has(Step::Rewrite) || self.has(Step::Compact) {
-            write!(f, ", {}", self.policy)?;
+            details += &format!(", {}", self.policy);
         }
-        if self.is_dry { f.write_str(", dry_run") } else { Ok(()) }
+        details + if self.is_dry { ", dry_run" } else { "" }
     }
 }

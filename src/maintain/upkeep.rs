@@ -1,6 +1,5 @@
 //! The maintenance that follows a write, if the table's properties ask for it.
 
-use std::fmt;
 use std::sync::Arc;
 
 use datafusion::arrow::datatypes::SchemaRef;
@@ -84,10 +83,8 @@ impl Operator for UpkeepExec {
     fn start(self: Arc<Self>, run: Run) -> Result<Vec<Batches>> {
         Ok(vec![produce(|output| self.run(run, output))])
     }
-}
 
-impl fmt::Display for UpkeepExec {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "table={}", self.table)
+    fn details(&self) -> String {
+        format!("table={}", self.table)
     }
 }

@@ -78,10 +78,8 @@ impl Operator for UnfilteredExec {
     fn start(self: Arc<Self>, _: Run) -> Result<Vec<Batches>> {
         Ok(vec![])
     }
-}
 
-impl std::fmt::Display for UnfilteredExec {
-    fn fmt(&self, _: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        Ok(())
+    fn details(&self) -> String {
+        String::new()
     }
 }

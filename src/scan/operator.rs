@@ -1,13 +1,13 @@
 //! The scan operator.
 
 use std::collections::VecDeque;
-use std::fmt;
 use std::sync::Arc;
 
 use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::error::Result;
 use datafusion::physical_plan::metrics::Count;
+use itertools::Itertools;
 use parking_lot::Mutex;
 use tokio::sync::RwLock;
 
@@ -17,7 +17,7 @@ use super::prefetch::Prefetch;
 use super::request::ScanRequest;
 use super::row_group::RowGroup;
 use crate::engine::exec::{
-    Batches, ColumnSource, Emitter, Meter, Operator, Run, produce, replace_operator,
+    Batches, ColumnSource, Emitter, Meter, Operator, Run, detail, produce, replace_operator,
 };
 use crate::engine::join::DynamicFilters;
 use crate::engine::memory::{Budget, Coalescer, Share, batch};
@@ -275,16 +275,10 @@ impl Operator for ScanExec {
         let active = if is_serial { 1 } else { budget.threads().min(*partitions) };
         Ok(std::iter::repeat_n(shared, active).map(partition).collect())
     }
-}
 
-impl fmt::Display for ScanExec {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let names: Vec<_> =
-            self.reader.schema.fields().iter().map(|field| &**field.name()).collect();
-        write!(f, "projection=[{}]", names.join(", "))?;
-        if let Some(filter) = &self.reader.filter {
-            write!(f, ", filter={}", filter.alone)?;
-        }
-        self.request.limit.iter().try_for_each(|limit| write!(f, ", limit={limit}"))
+    fn details(&self) -> String {
+        let names = self.reader.schema.fields().iter().map(|field| field.name()).join(", ");
+        let filter = detail("filter", self.reader.filter.as_ref().map(|filter| &filter.alone));
+        format!("projection=[{names}]{filter}{}", detail("limit", self.request.limit))
     }
 }

@@ -16,7 +16,7 @@ use super::definition::TableDefinition;
 use super::file::FileAction;
 use super::file_rows;
 use super::stats::{FileStats, Leaf};
-use crate::engine::exec::{Batches, Emitter, Meter, Operator, Run, produce};
+use crate::engine::exec::{Batches, Emitter, Meter, Operator, Run, detail, produce};
 use crate::engine::memory::Budget;
 use crate::storage::Store;
 
@@ -156,11 +156,9 @@ impl Operator for ReplayExec {
             Meter::add_files,
         )])
     }
-}
 
-impl fmt::Display for ReplayExec {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "table={}, version={}", self.snapshot.store.name(), self.snapshot.version)?;
-        self.filter.iter().try_for_each(|filter| write!(f, ", prune=[{filter}]"))
+    fn details(&self) -> String {
+        let prune = detail("prune", self.filter.as_ref().map(|filter| format!("[{filter}]")));
+        format!("table={}, version={}{prune}", self.snapshot.store.name(), self.snapshot.version)
     }
 }

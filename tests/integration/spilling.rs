@@ -19,7 +19,7 @@ async fn every_operator_spills_under_a_tiny_budget_and_none_under_an_ample_one()
         (
             "MERGE INTO t USING (SELECT value * 2 AS id, 0 AS p FROM range(600)) s ON t.id = s.id
              WHEN MATCHED THEN UPDATE SET * WHEN NOT MATCHED THEN INSERT *",
-            &["WeirReplayExec", "WeirScanExec", "WeirJoinExec", "WeirApplyExec", "WeirCommitExec"],
+            &["WeirReplayExec", "WeirSpoolExec", "WeirJoinExec", "WeirApplyExec", "WeirCommitExec"],
         ),
         ("DELETE FROM t WHERE id NOT IN (SELECT value FROM range(5, 1000))", &["WeirJoinExec"]),
         ("SELECT files_out FROM lake_compact('t')", &["WeirMaintainExec"]),

@@ -1,7 +1,6 @@
 //! Writing a checkpoint.
 
 use std::collections::VecDeque;
-use std::fmt;
 use std::sync::Arc;
 
 use datafusion::arrow::array::{Array, ArrayRef, AsArray, RecordBatch, UInt64Array};
@@ -210,10 +209,8 @@ impl Operator for CheckpointExec {
     fn start(self: Arc<Self>, run: Run) -> Result<Vec<Batches>> {
         Ok(vec![produce(|output| self.run(run, output))])
     }
-}
 
-impl fmt::Display for CheckpointExec {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "version={}", self.snapshot.version())
+    fn details(&self) -> String {
+        format!("version={}", self.snapshot.version())
     }
 }

@@ -1,6 +1,5 @@
 //! ALTER TABLE, and checking that the existing rows and files allow the change.
 
-use std::fmt;
 use std::sync::Arc;
 
 use datafusion::arrow::datatypes::SchemaRef;
@@ -109,11 +108,9 @@ impl Operator for VerifyRowsExec {
             }
         })])
     }
-}
 
-impl fmt::Display for VerifyRowsExec {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.rule.fmt(f)
+    fn details(&self) -> String {
+        self.0.rule.to_string()
     }
 }
 
@@ -141,10 +138,8 @@ impl Operator for VerifyNoVectorsExec {
             Ok(())
         })])
     }
-}
 
-impl fmt::Display for VerifyNoVectorsExec {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("no deletion vectors")
+    fn details(&self) -> String {
+        String::from("no deletion vectors")
     }
 }

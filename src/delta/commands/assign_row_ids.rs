@@ -81,10 +81,8 @@ impl Operator for NumberRowsExec {
     fn start(self: Arc<Self>, run: Run) -> Result<Vec<Batches>> {
         Ok(vec![produce(|output| self.run(run, output))])
     }
-}
 
-impl fmt::Display for NumberRowsExec {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "table={}", self.base.store.name())
+    fn details(&self) -> String {
+        format!("table={}", self.base.store.name())
     }
 }

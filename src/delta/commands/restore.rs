@@ -1,6 +1,5 @@
 //! RESTORE: returning a table to an earlier version.
 
-use std::fmt;
 use std::sync::Arc;
 
 use datafusion::arrow::datatypes::SchemaRef;
@@ -152,10 +151,8 @@ impl Operator for RestoreExec {
     fn start(self: Arc<Self>, run: Run) -> Result<Vec<Batches>> {
         Ok(vec![produce(|output| self.run(run, output))])
     }
-}
 
-impl fmt::Display for RestoreExec {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "version={}", self.earlier.version())
+    fn details(&self) -> String {
+        format!("version={}", self.earlier.version())
     }
 }

@@ -1,6 +1,5 @@
 //! The operator that every change to a table ends in.
 
-use std::fmt;
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -269,11 +268,9 @@ impl Operator for CommitExec {
     fn start(self: Arc<Self>, run: Run) -> Result<Vec<Batches>> {
         Ok(vec![produce(move |output| run.serial(self.run(run.clone(), output)))])
     }
-}
 
-impl fmt::Display for CommitExec {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+    fn details(&self) -> String {
         let Transaction { log, operation, .. } = &*self.transaction;
-        write!(f, "table={}, operation={}", log.name(), operation.name)
+        format!("table={}, operation={}", log.name(), operation.name)
     }
 }

@@ -1,6 +1,5 @@
 //! Deleting a dropped table's files, while leaving any other file in its folder.
 
-use std::fmt;
 use std::sync::Arc;
 
 use datafusion::arrow::datatypes::{Schema, SchemaRef};
@@ -156,10 +155,8 @@ impl Operator for DeleteTableExec {
     fn start(self: Arc<Self>, run: Run) -> Result<Vec<Batches>> {
         Ok(vec![produce(|_| async move { self.run(&run).await })])
     }
-}
 
-impl fmt::Display for DeleteTableExec {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "table={}", self.log.name())
+    fn details(&self) -> String {
+        format!("table={}", self.log.name())
     }
 }

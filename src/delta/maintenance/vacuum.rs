@@ -1,6 +1,5 @@
 //! Deleting the files that no retained version needs.
 
-use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -255,10 +254,8 @@ impl Operator for ListExpiredExec {
             Ok(())
         })])
     }
-}
 
-impl fmt::Display for ListExpiredExec {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "table={}", self.log.name())
+    fn details(&self) -> String {
+        format!("table={}", self.log.name())
     }
 }

@@ -1,6 +1,5 @@
 //! The operator that carries out the clauses of a DELETE, UPDATE or MERGE.
 
-use std::fmt;
 use std::sync::Arc;
 
 use datafusion::arrow::array::{AsArray, RecordBatch};
@@ -311,11 +310,9 @@ impl Operator for ApplyExec {
         });
         Ok(vec![produce(|actions| execution.run(run, actions))])
     }
-}
 
-impl fmt::Display for ApplyExec {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "method={}", self.method)?;
-        self.partial.iter().try_for_each(|update| write!(f, ", {update}"))
+    fn details(&self) -> String {
+        let partial = self.partial.as_ref().map(|update| format!(", {update}"));
+        format!("method={}{}", self.method, partial.unwrap_or_default())
     }
 }

@@ -1,6 +1,5 @@
 //! The operator that finds the clause for each row of a DELETE, UPDATE or MERGE.
 
-use std::fmt;
 use std::sync::Arc;
 
 use datafusion::arrow::array::{Array, AsArray, RecordBatch, UInt32Array};
@@ -106,11 +105,9 @@ impl Operator for MatchExec {
         let partition = |rows: Batches| rows.map(choose.clone()).try_flatten().boxed();
         Ok(run.same_partitions(0)?.into_iter().map(partition).collect())
     }
-}
 
-impl fmt::Display for MatchExec {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+    fn details(&self) -> String {
         let clauses: Vec<_> = self.clauses.iter().map(ToString::to_string).collect();
-        write!(f, "clauses=[{}]", clauses.join(", "))
+        format!("clauses=[{}]", clauses.join(", "))
     }
 }

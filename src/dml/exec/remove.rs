@@ -1,6 +1,5 @@
 //! Deleting whole files, without reading them.
 
-use std::fmt;
 use std::sync::Arc;
 
 use datafusion::arrow::datatypes::SchemaRef;
@@ -71,10 +70,8 @@ impl Operator for RemoveExec {
     fn start(self: Arc<Self>, run: Run) -> Result<Vec<Batches>> {
         Ok(vec![produce(|output| self.run(run, output))])
     }
-}
 
-impl fmt::Display for RemoveExec {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("whole files")
+    fn details(&self) -> String {
+        String::from("whole files")
     }
 }

@@ -14,7 +14,6 @@
 //!
 //! The join, the spooled source and the sort all spill.
 
-use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
@@ -108,12 +107,10 @@ impl Operator for SourceKeysExec {
         let partitions = run.partitions(0)?.into_iter().enumerate().map(with_numbers);
         Ok(run.wanted(partitions).map(|rows| rows.map(number.clone()).boxed()).collect())
     }
-}
 
-impl fmt::Display for SourceKeysExec {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+    fn details(&self) -> String {
         let names = self.schema.fields().iter().take(self.columns.len());
-        write!(f, "columns=[{}]", Vec::from_iter(names.map(|field| &**field.name())).join(", "))
+        format!("columns=[{}]", Vec::from_iter(names.map(|field| &**field.name())).join(", "))
     }
 }
 

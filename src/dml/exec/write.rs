@@ -1,6 +1,5 @@
 //! The operator that writes new rows.
 
-use std::fmt;
 use std::sync::Arc;
 
 use datafusion::arrow::array::RecordBatch;
@@ -52,10 +51,8 @@ impl Operator for WriteExec {
             }
         })])
     }
-}
 
-impl fmt::Display for WriteExec {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "partition_by=[{}]", self.definition.schema().partition_names().join(", "))
+    fn details(&self) -> String {
+        format!("partition_by=[{}]", self.definition.schema().partition_names().join(", "))
     }
 }

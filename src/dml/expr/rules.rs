@@ -1,7 +1,6 @@
 //! Completing new rows, and holding them to the table's constraints.
 
 use std::collections::BTreeSet;
-use std::fmt;
 use std::sync::Arc;
 
 use datafusion::arrow::array::{Array, ArrayRef, AsArray, BooleanArray, Int64Array, RecordBatch};
@@ -295,11 +294,9 @@ impl Operator for RulesExec {
         let enforce = move |rows: Result<RecordBatch>| self.rules.enforce(rows?, Some(&counter));
         Ok(vec![run.input(0)?.map(enforce).boxed()])
     }
-}
 
-impl fmt::Display for RulesExec {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+    fn details(&self) -> String {
         let checks: Vec<_> = self.rules.checks.iter().map(|check| check.rule.to_string()).collect();
-        write!(f, "checks=[{}], identities={}", checks.join(", "), self.rules.identities.len())
+        format!("checks=[{}], identities={}", checks.join(", "), self.rules.identities.len())
     }
 }

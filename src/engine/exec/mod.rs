@@ -17,7 +17,7 @@ use datafusion::physical_plan::ExecutionPlan;
 
 pub(crate) use self::background::Background;
 pub(crate) use self::lineage::{ColumnSource, scans_of};
-pub(crate) use self::operator::Operator;
+pub(crate) use self::operator::{Operator, detail};
 pub(crate) use self::plan::{
     NodeId, estimates_of, has_weir_operator, is_weir_operator, replace_operator,
 };

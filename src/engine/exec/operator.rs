@@ -1,6 +1,6 @@
 //! Weir's operators.
 
-use std::fmt;
+use std::fmt::Display;
 use std::sync::Arc;
 
 use datafusion::arrow::datatypes::SchemaRef;
@@ -16,9 +16,7 @@ use super::tasks::Batches;
 
 /// A physical operator. It holds no state of any execution, so a plan may be executed any number
 /// of times, at once, and one partition at a time.
-///
-/// `Display` gives the details that `EXPLAIN` shows after its name.
-pub(crate) trait Operator: fmt::Display + Send + Sync + Sized + 'static {
+pub(crate) trait Operator: Send + Sync + Sized + 'static {
     const NAME: &'static str;
 
     /// Whether its partitions take work from one queue or use one hash table, so that any of them
@@ -27,6 +25,9 @@ pub(crate) trait Operator: fmt::Display + Send + Sync + Sized + 'static {
     const SHARES_WORK: bool = false;
 
     fn schema(&self) -> SchemaRef;
+
+    /// What `EXPLAIN` shows after its name.
+    fn details(&self) -> String;
 
     /// How many partitions it has.
     fn partitions(&self) -> usize {
@@ -95,4 +96,9 @@ pub(crate) trait Operator: fmt::Display + Send + Sync + Sized + 'static {
         let inputs = other.children().into_iter().cloned().collect();
         OperatorExec::plan(self, inputs, Arc::clone(other.properties()), estimates_of(other))
     }
+}
+
+/// One more of an operator's [details](Operator::details), if it has a value.
+pub(crate) fn detail(name: &str, value: Option<impl Display>) -> String {
+    value.map(|value| format!(", {name}={value}")).unwrap_or_default()
 }

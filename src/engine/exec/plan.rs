@@ -28,8 +28,9 @@ use super::tasks::{Batches, merge};
 use crate::error::in_table;
 
 /// What a plan needs of an [`Operator`] of any type.
-pub(super) trait AnyOperator: Any + fmt::Display + Send + Sync {
+pub(super) trait AnyOperator: Any + Send + Sync {
     fn name(&self) -> &'static str;
+    fn details(&self) -> String;
     fn shares_work(&self) -> bool;
     fn table(&self) -> Option<&str>;
     fn source_of(&self, column: usize) -> Option<ColumnSource>;
@@ -39,6 +40,10 @@ pub(super) trait AnyOperator: Any + fmt::Display + Send + Sync {
 impl<O: Operator> AnyOperator for O {
     fn name(&self) -> &'static str {
         O::NAME
+    }
+
+    fn details(&self) -> String {
+        Operator::details(self)
     }
 
     fn shares_work(&self) -> bool {
@@ -239,8 +244,8 @@ impl ExecutionPlan for OperatorExec {
 impl DisplayAs for OperatorExec {
     fn fmt_as(&self, format: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {
         match format {
-            DisplayFormatType::TreeRender => write!(f, "{}", self.operator),
-            _ => write!(f, "{}: {}", self.name(), self.operator),
+            DisplayFormatType::TreeRender => write!(f, "{}", self.operator.details()),
+            _ => write!(f, "{}: {}", self.name(), self.operator.details()),
         }
     }
 }

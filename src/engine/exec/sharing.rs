@@ -8,7 +8,6 @@
 //!
 //! [`Operator::SHARES_WORK`]: super::operator::Operator::SHARES_WORK
 
-use std::fmt;
 use std::sync::Arc;
 
 use datafusion::arrow::datatypes::SchemaRef;
@@ -176,10 +175,8 @@ impl Operator for GatherExec {
     fn start(self: Arc<Self>, run: Run) -> Result<Vec<Batches>> {
         Ok(vec![merge(execute_all(run.input_plan(0), &run.task)?)])
     }
-}
 
-impl fmt::Display for GatherExec {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "partitions={}", self.partitions)
+    fn details(&self) -> String {
+        format!("partitions={}", self.partitions)
     }
 }

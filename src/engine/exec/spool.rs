@@ -1,6 +1,5 @@
 //! Spooling a plan's rows, so that they can be read again without executing it twice.
 
-use std::fmt;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Weak};
 
@@ -194,10 +193,8 @@ impl Operator for SpoolExec {
         };
         Ok(run.wanted(partitions.clone()).map(read).collect())
     }
-}
 
-impl fmt::Display for SpoolExec {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(if self.is_required { "in a fixed order" } else { "kept for a replan" })
+    fn details(&self) -> String {
+        String::from(if self.is_required { "in a fixed order" } else { "kept for a replan" })
     }
 }

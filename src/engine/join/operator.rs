@@ -1,6 +1,5 @@
 //! The join operator: reading the build side, and choosing how to probe it.
 
-use std::fmt;
 use std::sync::Arc;
 
 use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
@@ -15,7 +14,7 @@ use super::ranges::RangesBuilder;
 use super::spilled::{join_parts, split_probe};
 use super::table::TableBuilder;
 use crate::engine::exec::{
-    Batches, ColumnSource, Emitter, Operator, Run, produce_for, run_all, share,
+    Batches, ColumnSource, Emitter, Operator, Run, detail, produce_for, run_all, share,
 };
 use crate::engine::memory::{Budget, Partitions, Share};
 use crate::pause::pause;
@@ -164,10 +163,8 @@ impl Operator for JoinExec {
             run.serial(self.run(run.clone(), output))
         }))
     }
-}
 
-impl fmt::Display for JoinExec {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+    fn details(&self) -> String {
         let kind = match &self.kind {
             JoinKind::Pairs { keep_probe: false, keep_build: false } => "inner",
             JoinKind::Pairs { keep_probe: true, keep_build: false } => "left",
@@ -180,7 +177,6 @@ impl fmt::Display for JoinExec {
             JoinKind::Any(test) => &format!("any({test})"),
         };
         let keys: Vec<_> = self.keys.iter().map(|k| format!("{} = {}", k.probe, k.build)).collect();
-        write!(f, "kind={kind}, on=[{}]", keys.join(", "))?;
-        self.filter.iter().try_for_each(|filter| write!(f, ", filter={filter}"))
+        format!("kind={kind}, on=[{}]{}", keys.join(", "), detail("filter", self.filter.as_ref()))
     }
 }

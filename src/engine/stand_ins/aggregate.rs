@@ -1,6 +1,5 @@
 //! In place of a GROUP BY, which takes all of the pool, and as much again when it spills.
 
-use std::fmt;
 use std::sync::Arc;
 
 use datafusion::arrow::datatypes::SchemaRef;
@@ -253,14 +252,12 @@ impl Operator for HashAggregateExec {
     fn start(self: Arc<Self>, run: Run) -> Result<Vec<Batches>> {
         Ok(produce_for(self.partitions, &run.budget.clone(), |output| self.run(run, output)))
     }
-}
 
-impl fmt::Display for HashAggregateExec {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+    fn details(&self) -> String {
         let keys: Vec<_> =
             self.grouping.group_by.expr().iter().map(|(key, _)| key.to_string()).collect();
         let functions: Vec<_> =
             self.grouping.functions.iter().map(|function| function.name()).collect();
-        write!(f, "gby=[{}], aggr=[{}]", keys.join(", "), functions.join(", "))
+        format!("gby=[{}], aggr=[{}]", keys.join(", "), functions.join(", "))
     }
 }

@@ -1,7 +1,6 @@
 //! In place of writing Parquet files with COPY, which holds row groups of so many rows, however
 //! wide, and fails if the pool refuses them.
 
-use std::fmt;
 use std::sync::Arc;
 
 use datafusion::arrow::array::{RecordBatch, UInt64Array};
@@ -108,10 +107,8 @@ impl Operator for CopyExec {
     fn start(self: Arc<Self>, run: Run) -> Result<Vec<Batches>> {
         Ok(vec![produce(|output| self.run(run, output))])
     }
-}
 
-impl fmt::Display for CopyExec {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "to={}", self.sink.config().original_url)
+    fn details(&self) -> String {
+        format!("to={}", self.sink.config().original_url)
     }
 }

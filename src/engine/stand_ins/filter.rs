@@ -1,6 +1,5 @@
 //! In place of a filter, which gathers its output into batches of so many rows, however wide.
 
-use std::fmt;
 use std::sync::Arc;
 
 use datafusion::arrow::array::RecordBatch;
@@ -12,7 +11,7 @@ use datafusion::physical_plan::ExecutionPlanProperties;
 use datafusion::physical_plan::filter::FilterExec;
 use futures::{StreamExt, TryStreamExt, future};
 
-use crate::engine::exec::{Batches, ColumnSource, Operator, Plan, Run, limited};
+use crate::engine::exec::{Batches, ColumnSource, Operator, Plan, Run, detail, limited};
 use crate::engine::memory::batch;
 
 pub(super) fn stand_in(plan: &Plan, _: &ConfigOptions) -> Result<Option<Plan>> {
@@ -88,11 +87,8 @@ impl Operator for BoundedFilterExec {
         };
         Ok(run.same_partitions(0)?.into_iter().map(filter).collect())
     }
-}
 
-impl fmt::Display for BoundedFilterExec {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}", self.predicate)?;
-        self.fetch.iter().try_for_each(|fetch| write!(f, ", fetch={fetch}"))
+    fn details(&self) -> String {
+        format!("{}{}", self.predicate, detail("fetch", self.fetch))
     }
 }

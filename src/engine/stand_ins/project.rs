@@ -1,6 +1,5 @@
 //! In place of a projection, whose values may be far larger than the rows that they come from.
 
-use std::fmt;
 use std::sync::Arc;
 
 use datafusion::arrow::array::RecordBatch;
@@ -95,15 +94,13 @@ impl Operator for ProjectExec {
         };
         Ok(run.same_partitions(0)?.into_iter().map(project).collect())
     }
-}
 
-impl fmt::Display for ProjectExec {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+    fn details(&self) -> String {
         let columns: Vec<_> = self
             .exprs
             .iter()
             .map(|column| format!("{} as {}", column.expr, column.alias))
             .collect();
-        write!(f, "expr=[{}]", columns.join(", "))
+        format!("expr=[{}]", columns.join(", "))
     }
 }

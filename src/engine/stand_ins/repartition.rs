@@ -1,7 +1,6 @@
 //! In place of a repartition, which fills the pool whenever one of its consumers falls behind, and
 //! gathers so many rows for each of them, however wide.
 
-use std::fmt;
 use std::sync::Arc;
 
 use datafusion::arrow::datatypes::SchemaRef;
@@ -62,11 +61,9 @@ impl Operator for RoundRobinExec {
         let takers = if run.only_partition.is_some() { 1 } else { self.partitions };
         Ok(share(run.input(0)?, takers, &run.budget).into_iter().map(in_own_task).collect())
     }
-}
 
-impl fmt::Display for RoundRobinExec {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "partitions={}", self.partitions)
+    fn details(&self) -> String {
+        format!("partitions={}", self.partitions)
     }
 }
 
@@ -162,11 +159,9 @@ impl Operator for ShuffleExec {
         };
         Ok((0..self.partitions).map(partition).collect())
     }
-}
 
-impl fmt::Display for ShuffleExec {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+    fn details(&self) -> String {
         let keys: Vec<_> = self.keys.iter().map(ToString::to_string).collect();
-        write!(f, "keys=[{}], partitions={}", keys.join(", "), self.partitions)
+        format!("keys=[{}], partitions={}", keys.join(", "), self.partitions)
     }
 }

@@ -156,11 +156,9 @@ impl Operator for ExternalSortExec {
         };
         Ok(inputs.into_iter().map(sort).collect())
     }
-}
 
-impl fmt::Display for ExternalSortExec {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.order.fmt(f)
+    fn details(&self) -> String {
+        self.order.to_string()
     }
 }
 
@@ -202,10 +200,8 @@ impl Operator for MergeSortedExec {
         let fetch = self.0.fetch;
         Ok(vec![limited(produce(|output| self.run(run, output)), fetch)])
     }
-}
 
-impl fmt::Display for MergeSortedExec {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.fmt(f)
+    fn details(&self) -> String {
+        self.0.to_string()
     }
 }

@@ -1,6 +1,5 @@
 //! Under an unnest, which repeats each row for every item of its lists, a whole batch at a time.
 
-use std::fmt;
 use std::sync::Arc;
 
 use datafusion::arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
@@ -79,10 +78,8 @@ impl Operator for SplitForUnnestExec {
         };
         Ok(run.same_partitions(0)?.into_iter().map(portion).collect())
     }
-}
 
-impl fmt::Display for SplitForUnnestExec {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "lists={:?}", self.lists)
+    fn details(&self) -> String {
+        format!("lists={:?}", self.lists)
     }
 }

@@ -1,6 +1,5 @@
 //! Writing the live rows of some files to new ones: the work of one commit.
 
-use std::fmt;
 use std::pin::Pin;
 use std::sync::Arc;
 
@@ -264,10 +263,8 @@ impl Operator for RewriteExec {
         let run = run.counted_as(&self.parent);
         Ok(vec![produce(move |actions| run.serial(self.run(run.clone(), actions)))])
     }
-}
 
-impl fmt::Display for RewriteExec {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.policy.fmt(f)
+    fn details(&self) -> String {
+        self.policy.to_string()
     }
 }

@@ -1,6 +1,5 @@
 //! The files to rewrite, in the order in which they are processed.
 
-use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -210,10 +209,8 @@ impl Operator for RewritePlanExec {
             Ok(())
         })])
     }
-}
 
-impl fmt::Display for RewritePlanExec {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "first={}", self.range.start)
+    fn details(&self) -> String {
+        format!("first={}", self.range.start)
     }
 }

@@ -1,6 +1,5 @@
 //! What follows when a statement fails on a value of its files.
 
-use std::fmt;
 use std::sync::Arc;
 
 use datafusion::arrow::datatypes::SchemaRef;
@@ -74,10 +73,8 @@ impl Operator for RetryLoadExec {
             output.forward(run.stream(self.recover(error).await?)?).await
         })])
     }
-}
 
-impl fmt::Display for RetryLoadExec {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "sampled={}", self.restart.is_some())
+    fn details(&self) -> String {
+        format!("sampled={}", self.restart.is_some())
     }
 }

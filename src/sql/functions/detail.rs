@@ -1,6 +1,5 @@
 //! `lake_detail`: one row about a table, with the columns of Spark's `DESCRIBE DETAIL`.
 
-use std::fmt;
 use std::sync::Arc;
 
 use datafusion::arrow::array::RecordBatch;
@@ -122,10 +121,8 @@ impl Operator for DetailExec {
     fn start(self: Arc<Self>, run: Run) -> Result<Vec<Batches>> {
         Ok(vec![produce(|output| self.run(run, output))])
     }
-}
 
-impl fmt::Display for DetailExec {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "table={}", self.snapshot.store.name())
+    fn details(&self) -> String {
+        format!("table={}", self.snapshot.store.name())
     }
 }

@@ -1,6 +1,5 @@
 //! `lake_files`: a row for each live file.
 
-use std::fmt;
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -213,12 +212,10 @@ impl Operator for DescribeFilesExec {
     fn start(self: Arc<Self>, run: Run) -> Result<Vec<Batches>> {
         Ok(vec![run.input(0)?.map(move |files| self.describe(&files?)).boxed()])
     }
-}
 
-impl fmt::Display for DescribeFilesExec {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+    fn details(&self) -> String {
         let names: Vec<_> =
             self.columns.parts.iter().map(|(_, field)| field.name().as_str()).collect();
-        write!(f, "projection=[{}]", names.join(", "))
+        format!("projection=[{}]", names.join(", "))
     }
 }

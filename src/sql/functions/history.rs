@@ -1,6 +1,5 @@
 //! `lake_history`: a row for each commit, newest first.
 
-use std::fmt;
 use std::sync::Arc;
 
 use datafusion::arrow::array::{
@@ -97,10 +96,8 @@ impl Operator for HistoryExec {
     fn start(self: Arc<Self>, _: Run) -> Result<Vec<Batches>> {
         Ok(vec![produce(|output| self.run(output))])
     }
-}
 
-impl fmt::Display for HistoryExec {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "table={}", self.store.name())
+    fn details(&self) -> String {
+        format!("table={}", self.store.name())
     }
 }

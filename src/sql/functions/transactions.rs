@@ -1,6 +1,5 @@
 //! `lake_transactions`: the newest version of each application.
 
-use std::fmt;
 use std::sync::Arc;
 
 use datafusion::arrow::array::RecordBatch;
@@ -57,10 +56,8 @@ impl Operator for TransactionsExec {
             Ok(())
         })])
     }
-}
 
-impl fmt::Display for TransactionsExec {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "table={}, version={}", self.snapshot.store.name(), self.snapshot.version())
+    fn details(&self) -> String {
+        format!("table={}, version={}", self.snapshot.store.name(), self.snapshot.version())
     }
 }

@@ -4,7 +4,6 @@
 //! read one twice. So such functions are taken out of the query and run first, and the query
 //! reads what they returned.
 
-use std::fmt;
 use std::sync::Arc;
 
 use datafusion::arrow::array::RecordBatch;
@@ -96,11 +95,9 @@ impl Operator for EffectsExec {
             Ok(())
         })])
     }
-}
 
-impl fmt::Display for EffectsExec {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "functions={}", self.functions)
+    fn details(&self) -> String {
+        format!("functions={}", self.functions)
     }
 }
 
@@ -122,12 +119,10 @@ impl Operator for FunctionResultExec {
     fn start(self: Arc<Self>, run: Run) -> Result<Vec<Batches>> {
         Ok(vec![stream::iter(run.given::<Returned>()?.0[self.function].clone()).map(Ok).boxed()])
     }
-}
 
-impl fmt::Display for FunctionResultExec {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+    fn details(&self) -> String {
         let names: Vec<_> =
             self.schema.fields().iter().map(|field| field.name().as_str()).collect();
-        write!(f, "columns=[{}]", names.join(", "))
+        format!("columns=[{}]", names.join(", "))
     }
 }

@@ -1,7 +1,6 @@
 //! Replaces DataFusion's scan of Arrow files, which decodes each on one core, or loads it whole.
 
 use std::collections::VecDeque;
-use std::fmt;
 use std::sync::Arc;
 
 use datafusion::arrow::array::RecordBatch;
@@ -129,10 +128,8 @@ impl Operator for ArrowScanExec {
         };
         Ok(run.wanted(0..self.partitions()).map(partition).collect())
     }
-}
 
-impl fmt::Display for ArrowScanExec {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "in place of {}", displayable(&*self.original).one_line().to_string().trim_end())
+    fn details(&self) -> String {
+        format!("in place of {}", displayable(&*self.original).one_line().to_string().trim_end())
     }
 }

@@ -1,7 +1,6 @@
 //! Replaces DataFusion's scan of large Parquet files, which fetches whole row groups and reserves
 //! no memory.
 
-use std::fmt;
 use std::sync::Arc;
 
 use datafusion::arrow::datatypes::{Schema, SchemaRef};
@@ -190,10 +189,8 @@ impl Operator for PagedScanExec {
         };
         Ok(run.wanted(lanes).map(partition).collect())
     }
-}
 
-impl fmt::Display for PagedScanExec {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "in place of {}", displayable(&*self.original).one_line().to_string().trim_end())
+    fn details(&self) -> String {
+        format!("in place of {}", displayable(&*self.original).one_line().to_string().trim_end())
     }
 }

@@ -3,7 +3,6 @@
 mod footer;
 
 use std::collections::HashSet;
-use std::fmt;
 use std::sync::Arc;
 
 use datafusion::arrow::datatypes::SchemaRef;
@@ -189,10 +188,8 @@ impl Operator for AddFilesExec {
     fn start(self: Arc<Self>, run: Run) -> Result<Vec<Batches>> {
         Ok(vec![produce(|output| self.run(run, output))])
     }
-}
 
-impl fmt::Display for AddFilesExec {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "from={}", self.files.folder.name())
+    fn details(&self) -> String {
+        format!("from={}", self.files.folder.name())
     }
 }

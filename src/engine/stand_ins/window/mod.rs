@@ -4,7 +4,6 @@
 mod running;
 mod whole;
 
-use std::fmt;
 use std::sync::Arc;
 
 use datafusion::arrow::array::RecordBatch;
@@ -95,11 +94,9 @@ impl Operator for WindowExec {
         };
         Ok(run.same_partitions(0)?.into_iter().map(window).collect())
     }
-}
 
-impl fmt::Display for WindowExec {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+    fn details(&self) -> String {
         let names: Vec<_> = self.functions.iter().map(|function| function.name()).collect();
-        write!(f, "wdw=[{}]", names.join(", "))
+        format!("wdw=[{}]", names.join(", "))
     }
 }
