@@ -15,9 +15,9 @@ pub(crate) use self::expr::{
 pub(crate) use self::plan::{Change, ChangeKind, Insert};
 use crate::table::Report;
 
-/// What DataFusion expects of a statement that changes rows.
+/// The result that DataFusion expects of a statement that changes rows.
 pub(crate) const COUNT: Report =
     &[("count", |done| done.rows.inserted + done.rows.updated + done.rows.deleted)];
 
-/// The same, of one that replaces rows with new ones.
+/// The result of a statement that replaces rows with new ones.
 pub(crate) const INSERTED: Report = &[("count", |done| done.rows.inserted)];

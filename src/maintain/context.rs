@@ -73,3 +73,8 @@ pub(crate) struct StepContext<'a> {
 pub(super) fn is_past(time: Option<Instant>) -> bool {
     time.is_some_and(|time| Instant::now() >= time)
 }
+
+/// The note of a step that has stopped at its deadline.
+pub(super) fn out_of_time(files_left: u64) -> String {
+    format!("max_seconds has passed, with {files_left} files left; call it again")
+}

@@ -106,15 +106,9 @@ impl MaintainExec {
         run: &'a Run,
     ) -> Result<MaintainState<'a>> {
         let files = if run.input_count() > 0 { run.input(0)? } else { stream::empty().boxed() };
-        let job = RewriteJob::begin(
-            Arc::clone(&self.keeper) as _,
-            &self.base,
-            files,
-            &self.policy,
-            deadline,
-            run,
-        )
-        .await?;
+        let committer = Arc::clone(&self.keeper) as _;
+        let job =
+            RewriteJob::begin(committer, &self.base, files, &self.policy, deadline, run).await?;
         // Fail early on a log that later steps would refuse: new commits make it harder to repair.
         if run.input_count() > 0 && (self.has(Step::CleanLog) || self.has(Step::Vacuum)) {
             self.keeper.check_history(run).await?;

@@ -8,9 +8,10 @@ use datafusion::arrow::array::{
 use datafusion::arrow::datatypes::{Int64Type, UInt8Type, UInt64Type};
 use datafusion::error::Result;
 use futures::{StreamExt, stream};
+use itertools::Itertools;
 
 use crate::engine::memory::{Budget, Share, Sorter, Spool};
-use crate::maintain::context::{StepContext, is_past};
+use crate::maintain::context::{StepContext, is_past, out_of_time};
 use crate::maintain::report::StepCounts;
 use crate::storage::{DELETED_AT_ONCE, ObjectInfo};
 
@@ -39,8 +40,8 @@ pub(crate) enum PathState {
 }
 
 impl PathRecord {
-    pub(crate) fn new(path: String, mark: PathState, time: i64) -> Self {
-        Self { path, states: 1 << mark as u8, size: 0, time }
+    pub(crate) fn new(path: String, state: PathState, time: i64) -> Self {
+        Self { path, states: 1 << state as u8, size: 0, time }
     }
 
     pub(crate) fn listed(path: String, info: ObjectInfo) -> Self {
@@ -50,8 +51,13 @@ impl PathRecord {
         }
     }
 
-    pub(crate) fn is(&self, mark: PathState) -> bool {
-        self.states & 1 << mark as u8 != 0
+    fn merge(self, other: &Self) -> Self {
+        let (size, time) = (self.size.max(other.size), self.time.max(other.time));
+        Self { states: self.states | other.states, size, time, ..self }
+    }
+
+    pub(crate) fn is(&self, state: PathState) -> bool {
+        self.states & 1 << state as u8 != 0
     }
 
     /// Whether the file must be kept, because the log needs it or it was in use after `cutoff`.
@@ -76,26 +82,22 @@ impl PathRecord {
 fn encode(records: &[PathRecord]) -> Result<RecordBatch> {
     let each = || records.iter();
     let columns: [(_, ArrayRef); 4] = [
-        ("path", Arc::new(StringArray::from_iter_values(each().map(|trace| &trace.path)))),
-        ("size_bytes", Arc::new(UInt64Array::from_iter_values(each().map(|trace| trace.size)))),
-        ("marks", Arc::new(UInt8Array::from_iter_values(each().map(|trace| trace.states)))),
-        ("time", Arc::new(Int64Array::from_iter_values(each().map(|trace| trace.time)))),
+        ("path", Arc::new(StringArray::from_iter_values(each().map(|record| &record.path)))),
+        ("size_bytes", Arc::new(UInt64Array::from_iter_values(each().map(|record| record.size)))),
+        ("states", Arc::new(UInt8Array::from_iter_values(each().map(|record| record.states)))),
+        ("time", Arc::new(Int64Array::from_iter_values(each().map(|record| record.time)))),
     ];
     Ok(RecordBatch::try_from_iter(columns)?)
 }
 
-fn decode(batch: Result<RecordBatch>) -> Vec<Result<PathRecord>> {
-    let batch = match batch {
-        Ok(batch) => batch,
-        Err(error) => return vec![Err(error)],
-    };
-    let trace = |row| PathRecord {
+fn decode(batch: RecordBatch) -> Vec<PathRecord> {
+    let record = |row| PathRecord {
         path: batch.column(0).as_string::<i32>().value(row).to_owned(),
         size: batch.column(1).as_primitive::<UInt64Type>().value(row),
         states: batch.column(2).as_primitive::<UInt8Type>().value(row),
         time: batch.column(3).as_primitive::<Int64Type>().value(row),
     };
-    (0..batch.num_rows()).map(trace).map(Ok).collect()
+    (0..batch.num_rows()).map(record).collect()
 }
 
 /// Records that are not yet encoded as a batch.
@@ -106,9 +108,9 @@ struct PendingRecords {
 }
 
 impl PendingRecords {
-    fn push(&mut self, trace: PathRecord) -> Result<Option<RecordBatch>> {
-        self.bytes += size_of::<PathRecord>() + trace.path.len();
-        self.records.push(trace);
+    fn push(&mut self, record: PathRecord) -> Result<Option<RecordBatch>> {
+        self.bytes += size_of::<PathRecord>() + record.path.len();
+        self.records.push(record);
         (self.bytes >= 256 << 10).then(|| self.take()).transpose()
     }
 
@@ -125,17 +127,13 @@ pub(crate) struct PathAntiJoin {
 
 impl PathAntiJoin {
     pub(crate) fn try_new(budget: &Budget) -> Result<Self> {
-        let sorter = Sorter::try_new(
-            budget,
-            budget.share(Share::VacuumSort),
-            encode(&[])?.schema_ref(),
-            vec![0],
-        )?;
+        let schema = encode(&[])?.schema();
+        let sorter = Sorter::try_new(budget, budget.share(Share::VacuumSort), &schema, vec![0])?;
         Ok(Self { pending: PendingRecords::default(), sorter })
     }
 
-    pub(crate) fn push(&mut self, trace: PathRecord) -> Result<()> {
-        self.pending.push(trace)?.into_iter().try_for_each(|batch| self.sorter.push(batch))
+    pub(crate) fn push(&mut self, record: PathRecord) -> Result<()> {
+        self.pending.push(record)?.into_iter().try_for_each(|batch| self.sorter.push(batch))
     }
 
     /// One merged record for each path, sorted by path. So a folder comes just before its contents.
@@ -143,17 +141,13 @@ impl PathAntiJoin {
         mut self,
     ) -> Result<impl Iterator<Item = Result<PathRecord>> + Send> {
         self.sorter.push(self.pending.take()?)?;
-        let mut records = self.sorter.finish().await?.flat_map(decode).peekable();
-        let mut next = move || {
-            let Some(mut all) = records.next().transpose()? else { return Ok(None) };
-            while let Some(trace) = records.next_if(|t| !matches!(t, Ok(t) if t.path != all.path)) {
-                let PathRecord { states, size, time, .. } = trace?;
-                (all.states, all.size, all.time) =
-                    (all.states | states, all.size.max(size), all.time.max(time));
-            }
-            Ok(Some(all))
-        };
-        Ok(std::iter::from_fn(move || next().transpose()))
+        let records = self.sorter.finish().await?.map_ok(decode).flatten_ok();
+        Ok(records.coalesce(|all, next| match (all, next) {
+            (Ok(all), Ok(next)) if all.path == next.path => Ok(Ok(all.merge(&next))),
+            // The record so far may lack a state that would keep its file.
+            (Ok(_), Err(error)) => Ok(Err(error)),
+            apart => Err(apart),
+        }))
     }
 }
 
@@ -172,11 +166,11 @@ impl DeletionList {
     }
 
     /// Adds a path. A folder will be removed only if it is empty.
-    pub(crate) fn push(&mut self, trace: PathRecord) -> Result<()> {
-        if !trace.is_folder() {
-            (self.files, self.bytes) = (self.files + 1, self.bytes + trace.size);
+    pub(crate) fn push(&mut self, record: PathRecord) -> Result<()> {
+        if !record.is_folder() {
+            (self.files, self.bytes) = (self.files + 1, self.bytes + record.size);
         }
-        self.pending.push(trace)?.into_iter().try_for_each(|batch| self.spool.push(batch))
+        self.pending.push(record)?.into_iter().try_for_each(|batch| self.spool.push(batch))
     }
 
     /// Batches whose first columns are the path and the size.
@@ -195,24 +189,19 @@ impl DeletionList {
             return Ok(StepCounts { files, bytes, ..StepCounts::default() });
         }
         let (mut records, mut done) =
-            (self.into_batches()?.flat_map(decode).peekable(), StepCounts::default());
+            (self.into_batches()?.map_ok(decode).flatten_ok().peekable(), StepCounts::default());
         while records.peek().is_some() {
             if done.files > 0 && is_past(context.deadline) {
-                done.note = Some(format!(
-                    "max_seconds has passed, with {} files left; call it again",
-                    files - done.files
-                ));
+                done.note = Some(out_of_time(files - done.files));
                 break;
             }
-            let lot: Vec<_> = records.by_ref().take(DELETED_AT_ONCE).collect::<Result<_>>()?;
-            let lot_files = || lot.iter().filter(|trace| !trace.is_folder());
-            let paths: Vec<_> = lot_files().map(|trace| trace.path.clone()).collect();
-            let (count, size) = (paths.len() as u64, lot_files().map(|trace| trace.size).sum());
+            let chunk: Vec<_> = records.by_ref().take(DELETED_AT_ONCE).collect::<Result<_>>()?;
+            let chunk_files = || chunk.iter().filter(|record| !record.is_folder());
+            let paths: Vec<_> = chunk_files().map(|record| record.path.clone()).collect();
+            let (count, size) = (paths.len() as u64, chunk_files().map(|record| record.size).sum());
             store.delete(stream::iter(paths).boxed()).await?;
-            let mut folders: Vec<_> =
-                lot.iter().filter_map(|t| Some(t.path.rsplit_once('/')?.0)).collect();
-            folders.dedup();
-            folders.into_iter().for_each(|folder| store.remove_if_empty(folder));
+            let folders = chunk.iter().filter_map(|record| Some(record.path.rsplit_once('/')?.0));
+            folders.dedup().for_each(|folder| store.remove_if_empty(folder));
             (done.files, done.bytes) = (done.files + count, done.bytes + size);
             context.meter.advance(count, size);
         }

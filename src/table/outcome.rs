@@ -25,13 +25,13 @@ pub(crate) struct Outcome {
     pub is_skipped: bool,
 }
 
-/// What some file actions come to.
+/// Totals over some file actions.
 #[derive(Debug, Clone, Copy, Default)]
 pub(crate) struct FileCounts {
     /// New data files. A file that is added again with a new deletion vector is not one.
     pub added: u64,
     pub bytes_added: u64,
-    /// Those of them that are patches of others.
+    /// The new data files that are patched copies of others.
     pub patched: u64,
     pub vectors_added: u64,
     pub remove_actions: u64,

@@ -195,7 +195,7 @@ impl ApplyExecution {
             patcher: self.apply.partial.as_ref().map(patcher).transpose()?,
             schema: self.apply.base.definition.schema().unchecked(),
             method: self.apply.method,
-            tally: ["files_with_vectors", "files_rewritten", "files_patched"]
+            files_by_strategy: ["files_with_vectors", "files_rewritten", "files_patched"]
                 .map(|name| run.counter(name)),
             new_files,
             feed,

@@ -40,11 +40,10 @@ pub(super) struct FileChanges {
     pub reader: Arc<FileReader>,
     /// The columns of whole rows.
     pub schema: SchemaRef,
-    /// There is one if files come with edits.
+    /// Present if the statement is a partial update.
     pub patcher: Option<Arc<Patcher>>,
     pub method: UpdateMethod,
-    /// How many files went each way.
-    pub tally: [Count; 3],
+    pub files_by_strategy: [Count; 3],
 }
 
 /// A file, and what is to become of it.
@@ -62,7 +61,7 @@ struct PlannedFile {
 /// The `add` of a patch, its deleted rows if it has more than the old file, and all of its rows.
 type Patched = (FileAction, Option<RoaringTreemap>, u64);
 
-/// The work that is under way.
+/// The state of [`FileChanges::run`] between the files that it yields to be read.
 struct FileChangesInProgress {
     file_changes: Arc<FileChanges>,
     files: BoxStream<'static, Result<PlannedFile>>,
@@ -72,7 +71,7 @@ struct FileChangesInProgress {
 }
 
 impl FileChanges {
-    /// Counts every marked row as deleted.
+    /// Changes the files. It counts every marked row as deleted, even if it is updated.
     pub(crate) async fn run(
         self,
         files: MatchedFiles,
@@ -139,7 +138,7 @@ impl FileChanges {
             UpdateStrategy::Vector if others == 0 => UpdateStrategy::Rewrite,
             strategy => strategy,
         };
-        self.tally[strategy as usize].add(1);
+        self.files_by_strategy[strategy as usize].add(1);
         let mut counts = self.counter.counts();
         counts.deleted += marked_rows;
         counts.copied += if strategy == UpdateStrategy::Vector { 0 } else { others };

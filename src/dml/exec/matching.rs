@@ -9,6 +9,7 @@ use datafusion::error::Result;
 use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_plan::ExecutionPlanProperties;
 use futures::{StreamExt, TryStreamExt, stream};
+use itertools::Itertools;
 
 use crate::dml::expr::{BoundClause, When};
 use crate::engine::exec::{Batches, Operator, Plan, Run};
@@ -107,7 +108,6 @@ impl Operator for MatchExec {
     }
 
     fn details(&self) -> String {
-        let clauses: Vec<_> = self.clauses.iter().map(ToString::to_string).collect();
-        format!("clauses=[{}]", clauses.join(", "))
+        format!("clauses=[{}]", self.clauses.iter().join(", "))
     }
 }

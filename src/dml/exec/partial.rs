@@ -17,10 +17,10 @@ use crate::write::check_not_null;
 pub(crate) struct PartialUpdate {
     /// The columns that some clause changes, ascending.
     pub changed: Arc<[usize]>,
-    /// Those, and the others that `rules` need. Its clauses have a value for each.
+    /// The changed columns, and the others that `rules` need. The clauses have a value for each.
     computed: Vec<usize>,
     rules: Rules,
-    /// The changed columns, and then a row's place.
+    /// The changed columns, and then a row's file id and position.
     pub schema: SchemaRef,
     /// Whether each partition of the input has whole files, in order.
     pub is_in_order: bool,

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use datafusion::arrow::compute::kernels::cmp::distinct;
 use datafusion::arrow::datatypes::{FieldRef, Fields};
 use datafusion::error::Result;
+use itertools::Itertools;
 
 use super::edits::{Edits, Overlay, PART_COLUMNS};
 use crate::engine::memory::{Budget, Share, SpoolGroup};
@@ -20,7 +21,7 @@ use crate::write::{EncodedChunk, Origin, Splice, StreamedColumn};
 
 /// What patching a file holds for each column that it is encoding: pages, a dictionary and a codec.
 const COLUMN_BYTES: usize = 4 << 20;
-/// What it holds apart from those, and further if the table is in an object store.
+/// What patching a file holds apart from its columns, and in addition for an object store.
 const FILE_BYTES: usize = 4 << 20;
 const REMOTE_BYTES: usize = 16 << 20;
 
@@ -48,7 +49,7 @@ pub(super) struct Patcher {
     budget: Budget,
 }
 
-/// The columns that data files hold, of one part of the edits.
+/// One pass over a row group, which encodes the stored columns of one part of the [`Edits`].
 struct PatchPass {
     part: usize,
     columns: Vec<usize>,
@@ -174,14 +175,9 @@ impl Patcher {
                 continue;
             }
             let is_all_new = edits.rows.range_cardinality(first..first + rows) == rows;
-            let (pages, mut chunks) = (
-                SpoolGroup::new(
-                    budget,
-                    "Weir encoded pages",
-                    budget.share(Share::PatchPages) / self.workers(),
-                ),
-                vec![],
-            );
+            let cap = budget.share(Share::PatchPages) / self.workers();
+            let pages = SpoolGroup::new(budget, "Weir encoded pages", cap);
+            let mut chunks = vec![];
             for (pass, overlay) in self.passes.iter().zip(&mut overlays) {
                 let reader = if is_all_new { &self.positions } else { &pass.reader };
                 let group = reader.whole_group(&old, &file, index, first, budget)?;
@@ -230,16 +226,13 @@ impl Patcher {
         let mut rows = group.read(reader, &self.budget).await?;
         while let Some(mut old) = rows.next().await? {
             while let Some(values) = overlay.next(&mut old, reader.projection(), columns)? {
-                encoders
-                    .iter_mut()
-                    .zip(&values)
-                    .try_for_each(|(encoder, values)| encoder.write(values))?;
+                for (encoder, values) in encoders.iter_mut().zip(&values) {
+                    encoder.write(values)?;
+                }
                 pause().await;
             }
         }
-        let chunks =
-            encoders.into_iter().map(StreamedColumn::finish).collect::<Result<Vec<_>>>()?;
-        Ok(chunks.into_iter().flatten().collect())
+        encoders.into_iter().map(StreamedColumn::finish).flatten_ok().collect()
     }
 
     fn changed_fields(&self) -> impl Iterator<Item = FieldRef> {

@@ -26,7 +26,8 @@ pub(crate) fn plan_truncate(base: &Arc<TableSnapshot>) -> Result<PlannedWrite> {
     })
 }
 
-/// If it `counts_rows`, the statement reports those of the files as deleted.
+/// Plans the removal of the files that a replay gives. With `counts_rows`, the statement reports
+/// their rows as deleted.
 pub(crate) fn plan_removal(files: ReplayExec, counts_rows: bool) -> Arc<dyn ExecutionPlan> {
     let remove = RemoveExec { base: Arc::clone(&files.snapshot), counts_rows };
     remove.over(vec![ReplayExec { stats: counts_rows, is_target: true, ..files }.over(vec![])])

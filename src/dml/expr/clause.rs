@@ -93,7 +93,7 @@ impl Scopes {
         })
     }
 
-    /// Resolves an expression's columns in one of the scopes, and settles its types.
+    /// Resolves an expression's columns in one of the scopes, and coerces its types.
     fn analyze(&self, expr: Expr, scope: &DFSchema) -> Result<Expr> {
         self.semantics.analyze_expr(qualify(expr, scope)?, scope)
     }
@@ -109,7 +109,8 @@ impl Scopes {
         hidden.iter().any(|column| column.name().eq_ignore_ascii_case(name))
     }
 
-    /// What a clause gives those columns. An update keeps the id, and a null takes what is fresh.
+    /// A clause's values for the row id and row commit version. An update keeps the id. A null
+    /// stands for the value that the new file's entry gives.
     fn tracking_values(&self, when: When) -> impl Iterator<Item = Expr> {
         self.tracked.schema().row_ids.into_iter().flat_map(move |at| {
             let (id, fresh) =
@@ -133,11 +134,8 @@ impl Clause {
     pub(crate) fn written(&self, scopes: &Scopes) -> Result<Vec<FieldRef>> {
         let scope = if self.when == When::NotMatched { &scopes.source } else { &scopes.both };
         let field = |(name, value): &(String, Expr)| {
-            Ok(Arc::new(Field::new(
-                name,
-                scopes.analyze(value.clone(), scope)?.get_type(scope)?,
-                true,
-            )))
+            let kind = scopes.analyze(value.clone(), scope)?.get_type(scope)?;
+            Ok(Arc::new(Field::new(name, kind, true)))
         };
         match &self.action {
             MergeAction::Delete => Ok(vec![]),
@@ -188,17 +186,11 @@ impl Clause {
                 keep_unassigned(&mut values, scopes)?;
             }
             let value = |(at, value)| {
-                scopes.analyze(
-                    convert_to(or_default(value, &*scopes.table, at)?, &columns[at]),
-                    scope,
-                )
+                let value = or_default(value, &*scopes.table, at)?;
+                scopes.analyze(convert_to(value, &columns[at]), scope)
             };
-            values
-                .into_iter()
-                .enumerate()
-                .map(value)
-                .chain(scopes.tracking_values(when).map(Ok))
-                .collect()
+            let values = values.into_iter().enumerate().map(value);
+            values.chain(scopes.tracking_values(when).map(Ok)).collect()
         });
         let condition = condition.map(|condition| scopes.condition(condition, scope));
         Ok(BoundClause { when, condition: condition.transpose()?, values: values.transpose()? })
@@ -223,11 +215,8 @@ fn keep_unassigned(
             .identity(at)?
             .is_some_and(|identity| !identity.allows_explicit || *value == Some(DEFAULT.clone()))
         {
-            bail!(
-                InvalidInput,
-                "the identity column '{}' cannot be updated",
-                target.field(at).name()
-            );
+            let name = target.field(at).name();
+            bail!(InvalidInput, "the identity column '{name}' cannot be updated");
         }
     }
     Ok(())
@@ -248,12 +237,8 @@ fn from_source(
             Some(found) => {
                 let mut value = source.qualified_field(found).into();
                 if when == When::Matched {
-                    value = overlay(
-                        value,
-                        source.field(found).data_type(),
-                        target.qualified_field(at).into(),
-                        column,
-                    );
+                    let old = target.qualified_field(at).into();
+                    value = overlay(value, source.field(found).data_type(), old, column);
                 }
                 assignments.push((column.name().clone(), value));
             }

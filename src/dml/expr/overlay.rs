@@ -22,13 +22,9 @@ pub(super) fn overlay(new: Expr, given: &DataType, old: Expr, column: &Field) ->
         let arrays = ColumnarValue::values_to_arrays(arguments)?;
         merge(&arrays[0], &given, &arrays[1]).map(ColumnarValue::Array)
     };
-    let function = create_udf(
-        "overlay",
-        vec![kind.clone(); 2],
-        kind.clone(),
-        Volatility::Immutable,
-        Arc::new(call),
-    );
+    let inputs = vec![kind.clone(); 2];
+    let function =
+        create_udf("overlay", inputs, kind.clone(), Volatility::Immutable, Arc::new(call));
     function.call(vec![convert_to(new, column), old])
 }
 

@@ -20,7 +20,7 @@ use crate::settings::{Settings, UpdateMethod};
 pub(crate) trait Queries: Sync {
     async fn plan(&self, query: LogicalPlan) -> Result<Arc<dyn ExecutionPlan>>;
 
-    /// Whether any so far reads the table that the statement writes.
+    /// Whether any query planned so far reads the table that the statement writes.
     fn read_target(&self) -> bool;
 }
 

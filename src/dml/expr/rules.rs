@@ -75,7 +75,7 @@ impl Check {
         Err(about_row(self.violation("a row to be written", &shown)?, rows, row, &self.shown))
     }
 
-    /// The error for the first of some rows that fail it.
+    /// The error for the first of some rows that fail the check.
     pub(crate) fn violation(&self, what: &str, rows: &RecordBatch) -> Result<DataFusionError> {
         Ok(error!(
             InvalidInput,
@@ -159,7 +159,7 @@ impl Rules {
         }
     }
 
-    /// Those that an update of some columns can break or must complete, and the columns that they
+    /// The rules that an update of some columns can break or must complete, and the columns that they
     /// are then over: the changed ones, and any others that they use.
     pub(crate) fn for_update(&self, changed: &[usize]) -> Result<(Self, Vec<usize>)> {
         let is_changed = |column: &usize| changed.contains(column);
@@ -264,7 +264,7 @@ impl Rules {
         Ok(Arc::new(Int64Array::from(numbered)))
     }
 
-    /// Plans their enforcement on new rows, unless there are none to enforce.
+    /// Plans the rules' enforcement on new rows, unless there are none to enforce.
     pub(crate) fn over(self, rows: Arc<dyn ExecutionPlan>) -> Arc<dyn ExecutionPlan> {
         if self.identities.is_empty() && self.checks.is_empty() {
             return rows;

@@ -81,7 +81,7 @@ impl Change {
         bound.plan(operation, whole_table).await
     }
 
-    /// What its expressions can name, once the table has any columns that it is to add.
+    /// The columns that the statement's expressions can name, after any schema evolution.
     fn scopes(
         &self,
         table: &Arc<dyn TableDefinition>,
@@ -177,7 +177,7 @@ impl BoundChange<'_> {
         self.clauses.iter().any(|clause| clause.when == when)
     }
 
-    /// Only true once all of the statement's queries have been planned.
+    /// The statement's footprint. Call this only once all of its queries have been planned.
     fn footprint(&self) -> Footprint {
         // A match that changes nothing still keeps its source row from being inserted.
         let takes_every_match =
@@ -328,7 +328,7 @@ impl BoundChange<'_> {
         }
     }
 
-    /// Settles whether updates compute only the columns that they change. Values that come through
+    /// Decides whether updates compute only the columns that they change. Values that come through
     /// a join must then be sorted, which does not pay if the condition reads all the others anyway.
     fn partial_update(&self, rules: &Rules) -> Result<Option<PartialUpdate>> {
         let (Scopes { target, .. }, table) = (&self.scopes, &self.base.definition.schema());

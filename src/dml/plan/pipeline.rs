@@ -127,14 +127,14 @@ impl<'a> Pipeline<'a> {
     /// Joins with `build`. A join that marks rows adds a column called [`Self::next_name`], and
     /// any other adds the columns of `build`.
     ///
-    /// If unmatched rows are `disposable`, the scan may skip them.
+    /// With `may_skip_unmatched`, the scan gets the join's dynamic filters.
     pub(crate) fn join(
         &mut self,
         build: Arc<dyn ExecutionPlan>,
         build_schema: &DFSchemaRef,
         on: Option<Expr>,
         kind: JoinKind,
-        disposable: bool,
+        may_skip_unmatched: bool,
     ) -> Result<()> {
         let pair = Arc::new(self.schema.join(build_schema)?);
         let (mut keys, mut rest) = (vec![], vec![]);
@@ -148,7 +148,7 @@ impl<'a> Pipeline<'a> {
             }
         }
         let filter = conjunction(rest).map(|rest| self.planner.expr(rest, &pair)).transpose()?;
-        self.push_join(build, build_schema, keys, filter, kind, disposable)
+        self.push_join(build, build_schema, keys, filter, kind, may_skip_unmatched)
     }
 
     pub(crate) fn push_join(
@@ -158,7 +158,7 @@ impl<'a> Pipeline<'a> {
         keys: Vec<JoinKey>,
         filter: Option<Arc<dyn PhysicalExpr>>,
         kind: JoinKind,
-        disposable: bool,
+        may_skip_unmatched: bool,
     ) -> Result<()> {
         let mark = Arc::new(Field::new(self.next_name(), DataType::Boolean, true));
         let added = match kind {
@@ -172,7 +172,7 @@ impl<'a> Pipeline<'a> {
             probe_schema: self.arrow_schema(),
             build_schema: Arc::clone(build_schema.inner()),
             partitions: self.planner.partitions(),
-            dynamic_filters: disposable,
+            dynamic_filters: may_skip_unmatched,
         };
         self.schema = Arc::new(self.schema.join(&added)?);
         self.steps.push(PipelineStep::Join(join, build));
@@ -211,7 +211,7 @@ impl<'a> Pipeline<'a> {
         Ok(JoinKey { probe, build, nulls_equal })
     }
 
-    /// Whether its rows are its input's, as they come.
+    /// Whether the pipeline has no steps, so that its input's rows keep their order.
     pub(crate) fn is_bare(&self) -> bool {
         self.steps.is_empty()
     }

@@ -37,7 +37,7 @@ impl Pipeline<'_> {
         Ok(expr)
     }
 
-    /// Does so for the subqueries that need no columns but these rows' own.
+    /// Like [`Self::lower_subqueries`], but leaves those that use columns that these rows lack.
     pub(crate) async fn lower_subqueries_within(&mut self, mut expr: Expr) -> Result<Expr> {
         loop {
             let mut innermost = None;

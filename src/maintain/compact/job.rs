@@ -11,7 +11,7 @@ use super::rewrite::RewriteExec;
 use super::rewrite_plan::{RewritePlan, RewritePlanExec};
 use super::select::Select;
 use crate::engine::exec::{Batches, Meter, Operator, Run};
-use crate::maintain::context::is_past;
+use crate::maintain::context::{is_past, out_of_time};
 use crate::maintain::report::StepCounts;
 use crate::table::{
     Committer, Footprint, Operation, Outcome, PlannedWrite, ReplayExec, TableSnapshot, Version,
@@ -20,7 +20,7 @@ use crate::table::{
 
 /// How long to rewrite before the first commit. The time doubles after each commit, and halves
 /// after one that lost work to a conflict.
-const FIRST_STRIDE: Duration = Duration::from_secs(2);
+const FIRST_COMMIT_INTERVAL: Duration = Duration::from_secs(2);
 
 /// The file rewriting of one maintenance call, spread over one or more commits.
 ///
@@ -71,7 +71,7 @@ impl<'a> RewriteJob<'a> {
             position: 0,
             began,
             deadline,
-            commit_interval: FIRST_STRIDE,
+            commit_interval: FIRST_COMMIT_INTERVAL,
             has_committed: false,
             backlog: totals.backlog.deleted_rows,
             backlog_elsewhere: totals.deleted_elsewhere,
@@ -101,10 +101,7 @@ impl<'a> RewriteJob<'a> {
                     (self.position + left.files as usize, self.backlog - left.deleted_rows);
                 break;
             } else if self.has_committed && is_past(self.deadline) {
-                done.note = Some(format!(
-                    "max_seconds has passed, with {} files left; call it again",
-                    left.files
-                ));
+                done.note = Some(out_of_time(left.files));
                 break;
             }
 

@@ -7,6 +7,7 @@ use datafusion::arrow::array::{ArrayRef, AsArray, RecordBatch};
 use datafusion::arrow::compute::{SortOptions, is_null, nullif};
 use datafusion::arrow::datatypes::{DataType, Field, Fields, Schema, SchemaRef};
 use datafusion::error::Result;
+use itertools::Itertools;
 
 use super::curve::{Curve, CurveSample, MAX_DIMENSIONS};
 use crate::engine::memory::{Budget, Share, SortKeys, Sorter};
@@ -59,7 +60,7 @@ impl OrderKey {
         };
         let [logical, physical] = [&table.logical, &table.physical].map(along);
         Some(Self {
-            name: logical.iter().map(|field| &**field.name()).collect::<Vec<_>>().join("."),
+            name: logical.iter().map(|field| field.name()).join("."),
             physical: physical.iter().map(|field| field.name().clone()).collect(),
             kind: logical.last()?.data_type().clone(),
             options: *options,
@@ -137,13 +138,9 @@ impl Order {
 
     fn new(keys: Vec<OrderKey>, is_curve: bool) -> Arc<Self> {
         let is_curve = is_curve && keys.len() > 1;
-        let spelt =
-            keys.iter().map(|key| format!("{} {}", serde_json::json!(key.physical), key.options));
-        let tag = format!(
-            "{}({})",
-            if is_curve { "hilbert" } else { "sort" },
-            spelt.collect::<Vec<_>>().join(", ")
-        );
+        let spell = |key: &OrderKey| format!("{} {}", serde_json::json!(key.physical), key.options);
+        let kind = if is_curve { "hilbert" } else { "sort" };
+        let tag = format!("{kind}({})", keys.iter().map(spell).join(", "));
         Arc::new(Self { keys, is_curve, tag })
     }
 
@@ -159,9 +156,7 @@ impl Order {
 
     /// For a Hilbert order, the columns to sample and an empty sample. Other orders need none.
     pub(super) fn sample(&self) -> Result<Option<(Vec<usize>, CurveSample)>> {
-        let mut columns: Vec<_> = self.keys.iter().map(|key| key.positions[0]).collect();
-        columns.sort_unstable();
-        columns.dedup();
+        let columns = self.keys.iter().map(|key| key.positions[0]).sorted().dedup().collect();
         let sample =
             || Ok((columns, CurveSample::try_new(self.keys.iter().map(|key| key.kind.clone()))?));
         self.is_curve.then(sample).transpose()
@@ -178,8 +173,8 @@ impl Order {
 
 impl fmt::Display for Order {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let names: Vec<_> = self.keys.iter().map(|key| &*key.name).collect();
-        write!(f, "{}({})", if self.is_curve { "zorder" } else { "sort" }, names.join(", "))
+        let names = self.keys.iter().map(|key| &key.name).join(", ");
+        write!(f, "{}({names})", if self.is_curve { "zorder" } else { "sort" })
     }
 }
 

@@ -19,7 +19,7 @@ pub(crate) enum Purge {
     No,
     /// Rewrites every file that has a deletion vector or a dropped column.
     Files,
-    /// Also [erases](crate::maintain::vacuum::erase) the old files and the log.
+    /// Also erases the old files and the log.
     Everything,
 }
 

@@ -115,8 +115,8 @@ impl RewriteExec {
     }
 
     async fn run(self: Arc<Self>, run: Run, actions: Emitter) -> Result<()> {
-        let arrival = WriteKind::Rearranged { target_size: self.policy.target_size };
-        let mut writer = Writer::try_new(&self.base.definition, arrival, &run, actions.clone())?;
+        let kind = WriteKind::Rearranged { target_size: self.policy.target_size };
+        let mut writer = Writer::try_new(&self.base.definition, kind, &run, actions.clone())?;
         let mut reader = self.reader(&run, 0, FileReader::of_all_columns(&self.base)?)?;
         let (mut bin, mut position) = (Bin::default(), 0);
         while let Some((ReadGroup { first, removals, bytes, closes_bin }, mut rows)) =
@@ -167,9 +167,8 @@ impl RewriteExec {
         position: usize,
         writer: &mut Writer,
     ) -> Result<Bin> {
-        writer
-            .begin(if first.is_alone { self.packing_alone(first) } else { FileOptions::default() })
-            .await?;
+        let options = first.is_alone.then(|| self.options_alone(first));
+        writer.begin(options.unwrap_or_default()).await?;
         writer.partitioner = self.base.definition.partitioner(run);
         writer
             .partitioner
@@ -190,7 +189,7 @@ impl RewriteExec {
     }
 
     /// A file rewritten alone becomes one file, or several of equal size if it is far too large.
-    fn packing_alone(&self, entry: &PlannedRewrite) -> FileOptions {
+    fn options_alone(&self, entry: &PlannedRewrite) -> FileOptions {
         let (candidate, target) = (entry.candidate, self.policy.target_size);
         let FileAction { tags, clustering_provider, .. } = entry.file.clone();
         let mut tags = tags.unwrap_or_default();
@@ -215,10 +214,8 @@ impl RewriteExec {
             (self.reader(run, position, FileReader::try_new(&self.base, columns.clone())?)?, 0u64);
         while let Some((group, mut rows)) = reader.next().await? {
             while let Some(rows) = rows.try_next().await? {
-                sample
-                    .push(&order.values(|column| {
-                        rows.column(columns.partition_point(|&c| c < column))
-                    })?)?;
+                let column = |column| rows.column(columns.partition_point(|&c| c < column));
+                sample.push(&order.values(column)?)?;
             }
             bytes = bytes.saturating_add(group.bytes);
             if group.closes_bin || bytes >= self.max_sort_bytes || is_past(deadline) {
@@ -234,13 +231,13 @@ impl RewriteExec {
         let (Some(sort), Some(order)) = (bin.sort, &self.policy.order) else { return Ok(()) };
         let tags = [(tags::ORDER, order.tag.clone()), (tags::SORT, fastrand::u64(1..).to_string())];
         let is_clustered = !self.base.definition.clustering().is_empty();
-        let packing = FileOptions {
+        let options = FileOptions {
             size: None,
             is_final: is_cut,
             tags: StringMap::from(tags.map(|(tag, value)| (tag.to_owned(), Some(value)))),
             clustering_provider: is_clustered.then(|| tags::PROVIDER.to_owned()),
         };
-        writer.begin(packing).await?;
+        writer.begin(options).await?;
         let bytes_a_row = bin.bytes as f64 / 2.0 / bin.rows as f64;
         for rows in sort.finish().await? {
             let rows = rows?;

@@ -4,7 +4,6 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use datafusion::arrow::array::{AsArray, BooleanArray, RecordBatch, UInt64Array};
-use datafusion::arrow::buffer::BooleanBuffer;
 use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef, UInt64Type};
 use datafusion::error::Result;
 use itertools::Itertools;
@@ -86,15 +85,15 @@ impl RewritePlan {
             vec![RANK, file_rows::PATH],
         )?;
         let mut joined = Spool::new(budget, name, cap);
-        // `scout` reads ahead to the end of each group, whose totals decide the roles.
-        let (mut scout, mut group) =
+        // `lookahead` reads ahead to the end of each group, whose totals decide the roles.
+        let (mut lookahead, mut group) =
             (candidate::rows(candidates.batches()).peekable(), Group::default());
         for files in candidates.batches() {
             let (files, mut roles) = (files?, vec![]);
             for file in Candidate::all_of(&files) {
                 if group.files == 0 {
                     group = Group::default();
-                    while let Some(row) = scout.next_if(|row| {
+                    while let Some(row) = lookahead.next_if(|row| {
                         group.files == 0 || !row.as_ref().is_ok_and(|(_, opens)| *opens)
                     }) {
                         group.add(&row?.0, policy);
@@ -105,12 +104,7 @@ impl RewritePlan {
                 group.files -= 1;
                 roles.push(group.role(&file, policy));
             }
-            let with = |role| {
-                batch::select(
-                    &files,
-                    BooleanBuffer::from_iter(roles.iter().map(|own| *own == role)),
-                )
-            };
+            let with = |role| batch::select(&files, roles.iter().map(|own| *own == role).collect());
             alone.push(with(FileRole::Alone)?)?;
             joined.push(with(FileRole::Joined)?)?;
             pause().await;

@@ -43,10 +43,8 @@ impl Group {
         self.files += 1;
         self.small_files += u64::from(is_small(file, policy));
         if policy.joins_in_tiers && is_small(file, policy) && file.live_bytes >= TINY_BYTES {
-            self.heavy.insert(
-                self.heavy.partition_point(|&size| size > file.live_bytes),
-                file.live_bytes,
-            );
+            let at = self.heavy.partition_point(|&size| size > file.live_bytes);
+            self.heavy.insert(at, file.live_bytes);
             self.heavy.truncate(MAX_TIERS);
         }
         self.has_unsorted |= is_unsorted(file, policy);

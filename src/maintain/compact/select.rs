@@ -97,11 +97,8 @@ impl<'a> Select<'a> {
         };
         sorter.push(place(sample, key.as_ref(), table)?)?;
         while let Some(files) = files.try_next().await? {
-            sorter.push(place(
-                self.candidates(&files, &mut totals).await?,
-                key.as_ref(),
-                table,
-            )?)?;
+            let candidates = self.candidates(&files, &mut totals).await?;
+            sorter.push(place(candidates, key.as_ref(), table)?)?;
         }
         drop(files);
 

@@ -34,8 +34,8 @@ use crate::types::field_named;
 /// A longer expression could be nested too deep for the stack.
 const MAX_TOKENS: usize = 4096;
 
-/// Functions that are the same in both, and the most arguments with which they are.
-const SAME: [(&str, usize); 25] = [
+/// Functions that are the same in Spark and DataFusion, and the most arguments with which they are.
+const SAME_FUNCTIONS: [(&str, usize); 25] = [
     ("abs", 1),
     ("char_length", 1),
     ("character_length", 1),
@@ -64,7 +64,7 @@ const SAME: [(&str, usize); 25] = [
 ];
 
 /// Functions, how many arguments they take, and how DataFusion says them.
-const OTHERS: [(&str, usize, &str); 24] = [
+const TRANSLATED_FUNCTIONS: [(&str, usize, &str); 24] = [
     ("date", 1, "CAST($1 AS DATE)"),
     ("date_add", 2, "CAST(CAST(CAST(CAST($1 AS DATE) AS INT) + $2 AS INT) AS DATE)"),
     ("date_sub", 2, "CAST(CAST(CAST(CAST($1 AS DATE) AS INT) - $2 AS INT) AS DATE)"),
@@ -103,7 +103,7 @@ const TRUNCATIONS: [&[&str]; 8] = [
     &["second"],
 ];
 
-/// How many of those `trunc` takes.
+/// How many of the first [`TRUNCATIONS`] `trunc` takes.
 const DATE_TRUNCATIONS: usize = 4;
 
 const TYPES: [&str; 12] = [
@@ -353,10 +353,13 @@ fn function(call: ast::Function) -> Result<Sql> {
     let is_other =
         |(known, count, _): &&(&str, usize, &str)| *known == name && *count == arguments.len();
     match (&*name, &arguments[..]) {
-        _ if SAME.iter().any(|(known, most)| *known == name && arguments.len() <= *most) => {
+        _ if SAME_FUNCTIONS
+            .iter()
+            .any(|(known, most)| *known == name && arguments.len() <= *most) =>
+        {
             fill(&format!("{name}({})", numbered.join(", ")), &arguments)
         }
-        _ if let Some((_, _, template)) = OTHERS.iter().find(is_other) => {
+        _ if let Some((_, _, template)) = TRANSLATED_FUNCTIONS.iter().find(is_other) => {
             fill(template, &arguments)
         }
         // DataFusion's own passes over a null.

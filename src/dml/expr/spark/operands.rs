@@ -9,6 +9,7 @@ use datafusion::logical_expr::{
     BinaryExpr, Cast, Expr, ExprSchemable, Operator, TryCast, binary_expr, case, cast, lit,
 };
 use datafusion::scalar::ScalarValue;
+use itertools::Itertools;
 
 use super::unsupported;
 
@@ -20,7 +21,7 @@ fn to_time(value: Expr) -> Expr {
     cast(value, DataType::Timestamp(TimeUnit::Microsecond, Some("UTC".into())))
 }
 
-/// Whether the two print values of this type differently.
+/// Whether Spark and DataFusion print values of this type differently.
 fn prints_apart(kind: &DataType) -> bool {
     kind.is_floating() || kind.is_nested() || is_time(kind)
 }
@@ -33,10 +34,7 @@ pub(super) fn adapt(expr: Expr, columns: &DFSchema) -> Result<Expr> {
         Ok(TreeNodeRecursion::Continue)
     })?;
     let has = |test: fn(&DataType) -> bool| kinds.iter().any(test);
-    let refuse = |what: &str| {
-        let kinds: Vec<_> = kinds.iter().map(ToString::to_string).collect();
-        Err(unsupported(&format!("{what} {}", kinds.join(" and "))))
-    };
+    let refuse = |what: &str| Err(unsupported(&format!("{what} {}", kinds.iter().join(" and "))));
     let convert = |expr: Expr, test: fn(&DataType) -> bool, to: fn(Expr) -> Expr| {
         let convert = |operand: Expr| match test(&operand.get_type(columns)?) {
             true => Ok(Transformed::yes(to(operand))),
