@@ -3,13 +3,16 @@
 
 use std::sync::Arc;
 
+use datafusion::arrow::array::AsArray;
+use datafusion::arrow::datatypes::Int64Type;
 use datafusion::physical_plan::common::collect;
 use datafusion::physical_plan::execution_plan::reset_plan_states;
 use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
 use futures::future::{join, try_join_all};
 use futures::{FutureExt, StreamExt};
 
-use crate::support::{AMPLE_MEMORY, Lake, NO_MEMORY, sorted_rows};
+use crate::support::servers::Server;
+use crate::support::{AMPLE_MEMORY, Lake, NO_MEMORY, read_parquet, sorted_rows};
 
 type Plan = Arc<dyn ExecutionPlan>;
 
@@ -180,4 +183,51 @@ async fn two_executions_of_one_delete_share_no_files_and_no_counts() {
     counts.sort();
     assert_eq!(counts, ["0", &count[0]]);
     assert!(lake.rows().await == serial.rows().await);
+}
+
+/// Files are known by their positions in a spool that only the commit can provide.
+#[tokio::test]
+async fn the_scan_of_a_write_refuses_to_run_without_its_commit() {
+    let lake = tables(AMPLE_MEMORY).await;
+    let (plan, before) = (lake.plan(WRITES[2]).await, lake.rows().await);
+    let matching = nodes(&plan).into_iter().find(|node| node.name() == "WeirMatchExec").unwrap();
+    let error = lake.execute(&matching).await.unwrap_err();
+    assert!(error.to_string().contains("outside any statement"), "{error}");
+    assert!(lake.rows().await == before);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn rewritten_rows_keep_their_files_order_through_the_partitions_of_apply() {
+    let lake = Lake::with_budget(AMPLE_MEMORY);
+    lake.run(
+        "CREATE TABLE t PARTITIONED BY (p) LOCATION '$DIR/t'
+         TBLPROPERTIES ('delta.enableDeletionVectors' = 'false') AS SELECT 0::BIGINT AS k, 0 AS p LIMIT 0",
+    )
+    .await;
+    for file in 0..12 {
+        lake.run(&format!("INSERT INTO t SELECT {file} * 10 + value, 0 FROM range(10)")).await;
+    }
+    lake.run("DELETE FROM t WHERE k IN (SELECT value * 10 FROM range(12))").await;
+    let [add] = &lake.actions(lake.version().await, "add")[..] else { panic!("not one file") };
+    let rows = read_parquet(&lake.path(&format!("t/{}", add["path"].as_str().unwrap())));
+    let keys = rows.iter().flat_map(|rows| rows["k"].as_primitive::<Int64Type>().values().to_vec());
+    let mut files = Vec::from_iter(keys.map(|key| key / 10));
+    files.dedup();
+    // The log gives its newest commit first.
+    assert_eq!(files, Vec::from_iter((0..12).rev()));
+}
+
+/// Apply reads all the files for their partitions' spellings, while the scan is prefetching them.
+#[tokio::test(flavor = "multi_thread")]
+async fn two_readers_of_a_writes_files_do_not_wait_for_each_other() {
+    for server in Server::and_disk() {
+        let lake = Lake::new().on(server.as_ref()).await;
+        lake.run("CREATE TABLE t (k BIGINT, v INT, at TIMESTAMPTZ) PARTITIONED BY (at) LOCATION '$DIR/t'").await;
+        for file in 0..8 {
+            let rows = format!("SELECT value, 0, to_timestamp({file}) FROM range(20000)");
+            lake.run(&format!("INSERT INTO t {rows}")).await;
+        }
+        assert_eq!(lake.run("UPDATE t SET v = 1 WHERE k % 2 = 0").await, ["80000"]);
+        assert_eq!(lake.number("SELECT sum(v) FROM t").await, 80000);
+    }
 }
