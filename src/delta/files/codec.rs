@@ -1,5 +1,6 @@
 //! Delta's [`FileCodec`].
 
+use std::iter::once;
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -11,8 +12,8 @@ use super::partitioner::TextPartitioner;
 use crate::delta::protocol::definition::Definition;
 use crate::delta::protocol::deletion_vector::DeletionVectorFile;
 use crate::delta::protocol::partition;
-use crate::delta::protocol::schema::ColumnMapping;
 use crate::delta::protocol::stats::{StatsWriter, with_wide_bounds};
+use crate::delta::protocol::types::ColumnMapping;
 use crate::engine::exec::Run;
 use crate::engine::memory::{Budget, InputLimit};
 use crate::error::{Error, error};
@@ -32,11 +33,7 @@ impl FileCodec for Definition {
 
     fn partition_value(&self, file: &FileAction, column: usize) -> Result<ArrayRef> {
         let text = file.partition_value(self.schema.physical.field(column).name());
-        partition::parse(
-            [text].into_iter(),
-            self.schema.logical.field(column),
-            &self.partition_zone,
-        )
+        partition::parse(once(text), self.schema.logical.field(column), &self.partition_zone)
     }
 
     /// A timestamp logged without a zone is kept apart from one with a zone.
@@ -50,13 +47,12 @@ impl FileCodec for Definition {
     }
 
     fn folder(&self, partition: &StringMap) -> String {
-        let columns =
-            self.schema.partition_columns.iter().filter(|_| self.mapping == ColumnMapping::None);
-        let names = columns.map(|&column| self.schema.physical.field(column).name());
-        let folder = |name: &String| {
-            partition::folder_name(name, partition.get(name).and_then(Option::as_deref))
+        let folder = |&column: &usize| {
+            let name = self.schema.physical.field(column).name();
+            partition::folder_name(name, partition.get(name).and_then(Option::as_deref)) + "/"
         };
-        names.map(|name| folder(name) + "/").collect()
+        let columns = self.schema.partition_columns.iter();
+        columns.filter(|_| self.mapping == ColumnMapping::None).map(folder).collect()
     }
 
     fn stored_rows(&self, file: &FileAction) -> Option<u64> {

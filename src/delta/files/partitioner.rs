@@ -1,8 +1,9 @@
 //! Spelling the partition values of new files.
 //!
-//! A timestamp that was logged without a zone is in the zone of whoever wrote it, which the log does not record. Weir reads it in
-//! the session's. If it wrote that instant back, a wrong guess would move the rows for every
-//! engine. So rows that go to a new file of the same partition keep the text that was logged.
+//! A timestamp that was logged without a zone is in its writer's zone, which the log does not
+//! record. Weir reads it in the session's. If it wrote that instant back, a wrong guess would move
+//! the rows for every engine. So rows that go to a new file of the same partition keep the text
+//! that was logged.
 
 use std::collections::HashMap;
 
@@ -20,15 +21,15 @@ use crate::table::{FileRows, Partitioner, StringMap, TableSchema};
 use crate::types::value;
 use crate::zone::Zone;
 
-/// What an entry of the map takes, with its text.
+/// The memory of one entry of `TextPartitioner::texts`, with its text.
 const ENTRY_BYTES: usize = 96;
 
 /// Keeps the zoneless partition values of the files that a statement is rewriting.
 pub(super) struct TextPartitioner {
     schema: TableSchema,
     zone: Zone,
-    /// By the position of the column, and the instant that the text is read as. One that was logged
-    /// with a zone has none.
+    /// The logged text of each partition value, keyed by its column's position and by the instant
+    /// that it is read as. `None` for a value that was logged with a zone.
     texts: Mutex<HashMap<(usize, i64), Option<String>>>,
     /// Whether the session has no zone, so that UTC is only a guess.
     is_guess: bool,
@@ -38,14 +39,13 @@ pub(super) struct TextPartitioner {
 
 impl TextPartitioner {
     pub(super) fn new(table: &Definition, run: &Run) -> Self {
-        let budget = &run.budget;
         Self {
             schema: table.schema.clone(),
             zone: table.partition_zone.clone(),
             texts: Mutex::default(),
             is_guess: run.task.session_config().options().execution.time_zone.is_none(),
-            memory: budget.hold("Weir partition values", 0),
-            budget: budget.clone(),
+            memory: run.budget.hold("Weir partition values", 0),
+            budget: run.budget.clone(),
         }
     }
 
@@ -66,9 +66,7 @@ impl Partitioner for TextPartitioner {
         for column in table.instant_partition_columns() {
             let values = FileRows(files).partition_values(table.physical.field(column).name());
             for text in values.flatten() {
-                let Some(instant) = partition::parse_instant(text, &self.zone) else {
-                    continue;
-                };
+                let Some(instant) = partition::parse_instant(text, &self.zone) else { continue };
                 let zoneless = || (!value::has_offset(text)).then(|| text.to_owned());
                 let known = texts.entry((column, instant)).or_insert_with(zoneless);
                 if self.is_guess && known.is_some() == value::has_offset(text) {

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use datafusion::arrow::array::{AsArray, RecordBatch, StringArray};
 use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use datafusion::error::Result;
+use itertools::Itertools;
 
 use crate::engine::memory::{Budget, Share, Sorter};
 use crate::table::{FileAction, FileRows, file_rows};
@@ -58,7 +59,8 @@ impl FileActionSorter {
         mut self,
     ) -> Result<impl Iterator<Item = Result<FirstAndLast>> + Send> {
         self.flush()?;
-        let mut rows = self.sorter.finish().await?.flat_map(rows_of).peekable();
+        let batches = self.sorter.finish().await?;
+        let mut rows = batches.map_ok(keyed_actions).flatten_ok().peekable();
         let mut next = move || {
             let Some((key, first)) = rows.next().transpose()? else { return Ok(None) };
             let mut last = None;
@@ -73,11 +75,7 @@ impl FileActionSorter {
     }
 }
 
-fn rows_of(batch: Result<RecordBatch>) -> Vec<Result<(String, FileAction)>> {
-    let batch = match batch {
-        Ok(batch) => batch,
-        Err(error) => return vec![Err(error)],
-    };
+fn keyed_actions(batch: RecordBatch) -> Vec<(String, FileAction)> {
     let keys = batch.column(KEY).as_string::<i32>().iter().flatten().map(str::to_owned);
-    keys.zip(FileRows(&batch).actions()).map(Ok).collect()
+    keys.zip(FileRows(&batch).actions()).collect()
 }

@@ -1,8 +1,9 @@
 //! Reading checkpoints, and their sidecars.
 
+use std::cmp::Ordering;
 use std::sync::Arc;
 
-use datafusion::arrow::array::{Array, ArrayRef, AsArray, BooleanArray, RecordBatch};
+use datafusion::arrow::array::{Array, AsArray, BooleanArray, RecordBatch};
 use datafusion::arrow::compute::kernels::zip::zip;
 use datafusion::arrow::compute::{filter, filter_record_batch, is_not_null};
 use datafusion::arrow::datatypes::{DataType, Field, Fields, Schema};
@@ -66,18 +67,18 @@ pub(crate) async fn open(store: &Store, path: &str, budget: &Budget) -> Result<A
     })
 }
 
-/// How many more rows of a checkpoint file have `stats_parsed` than have JSON `stats`. `None` if
-/// there is no `stats_parsed` column, and `Some(None)` if the footer lacks the null counts.
-fn extra_rows_with_stats_parsed(file: &ParquetFile) -> Option<Option<i64>> {
+/// Whether more rows of a checkpoint file have `stats_parsed` than have JSON `stats`. `Less` if
+/// there is no `stats_parsed` column, and `Greater` if the footer lacks the null counts.
+fn compare_stats_parsed_to_json(file: &ParquetFile) -> Ordering {
     let nulls = |path: &[&str]| {
         let leaf = file.schema().columns().iter().position(|leaf| leaf.path().parts() == path)?;
         let groups = file.metadata().row_groups().iter();
         let nulls = groups.map(|group| group.column(leaf).statistics()?.null_count_opt());
         Some(nulls.map(|nulls| i64::try_from(nulls?).ok()).sum::<Option<i64>>())
     };
-    let typed = nulls(&["add", PARSED_STATS, "numRecords"])?;
+    let Some(typed) = nulls(&["add", PARSED_STATS, "numRecords"]) else { return Ordering::Less };
     let json = nulls(&["add", "stats"]).unwrap_or(Some(i64::MAX));
-    Some(json.zip(typed).map(|(json, typed)| json - typed))
+    json.zip(typed).map_or(Ordering::Greater, |(json, typed)| json.cmp(&typed))
 }
 
 /// Which of each data file's statistics a replay must read.
@@ -89,6 +90,12 @@ pub(super) struct StatsRequest<'a> {
     pub leaves: Option<&'a [Leaf]>,
     /// When reading `stats_parsed`, read all its other leaves too.
     pub others: bool,
+}
+
+impl StatsRequest<'_> {
+    pub(super) fn wants_any(self) -> bool {
+        self.json || self.leaves.is_some()
+    }
 }
 
 /// The paths of a checkpoint's sidecars.
@@ -158,23 +165,21 @@ impl ActionColumn {
         kind: ActionKind,
         stats: StatsRequest,
     ) -> Result<Option<Self>> {
-        let (surplus, schema) = (extra_rows_with_stats_parsed(file), file_rows::schema());
+        let (coverage, schema) = (compare_stats_parsed_to_json(file), file_rows::schema());
         let child = |fields: &Fields, name: &str| match fields.find(name)?.1.data_type() {
             DataType::Struct(children) => Some(children.clone()),
             _ => None,
         };
-        let typed = match surplus.is_some_and(|surplus| surplus.is_none_or(|rows| rows >= 0)) {
+        let typed = match coverage.is_ge() {
             true => child(&file.fields(|_| false)?, ADD.column)
                 .and_then(|add| child(&add, PARSED_STATS)),
             false => None,
         };
-        let leaves = stats
-            .leaves
-            .zip(typed)
-            .filter(|(leaves, typed)| leaves.iter().all(|leaf| leaf.is_among(typed)));
-        let leaves = leaves.map(|(leaves, _)| leaves);
+        let leaves = stats.leaves.filter(|leaves| {
+            typed.is_some_and(|typed| leaves.iter().all(|leaf| leaf.is_among(&typed)))
+        });
         let json = stats.json || (stats.leaves.is_some() && leaves.is_none());
-        let converts = json && surplus.is_some_and(|surplus| surplus.is_none_or(|rows| rows > 0));
+        let converts = json && coverage.is_gt();
         let wanted = |path: &[String]| match (&*path[0], leaves) {
             ("stats", _) => json,
             (PARSED_STATS, Some(leaves)) if !converts && !stats.others => {
@@ -196,6 +201,7 @@ impl ActionColumn {
         (0..self.file.metadata().num_row_groups()).map(of_group).sum()
     }
 
+    /// How many rows of a row group hold another kind of action, if the footer says.
     fn nulls(&self, group: usize) -> Option<u64> {
         let column = self.file.metadata().row_group(group).column(self.required_leaf);
         column.statistics()?.null_count_opt()
@@ -236,7 +242,7 @@ impl ActionColumn {
             columns[file_rows::STATS] = zip(&is_not_null(json)?, json, &parsed)?;
         }
         let removed = vec![self.kind.column == REMOVE.column; actions.len()];
-        columns[file_rows::REMOVED] = Arc::new(BooleanArray::from(removed)) as ArrayRef;
+        columns[file_rows::REMOVED] = Arc::new(BooleanArray::from(removed));
         let Some(parsed) = parsed.filter(|_| self.is_typed) else {
             return Ok(RecordBatch::try_new(schema, columns)?);
         };
@@ -266,18 +272,16 @@ pub(crate) async fn for_each_line<T: DeserializeOwned + 'static>(
         let file = open(store, &path, budget).await?;
         for &kind in kinds {
             let Some(column) = ActionColumn::find(&file, kind, |_| true)? else { continue };
+            let damaged = |cause| {
+                error!(Damaged, "the checkpoint '{path}' has a bad {}: {cause}", kind.column)
+            };
             for group in column.groups() {
                 let mut reader = column.read(group, budget);
                 while let Some(batch) = reader.next().await? {
                     let mut json = LineDelimitedWriter::new(vec![]);
                     json.write(&filter_record_batch(&batch, &is_not_null(batch.column(0))?)?)?;
                     let lines = serde_json::Deserializer::from_slice(json.get_ref()).into_iter();
-                    visit(lines.collect::<Result<_, _>>().map_err(|cause| {
-                        error!(
-                            Damaged,
-                            "the checkpoint '{path}' has a bad {}: {cause}", kind.column
-                        )
-                    })?)?;
+                    visit(lines.collect::<Result<_, _>>().map_err(damaged)?)?;
                 }
             }
         }

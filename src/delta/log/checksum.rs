@@ -8,12 +8,11 @@ use datafusion::arrow::array::RecordBatch;
 use datafusion::error::Result;
 use futures::future::BoxFuture;
 use futures::{FutureExt, TryStreamExt};
-use parking_lot::Mutex;
 use serde::Deserialize;
 
 use super::checkpoint::StatsRequest;
 use super::commit::CommitReader;
-use super::files::{checksum_path, commit_path};
+use super::files::checksum_path;
 use super::pass::{FileLine, ReplayPass, ReplaySink};
 use super::snapshot::Snapshot;
 use crate::delta::protocol::action::MAX_LINE_BYTES;
@@ -22,9 +21,6 @@ use crate::engine::memory::Budget;
 use crate::error::{ErrorKind, bail};
 use crate::storage::Store;
 use crate::table::{FileAction, Version};
-
-/// The latest version of a table that is known to agree with its `.crc`, and that version's totals.
-pub(super) type LastChecked = Mutex<Option<(Version, Totals)>>;
 
 /// The field in which Spark lists the live files of a small table.
 #[derive(Deserialize)]
@@ -41,24 +37,15 @@ pub(crate) async fn read(store: &Store, version: Version) -> Option<Checksum> {
     }
 }
 
-/// Fails if a `.crc` exists for a version after the newest commit, which shows a lost commit.
-pub(super) async fn check_none_is_past(
-    newest: Option<Version>,
-    last_checksum: Option<Version>,
-    store: &Store,
-) -> Result<()> {
-    let Some(last) = last_checksum.filter(|_| last_checksum > newest) else { return Ok(()) };
-    // A listing may miss a commit that is made while it runs, yet see that commit's `.crc`.
-    if store.object(&commit_path(last))?.head().await?.is_none() {
-        let end = newest.map_or("has no commit".into(), |own| format!("ends at version {own}"));
-        bail!(
-            Damaged,
-            "its log {end}, but '{}' shows that it reached {last}; restore the later commits from \
-             a backup, or delete their .crc files to go on without them",
-            checksum_path(last)
-        );
+impl<S: ReplaySink> ReplayPass<S> {
+    /// Replays the whole log, and then fails if the version's `.crc` gives other totals.
+    pub(super) async fn run_checked(self: &Arc<Self>) -> Result<()> {
+        let recorded = self.snapshot.recorded_totals().await?;
+        match self.run(recorded.is_some()).await?.zip(recorded) {
+            Some((found, recorded)) => self.snapshot.check_totals(found, recorded).await,
+            None => self.snapshot.check_last_checksum(&self.budget).await,
+        }
     }
-    Ok(())
 }
 
 impl Snapshot {
@@ -76,25 +63,23 @@ impl Snapshot {
     }
 
     /// The totals in this version's `.crc`. Fails if the `.crc` has another protocol or metadata.
-    pub(super) async fn recorded_totals(&self) -> Result<Option<Totals>> {
+    async fn recorded_totals(&self) -> Result<Option<Totals>> {
         let version = self.version();
         let known = self.checked_totals(version);
         if known.is_some() || !self.store.is_local() && self.segment.last_checksum < Some(version) {
             return Ok(known);
         }
         let Some(checksum) = read(&self.store, version).await else { return Ok(None) };
-        match self
-            .logged
-            .as_ref()
-            .is_none_or(|own| checksum.describes(&own.protocol, &own.metadata))
+        if let Some(logged) = &self.logged
+            && !checksum.describes(&logged.protocol, &logged.metadata)
         {
-            true => Ok(Some(checksum.totals)),
-            false => self.disagrees("another schema, protocol or set of properties"),
+            return self.disagrees("another schema, protocol or set of properties");
         }
+        Ok(Some(checksum.totals))
     }
 
     /// Fails unless the totals `found` by a full replay agree with those `recorded` in the `.crc`.
-    pub(super) async fn check_totals(&self, found: Totals, recorded: Totals) -> Result<()> {
+    async fn check_totals(&self, found: Totals, recorded: Totals) -> Result<()> {
         if !found.agrees_with(recorded) && !self.has_stray_checksum().await? {
             return self.disagrees(&format!("{recorded}, but the log has {found}"));
         }
@@ -106,20 +91,16 @@ impl Snapshot {
     /// describe this table's rows, so a mismatch with it is no sign of lost rows.
     async fn has_stray_checksum(&self) -> Result<bool> {
         let path = checksum_path(self.version());
-        let Some(ListedFiles { all_files }) = self.store.read_json(&path, MAX_LINE_BYTES).await
-        else {
-            return Ok(false);
-        };
+        let listed = self.store.read_json::<ListedFiles>(&path, MAX_LINE_BYTES).await;
+        let all_files = listed.map_or(vec![], |listed| listed.all_files);
         for file in &all_files {
             if self.store.resolve(&file.path)?.head().await?.is_some() {
                 return Ok(false);
             }
         }
         if !all_files.is_empty() {
-            tracing::warn!(
-                "'{path}' of '{}' lists only absent files, and is passed over",
-                self.store.name()
-            );
+            let table = self.store.name();
+            tracing::warn!("'{path}' of '{table}' lists only absent files, and is passed over");
         }
         Ok(!all_files.is_empty())
     }
@@ -144,34 +125,32 @@ impl Snapshot {
         };
         match self.totals_by_commits().await?.filter(|found| found.agrees_with(recorded)) {
             Some(_) => self.check_totals(recorded, recorded).await,
-            None => ReplayPass::new(self, Discard, budget).run().await,
+            None => ReplayPass::new(self, Discard, budget).run_checked().await,
         }
     }
 
     /// Checks the last version that has a `.crc`, if later commits were written without one.
-    pub(super) fn check_last_checksum<'a>(
-        &'a self,
-        budget: &'a Budget,
-    ) -> BoxFuture<'a, Result<()>> {
+    fn check_last_checksum<'a>(&'a self, budget: &'a Budget) -> BoxFuture<'a, Result<()>> {
         let checked = self.last_checked.lock().map(|(version, _)| version);
         let last = self.segment.last_checksum.filter(|&last| {
             last < self.version() && self.segment.commits().contains(&last) && checked < Some(last)
         });
         let check = async move {
             let Some(last) = last else { return Ok(()) };
-            let mut earlier =
-                match Self::load(&self.store, self.segment.up_to(last), None, budget).await {
-                    Err(error) if ErrorKind::of(&error) == Some(ErrorKind::Unsupported) => {
-                        return Ok(());
-                    }
-                    earlier => earlier?,
-                };
+            let segment = self.segment.up_to(last);
+            let mut earlier = match Self::load(&self.store, segment, None, budget).await {
+                Err(error) if ErrorKind::of(&error) == Some(ErrorKind::Unsupported) => {
+                    return Ok(());
+                }
+                earlier => earlier?,
+            };
             earlier.last_checked = Arc::clone(&self.last_checked);
             Arc::new(earlier).check_against_checksum(budget).await
         };
         check.boxed()
     }
 
+    /// This version's totals: those of an earlier version, if known, plus the commits since.
     async fn totals_by_commits(&self) -> Result<Option<Totals>> {
         let (first, last) = self.segment.commits().into_inner();
         let checked =
@@ -198,6 +177,7 @@ impl Snapshot {
     }
 }
 
+/// The sink of a replay that runs only to count the files.
 struct Discard;
 
 impl ReplaySink for Discard {

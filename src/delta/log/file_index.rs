@@ -22,11 +22,10 @@ use crate::table::{
 
 impl Snapshot {
     pub(crate) fn to_table(self: &Arc<Self>) -> Arc<TableSnapshot> {
-        let (store, definition) = (Arc::clone(&self.store), Arc::clone(&self.definition));
         Arc::new(TableSnapshot {
-            store,
+            store: Arc::clone(&self.store),
             version: self.version(),
-            definition,
+            definition: Arc::clone(&self.definition) as _,
             index: Arc::clone(self) as _,
         })
     }
@@ -63,7 +62,7 @@ impl FileIndex for Snapshot {
     ) -> Option<FileSummary> {
         let pruned_by = filter.and_then(|filter| filter.leaves()).unwrap_or_default();
         match self.survey(pruned_by, is_hurried, budget).await? {
-            FileEstimate::Estimate(totals) => {
+            FileEstimate::Totals(totals) => {
                 Some(FileSummary { live_rows: totals.rows(), bounds: None })
             }
             FileEstimate::Files(files) => measure(&files, filter, leaves).ok(),
@@ -94,18 +93,17 @@ fn measure(
     let start = |Leaf { data_type, .. }: &Leaf| {
         Ok((MinAccumulator::try_new(data_type)?, MaxAccumulator::try_new(data_type)?))
     };
-    let (mut totals, mut spans) =
-        (FileTotals::default(), leaves.iter().map(start).collect::<Result<Vec<_>>>()?);
-    for chunk in &files.0 {
+    let mut spans = leaves.iter().map(start).collect::<Result<Vec<_>>>()?;
+    let mut totals = FileTotals::default();
+    for chunk in &files.chunks {
         let files = chunk.files()?;
         let keep = chunk.keep(&files, filter)?;
         if keep.count_set_bits() == 0 {
             continue;
         }
         totals.add(FileTotals::of(&files, &chunk.stats(&[])?.num_records, keep.set_indices()), 1.0);
-        for (leaf, (least, greatest)) in
-            leaves.iter().zip(&mut spans).filter(|own| chunk.has(own.0))
-        {
+        let cached = leaves.iter().zip(&mut spans).filter(|(leaf, _)| chunk.has(leaf));
+        for (leaf, (least, greatest)) in cached {
             for stats in chunk.stats(std::slice::from_ref(leaf))?.select(keep.clone())?.columns {
                 let ColumnStats { min, max, .. } = stats.widen();
                 least.update_batch(&[min])?;

@@ -48,6 +48,7 @@ pub(crate) struct Checkpoint {
     pub naming: Naming,
 }
 
+/// How the files of a checkpoint are named.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) enum Naming {
     Classic,
@@ -174,10 +175,8 @@ impl LogFileName {
             ["json"] => return Some(Self::Commit(version)),
             ["crc"] => return Some(Self::Checksum(version)),
             [last, "compacted", "json"] => {
-                return Some(Self::Compacted(
-                    version,
-                    number(last, 20).filter(|&last| last > version)?,
-                ));
+                let last = number(last, 20).filter(|&last| last > version)?;
+                return Some(Self::Compacted(version, last));
             }
             ["checkpoint", "parquet"] => Naming::Classic,
             ["checkpoint", part, parts, "parquet"] => {

@@ -9,7 +9,7 @@ use serde_json::{Map, Value};
 
 use super::commit::CommitReader;
 use super::files::{LOG_FOLDER, LogFileName, commit_path};
-use super::segment::retained_commits;
+use super::listing::retained_commits;
 use super::snapshot::Snapshot;
 use crate::error::{bail, error};
 use crate::pause::pause;
@@ -23,7 +23,7 @@ pub(crate) struct InfoLine {
     commit_info: Option<Value>,
 }
 
-/// A commit's provenance.
+/// The fields of a commit's `commitInfo` action. Empty if it has none.
 #[derive(Debug)]
 pub(crate) struct CommitInfo {
     pub version: Version,

@@ -1,18 +1,19 @@
-//! Listing `_delta_log`, to find its commits, checkpoints, `.crc` files and log compaction files.
+//! Listing `_delta_log`, to find the [`Segment`] of a version.
 
 use std::collections::{BTreeSet, HashMap};
 use std::ops::{ControlFlow, RangeInclusive};
 use std::sync::Arc;
 
-use datafusion::error::Result;
+use datafusion::error::{DataFusionError, Result};
 use roaring::RoaringTreemap;
+use serde_json::Value;
 
 use super::files::{
-    Checkpoint, DROP_MARKER, JsonFile, LOG_FOLDER, LogFileName, checksum_path, commit_path,
-    has_bytes,
+    Checkpoint, DROP_MARKER, JsonFile, LAST_CHECKPOINT, LOG_FOLDER, LogFileName, Naming,
+    checksum_path, commit_path, has_bytes,
 };
 use super::segment::{CommitFileMetas, Segment};
-use crate::error::bail;
+use crate::error::{bail, error};
 use crate::storage::{Listed, Store, file_name};
 use crate::table::Version;
 
@@ -27,28 +28,145 @@ const LOOK_BACK: u64 = 300;
 /// How many log compaction files are remembered. For any others, the commits are read instead.
 const MAX_COMPACTIONS: usize = 1024;
 
+impl Segment {
+    /// Finds the segment of the newest version, if the table exists.
+    ///
+    /// A segment that is `known`, or the checkpoint named in `_last_checkpoint`, only shortens the
+    /// search. If it does not lead to a whole segment, the whole log is listed.
+    pub(crate) async fn latest(store: &Store, known: Option<&Self>) -> Result<Option<Self>> {
+        if let Some(known) = known.filter(|known| known.commit_metas.of(known.version).is_some())
+            && let Some(listing) = Listing::after(store, known).await?
+            && let Some(Ok(segment)) = listing.newest_segment()
+        {
+            return Ok(Some(segment));
+        }
+        let known = known.and_then(|known| known.checkpoint);
+        let hint = match known {
+            Some(known) => Some(known),
+            None => read_hint(store).await,
+        };
+        if let Some(hint) = hint {
+            let mut listing = Listing::from_checkpoint(store, hint).await?;
+            if listing.checkpoint.is_some() {
+                listing = listing.without_gaps(store).await?;
+            }
+            if let Some(Ok(segment)) = listing.newest_segment()
+                && (listing.checkpoint == known || listing.has_sound_checkpoint(store).await?)
+            {
+                return Ok(Some(segment));
+            }
+        }
+        let listing = Listing::whole(store, Version::MAX).await?;
+        match listing.newest_segment() {
+            None | Some(Err(_)) if listing.is_dropped => Err(dropped()),
+            None => {
+                check_no_later_checksum(None, listing.last_checksum, store).await.map(|()| None)
+            }
+            Some(segment) => segment.map(Some),
+        }
+    }
+
+    /// Finds the segment of a version, given that of the newest.
+    pub(crate) async fn at(store: &Store, version: Version, newest: &Self) -> Result<Self> {
+        if newest.commits().contains(&version) && newest.compactions.is_empty() {
+            return Ok(newest.up_to(version));
+        }
+        let listing = Listing::whole(store, version).await?;
+        if version > newest.version || !listing.has_start() {
+            let cause = match version > newest.version {
+                true => format!("there is no version {version}"),
+                false => format!("version {version} has been cleaned from the log"),
+            };
+            let oldest = listing.oldest().unwrap_or(newest.version);
+            bail!(NotFound, "{cause}; it has versions {oldest} to {}", newest.version);
+        }
+        listing.segment(version)
+    }
+}
+
+pub(super) fn dropped() -> DataFusionError {
+    error!(
+        NotFound,
+        "it has been dropped; in its warehouse, UNDROP it, or DROP it again to free its folder"
+    )
+}
+
+/// The versions whose commits are still in the log.
+pub(crate) async fn retained_commits(store: &Store) -> Result<RoaringTreemap> {
+    Ok(Listing::whole(store, Version::MAX).await?.commits)
+}
+
+/// The oldest version that can be loaded, and whose commit is still in the log.
+pub(crate) async fn oldest_version(store: &Store) -> Result<Version> {
+    let listing = Listing::whole(store, Version::MAX).await?;
+    Ok(listing.oldest().max(listing.commits.min()).unwrap_or(0))
+}
+
+/// The newest complete checkpoint at or before `version`.
+pub(crate) async fn checkpoint_before(
+    store: &Store,
+    version: Version,
+) -> Result<Option<Checkpoint>> {
+    Ok(Listing::whole(store, version).await?.checkpoint)
+}
+
+/// What `_last_checkpoint` says, if it can be read.
+pub(crate) async fn read_hint(store: &Store) -> Option<Checkpoint> {
+    let hint: Value = store.read_json(LAST_CHECKPOINT, 1 << 20).await?;
+    let version = u64::try_from(hint["version"].as_i64()?).ok()?;
+    let named = hint["v2Checkpoint"]["path"].as_str().and_then(|path| path.rsplit('/').next());
+    match (named.and_then(LogFileName::parse), hint["parts"].as_u64()) {
+        (Some(LogFileName::Checkpoint(checkpoint)), _) => Some(checkpoint),
+        (_, Some(parts)) => {
+            Some(Checkpoint { version, naming: Naming::Parts(parts.try_into().ok()?) })
+        }
+        _ => Some(Checkpoint::classic(version)),
+    }
+}
+
+/// Fails if a `.crc` exists for a version after the newest commit, which shows a lost commit.
+pub(super) async fn check_no_later_checksum(
+    newest: Option<Version>,
+    last_checksum: Option<Version>,
+    store: &Store,
+) -> Result<()> {
+    let Some(last) = last_checksum.filter(|_| last_checksum > newest) else { return Ok(()) };
+    // A listing may miss a commit that is made while it runs, yet see that commit's `.crc`.
+    if store.object(&commit_path(last))?.head().await?.is_none() {
+        let end = newest.map_or("has no commit".into(), |own| format!("ends at version {own}"));
+        bail!(
+            Damaged,
+            "its log {end}, but '{}' shows that it reached {last}; restore the later commits from \
+             a backup, or delete their .crc files to go on without them",
+            checksum_path(last)
+        );
+    }
+    Ok(())
+}
+
 /// The files found in `_delta_log`. A listing takes about one bit of memory for each commit.
 #[derive(Default)]
-pub(super) struct Listing {
-    pub commits: RoaringTreemap,
+struct Listing {
+    commits: RoaringTreemap,
     /// The newest checkpoint that has all of its parts.
-    pub checkpoint: Option<Checkpoint>,
+    checkpoint: Option<Checkpoint>,
     /// How many parts have been seen of each newer, incomplete checkpoint.
     partial: HashMap<Checkpoint, u32>,
     oldest_checkpoint: Option<Version>,
-    pub last_checksum: Option<Version>,
-    pub is_dropped: bool,
+    last_checksum: Option<Version>,
+    is_dropped: bool,
     /// The last and the first version of each log compaction file.
     compactions: BTreeSet<(Version, Version)>,
     /// Checkpoints from this version on are ignored, since one had a missing or empty part.
     unsound_from: Option<Version>,
     /// The object metadata of the newest commit and of the `watched` one, if the listing gave it.
-    described: CommitFileMetas,
+    commit_metas: CommitFileMetas,
     watched: Option<Version>,
 }
 
 impl Listing {
-    pub(super) async fn whole(store: &Store, up_to: Version) -> Result<Self> {
+    /// Lists the whole log, and keeps the files of the versions up to `up_to`.
+    async fn whole(store: &Store, up_to: Version) -> Result<Self> {
         let mut unsound_from = None;
         loop {
             let mut listing = Self { unsound_from, ..Self::default() };
@@ -66,7 +184,7 @@ impl Listing {
 
     /// A listing is not atomic: it may miss a commit that is made while it runs, yet see the next.
     /// So each missing commit is requested by name, up to the first that is really absent.
-    pub(super) async fn without_gaps(mut self, store: &Store) -> Result<Self> {
+    async fn without_gaps(mut self, store: &Store) -> Result<Self> {
         let Some(version) = self.newest() else { return Ok(self) };
         let first = self.checkpoint.map_or(0, |checkpoint| checkpoint.version + 1);
         for (last, start) in std::mem::take(&mut self.compactions) {
@@ -86,7 +204,8 @@ impl Listing {
         Ok(self)
     }
 
-    pub(super) async fn has_sound_checkpoint(&self, store: &Store) -> Result<bool> {
+    /// Whether no part of the checkpoint is missing or empty.
+    async fn has_sound_checkpoint(&self, store: &Store) -> Result<bool> {
         match self.checkpoint {
             // A remote listing has left out the parts that are empty.
             Some(checkpoint) if store.is_local() => checkpoint.exists(store).await,
@@ -96,7 +215,7 @@ impl Listing {
 
     /// Lists a remote log from near the end of the `known` segment, and takes earlier files from
     /// that segment. `None` if the segment's last commit is gone or has been replaced.
-    pub(super) async fn after(store: &Store, known: &Segment) -> Result<Option<Self>> {
+    async fn after(store: &Store, known: &Segment) -> Result<Option<Self>> {
         let first = known.checkpoint.map_or(0, |checkpoint| checkpoint.version);
         let start = first.max(known.version.saturating_sub(LOOK_BACK));
         let mut listing = Self { watched: Some(known.version), ..Self::default() };
@@ -110,17 +229,15 @@ impl Listing {
             ControlFlow::Continue(())
         };
         let _ = store.list(LOG_FOLDER, &format!("{start:020}"), visit).await?;
-        let last = listing.described.of(known.version);
-        if last.is_none() || last != known.described.of(known.version) {
-            return Ok(None);
-        }
-        if listing.checkpoint.is_none() && !listing.commits.contains(0) {
+        let last = listing.commit_metas.of(known.version);
+        if last.is_none() || last != known.commit_metas.of(known.version) || !listing.has_start() {
             return Ok(None);
         }
         listing.without_gaps(store).await.map(Some)
     }
 
-    pub(super) async fn from(store: &Store, start: Checkpoint) -> Result<Self> {
+    /// Lists the log from a checkpoint on. A long local log is probed instead.
+    async fn from_checkpoint(store: &Store, start: Checkpoint) -> Result<Self> {
         let (mut listing, mut entries) = (Self::default(), 0);
         let visit = |name: &str, info| {
             listing.add(name, info, start.version..=Version::MAX);
@@ -143,6 +260,7 @@ impl Listing {
         }
     }
 
+    /// Asks for each version after `start` by name, until `PROBE_BEYOND` in a row are absent.
     async fn probe(store: &Store, start: Checkpoint) -> Result<Self> {
         let mut listing = Self::default();
         if !start.exists(store).await? {
@@ -172,12 +290,12 @@ impl Listing {
         match LogFileName::parse(name) {
             Some(LogFileName::Commit(version)) if wanted.contains(&version) => {
                 self.commits.insert(version);
-                let described = info.map(|info| (version, info));
+                let commit_metas = info.map(|info| (version, info));
                 if self.commits.max() == Some(version) {
-                    self.described.0[0] = described;
+                    self.commit_metas.0[0] = commit_metas;
                 }
                 if self.watched == Some(version) {
-                    self.described.0[1] = described;
+                    self.commit_metas.0[1] = commit_metas;
                 }
             }
             Some(LogFileName::Checksum(version)) if wanted.contains(&version) => {
@@ -216,22 +334,31 @@ impl Listing {
         }
     }
 
+    /// Whether a replay has somewhere to start: a complete checkpoint, or commit 0.
+    fn has_start(&self) -> bool {
+        self.checkpoint.is_some() || self.commits.contains(0)
+    }
+
     /// The oldest version that a replay can start from: commit 0, or else the oldest checkpoint.
-    pub(super) fn oldest(&self) -> Option<Version> {
+    fn oldest(&self) -> Option<Version> {
         self.commits.contains(0).then_some(0).or(self.oldest_checkpoint)
     }
 
-    pub(super) fn newest(&self) -> Option<Version> {
+    fn newest(&self) -> Option<Version> {
         self.commits.max().max(self.checkpoint.map(|checkpoint| checkpoint.version))
     }
 
-    pub(super) fn segment(&self, version: Version) -> Result<Segment> {
-        let compactions = Arc::new(self.compactions.clone());
+    fn newest_segment(&self) -> Option<Result<Segment>> {
+        self.newest().map(|newest| self.segment(newest))
+    }
+
+    /// The segment that ends at `version`. Fails if one of its commits is missing.
+    fn segment(&self, version: Version) -> Result<Segment> {
         let segment = Segment {
             checkpoint: self.checkpoint,
             version,
-            compactions,
-            described: self.described,
+            compactions: Arc::new(self.compactions.clone()),
+            commit_metas: self.commit_metas,
             last_checksum: self.last_checksum,
             is_dropped: self.is_dropped,
         };

@@ -26,9 +26,8 @@ pub(crate) use self::files::{
 };
 pub(crate) use self::history::{CommitInfo, find_version_at, first_later_file, version_at};
 pub(crate) use self::keyed::{DomainLine, Keyed, TxnLine, newest};
+pub(crate) use self::listing::{checkpoint_before, oldest_version, read_hint, retained_commits};
 pub(crate) use self::reads::ReadSet;
 pub(crate) use self::seen::{Insertion, SeenFiles, write_key};
-pub(crate) use self::segment::{
-    Segment, checkpoint_before, oldest_version, read_hint, retained_commits, version_after,
-};
+pub(crate) use self::segment::{Segment, version_after};
 pub(crate) use self::snapshot::{Log, Snapshot};

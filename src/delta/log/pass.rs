@@ -10,8 +10,7 @@ use futures::TryStreamExt;
 use parking_lot::Mutex;
 use serde::Deserialize;
 
-use super::checkpoint;
-use super::checkpoint::{ActionColumn, StatsRequest};
+use super::checkpoint::{self, ActionColumn, StatsRequest};
 use super::commit::CommitReader;
 use super::files::{Checkpoint, JsonFile};
 use super::seen::{Insertion, SeenFiles, write_key};
@@ -43,16 +42,17 @@ pub(super) trait ReplaySink: Send + Sync + 'static {
     fn take(&self, files: RecordBatch) -> impl Future<Output = Result<()>> + Send;
 }
 
+/// A line of a commit, parsed only for its file action.
 #[derive(Deserialize)]
 pub(super) struct FileLine {
     pub add: Option<FileAction>,
     pub remove: Option<FileAction>,
 }
 
-/// [`ReplayExec`](super::ReplayExec) gives the algorithm.
+/// The state of one replay of a snapshot's log. [`run`](super::replay::run) gives the algorithm.
 pub(super) struct ReplayPass<S> {
-    snapshot: Arc<Snapshot>,
-    budget: Budget,
+    pub snapshot: Arc<Snapshot>,
+    pub budget: Budget,
     /// Sorts by key the actions that `SeenFiles` could not decide, once it has been refused memory.
     overflow: Mutex<Option<Sorter>>,
     /// The totals of the live files so far, if they are being counted to check the `.crc`.
@@ -62,33 +62,28 @@ pub(super) struct ReplayPass<S> {
 
 impl<S: ReplaySink> ReplayPass<S> {
     pub(super) fn new(snapshot: &Arc<Snapshot>, sink: S, budget: &Budget) -> Arc<Self> {
-        let (snapshot, budget) = (Arc::clone(snapshot), budget.clone());
         Arc::new(Self {
-            snapshot,
-            budget,
+            snapshot: Arc::clone(snapshot),
+            budget: budget.clone(),
             overflow: Mutex::default(),
             totals: Mutex::default(),
             sink,
         })
     }
 
-    /// Replays the whole log, and then fails if the version's `.crc` gives other totals.
-    pub(super) async fn run(self: &Arc<Self>) -> Result<()> {
-        let recorded = self.snapshot.recorded_totals().await?;
-        *self.totals.lock() = recorded.map(|_| Totals::EMPTY);
+    /// Replays the whole log. With `is_counted`, returns the totals of the live files, unless the
+    /// sink pruned some before they could be counted.
+    pub(super) async fn run(self: &Arc<Self>, is_counted: bool) -> Result<Option<Totals>> {
+        *self.totals.lock() = is_counted.then_some(Totals::EMPTY);
         let segment = &self.snapshot.segment;
         let files = segment.json_files().chain(segment.checkpoint.and_then(Checkpoint::as_json));
         let seen = self.replay_commits(files).await?;
         self.replay_checkpoint(Arc::new(seen)).await?;
         self.resolve_overflow().await?;
-        let found = self.totals.lock().zip(recorded);
-        match found {
-            Some((found, recorded)) => self.snapshot.check_totals(found, recorded).await,
-            None => self.snapshot.check_last_checksum(&self.budget).await,
-        }
+        Ok(*self.totals.lock())
     }
 
-    /// Counts some actions that are the newest of their keys, and gives them to the sink.
+    /// Adds actions that are the newest of their keys to the totals, and gives them to the sink.
     async fn deliver(&self, files: RecordBatch) -> Result<()> {
         if let Some(totals) = &mut *self.totals.lock() {
             *totals = totals.plus(Totals::of_live(&files));
@@ -109,7 +104,7 @@ impl<S: ReplaySink> ReplayPass<S> {
         &self,
         files: impl Iterator<Item = JsonFile> + Send,
     ) -> Result<SeenFiles> {
-        let wants_stats = self.sink.stats().json || self.sink.stats().leaves.is_some();
+        let wants_stats = self.sink.stats().wants_any();
         let (mut seen, mut key) = (SeenFiles::new(&self.budget), String::new());
         let (mut decided, mut undecided) = (vec![], vec![]);
         // The first batch is emitted at once, so that a LIMIT can finish early. Later ones grow.
@@ -162,8 +157,8 @@ impl<S: ReplaySink> ReplayPass<S> {
         }
         if has_sidecars {
             for path in checkpoint::sidecars(store, found, &self.budget).await?.into_texts() {
-                self.replay_file(&checkpoint::open(store, &path?, &self.budget).await?, &seen)
-                    .await?;
+                let file = checkpoint::open(store, &path?, &self.budget).await?;
+                self.replay_file(&file, &seen).await?;
             }
         }
         Ok(())
@@ -177,10 +172,7 @@ impl<S: ReplaySink> ReplayPass<S> {
         let mut stats = self.sink.stats();
         if self.overflow.lock().is_some() {
             // Checkpoint rows will be sorted with rows from commits, so they need the same columns.
-            stats = StatsRequest {
-                json: stats.json || stats.leaves.is_some(),
-                ..StatsRequest::default()
-            };
+            stats = StatsRequest { json: stats.wants_any(), ..StatsRequest::default() };
         }
         let adds = ActionColumn::of_files(file, checkpoint::ADD, stats)?;
         self.sink.expect(adds.as_ref().map_or(0, ActionColumn::count));
@@ -243,8 +235,8 @@ impl<S: ReplaySink> ReplayPass<S> {
         let sorter = match &mut *overflow {
             Some(sorter) => sorter,
             None => {
-                let (cap, key) =
-                    (self.budget.share(Share::FileSort), vec![keyed.num_columns() - 1]);
+                let cap = self.budget.share(Share::FileSort);
+                let key = vec![keyed.num_columns() - 1];
                 overflow.insert(Sorter::try_new(&self.budget, cap, keyed.schema_ref(), key)?)
             }
         };
@@ -260,7 +252,7 @@ impl<S: ReplaySink> ReplayPass<S> {
     }
 }
 
-/// Which files have keys that are not in a set.
+/// Which of `files` have keys that are not in `seen`.
 pub(super) fn unseen(files: &RecordBatch, seen: &SeenFiles) -> BooleanBuffer {
     map_keys(files, |key| !seen.contains(key)).collect()
 }

@@ -37,7 +37,7 @@ impl ReadSet {
 
     /// Registers a replay's filter, and returns whether to record its files. A version older than
     /// `base` is read by time travel and can never change, so it is not recorded.
-    pub(super) fn watch(&self, replay: &Arc<ReplayExec>) -> bool {
+    pub(super) fn register(&self, replay: &Arc<ReplayExec>) -> bool {
         if self.base_of(replay).is_none_or(|base| replay.snapshot.version < base.version()) {
             return false;
         }
@@ -53,7 +53,8 @@ impl ReadSet {
         (0..files.num_rows()).try_for_each(|row| paths.push(FileRows(files).path(row)))
     }
 
-    pub(super) fn meet(&self, replay: &Arc<ReplayExec>, files: &RecordBatch) {
+    /// Adds live files to the backlog, if `replay` is the first that was registered.
+    pub(super) fn count_backlog(&self, replay: &Arc<ReplayExec>, files: &RecordBatch) {
         if self.replays.lock().first().is_some_and(|first| Arc::ptr_eq(first, replay)) {
             self.backlog.lock().add_files(files);
         }

@@ -47,7 +47,7 @@ pub(super) async fn run(
     {
         spool.note_read_of_target(snapshot.version());
     }
-    let reads = reads.filter(|reads| reads.watch(&replay));
+    let reads = reads.filter(|reads| reads.register(&replay));
     let output = ReplayOutput {
         leaves: leaves.reduce(|some, more| [some, more].concat()),
         reads,
@@ -58,12 +58,14 @@ pub(super) async fn run(
     };
     let leaves = output.leaves.as_deref().unwrap_or_default();
     let may_use_cache = !replay.stats && !replay.tombstones && output.reads.is_none();
-    match may_use_cache.then(|| snapshot.cached_files(leaves, &run.budget)).flatten() {
+    let cached = || snapshot.cache.get(snapshot.version(), leaves, &run.budget);
+    match may_use_cache.then(cached).flatten() {
         Some(cached) => output.take_cached(cached, run.counter("files_cached")).await,
-        None => ReplayPass::new(snapshot, output, &run.budget).run().await,
+        None => ReplayPass::new(snapshot, output, &run.budget).run_checked().await,
     }
 }
 
+/// Prunes the files that a replay finds, records them in the read set, and emits them.
 struct ReplayOutput {
     replay: Arc<ReplayExec>,
     /// The leaves that the replay's filter and its `summary` need.
@@ -76,7 +78,7 @@ struct ReplayOutput {
 
 impl ReplayOutput {
     async fn take_cached(&self, cached: CachedFiles, files_cached: Count) -> Result<()> {
-        for chunk in cached.0 {
+        for chunk in cached.chunks {
             let (files, filter) = (chunk.files()?, self.replay.filter.as_deref());
             let keep = chunk.keep(&files, filter)?;
             files_cached.add(keep.len());
@@ -127,7 +129,7 @@ impl ReplaySink for ReplayOutput {
         if !self.replay.tombstones {
             files = batch::select(&files, !FileRows(&files).removed().values())?;
         }
-        self.reads.iter().for_each(|reads| reads.meet(&self.replay, &files));
+        self.reads.iter().for_each(|reads| reads.count_backlog(&self.replay, &files));
         let mut files = self.prune(files)?;
         self.files_seen.add(files.num_rows());
         self.reads.iter().try_for_each(|reads| reads.record(&files))?;

@@ -1,8 +1,6 @@
 //! The keys of the files that newer commits have already added or removed.
 
-use std::hash::BuildHasher;
-
-use hashbrown::{DefaultHashBuilder, HashTable};
+use hashbrown::HashSet;
 
 use crate::engine::memory::{Budget, Reservation, Share};
 use crate::table::Descriptor;
@@ -33,8 +31,7 @@ pub(crate) enum Insertion {
 
 /// A set of keys that stops growing when the pool refuses it.
 pub(crate) struct SeenFiles {
-    keys: HashTable<Box<str>>,
-    hasher: DefaultHashBuilder,
+    keys: HashSet<Box<str>>,
     memory: Reservation,
     bytes: usize,
     is_full: bool,
@@ -43,13 +40,7 @@ pub(crate) struct SeenFiles {
 impl SeenFiles {
     pub(crate) fn new(budget: &Budget) -> Self {
         let memory = budget.reserve("Weir log replay", budget.share(Share::FileKeys));
-        Self {
-            keys: HashTable::new(),
-            hasher: Default::default(),
-            memory,
-            bytes: 0,
-            is_full: false,
-        }
+        Self { keys: HashSet::new(), memory, bytes: 0, is_full: false }
     }
 
     pub(crate) fn is_empty(&self) -> bool {
@@ -57,7 +48,7 @@ impl SeenFiles {
     }
 
     pub(crate) fn contains(&self, key: &str) -> bool {
-        self.keys.find(self.hasher.hash_one(key), |held| **held == *key).is_some()
+        self.keys.contains(key)
     }
 
     pub(crate) fn insert(&mut self, key: &str) -> Insertion {
@@ -71,8 +62,7 @@ impl SeenFiles {
             self.is_full = true;
             return Insertion::Refused;
         }
-        let hash = |key: &str| self.hasher.hash_one(key);
-        self.keys.insert_unique(hash(key), key.into(), |held| hash(held));
+        self.keys.insert(key.into());
         Insertion::New
     }
 }

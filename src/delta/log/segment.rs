@@ -1,22 +1,14 @@
-//! Finding the checkpoint and the commits that make up a version.
+//! The checkpoint and the commits that make up a version.
 
 use std::collections::BTreeSet;
 use std::ops::{ControlFlow, RangeInclusive};
 use std::sync::Arc;
 
-use datafusion::error::{DataFusionError, Result};
+use datafusion::error::Result;
 use futures::stream::BoxStream;
 use futures::{StreamExt, stream};
-use roaring::RoaringTreemap;
-use serde_json::Value;
 
-use super::checksum::check_none_is_past;
-use super::files::{
-    Checkpoint, JsonFile, LAST_CHECKPOINT, LOG_FOLDER, LogFileName, Naming, checksum_path,
-    commit_path,
-};
-use super::listing::Listing;
-use crate::error::error;
+use super::files::{Checkpoint, JsonFile, LOG_FOLDER, checksum_path, commit_path};
 use crate::storage::{Listed, Store, file_name};
 use crate::table::Version;
 
@@ -27,7 +19,7 @@ pub(crate) struct Segment {
     pub version: Version,
     /// The last and the first version of each log compaction file.
     pub(super) compactions: Arc<BTreeSet<(Version, Version)>>,
-    pub(super) described: CommitFileMetas,
+    pub(super) commit_metas: CommitFileMetas,
     /// The last version that was seen to have a `.crc`.
     pub(super) last_checksum: Option<Version>,
     /// Whether the log has a `DROP_MARKER`.
@@ -46,7 +38,7 @@ impl CommitFileMetas {
 
 /// The object metadata of a commit file, if it exists. A remote store is asked by a listing, whose
 /// modification times may be more precise than those of a HEAD request.
-pub(super) async fn describe(store: &Store, version: Version) -> Result<Option<Listed>> {
+pub(super) async fn commit_meta(store: &Store, version: Version) -> Result<Option<Listed>> {
     let (path, mut found) = (commit_path(version), None);
     if store.is_local() {
         return Ok(store.object(&path)?.head().await?.map(|info| Listed { info, tag: 0 }));
@@ -65,10 +57,14 @@ impl Segment {
     }
 
     /// A commit file's object metadata: from this segment's listing if known, or else fetched now.
-    pub(super) async fn describe(&self, store: &Store, version: Version) -> Result<Option<Listed>> {
-        match self.described.of(version) {
+    pub(super) async fn commit_meta(
+        &self,
+        store: &Store,
+        version: Version,
+    ) -> Result<Option<Listed>> {
+        match self.commit_metas.of(version) {
             Some(info) => Ok(Some(info)),
-            None => describe(store, version).await,
+            None => commit_meta(store, version).await,
         }
     }
 
@@ -90,12 +86,9 @@ impl Segment {
         let (compactions, mut next) = (Arc::clone(&self.compactions), Some(self.version));
         std::iter::from_fn(move || {
             let last = next.filter(|&last| last >= first)?;
-            let longest = compactions.range((last, first)..=(last, last)).next();
-            next = longest.map_or(last, |&(_, start)| start).checked_sub(1);
-            Some(
-                longest
-                    .map_or(JsonFile::Commit(last), |&(_, start)| JsonFile::Compacted(start, last)),
-            )
+            let longest = compactions.range((last, first)..=(last, last)).next().map(|own| own.1);
+            next = longest.unwrap_or(last).checked_sub(1);
+            Some(longest.map_or(JsonFile::Commit(last), |start| JsonFile::Compacted(start, last)))
         })
     }
 
@@ -111,106 +104,6 @@ impl Segment {
         let checksum = self.last_checksum.filter(|&last| last == self.version).map(checksum_path);
         let commits = self.json_files_from(first).map(JsonFile::path);
         stream::iter(commits.chain(checksum).chain(checkpoint)).boxed()
-    }
-
-    /// Finds the segment of the newest version, if the table exists.
-    ///
-    /// A segment that is `known`, or the checkpoint named in `_last_checkpoint`, only shortens the
-    /// search. If it does not lead to a whole segment, the whole log is listed.
-    pub(crate) async fn latest(store: &Store, known: Option<&Self>) -> Result<Option<Self>> {
-        if let Some(known) = known.filter(|known| known.described.of(known.version).is_some())
-            && let Some(listing) = Listing::after(store, known).await?
-            && let Some(Ok(segment)) = listing.newest().map(|newest| listing.segment(newest))
-        {
-            return Ok(Some(segment));
-        }
-        let known = known.and_then(|known| known.checkpoint);
-        let hint = match known {
-            Some(known) => Some(known),
-            None => read_hint(store).await,
-        };
-        if let Some(hint) = hint {
-            let mut listing = Listing::from(store, hint).await?;
-            if listing.checkpoint.is_some() {
-                listing = listing.without_gaps(store).await?;
-            }
-            if let Some(Ok(segment)) = listing.newest().map(|newest| listing.segment(newest))
-                && (listing.checkpoint == known || listing.has_sound_checkpoint(store).await?)
-            {
-                return Ok(Some(segment));
-            }
-        }
-        let listing = Listing::whole(store, Version::MAX).await?;
-        match listing.newest().map(|newest| listing.segment(newest)) {
-            None | Some(Err(_)) if listing.is_dropped => Err(dropped()),
-            None => check_none_is_past(None, listing.last_checksum, store).await.map(|()| None),
-            Some(segment) => segment.map(Some),
-        }
-    }
-
-    /// Finds the segment of a version, given that of the newest.
-    pub(crate) async fn at(store: &Store, version: Version, newest: &Self) -> Result<Self> {
-        if newest.commits().contains(&version) && newest.compactions.is_empty() {
-            return Ok(newest.up_to(version));
-        }
-        let listing = Listing::whole(store, version).await?;
-        if version > newest.version || listing.checkpoint.is_none() && !listing.commits.contains(0)
-        {
-            return Err(no_version(
-                version,
-                listing.oldest().unwrap_or(newest.version),
-                newest.version,
-            ));
-        }
-        listing.segment(version)
-    }
-}
-
-pub(super) fn dropped() -> DataFusionError {
-    error!(
-        NotFound,
-        "it has been dropped; in its warehouse, UNDROP it, or DROP it again to free its folder"
-    )
-}
-
-fn no_version(version: Version, oldest: Version, newest: Version) -> DataFusionError {
-    let cause = match version > newest {
-        true => format!("there is no version {version}"),
-        false => format!("version {version} has been cleaned from the log"),
-    };
-    error!(NotFound, "{cause}; it has versions {oldest} to {newest}")
-}
-
-/// The versions whose commits are still in the log.
-pub(crate) async fn retained_commits(store: &Store) -> Result<RoaringTreemap> {
-    Ok(Listing::whole(store, Version::MAX).await?.commits)
-}
-
-/// The oldest version that can be loaded, and whose commit is still in the log.
-pub(crate) async fn oldest_version(store: &Store) -> Result<Version> {
-    let listing = Listing::whole(store, Version::MAX).await?;
-    Ok(listing.oldest().max(listing.commits.min()).unwrap_or(0))
-}
-
-/// The newest complete checkpoint at or before `version`.
-pub(crate) async fn checkpoint_before(
-    store: &Store,
-    version: Version,
-) -> Result<Option<Checkpoint>> {
-    Ok(Listing::whole(store, version).await?.checkpoint)
-}
-
-/// What `_last_checkpoint` says, if it can be read.
-pub(crate) async fn read_hint(store: &Store) -> Option<Checkpoint> {
-    let hint: Value = store.read_json(LAST_CHECKPOINT, 1 << 20).await?;
-    let version = u64::try_from(hint["version"].as_i64()?).ok()?;
-    let named = hint["v2Checkpoint"]["path"].as_str().and_then(|path| path.rsplit('/').next());
-    match (named.and_then(LogFileName::parse), hint["parts"].as_u64()) {
-        (Some(LogFileName::Checkpoint(checkpoint)), _) => Some(checkpoint),
-        (_, Some(parts)) => {
-            Some(Checkpoint { version, naming: Naming::Parts(parts.try_into().ok()?) })
-        }
-        _ => Some(Checkpoint::classic(version)),
     }
 }
 

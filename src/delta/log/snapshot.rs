@@ -12,11 +12,12 @@ use serde::Deserialize;
 
 use super::cache::FileCache;
 use super::checkpoint;
-use super::checksum::{LastChecked, check_none_is_past};
 use super::commit::CommitReader;
 use super::files::Checkpoint;
-use super::segment::{Segment, describe, dropped};
+use super::listing::{check_no_later_checksum, dropped};
+use super::segment::{Segment, commit_meta};
 use crate::delta::protocol::action::{DomainMetadata, Metadata, Protocol};
+use crate::delta::protocol::checksum::Totals;
 use crate::delta::protocol::definition::Definition;
 use crate::delta::protocol::features;
 use crate::engine::memory::Budget;
@@ -37,7 +38,8 @@ pub(crate) struct Snapshot {
     /// table that has replaced this one.
     last_commit: Option<Listed>,
     pub(super) cache: Arc<FileCache>,
-    pub(super) last_checked: Arc<LastChecked>,
+    /// The latest version that is known to agree with its `.crc`, and that version's totals.
+    pub(super) last_checked: Arc<Mutex<Option<(Version, Totals)>>>,
 }
 
 #[derive(Deserialize)]
@@ -48,7 +50,7 @@ struct DefinitionLine {
     domain_metadata: Option<DomainMetadata>,
 }
 
-/// The parts of a definition that have been found, going back in time.
+/// The parts of a definition found so far, while the log is read from newest to oldest.
 #[derive(Default)]
 struct FoundDefinition {
     protocol: Option<Protocol>,
@@ -91,7 +93,7 @@ impl FoundDefinition {
     }
 
     /// Builds the definition, taking from `old` each part that was not found.
-    fn after(self, old: Option<&Arc<Definition>>) -> Result<Arc<Definition>> {
+    fn finish(self, old: Option<&Arc<Definition>>) -> Result<Arc<Definition>> {
         if let (Some(old), Self { protocol: None, metadata: None, clustering: None }) = (old, &self)
         {
             return Ok(Arc::clone(old));
@@ -122,20 +124,13 @@ impl Snapshot {
             let newest = Segment::latest(&self.store, None).await?;
             return Ok(newest.is_some_and(|newest| newest.checkpoint == self.segment.checkpoint));
         }
-        Ok(describe(&self.store, self.version()).await? == self.last_commit)
+        Ok(commit_meta(&self.store, self.version()).await? == self.last_commit)
     }
 
     /// The snapshot of a later version with the same definition, bar identity high-water marks.
     pub(crate) async fn advanced_to(&self, segment: Segment) -> Result<Arc<Self>> {
-        Ok(Arc::new(Self {
-            store: Arc::clone(&self.store),
-            definition: Arc::clone(&self.definition),
-            logged: None,
-            last_commit: segment.describe(&self.store, segment.version).await?,
-            cache: Arc::clone(&self.cache),
-            last_checked: Arc::clone(&self.last_checked),
-            segment,
-        }))
+        let last_commit = segment.commit_meta(&self.store, segment.version).await?;
+        Ok(Arc::new(Self { segment, logged: None, last_commit, ..self.clone() }))
     }
 
     /// This snapshot, with its files read under another definition.
@@ -155,9 +150,8 @@ impl Snapshot {
 
     /// This snapshot with the row id and row commit version columns, if the table tracks rows.
     pub(crate) fn with_row_ids(&self) -> Arc<Self> {
-        self.with_definition(
-            self.definition.with_row_ids().unwrap_or_else(|| Arc::clone(&self.definition)),
-        )
+        let tracked = self.definition.with_row_ids();
+        self.with_definition(tracked.unwrap_or_else(|| Arc::clone(&self.definition)))
     }
 
     /// Whether `segment` continues this snapshot: this version's commit file is unchanged, and the
@@ -166,7 +160,7 @@ impl Snapshot {
         let version = self.version();
         Ok(self.last_commit.is_some()
             && (version == segment.version || segment.commits().contains(&(version + 1)))
-            && self.last_commit == segment.describe(&self.store, version).await?)
+            && self.last_commit == segment.commit_meta(&self.store, version).await?)
     }
 
     /// Reads the protocol and metadata of `segment`. Given an `earlier` snapshot that leads to the
@@ -179,7 +173,7 @@ impl Snapshot {
     ) -> Result<Self> {
         let last_commit = match earlier.filter(|earlier| earlier.version() == segment.version) {
             Some(same) => same.last_commit,
-            None => segment.describe(store, segment.version).await?,
+            None => segment.commit_meta(store, segment.version).await?,
         };
         let mut found = FoundDefinition::default();
         let first = earlier.map_or(*segment.commits().start(), |earlier| earlier.version() + 1);
@@ -200,7 +194,7 @@ impl Snapshot {
                 found.read_checkpoint(store, older, &[checkpoint::DOMAIN], budget).await?;
             }
         }
-        let definition = found.after(earlier.map(|earlier| &earlier.definition))?;
+        let definition = found.finish(earlier.map(|earlier| &earlier.definition))?;
         let cache = earlier.map(|earlier| Arc::clone(&earlier.cache)).unwrap_or_default();
         let last_checked = earlier.map(|old| Arc::clone(&old.last_checked)).unwrap_or_default();
         let (store, logged) = (Arc::clone(store), Some(Arc::clone(&definition)));
@@ -285,7 +279,8 @@ impl Log {
     pub(crate) async fn try_latest(&self, budget: &Budget) -> Result<Option<Arc<Snapshot>>> {
         let load = async {
             let (Some(segment), earlier) = self.list().await? else { return Ok(None) };
-            check_none_is_past(Some(segment.version), segment.last_checksum, &self.store).await?;
+            check_no_later_checksum(Some(segment.version), segment.last_checksum, &self.store)
+                .await?;
             // The replay that is likely to follow will read the same files.
             let first =
                 earlier.as_ref().map_or(*segment.commits().start(), |old| old.version() + 1);

@@ -1,14 +1,14 @@
 //! What `ALTER TABLE` does to a definition. None of it touches a data file.
 
 use datafusion::error::{DataFusionError, Result};
+use itertools::Itertools;
 use serde_json::json;
 
 use super::action::Protocol;
 use super::definition::Definition;
 use super::draft::Draft;
 use super::properties::StatsColumns;
-use super::schema::ColumnMapping;
-use super::types::{DeltaField, DeltaType};
+use super::types::{ColumnMapping, DeltaField, DeltaType};
 use super::{features, properties, rules, widening};
 use crate::error::{bail, error, nearest};
 use crate::table::TableRules;
@@ -66,20 +66,17 @@ impl Alteration {
     /// The `operation` and `operationParameters` for `commitInfo`, as Spark names them.
     pub(crate) fn describe(&self) -> (&'static str, Vec<(&'static str, String)>) {
         let list = |paths: &[FieldPath]| {
-            json!(paths.iter().map(|path| path.join(".")).collect::<Vec<_>>()).to_string()
+            json!(paths.iter().map(|path| path.join(".")).collect_vec()).to_string()
         };
         match self {
             Self::AddColumns { columns, .. } => {
-                let columns: Vec<_> =
-                    columns.iter().map(|new| json!({"column": new.field})).collect();
+                let columns = columns.iter().map(|new| json!({"column": new.field})).collect_vec();
                 ("ADD COLUMNS", vec![("columns", json!(columns).to_string())])
             }
             Self::Rename(path, name) => {
                 let renamed = [&path[..path.len() - 1], std::slice::from_ref(name)].concat();
-                (
-                    "RENAME COLUMN",
-                    vec![("oldColumnPath", path.join(".")), ("newColumnPath", renamed.join("."))],
-                )
+                let (old, new) = (path.join("."), renamed.join("."));
+                ("RENAME COLUMN", vec![("oldColumnPath", old), ("newColumnPath", new)])
             }
             Self::DropColumns { paths, .. } => ("DROP COLUMNS", vec![("columns", list(paths))]),
             Self::Change(path, _) => ("CHANGE COLUMN", vec![("column", path.join("."))]),
@@ -160,11 +157,7 @@ impl Alteration {
                 draft.least_versions = Protocol::basic().versions();
             }
         }
-        let mut new = draft.finish()?;
-        if new.columns == old.columns {
-            new.metadata.schema_string.clone_from(&old.metadata.schema_string);
-        }
-        Ok(new)
+        draft.finish_after(old)
     }
 }
 
@@ -172,14 +165,16 @@ impl Alteration {
 fn check_unused(table: &Definition, path: &[String], verb: &str) -> Result<()> {
     let mut rules = table.checks()?;
     rules.extend((0..table.schema.logical.fields().len()).filter_map(|c| table.generation(c)));
-    match rules.iter().find(|rule| rule.uses(path)) {
-        Some(rule) => bail!(
-            InvalidInput,
-            "cannot {verb} '{}', which {rule} uses; drop that first",
-            path.join(".")
-        ),
-        None => Ok(()),
+    if let Some(rule) = rules.iter().find(|rule| rule.uses(path)) {
+        let path = path.join(".");
+        bail!(InvalidInput, "cannot {verb} '{path}', which {rule} uses; drop that first");
     }
+    Ok(())
+}
+
+/// Whether a field is a generated column or an identity column.
+fn is_generated(field: &DeltaField) -> bool {
+    [rules::GENERATION, rules::IDENTITY_START].iter().any(|key| field.metadata.contains_key(*key))
 }
 
 fn no_field(path: &[String]) -> DataFusionError {
@@ -190,8 +185,8 @@ impl Draft {
     /// Removes a property, and returns whether it was set. A `delta.*` key matches in any case.
     fn remove(&mut self, key: &str) -> bool {
         let is_delta = key.to_ascii_lowercase().starts_with("delta.");
-        let is_it = |own: &String, _: &mut _| own == key || is_delta && is_same_name(own, key);
-        self.metadata.configuration.extract_if(.., is_it).count() > 0
+        let is_key = |own: &String, _: &mut _| own == key || is_delta && is_same_name(own, key);
+        self.metadata.configuration.extract_if(.., is_key).count() > 0
     }
 
     fn fields(&mut self, parent: &[String]) -> Result<&mut Vec<DeltaField>> {
@@ -212,9 +207,7 @@ impl Draft {
 
     fn add(&mut self, NewColumn { parent, field }: NewColumn, if_not_exists: bool) -> Result<()> {
         let name = &field.name;
-        let is_computed = [rules::DEFAULT, rules::GENERATION, rules::IDENTITY_START]
-            .map(|key| field.metadata.contains_key(key));
-        if !field.nullable || is_computed.contains(&true) {
+        if !field.nullable || field.metadata.contains_key(rules::DEFAULT) || is_generated(&field) {
             bail!(
                 InvalidInput,
                 "the new column '{name}' is NULL in existing rows, so it cannot be NOT NULL, \
@@ -244,6 +237,7 @@ impl Draft {
         }
     }
 
+    /// Applies a change of `delta.columnMapping.mode`. Only `none` to `name` is allowed.
     fn follow_mapping_mode(&mut self, old: &Definition) -> Result<()> {
         let asked = self.properties().column_mapping()?.unwrap_or(ColumnMapping::None);
         match (self.mapping, asked) {
@@ -280,7 +274,7 @@ impl Draft {
         let physical = self.locate(path).map(|(physical, _)| physical);
         let clusters =
             |column: &FieldPath| physical.as_ref().is_some_and(|p| column.starts_with(p));
-        if path.len() == 1 && self.metadata.partition_columns.iter().any(|c| is_same_name(c, &name))
+        if path.len() == 1 && self.is_partition_column(&name)
             || self.clustering.iter().any(clusters)
         {
             bail!(InvalidInput, "cannot drop '{shown}', by which it is partitioned or clustered");
@@ -310,10 +304,10 @@ impl Draft {
             }
             !is_under || name.is_some()
         });
-        let paths: Vec<_> = paths.iter().map(|path| rules::quote_path(path)).collect();
+        let listed = paths.iter().map(|path| rules::quote_path(path)).join(",");
         match paths.is_empty() {
             true => drop(self.remove(properties::STATS_COLUMNS)),
-            false => self.set(properties::STATS_COLUMNS, paths.join(",")),
+            false => self.set(properties::STATS_COLUMNS, listed),
         }
         Ok(())
     }
@@ -325,15 +319,13 @@ impl Draft {
         let owner = (1..=path.len()).rfind(|&depth| self.field(&path[..depth]).is_ok());
         let (owner, parts) = path.split_at(owner.ok_or_else(|| no_field(path))?);
         let field = self.field(owner)?;
-        let is_generated = field.metadata.contains_key(rules::GENERATION)
-            || field.metadata.contains_key(rules::IDENTITY_START);
         let kind = parts.iter().try_fold(&mut field.kind, |kind, name| kind.part_mut(name));
         let from = std::mem::replace(kind.ok_or_else(|| no_field(path))?, to.clone());
         let shown = path.join(".");
         if from == to || from == DeltaType::Primitive("void".to_owned()) {
             return Ok(());
         }
-        if is_generated || !widening::is_allowed(&from, &to) {
+        if is_generated(field) || !widening::is_allowed(&from, &to) {
             bail!(
                 InvalidInput,
                 "cannot change '{shown}' from {from} to {to} without rewriting it; use CREATE OR \
@@ -353,20 +345,14 @@ impl Draft {
     }
 
     fn set_default(&mut self, path: &[String], value: Option<String>) -> Result<()> {
-        let metadata = &mut self.field(path)?.metadata;
-        if path.len() > 1
-            || metadata.contains_key(rules::GENERATION)
-            || metadata.contains_key(rules::IDENTITY_START)
-        {
-            bail!(
-                InvalidInput,
-                "'{}' is nested or generated, and cannot have a default",
-                path.join(".")
-            );
+        let field = self.field(path)?;
+        if path.len() > 1 || is_generated(field) {
+            let path = path.join(".");
+            bail!(InvalidInput, "'{path}' is nested or generated, and cannot have a default");
         }
         match value {
-            Some(value) => metadata.insert(rules::DEFAULT.to_owned(), value.into()),
-            None => metadata.remove(rules::DEFAULT),
+            Some(value) => field.metadata.insert(rules::DEFAULT.to_owned(), value.into()),
+            None => field.metadata.remove(rules::DEFAULT),
         };
         Ok(())
     }

@@ -1,4 +1,4 @@
-//! The `.crc` file that sums up a version.
+//! The version checksum (`.crc`) file, which holds a version's totals and definition.
 
 use std::collections::BTreeSet;
 use std::fmt;
@@ -86,24 +86,20 @@ impl Totals {
     }
 
     pub(crate) fn plus(self, other: Self) -> Self {
+        let deleted_rows = self.deleted_rows.zip(other.deleted_rows);
         Self {
             files: self.files.saturating_add(other.files),
             bytes: self.bytes.saturating_add(other.bytes),
-            deleted_rows: self
-                .deleted_rows
-                .zip(other.deleted_rows)
-                .map(|(a, b)| a.saturating_add(b)),
+            deleted_rows: deleted_rows.map(|(a, b)| a.saturating_add(b)),
         }
     }
 
     pub(crate) fn minus(self, other: Self) -> Option<Self> {
+        let deleted_rows = self.deleted_rows.zip(other.deleted_rows);
         Some(Self {
             files: self.files.checked_sub(other.files)?,
             bytes: self.bytes.checked_sub(other.bytes)?,
-            deleted_rows: self
-                .deleted_rows
-                .zip(other.deleted_rows)
-                .and_then(|(a, b)| a.checked_sub(b)),
+            deleted_rows: deleted_rows.and_then(|(a, b)| a.checked_sub(b)),
         })
     }
 

@@ -9,13 +9,16 @@ use datafusion::error::Result;
 use datafusion::parquet::file::properties::WriterVersion;
 
 use super::action::{Metadata, Protocol};
-use super::properties::Properties;
-use super::schema::{CHANGE_COLUMNS, ColumnMapping};
-use super::types::{DeltaField, DeltaType};
+use super::properties::{APPEND_ONLY, Properties, SYMLINK_MANIFESTS};
+use super::schema::CHANGE_COLUMNS;
+use super::types::{ColumnMapping, DeltaField, DeltaType};
 use super::{features, properties, schema, widening};
 use crate::error::bail;
-use crate::table::{Effect, ParquetFormat, TableDefinition, TableSchema};
+use crate::table::{Effect, ParquetFormat, TableDefinition, TableSchema, Version};
 use crate::zone::Zone;
+
+/// The key of a field's metadata that gives it a collation.
+const COLLATIONS: &str = "__COLLATIONS";
 
 /// The protocol and metadata of a table that Weir can read.
 #[derive(Debug, Clone)]
@@ -47,15 +50,14 @@ impl Definition {
         };
         let mapping = mapping.unwrap_or(ColumnMapping::None);
         let (columns, schema) = schema::parse(&metadata, mapping)?;
-        let (had_floats, partition_zone) = (widening::had_floats(&columns), Zone::utc());
         Ok(Self {
             protocol,
             metadata,
+            had_floats: widening::had_floats(&columns),
             columns,
             schema,
             mapping,
-            partition_zone,
-            had_floats,
+            partition_zone: Zone::utc(),
             clustering: vec![],
         })
     }
@@ -70,6 +72,7 @@ impl Definition {
         Properties(&self.metadata.configuration)
     }
 
+    /// Whether the protocol supports `feature`, and the `property` that enables it is true.
     pub(super) fn is_active(&self, feature: &str, property: &str) -> Result<bool> {
         Ok(self.protocol.supports(feature) && self.properties().is_on(property)?)
     }
@@ -77,6 +80,35 @@ impl Definition {
     /// Whether in-commit timestamps are enabled.
     pub(crate) fn has_commit_timestamps(&self) -> Result<bool> {
         self.is_active(features::IN_COMMIT_TIMESTAMP, properties::COMMIT_TIMESTAMPS)
+    }
+
+    /// Whether a feature that Weir does not implement asks nothing of this table's writers.
+    fn is_switched_off(&self, feature: &str) -> bool {
+        if feature.trim_end_matches("-preview") == "collations" {
+            return !self.columns.has_metadata(COLLATIONS);
+        }
+        let mut switches = features::SWITCHED.into_iter();
+        switches.any(|(name, switch)| name == feature && self.properties().is_off(switch))
+    }
+
+    /// Fails if the table's files are listed in manifests, which Weir would leave out of date.
+    pub(crate) fn check_no_manifests(&self) -> Result<()> {
+        if self.properties().is_on(SYMLINK_MANIFESTS)? {
+            bail!(
+                Unsupported,
+                "Weir does not keep symlink manifests current, so their readers would get old \
+                 rows; write with Spark, or UNSET TBLPROPERTIES ('{SYMLINK_MANIFESTS}')"
+            );
+        }
+        Ok(())
+    }
+
+    /// The checkpoint protection version, before which the log may be cleaned only all at once.
+    pub(crate) fn protected_before(&self) -> Result<Version> {
+        match self.protocol.supports(features::CHECKPOINT_PROTECTION) {
+            true => self.properties().protected_before(),
+            false => Ok(0),
+        }
     }
 
     /// Adds a column that the log does not list, with its name in data files and its Delta type.
@@ -98,7 +130,15 @@ impl TableDefinition for Definition {
     }
 
     fn check_write(&self, effect: Effect) -> Result<()> {
-        self.check_features(effect)
+        self.protocol.check_write(|feature| self.is_switched_off(feature))?;
+        self.check_row_tracking()?;
+        if effect != Effect::NONE {
+            self.check_no_manifests()?;
+        }
+        if effect.removes_rows && self.properties().is_on(APPEND_ONLY)? {
+            bail!(InvalidInput, "rows cannot be changed or removed while {APPEND_ONLY} is true");
+        }
+        Ok(())
     }
 
     fn evolved(&self, rows: &Fields) -> Result<Option<Arc<dyn TableDefinition>>> {

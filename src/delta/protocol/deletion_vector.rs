@@ -16,7 +16,7 @@ const ENCODED_UUID: usize = 20;
 const FRAME_BYTES: u64 = 8;
 
 impl Descriptor {
-    /// Tells this vector from the others that its data file has had.
+    /// The protocol's `uniqueId`, which tells this vector from others of the same data file.
     pub(crate) fn unique_id(&self) -> String {
         let Self { storage_type, path_or_inline_dv, .. } = self;
         match self.offset {
@@ -36,13 +36,13 @@ impl Descriptor {
                     let (prefix, id) = text.split_at_checked(at)?;
                     Some((prefix, Uuid::from_slice(&z85::decode(id).ok()?).ok()?))
                 });
-                Ok(Some(match parts {
-                    Some(("", id)) => file_name(id),
+                match parts {
+                    Some(("", id)) => Ok(Some(file_name(id))),
                     Some((prefix, id)) => {
-                        format!("{}/{}", encode_path(prefix), file_name(id))
+                        Ok(Some(format!("{}/{}", encode_path(prefix), file_name(id))))
                     }
                     None => bail!(Damaged, "'{text}' does not name a deletion vector"),
-                }))
+                }
             }
             other => bail!(Unsupported, "deletion vectors of storage type '{other}' are unknown"),
         }

@@ -1,18 +1,17 @@
 //! Making a definition, for a new table or from an old one.
 
-use std::collections::HashSet;
-
 use datafusion::error::Result;
+use itertools::Itertools;
 use serde_json::Value;
 use uuid::Uuid;
 
 use super::action::{FileFormat, Metadata, Protocol};
 use super::definition::Definition;
 use super::properties::{Properties, PropertyChange, StatsColumns};
-use super::schema::{CHANGE_COLUMNS, COLUMN_ID, ColumnMapping, PHYSICAL_NAME};
-use super::types::{DeltaField, DeltaType, Nested};
+use super::schema::CHANGE_COLUMNS;
+use super::types::{COLUMN_ID, ColumnMapping, DeltaField, DeltaType, Nested, PHYSICAL_NAME};
 use super::{features, properties, rules, user_defined};
-use crate::error::{bail, error};
+use crate::error::bail;
 use crate::table::now_millis;
 use crate::types::{is_same_name, variant};
 use crate::zone::Zone;
@@ -36,7 +35,7 @@ pub(crate) struct NewTable {
     pub columns: Vec<DeltaField>,
     pub partition_by: Vec<String>,
     pub cluster_by: Vec<Vec<String>>,
-    /// Names and conditions.
+    /// The name and the condition of each CHECK constraint.
     pub checks: Vec<(String, String)>,
     pub properties: Vec<(String, String)>,
     pub comment: Option<String>,
@@ -54,7 +53,7 @@ pub(super) struct Draft {
     partition_zone: Zone,
     /// The features that the schema and properties implied before the change. Finishing does not
     /// add these, since other writers leave such metadata in tables that lack the feature.
-    needed: Vec<&'static str>,
+    implied_before: Vec<&'static str>,
     /// The names of the row tracking columns, which a new column would hide and so may not take.
     pub reserved: Vec<&'static str>,
 }
@@ -81,7 +80,7 @@ impl NewTable {
             schema: Nested::Struct { fields: self.columns }.into(),
             mapping: replaced.map_or(ColumnMapping::None, |old| old.mapping),
             clustering: vec![],
-            needed: vec![],
+            implied_before: vec![],
             reserved: vec![],
         };
         replaced.into_iter().for_each(|old| draft.keep_history_of(old));
@@ -91,7 +90,7 @@ impl NewTable {
         draft.set(properties::STATS_AS_STRUCT, "true");
         // Spark's SHOW CREATE TABLE lists writer-managed properties of the old table. Drop them.
         let mut given = self.properties;
-        given.retain(|(key, _)| !properties::describes_files(key));
+        given.retain(|(key, _)| !properties::is_writer_managed(key));
         draft.configure(given)?;
         draft.mapping = draft.properties().column_mapping()?.unwrap_or(draft.mapping);
         for (name, condition) in self.checks {
@@ -111,17 +110,13 @@ impl Definition {
         let mut draft = Draft::of(earlier)?;
         (draft.protocol, draft.least_versions) = (self.protocol.clone(), self.protocol.versions());
         for feature in earlier.protocol.features().into_iter().filter_map(features::implemented) {
-            if earlier.protocol.min_writer_version == 7 || draft.needed.contains(&feature) {
+            if earlier.protocol.min_writer_version == 7 || draft.implied_before.contains(&feature) {
                 draft.protocol.require(feature);
             }
         }
         draft.keep_history_of(self);
         rules::keep_high_water_marks(&mut draft.schema, &self.columns);
-        let restored = draft.finish()?;
-        let is_same = restored.columns == self.columns;
-        let schema_string =
-            if is_same { &self.metadata } else { &restored.metadata }.schema_string.clone();
-        Ok(Self { metadata: Metadata { schema_string, ..restored.metadata }, ..restored })
+        draft.finish_after(self)
     }
 }
 
@@ -135,10 +130,10 @@ impl Draft {
             schema: definition.columns.clone(),
             mapping: definition.mapping,
             clustering: definition.clustering.clone(),
-            needed: vec![],
+            implied_before: vec![],
             reserved: definition.hidden_names(),
         };
-        draft.needed = draft.needs()?;
+        draft.implied_before = draft.implied_features()?;
         Ok(draft)
     }
 
@@ -154,11 +149,11 @@ impl Draft {
     /// Copies from `table` the properties that describe its history, rather than its columns.
     fn keep_history_of(&mut self, table: &Definition) {
         let own = &mut self.metadata.configuration;
-        own.retain(|key, _| !properties::is_about_commit_times(key));
+        own.retain(|key, _| !properties::is_commit_timestamp_key(key));
         let is_kept = |(key, _): &(String, _)| {
             key == properties::MAX_COLUMN_ID
                 || key == properties::PROTECTED_BEFORE
-                || properties::is_about_commit_times(key)
+                || properties::is_commit_timestamp_key(key)
         };
         own.extend(table.metadata.configuration.clone().into_iter().filter(is_kept));
         let names = table.stored_id_columns().into_iter().flatten();
@@ -172,7 +167,7 @@ impl Draft {
         for (key, value) in given {
             match PropertyChange::try_new(key, value)? {
                 PropertyChange::Set(key, value) => {
-                    self.needed.retain(|feature| !FLAGS.contains(&(&key, feature)));
+                    self.implied_before.retain(|feature| !FLAGS.contains(&(&key, feature)));
                     self.set(&key, value);
                 }
                 PropertyChange::Unset(key) => drop(self.metadata.configuration.remove(key)),
@@ -209,7 +204,7 @@ impl Draft {
 
     fn for_each_mapped_field(&mut self, mut change: impl FnMut(&mut DeltaField)) {
         self.schema.for_each_field(&mut |field| {
-            if !user_defined::is_part(field) {
+            if !field.is_in_user_defined_type() {
                 change(field);
             }
         });
@@ -257,7 +252,7 @@ impl Draft {
             ),
         };
         self.clustering = columns.iter().map(locate).collect::<Result<_>>()?;
-        let distinct = HashSet::<_>::from_iter(&self.clustering).len();
+        let distinct = self.clustering.iter().unique().count();
         if distinct < columns.len() || distinct > MAX_CLUSTERING_COLUMNS {
             bail!(
                 InvalidInput,
@@ -270,27 +265,27 @@ impl Draft {
         Ok(())
     }
 
-    pub(super) fn check_stats_columns(&self) -> Result<()> {
-        let StatsColumns::Named(paths) = self.properties().stats_columns()? else { return Ok(()) };
-        let is_data = |path: &&Vec<String>| {
-            let mut partition_columns = self.metadata.partition_columns.iter();
-            self.locate(path).is_some()
-                && !partition_columns.any(|name| is_same_name(name, &path[0]))
-        };
-        match paths.iter().find(|path| !is_data(path)) {
-            Some(path) => bail!(
-                InvalidInput,
-                "cannot keep statistics on '{}', which is not a data column",
-                path.join(".")
-            ),
-            None => Ok(()),
-        }
+    pub(super) fn is_partition_column(&self, name: &str) -> bool {
+        self.metadata.partition_columns.iter().any(|column| is_same_name(column, name))
     }
 
-    fn needs(&self) -> Result<Vec<&'static str>> {
+    pub(super) fn check_stats_columns(&self) -> Result<()> {
+        let StatsColumns::Named(paths) = self.properties().stats_columns()? else { return Ok(()) };
+        for path in paths {
+            if self.locate(&path).is_none() || self.is_partition_column(&path[0]) {
+                let path = path.join(".");
+                bail!(
+                    InvalidInput,
+                    "cannot keep statistics on '{path}', which is not a data column"
+                );
+            }
+        }
+        Ok(())
+    }
+
+    /// The features that the schema and the properties call for.
+    fn implied_features(&self) -> Result<Vec<&'static str>> {
         let (schema, properties) = (&self.schema, self.properties());
-        let has_key =
-            |key: &str| schema.find_field(&|field| field.metadata.contains_key(key)).is_some();
         let flags = FLAGS.map(|(key, feature)| (properties.is_on(key).unwrap_or(false), feature));
         let others = [
             (schema.contains("timestamp_ntz"), features::TIMESTAMP_NTZ),
@@ -298,16 +293,21 @@ impl Draft {
             (schema.contains(variant::NAME), features::VARIANT),
             (properties.has_v2_checkpoints()?, features::V2_CHECKPOINT),
             (schema.find_field(&|field| !field.nullable).is_some(), features::INVARIANTS),
-            (has_key(rules::DEFAULT), features::COLUMN_DEFAULTS),
-            (has_key(rules::GENERATION), features::GENERATED_COLUMNS),
-            (has_key(rules::IDENTITY_START), features::IDENTITY_COLUMNS),
+            (schema.has_metadata(rules::DEFAULT), features::COLUMN_DEFAULTS),
+            (schema.has_metadata(rules::GENERATION), features::GENERATED_COLUMNS),
+            (schema.has_metadata(rules::IDENTITY_START), features::IDENTITY_COLUMNS),
         ];
-        Ok(flags
-            .into_iter()
-            .chain(others)
-            .filter(|(is_needed, _)| *is_needed)
-            .map(|(_, name)| name)
-            .collect())
+        let all = flags.into_iter().chain(others);
+        Ok(all.filter_map(|(is_needed, feature)| is_needed.then_some(feature)).collect())
+    }
+
+    /// Like `finish`, but keeps the `schemaString` of `current` if the columns are the same.
+    pub(super) fn finish_after(self, current: &Definition) -> Result<Definition> {
+        let mut new = self.finish()?;
+        if new.columns == current.columns {
+            new.metadata.schema_string.clone_from(&current.metadata.schema_string);
+        }
+        Ok(new)
     }
 
     pub(crate) fn finish(mut self) -> Result<Definition> {
@@ -315,8 +315,10 @@ impl Draft {
         self.schema.check_names()?;
         self.map_new_fields()?;
         self.name_id_columns()?;
-        for feature in self.needs()?.into_iter().filter(|feature| !self.needed.contains(feature)) {
-            self.protocol.require(feature);
+        for feature in self.implied_features()? {
+            if !self.implied_before.contains(&feature) {
+                self.protocol.require(feature);
+            }
         }
         self.protocol.lower_to(self.least_versions);
         let (columns, partition_columns) = (self.schema.fields(), &self.metadata.partition_columns);
@@ -326,17 +328,11 @@ impl Draft {
         if self.protocol.supports(features::CLUSTERING) && !partition_columns.is_empty() {
             bail!(InvalidInput, "a table that has the feature clustering cannot be partitioned");
         }
-        let is_reserved = |column: &&DeltaField| {
-            CHANGE_COLUMNS.iter().any(|name| is_same_name(name, &column.name))
-        };
-        if let Some(column) = columns.iter().find(is_reserved)
+        let is_reserved = |name: &&String| CHANGE_COLUMNS.iter().any(|own| is_same_name(own, name));
+        if let Some(name) = columns.iter().map(|column| &column.name).find(is_reserved)
             && self.properties().is_on(properties::CHANGE_DATA_FEED)?
         {
-            bail!(
-                InvalidInput,
-                "the change feed needs the name '{}'; rename that column",
-                column.name
-            );
+            bail!(InvalidInput, "the change feed needs the name '{name}'; rename that column");
         }
         if !self.properties().is_on(properties::COMMIT_TIMESTAMPS)? {
             for key in properties::TIMESTAMPS_SINCE {
@@ -358,10 +354,9 @@ impl Draft {
 fn partition_columns(fields: &[DeltaField], names: &[String]) -> Result<Vec<String>> {
     let mut columns = Vec::new();
     for name in names {
-        let field = fields.iter().find(|field| is_same_name(&field.name, name));
-        let field = field.ok_or_else(|| {
-            error!(InvalidInput, "cannot partition by '{name}', which is not one of the columns")
-        })?;
+        let Some(field) = fields.iter().find(|field| is_same_name(&field.name, name)) else {
+            bail!(InvalidInput, "cannot partition by '{name}', which is not one of the columns");
+        };
         if matches!(field.kind, DeltaType::Nested(_)) || field.kind.contains(variant::NAME) {
             bail!(
                 InvalidInput,

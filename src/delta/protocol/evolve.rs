@@ -5,8 +5,7 @@ use datafusion::error::Result;
 
 use super::definition::Definition;
 use super::draft::Draft;
-use super::schema::ColumnMapping;
-use super::types::{DeltaField, DeltaType, Nested};
+use super::types::{ColumnMapping, DeltaField, DeltaType, Nested};
 use super::widening;
 use crate::types::{is_same_name, is_unnamed, map_parts};
 
@@ -20,8 +19,44 @@ impl Definition {
         }
         (draft.schema != self.columns).then(|| draft.finish()).transpose()
     }
+
+    /// Whether files written under the `earlier` definition give the same rows under this one.
+    pub(crate) fn can_read(&self, earlier: &Self) -> bool {
+        let partitioning = |Self { schema, .. }: &Self| -> Vec<String> {
+            let columns = schema.partition_columns.iter();
+            columns.map(|&column| schema.physical.field(column).name().clone()).collect()
+        };
+        partitioning(self) == partitioning(earlier)
+            && self.reads_as(&self.columns, &earlier.columns, earlier)
+    }
+
+    /// Whether values written as the type `old`, under `earlier`, read the same as the type `new`.
+    fn reads_as(&self, new: &DeltaType, old: &DeltaType, earlier: &Self) -> bool {
+        let (DeltaType::Nested(a), DeltaType::Nested(b)) = (new, old) else {
+            return new == old || old.contains("void") || widening::is_allowed(old, new);
+        };
+        let is_kept = |old: &DeltaField| {
+            let stored = old.physical_name(earlier.mapping);
+            match new.fields().iter().find(|new| new.physical_name(self.mapping) == stored) {
+                Some(new) => self.reads_as(&new.kind, &old.kind, earlier),
+                None => {
+                    self.mapping != ColumnMapping::None
+                        && new.fields().iter().all(|new| new.name != old.name)
+                }
+            }
+        };
+        match (&**a, &**b) {
+            (Nested::Struct { .. }, Nested::Struct { fields }) => fields.iter().all(is_kept),
+            _ => {
+                let mut parts = new.children().into_iter().zip(old.children());
+                std::mem::discriminant(&**a) == std::mem::discriminant(&**b)
+                    && parts.all(|(new, old)| self.reads_as(new, old, earlier))
+            }
+        }
+    }
 }
 
+/// Appends the fields that `own` lacks, and merges those that it has.
 fn extend(own: &mut Vec<DeltaField>, found: &Fields) -> Result<()> {
     for field in found {
         match own.iter_mut().find(|own| is_same_name(&own.name, field.name())) {
@@ -55,44 +90,5 @@ fn merge(own: &mut DeltaType, found: &Field) -> Result<()> {
             }
             _ => Ok(()),
         },
-    }
-}
-
-impl Definition {
-    /// Whether files written under the `earlier` definition give the same rows under this one.
-    pub(crate) fn can_read(&self, earlier: &Self) -> bool {
-        let partitioning = |Self { schema, .. }: &Self| -> Vec<String> {
-            schema
-                .partition_columns
-                .iter()
-                .map(|&c| schema.physical.field(c).name().clone())
-                .collect()
-        };
-        partitioning(self) == partitioning(earlier)
-            && self.reads_as(&self.columns, &earlier.columns, earlier)
-    }
-
-    fn reads_as(&self, new: &DeltaType, old: &DeltaType, earlier: &Self) -> bool {
-        let (DeltaType::Nested(a), DeltaType::Nested(b)) = (new, old) else {
-            return new == old || old.contains("void") || widening::is_allowed(old, new);
-        };
-        let is_kept = |old: &DeltaField| {
-            let stored = old.physical_name(earlier.mapping);
-            match new.fields().iter().find(|new| new.physical_name(self.mapping) == stored) {
-                Some(new) => self.reads_as(&new.kind, &old.kind, earlier),
-                None => {
-                    self.mapping != ColumnMapping::None
-                        && new.fields().iter().all(|new| new.name != old.name)
-                }
-            }
-        };
-        match (&**a, &**b) {
-            (Nested::Struct { .. }, Nested::Struct { fields }) => fields.iter().all(is_kept),
-            _ => {
-                let mut parts = new.children().into_iter().zip(old.children());
-                std::mem::discriminant(&**a) == std::mem::discriminant(&**b)
-                    && parts.all(|(new, old)| self.reads_as(new, old, earlier))
-            }
-        }
     }
 }

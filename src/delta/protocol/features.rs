@@ -1,12 +1,10 @@
 //! Which table features Weir honours. The rest are refused by name, before any read or write.
 
 use datafusion::error::Result;
+use itertools::Itertools;
 
 use super::action::Protocol;
-use super::definition::Definition;
-use super::properties::{APPEND_ONLY, SYMLINK_MANIFESTS};
 use crate::error::bail;
-use crate::table::{Effect, Version};
 
 pub(crate) const CHANGE_DATA_FEED: &str = "changeDataFeed";
 pub(crate) const CHECK_CONSTRAINTS: &str = "checkConstraints";
@@ -62,7 +60,7 @@ const LEGACY_WRITER: [(&str, i32); 7] = [
 
 /// Writer features that Weir does not implement, each with the property that enables it. While the
 /// property is off, the feature asks nothing of writers.
-const SWITCHED: [(&str, &str); 7] = [
+pub(super) const SWITCHED: [(&str, &str); 7] = [
     ("coordinatedCommits-preview", "delta.coordinatedCommits.commitCoordinator-preview"),
     ("icebergCompatV1", "delta.enableIcebergCompatV1"),
     ("icebergCompatV2", "delta.enableIcebergCompatV2"),
@@ -72,21 +70,12 @@ const SWITCHED: [(&str, &str); 7] = [
     ("redirectWriterOnly-preview", "delta.redirectWriterOnly-preview"),
 ];
 
-/// The key of a field's metadata that gives it a collation.
-const COLLATIONS: &str = "__COLLATIONS";
-
 /// A feature's name without `-preview`, if the preview has the same requirements as the release.
 fn released(name: &str) -> &str {
     let is_alike = |name: &&str| {
         [IN_COMMIT_TIMESTAMP, TYPE_WIDENING, VARIANT, VARIANT_SHREDDING].contains(name)
     };
     name.strip_suffix("-preview").filter(is_alike).unwrap_or(name)
-}
-
-/// The canonical spelling of `key`, if it enables a feature that Weir does not implement.
-pub(super) fn switch_named(key: &str) -> Option<&'static str> {
-    let mut switches = SWITCHED.into_iter().map(|(_, switch)| switch).chain([SYMLINK_MANIFESTS]);
-    switches.find(|switch| switch.eq_ignore_ascii_case(key))
 }
 
 /// The feature of this name, in any letter case, if Weir implements it.
@@ -209,63 +198,25 @@ impl Protocol {
         let names = self.reader_features.iter().flatten().map(|name| &**name);
         refuse("reading", names.filter(|name| !READ_AND_WRITE.contains(&released(name))))
     }
-}
 
-impl Definition {
-    /// Fails unless Weir can honour all that the table asks of a write with this effect.
-    pub(crate) fn check_features(&self, effect: Effect) -> Result<()> {
-        let (protocol, properties) = (&self.protocol, self.properties());
-        let version = protocol.min_writer_version;
+    /// Fails unless Weir can write to a table with this protocol. A feature that Weir does not
+    /// implement is allowed if it `is_switched_off`.
+    pub(super) fn check_write(&self, is_switched_off: impl Fn(&str) -> bool) -> Result<()> {
+        let version = self.min_writer_version;
         if !(1..=7).contains(&version) {
             bail!(Unsupported, "it needs writer version {version}; Weir writes versions 1 to 7");
         }
-        if version == 7 && protocol.writer_features.is_none() {
+        if version == 7 && self.writer_features.is_none() {
             bail!(Damaged, "its protocol has writer version 7, but no list of writer features");
         }
         let unknown =
-            |name: &&str| implemented(name) != Some(released(name)) && !self.is_switched_off(name);
-        refuse("writing", protocol.features().into_iter().filter(unknown))?;
-        self.check_row_tracking()?;
-        if effect != Effect::NONE {
-            self.check_no_manifests()?;
-        }
-        if effect.removes_rows && properties.is_on(APPEND_ONLY)? {
-            bail!(InvalidInput, "rows cannot be changed or removed while {APPEND_ONLY} is true");
-        }
-        Ok(())
-    }
-
-    /// Whether a feature that Weir does not implement asks nothing of this table's writers.
-    fn is_switched_off(&self, feature: &str) -> bool {
-        if feature.trim_end_matches("-preview") == "collations" {
-            return self.columns.find_field(&|own| own.metadata.contains_key(COLLATIONS)).is_none();
-        }
-        SWITCHED.iter().any(|&(name, switch)| name == feature && self.properties().is_off(switch))
-    }
-
-    /// Fails if the table's files are listed in manifests, which Weir would leave out of date.
-    pub(crate) fn check_no_manifests(&self) -> Result<()> {
-        if self.properties().is_on(SYMLINK_MANIFESTS)? {
-            bail!(
-                Unsupported,
-                "Weir does not keep symlink manifests current, so their readers would get old \
-                 rows; write with Spark, or UNSET TBLPROPERTIES ('{SYMLINK_MANIFESTS}')"
-            );
-        }
-        Ok(())
-    }
-
-    /// The checkpoint protection version, before which the log may be cleaned only all at once.
-    pub(crate) fn protected_before(&self) -> Result<Version> {
-        match self.protocol.supports(CHECKPOINT_PROTECTION) {
-            true => self.properties().protected_before(),
-            false => Ok(0),
-        }
+            |name: &&str| implemented(name) != Some(released(name)) && !is_switched_off(name);
+        refuse("writing", self.features().into_iter().filter(unknown))
     }
 }
 
-fn refuse<'a>(doing: &str, features: impl Iterator<Item = &'a str>) -> Result<()> {
-    let features = features.collect::<Vec<_>>().join(", ");
+fn refuse<'a>(doing: &str, mut features: impl Iterator<Item = &'a str>) -> Result<()> {
+    let features = features.join(", ");
     if !features.is_empty() {
         bail!(
             Unsupported,

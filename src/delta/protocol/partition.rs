@@ -10,7 +10,7 @@ use datafusion::arrow::datatypes::{
     DataType, Date32Type, Decimal128Type, Field, TimestampMicrosecondType,
 };
 use datafusion::arrow::util::display::array_value_to_string;
-use datafusion::error::{DataFusionError, Result};
+use datafusion::error::Result;
 use percent_encoding::{percent_decode_str, utf8_percent_encode};
 
 use crate::error::error;
@@ -33,9 +33,6 @@ pub(crate) fn parse<'a>(
     zone: &Zone,
 ) -> Result<ArrayRef> {
     let kind = field.data_type();
-    let damaged = |cause: &dyn std::fmt::Display| {
-        error!(Damaged, "the log has a bad value for partition column '{}': {cause}", field.name())
-    };
     fn each<T: ArrowPrimitiveType>(
         texts: &StringArray,
         kind: &DataType,
@@ -62,7 +59,9 @@ pub(crate) fn parse<'a>(
         }
         _ => cast_with_options(&texts, kind, &strict).map_err(|cause| cause.to_string()),
     };
-    parsed.map_err(|cause| damaged(&cause))
+    parsed.map_err(|cause| {
+        error!(Damaged, "the log has a bad value for partition column '{}': {cause}", field.name())
+    })
 }
 
 /// The text that the log holds for one value. The protocol makes empty text null.
@@ -70,9 +69,7 @@ pub(crate) fn format(array: &ArrayRef, row: usize, column: &str) -> Result<Optio
     if array.is_null(row) || array.data_type().is_null() {
         return Ok(None);
     }
-    let refuse = |why: &str| -> DataFusionError {
-        error!(InvalidInput, "a value of partition column '{column}' {why}")
-    };
+    let refuse = |why: &str| error!(InvalidInput, "a value of partition column '{column}' {why}");
     let out_of_range = || refuse("is outside the years 1 to 9999");
     let text = match array.data_type() {
         DataType::Date32 => {

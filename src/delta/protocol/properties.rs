@@ -6,9 +6,10 @@ use std::time::Duration;
 use datafusion::error::Result;
 use datafusion::parquet::basic::Compression;
 use datafusion::parquet::file::properties::WriterVersion;
+use itertools::Itertools;
 
 use super::features;
-use super::schema::ColumnMapping;
+use super::types::ColumnMapping;
 use crate::error::{bail, error, nearest};
 use crate::table::{StringMap, millis_ago};
 
@@ -134,24 +135,22 @@ pub(crate) struct Properties<'a>(pub &'a StringMap);
 impl Properties<'_> {
     fn get<T>(self, key: &str, expected: &str, parse: fn(&str) -> Option<T>) -> Result<Option<T>> {
         let Some(Some(text)) = self.0.get(&*self.stored_key(key)) else { return Ok(None) };
-        let value = parse(text.trim()).ok_or_else(|| {
-            error!(
+        match parse(text.trim()) {
+            None => bail!(
                 InvalidInput,
                 unknown = key,
                 "table property '{key}' is '{text}', but must be {expected}"
-            )
-        });
-        value.map(Some)
+            ),
+            value => Ok(value),
+        }
     }
 
     /// `key` as this table spells it, which for in-commit timestamps may end in `-preview`.
     pub(crate) fn stored_key(self, key: &str) -> Cow<'_, str> {
-        let is_preview = || self.0.contains_key(&format!("{COMMIT_TIMESTAMPS}{PREVIEW}"));
-        match is_about_commit_times(key) && !self.0.contains_key(COMMIT_TIMESTAMPS) && is_preview()
-        {
-            true => format!("{key}{PREVIEW}").into(),
-            false => key.into(),
-        }
+        let is_preview = is_commit_timestamp_key(key)
+            && !self.0.contains_key(COMMIT_TIMESTAMPS)
+            && self.0.contains_key(&format!("{COMMIT_TIMESTAMPS}{PREVIEW}"));
+        if is_preview { format!("{key}{PREVIEW}").into() } else { key.into() }
     }
 
     /// Whether a property of any kind is absent, or false.
@@ -169,6 +168,7 @@ impl Properties<'_> {
         Ok(self.flag(key)? == Some(true))
     }
 
+    /// Fails if a value is malformed. Durations, versions and the isolation level are left out.
     fn check(self) -> Result<()> {
         FLAGS.into_iter().chain(SPARK_FLAGS).try_for_each(|key| self.flag(key).map(drop))?;
         for key in SPARK_NUMBERS {
@@ -238,9 +238,7 @@ impl Properties<'_> {
     }
 
     pub(crate) fn checkpoint_interval(self) -> Result<u64> {
-        let parse = |text: &str| {
-            u64::try_from(text.parse::<i32>().ok()?).ok().filter(|&commits| commits > 0)
-        };
+        let parse = |text: &str| u64::try_from(text.parse::<i32>().ok()?).ok().filter(|&n| n > 0);
         Ok(self.get(CHECKPOINT_INTERVAL, "a positive number", parse)?.unwrap_or(100))
     }
 
@@ -250,12 +248,12 @@ impl Properties<'_> {
 
     /// How many small files in a partition trigger auto compaction, or `None` if it is off.
     pub(crate) fn auto_compaction(self) -> Result<Option<u64>> {
-        let is_on =
-            self.get(AUTO_COMPACT, "true or false", |text| match &*text.to_ascii_lowercase() {
-                "true" | "auto" | "legacy" => Some(true),
-                "false" => Some(false),
-                _ => None,
-            })?;
+        let parse = |text: &str| match &*text.to_ascii_lowercase() {
+            "true" | "auto" | "legacy" => Some(true),
+            "false" => Some(false),
+            _ => None,
+        };
+        let is_on = self.get(AUTO_COMPACT, "true or false", parse)?;
         let files =
             self.get(AUTO_COMPACT_FILES, "2 or more", |t| t.parse().ok().filter(|&n| n > 1))?;
         Ok((is_on == Some(true)).then_some(files.unwrap_or(16)))
@@ -324,6 +322,7 @@ impl PropertyChange {
     /// Validates a property, and spells a Delta property's key and value as other engines do.
     pub(crate) fn try_new(key: String, value: String) -> Result<Self> {
         let (folded, word) = (key.to_ascii_lowercase(), value.trim().to_ascii_lowercase());
+        let is_key = |known: &&str| known.eq_ignore_ascii_case(&key);
         if let Some(name) = folded.strip_prefix("delta.feature.") {
             return match features::implemented(name) {
                 Some(feature) if ["supported", "enabled"].contains(&&*word) => {
@@ -333,7 +332,8 @@ impl PropertyChange {
                 None => bail!(Unsupported, "Weir does not implement the feature in '{key}'"),
             };
         }
-        if let Some(switch) = features::switch_named(&key) {
+        let switches = features::SWITCHED.into_iter().map(|(_, switch)| switch);
+        if let Some(switch) = switches.chain([SYMLINK_MANIFESTS]).find(is_key) {
             return match &*word {
                 "false" => Ok(Self::Unset(switch)),
                 _ => bail!(
@@ -344,10 +344,10 @@ impl PropertyChange {
         }
         let known = || FLAGS.into_iter().chain(SETTABLE);
         let sparks = SPARK_FLAGS.into_iter().chain(SPARK_NUMBERS).chain(SPARK_DURATIONS);
-        let Some(key) = known().chain(sparks).find(|known| known.eq_ignore_ascii_case(&key)) else {
+        let Some(key) = known().chain(sparks).find(is_key) else {
             check_removable(&key)?;
             if folded.starts_with("delta.") {
-                let (hint, known) = (nearest(&key, known()), Vec::from_iter(known()).join(", "));
+                let (hint, known) = (nearest(&key, known()), known().join(", "));
                 bail!(
                     Unsupported,
                     unknown = &key,
@@ -364,11 +364,9 @@ impl PropertyChange {
         let alone = StringMap::from([(key.to_owned(), Some(value.clone()))]);
         let alone = Properties(&alone);
         alone.check()?;
-        let version = |most: i32| {
-            let version = word.parse().ok().filter(|version| (1..=most).contains(version));
-            version.ok_or_else(|| {
-                error!(InvalidInput, "table property '{key}' must be from 1 to {most}")
-            })
+        let version = |most: i32| match word.parse::<i32>() {
+            Ok(version) if (1..=most).contains(&version) => Ok(version),
+            _ => Err(error!(InvalidInput, "table property '{key}' must be from 1 to {most}")),
         };
         let value = match key {
             READER_VERSION => return Ok(Self::Versions(version(3)?, 1)),
@@ -395,13 +393,13 @@ impl PropertyChange {
 }
 
 /// Whether a key is one of the three in-commit timestamp properties, with or without `-preview`.
-pub(super) fn is_about_commit_times(key: &str) -> bool {
+pub(super) fn is_commit_timestamp_key(key: &str) -> bool {
     let key = key.trim_end_matches(PREVIEW);
     key == COMMIT_TIMESTAMPS || TIMESTAMPS_SINCE.contains(&key)
 }
 
 /// Whether a property is managed by writers, so that a user may not set it.
-pub(super) fn describes_files(key: &str) -> bool {
+pub(super) fn is_writer_managed(key: &str) -> bool {
     let mut own =
         [MAX_COLUMN_ID, PROTECTED_BEFORE].iter().chain(&TIMESTAMPS_SINCE).chain(&STORED_ID_COLUMNS);
     own.any(|own| own.eq_ignore_ascii_case(key.trim_end_matches(PREVIEW)))
@@ -412,7 +410,7 @@ pub(super) fn check_removable(key: &str) -> Result<()> {
     if key.to_ascii_lowercase().starts_with(CONSTRAINTS) {
         bail!(InvalidInput, "'{key}' is a constraint; use ADD CONSTRAINT or DROP CONSTRAINT");
     }
-    if describes_files(key) || key.eq_ignore_ascii_case(COLUMN_MAPPING) {
+    if is_writer_managed(key) || key.eq_ignore_ascii_case(COLUMN_MAPPING) {
         bail!(InvalidInput, "table property '{key}' describes its files, and cannot be changed so");
     }
     Ok(())

@@ -13,7 +13,7 @@ use super::draft::Draft;
 use super::properties::STORED_ID_COLUMNS;
 use super::types::DeltaType;
 use super::{features, properties};
-use crate::error::{bail, error};
+use crate::error::bail;
 use crate::types::is_same_name;
 
 /// The names by which queries read the row id and the row commit version.
@@ -70,8 +70,8 @@ impl Definition {
     /// This definition with the two row tracking columns appended, if the table tracks rows. If a
     /// table column has one of their names, it keeps it, and the appended column gets a prefix.
     pub(crate) fn with_row_ids(&self) -> Option<Arc<Self>> {
-        let (stored, mut tracked) =
-            (self.stored_id_columns().filter(|_| self.tracks_rows())?, self.clone());
+        let stored = self.stored_id_columns().filter(|_| self.tracks_rows())?;
+        let mut tracked = self.clone();
         tracked.schema.row_ids = Some(self.schema.logical.fields().len());
         for (name, stored) in COLUMNS.into_iter().zip(stored) {
             let is_taken = has_column(&self.columns, name);
@@ -113,12 +113,13 @@ impl DomainMetadata {
 
     /// The row id high-water mark, or `None` for another domain.
     pub(crate) fn high_water_mark(&self) -> Result<Option<i64>> {
-        let mark = || {
-            let configuration: Value =
-                serde_json::from_str(&self.configuration).unwrap_or_default();
-            let mark = configuration[HIGH_WATER_MARK].as_i64().or(self.removed.then_some(-1));
-            mark.ok_or_else(|| error!(Damaged, "its domain {DOMAIN} has no {HIGH_WATER_MARK}"))
-        };
-        (self.domain == DOMAIN).then(mark).transpose()
+        if self.domain != DOMAIN {
+            return Ok(None);
+        }
+        let configuration: Value = serde_json::from_str(&self.configuration).unwrap_or_default();
+        match configuration[HIGH_WATER_MARK].as_i64().or(self.removed.then_some(-1)) {
+            None => bail!(Damaged, "its domain {DOMAIN} has no {HIGH_WATER_MARK}"),
+            mark => Ok(mark),
+        }
     }
 }

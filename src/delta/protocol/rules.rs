@@ -6,12 +6,12 @@ use std::collections::BTreeMap;
 
 use datafusion::error::Result;
 use datafusion::sql::sqlparser::tokenizer::{Token, Tokenizer};
+use itertools::Itertools;
 use serde_json::{Value, json};
 
 use super::action::Metadata;
 use super::definition::Definition;
-use super::schema::PHYSICAL_NAME;
-use super::types::{DeltaField, DeltaType};
+use super::types::{DeltaField, DeltaType, PHYSICAL_NAME};
 use super::{features, properties};
 use crate::error::{bail, error};
 use crate::table::{Identity, Rule, Spark, TableRules};
@@ -30,24 +30,19 @@ impl Rule {
     pub(crate) fn uses(&self, path: &[String]) -> bool {
         let Ok(mut tokens) = Tokenizer::new(&Spark, &self.sql).tokenize() else { return true };
         tokens.retain(|token| !matches!(token, Token::Whitespace(_)));
-        let is = |token: Option<&Token>, name: &str| matches!(token, Some(Token::Word(word)) if is_same_name(&word.value, name));
+        let is_word = |token: Option<&Token>, name: &str| match token {
+            Some(Token::Word(word)) => is_same_name(&word.value, name),
+            _ => false,
+        };
         (0..tokens.len()).any(|at| {
             let (before, rest) = (at.checked_sub(1).map(|at| &tokens[at]), &tokens[at..]);
             // Functions, types and typed literals are not columns.
             let is_column = before != Some(&Token::Period)
-                && !is(before, "as")
+                && !is_word(before, "as")
                 && !matches!(rest.get(1), Some(Token::LParen | Token::SingleQuotedString(_)));
-            let depth = 1 + rest[1..]
-                .iter()
-                .step_by(2)
-                .take_while(|token| **token == Token::Period)
-                .count();
-            is_column
-                && path
-                    .iter()
-                    .take(depth)
-                    .enumerate()
-                    .all(|(level, name)| is(rest.get(2 * level), name))
+            let periods = rest[1..].iter().step_by(2).take_while(|token| **token == Token::Period);
+            let mut names = path.iter().take(1 + periods.count()).enumerate();
+            is_column && names.all(|(level, name)| is_word(rest.get(2 * level), name))
         })
     }
 }
@@ -69,18 +64,15 @@ impl TableRules for Definition {
             let name = format!("the constraint {}", key.strip_prefix(properties::CONSTRAINTS)?);
             Some(Rule { name, sql: sql.clone()? })
         };
-        let mut checks: Vec<_> =
-            self.metadata.configuration.iter().filter_map(constraint).collect();
+        let mut checks = self.metadata.configuration.iter().filter_map(constraint).collect_vec();
         let mut fields: Vec<_> = self.columns.fields().iter().collect();
         while let Some(field) = fields.pop() {
             fields.extend(field.kind.fields());
             let Some(invariant) = field.metadata.get(INVARIANT) else { continue };
-            let parsed =
-                invariant.as_str().and_then(|text| serde_json::from_str::<Value>(text).ok());
+            let text = invariant.as_str().unwrap_or_default();
+            let parsed: Value = serde_json::from_str(text).unwrap_or_default();
             let name = format!("the invariant of '{}'", field.name);
-            let Some(sql) =
-                parsed.as_ref().and_then(|json| json["expression"]["expression"].as_str())
-            else {
+            let Some(sql) = parsed["expression"]["expression"].as_str() else {
                 bail!(Damaged, "{name} is malformed: {invariant}");
             };
             checks.push(Rule { name, sql: sql.to_owned() });
@@ -94,12 +86,10 @@ impl TableRules for Definition {
             let declared = column.metadata.get("__CHAR_VARCHAR_TYPE_STRING")?.as_str()?;
             let length =
                 declared.trim_start_matches("var").strip_prefix("char(")?.strip_suffix(')')?;
-            let (name, length) =
-                (quote_path(std::slice::from_ref(&column.name)), length.parse::<u32>().ok()?);
-            Some(Rule {
-                name: format!("the type {declared}"),
-                sql: format!("{name} IS NULL OR length({name}) <= {length}"),
-            })
+            let length = length.parse::<u32>().ok()?;
+            let name = quote_path(std::slice::from_ref(&column.name));
+            let sql = format!("{name} IS NULL OR length({name}) <= {length}");
+            Some(Rule { name: format!("the type {declared}"), sql })
         });
         limits.collect()
     }
@@ -170,24 +160,19 @@ pub(super) fn keep_high_water_marks(schema: &mut DeltaType, later: &DeltaType) {
     };
     for column in schema.fields_mut().into_iter().flatten() {
         let same = later.fields().iter().find(|other| stored_name(other) == stored_name(column));
-        if let Some(mark) = same.and_then(|same| same.metadata.get(HIGH_WATER_MARK))
-            && same.and_then(|same| same.metadata.get(IDENTITY_STEP))
-                == column.metadata.get(IDENTITY_STEP)
-        {
-            // Replacing a table restarts its identity columns, so the later mark may be behind.
-            let sign =
-                column.metadata.get(IDENTITY_STEP).and_then(Value::as_i64).unwrap_or(1).signum();
-            let reach =
-                |mark: &Value| mark.as_i64().map(|mark| i128::from(mark) * i128::from(sign));
-            if reach(mark) > column.metadata.get(HIGH_WATER_MARK).and_then(reach) {
-                column.metadata.insert(HIGH_WATER_MARK.to_owned(), mark.clone());
-            }
+        let step = column.metadata.get(IDENTITY_STEP);
+        let same = same.filter(|same| same.metadata.get(IDENTITY_STEP) == step);
+        let Some(mark) = same.and_then(|same| same.metadata.get(HIGH_WATER_MARK)) else { continue };
+        // Replacing a table restarts its identity columns, so the later mark may be behind.
+        let sign = step.and_then(Value::as_i64).unwrap_or(1).signum();
+        let reach = |mark: &Value| mark.as_i64().map(|mark| i128::from(mark) * i128::from(sign));
+        if reach(mark) > column.metadata.get(HIGH_WATER_MARK).and_then(reach) {
+            column.metadata.insert(HIGH_WATER_MARK.to_owned(), mark.clone());
         }
     }
 }
 
 /// A path as Spark's SQL spells it.
 pub(crate) fn quote_path(path: &[String]) -> String {
-    let quote = |name: &String| format!("`{}`", name.replace('`', "``"));
-    path.iter().map(quote).collect::<Vec<_>>().join(".")
+    path.iter().map(|name| format!("`{}`", name.replace('`', "``"))).join(".")
 }

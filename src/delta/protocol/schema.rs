@@ -6,28 +6,21 @@ use std::sync::Arc;
 use datafusion::arrow::datatypes::{DataType, Field, Fields, Schema, SchemaRef};
 use datafusion::error::Result;
 use datafusion::parquet::arrow::PARQUET_FIELD_ID_META_KEY;
+use itertools::Itertools;
 
 use super::action::Metadata;
-use super::types::{DeltaField, DeltaType, Nested, primitive_to_arrow, too_deep};
-use super::{user_defined, widening};
+use super::types::{
+    COLUMN_ID, ColumnMapping, DeltaField, DeltaType, Nested, PHYSICAL_NAME, primitive_to_arrow,
+    too_deep,
+};
+use super::widening;
 use crate::error::{bail, error};
 use crate::table::TableSchema;
-use crate::types::Matching;
-
-pub(crate) const COLUMN_ID: &str = "delta.columnMapping.id";
-pub(crate) const PHYSICAL_NAME: &str = "delta.columnMapping.physicalName";
+use crate::types::{Matching, is_same_name};
 
 /// The columns that the change feed adds. Change files hold the first.
 pub(crate) const CHANGE_COLUMNS: [&str; 3] =
     ["_change_type", "_commit_version", "_commit_timestamp"];
-
-/// How columns are found in data files.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum ColumnMapping {
-    None,
-    Name,
-    Id,
-}
 
 /// The columns that a table's metadata lists, and their schema.
 pub(super) fn parse(
@@ -36,16 +29,14 @@ pub(super) fn parse(
 ) -> Result<(DeltaType, TableSchema)> {
     let delta: DeltaType = match serde_json::from_str(&metadata.schema_string) {
         Ok(delta) => delta,
-        Err(cause) if cause.to_string().starts_with("recursion limit") => {
-            return Err(too_deep());
-        }
+        Err(cause) if cause.to_string().starts_with("recursion limit") => return Err(too_deep()),
         Err(cause) => bail!(Damaged, "the schema in the log is malformed: {cause}"),
     };
     widening::check(&delta)?;
-    let top_level = |spelling: FieldNaming| -> Result<SchemaRef> {
-        let fields = spelling.fields(delta.fields())?;
+    let top_level = |naming: FieldNaming| -> Result<SchemaRef> {
+        let fields = naming.fields(delta.fields())?;
         let fields = fields.iter().zip(delta.fields()).map(|(field, declared)| {
-            let field = Field::clone(field).with_nullable(declared.nullable || spelling.stored);
+            let field = Field::clone(field).with_nullable(declared.nullable || naming.stored);
             match field.data_type() {
                 DataType::Utf8 => field.with_data_type(DataType::Utf8View),
                 _ => field,
@@ -54,8 +45,7 @@ pub(super) fn parse(
         Ok(Arc::new(Schema::new(fields.collect::<Fields>())))
     };
     let position = |name: &String| {
-        let same = |field: &DeltaField| field.name.to_lowercase() == name.to_lowercase();
-        let position = delta.fields().iter().position(same);
+        let position = delta.fields().iter().position(|field| is_same_name(&field.name, name));
         position.ok_or_else(|| error!(Damaged, "partition column '{name}' is not in the schema"))
     };
     let stored = FieldNaming { stored: true, mapped: false, has_not_null: false };
@@ -64,11 +54,7 @@ pub(super) fn parse(
         logical: top_level(FieldNaming { stored: false, ..stored })?,
         physical: top_level(FieldNaming { mapped: mapping != ColumnMapping::None, ..stored })?,
         matching: if mapping == ColumnMapping::Id { Matching::Id } else { Matching::Name },
-        partition_columns: metadata
-            .partition_columns
-            .iter()
-            .map(position)
-            .collect::<Result<_>>()?,
+        partition_columns: metadata.partition_columns.iter().map(position).try_collect()?,
         row_ids: None,
     };
     Ok((delta, schema))
@@ -90,11 +76,16 @@ impl FieldNaming {
         fields.iter().map(|field| self.field(field)).collect()
     }
 
+    /// A field that column mapping does not rename.
+    fn unmapped(self, name: &str, kind: &DeltaType, nullable: bool) -> Result<Field> {
+        Ok(Field::new(name, self.data_type(kind)?, nullable || !self.has_not_null))
+    }
+
     fn field(self, field: &DeltaField) -> Result<Field> {
-        let kind = self.data_type(&field.kind)?;
-        if !self.mapped || user_defined::is_part(field) {
-            return Ok(Field::new(&field.name, kind, field.nullable || !self.has_not_null));
+        if !self.mapped || field.is_in_user_defined_type() {
+            return self.unmapped(&field.name, &field.kind, field.nullable);
         }
+        let kind = self.data_type(&field.kind)?;
         let name = field.metadata.get(PHYSICAL_NAME).and_then(|name| name.as_str());
         let (Some(name), Some(id)) = (name, field.metadata.get(COLUMN_ID)) else {
             bail!(Damaged, "column '{}' lacks the name or id of column mapping", field.name);
@@ -111,19 +102,11 @@ impl FieldNaming {
             DeltaType::Nested(nested) => match &**nested {
                 Nested::Struct { fields } => DataType::Struct(self.fields(fields)?),
                 Nested::Array { element_type, contains_null } => {
-                    DataType::List(Arc::new(Field::new(
-                        item,
-                        self.data_type(element_type)?,
-                        *contains_null || !self.has_not_null,
-                    )))
+                    DataType::List(Arc::new(self.unmapped(item, element_type, *contains_null)?))
                 }
                 Nested::Map { key_type, value_type, value_contains_null } => {
                     let key = Field::new("key", self.data_type(key_type)?, false);
-                    let value = Field::new(
-                        "value",
-                        self.data_type(value_type)?,
-                        *value_contains_null || !self.has_not_null,
-                    );
+                    let value = self.unmapped("value", value_type, *value_contains_null)?;
                     let entries = Field::new_struct(entries, vec![key, value], false);
                     DataType::Map(Arc::new(entries), false)
                 }

@@ -1,16 +1,19 @@
 //! Delta's types, as the schema string spells them, and their Arrow counterparts.
 
-use std::collections::HashSet;
 use std::fmt;
 
 use datafusion::arrow::datatypes::{DataType, Field, TimeUnit};
 use datafusion::error::{DataFusionError, Result};
+use itertools::Itertools;
 use serde::{Deserialize, Deserializer, Serialize};
 
-use super::schema::{COLUMN_ID, ColumnMapping, PHYSICAL_NAME};
-use super::user_defined;
 use crate::error::{bail, error};
 use crate::types::{is_same_name, map_parts, variant};
+
+pub(crate) const COLUMN_ID: &str = "delta.columnMapping.id";
+pub(crate) const PHYSICAL_NAME: &str = "delta.columnMapping.physicalName";
+/// The metadata key that marks a field inside a user-defined type. It is never written to the log.
+const IN_USER_DEFINED_TYPE: &str = "weir.inUserDefinedType";
 
 /// How deep structs, arrays and maps may nest. The JSON parser accepts this many nested structs,
 /// and a spill file accepts more.
@@ -21,6 +24,14 @@ pub(crate) fn too_deep() -> DataFusionError {
         TooLarge,
         "a column is nested more than {MAX_DEPTH} deep, the limit on nesting; flatten it"
     )
+}
+
+/// How columns are found in data files.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum ColumnMapping {
+    None,
+    Name,
+    Id,
 }
 
 /// The type of a column, or of a part of one.
@@ -49,7 +60,12 @@ impl<'de> Deserialize<'de> for DeltaType {
         match Spelling::deserialize(deserializer)? {
             Spelling::Name(name) => Ok(Self::Primitive(name)),
             Spelling::Nested(nested) => Ok(Self::Nested(nested)),
-            Spelling::UserDefined { sql_type } => Ok(user_defined::unwrap(sql_type)),
+            Spelling::UserDefined { mut sql_type } => {
+                sql_type.for_each_field(&mut |field| {
+                    field.metadata.insert(IN_USER_DEFINED_TYPE.into(), true.into());
+                });
+                Ok(sql_type)
+            }
             Spelling::Object { r#type } if r#type == variant::NAME => Ok(Self::Primitive(r#type)),
             Spelling::Object { r#type } => {
                 Err(serde::de::Error::custom(format!("a {type} is not as the protocol has it")))
@@ -123,12 +139,10 @@ impl DeltaType {
                 return Ok(Nested::Array { element_type, contains_null: item.is_nullable() }.into());
             }
             Map(entries, _) if let Some((key, value)) = map_parts(entries) => {
-                return Ok(Nested::Map {
-                    key_type: Self::from_arrow(key.data_type(), column)?,
-                    value_type: Self::from_arrow(value.data_type(), column)?,
-                    value_contains_null: value.is_nullable(),
-                }
-                .into());
+                let key_type = Self::from_arrow(key.data_type(), column)?;
+                let value_type = Self::from_arrow(value.data_type(), column)?;
+                let value_contains_null = value.is_nullable();
+                return Ok(Nested::Map { key_type, value_type, value_contains_null }.into());
             }
             _ => bail!(
                 InvalidInput,
@@ -169,13 +183,9 @@ impl DeltaType {
 
     /// Fails if two fields of a struct, at any depth, differ in no more than letter case.
     pub(crate) fn check_names(&self) -> Result<()> {
-        let mut names = HashSet::new();
-        if let Some(field) = self.fields().iter().find(|f| !names.insert(f.name.to_lowercase())) {
-            bail!(
-                InvalidInput,
-                "two columns are named '{}', ignoring case; rename one",
-                field.name
-            );
+        let names = self.fields().iter().map(|field| &field.name);
+        if let Some(name) = names.duplicates_by(|name| name.to_lowercase()).next() {
+            bail!(InvalidInput, "two columns are named '{name}', ignoring case; rename one");
         }
         self.children().into_iter().try_for_each(Self::check_names)
     }
@@ -190,6 +200,11 @@ impl DeltaType {
     pub(crate) fn find_field(&self, test: &impl Fn(&DeltaField) -> bool) -> Option<&DeltaField> {
         let own = self.fields().iter().find(|field| test(field));
         own.or_else(|| self.children().into_iter().find_map(|child| child.find_field(test)))
+    }
+
+    /// Whether any struct field, at any depth, has the metadata `key`.
+    pub(super) fn has_metadata(&self, key: &str) -> bool {
+        self.find_field(&|field| field.metadata.contains_key(key)).is_some()
     }
 
     /// Calls `change` on every struct field, parents first.
@@ -238,17 +253,17 @@ impl DeltaType {
     }
 
     /// Allows nulls at every depth.
-    fn relax(&mut self) {
+    fn allow_nulls(&mut self) {
         let Self::Nested(nested) = self else { return };
         match &mut **nested {
             Nested::Struct { fields } => fields.iter_mut().for_each(|field| {
                 field.nullable = true;
-                field.kind.relax();
+                field.kind.allow_nulls();
             }),
             Nested::Array { element_type: part, contains_null }
             | Nested::Map { value_type: part, value_contains_null: contains_null, .. } => {
                 *contains_null = true;
-                part.relax();
+                part.allow_nulls();
             }
         }
     }
@@ -264,9 +279,8 @@ impl fmt::Display for DeltaType {
                     write!(f, "map<{key_type}, {value_type}>")
                 }
                 Nested::Struct { fields } => {
-                    let fields: Vec<_> =
-                        fields.iter().map(|f| format!("{} {}", f.name, f.kind)).collect();
-                    write!(f, "struct<{}>", fields.join(", "))
+                    let fields = fields.iter().map(|f| format!("{} {}", f.name, f.kind));
+                    write!(f, "struct<{}>", fields.format(", "))
                 }
             },
         }
@@ -289,13 +303,18 @@ impl DeltaField {
     /// nulls is no reason to forbid them in later writes.
     pub(crate) fn nullable(field: &Field) -> Result<Self> {
         let mut column = Self { nullable: true, ..Self::from_arrow(field)? };
-        column.kind.relax();
+        column.kind.allow_nulls();
         Ok(column)
     }
 
     /// Whether column mapping has given the field an id.
     pub(crate) fn has_id(&self) -> bool {
         self.metadata.contains_key(COLUMN_ID)
+    }
+
+    /// Whether the field is inside a user-defined type, where column mapping gives no name or id.
+    pub(super) fn is_in_user_defined_type(&self) -> bool {
+        self.metadata.contains_key(IN_USER_DEFINED_TYPE)
     }
 
     /// The field's name in data files, partition values and statistics.

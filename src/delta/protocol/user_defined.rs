@@ -7,23 +7,8 @@ use datafusion::error::Result;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::schema::PHYSICAL_NAME;
-use super::types::{DeltaField, DeltaType};
+use super::types::{DeltaType, PHYSICAL_NAME};
 use crate::error::bail;
-
-/// The metadata key that marks a field inside a user-defined type. It is never written to the log.
-const IS_PART: &str = "weir.inUserDefinedType";
-
-/// The type that stands in for a user-defined type: its `sqlType`, with every field marked.
-pub(super) fn unwrap(mut sql_type: DeltaType) -> DeltaType {
-    sql_type.for_each_field(&mut |field| drop(field.metadata.insert(IS_PART.into(), true.into())));
-    sql_type
-}
-
-/// Whether a field is inside a user-defined type. Column mapping gives such fields no name or id.
-pub(super) fn is_part(field: &DeltaField) -> bool {
-    field.metadata.contains_key(IS_PART)
-}
 
 /// Copies the user-defined types declared in `old`, a schema or a type, to their places in `new`.
 pub(super) fn restore(new: &mut Value, old: &Value) -> Result<()> {

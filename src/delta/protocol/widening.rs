@@ -26,7 +26,10 @@ pub(crate) fn is_allowed(from: &DeltaType, to: &DeltaType) -> bool {
         DeltaType::Nested(_) => None,
     };
     let (Some(from), Some(to)) = (arrow(from), arrow(to)) else { return false };
-    let holds = |precision: u8, scale: i8| matches!(to, Decimal128(p, s) if s >= scale && p as i8 - s >= precision as i8 - scale);
+    let holds = |precision: u8, scale: i8| match to {
+        Decimal128(p, s) => s >= scale && p as i8 - s >= precision as i8 - scale,
+        _ => false,
+    };
     match (&from, &to) {
         (Int8, Int16) | (Int8 | Int16, Int32) | (Int8 | Int16 | Int32, Int64) => true,
         (Int8 | Int16 | Int32 | Float32, Float64) | (Date32, Timestamp(_, None)) => true,
@@ -86,7 +89,6 @@ pub(crate) fn was_widened(column: &DeltaField) -> bool {
 
 /// Whether any field was widened from float. Bounds logged for a float need not hold as doubles.
 pub(super) fn had_floats(schema: &DeltaType) -> bool {
-    schema
-        .find_field(&|field| changes(field).iter().any(|c| c.from_type.contains("float")))
-        .is_some()
+    let was_float = |change: &TypeChange| change.from_type.contains("float");
+    schema.find_field(&|field| changes(field).iter().any(was_float)).is_some()
 }

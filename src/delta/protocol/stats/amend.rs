@@ -10,14 +10,15 @@ pub(super) fn members_of(text: &str) -> BTreeMap<String, &RawValue> {
     serde_json::from_str(text).unwrap_or_default()
 }
 
-/// An object's members as text, but for those that are `replaced`.
-fn others(text: &str, replaced: &[&str]) -> Vec<String> {
+/// The `"key":value` text of each member of an object, except those named in `replaced`.
+fn other_members(text: &str, replaced: &[&str]) -> Vec<String> {
     let members = members_of(text).into_iter().filter(|(key, _)| !replaced.contains(&&**key));
     members.map(|(key, value)| format!("{}:{value}", json!(key))).collect()
 }
 
+/// A file's statistics with `numRecords` set, and with `key` set to the JSON `value`.
 fn with_member(stats: Option<&str>, stored_rows: u64, key: &str, value: &str) -> String {
-    let mut members = others(stats.unwrap_or_default(), &["numRecords", key]);
+    let mut members = other_members(stats.unwrap_or_default(), &["numRecords", key]);
     members.push(format!(r#""{key}":{value}"#));
     format!(r#"{{"numRecords":{stored_rows},{}}}"#, members.join(","))
 }
@@ -32,7 +33,7 @@ pub(crate) fn with_wide_bounds(stats: Option<&str>, stored_rows: u64) -> String 
 /// A file's statistics with `numRecords` set, and with the columns `names` recorded as all null.
 pub(crate) fn with_absent_columns(stats: Option<&str>, stored_rows: u64, names: &[&str]) -> String {
     let members = members_of(stats.unwrap_or_default());
-    let mut nulls = others(members.get("nullCount").map_or("", |nulls| nulls.get()), names);
+    let mut nulls = other_members(members.get("nullCount").map_or("", |nulls| nulls.get()), names);
     nulls.extend(names.iter().map(|name| format!("{}:{stored_rows}", json!(name))));
     with_member(stats, stored_rows, "nullCount", &format!("{{{}}}", nulls.join(",")))
 }

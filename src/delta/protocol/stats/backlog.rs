@@ -13,9 +13,8 @@ impl Backlog {
     pub(crate) fn add_files(&mut self, files: &RecordBatch) {
         let rows = FileRows(files);
         for (row, bytes) in rows.sizes().enumerate() {
-            self.add(Self::new(bytes, rows.deleted_rows(row), || {
-                num_records(rows.stats().value(row))
-            }));
+            let stored_rows = || num_records(rows.stats().value(row));
+            self.add(Self::new(bytes, rows.deleted_rows(row), stored_rows));
         }
     }
 }

@@ -10,6 +10,7 @@ use datafusion::arrow::compute::cast;
 use datafusion::arrow::datatypes::{DataType, Decimal128Type, Field, Fields};
 use datafusion::arrow::json::writer::{EncoderOptions, make_encoder};
 use datafusion::error::Result;
+use itertools::Itertools;
 
 use super::json::{Next, StatsScanner};
 use crate::table::{ColumnStats, FileStats, Leaf};
@@ -30,8 +31,8 @@ pub(crate) fn parsed_to_json(parsed: &StructArray, physical: &Fields) -> Result<
     let Some(stats) = to_struct(members, parsed.nulls()) else {
         return Ok(StringViewArray::new_null(parsed.len()));
     };
-    let (field, options) =
-        (Arc::new(Field::new("", stats.data_type().clone(), true)), EncoderOptions::default());
+    let field = Arc::new(Field::new("", stats.data_type().clone(), true));
+    let options = EncoderOptions::default();
     let mut encoder = make_encoder(&field, &stats, &options)?;
     let (mut texts, mut text) = (StringViewBuilder::new(), vec![]);
     for row in 0..stats.len() {
@@ -95,11 +96,8 @@ impl ParsedStats {
     ) -> Result<ArrayRef> {
         let section = |part: fn(&ColumnStats) -> Option<ArrayRef>| {
             let leaves = self.0.iter().zip(&columns);
-            nest(
-                &leaves
-                    .filter_map(|(leaf, stats)| Some((&leaf.path[..], part(stats)?)))
-                    .collect::<Vec<_>>(),
-            )
+            let parts = leaves.filter_map(|(leaf, stats)| Some((&leaf.path[..], part(stats)?)));
+            nest(&parts.collect_vec())
         };
         let members = [
             ("numRecords", Some(cast(&num_records, &DataType::Int64)?)),
@@ -129,27 +127,21 @@ fn storable(bounds: &ArrayRef) -> Option<ArrayRef> {
     }
 }
 
+/// Nests the values of leaves in structs, by their paths. The leaves of a struct must be adjacent.
 fn nest(leaves: &[(&[String], ArrayRef)]) -> Option<ArrayRef> {
     let member = |group: &[(&[String], ArrayRef)]| {
+        let tails = group.iter().map(|(path, values)| (&path[1..], Arc::clone(values)));
         let values = match group {
             [([_], values)] => Arc::clone(values),
-            _ => nest(
-                &group
-                    .iter()
-                    .map(|(path, values)| (&path[1..], values.clone()))
-                    .collect::<Vec<_>>(),
-            )?,
+            _ => nest(&tails.collect_vec())?,
         };
         Some((group[0].0[0].clone(), values))
     };
-    to_struct(
-        leaves
-            .chunk_by(|a, b| a.0[0] == b.0[0] && a.0.len() > 1 && b.0.len() > 1)
-            .filter_map(member),
-        None,
-    )
+    let groups = leaves.chunk_by(|a, b| a.0[0] == b.0[0] && a.0.len() > 1 && b.0.len() > 1);
+    to_struct(groups.filter_map(member), None)
 }
 
+/// The `tightBounds` member of a file's JSON statistics.
 fn is_tight(stats: &str) -> Option<bool> {
     let mut found = None;
     StatsScanner::new(stats).object(|scanner, key| {

@@ -8,8 +8,8 @@ use datafusion::arrow::array::{
     StringViewArray, UInt64Array, new_null_array,
 };
 use datafusion::arrow::datatypes::{
-    DataType, Date32Type, Decimal128Type, Float32Type, Float64Type, Int8Type, Int32Type, Int64Type,
-    TimestampMicrosecondType, *,
+    DataType, Date32Type, Decimal128Type, Float32Type, Float64Type, Int8Type, Int16Type, Int32Type,
+    Int64Type, TimestampMicrosecondType,
 };
 use serde_json::value::RawValue;
 
@@ -207,13 +207,11 @@ impl ColumnStats {
             // Timestamps are cut to milliseconds, which is upward for some writers before 1970.
             DataType::Timestamp(..) => {
                 let first = (FIRST_MODERN_SECOND + 24 * 60 * 60) * 1_000_000;
-                let modern =
-                    |bounds: ArrayRef| known_from::<TimestampMicrosecondType>(first, &bounds);
+                let modern = |bounds| known_from::<TimestampMicrosecondType>(first, &bounds);
                 let lower = |t: i64| t.saturating_sub(if t <= 0 { 999 } else { 0 });
-                (
-                    modern(map::<TimestampMicrosecondType>(&min, lower)),
-                    modern(map::<TimestampMicrosecondType>(&max, |t| t.saturating_add(999))),
-                )
+                let min = map::<TimestampMicrosecondType>(&min, lower);
+                let max = map::<TimestampMicrosecondType>(&max, |t| t.saturating_add(999));
+                (modern(min), modern(max))
             }
             DataType::Date32 => {
                 let first = FIRST_GREGORIAN_DAY as i32;
@@ -223,12 +221,11 @@ impl ColumnStats {
             // short in the last digit. Others clamp decimals of scale 0 to the range of a long.
             DataType::Decimal128(_, scale) => {
                 let widen = |bounds: &ArrayRef, clamp: i64, sign: i128| -> ArrayRef {
-                    let widened = bounds
-                        .as_primitive::<Decimal128Type>()
-                        .unary_opt::<_, Decimal128Type>(|value| {
-                            let error = value.abs() / 10i128.pow(15) * 2 + i128::from(*scale > 0);
-                            (*scale > 0 || value != clamp.into()).then_some(value + sign * error)
-                        });
+                    let decimals = bounds.as_primitive::<Decimal128Type>();
+                    let widened = decimals.unary_opt::<_, Decimal128Type>(|value| {
+                        let error = value.abs() / 10i128.pow(15) * 2 + i128::from(*scale > 0);
+                        (*scale > 0 || value != clamp.into()).then_some(value + sign * error)
+                    });
                     Arc::new(widened.with_data_type(bounds.data_type().clone()))
                 };
                 (widen(&min, i64::MIN, -1), widen(&max, i64::MAX, 1))

@@ -48,10 +48,8 @@ impl FileStats {
             max: bounds(max, leaf),
             null_count: counts(nulls, &leaf.path),
         };
-        Self {
-            num_records: counts("numRecords", &[]),
-            columns: leaves.iter().map(column).collect(),
-        }
+        let columns = leaves.iter().map(column).collect();
+        Self { num_records: counts("numRecords", &[]), columns }
     }
 }
 

@@ -55,7 +55,7 @@ impl Member {
 }
 
 /// The state of a walk over the schema that chooses which fields get statistics.
-struct Chooser<'a> {
+struct StatsColumnChooser<'a> {
     wanted: &'a StatsColumns,
     /// The physical paths that always get statistics: clustering and row tracking columns.
     required: &'a [Vec<String>],
@@ -65,7 +65,7 @@ struct Chooser<'a> {
     next_leaf: usize,
 }
 
-impl<'a> Chooser<'a> {
+impl<'a> StatsColumnChooser<'a> {
     fn choose(&mut self, logical: &'a Field, physical: &FieldRef) -> Option<Member> {
         if physical.data_type().is_null() {
             return None;
@@ -112,7 +112,7 @@ impl StatsWriter {
         let tracked = table.stored_id_columns().into_iter().flatten().map(str::to_owned);
         let mut required = table.clustering.clone();
         required.extend(tracked.clone().map(|name| vec![name]));
-        let mut chooser = Chooser {
+        let mut chooser = StatsColumnChooser {
             wanted,
             required: &required,
             names: vec![],
@@ -156,8 +156,8 @@ impl StatsWriter {
         is_tight: bool,
         of_leaf: &dyn Fn(&Member, usize) -> Result<LeafValues>,
     ) -> Result<String> {
-        let (mut sections, rows) =
-            (sections(&self.members, of_leaf)?, footer.file_metadata().num_rows());
+        let mut sections = sections(&self.members, of_leaf)?;
+        let rows = footer.file_metadata().num_rows();
         sections[2].extend(self.absent.iter().map(|name| format!("{}:{rows}", json!(name))));
         let [min, max, nulls] = sections.map(|members| members.join(","));
         Ok(format!(
@@ -236,11 +236,8 @@ fn leaf_values(
         let groups = footer.row_groups().iter().enumerate();
         groups.filter(|(at, group)| nulls(*at) != Some(group.num_rows() as u64)).map(|(_, g)| g)
     };
-    let converter = StatisticsConverter::from_column_index(
-        leaf,
-        stored,
-        footer.file_metadata().schema_descr(),
-    )?;
+    let parquet_schema = footer.file_metadata().schema_descr();
+    let converter = StatisticsConverter::from_column_index(leaf, stored, parquet_schema)?;
     let typed = |bounds: ArrayRef| conform(&bounds, field, Matching::Name);
     let min = bound(&typed(converter.row_group_mins(with_values())?)?, BoundSide::Min)?;
     let max = bound(&typed(converter.row_group_maxes(with_values())?)?, BoundSide::Max)?;
@@ -309,10 +306,8 @@ mod tests {
     fn truncated_bounds_enclose_the_value() {
         for last in ['a', '\u{7f}', '\u{d7ff}', '\u{ffff}', '😀', char::MAX] {
             let text = format!("{}{last}😀", "x".repeat(STRING_PREFIX - 1));
-            let (min, max) = (
-                truncate(&text, BoundSide::Min).unwrap(),
-                truncate(&text, BoundSide::Max).unwrap(),
-            );
+            let min = truncate(&text, BoundSide::Min).unwrap();
+            let max = truncate(&text, BoundSide::Max).unwrap();
             assert!(min < text && text < max && max.chars().count() <= STRING_PREFIX);
         }
         assert_eq!(truncate(&char::MAX.to_string().repeat(40), BoundSide::Max), None);
