@@ -254,6 +254,19 @@ async fn a_user_defined_type_is_its_sql_type_and_stays_declared() {
 }
 
 #[tokio::test]
+async fn a_user_defined_type_stays_declared_when_an_identity_advances() {
+    let lake = Lake::new();
+    lake.run("CREATE TABLE t (v STRUCT<size INT>, id BIGINT GENERATED ALWAYS AS IDENTITY) LOCATION '$DIR/t'").await;
+    let sql_type = schema(&lake, 0)["fields"][0]["type"].take();
+    let declared = json!({"type": "udt", "class": "example.VectorUDT", "sqlType": sql_type});
+    lake.annotate(1, |column| column["type"] = declared.clone());
+    lake.run("INSERT INTO t (v) VALUES ({size: 3})").await;
+    let fields = &schema(&lake, 2)["fields"];
+    assert_eq!(fields[0]["type"], declared);
+    assert_eq!(fields[1]["metadata"]["delta.identity.highWaterMark"], 1);
+}
+
+#[tokio::test]
 async fn a_struct_may_have_a_void_field_and_a_varchar_may_have_become_a_string() {
     let lake = Lake::new();
     lake.run("CREATE TABLE t (s STRUCT<a INT>) LOCATION '$DIR/t'").await;

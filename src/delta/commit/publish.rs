@@ -44,7 +44,7 @@ impl Stamp {
     ) -> Result<Self> {
         let version = version_after(newest);
         let Transaction { log, base, definition, .. } = transaction;
-        let mut metadata = definition.metadata_with(&outcome.rows.high_water_marks);
+        let mut metadata = definition.metadata_with(&outcome.rows.high_water_marks)?;
         let mut time = definition.has_commit_timestamps()?.then(now_millis);
         if let (Some(time), Some(base)) = (&mut time, base) {
             let before =

@@ -2,7 +2,6 @@
 
 use datafusion::error::Result;
 use itertools::Itertools;
-use serde_json::Value;
 use uuid::Uuid;
 
 use super::action::{FileFormat, Metadata, Protocol};
@@ -340,10 +339,8 @@ impl Draft {
                 self.metadata.configuration.remove(&key);
             }
         }
-        let mut schema = serde_json::json!(self.schema);
-        let old = serde_json::from_str(&self.metadata.schema_string).unwrap_or(Value::Null);
-        user_defined::restore(&mut schema, &old)?;
-        self.metadata.schema_string = schema.to_string();
+        self.metadata.schema_string =
+            user_defined::schema_string(&self.schema, &self.metadata.schema_string)?;
         let mut definition = Definition::try_new(self.protocol, self.metadata)?;
         (definition.clustering, definition.partition_zone) = (self.clustering, self.partition_zone);
         Ok(definition)

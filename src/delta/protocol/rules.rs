@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use super::action::Metadata;
 use super::definition::Definition;
 use super::types::{DeltaField, DeltaType, PHYSICAL_NAME};
-use super::{features, properties};
+use super::{features, properties, user_defined};
 use crate::error::{bail, error};
 use crate::table::{Identity, Rule, Spark, TableRules};
 use crate::types::is_same_name;
@@ -130,15 +130,18 @@ impl Definition {
     }
 
     /// The metadata with new high-water marks for identity columns, keyed by column position.
-    pub(crate) fn metadata_with(&self, high_water_marks: &BTreeMap<usize, i64>) -> Metadata {
+    pub(crate) fn metadata_with(
+        &self,
+        high_water_marks: &BTreeMap<usize, i64>,
+    ) -> Result<Metadata> {
         let (mut metadata, mut schema) = (self.metadata.clone(), self.columns.clone());
         if let Some(columns) = schema.fields_mut().filter(|_| !high_water_marks.is_empty()) {
             for (&column, &mark) in high_water_marks {
                 columns[column].metadata.insert(HIGH_WATER_MARK.to_owned(), mark.into());
             }
-            metadata.schema_string = json!(schema).to_string();
+            metadata.schema_string = user_defined::schema_string(&schema, &metadata.schema_string)?;
         }
-        metadata
+        Ok(metadata)
     }
 
     /// Whether `other` differs from this metadata in nothing but identity high-water marks.

@@ -5,13 +5,20 @@
 
 use datafusion::error::Result;
 use serde::Deserialize;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::types::{DeltaType, PHYSICAL_NAME};
 use crate::error::bail;
 
+/// A schema as the log spells it, with the user-defined types that the `logged` one declares.
+pub(super) fn schema_string(schema: &DeltaType, logged: &str) -> Result<String> {
+    let mut schema = json!(schema);
+    restore(&mut schema, &serde_json::from_str(logged).unwrap_or(Value::Null))?;
+    Ok(schema.to_string())
+}
+
 /// Copies the user-defined types declared in `old`, a schema or a type, to their places in `new`.
-pub(super) fn restore(new: &mut Value, old: &Value) -> Result<()> {
+fn restore(new: &mut Value, old: &Value) -> Result<()> {
     if old["type"] == "udt" {
         if DeltaType::deserialize(old).ok() != DeltaType::deserialize(&*new).ok() {
             let class = old.get("class").unwrap_or(&old["pyClass"]);
