@@ -34,6 +34,7 @@ impl<'a> Converter<'a> {
         Self { options, arena, spelling, room: Some(room), slow_path_values }
     }
 
+    /// Builds an array of `rows` rows, in which a row that has no value is null.
     pub(super) fn array(
         &mut self,
         values: &[Value<'a>],
@@ -64,13 +65,13 @@ impl<'a> Converter<'a> {
         rows: usize,
         fields: &Fields,
     ) -> ValueResult<ArrayRef> {
-        let (known, mut values) =
-            (Positions::of(fields.iter().map(|own| own.name())), vec![vec![]; fields.len()]);
-        for (name, own) in json::fields(objects, fields.len() + 1_000, self.arena)?.columns {
+        let known = Positions::of(fields.iter().map(|field| field.name()));
+        let mut values = vec![vec![]; fields.len()];
+        for (name, members) in json::fields(objects, fields.len() + 1_000, self.arena)?.columns {
             let cause =
                 format_args!("its type has no field '{name}'; SET lake.merge_schema = true");
-            match (known.find(name), own.first()) {
-                (Some(at), _) => values[at] = own,
+            match (known.find(name), members.first()) {
+                (Some(at), _) => values[at] = members,
                 (None, Some(first)) => return Err(ValueError::new(first.row, cause)),
                 (None, None) => {}
             }
@@ -97,7 +98,7 @@ impl<'a> Converter<'a> {
         for list in lists {
             json::for_each_part(list, kind, self.arena, |text, value| {
                 keys.extend(parts.map(|_| Value { text, row: count, kind: ValueKind::Field }));
-                items.extend(value.map(|own| Value { row: count, ..own }));
+                items.extend(value.map(|value| Value { row: count, ..value }));
                 lengths[list.row as usize] += 1;
                 count += 1;
                 self.take_room(size_of::<Value>() - VALUE_BYTES)

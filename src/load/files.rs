@@ -1,37 +1,23 @@
 //! The list of the files that a load reads, and the formats and partition values in their paths.
 
-use std::fmt;
 use std::sync::Arc;
+use std::{fmt, io};
 
 use datafusion::arrow::array::{ArrayRef, AsArray, RecordBatch, StringArray, UInt64Array};
 use datafusion::arrow::datatypes::{DataType, Field, Schema, UInt64Type};
-use datafusion::error::Result;
+use datafusion::error::{DataFusionError, Result};
 use futures::{StreamExt, TryStreamExt};
 use percent_encoding::percent_decode_str;
 
 use super::options::Format;
 use super::value::{TextRows, Value, ValueKind};
 use crate::engine::memory::{Budget, Share, Sorter, Spool};
-use crate::error::bail;
+use crate::error::{bail, error};
 use crate::pause::pause;
 use crate::storage::{Entry, FileSet, NULL_FOLDER, Object, Pipe, Store};
 use crate::types::is_same_name;
 
 const COMPRESSED: [&str; 6] = ["gz", "gzip", "bz2", "xz", "zst", "zstd"];
-const EXTENSIONS: [(&str, Option<Format>); 12] = [
-    ("csv", Some(Format::Csv)),
-    ("tsv", Some(Format::Csv)),
-    ("tab", Some(Format::Csv)),
-    ("json", Some(Format::Json)),
-    ("jsonl", Some(Format::Json)),
-    ("ndjson", Some(Format::Json)),
-    ("parquet", Some(Format::Parquet)),
-    ("pq", Some(Format::Parquet)),
-    ("arrow", None),
-    ("arrows", None),
-    ("feather", None),
-    ("ipc", None),
-];
 const LISTED_AT_ONCE: usize = 512;
 
 /// Files in the order of their paths. The list spills.
@@ -56,11 +42,10 @@ pub(super) struct File {
 
 impl Files {
     pub(crate) async fn list(set: FileSet, location: &str, budget: &Budget) -> Result<Self> {
-        let fields = [("path", DataType::Utf8), ("size", DataType::UInt64)];
-        let schema =
-            Arc::new(Schema::new(fields.map(|(n, kind)| Field::new(n, kind, false)).to_vec()));
+        let path = Field::new("path", DataType::Utf8, false);
+        let schema = Arc::new(Schema::new(vec![path, Field::new("size", DataType::UInt64, false)]));
         let mut sorter = Sorter::try_new(budget, budget.share(Share::KeySort), &schema, vec![0])?;
-        let entries = set.entries_to_read(|path| extension(path).is_some()).await?;
+        let entries = set.entries_to_read(|path| format_by_extension(path).is_some()).await?;
         let mut entries = entries.chunks(LISTED_AT_ONCE).map(Result::from_iter);
         let (mut bytes, mut largest) = (0, 0);
         while let Some::<Vec<Entry>>(found) = entries.try_next().await? {
@@ -132,7 +117,7 @@ impl Files {
 impl File {
     /// The format that the file's extension suggests.
     pub(super) fn format(&self) -> Option<Format> {
-        extension(&self.name).and_then(|(_, format)| format)
+        format_by_extension(&self.name).flatten()
     }
 
     /// The file's name and a line number, for error messages.
@@ -140,25 +125,46 @@ impl File {
         fmt::from_fn(move |f| write!(f, "'{}', line {line}", self.name))
     }
 
+    /// The error for a failed read. An error that the object store has already explained is kept.
+    pub(super) fn unreadable(&self, cause: io::Error) -> DataFusionError {
+        let name = &self.name;
+        match cause.downcast::<DataFusionError>() {
+            Ok(error) => error,
+            Err(cause) if cause.raw_os_error().is_some() => {
+                error!(Storage, "cannot read '{name}': {cause}")
+            }
+            Err(cause) => error!(
+                InvalidInput,
+                "cannot read '{name}', which may be damaged or cut short: {cause}"
+            ),
+        }
+    }
+
     /// Adds the file's partition columns to `rows`. A CSV file's own column of that name wins, as
     /// does a JSON row's own value.
     pub(super) fn add_partition<'a>(&'a self, rows: &mut TextRows<'a>, is_json: bool) {
         for (name, text) in &self.partition {
-            let known = rows.columns.iter().position(|(own, _)| is_same_name(own, name));
+            let known = rows.columns.iter().position(|(column, _)| is_same_name(column, name));
             rows.columns.extend(known.is_none().then_some((&**name, vec![])));
             if !["", NULL_FOLDER].contains(&&**text) && (known.is_none() || is_json) {
                 let at = known.unwrap_or(rows.columns.len() - 1);
                 let value = |row| Value { text, row, kind: ValueKind::Field };
                 let mut all = Vec::from_iter((0..rows.count as u32).map(value));
-                rows.columns[at].1.iter().for_each(|own| all[own.row as usize] = *own);
+                rows.columns[at].1.iter().for_each(|given| all[given.row as usize] = *given);
                 rows.columns[at].1 = all;
             }
         }
     }
 }
 
-fn extension(path: &str) -> Option<(&'static str, Option<Format>)> {
+/// `None` for an unknown extension. Arrow's give `Some(None)`, as its formats are told by content.
+fn format_by_extension(path: &str) -> Option<Option<Format>> {
     let mut endings = path.rsplit('.').take(path.matches('.').count()).map(str::to_ascii_lowercase);
-    let ending = endings.find(|ending| !COMPRESSED.contains(&ending.as_str()))?;
-    EXTENSIONS.into_iter().find(|(own, _)| *own == ending)
+    match endings.find(|ending| !COMPRESSED.contains(&ending.as_str()))?.as_str() {
+        "csv" | "tsv" | "tab" => Some(Some(Format::Csv)),
+        "json" | "jsonl" | "ndjson" => Some(Some(Format::Json)),
+        "parquet" | "pq" => Some(Some(Format::Parquet)),
+        "arrow" | "arrows" | "feather" | "ipc" => Some(None),
+        _ => None,
+    }
 }

@@ -7,7 +7,7 @@ use super::moment::MomentReading;
 use super::number::{Number, NumberReading, PlainNumber, not_finite};
 use super::options::{DateOrder, ReadOptions};
 use super::text::json;
-use super::value::{Positions, Value, ValueError, ValueKind, ValueResult};
+use super::value::{Positions, Value, ValueError, ValueKind, ValueResult, reserve_column};
 
 /// Objects with more distinct keys than this in total stay JSON text, and do not become structs.
 const MAX_FIELDS: usize = 500;
@@ -15,8 +15,6 @@ const MAX_FIELDS: usize = 500;
 const MAX_DEPTH: usize = 20;
 /// Programs print a double with at most this many significant digits.
 const MAX_DOUBLE_DIGITS: usize = 17;
-/// The approximate memory needed to track one column or field, apart from its name.
-pub(super) const GUESS_BYTES: usize = 512;
 /// How many items of JSON arrays are examined in one batch.
 const ITEMS_AT_ONCE: usize = 4096;
 
@@ -46,13 +44,8 @@ pub(super) struct GuessContext<'a> {
     pub options: &'a ReadOptions,
     pub arena: &'a Bump,
     pub evidence: &'a mut Evidence,
+    /// The bytes that are left for keeping track of columns and fields.
     pub room: &'a mut usize,
-}
-
-/// Takes the bytes for keeping track of one more column or field out of `room`.
-pub(super) fn make_room(room: &mut usize, name: &str) -> ValueResult {
-    let left = room.checked_sub(GUESS_BYTES + 3 * name.len());
-    left.map(|left| *room = left).ok_or_else(|| ValueError::too_many_columns(0))
 }
 
 /// The type inferred from a column's values so far. Seeing a value again never changes a guess.
@@ -105,9 +98,9 @@ impl Guess {
         context: &mut GuessContext<'a>,
     ) -> ValueResult {
         let mut filled = values.iter().filter(|value| !value.is_blank()).peekable();
-        let is_boolean = |own: &Value| {
-            own.kind != ValueKind::Text
-                && ["true", "false"].iter().any(|word| word.eq_ignore_ascii_case(own.text.trim()))
+        let is_boolean = |value: &Value| {
+            value.kind != ValueKind::Text
+                && ["true", "false"].iter().any(|word| word.eq_ignore_ascii_case(value.text.trim()))
         };
         if let (Self::NoValues, Some(first)) = (&self, filled.peek()) {
             *self = match first.kind {
@@ -146,7 +139,7 @@ impl Guess {
                 for (name, values) in found.columns {
                     let at = positions.find(name).unwrap_or(fields.len());
                     if at == fields.len() {
-                        make_room(context.room, name)?;
+                        reserve_column(context.room, name)?;
                         positions.insert(name, at);
                         fields.push((name.to_owned(), Self::NoValues));
                     }

@@ -1,11 +1,10 @@
 //! A blocking reader of a file's decompressed bytes.
 
-use std::io;
-use std::io::{BufRead, BufReader, Cursor, Read};
+use std::io::{self, BufRead, BufReader, Cursor, Read};
 
 use bytes::{Buf, Bytes};
 use datafusion::datasource::file_format::file_compression_type::FileCompressionType;
-use datafusion::error::{DataFusionError, Result};
+use datafusion::error::Result;
 use futures::TryStreamExt;
 use tokio::runtime::Handle;
 
@@ -88,23 +87,6 @@ impl Input {
         let bytes =
             Read::chain(Cursor::new(start.clone()), BufReader::with_capacity(CHUNK_BYTES, bytes));
         Ok(Self { bytes: Box::new(bytes), start, is_seekable })
-    }
-}
-
-impl File {
-    /// The error for a failed read. An error that the object store has already explained is kept.
-    pub(super) fn unreadable(&self, cause: io::Error) -> DataFusionError {
-        let name = &self.name;
-        match cause.downcast::<DataFusionError>() {
-            Ok(error) => error,
-            Err(cause) if cause.raw_os_error().is_some() => {
-                error!(Storage, "cannot read '{name}': {cause}")
-            }
-            Err(cause) => error!(
-                InvalidInput,
-                "cannot read '{name}', which may be damaged or cut short: {cause}"
-            ),
-        }
     }
 }
 

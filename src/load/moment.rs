@@ -36,31 +36,29 @@ pub(super) enum MomentReading {
 
 impl MomentReading {
     pub(super) fn of(text: &str, options: &ReadOptions) -> Option<Self> {
-        let any = |formats: &[&str]| formats.iter().find_map(|format| Moment::read(text, format));
+        let read = |format: &str| Moment::read(text, format);
         // Each list of numeric formats has one for each separator.
         let separator = text.bytes().skip(1).find(|byte| !byte.is_ascii_digit()).unwrap_or(0);
-        let fitting = |formats: &'static [&str]| {
-            formats
-                .iter()
-                .find(|own| own.as_bytes()[2] == separator)
-                .map_or(&[][..], std::slice::from_ref)
+        let read_numeric = |formats: [&str; 3]| {
+            formats.into_iter().find(|format| format.as_bytes()[2] == separator).and_then(read)
         };
         // Refuse short years: two digits could be the day, and do not mean the first century.
-        let any_recent = |formats: &[&str]| any(formats).filter(|moment| moment.at.year() >= 1000);
-        if let Some(moment) = any_recent(options.date_format.as_deref().as_slice()) {
+        let is_recent = |moment: &Moment| moment.at.year() >= 1000;
+        if let Some(moment) = options.date_format.as_deref().and_then(read).filter(is_recent) {
             return Some(Self::Plain(moment));
         }
         let unsigned = text.strip_prefix(['+', '-']).unwrap_or(text);
         if unsigned.bytes().take_while(u8::is_ascii_digit).count() >= 4 {
-            return Moment::iso(text).or_else(|| any(fitting(&YEAR_FIRST))).map(Self::Plain);
+            return Moment::iso(text).or_else(|| read_numeric(YEAR_FIRST)).map(Self::Plain);
         }
         // Dates with dots put the day first in every locale.
         let given = options.date_order.or((separator == b'.').then_some(DateOrder::DayFirst));
         let in_order = |order, formats| {
-            given.is_none_or(|own| own == order).then(|| any_recent(fitting(formats)))?
+            let is_allowed = given.is_none_or(|only| only == order);
+            is_allowed.then(|| read_numeric(formats))?.filter(is_recent)
         };
-        let day_first = in_order(DateOrder::DayFirst, &DAY_FIRST);
-        match (day_first, in_order(DateOrder::MonthFirst, &MONTH_FIRST)) {
+        let day_first = in_order(DateOrder::DayFirst, DAY_FIRST);
+        match (day_first, in_order(DateOrder::MonthFirst, MONTH_FIRST)) {
             (Some(moment), Some(other)) if moment == other => Some(Self::Plain(moment)),
             (Some(day_first), Some(month_first)) => Some(Self::Either { day_first, month_first }),
             (Some(moment), None) | (None, Some(moment)) if given.is_some() => {
@@ -68,7 +66,9 @@ impl MomentReading {
             }
             (Some(moment), None) => Some(Self::Only(DateOrder::DayFirst, moment)),
             (None, Some(moment)) => Some(Self::Only(DateOrder::MonthFirst, moment)),
-            (None, None) => any_recent(&NAMED_MONTH).map(Self::Plain),
+            (None, None) => {
+                NAMED_MONTH.into_iter().find_map(read).filter(is_recent).map(Self::Plain)
+            }
         }
     }
 }
@@ -100,15 +100,13 @@ impl Moment {
         if let Some(day) = iso_days(text).and_then(NaiveDate::from_epoch_days) {
             return Some(Self { at: day.and_time(NaiveTime::MIN), has_time: false, offset: None });
         }
-        let (at, offset) = match text
-            .get(19..)?
-            .trim_start_matches(|own: char| own.is_ascii_digit() || own == '.')
-        {
+        let zone = text.get(19..)?.trim_start_matches(|c: char| c.is_ascii_digit() || c == '.');
+        let (at, offset) = match zone {
             "" if text.as_bytes()[13] == b':' && text.as_bytes()[16] == b':' => {
                 (string_to_datetime(&Utc, text).ok()?.naive_utc(), None)
             }
             _ => DateTime::parse_from_rfc3339(text)
-                .map(|own| (own.naive_utc(), Some(own.naive_local() - own.naive_utc())))
+                .map(|time| (time.naive_utc(), Some(time.naive_local() - time.naive_utc())))
                 .ok()?,
         };
         Some(Self { at, has_time: true, offset })
@@ -133,15 +131,12 @@ impl Moment {
         let has_time = parsed.hour_mod_12().is_some();
         let time = if has_time { parsed.to_naive_time().ok()? } else { NaiveTime::MIN };
         let offset = parsed.offset().map(|seconds| TimeDelta::seconds(seconds.into()));
-        let at = parsed
-            .to_naive_date()
-            .ok()?
-            .and_time(time)
-            .checked_sub_signed(offset.unwrap_or_default())?;
-        Some(Self { at, has_time, offset })
+        let local = parsed.to_naive_date().ok()?.and_time(time);
+        Some(Self { at: local.checked_sub_signed(offset.unwrap_or_default())?, has_time, offset })
     }
 }
 
+/// Parses the start of `text`. Returns `before` with the fields found, and the rest of the text.
 fn parse<'a>(before: &Parsed, text: &'a str, format: &str) -> Option<(Parsed, &'a str)> {
     let mut parsed = before.clone();
     let rest = parse_and_remainder(&mut parsed, text, StrftimeItems::new(format)).ok()?;

@@ -95,7 +95,8 @@ impl<'a> NumberReading<'a> {
         let Some(mark) = text.bytes().find(|byte| b".,".contains(byte)).map(char::from) else {
             return Number::read(text, '.').map(Self::Plain);
         };
-        let with = |mark| Number::read(text, mark).filter(|_| given.is_none_or(|own| own == mark));
+        let with =
+            |mark| Number::read(text, mark).filter(|_| given.is_none_or(|only| only == mark));
         match (with('.'), with(',')) {
             (Some(_), Some(_)) => Some(Self::Either(mark)),
             (Some(number), None) => Some(Self::Only('.', number)),
@@ -117,21 +118,21 @@ impl<'a> Number<'a> {
             return None;
         }
         let grouper = whole.chars().find(|c| !c.is_ascii_digit());
-        let mut own = Cow::Borrowed(text);
+        let mut normalized = Cow::Borrowed(text);
         if let Some(grouper) = grouper {
             let mut groups = whole.split(grouper);
             let is_first = |first: &str| (1..=3).contains(&first.len()) && !first.starts_with('0');
             let is_grouped = (GROUPERS.contains(&grouper) || ['.', ','].contains(&grouper))
                 && groups.next().is_some_and(is_first)
                 && groups.all(|group| group.len() == 3 && is_digits(group));
-            own = is_grouped.then(|| text.replace(grouper, ""))?.into();
+            normalized = is_grouped.then(|| text.replace(grouper, ""))?.into();
         }
         if mark == ',' {
-            own = own.replace(',', ".").into();
+            normalized = normalized.replace(',', ".").into();
         }
         let is_whole = fraction.is_empty();
         Some(Self {
-            text: own,
+            text: normalized,
             whole: whole.trim_start_matches('0').bytes().filter(u8::is_ascii_digit).count(),
             scale: fraction.len(),
             has_exponent: exponent.is_some(),
@@ -167,9 +168,9 @@ impl<'a> Number<'a> {
         let significant = |text: &str| {
             digits_of(text.split(['e', 'E']).next().unwrap_or(text)).trim_matches('0').to_owned()
         };
-        let own = significant(&self.text);
-        match self.parse::<f64>().filter(|&double| double.is_normal() || own.is_empty()) {
-            Some(double) => (significant(&format!("{double:e}")) != own).then_some(own.len()),
+        let digits = significant(&self.text);
+        match self.parse::<f64>().filter(|&double| double.is_normal() || digits.is_empty()) {
+            Some(double) => (significant(&format!("{double:e}")) != digits).then_some(digits.len()),
             None => Some(usize::MAX),
         }
     }

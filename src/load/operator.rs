@@ -12,7 +12,6 @@ use futures::TryStreamExt;
 use super::convert::{Converter, VALUE_BYTES};
 use super::files::File;
 use super::pieces::{FileSource, Piece, PieceReader, ReadExtent};
-use super::seen::max_columns;
 use super::survey::Survey;
 use super::text::{BlockCursor, TextBlock};
 use super::value::{Positions, TextRows, ValueError, ValueResult};
@@ -40,9 +39,9 @@ pub(crate) struct LoadExec {
 
 impl LoadExec {
     async fn run(self: Arc<Self>, budget: Budget, meter: Meter, output: Emitter) -> Result<()> {
-        let (this, own) = (Arc::clone(&self), budget.clone());
+        let (this, task_budget) = (Arc::clone(&self), budget.clone());
         let start = Box::new(move |file: Arc<File>, piece: Piece| {
-            let (this, budget) = (Arc::clone(&this), own.clone());
+            let (this, budget) = (Arc::clone(&this), task_budget.clone());
             spawn(1, |output| async move {
                 let _memory = budget.hold("Weir load", piece.working_bytes());
                 match piece {
@@ -54,10 +53,10 @@ impl LoadExec {
                 }
             })
         });
-        let extent =
-            ReadExtent::Rows(Positions::of(self.schema.fields().iter().map(|own| own.name())));
-        let reader =
-            PieceReader { source: Arc::clone(&self.survey.source), extent, budget, meter, start };
+        let names = self.schema.fields().iter().map(|field| field.name());
+        let extent = ReadExtent::Rows(Positions::of(names));
+        let source = Arc::clone(&self.survey.source);
+        let reader = PieceReader { source, extent, budget, meter, start };
         let mut pieces = reader.read(&self.survey.source.files);
         while let Some(batches) = pieces.try_next().await? {
             output.forward(batches).await?;
@@ -95,13 +94,12 @@ impl LoadExec {
         budget: &Budget,
     ) -> Result<Option<RecordBatch>> {
         let (options, arena, mut next) = (&self.survey.source.options, Bump::new(), cursor.clone());
-        let room = if max_rows > 1 {
-            4 * budget.batch_bytes()
-        } else {
-            3 * budget.allowance(InputLimit::Row)
+        let room = match max_rows {
+            2.. => 4 * budget.batch_bytes(),
+            _ => 3 * budget.allowance(InputLimit::Row),
         };
         let mut converter = Converter::new(options, &arena, room);
-        let rows = next.next(file, (max_rows, max_columns(budget)), options, &arena);
+        let rows = next.next(file, max_rows, options, &arena);
         let places = next.lines().map(|line| file.line(line).to_string());
         match rows.and_then(|rows| Ok((self.columns(&rows, &mut converter, places)?, rows.count))) {
             Err(_) if converter.room.is_none() && max_rows > 1 => Ok(None),
@@ -113,6 +111,8 @@ impl LoadExec {
         }
     }
 
+    /// Converts `rows` to the output's columns, and checks them against the sample if there is one.
+    /// `places` gives each row's [`ROW_LOCATION`].
     fn columns<'a>(
         &'a self,
         rows: &TextRows<'a>,
@@ -148,7 +148,7 @@ impl LoadExec {
             Ok(array)
         };
         let fields = self.schema.fields().iter();
-        fields.map(|own| column(own).map_err(|fault| fault.inside(own.name()))).collect()
+        fields.map(|field| column(field).map_err(|fault| fault.inside(field.name()))).collect()
     }
 
     /// Converts a Parquet or Arrow batch. A column that the file lacks gets its partition value, or
@@ -161,19 +161,18 @@ impl LoadExec {
         file.add_partition(&mut rows, false);
         let columns =
             self.columns(&rows, &mut Converter::new(options, &arena, usize::MAX), (0..).map(place));
-        let (mut columns, found) =
-            (columns.map_err(at_fault)?, Positions::of(stored.iter().map(|field| field.name())));
+        let mut columns = columns.map_err(at_fault)?;
+        let found = Positions::of(stored.iter().map(|field| field.name()));
         for (column, field) in columns.iter_mut().zip(self.schema.fields()) {
-            let Some(values) = found.find(field.name()).map(|at| typed.column(at)) else {
-                continue;
-            };
+            let Some(at) = found.find(field.name()) else { continue };
+            let values = typed.column(at);
             let convert =
                 |values: &ArrayRef| convert_array(values, field.data_type(), &options.zone);
             *column = convert(values).map_err(|cause| {
                 // A slice of lists would keep the items of the other rows.
                 let one = |row| take(values, &UInt32Array::from(vec![row]), None);
                 let row = (0..values.len() as u32)
-                    .find(|&row| one(row).is_ok_and(|own| convert(&own).is_err()));
+                    .find(|&row| one(row).is_ok_and(|value| convert(&value).is_err()));
                 let fault = ValueError::new(row.unwrap_or(0), cause.strip_backtrace());
                 at_fault(fault.inside(field.name()))
             })?;
@@ -191,8 +190,8 @@ impl Operator for LoadExec {
 
     fn start(self: Arc<Self>, run: Run) -> Result<Vec<Batches>> {
         let (meter, limit) = (run.meter("load", &self.survey.source.location), self.limit);
-        let own = meter.clone();
-        let rows = produce(move |output| self.run(run.budget, own, output));
+        let reading = meter.clone();
+        let rows = produce(move |output| self.run(run.budget, reading, output));
         Ok(vec![meter.counting(limited(rows, limit), Meter::add_rows)])
     }
 

@@ -102,14 +102,16 @@ impl<T: Send + 'static> PieceReader<T> {
             permit.send(start(Arc::clone(&file), piece));
             Ok(())
         };
-        let (watcher, own) = (sender.clone(), meter.clone());
+        let (watcher, progress) = (sender.clone(), meter.clone());
         let input = Input::open(&file, move |bytes| {
-            own.advance(0, bytes as u64);
+            progress.advance(0, bytes as u64);
             !watcher.is_closed()
         })?;
         if let Some(format) = typed::format_of(&input, options.format.or(file.format())) {
-            let read_in_order = typed::read(format, input, &file, self, send)?;
-            meter.advance(1, if read_in_order { 0 } else { file.size });
+            let wanted = if let ReadExtent::Rows(names) = extent { Some(names) } else { None };
+            let send = |rows, first| send(Piece::Typed(rows, first));
+            let is_metered = typed::read(format, input, &file, wanted, options, budget, send)?;
+            meter.advance(1, if is_metered { 0 } else { file.size });
             return Ok(());
         }
         let mut left = if let ReadExtent::Survey(bytes) = extent { *bytes } else { usize::MAX };

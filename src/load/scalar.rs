@@ -14,8 +14,7 @@ use datafusion::arrow::datatypes::{
 };
 
 use super::convert::{Converter, nulls};
-use super::moment;
-use super::moment::{Moment, MomentReading};
+use super::moment::{Moment, MomentReading, iso_days};
 use super::number::{Number, NumberReading, PlainNumber, not_finite};
 use super::options::DateOrder;
 use super::value::{Value, ValueError, ValueKind, ValueResult};
@@ -75,7 +74,7 @@ impl<'a> Converter<'a> {
             }
             Date32 => self.primitives::<Date32Type>(
                 column,
-                |value| moment::iso_days(value.text).filter(|_| is_iso),
+                |value| iso_days(value.text).filter(|_| is_iso),
                 |this, value| Ok(this.moment(value)?.and_then(count).map(|days| days as i32)),
             )?,
             Timestamp(_, zone) => {
@@ -89,7 +88,7 @@ impl<'a> Converter<'a> {
             }
             Binary | BinaryView => {
                 let mut bytes = vec![None; rows];
-                for value in values.iter().filter(|own| own.text.is_empty() || !own.is_blank()) {
+                for value in values.iter().filter(|v| v.text.is_empty() || !v.is_blank()) {
                     // PostgreSQL writes `bytea` with this prefix.
                     let decoded = hex::decode(value.text.trim().trim_start_matches("\\x"));
                     bytes[value.row as usize] = Some(decoded.map_err(|_| self.fault(value, kind))?);
@@ -100,9 +99,9 @@ impl<'a> Converter<'a> {
         };
         // The cast turns a value that does not fit into null, which is then reported as an error.
         let exact = cast(&array, kind).unwrap_or_else(|_| new_null_array(kind, rows));
-        let nulls = exact.logical_nulls().filter(|own| own.null_count() > array.null_count());
+        let nulls = exact.logical_nulls().filter(|nulls| nulls.null_count() > array.null_count());
         let lost = nulls.and_then(|nulls| {
-            values.iter().find(|own| nulls.is_null(own.row as usize) && !own.is_blank())
+            values.iter().find(|value| nulls.is_null(value.row as usize) && !value.is_blank())
         });
         lost.map_or(Ok(exact), |value| Err(self.fault(value, kind)))
     }
@@ -129,6 +128,7 @@ impl<'a> Converter<'a> {
         Ok(Arc::new(if kind.is_decimal() { array.with_data_type(kind.clone()) } else { array }))
     }
 
+    /// The error for a value that is not of the type `kind`.
     fn fault(&self, value: &Value, kind: &DataType) -> Box<ValueError> {
         let spelling = match kind {
             _ if kind.is_temporal() => "date_format if it is spelt another way, ",
@@ -149,7 +149,8 @@ impl<'a> Converter<'a> {
             None => None,
             Some(NumberReading::Plain(number) | NumberReading::Only(_, number)) => Some(number),
             Some(NumberReading::Either(mark)) => {
-                let is_settled = |&own: &char| own == mark || self.spelling.is_decimal_known;
+                let is_settled =
+                    |&likelier: &char| likelier == mark || self.spelling.is_decimal_known;
                 let cause = format_args!(
                     "in {value}, '{mark}' may separate thousands or begin a fraction; give read_csv \
                      or read_json the option decimal => '.' or decimal => ','"
@@ -168,33 +169,28 @@ impl<'a> Converter<'a> {
         &self,
         value: &Value,
     ) -> ValueResult<Option<T>> {
-        let finite = self
-            .number(value)?
-            .and_then(|own| own.parse())
-            .filter(|&own: &T| own.into().is_finite());
+        let parsed = self.number(value)?.and_then(|number| number.parse());
+        let finite = parsed.filter(|&float: &T| float.into().is_finite());
         Ok(finite.or_else(|| not_finite(value.text.trim())))
     }
 
     fn moment(&self, value: &Value) -> ValueResult<Option<Moment>> {
-        let text = value.text.trim();
+        let (text, date_order) = (value.text.trim(), self.spelling.date_order);
         Ok(match MomentReading::of(text, self.options) {
             None => Moment::read(text, "%Y%m%d").filter(|_| text.len() == 8),
-            Some(MomentReading::Plain(own) | MomentReading::Only(_, own)) => Some(own),
-            Some(MomentReading::Either { day_first, month_first }) => {
-                if let Some(order) = self.spelling.date_order {
-                    return Ok(Some(if order == DateOrder::DayFirst {
-                        day_first
-                    } else {
-                        month_first
-                    }));
+            Some(MomentReading::Plain(moment) | MomentReading::Only(_, moment)) => Some(moment),
+            Some(MomentReading::Either { day_first, month_first }) => match date_order {
+                Some(DateOrder::DayFirst) => Some(day_first),
+                Some(DateOrder::MonthFirst) => Some(month_first),
+                None => {
+                    let [one, other] = [day_first.at, month_first.at].map(|at| at.format("%-d %B"));
+                    let cause = format_args!(
+                        "{value} is ambiguous: it may be {one} or {other}; give read_csv or read_json \
+                         the option date_order => 'dmy' or date_order => 'mdy'"
+                    );
+                    return Err(ValueError::new(value.row, cause));
                 }
-                let [one, other] = [day_first, month_first].map(|own| own.at.format("%-d %B"));
-                let cause = format_args!(
-                    "{value} is ambiguous: it may be {one} or {other}; give read_csv or read_json \
-                     the option date_order => 'dmy' or date_order => 'mdy'"
-                );
-                return Err(ValueError::new(value.row, cause));
-            }
+            },
         })
     }
 }

@@ -5,12 +5,12 @@ use datafusion::arrow::datatypes::{DataType, Fields};
 use datafusion::error::Result;
 
 use super::files::File;
-use super::guess::{Evidence, GUESS_BYTES, Guess, GuessContext, Spelling, make_room};
+use super::guess::{Evidence, Guess, GuessContext, Spelling};
 use super::options::{DateOrder, ReadOptions};
 use super::pieces::Piece;
 use super::types::union;
-use super::value::{Positions, TextRows, ValueError, ValueResult};
-use crate::engine::memory::{Budget, InputLimit, batch};
+use super::value::{Positions, TextRows, ValueError, ValueResult, reserve_column};
+use crate::engine::memory::batch;
 use crate::error::{bail, nearest};
 
 /// The columns found so far. Seeing a piece a second time never changes them.
@@ -42,16 +42,14 @@ impl SeenColumns {
         file: &File,
         piece: &Piece,
         options: &ReadOptions,
-        budget: &Budget,
     ) -> Result<Option<usize>> {
         let block = match piece {
             Piece::Unread => return Ok(None),
             Piece::Text(block) => block,
             Piece::Typed(rows, _) => {
-                let seen = self.see_types(rows.schema_ref().fields(), file, options);
-                return seen
-                    .map(|()| Some(0))
-                    .map_err(|fault| fault.at(format_args!("'{}'", file.name)));
+                self.see_types(rows.schema_ref().fields(), file, options)
+                    .map_err(|fault| fault.at(format_args!("'{}'", file.name)))?;
+                return Ok(Some(0));
             }
         };
         if let Some(layout) = &block.layout {
@@ -72,10 +70,9 @@ impl SeenColumns {
         }
         let (mut cursor, mut count) = (block.cursor(), 0);
         loop {
-            let (arena, most) = (Bump::new(), (batch::MAX_ROWS, max_columns(budget)));
-            let seen = cursor
-                .next(file, most, options, &arena)
-                .and_then(|rows| self.see_rows(&rows, options, &arena));
+            let arena = Bump::new();
+            let rows = cursor.next(file, batch::MAX_ROWS, options, &arena);
+            let seen = rows.and_then(|rows| self.see_rows(&rows, options, &arena));
             count += seen.map_err(|fault| fault.at(file.line(cursor.line(fault.row))))?;
             if cursor.is_done() {
                 return Ok(Some(count));
@@ -91,11 +88,9 @@ impl SeenColumns {
     ) -> ValueResult<usize> {
         for (name, values) in &rows.columns {
             let at = self.position(name, options)?;
-            let (SeenColumn { guess, evidence, .. }, room) =
-                (&mut self.columns[at], &mut self.room);
-            guess
-                .see(values, 0, &mut GuessContext { options, arena, evidence, room })
-                .map_err(|own| own.inside(name))?;
+            let SeenColumn { guess, evidence, .. } = &mut self.columns[at];
+            let mut context = GuessContext { options, arena, evidence, room: &mut self.room };
+            guess.see(values, 0, &mut context).map_err(|fault| fault.inside(name))?;
         }
         Ok(rows.count)
     }
@@ -104,14 +99,14 @@ impl SeenColumns {
         let mut rows = TextRows::of_nulls(fields, 1);
         let mut positions = hashbrown::HashSet::new();
         for field in fields {
-            let (name, own) = (field.name(), field.data_type());
+            let (name, kind) = (field.name(), field.data_type());
             let at = self.position(name, options)?;
             let known = &mut self.columns[at].stored;
             let cause = format!(
-                "it is {own}, and {known} in an earlier file; load them apart, or give read_parquet \
+                "it is {kind}, and {known} in an earlier file; load them apart, or give read_parquet \
                  the option types"
             );
-            let both = union(known, own).or_else(|| options.type_of(name).cloned());
+            let both = union(known, kind).or_else(|| options.type_of(name).cloned());
             *known = both.ok_or_else(|| ValueError::new(0, cause).inside(name))?;
             if !positions.insert(at) {
                 return Err(ValueError::twice(0).inside(name));
@@ -125,7 +120,7 @@ impl SeenColumns {
         if let Some(at) = self.positions.find(name) {
             return Ok(at);
         }
-        make_room(&mut self.room, name)?;
+        reserve_column(&mut self.room, name)?;
         let is_text = options.type_of(name).map_or(options.is_all_text, DataType::is_string);
         let guess = if is_text { Guess::Text } else { Guess::NoValues };
         self.positions.insert(name, self.columns.len());
@@ -192,9 +187,4 @@ impl SeenColumns {
         };
         Spelling { decimal, is_decimal_known, has_shown_point: own.point, date_order }
     }
-}
-
-/// How many columns a file may have.
-pub(super) fn max_columns(budget: &Budget) -> usize {
-    budget.allowance(InputLimit::Footer) / GUESS_BYTES
 }

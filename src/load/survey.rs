@@ -97,17 +97,15 @@ impl Survey {
         let (mut later, mut after, mut room) = (guess.clone(), *before, self.seen.room);
         let (options, evidence) = (&self.source.options, &mut after);
         later.see(values, 0, &mut GuessContext { options, arena, evidence, room: &mut room })?;
-        let [guessed, found] = [guess, &later].map(|own| own.data_type(&self.spellings[column]));
+        let [guessed, found] = [guess, &later].map(|it| it.data_type(&self.spellings[column]));
         // A column or field that had no values is text, unless the statement has said otherwise.
         let as_text = null_as_text(&guessed);
         let is_same_type = guessed == found
             || read_as.is_none_or(|kind| {
                 as_text == null_as_text(&found) && (*kind == as_text || kind.is_string())
             });
-        match is_same_type && after == *before && !later.is_ambiguous(after) {
-            true => Ok(()),
-            false => Err(ValueError::unlike_sample()),
-        }
+        let is_confirmed = is_same_type && after == *before && !later.is_ambiguous(after);
+        if is_confirmed { Ok(()) } else { Err(ValueError::unlike_sample()) }
     }
 
     /// Whether the sample had no value of a column.
@@ -136,7 +134,7 @@ async fn see_files(
             let _memory = budget.hold("Weir survey", piece.working_bytes());
             let before = Arc::clone(&seen.lock());
             let mut after = SeenColumns::clone(&before);
-            let rows = after.see(&file, &piece, &source.options, &budget);
+            let rows = after.see(&file, &piece, &source.options);
             Ok((rows.ok().filter(|_| after == *before), file, piece))
         })
     });
@@ -149,7 +147,7 @@ async fn see_files(
             (Some(count), ..) => count,
             (None, file, piece) => {
                 let mut after = SeenColumns::clone(&seen.lock());
-                let count = after.see(&file, &piece, &source.options, budget)?;
+                let count = after.see(&file, &piece, &source.options)?;
                 *seen.lock() = Arc::new(after);
                 count
             }

@@ -34,6 +34,11 @@ impl FileTable {
         LoadExec { survey, schema, needs_guess, limit }.over(vec![])
     }
 
+    /// Whether both are the same relation of a statement, perhaps with different types.
+    pub(crate) fn is_same(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.survey, &other.survey)
+    }
+
     /// The `FileTable` that `plan` scans, if `plan` is a scan of one.
     pub(crate) fn scanned_by(plan: &LogicalPlan) -> Option<Self> {
         let LogicalPlan::TableScan(scan) = plan else { return None };

@@ -8,14 +8,15 @@ use datafusion::arrow::datatypes::{DataType, Field, FieldRef, Fields, Schema};
 use datafusion::error::Result;
 use datafusion::parquet::arrow::parquet_to_arrow_schema;
 use futures::TryStreamExt;
+use itertools::Itertools;
 use tokio::runtime::Handle;
 
 use super::files::File;
 use super::input::Input;
-use super::options::Format;
-use super::pieces::{Piece, PieceReader, ReadExtent};
-use super::types::{map_leaves, merge};
-use crate::engine::memory::{AdaptiveSlicer, RawSpillFile, batch};
+use super::options::{Format, ReadOptions};
+use super::types::{merge, plain_type};
+use super::value::Positions;
+use crate::engine::memory::{AdaptiveSlicer, Budget, RawSpillFile, batch};
 use crate::error::bail;
 use crate::storage::{ArrowFile, ArrowStream, Object, ParquetFile};
 
@@ -43,13 +44,16 @@ pub(super) fn format_of(input: &Input, named: Option<Format>) -> Option<TypedFor
 
 type BatchIterator<'a> = Box<dyn FnMut() -> Result<Option<RecordBatch>> + 'a>;
 
-/// Sends a file's schema or its rows, in plain layouts. Says whether it read them from `input`.
-pub(super) fn read<T>(
+/// Sends the `wanted` columns in plain layouts, with the number of each batch's first row. With no
+/// `wanted`, sends the whole schema as one empty batch. Returns whether it read from `input`.
+pub(super) fn read(
     format: TypedFormat,
     mut input: Input,
     file: &File,
-    PieceReader { source, extent, budget, .. }: &PieceReader<T>,
-    send: impl Fn(Piece) -> Result<()>,
+    wanted: Option<&Positions>,
+    options: &ReadOptions,
+    budget: &Budget,
+    send: impl Fn(RecordBatch, u64) -> Result<()>,
 ) -> Result<bool> {
     let (runtime, name) = (&Handle::current(), &file.name);
     let needs_copy = !input.is_seekable && format != TypedFormat::ArrowStream;
@@ -60,26 +64,23 @@ pub(super) fn read<T>(
         Some(copy) => (Object::Local(copy.path.clone()), copy.bytes),
         None => (file.object.clone(), file.size),
     };
-    let is_wanted =
-        |name: &str| matches!(extent, ReadExtent::Rows(own) if own.find(name).is_some());
+    let is_wanted = |name: &str| wanted.is_some_and(|names| names.find(name).is_some());
 
     let (fields, mut next): (Fields, BatchIterator) = match format {
         TypedFormat::Parquet => {
             let parquet =
                 Arc::new(runtime.block_on(ParquetFile::open(object, Some(size), budget))?);
-            let (stored, groups) =
-                (parquet.fields(|_| false)?, 0..parquet.metadata().num_row_groups());
+            let stored = parquet.fields(|_| false)?;
+            let groups = 0..parquet.metadata().num_row_groups();
             let mut batches =
                 Arc::clone(&parquet).read_columns(&stored, &is_wanted, groups.collect(), budget)?;
-            (
-                with_arrow_meanings(stored, &parquet),
-                Box::new(move || runtime.block_on(batches.try_next())),
-            )
+            let next = move || runtime.block_on(batches.try_next());
+            (with_arrow_meanings(stored, &parquet), Box::new(next))
         }
         TypedFormat::Arrow => {
             let schema = runtime.block_on(ArrowFile::schema(&object, size, budget))?;
-            let wanted = (0..schema.fields.len()).filter(|&at| is_wanted(schema.field(at).name()));
-            let columns = Vec::from_iter(wanted);
+            let columns = schema.fields.iter().positions(|field| is_wanted(field.name()));
+            let columns = columns.collect_vec();
             let (arrow, blocks) =
                 runtime.block_on(ArrowFile::open(object, size, &schema, &columns, budget))?;
             let read = move |block| runtime.block_on(arrow.read_within(&block, budget)).transpose();
@@ -94,29 +95,27 @@ pub(super) fn read<T>(
 
     for field in fields.iter().filter(|field| is_wanted(field.name())) {
         let remedy = match field.extension_type_name() {
-            _ if source.options.type_of(field.name()).is_some() => continue,
+            _ if options.type_of(field.name()).is_some() => continue,
             _ if has_period(field) => "holds a pandas period; save it with .dt.to_timestamp()",
             Some(WIDE_INTEGER) => "may hold integers of 128 bits; save it as a decimal",
             _ => continue,
         };
         bail!(Unsupported, "'{name}', column '{}': it {remedy}, or leave it out", field.name());
     }
-    let plain = |own: &FieldRef| {
-        Field::new(own.name(), map_leaves(own.data_type(), &DataType::clone), true)
-    };
-    let is_survey = matches!(extent, ReadExtent::Survey(_));
-    let fields = fields.iter().filter(|own| is_survey || is_wanted(own.name())).map(plain);
-    let schema = Arc::new(Schema::new(Vec::from_iter(fields)));
+    let is_survey = wanted.is_none();
+    let fields = fields.iter().filter(|field| is_survey || is_wanted(field.name()));
+    let fields = fields.map(|field| Field::new(field.name(), plain_type(field.data_type()), true));
+    let schema = Arc::new(Schema::new(fields.collect_vec()));
     let to_plain = |rows: &RecordBatch| {
         let columns = rows.schema_ref().fields().iter().zip(rows.columns());
-        let columns = columns.filter(|(own, _)| is_wanted(own.name())).zip(schema.fields());
+        let columns = columns.filter(|(from, _)| is_wanted(from.name())).zip(schema.fields());
         let columns = columns.map(|((_, values), to)| cast(values, to.data_type()));
         let columns = columns.collect::<Result<_, _>>()?;
         // A slice would keep the whole batch while the next is read.
         batch::compact(batch::assemble(Arc::clone(&schema), columns, rows.num_rows())?)
     };
     if is_survey {
-        send(Piece::Typed(RecordBatch::new_empty(Arc::clone(&schema)), 1))?;
+        send(RecordBatch::new_empty(Arc::clone(&schema)), 1)?;
     }
     let (mut slicer, mut first) = (AdaptiveSlicer::new(budget), 1);
     while !is_survey && let Some(rows) = next()? {
@@ -124,7 +123,7 @@ pub(super) fn read<T>(
         for mut rows in batch::split(rows, budget.batch_bytes()) {
             while let Some(plain) = slicer.next(&mut rows, to_plain)? {
                 let count = plain.num_rows() as u64;
-                send(Piece::Typed(plain, first))?;
+                send(plain, first)?;
                 first += count;
             }
         }
@@ -158,8 +157,7 @@ fn with_arrow_meanings(stored: Fields, parquet: &ParquetFile) -> Fields {
         if has_period(noted) {
             return Field::clone(noted);
         }
-        let kind =
-            merge(stored.data_type(), &map_leaves(noted.data_type(), &DataType::clone), &leaf);
+        let kind = merge(stored.data_type(), &plain_type(noted.data_type()), &leaf);
         Field::clone(noted).with_data_type(kind.unwrap_or_else(|| stored.data_type().clone()))
     };
     stored.iter().zip(noted.fields()).map(field).collect()

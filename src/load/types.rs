@@ -27,29 +27,29 @@ impl Expectations {
     /// Types the columns and fields that had no values, and adds fields that the statement names.
     pub(super) fn complete(&self, column: &str, mut kind: DataType) -> DataType {
         let in_target =
-            |name: &str| field_named(self.target.as_ref()?, name).map(|own| own.data_type());
+            |name: &str| field_named(self.target.as_ref()?, name).map(|field| field.data_type());
         kind = overlay(&kind, in_target(column).unwrap_or(&DataType::Null));
         for path in &self.paths {
-            let Some(start) = path.iter().position(|own| is_same_name(own, column)) else {
+            let Some(start) = path.iter().position(|part| is_same_name(part, column)) else {
                 continue;
             };
-            let (fields, stored_as) =
-                (&path[start + 1..], path.last().and_then(|own| in_target(own)));
+            let fields = &path[start + 1..];
+            let stored_as = path.last().and_then(|name| in_target(name));
             // Any other field that is absent is more likely to be misspelt.
             if !fields.is_empty() && (stored_as.is_some() || leads_to_null(&kind, fields)) {
                 let nest =
                     |inner, name| DataType::Struct(vec![Field::new(name, inner, true)].into());
-                kind = overlay(
-                    &kind,
-                    &fields.iter().rfold(stored_as.cloned().unwrap_or(DataType::Null), nest),
-                );
+                let leaf = stored_as.cloned().unwrap_or(DataType::Null);
+                kind = overlay(&kind, &fields.iter().rfold(leaf, nest));
             }
         }
-        let is_cast = kind.is_null() && self.cast_names.iter().any(|own| is_same_name(own, column));
+        let is_cast =
+            kind.is_null() && self.cast_names.iter().any(|name| is_same_name(name, column));
         if self.adds_columns && !is_cast { null_as_text(&kind) } else { kind }
     }
 }
 
+/// Whether following `path` through structs reaches a `Null` type.
 fn leads_to_null(kind: &DataType, path: &[String]) -> bool {
     match (kind, path) {
         (DataType::Struct(fields), [name, rest @ ..]) => {
@@ -60,7 +60,7 @@ fn leads_to_null(kind: &DataType, path: &[String]) -> bool {
 }
 
 pub(super) fn null_as_text(kind: &DataType) -> DataType {
-    map_leaves(kind, &|own| if own.is_null() { DataType::Utf8 } else { own.clone() })
+    map_leaves(kind, &|leaf| if leaf.is_null() { DataType::Utf8 } else { leaf.clone() })
 }
 
 /// `first`, with its `Null` types and missing struct fields filled in from `second`.
@@ -78,8 +78,8 @@ pub(super) fn union(one: &DataType, other: &DataType) -> Option<DataType> {
             Some(DataType::Timestamp(TimeUnit::Microsecond, zone))
         }
         _ => {
-            let class = |own: &DataType| {
-                [own.is_string(), own.is_floating(), own.is_temporal(), own.is_nested()]
+            let class = |kind: &DataType| {
+                [kind.is_string(), kind.is_floating(), kind.is_temporal(), kind.is_nested()]
             };
             type_union_resolution(&[one.clone(), other.clone()])
                 .filter(|_| class(one) == class(other))
@@ -95,8 +95,8 @@ pub(super) fn merge(
 ) -> Option<DataType> {
     use DataType::{List, Map, Null, Struct};
     let field = |one: &FieldRef, other: Option<&FieldRef>| {
-        let kind = merge(one.data_type(), other.map_or(&Null, |own| own.data_type()), leaves)?;
-        let is_nullable = one.is_nullable() || other.is_none_or(|own| own.is_nullable());
+        let kind = merge(one.data_type(), other.map_or(&Null, |f| f.data_type()), leaves)?;
+        let is_nullable = one.is_nullable() || other.is_none_or(|f| f.is_nullable());
         Some(Arc::new(Field::new(one.name(), kind, is_nullable)))
     };
     Some(match (one, other) {
@@ -105,20 +105,24 @@ pub(super) fn merge(
         (List(one), List(other)) => List(field(one, Some(other))?),
         (Map(one, _), Map(other, _)) => Map(field(one, Some(other))?, false),
         (Struct(one), Struct(other)) => {
-            let added = other.iter().filter(|own| field_named(one, own.name()).is_none());
-            let shared = one.iter().map(|own| field(own, field_named(other, own.name())));
-            Struct(shared.chain(added.map(|own| field(own, None))).collect::<Option<_>>()?)
+            let added = other.iter().filter(|f| field_named(one, f.name()).is_none());
+            let shared = one.iter().map(|f| field(f, field_named(other, f.name())));
+            Struct(shared.chain(added.map(|f| field(f, None))).collect::<Option<_>>()?)
         }
         _ => leaves(one, other)?,
     })
 }
 
-/// Maps each leaf of a type. Every kind of list becomes `List`, and dictionary and run-end
-/// encodings are removed.
-pub(super) fn map_leaves(kind: &DataType, leaf: &impl Fn(&DataType) -> DataType) -> DataType {
+/// `kind` with every layout of list as `List`, and without dictionary and run-end encodings.
+pub(super) fn plain_type(kind: &DataType) -> DataType {
+    map_leaves(kind, &DataType::clone)
+}
+
+/// The [`plain_type`] of `kind`, with each leaf mapped.
+fn map_leaves(kind: &DataType, leaf: &impl Fn(&DataType) -> DataType) -> DataType {
     use DataType::*;
-    let field = |own: &FieldRef, name: &str| {
-        Field::new(name, map_leaves(own.data_type(), leaf), own.is_nullable())
+    let field = |child: &FieldRef, name: &str| {
+        Field::new(name, map_leaves(child.data_type(), leaf), child.is_nullable())
     };
     match kind {
         Dictionary(_, values) => map_leaves(values, leaf),
@@ -130,11 +134,11 @@ pub(super) fn map_leaves(kind: &DataType, leaf: &impl Fn(&DataType) -> DataType)
         | FixedSizeList(item, _) => List(field(item, item.name()).into()),
         // Writers have different names for the parts of a map.
         Map(entries, is_sorted) if let Struct(parts) = entries.data_type() => {
-            let parts = parts.iter().zip(["key", "value"]).map(|(own, name)| field(own, name));
+            let parts = parts.iter().zip(["key", "value"]).map(|(part, name)| field(part, name));
             Map(Field::new("key_value", Struct(parts.collect()), false).into(), *is_sorted)
         }
         Struct(fields) if !is_variant(kind) => {
-            Struct(fields.iter().map(|own| field(own, own.name())).collect())
+            Struct(fields.iter().map(|child| field(child, child.name())).collect())
         }
         _ => leaf(kind),
     }

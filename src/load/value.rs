@@ -6,7 +6,11 @@ use datafusion::arrow::datatypes::Fields;
 use datafusion::error::DataFusionError;
 use hashbrown::HashMap;
 
+use crate::engine::memory::{Budget, InputLimit};
 use crate::error::error;
+
+/// The approximate memory needed to track one column or field, apart from its name.
+const COLUMN_BYTES: usize = 512;
 
 /// A value that is not null.
 #[derive(Debug, Clone, Copy)]
@@ -120,4 +124,15 @@ impl Positions {
     pub(super) fn find(&self, name: &str) -> Option<usize> {
         self.0.get(name).or_else(|| self.0.get(&name.to_lowercase())).copied()
     }
+}
+
+/// How many columns a file may have.
+pub(super) fn max_columns(budget: &Budget) -> usize {
+    budget.allowance(InputLimit::Footer) / COLUMN_BYTES
+}
+
+/// Takes the bytes for keeping track of one more column or field out of `room`.
+pub(super) fn reserve_column(room: &mut usize, name: &str) -> ValueResult {
+    let left = room.checked_sub(COLUMN_BYTES + 3 * name.len());
+    left.map(|left| *room = left).ok_or_else(|| ValueError::too_many_columns(0))
 }

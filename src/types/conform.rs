@@ -10,8 +10,7 @@ use datafusion::arrow::datatypes::{DataType, Field, FieldRef, Fields, Float32Typ
 use datafusion::error::Result;
 use datafusion::parquet::arrow::PARQUET_FIELD_ID_META_KEY;
 
-use super::variant;
-use super::variant::is_variant;
+use super::variant::{self, is_variant};
 use crate::error::{bail, error};
 
 /// How the fields of a struct are paired with those wanted.
@@ -42,24 +41,6 @@ impl Matching {
 
 /// Gives `array` the type of `wanted`. Missing fields become null, and extra fields are dropped.
 pub(crate) fn conform(array: &ArrayRef, wanted: &Field, matching: Matching) -> Result<ArrayRef> {
-    let structs =
-        |found: &StructArray, fields: &Fields, pairing: Matching| -> Result<StructArray> {
-            let skips_void = fields.len() < found.num_columns();
-            let positions = (0..found.num_columns())
-                .filter(|&at| !(skips_void && found.column(at).data_type().is_null()))
-                .chain(std::iter::repeat(usize::MAX));
-            let child = |(position, field): (usize, &Arc<Field>)| match pairing.find(
-                found.fields(),
-                field,
-                position,
-            ) {
-                Some(index) => conform(found.column(index), field, matching),
-                None => Ok(new_null_array(field.data_type(), found.len())),
-            };
-            let columns = positions.zip(fields).map(child).collect::<Result<_>>()?;
-            let nulls = found.nulls().cloned();
-            Ok(StructArray::try_new_with_length(fields.clone(), columns, nulls, found.len())?)
-        };
     Ok(match (array.data_type(), wanted.data_type()) {
         (found, wanted) if found == wanted => Arc::clone(array),
         (DataType::Null, wanted) | (_, wanted @ DataType::Null) => {
@@ -71,7 +52,7 @@ pub(crate) fn conform(array: &ArrayRef, wanted: &Field, matching: Matching) -> R
             })?
         }
         (DataType::Struct(_), DataType::Struct(fields)) => {
-            Arc::new(structs(array.as_struct(), fields, matching)?)
+            Arc::new(conform_fields(array.as_struct(), fields, matching, matching)?)
         }
         (DataType::List(_), DataType::List(item)) => {
             let (_, offsets, values, nulls) = array.as_list::<i32>().clone().into_parts();
@@ -82,7 +63,7 @@ pub(crate) fn conform(array: &ArrayRef, wanted: &Field, matching: Matching) -> R
             if let DataType::Struct(parts) = field.data_type() =>
         {
             let (_, offsets, entries, nulls, _) = array.as_map().clone().into_parts();
-            let entries = structs(&entries, parts, Matching::Position)?;
+            let entries = conform_fields(&entries, parts, Matching::Position, matching)?;
             Arc::new(MapArray::try_new(Arc::clone(field), offsets, entries, nulls, false)?)
         }
         (found, wanted) if is_stored_form(found, wanted) => {
@@ -94,6 +75,26 @@ pub(crate) fn conform(array: &ArrayRef, wanted: &Field, matching: Matching) -> R
             wanted.name()
         ),
     })
+}
+
+/// Gives a struct these `fields`. They are paired by `outer`, and any nested in them by `inner`.
+fn conform_fields(
+    found: &StructArray,
+    fields: &Fields,
+    outer: Matching,
+    inner: Matching,
+) -> Result<StructArray> {
+    let skips_void = fields.len() < found.num_columns();
+    let positions = (0..found.num_columns())
+        .filter(|&at| !(skips_void && found.column(at).data_type().is_null()))
+        .chain(std::iter::repeat(usize::MAX));
+    let child = |(at, field): (usize, &FieldRef)| match outer.find(found.fields(), field, at) {
+        Some(index) => conform(found.column(index), field, inner),
+        None => Ok(new_null_array(field.data_type(), found.len())),
+    };
+    let columns = positions.zip(fields).map(child).collect::<Result<_>>()?;
+    let nulls = found.nulls().cloned();
+    Ok(StructArray::try_new_with_length(fields.clone(), columns, nulls, found.len())?)
 }
 
 /// How many Parquet leaf columns these fields take.
@@ -175,10 +176,6 @@ fn normalize_fields(array: &StructArray) -> Result<StructArray> {
         _ => normalize(&nullif(values, &is_null(array)?)?),
     };
     let columns = array.columns().iter().map(field).collect::<Result<_>>()?;
-    Ok(StructArray::try_new_with_length(
-        array.fields().clone(),
-        columns,
-        array.nulls().cloned(),
-        array.len(),
-    )?)
+    let nulls = array.nulls().cloned();
+    Ok(StructArray::try_new_with_length(array.fields().clone(), columns, nulls, array.len())?)
 }

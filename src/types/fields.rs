@@ -8,7 +8,7 @@ pub(crate) fn is_same_name(a: &str, b: &str) -> bool {
 }
 
 pub(crate) fn field_named<'a>(fields: &'a Fields, name: &str) -> Option<&'a FieldRef> {
-    fields.iter().find(|own| is_same_name(own.name(), name))
+    fields.iter().find(|field| is_same_name(field.name(), name))
 }
 
 /// Whether fields have the default names `c0`, `c1`, …, as those of `struct(1, 'x')` do.

@@ -42,9 +42,9 @@ fn append(
         }
         Some(b'[') => {
             let mut list = builder.try_new_list()?;
-            read::<Vec<_>>(text)?
-                .into_iter()
-                .try_for_each(|item| append(item, &mut list, depth + 1))?;
+            for item in read::<Vec<_>>(text)? {
+                append(item, &mut list, depth + 1)?;
+            }
             list.finish();
         }
         Some(b'{') => {
@@ -69,11 +69,10 @@ fn append(
 /// A JSON number as the narrowest integer, double or decimal (in that order) that keeps its digits.
 fn number(text: &str) -> Option<Variant<'static, 'static>> {
     if let Ok(integer) = text.parse::<i64>() {
-        let narrowed =
-            i8::try_from(integer).map(Variant::from).or(i16::try_from(integer).map(Variant::from));
-        return Some(
-            narrowed.or(i32::try_from(integer).map(Variant::from)).unwrap_or(integer.into()),
-        );
+        let narrowed = (i8::try_from(integer).map(Variant::from))
+            .or(i16::try_from(integer).map(Variant::from))
+            .or(i32::try_from(integer).map(Variant::from));
+        return Some(narrowed.unwrap_or(integer.into()));
     }
     let (digits, power) = digits_of(text)?;
     let double: f64 = text.parse().ok()?;
@@ -81,10 +80,8 @@ fn number(text: &str) -> Option<Variant<'static, 'static>> {
     if shortest.is_some_and(|(kept, _)| kept == digits.trim_end_matches('0')) {
         return Some(double.into());
     }
-    let size = digits
-        .parse::<i128>()
-        .ok()?
-        .checked_mul(10_i128.checked_pow(power.max(0).try_into().ok()?)?)?;
+    let factor = 10_i128.checked_pow(power.max(0).try_into().ok()?)?;
+    let size = digits.parse::<i128>().ok()?.checked_mul(factor)?;
     let unscaled = if text.starts_with('-') { -size } else { size };
     VariantDecimal16::try_new(unscaled, (-power).max(0).try_into().ok()?).ok().map(Variant::from)
 }

@@ -5,8 +5,9 @@ use std::path::PathBuf;
 
 use clap::builder::{FalseyValueParser, PossibleValuesParser};
 use clap::error::ErrorKind;
-use clap::{ArgMatches, CommandFactory, FromArgMatches, Parser, Subcommand, ValueEnum};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand, ValueEnum};
 use datafusion_weir::Step;
+use itertools::Itertools;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -153,12 +154,11 @@ impl Args {
     pub(crate) fn from_command_line() -> Self {
         let matches = Self::command().get_matches();
         let mut args = Self::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
-        let commands =
-            positions(&matches, "commands").zip(args.commands.drain(..).map(Script::Text));
-        let files = positions(&matches, "files").zip(args.files.drain(..).map(Script::File));
-        let mut scripts: Vec<_> = commands.chain(files).collect();
-        scripts.sort_by_key(|(position, _)| *position);
-        args.scripts = scripts.into_iter().map(|(_, script)| script).collect();
+        let positions = |id: &str| matches.indices_of(id).into_iter().flatten();
+        let commands = positions("commands").zip(args.commands.drain(..).map(Script::Text));
+        let files = positions("files").zip(args.files.drain(..).map(Script::File));
+        let scripts = commands.chain(files).sorted_by_key(|(position, _)| *position);
+        args.scripts = scripts.map(|(_, script)| script).collect();
         args.warehouse.take_if(|location| location.is_empty());
         if args.job.is_some() && !args.scripts.is_empty() {
             let message = "-c and -f cannot be used with a subcommand";
@@ -166,10 +166,6 @@ impl Args {
         }
         args
     }
-}
-
-fn positions<'a>(matches: &'a ArgMatches, id: &str) -> impl Iterator<Item = usize> + use<'a> {
-    matches.indices_of(id).into_iter().flatten()
 }
 
 fn parse_size(text: &str) -> Result<usize, &'static str> {

@@ -1,7 +1,6 @@
 //! What Tab offers at the prompt.
 
-use std::collections::BTreeSet;
-
+use itertools::Itertools;
 use rustyline::completion::{FilenameCompleter, Pair};
 
 use crate::failure::Failure;
@@ -20,13 +19,11 @@ const KEYWORDS: &str = "\
 const BEFORE_TABLES: [&str; 7] = ["DESCRIBE", "FROM", "INTO", "JOIN", "TABLE", "UPDATE", "USING"];
 const READERS: [&str; 3] = ["read_csv", "read_json", "read_parquet"];
 
-/// Where the word before the cursor starts, and what it could become. In a string, that is a path
-/// or a table.
-pub(crate) fn candidates(
-    shell: &Shell,
-    entry: &str,
-    at: usize,
-) -> rustyline::Result<(usize, Vec<Pair>)> {
+/// Where the word before the cursor starts, and what it could become.
+pub(crate) type Candidates = (usize, Vec<Pair>);
+
+/// Completes the word before `at`. In a string, that is a path or a table.
+pub(crate) fn candidates(shell: &Shell, entry: &str, at: usize) -> rustyline::Result<Candidates> {
     let is_word = |c: char| c.is_alphanumeric() || c == '_';
     let (tables, columns) =
         shell.work(names(shell, entry.split(|c| !is_word(c)))).unwrap_or_default();
@@ -40,10 +37,10 @@ pub(crate) fn candidates(
     let word = &before[start..];
     let is_lower = word.contains(char::is_lowercase);
     let previous = before[..start].split_whitespace().next_back().unwrap_or_default();
-    let wants_table = BEFORE_TABLES.iter().any(|own| own.eq_ignore_ascii_case(previous))
+    let wants_table = BEFORE_TABLES.iter().any(|keyword| keyword.eq_ignore_ascii_case(previous))
         && !matching(tables.clone(), word).is_empty();
     let keywords = KEYWORDS.split(' ').filter(|_| !wants_table);
-    let keywords = keywords.map(|own| if is_lower { own.to_lowercase() } else { own.to_owned() });
+    let keywords = keywords.map(|k| if is_lower { k.to_lowercase() } else { k.to_owned() });
     let state = shell.context.state();
     let functions = (state.table_functions().keys().map(String::as_str).chain(READERS))
         .chain(state.scalar_functions().keys().map(String::as_str))
@@ -56,12 +53,10 @@ pub(crate) fn candidates(
 }
 
 fn matching(names: impl IntoIterator<Item = String>, word: &str) -> Vec<Pair> {
-    let (word, mut seen) = (word.to_lowercase(), BTreeSet::new());
-    let is_new =
-        |name: &String| name.to_lowercase().starts_with(&word) && seen.insert(name.to_lowercase());
-    let mut names = Vec::from_iter(names.into_iter().filter(is_new));
-    names.sort_by_key(|name| name.to_lowercase());
-    names.into_iter().map(|name| Pair { display: name.clone(), replacement: name }).collect()
+    let word = word.to_lowercase();
+    let names = names.into_iter().filter(|name| name.to_lowercase().starts_with(&word));
+    let names = names.unique_by(|name| name.to_lowercase()).sorted_by_key(|n| n.to_lowercase());
+    names.map(|name| Pair { display: name.clone(), replacement: name }).collect()
 }
 
 /// The tables, and the columns of those that are among some words.
@@ -73,9 +68,8 @@ async fn names<'a>(
     datafusion_weir::sql(&shell.context, "SHOW TABLES").await?;
     let (schema, mut columns) = (shell.context.state().schema_for_ref("")?, vec![]);
     let tables = schema.table_names();
-    for name in
-        tables.iter().filter(|name| words.clone().any(|word| word.eq_ignore_ascii_case(name)))
-    {
+    let is_named = |name: &&String| words.clone().any(|word| word.eq_ignore_ascii_case(name));
+    for name in tables.iter().filter(is_named) {
         if let Ok(Some(table)) = schema.table(name).await {
             columns.extend(table.schema().fields().iter().map(|field| field.name().clone()));
         }

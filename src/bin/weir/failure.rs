@@ -47,7 +47,7 @@ impl From<DataFusionError> for Failure {
             }
             _ => error.strip_backtrace().replace("\ncaused by\n", ": "),
         };
-        let span = error.iter().find_map(|own| own.diagnostic()?.span);
+        let span = error.iter().find_map(|cause| cause.diagnostic()?.span);
         Self::Statement(message, span.map(|span| span.start))
     }
 }

@@ -4,9 +4,10 @@ use datafusion::arrow::array::{AsArray, RecordBatch};
 use datafusion::arrow::compute::concat_batches;
 use datafusion::arrow::datatypes::UInt64Type;
 use datafusion::prelude::SessionContext;
+use itertools::Itertools;
 
 use crate::failure::Failure;
-use crate::jobs::literal;
+use crate::quote::{literal, shell_word};
 use crate::units::{bytes, count};
 
 /// The bounds between the bars for sizes, in bytes.
@@ -71,8 +72,7 @@ async fn bars(
     version: u64,
 ) -> Result<(Vec<Bar>, Vec<Bar>), Failure> {
     let passed = |tests: &[String]| {
-        Vec::from_iter(tests.iter().map(|test| format!("CAST(({test}) IS TRUE AS INT)")))
-            .join(" + ")
+        tests.iter().map(|test| format!("CAST(({test}) IS TRUE AS INT)")).join(" + ")
     };
     let size = passed(&SIZES.map(|size| format!("size_bytes >= {size}")));
     let share = passed(&SHARES.map(|share| format!("100 * deleted_rows >= {share} * rows")));
@@ -95,12 +95,11 @@ async fn bars(
         }
         bars
     };
-    Ok((
-        tally("size_bar", "total_bytes", SIZES.len() + 1),
-        tally("share_bar", "total_rows", SHARES.len() + 2),
-    ))
+    let sizes = tally("size_bar", "total_bytes", SIZES.len() + 1);
+    Ok((sizes, tally("share_bar", "total_rows", SHARES.len() + 2)))
 }
 
+/// The labels of the bars below, between and above `bounds`.
 fn ranges(bounds: &[u64], show: impl Fn(u64) -> String) -> Vec<String> {
     let first = bounds.first().map(|&bound| format!("under {}", show(bound)));
     let between = bounds.windows(2).map(|pair| format!("{} to {}", show(pair[0]), show(pair[1])));
@@ -120,12 +119,4 @@ fn draw(labels: &[String], bars: &[Bar], show: impl Fn(u64) -> String) -> String
         format!("{label:>20} |{bar}{figures}\n")
     };
     labels.iter().zip(bars).map(line).collect()
-}
-
-/// Text as one word of a Unix shell.
-fn shell_word(text: &str) -> String {
-    match text.chars().all(|c| c.is_alphanumeric() || "/._-:=".contains(c)) {
-        true => text.to_owned(),
-        false => format!("'{}'", text.replace('\'', r"'\''")),
-    }
 }

@@ -4,6 +4,7 @@ use clap::CommandFactory;
 
 use crate::args::{Args, Format, Job, Maintain};
 use crate::failure::Failure;
+use crate::quote::literal;
 use crate::shell::Shell;
 use crate::{health, output};
 
@@ -25,11 +26,6 @@ pub(crate) fn run(job: &Job, shell: &Shell) -> Result<(), Failure> {
         let rows = datafusion_weir::sql(&shell.context, &query).await?.execute_stream().await?;
         shell.style.print(rows, true).await.map(drop)
     })
-}
-
-/// Text as a string of SQL.
-pub(crate) fn literal(text: &str) -> String {
-    format!("'{}'", text.replace('\'', "''"))
 }
 
 impl Maintain {

@@ -39,7 +39,7 @@ struct Console;
 
 impl Write for Console {
     fn write(&mut self, line: &[u8]) -> io::Result<usize> {
-        status::make_way(|| io::stderr().write_all(line)).map(|()| line.len())
+        status::without_progress(|| io::stderr().write_all(line)).map(|()| line.len())
     }
 
     fn flush(&mut self) -> io::Result<()> {

@@ -10,6 +10,7 @@ mod logging;
 mod output;
 mod place;
 mod prompt;
+mod quote;
 mod script;
 mod session;
 mod shell;
@@ -33,10 +34,8 @@ fn main() -> ExitCode {
         panic::set_hook(Box::new(|panic| *PANIC.lock() = panic.to_string()));
     }
     panic::catch_unwind(run).unwrap_or_else(|cause| {
-        status::say(format_args!(
-            "Error: this is a fault in Weir; please report it\n{}",
-            PANIC.lock()
-        ));
+        let heading = "Error: this is a fault in Weir; please report it";
+        status::say(format_args!("{heading}\n{}", PANIC.lock()));
         panic::resume_unwind(cause)
     })
 }
@@ -44,7 +43,7 @@ fn main() -> ExitCode {
 fn run() -> ExitCode {
     let args = Args::from_command_line();
     let has_log = args.log.is_some();
-    match logging::start(&args).and_then(|()| Shell::run(args)) {
+    match logging::start(&args).and_then(|()| run_on_large_stack(args)) {
         Ok(()) | Err(Failure::OutputClosed) => ExitCode::SUCCESS,
         Err(failure) => {
             if has_log {
@@ -52,11 +51,27 @@ fn run() -> ExitCode {
                 tracing::error!("{}", failure.to_string().lines().next().unwrap_or_default());
             }
             status::say(format_args!("Error: {failure}"));
-            if matches!(failure, Failure::Interrupted) {
-                interrupt::STATUS.into()
-            } else {
-                ExitCode::FAILURE
+            match failure {
+                Failure::Interrupted => interrupt::STATUS.into(),
+                _ => ExitCode::FAILURE,
             }
         }
     }
+}
+
+fn run_on_large_stack(args: Args) -> Result<(), Failure> {
+    let thread = std::thread::Builder::new().stack_size(session::STACK_BYTES);
+    let thread = thread.spawn(move || run_shell(&args)).map_err(Failure::io("starting threads"))?;
+    thread.join().unwrap_or_else(|cause| panic::resume_unwind(cause))
+}
+
+fn run_shell(args: &Args) -> Result<(), Failure> {
+    let shell = Shell::new(args)?;
+    let outcome = match &args.job {
+        Some(job) => jobs::run(job, &shell),
+        None if shell.is_prompt => prompt::run(&shell),
+        None => shell.run_scripts(&args.scripts),
+    };
+    shell.close(matches!(outcome, Err(Failure::Interrupted)));
+    outcome
 }

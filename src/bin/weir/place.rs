@@ -7,23 +7,22 @@ use crate::script::Statement;
 
 /// The characters to show on each side of the place.
 const CONTEXT: usize = 36;
+
 /// Adds to a message its place in the `file` that the statement came from. If the error has a
 /// `position` in the statement, also adds that line, with the word there marked.
-pub(crate) fn point(
+pub(crate) fn annotate(
     message: &str,
     position: Option<Location>,
     statement: &Statement,
     file: Option<&str>,
 ) -> String {
-    let text = &*statement.text;
+    let in_file = |line: u64| file.map(|file| format!("\n --> {file}:{line}")).unwrap_or_default();
     let Some(Location { line, column }) = position.filter(|_| !statement.may_have_secrets()) else {
-        return file.map_or(message.to_owned(), |file| {
-            format!("{message}\n --> {file}:{}", statement.line)
-        });
+        return format!("{message}{}", in_file(statement.line));
     };
     let message = message.trim_end_matches(&format!(" at Line: {line}, Column: {column}"));
     let number = statement.line + line.saturating_sub(1);
-    let line = text.split('\n').nth(line.saturating_sub(1) as usize).unwrap_or_default();
+    let line = statement.text.split('\n').nth(line.saturating_sub(1) as usize).unwrap_or_default();
     let line: Vec<_> = line.chars().map(|c| if c.is_control() { ' ' } else { c }).collect();
     let at = (column as usize).saturating_sub(1).min(line.len());
     let (start, end) = (at.saturating_sub(CONTEXT), line.len().min(at + CONTEXT));
@@ -34,6 +33,5 @@ pub(crate) fn point(
     let word = after.split(|c: char| !c.is_alphanumeric() && c != '_').next().unwrap_or_default();
     let marks =
         " ".repeat(measure_text_width(&before)) + &"^".repeat(measure_text_width(word).max(1));
-    let file = file.map(|file| format!("\n --> {file}:{number}")).unwrap_or_default();
-    format!("{message}{file}\n{number:>4} | {before}{after}\n     | {marks}")
+    format!("{message}{}\n{number:>4} | {before}{after}\n     | {marks}", in_file(number))
 }

@@ -10,7 +10,7 @@ use rustyline::hint::Hinter;
 use rustyline::validate::{ValidationContext, ValidationResult, Validator};
 use rustyline::{CompletionType, Config, Context, Editor, Helper};
 
-use crate::complete;
+use crate::complete::{Candidates, candidates};
 use crate::failure::Failure;
 use crate::script::{Splitter, Statement};
 use crate::shell::Shell;
@@ -35,12 +35,14 @@ Ctrl-C cancels, and Ctrl-D leaves.
   .rows N          show at most N rows, or all with 0
   .timer on|off    say how long each statement took
   .help  .quit";
+const TABLES: &str = "SELECT table_name AS name, table_type AS type FROM information_schema.tables
+    WHERE table_schema <> 'information_schema' ORDER BY 1;";
 
 /// Reads and runs statements until the user leaves.
 pub(crate) fn run(shell: &Shell) -> Result<(), Failure> {
     let config = Config::builder().completion_type(CompletionType::List);
     let mut editor = Editor::with_config(config.max_history_size(HISTORY_ENTRIES)?.build())?;
-    editor.set_helper(Some(Assistant(shell)));
+    editor.set_helper(Some(PromptHelper(shell)));
     // The prompt works without its history, as when the home folder is read-only.
     let history = history_file();
     let _ = history.as_ref().map(|path| editor.load_history(path));
@@ -77,9 +79,6 @@ pub(crate) fn run(shell: &Shell) -> Result<(), Failure> {
     }
 }
 
-const TABLES: &str = "SELECT table_name AS name, table_type AS type FROM information_schema.tables
-    WHERE table_schema <> 'information_schema' ORDER BY 1;";
-
 fn execute(shell: &Shell, statement: &Statement, is_timed: bool) -> Result<(), Failure> {
     let started = Instant::now();
     let rows = shell.execute(statement, None)?.map_or("Done".to_owned(), |rows| count(rows, "row"));
@@ -104,36 +103,29 @@ fn command(entry: &str) -> Option<Vec<&str>> {
 }
 
 /// Completes words, and keeps an entry open for editing until its statement has ended.
-struct Assistant<'a>(&'a Shell);
+struct PromptHelper<'a>(&'a Shell);
 
-impl Validator for Assistant<'_> {
+impl Validator for PromptHelper<'_> {
     fn validate(&self, context: &mut ValidationContext) -> rustyline::Result<ValidationResult> {
         let mut splitter = Splitter::default();
         splitter.push(context.input());
-        Ok(match splitter.is_in_statement() && command(context.input()).is_none() {
-            true => ValidationResult::Incomplete,
-            false => ValidationResult::Valid(None),
-        })
+        let is_open = splitter.is_in_statement() && command(context.input()).is_none();
+        Ok(if is_open { ValidationResult::Incomplete } else { ValidationResult::Valid(None) })
     }
 }
 
-impl Completer for Assistant<'_> {
+impl Completer for PromptHelper<'_> {
     type Candidate = Pair;
 
-    fn complete(
-        &self,
-        entry: &str,
-        at: usize,
-        _: &Context,
-    ) -> rustyline::Result<(usize, Vec<Pair>)> {
-        complete::candidates(self.0, entry, at)
+    fn complete(&self, entry: &str, at: usize, _: &Context) -> rustyline::Result<Candidates> {
+        candidates(self.0, entry, at)
     }
 }
 
-impl Hinter for Assistant<'_> {
+impl Hinter for PromptHelper<'_> {
     type Hint = String;
 }
 
-impl Highlighter for Assistant<'_> {}
+impl Highlighter for PromptHelper<'_> {}
 
-impl Helper for Assistant<'_> {}
+impl Helper for PromptHelper<'_> {}

@@ -5,7 +5,7 @@ pub(crate) struct Statement {
     pub text: String,
     /// The line that its text starts on.
     pub line: u64,
-    /// Where in the text its first comments end.
+    /// The offset in `text` after any leading comments.
     start: usize,
 }
 
@@ -44,11 +44,11 @@ pub(crate) struct Splitter {
 enum Within {
     #[default]
     Code,
-    /// A string, a quoted name or a line's comment, which this ends.
+    /// A string, a quoted name or a line comment, and the text that ends it.
     Until(String),
     /// `E'…'`, in which a backslash escapes.
     EscapedString,
-    /// So many block comments.
+    /// Block comments, nested to this depth.
     Comments(usize),
 }
 
@@ -71,7 +71,7 @@ impl Splitter {
         statements
     }
 
-    /// Takes note of the start of `text`, and returns how many bytes that is.
+    /// Advances the state over the start of `text`, and returns how many bytes it consumed.
     fn step(&mut self, text: &str) -> usize {
         let mut characters = text.chars().map(char::len_utf8);
         let (one, another) = (characters.next().unwrap_or(0), characters.next().unwrap_or(0));

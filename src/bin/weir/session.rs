@@ -2,7 +2,6 @@
 
 use std::num::NonZeroUsize;
 
-use datafusion::error::DataFusionError;
 use datafusion::prelude::SessionContext;
 use datafusion_weir::{Options, SessionBuilder};
 use tokio::runtime::{Builder, Runtime};
@@ -47,12 +46,8 @@ pub(crate) fn context(
     Ok(session.build()?)
 }
 
-pub(crate) fn set(
-    context: &SessionContext,
-    name: &str,
-    value: &str,
-) -> Result<(), DataFusionError> {
-    context.state_ref().write().config_mut().options_mut().set(name, value)
+pub(crate) fn set(context: &SessionContext, name: &str, value: &str) -> Result<(), Failure> {
+    Ok(context.state_ref().write().config_mut().options_mut().set(name, value)?)
 }
 
 pub(crate) fn get(context: &SessionContext, name: &str) -> Option<String> {

@@ -14,10 +14,10 @@ use crate::args::{Args, Script};
 use crate::failure::Failure;
 use crate::interrupt::Interrupts;
 use crate::output::Style;
+use crate::place;
 use crate::script::{Splitter, Statement};
-use crate::session::{self, STACK_BYTES, get, set};
+use crate::session::{self, get, set};
 use crate::status::{self, Status};
-use crate::{jobs, place, prompt};
 
 /// Time for a cancelled statement's tasks to stop, and start deleting what it wrote.
 const UNWINDING: Duration = Duration::from_millis(50);
@@ -30,7 +30,7 @@ pub(crate) struct Shell {
     /// The most text that is read in search of a statement's end.
     max_text: usize,
     default_cache_percent: Option<String>,
-    is_prompt: bool,
+    pub is_prompt: bool,
     is_output_closed: Cell<bool>,
     status: Arc<Status>,
     interrupts: Interrupts,
@@ -38,32 +38,7 @@ pub(crate) struct Shell {
 }
 
 impl Shell {
-    pub(crate) fn run(args: Args) -> Result<(), Failure> {
-        let thread = std::thread::Builder::new().stack_size(STACK_BYTES);
-        let thread =
-            thread.spawn(move || Self::run_here(&args)).map_err(Failure::io("starting threads"))?;
-        thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
-    }
-
-    fn run_here(args: &Args) -> Result<(), Failure> {
-        let shell = Self::new(args)?;
-        let outcome = match &args.job {
-            Some(job) => jobs::run(job, &shell),
-            None if shell.is_prompt => prompt::run(&shell),
-            None => shell.scripts(&args.scripts),
-        };
-        // After a signal, the process ends in a moment whether or not this has.
-        let _ = shell.work(async {
-            if matches!(outcome, Err(Failure::Interrupted)) {
-                tokio::time::sleep(UNWINDING).await;
-            }
-            datafusion_weir::wait_for_checkpoints(&shell.context).await;
-            Ok(())
-        });
-        outcome
-    }
-
-    fn new(args: &Args) -> Result<Self, Failure> {
+    pub(crate) fn new(args: &Args) -> Result<Self, Failure> {
         let is_prompt = args.job.is_none() && args.scripts.is_empty() && io::stdin().is_terminal();
         let is_dumb = std::env::var_os("TERM").is_some_and(|name| name == "dumb");
         let shows_progress = io::stderr().is_terminal() && !is_dumb && args.log.is_none();
@@ -75,16 +50,15 @@ impl Shell {
         let limit = args.memory_limit.unwrap_or_else(datafusion_weir::default_memory_limit);
         let (runtime, context) = (session::runtime(args)?, session::context(args, limit, options)?);
         if shows_progress {
-            Arc::clone(&status)
-                .show(&context.runtime_env())
-                .map_err(Failure::io("starting threads"))?;
+            let shown = Arc::clone(&status).show(&context.runtime_env());
+            shown.map_err(Failure::io("starting threads"))?;
         }
         let disk = Arc::clone(&context.runtime_env().disk_manager);
         let interrupts = Interrupts::listen(&runtime, disk, is_prompt);
         Ok(Self {
             default_cache_percent: get(&context, CACHE_PERCENT),
             context,
-            style: Style::new(args.format, args.max_rows),
+            style: Style { format: args.format, max_rows: Cell::new(args.max_rows) },
             max_text: (limit / 16).max(4 << 20),
             is_prompt,
             is_output_closed: Cell::new(false),
@@ -92,6 +66,18 @@ impl Shell {
             interrupts: interrupts.map_err(Failure::io("listening for Ctrl-C"))?,
             runtime,
         })
+    }
+
+    /// Waits for background work to end, before the process does.
+    pub(crate) fn close(&self, was_interrupted: bool) {
+        // After a signal, the process ends in a moment whether or not this has.
+        let _ = self.work(async {
+            if was_interrupted {
+                tokio::time::sleep(UNWINDING).await;
+            }
+            datafusion_weir::wait_for_checkpoints(&self.context).await;
+            Ok(())
+        });
     }
 
     /// Does some work, showing its progress, unless a signal cancels it.
@@ -115,7 +101,7 @@ impl Shell {
         statement: &Statement,
         file: Option<&str>,
     ) -> Result<Option<u64>, Failure> {
-        // Its text may hold keys, or rows that are private.
+        // Only the verb is logged, since the text may hold keys or private rows.
         let (verb, line, started) = (statement.verb(), statement.line, Instant::now());
         tracing::info!(file, line, "{verb} started");
         let outcome = self.work(async {
@@ -124,45 +110,35 @@ impl Shell {
             self.style.print(frame.execute_stream().await?, is_description).await
         });
         let seconds = started.elapsed().as_millis() as f64 / 1e3;
-        tracing::info!(
-            file,
-            line,
-            seconds,
-            "{verb} {}",
-            if outcome.is_ok() { "finished" } else { "failed" }
-        );
+        let ending = if outcome.is_ok() { "finished" } else { "failed" };
+        tracing::info!(file, line, seconds, "{verb} {ending}");
         outcome.map_err(|failure| match failure {
             Failure::Statement(message, position) => {
-                Failure::Statement(place::point(&message, position, statement, file), None)
+                Failure::Statement(place::annotate(&message, position, statement, file), None)
             }
             other => other,
         })
     }
 
-    fn scripts(&self, scripts: &[Script]) -> Result<(), Failure> {
+    /// Runs the scripts in order, or standard input if there are none.
+    pub(crate) fn run_scripts(&self, scripts: &[Script]) -> Result<(), Failure> {
         if scripts.is_empty() {
             return self.script("standard input", None, io::stdin().lock(), false);
         }
-        (1..).zip(scripts).try_for_each(|(number, script)| match script {
-            Script::Text(text) => {
-                self.script("the command", None, text.as_bytes(), number == scripts.len())
-            }
+        let mut scripts = (1..).zip(scripts).map(|(n, script)| (script, n == scripts.len()));
+        scripts.try_for_each(|(script, is_last)| match script {
+            Script::Text(text) => self.script("the command", None, text.as_bytes(), is_last),
             Script::File(path) => {
                 let name = path.display().to_string();
                 let file = File::open(path).map_err(Failure::io(&name))?;
-                let is_whole = file.metadata().is_ok_and(|found| found.is_file());
-                self.script(
-                    &name,
-                    Some(&name),
-                    BufReader::new(file),
-                    is_whole && number == scripts.len(),
-                )
+                let is_regular = file.metadata().is_ok_and(|found| found.is_file());
+                self.script(&name, Some(&name), BufReader::new(file), is_last && is_regular)
             }
         })
     }
 
-    /// Runs statements as they are read, until one fails. If it `is_last`, the process ends with
-    /// the input, and that can be looked into without waiting.
+    /// Runs statements as they are read, until one fails. `is_last` means that the process ends
+    /// with this input, and that looking ahead in it cannot block.
     fn script(
         &self,
         name: &str,
@@ -174,17 +150,12 @@ impl Shell {
         let mut read_line = |pending: usize| {
             let (mut line, room) = (vec![], self.max_text.saturating_sub(pending));
             let failed = |error| Failure::Io(name.to_owned(), error);
-            if input.by_ref().take(room as u64 + 1).read_until(b'\n', &mut line).map_err(failed)?
-                > room
-            {
+            input.by_ref().take(room as u64 + 1).read_until(b'\n', &mut line).map_err(failed)?;
+            if line.len() > room {
                 return Err(Failure::TooLong(name.to_owned(), self.max_text));
             }
             let is_end = is_last && input.fill_buf().map_err(failed)?.trim_ascii().is_empty();
-            let line = String::from_utf8(line);
-            Ok((
-                line.map_err(|cause| failed(io::Error::new(io::ErrorKind::InvalidData, cause)))?,
-                is_end,
-            ))
+            Ok((String::from_utf8(line).map_err(io::Error::other).map_err(failed)?, is_end))
         };
         let (line, mut is_end) = read_line(0)?;
         let mut line = line.trim_start_matches('\u{feff}').to_owned();
@@ -205,7 +176,8 @@ impl Shell {
         }
     }
 
-    /// No later statement would gain by the cache, so it takes only tables that are quick to cache.
+    /// Runs the process's last statement. No later one would gain by the cache, so that is shrunk
+    /// to hold only tables that are quick to cache.
     fn execute_last(&self, statement: &Statement, file: Option<&str>) -> Result<(), Failure> {
         if statement.verb() != "SHOW"
             && get(&self.context, CACHE_PERCENT) == self.default_cache_percent
@@ -215,7 +187,7 @@ impl Shell {
         self.execute_next(statement, file)
     }
 
-    /// A reader that has seen enough ends a script quietly only if no statement is left.
+    /// Runs a script's statement. A closed standard output is an error only if another follows.
     fn execute_next(&self, statement: &Statement, file: Option<&str>) -> Result<(), Failure> {
         if self.is_output_closed.get() {
             return Err(Failure::Unfinished(statement.verb(), statement.line));

@@ -1,4 +1,4 @@
-//! The line at the foot of a terminal that shows how long work is going.
+//! The line at the foot of a terminal that shows the progress of a long statement.
 
 use std::collections::BTreeSet;
 use std::fmt;
@@ -14,7 +14,7 @@ use parking_lot::Mutex;
 use crate::units::{bytes, count};
 
 /// Work that is quicker than this shows nothing.
-const PATIENCE: Duration = Duration::from_millis(400);
+const SHOW_AFTER: Duration = Duration::from_millis(400);
 const REDRAW: Duration = Duration::from_millis(100);
 /// The line for a step that knows its end, and for one that does not.
 const WITH_BAR: &str = "{prefix} [{bar:10}] {percent}% {wide_msg}";
@@ -23,8 +23,8 @@ const WITHOUT_BAR: &str = "{prefix} {wide_msg}";
 /// The line, while it is on the screen. Whatever prints holds this lock.
 static LINE: Mutex<Option<ProgressBar>> = Mutex::new(None);
 
-/// Prints something, with the line out of the way.
-pub(crate) fn make_way<T>(print: impl FnOnce() -> T) -> T {
+/// Clears the progress line, and keeps it from being redrawn while `print` runs.
+pub(crate) fn without_progress<T>(print: impl FnOnce() -> T) -> T {
     let mut line = LINE.lock();
     *line = None;
     print()
@@ -32,10 +32,10 @@ pub(crate) fn make_way<T>(print: impl FnOnce() -> T) -> T {
 
 /// Prints a line to standard error. If that fails, there is nobody to tell.
 pub(crate) fn say(line: impl fmt::Display) {
-    let _ = make_way(|| writeln!(io::stderr(), "{line}"));
+    let _ = without_progress(|| writeln!(io::stderr(), "{line}"));
 }
 
-/// What is running.
+/// The progress of the running statement, if there is one.
 #[derive(Default)]
 pub(crate) struct Status(Mutex<Option<Work>>);
 
@@ -43,7 +43,7 @@ struct Work {
     started: Instant,
     /// The steps that have not ended, oldest first.
     steps: Vec<Progress>,
-    /// The folders of the tables that it has set about dropping.
+    /// The folders of the tables that the statement has dropped, or tried to.
     dropped: BTreeSet<String>,
 }
 
@@ -57,7 +57,7 @@ impl Status {
                 std::thread::sleep(REDRAW);
                 let mut line = LINE.lock();
                 let work = self.0.lock();
-                let Some(long) = work.as_ref().filter(|work| work.started.elapsed() > PATIENCE)
+                let Some(long) = work.as_ref().filter(|work| work.started.elapsed() > SHOW_AFTER)
                 else {
                     continue;
                 };
@@ -79,19 +79,18 @@ impl Status {
 
     /// Removes the line. Returns the folders of the tables that the statement dropped.
     pub(crate) fn end(&self) -> BTreeSet<String> {
-        make_way(|| self.0.lock().take()).map(|work| work.dropped).unwrap_or_default()
+        without_progress(|| self.0.lock().take()).map(|work| work.dropped).unwrap_or_default()
     }
 
     pub(crate) fn report(&self, progress: &Progress) {
         let Some(Work { steps, dropped, .. }) = &mut *self.0.lock() else { return };
-        let is_same = |own: &Progress| own.step == progress.step && own.table == progress.table;
+        let is_same = |old: &Progress| old.step == progress.step && old.table == progress.table;
         match (steps.iter().position(is_same), progress.is_finished) {
             (Some(at), false) => steps[at].clone_from(progress),
-            (Some(at), true) => {
-                dropped.extend(
-                    Some(steps.remove(at)).filter(|own| own.step == "drop").map(|own| own.table),
-                );
+            (Some(at), true) if steps[at].step == "drop" => {
+                _ = dropped.insert(steps.remove(at).table)
             }
+            (Some(at), true) => _ = steps.remove(at),
             (None, false) => steps.push(progress.clone()),
             (None, true) => {}
         }
@@ -100,7 +99,7 @@ impl Status {
 
 fn draw(line: &ProgressBar, steps: &[Progress], elapsed: Duration, runtime: &RuntimeEnv) {
     // The step that knows its end says the most, and then the one that is furthest on.
-    let step = steps.iter().max_by_key(|own| (own.files_total > 0, own.rows_done, own.files_done));
+    let step = steps.iter().max_by_key(|s| (s.files_total > 0, s.rows_done, s.files_done));
     let (done, total) = step.map_or((0, 0), |step| match step.bytes_total {
         0 => (step.files_done, step.files_total),
         _ => (step.bytes_done, step.bytes_total),
@@ -110,8 +109,8 @@ fn draw(line: &ProgressBar, steps: &[Progress], elapsed: Duration, runtime: &Run
         (0, 0) => count(step.files_done, "file") + " ",
         (0, files) => format!("{}/{files} files ", step.files_done),
     });
-    if let Ok(style) = ProgressStyle::with_template(if total > 0 { WITH_BAR } else { WITHOUT_BAR })
-    {
+    let template = if total > 0 { WITH_BAR } else { WITHOUT_BAR };
+    if let Ok(style) = ProgressStyle::with_template(template) {
         line.set_style(style.progress_chars("# "));
     }
     line.set_message(format!(

@@ -3,12 +3,8 @@
 use bumpalo::Bump;
 use memchr::{memchr, memchr2, memrchr2};
 
-use super::BlockCursor;
 use super::finder::Finder;
-use super::layout::CsvLayout;
-use crate::load::number::NumberReading;
-use crate::load::options::ReadOptions;
-use crate::load::value::{TextRows, Value, ValueError, ValueKind, ValueResult};
+use crate::load::value::ValueError;
 
 #[derive(Debug, Clone, Copy)]
 pub(in crate::load) struct Dialect {
@@ -19,6 +15,7 @@ pub(in crate::load) struct Dialect {
     pub skips_spaces: bool,
 }
 
+/// Scans records a field at a time. `at` is the offset of the next byte to read.
 pub(super) struct Records<'a> {
     text: &'a str,
     pub at: usize,
@@ -36,12 +33,12 @@ impl Dialect {
         let (mut at, mut boundary) = (0, 0);
         loop {
             let quote =
-                self.quote.and_then(|quote| memchr(quote, &bytes[at..])).map(|own| at + own);
+                self.quote.and_then(|quote| memchr(quote, &bytes[at..])).map(|found| at + found);
             let unquoted = &bytes[at..quote.unwrap_or(bytes.len())];
-            boundary = memrchr2(b'\r', b'\n', unquoted).map_or(boundary, |own| at + own + 1);
+            boundary = memrchr2(b'\r', b'\n', unquoted).map_or(boundary, |end| at + end + 1);
             let Some(quote) = quote else { return boundary };
-            let before = bytes[..quote].iter().rfind(|&&own| !self.skips_spaces || own != b' ');
-            let is_opening = before.is_none_or(|&own| self.ends_field(own));
+            let before = bytes[..quote].iter().rfind(|&&byte| !self.skips_spaces || byte != b' ');
+            let is_opening = before.is_none_or(|&byte| self.ends_field(byte));
             match if is_opening { self.closing_quote(bytes, quote) } else { Some((quote, false)) } {
                 Some((end, _)) => at = end + 1,
                 None => return boundary,
@@ -80,7 +77,7 @@ impl<'a> Records<'a> {
     pub(super) fn has_next(&mut self, keeps_empty: bool) -> bool {
         let bytes = self.text.as_bytes();
         let is_filler =
-            |own: &&u8| !keeps_empty && [self.dialect.delimiter, b' ', b'\t', 0x1a].contains(own);
+            |byte: &&u8| !keeps_empty && [self.dialect.delimiter, b' ', b'\t', 0x1a].contains(byte);
         while self.at < bytes.len() {
             let end = self.at + bytes[self.at..].iter().take_while(is_filler).count();
             if !matches!(bytes.get(end), None | Some(b'\r' | b'\n')) {
@@ -139,16 +136,16 @@ impl<'a> Records<'a> {
         let (bytes, dialect) = (self.text.as_bytes(), self.dialect);
         let (closing, has_escape) = dialect.closing_quote(bytes, self.at)?;
         let spaces =
-            bytes[closing + 1..].iter().take_while(|&&own| own == b' ' && own != dialect.delimiter);
+            bytes[closing + 1..].iter().take_while(|&&b| b == b' ' && b != dialect.delimiter);
         let (text, end) = (&self.text[self.at + 1..closing], closing + 1 + spaces.count());
         self.at = bytes.get(end).is_none_or(|&next| dialect.ends_field(next)).then_some(end)?;
         if !has_escape {
             return Some(text);
         }
         let (escapes, mut is_escape) =
-            ([dialect.quote, dialect.escape].map(|own| own.map(char::from)), false);
-        let is_kept = |&own: &char| {
-            is_escape = !is_escape && escapes.contains(&Some(own));
+            ([dialect.quote, dialect.escape].map(|byte| byte.map(char::from)), false);
+        let is_kept = |&c: &char| {
+            is_escape = !is_escape && escapes.contains(&Some(c));
             !is_escape
         };
         Some(self.arena.alloc_str(&String::from_iter(text.chars().filter(is_kept))))
@@ -162,108 +159,4 @@ pub(super) fn misquoted(row: u32, column: usize) -> Box<ValueError> {
         column + 1
     );
     ValueError::new(row, cause)
-}
-
-impl<'a> BlockCursor<'a> {
-    #[inline(never)]
-    pub(super) fn csv_rows<'r>(
-        &mut self,
-        layout: &'r CsvLayout,
-        max_rows: usize,
-        options: &ReadOptions,
-        arena: &'r Bump,
-    ) -> ValueResult<TextRows<'r>>
-    where
-        'a: 'r,
-    {
-        let (text, width) = (self.block.text.as_str(), layout.names.len());
-        let capacity = max_rows.min((text.len() - self.at) / layout.row_bytes * 9 / 8);
-        let mut columns =
-            Vec::from_iter(layout.names.iter().map(|name| (&**name, Vec::with_capacity(capacity))));
-        let mut records = Records::new(text, self.at, layout.dialect, arena);
-        while self.starts.len() < max_rows {
-            let row = self.starts.len() as u32;
-            // In a file with one column, a null is written as a blank line.
-            if width == 1
-                && options.keeps_empty_rows != Some(false)
-                && text[records.at..].starts_with(['\r', '\n'])
-            {
-                self.starts.push(records.at);
-                if options.keeps_empty_rows.is_some() {
-                    records.end_line();
-                    continue;
-                } else if !self.block.is_last || records.has_next(false) {
-                    let cause = "this blank line may be a row whose one value is null; give read_csv \
-                                 the option keep_empty_rows => true or keep_empty_rows => false";
-                    return Err(ValueError::new(row, cause));
-                }
-                self.starts.pop();
-            }
-            if !records.has_next(options.keeps_empty_rows == Some(true)) {
-                break;
-            }
-            let start = records.at;
-            self.starts.push(start);
-            let (mut count, mut has_more, mut has_extra, mut has_quotes) = (0, true, false, false);
-            for (_, values) in &mut columns {
-                let Some((text, is_quoted)) = records.field() else {
-                    return Err(misquoted(row, count));
-                };
-                if is_quoted || !text.is_empty() {
-                    values.push(Value { text, row, kind: ValueKind::Field });
-                }
-                (count, has_quotes, has_more) =
-                    (count + 1, has_quotes | is_quoted, records.has_field());
-                if !has_more {
-                    break;
-                }
-            }
-            while has_more {
-                has_extra |=
-                    !records.field().ok_or_else(|| misquoted(row, count))?.0.trim().is_empty();
-                (count, has_more) = (count + 1, records.has_field());
-            }
-            let record = &text[start..records.at];
-            records.end_line();
-            let fields = columns.iter().filter_map(|(_, values)| values.last());
-            let cause = if has_extra || count < width && !options.pads_rows {
-                let pad = if has_extra { "" } else { "pad_rows => true, " };
-                &format!(
-                    "it has {count} fields, and the file has {width} columns; mend it, or give \
-                     read_csv the option {pad}delimiter, or skip for the lines above the header"
-                )
-            } else if layout.is_header(fields.filter(|own| own.row == row).map(|own| own.text)) {
-                "this repeats the header; delete it, or give read_csv the option header => true if \
-                 it is a row"
-            } else if has_quotes
-                && layout.doubts_quotes
-                && may_be_rows(record, layout.dialect, width)
-            {
-                "a quote here may join the next lines into one row, or be ordinary text; give \
-                 read_csv the option quote => '\"' or quote => ''"
-            } else {
-                continue;
-            };
-            return Err(ValueError::new(row, cause));
-        }
-        self.at = records.at;
-        Ok(TextRows { columns, count: self.starts.len() })
-    }
-}
-
-/// Whether a multi-line record would split into similar full rows if quotes were ordinary text.
-fn may_be_rows(record: &str, dialect: Dialect, width: usize) -> bool {
-    let lines = || record.split(['\r', '\n']).filter(|line| !line.is_empty());
-    let fields = |line| str::split(line, char::from(dialect.delimiter));
-    let is_number = |text: &str| NumberReading::of(text, None).is_some();
-    let is_alike = |(one, other): (&str, &str)| {
-        one.is_empty() || other.is_empty() || is_number(one) == is_number(other)
-    };
-    memchr2(b'\r', b'\n', record.as_bytes()).is_some()
-        && width > 1
-        && !record.contains("\"\"")
-        && lines().all(|line| fields(line).count() == width)
-        && lines()
-            .zip(lines().skip(1))
-            .all(|(one, next)| fields(one).zip(fields(next)).all(is_alike))
 }

@@ -11,52 +11,52 @@ use crate::load::input::Input;
 /// How much of a file is read to detect its layout, unless that holds too few lines.
 const SAMPLE_BYTES: usize = 64 << 10;
 
-pub(super) struct Text<'a> {
+/// Decodes a file into a buffer, from whose start the caller takes text.
+pub(super) struct TextReader<'a> {
     pub file: &'a File,
     /// The text that has been decoded but not yet taken, and the line that it starts on.
-    pub ahead: String,
+    pub buffer: String,
     pub line: u64,
     /// None at the end of the file.
     input: Option<Input>,
     decoder: Decoder,
 }
 
-impl<'a> Text<'a> {
-    /// Reads a sample into `ahead`. A byte-order mark overrides the `given` encoding.
+impl<'a> TextReader<'a> {
+    /// Reads a sample into `buffer`. A byte-order mark overrides the `given` encoding.
     pub(super) fn open(
         input: Input,
         file: &'a File,
         given: Option<&'static Encoding>,
     ) -> Result<Self> {
         let decoder = given.unwrap_or(UTF_8).new_decoder();
-        let mut text = Self { file, ahead: String::new(), line: 1, input: Some(input), decoder };
+        let mut text = Self { file, buffer: String::new(), line: 1, input: Some(input), decoder };
         text.fill(SAMPLE_BYTES).map(|()| text)
     }
 
-    /// Whether `ahead` holds all the rest of the file.
-    pub(super) fn is_all(&self) -> bool {
+    /// Whether `buffer` holds all the rest of the file.
+    pub(super) fn is_at_end(&self) -> bool {
         self.input.is_none()
     }
 
-    /// Reads until `ahead` holds at least `bytes` bytes, or the file ends.
+    /// Reads until `buffer` holds at least `bytes` bytes, or the file ends.
     pub(super) fn fill(&mut self, bytes: usize) -> Result<()> {
-        while self.ahead.len() < bytes
+        while self.buffer.len() < bytes
             && let Some(input) = &mut self.input
         {
             let chunk = input.bytes.fill_buf().map_err(|cause| self.file.unreadable(cause))?;
             let is_end = chunk.is_empty();
-            self.ahead.reserve(chunk.len() + 16);
+            self.buffer.reserve(chunk.len() + 16);
             let (result, read) =
-                self.decoder.decode_to_string_without_replacement(chunk, &mut self.ahead, is_end);
+                self.decoder.decode_to_string_without_replacement(chunk, &mut self.buffer, is_end);
             input.bytes.consume(read);
             if let DecoderResult::Malformed(..) = result {
-                let (line, encoding) =
-                    (self.line + count_lines(&self.ahead), self.decoder.encoding().name());
+                let encoding = self.decoder.encoding().name();
                 bail!(
                     InvalidInput,
                     "{}: it is not {encoding} text; give read_csv or read_json the option encoding, \
                      such as encoding => 'windows-1252', or save it as UTF-8",
-                    self.file.line(line)
+                    self.file.line(self.line + count_lines(&self.buffer))
                 );
             }
             self.input.take_if(|_| is_end);
@@ -66,27 +66,26 @@ impl<'a> Text<'a> {
 
     /// Takes the bytes before `end`, which must not be inside a line's ending.
     pub(super) fn take(&mut self, end: usize) -> String {
-        let mut rest = String::with_capacity(self.ahead.len());
-        rest.extend([self.ahead.drain(end..).as_str()]);
-        self.line += count_lines(&self.ahead);
-        std::mem::replace(&mut self.ahead, rest)
+        let mut rest = String::with_capacity(self.buffer.len());
+        rest.extend([self.buffer.drain(end..).as_str()]);
+        self.line += count_lines(&self.buffer);
+        std::mem::replace(&mut self.buffer, rest)
     }
 
     /// Discards the file's first `lines` lines, and refills the sample.
     pub(super) fn skip_lines(&mut self, lines: u64) -> Result<()> {
-        while self.line <= lines && !self.ahead.is_empty() {
+        while self.line <= lines && !self.buffer.is_empty() {
             let end = self.line_ends().take((lines - (self.line - 1)) as usize).last();
-            self.take(end.unwrap_or(
-                self.ahead.len() - usize::from(!self.is_all() && self.ahead.ends_with('\r')),
-            ));
+            let may_split_crlf = !self.is_at_end() && self.buffer.ends_with('\r');
+            self.take(end.unwrap_or(self.buffer.len() - usize::from(may_split_crlf)));
             self.fill(SAMPLE_BYTES)?;
         }
         Ok(())
     }
 
-    /// The position after each line ending in `ahead`, except a final CR, which may be half a CRLF.
+    /// The offset after each line ending in `buffer`, except a final CR, which may be half a CRLF.
     pub(super) fn line_ends(&self) -> impl Iterator<Item = usize> {
-        let bytes = self.ahead.as_bytes();
+        let bytes = self.buffer.as_bytes();
         let is_last = |&at: &usize| {
             bytes[at] == b'\n' || bytes.get(at + 1).is_some_and(|&next| next != b'\n')
         };

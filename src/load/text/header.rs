@@ -1,8 +1,7 @@
 //! Telling a CSV file's header from a title above it, and from a row.
 
-use std::collections::HashSet;
-
 use datafusion::error::Result;
+use itertools::Itertools;
 
 use super::decode::count_lines;
 use super::sample::{CsvSample, Record, SAMPLE_LINES};
@@ -72,12 +71,10 @@ impl CsvSample<'_> {
             1 => is_sure,
             filled => is_prose(title) || filled + 1 < header.filled() && is_sure,
         };
-        match titles.iter().all(is_title) {
-            true => Ok(count),
-            false => self.either_header(0, count),
-        }
+        if titles.iter().all(is_title) { Ok(count) } else { self.either_header(0, count) }
     }
 
+    /// The error for two records of which either may be the header.
     fn either_header<T>(&self, one: usize, other: usize) -> Result<T> {
         let [one, other] = [one, other].map(|at| self.records[at].line);
         bail!(
@@ -105,11 +102,11 @@ impl CsvSample<'_> {
             && (are_positions || !fields.iter().any(is_short_value));
         // A pivot table's header has numbers too, such as sizes or ids, after any row labels.
         let numbers =
-            fields.iter().skip_while(|own| matches!(self.cell(own), Cell::Blank | Cell::Text));
-        let numbers: Option<Vec<f64>> = numbers.map(|own| own.trim().parse().ok()).collect();
+            fields.iter().skip_while(|text| matches!(self.cell(text), Cell::Blank | Cell::Text));
+        let numbers: Option<Vec<f64>> = numbers.map(|text| text.trim().parse().ok()).collect();
         let may_be_pivot = numbers.is_some_and(|numbers| {
-            let distinct = HashSet::<u64>::from_iter(numbers.iter().map(|one| one.to_bits())).len();
-            distinct == numbers.len().max(2)
+            numbers.len() >= 2
+                && numbers.iter().map(|one| one.to_bits()).all_unique()
                 && (numbers.is_sorted() || numbers.iter().all(|one| one.fract() == 0.0))
         });
         // Only the first column, of row numbers, is commonly left without a name.
@@ -118,12 +115,11 @@ impl CsvSample<'_> {
                 && self.kind_below(0, at).is_some_and(|kind| kind != Cell::Text)
         };
         let may_lack_value = (1..fields.len()).any(lacks_value);
-        match (may_be_labels, self.has_label_over_values(0)) {
-            (_, has_label)
-                if !self.has_typed_cell(&self.records[0]) && (has_label || !may_lack_value) =>
-            {
-                Ok(true)
-            }
+        let has_label = self.has_label_over_values(0);
+        if !self.has_typed_cell(&self.records[0]) && (has_label || !may_lack_value) {
+            return Ok(true);
+        }
+        match (may_be_labels, has_label) {
             (true, true) => Ok(true),
             (false, false) if !may_be_pivot => Ok(false),
             _ => bail!(
@@ -141,10 +137,8 @@ impl CsvSample<'_> {
         let blanks = |record: &Record| {
             (0..self.width).filter(|&at| record.field(at).trim().is_empty()).count()
         };
-        let has_gaps = first.fields[..first.filled()]
-            .iter()
-            .skip_while(|own| own.is_empty())
-            .any(|own| own.is_empty());
+        let names = first.fields[..first.filled()].iter();
+        let has_gaps = names.skip_while(|name| name.is_empty()).any(|name| name.is_empty());
         match self.labels_over_values(1) {
             _ if self.has_typed_cell(second) => false,
             0 => has_gaps && blanks(second) == 0 && !self.has_label_over_values(0),

@@ -5,7 +5,6 @@
 use bumpalo::Bump;
 use memchr::memmem;
 
-use super::BlockCursor;
 use super::finder::Finder;
 use crate::load::value::{Positions, TextRows, Value, ValueError, ValueKind, ValueResult};
 
@@ -16,29 +15,30 @@ const WORDS: [&str; 6] = ["null", "true", "false", "NaN", "Infinity", "-Infinity
 /// The last token that the scanner passed outside the rows' objects.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum JsonPosition {
-    /// At the top level: at the start of the file, or after a complete object or array.
-    Whole,
+    /// At the start of the file, or after a complete object or array.
+    TopLevel,
     Bracket,
+    /// An object that is an item of the top-level array.
     Item,
     Comma,
 }
 
-struct Scanner<'a> {
+pub(super) struct Scanner<'a> {
     text: &'a str,
-    at: usize,
+    pub at: usize,
     /// The row number to put in values and errors.
-    row: u32,
+    pub row: u32,
     string_ends: Finder<'a>,
     arena: &'a Bump,
 }
 
 impl<'a> Scanner<'a> {
-    fn new(text: &'a str, row: u32, arena: &'a Bump) -> Self {
+    pub(super) fn new(text: &'a str, row: u32, arena: &'a Bump) -> Self {
         Self { text, at: 0, row, string_ends: Finder::new(text, *b"\"\\\n"), arena }
     }
 
     #[cold]
-    fn expected<T>(&self, what: &str) -> ValueResult<T> {
+    pub(super) fn expected<T>(&self, what: &str) -> ValueResult<T> {
         let text = self.text[self.at..].lines().next().unwrap_or_default();
         let found = match self.at == self.text.len() {
             true => "but it is cut short".to_owned(),
@@ -109,7 +109,7 @@ impl<'a> Scanner<'a> {
             Some(b'{' | b'[') => self.skip_nested(depth + 1)?,
             _ if matches!(rest, [b'0'..=b'9', ..] | [b'-', b'0'..=b'9', ..]) => {
                 let is_part =
-                    |own: &&u8| matches!(own, b'0'..=b'9' | b'.' | b'e' | b'E' | b'+' | b'-');
+                    |byte: &&u8| matches!(byte, b'0'..=b'9' | b'.' | b'e' | b'E' | b'+' | b'-');
                 self.at += rest.iter().take_while(is_part).count();
                 ValueKind::Literal
             }
@@ -170,17 +170,17 @@ impl<'a> Scanner<'a> {
     }
 
     /// Moves to the next row's object, and says whether there is one.
-    fn has_row(&mut self, after: &mut JsonPosition) -> ValueResult<bool> {
+    pub(super) fn has_row(&mut self, after: &mut JsonPosition) -> ValueResult<bool> {
         loop {
             *after = match (*after, self.peek()) {
                 (_, None) => return Ok(false),
-                (JsonPosition::Whole, Some(b'{')) => return Ok(true),
+                (JsonPosition::TopLevel, Some(b'{')) => return Ok(true),
                 (JsonPosition::Bracket | JsonPosition::Comma, Some(b'{')) => {
                     *after = JsonPosition::Item;
                     return Ok(true);
                 }
-                (JsonPosition::Whole, Some(b'[')) => JsonPosition::Bracket,
-                (JsonPosition::Bracket | JsonPosition::Item, Some(b']')) => JsonPosition::Whole,
+                (JsonPosition::TopLevel, Some(b'[')) => JsonPosition::Bracket,
+                (JsonPosition::Bracket | JsonPosition::Item, Some(b']')) => JsonPosition::TopLevel,
                 (JsonPosition::Item, Some(b',')) => JsonPosition::Comma,
                 (JsonPosition::Item, _) => return self.expected(", or ]"),
                 _ => return self.expected("an object for each row"),
@@ -196,7 +196,7 @@ pub(super) fn last_boundary(text: &str, mut after: JsonPosition) -> (usize, Json
     // No string holds a line break, so `}`, a line break and `{` can only be between two rows.
     let before_line = text[..memmem::rfind(text.as_bytes(), b"\n{").unwrap_or(0)].trim_ascii_end();
     if before_line.ends_with('}') {
-        return (before_line.len(), JsonPosition::Whole);
+        return (before_line.len(), JsonPosition::TopLevel);
     }
     let (arena, mut boundary) = (Bump::new(), (0, after));
     let mut scanner = Scanner::new(text, 0, &arena);
@@ -211,30 +211,38 @@ pub(super) fn last_boundary(text: &str, mut after: JsonPosition) -> (usize, Json
 
 /// Sorts the members of objects into columns.
 #[derive(Default)]
-struct Members<'a> {
-    rows: TextRows<'a>,
+pub(super) struct Members<'a> {
+    pub rows: TextRows<'a>,
     positions: Positions,
     /// For each column, the text that last preceded its value, such as `, "id":`. Most objects have
     /// the same members in the same order, so matching this text avoids parsing the name.
-    leads: Vec<Option<&'a [u8]>>,
+    prefixes: Vec<Option<&'a [u8]>>,
     max_columns: usize,
 }
 
 impl<'a> Members<'a> {
+    pub(super) fn new(max_columns: usize) -> Self {
+        Self { max_columns, ..Self::default() }
+    }
+
+    /// Reads one object as the scanner's row. `tidy` is applied to the name of each member.
     #[inline(never)]
-    fn add(&mut self, scanner: &mut Scanner<'a>, tidy: fn(&str) -> &str) -> ValueResult {
+    pub(super) fn add(&mut self, scanner: &mut Scanner<'a>, tidy: fn(&str) -> &str) -> ValueResult {
         let (bytes, row, mut next) = (scanner.text.as_bytes(), scanner.row, 0);
         loop {
             let (start, mut at) = (scanner.at, next);
-            match self.leads.get(next) {
-                Some(Some(lead)) if bytes[start..].starts_with(lead) => scanner.at += lead.len(),
+            match self.prefixes.get(next) {
+                Some(Some(prefix)) if bytes[start..].starts_with(prefix) => {
+                    scanner.at += prefix.len()
+                }
                 _ => {
                     let Some(name) = scanner.next_part(ValueKind::Object, next == 0, 0)? else {
                         return Ok(());
                     };
                     at = self.position(tidy(name), row)?;
-                    // Only the first column's lead may have the opening brace.
-                    self.leads[at] = ((at == 0) == (next == 0)).then(|| &bytes[start..scanner.at]);
+                    // Only the first column's prefix may have the opening brace.
+                    self.prefixes[at] =
+                        ((at == 0) == (next == 0)).then(|| &bytes[start..scanner.at]);
                 }
             }
             if let Some(value) = scanner.value(0)? {
@@ -256,36 +264,8 @@ impl<'a> Members<'a> {
             None => self.positions.insert(name, count),
         }
         self.rows.columns.push((name, vec![]));
-        self.leads.push(None);
+        self.prefixes.push(None);
         Ok(count)
-    }
-}
-
-impl<'a> BlockCursor<'a> {
-    pub(super) fn json_rows<'r>(
-        &mut self,
-        max_rows: usize,
-        max_columns: usize,
-        arena: &'r Bump,
-    ) -> ValueResult<TextRows<'r>>
-    where
-        'a: 'r,
-    {
-        let mut scanner = Scanner { at: self.at, ..Scanner::new(&self.block.text, 0, arena) };
-        let mut members = Members { max_columns, ..Members::default() };
-        while members.rows.count < max_rows || scanner.at == scanner.text.len() {
-            scanner.row = members.rows.count as u32;
-            let has_row = scanner.has_row(&mut self.after);
-            self.starts.push(scanner.at);
-            match has_row? {
-                true => members.add(&mut scanner, str::trim)?,
-                false if self.after == self.block.framing[1] => break,
-                false => return scanner.expected("the rest of the array, after a comma,"),
-            }
-            members.rows.count += 1;
-        }
-        self.at = scanner.at;
-        Ok(members.rows)
     }
 }
 
@@ -308,10 +288,10 @@ pub(in crate::load) fn fields<'a>(
     max_fields: usize,
     arena: &'a Bump,
 ) -> ValueResult<TextRows<'a>> {
-    let mut members = Members { max_columns: max_fields, ..Members::default() };
-    objects
-        .iter()
-        .try_for_each(|own| scan(own, arena, |scanner| members.add(scanner, |name| name)))?;
+    let mut members = Members::new(max_fields);
+    for object in objects {
+        scan(object, arena, |scanner| members.add(scanner, |name| name))?;
+    }
     Ok(members.rows)
 }
 

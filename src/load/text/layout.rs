@@ -6,13 +6,12 @@ use bumpalo::Bump;
 use datafusion::error::Result;
 
 use super::csv::{Dialect, misquoted};
-use super::decode::Text;
+use super::decode::TextReader;
 use super::sample::{CsvSample, Record, SAMPLE_LINES};
 use crate::engine::memory::{Budget, InputLimit};
 use crate::error::bail;
 use crate::load::options::ReadOptions;
-use crate::load::seen::max_columns;
-use crate::load::value::ValueError;
+use crate::load::value::{ValueError, max_columns};
 
 /// The candidate delimiters. A later one wins a tie, since it is less likely to be inside a value.
 const DELIMITERS: [u8; 4] = *b",|;\t";
@@ -33,19 +32,19 @@ pub(in crate::load) struct CsvLayout {
 impl CsvLayout {
     /// Detects the layout, and consumes the text above the first row. `None` if the file is empty.
     pub(super) fn read(
-        text: &mut Text,
+        text: &mut TextReader,
         options: &ReadOptions,
         budget: &Budget,
     ) -> Result<Option<Self>> {
         text.skip_lines(options.skip.unwrap_or(0))?;
-        while !text.is_all()
+        while !text.is_at_end()
             && text.line_ends().nth(SAMPLE_LINES).is_none()
-            && text.ahead.len() <= budget.allowance(InputLimit::Row)
+            && text.buffer.len() <= budget.allowance(InputLimit::Row)
         {
-            text.fill(text.ahead.len() * 3 / 2)?;
+            text.fill(text.buffer.len() * 3 / 2)?;
         }
         // Excel's way to name the delimiter.
-        let declared = match text.ahead.as_bytes() {
+        let declared = match text.buffer.as_bytes() {
             [b's', b'e', b'p', b'=', delimiter @ ..0x80, b'\r' | b'\n', ..] => Some(*delimiter),
             _ => None,
         };
@@ -56,12 +55,12 @@ impl CsvLayout {
         let sample =
             |delimiter| CsvSample::take(text, delimiter, options, max_columns(budget), &arena);
         let mut best = sample(given.unwrap_or(DELIMITERS[0]));
-        for other in DELIMITERS[1..].iter().filter(|_| given.is_none()).map(|&own| sample(own)) {
+        for other in DELIMITERS[1..].iter().filter(|_| given.is_none()).copied().map(sample) {
             if other.score() >= best.score().max(1) {
                 best = other;
             }
         }
-        match (best.records.is_empty(), text.is_all()) {
+        match (best.records.is_empty(), text.is_at_end()) {
             (false, _) => {}
             (true, true) => return Ok(None),
             (true, false) => bail!(
@@ -108,7 +107,8 @@ fn is_label(name: &str, value: &str) -> bool {
 fn labels<'a>(
     fields: impl Iterator<Item = &'a str> + Clone,
 ) -> impl Iterator<Item = &'a str> + Clone {
-    fields.map(|own| own.trim_matches([' ', '\t', '"', '\u{feff}'])).filter(|own| !own.is_empty())
+    let trimmed = fields.map(|text| text.trim_matches([' ', '\t', '"', '\u{feff}']));
+    trimmed.filter(|text| !text.is_empty())
 }
 
 impl CsvSample<'_> {
@@ -133,26 +133,24 @@ impl CsvSample<'_> {
         let width = if has_header { first.fields.len().min(filled) } else { first.fields.len() };
         let mut taken = HashSet::new();
         let name = |at: usize| {
-            let own = match first.field(at).trim() {
-                own if has_header && !own.is_empty() => own.to_owned(),
+            let base = match first.field(at).trim() {
+                given if has_header && !given.is_empty() => given.to_owned(),
                 _ => format!("column_{}", at + 1),
             };
-            let repeats = (2..).map(|number| format!("{own}_{number}"));
-            let mut names = std::iter::once(own.clone()).chain(repeats);
+            let repeats = (2..).map(|number| format!("{base}_{number}"));
+            let mut names = std::iter::once(base.clone()).chain(repeats);
             names.find(|name| taken.insert(name.to_lowercase())).unwrap_or_default()
         };
+        let skips_spaces = self.dialect.skips_spaces && first.is_spaced();
         let layout = CsvLayout {
-            dialect: Dialect {
-                skips_spaces: self.dialect.skips_spaces && first.is_spaced(),
-                ..self.dialect
-            },
+            dialect: Dialect { skips_spaces, ..self.dialect },
             names: (0..width).map(name).collect(),
             header: is_guessed
                 .then(|| labels(first.fields.iter().copied()).map(String::from).collect())
                 .filter(|names: &Vec<_>| !names.is_empty()),
             is_header_doubtful: is_guessed && !self.has_label_over_values(0),
-            doubts_quotes: options.quote.is_none() && !records.iter().any(|own| own.needs_quotes),
-            row_bytes: records.iter().map(|own| own.text.len() + 1).sum::<usize>() / records.len(),
+            doubts_quotes: options.quote.is_none() && !records.iter().any(|row| row.needs_quotes),
+            row_bytes: records.iter().map(|row| row.text.len() + 1).sum::<usize>() / records.len(),
         };
         Ok((layout, has_header))
     }

@@ -3,7 +3,7 @@
 use bumpalo::Bump;
 
 use super::csv::{Dialect, Records};
-use super::decode::{Text, count_lines};
+use super::decode::{TextReader, count_lines};
 use crate::load::files::File;
 use crate::load::options::ReadOptions;
 
@@ -43,7 +43,7 @@ impl Record<'_> {
 
     /// The number of fields, not counting trailing blank ones.
     pub(super) fn filled(&self) -> usize {
-        self.fields.iter().rposition(|own| !own.trim().is_empty()).map_or(0, |last| last + 1)
+        self.fields.iter().rposition(|text| !text.trim().is_empty()).map_or(0, |last| last + 1)
     }
 
     /// The number of fields up to the first misquoted one, which suggests the wrong delimiter.
@@ -59,17 +59,17 @@ impl Record<'_> {
 
 impl<'a> CsvSample<'a> {
     pub(super) fn take(
-        text: &'a Text,
+        text: &'a TextReader,
         delimiter: u8,
         options: &'a ReadOptions,
         max_fields: usize,
         arena: &'a Bump,
     ) -> Self {
-        let (quote, escape, all) =
-            (options.quote.unwrap_or(Some(b'"')), options.escape, &*text.ahead);
+        let all = text.buffer.as_str();
+        let (quote, escape) = (options.quote.unwrap_or(Some(b'"')), options.escape);
         let dialect = Dialect { delimiter, quote, escape, skips_spaces: delimiter != b' ' };
-        let (mut reader, mut records) =
-            (Records::new(all, 0, dialect, arena), Vec::<Record>::new());
+        let mut reader = Records::new(all, 0, dialect, arena);
+        let mut records = Vec::<Record>::new();
         let spaced = format!("{} ", char::from(delimiter));
         while records.len() < SAMPLE_RECORDS && reader.has_next(false) {
             let (start, mut fields, mut count, mut quoted_spaces, mut needs_quotes) =
@@ -77,8 +77,8 @@ impl<'a> CsvSample<'a> {
             let misquoted = loop {
                 let Some((field, is_quoted)) = reader.field() else { break Some(count) };
                 fields.extend((count <= max_fields).then_some(field));
-                (count, quoted_spaces) =
-                    (count + 1, quoted_spaces + field.matches(&spaced).count());
+                count += 1;
+                quoted_spaces += field.matches(&spaced).count();
                 needs_quotes |= is_quoted
                     && field.contains([char::from(delimiter), '"'])
                     && !field.contains(['\r', '\n']);
@@ -89,7 +89,7 @@ impl<'a> CsvSample<'a> {
             if misquoted.is_some() {
                 // An unclosed field may end after the sample, and then its lines are not records.
                 let is_open =
-                    !text.is_all() && dialect.closing_quote(all.as_bytes(), reader.at).is_none();
+                    !text.is_at_end() && dialect.closing_quote(all.as_bytes(), reader.at).is_none();
                 let line_end = all[reader.at..].find(['\r', '\n']).filter(|_| !is_open);
                 reader.at = line_end.map_or(all.len(), |end| reader.at + end);
             }
@@ -100,10 +100,9 @@ impl<'a> CsvSample<'a> {
             records.push(Record { fields, text, start, line, spaces, needs_quotes, misquoted });
         }
         // The last record may be cut short by the end of the sample.
-        records.truncate(records.len() - usize::from(!text.is_all() && records.len() > 1));
+        records.truncate(records.len() - usize::from(!text.is_at_end() && records.len() > 1));
         let count = |width| records.iter().filter(|record| record.width() == width).count();
-        let width =
-            records.iter().map(Record::width).max_by_key(|&own| (count(own), own)).unwrap_or(1);
+        let width = records.iter().map(Record::width).max_by_key(|&n| (count(n), n)).unwrap_or(1);
         Self { records, dialect, width, file: text.file, options }
     }
 
@@ -112,8 +111,8 @@ impl<'a> CsvSample<'a> {
     pub(super) fn score(&self) -> isize {
         let first = self.records.first().map_or(1, Record::width);
         let width = if self.width > 1 { self.width } else { first };
-        let table = self.records.iter().map(Record::width).skip_while(|&own| own != width);
-        let score: isize = table.map(|own| if own == width { 1 } else { -1 }).sum();
+        let table = self.records.iter().map(Record::width).skip_while(|&fields| fields != width);
+        let score: isize = table.map(|fields| if fields == width { 1 } else { -1 }).sum();
         match (width, first) {
             (1, _) => 0,
             // A first record with several fields is evidence enough. A single later one is not.

@@ -52,12 +52,11 @@ fn trace(expr: &Expr, inputs: &[&LogicalPlan], table: &FileTable) -> Option<Expr
         let holder = |input: &&'_ LogicalPlan| input.schema().maybe_index_of_column(column);
         let (input, at) = inputs.iter().find_map(|input| Some((*input, holder(input)?)))?;
         match input {
-            _ if let Some(own) = FileTable::scanned_by(input) => {
-                Arc::ptr_eq(&own.survey, &table.survey)
-                    .then(|| Column::new_unqualified(&column.name).into())
+            _ if let Some(scanned) = FileTable::scanned_by(input) => {
+                scanned.is_same(table).then(|| Column::new_unqualified(&column.name).into())
             }
-            LogicalPlan::Projection(own) => {
-                trace(&own.expr[at].clone().unalias(), &[&own.input], table)
+            LogicalPlan::Projection(projection) => {
+                trace(&projection.expr[at].clone().unalias(), &[&projection.input], table)
             }
             LogicalPlan::SubqueryAlias(_) | LogicalPlan::Union(_) => {
                 input.inputs().into_iter().find_map(|below| {
@@ -73,11 +72,11 @@ fn trace(expr: &Expr, inputs: &[&LogicalPlan], table: &FileTable) -> Option<Expr
         }
         _ => Ok(Transformed::no(node)),
     });
-    traced.ok().filter(|own| own.transformed).map(|own| own.data)
+    traced.ok().filter(|expr| expr.transformed).map(|expr| expr.data)
 }
 
-/// Something known of the row at fault: one of its `refused` values, or else that it fails. It
-/// fits a row if any of its expressions gives that.
+/// A fact about the row at fault: that it has the `refused` value, or else that evaluating it gives
+/// the statement's error. A row fits the clue if that is true of any of `exprs`.
 struct Clue<'a> {
     refused: Option<&'a RefusedValue>,
     exprs: Vec<Arc<dyn PhysicalExpr>>,
@@ -89,8 +88,8 @@ fn clues<'a>(
     table: &FileTable,
     state: &SessionState,
 ) -> Result<Vec<Clue<'a>>> {
-    let (semantics, schema) =
-        (Semantics::of(state.config_options())?, DFSchema::try_from(Arc::clone(&table.schema))?);
+    let semantics = Semantics::of(state.config_options())?;
+    let schema = DFSchema::try_from(Arc::clone(&table.schema))?;
     let (mut state, query) = (state.clone(), Vec::from_iter(&uses.query));
     prepare_for_sql(&mut state)?;
     let compile = |expr: &Expr, inputs: &[&LogicalPlan]| {
@@ -99,10 +98,8 @@ fn clues<'a>(
     };
     let of_value = |value: &'a RefusedValue| {
         let stored = uses.values.iter().filter(|(_, to)| to.as_ref() == Some(&value.column));
-        Clue {
-            refused: Some(value),
-            exprs: stored.filter_map(|(own, _)| compile(own, &query)).collect(),
-        }
+        let exprs = stored.filter_map(|(expr, _)| compile(expr, &query)).collect();
+        Clue { refused: Some(value), exprs }
     };
     if !refused.is_empty() {
         return Ok(refused.iter().map(of_value).collect());
@@ -127,6 +124,7 @@ fn clues<'a>(
     Ok(vec![Clue { refused: None, exprs }])
 }
 
+/// Reads `table` again, and returns the file and line of the first row that fits the most clues.
 async fn find(
     error: &DataFusionError,
     uses: &Uses,
@@ -144,7 +142,8 @@ async fn find(
     let schema = Schema::new(Vec::from_iter(table.schema.fields().iter().cloned().chain([place])));
     let mut batches = table.load(Arc::new(schema), None).execute(0, state.task_ctx())?;
     let (message, zone) = (error.to_string(), &table.survey.source.options.zone);
-    let (mut best, mut ties, mut failures) = ((0, None), 0, 0);
+    let (mut best_score, mut best_place, mut ties) = (0, None, 0);
+    let mut failures = 0;
     while failures < MAX_FAILURES
         && let Some(rows) = batches.try_next().await?
     {
@@ -161,9 +160,9 @@ async fn find(
                             (0..fits.len()).for_each(|row| fits[row] |= compare(row, 0).is_eq());
                         }
                         (Ok(_), None) => {}
-                        (Err(own), refused) => {
+                        (Err(failure), refused) => {
                             failures += 1;
-                            fits[0] |= refused.is_none() && message.contains(&cause_of(&own));
+                            fits[0] |= refused.is_none() && message.contains(&cause_of(&failure));
                         }
                     }
                     Ok(())
@@ -171,26 +170,25 @@ async fn find(
             }
             for (score, fits) in scores.iter_mut().zip(fits) {
                 *score =
-                    score.filter(|_| fits || !must_fit(clue)).map(|own| own + usize::from(fits));
+                    score.filter(|_| fits || !must_fit(clue)).map(|sum| sum + usize::from(fits));
             }
         }
         for (score, place) in scores.into_iter().zip(rows[ROW_LOCATION].as_string::<i32>()) {
             match score {
-                Some(score) if score > best.0 => {
-                    (best, ties) = ((score, place.map(str::to_owned)), 0)
+                Some(score) if score > best_score => {
+                    (best_score, best_place, ties) = (score, place.map(str::to_owned), 0)
                 }
-                _ => ties += usize::from(score == Some(best.0)),
+                _ => ties += usize::from(score == Some(best_score)),
             }
         }
     }
-    // The statement may have passed over the first of them.
-    Ok(best
-        .1
-        .map(|place| if ties > 0 { format!("{place}, or a later row like it") } else { place }))
+    // The statement may have skipped the first of several rows that fit equally well.
+    let doubt = if ties > 0 { ", or a later row like it" } else { "" };
+    Ok(best_place.map(|place| place + doubt))
 }
 
-/// Gives `visit` the values of runs of rows, and the error of each row that fails, with their part
-/// of `marks`.
+/// Evaluates `expr`, bisecting `rows` where it fails. Gives `visit` the values of each run of rows
+/// that succeeds, and the error of each row that fails, with the matching slice of `marks`.
 fn evaluate(
     expr: &Arc<dyn PhysicalExpr>,
     rows: &RecordBatch,
@@ -200,14 +198,13 @@ fn evaluate(
     match expr.evaluate(rows).and_then(|values| values.into_array(marks.len())) {
         Err(_) if marks.len() != 1 => {
             let (first, second) = marks.split_at_mut(marks.len() / 2);
-            [(0, first.len(), first), (rows.num_rows() / 2, second.len(), second)]
-                .into_iter()
-                .filter(|(_, count, _)| *count > 0)
-                .try_for_each(|(start, count, marks)| {
-                    // A slice of lists would keep the items of the other rows, and a cast would fail on those.
-                    let half = UInt64Array::from_iter_values((start as u64..).take(count));
-                    evaluate(expr, &take_record_batch(rows, &half)?, marks, visit)
-                })
+            let halves = [(0, first), (rows.num_rows() as u64 / 2, second)];
+            for (start, marks) in halves.into_iter().filter(|(_, marks)| !marks.is_empty()) {
+                // A slice of lists would keep the items of other rows, which a cast may fail on.
+                let half = UInt64Array::from_iter_values((start..).take(marks.len()));
+                evaluate(expr, &take_record_batch(rows, &half)?, marks, visit)?;
+            }
+            Ok(())
         }
         values => visit(values, marks),
     }

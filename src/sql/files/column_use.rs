@@ -18,10 +18,12 @@ pub(super) enum Use {
     Both(FieldRef),
     /// Fields of a struct have uses of their own.
     Fields(Vec<(String, Use)>),
+    /// It is computed with, or goes where its guessed type is needed.
     Other,
 }
 
 impl Use {
+    /// Combines this use with another of the same column.
     pub(super) fn add(&mut self, other: Self) {
         let is_alike = |one: &Field, other: &Field| one.data_type() == other.data_type();
         *self = match (std::mem::replace(self, Self::Other), other) {
@@ -79,10 +81,8 @@ impl Use {
             Self::Fields(uses) if let DataType::Struct(fields) = guess => {
                 let field = |field: &FieldRef| {
                     let found = uses.iter().find(|(name, _)| is_same_name(name, field.name()));
-                    let kind = found
-                        .map_or(&Self::Nothing, |(_, found)| found)
-                        .read_as(field, location)?;
-                    Ok(Field::clone(field).with_data_type(kind))
+                    let usage = found.map_or(&Self::Nothing, |(_, usage)| usage);
+                    Ok(Field::clone(field).with_data_type(usage.read_as(field, location)?))
                 };
                 DataType::Struct(fields.iter().map(field).collect::<Result<_>>()?)
             }

@@ -1,9 +1,9 @@
-//! Letting the table that a file is loaded into say what its text means.
+//! Reading the text of files as the types of the table that they are loaded into.
 //!
-//! A guess would store `1.50` as `1.5` in a column of text, and a cast cannot say which line failed.
-//! So a column that is only passed on to the table is read as the table's type. One that an
-//! expression uses too keeps its guessed type, so that the expression means what it does in a query,
-//! unless the cast could then change a value.
+//! A guess would store `1.50` as `1.5` in a column of text, and a cast cannot say which line
+//! failed. So a column that is only passed on to the table is read as the table's type. One that an
+//! expression uses too keeps its guessed type, so that the expression means what it does in a
+//! query, unless the cast could then change a value.
 
 use std::sync::Arc;
 
@@ -25,9 +25,9 @@ use crate::types::{field_named, is_variant};
 #[derive(Debug, Default)]
 pub(crate) struct Uses {
     pub(super) files: Vec<(FileTable, Vec<Use>)>,
-    /// The query whose rows it stores or merges, if it has one.
+    /// The query whose rows the statement stores or merges, if it has one.
     pub(super) query: Option<LogicalPlan>,
-    /// What it computes from that query's rows, and the table's column that each value is for.
+    /// The expressions over that query's rows, each with any table column that it is stored in.
     pub(super) values: Vec<(Expr, Option<String>)>,
     pub(super) has_cast: bool,
     /// Whether a subquery reads a file. It may have its answer before the end of that file.
@@ -37,7 +37,7 @@ pub(crate) struct Uses {
 }
 
 impl Uses {
-    /// Those of a query whose columns are each stored in the one at its position, if there is one.
+    /// The uses of a query whose output is stored in `columns` by position. `None` is no column.
     pub(crate) fn of_rows<'a>(
         rows: &LogicalPlan,
         columns: impl IntoIterator<Item = Option<&'a FieldRef>>,
@@ -57,8 +57,8 @@ impl Uses {
     ) -> Result<Self> {
         let mut this = Self { query: change.source.clone(), merges_schema, ..Self::default() };
         let Some(source) = &change.source else { return Ok(this) };
-        let (scope, mut uses) =
-            (source.schema(), vec![Use::Nothing; source.schema().fields().len()]);
+        let scope = source.schema();
+        let mut uses = vec![Use::Nothing; scope.fields().len()];
         let stored = |this: &mut Self, value: Expr, name: &str| {
             this.stored(value, field_named(table.fields(), name))
         };
@@ -69,9 +69,9 @@ impl Uses {
                 Some((value, other)) => {
                     this.values.push((cast(value.clone(), other.data_type().clone()), None));
                     // As a number, `007` would match the wrong key.
-                    let own =
+                    let usage =
                         if other.data_type().is_string() { Use::StoredAs } else { Use::ComparedAs };
-                    this.see_value(value, own(other), scope, &mut uses)?;
+                    this.see_value(value, usage(other), scope, &mut uses)?;
                     Ok(TreeNodeRecursion::Jump)
                 }
                 None => this.see_node(expr, scope, &mut uses),
@@ -81,13 +81,13 @@ impl Uses {
             match &clause.action {
                 MergeAction::Update(values) | MergeAction::Insert(values) => {
                     for (name, value) in values {
-                        let own = stored(&mut this, value.clone(), name);
-                        this.see_value(value, own, scope, &mut uses)?;
+                        let usage = stored(&mut this, value.clone(), name);
+                        this.see_value(value, usage, scope, &mut uses)?;
                     }
                 }
                 MergeAction::UpdateAll | MergeAction::InsertAll => {
-                    for (own, column) in uses.iter_mut().zip(scope.columns()) {
-                        own.add(stored(&mut this, column.clone().into(), &column.name));
+                    for (usage, column) in uses.iter_mut().zip(scope.columns()) {
+                        usage.add(stored(&mut this, column.clone().into(), &column.name));
                     }
                 }
                 MergeAction::Delete => {}
@@ -103,47 +103,39 @@ impl Uses {
         self.has_file_in_subquery || self.query.as_ref().is_none_or(stops)
     }
 
-    /// Those of some tables of files that the statement uses, with the types that their columns are stored as.
+    /// Those of `tables` that the statement uses, with their columns typed as they are stored.
     pub(super) fn fitted_tables(&self, tables: &[FileTable]) -> Result<Vec<FileTable>> {
         let fit = |(table, uses): &(FileTable, Vec<Use>)| {
             let (survey, mut table, mut fields) = (&table.survey, table.clone(), vec![]);
-            for (at, (field, own)) in survey.fields.iter().zip(uses).enumerate() {
-                let own = if survey.is_guessed[at] { own } else { &Use::Nothing };
-                table.needs_guess[at] &= !matches!(own, Use::StoredAs(_));
-                let kind = survey
-                    .with_user_types(field.name(), &own.read_as(field, &survey.source.location)?);
+            for (at, (field, usage)) in survey.fields.iter().zip(uses).enumerate() {
+                let usage = if survey.is_guessed[at] { usage } else { &Use::Nothing };
+                table.needs_guess[at] &= !matches!(usage, Use::StoredAs(_));
+                let kind = usage.read_as(field, &survey.source.location)?;
+                let kind = survey.with_user_types(field.name(), &kind);
                 // Tables have views of strings.
                 let kind = if kind == DataType::Utf8 { DataType::Utf8View } else { kind };
                 fields.push(Field::new(field.name(), kind, true));
             }
             Ok(FileTable { schema: Arc::new(Schema::new(fields)), ..table })
         };
-        let is_wanted = |(own, _): &&(FileTable, _)| {
-            tables.iter().any(|it| Arc::ptr_eq(&it.survey, &own.survey))
-        };
+        let is_wanted = |(used, _): &&(FileTable, _)| tables.iter().any(|it| it.is_same(used));
         self.files.iter().filter(is_wanted).map(fit).collect()
     }
 
-    /// Takes note of a value that goes into `column`, if the table has that.
+    /// Records that `value` is stored in `column`, if the table has one, and returns that use.
     fn stored(&mut self, value: Expr, column: Option<&FieldRef>) -> Use {
         let Some(column) = column else { return Use::Nothing };
         self.values.push((convert_to(value, column), Some(column.name().clone())));
-        match column.data_type() {
-            kind if kind.is_null()
-                || is_variant(kind)
-                || kind.is_nested() && self.merges_schema =>
-            {
-                Use::Other
-            }
-            _ => Use::StoredAs(Arc::clone(column)),
-        }
+        let kind = column.data_type();
+        let is_open = kind.is_null() || is_variant(kind) || kind.is_nested() && self.merges_schema;
+        if is_open { Use::Other } else { Use::StoredAs(Arc::clone(column)) }
     }
 
     /// Follows the uses of a plan's columns down to its scans.
     fn follow(&mut self, plan: &LogicalPlan, mut uses: Vec<Use>) -> Result<()> {
         uses.resize(plan.schema().fields().len(), Use::Other);
         if let Some(table) = FileTable::scanned_by(plan) {
-            match self.files.iter_mut().find(|(own, _)| Arc::ptr_eq(&own.survey, &table.survey)) {
+            match self.files.iter_mut().find(|(known, _)| known.is_same(&table)) {
                 Some((_, known)) => known.iter_mut().zip(uses).for_each(|(a, b)| a.add(b)),
                 None => self.files.push((table, uses)),
             }
@@ -155,8 +147,8 @@ impl Uses {
             match plan {
                 LogicalPlan::SubqueryAlias(_) | LogicalPlan::Union(_) => below.clone_from(&uses),
                 LogicalPlan::Projection(projection) => {
-                    for (value, own) in projection.expr.iter().zip(&uses) {
-                        self.see_value(value, own.clone(), scope, &mut below)?;
+                    for (value, usage) in projection.expr.iter().zip(&uses) {
+                        self.see_value(value, usage.clone(), scope, &mut below)?;
                     }
                 }
                 LogicalPlan::Aggregate(_)
@@ -166,8 +158,8 @@ impl Uses {
                 | LogicalPlan::Limit(_)
                 | LogicalPlan::Sort(_)
                 | LogicalPlan::Window(_) => {
-                    for (column, own) in plan.schema().columns().into_iter().zip(&uses) {
-                        self.see_value(&column.into(), own.clone(), scope, &mut below)?;
+                    for (column, usage) in plan.schema().columns().into_iter().zip(&uses) {
+                        self.see_value(&column.into(), usage.clone(), scope, &mut below)?;
                     }
                     plan.apply_expressions(|expr| {
                         expr.apply(|expr| self.see_node(expr, scope, &mut below))
@@ -180,30 +172,31 @@ impl Uses {
         Ok(())
     }
 
-    /// Takes note of an expression whose result has the use `own`.
+    /// Records the uses of the columns in an expression whose result has the use `usage`.
     fn see_value(
         &mut self,
         value: &Expr,
-        own: Use,
+        usage: Use,
         scope: &DFSchema,
         uses: &mut [Use],
     ) -> Result<()> {
         match value {
-            Expr::Alias(alias) => return self.see_value(&alias.expr, own, scope, uses),
-            Expr::Column(column) => scope
-                .maybe_index_of_column(column)
-                .into_iter()
-                .for_each(|at| uses[at].add(own.clone())),
+            Expr::Alias(alias) => return self.see_value(&alias.expr, usage, scope, uses),
+            Expr::Column(column) => {
+                if let Some(at) = scope.maybe_index_of_column(column) {
+                    uses[at].add(usage);
+                }
+            }
             _ if let Some((parent, names)) = field_of(value) => {
-                let own = names.rfold(own, |own, name| Use::Fields(vec![(name, own)]));
-                return self.see_value(parent, own, scope, uses);
+                let usage = names.rfold(usage, |usage, name| Use::Fields(vec![(name, usage)]));
+                return self.see_value(parent, usage, scope, uses);
             }
             _ => _ = value.apply(|expr| self.see_node(expr, scope, uses))?,
         }
         Ok(())
     }
 
-    /// Takes note of what one node of an expression computes with.
+    /// Records the columns that one node of an expression computes with.
     fn see_node(
         &mut self,
         expr: &Expr,
@@ -224,7 +217,7 @@ impl Uses {
                 subquery.exists(|node| Ok(FileTable::scanned_by(node).is_some()))?;
             self.follow(subquery, vec![])?;
         }
-        for expr in subquery.iter().flat_map(|own| &own.outer_ref_columns).chain([expr]) {
+        for expr in subquery.iter().flat_map(|query| &query.outer_ref_columns).chain([expr]) {
             if let Expr::Column(column) | Expr::OuterReferenceColumn(_, column) = expr
                 && let Some(at) = scope.maybe_index_of_column(column)
             {
@@ -235,7 +228,7 @@ impl Uses {
     }
 }
 
-/// If this takes a field of a struct, that struct and the names on the way to the field.
+/// The struct and the path of field names, if `expr` is a call of `get_field`.
 fn field_of(expr: &Expr) -> Option<(&Expr, impl DoubleEndedIterator<Item = String>)> {
     let Expr::ScalarFunction(call) = expr else { return None };
     let (parent, names) = call.args.split_first().filter(|_| call.name() == "get_field")?;
@@ -243,12 +236,12 @@ fn field_of(expr: &Expr) -> Option<(&Expr, impl DoubleEndedIterator<Item = Strin
     Some((parent, names.iter().map(name).collect::<Option<Vec<_>>>()?.into_iter()))
 }
 
-/// The column that this is, or is a field of.
+/// The column that `expr` is, or is a field of.
 fn column_under(expr: &Expr) -> Option<&Column> {
     field_of(expr).map_or(expr.try_as_col(), |(parent, _)| column_under(parent))
 }
 
-/// If this compares a source's column or field with a table's column, the one and the other.
+/// The source's column or field and the table's column, if `expr` compares two such.
 fn comparison<'a>(
     expr: &'a Expr,
     source: &DFSchema,

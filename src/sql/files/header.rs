@@ -1,4 +1,4 @@
-//! What a file's header says against loading it by position.
+//! Checking a file's header before its columns are stored by position.
 
 use datafusion::arrow::datatypes::FieldRef;
 use datafusion::error::Result;
@@ -11,10 +11,8 @@ use crate::types::is_same_name;
 /// Refuses to store all of a file's columns by position, if its header shows that to be a mistake.
 /// Columns that the statement has listed are taken to be in the order that it meant.
 pub(crate) fn check_header(rows: &LogicalPlan, names: &[String], is_listed: bool) -> Result<()> {
-    let Some(FileTable { survey, .. }) =
-        std::iter::successors(Some(rows), |plan| plan.inputs().first().copied())
-            .find_map(FileTable::scanned_by)
-    else {
+    let mut plans = std::iter::successors(Some(rows), |plan| plan.inputs().first().copied());
+    let Some(FileTable { survey, .. }) = plans.find_map(FileTable::scanned_by) else {
         return Ok(());
     };
     let (header, found) = (&survey.fields, rows.schema().fields());
@@ -23,7 +21,7 @@ pub(crate) fn check_header(rows: &LogicalPlan, names: &[String], is_listed: bool
     {
         return Ok(());
     }
-    let is_known = |own: &FieldRef| names.iter().any(|name| is_same_name(name, own.name()));
+    let is_known = |field: &FieldRef| names.iter().any(|name| is_same_name(name, field.name()));
     if let Some(file) = survey.doubtful_header().filter(|_| !header.iter().any(is_known)) {
         bail!(
             InvalidInput,
@@ -32,14 +30,14 @@ pub(crate) fn check_header(rows: &LogicalPlan, names: &[String], is_listed: bool
             names.join(", ")
         );
     }
-    let is_astray =
-        |(own, name): &(&FieldRef, &String)| is_known(own) && !is_same_name(own.name(), name);
-    if let Some((own, name)) = header.iter().zip(names).find(is_astray).filter(|_| !is_listed) {
+    let is_misplaced =
+        |(field, name): &(&FieldRef, &String)| is_known(field) && !is_same_name(field.name(), name);
+    if !is_listed && let Some((field, name)) = header.iter().zip(names).find(is_misplaced) {
         bail!(
             InvalidInput,
             "by its position, the file's column '{}' would go into '{name}'; use INSERT INTO … BY \
              NAME, or list the columns",
-            own.name()
+            field.name()
         );
     }
     Ok(())

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use chrono::format::StrftimeItems;
-use datafusion::arrow::datatypes::{DataType, Schema};
+use datafusion::arrow::datatypes::Schema;
 use datafusion::common::DFSchema;
 use datafusion::error::Result;
 use datafusion::execution::SessionState;
@@ -29,6 +29,7 @@ pub(crate) struct Reader {
     options: &'static [&'static str],
 }
 
+/// The first seven are also the options of `read_json`.
 const CSV_OPTIONS: [&str; 14] = [
     "types",
     "all_text",
@@ -55,8 +56,8 @@ pub(crate) static READERS: [Reader; 3] = [
 impl Reader {
     /// The reader of this name, unless the session has a table function of its own so named.
     pub(crate) fn named(name: &str, state: &SessionState) -> Option<&'static Self> {
-        let reader = READERS.iter().find(|own| own.name.eq_ignore_ascii_case(name));
-        reader.filter(|own| !state.table_functions().contains_key(own.name))
+        let reader = READERS.iter().find(|known| known.name.eq_ignore_ascii_case(name));
+        reader.filter(|known| !state.table_functions().contains_key(known.name))
     }
 
     /// The location that a call names, and its options.
@@ -95,7 +96,7 @@ impl Reader {
             date_format: arguments.get("date_format", "a pattern such as '%d/%m/%y'", |text| {
                 StrftimeItems::new(text).parse().is_ok().then(|| text.to_owned())
             })?,
-            types: types.collect::<Result<Vec<(String, DataType)>>>()?,
+            types: types.collect::<Result<_>>()?,
             is_all_text: arguments.flag("all_text")?,
             pads_rows: arguments.flag("pad_rows")?,
             keeps_empty_rows: arguments.boolean("keep_empty_rows")?,
@@ -105,6 +106,7 @@ impl Reader {
     }
 }
 
+/// Folds a constant expression into a literal.
 fn evaluate(expr: &Expr, state: &SessionState) -> Result<Expr> {
     let expr = state.create_physical_expr(expr.clone(), &DFSchema::empty())?;
     let row = batch::assemble(Arc::new(Schema::empty()), vec![], 1)?;

@@ -38,29 +38,25 @@ pub(crate) struct FileRelations {
 
 impl FileRelations {
     pub(crate) fn new() -> Self {
-        let (fitted, uses) = Default::default();
         Self {
             is_repeatable: true,
             has_view: false,
             may_sample: true,
             surveys: vec![],
             tables: vec![],
-            fitted,
-            uses,
+            fitted: OnceLock::new(),
+            uses: Mutex::default(),
         }
     }
 
-    /// For planning the statement again. Unless it `may_sample`, types come from every value.
+    /// The state for planning the statement again. Without `may_sample`, every value is surveyed.
     pub(crate) fn again(&self, may_sample: bool) -> Self {
-        Self {
-            may_sample: may_sample && self.may_sample,
-            surveys: self.surveys.clone(),
-            ..Self::new()
-        }
+        let may_sample = may_sample && self.may_sample;
+        Self { may_sample, surveys: self.surveys.clone(), ..Self::new() }
     }
 
-    /// Surveys some files, and returns a scan of them. A bare path, which has no `options`, may also
-    /// be that of a Delta table.
+    /// Surveys some files, and returns a scan of them. A bare path, which has no `options`, may
+    /// also be that of a Delta table.
     pub(crate) async fn open(
         &mut self,
         mut location: String,
@@ -68,7 +64,7 @@ impl FileRelations {
         expected: &Expectations,
         state: &SessionState,
     ) -> Result<LogicalPlan> {
-        let stem = file_name(location.trim_end_matches('/')).split('.').find(|own| !own.is_empty());
+        let stem = file_name(location.trim_end_matches('/')).split('.').find(|s| !s.is_empty());
         let name = TableReference::bare(stem.unwrap_or("files"));
         let scan = |table| LogicalPlanBuilder::scan(name, provider_as_source(table), None)?.build();
         if let Some(view) = StoredViewContext::of(state) {
@@ -77,14 +73,14 @@ impl FileRelations {
         let is_bare = options.is_none();
         let options =
             ReadOptions { zone: Zone::of(state.config_options())?, ..options.unwrap_or_default() };
-        let is_same = |own: &&FileTable| {
-            own.survey.source.location == location && own.survey.source.options == options
+        let is_same = |table: &&FileTable| {
+            table.survey.source.location == location && table.survey.source.options == options
         };
         if let Some(table) = self.tables.iter().find(is_same) {
             return scan(Arc::new(table.clone()));
         }
         let budget = budget(state);
-        let files = match self.surveys.iter().find(|own| own.source.location == location) {
+        let files = match self.surveys.iter().find(|survey| survey.source.location == location) {
             Some(survey) => Arc::clone(&survey.source.files),
             None => match FileSet::try_new(&location, LOG_FOLDER, state).await? {
                 set if is_bare && set.is_folder() && has_log(&set.folder).await? => {
@@ -136,13 +132,9 @@ impl FileRelations {
 
     /// The plan of a relation, with the types from [`Self::fit`] if it is a scan of files.
     pub(crate) fn fitted(&self, plan: &LogicalPlan) -> Result<LogicalPlan> {
-        if let (LogicalPlan::TableScan(scan), Some(own)) = (plan, FileTable::scanned_by(plan))
-            && let Some(table) = self
-                .fitted
-                .get()
-                .into_iter()
-                .flatten()
-                .find(|other| Arc::ptr_eq(&other.survey, &own.survey))
+        if let (LogicalPlan::TableScan(scan), Some(scanned)) = (plan, FileTable::scanned_by(plan))
+            && let Some(fitted) = self.fitted.get()
+            && let Some(table) = fitted.iter().find(|table| table.is_same(&scanned))
         {
             let table = provider_as_source(Arc::new(table.clone()));
             return LogicalPlanBuilder::scan(scan.table_name.clone(), table, None)?.build();

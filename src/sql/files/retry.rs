@@ -1,4 +1,5 @@
-//! What follows when a statement fails on a value of its files.
+//! Restarting a statement that fails on a value of its files, or adding that value's line to the
+//! error.
 
 use std::sync::Arc;
 
@@ -17,14 +18,14 @@ use crate::provider::Deferred;
 /// Plans a write again, with types from every value in place of samples.
 pub(crate) type Restart = Arc<dyn Fn() -> BoxFuture<'static, Result<LogicalPlan>> + Send + Sync>;
 
-/// Whether a write that was planned from samples must start again after this error. It logs that.
+/// Whether a write that was planned from samples must start again after this error. Logs if so.
 pub(crate) fn calls_for_restart(error: &DataFusionError) -> bool {
     is_about_values(error)
         .then(|| tracing::info!("starting again, with types from every value of the files"))
         .is_some()
 }
 
-/// Has a statement `restart` if it fails on a value, or else name the line of that value.
+/// Wraps `plan` so that a failure on a value calls `restart`, or else names the value's line.
 pub(crate) fn with_retry(
     plan: LogicalPlan,
     uses: Arc<Uses>,
@@ -43,7 +44,7 @@ pub(crate) fn with_retry(
     })
 }
 
-/// Gives the rows of its input. If that fails, it gives those of another plan, or a better error.
+/// Forwards its input. If that fails, runs the restarted plan, or adds a line to the error.
 struct RetryLoadExec {
     schema: SchemaRef,
     uses: Arc<Uses>,

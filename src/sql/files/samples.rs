@@ -11,20 +11,20 @@ use crate::semantics::has_subquery;
 pub(super) fn is_within_sample(plan: &LogicalPlan, limit: Option<usize>) -> bool {
     match plan {
         LogicalPlan::DescribeTable(_) | LogicalPlan::Explain(_) => true,
-        LogicalPlan::Limit(own) => match (own.get_skip_type(), own.get_fetch_type()) {
+        LogicalPlan::Limit(node) => match (node.get_skip_type(), node.get_fetch_type()) {
             (Ok(SkipType::Literal(skip)), Ok(FetchType::Literal(fetch))) => {
-                is_within_sample(&own.input, fetch.map(|rows| rows.saturating_add(skip)))
+                is_within_sample(&node.input, fetch.map(|rows| rows.saturating_add(skip)))
             }
             _ => false,
         },
-        LogicalPlan::Projection(own) => {
-            !own.expr.iter().any(|own| has_subquery(own).unwrap_or(true))
-                && is_within_sample(&own.input, limit)
+        LogicalPlan::Projection(node) => {
+            !node.expr.iter().any(|expr| has_subquery(expr).unwrap_or(true))
+                && is_within_sample(&node.input, limit)
         }
-        LogicalPlan::SubqueryAlias(own) => is_within_sample(&own.input, limit),
+        LogicalPlan::SubqueryAlias(node) => is_within_sample(&node.input, limit),
         // The batch with the limit's last row may have as many again.
         scan => FileTable::scanned_by(scan)
-            .and_then(|own| own.survey.sampled_rows)
+            .and_then(|table| table.survey.sampled_rows)
             .zip(limit)
             .is_some_and(|(sure, wanted)| wanted <= sure / 2),
     }

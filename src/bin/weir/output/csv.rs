@@ -3,10 +3,12 @@
 //! Arrow's writer gives null and the empty string the same form, and has none for nested values.
 
 use datafusion::arrow::array::{Array, RecordBatch};
+use datafusion::arrow::buffer::NullBuffer;
 use datafusion::arrow::json::writer::{NullableEncoder, make_encoder};
 use datafusion::arrow::util::display::{ArrayFormatter, FormatOptions};
 
-use super::{Printer, json, write};
+use super::json;
+use super::printer::{Printer, write};
 use crate::failure::Failure;
 
 #[derive(Default)]
@@ -27,10 +29,9 @@ impl Printer for Csv {
             text.push(if column + 1 == fields.len() { b'\n' } else { b',' });
         };
         if !std::mem::replace(&mut self.has_header, true) {
-            fields
-                .iter()
-                .enumerate()
-                .for_each(|(at, own)| put(&mut text, at, Some(own.name().as_bytes())));
+            for (at, field) in fields.iter().enumerate() {
+                put(&mut text, at, Some(field.name().as_bytes()));
+            }
         }
         let (plain, nested, mut columns) = (FormatOptions::new(), json::options(), vec![]);
         for (field, column) in fields.iter().zip(rows.columns()) {
@@ -40,19 +41,19 @@ impl Printer for Csv {
             };
             columns.push((values, column.logical_nulls()));
         }
-        // A row of nulls would be passed over as empty, so one is quoted, where that is still null.
+        // A loader skips a row of only nulls as empty, so one field is written as `""`, in a column
+        // where that still reads as null.
         let is_text =
             |at: usize| fields[at].data_type().is_string() || fields[at].data_type().is_binary();
         let marked = (0..fields.len()).find(|&at| fields.len() == 1 || !is_text(at));
         let (mut string, mut bytes) = (String::new(), vec![]);
         for row in 0..rows.num_rows() {
-            let is_blank =
-                columns.iter().all(|(_, nulls)| nulls.as_ref().is_some_and(|own| own.is_null(row)));
+            let is_null =
+                |nulls: &Option<NullBuffer>| nulls.as_ref().is_some_and(|n| n.is_null(row));
+            let is_blank = columns.iter().all(|(_, nulls)| is_null(nulls));
             for (at, (values, nulls)) in columns.iter_mut().enumerate() {
                 let value = match values {
-                    _ if nulls.as_ref().is_some_and(|own| own.is_null(row)) => {
-                        (is_blank && marked == Some(at)).then_some(&b""[..])
-                    }
+                    _ if is_null(nulls) => (is_blank && marked == Some(at)).then_some(&b""[..]),
                     Values::Plain(values) => {
                         string.clear();
                         values.value(row).write(&mut string)?;

@@ -6,13 +6,13 @@ use console::measure_text_width;
 use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::Schema;
 use datafusion::arrow::util::display::{ArrayFormatter, FormatOptions};
+use itertools::Itertools;
 
-use super::table::CELL_BYTES;
-use super::{PAGE_BYTES, PAGE_ROWS, Printer, write};
+use super::printer::{CELL_BYTES, PAGE_BYTES, PAGE_ROWS, Printer, write};
 use crate::failure::Failure;
 use crate::units::count;
 
-/// Columns are left out sooner than be cut to less than this.
+/// A column is left out rather than cut to less than this.
 const MIN_WIDTH: usize = 12;
 /// What a column takes beside its text.
 const BORDER: usize = 3;
@@ -48,9 +48,8 @@ impl Fitted {
         let values =
             |at: usize| self.page.iter().map(|row| measure_text_width(&row[at])).max().unwrap_or(0);
         let columns = 0..self.names.len();
-        let whole = Vec::from_iter(
-            columns.clone().map(|at| values(at).max(measure_text_width(&self.names[at]))),
-        );
+        let width = |at: usize| values(at).max(measure_text_width(&self.names[at]));
+        let whole = Vec::from_iter(columns.clone().map(width));
         let least = |at: usize| {
             whole[at].min(MIN_WIDTH).max(if self.is_figure[at] { values(at) } else { 0 })
         };
@@ -82,20 +81,17 @@ impl Fitted {
         };
         table.set_header(line(&self.names)).add_rows(self.page.iter().map(line));
         for (at, column) in table.column_iter_mut().enumerate() {
-            column.set_constraint(LowerBoundary(Width::Fixed(
-                least[at] as u16 + column.padding_width(),
-            )));
+            let width = least[at] as u16 + column.padding_width();
+            column.set_constraint(LowerBoundary(Width::Fixed(width)));
             if self.is_figure[at] {
                 column.set_cell_alignment(CellAlignment::Right);
             }
         }
-        match self.names.len() - shown {
-            0 => format!("{table}\n"),
-            more => format!(
-                "{table}\nNo room for {}; LIMIT 1 shows all.\n",
-                count(more as u64, "more column")
-            ),
+        if shown == self.names.len() {
+            return format!("{table}\n");
         }
+        let more = count((self.names.len() - shown) as u64, "more column");
+        format!("{table}\nNo room for {more}; LIMIT 1 shows all.\n")
     }
 
     /// One row, with a line or more for each column.
@@ -117,10 +113,8 @@ impl Printer for Fitted {
         let columns = rows.columns().iter().map(|column| ArrayFormatter::try_new(column, &options));
         let columns = columns.collect::<Result<Vec<_>, _>>()?;
         for at in 0..rows.num_rows() {
-            let row = columns
-                .iter()
-                .map(|column| column.value(at).try_to_string().map(|own| printable(&own)));
-            let row = row.collect::<Result<Vec<_>, _>>()?;
+            let texts = columns.iter().map(|column| column.value(at).try_to_string());
+            let row: Vec<_> = texts.map_ok(|text| printable(&text)).try_collect()?;
             self.bytes += row.iter().map(|cell| CELL_BYTES + cell.len()).sum::<usize>();
             self.page.push(row);
             if self.page.len() >= PAGE_ROWS || self.bytes >= PAGE_BYTES {

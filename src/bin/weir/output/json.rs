@@ -13,7 +13,7 @@ use datafusion::arrow::json::writer::{
 };
 use datafusion::arrow::util::display::{ArrayFormatter, FormatOptions};
 
-use super::{Printer, write};
+use super::printer::{Printer, write};
 use crate::failure::Failure;
 
 pub(super) struct Json;
@@ -28,7 +28,7 @@ impl Printer for Json {
     }
 }
 
-/// Those that this format has, for nested values in another.
+/// The options of this format, with which CSV writes its nested values.
 pub(super) fn options() -> EncoderOptions {
     EncoderOptions::default().with_explicit_nulls(true).with_encoder_factory(Arc::new(Lossless))
 }
@@ -53,8 +53,8 @@ impl EncoderFactory for Lossless {
             }
             None if array.data_type().is_floating() => {
                 let doubles = cast(array, &DataType::Float64)?;
-                if doubles.as_primitive::<Float64Type>().values().iter().all(|own| own.is_finite())
-                {
+                let values = doubles.as_primitive::<Float64Type>().values();
+                if values.iter().all(|value| value.is_finite()) {
                     return Ok(None);
                 }
                 Box::new(Floats { doubles, texts: texts(array)? })
@@ -68,11 +68,11 @@ impl EncoderFactory for Lossless {
     }
 }
 
-/// Arrow writes a moment that is outside its calendar as the text of an error.
+/// Arrow writes a date or timestamp that is outside its calendar as the text of an error.
 fn check_moments(field: &FieldRef, moments: &dyn Array) -> Result<(), ArrowError> {
     let counts = cast(moments, &DataType::Int64)?;
     let counts =
-        || counts.as_primitive::<Int64Type>().iter().zip(0..).filter(|own| own.0.is_some());
+        || counts.as_primitive::<Int64Type>().iter().zip(0..).filter(|(count, _)| count.is_some());
     let texts = ArrayFormatter::try_new(moments, &const { FormatOptions::new() })?;
     for (_, at) in counts().min().into_iter().chain(counts().max()) {
         texts.value(at).try_to_string().map_err(|_| {

@@ -3,23 +3,21 @@
 mod csv;
 mod fitted;
 mod json;
+mod printer;
 mod table;
 
 use std::cell::Cell;
-use std::io::{self, IsTerminal, Write};
+use std::io::{self, IsTerminal};
 
 use console::Term;
 use datafusion::arrow::array::RecordBatch;
 use datafusion::execution::SendableRecordBatchStream;
 use futures::TryStreamExt;
 
+pub(crate) use self::printer::write;
+use self::printer::{PAGE_ROWS, Printer};
 use crate::args::Format;
 use crate::failure::Failure;
-use crate::status;
-
-/// Aligning columns takes all of their rows, so a long table is printed in pages.
-const PAGE_ROWS: usize = 1000;
-const PAGE_BYTES: usize = 8 << 20;
 
 /// How results are printed.
 pub(crate) struct Style {
@@ -28,21 +26,7 @@ pub(crate) struct Style {
     pub max_rows: Cell<usize>,
 }
 
-/// Prints one result.
-trait Printer {
-    /// Takes up to a page of rows. The first call comes even if there are none.
-    fn push(&mut self, rows: RecordBatch) -> Result<(), Failure>;
-
-    fn finish(&mut self) -> Result<(), Failure> {
-        Ok(())
-    }
-}
-
 impl Style {
-    pub(crate) fn new(format: Format, max_rows: usize) -> Self {
-        Self { format, max_rows: max_rows.into() }
-    }
-
     /// Whether results are cut to fit a terminal.
     pub(crate) fn is_fitted(&self) -> bool {
         self.format == Format::Table && io::stdout().is_terminal()
@@ -90,14 +74,4 @@ impl Style {
         }
         Ok(Some(printed as u64))
     }
-}
-
-/// Writes to standard output.
-pub(crate) fn write(text: &[u8]) -> Result<(), Failure> {
-    let mut stdout = io::stdout();
-    let written = status::make_way(|| stdout.write_all(text).and_then(|()| stdout.flush()));
-    written.map_err(|error| match error.kind() {
-        io::ErrorKind::BrokenPipe => Failure::OutputClosed,
-        _ => Failure::Io("standard output".to_owned(), error),
-    })
 }

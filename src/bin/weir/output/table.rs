@@ -5,11 +5,8 @@ use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::arrow::util::display::{ArrayFormatter, FormatOptions};
 use datafusion::arrow::util::pretty::pretty_format_batches_with_schema;
 
-use super::{PAGE_BYTES, PAGE_ROWS, Printer, write};
+use super::printer::{CELL_BYTES, PAGE_BYTES, PAGE_ROWS, Printer, write};
 use crate::failure::Failure;
-
-/// What laying a table out takes for each cell, apart from its text.
-pub(super) const CELL_BYTES: usize = 64;
 
 pub(super) struct Table {
     schema: SchemaRef,
@@ -37,8 +34,7 @@ impl Table {
 impl Printer for Table {
     fn push(&mut self, batch: RecordBatch) -> Result<(), Failure> {
         let options = FormatOptions::new();
-        let columns =
-            batch.columns().iter().map(|column| ArrayFormatter::try_new(column, &options));
+        let columns = batch.columns().iter().map(|array| ArrayFormatter::try_new(array, &options));
         let columns = columns.collect::<Result<Vec<_>, _>>()?;
         let mut start = 0;
         let mut rows: usize = self.page.iter().map(RecordBatch::num_rows).sum();

@@ -1,0 +1,211 @@
+//! A block of whole rows of CSV or JSON, and parsing it into the values of each column.
+
+use std::sync::Arc;
+
+use bumpalo::Bump;
+use memchr::memchr2;
+
+use super::csv::{Dialect, Records, misquoted};
+use super::decode::count_lines;
+use super::json::{JsonPosition, Members, Scanner};
+use super::layout::CsvLayout;
+use crate::load::files::File;
+use crate::load::number::NumberReading;
+use crate::load::options::ReadOptions;
+use crate::load::value::{TextRows, Value, ValueError, ValueKind, ValueResult};
+
+pub(in crate::load) struct TextBlock {
+    pub text: String,
+    /// The line of the file that `text` starts on.
+    pub(super) line: u64,
+    /// `None` for JSON.
+    pub layout: Option<Arc<CsvLayout>>,
+    /// For JSON, the position at the start of the block, and the one required at its end.
+    pub(super) framing: [JsonPosition; 2],
+    pub(super) is_last: bool,
+    pub(super) max_columns: usize,
+}
+
+/// Parses a block's rows, some at a time.
+#[derive(Clone)]
+pub(in crate::load) struct BlockCursor<'a> {
+    block: &'a TextBlock,
+    at: usize,
+    after: JsonPosition,
+    /// The offset of each row that the last call of `next` parsed.
+    starts: Vec<usize>,
+}
+
+impl TextBlock {
+    pub(in crate::load) fn cursor(&self) -> BlockCursor<'_> {
+        BlockCursor { block: self, at: 0, after: self.framing[0], starts: vec![] }
+    }
+}
+
+impl<'a> BlockCursor<'a> {
+    pub(in crate::load) fn is_done(&self) -> bool {
+        self.at == self.block.text.len()
+    }
+
+    /// Parses up to `max_rows` rows. `arena` holds the strings that had to be unescaped.
+    pub(in crate::load) fn next<'r>(
+        &mut self,
+        file: &'r File,
+        max_rows: usize,
+        options: &ReadOptions,
+        arena: &'r Bump,
+    ) -> ValueResult<TextRows<'r>>
+    where
+        'a: 'r,
+    {
+        self.starts.clear();
+        let mut rows = match &self.block.layout {
+            Some(layout) => self.csv_rows(layout, max_rows, options, arena)?,
+            None => self.json_rows(max_rows, arena)?,
+        };
+        file.add_partition(&mut rows, self.block.layout.is_none());
+        if let Some(null) = &options.null {
+            for (_, values) in &mut rows.columns {
+                values.retain(|value| value.text.trim() != null);
+            }
+        }
+        Ok(rows)
+    }
+
+    /// The line number of each row that the last call of `next` parsed.
+    pub(in crate::load) fn lines(&self) -> impl Iterator<Item = u64> {
+        self.starts.iter().scan((0, self.block.line), |(passed, line), &start| {
+            *line += count_lines(&self.block.text[std::mem::replace(passed, start)..start]);
+            Some(*line)
+        })
+    }
+
+    pub(in crate::load) fn line(&self, row: u32) -> u64 {
+        self.lines().nth(row as usize).unwrap_or(self.block.line)
+    }
+
+    #[inline(never)]
+    fn csv_rows<'r>(
+        &mut self,
+        layout: &'r CsvLayout,
+        max_rows: usize,
+        options: &ReadOptions,
+        arena: &'r Bump,
+    ) -> ValueResult<TextRows<'r>>
+    where
+        'a: 'r,
+    {
+        let (text, width) = (self.block.text.as_str(), layout.names.len());
+        let capacity = max_rows.min((text.len() - self.at) / layout.row_bytes * 9 / 8);
+        let mut columns =
+            Vec::from_iter(layout.names.iter().map(|name| (&**name, Vec::with_capacity(capacity))));
+        let mut records = Records::new(text, self.at, layout.dialect, arena);
+        while self.starts.len() < max_rows {
+            let row = self.starts.len() as u32;
+            // In a file with one column, a null is written as a blank line.
+            if width == 1
+                && options.keeps_empty_rows != Some(false)
+                && text[records.at..].starts_with(['\r', '\n'])
+            {
+                self.starts.push(records.at);
+                if options.keeps_empty_rows.is_some() {
+                    records.end_line();
+                    continue;
+                } else if !self.block.is_last || records.has_next(false) {
+                    let cause = "this blank line may be a row whose one value is null; give read_csv \
+                                 the option keep_empty_rows => true or keep_empty_rows => false";
+                    return Err(ValueError::new(row, cause));
+                }
+                self.starts.pop();
+            }
+            if !records.has_next(options.keeps_empty_rows == Some(true)) {
+                break;
+            }
+            let start = records.at;
+            self.starts.push(start);
+            let (mut count, mut has_more, mut has_extra, mut has_quotes) = (0, true, false, false);
+            for (_, values) in &mut columns {
+                let Some((text, is_quoted)) = records.field() else {
+                    return Err(misquoted(row, count));
+                };
+                if is_quoted || !text.is_empty() {
+                    values.push(Value { text, row, kind: ValueKind::Field });
+                }
+                (count, has_quotes, has_more) =
+                    (count + 1, has_quotes | is_quoted, records.has_field());
+                if !has_more {
+                    break;
+                }
+            }
+            while has_more {
+                has_extra |=
+                    !records.field().ok_or_else(|| misquoted(row, count))?.0.trim().is_empty();
+                (count, has_more) = (count + 1, records.has_field());
+            }
+            let record = &text[start..records.at];
+            records.end_line();
+            let fields = columns.iter().filter_map(|(_, values)| values.last());
+            let cause = if has_extra || count < width && !options.pads_rows {
+                let pad = if has_extra { "" } else { "pad_rows => true, " };
+                &format!(
+                    "it has {count} fields, and the file has {width} columns; mend it, or give \
+                     read_csv the option {pad}delimiter, or skip for the lines above the header"
+                )
+            } else if layout.is_header(fields.filter(|v| v.row == row).map(|v| v.text)) {
+                "this repeats the header; delete it, or give read_csv the option header => true if \
+                 it is a row"
+            } else if has_quotes
+                && layout.doubts_quotes
+                && may_be_rows(record, layout.dialect, width)
+            {
+                "a quote here may join the next lines into one row, or be ordinary text; give \
+                 read_csv the option quote => '\"' or quote => ''"
+            } else {
+                continue;
+            };
+            return Err(ValueError::new(row, cause));
+        }
+        self.at = records.at;
+        Ok(TextRows { columns, count: self.starts.len() })
+    }
+
+    fn json_rows<'r>(&mut self, max_rows: usize, arena: &'r Bump) -> ValueResult<TextRows<'r>>
+    where
+        'a: 'r,
+    {
+        let text = self.block.text.as_str();
+        let mut scanner = Scanner::new(text, 0, arena);
+        scanner.at = self.at;
+        let mut members = Members::new(self.block.max_columns);
+        while members.rows.count < max_rows || scanner.at == text.len() {
+            scanner.row = members.rows.count as u32;
+            let has_row = scanner.has_row(&mut self.after);
+            self.starts.push(scanner.at);
+            match has_row? {
+                true => members.add(&mut scanner, str::trim)?,
+                false if self.after == self.block.framing[1] => break,
+                false => return scanner.expected("the rest of the array, after a comma,"),
+            }
+            members.rows.count += 1;
+        }
+        self.at = scanner.at;
+        Ok(members.rows)
+    }
+}
+
+/// Whether a multi-line record would split into similar full rows if quotes were ordinary text.
+fn may_be_rows(record: &str, dialect: Dialect, width: usize) -> bool {
+    let lines = || record.split(['\r', '\n']).filter(|line| !line.is_empty());
+    let fields = |line| str::split(line, char::from(dialect.delimiter));
+    let is_number = |text: &str| NumberReading::of(text, None).is_some();
+    let is_alike = |(one, other): (&str, &str)| {
+        one.is_empty() || other.is_empty() || is_number(one) == is_number(other)
+    };
+    memchr2(b'\r', b'\n', record.as_bytes()).is_some()
+        && width > 1
+        && !record.contains("\"\"")
+        && lines().all(|line| fields(line).count() == width)
+        && lines()
+            .zip(lines().skip(1))
+            .all(|(one, next)| fields(one).zip(fields(next)).all(is_alike))
+}
