@@ -5,11 +5,11 @@ use datafusion::error::Result;
 use datafusion::logical_expr::{BinaryExpr, Expr, Operator, binary_expr};
 use datafusion::scalar::ScalarValue;
 
-use super::cast::{WALL_CLOCK, instant_type};
+use super::analyzer::ExprAnalyzer;
 use super::coercion::{Purpose, widened};
 use super::decimals::check_product;
-use super::expr::ExprAnalyzer;
 use super::functions::{AddDays, AddInterval, Checked, Kernel};
+use super::timestamps::{WALL_CLOCK, instant_type};
 
 impl ExprAnalyzer<'_> {
     pub(super) fn arithmetic(&self, mut left: Expr, op: Operator, mut right: Expr) -> Result<Expr> {

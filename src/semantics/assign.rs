@@ -5,22 +5,22 @@
 
 use datafusion::arrow::array::ArrayRef;
 use datafusion::arrow::compute::can_cast_types;
-use datafusion::arrow::datatypes::{DataType, Field, Fields};
+use datafusion::arrow::datatypes::{DataType, Field};
 use datafusion::common::DFSchema;
 use datafusion::error::{DataFusionError, Result};
 use datafusion::logical_expr::{ColumnarValue, Expr, ExprSchemable};
 
-use super::cast::{Conversion, Mode};
+use super::cast::{Conversion, Mode, pair_by_name};
 use super::functions::Kernel;
 use crate::error::{bail, error};
-use crate::types::{Matching, is_unnamed, is_variant, map_parts};
+use crate::types::{is_variant, map_parts};
 use crate::zone::Zone;
 
 /// Converts an analyzed `value` to the type of `column`. Fails if the conversion would change its
 /// meaning.
 pub(crate) fn assign(value: Expr, scope: &DFSchema, column: &Field) -> Result<Expr> {
     let found = value.get_type(scope)?;
-    check(&found, column)?;
+    check_assignable(&found, column)?;
     Ok(if found == *column.data_type() { value } else { convert_to(value, column) })
 }
 
@@ -60,29 +60,18 @@ pub(crate) fn convert_to(value: Expr, column: &Field) -> Expr {
     Assign { column: column.clone(), zone: None }.call(vec![value])
 }
 
-/// For each `wanted` field, the position of the `found` field of that name. Fails with the names of
-/// any `found` fields that would be lost, unless unnamed fields can be paired by position.
-pub(crate) fn pair_by_name(found: &Fields, wanted: &Fields) -> Result<Vec<Option<usize>>, String> {
-    let sources: Vec<_> = wanted.iter().map(|field| Matching::Name.find(found, field, 0)).collect();
-    let lost = (0..found.len()).filter(|at| !sources.contains(&Some(*at)));
-    let lost: Vec<_> = lost.map(|at| found[at].name().as_str()).collect();
-    match lost.len() {
-        0 => Ok(sources),
-        all if is_unnamed(found) && all == found.len() && all == wanted.len() => {
-            Ok((0..all).map(Some).collect())
-        }
-        _ => Err(lost.join(", ")),
-    }
-}
-
-pub(super) fn check(found: &DataType, column: &Field) -> Result<()> {
+/// Refuses a type whose values would change their meaning, or lose fields, in `column`.
+pub(super) fn check_assignable(found: &DataType, column: &Field) -> Result<()> {
     use DataType::{Dictionary, FixedSizeList, LargeList, List, Map, Struct};
     let (name, wanted) = (column.name(), column.data_type());
     let part = |found: &Field, wanted: &Field| {
-        check(found.data_type(), &wanted.clone().with_name(format!("{name}.{}", wanted.name())))
+        check_assignable(
+            found.data_type(),
+            &wanted.clone().with_name(format!("{name}.{}", wanted.name())),
+        )
     };
     match (found, wanted) {
-        (Dictionary(_, values), _) => check(values, column),
+        (Dictionary(_, values), _) => check_assignable(values, column),
         (Struct(found), _) if is_variant(wanted) && found.find("metadata").is_some() => Ok(()),
         _ if is_variant(wanted) && !found.is_null() => {
             bail!(
@@ -99,10 +88,8 @@ pub(super) fn check(found: &DataType, column: &Field) -> Result<()> {
                      out, or add it with lake.merge_schema"
                 )
             })?;
-            sources
-                .into_iter()
-                .zip(wanted)
-                .try_for_each(|(at, wanted)| at.map_or(Ok(()), |at| part(&found[at], wanted)))
+            let mut fields = sources.into_iter().zip(wanted);
+            fields.try_for_each(|(at, wanted)| at.map_or(Ok(()), |at| part(&found[at], wanted)))
         }
         (List(found) | LargeList(found) | FixedSizeList(found, _), List(wanted)) => {
             part(found, wanted)

@@ -27,18 +27,10 @@ use datafusion::logical_expr;
 use datafusion::logical_expr::{ColumnarValue, Expr};
 use datafusion::scalar::ScalarValue;
 
-use super::assign::pair_by_name;
 use super::functions::Kernel;
-use crate::types::{digits_of, is_variant, variant};
+use super::timestamps::{WALL_CLOCK, instant_type};
+use crate::types::{Matching, digits_of, is_unnamed, is_variant, variant};
 use crate::zone::{MICROS_PER_DAY, Zone};
-
-/// `TIMESTAMP`.
-pub(super) const WALL_CLOCK: DataType = DataType::Timestamp(TimeUnit::Microsecond, None);
-
-/// `TIMESTAMPTZ`.
-pub(super) fn instant_type() -> DataType {
-    DataType::Timestamp(TimeUnit::Microsecond, Some("UTC".into()))
-}
 
 /// The conversion of values to a type.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
@@ -301,10 +293,8 @@ impl Conversion {
             micros = self.zone.convert(micros, has_offset(text, time), wants_instant);
         }
         let nanos = i128::from(micros) * 1000 + i128::from(time.timestamp_subsec_nanos() % 1000);
-        nanos
-            .div_euclid((per_second(TimeUnit::Nanosecond) / per_second(unit)).into())
-            .try_into()
-            .ok()
+        let nanos_per_unit = per_second(TimeUnit::Nanosecond) / per_second(unit);
+        nanos.div_euclid(nanos_per_unit.into()).try_into().ok()
     }
 
     /// Casts numbers, and fails unless casting back gives the original values.
@@ -338,6 +328,21 @@ impl Kernel for Conversion {
 
     fn evaluate(&self, arguments: &[ColumnarValue]) -> Result<ArrayRef> {
         self.array(&ColumnarValue::values_to_arrays(arguments)?[0])
+    }
+}
+
+/// For each `wanted` field, the position of the `found` field of that name. Fails with the names of
+/// any `found` fields that would be lost, unless unnamed fields can be paired by position.
+pub(crate) fn pair_by_name(found: &Fields, wanted: &Fields) -> Result<Vec<Option<usize>>, String> {
+    let sources: Vec<_> = wanted.iter().map(|field| Matching::Name.find(found, field, 0)).collect();
+    let lost = (0..found.len()).filter(|at| !sources.contains(&Some(*at)));
+    let lost: Vec<_> = lost.map(|at| found[at].name().as_str()).collect();
+    match lost.len() {
+        0 => Ok(sources),
+        all if is_unnamed(found) && all == found.len() && all == wanted.len() => {
+            Ok((0..all).map(Some).collect())
+        }
+        _ => Err(lost.join(", ")),
     }
 }
 

@@ -6,11 +6,9 @@ use datafusion::error::Result;
 use datafusion::logical_expr::{BinaryExpr, Expr, Operator, lit};
 use datafusion::scalar::ScalarValue;
 
-use super::cast::{Conversion, Mode};
-use super::expr::ExprAnalyzer;
+use super::analyzer::ExprAnalyzer;
 use super::functions::{Checked, Kernel};
 use crate::error::bail;
-use crate::zone::Zone;
 
 /// The scale that a dividend is given, if there is room.
 const DIVIDEND_SCALE: i8 = 8;
@@ -26,19 +24,6 @@ const MAX_SHIFTED_SCALE: i8 = 20;
 const MAX_PRODUCT_SCALE: i8 = 24;
 
 impl ExprAnalyzer<'_> {
-    /// Makes a sum or product of float literals exact, if it is about to be rounded to a decimal.
-    /// As a double, `3 * 1.255` is just under 3.765.
-    pub(super) fn exact_for(&self, value: Expr, to: &DataType) -> Result<Expr> {
-        if !to.is_decimal() || value.as_literal().is_some() {
-            return Ok(value);
-        }
-        match self.operand(&value)?.exact_type() {
-            Some(exact) => Conversion { to: exact, zone: Zone::utc(), mode: Mode::Cast }
-                .apply(value, &DataType::Float64),
-            None => Ok(value),
-        }
-    }
-
     /// `left op right`, where both are decimals and one was a float literal.
     pub(super) fn exact_arithmetic(&self, left: Expr, op: Operator, right: Expr) -> Result<Expr> {
         let (Decimal128(p1, s1), Decimal128(p2, s2)) =
@@ -133,10 +118,7 @@ fn reciprocal(divisor: &ScalarValue) -> Option<ScalarValue> {
         let one = 10_i128.checked_pow((scale + places) as u32)?;
         let value = one.checked_rem(unscaled).filter(|&rest| rest == 0).map(|_| one / unscaled)?;
         let precision = (value.unsigned_abs().ilog10() as u8 + 1).max(places as u8);
-        (precision <= DECIMAL128_MAX_PRECISION).then_some(ScalarValue::Decimal128(
-            Some(value),
-            precision,
-            places,
-        ))
+        let reciprocal = ScalarValue::Decimal128(Some(value), precision, places);
+        (precision <= DECIMAL128_MAX_PRECISION).then_some(reciprocal)
     })
 }

@@ -12,7 +12,6 @@ use datafusion::error::Result;
 use datafusion::logical_expr::{
     Aggregate, Expr, Join, LogicalPlan, Projection, SubqueryAlias, Unnest, Window,
 };
-use datafusion::optimizer::{OptimizerConfig, OptimizerRule};
 
 use super::view;
 use crate::error::bail;
@@ -40,33 +39,15 @@ pub(crate) fn forget_dependencies(plan: LogicalPlan) -> Result<LogicalPlan> {
     .data()
 }
 
-/// Clears functional dependencies before each optimizer rule that would use them.
-#[derive(Debug)]
-pub(super) struct ForgetDependencies;
-
-impl OptimizerRule for ForgetDependencies {
-    fn name(&self) -> &str {
-        "weir_forget_dependencies"
-    }
-
-    fn rewrite(
-        &self,
-        plan: LogicalPlan,
-        _: &dyn OptimizerConfig,
-    ) -> Result<Transformed<LogicalPlan>> {
-        forget_dependencies(plan).map(Transformed::yes)
-    }
-}
-
 /// Refuses a DataFrame's aggregate to which a false dependency may have added keys. In SQL, each
 /// relation's dependencies are cleared before it is grouped.
 pub(super) fn check_added_keys(plan: &LogicalPlan) -> Result<()> {
     plan.apply(|node| match node {
-        LogicalPlan::SubqueryAlias(alias) if view::is_boundary(alias) => Ok(TreeNodeRecursion::Jump),
+        LogicalPlan::SubqueryAlias(own) if view::is_boundary(own) => Ok(TreeNodeRecursion::Jump),
         LogicalPlan::Aggregate(aggregate) if may_have_added_keys(aggregate)? => bail!(
             Unsupported,
-            "DataFusion takes this aggregate's key for unique, and has grouped by the other columns \
-             too; run the query with datafusion_weir::sql, or store its input first"
+            "DataFusion takes this aggregate's key for unique, and has grouped by the other \
+             columns too; run the query with datafusion_weir::sql, or store its input first"
         ),
         _ => Ok(TreeNodeRecursion::Continue),
     })
@@ -83,9 +64,9 @@ fn may_have_added_keys(Aggregate { input, group_expr, .. }: &Aggregate) -> Resul
     let key =
         |&at: &usize| group_expr.iter().find(|key| key.schema_name().to_string() == names[at]);
     let is_doubtful = input.exists(|node| Ok(makes_false_dependencies(node)))?;
+    let is_cast = |at| !matches!(key(at), Some(Expr::Column(_)));
     Ok(dependencies.iter().any(
         |FunctionalDependence { source_indices, target_indices, .. }| {
-            let is_cast = |at| !matches!(key(at), Some(Expr::Column(_)));
             target_indices.len() > source_indices.len()
                 && source_indices.iter().chain(target_indices).all(|at| key(at).is_some())
                 && (is_doubtful || source_indices.iter().any(is_cast))

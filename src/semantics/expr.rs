@@ -4,38 +4,30 @@ use std::sync::Arc;
 
 use datafusion::arrow::array::ArrayRef;
 use datafusion::arrow::datatypes::{DataType, FieldRef, TimeUnit};
+use datafusion::common::ExprSchema;
 use datafusion::common::tree_node::{
     Transformed, TransformedResult, TreeNode, TreeNodeRecursion, TreeNodeRewriter,
 };
-use datafusion::common::{DFSchema, ExprSchema};
 use datafusion::error::Result;
 use datafusion::logical_expr::expr::InList;
 use datafusion::logical_expr::{
-    Between, BinaryExpr, Case, Cast, ColumnarValue, Expr, ExprSchemable, Like, Operator, TryCast,
-    binary_expr, cast, lit,
+    Between, BinaryExpr, Case, Cast, ColumnarValue, Expr, Like, Operator, TryCast, binary_expr,
+    cast, lit,
 };
-use datafusion::optimizer::analyzer::type_coercion::TypeCoercionRewriter;
 use datafusion::scalar::ScalarValue;
 
+use super::analyzer::{Analyzer, ExprAnalyzer};
 use super::assign::refuse_number_to_time;
-use super::cast::{Conversion, Mode};
-use super::coercion::{Operand, Purpose, in_microseconds};
+use super::cast::Mode;
+use super::coercion::Purpose;
+use super::context::Semantics;
 use super::functions::{
-    Checked, InValues, Kernel, OnceBetween, SimilarToRegex, canonical, named_zone, orderable,
-    with_backslash_escape,
+    Checked, InValues, Kernel, OnceBetween, SimilarToRegex, with_backslash_escape,
 };
-use super::plan::Analyzer;
 use super::row_values::are_rows;
-use super::subquery::subquery_of;
+use super::timestamps::in_microseconds;
+use super::utils::{has_case, is_and_or, subquery_of};
 use super::volatile::calls_volatile;
-use super::{Semantics, plain_sql};
-use crate::zone::Zone;
-
-/// Analyzes expressions over one schema, from their leaves up.
-pub(super) struct ExprAnalyzer<'a> {
-    pub plans: Analyzer<'a>,
-    pub schema: &'a DFSchema,
-}
 
 impl TreeNodeRewriter for &ExprAnalyzer<'_> {
     type Node = Expr;
@@ -58,18 +50,6 @@ impl TreeNodeRewriter for &ExprAnalyzer<'_> {
 impl ExprAnalyzer<'_> {
     pub(super) fn expr(&self, expr: Expr) -> Result<Expr> {
         expr.rewrite(&mut &*self).data()
-    }
-
-    pub(super) fn zone(&self) -> &Zone {
-        &self.plans.semantics.zone
-    }
-
-    pub(super) fn type_of(&self, expr: &Expr) -> Result<DataType> {
-        expr.get_type(self.schema)
-    }
-
-    pub(super) fn operand(&self, expr: &Expr) -> Result<Operand> {
-        Ok(Operand::new(expr, self.type_of(expr)?))
     }
 
     /// Analyzes one node, whose operands have been analyzed.
@@ -106,7 +86,7 @@ impl ExprAnalyzer<'_> {
                 self.node(-self.cast(*value, &DataType::Int64)?)
             }
             Expr::Between(Between { expr, negated, low, high })
-                if are_rows(&expr, [&*low, &*high].into_iter()) =>
+                if are_rows(&expr, [&*low, &*high]) =>
             {
                 let above = self.compare_rows(&expr, Operator::GtEq, &low)?;
                 let is_within = above.and(self.compare_rows(&expr, Operator::LtEq, &high)?);
@@ -114,7 +94,7 @@ impl ExprAnalyzer<'_> {
             }
             Expr::Between(between) => self.between(between),
             Expr::InList(InList { expr, list, negated })
-                if !list.is_empty() && are_rows(&expr, list.iter()) =>
+                if !list.is_empty() && are_rows(&expr, &list) =>
             {
                 let is_listed = self.row_in(&expr, &list)?;
                 Ok(if negated { !is_listed } else { is_listed })
@@ -136,44 +116,6 @@ impl ExprAnalyzer<'_> {
             Expr::WindowFunction(call) => self.window_function(*call),
             other => self.coerce(other),
         }
-    }
-
-    /// Applies DataFusion's coercion to one node, with Weir's casts in place of those that it adds.
-    pub(super) fn coerce(&self, expr: Expr) -> Result<Expr> {
-        let exact = |operand| match operand {
-            Expr::Cast(Cast { expr, field })
-                if field.metadata().is_empty() && self.type_of(&expr)? != *field.data_type() =>
-            {
-                self.cast(*expr, &in_microseconds(field.data_type())).map(Transformed::yes)
-            }
-            other => Ok(Transformed::no(other)),
-        };
-        TypeCoercionRewriter::new(self.schema).f_up(expr)?.data.map_children(exact).data()
-    }
-
-    /// An implicit conversion.
-    pub(super) fn cast(&self, value: Expr, to: &DataType) -> Result<Expr> {
-        self.convert_in(self.zone().clone(), value, to, Mode::Cast)
-    }
-
-    fn convert_in(&self, zone: Zone, value: Expr, to: &DataType, mode: Mode) -> Result<Expr> {
-        let value = self.exact_for(value, to)?;
-        let (from, to) = (self.type_of(&value)?, to.clone());
-        match named_zone(&from)?.filter(|_| from != to) {
-            Some(zone) => Conversion { to, zone, mode }.apply_in_own_zone(value),
-            None => Conversion { to, zone, mode }.apply(value, &from),
-        }
-    }
-
-    /// A conversion to exactly this type. If the type names a zone, wall clocks are in that zone.
-    pub(super) fn convert(&self, value: Expr, to: &DataType, mode: Mode) -> Result<Expr> {
-        let zone = match to {
-            DataType::Timestamp(_, Some(label)) => {
-                Some(Zone::parse(label)?).filter(|own| !own.is_utc())
-            }
-            _ => None,
-        };
-        self.convert_in(zone.unwrap_or_else(|| self.zone().clone()), value, to, mode)
     }
 
     /// Analyzes a cast in the plan. DataFusion plans `TIMESTAMP` and similar types in nanoseconds.
@@ -198,43 +140,20 @@ impl ExprAnalyzer<'_> {
         // literal, and a cast AND or OR for one that lacks its brackets.
         let keeps_cast = match &converted {
             Expr::Literal(ScalarValue::Float64(_), _) | Expr::Negative(_) => to.is_floating(),
-            other => plain_sql::is_and_or(other),
+            other => is_and_or(other),
         };
         Ok(if keeps_cast { cast(converted, to.clone()) } else { converted })
-    }
-
-    /// Gives values their common type, if Weir's rules have one for them.
-    pub(super) fn unify(&self, values: &mut [&mut Expr], purpose: Purpose) -> Result<()> {
-        let operands =
-            values.iter().map(|value| self.operand(value)).collect::<Result<Vec<_>>>()?;
-        if let Some(common) = self.plans.semantics.own_common_type(&operands, purpose)? {
-            for value in values {
-                **value = self.cast(std::mem::take(value), &common)?;
-            }
-        }
-        Ok(())
-    }
-
-    pub(super) fn make_comparable(&self, mut values: Vec<&mut Expr>) -> Result<()> {
-        self.unify(&mut values, Purpose::Compare)?;
-        values.into_iter().try_for_each(|value| self.make_key(value))
-    }
-
-    /// Prepares a value to be compared, hashed or sorted.
-    pub(super) fn make_key(&self, value: &mut Expr) -> Result<()> {
-        *value = orderable(canonical(std::mem::take(value), self.schema)?, self.schema)?;
-        Ok(())
     }
 
     pub(super) fn binary(&self, mut left: Expr, op: Operator, mut right: Expr) -> Result<Expr> {
         use Operator::*;
         match op {
-            Eq | NotEq | Lt | LtEq | Gt | GtEq if are_rows(&left, [&right].into_iter()) => {
+            Eq | NotEq | Lt | LtEq | Gt | GtEq if are_rows(&left, [&right]) => {
                 self.compare_rows(&left, op, &right)
             }
             Eq | NotEq | Lt | LtEq | Gt | GtEq | IsDistinctFrom | IsNotDistinctFrom => {
                 self.make_comparable(vec![&mut left, &mut right])?;
-                if plain_sql::is_and_or(&right) {
+                if is_and_or(&right) {
                     right = cast(right, DataType::Boolean);
                 }
                 self.coerce(binary_expr(left, op, right))
@@ -286,10 +205,6 @@ fn with_computed_items(test: Expr) -> Expr {
     if negated { !is_listed } else { is_listed }
 }
 
-pub(super) fn has_case(expr: &Expr) -> bool {
-    expr.exists(|own| Ok(matches!(own, Expr::Case(_)))).unwrap_or(true)
-}
-
 /// Marks an expression that a table stores, whose times are in UTC whatever the session's zone.
 pub(crate) fn in_utc(expr: Expr) -> Expr {
     InUtc.call(vec![expr])
@@ -301,10 +216,6 @@ struct InUtc;
 impl Kernel for InUtc {
     fn name(&self) -> String {
         "in_utc".to_owned()
-    }
-
-    fn return_type(&self, arguments: &[DataType]) -> Result<DataType> {
-        Ok(arguments[0].clone())
     }
 
     fn evaluate(&self, arguments: &[ColumnarValue]) -> Result<ArrayRef> {

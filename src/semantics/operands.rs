@@ -2,16 +2,21 @@
 
 use datafusion::arrow::datatypes::DataType;
 use datafusion::common::DFSchema;
+use datafusion::common::tree_node::TreeNode;
 use datafusion::error::Result;
 use datafusion::logical_expr::planner::{ExprPlanner, PlannerResult, RawBinaryExpr};
 use datafusion::logical_expr::type_coercion::binary::BinaryTypeCoercer;
-use datafusion::logical_expr::{Expr, ExprSchemable, Operator, cast};
+use datafusion::logical_expr::{
+    Expr, ExprSchemable, LogicalPlan, LogicalPlanBuilder, Operator, cast,
+};
 use datafusion::sql::sqlparser::ast::BinaryOperator;
 
-use super::Semantics;
-use super::cast::instant_type;
+use super::context::Semantics;
 use super::decimals::check_product;
-use super::expr::has_case;
+use super::sets::is_intersect_or_except;
+use super::subquery::is_lateral;
+use super::timestamps::instant_type;
+use super::utils::{any_expression, has_case, types_of};
 
 /// Casts operands for which the planner would find no type, and fail.
 #[derive(Debug)]
@@ -33,7 +38,8 @@ impl ExprPlanner for UnplannableOperands {
             return Ok(PlannerResult::Original(expr));
         }
         if expr.op == Minus {
-            (expr.left, expr.right) = (settled(expr.left, schema), settled(expr.right, schema));
+            expr.left = with_analyzed_type(expr.left, schema);
+            expr.right = with_analyzed_type(expr.right, schema);
         }
         match (expr.left.get_type(schema), expr.right.get_type(schema)) {
             (Ok(ours), Ok(theirs)) if expr.op == Multiply => check_product(&ours, &theirs)?,
@@ -54,22 +60,50 @@ impl ExprPlanner for UnplannableOperands {
     }
 }
 
+impl Semantics {
+    /// Casts the columns of a relation in FROM to their analyzed types, where DataFusion's planner
+    /// would be misled by the first branch of a set operation or a CASE.
+    pub(crate) fn with_settled_columns(&self, relation: LogicalPlan) -> Result<LogicalPlan> {
+        let has_branches = |node: &LogicalPlan| match node {
+            LogicalPlan::Union(_) => Ok(true),
+            LogicalPlan::Join(join) => Ok(is_intersect_or_except(join)),
+            other => any_expression(other, |expr| Ok(has_case(expr))),
+        };
+        if is_lateral(&relation) || !relation.exists(has_branches)? {
+            return Ok(relation);
+        }
+        // An error is left for the analysis of the whole statement.
+        let Ok(analyzed) = self.analyze(relation.clone()) else { return Ok(relation) };
+        let (mut columns, mut is_changed) = (vec![], false);
+        for ((table, planned), kind) in relation.schema().iter().zip(types_of(&analyzed)) {
+            let mut column = Expr::from((table, planned));
+            if !is_planned_alike(planned.data_type(), &kind) {
+                column = cast(column, kind).alias_qualified(table.cloned(), planned.name());
+                is_changed = true;
+            }
+            columns.push(column);
+        }
+        if !is_changed {
+            return Ok(relation);
+        }
+        LogicalPlanBuilder::from(relation).project(columns)?.build()
+    }
+}
+
 /// Whether the planner treats operands of both types alike: it singles out `Null` and `Date32`.
-pub(super) fn is_planned_alike(planned: &DataType, settled: &DataType) -> bool {
+fn is_planned_alike(planned: &DataType, analyzed: &DataType) -> bool {
     let kind = |own: &DataType| (own.is_null(), *own == DataType::Date32);
-    kind(planned) == kind(settled)
+    kind(planned) == kind(analyzed)
 }
 
 /// Casts an operand with a CASE to its analyzed type. The planner types a CASE by its first branch.
-fn settled(operand: Expr, schema: &DFSchema) -> Expr {
+fn with_analyzed_type(operand: Expr, schema: &DFSchema) -> Expr {
     let planned =
         operand.get_type(schema).ok().filter(|own| !own.is_numeric() && has_case(&operand));
     let Some(planned) = planned else { return operand };
     // An error is left for the analysis of the whole statement.
-    match Semantics::utc()
-        .analyze_expr(operand.clone(), schema)
-        .and_then(|own| own.get_type(schema))
-    {
+    let analyzed = Semantics::utc().analyze_expr(operand.clone(), schema);
+    match analyzed.and_then(|own| own.get_type(schema)) {
         Ok(kind) if !is_planned_alike(&planned, &kind) => cast(operand, kind),
         _ => operand,
     }

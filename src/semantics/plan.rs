@@ -2,40 +2,27 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::datatypes::{DataType, Field, TimeUnit};
+use datafusion::arrow::datatypes::{DataType, FieldRef, TimeUnit};
+use datafusion::common::DFSchema;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
-use datafusion::common::{DFSchema, DFSchemaRef};
 use datafusion::error::Result;
-use datafusion::functions_window::row_number::row_number_udwf;
-use datafusion::logical_expr::expr::WindowFunction;
-use datafusion::logical_expr::expr_rewriter::{NamePreserver, SavedName};
-use datafusion::logical_expr::utils::merge_schema;
 use datafusion::logical_expr::{
     Aggregate, Distinct, DistinctOn, DmlStatement, Expr, FetchType, Join, JoinConstraint,
-    LogicalPlan, LogicalPlanBuilder, Projection, SortExpr, Unnest, Window, WriteOp, ident, lit,
+    LogicalPlan, LogicalPlanBuilder, Projection, SortExpr, Unnest, Window, WriteOp, lit,
 };
 use datafusion::optimizer::analyzer::type_coercion::TypeCoercionRewriter;
+use itertools::Itertools;
 
+use super::analyzer::Analyzer;
 use super::assign::convert_to;
 use super::coercion::Purpose;
-use super::expr::ExprAnalyzer;
 use super::functions::{Kernel, SpreadNulls};
-use super::{Semantics, fresh_name, sets, subquery, view};
+use super::utils::{
+    columns_of, keeping_name, number_rows, rewrite_expressions, scope_of, types_of,
+};
+use super::{sets, subquery, view};
 
-#[derive(Clone, Copy)]
-pub(super) struct Analyzer<'a> {
-    pub semantics: &'a Semantics,
-    /// The schemas of the enclosing queries, outermost first.
-    pub outer: &'a [DFSchemaRef],
-    /// Whether the plan has been through the optimizer, and so no longer has the shapes of SQL.
-    pub is_optimized: bool,
-}
-
-impl<'a> Analyzer<'a> {
-    pub(super) fn over(self, schema: &'a DFSchema) -> ExprAnalyzer<'a> {
-        ExprAnalyzer { plans: self, schema }
-    }
-
+impl Analyzer<'_> {
     pub(super) fn plan(&self, plan: LogicalPlan) -> Result<LogicalPlan> {
         let leave = |node| self.node(node).map(Transformed::yes);
         plan.transform_down_up(|node| self.enter(node), leave).data()
@@ -53,7 +40,7 @@ impl<'a> Analyzer<'a> {
             LogicalPlan::Union(union) => sets::flatten(union),
             LogicalPlan::Distinct(Distinct::On(distinct)) => rewrite_distinct_on(distinct)?,
             LogicalPlan::Join(join) if subquery::is_lateral(&join.right) => self.lateral(join)?,
-            LogicalPlan::RecursiveQuery(query) => self.settle_recursion(query)?,
+            LogicalPlan::RecursiveQuery(query) => self.recursive_query(query)?,
             LogicalPlan::SubqueryAlias(view) if view::is_boundary(&view) => {
                 return Ok(Transformed::new(self.view(view)?, true, TreeNodeRecursion::Jump));
             }
@@ -107,6 +94,7 @@ impl<'a> Analyzer<'a> {
         }
     }
 
+    /// Analyzes the expressions of one node.
     fn expressions(&self, plan: LogicalPlan) -> Result<LogicalPlan> {
         let schema = scope_of(&plan)?;
         let exprs = self.over(&schema);
@@ -136,7 +124,7 @@ impl<'a> Analyzer<'a> {
                     let operands = [exprs.operand(left)?, exprs.operand(right)?];
                     let common = self.semantics.common_type(&operands, Purpose::Compare)?;
                     for key in [left, right] {
-                        *key = exprs.cast(std::mem::take(key), &common)?;
+                        exprs.cast_in_place(key, &common)?;
                         exprs.make_key(key)?;
                     }
                 }
@@ -147,15 +135,13 @@ impl<'a> Analyzer<'a> {
         }
     }
 
+    /// Plans `DISTINCT` as a grouping by every column.
     pub(super) fn distinct(&self, input: LogicalPlan) -> Result<LogicalPlan> {
-        match columns_of(input.schema()) {
-            none if none.is_empty() => LogicalPlanBuilder::from(input).limit(0, Some(1))?.build(),
-            keys => self.node(LogicalPlan::Aggregate(Aggregate::try_new(
-                Arc::new(input),
-                keys,
-                vec![],
-            )?)),
+        let keys = columns_of(input.schema());
+        if keys.is_empty() {
+            return LogicalPlanBuilder::from(input).limit(0, Some(1))?.build();
         }
+        self.node(LogicalPlan::Aggregate(Aggregate::try_new(Arc::new(input), keys, vec![])?))
     }
 
     /// Converts a plan's columns to these types, and keeps their names.
@@ -164,12 +150,9 @@ impl<'a> Analyzer<'a> {
         if schema.fields().iter().map(|field| field.data_type()).eq(types) {
             return Ok(plan);
         }
-        let convert = |(column, to): (Expr, &DataType)| {
-            let name = NamePreserver::new_for_projection().save(&column);
-            Ok(name.restore(self.over(&schema).cast(column, to)?))
-        };
-        let columns =
-            columns_of(&schema).into_iter().zip(types).map(convert).collect::<Result<_>>()?;
+        let exprs = self.over(&schema);
+        let convert = |(column, to)| keeping_name(column, |column| exprs.cast(column, to));
+        let columns = columns_of(&schema).into_iter().zip(types).map(convert).try_collect()?;
         Projection::try_new(columns, Arc::new(plan)).map(LogicalPlan::Projection)
     }
 
@@ -180,10 +163,9 @@ impl<'a> Analyzer<'a> {
                 LogicalPlan::Projection(projection) => (projection.expr, projection.input),
                 other => (columns_of(other.schema()), Arc::new(other)),
             };
-            let fit = |(value, column): (Expr, &Arc<Field>)| {
-                let name = NamePreserver::new_for_projection().save(&value);
-                Ok(name
-                    .restore(self.over(input.schema()).node(convert_to(value.unalias(), column))?))
+            let exprs = self.over(input.schema());
+            let fit = |(value, column): (Expr, &FieldRef)| {
+                keeping_name(value, |value| exprs.node(convert_to(value.unalias(), column)))
             };
             let target = statement.target.schema();
             let values = values.into_iter().zip(target.fields()).map(fit).collect::<Result<_>>()?;
@@ -192,59 +174,6 @@ impl<'a> Analyzer<'a> {
         }
         Ok(LogicalPlan::Dml(statement))
     }
-}
-
-/// The schema against which a node's expressions are resolved.
-pub(super) fn scope_of(plan: &LogicalPlan) -> Result<DFSchemaRef> {
-    Ok(match (plan, &plan.inputs()[..]) {
-        (LogicalPlan::TableScan(scan), _) if !scan.filters.is_empty() => Arc::new(
-            DFSchema::try_from_qualified_schema(scan.table_name.clone(), &scan.source.schema())?,
-        ),
-        (_, [only]) => Arc::clone(only.schema()),
-        (_, inputs) => Arc::new(merge_schema(inputs)),
-    })
-}
-
-/// Rewrites each of a node's expressions, given its position, and keeps the names of its columns.
-/// The keys of a grouping set are rewritten one by one.
-pub(super) fn rewrite_expressions(
-    plan: LogicalPlan,
-    mut rewrite: impl FnMut(Expr, usize) -> Result<Expr>,
-) -> Result<LogicalPlan> {
-    let has_names = !matches!(plan, LogicalPlan::Values(_) | LogicalPlan::Sort(_));
-    let (names, mut count) = (NamePreserver::new(&plan), 0);
-    let rewritten = plan.map_expressions(|expr| {
-        count += 1;
-        let mut rewrite = |expr| {
-            let name = if has_names { names.save(&expr) } else { SavedName::None };
-            Ok(Transformed::yes(name.restore(rewrite(expr, count - 1)?)))
-        };
-        if matches!(expr, Expr::GroupingSet(_)) {
-            expr.map_children(rewrite)
-        } else {
-            rewrite(expr)
-        }
-    });
-    rewritten.data()
-}
-
-pub(super) fn columns_of(schema: &DFSchema) -> Vec<Expr> {
-    schema.iter().map(Expr::from).collect()
-}
-
-pub(super) fn types_of(plan: &LogicalPlan) -> Vec<DataType> {
-    plan.schema().fields().iter().map(|field| field.data_type().clone()).collect()
-}
-
-/// Adds `row_number()` to a plan, and returns its column too.
-pub(super) fn number_rows(
-    plan: LogicalPlan,
-    partition_by: Vec<Expr>,
-    order_by: Vec<SortExpr>,
-) -> Result<(LogicalPlanBuilder, Expr)> {
-    let (mut number, name) = (WindowFunction::new(row_number_udwf(), vec![]), fresh_name("row"));
-    (number.params.partition_by, number.params.order_by) = (partition_by, order_by);
-    Ok((LogicalPlanBuilder::from(plan).window([Expr::from(number).alias(&name)])?, ident(name)))
 }
 
 /// Splits a window node whose functions no longer have the same keys after analysis. DataFusion
@@ -268,8 +197,8 @@ fn with_null_fields(unnest: Unnest) -> Result<LogicalPlan> {
     let Unnest { mut input, exec_columns, struct_type_columns, options, .. } = unnest;
     let mut columns = columns_of(input.schema());
     for &position in &struct_type_columns {
-        let name = NamePreserver::new_for_projection().save(&columns[position]);
-        columns[position] = name.restore(SpreadNulls.call(vec![columns[position].clone()]));
+        let column = std::mem::take(&mut columns[position]);
+        columns[position] = keeping_name(column, |column| Ok(SpreadNulls.call(vec![column])))?;
     }
     if !struct_type_columns.is_empty() {
         input = Arc::new(LogicalPlan::Projection(Projection::try_new(columns, input)?));

@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
+use datafusion::arrow::datatypes::DataType::Decimal128;
 use datafusion::arrow::datatypes::{DECIMAL128_MAX_PRECISION, DataType, Field, Schema};
 use datafusion::catalog::cte_worktable::CteWorkTable;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNodeRecursion};
@@ -11,10 +12,12 @@ use datafusion::error::Result;
 use datafusion::logical_expr::{
     LogicalPlan, LogicalPlanBuilder, Projection, RecursiveQuery, TableScan,
 };
+use itertools::Itertools;
 
+use super::analyzer::Analyzer;
 use super::coercion::{Operand, Purpose};
 use super::plain_sql::without_implicit_cast;
-use super::plan::{Analyzer, columns_of, types_of};
+use super::utils::{columns_of, types_of};
 use crate::error::bail;
 
 /// How many times the types may be widened before they are taken to grow without end.
@@ -22,7 +25,7 @@ const MAX_ROUNDS: usize = 4;
 
 impl Analyzer<'_> {
     /// Widens the static term until it has types that the recursive term does not outgrow.
-    pub(super) fn settle_recursion(&self, mut query: RecursiveQuery) -> Result<LogicalPlan> {
+    pub(super) fn recursive_query(&self, mut query: RecursiveQuery) -> Result<LogicalPlan> {
         let first = self.plan(Arc::unwrap_or_clone(query.static_term))?;
         let mut types = types_of(&first);
         // DataFusion's planner has cast the recursive term to the static term's types.
@@ -36,8 +39,8 @@ impl Analyzer<'_> {
         for _ in 0..MAX_ROUNDS {
             let term = with_work_table(&query.recursive_term, &query.name, &types)?;
             let found = types_of(&self.plan(term.clone())?);
-            let wider = types.iter().zip(found).map(|(own, found)| self.holding(own, found));
-            let wider = wider.collect::<Result<Vec<_>>>()?;
+            let widen = |(own, found)| self.widened_to_hold(own, found);
+            let wider: Vec<_> = types.iter().zip(found).map(widen).try_collect()?;
             if wider == types {
                 query.static_term = Arc::new(self.with_types(first, &types)?);
                 // An extra projection stops a later analysis from taking the term's own casts for
@@ -59,17 +62,15 @@ impl Analyzer<'_> {
 
     /// Widens `own` to hold values of `found` without rounding. A value that is too large for the
     /// result fails when it is cast.
-    fn holding(&self, own: &DataType, found: DataType) -> Result<DataType> {
+    fn widened_to_hold(&self, own: &DataType, found: DataType) -> Result<DataType> {
         if own.is_integer() && found.is_integer() || own.is_string() || own.is_nested() {
             return Ok(own.clone());
         }
         let operands = [own.clone(), found].map(Operand::of_type);
-        Ok(match self.semantics.common_type(&operands, Purpose::Combine)? {
-            DataType::Decimal128(_, scale) if matches!(*own, DataType::Decimal128(_, s) if s == scale) => {
-                own.clone()
-            }
-            DataType::Decimal128(_, scale) => DataType::Decimal128(DECIMAL128_MAX_PRECISION, scale),
-            other => other,
+        Ok(match (self.semantics.common_type(&operands, Purpose::Combine)?, own) {
+            (Decimal128(_, scale), Decimal128(_, own_scale)) if scale == *own_scale => own.clone(),
+            (Decimal128(_, scale), _) => Decimal128(DECIMAL128_MAX_PRECISION, scale),
+            (other, _) => other,
         })
     }
 }
@@ -84,24 +85,21 @@ fn work_table_name(scan: &TableScan) -> Option<String> {
 /// union, whose scan then fails halfway through the rows.
 pub(crate) fn check_recursion(statement: &LogicalPlan) -> Result<()> {
     let mut recursive = HashSet::new();
-    statement
-        .apply_with_subqueries(|node| {
-            match node {
-                LogicalPlan::RecursiveQuery(query) => drop(recursive.insert(query.name.clone())),
-                LogicalPlan::TableScan(scan)
-                    if let Some(name) = work_table_name(scan)
-                        && !recursive.contains(&name) =>
-                {
-                    bail!(
-                        Unsupported,
-                        "the recursive query {name} uses itself in a subquery; join with it in FROM"
-                    )
-                }
-                _ => {}
-            }
-            Ok(TreeNodeRecursion::Continue)
-        })
-        .map(drop)
+    statement.apply_with_subqueries(|node| {
+        if let LogicalPlan::RecursiveQuery(query) = node {
+            recursive.insert(query.name.clone());
+        } else if let LogicalPlan::TableScan(scan) = node
+            && let Some(name) = work_table_name(scan)
+            && !recursive.contains(&name)
+        {
+            bail!(
+                Unsupported,
+                "the recursive query {name} uses itself in a subquery; join with it in FROM"
+            );
+        }
+        Ok(TreeNodeRecursion::Continue)
+    })?;
+    Ok(())
 }
 
 /// Gives these types to the work table that a recursive term scans.

@@ -6,7 +6,7 @@ use datafusion::error::Result;
 use datafusion::functions::core::r#struct::StructFunc;
 use datafusion::logical_expr::{Expr, Operator};
 
-use super::expr::ExprAnalyzer;
+use super::analyzer::ExprAnalyzer;
 use super::volatile::calls_volatile;
 use crate::error::bail;
 
@@ -18,9 +18,10 @@ fn fields_of(expr: &Expr) -> Option<&[Expr]> {
 }
 
 /// Whether `first` and `others` are all row constructors of the same length.
-pub(super) fn are_rows<'a>(first: &Expr, mut others: impl Iterator<Item = &'a Expr>) -> bool {
+pub(super) fn are_rows<'a>(first: &Expr, others: impl IntoIterator<Item = &'a Expr>) -> bool {
     let length = |row: &Expr| fields_of(row).map(<[_]>::len);
-    length(first).is_some_and(|own| own > 0 && others.all(|other| length(other) == Some(own)))
+    length(first)
+        .is_some_and(|own| own > 0 && others.into_iter().all(|other| length(other) == Some(own)))
 }
 
 /// Refuses a row that calls a volatile function, since its fields may be evaluated twice.
@@ -28,7 +29,8 @@ fn check_not_volatile(row: &Expr) -> Result<()> {
     if calls_volatile(row)? {
         bail!(
             Unsupported,
-            "Weir cannot compare this row, which calls a volatile function; select its fields in a subquery first"
+            "Weir cannot compare this row, which calls a volatile function; select its fields in a \
+             subquery first"
         );
     }
     Ok(())

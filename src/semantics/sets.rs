@@ -3,21 +3,18 @@
 use std::sync::Arc;
 
 use datafusion::arrow::datatypes::{DataType, Field};
-use datafusion::common::tree_node::TreeNode;
 use datafusion::common::{DFSchema, JoinType, NullEquality};
 use datafusion::error::Result;
 use datafusion::logical_expr::utils::conjunction;
 use datafusion::logical_expr::{
     Expr, ExprSchemable, Join, LogicalPlan, LogicalPlanBuilder, Operator, Union, Values,
-    binary_expr, cast,
+    binary_expr,
 };
 
-use super::Semantics;
+use super::analyzer::Analyzer;
 use super::coercion::{Operand, Purpose};
-use super::expr::has_case;
-use super::operands::is_planned_alike;
-use super::plan::{Analyzer, columns_of, number_rows};
-use super::subquery::{has_subquery, is_lateral};
+use super::context::Semantics;
+use super::utils::{columns_of, has_subquery, number_rows};
 use crate::error::bail;
 
 /// A VALUES list whose cells have no casts, so that each can be converted straight to the type of
@@ -29,10 +26,10 @@ pub(crate) fn untyped_values(rows: Vec<Vec<Expr>>) -> Result<LogicalPlan> {
         bail!(InvalidInput, "row {number} of VALUES has {count} values, and the first has {width}");
     }
     let field = |column: usize| {
-        let cells =
-            rows.iter().map(|row| Ok(Operand::new(&row[column], row[column].get_type(&nothing)?)));
-        let kind =
-            Semantics::utc().common_type(&cells.collect::<Result<Vec<_>>>()?, Purpose::Combine);
+        let cells = rows.iter().map(|row| &row[column]);
+        let operands = cells.map(|cell| Ok(Operand::new(cell, cell.get_type(&nothing)?)));
+        let operands = operands.collect::<Result<Vec<_>>>()?;
+        let kind = Semantics::utc().common_type(&operands, Purpose::Combine);
         Ok(Field::new(format!("column{}", column + 1), kind.unwrap_or(DataType::Null), true))
     };
     let fields = (0..width).map(field).collect::<Result<_>>()?;
@@ -72,11 +69,8 @@ pub(super) fn is_intersect_or_except(join: &Join) -> bool {
 }
 
 impl Analyzer<'_> {
-    pub(super) fn values(
-        &self,
-        Values { schema, values: mut rows }: Values,
-    ) -> Result<LogicalPlan> {
-        let nothing = DFSchema::empty();
+    pub(super) fn values(&self, list: Values) -> Result<LogicalPlan> {
+        let Values { schema, values: mut rows } = list;
         let mut needs_plan = false;
         for cell in rows.iter().flatten() {
             needs_plan |= has_subquery(cell)? || cell.contains_outer();
@@ -96,6 +90,7 @@ impl Analyzer<'_> {
             });
         }
 
+        let nothing = DFSchema::empty();
         let (exprs, mut fields) = (self.over(&nothing), vec![]);
         for (at, (table, field)) in schema.iter().enumerate() {
             let mut operands = vec![];
@@ -105,7 +100,7 @@ impl Analyzer<'_> {
             }
             let common = self.semantics.common_type(&operands, Purpose::Combine)?;
             for row in &mut rows {
-                row[at] = exprs.cast(std::mem::take(&mut row[at]), &common)?;
+                exprs.cast_in_place(&mut row[at], &common)?;
             }
             // Nullable, so that the target table reports a null, and names its own column.
             let field = Field::clone(field).with_data_type(common).with_nullable(true);
@@ -168,41 +163,5 @@ impl Analyzer<'_> {
         let on = conjunction(ours.into_iter().zip(theirs).map(same));
         let matched = LogicalPlanBuilder::from(left).join_on(right, join.join_type, on)?;
         self.plan(matched.project(columns_of(&planned))?.build()?)
-    }
-}
-
-impl Semantics {
-    /// Casts the columns of a relation in FROM to their analyzed types, where DataFusion's planner
-    /// would be misled by the first branch of a set operation or a CASE.
-    pub(crate) fn with_settled_columns(&self, relation: LogicalPlan) -> Result<LogicalPlan> {
-        let has_branches = |node: &LogicalPlan| {
-            Ok(match node {
-                LogicalPlan::Union(_) => true,
-                LogicalPlan::Join(join) => is_intersect_or_except(join),
-                other => other.expressions().iter().any(has_case),
-            })
-        };
-        if is_lateral(&relation) || !relation.exists(has_branches)? {
-            return Ok(relation);
-        }
-        // An error is left for the analysis of the whole statement.
-        let Ok(settled) = self.analyze(relation.clone()) else { return Ok(relation) };
-        let (mut columns, mut is_changed) = (vec![], false);
-        for ((table, planned), settled) in relation.schema().iter().zip(settled.schema().fields()) {
-            let (column, kind) = (Expr::from((table, planned)), settled.data_type());
-            if is_planned_alike(planned.data_type(), kind) {
-                columns.push(column);
-            } else {
-                columns.push(
-                    cast(column, kind.clone()).alias_qualified(table.cloned(), planned.name()),
-                );
-                is_changed = true;
-            }
-        }
-        if is_changed {
-            LogicalPlanBuilder::from(relation).project(columns)?.build()
-        } else {
-            Ok(relation)
-        }
     }
 }

@@ -1,14 +1,14 @@
 //! Views, which keep the time zone of the session that made them, as Spark's do.
 
-use std::collections::HashSet;
 use std::sync::Arc;
 
 use datafusion::common::TableReference;
 use datafusion::error::Result;
 use datafusion::logical_expr::{LogicalPlan, SubqueryAlias};
+use itertools::Itertools;
 
-use super::Semantics;
-use super::plan::Analyzer;
+use super::analyzer::Analyzer;
+use super::context::Semantics;
 use crate::error::bail;
 
 /// The alias around a view's analyzed query, which DataFusion copies into each query that uses the
@@ -24,9 +24,10 @@ pub(super) fn is_boundary(alias: &SubqueryAlias) -> bool {
 impl Semantics {
     /// Analyzes the query of a view that is being made, and marks where it starts.
     pub(crate) fn analyze_view(&self, query: LogicalPlan) -> Result<LogicalPlan> {
-        let (query, mut seen) = (self.analyze(query)?, HashSet::new());
-        if let Some(field) = query.schema().fields().iter().find(|own| !seen.insert(own.name())) {
-            bail!(InvalidInput, "two columns of the view are named '{}'; rename one", field.name());
+        let query = self.analyze(query)?;
+        if let Some(name) = query.schema().fields().iter().map(|own| own.name()).duplicates().next()
+        {
+            bail!(InvalidInput, "two columns of the view are named '{name}'; rename one");
         }
         SubqueryAlias::try_new(Arc::new(query), boundary()).map(LogicalPlan::SubqueryAlias)
     }

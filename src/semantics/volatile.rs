@@ -4,7 +4,7 @@ use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::error::Result;
 use datafusion::logical_expr::{Expr, LogicalPlan, SubqueryAlias};
 
-use super::subquery::subquery_of;
+use super::utils::{any_expression, subquery_of};
 use super::view;
 use crate::error::bail;
 
@@ -18,14 +18,7 @@ pub(super) fn calls_volatile(expr: &Expr) -> Result<bool> {
 
 /// Whether one node of a plan calls a volatile function.
 pub(super) fn has_volatile_call(node: &LogicalPlan) -> Result<bool> {
-    let last = node.apply_expressions(|expr| {
-        Ok(if calls_volatile(expr)? {
-            TreeNodeRecursion::Stop
-        } else {
-            TreeNodeRecursion::Continue
-        })
-    })?;
-    Ok(last == TreeNodeRecursion::Stop)
+    any_expression(node, calls_volatile)
 }
 
 /// Refuses a volatile CTE that is used twice, since DataFusion would run it twice. The planner

@@ -10,11 +10,12 @@ use datafusion::logical_expr::type_coercion::binary::{comparison_coercion, type_
 
 use self::operand::Digits;
 pub(crate) use self::operand::Operand;
-use super::Semantics;
-use super::cast::{WALL_CLOCK, instant_type};
+use super::context::Semantics;
+use super::timestamps::{is_instant, timestamp_type};
 use crate::error::bail;
 use crate::types::map_parts;
 
+/// Why values need a common type.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Purpose {
     /// The values are only compared, so the type may be one that no column can have.
@@ -63,8 +64,7 @@ impl Semantics {
         if any(|kind| matches!(kind, Timestamp(..)))
             && all(|kind| matches!(kind, Timestamp(..) | Date32 | Date64) || kind.is_string())
         {
-            let has_instant = any(|kind| matches!(kind, Timestamp(_, Some(_))));
-            return Ok(Some(if has_instant { instant_type() } else { WALL_CLOCK }));
+            return Ok(Some(timestamp_type(any(is_instant))));
         }
         if all(|kind| matches!(kind, List(_))) {
             let items = Vec::from_iter(operands.iter().filter_map(Operand::item));
@@ -100,16 +100,16 @@ impl Semantics {
 
     /// The common type of structs that all have these fields, if Weir's rules apply to any field.
     fn common_struct(&self, fields: &Fields, operands: &[Operand]) -> Result<Option<DataType>> {
-        let (mut common, mut has_say) = (vec![], false);
+        let (mut common, mut has_own_rule) = (vec![], false);
         for field in fields {
             let parts = operands.iter().map(|own| own.field(field.name(), fields.len()));
             let Some(parts) = parts.collect::<Option<Vec<_>>>() else { return Ok(None) };
             let own = self.own_common_type(&parts, Purpose::Combine)?;
-            has_say |= own.is_some();
+            has_own_rule |= own.is_some();
             let kind = own.map_or_else(|| stock_common_type(&parts, Purpose::Combine), Ok)?;
             common.push(Field::new(field.name(), kind, true));
         }
-        Ok(has_say.then(|| DataType::Struct(common.into())))
+        Ok(has_own_rule.then(|| DataType::Struct(common.into())))
     }
 
     /// The common type of maps, if Weir's rules apply to their keys or values.
@@ -134,7 +134,7 @@ impl Semantics {
 
     /// If some of the values are text and the others are numbers, booleans or dates: the type of
     /// the text, and the common type of the others.
-    pub(super) fn beside_text(&self, operands: &[Operand]) -> Option<(DataType, DataType)> {
+    pub(super) fn mixed_with_text(&self, operands: &[Operand]) -> Option<(DataType, DataType)> {
         let (texts, others): (Vec<_>, Vec<_>) =
             operands.iter().cloned().partition(|own| own.kind.is_string());
         let other = self.common_type(&others, Purpose::Combine).ok()?;
@@ -215,21 +215,4 @@ pub(super) fn widened(kind: &DataType) -> DataType {
         }
         _ => kind.clone(),
     }
-}
-
-/// Changes nanosecond timestamps, whose range ends in 2262, to microseconds throughout a type.
-pub(crate) fn in_microseconds(kind: &DataType) -> DataType {
-    match kind {
-        DataType::Timestamp(TimeUnit::Nanosecond, None) => WALL_CLOCK,
-        DataType::Timestamp(TimeUnit::Nanosecond, Some(_)) => instant_type(),
-        DataType::List(item) => DataType::List(field_in_microseconds(item)),
-        DataType::Struct(fields) => {
-            DataType::Struct(fields.iter().map(field_in_microseconds).collect())
-        }
-        other => other.clone(),
-    }
-}
-
-pub(crate) fn field_in_microseconds(field: &FieldRef) -> FieldRef {
-    Arc::new(Field::clone(field).with_data_type(in_microseconds(field.data_type())))
 }

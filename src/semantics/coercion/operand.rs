@@ -35,11 +35,8 @@ impl Digits {
         let (digits, power) = digits_of(&text)?;
         let (whole, scale) = ((digits.len() as i64 + power).max(0), (-power).max(0));
         let significant = digits.trim_end_matches('0').len();
-        (whole + scale <= DECIMAL128_MAX_PRECISION.into()).then_some(Self {
-            whole,
-            scale,
-            significant,
-        })
+        let fits = whole + scale <= DECIMAL128_MAX_PRECISION.into();
+        fits.then_some(Self { whole, scale, significant })
     }
 
     pub(super) fn of_type(kind: &DataType) -> Option<Self> {
@@ -54,13 +51,11 @@ impl Digits {
             Utf8 | LargeUtf8 | Utf8View => (DECIMAL256_MAX_PRECISION, 38),
             _ => return None,
         };
-        Some(Self {
-            whole: i64::from(precision) - i64::from(scale),
-            scale: scale.into(),
-            significant: 0,
-        })
+        let scale = i64::from(scale);
+        Some(Self { whole: i64::from(precision) - scale, scale, significant: 0 })
     }
 
+    /// The digits that hold both numbers.
     pub(super) fn covering(self, other: Self) -> Self {
         Self {
             whole: self.whole.max(other.whole),
@@ -99,11 +94,8 @@ impl Operand {
             LogicalPlan::Projection(projection) => field_digits(&projection.expr[column]),
             _ => vec![],
         };
-        Self {
-            literal: column_digits(plan, column).filter(|_| kind.is_numeric()),
-            field_literals,
-            kind,
-        }
+        let literal = column_digits(plan, column).filter(|_| kind.is_numeric());
+        Self { kind, literal, field_literals }
     }
 
     /// The operand for an item, if this operand is a list.

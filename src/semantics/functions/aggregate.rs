@@ -20,12 +20,13 @@ use datafusion::scalar::ScalarValue;
 use datafusion_functions_aggregate_common::aggregate::groups_accumulator::prim_op::PrimitiveGroupsAccumulator;
 
 use super::interval::IntervalSum;
-use super::sliding::Sliding;
-use super::sum::{CheckedSum, Mean};
-use super::time::{INTERVAL, is_instant};
+use super::sliding::SlidingFrame;
+use super::sum::{CheckedSum, DurationAvg};
+use super::time::INTERVAL;
 use crate::error::bail;
+use crate::semantics::analyzer::ExprAnalyzer;
 use crate::semantics::coercion::{Purpose, widened};
-use crate::semantics::expr::ExprAnalyzer;
+use crate::semantics::timestamps::is_instant;
 
 /// Aggregates that compare the values of their first argument.
 const COMPARING: [&str; 5] = ["approx_distinct", "max", "median", "min", "percentile_cont"];
@@ -76,18 +77,21 @@ impl ExprAnalyzer<'_> {
             return Ok(());
         };
         let kind = self.type_of(&key.expr)?;
-        let has_days = |offset: &&mut ScalarValue| matches!(offset, ScalarValue::IntervalMonthDayNano(Some(own)) if own.months != 0 || own.days != 0);
+        let has_days = |offset: &&mut ScalarValue| match offset {
+            ScalarValue::IntervalMonthDayNano(Some(own)) => own.months != 0 || own.days != 0,
+            _ => false,
+        };
         if is_instant(&kind) && !self.zone().is_utc() && offsets.iter().any(has_days) {
             bail!(
                 Unsupported,
-                "Weir does not implement a RANGE of days or months over TIMESTAMPTZ in a zone other \
-                 than UTC; give it in hours, or order by the key cast to TIMESTAMP"
+                "Weir does not implement a RANGE of days or months over TIMESTAMPTZ in a zone \
+                 other than UTC; give it in hours, or order by the key cast to TIMESTAMP"
             );
         }
         // DataFusion treats a bound that overflows as UNBOUNDED, which includes the null keys.
         if kind.is_integer() {
             let wide = DataType::Decimal128(38, 0);
-            key.expr = self.cast(std::mem::take(&mut key.expr), &wide)?;
+            self.cast_in_place(&mut key.expr, &wide)?;
             for offset in offsets {
                 *offset = offset.cast_to(&wide)?;
             }
@@ -110,16 +114,15 @@ impl ExprAnalyzer<'_> {
             && (func.inner().is::<Sum>() || func.inner().is::<Avg>())
         {
             let kind = match self.type_of(value)? {
-                DataType::Interval(_) if is_distinct => {
-                    bail!(
-                        Unsupported,
-                        "Weir does not implement sum(DISTINCT …) of intervals; select the distinct values first"
-                    )
-                }
+                DataType::Interval(_) if is_distinct => bail!(
+                    Unsupported,
+                    "Weir does not implement sum(DISTINCT …) of intervals; select the distinct \
+                     values first"
+                ),
                 DataType::Interval(_) => INTERVAL,
                 other => widened(&other),
             };
-            *value = self.cast(std::mem::take(value), &kind)?;
+            self.cast_in_place(value, &kind)?;
         }
         let types = args.iter().map(|own| self.type_of(own)).collect::<Result<Vec<_>>>()?;
         let (inner, are_floats) = (func.inner(), types.iter().all(DataType::is_floating));
@@ -139,7 +142,7 @@ impl ExprAnalyzer<'_> {
             Repair::Percentile
         } else if inner.is::<Avg>() && matches!(types[..], [DataType::Duration(_)]) && !is_distinct
         {
-            Repair::MeanDuration
+            Repair::DurationAvg
         } else if inner.is::<Sum>() && types == [INTERVAL] {
             Repair::IntervalSum
         } else if are_doubles && is_window && !is_distinct && subtracts {
@@ -170,7 +173,7 @@ enum Repair {
     /// A NaN, an infinity or a large number stays in a moving sum after its row has left.
     SlidingFloats,
     /// `avg` adds durations in 64 bits, which a few dozen spans to the year 9999 overflow.
-    MeanDuration,
+    DurationAvg,
     /// `sum` wraps around after 292 years of hours.
     IntervalSum,
     /// DataFusion assumes that a window's `min`, `max` or `count` is monotonic, and drops a sort by
@@ -205,7 +208,7 @@ impl AggregateUDFImpl for Repaired {
 
     fn state_fields(&self, args: StateFieldsArgs) -> Result<Vec<FieldRef>> {
         match self.repair {
-            Repair::MeanDuration => Ok(Mean::state_fields(args.name)),
+            Repair::DurationAvg => Ok(DurationAvg::state_fields(args.name)),
             _ => self.original.state_fields(args),
         }
     }
@@ -223,7 +226,7 @@ impl AggregateUDFImpl for Repaired {
 
     fn accumulator(&self, args: AccumulatorArgs) -> Result<Box<dyn Accumulator>> {
         match self.repair {
-            Repair::MeanDuration => Ok(Box::new(Mean::new(args.return_type()))),
+            Repair::DurationAvg => Ok(Box::new(DurationAvg::new(args.return_type()))),
             Repair::IntervalSum => Ok(Box::<IntervalSum>::default()),
             _ => self.original.accumulator(args),
         }
@@ -231,14 +234,14 @@ impl AggregateUDFImpl for Repaired {
 
     fn create_sliding_accumulator(&self, args: AccumulatorArgs) -> Result<Box<dyn Accumulator>> {
         match self.repair {
-            Repair::SlidingFloats => Ok(Box::new(Sliding::try_new(&self.original, &args)?)),
-            Repair::MeanDuration | Repair::IntervalSum => self.accumulator(args),
+            Repair::SlidingFloats => Ok(Box::new(SlidingFrame::try_new(&self.original, &args)?)),
+            Repair::DurationAvg | Repair::IntervalSum => self.accumulator(args),
             _ => self.original.create_sliding_accumulator(args),
         }
     }
 
     fn groups_accumulator_supported(&self, args: AccumulatorArgs) -> bool {
-        !matches!(self.repair, Repair::MeanDuration | Repair::IntervalSum)
+        !matches!(self.repair, Repair::DurationAvg | Repair::IntervalSum)
             && self.original.groups_accumulator_supported(args)
     }
 

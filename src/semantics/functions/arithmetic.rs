@@ -12,6 +12,7 @@ use datafusion::error::Result;
 use datafusion::logical_expr::type_coercion::binary::BinaryTypeCoercer;
 use datafusion::logical_expr::{ColumnarValue, Expr, Operator};
 use datafusion::physical_expr_common::datum::apply;
+use itertools::Itertools;
 
 use super::kernel::Kernel;
 
@@ -53,7 +54,7 @@ fn are_chained(first: Operator, next: Operator) -> bool {
 
 impl Kernel for Checked {
     fn name(&self) -> String {
-        format!("checked<{}>", String::from_iter(self.0.iter().map(Operator::to_string)))
+        format!("checked<{}>", self.0.iter().join(""))
     }
 
     fn return_type(&self, arguments: &[DataType]) -> Result<DataType> {
@@ -64,9 +65,9 @@ impl Kernel for Checked {
 
     fn evaluate(&self, arguments: &[ColumnarValue]) -> Result<ArrayRef> {
         let mut steps = self.0.iter().zip(&arguments[1..]);
-        steps
-            .try_fold(arguments[0].clone(), |left, (&op, right)| step(left, op, right))?
-            .into_array(1)
+        let result =
+            steps.try_fold(arguments[0].clone(), |left, (&op, right)| step(left, op, right));
+        result?.into_array(1)
     }
 }
 

@@ -19,14 +19,15 @@ use datafusion::logical_expr::simplify::{ExprSimplifyResult, SimplifyContext};
 use datafusion::logical_expr::{Expr, ScalarUDF, lit};
 
 use super::kernel::Kernel;
+use super::planning::{CommonTypeCall, Labelled, Signed};
 use super::quantified::AnyItem;
-use super::stand_in::{Labelled, OneOf, Signed};
 use super::values::{OnceCoalesce, StructField};
 use crate::error::bail;
-use crate::semantics::assign::{Assign, check};
+use crate::semantics::analyzer::ExprAnalyzer;
+use crate::semantics::assign::{Assign, check_assignable};
 use crate::semantics::cast::{Conversion, Mode};
 use crate::semantics::coercion::{Operand, Purpose, map_type};
-use crate::semantics::expr::ExprAnalyzer;
+use crate::semantics::utils::literal_text;
 use crate::semantics::volatile::calls_volatile;
 use crate::types::map_parts;
 
@@ -72,12 +73,13 @@ impl ExprAnalyzer<'_> {
     pub(crate) fn scalar_function(&self, call: ScalarFunction) -> Result<Expr> {
         let ScalarFunction { func, mut args } = call;
         let (name, inner) = (func.name(), func.inner());
-        let whole = |args| Expr::ScalarFunction(ScalarFunction::new_udf(Arc::clone(&func), args));
+        let with_args =
+            |args| Expr::ScalarFunction(ScalarFunction::new_udf(Arc::clone(&func), args));
         // `nvl` would make text of a time, and a double of a decimal.
         if inner.is::<NVLFunc>() {
             return self.scalar_function(ScalarFunction::new_udf(coalesce(), args));
         }
-        if let Some(OneOf { function, .. }) = inner.downcast_ref() {
+        if let Some(CommonTypeCall { function, .. }) = inner.downcast_ref() {
             return self.scalar_function(ScalarFunction::new_udf(Arc::clone(function), args));
         }
         if Labelled::behind(&func).is_some() || Signed::behind(&func).is_some() {
@@ -87,16 +89,16 @@ impl ExprAnalyzer<'_> {
             return self.assign(assign, args.remove(0));
         }
         if let Some(conversion) = Conversion::behind(&func) {
-            let is_idle = self.type_of(&args[0])? == conversion.to;
-            return Ok(if is_idle { args.remove(0) } else { whole(args) });
+            let is_no_op = self.type_of(&args[0])? == conversion.to;
+            return Ok(if is_no_op { args.remove(0) } else { with_args(args) });
         }
         if inner.is::<ArrowCastFunc>() || inner.is::<ArrowTryCastFunc>() {
             let mode = if inner.is::<ArrowCastFunc>() { Mode::Cast } else { Mode::TryCast };
-            let to = self.type_of(&whole(args.clone()))?;
+            let to = self.type_of(&with_args(args.clone()))?;
             return self.convert(args.remove(0), &to, mode);
         }
         if AnyItem::behind(&func).is_some() {
-            return self.match_items(&mut args).map(|()| whole(args));
+            return self.match_items(&mut args).map(|()| with_args(args));
         }
         if inner.is::<GetFieldFunc>() {
             let base = args.remove(0);
@@ -123,7 +125,7 @@ impl ExprAnalyzer<'_> {
         }
         let count = list_argument_count(name).min(args.len());
         self.unify_items(&mut args[..count])?;
-        let mut call = self.coerce(whole(args))?;
+        let mut call = self.coerce(with_args(args))?;
         let Expr::ScalarFunction(ScalarFunction { args, .. }) = &mut call else { return Ok(call) };
         if COMPARING.contains(&name) {
             args.iter_mut().try_for_each(|argument| self.make_key(argument))?;
@@ -138,13 +140,14 @@ impl ExprAnalyzer<'_> {
         // DataFusion can evaluate `coalesce` and `nvl2` only once they are simplified to a CASE.
         match func.simplify(std::mem::take(args), &SimplifyContext::builder().build())? {
             ExprSimplifyResult::Simplified(case) => Ok(case),
-            ExprSimplifyResult::Original(args) => Ok(whole(args)),
+            ExprSimplifyResult::Original(args) => Ok(with_args(args)),
         }
     }
 
+    /// Checks that a value can be stored in a column, and gives its conversion a zone.
     fn assign(&self, Assign { column, zone }: &Assign, value: Expr) -> Result<Expr> {
         let operand = self.operand(&value)?;
-        check(&operand.kind, column)?;
+        check_assignable(&operand.kind, column)?;
         self.plans.semantics.check_digits(&operand, column.data_type())?;
         if operand.kind == *column.data_type() {
             return Ok(value);
@@ -164,7 +167,7 @@ impl ExprAnalyzer<'_> {
     /// into 7.
     fn unify_with_text(&self, args: &mut [Expr]) -> Result<()> {
         let operands = args.iter().map(|own| self.operand(own)).collect::<Result<Vec<_>>>()?;
-        let Some((text, other)) = self.plans.semantics.beside_text(&operands) else {
+        let Some((text, other)) = self.plans.semantics.mixed_with_text(&operands) else {
             return Ok(());
         };
         let convert = |to: &DataType| {
@@ -194,11 +197,8 @@ impl ExprAnalyzer<'_> {
             && let Some(common) =
                 self.plans.semantics.own_common_type(&operands, Purpose::Combine)?
         {
-            *key = self.cast(std::mem::take(key), &common)?;
-            *map = self.cast(
-                std::mem::take(map),
-                &map_type(&entries, common, values.data_type().clone()),
-            )?;
+            self.cast_in_place(key, &common)?;
+            self.cast_in_place(map, &map_type(&entries, common, values.data_type().clone()))?;
         }
         Ok(())
     }
@@ -210,11 +210,10 @@ impl ExprAnalyzer<'_> {
             Vec::from_iter(operands.iter().map(|own| own.item().unwrap_or_else(|| own.clone())));
         if let Some(item) = self.plans.semantics.own_common_type(&items, Purpose::Combine)? {
             let list = DataType::new_list(item.clone(), true);
-            for (argument, operand) in
-                args.iter_mut().zip(operands).filter(|(_, own)| !own.kind.is_null())
-            {
+            let pairs = args.iter_mut().zip(operands);
+            for (argument, operand) in pairs.filter(|(_, own)| !own.kind.is_null()) {
                 let to = if operand.item().is_some() { &list } else { &item };
-                *argument = self.cast(std::mem::take(argument), to)?;
+                self.cast_in_place(argument, to)?;
             }
         }
         Ok(())
@@ -223,28 +222,26 @@ impl ExprAnalyzer<'_> {
     /// Coerces the arguments of `x op ANY (list)`, so that `x` can be compared with each item.
     fn match_items(&self, args: &mut [Expr]) -> Result<()> {
         let [value, list] = args else { bail!(InvalidInput, "ANY and ALL take one array") };
-        let item = match self.operand(list)? {
-            null if null.kind.is_null() => null,
-            other => match other.item() {
-                Some(item) => item,
-                None => bail!(
-                    InvalidInput,
-                    "ANY and ALL take an array or a subquery, not {}",
-                    other.kind
-                ),
-            },
+        let items = self.operand(list)?;
+        let item = match items.item() {
+            Some(item) => item,
+            None if items.kind.is_null() => items,
+            None => {
+                bail!(InvalidInput, "ANY and ALL take an array or a subquery, not {}", items.kind)
+            }
         };
         let common =
             self.plans.semantics.common_type(&[self.operand(value)?, item], Purpose::Compare)?;
         let common = if common.is_null() { DataType::Boolean } else { common };
-        *list = self.cast(std::mem::take(list), &DataType::new_list(common.clone(), true))?;
-        *value = self.cast(std::mem::take(value), &common)?;
+        self.cast_in_place(list, &DataType::new_list(common.clone(), true))?;
+        self.cast_in_place(value, &common)?;
         args.iter_mut().try_for_each(|argument| self.make_key(argument))
     }
 
+    /// One step of `get_field`: a struct's field, or a map's value.
     fn field(&self, get_field: &ScalarUDF, mut base: Expr, mut key: Expr) -> Result<Expr> {
         self.unify_key(&mut base, &mut key)?;
-        let name = key.as_literal().and_then(|name| name.try_as_str()?);
+        let name = literal_text(&key);
         match (self.type_of(&base)?, name) {
             (DataType::Struct(fields), Some(name))
                 if let Some((position, _)) = fields.find(name) =>

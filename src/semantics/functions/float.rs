@@ -24,10 +24,6 @@ impl Kernel for Canonical {
         "canonical".to_owned()
     }
 
-    fn return_type(&self, arguments: &[DataType]) -> Result<DataType> {
-        Ok(arguments[0].clone())
-    }
-
     fn evaluate(&self, arguments: &[ColumnarValue]) -> Result<ArrayRef> {
         canonical_array(&ColumnarValue::values_to_arrays(arguments)?[0])
     }

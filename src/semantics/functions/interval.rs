@@ -36,10 +36,6 @@ impl Kernel for Justified {
         "justified".to_owned()
     }
 
-    fn return_type(&self, arguments: &[DataType]) -> Result<DataType> {
-        Ok(arguments[0].clone())
-    }
-
     fn evaluate(&self, arguments: &[ColumnarValue]) -> Result<ArrayRef> {
         let values = ColumnarValue::values_to_arrays(arguments)?.swap_remove(0);
         let items = values.as_list_opt::<i32>().map_or(&values, |lists| lists.values());

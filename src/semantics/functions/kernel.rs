@@ -21,7 +21,10 @@ pub(crate) trait Kernel: Debug + Eq + Hash + Send + Sync + Sized + 'static {
 
     fn name(&self) -> String;
 
-    fn return_type(&self, arguments: &[DataType]) -> Result<DataType>;
+    /// By default, the type of the first argument.
+    fn return_type(&self, arguments: &[DataType]) -> Result<DataType> {
+        Ok(arguments[0].clone())
+    }
 
     /// Whether the result can be null when no argument is.
     fn makes_nulls(&self) -> bool {
@@ -52,8 +55,9 @@ pub(crate) trait Kernel: Debug + Eq + Hash + Send + Sync + Sized + 'static {
     }
 }
 
+/// The `ScalarUDFImpl` of a kernel.
 #[derive(Debug, PartialEq, Eq, Hash)]
-pub(super) struct KernelUdf<K> {
+struct KernelUdf<K> {
     kernel: K,
     name: String,
     signature: Signature,

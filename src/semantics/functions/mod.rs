@@ -7,11 +7,11 @@ mod float;
 mod interval;
 mod kernel;
 mod pattern;
+mod planning;
 mod quantified;
 mod series;
 mod similar;
 mod sliding;
-mod stand_in;
 mod sum;
 mod time;
 mod time_calls;
@@ -30,14 +30,13 @@ pub(crate) use self::interval::orderable;
 pub(crate) use self::kernel::Kernel;
 use self::pattern::FormatTime;
 pub(crate) use self::pattern::java_to_chrono;
+use self::planning::{CommonTypeCall, Labelled, Signed};
+pub(crate) use self::planning::{LABELLED, SIGNED};
 use self::quantified::COMPARISONS;
 pub(crate) use self::quantified::{AnyItem, any_function};
 pub(crate) use self::series::exact_series;
 pub(crate) use self::similar::{SimilarToRegex, with_backslash_escape};
-pub(crate) use self::stand_in::{LABELLED, SIGNED};
-use self::stand_in::{Labelled, OneOf, Signed};
 pub(crate) use self::time::{AT_TIME_ZONE, AddDays, AddInterval, AtTimeZone};
-pub(crate) use self::time_calls::named_zone;
 pub(crate) use self::values::{InValues, OnceBetween, OnlyRow, SpreadNulls};
 
 /// Registers the functions that Weir's SQL is planned with. They keep distinctions that
@@ -53,7 +52,7 @@ pub(crate) fn register_sql_functions(state: &mut SessionState) -> Result<()> {
     for (name, function) in choosers.into_iter().chain([("ifnull", nvl()), ("nvl", nvl())]) {
         if state.udf(name).is_ok_and(|known| known == function) {
             let function = if function == nvl() { coalesce() } else { function };
-            state.register_udf(Arc::new(OneOf { name, function }.into()))?;
+            state.register_udf(Arc::new(CommonTypeCall { name, function }.into()))?;
         }
     }
     for takes_java in [true, false] {

@@ -13,9 +13,9 @@ use datafusion::error::Result;
 use datafusion::logical_expr::ColumnarValue;
 
 use super::kernel::{Kernel, for_each_text};
-use super::time::{is_instant, micros_of};
+use super::time::micros_of;
 use crate::error::{bail, error};
-use crate::semantics::cast::{WALL_CLOCK, instant_type};
+use crate::semantics::timestamps::{is_instant, timestamp_type};
 use crate::zone::Zone;
 
 /// The fields of Spark's patterns, which are Java's, that `strftime` has too.
@@ -162,12 +162,8 @@ impl Kernel for FormatTime {
             printed.ok_or_else(|| error!(InvalidInput, "a time cannot be printed: {cause}"))?;
             Ok(Some(text))
         };
-        let texts = for_each_text(
-            &arguments[1],
-            |own| compile(own, &to_strftime(own, self.takes_java)?),
-            print,
-        )?;
-        Ok(Arc::new(StringArray::from(texts)))
+        let prepare = |pattern: &str| compile(pattern, &to_strftime(pattern, self.takes_java)?);
+        Ok(Arc::new(StringArray::from(for_each_text(&arguments[1], prepare, print)?)))
     }
 }
 
@@ -229,7 +225,7 @@ impl Kernel for ParseTime {
     }
 
     fn return_type(&self, _: &[DataType]) -> Result<DataType> {
-        Ok(if self.gives_instant { instant_type() } else { WALL_CLOCK })
+        Ok(timestamp_type(self.gives_instant))
     }
 
     fn evaluate(&self, arguments: &[ColumnarValue]) -> Result<ArrayRef> {

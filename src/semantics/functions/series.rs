@@ -13,11 +13,12 @@ use datafusion::optimizer::OptimizerContext;
 use datafusion::scalar::ScalarValue;
 
 use super::kernel::Kernel;
-use super::time::{INTERVAL, add_interval, is_instant, micros_of};
+use super::time::{INTERVAL, add_interval, micros_of};
 use crate::error::bail;
-use crate::semantics::Semantics;
+use crate::semantics::analyzer::{Analyzer, ExprAnalyzer};
+use crate::semantics::context::Semantics;
 use crate::semantics::optimizer::Simplifier;
-use crate::semantics::plan::Analyzer;
+use crate::semantics::timestamps::{is_instant, timestamp_type};
 use crate::zone::{MICROS_PER_DAY, Zone};
 
 /// The most timestamps in the lists of one batch.
@@ -25,9 +26,9 @@ const MAX_ITEMS: usize = 1 << 22;
 
 /// The list of timestamps from a start to an end, by an interval.
 #[derive(Debug, PartialEq, Eq, Hash)]
-pub(crate) struct Series {
-    pub zone: Zone,
-    pub includes_end: bool,
+struct Series {
+    zone: Zone,
+    includes_end: bool,
 }
 
 impl Kernel for Series {
@@ -74,6 +75,19 @@ impl Kernel for Series {
     }
 }
 
+impl ExprAnalyzer<'_> {
+    /// `generate_series` or `range` of a start, an end and an interval.
+    pub(super) fn series(&self, name: &str, mut args: Vec<Expr>) -> Result<Expr> {
+        let has_instant =
+            args.iter().any(|own| self.type_of(own).is_ok_and(|own| is_instant(&own)));
+        let kind = timestamp_type(has_instant);
+        for bound in &mut args[..2] {
+            self.cast_in_place(bound, &kind)?;
+        }
+        Ok(Series { zone: self.zone().clone(), includes_end: name != "range" }.call(args))
+    }
+}
+
 /// Plans the table function `generate_series` or `range`, if its bounds are outside the range of
 /// nanosecond timestamps or need the session's zone. Otherwise DataFusion's function will do. Fails
 /// for an argument that overflows, which in DataFusion would wrap.
@@ -103,8 +117,7 @@ pub(crate) fn exact_series(
     if !is_inexact || values.len() != 3 {
         return Ok(None);
     }
-    let analyzer = Analyzer { semantics: &semantics, outer: &[], is_optimized: false };
-    let list = analyzer.over(&nothing).series(name, values)?.alias("value");
+    let list = Analyzer::new(&semantics).over(&nothing).series(name, values)?.alias("value");
     LogicalPlanBuilder::empty(true)
         .project([list])?
         .unnest_column_with_options("value", UnnestOptions::new().with_preserve_nulls(false))?

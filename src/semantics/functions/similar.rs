@@ -9,6 +9,7 @@ use datafusion::logical_expr::{ColumnarValue, Like, lit};
 
 use super::kernel::{Kernel, for_each_text};
 use crate::error::bail;
+use crate::semantics::utils::literal_text;
 
 /// Translates the standard's pattern to a regular expression that must match the whole text.
 #[derive(Debug, PartialEq, Eq, Hash)]
@@ -71,7 +72,7 @@ impl Kernel for SimilarToRegex {
 
 /// Respells a literal pattern of `LIKE … ESCAPE` with a backslash, the only escape that Arrow has.
 pub(crate) fn with_backslash_escape(like: Like) -> Result<Like> {
-    let text = like.pattern.as_literal().and_then(|pattern| pattern.try_as_str()?);
+    let text = literal_text(&like.pattern);
     let (Some(text), Some(escape)) = (text, like.escape_char.filter(|&own| own != '\\')) else {
         return Ok(like);
     };

@@ -20,8 +20,8 @@ const BLOCK_ROWS: usize = 128;
 /// recent rows move there, and the state from each block's start to the end of `old` is saved. A
 /// result then needs two states and at most a block of rows, whatever the size of the frame.
 #[derive(Debug)]
-pub(super) struct Sliding {
-    factory: Factory,
+pub(super) struct SlidingFrame {
+    factory: AccumulatorFactory,
     /// The newest rows, as a column for each argument.
     recent: Vec<Vec<Option<f64>>>,
     recent_total: Box<dyn Accumulator>,
@@ -34,7 +34,7 @@ pub(super) struct Sliding {
 
 /// What is needed to make an accumulator of the original function.
 #[derive(Debug)]
-struct Factory {
+struct AccumulatorFactory {
     function: Arc<AggregateUDF>,
     return_field: FieldRef,
     schema: Schema,
@@ -42,7 +42,7 @@ struct Factory {
     expr_fields: Vec<FieldRef>,
 }
 
-impl Factory {
+impl AccumulatorFactory {
     fn accumulator(&self) -> Result<Box<dyn Accumulator>> {
         self.function.accumulator(AccumulatorArgs {
             return_field: Arc::clone(&self.return_field),
@@ -62,9 +62,9 @@ fn state_of(total: &mut dyn Accumulator) -> Result<Vec<ArrayRef>> {
     total.state()?.iter().map(ScalarValue::to_array).collect()
 }
 
-impl Sliding {
+impl SlidingFrame {
     pub(super) fn try_new(function: &Arc<AggregateUDF>, args: &AccumulatorArgs) -> Result<Self> {
-        let factory = Factory {
+        let factory = AccumulatorFactory {
             function: Arc::clone(function),
             return_field: Arc::clone(&args.return_field),
             schema: args.schema.clone(),
@@ -101,7 +101,7 @@ impl Sliding {
     }
 }
 
-impl Accumulator for Sliding {
+impl Accumulator for SlidingFrame {
     fn update_batch(&mut self, values: &[ArrayRef]) -> Result<()> {
         for (column, values) in self.recent.iter_mut().zip(values) {
             column.extend(values.as_primitive::<Float64Type>());

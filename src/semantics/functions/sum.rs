@@ -50,6 +50,7 @@ macro_rules! with_numbers {
     }};
 }
 
+/// DataFusion's `sum`, with accumulators that check for overflow.
 #[derive(Debug, Default, PartialEq, Eq, Hash)]
 pub(super) struct CheckedSum(Sum);
 
@@ -88,7 +89,7 @@ impl AggregateUDFImpl for CheckedSum {
 
     fn accumulator(&self, args: AccumulatorArgs) -> Result<Box<dyn Accumulator>> {
         let (kind, seen) = (args.return_type().clone(), args.is_distinct.then(HashMap::new));
-        Ok(Box::new(Total { kind, sum: 0, count: 0, seen }))
+        Ok(Box::new(SumAccumulator { kind, sum: 0, count: 0, seen }))
     }
 
     fn groups_accumulator_supported(&self, args: AccumulatorArgs) -> bool {
@@ -99,11 +100,8 @@ impl AggregateUDFImpl for CheckedSum {
         &self,
         args: AccumulatorArgs,
     ) -> Result<Box<dyn GroupsAccumulator>> {
-        Ok(Box::new(GroupTotals {
-            kind: args.return_type().clone(),
-            sums: vec![],
-            has_value: vec![],
-        }))
+        let kind = args.return_type().clone();
+        Ok(Box::new(SumGroupsAccumulator { kind, sums: vec![], has_value: vec![] }))
     }
 }
 
@@ -135,7 +133,7 @@ fn widen<T: ArrowPrimitiveType<Native: Into<i128>>>(values: &PrimitiveArray<T>) 
 
 /// The sum of one group, or of a window frame.
 #[derive(Debug)]
-struct Total {
+struct SumAccumulator {
     kind: DataType,
     sum: i128,
     count: i64,
@@ -143,7 +141,7 @@ struct Total {
     seen: Option<HashMap<i128, i64>>,
 }
 
-impl Total {
+impl SumAccumulator {
     /// Adds values if `sign` is 1, and takes them away if it is -1.
     fn add(&mut self, values: &ArrayRef, sign: i64) -> Result<()> {
         with_numbers!(values = values => self.add_numbers(values, sign))
@@ -181,7 +179,7 @@ impl Total {
     }
 }
 
-impl Accumulator for Total {
+impl Accumulator for SumAccumulator {
     fn update_batch(&mut self, values: &[ArrayRef]) -> Result<()> {
         self.add(&values[0], 1)
     }
@@ -224,11 +222,11 @@ impl Accumulator for Total {
 
 /// The mean of durations.
 #[derive(Debug)]
-pub(super) struct Mean(Total);
+pub(super) struct DurationAvg(SumAccumulator);
 
-impl Mean {
+impl DurationAvg {
     pub(super) fn new(kind: &DataType) -> Self {
-        Self(Total { kind: kind.clone(), sum: 0, count: 0, seen: None })
+        Self(SumAccumulator { kind: kind.clone(), sum: 0, count: 0, seen: None })
     }
 
     pub(super) fn state_fields(name: &str) -> Vec<FieldRef> {
@@ -237,7 +235,7 @@ impl Mean {
     }
 }
 
-impl Accumulator for Mean {
+impl Accumulator for DurationAvg {
     fn update_batch(&mut self, values: &[ArrayRef]) -> Result<()> {
         self.0.update_batch(values)
     }
@@ -273,13 +271,13 @@ impl Accumulator for Mean {
 }
 
 /// The sums of many groups.
-struct GroupTotals {
+struct SumGroupsAccumulator {
     kind: DataType,
     sums: Vec<i128>,
     has_value: Vec<bool>,
 }
 
-impl GroupTotals {
+impl SumGroupsAccumulator {
     fn add<T: ArrowPrimitiveType<Native: Into<i128>> + Send>(
         &mut self,
         values: &PrimitiveArray<T>,
@@ -303,7 +301,7 @@ impl GroupTotals {
     }
 }
 
-impl GroupsAccumulator for GroupTotals {
+impl GroupsAccumulator for SumGroupsAccumulator {
     fn update_batch(
         &mut self,
         values: &[ArrayRef],

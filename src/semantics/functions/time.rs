@@ -15,7 +15,7 @@ use datafusion::scalar::ScalarValue;
 
 use super::kernel::{Kernel, for_each_text};
 use crate::error::{bail, error};
-use crate::semantics::cast::{WALL_CLOCK, instant_type};
+use crate::semantics::timestamps::{instant_type, is_instant, timestamp_type};
 use crate::zone::{MICROS_PER_DAY, MICROS_PER_SECOND, Zone};
 
 /// The function that `x AT TIME ZONE z` calls, with the arguments `z` and `x`.
@@ -23,12 +23,8 @@ pub(crate) const AT_TIME_ZONE: &str = "weir_at_time_zone";
 
 pub(super) const INTERVAL: DataType = DataType::Interval(IntervalUnit::MonthDayNano);
 
-pub(super) fn is_instant(kind: &DataType) -> bool {
-    matches!(kind, DataType::Timestamp(_, Some(_)))
-}
-
 pub(super) fn micros_of(times: &ArrayRef) -> Result<Int64Array> {
-    let kind = if is_instant(times.data_type()) { instant_type() } else { WALL_CLOCK };
+    let kind = timestamp_type(is_instant(times.data_type()));
     Ok(cast(&cast(times, &kind)?, &DataType::Int64)?.as_primitive::<Int64Type>().clone())
 }
 
@@ -75,7 +71,7 @@ impl Kernel for AtTimeZone {
     }
 
     fn return_type(&self, arguments: &[DataType]) -> Result<DataType> {
-        Ok(if arguments.last().is_some_and(is_instant) { WALL_CLOCK } else { instant_type() })
+        Ok(timestamp_type(!arguments.last().is_some_and(is_instant)))
     }
 
     fn evaluate(&self, arguments: &[ColumnarValue]) -> Result<ArrayRef> {
@@ -150,7 +146,7 @@ impl Kernel for AddInterval {
 
 /// `date_trunc(unit, time)`.
 #[derive(Debug, PartialEq, Eq, Hash)]
-pub(super) struct Truncate {
+pub(super) struct DateTrunc {
     pub zone: Zone,
 }
 
@@ -198,7 +194,7 @@ impl Unit {
     }
 }
 
-impl Kernel for Truncate {
+impl Kernel for DateTrunc {
     fn name(&self) -> String {
         "date_trunc".to_owned()
     }
@@ -229,10 +225,8 @@ impl Kernel for Truncate {
                 let arguments = ColumnarValue::values_to_arrays(arguments)?;
                 let times = micros_of(&arguments[1])?;
                 let each = |row, unit: &Unit| {
-                    Ok(times
-                        .is_valid(row)
-                        .then(|| truncate(times.value(row), *unit))
-                        .transpose()?)
+                    let time = times.is_valid(row).then(|| times.value(row));
+                    Ok(time.map(|time| truncate(time, *unit)).transpose()?)
                 };
                 Int64Array::from(for_each_text(&arguments[0], Unit::parse, each)?)
             }
@@ -243,9 +237,9 @@ impl Kernel for Truncate {
 
 /// `date_bin(stride, time, origin)`, where `time` and `origin` have the same type.
 #[derive(Debug, PartialEq, Eq, Hash)]
-pub(super) struct Bin;
+pub(super) struct DateBin;
 
-impl Kernel for Bin {
+impl Kernel for DateBin {
     fn name(&self) -> String {
         "date_bin".to_owned()
     }

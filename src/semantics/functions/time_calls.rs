@@ -25,13 +25,15 @@ use datafusion::scalar::ScalarValue;
 
 use super::kernel::Kernel;
 use super::pattern::{FormatTime, ParseTime, to_strftime};
-use super::series::Series;
-use super::time::{AtTimeZone, Bin, Truncate, is_instant};
+use super::time::{AtTimeZone, DateBin, DateTrunc};
 use crate::error::bail;
-use crate::semantics::DEFAULT_ZONE;
-use crate::semantics::cast::{Conversion, Mode, WALL_CLOCK, has_offset, instant_type};
-use crate::semantics::coercion::in_microseconds;
-use crate::semantics::expr::ExprAnalyzer;
+use crate::semantics::analyzer::ExprAnalyzer;
+use crate::semantics::cast::{Conversion, Mode, has_offset};
+use crate::semantics::context::DEFAULT_ZONE;
+use crate::semantics::timestamps::{
+    WALL_CLOCK, in_microseconds, instant_type, is_instant, named_zone, non_utc_zone, timestamp_type,
+};
+use crate::semantics::utils::literal_text;
 use crate::zone::{MICROS_PER_DAY, MICROS_PER_SECOND, Zone};
 
 impl ExprAnalyzer<'_> {
@@ -73,7 +75,7 @@ impl ExprAnalyzer<'_> {
         let is_time = |at: usize| types.get(at).is_some_and(is_time_like);
         if inner.is::<DateTruncFunc>() && args.len() == 2 && is_time(1) {
             let time = self.timestamp(args.remove(1))?;
-            return Ok(Some(Truncate { zone }.call(vec![args.remove(0), time])));
+            return Ok(Some(DateTrunc { zone }.call(vec![args.remove(0), time])));
         } else if inner.is::<DateBinFunc>() && args.len() <= 3 && is_time(1) {
             let time = self.timestamp(args.remove(1))?;
             let kind = self.type_of(&time)?;
@@ -82,16 +84,10 @@ impl ExprAnalyzer<'_> {
             }
             let epoch = lit(ScalarValue::Int64(Some(0)).cast_to(&kind)?);
             let origin = self.cast(args.get(1).cloned().unwrap_or(epoch), &kind)?;
-            return Ok(Some(Bin.call(vec![args.remove(0), time, origin])));
+            return Ok(Some(DateBin.call(vec![args.remove(0), time, origin])));
         } else if inner.is::<ToLocalTimeFunc>() && args.len() == 1 && is_time(0) {
             // If the argument's type names a zone other than UTC, the call asks for that zone.
-            let zone = match &types[0] {
-                DataType::Timestamp(_, Some(label)) => {
-                    Some(Zone::parse(label)?).filter(|own| !own.is_utc())
-                }
-                _ => None,
-            }
-            .unwrap_or(zone);
+            let zone = non_utc_zone(&types[0])?.unwrap_or(zone);
             let conversion = Conversion { to: WALL_CLOCK, zone, mode: Mode::Cast };
             return conversion.apply(args.remove(0), &types[0]).map(Some);
         } else if inner.is::<FromUnixtimeFunc>() && args.len() == 1 && !zone.is_utc() {
@@ -102,12 +98,12 @@ impl ExprAnalyzer<'_> {
         } else if inner.is::<FromUnixtimeFunc>() && args.get(1) == Some(&lit("UTC")) {
             args[1] = lit(DEFAULT_ZONE);
         } else if inner.is::<DatePartFunc>() && args.len() == 2 {
-            let unit = args[0].as_literal().and_then(|unit| unit.try_as_str()?).unwrap_or_default();
+            let unit = literal_text(&args[0]).unwrap_or_default();
             let unit = unit.trim_matches(['\'', '"']).to_lowercase();
             if matches!(types[1], DataType::Duration(_)) {
                 return self.duration_part(&unit, args[1].clone());
             } else if is_instant(&types[1]) && unit != "epoch" {
-                args[1] = self.cast(std::mem::take(&mut args[1]), &WALL_CLOCK)?;
+                self.cast_in_place(&mut args[1], &WALL_CLOCK)?;
             }
         } else if inner.is::<ToDateFunc>() && is_time(0) {
             let time = match args.len() > 1 && types[0].is_string() {
@@ -116,7 +112,7 @@ impl ExprAnalyzer<'_> {
             };
             return self.cast(time, &DataType::Date32).map(Some);
         } else if inner.is::<ToTimeFunc>() && types.first().is_some_and(is_instant) {
-            args[0] = self.cast(std::mem::take(&mut args[0]), &WALL_CLOCK)?;
+            self.cast_in_place(&mut args[0], &WALL_CLOCK)?;
         } else if ["generate_series", "range"].contains(&func.name())
             && let [DataType::Timestamp(..), _, DataType::Interval(_)] = &types[..]
         {
@@ -156,29 +152,14 @@ impl ExprAnalyzer<'_> {
     }
 
     /// A number of seconds, which may have a fraction, as a `BIGINT` of microseconds.
-    pub(in crate::semantics) fn seconds_to_micros(
-        &self,
-        seconds: Expr,
-        mode: Mode,
-    ) -> Result<Expr> {
+    pub(crate) fn seconds_to_micros(&self, seconds: Expr, mode: Mode) -> Result<Expr> {
         let seconds = self.convert(seconds, &DataType::Decimal128(18, 6), mode)?;
         self.cast(self.node(seconds * lit(MICROS_PER_SECOND))?, &DataType::Int64)
     }
 
-    /// `generate_series` or `range` of a start, an end and an interval.
-    pub(in crate::semantics) fn series(&self, name: &str, mut args: Vec<Expr>) -> Result<Expr> {
-        let has_instant =
-            args.iter().any(|own| self.type_of(own).is_ok_and(|own| is_instant(&own)));
-        let kind = if has_instant { instant_type() } else { WALL_CLOCK };
-        for bound in &mut args[..2] {
-            *bound = self.cast(std::mem::take(bound), &kind)?;
-        }
-        Ok(Series { zone: self.zone().clone(), includes_end: name != "range" }.call(args))
-    }
-
     /// Casts an instant to `TIMESTAMPTZ`, and any other timestamp, date or text to `TIMESTAMP`.
     fn timestamp(&self, time: Expr) -> Result<Expr> {
-        let to = if is_instant(&self.type_of(&time)?) { instant_type() } else { WALL_CLOCK };
+        let to = timestamp_type(is_instant(&self.type_of(&time)?));
         self.cast(time, &to)
     }
 
@@ -186,7 +167,7 @@ impl ExprAnalyzer<'_> {
         let Ok([name, mut time]) = <[Expr; 2]>::try_from(args) else {
             bail!(InvalidInput, "AT TIME ZONE takes a time and a zone");
         };
-        if let Some(text) = time.as_literal().and_then(|text| text.try_as_str()?)
+        if let Some(text) = literal_text(&time)
             && string_to_datetime(&Utc, text.trim()).is_ok_and(|in_utc| has_offset(text, in_utc))
         {
             time = self.cast(time, &instant_type())?;
@@ -195,9 +176,9 @@ impl ExprAnalyzer<'_> {
         if !is_time_like(&from) {
             bail!(InvalidInput, "AT TIME ZONE takes a timestamp, not {from}");
         }
-        match name.as_literal().and_then(|name| name.try_as_str()?) {
+        match literal_text(&name) {
             Some(name) => {
-                let to = if is_instant(&from) { WALL_CLOCK } else { instant_type() };
+                let to = timestamp_type(!is_instant(&from));
                 Conversion { to, zone: Zone::parse(name)?, mode: Mode::Cast }
                     .apply_in_own_zone(time)
             }
@@ -207,7 +188,7 @@ impl ExprAnalyzer<'_> {
 
     fn format_time(&self, takes_java: bool, zone: Zone, mut args: Vec<Expr>) -> Result<Expr> {
         let (mut pattern, time) = (args.remove(1), args.remove(0));
-        let literal = pattern.as_literal().and_then(|text| text.try_as_str()?);
+        let literal = literal_text(&pattern);
         let kind = self.type_of(&time)?;
         // A duration's pattern names a style.
         let literal = literal.filter(|_| !matches!(kind, DataType::Duration(_)));
@@ -245,17 +226,6 @@ impl ExprAnalyzer<'_> {
             return Ok(None);
         };
         self.cast(time, &in_microseconds(&to)).map(Some)
-    }
-}
-
-/// The zone that `from_unixtime(seconds, zone)` puts in its result type, and in which the result is
-/// then read. A table's instants have a finer unit, and those from analysis are labelled `UTC`.
-pub(crate) fn named_zone(kind: &DataType) -> Result<Option<Zone>> {
-    match kind {
-        DataType::Timestamp(TimeUnit::Second, Some(name)) if **name != *"UTC" => {
-            Zone::parse(name).map(Some)
-        }
-        _ => Ok(None),
     }
 }
 

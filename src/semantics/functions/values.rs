@@ -72,10 +72,6 @@ impl Kernel for OnceCoalesce {
         "first_not_null".to_owned()
     }
 
-    fn return_type(&self, arguments: &[DataType]) -> Result<DataType> {
-        Ok(arguments[0].clone())
-    }
-
     fn evaluate(&self, arguments: &[ColumnarValue]) -> Result<ArrayRef> {
         let mut values = ColumnarValue::values_to_arrays(arguments)?;
         let first = values.remove(0);
@@ -161,10 +157,6 @@ impl Kernel for OnlyRow {
 
     fn name(&self) -> String {
         "only_row".to_owned()
-    }
-
-    fn return_type(&self, arguments: &[DataType]) -> Result<DataType> {
-        Ok(arguments[0].clone())
     }
 
     fn evaluate(&self, arguments: &[ColumnarValue]) -> Result<ArrayRef> {

@@ -3,13 +3,13 @@
 use std::sync::Arc;
 
 use datafusion::common::tree_node::Transformed;
-use datafusion::error::Result;
-use datafusion::logical_expr::utils::{conjunction, split_conjunction_owned};
+use datafusion::logical_expr::utils::split_conjunction_owned;
 use datafusion::logical_expr::{Expr, Filter, LogicalPlan};
-use datafusion::optimizer::{ApplyOrder, OptimizerConfig, OptimizerRule};
+use datafusion::optimizer::ApplyOrder;
 
-use super::LogicalRule;
+use super::rule::{LogicalRule, rule_fn};
 use super::simplify::Simplifier;
+use crate::semantics::utils::filtered;
 
 /// Wraps DataFusion's rule, which
 ///
@@ -17,45 +17,14 @@ use super::simplify::Simplifier;
 /// - moves a condition that has no column below an aggregate, which has a row even for no rows;
 /// - takes `'a' = k` to contradict `k = 'a'`, and `k > 1` to imply `k > NULL`, unless they have
 ///   been simplified.
-#[derive(Debug)]
-pub(super) struct PushDownSafeFilters(pub LogicalRule);
-
-fn filtered(input: Arc<LogicalPlan>, conditions: Vec<Expr>) -> Result<LogicalPlan> {
-    match conjunction(conditions) {
-        Some(condition) => Filter::try_new(condition, input).map(LogicalPlan::Filter),
-        None => Ok(Arc::unwrap_or_clone(input)),
-    }
-}
-
-/// Whether a node is an aggregate with no GROUP BY, or with grouping sets. It may give a row even
-/// for empty input, which a condition pushed below it would fail to remove.
-fn is_global_aggregate(plan: &LogicalPlan) -> bool {
-    matches!(plan, LogicalPlan::Aggregate(own) if matches!(own.group_expr[..], [] | [Expr::GroupingSet(_)]))
-}
-
-fn is_volatile_join(plan: &LogicalPlan) -> bool {
-    matches!(plan, LogicalPlan::Join(join) if join.filter.as_ref().is_some_and(Expr::is_volatile))
-}
-
-impl OptimizerRule for PushDownSafeFilters {
-    fn name(&self) -> &str {
-        self.0.name()
-    }
-
-    fn apply_order(&self) -> Option<ApplyOrder> {
-        Some(ApplyOrder::TopDown)
-    }
-
-    fn rewrite(
-        &self,
-        plan: LogicalPlan,
-        config: &dyn OptimizerConfig,
-    ) -> Result<Transformed<LogicalPlan>> {
+pub(super) fn push_down_safe_filters(rule: &LogicalRule) -> LogicalRule {
+    let stock = Arc::clone(rule);
+    rule_fn(rule.name(), Some(ApplyOrder::TopDown), move |plan, config| {
         let LogicalPlan::Filter(Filter { mut predicate, mut input, .. }) = plan else {
             return if is_volatile_join(&plan) {
                 Ok(Transformed::no(plan))
             } else {
-                self.0.rewrite(plan, config)
+                stock.rewrite(plan, config)
             };
         };
         while let LogicalPlan::Filter(inner) = &*input {
@@ -69,8 +38,19 @@ impl OptimizerRule for PushDownSafeFilters {
             .partition(|own| is_barrier || own.is_volatile());
         let pushed = match movable.is_empty() {
             true => input,
-            false => Arc::new(self.0.rewrite(filtered(input, movable)?, config)?.data),
+            false => Arc::new(stock.rewrite(filtered(input, movable)?, config)?.data),
         };
         filtered(pushed, pinned).map(Transformed::yes)
-    }
+    })
+}
+
+/// Whether a node is an aggregate with no GROUP BY, or with grouping sets. It may give a row even
+/// for empty input, which a condition pushed below it would fail to remove.
+fn is_global_aggregate(plan: &LogicalPlan) -> bool {
+    let LogicalPlan::Aggregate(aggregate) = plan else { return false };
+    matches!(aggregate.group_expr[..], [] | [Expr::GroupingSet(_)])
+}
+
+fn is_volatile_join(plan: &LogicalPlan) -> bool {
+    matches!(plan, LogicalPlan::Join(join) if join.filter.as_ref().is_some_and(Expr::is_volatile))
 }

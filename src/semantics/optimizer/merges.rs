@@ -7,9 +7,11 @@ use datafusion::config::ConfigOptions;
 use datafusion::error::Result;
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_optimizer::sanity_checker::SanityCheckPlan;
+use datafusion::physical_plan::ExecutionPlanProperties;
 use datafusion::physical_plan::sorts::sort::SortExec;
 use datafusion::physical_plan::sorts::sort_preserving_merge::SortPreservingMergeExec;
-use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
+
+use crate::engine::exec::Plan;
 
 /// DataFusion removes a sort whose key a filter makes constant. `SanityCheckPlan` cannot always
 /// prove the order, and then fails the query. This rule puts the sort back.
@@ -26,12 +28,8 @@ impl RestoreMergeInputSort {
 }
 
 impl PhysicalOptimizerRule for RestoreMergeInputSort {
-    fn optimize(
-        &self,
-        plan: Arc<dyn ExecutionPlan>,
-        _: &ConfigOptions,
-    ) -> Result<Arc<dyn ExecutionPlan>> {
-        let sort = |plan: Arc<dyn ExecutionPlan>| {
+    fn optimize(&self, plan: Plan, _: &ConfigOptions) -> Result<Plan> {
+        let sort = |plan: Plan| {
             let Some(merge) = plan.downcast_ref::<SortPreservingMergeExec>() else {
                 return Ok(Transformed::no(plan));
             };
@@ -39,7 +37,7 @@ impl PhysicalOptimizerRule for RestoreMergeInputSort {
             if input.equivalence_properties().ordering_satisfy(keys.clone())? {
                 return Ok(Transformed::no(plan));
             }
-            let sorted: Arc<dyn ExecutionPlan> =
+            let sorted: Plan =
                 Arc::new(SortExec::new(keys, input).with_preserve_partitioning(true));
             plan.map_children(|_| Ok(Transformed::yes(Arc::clone(&sorted))))
         };

@@ -9,6 +9,7 @@ mod filters;
 mod join_keys;
 mod merges;
 mod offset;
+mod rule;
 mod same_names;
 mod simplify;
 mod unwrap_cast;
@@ -24,19 +25,18 @@ use datafusion::logical_expr::{
 };
 use datafusion::optimizer::{Optimizer, OptimizerConfig, OptimizerRule};
 
-use self::distinct::GroupByDistinct;
-use self::filters::PushDownSafeFilters;
-use self::join_keys::JoinKeys;
+use self::distinct::group_by_distinct;
+use self::filters::push_down_safe_filters;
+use self::join_keys::{extract_keys, extract_null_safe_keys};
 pub(crate) use self::merges::RestoreMergeInputSort;
-use self::offset::OffsetOnSort;
+use self::offset::offset_on_sort;
+use self::rule::{LogicalRule, rule_fn};
 pub(crate) use self::same_names::PushDownDistinctNames;
 pub(crate) use self::simplify::Simplifier;
-use self::simplify::SimplifyExpressions;
-use super::Semantics;
-use super::dependencies::ForgetDependencies;
+use self::simplify::simplify_expressions;
+use super::context::Semantics;
+use super::dependencies::forget_dependencies;
 use crate::settings::Settings;
-
-type LogicalRule = Arc<dyn OptimizerRule + Send + Sync>;
 
 /// DataFusion's rules that have been tested against the unoptimized plan, and against DuckDB.
 const SOUND: [&str; 12] = [
@@ -54,57 +54,57 @@ const SOUND: [&str; 12] = [
     "scalar_subquery_to_join",
 ];
 
+/// The rules that trust functional dependencies, which are cleared before each of them.
 const USING_DEPENDENCIES: [&str; 3] =
     ["eliminate_duplicated_expr", "eliminate_join", "optimize_projections"];
 
+/// The rules that can remove scans, as in a branch that gives no rows.
 const REMOVING_SCANS: [&str; 3] = ["eliminate_filter", "eliminate_join", "eliminate_limit"];
 
 /// The first rule of a session's optimizer.
 #[derive(Debug)]
 pub(crate) struct SoundOptimizer {
     optimizer: Optimizer,
-    /// `optimizer` without the rules that can remove scans, as in a branch that gives no rows.
+    /// `optimizer` without the rules in `REMOVING_SCANS`.
     keeping_scans: Optimizer,
     /// Whether a plan names one of Weir's tables.
     is_weirs: fn(&LogicalPlan) -> Result<bool>,
 }
 
 impl SoundOptimizer {
-    /// Adds this rule and `UnwrapOptimized` to the two ends of a session's rules. The host's own rules run
-    /// on Weir's statements too.
+    /// Adds this rule and `unwrap_optimized` to the two ends of a session's rules. The host's own
+    /// rules run on Weir's statements too.
     pub(crate) fn install(
         rules: &mut Vec<LogicalRule>,
         is_weirs: fn(&LogicalPlan) -> Result<bool>,
     ) {
         let stock = Optimizer::new().rules;
-        let sound = |rule: &LogicalRule| -> Option<LogicalRule> {
-            match rule.name() {
-                "simplify_expressions" => Some(Arc::new(SimplifyExpressions)),
-                "extract_equijoin_predicate" => Some(Arc::new(JoinKeys::Equalities)),
-                "push_down_filter" => Some(Arc::new(PushDownSafeFilters(Arc::clone(rule)))),
-                "single_distinct_aggregation_to_group_by" => {
-                    Some(Arc::new(GroupByDistinct(Arc::clone(rule))))
-                }
-                name if SOUND.contains(&name) || stock.iter().all(|own| own.name() != name) => {
-                    Some(Arc::clone(rule))
-                }
-                _ => None,
+        let sound = |rule: &LogicalRule| match rule.name() {
+            "simplify_expressions" => Some(simplify_expressions()),
+            "extract_equijoin_predicate" => Some(extract_keys()),
+            "push_down_filter" => Some(push_down_safe_filters(rule)),
+            "single_distinct_aggregation_to_group_by" => Some(group_by_distinct(rule)),
+            name if SOUND.contains(&name) || stock.iter().all(|own| own.name() != name) => {
+                Some(Arc::clone(rule))
             }
+            _ => None,
         };
-        let last: [LogicalRule; 2] = [Arc::new(JoinKeys::NullSafe), Arc::new(OffsetOnSort)];
-        let guarded = |rule: LogicalRule| {
-            let guard = USING_DEPENDENCIES
-                .contains(&rule.name())
-                .then(|| Arc::new(ForgetDependencies) as LogicalRule);
-            guard.into_iter().chain([rule])
-        };
-        let optimizer = Optimizer::with_rules(
-            rules.iter().filter_map(sound).flat_map(guarded).chain(last).collect(),
-        );
+        let forget = rule_fn("weir_forget_dependencies", None, |plan, _| {
+            forget_dependencies(plan).map(Transformed::yes)
+        });
+        let mut own_rules = vec![];
+        for rule in rules.iter().filter_map(sound) {
+            if USING_DEPENDENCIES.contains(&rule.name()) {
+                own_rules.push(Arc::clone(&forget));
+            }
+            own_rules.push(rule);
+        }
+        own_rules.extend([extract_null_safe_keys(), offset_on_sort()]);
+        let optimizer = Optimizer::with_rules(own_rules);
         let mut keeping_scans = optimizer.clone();
         keeping_scans.rules.retain(|rule| !REMOVING_SCANS.contains(&rule.name()));
         rules.insert(0, Arc::new(Self { optimizer, keeping_scans, is_weirs }));
-        rules.push(Arc::new(UnwrapOptimized));
+        rules.push(unwrap_optimized());
     }
 }
 
@@ -133,7 +133,7 @@ impl OptimizerRule for SoundOptimizer {
             // DataFusion takes the condition from the plan's filter, which the other rules would
             // remove if it were always false.
             LogicalPlan::Dml(DmlStatement { op: WriteOp::Delete | WriteOp::Update, .. }) => {
-                optimize(&Optimizer::with_rules(vec![Arc::new(SimplifyExpressions)]), plan)?
+                optimize(&Optimizer::with_rules(vec![simplify_expressions()]), plan)?
             }
             _ if is_strict => optimize(&self.optimizer, plan)?,
             // If its Delta scans were optimized away, a plan would get the session's rules in the
@@ -148,26 +148,14 @@ impl OptimizerRule for SoundOptimizer {
                 plan
             }
         };
-        Ok(Transformed::yes(LogicalPlan::Extension(Extension {
-            node: Arc::new(OptimizedLeaf(plan)),
-        })))
+        let node = Arc::new(OptimizedLeaf(plan));
+        Ok(Transformed::yes(LogicalPlan::Extension(Extension { node })))
     }
 }
 
 /// The last rule of a session's optimizer, which unwraps each `OptimizedLeaf` plan.
-#[derive(Debug)]
-struct UnwrapOptimized;
-
-impl OptimizerRule for UnwrapOptimized {
-    fn name(&self) -> &str {
-        "weir_reveal"
-    }
-
-    fn rewrite(
-        &self,
-        plan: LogicalPlan,
-        _: &dyn OptimizerConfig,
-    ) -> Result<Transformed<LogicalPlan>> {
+fn unwrap_optimized() -> LogicalRule {
+    rule_fn("weir_reveal", None, |plan, _| {
         plan.transform_up(|plan| match plan {
             LogicalPlan::Extension(Extension { ref node })
                 if let Some(OptimizedLeaf(plan)) = node.as_any().downcast_ref() =>
@@ -176,7 +164,7 @@ impl OptimizerRule for UnwrapOptimized {
             }
             other => Ok(Transformed::no(other)),
         })
-    }
+    })
 }
 
 /// An optimized plan, wrapped as a leaf node so that the session's rules leave it alone.

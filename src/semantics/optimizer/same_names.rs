@@ -1,6 +1,5 @@
 //! Skipping physical pushdown when two columns under a filter have the same name.
 
-use std::collections::HashSet;
 use std::sync::Arc;
 
 use datafusion::common::tree_node::TreeNode;
@@ -10,6 +9,7 @@ use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_optimizer::filter_pushdown::FilterPushdown;
 use datafusion::physical_optimizer::projection_pushdown::ProjectionPushdown;
 use datafusion::physical_plan::filter::FilterExec;
+use itertools::Itertools;
 
 use crate::engine::exec::{Plan, has_weir_operator};
 use crate::settings::Settings;
@@ -45,8 +45,7 @@ impl PushDownDistinctNames {
 }
 
 fn repeats_a_name(plan: &Plan) -> Result<bool> {
-    let (schema, mut seen) = (plan.schema(), HashSet::new());
-    Ok(!schema.fields().iter().all(|field| seen.insert(field.name())))
+    Ok(!plan.schema().fields().iter().map(|field| field.name()).all_unique())
 }
 
 impl PhysicalOptimizerRule for PushDownDistinctNames {

@@ -18,12 +18,13 @@ use datafusion::logical_expr::utils::{conjunction, split_conjunction};
 use datafusion::logical_expr::{
     Between, BinaryExpr, Expr, ExprSchemable, LogicalPlan, Operator, Volatility, binary_expr, lit,
 };
-use datafusion::optimizer::{ApplyOrder, OptimizerConfig, OptimizerRule};
+use datafusion::optimizer::{ApplyOrder, OptimizerConfig};
 use datafusion::physical_expr::create_physical_expr;
 use datafusion::scalar::ScalarValue;
 
+use super::rule::{LogicalRule, rule_fn};
 use super::unwrap_cast::{compare_uncast, year_as_range};
-use crate::semantics::plan::{rewrite_expressions, scope_of};
+use crate::semantics::utils::{rewrite_expressions, scope_of};
 
 /// Functions whose own simplifications change a result: for a null, a NaN or a negative number.
 const UNSOUND: [&str; 6] = ["array_has", "concat", "concat_ws", "log", "power", "regexp_like"];
@@ -71,23 +72,20 @@ impl Simplifier {
             Expr::Between(Between { expr, negated, low, high }) if !expr.is_volatile() => {
                 let above = self.compare(Expr::clone(&expr), Operator::GtEq, *low)?;
                 let within =
-                    connect(above, Operator::And, self.compare(*expr, Operator::LtEq, *high)?);
+                    and_or(above, Operator::And, self.compare(*expr, Operator::LtEq, *high)?);
                 if negated { negate(within) } else { within }
             }
-            Expr::InList(InList { expr, mut list, negated }) if list.len() == 1 => self.compare(
-                *expr,
-                if negated { Operator::NotEq } else { Operator::Eq },
-                list.remove(0),
-            )?,
+            Expr::InList(InList { expr, mut list, negated }) if list.len() == 1 => {
+                let op = if negated { Operator::NotEq } else { Operator::Eq };
+                self.compare(*expr, op, list.remove(0))?
+            }
             Expr::InList(InList { mut expr, mut list, negated }) => {
                 compare_uncast(&mut expr, &mut list, self.0.schema())?;
                 Expr::InList(InList { expr, list, negated })
             }
-            Expr::BinaryExpr(BinaryExpr {
-                left,
-                op: op @ (Operator::And | Operator::Or),
-                right,
-            }) => connect(*left, op, *right),
+            Expr::BinaryExpr(BinaryExpr { left, op, right }) if op.is_logic_operator() => {
+                and_or(*left, op, *right)
+            }
             Expr::BinaryExpr(BinaryExpr { left, op, right }) if is_comparison(op) => {
                 self.compare(*left, op, *right)?
             }
@@ -110,11 +108,12 @@ impl Simplifier {
             | Expr::BinaryExpr(_)
             | Expr::Case(_)
             | Expr::Cast(_)
-            | Expr::InList(_) => true,
-            Expr::IsFalse(_) | Expr::IsNotFalse(_) | Expr::IsNotNull(_) | Expr::IsNotTrue(_) => {
-                true
-            }
-            Expr::IsNull(_)
+            | Expr::InList(_)
+            | Expr::IsFalse(_)
+            | Expr::IsNotFalse(_)
+            | Expr::IsNotNull(_)
+            | Expr::IsNotTrue(_)
+            | Expr::IsNull(_)
             | Expr::IsTrue(_)
             | Expr::Like(_)
             | Expr::Negative(_)
@@ -134,12 +133,8 @@ impl Simplifier {
         let evaluate = || -> Result<Expr> {
             let (nothing, mut properties) = (DFSchema::empty(), ExecutionProps::new());
             properties.config_options = Some(Arc::clone(self.0.config_options()));
-            let planned = create_physical_expr(
-                expr,
-                &nothing,
-                &properties,
-                &PhysicalPlanningContext::default(),
-            )?;
+            let context = PhysicalPlanningContext::default();
+            let planned = create_physical_expr(expr, &nothing, &properties, &context)?;
             let one = RecordBatchOptions::new().with_row_count(Some(1));
             let row = RecordBatch::try_new_with_options(Arc::new(Schema::empty()), vec![], &one)?;
             let value = ScalarValue::try_from_array(&planned.evaluate(&row)?.into_array(1)?, 0)?;
@@ -172,8 +167,7 @@ fn is_comparison(op: Operator) -> bool {
     matches!(op, Eq | NotEq | Lt | LtEq | Gt | GtEq | IsDistinctFrom | IsNotDistinctFrom)
 }
 
-/// Negates a condition by pushing `NOT` down to the comparisons, which statistics can then prune
-/// by.
+/// Negates a condition by pushing `NOT` down to its comparisons, so that statistics can prune.
 fn negate(condition: Expr) -> Expr {
     match condition {
         Expr::Not(inner) => *inner,
@@ -201,7 +195,7 @@ fn negate(condition: Expr) -> Expr {
 
 /// Builds `AND` or `OR`. Conjuncts common to both sides of an `OR` are factored out, since they may
 /// be join keys.
-fn connect(left: Expr, op: Operator, right: Expr) -> Expr {
+fn and_or(left: Expr, op: Operator, right: Expr) -> Expr {
     let (decisive, neutral) = (lit(op == Operator::Or), lit(op == Operator::And));
     if left == decisive || right == neutral {
         return left;
@@ -227,27 +221,12 @@ fn connect(left: Expr, op: Operator, right: Expr) -> Expr {
 }
 
 /// The rule that replaces DataFusion's `simplify_expressions`.
-#[derive(Debug)]
-pub(super) struct SimplifyExpressions;
-
-impl OptimizerRule for SimplifyExpressions {
-    fn name(&self) -> &str {
-        "weir_simplify_expressions"
-    }
-
-    fn apply_order(&self) -> Option<ApplyOrder> {
-        Some(ApplyOrder::BottomUp)
-    }
-
-    fn rewrite(
-        &self,
-        plan: LogicalPlan,
-        config: &dyn OptimizerConfig,
-    ) -> Result<Transformed<LogicalPlan>> {
+pub(super) fn simplify_expressions() -> LogicalRule {
+    rule_fn("weir_simplify_expressions", Some(ApplyOrder::BottomUp), |plan, config| {
         if matches!(plan, LogicalPlan::Dml(_)) {
             return Ok(Transformed::no(plan));
         }
         let simplifier = Simplifier::for_rule(scope_of(&plan)?, config);
         rewrite_expressions(plan, |expr, _| simplifier.simplify(expr)).map(Transformed::yes)
-    }
+    })
 }

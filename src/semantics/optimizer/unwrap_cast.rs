@@ -10,21 +10,19 @@ use datafusion::functions::datetime::date_part::DatePartFunc;
 use datafusion::logical_expr::{Expr, ExprSchemable, Operator, lit};
 use datafusion::scalar::ScalarValue;
 
-use crate::semantics::cast::WALL_CLOCK;
+use crate::semantics::timestamps::WALL_CLOCK;
+use crate::semantics::utils::literal_text;
 
 /// Whether a cast that analysis has kept maps different values to different values, in order.
 fn is_injective(from: &DataType, to: &DataType) -> bool {
-    use DataType::{Date32, Float32, Float64, Timestamp};
+    use DataType::{Date32, Decimal128, Decimal256, Float32, Float64, Timestamp};
     match (from, to) {
         (Float32, Float64) | (Date32, Timestamp(_, None)) => true,
         (Timestamp(from, _), Timestamp(to, label)) => {
             from == to && label.as_deref().is_none_or(|own| own == "UTC")
         }
         _ if from.is_integer() => to.is_integer() || to.is_decimal(),
-        (
-            DataType::Decimal128(_, from),
-            DataType::Decimal128(_, to) | DataType::Decimal256(_, to),
-        ) => from <= to,
+        (Decimal128(_, from), Decimal128(_, to) | Decimal256(_, to)) => from <= to,
         _ => from.is_string() && to.is_string(),
     }
 }
@@ -63,8 +61,8 @@ pub(super) fn year_as_range(
     else {
         return Ok(None);
     };
-    let [Expr::Literal(unit, _), time] = &call.args[..] else { return Ok(None) };
-    let is_year = unit.try_as_str().flatten().is_some_and(|unit| unit.eq_ignore_ascii_case("year"));
+    let [unit, time] = &call.args[..] else { return Ok(None) };
+    let is_year = literal_text(unit).is_some_and(|unit| unit.eq_ignore_ascii_case("year"));
     if !call.func.inner().is::<DatePartFunc>() || !is_year || time.is_volatile() {
         return Ok(None);
     }

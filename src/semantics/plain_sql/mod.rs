@@ -25,44 +25,40 @@ pub(crate) use self::casts::{MarkWrittenCasts, without_implicit_cast, without_in
 use self::casts::{is_written, mark_written, without_values_casts};
 use self::quantified::recover_any;
 pub(crate) use self::quantified::{as_condition, mark_written_array_has};
-use super::Semantics;
-use super::cast::instant_type;
+use super::context::Semantics;
 use super::dependencies::check_added_keys;
 use super::functions::{AtTimeZone, Kernel};
-use super::plan::{rewrite_expressions, scope_of};
 use super::sets::is_as_written;
-use super::subquery::{has_subquery, subquery_mut};
+use super::timestamps::{instant_type, is_instant};
+use super::utils::{
+    any_expression, has_subquery, is_and_or, nodes_of, rewrite_expressions, scope_of, subquery_mut,
+};
 use super::volatile::check_shared_queries;
 use crate::error::bail;
 
 /// Whether a plan has been through the optimizer, which gives every scan a projection.
 pub(super) fn is_optimized(plan: &LogicalPlan) -> Result<bool> {
     let mut is_optimized = None;
-    plan.apply(|node| {
+    for node in nodes_of(plan)? {
         if let LogicalPlan::TableScan(scan) = node {
             *is_optimized.get_or_insert(true) &= scan.projection.is_some();
         }
-        Ok(TreeNodeRecursion::Continue)
-    })?;
+    }
     Ok(is_optimized == Some(true))
 }
 
-pub(super) fn is_and_or(expr: &Expr) -> bool {
-    matches!(expr, Expr::BinaryExpr(BinaryExpr { op: Operator::And | Operator::Or, .. }))
-}
-
 impl Semantics {
+    /// Recovers what was written in a plan, and refuses what is ambiguous.
     pub(super) fn recover(&self, plan: LogicalPlan) -> Result<LogicalPlan> {
         check_shared_queries([&plan])?;
         check_added_keys(&plan)?;
-        plan.apply(|node| {
-            if let LogicalPlan::Join(join @ Join { join_constraint: JoinConstraint::Using, .. }) =
-                node
+        for node in nodes_of(&plan)? {
+            if let LogicalPlan::Join(join) = node
+                && join.join_constraint == JoinConstraint::Using
             {
                 check_using(join, node, &plan)?;
             }
-            Ok(TreeNodeRecursion::Continue)
-        })?;
+        }
         let recover = |node| {
             let node = match node {
                 LogicalPlan::Values(list) if !is_as_written(&list) => {
@@ -114,30 +110,30 @@ impl Semantics {
     pub(super) fn check_zoned_cast(&self, from: &DataType, to: &DataType) -> Result<()> {
         if !self.is_parsed_by_weir
             && !self.zone.is_utc()
-            && matches!(from, DataType::Timestamp(_, Some(_)))
+            && is_instant(from)
             && *to == self.planned_timestamptz()
         {
             bail!(
                 Unsupported,
-                "DataFusion's planner does not tell AT TIME ZONE '{}' from a cast to TIMESTAMPTZ in \
-                 that zone; cast the instant to TIMESTAMP, or use datafusion_weir::sql",
+                "DataFusion's planner does not tell AT TIME ZONE '{}' from a cast to TIMESTAMPTZ \
+                 in that zone; cast the instant to TIMESTAMP, or use datafusion_weir::sql",
                 self.planned_zone
             );
         }
         Ok(())
     }
 
+    /// Like [`Self::recover`], for an expression over `scope`.
     pub(super) fn recover_expr(&self, expr: Expr, scope: &DFSchema) -> Result<Expr> {
         let recover = |mut expr: Expr| {
             if let Some(subquery) = subquery_mut(&mut expr) {
                 subquery.subquery = Arc::new(self.recover(LogicalPlan::clone(&subquery.subquery))?);
             }
             Ok(Transformed::yes(match expr {
-                Expr::BinaryExpr(BinaryExpr {
-                    op: op @ (Operator::IsDistinctFrom | Operator::IsNotDistinctFrom),
-                    ref right,
-                    ..
-                }) if is_and_or(right) => {
+                Expr::BinaryExpr(BinaryExpr { op, ref right, .. })
+                    if matches!(op, Operator::IsDistinctFrom | Operator::IsNotDistinctFrom)
+                        && is_and_or(right) =>
+                {
                     bail!(
                         Unsupported,
                         "DataFusion's parser takes an AND or OR after {op} for part of its right \
@@ -165,7 +161,8 @@ impl Semantics {
                         true if self.is_parsed_by_weir => cast(*expr, self.planned_timestamptz()),
                         true => bail!(
                             Unsupported,
-                            "this statement was prepared in the time zone '{zone}'; prepare it again"
+                            "this statement was prepared in the time zone '{zone}'; prepare it \
+                             again"
                         ),
                     }
                 }
@@ -184,8 +181,7 @@ fn is_coerced_to_utc(expr: &Expr, scope: &DFSchema) -> Result<bool> {
     let last = expr.apply_children(|operand| {
         Ok(match operand {
             Expr::Cast(cast) if *cast.field.data_type() == coerced => {
-                has_instant |=
-                    matches!(cast.expr.get_type(scope), Ok(DataType::Timestamp(_, Some(_))));
+                has_instant |= cast.expr.get_type(scope).is_ok_and(|kind| is_instant(&kind));
                 TreeNodeRecursion::Continue
             }
             _ => TreeNodeRecursion::Stop,
@@ -219,11 +215,7 @@ fn recover_timestamptz(time: Expr) -> Result<Expr> {
 fn recover_write(plan: LogicalPlan) -> Result<LogicalPlan> {
     let LogicalPlan::Dml(mut statement) = plan else { return Ok(plan) };
     let input = Arc::unwrap_or_clone(statement.input);
-    let has_subqueries = || {
-        input.exists(|node| {
-            Ok(node.expressions().iter().any(|expr| has_subquery(expr).unwrap_or(true)))
-        })
-    };
+    let has_subqueries = || input.exists(|node| any_expression(node, has_subquery));
     statement.input = Arc::new(match statement.op {
         WriteOp::Insert(_) => without_insert_casts(input, &statement.target.schema())?,
         // DataFusion would give the table only those conditions that are left in a filter.
@@ -244,14 +236,6 @@ fn recover_write(plan: LogicalPlan) -> Result<LogicalPlan> {
 /// column. DataFusion resolves a bare name to the left side, and `*` to the side whose table name
 /// sorts first.
 fn check_using(join: &Join, node: &LogicalPlan, query: &LogicalPlan) -> Result<()> {
-    let count = |plan: &LogicalPlan, uses: &dyn Fn(&LogicalPlan) -> bool| -> Result<usize> {
-        let mut count = 0;
-        plan.apply(|node| {
-            count += usize::from(uses(node));
-            Ok(TreeNodeRecursion::Continue)
-        })?;
-        Ok(count)
-    };
     let keys = Vec::from_iter(
         join.on.iter().filter_map(|(left, right)| left.try_as_col().zip(right.try_as_col())),
     );
@@ -269,7 +253,9 @@ fn check_using(join: &Join, node: &LogicalPlan, query: &LogicalPlan) -> Result<(
                     && matches!(node, LogicalPlan::Projection(_))
                     && (right < left && names(right) && !names(left) && is_wildcard())
         };
-        if count(query, &is_in_doubt)? > count(node, &is_in_doubt)? {
+        let count =
+            |nodes: Vec<&LogicalPlan>| nodes.into_iter().filter(|own| is_in_doubt(own)).count();
+        if count(nodes_of(query)?) > count(nodes_of(node)?) {
             bail!(
                 Unsupported,
                 "DataFusion's planner does not merge the column '{}' of an outer join with USING \

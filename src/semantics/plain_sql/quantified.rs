@@ -13,9 +13,9 @@ use datafusion::scalar::ScalarValue;
 use datafusion_functions_nested::array_has::array_has_udf;
 use datafusion_functions_nested::expr_fn::array_position;
 
-use super::is_and_or;
 use crate::error::bail;
 use crate::semantics::functions::{AnyItem, Kernel};
+use crate::semantics::utils::is_and_or;
 
 /// Distinguishes an `array_has` written in SQL from the planner's form of `= ANY`. The session gets
 /// the same function in a new `Arc`, so other queries are unaffected.
@@ -39,7 +39,7 @@ fn ambiguous_call(expr: &Expr) -> Option<&[Expr]> {
 /// Resolves the ambiguous calls in a filter condition to `array_has`. False and unknown both reject
 /// a row, so there `= ANY` and `array_has` are equivalent.
 pub(crate) fn as_condition(condition: Expr) -> Result<Expr> {
-    let settle = |expr: Expr| {
+    let resolve = |expr: Expr| {
         Ok(match ambiguous_call(&expr) {
             Some(arguments) => {
                 Transformed::new(written_array_has().call(arguments.to_vec()), true, Jump)
@@ -48,7 +48,7 @@ pub(crate) fn as_condition(condition: Expr) -> Result<Expr> {
             None => Transformed::new(expr, false, Jump),
         })
     };
-    condition.transform_down(settle).data()
+    condition.transform_down(resolve).data()
 }
 
 /// Gives one node the standard's meaning, if it is the planner's form of `ANY`.
@@ -81,7 +81,8 @@ fn list_of_ordered_any(case: &Case) -> Option<&Expr> {
     let (Expr::IsNotNull(bound), Expr::IsNotNull(list)) = (&**has_bound, &**has_list) else {
         return None;
     };
-    let is_bound = matches!(&**bound, Expr::ScalarFunction(call) if ["array_max", "array_min"].contains(&call.name()));
+    let Expr::ScalarFunction(bound) = &**bound else { return None };
+    let is_bound = ["array_max", "array_min"].contains(&bound.name());
     let ends_unknown = case.else_expr.as_deref() == Some(&lit(ScalarValue::Boolean(None)));
     (is_bound && **no_bound == lit(false) && ends_unknown).then_some(list)
 }

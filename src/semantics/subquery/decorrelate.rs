@@ -1,17 +1,38 @@
 //! Decorrelation: turning a subquery into an uncorrelated plan and a join condition.
 
-use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion::common::{Column, DFSchema};
 use datafusion::error::Result;
+use datafusion::logical_expr::expr::{Exists, InSubquery, SetComparison, SetQuantifier};
 use datafusion::logical_expr::utils::conjunction;
 use datafusion::logical_expr::{
-    Aggregate, Expr, FetchType, LogicalPlan, LogicalPlanBuilder, SkipType, lit, when,
+    Aggregate, Expr, FetchType, LogicalPlan, LogicalPlanBuilder, Operator, SkipType, Subquery,
+    binary_expr, lit, when,
 };
 
-use super::pull_up::{PullUp, results_or_defaults};
-use super::{SubqueryTest, Usage};
-use crate::semantics::fresh_name;
-use crate::semantics::plan::columns_of;
+use super::pull_up::{PullUp, results_or_defaults, unsupported};
+use crate::semantics::utils::{columns_of, fresh_name, replace_columns};
+
+/// A scalar, EXISTS, IN, ANY or ALL subquery expression, in one normal form.
+#[derive(Debug, Clone)]
+pub(crate) struct SubqueryTest {
+    pub subquery: Subquery,
+    pub usage: Usage,
+    pub is_negated: bool,
+}
+
+/// How an expression uses its subquery.
+#[derive(Debug, Clone)]
+pub(crate) enum Usage {
+    /// A scalar subquery: its one value, or null if it has no row.
+    Value,
+    Exists,
+    /// The three-valued `operand op ANY (subquery)`. IN is `= ANY`, and ALL is a negated ANY with
+    /// the opposite operator.
+    Any {
+        operand: Box<Expr>,
+        op: Operator,
+    },
+}
 
 /// The side of a join that a subquery becomes. Its expressions are over the joined rows.
 pub(crate) struct Decorrelated {
@@ -21,6 +42,7 @@ pub(crate) struct Decorrelated {
     pub answer: Answer,
 }
 
+/// How the result of a `SubqueryTest` is read from the joined rows.
 pub(crate) enum Answer {
     /// An outer row may have any number of matches. The expression is the subquery's value in each
     /// match, and is null if an outer join found none.
@@ -31,6 +53,41 @@ pub(crate) enum Answer {
 }
 
 impl SubqueryTest {
+    pub(crate) fn of(expr: &Expr) -> Result<Option<Self>> {
+        let any = |operand: &Expr, op| Usage::Any { operand: Box::new(operand.clone()), op };
+        let (subquery, usage, is_negated) = match expr {
+            Expr::ScalarSubquery(subquery) => (subquery, Usage::Value, false),
+            Expr::Exists(Exists { subquery, negated }) => (subquery, Usage::Exists, *negated),
+            Expr::InSubquery(InSubquery { expr, subquery, negated }) => {
+                (subquery, any(expr, Operator::Eq), *negated)
+            }
+            Expr::SetComparison(SetComparison { expr, subquery, op, quantifier }) => {
+                let is_all = *quantifier == SetQuantifier::All;
+                let op = if is_all { op.negate() } else { Some(*op) };
+                let op = op.ok_or_else(|| unsupported("its operator has no opposite"))?;
+                (subquery, any(expr, op), is_all)
+            }
+            _ => return Ok(None),
+        };
+        Ok(Some(Self { subquery: subquery.clone(), usage, is_negated }))
+    }
+
+    /// Whether the subquery uses no column of an outer query.
+    pub(crate) fn is_uncorrelated(&self) -> bool {
+        self.subquery.outer_ref_columns.is_empty()
+    }
+
+    /// For ANY, the comparison of the operand with one of the subquery's values.
+    pub(crate) fn comparison(&self, value: Expr) -> Option<Expr> {
+        let Usage::Any { operand, op } = &self.usage else { return None };
+        Some(binary_expr(Expr::clone(operand), *op, value))
+    }
+
+    /// Applies `is_negated` to the result of the `usage`.
+    pub(crate) fn result(&self, found: Expr) -> Expr {
+        if self.is_negated { !found } else { found }
+    }
+
     /// Decorrelates an analyzed subquery from the columns of `scope`. A few shapes need
     /// `outer_rows`, a plan that reads the outer rows again.
     pub(crate) fn decorrelate(
@@ -52,15 +109,13 @@ impl SubqueryTest {
         let (pulled, answer) = match over_aggregate(plan, value.clone())? {
             Some((aggregate, value, having)) if !self.is_uncorrelated() => {
                 let results = results_or_defaults(aggregate)?;
-                let mut lift = |expr| {
+                let mut export = |expr| {
                     let expr = substitute(expr, &aggregate.schema, &results)?;
-                    pull_up.over_outer_rows(columns.lift(expr)?)
+                    pull_up.over_outer_rows(columns.export(expr)?)
                 };
-                let (value, having) = (lift(value)?, having.map(lift).transpose()?);
-                (
-                    pull_up.grouped(aggregate)?,
-                    Answer::Result(self.result_of_one_row(value, having)?),
-                )
+                let (value, having) = (export(value)?, having.map(export).transpose()?);
+                let groups = pull_up.grouped(aggregate)?;
+                (groups, Answer::Result(self.result_of_one_row(value, having)?))
             }
             _ => {
                 // A value that uses outer columns is computed after the join.
@@ -71,7 +126,7 @@ impl SubqueryTest {
                     value = substitute(value, &projection.schema, &projection.expr)?;
                     plan = &projection.input;
                 }
-                let mut value = pull_up.over_outer_rows(columns.lift(value)?)?;
+                let mut value = pull_up.over_outer_rows(columns.export(value)?)?;
                 if matches!(self.usage, Usage::Value) && value.try_as_col().is_none() {
                     value = when(columns.column(FOUND), value).end()?;
                 }
@@ -79,7 +134,7 @@ impl SubqueryTest {
             }
         };
         let condition =
-            conjunction(pulled.conditions).map(|own| pull_up.over_outer_rows(columns.lift(own)?));
+            conjunction(pulled.conditions).map(|own| pull_up.over_outer_rows(columns.export(own)?));
         let condition = condition.transpose()?;
         let plan = LogicalPlanBuilder::from(pulled.plan).project(columns.exprs)?;
         let plan = match self.usage {
@@ -115,41 +170,33 @@ impl ExportedColumns {
         Column::new(Some(&*self.table), name).into()
     }
 
-    /// Rewrites an expression of the subquery in terms of the plan's columns.
-    fn lift(&mut self, expr: Expr) -> Result<Expr> {
-        let lift = |expr| {
-            if !matches!(expr, Expr::Column(_)) {
-                return Ok(Transformed::no(expr));
-            }
-            let known = self
-                .exprs
-                .iter()
-                .position(|own| matches!(own, Expr::Alias(own) if *own.expr == expr));
+    /// Rewrites an expression of the subquery over the plan's columns, and adds any it needs.
+    fn export(&mut self, expr: Expr) -> Result<Expr> {
+        replace_columns(expr, |column| {
+            let column = Expr::Column(column);
+            let exports = |own: &Expr| matches!(own, Expr::Alias(own) if *own.expr == column);
+            let known = self.exprs.iter().position(exports);
             let name = format!("c{}", known.unwrap_or(self.exprs.len()));
             if known.is_none() {
-                self.exprs.push(expr.alias(&name));
+                self.exprs.push(column.alias(&name));
             }
-            Ok(Transformed::yes(self.column(&name)))
-        };
-        expr.transform_up(lift).data()
+            Ok(self.column(&name))
+        })
     }
 }
 
 /// Replaces each column of `schema` with the expression at its position.
 fn substitute(expr: Expr, schema: &DFSchema, exprs: &[Expr]) -> Result<Expr> {
-    let substitute = |expr| match expr {
-        Expr::Column(column) => Ok(Transformed::yes(
-            exprs[schema.index_of_column(&column)?].clone().unalias_nested().data,
-        )),
-        other => Ok(Transformed::no(other)),
-    };
-    expr.transform_up(substitute).data()
+    replace_columns(expr, |column| {
+        Ok(exprs[schema.index_of_column(&column)?].clone().unalias_nested().data)
+    })
 }
 
 /// Whether any of the projections at the top of a plan uses outer columns.
 fn projects_outer_columns(plan: &LogicalPlan, pull_up: &PullUp) -> bool {
-    matches!(plan, LogicalPlan::Projection(own)
-        if own.expr.iter().any(|expr| pull_up.is_correlated(expr)) || projects_outer_columns(&own.input, pull_up))
+    let LogicalPlan::Projection(top) = plan else { return false };
+    top.expr.iter().any(|expr| pull_up.is_correlated(expr))
+        || projects_outer_columns(&top.input, pull_up)
 }
 
 /// Strips the top nodes that cannot change whether a plan has any rows, for EXISTS.

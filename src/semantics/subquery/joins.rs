@@ -8,18 +8,21 @@ use datafusion::error::Result;
 use datafusion::functions_aggregate::expr_fn::{bool_or, count, first_value, max, min};
 use datafusion::logical_expr::utils::{conjunction, split_conjunction_owned};
 use datafusion::logical_expr::{
-    BinaryExpr, Expr, Filter, Join, JoinConstraint, LogicalPlan, LogicalPlanBuilder, Operator,
-    Subquery, binary_expr, ident, lit, when,
+    BinaryExpr, Expr, Join, JoinConstraint, LogicalPlan, LogicalPlanBuilder, Operator, Subquery,
+    binary_expr, ident, lit, when,
 };
 use datafusion::scalar::ScalarValue;
+use itertools::Itertools;
 
-use super::decorrelate::{Answer, Decorrelated};
-use super::pull_up::PullUp;
-use super::{SubqueryTest, Usage, subquery_of, unsupported};
+use super::decorrelate::{Answer, Decorrelated, SubqueryTest, Usage, over_aggregate};
+use super::pull_up::{PullUp, unsupported};
 use crate::error::bail;
-use crate::semantics::fresh_name;
+use crate::semantics::analyzer::Analyzer;
 use crate::semantics::functions::{Kernel, OnlyRow};
-use crate::semantics::plan::{Analyzer, columns_of, rewrite_expressions};
+use crate::semantics::utils::{
+    any_expression, columns_of, filtered, fresh_name, has_subquery, rewrite_expressions,
+    subquery_of,
+};
 use crate::semantics::volatile::has_volatile_call;
 
 /// Whether an expression is a subquery that DataFusion cannot run as it is.
@@ -30,59 +33,48 @@ fn needs_join(expr: &Expr) -> bool {
     }
 }
 
-fn holds_join(expr: &Expr) -> bool {
+fn any_needs_join(expr: &Expr) -> bool {
     expr.exists(|expr| Ok(needs_join(expr))).unwrap_or(true)
 }
 
-pub(in crate::semantics) fn needs_joins(node: &LogicalPlan) -> Result<bool> {
-    let visit = |expr: &Expr| {
-        Ok(if holds_join(expr) { TreeNodeRecursion::Stop } else { TreeNodeRecursion::Continue })
-    };
-    Ok(node.apply_expressions(visit)? == TreeNodeRecursion::Stop)
+pub(crate) fn needs_joins(node: &LogicalPlan) -> Result<bool> {
+    any_expression(node, |expr| Ok(any_needs_join(expr)))
 }
 
 /// Replaces an analyzed node's subqueries with joins. The result must be analyzed again.
-pub(in crate::semantics) fn to_joins(node: LogicalPlan) -> Result<LogicalPlan> {
+pub(crate) fn to_joins(node: LogicalPlan) -> Result<LogicalPlan> {
     let columns = columns_of(node.schema());
     let lowered = match (node.inputs().len(), node) {
-        (_, LogicalPlan::Filter(filter)) => {
-            filter_by(Arc::unwrap_or_clone(filter.input), filter.predicate)?
-        }
+        (_, LogicalPlan::Filter(filter)) => filter_by(filter.input, filter.predicate)?,
         (_, LogicalPlan::Join(join)) => lower_join(join)?,
         (1, node) => {
             let mut rows = OuterRows::new(node.inputs()[0].clone());
             let node = rewrite_expressions(node, |expr, _| rows.lower(expr, false))?;
-            node.map_children(|_| Ok(Transformed::yes(rows.plan.clone())))?
-                .data
-                .recompute_schema()?
+            let node = node.map_children(|_| Ok(Transformed::yes(rows.plan.clone())))?.data;
+            node.recompute_schema()?
         }
         (_, other) => return Err(unsupported(&format!("it is in {}", other.display()))),
     };
-    keeping_only(lowered, columns)
+    project_to(lowered, columns)
 }
 
-fn keeping_only(plan: LogicalPlan, columns: Vec<Expr>) -> Result<LogicalPlan> {
+fn project_to(plan: LogicalPlan, columns: Vec<Expr>) -> Result<LogicalPlan> {
     match columns_of(plan.schema()) == columns {
         true => Ok(plan),
         false => LogicalPlanBuilder::from(plan).project(columns)?.build(),
     }
 }
 
-fn filter(input: LogicalPlan, conditions: Vec<Expr>) -> Result<LogicalPlan> {
-    match conjunction(conditions) {
-        Some(condition) => Filter::try_new(condition, Arc::new(input)).map(LogicalPlan::Filter),
-        None => Ok(input),
-    }
-}
-
 /// Filters first by the conditions that need no join, so that the joins have fewer rows.
-fn filter_by(input: LogicalPlan, condition: Expr) -> Result<LogicalPlan> {
+fn filter_by(input: Arc<LogicalPlan>, condition: Expr) -> Result<LogicalPlan> {
     let (joined, plain) =
-        split_conjunction_owned(condition).into_iter().partition::<Vec<_>, _>(holds_join);
-    let mut rows = OuterRows::new(filter(input, plain)?);
-    let remaining =
-        joined.into_iter().filter_map(|own| rows.keep(own).transpose()).collect::<Result<_>>()?;
-    filter(rows.plan, remaining)
+        split_conjunction_owned(condition).into_iter().partition::<Vec<_>, _>(any_needs_join);
+    let mut rows = OuterRows::new(filtered(input, plain)?);
+    let remaining = joined
+        .into_iter()
+        .filter_map(|own| rows.apply_condition(own).transpose())
+        .collect::<Result<_>>()?;
+    filtered(Arc::new(rows.plan), remaining)
 }
 
 /// Rewrites the subqueries in a join's condition. In an outer join, each subquery must use only one
@@ -92,26 +84,29 @@ fn lower_join(mut join: Join) -> Result<LogicalPlan> {
         return Err(unsupported("it is a key of a join"));
     };
     if join.join_type == JoinType::Inner {
-        return filter_by(LogicalPlan::Join(join).recompute_schema()?, condition);
+        return filter_by(Arc::new(LogicalPlan::Join(join).recompute_schema()?), condition);
     }
     let schemas = [Arc::clone(join.left.schema()), Arc::clone(join.right.schema())];
     for (side, other) in [&mut join.left, &mut join.right].into_iter().zip(schemas.iter().rev()) {
         let mut rows = OuterRows::new(LogicalPlan::clone(side));
+        let is_from_other = |reference: &Expr| match reference {
+            Expr::OuterReferenceColumn(_, column) => other.has_column(column),
+            _ => false,
+        };
         let lower = |expr: Expr| {
-            let outer = subquery_of(&expr).into_iter().flat_map(|own| &own.outer_ref_columns);
-            let uses_other = outer.into_iter().any(|own| matches!(own, Expr::OuterReferenceColumn(_, column) if other.has_column(column)));
-            match needs_join(&expr)
-                && !uses_other
-                && !expr.column_refs().iter().any(|own| other.has_column(own))
+            if !needs_join(&expr)
+                || subquery_of(&expr)
+                    .is_some_and(|own| own.outer_ref_columns.iter().any(is_from_other))
+                || expr.column_refs().iter().any(|own| other.has_column(own))
             {
-                true => rows.lower(expr, false).map(Transformed::yes),
-                false => Ok(Transformed::no(expr)),
+                return Ok(Transformed::no(expr));
             }
+            rows.lower(expr, false).map(Transformed::yes)
         };
         condition = condition.transform_up(lower)?.data;
         *side = Arc::new(rows.plan);
     }
-    if holds_join(&condition) {
+    if any_needs_join(&condition) {
         return Err(unsupported("it uses both sides of an outer join in its condition"));
     }
     LogicalPlan::Join(Join { filter: Some(condition), ..join }).recompute_schema()
@@ -158,8 +153,7 @@ impl OuterRows {
         let mut test = SubqueryTest::of(expr)?.filter(|_| needs_join(expr));
         if let Some(SubqueryTest { usage: Usage::Any { operand, .. }, .. }) = &mut test {
             **operand = self.lower(std::mem::take(operand), false)?;
-            if operand.is_volatile() || !operand.any_column_refs() || super::has_subquery(operand)?
-            {
+            if operand.is_volatile() || !operand.any_column_refs() || has_subquery(operand)? {
                 **operand = self.add_column(std::mem::take(operand))?;
             }
         }
@@ -172,7 +166,7 @@ impl OuterRows {
 
     /// Applies a filter condition as a semi or anti join if possible. Returns any condition that is
     /// still to be applied.
-    fn keep(&mut self, condition: Expr) -> Result<Option<Expr>> {
+    fn apply_condition(&mut self, condition: Expr) -> Result<Option<Expr>> {
         let (inner, is_negated) = match &condition {
             Expr::Not(inner) => (&**inner, true),
             other => (other, false),
@@ -191,26 +185,16 @@ impl OuterRows {
                 return self.join(plan, JoinType::Left, condition).map(|()| Some(result));
             }
             (Answer::ValueOfEach(value), _) if !test.is_negated => {
-                self.join(
-                    plan,
-                    JoinType::LeftSemi,
-                    test.comparison(value).into_iter().chain(condition),
-                )?;
+                let on = test.comparison(value).into_iter().chain(condition);
+                self.join(plan, JoinType::LeftSemi, on)?;
             }
             (Answer::ValueOfEach(value), Usage::Any { operand, .. }) if test.is_uncorrelated() => {
-                let (left, on) =
-                    (Arc::new(std::mem::take(&mut self.plan)), vec![(Expr::clone(operand), value)]);
+                // `NOT IN`, as a null-aware anti join.
+                let (left, right) = (Arc::new(std::mem::take(&mut self.plan)), Arc::new(plan));
+                let on = vec![(Expr::clone(operand), value)];
                 let (kind, nulls) = (JoinType::LeftAnti, NullEquality::NullEqualsNothing);
-                let not_in = Join::try_new(
-                    left,
-                    Arc::new(plan),
-                    on,
-                    None,
-                    kind,
-                    JoinConstraint::On,
-                    nulls,
-                    true,
-                )?;
+                let not_in =
+                    Join::try_new(left, right, on, None, kind, JoinConstraint::On, nulls, true)?;
                 self.plan = LogicalPlan::Join(not_in);
             }
             (Answer::ValueOfEach(value), _) => {
@@ -238,6 +222,7 @@ impl OuterRows {
         expr.transform_down(lower).data()
     }
 
+    /// Adds the joins that a subquery needs, and returns its result over their columns.
     fn evaluate(&mut self, mut test: SubqueryTest, is_condition: bool) -> Result<Expr> {
         let needs_unknown = !is_condition || test.is_negated;
         match &test.usage {
@@ -254,9 +239,7 @@ impl OuterRows {
             Usage::Any { operand, op }
                 if test.is_uncorrelated() && (needs_unknown || *op != Operator::Eq) =>
             {
-                return self
-                    .compare_with_summary(&test, operand, *op)
-                    .map(|found| test.result(found));
+                return Ok(test.result(self.compare_with_summary(&test, operand, *op)?));
             }
             Usage::Value if !aggregates_all(&test.subquery.subquery) => {
                 test.subquery.subquery = Arc::new(only_row(Arc::clone(&test.subquery.subquery))?);
@@ -272,18 +255,18 @@ impl OuterRows {
         };
         let comparison = test.comparison(value);
         let mut found =
-            self.mark(plan.clone(), comparison.clone().into_iter().chain(condition.clone()))?;
+            self.mark_join(plan.clone(), comparison.clone().into_iter().chain(condition.clone()))?;
         if let Some(comparison) = comparison.filter(|_| needs_unknown) {
             check_can_run_twice(&plan)?;
-            found = found.or(unknown_if(
-                self.mark(plan, condition.into_iter().chain([comparison.is_null()]))?,
-            ));
+            let is_unknown =
+                self.mark_join(plan, condition.into_iter().chain([comparison.is_null()]))?;
+            found = found.or(unknown_if(is_unknown));
         }
         Ok(test.result(found))
     }
 
     /// Adds a mark join, and returns the column that says whether each row has a match.
-    fn mark(&mut self, side: LogicalPlan, on: impl IntoIterator<Item = Expr>) -> Result<Expr> {
+    fn mark_join(&mut self, side: LogicalPlan, on: impl IntoIterator<Item = Expr>) -> Result<Expr> {
         let (mut columns, name) = (columns_of(self.plan.schema()), fresh_name("mark"));
         let mark = Column::new(side.schema().qualified_field(0).0.cloned(), "mark");
         columns.push(Expr::from(mark).alias(&name));
@@ -314,7 +297,7 @@ impl OuterRows {
         let found = match op {
             Operator::Eq => {
                 check_can_run_twice(&plan)?;
-                let mark = self.mark(plan.clone(), [operand.clone().eq(value)])?;
+                let mark = self.mark_join(plan.clone(), [operand.clone().eq(value)])?;
                 mark.or(unknown_if(operand.clone().is_null()))
             }
             Operator::Gt | Operator::GtEq => compare(min),
@@ -349,7 +332,7 @@ fn unknown_if(condition: Expr) -> Expr {
 
 /// Whether a plan computes from one aggregate with no GROUP BY, and so has one row at most.
 fn aggregates_all(plan: &LogicalPlan) -> bool {
-    matches!(super::decorrelate::over_aggregate(plan, lit(true)), Ok(Some(_)))
+    matches!(over_aggregate(plan, lit(true)), Ok(Some(_)))
 }
 
 /// Rewrites a scalar subquery as an aggregate, whose value is an error if the subquery has several
@@ -373,17 +356,16 @@ pub(crate) fn is_lateral(side: &LogicalPlan) -> bool {
 
 impl Analyzer<'_> {
     /// Makes a LATERAL join an ordinary one.
-    pub(in crate::semantics) fn lateral(&self, join: Join) -> Result<LogicalPlan> {
+    pub(crate) fn lateral(&self, join: Join) -> Result<LogicalPlan> {
         let left = self.plan(Arc::unwrap_or_clone(join.left))?;
         let right = self.within(left.schema(), Arc::unwrap_or_clone(join.right))?;
         let pull_up = PullUp::new(&right, left.schema(), Some(&left))?;
         let pulled = pull_up.plan(&right)?;
         let conditions = pulled.conditions.into_iter().map(|own| pull_up.over_outer_rows(own));
-        let filter = conjunction(
-            join.filter.into_iter().map(Ok).chain(conditions).collect::<Result<Vec<_>>>()?,
-        );
+        let conditions: Vec<_> = conditions.try_collect()?;
+        let filter = conjunction(join.filter.into_iter().chain(conditions));
         let columns = columns_of(&join.schema);
         let join = Join { left: Arc::new(left), right: Arc::new(pulled.plan), filter, ..join };
-        keeping_only(LogicalPlan::Join(join).recompute_schema()?, columns)
+        project_to(LogicalPlan::Join(join).recompute_schema()?, columns)
     }
 }

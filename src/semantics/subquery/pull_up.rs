@@ -12,19 +12,20 @@
 use std::sync::Arc;
 
 use datafusion::arrow::datatypes::FieldRef;
-use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
+use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
 use datafusion::common::{Column, DFSchema, JoinType};
-use datafusion::error::Result;
-use datafusion::logical_expr::expr_rewriter::NamePreserver;
+use datafusion::error::{DataFusionError, Result};
 use datafusion::logical_expr::utils::{conjunction, split_conjunction_owned};
 use datafusion::logical_expr::{
     Aggregate, BinaryExpr, Expr, FetchType, Join, Limit, LogicalPlan, LogicalPlanBuilder, Operator,
     SkipType, SortExpr, Union, Window, binary_expr, ident, lit, when,
 };
+use itertools::Itertools;
 
-use super::{outer_references, unsupported};
-use crate::semantics::fresh_name;
-use crate::semantics::plan::{columns_of, number_rows};
+use crate::error::error;
+use crate::semantics::utils::{
+    any_expression, columns_of, fresh_name, keeping_name, nodes_of, number_rows, replace_columns,
+};
 use crate::semantics::volatile::has_volatile_call;
 
 /// A plan with its correlated conditions pulled out. It has the original plan's columns, and any
@@ -37,6 +38,7 @@ pub(super) struct PulledUp {
     order: Vec<SortExpr>,
 }
 
+/// Pulls up the correlated conditions of one subquery.
 pub(super) struct PullUp<'a> {
     /// The columns of the enclosing query. Columns of queries farther out count as constants.
     scope: &'a DFSchema,
@@ -60,12 +62,6 @@ impl Binding {
         expr.transform_up(substitute).data()
     }
 
-    /// Like `substitute`, but keeps the expression's output name.
-    fn substitute_named(&self, expr: Expr) -> Result<Expr> {
-        let name = NamePreserver::new_for_projection().save(&expr);
-        Ok(name.restore(self.substitute(expr)?))
-    }
-
     fn conditions(&self) -> Vec<Expr> {
         let same = |(outer, inner)| binary_expr(inner, Operator::IsNotDistinctFrom, outer);
         self.0.iter().cloned().map(same).collect()
@@ -78,13 +74,9 @@ impl PulledUp {
     }
 
     fn map_columns(&mut self, mut map: impl FnMut(Column) -> Result<Expr>) -> Result<()> {
-        for expr in self.conditions.iter_mut().chain(self.order.iter_mut().map(|key| &mut key.expr))
-        {
-            let map = |expr| match expr {
-                Expr::Column(column) => map(column).map(Transformed::yes),
-                other => Ok(Transformed::no(other)),
-            };
-            *expr = std::mem::take(expr).transform_up(map)?.data;
+        let keys = self.order.iter_mut().map(|key| &mut key.expr);
+        for expr in self.conditions.iter_mut().chain(keys) {
+            *expr = replace_columns(std::mem::take(expr), &mut map)?;
         }
         Ok(())
     }
@@ -118,7 +110,7 @@ impl<'a> PullUp<'a> {
     }
 
     fn uses_outer(&self, plan: &LogicalPlan) -> Result<bool> {
-        plan.exists(|node| Ok(node.expressions().iter().any(|expr| self.is_correlated(expr))))
+        plan.exists(|node| any_expression(node, |expr| Ok(self.is_correlated(expr))))
     }
 
     /// Turns outer references to `scope` into plain columns, for a join with the outer rows.
@@ -197,12 +189,11 @@ impl<'a> PullUp<'a> {
             return Ok((pulled, exprs));
         }
         let (pulled, binding) = self.bind(pulled)?;
-        Ok((
-            pulled,
-            exprs.into_iter().map(|expr| binding.substitute_named(expr)).collect::<Result<_>>()?,
-        ))
+        let substitute = |expr| keeping_name(expr, |expr| binding.substitute(expr));
+        Ok((pulled, exprs.into_iter().map(substitute).try_collect()?))
     }
 
+    /// The plan of the distinct values of the outer columns.
     fn domain(&self) -> Result<(LogicalPlanBuilder, Binding)> {
         let columns = self.references.iter().map(|outer| self.over_outer_rows(outer.clone()));
         let columns = columns.collect::<Result<Vec<_>>>()?;
@@ -302,15 +293,15 @@ impl<'a> PullUp<'a> {
         let (pulled, functions) = self.input_for(&window.input, window.window_expr.clone())?;
         let (pulled, keys) = self.keyed(pulled)?;
         let within_keys = |function: Expr| {
-            let name = NamePreserver::new_for_projection().save(&function);
             let mut function = function.unalias_nested().data;
             if let Expr::WindowFunction(call) = &mut function {
                 call.params.partition_by.extend(keys.iter().cloned());
             }
-            name.restore(function)
+            Ok(function)
         };
-        let plan =
-            LogicalPlanBuilder::from(pulled.plan).window(functions.into_iter().map(within_keys))?;
+        let functions = functions.into_iter().map(|own| keeping_name(own, within_keys));
+        let functions: Vec<_> = functions.try_collect()?;
+        let plan = LogicalPlanBuilder::from(pulled.plan).window(functions)?;
         Ok(PulledUp::new(plan.build()?, pulled.conditions))
     }
 
@@ -326,23 +317,16 @@ impl<'a> PullUp<'a> {
         let branches = union.inputs.iter().map(branch).collect::<Result<_>>()?;
         let binding =
             Binding(self.references.iter().cloned().zip(names.iter().map(ident)).collect());
-        Ok(PulledUp::new(
-            LogicalPlan::Union(Union::try_new_with_loose_types(branches)?),
-            binding.conditions(),
-        ))
+        let union = Union::try_new_with_loose_types(branches)?;
+        Ok(PulledUp::new(LogicalPlan::Union(union), binding.conditions()))
     }
 
     fn join(&self, mut join: Join) -> Result<PulledUp> {
         use JoinType::*;
         if matches!(join.join_type, Right | RightSemi | RightAnti) {
-            let on = join.on.into_iter().map(|(left, right)| (right, left)).collect();
-            join = Join {
-                left: join.right,
-                right: join.left,
-                on,
-                join_type: join.join_type.swap(),
-                ..join
-            };
+            std::mem::swap(&mut join.left, &mut join.right);
+            join.on.iter_mut().for_each(|(left, right)| std::mem::swap(left, right));
+            join.join_type = join.join_type.swap();
         }
         let (mut left, right) = (self.plan(&join.left)?, self.plan(&join.right)?);
         let written = join.filter.take().into_iter().flat_map(split_conjunction_owned);
@@ -363,10 +347,9 @@ impl<'a> PullUp<'a> {
                 *key = binding.substitute(std::mem::take(key))?;
             }
         }
-        let (filter, left_plan, right) =
-            (conjunction(filter), Arc::new(left.plan), Arc::new(right.plan));
-        let joined = LogicalPlan::Join(Join { left: left_plan, right, filter, ..join })
-            .recompute_schema()?;
+        (join.left, join.right) = (Arc::new(left.plan), Arc::new(right.plan));
+        join.filter = conjunction(filter);
+        let joined = LogicalPlan::Join(join).recompute_schema()?;
         Ok(PulledUp::new(joined, left.conditions))
     }
 }
@@ -387,32 +370,32 @@ pub(super) fn results_or_defaults(aggregate: &Aggregate) -> Result<Vec<Expr>> {
     aggregate.aggr_expr.iter().zip(aggregate.schema.iter()).map(result).collect()
 }
 
+/// The columns of outer queries that an analyzed plan uses.
+pub(super) fn outer_references(plan: &LogicalPlan) -> Result<Vec<Expr>> {
+    let mut references = vec![];
+    for node in nodes_of(plan)? {
+        node.apply_expressions(|expr| {
+            expr.apply(|expr| {
+                if matches!(expr, Expr::OuterReferenceColumn(..)) && !references.contains(expr) {
+                    references.push(expr.clone());
+                }
+                Ok(TreeNodeRecursion::Continue)
+            })
+        })?;
+    }
+    Ok(references)
+}
+
+pub(super) fn unsupported(why: &str) -> DataFusionError {
+    error!(
+        Unsupported,
+        "Weir cannot run this correlated subquery, because {why}; write it as a join"
+    )
+}
+
 /// A subplan that gives every value of `columns`, and gives the same values on every run.
 fn repeatable_source<'a>(mut plan: &'a LogicalPlan, columns: &[Expr]) -> Result<&'a LogicalPlan> {
-    let varies = |node: &LogicalPlan| {
-        // A sum of floats, or a first value, depends on the order in which rows arrive.
-        let depends_on_order = |(function, field): (&Expr, &FieldRef)| {
-            let is_exact =
-                |name| ["avg", "sum"].contains(&name) && !field.data_type().is_floating();
-            !matches!(function.clone().unalias_nested().data, Expr::AggregateFunction(call)
-                if ["count", "max", "min"].contains(&call.func.name()) || is_exact(call.func.name()))
-        };
-        Ok(match node {
-            LogicalPlan::Limit(_) | LogicalPlan::Window(_) => true,
-            LogicalPlan::Aggregate(own)
-                if own
-                    .aggr_expr
-                    .iter()
-                    .rev()
-                    .zip(own.schema.fields().iter().rev())
-                    .any(depends_on_order) =>
-            {
-                true
-            }
-            _ => has_volatile_call(node)?,
-        })
-    };
-    while plan.exists(varies)? {
+    while plan.exists(may_vary)? {
         let has_all = |exprs: &[Expr]| columns.iter().all(|column| exprs.contains(column));
         let inputs = match plan {
             LogicalPlan::Filter(_)
@@ -430,9 +413,33 @@ fn repeatable_source<'a>(mut plan: &'a LogicalPlan, columns: &[Expr]) -> Result<
             },
             _ => vec![],
         };
-        plan = inputs.into_iter().find(|input| has_all(&columns_of(input.schema()))).ok_or_else(|| {
-            unsupported("it needs the outer rows twice, and a limit, window, aggregate or volatile function may change them")
-        })?;
+        let why = "it needs the outer rows twice, and a limit, window, aggregate or volatile \
+                   function may change them";
+        let source = inputs.into_iter().find(|input| has_all(&columns_of(input.schema())));
+        plan = source.ok_or_else(|| unsupported(why))?;
     }
     Ok(plan)
+}
+
+/// Whether one node may give other rows when it is run again.
+fn may_vary(node: &LogicalPlan) -> Result<bool> {
+    // A sum of floats, or a first value, depends on the order in which rows arrive.
+    let depends_on_order = |(function, field): (&Expr, &FieldRef)| {
+        let Expr::AggregateFunction(call) = function.clone().unalias_nested().data else {
+            return true;
+        };
+        match call.func.name() {
+            "count" | "max" | "min" => false,
+            "avg" | "sum" => field.data_type().is_floating(),
+            _ => true,
+        }
+    };
+    match node {
+        LogicalPlan::Limit(_) | LogicalPlan::Window(_) => Ok(true),
+        LogicalPlan::Aggregate(Aggregate { aggr_expr, schema, .. }) => {
+            let mut results = aggr_expr.iter().rev().zip(schema.fields().iter().rev());
+            Ok(results.any(depends_on_order) || has_volatile_call(node)?)
+        }
+        _ => has_volatile_call(node),
+    }
 }

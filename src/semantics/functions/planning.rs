@@ -11,17 +11,17 @@ use datafusion::logical_expr::{
 };
 
 use super::kernel::Kernel;
-use crate::semantics::Semantics;
 use crate::semantics::coercion::{Operand, Purpose};
+use crate::semantics::context::Semantics;
 
 /// Wraps a function such as `coalesce`, so that its arguments are planned in Weir's common type.
 #[derive(Debug, PartialEq, Eq, Hash)]
-pub(super) struct OneOf {
+pub(super) struct CommonTypeCall {
     pub name: &'static str,
     pub function: Arc<ScalarUDF>,
 }
 
-impl ScalarUDFImpl for OneOf {
+impl ScalarUDFImpl for CommonTypeCall {
     fn name(&self) -> &str {
         self.name
     }
@@ -33,8 +33,8 @@ impl ScalarUDFImpl for OneOf {
     fn coerce_types(&self, arguments: &[DataType]) -> Result<Vec<DataType>> {
         let operands = Vec::from_iter(arguments.iter().cloned().map(Operand::of_type));
         let semantics = Semantics::utc();
-        let beside_text = semantics.beside_text(&operands).map(|(_, other)| other);
-        match semantics.own_common_type(&operands, Purpose::Combine)?.or(beside_text) {
+        let mixed_with_text = semantics.mixed_with_text(&operands).map(|(_, other)| other);
+        match semantics.own_common_type(&operands, Purpose::Combine)?.or(mixed_with_text) {
             Some(common) => Ok(vec![common; arguments.len()]),
             None => self.function.coerce_types(arguments),
         }
@@ -67,10 +67,6 @@ pub(super) struct Labelled;
 impl Kernel for Labelled {
     fn name(&self) -> String {
         LABELLED.to_owned()
-    }
-
-    fn return_type(&self, arguments: &[DataType]) -> Result<DataType> {
-        Ok(arguments[0].clone())
     }
 
     fn evaluate(&self, arguments: &[ColumnarValue]) -> Result<ArrayRef> {
