@@ -2,11 +2,14 @@
 
 use std::sync::Arc;
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::compute::cast;
 use datafusion::arrow::datatypes::{DataType, Field, FieldRef, Fields, Schema};
+use datafusion::arrow::ipc;
 use datafusion::error::Result;
-use datafusion::parquet::arrow::parquet_to_arrow_schema;
+use datafusion::parquet::arrow::{ARROW_SCHEMA_META_KEY, parquet_to_arrow_schema};
+use datafusion::parquet::file::metadata::KeyValue;
 use futures::TryStreamExt;
 use itertools::Itertools;
 use tokio::runtime::Handle;
@@ -22,6 +25,8 @@ use crate::storage::{ArrowFile, ArrowStream, Object, ParquetFile};
 
 /// Marks what may be Polars' `Int128`, which Parquet stores as bytes and Arrow cannot describe.
 const WIDE_INTEGER: &str = "weir.wide_integer";
+/// Marks a duration in a file whose Arrow schema cannot be read, as when it has an `Int128`.
+const UNREAD_DURATION: &str = "weir.unread_duration";
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum TypedFormat {
@@ -98,6 +103,7 @@ pub(super) fn read(
             _ if options.type_of(field.name()).is_some() => continue,
             _ if has_period(field) => "holds a pandas period; save it with .dt.to_timestamp()",
             Some(WIDE_INTEGER) => "may hold integers of 128 bits; save it as a decimal",
+            Some(UNREAD_DURATION) => "holds durations; save the file with no 128-bit integers",
             _ => continue,
         };
         bail!(Unsupported, "'{name}', column '{}': it {remedy}, or leave it out", field.name());
@@ -143,10 +149,15 @@ fn with_arrow_meanings(stored: Fields, parquet: &ParquetFile) -> Fields {
     let noted =
         parquet.object().decode("Parquet", || parquet_to_arrow_schema(parquet.schema(), notes));
     let Ok(noted) = noted else {
-        let mark = [("ARROW:extension:name".to_owned(), WIDE_INTEGER.to_owned())];
-        let field = |field: &FieldRef| match field.data_type() {
-            DataType::FixedSizeBinary(16) => Field::clone(field).with_metadata(mark.clone().into()),
-            _ => Field::clone(field),
+        let durations = columns_with_durations(notes).unwrap_or_default();
+        let field = |field: &FieldRef| {
+            let mark = match field.data_type() {
+                DataType::FixedSizeBinary(16) => WIDE_INTEGER,
+                _ if durations.contains(field.name()) => UNREAD_DURATION,
+                _ => return Field::clone(field),
+            };
+            let mark = [("ARROW:extension:name".to_owned(), mark.to_owned())];
+            Field::clone(field).with_metadata(mark.into())
         };
         return stored.iter().map(field).collect();
     };
@@ -161,4 +172,18 @@ fn with_arrow_meanings(stored: Fields, parquet: &ParquetFile) -> Fields {
         Field::clone(noted).with_data_type(kind.unwrap_or_else(|| stored.data_type().clone()))
     };
     stored.iter().zip(noted.fields()).map(field).collect()
+}
+
+/// The columns that hold a duration at any depth, by the undecoded Arrow schema of a footer.
+fn columns_with_durations(notes: Option<&Vec<KeyValue>>) -> Option<Vec<String>> {
+    fn has_duration(field: ipc::Field) -> bool {
+        field.type_type() == ipc::Type::Duration
+            || field.children().iter().flatten().any(has_duration)
+    }
+    let note = notes?.iter().find(|note| note.key == ARROW_SCHEMA_META_KEY)?;
+    let bytes = BASE64_STANDARD.decode(note.value.as_ref()?).ok()?;
+    // The message follows a continuation marker and its length.
+    let fields = ipc::root_as_message(bytes.get(8..)?).ok()?.header_as_schema()?.fields()?;
+    let names = fields.iter().filter(|&field| has_duration(field)).filter_map(|field| field.name());
+    Some(names.map(str::to_owned).collect())
 }

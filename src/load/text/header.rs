@@ -139,10 +139,12 @@ impl CsvSample<'_> {
         };
         let names = first.fields[..first.filled()].iter();
         let has_gaps = names.skip_while(|name| name.is_empty()).any(|name| name.is_empty());
+        // In a single column, a word above a few numbers is as likely to be a value.
+        let min_rows = if self.width > 1 { 2 } else { SAMPLE_LINES };
         match self.labels_over_values(1) {
             _ if self.has_typed_cell(second) => false,
             0 => has_gaps && blanks(second) == 0 && !self.has_label_over_values(0),
-            1 => blanks(first) + blanks(second) > 0 || below.len() >= SAMPLE_LINES,
+            1 => blanks(first) + blanks(second) > 0 || below.len() >= min_rows,
             _ => true,
         }
     }

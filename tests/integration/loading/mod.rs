@@ -414,6 +414,7 @@ async fn what_cannot_be_guessed_is_asked_for() {
         ("a.csv", b"list of tags\nred|blue\ngreen|black\n", &["skip => 0 or skip => 1"]),
         ("a.csv", b"size,10,20\nsmall,1,2\nlarge,3,4\n", &["line 1", "header => true"]),
         ("a.csv", b"Who,,Values,\nid,name,units,amount\n1,Ana,3,9.5\n", &["line 2", "second row"]),
+        ("a.csv", b"first,last\nperson,kg\nAnn,61\nBo,72\n", &["line 2", "second row"]),
         ("a.csv", b"first,last\n,kg\nAnn,61\n", &["line 2", "second row"]),
         ("a.csv", b"first,last\nAnn,Lee\nfirst,last\nBo,Wu\n", &["line 3", "repeats the header"]),
         ("a.csv", b"first,last\nAnn,Lee\n\"First\", last\n", &["line 3", "repeats the header"]),

@@ -177,3 +177,13 @@ async fn an_arrow_stream_is_read_whole_or_refused() {
         fails(&lake, "FROM '$DIR/a.arrows'", &["a.arrows' is cut short"]).await;
     }
 }
+
+/// Polars wrote the file: `a` is an `Int128`, `d` a duration of a second, and `n` the number 1.
+#[tokio::test]
+async fn a_duration_is_no_bare_number_when_the_footers_arrow_schema_cannot_be_read() {
+    let lake = Lake::new();
+    lake.write("a.parquet", include_bytes!("polars_int128.parquet"));
+    fails(&lake, "SELECT a FROM '$DIR/a.parquet'", &["'a'", "128 bits"]).await;
+    fails(&lake, "SELECT d FROM '$DIR/a.parquet'", &["'d'", "durations"]).await;
+    assert_eq!(lake.run("SELECT n FROM '$DIR/a.parquet'").await, ["1"]);
+}
