@@ -210,3 +210,20 @@ async fn a_rule_that_cannot_be_evaluated_stops_only_new_rows() {
     lake.run("DELETE FROM t WHERE x = 1; SELECT * FROM lake_compact('t'); ALTER TABLE t DROP CONSTRAINT odd").await;
     assert_eq!(lake.run("INSERT INTO t VALUES (1); SELECT sum(x) FROM t").await, ["15"]);
 }
+
+/// DataFusion checks the arguments of a call in a filter only after Weir has analysed it.
+#[tokio::test]
+async fn no_function_panics_when_a_filter_gives_it_too_few_arguments() {
+    let lake = Lake::new();
+    for name in lake.context.state().scalar_functions().keys() {
+        for arguments in ["", "value"] {
+            let query = format!("SELECT * FROM range(2) WHERE \"{name}\"({arguments}) IS NULL");
+            let error = lake.batches(&query).await.err().map(|error| error.to_string());
+            assert!(
+                error.as_ref().is_none_or(|error| !error.contains("panic")),
+                "{query}: {error:?}"
+            );
+        }
+    }
+    lake.fails("FROM range(2) WHERE date_format(value) = ''", "a time and a pattern").await;
+}

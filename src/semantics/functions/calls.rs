@@ -75,6 +75,10 @@ impl ExprAnalyzer<'_> {
         let (name, inner) = (func.name(), func.inner());
         let with_args =
             |args| Expr::ScalarFunction(ScalarFunction::new_udf(Arc::clone(&func), args));
+        if args.is_empty() {
+            let exact = self.time_function(&func, &mut args)?;
+            return exact.map_or_else(|| self.coerce(with_args(args)), Ok);
+        }
         // `nvl` would make text of a time, and a double of a decimal.
         if inner.is::<NVLFunc>() {
             return self.scalar_function(ScalarFunction::new_udf(coalesce(), args));

@@ -186,8 +186,10 @@ impl ExprAnalyzer<'_> {
         }
     }
 
-    fn format_time(&self, takes_java: bool, zone: Zone, mut args: Vec<Expr>) -> Result<Expr> {
-        let (mut pattern, time) = (args.remove(1), args.remove(0));
+    fn format_time(&self, takes_java: bool, zone: Zone, args: Vec<Expr>) -> Result<Expr> {
+        let Ok([time, mut pattern]) = <[Expr; 2]>::try_from(args) else {
+            bail!(InvalidInput, "to_char and date_format take a time and a pattern");
+        };
         let literal = literal_text(&pattern);
         let kind = self.type_of(&time)?;
         // A duration's pattern names a style.
