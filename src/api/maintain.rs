@@ -71,7 +71,7 @@ pub struct StepResult {
     pub bytes_written: u64,
     /// The deleted rows that the table's files held before it.
     pub deleted_rows_before: u64,
-    /// Those that they hold after it.
+    /// The deleted rows that the table's files hold after it.
     pub deleted_rows_after: u64,
     /// What it left undone and why, or that there was nothing to do.
     pub note: Option<String>,

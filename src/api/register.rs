@@ -98,9 +98,9 @@ impl Options {
 
     /// Makes each Delta table directly under a path or URL a table of the default schema.
     ///
-    /// In [`sql()`], `CREATE TABLE` then needs no location, and schemas and views are kept there too.
-    /// `DROP TABLE` sets such a table aside, and `UNDROP TABLE` brings it back until its retention
-    /// has passed. A table that is attached by its location is only detached.
+    /// In [`sql()`], `CREATE TABLE` then needs no location, and schemas and views are kept there
+    /// too. `DROP TABLE` sets such a table aside, and `UNDROP TABLE` brings it back until its
+    /// retention has passed. A table that is attached by its location is only detached.
     pub fn with_warehouse(mut self, location: impl Into<String>) -> Self {
         self.warehouse = Some(location.into());
         self
@@ -158,10 +158,8 @@ pub fn register_with(context: &SessionContext, options: Options) -> Result<()> {
     rules.push(Arc::new(ShareWork));
     rules.push(Arc::new(EvictCaches(Arc::clone(&state.runtime_env().memory_pool))));
     builder.analyzer().get_or_insert_default().rules.insert(0, Arc::new(TakeOver));
-    SoundOptimizer::install(
-        &mut builder.optimizer().get_or_insert_default().rules,
-        names_weir_table,
-    );
+    let rules = &mut builder.optimizer().get_or_insert_default().rules;
+    SoundOptimizer::install(rules, names_weir_table);
     builder.expr_planners().get_or_insert_default().insert(0, Arc::new(FieldsInAnyCase));
     let types = builder.type_planner();
     *types = Some(Arc::new(MarkWrittenCasts(types.take())));
@@ -176,9 +174,10 @@ pub fn register_with(context: &SessionContext, options: Options) -> Result<()> {
 /// Plans one statement of Weir's SQL, in a session that has been given to [`register`].
 ///
 /// This takes all that [`SessionContext::sql`] does, and also `CREATE TABLE … LOCATION`, `TEMP`
-/// tables and views, `UNDROP`, `ALTER TABLE`, `RESTORE`, `OPTIMIZE`, `REORG`, `VACUUM`, `VERSION AS OF`, `INSERT … BY NAME` and
-/// `REPLACE WHERE`, `UPDATE SET *`, `INSERT *`, `UPDATE … FROM`, `DELETE … USING`, assignments
-/// to struct fields, `FROM 'file.csv'` and `read_csv`. Unquoted names match whatever their letter case.
+/// tables and views, `UNDROP`, `ALTER TABLE`, `RESTORE`, `OPTIMIZE`, `REORG`, `VACUUM`,
+/// `VERSION AS OF`, `INSERT … BY NAME` and `REPLACE WHERE`, `UPDATE SET *`, `INSERT *`,
+/// `UPDATE … FROM`, `DELETE … USING`, assignments to struct fields, `FROM 'file.csv'` and
+/// `read_csv`. Unquoted names match whatever their letter case.
 /// It makes no table in memory: one that is not `TEMP` needs a location or a warehouse.
 ///
 /// As with DataFusion's own, a statement that defines something has run when this returns. Any

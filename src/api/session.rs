@@ -97,7 +97,7 @@ impl SessionBuilder {
         options.sql_parser.enable_ident_normalization = false;
         // DataFusion loads each byte range of a split Arrow file whole, but streams an unsplit one.
         options.optimizer.repartition_file_scans = false;
-        // Dealing one stream out keeps several of its batches alive for each thread, whatever their
+        // Round-robin repartitioning keeps several batches alive for each thread, whatever their
         // size. Tables are read and written on every core without it.
         options.optimizer.enable_round_robin_repartition = false;
         Settings::change(options, |settings| {

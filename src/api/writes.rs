@@ -77,7 +77,7 @@ impl Table {
     /// # }
     /// ```
     pub fn append(&self, context: &SessionContext, rows: SendableRecordBatchStream) -> Append {
-        Append { call: Call::new(self, context.state()), rows }
+        Append { call: WriteCall::new(self, context.state()), rows }
     }
 
     /// Starts a merge of `source` into the table. Add its clauses, and then await it.
@@ -85,7 +85,7 @@ impl Table {
     /// Expressions call the table `target`, and the frame `source`.
     pub fn merge(&self, source: DataFrame, on: Expr) -> Merge {
         let (state, source) = source.into_parts();
-        Merge { call: Call::new(self, state), source, on, clauses: vec![] }
+        Merge { call: WriteCall::new(self, state), source, on, clauses: vec![] }
     }
 }
 
@@ -113,15 +113,15 @@ const REPORT: Report = &[
     ("skipped", |done| done.is_skipped.into()),
 ];
 
-/// A table, and a copy of the session whose settings are one write's alone.
+/// What an append and a merge share: the table, and a session copy with this write's settings.
 #[derive(Debug)]
-struct Call {
+struct WriteCall {
     table: Table,
     state: SessionState,
     app_versions: AppVersions,
 }
 
-impl Call {
+impl WriteCall {
     fn new(table: &Table, state: SessionState) -> Self {
         Self { table: table.clone(), state, app_versions: AppVersions::default() }
     }
@@ -139,13 +139,8 @@ impl Call {
             batches.first().ok_or_else(|| internal_datafusion_err!("a write returned no row"))?;
         let [version, rows_inserted, rows_updated, rows_deleted, skipped] =
             std::array::from_fn(|at| row.column(at).as_primitive::<UInt64Type>().value(0));
-        Ok(WriteResult {
-            version,
-            rows_inserted,
-            rows_updated,
-            rows_deleted,
-            skipped: skipped != 0,
-        })
+        let skipped = skipped != 0;
+        Ok(WriteResult { version, rows_inserted, rows_updated, rows_deleted, skipped })
     }
 }
 
@@ -192,7 +187,7 @@ macro_rules! write_options {
 /// An append, from [`Table::append`].
 #[must_use = "an append does nothing until it is awaited"]
 pub struct Append {
-    call: Call,
+    call: WriteCall,
     rows: SendableRecordBatchStream,
 }
 
@@ -213,25 +208,25 @@ impl IntoFuture for Append {
     fn into_future(self) -> Self::IntoFuture {
         let write = || {
             let schema = self.rows.schema();
-            let rows =
-                Arc::new(Once { schema: Arc::clone(&schema), rows: Mutex::new(Some(self.rows)) });
+            let rows = Mutex::new(Some(self.rows));
+            let rows = Arc::new(OneShotPartition { schema: Arc::clone(&schema), rows });
             let source = provider_as_source(Arc::new(StreamingTable::try_new(schema, vec![rows])?));
             Ok(Write::Append(LogicalPlanBuilder::scan("rows", source, None)?.build()?))
         };
         let mut call = self.call;
-        // Dealing the batches out among partitions would lose their order, and gain nothing.
+        // Round-robin repartitioning would lose the batches' order, and gain nothing.
         call.state.config_mut().options_mut().optimizer.enable_round_robin_repartition = false;
         call.run(write).boxed()
     }
 }
 
-/// A stream as a table that can be read once.
-struct Once {
+/// The caller's stream, as the partition of a `StreamingTable` that can be executed only once.
+struct OneShotPartition {
     schema: SchemaRef,
     rows: Mutex<Option<SendableRecordBatchStream>>,
 }
 
-impl PartitionStream for Once {
+impl PartitionStream for OneShotPartition {
     fn schema(&self) -> &SchemaRef {
         &self.schema
     }
@@ -245,9 +240,9 @@ impl PartitionStream for Once {
     }
 }
 
-impl fmt::Debug for Once {
+impl fmt::Debug for OneShotPartition {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Once").field("schema", &self.schema).finish_non_exhaustive()
+        f.debug_struct("OneShotPartition").field("schema", &self.schema).finish_non_exhaustive()
     }
 }
 
@@ -255,7 +250,7 @@ impl fmt::Debug for Once {
 #[derive(Debug)]
 #[must_use = "a merge does nothing until it is awaited"]
 pub struct Merge {
-    call: Call,
+    call: WriteCall,
     source: LogicalPlan,
     on: Expr,
     clauses: Vec<Clause>,

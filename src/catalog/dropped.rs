@@ -4,8 +4,8 @@
 //! rename. An object store cannot rename, so the drop first puts a [marker](DROP_MARKER) in the
 //! log, from which moment the table counts as dropped, and then moves each object. A purge starts
 //! with a marker too. The next statement that needs the name finishes any interrupted work that a
-//! marker shows. These statements take [turns](FolderLock) by holding a `FolderLock`, so none mistakes
-//! running work for interrupted work.
+//! marker shows. Each of these statements holds a [`FolderLock`], so none mistakes running work
+//! for interrupted work.
 
 use std::sync::Arc;
 
@@ -14,6 +14,7 @@ use datafusion::execution::SessionState;
 use datafusion::physical_plan::collect;
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt, future, stream};
+use itertools::Itertools;
 
 use super::schema::{SchemaFolder, Stored};
 use crate::delta::lease::FolderLock;
@@ -41,16 +42,14 @@ const MOVED_AT_ONCE: usize = 1000;
 /// A folder in `_dropped`.
 struct DroppedTable {
     folder: String,
-    /// In milliseconds since 1970.
+    /// When its retention ends, in milliseconds since the epoch.
     expiry: i64,
     table: String,
 }
 
 impl DroppedTable {
     fn parse(folder: String) -> Option<Self> {
-        let [_, expiry, _, table] = folder.splitn(4, '-').collect::<Vec<_>>()[..] else {
-            return None;
-        };
+        let (_, expiry, _, table) = folder.splitn(4, '-').collect_tuple()?;
         let (expiry, table) = (expiry.parse().ok()?, table.to_owned());
         (!folder.contains(['/', '\\'])).then_some(Self { folder, expiry, table })
     }
@@ -81,7 +80,7 @@ pub(crate) struct DropContext<'a> {
     trash: Store,
     state: &'a SessionState,
     budget: Budget,
-    turn: FolderLock,
+    lock: FolderLock,
 }
 
 impl<'a> DropContext<'a> {
@@ -93,17 +92,17 @@ impl<'a> DropContext<'a> {
     ) -> Result<Self> {
         let (home, trash, budget) =
             (schema.store(name)?, schema.folder.child(FOLDER)?, budget(state));
-        let turn = async {
+        let lock = async {
             Settings::of(state.config_options()).check_writes()?;
             FolderLock::take(Arc::new(trash.same()), state.config().get_extension(), &budget).await
         };
-        let turn = turn.await.map_err(|error| in_table(error, home.name()))?;
-        let (home, trash) = (turn.fence(home), turn.fence(trash));
-        Ok(Self { schema, name, home, trash, state, budget, turn })
+        let lock = lock.await.map_err(|error| in_table(error, home.name()))?;
+        let (home, trash) = (lock.fence(home), lock.fence(trash));
+        Ok(Self { schema, name, home, trash, state, budget, lock })
     }
 
     pub(crate) async fn end(self) {
-        self.turn.end().await;
+        self.lock.end().await;
     }
 
     /// Whether the table in `home` has a marker, which shows an unfinished drop or purge.
@@ -215,20 +214,20 @@ impl<'a> DropContext<'a> {
             bail!(AlreadyExists, "the name {} is in use; before the UNDROP, {remedy}", self.name);
         }
         let from = self.trash.child(&entry.folder)?;
-        let home = self.turn.fence(self.schema.store(&entry.table)?);
+        let home = self.lock.fence(self.schema.store(&entry.table)?);
         let undrop = async {
             if home.is_local() {
-                make_way(&home).await?;
+                clear_destination(&home).await?;
                 return from.rename(&home).await;
             }
             if !Self::is_unfinished(&home).await? {
                 self.claim(&home, &entry).await?;
             }
             let meter = self.meter("undrop");
-            let mut lots = lots(&from, |_| true)?;
-            while let Some(lot) = lots.try_next().await? {
-                from.copy_to(&home, &lot).await?;
-                meter.add_files(lot.len());
+            let mut batches = path_batches(&from, |_| true)?;
+            while let Some(paths) = batches.try_next().await? {
+                from.copy_to(&home, &paths).await?;
+                meter.add_files(paths.len());
             }
             unmark(&home).await
         };
@@ -245,9 +244,9 @@ impl<'a> DropContext<'a> {
     /// `CREATE TABLE` checks for a marker after its commit, and this checks for a commit after
     /// writing the marker, so at least one sees the other.
     async fn claim(&self, home: &Store, entry: &DroppedTable) -> Result<()> {
-        make_way(home).await?;
+        clear_destination(home).await?;
         self.mark(home, &entry.folder).await?;
-        let is_empty = make_way(home).await;
+        let is_empty = clear_destination(home).await;
         if is_empty.is_err() {
             unmark(home).await?;
         }
@@ -263,11 +262,11 @@ impl<'a> DropContext<'a> {
         let (to, meter) = (self.trash.child(&entry.folder)?, self.meter("drop"));
         // Other engines ignore the marker, so the log moves first, before any data file is missing.
         for is_wanted in [is_in_log, |_: &str| true] {
-            let mut lots = lots(&self.home, is_wanted)?;
-            while let Some(lot) = lots.try_next().await? {
-                self.home.copy_to(&to, &lot).await?;
-                meter.add_files(lot.len());
-                self.home.delete(stream::iter(lot).boxed()).await?;
+            let mut batches = path_batches(&self.home, is_wanted)?;
+            while let Some(paths) = batches.try_next().await? {
+                self.home.copy_to(&to, &paths).await?;
+                meter.add_files(paths.len());
+                self.home.delete(stream::iter(paths).boxed()).await?;
             }
         }
         unmark(&self.home).await
@@ -291,9 +290,8 @@ impl<'a> DropContext<'a> {
 
     /// The schema's dropped tables, oldest first.
     async fn entries(&self) -> Result<Vec<DroppedTable>> {
-        let mut folders = self.trash.folders().await?;
-        folders.sort();
-        Ok(folders.into_iter().filter_map(DroppedTable::parse).collect())
+        let folders = self.trash.folders().await?;
+        Ok(folders.into_iter().sorted().filter_map(DroppedTable::parse).collect())
     }
 
     async fn own_entries(&self) -> Result<Vec<DroppedTable>> {
@@ -322,9 +320,9 @@ impl<'a> DropContext<'a> {
     /// Deletes an object-store folder whose objects have all been copied elsewhere.
     async fn delete_copy(&self, folder: &Store) -> Result<()> {
         self.mark(folder, PURGING).await?;
-        let mut lots = lots(folder, |_| true)?;
-        while let Some(lot) = lots.try_next().await? {
-            folder.delete(stream::iter(lot).boxed()).await?;
+        let mut batches = path_batches(folder, |_| true)?;
+        while let Some(paths) = batches.try_next().await? {
+            folder.delete(stream::iter(paths).boxed()).await?;
         }
         unmark(folder).await
     }
@@ -346,7 +344,7 @@ impl<'a> DropContext<'a> {
 }
 
 /// Removes the empty folders at an UNDROP's destination, and fails if it holds other files.
-async fn make_way(home: &Store) -> Result<()> {
+async fn clear_destination(home: &Store) -> Result<()> {
     let mut found = home.everything("", |_| true)?;
     while let Some((path, info)) = found.try_next().await? {
         // In an object store, an empty object may stand for a folder.
@@ -360,11 +358,12 @@ async fn make_way(home: &Store) -> Result<()> {
     Ok(())
 }
 
+/// The text of a table's drop marker, if it has one.
 async fn marker(folder: &Store) -> Result<Option<String>> {
     let object = folder.object(DROP_MARKER)?;
     let Some(info) = object.head().await? else { return Ok(None) };
-    let text = String::from_utf8_lossy(&object.read(0..info.size.min(MAX_MARKER_BYTES)).await?)
-        .into_owned();
+    let bytes = object.read(0..info.size.min(MAX_MARKER_BYTES)).await?;
+    let text = String::from_utf8_lossy(&bytes).into_owned();
     if text != PURGING && DroppedTable::parse(text.clone()).is_none() {
         bail!(
             Damaged,
@@ -379,7 +378,7 @@ async fn unmark(folder: &Store) -> Result<()> {
 }
 
 /// The paths in a folder that pass `is_wanted`, in batches, without the marker.
-fn lots(
+fn path_batches(
     folder: &Store,
     is_wanted: fn(&str) -> bool,
 ) -> Result<BoxStream<'static, Result<Vec<String>>>> {

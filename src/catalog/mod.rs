@@ -7,6 +7,7 @@
 //! bronze/             a schema, which has the same three, and the object _schema
 //! ```
 
+mod create;
 mod dropped;
 mod names;
 mod schema;

@@ -11,21 +11,18 @@ use datafusion::common::TableReference;
 use datafusion::error::{DataFusionError, Result};
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::TableType;
-use futures::{StreamExt, TryStreamExt, future, stream};
+use futures::{StreamExt, future, stream};
+use itertools::Itertools;
 use parking_lot::{Mutex, RwLock};
 
-use super::dropped::DropContext;
 use super::names::{CHECKED_AT_ONCE, SCHEMA_MARKER, check_name};
-use super::views;
-use super::views::Views;
-use crate::delta::log::{DROP_MARKER, Log, has_log, is_in_log};
+use super::views::{self, Views};
+use crate::delta::log::{DROP_MARKER, Log, has_log};
 use crate::engine::memory::Budget;
-use crate::error::{bail, error, in_table, nearest};
+use crate::error::{bail, error, nearest};
 use crate::provider::Table;
-use crate::settings::Settings;
-use crate::storage::{ObjectInfo, Publish, Store, file_name, is_hidden};
+use crate::storage::{Publish, Store, is_hidden};
 use crate::types::is_same_name;
-use crate::write::is_new_path;
 
 /// The tables and views stored in a folder. A session's own table of the same name hides them.
 pub(crate) struct SchemaFolder {
@@ -85,6 +82,11 @@ impl SchemaFolder {
         known.get_key_value(name).or_else(any_case).map(|(own, kind)| (own.clone(), kind.clone()))
     }
 
+    /// The stored spelling of a name, or the name itself if it is not cached.
+    fn spelling(&self, name: &str) -> String {
+        self.stored(name).map_or_else(|| name.to_owned(), |(own, _)| own)
+    }
+
     pub(crate) fn stored_names(&self) -> Vec<String> {
         self.known.lock().keys().cloned().collect()
     }
@@ -141,12 +143,8 @@ impl SchemaFolder {
         }
         folders.retain(|name| is_wanted(name));
         let checks = stream::iter(folders).map(|name| async move { self.check(&name).await.err() });
-        Ok(checks
-            .buffer_unordered(CHECKED_AT_ONCE)
-            .filter_map(future::ready)
-            .boxed()
-            .collect()
-            .await)
+        let failures = checks.buffer_unordered(CHECKED_AT_ONCE).filter_map(future::ready).boxed();
+        Ok(failures.collect().await)
     }
 
     /// Checks storage for a table in the subfolder `name`, updates the cache and returns its log.
@@ -171,49 +169,12 @@ impl SchemaFolder {
     /// The folder for a table of this name, in its stored spelling if the name is known.
     pub(crate) fn store(&self, name: &str) -> Result<Store> {
         check_name(name)?;
-        self.folder.child(&self.stored(name).map_or_else(|| name.to_owned(), |(own, _)| own))
+        self.folder.child(&self.spelling(name))
     }
 
     /// Whether `store` is the folder in which this schema keeps a table of this name.
     pub(crate) fn owns(&self, name: &str, store: &Store) -> bool {
         self.store(name).is_ok_and(|own| own.is_same(store))
-    }
-
-    /// Prepares to create a table. Its folder must hold nothing that vacuum might delete.
-    pub(crate) async fn prepare_for(&self, name: &str, state: &SessionState) -> Result<()> {
-        let store = self.store(name)?;
-        store
-            .check_writes(&Settings::of(state.config_options()))
-            .map_err(|error| in_table(error, store.name()))?;
-        if DropContext::is_unfinished(&store).await? {
-            let dropped = DropContext::begin(self, name, state).await?;
-            let finished = dropped.finish().await;
-            dropped.end().await;
-            finished?;
-        }
-        let is_foreign = |(path, info): &(String, ObjectInfo)| {
-            let is_temporary = is_hidden(file_name(path)) && path.ends_with(".tmp");
-            // In an object store, an empty object may stand for a folder.
-            let is_folder = path.ends_with('/') || info.size == 0 && !store.is_local();
-            future::ready(!(is_folder || is_in_log(path) || is_temporary || is_new_path(path)))
-        };
-        if let Some((path, _)) =
-            store.everything("", |_| true)?.try_filter(is_foreign).try_next().await?
-            && !has_log(&store).await?
-        {
-            let cause = match store.object(SCHEMA_MARKER)?.head().await? {
-                Some(_) => {
-                    error!(AlreadyExists, "that is the folder of a schema; choose another name")
-                }
-                None => error!(
-                    AlreadyExists,
-                    "its folder holds other files, such as '{path}', which VACUUM might delete; \
-                     choose another name, or move them"
-                ),
-            };
-            return Err(in_table(cause, store.name()));
-        }
-        self.mark().await
     }
 
     /// Whether the schema still exists. Another session may have dropped it.
@@ -233,8 +194,7 @@ impl SchemaFolder {
 
     /// Caches a table that has just been created in this schema.
     pub(crate) fn keep(&self, name: &str, log: &Arc<Log>) {
-        let name = self.stored(name).map_or_else(|| name.to_owned(), |(own, _)| own);
-        self.note(&name, Some(Stored::Table(Arc::clone(log))));
+        self.note(&self.spelling(name), Some(Stored::Table(Arc::clone(log))));
     }
 
     pub(crate) fn taken(name: &TableReference) -> DataFusionError {
@@ -245,10 +205,8 @@ impl SchemaFolder {
 #[async_trait]
 impl SchemaProvider for SchemaFolder {
     fn table_names(&self) -> Vec<String> {
-        let mut names = [self.attached.table_names(), self.stored_names()].concat();
-        names.sort();
-        names.dedup();
-        names
+        let names = [self.attached.table_names(), self.stored_names()];
+        names.into_iter().flatten().sorted().dedup().collect()
     }
 
     async fn table(&self, name: &str) -> Result<Option<Arc<dyn TableProvider>>> {
@@ -304,12 +262,12 @@ impl fmt::Debug for SchemaFolder {
     }
 }
 
-/// The tables that need no schema before their names.
+/// The names of the tables in the default schema.
 pub(crate) fn table_names(state: &SessionState) -> Vec<String> {
     state.schema_for_ref("").map(|schema| schema.table_names()).unwrap_or_default()
 }
 
-/// The end of a message about an unknown table, if its name looks like a slip for a known one.
+/// The suggestion that ends an unknown-table error, if the name looks like a typo for a known one.
 pub(crate) async fn nearest_table(name: &str, state: &SessionState) -> String {
     if let Some(schema) = SchemaFolder::of(state, &"".into()) {
         // A hint is not worth another error.

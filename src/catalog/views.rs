@@ -12,7 +12,6 @@ use std::sync::Arc;
 
 use datafusion::catalog::TableProvider;
 use datafusion::common::internal_err;
-use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::datasource::{ViewTable, source_as_provider};
 use datafusion::error::{DataFusionError, Result};
 use datafusion::execution::{FunctionRegistry, SessionState};
@@ -26,7 +25,7 @@ use serde::{Deserialize, Serialize};
 use super::names::check_name;
 use crate::engine::memory::{Budget, InputLimit};
 use crate::error::{Error, ErrorKind, bail, error};
-use crate::provider::Deferred;
+use crate::provider::{Deferred, any_node};
 use crate::semantics::Semantics;
 use crate::storage::{Publish, Store, is_url};
 use crate::types::is_same_name;
@@ -121,8 +120,8 @@ impl StoredViewContext {
     pub(crate) fn refuse_temporary(name: impl Display) -> DataFusionError {
         error!(
             InvalidInput,
-            "{name} is temporary, so a view that is kept cannot read it; make the view TEMP too, or \
-             DROP {name}"
+            "{name} is temporary, so a view that is kept cannot read it; make the view TEMP too, \
+             or DROP {name}"
         )
     }
 }
@@ -293,17 +292,13 @@ pub(crate) fn to_provider(
 
 /// Refuses a query that calls a table function that writes, as every read of the view would run it.
 fn check_no_effects(query: &LogicalPlan) -> Result<()> {
-    query.apply_with_subqueries(|node| {
-        if let LogicalPlan::TableScan(scan) = node
-            && let Ok(table) = source_as_provider(&scan.source)
-            && table.downcast_ref::<Deferred>().is_some_and(|function| function.is_effect)
-        {
-            bail!(
-                InvalidInput,
-                "a view that is kept cannot call a function that writes; make it TEMP"
-            );
-        }
-        Ok(TreeNodeRecursion::Continue)
-    })?;
+    let is_effect = |node: &LogicalPlan| {
+        let LogicalPlan::TableScan(scan) = node else { return false };
+        source_as_provider(&scan.source)
+            .is_ok_and(|table| table.downcast_ref::<Deferred>().is_some_and(|own| own.is_effect))
+    };
+    if any_node(query, is_effect)? {
+        bail!(InvalidInput, "a view that is kept cannot call a function that writes; make it TEMP");
+    }
     Ok(())
 }

@@ -111,8 +111,7 @@ impl Warehouse {
 }
 
 /// The schemas of a catalog that are backed by warehouse folders.
-pub(super) fn folders_of(catalog: &dyn CatalogProvider) -> Vec<(String, Arc<SchemaFolder>)> {
-    let folder =
-        |name: String| Some(SchemaFolder::behind(catalog.schema(&name)?)?).map(|own| (name, own));
+fn folders_of(catalog: &dyn CatalogProvider) -> Vec<(String, Arc<SchemaFolder>)> {
+    let folder = |name: String| SchemaFolder::behind(catalog.schema(&name)?).map(|own| (name, own));
     catalog.schema_names().into_iter().filter_map(folder).collect()
 }

@@ -8,7 +8,6 @@ use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef, TimeUnit}
 use datafusion::error::Result;
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt, stream};
-use percent_encoding::percent_decode_str;
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -23,7 +22,7 @@ use crate::scan::{FileReader, FileTask, WhichRows, read_in_order};
 use crate::table::{ChangeType, FileAction, FileCodec, FileIndex, TableDefinition, Version};
 use crate::types::is_same_name;
 
-/// What the id of a file's task stands for, when changes are derived.
+/// The change type for each `FileTask` id, in a commit that has no change files.
 const DERIVED: [ChangeType; 2] = [ChangeType::Insert, ChangeType::Delete];
 
 /// Produces the rows that each commit of a range changed, oldest commit first, with the columns of
@@ -60,7 +59,7 @@ struct ChangeLine {
 struct ChangeCommit {
     info: CommitInfo,
     metadata: Option<Metadata>,
-    /// Its change files if it has any, or else its other actions.
+    /// The commit's `cdc` actions if it has any, or else its `add` and `remove` actions.
     files: FileActionSorter,
     has_feed: bool,
     has_adds: bool,
@@ -85,21 +84,16 @@ impl ChangeCommit {
                     commit.info.fields = fields;
                 }
                 commit.metadata = meta_data.or(commit.metadata);
-                if cdc.is_some() && !std::mem::replace(&mut commit.has_feed, true) {
-                    (commit.files, commit.has_removes) =
-                        (FileActionSorter::try_new(budget)?, false);
+                if cdc.is_some() && !commit.has_feed {
+                    commit.files = FileActionSorter::try_new(budget)?;
+                    (commit.has_feed, commit.has_removes) = (true, false);
                 }
                 let remove = remove.map(|action| FileAction { removed: true, ..action });
-                let has_feed = commit.has_feed;
-                let data =
-                    add.into_iter().chain(remove).filter(|file| file.data_change && !has_feed);
-                for file in data.chain(cdc) {
-                    (commit.has_adds, commit.has_removes) =
-                        (commit.has_adds || !file.removed, commit.has_removes || file.removed);
-                    commit.files.push(
-                        percent_decode_str(&file.path).decode_utf8_lossy().into_owned(),
-                        file,
-                    )?;
+                let data = add.into_iter().chain(remove);
+                for file in data.filter(|file| file.data_change && !commit.has_feed).chain(cdc) {
+                    commit.has_adds |= !file.removed;
+                    commit.has_removes |= file.removed;
+                    commit.files.push(file.decoded_path(), file)?;
                 }
             }
         }
@@ -127,33 +121,21 @@ impl ChangesExec {
             bail!(InvalidInput, "from_version is {from}, which is after to_version, {to}");
         }
         let mut fields = last.definition.schema.unchecked().fields().to_vec();
-        if let Some(taken) =
-            fields.iter().find(|f| CHANGE_COLUMNS.iter().any(|c| is_same_name(c, f.name())))
+        let mut names = fields.iter().map(|field| field.name());
+        if let Some(name) = names.find(|name| CHANGE_COLUMNS.iter().any(|c| is_same_name(c, name)))
         {
-            bail!(
-                InvalidInput,
-                "the change feed needs the name '{}'; rename that column",
-                taken.name()
-            );
+            bail!(InvalidInput, "the change feed needs the name '{name}'; rename that column");
         }
-        let kinds = [
-            DataType::Utf8,
-            DataType::Int64,
-            DataType::Timestamp(TimeUnit::Microsecond, Some("UTC".into())),
-        ];
-        fields.extend(
-            CHANGE_COLUMNS
-                .into_iter()
-                .zip(kinds)
-                .map(|(name, kind)| Arc::new(Field::new(name, kind, true))),
-        );
+        let time = DataType::Timestamp(TimeUnit::Microsecond, Some("UTC".into()));
+        let added = CHANGE_COLUMNS.into_iter().zip([DataType::Utf8, DataType::Int64, time]);
+        fields.extend(added.map(|(name, kind)| Arc::new(Field::new(name, kind, true))));
         Ok(Self { log: Arc::clone(log), first, last, schema: Arc::new(Schema::new(fields)) })
     }
 
     async fn run(self: Arc<Self>, budget: Budget, output: Emitter) -> Result<()> {
         self.last.check_against_checksum(&budget).await?;
         let (store, table) = (&self.last.store, &self.last.definition);
-        let (schema, width) = (&self.schema, table.schema.logical.fields().len());
+        let width = table.schema.logical.fields().len();
         let of_feed = Arc::new(FileReader::of_all_columns(&self.last.under(table.of_changes())?)?);
         let of_data = Arc::new(FileReader::of_all_columns(&self.last.to_table())?.with_positions());
         let derived = concat(&DERIVED.map(|kind| kind.repeated(1)).each_ref().map(|kind| &**kind))?;
@@ -163,7 +145,9 @@ impl ChangesExec {
             CommitReader::open_each(store, self.first.version()..=self.last.version());
         while let Some(lines) = commits.try_next().await? {
             let commit = ChangeCommit::read(lines, &budget).await?;
-            let (version, time) = (commit.info.version, commit.info.timestamp(store).await?);
+            let version = commit.info.version;
+            let micros =
+                commit.info.timestamp(store).await?.and_then(|time| time.checked_mul(1000));
             self.check_columns(&commit, &mut current, &budget).await?;
             if commit.is_idle_merge() {
                 continue;
@@ -173,23 +157,14 @@ impl ChangesExec {
                 read_in_order(reader, self.tasks(commit.files, &budget).await?, budget.clone());
             while let Some(rows) = rows.try_next().await? {
                 let (count, kinds) = (rows.num_rows(), rows.column(width));
+                let times = TimestampMicrosecondArray::from(vec![micros; count]);
                 let added: [ArrayRef; 3] = [
                     if commit.has_feed { Arc::clone(kinds) } else { take(&derived, kinds, None)? },
                     Arc::new(Int64Array::from_value(version as i64, count)),
-                    Arc::new(
-                        TimestampMicrosecondArray::from(vec![
-                            time.and_then(|t| t.checked_mul(1000));
-                            count
-                        ])
-                        .with_timezone("UTC"),
-                    ),
+                    Arc::new(times.with_timezone("UTC")),
                 ];
-                let rows = batch::assemble(
-                    schema.clone(),
-                    [&rows.columns()[..width], &added].concat(),
-                    count,
-                )?;
-                output.emit(rows).await?;
+                let columns = [&rows.columns()[..width], &added].concat();
+                output.emit(batch::assemble(self.schema(), columns, count)?).await?;
             }
         }
         Ok(())
@@ -265,7 +240,7 @@ impl ChangesExec {
     }
 }
 
-/// The rows that came back and those that went, when a file's entry was replaced.
+/// The tasks that read the rows restored, and the rows deleted, by a file's new deletion vector.
 async fn difference(
     table: &Snapshot,
     remove: FileAction,
@@ -274,11 +249,9 @@ async fn difference(
 ) -> Result<Vec<FileTask>> {
     let before = table.definition.deleted_rows(&table.store, &remove, budget).await?;
     let after = table.definition.deleted_rows(&table.store, &add, budget).await?;
-    let changed =
-        (0..).zip([&before - &after, after - before]).filter(|(_, rows)| !rows.is_empty());
-    Ok(changed
-        .map(|(id, rows)| FileTask::new(add.clone(), WhichRows::Only(rows)).with_id(id))
-        .collect())
+    let changed = (0..).zip([&before - &after, after - before]);
+    let task = |(id, rows)| FileTask::new(add.clone(), WhichRows::Only(rows)).with_id(id);
+    Ok(changed.filter(|(_, rows)| !rows.is_empty()).map(task).collect())
 }
 
 impl Operator for ChangesExec {
@@ -297,11 +270,7 @@ impl Operator for ChangesExec {
     }
 
     fn details(&self) -> String {
-        format!(
-            "table={}, versions={}..={}",
-            self.log.name(),
-            self.first.version(),
-            self.last.version()
-        )
+        let (first, last) = (self.first.version(), self.last.version());
+        format!("table={}, versions={first}..={last}", self.log.name())
     }
 }

@@ -14,6 +14,7 @@ use datafusion::datasource::provider_as_source;
 use datafusion::error::Result;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, TableType};
+use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_expr::expressions::Column as PhysicalColumn;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::projection::ProjectionExec;
@@ -28,7 +29,7 @@ type PlanFuture = BoxFuture<'static, Result<Arc<dyn ExecutionPlan>>>;
 pub(crate) struct Deferred {
     schema: SchemaRef,
     plan: Box<dyn Fn(SessionState) -> PlanFuture + Send + Sync>,
-    /// Whether it is a table function that writes, and so must run whatever is asked of it.
+    /// Whether this is a table function that writes, and so must run even if no row is wanted.
     pub is_effect: bool,
 }
 
@@ -54,7 +55,7 @@ impl Deferred {
         P: FnOnce(SessionState) -> F + Clone + Send + Sync + 'static,
         F: Future<Output = Result<Arc<dyn ExecutionPlan>>> + Send + 'static,
     {
-        // Names that only their qualifiers tell apart cannot be one provider's columns.
+        // A provider's columns have no qualifiers, so they are numbered to keep their names unique.
         let field = |(at, field): (usize, &Arc<Field>)| {
             Field::clone(field).with_name(format!("c{at}")).with_nullable(true)
         };
@@ -75,10 +76,10 @@ impl Deferred {
     pub(crate) fn into_plan(self, name: &str, names: Vec<Column>) -> Result<LogicalPlan> {
         let scan = LogicalPlanBuilder::scan(name, provider_as_source(Arc::new(self)), None)?;
         let columns = scan.schema().columns().into_iter().zip(names);
-        let columns: Vec<_> = columns
-            .map(|(own, name)| Expr::from(own).alias_qualified(name.relation, name.name))
-            .collect();
-        scan.project(columns)?.build()
+        let alias = |(own, name): (Column, Column)| {
+            Expr::from(own).alias_qualified(name.relation, name.name)
+        };
+        scan.project(columns.map(alias))?.build()
     }
 }
 
@@ -115,8 +116,7 @@ impl TableProvider for Deferred {
             let column = Arc::new(PhysicalColumn::new(found.field(at).name(), at));
             (column as _, self.schema.field(at).name().clone())
         };
-        let columns: Vec<(Arc<dyn datafusion::physical_expr::PhysicalExpr>, String)> =
-            projection.iter().map(column).collect();
+        let columns: Vec<(Arc<dyn PhysicalExpr>, String)> = projection.iter().map(column).collect();
         Ok(seal(Arc::new(ProjectionExec::try_new(columns, plan)?)))
     }
 }

@@ -7,7 +7,7 @@ use async_trait::async_trait;
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::catalog::cte_worktable::CteWorkTable;
 use datafusion::catalog::{MemTable, Session, TableProvider};
-use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNodeRecursion};
+use datafusion::common::tree_node::{Transformed, TransformedResult};
 use datafusion::datasource::listing::ListingTable;
 use datafusion::datasource::{provider_as_source, source_as_provider};
 use datafusion::error::Result;
@@ -19,7 +19,7 @@ use parking_lot::Mutex;
 
 use super::deferred::Deferred;
 use super::pins::Pins;
-use super::table::Table;
+use super::table::{Table, any_node};
 use crate::delta::log::Snapshot;
 use crate::dml::{Planner, Queries};
 use crate::engine::exec::{seal, spooled, without_gather};
@@ -37,10 +37,10 @@ pub(crate) struct Inputs {
     state: SessionState,
     semantics: Semantics,
     target: Arc<Store>,
-    /// Whether a query that does not read the table may be needed again.
+    /// Whether to spool the queries that do not read the table, since a replan may need them.
     spools: bool,
     pins: Pins,
-    /// The queries in the order that they are asked for, which is the same each time.
+    /// The queries in the order that the planner asks for them, which is the same on each replan.
     known: Mutex<Vec<PlannedInput>>,
     next: AtomicUsize,
     read_target: AtomicBool,
@@ -86,16 +86,12 @@ impl Inputs {
     }
 
     async fn first_plan(&self, query: LogicalPlan) -> Result<PlannedInput> {
-        let found = query.apply_with_subqueries(|plan| match plan {
-            LogicalPlan::TableScan(scan)
-                if Table::behind(&scan.source)
-                    .is_some_and(|t| t.log.store.may_be_same(&self.target)) =>
-            {
-                Ok(TreeNodeRecursion::Stop)
-            }
-            _ => Ok(TreeNodeRecursion::Continue),
-        })?;
-        if found == TreeNodeRecursion::Stop {
+        let scans_target = |node: &LogicalPlan| {
+            let LogicalPlan::TableScan(scan) = node else { return false };
+            Table::behind(&scan.source)
+                .is_some_and(|table| table.log.store.may_be_same(&self.target))
+        };
+        if any_node(&query, scans_target)? {
             self.read_target.store(true, Ordering::Relaxed);
             return Ok(PlannedInput::EachTime(Box::new(spool_streams(query)?)));
         }
@@ -127,7 +123,7 @@ impl Queries for Inputs {
     }
 }
 
-/// Spools each table of a query that is not known to give its rows any number of times.
+/// Spools each table of a query that is not known to be scannable more than once.
 fn spool_streams(query: LogicalPlan) -> Result<LogicalPlan> {
     let is_repeatable = |table: &dyn TableProvider| {
         table.is::<Table>()
@@ -155,7 +151,7 @@ fn spool_streams(query: LogicalPlan) -> Result<LogicalPlan> {
 /// A projection, filters and a limit.
 type ScanArguments = (Option<Vec<usize>>, Vec<Expr>, Option<usize>);
 
-/// A table that answers the same request with the same spool.
+/// Wraps a table so that scans with the same arguments share one spool.
 #[derive(Debug)]
 struct SpooledTable {
     table: Arc<dyn TableProvider>,

@@ -1,4 +1,4 @@
-//! A table as DataFusion sees it: a `TableProvider`, and the plans of the statements that write to it.
+//! A table as DataFusion sees it: a `TableProvider`, and the plans of statements that write to it.
 
 mod deferred;
 mod inputs;
@@ -12,5 +12,5 @@ pub(crate) use self::inputs::Inputs;
 pub(crate) use self::pins::Pins;
 pub(crate) use self::statement_snapshots::StatementSnapshots;
 pub use self::table::Table;
-pub(crate) use self::table::{TableFactory, budget, names_weir_table, writes_to_weir};
+pub(crate) use self::table::{TableFactory, any_node, budget, names_weir_table, writes_to_weir};
 pub(crate) use self::write::Write;

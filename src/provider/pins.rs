@@ -14,7 +14,7 @@ use super::table::{Pin, Table};
 use crate::delta::log::Snapshot;
 use crate::storage::Store;
 
-/// The tables of one statement. However often it names one, it reads one version of it.
+/// Pins each table of a statement to one snapshot, however often the statement names the table.
 #[derive(Default)]
 pub(crate) struct Pins(Mutex<Vec<(Arc<Store>, Pin)>>);
 

@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use crate::delta::log::{Log, Snapshot};
 use crate::engine::memory::Budget;
 
-/// The snapshots that planning one statement has found. Its frame has them as an extension.
+/// The snapshots found while planning one statement, as an extension of its `DataFrame`'s session.
 ///
 /// A statement reads the version that is newest when it runs. One that was found less than a
 /// listing's time ago is as good: a commit that began since cannot have ended.
@@ -23,9 +23,9 @@ struct FoundSnapshot {
 }
 
 impl StatementSnapshots {
-    /// Brings a log up to date, unless this statement has.
+    /// Finds a log's newest snapshot, unless this statement has already done so.
     pub(crate) async fn refresh(&self, log: &Arc<Log>, budget: &Budget) -> Result<()> {
-        if !self.0.lock().iter().any(|look| Arc::ptr_eq(&look.log, log)) {
+        if !self.0.lock().iter().any(|found| Arc::ptr_eq(&found.log, log)) {
             let snapshot = log.latest(budget).await?;
             let good_until = Instant::now() + log.listing_time();
             self.0.lock().push(FoundSnapshot { log: Arc::clone(log), snapshot, good_until });
@@ -33,9 +33,9 @@ impl StatementSnapshots {
         Ok(())
     }
 
-    /// Uses up the snapshot that was found of a log, if it is still as good as a new one.
+    /// Removes a log's snapshot, and returns it if it is recent enough to save another listing.
     pub(crate) fn take(&self, log: &Arc<Log>) -> Option<Arc<Snapshot>> {
-        let look = self.0.lock().extract_if(.., |look| Arc::ptr_eq(&look.log, log)).next()?;
-        (Instant::now() < look.good_until).then_some(look.snapshot)
+        let found = self.0.lock().extract_if(.., |found| Arc::ptr_eq(&found.log, log)).next()?;
+        (Instant::now() < found.good_until).then_some(found.snapshot)
     }
 }

@@ -36,11 +36,11 @@ use crate::table::TableRules;
 #[derive(Debug, Clone)]
 pub struct Table {
     pub(crate) log: Arc<Log>,
-    /// The snapshot that it was opened at, or that its statement was planned against.
+    /// The snapshot at which the table was opened, or against which its statement was planned.
     known: Arc<Snapshot>,
-    /// The one snapshot that it reads, if it belongs to a statement or names a version.
+    /// The only snapshot to read, if this provider belongs to one statement or names a version.
     pin: Option<Pin>,
-    /// Whether it has the columns of row tracking too.
+    /// Whether the schema ends with the row-tracking columns.
     shows_row_ids: bool,
 }
 
@@ -108,7 +108,7 @@ impl Table {
         in_table(cause, self.log.name())
     }
 
-    fn shown(&self, snapshot: Arc<Snapshot>) -> Arc<Snapshot> {
+    fn with_shown_columns(&self, snapshot: Arc<Snapshot>) -> Arc<Snapshot> {
         if self.shows_row_ids { snapshot.with_row_ids() } else { snapshot }
     }
 
@@ -121,11 +121,8 @@ impl Table {
     pub(crate) async fn snapshot(&self, session: &dyn Session) -> Result<Arc<Snapshot>> {
         let (planned, budget) = (self.schema(), budget(session));
         let latest = || async {
-            match session
-                .config()
-                .get_extension::<StatementSnapshots>()
-                .and_then(|looks| looks.take(&self.log))
-            {
+            let found = session.config().get_extension::<StatementSnapshots>();
+            match found.and_then(|found| found.take(&self.log)) {
                 Some(snapshot) => Ok(snapshot),
                 None => self.log.latest(&budget).await,
             }
@@ -134,7 +131,7 @@ impl Table {
             Some(pin) => Arc::clone(pin.get_or_try_init(latest).await?),
             None => latest().await?,
         };
-        let snapshot = self.shown(snapshot.in_zone(session.config_options())?);
+        let snapshot = self.with_shown_columns(snapshot.in_zone(session.config_options())?);
         self.check_schema(&planned, &snapshot.definition.schema.logical)?;
         Ok(snapshot)
     }
@@ -143,12 +140,13 @@ impl Table {
         if planned.fields() == present.fields() {
             return Ok(());
         }
-        let cause = "its schema changed after the statement was planned; run it again, and first create again any view of it";
+        let cause = "its schema changed after the statement was planned; run it again, and first \
+                     create again any view of it";
         Err(in_table(error!(Conflict, "{cause}"), self.log.name()))
     }
 
-    /// The analyzer rule takes every write over before DataFusion calls these hooks, which are
-    /// given too little to act on: `WHERE false` and no WHERE at all look the same to them.
+    /// The error of DataFusion's DML hooks, which only an unregistered session calls. The analyzer
+    /// rule plans every write, since to the hooks `WHERE false` looks like no WHERE at all.
     fn unregistered(&self) -> DataFusionError {
         let remedy = "call datafusion_weir::register on the session before writing to it";
         in_table(error!(InvalidInput, "{remedy}"), self.log.name())
@@ -162,7 +160,7 @@ pub(crate) fn budget(session: &dyn Session) -> Budget {
 #[async_trait]
 impl TableProvider for Table {
     fn schema(&self) -> SchemaRef {
-        Arc::clone(&self.shown(self.last_seen()).definition.schema.logical)
+        Arc::clone(&self.with_shown_columns(self.last_seen()).definition.schema.logical)
     }
 
     fn get_column_default(&self, column: &str) -> Option<&Expr> {
@@ -288,13 +286,17 @@ impl TableProviderFactory for TableFactory {
 
 /// Whether a statement reads or writes one of Weir's tables, or calls one of its functions.
 pub(crate) fn names_weir_table(plan: &LogicalPlan) -> Result<bool> {
+    any_node(plan, |node| match node {
+        LogicalPlan::TableScan(scan) => source_as_provider(&scan.source)
+            .is_ok_and(|table| table.is::<Table>() || table.is::<Deferred>()),
+        other => writes_to_weir(other),
+    })
+}
+
+/// Whether any node of a plan, or of its subqueries, passes `test`.
+pub(crate) fn any_node(plan: &LogicalPlan, test: impl Fn(&LogicalPlan) -> bool) -> Result<bool> {
     let found = plan.apply_with_subqueries(|node| {
-        let is_weirs = match node {
-            LogicalPlan::TableScan(scan) => source_as_provider(&scan.source)
-                .is_ok_and(|table| table.is::<Table>() || table.is::<Deferred>()),
-            other => writes_to_weir(other),
-        };
-        Ok(if is_weirs { TreeNodeRecursion::Stop } else { TreeNodeRecursion::Continue })
+        Ok(if test(node) { TreeNodeRecursion::Stop } else { TreeNodeRecursion::Continue })
     })?;
     Ok(found == TreeNodeRecursion::Stop)
 }

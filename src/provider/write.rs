@@ -18,14 +18,13 @@ use crate::delta::commit::{Replan, Work};
 use crate::delta::log::{Log, Snapshot};
 use crate::delta::protocol::alter::Alteration;
 use crate::delta::protocol::definition::Definition;
-use crate::delta::transaction::Transaction;
 use crate::dml::{Change, Insert, Planner, plan_truncate};
 use crate::error::in_table;
 use crate::maintain::with_upkeep;
 use crate::storage::FileSet;
 use crate::table::{Footprint, Report, report_schema};
 
-/// The columns of its queries are matched with the table's by name.
+/// A statement that writes to an existing table. Its query's columns match the table's by name.
 #[derive(Debug, Clone)]
 pub(crate) enum Write {
     Append(LogicalPlan),
@@ -63,23 +62,22 @@ impl Write {
         let inputs = Arc::new(Inputs::try_new(state, &log.store, matches!(self, Self::Change(_)))?);
         let work = self.clone().work(log, base, inputs.planner(Some(base)), None).await;
         let work = work.map_err(|error| in_table(error, log.name()))?;
-        let transaction = Arc::clone(&work.transaction);
-        let Transaction { footprint, definition, .. } = &*transaction;
+        let definition = Arc::clone(&work.transaction.definition);
         // The commit keeps the files of a blind overwrite, so it must keep their new columns too.
-        let written = (*footprint == Footprint::BlindOverwrite).then(|| Arc::clone(definition));
+        let is_blind_overwrite = work.transaction.footprint == Footprint::BlindOverwrite;
+        let written = is_blind_overwrite.then(|| Arc::clone(&definition));
         let own_log = Arc::clone(log);
         let replan = Replan::new(move |base| async move {
             self.work(&own_log, &base, inputs.planner(Some(&base)), written).await
         });
         let commit = work.commit(report, Some(replan));
-        Ok(if changes_rows {
-            with_upkeep(commit, Arc::clone(log) as _, &**definition, log.name())
-        } else {
-            commit
+        Ok(match changes_rows {
+            true => with_upkeep(commit, Arc::clone(log) as _, &*definition, log.name()),
+            false => commit,
         })
     }
 
-    /// If its rows have been `written` already, that is the definition that their files follow.
+    /// Plans one attempt. If an earlier attempt's files are kept, `written` is their definition.
     async fn work(
         self,
         log: &Arc<Log>,
@@ -97,13 +95,13 @@ impl Write {
                 let rows = planner.semantics.analyze(rows)?;
                 (Insert::overwrite(table)?.making_room_for(&rows, planner)?, Some(rows))
             }
-            Self::Replace(definition, rows) => (
-                Insert::create(definition, Some(Arc::clone(table)), rows.is_some(), planner)?,
-                rows,
-            ),
+            Self::Replace(definition, rows) => {
+                let old = Some(Arc::clone(table));
+                (Insert::create(definition, old, rows.is_some(), planner)?, rows)
+            }
             Self::Change(change) => {
-                let source =
-                    provider_as_source(Arc::new(Table::new(Arc::clone(log), Arc::clone(base))));
+                let provider = Table::new(Arc::clone(log), Arc::clone(base));
+                let source = provider_as_source(Arc::new(provider));
                 let whole_table =
                     LogicalPlanBuilder::scan(change.target.clone(), source, None)?.build()?;
                 return work(change.plan(whole_table, table, planner).await?);

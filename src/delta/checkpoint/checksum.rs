@@ -3,12 +3,10 @@
 use datafusion::error::{DataFusionError, Result};
 
 use crate::delta::log::files::checksum_path;
-use crate::delta::log::history::CommitInfo;
-use crate::delta::log::snapshot::Snapshot;
+use crate::delta::log::{CommitInfo, Snapshot};
 use crate::delta::protocol::checksum::{Checksum, Totals};
-use crate::engine::memory::budget::Budget;
-use crate::storage::store::Store;
-use crate::storage::upload::{Publish, Upload};
+use crate::engine::memory::Budget;
+use crate::storage::{Publish, Store, Upload};
 use crate::table::Version;
 
 /// Writes a version's `.crc` file if it has none. `totals` must count all of its live files.
@@ -19,11 +17,10 @@ pub(crate) async fn write_if_absent(snapshot: &Snapshot, totals: Totals, budget:
             return Ok(());
         }
         let info = CommitInfo::of(store, version).await?;
+        let has_timestamps = definition.has_commit_timestamps().unwrap_or(false);
         let checksum = Checksum {
             txn_id: info.id(),
-            in_commit_timestamp_opt: info
-                .in_commit_timestamp()
-                .filter(|_| definition.has_commit_timestamps().unwrap_or(false)),
+            in_commit_timestamp_opt: info.in_commit_timestamp().filter(|_| has_timestamps),
             ..Checksum::new(totals, &definition.protocol, &definition.metadata)
         };
         write(store, version, &checksum, budget).await

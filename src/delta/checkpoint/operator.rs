@@ -63,11 +63,8 @@ impl CheckpointExec {
     async fn run(self: Arc<Self>, run: Run, output: Emitter) -> Result<()> {
         self.snapshot.store.check_writes(&run.settings())?;
         let segment = &self.snapshot.segment;
-        let actions = if segment.commits().is_empty() && self.keeps_history {
-            0
-        } else {
-            self.write(&run).await?
-        };
+        let is_up_to_date = segment.commits().is_empty() && self.keeps_history;
+        let actions = if is_up_to_date { 0 } else { self.write(&run).await? };
         let column = |value| Arc::new(UInt64Array::from(vec![value])) as ArrayRef;
         let columns = [segment.version, actions].map(column).to_vec();
         output.emit(RecordBatch::try_new(Self::report_schema(), columns)?).await
@@ -84,11 +81,9 @@ impl CheckpointExec {
         let object = store.object(&Checkpoint::classic(version).path(1))?;
         // A writer that crashed may have left an empty checkpoint file.
         let is_empty = object.head().await?.is_some_and(|found| found.size == 0);
-        let upload = Upload::start(
-            object,
-            if is_empty || !self.keeps_history { Publish::Replace } else { Publish::IfAbsent },
-            budget,
-        )?;
+        let replaces = is_empty || !self.keeps_history;
+        let publish = if replaces { Publish::Replace } else { Publish::IfAbsent };
+        let upload = Upload::start(object, publish, budget)?;
         let mut file = CheckpointFile {
             writer: ParquetWriter::try_new(upload, schema, budget)?,
             encoder: Encoder::new(schema.clone(), definition.parquet_format()?, u64::MAX, budget),
@@ -164,6 +159,7 @@ impl CheckpointExec {
     }
 }
 
+/// A checkpoint being written. Its row groups are encoded in parallel, and appended in order.
 struct CheckpointFile {
     writer: ParquetWriter,
     encoder: Encoder,

@@ -122,11 +122,8 @@ impl CheckpointRows {
                 vec![text("path"), long("sizeInBytes"), long("modificationTime"), map("tags")];
             columns.push(group("sidecar", sidecar));
         }
-        Ok(Self {
-            schema: Arc::new(Schema::new(columns)),
-            definition: Arc::clone(definition),
-            parsed_stats,
-        })
+        let schema = Arc::new(Schema::new(columns));
+        Ok(Self { schema, definition: Arc::clone(definition), parsed_stats })
     }
 
     pub(super) fn of_actions(&self, actions: &[Action]) -> Result<RecordBatch> {
@@ -158,6 +155,7 @@ impl CheckpointRows {
         })
     }
 
+    /// The values of one field of the `add` or `remove` struct.
     fn member(&self, field: &Field, files: &RecordBatch) -> Result<ArrayRef> {
         Ok(match (field.name().as_str(), &self.parsed_stats) {
             ("dataChange", _) => Arc::new(BooleanArray::from(vec![false; files.num_rows()])),
@@ -167,15 +165,9 @@ impl CheckpointRows {
                 let mut live = files.columns().to_vec();
                 let values = &mut live[file_rows::PARTITION_VALUES];
                 *values = nullif(values, FileRows(files).removed())?;
-                let values = partition_batch(
-                    &RecordBatch::try_new(files.schema(), live)?,
-                    &*self.definition,
-                )?;
-                Arc::new(StructArray::try_new(
-                    partition_fields(&self.definition),
-                    values.columns().to_vec(),
-                    None,
-                )?)
+                let live = RecordBatch::try_new(files.schema(), live)?;
+                let values = partition_batch(&live, &*self.definition)?.columns().to_vec();
+                Arc::new(StructArray::try_new(partition_fields(&self.definition), values, None)?)
             }
             (name, _) => Arc::clone(files.column(files.schema_ref().index_of(name)?)),
         })

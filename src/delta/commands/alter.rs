@@ -38,7 +38,8 @@ pub(crate) fn plan_alteration(
         );
     }
     let names_tracking = |(key, _): &(String, _)| key.eq_ignore_ascii_case(ROW_TRACKING);
-    let numbers = matches!(&alteration, Alteration::Set(given) if given.iter().any(names_tracking));
+    let sets_tracking =
+        matches!(&alteration, Alteration::Set(given) if given.iter().any(names_tracking));
     let no_vectors = matches!(alteration, Alteration::DropDeletionVectors).then(|| {
         VerifyNoVectorsExec.over(vec![ReplayExec { stats: false, ..base.replay() }.over(vec![])])
     });
@@ -63,11 +64,9 @@ pub(crate) fn plan_alteration(
     };
     let verify = rule.map(|rule| VerifyRowsExec::plan(rule, base, planner)).transpose()?;
     let new = Arc::new(new);
-    let number = (numbers && new.tracks_rows()).then(|| NumberRowsExec::plan(base, &new));
-    Ok(Work {
-        transaction: Arc::new(transaction.with_definition(new)),
-        inputs: verify.into_iter().chain(number).chain(no_vectors).collect(),
-    })
+    let number = (sets_tracking && new.tracks_rows()).then(|| NumberRowsExec::plan(base, &new));
+    let inputs = verify.into_iter().chain(number).chain(no_vectors).collect();
+    Ok(Work { transaction: Transaction { definition: new, ..transaction }, inputs })
 }
 
 /// Fails if its input, the rows that violate a constraint, is not empty. It produces no actions.
@@ -140,6 +139,6 @@ impl Operator for VerifyNoVectorsExec {
     }
 
     fn details(&self) -> String {
-        String::from("no deletion vectors")
+        "no deletion vectors".to_owned()
     }
 }

@@ -55,7 +55,7 @@ pub(crate) fn cast_generated_columns(mut table: NewTable) -> Result<NewTable> {
     Ok(table)
 }
 
-/// Whether a cast would silently drop what storing the value refuses to.
+/// Whether a cast would silently truncate values that an assignment to the column would refuse.
 fn may_lose_value(from: &DataType, to: &DataType) -> bool {
     let has_fraction = from.is_floating() || matches!(from, DataType::Decimal128(_, 1..));
     has_fraction && to.is_integer() || from.is_numeric() && *to == DataType::Boolean

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::error::Result;
 use futures::{StreamExt, TryStreamExt, stream};
-use percent_encoding::percent_decode_str;
+use itertools::Itertools;
 
 use crate::delta::commit::Work;
 use crate::delta::log::{FileActionSorter, FirstAndLast, Log, Snapshot, write_key};
@@ -35,17 +35,15 @@ pub(crate) fn plan_restore(
     base: &Arc<Snapshot>,
 ) -> Result<Work> {
     let parameters = vec![("version", earlier.version().to_string())];
-    let transaction =
-        Transaction::begin(log, base, Operation { name: "RESTORE", parameters }, Effect::REPLACE)?;
+    let operation = Operation { name: "RESTORE", parameters };
+    let transaction = Transaction::begin(log, base, operation, Effect::REPLACE)?;
     earlier.definition.check_write(Effect::NONE)?;
     let definition = Arc::new(base.definition.restored_to(&earlier.definition)?);
     let files = [ReplayExec { stats: false, ..base.replay() }, earlier.replay()];
     let restore = RestoreExec { earlier, assigns_row_ids: definition.assigns_row_ids()? }
         .over(files.map(|files| files.over(vec![])).to_vec());
-    Ok(Work {
-        transaction: Arc::new(transaction.with_definition(definition).reviving_files()),
-        inputs: vec![restore],
-    })
+    let transaction = Transaction { definition, revives: true, ..transaction };
+    Ok(Work { transaction, inputs: vec![restore] })
 }
 
 /// Produces a `remove` for each file that only the current version (input 0) has, and an `add` for
@@ -63,44 +61,38 @@ impl RestoreExec {
             let mut files = run.input(input)?;
             while let Some(files) = files.try_next().await? {
                 for file in FileRows(&files).actions() {
-                    sorted.push(
-                        percent_decode_str(&file.path).decode_utf8_lossy().into_owned(),
-                        if input == 0 {
-                            file.removal(true)
-                        } else {
-                            FileAction { data_change: true, ..file }
-                        },
-                    )?;
+                    let action = match input {
+                        0 => file.removal(true),
+                        _ => FileAction { data_change: true, ..file },
+                    };
+                    sorted.push(action.decoded_path(), action)?;
                 }
             }
         }
-        let lone = sorted.finish().await?.flat_map(|ends| match ends {
-            Ok(ends) => difference(ends).into_iter().map(Ok).collect(),
-            Err(error) => vec![Err(error)],
-        });
+        let changes = sorted.finish().await?.map_ok(difference).flatten_ok();
         let budget = run.budget.clone();
-        let checked =
-            stream::iter(lone).map(move |file| Arc::clone(&self).check(file, budget.clone()));
-        let (mut checked, mut actions) =
-            (checked.buffered(HEADS_AT_ONCE).boxed(), ActionSink::new(output, &run.budget));
+        let check = move |file| Arc::clone(&self).check(file, budget.clone());
+        let mut checked = stream::iter(changes).map(check).buffered(HEADS_AT_ONCE).boxed();
+        let mut actions = ActionSink::new(output, &run.budget);
         while let Some(file) = checked.try_next().await? {
             actions.push(file).await?;
         }
         actions.flush().await
     }
 
+    /// Fails if the files of an `add` are gone, and gives it a row count if it needs one.
     async fn check(
         self: Arc<Self>,
         file: Result<FileAction>,
         budget: Budget,
     ) -> Result<FileAction> {
         let mut file = file?;
-        let vector =
-            file.deletion_vector.as_ref().map(|vector| vector.path()).transpose()?.flatten();
-        for path in
-            [Some(file.path.clone()), vector].into_iter().flatten().filter(|_| !file.removed)
-        {
-            let object = self.earlier.store.resolve(&path)?;
+        let vector = file.vector_path()?;
+        if file.removed {
+            return Ok(file);
+        }
+        for path in std::iter::once(&file.path).chain(&vector) {
+            let object = self.earlier.store.resolve(path)?;
             if object.head().await?.is_none() {
                 let version = self.earlier.version();
                 bail!(
@@ -111,7 +103,7 @@ impl RestoreExec {
             }
         }
         let needs_count = file.deletion_vector.is_some() || self.assigns_row_ids;
-        if !file.removed && needs_count && file.stored_rows().is_none() {
+        if needs_count && file.stored_rows().is_none() {
             let rows = footer_rows(&self.earlier.store, &file, &budget).await?;
             file.stats = Some(with_wide_bounds(file.stats.as_deref(), rows));
         }

@@ -28,14 +28,14 @@ impl Transaction {
         {
             return Ok(());
         }
-        // One that takes longer than the interval stands in for those that it overlaps.
-        let Ok(turn) = Arc::clone(&self.log.checkpointing).try_lock_owned() else { return Ok(()) };
+        // This checkpoint is skipped if an earlier one is still being written.
+        let Ok(lock) = Arc::clone(&self.log.checkpointing).try_lock_owned() else { return Ok(()) };
         let (log, task, budget) =
             (Arc::clone(&self.log), Arc::clone(&run.task), run.budget.clone());
         let write = async move {
             let snapshot = log.at(version, &budget).await?;
             collect(CheckpointExec::plan(&snapshot)?, task).await?;
-            drop(turn);
+            drop(lock);
             Ok(())
         };
         match run.task.session_config().get_extension::<Background>() {

@@ -6,13 +6,13 @@ use crate::delta::protocol::properties::MAX_PENDING;
 use crate::delta::transaction::Transaction;
 use crate::table::{Backlog, FileCounts, TableDefinition};
 
-/// The share of a table's bytes that is too much, in percent.
-const TOO_MUCH: f64 = 20.0;
+/// The percentage of a table's bytes in deleted rows at which to warn.
+const WARN_PERCENT: f64 = 20.0;
 /// Fewer rows than this cost nothing, whatever their share.
 const FEW_ROWS: f64 = 100.0;
 
-/// Warns if a statement that deleted rows has left a table with too many, unless the last did too.
-/// `before` is of the files that the statement met in the log, so this reads nothing.
+/// Warns if a statement has left too many deleted rows in a table, unless the previous one did too.
+/// `before` sums the files that the statement's replay met, so this reads nothing.
 pub(super) fn warn_if_large(transaction: &Transaction, before: Backlog, counts: &FileCounts) {
     let added = counts.backlog_added;
     if added.deleted_rows == 0 || transaction.definition.has_upkeep() {
@@ -23,11 +23,12 @@ pub(super) fn warn_if_large(transaction: &Transaction, before: Backlog, counts: 
     let bytes = (before.bytes + counts.bytes_added).saturating_sub(counts.bytes_removed());
     let percent = 100.0 * (before.deleted_bytes as f64 + new_bytes) / bytes.max(1) as f64;
     let deleted_rows = before.deleted_rows as f64 + new_rows;
-    let is_large = percent >= TOO_MUCH && deleted_rows >= FEW_ROWS;
+    let is_large = percent >= WARN_PERCENT && deleted_rows >= FEW_ROWS;
     if !transaction.log.has_warned.swap(is_large, Ordering::Relaxed) && is_large {
         tracing::warn!(
-            "the files of '{}' hold {deleted_rows} deleted rows, about {percent:.0}% of their bytes, \
-             which every scan reads; schedule lake_maintain, or set the table property {MAX_PENDING}",
+            "the files of '{}' hold {deleted_rows} deleted rows, about {percent:.0}% of their \
+             bytes, which every scan reads; schedule lake_maintain, or set the table property \
+             {MAX_PENDING}",
             transaction.log.name()
         );
     }

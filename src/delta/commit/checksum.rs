@@ -1,7 +1,7 @@
 //! Writing the `.crc` file of a version, by which other engines check and open it.
 //!
-//! A commit's comes from the one before and its own actions. Where another writer has broken that
-//! chain, the next checkpoint starts it again.
+//! A commit's checksum is computed from the previous version's and the commit's own actions. Where
+//! another writer has broken that chain, the next checkpoint starts it again.
 
 use std::sync::Arc;
 
@@ -13,7 +13,7 @@ use crate::delta::transaction::Transaction;
 use crate::engine::memory::Budget;
 use crate::table::{FileCounts, Version};
 
-/// Writes the file of a version that has just been committed, if the one before has a sound one.
+/// Writes the `.crc` of a version just committed, if the previous version has a valid one.
 pub(super) async fn write_next(
     transaction: &Transaction,
     version: Version,
@@ -45,10 +45,10 @@ pub(super) async fn write_next(
     write(&log.store, version, &checksum, budget).await.unwrap_or_else(warn);
 }
 
-/// What the `.crc` says of a version that another writer committed, and that followed `base`.
+/// The totals in the `.crc` of a version that another writer committed after `base`.
 async fn totals_of_winner(base: &Snapshot, version: Version) -> Option<Totals> {
     let found = checksum::read(&base.store, version).await?;
-    // One that outlived its commit, as when a log is put back from a copy, has another's id.
+    // A `.crc` that outlived its commit, as when a log is restored from a copy, has another id.
     let made_by = CommitInfo::of(&base.store, version).await.ok()?.id();
     let is_sound = found.describes(&base.definition.protocol, &base.definition.metadata);
     (is_sound && found.txn_id == made_by).then_some(found.totals)

@@ -17,29 +17,29 @@ pub(super) struct CommitExecution {
     pub settings: Settings,
     pub app_versions: AppVersions,
     pub files: Uncommitted,
-    /// Its tries for a version, over all of its plans.
+    /// How many times it has tried to publish a version, over all replans.
     pub attempts: u32,
     pub races_lost: Count,
     pub replans: u32,
-    /// Its request that others wait.
-    pub lease: Option<(Audience, Lease)>,
-    /// What tells vacuum of it.
+    /// The lease that asks other statements to delay their commits.
+    pub priority: Option<(Audience, Lease)>,
+    /// The lease that stops vacuum and log clean-up from deleting what the statement needs.
     pub running: Option<Lease>,
     pub spooled: Arc<SpooledSources>,
 }
 
 impl CommitExecution {
-    /// Posts a lease, unless it has one that asks as many.
+    /// Posts a priority lease, unless the current one already covers `audience`.
     pub(super) async fn ask_to_wait(&mut self, audience: Audience, store: &Arc<Store>) {
-        if self.lease.as_ref().is_none_or(|(asked, _)| *asked < audience) {
+        if self.priority.as_ref().is_none_or(|(asked, _)| *asked < audience) {
             let lease = Lease::post(store, audience.prefix(), &self.run).await;
             self.release_priority().await;
-            self.lease = Some((audience, lease));
+            self.priority = Some((audience, lease));
         }
     }
 
     pub(super) async fn release_priority(&mut self) {
-        if let Some((_, lease)) = self.lease.take() {
+        if let Some((_, lease)) = self.priority.take() {
             lease.withdraw().await;
         }
     }

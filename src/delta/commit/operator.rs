@@ -10,14 +10,14 @@ use datafusion::physical_plan::ExecutionPlan;
 use futures::TryStreamExt;
 
 use super::execution::CommitExecution;
-use super::race::{Finish, Race};
+use super::race::{Race, RaceResult};
 use super::uncommitted::Uncommitted;
 use super::work::{Replan, Work};
 use super::{auto_checkpoint, backlog};
 use crate::delta::conflict::log_changed;
 use crate::delta::lease::{Audience, running, vacuum_exclusion};
 use crate::delta::log::{LOG_FOLDER, Log, ReadSet, Snapshot};
-use crate::delta::transaction::{Actions, AppVersions, Borrowed, Transaction};
+use crate::delta::transaction::{Actions, AppVersions, Transaction, VersionGuard};
 use crate::engine::exec::{Batches, Emitter, Operator, Run, produce};
 use crate::error::{ConflictReason, Error};
 use crate::table::{
@@ -34,10 +34,11 @@ const SOURCE_IS_TIED: &str = "its source reads the table in a way that cannot be
 /// 1. If the table has the write's application versions, the inputs are never started.
 /// 2. The actions are spooled, and then streamed as JSON into an object that takes the version's
 ///    name only if no other has it.
-/// 3. If another has, the winners are [checked](crate::delta::conflict::ConflictChecker). The commit then tries
-///    for the version after them, with the same files, or fails with a conflict, or is planned
-///    again from its spooled sources, and [asks](crate::delta::lease::commit_priority) not to be overtaken again.
-///    Maintenance commits the part that it did not lose, and leaves the rest to its caller.
+/// 3. If another has, the winners are [checked](crate::delta::conflict::ConflictChecker). The
+///    commit then tries for the version after them, with the same files, or fails with a conflict,
+///    or is planned again from its spooled sources, and asks for
+///    [priority](crate::delta::lease::commit_priority). Maintenance commits the part that it did
+///    not lose, and leaves the rest to its caller.
 ///
 /// A statement that is known not to have committed deletes the files that it wrote, even if it is
 /// dropped. One whose fate is unknown deletes nothing.
@@ -46,13 +47,13 @@ const SOURCE_IS_TIED: &str = "its source reads the table in a way that cannot be
 ///
 /// The actions, the paths of the files read and written, and the spooled sources all spill.
 pub(crate) struct CommitExec {
-    pub transaction: Arc<Transaction>,
+    pub transaction: Transaction,
     pub report: Report,
     pub replan: Option<Replan>,
 }
 
 impl Work {
-    /// Does the work and commits it, as a part of another operator's. It is not planned again.
+    /// Runs the inputs and commits them from inside another operator, with no replanning.
     pub(crate) async fn run(self, run: &Run) -> Result<Outcome> {
         let commit = CommitExec { transaction: self.transaction, report: &[], replan: None };
         Ok(commit.execute(run.with_inputs(self.inputs)).await?.0)
@@ -80,24 +81,24 @@ impl Committer for Log {
 
 impl CommitExec {
     async fn run(self: Arc<Self>, run: Run, output: Emitter) -> Result<()> {
-        let (outcome, borrowed) = self.execute(run).await?;
+        let (outcome, guard) = self.execute(run).await?;
         let row = outcome.to_batch(self.report)?;
-        borrowed.use_up();
+        guard.consume();
         output.emit(row).await
     }
 
-    pub(super) async fn execute(&self, run: Run) -> Result<(Outcome, Borrowed)> {
+    async fn execute(&self, run: Run) -> Result<(Outcome, VersionGuard)> {
         let settings = run.settings();
         let store = &self.transaction.log.store;
         store.check_writes(&settings)?;
-        // The session's version is meant for a write that lasts.
-        let (app_versions, borrowed) =
-            match self.transaction.takes_app_versions && !store.is_temporary() {
-                true => AppVersions::take(run.extension(), &settings)?,
-                false => (AppVersions::default(), Borrowed::NOTHING),
-            };
+        // A write to a TEMP table must not consume the session's application version.
+        let takes_versions = self.transaction.takes_app_versions && !store.is_temporary();
+        let (app_versions, guard) = match takes_versions {
+            true => AppVersions::take(run.extension(), &settings)?,
+            false => Default::default(),
+        };
         let reviving = match self.transaction.revives {
-            true => Some(vacuum_exclusion::begin(store, &run).await?),
+            true => Some(vacuum_exclusion::begin_reviving(store, &run).await?),
             false => None,
         };
         let mut statement = CommitExecution {
@@ -105,7 +106,7 @@ impl CommitExec {
             spooled: Arc::default(),
             races_lost: run.counter("races_lost"),
             replans: 0,
-            lease: None,
+            priority: None,
             running: self.transaction.base.as_ref().map(|base| running::announce(base, &run)),
             attempts: 0,
             app_versions,
@@ -120,13 +121,14 @@ impl CommitExec {
         for lease in statement.running.take().into_iter().chain(reviving) {
             lease.withdraw().await;
         }
-        Ok((outcome?, borrowed))
+        Ok((outcome?, guard))
     }
 }
 
 impl CommitExecution {
+    /// Runs the inputs and races to commit them, planning the statement again while it is stale.
     async fn complete(&mut self, commit: &CommitExec) -> Result<Outcome> {
-        let (mut transaction, mut run) = (Arc::clone(&commit.transaction), self.run.clone());
+        let (mut transaction, mut run) = (commit.transaction.clone(), self.run.clone());
         if let Some(base) = &transaction.base {
             if let Err(error) = base.check_against_checksum(&run.budget).await {
                 let is_changed = base.is_intact().await.is_ok_and(|is_intact| !is_intact);
@@ -141,22 +143,22 @@ impl CommitExecution {
         let replans = run.counter("replans");
         let first_version = transaction.base.as_ref().map_or(0, |base| base.version());
         loop {
-            let reads = self.execute(&transaction, run, &mut actions).await?;
+            let reads = self.run_inputs(&transaction, run, &mut actions).await?;
             // The planner cannot see a read of the table through a host's own provider.
             let is_unforeseen = reads.has_query() && transaction.footprint != Footprint::Query;
-            // Such a query is not planned again with the statement, so it holds for only one version.
+            // Such a read is not replanned with the statement, so it is valid for only one version.
             let is_source_tied = is_unforeseen || self.spooled.reads_target_since(first_version);
-            if let Some(base) =
-                transaction.base.as_ref().filter(|_| is_source_tied && self.replans > 0)
+            if is_source_tied
+                && self.replans > 0
+                && let Some(base) = &transaction.base
             {
                 return Err(cannot_replan(base.version(), SOURCE_IS_TIED));
             }
             if is_unforeseen {
-                transaction =
-                    Arc::new(Transaction::clone(&transaction).with_footprint(Footprint::Query));
+                transaction.footprint = Footprint::Query;
             }
             let meter = self.run.meter("commit", transaction.log.name());
-            let Finish { version, is_committed, is_repeat, is_overtaken, next } =
+            let RaceResult { version, is_committed, is_repeat, is_overtaken, next } =
                 Race::run(self, &transaction, &reads, &mut actions).await?;
             drop(meter);
             let backlog = reads.backlog();
@@ -172,7 +174,10 @@ impl CommitExecution {
                 self.files.discard().await;
                 drop(actions);
                 self.spooled = Arc::default();
-                self.checkpoint(&transaction, version, is_committed).await;
+                if is_committed && self.settings.auto_checkpoint {
+                    let written = transaction.checkpoint_if_due(version, &self.run).await;
+                    written.unwrap_or_else(auto_checkpoint::warn);
+                }
                 backlog::warn_if_large(&transaction, backlog, &outcome.files);
                 return Ok(outcome);
             };
@@ -188,7 +193,7 @@ impl CommitExecution {
             if let Some(audience) = Audience::after(self.replans) {
                 self.ask_to_wait(audience, &transaction.log.store).await;
             }
-            // An overwrite's new files stand, since they owe nothing to the old ones.
+            // A blind overwrite keeps its new files, since they do not depend on the old ones.
             if transaction.footprint == Footprint::BlindOverwrite {
                 let adds = |files: &RecordBatch| Ok(!FileRows(files).removed().values());
                 actions.retain(&self.run.budget, adds).await?;
@@ -203,7 +208,7 @@ impl CommitExecution {
     }
 
     /// Runs the inputs, and returns what they read of the table.
-    async fn execute(
+    async fn run_inputs(
         &self,
         transaction: &Transaction,
         run: Run,
@@ -231,18 +236,11 @@ impl CommitExecution {
         Ok(reads)
     }
 
-    /// Ends a write that the table has already.
+    /// Ends a write whose application versions the table already has.
     async fn skip(&mut self, transaction: &Transaction, version: Version) -> Result<Outcome> {
         self.files.discard().await;
         self.app_versions.skip(&transaction.log.store, version).await?;
         Ok(Outcome { version, is_skipped: true, ..Outcome::default() })
-    }
-
-    async fn checkpoint(&self, transaction: &Transaction, version: Version, is_committed: bool) {
-        if is_committed && self.settings.auto_checkpoint {
-            let written = transaction.checkpoint_if_due(version, &self.run).await;
-            written.unwrap_or_else(auto_checkpoint::warn);
-        }
     }
 }
 
@@ -270,7 +268,7 @@ impl Operator for CommitExec {
     }
 
     fn details(&self) -> String {
-        let Transaction { log, operation, .. } = &*self.transaction;
+        let Transaction { log, operation, .. } = &self.transaction;
         format!("table={}, operation={}", log.name(), operation.name)
     }
 }

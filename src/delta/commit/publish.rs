@@ -25,11 +25,11 @@ const MAX_ROUNDS: u32 = 12;
 
 /// The parts of a commit that are settled only as it is written.
 pub(super) struct Stamp {
-    /// Tells this commit from any other.
+    /// The `txnId` that tells this commit from any other.
     pub id: String,
-    /// Its in-commit timestamp, which ties it to one version.
+    /// The in-commit timestamp, which ties the commit to one version.
     pub time: Option<i64>,
-    /// The ids of its new rows, which do too.
+    /// The ids of the new rows, which also tie the commit to one version.
     pub row_ids: Option<FreshRowIds>,
     pub metadata: Metadata,
 }
@@ -67,7 +67,7 @@ impl Stamp {
     }
 }
 
-/// What a commit says besides its files.
+/// What a commit's non-file actions are made from.
 pub(super) struct Preamble<'a> {
     pub transaction: &'a Transaction,
     pub outcome: &'a Outcome,
@@ -109,8 +109,8 @@ impl Preamble<'_> {
         info
     }
 
-    /// Writes the commit, short of publishing it. Unless its stamp is tied, it can try for later
-    /// versions as it is.
+    /// Writes the commit without publishing it. Unless its stamp is tied to `version`, the result
+    /// can be published as any later version too.
     pub(super) async fn stage(
         &self,
         version: Version,
@@ -155,7 +155,7 @@ impl Preamble<'_> {
     }
 }
 
-/// Makes a staged commit this version, durably. False means that another writer's is.
+/// Durably publishes a staged commit as `version`. Returns false if another writer has taken it.
 ///
 /// A store may keep the commit and lose its reply, or take it in after the client has given up.
 /// So any answer but success is settled by reading back whose `id` is there. While none is, the

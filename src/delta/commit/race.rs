@@ -23,12 +23,13 @@ const MAX_DOUBLINGS: u32 = 4;
 /// A commit that takes this long to write again for each version would lose to every quick one.
 const SLOW_ATTEMPT: Duration = Duration::from_millis(250);
 
-/// How a race ended, short of an error.
-pub(super) struct Finish {
-    /// The version that it committed, or else the newest that it has checked.
+/// How a race ended, if not with an error.
+#[derive(Default)]
+pub(super) struct RaceResult {
+    /// The version committed, or else the newest that was checked for conflicts.
     pub version: Version,
     pub is_committed: bool,
-    /// Whether a winner made this very write.
+    /// Whether a winner recorded this write's application versions.
     pub is_repeat: bool,
     /// Whether a winner removed or changed files.
     pub is_overtaken: bool,
@@ -36,13 +37,14 @@ pub(super) struct Finish {
     pub next: Option<Segment>,
 }
 
+/// The attempts to commit one plan's actions, against concurrent writers.
 pub(super) struct Race<'a> {
     statement: &'a mut CommitExecution,
     transaction: &'a Transaction,
     actions: &'a mut Actions,
-    /// Tells its commit from any other.
+    /// The `txnId` that tells this commit from any other.
     id: String,
-    /// Its commit, which is written again only if the actions are amended or its stamp is tied.
+    /// The commit, which is written again only if the actions are amended or its stamp is tied.
     staged: Option<(Staged, Stamp)>,
 }
 
@@ -52,18 +54,18 @@ impl<'a> Race<'a> {
         transaction: &'a Transaction,
         reads: &ReadSet,
         actions: &'a mut Actions,
-    ) -> Result<Finish> {
+    ) -> Result<RaceResult> {
         let id = Uuid::new_v4().to_string();
         let mut race = Self { statement, transaction, actions, id, staged: None };
-        let finish = match &transaction.base {
+        let result = match &transaction.base {
             Some(base) => race.follow(base, reads).await,
             None => race.create().await,
         };
         race.unstage().await;
-        finish
+        result
     }
 
-    async fn create(&mut self) -> Result<Finish> {
+    async fn create(&mut self) -> Result<RaceResult> {
         // A table that has been undropped meanwhile may have had version 0 cleaned from its log.
         if has_log(&self.transaction.log.store).await? || self.attempt(None).await?.is_some() {
             bail!(
@@ -71,39 +73,32 @@ impl<'a> Race<'a> {
                 "another writer created it first; attach it, or choose another location"
             );
         }
-        Ok(Finish {
-            version: 0,
-            is_committed: true,
-            is_repeat: false,
-            is_overtaken: false,
-            next: None,
-        })
+        Ok(RaceResult { version: 0, is_committed: true, ..RaceResult::default() })
     }
 
-    /// Tries for the version after `base`, and after each lot of winners that it can follow.
-    async fn follow(&mut self, base: &Snapshot, reads: &ReadSet) -> Result<Finish> {
-        let (transaction, CommitExecution { app_versions, files, run, settings, .. }) =
-            (self.transaction, &*self.statement);
+    /// Tries for the version after `base`, and then after any winners that are no conflict.
+    async fn follow(&mut self, base: &Snapshot, reads: &ReadSet) -> Result<RaceResult> {
+        let transaction = self.transaction;
+        let CommitExecution { app_versions, files, run, settings, .. } = &*self.statement;
         let (ids, files, budget) =
             (app_versions.clone(), Arc::clone(&files.files), run.budget.clone());
         let max_attempts = settings.max_commit_attempts.0;
         let mut checker = ConflictChecker::new(transaction, base, &ids, reads, &files, &budget);
         checker.copies_rows = self.actions.rows.copied > 0;
-        let mut waits_for_priority = self.statement.lease.is_none();
+        let mut waits_for_priority = self.statement.priority.is_none();
         loop {
-            let (newest, is_repeat) = (checker.newest.clone(), checker.is_repeat());
-            let next = checker.is_stale.then(|| newest.clone());
-            let is_overtaken = checker.is_overtaken;
-            let is_void = checker.is_stale && transaction.footprint != Footprint::Rearrangement;
+            let newest = checker.newest.clone();
+            let result = RaceResult {
+                version: newest.version,
+                is_committed: false,
+                is_repeat: checker.is_repeat(),
+                is_overtaken: checker.is_overtaken,
+                next: checker.is_stale.then(|| newest.clone()),
+            };
+            let must_replan = checker.is_stale && transaction.footprint != Footprint::Rearrangement;
             let is_idle = self.actions.is_empty() && !transaction.redefines() && ids.0.is_empty();
-            if is_repeat || is_void || is_idle && !transaction.commits_if_empty {
-                return Ok(Finish {
-                    version: newest.version,
-                    is_committed: false,
-                    is_repeat,
-                    is_overtaken,
-                    next,
-                });
+            if result.is_repeat || must_replan || is_idle && !transaction.commits_if_empty {
+                return Ok(result);
             }
             let is_tied = self.staged.as_ref().is_some_and(|(_, stamp)| stamp.is_tied());
             if std::mem::take(&mut checker.is_amended) || is_tied {
@@ -118,8 +113,8 @@ impl<'a> Race<'a> {
             let version = newest.version + 1;
             let started = Instant::now();
             let Some(time_lost) = self.attempt(Some(&newest)).await? else {
-                let next = next.map(|segment| segment.up_to(version));
-                return Ok(Finish { version, is_committed: true, is_repeat, is_overtaken, next });
+                let next = result.next.map(|segment| segment.up_to(version));
+                return Ok(RaceResult { version, is_committed: true, next, ..result });
             };
 
             self.statement.races_lost.add(1);
@@ -137,7 +132,7 @@ impl<'a> Race<'a> {
         }
     }
 
-    /// Tries for the next version. If another writer has it, returns how long it took to learn that.
+    /// Tries for the next version. If another writer has it, returns how long that took to learn.
     async fn attempt(&mut self, newest: Option<&Segment>) -> Result<Option<Duration>> {
         let staged = match self.staged.take() {
             Some(staged) => staged,
@@ -181,8 +176,8 @@ impl<'a> Race<'a> {
         files.files.sync().await?;
         if newest.is_none() {
             self.transaction.log.store.sync_root().await?;
-        } else if let Some(base) =
-            self.transaction.base.as_ref().filter(|base| base.store.is_local())
+        } else if let Some(base) = &self.transaction.base
+            && base.store.is_local()
             && !base.is_intact().await?
         {
             // Staging makes the log's folder again, if a drop has just moved it.

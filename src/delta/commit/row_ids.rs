@@ -10,8 +10,8 @@ use crate::engine::memory::Budget;
 use crate::error::error;
 use crate::table::{FileAction, FileCounts};
 
-/// The ids of one attempt at one version. They follow the highest of the version before, so no
-/// other commit can have them.
+/// The row ids of one attempt at one version. They follow the previous version's high-water mark,
+/// so no other commit can have them.
 #[derive(Clone, Copy)]
 pub(super) struct FreshRowIds {
     next: i64,
@@ -20,7 +20,7 @@ pub(super) struct FreshRowIds {
 }
 
 impl FreshRowIds {
-    /// Those for a commit that is to follow `newest`, if any of its files needs some.
+    /// Reserves ids for a commit that is to follow `newest`, if any of its files needs them.
     pub(super) async fn reserve(
         transaction: &Transaction,
         newest: Option<&Segment>,

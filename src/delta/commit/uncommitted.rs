@@ -6,7 +6,7 @@ use crate::delta::transaction::Transaction;
 use crate::engine::exec::{Background, Run};
 use crate::storage::NewFiles;
 
-/// A statement's new files, which go when it ends unless a commit may refer to them.
+/// A statement's new files. They are deleted when it ends, unless a commit may refer to them.
 pub(super) struct Uncommitted {
     pub files: Arc<NewFiles>,
     pub may_be_committed: bool,

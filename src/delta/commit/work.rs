@@ -14,14 +14,14 @@ use crate::table::PlannedWrite;
 
 /// A transaction, and the plans whose file rows it is to commit.
 pub(crate) struct Work {
-    pub transaction: Arc<Transaction>,
+    pub transaction: Transaction,
     pub inputs: Vec<Arc<dyn ExecutionPlan>>,
 }
 
 /// Plans a statement again for a later version.
 pub(crate) struct Replan(pub(super) Box<dyn Fn(Arc<Snapshot>) -> WorkFuture + Send + Sync>);
 
-pub(super) type WorkFuture = BoxFuture<'static, Result<Work>>;
+type WorkFuture = BoxFuture<'static, Result<Work>>;
 
 impl Replan {
     /// `plan` is cloned for each use.
@@ -45,6 +45,6 @@ impl Work {
         let PlannedWrite { definition, operation, footprint, takes_app_versions, inputs } = write;
         let new = Transaction::create(log, Definition::of(definition)?, operation);
         let transaction = Transaction { base: base.cloned(), footprint, takes_app_versions, ..new };
-        Ok(Self { transaction: Arc::new(transaction), inputs })
+        Ok(Self { transaction, inputs })
     }
 }

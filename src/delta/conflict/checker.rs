@@ -131,8 +131,8 @@ impl<'a> ConflictChecker<'a> {
                 return Err(log_changed(checked));
             };
             for first in (checked + 1..=newest.version).step_by(WINNERS_AT_ONCE as usize) {
-                self.check(first..=newest.version.min(first + WINNERS_AT_ONCE - 1), actions)
-                    .await?;
+                let last = newest.version.min(first + WINNERS_AT_ONCE - 1);
+                self.check(first..=last, actions).await?;
                 // With application ids, a later winner may still show this to be a repeat.
                 if self.conflict.is_some() && self.app_versions.0.is_empty() {
                     break;
@@ -158,17 +158,17 @@ impl<'a> ConflictChecker<'a> {
         versions: RangeInclusive<Version>,
         actions: &mut Actions,
     ) -> Result<()> {
-        let (mut winners, mut touches) = (vec![], FileEventSort::try_new(self.budget)?);
+        let (mut winners, mut events) = (vec![], FileEventSort::try_new(self.budget)?);
         let mut commits = CommitReader::open_each(&self.base.store, versions);
         while let Some(commit) = commits.try_next().await? {
             let (ours, ids) = (self.transaction, self.app_versions);
-            let winner = Winner::read(commit, ours, ids, self.reads, &mut touches).await?;
+            let winner = Winner::read(commit, ours, ids, self.reads, &mut events).await?;
             self.check_winner(&winner)?;
             winners.push(winner);
         }
-        if !touches.is_empty() {
+        if !events.is_empty() {
             self.is_overtaken = true;
-            self.check_files(touches, &winners, actions).await?;
+            self.check_files(events, &winners, actions).await?;
         }
         // The statement is ordered before a blind append that it missed. That order is impossible
         // if the statement also follows a winner that may depend on the append.
@@ -243,39 +243,36 @@ impl<'a> ConflictChecker<'a> {
     /// out of `actions`, and put back amended.
     async fn check_files(
         &mut self,
-        mut touches: FileEventSort,
+        mut events: FileEventSort,
         winners: &[Winner],
         actions: &mut Actions,
     ) -> Result<()> {
         let named = |path: &str| FileAction { path: path.to_owned(), ..FileAction::default() };
-        for (paths, mark) in
+        for (paths, event) in
             [(&*self.reads.paths(), FileEvent::Read), (&self.inherited, FileEvent::Inherited)]
         {
             for path in paths.iter() {
                 let path = path?;
-                touches.push_ours(&path, mark, || named(&path))?;
+                events.push_ours(&path, event, || named(&path))?;
             }
         }
         let take = |files: &RecordBatch| {
             let rows = FileRows(files);
             let stays =
-                |row| Ok(!touches.push_ours(rows.path(row), FileEvent::Ours, || rows.action(row))?);
+                |row| Ok(!events.push_ours(rows.path(row), FileEvent::Ours, || rows.action(row))?);
             (0..files.num_rows()).map(stays).collect()
         };
         actions.retain(self.budget, take).await?;
 
+        let new_files = Arc::clone(self.new_files);
         let mut unite = VectorUnion {
             table: Arc::new(self.base.clone()).to_table(),
-            vectors: VectorWriter::new(
-                &*self.base.definition,
-                Arc::clone(self.new_files),
-                self.budget,
-            ),
+            vectors: VectorWriter::new(&*self.base.definition, new_files, self.budget),
             may_share_rows: self.transaction.footprint == Footprint::Deletes,
             budget: self.budget,
         };
         let winner = |version: Version| &winners[(version - winners[0].version) as usize];
-        for file in touches.by_file().await? {
+        for file in events.by_file().await? {
             let mut file = file?;
             if self.check_file(&mut file, winner)? {
                 let shared_rows = self.unite(&mut file, &mut unite, winner).await?;
@@ -383,8 +380,8 @@ impl<'a> ConflictChecker<'a> {
 
     /// A hash of each file's parsed partition values, so that their spelling does not matter.
     fn partitions(&self, files: &RecordBatch) -> Result<Vec<u32>> {
-        let (values, mut hashes) =
-            (partition_batch(files, &*self.base.definition)?, vec![0; files.num_rows()]);
+        let values = partition_batch(files, &*self.base.definition)?;
+        let mut hashes = vec![0; files.num_rows()];
         create_hashes(values.columns(), &RandomState::with_seed(0), &mut hashes)?;
         Ok(hashes.into_iter().map(|hash| (hash >> (u64::BITS - PARTITION_BITS)) as u32).collect())
     }

@@ -8,6 +8,7 @@ use datafusion::arrow::array::{
 };
 use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef, UInt8Type, UInt64Type};
 use datafusion::error::Result;
+use itertools::Itertools;
 use percent_encoding::percent_decode_str;
 
 use crate::delta::log::{Insertion, SeenFiles, write_key};
@@ -17,7 +18,7 @@ use crate::table::{FileAction, FileRows, Version, file_rows};
 /// The positions of the sort's extra columns, which follow those of a file row.
 const KEY: usize = file_rows::REMOVED + 1;
 const VERSION: usize = KEY + 1;
-const MARK: usize = KEY + 2;
+const EVENT: usize = KEY + 2;
 
 /// What the statement or a winner did with a file.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -34,7 +35,7 @@ pub(super) enum FileEvent {
     AddedWanted,
 }
 
-const MARKS: [FileEvent; 6] = [
+const EVENTS: [FileEvent; 6] = [
     FileEvent::Read,
     FileEvent::Inherited,
     FileEvent::Ours,
@@ -43,11 +44,12 @@ const MARKS: [FileEvent; 6] = [
     FileEvent::AddedWanted,
 ];
 
-struct Touch {
+/// One row of the sort.
+struct EventRow {
     key: String,
     action: FileAction,
     version: Version,
-    mark: FileEvent,
+    event: FileEvent,
 }
 
 /// Everything that the statement and the winners did with one data file.
@@ -63,6 +65,7 @@ pub(super) struct FileHistory {
 }
 
 /// What one winner did with a file.
+#[derive(Default)]
 pub(super) struct WinnerStep {
     pub version: Version,
     pub is_removed: bool,
@@ -78,7 +81,7 @@ pub(super) struct FileEventSort {
     theirs: SeenFiles,
     is_set_whole: bool,
     is_empty: bool,
-    pending: Vec<Touch>,
+    pending: Vec<EventRow>,
     pending_bytes: usize,
     batch_bytes: usize,
     schema: SchemaRef,
@@ -88,10 +91,12 @@ pub(super) struct FileEventSort {
 impl FileEventSort {
     pub(crate) fn try_new(budget: &Budget) -> Result<Self> {
         let added =
-            [("key", DataType::Utf8), ("version", DataType::UInt64), ("mark", DataType::UInt8)];
+            [("key", DataType::Utf8), ("version", DataType::UInt64), ("event", DataType::UInt8)];
         let mut fields = file_rows::schema().fields().to_vec();
         fields.extend(added.map(|(name, kind)| Arc::new(Field::new(name, kind, false))));
         let schema = Arc::new(Schema::new(fields));
+        let limit = budget.share(Share::FileSort);
+        let sorter = Sorter::try_new(budget, limit, &schema, vec![KEY, VERSION])?;
         Ok(Self {
             theirs: SeenFiles::new(budget),
             is_set_whole: true,
@@ -99,13 +104,8 @@ impl FileEventSort {
             pending: vec![],
             pending_bytes: 0,
             batch_bytes: budget.batch_bytes(),
-            sorter: Sorter::try_new(
-                budget,
-                budget.share(Share::FileSort),
-                &schema,
-                vec![KEY, VERSION],
-            )?,
             schema,
+            sorter,
         })
     }
 
@@ -117,43 +117,43 @@ impl FileEventSort {
         &mut self,
         action: FileAction,
         version: Version,
-        mark: FileEvent,
+        event: FileEvent,
     ) -> Result<()> {
         let key = key_of(&action.path);
         self.is_set_whole &= !matches!(self.theirs.insert(&key), Insertion::Refused);
         self.is_empty = false;
-        self.push(Touch { key, action, version, mark })
+        self.push(EventRow { key, action, version, event })
     }
 
     /// Adds an event of the statement, unless no winner touched the file. Returns whether it did.
     pub(super) fn push_ours(
         &mut self,
         path: &str,
-        mark: FileEvent,
+        event: FileEvent,
         action: impl FnOnce() -> FileAction,
     ) -> Result<bool> {
         let key = key_of(path);
         if self.is_set_whole && !self.theirs.contains(&key) {
             return Ok(false);
         }
-        self.push(Touch { key, action: action(), version: 0, mark }).map(|()| true)
+        self.push(EventRow { key, action: action(), version: 0, event }).map(|()| true)
     }
 
-    fn push(&mut self, touch: Touch) -> Result<()> {
-        self.pending_bytes += touch.action.memory_size();
-        self.pending.push(touch);
+    fn push(&mut self, row: EventRow) -> Result<()> {
+        self.pending_bytes += row.action.memory_size();
+        self.pending.push(row);
         if self.pending_bytes < self.batch_bytes { Ok(()) } else { self.flush() }
     }
 
     fn flush(&mut self) -> Result<()> {
         self.pending_bytes = 0;
-        let touches = std::mem::take(&mut self.pending);
+        let rows = std::mem::take(&mut self.pending);
         let added: [ArrayRef; 3] = [
-            Arc::new(StringArray::from_iter_values(touches.iter().map(|touch| &touch.key))),
-            Arc::new(UInt64Array::from_iter_values(touches.iter().map(|touch| touch.version))),
-            Arc::new(UInt8Array::from_iter_values(touches.iter().map(|touch| touch.mark as u8))),
+            Arc::new(StringArray::from_iter_values(rows.iter().map(|row| &row.key))),
+            Arc::new(UInt64Array::from_iter_values(rows.iter().map(|row| row.version))),
+            Arc::new(UInt8Array::from_iter_values(rows.iter().map(|row| row.event as u8))),
         ];
-        let actions: Vec<_> = touches.into_iter().map(|touch| touch.action).collect();
+        let actions: Vec<_> = rows.into_iter().map(|row| row.action).collect();
         let columns = [file_rows::encode(&actions)?.columns(), &added].concat();
         self.sorter.push(RecordBatch::try_new(Arc::clone(&self.schema), columns)?)
     }
@@ -163,8 +163,8 @@ impl FileEventSort {
     ) -> Result<impl Iterator<Item = Result<FileHistory>> + Send> {
         self.flush()?;
         drop(self.theirs);
-        let mut touches = self.sorter.finish().await?.flat_map(touches_of).peekable();
-        Ok(std::iter::from_fn(move || next_file(&mut touches).transpose()))
+        let mut rows = self.sorter.finish().await?.map_ok(decode).flatten_ok().peekable();
+        Ok(std::iter::from_fn(move || next_file(&mut rows).transpose()))
     }
 }
 
@@ -175,58 +175,45 @@ fn key_of(path: &str) -> String {
     key
 }
 
-fn touches_of(batch: Result<RecordBatch>) -> Box<dyn Iterator<Item = Result<Touch>> + Send> {
-    match batch {
-        Err(error) => Box::new(std::iter::once(Err(error))),
-        Ok(batch) => Box::new((0..batch.num_rows()).map(move |row| {
-            Ok(Touch {
-                key: batch.column(KEY).as_string::<i32>().value(row).to_owned(),
-                action: FileRows(&batch).action(row),
-                version: batch.column(VERSION).as_primitive::<UInt64Type>().value(row),
-                mark: MARKS[usize::from(batch.column(MARK).as_primitive::<UInt8Type>().value(row))],
-            })
-        })),
-    }
+fn decode(batch: RecordBatch) -> impl Iterator<Item = EventRow> + Send {
+    (0..batch.num_rows()).map(move |row| EventRow {
+        key: batch.column(KEY).as_string::<i32>().value(row).to_owned(),
+        action: FileRows(&batch).action(row),
+        version: batch.column(VERSION).as_primitive::<UInt64Type>().value(row),
+        event: EVENTS[usize::from(batch.column(EVENT).as_primitive::<UInt8Type>().value(row))],
+    })
 }
 
 fn next_file(
-    touches: &mut Peekable<impl Iterator<Item = Result<Touch>>>,
+    rows: &mut Peekable<impl Iterator<Item = Result<EventRow>>>,
 ) -> Result<Option<FileHistory>> {
-    let Some(first) = touches.next().transpose()? else { return Ok(None) };
+    let Some(first) = rows.next().transpose()? else { return Ok(None) };
     let key = first.key.clone();
     let mut file = FileHistory { path: first.action.path.clone(), ..FileHistory::default() };
     file.note(first);
-    while let Some(touch) =
-        touches.next_if(|next| next.as_ref().map_or(true, |next| next.key == key))
-    {
-        file.note(touch?);
+    while let Some(row) = rows.next_if(|next| next.as_ref().map_or(true, |next| next.key == key)) {
+        file.note(row?);
     }
     Ok(Some(file))
 }
 
 impl FileHistory {
-    fn note(&mut self, Touch { action, version, mark, .. }: Touch) {
-        match mark {
+    fn note(&mut self, EventRow { action, version, event, .. }: EventRow) {
+        match event {
             FileEvent::Read => self.is_read = true,
             FileEvent::Inherited => self.is_inherited = true,
             FileEvent::Ours => self.ours.push(action),
-            FileEvent::Removed | FileEvent::Added | FileEvent::AddedWanted => {
-                let step = self.steps.pop_if(|step| step.version == version);
-                let mut step = step.unwrap_or(WinnerStep {
-                    version,
-                    is_removed: false,
-                    added: None,
-                    is_wanted: false,
-                });
-                match mark {
-                    FileEvent::Removed => step.is_removed = true,
-                    _ => {
-                        (step.added, step.is_wanted) =
-                            (Some(action), mark == FileEvent::AddedWanted)
-                    }
-                }
-                self.steps.push(step);
+            FileEvent::Removed => self.step_of(version).is_removed = true,
+            FileEvent::Added | FileEvent::AddedWanted => {
+                let step = self.step_of(version);
+                (step.added, step.is_wanted) = (Some(action), event == FileEvent::AddedWanted);
             }
         }
+    }
+
+    /// The step of the winner at `version`, which is the last so far or a new one.
+    fn step_of(&mut self, version: Version) -> &mut WinnerStep {
+        let step = self.steps.pop_if(|step| step.version == version);
+        self.steps.push_mut(step.unwrap_or(WinnerStep { version, ..WinnerStep::default() }))
     }
 }

@@ -51,13 +51,13 @@ pub(super) struct Winner {
 }
 
 impl Winner {
-    /// Streams a commit. The actions that may refer to an existing file go to `touches`.
+    /// Streams a commit. The actions that may refer to an existing file go to `events`.
     pub(crate) async fn read(
         mut commit: CommitReader<WinnerLine>,
         transaction: &Transaction,
         app_versions: &AppVersions,
         reads: &ReadSet,
-        touches: &mut FileEventSort,
+        events: &mut FileEventSort,
     ) -> Result<Self> {
         let base = transaction.base.as_ref();
         let definition = base.map_or(&transaction.definition, |base| &base.definition);
@@ -65,18 +65,9 @@ impl Winner {
         let mut winner = Self { version, base, ..Self::default() };
         while let Some(lines) = commit.next().await? {
             let mut adds = vec![];
-            for WinnerLine {
-                commit_info,
-                protocol,
-                meta_data,
-                domain_metadata,
-                txn,
-                add,
-                remove,
-            } in lines
-            {
-                commit_info.iter().for_each(|info| winner.note(info));
-                if protocol.is_some_and(|protocol| protocol != definition.protocol) {
+            for line in lines {
+                line.commit_info.iter().for_each(|info| winner.note(info));
+                if line.protocol.is_some_and(|protocol| protocol != definition.protocol) {
                     winner.redefinition = Some(ConflictReason::ProtocolChanged);
                 }
                 let is_harmless = |metadata: &Metadata| {
@@ -84,23 +75,25 @@ impl Winner {
                         || transaction.ignores_identities()
                             && definition.is_same_but_for_high_water_marks(metadata)
                 };
-                let clustering = domain_metadata.and_then(|domain| domain.clustering_columns());
-                if meta_data.is_some_and(|metadata| !is_harmless(&metadata))
+                let clustering =
+                    line.domain_metadata.and_then(|domain| domain.clustering_columns());
+                if line.meta_data.is_some_and(|metadata| !is_harmless(&metadata))
                     || clustering.is_some_and(|columns| columns != definition.clustering)
                 {
                     winner.redefinition.get_or_insert(ConflictReason::MetadataChanged);
                 }
-                if let Some(txn) = txn.filter(|txn| app_versions.0.contains_key(&txn.app_id)) {
+                if let Some(txn) = line.txn.filter(|txn| app_versions.0.contains_key(&txn.app_id)) {
                     winner.app_versions.insert(txn.app_id, txn.version);
                 }
                 if transaction.footprint == Footprint::BlindAppend {
                     continue;
                 }
-                winner.changes_data |= add.iter().chain(&remove).any(|file| file.data_change);
-                adds.extend(add);
-                if let Some(remove) = remove {
+                winner.changes_data |=
+                    line.add.iter().chain(&line.remove).any(|file| file.data_change);
+                adds.extend(line.add);
+                if let Some(remove) = line.remove {
                     winner.removes_files = true;
-                    touches.push_theirs(remove, version, FileEvent::Removed)?;
+                    events.push_theirs(remove, version, FileEvent::Removed)?;
                 }
             }
             // Under another schema, the statement's filters may not apply.
@@ -111,9 +104,9 @@ impl Winner {
                         winner.wanted_file = Some(add.path.clone());
                     }
                     if add.deletion_vector.is_some() || !add.data_change {
-                        let mark =
+                        let event =
                             if is_wanted { FileEvent::AddedWanted } else { FileEvent::Added };
-                        touches.push_theirs(add, version, mark)?;
+                        events.push_theirs(add, version, event)?;
                     }
                 }
             }

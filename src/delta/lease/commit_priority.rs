@@ -41,9 +41,9 @@ impl Audience {
         }
     }
 
-    fn including(
-        Transaction { footprint, definition, .. }: &Transaction,
-    ) -> Result<&'static [Self]> {
+    /// The audiences that a transaction belongs to.
+    fn including(transaction: &Transaction) -> Result<&'static [Self]> {
+        let Transaction { footprint, definition, .. } = transaction;
         let ties_commits = definition.assigns_row_ids()? || definition.has_commit_timestamps()?;
         Ok(match footprint {
             Footprint::BlindAppend if !ties_commits => &[],
@@ -56,9 +56,7 @@ impl Audience {
 
 /// Waits while any lease asks this kind of transaction to wait. After a timeout, it goes ahead.
 pub(crate) async fn wait_for_priority(transaction: &Transaction, budget: &Budget) -> Result<()> {
-    let prefixes = Audience::including(transaction)?.iter().map(|audience| audience.prefix());
-    LeaseWait::new(&transaction.log.store, &Vec::from_iter(prefixes), budget)
-        .wait_until_clear()
-        .await
-        .map(drop)
+    let audiences = Audience::including(transaction)?;
+    let prefixes: Vec<_> = audiences.iter().map(|audience| audience.prefix()).collect();
+    LeaseWait::new(&transaction.log.store, &prefixes, budget).wait_until_clear().await.map(drop)
 }

@@ -31,11 +31,10 @@ impl FolderLock {
         loop {
             let (lease, posted) = Lease::try_post(&store, PREFIX, background.clone(), budget).await;
             wait.ignore(&lease);
-            let other = async {
-                posted?;
-                wait.first().await
-            }
-            .await;
+            let other = match posted {
+                Ok(()) => wait.first().await,
+                Err(error) => Err(error),
+            };
             if let Ok(None) = other {
                 return Ok(Self { lease, store: Arc::clone(&store) });
             }

@@ -12,4 +12,3 @@ pub(crate) use self::commit_priority::{Audience, wait_for_priority};
 pub(crate) use self::folder_lock::FolderLock;
 pub(crate) use self::object::Lease;
 pub(crate) use self::running::Running;
-pub(crate) use self::vacuum_exclusion::VacuumLease;

@@ -71,8 +71,8 @@ impl Lease {
     ) -> Self {
         let path = format!("{FOLDER}/{prefix}{}.tmp", Uuid::new_v4());
         let (store, budget) = (Arc::clone(store), budget.clone());
-        let ((_standing, mut withdrawn), (removing, removed)) =
-            (oneshot::channel(), oneshot::channel());
+        let (_standing, mut withdrawn) = oneshot::channel();
+        let (removing, removed) = oneshot::channel();
         let sure_until = Arc::new(Mutex::new(now_millis() + GRACE.as_millis() as i64));
         let lease =
             Self { path: path.clone(), _standing, removed, sure_until: Arc::clone(&sure_until) };
@@ -113,9 +113,8 @@ impl Lease {
     }
 
     pub(crate) async fn withdraw(self) {
-        let Self { _standing: standing, removed, .. } = self;
-        drop(standing);
-        removed.await.ok();
+        drop(self._standing);
+        self.removed.await.ok();
     }
 }
 
@@ -187,7 +186,8 @@ impl<'a> LeaseWait<'a> {
         if !self.wait_until_clear().await? {
             bail!(
                 Conflict,
-                "a {other} has held it for {} minutes; nothing was changed, so run this when that ends",
+                "a {other} has held it for {} minutes; nothing was changed, so run this when that \
+                 ends",
                 MAX_WAIT.as_secs() / 60
             );
         }

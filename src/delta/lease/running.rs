@@ -9,8 +9,7 @@ use std::time::Duration;
 use datafusion::error::Result;
 use tokio::time::{Instant, sleep};
 
-use super::object;
-use super::object::{EXPIRY, GRACE, Lease};
+use super::object::{self, EXPIRY, GRACE, Lease};
 use crate::delta::log::Snapshot;
 use crate::delta::transaction::Actions;
 use crate::engine::exec::Run;
@@ -24,6 +23,7 @@ const PREFIX: &str = "running-";
 const CLOCK_SKEW: Duration = Duration::from_secs(15 * 60);
 const POLL: Duration = Duration::from_millis(200);
 
+/// Posts the lease of a statement that reads `base`, unless the statement ends quickly.
 pub(crate) fn announce(base: &Snapshot, run: &Run) -> Lease {
     let start = base.segment.checkpoint.map_or(0, |checkpoint| checkpoint.version);
     Lease::post_later(&base.store, &format!("{PREFIX}{}-{start}-", now_millis()), run)
@@ -38,14 +38,14 @@ pub(crate) async fn check_files(store: &Store, actions: &Actions) -> Result<()> 
             |file: &FileAction| !file.removed && file.purpose != ActionPurpose::RowIdBackfill;
         for file in FileRows(&files).actions().filter(is_written) {
             let is_new = file.deletion_vector.is_none() || file.purpose == ActionPurpose::Patch;
-            let vector = file.deletion_vector.map(|vector| vector.path()).transpose()?.flatten();
+            let vector = file.vector_path()?;
             let new_vector = vector.clone().filter(|_| vector != last);
             for path in is_new.then_some(file.path).into_iter().chain(new_vector) {
                 if store.resolve(&path)?.head().await?.is_none() {
                     bail!(
                         Conflict,
-                        "'{path}' was vacuumed while this statement was held up; nothing was changed, \
-                     so run it again"
+                        "'{path}' was vacuumed while this statement was held up; nothing was \
+                         changed, so run it again"
                     );
                 }
             }
@@ -81,8 +81,8 @@ impl Running {
     pub(crate) async fn find(store: &Store, matters: impl Fn(Self) -> bool) -> Result<Self> {
         let mut leases = vec![];
         let visit = |name: &str, path| {
-            leases
-                .extend(Self::parse(name, store).filter(|&n| matters(n)).map(|n| (n, path, None)));
+            let needs = Self::parse(name, store).filter(|&needs| matters(needs));
+            leases.extend(needs.map(|needs| (needs, path, None)));
             ControlFlow::Continue(())
         };
         object::for_each(store, visit).await?;
@@ -97,10 +97,8 @@ impl Running {
                         leases.push((needs, path, Some(now)))
                     }
                     _ => {
-                        all = Self {
-                            since: all.since.min(needs.since),
-                            version: all.version.min(needs.version),
-                        }
+                        all.since = all.since.min(needs.since);
+                        all.version = all.version.min(needs.version);
                     }
                 }
             }

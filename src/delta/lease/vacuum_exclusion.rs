@@ -15,26 +15,17 @@ use crate::storage::Store;
 const DELETING: &str = "deleting-";
 const REVIVING: &str = "reviving-";
 
-/// While this lease is held, no Weir statement adds an old file.
-pub(crate) struct VacuumLease(Lease);
-
-impl VacuumLease {
-    /// Posts the lease, and waits for any running `RESTORE` or `lake_add_files` to end, so that its
-    /// commit is in the log.
-    pub(crate) async fn begin(store: &Arc<Store>, run: &Run) -> Result<Self> {
-        let lease = Lease::post(store, DELETING, run).await;
-        let mut wait = LeaseWait::new(store, &[REVIVING], &run.budget);
-        wait.wait_or_fail("RESTORE or lake_add_files").await?;
-        Ok(Self(lease))
-    }
-
-    pub(crate) async fn end(self) {
-        self.0.withdraw().await;
-    }
+/// Returns a lease that stops any Weir statement from adding an old file. Waits for a running
+/// `RESTORE` or `lake_add_files` to end, so that its commit is in the log.
+pub(crate) async fn begin_deleting(store: &Arc<Store>, run: &Run) -> Result<Lease> {
+    let lease = Lease::post(store, DELETING, run).await;
+    let mut wait = LeaseWait::new(store, &[REVIVING], &run.budget);
+    wait.wait_or_fail("RESTORE or lake_add_files").await?;
+    Ok(lease)
 }
 
 /// Waits until no vacuum is deleting, and returns a lease that stops any vacuum from starting to.
-pub(crate) async fn begin(store: &Arc<Store>, run: &Run) -> Result<Lease> {
+pub(crate) async fn begin_reviving(store: &Arc<Store>, run: &Run) -> Result<Lease> {
     let mut wait = LeaseWait::new(store, &[DELETING], &run.budget);
     loop {
         let lease = Lease::post(store, REVIVING, run).await;

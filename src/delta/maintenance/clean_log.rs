@@ -35,10 +35,8 @@ pub(crate) async fn run(
     let newest = needed::newest(log, context.run).await?;
     newest.definition.check_write(Effect::NONE)?;
     let Some(retention) = newest.definition.properties().log_retention()? else {
-        return Ok(StepCounts {
-            note: Some(format!("{LOG_CLEANUP} is false")),
-            ..StepCounts::default()
-        });
+        let note = Some(format!("{LOG_CLEANUP} is false"));
+        return Ok(StepCounts { note, ..StepCounts::default() });
     };
     let oldest_needed = find_version_at(&newest, millis_ago(retention)).await?.unwrap_or(0);
     let expected =
@@ -46,12 +44,9 @@ pub(crate) async fn run(
     // Some readers fail if the checkpoint that `_last_checkpoint` names is gone.
     let hinted =
         read_hint(store).await.filter(|_| !earlier.would_checkpoint).map(|hint| hint.version);
-    let start_for = async |version: Version| match expected.filter(|&expected| expected <= version)
-    {
-        Some(expected) => Ok(expected),
-        None => checkpoint_before(store, version)
-            .await
-            .map(|found| found.map_or(0, |found| found.version)),
+    let start_for = async |version: Version| match expected {
+        Some(expected) if expected <= version => Ok(expected),
+        _ => checkpoint_before(store, version).await.map(|found| found.map_or(0, |c| c.version)),
     };
     let mut start = start_for(oldest_needed).await?;
 
@@ -66,21 +61,12 @@ pub(crate) async fn run(
     Ok(StepCounts { note: done.note.or(note), ..done })
 }
 
-/// Deletes all of the log before the checkpoint at `start`, whatever the table's retention.
-pub(super) async fn all_before(
-    start: Version,
-    log: &Log,
-    context: &StepContext<'_>,
-) -> Result<StepCounts> {
-    delete_before(start, log, &*needed::newest(log, context.run).await?, i64::MAX, context).await
-}
-
 /// Deletes what comes before the checkpoint at `wanted`, or before an earlier one that a running
 /// writer needs, and the sidecars up to `sidecar_cutoff` that no later checkpoint names.
 ///
 /// That checkpoint is first read in full, since later versions will depend on it alone. The oldest
 /// files are deleted first, so a killed process leaves a valid, shorter log. The file list spills.
-async fn delete_before(
+pub(super) async fn delete_before(
     wanted: Version,
     log: &Log,
     newest: &Snapshot,
@@ -109,14 +95,15 @@ async fn delete_before(
 
     let mut anti_join = PathAntiJoin::try_new(budget)?;
     let (mut expired, mut last) = (DeletionList::new(budget), DeletionList::new(budget));
-    trace(start, &mut anti_join, context).await?;
-    for trace in anti_join.finish().await? {
-        let trace = trace?;
-        let is_sidecar = trace.path.starts_with(SIDECARS);
-        if trace.is_expired(if is_sidecar { sidecar_cutoff } else { i64::MAX }) {
+    list_log(start, &mut anti_join, context).await?;
+    for record in anti_join.finish().await? {
+        let record = record?;
+        let is_sidecar = record.path.starts_with(SIDECARS);
+        if record.is_expired(if is_sidecar { sidecar_cutoff } else { i64::MAX }) {
             // A protected checkpoint must outlast the commits that it hides from older readers.
-            let is_protected = protected > 0 && (is_sidecar || trace.path.contains(".checkpoint."));
-            if is_protected { last.push(trace)? } else { expired.push(trace)? }
+            let is_protected =
+                protected > 0 && (is_sidecar || record.path.contains(".checkpoint."));
+            if is_protected { last.push(record)? } else { expired.push(record)? }
         }
         pause().await;
     }
@@ -157,7 +144,7 @@ async fn last_use(start: Version, context: &StepContext<'_>) -> Result<Option<i6
 
 /// Pushes the log files before `start` and every sidecar to `anti_join`. The sidecars that the
 /// remaining checkpoints name are marked as needed.
-async fn trace(
+async fn list_log(
     start: Version,
     anti_join: &mut PathAntiJoin,
     context: &StepContext<'_>,
@@ -171,10 +158,8 @@ async fn trace(
         }
         pause().await;
     }
-    let (mut files, mut kept) = (
-        store.everything(LOG_FOLDER, |_| false)?,
-        TextSpool::new(budget, "Weir checkpoints", budget.share(Share::ShortList)),
-    );
+    let mut files = store.everything(LOG_FOLDER, |_| false)?;
+    let mut kept = TextSpool::new(budget, "Weir checkpoints", budget.share(Share::ShortList));
     while let Some((name, info)) = files.try_next().await? {
         match LogFileName::parse(&name) {
             Some(parsed) if is_before(&parsed, start) => {

@@ -6,14 +6,14 @@ use datafusion::arrow::datatypes::{Schema, SchemaRef};
 use datafusion::error::Result;
 use futures::TryStreamExt;
 
-use super::needed::{FileActionLine, for_each_line};
+use super::needed::{FileActionLine, for_each_file, for_each_line};
 use crate::delta::log::{DROP_MARKER, LOG_FOLDER, Log, oldest_version, starts_with_version};
 use crate::engine::exec::{Batches, Operator, Run, produce};
 use crate::error::ErrorKind;
 use crate::maintain::{DeletionList, PathAntiJoin, PathRecord, PathState, Retention, StepContext};
 use crate::pause::pause;
 use crate::storage::{file_name, is_hidden};
-use crate::table::{FileAction, FileRows, ReplayExec};
+use crate::table::FileAction;
 use crate::write::is_new_path;
 
 /// Deletes the files that the log names and those with names that only a table's writer uses. Then
@@ -50,22 +50,26 @@ impl DeleteTableExec {
 
         let (mut data, mut log) = (DeletionList::new(budget), DeletionList::new(budget));
         let (mut other_table, mut left) = (None::<String>, None);
-        for trace in anti_join.finish().await? {
-            let trace = trace?;
-            other_table.take_if(|folder| !trace.path.starts_with(&**folder));
-            if trace.is(PathState::Table) {
-                left.get_or_insert(trace.path.clone());
-                other_table.get_or_insert(trace.path);
-            } else if !trace.is(PathState::Listed)
+        for record in anti_join.finish().await? {
+            let record = record?;
+            other_table.take_if(|folder| !record.path.starts_with(&**folder));
+            if record.is(PathState::Table) {
+                left.get_or_insert(record.path.clone());
+                other_table.get_or_insert(record.path);
+            } else if !record.is(PathState::Listed)
                 || other_table.is_some()
-                || trace.path == DROP_MARKER
+                || record.path == DROP_MARKER
             {
-            } else if is_part_of_log(&trace.path) {
-                log.push(trace)?;
-            } else if trace.is(PathState::Needed) || trace.is_folder() || is_writers(&trace.path) {
-                data.push(trace)?;
-            } else if !trace.path.ends_with(".crc") {
-                left.get_or_insert(trace.path);
+                // The path is gone, is in a nested table, or is the marker that must go last.
+            } else if is_part_of_log(&record.path) {
+                log.push(record)?;
+            } else if record.is(PathState::Needed)
+                || record.is_folder()
+                || is_writer_path(&record.path)
+            {
+                data.push(record)?;
+            } else if !record.path.ends_with(".crc") {
+                left.get_or_insert(record.path);
             }
             pause().await;
         }
@@ -93,16 +97,12 @@ impl DeleteTableExec {
     async fn trace_log(&self, anti_join: &mut PathAntiJoin, run: &Run) -> Result<()> {
         let (store, newest) = (&self.log.store, self.log.latest(&run.budget).await?);
         let mut trace = |file: &FileAction| {
-            let vector = file.deletion_vector.as_ref().map(|own| own.path()).transpose()?.flatten();
+            let vector = file.vector_path()?;
             let mut inside =
                 std::iter::once(&file.path).chain(&vector).filter_map(|own| store.path_inside(own));
             inside.try_for_each(|path| anti_join.push(PathRecord::new(path, PathState::Needed, 0)))
         };
-        let replay = ReplayExec { stats: false, tombstones: true, ..newest.replay() };
-        let mut files = run.stream(replay.over(vec![]))?;
-        while let Some(files) = files.try_next().await? {
-            FileRows(&files).actions().try_for_each(|file| trace(&file))?;
-        }
+        for_each_file(&newest, run, &mut trace).await?;
         let visit = |FileActionLine { add, remove, cdc }| {
             [add, remove, cdc].iter().flatten().try_for_each(&mut trace)
         };
@@ -133,7 +133,7 @@ fn is_part_of_log(path: &str) -> bool {
 }
 
 /// Whether only a table's writer would create this path, even if the file was never committed.
-fn is_writers(path: &str) -> bool {
+fn is_writer_path(path: &str) -> bool {
     let name = file_name(path);
     is_new_path(path)
         || path.starts_with("_change_data/") && name.ends_with(".parquet")

@@ -16,7 +16,7 @@ use std::sync::Arc;
 use datafusion::error::Result;
 use futures::TryStreamExt;
 
-use super::{clean_log, vacuum};
+use super::{clean_log, needed, vacuum};
 use crate::delta::checkpoint::CheckpointExec;
 use crate::delta::commit::Work;
 use crate::delta::log::{Checkpoint, Log};
@@ -65,12 +65,13 @@ pub(crate) async fn start_log_afresh(
         });
     });
     let operation = Operation { name: "ERASE", parameters: vec![] };
-    let transaction = Transaction::begin(log, &log.latest(budget).await?, operation, Effect::NONE)?;
-    let transaction = transaction.with_footprint(Footprint::BlindAppend).even_if_empty();
-    let version =
-        Work { transaction: Arc::new(transaction), inputs: vec![] }.run(&run).await?.version;
+    let mut transaction =
+        Transaction::begin(log, &log.latest(budget).await?, operation, Effect::NONE)?;
+    transaction.footprint = Footprint::BlindAppend;
+    transaction.commits_if_empty = true;
+    let version = Work { transaction, inputs: vec![] }.run(&run).await?.version;
 
-    let _turn = log.checkpointing.lock().await;
+    let _lock = log.checkpointing.lock().await;
     let checkpoint = CheckpointExec::without_history(&log.at(version, budget).await?)?;
     run.stream(checkpoint)?.try_collect::<Vec<_>>().await?;
     let written = log.store.object(&Checkpoint::classic(version).path(1))?.head().await?;
@@ -78,12 +79,14 @@ pub(crate) async fn start_log_afresh(
     Ok((version, StepCounts { files_written: 1, bytes_written, ..StepCounts::default() }))
 }
 
+/// Deletes all of the log before the checkpoint at `start`, whatever the table's retention.
 pub(crate) async fn delete_log_before(
     start: Version,
     log: &Log,
     context: &StepContext<'_>,
 ) -> Result<StepCounts> {
-    let done = clean_log::all_before(start, log, context).await?;
+    let newest = needed::newest(log, context.run).await?;
+    let done = clean_log::delete_before(start, log, &newest, i64::MAX, context).await?;
     if done.spared > 0 {
         bail!(
             Conflict,

@@ -41,8 +41,9 @@ pub(crate) async fn newest(log: &Log, run: &Run) -> Result<Arc<Snapshot>> {
     if let Some((version, name)) = last.filter(|(version, _)| *version > newest.version()) {
         bail!(
             Damaged,
-            "its log ends at version {}, but '{LOG_FOLDER}/{name}' is of version {version}; restore the \
-             commits between from a backup, or delete that file if they were dropped on purpose",
+            "its log ends at version {}, but '{LOG_FOLDER}/{name}' is of version {version}; \
+             restore the commits between from a backup, or delete that file if they were dropped \
+             on purpose",
             newest.version()
         );
     }
@@ -60,28 +61,20 @@ pub(super) async fn trace_retained(
     anti_join: &mut PathAntiJoin,
     run: &Run,
 ) -> Result<u64> {
-    let store = &snapshot.store;
-    let replay = ReplayExec { stats: false, tombstones: true, ..snapshot.replay() };
-    let (mut files, mut outside) = (run.stream(replay.over(vec![]))?, 0);
-    while let Some(files) = files.try_next().await? {
-        for file in FileRows(&files).actions() {
-            outside += u64::from(file.removed && store.path_inside(&file.path).is_none());
-            let mark = if file.removed { PathState::Removed } else { PathState::Live };
-            trace(&file, mark, file.deletion_timestamp.unwrap_or(0), store, anti_join)?;
-        }
-    }
+    let (store, mut outside) = (&snapshot.store, 0);
+    let visit = |file: &FileAction| {
+        outside += u64::from(file.removed && store.path_inside(&file.path).is_none());
+        let state = if file.removed { PathState::Removed } else { PathState::Live };
+        trace(file, state, file.deletion_timestamp.unwrap_or(0), store, anti_join)
+    };
+    for_each_file(snapshot, run, visit).await?;
 
     let Some(first) = first_later_file(store, cutoff).await? else { return Ok(outside) };
     let versions = first.max(oldest_version(store).await?)..=snapshot.version();
     let visit = |FileActionLine { remove, cdc, .. }| {
         remove.iter().chain(&cdc).try_for_each(|file| {
-            trace(
-                file,
-                PathState::Removed,
-                file.deletion_timestamp.unwrap_or(i64::MAX),
-                store,
-                anti_join,
-            )
+            let time = file.deletion_timestamp.unwrap_or(i64::MAX);
+            trace(file, PathState::Removed, time, store, anti_join)
         })
     };
     for_each_line(store, versions, visit).await.map(|()| outside)
@@ -94,12 +87,24 @@ pub(super) async fn trace_commits(
     anti_join: &mut PathAntiJoin,
 ) -> Result<()> {
     let visit = |FileActionLine { add, remove, cdc }| {
-        [add, remove, cdc]
-            .iter()
-            .flatten()
-            .try_for_each(|file| trace(file, PathState::Needed, 0, store, anti_join))
+        let mut files = add.iter().chain(&remove).chain(&cdc);
+        files.try_for_each(|file| trace(file, PathState::Needed, 0, store, anti_join))
     };
     for_each_line(store, versions, visit).await
+}
+
+/// Calls `visit` with each live file and tombstone of a snapshot, without statistics.
+pub(super) async fn for_each_file(
+    snapshot: &Arc<Snapshot>,
+    run: &Run,
+    mut visit: impl FnMut(&FileAction) -> Result<()>,
+) -> Result<()> {
+    let replay = ReplayExec { stats: false, tombstones: true, ..snapshot.replay() };
+    let mut files = run.stream(replay.over(vec![]))?;
+    while let Some(files) = files.try_next().await? {
+        FileRows(&files).actions().try_for_each(|file| visit(&file))?;
+    }
+    Ok(())
 }
 
 pub(super) async fn for_each_line(
@@ -119,20 +124,20 @@ pub(super) async fn for_each_line(
 /// Pushes the paths of a data file and of its deletion vector file to `anti_join`.
 fn trace(
     file: &FileAction,
-    mark: PathState,
+    state: PathState,
     time: i64,
     store: &Store,
     anti_join: &mut PathAntiJoin,
 ) -> Result<()> {
-    let vector = file.deletion_vector.as_ref().map(|vector| vector.path()).transpose()?.flatten();
-    for logged in std::iter::once(&file.path).chain(&vector) {
+    for logged in std::iter::once(&file.path).chain(&file.vector_path()?) {
         match store.whereabouts(logged) {
-            CandidatePaths::At(path) => anti_join.push(PathRecord::new(path, mark, time))?,
+            CandidatePaths::At(path) => anti_join.push(PathRecord::new(path, state, time))?,
             CandidatePaths::AnyOf(paths) => {
-                let mark = if matches!(mark, PathState::Live) { PathState::Needed } else { mark };
-                paths
-                    .into_iter()
-                    .try_for_each(|path| anti_join.push(PathRecord::new(path, mark, time)))?;
+                let state =
+                    if matches!(state, PathState::Live) { PathState::Needed } else { state };
+                for path in paths {
+                    anti_join.push(PathRecord::new(path, state, time))?;
+                }
             }
         }
     }

@@ -66,7 +66,7 @@ async fn checkpoint(
     would_commit: bool,
 ) -> Result<StepCounts> {
     // A checkpoint that a commit left running in the background may be of this same version.
-    let _turn = log.checkpointing.lock().await;
+    let _lock = log.checkpointing.lock().await;
     let newest = log.latest(&context.run.budget).await?;
     let is_due = would_commit || !newest.segment.commits().is_empty();
     let mut done = StepCounts { files_written: is_due.into(), ..StepCounts::default() };

@@ -9,7 +9,7 @@ use datafusion::error::Result;
 use futures::TryStreamExt;
 
 use super::needed;
-use crate::delta::lease::{Running, VacuumLease};
+use crate::delta::lease::{Lease, Running, vacuum_exclusion};
 use crate::delta::log::{LOG_FOLDER, Log, is_in_log};
 use crate::delta::protocol::definition::Definition;
 use crate::delta::protocol::properties::{TOMBSTONE_RETENTION, format_interval};
@@ -23,15 +23,15 @@ use crate::pause::pause;
 use crate::storage::{Store, file_name, is_hidden};
 use crate::table::{Effect, TableDefinition, millis_ago};
 
-/// The retention that a call comes to on a table.
+/// The retention to apply: the one asked for, or else the table's. Only `force` can shorten it.
 pub(super) fn retention_of(retention: Retention, table: &Definition) -> Result<Duration> {
     let own = table.properties().file_retention()?;
     match retention.asked {
         Some(asked) if asked < own && !retention.is_forced => bail!(
             InvalidInput,
             "a retention of {} hours is shorter than the table's {TOMBSTONE_RETENTION}, '{}', \
-                 and would break time travel and long queries; lower that property, or call \
-                 lake_vacuum with force => true",
+             and would break time travel and long queries; lower that property, or call \
+             lake_vacuum with force => true",
             asked.as_secs_f64() / 3600.0,
             format_interval(own)
         ),
@@ -44,14 +44,14 @@ pub(super) async fn run(log: &Log, context: &StepContext<'_>) -> Result<StepCoun
         find_expired(log, context.retention, context.is_dry, context.run).await?;
     let done = expired.delete(context).await;
     if let Some(deleting) = deleting {
-        deleting.end().await;
+        deleting.withdraw().await;
     }
     Ok(StepCounts { spared, outside, ..done? })
 }
 
 struct Expired {
     expired: DeletionList,
-    deleting: Option<VacuumLease>,
+    deleting: Option<Lease>,
     /// How many files have been removed from the table, but cannot be deleted yet.
     spared: u64,
     /// How many removed files are outside the table's folder.
@@ -81,44 +81,44 @@ async fn find_expired(log: &Log, retention: Retention, is_dry: bool, run: &Run) 
     let outside = needed::trace_retained(&first, cutoff, &mut anti_join, run).await?;
     list(store, &mut anti_join).await?;
 
-    let (mut suspects, mut other_table) = (PathAntiJoin::try_new(budget)?, None::<String>);
+    let (mut candidates, mut other_table) = (PathAntiJoin::try_new(budget)?, None::<String>);
     // The last time at which any candidate for deletion was in use.
     let (mut last_use, mut spared) = (i64::MIN, 0);
-    for trace in anti_join.finish().await? {
-        let trace = trace?;
-        other_table.take_if(|folder| !trace.path.starts_with(&**folder));
-        if trace.is(PathState::Table) {
-            other_table.get_or_insert(trace.path);
-        } else if !trace.is(PathState::Listed) && trace.is_needed(cutoff) {
-            if trace.is(PathState::Live) && store.object(&trace.path)?.head().await?.is_none() {
+    for record in anti_join.finish().await? {
+        let record = record?;
+        other_table.take_if(|folder| !record.path.starts_with(&**folder));
+        if record.is(PathState::Table) {
+            other_table.get_or_insert(record.path);
+        } else if !record.is(PathState::Listed) && record.is_needed(cutoff) {
+            if record.is(PathState::Live) && store.object(&record.path)?.head().await?.is_none() {
                 bail!(
                     Damaged,
                     "version {} needs '{}', which is missing, so its log cannot say what is safe \
                      to delete; restore the file or the later commits from a backup",
                     first.version(),
-                    trace.path
+                    record.path
                 );
             }
-            if let Some(real) = store.behind_links(&trace.path) {
-                suspects.push(PathRecord::new(real, PathState::Needed, 0))?;
+            if let Some(real) = store.behind_links(&record.path) {
+                candidates.push(PathRecord::new(real, PathState::Needed, 0))?;
             }
-        } else if retention.is_erasure && is_out_of_reach(&trace, store).await? {
+        } else if retention.is_erasure && is_out_of_reach(&record, store).await? {
             bail!(
                 Unsupported,
                 "the old file '{}' is in a hidden folder or behind a link, where Weir deletes \
                  nothing; delete it, and call lake_erase again",
-                trace.path
+                record.path
             );
-        } else if trace.is_expired(cutoff)
+        } else if record.is_expired(cutoff)
             && other_table.is_none()
-            && is_ours(&trace, store).await?
+            && is_ours(&record, store).await?
         {
-            if !trace.is_folder() {
-                last_use = last_use.max(trace.time);
+            if !record.is_folder() {
+                last_use = last_use.max(record.time);
             }
-            suspects.push(trace)?;
+            candidates.push(record)?;
         } else {
-            spared += u64::from(trace.is_former());
+            spared += u64::from(record.is_former());
         }
         pause().await;
     }
@@ -127,7 +127,7 @@ async fn find_expired(log: &Log, retention: Retention, is_dry: bool, run: &Run) 
     let running = Running::find(store, |running| running.since <= last_use).await?;
     let deleting = match is_dry || last_use == i64::MIN {
         true => None,
-        false => Some(VacuumLease::begin(store, run).await?),
+        false => Some(vacuum_exclusion::begin_deleting(store, run).await?),
     };
     let last = log.latest(budget).await?;
     let (old, new) = (&first.definition, &last.definition);
@@ -138,18 +138,19 @@ async fn find_expired(log: &Log, retention: Retention, is_dry: bool, run: &Run) 
     {
         bail!(
             Conflict,
-            "it was replaced, or its retention raised, during the vacuum; nothing was deleted, so run it again"
+            "it was replaced, or its retention raised, during the vacuum; nothing was deleted, so \
+             run it again"
         );
     }
-    needed::trace_commits(store, first.version() + 1..=last.version(), &mut suspects).await?;
+    needed::trace_commits(store, first.version() + 1..=last.version(), &mut candidates).await?;
 
     let (mut expired, cutoff) = (DeletionList::new(budget), cutoff.min(running.since - 1));
-    for trace in suspects.finish().await? {
-        let trace = trace?;
-        if trace.is_expired(cutoff) {
-            expired.push(trace)?;
+    for record in candidates.finish().await? {
+        let record = record?;
+        if record.is_expired(cutoff) {
+            expired.push(record)?;
         } else {
-            spared += u64::from(trace.is_former());
+            spared += u64::from(record.is_former());
         }
         pause().await;
     }
@@ -173,12 +174,12 @@ async fn list(store: &Store, anti_join: &mut PathAntiJoin) -> Result<()> {
 }
 
 /// Whether a removed file still exists, although the listing skipped it.
-async fn is_out_of_reach(trace: &PathRecord, store: &Store) -> Result<bool> {
-    let may_be_there = store.is_local() || !is_searched(&trace.path);
-    Ok(trace.is(PathState::Removed)
-        && !trace.is(PathState::Listed)
+async fn is_out_of_reach(record: &PathRecord, store: &Store) -> Result<bool> {
+    let may_be_there = store.is_local() || !is_searched(&record.path);
+    Ok(record.is(PathState::Removed)
+        && !record.is(PathState::Listed)
         && may_be_there
-        && store.object(&trace.path)?.head().await?.is_some())
+        && store.object(&record.path)?.head().await?.is_some())
 }
 
 /// Whether vacuum lists a folder. Hidden folders belong to other programs and are skipped, except
@@ -198,19 +199,19 @@ fn is_temporary(name: &str) -> bool {
 
 /// Whether a path is of a kind that a table's writers create. Some give their data files no
 /// extension, so the Parquet magic number is checked too.
-async fn is_ours(trace: &PathRecord, store: &Store) -> Result<bool> {
+async fn is_ours(record: &PathRecord, store: &Store) -> Result<bool> {
     const MAGIC: &[u8] = b"PAR1";
-    let name = file_name(&trace.path);
-    if trace.is_folder() || is_temporary(name) {
+    let name = file_name(&record.path);
+    if record.is_folder() || is_temporary(name) {
         return Ok(true);
     } else if is_hidden(name) {
         return Ok(false);
     }
     let is_vector = name.starts_with("deletion_vector_") && name.ends_with(".bin");
-    let (object, start) = (store.object(&trace.path)?, 0..MAGIC.len() as u64);
+    let (object, start) = (store.object(&record.path)?, 0..MAGIC.len() as u64);
     Ok(is_vector
         || name.ends_with(".parquet")
-        || trace.size >= start.end && object.read(start).await.is_ok_and(|start| start == MAGIC))
+        || record.size >= start.end && object.read(start).await.is_ok_and(|start| start == MAGIC))
 }
 
 /// Returns a row for each file that vacuum would delete.
@@ -239,17 +240,12 @@ impl Operator for ListExpiredExec {
 
     fn start(self: Arc<Self>, run: Run) -> Result<Vec<Batches>> {
         Ok(vec![produce(|output| async move {
-            for records in
-                find_expired(&self.log, self.retention, true, &run).await?.expired.into_batches()?
-            {
+            let found = find_expired(&self.log, self.retention, true, &run).await?;
+            for records in found.expired.into_batches()? {
                 let records = records?.project(&[0, 1])?;
                 let paths = records.column(0).as_string::<i32>().iter().flatten();
-                output
-                    .emit(batch::select(
-                        &records,
-                        paths.map(|path| !path.ends_with('/')).collect(),
-                    )?)
-                    .await?;
+                let is_file = paths.map(|path| !path.ends_with('/')).collect();
+                output.emit(batch::select(&records, is_file)?).await?;
             }
             Ok(())
         })])

@@ -1,12 +1,25 @@
-//! File actions on their way to the commit, and waiting in it.
+//! The file actions that a statement is to commit.
 
 use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::buffer::BooleanBuffer;
 use datafusion::error::Result;
+use percent_encoding::percent_decode_str;
 
 use crate::engine::memory::{Budget, Coalescer, Share, Spool, batch};
 use crate::pause::pause;
 use crate::table::{ActionPurpose, FileAction, FileCounts, FileRows, Outcome, RowCounts};
+
+impl FileAction {
+    /// The path without percent-encoding, since writers may escape one path in different ways.
+    pub(crate) fn decoded_path(&self) -> String {
+        percent_decode_str(&self.path).decode_utf8_lossy().into_owned()
+    }
+
+    /// The path of the deletion vector's file, unless there is no vector or it is inline.
+    pub(crate) fn vector_path(&self) -> Result<Option<String>> {
+        self.deletion_vector.as_ref().map_or(Ok(None), |vector| vector.path())
+    }
+}
 
 /// The file rows that are to be committed. At most a sixteenth of the limit is in memory.
 pub(crate) struct Actions {
@@ -42,12 +55,12 @@ impl Actions {
         Ok(count)
     }
 
-    /// Must follow the last push, before any are read.
+    /// Spools the buffered rows. Call this after the last push, before reading the actions.
     pub(crate) fn flush(&mut self) -> Result<()> {
         self.coalescer.flush()?.into_iter().try_for_each(|files| self.spool.push(files))
     }
 
-    /// What they come to, whatever version they are committed as.
+    /// The counts of files and rows, with no version yet.
     pub(crate) fn outcome(&self) -> Outcome {
         Outcome { files: self.counts, rows: self.rows.clone(), ..Outcome::default() }
     }

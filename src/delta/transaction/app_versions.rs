@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use datafusion::error::Result;
+use itertools::Itertools;
 
 use crate::delta::log::{Snapshot, commit_path, keyed};
 use crate::delta::protocol::action::AppTransaction;
@@ -13,23 +14,22 @@ use crate::settings::{AppVersion, Settings};
 use crate::storage::Store;
 use crate::table::{Version, now_millis};
 
-/// The versions that one write records, by application id. As a session extension, they are one
-/// call's, and take the place of the session's setting.
+/// The versions that one write records, by application id. The API passes them as a session
+/// extension, which overrides `lake.app_version`.
 #[derive(Debug, Clone, Default)]
 pub(crate) struct AppVersions(pub BTreeMap<String, i64>);
 
-/// A version that has been taken from the session's setting. Dropping this gives it back.
-pub(crate) struct Borrowed(Option<(AppVersion, i64)>);
+/// A version taken from `lake.app_version`. It is put back on drop, unless the write consumed it.
+#[derive(Default)]
+pub(crate) struct VersionGuard(Option<(AppVersion, i64)>);
 
-impl Borrowed {
-    pub(crate) const NOTHING: Self = Self(None);
-
-    pub(crate) fn use_up(mut self) {
+impl VersionGuard {
+    pub(crate) fn consume(mut self) {
         self.0 = None;
     }
 }
 
-impl Drop for Borrowed {
+impl Drop for VersionGuard {
     fn drop(&mut self) {
         if let Some((setting, version)) = &self.0 {
             *setting.0.lock() = Some(*version);
@@ -38,26 +38,29 @@ impl Drop for Borrowed {
 }
 
 impl AppVersions {
-    /// Those of the write that is starting. No other that runs beside it gets the session's.
-    pub(crate) fn take(own: Option<Arc<Self>>, settings: &Settings) -> Result<(Self, Borrowed)> {
+    /// The versions of a starting write. The session's is taken, so no concurrent write gets it.
+    pub(crate) fn take(
+        own: Option<Arc<Self>>,
+        settings: &Settings,
+    ) -> Result<(Self, VersionGuard)> {
         if let Some(own) = own {
             if own.0.contains_key("") {
                 bail!(InvalidInput, "an application id cannot be empty");
             }
-            return Ok((Self::clone(&own), Borrowed::NOTHING));
+            return Ok((Self::clone(&own), VersionGuard::default()));
         }
         let Some(version) = settings.app_version.0.lock().take() else {
-            return Ok((Self::default(), Borrowed::NOTHING));
+            return Ok(Default::default());
         };
-        let borrowed = Borrowed(Some((settings.app_version.clone(), version)));
+        let guard = VersionGuard(Some((settings.app_version.clone(), version)));
         if settings.app_id.is_empty() {
             bail!(InvalidInput, "lake.app_version is set, so SET lake.app_id too");
         }
-        Ok((Self([(settings.app_id.clone(), version)].into()), borrowed))
+        Ok((Self([(settings.app_id.clone(), version)].into()), guard))
     }
 
-    /// Whether a snapshot has all of them. To have only some is an error, since writing would
-    /// repeat some rows and skipping would lose others.
+    /// Whether a snapshot has all of these versions. To have only some is an error, since writing
+    /// would repeat some rows and skipping would lose others.
     pub(crate) async fn are_in(&self, snapshot: &Snapshot, budget: &Budget) -> Result<bool> {
         if self.0.is_empty() {
             return Ok(false);
@@ -77,7 +80,7 @@ impl AppVersions {
         Ok(new.is_empty())
     }
 
-    /// Whether `recorded` has all of them, or later ones.
+    /// Whether `recorded` has all of these versions, or later ones.
     pub(crate) fn are_among(&self, recorded: &BTreeMap<String, i64>) -> bool {
         !self.0.is_empty() && self.0.keys().all(|id| self.is_in(id, recorded))
     }
@@ -94,13 +97,13 @@ impl AppVersions {
         })
     }
 
-    /// Acknowledges a write that the table had by `version`.
+    /// Acknowledges a repeated write, which the table already had at `version`.
     pub(crate) async fn skip(&self, store: &Store, version: Version) -> Result<()> {
-        // Whoever made it may have died between publishing it and making that durable.
+        // The first writer may have died between publishing that commit and making it durable.
         store.object(&commit_path(version))?.sync_name().await?;
-        let each = self.0.iter().map(|(id, version)| format!("version {version} of '{id}'"));
-        let (table, versions) = (store.name(), each.collect::<Vec<_>>().join(" and "));
-        tracing::warn!("skipped a write to '{table}', which has {versions} or later");
+        let versions =
+            self.0.iter().map(|(id, version)| format!("version {version} of '{id}'")).join(" and ");
+        tracing::warn!("skipped a write to '{}', which has {versions} or later", store.name());
         Ok(())
     }
 }
@@ -112,11 +115,11 @@ pub(crate) async fn skip_creation(
     settings: &Settings,
     budget: &Budget,
 ) -> Result<bool> {
-    let (versions, borrowed) = AppVersions::take(None, settings)?;
+    let (versions, guard) = AppVersions::take(None, settings)?;
     let is_repeat = versions.are_in(existing, budget).await?;
     if is_repeat {
         versions.skip(&existing.store, existing.version()).await?;
-        borrowed.use_up();
+        guard.consume();
     }
     Ok(is_repeat)
 }

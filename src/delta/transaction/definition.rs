@@ -15,16 +15,16 @@ pub(crate) struct Transaction {
     pub log: Arc<Log>,
     /// The version that the statement read, unless it creates the table.
     pub base: Option<Arc<Snapshot>>,
-    /// What the new files conform to. If it is not the base's, it is committed with them.
+    /// The protocol and metadata of the new files. They are committed if they are not the base's.
     pub definition: Arc<Definition>,
     pub operation: Operation,
     pub footprint: Footprint,
-    /// Whether it is a write that an application's version can stand for.
+    /// Whether the commit records application versions (`txn` actions), and may be skipped by them.
     pub takes_app_versions: bool,
-    /// RESTORE and `lake_add_files` add old files, which a concurrent VACUUM may be deleting, so the
-    /// commit takes the vacuum lease.
+    /// RESTORE and `lake_add_files` add old files, which a concurrent VACUUM may be deleting, so
+    /// the commit takes the vacuum lease.
     pub revives: bool,
-    /// Whether it commits even if it changes nothing.
+    /// Whether to commit a version even if nothing changes.
     pub commits_if_empty: bool,
 }
 
@@ -62,27 +62,12 @@ impl Transaction {
         }
     }
 
-    pub(crate) fn with_definition(self, definition: Arc<Definition>) -> Self {
-        Self { definition, ..self }
-    }
-
-    pub(crate) fn with_footprint(self, footprint: Footprint) -> Self {
-        Self { footprint, ..self }
-    }
-
-    pub(crate) fn reviving_files(self) -> Self {
-        Self { revives: true, ..self }
-    }
-
-    pub(crate) fn even_if_empty(self) -> Self {
-        Self { commits_if_empty: true, ..self }
-    }
-
-    /// Whether it can follow a commit that has only given out values of identity columns.
+    /// Whether a concurrent change to only the identity columns' high-water marks is no conflict.
     pub(crate) fn ignores_identities(&self) -> bool {
         matches!(self.footprint, Footprint::Deletes | Footprint::Rearrangement)
     }
 
+    /// Whether the transaction creates the table or changes its definition.
     pub(crate) fn redefines(&self) -> bool {
         self.base.as_ref().is_none_or(|base| {
             !Arc::ptr_eq(&base.definition, &self.definition) && base.definition != self.definition

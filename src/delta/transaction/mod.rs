@@ -6,5 +6,5 @@ mod definition;
 mod outcome;
 
 pub(crate) use self::actions::Actions;
-pub(crate) use self::app_versions::{AppVersions, Borrowed, skip_creation};
+pub(crate) use self::app_versions::{AppVersions, VersionGuard, skip_creation};
 pub(crate) use self::definition::Transaction;

@@ -4,14 +4,14 @@ use crate::delta::protocol::checksum::Totals;
 use crate::table::{ActionPurpose, Backlog, FileAction, FileCounts, Outcome};
 
 impl FileCounts {
-    /// What the `add` actions come to.
+    /// The totals of the `add` actions.
     pub(crate) fn entries_added(&self) -> Totals {
         let (files, bytes) =
             (self.added + self.vectors_added, self.bytes_added + self.readded_bytes);
         Totals { files, bytes, deleted_rows: Some(self.backlog_added.deleted_rows) }
     }
 
-    /// What the `remove` actions come to.
+    /// The totals of the `remove` actions.
     pub(crate) fn entries_removed(&self) -> Totals {
         let (files, bytes) = (self.remove_actions, self.remove_action_bytes);
         Totals { files, bytes, deleted_rows: Some(self.backlog_removed) }

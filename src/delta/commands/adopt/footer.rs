@@ -6,7 +6,7 @@ use datafusion::arrow::datatypes::{DataType, Field, FieldRef, Fields, TimeUnit};
 use datafusion::error::Result;
 use datafusion::parquet::basic::Type as PhysicalType;
 use datafusion::parquet::file::metadata::RowGroupMetaData;
-use percent_encoding::percent_decode_str;
+use itertools::Itertools;
 
 use crate::delta::log::Snapshot;
 use crate::delta::protocol::definition::Definition;
@@ -20,6 +20,7 @@ use crate::storage::ParquetFile;
 use crate::table::{FileAction, StringMap, TableRules};
 use crate::types::{is_variant, leaf_count, map_parts};
 
+/// Checks the footers of the files to add to one version of a table.
 pub(super) struct Inspector {
     pub base: Arc<Snapshot>,
     stats: StatsWriter,
@@ -31,9 +32,8 @@ impl Inspector {
         let mut rules: Vec<_> = table.checks()?.into_iter().map(|rule| rule.name).collect();
         for (at, column) in table.schema.logical.fields().iter().enumerate() {
             rules.extend(table.generation(at).map(|rule| rule.name));
-            rules.extend(
-                table.identity(at)?.map(|_| format!("the identity column '{}'", column.name())),
-            );
+            let identity = table.identity(at)?;
+            rules.extend(identity.map(|_| format!("the identity column '{}'", column.name())));
         }
         if let Some(rule) = rules.first() {
             bail!(
@@ -52,24 +52,19 @@ impl Inspector {
     ) -> Result<FileAction> {
         pause().await;
         let (add, table) = (add?, &*self.base.definition);
-        let file =
-            ParquetFile::open(self.base.store.resolve(&add.path)?, Some(add.bytes()), &budget)
-                .await?;
-        let (fields, path) =
-            (file.fields(|_| false)?, percent_decode_str(&add.path).decode_utf8_lossy());
-        let values =
-            Comparison { table, file: &file, path: &path }.partition(&fields).map_err(|cause| {
-                error!(
-                    InvalidInput,
-                    "cannot add '{}', since {cause}; load it with INSERT INTO … SELECT",
-                    file.object()
-                )
-            })?;
-        Ok(FileAction {
-            partition_values: Some(values),
-            stats: Some(self.stats.adopt(file.metadata(), &fields)?),
-            ..add
-        })
+        let object = self.base.store.resolve(&add.path)?;
+        let file = ParquetFile::open(object, Some(add.bytes()), &budget).await?;
+        let fields = file.fields(|_| false)?;
+        let comparison = Comparison { table, file: &file, path: &add.decoded_path() };
+        let values = comparison.partition(&fields).map_err(|cause| {
+            error!(
+                InvalidInput,
+                "cannot add '{}', since {cause}; load it with INSERT INTO … SELECT",
+                file.object()
+            )
+        })?;
+        let stats = self.stats.adopt(file.metadata(), &fields)?;
+        Ok(FileAction { partition_values: Some(values), stats: Some(stats), ..add })
     }
 }
 
@@ -94,22 +89,18 @@ impl Comparison<'_> {
         let (table, mut values) = (self.table, StringMap::new());
         for (at, column) in table.columns.fields().iter().enumerate() {
             let (name, stored) = (&column.name, table.schema.physical.field(at));
-            match (partition::value_in_path(self.path, name), table.schema.is_partition_column(at))
-            {
+            let in_path = partition::value_in_path(self.path, name);
+            match (in_path, table.schema.is_partition_column(at)) {
                 (Some(text), true) => {
-                    let value = partition::parse(
-                        [text.as_deref()].into_iter(),
-                        table.schema.logical.field(at),
-                        &table.partition_zone,
-                    );
+                    let (field, zone) = (table.schema.logical.field(at), &table.partition_zone);
+                    let value = partition::parse([text.as_deref()].into_iter(), field, zone);
                     let value = value.and_then(|value| partition::format(&value, 0, name)).ok();
-                    let value = value.filter(|value| column.nullable || value.is_some());
-                    values.insert(
-                        stored.name().clone(),
-                        value.ok_or_else(|| {
-                            format!("its folder's value does not fit '{name}' ({})", column.kind)
-                        })?,
-                    );
+                    let Some(value) = value.filter(|value| column.nullable || value.is_some())
+                    else {
+                        let kind = &column.kind;
+                        return Err(format!("its folder's value does not fit '{name}' ({kind})"));
+                    };
+                    values.insert(stored.name().clone(), value);
                 }
                 (None, true) => return Err(format!("it is in no folder named {name}=…")),
                 (Some(_), false) if table.schema.matching.find(fields, stored, at).is_none() => {
@@ -120,11 +111,12 @@ impl Comparison<'_> {
                 _ => {}
             }
         }
-        self.members(fields, table.schema.physical.fields(), &table.columns, 0, "").map(|()| values)
+        self.check_struct(fields, table.schema.physical.fields(), &table.columns, 0, "")?;
+        Ok(values)
     }
 
     /// Compares the fields of a struct whose first leaf in the file is `leaf`.
-    fn members(
+    fn check_struct(
         &self,
         found: &Fields,
         stored: &Fields,
@@ -137,40 +129,33 @@ impl Comparison<'_> {
             let name = format!("{prefix}{}", declared.name);
             // Some engines match fields by id and others by name, some of them case-sensitively. So
             // both must match exactly.
-            let at = self
-                .table
-                .schema
-                .matching
-                .find(found, stored, position)
-                .filter(|&at| found[at].name() == stored.name());
+            let at = self.table.schema.matching.find(found, stored, position);
+            let at = at.filter(|&at| found[at].name() == stored.name());
             at.into_iter().for_each(|at| unknown[at] = None);
             match at {
                 _ if prefix.is_empty() && self.table.schema.is_partition_column(position) => {}
                 Some(at) => {
-                    let wanted = ExpectedColumn {
-                        stored,
-                        kind: &declared.kind,
-                        nullable: declared.nullable,
-                        name,
-                    };
-                    self.part(&found[at], wanted, leaf + leaf_count(&found[..at]))?;
+                    let (kind, nullable) = (&declared.kind, declared.nullable);
+                    let wanted = ExpectedColumn { stored, kind, nullable, name };
+                    self.check_field(&found[at], wanted, leaf + leaf_count(&found[..at]))?;
                 }
                 None if declared.nullable => {}
                 None => return Err(format!("it lacks the NOT NULL column '{name}'")),
             }
         }
-        let unknown: Vec<_> =
-            unknown.into_iter().flatten().map(|f| format!("{prefix}{}", f.name())).collect();
-        match unknown.is_empty() {
-            true => Ok(()),
-            false => Err(format!(
-                "the table does not store its columns {}, so spelt",
-                unknown.join(", ")
-            )),
+        if unknown.iter().all(Option::is_none) {
+            return Ok(());
         }
+        let names = unknown.iter().flatten().map(|f| format!("{prefix}{}", f.name())).join(", ");
+        Err(format!("the table does not store its columns {names}, so spelt"))
     }
 
-    fn part(&self, found: &Field, wanted: ExpectedColumn, leaf: usize) -> Result<(), String> {
+    fn check_field(
+        &self,
+        found: &Field,
+        wanted: ExpectedColumn,
+        leaf: usize,
+    ) -> Result<(), String> {
         use DataType::{List, Map, Struct};
         let ExpectedColumn { stored, kind, nullable, name } = wanted;
         let nulls = |group: &RowGroupMetaData| group.column(leaf).statistics()?.null_count_opt();
@@ -195,18 +180,17 @@ impl Comparison<'_> {
                 Ok(())
             }
             (Struct(found), Struct(stored)) => {
-                self.members(found, stored, kind, leaf, &format!("{name}."))
+                self.check_struct(found, stored, kind, leaf, &format!("{name}."))
             }
-            (List(found), List(stored)) => self.part(found, inner(stored, 0, "element"), leaf),
+            (List(found), List(stored)) => {
+                self.check_field(found, inner(stored, 0, "element"), leaf)
+            }
             (Map(found, _), Map(stored, _))
                 if let (Some(found), Some(stored)) = (map_parts(found), map_parts(stored)) =>
             {
-                self.part(found.0, inner(stored.0, 0, "key"), leaf)?;
-                self.part(
-                    found.1,
-                    inner(stored.1, 1, "value"),
-                    leaf + leaf_count(&[found.0.clone().into()]),
-                )
+                self.check_field(found.0, inner(stored.0, 0, "key"), leaf)?;
+                let value_leaf = leaf + leaf_count(&[found.0.clone().into()]);
+                self.check_field(found.1, inner(stored.1, 1, "value"), value_leaf)
             }
             (found, stored) if self.is_same_type(found, stored, leaf) => Ok(()),
             (found, _) => Err(format!("its column '{name}' is {found}, and the table's is {kind}")),

@@ -39,8 +39,8 @@ pub(crate) fn plan_adoption(
     let parameters =
         vec![("sourceFormat", "parquet".to_owned()), ("source", files.folder.name().to_owned())];
     let operation = Operation { name: "CONVERT", parameters };
-    let transaction =
-        Arc::new(Transaction::begin(log, base, operation, Effect::APPEND)?.reviving_files());
+    let mut transaction = Transaction::begin(log, base, operation, Effect::APPEND)?;
+    transaction.revives = true;
     let inspector = Arc::new(Inspector::try_new(base)?);
     let known = ReplayExec { stats: false, tombstones: true, ..base.replay() }.over(vec![]);
     let adopt = AddFilesExec { files, inspector };
@@ -68,7 +68,7 @@ impl AddFilesExec {
         let other_tables = self.list(&mut sorted).await?;
         self.files.folder.share();
 
-        let (this, forgotten_before) = (Arc::clone(&self), self.forgotten_before()?);
+        let (this, tombstone_horizon) = (Arc::clone(&self), self.tombstone_horizon()?);
         let new =
             sorted.finish().await?.filter(|ends| !matches!(ends, Ok((first, _)) if first.removed));
         let new = new.map(move |ends| {
@@ -82,7 +82,7 @@ impl AddFilesExec {
                     shown()
                 );
             }
-            if !is_absolute(&file.path) && file.modification_time < forgotten_before {
+            if !is_absolute(&file.path) && file.modification_time < tombstone_horizon {
                 bail!(
                     InvalidInput,
                     "'{}' is older than its tombstones are kept, so it may have been added and \
@@ -101,17 +101,14 @@ impl AddFilesExec {
             }
             Ok(file)
         });
-        let ahead = if self.files.folder.is_local() {
-            1
-        } else {
-            (budget.share(Share::Footers) / FOOTER_BYTES).clamp(1, FOOTERS_AT_ONCE)
+        let ahead = match self.files.folder.is_local() {
+            true => 1,
+            false => (budget.share(Share::Footers) / FOOTER_BYTES).clamp(1, FOOTERS_AT_ONCE),
         };
         let (inspector, own) = (Arc::clone(&self.inspector), budget.clone());
         let inspect = move |file| Arc::clone(&inspector).inspect(file, own.clone());
-        let (mut new, mut actions) = (
-            stream::iter(new).map(inspect).buffered(ahead).boxed(),
-            ActionSink::new(output.clone(), budget),
-        );
+        let mut new = stream::iter(new).map(inspect).buffered(ahead).boxed();
+        let mut actions = ActionSink::new(output.clone(), budget);
         let counter = RowCounter::default();
         while let Some(file) = new.try_next().await? {
             counter.counts().inserted += file.stored_rows().unwrap_or(0);
@@ -132,15 +129,10 @@ impl AddFilesExec {
                     .extend(Some(store.name_for(folder, &path)).filter(|path| !path.is_empty())),
                 Entry::Link(_) => {}
                 Entry::File(path, ObjectInfo { size, modified }) => {
-                    let (path, size, modification_time) = (
-                        store.name_for(folder, &path),
-                        Some(size as i64),
-                        Some(modified.timestamp_millis()),
-                    );
                     let file = FileAction {
-                        path,
-                        size,
-                        modification_time,
+                        path: store.name_for(folder, &path),
+                        size: Some(size as i64),
+                        modification_time: Some(modified.timestamp_millis()),
                         data_change: true,
                         ..FileAction::default()
                     };
@@ -164,7 +156,7 @@ impl AddFilesExec {
 
     /// The time before which a file may have been removed and its tombstone dropped. `None` if no
     /// tombstone can have been dropped yet.
-    fn forgotten_before(&self) -> Result<Option<i64>> {
+    fn tombstone_horizon(&self) -> Result<Option<i64>> {
         let Snapshot { segment, definition, .. } = &*self.inspector.base;
         let expiry = definition.properties().tombstone_expiry()?;
         Ok((segment.checkpoint.is_some() && definition.metadata.created_time < Some(expiry))
