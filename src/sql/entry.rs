@@ -11,8 +11,8 @@ use futures::future::BoxFuture;
 
 use super::files::{FileRelations, Restart, blame, calls_for_restart, with_retry};
 use super::parse::{Explain, Statement};
-use super::plan::{Planned, SqlPlanner, pipes, take_over};
-use super::repair::statement_types;
+use super::plan::{Planned, SqlPlanner, intercept_ddl, pipes};
+use super::repair::analyze_statement;
 use super::resolve::{Scope, explain_unknown_name};
 use crate::catalog::{StoredViewContext, in_statement};
 use crate::error::bail;
@@ -21,7 +21,7 @@ use crate::settings::Settings;
 
 /// A statement's text, and the session that it is planned in.
 #[derive(Clone)]
-struct Source {
+struct SqlText {
     text: Arc<str>,
     parse: fn(&str, &SessionState) -> Result<Statement>,
     state: SessionState,
@@ -32,8 +32,8 @@ type Prepared = (Planned, Option<Explain>, Arc<Scope>);
 
 /// Plans a statement, and runs it if it defines something. See [`crate::sql()`].
 pub(crate) async fn run(context: &SessionContext, text: &str) -> Result<DataFrame> {
-    let source = Source::new(text, Statement::parse, context.state());
-    match source.run(FileRelations::new(), context).await {
+    let sql = SqlText::new(text, Statement::parse, context.state());
+    match sql.run(FileRelations::new(), context).await {
         Err(error) => Err(explain_unknown_name(error, text, &context.state()).await),
         frame => frame,
     }
@@ -41,14 +41,14 @@ pub(crate) async fn run(context: &SessionContext, text: &str) -> Result<DataFram
 
 #[cfg(any(test, fuzzing))]
 pub(crate) async fn plan_text(state: SessionState, text: &str) -> Result<Planned> {
-    Ok(Source::new(text, Statement::parse, state).plan(FileRelations::new(), true).await?.0)
+    Ok(SqlText::new(text, Statement::parse, state).plan(FileRelations::new(), true).await?.0)
 }
 
 /// Plans the query of a view that is kept in a warehouse.
 pub(crate) async fn plan_stored_query(state: &mut SessionState, text: &str) -> Result<LogicalPlan> {
     make_strict(state);
-    let source = Source::new(text, Statement::parse_query, state.clone());
-    let (planned, _, scope) = source.plan(FileRelations::new(), true).await?;
+    let sql = SqlText::new(text, Statement::parse_query, state.clone());
+    let (planned, _, scope) = sql.plan(FileRelations::new(), true).await?;
     match (planned, &scope.temporary) {
         (_, Some(name)) => Err(StoredViewContext::refuse_temporary(name)),
         (Planned::Logical(query), _)
@@ -60,14 +60,14 @@ pub(crate) async fn plan_stored_query(state: &mut SessionState, text: &str) -> R
     }
 }
 
-/// Every statement of Weir's SQL has Weir's meaning, whatever tables it names.
+/// Gives the statement Weir's semantics, even if it names none of Weir's tables.
 fn make_strict(state: &mut SessionState) {
     Settings::change(state.config_mut().options_mut(), |settings| {
         (settings.strict_all_queries, settings.is_parsed_by_weir.0) = (true, true);
     });
 }
 
-impl Source {
+impl SqlText {
     fn new(
         text: &str,
         parse: fn(&str, &SessionState) -> Result<Statement>,
@@ -101,7 +101,7 @@ impl Source {
                 planned if files.is_sampled() && !planned.as_ref().is_ok_and(allows_samples) => {
                     self.plan(files.again(false), may_show_row_ids).await
                 }
-                Err(error) if row_ids.may_be_in_the_way() => {
+                Err(error) if row_ids.may_be_ambiguous() => {
                     self.plan(files.again(true), false).await.map_err(|_| error)
                 }
                 planned => Ok((planned?, explain, Arc::clone(&planner.scope))),
@@ -155,11 +155,11 @@ impl Source {
             pipes::check_definition(table)?;
         }
         if let LogicalPlan::Ddl(statement) = &plan
-            && take_over(statement, &self.state).await?
+            && intercept_ddl(statement, &self.state).await?
         {
             plan = LogicalPlanBuilder::empty(false).build()?;
         }
-        let plan = self.settle(plan, scope)?;
+        let plan = self.analyze(plan, scope)?;
         let (mut state, plan) = context.execute_logical_plan(plan).await?.into_parts();
         make_strict(&mut state);
         if let Some(snapshots) = self.state.config().get_extension::<StatementSnapshots>() {
@@ -168,25 +168,25 @@ impl Source {
         Ok(DataFrame::new(state, plan))
     }
 
-    /// Analyzes a plan. If it may fail on a value of its files, it is wrapped [to deal with
-    /// that](with_retry).
-    fn settle(&self, plan: LogicalPlan, scope: Arc<Scope>) -> Result<LogicalPlan> {
+    /// Analyzes a plan. One that may fail on a value of its files is wrapped by [`with_retry`].
+    fn analyze(&self, plan: LogicalPlan, scope: Arc<Scope>) -> Result<LogicalPlan> {
         let (write, casts) = (scope.files.uses(), scope.files.uses_of_casts(&plan)?);
         let restart = (write.is_some() && scope.files.is_sampled()).then(|| self.restart(scope));
-        let plan = statement_types::settle(plan, &self.state)?;
-        write
-            .or(casts)
-            .into_iter()
-            .try_fold(plan, |plan, uses| with_retry(plan, uses, restart.clone()))
+        let plan = analyze_statement(plan, &self.state)?;
+        match write.or(casts) {
+            Some(uses) => with_retry(plan, uses, restart),
+            None => Ok(plan),
+        }
     }
 
+    /// Plans a write again, with the types of its files taken from every value, not a sample.
     fn restart(&self, scope: Arc<Scope>) -> Restart {
-        let source = Arc::new(self.clone());
+        let sql = Arc::new(self.clone());
         Arc::new(move || {
-            let (source, files) = (Arc::clone(&source), scope.files.again(false));
+            let (sql, files) = (Arc::clone(&sql), scope.files.again(false));
             Box::pin(async move {
-                match source.plan(files, true).await? {
-                    (Planned::Logical(write), _, scope) => source.settle(write, scope),
+                match sql.plan(files, true).await? {
+                    (Planned::Logical(write), _, scope) => sql.analyze(write, scope),
                     _ => internal_err!("a write was planned again as another statement"),
                 }
             })

@@ -2,16 +2,19 @@
 
 use std::ops::ControlFlow;
 
+use datafusion::common::TableReference;
 use datafusion::error::{DataFusionError, Result};
 use datafusion::sql::parser::{CopyToSource, Statement as DataFusionStatement};
+use datafusion::sql::planner::object_name_to_table_reference;
 use datafusion::sql::sqlparser::ast::{
-    ExcludeSelectItem, Expr, FromTable, Function, FunctionArg, FunctionArgExpr,
+    CastKind, DataType, ExcludeSelectItem, Expr, FromTable, Function, FunctionArg, FunctionArgExpr,
     FunctionArgumentList, FunctionArguments, Ident, Insert, JoinConstraint, JoinOperator,
-    ObjectName, ObjectType, Query, Select, SetExpr, Statement, TableFactor, TableFunctionArgs,
-    TableObject, TableWithJoins, VisitMut, VisitorMut, WildcardAdditionalOptions, With,
+    ObjectName, ObjectType, Query, Select, SetExpr, Statement, TableAlias, TableFactor,
+    TableFunctionArgs, TableObject, TableWithJoins, Value, VisitMut, VisitorMut,
+    WildcardAdditionalOptions, With,
 };
 use datafusion::sql::sqlparser::dialect::GenericDialect;
-use datafusion::sql::sqlparser::parser::Parser;
+use datafusion::sql::sqlparser::parser::{Parser, ParserError};
 
 /// A node of a syntax tree, as [`walk`] reaches it. An `End` comes after the node's children.
 pub(crate) enum Node<'a> {
@@ -156,12 +159,34 @@ pub(crate) fn join_constraint(operator: &mut JoinOperator) -> Option<&mut JoinCo
     }
 }
 
+pub(crate) fn name_parts(name: &ObjectName) -> impl DoubleEndedIterator<Item = &Ident> {
+    name.0.iter().filter_map(|part| part.as_ident())
+}
+
+/// A table's name exactly as it is spelt, with no change of letter case.
+pub(crate) fn table_reference(name: &ObjectName) -> Result<TableReference> {
+    object_name_to_table_reference(name.clone(), false)
+}
+
 pub(crate) fn last_part(name: &ObjectName) -> Option<&str> {
     Some(&name.0.last()?.as_ident()?.value)
 }
 
 pub(crate) fn quoted(name: &str) -> Ident {
     Ident::with_quote('"', name)
+}
+
+pub(crate) fn string(text: String) -> Expr {
+    Expr::value(Value::SingleQuotedString(text))
+}
+
+pub(crate) fn cast(value: Expr, data_type: DataType) -> Expr {
+    let expr = Box::new(value);
+    Expr::Cast { kind: CastKind::Cast, expr, data_type, array: false, format: None }
+}
+
+pub(crate) fn table_alias(name: Ident) -> TableAlias {
+    TableAlias { explicit: true, name, columns: vec![], at: None }
 }
 
 /// A table, or a call of a table function if there are `arguments`.
@@ -180,13 +205,18 @@ pub(crate) fn table(name: ObjectName, arguments: Option<Vec<FunctionArg>>) -> Ta
     }
 }
 
-pub(crate) fn alone(relation: TableFactor) -> TableWithJoins {
+pub(crate) fn without_joins(relation: TableFactor) -> TableWithJoins {
     TableWithJoins { relation, joins: vec![] }
+}
+
+/// A parser of `text` in the generic dialect, whatever the session's is.
+pub(crate) fn generic_parser(text: &str) -> Result<Parser<'static>, ParserError> {
+    Parser::new(&GenericDialect).try_with_sql(text)
 }
 
 /// The query `template`, a SELECT with no FROM, after `edit` has changed that SELECT.
 pub(crate) fn select(template: &str, edit: impl FnOnce(&mut Select)) -> Result<Box<Query>> {
-    let mut query = Parser::new(&GenericDialect).try_with_sql(template)?.parse_query()?;
+    let mut query = generic_parser(template)?.parse_query()?;
     if let SetExpr::Select(select) = &mut *query.body {
         edit(select);
     }
@@ -194,7 +224,7 @@ pub(crate) fn select(template: &str, edit: impl FnOnce(&mut Select)) -> Result<B
 }
 
 pub(crate) fn select_all(relation: TableFactor) -> Result<Box<Query>> {
-    select("SELECT *", |select| select.from.push(alone(relation)))
+    select("SELECT *", |select| select.from.push(without_joins(relation)))
 }
 
 pub(crate) fn unnamed(argument: Expr) -> FunctionArg {

@@ -9,9 +9,9 @@ use datafusion::execution::SessionState;
 use datafusion::logical_expr::ExprSchemable;
 use datafusion::sql::sqlparser::ast;
 use datafusion::sql::sqlparser::ast::{ArrayElemTypeDef, TimezoneInfo};
-use datafusion::sql::sqlparser::dialect::GenericDialect;
-use datafusion::sql::sqlparser::parser::Parser;
+use itertools::Itertools;
 
+use super::syntax::generic_parser;
 use crate::error::error;
 use crate::types::variant;
 
@@ -47,12 +47,10 @@ pub(crate) fn to_type(kind: &ast::DataType, state: &SessionState) -> Result<Data
                     name.ok_or_else(|| error!(InvalidInput, "each field of {kind} needs a name"))?;
                 field(&name.value, &member.field_type)
             };
-            Ok(DataType::Struct(members.iter().map(member).collect::<Result<_>>()?))
+            Ok(DataType::Struct(members.iter().map(member).try_collect()?))
         }
         _ => {
-            let cast = Parser::new(&GenericDialect)
-                .try_with_sql(&format!("CAST(NULL AS {kind})"))?
-                .parse_expr_with_alias()?;
+            let cast = generic_parser(&format!("CAST(NULL AS {kind})"))?.parse_expr_with_alias()?;
             let scope = DFSchema::empty();
             state.create_logical_expr_from_sql_expr(cast, &scope)?.get_type(&scope)
         }

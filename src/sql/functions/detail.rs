@@ -5,21 +5,21 @@ use std::sync::Arc;
 use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef, TimeUnit};
 use datafusion::arrow::json::ReaderBuilder;
-use datafusion::catalog::TableProvider;
 use datafusion::error::Result;
 use datafusion::execution::SessionState;
 use futures::TryStreamExt;
+use itertools::Itertools;
 use serde_json::json;
 
 use super::arguments::Arguments;
-use super::open::open;
+use super::open::{Provided, open};
 use crate::delta::log::{CommitInfo, Snapshot};
 use crate::delta::protocol::definition::Definition;
 use crate::engine::exec::{Batches, Emitter, Operator, Run, produce};
 use crate::provider::Deferred;
 use crate::table::{FileRows, ReplayExec};
 
-pub(super) fn detail(arguments: Arguments, _: &SessionState) -> Result<Arc<dyn TableProvider>> {
+pub(super) fn detail(arguments: Arguments, _: &SessionState) -> Provided {
     let plan = |state| async move {
         let snapshot = open(&state, arguments.table()).await?.last_seen();
         let files = ReplayExec { stats: false, ..snapshot.replay() }.over(vec![]);
@@ -104,7 +104,7 @@ fn logical_name(table: &Definition, physical: &[String]) -> String {
         fields = field.map_or(&[], |field| field.kind.fields());
         field.map_or(stored, |field| &field.name).clone()
     };
-    physical.iter().map(name).collect::<Vec<_>>().join(".")
+    physical.iter().map(name).join(".")
 }
 
 impl Operator for DetailExec {

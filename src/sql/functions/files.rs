@@ -12,9 +12,10 @@ use datafusion::execution::SessionState;
 use datafusion::logical_expr::{Expr, TableType};
 use datafusion::physical_plan::ExecutionPlan;
 use futures::StreamExt;
+use itertools::Itertools;
 
 use super::arguments::Arguments;
-use super::open::open_now;
+use super::open::{Provided, open_now};
 use crate::delta::protocol::definition::Definition;
 use crate::delta::protocol::stats::num_records;
 use crate::engine::exec::{Batches, Operator, Run};
@@ -24,14 +25,15 @@ use crate::table::{
     ColumnStats, FileRows, FileStats, Leaf, ReplayExec, file_rows, partition_batch,
 };
 
-pub(super) fn files(arguments: Arguments, state: &SessionState) -> Result<Arc<dyn TableProvider>> {
+pub(super) fn files(arguments: Arguments, state: &SessionState) -> Provided {
     let table = open_now(&arguments, state)?;
     let columns = FileColumns::of(&table.last_seen().definition);
     Ok(Arc::new(FilesTable { planned: table.schema(), table, columns }))
 }
 
+/// What a column of the result shows.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-enum StatsPart {
+enum Part {
     Path,
     Size,
     Rows,
@@ -46,7 +48,7 @@ enum StatsPart {
 /// struct field, named by its path with dots.
 #[derive(Debug, Clone)]
 struct FileColumns {
-    parts: Vec<(StatsPart, Field)>,
+    parts: Vec<(Part, Field)>,
     leaves: Vec<Leaf>,
 }
 
@@ -71,30 +73,23 @@ impl FileColumns {
         }
         let (schema, mut found) = (&definition.schema, vec![]);
         for column in schema.stored_columns() {
-            collect(
-                schema.logical.field(column),
-                schema.physical.field(column),
-                &Default::default(),
-                &mut found,
-            );
+            let (logical, physical) = (schema.logical.field(column), schema.physical.field(column));
+            collect(logical, physical, &Default::default(), &mut found);
         }
         let group = |kind: fn(&Leaf) -> DataType| -> Fields {
             found.iter().map(|(name, leaf)| Field::new(name, kind(leaf), true)).collect()
         };
         let partition = |&column: &usize| schema.logical.field(column).clone().with_nullable(true);
+        let partition = schema.partition_columns.iter().map(partition).collect();
         let parts = [
-            (StatsPart::Path, "path", DataType::Utf8),
-            (StatsPart::Size, "size_bytes", DataType::UInt64),
-            (StatsPart::Rows, "rows", DataType::UInt64),
-            (StatsPart::DeletedRows, "deleted_rows", DataType::UInt64),
-            (
-                StatsPart::Partition,
-                "partition",
-                DataType::Struct(schema.partition_columns.iter().map(partition).collect()),
-            ),
-            (StatsPart::Min, "min", DataType::Struct(group(|leaf| leaf.data_type.clone()))),
-            (StatsPart::Max, "max", DataType::Struct(group(|leaf| leaf.data_type.clone()))),
-            (StatsPart::NullCount, "null_count", DataType::Struct(group(|_| DataType::UInt64))),
+            (Part::Path, "path", DataType::Utf8),
+            (Part::Size, "size_bytes", DataType::UInt64),
+            (Part::Rows, "rows", DataType::UInt64),
+            (Part::DeletedRows, "deleted_rows", DataType::UInt64),
+            (Part::Partition, "partition", DataType::Struct(partition)),
+            (Part::Min, "min", DataType::Struct(group(|leaf| leaf.data_type.clone()))),
+            (Part::Max, "max", DataType::Struct(group(|leaf| leaf.data_type.clone()))),
+            (Part::NullCount, "null_count", DataType::Struct(group(|_| DataType::UInt64))),
         ];
         let parts =
             parts.into_iter().filter(|(_, _, kind)| *kind != DataType::Struct(Fields::empty()));
@@ -108,12 +103,12 @@ impl FileColumns {
         Arc::new(Schema::new(self.parts.iter().map(|(_, field)| field.clone()).collect::<Fields>()))
     }
 
-    fn has(&self, parts: &[StatsPart]) -> bool {
+    fn has(&self, parts: &[Part]) -> bool {
         self.parts.iter().any(|(part, _)| parts.contains(part))
     }
 }
 
-const BOUNDS: [StatsPart; 3] = [StatsPart::Min, StatsPart::Max, StatsPart::NullCount];
+const BOUNDS: [Part; 3] = [Part::Min, Part::Max, Part::NullCount];
 
 #[derive(Debug)]
 struct FilesTable {
@@ -146,7 +141,7 @@ impl TableProvider for FilesTable {
         if let Some(projection) = projection {
             columns.parts = projection.iter().map(|&at| columns.parts[at].clone()).collect();
         }
-        let stats = columns.has(&BOUNDS) || columns.has(&[StatsPart::Rows]);
+        let stats = columns.has(&BOUNDS) || columns.has(&[Part::Rows]);
         let replay = ReplayExec { stats, ..snapshot.replay() }.over(vec![]);
         Ok(DescribeFilesExec { definition: Arc::clone(&snapshot.definition), columns }
             .over(vec![replay]))
@@ -167,35 +162,31 @@ impl DescribeFilesExec {
         let bounds = |pick: fn(&ColumnStats) -> ArrayRef| {
             stats.iter().flat_map(|s| &s.columns).map(pick).collect()
         };
-        let column = |(part, field): &(StatsPart, Field)| -> Result<ArrayRef> {
-            let children: Vec<ArrayRef> = match part {
-                StatsPart::Path => return Ok(files.column(file_rows::PATH).clone()),
-                StatsPart::Size => {
-                    return Ok(cast(files.column(file_rows::SIZE), &DataType::UInt64)?);
-                }
-                StatsPart::Rows => {
-                    return Ok(Arc::new(
-                        rows.stats().iter().map(|s| num_records(s?)).collect::<UInt64Array>(),
-                    ));
-                }
-                StatsPart::DeletedRows => {
-                    return Ok(Arc::new(UInt64Array::from_iter_values(
-                        (0..files.num_rows()).map(|row| rows.deleted_rows(row)),
-                    )));
-                }
-                StatsPart::Partition => {
-                    partition_batch(files, &*self.definition)?.columns().to_vec()
-                }
-                StatsPart::Min => bounds(|stats| stats.min.clone()),
-                StatsPart::Max => bounds(|stats| stats.max.clone()),
-                StatsPart::NullCount => bounds(|stats| Arc::new(stats.null_count.clone())),
+        let column = |(part, field): &(Part, Field)| -> Result<ArrayRef> {
+            let to_struct = |children: Vec<ArrayRef>| match field.data_type() {
+                DataType::Struct(fields) => StructArray::try_new(fields.clone(), children, None),
+                _ => StructArray::try_new(Fields::empty(), children, None),
             };
-            let fields = if let DataType::Struct(fields) = field.data_type() {
-                fields.clone()
-            } else {
-                Fields::empty()
-            };
-            Ok(Arc::new(StructArray::try_new(fields, children, None)?))
+            Ok(match part {
+                Part::Path => files.column(file_rows::PATH).clone(),
+                Part::Size => cast(files.column(file_rows::SIZE), &DataType::UInt64)?,
+                Part::Rows => {
+                    Arc::new(rows.stats().iter().map(|s| num_records(s?)).collect::<UInt64Array>())
+                }
+                Part::DeletedRows => {
+                    let counts = (0..files.num_rows()).map(|row| rows.deleted_rows(row));
+                    Arc::new(UInt64Array::from_iter_values(counts))
+                }
+                Part::Partition => {
+                    let values = partition_batch(files, &*self.definition)?;
+                    Arc::new(to_struct(values.columns().to_vec())?)
+                }
+                Part::Min => Arc::new(to_struct(bounds(|stats| stats.min.clone()))?),
+                Part::Max => Arc::new(to_struct(bounds(|stats| stats.max.clone()))?),
+                Part::NullCount => {
+                    Arc::new(to_struct(bounds(|stats| Arc::new(stats.null_count.clone())))?)
+                }
+            })
         };
         let columns = self.columns.parts.iter().map(column).collect::<Result<_>>()?;
         batch::assemble(self.columns.schema(), columns, files.num_rows())
@@ -214,8 +205,7 @@ impl Operator for DescribeFilesExec {
     }
 
     fn details(&self) -> String {
-        let names: Vec<_> =
-            self.columns.parts.iter().map(|(_, field)| field.name().as_str()).collect();
-        format!("projection=[{}]", names.join(", "))
+        let names = self.columns.parts.iter().map(|(_, field)| field.name()).join(", ");
+        format!("projection=[{names}]")
     }
 }

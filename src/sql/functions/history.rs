@@ -6,14 +6,13 @@ use datafusion::arrow::array::{
     ArrayRef, RecordBatch, StringArray, TimestampMicrosecondArray, UInt64Array,
 };
 use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef, TimeUnit};
-use datafusion::catalog::TableProvider;
 use datafusion::error::Result;
 use datafusion::execution::SessionState;
 use futures::TryStreamExt;
 use serde_json::Value;
 
 use super::arguments::Arguments;
-use super::open::open;
+use super::open::{Provided, open};
 use crate::delta::log::{CommitInfo, CommitReader, retained_commits};
 use crate::engine::exec::{Batches, Emitter, Operator, Run, produce};
 use crate::provider::Deferred;
@@ -29,7 +28,7 @@ const TEXTS: [(&str, &str); 5] = [
 ];
 const COMMITS_PER_BATCH: usize = 32;
 
-pub(super) fn history(arguments: Arguments, _: &SessionState) -> Result<Arc<dyn TableProvider>> {
+pub(super) fn history(arguments: Arguments, _: &SessionState) -> Provided {
     let plan = |state| async move {
         let store = Arc::clone(&open(&state, arguments.table()).await?.log.store);
         Ok(HistoryExec { store }.over(vec![]))

@@ -4,10 +4,9 @@ use std::sync::Arc;
 
 use datafusion::execution::SessionState;
 
-use super::Provided;
 use super::arguments::Arguments;
 use super::maintenance_call::MaintenanceCall;
-use super::open::open;
+use super::open::{Provided, open};
 use crate::delta::maintenance::{ERASE_STEPS, ListExpiredExec};
 use crate::engine::exec::Operator;
 use crate::error::{error, in_table};
@@ -16,10 +15,8 @@ use crate::provider::Deferred;
 
 pub(super) fn health(arguments: Arguments, _: &SessionState) -> Provided {
     let plan = |state| async move {
-        Ok(HealthExec::plan(
-            open(&state, arguments.table()).await?.last_seen().to_table(),
-            arguments.table(),
-        ))
+        let snapshot = open(&state, arguments.table()).await?.last_seen();
+        Ok(HealthExec::plan(snapshot.to_table(), arguments.table()))
     };
     Ok(Arc::new(Deferred::new(HealthExec::report_schema(), plan)))
 }
@@ -70,6 +67,6 @@ pub(super) fn erase(arguments: Arguments, _: &SessionState) -> Provided {
 
 pub(super) fn maintain(arguments: Arguments, _: &SessionState) -> Provided {
     let mut call = MaintenanceCall::parse(&arguments, Step::ALL)?;
-    call.heeds_cap = true;
+    call.uses_table_cap = true;
     call.provide(arguments.table(), ReportLayout::STEPS)
 }

@@ -12,14 +12,13 @@ use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder};
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::sql::sqlparser::ast;
 use datafusion::sql::sqlparser::ast::ExprWithAlias;
-use datafusion::sql::sqlparser::dialect::GenericDialect;
 use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::parser::Parser;
 use datafusion::sql::sqlparser::tokenizer::Token;
+use itertools::Itertools;
 
-use super::Provided;
 use super::arguments::Arguments;
-use super::open::open;
+use super::open::{Provided, open};
 use crate::delta::protocol::properties::parse_size;
 use crate::error::{bail, in_table};
 use crate::maintain::{
@@ -30,7 +29,7 @@ use crate::scan::{FileChooser, is_partition_filter};
 use crate::semantics::Semantics;
 use crate::sql::parse::{Rewrite, RewriteKind, parse_condition, path};
 use crate::sql::repair::{prepare_for_sql, repair};
-use crate::sql::syntax::{Node, quoted, walk};
+use crate::sql::syntax::{Node, generic_parser, quoted, walk};
 use crate::table::FileFilter;
 use crate::types::field_named;
 
@@ -40,13 +39,14 @@ pub(crate) struct MaintenanceCall {
     pub steps: Vec<Step>,
     pub target_size: Option<u64>,
     pub threshold: Option<f64>,
+    /// Applies if no `threshold` is given. With neither, files are not chosen by a threshold.
     pub default_threshold: Option<f64>,
     pub max_pending: Option<u64>,
-    /// Whether the table's own cap is the default for that.
-    pub heeds_cap: bool,
+    /// Whether `max_pending` defaults to the table's own cap on deleted rows.
+    pub uses_table_cap: bool,
     purge: Purge,
     pub filter: Option<Filter>,
-    /// The columns, and whether they make a curve.
+    /// The columns to order by, and whether they come from `zorder_by` rather than `sort_by`.
     order: Option<(Vec<OrderBy>, bool)>,
     pub max_files: Option<u64>,
     pub max_time: Option<Duration>,
@@ -64,22 +64,17 @@ pub(crate) enum Filter {
 /// Plans `OPTIMIZE` as a call of `lake_compact`, or `REORG` as one of `lake_rewrite_deletes`.
 pub(crate) fn plan_rewrite(Rewrite { table, filter, kind }: Rewrite) -> Result<LogicalPlan> {
     let filter = filter.map(Box::new).map(Filter::Parsed);
-    let mut call = MaintenanceCall {
-        filter,
-        default_threshold: Some(DEFAULT_THRESHOLD),
-        ..Default::default()
-    };
-    let (name, layout) = match kind {
+    let (name, layout, call) = match kind {
         RewriteKind::Compact { zorder_by } => {
-            let columns =
-                Vec::from_iter(zorder_by.into_iter().map(|path| (path, Order::ASCENDING)));
-            (call.steps, call.order) =
-                (vec![Step::Compact], (!columns.is_empty()).then_some((columns, true)));
-            ("lake_compact()", ReportLayout::COMPACT)
+            let columns = zorder_by.into_iter().map(|path| (path, Order::ASCENDING)).collect_vec();
+            let order = (!columns.is_empty()).then_some((columns, true));
+            let call = MaintenanceCall { filter, order, ..MaintenanceCall::new(&[Step::Compact]) };
+            ("lake_compact()", ReportLayout::COMPACT, call)
         }
         RewriteKind::Purge => {
-            (call.steps, call.purge) = (vec![Step::Rewrite], Purge::Files);
-            ("lake_rewrite_deletes()", ReportLayout::REWRITE)
+            let purge = Purge::Files;
+            let call = MaintenanceCall { filter, purge, ..MaintenanceCall::new(&[Step::Rewrite]) };
+            ("lake_rewrite_deletes()", ReportLayout::REWRITE, call)
         }
     };
     let function = provider_as_source(call.provide(&table, layout)?);
@@ -87,10 +82,17 @@ pub(crate) fn plan_rewrite(Rewrite { table, filter, kind }: Rewrite) -> Result<L
 }
 
 impl MaintenanceCall {
+    fn new(steps: &[Step]) -> Self {
+        Self {
+            steps: steps.to_vec(),
+            default_threshold: Some(DEFAULT_THRESHOLD),
+            ..Self::default()
+        }
+    }
+
     /// `lake_maintain` with no options.
     pub(crate) fn of_all() -> Self {
-        let (steps, default_threshold) = (Step::ALL.to_vec(), Some(DEFAULT_THRESHOLD));
-        Self { steps, default_threshold, heeds_cap: true, ..Self::default() }
+        Self { uses_table_cap: true, ..Self::new(Step::ALL) }
     }
 
     /// Some steps, whose rewriting leaves no deleted row or dropped column in the table's files.
@@ -126,22 +128,15 @@ impl MaintenanceCall {
         if sort_by.is_some() && zorder_by.is_some() {
             bail!(InvalidInput, "give sort_by or zorder_by, not both");
         }
-        let names = Vec::from_iter(Step::ALL.iter().map(|step| step.name()));
-        let some_steps = format!("some of '{}'", names.join(", "));
+        let some_steps =
+            format!("some of '{}'", Step::ALL.iter().map(|step| step.name()).join(", "));
+        let named_steps = arguments.get("steps", &some_steps, parse_steps)?;
+        let size = "a positive size such as '128MB'";
         Ok(Self {
-            steps: arguments
-                .get("steps", &some_steps, parse_steps)?
-                .unwrap_or_else(|| steps.to_vec()),
-            target_size: arguments.get(
-                "target_size",
-                "a positive size such as '128MB'",
-                parse_size,
-            )?,
+            target_size: arguments.get("target_size", size, parse_size)?,
             threshold: arguments.get("threshold", "between 0 and 1", share)?,
-            default_threshold: Some(DEFAULT_THRESHOLD),
             max_pending: arguments
                 .get("max_pending", "a number of rows", |text| text.parse().ok())?,
-            heeds_cap: false,
             purge: if arguments.flag("purge")? { Purge::Files } else { Purge::No },
             filter: arguments
                 .get("filter", "a condition", |text| Some(Filter::Text(text.to_owned())))?,
@@ -157,6 +152,7 @@ impl MaintenanceCall {
                 is_forced: arguments.flag("force")?,
             },
             is_dry: arguments.flag("dry_run")?,
+            ..Self::new(named_steps.as_deref().unwrap_or(steps))
         })
     }
 
@@ -185,7 +181,7 @@ impl MaintenanceCall {
         let policy = Policy {
             target_size: self.target_size.unwrap_or(own.target_size),
             threshold: self.threshold.or(self.default_threshold),
-            max_pending: self.max_pending.or(own.max_pending.filter(|_| self.heeds_cap)),
+            max_pending: self.max_pending.or(own.max_pending.filter(|_| self.uses_table_cap)),
             order: order.transpose()?.or(own.order),
             filter: self.filter.map(|own| plan_filter(own, table, state)).transpose()?.flatten(),
             max_files,
@@ -212,10 +208,8 @@ fn parse_steps(text: &str) -> Option<Vec<Step>> {
         let name = name.trim().to_ascii_lowercase().replace("rewrite_deletes", "rewrite");
         Step::ALL.iter().copied().find(|step| step.name() == name)
     };
-    let mut steps = unbracketed(text).split(',').map(step).collect::<Option<Vec<_>>>()?;
-    steps.sort();
-    steps.dedup();
-    Some(steps)
+    let steps: Vec<_> = unbracketed(text).split(',').map(step).collect::<Option<_>>()?;
+    Some(steps.into_iter().sorted().dedup().collect())
 }
 
 /// A list arrives as text in brackets.
@@ -235,7 +229,7 @@ fn parse_order(text: &str, has_directions: bool) -> Option<Vec<OrderBy>> {
             || !parser.parse_keywords(&[Keyword::NULLS, Keyword::LAST]) && descending;
         Ok((path, SortOptions { descending, nulls_first }))
     };
-    let mut parser = Parser::new(&GenericDialect).try_with_sql(unbracketed(text)).ok()?;
+    let mut parser = generic_parser(unbracketed(text)).ok()?;
     parser.parse_comma_separated(column).ok().filter(|_| parser.peek_token() == Token::EOF)
 }
 
@@ -271,9 +265,9 @@ fn to_expr(filter: Filter, schema: &DFSchema, state: &SessionState) -> Result<Ex
             bail!(InvalidInput, "the filter cannot have a subquery; list the partitions in it")
         }
         Node::Expr(ast::Expr::Identifier(name)) => {
-            field_named(schema.fields(), &name.value)
-                .into_iter()
-                .for_each(|own| *name = quoted(own.name()));
+            if let Some(field) = field_named(schema.fields(), &name.value) {
+                *name = quoted(field.name());
+            }
             Ok(())
         }
         other => repair(other),

@@ -13,16 +13,17 @@ mod writing;
 
 use std::sync::Arc;
 
-use datafusion::catalog::{TableFunctionArgs, TableFunctionImpl, TableProvider};
+use datafusion::catalog::{TableFunctionArgs, TableFunctionImpl};
 use datafusion::error::Result;
 use datafusion::execution::SessionState;
 
 pub(crate) use self::arguments::Arguments;
 pub(crate) use self::maintenance_call::{Filter, MaintenanceCall, plan_rewrite};
 pub(crate) use self::open::HostRuntime;
+use self::open::Provided;
 use crate::provider::session_state;
 
-type Provided = Result<Arc<dyn TableProvider>>;
+type Call = fn(Arguments, &SessionState) -> Provided;
 
 /// A table function: its name, what it takes, and what makes its provider.
 #[derive(Debug)]
@@ -31,89 +32,48 @@ struct Function {
     /// What its unnamed arguments are.
     positional: &'static [&'static str],
     options: &'static [&'static str],
-    call: fn(Arguments, &SessionState) -> Provided,
+    call: Call,
 }
 
-const TABLE: &[&str] = &["a table"];
+impl Function {
+    /// A function whose only unnamed argument is its table.
+    const fn new(name: &'static str, options: &'static [&'static str], call: Call) -> Self {
+        Self { name, positional: &["a table"], options, call }
+    }
+}
 
 static FUNCTIONS: [Function; 17] = [
-    Function {
-        name: "lake_scan",
-        positional: TABLE,
-        options: &["version", "timestamp", "row_ids"],
-        call: open::scan,
-    },
-    Function { name: "lake_files", positional: TABLE, options: &["version"], call: files::files },
-    Function {
-        name: "lake_changes",
-        positional: TABLE,
-        options: &["from_version", "to_version"],
-        call: open::changes,
-    },
-    Function { name: "lake_detail", positional: TABLE, options: &[], call: detail::detail },
-    Function {
-        name: "lake_restore",
-        positional: TABLE,
-        options: &["version", "timestamp"],
-        call: writing::restore,
-    },
+    Function::new("lake_scan", &["version", "timestamp", "row_ids"], open::scan),
+    Function::new("lake_files", &["version"], files::files),
+    Function::new("lake_changes", &["from_version", "to_version"], open::changes),
+    Function::new("lake_detail", &[], detail::detail),
+    Function::new("lake_restore", &["version", "timestamp"], writing::restore),
     Function {
         name: "lake_add_files",
         positional: &["a table", "a Parquet folder or glob"],
         options: &[],
         call: writing::add_files,
     },
-    Function { name: "lake_history", positional: TABLE, options: &[], call: history::history },
-    Function {
-        name: "lake_transactions",
-        positional: TABLE,
-        options: &[],
-        call: transactions::transactions,
-    },
-    Function {
-        name: "lake_checkpoint",
-        positional: TABLE,
-        options: &[],
-        call: writing::checkpoint,
-    },
-    Function { name: "lake_health", positional: TABLE, options: &[], call: maintain::health },
-    Function {
-        name: "lake_compact",
-        positional: TABLE,
-        options: &[
-            "target_size",
-            "filter",
-            "sort_by",
-            "zorder_by",
-            "threshold",
-            "max_files",
-            "max_seconds",
-        ],
-        call: maintain::compact,
-    },
-    Function {
-        name: "lake_rewrite_deletes",
-        positional: TABLE,
-        options: &["threshold", "max_pending", "purge", "filter", "max_files", "max_seconds"],
-        call: maintain::rewrite_deletes,
-    },
-    Function {
-        name: "lake_clean_log",
-        positional: TABLE,
-        options: &["dry_run"],
-        call: maintain::clean_log,
-    },
-    Function {
-        name: "lake_vacuum",
-        positional: TABLE,
-        options: &["retain_hours", "dry_run", "force"],
-        call: maintain::vacuum,
-    },
-    Function { name: "lake_erase", positional: TABLE, options: &["force"], call: maintain::erase },
-    Function {
-        name: "lake_maintain",
-        positional: TABLE,
-        options: &[
+    Function::new("lake_history", &[], history::history),
+    Function::new("lake_transactions", &[], transactions::transactions),
+    Function::new("lake_checkpoint", &[], writing::checkpoint),
+    Function::new("lake_health", &[], maintain::health),
+    Function::new(
+        "lake_compact",
+        &["target_size", "filter", "sort_by", "zorder_by", "threshold", "max_files", "max_seconds"],
+        maintain::compact,
+    ),
+    Function::new(
+        "lake_rewrite_deletes",
+        &["threshold", "max_pending", "purge", "filter", "max_files", "max_seconds"],
+        maintain::rewrite_deletes,
+    ),
+    Function::new("lake_clean_log", &["dry_run"], maintain::clean_log),
+    Function::new("lake_vacuum", &["retain_hours", "dry_run", "force"], maintain::vacuum),
+    Function::new("lake_erase", &["force"], maintain::erase),
+    Function::new(
+        "lake_maintain",
+        &[
             "steps",
             "threshold",
             "max_pending",
@@ -126,8 +86,8 @@ static FUNCTIONS: [Function; 17] = [
             "max_seconds",
             "dry_run",
         ],
-        call: maintain::maintain,
-    },
+        maintain::maintain,
+    ),
     Function {
         name: "lake_merge",
         positional: &["a table", "a source table", "the key columns"],
@@ -146,9 +106,9 @@ pub(super) fn is_lake_function(name: &str) -> bool {
 }
 
 impl TableFunctionImpl for &'static Function {
-    fn call_with_args(&self, args: TableFunctionArgs) -> Result<Arc<dyn TableProvider>> {
+    fn call_with_args(&self, args: TableFunctionArgs) -> Provided {
         let arguments = Arguments::parse(self.name, self.positional, self.options, args.exprs())?;
         let state = session_state(args.session())?;
-        (self.call)(open::in_kept_view(arguments, state)?, state)
+        (self.call)(open::in_stored_view(arguments, state)?, state)
     }
 }

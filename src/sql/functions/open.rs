@@ -19,7 +19,10 @@ use crate::provider::{Deferred, Table, budget};
 use crate::table::Version;
 use crate::zone::Zone;
 
-/// A session extension that says planning is off the runtime's threads, so that it may wait on it.
+/// What a call of a table function returns.
+pub(super) type Provided = Result<Arc<dyn TableProvider>>;
+
+/// A session extension that is set when planning runs on a blocking thread of this runtime.
 #[derive(Debug)]
 pub(crate) struct HostRuntime(pub Handle);
 
@@ -42,21 +45,18 @@ pub(super) async fn registered(
     if let Some(folder) = SchemaFolder::of(state, &reference) {
         folder.look_for(&[reference.table()]).await?;
     }
-    let any_case = || {
-        schema.table_names().into_iter().find(|known| known.eq_ignore_ascii_case(reference.table()))
-    };
-    match schema
-        .table_exist(reference.table())
-        .then(|| reference.table().to_owned())
-        .or_else(any_case)
-    {
+    if schema.table_exist(reference.table()) {
+        return schema.table(reference.table()).await;
+    }
+    let mut names = schema.table_names().into_iter();
+    match names.find(|known| known.eq_ignore_ascii_case(reference.table())) {
         Some(name) => schema.table(&name).await,
         None => Ok(None),
     }
 }
 
-/// In a kept view, a function's table is the one that every session would find.
-pub(super) fn in_kept_view(mut arguments: Arguments, state: &SessionState) -> Result<Arguments> {
+/// In a stored view, refuses a TEMP table and locates a path, so that every session finds the same.
+pub(super) fn in_stored_view(mut arguments: Arguments, state: &SessionState) -> Result<Arguments> {
     let Some(view) = StoredViewContext::of(state) else { return Ok(arguments) };
     let name = arguments.table().to_owned();
     match wait_for(state, registered(state, &name))? {
@@ -74,12 +74,10 @@ pub(super) async fn open(state: &SessionState, name: &str) -> Result<Table> {
     match registered(state, name).await? {
         None => match Table::load(state, name).await {
             Err(error) if ErrorKind::of(&error) == Some(ErrorKind::NotFound) => {
-                let (cause, hint) = ("it does not exist", nearest_table(name, state).await);
-                Err(if hint.is_empty() {
-                    error
-                } else {
-                    in_table(error!(NotFound, "{cause}{hint}"), name)
-                })
+                match nearest_table(name, state).await {
+                    hint if hint.is_empty() => Err(error),
+                    hint => Err(in_table(error!(NotFound, "it does not exist{hint}"), name)),
+                }
             }
             loaded => loaded,
         },
@@ -137,7 +135,7 @@ fn wait_for<T: Send>(
         .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
 }
 
-pub(super) fn scan(arguments: Arguments, state: &SessionState) -> Result<Arc<dyn TableProvider>> {
+pub(super) fn scan(arguments: Arguments, state: &SessionState) -> Provided {
     let (shows_row_ids, table) = (arguments.flag("row_ids")?, open_now(&arguments, state)?);
     match shows_row_ids {
         true => Ok(Arc::new(table.with_row_ids().ok_or_else(|| table.not_tracked())?)),
@@ -145,10 +143,7 @@ pub(super) fn scan(arguments: Arguments, state: &SessionState) -> Result<Arc<dyn
     }
 }
 
-pub(super) fn changes(
-    arguments: Arguments,
-    state: &SessionState,
-) -> Result<Arc<dyn TableProvider>> {
+pub(super) fn changes(arguments: Arguments, state: &SessionState) -> Provided {
     let (from, to) = (version(&arguments, "from_version")?, version(&arguments, "to_version")?);
     let changes = wait_for(state, async {
         let (table, budget) = (open(state, arguments.table()).await?, budget(state));

@@ -4,20 +4,16 @@ use std::sync::Arc;
 
 use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
-use datafusion::catalog::TableProvider;
 use datafusion::error::Result;
 use datafusion::execution::SessionState;
 
 use super::arguments::Arguments;
-use super::open::open;
+use super::open::{Provided, open};
 use crate::delta::log::{Snapshot, TxnLine, newest};
 use crate::engine::exec::{Batches, Operator, Run, produce};
 use crate::provider::Deferred;
 
-pub(super) fn transactions(
-    arguments: Arguments,
-    _: &SessionState,
-) -> Result<Arc<dyn TableProvider>> {
+pub(super) fn transactions(arguments: Arguments, _: &SessionState) -> Provided {
     let plan = |state| async move {
         let snapshot = open(&state, arguments.table()).await?.last_seen();
         Ok(TransactionsExec { snapshot }.over(vec![]))
@@ -49,9 +45,8 @@ impl Operator for TransactionsExec {
     fn start(self: Arc<Self>, run: Run) -> Result<Vec<Batches>> {
         Ok(vec![produce(|output| async move {
             for actions in newest::<TxnLine>(&self.snapshot, &run.budget).await? {
-                output
-                    .emit(RecordBatch::try_new(schema(), actions?.columns()[..2].to_vec())?)
-                    .await?;
+                let columns = actions?.columns()[..2].to_vec();
+                output.emit(RecordBatch::try_new(schema(), columns)?).await?;
             }
             Ok(())
         })])

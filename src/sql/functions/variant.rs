@@ -27,18 +27,12 @@ pub(super) fn register(state: &mut SessionState) -> Result<()> {
     ] {
         let call = move |arguments: &[ColumnarValue]| {
             let values = kernel(&ColumnarValue::values_to_arrays(arguments)?[0]);
-            values
-                .map(ColumnarValue::Array)
-                .map_err(|cause| error!(InvalidInput, "{name} failed: {cause}"))
+            let values = values.map_err(|cause| error!(InvalidInput, "{name} failed: {cause}"))?;
+            Ok(ColumnarValue::Array(values))
         };
         if state.udf(name).is_err() {
-            state.register_udf(Arc::new(create_udf(
-                name,
-                vec![takes],
-                gives,
-                Volatility::Immutable,
-                Arc::new(call),
-            )))?;
+            let udf = create_udf(name, vec![takes], gives, Volatility::Immutable, Arc::new(call));
+            state.register_udf(Arc::new(udf))?;
         }
     }
     Ok(())

@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::datatypes::FieldRef;
 use datafusion::catalog::TableProvider;
 use datafusion::common::{Column, TableReference};
 use datafusion::datasource::provider_as_source;
@@ -12,7 +11,7 @@ use datafusion::logical_expr::utils::conjunction;
 use datafusion::logical_expr::{Expr, LogicalPlanBuilder};
 
 use super::arguments::Arguments;
-use super::open::{named_version, open, registered};
+use super::open::{Provided, named_version, open, registered};
 use crate::delta::checkpoint::CheckpointExec;
 use crate::delta::commands::{ADOPT_REPORT, RESTORE_REPORT};
 use crate::delta::log::LOG_FOLDER;
@@ -26,17 +25,17 @@ use crate::table::{Report, report_schema};
 const MERGE_REPORT: Report =
     &[("rows_updated", |done| done.rows.updated), ("rows_inserted", |done| done.rows.inserted)];
 
-pub(super) fn checkpoint(arguments: Arguments, _: &SessionState) -> Result<Arc<dyn TableProvider>> {
+pub(super) fn checkpoint(arguments: Arguments, _: &SessionState) -> Provided {
     let plan = |state| async move {
         let table = open(&state, arguments.table()).await?;
-        // One that a commit left running may be of this very version.
+        // Waits for a checkpoint that a commit left running, which may be of this very version.
         drop(table.log.checkpointing.lock().await);
         CheckpointExec::plan(&table.last_seen())
     };
     Ok(Arc::new(Deferred::new(CheckpointExec::report_schema(), plan).into_effect()))
 }
 
-pub(super) fn restore(arguments: Arguments, _: &SessionState) -> Result<Arc<dyn TableProvider>> {
+pub(super) fn restore(arguments: Arguments, _: &SessionState) -> Provided {
     let plan = |state| async move {
         let table = open(&state, arguments.table()).await?;
         let earlier = named_version(&table, &arguments, &state).await?;
@@ -47,7 +46,7 @@ pub(super) fn restore(arguments: Arguments, _: &SessionState) -> Result<Arc<dyn 
     Ok(Arc::new(Deferred::new(report_schema(RESTORE_REPORT), plan).into_effect()))
 }
 
-pub(super) fn add_files(arguments: Arguments, _: &SessionState) -> Result<Arc<dyn TableProvider>> {
+pub(super) fn add_files(arguments: Arguments, _: &SessionState) -> Provided {
     let plan = |state: SessionState| async move {
         let table = open(&state, arguments.table()).await?;
         let files = FileSet::try_new(&arguments.positional[1], LOG_FOLDER, &state).await;
@@ -58,7 +57,7 @@ pub(super) fn add_files(arguments: Arguments, _: &SessionState) -> Result<Arc<dy
 }
 
 /// An upsert: `MERGE … WHEN MATCHED THEN UPDATE SET * WHEN NOT MATCHED THEN INSERT *`.
-pub(super) fn merge(arguments: Arguments, _: &SessionState) -> Result<Arc<dyn TableProvider>> {
+pub(super) fn merge(arguments: Arguments, _: &SessionState) -> Provided {
     let plan = |state: SessionState| async move {
         let table = open(&state, arguments.table()).await?;
         let (source_name, keys) = (&arguments.positional[1], &arguments.positional[2]);
@@ -66,34 +65,31 @@ pub(super) fn merge(arguments: Arguments, _: &SessionState) -> Result<Arc<dyn Ta
             Some(source) => source,
             None => Arc::new(Table::load(&state, source_name).await?),
         };
-        let key =
-            |side: &str, provider: &dyn TableProvider, name: &str| -> Result<(Expr, FieldRef)> {
-                let schema = provider.schema();
-                let field =
-                    schema.fields().iter().find(|field| field.name().eq_ignore_ascii_case(name));
-                let field = field.ok_or_else(|| {
-                    in_table(
-                        error!(InvalidInput, "the {side} has no key column '{name}'"),
-                        table.log.name(),
-                    )
-                })?;
-                Ok((Column::new(Some(side), field.name()).into(), field.clone()))
+        let key = |side: &str, provider: &dyn TableProvider, name: &str| {
+            let schema = provider.schema();
+            let Some(field) =
+                schema.fields().iter().find(|own| own.name().eq_ignore_ascii_case(name))
+            else {
+                let cause = error!(InvalidInput, "the {side} has no key column '{name}'");
+                return Err(in_table(cause, table.log.name()));
             };
+            Ok((Expr::from(Column::new(Some(side), field.name())), field.clone()))
+        };
         let equal = |name: &str| {
             // A key is compared as it would be stored, or the same upsert could insert it twice.
             let (stored, column) = key("target", &table, name)?;
             Ok(stored.eq(convert_to(key("source", &*source, name)?.0, &column)))
         };
         let on = keys.split(',').map(str::trim).map(equal).collect::<Result<Vec<_>>>()?;
+        let on =
+            conjunction(on).ok_or_else(|| error!(InvalidInput, "lake_merge needs a key column"))?;
+        let source = LogicalPlanBuilder::scan("source", provider_as_source(source), None)?;
         let clause = |when, action| Clause { when, condition: None, action };
         let change = Change {
             kind: ChangeKind::Merge,
             target: TableReference::bare("target"),
-            on: conjunction(on)
-                .ok_or_else(|| error!(InvalidInput, "lake_merge needs a key column"))?,
-            source: Some(
-                LogicalPlanBuilder::scan("source", provider_as_source(source), None)?.build()?,
-            ),
+            on,
+            source: Some(source.build()?),
             clauses: vec![
                 clause(When::Matched, MergeAction::UpdateAll),
                 clause(When::NotMatched, MergeAction::InsertAll),

@@ -8,7 +8,6 @@ use datafusion::sql::sqlparser::keywords::Keyword::{
     UNSET,
 };
 use datafusion::sql::sqlparser::parser::Parser;
-use datafusion::sql::sqlparser::tokenizer::Token;
 
 use super::create::{column, data_type};
 use super::parts::{Parsed, list, parenthesized, parse_word, path, property, text};
@@ -21,11 +20,11 @@ pub(crate) struct AlterTable {
     pub action: AlterAction,
 }
 
-/// An alteration, but for the types in it, which are yet to be planned.
+/// An [`Alteration`], or the syntax of one that needs the session or the table to be planned.
 #[derive(Debug, Clone)]
 pub(crate) enum AlterAction {
     Ready(Alteration),
-    /// Each with the struct that gets it.
+    /// Each column comes with the path of its parent struct, which is empty at the top level.
     Add {
         columns: Vec<(FieldPath, ColumnDef)>,
         if_not_exists: bool,
@@ -79,21 +78,16 @@ fn alteration(verb: Keyword, parser: &mut Parser) -> Parsed<Alteration> {
         }
         CLUSTER => {
             parser.expect_keyword_is(BY)?;
-            Alteration::ClusterBy(if parser.parse_keyword(NONE) {
-                vec![]
-            } else {
-                parenthesized(parser, path)?
-            })
+            let is_none = parser.parse_keyword(NONE);
+            Alteration::ClusterBy(if is_none { vec![] } else { parenthesized(parser, path)? })
+        }
+        SET => {
+            parser.expect_keyword_is(TBLPROPERTIES)?;
+            Alteration::Set(parenthesized(parser, property)?)
         }
         _ => {
             parser.expect_keyword_is(TBLPROPERTIES)?;
-            match verb {
-                SET => Alteration::Set(parenthesized(parser, property)?),
-                _ => Alteration::Unset {
-                    if_exists: if_exists(parser),
-                    keys: parenthesized(parser, text)?,
-                },
-            }
+            Alteration::Unset { if_exists: if_exists(parser), keys: parenthesized(parser, text)? }
         }
     })
 }
@@ -114,9 +108,7 @@ fn skip_column_word(parser: &mut Parser) {
 fn add_check(parser: &mut Parser) -> Parsed<Alteration> {
     let name = parser.parse_identifier()?.value;
     parser.expect_keyword_is(CHECK)?;
-    parser.expect_token(&Token::LParen)?;
-    let condition = to_spark_sql(parser.parse_expr()?);
-    parser.expect_token(&Token::RParen)?;
+    let condition = to_spark_sql(parser.parse_parenthesized(Parser::parse_expr)?);
     Ok(Alteration::AddCheck { name, condition })
 }
 

@@ -5,7 +5,6 @@ use datafusion::sql::sqlparser::ast;
 use datafusion::sql::sqlparser::ast::{
     Expr, FunctionArg, FunctionArgExpr, FunctionArgOperator, Ident, Value,
 };
-use datafusion::sql::sqlparser::dialect::GenericDialect;
 use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::keywords::Keyword::{
     APPLY, BY, DESC, DESCRIBE, HOUR, HOURS, LIMIT, PURGE, TABLE, TO, WHERE,
@@ -14,11 +13,12 @@ use datafusion::sql::sqlparser::parser::Parser;
 use datafusion::sql::sqlparser::tokenizer::Token;
 
 use super::parts::{expect_end, list, parenthesized, parse_word, path, table_argument};
-use super::statement::Body;
+use super::statement::{Body, Rewrite, RewriteKind};
 use super::time_travel::as_of;
-use crate::delta::protocol::alter::FieldPath;
 use crate::error::error;
-use crate::sql::syntax::{alone, select, select_all, table, unnamed};
+use crate::sql::syntax::{
+    generic_parser, select, select_all, string, table, unnamed, without_joins,
+};
 
 const HISTORY: &str = r#"SELECT version, "timestamp", operation, parameters AS "operationParameters",
     metrics AS "operationMetrics", message AS "userMetadata", engine AS "engineInfo""#;
@@ -34,21 +34,6 @@ const STATEMENTS: [(&str, ParseRest, &str); 4] = [
     ("restore", restore, "RESTORE TABLE t TO VERSION AS OF n, or TO TIMESTAMP AS OF 'time'"),
 ];
 
-/// `OPTIMIZE` or `REORG`.
-#[derive(Debug, Clone)]
-pub(crate) struct Rewrite {
-    /// A name or a path, as a table function takes it.
-    pub table: String,
-    pub filter: Option<Expr>,
-    pub kind: RewriteKind,
-}
-
-#[derive(Debug, Clone)]
-pub(crate) enum RewriteKind {
-    Compact { zorder_by: Vec<FieldPath> },
-    Purge,
-}
-
 /// `None` for any other statement.
 pub(super) fn parse(parser: &mut Parser) -> Result<Option<Body>> {
     if parser.parse_one_of_keywords(&[DESCRIBE, DESC]).is_some() {
@@ -59,8 +44,8 @@ pub(super) fn parse(parser: &mut Parser) -> Result<Option<Body>> {
         return Ok(None);
     };
     let mut whole = || -> Result<Body> {
-        let (_, table) =
-            (parser.parse_keyword(TABLE), table_argument(&parser.parse_object_name(false)?));
+        let _ = parser.parse_keyword(TABLE);
+        let table = table_argument(&parser.parse_object_name(false)?);
         let body = rest(parser, table)?;
         Ok(expect_end(parser).map(|()| body)?)
     };
@@ -74,8 +59,7 @@ fn describe(parser: &mut Parser) -> Result<Option<Body>> {
         let Some(relation) = parser.maybe_parse(|parser| parser.parse_table_factor())? else {
             return Ok(None);
         };
-        let mut describe =
-            Parser::new(&GenericDialect).try_with_sql("DESCRIBE SELECT 1")?.parse_statement()?;
+        let mut describe = generic_parser("DESCRIBE SELECT 1")?.parse_statement()?;
         if let ast::Statement::Explain { statement, .. } = &mut describe {
             **statement = ast::Statement::Query(select_all(relation)?);
         }
@@ -124,16 +108,15 @@ fn vacuum(parser: &mut Parser, table: String) -> Result<Body> {
         } else if parser.parse_keywords(&[Keyword::DRY, Keyword::RUN]) {
             options.push(("dry_run", Expr::value(Value::Boolean(true))));
         } else {
-            return Ok(
-                ast::Statement::Query(query("SELECT *", "lake_vacuum", table, options)?).into()
-            );
+            let query = query("SELECT *", "lake_vacuum", table, options)?;
+            return Ok(ast::Statement::Query(query).into());
         }
     }
 }
 
 fn restore(parser: &mut Parser, table: String) -> Result<Body> {
-    let (_, option) = (parser.parse_keyword(TO), as_of(parser)?);
-    let options = vec![(option, parser.parse_expr()?)];
+    let _ = parser.parse_keyword(TO);
+    let options = vec![(as_of(parser)?, parser.parse_expr()?)];
     Ok(ast::Statement::Query(query("SELECT *", "lake_restore", table, options)?).into())
 }
 
@@ -149,8 +132,8 @@ fn query(
         arg: FunctionArgExpr::Expr(value),
         operator: FunctionArgOperator::RightArrow,
     };
-    let mut arguments = vec![unnamed(Expr::value(Value::SingleQuotedString(name)))];
+    let mut arguments = vec![unnamed(string(name))];
     arguments.extend(options.into_iter().map(named));
     let call = table(Ident::new(function).into(), Some(arguments));
-    select(columns, |select| select.from.push(alone(call)))
+    select(columns, |select| select.from.push(without_joins(call)))
 }

@@ -34,18 +34,14 @@ pub(super) fn view(
     is_temporary: bool,
 ) -> Parsed<(NewView, Box<Query>)> {
     parser.expect_keyword_is(VIEW)?;
-    let (if_not_exists, name) =
-        (parser.parse_keywords(&[IF, NOT, EXISTS]), parser.parse_object_name(false)?);
+    let if_not_exists = parser.parse_keywords(&[IF, NOT, EXISTS]);
+    let name = parser.parse_object_name(false)?;
     let columns = parser.parse_parenthesized_column_list(IsOptional::Optional, false)?;
     let columns = columns.into_iter().map(|column| column.value).collect();
-    let sql = text_from(text, parser.expect_keyword(AS)?.span.end)
-        .trim()
-        .trim_end_matches(';')
-        .to_owned();
-    Ok((
-        NewView { name, columns, or_replace, if_not_exists, is_temporary, sql },
-        parser.parse_query()?,
-    ))
+    let query_start = parser.expect_keyword(AS)?.span.end;
+    let sql = text_from(text, query_start).trim().trim_end_matches(';').to_owned();
+    let view = NewView { name, columns, or_replace, if_not_exists, is_temporary, sql };
+    Ok((view, parser.parse_query()?))
 }
 
 fn text_from(text: &str, start: Location) -> &str {

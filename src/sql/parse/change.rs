@@ -6,7 +6,6 @@ use datafusion::sql::sqlparser::ast::{
     Expr, Merge, MergeAction, MergeClause, MergeClauseKind, MergeInsertExpr, MergeInsertKind,
     MergeUpdateExpr, ObjectName, Parens, Statement, TableFactor, TableObject, Values, With,
 };
-use datafusion::sql::sqlparser::dialect::GenericDialect;
 use datafusion::sql::sqlparser::keywords::Keyword::{
     AND, BY, DELETE, INSERT, INTO, MATCHED, MERGE, NAME, NOT, ON, OVERWRITE, REPLACE, SET, SOURCE,
     TABLE, TARGET, THEN, UPDATE, USING, VALUES, WHEN, WHERE,
@@ -15,7 +14,7 @@ use datafusion::sql::sqlparser::parser::{IsOptional, Parser};
 use datafusion::sql::sqlparser::tokenizer::Token;
 
 use super::parts::{Parsed, expect_end, parenthesized};
-use crate::sql::syntax::{Node, Visitor, table, walk};
+use crate::sql::syntax::{Node, Visitor, generic_parser, table, walk};
 
 /// A statement that changes rows. Its table decides whether Weir or DataFusion plans it.
 #[derive(Debug, Clone)]
@@ -79,8 +78,8 @@ fn insert(parser: &mut Parser, with: Option<With>) -> Parsed<Option<ChangeSyntax
     let replaces = verb == INTO && parser.parse_keywords(&[REPLACE, WHERE]);
     let condition = replaces.then(|| parser.parse_expr()).transpose()?;
     by_name |= parser.parse_keywords(&[BY, NAME]);
-    let mut query = match parser.parse_query().and_then(|query| expect_end(parser).map(|()| query))
-    {
+    let query = parser.parse_query().and_then(|query| expect_end(parser).map(|()| query));
+    let mut query = match query {
         // DataFusion's planner names the clause that it does not implement.
         Err(_) if !by_name && !replaces => return Ok(None),
         query => query?,
@@ -90,8 +89,7 @@ fn insert(parser: &mut Parser, with: Option<With>) -> Parsed<Option<ChangeSyntax
         (inner, _) => *inner = inner.take().or_else(|| with.clone()),
     }
     let replace_where = condition.map(|condition| (table(target.clone(), None), condition));
-    let mut statement =
-        Parser::new(&GenericDialect).try_with_sql("INSERT INTO t SELECT 1")?.parse_statement()?;
+    let mut statement = generic_parser("INSERT INTO t SELECT 1")?.parse_statement()?;
     if let Statement::Insert(insert) = &mut statement {
         insert.columns = columns.into_iter().flatten().map(ObjectName::from).collect();
         (insert.table, insert.source) = (TableObject::TableName(target), Some(query));
@@ -105,21 +103,13 @@ fn merge(parser: &mut Parser) -> Parsed<Merge> {
     parser.expect_keyword_is(USING)?;
     let source = parser.parse_table_factor()?;
     parser.expect_keyword_is(ON)?;
-    let (on, mut clauses) = (Box::new(parser.parse_expr()?), vec![]);
-    while clauses.is_empty() || parser.peek_keyword(WHEN) {
+    let on = Box::new(parser.parse_expr()?);
+    let mut clauses = vec![merge_clause(parser)?];
+    while parser.peek_keyword(WHEN) {
         clauses.push(merge_clause(parser)?);
     }
-    let merge_token = AttachedToken::empty();
-    Ok(Merge {
-        merge_token,
-        optimizer_hints: vec![],
-        into,
-        table,
-        source,
-        on,
-        clauses,
-        output: None,
-    })
+    let (merge_token, optimizer_hints) = (AttachedToken::empty(), vec![]);
+    Ok(Merge { merge_token, optimizer_hints, into, table, source, on, clauses, output: None })
 }
 
 fn merge_clause(parser: &mut Parser) -> Parsed<MergeClause> {
@@ -143,33 +133,19 @@ fn merge_clause(parser: &mut Parser) -> Parsed<MergeClause> {
                 true => vec![],
                 false => parser.parse_comma_separated(Parser::parse_assignment)?,
             };
-            let (update_predicate, delete_predicate) = (None, None);
             MergeAction::Update(MergeUpdateExpr {
                 update_token: token,
                 assignments,
-                update_predicate,
-                delete_predicate,
+                update_predicate: None,
+                delete_predicate: None,
             })
         }
         INSERT => {
-            let (mut columns, mut kind) = (vec![], MergeInsertKind::Row);
-            if !parser.consume_token(&Token::Mul) {
-                columns = parser
-                    .parse_parenthesized_qualified_column_list(IsOptional::Optional, false)?;
-                parser.expect_keyword_is(VALUES)?;
-                let rows =
-                    vec![Parens::with_empty_span(parenthesized(parser, Parser::parse_expr)?)];
-                kind = MergeInsertKind::Values(Values {
-                    explicit_row: false,
-                    value_keyword: false,
-                    rows,
-                });
-            }
-            let (insert_token, kind_token) = (token.clone(), token);
+            let (columns, kind) = merge_insert(parser)?;
             MergeAction::Insert(MergeInsertExpr {
-                insert_token,
+                insert_token: token.clone(),
                 columns,
-                kind_token,
+                kind_token: token,
                 kind,
                 insert_predicate: None,
             })
@@ -177,4 +153,16 @@ fn merge_clause(parser: &mut Parser) -> Parsed<MergeClause> {
         _ => MergeAction::Delete { delete_token: token },
     };
     Ok(MergeClause { when_token, clause_kind, predicate, action })
+}
+
+/// Parses what follows a MERGE's `INSERT`: `*`, or `[(columns)] VALUES (…)`.
+fn merge_insert(parser: &mut Parser) -> Parsed<(Vec<ObjectName>, MergeInsertKind)> {
+    if parser.consume_token(&Token::Mul) {
+        return Ok((vec![], MergeInsertKind::Row));
+    }
+    let columns = parser.parse_parenthesized_qualified_column_list(IsOptional::Optional, false)?;
+    parser.expect_keyword_is(VALUES)?;
+    let rows = vec![Parens::with_empty_span(parenthesized(parser, Parser::parse_expr)?)];
+    let values = Values { explicit_row: false, value_keyword: false, rows };
+    Ok((columns, MergeInsertKind::Values(values)))
 }

@@ -145,14 +145,10 @@ fn identity(parser: &mut Parser) -> Parsed<ColumnOption> {
 pub(crate) fn data_type(parser: &mut Parser) -> Parsed<DataType> {
     let mut has_closed_outer = false;
     let kind = nested_type(parser, &mut has_closed_outer)?;
-    if has_closed_outer {
-        parser.expected(">", parser.get_current_token().clone())
-    } else {
-        Ok(kind)
-    }
+    if has_closed_outer { parser.expected_ref(">", parser.get_current_token()) } else { Ok(kind) }
 }
 
-/// `has_closed_outer` is set if this type ends in `>>`, one token that also ends the type around it.
+/// Sets `has_closed_outer` if the type ends in `>>`, one token that also ends the type around it.
 fn nested_type(parser: &mut Parser, has_closed_outer: &mut bool) -> Parsed<DataType> {
     let is_bracketed = *parser.peek_nth_token_ref(1) == Token::Lt;
     let Some(word) =
@@ -164,8 +160,8 @@ fn nested_type(parser: &mut Parser, has_closed_outer: &mut bool) -> Parsed<DataT
     parser.advance_token();
     while parts.is_empty() || !is_closed && parser.consume_token(&Token::Comma) {
         let field_name = (word == STRUCT).then(|| parser.parse_identifier()).transpose()?;
-        let (_, field_type) =
-            (parser.consume_token(&Token::Colon), nested_type(parser, &mut is_closed)?);
+        let _ = parser.consume_token(&Token::Colon);
+        let field_type = nested_type(parser, &mut is_closed)?;
         parts.push(StructField { field_name, field_type, options: None });
     }
     *has_closed_outer = !is_closed && parser.consume_token(&Token::ShiftRight);
@@ -179,7 +175,7 @@ fn nested_type(parser: &mut Parser, has_closed_outer: &mut bool) -> Parsed<DataT
         (MAP, [key, value]) => DataType::Map(part(key), part(value)),
         _ => {
             return parser
-                .expected("ARRAY<item> or MAP<key, value>", parser.get_current_token().clone());
+                .expected_ref("ARRAY<item> or MAP<key, value>", parser.get_current_token());
         }
     };
     while !*has_closed_outer && parser.consume_tokens(&[Token::LBracket, Token::RBracket]) {

@@ -7,14 +7,15 @@ mod change;
 mod create;
 mod parts;
 mod statement;
+mod text;
 mod time_travel;
 mod tokens;
 
 pub(crate) use self::alter::{AlterAction, AlterTable};
-pub(crate) use self::calls::{Rewrite, RewriteKind};
 pub(crate) use self::catalog::{CatalogAction, NewView};
 pub(crate) use self::change::ChangeSyntax;
 pub(crate) use self::create::{CreateTable, data_type};
 pub(crate) use self::parts::path;
-pub(crate) use self::statement::{Body, Explain, Statement, parse_condition};
+pub(crate) use self::statement::{Body, Explain, Rewrite, RewriteKind, Statement};
+pub(crate) use self::text::parse_condition;
 pub(crate) use self::tokens::{locate, tokenize};

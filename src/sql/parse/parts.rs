@@ -4,8 +4,10 @@ use datafusion::error::Result;
 use datafusion::sql::sqlparser::ast::{Ident, ObjectName};
 use datafusion::sql::sqlparser::parser::{Parser, ParserError};
 use datafusion::sql::sqlparser::tokenizer::Token;
+use itertools::Itertools;
 
 use crate::delta::protocol::alter::FieldPath;
+use crate::sql::syntax::name_parts;
 
 pub(crate) type Parsed<T> = Result<T, ParserError>;
 
@@ -50,12 +52,9 @@ pub(crate) fn text(parser: &mut Parser) -> Parsed<String> {
 
 pub(crate) fn parenthesized<'a, T>(
     parser: &mut Parser<'a>,
-    item: impl FnMut(&mut Parser<'a>) -> Parsed<T>,
+    mut item: impl FnMut(&mut Parser<'a>) -> Parsed<T>,
 ) -> Parsed<Vec<T>> {
-    parser.expect_token(&Token::LParen)?;
-    let items = parser.parse_comma_separated(item)?;
-    parser.expect_token(&Token::RParen)?;
-    Ok(items)
+    parser.parse_parenthesized(|parser| parser.parse_comma_separated(&mut item))
 }
 
 /// Items with commas between them, in brackets or not.
@@ -87,7 +86,7 @@ pub(super) fn expect_end(parser: &mut Parser) -> Parsed<()> {
 
 /// A table's name, `'path'` or ``delta.`path` ``, as the text that a table function takes.
 pub(super) fn table_argument(name: &ObjectName) -> String {
-    let parts = Vec::from_iter(name.0.iter().filter_map(|part| part.as_ident()));
+    let parts = name_parts(name).collect_vec();
     match parts[..] {
         [Ident { value, quote_style: None | Some('\''), .. }] => value.clone(),
         [format, path]
@@ -95,9 +94,6 @@ pub(super) fn table_argument(name: &ObjectName) -> String {
         {
             path.value.clone()
         }
-        _ => Vec::from_iter(
-            parts.iter().map(|part| format!("\"{}\"", part.value.replace('"', "\"\""))),
-        )
-        .join("."),
+        _ => parts.iter().map(|part| format!("\"{}\"", part.value.replace('"', "\"\""))).join("."),
     }
 }

@@ -1,31 +1,15 @@
-//! Parsing one statement: Weir's own forms first, and any other with DataFusion's parser.
+//! A parsed statement: one of Weir's own forms, or one of DataFusion's.
 
-use datafusion::error::{DataFusionError, Result};
-use datafusion::execution::SessionState;
-use datafusion::sql::parser::{
-    DFParser, DFParserBuilder, ResetStatement, Statement as DataFusionStatement,
-};
+use datafusion::error::Result;
+use datafusion::sql::parser::Statement as DataFusionStatement;
 use datafusion::sql::sqlparser::ast;
-use datafusion::sql::sqlparser::ast::helpers::attached_token::AttachedToken;
-use datafusion::sql::sqlparser::ast::{Expr, Ident, ObjectName, Query, With};
-use datafusion::sql::sqlparser::keywords::Keyword::{
-    ALTER, ANALYZE, BEGIN, CREATE, DEFAULT, DELETE, EXPLAIN, INSERT, LOCAL, MERGE, OR, RECURSIVE,
-    REPLACE, RESET, SET, START, TABLE, TEMP, TEMPORARY, TIME, TRANSACTION, UPDATE, VERBOSE, WITH,
-    ZONE,
-};
-use datafusion::sql::sqlparser::parser::Parser;
-use datafusion::sql::sqlparser::tokenizer::{Token, Word};
+use datafusion::sql::sqlparser::ast::{Expr, ObjectName, Query};
 
 use super::alter::AlterTable;
-use super::calls::Rewrite;
 use super::catalog::NewView;
 use super::change::ChangeSyntax;
 use super::create::CreateTable;
-use super::parts::{Parsed, expect_end, parse_word};
-use super::tokens::{dialect, keyword, locate_syntax, tokenize};
-use super::{alter, calls, catalog, change, create, time_travel};
-use crate::error::bail;
-use crate::settings::Settings;
+use crate::delta::protocol::alter::FieldPath;
 use crate::sql::syntax::{Node, Visitor, walk, walk_datafusion};
 
 #[derive(Debug, Clone)]
@@ -53,23 +37,22 @@ pub(crate) enum Body {
     DataFusion(Box<DataFusionStatement>),
 }
 
+/// `OPTIMIZE` or `REORG`.
+#[derive(Debug, Clone)]
+pub(crate) struct Rewrite {
+    /// A name or a path, as a table function takes it.
+    pub table: String,
+    pub filter: Option<Expr>,
+    pub kind: RewriteKind,
+}
+
+#[derive(Debug, Clone)]
+pub(crate) enum RewriteKind {
+    Compact { zorder_by: Vec<FieldPath> },
+    Purge,
+}
+
 impl Statement {
-    pub(crate) fn parse(text: &str, state: &SessionState) -> Result<Self> {
-        parse_all(text, state, |parser| {
-            if let Some(statement) = weir_statement(&mut parser.parser, text)? {
-                return Ok(statement);
-            }
-            (0..parser.parser.index()).for_each(|_| parser.parser.prev_token());
-            Ok(Self { explain: None, body: Body::DataFusion(Box::new(parser.parse_statement()?)) })
-        })
-    }
-
-    /// Like [`Self::parse`], for text that must be a query.
-    pub(crate) fn parse_query(text: &str, state: &SessionState) -> Result<Self> {
-        let query = parse_all(text, state, |parser| Ok(parser.parser.parse_query()?))?;
-        Ok(Self { explain: None, body: ast::Statement::Query(query).into() })
-    }
-
     /// Visits the tables and queries of the statement. Expressions that a table is to store, such
     /// as constraints, are left as they were written.
     pub(crate) fn walk(&mut self, visitor: Visitor) -> Result<()> {
@@ -90,7 +73,7 @@ impl Statement {
         }
     }
 
-    /// Whether the statement makes or drops a name, and so must know what the name is now.
+    /// Whether the statement creates or drops a table or view, and so needs an up-to-date catalog.
     pub(crate) fn changes_names(&self) -> bool {
         match &self.body {
             Body::CreateTable(_) | Body::CreateView(..) | Body::Undrop(_) => true,
@@ -103,8 +86,10 @@ impl Statement {
 
     /// Whether the statement is a `SET` or a `RESET`.
     pub(crate) fn is_setting(&self) -> bool {
-        matches!(self.as_plain(), Some(ast::Statement::Set(_)))
-            || matches!(&self.body, Body::DataFusion(own) if matches!(**own, DataFusionStatement::Reset(_)))
+        match &self.body {
+            Body::DataFusion(own) if let DataFusionStatement::Reset(_) = **own => true,
+            _ => matches!(self.as_plain(), Some(ast::Statement::Set(_))),
+        }
     }
 
     /// The statement as sqlparser has it, if DataFusion's parser has added nothing.
@@ -119,93 +104,4 @@ impl From<ast::Statement> for Body {
     fn from(statement: ast::Statement) -> Self {
         Self::DataFusion(Box::new(DataFusionStatement::Statement(Box::new(statement))))
     }
-}
-
-/// Parses a condition that was given as text, as the option `filter` is.
-pub(crate) fn parse_condition(text: &str, state: &SessionState) -> Result<Expr> {
-    // A position in this text would be taken for one in the statement.
-    let unlocated =
-        |error| if let DataFusionError::Diagnostic(_, cause) = error { *cause } else { error };
-    parse_all(text, state, |parser| Ok(parser.parser.parse_expr()?)).map_err(unlocated)
-}
-
-/// Runs `parse`, which must leave nothing but semicolons of `text`.
-fn parse_all<T>(
-    text: &str,
-    state: &SessionState,
-    parse: impl FnOnce(&mut DFParser) -> Result<T>,
-) -> Result<T> {
-    let (options, dialect) = (&state.config_options().sql_parser, dialect(state)?);
-    let mut tokens = tokenize(text, state)?;
-    for token in tokens.iter_mut().filter(|_| options.enable_ident_normalization) {
-        if let Token::Word(Word { value, quote_style: None, .. }) = &mut token.token {
-            *value = value.to_lowercase();
-        }
-    }
-    let parser = DFParserBuilder::new(time_travel::as_calls(tokens)?).with_dialect(&*dialect);
-    let mut parser = parser.with_recursion_limit(options.recursion_limit.into()).build()?;
-    let parsed =
-        parse(&mut parser).and_then(|parsed| Ok(expect_end(&mut parser.parser).map(|()| parsed)?));
-    parsed.map_err(|error| locate_syntax(error, &parser.parser.into_tokens()))
-}
-
-/// Parses one of Weir's own forms. For any other statement, the parser is left anywhere.
-fn weir_statement(parser: &mut Parser, text: &str) -> Result<Option<Statement>> {
-    let explain = parser.parse_keyword(EXPLAIN).then(|| Explain {
-        analyze: parser.parse_keyword(ANALYZE),
-        verbose: parser.parse_keyword(VERBOSE),
-    });
-    let with = parser.parse_keyword(WITH).then(|| -> Parsed<With> {
-        let recursive = parser.parse_keyword(RECURSIVE);
-        let cte_tables = parser.parse_comma_separated(Parser::parse_cte)?;
-        Ok(With { with_token: AttachedToken::empty(), recursive, cte_tables })
-    });
-    let body = if with.is_some()
-        || [INSERT, UPDATE, DELETE, MERGE].contains(&keyword(parser.peek_token_ref()))
-    {
-        change::parse(parser, with.transpose()?)?.map(Box::new).map(Body::Change)
-    } else if parser.parse_keywords(&[ALTER, TABLE]) {
-        Some(Body::Alter(Box::new(alter::parse(parser)?)))
-    } else if parser.parse_keyword(CREATE) {
-        let or_replace = parser.parse_keywords(&[OR, REPLACE]);
-        let is_temporary = parser.parse_one_of_keywords(&[TEMP, TEMPORARY]).is_some();
-        if parser.parse_keyword(TABLE) {
-            Some(Body::CreateTable(Box::new(create::parse(parser, or_replace, is_temporary)?)))
-        } else {
-            let view = parser
-                .maybe_parse(|parser| catalog::view(parser, text, or_replace, is_temporary))?;
-            view.filter(|_| explain.is_none()).map(|(view, query)| Body::CreateView(view, query))
-        }
-    } else if explain.is_none() && parse_word(parser, "undrop") {
-        parser.expect_keyword_is(TABLE)?;
-        Some(Body::Undrop(parser.parse_object_name(false)?))
-    } else if explain.is_none() && parser.parse_keywords(&[SET, TIME, ZONE]) {
-        Some(set_time_zone(parser)?)
-    } else if parser.parse_keyword(RESET) {
-        if parse_word(parser, Settings::PREFIX) {
-            bail!(Unsupported, "RESET does not take a setting of lake; SET it to its default");
-        }
-        None
-    } else if parser.parse_keyword(BEGIN) || parser.parse_keywords(&[START, TRANSACTION]) {
-        bail!(
-            Unsupported,
-            "each statement is a transaction of its own, and there is no BEGIN; to delete and \
-             insert in one commit, use INSERT INTO t REPLACE WHERE … SELECT …"
-        );
-    } else {
-        calls::parse(parser)?
-    };
-    Ok(body.map(|body| Statement { explain, body }))
-}
-
-fn set_time_zone(parser: &mut Parser) -> Parsed<Body> {
-    let variable =
-        ObjectName::from(["datafusion", "execution", "time_zone"].map(Ident::new).to_vec());
-    if parser.parse_one_of_keywords(&[DEFAULT, LOCAL]).is_some() {
-        let reset = DataFusionStatement::Reset(ResetStatement::Variable(variable));
-        return Ok(Body::DataFusion(Box::new(reset)));
-    }
-    let (_, values) = (parser.consume_token(&Token::Eq), vec![parser.parse_expr()?]);
-    let set = ast::Set::SingleAssignment { scope: None, hivevar: false, variable, values };
-    Ok(ast::Statement::Set(set).into())
 }

@@ -15,7 +15,7 @@ use crate::engine::memory::InputLimit;
 use crate::error::bail;
 use crate::provider::budget;
 
-/// The caps on a statement's size, as the bytes of the memory limit that allow one of each.
+/// The bytes of the memory limit that a statement needs for each byte, space, token and SELECT.
 const PER_BYTE: usize = 16;
 const PER_SPACE: usize = 256;
 const PER_TOKEN: usize = 1152;
@@ -36,7 +36,7 @@ pub(crate) fn tokenize(text: &str, state: &SessionState) -> Result<Vec<TokenWith
         budget.admit(InputLimit::Statement, count.saturating_mul(bytes_each), subject)
     };
     admit(text.len(), "bytes", PER_BYTE)?;
-    // The tokenizer cannot be stopped, and any byte may be a token. So it gets ever longer prefixes.
+    // The tokenizer cannot be stopped, and any byte may be a token, so it gets growing prefixes.
     let (mut tokens, mut end, mut outcome) = (vec![], 0, Ok(()));
     while end < text.len() {
         end = text.ceil_char_boundary(end + budget.allowance(InputLimit::Statement) / PER_SPACE);
@@ -60,11 +60,8 @@ pub(crate) fn tokenize(text: &str, state: &SessionState) -> Result<Vec<TokenWith
     }
     // Each level of a tree may keep a list of what is below it.
     admit(tokens.len(), "tokens", PER_TOKEN.max(4 * depth))?;
-    admit(
-        tokens.iter().filter(|own| keyword(own) == Keyword::SELECT).count(),
-        "SELECTs",
-        PER_SELECT,
-    )?;
+    let selects = tokens.iter().filter(|own| keyword(own) == Keyword::SELECT).count();
+    admit(selects, "SELECTs", PER_SELECT)?;
     Ok(tokens)
 }
 
@@ -119,7 +116,7 @@ impl Chains {
     }
 }
 
-/// About the most that the depth of the syntax tree can be. It must be known before parsing, since
+/// An estimate of the greatest depth of the syntax tree. It must be known before parsing, since
 /// even dropping a deeper tree could overflow the stack.
 fn depth(tokens: &[TokenWithSpan]) -> usize {
     use Keyword::*;

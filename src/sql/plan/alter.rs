@@ -3,6 +3,7 @@
 use datafusion::error::Result;
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::sql::sqlparser::ast::ColumnDef;
+use itertools::Itertools;
 
 use super::columns::{to_column, to_delta_type};
 use super::planner::SqlPlanner;
@@ -29,20 +30,21 @@ impl AlterTable {
             }
             Ok(NewColumn { parent, field })
         };
+        let name_table = |error| in_table(error, table.log.name());
         let alteration = match self.action {
-            AlterAction::Ready(alteration) => Ok(alteration),
+            AlterAction::Ready(alteration) => alteration,
             AlterAction::DropFeature { name, truncates_history } => {
-                let plans = drop_feature(&name, truncates_history, &table);
-                return plans.map_err(|error| in_table(error, table.log.name()));
+                return drop_feature(&name, truncates_history, &table).map_err(name_table);
             }
             AlterAction::Add { columns, if_not_exists } => {
-                let columns: Result<_> = columns.into_iter().map(new_column).collect();
-                columns.map(|columns| Alteration::AddColumns { columns, if_not_exists })
+                let columns = columns.into_iter().map(new_column).try_collect();
+                Alteration::AddColumns { columns: columns.map_err(name_table)?, if_not_exists }
             }
-            AlterAction::Retype(path, kind) => to_delta_type(&kind, &path.join("."), planner)
-                .map(|kind| Alteration::Change(path, ColumnChange::Type(kind))),
+            AlterAction::Retype(path, kind) => {
+                let kind = to_delta_type(&kind, &path.join("."), planner).map_err(name_table)?;
+                Alteration::Change(path, ColumnChange::Type(kind))
+            }
         };
-        let alteration = alteration.map_err(|error| in_table(error, table.log.name()))?;
         Ok(vec![Write::Alter(alteration).into_plan(&table, COUNT)?])
     }
 }

@@ -15,7 +15,10 @@ use datafusion::logical_expr::{
     DmlStatement, Expr, LogicalPlan, LogicalPlanBuilder, Values, WriteOp,
 };
 use datafusion::optimizer::AnalyzerRule;
+use itertools::Itertools;
 
+use super::changes::NO_LIMIT;
+use super::columns::field_names;
 use super::{effects, pipes};
 use crate::delta::protocol::definition::Definition;
 use crate::dml::{COUNT, Change, ChangeKind, Clause, MergeAction, When, or_default};
@@ -26,12 +29,12 @@ use crate::semantics::{
     without_insert_casts,
 };
 use crate::settings::Settings;
-use crate::sql::repair::values;
+use crate::sql::repair::unwrap_values;
 
 /// The first analyzer rule. It sees a statement before the optimizer has rewritten it, and
 ///
 /// - refuses `COPY` and its like in a session that is read-only;
-/// - gives a statement that names one of Weir's tables Weir's [`Semantics`], and no pipe to read;
+/// - applies [`Semantics`] to a statement that names one of Weir's tables, and refuses its pipes;
 /// - makes each table function that writes run once, before the rest;
 /// - replaces a write to one of Weir's tables with Weir's own plan;
 /// - makes all the scans of a table read one snapshot.
@@ -43,7 +46,7 @@ impl TakeOver {
 }
 
 impl AnalyzerRule for TakeOver {
-    fn analyze(&self, plan: LogicalPlan, options: &ConfigOptions) -> Result<LogicalPlan> {
+    fn analyze(&self, mut plan: LogicalPlan, options: &ConfigOptions) -> Result<LogicalPlan> {
         if let Err(refusal) = Settings::of(options).check_writes()
             && plan.exists(|plan| Ok(writes_elsewhere(plan)))?
         {
@@ -55,13 +58,10 @@ impl AnalyzerRule for TakeOver {
         }
         // A write to one of Weir's tables analyzes its own parts.
         let is_query = !plan.exists(|plan| Ok(writes_to_weir(plan)))?;
-        let plan = match is_query && is_strict {
-            true => {
-                check_recursion(&plan)?;
-                Semantics::of(options)?.analyze(plan)?
-            }
-            false => plan,
-        };
+        if is_query && is_strict {
+            check_recursion(&plan)?;
+            plan = Semantics::of(options)?.analyze(plan)?;
+        }
         let plan = match plan {
             LogicalPlan::Analyze(_) => {
                 plan.map_children(|input| effects::hoist(input).map(Transformed::yes))?.data
@@ -84,7 +84,7 @@ impl AnalyzerRule for TakeOver {
     }
 }
 
-/// Whether a plan writes to files or to a table that is not Weir's. Weir's check for themselves.
+/// Whether a plan writes to files or to a table that is not Weir's. Weir's commit checks its own.
 fn writes_elsewhere(plan: &LogicalPlan) -> bool {
     match plan {
         LogicalPlan::Dml(dml) => Table::behind(&dml.target).is_none(),
@@ -97,20 +97,22 @@ fn to_write(dml: DmlStatement, table: &Table, options: &ConfigOptions) -> Result
     let input = Arc::unwrap_or_clone(dml.input);
     Pins::default().plan(input.clone())?;
     Ok(match (dml.op, input) {
-        (WriteOp::Insert(InsertOp::Append), input) => Write::Append(fit(input, table)?),
-        (WriteOp::Insert(InsertOp::Overwrite), input) => Write::Overwrite(fit(input, table)?),
+        (WriteOp::Insert(InsertOp::Append), input) => Write::Append(assign_rows(input, table)?),
+        (WriteOp::Insert(InsertOp::Overwrite), input) => {
+            Write::Overwrite(assign_rows(input, table)?)
+        }
         (WriteOp::Truncate, _) => Write::Truncate,
         (WriteOp::Delete, input) => {
-            let (target, filter) = chosen_rows(&input, dml.table_name)?;
+            let (target, filter) = target_and_filter(&input, dml.table_name)?;
             Write::Change(Change::of_rows(target, None, filter, MergeAction::Delete))
         }
         (WriteOp::Update, LogicalPlan::Projection(projection)) => {
-            let (target, filter) = chosen_rows(&projection.input, dml.table_name)?;
-            let names = projection.schema.fields().iter().map(|field| field.name().clone());
+            let (target, filter) = target_and_filter(&projection.input, dml.table_name)?;
+            let names = field_names(projection.schema.fields());
             let values =
                 projection.expr.into_iter().map(|value| without_implicit_cast(value.unalias()));
-            let values = values.collect::<Result<Vec<_>>>()?;
-            let assignments = Vec::from_iter(names.zip(values));
+            let values: Vec<_> = values.try_collect()?;
+            let assignments = names.into_iter().zip(values).collect_vec();
             if !Settings::of(options).is_parsed_by_weir.0 {
                 check_not_fields(&assignments, projection.input.schema().fields())?;
             }
@@ -150,7 +152,7 @@ fn check_not_fields(assignments: &[(String, Expr)], columns: &Fields) -> Result<
 }
 
 /// The rows of a VALUES list, with each value assigned to its column if that is known.
-pub(super) fn fit_values(
+pub(super) fn assign_values(
     mut list: Values,
     columns: &[Option<&Field>],
     table: &Definition,
@@ -171,12 +173,10 @@ fn or_own_default(value: Expr, table: &Definition, column: &Field) -> Result<Exp
 }
 
 /// Converts the rows of an INSERT to the table's types.
-fn fit(input: LogicalPlan, table: &Table) -> Result<LogicalPlan> {
+fn assign_rows(input: LogicalPlan, table: &Table) -> Result<LogicalPlan> {
     let table = &*Arc::clone(&table.last_seen().definition);
     let schema = &table.schema.logical;
-    let names = |fields: &Fields| {
-        fields.iter().map(|field| field.name().clone()).collect::<Vec<_>>().join(", ")
-    };
+    let names = |fields| field_names(fields).join(", ");
     let (found, wanted) = (names(input.schema().fields()), names(schema.fields()));
     if found != wanted {
         bail!(InvalidInput, "its columns are ({wanted}), but the rows to insert have ({found})");
@@ -184,23 +184,20 @@ fn fit(input: LogicalPlan, table: &Table) -> Result<LogicalPlan> {
     let (values, input) = match without_insert_casts(input, schema)? {
         LogicalPlan::Projection(projection) => {
             let values = projection.expr.into_iter().map(Expr::unalias);
-            (Vec::from_iter(values), values::bare(Arc::unwrap_or_clone(projection.input)))
+            (Vec::from_iter(values), unwrap_values(Arc::unwrap_or_clone(projection.input)))
         }
         other => (other.schema().columns().into_iter().map(Expr::from).collect(), other),
     };
+    // The table's column that an input column goes into, if it goes unchanged into only one.
     let destination = |column: &Column| {
-        let mut users = values
-            .iter()
-            .zip(schema.fields())
-            .filter(|(own, _)| own.column_refs().contains(column));
-        let only = users
-            .next()
-            .filter(|(value, _)| value.try_as_col().is_some() && users.next().is_none());
-        only.map(|(_, field)| &**field)
+        let pairs = values.iter().zip(schema.fields());
+        let users = pairs.filter(|(value, _)| value.column_refs().contains(column));
+        let (value, field) = users.exactly_one().ok()?;
+        value.try_as_col().map(|_| &**field)
     };
     let columns = Vec::from_iter(input.schema().columns().iter().map(destination));
     let input = match input {
-        LogicalPlan::Values(list) => fit_values(list, &columns, table)?,
+        LogicalPlan::Values(list) => assign_values(list, &columns, table)?,
         other => other,
     };
     let values = values.into_iter().zip(schema.fields()).map(|(value, column)| {
@@ -213,7 +210,7 @@ fn fit(input: LogicalPlan, table: &Table) -> Result<LogicalPlan> {
 ///
 /// Any shape that is not known to mean a plain filter is refused, because a filter that was
 /// overlooked would mean every row.
-fn chosen_rows(
+fn target_and_filter(
     plan: &LogicalPlan,
     table: TableReference,
 ) -> Result<(TableReference, Option<Expr>)> {
@@ -231,7 +228,7 @@ fn chosen_rows(
         {
             Ok((alias.unwrap_or(table), filter))
         }
-        LogicalPlan::Limit(_) => bail!(Unsupported, "{}", super::changes::NO_LIMIT),
+        LogicalPlan::Limit(_) => bail!(Unsupported, "{NO_LIMIT}"),
         _ => bail!(
             Unsupported,
             "Weir cannot run this DELETE or UPDATE as planned; run it with datafusion_weir::sql"
@@ -252,8 +249,7 @@ fn to_clause(clause: MergeIntoClause, table: &Table) -> Clause {
         MergeIntoAction::Update(assignments) => MergeAction::Update(assignments),
         MergeIntoAction::Insert { mut columns, values } => {
             if columns.is_empty() {
-                columns =
-                    table.schema().fields().iter().map(|field| field.name().clone()).collect();
+                columns = field_names(table.schema().fields());
             }
             MergeAction::Insert(columns.into_iter().zip(values).collect())
         }

@@ -9,7 +9,6 @@ use datafusion::error::Result;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::{DdlStatement, LogicalPlan, TableType};
 use datafusion::prelude::SessionContext;
-use datafusion::sql::planner::object_name_to_table_reference;
 use datafusion::sql::sqlparser::ast::ObjectName;
 use futures::{StreamExt, stream};
 
@@ -22,6 +21,7 @@ use crate::error::{bail, error};
 use crate::provider::Table;
 use crate::settings::Settings;
 use crate::sql::parse::{CatalogAction, NewView};
+use crate::sql::syntax::table_reference;
 use crate::storage::{Publish, Store, StoreOptions};
 
 /// One of these statements, ready to run.
@@ -31,13 +31,12 @@ pub(crate) enum CatalogStatement {
     Other(CatalogAction),
 }
 
-fn reference(name: &ObjectName) -> Result<TableReference> {
-    object_name_to_table_reference(name.clone(), false)
-}
-
 /// The warehouse that a schema of this name would be in, and the last part of the name.
-fn home_of_schema(name: &ObjectName, state: &SessionState) -> Option<(Arc<Warehouse>, String)> {
-    let name = reference(name).ok()?;
+fn warehouse_of_schema(
+    name: &ObjectName,
+    state: &SessionState,
+) -> Option<(Arc<Warehouse>, String)> {
+    let name = table_reference(name).ok()?;
     let default_catalog = &state.config_options().catalog.default_catalog;
     let is_there =
         name.catalog().is_none() && name.schema().is_none_or(|own| own == default_catalog);
@@ -65,10 +64,10 @@ impl CatalogStatement {
         let state = &planner.state;
         let is_weirs = match &action {
             CatalogAction::CreateSchema { name, .. } | CatalogAction::DropSchema { name, .. } => {
-                home_of_schema(name, state).is_some()
+                warehouse_of_schema(name, state).is_some()
             }
             CatalogAction::Drop { name, kind, if_exists, purge, is_temporary } => {
-                let name = reference(name)?;
+                let name = table_reference(name)?;
                 let schema = SchemaFolder::of(state, &name);
                 if !if_exists {
                     check_kind(&name, *kind, state).await?;
@@ -82,11 +81,7 @@ impl CatalogStatement {
         Ok(is_weirs.then_some(Self::Other(action)))
     }
 
-    pub(in crate::sql) async fn run(
-        self,
-        context: &SessionContext,
-        state: &SessionState,
-    ) -> Result<()> {
+    pub(crate) async fn run(self, context: &SessionContext, state: &SessionState) -> Result<()> {
         match self {
             Self::CreateView(view, provider, stored) => {
                 view.create(provider, stored, context).await
@@ -98,29 +93,23 @@ impl CatalogStatement {
                 drop_schema(&name, if_exists, cascade, state).await
             }
             Self::Other(CatalogAction::Drop { name, kind, if_exists, purge, is_temporary }) => {
-                let name = reference(&name)?;
+                let name = table_reference(&name)?;
                 let is_dropped = match SchemaFolder::of(state, &name) {
                     Some(_) if is_temporary => false,
                     Some(schema) => drop_stored(&schema, name.table(), kind, purge, state).await?,
                     None => drop_attached(&name, kind, purge, is_temporary, context).await?,
                 };
-                if !is_dropped && !if_exists {
-                    let what = if kind == TableType::View { "view" } else { "table" };
-                    let which = if is_temporary { "temporary " } else { "" };
-                    let hint = if is_temporary {
-                        String::new()
-                    } else {
-                        nearest_table(name.table(), state).await
-                    };
-                    bail!(
-                        NotFound,
-                        unknown = name.table(),
-                        "there is no {which}{what} {name}{hint}"
-                    );
+                if is_dropped || if_exists {
+                    return Ok(());
                 }
-                Ok(())
+                let what = if kind == TableType::View { "view" } else { "table" };
+                if is_temporary {
+                    bail!(NotFound, unknown = name.table(), "there is no temporary {what} {name}");
+                }
+                let hint = nearest_table(name.table(), state).await;
+                bail!(NotFound, unknown = name.table(), "there is no {what} {name}{hint}")
             }
-            Self::Undrop(name) => undrop(&reference(&name)?, state).await,
+            Self::Undrop(name) => undrop(&table_reference(&name)?, state).await,
         }
     }
 }
@@ -133,7 +122,7 @@ impl NewView {
         stored: StoredView,
         context: &SessionContext,
     ) -> Result<()> {
-        let (name, state) = (reference(&self.name)?, context.state());
+        let (name, state) = (table_reference(&self.name)?, context.state());
         if self.or_replace && self.if_not_exists {
             bail!(InvalidInput, "CREATE VIEW takes OR REPLACE or IF NOT EXISTS, not both");
         }
@@ -174,7 +163,7 @@ impl NewView {
 }
 
 async fn create_schema(name: &ObjectName, if_not_exists: bool, state: &SessionState) -> Result<()> {
-    let Some((warehouse, name)) = home_of_schema(name, state) else { return Ok(()) };
+    let Some((warehouse, name)) = warehouse_of_schema(name, state) else { return Ok(()) };
     check_name(&name)?;
     let is_there = match warehouse.schema(&name).await? {
         Some((_, known)) => known.is_there().await?,
@@ -204,7 +193,7 @@ async fn drop_schema(
     cascade: bool,
     state: &SessionState,
 ) -> Result<()> {
-    let Some((warehouse, name)) = home_of_schema(name, state) else { return Ok(()) };
+    let Some((warehouse, name)) = warehouse_of_schema(name, state) else { return Ok(()) };
     let Some((name, schema)) = warehouse.schema(&name).await? else {
         return match warehouse.catalog.deregister_schema(&name, cascade)? {
             None if !if_exists => bail!(NotFound, "there is no schema {name}"),
@@ -271,12 +260,12 @@ async fn drop_stored(
     let dropped = DropContext::begin(schema, &name, state).await?;
     let was_there = dropped.run(log.as_deref(), purge).await;
     dropped.end().await;
-    // After a failure it may be whole or dropped, which the next statement finds out.
+    // After a failure the table may be whole or dropped, so the next statement looks again.
     schema.note(&name, None);
     was_there
 }
 
-/// Forgets a name that the session has. Says whether it had it.
+/// Deregisters a table or a view of the session. Says whether there was one.
 async fn drop_attached(
     name: &TableReference,
     kind: TableType,
@@ -297,7 +286,7 @@ async fn drop_attached(
     context.deregister_table(name.clone()).map(|_| true)
 }
 
-pub(crate) async fn undrop(name: &TableReference, state: &SessionState) -> Result<()> {
+async fn undrop(name: &TableReference, state: &SessionState) -> Result<()> {
     let Some(schema) = SchemaFolder::behind(state.schema_for_ref(name.clone())?) else {
         bail!(InvalidInput, "only a warehouse keeps dropped tables, and {name} is not in one");
     };
@@ -308,10 +297,9 @@ pub(crate) async fn undrop(name: &TableReference, state: &SessionState) -> Resul
     schema.mark().await
 }
 
-/// Runs a statement of DataFusion's that means more in Weir, and says whether it did. Refuses one
-/// that would seem to have stored or attached something, and has not.
-pub(crate) async fn take_over(statement: &DdlStatement, state: &SessionState) -> Result<bool> {
-    let stored_in = |name| SchemaFolder::of(state, name);
+/// Runs a DDL statement of DataFusion's that the warehouse must handle, and says whether it did.
+/// Refuses one that DataFusion would run only in memory, though it would seem to be stored.
+pub(crate) async fn intercept_ddl(statement: &DdlStatement, state: &SessionState) -> Result<bool> {
     match statement {
         DdlStatement::CreateMemoryTable(table) => bail!(
             Unsupported,
@@ -325,7 +313,7 @@ pub(crate) async fn take_over(statement: &DdlStatement, state: &SessionState) ->
             bail!(Unsupported, "write DROP SCHEMA [IF EXISTS] name [CASCADE], of the warehouse")
         }
         DdlStatement::CreateExternalTable(table)
-            if let Some(schema) = stored_in(&table.name)
+            if let Some(schema) = SchemaFolder::of(state, &table.name)
                 && schema.table_exist(table.name.table()) =>
         {
             let name = table.name.table();

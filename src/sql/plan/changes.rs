@@ -9,13 +9,15 @@ use datafusion::catalog::TableProvider;
 use datafusion::common::{Column, DFSchema, DFSchemaRef, TableReference, internal_err};
 use datafusion::error::{DataFusionError, Result};
 use datafusion::logical_expr::{Expr, LogicalPlan};
-use datafusion::sql::planner::object_name_to_table_reference;
 use datafusion::sql::sqlparser::ast;
+use datafusion::sql::sqlparser::ast::UpdateTableFromKind::{AfterSet, BeforeSet};
 use datafusion::sql::sqlparser::ast::{
     Assignment, AssignmentTarget, FromTable, Ident, MergeClause, MergeClauseKind, MergeInsertKind,
-    ObjectName, SelectItem, TableFactor, TableWithJoins, UpdateTableFromKind, With,
+    ObjectName, SelectItem, TableFactor, TableWithJoins, With,
 };
+use itertools::Itertools;
 
+use super::columns::field_names;
 use super::planner::SqlPlanner;
 use super::set_field::set_field;
 use crate::dml::{COUNT, Change, ChangeKind, Clause, MergeAction, When};
@@ -25,7 +27,7 @@ use crate::sql::files::Uses;
 use crate::sql::parse::ChangeSyntax;
 use crate::sql::repair::{is_default, mark_default};
 use crate::sql::syntax;
-use crate::sql::syntax::{alone, last_part};
+use crate::sql::syntax::{last_part, name_parts, table_reference, without_joins};
 
 pub(super) const NO_LIMIT: &str =
     "DELETE and UPDATE take no LIMIT, since a table's rows have no order; choose them with WHERE";
@@ -41,7 +43,8 @@ pub(super) async fn plan(
         return update_or_delete(statement, table, with, planner).await;
     };
     let scope =
-        TargetScope::open(table, merge.table, vec![alone(merge.source)], with, planner).await?;
+        TargetScope::open(table, merge.table, vec![without_joins(merge.source)], with, planner)
+            .await?;
     let mut clauses = vec![];
     for MergeClause { clause_kind, predicate, action, .. } in merge.clauses {
         let when = match clause_kind {
@@ -66,14 +69,8 @@ pub(super) async fn plan(
         clauses.push(Clause { when, condition, action });
     }
     let on = scope.exprs(When::Matched, vec![*merge.on]).await?.remove(0);
-    let change = Change {
-        kind: ChangeKind::Merge,
-        target: scope.name.clone(),
-        source: scope.source().await?,
-        on,
-        clauses,
-    };
-    scope.plan(change)
+    let (target, source) = (scope.name.clone(), scope.source().await?);
+    scope.plan(Change { kind: ChangeKind::Merge, target, source, on, clauses })
 }
 
 async fn update_or_delete(
@@ -84,11 +81,7 @@ async fn update_or_delete(
 ) -> Result<LogicalPlan> {
     let (target, sources, filter, assignments, has_limit, has_more) = match statement {
         ast::Statement::Update(update) => {
-            let sources = update.from.map(|from| match from {
-                UpdateTableFromKind::BeforeSet(tables) | UpdateTableFromKind::AfterSet(tables) => {
-                    tables
-                }
-            });
+            let sources = update.from.map(|(BeforeSet(tables) | AfterSet(tables))| tables);
             let has_more =
                 update.returning.is_some() || update.output.is_some() || update.or.is_some();
             let has_limit = update.limit.is_some() || !update.order_by.is_empty();
@@ -105,15 +98,14 @@ async fn update_or_delete(
         other => return internal_err!("{other} changes no rows"),
     };
     let has_join = !target.joins.is_empty();
-    let scope =
-        TargetScope::open(table, target.relation, sources.unwrap_or_default(), with, planner)
-            .await?;
+    let sources = sources.unwrap_or_default();
+    let scope = TargetScope::open(table, target.relation, sources, with, planner).await?;
     if has_limit {
-        return Err(scope.blame(error!(Unsupported, "{NO_LIMIT}")));
+        return Err(scope.in_table(error!(Unsupported, "{NO_LIMIT}")));
     }
     if has_more || has_join {
         let forms = "UPDATE t SET … [FROM s] [WHERE …] and DELETE FROM t [USING s] [WHERE …]";
-        return Err(scope.blame(error!(Unsupported, "Weir implements only the forms {forms}")));
+        return Err(scope.in_table(error!(Unsupported, "Weir implements only the forms {forms}")));
     }
     let action = match assignments {
         Some(assignments) => scope.update(When::Matched, assignments, false).await?,
@@ -124,7 +116,7 @@ async fn update_or_delete(
     scope.plan(change)
 }
 
-/// Plans a condition on the rows of one of Weir's tables, and says what that calls the table.
+/// Plans the condition of a `REPLACE WHERE`. Also returns the qualifier of the table's columns.
 pub(super) async fn condition(
     table: Table,
     (relation, condition): (TableFactor, ast::Expr),
@@ -166,7 +158,7 @@ async fn select(
     }
 }
 
-/// The tables of one statement.
+/// The target and the sources of one statement, over which its expressions are planned.
 struct TargetScope<'a> {
     planner: &'a SqlPlanner,
     table: Table,
@@ -191,13 +183,14 @@ impl<'a> TargetScope<'a> {
         };
         let name = match alias {
             Some(alias) => TableReference::bare(alias.name.value.clone()),
-            None => object_name_to_table_reference(name.clone(), false)?,
+            None => table_reference(name)?,
         };
         if alias.as_ref().is_some_and(|alias| !alias.columns.is_empty()) {
             bail!(Unsupported, "the table to change cannot have its columns renamed");
         }
         let schema = Arc::new(DFSchema::try_from_qualified_schema(name.clone(), &table.schema())?);
-        let scope = Self { planner, table, name, schema, target: alone(target), sources, with };
+        let scope =
+            Self { planner, table, name, schema, target: without_joins(target), sources, with };
         // Planning the table refuses what cannot be honoured on it, such as a sample.
         scope.exprs(When::NotMatchedBySource, vec![ast::Expr::value(ast::Value::Null)]).await?;
         Ok(scope)
@@ -211,7 +204,7 @@ impl<'a> TargetScope<'a> {
         Write::Change(change).into_plan(&self.table, COUNT)
     }
 
-    fn blame(&self, error: DataFusionError) -> DataFusionError {
+    fn in_table(&self, error: DataFusionError) -> DataFusionError {
         in_table(error, self.table.log.name())
     }
 
@@ -250,14 +243,10 @@ impl<'a> TargetScope<'a> {
 
     /// The column that an assignment is to, and the path of struct fields inside it.
     fn destination(&self, name: &ObjectName, may_be_new: bool) -> Result<(Column, Vec<String>)> {
-        let parts: Vec<_> =
-            name.0.iter().filter_map(|part| Some(part.as_ident()?.value.clone())).collect();
+        let parts = name_parts(name).map(|part| part.value.clone()).collect_vec();
+        let fields = self.schema.fields();
         let column = |name: &String| {
-            let at = self
-                .schema
-                .fields()
-                .iter()
-                .position(|field| field.name().eq_ignore_ascii_case(name))?;
+            let at = fields.iter().position(|field| field.name().eq_ignore_ascii_case(name))?;
             Some(Column::from(self.schema.qualified_field(at)))
         };
         match &parts[..] {
@@ -273,14 +262,13 @@ impl<'a> TargetScope<'a> {
                 Ok((Column::new_unqualified(new), vec![]))
             }
             _ => {
-                let own = Vec::from_iter(self.schema.fields().iter().map(|field| &**field.name()));
+                let own = field_names(fields);
                 let hint = parts.last().map(|last| nearest(last, &own)).unwrap_or_default();
-                let own = own.join(", ");
-                let cause = format!("it has no column {name}; its columns are {own}{hint}");
-                Err(self.blame(error!(
+                Err(self.in_table(error!(
                     InvalidInput,
                     unknown = last_part(name).unwrap_or_default(),
-                    "{cause}"
+                    "it has no column {name}; its columns are {}{hint}",
+                    own.join(", ")
                 )))
             }
         }
@@ -299,15 +287,14 @@ impl<'a> TargetScope<'a> {
         let (values, input) = self.values(when, values).await?;
         for (target, value) in targets.iter().zip(values) {
             let AssignmentTarget::ColumnName(name) = target else {
-                return Err(
-                    self.blame(error!(Unsupported, "assign the columns of {target} one by one"))
-                );
+                let cause = error!(Unsupported, "assign the columns of {target} one by one");
+                return Err(self.in_table(cause));
             };
             let (column, path) = self.destination(name, may_add)?;
             let whole: Vec<_> =
                 [&column.name].into_iter().chain(&path).map(|part| part.to_lowercase()).collect();
             if assigned.iter().any(|other| other.starts_with(&whole) || whole.starts_with(other)) {
-                return Err(self.blame(error!(InvalidInput, "{name} is given a value twice")));
+                return Err(self.in_table(error!(InvalidInput, "{name} is given a value twice")));
             }
             assigned.push(whole);
             let earlier = columns.iter().position(|(name, _)| *name == column.name);
@@ -315,7 +302,7 @@ impl<'a> TargetScope<'a> {
             let value = match path.is_empty() {
                 true => value,
                 false => set_field(base, &column.name, &path, value, input.schema(), may_add)
-                    .map_err(|e| self.blame(e))?,
+                    .map_err(|e| self.in_table(e))?,
             };
             columns.push((column.name, value));
         }
@@ -327,22 +314,19 @@ impl<'a> TargetScope<'a> {
         columns: Vec<ObjectName>,
         values: Vec<ast::Expr>,
     ) -> Result<MergeAction> {
-        let whole =
-            |name: &ObjectName| match self.destination(name, self.planner.merges_schema())? {
-                (column, path) if path.is_empty() => Ok(column),
-                _ => Err(self.blame(error!(
-                    Unsupported,
-                    "INSERT takes whole columns, not the field {name}"
-                ))),
-            };
+        let whole = |name: &ObjectName| {
+            let (column, path) = self.destination(name, self.planner.merges_schema())?;
+            let cause = || error!(Unsupported, "INSERT takes whole columns, not the field {name}");
+            if path.is_empty() { Ok(column) } else { Err(self.in_table(cause())) }
+        };
         let columns = match columns.is_empty() {
             true => self.schema.columns(),
-            false => columns.iter().map(whole).collect::<Result<_>>()?,
+            false => columns.iter().map(whole).try_collect()?,
         };
         if columns.len() != values.len() {
             let (columns, values) = (columns.len(), values.len());
-            return Err(self
-                .blame(error!(InvalidInput, "INSERT has {columns} columns, but {values} values")));
+            let cause = error!(InvalidInput, "INSERT has {columns} columns, but {values} values");
+            return Err(self.in_table(cause));
         }
         let (values, _) = self.values(When::NotMatched, values).await?;
         Ok(MergeAction::Insert(columns.into_iter().map(|column| column.name).zip(values).collect()))

@@ -1,5 +1,6 @@
-//! The definitions of columns in `CREATE TABLE` and `ALTER TABLE`.
+//! Columns: their names, and their definitions in `CREATE TABLE` and `ALTER TABLE`.
 
+use datafusion::arrow::datatypes::Fields;
 use datafusion::error::Result;
 use datafusion::sql::sqlparser::ast;
 use datafusion::sql::sqlparser::ast::{
@@ -13,6 +14,10 @@ use crate::dml::to_spark_sql;
 use crate::error::{bail, error};
 use crate::sql::types::to_type;
 use crate::table::Identity;
+
+pub(super) fn field_names(fields: &Fields) -> Vec<String> {
+    fields.iter().map(|field| field.name().clone()).collect()
+}
 
 /// A CHECK constraint's name, if it has one, and its condition.
 pub(super) type NamedCheck = (Option<String>, String);
@@ -34,15 +39,15 @@ pub(super) fn to_column(
     let mut field = DeltaField { name, kind, nullable: true, metadata: Default::default() };
     let mut checks = vec![];
     for option in options {
-        let mut note = |key: &str, text: String| field.metadata.insert(key.to_owned(), text.into());
+        let mut set = |key: &str, text: String| field.metadata.insert(key.to_owned(), text.into());
         match option.option {
             ColumnOption::Null => field.nullable = true,
             ColumnOption::NotNull => field.nullable = false,
-            ColumnOption::Comment(text) => drop(note("comment", text)),
-            ColumnOption::Default(value) => drop(note(rules::DEFAULT, to_spark_sql(value))),
+            ColumnOption::Comment(text) => drop(set("comment", text)),
+            ColumnOption::Default(value) => drop(set(rules::DEFAULT, to_spark_sql(value))),
             ColumnOption::Check(check) => checks.push(to_check(check, option.name)?),
             ColumnOption::Generated { generation_expr: Some(value), .. } => {
-                drop(note(rules::GENERATION, to_spark_sql(value)))
+                drop(set(rules::GENERATION, to_spark_sql(value)))
             }
             ColumnOption::Generated { generated_as, sequence_options, .. } => {
                 let allows_explicit = generated_as == GeneratedAs::ByDefault;

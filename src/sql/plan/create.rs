@@ -9,10 +9,10 @@ use datafusion::error::Result;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, TableType};
 use datafusion::prelude::{DataFrame, SessionContext};
-use datafusion::sql::planner::object_name_to_table_reference;
 use datafusion::sql::sqlparser::ast::TableConstraint;
+use itertools::Itertools;
 
-use super::columns::{to_check, to_column};
+use super::columns::{field_names, to_check, to_column};
 use super::planner::SqlPlanner;
 use crate::catalog::SchemaFolder;
 use crate::delta::commands::cast_generated_columns;
@@ -28,6 +28,7 @@ use crate::semantics::assign;
 use crate::settings::Settings;
 use crate::sql::files::{Uses, check_header};
 use crate::sql::parse::{CreateTable, Explain};
+use crate::sql::syntax::table_reference;
 use crate::storage::Store;
 use crate::table::report_schema;
 
@@ -45,10 +46,11 @@ pub(crate) struct Create {
 
 /// Where a table's name is kept.
 enum Home {
-    /// With the session, as the name of a table at a location, or of a temporary one.
+    /// The session's catalog, for a table with a `LOCATION` or a temporary one.
     Session,
-    /// There too, though the location is the warehouse's folder of that name.
+    /// Both, for a table whose `LOCATION` is the warehouse's own folder of that name.
     Both(Arc<SchemaFolder>),
+    /// The warehouse, for a table with no `LOCATION`.
     Warehouse(Arc<SchemaFolder>),
 }
 
@@ -66,13 +68,8 @@ async fn locate(
     } else if create.is_temporary && create.location.is_some() {
         bail!(InvalidInput, "a TEMP table has no LOCATION, since it ends with the session");
     } else if create.is_temporary {
-        return Ok((
-            Log::new(Store::temporary(
-                runtime,
-                state.config().get_extension().unwrap_or_default(),
-            )?),
-            Home::Session,
-        ));
+        let store = Store::temporary(runtime, state.config().get_extension().unwrap_or_default())?;
+        return Ok((Log::new(store), Home::Session));
     }
     let folder = SchemaFolder::of(state, name);
     let is_stored = folder.as_ref().is_some_and(|folder| folder.table_exist(name.table()));
@@ -113,9 +110,10 @@ async fn locate(
 
 impl Create {
     pub(crate) async fn plan(create: CreateTable, planner: &SqlPlanner) -> Result<Self> {
-        let name = object_name_to_table_reference(create.name.clone(), false)?;
+        let name = table_reference(&create.name)?;
         let (log, home) = locate(&create, &name, planner).await?;
-        if create.or_replace && create.if_not_exists {
+        let CreateTable { or_replace, if_not_exists, .. } = create;
+        if or_replace && if_not_exists {
             bail!(InvalidInput, "CREATE TABLE takes OR REPLACE or IF NOT EXISTS, not both");
         }
         let planned = match create.query {
@@ -140,12 +138,8 @@ impl Create {
                 }
             }
             if let Some(query) = query.as_ref().filter(|_| columns.is_empty()) {
-                columns = query
-                    .schema()
-                    .fields()
-                    .iter()
-                    .map(|field| DeltaField::nullable(field))
-                    .collect::<Result<_>>()?;
+                let fields = query.schema().fields();
+                columns = fields.iter().map(|field| DeltaField::nullable(field)).try_collect()?;
             }
             let named = |((name, condition), number): ((Option<_>, _), u32)| {
                 (name.unwrap_or(format!("check_{number}")), condition)
@@ -159,22 +153,12 @@ impl Create {
                 comment: create.comment,
             })
         };
-        let table = define()
-            .and_then(cast_generated_columns)
-            .map_err(|error| in_table(error, log.name()))?;
+        let name_table = |error| in_table(error, log.name());
+        let table = define().and_then(cast_generated_columns).map_err(name_table)?;
         if let Some(query) = planned.as_ref().filter(|_| !planner.scope.files.is_empty()) {
-            fit_files(query, has_columns.then_some(&table), planner)
-                .map_err(|error| in_table(error, log.name()))?;
+            fit_files(query, has_columns.then_some(&table), planner).map_err(name_table)?;
         }
-        Ok(Self {
-            name,
-            log,
-            home,
-            or_replace: create.or_replace,
-            if_not_exists: create.if_not_exists,
-            table,
-            query,
-        })
+        Ok(Self { name, log, home, or_replace, if_not_exists, table, query })
     }
 
     pub(crate) async fn run(
@@ -232,7 +216,7 @@ impl Create {
             }
         }
         if has_query && !is_temporary {
-            // Even if it only attached the table, the version was not meant for the next write.
+            // `lake.app_version` is used up even by an attach: it was not meant for the next write.
             Settings::of(state.config_options()).app_version.0.lock().take();
         }
         Ok(nothing)
@@ -298,7 +282,8 @@ impl Create {
         }
         let definition =
             Arc::new(self.table.define(existing.as_ref().map(|old| &*old.definition))?);
-        let query = self.query.map(|query| fit(query, &definition.schema.logical)).transpose()?;
+        let schema = &definition.schema.logical;
+        let query = self.query.map(|query| assign_columns(query, schema)).transpose()?;
         let log = self.log;
         let plan = move |state: SessionState| async move {
             if let Some(base) = existing {
@@ -312,9 +297,8 @@ impl Create {
             };
             Ok(work.await.map_err(|error| in_table(error, log.name()))?.commit(COUNT, None))
         };
-        Deferred::new(report_schema(COUNT), plan)
-            .into_plan("weir_write", vec![Column::new_unqualified("count")])
-            .map(Some)
+        let names = vec![Column::new_unqualified("count")];
+        Deferred::new(report_schema(COUNT), plan).into_plan("weir_write", names).map(Some)
     }
 }
 
@@ -326,13 +310,13 @@ fn fit_files(query: &LogicalPlan, table: Option<&NewTable>, planner: &SqlPlanner
     };
     let columns = table.clone().define(None)?.schema.logical.fields().clone();
     if !planner.scope.files.has_view {
-        check_header(query, &Vec::from_iter(columns.iter().map(|own| own.name().clone())), false)?;
+        check_header(query, &field_names(&columns), false)?;
     }
     planner.scope.files.fit(Uses::of_rows(query, columns.iter().map(Some), false)?)
 }
 
 /// Casts a query's columns, by position, to a new table's.
-fn fit(query: LogicalPlan, table: &Schema) -> Result<LogicalPlan> {
+fn assign_columns(query: LogicalPlan, table: &Schema) -> Result<LogicalPlan> {
     let (found, wanted) = (query.schema().fields().len(), table.fields().len());
     if found != wanted {
         bail!(InvalidInput, "it has {wanted} columns, but its query has {found}");

@@ -15,21 +15,22 @@ use datafusion::error::Result;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::LogicalPlan;
 use futures::{StreamExt, TryStreamExt, stream};
+use itertools::Itertools;
 
 use crate::engine::exec::{Batches, Operator, Run, produce};
+use crate::engine::memory::assemble;
 use crate::provider::Deferred;
 
 /// What each function has returned, a row or two, as an extension for the query that reads them.
-struct Returned(Vec<Vec<RecordBatch>>);
+struct FunctionResults(Vec<Vec<RecordBatch>>);
 
+/// Takes the functions that write out of a plan, and runs them before it.
 pub(super) fn hoist(plan: LogicalPlan) -> Result<LogicalPlan> {
     let mut effects: Vec<Arc<dyn TableProvider>> = vec![];
     let query = plan.transform_up_with_subqueries(|plan| match plan {
         LogicalPlan::TableScan(mut scan)
             if let Ok(function) = source_as_provider(&scan.source)
-                && function
-                    .downcast_ref::<Deferred>()
-                    .is_some_and(|deferred| deferred.is_effect) =>
+                && let Some(Deferred { is_effect: true, .. }) = function.downcast_ref() =>
         {
             let schema = function.schema();
             let at = effects.iter().position(|known| Arc::ptr_eq(known, &function));
@@ -43,8 +44,8 @@ pub(super) fn hoist(plan: LogicalPlan) -> Result<LogicalPlan> {
             Ok(Transformed::yes(LogicalPlan::TableScan(scan)))
         }
         other => Ok(Transformed::no(other)),
-    })?;
-    let query = query.data;
+    });
+    let query = query?.data;
     if effects.is_empty() {
         return Ok(query);
     }
@@ -83,10 +84,11 @@ impl Operator for EffectsExec {
             for input in 0..self.functions {
                 returned.push(run.input(input)?.try_collect().await?);
             }
-            let run = run.giving(|config| config.set_extension(Arc::new(Returned(returned))));
+            let run =
+                run.giving(|config| config.set_extension(Arc::new(FunctionResults(returned))));
             let rename = |rows: Result<RecordBatch>| {
                 let (_, columns, count) = rows?.into_parts();
-                crate::engine::memory::assemble(self.schema.clone(), columns, count)
+                assemble(self.schema.clone(), columns, count)
             };
             let mut query = run.input(self.functions)?.map(rename);
             while let Some(rows) = query.try_next().await? {
@@ -117,12 +119,11 @@ impl Operator for FunctionResultExec {
     }
 
     fn start(self: Arc<Self>, run: Run) -> Result<Vec<Batches>> {
-        Ok(vec![stream::iter(run.given::<Returned>()?.0[self.function].clone()).map(Ok).boxed()])
+        let rows = run.given::<FunctionResults>()?.0[self.function].clone();
+        Ok(vec![stream::iter(rows).map(Ok).boxed()])
     }
 
     fn details(&self) -> String {
-        let names: Vec<_> =
-            self.schema.fields().iter().map(|field| field.name().as_str()).collect();
-        format!("columns=[{}]", names.join(", "))
+        format!("columns=[{}]", self.schema.fields().iter().map(|field| field.name()).join(", "))
     }
 }

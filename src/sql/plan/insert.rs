@@ -1,16 +1,16 @@
 //! INSERT as Weir's SQL has it: with `BY NAME`, `REPLACE WHERE`, and columns that the table lacks.
 
-use std::collections::HashSet;
-
 use datafusion::arrow::datatypes::FieldRef;
 use datafusion::common::internal_err;
 use datafusion::error::Result;
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder};
 use datafusion::sql::sqlparser::ast;
 use datafusion::sql::sqlparser::ast::ObjectName;
+use itertools::Itertools;
 
-use super::analyzer::fit_values;
+use super::analyzer::assign_values;
 use super::changes;
+use super::columns::field_names;
 use super::planner::SqlPlanner;
 use crate::delta::protocol::definition::Definition;
 use crate::dml::{Change, ChangeKind, INSERTED, MergeAction, by_name};
@@ -19,7 +19,7 @@ use crate::provider::{Table, Write};
 use crate::semantics::Semantics;
 use crate::sql::files::{Uses, check_header};
 use crate::sql::parse::ChangeSyntax;
-use crate::sql::repair::values;
+use crate::sql::repair::unwrap_values;
 use crate::sql::syntax::last_part;
 use crate::types::field_named;
 
@@ -35,7 +35,7 @@ pub(super) async fn plan(
     else {
         return internal_err!("an INSERT has no query");
     };
-    let (rows, snapshot) = (values::bare(planner.query(query).await?), table.last_seen());
+    let (rows, snapshot) = (unwrap_values(planner.query(query).await?), table.last_seen());
     let name_rows = || {
         let (table, merges_schema) = (&*snapshot.definition, planner.merges_schema());
         let is_listed = !columns.is_empty();
@@ -67,11 +67,11 @@ pub(super) async fn plan(
 fn is_values(rows: &LogicalPlan) -> bool {
     match rows {
         LogicalPlan::Limit(_) | LogicalPlan::Sort(_) => is_values(rows.inputs()[0]),
-        _ => matches!(values::bare(rows.clone()), LogicalPlan::Values(_)),
+        _ => matches!(unwrap_values(rows.clone()), LogicalPlan::Values(_)),
     }
 }
 
-/// The name of the column that each of the rows' is for.
+/// The name of the table's column that each column of `rows` goes into.
 fn destinations(
     rows: &LogicalPlan,
     listed: Vec<ObjectName>,
@@ -79,9 +79,8 @@ fn destinations(
     table: &Definition,
     merges_schema: bool,
 ) -> Result<Vec<String>> {
-    let found: Vec<_> = rows.schema().fields().iter().map(|field| field.name().clone()).collect();
-    let own: Vec<_> =
-        table.schema.logical.fields().iter().map(|field| field.name().clone()).collect();
+    let found = field_names(rows.schema().fields());
+    let own = field_names(table.schema.logical.fields());
     let names = match (is_named, listed.is_empty()) {
         (true, true) => found.clone(),
         (true, false) => bail!(InvalidInput, "INSERT takes a list of columns or BY NAME, not both"),
@@ -101,13 +100,13 @@ fn destinations(
             names.join(", ")
         );
     }
-    let mut seen = HashSet::new();
-    if let Some(name) = names.iter().find(|name| !seen.insert(name.to_lowercase())) {
+    if let Some(name) = names.iter().duplicates_by(|name| name.to_lowercase()).next() {
         bail!(InvalidInput, "column '{name}' is given a value twice");
     }
     Ok(names)
 }
 
+/// Analyzes the rows to insert, and gives their columns these names, as the table spells them.
 fn rename(
     rows: LogicalPlan,
     names: &[String],
@@ -119,19 +118,17 @@ fn rename(
         LogicalPlan::Values(list) => {
             // A nested value may have fields that its column is yet to get.
             let column = |(name, found): (&String, &FieldRef)| {
-                field_named(fields, name)
-                    .filter(|_| !found.data_type().is_nested())
-                    .map(|own| &**own)
+                let own = field_named(fields, name)?;
+                (!found.data_type().is_nested()).then_some(&**own)
             };
             let columns = Vec::from_iter(names.iter().zip(list.schema.fields()).map(column));
-            fit_values(list, &columns, table)?
+            assign_values(list, &columns, table)?
         }
         other => other,
     };
     let rows = semantics.analyze(rows)?;
     let own_name = |name: &String| field_named(fields, name).map_or(name, |own| own.name()).clone();
     let values = rows.schema().columns().into_iter().zip(names);
-    let values =
-        Vec::from_iter(values.map(|(value, name)| Expr::from(value).alias(own_name(name))));
+    let values = values.map(|(value, name)| Expr::from(value).alias(own_name(name)));
     LogicalPlanBuilder::from(rows).project(values)?.build()
 }

@@ -15,6 +15,6 @@ mod statement;
 mod stores;
 
 pub(crate) use self::analyzer::TakeOver;
-pub(crate) use self::catalog::take_over;
+pub(crate) use self::catalog::intercept_ddl;
 pub(crate) use self::planner::SqlPlanner;
 pub(crate) use self::statement::Planned;

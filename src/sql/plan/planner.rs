@@ -6,7 +6,6 @@ use datafusion::error::Result;
 use datafusion::execution::{FunctionRegistry, SessionState};
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::sql::parser::Statement as DataFusionStatement;
-use datafusion::sql::planner::object_name_to_table_reference;
 use datafusion::sql::sqlparser::ast;
 use datafusion::sql::sqlparser::ast::ObjectName;
 
@@ -21,7 +20,7 @@ use crate::sql::repair::{
     repair,
 };
 use crate::sql::resolve::{Scope, open_table};
-use crate::sql::syntax::{Node, walk_datafusion};
+use crate::sql::syntax::{Node, table_reference, walk_datafusion};
 
 /// A copy of the session, with the relations of one statement.
 pub(crate) struct SqlPlanner {
@@ -62,8 +61,7 @@ impl SqlPlanner {
 
     /// The table of Weir's that has this name.
     pub(crate) async fn table(&self, name: &ObjectName) -> Result<Option<Table>> {
-        let provider =
-            open_table(object_name_to_table_reference(name.clone(), false)?, &self.state).await?;
+        let provider = open_table(table_reference(name)?, &self.state).await?;
         Ok(provider.and_then(|provider| provider.downcast_ref().cloned()))
     }
 

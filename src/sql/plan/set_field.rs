@@ -11,6 +11,7 @@ use datafusion::logical_expr::{
     ColumnarValue, Expr, ExprSchemable, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature,
     Volatility,
 };
+use itertools::Itertools;
 
 use crate::error::bail;
 use crate::semantics::convert_to;
@@ -45,11 +46,8 @@ pub(super) fn set_field(
 
 fn member<'a>(parent: &'a Field, name: &str) -> Option<(usize, &'a Field)> {
     let DataType::Struct(children) = parent.data_type() else { return None };
-    children
-        .iter()
-        .map(|child| &**child)
-        .enumerate()
-        .find(|(_, child)| child.name().eq_ignore_ascii_case(name))
+    let at = children.iter().position(|child| child.name().eq_ignore_ascii_case(name))?;
+    Some((at, &children[at]))
 }
 
 /// A struct with a new field at `path`, if only that is missing.
@@ -92,16 +90,9 @@ impl ScalarUDFImpl for SetField {
 fn replace(base: &ArrayRef, positions: &[usize], value: ArrayRef) -> Result<ArrayRef> {
     let Some((&at, deeper)) = positions.split_first() else { return Ok(value) };
     let (base, was_null) = (base.as_struct(), is_null(base)?);
-    let mut children = base
-        .columns()
-        .iter()
-        .map(|child| nullif(child, &was_null))
-        .collect::<Result<Vec<_>, _>>()?;
+    let mut children: Vec<_> =
+        base.columns().iter().map(|child| nullif(child, &was_null)).try_collect()?;
     children[at] = replace(&children[at], deeper, value)?;
-    Ok(Arc::new(StructArray::try_new_with_length(
-        base.fields().clone(),
-        children,
-        None,
-        base.len(),
-    )?))
+    let fields = base.fields().clone();
+    Ok(Arc::new(StructArray::try_new_with_length(fields, children, None, base.len())?))
 }

@@ -15,8 +15,7 @@ use crate::error::{Error, bail};
 use crate::sql::functions::plan_rewrite;
 use crate::sql::parse::{Body, CatalogAction, ChangeSyntax, Statement};
 use crate::sql::resolve::open_table;
-use crate::sql::syntax;
-use crate::sql::syntax::{Node, last_part, target_relation, walk};
+use crate::sql::syntax::{Node, last_part, target, target_relation, walk};
 
 /// A statement, ready to run.
 pub(crate) enum Planned {
@@ -71,7 +70,7 @@ impl SqlPlanner {
         }
         let plain =
             |statement| self.by_datafusion(DataFusionStatement::Statement(Box::new(statement)));
-        let Some(name) = syntax::target(&change.statement) else {
+        let Some(name) = target(&change.statement) else {
             bail!(Unsupported, "a statement changes one table, given by its name");
         };
         let Some(table) = self.table(name).await? else {
@@ -91,7 +90,8 @@ impl SqlPlanner {
         // DataFusion's own plan of an INSERT is needed only to take parameters.
         let mut has_parameters = false;
         walk(&mut change.statement, &mut |node| {
-            has_parameters |= matches!(node, Node::Expr(ast::Expr::Value(own)) if matches!(own.value, ast::Value::Placeholder(_)));
+            has_parameters |= matches!(node, Node::Expr(ast::Expr::Value(own))
+                if matches!(own.value, ast::Value::Placeholder(_)));
             Ok(())
         })?;
         if !has_parameters
@@ -103,11 +103,10 @@ impl SqlPlanner {
         }
         match plain(change.statement.clone()).await {
             // If the INSERT's columns do not match the table's, Weir can say how.
-            Err(error) => Err(insert::plan(change, table, self)
-                .await
-                .err()
-                .filter(|own| Error::find(own).is_some())
-                .unwrap_or(error)),
+            Err(error) => match insert::plan(change, table, self).await {
+                Err(own) if Error::find(&own).is_some() => Err(own),
+                _ => Err(error),
+            },
             planned => planned,
         }
     }

@@ -14,7 +14,7 @@ use crate::error::error;
 use crate::sql::syntax::Node;
 use crate::types::is_same_name;
 
-/// The visitor that finds them.
+/// The visitor that refuses such clauses.
 pub(crate) fn refuse_ignored(node: &Node, state: &SessionState) -> Result<()> {
     match node {
         Node::Query(query) => check_query(query),

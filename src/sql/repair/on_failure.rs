@@ -1,16 +1,18 @@
-//! Repairs that would change the names of a result's columns, and so wait until planning has failed.
+//! Repairs that would rename a result's columns, and so are made only after planning has failed.
 
 use datafusion::common::SchemaError;
 use datafusion::error::{DataFusionError, Result};
 use datafusion::sql::parser::Statement;
-use datafusion::sql::sqlparser::ast::{Expr, UnaryOperator, Value};
+use datafusion::sql::sqlparser::ast::{Expr, UnaryOperator};
 
 use crate::semantics::{LABELLED, SIGNED};
-use crate::sql::syntax::{Node, call, walk_datafusion};
+use crate::sql::syntax::{Node, call, string, walk_datafusion};
 
+/// One way in which planning fails, and the repair that cures it.
 pub(crate) struct Remedy {
     /// Whether an expression could cause the failure.
     pub is_suspect: fn(&Expr) -> bool,
+    /// Whether an error is that failure.
     pub is_needed: fn(&DataFusionError) -> bool,
     /// Repairs a suspect expression.
     apply: fn(&mut Expr),
@@ -35,7 +37,10 @@ pub(crate) static ON_FAILURE: [Remedy; 2] = [SIGN_OPERANDS, LABEL_CASTS];
 
 /// DataFusion refuses to negate an unsigned integer, such as a rank.
 const SIGN_OPERANDS: Remedy = Remedy {
-    is_suspect: |expr| matches!(expr, Expr::UnaryOp { op: UnaryOperator::Minus, expr } if !matches!(**expr, Expr::Value(_))),
+    is_suspect: |expr| match expr {
+        Expr::UnaryOp { op: UnaryOperator::Minus, expr } => !matches!(**expr, Expr::Value(_)),
+        _ => false,
+    },
     is_needed: |error| {
         error.diagnostic().is_some_and(|own| own.message.starts_with("- cannot be used with UInt"))
     },
@@ -57,7 +62,7 @@ const LABEL_CASTS: Remedy = Remedy {
     },
     apply: |expr| {
         if let Expr::Cast { kind, data_type, .. } = expr {
-            let label = Expr::value(Value::SingleQuotedString(format!("{kind:?} {data_type}")));
+            let label = string(format!("{kind:?} {data_type}"));
             *expr = call(LABELLED, [expr.clone(), label]);
         }
     },

@@ -8,13 +8,11 @@ use datafusion::sql::sqlparser::ast::{
     BinaryOperator, DataType, ExactNumberInfo, Expr, SelectFlavor, SelectItem, SetExpr,
     TableFactor, UnaryOperator, Value, WildcardAdditionalOptions,
 };
-use datafusion::sql::sqlparser::dialect::GenericDialect;
-use datafusion::sql::sqlparser::parser::Parser;
 
-use super::statements::{cast, repair_statement};
+use super::statements::repair_statement;
 use crate::dml::reassociate;
 use crate::semantics::{AT_TIME_ZONE, DEFAULT_ZONE, any_function, register_sql_functions};
-use crate::sql::syntax::{Node, call};
+use crate::sql::syntax::{Node, call, cast, generic_parser, string};
 
 const DECIMAL_DIGITS: usize = 38;
 
@@ -52,7 +50,7 @@ fn repair_expr(expr: Expr) -> Expr {
         Expr::BinaryOp { left, op: op @ BinaryOperator::Spaceship, right } => {
             Expr::BinaryOp { left, op, right: bracketed(right) }
         }
-        // A list of values can prune, as an array cannot.
+        // An IN list can prune files, and `= ANY` of an array cannot.
         Expr::AnyOp { left, compare_op: BinaryOperator::Eq, ref right, .. }
             if let Expr::Array(array) = &**right
                 && !array.elem.is_empty() =>
@@ -113,9 +111,7 @@ fn select_from_values(body: &mut SetExpr) -> Result<()> {
                 pending.extend([&mut **left, &mut **right])
             }
             SetExpr::Values(_) => {
-                let mut parser =
-                    Parser::new(&GenericDialect).try_with_sql("SELECT * FROM (VALUES (1))")?;
-                let mut select = parser.parse_select()?;
+                let mut select = generic_parser("SELECT * FROM (VALUES (1))")?.parse_select()?;
                 if let TableFactor::Derived { subquery, .. } = &mut select.from[0].relation {
                     std::mem::swap(&mut *subquery.body, body);
                 }
@@ -142,6 +138,6 @@ fn keep_digits(expr: &mut Expr) {
         && text.parse::<u64>().is_err()
     {
         let size = ExactNumberInfo::PrecisionAndScale(precision as u64, fraction.len() as i64);
-        *expr = cast(Expr::value(Value::SingleQuotedString(text.clone())), DataType::Decimal(size));
+        *expr = cast(string(text.clone()), DataType::Decimal(size));
     }
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use datafusion::arrow::datatypes::{DataType, Field, FieldRef, TimeUnit};
-use datafusion::common::{DFSchema, DFSchemaRef};
+use datafusion::common::DFSchema;
 use datafusion::error::Result;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::{DdlStatement, LogicalPlan, Statement};
@@ -13,7 +13,7 @@ use crate::zone::Zone;
 
 /// Analyzes what a statement would otherwise use as it was planned. A query is analyzed too, so
 /// that its frame has the schema of its rows.
-pub(crate) fn settle(plan: LogicalPlan, state: &SessionState) -> Result<LogicalPlan> {
+pub(crate) fn analyze_statement(plan: LogicalPlan, state: &SessionState) -> Result<LogicalPlan> {
     let semantics = || Semantics::of(state.config_options());
     Ok(match plan {
         LogicalPlan::Statement(Statement::SetVariable(mut set))
@@ -25,15 +25,18 @@ pub(crate) fn settle(plan: LogicalPlan, state: &SessionState) -> Result<LogicalP
             LogicalPlan::Statement(Statement::SetVariable(set))
         }
         LogicalPlan::Statement(Statement::Execute(mut execute)) => {
-            let nothing = Arc::new(DFSchema::empty());
+            let no_columns = Arc::new(DFSchema::empty());
             for value in &mut execute.parameters {
-                let analyzed = semantics()?.analyze_expr(std::mem::take(value), &nothing)?;
-                *value = Simplifier::for_rule(Arc::clone(&nothing), state).simplify(analyzed)?;
+                let analyzed = semantics()?.analyze_expr(std::mem::take(value), &no_columns)?;
+                *value = Simplifier::for_rule(Arc::clone(&no_columns), state).simplify(analyzed)?;
             }
             LogicalPlan::Statement(Statement::Execute(execute))
         }
         LogicalPlan::Ddl(DdlStatement::CreateExternalTable(mut table)) => {
-            table.schema = map_fields(&table.schema, external_field)?;
+            let fields =
+                table.schema.iter().map(|(name, own)| (name.cloned(), external_field(own)));
+            let metadata = table.schema.metadata().clone();
+            table.schema = Arc::new(DFSchema::new_with_metadata(fields.collect(), metadata)?);
             LogicalPlan::Ddl(DdlStatement::CreateExternalTable(table))
         }
         LogicalPlan::Ddl(_) | LogicalPlan::Dml(_) | LogicalPlan::Statement(_) => plan,
@@ -56,9 +59,4 @@ fn external_field(field: &FieldRef) -> FieldRef {
         }
         _ => field_in_microseconds(field),
     }
-}
-
-fn map_fields(schema: &DFSchema, map: fn(&FieldRef) -> FieldRef) -> Result<DFSchemaRef> {
-    let fields = schema.iter().map(|(table, field)| (table.cloned(), map(field)));
-    Ok(Arc::new(DFSchema::new_with_metadata(fields.collect(), schema.metadata().clone())?))
 }

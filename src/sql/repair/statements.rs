@@ -4,21 +4,22 @@ use std::collections::HashSet;
 
 use datafusion::error::Result;
 use datafusion::sql::sqlparser::ast::{
-    CastKind, DataType, Expr, Ident, Insert, Query, SelectItem, SetExpr, Statement, Value,
-    ValueWithSpan,
+    Expr, Ident, Insert, Query, SelectItem, SetExpr, Statement, Value, ValueWithSpan,
 };
 
 use crate::dml::default_function;
 use crate::settings::Settings;
-use crate::sql::syntax::{Node, call, walk};
+use crate::sql::syntax::{Node, call, cast, walk};
 
 pub(super) fn repair_statement(statement: &mut Statement) -> Result<()> {
     match statement {
         // DataFusion lists an extension's settings without their prefix.
-        Statement::ShowVariable { variable } if matches!(&variable[..], [prefix, _] if prefix.value == Settings::PREFIX) => {
+        Statement::ShowVariable { variable }
+            if variable.len() == 2 && variable[0].value == Settings::PREFIX =>
+        {
             _ = variable.remove(0)
         }
-        // Declared types become casts of the parameters, as EXECUTE would leave them to Arrow's.
+        // Declared types become casts of the parameters, or EXECUTE would use Arrow's casts.
         Statement::Prepare { data_types, statement, .. } => walk(statement, &mut |node| {
             if let Node::ExprEnd(expr) = node
                 && let Expr::Value(ValueWithSpan { value: Value::Placeholder(name), .. }) = expr
@@ -35,16 +36,6 @@ pub(super) fn repair_statement(statement: &mut Statement) -> Result<()> {
     Ok(())
 }
 
-pub(super) fn cast(value: Expr, data_type: DataType) -> Expr {
-    Expr::Cast {
-        kind: CastKind::Cast,
-        expr: Box::new(value),
-        data_type,
-        array: false,
-        format: None,
-    }
-}
-
 /// Repairs the query of an INSERT.
 fn repair_new_rows(query: &mut Query) {
     alias_repeats(&mut query.body);
@@ -56,16 +47,17 @@ fn repair_new_rows(query: &mut Query) {
     }
 }
 
-/// The parser takes the keyword for a column's name.
+/// Whether a value is the keyword `DEFAULT`, which the parser takes for a column's name.
 pub(crate) fn is_default(value: &Expr) -> bool {
-    matches!(value, Expr::Identifier(Ident { value, quote_style: None, .. }) if value.eq_ignore_ascii_case("default"))
+    matches!(value, Expr::Identifier(Ident { value, quote_style: None, .. })
+        if value.eq_ignore_ascii_case("default"))
 }
 
 pub(crate) fn mark_default(value: &mut Expr) {
     *value = call(default_function().name(), []);
 }
 
-/// Names the repeats in `SELECT NULL, NULL`, which DataFusion forbids though INSERT needs no names.
+/// Aliases the repeats in `SELECT NULL, NULL`, which DataFusion refuses even in an INSERT.
 fn alias_repeats(query: &mut SetExpr) {
     match query {
         SetExpr::Select(select) => {
@@ -78,10 +70,8 @@ fn alias_repeats(query: &mut SetExpr) {
                         inner = expr;
                     }
                     if !seen.insert(inner.to_string().to_lowercase()) {
-                        *item = SelectItem::ExprWithAlias {
-                            expr: expr.clone(),
-                            alias: Ident::new(format!("__weir_{at}")),
-                        };
+                        let alias = Ident::new(format!("__weir_{at}"));
+                        *item = SelectItem::ExprWithAlias { expr: expr.clone(), alias };
                     }
                 }
             }

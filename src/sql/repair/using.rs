@@ -5,7 +5,7 @@
 //! shows which those are, and the statement is planned again with `l.id` and `l.*` spelt so, and
 //! with `*` excluding them.
 
-use datafusion::common::{Column, JoinType, plan_datafusion_err};
+use datafusion::common::{Column, JoinType, plan_err};
 use datafusion::error::Result;
 use datafusion::functions::core::expr_fn::coalesce;
 use datafusion::logical_expr::planner::{
@@ -15,31 +15,35 @@ use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder};
 use datafusion::sql::parser::Statement as DataFusionStatement;
 use datafusion::sql::sqlparser::ast;
 use datafusion::sql::sqlparser::ast::{
-    Ident, JoinConstraint, JoinOperator, Select, SelectItem, SelectItemQualifiedWildcardKind,
-    Spanned, TableAlias, TableFactor, TableWithJoins, WildcardAdditionalOptions,
+    Ident, JoinConstraint, JoinOperator, ObjectNamePart, Select, SelectItem,
+    SelectItemQualifiedWildcardKind, Spanned, TableFactor, TableWithJoins,
+    WildcardAdditionalOptions,
 };
 use datafusion::sql::sqlparser::tokenizer::Span;
 use parking_lot::Mutex;
 
-use crate::sql::syntax::{Node, excluded, excluding, last_part, quoted, walk_datafusion};
+use crate::sql::syntax::{
+    Node, excluded, excluding, last_part, quoted, table_alias, walk_datafusion,
+};
 
 /// The start of the alias by which a join is handed to the planner. Its number follows.
 const MARK: &str = "__weir_using_";
 
-/// What one statement has learnt of such joins.
+/// Plans the joins with USING or NATURAL of one statement, and remembers their columns.
 #[derive(Debug, Default)]
-pub(crate) struct UsingJoins(Mutex<Vec<KnownJoins>>);
+pub(crate) struct UsingJoins(Mutex<Vec<KnownJoin>>);
 
 #[derive(Debug, Clone, Default)]
-struct KnownJoins {
-    /// Tells the join from the statement's others.
-    place: (Option<Span>, String),
+struct KnownJoin {
+    /// Its position and text, which tell it from the statement's other joins.
+    key: (Option<Span>, String),
     /// The columns of both sides, once it has been planned.
     columns: Vec<Column>,
     /// Those of them that it has renamed.
     renamed: Vec<Column>,
 }
 
+/// The name under which a join keeps the original of a key that it has merged.
 fn hidden_name(column: &Column) -> String {
     format!("{}:{}", table_of(column), column.name)
 }
@@ -76,9 +80,20 @@ impl UsingJoins {
     /// Hands a statement's joins to this planner, and respells the columns of those that it has
     /// planned before.
     pub(crate) fn respell(&self, statement: &mut DataFusionStatement) -> Result<()> {
-        let mut respeller = Respeller { joins: self, scopes: vec![] };
+        // From the outermost SELECT in. ORDER BY belongs to the query, and is visited after its
+        // SELECT. So the scope of a SELECT that is a whole query lasts until the query's end.
+        let mut scopes = vec![];
         walk_datafusion(statement, &mut |node| {
-            respeller.visit(node);
+            match node {
+                Node::Query(_) => scopes.push(JoinScope::default()),
+                Node::Select(select) => {
+                    scopes.pop();
+                    scopes.push(self.enter(select));
+                }
+                Node::QueryEnd(_) => drop(scopes.pop()),
+                Node::Expr(expr) => respell_path(expr, &scopes),
+                _ => {}
+            }
             Ok(())
         })
     }
@@ -95,11 +110,62 @@ impl UsingJoins {
         }
     }
 
+    fn enter(&self, select: &mut Select) -> JoinScope {
+        let mut scope = JoinScope::default();
+        select.from.iter_mut().for_each(|from| self.mark_joins(from, &mut scope));
+        if scope.renamed().next().is_some() {
+            scope.respell_items(&mut select.projection);
+        }
+        scope
+    }
+
+    /// Makes each join that merges columns a marked relation of just its two sides.
+    fn mark_joins(&self, from: &mut TableWithJoins, scope: &mut JoinScope) {
+        self.add_relation(&mut from.relation, scope);
+        for mut join in std::mem::take(&mut from.joins) {
+            self.add_relation(&mut join.relation, scope);
+            if merging(&join).is_none() {
+                from.joins.push(join);
+                continue;
+            }
+            let nest = |relation, joins, alias| {
+                let table_with_joins = Box::new(TableWithJoins { relation, joins });
+                TableFactor::NestedJoin { table_with_joins, alias }
+            };
+            let left = match std::mem::take(&mut from.joins) {
+                joins if joins.is_empty() => from.relation.clone(),
+                joins => nest(from.relation.clone(), joins, None),
+            };
+            let number = self.number_of(&join, &left);
+            scope.joins.push(self.0.lock()[number].clone());
+            let alias = table_alias(Ident::new(format!("{MARK}{number}")));
+            from.relation = nest(left, vec![join], Some(alias));
+        }
+    }
+
+    fn add_relation(&self, relation: &mut TableFactor, scope: &mut JoinScope) {
+        match relation {
+            TableFactor::NestedJoin { table_with_joins, alias: None } => {
+                self.mark_joins(table_with_joins, scope)
+            }
+            TableFactor::Table { alias: Some(alias), .. }
+            | TableFactor::Derived { alias: Some(alias), .. }
+            | TableFactor::NestedJoin { alias: Some(alias), .. }
+            | TableFactor::UNNEST { alias: Some(alias), .. } => {
+                scope.names.push(alias.name.value.clone())
+            }
+            TableFactor::Table { name, .. } => {
+                scope.names.extend(last_part(name).map(str::to_owned));
+            }
+            _ => {}
+        }
+    }
+
     fn number_of(&self, join: &ast::Join, left: &TableFactor) -> usize {
-        let place = (Some(join.relation.span()), format!("{left} {join}"));
+        let key = (Some(join.relation.span()), format!("{left} {join}"));
         let mut known = self.0.lock();
-        known.iter().position(|own| own.place == place).unwrap_or_else(|| {
-            known.push(KnownJoins { place, ..KnownJoins::default() });
+        known.iter().position(|own| own.key == key).unwrap_or_else(|| {
+            known.push(KnownJoin { key, ..KnownJoin::default() });
             known.len() - 1
         })
     }
@@ -126,10 +192,9 @@ impl UsingJoins {
                 Some((_, theirs)) if theirs == column => {}
                 Some(_) if keeps_left => output.push(value(column)),
                 Some((ours, theirs)) => {
-                    let merged = if kind == JoinType::Right {
-                        value(theirs)
-                    } else {
-                        coalesce(vec![value(ours), value(theirs)])
+                    let merged = match kind {
+                        JoinType::Right => value(theirs),
+                        _ => coalesce(vec![value(ours), value(theirs)]),
                     };
                     output.push(merged.alias_qualified(ours.relation.clone(), &ours.name));
                 }
@@ -168,17 +233,13 @@ impl RelationPlanner for UsingJoins {
         else {
             return Ok(RelationPlanning::Original(Box::new(relation)));
         };
-        let (left, right) =
-            (context.plan(from.relation.clone())?, context.plan(from.joins[0].relation.clone())?);
+        let left = context.plan(from.relation.clone())?;
+        let right = context.plan(from.joins[0].relation.clone())?;
         let keys = match constraint {
             JoinConstraint::Using(names) => {
                 let name = |name: &ast::ObjectName| match &name.0[..] {
-                    [only] if let Some(name) = only.as_ident() => {
-                        Ok(context.normalize_ident(name.clone()))
-                    }
-                    _ => Err(plan_datafusion_err!(
-                        "USING takes the names of columns alone, not {name}"
-                    )),
+                    [ObjectNamePart::Identifier(only)] => Ok(context.normalize_ident(only.clone())),
+                    _ => plan_err!("USING takes the names of columns alone, not {name}"),
                 };
                 names.iter().map(name).collect::<Result<Vec<_>>>()?
             }
@@ -192,18 +253,12 @@ impl RelationPlanner for UsingJoins {
     }
 }
 
-struct Respeller<'a> {
-    joins: &'a UsingJoins,
-    /// From the outermost SELECT in. A query that is one SELECT has one scope for both.
-    scopes: Vec<JoinScope>,
-}
-
 /// The relations of one SELECT.
 #[derive(Default)]
 struct JoinScope {
     names: Vec<String>,
     /// Its joins that merge columns, from the innermost out.
-    joins: Vec<KnownJoins>,
+    joins: Vec<KnownJoin>,
 }
 
 impl JoinScope {
@@ -237,16 +292,14 @@ impl JoinScope {
             excluded.iter().filter_map(last_part).chain(excepted.map(|own| &*own.value)),
         );
         let item = |column: &Column| {
+            let path = vec![quoted(table), quoted(&column.name)];
             let mut replacements = options.opt_replace.iter().flat_map(|own| &own.items);
             match replacements.find(|own| own.column_name.value == column.name) {
                 Some(own) => SelectItem::ExprWithAlias {
                     expr: own.expr.clone(),
                     alias: own.column_name.clone(),
                 },
-                None => SelectItem::UnnamedExpr(ast::Expr::CompoundIdentifier(vec![
-                    quoted(table),
-                    quoted(&column.name),
-                ])),
+                None => SelectItem::UnnamedExpr(ast::Expr::CompoundIdentifier(path)),
             }
         };
         let columns = join.columns.iter().filter(is_own);
@@ -294,92 +347,18 @@ impl JoinScope {
     }
 }
 
-impl Respeller<'_> {
-    fn enter(&mut self, select: &mut Select) -> JoinScope {
-        let mut scope = JoinScope::default();
-        select.from.iter_mut().for_each(|from| self.hand_over(from, &mut scope));
-        if scope.renamed().next().is_some() {
-            scope.respell_items(&mut select.projection);
-        }
-        scope
-    }
-
-    /// Makes each join that merges columns a marked relation of just its two sides.
-    fn hand_over(&self, from: &mut TableWithJoins, scope: &mut JoinScope) {
-        self.note(&mut from.relation, scope);
-        for mut join in std::mem::take(&mut from.joins) {
-            self.note(&mut join.relation, scope);
-            if merging(&join).is_none() {
-                from.joins.push(join);
-                continue;
-            }
-            let nest = |from: TableWithJoins, alias| TableFactor::NestedJoin {
-                table_with_joins: Box::new(from),
-                alias,
-            };
-            let left = TableWithJoins {
-                relation: from.relation.clone(),
-                joins: std::mem::take(&mut from.joins),
-            };
-            let left = if left.joins.is_empty() { left.relation } else { nest(left, None) };
-            let number = self.joins.number_of(&join, &left);
-            scope.joins.push(self.joins.0.lock()[number].clone());
-            let alias = TableAlias {
-                explicit: true,
-                name: Ident::new(format!("{MARK}{number}")),
-                columns: vec![],
-                at: None,
-            };
-            from.relation = nest(TableWithJoins { relation: left, joins: vec![join] }, Some(alias));
-        }
-    }
-
-    fn note(&self, relation: &mut TableFactor, scope: &mut JoinScope) {
-        match relation {
-            TableFactor::NestedJoin { table_with_joins, alias: None } => {
-                self.hand_over(table_with_joins, scope)
-            }
-            TableFactor::Table { alias: Some(alias), .. }
-            | TableFactor::Derived { alias: Some(alias), .. }
-            | TableFactor::NestedJoin { alias: Some(alias), .. }
-            | TableFactor::UNNEST { alias: Some(alias), .. } => {
-                scope.names.push(alias.name.value.clone())
-            }
-            TableFactor::Table { name, .. } => {
-                scope.names.extend(last_part(name).map(str::to_owned));
-            }
-            _ => {}
-        }
-    }
-
-    // ORDER BY belongs to the query, and is visited after its SELECT. So the scope of a SELECT
-    // that is a whole query lasts until the query's end.
-    fn visit(&mut self, node: Node) {
-        match node {
-            Node::Query(_) => self.scopes.push(JoinScope::default()),
-            Node::Select(select) => {
-                let scope = self.enter(select);
-                self.scopes.pop();
-                self.scopes.push(scope);
-            }
-            Node::QueryEnd(_) => drop(self.scopes.pop()),
-            Node::Expr(expr) => self.respell_path(expr),
-            _ => {}
-        }
-    }
-
-    fn respell_path(&self, expr: &mut ast::Expr) {
-        let ast::Expr::CompoundIdentifier(path) = expr else { return };
-        let is_named = |scope: &&JoinScope| {
-            path.iter().rev().skip(1).any(|part| scope.names.contains(&part.value))
-        };
-        if let Some((column, length)) =
-            self.scopes.iter().rev().find(is_named).and_then(|scope| scope.column_in(path))
-        {
-            path.splice(..length, [quoted(&hidden_name(column))]);
-            if let [only] = &path[..] {
-                *expr = ast::Expr::Identifier(only.clone());
-            }
+/// Respells `l.id` as `"l:id"`, if the innermost scope that has `l` has renamed that column.
+fn respell_path(expr: &mut ast::Expr, scopes: &[JoinScope]) {
+    let ast::Expr::CompoundIdentifier(path) = expr else { return };
+    let is_named = |scope: &&JoinScope| {
+        path.iter().rev().skip(1).any(|part| scope.names.contains(&part.value))
+    };
+    if let Some((column, length)) =
+        scopes.iter().rev().find(is_named).and_then(|scope| scope.column_in(path))
+    {
+        path.splice(..length, [quoted(&hidden_name(column))]);
+        if let [only] = &path[..] {
+            *expr = ast::Expr::Identifier(only.clone());
         }
     }
 }

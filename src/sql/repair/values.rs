@@ -30,10 +30,11 @@ impl RelationPlanner for ValuesLists {
             }
             other => return Ok(RelationPlanning::Original(Box::new(other))),
         };
-        let (nothing, mut rows) = (DFSchema::empty(), vec![]);
+        let (no_columns, mut rows) = (DFSchema::empty(), vec![]);
         if let SetExpr::Values(list) = &mut *subquery.body {
             for row in std::mem::take(&mut list.rows) {
-                let cells = row.content.into_iter().map(|cell| context.sql_to_expr(cell, &nothing));
+                let cells =
+                    row.content.into_iter().map(|cell| context.sql_to_expr(cell, &no_columns));
                 rows.push(cells.collect::<Result<_>>()?);
             }
         }
@@ -47,7 +48,7 @@ fn is_list(query: &Query) -> bool {
 }
 
 /// Removes the SELECT that the repairs have put around a list, if the plan is no more than that.
-pub(crate) fn bare(plan: LogicalPlan) -> LogicalPlan {
+pub(crate) fn unwrap_values(plan: LogicalPlan) -> LogicalPlan {
     match plan {
         LogicalPlan::Projection(select)
             if matches!(*select.input, LogicalPlan::Values(_))

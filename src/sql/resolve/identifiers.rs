@@ -6,6 +6,7 @@ use datafusion::sql::sqlparser::ast::{
     SelectItemQualifiedWildcardKind, Statement, TableAlias, TableFactor, TableWithJoins,
     UpdateTableFromKind, WindowType,
 };
+use itertools::{Itertools, Position, chain};
 
 use crate::sql::syntax::{Node, excluded, join_constraint};
 
@@ -45,7 +46,7 @@ pub(super) fn of_node(node: Node, each: Each) {
         }
         Node::Query(query) => query.pipe_operators.iter_mut().for_each(|own| of_pipe(own, each)),
         Node::Statement(statement) => of_statement(statement, each),
-        // The root of `t.l[1]` is an expression too, and must end up with the role that it has here.
+        // At the end, since the root of `t.l[1]` is an expression too, and its role here must win.
         Node::ExprEnd(expr) => of_expr(expr, each),
         _ => {}
     }
@@ -104,12 +105,9 @@ fn of_expr(expr: &mut Expr, each: Each) {
 }
 
 fn of_path<'a>(path: impl Iterator<Item = &'a mut Ident>, each: Each) {
-    let mut path = Vec::from_iter(path);
-    if let [first, _, ..] = &mut path[..] {
-        each(first, Role::Relation);
-        path.remove(0);
+    for (position, name) in path.with_position() {
+        each(name, if position == Position::First { Role::Relation } else { Role::Column });
     }
-    path.into_iter().for_each(|name| each(name, Role::Column));
 }
 
 fn of_item(item: &mut SelectItem, each: Each) {
@@ -126,14 +124,12 @@ fn of_item(item: &mut SelectItem, each: Each) {
         _ => return,
     };
     excluded(options).iter_mut().for_each(|name| of_column(name, each));
-    let excepted = options
-        .opt_except
-        .iter_mut()
-        .flat_map(|own| [&mut own.first_element].into_iter().chain(&mut own.additional_elements));
+    if let Some(except) = &mut options.opt_except {
+        let names = chain([&mut except.first_element], &mut except.additional_elements);
+        names.for_each(|name| each(name, Role::Column));
+    }
     let replaced = options.opt_replace.iter_mut().flat_map(|own| &mut own.items);
-    excepted
-        .chain(replaced.map(|own| &mut own.column_name))
-        .for_each(|name| each(name, Role::Column));
+    replaced.for_each(|own| each(&mut own.column_name, Role::Column));
 }
 
 fn of_pipe(operator: &mut PipeOperator, each: Each) {

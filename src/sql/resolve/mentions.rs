@@ -58,12 +58,9 @@ impl Mentions {
                 }
                 Node::QueryEnd(_) => ctes.truncate(outer_ctes.pop().unwrap_or(0)),
                 Node::With(with) => ctes.extend(with.cte_tables.iter().map(|cte| {
-                    let start = if with.recursive {
-                        cte.alias.name.span
-                    } else {
-                        cte.closing_paren_token.0.span
-                    };
-                    (cte.alias.name.value.clone(), start.start)
+                    let (name, end) = (&cte.alias.name, &cte.closing_paren_token.0);
+                    let visible_from = if with.recursive { name.span } else { end.span };
+                    (name.value.clone(), visible_from.start)
                 })),
                 Node::TableName(name) if !is_cte(name) => this.tables.push(ObjectName::clone(name)),
                 Node::Relation(TableFactor::Table { name, args: None, .. }) if is_cte(name) => {}

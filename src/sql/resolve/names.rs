@@ -14,23 +14,23 @@ use datafusion::error::Result;
 use datafusion::functions::core::planner::CoreFunctionPlanner;
 use datafusion::logical_expr::planner::{ExprPlanner, PlannerResult};
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder};
-use datafusion::sql::planner::object_name_to_table_reference;
 use datafusion::sql::sqlparser::ast::{Ident, ObjectName, SelectItem, Spanned};
 
 use super::identifiers;
 use super::identifiers::Role;
 use crate::sql::parse::{Body, Statement};
-use crate::sql::syntax::{Node, target_relation};
+use crate::sql::syntax::{Node, name_parts, table_reference, target_relation};
 use crate::types::{field_named, is_same_name};
 
 /// The spellings of one statement's names. All keys are in lower case.
 #[derive(Debug, Default)]
 pub(crate) struct Names {
+    /// How the session spells the tables and schemas that the statement names.
     tables: HashMap<String, String>,
     /// How the statement spells names that nothing else does.
     written: HashMap<String, String>,
     columns: HashMap<String, String>,
-    /// Spellings that stand for themselves, as of columns that differ only in case.
+    /// Names that are never respelt, because another column differs from each only in case.
     exact: HashSet<String>,
 }
 
@@ -46,7 +46,7 @@ impl Names {
             let own = known.iter().find(|own| **own == part.value).or_else(any_case)?;
             Some((own.to_lowercase(), own.clone()))
         };
-        let parts = mentioned.iter().flat_map(|name| &name.0).filter_map(|part| part.as_ident());
+        let parts = mentioned.iter().flat_map(name_parts);
         Self { tables: parts.filter_map(spelling).collect(), written, ..Self::default() }
     }
 
@@ -60,28 +60,27 @@ impl Names {
         identifiers::of_node(Node::TableName(&mut name), &mut |part, role| {
             self.respell_one(part, role)
         });
-        object_name_to_table_reference(name, false)
+        table_reference(&name)
     }
 
-    /// Takes note of a relation's columns.
-    pub(super) fn learn(&mut self, columns: &Fields) {
+    /// Records the spellings of a relation's columns, unless an earlier relation has those names.
+    pub(super) fn add_columns(&mut self, columns: &Fields) {
         for column in columns {
-            self.columns
-                .entry(column.name().to_lowercase())
-                .or_insert_with(|| column.name().clone());
+            let name = column.name();
+            self.columns.entry(name.to_lowercase()).or_insert_with(|| name.clone());
         }
-        self.learn_twins(columns);
+        self.add_case_variants(columns);
     }
 
-    /// Takes note of the columns or fields, at any depth, that differ from another only in case.
-    fn learn_twins(&mut self, fields: &Fields) {
+    /// Records the columns or fields, at any depth, that differ from another only in case.
+    fn add_case_variants(&mut self, fields: &Fields) {
         let mut seen = HashMap::new();
         for field in fields {
             if let Some(other) = seen.insert(field.name().to_lowercase(), field.name()) {
                 self.exact.extend([other.clone(), field.name().clone()]);
             }
             if let DataType::Struct(inner) = field.data_type() {
-                self.learn_twins(inner);
+                self.add_case_variants(inner);
             }
         }
     }
@@ -102,7 +101,8 @@ impl Names {
     /// Respells a statement. A quoted alias of a result's column is kept, and so are the quoted
     /// mentions of it from GROUP BY on.
     pub(super) fn respell(&self, statement: &mut Statement) -> Result<()> {
-        let has_no_result = matches!(&statement.body, Body::Change(own) if target_relation(&own.statement).is_some());
+        let has_no_result = matches!(&statement.body,
+            Body::Change(own) if target_relation(&own.statement).is_some());
         let (mut depth, mut aliases, mut aliases_from) =
             (usize::from(has_no_result), HashSet::new(), None);
         statement.walk(&mut |node| {
@@ -112,15 +112,10 @@ impl Names {
                 Node::Select(select)
                     if depth == 1 && select.projection.iter().any(has_quoted_alias) =>
                 {
-                    let before = select
-                        .projection
-                        .iter()
-                        .map(Spanned::span)
-                        .chain(select.from.iter().map(Spanned::span));
-                    aliases_from = before
-                        .chain(select.selection.iter().map(Spanned::span))
-                        .map(|span| span.end)
-                        .max();
+                    let items = select.projection.iter().map(Spanned::span);
+                    let from = select.from.iter().map(Spanned::span);
+                    let filter = select.selection.iter().map(Spanned::span);
+                    aliases_from = items.chain(from).chain(filter).map(|span| span.end).max();
                 }
                 _ => {}
             }
@@ -176,11 +171,9 @@ impl ExprPlanner for FieldsInAnyCase {
             let Some(found) = exact.or_else(|| field_named(fields, name)) else { break };
             (field, *name) = (found, found.name().clone());
         }
-        match names == path {
-            true => Ok(PlannerResult::Original(vec![])),
-            false => {
-                CoreFunctionPlanner::default().plan_compound_identifier(column, qualifier, &names)
-            }
+        if names == path {
+            return Ok(PlannerResult::Original(vec![]));
         }
+        CoreFunctionPlanner::default().plan_compound_identifier(column, qualifier, &names)
     }
 }

@@ -24,7 +24,7 @@ pub(crate) struct LakeRelations;
 
 impl LakeRelations {
     /// Whether the statement is strict, and no planner of the host's is left to take a relation.
-    fn has_last_word(&self, context: &dyn RelationPlannerContext) -> bool {
+    fn is_last_and_strict(&self, context: &dyn RelationPlannerContext) -> bool {
         let provider = context.context_provider();
         let last = provider.get_relation_planners().last();
         Settings::of(provider.options()).strict_all_queries
@@ -32,6 +32,7 @@ impl LakeRelations {
     }
 }
 
+/// Whether a relation has a clause that DataFusion's planner would ignore, such as a sample.
 pub(super) fn has_modifier(relation: &TableFactor) -> bool {
     match relation {
         TableFactor::Table { version, sample, partitions, with_ordinality, json_path, .. } => {
@@ -65,12 +66,9 @@ impl RelationPlanner for LakeRelations {
                 let arguments = arguments(&name, args.args, constants(context))?;
                 let source =
                     context.context_provider().get_table_function_source(&name, arguments)?;
-                let plan = LogicalPlanBuilder::scan(
-                    TableReference::bare(format!("{name}()")),
-                    source,
-                    None,
-                )?;
-                Ok(RelationPlanning::Planned(Box::new(PlannedRelation::new(plan.build()?, alias))))
+                let name = TableReference::bare(format!("{name}()"));
+                let plan = LogicalPlanBuilder::scan(name, source, None)?.build()?;
+                Ok(RelationPlanning::Planned(Box::new(PlannedRelation::new(plan, alias))))
             }
             TableFactor::Table { ref name, ref version, ref partitions, ref sample, .. }
                 if (version.is_some() || sample.is_some() || !partitions.is_empty())
@@ -78,29 +76,26 @@ impl RelationPlanner for LakeRelations {
                     && let Ok(source) = context.context_provider().get_table_source(table)
                     && Table::behind(&source).is_some() =>
             {
-                match version {
-                    Some(_) => bail!(
+                if version.is_some() {
+                    bail!(
                         Unsupported,
                         "to read an earlier version of {name}, use lake_scan('{name}', version => \
                          n), or VERSION AS OF in datafusion_weir::sql"
-                    ),
-                    None => bail!(
-                        Unsupported,
-                        "Weir does not implement {relation}; choose rows with WHERE"
-                    ),
+                    );
                 }
+                bail!(Unsupported, "Weir does not implement {relation}; choose rows with WHERE")
             }
             TableFactor::Table { ref name, ref alias, args: Some(ref args), .. }
                 if let name @ ("generate_series" | "range") = &*name.to_string().to_lowercase()
                     && !has_modifier(&relation)
-                    && self.has_last_word(context)
+                    && self.is_last_and_strict(context)
                     && let arguments = arguments(name, args.args.clone(), constants(context))?
                     && let options = context.context_provider().options()
                     && let Some(plan) = exact_series(name, arguments, options)? =>
             {
                 Ok(RelationPlanning::Planned(Box::new(PlannedRelation::new(plan, alias.clone()))))
             }
-            _ if has_modifier(&relation) && self.has_last_word(context) => {
+            _ if has_modifier(&relation) && self.is_last_and_strict(context) => {
                 bail!(Unsupported, "Weir does not implement {relation}; choose rows with WHERE")
             }
             other => Ok(RelationPlanning::Original(Box::new(other))),

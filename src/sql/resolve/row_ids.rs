@@ -14,6 +14,7 @@ use datafusion::sql::sqlparser::ast::{
     JoinConstraint, JoinOperator, ObjectName, Select, SelectItem, SelectItemQualifiedWildcardKind,
     TableFactor, TableWithJoins,
 };
+use itertools::{Itertools, chain};
 
 use super::marks::mark_of;
 use crate::delta::protocol::row_tracking::COLUMNS;
@@ -44,7 +45,7 @@ impl RowIds {
 
     /// Whether a statement that has failed might work without the columns: the name may be another
     /// relation's own, and ambiguous only with them.
-    pub(crate) fn may_be_in_the_way(&self) -> bool {
+    pub(crate) fn may_be_ambiguous(&self) -> bool {
         !self.shown.is_empty() && !self.is_needed
     }
 
@@ -63,7 +64,7 @@ impl RowIds {
                 error!(
                     InvalidInput,
                     "'{}' is ambiguous, as a column of several relations; put its relation's name \
-                 before it, and before each *",
+                     before it, and before each *",
                     field.name
                 )
             }
@@ -72,7 +73,7 @@ impl RowIds {
     }
 
     /// A relation's plan with the columns, if they are wanted and it is a table that tracks rows.
-    pub(super) fn show(&mut self, place: usize, plan: &LogicalPlan) -> Result<Option<LogicalPlan>> {
+    pub(super) fn show(&mut self, mark: usize, plan: &LogicalPlan) -> Result<Option<LogicalPlan>> {
         let LogicalPlan::TableScan(scan) = plan else { return Ok(None) };
         let is_whole = scan.projection.is_none() && scan.filters.is_empty() && scan.fetch.is_none();
         let Some(table) = Table::behind(&scan.source).filter(|_| self.is_wanted && is_whole) else {
@@ -84,7 +85,7 @@ impl RowIds {
         };
         let schema = tracked.schema();
         let added = schema.fields().iter().skip(plan.schema().fields().len());
-        self.shown.push((place, added.map(|column| column.name().clone()).collect()));
+        self.shown.push((mark, added.map(|column| column.name().clone()).collect()));
         let source = provider_as_source(Arc::new(tracked));
         LogicalPlanBuilder::scan(scan.table_name.clone(), source, None)?.build().map(Some)
     }
@@ -105,28 +106,12 @@ impl RowIds {
         select.projection = items.into_iter().flat_map(|item| relations.hide(item)).collect();
         Ok(())
     }
-}
 
-/// The relations of a FROM clause.
-#[derive(Default)]
-struct Relations {
-    /// What the query calls each, if anything, and the columns to leave out of it.
-    each: Vec<(Option<ObjectName>, Vec<String>)>,
-    /// Whether some join gives other columns than those of its two sides.
-    merges_columns: bool,
-    /// The columns of the `USING` of its only join, if the left side always has their values.
-    using: Vec<String>,
-    /// A kind of join in which the columns cannot be hidden.
-    obstacle: Option<&'static str>,
-}
-
-impl RowIds {
+    /// Adds the relations and joins of one item of a FROM clause.
     fn gather(&self, from: &mut TableWithJoins, relations: &mut Relations) {
-        for relation in [&mut from.relation]
-            .into_iter()
-            .chain(from.joins.iter_mut().map(|join| &mut join.relation))
-        {
-            let place = mark_of(relation);
+        let joined = from.joins.iter_mut().map(|join| &mut join.relation);
+        for relation in chain([&mut from.relation], joined) {
+            let mark = mark_of(relation);
             let name = match relation {
                 TableFactor::NestedJoin { table_with_joins, alias } => {
                     relations.merges_columns = true;
@@ -142,7 +127,7 @@ impl RowIds {
                 TableFactor::Table { name, args: None, .. } => Some(name.clone()),
                 _ => None,
             };
-            let shown = self.shown.iter().find(|(known, _)| Some(*known) == place);
+            let shown = self.shown.iter().find(|(known, _)| Some(*known) == mark);
             relations.each.push((name, shown.map_or(vec![], |(_, columns)| columns.clone())));
         }
         for join in &mut from.joins {
@@ -169,6 +154,19 @@ impl RowIds {
     }
 }
 
+/// The relations of a FROM clause.
+#[derive(Default)]
+struct Relations {
+    /// What the query calls each, if anything, and the columns to leave out of it.
+    each: Vec<(Option<ObjectName>, Vec<String>)>,
+    /// Whether some join gives other columns than those of its two sides.
+    merges_columns: bool,
+    /// The columns of the `USING` of its only join, if the left side always has their values.
+    using: Vec<String>,
+    /// A kind of join in which the columns cannot be hidden.
+    obstacle: Option<&'static str>,
+}
+
 impl Relations {
     fn hide(&self, item: SelectItem) -> Vec<SelectItem> {
         let of = |name: &ObjectName, options, hidden: &[String]| {
@@ -183,35 +181,27 @@ impl Relations {
                     && !self.merges_columns
                     && let Some(names) = names =>
             {
-                let mut left_out: Vec<_> =
-                    self.each.iter().map(|(_, hidden)| hidden.clone()).collect();
+                let mut left_out = self.each.iter().map(|(_, hidden)| hidden.clone()).collect_vec();
                 // A column of USING is shown once, in the place of the left one.
                 let is_shown =
                     |column: &&String| self.each.iter().all(|(_, hidden)| !hidden.contains(column));
                 for column in self.using.iter().filter(is_shown) {
                     left_out[1].push(column.clone());
                 }
-                names
-                    .into_iter()
-                    .zip(left_out)
-                    .map(|(name, columns)| of(name, options.clone(), &columns))
-                    .collect()
+                let wildcards = names.into_iter().zip(left_out);
+                wildcards.map(|(name, columns)| of(name, options.clone(), &columns)).collect()
             }
             SelectItem::Wildcard(options) => {
-                let options = self
-                    .each
-                    .iter()
-                    .fold(options, |options, (_, hidden)| excluding(options, hidden));
-                vec![SelectItem::Wildcard(options)]
+                let hidden = self.each.iter().map(|(_, hidden)| &hidden[..]);
+                vec![SelectItem::Wildcard(hidden.fold(options, excluding))]
             }
             SelectItem::QualifiedWildcard(
                 SelectItemQualifiedWildcardKind::ObjectName(name),
                 options,
             ) => {
-                let own = self
-                    .each
-                    .iter()
-                    .find(|(own, _)| own.as_ref().and_then(last_part) == last_part(&name));
+                let table = last_part(&name);
+                let own =
+                    self.each.iter().find(|(own, _)| own.as_ref().and_then(last_part) == table);
                 vec![of(&name, options, own.map_or(&[], |(_, hidden)| hidden))]
             }
             other => vec![other],

@@ -20,7 +20,9 @@ use datafusion::logical_expr::planner::{
 use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder};
 use datafusion::sql::parser::Statement as DataFusionStatement;
 use datafusion::sql::sqlparser::ast;
-use datafusion::sql::sqlparser::ast::{ExprWithAlias, ObjectName, ObjectNamePart, TableFactor};
+use datafusion::sql::sqlparser::ast::{
+    ExprWithAlias, Ident, ObjectName, ObjectNamePart, TableFactor,
+};
 use tokio::runtime::Handle;
 
 use super::marks::{mark, mark_of};
@@ -37,10 +39,9 @@ use crate::settings::Settings;
 use crate::sql::files::{FileRelations, Reader};
 use crate::sql::functions::{HostRuntime, is_lake_function};
 use crate::sql::parse::Statement;
-use crate::sql::syntax;
-use crate::sql::syntax::Node;
+use crate::sql::syntax::{Node, name_parts, select_all};
 
-/// The relations of one statement.
+/// The opened relations of one statement, which it gives to DataFusion as a [`RelationPlanner`].
 #[derive(Debug)]
 pub(crate) struct Scope {
     pub names: Names,
@@ -83,7 +84,7 @@ impl Scope {
         if let Some(target) = target
             && let Some(provider) = open_table(this.names.table(target)?, state).await?
         {
-            this.names.learn(provider.schema().fields());
+            this.names.add_columns(provider.schema().fields());
             if let Some(table) = provider.downcast_ref::<Table>() {
                 this.row_ids.is_needed = table.with_row_ids().is_some();
                 expected.target = Some(table.schema().fields().clone());
@@ -103,7 +104,7 @@ impl Scope {
             };
             if let Some(plan) = registered.as_ref().or(other.as_ref()) {
                 let shown = this.row_ids.show(number, plan)?;
-                this.names.learn(shown.as_ref().unwrap_or(plan).schema().fields());
+                this.names.add_columns(shown.as_ref().unwrap_or(plan).schema().fields());
                 this.plans.extend(shown.or(other).map(|plan| (number, plan)));
             }
         }
@@ -162,10 +163,8 @@ impl Scope {
         };
         if let Some(reader) = Reader::named(&name.value, state) {
             let plan = |expr| {
-                state.create_logical_expr_from_sql_expr(
-                    ExprWithAlias { expr, alias: None },
-                    &DFSchema::empty(),
-                )
+                let expr = ExprWithAlias { expr, alias: None };
+                state.create_logical_expr_from_sql_expr(expr, &DFSchema::empty())
             };
             let (location, options) =
                 reader.parse(&relation::arguments(reader.name, args.args.clone(), plan)?, state)?;
@@ -173,7 +172,7 @@ impl Scope {
         }
         let is_weirs = is_lake_function(&name.value.to_ascii_lowercase());
         (self.files.is_repeatable, *alias) = (false, None);
-        let query = Box::new(ast::Statement::Query(syntax::select_all(relation)?));
+        let query = Box::new(ast::Statement::Query(select_all(relation)?));
         let (mut state, runtime) = (state.clone(), Handle::current());
         if is_weirs {
             state.config_mut().set_extension(Arc::new(HostRuntime(runtime.clone())));
@@ -182,7 +181,7 @@ impl Scope {
             state.statement_to_plan(DataFusionStatement::Statement(query)).await
         });
         let planned = match is_weirs {
-            // The function waits for its table, so it must not run on one of the runtime's threads.
+            // The function blocks while its table opens, so it must not run on a runtime thread.
             true => {
                 Some(joined(SpawnedTask::spawn_blocking(move || runtime.block_on(plan)).await)?)
             }
@@ -203,7 +202,7 @@ pub(crate) async fn open_table(
         _ => None,
     };
     if let Some(table) = provider.as_ref().and_then(|provider| provider.downcast_ref::<Table>()) {
-        // A statement that needs a table that cannot be read will say so. CREATE OR REPLACE does not.
+        // An error is left for the scan to report, since CREATE OR REPLACE need not read the table.
         let snapshots = state.config().get_extension::<StatementSnapshots>().unwrap_or_default();
         let _ = snapshots.refresh(&table.log, &budget(state)).await;
     }
@@ -222,13 +221,10 @@ async fn look_up(
     }
     let mut by_schema = BTreeMap::<&str, Vec<&str>>::new();
     for name in &mentions.tables {
-        let mut parts = name.0.iter().rev().filter_map(|part| part.as_ident());
-        let Some(table) = parts
-            .next()
-            .filter(|own| own.quote_style != Some('\'') || check_name(&own.value).is_ok())
-        else {
-            continue;
-        };
+        let mut parts = name_parts(name).rev();
+        let is_name =
+            |own: &&Ident| own.quote_style != Some('\'') || check_name(&own.value).is_ok();
+        let Some(table) = parts.next().filter(is_name) else { continue };
         let schema =
             parts.next().map_or(&state.config_options().catalog.default_schema, |own| &own.value);
         by_schema.entry(schema).or_default().push(&table.value);

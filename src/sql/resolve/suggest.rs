@@ -37,22 +37,19 @@ pub(crate) async fn explain_unknown_name(
     }
     let Some(name) = unknown else { return error };
     // DataFusion's own position is that of the first part of a qualified name.
-    let from = error
-        .iter()
-        .find_map(|own| own.diagnostic()?.span)
-        .map(|own| Location::new(own.start.line, own.start.column));
+    let span = error.iter().find_map(|own| own.diagnostic()?.span);
+    let from = span.map(|own| Location::new(own.start.line, own.start.column));
     let is_name = |own: &TokenWithSpan| match &own.token {
         Token::Word(Word { value, .. }) | Token::SingleQuotedString(value) => {
             is_same_name(value, &name)
         }
         _ => false,
     };
-    let found = tokenize(text, state)
-        .into_iter()
-        .flatten()
-        .filter(|own| Some(own.span.start) >= from)
-        .find(is_name);
-    found.into_iter().fold(error, |error, token| locate(error, token.span.start))
+    let mut tokens = tokenize(text, state).into_iter().flatten();
+    match tokens.find(|own| Some(own.span.start) >= from && is_name(own)) {
+        Some(token) => locate(error, token.span.start),
+        None => error,
+    }
 }
 
 fn message_of(error: &mut DataFusionError) -> Option<&mut String> {
