@@ -4,7 +4,8 @@ use datafusion::error::Result;
 use datafusion::sql::sqlparser::ast::helpers::attached_token::AttachedToken;
 use datafusion::sql::sqlparser::ast::{
     Expr, Merge, MergeAction, MergeClause, MergeClauseKind, MergeInsertExpr, MergeInsertKind,
-    MergeUpdateExpr, ObjectName, Parens, Statement, TableFactor, TableObject, Values, With,
+    MergeUpdateExpr, ObjectName, Parens, SetExpr, Statement, TableFactor, TableObject, Values,
+    With,
 };
 use datafusion::sql::sqlparser::keywords::Keyword::{
     AND, BY, DELETE, INSERT, INTO, MATCHED, MERGE, NAME, NOT, ON, OVERWRITE, REPLACE, SET, SOURCE,
@@ -84,10 +85,12 @@ fn insert(parser: &mut Parser, with: Option<With>) -> Parsed<Option<ChangeSyntax
         Err(_) if !by_name && !replaces => return Ok(None),
         query => query?,
     };
-    match (&mut query.with, &with) {
-        (Some(inner), Some(outer)) => drop(inner.cte_tables.splice(..0, outer.cte_tables.clone())),
-        (inner, _) => *inner = inner.take().or_else(|| with.clone()),
+    if query.with.is_some() && with.is_some() {
+        // The two are not joined into one list, since only one of them may be RECURSIVE.
+        let inner = std::mem::replace(&mut query, generic_parser("SELECT 1")?.parse_query()?);
+        *query.body = SetExpr::Query(inner);
     }
+    query.with = query.with.take().or_else(|| with.clone());
     let replace_where = condition.map(|condition| (table(target.clone(), None), condition));
     let mut statement = generic_parser("INSERT INTO t SELECT 1")?.parse_statement()?;
     if let Statement::Insert(insert) = &mut statement {
