@@ -8,6 +8,7 @@ use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::buffer::Buffer;
 use datafusion::arrow::datatypes::Schema;
 use datafusion::arrow::error::ArrowError;
+use datafusion::arrow::ipc;
 use datafusion::arrow::ipc::convert::fb_to_schema;
 use datafusion::arrow::ipc::reader::{FileDecoder, read_footer_length};
 use datafusion::arrow::ipc::{Block, Footer, Message, root_as_footer, root_as_message};
@@ -52,12 +53,13 @@ impl ArrowFile {
         let bytes = read_footer(&object, size, budget).await?;
         let (footer, schema) = parse_footer(&object, &bytes)?;
         let find = |&column: &usize| {
-            let there = schema.fields().get(column);
-            let by_name =
-                there.filter(|there| there.name() == table.field(column).name()).map(|_| column);
-            let by_name =
-                by_name.or_else(|| Some(schema.fields().find(table.field(column).name())?.0));
-            by_name.or_else(|| table.fields().find(there?.name()).is_none().then_some(column))
+            let name = table.field(column).name();
+            let at_position = schema.fields().get(column).map(|field| field.name());
+            if at_position == Some(name) {
+                return Some(column);
+            }
+            let by_name = schema.fields().find(name).map(|(index, _)| index);
+            by_name.or_else(|| table.fields().find(at_position?).is_none().then_some(column))
         };
         let found = Vec::from_iter(columns.iter().map(find));
         let projection = Vec::from_iter(found.iter().flatten().copied());
@@ -97,11 +99,7 @@ impl ArrowFile {
         block: &Block,
         budget: &Budget,
     ) -> Result<Option<RecordBatch>> {
-        budget.admit(
-            InputLimit::Batch,
-            self.bytes_of(block)?,
-            format_args!("'{}'", self.object),
-        )?;
+        admit_batch(self.bytes_of(block)?, &self.object, budget)?;
         let bytes = self.fetch(block).await?;
         admit_decoded(block, &bytes, &self.object, budget)?;
         self.decode(block, &bytes)
@@ -142,20 +140,20 @@ pub(super) fn admit_decoded(
     object: &Object,
     budget: &Budget,
 ) -> Result<()> {
-    let rows = message_of(bytes).and_then(|own| {
-        own.header_as_record_batch().or(own.header_as_dictionary_batch().and_then(|own| own.data()))
+    let batch = message_of(bytes).and_then(|message| {
+        message.header_as_record_batch().or_else(|| message.header_as_dictionary_batch()?.data())
     });
-    let buffers = rows.filter(|own| own.compression().is_some()).and_then(|own| own.buffers());
-    let sizes = buffers.into_iter().flatten().filter(|own| own.length() > 0).filter_map(|buffer| {
+    let buffers = batch.filter(|batch| batch.compression().is_some()).and_then(|b| b.buffers());
+    let sizes = buffers.into_iter().flatten().filter(|b| b.length() > 0).filter_map(|buffer| {
         let body = bytes.get(block.metaDataLength() as usize..)?;
-        usize::try_from(i64::from_le_bytes(*body.get(buffer.offset() as usize..)?.first_chunk()?))
-            .ok()
+        let prefix = body.get(buffer.offset() as usize..)?.first_chunk()?;
+        usize::try_from(i64::from_le_bytes(*prefix)).ok()
     });
-    budget.admit(
-        InputLimit::Batch,
-        sizes.fold(0, usize::saturating_add),
-        format_args!("'{object}'"),
-    )
+    admit_batch(sizes.fold(0, usize::saturating_add), object, budget)
+}
+
+pub(super) fn admit_batch(bytes: usize, object: &Object, budget: &Budget) -> Result<()> {
+    budget.admit(InputLimit::Batch, bytes, format_args!("'{object}'"))
 }
 
 async fn read_footer(object: &Object, size: u64, budget: &Budget) -> Result<Bytes> {
@@ -170,7 +168,12 @@ async fn read_footer(object: &Object, size: u64, budget: &Budget) -> Result<Byte
 
 fn parse_footer<'a>(object: &Object, bytes: &'a [u8]) -> Result<(Footer<'a>, Schema)> {
     let footer = root_as_footer(bytes).map_err(|_| damaged(object))?;
-    let schema = footer.schema().filter(|own| own.endianness().equals_to_target_endianness());
+    Ok((footer, decode_schema(object, footer.schema())?))
+}
+
+/// Converts an IPC schema. One that is missing, or has another byte order, counts as damage.
+pub(super) fn decode_schema(object: &Object, schema: Option<ipc::Schema>) -> Result<Schema> {
+    let schema = schema.filter(|schema| schema.endianness().equals_to_target_endianness());
     let schema = schema.ok_or_else(|| damaged(object))?;
-    Ok((footer, object.decode(FORMAT, || Ok::<_, ArrowError>(fb_to_schema(schema)))?))
+    object.decode(FORMAT, || Ok::<_, ArrowError>(fb_to_schema(schema)))
 }

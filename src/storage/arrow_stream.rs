@@ -6,13 +6,13 @@ use std::sync::Arc;
 use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::buffer::Buffer;
 use datafusion::arrow::datatypes::SchemaRef;
-use datafusion::arrow::error::ArrowError;
-use datafusion::arrow::ipc::convert::fb_to_schema;
 use datafusion::arrow::ipc::reader::FileDecoder;
-use datafusion::arrow::ipc::{Block, Message, MessageHeader};
+use datafusion::arrow::ipc::{Block, MessageHeader};
 use datafusion::error::Result;
 
-use super::arrow::{FORMAT, PREFIX_BYTES, admit_decoded, damaged, message_of};
+use super::arrow::{
+    FORMAT, PREFIX_BYTES, admit_batch, admit_decoded, damaged, decode_schema, message_of,
+};
 use super::object::Object;
 use crate::engine::memory::{Budget, InputLimit};
 
@@ -33,16 +33,9 @@ impl<R: Read> ArrowStream<R> {
         let mut messages = Messages { input, object, budget: budget.clone() };
         let (_, _, bytes) = messages.next()?.ok_or_else(|| damaged(&messages.object))?;
         let message = message_of(&bytes).ok_or_else(|| damaged(&messages.object))?;
-        let schema =
-            message.header_as_schema().filter(|own| own.endianness().equals_to_target_endianness());
-        let schema = schema.ok_or_else(|| damaged(&messages.object))?;
-        let schema =
-            Arc::new(messages.object.decode(FORMAT, || Ok::<_, ArrowError>(fb_to_schema(schema)))?);
-        Ok(Self {
-            decoder: FileDecoder::new(Arc::clone(&schema), message.version()),
-            schema,
-            messages,
-        })
+        let schema = Arc::new(decode_schema(&messages.object, message.header_as_schema())?);
+        let decoder = FileDecoder::new(Arc::clone(&schema), message.version());
+        Ok(Self { schema, messages, decoder })
     }
 
     pub(crate) fn next(&mut self) -> Result<Option<RecordBatch>> {
@@ -71,23 +64,16 @@ impl<R: Read> Messages<R> {
         };
         if head == 0 {
             // Refuse bytes after the end-of-stream marker, or a second stream's rows would be lost.
-            return if self.read(&mut bytes, 1)? == 0 {
-                Ok(None)
-            } else {
-                Err(damaged(&self.object))
-            };
+            let is_end = self.read(&mut bytes, 1)? == 0;
+            return if is_end { Ok(None) } else { Err(damaged(&self.object)) };
         }
-        self.budget.admit(
-            InputLimit::Footer,
-            head,
-            format_args!("'{}', unless it is damaged,", self.object),
-        )?;
+        let subject = format_args!("'{}', unless it is damaged,", self.object);
+        self.budget.admit(InputLimit::Footer, head, subject)?;
         self.read(&mut bytes, head)?;
-        let shape =
-            |own: Message| Some((own.header_type(), usize::try_from(own.bodyLength()).ok()?));
-        let (kind, body) =
-            message_of(&bytes).and_then(shape).ok_or_else(|| damaged(&self.object))?;
-        self.budget.admit(InputLimit::Batch, body, format_args!("'{}'", self.object))?;
+        let message = message_of(&bytes).ok_or_else(|| damaged(&self.object))?;
+        let kind = message.header_type();
+        let body = usize::try_from(message.bodyLength()).map_err(|_| damaged(&self.object))?;
+        admit_batch(body, &self.object, &self.budget)?;
         self.read(&mut bytes, body)?;
         if bytes.len() < PREFIX_BYTES + head + body {
             return Err(damaged(&self.object));

@@ -7,12 +7,13 @@ use std::sync::Arc;
 use datafusion::error::Result;
 use futures::stream::BoxStream;
 use futures::{StreamExt, future, stream};
+use itertools::Itertools;
 use object_store::path::Path;
 use object_store::{ObjectStore, ObjectStoreExt};
 
+use super::disk::{if_present, remove_hadoop_checksum};
 use super::object::Object;
 use super::store::Store;
-use super::walk::still_there;
 use crate::pause::pause;
 
 /// A store takes up to 1,000 deletes in a request, and several requests at once.
@@ -29,19 +30,18 @@ impl Store {
                     self.check_fence()?;
                     let path = root.join(path);
                     remove_hadoop_checksum(&path);
-                    if let Err(cause) = still_there(fs::remove_file(&path)) {
+                    if let Err(cause) = if_present(fs::remove_file(&path)) {
                         failure.get_or_insert(Object::Local(path).io_error("delete", cause));
                     }
                     pause().await;
                 }
             }
             folder @ Object::Remote { store, path: root } => {
-                let mut lots = paths.chunks(DELETED_AT_ONCE);
-                while let Some(lot) = lots.next().await {
+                let mut batches = paths.chunks(DELETED_AT_ONCE);
+                while let Some(batch) = batches.next().await {
                     self.check_fence()?;
-                    let lot = lot.iter().map(|path| Path::parse(format!("{root}/{path}")));
-                    if let Err(cause) = delete_objects(store, lot.collect::<Result<_, _>>()?).await
-                    {
+                    let batch = batch.iter().map(|path| Path::parse(format!("{root}/{path}")));
+                    if let Err(cause) = delete_objects(store, batch.try_collect()?).await {
                         failure.get_or_insert(folder.store_error("delete from", cause));
                     }
                 }
@@ -84,28 +84,19 @@ async fn delete_objects(
     let is_done =
         |outcome: &_| matches!(outcome, Ok(_) | Err(object_store::Error::NotFound { .. }));
     let batches = store.delete_stream(stream::iter(paths.clone()).map(Ok).boxed());
-    if batches
-        .fold(true, |are_done, outcome| future::ready(are_done && is_done(&outcome.map(drop))))
-        .await
-    {
+    let all_done = batches.fold(true, |all, one| future::ready(all && is_done(&one.map(drop))));
+    if all_done.await {
         return Ok(());
     }
     let mut failure = None;
     for round in paths.chunks(SINGLES_AT_ONCE) {
         let mut outcomes = future::join_all(round.iter().map(|path| store.delete(path))).await;
         outcomes.retain(|outcome| !is_done(outcome));
-        let is_hopeless = outcomes.len() == round.len();
+        let all_failed = outcomes.len() == round.len();
         failure = failure.or(outcomes.into_iter().find_map(Result::err));
-        if is_hopeless {
+        if all_failed {
             break;
         }
     }
     failure.map_or(Ok(()), Err)
-}
-
-/// Removes the checksum that Hadoop keeps beside each local file. A stale one makes Spark refuse
-/// the file that has taken its place, and keeps its folder from being empty.
-pub(super) fn remove_hadoop_checksum(path: &LocalPath) {
-    let name = path.file_name().unwrap_or_default().to_string_lossy();
-    let _ = fs::remove_file(path.with_file_name(format!(".{name}.crc")));
 }

@@ -9,9 +9,9 @@ use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt, future, stream};
 use glob::{MatchOptions, Pattern};
 
-use super::location::without_secrets;
+use super::location::{StoreOptions, without_secrets};
 use super::object::{Object, ObjectInfo};
-use super::store::{Store, StoreOptions};
+use super::store::Store;
 use super::walk::{all_files, is_hidden};
 use crate::error::{bail, error};
 
@@ -19,7 +19,8 @@ use crate::error::{bail, error};
 #[derive(Debug)]
 pub(crate) struct FileSet {
     pub folder: Store,
-    choice: FileSelector,
+    selector: FileSelector,
+    /// The name of the subfolder that marks a folder as a table, such as `_delta_log`.
     marker: &'static str,
     /// The path, if the location names a single file that is a pipe.
     pub pipe: Option<PathBuf>,
@@ -36,22 +37,24 @@ enum FileSelector {
 /// An item found under the folder, with its unencoded relative path.
 pub(crate) enum Entry {
     File(String, ObjectInfo),
-    /// A table: a folder that has the set's marker in it. Its path is empty or ends in a slash, and may be repeated.
+    /// A folder that has the set's marker in it. Its path is empty or ends in a slash. The same
+    /// table may be reported more than once.
     Table(String),
     /// A symbolic link to a folder that might hold matching files. It is not followed.
     Link(String),
 }
 
 impl FileSet {
-    /// A folder that has one named `marker` in it is a table.
+    /// Resolves `location`. A folder with a subfolder named `marker` counts as a table.
     pub(crate) async fn try_new(
         location: &str,
         marker: &'static str,
         session: &dyn Session,
     ) -> Result<Self> {
-        let open = |folder: &str| {
+        let open = |folder: &str, selector| -> Result<Self> {
             let folder = if folder.is_empty() { "." } else { folder };
-            Store::try_new(folder, &StoreOptions::default(), session)
+            let folder = Store::try_new(folder, &StoreOptions::default(), session)?;
+            Ok(Self { folder, selector, marker, pipe: None })
         };
         let split =
             |at: usize| location.split_at(location[..at].rfind('/').map_or(0, |slash| slash + 1));
@@ -66,53 +69,44 @@ impl FileSet {
         }
         if let Some(at) = location.find(['*', '?', '[']).filter(|_| local.is_err()) {
             let (folder, glob) = split(at);
-            let choice = FileSelector::glob(glob.trim_end_matches('/')).map_err(|cause| {
+            let selector = FileSelector::glob(glob.trim_end_matches('/')).map_err(|cause| {
                 error!(InvalidInput, "'{}' is not a glob: {cause}", without_secrets(location))
             })?;
-            return Ok(Self { folder: open(folder)?, choice, marker, pipe: None });
+            return open(folder, selector);
         }
         #[cfg(unix)]
         if local.is_ok_and(|found| std::os::unix::fs::FileTypeExt::is_fifo(&found.file_type())) {
-            let ((folder, name), pipe) = (split(location.len()), Some(location.into()));
-            return Ok(Self {
-                folder: open(folder)?,
-                choice: FileSelector::File(name.to_owned()),
-                marker,
-                pipe,
-            });
+            let (folder, name) = split(location.len());
+            let set = open(folder, FileSelector::File(name.to_owned()))?;
+            return Ok(Self { pipe: Some(location.into()), ..set });
         }
-        let whole = open(location)?;
-        if let Object::Local(path) = whole.root() {
+        let whole = open(location, FileSelector::All)?;
+        if let Object::Local(path) = whole.folder.root() {
             check_not_pipe(path)?;
         }
-        Ok(match file_name_of(whole.root()).await? {
-            Some(name) => Self {
-                folder: open(split(location.len()).0)?,
-                choice: FileSelector::File(name),
-                marker,
-                pipe: None,
-            },
-            None => Self { folder: whole, choice: FileSelector::All, marker, pipe: None },
-        })
+        match file_name_of(whole.folder.root()).await? {
+            Some(name) => open(split(location.len()).0, FileSelector::File(name)),
+            None => Ok(whole),
+        }
     }
 
     pub(crate) fn is_folder(&self) -> bool {
-        matches!(self.choice, FileSelector::All)
+        matches!(self.selector, FileSelector::All)
     }
 
     /// Whether the set includes everything in a folder, whose path must end in a slash.
     pub(crate) fn takes_whole(&self, folder: &str) -> bool {
-        self.choice.has_folder_of(folder)
+        self.selector.has_folder_of(folder)
     }
 
     /// Streams the files, and any tables found, in any order. Hidden files are left out. So
     /// are files that `is_data` rejects, unless the path or glob names them directly.
     pub(crate) fn entries(&self, is_data: fn(&str) -> bool) -> BoxStream<'static, Result<Entry>> {
-        let (choice, way) = (self.choice.clone(), self.choice.clone());
+        let selector = self.selector.clone();
         let (root, marker) = (self.folder.root().clone(), self.marker);
         let entry = move |(path, info): (String, ObjectInfo)| {
             let is_wanted = !path.split('/').any(is_hidden)
-                && (choice.names(&path) || is_data(&path) && choice.has_folder_of(&path));
+                && (selector.names(&path) || is_data(&path) && selector.has_folder_of(&path));
             if let Object::Local(root) = &root
                 && is_wanted
                 && info.size == 0
@@ -123,14 +117,13 @@ impl FileSet {
             let table = format!("/{path}").find(&format!("/{marker}/"));
             future::ok(match (table, path.strip_suffix('/')) {
                 (Some(end), _) => Some(Entry::Table(path[..end].to_owned())),
-                (_, Some(link)) => choice.leads_into(link).then(|| Entry::Link(link.to_owned())),
+                (_, Some(link)) => selector.leads_into(link).then(|| Entry::Link(link.to_owned())),
                 _ => is_wanted.then_some(Entry::File(path, info)),
             })
         };
-        let found = all_files(self.folder.root().clone(), Some(marker), move |folder| {
-            way.leads_into(folder)
-        });
-        found.try_filter_map(entry).boxed()
+        let selector = self.selector.clone();
+        let enters = move |folder: &str| selector.leads_into(folder);
+        all_files(self.folder.root().clone(), Some(marker), enters).try_filter_map(entry).boxed()
     }
 
     /// Like [`Self::entries`], but a single named file is looked up without listing its folder, and
@@ -139,10 +132,9 @@ impl FileSet {
         &self,
         is_data: fn(&str) -> bool,
     ) -> Result<BoxStream<'static, Result<Entry>>> {
-        Ok(match (&self.choice, self.folder.root()) {
+        Ok(match (&self.selector, self.folder.root()) {
             (FileSelector::File(name), _) if self.pipe.is_some() => {
-                let info = ObjectInfo { size: 0, modified: Default::default() };
-                stream::iter([Ok(Entry::File(name.clone(), info))]).boxed()
+                stream::iter([Ok(Entry::File(name.clone(), ObjectInfo::default()))]).boxed()
             }
             (FileSelector::File(name), _) => {
                 let info = self.folder.object(name)?.head().await?;
@@ -158,8 +150,9 @@ impl FileSet {
 
 impl FileSelector {
     fn glob(text: &str) -> Result<Self, glob::PatternError> {
-        let ways = text.match_indices('/').filter_map(|(end, _)| Pattern::new(&text[..end]).ok());
-        Ok(Self::Glob(Pattern::new(text)?, ways.collect()))
+        let parents =
+            text.match_indices('/').filter_map(|(end, _)| Pattern::new(&text[..end]).ok());
+        Ok(Self::Glob(Pattern::new(text)?, parents.collect()))
     }
 
     fn names(&self, path: &str) -> bool {
@@ -179,7 +172,7 @@ impl FileSelector {
     /// Whether a folder could contain a match, at any depth.
     fn leads_into(&self, folder: &str) -> bool {
         self.has_folder_of(&format!("{folder}/"))
-            || matches!(self, Self::Glob(_, ways) if ways.iter().any(|way| matches(way, folder)))
+            || matches!(self, Self::Glob(_, parents) if parents.iter().any(|p| matches(p, folder)))
     }
 }
 

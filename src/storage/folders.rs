@@ -5,11 +5,11 @@ use std::{fs, io};
 use datafusion::common::internal_err;
 use datafusion::error::Result;
 use futures::{StreamExt, TryStreamExt, stream};
-use object_store::ObjectStoreExt;
+use object_store::{Error, ObjectStoreExt};
 
-use super::object::{Object, is_absent};
+use super::disk::{is_absent, sync_folder};
+use super::object::Object;
 use super::store::Store;
-use super::upload::{on_disk, sync_folder};
 
 const COPIED_AT_ONCE: usize = 32;
 
@@ -37,7 +37,11 @@ impl Store {
                 let listed = store.list_with_delimiter(Some(path)).await;
                 let folders =
                     listed.map_err(|cause| root.store_error("list", cause))?.common_prefixes;
-                Ok(folders.iter().filter_map(|own| own.filename()).map(str::to_owned).collect())
+                Ok(folders
+                    .iter()
+                    .filter_map(|folder| folder.filename())
+                    .map(str::to_owned)
+                    .collect())
             }
         }
     }
@@ -65,7 +69,7 @@ impl Store {
             fs::rename(&from, &path)?;
             [path.parent(), from.parent()].into_iter().flatten().try_for_each(sync_folder)
         };
-        on_disk(to.root().clone(), rename).await
+        to.root().on_disk(rename).await
     }
 
     /// Copies objects, on the server, to the same paths under another folder of the same store. A
@@ -80,9 +84,7 @@ impl Store {
             };
             self.check_fence()?;
             match store.copy(from, to).await {
-                Err(object_store::Error::NotFound { .. }) if source.head().await?.is_none() => {
-                    Ok(())
-                }
+                Err(Error::NotFound { .. }) if source.head().await?.is_none() => Ok(()),
                 copied => copied.map_err(|cause| source.store_error("copy", cause)),
             }
         };

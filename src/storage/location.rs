@@ -1,5 +1,6 @@
-//! The paths and URLs that name tables.
+//! The paths and URLs that name tables, and the options for reaching them.
 
+use std::fmt;
 use std::path::{Component, Path, PathBuf};
 
 use datafusion::error::Result;
@@ -7,13 +8,23 @@ use url::{Position, Url};
 
 use crate::error::{bail, error};
 
+/// A statement's `OPTIONS` for connecting to its object store. The values may be secret.
+#[derive(Clone, Default)]
+pub(crate) struct StoreOptions(pub Vec<(String, String)>);
+
+impl fmt::Debug for StoreOptions {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_list().entries(self.0.iter().map(|(key, _)| key)).finish()
+    }
+}
+
 pub(crate) fn is_url(location: &str) -> bool {
     location.contains("://") || location.starts_with("file:/")
 }
 
 /// Reads a path or URL as the URL of a folder.
 pub(super) fn parse(location: &str) -> Result<Url> {
-    let invalid = |cause: &dyn std::fmt::Display| {
+    let invalid = |cause: &dyn fmt::Display| {
         let location = without_secrets(location);
         error!(InvalidInput, "'{location}' is not a table's path or URL: {cause}")
     };

@@ -8,6 +8,7 @@ mod arrow_stream;
 #[cfg(feature = "cloud")]
 pub(crate) mod cloud;
 mod delete;
+mod disk;
 mod external;
 mod file_set;
 mod folders;
@@ -31,16 +32,16 @@ pub(crate) use self::external::FILE_SCANS;
 pub(crate) use self::file_set::{Entry, FileSet, check_not_pipe};
 #[cfg(feature = "cloud")]
 pub(crate) use self::location::check_no_secrets;
-pub(crate) use self::location::{is_absolute, is_url};
+pub(crate) use self::location::{StoreOptions, is_absolute, is_url};
 pub(crate) use self::new_files::NewFiles;
 pub(crate) use self::object::{Object, ObjectInfo};
 pub(crate) use self::parquet::{
     COLUMN_BYTES, ChecksumWriter, ChunkCopier, GroupReader, PageLayout, ParquetFile, Projection,
-    is_dictionary_header,
+    append_pieces, append_varint, is_dictionary_header,
 };
 pub(crate) use self::paths::{IN_NAME, NULL_FOLDER, encode_path};
 pub(crate) use self::pipe::Pipe;
 pub(crate) use self::scratch::ScratchSpace;
-pub(crate) use self::store::{CandidatePaths, Listed, Store, StoreOptions};
+pub(crate) use self::store::{CandidatePaths, Store};
 pub(crate) use self::upload::{Blocking, Claim, MAX_FILE_BYTES, Publish, Staged, Upload};
-pub(crate) use self::walk::{file_name, is_hidden};
+pub(crate) use self::walk::{Listed, file_name, is_hidden};

@@ -4,15 +4,16 @@ use std::collections::HashSet;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use datafusion::common::exec_datafusion_err;
+use datafusion::common::exec_err;
 use datafusion::error::Result;
 use futures::{StreamExt, stream};
 use parking_lot::Mutex;
 use tokio::sync::RwLock;
 
+use super::disk::sync_folder;
 use super::object::Object;
 use super::store::Store;
-use super::upload::{Publish, Upload, on_disk, sync_folder};
+use super::upload::{Publish, Upload};
 use crate::engine::memory::{Budget, Share, TextSpool};
 
 /// How many synced folders are remembered. Files of one folder are mostly made together.
@@ -33,13 +34,10 @@ pub(crate) struct NewFiles {
 
 impl NewFiles {
     pub(crate) fn new(store: &Arc<Store>, budget: &Budget) -> Self {
+        let paths = TextSpool::new(budget, "Weir new files", budget.share(Share::ShortList));
         Self {
             store: Arc::clone(store),
-            paths: Mutex::new(Some(TextSpool::new(
-                budget,
-                "Weir new files",
-                budget.share(Share::ShortList),
-            ))),
+            paths: Mutex::new(Some(paths)),
             uploads: Arc::default(),
             budget: budget.clone(),
         }
@@ -48,12 +46,12 @@ impl NewFiles {
     /// Starts a file at a path inside the table that has never been used.
     pub(crate) fn create(&self, path: &str) -> Result<Upload> {
         let mut paths = self.paths.lock();
-        let (Some(paths), Ok(lease)) = (&mut *paths, Arc::clone(&self.uploads).try_read_owned())
+        let (Some(paths), Ok(guard)) = (&mut *paths, Arc::clone(&self.uploads).try_read_owned())
         else {
-            return Err(exec_datafusion_err!("the statement was cancelled"));
+            return exec_err!("the statement was cancelled");
         };
         paths.push(path)?;
-        Upload::leased(self.store.object(path)?, Publish::Unique, Some(lease), &self.budget)
+        Upload::guarded(self.store.object(path)?, Publish::Unique, Some(guard), &self.budget)
     }
 
     /// Makes the files' directory entries durable, by syncing their folders up to the table's root.
@@ -77,7 +75,7 @@ impl NewFiles {
             }
             Ok(())
         };
-        on_disk(self.store.root().clone(), sync).await
+        self.store.root().on_disk(sync).await
     }
 
     /// Deletes the files, once their uploads have stopped.

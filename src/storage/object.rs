@@ -1,6 +1,6 @@
 //! One file, on a local disk or in an object store.
 
-use std::fs::File;
+use std::fs::{File, Metadata};
 use std::io::Read;
 use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -10,21 +10,23 @@ use std::{fmt, io};
 
 use bytes::Bytes;
 use chrono::{DateTime, Utc};
+use datafusion::common::runtime::SpawnedTask;
 use datafusion::error::{DataFusionError, Result};
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt, stream};
+use itertools::Itertools;
 use object_store::path::Path;
-use object_store::{ObjectStore, ObjectStoreExt};
+use object_store::{ObjectMeta, ObjectStore, ObjectStoreExt};
 
-use super::source::read_at;
-use super::upload::{on_disk, sync_folder};
+use super::disk::{if_present, is_absent, read_at, sync_folder};
+use crate::engine::exec::joined;
 use crate::error::{Error, bail, error};
 
 /// A larger object is streamed from a store in ranges of this size. A reply that is read slowly,
 /// as a large commit's may be, would time out.
 const RANGE_BYTES: u64 = 4 << 20;
 
-/// The name of a file, and the way to reach it.
+/// A file's path, and the store that holds it if it is not local.
 #[derive(Clone)]
 pub(crate) enum Object {
     Local(PathBuf),
@@ -32,10 +34,20 @@ pub(crate) enum Object {
 }
 
 /// An object's size and modification time, which change when it is replaced.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Default, Clone, Copy, PartialEq, Eq)]
 pub(crate) struct ObjectInfo {
     pub size: u64,
     pub modified: DateTime<Utc>,
+}
+
+impl ObjectInfo {
+    pub(super) fn of_local(file: &Metadata) -> io::Result<Self> {
+        Ok(Self { size: file.len(), modified: file.modified()?.into() })
+    }
+
+    pub(super) fn of_remote(object: &ObjectMeta) -> Self {
+        Self { size: object.size, modified: object.last_modified }
+    }
 }
 
 impl Object {
@@ -62,13 +74,10 @@ impl Object {
     /// The object's size and time, if it exists.
     pub(crate) async fn head(&self) -> Result<Option<ObjectInfo>> {
         match self {
-            Self::Local(path) => match path.metadata().and_then(|m| Ok((m.len(), m.modified()?))) {
-                Ok((size, modified)) => Ok(Some(ObjectInfo { size, modified: modified.into() })),
-                Err(cause) if is_absent(&cause) => Ok(None),
-                Err(cause) => Err(self.io_error("read", cause)),
-            },
+            Self::Local(path) => if_present(path.metadata().and_then(|m| ObjectInfo::of_local(&m)))
+                .map_err(|cause| self.io_error("read", cause)),
             Self::Remote { store, path } => match store.head(path).await {
-                Ok(meta) => Ok(Some(ObjectInfo { size: meta.size, modified: meta.last_modified })),
+                Ok(meta) => Ok(Some(ObjectInfo::of_remote(&meta))),
                 Err(object_store::Error::NotFound { .. }) => Ok(None),
                 Err(cause) => Err(self.store_error("read", cause)),
             },
@@ -117,18 +126,16 @@ impl Object {
             Self::Remote { store, path } => {
                 let reply =
                     store.get(path).await.map_err(|cause| self.store_error("read", cause))?;
-                match reply.meta.size {
-                    ..=RANGE_BYTES => {
-                        reply.into_stream().map_err(move |e| object.store_error("read", e)).boxed()
-                    }
-                    size => {
-                        let read = move |start: u64| {
-                            let object = object.clone();
-                            async move { object.read(start..size.min(start + RANGE_BYTES)).await }
-                        };
-                        stream::iter((0..size).step_by(RANGE_BYTES as usize)).then(read).boxed()
-                    }
+                let size = reply.meta.size;
+                if size <= RANGE_BYTES {
+                    let chunks = reply.into_stream();
+                    return Ok(chunks.map_err(move |e| object.store_error("read", e)).boxed());
                 }
+                let read = move |start: u64| {
+                    let object = object.clone();
+                    async move { object.read(start..size.min(start + RANGE_BYTES)).await }
+                };
+                stream::iter((0..size).step_by(RANGE_BYTES as usize)).then(read).boxed()
             }
         })
     }
@@ -154,7 +161,17 @@ impl Object {
     /// Makes a local file's directory entry durable, by syncing its folder.
     pub(crate) async fn sync_name(&self) -> Result<()> {
         let Self::Local(path) = self.clone() else { return Ok(()) };
-        on_disk(self.clone(), move || path.parent().into_iter().try_for_each(sync_folder)).await
+        self.on_disk(move || path.parent().into_iter().try_for_each(sync_folder)).await
+    }
+
+    /// Runs disk I/O on a blocking thread, and reports its error as a failure to write this object.
+    pub(super) async fn on_disk<T: Send + 'static>(
+        &self,
+        work: impl FnOnce() -> io::Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let object = self.clone();
+        let work = move || work().map_err(|cause| object.io_error("write", cause));
+        joined(SpawnedTask::spawn_blocking(work).await)
     }
 
     pub(super) fn io_error(&self, verb: &str, cause: io::Error) -> DataFusionError {
@@ -188,21 +205,17 @@ fn summary(error: &str) -> String {
         let text = error.split_once(&format!("<{name}>"))?.1.split_once('<')?.0;
         text.lines().next()
     };
-    let said: Vec<_> = ["Code", "Message"].into_iter().filter_map(element).collect();
-    format!("{}{}", error[..start].trim_end_matches('\u{feff}'), said.join(": "))
+    let reason = ["Code", "Message"].into_iter().filter_map(element).join(": ");
+    format!("{}{reason}", error[..start].trim_end_matches('\u{feff}'))
 }
 
 /// A store's error without the queries of its URLs, which may hold a signature.
 fn without_queries(error: &str) -> String {
-    let words = error.split(' ').map(|word| match word.split_once('?') {
+    let mut words = error.split(' ').map(|word| match word.split_once('?') {
         Some((url, _)) if url.contains("://") => url,
         _ => word,
     });
-    words.collect::<Vec<_>>().join(" ")
-}
-
-pub(super) fn is_absent(error: &io::Error) -> bool {
-    matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory)
+    words.join(" ")
 }
 
 /// Shows only the path, since a store's own `Debug` may show its credentials.

@@ -1,6 +1,5 @@
 //! A cache of a remote table's small, immutable objects, so that each is requested once.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -9,16 +8,13 @@ use futures::stream::BoxStream;
 use object_store::ObjectStoreExt;
 
 use super::object::Object;
-use super::store::Store;
+use super::store::{CachedObjects, Store};
 use crate::engine::memory::{Budget, Charge, Reservation, Share};
 
 /// How many files are requested at once.
 const REQUESTS: usize = 64;
 /// The memory that a cached file takes beyond its contents.
 const OVERHEAD: usize = 256;
-
-/// The contents of cached files, keyed by their paths in the table.
-pub(super) type CachedObjects = HashMap<String, Arc<(Bytes, Charge)>>;
 
 impl Store {
     /// Prefetches files from a remote store into the cache, until one is missing or does not fit.
@@ -28,8 +24,8 @@ impl Store {
             return;
         }
         let bytes =
-            |held: &CachedObjects| held.values().map(|object| object.1.bytes()).sum::<usize>();
-        let taken = self.held.get().map_or(0, |held| bytes(&held));
+            |cached: &CachedObjects| cached.values().map(|object| object.1.bytes()).sum::<usize>();
+        let taken = self.cache.get().map_or(0, |cached| bytes(&cached));
         let room =
             budget.share(Share::CachedObjects).min(budget.cache_allowance()).saturating_sub(taken);
         let memory = &Arc::new(budget.reserve("Weir log files", room));
@@ -42,12 +38,12 @@ impl Store {
             new.push((path, Arc::new(object)));
         }
         // Taking the map out of the cache first lets it be extended without a copy.
-        let held = self.held.get();
-        self.held.clear();
-        let mut held = held.map(Arc::unwrap_or_clone).unwrap_or_default();
-        held.extend(new);
-        let bytes = bytes(&held);
-        self.held.put(Arc::new(held), bytes, bytes, budget);
+        let cached = self.cache.get();
+        self.cache.clear();
+        let mut cached = cached.map(Arc::unwrap_or_clone).unwrap_or_default();
+        cached.extend(new);
+        let bytes = bytes(&cached);
+        self.cache.put(Arc::new(cached), bytes, bytes, budget);
     }
 
     async fn fetch(&self, path: &str, memory: &Arc<Reservation>) -> Option<(Bytes, Charge)> {
@@ -59,12 +55,13 @@ impl Store {
         Some((Bytes::copy_from_slice(&reply.bytes().await.ok()?), charge))
     }
 
+    /// The contents of a file, if it is in the cache.
     pub(crate) fn recall(&self, path: &str) -> Option<Bytes> {
-        Some(self.held.get()?.get(path)?.0.clone())
+        Some(self.cache.get()?.get(path)?.0.clone())
     }
 
     /// Clears the cache, for when other files may have replaced those at the cached paths.
     pub(crate) fn forget(&self) {
-        self.held.clear();
+        self.cache.clear();
     }
 }

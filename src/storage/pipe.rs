@@ -29,12 +29,12 @@ pub(crate) struct Pipe {
 impl Pipe {
     pub(crate) fn open(path: PathBuf, budget: &Budget) -> Result<Arc<Self>> {
         check_unread(&path)?;
-        let pipe =
-            Arc::new(Self { copy: Mutex::new(RawSpillFile::new(budget)?), end: OnceLock::new() });
-        let own = Arc::downgrade(&pipe);
+        let copy = Mutex::new(RawSpillFile::new(budget)?);
+        let pipe = Arc::new(Self { copy, end: OnceLock::new() });
+        let weak = Arc::downgrade(&pipe);
         thread::Builder::new().name("weir-pipe".to_owned()).spawn(move || {
-            let outcome = Self::fill(&own, path).map_err(Arc::new);
-            own.upgrade().map(|pipe| pipe.end.set(outcome))
+            let outcome = Self::fill(&weak, path).map_err(Arc::new);
+            weak.upgrade().map(|pipe| pipe.end.set(outcome))
         })?;
         Ok(pipe)
     }

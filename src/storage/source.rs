@@ -16,10 +16,11 @@ use futures::{StreamExt, TryStreamExt, stream};
 use parking_lot::Mutex;
 use tokio::runtime::Handle;
 
+use super::disk::read_at;
 use super::object::Object;
 use crate::engine::exec::joined;
 use crate::engine::memory::{Budget, InputLimit};
-use crate::error::error;
+use crate::error::bail;
 use crate::pause::pause;
 
 /// Files up to these sizes are read whole, at once.
@@ -61,11 +62,10 @@ impl ByteSource {
             Object::Local(path) => {
                 let open = || {
                     let file = File::open(path)?;
-                    Ok(match file.metadata()?.len() {
-                        size @ ..=SMALL_LOCAL_FILE => {
-                            (size, Access::Loaded(read_at(&file, 0..size)?))
-                        }
-                        size => (size, Access::File(file)),
+                    let size = file.metadata()?.len();
+                    Ok(match size {
+                        ..=SMALL_LOCAL_FILE => (size, Access::Loaded(read_at(&file, 0..size)?)),
+                        _ => (size, Access::File(file)),
                     })
                 };
                 open().map_err(|cause| object.io_error("read", cause))?
@@ -75,12 +75,11 @@ impl ByteSource {
                     Some(size) => size,
                     None => object.head().await?.map_or(1, |info| info.size),
                 };
-                match size {
-                    ..=SMALL_REMOTE_FILE => (size, Access::Loaded(object.read(0..size).await?)),
-                    _ => {
-                        let tail = object.read(size - TAIL_BYTES..size).await?;
-                        (size, Access::Requests { runtime: Handle::current(), tail })
-                    }
+                if size <= SMALL_REMOTE_FILE {
+                    (size, Access::Loaded(object.read(0..size).await?))
+                } else {
+                    let tail = object.read(size - TAIL_BYTES..size).await?;
+                    (size, Access::Requests { runtime: Handle::current(), tail })
                 }
             }
         };
@@ -92,7 +91,7 @@ impl ByteSource {
     }
 
     /// Reads ranges of a remote object at once. Neighbours share a request.
-    pub(super) async fn read_each(&self, ranges: &[Range<u64>]) -> Result<Vec<Bytes>> {
+    pub(super) async fn read_ranges(&self, ranges: &[Range<u64>]) -> Result<Vec<Bytes>> {
         if ranges.is_empty() {
             return Ok(vec![]);
         }
@@ -137,33 +136,31 @@ impl ByteSource {
 
     fn read(&self, range: Range<u64>) -> Result<Bytes> {
         if range.end > self.size {
-            return Err(error!(Damaged, "'{}' is cut short, or is not Parquet", self.object));
+            bail!(Damaged, "'{}' is cut short, or is not Parquet", self.object);
         }
         match &self.access {
             Access::Loaded(bytes) => Ok(bytes.slice(range.start as usize..range.end as usize)),
             Access::File(file) => read_at(file, range).map_err(|e| self.object.io_error("read", e)),
             Access::Requests { runtime, tail } => {
-                match range.start.checked_sub(self.size - TAIL_BYTES) {
-                    Some(start) => {
-                        Ok(tail.slice(start as usize..(start + range.end - range.start) as usize))
-                    }
-                    None => runtime.block_on(self.object.read(range)),
-                }
+                let Some(start) = range.start.checked_sub(self.size - TAIL_BYTES) else {
+                    return runtime.block_on(self.object.read(range));
+                };
+                Ok(tail.slice(start as usize..(start + range.end - range.start) as usize))
             }
         }
     }
 
     /// A reader of the bytes before `end`, which asks a remote store for `remote_window` bytes at a
-    /// time. It refuses any read that is over the size limit `whole`.
+    /// time. It refuses any read that is over `limit`.
     pub(crate) fn window(
         self: &Arc<Self>,
         end: u64,
         remote_window: usize,
-        whole: InputLimit,
+        limit: InputLimit,
         budget: &Budget,
     ) -> Window {
         let ahead = if self.is_remote() { remote_window as u64 } else { LOCAL_WINDOW };
-        self.window_of(end, ahead, whole, budget)
+        self.window_of(end, ahead, limit, budget)
     }
 
     /// Like `window`, but reads `ahead` bytes at a time whether the object is local or remote.
@@ -171,12 +168,12 @@ impl ByteSource {
         self: &Arc<Self>,
         end: u64,
         ahead: u64,
-        whole: InputLimit,
+        limit: InputLimit,
         budget: &Budget,
     ) -> Window {
         let end = end.min(self.size);
         let (source, budget) = (Arc::clone(self), budget.clone());
-        Window(Arc::new(Buffered { source, end, ahead, whole, budget, held: Mutex::default() }))
+        Window(Arc::new(Buffered { source, end, ahead, limit, budget, buffer: Mutex::default() }))
     }
 }
 
@@ -189,10 +186,10 @@ struct Buffered {
     source: Arc<ByteSource>,
     end: u64,
     ahead: u64,
-    whole: InputLimit,
+    limit: InputLimit,
     budget: Budget,
     /// The latest read, and where it started.
-    held: Mutex<(u64, Bytes)>,
+    buffer: Mutex<(u64, Bytes)>,
 }
 
 impl Window {
@@ -207,33 +204,33 @@ impl Window {
 
     /// Fills the buffer with bytes that have already been read from `start`.
     pub(super) fn preload(&self, start: u64, bytes: Bytes) {
-        *self.0.held.lock() = (start, bytes);
+        *self.0.buffer.lock() = (start, bytes);
     }
 
     /// Fails if `bytes` is over the window's size limit.
     pub(super) fn admit(&self, bytes: usize) -> Result<()> {
-        let Buffered { source, whole, budget, .. } = &*self.0;
-        budget.admit(*whole, bytes, format_args!("'{}', unless it is damaged,", source.object))
+        let Buffered { source, limit, budget, .. } = &*self.0;
+        budget.admit(*limit, bytes, format_args!("'{}', unless it is damaged,", source.object))
     }
 
     /// At least `length` bytes from `start`, and any more that are already buffered.
     pub(super) fn fetch(&self, start: u64, length: u64) -> Result<Bytes> {
-        let Buffered { source, end, ahead, held, .. } = &*self.0;
+        let Buffered { source, end, ahead, buffer, .. } = &*self.0;
         let needed_end = start.saturating_add(length);
         if matches!(source.access, Access::Loaded(_)) {
             return source.read(start..needed_end.max(*end));
         }
-        let (held_from, held) = &mut *held.lock();
-        if start < *held_from || needed_end > *held_from + held.len() as u64 {
+        let (offset, buffer) = &mut *buffer.lock();
+        if start < *offset || needed_end > *offset + buffer.len() as u64 {
             if length > *ahead && needed_end <= source.size {
                 // A large read is not buffered, so a compressed page is freed once decompressed.
                 self.admit(length as usize)?;
                 return source.read(start..needed_end);
             }
             let wanted_end = start.saturating_add(*ahead).min(*end).max(needed_end);
-            (*held_from, *held) = (start, source.read(start..wanted_end)?);
+            (*offset, *buffer) = (start, source.read(start..wanted_end)?);
         }
-        Ok(held.slice((start - *held_from) as usize..))
+        Ok(buffer.slice((start - *offset) as usize..))
     }
 }
 
@@ -247,7 +244,7 @@ impl ChunkReader for Window {
     type T = WindowReader;
 
     fn get_read(&self, start: u64) -> ParquetResult<WindowReader> {
-        Ok(WindowReader { window: self.clone(), position: start, at_hand: Bytes::new() })
+        Ok(WindowReader { window: self.clone(), position: start, unread: Bytes::new() })
     }
 
     fn get_bytes(&self, start: u64, length: usize) -> ParquetResult<Bytes> {
@@ -259,46 +256,19 @@ impl ChunkReader for Window {
 /// Reads on from a position in a [`Window`].
 pub(crate) struct WindowReader {
     window: Window,
-    /// The offset in the file just past the bytes in `at_hand`.
+    /// The offset in the file just past the bytes in `unread`.
     position: u64,
-    at_hand: Bytes,
+    unread: Bytes,
 }
 
 impl Read for WindowReader {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        if self.at_hand.is_empty() && self.position < self.window.len() {
-            self.at_hand = self.window.fetch(self.position, 1).map_err(io::Error::other)?;
-            self.position += self.at_hand.len() as u64;
+        if self.unread.is_empty() && self.position < self.window.len() {
+            self.unread = self.window.fetch(self.position, 1).map_err(io::Error::other)?;
+            self.position += self.unread.len() as u64;
         }
-        let count = (&self.at_hand[..]).read(buffer)?;
-        self.at_hand.advance(count);
+        let count = (&self.unread[..]).read(buffer)?;
+        self.unread.advance(count);
         Ok(count)
     }
-}
-
-/// Reads a range of a file, without using the position that its other readers share.
-#[cfg(unix)]
-pub(super) fn read_at(file: &File, range: Range<u64>) -> io::Result<Bytes> {
-    use rustix::buffer::spare_capacity;
-    use rustix::io::{pread, retry_on_intr};
-    // The standard library reads only into memory that has been zeroed first.
-    let length = (range.end - range.start) as usize;
-    let mut bytes = Vec::with_capacity(length);
-    while bytes.len() < length {
-        let position = range.start + bytes.len() as u64;
-        if retry_on_intr(|| pread(file, spare_capacity(&mut bytes), position))? == 0 {
-            return Err(io::ErrorKind::UnexpectedEof.into());
-        }
-    }
-    bytes.truncate(length);
-    Ok(bytes.into())
-}
-
-#[cfg(windows)]
-pub(super) fn read_at(file: &File, range: Range<u64>) -> io::Result<Bytes> {
-    let mut bytes = vec![0; (range.end - range.start) as usize];
-    if std::os::windows::fs::FileExt::seek_read(file, &mut bytes, range.start)? < bytes.len() {
-        return Err(io::ErrorKind::UnexpectedEof.into());
-    }
-    Ok(bytes.into())
 }

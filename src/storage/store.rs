@@ -1,10 +1,10 @@
 //! The place where a table lives.
 
+use std::collections::HashMap;
 use std::fmt;
-use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
-use std::ops::ControlFlow;
 use std::sync::Arc;
 
+use bytes::Bytes;
 use datafusion::catalog::Session;
 use datafusion::error::Result;
 use datafusion::execution::object_store::ObjectStoreRegistry;
@@ -18,29 +18,20 @@ use serde::de::DeserializeOwned;
 use tokio::sync::OnceCell;
 use url::Url;
 
+#[cfg(feature = "cloud")]
+use super::cloud::Service;
+use super::disk::sync_folder;
 use super::location;
 use super::location::{
-    bucket_name, container, origin, registry_key, without_links, without_secrets,
+    StoreOptions, bucket_name, container, origin, registry_key, without_links, without_secrets,
 };
-use super::object::{Object, ObjectInfo};
-use super::object_cache::CachedObjects;
+use super::object::Object;
 use super::paths::encode_path;
 use super::scratch::{Scratch, ScratchSpace};
-use super::upload::{Publish, Upload, check_create_if_absent, on_disk, sync_folder};
-use super::walk::{FileStream, all_files, everything};
-use crate::engine::memory::{Budget, Cache};
+use super::upload::{Publish, Upload, check_create_if_absent};
+use crate::engine::memory::{Budget, Cache, Charge};
 use crate::error::{bail, error};
 use crate::settings::Settings;
-
-/// A statement's `OPTIONS` for connecting to its object store. The values may be secret.
-#[derive(Clone, Default)]
-pub(crate) struct StoreOptions(pub Vec<(String, String)>);
-
-impl fmt::Debug for StoreOptions {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_list().entries(self.0.iter().map(|(key, _)| key)).finish()
-    }
-}
 
 /// Where a file that the log names may be, as unencoded paths relative to the table's root.
 pub(crate) enum CandidatePaths {
@@ -48,15 +39,6 @@ pub(crate) enum CandidatePaths {
     /// At one of these paths, or outside the table. Other engines have their own names for buckets
     /// and mounts, so a different prefix does not prove that a file is outside.
     AnyOf(Vec<String>),
-}
-
-/// Tells a listed object from another that had the same name. The time alone is not enough, since a
-/// store may round it to seconds.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) struct Listed {
-    pub info: ObjectInfo,
-    /// A hash of the object's ETag in a remote store.
-    pub tag: u64,
 }
 
 /// A table's root folder.
@@ -73,11 +55,14 @@ pub(crate) struct Store {
     registry: Arc<dyn ObjectStoreRegistry>,
     /// Set once a probe has shown that the store honours put-if-absent, which commits need.
     is_writable: OnceCell<()>,
-    pub(super) held: Cache<CachedObjects>,
+    pub(super) cache: Cache<CachedObjects>,
     /// For a temporary table, the guard that removes its folder on drop.
     scratch: Option<Scratch>,
     fence: Option<Fence>,
 }
+
+/// The contents of cached files, keyed by their paths in the table.
+pub(super) type CachedObjects = HashMap<String, Arc<(Bytes, Charge)>>;
 
 /// A check that must pass just before each delete, copy or move, such as that a lease still holds.
 pub(crate) type Fence = Arc<dyn Fn() -> Result<()> + Send + Sync>;
@@ -142,7 +127,7 @@ impl Store {
             root: self.root.clone(),
             registry: Arc::clone(&self.registry),
             is_writable: OnceCell::new(),
-            held: Cache::default(),
+            cache: Cache::default(),
             scratch: None,
             fence: self.fence.clone(),
         }
@@ -164,10 +149,8 @@ impl Store {
             parts.pop_if_empty().extend([name, ""]);
         }
         let (bucket, registry) = (Arc::clone(&self.bucket), Arc::clone(&self.registry));
-        Ok(Self {
-            fence: self.fence.clone(),
-            ..Self::at(url, bucket, self.server.clone(), registry)?
-        })
+        let child = Self::at(url, bucket, self.server.clone(), registry)?;
+        Ok(Self { fence: self.fence.clone(), ..child })
     }
 
     fn at(
@@ -194,7 +177,7 @@ impl Store {
             root,
             registry,
             is_writable: OnceCell::new(),
-            held: Cache::default(),
+            cache: Cache::default(),
             scratch: None,
             fence: None,
         })
@@ -283,11 +266,8 @@ impl Store {
     /// relative if the file is inside the table, and otherwise absolute.
     pub(crate) fn name_for(&self, folder: &Self, path: &str) -> String {
         let whole = format!("{}/{path}", folder.canonical.trim_end_matches('/'));
-        let inside = whole
-            .strip_prefix(self.canonical.trim_end_matches('/'))
-            .and_then(|rest| rest.strip_prefix('/'));
-        match (inside, whole.strip_prefix(&bucket_name(&folder.url)).filter(|_| !folder.is_local()))
-        {
+        let in_bucket = whole.strip_prefix(&bucket_name(&folder.url));
+        match (self.strip_root(&whole), in_bucket.filter(|_| !folder.is_local())) {
             (Some(inside), _) => encode_path(inside),
             (None, Some(in_bucket)) => origin(&folder.url) + &encode_path(in_bucket),
             (None, None) => format!("file://{}", encode_path(&whole)),
@@ -309,8 +289,12 @@ impl Store {
     /// The unencoded relative path of a file that the log names, if it is surely inside the table.
     pub(crate) fn path_inside(&self, logged: &str) -> Option<String> {
         let whole = self.identify(logged);
-        let inside = whole.strip_prefix(self.canonical.trim_end_matches('/'))?.strip_prefix('/')?;
+        let inside = self.strip_root(&whole)?;
         inside.split('/').all(|part| part != "..").then(|| inside.to_owned())
+    }
+
+    fn strip_root<'a>(&self, canonical: &'a str) -> Option<&'a str> {
+        canonical.strip_prefix(self.canonical.trim_end_matches('/'))?.strip_prefix('/')
     }
 
     /// Where inside the table's folder a file that the log names may be.
@@ -388,61 +372,7 @@ impl Store {
                 _ => Err(error),
             })
         };
-        on_disk(self.root.clone(), sync).await
-    }
-
-    /// Streams the files under `folder`, with their sizes and times.
-    pub(crate) fn files(&self, folder: &str) -> Result<FileStream> {
-        Ok(all_files(self.object(folder)?, None, |_| true))
-    }
-
-    /// Streams [`everything`] under `folder`. An empty `folder` means the table's root.
-    pub(crate) fn everything(&self, folder: &str, enters: fn(&str) -> bool) -> Result<FileStream> {
-        Ok(everything(self.object(folder)?, enters))
-    }
-
-    /// Calls `visit` with the name of each object in `folder`, in any order, until it breaks. A
-    /// remote store also passes the object's metadata. Names that sort before `from` may be left
-    /// out. A missing folder is empty.
-    pub(crate) async fn list(
-        &self,
-        folder: &str,
-        from: &str,
-        mut visit: impl FnMut(&str, Option<Listed>) -> ControlFlow<()>,
-    ) -> Result<ControlFlow<()>> {
-        let folder = self.object(folder)?;
-        match &folder {
-            Object::Local(path) => {
-                let entries = match std::fs::read_dir(path) {
-                    Err(error) if super::object::is_absent(&error) => {
-                        return Ok(ControlFlow::Continue(()));
-                    }
-                    entries => entries.map_err(|cause| folder.io_error("list", cause))?,
-                };
-                for entry in entries {
-                    let name = entry.map_err(|cause| folder.io_error("list", cause))?.file_name();
-                    if name.to_str().is_some_and(|name| visit(name, None).is_break()) {
-                        return Ok(ControlFlow::Break(()));
-                    }
-                }
-            }
-            Object::Remote { store, path } => {
-                let mut objects = store.list_with_offset(Some(path), &path.clone().join(from));
-                let failed = |cause| folder.store_error("list", cause);
-                while let Some(object) = objects.try_next().await.map_err(failed)? {
-                    let info = ObjectInfo { size: object.size, modified: object.last_modified };
-                    let tag = BuildHasherDefault::<DefaultHasher>::new().hash_one(&object.e_tag);
-                    let info = Some(Listed { info, tag });
-                    let is_child = object.location.parts().count() == path.parts().count() + 1;
-                    if is_child
-                        && object.location.filename().is_some_and(|n| visit(n, info).is_break())
-                    {
-                        return Ok(ControlFlow::Break(()));
-                    }
-                }
-            }
-        }
-        Ok(ControlFlow::Continue(()))
+        self.root.on_disk(sync).await
     }
 }
 
@@ -453,7 +383,7 @@ fn connect(
     session: &dyn Session,
 ) -> Result<(Arc<dyn ObjectStore>, String)> {
     #[cfg(feature = "cloud")]
-    if let Some(service) = super::cloud::Service::of(url) {
+    if let Some(service) = Service::of(url) {
         return service.connect(url, options, session);
     }
     if !options.0.is_empty() {

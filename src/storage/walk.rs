@@ -1,17 +1,91 @@
-//! Finding the files under a folder.
+//! Listing the files under a folder.
 
 use std::fs::{DirEntry, Metadata, ReadDir};
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::ops::ControlFlow;
 use std::path::PathBuf;
 use std::{fs, io};
 
 use datafusion::error::Result;
 use futures::stream::BoxStream;
-use futures::{StreamExt, TryStreamExt, stream};
+use futures::{StreamExt, TryStreamExt, future, stream};
+use itertools::Itertools;
 
-use super::object::{Object, ObjectInfo, is_absent};
+use super::disk::{if_present, is_absent};
+use super::object::{Object, ObjectInfo};
+use super::store::Store;
 
 /// A stream of files: each one's unencoded path relative to the folder, and its size and time.
 pub(crate) type FileStream = BoxStream<'static, Result<(String, ObjectInfo)>>;
+
+/// Tells a listed object from another that had the same name. The time alone is not enough, since a
+/// store may round it to seconds.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Listed {
+    pub info: ObjectInfo,
+    /// A hash of the object's ETag in a remote store.
+    pub tag: u64,
+}
+
+impl Store {
+    /// Streams the files under `folder`, with their sizes and times.
+    pub(crate) fn files(&self, folder: &str) -> Result<FileStream> {
+        Ok(all_files(self.object(folder)?, None, |_| true))
+    }
+
+    /// Streams every entry under `folder`, if it exists. An empty `folder` means the table's root.
+    /// On a local disk, the walk descends only into folders that `enters` accepts, and follows no
+    /// link. Anything but a regular file gets a trailing slash.
+    pub(crate) fn everything(&self, folder: &str, enters: fn(&str) -> bool) -> Result<FileStream> {
+        let root = self.object(folder)?;
+        if matches!(&root, Object::Local(path) if path.metadata().is_err_and(|e| is_absent(&e))) {
+            return Ok(stream::empty().boxed());
+        }
+        let describe = |path: String, entry: &DirEntry| {
+            let found = if_present(entry.metadata())?.filter(|_| entry.path().to_str().is_some());
+            let name = |found: &Metadata| if found.is_file() { path } else { path + "/" };
+            found.map(|found| Ok((name(&found), ObjectInfo::of_local(&found)?))).transpose()
+        };
+        Ok(find(root, enters, describe))
+    }
+
+    /// Calls `visit` with the name of each object in `folder`, in any order, until it breaks. A
+    /// remote store also passes the object's metadata. Names that sort before `from` may be left
+    /// out. A missing folder is empty.
+    pub(crate) async fn list(
+        &self,
+        folder: &str,
+        from: &str,
+        mut visit: impl FnMut(&str, Option<Listed>) -> ControlFlow<()>,
+    ) -> Result<ControlFlow<()>> {
+        let folder = self.object(folder)?;
+        match &folder {
+            Object::Local(path) => {
+                let failed = |cause| folder.io_error("list", cause);
+                for entry in if_present(fs::read_dir(path)).map_err(failed)?.into_iter().flatten() {
+                    let name = entry.map_err(failed)?.file_name();
+                    if name.to_str().is_some_and(|name| visit(name, None).is_break()) {
+                        return Ok(ControlFlow::Break(()));
+                    }
+                }
+            }
+            Object::Remote { store, path } => {
+                let mut objects = store.list_with_offset(Some(path), &path.clone().join(from));
+                let failed = |cause| folder.store_error("list", cause);
+                while let Some(object) = objects.try_next().await.map_err(failed)? {
+                    let tag = BuildHasherDefault::<DefaultHasher>::new().hash_one(&object.e_tag);
+                    let listed = Listed { info: ObjectInfo::of_remote(&object), tag };
+                    let is_child = object.location.parts().count() == path.parts().count() + 1;
+                    let name = object.location.filename().filter(|_| is_child);
+                    if name.is_some_and(|name| visit(name, Some(listed)).is_break()) {
+                        return Ok(ControlFlow::Break(()));
+                    }
+                }
+            }
+        }
+        Ok(ControlFlow::Continue(()))
+    }
+}
 
 /// Whether a file or folder of this name is hidden, so that query engines skip it.
 pub(crate) fn is_hidden(name: &str) -> bool {
@@ -28,34 +102,19 @@ pub(super) fn all_files(
 ) -> FileStream {
     let describe = move |path: String, entry: &DirEntry| {
         if Some(file_name(&path)) == marker {
-            return Ok(Some((path + "/", ObjectInfo { size: 0, modified: Default::default() })));
+            return Ok(Some((path + "/", ObjectInfo::default())));
         }
         if is_hidden(file_name(&path)) {
             return Ok(None);
         }
-        Ok(match still_there(fs::metadata(entry.path()))? {
-            Some(found) if !found.is_dir() => Some((path, info(&found)?)),
-            Some(found) if found.is_dir() && entry.file_type()?.is_symlink() => {
-                Some((path + "/", info(&found)?))
-            }
-            _ => None,
-        })
+        let Some(found) = if_present(fs::metadata(entry.path()))? else { return Ok(None) };
+        if found.is_dir() && !entry.file_type()?.is_symlink() {
+            return Ok(None);
+        }
+        let path = if found.is_dir() { path + "/" } else { path };
+        Ok(Some((path, ObjectInfo::of_local(&found)?)))
     };
     find(root, move |folder| !is_hidden(file_name(folder)) && enters(folder), describe)
-}
-
-/// Every entry under a folder, if it exists. On a local disk, the walk descends only into folders
-/// that `enters` accepts, and follows no link. Anything but a regular file gets a trailing slash.
-pub(super) fn everything(root: Object, enters: fn(&str) -> bool) -> FileStream {
-    if matches!(&root, Object::Local(path) if path.metadata().is_err_and(|e| is_absent(&e))) {
-        return stream::empty().boxed();
-    }
-    let describe = |path: String, entry: &DirEntry| {
-        let found = still_there(entry.metadata())?.filter(|_| entry.path().to_str().is_some());
-        let name = |found: &Metadata| if found.is_file() { path } else { path + "/" };
-        found.map(|found| Ok((name(&found), info(&found)?))).transpose()
-    };
-    find(root, enters, describe)
 }
 
 /// The last segment of a slash-separated path.
@@ -73,20 +132,18 @@ fn find(
     match root.clone() {
         Object::Local(path) => {
             let mut walk = Walk { next_folder: Some((path, String::new())), open: vec![], enters };
-            let found =
-                std::iter::from_fn(move || walk.next().transpose()).filter_map(move |entry| {
-                    entry.and_then(|(path, e)| describe(path, &e)).transpose()
-                });
+            let found = std::iter::from_fn(move || walk.next().transpose())
+                .filter_map(move |entry| entry.and_then(|(p, e)| describe(p, &e)).transpose());
             stream::iter(found).map_err(move |cause| root.io_error("list", cause)).boxed()
         }
         Object::Remote { store, path } => {
             let (objects, depth) = (store.list(Some(&path)), path.parts().count());
             let found = objects.map_ok(move |object| {
-                let parts: Vec<_> = object.location.as_ref().split('/').skip(depth).collect();
-                (parts.join("/"), ObjectInfo { size: object.size, modified: object.last_modified })
+                let relative = object.location.as_ref().split('/').skip(depth).join("/");
+                (relative, ObjectInfo::of_remote(&object))
             });
             // Some tools mark a folder with an empty object of its own name.
-            let found = found.try_filter(|(path, _)| futures::future::ready(!path.is_empty()));
+            let found = found.try_filter(|(path, _)| future::ready(!path.is_empty()));
             found.map_err(move |cause| root.store_error("list", cause)).boxed()
         }
     }
@@ -105,8 +162,7 @@ impl<F: Fn(&str) -> bool> Walk<F> {
         loop {
             if let Some((folder, prefix)) = self.next_folder.take() {
                 let entries = fs::read_dir(folder);
-                let entries =
-                    if prefix.is_empty() { Some(entries?) } else { still_there(entries)? };
+                let entries = if prefix.is_empty() { Some(entries?) } else { if_present(entries)? };
                 self.open.extend(entries.map(|entries| (entries, prefix)));
             }
             let Some((entries, prefix)) = self.open.last_mut() else { return Ok(None) };
@@ -121,12 +177,4 @@ impl<F: Fn(&str) -> bool> Walk<F> {
             return Ok(Some((path, entry)));
         }
     }
-}
-
-fn info(found: &Metadata) -> io::Result<ObjectInfo> {
-    Ok(ObjectInfo { size: found.len(), modified: found.modified()?.into() })
-}
-
-pub(super) fn still_there<T>(found: io::Result<T>) -> io::Result<Option<T>> {
-    found.map(Some).or_else(|cause| if is_absent(&cause) { Ok(None) } else { Err(cause) })
 }

@@ -4,11 +4,11 @@
 //! to a [`PageStore`] and given CRCs, and the chunk's offsets are corrected for the longer headers.
 
 use std::collections::VecDeque;
-use std::io::{Read, Write};
+use std::fmt;
+use std::io::Write;
 use std::sync::Arc;
-use std::{fmt, io};
 
-use bytes::{Buf, Bytes};
+use bytes::Bytes;
 use datafusion::error::Result;
 use datafusion::parquet::arrow::arrow_writer::{
     PageKey, PageStore, PageStoreArgs, PageStoreFactory,
@@ -17,13 +17,12 @@ use datafusion::parquet::column::page::{CompressedPage, PageWriter};
 use datafusion::parquet::column::page_store::InMemoryPageStore;
 use datafusion::parquet::column::writer::ColumnCloseResult;
 use datafusion::parquet::errors::{ParquetError, Result as ParquetResult};
-use datafusion::parquet::file::reader::{ChunkReader, Length};
 use datafusion::parquet::file::writer::{
     SerializedPageWriter, SerializedRowGroupWriter, TrackedWrite,
 };
 use parking_lot::Mutex;
 
-use crate::storage::{PageLayout, is_dictionary_header};
+use crate::storage::{PageLayout, append_pieces, is_dictionary_header};
 
 /// One leaf column's chunk of a row group, ready to be appended to a file.
 pub(crate) struct EncodedChunk {
@@ -68,8 +67,8 @@ impl EncodedChunk {
     pub(super) fn of_pages(encoded: Vec<CompressedPage>, close: ColumnCloseResult) -> Result<Self> {
         let mut pages = Pages::new(Box::<InMemoryPageStore>::default());
         for page in encoded {
-            let (data, mut bytes) =
-                (page.compressed_page().buffer().clone(), TrackedWrite::new(vec![]));
+            let data = page.compressed_page().buffer().clone();
+            let mut bytes = TrackedWrite::new(vec![]);
             SerializedPageWriter::new(&mut bytes).write_page(page)?;
             let bytes = bytes.into_inner()?;
             pages.push(&bytes[..bytes.len() - data.len()], data)?;
@@ -83,8 +82,9 @@ impl EncodedChunk {
         self,
         group: &mut SerializedRowGroupWriter<'_, W>,
     ) -> Result<Vec<u32>> {
-        group.append_column(&self.pages, self.close)?;
-        Ok(std::mem::take(&mut self.pages.0.lock().layout.header_crcs))
+        let Pages { store, keys, layout, .. } = &mut *self.pages.0.lock();
+        append_pieces(keys.drain(..).map(|key| store.take(key)), self.close, group)?;
+        Ok(std::mem::take(&mut layout.header_crcs))
     }
 }
 
@@ -126,44 +126,6 @@ impl PageStore for SharedPages {
 
     fn take(&mut self, _: PageKey) -> ParquetResult<Bytes> {
         Err(misused())
-    }
-}
-
-impl Length for SharedPages {
-    fn len(&self) -> u64 {
-        self.0.lock().layout.bytes()
-    }
-}
-
-/// The chunk can be read only once, from its start.
-impl ChunkReader for SharedPages {
-    type T = PageDrain;
-
-    fn get_read(&self, _: u64) -> ParquetResult<PageDrain> {
-        Ok(PageDrain { pages: self.clone(), at_hand: Bytes::new() })
-    }
-
-    fn get_bytes(&self, _: u64, _: usize) -> ParquetResult<Bytes> {
-        Err(misused())
-    }
-}
-
-/// Reads a chunk's bytes, and frees each page as it goes.
-struct PageDrain {
-    pages: SharedPages,
-    at_hand: Bytes,
-}
-
-impl Read for PageDrain {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        while self.at_hand.is_empty() {
-            let mut pages = self.pages.0.lock();
-            let Some(key) = pages.keys.pop_front() else { return Ok(0) };
-            self.at_hand = pages.store.take(key)?;
-        }
-        let count = (&self.at_hand[..]).read(buffer)?;
-        self.at_hand.advance(count);
-        Ok(count)
     }
 }
 

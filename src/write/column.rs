@@ -35,13 +35,10 @@ impl ColumnEncoder {
         format: ParquetFormat,
         pages: Arc<dyn PageStoreFactory>,
     ) -> Result<Self> {
-        let properties = choose_encodings(
-            properties.set_compression(format.compression).set_writer_version(format.version),
-            format,
-            vec![field.name().clone()],
-            sample,
-        )?
-        .build();
+        let properties =
+            properties.set_compression(format.compression).set_writer_version(format.version);
+        let properties =
+            choose_encodings(properties, format, vec![field.name().clone()], sample)?.build();
         // Only a file writer can create column writers, so use a dummy whose schema is this column.
         let schema = Arc::new(Schema::new([Arc::clone(&field)]));
         let root = ArrowSchemaConverter::new().convert(&schema)?.root_schema_ptr();
@@ -54,7 +51,7 @@ impl ColumnEncoder {
     }
 
     pub(super) fn write(&mut self, array: &ArrayRef) -> Result<()> {
-        note_nans(array, &mut self.has_nan);
+        mark_nans(array, &mut self.has_nan);
         for (writer, leaf) in self.writers.iter_mut().zip(compute_leaves(&self.field, array)?) {
             writer.write(&leaf)?;
         }
@@ -77,7 +74,7 @@ impl ColumnEncoder {
 }
 
 /// Marks the leaves, outside lists and maps, in which an array has a NaN.
-fn note_nans(array: &ArrayRef, mut leaves: &mut [bool]) {
+fn mark_nans(array: &ArrayRef, mut leaves: &mut [bool]) {
     match array.data_type() {
         DataType::Float32 => {
             leaves[0] |= array.as_primitive::<Float32Type>().values().iter().any(|v| v.is_nan())
@@ -87,7 +84,7 @@ fn note_nans(array: &ArrayRef, mut leaves: &mut [bool]) {
         }
         DataType::Struct(fields) => {
             for (field, child) in fields.iter().zip(array.as_struct().columns()) {
-                note_nans(child, leaves);
+                mark_nans(child, leaves);
                 leaves = &mut leaves[leaf_count(std::slice::from_ref(field))..];
             }
         }

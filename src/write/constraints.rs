@@ -29,7 +29,7 @@ pub(crate) fn check_not_null(
 fn check(array: &ArrayRef, field: &Field, path: &str) -> Result<()> {
     if !field.is_nullable() && array.logical_null_count() > 0 {
         bail!(InvalidInput, "column '{path}' is NOT NULL, but a row to be written has NULL in it");
-    } else if !restricts_parts(field) {
+    } else if !has_required_child(field) {
         return Ok(());
     }
     // The children of a null value are not checked.
@@ -40,28 +40,28 @@ fn check(array: &ArrayRef, field: &Field, path: &str) -> Result<()> {
     let children = match (array.as_list_opt::<i32>(), array.as_map_opt()) {
         (Some(list), _) => vec![entries(list.value_offsets(), list.values())],
         (_, Some(map)) => {
-            [map.keys(), map.values()].map(|own| entries(map.value_offsets(), own)).to_vec()
+            [map.keys(), map.values()].map(|half| entries(map.value_offsets(), half)).to_vec()
         }
         _ => array.as_struct().columns().to_vec(),
     };
-    let mut parts = children.iter().zip(parts_of(field));
-    parts.try_for_each(|(child, part)| check(child, part, &format!("{path}.{}", part.name())))
+    let mut pairs = children.iter().zip(children_of(field));
+    pairs.try_for_each(|(child, field)| check(child, field, &format!("{path}.{}", field.name())))
 }
 
-fn parts_of(field: &Field) -> &[FieldRef] {
+fn children_of(field: &Field) -> &[FieldRef] {
     match field.data_type() {
         kind if is_variant(kind) => &[],
         DataType::Struct(fields) => fields,
         DataType::List(item) => std::slice::from_ref(item),
-        DataType::Map(entries, _) => parts_of(entries),
+        DataType::Map(entries, _) => children_of(entries),
         _ => &[],
     }
 }
 
-/// Whether any part of a field is NOT NULL, apart from a map's key, which Arrow keeps so.
-fn restricts_parts(field: &Field) -> bool {
+/// Whether any nested field is NOT NULL, apart from a map's key, which Arrow itself enforces.
+fn has_required_child(field: &Field) -> bool {
     let keys = usize::from(matches!(field.data_type(), DataType::Map(..)));
-    let parts = parts_of(field);
-    parts[keys..].iter().any(|own| !own.is_nullable())
-        || parts.iter().any(|own| restricts_parts(own))
+    let fields = children_of(field);
+    fields[keys..].iter().any(|child| !child.is_nullable())
+        || fields.iter().any(|child| has_required_child(child))
 }

@@ -13,7 +13,7 @@ use super::open_file::OpenDataFile;
 use super::parquet_file::ParquetWriter;
 use crate::engine::exec::{Emitter, joined};
 use crate::engine::memory::{Budget, Share};
-use crate::storage::{MAX_FILE_BYTES, NewFiles, encode_path, file_name};
+use crate::storage::{MAX_FILE_BYTES, NewFiles, Upload, encode_path, file_name};
 use crate::table::{
     ActionPurpose, FileAction, StatsEncoder, StringMap, TableDefinition, file_rows, now_millis,
     tags,
@@ -65,7 +65,7 @@ pub(crate) struct DataFiles {
     stats: Arc<dyn StatsEncoder>,
     target_size: u64,
     /// Whether files stay open past their target size.
-    pub stretches: bool,
+    pub ignores_target_size: bool,
     write_kind: WriteKind,
     budget: Budget,
     /// Row groups being encoded. `None` closes its partition's file.
@@ -75,7 +75,7 @@ pub(crate) struct DataFiles {
     open: HashMap<u64, OpenDataFile>,
     closing: JoinSet<Result<()>>,
     /// The most memory that any file has held while closing.
-    heaviest: usize,
+    max_closing_bytes: usize,
     actions: Emitter,
 }
 
@@ -96,13 +96,13 @@ impl DataFiles {
             files: Arc::clone(files),
             stats: definition.stats_encoder()?,
             target_size,
-            stretches: false,
+            ignores_target_size: false,
             write_kind,
             budget: budget.clone(),
             steps: VecDeque::new(),
             open: HashMap::new(),
             closing: JoinSet::new(),
-            heaviest: 1,
+            max_closing_bytes: 1,
             actions,
         })
     }
@@ -113,30 +113,31 @@ impl DataFiles {
         partition: &Arc<Partition>,
         rows: RowBuffer,
     ) -> Result<()> {
-        if !rows.is_empty() {
-            // Huge rows are copied several times while encoded, so their group takes every permit.
-            let most = self.encoder.max_pending;
-            let count = if rows.is_heavy() { most + 1 } else { 1 };
-            // Groups already handed to a file release their permits without a call to `step`.
-            while self.pending_permits() > most.saturating_sub(count) {
-                self.step().await?;
-            }
-            let permit = Arc::clone(&self.permits).acquire_many_owned(count as u32).await;
-            let permit = permit.map_err(std::io::Error::other)?;
-            self.steps.push_back((Arc::clone(partition), Some((self.encoder.start(rows), permit))));
-            while self.pending().next().is_some_and(PendingGroup::is_ready) {
-                self.step().await?;
-            }
+        if rows.is_empty() {
+            return Ok(());
+        }
+        // Huge rows are copied several times while encoded, so their group takes every permit.
+        let most = self.encoder.max_pending;
+        let count = if rows.is_heavy() { most + 1 } else { 1 };
+        // Groups already handed to a file release their permits without a call to `step`.
+        while self.pending_permits() > most.saturating_sub(count) {
+            self.step().await?;
+        }
+        let permit = Arc::clone(&self.permits).acquire_many_owned(count as u32).await;
+        let permit = permit.map_err(std::io::Error::other)?;
+        self.steps.push_back((Arc::clone(partition), Some((self.encoder.start(rows), permit))));
+        while self.pending().next().is_some_and(|(group, _)| group.is_ready()) {
+            self.step().await?;
         }
         Ok(())
     }
 
     fn pending_permits(&self) -> usize {
-        self.steps.iter().filter_map(|(_, group)| Some(group.as_ref()?.1.num_permits())).sum()
+        self.pending().map(|(_, permit)| permit.num_permits()).sum()
     }
 
-    fn pending(&self) -> impl Iterator<Item = &PendingGroup> {
-        self.steps.iter().filter_map(|(_, group)| Some(&group.as_ref()?.0))
+    fn pending(&self) -> impl Iterator<Item = &Admitted> {
+        self.steps.iter().filter_map(|(_, group)| group.as_ref())
     }
 
     /// Ends a partition's file, after the row groups given so far.
@@ -146,17 +147,16 @@ impl DataFiles {
 
     /// Whether a partition's open file could be closed now without counting as small.
     pub(crate) fn can_close(&self, partition: &Partition) -> bool {
-        self.open
-            .get(&partition.id)
-            .is_some_and(|file| !self.is_short(file) || self.is_crowded(file))
+        let file = self.open.get(&partition.id);
+        file.is_some_and(|file| !self.is_small(file) || self.has_large_footer(file))
     }
 
-    fn is_short(&self, file: &OpenDataFile) -> bool {
+    fn is_small(&self, file: &OpenDataFile) -> bool {
         file.size < tags::small_below(self.target_size)
     }
 
     /// Whether a file's footer has used half of the memory allowed for footers.
-    fn is_crowded(&self, file: &OpenDataFile) -> bool {
+    fn has_large_footer(&self, file: &OpenDataFile) -> bool {
         file.footer_bytes >= self.footer_room() / 2
     }
 
@@ -169,9 +169,10 @@ impl DataFiles {
         while !self.steps.is_empty() {
             self.step().await?;
         }
-        self.await_closing(0).await
+        join_down_to(&mut self.closing, 0).await
     }
 
+    /// Appends the oldest pending row group to its file, and closes a file that is full or ended.
     async fn step(&mut self) -> Result<()> {
         let Some((partition, group)) = self.steps.pop_front() else { return Ok(()) };
         let mut file = match (self.open.remove(&partition.id), &group) {
@@ -185,48 +186,41 @@ impl DataFiles {
             self.files.store.charge(file.size - size_before)?;
             let footers = self.open.values().map(|file| file.footer_bytes).sum::<usize>();
             let has_room = footers + file.footer_bytes < self.footer_room();
-            let size = if self.stretches {
-                u64::MAX
-            } else {
-                partition.file_options.size.unwrap_or(self.target_size)
-            };
-            if file.size < size.min(MAX_FILE_BYTES) && has_room {
+            let target = partition.file_options.size.unwrap_or(self.target_size);
+            let is_full = file.size >= target && !self.ignores_target_size;
+            if !is_full && file.size < MAX_FILE_BYTES && has_room {
                 self.open.insert(partition.id, file);
                 return Ok(());
             }
         }
 
         // A closing file holds its footer and the last part of its upload until it is done.
-        self.heaviest =
-            self.heaviest.max(file.footer_bytes + self.files.store.tail_bytes(file.size));
-        self.await_closing(
-            (self.budget.share(Share::ClosingFiles) / self.heaviest).min(MAX_CLOSING - 1),
-        )
-        .await?;
+        let tail_bytes = Upload::tail_bytes(self.files.store.is_local(), file.size);
+        self.max_closing_bytes = self.max_closing_bytes.max(file.footer_bytes + tail_bytes);
+        let fitting = self.budget.share(Share::ClosingFiles) / self.max_closing_bytes;
+        join_down_to(&mut self.closing, fitting.min(MAX_CLOSING - 1)).await?;
         let (stats, actions) = (Arc::clone(&self.stats), self.actions.clone());
         let (write_kind, mut tags) = (self.write_kind, partition.file_options.tags.clone());
-        if self.is_short(&file) && (partition.file_options.is_final || self.is_crowded(&file)) {
+        let is_final = partition.file_options.is_final || self.has_large_footer(&file);
+        if is_final && self.is_small(&file) {
             tags.insert(tags::FULL.to_owned(), Some(self.target_size.to_string()));
         }
         self.closing.spawn(async move {
             let (path, written) = file.finish().await?;
+            let is_feed = write_kind == WriteKind::Feed;
             let mut add = FileAction {
                 path: encode_path(&path),
                 partition_values: Some(partition.values.clone()),
                 size: Some(written.size as i64),
                 data_change: write_kind == WriteKind::Changes,
-                purpose: if write_kind == WriteKind::Feed {
-                    ActionPurpose::Feed
-                } else {
-                    ActionPurpose::Plain
-                },
+                purpose: if is_feed { ActionPurpose::Feed } else { ActionPurpose::Plain },
                 tags: Some(tags).filter(|tags| !tags.is_empty()),
                 clustering_provider: partition.file_options.clustering_provider.clone(),
                 ..FileAction::default()
             };
-            if write_kind != WriteKind::Feed {
-                (add.modification_time, add.stats) =
-                    (Some(now_millis()), Some(stats.of_new_file(&written.footer)?));
+            if !is_feed {
+                add.modification_time = Some(now_millis());
+                add.stats = Some(stats.of_new_file(&written.footer)?);
             }
             actions.emit(file_rows::encode(&[add])?).await
         });
@@ -241,20 +235,22 @@ impl DataFiles {
             _ => new_path(&partition.folder),
         };
         let upload = self.files.create(&path)?;
-        Ok(OpenDataFile::new(
-            path,
-            ParquetWriter::try_new(upload, &self.encoder.schema, &self.budget)?,
-        ))
+        let writer = ParquetWriter::try_new(upload, &self.encoder.schema, &self.budget)?;
+        Ok(OpenDataFile::new(path, writer))
     }
+}
 
-    async fn await_closing(&mut self, at_most: usize) -> Result<()> {
-        while self.closing.len() > at_most
-            && let Some(outcome) = self.closing.join_next().await
-        {
-            joined(outcome)?;
-        }
-        Ok(())
+/// Waits until at most `count` of the tasks are left, or one fails.
+pub(super) async fn join_down_to<T: 'static>(
+    tasks: &mut JoinSet<Result<T>>,
+    count: usize,
+) -> Result<()> {
+    while tasks.len() > count
+        && let Some(outcome) = tasks.join_next().await
+    {
+        joined(outcome)?;
     }
+    Ok(())
 }
 
 /// Where a writer's rows come from.

@@ -31,7 +31,7 @@ const MAX_ENTRY_BYTES: usize = 64;
 const MIN_USES: usize = 8;
 const NULL_KEY: u16 = u16::MAX;
 
-/// A column as its distinct strings, and the position among them of each row's.
+/// A column as its distinct strings, and each row's key into them.
 pub(super) struct Dictionary<'a> {
     entries: Vec<&'a str>,
     keys: Vec<u16>,
@@ -92,7 +92,7 @@ impl<'a> Dictionary<'a> {
             let is_all_null = summary.bounds.is_none();
             column_index.append(is_all_null, min.into(), max.into(), summary.nulls as i64);
             offset_index.append_row_count(keys.len() as i64);
-            // The chunk fills in the places of its pages.
+            // The chunk fills in the offsets and sizes of its pages.
             offset_index.append_offset_and_size(0, 0);
             offset_index.append_unencoded_byte_array_data_bytes(Some(summary.text_bytes as i64));
             summaries.push(summary);
@@ -103,19 +103,15 @@ impl<'a> Dictionary<'a> {
         let [min, max] = [self.entries.iter().min(), self.entries.iter().max()]
             .map(|entry| entry.copied().map(ByteArray::from));
         let nulls = total(|page| page.nulls) as u64;
-        let page_counts = [
-            (PageType::DICTIONARY_PAGE, Encoding::PLAIN, 1),
-            (PageType::DATA_PAGE, Encoding::RLE_DICTIONARY, summaries.len() as i32),
-        ]
-        .map(|(page_type, encoding, count)| PageEncodingStats {
-            page_type,
-            encoding,
-            count,
-        });
+        let stats = |page_type, encoding, count| PageEncodingStats { page_type, encoding, count };
+        let page_counts = vec![
+            stats(PageType::DICTIONARY_PAGE, Encoding::PLAIN, 1),
+            stats(PageType::DATA_PAGE, Encoding::RLE_DICTIONARY, summaries.len() as i32),
+        ];
         let metadata = ColumnChunkMetaData::builder(column)
             .set_compression(self.format.compression)
             .set_encodings(vec![Encoding::PLAIN, Encoding::RLE, Encoding::RLE_DICTIONARY])
-            .set_page_encoding_stats(page_counts.into())
+            .set_page_encoding_stats(page_counts)
             .set_num_values(self.keys.len() as i64)
             .set_statistics(Statistics::byte_array(min, max, None, Some(nulls), false))
             .set_unencoded_byte_array_data_bytes(Some(total(|page| page.text_bytes) as i64))
@@ -166,11 +162,8 @@ impl<'a> Dictionary<'a> {
         let mut plain = vec![];
         if is_optional {
             let mut levels = vec![];
-            append_hybrid(
-                &Vec::from_iter(keys.iter().map(|&key| (key != NULL_KEY).into())),
-                1,
-                &mut levels,
-            );
+            let is_valid = Vec::from_iter(keys.iter().map(|&key| u16::from(key != NULL_KEY)));
+            append_hybrid(&is_valid, 1, &mut levels);
             plain.extend((levels.len() as u32).to_le_bytes());
             plain.extend(levels);
         }

@@ -8,6 +8,7 @@ use datafusion::error::Result;
 use datafusion::parquet::basic::{Compression, Encoding};
 use datafusion::parquet::file::properties::WriterPropertiesBuilder;
 use datafusion::parquet::schema::types::ColumnPath;
+use itertools::Itertools;
 
 use crate::table::ParquetFormat;
 
@@ -44,10 +45,10 @@ pub(super) fn choose_encodings(
         }
         return Ok(properties);
     }
-    let (path, sample) = (ColumnPath::new(path), sample(arrays));
     if kind.is_nested() {
         return Ok(properties);
     }
+    let (path, sample) = (ColumnPath::new(path), sample(arrays));
     let (sampled, distinct) = count_distinct(&sample)?;
     let is_mostly_distinct = sampled >= SAMPLE_RUN && (sampled - distinct) * 50 < sampled;
     if !(is_mostly_distinct
@@ -113,14 +114,12 @@ fn has_small_differences(sample: &[ArrayRef], distinct: usize) -> Result<bool> {
     }
     let mut bits = 0;
     for run in sample {
-        let values = Vec::from_iter(
-            cast(run, &DataType::Int64)?.as_primitive::<Int64Type>().iter().flatten(),
-        );
-        let steps = || values.windows(2).map(|pair| pair[1].saturating_sub(pair[0]));
-        bits += steps()
-            .max()
-            .zip(steps().min())
-            .map_or(0, |(most, least)| u64::BITS - most.abs_diff(least).leading_zeros());
+        let run = cast(run, &DataType::Int64)?;
+        let values = run.as_primitive::<Int64Type>().iter().flatten();
+        let steps = values.tuple_windows().map(|(value, next)| next.saturating_sub(value));
+        if let Some((least, most)) = steps.minmax().into_option() {
+            bits += u64::BITS - most.abs_diff(least).leading_zeros();
+        }
     }
     Ok(bits <= sample.len() as u32 * (distinct.ilog2() + DICTIONARY_EXTRA_BITS))
 }

@@ -1,13 +1,15 @@
-//! Parquet's hybrid of run-length encoding and bit-packing, which the `parquet` crate keeps private.
+//! Parquet's RLE/bit-packing hybrid encoding, which the `parquet` crate keeps private.
+
+use crate::storage::append_varint;
 
 /// Values are packed eight at a time.
 const GROUP: usize = 8;
 /// A shorter run of one value is packed with its neighbours.
 const MIN_RUN: usize = 2 * GROUP;
-/// The header of so many packed groups is one byte. Other writers stop there too.
+/// The most packed groups that a one-byte header can count. Other writers stop there too.
 const MAX_GROUPS: usize = 63;
 
-/// Appends values of so many `bits`, from 1 to 16.
+/// Appends `values` at a width of `bits`, which is from 1 to 16.
 pub(super) fn append_hybrid(mut values: &[u16], bits: usize, output: &mut Vec<u8>) {
     let starts_run = |values: &[u16]| {
         values.first_chunk::<MIN_RUN>().is_some_and(|run| *run == [run[0]; MIN_RUN])
@@ -32,12 +34,4 @@ pub(super) fn append_hybrid(mut values: &[u16], bits: usize, output: &mut Vec<u8
         }
         values = &values[count..];
     }
-}
-
-fn append_varint(mut number: usize, output: &mut Vec<u8>) {
-    while number >= 0x80 {
-        output.push(number as u8 | 0x80);
-        number >>= 7;
-    }
-    output.push(number as u8);
 }

@@ -18,7 +18,8 @@ use crate::types::{Matching, conform};
 /// A slice of a batch that has passed validation.
 pub(super) enum IntakePiece {
     /// Rows of a partitioned table, not yet split by partition or converted.
-    Mixed(RecordBatch),
+    Unsplit(RecordBatch),
+    /// Rows of a table with no partition columns, in the stored schema.
     Stored(RowBuffer),
 }
 
@@ -60,7 +61,7 @@ impl Intake {
 
     pub(super) fn push(&mut self, batch: RecordBatch) {
         let (rules, bytes) = (Arc::clone(&self.rules), batch::held_bytes(&batch));
-        self.tasks.push_back((SpawnedTask::spawn(async move { rules.admit(batch) }), bytes));
+        self.tasks.push_back((SpawnedTask::spawn(async move { rules.prepare(batch) }), bytes));
     }
 
     pub(super) fn is_full(&self) -> bool {
@@ -70,37 +71,32 @@ impl Intake {
 
     /// The pieces of the oldest batch.
     pub(super) async fn pop(&mut self) -> Result<Option<Vec<IntakePiece>>> {
-        match self.tasks.pop_front() {
-            Some((task, _)) => joined(task.await).map(Some),
-            None => Ok(None),
-        }
+        let Some((task, _)) = self.tasks.pop_front() else { return Ok(None) };
+        joined(task.await).map(Some)
     }
 
     /// Converts rows of one partition to the stored schema.
-    pub(super) fn store(&self, batch: &RecordBatch) -> Result<RowBuffer> {
-        self.rules.store(batch)
+    pub(super) fn convert(&self, batch: &RecordBatch) -> Result<RowBuffer> {
+        self.rules.convert(batch)
     }
 }
 
 impl IntakeRules {
-    fn admit(&self, batch: RecordBatch) -> Result<Vec<IntakePiece>> {
+    fn prepare(&self, batch: RecordBatch) -> Result<Vec<IntakePiece>> {
         let schema = &self.definition.schema();
         check_not_null(&batch, 0.., schema)?;
-        let admit = |piece: RecordBatch| {
-            self.budget.admit(
-                InputLimit::Row,
-                Widths::of(&piece).widest(),
-                "a row to be written",
-            )?;
+        let prepare = |piece: RecordBatch| {
+            let widest = Widths::of(&piece).widest();
+            self.budget.admit(InputLimit::Row, widest, "a row to be written")?;
             match schema.partition_columns.is_empty() {
-                true => self.store(&piece).map(IntakePiece::Stored),
-                false => Ok(IntakePiece::Mixed(piece)),
+                true => self.convert(&piece).map(IntakePiece::Stored),
+                false => Ok(IntakePiece::Unsplit(piece)),
             }
         };
-        batch::split(batch, self.piece_bytes).map(admit).collect()
+        batch::split(batch, self.piece_bytes).map(prepare).collect()
     }
 
-    fn store(&self, batch: &RecordBatch) -> Result<RowBuffer> {
+    fn convert(&self, batch: &RecordBatch) -> Result<RowBuffer> {
         let pairs = self.stored_columns.iter().zip(self.stored_schema.fields());
         let columns = pairs.map(|(&c, field)| conform(batch.column(c), field, Matching::Position));
         let (columns, mut rows) = (columns.collect::<Result<_>>()?, RowBuffer::default());

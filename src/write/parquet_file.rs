@@ -50,11 +50,8 @@ pub(crate) struct WrittenFile {
 
 impl ParquetWriter {
     pub(crate) fn try_new(upload: Upload, schema: &Schema, budget: &Budget) -> Result<Self> {
-        Self::with_root(
-            upload,
-            ArrowSchemaConverter::new().convert(schema)?.root_schema_ptr(),
-            budget,
-        )
+        let root = ArrowSchemaConverter::new().convert(schema)?.root_schema_ptr();
+        Self::with_root(upload, root, budget)
     }
 
     pub(super) fn with_root(upload: Upload, root: TypePtr, budget: &Budget) -> Result<Self> {
@@ -66,7 +63,7 @@ impl ParquetWriter {
         })
     }
 
-    pub(super) fn note(&mut self, entry: KeyValue) {
+    pub(super) fn append_key_value(&mut self, entry: KeyValue) {
         self.writer.append_key_value_metadata(entry);
     }
 

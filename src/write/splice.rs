@@ -72,10 +72,10 @@ impl Splice {
             .build()?;
         let path = new_path(folder);
         let mut file = ParquetWriter::with_root(files.create(&path)?, Arc::new(root), budget)?;
-        let notes = old.metadata().file_metadata().key_value_metadata().into_iter().flatten();
-        notes
-            .filter(|note| LegacyCalendar::is_calendar_key(note))
-            .for_each(|note| file.note(note.clone()));
+        let entries = old.metadata().file_metadata().key_value_metadata().into_iter().flatten();
+        for entry in entries.filter(|entry| LegacyCalendar::is_calendar_key(entry)) {
+            file.append_key_value(entry.clone());
+        }
         let leaves = Origin::leaves(columns, fields).into();
         let _memory = budget.hold("Weir Parquet footer", old.metadata().memory_size());
         Ok((path, Self { old: Arc::clone(old), leaves, file, budget: budget.clone(), _memory }))
@@ -86,16 +86,15 @@ impl Splice {
         let (old, leaves, budget) =
             (Arc::clone(&self.old), Arc::clone(&self.leaves), self.budget.clone());
         let fill = move |to: &mut GroupWriter| {
-            let (copier, mut encoded) =
-                (ChunkCopier::new(&old, group, &budget), encoded.into_iter());
+            let copier = ChunkCopier::new(&old, group, &budget);
+            let mut encoded = encoded.into_iter();
             for leaf in leaves.iter() {
                 if let Some(leaf) = leaf {
                     to.copy(&copier, *leaf)?;
                     continue;
                 }
-                let mut chunk = encoded
-                    .next()
-                    .ok_or_else(|| internal_datafusion_err!("a column was not encoded"))?;
+                let missing = || internal_datafusion_err!("a column was not encoded");
+                let mut chunk = encoded.next().ok_or_else(missing)?;
                 // A file has a page index for all of its columns, or for none.
                 if old.metadata().offset_index().is_none() {
                     (chunk.close.offset_index, chunk.close.column_index) = (None, None);

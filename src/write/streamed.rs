@@ -63,15 +63,10 @@ impl StreamedColumn {
         let properties = WriterProperties::builder()
             .set_data_page_size_limit(page_bytes)
             .set_dictionary_page_size_limit(page_bytes);
-        let (sample, pages) =
-            (std::mem::take(&mut self.sample), Arc::new(SpooledPageStores(self.spools.clone())));
-        let mut encoder = ColumnEncoder::try_new(
-            Arc::clone(&self.field),
-            &sample,
-            properties,
-            self.format,
-            pages,
-        )?;
+        let sample = std::mem::take(&mut self.sample);
+        let pages = Arc::new(SpooledPageStores(self.spools.clone()));
+        let field = Arc::clone(&self.field);
+        let mut encoder = ColumnEncoder::try_new(field, &sample, properties, self.format, pages)?;
         sample.iter().try_for_each(|values| encoder.write(values))?;
         Ok(encoder)
     }
@@ -92,7 +87,7 @@ impl PageStoreFactory for SpooledPageStores {
 
 impl fmt::Debug for SpooledPageStores {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("Shelved")
+        f.write_str("SpooledPageStores")
     }
 }
 

@@ -6,7 +6,7 @@ use datafusion::common::runtime::JoinSet;
 use datafusion::error::Result;
 use roaring::RoaringTreemap;
 
-use crate::engine::exec::joined;
+use super::data_files::join_down_to;
 use crate::engine::memory::{Budget, InputLimit};
 use crate::scan::footer_rows;
 use crate::storage::NewFiles;
@@ -70,24 +70,15 @@ impl VectorWriter {
         if self.pack.size() > 0 {
             self.upload().await?;
         }
-        self.await_uploads(0).await
+        join_down_to(&mut self.uploads, 0).await
     }
 
     async fn upload(&mut self) -> Result<()> {
-        self.await_uploads(MAX_UPLOADS - 1).await?;
+        join_down_to(&mut self.uploads, MAX_UPLOADS - 1).await?;
         let (name, bytes) = self.pack.take();
         let mut upload = self.files.create(&name)?;
         upload.send(&bytes).await?;
         self.uploads.spawn(async move { upload.finish().await });
-        Ok(())
-    }
-
-    async fn await_uploads(&mut self, at_most: usize) -> Result<()> {
-        while self.uploads.len() > at_most
-            && let Some(outcome) = self.uploads.join_next().await
-        {
-            joined(outcome)?;
-        }
         Ok(())
     }
 }

@@ -20,8 +20,8 @@ use crate::pause::pause;
 use crate::storage::NewFiles;
 use crate::table::{Partitioner, TableDefinition};
 
-/// The most partitions (lanes) that are open at once. Each holds a file descriptor.
-const MAX_LANES: usize = 32;
+/// The most partitions that are open at once. Each holds a file descriptor.
+const MAX_OPEN_PARTITIONS: usize = 32;
 
 /// Writes rows to data files, and emits their `add` actions. Rows keep their order in each file.
 ///
@@ -33,9 +33,9 @@ pub(crate) struct Writer {
     intake: Intake,
     files: DataFiles,
     keys: RowConverter,
-    lanes: HashMap<Box<[u8]>, OpenPartition>,
-    max_lanes: usize,
-    lanes_opened: u64,
+    open: HashMap<Box<[u8]>, OpenPartition>,
+    max_open: usize,
+    opened_count: u64,
     /// Whether rows arrive grouped by partition, so that a new partition closes the previous one.
     is_grouped: bool,
     overflow: Option<Sorter>,
@@ -68,7 +68,7 @@ impl Writer {
         let key =
             |&column: &usize| SortField::new(schema.logical.field(column).data_type().clone());
         // Each open file of an object store holds a part of its upload.
-        let lane_bytes = if files.store.is_local() { 16 << 20 } else { 64 << 20 };
+        let file_bytes = if files.store.is_local() { 16 << 20 } else { 64 << 20 };
         let mut files =
             DataFiles::try_new(&files, &**definition, target_size, write_kind, budget, actions)?;
         files.encoder.peak_tasks = run.gauge("peak_encodes");
@@ -77,9 +77,9 @@ impl Writer {
             intake: Intake::new(definition, &files.encoder, budget),
             files,
             keys: RowConverter::new(schema.partition_columns.iter().map(key).collect())?,
-            lanes: HashMap::new(),
-            max_lanes: (budget.limit() / lane_bytes).clamp(2, MAX_LANES),
-            lanes_opened: 0,
+            open: HashMap::new(),
+            max_open: (budget.limit() / file_bytes).clamp(2, MAX_OPEN_PARTITIONS),
+            opened_count: 0,
             is_grouped: matches!(write_kind, WriteKind::Rearranged { .. }),
             overflow: None,
             file_options: Arc::default(),
@@ -103,18 +103,18 @@ impl Writer {
     pub(crate) async fn write(&mut self, batch: RecordBatch) -> Result<()> {
         self.meter.iter().for_each(|meter| meter.add_rows(batch.num_rows()));
         self.intake.push(batch);
-        while self.intake.is_full() && self.take_in().await? {}
+        while self.intake.is_full() && self.route_oldest().await? {}
         Ok(())
     }
 
     /// Routes the oldest batch in the intake. Returns whether there was one.
-    async fn take_in(&mut self) -> Result<bool> {
+    async fn route_oldest(&mut self) -> Result<bool> {
         let Some(pieces) = self.intake.pop().await? else { return Ok(false) };
         for piece in pieces {
             match piece {
-                IntakePiece::Mixed(rows) => self.route(rows).await?,
+                IntakePiece::Unsplit(rows) => self.route(rows).await?,
                 IntakePiece::Stored(rows) => {
-                    self.open_lane(&[], &RecordBatch::new_empty(Schema::empty().into())).await?;
+                    self.ensure_open(&[], &RecordBatch::new_empty(Schema::empty().into())).await?;
                     self.push(&[], rows).await?;
                 }
             }
@@ -123,24 +123,24 @@ impl Writer {
         Ok(true)
     }
 
-    /// Closes the open files, and writes later rows to new files with this `file_options`.
+    /// Closes the open files, and writes later rows to new files with these options.
     pub(crate) async fn begin(&mut self, file_options: FileOptions) -> Result<()> {
-        while self.take_in().await? {}
+        while self.route_oldest().await? {}
         self.file_options = Arc::new(file_options);
-        self.close_lanes().await
+        self.close_all().await
     }
 
     /// Keeps the open files open past their target size, for all further rows. Returns whether they
     /// could all be closed now without leaving a small file.
     pub(crate) async fn wind_down(&mut self) -> Result<bool> {
-        while self.take_in().await? {}
-        self.files.stretches = true;
-        Ok(self.lanes.values().all(|lane| self.files.can_close(&lane.partition)))
+        while self.route_oldest().await? {}
+        self.files.ignores_target_size = true;
+        Ok(self.open.values().all(|open| self.files.can_close(&open.partition)))
     }
 
     /// Waits until every file is durable and its action is emitted.
     pub(crate) async fn finish(mut self) -> Result<()> {
-        while self.take_in().await? {}
+        while self.route_oldest().await? {}
         if let Some(overflow) = self.overflow.take() {
             self.is_grouped = true;
             for batch in overflow.finish().await? {
@@ -148,7 +148,7 @@ impl Writer {
                 pause().await;
             }
         }
-        self.close_lanes().await?;
+        self.close_all().await?;
         self.files.finish().await
     }
 
@@ -157,11 +157,11 @@ impl Writer {
         let keys = self.keys.convert_columns(batch.project(partition_columns)?.columns())?;
         let mut groups: Vec<(&[u8], Vec<u32>)> = vec![];
         let (mut positions, mut overflow) = (hashbrown::HashMap::new(), vec![]);
-        let mut free_lanes = self.max_lanes.saturating_sub(self.lanes.len());
+        let mut free_slots = self.max_open.saturating_sub(self.open.len());
         for (row, key) in (0..).zip(keys.iter().map(|key| key.data())) {
             let position = *positions.entry(key).or_insert_with(|| {
-                if !self.is_grouped && !self.lanes.contains_key(key) {
-                    free_lanes = free_lanes.checked_sub(1)?;
+                if !self.is_grouped && !self.open.contains_key(key) {
+                    free_slots = free_slots.checked_sub(1)?;
                 }
                 groups.push((key, vec![]));
                 Some(groups.len() - 1)
@@ -175,49 +175,45 @@ impl Writer {
         };
         if !overflow.is_empty() {
             let (budget, columns) = (&self.budget, partition_columns.clone());
+            let share = budget.share(Share::Partitions);
             let sorter = match &mut self.overflow {
                 Some(sorter) => sorter,
-                none => none.insert(Sorter::try_new(
-                    budget,
-                    budget.share(Share::Partitions),
-                    batch.schema_ref(),
-                    columns,
-                )?),
+                none => none.insert(Sorter::try_new(budget, share, batch.schema_ref(), columns)?),
             };
             sorter.push(take(overflow)?)?;
         }
         for (key, rows) in groups {
             let rows = take(rows)?;
-            self.open_lane(key, &rows).await?;
-            self.push(key, self.intake.store(&rows)?).await?;
+            self.ensure_open(key, &rows).await?;
+            self.push(key, self.intake.convert(&rows)?).await?;
         }
         Ok(())
     }
 
-    /// Opens the lane of the partition that a batch's first row is in, unless it is open.
-    async fn open_lane(&mut self, key: &[u8], batch: &RecordBatch) -> Result<()> {
-        if !self.lanes.contains_key(key) {
+    /// Opens the partition that a batch's first row is in, unless it is open.
+    async fn ensure_open(&mut self, key: &[u8], batch: &RecordBatch) -> Result<()> {
+        if !self.open.contains_key(key) {
             if self.is_grouped {
-                self.close_lanes().await?;
+                self.close_all().await?;
             }
             let partition = Arc::new(self.new_partition(batch)?);
-            self.lanes.insert(key.into(), OpenPartition { partition, rows: RowBuffer::default() });
+            self.open.insert(key.into(), OpenPartition { partition, rows: RowBuffer::default() });
         }
         Ok(())
     }
 
-    /// Adds rows to an open lane, and starts a row group if the buffers are full.
+    /// Adds rows to an open partition, and starts a row group if the buffers are full.
     async fn push(&mut self, key: &[u8], rows: RowBuffer) -> Result<()> {
-        let Some(lane) = self.lanes.get_mut(key) else {
+        let Some(open) = self.open.get_mut(key) else {
             return internal_err!("a lane is not open");
         };
-        lane.rows.append(rows);
+        open.rows.append(rows);
         let encoder = &self.files.encoder;
         let is_full =
-            self.lanes.values().map(|lane| lane.rows.bytes()).sum::<usize>() >= encoder.group_bytes;
-        let largest = self.lanes.values_mut().max_by_key(|lane| lane.rows.bytes());
-        match largest.filter(|lane| is_full || encoder.is_full(&lane.rows)) {
-            Some(lane) => self.files.append(&lane.partition, std::mem::take(&mut lane.rows)).await,
+            self.open.values().map(|open| open.rows.bytes()).sum::<usize>() >= encoder.group_bytes;
+        let largest = self.open.values_mut().max_by_key(|open| open.rows.bytes());
+        match largest.filter(|open| is_full || encoder.is_full(&open.rows)) {
+            Some(open) => self.files.append(&open.partition, std::mem::take(&mut open.rows)).await,
             None => Ok(()),
         }
     }
@@ -225,18 +221,14 @@ impl Writer {
     /// The partition of a batch's first row.
     fn new_partition(&mut self, batch: &RecordBatch) -> Result<Partition> {
         let values = self.partitioner.partition_of(batch)?;
-        self.lanes_opened += 1;
+        self.opened_count += 1;
         let folder = self.definition.folder(&values);
-        Ok(Partition {
-            id: self.lanes_opened,
-            values,
-            folder,
-            file_options: Arc::clone(&self.file_options),
-        })
+        let file_options = Arc::clone(&self.file_options);
+        Ok(Partition { id: self.opened_count, values, folder, file_options })
     }
 
-    async fn close_lanes(&mut self) -> Result<()> {
-        for OpenPartition { partition, rows } in std::mem::take(&mut self.lanes).into_values() {
+    async fn close_all(&mut self) -> Result<()> {
+        for OpenPartition { partition, rows } in std::mem::take(&mut self.open).into_values() {
             self.files.append(&partition, rows).await?;
             self.files.close(partition);
         }

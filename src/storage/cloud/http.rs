@@ -79,21 +79,18 @@ struct Client {
 
 impl Client {
     async fn send(&self, mut request: HttpRequest) -> Result<HttpResponse, HttpError> {
-        let (is_delete, region) =
-            (request.extensions().get::<AsDelete>().is_some(), self.region.get());
+        let is_delete = request.extensions().get::<AsDelete>().is_some();
+        let region = self.region.get();
         if is_delete {
             *request.method_mut() = Method::DELETE;
         }
         region.into_iter().for_each(|region| redirect(&mut request, region));
-        if let Some(signer) = self.connector.signer.get().filter(|_| is_delete || region.is_some())
-        {
+        let is_changed = is_delete || region.is_some();
+        if let Some(signer) = self.connector.signer.get().filter(|_| is_changed) {
             signer.sign(&mut request, region.map(String::as_str)).await?;
         }
-        let sent = self
-            .connector
-            .network
-            .run(stall::execute(self.inner.clone(), request, self.stall_timeout))
-            .await;
+        let sending = stall::execute(self.inner.clone(), request, self.stall_timeout);
+        let sent = self.connector.network.run(sending).await;
         let mut response =
             sent.map_err(|cause| HttpError::new(HttpErrorKind::Unknown, cause))??;
         if is_delete && response.status().is_success() {
@@ -119,9 +116,9 @@ impl HttpService for Client {
         if let Some(Tries(tries)) = request.extensions().get() {
             tries.fetch_add(1, Ordering::Relaxed);
         }
-        let spare = self.region.get().is_none().then(|| request.clone());
+        let for_retry = self.region.get().is_none().then(|| request.clone());
         let mut response = self.send(request).await?;
-        if let Some((request, region)) = spare.zip(other_region(&response)) {
+        if let Some((request, region)) = for_retry.zip(other_region(&response)) {
             self.region.get_or_init(|| region.to_owned());
             response = self.send(request).await?;
         }

@@ -9,77 +9,27 @@ mod signing;
 mod single_delete;
 mod stall;
 
-use std::str::FromStr;
 use std::sync::Arc;
 
 use datafusion::catalog::Session;
 use datafusion::error::Result;
 use object_store::ObjectStore;
-use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey, S3CopyIfNotExists};
-use object_store::azure::{AzureConfigKey, MicrosoftAzureBuilder};
-use object_store::gcp::{GoogleCloudStorageBuilder, GoogleConfigKey};
+use object_store::aws::{AmazonS3Builder, S3CopyIfNotExists};
+use object_store::azure::MicrosoftAzureBuilder;
+use object_store::gcp::GoogleCloudStorageBuilder;
 use url::Url;
 
 use self::http::{Connector, redact};
-#[cfg(feature = "cloud")]
 pub(crate) use self::network::Network;
-use self::options::{Configuration, PROFILE, RETRY_OPTIONS};
+use self::options::Configuration;
+pub(crate) use self::options::Service;
 use self::profile::{Profile, ProfileCredentials};
 use self::signing::Signer;
 use self::single_delete::WithSingleDeletes;
-use super::location::{container, origin};
-use super::store::StoreOptions;
+use super::location::{StoreOptions, container, origin};
 use crate::error::{bail, error, in_table};
 
-/// A kind of object store.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Service {
-    S3,
-    Google,
-    Azure,
-}
-
 impl Service {
-    pub(crate) fn of(url: &Url) -> Option<Self> {
-        match url.scheme() {
-            "s3" | "s3a" => Some(Self::S3),
-            "gs" => Some(Self::Google),
-            "az" | "azure" | "abfs" | "abfss" => Some(Self::Azure),
-            _ => None,
-        }
-    }
-
-    /// The canonical name of an option of this service, given any of its aliases.
-    pub(crate) fn option(self, spelling: &str) -> Option<String> {
-        fn name<Key: FromStr + AsRef<str>>(spelling: &str) -> Option<String> {
-            spelling.parse::<Key>().ok().map(|key| key.as_ref().to_owned())
-        }
-        let (namespaces, name): (&[&str], fn(&str) -> _) = match self {
-            Self::S3 => (&["aws", "s3"], name::<AmazonS3ConfigKey>),
-            Self::Google => (&["gcp", "gcs", "google"], name::<GoogleConfigKey>),
-            Self::Azure => (&["azure"], name::<AzureConfigKey>),
-        };
-        // DataFusion puts a name that has no namespace in `format`.
-        let spelling = spelling.to_ascii_lowercase();
-        let bare = match spelling.split_once('.') {
-            Some((first, rest)) if first == "format" || namespaces.contains(&first) => rest,
-            _ => &spelling,
-        };
-        let is_profile = self == Self::S3 && bare.trim_start_matches("aws_") == PROFILE;
-        let ours = RETRY_OPTIONS.contains(&bare).then_some(bare).or(is_profile.then_some(PROFILE));
-        let ours = ours.map(str::to_owned);
-        ours.or_else(|| name(bare)).or_else(|| name(&spelling.replace('.', "_")))
-    }
-
-    /// Whether object_store takes an environment variable of this name as an option.
-    fn reads_variable(self, name: &str) -> bool {
-        match self {
-            Self::S3 => name.starts_with("AWS_"),
-            Self::Google => name.starts_with("GOOGLE_") || name == "SERVICE_ACCOUNT",
-            Self::Azure => name.starts_with("AZURE_") || name == "IDENTITY_ENDPOINT",
-        }
-    }
-
     /// Builds a client for a URL's bucket, and a string that identifies its server. Sends no
     /// request.
     pub(super) fn connect(
@@ -99,14 +49,13 @@ impl Service {
             }
             let configuration =
                 Configuration::try_new(self, options, std::env::vars_os(), Profile::read)?;
-            let client = self
-                .build(&bucket, &configuration, Network::of(session.config()))
-                .map_err(|cause| {
-                    // A secret may have been given for the wrong option.
-                    let given = configuration.secrets().chain(options.0.iter().map(|(_, v)| &**v));
-                    let cause = redact(cause.to_string(), given);
-                    error!(InvalidInput, "its OPTIONS and the environment make no client: {cause}")
-                })?;
+            let client = self.build(&bucket, &configuration, Network::of(session.config()));
+            let client = client.map_err(|cause| {
+                // A secret may have been given for the wrong option.
+                let given = configuration.secrets().chain(options.0.iter().map(|(_, v)| &**v));
+                let cause = redact(cause.to_string(), given);
+                error!(InvalidInput, "its OPTIONS and the environment make no client: {cause}")
+            })?;
             Ok((client, configuration.server()))
         };
         let table = format!("{bucket}{}", url.path().trim_end_matches('/'));

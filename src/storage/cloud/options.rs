@@ -2,22 +2,26 @@
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
+use std::str::FromStr;
 use std::time::Duration;
 
 use datafusion::error::Result;
+use itertools::Itertools;
 use object_store::RetryConfig;
+use object_store::aws::AmazonS3ConfigKey;
+use object_store::azure::AzureConfigKey;
+use object_store::gcp::GoogleConfigKey;
 use url::Url;
 
-use super::Service;
 use super::profile::Profile;
 use crate::error::{bail, error};
-use crate::storage::store::StoreOptions;
+use crate::storage::location::StoreOptions;
 
 /// The options that are Weir's own, since object_store has no names for them.
-pub(super) const RETRY_OPTIONS: [&str; 2] = [MAX_RETRIES, RETRY_SECONDS];
+const RETRY_OPTIONS: [&str; 2] = [MAX_RETRIES, RETRY_SECONDS];
 const MAX_RETRIES: &str = "max_retries";
 const RETRY_SECONDS: &str = "retry_seconds";
-pub(super) const PROFILE: &str = "profile";
+const PROFILE: &str = "profile";
 
 const S3_REGIONS: [&str; 2] = ["aws_region", "aws_default_region"];
 const S3_ENDPOINTS: [&str; 2] = ["aws_endpoint", "aws_endpoint_url_s3"];
@@ -50,6 +54,56 @@ const CREDENTIALS: [&str; 18] = [
     "google_service_account_key",
 ];
 const OTHER_SECRETS: [&str; 2] = ["aws_sse_customer_key_base64", "proxy_url"];
+
+/// A kind of object store.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Service {
+    S3,
+    Google,
+    Azure,
+}
+
+impl Service {
+    pub(crate) fn of(url: &Url) -> Option<Self> {
+        match url.scheme() {
+            "s3" | "s3a" => Some(Self::S3),
+            "gs" => Some(Self::Google),
+            "az" | "azure" | "abfs" | "abfss" => Some(Self::Azure),
+            _ => None,
+        }
+    }
+
+    /// The canonical name of an option of this service, given any of its aliases.
+    pub(crate) fn option(self, spelling: &str) -> Option<String> {
+        fn name<Key: FromStr + AsRef<str>>(spelling: &str) -> Option<String> {
+            spelling.parse::<Key>().ok().map(|key| key.as_ref().to_owned())
+        }
+        let (namespaces, name): (&[&str], fn(&str) -> _) = match self {
+            Self::S3 => (&["aws", "s3"], name::<AmazonS3ConfigKey>),
+            Self::Google => (&["gcp", "gcs", "google"], name::<GoogleConfigKey>),
+            Self::Azure => (&["azure"], name::<AzureConfigKey>),
+        };
+        // DataFusion puts a name that has no namespace in `format`.
+        let spelling = spelling.to_ascii_lowercase();
+        let bare = match spelling.split_once('.') {
+            Some((first, rest)) if first == "format" || namespaces.contains(&first) => rest,
+            _ => &spelling,
+        };
+        let is_profile = self == Self::S3 && bare.trim_start_matches("aws_") == PROFILE;
+        let ours = RETRY_OPTIONS.contains(&bare).then_some(bare).or(is_profile.then_some(PROFILE));
+        let ours = ours.map(str::to_owned);
+        ours.or_else(|| name(bare)).or_else(|| name(&spelling.replace('.', "_")))
+    }
+
+    /// Whether object_store takes an environment variable of this name as an option.
+    fn reads_variable(self, name: &str) -> bool {
+        match self {
+            Self::S3 => name.starts_with("AWS_"),
+            Self::Google => name.starts_with("GOOGLE_") || name == "SERVICE_ACCOUNT",
+            Self::Azure => name.starts_with("AZURE_") || name == "IDENTITY_ENDPOINT",
+        }
+    }
+}
 
 /// All that a client is built from.
 pub(super) struct Configuration {
@@ -97,9 +151,8 @@ impl Configuration {
         if service == Service::S3 && (names_profile || !has_own_keys) {
             let found = read_profile(values.remove(PROFILE))?;
             // As in AWS's own tools, a profile ranks below keys, and above a container or pod role.
-            profile = found
-                .identity
-                .filter(|_| !has_own_keys && !values.contains_key("aws_access_key_id"));
+            let has_keys = has_own_keys || values.contains_key("aws_access_key_id");
+            profile = found.identity.filter(|_| !has_keys);
             for (names, value) in [(S3_REGIONS, found.region), (S3_ENDPOINTS, found.endpoint)] {
                 let value = value.filter(|_| !has_any(&values, &names));
                 values.extend(value.map(|value| (names[0].to_owned(), value)));
@@ -120,10 +173,9 @@ impl Configuration {
             retry.retry_timeout = Duration::from_secs(seconds.into());
         }
         let configuration = Self { values, retry, profile };
-        configuration
-            .values
-            .iter()
-            .try_for_each(|(name, value)| configuration.check(name, value))?;
+        for (name, value) in &configuration.values {
+            configuration.check(name, value)?;
+        }
         Ok(configuration)
     }
 
@@ -147,10 +199,8 @@ impl Configuration {
             let is_on = |text: &String| {
                 ["1", "true", "on", "yes", "y"].contains(&&*text.to_ascii_lowercase())
             };
-            if is_storage
-                && url.scheme() == "http"
-                && !self.values.get("allow_http").is_some_and(is_on)
-            {
+            let allows_http = self.values.get("allow_http").is_some_and(is_on);
+            if is_storage && url.scheme() == "http" && !allows_http {
                 bail!(
                     InvalidInput,
                     "{name} is not encrypted; use https, or set allow_http to true, as an option or \
@@ -181,7 +231,7 @@ impl Configuration {
     pub(super) fn server(&self) -> String {
         let given =
             S3_ENDPOINTS.iter().chain(&OTHER_SERVERS).filter_map(|name| self.values.get(*name));
-        given.map(|value| value.trim_end_matches('/')).collect::<Vec<_>>().join(" ")
+        given.map(|value| value.trim_end_matches('/')).join(" ")
     }
 
     pub(super) fn secrets(&self) -> impl Iterator<Item = &str> {

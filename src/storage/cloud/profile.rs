@@ -21,7 +21,7 @@ use aws_smithy_types::error::display::DisplayErrorContext;
 use datafusion::error::Result;
 use object_store::aws::AwsCredential;
 use object_store::client::{HttpClient, HttpConnector as _, ReqwestConnector};
-use object_store::{ClientOptions, CredentialProvider};
+use object_store::{ClientOptions, CredentialProvider, Error};
 use tokio::sync::Mutex;
 use tokio::time::timeout;
 
@@ -58,11 +58,8 @@ impl Profile {
         // Loading only reads the config and credentials files, so it is safe to block on.
         let all = aws_config::profile::load(&disk, &environment, &files, name.map(Into::into));
         let all = futures::executor::block_on(all).map_err(|cause| {
-            error!(
-                InvalidInput,
-                "cannot read the AWS profiles: {}",
-                std::error::Error::source(&cause).unwrap_or(&cause)
-            )
+            let cause = std::error::Error::source(&cause).unwrap_or(&cause);
+            error!(InvalidInput, "cannot read the AWS profiles: {cause}")
         })?;
         let name = all.selected_profile();
         let Some(profile) = all.get_profile(name) else {
@@ -129,27 +126,8 @@ impl CredentialProvider for ProfileCredentials {
         let keys = match latest.take().filter(is_fresh) {
             Some(keys) => latest.insert(keys),
             None => {
-                let provider = Arc::clone(&self.provider);
-                let fetch = async move {
-                    let fetched = timeout(MAX_FETCH, provider.provide_credentials()).await;
-                    let keys = fetched
-                        .map_err(|_| io::Error::other("the profile's credentials did not come"))?
-                        .map_err(|cause| {
-                            io::Error::other(DisplayErrorContext(cause).to_string())
-                        })?;
-                    let sent = [keys.access_key_id(), keys.session_token().unwrap_or_default()];
-                    match sent.concat().bytes().all(|byte| byte.is_ascii_graphic()) {
-                        true => Ok(keys),
-                        false => Err(io::Error::other(
-                            "the profile's key or token has a line break or another stray character",
-                        )),
-                    }
-                };
-                let failed = |cause: io::Error| object_store::Error::Generic {
-                    store: "S3",
-                    source: cause.into(),
-                };
-                latest.insert(self.network.run(fetch).await.flatten().map_err(failed)?)
+                let keys = self.network.run(fetch(Arc::clone(&self.provider))).await.flatten();
+                latest.insert(keys.map_err(|e| Error::Generic { store: "S3", source: e.into() })?)
             }
         };
         Ok(Arc::new(AwsCredential {
@@ -158,6 +136,20 @@ impl CredentialProvider for ProfileCredentials {
             token: keys.session_token().map(str::to_owned),
         }))
     }
+}
+
+/// Fetches a profile's credentials, and checks that they can go in an HTTP header.
+async fn fetch(provider: Arc<ProfileFileCredentialsProvider>) -> io::Result<Credentials> {
+    let keys = timeout(MAX_FETCH, provider.provide_credentials())
+        .await
+        .map_err(|_| io::Error::other("the profile's credentials did not come"))?
+        .map_err(|cause| io::Error::other(DisplayErrorContext(cause).to_string()))?;
+    let sent = [keys.access_key_id(), keys.session_token().unwrap_or_default()];
+    if !sent.concat().bytes().all(|byte| byte.is_ascii_graphic()) {
+        let cause = "the profile's key or token has a line break or another stray character";
+        return Err(io::Error::other(cause));
+    }
+    Ok(keys)
 }
 
 impl fmt::Debug for ProfileCredentials {

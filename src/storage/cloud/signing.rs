@@ -35,8 +35,8 @@ impl Signer {
                     && let [.., own_region, service, _] =
                         signature.split('/').collect::<Vec<_>>()[..] =>
             {
-                let (keys, digest) =
-                    (keys.get_credential().await.map_err(failed)?, digest.and_then(from_hex));
+                let keys = keys.get_credential().await.map_err(failed)?;
+                let digest = digest.and_then(from_hex);
                 AwsAuthorizer::new(&keys, service, region.unwrap_or(own_region))
                     .with_sign_payload(digest.is_some())
                     .authorize(request, digest.as_deref());
@@ -44,9 +44,8 @@ impl Signer {
             // Only a shared key signs each request. A token is valid for any request.
             Self::Azure(keys)
                 if let Some(keys) = keys.upgrade()
-                    && let Some((account, _)) = signature
-                        .strip_prefix("SharedKey ")
-                        .and_then(|own| own.split_once(':')) =>
+                    && let Some(key) = signature.strip_prefix("SharedKey ")
+                    && let Some((account, _)) = key.split_once(':') =>
             {
                 request.headers_mut().remove(AUTHORIZATION);
                 AzureAuthorizer::new(&*keys.get_credential().await.map_err(failed)?, account)

@@ -43,11 +43,11 @@ impl WithSingleDeletes {
         options.extensions.insert(AsDelete);
         match self.inner.get_opts(&path, options).await {
             Ok(_) | Err(Error::NotFound { .. }) => {
-                self.lacks_batches.store(true, Ordering::Relaxed)
+                self.lacks_batches.store(true, Ordering::Relaxed);
+                Ok(path)
             }
-            Err(cause) => return Err(cause),
+            Err(cause) => Err(cause),
         }
-        Ok(path)
     }
 }
 

@@ -8,21 +8,17 @@ use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::common::runtime::SpawnedTask;
 use datafusion::config::ConfigOptions;
 use datafusion::datasource::physical_plan::FileScanConfig;
-use datafusion::datasource::source::DataSourceExec;
 use datafusion::error::Result;
 use datafusion::physical_plan::displayable;
 
-use super::columns::ScanColumns;
+use super::columns::{ScanColumns, file_scan};
 use crate::engine::exec::{Batches, Emitter, Operator, Plan, Run, joined, limited, produce};
 use crate::engine::memory::{Budget, Reservation, Share, batch};
 use crate::storage::arrow::ArrowFile;
 use crate::storage::object::Object;
 
 pub(super) fn stand_in(plan: &Plan, _: &ConfigOptions) -> Result<Option<Plan>> {
-    let scan = plan
-        .downcast_ref::<DataSourceExec>()
-        .and_then(|plan| plan.data_source().downcast_ref::<FileScanConfig>());
-    Ok(scan.filter(|scan| scan.file_source.file_type() == "arrow").and_then(|scan| {
+    Ok(file_scan(plan, &["arrow"]).and_then(|scan| {
         let (columns, original) = (ScanColumns::of(scan, plan.schema())?, Arc::clone(plan));
         Some(ArrowScanExec { scan: scan.clone(), original, columns }.in_place_of(plan))
     }))
@@ -45,22 +41,22 @@ struct Decoding {
     /// Each decoding task, the stored size of its block, and the bytes reserved for it.
     tasks: VecDeque<(Decode, usize, usize)>,
     /// The largest ratio of decoded to stored size so far. `None` until a block has been decoded.
-    growth: Option<f64>,
+    expansion: Option<f64>,
     memory: Reservation,
 }
 
 impl Decoding {
     fn expected_bytes(&self, block: usize) -> usize {
-        (block as f64 * self.growth.unwrap_or(1.0)) as usize
+        (block as f64 * self.expansion.unwrap_or(1.0)) as usize
     }
 
     /// Emits the oldest batch, in slices so that the output queue keeps few whole batches alive.
     /// Returns false if no batch was pending.
-    async fn pass_on(&mut self, budget: &Budget, output: &Emitter) -> Result<bool> {
+    async fn emit_oldest(&mut self, budget: &Budget, output: &Emitter) -> Result<bool> {
         let Some((task, block, charged)) = self.tasks.pop_front() else { return Ok(false) };
         if let Some(rows) = joined(task.await)?.filter(|rows| rows.num_rows() > 0) {
-            let growth = batch::held_bytes(&rows) as f64 / block as f64;
-            self.growth = Some(growth.max(self.growth.unwrap_or(1.0)));
+            let expansion = batch::held_bytes(&rows) as f64 / block as f64;
+            self.expansion = Some(expansion.max(self.expansion.unwrap_or(1.0)));
             for piece in batch::split(rows, 4 * budget.batch_bytes()) {
                 output.emit(piece).await?;
             }
@@ -75,7 +71,7 @@ impl ArrowScanExec {
         let (budget, room) = (&run.budget, run.budget.share(Share::ReadAhead) / self.partitions());
         let store = run.task.runtime_env().object_store(&self.scan.object_store_url)?;
         let memory = budget.hold("Weir Arrow batches", 0);
-        let mut decoding = Decoding { tasks: VecDeque::new(), growth: None, memory };
+        let mut decoding = Decoding { tasks: VecDeque::new(), expansion: None, memory };
         for file in self.scan.file_groups[partition].iter() {
             let object = Object::in_store(Arc::clone(&store), file.object_meta.location.clone());
             let (table, size) = (self.scan.file_schema(), file.object_meta.size);
@@ -87,10 +83,10 @@ impl ArrowScanExec {
             let opened = Arc::new((arrow, file.clone()));
             for block in blocks {
                 let bytes = opened.0.bytes_of(&block)?;
-                while (decoding.growth.is_none()
+                while (decoding.expansion.is_none()
                     || decoding.tasks.len() > budget.threads()
                     || decoding.memory.size() + decoding.expected_bytes(bytes) > room)
-                    && decoding.pass_on(budget, &output).await?
+                    && decoding.emit_oldest(budget, &output).await?
                 {}
                 let (this, opened, charged) =
                     (Arc::clone(&self), Arc::clone(&opened), decoding.expected_bytes(bytes));
@@ -104,7 +100,7 @@ impl ArrowScanExec {
                 decoding.tasks.push_back((SpawnedTask::spawn(decode), bytes, charged));
             }
         }
-        while decoding.pass_on(budget, &output).await? {}
+        while decoding.emit_oldest(budget, &output).await? {}
         Ok(())
     }
 }

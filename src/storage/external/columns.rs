@@ -1,4 +1,4 @@
-//! Turning the columns read from a file into the output of a DataFusion file scan.
+//! Recognising a DataFusion file scan, and turning the columns read from a file into its output.
 
 use std::sync::Arc;
 
@@ -8,14 +8,25 @@ use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::common::nested_struct::cast_column;
 use datafusion::datasource::listing::PartitionedFile;
 use datafusion::datasource::physical_plan::FileScanConfig;
+use datafusion::datasource::source::DataSourceExec;
 use datafusion::error::Result;
 use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_expr::utils::reassign_expr_columns;
 use datafusion::physical_expr_common::physical_expr::is_volatile;
 use datafusion::physical_expr_common::utils::evaluate_expressions_to_arrays;
+use itertools::Itertools;
 
+use crate::engine::exec::Plan;
 use crate::engine::memory::batch;
 
+/// The configuration of a plan that is a scan of one of these types of file.
+pub(super) fn file_scan<'a>(plan: &'a Plan, types: &[&str]) -> Option<&'a FileScanConfig> {
+    let source = plan.downcast_ref::<DataSourceExec>()?.data_source();
+    let scan = source.downcast_ref::<FileScanConfig>()?;
+    types.contains(&scan.file_source.file_type()).then_some(scan)
+}
+
+/// The columns that a scan reads, and the projection that makes its output from them.
 pub(super) struct ScanColumns {
     /// Ascending positions in the scan's table, whose partition columns come last.
     columns: Vec<usize>,
@@ -70,8 +81,7 @@ impl ScanColumns {
                 (None, None) => Ok(new_null_array(field.data_type(), rows)),
             }
         });
-        let read =
-            batch::assemble(self.read_schema.clone(), columns.collect::<Result<_>>()?, rows)?;
+        let read = batch::assemble(self.read_schema.clone(), columns.try_collect()?, rows)?;
         let columns = evaluate_expressions_to_arrays(&self.exprs, &read)?;
         batch::assemble(Arc::clone(&self.schema), columns, rows)
     }

@@ -3,7 +3,12 @@
 mod arrow;
 mod columns;
 mod parquet;
-mod stand_ins;
 mod text;
 
-pub(crate) use self::stand_ins::FILE_SCANS;
+use crate::engine::stand_ins::FileScans;
+
+/// The replacements, listed for the optimizer rules that apply them.
+pub(crate) const FILE_SCANS: FileScans = FileScans {
+    first: &[parquet::with_inexact_times],
+    late: &[arrow::stand_in, parquet::stand_in, text::stand_in],
+};

@@ -36,15 +36,12 @@ pub(super) fn stand_in(plan: &Plan, config: &ConfigOptions) -> Result<Option<Pla
 /// which may be in Spark's legacy calendar, and the optimizer answers `min` and `max` from exact
 /// statistics.
 pub(super) fn with_inexact_times(plan: &Plan, _: &ConfigOptions) -> Result<Option<Plan>> {
-    let source = plan.downcast_ref::<DataSourceExec>();
-    let Some((scan, _)) = source.and_then(|own| own.downcast_to_file_source::<ParquetSource>())
-    else {
-        return Ok(None);
-    };
+    let exec = plan.downcast_ref::<DataSourceExec>();
+    let found = exec.and_then(|exec| exec.downcast_to_file_source::<ParquetSource>());
+    let Some((scan, _)) = found else { return Ok(None) };
     let (mut statistics, fields) = (scan.statistics(), scan.file_schema().fields());
-    for (column, _) in
-        statistics.column_statistics.iter_mut().zip(fields).filter(|(_, own)| has_times(own))
-    {
+    let columns = statistics.column_statistics.iter_mut().zip(fields);
+    for (column, _) in columns.filter(|(_, field)| has_times(field)) {
         *column = column.clone().to_inexact();
     }
     let replace = || {
@@ -58,8 +55,8 @@ pub(super) fn with_inexact_times(plan: &Plan, _: &ConfigOptions) -> Result<Optio
 fn paged(plan: &Plan, config: &ConfigOptions) -> Option<PagedScanExec> {
     let (scan, source) =
         plan.downcast_ref::<DataSourceExec>()?.downcast_to_file_source::<ParquetSource>()?;
-    let (options, table) =
-        (&source.table_parquet_options().global, scan.file_source.table_schema());
+    let options = &source.table_parquet_options().global;
+    let table = scan.file_source.table_schema();
     let is_plain = !options.pushdown_filters
         && !config.execution.parquet.pushdown_filters
         && options.coerce_int96.is_none();
@@ -92,10 +89,8 @@ impl PagedScanExec {
         let object = Object::in_store(store, file.object_meta.location.clone());
         let parquet =
             Arc::new(ParquetFile::open(object, Some(file.object_meta.size), &run.budget).await?);
-        let stored = parquet_to_arrow_schema(
-            parquet.schema(),
-            parquet.metadata().file_metadata().key_value_metadata(),
-        )?;
+        let key_values = parquet.metadata().file_metadata().key_value_metadata();
+        let stored = parquet_to_arrow_schema(parquet.schema(), key_values)?;
         let stored =
             apply_file_schema_type_coercions(self.scan.file_schema(), &stored).unwrap_or(stored);
         let groups = self.row_groups(&parquet, &stored, file);
@@ -123,13 +118,11 @@ impl PagedScanExec {
         }
         // The predicate assumes the table's schema, so the file's statistics apply only if its
         // columns have the same names and types.
-        let is_alike = stored.fields().iter().all(|field| {
-            self.scan
-                .file_schema()
-                .field_with_name(field.name())
-                .is_ok_and(|own| own.data_type() == field.data_type())
+        let has_table_types = stored.fields().iter().all(|field| {
+            let in_table = self.scan.file_schema().field_with_name(field.name());
+            in_table.is_ok_and(|in_table| in_table.data_type() == field.data_type())
         });
-        let has_bounds = is_alike && LegacyCalendar::of(parquet.metadata()).is_none();
+        let has_bounds = has_table_types && LegacyCalendar::of(parquet.metadata()).is_none();
         if let Some(pruning) = self.pruning.as_ref().filter(|_| has_bounds) {
             let unreported = ParquetFileMetrics::new(0, "", &ExecutionPlanMetricsSet::new());
             wanted.prune_by_statistics(stored, parquet.schema(), groups, pruning, &unreported);
@@ -160,18 +153,18 @@ impl Operator for PagedScanExec {
         if is_together && fits && !self.columns.read_schema.fields().iter().any(has_times) {
             return run.partitions_of(&Arc::clone(&self.original).reset_state()?);
         }
-        let mut lanes: Vec<Vec<_>> =
+        let mut groups: Vec<Vec<_>> =
             self.scan.file_groups.iter().map(|group| group.files().to_vec()).collect();
-        let is_free = self.original.output_ordering().is_none()
+        let may_regroup = self.original.output_ordering().is_none()
             && matches!(self.original.output_partitioning(), Partitioning::UnknownPartitioning(_));
-        if is_together && is_free {
+        if is_together && may_regroup {
             // Fewer partitions read all of the files, if memory would not hold a page of each
             // column for every partition.
             let page_bytes = self.columns.read_schema.flattened_fields().len() * COLUMN_BYTES;
             let workers =
-                run.budget.workers(run.budget.share(Share::Scan), page_bytes).min(lanes.len());
-            for (at, files) in lanes.split_off(workers).into_iter().enumerate() {
-                lanes[at % workers].extend(files);
+                run.budget.workers(run.budget.share(Share::Scan), page_bytes).min(groups.len());
+            for (at, files) in groups.split_off(workers).into_iter().enumerate() {
+                groups[at % workers].extend(files);
             }
         }
         let (files_read, groups_read) = (run.counter("files_read"), run.counter("row_groups_read"));
@@ -187,7 +180,7 @@ impl Operator for PagedScanExec {
             });
             limited(rows, self.scan.limit)
         };
-        Ok(run.wanted(lanes).map(partition).collect())
+        Ok(run.wanted(groups).map(partition).collect())
     }
 
     fn details(&self) -> String {

@@ -1,10 +1,11 @@
 //! Lowers the batch size of CSV and JSON scans, which DataFusion sets regardless of row width.
 
 use datafusion::config::ConfigOptions;
-use datafusion::datasource::physical_plan::{FileScanConfig, FileScanConfigBuilder};
+use datafusion::datasource::physical_plan::FileScanConfigBuilder;
 use datafusion::datasource::source::DataSourceExec;
 use datafusion::error::Result;
 
+use super::columns::file_scan;
 use crate::engine::exec::Plan;
 use crate::engine::memory::batch;
 
@@ -15,16 +16,9 @@ const VALUE_BYTES: usize = 32;
 const MAX_ROWS: usize = 512;
 
 pub(super) fn stand_in(plan: &Plan, config: &ConfigOptions) -> Result<Option<Plan>> {
-    let scan = plan
-        .downcast_ref::<DataSourceExec>()
-        .and_then(|plan| plan.data_source().downcast_ref::<FileScanConfig>());
-    let Some(scan) = scan.filter(|scan| matches!(scan.file_source.file_type(), "csv" | "json"))
-    else {
-        return Ok(None);
-    };
-    let rows =
-        batch::rows_within(BATCH_BYTES, VALUE_BYTES * scan.file_schema().flattened_fields().len());
-    let rows = rows.min(MAX_ROWS);
+    let Some(scan) = file_scan(plan, &["csv", "json"]) else { return Ok(None) };
+    let row_bytes = VALUE_BYTES * scan.file_schema().flattened_fields().len();
+    let rows = batch::rows_within(BATCH_BYTES, row_bytes).min(MAX_ROWS);
     if rows >= scan.batch_size.unwrap_or(config.execution.batch_size.get()) {
         return Ok(None);
     }

@@ -15,7 +15,6 @@ use datafusion::error::Result;
 use datafusion::parquet::file::reader::Length;
 
 use crate::error::bail;
-use crate::storage::object::Object;
 use crate::storage::source::Window;
 
 const MAGIC: &[u8; 4] = b"WCRC";
@@ -76,7 +75,7 @@ pub(super) struct Checksums {
 
 impl Checksums {
     /// Checks a file's footer, if the file has checksums. The window is left holding the footer.
-    pub(super) fn read(window: &Window, file: &Object) -> Result<Option<Self>> {
+    pub(super) fn read(window: &Window) -> Result<Option<Self>> {
         let before = |end: u64, length: usize| -> Result<Option<(u64, Bytes)>> {
             let Some(start) = end.checked_sub(length as u64) else { return Ok(None) };
             Ok(Some((start, window.fetch(start, length as u64)?.slice(..length))))
@@ -92,7 +91,7 @@ impl Checksums {
         if trailer.ends_with(MAGIC) {
             let body = before(end, word(trailer, 0).unwrap_or(0) as usize)?;
             let body = body.filter(|(_, body)| word(trailer, 1) == Some(crc([body, footer])));
-            let Some((start, body)) = body else { return mismatch("footer", file) };
+            let Some((start, body)) = body else { return mismatch("footer", window) };
             checksums = Some(Self { body: body[..].into(), start });
         }
         window.preload(end, bytes);
@@ -100,12 +99,12 @@ impl Checksums {
     }
 
     /// Checks the page index. The window is left holding it.
-    pub(super) fn check_page_index(&self, window: &Window, file: &Object) -> Result<()> {
+    pub(super) fn check_page_index(&self, window: &Window) -> Result<()> {
         let length = word(&self.body, 0).unwrap_or(0);
         let start = self.start.saturating_sub(length.into());
         let index = window.fetch(start, length.into())?.slice(..length as usize);
         if word(&self.body, 1) != Some(crc32fast::hash(&index)) {
-            return mismatch("page index", file);
+            return mismatch("page index", window);
         }
         window.preload(start, index);
         Ok(())
@@ -125,6 +124,7 @@ impl Checksums {
     }
 }
 
-pub(super) fn mismatch<T>(part: &str, file: &Object) -> Result<T> {
+pub(super) fn mismatch<T>(part: &str, window: &Window) -> Result<T> {
+    let file = window.object();
     bail!(Damaged, "the {part} of '{file}' does not match its checksum; restore it from a backup")
 }

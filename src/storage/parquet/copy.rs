@@ -1,17 +1,25 @@
 //! Copying column chunks to another file, without decoding them.
 
+use std::io;
 use std::io::Write;
+use std::sync::Arc;
 
 use datafusion::error::Result;
-use datafusion::parquet::basic::{ColumnOrder, SortOrder, Type as PhysicalType};
+use datafusion::parquet::basic::{ColumnOrder, Compression, SortOrder, Type as PhysicalType};
 use datafusion::parquet::bloom_filter::Sbbf;
+use datafusion::parquet::column::page::{CompressedPage, Page, PageWriter};
 use datafusion::parquet::column::writer::ColumnCloseResult;
 use datafusion::parquet::errors::Result as ParquetResult;
 use datafusion::parquet::file::metadata::ColumnChunkMetaData;
-use datafusion::parquet::file::writer::SerializedRowGroupWriter;
+use datafusion::parquet::file::serialized_reader::SerializedPageReader;
+use datafusion::parquet::file::writer::{
+    SerializedPageWriter, SerializedRowGroupWriter, TrackedWrite,
+};
 
-use super::stamped::append_stamped;
-use super::{ParquetFile, decode, remote_bytes};
+use super::file::{ParquetFile, decode, remote_bytes};
+use super::headers::{CheckedHeaders, MAX_HEADER_BYTES};
+use super::layout::PageLayout;
+use super::pieces::append_pieces;
 use crate::engine::memory::{Budget, InputLimit, Reservation};
 use crate::storage::source::Window;
 
@@ -19,6 +27,8 @@ use crate::storage::source::Window;
 const LOCAL_BYTES: usize = 256 << 10;
 /// A guess at the size of a Bloom filter whose footer does not give it.
 const BLOOM_BYTES: usize = 1 << 20;
+/// The memory held for each page of a chunk that is being given CRCs.
+const PAGE_ENTRY_BYTES: usize = 2 * MAX_HEADER_BYTES as usize;
 
 /// Copies from one row group. Its reads block.
 pub(crate) struct ChunkCopier<'a> {
@@ -34,16 +44,12 @@ pub(crate) struct ChunkCopier<'a> {
 
 impl<'a> ChunkCopier<'a> {
     pub(crate) fn new(file: &'a ParquetFile, group: usize, budget: &'a Budget) -> Self {
-        let chunks = file.metadata.row_group(group).columns().iter();
+        let chunks = file.metadata().row_group(group).columns().iter();
         let end = chunks.map(|chunk| chunk.data_page_offset() + chunk.compressed_size()).max();
+        let end = end.unwrap_or(0) as u64;
         let ahead = if file.source.is_remote() { remote_bytes(budget) } else { 0 }.max(LOCAL_BYTES);
         Self {
-            window: file.source.window_of(
-                end.unwrap_or(0) as u64,
-                ahead as u64,
-                InputLimit::Page,
-                budget,
-            ),
+            window: file.source.window_of(end, ahead as u64, InputLimit::Page, budget),
             blooms: budget.hold("Weir Bloom filters", 0),
             _memory: budget.hold("Weir Parquet copy", ahead),
             file,
@@ -62,15 +68,48 @@ impl<'a> ChunkCopier<'a> {
         decode(self.file.object(), || {
             let (close, crcs) = (self.describe(leaf)?, self.file.header_crcs(self.group, leaf));
             if crcs.is_empty() {
-                let memory = self.budget.hold("Weir Parquet page headers", 0);
-                return append_stamped(&self.window, close, memory, to);
+                return self.append_with_crcs(close, to);
             }
             to.append_column(&self.window, close).map(|()| crcs)
         })
     }
 
+    /// Appends another writer's chunk, and adds the CRCs that Weir's own chunks have. Returns the
+    /// CRCs of its page headers. A CRC that a page already has is checked.
+    ///
+    /// A chunk's length must be known before it is appended, and depends on its pages' CRCs. So the
+    /// chunk is read twice, and only the new headers are held in between. The `parquet` crate
+    /// writes the new headers, and leaves out the page statistics that old writers put in them.
+    fn append_with_crcs<W: Write + Send>(
+        &self,
+        close: ColumnCloseResult,
+        to: &mut SerializedRowGroupWriter<'_, W>,
+    ) -> ParquetResult<Vec<u32>> {
+        let memory = self.budget.hold("Weir Parquet page headers", 0);
+        // Declaring the chunk uncompressed makes the reader return its pages as they are stored.
+        let stored = close.metadata.clone().into_builder();
+        let stored = stored.set_compression(Compression::UNCOMPRESSED).build()?;
+        let bytes = CheckedHeaders::new(self.window.clone(), false, vec![]);
+        let rows = close.rows_written as usize;
+        let pages = || SerializedPageReader::new(Arc::new(bytes.clone()), &stored, rows, None);
+
+        let (mut layout, mut headers) = (PageLayout::default(), vec![]);
+        for page in pages()? {
+            let page = page?;
+            let data = page.buffer().clone();
+            headers.push(layout.push(&header_of(page, bytes.latest_size())?, &data)?);
+            memory.grow(PAGE_ENTRY_BYTES);
+        }
+        let pieces = headers
+            .into_iter()
+            .zip(pages()?)
+            .flat_map(|(header, page)| [Ok(header.into()), page.map(|page| page.buffer().clone())]);
+        append_pieces(pieces, layout.correct(close)?, to)?;
+        Ok(layout.header_crcs)
+    }
+
     fn describe(&self, leaf: usize) -> ParquetResult<ColumnCloseResult> {
-        let (footer, group) = (&self.file.metadata, self.group);
+        let (footer, group) = (self.file.metadata(), self.group);
         let chunk = footer.row_group(group).column(leaf);
         let offsets = footer.offset_index().and_then(|index| index.get(group)?.get(leaf));
         let bounds =
@@ -103,5 +142,29 @@ impl<'a> ChunkCopier<'a> {
         }
         self.blooms.grow(bytes);
         Sbbf::read_from_column_chunk(chunk, &self.window)
+    }
+}
+
+/// The header that the `parquet` crate writes for a page.
+fn header_of(page: Page, uncompressed_size: usize) -> ParquetResult<Vec<u8>> {
+    let (data_bytes, mut start) = (page.buffer().len(), TrackedWrite::new(FirstBytes(vec![])));
+    let page = CompressedPage::new(page, uncompressed_size);
+    let written = SerializedPageWriter::new(&mut start).write_page(page)?;
+    let FirstBytes(mut header) = start.into_inner()?;
+    header.truncate(written.compressed_size - data_bytes);
+    Ok(header)
+}
+
+/// Keeps enough of what is written to it to hold a page's header.
+struct FirstBytes(Vec<u8>);
+
+impl Write for FirstBytes {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.0.extend(bytes.iter().take(MAX_HEADER_BYTES as usize - self.0.len()));
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
     }
 }

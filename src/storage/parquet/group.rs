@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use datafusion::arrow::array::RecordBatch;
-use datafusion::arrow::datatypes::Fields;
+use datafusion::arrow::datatypes::{Fields, Schema, SchemaRef};
 use datafusion::error::Result;
 use datafusion::parquet::arrow::arrow_reader::{
     ParquetRecordBatchReader, RowSelection, RowSelector,
@@ -14,20 +14,23 @@ use futures::stream::BoxStream;
 use futures::{StreamExt, stream};
 use parking_lot::Mutex;
 
+use super::file::{ParquetFile, decode, remote_bytes};
 use super::meter::{Overrun, PageMeter};
 use super::pages::{Chunks, window_bytes};
 use super::projection::Projection;
 use super::rebase::rebase;
-use super::{ParquetFile, decode, remote_bytes, sliced};
-use crate::engine::memory::{Budget, batch};
+use crate::engine::memory::{Budget, SpoolGroup, batch};
 use crate::error::bail;
 use crate::types::LegacyCalendar;
 
 /// How many small batches are decoded before large ones are tried again.
-const PATIENCE: usize = 256;
+const SMALL_BATCHES: usize = 256;
 
 /// Decoded batches that are waiting to be returned, in memory or spilled.
 type ReadyRows = Box<dyn Iterator<Item = Result<RecordBatch>> + Send>;
+
+/// A decoder, and the meter of its pages.
+type MeteredDecoder = (ParquetRecordBatchReader, Arc<Mutex<PageMeter>>);
 
 /// Decodes the selected rows of one row group.
 ///
@@ -47,9 +50,10 @@ pub(crate) struct GroupReader {
     wanted: usize,
     /// The batches decoded since the last overrun, and how many restore the usual batch size.
     streak: usize,
-    patience: usize,
-    decoder: Option<(ParquetRecordBatchReader, Arc<Mutex<PageMeter>>)>,
+    streak_needed: usize,
+    decoder: Option<MeteredDecoder>,
     ready: ReadyRows,
+    /// Whether the columns can be read a few at a time, if a page of each is too much.
     may_slice: bool,
 }
 
@@ -79,7 +83,7 @@ impl GroupReader {
             done: 0,
             wanted,
             streak: 0,
-            patience: PATIENCE,
+            streak_needed: SMALL_BATCHES,
             decoder: None,
             ready: Box::new(std::iter::empty()),
         }
@@ -101,9 +105,7 @@ impl GroupReader {
                 }
                 Err(Overrun::Rows) => (self.rows, self.streak) = (self.rows.div_ceil(8), 0),
                 Err(Overrun::Columns) => {
-                    self.ready = Box::new(
-                        Box::pin(sliced::read(self.slices()?, self.budget.clone())).await?,
-                    );
+                    self.ready = Box::pin(read_slices(self.slices()?, self.budget.clone())).await?;
                     self.done = self.wanted;
                 }
             }
@@ -115,7 +117,7 @@ impl GroupReader {
             Some(running) => running,
             None => {
                 let ranges = self.heads();
-                let heads = self.file.source.read_each(&ranges).await?;
+                let heads = self.file.source.read_ranges(&ranges).await?;
                 self.start(heads)?
             }
         };
@@ -141,7 +143,7 @@ impl GroupReader {
             return vec![];
         }
         let head = |&leaf: &usize| {
-            let chunk = file.metadata.row_group(*group).column(leaf);
+            let chunk = file.chunk(*group, leaf);
             let start = chunk.dictionary_page_offset().unwrap_or(chunk.data_page_offset());
             let length = chunk.compressed_size().clamp(1, window_bytes(projection, budget) as i64);
             start.max(0) as u64..start.saturating_add(length).max(1) as u64
@@ -151,23 +153,17 @@ impl GroupReader {
         if bytes <= remote_bytes(budget) as u64 { ranges } else { vec![] }
     }
 
-    fn start(
-        &self,
-        heads: Vec<Bytes>,
-    ) -> Result<(ParquetRecordBatchReader, Arc<Mutex<PageMeter>>)> {
+    fn start(&self, heads: Vec<Bytes>) -> Result<MeteredDecoder> {
         let Self { file, group, projection, budget, .. } = self;
         let expected =
             file.reader_bytes(*group, projection, budget).min(PageMeter::pages_cap(budget));
         let meter =
             Arc::new(Mutex::new(PageMeter::new(budget, self.rows, expected, self.may_slice)));
         let chunks = Chunks { file, group: *group, projection, meter: &meter, budget, heads };
+        let levels = &projection.levels;
         let decoder = decode(file.object(), || {
-            ParquetRecordBatchReader::try_new_with_row_groups(
-                &projection.levels,
-                &chunks,
-                self.rows,
-                self.remaining(),
-            )
+            let selection = self.remaining();
+            ParquetRecordBatchReader::try_new_with_row_groups(levels, &chunks, self.rows, selection)
         })?;
         Ok((decoder, meter))
     }
@@ -191,8 +187,10 @@ impl GroupReader {
         }
         self.done += batch.num_rows();
         self.streak += 1;
-        if self.rows < self.usual_rows && self.streak >= self.patience {
-            (self.rows, self.patience, self.decoder) = (self.usual_rows, 2 * self.patience, None);
+        if self.rows < self.usual_rows && self.streak >= self.streak_needed {
+            self.rows = self.usual_rows;
+            self.streak_needed *= 2;
+            self.decoder = None;
         }
         // Views of a dictionary may expand to far more than their buffers, so the batch is split.
         // Views of a huge page keep far more alive than their values, so the pieces are compacted.
@@ -208,13 +206,11 @@ impl GroupReader {
 
     /// Readers of the remaining rows, each for as many of the columns as fit at once.
     fn slices(&self) -> Result<Vec<Self>> {
-        let (schema, cap) = (self.file.schema(), PageMeter::pages_cap(&self.budget) / 2);
+        let Self { file, group, projection, usual_rows, budget, .. } = self;
+        let (schema, cap) = (file.schema(), PageMeter::pages_cap(budget) / 2);
         let (mut slices, mut room): (Vec<Vec<usize>>, usize) = (vec![], 0);
-        for leaves in self.projection.columns(schema) {
-            let bytes = leaves
-                .iter()
-                .map(|&leaf| self.file.column_bytes(self.group, leaf))
-                .fold(0, usize::saturating_add);
+        for leaves in projection.columns(schema) {
+            let bytes = file.page_bytes(*group, leaves);
             match slices.last_mut().filter(|_| bytes <= room) {
                 Some(slice) => slice.extend(leaves),
                 None => {
@@ -225,19 +221,53 @@ impl GroupReader {
             room = room.saturating_sub(bytes);
         }
         let reader = |leaves| {
-            let projection = self.projection.narrow(schema, leaves)?;
-            let reader = Self::new(
-                &self.file,
-                self.group,
-                &projection,
-                self.remaining(),
-                self.usual_rows,
-                &self.budget,
-            );
+            let slice = projection.narrow(schema, leaves)?;
+            let reader = Self::new(file, *group, &slice, self.remaining(), *usual_rows, budget);
             Ok(Self { may_slice: false, ..reader })
         };
         slices.into_iter().map(reader).collect()
     }
+}
+
+/// Reads a row group that has too many columns to hold a page of each. Each slice of the columns is
+/// decoded to disk in turn, and then their small batches are put side by side.
+async fn read_slices(slices: Vec<GroupReader>, budget: Budget) -> Result<ReadyRows> {
+    let group = SpoolGroup::new(&budget, "Weir column slices", 0);
+    let (mut spools, mut fields) = (vec![], vec![]);
+    for mut slice in slices {
+        let mut spool = group.spool();
+        while let Some(batch) = slice.next().await? {
+            if spool.rows() == 0 {
+                fields.extend(batch.schema_ref().fields().iter().cloned());
+            }
+            spool.push(batch)?;
+        }
+        spools.push((spool.into_batches(), None));
+    }
+    let schema = Arc::new(Schema::new(fields));
+    Ok(Box::new(std::iter::from_fn(move || zip_slices(&mut spools, &schema).transpose())))
+}
+
+/// Joins the next rows of every slice side by side. Each slice is an iterator of batches, and the
+/// unread rest of its latest batch.
+fn zip_slices(
+    slices: &mut [(impl Iterator<Item = Result<RecordBatch>>, Option<RecordBatch>)],
+    schema: &SchemaRef,
+) -> Result<Option<RecordBatch>> {
+    let mut rows = usize::MAX;
+    for (batches, left) in &mut *slices {
+        if left.as_ref().is_none_or(|left| left.num_rows() == 0) {
+            *left = batches.next().transpose()?;
+        }
+        let Some(left) = left else { return Ok(None) };
+        rows = rows.min(left.num_rows());
+    }
+    let mut columns = vec![];
+    for left in slices.iter_mut().filter_map(|(_, left)| left.as_mut()) {
+        columns.extend(left.columns().iter().map(|column| column.slice(0, rows)));
+        *left = left.slice(rows, left.num_rows() - rows);
+    }
+    batch::assemble(schema.clone(), columns, rows).map(Some)
 }
 
 impl ParquetFile {
@@ -252,8 +282,8 @@ impl ParquetFile {
     ) -> Result<BoxStream<'static, Result<RecordBatch>>> {
         let leaves = (0..self.schema().num_columns())
             .filter(|&leaf| is_wanted(self.schema().get_column_root(leaf).name()));
-        let (projection, budget) =
-            (Projection::try_new(self.schema(), fields, leaves.collect())?, budget.clone());
+        let projection = Projection::try_new(self.schema(), fields, leaves.collect())?;
+        let budget = budget.clone();
         let read = move |group| {
             let reader =
                 GroupReader::new(&self, group, &projection, None, batch::MAX_ROWS, &budget);

@@ -6,13 +6,13 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use bytes::Bytes;
-use datafusion::error::{DataFusionError, Result};
+use datafusion::error::Result;
 use datafusion::parquet::basic::PageType;
 use datafusion::parquet::errors::{ParquetError, Result as ParquetResult};
 use datafusion::parquet::file::reader::{ChunkReader, Length};
 
 use super::checksums::mismatch;
-use super::levels::varint;
+use super::levels::{append_varint, varint};
 use crate::storage::source::{Window, WindowReader};
 
 /// The Thrift compact field header of an `i32` whose field id is the previous id plus one.
@@ -46,11 +46,10 @@ impl CheckedHeaders {
             self.window.fetch(start, self.window.left_after(start).min(MAX_HEADER_BYTES))?;
         let is_known = |length: usize| self.crcs.contains(&crc32fast::hash(&header[..length]));
         if !self.crcs.is_empty() && !length(&header).is_some_and(is_known) {
-            return mismatch("header of a page", self.window.object());
+            return mismatch("header of a page", &self.window);
         }
-        let illegible = || ParquetError::General("a page's header is malformed".to_owned());
-        let (plain, stored) =
-            sizes(&mut &header[..]).ok_or_else(illegible).map_err(DataFusionError::from)?;
+        let malformed = || ParquetError::General("a page's header is malformed".to_owned());
+        let (plain, stored) = sizes(&mut &header[..]).ok_or_else(malformed)?;
         self.latest_size.store(plain, Ordering::Relaxed);
         self.window.admit(2 * plain + stored)
     }
@@ -90,13 +89,10 @@ pub(super) fn with_crc(header: &[u8], crc: u32) -> Option<Vec<u8>> {
     let mut rest = header;
     length(header).and(sizes(&mut rest))?;
     let mut extended = [&header[..header.len() - rest.len()], &[NEXT_INT]].concat();
-    let mut zigzag = crc << 1 ^ (crc as i32 >> 31) as u32;
-    while zigzag >= 0x80 {
-        extended.push(zigzag as u8 | 0x80);
-        zigzag >>= 7;
-    }
+    let zigzag = crc << 1 ^ (crc as i32 >> 31) as u32;
+    append_varint(zigzag as usize, &mut extended);
     // The next field header's high nibble is its id delta, which the new field lowers by one.
-    extended.extend([zigzag as u8, rest.split_off_first()?.checked_sub(0x10)?]);
+    extended.push(rest.split_off_first()?.checked_sub(0x10)?);
     extended.extend(rest);
     Some(extended)
 }
@@ -115,10 +111,8 @@ impl ChunkReader for CheckedHeaders {
     type T = HeaderReader;
 
     fn get_read(&self, start: u64) -> ParquetResult<HeaderReader> {
-        Ok(HeaderReader {
-            unchecked: Some((self.clone(), start)),
-            bytes: self.window.get_read(start)?,
-        })
+        let bytes = self.window.get_read(start)?;
+        Ok(HeaderReader { unchecked: Some((self.clone(), start)), bytes })
     }
 
     fn get_bytes(&self, start: u64, length: usize) -> ParquetResult<Bytes> {

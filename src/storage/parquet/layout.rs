@@ -28,15 +28,10 @@ impl PageLayout {
         Ok(header)
     }
 
-    /// The length of the whole chunk.
-    pub(crate) fn bytes(&self) -> u64 {
-        (self.dictionary_bytes + self.data_page_bytes.iter().sum::<usize>()) as u64
-    }
-
     /// Updates a chunk's sizes and offsets for the new headers, as if the chunk started at 0.
     pub(crate) fn correct(&self, mut close: ColumnCloseResult) -> Result<ColumnCloseResult> {
         let mut end = self.dictionary_bytes as i64;
-        let mut locations = close.offset_index.iter_mut().flat_map(|own| &mut own.page_locations);
+        let mut locations = close.offset_index.iter_mut().flat_map(|i| &mut i.page_locations);
         for &bytes in &self.data_page_bytes {
             if let Some(location) = locations.next() {
                 (location.offset, location.compressed_page_size) = (end, bytes as i32);

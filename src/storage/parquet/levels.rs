@@ -1,4 +1,4 @@
-//! What a page's own bytes say about the size of its values, before they are decoded.
+//! Reading a page's levels and dictionary indices, to bound its size before it is decoded.
 
 use std::ops::Range;
 
@@ -11,6 +11,16 @@ pub(super) fn varint(bytes: &mut &[u8]) -> Option<u64> {
     let length = bytes.iter().take(10).position(|byte| byte & 0x80 == 0)? + 1;
     let digits = bytes.split_off(..length)?;
     Some(digits.iter().rev().fold(0, |number, byte| number << 7 | u64::from(byte & 0x7f)))
+}
+
+/// Appends an unsigned LEB128 number.
+#[inline]
+pub(crate) fn append_varint(mut number: usize, output: &mut Vec<u8>) {
+    while number >= 0x80 {
+        output.push(number as u8 | 0x80);
+        number >>= 7;
+    }
+    output.push(number as u8);
 }
 
 /// The length of each string in a dictionary page.
@@ -54,11 +64,8 @@ impl<'a> Sections<'a> {
             Page::DictionaryPage { .. } => return None,
         };
         let bits = (i16::BITS - column.max_rep_level().leading_zeros()) as usize;
-        Some(Self {
-            repetition: Runs::new(repetition, bits),
-            values,
-            count: page.num_values() as usize,
-        })
+        let repetition = Runs::new(repetition, bits);
+        Some(Self { repetition, values, count: page.num_values() as usize })
     }
 
     /// The most values that one row has. A repetition level of zero starts a row.
@@ -94,12 +101,12 @@ struct Runs<'a> {
     bits: usize,
     /// The current bit-packed run, and the indices of its unread values.
     packed: &'a [u8],
-    places: Range<usize>,
+    unread: Range<usize>,
 }
 
 impl<'a> Runs<'a> {
     fn new(bytes: &'a [u8], bits: usize) -> Self {
-        Self { bytes, bits, packed: &[], places: 0..0 }
+        Self { bytes, bits, packed: &[], unread: 0..0 }
     }
 }
 
@@ -111,24 +118,21 @@ impl Iterator for Runs<'_> {
             bytes.iter().take(5).rev().fold(0, |all, &byte| all << 8 | u64::from(byte))
         };
         loop {
-            if let Some(bit) = self.places.next().map(|place| place * self.bits) {
+            if let Some(bit) = self.unread.next().map(|index| index * self.bits) {
                 let value = little_endian(&self.packed[bit / 8..]) >> (bit % 8);
                 return Some(((value & ((1 << self.bits) - 1)) as usize, 1));
             }
             let header = usize::try_from(varint(&mut self.bytes)?).ok()?;
             match (header & 1, header >> 1) {
                 (0, count) => {
-                    return Some((
-                        little_endian(self.bytes.split_off(..self.bits.div_ceil(8))?) as usize,
-                        count,
-                    ));
+                    let value = self.bytes.split_off(..self.bits.div_ceil(8))?;
+                    return Some((little_endian(value) as usize, count));
                 }
-                (_, eights) if self.bits == 0 => return Some((0, eights.saturating_mul(8))),
-                (_, eights) => {
-                    self.packed = self
-                        .bytes
-                        .split_off(..eights.saturating_mul(self.bits).min(self.bytes.len()))?;
-                    self.places = 0..8 * self.packed.len() / self.bits;
+                (_, groups) if self.bits == 0 => return Some((0, groups.saturating_mul(8))),
+                (_, groups) => {
+                    let length = groups.saturating_mul(self.bits).min(self.bytes.len());
+                    self.packed = self.bytes.split_off(..length)?;
+                    self.unread = 0..8 * self.packed.len() / self.bits;
                 }
             }
         }

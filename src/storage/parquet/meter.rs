@@ -8,8 +8,8 @@ use datafusion::parquet::column::page::Page;
 use datafusion::parquet::file::metadata::ColumnChunkMetaData;
 use datafusion::parquet::schema::types::ColumnDescPtr;
 
+use super::file::value_width;
 use super::levels::{Sections, entry_lengths};
-use super::value_width;
 use crate::engine::memory::{Budget, InputLimit, Reservation, Share};
 use crate::error::bail;
 
@@ -36,9 +36,9 @@ pub(super) struct PageMeter {
     batch_cap: usize,
     pages_cap: usize,
     /// The bytes of the pages and dictionaries that the columns hold.
-    held: usize,
+    loaded: usize,
     /// The most bytes that one batch of rows from the columns' current pages can decode to.
-    standing: usize,
+    expansion: usize,
     /// An upper bound on the bytes of the batch being decoded.
     batch: usize,
     batch_number: usize,
@@ -61,7 +61,8 @@ pub(super) struct MeteredColumn {
     entries: Vec<u32>,
     longest_entry: usize,
     page_bytes: usize,
-    standing: usize,
+    /// This column's part of the meter's `expansion`.
+    expansion: usize,
     /// The batch for which the column's current page was loaded.
     batch_number: usize,
 }
@@ -77,7 +78,7 @@ impl MeteredColumn {
             entries: vec![],
             longest_entry: 0,
             page_bytes: 0,
-            standing: 0,
+            expansion: 0,
             batch_number: 0,
         }
     }
@@ -91,8 +92,8 @@ impl PageMeter {
             rows,
             batch_cap: (4 * budget.batch_bytes()).max(2 << 20),
             pages_cap: if may_slice { Self::pages_cap(budget) } else { usize::MAX },
-            held: 0,
-            standing: 0,
+            loaded: 0,
+            expansion: 0,
             batch: 0,
             batch_number: 0,
             memory: budget.hold("Weir Parquet reader", expected),
@@ -108,7 +109,7 @@ impl PageMeter {
     }
 
     pub(super) fn begin_batch(&mut self) {
-        self.batch = self.standing;
+        self.batch = self.expansion;
         self.batch_number += 1;
     }
 
@@ -134,36 +135,34 @@ impl PageMeter {
                     column.entries.iter().max().map_or(0, |&length| length as usize);
             }
             let bytes = bytes + if column.is_text { size_of::<u128>() * values } else { 0 };
-            self.held = self.held + bytes - std::mem::replace(&mut column.dictionary_bytes, bytes);
+            self.loaded =
+                self.loaded + bytes - std::mem::replace(&mut column.dictionary_bytes, bytes);
         } else {
-            let standing = self.decoded_bytes(column, page);
+            let expansion = self.decoded_bytes(column, page);
             // The pages of a list are loaded even to skip all of them, which decodes nothing.
             let is_list = column.descriptor.max_rep_level() > 0;
             let is_passing = is_skipping && is_list;
             let used_whole = column.batch_number == self.batch_number && !is_passing;
             self.batch +=
-                standing + if used_whole && column.is_text { column.page_bytes } else { 0 };
+                expansion + if used_whole && column.is_text { column.page_bytes } else { 0 };
             if is_passing || !is_list {
-                self.batch = self.batch.saturating_sub(column.standing.min(standing));
+                self.batch = self.batch.saturating_sub(column.expansion.min(expansion));
             }
-            self.standing =
-                self.standing + standing - std::mem::replace(&mut column.standing, standing);
-            self.held = self.held + bytes - std::mem::replace(&mut column.page_bytes, bytes);
+            self.expansion =
+                self.expansion + expansion - std::mem::replace(&mut column.expansion, expansion);
+            self.loaded = self.loaded + bytes - std::mem::replace(&mut column.page_bytes, bytes);
             column.batch_number = self.batch_number;
         }
-        self.memory.resize(self.held.max(self.expected));
+        self.memory.resize(self.loaded.max(self.expected));
 
-        self.overrun = match () {
-            _ if self.held > self.pages_cap => Some(Overrun::Columns),
-            _ if self.batch > self.batch_cap && self.rows > 1 => Some(Overrun::Rows),
-            _ => {
-                return self.budget.admit(
-                    InputLimit::Page,
-                    self.held + self.batch,
-                    format_args!("a row of '{file}'"),
-                );
-            }
-        };
+        if self.loaded > self.pages_cap {
+            self.overrun = Some(Overrun::Columns);
+        } else if self.batch > self.batch_cap && self.rows > 1 {
+            self.overrun = Some(Overrun::Rows);
+        } else {
+            let bytes = self.loaded + self.batch;
+            return self.budget.admit(InputLimit::Page, bytes, format_args!("a row of '{file}'"));
+        }
         bail!(TooLarge, "the decoder of '{file}' was stopped")
     }
 
@@ -172,8 +171,8 @@ impl PageMeter {
         let is_indices =
             matches!(page.encoding(), Encoding::RLE_DICTIONARY | Encoding::PLAIN_DICTIONARY);
         let copied = if is_indices { column.longest_entry } else { 0 };
-        let (is_list, mut values) =
-            (column.descriptor.max_rep_level() > 0, page.num_values() as usize);
+        let is_list = column.descriptor.max_rep_level() > 0;
+        let mut values = page.num_values() as usize;
         let each = if is_list { column.value_bytes + LEVEL_BYTES } else { 0 };
         if !is_list {
             values = values.min(self.rows);

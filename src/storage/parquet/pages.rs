@@ -11,10 +11,11 @@ use datafusion::parquet::file::metadata::{ParquetMetaData, RowGroupMetaData};
 use datafusion::parquet::file::serialized_reader::SerializedPageReader;
 use parking_lot::Mutex;
 
+use super::file::{ParquetFile, remote_bytes};
 use super::headers::CheckedHeaders;
 use super::meter::{MeteredColumn, PageMeter};
 use super::projection::Projection;
-use super::{ParquetFile, remote_bytes, zstd};
+use super::zstd;
 use crate::engine::memory::{Budget, InputLimit};
 use crate::storage::source::ByteSource;
 
@@ -40,24 +41,20 @@ impl RowGroups for Chunks<'_> {
     }
 
     fn column_chunks(&self, leaf: usize) -> ParquetResult<Box<dyn PageIterator>> {
-        let (source, chunk) =
-            (&self.file.source, self.metadata().row_group(self.group).column(leaf));
+        let (source, chunk) = (&self.file.source, self.file.chunk(self.group, leaf));
         let (start, length) = chunk.byte_range();
         let ahead = window_bytes(self.projection, self.budget);
         let window =
             source.window(start.saturating_add(length), ahead, InputLimit::Page, self.budget);
         let at = self.projection.leaves().binary_search(&leaf).ok();
-        at.and_then(|at| self.heads.get(at))
-            .into_iter()
-            .for_each(|head| window.preload(start, head.clone()));
+        if let Some(head) = at.and_then(|at| self.heads.get(at)) {
+            window.preload(start, head.clone());
+        }
         let index =
             self.metadata().offset_index().and_then(|index| index.get(self.group)?.get(leaf));
         let locations = index.map(|index| index.page_locations().clone());
-        let bytes = CheckedHeaders::new(
-            window,
-            locations.is_some(),
-            self.file.header_crcs(self.group, leaf),
-        );
+        let crcs = self.file.header_crcs(self.group, leaf);
+        let bytes = CheckedHeaders::new(window, locations.is_some(), crcs);
         let is_zstd = matches!(chunk.compression(), Compression::ZSTD(_));
         let as_read = match is_zstd {
             true => {
@@ -65,13 +62,9 @@ impl RowGroups for Chunks<'_> {
             }
             false => chunk,
         };
+        let reader = Arc::new(bytes.clone());
         Ok(Box::new(OneChunk(Some(Box::new(MeteredPages {
-            pages: SerializedPageReader::new(
-                Arc::new(bytes.clone()),
-                as_read,
-                self.num_rows(),
-                locations,
-            )?,
+            pages: SerializedPageReader::new(reader, as_read, self.num_rows(), locations)?,
             zstd_headers: is_zstd.then_some(bytes),
             column: MeteredColumn::new(chunk, self.projection.is_view(leaf)),
             meter: Arc::clone(self.meter),
@@ -85,7 +78,7 @@ impl RowGroups for Chunks<'_> {
     }
 
     fn metadata(&self) -> &ParquetMetaData {
-        &self.file.metadata
+        self.file.metadata()
     }
 }
 

@@ -2,12 +2,10 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::datatypes::{DataType, Fields};
+use datafusion::arrow::datatypes::{DataType, Field, FieldRef, Fields};
 use datafusion::error::Result;
 use datafusion::parquet::arrow::{FieldLevels, ProjectionMask, parquet_to_arrow_field_levels};
 use datafusion::parquet::schema::types::SchemaDescriptor;
-
-use super::map_leaves;
 
 /// Some leaf columns, and the Arrow types to decode them to.
 #[derive(Debug)]
@@ -64,4 +62,24 @@ impl Projection {
     ) -> Result<Arc<Self>> {
         Self::try_new(schema, &self.fields, leaves)
     }
+}
+
+/// Changes the type of each leaf of a field, in the order of the Parquet columns.
+pub(super) fn map_leaves(
+    field: &FieldRef,
+    retype: &mut impl FnMut(&DataType) -> DataType,
+) -> FieldRef {
+    let kind = match field.data_type() {
+        DataType::Struct(fields) => {
+            DataType::Struct(fields.iter().map(|field| map_leaves(field, retype)).collect())
+        }
+        DataType::List(item) => DataType::List(map_leaves(item, retype)),
+        DataType::LargeList(item) => DataType::LargeList(map_leaves(item, retype)),
+        DataType::FixedSizeList(item, size) => {
+            DataType::FixedSizeList(map_leaves(item, retype), *size)
+        }
+        DataType::Map(entries, sorted) => DataType::Map(map_leaves(entries, retype), *sorted),
+        leaf => retype(leaf),
+    };
+    Arc::new(Field::clone(field).with_data_type(kind))
 }

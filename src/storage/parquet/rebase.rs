@@ -8,7 +8,7 @@ use datafusion::arrow::compute::cast;
 use datafusion::arrow::datatypes::{DataType, Date32Type, Int64Type, TimeUnit};
 use datafusion::error::Result;
 
-use super::ParquetFile;
+use super::file::ParquetFile;
 use crate::engine::memory::batch;
 use crate::types::{FIRST_MODERN_SECOND, LegacyCalendar, days_to_proleptic};
 use crate::zone::{MICROS_PER_DAY, MICROS_PER_SECOND, Zone};

@@ -52,7 +52,7 @@ impl DirectWriter {
         })
     }
 
-    pub(super) fn hold(&mut self, mut bytes: &[u8]) {
+    pub(super) fn buffer(&mut self, mut bytes: &[u8]) {
         while !bytes.is_empty() {
             bytes = self.last.fill(bytes);
             if self.last.bytes().len() == BLOCK_BYTES {
@@ -83,10 +83,8 @@ impl DirectWriter {
     }
 
     async fn wait(&mut self) -> io::Result<()> {
-        match self.writing.take() {
-            Some(writing) => writing.await?,
-            None => Ok(()),
-        }
+        let Some(writing) = self.writing.take() else { return Ok(()) };
+        writing.await?
     }
 }
 

@@ -10,9 +10,10 @@ use std::{fs, io};
 use datafusion::error::Result;
 
 use super::direct::{BLOCK_BYTES, DirectWriter};
-use super::{Claim, Publish, UploadGuard, on_disk, temporary_name};
+use super::publish::{Claim, Publish, UploadGuard, temporary_name};
 use crate::engine::memory::Budget;
 use crate::error::error;
+use crate::storage::disk::{remove_hadoop_checksum, sync_folder};
 use crate::storage::object::Object;
 
 const BUFFER_BYTES: usize = 128 << 10;
@@ -33,16 +34,19 @@ pub(super) struct LocalSink {
     unsynced_bytes: usize,
     /// A sync of what has been written so far, which runs beside further writing.
     syncing: Option<JoinHandle<io::Result<()>>>,
-    _lease: Option<UploadGuard>,
+    _guard: Option<UploadGuard>,
 }
 
 impl LocalSink {
     pub(super) fn create(
         target: &Path,
         publish: Publish,
-        lease: Option<UploadGuard>,
+        guard: Option<UploadGuard>,
         budget: &Budget,
     ) -> io::Result<Self> {
+        if publish == Publish::Replace {
+            remove_hadoop_checksum(target);
+        }
         let path = match publish {
             Publish::Unique => target.to_owned(),
             Publish::IfAbsent | Publish::Replace => {
@@ -66,13 +70,13 @@ impl LocalSink {
             budget: budget.clone(),
             unsynced_bytes: 0,
             syncing: None,
-            _lease: lease,
+            _guard: guard,
         })
     }
 
     pub(super) fn write(&mut self, bytes: &[u8]) -> io::Result<()> {
         if let Some(direct) = &mut self.direct {
-            direct.hold(bytes);
+            direct.buffer(bytes);
             return Ok(());
         }
         let (now, later) = bytes.split_at(bytes.len().min(self.cache_room));
@@ -104,7 +108,7 @@ impl LocalSink {
         if let Some(direct) = self.direct.take() {
             direct.finish().await.map_err(|cause| object.io_error("write", cause))?;
         }
-        on_disk(object, move || end(self)).await
+        object.on_disk(move || end(self)).await
     }
 
     fn start_sync(&mut self) -> io::Result<()> {
@@ -121,9 +125,8 @@ impl LocalSink {
 
     /// The OS reports a failed write to only one sync, so every sync's result must be checked.
     fn await_sync(&mut self) -> io::Result<()> {
-        self.syncing
-            .take()
-            .map_or(Ok(()), |sync| sync.join().unwrap_or(Err(io::ErrorKind::Other.into())))
+        let Some(sync) = self.syncing.take() else { return Ok(()) };
+        sync.join().unwrap_or(Err(io::ErrorKind::Other.into()))
     }
 
     fn sync(&mut self) -> io::Result<()> {
@@ -168,7 +171,7 @@ impl TemporaryFile {
             let _ = opened.and_then(|file| file.set_modified(SystemTime::now()));
             Ok(fs::hard_link(file, name))
         };
-        match on_disk(object.clone(), link).await {
+        match object.on_disk(link).await {
             Ok(Ok(())) => Claim::Made,
             Ok(Err(cause)) => match cause.kind() {
                 io::ErrorKind::AlreadyExists => Claim::Taken,
@@ -194,9 +197,4 @@ impl Drop for TemporaryFile {
             let _ = fs::remove_file(&self.path);
         }
     }
-}
-
-/// Makes the names in a folder durable. Only Unix can open a folder in order to sync it.
-pub(crate) fn sync_folder(folder: &Path) -> io::Result<()> {
-    if cfg!(unix) { File::open(folder)?.sync_all() } else { Ok(()) }
 }

@@ -2,6 +2,7 @@
 
 mod direct;
 mod local;
+mod publish;
 mod remote;
 
 use std::io;
@@ -9,38 +10,19 @@ use std::io::Write;
 use std::sync::{Arc, Weak};
 
 use datafusion::common::internal_err;
-use datafusion::common::runtime::SpawnedTask;
 use datafusion::error::{DataFusionError, Result};
 use tokio::runtime::Handle;
-use tokio::sync::OwnedRwLockReadGuard;
-use uuid::Uuid;
 
-pub(crate) use self::local::sync_folder;
 use self::local::{LocalSink, TemporaryFile};
+use self::publish::UploadGuard;
+pub(crate) use self::publish::{Claim, Publish};
 #[cfg(feature = "cloud")]
 pub(crate) use self::remote::Tries;
 pub(crate) use self::remote::{MAX_FILE_BYTES, check_create_if_absent};
 use self::remote::{RemoteSink, Uploaded};
-use super::delete::remove_hadoop_checksum;
 use super::object::Object;
-use super::store::Store;
-use crate::engine::exec::{detached, joined};
+use crate::engine::exec::detached;
 use crate::engine::memory::Budget;
-
-/// Held until an upload has been finished or aborted, so that another task can wait for that.
-pub(super) type UploadGuard = OwnedRwLockReadGuard<()>;
-
-/// How a finished object takes its name.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Publish {
-    /// Atomically, and only if no object has the name.
-    IfAbsent,
-    /// Atomically, replacing any object that has the name.
-    Replace,
-    /// The name is new and nothing refers to it yet, so the object may be seen half written, and
-    /// its folder is synced later. [`NewFiles`](super::new_files::NewFiles) starts these.
-    Unique,
-}
 
 /// An object being written. Dropping it leaves nothing under its name.
 ///
@@ -77,31 +59,37 @@ enum UploadSink {
 
 impl Upload {
     pub(crate) fn start(object: Object, publish: Publish, budget: &Budget) -> Result<Self> {
-        Self::leased(object, publish, None, budget)
+        Self::guarded(object, publish, None, budget)
     }
 
-    pub(super) fn leased(
+    pub(super) fn guarded(
         object: Object,
         publish: Publish,
-        lease: Option<UploadGuard>,
+        guard: Option<UploadGuard>,
         budget: &Budget,
     ) -> Result<Self> {
-        if let (Object::Local(path), Publish::Replace) = (&object, publish) {
-            remove_hadoop_checksum(path);
-        }
         let sink = match &object {
-            Object::Local(path) => UploadSink::Local(
-                LocalSink::create(path, publish, lease, budget)
-                    .map_err(|e| object.io_error("write", e))?,
-            ),
+            Object::Local(path) => {
+                let sink = LocalSink::create(path, publish, guard, budget);
+                UploadSink::Local(sink.map_err(|e| object.io_error("write", e))?)
+            }
             Object::Remote { store, path } => {
-                UploadSink::Remote(RemoteSink::try_new(store, path, publish, lease, budget)?)
+                UploadSink::Remote(RemoteSink::try_new(store, path, publish, guard, budget)?)
             }
         };
         Ok(Self { object, publish, sink, blocking: None })
     }
 
-    /// Writes bytes, and sends them on.
+    /// About the most memory that an upload of `size` bytes holds while it is being finished.
+    pub(crate) fn tail_bytes(is_local: bool, size: u64) -> usize {
+        match is_local {
+            true if size <= local::CACHED_BYTES as u64 => 0,
+            true => 2 * direct::BLOCK_BYTES,
+            false => size.min(remote::PART_BYTES as u64) as usize,
+        }
+    }
+
+    /// Writes bytes, and then drains the upload.
     pub(crate) async fn send(&mut self, bytes: &[u8]) -> Result<()> {
         self.write_all(bytes)?;
         self.drain().await
@@ -150,13 +138,11 @@ impl Upload {
             UploadSink::Local(sink) => sink.end(object, LocalSink::stage).await.map(Staged::Local),
             UploadSink::Remote(sink) => {
                 let uploaded = sink.stage().await.map_err(|e| object.store_error("write", e))?;
-                match uploaded.check_claim().await {
-                    Ok(()) => Ok(Staged::Remote(uploaded)),
-                    Err(error) => {
-                        uploaded.close().await;
-                        Err(error)
-                    }
+                if let Err(error) = uploaded.check_claim().await {
+                    uploaded.close().await;
+                    return Err(error);
                 }
+                Ok(Staged::Remote(uploaded))
             }
             UploadSink::Finished => internal_err!("'{object}' was finished twice"),
         }
@@ -169,7 +155,7 @@ impl Write for Upload {
             UploadSink::Local(sink) => {
                 sink.write(bytes).map_err(|e| io::Error::other(self.object.io_error("write", e)))?
             }
-            UploadSink::Remote(sink) => sink.hold(bytes),
+            UploadSink::Remote(sink) => sink.buffer(bytes),
             UploadSink::Finished => return Err(io::ErrorKind::BrokenPipe.into()),
         }
         if let Some(blocking) = &mut self.blocking {
@@ -177,10 +163,8 @@ impl Write for Upload {
             if blocking.undrained >= Blocking::DRAIN_BYTES {
                 blocking.undrained = 0;
                 let runtime = blocking.owner.upgrade().map(|_| blocking.runtime.clone());
-                runtime
-                    .ok_or(io::ErrorKind::BrokenPipe)?
-                    .block_on(self.drain())
-                    .map_err(io::Error::other)?;
+                let runtime = runtime.ok_or(io::ErrorKind::BrokenPipe)?;
+                runtime.block_on(self.drain()).map_err(io::Error::other)?;
             }
         }
         Ok(bytes.len())
@@ -195,19 +179,6 @@ impl Write for Upload {
 pub(crate) enum Staged {
     Local(TemporaryFile),
     Remote(Uploaded),
-}
-
-/// The outcome of a put-if-absent attempt to publish a staged object under a name.
-pub(crate) enum Claim {
-    /// The object has the name, which [`Object::sync_name`] makes durable.
-    Made,
-    /// An object has the name or is about to. It may be the staged object itself: a client that
-    /// retries a request whose reply was lost gets the same answer.
-    Taken,
-    /// The store turned the request down.
-    Refused(DataFusionError),
-    /// The request failed, but may have had its effect, or may yet.
-    InDoubt(DataFusionError),
 }
 
 impl Staged {
@@ -242,29 +213,4 @@ impl Staged {
             uploaded.close().await;
         }
     }
-}
-
-impl Store {
-    /// About the most memory that an upload of `size` bytes holds while it is being finished.
-    pub(crate) fn tail_bytes(&self, size: u64) -> usize {
-        match self.is_local() {
-            true if size <= local::CACHED_BYTES as u64 => 0,
-            true => 2 * direct::BLOCK_BYTES,
-            false => size.min(remote::PART_BYTES as u64) as usize,
-        }
-    }
-}
-
-/// Runs disk I/O on a blocking thread, and reports its error as a failure to write `object`.
-pub(super) async fn on_disk<T: Send + 'static>(
-    object: Object,
-    work: impl FnOnce() -> io::Result<T> + Send + 'static,
-) -> Result<T> {
-    let work = move || work().map_err(|cause| object.io_error("write", cause));
-    joined(SpawnedTask::spawn_blocking(work).await)
-}
-
-/// A hidden name beside `name`, which readers of the log and of data pass over.
-fn temporary_name(name: &str) -> String {
-    format!(".{name}.{}.tmp", Uuid::new_v4())
 }

@@ -12,7 +12,7 @@ use object_store::{
 };
 use tokio::runtime::Handle;
 
-use super::{Claim, Publish, UploadGuard, temporary_name};
+use super::publish::{Claim, Publish, UploadGuard, temporary_name};
 use crate::engine::exec::detached;
 use crate::engine::memory::{Budget, Reservation, Share};
 use crate::error::error;
@@ -26,8 +26,9 @@ const MAX_SENDING: usize = 16;
 const MAX_PARTS: usize = 10_000;
 /// The size at which a data file is closed, whatever its target, so as to fit in those parts.
 pub(crate) const MAX_FILE_BYTES: u64 = 64 << 30;
-/// How many times an asynchronous server-side copy is polled, a quarter of a second apart.
+/// How many times an asynchronous server-side copy is polled, and how far apart.
 const COPY_POLLS: usize = 2400;
+const COPY_POLL_INTERVAL: Duration = Duration::from_millis(250);
 
 /// An upload to an object store. An object that fits in one part takes one request. A larger
 /// `IfAbsent` object is uploaded under a hidden name and then copied, since multipart uploads are
@@ -44,7 +45,7 @@ pub(super) struct RemoteSink {
     sending: JoinSet<object_store::Result<usize>>,
     budget: Budget,
     memory: Arc<Reservation>,
-    lease: Option<UploadGuard>,
+    guard: Option<UploadGuard>,
 }
 
 impl RemoteSink {
@@ -52,16 +53,13 @@ impl RemoteSink {
         store: &Arc<dyn ObjectStore>,
         target: &Path,
         publish: Publish,
-        lease: Option<UploadGuard>,
+        guard: Option<UploadGuard>,
         budget: &Budget,
     ) -> Result<Self> {
+        let is_hidden = publish == Publish::IfAbsent;
         Ok(Self {
             store: Arc::clone(store),
-            path: if publish == Publish::IfAbsent {
-                temporary_path(target)?
-            } else {
-                target.clone()
-            },
+            path: if is_hidden { temporary_path(target)? } else { target.clone() },
             full_parts: vec![],
             last_part: vec![],
             parts_sent: 0,
@@ -69,11 +67,11 @@ impl RemoteSink {
             sending: JoinSet::new(),
             budget: budget.clone(),
             memory: Arc::new(budget.hold("Weir upload", 0)),
-            lease,
+            guard,
         })
     }
 
-    pub(super) fn hold(&mut self, mut bytes: &[u8]) {
+    pub(super) fn buffer(&mut self, mut bytes: &[u8]) {
         self.memory.grow(bytes.len());
         while !bytes.is_empty() {
             if self.last_part.len() == PART_BYTES {
@@ -154,29 +152,25 @@ impl RemoteSink {
     pub(super) async fn stage(mut self) -> object_store::Result<Uploaded> {
         let store = Arc::clone(&self.store);
         let content = match self.complete().await {
-            Ok(Some(whole)) => Content::Held(whole),
+            Ok(Some(whole)) => Content::InMemory(whole),
             Ok(None) => Content::Hidden(self.path.clone()),
             Err(error) => {
                 remove(store, self.path.clone()).await;
                 return Err(error);
             }
         };
-        Ok(Uploaded {
-            store,
-            content,
-            may_be_copying: false.into(),
-            _memory: Arc::clone(&self.memory),
-        })
+        let _memory = Arc::clone(&self.memory);
+        Ok(Uploaded { store, content, may_be_copying: false.into(), _memory })
     }
 }
 
 impl Drop for RemoteSink {
     fn drop(&mut self) {
         if let (Some(upload), Ok(runtime)) = (self.upload.take(), Handle::try_current()) {
-            let lease = self.lease.take();
+            let guard = self.guard.take();
             runtime.spawn(async move {
                 abort(upload).await;
-                drop(lease);
+                drop(guard);
             });
         }
     }
@@ -192,7 +186,7 @@ pub(crate) struct Uploaded {
 }
 
 enum Content {
-    Held(PutPayload),
+    InMemory(PutPayload),
     Hidden(Path),
 }
 
@@ -219,7 +213,7 @@ impl Uploaded {
     pub(super) async fn claim(&self, name: &Path) -> Claim {
         let tries = Tries::default();
         let (claimed, remedy) = match &self.content {
-            Content::Held(whole) => {
+            Content::InMemory(whole) => {
                 let mut options = PutOptions::from(PutMode::Create);
                 options.extensions.insert(tries.clone());
                 (self.store.put_opts(name, whole.clone(), options).await.map(drop), NO_CREATE)
@@ -230,7 +224,7 @@ impl Uploaded {
         match claimed {
             Ok(()) => Claim::Made,
             Err(cause) if is_taken(&cause) => Claim::Taken,
-            Err(cause) if is_lacking(&cause) => Claim::Refused(error!(Unsupported, "{remedy}")),
+            Err(cause) if is_unsupported(&cause) => Claim::Refused(error!(Unsupported, "{remedy}")),
             // If the client has repeated the request, an earlier one may still be on its way.
             Err(cause @ (Error::PermissionDenied { .. } | Error::Unauthenticated { .. }))
                 if tries.0.load(Ordering::Relaxed) == 1 =>
@@ -251,9 +245,7 @@ impl Uploaded {
         }
         for _ in 0..COPY_POLLS {
             match self.store.head(to).await {
-                Ok(found) if found.size == 0 => {
-                    tokio::time::sleep(Duration::from_millis(250)).await
-                }
+                Ok(found) if found.size == 0 => tokio::time::sleep(COPY_POLL_INTERVAL).await,
                 Ok(_) => {
                     self.may_be_copying.store(false, Ordering::Relaxed);
                     return answer;
@@ -271,9 +263,9 @@ impl Uploaded {
     }
 
     fn take_hidden(&mut self) -> Option<Path> {
-        match std::mem::replace(&mut self.content, Content::Held(PutPayload::new())) {
+        match std::mem::replace(&mut self.content, Content::InMemory(PutPayload::new())) {
             Content::Hidden(path) => Some(path).filter(|_| !*self.may_be_copying.get_mut()),
-            Content::Held(_) => None,
+            Content::InMemory(_) => None,
         }
     }
 }
@@ -318,11 +310,13 @@ async fn expect_taken(
     remedy: &str,
 ) -> Result<()> {
     remove(Arc::clone(store), probe.clone()).await;
+    let lacks_feature =
+        |cause: &Error| is_unsupported(cause) || cause.to_string().contains("501 Not Implemented");
     match answer {
         Err(cause) if is_taken(&cause) => Ok(()),
-        Err(cause) if !is_lacking(&cause) && !cause.to_string().contains("501 Not Implemented") => {
-            Err(Object::Remote { store: Arc::clone(store), path: probe }
-                .store_error("write", cause))
+        Err(cause) if !lacks_feature(&cause) => {
+            let probe = Object::Remote { store: Arc::clone(store), path: probe };
+            Err(probe.store_error("write", cause))
         }
         _ => Err(error!(Unsupported, "{remedy}")),
     }
@@ -333,7 +327,7 @@ fn is_taken(error: &Error) -> bool {
     matches!(error, Error::AlreadyExists { .. } | Error::Precondition { .. })
 }
 
-fn is_lacking(error: &Error) -> bool {
+fn is_unsupported(error: &Error) -> bool {
     matches!(error, Error::NotImplemented { .. } | Error::NotSupported { .. })
 }
 
