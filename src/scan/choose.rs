@@ -1,4 +1,4 @@
-//! Choosing files by what the log says of them.
+//! Pruning files by their partition values and statistics in the log.
 
 use std::fmt;
 use std::sync::Arc;
@@ -8,8 +8,9 @@ use datafusion::arrow::buffer::BooleanBuffer;
 use datafusion::error::Result;
 use datafusion::physical_expr::utils::{collect_columns, reassign_expr_columns};
 use datafusion::physical_expr::{PhysicalExpr, conjunction_opt};
+use itertools::Itertools;
 
-use super::prune::{Bounds, Pruner, Subject};
+use super::prune::{Bounds, Pruner, StatsColumn};
 use crate::engine::join::KeyFilter;
 use crate::engine::memory::batch;
 use crate::table::{
@@ -25,10 +26,10 @@ pub(crate) fn is_partition_filter(filter: &Arc<dyn PhysicalExpr>, schema: &Table
 /// Applies filters on partition columns exactly, and the others to each file's statistics.
 pub(crate) struct FileChooser {
     definition: Arc<dyn TableDefinition>,
-    /// Over [`partition_batch`].
+    /// The filters on partition columns, over the schema of [`partition_batch`].
     exact: Option<Arc<dyn PhysicalExpr>>,
     pub(super) pruner: Option<Arc<Pruner>>,
-    /// Those of the pruner's subjects that are stored.
+    /// The pruner's columns that data files store.
     leaves: Vec<Leaf>,
     description: String,
 }
@@ -48,49 +49,42 @@ impl FileChooser {
         let keyed =
             keys.iter().map(|k| format!("{} in join keys", schema.logical.field(k.column).name()));
         let pruner = Pruner::try_new(schema, &inexact, keys)?;
-        let subjects = pruner.iter().flat_map(|pruner| &pruner.subjects);
+        let columns = pruner.iter().flat_map(|pruner| &pruner.columns);
+        let stored = columns.filter(|column| column.is_stored(schema));
         Ok(Self {
-            leaves: subjects
-                .filter(|subject| subject.is_stored(schema))
-                .map(Subject::leaf)
-                .collect(),
+            leaves: stored.map(StatsColumn::leaf).collect(),
             definition: Arc::clone(definition),
             exact: exact.transpose()?,
             pruner,
-            description: filters
-                .iter()
-                .map(ToString::to_string)
-                .chain(keyed)
-                .collect::<Vec<_>>()
-                .join(", "),
+            description: filters.iter().map(ToString::to_string).chain(keyed).join(", "),
         })
     }
 
-    /// This, unless it would keep every file.
+    /// The chooser as a [`FileFilter`], or `None` if it would keep every file.
     pub(crate) fn into_filter(self) -> Option<Arc<dyn FileFilter>> {
         (self.exact.is_some() || self.pruner.is_some()).then(|| Arc::new(self) as _)
     }
 
     fn bounds(&self, pruner: &Pruner, files: &RecordBatch, stats: FileStats) -> Result<Bounds> {
         let schema = &self.definition.schema();
-        let (num_records, mut columns) = (stats.num_records, stats.columns.into_iter());
-        let subject_bounds = |subject: &Subject| {
-            if let Some(stats) = subject.is_stored(schema).then(|| columns.next()).flatten() {
-                let Some(column) = schema.tracked(subject.column) else {
+        let (num_records, mut stored) = (stats.num_records, stats.columns.into_iter());
+        let column_bounds = |wanted: &StatsColumn| {
+            if let Some(stats) = wanted.is_stored(schema).then(|| stored.next()).flatten() {
+                let Some(tracked) = schema.tracked(wanted.column) else {
                     return Ok(Some(self.definition.enclosing(stats)));
                 };
-                let fresh = |file, rows| FileRows(files).fresh(file).bounds(column, 0..rows);
+                let fresh = |file, rows| FileRows(files).fresh(file).bounds(tracked, 0..rows);
                 return Ok(Some(stats.filled(&num_records, fresh)));
-            } else if !schema.is_partition_column(subject.column) {
+            } else if !schema.is_partition_column(wanted.column) {
                 return Ok(None);
             }
-            let values = self.definition.partition_values(files, subject.column)?;
+            let values = self.definition.partition_values(files, wanted.column)?;
             let nulls = |(file, rows)| if values.is_null(file) { rows } else { Some(0) };
             let null_count: UInt64Array = num_records.iter().enumerate().map(nulls).collect();
             Ok(Some(ColumnStats { min: values.clone(), max: values, null_count }))
         };
-        let subjects = pruner.subjects.iter().map(subject_bounds).collect::<Result<_>>()?;
-        Ok(Bounds { rows: num_records, subjects })
+        let columns = pruner.columns.iter().map(column_bounds).collect::<Result<_>>()?;
+        Ok(Bounds { rows: num_records, columns })
     }
 }
 

@@ -7,8 +7,8 @@ use datafusion::error::Result;
 use datafusion::physical_plan::metrics::Count;
 use futures::{FutureExt, StreamExt, TryStreamExt};
 
-use super::file::FileTask;
 use super::prefetch::Prefetch;
+use super::task::FileTask;
 use crate::engine::exec::Batches;
 use crate::pause::pause;
 use crate::table::{FileFilter, FileRows, file_rows};
@@ -19,9 +19,9 @@ pub(super) struct FileCursor {
     batch: RecordBatch,
     row: usize,
     next_id: u64,
-    /// A filter that may have narrowed since the replay applied it, and the files that fail it.
-    pub recheck: Option<(Arc<dyn FileFilter>, Count)>,
-    pub ahead: Option<Prefetch>,
+    /// A filter that may have narrowed since the replay applied it, and a count of files it skips.
+    pub top_k_filter: Option<(Arc<dyn FileFilter>, Count)>,
+    pub prefetch: Option<Prefetch>,
 }
 
 impl FileCursor {
@@ -31,21 +31,21 @@ impl FileCursor {
             batch: RecordBatch::new_empty(file_rows::schema()),
             row: 0,
             next_id: 0,
-            recheck: None,
-            ahead: None,
+            top_k_filter: None,
+            prefetch: None,
         }
     }
 
     pub(super) async fn next(&mut self) -> Result<Option<FileTask>> {
-        while self.ahead.as_ref().is_some_and(Prefetch::has_room) {
-            let may_wait = self.ahead.as_ref().is_some_and(Prefetch::is_empty);
+        while self.prefetch.as_ref().is_some_and(Prefetch::has_room) {
+            let may_wait = self.prefetch.as_ref().is_some_and(Prefetch::is_empty);
             let Some(file) = self.take(may_wait).await? else { break };
-            if let Some(ahead) = &mut self.ahead {
-                ahead.push(file);
+            if let Some(prefetch) = &mut self.prefetch {
+                prefetch.push(file);
             }
         }
-        match &mut self.ahead {
-            Some(ahead) => Ok(ahead.pop()),
+        match &mut self.prefetch {
+            Some(prefetch) => Ok(prefetch.pop()),
             None => self.take(true).await,
         }
     }
@@ -56,7 +56,7 @@ impl FileCursor {
                 let next = if may_wait {
                     self.input.try_next().await
                 } else {
-                    // A batch that is ready may come only once this task has made way.
+                    // A ready batch may come only at the second poll, since the input yields.
                     (0..2).find_map(|_| self.input.try_next().now_or_never()).unwrap_or(Ok(None))
                 };
                 let Some(batch) = next? else { return Ok(None) };
@@ -64,7 +64,7 @@ impl FileCursor {
             }
             let (row, id) = (self.row, self.next_id);
             (self.row, self.next_id) = (row + 1, id + 1);
-            match &self.recheck {
+            match &self.top_k_filter {
                 Some((filter, skipped)) if !filter.keep(&self.batch.slice(row, 1))?.value(0) => {
                     skipped.add(1)
                 }

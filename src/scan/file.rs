@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use datafusion::error::Result;
 use datafusion::parquet::schema::types::SchemaDescPtr;
@@ -12,62 +11,17 @@ use datafusion::scalar::ScalarValue;
 use parking_lot::Mutex;
 use roaring::RoaringTreemap;
 
-use super::layout::{Decoder, PartitionValues, SubjectLeaves};
-use super::prefetch::Fetched;
+use super::layout::{Decoder, PartitionValues, StatsLeaves};
 use super::prune::Pruner;
-use super::row_group::RowGroup;
+use super::task::{FileTask, WhichRows, open_parquet};
 use crate::engine::join::KeyFilter;
 use crate::engine::memory::{Budget, Reservation, batch};
 use crate::error::bail;
-use crate::storage::{ParquetFile, Store};
+use crate::storage::ParquetFile;
 use crate::table::{FileAction, RowDefaults, TableSchema, TableSnapshot};
 
 /// Row groups with no more rows than a typical page are not worth pruning by page.
-const PAGE_ROWS: usize = 20_000;
-
-/// Takes rows from the front of a batch until it is empty, and returns what they are to become.
-pub(crate) type Revision =
-    Box<dyn FnMut(&mut RecordBatch) -> Result<Option<RecordBatch>> + Send + Sync>;
-
-/// A file to read.
-pub(crate) struct FileTask {
-    pub action: FileAction,
-    pub rows: WhichRows,
-    /// What the scan's file column says.
-    pub id: u64,
-    /// What [`ReadAhead`](super::ordered::ReadAhead) passes its rows through.
-    pub revision: Option<Revision>,
-    /// Its footer and deletion vector, if they have been sent for.
-    pub(super) fetched: Option<Fetched>,
-}
-
-#[derive(Debug)]
-pub(crate) enum WhichRows {
-    /// Those that the file's deletion vector leaves.
-    Live,
-    Except(RoaringTreemap),
-    Only(RoaringTreemap),
-}
-
-impl FileTask {
-    pub(crate) fn new(action: FileAction, rows: WhichRows) -> Self {
-        Self { action, rows, id: 0, revision: None, fetched: None }
-    }
-
-    pub(crate) fn with_id(self, id: u64) -> Self {
-        Self { id, ..self }
-    }
-
-    pub(crate) fn revised(self, revision: Option<Revision>) -> Self {
-        Self { revision, ..self }
-    }
-}
-
-impl From<FileAction> for FileTask {
-    fn from(action: FileAction) -> Self {
-        Self::new(action, WhichRows::Live)
-    }
-}
+const TYPICAL_PAGE_ROWS: usize = 20_000;
 
 /// What to read from each file of a scan.
 pub(crate) struct FileReader {
@@ -80,28 +34,29 @@ pub(crate) struct FileReader {
     pub(super) positions: bool,
     pub(super) max_rows: usize,
     pub(super) schema: SchemaRef,
-    /// Most files have the Parquet schema of the one before.
+    /// The layout of the last file opened. Most files have the same Parquet schema as that one.
     last_layout: Mutex<Option<Arc<FileLayout>>>,
 }
 
 /// A predicate that each row must pass.
 pub(super) struct RowFilter {
+    /// The table columns that the predicate reads.
     columns: Vec<usize>,
-    /// Over its own columns.
+    /// The predicate over `columns`.
     pub alone: Arc<dyn PhysicalExpr>,
     /// The projection, and then the filter's other columns.
     all_columns: Vec<usize>,
-    /// Over `all_columns`.
+    /// The predicate over `all_columns`.
     pub among_all: Arc<dyn PhysicalExpr>,
 }
 
-/// All that follows from a file's Parquet schema.
+/// Where the columns of a scan are in the files of one Parquet schema.
 pub(super) struct FileLayout {
     parquet: SchemaDescPtr,
     pub projected: Decoder,
-    /// For the filter's columns alone, and for all columns.
+    /// The decoders of a [`RowFilter`]'s `columns`, and of its `all_columns`.
     pub filtered: Option<(Decoder, Decoder)>,
-    pub subjects: Option<SubjectLeaves>,
+    pub stats_leaves: Option<StatsLeaves>,
 }
 
 /// A file, and what its row groups share.
@@ -111,8 +66,16 @@ pub(super) struct OpenFile {
     pub partition: PartitionValues,
     pub deleted: RoaringTreemap,
     pub id: u64,
-    pub fresh: RowDefaults,
+    pub row_defaults: RowDefaults,
     _memory: Reservation,
+}
+
+/// A row group of an open file, which is the unit of a scan's work.
+pub(crate) struct RowGroup {
+    pub(super) file: Arc<OpenFile>,
+    pub index: usize,
+    /// The position of its first row in the file.
+    pub first_row: u64,
 }
 
 impl FileReader {
@@ -199,7 +162,7 @@ impl FileReader {
                 Some(filter) => Some((decoder(&filter.columns)?, decoder(&filter.all_columns)?)),
                 None => None,
             },
-            subjects: self.pruner.as_ref().map(|p| SubjectLeaves::new(p, self.table(), &fields)),
+            stats_leaves: self.pruner.as_ref().map(|p| StatsLeaves::new(p, self.table(), &fields)),
         };
         Ok(Arc::clone(self.last_layout.lock().insert(Arc::new(layout))))
     }
@@ -211,28 +174,24 @@ impl FileReader {
         budget: &Budget,
     ) -> Result<(Vec<RowGroup>, usize)> {
         let store = &self.snapshot.store;
-        let (mut parquet, vector) = match task.fetched {
-            Some(fetched) => fetched.wait().await?,
+        let (mut parquet, vector) = match task.prefetched {
+            Some(prefetched) => prefetched.wait().await?,
             None => (open_parquet(store, &task.action, budget).await?, None),
         };
         let layout = self.layout(&parquet)?;
         let (count, first_rows) = (parquet.metadata().num_row_groups(), parquet.first_rows());
         let mut wanted: Vec<_> =
             (0..count).filter(|&group| parquet.group_rows(group) > 0).collect();
-        if let (Some(pruner), Some(subjects)) = (&self.pruner, &layout.subjects) {
+        if let (Some(pruner), Some(leaves)) = (&self.pruner, &layout.stats_leaves) {
             // The bounds of a file's only row group are those that the log has already given.
             if count > 1 || task.action.stats.is_none() || self.table().row_ids.is_some() {
-                let fresh = RowDefaults::of(&task.action);
-                let keep = pruner.keep(&subjects.row_groups(
-                    pruner,
-                    &parquet,
-                    self.table(),
-                    fresh,
-                    &first_rows,
-                ))?;
+                let defaults = RowDefaults::of(&task.action);
+                let bounds =
+                    leaves.row_groups(pruner, &parquet, self.table(), defaults, &first_rows);
+                let keep = pruner.keep(&bounds)?;
                 wanted.retain(|&group| keep.value(group));
             }
-            if wanted.iter().any(|&group| parquet.group_rows(group) > PAGE_ROWS) {
+            if wanted.iter().any(|&group| parquet.group_rows(group) > TYPICAL_PAGE_ROWS) {
                 parquet = parquet.with_page_index(budget).await?;
             }
         }
@@ -253,13 +212,10 @@ impl FileReader {
             bail!(Damaged, "the deletion vector of '{}' has rows past its end", parquet.object());
         }
 
-        let file = self.share(Arc::new(parquet), layout, &task.action, deleted, task.id, budget)?;
-        let group = |&index: &usize| RowGroup {
-            file: Arc::clone(&file),
-            index,
-            first_row: first_rows[index],
-        };
-        Ok((wanted.iter().map(group).collect(), count - wanted.len()))
+        let file =
+            self.open_file(Arc::new(parquet), layout, &task.action, deleted, task.id, budget)?;
+        let group = |index| RowGroup { file: file.clone(), index, first_row: first_rows[index] };
+        Ok((wanted.iter().copied().map(group).collect(), count - wanted.len()))
     }
 
     /// A row group of a file that is open already, with none of its rows left out.
@@ -272,11 +228,11 @@ impl FileReader {
         budget: &Budget,
     ) -> Result<RowGroup> {
         let (layout, deleted) = (self.layout(parquet)?, RoaringTreemap::new());
-        let file = self.share(Arc::clone(parquet), layout, action, deleted, 0, budget)?;
+        let file = self.open_file(Arc::clone(parquet), layout, action, deleted, 0, budget)?;
         Ok(RowGroup { file, index, first_row })
     }
 
-    fn share(
+    fn open_file(
         &self,
         parquet: Arc<ParquetFile>,
         layout: Arc<FileLayout>,
@@ -288,29 +244,11 @@ impl FileReader {
         Ok(Arc::new(OpenFile {
             _memory: budget.hold("Weir deletion vector", deleted.serialized_size()),
             partition: self.partition_values(action)?,
-            fresh: RowDefaults::of(action),
+            row_defaults: RowDefaults::of(action),
             parquet,
             layout,
             deleted,
             id,
         }))
     }
-}
-
-pub(crate) async fn open_parquet(
-    store: &Store,
-    action: &FileAction,
-    budget: &Budget,
-) -> Result<ParquetFile> {
-    let size = Some(action.bytes()).filter(|&size| size > 0);
-    ParquetFile::open(store.resolve(&action.path)?, size, budget).await
-}
-
-/// The rows in a data file, deleted or not, by its own footer.
-pub(crate) async fn footer_rows(
-    store: &Store,
-    action: &FileAction,
-    budget: &Budget,
-) -> Result<u64> {
-    Ok(open_parquet(store, action, budget).await?.rows())
 }

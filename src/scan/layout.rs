@@ -9,8 +9,9 @@ use datafusion::error::Result;
 use datafusion::parquet::arrow::arrow_reader::statistics::StatisticsConverter;
 use datafusion::parquet::schema::types::SchemaDescriptor;
 use datafusion::scalar::ScalarValue;
+use itertools::Itertools;
 
-use super::prune::{Bounds, Pruner, Subject};
+use super::prune::{Bounds, Pruner, StatsColumn};
 use crate::engine::memory::batch;
 use crate::storage::{ParquetFile, Projection};
 use crate::table::{ColumnStats, RowDefaults, TableSchema, has_usable_bounds, widen_zero};
@@ -40,19 +41,14 @@ impl Decoder {
             root.filter(|_| !table.is_partition_column(column))
         };
         let found: Vec<_> = columns.iter().map(find).collect();
-        let mut roots: Vec<_> = found.iter().flatten().copied().collect();
-        roots.sort_unstable();
-        roots.dedup();
+        let roots = found.iter().flatten().copied().sorted().dedup().collect_vec();
         let position = |root: usize| roots.binary_search(&root).ok();
         let is_wanted = |&leaf: &usize| position(file.get_column_root_idx(leaf)).is_some();
         let leaves = (0..file.num_columns()).filter(is_wanted).collect();
+        let positions = found.into_iter().map(|root| root.and_then(position));
         Ok(Self {
             projection: Projection::try_new(file, fields, leaves)?,
-            columns: columns
-                .iter()
-                .zip(found)
-                .map(|(&c, root)| (c, root.and_then(position)))
-                .collect(),
+            columns: columns.iter().copied().zip(positions).collect(),
             schema: Arc::new(table.unchecked().project(columns)?),
         })
     }
@@ -83,36 +79,30 @@ impl Decoder {
                 (None, None) => new_null_array(logical.data_type(), rows),
             })
         };
-        batch::assemble(
-            self.schema.clone(),
-            self.columns.iter().map(adapt).collect::<Result<_>>()?,
-            rows,
-        )
+        let columns = self.columns.iter().map(adapt).collect::<Result<_>>()?;
+        batch::assemble(self.schema.clone(), columns, rows)
     }
 }
 
-/// Where a pruner's subjects are in files of one Parquet schema.
+/// Where a pruner's columns are in files of one Parquet schema: each one's leaf index and field.
 #[derive(Debug)]
-pub(crate) struct SubjectLeaves(Vec<Option<(usize, FieldRef)>>);
+pub(crate) struct StatsLeaves(Vec<Option<(usize, FieldRef)>>);
 
-impl SubjectLeaves {
+impl StatsLeaves {
     pub(crate) fn new(pruner: &Pruner, table: &TableSchema, fields: &Fields) -> Self {
-        let locate = |subject: &Subject| {
-            subject
-                .is_stored(table)
-                .then(|| find_leaf(fields, &subject.path, table.matching))
-                .flatten()
+        let locate = |column: &StatsColumn| {
+            column.is_stored(table).then(|| find_leaf(fields, &column.path, table.matching))?
         };
-        Self(pruner.subjects.iter().map(locate).collect())
+        Self(pruner.columns.iter().map(locate).collect())
     }
 
-    /// Reads a subject's bounds, if the file's are in the order that SQL compares by.
+    /// Reads a column's bounds, if the file's are in the order that SQL compares by.
     fn converter<'a>(
         &'a self,
-        subject: usize,
+        at: usize,
         file: &'a ParquetFile,
     ) -> Option<StatisticsConverter<'a>> {
-        let (leaf, field) = self.0[subject].as_ref()?;
+        let (leaf, field) = self.0[at].as_ref()?;
         let is_ordered = has_usable_bounds(file.metadata(), *leaf, field);
         let converter = StatisticsConverter::from_column_index(*leaf, field, file.schema()).ok()?;
         is_ordered.then(|| converter.with_missing_null_counts_as_zero(false))
@@ -124,50 +114,48 @@ impl SubjectLeaves {
         pruner: &Pruner,
         file: &ParquetFile,
         table: &TableSchema,
-        fresh: RowDefaults,
+        defaults: RowDefaults,
         first_rows: &[u64],
     ) -> Bounds {
         let groups = file.metadata().row_groups();
         let rows: UInt64Array =
             (0..groups.len()).map(|group| Some(file.group_rows(group) as u64)).collect();
-        let stored = |at: usize, subject: &Subject| {
+        let stored = |at: usize, column: &StatsColumn| {
             let converter = self.converter(at, file)?;
             let (min, max) =
                 (converter.row_group_mins(groups).ok()?, converter.row_group_maxes(groups).ok()?);
-            typed(subject.field(), min, max, converter.row_group_null_counts(groups).ok()?)
+            convert_bounds(column.field(), min, max, converter.row_group_null_counts(groups).ok()?)
         };
-        let stats = |(at, subject): (usize, &Subject)| {
-            let Some(column) = table.tracked(subject.column) else { return stored(at, subject) };
-            let nothing = new_null_array(subject.field().data_type(), rows.len());
+        let stats = |(at, column): (usize, &StatsColumn)| {
+            let Some(tracked) = table.tracked(column.column) else { return stored(at, column) };
+            let nothing = new_null_array(column.field().data_type(), rows.len());
             let absent =
                 ColumnStats { min: nothing.clone(), max: nothing, null_count: rows.clone() };
             let fresh = |group: usize, rows| {
-                fresh.bounds(column, first_rows[group]..first_rows[group] + rows)
+                defaults.bounds(tracked, first_rows[group]..first_rows[group] + rows)
             };
-            Some(
-                if self.0[at].is_some() { stored(at, subject)? } else { absent }
-                    .filled(&rows, fresh),
-            )
+            let stats = if self.0[at].is_some() { stored(at, column)? } else { absent };
+            Some(stats.filled(&rows, fresh))
         };
-        Bounds { subjects: pruner.subjects.iter().enumerate().map(stats).collect(), rows }
+        Bounds { columns: pruner.columns.iter().enumerate().map(stats).collect(), rows }
     }
 
-    /// The rows and the bounds of one subject's pages in a row group, if the file has them.
+    /// The rows and the bounds of one column's pages in a row group, if the file has them.
     pub(crate) fn pages(
         &self,
         pruner: &Pruner,
-        subject: usize,
+        at: usize,
         file: &ParquetFile,
         group: usize,
     ) -> Option<(Vec<Range<usize>>, Bounds)> {
-        let converter = self.converter(subject, file)?;
+        let converter = self.converter(at, file)?;
         let (values, offsets) = (file.metadata().column_index()?, file.metadata().offset_index()?);
         let pages = offsets.get(group)?.get(converter.parquet_column_index()?)?.page_locations();
         let starts = || pages.iter().map(|page| page.first_row_index as usize);
         let ends = starts().skip(1).chain([file.group_rows(group)]);
         let rows: Vec<_> = starts().zip(ends).map(|(start, end)| start..end).collect();
-        let stats = typed(
-            pruner.subjects[subject].field(),
+        let stats = convert_bounds(
+            pruner.columns[at].field(),
             converter.data_page_mins(values, offsets, [&group]).ok()?,
             converter.data_page_maxes(values, offsets, [&group]).ok()?,
             converter.data_page_null_counts(values, offsets, [&group]).ok()?,
@@ -175,15 +163,15 @@ impl SubjectLeaves {
         let is_sound = stats.min.len() == rows.len()
             && stats.null_count.len() == rows.len()
             && rows.iter().all(|page| page.start <= page.end);
-        let mut subjects: Vec<_> = pruner.subjects.iter().map(|_| None).collect();
-        subjects[subject] = Some(stats);
+        let mut columns: Vec<_> = pruner.columns.iter().map(|_| None).collect();
+        columns[at] = Some(stats);
         let counts = rows.iter().map(|page| Some(page.len() as u64)).collect();
-        is_sound.then_some((rows, Bounds { rows: counts, subjects }))
+        is_sound.then_some((rows, Bounds { rows: counts, columns }))
     }
 }
 
-/// Converts a file's bounds as its values are converted.
-fn typed(
+/// Converts a file's bounds to the table's type, as its values are converted.
+fn convert_bounds(
     field: &Field,
     min: ArrayRef,
     max: ArrayRef,

@@ -2,18 +2,18 @@
 
 mod choose;
 mod cursor;
-mod estimate;
 mod file;
 mod layout;
 mod operator;
 mod ordered;
+mod plan;
 mod prefetch;
 mod prune;
-mod request;
 mod row_group;
+mod task;
 
 pub(crate) use self::choose::{FileChooser, is_partition_filter};
-pub(crate) use self::file::{FileReader, FileTask, Revision, WhichRows, footer_rows, open_parquet};
+pub(crate) use self::file::{FileReader, RowGroup};
+pub(crate) use self::operator::ScanRequest;
 pub(crate) use self::ordered::{ReadAhead, read_in_order};
-pub(crate) use self::request::ScanRequest;
-pub(crate) use self::row_group::RowGroup;
+pub(crate) use self::task::{FileTask, Revision, WhichRows, footer_rows, open_parquet};

@@ -1,4 +1,4 @@
-//! The scan operator.
+//! The scan operator, and the request that describes it.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -6,22 +6,76 @@ use std::sync::Arc;
 use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::error::Result;
+use datafusion::physical_expr::{PhysicalExpr, conjunction_opt};
 use datafusion::physical_plan::metrics::Count;
 use itertools::Itertools;
 use parking_lot::Mutex;
 use tokio::sync::RwLock;
 
+use super::choose::{FileChooser, is_partition_filter};
 use super::cursor::FileCursor;
-use super::file::{FileReader, FileTask};
+use super::file::{FileReader, RowGroup};
 use super::prefetch::Prefetch;
-use super::request::ScanRequest;
-use super::row_group::RowGroup;
+use super::task::FileTask;
 use crate::engine::exec::{
     Batches, ColumnSource, Emitter, Meter, Operator, Run, detail, produce, replace_operator,
 };
-use crate::engine::join::DynamicFilters;
+use crate::engine::join::{DynamicFilters, KeyFilter};
 use crate::engine::memory::{Budget, Coalescer, Share, batch};
-use crate::table::FileFilter;
+use crate::table::{FileFilter, ReplayExec, TableSnapshot};
+
+/// What to read from a snapshot.
+#[derive(Clone)]
+pub(crate) struct ScanRequest {
+    pub snapshot: Arc<TableSnapshot>,
+    pub projection: Vec<usize>,
+    /// Deterministic predicates over the table's logical schema. They are applied exactly.
+    pub filters: Vec<Arc<dyn PhysicalExpr>>,
+    /// Each partition may stop after this many rows.
+    pub limit: Option<usize>,
+    /// Whether it reads the rows that a statement is to change. Those end in
+    /// [`FileReader::position_fields`]. A file's id is its position in the scan's input, which is
+    /// spooled so that another operator can read it too.
+    pub is_target: bool,
+    /// Whether all of a file's rows must come from one partition, together and in order.
+    pub keeps_files_whole: bool,
+    pub partitions: usize,
+}
+
+impl ScanRequest {
+    /// The scan and its replay. They may leave out rows that cannot match `keys`.
+    pub(super) fn prepare(self, keys: &[Arc<KeyFilter>]) -> Result<(ScanExec, ReplayExec)> {
+        let Self { snapshot, projection, limit, is_target, .. } = &self;
+        let (definition, table) = (&snapshot.definition, &snapshot.definition.schema());
+        let chooser = FileChooser::try_new(definition, &self.filters, keys)?;
+        let filters = self.filters.iter().filter(|filter| !is_partition_filter(filter, table));
+        let filter = conjunction_opt(filters.cloned());
+        let is_log_only = filter.is_none()
+            && !is_target
+            && projection.iter().all(|&column| table.is_partition_column(column));
+
+        let mut reader = FileReader::try_new(snapshot, projection.clone())?;
+        (reader.pruner, reader.keys) = (chooser.pruner.clone(), keys.to_vec());
+        reader.max_rows = limit.unwrap_or(usize::MAX).min(reader.max_rows);
+        if let Some(filter) = filter {
+            reader = reader.with_filter(filter)?;
+        }
+        if *is_target {
+            reader = reader.with_positions();
+        }
+        let top_k = Vec::from_iter(keys.iter().filter(|key| key.is_top_k()).cloned());
+        let top_k_filter = FileChooser::try_new(definition, &[], &top_k)?.into_filter();
+        let leaves = top_k_filter.as_ref().and_then(|filter| filter.leaves()).unwrap_or_default();
+        let replay = ReplayExec {
+            stats: *is_target,
+            is_target: *is_target,
+            summary: (is_log_only || chooser.pruner.is_some()).then(|| leaves.to_vec()),
+            filter: chooser.into_filter(),
+            ..ReplayExec::of(snapshot)
+        };
+        Ok((ScanExec { request: self, reader, is_log_only, top_k_filter }, replay))
+    }
+}
 
 /// Reads the data files that its input names.
 ///
@@ -32,8 +86,8 @@ use crate::table::FileFilter;
 /// are needed, and one large file still uses every core. When only partition columns are wanted,
 /// as in `count(*)`, a file whose row count is in the log is not opened.
 ///
-/// Joins and top-k sorts above it may give it [`DynamicFilters`], by which it skips files and pages. The
-/// next files of a remote table are opened ahead, within a sixteenth of the limit.
+/// Joins and top-k sorts above it may give it [`DynamicFilters`], by which it skips files and
+/// pages. The next files of a remote table are opened ahead, within a sixteenth of the limit.
 ///
 /// # When memory runs out
 ///
@@ -42,16 +96,23 @@ use crate::table::FileFilter;
 /// and leaves its work to the others.
 pub(super) struct ScanExec {
     pub request: ScanRequest,
-    pub reader: FileReader,
-    pub log_suffices: bool,
-    /// What each file must pass when its turn comes.
-    pub recheck: Option<Arc<dyn FileFilter>>,
+    reader: FileReader,
+    /// Whether it needs only partition values and row counts, which the log has.
+    is_log_only: bool,
+    /// The dynamic filters of top-k sorts, which each file must pass just before it is opened.
+    top_k_filter: Option<Arc<dyn FileFilter>>,
 }
 
 impl ScanExec {
     /// Whether its first rows may show that no more are needed.
     fn may_stop(&self) -> bool {
-        self.request.limit.is_some() || self.recheck.is_some()
+        self.request.limit.is_some() || self.top_k_filter.is_some()
+    }
+
+    /// The number of a file's live rows, if the log has it and the scan needs nothing in the file.
+    fn live_rows_from_log(&self, task: &FileTask) -> Option<u64> {
+        let rows = self.reader.snapshot.definition.stored_rows(&task.action);
+        rows.filter(|_| self.is_log_only)?.checked_sub(task.action.deleted_rows())
     }
 }
 
@@ -78,9 +139,12 @@ struct Queue {
 }
 
 /// What a partition does next.
-enum ScanTask {
+enum ScanStep {
+    /// Read these row groups, which takes this many bytes.
     Read(Vec<RowGroup>, usize),
+    /// Open the next file.
     Open,
+    /// End, for lack of memory.
     Retire,
 }
 
@@ -88,16 +152,14 @@ impl ScanExecution {
     async fn work(self: Arc<Self>, output: Emitter) -> Result<()> {
         let batch_bytes = if self.scan.may_stop() { 0 } else { self.budget.batch_bytes() };
         let coalescer = Coalescer::new(batch_bytes);
-        let mut output = ScanOutput {
-            emitter: output,
-            coalescer,
-            wanted: self.scan.request.limit.unwrap_or(usize::MAX),
-        };
+        let wanted = self.scan.request.limit.unwrap_or(usize::MAX);
+        let mut output = ScanOutput { emitter: output, coalescer, wanted };
+        // The row groups that this partition has kept for itself, of the file that it last opened.
         let mut own = None;
         while output.wanted > 0 {
-            match self.next_turn(own.take()) {
-                ScanTask::Retire => break,
-                ScanTask::Read(groups, bytes) => {
+            match self.next_step(own.take()) {
+                ScanStep::Retire => break,
+                ScanStep::Read(groups, bytes) => {
                     for group in groups {
                         self.groups_read.add(1);
                         let mut rows = group.read(&self.scan.reader, &self.budget).await?;
@@ -109,7 +171,7 @@ impl ScanExecution {
                     }
                     self.queue.lock().reading_bytes -= bytes;
                 }
-                ScanTask::Open => {
+                ScanStep::Open => {
                     let opening = self.opening.read().await;
                     let task = self.files.lock().await.next().await?;
                     let Some(task) = task else {
@@ -120,16 +182,7 @@ impl ScanExecution {
                         }
                         continue;
                     };
-                    let rows = self
-                        .scan
-                        .reader
-                        .snapshot
-                        .definition
-                        .stored_rows(&task.action)
-                        .filter(|_| self.scan.log_suffices);
-                    if let Some(live) =
-                        rows.and_then(|rows| rows.checked_sub(task.action.deleted_rows()))
-                    {
+                    if let Some(live) = self.scan.live_rows_from_log(&task) {
                         drop(opening);
                         self.emit_from_log(&task, live, &mut output).await?;
                         continue;
@@ -151,9 +204,9 @@ impl ScanExecution {
         output.finish().await
     }
 
-    fn next_turn(&self, own: Option<Vec<RowGroup>>) -> ScanTask {
+    fn next_step(&self, own: Option<Vec<RowGroup>>) -> ScanStep {
         let mut queue = self.queue.lock();
-        let Some(groups) = own.or_else(|| queue.groups.pop_front()) else { return ScanTask::Open };
+        let Some(groups) = own.or_else(|| queue.groups.pop_front()) else { return ScanStep::Open };
         let bytes = groups.iter().map(|group| group.reader_bytes(&self.budget)).max().unwrap_or(0);
         if queue.reading_bytes > 0
             && (queue.reading_bytes + bytes > self.budget.share(Share::Scan)
@@ -161,10 +214,10 @@ impl ScanExecution {
         {
             // A partition that is reading will come back for it.
             queue.groups.push_front(groups);
-            return ScanTask::Retire;
+            return ScanStep::Retire;
         }
         queue.reading_bytes += bytes;
-        ScanTask::Read(groups, bytes)
+        ScanStep::Read(groups, bytes)
     }
 
     async fn emit_from_log(
@@ -186,9 +239,8 @@ impl ScanExecution {
         while rows > 0 && output.wanted > 0 {
             let count = rows.min(step as u64) as usize;
             let columns = values.iter().map(|value| value.to_array_of_size(count));
-            output
-                .push(batch::assemble(schema.clone(), columns.collect::<Result<_>>()?, count)?)
-                .await?;
+            let columns = columns.collect::<Result<_>>()?;
+            output.push(batch::assemble(schema.clone(), columns, count)?).await?;
             rows -= count as u64;
         }
         Ok(())
@@ -242,18 +294,14 @@ impl Operator for ScanExec {
             run = run.with_inputs(vec![replace_operator(run.input_plan(0), replay)?]);
             self = Arc::new(scan);
         }
-        let (ScanRequest { snapshot, keeps_files_whole, partitions, .. }, budget) =
-            (&self.request, &run.budget);
+        let ScanRequest { snapshot, keeps_files_whole, partitions, .. } = &self.request;
+        let budget = &run.budget;
         let mut files = FileCursor::new(run.input(0)?);
-
-        files.recheck = self.recheck.clone().map(|filter| (filter, run.counter("files_skipped")));
-        if !self.log_suffices && !snapshot.store.is_local() {
-            files.ahead = Some(Prefetch::new(
-                snapshot,
-                budget.share(Share::ReadAhead),
-                self.may_stop(),
-                budget,
-            ));
+        files.top_k_filter =
+            self.top_k_filter.clone().map(|filter| (filter, run.counter("files_skipped")));
+        if !self.is_log_only && !snapshot.store.is_local() {
+            let max_bytes = budget.share(Share::ReadAhead);
+            files.prefetch = Some(Prefetch::new(snapshot, max_bytes, self.may_stop(), budget));
         }
         let meter = run.meter("scan", snapshot.store.name());
         let shared = Arc::new(ScanExecution {

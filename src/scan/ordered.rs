@@ -7,8 +7,9 @@ use datafusion::error::Result;
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
 
-use super::file::{FileReader, FileTask};
+use super::file::FileReader;
 use super::prefetch::Prefetch;
+use super::task::FileTask;
 use crate::engine::exec::{Batches, Emitter, produce, spawn};
 use crate::engine::memory::{Budget, Coalescer, Share};
 use crate::storage::COLUMN_BYTES;
@@ -84,16 +85,16 @@ async fn read_run(
     output: Emitter,
 ) -> Result<()> {
     let mut coalescer = Coalescer::new(budget.batch_bytes());
-    let (snapshot, bytes) = (&reader.snapshot, budget.share(Share::ReadAhead) / budget.threads());
-    let (mut ahead, mut files) =
-        (Prefetch::new(snapshot, bytes, false, &budget), files.into_iter());
+    let prefetch_bytes = budget.share(Share::ReadAhead) / budget.threads();
+    let mut prefetch = Prefetch::new(&reader.snapshot, prefetch_bytes, false, &budget);
+    let mut files = files.into_iter();
     loop {
-        while ahead.has_room()
+        while prefetch.has_room()
             && let Some(file) = files.next()
         {
-            ahead.push(file);
+            prefetch.push(file);
         }
-        let Some(mut file) = ahead.pop() else { break };
+        let Some(mut file) = prefetch.pop() else { break };
         let mut revision = file.revision.take();
         for group in reader.open(file, &budget).await?.0 {
             let mut rows = group.read(&reader, &budget).await?;

@@ -1,39 +1,22 @@
-//! Sending for the next files of a remote table while others are read.
+//! Prefetching the footers and deletion vectors of a remote table's next files.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
 
 use datafusion::common::runtime::SpawnedTask;
-use datafusion::error::Result;
 use futures::future::try_join;
-use roaring::RoaringTreemap;
 
-use super::file::{FileTask, WhichRows, open_parquet};
-use crate::engine::exec::joined;
-use crate::engine::memory::{Budget, Reservation};
-use crate::storage::ParquetFile;
+use super::task::{FileTask, Prefetched, WhichRows, open_parquet};
+use crate::engine::memory::Budget;
 use crate::table::TableSnapshot;
 
-/// The most files that are on their way at once.
+/// The most files that are prefetched at once.
 const MAX_FILES: usize = 32;
 
-/// A file that a task is opening.
-pub(super) struct Fetched {
-    task: SpawnedTask<Result<(ParquetFile, Option<RoaringTreemap>)>>,
-    _memory: Reservation,
-}
-
-impl Fetched {
-    /// The file, and its deleted rows if it is the live ones that are wanted.
-    pub(super) async fn wait(self) -> Result<(ParquetFile, Option<RoaringTreemap>)> {
-        joined(self.task.await)
-    }
-}
-
-/// A queue of files. Those of a remote store are opened as they join it.
+/// A queue of files to read. In a remote store, each starts to be opened as it joins the queue.
 pub(super) struct Prefetch {
     files: VecDeque<(FileTask, usize)>,
-    /// How many it may have now. It grows with each that is taken.
+    /// How many files may be queued now. It grows with each file that is taken.
     window: usize,
     max_bytes: usize,
     snapshot: Arc<TableSnapshot>,
@@ -41,7 +24,8 @@ pub(super) struct Prefetch {
 }
 
 impl Prefetch {
-    /// Its files take about `max_bytes`. If the reader `may_stop` early, it starts with one.
+    /// A queue whose files take about `max_bytes`. If the reader `may_stop` early, the queue starts
+    /// with room for one file.
     pub(super) fn new(
         snapshot: &Arc<TableSnapshot>,
         max_bytes: usize,
@@ -67,30 +51,26 @@ impl Prefetch {
     }
 
     pub(super) fn push(&mut self, mut file: FileTask) {
-        let vector = file
-            .action
-            .deletion_vector
-            .as_ref()
-            .map_or(0, |vector| vector.size_in_bytes.max(0) as usize);
+        let vector = file.action.deletion_vector.as_ref();
+        let vector_bytes = vector.map_or(0, |vector| vector.size_in_bytes.max(0) as usize);
         // A guess: a small file whole, or the footer of a large one, and what each decodes to.
         let size = file.action.bytes() as usize;
-        let bytes = 4 * size.min(1 << 20) + size / 64 + 2 * vector;
+        let bytes = 4 * size.min(1 << 20) + size / 64 + 2 * vector_bytes;
         if !self.snapshot.store.is_local() && bytes <= self.max_bytes {
             let (snapshot, action, budget) =
                 (Arc::clone(&self.snapshot), file.action.clone(), self.budget.clone());
             let is_live = matches!(file.rows, WhichRows::Live);
             let task = SpawnedTask::spawn(async move {
                 let vector = async {
-                    if is_live {
-                        snapshot.deleted_rows(&action, &budget).await.map(Some)
-                    } else {
-                        Ok(None)
+                    match is_live {
+                        true => snapshot.deleted_rows(&action, &budget).await.map(Some),
+                        false => Ok(None),
                     }
                 };
                 try_join(open_parquet(&snapshot.store, &action, &budget), vector).await
             });
-            file.fetched =
-                Some(Fetched { task, _memory: self.budget.hold("Weir deletion vector", vector) });
+            let _memory = self.budget.hold("Weir deletion vector", vector_bytes);
+            file.prefetched = Some(Prefetched { task, _memory });
         }
         self.files.push_back((file, bytes));
     }

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use datafusion::arrow::array::{ArrayRef, BooleanArray, RecordBatch, UInt64Array, new_null_array};
 use datafusion::arrow::buffer::BooleanBuffer;
 use datafusion::arrow::datatypes::{DataType, Field, FieldRef, Schema};
+use datafusion::common;
 use datafusion::common::cast::as_boolean_array;
 use datafusion::common::pruning::PruningStatistics;
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
@@ -28,18 +29,19 @@ const MAX_IN_LIST: usize = 256;
 
 /// A column, or a field nested in structs, whose bounds can prune.
 #[derive(Debug, PartialEq)]
-pub(crate) struct Subject {
+pub(crate) struct StatsColumn {
+    /// The top-level column's position in the table.
     pub column: usize,
     /// Its physical fields, from the column down.
     pub path: Vec<FieldRef>,
 }
 
-impl Subject {
+impl StatsColumn {
     pub(crate) fn of_column(schema: &TableSchema, column: usize) -> Self {
         Self { column, path: vec![schema.physical.fields()[column].clone()] }
     }
 
-    /// Whether files have statistics of it, which they lack of a partition column.
+    /// Whether data files have the column and its statistics. They lack partition columns.
     pub(crate) fn is_stored(&self, table: &TableSchema) -> bool {
         self.column < table.physical.fields().len() && !table.is_partition_column(self.column)
     }
@@ -54,20 +56,20 @@ impl Subject {
     }
 }
 
-/// What is known of some containers of rows.
+/// The row counts and column bounds of some containers: files, row groups or pages.
 pub(crate) struct Bounds {
     pub rows: UInt64Array,
-    /// For each of the pruner's subjects. The bounds must enclose every value but NaN.
-    pub subjects: Vec<Option<ColumnStats>>,
+    /// For each of the pruner's columns. The bounds must enclose every value but NaN.
+    pub columns: Vec<Option<ColumnStats>>,
 }
 
 /// Tests [`Bounds`] against a scan's filters, and against the keys of the joins above it.
 #[derive(Debug)]
 pub(crate) struct Pruner {
-    pub subjects: Vec<Subject>,
-    /// Over columns that are named by their position in `subjects`.
+    pub columns: Vec<StatsColumn>,
+    /// The pruning predicate, whose column names are positions in `columns`.
     predicate: Option<Arc<PruningPredicate>>,
-    /// The subjects in which a NaN, which bounds leave out, could be what the filters want.
+    /// The columns in which a NaN, which bounds leave out, could be what the filters want.
     may_want_nan: HashSet<usize>,
     keys: Vec<(usize, Arc<KeyFilter>)>,
 }
@@ -79,20 +81,18 @@ impl Pruner {
         filters: &[Arc<dyn PhysicalExpr>],
         keys: &[Arc<KeyFilter>],
     ) -> Result<Option<Arc<Self>>> {
-        let mut subjects = vec![];
-        let filters = filters
-            .iter()
-            .map(|filter| over_subjects(&strip_canonical(filter)?, schema, &mut subjects));
-        let filters = filters.collect::<Result<Vec<_>>>()?;
+        let mut columns = vec![];
+        let rewrite = |filter| over_stats_columns(&strip_canonical(filter)?, schema, &mut columns);
+        let filters = filters.iter().map(rewrite).collect::<Result<Vec<_>>>()?;
         let key = |key: &Arc<KeyFilter>| {
-            (intern(&mut subjects, Subject::of_column(schema, key.column)), Arc::clone(key))
+            (intern(&mut columns, StatsColumn::of_column(schema, key.column)), Arc::clone(key))
         };
         let keys: Vec<_> = keys.iter().map(key).collect();
 
-        let field = |(at, subject): (usize, &Subject)| {
-            Field::new(at.to_string(), subject.field().data_type().clone(), true)
+        let field = |(at, column): (usize, &StatsColumn)| {
+            Field::new(at.to_string(), column.field().data_type().clone(), true)
         };
-        let fields: Vec<_> = subjects.iter().enumerate().map(field).collect();
+        let fields: Vec<_> = columns.iter().enumerate().map(field).collect();
         let may_want_nan = (0..fields.len())
             .filter(|&at| fields[at].data_type().is_floating())
             .filter(|&at| !filters.iter().any(|filter| rejects_nan(filter, &fields[at])))
@@ -102,7 +102,7 @@ impl Pruner {
             .with_max_in_list_size(MAX_IN_LIST);
         let predicate = conjunction_opt(filters).and_then(|filter| builder.build(filter));
         let is_useful = predicate.is_some() || !keys.is_empty();
-        Ok(is_useful.then(|| Arc::new(Self { subjects, predicate, may_want_nan, keys })))
+        Ok(is_useful.then(|| Arc::new(Self { columns, predicate, may_want_nan, keys })))
     }
 
     /// Which containers may hold a wanted row.
@@ -112,8 +112,8 @@ impl Pruner {
             self.predicate.as_ref().and_then(|p| p.prune(&KnownBounds(self, bounds)).ok());
         let mut keep =
             decided.map_or_else(|| BooleanBuffer::new_set(bounds.rows.len()), Into::into);
-        for (subject, filter) in &self.keys {
-            if let Some(ColumnStats { min, max, null_count }) = &bounds.subjects[*subject] {
+        for (at, filter) in &self.keys {
+            if let Some(ColumnStats { min, max, null_count }) = &bounds.columns[*at] {
                 keep = &keep & &(&filter.overlaps(min, max)? | &filter.with_nulls(null_count));
             }
         }
@@ -121,30 +121,30 @@ impl Pruner {
     }
 }
 
-fn intern(subjects: &mut Vec<Subject>, subject: Subject) -> usize {
-    subjects.iter().position(|known| *known == subject).unwrap_or_else(|| {
-        subjects.push(subject);
-        subjects.len() - 1
+fn intern(columns: &mut Vec<StatsColumn>, stats_column: StatsColumn) -> usize {
+    columns.iter().position(|known| *known == stats_column).unwrap_or_else(|| {
+        columns.push(stats_column);
+        columns.len() - 1
     })
 }
 
-/// Rewrites a filter in terms of subjects, leaving out what bounds cannot speak for.
-fn over_subjects(
+/// Rewrites a filter over [`StatsColumn`]s, and hides the parts that bounds cannot decide.
+fn over_stats_columns(
     filter: &Arc<dyn PhysicalExpr>,
     schema: &TableSchema,
-    subjects: &mut Vec<Subject>,
+    columns: &mut Vec<StatsColumn>,
 ) -> Result<Arc<dyn PhysicalExpr>> {
     let rewritten = Arc::clone(filter).transform_down(|expr| {
-        let subject = match subject_of(&expr, schema) {
-            Some((subject, _)) if !subject.field().data_type().is_nested() => subject,
-            None if !reorders(&expr, schema)? => return Ok(Transformed::no(expr)),
+        let stats_column = match stats_column_of(&expr, schema) {
+            Some((column, _)) if !column.field().data_type().is_nested() => column,
+            None if !breaks_order(&expr, schema)? => return Ok(Transformed::no(expr)),
             // Stands for a value of which nothing is known. No table has a column at that position.
             _ => {
                 let unknown = Field::new("", expr.data_type(&schema.logical)?, true);
-                Subject { column: usize::MAX - subjects.len(), path: vec![Arc::new(unknown)] }
+                StatsColumn { column: usize::MAX - columns.len(), path: vec![Arc::new(unknown)] }
             }
         };
-        let at = intern(subjects, subject);
+        let at = intern(columns, stats_column);
         let column: Arc<dyn PhysicalExpr> = Arc::new(Column::new(&at.to_string(), at));
         Ok(Transformed::new(column, true, TreeNodeRecursion::Jump))
     })?;
@@ -152,42 +152,43 @@ fn over_subjects(
 }
 
 /// The column or struct field that an expression reads, and its logical type.
-fn subject_of<'a>(
+fn stats_column_of<'a>(
     expr: &Arc<dyn PhysicalExpr>,
     schema: &'a TableSchema,
-) -> Option<(Subject, &'a DataType)> {
+) -> Option<(StatsColumn, &'a DataType)> {
     if let Some(column) = expr.downcast_ref::<Column>() {
         let kind = schema.logical.field(column.index()).data_type();
-        return Some((Subject::of_column(schema, column.index()), kind));
+        return Some((StatsColumn::of_column(schema, column.index()), kind));
     }
     let call =
         expr.downcast_ref::<ScalarFunctionExpr>().filter(|call| call.name() == "get_field")?;
     let (base, names) = call.args().split_first()?;
-    let (mut subject, mut kind) = subject_of(base, schema)?;
+    let (mut stats_column, mut kind) = stats_column_of(base, schema)?;
     for name in names {
         if is_variant(kind) {
             return None;
         }
         let (DataType::Struct(logical), DataType::Struct(physical)) =
-            (kind, subject.field().data_type())
+            (kind, stats_column.field().data_type())
         else {
             return None;
         };
         let (at, field) = logical.find(name.downcast_ref::<Literal>()?.value().try_as_str()??)?;
         kind = field.data_type();
-        subject.path.push(physical[at].clone());
+        stats_column.path.push(physical[at].clone());
     }
-    Some((subject, kind))
+    Some((stats_column, kind))
 }
 
-/// Whether an expression does not keep order as bounds assume, such as a cast of a number to boolean.
-fn reorders(expr: &Arc<dyn PhysicalExpr>, schema: &TableSchema) -> Result<bool> {
+/// Whether an expression breaks the order that bounds rely on, as a cast of a number to boolean
+/// does.
+fn breaks_order(expr: &Arc<dyn PhysicalExpr>, schema: &TableSchema) -> Result<bool> {
     if expr.is::<NegativeExpr>() {
         // A NaN stays the greatest value.
         return Ok(expr.data_type(&schema.logical)?.is_floating());
     }
     if !expr.is::<CastExpr>() {
-        // This kind makes nulls that the column's count leaves out.
+        // A TRY_CAST makes nulls that the column's count leaves out.
         return Ok(expr.is::<TryCastExpr>());
     }
     let from = expr.children()[0].data_type(&schema.logical)?;
@@ -213,21 +214,21 @@ fn rejects_nan(filter: &Arc<dyn PhysicalExpr>, field: &Field) -> bool {
 struct KnownBounds<'a>(&'a Pruner, &'a Bounds);
 
 impl KnownBounds<'_> {
-    fn stats(&self, column: &datafusion::common::Column) -> Option<(usize, &ColumnStats)> {
-        let subject: usize = column.name.parse().ok()?;
-        Some((subject, self.1.subjects.get(subject)?.as_ref()?))
+    fn stats(&self, column: &common::Column) -> Option<(usize, &ColumnStats)> {
+        let at: usize = column.name.parse().ok()?;
+        Some((at, self.1.columns.get(at)?.as_ref()?))
     }
 }
 
 impl PruningStatistics for KnownBounds<'_> {
-    fn min_values(&self, column: &datafusion::common::Column) -> Option<ArrayRef> {
+    fn min_values(&self, column: &common::Column) -> Option<ArrayRef> {
         Some(self.stats(column)?.1.min.clone())
     }
 
-    fn max_values(&self, column: &datafusion::common::Column) -> Option<ArrayRef> {
+    fn max_values(&self, column: &common::Column) -> Option<ArrayRef> {
         // NaN is above every number, so only the maximum is in doubt.
-        let (subject, ColumnStats { max, .. }) = self.stats(column)?;
-        Some(match self.0.may_want_nan.contains(&subject) {
+        let (at, ColumnStats { max, .. }) = self.stats(column)?;
+        Some(match self.0.may_want_nan.contains(&at) {
             true => new_null_array(max.data_type(), max.len()),
             false => max.clone(),
         })
@@ -237,7 +238,7 @@ impl PruningStatistics for KnownBounds<'_> {
         self.1.rows.len()
     }
 
-    fn null_counts(&self, column: &datafusion::common::Column) -> Option<ArrayRef> {
+    fn null_counts(&self, column: &common::Column) -> Option<ArrayRef> {
         Some(Arc::new(self.stats(column)?.1.null_count.clone()))
     }
 
@@ -245,11 +246,7 @@ impl PruningStatistics for KnownBounds<'_> {
         Some(Arc::new(self.1.rows.clone()))
     }
 
-    fn contained(
-        &self,
-        _: &datafusion::common::Column,
-        _: &HashSet<ScalarValue>,
-    ) -> Option<BooleanArray> {
+    fn contained(&self, _: &common::Column, _: &HashSet<ScalarValue>) -> Option<BooleanArray> {
         None
     }
 }

@@ -14,26 +14,18 @@ use datafusion::error::Result;
 use datafusion::parquet::arrow::arrow_reader::RowSelection;
 use datafusion::physical_expr::PhysicalExpr;
 
-use super::file::{FileReader, OpenFile};
+use super::file::{FileReader, RowGroup};
 use super::layout::Decoder;
 use crate::engine::join::KeyFilter;
 use crate::engine::memory::{Budget, Reservation, batch};
-use crate::error::{bail, error};
+use crate::error::bail;
 use crate::storage::GroupReader;
 use crate::table::{ColumnStats, RowTrackingColumn};
 
 /// How many rows share one test against a join's keys.
 const KEY_STRIDE: usize = 512;
-/// Row groups smaller than this are read in one pass, whatever the filter.
-const MIN_LATE_BYTES: usize = 32 << 10;
-
-/// A unit of a scan's work.
-pub(crate) struct RowGroup {
-    pub(super) file: Arc<OpenFile>,
-    pub index: usize,
-    /// The position of its first row in the file.
-    pub first_row: u64,
-}
+/// A row group is read in one pass unless a second would defer at least this many bytes.
+const MIN_DEFERRED_BYTES: usize = 32 << 10;
 
 impl RowGroup {
     fn rows(&self) -> usize {
@@ -57,7 +49,7 @@ impl RowGroup {
         budget: &Budget,
     ) -> Result<GroupRows<'a>> {
         let layout = &self.file.layout;
-        let candidates = both(self.live_rows(), self.rows_of_kept_pages(reader)?);
+        let candidates = intersect(self.live_rows(), self.rows_of_kept_pages(reader)?);
         let start =
             |decoder, filter, mask| GroupRows::start(self, reader, decoder, filter, mask, budget);
         let (Some(filter), Some((alone, all))) = (&reader.filter, &layout.filtered) else {
@@ -66,19 +58,20 @@ impl RowGroup {
         let bytes = |d: &Decoder| self.file.parquet.stored_bytes(self.index, d.projection.leaves());
         let deferred = bytes(all) - bytes(alone);
         let read_twice = bytes(&layout.projected) - deferred;
-        if deferred < MIN_LATE_BYTES.max(4 * read_twice) {
+        if deferred < MIN_DEFERRED_BYTES.max(4 * read_twice) {
             return Ok(start(all, Some(&filter.among_all), candidates));
         }
 
         let mut passed = BooleanBufferBuilder::new(self.rows());
         let mut first_pass = start(alone, Some(&filter.alone), candidates);
-        while let Some(slice) = first_pass.next_slice().await? {
-            slice.mark(&mut passed);
+        while let Some(filtered) = first_pass.next_filtered().await? {
+            filtered.mark(&mut passed);
         }
         passed.resize(self.rows());
         Ok(start(&layout.projected, None, Some(passed.finish())))
     }
 
+    /// The rows that are not deleted, or `None` if that is all of them.
     fn live_rows(&self) -> Option<BooleanBuffer> {
         let (rows, deleted) = (self.rows(), &self.file.deleted);
         let (start, end) = (self.first_row, self.first_row + rows as u64);
@@ -102,21 +95,18 @@ impl RowGroup {
     }
 
     fn rows_of_kept_pages(&self, reader: &FileReader) -> Result<Option<BooleanBuffer>> {
-        let (Some(pruner), Some(leaves)) = (&reader.pruner, &self.file.layout.subjects) else {
+        let (Some(pruner), Some(leaves)) = (&reader.pruner, &self.file.layout.stats_leaves) else {
             return Ok(None);
         };
         let mut kept = None;
         // Columns break their pages at different rows, so each is tested on its own.
-        for subject in 0..pruner.subjects.len() {
-            let Some((pages, bounds)) =
-                leaves.pages(pruner, subject, &self.file.parquet, self.index)
-            else {
-                continue;
-            };
+        for at in 0..pruner.columns.len() {
+            let pages = leaves.pages(pruner, at, &self.file.parquet, self.index);
+            let Some((pages, bounds)) = pages else { continue };
             let has_nulls =
                 |stats: &ColumnStats| stats.null_count.iter().any(|nulls| nulls != Some(0));
-            if reader.table().tracked(pruner.subjects[subject].column).is_some()
-                && bounds.subjects.iter().flatten().any(has_nulls)
+            if reader.table().tracked(pruner.columns[at].column).is_some()
+                && bounds.columns.iter().flatten().any(has_nulls)
             {
                 continue;
             }
@@ -124,14 +114,14 @@ impl RowGroup {
             for (page, keep) in pages.iter().zip(&pruner.keep(&bounds)?) {
                 rows.append_n(page.len(), keep);
             }
-            kept = both(kept, Some(rows.finish()).filter(|rows| rows.len() == self.rows()));
+            kept = intersect(kept, Some(rows.finish()).filter(|rows| rows.len() == self.rows()));
         }
         Ok(kept)
     }
 }
 
 /// The rows in both sets, where `None` is every row.
-fn both(a: Option<BooleanBuffer>, b: Option<BooleanBuffer>) -> Option<BooleanBuffer> {
+fn intersect(a: Option<BooleanBuffer>, b: Option<BooleanBuffer>) -> Option<BooleanBuffer> {
     match (a, b) {
         (Some(a), Some(b)) => Some(&a & &b),
         (a, b) => a.or(b),
@@ -154,8 +144,8 @@ pub(crate) struct GroupRows<'a> {
     _memory: Reservation,
 }
 
-/// Rows that a pass has found.
-struct Slice {
+/// A decoded batch after filtering, and where its rows are in the row group.
+struct FilteredBatch {
     batch: RecordBatch,
     /// The rows of the row group that were decoded.
     ranges: Vec<Range<usize>>,
@@ -163,8 +153,8 @@ struct Slice {
     kept: Option<BooleanBuffer>,
 }
 
-impl Slice {
-    /// Each range, and which of its rows were kept.
+impl FilteredBatch {
+    /// The start of each range, and which of its rows were kept.
     fn pieces(&self) -> impl Iterator<Item = (usize, BooleanBuffer)> {
         self.ranges.iter().scan(0, |at, range| {
             let start = std::mem::replace(at, *at + range.len());
@@ -173,6 +163,7 @@ impl Slice {
         })
     }
 
+    /// Appends the kept rows to a mask of the whole row group.
     fn mark(&self, rows: &mut BooleanBufferBuilder) {
         for (start, kept) in self.pieces() {
             rows.resize(start);
@@ -208,23 +199,17 @@ impl<'a> GroupRows<'a> {
         let selection = (ranges.front() != Some(&(0..rows)))
             .then(|| RowSelection::from_consecutive_ranges(ranges.iter().cloned(), rows));
         let max_rows = if filter.is_some() { batch::MAX_ROWS } else { reader.max_rows };
-        let batches = GroupReader::new(
-            &group.file.parquet,
-            group.index,
-            &decoder.projection,
-            selection,
-            max_rows,
-            budget,
-        );
+        let (file, columns) = (&group.file.parquet, &decoder.projection);
+        let batches = GroupReader::new(file, group.index, columns, selection, max_rows, budget);
         let _memory = budget.hold("Weir row selection", wanted.as_ref().map_or(0, |_| rows / 4));
         Self { group, reader, decoder, filter, wanted, ranges, batches, _memory }
     }
 
     /// The next batch, with the scan's schema.
     pub(crate) async fn next(&mut self) -> Result<Option<RecordBatch>> {
-        let Some(slice) = self.next_slice().await? else { return Ok(None) };
-        let rows = slice.batch.num_rows();
-        let mut columns = slice.batch.columns()[..self.reader.projection.len()].to_vec();
+        let Some(filtered) = self.next_filtered().await? else { return Ok(None) };
+        let rows = filtered.batch.num_rows();
+        let mut columns = filtered.batch.columns()[..self.reader.projection.len()].to_vec();
         let mut fields = self.reader.schema.fields().iter().zip(&columns);
         if let Some((field, _)) =
             fields.find(|(field, values)| !field.is_nullable() && values.null_count() > 0)
@@ -233,12 +218,12 @@ impl<'a> GroupRows<'a> {
         }
         if self.reader.positions {
             columns.push(Arc::new(UInt64Array::from_value(self.group.file.id, rows)));
-            columns.push(Arc::new(slice.positions(self.group.first_row)));
+            columns.push(Arc::new(filtered.positions(self.group.first_row)));
         }
         batch::assemble(self.reader.schema.clone(), columns, rows).map(Some)
     }
 
-    async fn next_slice(&mut self) -> Result<Option<Slice>> {
+    async fn next_filtered(&mut self) -> Result<Option<FilteredBatch>> {
         let file = &self.group.file;
         while !self.ranges.is_empty() {
             let Some(decoded) = self.batches.next().await? else {
@@ -246,7 +231,7 @@ impl<'a> GroupRows<'a> {
             };
             let ranges = self.advance(decoded.num_rows())?;
             let batch = self.decoder.adapt(&decoded, self.reader.table(), &file.partition)?;
-            let mut batch = self.fill_ids(batch, &ranges)?;
+            let mut batch = self.fill_row_ids(batch, &ranges)?;
             let mut kept = self.wanted.as_ref().map(|wanted| {
                 let mut kept = BooleanBufferBuilder::new(batch.num_rows());
                 ranges.iter().for_each(|r| kept.append_buffer(&wanted.slice(r.start, r.len())));
@@ -254,7 +239,7 @@ impl<'a> GroupRows<'a> {
             });
             for key in &self.reader.keys {
                 if let Some(position) = self.decoder.position(key.column) {
-                    kept = both(kept, rows_near_keys(batch.column(position), key)?);
+                    kept = intersect(kept, rows_near_keys(batch.column(position), key)?);
                 }
             }
             if let Some(kept) = &kept {
@@ -267,14 +252,14 @@ impl<'a> GroupRows<'a> {
                     Some(kept.map_or_else(|| passed.clone(), |kept| batch::narrow(&kept, &passed)));
             }
             if batch.num_rows() > 0 {
-                return Ok(Some(Slice { batch, ranges, kept }));
+                return Ok(Some(FilteredBatch { batch, ranges, kept }));
             }
         }
         Ok(None)
     }
 
-    /// Gives fresh ids and versions to the rows that have no earlier ones.
-    fn fill_ids(&self, batch: RecordBatch, ranges: &[Range<usize>]) -> Result<RecordBatch> {
+    /// Gives default row ids and commit versions to the rows for which the file stores none.
+    fn fill_row_ids(&self, batch: RecordBatch, ranges: &[Range<usize>]) -> Result<RecordBatch> {
         let Some(first) = self.reader.table().row_ids else { return Ok(batch) };
         let RowGroup { file, first_row, .. } = self.group;
         let (schema, mut columns, rows) = batch.into_parts();
@@ -282,7 +267,7 @@ impl<'a> GroupRows<'a> {
             if let Some(at) = self.decoder.position(at) {
                 let positions = ranges.iter().cloned().flatten().map(|row| first_row + row as u64);
                 let end = first_row + self.group.rows() as u64;
-                columns[at] = file.fresh.fill(column, &columns[at], positions, end)?;
+                columns[at] = file.row_defaults.fill(column, &columns[at], positions, end)?;
             }
         }
         batch::assemble(schema, columns, rows)
@@ -292,13 +277,10 @@ impl<'a> GroupRows<'a> {
     fn advance(&mut self, mut rows: usize) -> Result<Vec<Range<usize>>> {
         let mut taken = vec![];
         while rows > 0 {
-            let range = self.ranges.pop_front().ok_or_else(|| {
-                error!(
-                    Damaged,
-                    "'{}' has more rows than its footer says",
-                    self.group.file.parquet.object()
-                )
-            })?;
+            let Some(range) = self.ranges.pop_front() else {
+                let file = &self.group.file;
+                bail!(Damaged, "'{}' has more rows than its footer says", file.parquet.object());
+            };
             let end = range.end.min(range.start + rows);
             if end < range.end {
                 self.ranges.push_front(end..range.end);

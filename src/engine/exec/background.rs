@@ -5,8 +5,8 @@ use std::sync::Arc;
 use tokio::runtime::Handle;
 use tokio::sync::RwLock;
 
-/// A session extension: its checkpoints that are being written, and the clean-up of its cancelled
-/// statements.
+/// A session extension that tracks the session's background tasks: writing checkpoints, and
+/// cleaning up after cancelled statements. Each task holds the lock for reading.
 #[derive(Debug, Default)]
 pub(crate) struct Background(Arc<RwLock<()>>);
 

@@ -5,34 +5,15 @@
 use std::sync::Arc;
 
 use datafusion::physical_expr::PhysicalExpr;
-use datafusion::physical_expr::expressions::{CastExpr, Column};
+use datafusion::physical_expr::expressions::CastExpr;
 use datafusion::physical_plan::coalesce_partitions::CoalescePartitionsExec;
 use datafusion::physical_plan::coop::CooperativeExec;
 use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::physical_plan::union::UnionExec;
 
 use super::Plan;
-use super::plan::{NodeId, OperatorExec};
-
-/// Where an operator gets a column.
-#[derive(Debug, Clone, Copy)]
-pub(crate) enum ColumnSource {
-    Input {
-        input: usize,
-        column: usize,
-    },
-    /// It reads this column of a table.
-    Table {
-        column: usize,
-    },
-}
-
-impl ColumnSource {
-    /// That of an expression over the only input, if it is a column.
-    pub(crate) fn of(expr: &Arc<dyn PhysicalExpr>) -> Option<Self> {
-        Some(Self::Input { input: 0, column: expr.downcast_ref::<Column>()?.index() })
-    }
-}
+use super::operator::{ColumnSource, OperatorExec};
+use super::run::NodeId;
 
 fn id_of(plan: &Plan) -> Option<&NodeId> {
     Some(&plan.downcast_ref::<OperatorExec>()?.id)
@@ -43,8 +24,9 @@ fn occurrences(node: &NodeId, plan: &Plan) -> usize {
     below + usize::from(id_of(plan) == Some(node))
 }
 
-/// The scans whose rows are of no use to a plan's consumer unless their values in one column of
-/// the plan are, and their tables' columns for it.
+/// The scans that a column of `plan` comes from, each with the column's position in its table.
+/// A filter on that column may be applied in these scans. A scan that the plan reads twice is left
+/// out, since its other reader may need the rows.
 pub(crate) fn scans_of(plan: &Plan, column: usize) -> Vec<(NodeId, usize)> {
     let mut scans = trace(plan, column);
     scans.retain(|(scan, _)| occurrences(scan, plan) == 1);
@@ -66,9 +48,8 @@ fn trace(plan: &Plan, column: usize) -> Vec<(NodeId, usize)> {
             };
             // A cast from one integer to another keeps its value, or fails.
             let uncast = expr.downcast_ref::<CastExpr>().map(CastExpr::expr);
-            ColumnSource::of(
-                uncast.filter(|uncast| is_integer(expr) && is_integer(uncast)).unwrap_or(expr),
-            )
+            let uncast = uncast.filter(|uncast| is_integer(expr) && is_integer(uncast));
+            ColumnSource::of(uncast.unwrap_or(expr))
         }
         None => plan.downcast_ref::<OperatorExec>().and_then(|own| own.operator.source_of(column)),
     };

@@ -48,7 +48,7 @@ impl Subscribers {
         self.0.push(Arc::new(subscriber));
     }
 
-    /// Adds those of `others` that it does not have.
+    /// Adds the subscribers of `others` that are not here already.
     pub(crate) fn extend(&mut self, mut others: Self) {
         others.0.retain(|other| !self.0.iter().any(|own| Arc::ptr_eq(own, other)));
         self.0.extend(others.0);
@@ -61,11 +61,11 @@ impl fmt::Debug for Subscribers {
     }
 }
 
-/// What maintenance gives the operators below it, whose work is part of its own steps.
+/// A session extension that silences the steps of the operators below a step of maintenance.
 pub(crate) struct InMaintenance;
 
-/// What the work of a step reports through. The step ends with the last clone, if not before.
-/// The default reports nothing.
+/// Reports the progress of one step. The step ends when the last clone is dropped, if not before.
+/// The default meter reports nothing.
 #[derive(Clone, Default)]
 pub(crate) struct Meter(Option<Arc<Reporter>>);
 
@@ -129,7 +129,7 @@ impl Meter {
         self.update(|progress| progress.rows_done += rows as u64);
     }
 
-    /// For rows that each stand for a file.
+    /// Counts files as done, without their bytes.
     pub(crate) fn add_files(&self, files: usize) {
         self.advance(files as u64, 0);
     }
@@ -147,7 +147,7 @@ impl Meter {
         stream::try_unfold((batches, self.clone()), next).fuse().boxed()
     }
 
-    /// Ends the step, with a word for the log.
+    /// Ends the step, and logs `outcome`.
     pub(crate) fn end(&self, outcome: &str) {
         self.0.iter().for_each(|reporter| reporter.end(outcome));
     }

@@ -6,20 +6,33 @@ use datafusion::common::internal_datafusion_err;
 use datafusion::error::Result;
 use datafusion::execution::TaskContext;
 use datafusion::execution::config::SessionConfig;
-use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::metrics::{
     Count, ExecutionPlanMetricsSet, Gauge, MetricBuilder, MetricType,
 };
-use futures::{StreamExt, TryStreamExt, stream};
 
-use super::plan::NodeId;
+use super::Plan;
 use super::progress::Meter;
-use super::sharing::execute_all;
-use super::tasks::{Batches, fold, merge};
-use crate::engine::memory::{Budget, batch};
+use crate::engine::memory::Budget;
 use crate::settings::Settings;
 
-/// What an operator needs for one execution.
+/// The identity of a plan node. A copy of the node with other inputs has another identity.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct NodeId(Arc<()>);
+
+impl NodeId {
+    /// Whether the node, or an execution of it, still exists.
+    pub(super) fn is_in_use(&self) -> bool {
+        Arc::strong_count(&self.0) > 1
+    }
+}
+
+impl PartialEq for NodeId {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+}
+
+/// What an operator needs for one execution. `inputs.rs` has the methods that start inputs.
 #[derive(Clone)]
 pub(crate) struct Run {
     pub task: Arc<TaskContext>,
@@ -28,7 +41,7 @@ pub(crate) struct Run {
     pub node: NodeId,
     /// The partition that is being executed by itself, unless all are being started together.
     pub only_partition: Option<usize>,
-    inputs: Vec<Arc<dyn ExecutionPlan>>,
+    pub(super) inputs: Vec<Plan>,
     metrics: ExecutionPlanMetricsSet,
 }
 
@@ -37,67 +50,21 @@ impl Run {
         task: Arc<TaskContext>,
         node: NodeId,
         only_partition: Option<usize>,
-        inputs: &[Arc<dyn ExecutionPlan>],
+        inputs: &[Plan],
         metrics: &ExecutionPlanMetricsSet,
     ) -> Self {
         let budget = Budget::new(&task, metrics);
-        Self {
-            task,
-            budget,
-            node,
-            only_partition,
-            inputs: inputs.to_vec(),
-            metrics: metrics.clone(),
-        }
+        let (inputs, metrics) = (inputs.to_vec(), metrics.clone());
+        Self { task, budget, node, only_partition, inputs, metrics }
     }
 
-    /// Starts every partition of an input.
-    pub(crate) fn partitions(&self, input: usize) -> Result<Vec<Batches>> {
-        self.partitions_of(&self.inputs[input])
-    }
-
-    pub(crate) fn partitions_of(&self, plan: &Arc<dyn ExecutionPlan>) -> Result<Vec<Batches>> {
-        Ok(execute_all(plan, &self.task)?.into_iter().map(|rows| self.split(rows)).collect())
-    }
-
-    /// Starts those partitions of an input that have the numbers of the ones being executed.
-    pub(crate) fn same_partitions(&self, input: usize) -> Result<Vec<Batches>> {
-        let Some(partition) = self.only_partition else { return self.partitions(input) };
-        Ok(vec![self.split(self.inputs[input].execute(partition, Arc::clone(&self.task))?.boxed())])
-    }
-
-    /// Of something for each partition, those of the partitions that are being executed.
+    /// Given an item for each partition, keeps those of the partitions that are being executed.
     pub(crate) fn wanted<T>(&self, each: impl IntoIterator<Item = T>) -> impl Iterator<Item = T> {
         let (skipped, count) = self.only_partition.map_or((0, usize::MAX), |only| (only, 1));
         each.into_iter().skip(skipped).take(count)
     }
 
-    /// Bounds batches in bytes, which DataFusion's operators do only in rows.
-    fn split(&self, batches: Batches) -> Batches {
-        let budget = self.budget.clone();
-        let split = move |rows| {
-            budget.trim_heap();
-            stream::iter(batch::split(rows, 4 * budget.batch_bytes()).map(Ok))
-        };
-        batches.map_ok(split).try_flatten().boxed()
-    }
-
-    /// Starts an input, as no more streams than may be at work at once.
-    pub(crate) fn lanes(&self, input: usize) -> Result<Vec<Batches>> {
-        Ok(fold(self.partitions(input)?, self.budget.threads()))
-    }
-
-    /// Starts an input, as one stream. It keeps its order if it has one partition.
-    pub(crate) fn input(&self, input: usize) -> Result<Batches> {
-        Ok(merge(self.lanes(input)?))
-    }
-
-    /// Starts a plan that is not among the inputs, as one stream.
-    pub(crate) fn stream(&self, plan: Arc<dyn ExecutionPlan>) -> Result<Batches> {
-        self.with_inputs(vec![plan]).input(0)
-    }
-
-    pub(crate) fn input_plan(&self, input: usize) -> &Arc<dyn ExecutionPlan> {
+    pub(crate) fn input_plan(&self, input: usize) -> &Plan {
         &self.inputs[input]
     }
 
@@ -106,7 +73,7 @@ impl Run {
     }
 
     /// This run with other inputs.
-    pub(crate) fn with_inputs(&self, inputs: Vec<Arc<dyn ExecutionPlan>>) -> Self {
+    pub(crate) fn with_inputs(&self, inputs: Vec<Plan>) -> Self {
         Self { inputs, ..self.clone() }
     }
 
@@ -115,12 +82,12 @@ impl Run {
         Self { task: with_config(&self.task, give), ..self }
     }
 
-    /// What the session, or an operator above, may have given.
+    /// An extension that the session, or an operator above, may have set.
     pub(crate) fn extension<T: Send + Sync + 'static>(&self) -> Option<Arc<T>> {
         self.task.session_config().get_extension()
     }
 
-    /// What an operator above must have given.
+    /// An extension that an operator above must have set with [`Self::giving`].
     pub(crate) fn given<T: Send + Sync + 'static>(&self) -> Result<Arc<T>> {
         let name = std::any::type_name::<T>();
         self.extension().ok_or_else(|| internal_datafusion_err!("an operator was given no {name}"))
@@ -144,7 +111,7 @@ impl Run {
         MetricBuilder::new(&self.metrics).global_gauge(name)
     }
 
-    /// This run, with its metrics shown as another's.
+    /// This run, but reporting to the metrics of `other`.
     pub(crate) fn counted_as(self, other: &Self) -> Self {
         Self { budget: other.budget.clone(), metrics: other.metrics.clone(), ..self }
     }

@@ -16,13 +16,15 @@ use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties};
 
+use super::Plan;
+
 /// Wraps `plan` in a leaf that executes it.
-pub(crate) fn seal(plan: Arc<dyn ExecutionPlan>) -> Arc<dyn ExecutionPlan> {
+pub(crate) fn seal(plan: Plan) -> Plan {
     Arc::new(SealedExec(plan))
 }
 
 #[derive(Debug)]
-pub(super) struct SealedExec(Arc<dyn ExecutionPlan>);
+pub(super) struct SealedExec(Plan);
 
 impl ExecutionPlan for SealedExec {
     fn name(&self) -> &str {
@@ -33,7 +35,7 @@ impl ExecutionPlan for SealedExec {
         self.0.properties()
     }
 
-    fn children(&self) -> Vec<&Arc<dyn ExecutionPlan>> {
+    fn children(&self) -> Vec<&Plan> {
         vec![]
     }
 
@@ -44,10 +46,7 @@ impl ExecutionPlan for SealedExec {
         Ok(TreeNodeRecursion::Continue)
     }
 
-    fn with_new_children(
-        self: Arc<Self>,
-        _: Vec<Arc<dyn ExecutionPlan>>,
-    ) -> Result<Arc<dyn ExecutionPlan>> {
+    fn with_new_children(self: Arc<Self>, _: Vec<Plan>) -> Result<Plan> {
         Ok(self)
     }
 
@@ -71,11 +70,7 @@ impl DisplayAs for SealedExec {
 pub(crate) struct Unseal;
 
 impl PhysicalOptimizerRule for Unseal {
-    fn optimize(
-        &self,
-        plan: Arc<dyn ExecutionPlan>,
-        _: &ConfigOptions,
-    ) -> Result<Arc<dyn ExecutionPlan>> {
+    fn optimize(&self, plan: Plan, _: &ConfigOptions) -> Result<Plan> {
         plan.transform_up(|plan| {
             Ok(match plan.downcast_ref::<SealedExec>() {
                 Some(sealed) => Transformed::yes(Arc::clone(&sealed.0)),

@@ -7,12 +7,11 @@ use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::common::internal_err;
 use datafusion::error::Result;
-use datafusion::physical_plan::ExecutionPlan;
 use futures::{StreamExt, TryStreamExt, stream};
 use parking_lot::Mutex;
 
-use super::operator::Operator;
-use super::plan::operator_of;
+use super::Plan;
+use super::operator::{Operator, operator_of};
 use super::run::Run;
 use super::tasks::{Batches, produce};
 use crate::engine::memory::{Share, Spool, SpoolGroup};
@@ -21,33 +20,33 @@ use crate::pause::make_way;
 
 /// Makes a plan that executes `source` once for each [`SpooledSources`], however often it is
 /// executed itself.
-pub(crate) fn spooled(source: &Arc<dyn ExecutionPlan>) -> Arc<dyn ExecutionPlan> {
+pub(crate) fn spooled(source: &Plan) -> Plan {
     SpoolExec { schema: source.schema(), is_required: false }.passing_on(source)
 }
 
 /// Like [`spooled`], for rows that are known by their positions. Every execution within one attempt
 /// of a statement gives the same rows in the same order, or fails.
-pub(crate) fn in_fixed_order(rows: &Arc<dyn ExecutionPlan>) -> Arc<dyn ExecutionPlan> {
+pub(crate) fn in_fixed_order(rows: &Plan) -> Plan {
     SpoolExec { schema: rows.schema(), is_required: true }.passing_on(rows)
 }
 
 /// Whether a plan is one that [`spooled`] made.
-pub(crate) fn is_spooled(plan: &Arc<dyn ExecutionPlan>) -> bool {
+pub(crate) fn is_spooled(plan: &Plan) -> bool {
     operator_of::<SpoolExec>(plan).is_some()
 }
 
-/// The rows that the sources of one statement have given.
+/// The spooled rows of one statement's sources, which are kept for when it is planned again.
 ///
-/// Spools get this as a [`Weak`] extension, since it holds their streams, and those the extensions.
+/// Spools get this as a [`Weak`] extension: it holds their streams, which hold the extensions.
 #[derive(Default)]
 pub(crate) struct SpooledSources {
     sources: Mutex<Vec<(Arc<SpoolExec>, StartedPartitions)>>,
     /// Whether some rows could not be spilled, and so none are kept any more.
-    has_gap: Arc<AtomicBool>,
-    below: Arc<InSpool>,
+    spill_failed: Arc<AtomicBool>,
+    in_spool: Arc<InSpool>,
 }
 
-/// What a spool gives the operators below it, as an extension.
+/// A session extension that tells the operators below a spool that their rows are being spooled.
 #[derive(Default)]
 pub(crate) struct InSpool {
     /// The newest version of the table being written that any spooled source has read.
@@ -65,7 +64,7 @@ impl InSpool {
 impl SpooledSources {
     /// Whether any source has rows of the table that is being written, at this version or later.
     pub(crate) fn reads_target_since(&self, version: u64) -> bool {
-        *self.below.target_version.lock() >= Some(version)
+        *self.in_spool.target_version.lock() >= Some(version)
     }
 
     fn partitions_of(&self, spool: &Arc<SpoolExec>) -> StartedPartitions {
@@ -83,7 +82,7 @@ impl SpooledSources {
 
     /// Whether every source can give its rows again.
     pub(crate) fn is_whole(&self) -> bool {
-        !self.has_gap.load(Ordering::Relaxed)
+        !self.spill_failed.load(Ordering::Relaxed)
     }
 }
 
@@ -103,16 +102,18 @@ type StartedPartitions = Arc<Mutex<Vec<Arc<SpooledPartition>>>>;
 
 /// One partition of a source.
 struct SpooledPartition {
-    /// How many batches have been taken from `rest`, and those batches unless they were dropped.
+    /// How many batches have been taken from `unread`, and those batches unless they were dropped.
     taken: Mutex<(usize, Option<Spool>)>,
-    /// It has a lock of its own, so that a reader that waits for it holds up none that is behind.
-    rest: tokio::sync::Mutex<Batches>,
-    /// The statement's flag, unless the spool is required.
-    has_gap: Option<Arc<AtomicBool>>,
+    /// The rest of the source. Its lock is separate, so that waiting here blocks no reader of
+    /// batches that are already spooled.
+    unread: tokio::sync::Mutex<Batches>,
+    /// The flag of the [`SpooledSources`], unless the spool is required.
+    spill_failed: Option<Arc<AtomicBool>>,
 }
 
 impl SpooledPartition {
-    fn kept(&self, index: usize) -> Result<Option<RecordBatch>> {
+    /// The batch at `index`, if it has already been read from the source.
+    fn spooled_batch(&self, index: usize) -> Result<Option<RecordBatch>> {
         match &*self.taken.lock() {
             (taken, _) if index >= *taken => Ok(None),
             (_, Some(spool)) => spool.get(index).map(Some),
@@ -121,25 +122,25 @@ impl SpooledPartition {
     }
 
     async fn batch(&self, index: usize) -> Result<Option<RecordBatch>> {
-        if let Some(batch) = self.kept(index)? {
+        if let Some(batch) = self.spooled_batch(index)? {
             return Ok(Some(batch));
         }
-        let mut rest = self.rest.lock().await;
-        if let Some(batch) = self.kept(index)? {
+        let mut unread = self.unread.lock().await;
+        if let Some(batch) = self.spooled_batch(index)? {
             return Ok(Some(batch));
         }
-        let Some(batch) = rest.try_next().await? else {
-            *rest = stream::empty().boxed();
+        let Some(batch) = unread.try_next().await? else {
+            *unread = stream::empty().boxed();
             return Ok(None);
         };
         let (taken, spool) = &mut *self.taken.lock();
         *taken += 1;
         let pushed = spool.as_mut().map_or(Ok(()), |spool| spool.push(batch.clone()));
-        let Some(has_gap) = &self.has_gap else {
+        let Some(spill_failed) = &self.spill_failed else {
             return pushed.inspect_err(|_| *spool = None).map(|()| Some(batch));
         };
-        has_gap.fetch_or(pushed.is_err(), Ordering::Relaxed);
-        spool.take_if(|_| has_gap.load(Ordering::Relaxed));
+        spill_failed.fetch_or(pushed.is_err(), Ordering::Relaxed);
+        spool.take_if(|_| spill_failed.load(Ordering::Relaxed));
         Ok(Some(batch))
     }
 }
@@ -163,19 +164,17 @@ impl Operator for SpoolExec {
         if partitions.is_empty() {
             let spools = SpoolGroup::new(&run.budget, "Weir spool", run.budget.share(Share::Spool));
             let partition = |rows: Batches| {
-                let rest = rows.try_filter(|batch| std::future::ready(batch.num_rows() > 0));
+                let unread = rows.try_filter(|batch| std::future::ready(batch.num_rows() > 0));
                 Arc::new(SpooledPartition {
                     taken: Mutex::new((0, Some(spools.spool()))),
-                    rest: rest.boxed().into(),
-                    has_gap: (!self.is_required).then(|| Arc::clone(&sources.has_gap)),
+                    unread: unread.boxed().into(),
+                    spill_failed: (!self.is_required).then(|| Arc::clone(&sources.spill_failed)),
                 })
             };
-            let below = match self.is_required {
-                true => run.clone(),
-                false => {
-                    run.clone().giving(|config| config.set_extension(Arc::clone(&sources.below)))
-                }
-            };
+            let mut below = run.clone();
+            if !self.is_required {
+                below = below.giving(|config| config.set_extension(Arc::clone(&sources.in_spool)));
+            }
             *partitions = below.partitions(0)?.into_iter().map(partition).collect();
         }
         let next = |(partition, index): (Arc<SpooledPartition>, usize)| async move {
@@ -186,7 +185,7 @@ impl Operator for SpoolExec {
         let read = |partition| {
             let batches = stream::try_unfold((partition, 0), next).fuse().boxed();
             match self.is_required {
-                // A scan may leave a read half done, which would keep other readers from `rest`.
+                // A scan may leave a read half done, which would keep other readers from `unread`.
                 true => produce(|output| async move { output.forward(batches).await }),
                 false => batches,
             }

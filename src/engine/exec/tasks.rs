@@ -32,7 +32,7 @@ impl Emitter {
         self.0.send(batch).await.map_err(|_| cancelled())?;
         make_way().await;
         if is_heavy {
-            // Batches cannot be smaller than a row, so fewer must be under way.
+            // Batches cannot be smaller than a row, so wait until the channel is empty.
             self.0.reserve_many(self.0.max_capacity()).await.map_err(|_| cancelled())?;
         }
         Ok(())
@@ -153,8 +153,8 @@ where
     share(produce(producer), partitions, budget)
 }
 
-/// Makes at most `count` streams of these, by putting the surplus after the others.
-pub(crate) fn fold(streams: Vec<Batches>, count: usize) -> Vec<Batches> {
+/// Reduces `streams` to at most `count`, by chaining the surplus ones after the others.
+pub(super) fn chain_surplus(streams: Vec<Batches>, count: usize) -> Vec<Batches> {
     if streams.len() <= count {
         return streams;
     }
@@ -189,29 +189,29 @@ where
 
 /// Makes up to `count` streams that take turns at one: each batch goes to whichever asks first.
 ///
-/// Once there has been a row too large for each of them to work on its like, some end early.
+/// After a very large row, some of the streams end early, so that fewer such rows are in flight.
 pub(crate) fn share(batches: Batches, count: usize, budget: &Budget) -> Vec<Batches> {
-    struct Turns {
+    struct SharedStream {
         batches: stream::Fuse<Batches>,
         budget: Budget,
-        takers: usize,
-        allowed: usize,
+        consumers: usize,
+        max_consumers: usize,
     }
     let count = count.min(budget.threads());
-    let turns =
-        Turns { batches: batches.fuse(), budget: budget.clone(), takers: count, allowed: count };
-    let shared = Arc::new(Mutex::new(turns));
-    let next = |shared: Arc<Mutex<Turns>>| async move {
-        let mut turns = shared.lock().await;
-        if turns.takers > turns.allowed {
-            turns.takers -= 1;
+    let (batches, budget) = (batches.fuse(), budget.clone());
+    let state = SharedStream { batches, budget, consumers: count, max_consumers: count };
+    let shared = Arc::new(Mutex::new(state));
+    let next = |shared: Arc<Mutex<SharedStream>>| async move {
+        let mut state = shared.lock().await;
+        if state.consumers > state.max_consumers {
+            state.consumers -= 1;
             return None;
         }
-        let batch = turns.batches.next().await?;
+        let batch = state.batches.next().await?;
         if let Some(bytes) = batch.as_ref().ok().and_then(batch::heavy_bytes) {
-            turns.allowed = turns.allowed.min(turns.budget.threads_for(bytes));
+            state.max_consumers = state.max_consumers.min(state.budget.threads_for(bytes));
         }
-        drop(turns);
+        drop(state);
         Some((batch, shared))
     };
     (0..count).map(|_| stream::unfold(Arc::clone(&shared), next).fuse().boxed()).collect()

@@ -12,12 +12,8 @@ pub(crate) struct Bloom {
 
 impl Bloom {
     pub(crate) fn new(budget: &Budget) -> Self {
-        let words = vec![
-            0;
-            1 << (budget.share(Share::JoinBloomFilter) / size_of::<u64>())
-                .clamp(1, 1 << 26)
-                .ilog2()
-        ];
+        let max_words = budget.share(Share::JoinBloomFilter) / size_of::<u64>();
+        let words = vec![0; 1 << max_words.clamp(1, 1 << 26).ilog2()];
         Self { memory: budget.hold("Weir join filter", size_of_val(&words[..])), words }
     }
 

@@ -9,6 +9,7 @@ use datafusion::common::utils::normalize_float_zero;
 use datafusion::error::Result;
 use datafusion::physical_expr::PhysicalExpr;
 
+use crate::engine::memory::batch;
 use crate::types::normalize;
 
 /// Joins a *probe* input, which streams, with a *build* input, which is read first and once.
@@ -95,7 +96,7 @@ impl JoinExec {
                 Side::Probe => &key.probe,
                 Side::Build => &key.build,
             };
-            normalize(&normalize_float_zero(&expr.evaluate(batch)?.into_array(batch.num_rows())?))
+            normalize(&normalize_float_zero(&batch::evaluate(expr, batch)?))
         };
         let columns = self.keys.iter().map(evaluate).collect::<Result<Vec<_>>>()?;
         let mut hashes = vec![0; batch.num_rows()];
@@ -106,8 +107,7 @@ impl JoinExec {
     /// The columns of both sides, all nullable.
     pub(super) fn pair_schema(&self) -> SchemaRef {
         let fields = self.probe_schema.fields().iter().chain(self.build_schema.fields());
-        Arc::new(Schema::new(
-            fields.map(|f| Field::clone(f).with_nullable(true)).collect::<Vec<_>>(),
-        ))
+        let nullable = fields.map(|field| Field::clone(field).with_nullable(true));
+        Arc::new(Schema::new(Vec::from_iter(nullable)))
     }
 }

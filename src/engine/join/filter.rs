@@ -7,7 +7,7 @@ use datafusion::arrow::buffer::BooleanBuffer;
 use datafusion::arrow::compute::kernels::cmp::eq;
 use datafusion::arrow::compute::{SortOptions, cast};
 use datafusion::arrow::datatypes::{DataType, TimeUnit};
-use datafusion::arrow::row::{RowConverter, SortField};
+use datafusion::arrow::row::{Row, RowConverter, SortField};
 use datafusion::error::Result;
 use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_expr::expressions::{CastExpr, Column};
@@ -27,7 +27,7 @@ const HIGHEST: Point = [u64::MAX; 4];
 /// that do not sort after a top-k's last row. Until those are known, it accepts all.
 #[derive(Debug, Clone)]
 pub(crate) struct KeyFilter {
-    /// The column's position in the table.
+    /// The column's position in the table. [`DynamicFilters::add`] sets it for each scan.
     pub column: usize,
     wanted: Arc<WantedValues>,
 }
@@ -71,7 +71,7 @@ impl DynamicFilters {
             (schema.field(column).data_type(), key.data_type(&schema).ok()?);
         let filter = match order {
             _ if scans.is_empty() => None,
-            None => KeyFilter::new(0, data_type, &key_type),
+            None => KeyFilter::new(data_type, &key_type),
             Some(order) => KeyFilter::of_top(data_type, order).filter(|_| Arc::ptr_eq(key, uncast)),
         }?;
         let for_scan =
@@ -96,11 +96,7 @@ impl DynamicFilters {
 impl KeyFilter {
     /// A filter on a column of type `data_type` that is compared with keys of type `key_type`,
     /// if a key that equals a value of the column is sure to cast to that value.
-    pub(super) fn new(
-        column: usize,
-        data_type: &DataType,
-        key_type: &DataType,
-    ) -> Option<Arc<Self>> {
+    pub(super) fn new(data_type: &DataType, key_type: &DataType) -> Option<Arc<Self>> {
         let is_safe = match (data_type, key_type) {
             (DataType::Timestamp(_, ours), DataType::Timestamp(unit, theirs)) => {
                 ours == theirs && *unit >= TimeUnit::Microsecond
@@ -110,21 +106,17 @@ impl KeyFilter {
             (ours, theirs) if ours.is_string() => theirs.is_string(),
             (ours, theirs) => ours.is_decimal() && ours == theirs,
         };
-        Self::with_order(column, data_type, None).filter(|_| is_safe)
+        Self::with_order(data_type, None).filter(|_| is_safe)
     }
 
     /// A filter for a top-k. Descending floats get none: NaN sorts first, and statistics omit it.
     fn of_top(data_type: &DataType, order: SortOptions) -> Option<Arc<Self>> {
-        let is_safe = Self::new(0, data_type, data_type).is_some()
+        let is_safe = Self::new(data_type, data_type).is_some()
             || (data_type.is_floating() && !order.descending);
-        Self::with_order(0, data_type, Some(order)).filter(|_| is_safe)
+        Self::with_order(data_type, Some(order)).filter(|_| is_safe)
     }
 
-    fn with_order(
-        column: usize,
-        data_type: &DataType,
-        order: Option<SortOptions>,
-    ) -> Option<Arc<Self>> {
+    fn with_order(data_type: &DataType, order: Option<SortOptions>) -> Option<Arc<Self>> {
         let converter = RowConverter::new(vec![SortField::new(data_type.clone())]).ok()?;
         let wanted = WantedValues {
             data_type: data_type.clone(),
@@ -133,7 +125,7 @@ impl KeyFilter {
             ranges: RwLock::default(),
             exact_keys: RwLock::default(),
         };
-        Some(Arc::new(Self { column, wanted: Arc::new(wanted) }))
+        Some(Arc::new(Self { column: 0, wanted: Arc::new(wanted) }))
     }
 
     /// Whether the filter keeps narrowing while the scan runs, as a top-k's does.
@@ -148,10 +140,9 @@ impl KeyFilter {
     pub(super) fn points(&self, values: &ArrayRef) -> Result<Vec<Option<Point>>> {
         let values = cast(values, &self.wanted.data_type)?;
         let rows = self.wanted.converter.convert_columns(std::slice::from_ref(&values))?;
-        let points = rows.iter().enumerate();
-        Ok(points
-            .map(|(at, row)| values.is_valid(at).then(|| batch::key_prefix(row.data())))
-            .collect())
+        let point =
+            |(at, row): (usize, Row)| values.is_valid(at).then(|| batch::key_prefix(row.data()));
+        Ok(rows.iter().enumerate().map(point).collect())
     }
 
     pub(super) fn publish(&self, ranges: Vec<Range>, exact_keys: Option<ArrayRef>) {
@@ -190,9 +181,8 @@ impl KeyFilter {
             return Ok(BooleanBuffer::new_set(min.len()));
         };
         let bounds = self.points(min)?.into_iter().zip(self.points(max)?);
-        Ok(bounds
-            .map(|(a, b)| overlaps(ranges, a.unwrap_or(LOWEST), b.unwrap_or(HIGHEST)))
-            .collect())
+        let bounds = bounds.map(|(min, max)| (min.unwrap_or(LOWEST), max.unwrap_or(HIGHEST)));
+        Ok(bounds.map(|(min, max)| overlaps(ranges, min, max)).collect())
     }
 
     /// Which containers may hold a wanted null, given their null counts.

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use datafusion::error::Result;
 use futures::TryStreamExt;
+use itertools::Itertools;
 
 use super::bloom::Bloom;
 use super::definition::{JoinExec, JoinKey, JoinKind, Side};
@@ -40,9 +41,8 @@ impl JoinExec {
         if facts.rows == 0 && self.kind.drops_unmatched() {
             return Ok(());
         }
-        let probes = match <[Batches; 1]>::try_from(
-            dynamic_filters.attach_to(&run).lanes(Self::PROBE_INPUT)?,
-        ) {
+        let lanes = dynamic_filters.attach_to(&run).lanes(Self::PROBE_INPUT)?;
+        let probes = match <[Batches; 1]>::try_from(lanes) {
             Ok([only]) => share(only, budget.threads(), budget).into_iter(),
             Err(several) => several.into_iter(),
         };
@@ -141,14 +141,10 @@ impl Operator for JoinExec {
             (JoinKind::BuildExists, _) if column < self.build_schema.fields().len() => {
                 (Self::BUILD_INPUT, column)
             }
-            (
-                JoinKind::Pairs { keep_build: false, .. }
-                | JoinKind::Single
-                | JoinKind::Exists
-                | JoinKind::In
-                | JoinKind::Any(_),
-                None,
-            ) => (Self::PROBE_INPUT, column),
+            (JoinKind::BuildExists, _) | (JoinKind::Pairs { keep_build: true, .. }, None) => {
+                return None;
+            }
+            (_, None) => (Self::PROBE_INPUT, column),
             (JoinKind::Pairs { keep_probe: false, .. }, Some(column)) => {
                 (Self::BUILD_INPUT, column)
             }
@@ -176,7 +172,7 @@ impl Operator for JoinExec {
             JoinKind::In => "in",
             JoinKind::Any(test) => &format!("any({test})"),
         };
-        let keys: Vec<_> = self.keys.iter().map(|k| format!("{} = {}", k.probe, k.build)).collect();
-        format!("kind={kind}, on=[{}]{}", keys.join(", "), detail("filter", self.filter.as_ref()))
+        let keys = self.keys.iter().map(|key| format!("{} = {}", key.probe, key.build)).join(", ");
+        format!("kind={kind}, on=[{keys}]{}", detail("filter", self.filter.as_ref()))
     }
 }

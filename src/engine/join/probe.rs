@@ -10,7 +10,6 @@ use datafusion::arrow::compute::take_arrays;
 use datafusion::arrow::datatypes::{Schema, SchemaRef};
 use datafusion::common::cast::as_boolean_array;
 use datafusion::error::Result;
-use datafusion::physical_expr::PhysicalExpr;
 use futures::TryStreamExt;
 
 use super::definition::{JoinExec, JoinKind, Side};
@@ -52,20 +51,9 @@ impl Prober {
         output: Emitter,
     ) -> Result<Self> {
         let (pair_schema, output_schema) = (join.pair_schema(), join.schema());
-        let residual = join
-            .filter
-            .as_ref()
-            .map(|filter| Residual::try_new(filter, &pair_schema))
-            .transpose()?;
-        Ok(Self {
-            join,
-            facts,
-            residual,
-            pair_schema,
-            output_schema,
-            budget: budget.clone(),
-            output,
-        })
+        let residual = join.filter.as_ref().map(|filter| Residual::try_new(filter, &pair_schema));
+        let (residual, budget) = (residual.transpose()?, budget.clone());
+        Ok(Self { join, facts, residual, pair_schema, output_schema, budget, output })
     }
 
     /// Joins a stream with a table that holds the whole build side.
@@ -77,7 +65,7 @@ impl Prober {
         while let Some(batch) = input.try_next().await? {
             let mut states = vec![UNMATCHED; batch.num_rows()];
             self.probe(&table, &batch, &mut states).await?;
-            self.settle(&batch, &states).await?;
+            self.finish_probe_rows(&batch, &states).await?;
         }
         Ok(())
     }
@@ -95,7 +83,7 @@ impl Prober {
         let keys_suffice = filter.is_none() && matches!(kind, JoinKind::Exists | JoinKind::In);
         let wanted = match kind {
             _ if keys_suffice => WantedMatches::First,
-            JoinKind::BuildExists if filter.is_none() => WantedMatches::Fresh,
+            JoinKind::BuildExists if filter.is_none() => WantedMatches::Unmarked,
             _ => WantedMatches::All,
         };
         let mut pairs = table.pairs(&keys, wanted)?;
@@ -138,7 +126,7 @@ impl Prober {
 
     fn record(&self, joined: &RecordBatch, probe_rows: &[u32], states: &mut [u8]) -> Result<()> {
         let tested = match &self.join.kind {
-            JoinKind::Any(test) => Some(evaluate(test, joined)?),
+            JoinKind::Any(test) => Some(as_boolean_array(&batch::evaluate(test, joined)?)?.clone()),
             _ => None,
         };
         for (pair, &row) in probe_rows.iter().enumerate() {
@@ -157,7 +145,7 @@ impl Prober {
 
     /// Emits the unmatched rows or the mark column, as the join's kind requires, for probe rows
     /// that have been compared with every build row that could match them.
-    pub(crate) async fn settle(&self, batch: &RecordBatch, states: &[u8]) -> Result<()> {
+    pub(crate) async fn finish_probe_rows(&self, batch: &RecordBatch, states: &[u8]) -> Result<()> {
         let rows_where = |test: fn(u8) -> bool| {
             BooleanBuffer::collect_bool(states.len(), |row| test(states[row]))
         };
@@ -174,10 +162,7 @@ impl Prober {
             JoinKind::Any(_) => Some(NullBuffer::new(rows_where(|state| state != UNKNOWN))),
             JoinKind::In if self.facts.rows == 0 => None,
             JoinKind::In if self.facts.has_null_key => Some(NullBuffer::new(matched())),
-            JoinKind::In => {
-                let key = self.join.keys[0].probe.evaluate(batch)?;
-                key.into_array(batch.num_rows())?.logical_nulls()
-            }
+            JoinKind::In => batch::evaluate(&self.join.keys[0].probe, batch)?.logical_nulls(),
         };
         let mut columns = batch.columns().to_vec();
         columns.push(Arc::new(BooleanArray::new(matched(), known)));
@@ -192,7 +177,7 @@ impl Prober {
     ) -> Result<RecordBatch> {
         if !self.join.kind.drops_unmatched() {
             let others = batch::select(batch, !&possible)?;
-            self.settle(&others, &vec![UNMATCHED; others.num_rows()]).await?;
+            self.finish_probe_rows(&others, &vec![UNMATCHED; others.num_rows()]).await?;
         }
         batch::select(batch, possible)
     }
@@ -204,9 +189,8 @@ impl Prober {
             let mut rows = 0..table.rows.num_rows();
             while !rows.is_empty() {
                 let start = rows.start;
-                let piece = next_batchful(&mut rows, self.budget.batch_bytes(), |&row| {
-                    table.widths.get(row)
-                });
+                let width = |&row: &usize| table.widths.get(row);
+                let piece = next_batchful(&mut rows, self.budget.batch_bytes(), width);
                 let marks = BooleanArray::from_iter(piece.map(|row| Some(table.is_matched(row))));
                 let piece = batch::compact(table.rows.slice(start, marks.len()))?;
                 self.emit([piece.columns(), &[Arc::new(marks)]].concat(), piece.num_rows()).await?;
@@ -216,11 +200,8 @@ impl Prober {
         let width = |&row: &u32| table.widths.get(row as usize);
         let mut unmatched = table.unmatched();
         loop {
-            let rows = UInt32Array::from_iter_values(next_batchful(
-                &mut unmatched,
-                self.budget.batch_bytes(),
-                width,
-            ));
+            let rows = next_batchful(&mut unmatched, self.budget.batch_bytes(), width);
+            let rows = UInt32Array::from_iter_values(rows);
             if rows.is_empty() {
                 return Ok(());
             }
@@ -240,8 +221,4 @@ fn take(batch: &RecordBatch, rows: &UInt32Array) -> Result<Vec<ArrayRef>> {
 
 fn nulls(schema: &Schema, rows: usize) -> Vec<ArrayRef> {
     schema.fields().iter().map(|field| new_null_array(field.data_type(), rows)).collect()
-}
-
-fn evaluate(predicate: &Arc<dyn PhysicalExpr>, batch: &RecordBatch) -> Result<BooleanArray> {
-    Ok(as_boolean_array(&predicate.evaluate(batch)?.into_array(batch.num_rows())?)?.clone())
 }

@@ -23,7 +23,7 @@ pub(crate) struct RangesBuilder {
     filter: Arc<KeyFilter>,
     ranges: Vec<Range>,
     /// How many of `ranges`, from the front, are sorted and disjoint.
-    settled: usize,
+    sorted: usize,
     max_ranges: usize,
     /// How many keys have been added. `exact_keys` holds the keys themselves while they are few.
     count: usize,
@@ -36,7 +36,7 @@ impl RangesBuilder {
         let max_ranges =
             (budget.share(Share::JoinKeyRanges) / size_of::<Range>()).clamp(16, 1 << 16);
         let _memory = budget.hold("Weir join key ranges", 2 * max_ranges * size_of::<Range>());
-        Self { filter, ranges: vec![], settled: 0, max_ranges, count: 0, exact_keys: None, _memory }
+        Self { filter, ranges: vec![], sorted: 0, max_ranges, count: 0, exact_keys: None, _memory }
     }
 
     pub(crate) fn add(&mut self, values: &ArrayRef) -> Result<()> {
@@ -50,10 +50,10 @@ impl RangesBuilder {
             return Ok(());
         }
         for point in self.filter.points(values)?.into_iter().flatten() {
-            if !overlaps(&self.ranges[..self.settled], point, point) {
+            if !overlaps(&self.ranges[..self.sorted], point, point) {
                 self.ranges.push((point, point));
                 if self.ranges.len() >= 2 * self.max_ranges {
-                    self.settle();
+                    self.sort_and_coarsen();
                 }
             }
         }
@@ -63,11 +63,9 @@ impl RangesBuilder {
     /// Whether there is a single range and it contains all of `values`. Keys in random order soon
     /// reach that state.
     fn covers(&self, values: &ArrayRef) -> Result<bool> {
-        let [(start, end)] = self.ranges[..self.settled] else { return Ok(false) };
-        let (mut min, mut max) = (
-            MinAccumulator::try_new(values.data_type())?,
-            MaxAccumulator::try_new(values.data_type())?,
-        );
+        let [(start, end)] = self.ranges[..self.sorted] else { return Ok(false) };
+        let mut min = MinAccumulator::try_new(values.data_type())?;
+        let mut max = MaxAccumulator::try_new(values.data_type())?;
         let bound = |bound: &mut dyn Accumulator| {
             bound.update_batch(std::slice::from_ref(values))?;
             bound.evaluate()?.to_array()
@@ -78,7 +76,7 @@ impl RangesBuilder {
         Ok(self.filter.points(&bounds)?.into_iter().all(is_inside))
     }
 
-    fn settle(&mut self) {
+    fn sort_and_coarsen(&mut self) {
         self.ranges.sort();
         self.ranges.dedup();
         if self.ranges.len() > self.max_ranges {
@@ -95,12 +93,12 @@ impl RangesBuilder {
             let span = |ends: &[usize]| (self.ranges[ends[0]].0, self.ranges[ends[1] - 1].1);
             self.ranges = cuts.windows(2).map(span).collect();
         }
-        self.settled = self.ranges.len();
+        self.sorted = self.ranges.len();
     }
 
     /// Publishes the ranges to the dynamic filter.
     pub(crate) fn publish(mut self) {
-        self.settle();
+        self.sort_and_coarsen();
         self.filter.publish(self.ranges, self.exact_keys);
     }
 }
@@ -120,7 +118,7 @@ mod tests {
 
     #[test]
     fn coarse_ranges_keep_every_key_and_the_wide_gaps() {
-        let filter = KeyFilter::new(0, &DataType::Int64, &DataType::Int64).unwrap();
+        let filter = KeyFilter::new(&DataType::Int64, &DataType::Int64).unwrap();
         let mut random = fastrand::Rng::with_seed(2);
         let keys = (0..5000).map(|at| random.i64(0..10_000) + (at % 3 - 1) * 1_000_000);
         let keys: ArrayRef = Arc::new(Int64Array::from_iter_values(keys));

@@ -10,6 +10,7 @@ use datafusion::error::Result;
 use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_expr::utils::collect_columns;
+use itertools::Itertools;
 
 use crate::engine::memory::batch;
 
@@ -39,9 +40,8 @@ pub(super) struct Residual {
 
 impl Residual {
     pub(super) fn try_new(filter: &Arc<dyn PhysicalExpr>, pair_schema: &Schema) -> Result<Self> {
-        let mut columns: Vec<_> = collect_columns(filter).iter().map(Column::index).collect();
-        columns.sort_unstable();
-        columns.dedup();
+        let columns = collect_columns(filter);
+        let columns = columns.iter().map(Column::index).sorted().dedup().collect_vec();
         let predicate = renumber(filter, |old| columns.partition_point(|&column| column < old))?;
         Ok(Self { schema: Arc::new(pair_schema.project(&columns)?), columns, predicate })
     }
@@ -57,10 +57,9 @@ impl Residual {
             Some(column) => take(build.0.column(column), build.1, None),
         };
         let columns = self.columns.iter().map(column).collect::<Result<_, _>>()?;
-        let passed = batch::passing(
-            &self.predicate,
-            &batch::assemble(self.schema.clone(), columns, probe.1.len())?,
-        )?;
+        let pairs = batch::assemble(self.schema.clone(), columns, probe.1.len())?;
+        let passed = batch::passing(&self.predicate, &pairs)?;
+        drop(pairs);
         for rows in [probe.1, build.1] {
             *rows =
                 UInt32Array::from_iter_values(passed.set_indices().map(|pair| rows.value(pair)));

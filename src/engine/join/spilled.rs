@@ -9,9 +9,8 @@ use futures::future::BoxFuture;
 use futures::{FutureExt, TryStreamExt};
 
 use super::bloom::Bloom;
-use super::definition::{JoinExec, Side};
-use super::probe;
-use super::probe::Prober;
+use super::definition::Side;
+use super::probe::{Prober, UNMATCHED};
 use super::table::TableBuilder;
 use crate::engine::exec::{Batches, for_each};
 use crate::engine::memory::{Budget, Partitions, Share, Spool};
@@ -45,11 +44,8 @@ pub(super) async fn join_parts(
     let workers = budget.workers(budget.share(Share::HashTable), largest.min(32 << 20));
     let workers =
         workers.min(budget.threads_for(heaviest.unwrap_or(0))).min(Partitions::MAX_WORKERS);
-    let worker = Arc::new(PartWorker {
-        prober,
-        budget: budget.clone(),
-        cap: budget.share(Share::HashTable) / workers,
-    });
+    let cap = budget.share(Share::HashTable) / workers;
+    let worker = Arc::new(PartWorker { prober, budget: budget.clone(), cap });
     for_each(parts, workers, move |(build, probe)| {
         let worker = Arc::clone(&worker);
         async move { worker.join(build, probe, 1).await }
@@ -73,9 +69,9 @@ impl PartWorker {
             {
                 return self.join_in_passes(build, probe).await;
             }
-            let (join, rows) = (&self.prober.join, build.rows());
-            let builds = join.split(Side::Build, build, level, &self.budget).await?;
-            let probes = join.split(Side::Probe, probe, level, &self.budget).await?;
+            let rows = build.rows();
+            let builds = self.split(Side::Build, build, level).await?;
+            let probes = self.split(Side::Probe, probe, level).await?;
             for (build, probe) in builds.into_iter().zip(probes) {
                 let is_skewed = build.rows() > rows / 2;
                 self.join(build, probe, if is_skewed { Partitions::MAX_LEVELS } else { level + 1 })
@@ -105,11 +101,11 @@ impl PartWorker {
                 let batch = batch?;
                 let mut states = match so_far.as_mut().and_then(Iterator::next) {
                     Some(states) => states?.column(0).as_primitive::<UInt8Type>().values().to_vec(),
-                    None => vec![probe::UNMATCHED; batch.num_rows()],
+                    None => vec![UNMATCHED; batch.num_rows()],
                 };
                 self.prober.probe(&table, &batch, &mut states).await?;
                 if is_last {
-                    self.prober.settle(&batch, &states).await?;
+                    self.prober.finish_probe_rows(&batch, &states).await?;
                 } else {
                     let states: ArrayRef = Arc::new(UInt8Array::from(states));
                     later.push(RecordBatch::try_from_iter([("state", states)])?)?;
@@ -122,21 +118,13 @@ impl PartWorker {
             earlier = Some(later);
         }
     }
-}
 
-impl JoinExec {
     /// Splits a part of one side by the next bits of the hash.
-    async fn split(
-        &self,
-        side: Side,
-        part: Spool,
-        level: usize,
-        budget: &Budget,
-    ) -> Result<Vec<Spool>> {
-        let parts = Partitions::new(budget, level, 0);
+    async fn split(&self, side: Side, part: Spool, level: usize) -> Result<Vec<Spool>> {
+        let parts = Partitions::new(&self.budget, level, 0);
         for batch in part.into_batches() {
             let batch = batch?;
-            let hashes = self.keys_of(side, &batch)?.hashes;
+            let hashes = self.prober.join.keys_of(side, &batch)?.hashes;
             parts.push(batch, &hashes)?;
             pause().await;
         }

@@ -29,10 +29,8 @@ pub(crate) struct TableBuilder {
 
 impl TableBuilder {
     pub(crate) fn new(budget: &Budget, cap: usize) -> Self {
-        Self {
-            batches: vec![],
-            memory: budget.reserve("Weir join table", cap.min(MAX_TABLE_BYTES)),
-        }
+        let memory = budget.reserve("Weir join table", cap.min(MAX_TABLE_BYTES));
+        Self { batches: vec![], memory }
     }
 
     /// The memory that a table of these rows would take.
@@ -101,7 +99,7 @@ fn copied_bytes(batch: &RecordBatch, join: &JoinExec) -> Result<usize> {
     };
     let mut bytes = batch.columns().iter().map(copy).max().unwrap_or(0);
     for key in join.keys.iter().filter(|key| !key.build.is::<Column>()) {
-        bytes += batch::array_bytes(&key.build.evaluate(batch)?.into_array(batch.num_rows())?);
+        bytes += batch::array_bytes(&batch::evaluate(&key.build, batch)?);
     }
     Ok(bytes)
 }
@@ -182,7 +180,7 @@ pub(super) enum WantedMatches {
     All,
     First,
     /// All matches, unless the build rows with that key are already marked as matched.
-    Fresh,
+    Unmarked,
 }
 
 /// See [`JoinTable::pairs`].
@@ -213,10 +211,10 @@ impl Iterator for Pairs<'_> {
             if entry.tag == tag(self.hashes[row])
                 && self.comparators.iter().all(|compare| compare(row, candidate).is_eq())
             {
-                let is_stale = || self.matched[candidate].load(Ordering::Relaxed);
+                let is_marked = || self.matched[candidate].load(Ordering::Relaxed);
                 match self.wanted {
                     // The probe row that matched this build row marks all others with its key.
-                    WantedMatches::Fresh if is_stale() => self.row += 1,
+                    WantedMatches::Unmarked if is_marked() => self.row += 1,
                     wanted => {
                         self.row += usize::from(wanted == WantedMatches::First);
                         return Some((row as u32, candidate as u32));

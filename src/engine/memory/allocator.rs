@@ -38,7 +38,7 @@ impl HeapWatch {
         let now = Instant::now();
         if watch.next_look.is_none_or(|next| now >= next) {
             watch.look(limit, resident_bytes, trim);
-            // A host's heap may be large and slow to trim, so that gets at most a fifth of the time.
+            // A host's heap may be large and slow to trim, so spend at most a fifth of the time.
             watch.next_look = Some(now + INTERVAL.max(5 * now.elapsed()));
         }
     }

@@ -18,7 +18,8 @@ use datafusion::logical_expr::Operator;
 use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_expr::expressions::BinaryExpr;
 
-use super::widths::{Widths, next_batchful};
+use super::widths::Widths;
+pub(crate) use super::widths::array_bytes;
 
 /// The most rows that Weir puts in a batch.
 pub(crate) const MAX_ROWS: usize = 8192;
@@ -41,6 +42,11 @@ pub(crate) fn assemble(
     Ok(RecordBatch::try_new_with_options(schema, columns, &options)?)
 }
 
+/// The value of an expression for each row of a batch.
+pub(crate) fn evaluate(expr: &Arc<dyn PhysicalExpr>, batch: &RecordBatch) -> Result<ArrayRef> {
+    expr.evaluate(batch)?.into_array(batch.num_rows())
+}
+
 /// The rows for which a predicate is true.
 pub(crate) fn passing(
     predicate: &Arc<dyn PhysicalExpr>,
@@ -55,9 +61,8 @@ pub(crate) fn passing(
         (values, _) => values?.into_array(batch.num_rows())?,
     };
     let values: &BooleanArray = as_boolean_array(&values)?;
-    Ok(values
-        .nulls()
-        .map_or_else(|| values.values().clone(), |valid| values.values() & valid.inner()))
+    let bits = values.values();
+    Ok(values.nulls().map_or_else(|| bits.clone(), |valid| bits & valid.inner()))
 }
 
 /// Combines two masks. `passed` has one bit for each set bit of `kept`, and clears it if unset.
@@ -99,34 +104,6 @@ pub(crate) fn typical_bytes(kind: &DataType) -> usize {
 /// The mean of [`value_bytes`] over a batch's rows.
 pub(crate) fn row_bytes(batch: &RecordBatch) -> usize {
     value_bytes(batch).div_ceil(batch.num_rows().max(1))
-}
-
-/// The bytes of an array's values.
-pub(crate) fn array_bytes(array: &dyn Array) -> usize {
-    let entries = |offsets: &[i32], values: &dyn Array| {
-        let (start, end) = (offsets[0] as usize, offsets[offsets.len() - 1] as usize);
-        size_of_val(offsets) + array_bytes(&values.slice(start, end - start))
-    };
-    match array.data_type() {
-        DataType::Utf8View if array.as_string_view().data_buffers().is_empty() => 16 * array.len(),
-        DataType::Utf8View => 16 * array.len() + array.as_string_view().total_buffer_bytes_used(),
-        DataType::BinaryView => 16 * array.len() + array.as_binary_view().total_buffer_bytes_used(),
-        DataType::Struct(_) => array.as_struct().columns().iter().map(|c| array_bytes(c)).sum(),
-        DataType::List(_) => {
-            entries(array.as_list().value_offsets(), array.as_list::<i32>().values())
-        }
-        DataType::Map(..) => entries(array.as_map().value_offsets(), array.as_map().entries()),
-        DataType::Dictionary(..) => {
-            let (keys, values) =
-                (array.as_any_dictionary().keys(), array.as_any_dictionary().values());
-            array_bytes(keys)
-                + array_bytes(values) / values.len().max(1) * values.len().min(keys.len())
-        }
-        kind => match kind.primitive_width() {
-            Some(width) => width * array.len(),
-            None => array.to_data().get_slice_memory_size().unwrap_or(0),
-        },
-    }
 }
 
 /// Copies the columns whose buffers are much larger than their values, as with slices and views.
@@ -200,6 +177,21 @@ pub(crate) fn gather(batches: &[RecordBatch], rows: &[(usize, usize)]) -> Result
     };
     let columns = (0..batches[0].num_columns()).map(column).collect::<Result<_, _>>()?;
     compact(assemble(batches[0].schema(), columns, rows.len())?)
+}
+
+/// Takes enough of `rows` for a batch of about `bytes`: at least one row, unless none is left.
+pub(crate) fn next_batchful<T>(
+    rows: &mut impl Iterator<Item = T>,
+    bytes: usize,
+    width: impl Fn(&T) -> usize,
+) -> impl Iterator<Item = T> {
+    let mut room = bytes.max(1);
+    let next = move || {
+        let row = if room > 0 { rows.next()? } else { None? };
+        room = room.saturating_sub(width(&row));
+        Some(row)
+    };
+    std::iter::from_fn(next).take(MAX_ROWS)
 }
 
 /// Slices a batch into pieces of about `bytes`, unless it is less than twice that.

@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 
 use super::allocator::HeapWatch;
 use super::batch;
-use super::cache::Caches;
+use super::eviction::Caches;
 use super::share::Share;
 use crate::settings::Settings;
 
@@ -159,16 +159,9 @@ impl Budget {
         // Not marked as able to spill: a fair pool divides its memory among such consumers even
         // while they are idle, and ours, which are many, already keep to shares of their own.
         let inner = MemoryConsumer::new(name).register(&self.runtime.memory_pool);
-        let (size, runtime) = (Mutex::new(0), Arc::clone(&self.runtime));
-        Reservation {
-            inner,
-            size,
-            runtime,
-            limit: self.limit,
-            cap,
-            caches: Arc::clone(&self.caches),
-            heap: Arc::clone(&self.heap),
-        }
+        let runtime = Arc::clone(&self.runtime);
+        let (caches, heap) = (Arc::clone(&self.caches), Arc::clone(&self.heap));
+        Reservation { inner, size: Mutex::new(0), runtime, limit: self.limit, cap, caches, heap }
     }
 
     /// A reservation of working memory.

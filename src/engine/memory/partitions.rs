@@ -4,10 +4,10 @@ use datafusion::arrow::array::RecordBatch;
 use datafusion::error::Result;
 use parking_lot::Mutex;
 
-use super::batch;
+use super::batch::{self, next_batchful};
 use super::budget::{Budget, Reservation};
 use super::spool::{Spool, SpoolGroup};
-use super::widths::{Widths, next_batchful};
+use super::widths::Widths;
 
 const BITS_PER_LEVEL: usize = 5;
 const FAN_OUT: usize = 1 << BITS_PER_LEVEL;

@@ -8,11 +8,11 @@ use datafusion::arrow::datatypes::Schema;
 use datafusion::arrow::row::{OwnedRow, Rows};
 use datafusion::error::Result;
 
-use super::batch;
+use super::batch::{self, next_batchful};
 use super::budget::{Budget, Reservation};
 use super::merge::{MergeStep, SortKeys, SortedMerge};
 use super::spool::{Spool, SpoolGroup};
-use super::widths::{Widths, next_batchful};
+use super::widths::Widths;
 use crate::pause::pause;
 
 /// The largest run. Sorting one run cannot be cancelled.
@@ -43,7 +43,7 @@ struct TopK {
     /// The top-k threshold. `rows` rows sort at or before this key, so later rows must sort before.
     threshold: Option<OwnedRow>,
     /// The row that last set `threshold`, until `take_new_threshold` takes it.
-    new_bar: Option<RecordBatch>,
+    new_threshold: Option<RecordBatch>,
 }
 
 /// A row's key prefix, which decides most comparisons, then its batch index and row index.
@@ -77,12 +77,12 @@ impl Sorter {
 
     /// Lets the sort drop rows that cannot be among the first `rows`. It may still return more.
     pub(crate) fn with_top(self, rows: Option<usize>) -> Self {
-        Self { top: rows.map(|rows| TopK { rows, threshold: None, new_bar: None }), ..self }
+        Self { top: rows.map(|rows| TopK { rows, threshold: None, new_threshold: None }), ..self }
     }
 
     /// The last of the top-k rows so far, if it has changed since the previous call.
     pub(crate) fn take_new_threshold(&mut self) -> Option<RecordBatch> {
-        self.top.as_mut()?.new_bar.take()
+        self.top.as_mut()?.new_threshold.take()
     }
 
     pub(crate) fn push(&mut self, mut batch: RecordBatch) -> Result<()> {
@@ -131,7 +131,7 @@ impl Sorter {
             if let Some(top) = self.top.as_mut().filter(|_| block.num_rows() >= wanted) {
                 let block = block.slice(0, wanted);
                 top.threshold = self.keys.of(&block)?.iter().next_back().map(|key| key.owned());
-                top.new_bar = wanted.checked_sub(1).map(|last| block.slice(last, 1));
+                top.new_threshold = wanted.checked_sub(1).map(|last| block.slice(last, 1));
                 keep(block)?;
                 break;
             }
@@ -146,14 +146,14 @@ impl Sorter {
         let (batches, keys): (Vec<_>, Vec<_>) = std::mem::take(&mut self.held).into_iter().unzip();
         let mut order: Vec<Position> = Vec::with_capacity(keys.iter().map(Rows::num_rows).sum());
         for (at, keys) in (0..).zip(&keys) {
-            order
-                .extend((0..).zip(keys).map(|(row, key)| (batch::key_prefix(key.data()), at, row)));
+            let rows = (0..).zip(keys);
+            order.extend(rows.map(|(row, key)| (batch::key_prefix(key.data()), at, row)));
         }
         let key = |&(_, at, row): &Position| (keys[at as usize].row(row as usize), at, row);
         order.sort_unstable_by(|a, b| a.0.cmp(&b.0).then_with(|| key(a).cmp(&key(b))));
 
-        let (widths, block_bytes) =
-            (Vec::from_iter(batches.iter().map(Widths::of)), self.block_bytes);
+        let widths = Vec::from_iter(batches.iter().map(Widths::of));
+        let block_bytes = self.block_bytes;
         let mut order = order.into_iter().map(|(_, at, row)| (at as usize, row as usize));
         std::iter::from_fn(move || {
             let rows = next_batchful(&mut order, block_bytes, |&(at, row)| widths[at].get(row));

@@ -12,8 +12,7 @@ use datafusion::arrow::ipc::reader::StreamDecoder;
 use datafusion::arrow::ipc::writer::StreamWriter;
 use datafusion::common::internal_datafusion_err;
 use datafusion::error::{DataFusionError, Result};
-use datafusion::execution::spill_file;
-use datafusion::execution::spill_file::SpillWriter;
+use datafusion::execution::spill_file::{self, SpillWriter};
 use parking_lot::Mutex;
 
 use super::batch;
@@ -25,16 +24,15 @@ use crate::error::error;
 /// Many sorted runs or hash partitions share one file, to bound the number of open descriptors.
 pub(super) struct SpillFile {
     budget: Budget,
-    open: Mutex<Option<Open>>,
+    open: Mutex<Option<OpenSpillFile>>,
 }
 
-struct Open {
-    writer: Box<dyn SpillWriter>,
-    path: PathBuf,
+struct OpenSpillFile {
+    file: RawSpillFile,
+    /// The bytes of the writes that succeeded.
     length: u64,
     /// The first batch's schema. Batches that are read back share it, since a wide schema is large.
     schema: SchemaRef,
-    _file: Arc<dyn spill_file::SpillFile>,
 }
 
 /// Where a batch is in its [`SpillFile`].
@@ -54,7 +52,12 @@ pub(crate) struct RawSpillFile {
 
 impl RawSpillFile {
     pub(crate) fn new(budget: &Budget) -> Result<Self> {
-        let (file, path) = create(budget)?;
+        let disk = &budget.runtime().disk_manager;
+        let file = disk.create_tmp_file("spilling a Weir operator").map_err(cannot_spill)?;
+        let path = file.path().map(PathBuf::from).ok_or_else(|| {
+            error!(Unsupported, "Weir spills to local files; give the disk manager a folder")
+        })?;
+        budget.spills().spill_file_count.add(1);
         Ok(Self { path, bytes: 0, writer: file.open_writer().map_err(cannot_spill)?, _file: file })
     }
 
@@ -78,25 +81,9 @@ impl RawSpillFile {
     }
 }
 
-fn create(budget: &Budget) -> Result<(Arc<dyn spill_file::SpillFile>, PathBuf)> {
-    let disk = &budget.runtime().disk_manager;
-    let file = disk.create_tmp_file("spilling a Weir operator").map_err(cannot_spill)?;
-    let path = file.path().map(PathBuf::from).ok_or_else(|| {
-        error!(Unsupported, "Weir spills to local files; give the disk manager a folder")
-    })?;
-    budget.spills().spill_file_count.add(1);
-    Ok((file, path))
-}
-
 impl SpillFile {
     pub(super) fn new(budget: &Budget) -> Self {
         Self { budget: budget.clone(), open: Mutex::new(None) }
-    }
-
-    fn create(&self, schema: SchemaRef) -> Result<Open> {
-        let (file, path) = create(&self.budget)?;
-        let writer = file.open_writer().map_err(cannot_spill)?;
-        Ok(Open { writer, path, length: 0, schema, _file: file })
     }
 
     pub(super) fn write(&self, batch: RecordBatch) -> Result<SpilledBlock> {
@@ -109,9 +96,12 @@ impl SpillFile {
         let mut open = self.open.lock();
         let open = match &mut *open {
             Some(open) => open,
-            None => open.insert(self.create(batch.schema())?),
+            None => {
+                let file = RawSpillFile::new(&self.budget)?;
+                open.insert(OpenSpillFile { file, length: 0, schema: batch.schema() })
+            }
         };
-        open.writer.write_all(&bytes).and_then(|()| open.writer.flush()).map_err(cannot_spill)?;
+        open.file.push(&bytes)?;
         let block = SpilledBlock { offset: open.length, length: bytes.len() };
         open.length += bytes.len() as u64;
         self.budget.spills().spilled_bytes.add(bytes.len());
@@ -121,8 +111,8 @@ impl SpillFile {
 
     pub(super) fn read(&self, block: &SpilledBlock) -> Result<RecordBatch> {
         let missing = || internal_datafusion_err!("a spill file is shorter than was written");
-        let open = self.open.lock().as_ref().map(|open| (open.path.clone(), open.schema.clone()));
-        let (path, schema) = open.ok_or_else(missing)?;
+        let describe = |open: &OpenSpillFile| (open.file.path.clone(), open.schema.clone());
+        let (path, schema) = self.open.lock().as_ref().map(describe).ok_or_else(missing)?;
         let mut bytes = Vec::with_capacity(block.length);
         let mut read = || {
             let mut file = File::open(&path)?;

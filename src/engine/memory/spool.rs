@@ -17,23 +17,23 @@ pub(crate) struct SpoolGroup {
 }
 
 impl SpoolGroup {
-    /// A shelf whose spools together keep up to `cap` bytes in memory.
+    /// A group whose spools together keep up to `cap` bytes in memory.
     pub(crate) fn new(budget: &Budget, name: &'static str, cap: usize) -> Self {
         Self { memory: Arc::new(budget.reserve(name, cap)), file: Arc::new(SpillFile::new(budget)) }
     }
 
     pub(crate) fn spool(&self) -> Spool {
-        Spool { entries: vec![], spools: self.clone(), reserved: 0, rows: 0, bytes: 0, largest: 0 }
+        Spool { entries: vec![], group: self.clone(), reserved: 0, rows: 0, bytes: 0, largest: 0 }
     }
 }
 
 /// Batches in the order of their arrival, which can be read any number of times.
 ///
-/// Batches stay in memory up to the shelf's cap. Those that the pool refuses are spilled, and only
+/// Batches stay in memory up to the group's cap. Those that the pool refuses are spilled, and only
 /// their position in the spill file stays in memory, and is reserved.
 pub(crate) struct Spool {
     entries: Vec<SpooledBatch>,
-    spools: SpoolGroup,
+    group: SpoolGroup,
     reserved: usize,
     rows: usize,
     bytes: usize,
@@ -46,7 +46,7 @@ enum SpooledBatch {
 }
 
 impl Spool {
-    /// A spool with a shelf of its own.
+    /// A spool with a group of its own.
     pub(crate) fn new(budget: &Budget, name: &'static str, cap: usize) -> Self {
         SpoolGroup::new(budget, name, cap).spool()
     }
@@ -60,13 +60,13 @@ impl Spool {
         self.rows += batch.num_rows();
         self.bytes += bytes;
         self.largest = self.largest.max(bytes);
-        if self.spools.memory.try_grow(bytes) {
+        if self.group.memory.try_grow(bytes) {
             self.reserved += bytes;
             self.entries.push(SpooledBatch::Held(batch));
         } else {
-            self.entries.push(SpooledBatch::Spilled(self.spools.file.write(batch)?));
+            self.entries.push(SpooledBatch::Spilled(self.group.file.write(batch)?));
         }
-        self.spools.memory.grow(size_of::<SpooledBatch>());
+        self.group.memory.grow(size_of::<SpooledBatch>());
         self.reserved += size_of::<SpooledBatch>();
         Ok(())
     }
@@ -89,7 +89,7 @@ impl Spool {
     pub(crate) fn get(&self, index: usize) -> Result<RecordBatch> {
         match &self.entries[index] {
             SpooledBatch::Held(batch) => Ok(batch.clone()),
-            SpooledBatch::Spilled(block) => self.spools.file.read(block),
+            SpooledBatch::Spilled(block) => self.group.file.read(block),
         }
     }
 
@@ -104,6 +104,6 @@ impl Spool {
 
 impl Drop for Spool {
     fn drop(&mut self) {
-        self.spools.memory.shrink(self.reserved);
+        self.group.memory.shrink(self.reserved);
     }
 }

@@ -1,9 +1,7 @@
-//! The bytes that each row of a batch takes.
+//! The bytes that an array, and each row of a batch, takes.
 
 use datafusion::arrow::array::{Array, AsArray, OffsetSizeTrait, RecordBatch};
 use datafusion::arrow::datatypes::DataType;
-
-use super::batch::{MAX_ROWS, array_bytes};
 
 /// A batch whose widest row is within this many bytes counts as even, whatever its mean width.
 const NARROW: usize = 256;
@@ -49,19 +47,32 @@ impl Widths {
     }
 }
 
-/// Takes enough of `rows` for a batch of about `bytes`: at least one row, unless none is left.
-pub(crate) fn next_batchful<T>(
-    rows: &mut impl Iterator<Item = T>,
-    bytes: usize,
-    width: impl Fn(&T) -> usize,
-) -> impl Iterator<Item = T> {
-    let mut room = bytes.max(1);
-    let next = move || {
-        let row = if room > 0 { rows.next()? } else { None? };
-        room = room.saturating_sub(width(&row));
-        Some(row)
+/// The bytes of an array's values.
+pub(crate) fn array_bytes(array: &dyn Array) -> usize {
+    let entries = |offsets: &[i32], values: &dyn Array| {
+        let (start, end) = (offsets[0] as usize, offsets[offsets.len() - 1] as usize);
+        size_of_val(offsets) + array_bytes(&values.slice(start, end - start))
     };
-    std::iter::from_fn(next).take(MAX_ROWS)
+    match array.data_type() {
+        DataType::Utf8View if array.as_string_view().data_buffers().is_empty() => 16 * array.len(),
+        DataType::Utf8View => 16 * array.len() + array.as_string_view().total_buffer_bytes_used(),
+        DataType::BinaryView => 16 * array.len() + array.as_binary_view().total_buffer_bytes_used(),
+        DataType::Struct(_) => array.as_struct().columns().iter().map(|c| array_bytes(c)).sum(),
+        DataType::List(_) => {
+            entries(array.as_list().value_offsets(), array.as_list::<i32>().values())
+        }
+        DataType::Map(..) => entries(array.as_map().value_offsets(), array.as_map().entries()),
+        DataType::Dictionary(..) => {
+            let dictionary = array.as_any_dictionary();
+            let (keys, values) = (dictionary.keys(), dictionary.values());
+            array_bytes(keys)
+                + array_bytes(values) / values.len().max(1) * values.len().min(keys.len())
+        }
+        kind => match kind.primitive_width() {
+            Some(width) => width * array.len(),
+            None => array.to_data().get_slice_memory_size().unwrap_or(0),
+        },
+    }
 }
 
 /// Running row widths: `every` is the bytes common to all rows, and `each` is each row's extra.
@@ -110,19 +121,15 @@ impl Tally {
     fn add_each(&mut self, fixed: usize, bytes: impl Iterator<Item = usize>) {
         self.every += fixed;
         self.each.resize(self.rows, 0);
-        self.each
-            .iter_mut()
-            .zip(bytes)
-            .for_each(|(sum, bytes)| *sum = sum.saturating_add(saturate(bytes)));
+        let sums = self.each.iter_mut().zip(bytes);
+        sums.for_each(|(sum, bytes)| *sum = sum.saturating_add(saturate(bytes)));
     }
 
     fn add_views(&mut self, views: &[u128]) {
         const INLINE: usize = 12;
         let lengths = views.iter().map(|&view| view as u32 as usize);
-        self.add_each(
-            size_of::<u128>(),
-            lengths.map(|length| if length > INLINE { length } else { 0 }),
-        );
+        let buffer_bytes = lengths.map(|length| if length > INLINE { length } else { 0 });
+        self.add_each(size_of::<u128>(), buffer_bytes);
     }
 
     /// Adds a column whose `offsets` index into `items`, or into bytes if `items` is `None`.

@@ -1,4 +1,5 @@
-//! In place of a GROUP BY, which takes all of the pool, and as much again when it spills.
+//! The stand-in for a grouped `AggregateExec`, which takes all of the pool, and as much again when
+//! it spills.
 
 use std::sync::Arc;
 
@@ -13,6 +14,7 @@ use datafusion::physical_plan::empty::EmptyExec;
 use datafusion::physical_plan::execution_plan::replace_children_if_necessary;
 use futures::future::BoxFuture;
 use futures::{FutureExt, TryStreamExt};
+use itertools::Itertools;
 use parking_lot::Mutex;
 
 use super::groups::{Grouping, Groups};
@@ -30,7 +32,9 @@ const SMALL_BYTES: usize = 512 << 10;
 
 pub(super) fn stand_in(plan: &Plan, config: &ConfigOptions) -> Result<Option<Plan>> {
     let Some(last) = plan.downcast_ref::<AggregateExec>() else { return Ok(None) };
-    let Some(partial) = last.input().downcast_ref::<AggregateExec>() else { return Ok(None) };
+    let Some(partial) = last.input().downcast_ref::<AggregateExec>() else {
+        return Ok(None);
+    };
     let needs_order = |function: &Arc<AggregateFunctionExpr>| {
         !function.order_bys().is_empty() && function.order_sensitivity().hard_requires()
     };
@@ -42,11 +46,11 @@ pub(super) fn stand_in(plan: &Plan, config: &ConfigOptions) -> Result<Option<Pla
     {
         return Ok(None);
     }
-    let nothing = Arc::new(EmptyExec::new(partial.input().schema()));
-    let of_nothing = replace_children_if_necessary(Arc::clone(last.input()), vec![nothing])?;
+    let no_rows = Arc::new(EmptyExec::new(partial.input().schema()));
+    let without_input = replace_children_if_necessary(Arc::clone(last.input()), vec![no_rows])?;
     let aggregate = HashAggregateExec {
         grouping: Arc::new(Grouping::try_new(partial, plan.schema())?),
-        of_nothing: replace_children_if_necessary(Arc::clone(plan), vec![of_nothing])?,
+        without_input: replace_children_if_necessary(Arc::clone(plan), vec![without_input])?,
         partitions: config.execution.target_partitions,
     };
     Ok(Some(aggregate.equal_to(plan, vec![Arc::clone(partial.input())])))
@@ -65,25 +69,25 @@ pub(super) fn stand_in(plan: &Plan, config: &ConfigOptions) -> Result<Option<Pla
 /// emptied into the parts, which spill. A part whose table is refused is split again.
 struct HashAggregateExec {
     grouping: Arc<Grouping>,
-    /// The original over no rows, for which some grouping sets still have a row.
-    of_nothing: Plan,
+    /// The original plan over an empty input, for which some grouping sets still have a row.
+    without_input: Plan,
     partitions: usize,
 }
 
-/// One execution.
+/// What the tasks of one execution share.
 struct AggregateExecution {
     grouping: Arc<Grouping>,
     budget: Budget,
     output: Emitter,
 }
 
-/// A table, and its memory.
+/// A hash table of groups, and its reservation.
 struct GroupTable {
     groups: Groups,
     memory: Reservation,
 }
 
-/// The parts that tables are emptied into, once one is.
+/// The hash partitions ("parts") that full tables are emptied into. They are made on first use.
 struct Overflow {
     parts: Mutex<Option<Arc<Partitions>>>,
     level: usize,
@@ -92,15 +96,10 @@ struct Overflow {
 impl HashAggregateExec {
     async fn run(self: Arc<Self>, run: Run, output: Emitter) -> Result<()> {
         let budget = &run.budget;
-        let execution = Arc::new(AggregateExecution {
-            grouping: Arc::clone(&self.grouping),
-            budget: budget.clone(),
-            output,
-        });
-        let (overflow, tables) = (
-            Arc::new(Overflow { parts: Mutex::default(), level: 0 }),
-            Arc::new(Mutex::new(vec![])),
-        );
+        let grouping = Arc::clone(&self.grouping);
+        let execution = Arc::new(AggregateExecution { grouping, budget: budget.clone(), output });
+        let overflow = Arc::new(Overflow { parts: Mutex::default(), level: 0 });
+        let tables = Arc::new(Mutex::new(vec![]));
         let inputs = run.lanes(0)?;
         let cap = budget.share(Share::HashTable) / inputs.len().max(1);
         // A row may start a group in each grouping set.
@@ -112,9 +111,8 @@ impl HashAggregateExec {
                 let mut table = execution.table(cap)?;
                 while let Some(rows) = input.try_next().await? {
                     for start in (0..rows.num_rows()).step_by(step) {
-                        table
-                            .groups
-                            .update(&rows.slice(start, step.min(rows.num_rows() - start)))?;
+                        let length = step.min(rows.num_rows() - start);
+                        table.groups.update(&rows.slice(start, length))?;
                         table = execution.make_room(table, &overflow).await?;
                     }
                 }
@@ -126,27 +124,26 @@ impl HashAggregateExec {
 
         let mut tables: Vec<GroupTable> = std::mem::take(&mut tables.lock());
         if overflow.parts.lock().is_none() {
-            if tables.len() < 2 {
-                return match tables.pop() {
-                    Some(only) => execution.emit(only).await,
-                    None => {
-                        execution.output.forward(merge(run.partitions_of(&self.of_nothing)?)).await
-                    }
-                };
+            if tables.is_empty() {
+                let rows = merge(run.partitions_of(&self.without_input)?);
+                return execution.output.forward(rows).await;
+            }
+            if tables.len() == 1 {
+                return execution.emit(tables.remove(0)).await;
             }
             if tables.iter().all(|table| table.groups.bytes() < SMALL_BYTES) {
                 let mut all = execution.table(cap)?;
-                tables
-                    .into_iter()
-                    .try_for_each(|table| all.groups.merge(&table.groups.into_states()?))?;
+                for table in tables {
+                    all.groups.merge(&table.groups.into_states()?)?;
+                }
                 return execution.emit(all).await;
             }
         }
-        let empty = |table| {
+        let flush = |table| {
             let (execution, overflow) = (Arc::clone(&execution), Arc::clone(&overflow));
-            async move { execution.empty(table, &overflow).await }
+            async move { execution.flush(table, &overflow).await }
         };
-        run_all(tables.into_iter().map(empty).collect::<Vec<_>>()).await?;
+        run_all(tables.into_iter().map(flush).collect::<Vec<_>>()).await?;
         let workers = budget.threads().min(Partitions::MAX_WORKERS);
         let cap = budget.share(Share::HashTable) / workers;
         for_each(overflow.take()?, workers, move |part| {
@@ -165,10 +162,8 @@ impl Overflow {
 
 impl AggregateExecution {
     fn table(&self, cap: usize) -> Result<GroupTable> {
-        Ok(GroupTable {
-            groups: Groups::try_new(&self.grouping)?,
-            memory: self.budget.reserve("Weir aggregate", cap),
-        })
+        let groups = Groups::try_new(&self.grouping)?;
+        Ok(GroupTable { groups, memory: self.budget.reserve("Weir aggregate", cap) })
     }
 
     /// Reserves for a table that has grown, or else empties it and returns a new one.
@@ -179,26 +174,25 @@ impl AggregateExecution {
             return Ok(table);
         }
         table.memory.resize(GROWTH * bytes);
-        let is_last_stop = overflow.level == Partitions::MAX_LEVELS
+        let cannot_split = overflow.level == Partitions::MAX_LEVELS
             || (overflow.level > 0 && table.groups.len() == 1);
-        if bytes < SMALL_BYTES || is_last_stop {
+        if bytes < SMALL_BYTES || cannot_split {
             self.budget.admit(InputLimit::Group, 2 * bytes, "a group of an aggregate")?;
             return Ok(table);
         }
-        self.empty(table, overflow).await?;
+        self.flush(table, overflow).await?;
         self.table(cap)
     }
 
-    async fn empty(&self, table: GroupTable, overflow: &Overflow) -> Result<()> {
+    /// Empties a table into the parts, by the hash of its keys.
+    async fn flush(&self, table: GroupTable, overflow: &Overflow) -> Result<()> {
         let cap = if overflow.level == 0 { self.budget.share(Share::Partitions) } else { 0 };
         let new = || Arc::new(Partitions::new(&self.budget, overflow.level, cap));
         let parts = Arc::clone(overflow.parts.lock().get_or_insert_with(new));
         for states in batch::split(table.groups.into_states()?, self.budget.batch_bytes()) {
             let keys = &states.columns()[..self.grouping.key_schema.fields().len()];
-            let keys = keys
-                .iter()
-                .map(|key| normalize(&normalize_float_zero(key)))
-                .collect::<Result<Vec<_>>>()?;
+            let keys = keys.iter().map(|key| normalize(&normalize_float_zero(key)));
+            let keys = keys.collect::<Result<Vec<_>>>()?;
             let mut hashes = vec![0; states.num_rows()];
             create_hashes(&keys, &RandomState::with_seed(0x4752_4f55), &mut hashes)?;
             parts.push(states, &hashes)?;
@@ -218,7 +212,7 @@ impl AggregateExecution {
             if overflow.parts.lock().is_none() {
                 return self.emit(table).await;
             }
-            self.empty(table, &overflow).await?;
+            self.flush(table, &overflow).await?;
             for part in overflow.take()? {
                 self.merge_part(part, level + 1, cap).await?;
             }
@@ -254,10 +248,8 @@ impl Operator for HashAggregateExec {
     }
 
     fn details(&self) -> String {
-        let keys: Vec<_> =
-            self.grouping.group_by.expr().iter().map(|(key, _)| key.to_string()).collect();
-        let functions: Vec<_> =
-            self.grouping.functions.iter().map(|function| function.name()).collect();
-        format!("gby=[{}], aggr=[{}]", keys.join(", "), functions.join(", "))
+        let keys = self.grouping.group_by.expr().iter().map(|(key, _)| key).join(", ");
+        let functions = self.grouping.functions.iter().map(|function| function.name()).join(", ");
+        format!("gby=[{keys}], aggr=[{functions}]")
     }
 }

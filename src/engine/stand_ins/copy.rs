@@ -1,5 +1,5 @@
-//! In place of writing Parquet files with COPY, which holds row groups of so many rows, however
-//! wide, and fails if the pool refuses them.
+//! The stand-in for a COPY to Parquet. DataFusion's sink bounds row groups only by their row count,
+//! and fails if the pool refuses their memory.
 
 use std::sync::Arc;
 
@@ -20,22 +20,18 @@ use datafusion::physical_plan::{ExecutionPlan, execute_input_stream};
 use crate::engine::exec::{Batches, Emitter, Operator, Plan, Run, gather, produce};
 use crate::engine::memory::Share;
 
-/// Stores take no smaller part of an upload.
+/// The smallest part of a multipart upload that object stores accept.
 const PART_BYTES: usize = 5 << 20;
 
 pub(super) fn stand_in(plan: &Plan, _: &ConfigOptions) -> Result<Option<Plan>> {
-    let exec = plan.downcast_ref::<DataSinkExec>();
-    Ok(exec.and_then(|exec| {
-        let original = exec.sink().downcast_ref::<ParquetSink>()?;
-        let sink = ParquetSink::new(original.config().clone(), original.parquet_options().clone());
-        Some(
-            CopyExec { order: sorting_columns(exec, &sink), sink, schema: exec.schema() }
-                .in_place_of(plan),
-        )
-    }))
+    let Some(exec) = plan.downcast_ref::<DataSinkExec>() else { return Ok(None) };
+    let Some(original) = exec.sink().downcast_ref::<ParquetSink>() else { return Ok(None) };
+    let sink = ParquetSink::new(original.config().clone(), original.parquet_options().clone());
+    let copy = CopyExec { order: sorting_columns(exec, &sink), sink, schema: exec.schema() };
+    Ok(Some(copy.in_place_of(plan)))
 }
 
-/// The order that the files declare, where the rows' columns are the files' leaves.
+/// The sort order to declare in the files, if each column of the rows is one Parquet leaf.
 fn sorting_columns(exec: &DataSinkExec, sink: &ParquetSink) -> Option<Vec<SortingColumn>> {
     let is_flat = sink.config().table_partition_cols.is_empty()
         && !sink.schema().fields().iter().any(|field| field.data_type().is_nested());
@@ -64,12 +60,10 @@ impl CopyExec {
         let _memory = budget.hold("Weir COPY", budget.share(Share::Writer));
         let mut config = task.session_config().clone();
         let execution = &mut config.options_mut().execution;
-        execution.objectstore_writer_buffer_size = execution
-            .objectstore_writer_buffer_size
-            .min(budget.share(Share::CopyUpload).max(PART_BYTES));
-        let group_bytes = (budget.share(Share::CopyRowGroups)
-            / execution.minimum_parallel_output_files.get())
-        .max(1 << 20);
+        let buffer_bytes = &mut execution.objectstore_writer_buffer_size;
+        *buffer_bytes = budget.share(Share::CopyUpload).max(PART_BYTES).min(*buffer_bytes);
+        let open_files = execution.minimum_parallel_output_files.get();
+        let group_bytes = (budget.share(Share::CopyRowGroups) / open_files).max(1 << 20);
 
         let mut options = self.sink.parquet_options().clone();
         options.global.allow_single_file_parallelism = false;
@@ -85,14 +79,10 @@ impl CopyExec {
         let own_task =
             Arc::new(TaskContext::default().with_session_config(config).with_runtime(runtime));
 
-        let rows = execute_input_stream(
-            gather(run.input_plan(0)),
-            sink.schema().clone(),
-            0,
-            Arc::clone(task),
-        )?;
-        let count =
-            Arc::new(UInt64Array::from(vec![DataSink::write_all(&sink, rows, &own_task).await?]));
+        let input = gather(run.input_plan(0));
+        let rows = execute_input_stream(input, sink.schema().clone(), 0, Arc::clone(task))?;
+        let count = DataSink::write_all(&sink, rows, &own_task).await?;
+        let count = Arc::new(UInt64Array::from(vec![count]));
         output.emit(RecordBatch::try_new(self.schema.clone(), vec![count])?).await
     }
 }

@@ -1,4 +1,4 @@
-//! Emptying the caches for operators that cannot do so when they need the memory.
+//! Evicting caches ahead of DataFusion's operators, which cannot do so when they need memory.
 
 use std::sync::Arc;
 
@@ -15,7 +15,7 @@ use crate::engine::exec::{Plan, is_weir_operator};
 use crate::engine::memory::Caches;
 
 /// DataFusion's operators that reserve nothing.
-const LIGHT: [&str; 14] = [
+const NON_RESERVING: [&str; 14] = [
     "AnalyzeExec",
     "CoalescePartitionsExec",
     "CooperativeExec",
@@ -32,8 +32,8 @@ const LIGHT: [&str; 14] = [
     "UnionExec",
 ];
 
-/// The last physical optimizer rule. If a plan has any other operator that is not Weir's, it cuts
-/// the caches on the session's pool to a thirty-second of it.
+/// The last physical optimizer rule. If a plan has one of DataFusion's operators that may reserve
+/// memory, it shrinks the caches on the session's pool to a thirty-second of the limit.
 #[derive(Debug)]
 pub(crate) struct EvictCaches(pub Arc<dyn MemoryPool>);
 
@@ -48,7 +48,7 @@ fn may_reserve(plan: &Plan) -> bool {
             !aggregate.group_expr().expr().is_empty()
                 || !aggregate.aggr_expr().iter().all(has_small_state)
         }
-        None => !is_weir_operator(plan) && !LIGHT.contains(&plan.name()),
+        None => !is_weir_operator(plan) && !NON_RESERVING.contains(&plan.name()),
     }
 }
 

@@ -1,4 +1,4 @@
-//! In place of a filter, which gathers its output into batches of so many rows, however wide.
+//! The stand-in for `FilterExec`, which coalesces its output to a row count, however wide the rows.
 
 use std::sync::Arc;
 
@@ -45,7 +45,7 @@ impl BoundedFilterExec {
         Self { predicate, columns: None, fetch: None, schema, partitions }
     }
 
-    /// Keeps only these columns, which are those of its schema.
+    /// Projects the input to these columns, which must match the filter's schema.
     pub(super) fn with_columns(self, columns: Vec<usize>) -> Self {
         Self { columns: Some(columns), ..self }
     }
@@ -80,10 +80,8 @@ impl Operator for BoundedFilterExec {
         let filter = |input: Batches| {
             let this = Arc::clone(&self);
             let filtered = input.map(move |rows| this.apply(rows?));
-            limited(
-                filtered.try_filter(|rows| future::ready(rows.num_rows() > 0)).boxed(),
-                self.fetch,
-            )
+            let filtered = filtered.try_filter(|rows| future::ready(rows.num_rows() > 0));
+            limited(filtered.boxed(), self.fetch)
         };
         Ok(run.same_partitions(0)?.into_iter().map(filter).collect())
     }

@@ -34,17 +34,14 @@ pub(super) struct Grouping {
 }
 
 impl Grouping {
-    /// That of DataFusion's two phases, the second of which gives `schema`.
+    /// The grouping of a partial aggregate whose final phase returns `schema`.
     pub(crate) fn try_new(partial: &AggregateExec, schema: SchemaRef) -> Result<Self> {
         let (group_by, functions) = (partial.group_expr().clone(), partial.aggr_expr().to_vec());
+        let key_count = group_by.num_group_exprs();
         Ok(Self {
             filters: partial.filter_expr().to_vec(),
             arguments: aggregate_expressions(&functions, &AggregateMode::Partial, 0)?,
-            states: aggregate_expressions(
-                &functions,
-                &AggregateMode::Final,
-                group_by.num_group_exprs(),
-            )?,
+            states: aggregate_expressions(&functions, &AggregateMode::Final, key_count)?,
             key_schema: group_by.group_schema(&partial.input().schema())?,
             state_schema: partial.schema(),
             group_by,
@@ -54,7 +51,7 @@ impl Grouping {
     }
 }
 
-/// Some groups, and the state of each function for each, in DataFusion's own accumulators.
+/// Group keys, and each function's state for each group, in DataFusion's own accumulators.
 pub(super) struct Groups {
     grouping: Arc<Grouping>,
     keys: Box<dyn GroupValues>,
@@ -94,24 +91,21 @@ impl Groups {
     }
 
     pub(crate) fn bytes(&self) -> usize {
-        self.keys.size()
-            + self.kept
-            + self.accumulators.iter().map(|accumulator| accumulator.size()).sum::<usize>()
+        let states: usize = self.accumulators.iter().map(|accumulator| accumulator.size()).sum();
+        self.keys.size() + self.kept + states
     }
 
     /// Adds rows of the input.
     pub(super) fn update(&mut self, rows: &RecordBatch) -> Result<()> {
         let Grouping { group_by, filters, arguments, .. } = &*self.grouping;
         let arguments = Self::evaluate(&self.grouping, arguments, rows, &mut self.kept)?;
-        let evaluate =
-            |filter: &Arc<dyn PhysicalExpr>| filter.evaluate(rows)?.into_array(rows.num_rows());
+        let evaluate = |filter| batch::evaluate(filter, rows);
         let filters = filters.iter().map(|filter| filter.as_ref().map(evaluate).transpose());
         let filters = filters.collect::<Result<Vec<_>>>()?;
         for keys in evaluate_group_by(group_by, rows)? {
             self.keys.intern(&keys, &mut self.indices)?;
-            for ((accumulator, arguments), filter) in
-                self.accumulators.iter_mut().zip(&arguments).zip(&filters)
-            {
+            let inputs = arguments.iter().zip(&filters);
+            for (accumulator, (arguments, filter)) in self.accumulators.iter_mut().zip(inputs) {
                 let filter = filter.as_ref().map(|filter| as_boolean_array(filter)).transpose()?;
                 accumulator.update_batch(arguments, &self.indices, filter, self.keys.len())?;
             }
@@ -138,10 +132,8 @@ impl Groups {
     ) -> Result<Vec<Vec<ArrayRef>>> {
         let mut arguments = evaluate_many(arguments, rows)?;
         let functions = grouping.functions.iter().zip(&mut arguments);
-        for values in functions
-            .filter(|(function, _)| keeps_arguments(function))
-            .flat_map(|(_, arrays)| arrays)
-        {
+        let keeping = functions.filter(|(function, _)| keeps_arguments(function));
+        for values in keeping.flat_map(|(_, arrays)| arrays) {
             *values = batch::compact_array(values)?;
             *kept += batch::array_bytes(values);
         }

@@ -1,4 +1,4 @@
-//! In place of DataFusion's joins, which may hold all of one side.
+//! The stand-in for DataFusion's joins, which may hold all of one side in memory.
 
 use std::sync::Arc;
 
@@ -17,8 +17,8 @@ use super::filter::BoundedFilterExec;
 use crate::engine::exec::{Operator, Plan, estimates_of};
 use crate::engine::join::{JoinExec, JoinKey, JoinKind, renumber};
 
-/// What DataFusion's joins have in common.
-struct Original<'a> {
+/// The join to replace, in the terms that DataFusion's join operators have in common.
+struct OriginalJoin<'a> {
     kind: JoinType,
     on: JoinOnRef<'a>,
     filter: Option<&'a JoinFilter>,
@@ -28,7 +28,7 @@ struct Original<'a> {
     is_not_in: bool,
 }
 
-const CROSS: Original = Original {
+const CROSS: OriginalJoin = OriginalJoin {
     kind: JoinType::Inner,
     on: &[],
     filter: None,
@@ -44,7 +44,7 @@ pub(super) fn stand_in(plan: &Plan, config: &ConfigOptions) -> Result<Option<Pla
         if plan.fetch().is_some() || (join.null_aware && !is_plain_not_in) {
             return Ok(None);
         }
-        Original {
+        OriginalJoin {
             kind: join.join_type,
             on: &join.on,
             filter: join.filter(),
@@ -53,14 +53,14 @@ pub(super) fn stand_in(plan: &Plan, config: &ConfigOptions) -> Result<Option<Pla
             is_not_in: join.null_aware,
         }
     } else if let Some(join) = plan.downcast_ref::<NestedLoopJoinExec>() {
-        Original {
+        OriginalJoin {
             kind: *join.join_type(),
             filter: join.filter(),
             projection: join.projection().as_deref(),
             ..CROSS
         }
     } else if let Some(join) = plan.downcast_ref::<SortMergeJoinExec>() {
-        Original {
+        OriginalJoin {
             kind: join.join_type,
             on: &join.on,
             filter: join.filter.as_ref(),
@@ -75,13 +75,14 @@ pub(super) fn stand_in(plan: &Plan, config: &ConfigOptions) -> Result<Option<Pla
     original.replace(plan, config)
 }
 
-impl Original<'_> {
-    /// Plans `join → filter`, where the filter also puts the columns as the original has them.
+impl OriginalJoin<'_> {
+    /// Plans `join → filter`, where the filter also restores the original's column order.
     fn replace(&self, plan: &Plan, config: &ConfigOptions) -> Result<Option<Plan>> {
         use JoinType::*;
         let [left, right] = plan.children()[..] else { return Ok(None) };
         let partitions = config.execution.target_partitions;
-        // The side that is only tested for matches is the one to hold, unless it is the larger.
+        // A semi, anti or mark join builds on the side that it only tests for matches, unless
+        // that side is the larger.
         let marks_left = matches!(self.kind, LeftSemi | LeftAnti | LeftMark);
         let rows = |side| estimates_of(side)?.num_rows.get_value().copied();
         let marks_build = marks_left
@@ -131,7 +132,7 @@ impl Original<'_> {
                 && (marks_build || matches!(self.kind, Inner | Left | LeftSemi | RightSemi)),
         };
 
-        let place = |column: &ColumnIndex| match column.side {
+        let output_position = |column: &ColumnIndex| match column.side {
             JoinSide::Left if marks_build => column.index,
             _ => position(column),
         };
@@ -143,8 +144,8 @@ impl Original<'_> {
         };
         let (_, all) = build_join_schema(&left.schema(), &right.schema(), &self.kind);
         let columns = match self.projection {
-            Some(projection) => projection.iter().map(|&at| place(&all[at])).collect(),
-            None => all.iter().map(place).collect(),
+            Some(projection) => projection.iter().map(|&at| output_position(&all[at])).collect(),
+            None => all.iter().map(output_position).collect(),
         };
         let filter =
             BoundedFilterExec::new(wanted, plan.schema(), partitions).with_columns(columns);

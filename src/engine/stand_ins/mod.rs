@@ -27,13 +27,14 @@ pub(crate) use self::filter::BoundedFilterExec;
 use super::exec::{Plan, has_weir_operator};
 use crate::settings::Settings;
 
-/// Makes what replaces an operator, if it is of one kind.
+/// Returns the replacement for a plan node, or `None` if it does not handle that kind of node.
 pub(crate) type StandIn = fn(&Plan, &ConfigOptions) -> Result<Option<Plan>>;
 
 /// The stand-ins for DataFusion's scans of files, which need a reader of those files.
 pub(crate) struct FileScans {
-    /// Those that go in before the optimizer can take an answer from a file's statistics.
+    /// These go in before the optimizer can answer a query from a file's statistics.
     pub first: &'static [StandIn],
+    /// These go in last, with the other late stand-ins.
     pub late: &'static [StandIn],
 }
 
@@ -61,7 +62,7 @@ pub(crate) struct BoundMemory {
 }
 
 impl BoundMemory {
-    /// Adds the rules to a session's.
+    /// Adds the three rules that insert stand-ins to a session's physical optimizer rules.
     pub(crate) fn install(
         rules: &mut Vec<Arc<dyn PhysicalOptimizerRule + Send + Sync>>,
         scans: FileScans,

@@ -1,4 +1,4 @@
-//! In place of a projection, whose values may be far larger than the rows that they come from.
+//! The stand-in for a `ProjectionExec` whose output may be far larger than its input.
 
 use std::sync::Arc;
 
@@ -9,26 +9,25 @@ use datafusion::error::Result;
 use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_expr::expressions::{CastExpr, Column};
 use datafusion::physical_expr_common::utils::evaluate_expressions_to_arrays;
-use datafusion::physical_plan::ExecutionPlanProperties;
 use datafusion::physical_plan::projection::{ProjectionExec, ProjectionExpr};
 use futures::{StreamExt, TryStreamExt, stream};
+use itertools::Itertools;
 
 use crate::engine::exec::{Batches, ColumnSource, Operator, Plan, Run};
 use crate::engine::memory::{AdaptiveSlicer, batch};
 use crate::pause::pause;
 
 /// A projection that adds no more than this to a row cannot make a batch much larger.
-const HARMLESS_BYTES: usize = 64;
+const MAX_ADDED_BYTES: usize = 64;
 
 pub(super) fn stand_in(plan: &Plan, _: &ConfigOptions) -> Result<Option<Plan>> {
     let Some(projection) = plan.downcast_ref::<ProjectionExec>() else { return Ok(None) };
     let (schema, exprs) = (plan.schema(), projection.expr().to_vec());
     let computed = exprs.iter().zip(schema.fields()).filter(|(column, _)| !is_column(&column.expr));
     let added: Option<usize> = computed.map(|(_, field)| field.data_type().primitive_width()).sum();
-    let may_expand = added.is_none_or(|bytes| bytes > HARMLESS_BYTES)
-        || exprs.len() > projection.input().schema().fields().len() + HARMLESS_BYTES / 8;
-    let partitions = plan.output_partitioning().partition_count();
-    Ok(may_expand.then(|| ProjectExec { exprs, schema, partitions }.in_place_of(plan)))
+    let may_expand = added.is_none_or(|bytes| bytes > MAX_ADDED_BYTES)
+        || exprs.len() > projection.input().schema().fields().len() + MAX_ADDED_BYTES / 8;
+    Ok(may_expand.then(|| ProjectExec { exprs, schema }.in_place_of(plan)))
 }
 
 /// Whether an expression is a column, perhaps in another type.
@@ -41,7 +40,6 @@ fn is_column(expr: &Arc<dyn PhysicalExpr>) -> bool {
 struct ProjectExec {
     exprs: Vec<ProjectionExpr>,
     schema: SchemaRef,
-    partitions: usize,
 }
 
 impl ProjectExec {
@@ -59,21 +57,14 @@ impl Operator for ProjectExec {
         self.schema.clone()
     }
 
-    fn partitions(&self) -> usize {
-        self.partitions
-    }
-
     fn source_of(&self, column: usize) -> Option<ColumnSource> {
         ColumnSource::of(&self.exprs[column].expr)
     }
 
     fn start(self: Arc<Self>, run: Run) -> Result<Vec<Batches>> {
-        let next = |(this, mut input, mut rows, mut slicer): (
-            Arc<Self>,
-            Batches,
-            RecordBatch,
-            AdaptiveSlicer,
-        )| async move {
+        // The input, what is left of its latest batch, and the slicer of that batch.
+        type State = (Arc<ProjectExec>, Batches, RecordBatch, AdaptiveSlicer);
+        let next = |(this, mut input, mut rows, mut slicer): State| async move {
             pause().await;
             loop {
                 if let Some(output) = slicer.next(&mut rows, |rows| this.evaluate(rows))? {
@@ -83,24 +74,16 @@ impl Operator for ProjectExec {
                 rows = more;
             }
         };
-        let none = RecordBatch::new_empty(run.input_plan(0).schema());
+        let empty = RecordBatch::new_empty(run.input_plan(0).schema());
         let project = |input| {
-            stream::try_unfold(
-                (Arc::clone(&self), input, none.clone(), AdaptiveSlicer::new(&run.budget)),
-                next,
-            )
-            .fuse()
-            .boxed()
+            let state = (Arc::clone(&self), input, empty.clone(), AdaptiveSlicer::new(&run.budget));
+            stream::try_unfold(state, next).fuse().boxed()
         };
         Ok(run.same_partitions(0)?.into_iter().map(project).collect())
     }
 
     fn details(&self) -> String {
-        let columns: Vec<_> = self
-            .exprs
-            .iter()
-            .map(|column| format!("{} as {}", column.expr, column.alias))
-            .collect();
-        format!("expr=[{}]", columns.join(", "))
+        let columns = self.exprs.iter().map(|item| format!("{} as {}", item.expr, item.alias));
+        format!("expr=[{}]", columns.format(", "))
     }
 }

@@ -1,5 +1,5 @@
-//! In place of a repartition, which fills the pool whenever one of its consumers falls behind, and
-//! gathers so many rows for each of them, however wide.
+//! The stand-ins for `RepartitionExec`, which fills the pool whenever a consumer falls behind, and
+//! coalesces each output to a row count, however wide the rows.
 
 use std::sync::Arc;
 
@@ -11,6 +11,7 @@ use datafusion::physical_plan::Partitioning;
 use datafusion::physical_plan::metrics::Time;
 use datafusion::physical_plan::repartition::{BatchPartitioner, RepartitionExec};
 use futures::{FutureExt, StreamExt, TryFutureExt, TryStreamExt, stream};
+use itertools::Itertools;
 use parking_lot::Mutex;
 
 use crate::engine::exec::{Batches, ColumnSource, Operator, Plan, Run, produce, run_all, share};
@@ -32,8 +33,8 @@ pub(super) fn stand_in(plan: &Plan, _: &ConfigOptions) -> Result<Option<Plan>> {
     })
 }
 
-/// Gives each batch to whichever partition is ready for one. It holds a few for each that
-/// the limit lets work.
+/// Gives each batch to whichever partition is ready for one. It holds a few batches for each
+/// thread that the budget allows.
 struct RoundRobinExec {
     schema: SchemaRef,
     partitions: usize,
@@ -47,19 +48,15 @@ impl Operator for RoundRobinExec {
         self.schema.clone()
     }
 
-    fn partitions(&self) -> usize {
-        self.partitions
-    }
-
     fn source_of(&self, column: usize) -> Option<ColumnSource> {
         Some(ColumnSource::Input { input: 0, column })
     }
 
     fn start(self: Arc<Self>, run: Run) -> Result<Vec<Batches>> {
-        let in_own_task = |turns| produce(|output| async move { output.forward(turns).await });
+        let in_own_task = |batches| produce(|output| async move { output.forward(batches).await });
         // A partition that runs by itself has every batch, and must keep their order.
-        let takers = if run.only_partition.is_some() { 1 } else { self.partitions };
-        Ok(share(run.input(0)?, takers, &run.budget).into_iter().map(in_own_task).collect())
+        let consumers = if run.only_partition.is_some() { 1 } else { self.partitions };
+        Ok(share(run.input(0)?, consumers, &run.budget).into_iter().map(in_own_task).collect())
     }
 
     fn details(&self) -> String {
@@ -83,14 +80,14 @@ type ShufflePartition = Mutex<Option<(Coalescer, Spool)>>;
 
 impl ShuffleExec {
     async fn fill(self: Arc<Self>, run: Run) -> Result<Arc<[ShufflePartition]>> {
-        let spools =
-            SpoolGroup::new(&run.budget, "Weir shuffle", run.budget.share(Share::Partitions));
-        let block_bytes = (run.budget.share(Share::ShuffleBlocks) / self.partitions)
-            .min(run.budget.block_bytes());
-        let _memory = run.budget.hold("Weir shuffle", block_bytes * self.partitions);
+        let budget = &run.budget;
+        let spools = SpoolGroup::new(budget, "Weir shuffle", budget.share(Share::Partitions));
+        let block_bytes = budget.share(Share::ShuffleBlocks) / self.partitions;
+        let block_bytes = block_bytes.min(budget.block_bytes());
+        let _memory = budget.hold("Weir shuffle", block_bytes * self.partitions);
         let part = |_| Mutex::new(Some((Coalescer::new(block_bytes), spools.spool())));
         let parts: Arc<[ShufflePartition]> = (0..self.partitions).map(part).collect();
-        let lane = |input| Arc::clone(&self).spread(input, Arc::clone(&parts));
+        let lane = |input| Arc::clone(&self).partition_input(input, Arc::clone(&parts));
         run_all(run.lanes(0)?.into_iter().map(lane).collect::<Vec<_>>()).await?;
         for part in &*parts {
             if let Some((pending, spool)) = &mut *part.lock() {
@@ -100,23 +97,18 @@ impl ShuffleExec {
         Ok(parts)
     }
 
-    async fn spread(
+    async fn partition_input(
         self: Arc<Self>,
         mut input: Batches,
         parts: Arc<[ShufflePartition]>,
     ) -> Result<()> {
-        let mut partitioner = BatchPartitioner::new_hash_partitioner(
-            self.keys.clone(),
-            self.partitions,
-            Time::new(),
-        )?;
+        let (keys, count) = (self.keys.clone(), self.partitions);
+        let mut partitioner = BatchPartitioner::new_hash_partitioner(keys, count, Time::new())?;
         while let Some(rows) = input.try_next().await? {
             partitioner.partition(rows, |part, rows| {
                 let Some((pending, spool)) = &mut *parts[part].lock() else { return Ok(()) };
-                pending
-                    .push(batch::compact(rows)?)?
-                    .into_iter()
-                    .try_for_each(|block| spool.push(block))
+                let block = pending.push(batch::compact(rows)?)?;
+                block.into_iter().try_for_each(|block| spool.push(block))
             })?;
             pause().await;
         }
@@ -130,10 +122,6 @@ impl Operator for ShuffleExec {
 
     fn schema(&self) -> SchemaRef {
         self.schema.clone()
-    }
-
-    fn partitions(&self) -> usize {
-        self.partitions
     }
 
     fn source_of(&self, column: usize) -> Option<ColumnSource> {
@@ -150,18 +138,13 @@ impl Operator for ShuffleExec {
                 let spool = parts[at].lock().take().map(|(_, spool)| spool);
                 stream::iter(spool.into_iter().flat_map(Spool::into_batches))
             };
-            filled
-                .clone()
-                .map_err(DataFusionError::Shared)
-                .map_ok(batches)
-                .try_flatten_stream()
-                .boxed()
+            let parts = filled.clone().map_err(DataFusionError::Shared);
+            parts.map_ok(batches).try_flatten_stream().boxed()
         };
         Ok((0..self.partitions).map(partition).collect())
     }
 
     fn details(&self) -> String {
-        let keys: Vec<_> = self.keys.iter().map(ToString::to_string).collect();
-        format!("keys=[{}], partitions={}", keys.join(", "), self.partitions)
+        format!("keys=[{}], partitions={}", self.keys.iter().join(", "), self.partitions)
     }
 }

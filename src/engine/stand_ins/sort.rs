@@ -1,5 +1,5 @@
-//! In place of a sort and of the merge of its partitions, which take all of the pool and then
-//! fail for want of more.
+//! The stand-ins for `SortExec` and `SortPreservingMergeExec`, which take all of the pool and then
+//! fail when they need more.
 
 use std::fmt;
 use std::sync::Arc;
@@ -39,7 +39,7 @@ pub(super) fn stand_in(plan: &Plan, config: &ConfigOptions) -> Result<Option<Pla
     })
 }
 
-/// An ordering. A key that is not a column is carried as one, after the others.
+/// A sort order. A key that is not a column is computed once, and carried as an extra column.
 struct SortOrder {
     exprs: LexOrdering,
     schema: SchemaRef,
@@ -69,7 +69,7 @@ impl SortOrder {
     fn add_keys(&self, rows: RecordBatch) -> Result<RecordBatch> {
         let mut columns = rows.columns().to_vec();
         for key in &self.computed {
-            columns.push(key.evaluate(&rows)?.into_array(rows.num_rows())?);
+            columns.push(batch::evaluate(key, &rows)?);
         }
         Ok(RecordBatch::try_new(self.keyed_schema.clone(), columns)?)
     }
@@ -92,7 +92,7 @@ impl fmt::Display for SortOrder {
 struct ExternalSortExec {
     order: SortOrder,
     partitions: usize,
-    /// Whether scans are to skip what comes after the last wanted row of any partition.
+    /// Whether a top-k gives the scans below it a dynamic filter, by which they skip later rows.
     dynamic_filters: bool,
 }
 
@@ -100,7 +100,7 @@ impl ExternalSortExec {
     async fn sort(
         self: Arc<Self>,
         mut input: Batches,
-        turns: Arc<Semaphore>,
+        permits: Arc<Semaphore>,
         filter: Option<Arc<KeyFilter>>,
         budget: Budget,
         output: Emitter,
@@ -108,7 +108,7 @@ impl ExternalSortExec {
         let cap = budget.share(Share::Sort) / self.partitions;
         let mut sorter =
             Sorter::new(&budget, cap, Arc::clone(&self.order.keys)).with_top(self.order.fetch);
-        let turn = turns.acquire().await;
+        let permit = permits.acquire().await;
         while let Some(rows) = input.try_next().await? {
             sorter.push(self.order.add_keys(rows)?)?;
             if let Some((filter, last)) = filter.as_ref().zip(sorter.take_new_threshold()) {
@@ -118,7 +118,7 @@ impl ExternalSortExec {
         }
         drop(input);
         let sorted = sorter.finish().await?;
-        drop(turn);
+        drop(permit);
         for rows in sorted {
             output.emit(self.order.drop_keys(rows?)?).await?;
         }
@@ -133,26 +133,20 @@ impl Operator for ExternalSortExec {
         self.order.schema.clone()
     }
 
-    fn partitions(&self) -> usize {
-        self.partitions
-    }
-
     fn start(self: Arc<Self>, run: Run) -> Result<Vec<Batches>> {
-        let turns = Arc::new(Semaphore::new(run.budget.threads()));
+        let permits = Arc::new(Semaphore::new(run.budget.threads()));
         let (mut dynamic_filters, first) = (DynamicFilters::of(&run), self.order.exprs.first());
-        let is_top = self.dynamic_filters && self.order.fetch.is_some();
+        let is_top_k = self.dynamic_filters && self.order.fetch.is_some();
         let filter =
-            is_top.then(|| dynamic_filters.add(&run, &first.expr, Some(first.options))).flatten();
+            is_top_k.then(|| dynamic_filters.add(&run, &first.expr, Some(first.options))).flatten();
         let run = if filter.is_some() { dynamic_filters.attach_to(&run) } else { run };
         let inputs =
             if self.partitions == 1 { vec![run.input(0)?] } else { run.same_partitions(0)? };
         let sort = |input| {
             let (this, budget) = (Arc::clone(&self), run.budget.clone());
-            let (turns, filter) = (Arc::clone(&turns), filter.clone());
-            limited(
-                produce(|output| this.sort(input, turns, filter, budget, output)),
-                self.order.fetch,
-            )
+            let (permits, filter) = (Arc::clone(&permits), filter.clone());
+            let sorted = produce(|output| this.sort(input, permits, filter, budget, output));
+            limited(sorted, self.order.fetch)
         };
         Ok(inputs.into_iter().map(sort).collect())
     }
@@ -176,9 +170,8 @@ impl MergeSortedExec {
             match merge.step()? {
                 MergeStep::Need(partition) => {
                     if let Some(rows) = inputs[partition].try_next().await? {
-                        memory.resize(
-                            memory.size().max(3 * inputs.len() * batch::value_bytes(&rows)),
-                        );
+                        let bytes = 3 * inputs.len() * batch::value_bytes(&rows);
+                        memory.resize(memory.size().max(bytes));
                         merge.feed(partition, self.0.add_keys(rows)?)?;
                     }
                 }

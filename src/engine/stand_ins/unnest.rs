@@ -1,4 +1,5 @@
-//! Under an unnest, which repeats each row for every item of its lists, a whole batch at a time.
+//! Splitting the input of `UnnestExec`, which repeats each row for every item of its lists, a whole
+//! batch at a time.
 
 use std::sync::Arc;
 
@@ -6,7 +7,6 @@ use datafusion::arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
 use datafusion::arrow::datatypes::{DataType, SchemaRef};
 use datafusion::config::ConfigOptions;
 use datafusion::error::Result;
-use datafusion::physical_plan::ExecutionPlanProperties;
 use datafusion::physical_plan::execution_plan::replace_children_if_necessary;
 use datafusion::physical_plan::unnest::UnnestExec;
 use futures::{StreamExt, TryStreamExt, stream};
@@ -17,12 +17,9 @@ use crate::engine::memory::{Widths, next_batchful};
 pub(super) fn stand_in(plan: &Plan, _: &ConfigOptions) -> Result<Option<Plan>> {
     let Some(unnest) = plan.downcast_ref::<UnnestExec>() else { return Ok(None) };
     let input = unnest.input();
-    let portion = SplitForUnnestExec {
-        lists: unnest.list_column_indices().iter().map(|list| list.index_in_input_schema).collect(),
-        schema: input.schema(),
-        partitions: input.output_partitioning().partition_count(),
-    };
-    replace_children_if_necessary(Arc::clone(plan), vec![portion.passing_on(input)]).map(Some)
+    let lists = unnest.list_column_indices().iter().map(|list| list.index_in_input_schema);
+    let split = SplitForUnnestExec { lists: lists.collect(), schema: input.schema() };
+    replace_children_if_necessary(Arc::clone(plan), vec![split.passing_on(input)]).map(Some)
 }
 
 /// Slices its batches into as many rows as will make one batch once they are unnested.
@@ -30,7 +27,6 @@ struct SplitForUnnestExec {
     /// The columns that are unnested.
     lists: Vec<usize>,
     schema: SchemaRef,
-    partitions: usize,
 }
 
 impl SplitForUnnestExec {
@@ -39,7 +35,7 @@ impl SplitForUnnestExec {
             (0..rows.num_columns()).filter(|at| !self.lists.contains(at)).collect();
         let (once, repeated) = (Widths::of(rows), Widths::of(&rows.project(&others)?));
         let width = |&row: &usize| {
-            let items = self.lists.iter().map(|&list| items(rows.column(list), row)).max();
+            let items = self.lists.iter().map(|&list| list_length(rows.column(list), row)).max();
             once.get(row) + items.unwrap_or(0) * repeated.get(row)
         };
         let (mut rest, mut pieces) = (0..rows.num_rows(), vec![]);
@@ -50,7 +46,7 @@ impl SplitForUnnestExec {
     }
 }
 
-fn items(lists: &ArrayRef, row: usize) -> usize {
+fn list_length(lists: &ArrayRef, row: usize) -> usize {
     match lists.data_type() {
         DataType::List(_) => lists.as_list::<i32>().value_length(row) as usize,
         DataType::LargeList(_) => lists.as_list::<i64>().value_length(row) as usize,
@@ -66,17 +62,13 @@ impl Operator for SplitForUnnestExec {
         self.schema.clone()
     }
 
-    fn partitions(&self) -> usize {
-        self.partitions
-    }
-
     fn start(self: Arc<Self>, run: Run) -> Result<Vec<Batches>> {
-        let portion = |input: Batches| {
+        let split = |input: Batches| {
             let (this, budget) = (Arc::clone(&self), run.budget.clone());
             let pieces = input.map(move |rows| this.split(&rows?, budget.batch_bytes()));
             pieces.map_ok(|pieces| stream::iter(pieces).map(Ok)).try_flatten().boxed()
         };
-        Ok(run.same_partitions(0)?.into_iter().map(portion).collect())
+        Ok(run.same_partitions(0)?.into_iter().map(split).collect())
     }
 
     fn details(&self) -> String {

@@ -1,5 +1,5 @@
-//! In place of the windows, which reserve nothing. One holds all of its input, and the other every
-//! string that has passed through it.
+//! The stand-in for DataFusion's window operators, which reserve nothing. `WindowAggExec` holds all
+//! of its input, and `BoundedWindowAggExec` every string that has passed through it.
 
 mod running;
 mod whole;
@@ -14,8 +14,9 @@ use datafusion::error::Result;
 use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_expr::window::WindowExpr;
 use datafusion::physical_expr_common::utils::evaluate_expressions_to_arrays;
+use datafusion::physical_plan::InputOrderMode;
 use datafusion::physical_plan::windows::{BoundedWindowAggExec, WindowAggExec};
-use datafusion::physical_plan::{ExecutionPlanProperties, InputOrderMode};
+use itertools::Itertools;
 
 use crate::engine::exec::{Batches, Operator, Plan, Run, produce};
 use crate::engine::memory::batch;
@@ -29,23 +30,19 @@ pub(super) fn stand_in(plan: &Plan, _: &ConfigOptions) -> Result<Option<Plan>> {
         (_, Some(window)) => window.window_expr().to_vec(),
         _ => return Ok(None),
     };
-    let (schema, partitions) = (plan.schema(), plan.output_partitioning().partition_count());
-    Ok(Some(
-        WindowExec { functions, is_running: running.is_some(), schema, partitions }
-            .in_place_of(plan),
-    ))
+    let window = WindowExec { functions, is_running: running.is_some(), schema: plan.schema() };
+    Ok(Some(window.in_place_of(plan)))
 }
 
 /// Evaluates window functions over an input that is sorted by their PARTITION BY.
 ///
-/// It holds the rows of one frame, or of one partition if a function needs all of it, and refuses
-/// more than a group may take.
+/// It holds the rows of one frame, or of one partition if a function needs all of it, and fails if
+/// those are over the limit on one group.
 struct WindowExec {
     functions: Vec<Arc<dyn WindowExpr>>,
     /// Whether every function can give results before its partition has ended.
     is_running: bool,
     schema: SchemaRef,
-    partitions: usize,
 }
 
 /// Finds where partitions start in a stream of batches.
@@ -78,10 +75,6 @@ impl Operator for WindowExec {
         self.schema.clone()
     }
 
-    fn partitions(&self) -> usize {
-        self.partitions
-    }
-
     fn start(self: Arc<Self>, run: Run) -> Result<Vec<Batches>> {
         let window = |input| {
             let (this, budget) = (Arc::clone(&self), run.budget.clone());
@@ -96,7 +89,6 @@ impl Operator for WindowExec {
     }
 
     fn details(&self) -> String {
-        let names: Vec<_> = self.functions.iter().map(|function| function.name()).collect();
-        format!("wdw=[{}]", names.join(", "))
+        format!("wdw=[{}]", self.functions.iter().map(|function| function.name()).join(", "))
     }
 }

@@ -9,13 +9,14 @@ use datafusion::physical_expr::window::{
 };
 use datafusion::scalar::ScalarValue;
 use futures::TryStreamExt;
+use itertools::Itertools;
 
 use super::{PartitionStarts, WindowExec};
 use crate::engine::exec::{Batches, Emitter};
 use crate::engine::memory::{Budget, InputLimit, batch};
 use crate::pause::pause;
 
-/// What the functions have seen and not finished with.
+/// The rows and the state that the window functions still need.
 struct Frames<'a> {
     window: &'a WindowExec,
     /// The rows that frames may still reach. Only the last partition can be open.
@@ -73,10 +74,8 @@ impl<'a> Frames<'a> {
 
     /// Takes rows, among which new partitions begin at `starts`.
     fn add(&mut self, rows: &RecordBatch, starts: &[usize]) -> Result<()> {
-        let ends = starts.iter().copied().chain([rows.num_rows()]);
-        for (at, (start, end)) in
-            [0].into_iter().chain(starts.iter().copied()).zip(ends).enumerate()
-        {
+        let bounds = [0].into_iter().chain(starts.iter().copied()).chain([rows.num_rows()]);
+        for (at, (start, end)) in bounds.tuple_windows().enumerate() {
             let piece = rows.slice(start, end - start);
             match self.partitions.last_mut().filter(|_| at == 0) {
                 _ if start == end => {}
@@ -124,15 +123,9 @@ impl<'a> Frames<'a> {
     /// Lets go of the open partition's rows that every frame has moved past.
     fn drop_passed_rows(&mut self) -> Result<()> {
         let Some((_, open)) = self.partitions.last_mut() else { return Ok(()) };
-        let mut states: Vec<_> = self
-            .states
-            .iter_mut()
-            .flat_map(|states| states.values_mut())
-            .map(|window| &mut window.state)
-            .collect();
-        let passed = states
-            .iter()
-            .map(|state| state.window_frame_range.start.min(state.last_calculated_index));
+        let windows = self.states.iter_mut().flat_map(|states| states.values_mut());
+        let mut states = windows.map(|window| &mut window.state).collect_vec();
+        let passed = states.iter().map(|s| s.window_frame_range.start.min(s.last_calculated_index));
         let passed = passed.min().unwrap_or(0);
         states.iter_mut().for_each(|state| state.prune_state(passed));
         let rows = &open.record_batch;

@@ -8,6 +8,7 @@ use datafusion::error::Result;
 use datafusion::physical_expr::window::{PlainAggregateWindowExpr, WindowExpr};
 use datafusion::scalar::ScalarValue;
 use futures::TryStreamExt;
+use itertools::Itertools;
 
 use super::{PartitionStarts, WindowExec};
 use crate::engine::exec::{Batches, Emitter};
@@ -30,7 +31,7 @@ impl WindowExec {
                 (starts.first().copied().unwrap_or(0), starts.last().copied().unwrap_or(0));
             if !starts.is_empty() {
                 open.push(rows.slice(0, first));
-                self.close(std::mem::take(&mut open), &budget, &output).await?;
+                self.emit_partition(std::mem::take(&mut open), &budget, &output).await?;
                 memory.resize(0);
                 let ends = starts.iter().map(|start| start - first).collect::<Vec<_>>();
                 output.emit_some(self.evaluate(&rows.slice(first, last - first), &ends)?).await?;
@@ -41,7 +42,7 @@ impl WindowExec {
             open.push(rest);
             pause().await;
         }
-        self.close(open, &budget, &output).await
+        self.emit_partition(open, &budget, &output).await
     }
 
     /// What the results take for each row while they are computed.
@@ -56,7 +57,7 @@ impl WindowExec {
     }
 
     /// Emits one whole partition.
-    async fn close(
+    async fn emit_partition(
         &self,
         pieces: Vec<RecordBatch>,
         budget: &Budget,
@@ -65,11 +66,8 @@ impl WindowExec {
         let Some(first) = pieces.first() else { return Ok(()) };
         let rows = concat_batches(first.schema_ref(), &pieces)?;
         drop(pieces);
-        for rows in self
-            .evaluate(&rows, &[0, rows.num_rows()])?
-            .into_iter()
-            .flat_map(|rows| batch::split(rows, budget.batch_bytes()))
-        {
+        let results = self.evaluate(&rows, &[0, rows.num_rows()])?;
+        for rows in results.into_iter().flat_map(|rows| batch::split(rows, budget.batch_bytes())) {
             output.emit(batch::compact(rows)?).await?;
         }
         Ok(())
@@ -82,10 +80,8 @@ impl WindowExec {
         }
         let mut columns = rows.columns().to_vec();
         for function in &self.functions {
-            let results = ends
-                .windows(2)
-                .map(|ends| function.evaluate(&rows.slice(ends[0], ends[1] - ends[0])));
-            let results = results.collect::<Result<Vec<_>>>()?;
+            let partitions = ends.windows(2).map(|ends| rows.slice(ends[0], ends[1] - ends[0]));
+            let results: Vec<_> = partitions.map(|rows| function.evaluate(&rows)).try_collect()?;
             columns.push(concat(&results.iter().map(AsRef::as_ref).collect::<Vec<_>>())?);
         }
         batch::assemble(self.schema.clone(), columns, rows.num_rows()).map(Some)

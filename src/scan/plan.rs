@@ -1,4 +1,4 @@
-//! Telling the optimizer roughly what a scan will give.
+//! Planning a scan, and estimating its statistics for the optimizer.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -9,19 +9,39 @@ use datafusion::common::stats::Precision;
 use datafusion::error::Result;
 use datafusion::physical_expr::conjunction_opt;
 use datafusion::physical_expr::utils::collect_columns;
-use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::filter::FilterExec;
 use datafusion::scalar::ScalarValue;
 
 use super::choose::is_partition_filter;
-use super::prune::Subject;
-use super::request::ScanRequest;
-use crate::engine::exec::{Batches, Operator, Run, estimates_of};
+use super::operator::ScanRequest;
+use super::prune::StatsColumn;
+use crate::engine::exec::{Batches, Operator, Plan, Run, estimates_of, in_fixed_order};
 use crate::engine::memory::{Budget, batch};
 use crate::table::FileFilter;
 
+impl ScanRequest {
+    /// Plans `replay → prune → scan`.
+    pub(crate) fn plan(self) -> Result<Plan> {
+        let (scan, replay) = self.prepare(&[])?;
+        let files = replay.over(vec![]);
+        let files = if scan.request.is_target { in_fixed_order(&files) } else { files };
+        Ok(scan.over(vec![files]))
+    }
+
+    /// Like [`Self::plan`], for a query. Making the estimates caches the table's files if they fit.
+    pub(crate) async fn plan_with_estimates(self, budget: &Budget) -> Result<Plan> {
+        let (scan, replay) = self.prepare(&[])?;
+        let estimates = estimate(&scan.request, replay.filter.as_deref(), budget).await;
+        let replay = vec![replay.over(vec![])];
+        Ok(match estimates {
+            Some(estimates) => scan.estimated_as(estimates, replay),
+            None => scan.over(replay),
+        })
+    }
+}
+
 /// The rows and bounds of the files that `chooser` keeps, as the filters would narrow them.
-pub(super) async fn estimate(
+async fn estimate(
     request: &ScanRequest,
     chooser: Option<&dyn FileFilter>,
     budget: &Budget,
@@ -29,33 +49,31 @@ pub(super) async fn estimate(
     let (table, mut filters) = (request.snapshot.definition.schema(), request.filters.clone());
     let filtered = filters.iter().flat_map(collect_columns).map(|column| column.index());
     let columns = BTreeSet::from_iter(request.projection.iter().copied().chain(filtered));
-    let is_ordered = |subject: &Subject| {
-        let kind = subject.field().data_type();
-        subject.is_stored(table) && (kind.is_numeric() || kind.is_temporal())
+    let is_ordered = |column: &StatsColumn| {
+        let kind = column.field().data_type();
+        column.is_stored(table) && (kind.is_numeric() || kind.is_temporal())
     };
-    let subjects = Vec::from_iter(
-        columns.into_iter().map(|own| Subject::of_column(table, own)).filter(is_ordered),
-    );
-    let (index, leaves) =
-        (Arc::clone(&request.snapshot.index), Vec::from_iter(subjects.iter().map(Subject::leaf)));
+    let columns = columns.into_iter().map(|column| StatsColumn::of_column(table, column));
+    let columns = Vec::from_iter(columns.filter(is_ordered));
+    let leaves = Vec::from_iter(columns.iter().map(StatsColumn::leaf));
+    let index = Arc::clone(&request.snapshot.index);
     let summary = index.summarize(chooser, &leaves, request.limit.is_some(), budget).await?;
 
     let mut whole = Statistics::new_unknown(&table.logical);
     whole.num_rows =
         summary.live_rows.map_or(Precision::Absent, |rows| Precision::Inexact(rows as usize));
     filters.retain(|filter| summary.bounds.is_none() || !is_partition_filter(filter, table));
-    for (subject, bounds) in subjects.iter().zip(summary.bounds.into_iter().flatten()) {
-        let known = |own: ScalarValue| {
-            if own.is_null() { Precision::Absent } else { Precision::Inexact(own) }
+    for (column, bounds) in columns.iter().zip(summary.bounds.into_iter().flatten()) {
+        let known = |bound: ScalarValue| {
+            if bound.is_null() { Precision::Absent } else { Precision::Inexact(bound) }
         };
-        let column = &mut whole.column_statistics[subject.column];
-        [column.min_value, column.max_value] = bounds.map(known);
+        let stats = &mut whole.column_statistics[column.column];
+        [stats.min_value, stats.max_value] = bounds.map(known);
     }
     let unfiltered = UnfilteredExec(Arc::clone(&table.logical)).estimated_as(whole.clone(), vec![]);
     let filtered = conjunction_opt(filters).and_then(|filter| {
-        estimates_of(
-            &(Arc::new(FilterExec::try_new(filter, unfiltered).ok()?) as Arc<dyn ExecutionPlan>),
-        )
+        let filter: Plan = Arc::new(FilterExec::try_new(filter, unfiltered).ok()?);
+        estimates_of(&filter)
     });
     let mut estimates = filtered.unwrap_or(whole).project(Some(&request.projection));
     let width = |&column: &usize| batch::typical_bytes(table.logical.field(column).data_type());
@@ -65,7 +83,7 @@ pub(super) async fn estimate(
     Some(estimates)
 }
 
-/// Stands for a table under DataFusion's filter, which is asked only for its estimates.
+/// A placeholder for the table, under a `FilterExec` that is asked only for its estimates.
 struct UnfilteredExec(SchemaRef);
 
 impl Operator for UnfilteredExec {

@@ -1,0 +1,72 @@
+//! Starting the inputs of an operator.
+
+use std::sync::Arc;
+
+use datafusion::error::Result;
+use datafusion::execution::TaskContext;
+use datafusion::physical_plan::ExecutionPlanProperties;
+use futures::{StreamExt, TryStreamExt, stream};
+
+use super::Plan;
+use super::operator::OperatorExec;
+use super::run::Run;
+use super::sharing::SharedExecution;
+use super::tasks::{Batches, chain_surplus, merge};
+use crate::engine::memory::batch;
+use crate::settings::Settings;
+
+impl Run {
+    /// Starts every partition of an input.
+    pub(crate) fn partitions(&self, input: usize) -> Result<Vec<Batches>> {
+        self.partitions_of(&self.inputs[input])
+    }
+
+    pub(crate) fn partitions_of(&self, plan: &Plan) -> Result<Vec<Batches>> {
+        Ok(execute_all(plan, &self.task)?.into_iter().map(|rows| self.split(rows)).collect())
+    }
+
+    /// Starts the partitions of an input that correspond to the ones being executed.
+    pub(crate) fn same_partitions(&self, input: usize) -> Result<Vec<Batches>> {
+        let Some(partition) = self.only_partition else { return self.partitions(input) };
+        Ok(vec![self.split(self.inputs[input].execute(partition, Arc::clone(&self.task))?.boxed())])
+    }
+
+    /// Bounds batches in bytes, which DataFusion's operators do only in rows.
+    fn split(&self, batches: Batches) -> Batches {
+        let budget = self.budget.clone();
+        let split = move |rows| {
+            budget.trim_heap();
+            stream::iter(batch::split(rows, 4 * budget.batch_bytes()).map(Ok))
+        };
+        batches.map_ok(split).try_flatten().boxed()
+    }
+
+    /// Starts an input, as at most one stream for each thread that the budget allows.
+    pub(crate) fn lanes(&self, input: usize) -> Result<Vec<Batches>> {
+        Ok(chain_surplus(self.partitions(input)?, self.budget.threads()))
+    }
+
+    /// Starts an input, as one stream. It keeps its order if it has one partition.
+    pub(crate) fn input(&self, input: usize) -> Result<Batches> {
+        Ok(merge(self.lanes(input)?))
+    }
+
+    /// Starts a plan that is not among the inputs, as one stream.
+    pub(crate) fn stream(&self, plan: Plan) -> Result<Batches> {
+        self.with_inputs(vec![plan]).input(0)
+    }
+}
+
+/// Starts every partition of a plan: [together](super::sharing), if `lake.share_work` allows.
+pub(super) fn execute_all(plan: &Plan, task: &Arc<TaskContext>) -> Result<Vec<Batches>> {
+    let each = |task: &Arc<TaskContext>| -> Result<Vec<Batches>> {
+        let partitions = 0..plan.output_partitioning().partition_count();
+        partitions.map(|at| Ok(plan.execute(at, Arc::clone(task))?.boxed())).collect()
+    };
+    if !Settings::of(task.session_config().options()).share_work {
+        return each(task);
+    } else if let Some(own) = plan.downcast_ref::<OperatorExec>() {
+        return own.start(None, Arc::clone(task));
+    }
+    each(&SharedExecution::begin(task))
+}
