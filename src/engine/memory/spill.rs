@@ -101,6 +101,10 @@ impl SpillFile {
                 open.insert(OpenSpillFile { file, length: 0, schema: batch.schema() })
             }
         };
+        if open.file.bytes != open.length {
+            // Part of that block may be in the file, so the offset of this one is unknown.
+            return Err(cannot_spill("an earlier write to the spill file failed"));
+        }
         open.file.push(&bytes)?;
         let block = SpilledBlock { offset: open.length, length: bytes.len() };
         open.length += bytes.len() as u64;
@@ -134,4 +138,25 @@ fn cannot_spill(cause: impl std::fmt::Display) -> DataFusionError {
         "cannot spill to disk; raise --max-spill or --memory-limit, or give --spill-dir a disk \
          with more room: {cause}"
     )
+}
+
+#[cfg(test)]
+mod tests {
+    use datafusion::arrow::array::{ArrayRef, Int64Array};
+
+    use super::*;
+
+    #[test]
+    fn no_block_follows_one_that_was_cut_short() {
+        let rows = |count| {
+            let numbers: ArrayRef = Arc::new(Int64Array::from_iter_values(0..count));
+            RecordBatch::try_from_iter([("n", numbers)]).unwrap()
+        };
+        let budget = Budget::of(1);
+        budget.runtime().disk_manager.set_max_temp_directory_size(10_000).unwrap();
+        let file = SpillFile::new(&budget);
+        let first = file.write(rows(3)).unwrap();
+        assert!(file.write(rows(10_000)).is_err() && file.write(rows(3)).is_err());
+        assert_eq!(file.read(&first).unwrap(), rows(3));
+    }
 }
