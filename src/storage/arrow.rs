@@ -1,5 +1,6 @@
 //! Reading the batches of an Arrow file in any order.
 
+use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -31,7 +32,7 @@ pub(crate) struct ArrowFile {
     decoder: FileDecoder,
     /// The index of each requested column in the decoded batches, or `None` if the file lacks it.
     places: Vec<Option<usize>>,
-    memory: Reservation,
+    dictionaries: Dictionaries,
 }
 
 impl ArrowFile {
@@ -68,13 +69,14 @@ impl ArrowFile {
             places: places.collect(),
             decoder: FileDecoder::new(Arc::new(schema), footer.version())
                 .with_projection(projection),
-            memory: budget.hold("Weir Arrow footer and dictionaries", bytes.len()),
+            dictionaries: Dictionaries::new(bytes.len(), budget),
             object,
             size,
         };
         for block in Vec::from_iter(footer.dictionaries().into_iter().flatten().copied()) {
+            admit_batch(this.bytes_of(&block)?, &this.object, budget)?;
             let bytes = this.fetch(&block).await?;
-            this.memory.grow(bytes.len());
+            this.dictionaries.admit(&block, &bytes, &this.object, budget)?;
             this.object.decode(FORMAT, || this.decoder.read_dictionary(&block, &bytes))?;
         }
         Ok((this, footer.recordBatches().into_iter().flatten().copied().collect()))
@@ -101,7 +103,7 @@ impl ArrowFile {
     ) -> Result<Option<RecordBatch>> {
         admit_batch(self.bytes_of(block)?, &self.object, budget)?;
         let bytes = self.fetch(block).await?;
-        admit_decoded(block, &bytes, &self.object, budget)?;
+        admit_batch(decoded_size(block, &bytes), &self.object, budget)?;
         self.decode(block, &bytes)
     }
 
@@ -132,14 +134,41 @@ pub(super) fn message_of(bytes: &[u8]) -> Option<Message<'_>> {
     root_as_message(bytes.get(PREFIX_BYTES..)?).ok()
 }
 
-/// Fails if a compressed batch would be too large once decompressed. Each compressed buffer starts
-/// with its uncompressed size.
-pub(super) fn admit_decoded(
-    block: &Block,
-    bytes: &[u8],
-    object: &Object,
-    budget: &Budget,
-) -> Result<()> {
+/// The memory of the dictionaries that a decoder keeps. Together they count as one batch.
+pub(super) struct Dictionaries {
+    bytes_by_id: HashMap<i64, usize>,
+    memory: Reservation,
+}
+
+impl Dictionaries {
+    /// The reservation also covers `other_bytes`, such as those of a footer.
+    pub(super) fn new(other_bytes: usize, budget: &Budget) -> Self {
+        let memory = budget.hold("Weir Arrow footer and dictionaries", other_bytes);
+        Self { bytes_by_id: HashMap::new(), memory }
+    }
+
+    /// Reserves for a message that replaces or extends a dictionary, before it is decoded.
+    pub(super) fn admit(
+        &mut self,
+        block: &Block,
+        bytes: &[u8],
+        object: &Object,
+        budget: &Budget,
+    ) -> Result<()> {
+        let header = message_of(bytes).and_then(|message| message.header_as_dictionary_batch());
+        let (id, is_delta) = header.map_or((0, false), |header| (header.id(), header.isDelta()));
+        let old = self.bytes_by_id.remove(&id).unwrap_or(0);
+        let new = decoded_size(block, bytes).saturating_add(if is_delta { old } else { 0 });
+        let others = self.bytes_by_id.values().sum::<usize>();
+        admit_batch(others.saturating_add(new), object, budget)?;
+        self.bytes_by_id.insert(id, new);
+        self.memory.resize(self.memory.size() - old + new);
+        Ok(())
+    }
+}
+
+/// The size of a batch once decompressed. Each compressed buffer starts with its uncompressed size.
+pub(super) fn decoded_size(block: &Block, bytes: &[u8]) -> usize {
     let batch = message_of(bytes).and_then(|message| {
         message.header_as_record_batch().or_else(|| message.header_as_dictionary_batch()?.data())
     });
@@ -149,7 +178,7 @@ pub(super) fn admit_decoded(
         let prefix = body.get(buffer.offset() as usize..)?.first_chunk()?;
         usize::try_from(i64::from_le_bytes(*prefix)).ok()
     });
-    admit_batch(sizes.fold(0, usize::saturating_add), object, budget)
+    sizes.fold(0, usize::saturating_add).max(bytes.len())
 }
 
 pub(super) fn admit_batch(bytes: usize, object: &Object, budget: &Budget) -> Result<()> {

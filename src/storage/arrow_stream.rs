@@ -11,7 +11,8 @@ use datafusion::arrow::ipc::{Block, MessageHeader};
 use datafusion::error::Result;
 
 use super::arrow::{
-    FORMAT, PREFIX_BYTES, admit_batch, admit_decoded, damaged, decode_schema, message_of,
+    Dictionaries, FORMAT, PREFIX_BYTES, admit_batch, damaged, decode_schema, decoded_size,
+    message_of,
 };
 use super::object::Object;
 use crate::engine::memory::{Budget, InputLimit};
@@ -20,6 +21,7 @@ pub(crate) struct ArrowStream<R> {
     pub schema: SchemaRef,
     messages: Messages<R>,
     decoder: FileDecoder,
+    dictionaries: Dictionaries,
 }
 
 struct Messages<R> {
@@ -35,13 +37,14 @@ impl<R: Read> ArrowStream<R> {
         let message = message_of(&bytes).ok_or_else(|| damaged(&messages.object))?;
         let schema = Arc::new(decode_schema(&messages.object, message.header_as_schema())?);
         let decoder = FileDecoder::new(Arc::clone(&schema), message.version());
-        Ok(Self { schema, messages, decoder })
+        Ok(Self { schema, messages, decoder, dictionaries: Dictionaries::new(0, budget) })
     }
 
     pub(crate) fn next(&mut self) -> Result<Option<RecordBatch>> {
         while let Some((kind, block, bytes)) = self.messages.next()? {
             let (object, decoder) = (&self.messages.object, &mut self.decoder);
             if kind == MessageHeader::DictionaryBatch {
+                self.dictionaries.admit(&block, &bytes, object, &self.messages.budget)?;
                 object.decode(FORMAT, || decoder.read_dictionary(&block, &bytes))?;
             } else if let Some(rows) =
                 object.decode(FORMAT, || decoder.read_record_batch(&block, &bytes))?
@@ -79,7 +82,7 @@ impl<R: Read> Messages<R> {
             return Err(damaged(&self.object));
         }
         let block = Block::new(0, (PREFIX_BYTES + head) as i32, body as i64);
-        admit_decoded(&block, &bytes, &self.object, &self.budget)?;
+        admit_batch(decoded_size(&block, &bytes), &self.object, &self.budget)?;
         Ok(Some((kind, block, Buffer::from_vec(bytes))))
     }
 

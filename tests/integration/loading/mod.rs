@@ -398,7 +398,7 @@ async fn what_cannot_be_guessed_is_asked_for() {
     lake.run("CREATE TABLE t (first STRING, last STRING) LOCATION '$DIR/t'").await;
     let polish =
         b"first,last\nZa\xbf\xf3\xb3\xe6 g\xea\x9cl\xb9,ja\x9f\xf1 \xa3\xf3d\x9f \x9cwi\xeato\n";
-    let cases: [(&str, &[u8], &[&str]); 29] = [
+    let cases: [(&str, &[u8], &[&str]); 30] = [
         ("a.csv", b"Ann,n/a\nBo,3\nCy,4\n", &["header => false"]),
         ("a.csv", b"first,\nAnn,Lee\nBo,Wu\n", &["skip => 0 or skip => 1"]),
         ("a.csv", b"full name\nLee, Ann\nWu, Bo\nDoe, Jo\n", &["skip => 0 or skip => 1"]),

@@ -3,7 +3,9 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use datafusion::arrow::array::{ArrayRef, Int64Array, RecordBatch, StructArray};
+use datafusion::arrow::array::{
+    ArrayRef, DictionaryArray, Int32Array, Int64Array, RecordBatch, StructArray,
+};
 use datafusion::arrow::datatypes::{DataType, Field, Schema};
 use datafusion::arrow::ipc::CompressionType;
 use datafusion::arrow::ipc::writer::{FileWriter, IpcWriteOptions, StreamWriter};
@@ -135,21 +137,23 @@ async fn a_duration_or_a_period_is_never_a_bare_number() {
 }
 
 #[tokio::test]
-async fn an_arrow_batch_is_measured_before_it_is_read() {
+async fn an_arrow_batch_or_dictionary_is_measured_before_it_is_read() {
     let lake = Lake::with_budget(NO_MEMORY);
-    let zeros = RecordBatch::try_from_iter([(
-        "n",
-        Arc::new(Int64Array::from(vec![0; 9 << 20])) as ArrayRef,
-    )])
-    .unwrap();
-    let options =
-        IpcWriteOptions::default().try_with_compression(Some(CompressionType::ZSTD)).unwrap();
-    let mut file =
-        FileWriter::try_new_with_options(vec![], &zeros.schema(), options.clone()).unwrap();
-    let mut stream = StreamWriter::try_new_with_options(vec![], &zeros.schema(), options).unwrap();
-    file.write(&zeros).and(stream.write(&zeros)).and(file.finish()).unwrap();
-    let huge_header = b"\xff\xff\xff\xff\xff\xff\xff\x7fabcdefgh".to_vec();
-    for contents in [file.into_inner().unwrap(), stream.into_inner().unwrap(), huge_header] {
+    let zeros: ArrayRef = Arc::new(Int64Array::from(vec![0; 9 << 20]));
+    let dictionary = Arc::new(DictionaryArray::new(Int32Array::from(vec![0]), Arc::clone(&zeros)));
+    let mut files = vec![b"\xff\xff\xff\xff\xff\xff\xff\x7fabcdefgh".to_vec()];
+    for column in [zeros, dictionary] {
+        let rows = RecordBatch::try_from_iter([("n", column)]).unwrap();
+        let options =
+            IpcWriteOptions::default().try_with_compression(Some(CompressionType::ZSTD)).unwrap();
+        let mut file =
+            FileWriter::try_new_with_options(vec![], &rows.schema(), options.clone()).unwrap();
+        let mut stream =
+            StreamWriter::try_new_with_options(vec![], &rows.schema(), options).unwrap();
+        file.write(&rows).and(stream.write(&rows)).and(file.finish()).unwrap();
+        files.extend([file.into_inner().unwrap(), stream.into_inner().unwrap()]);
+    }
+    for contents in files {
         lake.write("a.arrow", contents);
         fails(&lake, "SELECT sum(n) FROM '$DIR/a.arrow'", &["a.arrow'", "raise the memory limit"])
             .await;
