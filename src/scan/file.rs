@@ -130,7 +130,7 @@ impl FileReader {
     }
 
     pub(super) fn table(&self) -> &TableSchema {
-        &self.snapshot.definition.schema()
+        self.snapshot.definition.schema()
     }
 
     pub(crate) fn projection(&self) -> &[usize] {

@@ -1,6 +1,7 @@
 //! A module of the library uses only those before it. `docs/architecture.md` gives each one's job.
 
-use std::path::Path;
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
 
 use crate::support::files_under;
 
@@ -77,4 +78,47 @@ fn each_module_uses_only_those_before_it() {
         }
     }
     assert!(checked > 1000 && faults.is_empty(), "{faults:#?}");
+}
+
+/// The modules that a file imports from, each as the longest start of a path that is in `modules`.
+/// What a module only re-exports does not count.
+fn imports_of(module: &str, source: &str, modules: &BTreeMap<String, String>) -> Vec<String> {
+    let code = source.split("#[cfg(test)]\nmod tests").next().unwrap();
+    let imported = |line: &str| {
+        let mut path = Vec::from_iter(module.split("::"));
+        let parts = line.strip_prefix("use ")?.trim_end_matches(';').split("::");
+        for (at, part) in parts.enumerate() {
+            match part {
+                "crate" => path.clear(),
+                "super" => drop(path.pop()),
+                "self" => {}
+                _ if at == 0 => return None,
+                _ => path.push(part),
+            }
+        }
+        let starts = (1..=path.len()).rev().map(|length| path[..length].join("::"));
+        starts.into_iter().find(|start| modules.contains_key(start))
+    };
+    code.lines().filter_map(imported).filter(|other| other != module).collect()
+}
+
+#[test]
+fn no_files_import_each_other_in_a_circle() {
+    let module = |file: PathBuf| {
+        let name = file.strip_prefix("src").unwrap().with_extension("");
+        let parts = name.iter().map(|part| part.to_str().unwrap()).filter(|part| *part != "mod");
+        (Vec::from_iter(parts).join("::"), std::fs::read_to_string(&file).unwrap())
+    };
+    let modules = BTreeMap::from_iter(files_under(Path::new("src")).into_iter().map(module));
+    let imports =
+        |(name, source): (&String, &String)| (name.clone(), imports_of(name, source, &modules));
+    let mut left = BTreeMap::from_iter(modules.iter().map(imports));
+    assert!(left.values().flatten().count() > 1000);
+    // Taking away the files that import none of the rest leaves the circles, and their users.
+    while let Some(leaf) =
+        left.iter().find(|(_, used)| used.iter().all(|name| !left.contains_key(name)))
+    {
+        left.remove(&leaf.0.clone());
+    }
+    assert!(left.is_empty(), "{:#?}", left.keys());
 }

@@ -97,7 +97,7 @@ impl Patcher {
     }
 
     fn table(&self) -> &TableSchema {
-        &self.base.definition.schema()
+        self.base.definition.schema()
     }
 
     fn bytes_for_a_file(&self) -> usize {

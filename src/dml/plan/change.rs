@@ -223,7 +223,7 @@ impl BoundChange<'_> {
         if join.is_none()
             && self.clauses[0].values.is_none()
             && after_scan.is_empty()
-            && in_scan.iter().all(|filter| is_partition_filter(filter, &definition.schema()))
+            && in_scan.iter().all(|filter| is_partition_filter(filter, definition.schema()))
         {
             let filter = FileChooser::try_new(definition, &in_scan, &[])?.into_filter();
             let removal = plan_removal(ReplayExec { filter, ..ReplayExec::of(&self.base) }, true);

@@ -193,7 +193,7 @@ fn evaluate(
     expr: &Arc<dyn PhysicalExpr>,
     rows: &RecordBatch,
     marks: &mut [bool],
-    visit: &mut dyn FnMut(Result<ArrayRef>, &mut [bool]) -> Result<()>,
+    visit: &mut impl FnMut(Result<ArrayRef>, &mut [bool]) -> Result<()>,
 ) -> Result<()> {
     match expr.evaluate(rows).and_then(|values| values.into_array(marks.len())) {
         Err(_) if marks.len() != 1 => {

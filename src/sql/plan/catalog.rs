@@ -26,7 +26,7 @@ use crate::storage::{Publish, Store, StoreOptions};
 
 /// One of these statements, ready to run.
 pub(crate) enum CatalogStatement {
-    CreateView(NewView, Arc<dyn TableProvider>, StoredView),
+    CreateView(Box<NewView>, Arc<dyn TableProvider>, StoredView),
     Undrop(ObjectName),
     Other(CatalogAction),
 }
@@ -56,7 +56,7 @@ impl CatalogStatement {
         };
         let definition = format!("CREATE VIEW {} AS {}", view.name, view.sql);
         let provider = to_provider(query, &view.columns, definition, &planner.state)?;
-        Ok(Self::CreateView(view, provider, stored))
+        Ok(Self::CreateView(Box::new(view), provider, stored))
     }
 
     /// Plans a statement, unless it is about something that only DataFusion has.
