@@ -5,8 +5,8 @@ use std::sync::{Arc, Weak};
 
 use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::SchemaRef;
-use datafusion::common::internal_err;
-use datafusion::error::Result;
+use datafusion::common::{exec_datafusion_err, internal_err};
+use datafusion::error::{DataFusionError, Result};
 use futures::{StreamExt, TryStreamExt, stream};
 use parking_lot::Mutex;
 
@@ -15,7 +15,7 @@ use super::operator::{Operator, operator_of};
 use super::run::Run;
 use super::tasks::{Batches, produce};
 use crate::engine::memory::{Share, Spool, SpoolGroup};
-use crate::error::bail;
+use crate::error::{Error, bail};
 use crate::pause::make_way;
 
 /// Makes a plan that executes `source` once for each [`SpooledSources`], however often it is
@@ -129,9 +129,19 @@ impl SpooledPartition {
         if let Some(batch) = self.spooled_batch(index)? {
             return Ok(Some(batch));
         }
-        let Some(batch) = unread.try_next().await? else {
-            *unread = stream::empty().boxed();
-            return Ok(None);
+        let batch = match unread.try_next().await {
+            Ok(Some(batch)) => batch,
+            Ok(None) => {
+                *unread = stream::empty().boxed();
+                return Ok(None);
+            }
+            Err(error) => {
+                // The source has ended, and no other reader may take that for the end of its rows.
+                let copy = Error::find(&error).cloned().map(DataFusionError::from);
+                let copy = Arc::new(copy.unwrap_or_else(|| exec_datafusion_err!("{error}")));
+                *unread = stream::repeat_with(move || Err(DataFusionError::from(&copy))).boxed();
+                return Err(error);
+            }
         };
         let (taken, spool) = &mut *self.taken.lock();
         *taken += 1;
@@ -195,5 +205,21 @@ impl Operator for SpoolExec {
 
     fn details(&self) -> String {
         String::from(if self.is_required { "in a fixed order" } else { "kept for a replan" })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::error::{ErrorKind, error};
+
+    #[tokio::test]
+    async fn every_reader_gets_the_error_that_ends_a_source() {
+        let unread = stream::iter([Err(error!(Storage, "no answer"))]).boxed().into();
+        let partition = SpooledPartition { taken: Mutex::default(), unread, spill_failed: None };
+        for _ in 0..3 {
+            let error = partition.batch(0).await.unwrap_err();
+            assert_eq!(ErrorKind::of(&error), Some(ErrorKind::Storage));
+        }
     }
 }
