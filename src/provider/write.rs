@@ -59,15 +59,17 @@ impl Write {
     ) -> Result<Arc<dyn ExecutionPlan>> {
         let base = &base.in_zone(state.config_options())?;
         let changes_rows = !matches!(self, Self::Alter(_) | Self::Restore(_) | Self::Adopt(_));
-        let inputs = Arc::new(Inputs::try_new(state, &log.store, matches!(self, Self::Change(_)))?);
+        let inputs = Inputs::try_new(state, &log.store, matches!(self, Self::Change(_)))?;
         let work = self.clone().work(log, base, inputs.planner(Some(base)), None).await;
         let work = work.map_err(|error| in_table(error, log.name()))?;
         let definition = Arc::clone(&work.transaction.definition);
         // The commit keeps the files of a blind overwrite, so it must keep their new columns too.
         let is_blind_overwrite = work.transaction.footprint == Footprint::BlindOverwrite;
         let written = is_blind_overwrite.then(|| Arc::clone(&definition));
-        let own_log = Arc::clone(log);
+        // Two executions of this plan may each lose a race, and `inputs` serves one planner at a time.
+        let (own_log, inputs) = (Arc::clone(log), Arc::new(tokio::sync::Mutex::new(inputs)));
         let replan = Replan::new(move |base| async move {
+            let inputs = inputs.lock().await;
             self.work(&own_log, &base, inputs.planner(Some(&base)), written).await
         });
         let commit = work.commit(report, Some(replan));
