@@ -1,9 +1,9 @@
 //! Writing the live rows of some files to new ones: the work of one commit.
 
+use std::ops::RangeBounds;
 use std::pin::Pin;
 use std::sync::Arc;
 
-use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::error::Result;
 use futures::stream::{BoxStream, Peekable};
@@ -65,33 +65,51 @@ struct Bin {
     deadline: Option<Instant>,
 }
 
-/// Reads the files of the input, a [`ReadGroup`] at a time.
-struct BinReader {
-    entries: Peekable<BoxStream<'static, Result<PlannedRewrite>>>,
+/// One execution of the input.
+type Entries = Peekable<BoxStream<'static, Result<PlannedRewrite>>>;
+
+fn entries(run: &Run) -> Result<Entries> {
+    let entries = |rows| stream::iter(PlannedRewrite::all_of(rows).map(Ok));
+    Ok(run.input(0)?.map_ok(entries).try_flatten().boxed().peekable())
+}
+
+/// Takes the next entry if it is in one of these bins, or is an error.
+async fn next_in(
+    entries: &mut Entries,
+    bins: impl RangeBounds<u64>,
+) -> Result<Option<PlannedRewrite>> {
+    let is_wanted = |entry: &Result<PlannedRewrite>| {
+        !entry.as_ref().is_ok_and(|entry| !bins.contains(&entry.bin))
+    };
+    Pin::new(entries).next_if(is_wanted).await.transpose()
+}
+
+/// Reads the files of some entries, a [`ReadGroup`] at a time.
+struct BinReader<'a> {
+    entries: &'a mut Entries,
+    last_bin: u64,
     reads: ReadAhead<ReadGroup>,
     /// A group takes no more files once it has this many bytes.
     max_bytes: u64,
 }
 
-impl BinReader {
+impl BinReader<'_> {
     async fn next(&mut self) -> Result<Option<(ReadGroup, Batches)>> {
         while self.reads.has_room()
-            && let Some(first) = self.entries.try_next().await?
+            && let Some(first) = next_in(self.entries, ..=self.last_bin).await?
         {
             let (mut files, mut bytes) = (vec![first.file.clone()], first.candidate.bytes);
-            let goes_on = |entry: &Result<PlannedRewrite>| {
-                !entry.as_ref().is_ok_and(|entry| entry.bin != first.bin)
-            };
             while !self.reads.is_run(files.len(), bytes)
                 && bytes < self.max_bytes
-                && let Some(entry) =
-                    Pin::new(&mut self.entries).next_if(goes_on).await.transpose()?
+                && let Some(entry) = next_in(self.entries, ..=first.bin).await?
             {
                 files.push(entry.file);
                 bytes = bytes.saturating_add(entry.candidate.bytes);
             }
             let removals = files.iter().map(|file| file.removal(false)).collect();
-            let closes_bin = !Pin::new(&mut self.entries).peek().await.is_some_and(goes_on);
+            let next = Pin::new(&mut *self.entries).peek().await;
+            let closes_bin =
+                next.is_none_or(|next| next.as_ref().is_ok_and(|next| next.bin != first.bin));
             let files = files.into_iter().map(FileTask::from).collect();
             self.reads.start(ReadGroup { first, removals, bytes, closes_bin }, files);
         }
@@ -100,30 +118,34 @@ impl BinReader {
 }
 
 impl RewriteExec {
-    /// Executes the input, and reads its files but the first `skipped`.
-    fn reader(&self, run: &Run, mut skipped: usize, files: FileReader) -> Result<BinReader> {
-        let entries = move |rows: RecordBatch| {
-            let start = skipped.min(rows.num_rows());
-            skipped -= start;
-            stream::iter(PlannedRewrite::all_of(rows.slice(start, rows.num_rows() - start)).map(Ok))
-        };
-        Ok(BinReader {
-            entries: run.input(0)?.map_ok(entries).try_flatten().boxed().peekable(),
-            reads: ReadAhead::new(files, &run.budget),
+    fn reader<'a>(
+        &self,
+        entries: &'a mut Entries,
+        last_bin: u64,
+        files: FileReader,
+    ) -> BinReader<'a> {
+        let reads = ReadAhead::new(files, &self.parent.budget);
+        BinReader {
+            entries,
+            last_bin,
+            reads,
             max_bytes: self.policy.target_size.min(self.max_sort_bytes),
-        })
+        }
     }
 
     async fn run(self: Arc<Self>, run: Run, actions: Emitter) -> Result<()> {
         let kind = WriteKind::Rearranged { target_size: self.policy.target_size };
         let mut writer = Writer::try_new(&self.base.definition, kind, &run, actions.clone())?;
-        let mut reader = self.reader(&run, 0, FileReader::of_all_columns(&self.base)?)?;
-        let (mut bin, mut position) = (Bin::default(), 0);
+        // Sampling for a curve reads each bin before the rewrite does.
+        let (mut to_rewrite, mut to_sample) = (entries(&run)?, entries(&run)?);
+        let mut reader =
+            self.reader(&mut to_rewrite, u64::MAX, FileReader::of_all_columns(&self.base)?);
+        let mut bin = Bin::default();
         while let Some((ReadGroup { first, removals, bytes, closes_bin }, mut rows)) =
             reader.next().await?
         {
             if bin.files == 0 {
-                bin = self.open(&run, &first, position, &mut writer).await?;
+                bin = self.open(&run, &first, &mut to_sample, &mut writer).await?;
             }
             while let Some(rows) = rows.try_next().await? {
                 bin.rows += rows.num_rows() as u64;
@@ -133,7 +155,7 @@ impl RewriteExec {
                 }
             }
             actions.emit(file_rows::encode(&removals)?).await?;
-            position += removals.len();
+
             (bin.files, bin.bytes) =
                 (bin.files + removals.len() as u64, bin.bytes.saturating_add(bytes));
 
@@ -164,7 +186,7 @@ impl RewriteExec {
         &self,
         run: &Run,
         first: &PlannedRewrite,
-        position: usize,
+        to_sample: &mut Entries,
         writer: &mut Writer,
     ) -> Result<Bin> {
         let options = first.is_alone.then(|| self.options_alone(first));
@@ -182,7 +204,7 @@ impl RewriteExec {
             self.deadline
                 .map(|end| Instant::now() + end.saturating_duration_since(Instant::now()) / parts)
         };
-        let curve = self.curve(run, order, position, part_way(4)).await?;
+        let curve = self.curve(order, first.bin, to_sample, part_way(4)).await?;
         let (schema, budget) = (&self.base.definition.schema().logical, &run.budget);
         let sort = RowSort::try_new(order, curve, schema, budget)?;
         Ok(Bin { sort: Some(sort), deadline: part_way(2), ..Bin::default() })
@@ -201,17 +223,19 @@ impl RewriteExec {
         FileOptions { size: Some(size), is_final: !candidate.is_short, tags, clustering_provider }
     }
 
-    /// Samples the keys of the bin that starts at `position`, if the order needs that.
+    /// Samples the keys of a bin, if the order needs that.
     async fn curve(
         &self,
-        run: &Run,
         order: &Order,
-        position: usize,
+        bin: u64,
+        entries: &mut Entries,
         deadline: Option<Instant>,
     ) -> Result<Option<Curve>> {
         let Some((columns, mut sample)) = order.sample()? else { return Ok(None) };
-        let (mut reader, mut bytes) =
-            (self.reader(run, position, FileReader::try_new(&self.base, columns.clone())?)?, 0u64);
+        while next_in(entries, ..bin).await?.is_some() {}
+        let mut reader =
+            self.reader(entries, bin, FileReader::try_new(&self.base, columns.clone())?);
+        let mut bytes = 0u64;
         while let Some((group, mut rows)) = reader.next().await? {
             while let Some(rows) = rows.try_next().await? {
                 let column = |column| rows.column(columns.partition_point(|&c| c < column));
