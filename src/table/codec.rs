@@ -50,6 +50,9 @@ pub(crate) trait FileCodec: Send + Sync {
         budget: &Budget,
     ) -> Result<RoaringTreemap>;
 
+    /// Whether a [`Partitioner`] must see the old files of a statement before any of its rows.
+    fn partitioner_needs_old_files(&self) -> bool;
+
     fn partitioner(&self, run: &Run) -> Arc<dyn Partitioner>;
 
     fn stats_encoder(&self) -> Result<Arc<dyn StatsEncoder>>;
@@ -59,9 +62,6 @@ pub(crate) trait FileCodec: Send + Sync {
 
 /// Spells the partitions of the files that one execution writes.
 pub(crate) trait Partitioner: Send + Sync {
-    /// Whether [`Self::note_rewritten`] does anything for this table.
-    fn needs_old_files(&self) -> bool;
-
     /// Takes note of old files whose rows may be written again, and must stay in their partitions.
     fn note_rewritten(&self, files: &RecordBatch) -> Result<()>;
 

@@ -9,7 +9,7 @@ use datafusion::parquet::file::properties::WriterProperties;
 use datafusion_weir::ErrorKind;
 use serde_json::{Value, json};
 
-use crate::support::{Lake, layout, open_parquet};
+use crate::support::{Lake, NO_MEMORY, layout, open_parquet};
 
 /// Commits the first metadata of `t` again with more properties, and with these features added.
 fn configure(lake: &Lake, version: u64, features: &[&str], properties: &[(&str, &str)]) {
@@ -75,7 +75,7 @@ async fn the_legacy_calendar_is_rebased_by_every_statement() {
 
 #[tokio::test]
 async fn a_partition_with_no_zone_is_read_in_the_sessions_and_logged_as_it_was() {
-    let lake = Lake::new();
+    let lake = Lake::with_budget(NO_MEMORY);
     lake.run("CREATE TABLE t (x BIGINT, at TIMESTAMPTZ) PARTITIONED BY (at) LOCATION '$DIR/t'")
         .await;
     let logged = json!({"at": "2025-01-31 12:00:00"});
@@ -93,6 +93,8 @@ async fn a_partition_with_no_zone_is_read_in_the_sessions_and_logged_as_it_was()
         "UPDATE t SET x = 3 WHERE x = 1 AND at = '2025-01-31 12:00:00'",
         "OPTIMIZE t",
         "MERGE INTO t USING (SELECT 2 AS x) s ON t.x = s.x WHEN MATCHED THEN UPDATE SET x = 4",
+        "MERGE INTO t USING (VALUES (4, TIMESTAMPTZ '2025-01-31T03:00:00Z')) s(x, at) ON t.x = s.x
+         WHEN MATCHED THEN UPDATE SET * WHEN NOT MATCHED THEN INSERT *",
     ] {
         lake.run(statement).await;
         let adds = lake.actions(lake.version().await, "add");

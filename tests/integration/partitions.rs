@@ -8,6 +8,7 @@ use datafusion::arrow::datatypes::Int64Type;
 use datafusion::physical_plan::common::collect;
 use datafusion::physical_plan::execution_plan::reset_plan_states;
 use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
+use datafusion_weir::ErrorKind;
 use futures::future::{join, try_join_all};
 use futures::{FutureExt, StreamExt};
 
@@ -230,4 +231,13 @@ async fn two_readers_of_a_writes_files_do_not_wait_for_each_other() {
         assert_eq!(lake.run("UPDATE t SET v = 1 WHERE k % 2 = 0").await, ["80000"]);
         assert_eq!(lake.number("SELECT sum(v) FROM t").await, 80000);
     }
+}
+
+#[tokio::test]
+async fn the_error_of_one_file_is_not_hidden_by_the_partitions_that_it_stops() {
+    let lake = Lake::with_budget(AMPLE_MEMORY);
+    lake.run("CREATE TABLE t PARTITIONED BY (k) LOCATION '$DIR/t' AS SELECT value AS k, 0 AS v FROM range(40)").await;
+    let merge = "MERGE INTO t USING (SELECT value / 2 AS k FROM range(80)) s ON t.k = s.k
+                 WHEN MATCHED THEN UPDATE SET v = 1";
+    lake.refuses(merge, ErrorKind::InvalidInput, "more than one source row").await;
 }

@@ -84,6 +84,10 @@ impl FileCodec for Definition {
         })
     }
 
+    fn partitioner_needs_old_files(&self) -> bool {
+        self.schema.instant_partition_columns().next().is_some()
+    }
+
     fn partitioner(&self, run: &Run) -> Arc<dyn Partitioner> {
         Arc::new(TextPartitioner::new(self, run))
     }

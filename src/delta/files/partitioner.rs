@@ -57,10 +57,6 @@ impl TextPartitioner {
 }
 
 impl Partitioner for TextPartitioner {
-    fn needs_old_files(&self) -> bool {
-        self.schema.instant_partition_columns().next().is_some()
-    }
-
     fn note_rewritten(&self, files: &RecordBatch) -> Result<()> {
         let (table, mut texts) = (&self.schema, self.texts.lock());
         for column in table.instant_partition_columns() {

@@ -114,7 +114,7 @@ impl ApplyExecution {
 
     /// Shows the target's files to a partitioner that needs them. It is called only once the join has
     /// given rows, since until then the scan may not have its dynamic filters.
-    pub(super) async fn note_files(&self, run: &Run) -> Result<()> {
+    async fn note_files(&self, run: &Run) -> Result<()> {
         let note = || async {
             let mut files = run.input(FILES_INPUT)?;
             while let Some(files) = files.try_next().await? {
@@ -122,7 +122,7 @@ impl ApplyExecution {
             }
             Ok(())
         };
-        match self.partitioner.needs_old_files() {
+        match self.apply.base.definition.partitioner_needs_old_files() {
             true => self.noted_files.get_or_try_init(note).await.copied(),
             false => Ok(()),
         }

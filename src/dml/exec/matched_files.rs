@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use datafusion::arrow::array::RecordBatch;
-use datafusion::common::{exec_datafusion_err, internal_datafusion_err};
+use datafusion::common::internal_datafusion_err;
 use datafusion::error::Result;
 use futures::stream::{BoxStream, Peekable};
 use futures::{StreamExt, TryStreamExt, stream};
@@ -64,8 +64,9 @@ impl FileSender {
         let bytes = marks.rows.serialized_size() + marks.updated.serialized_size();
         let _memory = self.run.budget.hold("Weir matched rows", bytes);
         let file = MatchedFile { id, action: self.find(id).await?, marks, _memory };
-        let sent = self.output.send(file).await;
-        sent.map_err(|_| exec_datafusion_err!("the statement was cancelled"))
+        // The receiver goes only if it has failed, and its error is the one to report.
+        _ = self.output.send(file).await;
+        Ok(())
     }
 
     async fn find(&mut self, id: u64) -> Result<FileAction> {

@@ -20,6 +20,8 @@ use crate::pause::pause;
 const RUNS_AT_ONCE: usize = 256;
 /// The least memory that is worth a sort of its own.
 const MIN_SORT_BYTES: usize = 4 << 20;
+/// Each partition may have two spill files open.
+const MAX_PARTITIONS: usize = 16;
 
 /// Takes marks and new values in any order, from any number of tasks. Each partition has some of
 /// the files, and puts theirs through external sorts.
@@ -48,7 +50,8 @@ impl FileShuffle {
             Field::new("rows", DataType::Binary, false),
             Field::new("is_update", DataType::Boolean, false),
         ]));
-        let count = budget.workers(budget.share(Share::KeySort), MIN_SORT_BYTES);
+        let count =
+            budget.workers(budget.share(Share::KeySort), MIN_SORT_BYTES).min(MAX_PARTITIONS);
         let sorter = |share, schema, keys| {
             Sorter::try_new(budget, budget.share(share) / count, schema, keys)
         };

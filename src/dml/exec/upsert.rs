@@ -137,10 +137,9 @@ impl ApplyExecution {
         };
         let mark = |mut pairs: Batches| {
             let (this, joined) = (Arc::clone(self), Arc::clone(&joined));
-            let (shuffle, run) = (Arc::clone(shuffle), run.clone());
+            let shuffle = Arc::clone(shuffle);
             async move {
                 while let Some(pairs) = pairs.try_next().await? {
-                    this.note_files(&run).await?;
                     joined.fetch_add(pairs.num_rows() as u64, Ordering::Relaxed);
                     let matched = this.matched(&pairs)?;
                     let numbers = |column: usize| {

@@ -318,6 +318,7 @@ impl BoundChange<'_> {
             && (&first.condition, &second.condition) == (&None, &None)
             && first.values == second.values
             && !rules.is_some_and(Rules::numbers_rows)
+            && !self.base.definition.partitioner_needs_old_files()
             && !self.base.definition.has_change_feed()?)
     }
 
