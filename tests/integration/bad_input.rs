@@ -225,5 +225,6 @@ async fn no_function_panics_when_a_filter_gives_it_too_few_arguments() {
             );
         }
     }
-    lake.fails("FROM range(2) WHERE date_format(value) = ''", "a time and a pattern").await;
+    lake.fails("SELECT * FROM range(2) WHERE date_format(value) = ''", "a time and a pattern")
+        .await;
 }

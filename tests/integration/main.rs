@@ -5,12 +5,14 @@ mod bad_input;
 mod caching;
 #[cfg(feature = "cloud")]
 mod cloud;
+mod commit_priority;
 mod compaction;
 mod conflicts;
 #[cfg(all(feature = "cli", unix))]
 mod crashes;
 mod damage;
 mod dropping;
+mod dynamic_filters;
 mod embedding;
 mod erasure;
 mod exactly_once;
@@ -18,7 +20,6 @@ mod faults;
 mod features;
 mod feed;
 mod formats;
-mod hints;
 mod histories;
 mod layers;
 mod limits;
@@ -45,7 +46,6 @@ mod partitions;
 mod patching;
 #[cfg(all(feature = "cli", target_os = "linux"))]
 mod peaks;
-mod precedence;
 mod queries;
 mod replans;
 mod requests;
@@ -64,9 +64,9 @@ mod support;
 #[cfg(all(feature = "cli", unix))]
 mod terminal;
 mod throughput;
+mod update_strategies;
 mod upserts;
 mod vacuum;
 mod warehouse;
-mod ways;
 mod wrappers;
 mod writes;

@@ -17,7 +17,7 @@ pub(crate) fn append_pieces<W: Write + Send>(
     close: ColumnCloseResult,
     to: &mut SerializedRowGroupWriter<'_, W>,
 ) -> Result<()> {
-    let reader = Mutex::new(Some(PieceReader { pieces, unread: Bytes::new() }));
+    let reader = Mutex::new(Some(ConcatenatedPieces { pieces, unread: Bytes::new() }));
     to.append_column(&OneShotChunk { reader, length: close.bytes_written }, close)
 }
 
@@ -49,12 +49,12 @@ fn misread() -> ParquetError {
     ParquetError::General("a copied column chunk is not read as Weir expects".to_owned())
 }
 
-struct PieceReader<I> {
+struct ConcatenatedPieces<I> {
     pieces: I,
     unread: Bytes,
 }
 
-impl<I: Iterator<Item = Result<Bytes>>> Read for PieceReader<I> {
+impl<I: Iterator<Item = Result<Bytes>>> Read for ConcatenatedPieces<I> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         while self.unread.is_empty() {
             let Some(piece) = self.pieces.next() else { return Ok(0) };
