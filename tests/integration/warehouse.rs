@@ -193,3 +193,19 @@ async fn folders_that_differ_only_in_case_are_two_tables() {
         assert_eq!(own.run(&format!(r#"SELECT * FROM "{name}""#)).await, [x]);
     }
 }
+
+#[tokio::test]
+async fn a_common_table_expression_does_not_hide_the_table_that_is_changed() {
+    let lake = Lake::new();
+    let session = || lake.warehouse("$DIR", Options::new());
+    session().run("CREATE TABLE t AS SELECT value AS id FROM range(4)").await;
+    for change in [
+        "DELETE FROM t WHERE id IN (SELECT id FROM t)",
+        "UPDATE t SET id = 12 WHERE id - 1 IN (SELECT id FROM t)",
+        "MERGE INTO t USING t s ON t.id = s.id + 2 WHEN MATCHED THEN UPDATE SET id = 13",
+        "INSERT INTO t REPLACE WHERE id < 5 SELECT id + 3 FROM t",
+    ] {
+        assert_eq!(session().run(&format!("WITH t AS (SELECT 1 AS id) {change}")).await, ["1"]);
+    }
+    assert_eq!(session().run("SELECT id FROM t").await, ["12", "13", "4"]);
+}

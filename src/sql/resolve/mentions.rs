@@ -38,12 +38,14 @@ impl Mentions {
         // Each common table expression that is in scope, and where in the text it becomes visible.
         let (mut ctes, mut outer_ctes) = (Vec::<(String, Location)>::new(), vec![]);
         statement.walk(&mut |node| {
+            // The table that a statement changes is never a common table expression.
+            let target = this.target.as_ref().map(Spanned::span);
             let is_cte = |name: &ObjectName| {
                 let is_it = |(own, start): &(String, Location)| {
                     *start < name.span().start
                         && last_part(name).is_some_and(|name| is_same_name(own, name))
                 };
-                name.0.len() == 1 && ctes.iter().any(is_it)
+                name.0.len() == 1 && Some(name.span()) != target && ctes.iter().any(is_it)
             };
             count += usize::from(matches!(node, Node::Relation(_)));
             match &node {
