@@ -16,6 +16,8 @@ use datafusion::sql::sqlparser::ast::{
 use datafusion::sql::sqlparser::dialect::GenericDialect;
 use datafusion::sql::sqlparser::parser::{Parser, ParserError};
 
+use crate::storage::file_name;
+
 /// A node of a syntax tree, as [`walk`] reaches it. An `End` comes after the node's children.
 pub(crate) enum Node<'a> {
     Statement(&'a mut Statement),
@@ -170,6 +172,12 @@ pub(crate) fn table_reference(name: &ObjectName) -> Result<TableReference> {
 
 pub(crate) fn last_part(name: &ObjectName) -> Option<&str> {
     Some(&name.0.last()?.as_ident()?.value)
+}
+
+/// The name that a path in a FROM clause goes by, which is the stem of its last part.
+pub(crate) fn name_of_path(path: &str) -> &str {
+    let stem = file_name(path.trim_end_matches('/')).split('.').find(|part| !part.is_empty());
+    stem.unwrap_or("files")
 }
 
 pub(crate) fn quoted(name: &str) -> Ident {

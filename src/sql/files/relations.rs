@@ -16,7 +16,8 @@ use crate::delta::log::{LOG_FOLDER, has_log};
 use crate::engine::exec::Meter;
 use crate::load::{Expectations, FileSource, FileTable, Files, ReadOptions, Survey};
 use crate::provider::{Table, budget};
-use crate::storage::{FileSet, file_name};
+use crate::sql::syntax::name_of_path;
+use crate::storage::FileSet;
 use crate::zone::Zone;
 
 #[derive(Debug)]
@@ -64,8 +65,7 @@ impl FileRelations {
         expected: &Expectations,
         state: &SessionState,
     ) -> Result<LogicalPlan> {
-        let stem = file_name(location.trim_end_matches('/')).split('.').find(|s| !s.is_empty());
-        let name = TableReference::bare(stem.unwrap_or("files"));
+        let name = TableReference::bare(name_of_path(&location));
         let scan = |table| LogicalPlanBuilder::scan(name, provider_as_source(table), None)?.build();
         if let Some(view) = StoredViewContext::of(state) {
             location = view.locate(location);

@@ -12,6 +12,7 @@ use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
 
 use super::parts::{Parsed, parse_word, table_argument};
 use super::tokens::keyword;
+use crate::sql::syntax::name_of_path;
 
 /// The words before a time or a version, and the option that each stands for.
 const AS_OF: [(&str, &str); 4] = [
@@ -65,8 +66,14 @@ pub(super) fn as_calls(tokens: Vec<TokenWithSpan>) -> Parsed<Vec<TokenWithSpan>>
             );
             rewritten.extend_from_slice(&tokens[value_start..value_end]);
             rewritten.push(placed(Token::RParen));
-            if matches!(last.token, Token::Word(_)) && parser.maybe_parse_table_alias()?.is_none() {
-                rewritten.extend([placed(word("AS")), last.clone()]);
+            if parser.maybe_parse_table_alias()?.is_none() {
+                let alias = match &last.token {
+                    Token::SingleQuotedString(path) => {
+                        placed(Token::make_word(name_of_path(path), Some('"')))
+                    }
+                    _ => last.clone(),
+                };
+                rewritten.extend([placed(word("AS")), alias]);
             }
             copied = value_end;
         }
