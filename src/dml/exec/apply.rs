@@ -244,7 +244,7 @@ impl ApplyExecution {
             pause().await;
         }
         match collector {
-            ChangeCollector::InOrder(mut values) => values.flush().await,
+            ChangeCollector::InOrder(values) => values.finish().await,
             ChangeCollector::Shuffled(_) => Ok(()),
         }
     }

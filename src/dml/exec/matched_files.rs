@@ -1,5 +1,6 @@
 //! The files that a statement changes, each with all of its changes.
 
+use std::mem::take;
 use std::sync::Arc;
 
 use datafusion::arrow::array::RecordBatch;
@@ -17,6 +18,9 @@ use crate::table::{FileAction, FileRows, file_rows};
 
 /// The input of an [`ApplyExec`](super::ApplyExec) that has the target's file rows.
 pub(super) const FILES_INPUT: usize = 1;
+
+/// Files are sent in chunks of about this size, since waking a task for each small one is slow.
+const CHUNK_BYTES: usize = 256 << 10;
 
 pub(super) type MatchedFiles = BoxStream<'static, Result<MatchedFile>>;
 
@@ -36,7 +40,6 @@ pub(super) struct MatchedFile {
     id: u64,
     pub action: FileAction,
     pub marks: Marks,
-    _memory: Reservation,
 }
 
 /// Joins the marks of files with their file rows, and sends them on. Ids should ascend, since the
@@ -48,25 +51,43 @@ pub(super) struct FileSender {
     batch: RecordBatch,
     /// The id of the first file of `batch`.
     first: u64,
-    output: mpsc::Sender<MatchedFile>,
+    /// The files that have yet to be sent, and their size.
+    chunk: Vec<MatchedFile>,
+    chunk_bytes: usize,
+    output: mpsc::Sender<(Vec<MatchedFile>, Reservation)>,
 }
 
 impl FileSender {
     /// A sender, and the stream of what it sends.
     pub(super) fn channel(run: &Run) -> (Self, MatchedFiles) {
-        let (output, mut files) = mpsc::channel(1);
-        let batch = RecordBatch::new_empty(file_rows::schema());
-        let files = stream::poll_fn(move |task| files.poll_recv(task)).map(Ok).boxed();
-        (Self { run: run.clone(), files: None, batch, first: 0, output }, files)
+        let (output, mut chunks) = mpsc::channel(1);
+        let files_of = |(files, memory): (Vec<_>, Reservation)| {
+            stream::iter(files.into_iter().scan(memory, |_, file| Some(Ok(file))))
+        };
+        let files = stream::poll_fn(move |task| chunks.poll_recv(task)).flat_map(files_of).boxed();
+        let (run, batch) = (run.clone(), RecordBatch::new_empty(file_rows::schema()));
+        (Self { run, files: None, batch, first: 0, chunk: vec![], chunk_bytes: 0, output }, files)
     }
 
-    pub(super) async fn send(&mut self, id: u64, marks: Marks) -> Result<()> {
-        let bytes = marks.rows.serialized_size() + marks.updated.serialized_size();
-        let _memory = self.run.budget.hold("Weir matched rows", bytes);
-        let file = MatchedFile { id, action: self.find(id).await?, marks, _memory };
-        // The receiver goes only if it has failed, and its error is the one to report.
-        _ = self.output.send(file).await;
+    /// Adds a file. The last must be followed by [`Self::flush`].
+    pub(super) async fn push(&mut self, id: u64, marks: Marks) -> Result<()> {
+        let action = self.find(id).await?;
+        let Marks { rows, updated, edits, .. } = &marks;
+        let values = edits.as_ref().map_or(0, |edits| edits.row_bytes() * updated.len() as usize);
+        self.chunk_bytes +=
+            action.memory_size() + rows.serialized_size() + updated.serialized_size();
+        self.chunk.push(MatchedFile { id, action, marks });
+        // New values are reserved by their spools, but should not wait if there are many.
+        if self.chunk_bytes + values * self.chunk.len() >= CHUNK_BYTES {
+            self.flush().await;
+        }
         Ok(())
+    }
+
+    pub(super) async fn flush(&mut self) {
+        let memory = self.run.budget.hold("Weir matched rows", take(&mut self.chunk_bytes));
+        // The receiver goes only if it has failed, and its error is the one to report.
+        _ = self.output.send((take(&mut self.chunk), memory)).await;
     }
 
     async fn find(&mut self, id: u64) -> Result<FileAction> {
@@ -119,7 +140,7 @@ impl InOrderValues {
     pub(super) async fn push(&mut self, values: RecordBatch) -> Result<()> {
         for (id, piece) in by_file(&values) {
             if self.current.as_ref().is_some_and(|(current, _)| *current != id) {
-                self.flush().await?;
+                self.end_file().await?;
             }
             let new = || (id, Edits::new(&self.columns, &self.spools));
             self.current.get_or_insert_with(new).1.push(&piece)?;
@@ -127,10 +148,16 @@ impl InOrderValues {
         Ok(())
     }
 
-    pub(super) async fn flush(&mut self) -> Result<()> {
+    pub(super) async fn finish(mut self) -> Result<()> {
+        self.end_file().await?;
+        self.output.flush().await;
+        Ok(())
+    }
+
+    async fn end_file(&mut self) -> Result<()> {
         let Some((id, edits)) = self.current.take() else { return Ok(()) };
         let (rows, updated) = (edits.rows.clone(), edits.rows.clone());
         let marks = Marks { rows, updated, repeated: None, edits: Some(Arc::new(edits)) };
-        self.output.send(id, marks).await
+        self.output.push(id, marks).await
     }
 }

@@ -147,8 +147,9 @@ impl FilePartition {
                 }
                 marks.edits = (!edits.rows.is_empty()).then(|| Arc::new(edits));
             }
-            output.send(id, marks).await?;
+            output.push(id, marks).await?;
         }
+        output.flush().await;
         Ok(())
     }
 }
