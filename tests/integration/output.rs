@@ -56,3 +56,21 @@ fn a_date_outside_the_calendar_is_an_error() {
         assert_eq!((status, &*text), (1, ""));
     }
 }
+
+#[test]
+fn a_table_keeps_long_and_tall_values_whole() {
+    let folder = TempDir::new().unwrap();
+    let table = |query| weir(folder.path(), &["--format", "table"], query).1;
+    let expected = "\
++-----+----+
+| a   | é  |
++-----+----+
+| one | 中 |
+| two |    |
++-----+----+
+";
+    assert_eq!(table("SELECT 'one' || chr(10) || 'two' AS a, '中' AS é"), expected);
+    let long = format!("| {} |", "x".repeat(70_000));
+    let printed = table("SELECT repeat('x', 70000) AS a FROM range(300)");
+    assert_eq!(printed.lines().filter(|line| *line == long).count(), 300);
+}

@@ -1,33 +1,80 @@
 //! Aligned columns, with every value whole.
+//!
+//! Arrow's pretty printer has the same layout, but holds several copies of a page, and wraps a value
+//! of over 65,535 characters.
 
+use console::measure_text_width;
 use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::arrow::util::display::{ArrayFormatter, FormatOptions};
-use datafusion::arrow::util::pretty::pretty_format_batches_with_schema;
 
 use super::printer::{CELL_BYTES, PAGE_BYTES, PAGE_ROWS, Printer, write};
 use crate::failure::Failure;
 
+/// Text is written once there is this much of it.
+const WRITE_BYTES: usize = 256 << 10;
+
 pub(super) struct Table {
-    schema: SchemaRef,
-    page: Vec<RecordBatch>,
-    /// What a cell of each column takes on this page.
-    widths: Vec<usize>,
+    names: Vec<String>,
+    page: Vec<Vec<String>>,
+    /// The bytes of the longest cell of each column on this page.
+    longest: Vec<usize>,
     has_printed: bool,
+}
+
+/// The lines of a page that are yet to be written.
+struct Lines {
+    widths: Vec<usize>,
+    text: String,
 }
 
 impl Table {
     pub(super) fn new(schema: SchemaRef) -> Self {
-        Self { schema, page: vec![], widths: vec![], has_printed: false }
+        let names = Vec::from_iter(schema.fields().iter().map(|field| field.name().clone()));
+        Self { longest: vec![0; names.len()], names, page: vec![], has_printed: false }
     }
 
     fn flush(&mut self) -> Result<(), Failure> {
-        let text =
-            format!("{}\n", pretty_format_batches_with_schema(self.schema.clone(), &self.page)?);
-        self.page.clear();
-        self.widths.clear();
+        let page = std::mem::take(&mut self.page);
+        let width = |column: usize| {
+            let cells = page.iter().chain([&self.names]).map(|row| &row[column]);
+            cells.flat_map(|cell| cell.split('\n')).map(measure_text_width).fold(1, usize::max)
+        };
+        let mut lines =
+            Lines { widths: (0..self.names.len()).map(width).collect(), text: String::new() };
+        lines.rule();
+        if !self.names.is_empty() {
+            lines.row(&self.names)?;
+            lines.rule();
+            page.iter().try_for_each(|row| lines.row(row))?;
+        }
+        lines.rule();
+        self.longest.fill(0);
         self.has_printed = true;
-        write(text.as_bytes())
+        write(lines.text.as_bytes())
+    }
+}
+
+impl Lines {
+    fn rule(&mut self) {
+        let dashes = Vec::from_iter(self.widths.iter().map(|width| "-".repeat(width + 2)));
+        self.text.extend(["+", &dashes.join("+"), "+\n"]);
+    }
+
+    /// Adds as many lines as the row's tallest cell has.
+    fn row(&mut self, cells: &[String]) -> Result<(), Failure> {
+        let mut cells = Vec::from_iter(cells.iter().map(|cell| cell.split('\n').peekable()));
+        while cells.iter_mut().any(|lines| lines.peek().is_some()) {
+            for (lines, width) in cells.iter_mut().zip(&self.widths) {
+                let line = lines.next().unwrap_or_default();
+                self.text.extend(["| ", line, &" ".repeat(width + 1 - measure_text_width(line))]);
+            }
+            self.text.push_str("|\n");
+            if self.text.len() >= WRITE_BYTES {
+                write(std::mem::take(&mut self.text).as_bytes())?;
+            }
+        }
+        Ok(())
     }
 }
 
@@ -36,26 +83,20 @@ impl Printer for Table {
         let options = FormatOptions::new();
         let columns = batch.columns().iter().map(|array| ArrayFormatter::try_new(array, &options));
         let columns = columns.collect::<Result<Vec<_>, _>>()?;
-        let mut start = 0;
-        let mut rows: usize = self.page.iter().map(RecordBatch::num_rows).sum();
         for row in 0..batch.num_rows() {
+            let cells = columns.iter().map(|column| column.value(row).try_to_string());
+            let cells = cells.collect::<Result<Vec<_>, _>>()?;
+            for (longest, cell) in self.longest.iter_mut().zip(&cells) {
+                *longest = cell.len().max(*longest);
+            }
+            self.page.push(cells);
             // Every cell is padded to the widest of its column.
-            self.widths.resize(columns.len(), CELL_BYTES);
-            for (width, column) in self.widths.iter_mut().zip(&columns) {
-                *width = (*width).max(CELL_BYTES + column.value(row).try_to_string()?.len());
-            }
-            rows += 1;
-            if rows >= PAGE_ROWS || rows * self.widths.iter().sum::<usize>() >= PAGE_BYTES {
-                self.page.push(batch.slice(start, row + 1 - start));
+            let row_bytes: usize = self.longest.iter().map(|bytes| CELL_BYTES + bytes).sum();
+            if self.page.len() >= PAGE_ROWS || self.page.len() * row_bytes >= PAGE_BYTES {
                 self.flush()?;
-                (start, rows) = (row + 1, 0);
             }
         }
-        if start < batch.num_rows() {
-            self.page.push(batch.slice(start, batch.num_rows() - start));
-        }
-        let held: usize = self.page.iter().map(RecordBatch::get_array_memory_size).sum();
-        if held >= PAGE_BYTES { self.flush() } else { Ok(()) }
+        Ok(())
     }
 
     fn finish(&mut self) -> Result<(), Failure> {
