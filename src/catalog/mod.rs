@@ -10,6 +10,7 @@
 mod create;
 mod dropped;
 mod names;
+mod recent;
 mod schema;
 mod views;
 mod warehouse;

@@ -1,5 +1,6 @@
 //! A `SchemaProvider` over a warehouse folder, with a table in each subfolder.
 
+use super::recent::RecentTables;
 use std::any::Any;
 use std::collections::BTreeMap;
 use std::fmt;
@@ -31,6 +32,7 @@ pub(crate) struct SchemaFolder {
     /// The names that last only for the session: attached tables, and all that is `TEMP`.
     attached: Arc<dyn SchemaProvider>,
     known: Mutex<BTreeMap<String, Stored>>,
+    recent: Arc<RecentTables>,
     session: Weak<RwLock<SessionState>>,
     budget: Budget,
 }
@@ -47,10 +49,11 @@ impl SchemaFolder {
         folder: Store,
         attached: Arc<dyn SchemaProvider>,
         is_root: bool,
+        recent: Arc<RecentTables>,
         session: Weak<RwLock<SessionState>>,
         budget: Budget,
     ) -> Self {
-        Self { folder, is_root, attached, known: Mutex::default(), session, budget }
+        Self { folder, is_root, attached, known: Mutex::default(), recent, session, budget }
     }
 
     pub(crate) fn behind(schema: Arc<dyn SchemaProvider>) -> Option<Arc<Self>> {
@@ -195,6 +198,7 @@ impl SchemaFolder {
     /// Caches a table that has just been created in this schema.
     pub(crate) fn keep(&self, name: &str, log: &Arc<Log>) {
         self.note(&self.spelling(name), Some(Stored::Table(Arc::clone(log))));
+        self.recent.note_use(log);
     }
 
     pub(crate) fn taken(name: &TableReference) -> DataFusionError {
@@ -222,10 +226,12 @@ impl SchemaProvider for SchemaFolder {
             let Some(session) = self.session.upgrade() else { return Ok(None) };
             return self.views().open(&name, || session.read().clone()).await;
         };
-        Ok(Some(Arc::new(match log.last_seen() {
+        let table = match log.last_seen() {
             Some(snapshot) => Table::new(log, snapshot),
             None => Table::of_log(log, &self.budget).await?,
-        })))
+        };
+        self.recent.note_use(&table.log);
+        Ok(Some(Arc::new(table)))
     }
 
     async fn table_type(&self, name: &str) -> Result<Option<TableType>> {

@@ -1,5 +1,6 @@
 //! A session's warehouse, and finding its schemas.
 
+use super::recent::RecentTables;
 use std::sync::{Arc, Weak};
 
 use datafusion::catalog::{CatalogProvider, MemorySchemaProvider};
@@ -29,6 +30,7 @@ pub(crate) struct Warehouse {
     /// The session in which stored views are planned.
     session: Weak<RwLock<SessionState>>,
     pub budget: Budget,
+    recent: Arc<RecentTables>,
 }
 
 impl Warehouse {
@@ -47,7 +49,9 @@ impl Warehouse {
             catalog.register_schema(&name, earlier.attached())?;
         }
         let root = names.default_schema.clone();
-        let this = Self { folder, catalog, root, session, budget: budget(state) };
+        let budget = budget(state);
+        let recent = Arc::new(RecentTables::new(&budget));
+        let this = Self { folder, catalog, root, session, budget, recent };
         this.add_schema(&this.root, this.folder.same())?;
         state.config_mut().set_extension(Arc::new(this));
         Ok(())
@@ -63,7 +67,14 @@ impl Warehouse {
         if !attached.as_ref().is_some_and(|known| known.is::<SchemaFolder>()) {
             let attached = attached.unwrap_or_else(|| Arc::new(MemorySchemaProvider::new()));
             let (session, budget) = (Weak::clone(&self.session), self.budget.clone());
-            let schema = SchemaFolder::new(folder, attached, name == self.root, session, budget);
+            let schema = SchemaFolder::new(
+                folder,
+                attached,
+                name == self.root,
+                Arc::clone(&self.recent),
+                session,
+                budget,
+            );
             self.catalog.register_schema(name, Arc::new(schema))?;
         }
         Ok(())

@@ -2,5 +2,6 @@
 
 pub(crate) mod exec;
 pub(crate) mod join;
+mod join_order;
 pub(crate) mod memory;
 pub(crate) mod stand_ins;

@@ -2,11 +2,8 @@
 
 use std::io::{self, BufRead, BufReader, Cursor, Read};
 
-use bytes::{Buf, Bytes};
 use datafusion::datasource::file_format::file_compression_type::FileCompressionType;
 use datafusion::error::Result;
-use futures::TryStreamExt;
-use tokio::runtime::Handle;
 
 use super::files::File;
 use crate::error::error;
@@ -37,19 +34,7 @@ impl Input {
             (_, Object::Local(path)) => {
                 Box::new(std::fs::File::open(path).map_err(|cause| file.unreadable(cause))?)
             }
-            (_, remote) => {
-                let (runtime, mut chunk) = (Handle::current(), Bytes::new());
-                let mut chunks = runtime.block_on(remote.stream(CHUNK_BYTES))?;
-                Box::new(ReadFn(move |buffer: &mut [u8]| {
-                    while chunk.is_empty()
-                        && let Some(next) =
-                            runtime.block_on(chunks.try_next()).map_err(io::Error::other)?
-                    {
-                        chunk = next;
-                    }
-                    (&mut chunk).reader().read(buffer)
-                }))
-            }
+            (_, remote) => Box::new(remote.reader(CHUNK_BYTES)?),
         };
         let watched = ReadFn(move |buffer: &mut [u8]| {
             loop {

@@ -88,7 +88,7 @@ pub(super) fn read(
             let columns = columns.collect_vec();
             let (arrow, blocks) =
                 runtime.block_on(ArrowFile::open(object, size, &schema, &columns, budget))?;
-            let read = move |block| runtime.block_on(arrow.read_within(&block, budget)).transpose();
+            let read = move |block| runtime.block_on(arrow.read(&block, budget)).transpose();
             let mut batches = blocks.into_iter().filter_map(read);
             (schema.fields, Box::new(move || batches.next().transpose()))
         }

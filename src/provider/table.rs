@@ -187,10 +187,13 @@ impl TableProvider for Table {
                         | Expr::OuterReferenceColumn(..)
                 ))
         };
-        let support = |filter: &&Expr| match filter.exists(needs_more_than_a_row)? {
-            true => Ok(TableProviderFilterPushDown::Unsupported),
-            false => Ok(TableProviderFilterPushDown::Exact),
-        };
+        // A condition that has become false stays above the scan, where the optimizer removes both.
+        let is_constant = |filter: &Expr| matches!(filter, Expr::Literal(..));
+        let support =
+            |filter: &&Expr| match is_constant(filter) || filter.exists(needs_more_than_a_row)? {
+                true => Ok(TableProviderFilterPushDown::Unsupported),
+                false => Ok(TableProviderFilterPushDown::Exact),
+            };
         filters.iter().map(support).collect()
     }
 

@@ -2,26 +2,31 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use datafusion::arrow::datatypes::{DataType, Field, Fields, Schema, SchemaRef};
 use datafusion::error::Result;
 use datafusion::parquet::schema::types::SchemaDescPtr;
 use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_expr::utils::{collect_columns, reassign_expr_columns};
 use datafusion::scalar::ScalarValue;
+use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 use parking_lot::Mutex;
 use roaring::RoaringTreemap;
 
+use super::deferral::Deferral;
 use super::layout::{Decoder, PartitionValues, StatsLeaves};
+use super::lookup::Lookup;
 use super::prune::Pruner;
 use super::task::{FileTask, WhichRows, open_parquet};
 use crate::engine::join::KeyFilter;
 use crate::engine::memory::{Budget, Reservation, batch};
 use crate::error::bail;
-use crate::storage::ParquetFile;
+use crate::storage::{ChunkId, ParquetFile};
 use crate::table::{FileAction, RowDefaults, TableSchema, TableSnapshot};
 
 /// Row groups with no more rows than a typical page are not worth pruning by page.
 const TYPICAL_PAGE_ROWS: usize = 20_000;
+/// How many Bloom filters of a remote file are requested at once.
+const FILTERS_AT_ONCE: usize = 8;
 
 /// What to read from each file of a scan.
 pub(crate) struct FileReader {
@@ -36,12 +41,13 @@ pub(crate) struct FileReader {
     pub(super) schema: SchemaRef,
     /// The layout of the last file opened. Most files have the same Parquet schema as that one.
     last_layout: Mutex<Option<Arc<FileLayout>>>,
+    pub(super) deferral: Deferral,
 }
 
 /// A predicate that each row must pass.
 pub(super) struct RowFilter {
     /// The table columns that the predicate reads.
-    columns: Vec<usize>,
+    pub columns: Vec<usize>,
     /// The predicate over `columns`.
     pub alone: Arc<dyn PhysicalExpr>,
     /// The projection, and then the filter's other columns.
@@ -53,10 +59,29 @@ pub(super) struct RowFilter {
 /// Where the columns of a scan are in the files of one Parquet schema.
 pub(super) struct FileLayout {
     parquet: SchemaDescPtr,
-    pub projected: Decoder,
-    /// The decoders of a [`RowFilter`]'s `columns`, and of its `all_columns`.
-    pub filtered: Option<(Decoder, Decoder)>,
+    fields: Fields,
+    pub projected: Arc<Decoder>,
+    /// The decoder of the projection and of the [`RowFilter`]'s other columns.
+    pub whole: Arc<Decoder>,
+    /// The latest decoder of a first pass, and its columns.
+    first_pass: Mutex<Option<(Vec<usize>, Arc<Decoder>)>>,
     pub stats_leaves: Option<StatsLeaves>,
+}
+
+impl FileLayout {
+    /// The decoder of a pass over only the columns that rows are tested by.
+    pub(super) fn first_pass(
+        &self,
+        table: &TableSchema,
+        tested: Vec<usize>,
+    ) -> Result<Arc<Decoder>> {
+        let mut latest = self.first_pass.lock();
+        if let Some((_, decoder)) = latest.as_ref().filter(|(columns, _)| *columns == tested) {
+            return Ok(Arc::clone(decoder));
+        }
+        let decoder = Arc::new(Decoder::try_new(table, &tested, &self.parquet, &self.fields)?);
+        Ok(Arc::clone(&latest.insert((tested, decoder)).1))
+    }
 }
 
 /// A file, and what its row groups share.
@@ -91,6 +116,7 @@ impl FileReader {
             positions: false,
             max_rows: batch::MAX_ROWS,
             last_layout: Mutex::default(),
+            deferral: Deferral::default(),
         })
     }
 
@@ -153,16 +179,20 @@ impl FileReader {
             return Ok(last);
         }
         let fields = file.fields(|path| path.len() == 1)?;
-        let decoder =
-            |columns: &[usize]| Decoder::try_new(self.table(), columns, file.schema(), &fields);
+        let decoder = |columns: &[usize]| {
+            Decoder::try_new(self.table(), columns, file.schema(), &fields).map(Arc::new)
+        };
+        let projected = decoder(&self.projection)?;
         let layout = FileLayout {
             parquet: file.metadata().file_metadata().schema_descr_ptr(),
-            projected: decoder(&self.projection)?,
-            filtered: match &self.filter {
-                Some(filter) => Some((decoder(&filter.columns)?, decoder(&filter.all_columns)?)),
-                None => None,
+            whole: match &self.filter {
+                Some(filter) => decoder(&filter.all_columns)?,
+                None => Arc::clone(&projected),
             },
+            projected,
+            first_pass: Mutex::default(),
             stats_leaves: self.pruner.as_ref().map(|p| StatsLeaves::new(p, self.table(), &fields)),
+            fields,
         };
         Ok(Arc::clone(self.last_layout.lock().insert(Arc::new(layout))))
     }
@@ -191,6 +221,16 @@ impl FileReader {
                 let keep = pruner.keep(&bounds)?;
                 wanted.retain(|&group| keep.value(group));
             }
+            for (at, values) in &pruner.lookups {
+                if let Some((leaf, stored)) = leaves.get(*at)
+                    && self.table().tracked(pruner.columns[*at].column).is_none()
+                    && wanted.iter().any(|&group| parquet.bloom_filter_size(group, *leaf).is_some())
+                    && let Some(lookup) = Lookup::try_new(values, stored.data_type())?
+                {
+                    let file = (&task.action, &parquet);
+                    wanted = self.groups_with(&lookup, file, *leaf, wanted, budget).await?;
+                }
+            }
             if wanted.iter().any(|&group| parquet.group_rows(group) > TYPICAL_PAGE_ROWS) {
                 parquet = parquet.with_page_index(budget).await?;
             }
@@ -216,6 +256,31 @@ impl FileReader {
             self.open_file(Arc::new(parquet), layout, &task.action, deleted, task.id, budget)?;
         let group = |index| RowGroup { file: file.clone(), index, first_row: first_rows[index] };
         Ok((wanted.iter().copied().map(group).collect(), count - wanted.len()))
+    }
+
+    /// Those of `groups` whose Bloom filter of a leaf does not rule out all of a lookup's values.
+    async fn groups_with(
+        &self,
+        lookup: &Lookup,
+        (action, parquet): (&FileAction, &ParquetFile),
+        leaf: usize,
+        groups: Vec<usize>,
+        budget: &Budget,
+    ) -> Result<Vec<usize>> {
+        let (cache, path) = (&self.snapshot.store.bloom_filters, &Arc::<str>::from(&*action.path));
+        let test = async move |group: usize| -> Result<Option<usize>> {
+            let (size, modified) = (action.bytes(), action.modification_time);
+            let chunk = ChunkId { path: Arc::clone(path), size, modified, group, leaf };
+            let mut filter = cache.get(&chunk);
+            if filter.is_none() && lookup.len() < parquet.group_rows(group) {
+                filter = parquet.bloom_filter(group, leaf, budget).await?;
+                filter.iter().for_each(|filter| cache.insert(chunk.clone(), filter, budget));
+            }
+            Ok(filter.is_none_or(|filter| lookup.may_be_in(&filter)).then_some(group))
+        };
+        let tests = Vec::from_iter(groups.into_iter().map(|group| test(group).boxed()));
+        let kept: Vec<_> = stream::iter(tests).buffered(FILTERS_AT_ONCE).try_collect().await?;
+        Ok(kept.into_iter().flatten().collect())
     }
 
     /// A row group of a file that is open already, with none of its rows left out.

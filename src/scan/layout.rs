@@ -96,6 +96,11 @@ impl StatsLeaves {
         Self(pruner.columns.iter().map(locate).collect())
     }
 
+    /// The leaf index and the field of one of the pruner's columns, if the files have it.
+    pub(crate) fn get(&self, at: usize) -> Option<&(usize, FieldRef)> {
+        self.0[at].as_ref()
+    }
+
     /// Reads a column's bounds, if the file's are in the order that SQL compares by.
     fn converter<'a>(
         &'a self,

@@ -2,14 +2,17 @@
 
 mod choose;
 mod cursor;
+mod deferral;
 mod file;
 mod layout;
+mod lookup;
 mod operator;
 mod ordered;
 mod plan;
 mod prefetch;
 mod prune;
 mod row_group;
+mod selectivity;
 mod task;
 
 pub(crate) use self::choose::{FileChooser, is_partition_filter};

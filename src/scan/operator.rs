@@ -86,8 +86,8 @@ impl ScanRequest {
 /// are needed, and one large file still uses every core. When only partition columns are wanted,
 /// as in `count(*)`, a file whose row count is in the log is not opened.
 ///
-/// Joins and top-k sorts above it may give it [`DynamicFilters`], by which it skips files and
-/// pages. The next files of a remote table are opened ahead, within a sixteenth of the limit.
+/// Joins and top-k sorts above it may give it [`DynamicFilters`], by which it skips files, pages
+/// and rows. The next files of a remote table are opened ahead, within a sixteenth of the limit.
 ///
 /// # When memory runs out
 ///
@@ -284,11 +284,11 @@ impl Operator for ScanExec {
 
     fn source_of(&self, column: usize) -> Option<ColumnSource> {
         let ScanRequest { projection, limit: None, .. } = &self.request else { return None };
-        Some(ColumnSource::Table { column: *projection.get(column)? })
+        Some(ColumnSource::Here { column: *projection.get(column)? })
     }
 
     fn start(mut self: Arc<Self>, mut run: Run) -> Result<Vec<Batches>> {
-        let dynamic_filters = DynamicFilters::of(&run).for_scan(&run.node);
+        let dynamic_filters = DynamicFilters::of(&run).for_node(&run.node);
         if !dynamic_filters.is_empty() {
             let (scan, replay) = self.request.clone().prepare(&dynamic_filters)?;
             run = run.with_inputs(vec![replace_operator(run.input_plan(0), replay)?]);

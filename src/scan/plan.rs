@@ -3,20 +3,20 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::common::Statistics;
 use datafusion::common::stats::Precision;
 use datafusion::error::Result;
 use datafusion::physical_expr::conjunction_opt;
 use datafusion::physical_expr::utils::collect_columns;
-use datafusion::physical_plan::filter::FilterExec;
 use datafusion::scalar::ScalarValue;
 
 use super::choose::is_partition_filter;
 use super::operator::ScanRequest;
 use super::prune::StatsColumn;
-use crate::engine::exec::{Batches, Operator, Plan, Run, estimates_of, in_fixed_order};
+use super::selectivity::{Selectivity, possible_values};
+use crate::engine::exec::{Operator, Plan, in_fixed_order};
 use crate::engine::memory::{Budget, batch};
+use crate::semantics::strip_canonical;
 use crate::table::FileFilter;
 
 impl ScanRequest {
@@ -40,7 +40,7 @@ impl ScanRequest {
     }
 }
 
-/// The rows and bounds of the files that `chooser` keeps, as the filters would narrow them.
+/// The bounds of the files that `chooser` keeps, and how many of their rows would pass the filters.
 async fn estimate(
     request: &ScanRequest,
     chooser: Option<&dyn FileFilter>,
@@ -60,8 +60,6 @@ async fn estimate(
     let summary = index.summarize(chooser, &leaves, request.limit.is_some(), budget).await?;
 
     let mut whole = Statistics::new_unknown(&table.logical);
-    whole.num_rows =
-        summary.live_rows.map_or(Precision::Absent, |rows| Precision::Inexact(rows as usize));
     filters.retain(|filter| summary.bounds.is_none() || !is_partition_filter(filter, table));
     for (column, bounds) in columns.iter().zip(summary.bounds.into_iter().flatten()) {
         let known = |bound: ScalarValue| {
@@ -70,34 +68,21 @@ async fn estimate(
         let stats = &mut whole.column_statistics[column.column];
         [stats.min_value, stats.max_value] = bounds.map(known);
     }
-    let unfiltered = UnfilteredExec(Arc::clone(&table.logical)).estimated_as(whole.clone(), vec![]);
-    let filtered = conjunction_opt(filters).and_then(|filter| {
-        let filter: Plan = Arc::new(FilterExec::try_new(filter, unfiltered).ok()?);
-        estimates_of(&filter)
-    });
-    let mut estimates = filtered.unwrap_or(whole).project(Some(&request.projection));
+    let filter = conjunction_opt(filters).as_ref().map(strip_canonical).transpose().ok()?;
+    let passing = filter.map_or(1.0, |filter| Selectivity(&whole.column_statistics).of(&filter));
+    if let Some(rows) = summary.live_rows {
+        whole.num_rows = Precision::Inexact((rows * passing).round().max(rows.min(1.0)) as usize);
+        // These counts are of the rows before the filters. So beside the number of rows, they show
+        // what share of a join's keys is left.
+        for column in &mut whole.column_statistics {
+            let distinct = possible_values(column).map_or(rows, |values| values.min(rows));
+            column.distinct_count = Precision::Inexact(distinct as usize);
+        }
+    }
+    let mut estimates = whole.project(Some(&request.projection));
     let width = |&column: &usize| batch::typical_bytes(table.logical.field(column).data_type());
     let row_bytes = request.projection.iter().map(width);
     estimates.num_rows = estimates.num_rows.map(|rows| rows.min(request.limit.unwrap_or(rows)));
     estimates.total_byte_size = estimates.num_rows.multiply(&Precision::Inexact(row_bytes.sum()));
     Some(estimates)
-}
-
-/// A placeholder for the table, under a `FilterExec` that is asked only for its estimates.
-struct UnfilteredExec(SchemaRef);
-
-impl Operator for UnfilteredExec {
-    const NAME: &'static str = "WeirUnfilteredExec";
-
-    fn schema(&self) -> SchemaRef {
-        Arc::clone(&self.0)
-    }
-
-    fn start(self: Arc<Self>, _: Run) -> Result<Vec<Batches>> {
-        Ok(vec![])
-    }
-
-    fn details(&self) -> String {
-        String::new()
-    }
 }

@@ -15,10 +15,13 @@ use datafusion::physical_expr::expressions::{
     CastExpr, Column, Literal, NegativeExpr, TryCastExpr,
 };
 use datafusion::physical_expr::utils::{collect_columns, reassign_expr_columns};
-use datafusion::physical_expr::{PhysicalExpr, ScalarFunctionExpr, conjunction_opt};
+use datafusion::physical_expr::{
+    PhysicalExpr, ScalarFunctionExpr, conjunction_opt, split_conjunction,
+};
 use datafusion::physical_optimizer::pruning::{PruningPredicate, PruningPredicateBuilder};
 use datafusion::scalar::ScalarValue;
 
+use super::lookup::listed_values;
 use crate::engine::join::KeyFilter;
 use crate::semantics::strip_canonical;
 use crate::table::{ColumnStats, Leaf, TableSchema};
@@ -72,6 +75,8 @@ pub(crate) struct Pruner {
     /// The columns in which a NaN, which bounds leave out, could be what the filters want.
     may_want_nan: HashSet<usize>,
     keys: Vec<(usize, Arc<KeyFilter>)>,
+    /// Positions in `columns`, each with the only values that a filter or a join wants there.
+    pub lookups: Vec<(usize, ArrayRef)>,
 }
 
 impl Pruner {
@@ -97,12 +102,16 @@ impl Pruner {
             .filter(|&at| fields[at].data_type().is_floating())
             .filter(|&at| !filters.iter().any(|filter| rejects_nan(filter, &fields[at])))
             .collect();
+        let listed = filters.iter().flat_map(split_conjunction).filter_map(listed_values);
+        let listed = listed.map(|(column, values)| (column.index(), values));
+        let joined = keys.iter().filter_map(|(at, key)| Some((*at, key.listed_keys()?.clone())));
+        let lookups = Vec::from_iter(listed.chain(joined));
         let builder = PruningPredicateBuilder::new()
             .with_file_schema(Arc::new(Schema::new(fields)))
             .with_max_in_list_size(MAX_IN_LIST);
         let predicate = conjunction_opt(filters).and_then(|filter| builder.build(filter));
-        let is_useful = predicate.is_some() || !keys.is_empty();
-        Ok(is_useful.then(|| Arc::new(Self { columns, predicate, may_want_nan, keys })))
+        let is_useful = predicate.is_some() || !keys.is_empty() || !lookups.is_empty();
+        Ok(is_useful.then(|| Arc::new(Self { columns, predicate, may_want_nan, keys, lookups })))
     }
 
     /// Which containers may hold a wanted row.

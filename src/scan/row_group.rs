@@ -13,6 +13,7 @@ use datafusion::arrow::datatypes::{DataType, Int32Type, Int64Type};
 use datafusion::error::Result;
 use datafusion::parquet::arrow::arrow_reader::RowSelection;
 use datafusion::physical_expr::PhysicalExpr;
+use itertools::Itertools;
 
 use super::file::{FileReader, RowGroup};
 use super::layout::Decoder;
@@ -28,47 +29,70 @@ const KEY_STRIDE: usize = 512;
 const MIN_DEFERRED_BYTES: usize = 32 << 10;
 
 impl RowGroup {
-    fn rows(&self) -> usize {
+    pub(crate) fn rows(&self) -> usize {
         self.file.parquet.group_rows(self.index)
+    }
+
+    /// Whether the top-level column of this name in the file has a Bloom filter.
+    pub(crate) fn has_bloom_filter(&self, name: &str) -> bool {
+        let chunks = self.file.parquet.metadata().row_group(self.index).columns();
+        chunks
+            .iter()
+            .any(|c| c.bloom_filter_offset().is_some() && c.column_path().parts() == [name])
     }
 
     /// Estimates the memory that reading it takes.
     pub(crate) fn reader_bytes(&self, budget: &Budget) -> usize {
-        let layout = &self.file.layout;
-        let decoder = layout.filtered.as_ref().map_or(&layout.projected, |(_, all)| all);
-        self.file.parquet.reader_bytes(self.index, &decoder.projection, budget)
+        self.file.parquet.reader_bytes(self.index, &self.file.layout.whole.projection, budget)
     }
 
     /// Starts to read the rows that are live, in pages that may match, and pass the filter.
     ///
-    /// If the filter's columns are cheap next to the rest, they are read first, and the rest only
-    /// where rows pass. No expression is ever evaluated on a deleted row.
+    /// If few rows pass the filter and the joins' keys, their columns are read first, and the rest
+    /// only where rows pass. No expression is ever evaluated on a deleted row.
     pub(crate) async fn read<'a>(
         &'a self,
         reader: &'a FileReader,
         budget: &Budget,
     ) -> Result<GroupRows<'a>> {
-        let layout = &self.file.layout;
+        let (layout, filter) = (&self.file.layout, reader.filter.as_ref());
         let candidates = intersect(self.live_rows(), self.rows_of_kept_pages(reader)?);
         let start =
-            |decoder, filter, mask| GroupRows::start(self, reader, decoder, filter, mask, budget);
-        let (Some(filter), Some((alone, all))) = (&reader.filter, &layout.filtered) else {
-            return Ok(start(&layout.projected, None, candidates));
+            |decoder, tests, mask| GroupRows::start(self, reader, decoder, tests, mask, budget);
+        let all_keys = Vec::from_iter(reader.keys.iter().map(Arc::as_ref));
+        let (keys, other_keys): (Vec<&KeyFilter>, _) =
+            all_keys.iter().partition(|key| key.is_selective());
+        let tested = filter.iter().flat_map(|filter| &filter.columns).copied();
+        let tested = tested.chain(keys.iter().map(|key| key.column)).unique().collect_vec();
+        let Some(decoder) = self.first_pass(reader, tested)? else {
+            let filter = filter.map(|filter| &filter.among_all);
+            let tests = RowTests { filter, keys: all_keys, is_first: true };
+            return Ok(start(Arc::clone(&layout.whole), tests, candidates));
         };
-        let bytes = |d: &Decoder| self.file.parquet.stored_bytes(self.index, d.projection.leaves());
-        let deferred = bytes(all) - bytes(alone);
-        let read_twice = bytes(&layout.projected) - deferred;
-        if deferred < MIN_DEFERRED_BYTES.max(4 * read_twice) {
-            return Ok(start(all, Some(&filter.among_all), candidates));
-        }
 
+        let tests = RowTests { filter: filter.map(|filter| &filter.alone), keys, is_first: true };
         let mut passed = BooleanBufferBuilder::new(self.rows());
-        let mut first_pass = start(alone, Some(&filter.alone), candidates);
+        let mut first_pass = start(decoder, tests, candidates);
         while let Some(filtered) = first_pass.next_filtered().await? {
             filtered.mark(&mut passed);
         }
         passed.resize(self.rows());
-        Ok(start(&layout.projected, None, Some(passed.finish())))
+        let tests = RowTests { filter: None, keys: other_keys, is_first: false };
+        Ok(start(Arc::clone(&layout.projected), tests, Some(passed.finish())))
+    }
+
+    /// The decoder of the `tested` columns, if reading them first is likely to save time.
+    fn first_pass(&self, reader: &FileReader, tested: Vec<usize>) -> Result<Option<Arc<Decoder>>> {
+        let (file, layout) = (&self.file.parquet, &self.file.layout);
+        let bytes = |own: &Decoder| file.stored_bytes(self.index, own.projection.leaves());
+        if tested.is_empty() || bytes(&layout.whole) < MIN_DEFERRED_BYTES {
+            return Ok(None);
+        }
+        let first = layout.first_pass(reader.table(), tested)?;
+        let cost = |own: &Decoder| file.decoding_cost(self.index, own.projection.leaves());
+        let pays = bytes(&layout.whole) - bytes(&first) >= MIN_DEFERRED_BYTES
+            && reader.deferral.pays(cost(&first), cost(&layout.projected), cost(&layout.whole));
+        Ok(pays.then_some(first))
     }
 
     /// The rows that are not deleted, or `None` if that is all of them.
@@ -135,13 +159,21 @@ fn intersect(a: Option<BooleanBuffer>, b: Option<BooleanBuffer>) -> Option<Boole
 pub(crate) struct GroupRows<'a> {
     group: &'a RowGroup,
     reader: &'a FileReader,
-    decoder: &'a Decoder,
-    filter: Option<&'a Arc<dyn PhysicalExpr>>,
+    decoder: Arc<Decoder>,
+    tests: RowTests<'a>,
     wanted: Option<BooleanBuffer>,
     /// The rows that the decoder has yet to give.
     ranges: VecDeque<Range<usize>>,
     batches: GroupReader,
     _memory: Reservation,
+}
+
+/// What a pass tests its rows by.
+struct RowTests<'a> {
+    filter: Option<&'a Arc<dyn PhysicalExpr>>,
+    keys: Vec<&'a KeyFilter>,
+    /// Whether no earlier pass has tested the rows.
+    is_first: bool,
 }
 
 /// A decoded batch after filtering, and where its rows are in the row group.
@@ -188,8 +220,8 @@ impl<'a> GroupRows<'a> {
     fn start(
         group: &'a RowGroup,
         reader: &'a FileReader,
-        decoder: &'a Decoder,
-        filter: Option<&'a Arc<dyn PhysicalExpr>>,
+        decoder: Arc<Decoder>,
+        tests: RowTests<'a>,
         wanted: Option<BooleanBuffer>,
         budget: &Budget,
     ) -> Self {
@@ -198,11 +230,11 @@ impl<'a> GroupRows<'a> {
             wanted.as_ref().map_or_else(|| std::iter::once(0..rows).collect(), coarse_ranges);
         let selection = (ranges.front() != Some(&(0..rows)))
             .then(|| RowSelection::from_consecutive_ranges(ranges.iter().cloned(), rows));
-        let max_rows = if filter.is_some() { batch::MAX_ROWS } else { reader.max_rows };
+        let max_rows = if tests.filter.is_some() { batch::MAX_ROWS } else { reader.max_rows };
         let (file, columns) = (&group.file.parquet, &decoder.projection);
         let batches = GroupReader::new(file, group.index, columns, selection, max_rows, budget);
         let _memory = budget.hold("Weir row selection", wanted.as_ref().map_or(0, |_| rows / 4));
-        Self { group, reader, decoder, filter, wanted, ranges, batches, _memory }
+        Self { group, reader, decoder, tests, wanted, ranges, batches, _memory }
     }
 
     /// The next batch, with the scan's schema.
@@ -237,19 +269,22 @@ impl<'a> GroupRows<'a> {
                 ranges.iter().for_each(|r| kept.append_buffer(&wanted.slice(r.start, r.len())));
                 kept.finish()
             });
-            for key in &self.reader.keys {
+            for key in &self.tests.keys {
                 if let Some(position) = self.decoder.position(key.column) {
-                    kept = intersect(kept, rows_near_keys(batch.column(position), key)?);
+                    kept = intersect(kept, rows_with_keys(batch.column(position), key)?);
                 }
             }
             if let Some(kept) = &kept {
                 batch = batch::select(&batch, kept.clone())?;
             }
-            if let Some(filter) = self.filter.filter(|_| batch.num_rows() > 0) {
+            if let Some(filter) = self.tests.filter.filter(|_| batch.num_rows() > 0) {
                 let passed = batch::passing(filter, &batch)?;
                 batch = batch::select(&batch, passed.clone())?;
                 kept =
                     Some(kept.map_or_else(|| passed.clone(), |kept| batch::narrow(&kept, &passed)));
+            }
+            if self.tests.is_first {
+                self.reader.deferral.note(kept.as_ref(), decoded.num_rows());
             }
             if batch.num_rows() > 0 {
                 return Ok(Some(FilteredBatch { batch, ranges, kept }));
@@ -298,8 +333,17 @@ fn coarse_ranges(wanted: &BooleanBuffer) -> VecDeque<Range<usize>> {
     words.set_slices().map(|(start, end)| start * 64..wanted.len().min(end * 64)).collect()
 }
 
-/// The rows that have one of a join's few keys, or else the stretches of an integer column whose
-/// range holds one.
+/// The rows that may have one of a join's keys, unless that is most of them.
+fn rows_with_keys(column: &ArrayRef, keys: &KeyFilter) -> Result<Option<BooleanBuffer>> {
+    // An exact set is quicker to test than the bounds of a stretch are to find.
+    let near = if keys.is_exact() { None } else { rows_near_keys(column, keys)? };
+    match near {
+        Some(near) if 8 * near.count_set_bits() < near.len() => Ok(Some(near)),
+        near => Ok(keys.matching_if_selective(column)?.or(near)),
+    }
+}
+
+/// The stretches of an integer column whose range holds one of a join's keys.
 ///
 /// That is page pruning for files that have no page index, and is finer than it.
 fn rows_near_keys(column: &ArrayRef, keys: &KeyFilter) -> Result<Option<BooleanBuffer>> {
@@ -309,9 +353,6 @@ fn rows_near_keys(column: &ArrayRef, keys: &KeyFilter) -> Result<Option<BooleanB
         let (min, max): (Vec<_>, Vec<_>) =
             stretches.map(|s| s.iter().fold((s[0], s[0]), widen)).unzip();
         [min, max].map(|bounds| Arc::new(PrimitiveArray::<T>::from_iter_values(bounds)) as _)
-    }
-    if let Some(rows) = keys.among_exact_keys(column)? {
-        return Ok(Some(rows));
     }
     let [min, max] = match column.data_type() {
         _ if column.len() < KEY_STRIDE || (keys.wants_nulls() && column.null_count() > 0) => {

@@ -41,9 +41,6 @@ impl ArrowFile {
     }
 
     /// Prepares to read some `columns` of `table`, and finds the file's batches.
-    ///
-    /// A column is matched by name. Failing that, it is matched by position, provided that the
-    /// file's column at that position has a name that the table lacks.
     pub(crate) async fn open(
         object: Object,
         size: u64,
@@ -53,16 +50,8 @@ impl ArrowFile {
     ) -> Result<(Self, Vec<Block>)> {
         let bytes = read_footer(&object, size, budget).await?;
         let (footer, schema) = parse_footer(&object, &bytes)?;
-        let find = |&column: &usize| {
-            let name = table.field(column).name();
-            let at_position = schema.fields().get(column).map(|field| field.name());
-            if at_position == Some(name) {
-                return Some(column);
-            }
-            let by_name = schema.fields().find(name).map(|(index, _)| index);
-            by_name.or_else(|| table.fields().find(at_position?).is_none().then_some(column))
-        };
-        let found = Vec::from_iter(columns.iter().map(find));
+        let found =
+            Vec::from_iter(columns.iter().map(|&column| find_column(table, column, &schema)));
         let projection = Vec::from_iter(found.iter().flatten().copied());
         let places = found.iter().map(|found| projection.iter().position(|at| Some(*at) == *found));
         let mut this = Self {
@@ -91,23 +80,20 @@ impl ArrowFile {
         self.range_of(block).map(|range| (range.end - range.start) as usize)
     }
 
-    pub(crate) async fn read(&self, block: &Block) -> Result<Option<RecordBatch>> {
-        self.decode(block, &self.fetch(block).await?)
+    /// Reads a batch, unless it is over the size limit for one.
+    pub(crate) async fn read(&self, block: &Block, budget: &Budget) -> Result<Option<RecordBatch>> {
+        self.decode(block, &self.fetch_within(block, budget).await?)
     }
 
-    /// Like [`Self::read`], but fails if the batch is over the size limit for one Arrow batch.
-    pub(crate) async fn read_within(
-        &self,
-        block: &Block,
-        budget: &Budget,
-    ) -> Result<Option<RecordBatch>> {
+    /// The first half of [`Self::read`].
+    pub(super) async fn fetch_within(&self, block: &Block, budget: &Budget) -> Result<Buffer> {
         admit_batch(self.bytes_of(block)?, &self.object, budget)?;
         let bytes = self.fetch(block).await?;
         admit_batch(decoded_size(block, &bytes), &self.object, budget)?;
-        self.decode(block, &bytes)
+        Ok(bytes)
     }
 
-    fn decode(&self, block: &Block, bytes: &Buffer) -> Result<Option<RecordBatch>> {
+    pub(super) fn decode(&self, block: &Block, bytes: &Buffer) -> Result<Option<RecordBatch>> {
         self.object.decode(FORMAT, || self.decoder.read_record_batch(block, bytes))
     }
 
@@ -124,6 +110,18 @@ impl ArrowFile {
         };
         range().ok_or_else(|| error!(Damaged, "'{}' has a batch outside it", self.object))
     }
+}
+
+/// The position of a table's column in a file. It is matched by name. Failing that, it is matched by
+/// position, provided that the file's column at that position has a name that the table lacks.
+pub(super) fn find_column(table: &Schema, column: usize, file: &Schema) -> Option<usize> {
+    let name = table.field(column).name();
+    let at_position = file.fields().get(column).map(|field| field.name());
+    if at_position == Some(name) {
+        return Some(column);
+    }
+    let by_name = file.fields().find(name).map(|(index, _)| index);
+    by_name.or_else(|| table.fields().find(at_position?).is_none().then_some(column))
 }
 
 pub(super) fn damaged(object: &Object) -> DataFusionError {

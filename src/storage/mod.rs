@@ -5,6 +5,8 @@
 
 mod arrow;
 mod arrow_stream;
+mod bloom_cache;
+mod chunks;
 #[cfg(feature = "cloud")]
 pub(crate) mod cloud;
 mod delete;
@@ -27,6 +29,7 @@ mod walk;
 
 pub(crate) use self::arrow::ArrowFile;
 pub(crate) use self::arrow_stream::ArrowStream;
+pub(crate) use self::bloom_cache::ChunkId;
 pub(crate) use self::delete::DELETED_AT_ONCE;
 pub(crate) use self::external::FILE_SCANS;
 pub(crate) use self::file_set::{Entry, FileSet, check_not_pipe};
@@ -37,7 +40,8 @@ pub(crate) use self::new_files::NewFiles;
 pub(crate) use self::object::{Object, ObjectInfo};
 pub(crate) use self::parquet::{
     COLUMN_BYTES, ChecksumWriter, ChunkCopier, GroupReader, PageLayout, ParquetFile, Projection,
-    append_pieces, append_varint, is_dictionary_header,
+    append_pieces, append_varint, bloom_filter_bits, bloom_filter_bytes, bloom_filter_crc,
+    is_dictionary_header,
 };
 pub(crate) use self::paths::{IN_NAME, NULL_FOLDER, encode_path};
 pub(crate) use self::pipe::Pipe;

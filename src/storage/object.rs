@@ -17,7 +17,9 @@ use futures::{StreamExt, TryStreamExt, stream};
 use itertools::Itertools;
 use object_store::path::Path;
 use object_store::{ObjectMeta, ObjectStore, ObjectStoreExt};
+use tokio::runtime::Handle;
 
+use super::chunks::ChunksReader;
 use super::disk::{if_present, is_absent, read_at, sync_folder};
 use crate::engine::exec::joined;
 use crate::error::{Error, bail, error};
@@ -138,6 +140,13 @@ impl Object {
                 stream::iter((0..size).step_by(RANGE_BYTES as usize)).then(read).boxed()
             }
         })
+    }
+
+    /// Like [`Self::stream`], for a thread that may block.
+    pub(crate) fn reader(&self, chunk_bytes: usize) -> Result<impl Read + Send + use<>> {
+        let runtime = Handle::current();
+        let mut chunks = runtime.block_on(self.stream(chunk_bytes))?.map_err(io::Error::other);
+        Ok(ChunksReader::new(std::iter::from_fn(move || runtime.block_on(chunks.next()))))
     }
 
     /// Runs a decoder, which can panic on damaged bytes, and blames the file for its failures.

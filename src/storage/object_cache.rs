@@ -60,8 +60,9 @@ impl Store {
         Some(self.cache.get()?.get(path)?.0.clone())
     }
 
-    /// Clears the cache, for when other files may have replaced those at the cached paths.
+    /// Clears the caches, for when other files may have replaced those at the cached paths.
     pub(crate) fn forget(&self) {
         self.cache.clear();
+        self.bloom_filters.clear();
     }
 }

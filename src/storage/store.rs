@@ -18,6 +18,7 @@ use serde::de::DeserializeOwned;
 use tokio::sync::OnceCell;
 use url::Url;
 
+use super::bloom_cache::BloomFilterCache;
 #[cfg(feature = "cloud")]
 use super::cloud::Service;
 use super::disk::sync_folder;
@@ -56,6 +57,7 @@ pub(crate) struct Store {
     /// Set once a probe has shown that the store honours put-if-absent, which commits need.
     is_writable: OnceCell<()>,
     pub(super) cache: Cache<CachedObjects>,
+    pub bloom_filters: BloomFilterCache,
     /// For a temporary table, the guard that removes its folder on drop.
     scratch: Option<Scratch>,
     fence: Option<Fence>,
@@ -128,6 +130,7 @@ impl Store {
             registry: Arc::clone(&self.registry),
             is_writable: OnceCell::new(),
             cache: Cache::default(),
+            bloom_filters: BloomFilterCache::default(),
             scratch: None,
             fence: self.fence.clone(),
         }
@@ -178,6 +181,7 @@ impl Store {
             registry,
             is_writable: OnceCell::new(),
             cache: Cache::default(),
+            bloom_filters: BloomFilterCache::default(),
             scratch: None,
             fence: None,
         })

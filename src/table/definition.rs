@@ -5,7 +5,7 @@ use std::fmt::Debug;
 use std::sync::Arc;
 
 use datafusion::arrow::array::{ArrayRef, RecordBatch, StringArray};
-use datafusion::arrow::datatypes::Fields;
+use datafusion::arrow::datatypes::{DataType, Fields};
 use datafusion::error::Result;
 use datafusion::parquet::basic::Compression;
 use datafusion::parquet::file::properties::WriterVersion;
@@ -50,6 +50,9 @@ pub(crate) trait TableDefinition: TableRules + FileCodec + Any + Debug {
     fn may_have_dropped_fields(&self) -> Result<bool>;
 
     fn parquet_format(&self) -> Result<ParquetFormat>;
+
+    /// The columns that get Bloom filters, or `None` if the writer is to choose them.
+    fn bloom_filter_columns(&self) -> Result<Option<Vec<usize>>>;
 
     fn target_file_size(&self) -> Result<u64>;
 
@@ -103,6 +106,11 @@ pub(crate) struct ParquetFormat {
     pub version: WriterVersion,
     /// Whether every reader of the table knows the `DELTA_*` encodings. Spark 3.3 does not.
     pub has_delta_encodings: bool,
+}
+
+/// Whether Weir writes and reads Bloom filters for a column of this type.
+pub(crate) fn takes_bloom_filter(kind: &DataType) -> bool {
+    kind.is_string() || kind.is_binary() || matches!(kind, DataType::Int32 | DataType::Int64)
 }
 
 /// The `_change_type` of a row of the change data feed.

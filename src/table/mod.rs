@@ -29,7 +29,7 @@ mod write;
 pub(crate) use self::backlog::Backlog;
 pub(crate) use self::codec::{FileCodec, Partitioner, StatsEncoder, VectorPack};
 pub(crate) use self::definition::{
-    ChangeType, Effect, ParquetFormat, TableDefinition, partition_batch,
+    ChangeType, Effect, ParquetFormat, TableDefinition, partition_batch, takes_bloom_filter,
 };
 pub(crate) use self::file::{
     ActionPurpose, Descriptor, FileAction, StringMap, millis_ago, now_millis,

@@ -22,7 +22,9 @@ use datafusion::parquet::file::writer::{
 };
 use parking_lot::Mutex;
 
-use crate::storage::{PageLayout, append_pieces, is_dictionary_header};
+use crate::storage::{
+    PageLayout, append_pieces, bloom_filter_bytes, bloom_filter_crc, is_dictionary_header,
+};
 
 /// One leaf column's chunk of a row group, ready to be appended to a file.
 pub(crate) struct EncodedChunk {
@@ -77,14 +79,21 @@ impl EncodedChunk {
         Ok(Self { close, pages: SharedPages(Arc::new(Mutex::new(pages))) })
     }
 
-    /// Appends the chunk to a row group, and returns the CRCs of its page headers.
+    /// The bytes that it takes in a file.
+    pub(super) fn stored_bytes(&self) -> u64 {
+        let filter_bytes = self.close.bloom_filter.as_ref().map_or(0, bloom_filter_bytes);
+        self.close.metadata.compressed_size() as u64 + filter_bytes as u64
+    }
+
+    /// Appends the chunk to a row group, and returns the CRCs of its page headers and Bloom filter.
     pub(super) fn append_to<W: Write + Send>(
         self,
         group: &mut SerializedRowGroupWriter<'_, W>,
     ) -> Result<Vec<u32>> {
         let Pages { store, keys, layout, .. } = &mut *self.pages.0.lock();
+        let filter_crc = self.close.bloom_filter.as_ref().map(bloom_filter_crc).transpose()?;
         append_pieces(keys.drain(..).map(|key| store.take(key)), self.close, group)?;
-        Ok(std::mem::take(&mut layout.header_crcs))
+        Ok(layout.header_crcs.drain(..).chain(filter_crc).collect())
     }
 }
 

@@ -9,9 +9,11 @@ use datafusion::parquet::arrow::ArrowSchemaConverter;
 use datafusion::parquet::arrow::arrow_writer::{
     ArrowColumnWriter, ArrowRowGroupWriterFactory, PageStoreFactory, compute_leaves,
 };
+use datafusion::parquet::bloom_filter::Sbbf;
 use datafusion::parquet::file::properties::WriterPropertiesBuilder;
 use datafusion::parquet::file::writer::SerializedFileWriter;
 
+use super::bloom;
 use super::chunk::{ChecksummedPages, EncodedChunk};
 use super::encodings::choose_encodings;
 use crate::table::ParquetFormat;
@@ -24,6 +26,7 @@ pub(super) struct ColumnEncoder {
     pages: Arc<ChecksummedPages>,
     /// Whether each leaf has had a NaN.
     has_nan: Vec<bool>,
+    bloom_filter: Option<Sbbf>,
 }
 
 impl ColumnEncoder {
@@ -47,20 +50,27 @@ impl ColumnEncoder {
         let writers = ArrowRowGroupWriterFactory::new(&file, schema)
             .with_page_store_factory(Arc::clone(&pages) as _)
             .create_column_writers(0)?;
-        Ok(Self { field, has_nan: vec![false; writers.len()], writers, pages })
+        Ok(Self { field, has_nan: vec![false; writers.len()], writers, pages, bloom_filter: None })
+    }
+
+    /// Gives a column of one leaf a filter, before any of its `rows` rows are written.
+    pub(super) fn add_bloom_filter(&mut self, rows: usize) {
+        self.bloom_filter = Some(bloom::new_filter(rows));
     }
 
     pub(super) fn write(&mut self, array: &ArrayRef) -> Result<()> {
         mark_nans(array, &mut self.has_nan);
+        self.bloom_filter.iter_mut().try_for_each(|filter| bloom::insert(filter, array))?;
         for (writer, leaf) in self.writers.iter_mut().zip(compute_leaves(&self.field, array)?) {
             writer.write(&leaf)?;
         }
         Ok(())
     }
 
-    pub(super) fn finish(self) -> Result<Vec<EncodedChunk>> {
+    pub(super) fn finish(mut self) -> Result<Vec<EncodedChunk>> {
         let close = |(writer, has_nan): (ArrowColumnWriter, bool)| {
             let mut close = writer.close()?.close().clone();
+            close.bloom_filter = self.bloom_filter.take();
             if has_nan {
                 // Parquet's min and max ignore NaN, so a reader that pruned by them would lose
                 // rows. The log's statistics come from the footer, so they get no bounds either.

@@ -8,6 +8,7 @@ use datafusion::error::Result;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use uuid::Uuid;
 
+use super::bloom::BloomColumns;
 use super::encode::{Encoder, PendingGroup, RowBuffer};
 use super::open_file::OpenDataFile;
 use super::parquet_file::ParquetWriter;
@@ -89,7 +90,10 @@ impl DataFiles {
         actions: Emitter,
     ) -> Result<Self> {
         let stored = definition.schema().stored_schema()?;
-        let encoder = Encoder::new(stored, definition.parquet_format()?, target_size, budget);
+        let mut encoder = Encoder::new(stored, definition.parquet_format()?, target_size, budget);
+        if write_kind != WriteKind::Feed {
+            encoder.bloom_columns = BloomColumns::of(definition)?;
+        }
         Ok(Self {
             permits: Arc::new(Semaphore::new(encoder.max_pending + 1)),
             encoder,

@@ -10,6 +10,7 @@ use datafusion::parquet::arrow::arrow_writer::InMemoryPageStoreFactory;
 use datafusion::parquet::file::properties::WriterProperties;
 use datafusion::physical_plan::metrics::Gauge;
 
+use super::bloom::{self, BloomColumns};
 use super::chunk::EncodedChunk;
 use super::column::ColumnEncoder;
 use super::dictionary::Dictionary;
@@ -73,6 +74,7 @@ impl RowBuffer {
 pub(crate) struct Encoder {
     pub schema: SchemaRef,
     format: ParquetFormat,
+    pub bloom_columns: BloomColumns,
     /// The bytes of buffered rows at which a row group is full.
     pub group_bytes: usize,
     /// How many row groups may be pending at once.
@@ -89,6 +91,7 @@ pub(crate) struct PendingGroup {
     tasks: Vec<SpawnedTask<Result<Vec<EncodedChunk>>>>,
     /// Only the group's tasks hold strong references, so none is left once they have all ended.
     running: Weak<()>,
+    has_guessed_filters: bool,
 }
 
 impl Encoder {
@@ -111,8 +114,17 @@ impl Encoder {
         }
         memory.resize(needed(group_bytes));
         let group_bytes = group_bytes.min(usize::try_from(max_group).unwrap_or(usize::MAX));
-        let (peak_tasks, tasks) = Default::default();
-        Self { schema, format, group_bytes, max_pending, peak_tasks, tasks, _memory: memory }
+        let (bloom_columns, peak_tasks, tasks) = Default::default();
+        Self {
+            schema,
+            format,
+            bloom_columns,
+            group_bytes,
+            max_pending,
+            peak_tasks,
+            tasks,
+            _memory: memory,
+        }
     }
 
     pub(crate) fn is_full(&self, buffer: &RowBuffer) -> bool {
@@ -121,12 +133,14 @@ impl Encoder {
 
     /// Starts to encode a row group. Each column's arrays are freed as soon as it is encoded.
     pub(crate) fn start(&self, buffer: RowBuffer) -> PendingGroup {
-        let (mut tasks, mut columns, mut bytes) = (vec![], vec![], 0);
+        let (mut tasks, mut columns, mut bytes, mut filters) = (vec![], vec![], 0, 0);
         let running = Arc::new(());
         for (index, field) in self.schema.fields().iter().enumerate() {
             let arrays: Vec<_> = buffer.batches.iter().map(|b| b.column(index).clone()).collect();
             bytes += arrays.iter().map(|array| array.get_buffer_memory_size()).sum::<usize>();
-            columns.push((Arc::clone(field), arrays));
+            let has_filter = self.bloom_columns.chooses(field, &arrays, filters);
+            filters += usize::from(has_filter);
+            columns.push((Arc::clone(field), arrays, has_filter));
             if bytes >= TASK_BYTES || index + 1 == self.schema.fields().len() {
                 let (columns, format) = (std::mem::take(&mut columns), self.format);
                 let alive = (Arc::clone(&self.tasks), Arc::clone(&running));
@@ -134,15 +148,16 @@ impl Encoder {
                 tasks.push(SpawnedTask::spawn(async move {
                     let _alive = alive;
                     let mut chunks = vec![];
-                    for (field, arrays) in columns {
-                        chunks.extend(encode_column(field, arrays, format).await?);
+                    for (field, arrays, has_filter) in columns {
+                        chunks.extend(encode_column(field, arrays, format, has_filter).await?);
                     }
                     Ok(chunks)
                 }));
                 bytes = 0;
             }
         }
-        PendingGroup { tasks, running: Arc::downgrade(&running) }
+        let has_guessed_filters = self.bloom_columns.is_guessed;
+        PendingGroup { tasks, running: Arc::downgrade(&running), has_guessed_filters }
     }
 }
 
@@ -156,6 +171,9 @@ impl PendingGroup {
         for task in self.tasks {
             columns.extend(joined(task.await)?);
         }
+        if self.has_guessed_filters {
+            bloom::fit_guessed_filters(&mut columns)?;
+        }
         Ok(columns)
     }
 }
@@ -164,12 +182,16 @@ async fn encode_column(
     field: FieldRef,
     arrays: Vec<ArrayRef>,
     format: ParquetFormat,
+    has_bloom_filter: bool,
 ) -> Result<Vec<EncodedChunk>> {
-    if let Some(dictionary) = Dictionary::of(&arrays, format) {
+    if !has_bloom_filter && let Some(dictionary) = Dictionary::of(&arrays, format) {
         return Ok(vec![dictionary.encode(field)?]);
     }
     let (properties, pages) = (WriterProperties::builder(), Arc::new(InMemoryPageStoreFactory));
     let mut encoder = ColumnEncoder::try_new(field, &arrays, properties, format, pages)?;
+    if has_bloom_filter {
+        encoder.add_bloom_filter(arrays.iter().map(|array| array.len()).sum());
+    }
     for array in arrays {
         encoder.write(&array)?;
         pause().await;

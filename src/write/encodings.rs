@@ -3,13 +3,13 @@
 use datafusion::arrow::array::{Array, ArrayRef, AsArray};
 use datafusion::arrow::compute::cast;
 use datafusion::arrow::datatypes::{DataType, Int64Type};
-use datafusion::common::hash_utils::{RandomState, create_hashes};
 use datafusion::error::Result;
 use datafusion::parquet::basic::{Compression, Encoding};
 use datafusion::parquet::file::properties::WriterPropertiesBuilder;
 use datafusion::parquet::schema::types::ColumnPath;
 use itertools::Itertools;
 
+use crate::engine::memory::batch;
 use crate::table::ParquetFormat;
 
 /// A sample is this many runs of this many values, so that it sees both near and far repeats.
@@ -75,7 +75,7 @@ pub(super) fn choose_encodings(
 }
 
 /// Runs of consecutive values, evenly spaced over `arrays`.
-fn sample(arrays: &[ArrayRef]) -> Vec<ArrayRef> {
+pub(super) fn sample(arrays: &[ArrayRef]) -> Vec<ArrayRef> {
     let stride =
         (arrays.iter().map(|array| array.len()).sum::<usize>() / SAMPLE_RUN).max(SAMPLE_RUN);
     let (mut runs, mut start) = (vec![], 0);
@@ -90,11 +90,10 @@ fn sample(arrays: &[ArrayRef]) -> Vec<ArrayRef> {
 }
 
 /// The number of non-null values in a sample, and the number of distinct ones.
-fn count_distinct(sample: &[ArrayRef]) -> Result<(usize, usize)> {
+pub(super) fn count_distinct(sample: &[ArrayRef]) -> Result<(usize, usize)> {
     let mut hashes = vec![];
     for run in sample {
-        let mut run_hashes = vec![0; run.len()];
-        create_hashes([run], &RandomState::with_seed(0), &mut run_hashes)?;
+        let run_hashes = batch::hashes(std::slice::from_ref(run), run.len(), 0)?;
         hashes.extend((0..run.len()).filter(|&row| run.is_valid(row)).map(|row| run_hashes[row]));
     }
     let sampled = hashes.len();

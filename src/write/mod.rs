@@ -1,5 +1,6 @@
 //! Writing data files: constraints, partitioning, and Parquet encoding on every core.
 
+mod bloom;
 mod chunk;
 mod column;
 mod constraints;
@@ -17,6 +18,7 @@ mod streamed;
 mod vectors;
 mod writer;
 
+pub(crate) use self::bloom::BloomColumns;
 pub(crate) use self::chunk::EncodedChunk;
 pub(crate) use self::constraints::check_not_null;
 pub(crate) use self::data_files::{FileOptions, WriteKind, is_new_path};

@@ -25,7 +25,7 @@ impl OpenDataFile {
 
     /// Appends a row group, and holds `permit` until the group's memory is freed.
     pub(super) fn append(self, chunks: Vec<EncodedChunk>, permit: OwnedSemaphorePermit) -> Self {
-        let bytes = chunks.iter().map(|chunk| chunk.close.metadata.compressed_size() as u64);
+        let bytes = chunks.iter().map(EncodedChunk::stored_bytes);
         Self {
             path: self.path,
             size: self.size + bytes.sum::<u64>(),

@@ -34,12 +34,21 @@ pub(crate) struct StreamedColumn {
     spools: SpoolGroup,
     sample: Vec<ArrayRef>,
     encoder: Option<ColumnEncoder>,
+    /// How many rows will be written, if the column is to have a Bloom filter.
+    pub bloom_filter_rows: Option<usize>,
 }
 
 impl StreamedColumn {
     /// `field` is the column as data files store it.
     pub(crate) fn new(field: FieldRef, format: ParquetFormat, spools: &SpoolGroup) -> Self {
-        Self { field, format, spools: spools.clone(), sample: vec![], encoder: None }
+        Self {
+            field,
+            format,
+            spools: spools.clone(),
+            sample: vec![],
+            encoder: None,
+            bloom_filter_rows: None,
+        }
     }
 
     /// Adds values of the column's logical type.
@@ -67,6 +76,7 @@ impl StreamedColumn {
         let pages = Arc::new(SpooledPageStores(self.spools.clone()));
         let field = Arc::clone(&self.field);
         let mut encoder = ColumnEncoder::try_new(field, &sample, properties, self.format, pages)?;
+        self.bloom_filter_rows.into_iter().for_each(|rows| encoder.add_bloom_filter(rows));
         sample.iter().try_for_each(|values| encoder.write(values))?;
         Ok(encoder)
     }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use datafusion::arrow::array::{RecordBatch, UInt32Array};
 use datafusion::arrow::compute::take_record_batch;
 use datafusion::arrow::datatypes::Schema;
-use datafusion::arrow::row::{RowConverter, SortField};
+use datafusion::arrow::row::{RowConverter, Rows, SortField};
 use datafusion::common::internal_err;
 use datafusion::error::Result;
 use futures::TryStreamExt;
@@ -22,12 +22,15 @@ use crate::table::{Partitioner, TableDefinition};
 
 /// The most partitions that are open at once. Each holds a file descriptor.
 const MAX_OPEN_PARTITIONS: usize = 32;
+/// Among too many partitions, one is sorted with the rest unless it has one in this many of a
+/// batch's rows. It would otherwise be encoded in tiny pieces, and get tiny row groups.
+const BUSY_SHARE: usize = 8;
 
 /// Writes rows to data files, and emits their `add` actions. Rows keep their order in each file.
 ///
 /// It holds one row group's worth of rows, shared by the partitions that are open, and the row
-/// groups being encoded. Only a few partitions are open at once. Rows of any others go through an
-/// external sort, and are written a partition at a time at the end.
+/// groups being encoded. Only a few partitions are open at once. Once there are more, the rows of
+/// all but the busiest go through an external sort, and are written a partition at a time at the end.
 pub(crate) struct Writer {
     definition: Arc<dyn TableDefinition>,
     intake: Intake,
@@ -38,6 +41,8 @@ pub(crate) struct Writer {
     opened_count: u64,
     /// Whether rows arrive grouped by partition, so that a new partition closes the previous one.
     is_grouped: bool,
+    /// The partition of the latest rows, if they are grouped.
+    current: Option<Box<[u8]>>,
     overflow: Option<Sorter>,
     file_options: Arc<FileOptions>,
     /// A statement that rewrites old rows replaces this with one that knows their files.
@@ -50,6 +55,8 @@ pub(crate) struct Writer {
 struct OpenPartition {
     partition: Arc<Partition>,
     rows: RowBuffer,
+    /// Whether some of its rows are in the overflow, so that all later ones must follow them.
+    overflows: bool,
 }
 
 impl Writer {
@@ -81,6 +88,7 @@ impl Writer {
             max_open: (budget.limit() / file_bytes).clamp(2, MAX_OPEN_PARTITIONS),
             opened_count: 0,
             is_grouped: matches!(write_kind, WriteKind::Rearranged { .. }),
+            current: None,
             overflow: None,
             file_options: Arc::default(),
             partitioner: definition.partitioner(run),
@@ -143,6 +151,10 @@ impl Writer {
         while self.route_oldest().await? {}
         if let Some(overflow) = self.overflow.take() {
             self.is_grouped = true;
+            let complete = Vec::from_iter(self.open.extract_if(|_, open| !open.overflows));
+            for (_, open) in complete {
+                self.close(open).await?;
+            }
             for batch in overflow.finish().await? {
                 self.route(batch?).await?;
                 pause().await;
@@ -153,34 +165,22 @@ impl Writer {
     }
 
     async fn route(&mut self, batch: RecordBatch) -> Result<()> {
+        if !self.is_grouped
+            && self.overflow.is_some()
+            && self.open.values().all(|own| own.overflows)
+        {
+            return self.push_to_overflow(batch).await;
+        }
         let partition_columns = &self.definition.schema().partition_columns;
         let keys = self.keys.convert_columns(batch.project(partition_columns)?.columns())?;
-        let mut groups: Vec<(&[u8], Vec<u32>)> = vec![];
-        let (mut positions, mut overflow) = (hashbrown::HashMap::new(), vec![]);
-        let mut free_slots = self.max_open.saturating_sub(self.open.len());
-        for (row, key) in (0..).zip(keys.iter().map(|key| key.data())) {
-            let position = *positions.entry(key).or_insert_with(|| {
-                if !self.is_grouped && !self.open.contains_key(key) {
-                    free_slots = free_slots.checked_sub(1)?;
-                }
-                groups.push((key, vec![]));
-                Some(groups.len() - 1)
-            });
-            position.map_or(&mut overflow, |position| &mut groups[position].1).push(row);
-        }
-
+        let mut groups = rows_by_key(&keys);
+        let overflow = if self.is_grouped { vec![] } else { self.take_overflow(&mut groups) };
         let take = |rows: Vec<u32>| match rows.len() == batch.num_rows() {
             true => Ok(batch.clone()),
             false => take_record_batch(&batch, &UInt32Array::from(rows)),
         };
         if !overflow.is_empty() {
-            let (budget, columns) = (&self.budget, partition_columns.clone());
-            let share = budget.share(Share::Partitions);
-            let sorter = match &mut self.overflow {
-                Some(sorter) => sorter,
-                none => none.insert(Sorter::try_new(budget, share, batch.schema_ref(), columns)?),
-            };
-            sorter.push(take(overflow)?)?;
+            self.push_to_overflow(take(overflow)?).await?;
         }
         for (key, rows) in groups {
             let rows = take(rows)?;
@@ -190,14 +190,61 @@ impl Writer {
         Ok(())
     }
 
-    /// Opens the partition that a batch's first row is in, unless it is open.
-    async fn ensure_open(&mut self, key: &[u8], batch: &RecordBatch) -> Result<()> {
-        if !self.open.contains_key(key) {
-            if self.is_grouped {
-                self.close_all().await?;
+    /// Removes the partitions that are to be sorted from those of a batch, and returns their rows.
+    fn take_overflow(&mut self, groups: &mut Vec<PartitionRows>) -> Vec<u32> {
+        let new = groups.iter().filter(|(key, _)| !self.open.contains_key(*key)).count();
+        let is_first = self.overflow.is_none();
+        if is_first && self.open.len() + new <= self.max_open {
+            return vec![];
+        }
+        let rows: usize = groups.iter().map(|(_, rows)| rows.len()).sum();
+        // A partition that is not open may already have rows in the overflow, unless there is none.
+        let mut free_slots =
+            if is_first { self.max_open.saturating_sub(self.open.len()) } else { 0 };
+        let overflows = |(key, own): &mut PartitionRows| {
+            let is_busy = own.len() * BUSY_SHARE >= rows;
+            match self.open.get_mut(*key) {
+                Some(open) => {
+                    open.overflows |= !is_busy;
+                    open.overflows
+                }
+                None if is_busy && free_slots > 0 => {
+                    free_slots -= 1;
+                    false
+                }
+                None => true,
             }
-            let partition = Arc::new(self.new_partition(batch)?);
-            self.open.insert(key.into(), OpenPartition { partition, rows: RowBuffer::default() });
+        };
+        groups.extract_if(.., overflows).flat_map(|(_, rows)| rows).collect()
+    }
+
+    async fn push_to_overflow(&mut self, rows: RecordBatch) -> Result<()> {
+        let (budget, columns) = (&self.budget, self.definition.schema().partition_columns.clone());
+        let sorter = match &mut self.overflow {
+            Some(sorter) => sorter,
+            none => none.insert(Sorter::try_new(
+                budget,
+                budget.share(Share::Sort),
+                rows.schema_ref(),
+                columns,
+            )?),
+        };
+        sorter.push_in_parallel(rows).await
+    }
+
+    /// Opens the partition that a batch's first row is in, unless it is open. If rows are grouped,
+    /// the partition before it is closed.
+    async fn ensure_open(&mut self, key: &[u8], batch: &RecordBatch) -> Result<()> {
+        if self.is_grouped
+            && self.current.as_deref() != Some(key)
+            && let Some(ended) = self.current.replace(key.into())
+            && let Some(ended) = self.open.remove(&ended)
+        {
+            self.close(ended).await?;
+        }
+        if !self.open.contains_key(key) {
+            let (partition, rows) = (Arc::new(self.new_partition(batch)?), RowBuffer::default());
+            self.open.insert(key.into(), OpenPartition { partition, rows, overflows: false });
         }
         Ok(())
     }
@@ -228,10 +275,34 @@ impl Writer {
     }
 
     async fn close_all(&mut self) -> Result<()> {
-        for OpenPartition { partition, rows } in std::mem::take(&mut self.open).into_values() {
-            self.files.append(&partition, rows).await?;
-            self.files.close(partition);
+        for open in std::mem::take(&mut self.open).into_values() {
+            self.close(open).await?;
         }
         Ok(())
     }
+
+    async fn close(&mut self, open: OpenPartition) -> Result<()> {
+        self.files.append(&open.partition, open.rows).await?;
+        self.files.close(open.partition);
+        Ok(())
+    }
+}
+
+/// A partition's key, and the indices of its rows in a batch.
+type PartitionRows<'a> = (&'a [u8], Vec<u32>);
+
+/// The rows of each key, in the order in which the keys first appear.
+fn rows_by_key(keys: &Rows) -> Vec<PartitionRows<'_>> {
+    let (mut groups, mut positions) = (Vec::<PartitionRows>::new(), hashbrown::HashMap::new());
+    let mut latest = 0;
+    for (row, key) in (0..).zip(keys.iter().map(|key| key.data())) {
+        if groups.get(latest).is_none_or(|(own, _)| *own != key) {
+            latest = *positions.entry(key).or_insert_with(|| {
+                groups.push((key, vec![]));
+                groups.len() - 1
+            });
+        }
+        groups[latest].1.push(row);
+    }
+    groups
 }

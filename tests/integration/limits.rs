@@ -107,10 +107,20 @@ async fn one_group() {
     lake.run("CREATE TABLE t LOCATION '$DIR/t' AS SELECT value % 1 AS k, repeat('x', 100000) AS text FROM range(400)").await;
     for query in [
         "SELECT array_agg(text || k) FROM t GROUP BY k",
-        "SELECT text || k, count(*) OVER (PARTITION BY k) FROM t",
+        "SELECT array_agg(text || k) OVER (PARTITION BY k) FROM t",
     ] {
         is_too_large(&lake, query, "the limit on one group").await;
     }
+}
+
+#[tokio::test]
+async fn one_call_of_a_function() {
+    let lake = Lake::with_budget(NO_MEMORY);
+    lake.run("CREATE TABLE t LOCATION '$DIR/t' AS SELECT 2000000000 AS n").await;
+    for call in ["repeat('x', n)", "lpad('x', n)", "array_repeat(1, n)", "unnest(range(n))"] {
+        is_too_large(&lake, &format!("SELECT {call} FROM t"), "the limit on one call").await;
+    }
+    assert_eq!(lake.run("SELECT length(repeat('xy', n / 1000)) FROM t").await, ["4000000"]);
 }
 
 #[tokio::test]

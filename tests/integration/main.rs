@@ -2,6 +2,7 @@
 #![allow(clippy::panic, clippy::unwrap_used, clippy::expect_used, unreachable_pub)]
 
 mod bad_input;
+mod bloom_filters;
 mod caching;
 #[cfg(feature = "cloud")]
 mod cloud;
@@ -16,6 +17,7 @@ mod dynamic_filters;
 mod embedding;
 mod erasure;
 mod exactly_once;
+mod external;
 mod faults;
 mod features;
 mod feed;

@@ -2,6 +2,7 @@
 
 use datafusion::physical_plan::displayable;
 use datafusion::prelude::SessionContext;
+use itertools::Itertools;
 
 use crate::support::{AMPLE_MEMORY, Lake, NO_MEMORY, cells, sorted_rows};
 
@@ -105,7 +106,7 @@ async fn aggregates() {
     agree(
         "WeirAggregateExec",
         [
-            "SELECT k, count(*), sum(id), avg(id), min(text), count(DISTINCT text), median(id) FROM a GROUP BY k",
+            "SELECT k, count(*), sum(id), avg(id), min(text), count(DISTINCT text) FROM a GROUP BY k",
             "SELECT x, s, count(*) FILTER (WHERE id > 300), first_value(id ORDER BY text, id) FROM a GROUP BY x, s",
             "SELECT k % 3, text, count(*), grouping(text) FROM a GROUP BY CUBE (k % 3, text)",
             "SELECT k, count(*) FROM a WHERE id % 2 = 3 GROUP BY ROLLUP (k)",
@@ -116,9 +117,111 @@ async fn aggregates() {
             "SELECT count(DISTINCT text) FROM big",
             "SELECT DISTINCT text FROM big ORDER BY text",
             "SELECT text FROM a UNION SELECT text FROM big",
+            "SELECT count(DISTINCT text), count(DISTINCT id % 7), sum(id), count(*) FROM big",
+            "SELECT count(DISTINCT k), count(*), max(text) FROM a WHERE id % 2 = 3",
+            "SELECT k, count(DISTINCT text) FILTER (WHERE id > 300), sum(DISTINCT id % 9), count(DISTINCT text),
+               avg(id) FILTER (WHERE id < 90) FROM a GROUP BY k",
+            "SELECT count(*) FROM (SELECT DISTINCT text FROM big LIMIT 15000)",
+            &format!("SELECT DISTINCT text, x, {} FROM a", (2..22).map(|n| format!("k % {n}")).join(", ")),
         ],
     )
     .await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn aggregates_that_need_an_order() {
+    agree(
+        "WeirSortAggregateExec",
+        [
+            "SELECT k, string_agg(text, ',' ORDER BY id DESC), array_agg(id ORDER BY text NULLS FIRST, id), count(*) FROM a GROUP BY k",
+            "SELECT text, array_agg(id ORDER BY id) FILTER (WHERE id % 3 > 0), count(DISTINCT id % 2) FROM big GROUP BY text",
+            "SELECT k % 4, array_agg(DISTINCT text ORDER BY text), nth_value(id, 2 ORDER BY x, id) FROM a GROUP BY k % 4",
+            "SELECT k, median(id::DOUBLE), median(DISTINCT x), percentile_cont(0.25) WITHIN GROUP (ORDER BY id DESC) FROM a GROUP BY k",
+            "SELECT median(id::DOUBLE), percentile_cont(0.75) WITHIN GROUP (ORDER BY id), min(text) FROM big",
+            "SELECT id % 2, median(id::DOUBLE) FILTER (WHERE text < '8') FROM big GROUP BY ROLLUP (id % 2)",
+            "SELECT k % 3, count(DISTINCT text), sum(id) FROM a GROUP BY CUBE (k % 3)",
+            "SELECT median(x), string_agg(text, ',' ORDER BY id), count(*) FROM a WHERE id % 2 = 3",
+        ],
+    )
+    .await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn the_first_row_of_each_key() {
+    let first = |(table, window, test)| {
+        format!(
+            "SELECT * FROM (SELECT *, row_number() OVER ({window}) AS n FROM {table}) WHERE {test}"
+        )
+    };
+    let queries = [
+        ("a", "PARTITION BY k ORDER BY text DESC NULLS LAST, id", "n = 1"),
+        ("a", "PARTITION BY k % 5, text, s ORDER BY id DESC", "n <= 1 AND id > 100"),
+        ("big", "PARTITION BY text ORDER BY id % 7, id", "n < 2"),
+        ("big", "PARTITION BY id % 3 ORDER BY text, id", "n = 1"),
+    ];
+    agree("first row by", queries.map(first)).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn unions_and_recursion() {
+    let many = (0..30).map(|n| format!("SELECT id, {n} FROM a WHERE k = {n}")).join(" UNION ALL ");
+    agree("WeirUnionExec", [&many, "SELECT k, text FROM a UNION ALL SELECT NULL, text FROM big"])
+        .await;
+    agree(
+        "WeirRecursiveExec",
+        [
+            "WITH RECURSIVE r AS (SELECT id % 9000 AS id, text FROM big UNION SELECT (id + 3000) % 9000, text FROM r) SELECT * FROM r",
+            "WITH RECURSIVE r AS (SELECT k FROM a UNION SELECT b.k FROM r JOIN b ON b.id = r.k) SELECT * FROM r",
+            "WITH RECURSIVE r AS (SELECT id, 0 AS depth FROM big UNION ALL SELECT id / 2, depth + 1 FROM r WHERE depth < 3)
+             SELECT depth, sum(id) FROM r GROUP BY depth",
+        ],
+    )
+    .await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn joins_in_another_order() {
+    agree(
+        "WeirJoinExec",
+        [
+            "SELECT a.id, b.id, big.id FROM big, a, b WHERE big.text = b.text AND a.k = b.k AND a.id < big.id",
+            "SELECT count(*) FROM big x JOIN big y ON x.text = y.text JOIN b ON b.id = y.id JOIN a ON a.id = x.id AND a.k > b.k",
+            "SELECT a.text, c.id FROM a JOIN b ON a.k IS NOT DISTINCT FROM b.k, b AS c WHERE c.id < 3 AND c.id <= b.id",
+            "SELECT a.id, big.id FROM big JOIN (a LEFT JOIN b ON a.id = b.k) ON big.id = a.id JOIN b AS c ON c.text = big.text",
+        ],
+    )
+    .await;
+}
+
+/// In the order written, the first join would make 30 million rows.
+#[tokio::test(flavor = "multi_thread")]
+async fn the_most_selective_join_goes_first() {
+    let lake = Lake::new();
+    lake.run(
+        "CREATE TABLE sales LOCATION '$DIR/sales' AS SELECT value % 10 AS item, value % 1000 AS day FROM range(30000);
+         CREATE TABLE stock LOCATION '$DIR/stock' AS SELECT value % 10 AS item, value AS n FROM range(10000);
+         CREATE TABLE days LOCATION '$DIR/days' AS SELECT value AS day, value + 7 AS label FROM range(1000)",
+    )
+    .await;
+    let query =
+        "SELECT count(*) FROM sales JOIN stock USING (item) JOIN days USING (day) WHERE label = 9";
+    let (rows, metrics) = lake.measure(query).await;
+    assert_eq!(rows, ["30000"]);
+    assert_eq!(metrics.of("WeirJoinExec", "output_rows"), 30 + 30000);
+}
+
+/// A condition that can fail is not tested on rows that the joins below it would have removed.
+#[tokio::test]
+async fn a_condition_that_can_fail_waits_for_its_joins() {
+    let lake = Lake::new();
+    lake.run(
+        "CREATE TABLE x LOCATION '$DIR/x' AS SELECT value AS id FROM range(5);
+         CREATE TABLE y LOCATION '$DIR/y' AS SELECT value AS id, value - 1 AS other FROM range(5);
+         CREATE TABLE z LOCATION '$DIR/z' AS SELECT value % 4 + 1 AS id FROM range(4000)",
+    )
+    .await;
+    let query = "SELECT count(*) FROM z JOIN x ON z.id = x.id JOIN y ON y.id = x.id AND 8 / (x.id + y.id) > 1";
+    assert_eq!(lake.run(query).await, ["2000"]);
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -144,6 +247,14 @@ async fn windows() {
         "SELECT id, ntile(3) OVER (PARTITION BY k % 2, text ORDER BY id) FROM a",
         "SELECT id, sum(id) OVER (PARTITION BY text) FROM big",
         "SELECT id, percent_rank() OVER (PARTITION BY id % 2 ORDER BY text) FROM big",
+        "SELECT id, id * 1000 / sum(id) OVER (), count(*) OVER (), min(text) OVER () FROM big",
+        "SELECT id, ntile(7) OVER w, cume_dist() OVER w, rank() OVER w, lag(id) OVER w FROM big WINDOW w AS (ORDER BY text, id)",
+        "SELECT id, cume_dist() OVER (ORDER BY id / 9000 DESC), percent_rank() OVER (ORDER BY id / 9000 DESC) FROM big",
+        "SELECT id, sum(id) OVER w, count(*) FILTER (WHERE id % 3 = 0) OVER w, lag(id) OVER (ORDER BY id), last_value(text) OVER w FROM big
+         WINDOW w AS (ORDER BY id ROWS BETWEEN 2 FOLLOWING AND UNBOUNDED FOLLOWING)",
+        "SELECT id, sum(id) OVER (ORDER BY id / 7 RANGE BETWEEN 3 PRECEDING AND UNBOUNDED FOLLOWING) FROM big",
+        "SELECT id, first_value(nullif(id, 0)) IGNORE NULLS OVER w, last_value(text) OVER w FROM big
+         WINDOW w AS (ORDER BY id ROWS BETWEEN UNBOUNDED PRECEDING AND UNBOUNDED FOLLOWING)",
     ];
     let running = [
         "SELECT *, row_number() OVER (ORDER BY text, id), lead(text, 2500) OVER (ORDER BY text, id) FROM big",

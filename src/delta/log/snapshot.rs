@@ -250,6 +250,11 @@ impl Log {
         self.newest.lock().clone()
     }
 
+    /// Frees the newest snapshot, which the next statement then loads from the start.
+    pub(crate) fn forget_snapshot(&self) {
+        self.newest.lock().take();
+    }
+
     /// How long the latest listing of the log took.
     pub(crate) fn listing_time(&self) -> Duration {
         *self.listing_time.lock()

@@ -140,7 +140,7 @@ impl Alteration {
             Self::Set(given) => {
                 draft.configure(given)?;
                 draft.follow_mapping_mode(old)?;
-                draft.check_stats_columns()?;
+                draft.check_named_columns()?;
             }
             Self::Unset { keys, if_exists } => {
                 for key in keys {
@@ -265,6 +265,7 @@ impl Draft {
                 column.clone_from(&name);
             }
         }
+        self.move_bloom_filter_column(path, Some(&name))?;
         self.move_stats_columns(path, Some(&name))
     }
 
@@ -287,7 +288,21 @@ impl Draft {
                 "cannot drop '{shown}', since no column or field would be left there"
             );
         }
+        self.move_bloom_filter_column(path, None)?;
         self.move_stats_columns(path, None)
+    }
+
+    /// Like [`Self::move_stats_columns`], for `lake.bloomFilterColumns`.
+    fn move_bloom_filter_column(&mut self, path: &[String], name: Option<&String>) -> Result<()> {
+        if let ([old], Some(names)) = (path, self.properties().bloom_filter_columns()?) {
+            let moved = names.iter().filter_map(|own| match is_same_name(own, old) {
+                true => name,
+                false => Some(own),
+            });
+            let listed = moved.map(|own| rules::quote_path(std::slice::from_ref(own))).join(",");
+            self.set(properties::BLOOM_FILTER_COLUMNS, listed);
+        }
+        Ok(())
     }
 
     /// Updates `delta.dataSkippingStatsColumns` when the field at `path` is renamed to `name`, or

@@ -15,6 +15,7 @@ use super::types::{ColumnMapping, DeltaField, DeltaType};
 use super::{features, properties, schema, widening};
 use crate::error::bail;
 use crate::table::{Effect, ParquetFormat, TableDefinition, TableSchema, Version};
+use crate::types::is_same_name;
 use crate::zone::Zone;
 
 /// The key of a field's metadata that gives it a collation.
@@ -187,6 +188,15 @@ impl TableDefinition for Definition {
             has_delta_encodings: asked
                 .map_or(has_recent_readers, |version| version == WriterVersion::PARQUET_2_0),
         })
+    }
+
+    fn bloom_filter_columns(&self) -> Result<Option<Vec<usize>>> {
+        let is_named = |names: &[String], column: usize| {
+            names.iter().any(|name| is_same_name(name, self.schema.logical.field(column).name()))
+        };
+        Ok(self.properties().bloom_filter_columns()?.map(|names| {
+            self.schema.stored_columns().into_iter().filter(|&at| is_named(&names, at)).collect()
+        }))
     }
 
     fn target_file_size(&self) -> Result<u64> {

@@ -97,7 +97,7 @@ impl NewTable {
         }
         draft.map_new_fields()?;
         draft.cluster_by(&self.cluster_by)?;
-        draft.check_stats_columns()?;
+        draft.check_named_columns()?;
         draft.finish()
     }
 }
@@ -268,7 +268,22 @@ impl Draft {
         self.metadata.partition_columns.iter().any(|column| is_same_name(column, name))
     }
 
-    pub(super) fn check_stats_columns(&self) -> Result<()> {
+    /// Checks the columns that properties name.
+    pub(super) fn check_named_columns(&self) -> Result<()> {
+        for name in self.properties().bloom_filter_columns()?.unwrap_or_default() {
+            let takes_filter = matches!(
+                self.locate(std::slice::from_ref(&name)),
+                Some((_, DeltaType::Primitive(kind)))
+                    if ["string", "binary", "integer", "long"].contains(&&**kind)
+            );
+            if !takes_filter || self.is_partition_column(&name) {
+                bail!(
+                    InvalidInput,
+                    "cannot keep a Bloom filter on '{name}'; name only data columns of the types \
+                     STRING, BINARY, INT and BIGINT"
+                );
+            }
+        }
         let StatsColumns::Named(paths) = self.properties().stats_columns()? else { return Ok(()) };
         for path in paths {
             if self.locate(&path).is_none() || self.is_partition_column(&path[0]) {

@@ -39,6 +39,8 @@ pub(crate) const TYPE_WIDENING: &str = "delta.enableTypeWidening";
 pub(crate) const VARIANT_SHREDDING: &str = "delta.enableVariantShredding";
 /// Weir's own property: the most deleted rows that a write leaves in the table's files.
 pub(crate) const MAX_PENDING: &str = "lake.maxPendingDeletes";
+/// Weir's own property: the columns that get Bloom filters.
+pub(crate) const BLOOM_FILTER_COLUMNS: &str = "lake.bloomFilterColumns";
 pub(crate) const AUTO_COMPACT: &str = "delta.autoOptimize.autoCompact";
 pub(crate) const TOMBSTONE_RETENTION: &str = "delta.deletedFileRetentionDuration";
 pub(crate) const LOG_CLEANUP: &str = "delta.enableExpiredLogCleanup";
@@ -69,9 +71,10 @@ const FLAGS: [&str; 10] = [
 ];
 
 /// The other properties that a user may set.
-const SETTABLE: [&str; 16] = [
+const SETTABLE: [&str; 17] = [
     AUTO_COMPACT,
     AUTO_COMPACT_FILES,
+    BLOOM_FILTER_COLUMNS,
     CHECKPOINT_INTERVAL,
     CHECKPOINT_POLICY,
     CODEC,
@@ -177,6 +180,7 @@ impl Properties<'_> {
         self.parquet_version()?;
         self.auto_compaction()?;
         self.max_pending()?;
+        self.bloom_filter_columns()?;
         self.checkpoint_interval()?;
         self.column_mapping()?;
         self.compression()?;
@@ -297,6 +301,14 @@ impl Properties<'_> {
         Ok(codec.unwrap_or(Compression::ZSTD(Default::default())))
     }
 
+    /// The columns that get Bloom filters, if the table names them. An empty value names none.
+    pub(crate) fn bloom_filter_columns(self) -> Result<Option<Vec<String>>> {
+        self.get(BLOOM_FILTER_COLUMNS, "a list of top-level columns, or empty", |text| {
+            let paths = if text.is_empty() { vec![] } else { parse_paths(text)? };
+            paths.into_iter().map(|path| path.into_iter().exactly_one().ok()).collect()
+        })
+    }
+
     pub(crate) fn stats_columns(self) -> Result<StatsColumns> {
         if let Some(paths) = self.get(STATS_COLUMNS, "a list of columns", parse_paths)? {
             return Ok(StatsColumns::Named(paths));
@@ -356,7 +368,8 @@ impl PropertyChange {
             }
             if folded.starts_with("lake.") {
                 tracing::warn!(
-                    "the property '{key}' has no effect; Weir's own are {MAX_PENDING} and {AUTO_COMPACT_FILES}"
+                    "the property '{key}' has no effect; Weir's own are {MAX_PENDING}, \
+                     {AUTO_COMPACT_FILES} and {BLOOM_FILTER_COLUMNS}"
                 );
             }
             return Ok(Self::Set(key, value));

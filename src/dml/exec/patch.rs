@@ -17,7 +17,7 @@ use crate::table::{
     now_millis, tags,
 };
 use crate::types::{LegacyCalendar, has_times};
-use crate::write::{EncodedChunk, Origin, Splice, StreamedColumn};
+use crate::write::{BloomColumns, EncodedChunk, Origin, Splice, StreamedColumn};
 
 /// What patching a file holds for each column that it is encoding: pages, a dictionary and a codec.
 const COLUMN_BYTES: usize = 4 << 20;
@@ -45,6 +45,7 @@ pub(super) struct Patcher {
     positions: FileReader,
     stats: Arc<dyn StatsEncoder>,
     format: ParquetFormat,
+    bloom_columns: BloomColumns,
     files: Arc<NewFiles>,
     budget: Budget,
 }
@@ -91,6 +92,7 @@ impl Patcher {
             positions: reader(vec![])?,
             stats: table.stats_encoder()?,
             format: table.parquet_format()?,
+            bloom_columns: BloomColumns::of(&**table)?,
             files,
             budget: budget.clone(),
         })
@@ -220,7 +222,12 @@ impl Patcher {
         pages: &SpoolGroup,
     ) -> Result<Vec<EncodedChunk>> {
         let start = |&column: &usize| {
-            StreamedColumn::new(self.table().stored_field(column), self.format, pages)
+            let field = self.table().stored_field(column);
+            let had_filter = group.has_bloom_filter(field.name());
+            let has_filter = self.bloom_columns.keeps(&field, had_filter);
+            let mut encoder = StreamedColumn::new(field, self.format, pages);
+            encoder.bloom_filter_rows = has_filter.then(|| group.rows());
+            encoder
         };
         let mut encoders: Vec<_> = columns.iter().map(start).collect();
         let mut rows = group.read(reader, &self.budget).await?;

@@ -171,6 +171,7 @@ impl<'a> Pipeline<'a> {
             filter,
             probe_schema: self.arrow_schema(),
             build_schema: Arc::clone(build_schema.inner()),
+            output: None,
             partitions: self.planner.partitions(),
             dynamic_filters: may_skip_unmatched,
         };

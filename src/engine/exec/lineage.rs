@@ -9,7 +9,6 @@ use datafusion::physical_expr::expressions::CastExpr;
 use datafusion::physical_plan::coalesce_partitions::CoalescePartitionsExec;
 use datafusion::physical_plan::coop::CooperativeExec;
 use datafusion::physical_plan::projection::ProjectionExec;
-use datafusion::physical_plan::union::UnionExec;
 
 use super::Plan;
 use super::operator::{ColumnSource, OperatorExec};
@@ -24,7 +23,7 @@ fn occurrences(node: &NodeId, plan: &Plan) -> usize {
     below + usize::from(id_of(plan) == Some(node))
 }
 
-/// The scans that a column of `plan` comes from, each with the column's position in its table.
+/// The scans and aggregates that a column of `plan` comes from, each with its own number for it.
 /// A filter on that column may be applied in these scans. A scan that the plan reads twice is left
 /// out, since its other reader may need the rows.
 pub(crate) fn scans_of(plan: &Plan, column: usize) -> Vec<(NodeId, usize)> {
@@ -34,12 +33,7 @@ pub(crate) fn scans_of(plan: &Plan, column: usize) -> Vec<(NodeId, usize)> {
 }
 
 fn trace(plan: &Plan, column: usize) -> Vec<(NodeId, usize)> {
-    let passes_on = plan.is::<CoalescePartitionsExec>()
-        || plan.is::<CooperativeExec>()
-        || plan.is::<UnionExec>();
-    if passes_on && plan.fetch().is_none() {
-        return plan.children().into_iter().flat_map(|input| trace(input, column)).collect();
-    }
+    let passes_on = plan.is::<CoalescePartitionsExec>() || plan.is::<CooperativeExec>();
     let source = match plan.downcast_ref::<ProjectionExec>() {
         Some(projection) => {
             let (expr, input) = (&projection.expr()[column].expr, projection.input().schema());
@@ -51,11 +45,15 @@ fn trace(plan: &Plan, column: usize) -> Vec<(NodeId, usize)> {
             let uncast = uncast.filter(|uncast| is_integer(expr) && is_integer(uncast));
             ColumnSource::of(uncast.unwrap_or(expr))
         }
+        None if passes_on && plan.fetch().is_none() => Some(ColumnSource::EveryInput { column }),
         None => plan.downcast_ref::<OperatorExec>().and_then(|own| own.operator.source_of(column)),
     };
     match source {
         Some(ColumnSource::Input { input, column }) => trace(plan.children()[input], column),
-        Some(ColumnSource::Table { column }) => {
+        Some(ColumnSource::EveryInput { column }) => {
+            plan.children().into_iter().flat_map(|input| trace(input, column)).collect()
+        }
+        Some(ColumnSource::Here { column }) => {
             Vec::from_iter(id_of(plan).cloned().map(|scan| (scan, column)))
         }
         None => vec![],

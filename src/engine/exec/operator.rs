@@ -55,8 +55,7 @@ pub(crate) trait Operator: Send + Sync + Sized + 'static {
     }
 
     /// Where an output column comes from, if a filter on it may be pushed down to there: that must
-    /// remove only the output rows that fail the filter. An aggregate's groups would be left
-    /// partial, for example.
+    /// remove only the output rows that fail the filter. Below a limit it would not, for example.
     fn source_of(&self, _column: usize) -> Option<ColumnSource> {
         None
     }
@@ -112,8 +111,10 @@ pub(crate) fn detail(name: &str, value: Option<impl Display>) -> String {
 pub(crate) enum ColumnSource {
     /// The operator passes on this column of one of its inputs.
     Input { input: usize, column: usize },
-    /// The operator is a scan, and reads this column of its table.
-    Table { column: usize },
+    /// The operator passes on this column of each of its inputs.
+    EveryInput { column: usize },
+    /// The operator applies a filter itself, to this column: a scan's is a column of its table.
+    Here { column: usize },
 }
 
 impl ColumnSource {

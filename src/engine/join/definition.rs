@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use datafusion::arrow::array::{ArrayRef, RecordBatch};
+use datafusion::arrow::buffer::NullBuffer;
 use datafusion::arrow::datatypes::{Field, Schema, SchemaRef};
-use datafusion::common::hash_utils::{RandomState, create_hashes};
 use datafusion::common::utils::normalize_float_zero;
 use datafusion::error::Result;
 use datafusion::physical_expr::PhysicalExpr;
@@ -16,8 +16,8 @@ use crate::types::normalize;
 ///
 /// # Algorithm
 ///
-/// 1. The build input goes into a hash table. On the way, the ranges of its keys are collected
-///    and published through `KeyFilter`s, by which the probe side's scan skips files and pages.
+/// 1. The build input goes into a hash table. Its keys are published through `KeyFilter`s, by
+///    which the probe side's scan skips files, pages and rows.
 /// 2. If it fitted, each probe partition streams past the table in a task of its own.
 ///
 /// # When memory runs out
@@ -36,10 +36,18 @@ pub(crate) struct JoinExec {
     pub filter: Option<Arc<dyn PhysicalExpr>>,
     pub probe_schema: SchemaRef,
     pub build_schema: SchemaRef,
+    /// The columns to return, if a join of [`JoinKind::Pairs`] does not return them all.
+    pub output: Option<OutputColumns>,
     pub partitions: usize,
     /// Whether to push dynamic filters to the scans under the probe input at run time, so that they
     /// skip rows that have no match.
     pub dynamic_filters: bool,
+}
+
+/// Positions among the probe columns and then the build columns, and the schema that they make.
+pub(crate) struct OutputColumns {
+    pub columns: Vec<usize>,
+    pub schema: SchemaRef,
 }
 
 /// What a join returns.
@@ -80,10 +88,20 @@ pub(super) enum Side {
     Build,
 }
 
-/// The evaluated join keys of a batch, and each row's hash.
+/// The evaluated join keys of a batch.
 pub(super) struct Keys {
     pub columns: Vec<ArrayRef>,
-    pub hashes: Vec<u64>,
+    pub rows: usize,
+    /// The rows with no null in a key whose nulls match nothing, unless that is all of them.
+    pub matchable: Option<NullBuffer>,
+    /// Whether any key is one whose nulls match each other.
+    pub may_match_nulls: bool,
+}
+
+impl Keys {
+    pub(super) fn hashes(&self) -> Result<Vec<u64>> {
+        batch::hashes(&self.columns, self.rows, 0x5745_4952)
+    }
 }
 
 impl JoinExec {
@@ -99,9 +117,12 @@ impl JoinExec {
             normalize(&normalize_float_zero(&batch::evaluate(expr, batch)?))
         };
         let columns = self.keys.iter().map(evaluate).collect::<Result<Vec<_>>>()?;
-        let mut hashes = vec![0; batch.num_rows()];
-        create_hashes(&columns, &RandomState::with_seed(0x5745_4952), &mut hashes)?;
-        Ok(Keys { columns, hashes })
+        let strict = columns.iter().zip(&self.keys).filter(|(_, key)| !key.nulls_equal);
+        let matchable = strict.fold(None, |valid: Option<NullBuffer>, (values, _)| {
+            NullBuffer::union(valid.as_ref(), values.logical_nulls().as_ref())
+        });
+        let may_match_nulls = self.keys.iter().any(|key| key.nulls_equal);
+        Ok(Keys { columns, rows: batch.num_rows(), matchable, may_match_nulls })
     }
 
     /// The columns of both sides, all nullable.

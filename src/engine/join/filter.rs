@@ -1,10 +1,10 @@
 //! Dynamic filters, by which a join or a top-k tells a scan at run time which rows it needs.
 
-use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, OnceLock};
 
-use datafusion::arrow::array::{Array, ArrayRef, Scalar, UInt64Array};
+use datafusion::arrow::array::{Array, ArrayRef, UInt64Array};
 use datafusion::arrow::buffer::BooleanBuffer;
-use datafusion::arrow::compute::kernels::cmp::eq;
 use datafusion::arrow::compute::{SortOptions, cast};
 use datafusion::arrow::datatypes::{DataType, TimeUnit};
 use datafusion::arrow::row::{Row, RowConverter, SortField};
@@ -13,8 +13,9 @@ use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_expr::expressions::{CastExpr, Column};
 use parking_lot::RwLock;
 
-use crate::engine::exec::{NodeId, Run, scans_of};
-use crate::engine::memory::batch;
+use super::key_set::KeySet;
+use crate::engine::exec::{NodeId, Plan, Run, scans_of};
+use crate::engine::memory::{Budget, batch};
 
 /// A value's [`batch::key_prefix`].
 pub(super) type Point = [u64; 4];
@@ -23,13 +24,20 @@ pub(super) type Range = (Point, Point);
 const LOWEST: Point = [u64::MIN; 4];
 const HIGHEST: Point = [u64::MAX; 4];
 
+/// More keys than this would pass almost any Bloom filter of a file.
+const MAX_LISTED_KEYS: usize = 8192;
+/// While most rows have a key, only one batch in this many is tested.
+const SAMPLE_EVERY: usize = 16;
+
 /// A dynamic filter on one column of a table. It accepts the build keys of a join, or the values
 /// that do not sort after a top-k's last row. Until those are known, it accepts all.
-#[derive(Debug, Clone)]
+#[derive(Debug)]
 pub(crate) struct KeyFilter {
     /// The column's position in the table. [`DynamicFilters::add`] sets it for each scan.
     pub column: usize,
     wanted: Arc<WantedValues>,
+    /// How many batches have come since one of which the keys dropped many rows.
+    idle_batches: AtomicUsize,
 }
 
 /// The values that a filter accepts. The filters of several scans may share them.
@@ -41,8 +49,9 @@ struct WantedValues {
     order: Option<SortOptions>,
     /// Sorted and disjoint.
     ranges: RwLock<Option<Vec<Range>>>,
-    /// The keys themselves, if there are few enough to test each row against.
-    exact_keys: RwLock<Option<ArrayRef>>,
+    /// The keys of a join whose build side is in memory, as a set, and if they are few, as a list.
+    set: OnceLock<KeySet>,
+    list: OnceLock<ArrayRef>,
 }
 
 /// A session extension that passes dynamic filters down to scans, for one execution.
@@ -74,10 +83,15 @@ impl DynamicFilters {
             None => KeyFilter::new(data_type, &key_type),
             Some(order) => KeyFilter::of_top(data_type, order).filter(|_| Arc::ptr_eq(key, uncast)),
         }?;
-        let for_scan =
-            |(scan, column)| (scan, Arc::new(KeyFilter { column, ..KeyFilter::clone(&filter) }));
-        self.0.extend(scans.into_iter().map(for_scan));
+        self.0.extend(scans.into_iter().map(|(scan, column)| (scan, filter.on_column(column))));
         Some(filter)
+    }
+
+    /// Passes a filter that an operator was given on to the scans that a column of its input comes
+    /// from.
+    pub(crate) fn pass_on(&mut self, filter: &KeyFilter, input: &Plan, column: usize) {
+        let scans = scans_of(input, column).into_iter();
+        self.0.extend(scans.map(|(scan, column)| (scan, filter.on_column(column))));
     }
 
     /// A copy of `run` that passes these filters to the operators below.
@@ -88,8 +102,9 @@ impl DynamicFilters {
         }
     }
 
-    pub(crate) fn for_scan(self, scan: &NodeId) -> Vec<Arc<KeyFilter>> {
-        self.0.into_iter().filter(|(own, _)| own == scan).map(|(_, filter)| filter).collect()
+    /// The filters that one operator is to apply.
+    pub(crate) fn for_node(&self, node: &NodeId) -> Vec<Arc<KeyFilter>> {
+        self.0.iter().filter(|(own, _)| own == node).map(|(_, filter)| Arc::clone(filter)).collect()
     }
 }
 
@@ -123,9 +138,14 @@ impl KeyFilter {
             converter,
             order,
             ranges: RwLock::default(),
-            exact_keys: RwLock::default(),
+            set: OnceLock::new(),
+            list: OnceLock::new(),
         };
-        Some(Arc::new(Self { column: 0, wanted: Arc::new(wanted) }))
+        Some(Arc::new(Self { column: 0, wanted: Arc::new(wanted), idle_batches: 0.into() }))
+    }
+
+    fn on_column(&self, column: usize) -> Arc<Self> {
+        Arc::new(Self { column, wanted: Arc::clone(&self.wanted), idle_batches: 0.into() })
     }
 
     /// Whether the filter keeps narrowing while the scan runs, as a top-k's does.
@@ -145,20 +165,52 @@ impl KeyFilter {
         Ok(rows.iter().enumerate().map(point).collect())
     }
 
-    pub(super) fn publish(&self, ranges: Vec<Range>, exact_keys: Option<ArrayRef>) {
-        let exact_keys = exact_keys.and_then(|keys| cast(&keys, &self.wanted.data_type).ok());
-        (*self.wanted.ranges.write(), *self.wanted.exact_keys.write()) = (Some(ranges), exact_keys);
+    pub(super) fn publish_ranges(&self, ranges: Vec<Range>) {
+        *self.wanted.ranges.write() = Some(ranges);
     }
 
-    /// Which of a column's values are among the keys, if those are few.
-    pub(crate) fn among_exact_keys(&self, values: &ArrayRef) -> Result<Option<BooleanBuffer>> {
-        let Some(keys) = self.wanted.exact_keys.read().clone() else { return Ok(None) };
-        let values = &cast(values, &self.wanted.data_type)?;
-        let mut found = BooleanBuffer::new_unset(values.len());
-        for key in (0..keys.len()).filter(|&key| keys.is_valid(key)) {
-            found = &found | eq(values, &Scalar::new(keys.slice(key, 1)))?.values();
+    /// Gives the filter all of a join's build keys.
+    pub(super) fn publish_keys(&self, keys: &ArrayRef, budget: &Budget) -> Result<()> {
+        let keys = cast(keys, &self.wanted.data_type)?;
+        if let Some(set) = KeySet::of(&keys, budget)? {
+            self.wanted.set.get_or_init(|| set);
         }
-        Ok(Some(found))
+        if keys.len() <= MAX_LISTED_KEYS {
+            self.wanted.list.get_or_init(|| keys);
+        }
+        Ok(())
+    }
+
+    /// The keys, if they are few. There may be nulls among them, which match nothing.
+    pub(crate) fn listed_keys(&self) -> Option<&ArrayRef> {
+        self.wanted.list.get()
+    }
+
+    /// Whether [`Self::matching`] finds just the keys, and no other value.
+    pub(crate) fn is_exact(&self) -> bool {
+        matches!(self.wanted.set.get(), Some(KeySet::Exact(_)))
+    }
+
+    /// Whether testing rows is worth its cost, to judge by the latest that were tested.
+    pub(crate) fn is_selective(&self) -> bool {
+        self.wanted.set.get().is_some() && self.idle_batches.load(Ordering::Relaxed) == 0
+    }
+
+    /// Which of a column's values may be keys, if the filter can tell.
+    pub(crate) fn matching(&self, values: &ArrayRef) -> Result<Option<BooleanBuffer>> {
+        self.wanted.set.get().map_or(Ok(None), |set| set.contains(values))
+    }
+
+    /// Like [`Self::matching`], but seldom tests the values while that drops few of them.
+    pub(crate) fn matching_if_selective(&self, values: &ArrayRef) -> Result<Option<BooleanBuffer>> {
+        let is_due = self.idle_batches.load(Ordering::Relaxed).is_multiple_of(SAMPLE_EVERY);
+        let rows = if is_due { self.matching(values)? } else { None };
+        let rows = rows.filter(|rows| 4 * rows.count_set_bits() <= 3 * rows.len());
+        match rows {
+            Some(_) => self.idle_batches.store(0, Ordering::Relaxed),
+            None => _ = self.idle_batches.fetch_add(1, Ordering::Relaxed),
+        }
+        Ok(rows)
     }
 
     /// Narrows a top-k's filter to exclude values that sort after `last`, a one-element array.

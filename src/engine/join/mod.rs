@@ -3,6 +3,9 @@
 mod bloom;
 mod definition;
 mod filter;
+mod index;
+mod integer_set;
+mod key_set;
 mod operator;
 mod probe;
 mod ranges;
@@ -10,6 +13,6 @@ mod residual;
 mod spilled;
 mod table;
 
-pub(crate) use self::definition::{JoinExec, JoinKey, JoinKind};
+pub(crate) use self::definition::{JoinExec, JoinKey, JoinKind, OutputColumns};
 pub(crate) use self::filter::{DynamicFilters, KeyFilter};
 pub(crate) use self::residual::renumber;

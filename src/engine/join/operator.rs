@@ -34,23 +34,28 @@ impl JoinExec {
             (self.dynamic_filters && !key.nulls_equal)
                 .then(|| dynamic_filters.add(&run, &key.probe, None))?
         };
-        let filters = self.keys.iter().map(filter).collect();
+        let filters = Vec::from_iter(self.keys.iter().map(filter));
         let (build, facts) =
-            self.read_build(run.input(Self::BUILD_INPUT)?, filters, budget).await?;
+            self.read_build(run.input(Self::BUILD_INPUT)?, &filters, budget).await?;
         let prober = Arc::new(Prober::try_new(Arc::clone(&self), facts, budget, output)?);
         if facts.rows == 0 && self.kind.drops_unmatched() {
             return Ok(());
         }
-        let lanes = dynamic_filters.attach_to(&run).lanes(Self::PROBE_INPUT)?;
-        let probes = match <[Batches; 1]>::try_from(lanes) {
-            Ok([only]) => share(only, budget.threads(), budget).into_iter(),
-            Err(several) => several.into_iter(),
+        let start_probes = || -> Result<_> {
+            let lanes = dynamic_filters.attach_to(&run).lanes(Self::PROBE_INPUT)?;
+            Ok(match <[Batches; 1]>::try_from(lanes) {
+                Ok([only]) => share(only, budget.threads(), budget).into_iter(),
+                Err(several) => several.into_iter(),
+            })
         };
         match build {
             BuildSide::InMemory(builder) => {
-                let table = Arc::new(builder.finish(&self).await?);
-                run_all(probes.map(|probe| Arc::clone(&prober).stream(Arc::clone(&table), probe)))
-                    .await?;
+                let table = Arc::new(builder.finish(&self, budget).await?);
+                for (filter, keys) in filters.iter().zip(&table.keys) {
+                    filter.iter().try_for_each(|filter| filter.publish_keys(keys, budget))?;
+                }
+                let probe = |input| Arc::clone(&prober).stream(Arc::clone(&table), input);
+                run_all(start_probes()?.map(probe)).await?;
                 prober.finish_build_rows(&table).await
             }
             BuildSide::Spilled(build, bloom) => {
@@ -58,7 +63,7 @@ impl JoinExec {
                 let split = |input| {
                     split_probe(Arc::clone(&prober), input, Arc::clone(&bloom), Arc::clone(&probe))
                 };
-                run_all(probes.map(split)).await?;
+                run_all(start_probes()?.map(split)).await?;
                 drop(bloom);
                 let parts = build.take()?.into_iter().zip(probe.take()?);
                 join_parts(prober, parts.collect(), budget).await
@@ -69,14 +74,14 @@ impl JoinExec {
     async fn read_build(
         &self,
         mut input: Batches,
-        filters: Vec<Option<Arc<KeyFilter>>>,
+        filters: &[Option<Arc<KeyFilter>>],
         budget: &Budget,
     ) -> Result<(BuildSide, BuildFacts)> {
         let mut build =
             BuildSide::InMemory(TableBuilder::new(budget, budget.share(Share::HashTable)));
         let mut facts = BuildFacts::default();
         let collector = |filter: Option<_>| Some(RangesBuilder::new(filter?, budget));
-        let mut ranges: Vec<_> = filters.into_iter().map(collector).collect();
+        let mut ranges: Vec<_> = filters.iter().cloned().map(collector).collect();
         while let Some(batch) = input.try_next().await? {
             pause().await;
             let keys = self.keys_of(Side::Build, &batch)?;
@@ -91,7 +96,7 @@ impl JoinExec {
                         let (parts, mut bloom) =
                             (Partitions::new(budget, 0, 0), Bloom::new(budget));
                         for batch in builder.drain() {
-                            let hashes = self.keys_of(Side::Build, &batch)?.hashes;
+                            let hashes = self.keys_of(Side::Build, &batch)?.hashes()?;
                             bloom.insert(&hashes);
                             parts.push(batch, &hashes)?;
                             pause().await;
@@ -100,8 +105,9 @@ impl JoinExec {
                     }
                 }
                 BuildSide::Spilled(parts, bloom) => {
-                    bloom.insert(&keys.hashes);
-                    parts.push(batch, &keys.hashes)?;
+                    let hashes = keys.hashes()?;
+                    bloom.insert(&hashes);
+                    parts.push(batch, &hashes)?;
                 }
             }
         }
@@ -119,7 +125,9 @@ impl Operator for JoinExec {
     const SHARES_WORK: bool = true;
 
     fn schema(&self) -> SchemaRef {
-        if matches!(self.kind, JoinKind::Pairs { .. } | JoinKind::Single) {
+        if let Some(output) = &self.output {
+            return Arc::clone(&output.schema);
+        } else if matches!(self.kind, JoinKind::Pairs { .. } | JoinKind::Single) {
             return self.pair_schema();
         }
         let is_of_build = matches!(self.kind, JoinKind::BuildExists);
@@ -135,6 +143,7 @@ impl Operator for JoinExec {
 
     fn source_of(&self, column: usize) -> Option<ColumnSource> {
         let width = self.probe_schema.fields().len();
+        let column = self.output.as_ref().map_or(column, |output| output.columns[column]);
         // Filtering one side's scan could turn a matched row of a kept (outer) side into an
         // unmatched one, so such columns report no source.
         let (input, column) = match (&self.kind, column.checked_sub(width)) {

@@ -1,20 +1,21 @@
 //! Probing the hash table, and building the join's output.
 
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use datafusion::arrow::array::{
     Array, ArrayRef, BooleanArray, RecordBatch, UInt32Array, new_null_array,
 };
 use datafusion::arrow::buffer::{BooleanBuffer, NullBuffer};
-use datafusion::arrow::compute::take_arrays;
-use datafusion::arrow::datatypes::{Schema, SchemaRef};
+use datafusion::arrow::compute::take;
+use datafusion::arrow::datatypes::{FieldRef, SchemaRef};
 use datafusion::common::cast::as_boolean_array;
 use datafusion::error::Result;
 use futures::TryStreamExt;
 
 use super::definition::{JoinExec, JoinKind, Side};
+use super::index::{RowPairs, Verdict};
 use super::residual::Residual;
-use super::table::{JoinTable, WantedMatches};
+use super::table::JoinTable;
 use crate::engine::exec::{Batches, Emitter, Operator};
 use crate::engine::memory::{Budget, Widths, batch, next_batchful};
 use crate::error::bail;
@@ -37,10 +38,19 @@ pub(crate) struct Prober {
     pub join: Arc<JoinExec>,
     facts: BuildFacts,
     residual: Option<Residual>,
+    /// The columns to make of each matching pair, and their schema.
+    pair_columns: Vec<usize>,
     pair_schema: SchemaRef,
     output_schema: SchemaRef,
     budget: Budget,
     output: Emitter,
+}
+
+/// The rows of a batch at some indices, or all of them.
+#[derive(Clone, Copy)]
+struct Picked<'a> {
+    batch: &'a RecordBatch,
+    rows: Option<&'a UInt32Array>,
 }
 
 impl Prober {
@@ -53,7 +63,11 @@ impl Prober {
         let (pair_schema, output_schema) = (join.pair_schema(), join.schema());
         let residual = join.filter.as_ref().map(|filter| Residual::try_new(filter, &pair_schema));
         let (residual, budget) = (residual.transpose()?, budget.clone());
-        Ok(Self { join, facts, residual, pair_schema, output_schema, budget, output })
+        let (pair_columns, pair_schema) = match &join.output {
+            Some(output) => (output.columns.clone(), Arc::clone(&output.schema)),
+            None => ((0..pair_schema.fields().len()).collect(), pair_schema),
+        };
+        Ok(Self { join, facts, residual, pair_columns, pair_schema, output_schema, budget, output })
     }
 
     /// Joins a stream with a table that holds the whole build side.
@@ -80,48 +94,107 @@ impl Prober {
     ) -> Result<()> {
         let JoinExec { kind, filter, .. } = &*self.join;
         let keys = self.join.keys_of(Side::Probe, batch)?;
-        let keys_suffice = filter.is_none() && matches!(kind, JoinKind::Exists | JoinKind::In);
-        let wanted = match kind {
-            _ if keys_suffice => WantedMatches::First,
-            JoinKind::BuildExists if filter.is_none() => WantedMatches::Unmarked,
-            _ => WantedMatches::All,
-        };
-        let mut pairs = table.pairs(&keys, wanted)?;
-        if keys_suffice {
-            pairs.for_each(|(row, _)| states[row as usize] = MATCHED);
-            return Ok(());
-        }
-        let widths = Widths::of(batch);
-        let width = |&(probe, build): &(u32, u32)| {
-            widths.get(probe as usize) + table.widths.get(build as usize)
-        };
+        let mut matches = table.index.matches(&keys)?;
+        // Rows that each have at most one match take no more than they do in their own batch.
+        let widths = LazyLock::new(|| match table.index.is_unique() {
+            true => Widths::Even(0),
+            false => Widths::of(batch),
+        });
         loop {
-            let (probe_rows, build_rows): (Vec<_>, Vec<_>) =
-                next_batchful(&mut pairs, self.budget.batch_bytes(), width).unzip();
-            if probe_rows.is_empty() {
+            let pairs = match (kind, filter) {
+                (JoinKind::Exists | JoinKind::In, None) => matches.take(|_| Verdict::TakeLast),
+                // The probe row that first matches a build row marks all others with its key.
+                (JoinKind::BuildExists, None) => matches.take(|row| match table.is_matched(row) {
+                    true => Verdict::Stop,
+                    false => Verdict::Take,
+                }),
+                _ => matches.take(|_| Verdict::Take),
+            };
+            if pairs.probe.is_empty() {
                 return Ok(());
             }
-            let (mut probe_rows, mut build_rows): (UInt32Array, UInt32Array) =
-                (probe_rows.into(), build_rows.into());
-            if let Some(residual) = &self.residual {
-                residual.retain((batch, &mut probe_rows), (&table.rows, &mut build_rows))?;
-            }
-            if let JoinKind::Pairs { keep_build: true, .. } | JoinKind::BuildExists = kind {
-                table.mark_matched(build_rows.values());
-            }
-            if let JoinKind::Exists | JoinKind::In | JoinKind::BuildExists = kind {
-                probe_rows.values().iter().for_each(|&row| states[row as usize] = MATCHED);
-                pause().await;
-                continue;
-            }
-            let columns = [take(batch, &probe_rows)?, take(&table.rows, &build_rows)?].concat();
-            let joined = batch::assemble(self.pair_schema.clone(), columns, probe_rows.len())?;
-            self.record(&joined, probe_rows.values(), states)?;
-            match kind {
-                JoinKind::Pairs { .. } | JoinKind::Single => self.output.emit(joined).await?,
-                _ => pause().await,
+            for (probe, build) in self.split(pairs, &widths, &table.widths) {
+                self.join_pairs((batch, probe), (table, build), states).await?;
             }
         }
+    }
+
+    /// Splits pairs into pieces whose joined rows each make a batch.
+    fn split(
+        &self,
+        pairs: RowPairs,
+        probe_widths: &Widths,
+        build_widths: &Widths,
+    ) -> Vec<(UInt32Array, UInt32Array)> {
+        let (probe, build) = (UInt32Array::from(pairs.probe), UInt32Array::from(pairs.build));
+        let (bytes, mut rest, mut pieces) = (self.budget.batch_bytes(), 0..probe.len(), vec![]);
+        if (probe_widths.widest() + build_widths.widest()) * rest.len() <= bytes {
+            return vec![(probe, build)];
+        }
+        let width = |&pair: &usize| {
+            probe_widths.get(probe.value(pair) as usize)
+                + build_widths.get(build.value(pair) as usize)
+        };
+        while !rest.is_empty() {
+            let (start, count) = (rest.start, next_batchful(&mut rest, bytes, width).count());
+            pieces.push((probe.slice(start, count), build.slice(start, count)));
+        }
+        pieces
+    }
+
+    /// Applies the residual filter to pairs with equal keys, and records or emits those that pass.
+    async fn join_pairs(
+        &self,
+        (batch, mut probe_rows): (&RecordBatch, UInt32Array),
+        (table, mut build_rows): (&JoinTable, UInt32Array),
+        states: &mut [u8],
+    ) -> Result<()> {
+        let kind = &self.join.kind;
+        if let Some(residual) = &self.residual {
+            residual.retain((batch, &mut probe_rows), (&table.rows, &mut build_rows))?;
+        }
+        if let JoinKind::Pairs { keep_build: true, .. } | JoinKind::BuildExists = kind {
+            table.mark_matched(build_rows.values());
+        }
+        if let JoinKind::Exists | JoinKind::In | JoinKind::BuildExists = kind {
+            probe_rows.values().iter().for_each(|&row| states[row as usize] = MATCHED);
+            pause().await;
+            return Ok(());
+        }
+        let is_whole_batch = probe_rows.len() == batch.num_rows()
+            && probe_rows.values().iter().zip(0..).all(|(&row, position)| row == position);
+        let probe = Picked { batch, rows: Some(&probe_rows).filter(|_| !is_whole_batch) };
+        let build = Picked { batch: &table.rows, rows: Some(&build_rows) };
+        let joined = self.joined(Some(probe), Some(build), build_rows.len())?;
+        if !kind.drops_unmatched() {
+            self.record(&joined, probe_rows.values(), states)?;
+        }
+        if let JoinKind::Any(_) = kind {
+            pause().await;
+            return Ok(());
+        }
+        self.output.emit(joined).await
+    }
+
+    /// Puts `count` rows of each side together. A side that is not given is null.
+    fn joined(
+        &self,
+        probe: Option<Picked>,
+        build: Option<Picked>,
+        count: usize,
+    ) -> Result<RecordBatch> {
+        let width = self.join.probe_schema.fields().len();
+        let column = |(&column, field): (&usize, &FieldRef)| {
+            let (side, column) =
+                column.checked_sub(width).map_or((probe, column), |at| (build, at));
+            Ok(match side {
+                Some(Picked { batch, rows: Some(rows) }) => take(batch.column(column), rows, None)?,
+                Some(Picked { batch, rows: None }) => Arc::clone(batch.column(column)),
+                None => new_null_array(field.data_type(), count),
+            })
+        };
+        let columns = self.pair_columns.iter().zip(self.pair_schema.fields()).map(column);
+        batch::assemble(self.pair_schema.clone(), columns.collect::<Result<_>>()?, count)
     }
 
     fn record(&self, joined: &RecordBatch, probe_rows: &[u32], states: &mut [u8]) -> Result<()> {
@@ -154,9 +227,8 @@ impl Prober {
             JoinKind::Pairs { keep_probe: false, .. } | JoinKind::BuildExists => return Ok(()),
             JoinKind::Pairs { .. } | JoinKind::Single => {
                 let alone = batch::select(batch, !&matched())?;
-                let rows = alone.num_rows();
-                let columns = [alone.columns(), &nulls(&self.join.build_schema, rows)].concat();
-                return self.emit(columns, rows).await;
+                let probe = Some(Picked { batch: &alone, rows: None });
+                return self.output.emit(self.joined(probe, None, alone.num_rows())?).await;
             }
             JoinKind::Exists => None,
             JoinKind::Any(_) => Some(NullBuffer::new(rows_where(|state| state != UNKNOWN))),
@@ -205,20 +277,12 @@ impl Prober {
             if rows.is_empty() {
                 return Ok(());
             }
-            let columns = [nulls(&self.join.probe_schema, rows.len()), take(&table.rows, &rows)?];
-            self.emit(columns.concat(), rows.len()).await?;
+            let build = Some(Picked { batch: &table.rows, rows: Some(&rows) });
+            self.output.emit(self.joined(None, build, rows.len())?).await?;
         }
     }
 
     async fn emit(&self, columns: Vec<ArrayRef>, rows: usize) -> Result<()> {
         self.output.emit(batch::assemble(self.output_schema.clone(), columns, rows)?).await
     }
-}
-
-fn take(batch: &RecordBatch, rows: &UInt32Array) -> Result<Vec<ArrayRef>> {
-    Ok(take_arrays(batch.columns(), rows, None)?)
-}
-
-fn nulls(schema: &Schema, rows: usize) -> Vec<ArrayRef> {
-    schema.fields().iter().map(|field| new_null_array(field.data_type(), rows)).collect()
 }

@@ -9,14 +9,16 @@ use datafusion::functions_aggregate::min_max::{MaxAccumulator, MinAccumulator};
 use datafusion::logical_expr::Accumulator;
 
 use super::filter::{KeyFilter, Point, Range, overlaps};
-use crate::engine::memory::{Budget, Reservation, Share, batch};
+use super::integer_set::as_integers;
+use crate::engine::memory::{Budget, Reservation, Share};
 
-/// Up to this many keys, comparing a column with each is quicker than hash table lookups.
-const FEW_KEYS: usize = 8;
 /// How many ranges remain once there are too many keys to keep each.
 const COARSE_RANGES: usize = 1024;
 /// When ranges are coarsened, a gap is kept only if it is at least this fraction of the keys' span.
 const MIN_GAP: f64 = 1.0 / 2048.0;
+
+/// Among too many keys to keep each, integers that rise by at most this count as one range.
+const MAX_DENSE_STEP: u64 = 1024;
 
 /// Collects keys: exactly while there are few, and then as ranges split at the widest gaps.
 pub(crate) struct RangesBuilder {
@@ -25,9 +27,8 @@ pub(crate) struct RangesBuilder {
     /// How many of `ranges`, from the front, are sorted and disjoint.
     sorted: usize,
     max_ranges: usize,
-    /// How many keys have been added. `exact_keys` holds the keys themselves while they are few.
+    /// How many keys have been added.
     count: usize,
-    exact_keys: Option<ArrayRef>,
     _memory: Reservation,
 }
 
@@ -36,49 +37,58 @@ impl RangesBuilder {
         let max_ranges =
             (budget.share(Share::JoinKeyRanges) / size_of::<Range>()).clamp(16, 1 << 16);
         let _memory = budget.hold("Weir join key ranges", 2 * max_ranges * size_of::<Range>());
-        Self { filter, ranges: vec![], sorted: 0, max_ranges, count: 0, exact_keys: None, _memory }
+        Self { filter, ranges: vec![], sorted: 0, max_ranges, count: 0, _memory }
     }
 
     pub(crate) fn add(&mut self, values: &ArrayRef) -> Result<()> {
         self.count += values.len();
-        self.exact_keys = match self.exact_keys.take() {
-            _ if self.count > FEW_KEYS || !values.data_type().is_primitive() => None,
-            Some(earlier) => Some(concat(&[&earlier, values])?),
-            None => Some(batch::compact_array(values)?),
-        };
-        if self.covers(values)? {
-            return Ok(());
+        let is_dense = self.count > self.max_ranges && is_dense(values);
+        if (is_dense || self.sorted == 1)
+            && let Some(bounds) = self.bounds(values)?
+        {
+            // Keys in random order soon make a single range, which contains all later ones.
+            let contains = |&(start, end): &Range| start <= bounds.0 && bounds.1 <= end;
+            if self.sorted == 1 && contains(&self.ranges[0]) {
+                return Ok(());
+            } else if is_dense {
+                self.push(bounds);
+                return Ok(());
+            }
         }
         for point in self.filter.points(values)?.into_iter().flatten() {
             if !overlaps(&self.ranges[..self.sorted], point, point) {
-                self.ranges.push((point, point));
-                if self.ranges.len() >= 2 * self.max_ranges {
-                    self.sort_and_coarsen();
-                }
+                self.push((point, point));
             }
         }
         Ok(())
     }
 
-    /// Whether there is a single range and it contains all of `values`. Keys in random order soon
-    /// reach that state.
-    fn covers(&self, values: &ArrayRef) -> Result<bool> {
-        let [(start, end)] = self.ranges[..self.sorted] else { return Ok(false) };
+    fn push(&mut self, range: Range) {
+        self.ranges.push(range);
+        if self.ranges.len() >= 2 * self.max_ranges {
+            self.sort_and_coarsen();
+        }
+    }
+
+    /// The least and the greatest of `values`, if both are values of the filter's column.
+    fn bounds(&self, values: &ArrayRef) -> Result<Option<Range>> {
         let mut min = MinAccumulator::try_new(values.data_type())?;
         let mut max = MaxAccumulator::try_new(values.data_type())?;
         let bound = |bound: &mut dyn Accumulator| {
             bound.update_batch(std::slice::from_ref(values))?;
             bound.evaluate()?.to_array()
         };
-        let bounds = concat(&[&bound(&mut min)?, &bound(&mut max)?])?;
-        let is_inside =
-            |point: Option<Point>| point.is_some_and(|point| (start..=end).contains(&point));
-        Ok(self.filter.points(&bounds)?.into_iter().all(is_inside))
+        let bounds = self.filter.points(&concat(&[&bound(&mut min)?, &bound(&mut max)?])?)?;
+        Ok(bounds[0].zip(bounds[1]))
     }
 
     fn sort_and_coarsen(&mut self) {
         self.ranges.sort();
-        self.ranges.dedup();
+        self.ranges.dedup_by(|later, earlier| {
+            let overlaps = later.0 <= earlier.1;
+            earlier.1 = if overlaps { earlier.1.max(later.1) } else { earlier.1 };
+            overlaps
+        });
         if self.ranges.len() > self.max_ranges {
             self.max_ranges = self.max_ranges.min(COARSE_RANGES);
             let gap = |at: usize| distance(self.ranges[at - 1].1, self.ranges[at].0);
@@ -99,8 +109,14 @@ impl RangesBuilder {
     /// Publishes the ranges to the dynamic filter.
     pub(crate) fn publish(mut self) {
         self.sort_and_coarsen();
-        self.filter.publish(self.ranges, self.exact_keys);
+        self.filter.publish_ranges(self.ranges);
     }
+}
+
+fn is_dense(values: &dyn Array) -> bool {
+    let is_small_step =
+        |pair: &[i64]| pair[0] < pair[1] && pair[0].abs_diff(pair[1]) <= MAX_DENSE_STEP;
+    as_integers(values).is_some_and(|values| values.values().windows(2).all(is_small_step))
 }
 
 /// Roughly how far `high` is above `low`.

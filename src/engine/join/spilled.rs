@@ -24,8 +24,9 @@ pub(super) async fn split_probe(
     parts: Arc<Partitions>,
 ) -> Result<()> {
     while let Some(batch) = input.try_next().await? {
-        let mut hashes = prober.join.keys_of(Side::Probe, &batch)?.hashes;
-        let possible = bloom.retain(&mut hashes);
+        let hashes = prober.join.keys_of(Side::Probe, &batch)?.hashes()?;
+        let possible = bloom.contains(&hashes);
+        let hashes = Vec::from_iter(possible.set_indices().map(|row| hashes[row]));
         parts.push(prober.finish_unmatched(&batch, possible).await?, &hashes)?;
         pause().await;
     }
@@ -93,7 +94,7 @@ impl PartWorker {
             {
                 pause().await;
             }
-            let table = builder.finish(&self.prober.join).await?;
+            let table = builder.finish(&self.prober.join, &self.budget).await?;
             let is_last = build.peek().is_none();
             let mut so_far = earlier.take().map(Spool::into_batches);
             let mut later = Spool::new(&self.budget, "Weir join matches", self.cap / 8);
@@ -124,7 +125,7 @@ impl PartWorker {
         let parts = Partitions::new(&self.budget, level, 0);
         for batch in part.into_batches() {
             let batch = batch?;
-            let hashes = self.prober.join.keys_of(side, &batch)?.hashes;
+            let hashes = self.prober.join.keys_of(side, &batch)?.hashes()?;
             parts.push(batch, &hashes)?;
             pause().await;
         }

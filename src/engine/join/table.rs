@@ -2,24 +2,22 @@
 
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use datafusion::arrow::array::{ArrayRef, DynComparator, RecordBatch, make_comparator};
-use datafusion::arrow::buffer::NullBuffer;
-use datafusion::arrow::compute::{SortOptions, concat};
+use datafusion::arrow::array::{ArrayRef, RecordBatch};
+use datafusion::arrow::compute::concat;
 use datafusion::arrow::datatypes::DataType;
 use datafusion::error::Result;
 use datafusion::physical_expr::expressions::Column;
 
-use super::definition::{JoinExec, Keys, Side};
+use super::definition::{JoinExec, Side};
+use super::index::KeyIndex;
 use crate::engine::memory::{Budget, Reservation, Spool, Widths, batch};
 use crate::pause::pause;
 
-/// A build row's bytes beyond its values: its chain entry, buckets, width and matched flag, and its
+/// A build row's bytes beyond its values: its place in the index, its width and matched flag, and its
 /// hash while the table is built.
 const ROW_OVERHEAD: usize = 36;
 /// Keeps row numbers and string offsets within 32 bits.
 const MAX_TABLE_BYTES: usize = 1 << 30;
-/// Ends a chain. Entries are numbered from one.
-const END: u32 = 0;
 
 /// Collects the rows of a [`JoinTable`].
 pub(crate) struct TableBuilder {
@@ -57,34 +55,16 @@ impl TableBuilder {
         self.batches.drain(..)
     }
 
-    pub(crate) async fn finish(self, join: &JoinExec) -> Result<JoinTable> {
+    pub(crate) async fn finish(self, join: &JoinExec, budget: &Budget) -> Result<JoinTable> {
         let rows = concat_by_column(self.batches, join)?;
         pause().await;
-        let Keys { columns: keys, hashes } = join.keys_of(Side::Build, &rows)?;
-        let strict = keys.iter().zip(&join.keys).filter(|(_, key)| !key.nulls_equal);
-        let valid = strict.fold(None, |valid: Option<NullBuffer>, (values, _)| {
-            NullBuffer::union(valid.as_ref(), values.logical_nulls().as_ref())
-        });
-
-        let mut buckets = vec![END; (2 * hashes.len()).next_power_of_two()];
-        let mut entries = vec![TableEntry { tag: 0, next: END }; hashes.len()];
-        let mask = buckets.len() - 1;
-        for (row, &hash) in hashes.iter().enumerate().rev() {
-            if row % batch::MAX_ROWS == 0 {
-                pause().await;
-            }
-            if valid.as_ref().is_none_or(|valid| valid.is_valid(row)) {
-                let next = std::mem::replace(&mut buckets[hash as usize & mask], row as u32 + 1);
-                entries[row] = TableEntry { tag: tag(hash), next };
-            }
-        }
+        let keys = join.keys_of(Side::Build, &rows)?;
         Ok(JoinTable {
+            index: KeyIndex::build(&keys, budget).await?,
             widths: Widths::of(&rows),
-            matched: hashes.iter().map(|_| AtomicBool::new(false)).collect(),
+            matched: (0..rows.num_rows()).map(|_| AtomicBool::new(false)).collect(),
+            keys: keys.columns,
             rows,
-            keys,
-            buckets,
-            entries,
             _memory: self.memory,
         })
     }
@@ -119,47 +99,17 @@ fn concat_by_column(batches: Vec<RecordBatch>, join: &JoinExec) -> Result<Record
     batch::assemble(schema, pieces.into_iter().map(join).collect::<Result<_, _>>()?, rows)
 }
 
-/// The bits of a hash that neither buckets nor partitions use much.
-fn tag(hash: u64) -> u32 {
-    (hash >> 20) as u32
-}
-
-#[derive(Clone, Copy)]
-struct TableEntry {
-    tag: u32,
-    next: u32,
-}
-
-/// Build rows, chained by the hash of their keys. Rows whose null key cannot match are in no chain.
+/// Build rows, and an index of their keys.
 pub(crate) struct JoinTable {
     pub rows: RecordBatch,
     pub widths: Widths,
-    keys: Vec<ArrayRef>,
-    buckets: Vec<u32>,
-    entries: Vec<TableEntry>,
+    pub keys: Vec<ArrayRef>,
+    pub(super) index: KeyIndex,
     matched: Vec<AtomicBool>,
     _memory: Reservation,
 }
 
 impl JoinTable {
-    /// The `(probe row, build row)` pairs with equal keys, in the order of the probe rows.
-    pub(super) fn pairs<'a>(&'a self, probe: &'a Keys, wanted: WantedMatches) -> Result<Pairs<'a>> {
-        let comparators = probe.columns.iter().zip(&self.keys);
-        let comparators = comparators.map(|(p, b)| make_comparator(p, b, SortOptions::default()));
-        // Looking all the buckets up first lets their cache misses overlap.
-        let mask = self.buckets.len() - 1;
-        let heads = probe.hashes.iter().map(|&hash| self.buckets[hash as usize & mask]).collect();
-        Ok(Pairs {
-            entries: &self.entries,
-            hashes: &probe.hashes,
-            comparators: comparators.collect::<Result<_, _>>()?,
-            heads,
-            row: 0,
-            wanted,
-            matched: &self.matched,
-        })
-    }
-
     pub(crate) fn mark_matched(&self, rows: &[u32]) {
         rows.iter().for_each(|&row| self.matched[row as usize].store(true, Ordering::Relaxed));
     }
@@ -171,56 +121,5 @@ impl JoinTable {
     pub(crate) fn unmatched(&self) -> impl Iterator<Item = u32> + Send {
         let rows = 0..self.matched.len() as u32;
         rows.filter(|&row| !self.is_matched(row as usize))
-    }
-}
-
-/// Which of a probe row's matches the join needs.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum WantedMatches {
-    All,
-    First,
-    /// All matches, unless the build rows with that key are already marked as matched.
-    Unmarked,
-}
-
-/// See [`JoinTable::pairs`].
-pub(crate) struct Pairs<'a> {
-    entries: &'a [TableEntry],
-    hashes: &'a [u64],
-    comparators: Vec<DynComparator>,
-    /// For each probe row, the next entry to try.
-    heads: Vec<u32>,
-    row: usize,
-    wanted: WantedMatches,
-    matched: &'a [AtomicBool],
-}
-
-impl Iterator for Pairs<'_> {
-    type Item = (u32, u32);
-
-    fn next(&mut self) -> Option<Self::Item> {
-        loop {
-            let (row, head) = (self.row, self.heads.get_mut(self.row)?);
-            if *head == END {
-                self.row += 1;
-                continue;
-            }
-            let candidate = *head as usize - 1;
-            let entry = self.entries[candidate];
-            *head = entry.next;
-            if entry.tag == tag(self.hashes[row])
-                && self.comparators.iter().all(|compare| compare(row, candidate).is_eq())
-            {
-                let is_marked = || self.matched[candidate].load(Ordering::Relaxed);
-                match self.wanted {
-                    // The probe row that matched this build row marks all others with its key.
-                    WantedMatches::Unmarked if is_marked() => self.row += 1,
-                    wanted => {
-                        self.row += usize::from(wanted == WantedMatches::First);
-                        return Some((row as u32, candidate as u32));
-                    }
-                }
-            }
-        }
     }
 }

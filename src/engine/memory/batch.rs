@@ -8,9 +8,10 @@ use datafusion::arrow::array::{
 };
 use datafusion::arrow::buffer::BooleanBuffer;
 use datafusion::arrow::compute::{concat_batches, filter_record_batch, interleave};
-use datafusion::arrow::datatypes::{DataType, SchemaRef};
+use datafusion::arrow::datatypes::{DataType, Schema, SchemaRef};
 use datafusion::arrow::row::{OwnedRow, Rows};
 use datafusion::common::cast::as_boolean_array;
+use datafusion::common::hash_utils::{RandomState, create_hashes};
 use datafusion::common::scalar::copy_array_data;
 use datafusion::common::utils::memory::get_record_batch_memory_size;
 use datafusion::error::Result;
@@ -45,6 +46,13 @@ pub(crate) fn assemble(
 /// The value of an expression for each row of a batch.
 pub(crate) fn evaluate(expr: &Arc<dyn PhysicalExpr>, batch: &RecordBatch) -> Result<ArrayRef> {
     expr.evaluate(batch)?.into_array(batch.num_rows())
+}
+
+/// The hash of each of the `rows` rows of some columns. Uses with different seeds are independent.
+pub(crate) fn hashes(columns: &[ArrayRef], rows: usize, seed: u64) -> Result<Vec<u64>> {
+    let mut hashes = vec![0; rows];
+    create_hashes(columns, &RandomState::with_seed(seed), &mut hashes)?;
+    Ok(hashes)
 }
 
 /// The rows for which a predicate is true.
@@ -210,6 +218,34 @@ pub(crate) fn split(batch: RecordBatch, bytes: usize) -> impl Iterator<Item = Re
     })
 }
 
+/// Puts the rows of several sources side by side. The sources have the same number of rows.
+pub(crate) fn side_by_side(
+    sources: Vec<impl Iterator<Item = Result<RecordBatch>>>,
+) -> impl Iterator<Item = Result<RecordBatch>> {
+    // Each source, and the unread rest of its latest batch.
+    let mut sources = Vec::from_iter(sources.into_iter().map(|own| (own, None::<RecordBatch>)));
+    let mut schema: Option<SchemaRef> = None;
+    let mut next = move || {
+        let mut rows = usize::MAX;
+        for (batches, left) in &mut sources {
+            if left.as_ref().is_none_or(|left| left.num_rows() == 0) {
+                *left = batches.next().transpose()?;
+            }
+            let Some(left) = left else { return Ok(None) };
+            rows = rows.min(left.num_rows());
+        }
+        let (mut fields, mut columns) = (vec![], vec![]);
+        for left in sources.iter_mut().filter_map(|(_, left)| left.as_mut()) {
+            fields.extend(left.schema_ref().fields().iter().cloned());
+            columns.extend(left.columns().iter().map(|column| column.slice(0, rows)));
+            *left = left.slice(rows, left.num_rows() - rows);
+        }
+        let schema = schema.get_or_insert_with(|| Arc::new(Schema::new(fields)));
+        assemble(Arc::clone(schema), columns, rows).map(Some)
+    };
+    std::iter::from_fn(move || next().transpose())
+}
+
 /// Splits a batch wherever its rows' `keys` change, and gives each piece's key.
 pub(crate) fn runs<K: Copy + Eq>(batch: &RecordBatch, keys: &[K]) -> Vec<(K, RecordBatch)> {
     let piece = |start: &mut usize, run: &[K]| {
@@ -220,10 +256,12 @@ pub(crate) fn runs<K: Copy + Eq>(batch: &RecordBatch, keys: &[K]) -> Vec<(K, Rec
 
 /// The first bytes of a key in Arrow's row format. Prefixes may tie, but never reverse key order.
 pub(crate) fn key_prefix<const WORDS: usize>(key: &[u8]) -> [u64; WORDS] {
-    let mut padded = [[0; 8]; WORDS];
-    let length = key.len().min(8 * WORDS);
-    padded.as_flattened_mut()[..length].copy_from_slice(&key[..length]);
-    padded.map(u64::from_be_bytes)
+    std::array::from_fn(|word| {
+        let rest = key.get(8 * word..).unwrap_or_default();
+        // This is quicker than a call to copy so few bytes.
+        let padded = || rest.iter().rfold(0, |word, &byte| word >> 8 | u64::from(byte) << 56);
+        rest.first_chunk().map_or_else(padded, |&bytes| u64::from_be_bytes(bytes))
+    })
 }
 
 /// The rows whose key differs from the previous row's. `last` carries the last key between batches.

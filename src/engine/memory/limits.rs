@@ -17,10 +17,14 @@ pub(crate) enum InputLimit {
     Page,
     /// A Parquet file's footer or page index, as stored.
     Footer,
+    /// The footers of the Parquet files that a COPY has open.
+    CopiedFooters,
     /// A batch of an Arrow file.
     Batch,
+    /// What a function such as `repeat` makes of the rows that it is given at once.
+    Result,
     DeletionVector,
-    /// The state of one group of an aggregate, or the rows of one frame or partition of a window.
+    /// The state of one group of an aggregate, or the rows of one frame of a window.
     Group,
     /// The syntax tree and plans of a statement.
     Statement,
@@ -35,39 +39,55 @@ impl InputLimit {
             Self::Row => ("one row", 24, 5),
             Self::Page => ("one Parquet page", 1, 64),
             Self::Footer => ("one Parquet footer", 16, 8),
+            Self::CopiedFooters => ("the footers of a COPY", 2, 32),
             Self::Batch => ("one Arrow batch", 2, 64),
+            Self::Result => ("one call of a function", 4, 32),
             Self::DeletionVector => ("one deletion vector", 16, 8),
             Self::Group => ("one group", 2, 32),
             Self::Statement => ("the length of SQL", 1, 64),
             Self::ZonelessValues => ("timestamp partitions of one statement", 16, 8),
         }
     }
+
+    fn allowance(self, memory_limit: usize) -> usize {
+        let (_, parts, floor) = self.rule();
+        (memory_limit / parts).max(floor << 20)
+    }
+
+    /// Fails if `bytes` is over this limit. `subject` names the input in the error.
+    pub(crate) fn admit(
+        self,
+        bytes: usize,
+        memory_limit: usize,
+        subject: impl Display,
+    ) -> Result<()> {
+        let ((name, parts, _), allowed) = (self.rule(), self.allowance(memory_limit));
+        if bytes <= allowed {
+            return Ok(());
+        }
+        let [needed, allowed, remedy] =
+            [bytes, allowed, bytes.saturating_mul(parts)].map(human_readable_size);
+        bail!(
+            TooLarge,
+            "{subject} needs {needed} or more in memory, and the limit on {name} is {allowed}; make \
+             it smaller, or raise the memory limit (--memory-limit) to at least {remedy}"
+        )
+    }
 }
 
 impl Budget {
     /// The most bytes that one input of this kind may take.
     pub(crate) fn allowance(&self, limit: InputLimit) -> usize {
-        let (_, parts, floor) = limit.rule();
-        (self.limit() / parts).max(floor << 20)
+        limit.allowance(self.limit())
     }
 
-    /// Fails if `bytes` is over the limit for this kind of input. `subject` names it in the error.
+    /// [`InputLimit::admit`], under this budget's memory limit.
     pub(crate) fn admit(
         &self,
         limit: InputLimit,
         bytes: usize,
         subject: impl Display,
     ) -> Result<()> {
-        if bytes <= self.allowance(limit) {
-            return Ok(());
-        }
-        let (name, parts, _) = limit.rule();
-        let [needed, allowed, remedy] =
-            [bytes, self.allowance(limit), bytes.saturating_mul(parts)].map(human_readable_size);
-        bail!(
-            TooLarge,
-            "{subject} needs {needed} or more in memory, and the limit on {name} is {allowed}; make \
-             it smaller, or raise the memory limit (--memory-limit) to at least {remedy}"
-        )
+        limit.admit(bytes, self.limit(), subject)
     }
 }

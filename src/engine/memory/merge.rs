@@ -6,10 +6,12 @@ use std::collections::binary_heap::PeekMut;
 use std::sync::Arc;
 
 use datafusion::arrow::array::RecordBatch;
+use datafusion::arrow::buffer::BooleanBuffer;
 use datafusion::arrow::compute::SortOptions;
 use datafusion::arrow::datatypes::Schema;
-use datafusion::arrow::row::{RowConverter, Rows, SortField};
+use datafusion::arrow::row::{OwnedRow, RowConverter, Rows, SortField};
 use datafusion::error::Result;
+use itertools::Itertools;
 
 use super::batch;
 use super::widths::Widths;
@@ -31,6 +33,31 @@ impl SortKeys {
 
     pub(super) fn of(&self, batch: &RecordBatch) -> Result<Rows> {
         Ok(self.converter.convert_columns(batch.project(&self.columns)?.columns())?)
+    }
+}
+
+/// Finds where the keys change in a stream of sorted batches.
+pub(crate) struct KeyChanges {
+    keys: Arc<SortKeys>,
+    last: Option<OwnedRow>,
+}
+
+impl KeyChanges {
+    pub(crate) fn new(keys: Arc<SortKeys>) -> Self {
+        Self { keys, last: None }
+    }
+
+    /// The rows of the next batch whose key differs from the one before.
+    pub(crate) fn within(&mut self, rows: &RecordBatch) -> Result<BooleanBuffer> {
+        Ok(batch::key_changes(&self.keys.of(rows)?, &mut self.last))
+    }
+
+    /// Splits the next batch into pieces of one key. Each comes with whether its key is new.
+    pub(crate) fn split(&mut self, rows: &RecordBatch) -> Result<Vec<(bool, RecordBatch)>> {
+        let changes = self.within(rows)?;
+        let ends = [0].into_iter().chain(changes.set_indices()).chain([rows.num_rows()]).dedup();
+        let piece = |(start, end)| (changes.value(start), rows.slice(start, end - start));
+        Ok(ends.tuple_windows().map(piece).collect())
     }
 }
 
@@ -62,6 +89,8 @@ struct RunCursor {
     batch: usize,
     keys: Rows,
     row: usize,
+    /// The start of the row's key, which decides most comparisons.
+    prefix: [u64; 2],
     widths: Widths,
 }
 
@@ -85,7 +114,8 @@ impl SortedMerge {
             return Ok(());
         }
         let (keys, widths) = (self.keys.of(&rows)?, Widths::of(&rows));
-        self.cursors.push(RunCursor { run, batch: self.batches.len(), keys, row: 0, widths });
+        let (batch, prefix) = (self.batches.len(), batch::key_prefix(keys.row(0).data()));
+        self.cursors.push(RunCursor { run, batch, keys, row: 0, prefix, widths });
         self.batches.push(rows);
         Ok(())
     }
@@ -96,10 +126,24 @@ impl SortedMerge {
                 return Ok(MergeStep::Need(run));
             }
             let Some(mut least) = self.cursors.peek_mut() else { break };
-            self.picks.push((least.batch, least.row));
-            self.picked_bytes += least.widths.get(least.row);
-            if least.row + 1 < least.keys.num_rows() {
-                least.row += 1;
+            // The rest of a run's rows with the least key come before those of any later run.
+            let RunCursor { batch, keys, row: first, prefix, widths, .. } = &*least;
+            let (mut row, mut next_prefix) = (*first, *prefix);
+            while row < keys.num_rows() {
+                next_prefix = batch::key_prefix(keys.row(row).data());
+                let is_tied = next_prefix == *prefix && keys.row(row) == keys.row(*first);
+                if !is_tied
+                    || self.picks.len() == batch::MAX_ROWS
+                    || self.picked_bytes >= self.block_bytes
+                {
+                    break;
+                }
+                self.picks.push((*batch, row));
+                self.picked_bytes += widths.get(row);
+                row += 1;
+            }
+            if row < keys.num_rows() {
+                (least.row, least.prefix) = (row, next_prefix);
             } else {
                 self.waiting.push(PeekMut::pop(least).run);
             }
@@ -123,7 +167,9 @@ impl SortedMerge {
 /// The heap is a max-heap, so the least key, and then the earliest run, is the greatest.
 impl Ord for RunCursor {
     fn cmp(&self, other: &Self) -> Ordering {
-        (other.keys.row(other.row), other.run).cmp(&(self.keys.row(self.row), self.run))
+        let whole =
+            || (other.keys.row(other.row), other.run).cmp(&(self.keys.row(self.row), self.run));
+        other.prefix.cmp(&self.prefix).then_with(whole)
     }
 }
 

@@ -25,7 +25,7 @@ pub(crate) use self::budget::{Budget, FallbackLimit, Reservation};
 pub(crate) use self::cache::{Cache, Charge};
 pub(crate) use self::eviction::Caches;
 pub(crate) use self::limits::InputLimit;
-pub(crate) use self::merge::{MergeStep, SortKeys, SortedMerge};
+pub(crate) use self::merge::{KeyChanges, MergeStep, SortKeys, SortedMerge};
 pub(crate) use self::packed::Packed;
 pub(crate) use self::partitions::Partitions;
 pub(crate) use self::share::Share;

@@ -38,20 +38,22 @@ pub(crate) enum Share {
     CopyRowGroups,
     /// The buffer of one of a COPY's uploads.
     CopyUpload,
-    /// The private pool of a COPY's Parquet writer, which fails if it outgrows the pool.
-    CopyPool,
     /// The blocks that a shuffle is filling.
     ShuffleBlocks,
     /// The Bloom filter of a join that has spilled.
     JoinBloomFilter,
     /// The ranges that summarise one build key of a join, for its dynamic filter.
     JoinKeyRanges,
+    /// The snapshots that a warehouse keeps of its tables.
+    Snapshots,
     /// The first candidates for compaction, which show how the table is laid out.
     LayoutSample,
 
     // Elastic memory.
     /// The hash tables of a join or an aggregate.
     HashTable,
+    /// The set of one build key's values, for a join's index or its dynamic filter.
+    JoinKeySet,
     /// The sorts of an ORDER BY, a window or a compaction.
     Sort,
     /// Rows or states that have been split by hash or by partition.
@@ -79,6 +81,8 @@ pub(crate) enum Share {
     ShortList,
     /// The small, immutable objects of a remote table, such as its log's.
     CachedObjects,
+    /// The Bloom filters of a table's data files.
+    CachedBloomFilters,
 }
 
 impl Share {
@@ -86,14 +90,16 @@ impl Share {
     pub(super) fn parts(self) -> usize {
         use Share::*;
         match self {
-            HashTable | CopyPool => 2,
+            HashTable => 2,
             Sort | OneRowGroup => 3,
             Scan | Writer | Patches | Footers | FileKeys | VacuumSort | NewValues => 4,
             CachedStatistics | CheckpointScan | CopyRowGroups | Partitions | FileSort
-            | SortedNewValues | PatchPages => 8,
+            | SortedNewValues | PatchPages | CachedBloomFilters => 8,
             ReadAhead | WriterRowGroup | WriterFooter | ShuffleBlocks | JoinBloomFilter
             | KeySort | Spool => 16,
-            ReadWindow | ClosingFiles | Upload | List | CachedObjects => 32,
+            ReadWindow | ClosingFiles | Upload | Snapshots | JoinKeySet | List | CachedObjects => {
+                32
+            }
             CopyUpload | LayoutSample | ShortList => 64,
             JoinKeyRanges => 128,
         }

@@ -1,22 +1,27 @@
 //! A stable external sort.
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 
 use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::compute::SortOptions;
 use datafusion::arrow::datatypes::Schema;
 use datafusion::arrow::row::{OwnedRow, Rows};
-use datafusion::error::Result;
+use datafusion::common::runtime::SpawnedTask;
+use datafusion::error::{DataFusionError, Result};
 
 use super::batch::{self, next_batchful};
 use super::budget::{Budget, Reservation};
-use super::merge::{MergeStep, SortKeys, SortedMerge};
+use super::merge::{KeyChanges, MergeStep, SortKeys, SortedMerge};
 use super::spool::{Spool, SpoolGroup};
 use super::widths::Widths;
 use crate::pause::pause;
 
 /// The largest run. Sorting one run cannot be cancelled.
 const MAX_RUN_BYTES: usize = 64 << 20;
+
+/// The most runs that are sorted at once. Each more makes them all smaller.
+const MAX_PARALLEL_RUNS: usize = 3;
 
 /// Sorted batches.
 pub(crate) type Sorted = Box<dyn Iterator<Item = Result<RecordBatch>> + Send>;
@@ -34,6 +39,8 @@ pub(crate) struct Sorter {
     held: Vec<(RecordBatch, Rows)>,
     spools: SpoolGroup,
     runs: Vec<Spool>,
+    /// The runs after those, while tasks sort them.
+    sorting: VecDeque<SpawnedTask<Result<Spool>>>,
     top: Option<TopK>,
 }
 
@@ -71,6 +78,7 @@ impl Sorter {
             held: vec![],
             spools: SpoolGroup::new(budget, "Weir sorted runs", cap - run_bytes),
             runs: vec![],
+            sorting: VecDeque::new(),
             top: None,
         }
     }
@@ -92,13 +100,7 @@ impl Sorter {
         }
         if batch.num_rows() == 0 {
             return Ok(());
-        }
-        let batch = batch::compact(batch)?;
-        let keys = self.keys.of(&batch)?;
-        let order_bytes = (size_of::<Position>() + size_of::<u32>()) * batch.num_rows();
-        let granted = self.memory.try_grow(batch::held_bytes(&batch) + keys.size() + order_bytes);
-        self.held.push((batch, keys));
-        if !granted {
+        } else if !self.hold(batch)? {
             return self.end_run();
         }
         // Sorting the buffered rows tightens the top-k threshold, and frees all but the top rows.
@@ -116,6 +118,55 @@ impl Sorter {
         Ok(())
     }
 
+    /// Like [`Self::push`], but once the rows have outgrown memory, tasks sort and spill each run
+    /// while the next is filled. A sorter must be given all of its rows in one way or the other.
+    pub(crate) async fn push_in_parallel(&mut self, batch: RecordBatch) -> Result<()> {
+        pause().await;
+        let has_room = batch.num_rows() == 0 || self.hold(batch)?;
+        let tasks = (self.budget.threads() / 2).clamp(1, MAX_PARALLEL_RUNS);
+        let has_spilled = !self.runs.is_empty() || !self.sorting.is_empty();
+        if has_room && !(has_spilled && self.memory.size() > self.memory.cap() / (tasks + 1)) {
+            return Ok(());
+        }
+        self.wait_for_runs(tasks - 1).await?;
+        let next_memory = self.budget.reserve("Weir sort", self.memory.cap());
+        let memory = std::mem::replace(&mut self.memory, next_memory);
+        let (held, block_bytes) = (std::mem::take(&mut self.held), self.block_bytes);
+        let mut run = self.spools.spool();
+        self.sorting.push_back(SpawnedTask::spawn(async move {
+            let _memory = memory;
+            for block in sort(held, block_bytes) {
+                run.push(block?)?;
+                pause().await;
+            }
+            Ok(run)
+        }));
+        self.wait_for_runs(if has_room { tasks } else { 0 }).await
+    }
+
+    /// Waits until at most `count` runs are being sorted.
+    async fn wait_for_runs(&mut self, count: usize) -> Result<()> {
+        while self.sorting.len() > count
+            && let Some(task) = self.sorting.pop_front()
+        {
+            let run = task.join_unwind().await;
+            self.runs.push(run.map_err(|cause| DataFusionError::ExecutionJoin(Box::new(cause)))??);
+        }
+        Ok(())
+    }
+
+    /// Adds rows to the run that is being filled, and returns whether their memory was granted.
+    fn hold(&mut self, batch: RecordBatch) -> Result<bool> {
+        let batch = batch::compact(batch)?;
+        let keys = self.keys.of(&batch)?;
+        // A stable sort needs half as many positions again.
+        let order_bytes = (size_of::<Position>() * 3 / 2 + size_of::<u32>()) * batch.num_rows();
+        let is_granted =
+            self.memory.try_grow(batch::held_bytes(&batch) + keys.size() + order_bytes);
+        self.held.push((batch, keys));
+        Ok(is_granted)
+    }
+
     fn end_run(&mut self) -> Result<()> {
         let mut run = self.spools.spool();
         self.sort_top(|block| run.push(block))?;
@@ -126,7 +177,7 @@ impl Sorter {
     /// Sorts the buffered rows and passes them to `keep`: all of them, or only the top k.
     fn sort_top(&mut self, mut keep: impl FnMut(RecordBatch) -> Result<()>) -> Result<()> {
         let mut wanted = self.top.as_ref().map_or(usize::MAX, |top| top.rows);
-        for block in self.sort_held() {
+        for block in sort(std::mem::take(&mut self.held), self.block_bytes) {
             let block = block?;
             if let Some(top) = self.top.as_mut().filter(|_| block.num_rows() >= wanted) {
                 let block = block.slice(0, wanted);
@@ -142,32 +193,12 @@ impl Sorter {
         Ok(())
     }
 
-    fn sort_held(&mut self) -> impl Iterator<Item = Result<RecordBatch>> + Send + use<> {
-        let (batches, keys): (Vec<_>, Vec<_>) = std::mem::take(&mut self.held).into_iter().unzip();
-        let mut order: Vec<Position> = Vec::with_capacity(keys.iter().map(Rows::num_rows).sum());
-        for (at, keys) in (0..).zip(&keys) {
-            let rows = (0..).zip(keys);
-            order.extend(rows.map(|(row, key)| (batch::key_prefix(key.data()), at, row)));
-        }
-        let key = |&(_, at, row): &Position| (keys[at as usize].row(row as usize), at, row);
-        order.sort_unstable_by(|a, b| a.0.cmp(&b.0).then_with(|| key(a).cmp(&key(b))));
-
-        let widths = Vec::from_iter(batches.iter().map(Widths::of));
-        let block_bytes = self.block_bytes;
-        let mut order = order.into_iter().map(|(_, at, row)| (at as usize, row as usize));
-        std::iter::from_fn(move || {
-            let rows = next_batchful(&mut order, block_bytes, |&(at, row)| widths[at].get(row));
-            let rows: Vec<_> = rows.collect();
-            (!rows.is_empty()).then(|| batch::gather(&batches, &rows))
-        })
-    }
-
     /// Returns the first row that arrived with each key, without the key columns.
     pub(crate) async fn finish_first_of_each_key(self) -> Result<Sorted> {
-        let (keys, mut previous) = (Arc::clone(&self.keys), None::<OwnedRow>);
+        let (keys, mut changes) = (Arc::clone(&self.keys), KeyChanges::new(Arc::clone(&self.keys)));
         Ok(Box::new(self.finish().await?.map(move |sorted| {
             let sorted = sorted?;
-            let is_first = batch::key_changes(&keys.of(&sorted)?, &mut previous);
+            let is_first = changes.within(&sorted)?;
             let others: Vec<_> =
                 (0..sorted.num_columns()).filter(|c| !keys.columns.contains(c)).collect();
             batch::select(&sorted.project(&others)?, is_first)
@@ -185,9 +216,9 @@ impl Sorter {
     }
 
     pub(crate) async fn finish(mut self) -> Result<Sorted> {
+        self.wait_for_runs(0).await?;
         if self.runs.is_empty() {
-            let sorted = self.sort_held();
-            return Ok(holding(sorted, self.memory));
+            return Ok(holding(sort(self.held, self.block_bytes), self.memory));
         }
         self.end_run()?;
 
@@ -225,6 +256,33 @@ impl Sorter {
         };
         std::iter::from_fn(move || next().transpose())
     }
+}
+
+/// Sorts batches, each with its keys, into blocks.
+fn sort(
+    held: Vec<(RecordBatch, Rows)>,
+    block_bytes: usize,
+) -> impl Iterator<Item = Result<RecordBatch>> + Send {
+    let (batches, keys): (Vec<_>, Vec<_>) = held.into_iter().unzip();
+    let mut order: Vec<Position> = Vec::with_capacity(keys.iter().map(Rows::num_rows).sum());
+    for (at, keys) in (0..).zip(&keys) {
+        let rows = (0..).zip(keys);
+        order.extend(rows.map(|(row, key)| (batch::key_prefix(key.data()), at, row)));
+    }
+    if keys.iter().flatten().all(|key| key.data().len() <= size_of::<[u64; 2]>()) {
+        order.sort_by_key(|&([high, low], ..)| u128::from(high) << 64 | u128::from(low));
+    } else {
+        let key = |&(_, at, row): &Position| (keys[at as usize].row(row as usize), at, row);
+        order.sort_unstable_by(|a, b| a.0.cmp(&b.0).then_with(|| key(a).cmp(&key(b))));
+    }
+
+    let widths = Vec::from_iter(batches.iter().map(Widths::of));
+    let mut order = order.into_iter().map(|(_, at, row)| (at as usize, row as usize));
+    std::iter::from_fn(move || {
+        let rows = next_batchful(&mut order, block_bytes, |&(at, row)| widths[at].get(row));
+        let rows: Vec<_> = rows.collect();
+        (!rows.is_empty()).then(|| batch::gather(&batches, &rows))
+    })
 }
 
 /// Keeps `memory` reserved for as long as `batches` lives.

@@ -75,6 +75,10 @@ impl Spool {
         self.rows
     }
 
+    pub(crate) fn batch_count(&self) -> usize {
+        self.entries.len()
+    }
+
     /// The memory that all of its batches would take.
     pub(crate) fn bytes(&self) -> usize {
         self.bytes

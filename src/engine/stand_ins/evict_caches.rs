@@ -2,20 +2,19 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::datatypes::FieldRef;
 use datafusion::common::tree_node::TreeNode;
 use datafusion::config::ConfigOptions;
 use datafusion::error::Result;
 use datafusion::execution::memory_pool::{MemoryLimit, MemoryPool};
-use datafusion::physical_expr::aggregate::AggregateFunctionExpr;
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_plan::aggregates::AggregateExec;
 
+use super::aggregate::has_small_state;
 use crate::engine::exec::{Plan, is_weir_operator};
 use crate::engine::memory::Caches;
 
 /// DataFusion's operators that reserve nothing.
-const NON_RESERVING: [&str; 14] = [
+const NON_RESERVING: [&str; 13] = [
     "AnalyzeExec",
     "CoalescePartitionsExec",
     "CooperativeExec",
@@ -29,7 +28,6 @@ const NON_RESERVING: [&str; 14] = [
     "PlaceholderRowExec",
     "ProjectionExec",
     "ScalarSubqueryExec",
-    "UnionExec",
 ];
 
 /// The last physical optimizer rule. If a plan has one of DataFusion's operators that may reserve
@@ -38,15 +36,10 @@ const NON_RESERVING: [&str; 14] = [
 pub(crate) struct EvictCaches(pub Arc<dyn MemoryPool>);
 
 fn may_reserve(plan: &Plan) -> bool {
-    let has_small_state = |function: &Arc<AggregateFunctionExpr>| {
-        let is_small =
-            |state: Vec<FieldRef>| state.iter().all(|field| !field.data_type().is_nested());
-        !function.is_distinct() && function.state_fields().is_ok_and(is_small)
-    };
     match plan.downcast_ref::<AggregateExec>() {
         Some(aggregate) => {
             !aggregate.group_expr().expr().is_empty()
-                || !aggregate.aggr_expr().iter().all(has_small_state)
+                || !aggregate.aggr_expr().iter().all(|function| has_small_state(function))
         }
         None => !is_weir_operator(plan) && !NON_RESERVING.contains(&plan.name()),
     }

@@ -15,7 +15,7 @@ use datafusion::physical_plan::joins::{
 
 use super::filter::BoundedFilterExec;
 use crate::engine::exec::{Operator, Plan, estimates_of};
-use crate::engine::join::{JoinExec, JoinKey, JoinKind, renumber};
+use crate::engine::join::{JoinExec, JoinKey, JoinKind, OutputColumns, renumber};
 
 /// The join to replace, in the terms that DataFusion's join operators have in common.
 struct OriginalJoin<'a> {
@@ -76,7 +76,7 @@ pub(super) fn stand_in(plan: &Plan, config: &ConfigOptions) -> Result<Option<Pla
 }
 
 impl OriginalJoin<'_> {
-    /// Plans `join → filter`, where the filter also restores the original's column order.
+    /// Plans a join. One that marks rows has a filter above it, which also chooses the columns.
     fn replace(&self, plan: &Plan, config: &ConfigOptions) -> Result<Option<Plan>> {
         use JoinType::*;
         let [left, right] = plan.children()[..] else { return Ok(None) };
@@ -120,35 +120,39 @@ impl OriginalJoin<'_> {
             _ if marks_build => JoinKind::BuildExists,
             _ => JoinKind::Exists,
         };
-        let (probe_schema, build_schema) = (probe.schema(), build.schema());
-        let join = JoinExec {
-            kind,
-            keys,
-            filter: filter.transpose()?,
-            probe_schema,
-            build_schema,
-            partitions,
-            dynamic_filters: config.optimizer.enable_join_dynamic_filter_pushdown
-                && (marks_build || matches!(self.kind, Inner | Left | LeftSemi | RightSemi)),
-        };
-
         let output_position = |column: &ColumnIndex| match column.side {
             JoinSide::Left if marks_build => column.index,
             _ => position(column),
-        };
-        let mark = Arc::new(Column::new("mark", mark));
-        let wanted = match self.kind {
-            LeftSemi | RightSemi => mark,
-            LeftAnti | RightAnti => not(mark)?,
-            _ => lit(true),
         };
         let (_, all) = build_join_schema(&left.schema(), &right.schema(), &self.kind);
         let columns = match self.projection {
             Some(projection) => projection.iter().map(|&at| output_position(&all[at])).collect(),
             None => all.iter().map(output_position).collect(),
         };
+        let join = JoinExec {
+            kind,
+            keys,
+            filter: filter.transpose()?,
+            probe_schema: probe.schema(),
+            build_schema: build.schema(),
+            output: None,
+            partitions,
+            dynamic_filters: config.optimizer.enable_join_dynamic_filter_pushdown
+                && (marks_build || matches!(self.kind, Inner | Left | LeftSemi | RightSemi)),
+        };
+        let inputs = vec![Arc::clone(probe), Arc::clone(build)];
+        let mark = Arc::new(Column::new("mark", mark));
+        let wanted = match self.kind {
+            Inner | Left | Right | Full => {
+                let output = Some(OutputColumns { columns, schema: plan.schema() });
+                return Ok(Some(JoinExec { output, ..join }.equal_to(plan, inputs)));
+            }
+            LeftSemi | RightSemi => mark,
+            LeftAnti | RightAnti => not(mark)?,
+            LeftMark | RightMark => lit(true),
+        };
         let filter =
             BoundedFilterExec::new(wanted, plan.schema(), partitions).with_columns(columns);
-        Ok(Some(filter.equal_to(plan, vec![join.over(vec![Arc::clone(probe), Arc::clone(build)])])))
+        Ok(Some(filter.equal_to(plan, vec![join.over(inputs)])))
     }
 }

@@ -4,11 +4,12 @@ mod aggregate;
 mod copy;
 mod evict_caches;
 mod filter;
-mod groups;
 mod join;
 mod project;
+mod recursive;
 mod repartition;
 mod sort;
+mod union;
 mod unnest;
 mod window;
 
@@ -22,9 +23,11 @@ use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_optimizer::ensure_requirements::EnsureRequirements;
 use datafusion::physical_plan::ExecutionPlanProperties;
 
+pub(crate) use self::copy::expose_arrow_sink;
 pub(crate) use self::evict_caches::EvictCaches;
 pub(crate) use self::filter::BoundedFilterExec;
 use super::exec::{Plan, has_weir_operator};
+use super::join_order::reorder_joins;
 use crate::settings::Settings;
 
 /// Returns the replacement for a plan node, or `None` if it does not handle that kind of node.
@@ -38,31 +41,39 @@ pub(crate) struct FileScans {
     pub late: &'static [StandIn],
 }
 
-/// Joins and aggregates lose their input's order and partitioning when they spill. So they go in
+/// These do not keep their input's order and partitioning. So they go in
 /// before the optimizer relies on either, and before it repartitions for them.
-const EARLY: &[StandIn] = &[join::stand_in, aggregate::stand_in];
+const EARLY: &[StandIn] =
+    &[aggregate::stand_in, aggregate::first_row_stand_in, join::stand_in, union::stand_in];
 
 /// The rest go in last, each with the schema, partitions and order of what it replaces.
 const LATE: &[StandIn] = &[
     copy::stand_in,
     filter::stand_in,
     project::stand_in,
+    recursive::stand_in,
     repartition::stand_in,
     sort::stand_in,
     unnest::stand_in,
     window::stand_in,
 ];
 
-/// A physical optimizer rule that puts some stand-ins into queries that read one of Weir's tables.
-/// The host's other queries are left as they are, unless `lake.bound_all_queries` is set.
+/// A physical optimizer rule that rewrites the queries that read one of Weir's tables. The host's
+/// other queries are left as they are, unless `lake.bound_all_queries` is set.
 #[derive(Debug)]
 pub(crate) struct BoundMemory {
     name: &'static str,
-    stand_ins: Vec<StandIn>,
+    rewrite: Rewrite,
+}
+
+#[derive(Debug)]
+enum Rewrite {
+    JoinOrder,
+    StandIns(Vec<StandIn>),
 }
 
 impl BoundMemory {
-    /// Adds the three rules that insert stand-ins to a session's physical optimizer rules.
+    /// Adds the rules that order joins and insert stand-ins to a session's physical optimizer rules.
     pub(crate) fn install(
         rules: &mut Vec<Arc<dyn PhysicalOptimizerRule + Send + Sync>>,
         scans: FileScans,
@@ -75,19 +86,24 @@ impl BoundMemory {
                 anchor.name()
             );
         };
-        let rule = |name, stand_ins| Arc::new(Self { name, stand_ins });
+        let rule = |name, stand_ins| Arc::new(Self { name, rewrite: Rewrite::StandIns(stand_ins) });
         rules.insert(at, rule("weir_bound_joins_and_aggregates", EARLY.to_vec()));
+        rules.insert(0, Arc::new(Self { name: "weir_order_joins", rewrite: Rewrite::JoinOrder }));
         rules.insert(0, rule("weir_doubt_footer_times", scans.first.to_vec()));
         rules.push(rule("weir_bound_memory", [LATE, scans.late].concat()));
         Ok(())
     }
+}
 
-    fn stand_in(&self, plan: &Plan, config: &ConfigOptions) -> Result<Option<Plan>> {
+fn with_stand_ins(plan: Plan, stand_ins: &[StandIn], config: &ConfigOptions) -> Result<Plan> {
+    let replace = |plan: Plan| {
         if plan.boundedness().is_unbounded() {
-            return Ok(None);
+            return Ok(Transformed::no(plan));
         }
-        self.stand_ins.iter().find_map(|stand_in| stand_in(plan, config).transpose()).transpose()
-    }
+        let found = stand_ins.iter().find_map(|own| own(&plan, config).transpose()).transpose()?;
+        Ok(found.map_or(Transformed::no(plan), Transformed::yes))
+    };
+    plan.transform_up(replace).data()
 }
 
 impl PhysicalOptimizerRule for BoundMemory {
@@ -95,10 +111,11 @@ impl PhysicalOptimizerRule for BoundMemory {
         if !Settings::of(config).bound_all_queries && !has_weir_operator(&plan)? {
             return Ok(plan);
         }
-        plan.transform_up(|plan| {
-            Ok(self.stand_in(&plan, config)?.map_or(Transformed::no(plan), Transformed::yes))
-        })
-        .data()
+        match &self.rewrite {
+            Rewrite::JoinOrder if config.optimizer.join_reordering => reorder_joins(plan, config),
+            Rewrite::JoinOrder => Ok(plan),
+            Rewrite::StandIns(stand_ins) => with_stand_ins(plan, stand_ins, config),
+        }
     }
 
     fn name(&self) -> &str {

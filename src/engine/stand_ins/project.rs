@@ -9,6 +9,7 @@ use datafusion::error::Result;
 use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_expr::expressions::{CastExpr, Column};
 use datafusion::physical_expr_common::utils::evaluate_expressions_to_arrays;
+use datafusion::physical_plan::ExecutionPlanProperties;
 use datafusion::physical_plan::projection::{ProjectionExec, ProjectionExpr};
 use futures::{StreamExt, TryStreamExt, stream};
 use itertools::Itertools;
@@ -27,7 +28,16 @@ pub(super) fn stand_in(plan: &Plan, _: &ConfigOptions) -> Result<Option<Plan>> {
     let added: Option<usize> = computed.map(|(_, field)| field.data_type().primitive_width()).sum();
     let may_expand = added.is_none_or(|bytes| bytes > MAX_ADDED_BYTES)
         || exprs.len() > projection.input().schema().fields().len() + MAX_ADDED_BYTES / 8;
-    Ok(may_expand.then(|| ProjectExec { exprs, schema }.in_place_of(plan)))
+    let partitions = plan.output_partitioning().partition_count();
+    Ok(may_expand.then(|| ProjectExec { exprs, schema, partitions }.in_place_of(plan)))
+}
+
+/// A projection of `input` that has the schema and the estimates of `other`.
+pub(super) fn project_as(columns: Vec<Arc<dyn PhysicalExpr>>, input: Plan, other: &Plan) -> Plan {
+    let (schema, partitions) = (other.schema(), input.output_partitioning().partition_count());
+    let named = columns.into_iter().zip(schema.fields());
+    let exprs = named.map(|(expr, field)| ProjectionExpr::new(expr, field.name())).collect();
+    ProjectExec { exprs, schema, partitions }.equal_to(other, vec![input])
 }
 
 /// Whether an expression is a column, perhaps in another type.
@@ -40,6 +50,7 @@ fn is_column(expr: &Arc<dyn PhysicalExpr>) -> bool {
 struct ProjectExec {
     exprs: Vec<ProjectionExpr>,
     schema: SchemaRef,
+    partitions: usize,
 }
 
 impl ProjectExec {
@@ -55,6 +66,10 @@ impl Operator for ProjectExec {
 
     fn schema(&self) -> SchemaRef {
         self.schema.clone()
+    }
+
+    fn partitions(&self) -> usize {
+        self.partitions
     }
 
     fn source_of(&self, column: usize) -> Option<ColumnSource> {

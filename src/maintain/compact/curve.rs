@@ -7,8 +7,10 @@
 
 use datafusion::arrow::array::{ArrayRef, UInt64Array};
 use datafusion::arrow::datatypes::DataType;
-use datafusion::arrow::row::{RowConverter, SortField};
+use datafusion::arrow::row::{Row, RowConverter, SortField};
 use datafusion::error::Result;
+
+use crate::engine::memory::batch;
 
 pub(super) const MAX_DIMENSIONS: usize = 8;
 const SAMPLE_BITS: u32 = 13;
@@ -29,6 +31,12 @@ struct Axis {
 
 fn cut(value: &[u8]) -> &[u8] {
     &value[..value.len().min(MAX_VALUE_BYTES)]
+}
+
+/// The start of a value, by which most are ranked.
+fn prefix(value: &[u8]) -> u128 {
+    let [high, low] = batch::key_prefix(value);
+    u128::from(high) << 64 | u128::from(low)
 }
 
 impl CurveSample {
@@ -68,12 +76,16 @@ impl CurveSample {
 
     pub(crate) fn finish(mut self) -> Curve {
         self.axes.iter_mut().for_each(|axis| axis.values.sort_unstable());
-        Curve { bits: SAMPLE_BITS.min(u64::BITS / self.axes.len() as u32), axes: self.axes }
+        let prefixes = self.axes.iter().map(|axis| axis.values.iter().map(|v| prefix(v)).collect());
+        let bits = SAMPLE_BITS.min(u64::BITS / self.axes.len() as u32);
+        Curve { prefixes: prefixes.collect(), axes: self.axes, bits }
     }
 }
 
 pub(super) struct Curve {
     axes: Vec<Axis>,
+    /// For each axis, the [`prefix`] of each of its values.
+    prefixes: Vec<Vec<u128>>,
     /// The number of bits in each coordinate.
     bits: u32,
 }
@@ -81,36 +93,51 @@ pub(super) struct Curve {
 impl Curve {
     /// How far along the curve each row is.
     pub(super) fn positions(&self, columns: &[ArrayRef]) -> Result<UInt64Array> {
-        let mut points = vec![[0; MAX_DIMENSIONS]; columns[0].len()];
-        for (at, (Axis { converter, values }, column)) in self.axes.iter().zip(columns).enumerate()
-        {
-            let rows = converter.convert_columns(std::slice::from_ref(column))?;
-            for (point, value) in points.iter_mut().zip(&rows) {
-                let rank = values.partition_point(|held| **held < *cut(value.data()));
-                point[at] = ((rank << self.bits) / (values.len() + 1)) as u32;
-            }
+        let mut points = vec![];
+        for ((axis, prefixes), column) in self.axes.iter().zip(&self.prefixes).zip(columns) {
+            let rows = axis.converter.convert_columns(std::slice::from_ref(column))?;
+            let scale = f64::from(1 << self.bits) / (prefixes.len() + 1) as f64;
+            let coordinate = |value: Row| {
+                let (value, start) = (cut(value.data()), prefix(value.data()));
+                let mut rank = prefixes.partition_point(|&held| held < start);
+                if value.len() > size_of::<u128>() && prefixes.get(rank) == Some(&start) {
+                    rank += axis.values[rank..].partition_point(|held| **held < *value);
+                }
+                (rank as f64 * scale) as u16
+            };
+            points.push(rows.iter().map(coordinate).collect());
         }
-        Ok(UInt64Array::from_iter_values(
-            points.iter_mut().map(|point| hilbert(&mut point[..self.axes.len()], self.bits)),
-        ))
+        Ok(hilbert(&mut points, self.bits).into())
     }
 }
 
-/// A point's position, by the method of Skilling's "Programming the Hilbert curve" (2004).
-fn hilbert(point: &mut [u32], bits: u32) -> u64 {
+/// The positions of points, by the method of Skilling's "Programming the Hilbert curve" (2004).
+/// Each of `axes` has one coordinate of every point, so that each step is a vectorized loop.
+fn hilbert(axes: &mut [Vec<u16>], bits: u32) -> Vec<u64> {
+    let [first, others @ ..] = axes else { return vec![] };
     for bit in (1..bits).rev() {
+        // Transforms the lower bits, by a reflection or by an exchange of two axes.
         let below = (1 << bit) - 1;
-        for axis in 0..point.len() {
-            // Transforms the lower bits, by a reflection or by an exchange of two axes.
-            let is_upper = (point[axis] >> bit & 1).wrapping_neg();
-            let exchanged = (point[0] ^ point[axis]) & below & !is_upper;
-            point[0] ^= below & is_upper | exchanged;
-            point[axis] ^= exchanged;
+        first.iter_mut().for_each(|x| *x ^= below & (*x >> bit & 1).wrapping_neg());
+        for axis in &mut *others {
+            for (x, y) in first.iter_mut().zip(axis) {
+                let is_upper = (*y >> bit & 1).wrapping_neg();
+                let exchanged = (*x ^ *y) & below & !is_upper;
+                *x ^= below & is_upper | exchanged;
+                *y ^= exchanged;
+            }
         }
     }
     // The interleaved bits are now the position's Gray code.
-    let digits = (0..bits).rev().flat_map(|bit| point.iter().map(move |x| u64::from(x >> bit & 1)));
-    digits.fold(0, |position, digit| position << 1 | (position & 1 ^ digit))
+    let mut positions = vec![0; first.len()];
+    for bit in (0..bits).rev() {
+        for axis in &*axes {
+            for (position, x) in positions.iter_mut().zip(axis) {
+                *position = *position << 1 | (*position ^ u64::from(x >> bit)) & 1;
+            }
+        }
+    }
+    positions
 }
 
 #[cfg(test)]
@@ -120,14 +147,16 @@ mod tests {
     #[test]
     fn the_curve_visits_every_point_without_a_jump() {
         for (axes, bits) in [(2, 5), (3, 3), (4, 2), (8, 1)] {
-            let point = |n: u32| {
+            let point = |n: u16| {
                 Vec::from_iter((0..axes).map(|axis| n >> (axis * bits) & ((1 << bits) - 1)))
             };
             let mut points = Vec::from_iter((0..1 << (axes * bits)).map(point));
-            points.sort_by_key(|point| hilbert(&mut point.clone(), bits));
+            points.sort_by_key(|point| {
+                hilbert(&mut Vec::from_iter(point.iter().map(|&x| vec![x])), bits)
+            });
             for pair in points.windows(2) {
                 assert_eq!(
-                    pair[0].iter().zip(&pair[1]).map(|(a, b)| a.abs_diff(*b)).sum::<u32>(),
+                    pair[0].iter().zip(&pair[1]).map(|(a, b)| a.abs_diff(*b)).sum::<u16>(),
                     1
                 );
             }

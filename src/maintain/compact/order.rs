@@ -213,7 +213,7 @@ impl RowSort {
         Ok(Self { order: Arc::clone(order), curve, schema, columns: table.fields().len(), sorter })
     }
 
-    pub(crate) fn push(&mut self, rows: &RecordBatch) -> Result<()> {
+    pub(crate) async fn push(&mut self, rows: &RecordBatch) -> Result<()> {
         let (mut columns, values) =
             (rows.columns().to_vec(), self.order.values(|at| rows.column(at))?);
         match &self.curve {
@@ -224,7 +224,7 @@ impl RowSort {
                 columns.extend(nested.map(|(_, values)| values));
             }
         }
-        self.sorter.push(RecordBatch::try_new(Arc::clone(&self.schema), columns)?)
+        self.sorter.push_in_parallel(RecordBatch::try_new(Arc::clone(&self.schema), columns)?).await
     }
 
     pub(crate) async fn finish(self) -> Result<impl Iterator<Item = Result<RecordBatch>> + Send> {

@@ -150,7 +150,7 @@ impl RewriteExec {
             while let Some(rows) = rows.try_next().await? {
                 bin.rows += rows.num_rows() as u64;
                 match &mut bin.sort {
-                    Some(sort) => sort.push(&rows)?,
+                    Some(sort) => sort.push(&rows).await?,
                     None => writer.write(rows).await?,
                 }
             }

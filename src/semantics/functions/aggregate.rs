@@ -214,7 +214,18 @@ impl AggregateUDFImpl for Repaired {
     }
 
     fn order_sensitivity(&self) -> AggregateOrderSensitivity {
-        AggregateOrderSensitivity::Insensitive
+        match self.repair {
+            // It needs no order, but an insensitive function's DESC would be hidden from the plan.
+            Repair::Percentile => AggregateOrderSensitivity::Beneficial,
+            _ => AggregateOrderSensitivity::Insensitive,
+        }
+    }
+
+    fn with_beneficial_ordering(
+        self: Arc<Self>,
+        _: bool,
+    ) -> Result<Option<Arc<dyn AggregateUDFImpl>>> {
+        Ok(Some(self))
     }
 
     fn reverse_expr(&self) -> ReversedUDAF {

@@ -3,6 +3,7 @@
 mod aggregate;
 mod arithmetic;
 mod calls;
+mod expanding;
 mod float;
 mod interval;
 mod kernel;
@@ -61,5 +62,5 @@ pub(crate) fn register_sql_functions(state: &mut SessionState) -> Result<()> {
             state.register_udf(Arc::new(function))?;
         }
     }
-    Ok(())
+    expanding::register_size_checks(state)
 }

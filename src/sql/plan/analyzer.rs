@@ -22,6 +22,7 @@ use super::columns::field_names;
 use super::{effects, pipes};
 use crate::delta::protocol::definition::Definition;
 use crate::dml::{COUNT, Change, ChangeKind, Clause, MergeAction, When, or_default};
+use crate::engine::stand_ins::expose_arrow_sink;
 use crate::error::{bail, in_table};
 use crate::provider::{Pins, Table, Write, names_weir_table, writes_to_weir};
 use crate::semantics::{
@@ -37,6 +38,7 @@ use crate::sql::repair::unwrap_values;
 /// - applies [`Semantics`] to a statement that names one of Weir's tables, and refuses its pipes;
 /// - makes each table function that writes run once, before the rest;
 /// - replaces a write to one of Weir's tables with Weir's own plan;
+/// - lets a partitioned `COPY` to Arrow files get its stand-in;
 /// - makes all the scans of a table read one snapshot.
 #[derive(Debug)]
 pub(crate) struct TakeOver;
@@ -73,6 +75,9 @@ impl AnalyzerRule for TakeOver {
                 let write = to_write(dml, &table, options)
                     .map_err(|error| in_table(error, table.log.name()))?;
                 write.into_plan(&table, COUNT).map(Transformed::yes)
+            }
+            LogicalPlan::Copy(copy) if is_strict || Settings::of(options).bound_all_queries => {
+                Ok(Transformed::yes(LogicalPlan::Copy(expose_arrow_sink(copy))))
             }
             other => Ok(Transformed::no(other)),
         });

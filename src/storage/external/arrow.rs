@@ -5,16 +5,21 @@ use std::sync::Arc;
 
 use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::arrow::ipc::Block;
 use datafusion::common::runtime::SpawnedTask;
 use datafusion::config::ConfigOptions;
+use datafusion::datasource::listing::PartitionedFile;
 use datafusion::datasource::physical_plan::FileScanConfig;
 use datafusion::error::Result;
 use datafusion::physical_plan::displayable;
+use futures::{StreamExt, stream};
+use tokio::sync::Mutex;
 
 use super::columns::{ScanColumns, file_scan};
 use crate::engine::exec::{Batches, Emitter, Operator, Plan, Run, joined, limited, produce};
-use crate::engine::memory::{Budget, Reservation, Share, batch};
-use crate::storage::arrow::ArrowFile;
+use crate::engine::memory::{Budget, Reservation, Share, Spool, batch};
+use crate::pause::pause;
+use crate::storage::arrow::{ArrowFile, decoded_size};
 use crate::storage::object::Object;
 
 pub(super) fn stand_in(plan: &Plan, _: &ConfigOptions) -> Result<Option<Plan>> {
@@ -28,13 +33,60 @@ pub(super) fn stand_in(plan: &Plan, _: &ConfigOptions) -> Result<Option<Plan>> {
 ///
 /// The batches in flight take at most a sixteenth of the memory limit, but each partition may
 /// always have one. A compressed batch is assumed to expand by the largest ratio seen so far.
+///
+/// Batches that are larger than a partition's part of a quarter of the limit are decoded one at a
+/// time, and wait on disk.
 struct ArrowScanExec {
     scan: FileScanConfig,
     original: Plan,
     columns: ScanColumns,
 }
 
-type Decode = SpawnedTask<Result<Option<RecordBatch>>>;
+type Decode = SpawnedTask<Result<Decoded>>;
+
+enum Decoded {
+    Held(Option<RecordBatch>),
+    Spilled(Spool),
+}
+
+/// A file of the scan, and what its decoding tasks share.
+struct OpenFile {
+    scan: Arc<ArrowScanExec>,
+    arrow: ArrowFile,
+    file: PartitionedFile,
+    /// Held by the task, of any partition, that has a large batch in memory.
+    large_turn: Arc<Mutex<()>>,
+    budget: Budget,
+}
+
+impl OpenFile {
+    async fn decode(self: Arc<Self>, block: Block) -> Result<Decoded> {
+        let Self { scan, arrow, file, large_turn, budget } = &*self;
+        let turn_for =
+            async |bytes: usize| match bytes > budget.share(Share::Scan) / scan.partitions() {
+                true => Some(large_turn.lock().await),
+                false => None,
+            };
+        let mut turn = turn_for(arrow.bytes_of(&block)?).await;
+        let bytes = arrow.fetch_within(&block, budget).await?;
+        if turn.is_none() {
+            turn = turn_for(decoded_size(&block, &bytes)).await;
+        }
+        let project = |rows: RecordBatch| {
+            scan.columns.project(file, rows.num_rows(), |at, _| Some(rows.column(arrow.place(at)?)))
+        };
+        let rows = arrow.decode(&block, &bytes)?;
+        if turn.is_none() {
+            return rows.map(project).transpose().map(Decoded::Held);
+        }
+        let mut spool = Spool::new(budget, "Weir Arrow batches", 0);
+        for piece in rows.into_iter().flat_map(|rows| batch::split(rows, budget.batch_bytes())) {
+            spool.push(project(piece)?)?;
+            pause().await;
+        }
+        Ok(Decoded::Spilled(spool))
+    }
+}
 
 /// The batches that are being decoded for one partition.
 struct Decoding {
@@ -54,20 +106,33 @@ impl Decoding {
     /// Returns false if no batch was pending.
     async fn emit_oldest(&mut self, budget: &Budget, output: &Emitter) -> Result<bool> {
         let Some((task, block, charged)) = self.tasks.pop_front() else { return Ok(false) };
-        if let Some(rows) = joined(task.await)?.filter(|rows| rows.num_rows() > 0) {
-            let expansion = batch::held_bytes(&rows) as f64 / block as f64;
-            self.expansion = Some(expansion.max(self.expansion.unwrap_or(1.0)));
-            for piece in batch::split(rows, 4 * budget.batch_bytes()) {
-                output.emit(piece).await?;
+        let (pieces, bytes): (Batches, _) = match joined(task.await)? {
+            Decoded::Held(rows) => {
+                let (bytes, most) =
+                    (rows.as_ref().map_or(0, batch::held_bytes), budget.batch_bytes());
+                let pieces = rows.into_iter().flat_map(move |rows| batch::split(rows, 4 * most));
+                (stream::iter(pieces.map(Ok)).boxed(), bytes)
             }
-        }
+            Decoded::Spilled(spool) => {
+                let bytes = spool.bytes();
+                (stream::iter(spool.into_batches()).boxed(), bytes)
+            }
+        };
+        self.expansion = Some((bytes as f64 / block as f64).max(self.expansion.unwrap_or(1.0)));
+        output.forward(pieces).await?;
         self.memory.shrink(charged);
         Ok(true)
     }
 }
 
 impl ArrowScanExec {
-    async fn read(self: Arc<Self>, partition: usize, run: Run, output: Emitter) -> Result<()> {
+    async fn read(
+        self: Arc<Self>,
+        partition: usize,
+        large_turn: Arc<Mutex<()>>,
+        run: Run,
+        output: Emitter,
+    ) -> Result<()> {
         let (budget, room) = (&run.budget, run.budget.share(Share::ReadAhead) / self.partitions());
         let store = run.task.runtime_env().object_store(&self.scan.object_store_url)?;
         let memory = budget.hold("Weir Arrow batches", 0);
@@ -80,22 +145,22 @@ impl ArrowScanExec {
             blocks.retain(|block| {
                 file.range.as_ref().is_none_or(|range| range.contains(block.offset()))
             });
-            let opened = Arc::new((arrow, file.clone()));
+            let opened = Arc::new(OpenFile {
+                scan: Arc::clone(&self),
+                arrow,
+                file: file.clone(),
+                large_turn: Arc::clone(&large_turn),
+                budget: budget.clone(),
+            });
             for block in blocks {
-                let bytes = opened.0.bytes_of(&block)?;
+                let bytes = opened.arrow.bytes_of(&block)?;
                 while (decoding.expansion.is_none()
                     || decoding.tasks.len() > budget.threads()
                     || decoding.memory.size() + decoding.expected_bytes(bytes) > room)
                     && decoding.emit_oldest(budget, &output).await?
                 {}
-                let (this, opened, charged) =
-                    (Arc::clone(&self), Arc::clone(&opened), decoding.expected_bytes(bytes));
-                let decode = async move {
-                    let (arrow, file) = &*opened;
-                    let Some(rows) = arrow.read(&block).await? else { return Ok(None) };
-                    let find = |at, _: &str| Some(rows.column(arrow.place(at)?));
-                    this.columns.project(file, rows.num_rows(), find).map(Some)
-                };
+                let (decode, charged) =
+                    (Arc::clone(&opened).decode(block), decoding.expected_bytes(bytes));
                 decoding.memory.grow(charged);
                 decoding.tasks.push_back((SpawnedTask::spawn(decode), bytes, charged));
             }
@@ -117,9 +182,10 @@ impl Operator for ArrowScanExec {
     }
 
     fn start(self: Arc<Self>, run: Run) -> Result<Vec<Batches>> {
+        let large_turn = Arc::default();
         let partition = |partition| {
-            let (this, run) = (Arc::clone(&self), run.clone());
-            let read = move |output| run.serial(this.read(partition, run.clone(), output));
+            let (this, turn, run) = (Arc::clone(&self), Arc::clone(&large_turn), run.clone());
+            let read = move |output| run.serial(this.read(partition, turn, run.clone(), output));
             limited(produce(read), self.scan.limit)
         };
         Ok(run.wanted(0..self.partitions()).map(partition).collect())

@@ -1,12 +1,13 @@
 //! Checksums of the parts of a Parquet file that the format's own page CRCs leave out.
 //!
-//! A page's CRC covers its data, and not its header, the page index or the footer. A flipped bit
-//! there could rename a column or narrow a bound. So Weir puts a block just before the footer,
-//! where the format allows any bytes. It is of little-endian 32-bit words:
+//! A page's CRC covers its data, and not its header, a Bloom filter, the page index or the footer.
+//! A flipped bit there could hide a key, narrow a bound or rename a column. So Weir puts a block
+//! just before the footer, where the format allows any bytes. It is of little-endian 32-bit words:
 //!
 //! ```text
 //! body      length and CRC of the page index | number of column chunks
-//!           for each chunk, how many pages it and those before it have | CRC of each page's header
+//!           for each chunk, how many CRCs it and those before it have
+//!           for each chunk, the CRC of each page's header, and of its Bloom filter's bits
 //! trailer   length of the body | CRC of the body and the footer | "WCRC"
 //! ```
 
@@ -39,14 +40,14 @@ fn crc(parts: [&[u8]; 2]) -> u32 {
 #[derive(Debug, Default)]
 pub(crate) struct ChecksumWriter {
     chunk_ends: Vec<u32>,
-    page_headers: Vec<u32>,
+    chunk_crcs: Vec<u32>,
 }
 
 impl ChecksumWriter {
     /// Adds the next column chunk.
-    pub(crate) fn push_chunk(&mut self, page_headers: &[u32]) {
-        self.page_headers.extend(page_headers);
-        self.chunk_ends.push(self.page_headers.len() as u32);
+    pub(crate) fn push_chunk(&mut self, chunk_crcs: &[u32]) {
+        self.chunk_crcs.extend(chunk_crcs);
+        self.chunk_ends.push(self.chunk_crcs.len() as u32);
     }
 
     /// Takes all that follows a file's last row group, and returns its page index, the block of
@@ -57,7 +58,7 @@ impl ChecksumWriter {
         let footer = page_index.split_off(page_index.len() - FILE_END_BYTES - footer_bytes);
         let fixed =
             [page_index.len() as u32, crc32fast::hash(&page_index), self.chunk_ends.len() as u32];
-        let words = fixed.iter().chain(&self.chunk_ends).chain(&self.page_headers);
+        let words = fixed.iter().chain(&self.chunk_ends).chain(&self.chunk_crcs);
         let mut block = Vec::from_iter(words.flat_map(|word| word.to_le_bytes()));
         let (length, crc) = (block.len() as u32, crc([&block, &footer]));
         block.extend([length.to_le_bytes(), crc.to_le_bytes(), *MAGIC].as_flattened());
@@ -110,9 +111,8 @@ impl Checksums {
         Ok(())
     }
 
-    /// The CRCs of the page headers of a column chunk. Chunks are numbered by row group, and then
-    /// by leaf.
-    pub(super) fn page_headers(&self, chunk: usize) -> Vec<u32> {
+    /// The CRCs of a column chunk. Chunks are numbered by row group, and then by leaf.
+    pub(super) fn chunk_crcs(&self, chunk: usize) -> Vec<u32> {
         let number = |index: usize| word(&self.body, index).unwrap_or(0) as usize;
         let start = chunk.checked_sub(1).map_or(0, |before| number(FIXED_WORDS + before));
         let pages = start..number(FIXED_WORDS + chunk);

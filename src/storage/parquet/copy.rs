@@ -10,12 +10,12 @@ use datafusion::parquet::bloom_filter::Sbbf;
 use datafusion::parquet::column::page::{CompressedPage, Page, PageWriter};
 use datafusion::parquet::column::writer::ColumnCloseResult;
 use datafusion::parquet::errors::Result as ParquetResult;
-use datafusion::parquet::file::metadata::ColumnChunkMetaData;
 use datafusion::parquet::file::serialized_reader::SerializedPageReader;
 use datafusion::parquet::file::writer::{
     SerializedPageWriter, SerializedRowGroupWriter, TrackedWrite,
 };
 
+use super::bloom::{bloom_filter_crc, read_bloom_filter};
 use super::file::{ParquetFile, decode, remote_bytes};
 use super::headers::{CheckedHeaders, MAX_HEADER_BYTES};
 use super::layout::PageLayout;
@@ -25,8 +25,6 @@ use crate::storage::source::Window;
 
 /// How much of a local file is read at a time. It fits in a processor's cache.
 const LOCAL_BYTES: usize = 256 << 10;
-/// A guess at the size of a Bloom filter whose footer does not give it.
-const BLOOM_BYTES: usize = 1 << 20;
 /// The memory held for each page of a chunk that is being given CRCs.
 const PAGE_ENTRY_BYTES: usize = 2 * MAX_HEADER_BYTES as usize;
 
@@ -59,14 +57,14 @@ impl<'a> ChunkCopier<'a> {
     }
 
     /// Appends a leaf's chunk, with its statistics, page indexes and Bloom filter. Returns the CRCs
-    /// of its page headers. If the source has no header CRCs, they and the page CRCs are computed.
+    /// of its page headers and filter. If the source has none, they and the page CRCs are computed.
     pub(crate) fn copy<W: Write + Send>(
         &self,
         leaf: usize,
         to: &mut SerializedRowGroupWriter<'_, W>,
     ) -> Result<Vec<u32>> {
         decode(self.file.object(), || {
-            let (close, crcs) = (self.describe(leaf)?, self.file.header_crcs(self.group, leaf));
+            let (close, crcs) = (self.describe(leaf)?, self.file.chunk_crcs(self.group, leaf));
             if crcs.is_empty() {
                 return self.append_with_crcs(close, to);
             }
@@ -75,7 +73,7 @@ impl<'a> ChunkCopier<'a> {
     }
 
     /// Appends another writer's chunk, and adds the CRCs that Weir's own chunks have. Returns the
-    /// CRCs of its page headers. A CRC that a page already has is checked.
+    /// CRCs of its page headers and filter. A CRC that a page already has is checked.
     ///
     /// A chunk's length must be known before it is appended, and depends on its pages' CRCs. So the
     /// chunk is read twice, and only the new headers are held in between. The `parquet` crate
@@ -104,8 +102,9 @@ impl<'a> ChunkCopier<'a> {
             .into_iter()
             .zip(pages()?)
             .flat_map(|(header, page)| [Ok(header.into()), page.map(|page| page.buffer().clone())]);
+        let filter_crc = close.bloom_filter.as_ref().map(bloom_filter_crc).transpose()?;
         append_pieces(pieces, layout.correct(close)?, to)?;
-        Ok(layout.header_crcs)
+        Ok(layout.header_crcs.into_iter().chain(filter_crc).collect())
     }
 
     fn describe(&self, leaf: usize) -> ParquetResult<ColumnCloseResult> {
@@ -118,7 +117,7 @@ impl<'a> ChunkCopier<'a> {
             bytes_written: chunk.compressed_size() as u64,
             rows_written: self.file.group_rows(group) as u64,
             metadata: chunk.clone(),
-            bloom_filter: self.bloom_filter(chunk)?,
+            bloom_filter: self.bloom_filter(leaf)?,
             column_index: bounds.cloned(),
             offset_index: offsets.cloned(),
         };
@@ -133,15 +132,14 @@ impl<'a> ChunkCopier<'a> {
         Ok(close)
     }
 
-    fn bloom_filter(&self, chunk: &ColumnChunkMetaData) -> ParquetResult<Option<Sbbf>> {
-        let bytes = chunk.bloom_filter_length().map_or(BLOOM_BYTES, |bytes| bytes.max(0) as usize);
-        if chunk.bloom_filter_offset().is_none()
-            || self.blooms.size() + bytes > self.budget.allowance(InputLimit::Footer)
-        {
+    fn bloom_filter(&self, leaf: usize) -> ParquetResult<Option<Sbbf>> {
+        let Self { file, group, window, blooms, budget, .. } = self;
+        let fits = |bytes: &usize| blooms.size() + bytes <= budget.allowance(InputLimit::Footer);
+        let Some(bytes) = file.bloom_filter_size(*group, leaf).filter(fits) else {
             return Ok(None);
-        }
-        self.blooms.grow(bytes);
-        Sbbf::read_from_column_chunk(chunk, &self.window)
+        };
+        blooms.grow(bytes);
+        read_bloom_filter(file.chunk(*group, leaf), &file.chunk_crcs(*group, leaf), window)
     }
 }
 

@@ -96,10 +96,10 @@ impl ParquetFile {
         Ok(Self { source, metadata, checksums, memory })
     }
 
-    /// The CRCs of the page headers of a column chunk, or none if the file does not give them.
-    pub(super) fn header_crcs(&self, group: usize, leaf: usize) -> Vec<u32> {
+    /// The CRCs of a column chunk's page headers and Bloom filter, or none if the file has none.
+    pub(super) fn chunk_crcs(&self, group: usize, leaf: usize) -> Vec<u32> {
         let chunk = group * self.schema().num_columns() + leaf;
-        self.checksums.as_ref().map(|sums| sums.page_headers(chunk)).unwrap_or_default()
+        self.checksums.as_ref().map(|sums| sums.chunk_crcs(chunk)).unwrap_or_default()
     }
 
     pub(crate) fn object(&self) -> &Object {
@@ -152,6 +152,14 @@ impl ParquetFile {
     /// The bytes that some columns of a row group take in the file.
     pub(crate) fn stored_bytes(&self, group: usize, leaves: &[usize]) -> usize {
         leaves.iter().map(|&leaf| self.chunk(group, leaf).compressed_size().max(0) as usize).sum()
+    }
+
+    /// Estimates the time that decoding some columns of a row group takes, in arbitrary units.
+    pub(crate) fn decoding_cost(&self, group: usize, leaves: &[usize]) -> f64 {
+        /// Decoding a value takes about as long as decompressing this many bytes.
+        const VALUE_COST: f64 = 4.0;
+        let chunks = leaves.iter().map(|&leaf| self.chunk(group, leaf));
+        chunks.map(|c| c.uncompressed_size() as f64 + VALUE_COST * c.num_values() as f64).sum()
     }
 
     /// Estimates the bytes that a row takes once decoded.

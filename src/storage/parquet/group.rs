@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use datafusion::arrow::array::RecordBatch;
-use datafusion::arrow::datatypes::{Fields, Schema, SchemaRef};
+use datafusion::arrow::datatypes::Fields;
 use datafusion::error::Result;
 use datafusion::parquet::arrow::arrow_reader::{
     ParquetRecordBatchReader, RowSelection, RowSelector,
@@ -233,41 +233,15 @@ impl GroupReader {
 /// decoded to disk in turn, and then their small batches are put side by side.
 async fn read_slices(slices: Vec<GroupReader>, budget: Budget) -> Result<ReadyRows> {
     let group = SpoolGroup::new(&budget, "Weir column slices", 0);
-    let (mut spools, mut fields) = (vec![], vec![]);
+    let mut spools = vec![];
     for mut slice in slices {
         let mut spool = group.spool();
         while let Some(batch) = slice.next().await? {
-            if spool.rows() == 0 {
-                fields.extend(batch.schema_ref().fields().iter().cloned());
-            }
             spool.push(batch)?;
         }
-        spools.push((spool.into_batches(), None));
+        spools.push(spool.into_batches());
     }
-    let schema = Arc::new(Schema::new(fields));
-    Ok(Box::new(std::iter::from_fn(move || zip_slices(&mut spools, &schema).transpose())))
-}
-
-/// Joins the next rows of every slice side by side. Each slice is an iterator of batches, and the
-/// unread rest of its latest batch.
-fn zip_slices(
-    slices: &mut [(impl Iterator<Item = Result<RecordBatch>>, Option<RecordBatch>)],
-    schema: &SchemaRef,
-) -> Result<Option<RecordBatch>> {
-    let mut rows = usize::MAX;
-    for (batches, left) in &mut *slices {
-        if left.as_ref().is_none_or(|left| left.num_rows() == 0) {
-            *left = batches.next().transpose()?;
-        }
-        let Some(left) = left else { return Ok(None) };
-        rows = rows.min(left.num_rows());
-    }
-    let mut columns = vec![];
-    for left in slices.iter_mut().filter_map(|(_, left)| left.as_mut()) {
-        columns.extend(left.columns().iter().map(|column| column.slice(0, rows)));
-        *left = left.slice(rows, left.num_rows() - rows);
-    }
-    batch::assemble(schema.clone(), columns, rows).map(Some)
+    Ok(Box::new(batch::side_by_side(spools)))
 }
 
 impl ParquetFile {

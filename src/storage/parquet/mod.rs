@@ -1,5 +1,6 @@
 //! Reading Parquet a page at a time, so that memory does not depend on the size of a row group.
 
+mod bloom;
 mod checksums;
 mod copy;
 mod file;
@@ -14,6 +15,7 @@ mod projection;
 mod rebase;
 mod zstd;
 
+pub(crate) use self::bloom::{bloom_filter_bits, bloom_filter_bytes, bloom_filter_crc};
 pub(crate) use self::checksums::ChecksumWriter;
 pub(crate) use self::copy::ChunkCopier;
 pub(crate) use self::file::{COLUMN_BYTES, ParquetFile};

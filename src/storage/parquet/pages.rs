@@ -53,7 +53,7 @@ impl RowGroups for Chunks<'_> {
         let index =
             self.metadata().offset_index().and_then(|index| index.get(self.group)?.get(leaf));
         let locations = index.map(|index| index.page_locations().clone());
-        let crcs = self.file.header_crcs(self.group, leaf);
+        let crcs = self.file.chunk_crcs(self.group, leaf);
         let bytes = CheckedHeaders::new(window, locations.is_some(), crcs);
         let is_zstd = matches!(chunk.compression(), Compression::ZSTD(_));
         let as_read = match is_zstd {

@@ -3,12 +3,14 @@
 use std::io;
 use std::io::{Read, Write};
 
-use bytes::{Buf, Bytes};
+use bytes::Bytes;
 use datafusion::parquet::column::writer::ColumnCloseResult;
 use datafusion::parquet::errors::{ParquetError, Result};
 use datafusion::parquet::file::reader::{ChunkReader, Length};
 use datafusion::parquet::file::writer::SerializedRowGroupWriter;
 use parking_lot::Mutex;
+
+use crate::storage::chunks::ChunksReader;
 
 /// Appends a chunk to a row group, and frees each piece as it goes. `close` must describe the chunk
 /// as starting at offset 0.
@@ -17,7 +19,8 @@ pub(crate) fn append_pieces<W: Write + Send>(
     close: ColumnCloseResult,
     to: &mut SerializedRowGroupWriter<'_, W>,
 ) -> Result<()> {
-    let reader = Mutex::new(Some(ConcatenatedPieces { pieces, unread: Bytes::new() }));
+    let reader =
+        Mutex::new(Some(ChunksReader::new(pieces.map(|piece| Ok::<_, io::Error>(piece?)))));
     to.append_column(&OneShotChunk { reader, length: close.bytes_written }, close)
 }
 
@@ -47,21 +50,4 @@ impl<R: Read + Send> ChunkReader for OneShotChunk<R> {
 
 fn misread() -> ParquetError {
     ParquetError::General("a copied column chunk is not read as Weir expects".to_owned())
-}
-
-struct ConcatenatedPieces<I> {
-    pieces: I,
-    unread: Bytes,
-}
-
-impl<I: Iterator<Item = Result<Bytes>>> Read for ConcatenatedPieces<I> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        while self.unread.is_empty() {
-            let Some(piece) = self.pieces.next() else { return Ok(0) };
-            self.unread = piece?;
-        }
-        let count = (&self.unread[..]).read(buffer)?;
-        self.unread.advance(count);
-        Ok(count)
-    }
 }

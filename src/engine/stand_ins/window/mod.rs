@@ -2,12 +2,13 @@
 //! of its input, and `BoundedWindowAggExec` every string that has passed through it.
 
 mod running;
+mod spilled;
 mod whole;
 
 use std::sync::Arc;
 
 use datafusion::arrow::array::RecordBatch;
-use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::arrow::datatypes::{Schema, SchemaRef};
 use datafusion::arrow::row::{OwnedRow, RowConverter, SortField};
 use datafusion::config::ConfigOptions;
 use datafusion::error::Result;
@@ -36,8 +37,8 @@ pub(super) fn stand_in(plan: &Plan, _: &ConfigOptions) -> Result<Option<Plan>> {
 
 /// Evaluates window functions over an input that is sorted by their PARTITION BY.
 ///
-/// It holds the rows of one frame, or of one partition if a function needs all of it, and fails if
-/// those are over the limit on one group.
+/// It holds the rows of one frame, which must be within the limit on one group. If a function needs
+/// a whole partition, it holds that in an eighth of the limit, and [spills](spilled) a larger one.
 struct WindowExec {
     functions: Vec<Arc<dyn WindowExpr>>,
     /// Whether every function can give results before its partition has ended.
@@ -45,17 +46,21 @@ struct WindowExec {
     schema: SchemaRef,
 }
 
-/// Finds where partitions start in a stream of batches.
-struct PartitionStarts<'a> {
+/// Finds where partitions or peer groups start in a stream of batches.
+struct KeyStarts<'a> {
     keys: &'a [Arc<dyn PhysicalExpr>],
     converter: RowConverter,
     last_key: Option<OwnedRow>,
 }
 
-impl<'a> PartitionStarts<'a> {
-    fn try_new(window: &'a WindowExec) -> Result<Self> {
+impl<'a> KeyStarts<'a> {
+    fn of_partitions(window: &'a WindowExec) -> Result<Self> {
         let keys = window.functions.first().map_or(&[][..], |function| function.partition_by());
-        let field = |key: &Arc<dyn PhysicalExpr>| key.data_type(&window.schema).map(SortField::new);
+        Self::try_new(keys, &window.schema)
+    }
+
+    fn try_new(keys: &'a [Arc<dyn PhysicalExpr>], schema: &Schema) -> Result<Self> {
+        let field = |key: &Arc<dyn PhysicalExpr>| key.data_type(schema).map(SortField::new);
         let converter = RowConverter::new(keys.iter().map(field).collect::<Result<_>>()?)?;
         Ok(Self { keys, converter, last_key: None })
     }

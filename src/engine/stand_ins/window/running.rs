@@ -11,7 +11,7 @@ use datafusion::scalar::ScalarValue;
 use futures::TryStreamExt;
 use itertools::Itertools;
 
-use super::{PartitionStarts, WindowExec};
+use super::{KeyStarts, WindowExec};
 use crate::engine::exec::{Batches, Emitter};
 use crate::engine::memory::{Budget, InputLimit, batch};
 use crate::pause::pause;
@@ -36,7 +36,7 @@ impl WindowExec {
         budget: Budget,
         output: Emitter,
     ) -> Result<()> {
-        let (mut starts, memory) = (PartitionStarts::try_new(self)?, budget.hold("Weir window", 0));
+        let (mut starts, memory) = (KeyStarts::of_partitions(self)?, budget.hold("Weir window", 0));
         let mut frames = Frames::new(self);
         while let Some(rows) = input.try_next().await? {
             frames.add(&rows, &starts.within(&rows)?)?;

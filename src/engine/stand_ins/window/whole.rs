@@ -10,10 +10,24 @@ use datafusion::scalar::ScalarValue;
 use futures::TryStreamExt;
 use itertools::Itertools;
 
-use super::{PartitionStarts, WindowExec};
+use super::spilled::Method;
+use super::{KeyStarts, WindowExec};
 use crate::engine::exec::{Batches, Emitter};
-use crate::engine::memory::{Budget, InputLimit, batch};
+use crate::engine::memory::{Budget, InputLimit, Reservation, Share, Spool, batch};
 use crate::pause::pause;
+
+/// The rows of a partition that has begun and not ended.
+enum OpenPartition {
+    Held(Vec<RecordBatch>, Reservation),
+    Spilled(Spool),
+}
+
+impl OpenPartition {
+    fn new(budget: &Budget) -> Self {
+        let cap = budget.share(Share::Partitions) / budget.threads();
+        Self::Held(vec![], budget.reserve("Weir window", cap))
+    }
+}
 
 impl WindowExec {
     pub(super) async fn run_partitions(
@@ -22,27 +36,48 @@ impl WindowExec {
         budget: Budget,
         output: Emitter,
     ) -> Result<()> {
-        let (mut starts, memory) = (PartitionStarts::try_new(self)?, budget.hold("Weir window", 0));
-        // The rows of the partition that has begun and not ended.
-        let mut open = vec![];
+        let (mut starts, mut open) = (KeyStarts::of_partitions(self)?, OpenPartition::new(&budget));
         while let Some(rows) = input.try_next().await? {
             let starts = starts.within(&rows)?;
             let (first, last) =
                 (starts.first().copied().unwrap_or(0), starts.last().copied().unwrap_or(0));
             if !starts.is_empty() {
-                open.push(rows.slice(0, first));
-                self.emit_partition(std::mem::take(&mut open), &budget, &output).await?;
-                memory.resize(0);
+                self.add(&mut open, rows.slice(0, first), &budget)?;
+                let ended = std::mem::replace(&mut open, OpenPartition::new(&budget));
+                self.emit_partition(ended, &budget, &output).await?;
                 let ends = starts.iter().map(|start| start - first).collect::<Vec<_>>();
                 output.emit_some(self.evaluate(&rows.slice(first, last - first), &ends)?).await?;
             }
-            let rest = batch::compact(rows.slice(last, rows.num_rows() - last))?;
-            memory.grow(2 * batch::held_bytes(&rest) + self.result_bytes() * rest.num_rows());
-            budget.admit(InputLimit::Group, memory.size(), "a partition of a window")?;
-            open.push(rest);
+            self.add(&mut open, rows.slice(last, rows.num_rows() - last), &budget)?;
             pause().await;
         }
         self.emit_partition(open, &budget, &output).await
+    }
+
+    /// The way to evaluate each function over a spilled partition, if all of them have one.
+    fn methods(&self) -> Option<Vec<Method>> {
+        self.functions.iter().map(Method::of).collect()
+    }
+
+    fn add(&self, partition: &mut OpenPartition, rows: RecordBatch, budget: &Budget) -> Result<()> {
+        let (held, memory) = match partition {
+            _ if rows.num_rows() == 0 => return Ok(()),
+            OpenPartition::Held(held, memory) => (held, memory),
+            OpenPartition::Spilled(spool) => return spool.push(rows),
+        };
+        let rows = batch::compact(rows)?;
+        let bytes = 2 * batch::held_bytes(&rows) + self.result_bytes() * rows.num_rows();
+        held.push(rows);
+        if memory.try_grow(bytes) {
+            return Ok(());
+        } else if self.methods().is_none() {
+            memory.grow(bytes);
+            return budget.admit(InputLimit::Group, memory.size(), "a frame of a window");
+        }
+        let mut spool = Spool::new(budget, "Weir window", memory.cap());
+        held.drain(..).try_for_each(|rows| spool.push(rows))?;
+        *partition = OpenPartition::Spilled(spool);
+        Ok(())
     }
 
     /// What the results take for each row while they are computed.
@@ -59,10 +94,17 @@ impl WindowExec {
     /// Emits one whole partition.
     async fn emit_partition(
         &self,
-        pieces: Vec<RecordBatch>,
+        partition: OpenPartition,
         budget: &Budget,
         output: &Emitter,
     ) -> Result<()> {
+        let (pieces, _memory) = match partition {
+            OpenPartition::Held(pieces, memory) => (pieces, memory),
+            OpenPartition::Spilled(rows) => {
+                let methods = self.methods().unwrap_or_default();
+                return self.emit_spilled(rows, &methods, budget, output).await;
+            }
+        };
         let Some(first) = pieces.first() else { return Ok(()) };
         let rows = concat_batches(first.schema_ref(), &pieces)?;
         drop(pieces);

@@ -1,26 +1,23 @@
-//! The stand-in for a grouped `AggregateExec`, which takes all of the pool, and as much again when
-//! it spills.
+//! Aggregating by hash.
 
 use std::sync::Arc;
 
+use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::SchemaRef;
-use datafusion::common::hash_utils::{RandomState, create_hashes};
-use datafusion::common::utils::normalize_float_zero;
-use datafusion::config::ConfigOptions;
 use datafusion::error::Result;
-use datafusion::physical_expr::aggregate::AggregateFunctionExpr;
-use datafusion::physical_plan::aggregates::{AggregateExec, AggregateMode};
-use datafusion::physical_plan::empty::EmptyExec;
-use datafusion::physical_plan::execution_plan::replace_children_if_necessary;
+use datafusion::physical_expr::expressions::Column;
+use datafusion::physical_plan::aggregates::PhysicalGroupBy;
 use futures::future::BoxFuture;
 use futures::{FutureExt, TryStreamExt};
 use itertools::Itertools;
 use parking_lot::Mutex;
 
+use super::function::Expr;
 use super::groups::{Grouping, Groups};
 use crate::engine::exec::{
-    Batches, Emitter, Operator, Plan, Run, for_each, merge, produce_for, run_all,
+    Batches, ColumnSource, Emitter, Operator, Plan, Run, for_each, merge, produce_for, run_all,
 };
+use crate::engine::join::{DynamicFilters, KeyFilter};
 use crate::engine::memory::{Budget, InputLimit, Partitions, Reservation, Share, Spool, batch};
 use crate::pause::pause;
 use crate::types::normalize;
@@ -30,30 +27,14 @@ const GROWTH: usize = 3;
 /// A table smaller than this is not worth emptying, nor are so few states worth splitting.
 const SMALL_BYTES: usize = 512 << 10;
 
-pub(super) fn stand_in(plan: &Plan, config: &ConfigOptions) -> Result<Option<Plan>> {
-    let Some(last) = plan.downcast_ref::<AggregateExec>() else { return Ok(None) };
-    let Some(partial) = last.input().downcast_ref::<AggregateExec>() else {
-        return Ok(None);
-    };
-    let needs_order = |function: &Arc<AggregateFunctionExpr>| {
-        !function.order_bys().is_empty() && function.order_sensitivity().hard_requires()
-    };
-    if !matches!(last.mode(), AggregateMode::Final | AggregateMode::FinalPartitioned)
-        || *partial.mode() != AggregateMode::Partial
-        || partial.group_expr().expr().is_empty()
-        || partial.aggr_expr().iter().any(needs_order)
-        || last.limit_options().is_some_and(|limit| limit.limit() <= batch::MAX_ROWS)
-    {
-        return Ok(None);
-    }
-    let no_rows = Arc::new(EmptyExec::new(partial.input().schema()));
-    let without_input = replace_children_if_necessary(Arc::clone(last.input()), vec![no_rows])?;
-    let aggregate = HashAggregateExec {
-        grouping: Arc::new(Grouping::try_new(partial, plan.schema())?),
-        without_input: replace_children_if_necessary(Arc::clone(plan), vec![without_input])?,
-        partitions: config.execution.target_partitions,
-    };
-    Ok(Some(aggregate.equal_to(plan, vec![Arc::clone(partial.input())])))
+/// A plan of the distinct rows of `input`.
+pub(crate) fn distinct_rows(input: Plan, partitions: usize) -> Result<Plan> {
+    let schema = input.schema();
+    let columns = schema.fields().iter().enumerate();
+    let keys = columns
+        .map(|(at, own)| (Arc::new(Column::new(own.name(), at)) as Expr, own.name().clone()));
+    let grouping = Grouping::try_new(PhysicalGroupBy::new_single(keys.collect()), vec![], &schema)?;
+    Ok(HashAggregateExec::new(grouping.giving_results(schema), partitions).over(vec![input]))
 }
 
 /// Groups its input by hash.
@@ -67,11 +48,13 @@ pub(super) fn stand_in(plan: &Plan, config: &ConfigOptions) -> Result<Option<Pla
 ///
 /// The tables hold at most half of the limit, and the parts an eighth. A table that is refused is
 /// emptied into the parts, which spill. A part whose table is refused is split again.
-struct HashAggregateExec {
-    grouping: Arc<Grouping>,
-    /// The original plan over an empty input, for which some grouping sets still have a row.
-    without_input: Plan,
-    partitions: usize,
+pub(super) struct HashAggregateExec {
+    pub grouping: Arc<Grouping>,
+    /// The original plan over an empty input, for which it may still have a row.
+    pub without_input: Option<Plan>,
+    /// How many groups a `DISTINCT` with a `LIMIT` needs.
+    pub enough_groups: Option<usize>,
+    pub partitions: usize,
 }
 
 /// What the tasks of one execution share.
@@ -94,25 +77,56 @@ struct Overflow {
 }
 
 impl HashAggregateExec {
+    pub(super) fn new(grouping: Grouping, partitions: usize) -> Self {
+        Self { grouping: Arc::new(grouping), without_input: None, enough_groups: None, partitions }
+    }
+
+    /// The input's column that an output column is, if that is a key of every group.
+    fn key_source(&self, column: usize) -> Option<usize> {
+        let group_by = &self.grouping.keys.group_by;
+        let (key, _) = group_by.expr().get(column).filter(|_| !group_by.has_grouping_set())?;
+        Some(key.downcast_ref::<Column>()?.index())
+    }
+
+    /// Starts the input. Also returns the filters of the joins above that it must be tested by.
+    ///
+    /// A scan drops only some of the rows that fail a filter, which would leave groups partial. So
+    /// only exact filters are passed on, and the rest of those rows are dropped here.
+    fn start_input(&self, run: &Run) -> Result<(Vec<Batches>, Arc<[InputFilter]>)> {
+        let (mut passed_on, mut filters) = (DynamicFilters::of(run), vec![]);
+        for filter in passed_on.for_node(&run.node).into_iter().filter(|own| own.is_exact()) {
+            if let Some(column) = self.key_source(filter.column) {
+                passed_on.pass_on(&filter, run.input_plan(0), column);
+                filters.push((column, filter));
+            }
+        }
+        let run = if filters.is_empty() { run.clone() } else { passed_on.attach_to(run) };
+        Ok((run.lanes(0)?, filters.into()))
+    }
+
     async fn run(self: Arc<Self>, run: Run, output: Emitter) -> Result<()> {
         let budget = &run.budget;
         let grouping = Arc::clone(&self.grouping);
         let execution = Arc::new(AggregateExecution { grouping, budget: budget.clone(), output });
         let overflow = Arc::new(Overflow { parts: Mutex::default(), level: 0 });
         let tables = Arc::new(Mutex::new(vec![]));
-        let inputs = run.lanes(0)?;
+        let (inputs, filters) = self.start_input(&run)?;
         let cap = budget.share(Share::HashTable) / inputs.len().max(1);
-        // A row may start a group in each grouping set.
-        let step = batch::MAX_ROWS.div_ceil(self.grouping.group_by.groups().len().max(1));
+        let enough = self.enough_groups.filter(|_| self.grouping.functions.is_empty());
         let fill = |mut input: Batches| {
-            let (execution, overflow, tables) =
-                (Arc::clone(&execution), Arc::clone(&overflow), Arc::clone(&tables));
+            let (execution, overflow, tables, filters) = (
+                Arc::clone(&execution),
+                Arc::clone(&overflow),
+                Arc::clone(&tables),
+                Arc::clone(&filters),
+            );
             async move {
                 let mut table = execution.table(cap)?;
-                while let Some(rows) = input.try_next().await? {
-                    for start in (0..rows.num_rows()).step_by(step) {
-                        let length = step.min(rows.num_rows() - start);
-                        table.groups.update(&rows.slice(start, length))?;
+                while enough.is_none_or(|enough| table.groups.len() < enough)
+                    && let Some(rows) = input.try_next().await?
+                {
+                    for rows in execution.in_steps(with_wanted_keys(rows, &filters)?) {
+                        table.groups.update(&rows)?;
                         table = execution.make_room(table, &overflow).await?;
                     }
                 }
@@ -125,8 +139,8 @@ impl HashAggregateExec {
         let mut tables: Vec<GroupTable> = std::mem::take(&mut tables.lock());
         if overflow.parts.lock().is_none() {
             if tables.is_empty() {
-                let rows = merge(run.partitions_of(&self.without_input)?);
-                return execution.output.forward(rows).await;
+                let Some(plan) = &self.without_input else { return Ok(()) };
+                return execution.output.forward(merge(run.partitions_of(plan)?)).await;
             }
             if tables.len() == 1 {
                 return execution.emit(tables.remove(0)).await;
@@ -154,6 +168,18 @@ impl HashAggregateExec {
     }
 }
 
+/// A column of the input, and a join's filter on it.
+type InputFilter = (usize, Arc<KeyFilter>);
+
+fn with_wanted_keys(mut rows: RecordBatch, filters: &[InputFilter]) -> Result<RecordBatch> {
+    for (column, filter) in filters {
+        if let Some(wanted) = filter.matching(rows.column(*column))? {
+            rows = batch::select(&rows, wanted)?;
+        }
+    }
+    Ok(rows)
+}
+
 impl Overflow {
     fn take(&self) -> Result<Vec<Spool>> {
         self.parts.lock().take().map_or(Ok(vec![]), |parts| parts.take())
@@ -164,6 +190,12 @@ impl AggregateExecution {
     fn table(&self, cap: usize) -> Result<GroupTable> {
         let groups = Groups::try_new(&self.grouping)?;
         Ok(GroupTable { groups, memory: self.budget.reserve("Weir aggregate", cap) })
+    }
+
+    /// Slices rows or states, so that a table's size is checked often enough.
+    fn in_steps(&self, rows: RecordBatch) -> impl Iterator<Item = RecordBatch> + use<> {
+        let (count, step) = (rows.num_rows(), self.grouping.rows_at_a_time());
+        (0..count).step_by(step).map(move |start| rows.slice(start, step.min(count - start)))
     }
 
     /// Reserves for a table that has grown, or else empties it and returns a new one.
@@ -190,11 +222,9 @@ impl AggregateExecution {
         let new = || Arc::new(Partitions::new(&self.budget, overflow.level, cap));
         let parts = Arc::clone(overflow.parts.lock().get_or_insert_with(new));
         for states in batch::split(table.groups.into_states()?, self.budget.batch_bytes()) {
-            let keys = &states.columns()[..self.grouping.key_schema.fields().len()];
-            let keys = keys.iter().map(|key| normalize(&normalize_float_zero(key)));
-            let keys = keys.collect::<Result<Vec<_>>>()?;
-            let mut hashes = vec![0; states.num_rows()];
-            create_hashes(&keys, &RandomState::with_seed(0x4752_4f55), &mut hashes)?;
+            let keys = &states.columns()[..self.grouping.keys.held_count()];
+            let keys = keys.iter().map(normalize).collect::<Result<Vec<_>>>()?;
+            let hashes = batch::hashes(&keys, states.num_rows(), 0x4752_4f55)?;
             parts.push(states, &hashes)?;
             pause().await;
         }
@@ -206,8 +236,10 @@ impl AggregateExecution {
             let (mut table, overflow) =
                 (self.table(cap)?, Overflow { parts: Mutex::default(), level });
             for states in part.into_batches() {
-                table.groups.merge(&states?)?;
-                table = self.make_room(table, &overflow).await?;
+                for states in self.in_steps(states?) {
+                    table.groups.merge(&states)?;
+                    table = self.make_room(table, &overflow).await?;
+                }
             }
             if overflow.parts.lock().is_none() {
                 return self.emit(table).await;
@@ -222,10 +254,10 @@ impl AggregateExecution {
     }
 
     async fn emit(&self, table: GroupTable) -> Result<()> {
-        let results = table.groups.into_results()?;
+        let results = table.groups.into_output()?;
         table.memory.resize(batch::held_bytes(&results));
         for rows in batch::split(results, self.budget.batch_bytes()) {
-            self.output.emit(batch::compact(rows)?).await?;
+            self.output.emit(batch::compact(self.grouping.unpack(&rows)?)?).await?;
         }
         Ok(())
     }
@@ -243,13 +275,17 @@ impl Operator for HashAggregateExec {
         self.partitions
     }
 
+    fn source_of(&self, column: usize) -> Option<ColumnSource> {
+        self.key_source(column).map(|_| ColumnSource::Here { column })
+    }
+
     fn start(self: Arc<Self>, run: Run) -> Result<Vec<Batches>> {
         Ok(produce_for(self.partitions, &run.budget.clone(), |output| self.run(run, output)))
     }
 
     fn details(&self) -> String {
-        let keys = self.grouping.group_by.expr().iter().map(|(key, _)| key).join(", ");
-        let functions = self.grouping.functions.iter().map(|function| function.name()).join(", ");
+        let keys = self.grouping.keys.group_by.expr().iter().map(|(key, _)| key).join(", ");
+        let functions = self.grouping.functions.iter().map(|function| &function.name).join(", ");
         format!("gby=[{keys}], aggr=[{functions}]")
     }
 }

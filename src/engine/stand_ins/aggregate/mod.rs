@@ -1,0 +1,77 @@
+//! The stand-ins for `AggregateExec`, which takes all of the pool and as much again when it spills,
+//! and whose accumulators hold a group's distinct or ordered values whole.
+//!
+//! | Functions | Plan |
+//! |---|---|
+//! | Any with `ORDER BY`, or an exact percentile | A [sort](sorted) |
+//! | Otherwise, any with `DISTINCT` | [Two hash aggregates](distinct) |
+//! | Otherwise | One [hash aggregate](hash) |
+
+mod distinct;
+mod first_row;
+mod function;
+mod groups;
+mod hash;
+mod keys;
+mod percentile;
+mod sorted;
+mod sorted_pass;
+
+use std::sync::Arc;
+
+use datafusion::config::ConfigOptions;
+use datafusion::error::Result;
+use datafusion::physical_plan::aggregates::{AggregateExec, AggregateMode};
+use datafusion::physical_plan::empty::EmptyExec;
+use datafusion::physical_plan::execution_plan::replace_children_if_necessary;
+
+pub(super) use self::first_row::stand_in as first_row_stand_in;
+pub(super) use self::function::has_small_state;
+use self::function::{Function, needs_order};
+use self::groups::Grouping;
+use self::hash::HashAggregateExec;
+pub(super) use self::hash::distinct_rows;
+use self::percentile::is_percentile;
+use self::sorted::SortAggregateExec;
+use crate::engine::exec::{Operator, Plan};
+
+pub(super) fn stand_in(plan: &Plan, config: &ConfigOptions) -> Result<Option<Plan>> {
+    let Some(last) = plan.downcast_ref::<AggregateExec>() else { return Ok(None) };
+    let Some(partial) = last.input().downcast_ref::<AggregateExec>() else {
+        return Ok(None);
+    };
+    let (functions, input) = (partial.aggr_expr(), partial.input());
+    if !matches!(last.mode(), AggregateMode::Final | AggregateMode::FinalPartitioned)
+        || *partial.mode() != AggregateMode::Partial
+        || partial.group_expr().expr().is_empty() && functions.iter().all(|f| has_small_state(f))
+    {
+        return Ok(None);
+    }
+    let no_rows = Arc::new(EmptyExec::new(input.schema()));
+    let without_input = replace_children_if_necessary(Arc::clone(last.input()), vec![no_rows])?;
+    let without_input = replace_children_if_necessary(Arc::clone(plan), vec![without_input])?;
+    let partitions = config.execution.target_partitions;
+
+    let hashed = if functions.iter().any(|f| needs_order(f) || is_percentile(f)) {
+        None
+    } else if functions.iter().any(|function| function.is_distinct()) {
+        distinct::plan(partial, plan.schema(), partitions)?
+    } else {
+        let functions = functions.iter().zip(partial.filter_expr());
+        let functions = functions.map(|(function, filter)| Function::over_rows(function, filter));
+        let (group_by, functions) =
+            (partial.group_expr().clone(), functions.collect::<Result<_>>()?);
+        let grouping = Grouping::try_new(group_by, functions, &input.schema())?;
+        Some((grouping.giving_results(plan.schema()), Arc::clone(input)))
+    };
+    Ok(Some(match hashed {
+        Some((grouping, input)) => HashAggregateExec {
+            without_input: Some(without_input),
+            enough_groups: last.limit_options().map(|options| options.limit()),
+            ..HashAggregateExec::new(grouping, partitions)
+        }
+        .equal_to(plan, vec![input]),
+        None => SortAggregateExec::try_new(partial, without_input, partitions)?
+            .equal_to(plan, vec![Arc::clone(input)]),
+    }))
+}

@@ -1,0 +1,140 @@
+//! Aggregating by a sort, for functions that need a group's rows in order, or all of them at once.
+
+use std::sync::Arc;
+
+use datafusion::arrow::array::RecordBatch;
+use datafusion::arrow::compute::SortOptions;
+use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::error::Result;
+use datafusion::physical_expr::PhysicalSortExpr;
+use datafusion::physical_expr::aggregate::AggregateFunctionExpr;
+use datafusion::physical_plan::aggregates::AggregateExec;
+use futures::TryStreamExt;
+use itertools::Itertools;
+
+use super::function::{Expr, needs_order};
+use super::keys::GroupKeys;
+use super::percentile::is_percentile;
+use super::sorted_pass::Pass;
+use crate::engine::exec::{Batches, Emitter, Operator, Plan, Run, merge, produce_for};
+use crate::engine::memory::{Share, SpoolGroup, batch};
+
+/// Groups its input by sorting it.
+///
+/// # Algorithm
+///
+/// There is a [`Pass`] for each order that some function needs. It sorts the rows by their keys and
+/// then in that order, and evaluates its functions on a few groups at a time. The passes have the
+/// same groups in the same order, so their results are put side by side.
+///
+/// # When memory runs out
+///
+/// The sorts share a third of the limit, and spill. So do the results, and the values of a
+/// percentile. A result such as `string_agg`'s must fit the limit on one group.
+pub(super) struct SortAggregateExec {
+    keys: GroupKeys,
+    passes: Vec<Pass>,
+    /// For each function, the position of its result among those of all the passes.
+    positions: Vec<usize>,
+    /// The original plan over an empty input, for which it may still have a row.
+    without_input: Plan,
+    partitions: usize,
+}
+
+/// The order that a function needs within a group. Equal values of a `DISTINCT` one must be
+/// neighbours, among the rows that pass its filter.
+fn order_for(function: &AggregateFunctionExpr, filter: &Option<Expr>) -> Vec<PhysicalSortExpr> {
+    let is_ordered = needs_order(function) && !is_percentile(function);
+    let order = if is_ordered { function.order_bys().to_vec() } else { vec![] };
+    if !function.is_distinct() {
+        return order;
+    }
+    let ascending = |expr| PhysicalSortExpr::new(expr, SortOptions::default());
+    let arguments = function.expressions().into_iter().map(ascending);
+    let keys = filter.clone().map(ascending).into_iter().chain(order).chain(arguments);
+    keys.unique_by(|key| Arc::clone(&key.expr)).collect()
+}
+
+impl SortAggregateExec {
+    pub(super) fn try_new(
+        partial: &AggregateExec,
+        without_input: Plan,
+        partitions: usize,
+    ) -> Result<Self> {
+        let input = partial.input().schema();
+        let keys = GroupKeys::try_new(partial.group_expr().clone(), &input)?;
+        let calls = || partial.aggr_expr().iter().zip(partial.filter_expr());
+        let needed = calls().map(|(function, filter)| order_for(function, filter)).collect_vec();
+        let mut orders = needed.iter().filter(|order| !order.is_empty()).unique().collect_vec();
+        orders.extend(needed.first().filter(|_| orders.is_empty()));
+        let mut passes = orders.iter().map(|order| Pass::new(&keys, order, &input)).collect_vec();
+        let mut places = vec![];
+        for ((function, filter), order) in calls().zip(&needed) {
+            let pass = orders.iter().position(|own| *own == order).unwrap_or(0);
+            places.push((pass, passes[pass].add(function, filter)?));
+        }
+        let position = |(pass, at): (usize, usize)| {
+            passes[..pass].iter().map(Pass::width).sum::<usize>() + keys.held_count() + at
+        };
+        let positions = places.into_iter().map(position).collect();
+        Ok(Self { keys, passes, positions, without_input, partitions })
+    }
+
+    async fn run(self: Arc<Self>, run: Run, output: Emitter) -> Result<()> {
+        let budget = &run.budget;
+        let cap = budget.share(Share::Sort) / self.passes.len();
+        let mut sorts: Vec<_> =
+            self.passes.iter().map(|pass| pass.start(budget, cap)).try_collect()?;
+        let (mut input, mut is_empty) = (run.input(0)?, true);
+        while let Some(rows) = input.try_next().await? {
+            is_empty &= rows.num_rows() == 0;
+            for keys in self.keys.evaluate(&rows)? {
+                for sort in &mut sorts {
+                    sort.push(&keys, &rows).await?;
+                }
+            }
+        }
+        drop(input);
+        if is_empty {
+            return output.forward(merge(run.partitions_of(&self.without_input)?)).await;
+        }
+        let spools = SpoolGroup::new(budget, "Weir aggregate", budget.share(Share::Partitions));
+        let mut results = vec![];
+        for sort in sorts {
+            results.push(sort.finish(spools.spool(), budget).await?.into_batches());
+        }
+        for rows in batch::side_by_side(results) {
+            output.emit(self.arrange(&rows?)?).await?;
+        }
+        Ok(())
+    }
+
+    /// Picks the aggregate's columns from the results of all the passes.
+    fn arrange(&self, results: &RecordBatch) -> Result<RecordBatch> {
+        let mut columns = self.keys.to_columns(&results.columns()[..self.keys.held_count()])?;
+        columns.extend(self.positions.iter().map(|&at| Arc::clone(results.column(at))));
+        batch::assemble(self.schema(), columns, results.num_rows())
+    }
+}
+
+impl Operator for SortAggregateExec {
+    const NAME: &'static str = "WeirSortAggregateExec";
+    const SHARES_WORK: bool = true;
+
+    fn schema(&self) -> SchemaRef {
+        self.without_input.schema()
+    }
+
+    fn partitions(&self) -> usize {
+        self.partitions
+    }
+
+    fn start(self: Arc<Self>, run: Run) -> Result<Vec<Batches>> {
+        Ok(produce_for(self.partitions, &run.budget.clone(), |output| self.run(run, output)))
+    }
+
+    fn details(&self) -> String {
+        let keys = self.keys.group_by.expr().iter().map(|(key, _)| key).join(", ");
+        format!("gby=[{keys}], aggr=[{}]", self.passes.iter().flat_map(Pass::names).join(", "))
+    }
+}

@@ -1,0 +1,129 @@
+//! The stand-in for a COPY. DataFusion's sinks keep a file open for every partition value.
+
+mod arrow;
+mod parquet;
+
+use std::sync::Arc;
+
+use datafusion::arrow::array::{RecordBatch, UInt64Array};
+use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::config::ConfigOptions;
+use datafusion::datasource::file_format::csv::CsvSink;
+use datafusion::datasource::file_format::json::JsonSink;
+use datafusion::datasource::file_format::parquet::ParquetSink;
+use datafusion::datasource::physical_plan::{FileSink, FileSinkConfig};
+use datafusion::datasource::sink::{DataSink, DataSinkExec};
+use datafusion::error::Result;
+use datafusion::execution::TaskContext;
+use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
+use datafusion::physical_plan::{ExecutionPlan, execute_input_stream};
+use futures::channel::mpsc;
+use futures::future::try_join;
+use futures::{SinkExt, StreamExt, TryStreamExt};
+use itertools::Itertools;
+
+use self::arrow::ArrowSink;
+pub(crate) use self::arrow::expose_arrow_sink;
+use self::parquet::BoundedParquetSink;
+use crate::engine::exec::{Batches, Emitter, Operator, Plan, Run, gather, produce};
+use crate::engine::memory::{KeyChanges, Share, SortKeys, Sorter};
+
+/// The smallest part of a multipart upload that object stores accept.
+const PART_BYTES: usize = 5 << 20;
+
+pub(super) fn stand_in(plan: &Plan, _: &ConfigOptions) -> Result<Option<Plan>> {
+    let Some(exec) = plan.downcast_ref::<DataSinkExec>() else { return Ok(None) };
+    let sink = exec.sink();
+    let config = (sink.downcast_ref::<ParquetSink>().map(FileSink::config))
+        .or_else(|| sink.downcast_ref::<CsvSink>().map(FileSink::config))
+        .or_else(|| sink.downcast_ref::<JsonSink>().map(FileSink::config))
+        .or_else(|| sink.downcast_ref::<ArrowSink>().map(|own| &own.config));
+    Ok(config.map(|config| {
+        CopyExec { original: exec.clone(), config: config.clone() }.in_place_of(plan)
+    }))
+}
+
+/// Writes its input to files. With `PARTITIONED BY`, it sorts the rows in a third of the limit, and
+/// gives the sink one partition at a time.
+struct CopyExec {
+    original: DataSinkExec,
+    config: FileSinkConfig,
+}
+
+impl CopyExec {
+    async fn run(self: Arc<Self>, run: Run, output: Emitter) -> Result<()> {
+        let part_bytes = run.budget.share(Share::CopyUpload).max(PART_BYTES);
+        let task = run
+            .clone()
+            .giving(|config| {
+                let bytes = &mut config.options_mut().execution.objectstore_writer_buffer_size;
+                *bytes = part_bytes.min(*bytes);
+            })
+            .task;
+        let bounded = BoundedParquetSink::of(&self.original, &run);
+        let sink = bounded.as_ref().map_or(self.original.sink(), |own| own as &dyn DataSink);
+        let input = gather(run.input_plan(0));
+        let rows = execute_input_stream(input, sink.schema().clone(), 0, Arc::clone(&run.task))?;
+        let count = match self.config.table_partition_cols.is_empty() {
+            true => sink.write_all(rows, &task).await?,
+            false => self.write_partitions(rows.boxed(), sink, &run, &task).await?,
+        };
+        let count = Arc::new(UInt64Array::from(vec![count]));
+        output.emit(RecordBatch::try_new(self.schema(), vec![count])?).await
+    }
+
+    async fn write_partitions(
+        &self,
+        mut input: Batches,
+        sink: &dyn DataSink,
+        run: &Run,
+        task: &Arc<TaskContext>,
+    ) -> Result<u64> {
+        let (schema, budget) = (sink.schema(), &run.budget);
+        let key = |(name, _): &(String, _)| Ok((schema.index_of(name)?, Default::default()));
+        let keys = self.config.table_partition_cols.iter().map(key).collect::<Result<_>>()?;
+        let keys = SortKeys::try_new(schema, keys)?;
+        let mut sorter = Sorter::new(budget, budget.share(Share::Sort), Arc::clone(&keys));
+        while let Some(rows) = input.try_next().await? {
+            sorter.push_in_parallel(rows).await?;
+        }
+        drop(input);
+
+        let mut starts = KeyChanges::new(keys);
+        let pieces = sorter.finish().await?.map(|rows| starts.split(&rows?)).flatten_ok();
+        let (mut pieces, mut count) = (pieces.peekable(), 0);
+        while let Some(first) = pieces.next() {
+            let (mut sender, receiver) = mpsc::channel(1);
+            let pieces = &mut pieces;
+            let send = async move {
+                let mut next = Some(first);
+                // A sink that has stopped listening has an error of its own to give.
+                while let Some((_, rows)) = next.transpose()?
+                    && sender.send(Ok(rows)).await.is_ok()
+                {
+                    next = pieces.next_if(|piece| !matches!(piece, Ok((true, _))));
+                }
+                Ok(())
+            };
+            let rows = Box::pin(RecordBatchStreamAdapter::new(Arc::clone(schema), receiver));
+            count += try_join(send, sink.write_all(rows, task)).await?.1;
+        }
+        Ok(count)
+    }
+}
+
+impl Operator for CopyExec {
+    const NAME: &'static str = "WeirCopyExec";
+
+    fn schema(&self) -> SchemaRef {
+        self.original.schema()
+    }
+
+    fn start(self: Arc<Self>, run: Run) -> Result<Vec<Batches>> {
+        Ok(vec![produce(|output| self.run(run, output))])
+    }
+
+    fn details(&self) -> String {
+        format!("to={}", self.config.original_url)
+    }
+}

@@ -1,0 +1,220 @@
+//! The Parquet sink of a COPY. DataFusion's bounds row groups only by their row count, and holds an
+//! encoder and a compressor for every column at once.
+
+use std::fmt;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use datafusion::arrow::array::RecordBatch;
+use datafusion::arrow::datatypes::{Schema, SchemaRef};
+use datafusion::common::runtime::SpawnedTask;
+use datafusion::config::TableParquetOptions;
+use datafusion::datasource::file_format::parquet::ParquetSink;
+use datafusion::datasource::file_format::write::demux::DemuxedStreamReceiver;
+use datafusion::datasource::file_format::write::get_writer_schema;
+use datafusion::datasource::physical_plan::{FileSink, FileSinkConfig};
+use datafusion::datasource::sink::{DataSink, DataSinkExec};
+use datafusion::error::Result;
+use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::parquet::arrow::arrow_writer::{
+    ArrowRowGroupWriterFactory, ArrowWriterOptions, compute_leaves,
+};
+use datafusion::parquet::arrow::{ArrowSchemaConverter, ArrowWriter};
+use datafusion::parquet::file::metadata::SortingColumn;
+use datafusion::parquet::file::properties::{WriterProperties, WriterPropertiesBuilder};
+use datafusion::parquet::file::writer::SerializedFileWriter;
+use datafusion::physical_expr::expressions::Column;
+use datafusion::physical_plan::{DisplayAs, DisplayFormatType};
+use object_store::ObjectStore;
+use object_store::buffered::BufWriter;
+use tokio::io::AsyncWriteExt;
+use tokio::sync::mpsc::Receiver;
+
+use crate::engine::exec::{Run, joined};
+use crate::engine::memory::{Budget, InputLimit, Share, batch};
+use crate::pause::pause;
+
+/// What a file's footer and page index take in memory for one column chunk, roughly.
+const CHUNK_METADATA_BYTES: usize = 768;
+
+/// Buffers the rows of a row group, and then encodes them a column at a time.
+#[derive(Debug, Clone)]
+pub(super) struct BoundedParquetSink {
+    config: FileSinkConfig,
+    options: TableParquetOptions,
+    order: Option<Vec<SortingColumn>>,
+    /// How many files are written at once.
+    open_files: usize,
+    budget: Budget,
+}
+
+impl BoundedParquetSink {
+    /// The replacement for a Parquet sink, unless it encrypts or chunks by content.
+    pub(super) fn of(exec: &DataSinkExec, run: &Run) -> Option<Self> {
+        let sink = exec.sink().downcast_ref::<ParquetSink>()?;
+        let (config, options) = (sink.config().clone(), sink.parquet_options().clone());
+        let is_plain = options.crypto == Default::default()
+            && !options.global.content_defined_chunking.enabled;
+        let is_one_at_a_time = !config.table_partition_cols.is_empty()
+            || config.file_output_mode.single_file_output(config.table_paths.first()?);
+        let parallel = run.task.session_config().options().execution.minimum_parallel_output_files;
+        let open_files = if is_one_at_a_time { 1 } else { parallel.get() };
+        let (order, budget) = (sorting_columns(exec, &config), run.budget.clone());
+        is_plain.then_some(Self { config, options, order, open_files, budget })
+    }
+
+    fn properties(&self, schema: &SchemaRef) -> Result<WriterProperties> {
+        let mut options = self.options.clone();
+        if !options.global.skip_arrow_metadata {
+            options.arrow_schema(schema);
+        }
+        Ok(WriterPropertiesBuilder::try_from(&options)?
+            .set_sorting_columns(self.order.clone())
+            .build())
+    }
+
+    async fn write_file(
+        self,
+        mut input: Receiver<RecordBatch>,
+        mut upload: BufWriter,
+    ) -> Result<u64> {
+        let (budget, schema) = (&self.budget, get_writer_schema(&self.config));
+        let properties = self.properties(&schema)?;
+        let max_rows = properties.max_row_group_row_count().unwrap_or(usize::MAX);
+        let max_bytes = (budget.share(Share::CopyRowGroups) / self.open_files).max(1 << 20);
+        let max_bytes = max_bytes.min(properties.max_row_group_bytes().unwrap_or(usize::MAX));
+        // A row group is held as rows, and then as pages.
+        let _memory = budget.hold("Weir COPY", 2 * max_bytes);
+        let footer = budget.hold("Weir Parquet footer", 0);
+        let options = ArrowWriterOptions::new()
+            .with_properties(properties)
+            .with_skip_arrow_metadata(self.options.global.skip_arrow_metadata);
+        let (mut file, _) =
+            ArrowWriter::try_new_with_options(vec![], Arc::clone(&schema), options)?
+                .into_serialized_writer()?;
+
+        let (mut count, mut left) = (0, None::<RecordBatch>);
+        loop {
+            let (mut group, mut rows, mut bytes) = (vec![], 0, 0);
+            while rows < max_rows && bytes < max_bytes {
+                let next = if left.is_some() { left.take() } else { input.recv().await };
+                let Some(next) = next else { break };
+                let taken = next.num_rows().min(max_rows - rows);
+                left =
+                    (taken < next.num_rows()).then(|| next.slice(taken, next.num_rows() - taken));
+                let next = batch::compact(next.slice(0, taken))?;
+                rows += taken;
+                bytes += batch::held_bytes(&next).max(batch::value_bytes(&next));
+                group.push(next);
+            }
+            if rows == 0 {
+                break;
+            }
+            footer.grow(CHUNK_METADATA_BYTES * file.schema_descr().num_columns());
+            budget.admit(
+                InputLimit::CopiedFooters,
+                self.open_files * footer.size(),
+                "the footer of a file",
+            )?;
+            append_group(&mut file, &schema, group).await?;
+            upload.put(std::mem::take(file.inner_mut()).into()).await?;
+            count += rows as u64;
+        }
+        upload.put(file.into_inner()?.into()).await?;
+        upload.shutdown().await?;
+        Ok(count)
+    }
+}
+
+async fn append_group(
+    file: &mut SerializedFileWriter<Vec<u8>>,
+    schema: &Schema,
+    batches: Vec<RecordBatch>,
+) -> Result<()> {
+    let properties = Arc::clone(file.properties());
+    let converter = ArrowSchemaConverter::new().with_coerce_types(properties.coerce_types());
+    let mut group = file.next_row_group()?;
+    for (index, field) in schema.fields().iter().enumerate() {
+        // Only a file writer can create column writers, so use a dummy whose schema is this column.
+        let alone = Arc::new(Schema::new([Arc::clone(field)]));
+        let root = converter.convert(&alone)?.root_schema_ptr();
+        let dummy = SerializedFileWriter::new(std::io::sink(), root, Arc::clone(&properties))?;
+        let mut writers =
+            ArrowRowGroupWriterFactory::new(&dummy, alone).create_column_writers(0)?;
+        for rows in &batches {
+            for (writer, leaf) in writers.iter_mut().zip(compute_leaves(field, rows.column(index))?)
+            {
+                writer.write(&leaf)?;
+            }
+            pause().await;
+        }
+        for writer in writers {
+            writer.close()?.append_to_row_group(&mut group)?;
+        }
+    }
+    group.close()?;
+    Ok(file.flush()?)
+}
+
+/// The sort order to declare in the files, if each column of the rows is one Parquet leaf.
+fn sorting_columns(exec: &DataSinkExec, config: &FileSinkConfig) -> Option<Vec<SortingColumn>> {
+    let is_flat = config.table_partition_cols.is_empty()
+        && !config.output_schema.fields().iter().any(|field| field.data_type().is_nested());
+    let order = exec.sort_order().as_ref().filter(|_| is_flat)?.iter().map(|key| {
+        let (column, options) = (key.expr.downcast_ref::<Column>()?, key.options?);
+        Some(SortingColumn {
+            column_idx: column.index() as i32,
+            descending: options.descending,
+            nulls_first: options.nulls_first,
+        })
+    });
+    order.collect()
+}
+
+#[async_trait]
+impl FileSink for BoundedParquetSink {
+    fn config(&self) -> &FileSinkConfig {
+        &self.config
+    }
+
+    async fn spawn_writer_tasks_and_join(
+        &self,
+        task: &Arc<TaskContext>,
+        demux: SpawnedTask<Result<()>>,
+        mut files: DemuxedStreamReceiver,
+        store: Arc<dyn ObjectStore>,
+    ) -> Result<u64> {
+        let part_bytes = task.session_config().options().execution.objectstore_writer_buffer_size;
+        let (mut writes, mut count) = (vec![], 0);
+        while let Some((path, rows)) = files.recv().await {
+            let upload = BufWriter::with_capacity(Arc::clone(&store), path, part_bytes);
+            let upload = upload.with_max_concurrency(2);
+            writes.push(SpawnedTask::spawn(self.clone().write_file(rows, upload)));
+        }
+        for write in writes {
+            count += joined(write.await)?;
+        }
+        joined(demux.await).map(|()| count)
+    }
+}
+
+#[async_trait]
+impl DataSink for BoundedParquetSink {
+    fn schema(&self) -> &SchemaRef {
+        &self.config.output_schema
+    }
+
+    async fn write_all(
+        &self,
+        rows: SendableRecordBatchStream,
+        task: &Arc<TaskContext>,
+    ) -> Result<u64> {
+        FileSink::write_all(self, rows, task).await
+    }
+}
+
+impl DisplayAs for BoundedParquetSink {
+    fn fmt_as(&self, _: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "BoundedParquetSink({})", self.config.original_url)
+    }
+}

@@ -1,0 +1,158 @@
+//! Refusing a call such as `repeat('x', 2000000000)` before it allocates its result.
+
+use std::sync::Arc;
+
+use datafusion::arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
+use datafusion::arrow::compute::kernels::length::length;
+use datafusion::arrow::datatypes::{DataType, FieldRef, Int64Type};
+use datafusion::error::Result;
+use datafusion::execution::{FunctionRegistry, SessionState};
+use datafusion::logical_expr::{
+    ColumnarValue, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature,
+};
+
+use crate::engine::memory::{Budget, InputLimit, Widths};
+
+/// The bytes of an item of a list, at least.
+const ITEM_BYTES: usize = 8;
+
+/// How the size of a function's result follows from its arguments.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+enum Growth {
+    /// The first argument, as many times as the second says.
+    Repeats,
+    /// As many pieces of this size as the second argument says.
+    Length(usize),
+    /// The integers up to an end, or from a start to an end by a step.
+    Series,
+}
+
+const FUNCTIONS: [(&str, Growth); 7] = [
+    ("repeat", Growth::Repeats),
+    ("array_repeat", Growth::Repeats),
+    ("lpad", Growth::Length(1)),
+    ("rpad", Growth::Length(1)),
+    ("array_resize", Growth::Length(ITEM_BYTES)),
+    ("range", Growth::Series),
+    ("generate_series", Growth::Series),
+];
+
+/// A function whose result can be far larger than its arguments, with a check of that size.
+#[derive(Debug, PartialEq, Eq, Hash)]
+struct Expanding {
+    function: Arc<ScalarUDF>,
+    growth: Growth,
+    memory_limit: usize,
+}
+
+pub(super) fn register_size_checks(state: &mut SessionState) -> Result<()> {
+    let memory_limit = Budget::of_session(state.config(), state.runtime_env()).limit();
+    for (name, growth) in FUNCTIONS {
+        if let Some(function) = state.scalar_functions().get(name).cloned()
+            && !function.inner().is::<Expanding>()
+        {
+            state.register_udf(Arc::new(Expanding { function, growth, memory_limit }.into()))?;
+        }
+    }
+    Ok(())
+}
+
+/// An argument's values. A constant has only one.
+fn as_array(argument: &ColumnarValue) -> Result<ArrayRef> {
+    match argument {
+        ColumnarValue::Array(values) => Ok(Arc::clone(values)),
+        ColumnarValue::Scalar(value) => value.to_array(),
+    }
+}
+
+/// An argument's integer in each row, which is zero if it is null.
+fn integers(argument: &ColumnarValue) -> Result<impl Fn(usize) -> i64 + use<>> {
+    let values = as_array(&argument.cast_to(&DataType::Int64, None)?)?;
+    let (last, values) = (values.len() - 1, values.as_primitive::<Int64Type>().clone());
+    let at = move |row: usize| row.min(last);
+    Ok(move |row| if values.is_valid(at(row)) { values.value(at(row)) } else { 0 })
+}
+
+/// The bytes of an argument in each row.
+fn widths(argument: &ColumnarValue) -> Result<Box<dyn Fn(usize) -> usize>> {
+    let values = as_array(argument)?;
+    let last = values.len() - 1;
+    if values.data_type().is_string() {
+        let lengths = integers(&ColumnarValue::Array(length(&values)?))?;
+        return Ok(Box::new(move |row| lengths(row) as usize));
+    }
+    let widths = Widths::of(&RecordBatch::try_from_iter([("value", values)])?);
+    Ok(Box::new(move |row| widths.get(row.min(last)).max(1)))
+}
+
+impl Growth {
+    /// The bytes of the result in each of `rows`.
+    fn sizes(self, arguments: &[ColumnarValue], rows: usize) -> Result<Vec<usize>> {
+        let count = |count: i64| usize::try_from(count).unwrap_or(0);
+        let each = |size: &dyn Fn(usize) -> usize| (0..rows).map(size).collect();
+        Ok(match (self, arguments) {
+            (Self::Repeats, [value, times]) => {
+                let (width, times) = (widths(value)?, integers(times)?);
+                each(&|row| width(row).saturating_mul(count(times(row))))
+            }
+            (Self::Length(bytes), [_, length, ..]) => {
+                let length = integers(length)?;
+                each(&|row| bytes.saturating_mul(count(length(row))))
+            }
+            (Self::Series, _) if arguments.iter().all(|own| own.data_type().is_integer()) => {
+                let numbers = arguments.iter().map(integers).collect::<Result<Vec<_>>>()?;
+                let items = |row| match &numbers[..] {
+                    [end] => end(row),
+                    [start, end] => end(row).saturating_sub(start(row)),
+                    [start, end, step] => {
+                        end(row).saturating_sub(start(row)).checked_div(step(row)).unwrap_or(0)
+                    }
+                    _ => 0,
+                };
+                each(&|row| ITEM_BYTES.saturating_mul(count(items(row))))
+            }
+            _ => vec![],
+        })
+    }
+}
+
+impl ScalarUDFImpl for Expanding {
+    fn name(&self) -> &str {
+        self.function.name()
+    }
+
+    fn aliases(&self) -> &[String] {
+        self.function.aliases()
+    }
+
+    fn signature(&self) -> &Signature {
+        self.function.signature()
+    }
+
+    fn coerce_types(&self, arguments: &[DataType]) -> Result<Vec<DataType>> {
+        self.function.coerce_types(arguments)
+    }
+
+    fn return_type(&self, arguments: &[DataType]) -> Result<DataType> {
+        self.function.return_type(arguments)
+    }
+
+    fn return_field_from_args(&self, call: ReturnFieldArgs) -> Result<FieldRef> {
+        self.function.return_field_from_args(call)
+    }
+
+    fn invoke_with_args(&self, call: ScalarFunctionArgs) -> Result<ColumnarValue> {
+        let is_constant = call.args.iter().all(|own| matches!(own, ColumnarValue::Scalar(_)));
+        let rows = if is_constant { 1 } else { call.number_rows };
+        if rows > 0 {
+            let bytes = self.growth.sizes(&call.args, rows)?.into_iter();
+            let subject = format_args!("the result of {}", self.name());
+            InputLimit::Result.admit(
+                bytes.fold(0, usize::saturating_add),
+                self.memory_limit,
+                subject,
+            )?;
+        }
+        self.function.invoke_with_args(call)
+    }
+}
