@@ -131,7 +131,7 @@ fn time_to_copy(table: &Path) -> f64 {
 
 fn this_program(shape: &Shape, role: &str, folder: &Path, limit: usize) -> Command {
     let mut command = Command::new(std::env::current_exe().unwrap());
-    command.arg(shape.name).arg(role).arg(folder).arg(format!("--limit={limit}"));
+    command.arg(&shape.name).arg(role).arg(folder).arg(format!("--limit={limit}"));
     command
 }
 
@@ -144,6 +144,7 @@ fn measure(shape: &Shape, folder: &Path, limit: usize) -> ExitCode {
             fs::write(folder.join("work.sql"), script).unwrap();
             let mut shell = Command::new(env!("CARGO_BIN_EXE_weir"));
             shell.arg(format!("--memory-limit={}MiB", limit / shape.limit_divisor));
+            shell.args(Shape::warehouse(folder).map(|folder| format!("--warehouse={folder}")));
             shell.args(["--format", "csv", "-f"]).arg(folder.join("work.sql"));
             shell.stdout(File::create(Shape::printed(folder)).unwrap());
             shell

@@ -4,7 +4,7 @@ use std::io::{BufRead, BufReader, Write};
 
 use tempfile::TempDir;
 
-use crate::support::program::command;
+use crate::support::program::{command, csv, weir};
 
 const LIMIT_MIB: u64 = 64;
 const SLACK_MIB: u64 = 128;
@@ -59,4 +59,48 @@ fn a_merge_of_a_large_source() {
 fn groups_with_large_keys() {
     let script = format!("SELECT sum(n) FROM (SELECT count(*) AS n FROM ({ROWS}) GROUP BY text)");
     assert_eq!(within_the_limit(&script), "30000");
+}
+
+/// Queries of the columns `k`, `g` and `text` that take the same of `{}`. Each gives the same rows
+/// whatever the order of its input, and `k` stays unique.
+const STEPS: [&str; 13] = [
+    "SELECT DISTINCT * FROM {}",
+    "SELECT min(k) AS k, max(g) AS g, text FROM {} GROUP BY text",
+    "SELECT min(k) AS k, count(DISTINCT text) AS g, max(text) AS text FROM {} GROUP BY k / 2",
+    "SELECT min(k) AS k, count(*) AS g, string_agg(left(text, 4000), '' ORDER BY k DESC) AS text FROM {} GROUP BY k / 3",
+    "SELECT min(k) AS k, median(g::DOUBLE)::BIGINT AS g, min(text) AS text FROM {} GROUP BY k / 2",
+    "SELECT k, g * 1000000 / (1 + sum(g) OVER ()) AS g, text FROM {}",
+    "SELECT k, g, lag(text, 1, '') OVER (PARTITION BY g % 3 ORDER BY k) AS text FROM {}",
+    "SELECT k, g, text FROM (SELECT *, row_number() OVER (PARTITION BY k / 2 ORDER BY text, k) AS n FROM {}) WHERE n = 1",
+    "SELECT * FROM (SELECT * FROM {} ORDER BY text, k LIMIT 25000)",
+    "SELECT a.k, b.g, b.text FROM {} a JOIN t b ON a.text <> b.text AND a.k = b.k + 1",
+    "SELECT * FROM {} a WHERE text NOT IN (SELECT b.text FROM t b WHERE b.k = a.k + 1 AND b.g > 0)",
+    "SELECT k * 2 AS k, g, text FROM {} UNION ALL SELECT k * 2 + 1, g, text FROM t WHERE g < 3",
+    "SELECT * FROM {} EXCEPT SELECT * FROM t WHERE g = 1",
+];
+
+/// `WEIR_PEAK_QUERIES` says how many to run. Each has the next seed.
+#[test]
+fn random_queries() {
+    let folder = TempDir::new().unwrap();
+    let table = folder.path().join("lake/t");
+    let create = format!("CREATE TABLE t AS SELECT k, k % 7 AS g, text FROM ({ROWS})");
+    csv(folder.path(), &create);
+    let count = std::env::var("WEIR_PEAK_QUERIES").map_or(6, |count| count.parse().unwrap());
+    for seed in 0..count {
+        let mut random = fastrand::Rng::with_seed(seed);
+        let steps = Vec::from_iter((0..3).filter_map(|_| random.choice(STEPS)));
+        let rows = steps
+            .iter()
+            .fold("t".to_owned(), |input, step| format!("({})", step.replace("{}", &input)));
+        let query = format!(
+            "SELECT concat_ws(' ', count(*), sum(k * g), sum(ascii(text) * length(text))) FROM {rows}"
+        );
+        let attach =
+            format!("CREATE EXTERNAL TABLE t STORED AS DELTA LOCATION '{}'", table.display());
+        let with_room = ["--warehouse", "lake", "--format", "csv", "--memory-limit", "8GiB"];
+        let (_, expected, errors) = weir(folder.path(), &with_room, &query);
+        let found = within_the_limit(&format!("{attach}; {query}"));
+        assert_eq!(Some(&*found), expected.lines().last(), "seed {seed}: {query}\n{errors}");
+    }
 }

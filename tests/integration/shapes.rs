@@ -59,6 +59,11 @@ fn queries() {
 }
 
 #[test]
+fn ordinary_sql() {
+    all_hold("SQL");
+}
+
+#[test]
 fn features() {
     all_hold("Features");
 }

@@ -66,7 +66,7 @@ impl App {
         if let Some(threads) = self.threads {
             runtime.worker_threads(threads);
         }
-        let context = self.session(limit);
+        let context = self.session(limit, Shape::warehouse(folder));
         runtime.enable_all().build().unwrap().block_on(async {
             attach(&context, folder).await;
             if self.bounds_all_queries {
@@ -107,7 +107,7 @@ impl App {
         );
     }
 
-    fn session(self, limit: usize) -> SessionContext {
+    fn session(self, limit: usize, warehouse: Option<String>) -> SessionContext {
         let pool: Arc<dyn MemoryPool> = match self.pool {
             Pool::Greedy => Arc::new(GreedyMemoryPool::new(limit)),
             Pool::Fair => Arc::new(FairSpillPool::new(limit)),
@@ -119,7 +119,9 @@ impl App {
             .fold(SessionConfig::new(), SessionConfig::with_target_partitions);
         let environment = RuntimeEnvBuilder::new().with_memory_pool(pool).build_arc().unwrap();
         let context = SessionContext::new_with_config_rt(config, environment);
-        datafusion_weir::register_with(&context, Options::new().with_memory_budget(limit)).unwrap();
+        let options = Options::new().with_memory_budget(limit);
+        let options = warehouse.into_iter().fold(options, Options::with_warehouse);
+        datafusion_weir::register_with(&context, options).unwrap();
         context
     }
 

@@ -13,6 +13,7 @@ mod merge;
 mod queries;
 mod races;
 mod read;
+mod sql;
 mod write;
 
 use std::fs;
@@ -39,6 +40,7 @@ pub fn shapes(size: Size) -> Vec<Shape> {
         read::shapes,
         merge::shapes,
         queries::shapes,
+        sql::shapes,
         features::shapes,
         backfill::shapes,
         maintenance::shapes,
@@ -70,7 +72,7 @@ pub enum Host {
 
 /// A fixture, some statements, and their right answer. In SQL, `$DIR` is the fixture's folder.
 pub struct Shape {
-    pub name: &'static str,
+    pub name: String,
     pub host: Host,
     /// The work gets one part in this many of the usual limit.
     pub limit_divisor: usize,
@@ -103,9 +105,9 @@ enum Found {
 }
 
 impl Shape {
-    fn new(name: &'static str) -> Self {
+    fn new(name: &str) -> Self {
         Self {
-            name,
+            name: name.to_owned(),
             host: Host::Shell,
             limit_divisor: 1,
             max_slowdown: None,
@@ -170,6 +172,12 @@ impl Shape {
     /// The file that the work prints its results to, as CSV.
     pub fn printed(folder: &Path) -> PathBuf {
         folder.join("printed.csv")
+    }
+
+    /// The work's warehouse, if the fixture has one.
+    pub fn warehouse(folder: &Path) -> Option<String> {
+        let path = folder.join("lake");
+        path.exists().then(|| path.display().to_string())
     }
 
     /// Does the work in this process, and gives `timed` the time of each statement.
