@@ -59,7 +59,11 @@ impl ExprAnalyzer<'_> {
 
     /// Coerces arithmetic, and makes an overflow of its result an error.
     pub(super) fn checked(&self, left: Expr, op: Operator, right: Expr) -> Result<Expr> {
-        let coerced = self.coerce(binary_expr(left, op, right))?;
+        let mut coerced = self.coerce(binary_expr(left, op, right))?;
+        if let (Operator::Plus | Operator::Minus, Expr::BinaryExpr(both)) = (op, &mut coerced) {
+            self.rescale_constant(&mut both.left, &both.right)?;
+            self.rescale_constant(&mut both.right, &both.left)?;
+        }
         let may_wrap = match self.type_of(&coerced)? {
             // A result type of lower precision has room for every result.
             DataType::Decimal128(precision, _) => precision == DECIMAL128_MAX_PRECISION,
@@ -69,6 +73,21 @@ impl ExprAnalyzer<'_> {
             Expr::BinaryExpr(both) if may_wrap => Checked::binary(*both.left, op, *both.right),
             other => other,
         })
+    }
+
+    /// Gives a decimal constant the scale of the term that it is added to. The sum keeps its type,
+    /// and Arrow need not rescale both terms in each row.
+    fn rescale_constant(&self, term: &mut Expr, other: &Expr) -> Result<()> {
+        let uncast = if let Expr::Cast(cast) = &*term { &cast.expr } else { &*term };
+        if uncast.as_literal().is_some()
+            && let DataType::Decimal128(precision, scale) = self.type_of(term)?
+            && let DataType::Decimal128(_, wanted) = self.type_of(other)?
+            && let Ok(added @ 1..) = u8::try_from(i16::from(wanted) - i16::from(scale))
+            && precision.saturating_add(added) <= DECIMAL128_MAX_PRECISION
+        {
+            self.cast_in_place(term, &DataType::Decimal128(precision + added, wanted))?;
+        }
+        Ok(())
     }
 
     pub(super) fn time_arithmetic(

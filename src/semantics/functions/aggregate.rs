@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::array::{ArrayRef, BooleanArray};
 use datafusion::arrow::datatypes::{DataType, FieldRef, Float32Type, Float64Type};
 use datafusion::error::Result;
 use datafusion::functions_aggregate::average::Avg;
@@ -13,13 +12,14 @@ use datafusion::logical_expr::expr::{AggregateFunction, WindowFunction, WindowFu
 use datafusion::logical_expr::function::{AccumulatorArgs, StateFieldsArgs};
 use datafusion::logical_expr::utils::AggregateOrderSensitivity;
 use datafusion::logical_expr::{
-    Accumulator, AggregateUDF, AggregateUDFImpl, EmitTo, Expr, GroupsAccumulator, ReversedUDAF,
+    Accumulator, AggregateUDF, AggregateUDFImpl, Expr, GroupsAccumulator, ReversedUDAF,
     SetMonotonicity, Signature, WindowFrameBound, WindowFrameUnits, WindowFunctionDefinition,
 };
 use datafusion::scalar::ScalarValue;
 use datafusion_functions_aggregate_common::aggregate::groups_accumulator::prim_op::PrimitiveGroupsAccumulator;
 
 use super::interval::IntervalSum;
+use super::percentile::ExactPercentile;
 use super::sliding::SlidingFrame;
 use super::sum::{CheckedSum, DurationAvg};
 use super::time::INTERVAL;
@@ -168,7 +168,7 @@ struct Repaired {
 enum Repair {
     /// Grouped `min` and `max` start from a finite number, and forget a NaN at the next value.
     FloatBound { is_max: bool },
-    /// Grouped `percentile_cont` panics on the arguments that it is given.
+    /// `percentile_cont` needs [an accumulator of Weir's](ExactPercentile).
     Percentile,
     /// A NaN, an infinity or a large number stays in a moving sum after its row has left.
     SlidingFloats,
@@ -239,6 +239,11 @@ impl AggregateUDFImpl for Repaired {
         match self.repair {
             Repair::DurationAvg => Ok(Box::new(DurationAvg::new(args.return_type()))),
             Repair::IntervalSum => Ok(Box::<IntervalSum>::default()),
+            Repair::Percentile if !args.expr_fields[0].data_type().is_null() => {
+                // DataFusion's checks the arguments.
+                self.original.accumulator(args.clone())?;
+                Ok(Box::new(ExactPercentile::try_new(&args)?))
+            }
             _ => self.original.accumulator(args),
         }
     }
@@ -246,13 +251,15 @@ impl AggregateUDFImpl for Repaired {
     fn create_sliding_accumulator(&self, args: AccumulatorArgs) -> Result<Box<dyn Accumulator>> {
         match self.repair {
             Repair::SlidingFloats => Ok(Box::new(SlidingFrame::try_new(&self.original, &args)?)),
-            Repair::DurationAvg | Repair::IntervalSum => self.accumulator(args),
+            Repair::DurationAvg | Repair::IntervalSum | Repair::Percentile => {
+                self.accumulator(args)
+            }
             _ => self.original.create_sliding_accumulator(args),
         }
     }
 
     fn groups_accumulator_supported(&self, args: AccumulatorArgs) -> bool {
-        !matches!(self.repair, Repair::DurationAvg | Repair::IntervalSum)
+        !matches!(self.repair, Repair::DurationAvg | Repair::IntervalSum | Repair::Percentile)
             && self.original.groups_accumulator_supported(args)
     }
 
@@ -277,54 +284,7 @@ impl AggregateUDFImpl for Repaired {
         Ok(match (self.repair, args.return_type()) {
             (Repair::FloatBound { is_max }, DataType::Float32) => bound!(Float32Type, f32, is_max),
             (Repair::FloatBound { is_max }, DataType::Float64) => bound!(Float64Type, f64, is_max),
-            (Repair::Percentile, _) => {
-                Box::new(FirstArgument(self.original.create_groups_accumulator(args)?))
-            }
             _ => self.original.create_groups_accumulator(args)?,
         })
-    }
-}
-
-/// Gives an accumulator only the first argument of its function.
-struct FirstArgument(Box<dyn GroupsAccumulator>);
-
-impl GroupsAccumulator for FirstArgument {
-    fn update_batch(
-        &mut self,
-        values: &[ArrayRef],
-        groups: &[usize],
-        filter: Option<&BooleanArray>,
-        group_count: usize,
-    ) -> Result<()> {
-        self.0.update_batch(&values[..1], groups, filter, group_count)
-    }
-
-    fn convert_to_state(
-        &self,
-        values: &[ArrayRef],
-        filter: Option<&BooleanArray>,
-    ) -> Result<Vec<ArrayRef>> {
-        self.0.convert_to_state(&values[..1], filter)
-    }
-
-    fn merge_batch(
-        &mut self,
-        states: &[ArrayRef],
-        groups: &[usize],
-        group_count: usize,
-    ) -> Result<()> {
-        self.0.merge_batch(states, groups, group_count)
-    }
-
-    fn evaluate(&mut self, emit_to: EmitTo) -> Result<ArrayRef> {
-        self.0.evaluate(emit_to)
-    }
-
-    fn state(&mut self, emit_to: EmitTo) -> Result<Vec<ArrayRef>> {
-        self.0.state(emit_to)
-    }
-
-    fn size(&self) -> usize {
-        self.0.size()
     }
 }

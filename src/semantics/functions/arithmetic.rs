@@ -15,6 +15,7 @@ use datafusion::physical_expr_common::datum::apply;
 use itertools::Itertools;
 
 use super::kernel::Kernel;
+use super::small_decimals;
 
 /// The most operators in one `Checked` call. All of a call's operands are in memory at once.
 const MAX_CHAIN: usize = 16;
@@ -87,7 +88,10 @@ fn step(left: ColumnarValue, op: Operator, right: &ColumnarValue) -> Result<Colu
             );
         }
     };
-    let results = apply(&left, right, kernel)?;
+    let results = match small_decimals::evaluate(&left, op, right) {
+        Some(results) => ColumnarValue::Array(results),
+        None => apply(&left, right, kernel)?,
+    };
     // Arrow checks only that a decimal fits 128 bits, which hold some numbers of 39 digits.
     if let Some(decimals) = results.to_array(1)?.as_primitive_opt::<Decimal128Type>() {
         check_precision(decimals)?;
