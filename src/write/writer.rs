@@ -155,8 +155,9 @@ impl Writer {
             for (_, open) in complete {
                 self.close(open).await?;
             }
-            for batch in overflow.finish().await? {
-                self.route(batch?).await?;
+            let mut sorted = overflow.finish_in_parallel().await?;
+            while let Some(batch) = sorted.try_next().await? {
+                self.route(batch).await?;
                 pause().await;
             }
         }

@@ -1,5 +1,6 @@
 //! Measuring batches in bytes, selecting their rows, and compacting their buffers.
 
+use std::borrow::Borrow;
 use std::sync::Arc;
 
 use arrow_select::dictionary::garbage_collect_any_dictionary;
@@ -27,6 +28,9 @@ pub(crate) const MAX_ROWS: usize = 8192;
 
 /// About how many batches each thread has in flight between operators.
 pub(crate) const BATCHES_IN_FLIGHT: usize = 8;
+
+/// Consecutive rows are quicker to copy as slices, if there are this many on average.
+const MIN_STRETCH_ROWS: usize = 32;
 
 /// The size of a batch that is oversized (1 MiB or more) and has too few rows to split.
 pub(crate) fn heavy_bytes(batch: &RecordBatch) -> Option<usize> {
@@ -168,12 +172,22 @@ fn drop_unused(data: ArrayData) -> Result<ArrayData> {
 }
 
 /// A compact batch of the rows at `(batch, row)` positions. `rows` must not be empty.
-pub(crate) fn gather(batches: &[RecordBatch], rows: &[(usize, usize)]) -> Result<RecordBatch> {
+pub(crate) fn gather(
+    batches: &[impl Borrow<RecordBatch>],
+    rows: &[(usize, usize)],
+) -> Result<RecordBatch> {
+    let schema = batches[0].borrow().schema();
+    let stretches = || rows.chunk_by(|one, next| *next == (one.0, one.1 + 1));
+    if stretches().nth(rows.len() / MIN_STRETCH_ROWS).is_none() {
+        let slice = |own: &[(usize, usize)]| batches[own[0].0].borrow().slice(own[0].1, own.len());
+        let slices = Vec::from_iter(stretches().map(slice));
+        return compact(concat_batches(&schema, &slices)?);
+    }
     // Interleaving costs something for each column of each batch, used or not.
     let (mut used, mut places) = (vec![], vec![None; batches.len()]);
     let place = |&(batch, row): &(usize, usize)| {
         let place = places[batch].get_or_insert_with(|| {
-            used.push(&batches[batch]);
+            used.push(batches[batch].borrow());
             used.len() - 1
         });
         (*place, row)
@@ -183,8 +197,8 @@ pub(crate) fn gather(batches: &[RecordBatch], rows: &[(usize, usize)]) -> Result
         let arrays: Vec<_> = used.iter().map(|batch| batch.column(index).as_ref()).collect();
         interleave(&arrays, &rows)
     };
-    let columns = (0..batches[0].num_columns()).map(column).collect::<Result<_, _>>()?;
-    compact(assemble(batches[0].schema(), columns, rows.len())?)
+    let columns = (0..schema.fields().len()).map(column).collect::<Result<_, _>>()?;
+    compact(assemble(schema, columns, rows.len())?)
 }
 
 /// Takes enough of `rows` for a batch of about `bytes`: at least one row, unless none is left.

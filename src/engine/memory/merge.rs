@@ -68,7 +68,7 @@ pub(crate) struct SortedMerge {
     cursors: BinaryHeap<RunCursor>,
     /// The runs whose next batch must be requested before the merge can go on.
     waiting: Vec<usize>,
-    batches: Vec<RecordBatch>,
+    batches: Vec<Arc<RecordBatch>>,
     /// The `(batch, row)` positions of the next block, and their bytes.
     picks: Vec<(usize, usize)>,
     picked_bytes: usize,
@@ -79,8 +79,20 @@ pub(crate) struct SortedMerge {
 pub(crate) enum MergeStep {
     /// Pass this run's next batch to [`SortedMerge::feed`], unless it has ended.
     Need(usize),
-    Rows(RecordBatch),
+    Rows(Picks),
     Done,
+}
+
+/// The next block of a merge, whose rows have not been copied yet.
+pub(crate) struct Picks {
+    batches: Vec<Arc<RecordBatch>>,
+    rows: Vec<(usize, usize)>,
+}
+
+impl Picks {
+    pub(crate) fn gather(self) -> Result<RecordBatch> {
+        batch::gather(&self.batches, &self.rows)
+    }
 }
 
 /// The next row of a run.
@@ -116,7 +128,7 @@ impl SortedMerge {
         let (keys, widths) = (self.keys.of(&rows)?, Widths::of(&rows));
         let (batch, prefix) = (self.batches.len(), batch::key_prefix(keys.row(0).data()));
         self.cursors.push(RunCursor { run, batch, keys, row: 0, prefix, widths });
-        self.batches.push(rows);
+        self.batches.push(Arc::new(rows));
         Ok(())
     }
 
@@ -151,16 +163,15 @@ impl SortedMerge {
         if self.picks.is_empty() {
             return Ok(MergeStep::Done);
         }
-        let block = batch::gather(&self.batches, &self.picks)?;
-        self.picks.clear();
         self.picked_bytes = 0;
         let batches = std::mem::take(&mut self.batches);
-        for mut cursor in std::mem::take(&mut self.cursors) {
-            self.batches.push(batches[cursor.batch].clone());
+        let mut cursors = std::mem::take(&mut self.cursors).into_vec();
+        for cursor in &mut cursors {
+            self.batches.push(Arc::clone(&batches[cursor.batch]));
             cursor.batch = self.batches.len() - 1;
-            self.cursors.push(cursor);
         }
-        Ok(MergeStep::Rows(block))
+        self.cursors = cursors.into();
+        Ok(MergeStep::Rows(Picks { batches, rows: std::mem::take(&mut self.picks) }))
     }
 }
 

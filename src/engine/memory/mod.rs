@@ -12,6 +12,7 @@ mod packed;
 mod partitions;
 mod share;
 mod sort;
+mod sorted_run;
 mod spill;
 mod spool;
 mod texts;

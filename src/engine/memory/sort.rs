@@ -9,12 +9,13 @@ use datafusion::arrow::datatypes::Schema;
 use datafusion::arrow::row::{OwnedRow, Rows};
 use datafusion::common::runtime::SpawnedTask;
 use datafusion::error::{DataFusionError, Result};
+use futures::stream::{self, BoxStream, StreamExt};
 
-use super::batch::{self, next_batchful};
+use super::batch;
 use super::budget::{Budget, Reservation};
-use super::merge::{KeyChanges, MergeStep, SortKeys, SortedMerge};
+use super::merge::{KeyChanges, MergeStep, Picks, SortKeys, SortedMerge};
+use super::sorted_run::{ORDER_BYTES, SortedRun};
 use super::spool::{Spool, SpoolGroup};
-use super::widths::Widths;
 use crate::pause::pause;
 
 /// The largest run. Sorting one run cannot be cancelled.
@@ -22,6 +23,9 @@ const MAX_RUN_BYTES: usize = 64 << 20;
 
 /// The most runs that are sorted at once. Each more makes them all smaller.
 const MAX_PARALLEL_RUNS: usize = 3;
+
+/// The most blocks of a merge that are gathered at once.
+const MAX_PARALLEL_BLOCKS: usize = 8;
 
 /// Sorted batches.
 pub(crate) type Sorted = Box<dyn Iterator<Item = Result<RecordBatch>> + Send>;
@@ -53,9 +57,6 @@ struct TopK {
     new_threshold: Option<RecordBatch>,
 }
 
-/// A row's key prefix, which decides most comparisons, then its batch index and row index.
-type Position = ([u64; 2], u32, u32);
-
 impl Sorter {
     /// Sorts ascending.
     pub(crate) fn try_new(
@@ -73,7 +74,7 @@ impl Sorter {
         Self {
             keys,
             budget: budget.clone(),
-            block_bytes: budget.block_bytes().min(run_bytes / 128).max(16 << 10),
+            block_bytes: budget.block_bytes().min(run_bytes / 256).max(16 << 10),
             memory: budget.reserve("Weir sort", run_bytes),
             held: vec![],
             spools: SpoolGroup::new(budget, "Weir sorted runs", cap - run_bytes),
@@ -123,7 +124,7 @@ impl Sorter {
     pub(crate) async fn push_in_parallel(&mut self, batch: RecordBatch) -> Result<()> {
         pause().await;
         let has_room = batch.num_rows() == 0 || self.hold(batch)?;
-        let tasks = (self.budget.threads() / 2).clamp(1, MAX_PARALLEL_RUNS);
+        let tasks = self.budget.threads().clamp(1, MAX_PARALLEL_RUNS);
         let has_spilled = !self.runs.is_empty() || !self.sorting.is_empty();
         if has_room && !(has_spilled && self.memory.size() > self.memory.cap() / (tasks + 1)) {
             return Ok(());
@@ -135,7 +136,7 @@ impl Sorter {
         let mut run = self.spools.spool();
         self.sorting.push_back(SpawnedTask::spawn(async move {
             let _memory = memory;
-            for block in sort(held, block_bytes) {
+            for block in SortedRun::of(held).all_blocks(block_bytes)? {
                 run.push(block?)?;
                 pause().await;
             }
@@ -149,8 +150,7 @@ impl Sorter {
         while self.sorting.len() > count
             && let Some(task) = self.sorting.pop_front()
         {
-            let run = task.join_unwind().await;
-            self.runs.push(run.map_err(|cause| DataFusionError::ExecutionJoin(Box::new(cause)))??);
+            self.runs.push(joined(task).await?);
         }
         Ok(())
     }
@@ -159,8 +159,7 @@ impl Sorter {
     fn hold(&mut self, batch: RecordBatch) -> Result<bool> {
         let batch = batch::compact(batch)?;
         let keys = self.keys.of(&batch)?;
-        // A stable sort needs half as many positions again.
-        let order_bytes = (size_of::<Position>() * 3 / 2 + size_of::<u32>()) * batch.num_rows();
+        let order_bytes = ORDER_BYTES * batch.num_rows();
         let is_granted =
             self.memory.try_grow(batch::held_bytes(&batch) + keys.size() + order_bytes);
         self.held.push((batch, keys));
@@ -177,7 +176,12 @@ impl Sorter {
     /// Sorts the buffered rows and passes them to `keep`: all of them, or only the top k.
     fn sort_top(&mut self, mut keep: impl FnMut(RecordBatch) -> Result<()>) -> Result<()> {
         let mut wanted = self.top.as_ref().map_or(usize::MAX, |top| top.rows);
-        for block in sort(std::mem::take(&mut self.held), self.block_bytes) {
+        let run = SortedRun::of(std::mem::take(&mut self.held));
+        let blocks = match self.top {
+            Some(_) => run.first_blocks(self.block_bytes),
+            None => run.all_blocks(self.block_bytes)?,
+        };
+        for block in blocks {
             let block = block?;
             if let Some(top) = self.top.as_mut().filter(|_| block.num_rows() >= wanted) {
                 let block = block.slice(0, wanted);
@@ -218,31 +222,52 @@ impl Sorter {
     pub(crate) async fn finish(mut self) -> Result<Sorted> {
         self.wait_for_runs(0).await?;
         if self.runs.is_empty() {
-            return Ok(holding(sort(self.held, self.block_bytes), self.memory));
+            let blocks = SortedRun::of(self.held).first_blocks(self.block_bytes);
+            return Ok(Box::new(holding(blocks, self.memory)));
         }
-        self.end_run()?;
+        Ok(Box::new(self.last_merge().await?.map(|picks| picks?.gather())))
+    }
 
+    /// Like [`Self::finish`], but tasks gather the next few blocks of a merge.
+    pub(crate) async fn finish_in_parallel(
+        mut self,
+    ) -> Result<BoxStream<'static, Result<RecordBatch>>> {
+        self.wait_for_runs(0).await?;
+        let Some(largest) = self.runs.iter().map(Spool::largest_batch).max() else {
+            return Ok(stream::iter(self.finish().await?).boxed());
+        };
+        let ahead = (self.memory.cap() / (16 * largest).max(1)).clamp(1, MAX_PARALLEL_BLOCKS);
+        let gather = |picks: Result<Picks>| joined(SpawnedTask::spawn(async { picks?.gather() }));
+        Ok(stream::iter(self.last_merge().await?).map(gather).buffered(ahead).boxed())
+    }
+
+    /// Merges runs until one more merge can take them all, and starts that.
+    async fn last_merge(mut self) -> Result<impl Iterator<Item = Result<Picks>> + Send> {
+        self.end_run()?;
         // Each run being merged holds a block and its keys, and perhaps the block before.
         let per_run = 3 * self.runs.iter().map(Spool::largest_batch).max().unwrap_or(0).max(1);
         let fan_in = (self.memory.cap().max(256 << 10) / per_run).max(2);
         self.memory.resize(per_run * fan_in.min(self.runs.len()));
         while self.runs.len() > fan_in {
-            let mut runs = std::mem::take(&mut self.runs).into_iter().peekable();
+            let mut runs = std::mem::take(&mut self.runs).into_iter();
             self.spools = SpoolGroup::new(&self.budget, "Weir sorted runs", 0);
-            while runs.peek().is_some() {
+            while runs.len() > 1
+                && let surplus @ 1.. = (self.runs.len() + runs.len()).saturating_sub(fan_in)
+            {
                 let mut run = self.spools.spool();
-                for block in self.merge(runs.by_ref().take(fan_in).collect()) {
-                    run.push(block?)?;
+                for picks in self.merge(runs.by_ref().take(fan_in.min(surplus + 1)).collect()) {
+                    run.push(picks?.gather()?)?;
                     pause().await;
                 }
                 self.runs.push(run);
             }
+            self.runs.extend(runs);
         }
         let runs = std::mem::take(&mut self.runs);
         Ok(holding(self.merge(runs), self.memory))
     }
 
-    fn merge(&self, runs: Vec<Spool>) -> impl Iterator<Item = Result<RecordBatch>> + Send + use<> {
+    fn merge(&self, runs: Vec<Spool>) -> impl Iterator<Item = Result<Picks>> + Send + use<> {
         let mut merge = SortedMerge::new(Arc::clone(&self.keys), runs.len(), self.block_bytes);
         let mut runs: Vec<_> = runs.into_iter().map(Spool::into_batches).collect();
         let mut next = move || loop {
@@ -258,39 +283,13 @@ impl Sorter {
     }
 }
 
-/// Sorts batches, each with its keys, into blocks.
-fn sort(
-    held: Vec<(RecordBatch, Rows)>,
-    block_bytes: usize,
-) -> impl Iterator<Item = Result<RecordBatch>> + Send {
-    let (batches, keys): (Vec<_>, Vec<_>) = held.into_iter().unzip();
-    let mut order: Vec<Position> = Vec::with_capacity(keys.iter().map(Rows::num_rows).sum());
-    for (at, keys) in (0..).zip(&keys) {
-        let rows = (0..).zip(keys);
-        order.extend(rows.map(|(row, key)| (batch::key_prefix(key.data()), at, row)));
-    }
-    if keys.iter().flatten().all(|key| key.data().len() <= size_of::<[u64; 2]>()) {
-        order.sort_by_key(|&([high, low], ..)| u128::from(high) << 64 | u128::from(low));
-    } else {
-        let key = |&(_, at, row): &Position| (keys[at as usize].row(row as usize), at, row);
-        order.sort_unstable_by(|a, b| a.0.cmp(&b.0).then_with(|| key(a).cmp(&key(b))));
-    }
-
-    let widths = Vec::from_iter(batches.iter().map(Widths::of));
-    let mut order = order.into_iter().map(|(_, at, row)| (at as usize, row as usize));
-    std::iter::from_fn(move || {
-        let rows = next_batchful(&mut order, block_bytes, |&(at, row)| widths[at].get(row));
-        let rows: Vec<_> = rows.collect();
-        (!rows.is_empty()).then(|| batch::gather(&batches, &rows))
-    })
+async fn joined<T: 'static>(task: SpawnedTask<Result<T>>) -> Result<T> {
+    task.join_unwind().await.map_err(|cause| DataFusionError::ExecutionJoin(Box::new(cause)))?
 }
 
-/// Keeps `memory` reserved for as long as `batches` lives.
-fn holding(
-    batches: impl Iterator<Item = Result<RecordBatch>> + Send + 'static,
-    memory: Reservation,
-) -> Sorted {
-    Box::new(batches.scan(memory, |_, batch| Some(batch)))
+/// Keeps `memory` reserved for as long as `items` lives.
+fn holding<T>(items: impl Iterator<Item = T>, memory: Reservation) -> impl Iterator<Item = T> {
+    items.scan(memory, |_, item| Some(item))
 }
 
 #[cfg(test)]
@@ -309,7 +308,10 @@ mod tests {
         let to_batch = |rows: &[(i32, i32)]| {
             let keys: ArrayRef = Arc::new(Int32Array::from_iter_values(rows.iter().map(|r| r.0)));
             let order: ArrayRef = Arc::new(Int32Array::from_iter_values(rows.iter().map(|r| r.1)));
-            RecordBatch::try_from_iter([("key", keys), ("order", order)]).unwrap()
+            let copies = || Int32Array::from_iter_values(rows.iter().map(|r| r.1));
+            let copies = ["a", "b"].map(|name| (name, Arc::new(copies()) as ArrayRef));
+            RecordBatch::try_from_iter([("key", keys), ("order", order)].into_iter().chain(copies))
+                .unwrap()
         };
         for (limit, top) in [1, 200_000, 1 << 30]
             .into_iter()

@@ -6,9 +6,8 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use datafusion::arrow::array::RecordBatch;
-use datafusion::arrow::buffer::Buffer;
 use datafusion::arrow::datatypes::SchemaRef;
-use datafusion::arrow::ipc::reader::StreamDecoder;
+use datafusion::arrow::ipc::reader::StreamReader;
 use datafusion::arrow::ipc::writer::StreamWriter;
 use datafusion::common::internal_datafusion_err;
 use datafusion::error::{DataFusionError, Result};
@@ -117,17 +116,20 @@ impl SpillFile {
         let missing = || internal_datafusion_err!("a spill file is shorter than was written");
         let describe = |open: &OpenSpillFile| (open.file.path.clone(), open.schema.clone());
         let (path, schema) = self.open.lock().as_ref().map(describe).ok_or_else(missing)?;
-        let mut bytes = Vec::with_capacity(block.length);
-        let mut read = || {
+        let read = || {
             let mut file = File::open(&path)?;
             file.seek(SeekFrom::Start(block.offset))?;
-            file.take(block.length as u64).read_to_end(&mut bytes)
+            let reader = StreamReader::try_new_buffered(file.take(block.length as u64), None)?;
+            // SAFETY: `write` encoded these bytes from a valid batch, and the file is in a temporary
+            // folder of this process. DataFusion reads its own spill files in the same way.
+            #[expect(unsafe_code)]
+            let mut reader = unsafe { reader.with_skip_validation(true) };
+            reader.next().transpose()
         };
-        read().map_err(|cause| {
+        let batch = read().map_err(|cause| {
             error!(Storage, "cannot read back the spill file '{}': {cause}", path.display())
         })?;
-        let batch =
-            StreamDecoder::new().decode(&mut Buffer::from_vec(bytes))?.ok_or_else(missing)?;
+        let batch = batch.ok_or_else(missing)?;
         Ok(if *batch.schema_ref() == schema { batch.with_schema(schema)? } else { batch })
     }
 }

@@ -175,7 +175,7 @@ impl MergeSortedExec {
                         merge.feed(partition, self.0.add_keys(rows)?)?;
                     }
                 }
-                MergeStep::Rows(rows) => output.emit(self.0.drop_keys(rows)?).await?,
+                MergeStep::Rows(rows) => output.emit(self.0.drop_keys(rows.gather()?)?).await?,
                 MergeStep::Done => return Ok(()),
             }
         }

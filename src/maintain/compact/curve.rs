@@ -76,7 +76,7 @@ impl CurveSample {
 
     pub(crate) fn finish(mut self) -> Curve {
         self.axes.iter_mut().for_each(|axis| axis.values.sort_unstable());
-        let prefixes = self.axes.iter().map(|axis| axis.values.iter().map(|v| prefix(v)).collect());
+        let prefixes = self.axes.iter().map(|axis| Prefixes::of(&axis.values));
         let bits = SAMPLE_BITS.min(u64::BITS / self.axes.len() as u32);
         Curve { prefixes: prefixes.collect(), axes: self.axes, bits }
     }
@@ -84,10 +84,41 @@ impl CurveSample {
 
 pub(super) struct Curve {
     axes: Vec<Axis>,
-    /// For each axis, the [`prefix`] of each of its values.
-    prefixes: Vec<Vec<u128>>,
+    prefixes: Vec<Prefixes>,
     /// The number of bits in each coordinate.
     bits: u32,
+}
+
+/// The [`prefix`] of each sampled value of an axis, in order, and a table that narrows a search of
+/// them. The table splits their range into equal buckets.
+struct Prefixes {
+    sorted: Vec<u128>,
+    least: u128,
+    /// A bucket is `1 << shift` wide.
+    shift: u32,
+    /// For each bucket, and for the end, the number of prefixes in earlier buckets.
+    starts: Vec<u16>,
+}
+
+impl Prefixes {
+    const BUCKET_BITS: u32 = SAMPLE_BITS + 1;
+
+    fn of(values: &[Box<[u8]>]) -> Self {
+        let sorted = Vec::from_iter(values.iter().map(|value| prefix(value)));
+        let [least, greatest] = [sorted.first(), sorted.last()].map(|end| *end.unwrap_or(&0));
+        let shift =
+            (u128::BITS - (greatest - least).leading_zeros()).saturating_sub(Self::BUCKET_BITS);
+        let start = |bucket| sorted.partition_point(|held| (held - least) >> shift < bucket) as u16;
+        Self { starts: (0..=1 << Self::BUCKET_BITS).map(start).collect(), sorted, least, shift }
+    }
+
+    /// How many are less than `prefix`.
+    fn rank(&self, prefix: u128) -> usize {
+        let bucket = prefix.saturating_sub(self.least) >> self.shift;
+        let bucket = bucket.min((1 << Self::BUCKET_BITS) - 1) as usize;
+        let (start, end) = (usize::from(self.starts[bucket]), usize::from(self.starts[bucket + 1]));
+        start + self.sorted[start..end].partition_point(|&held| held < prefix)
+    }
 }
 
 impl Curve {
@@ -96,11 +127,11 @@ impl Curve {
         let mut points = vec![];
         for ((axis, prefixes), column) in self.axes.iter().zip(&self.prefixes).zip(columns) {
             let rows = axis.converter.convert_columns(std::slice::from_ref(column))?;
-            let scale = f64::from(1 << self.bits) / (prefixes.len() + 1) as f64;
+            let scale = f64::from(1 << self.bits) / (axis.values.len() + 1) as f64;
             let coordinate = |value: Row| {
                 let (value, start) = (cut(value.data()), prefix(value.data()));
-                let mut rank = prefixes.partition_point(|&held| held < start);
-                if value.len() > size_of::<u128>() && prefixes.get(rank) == Some(&start) {
+                let mut rank = prefixes.rank(start);
+                if value.len() > size_of::<u128>() && prefixes.sorted.get(rank) == Some(&start) {
                     rank += axis.values[rank..].partition_point(|held| **held < *value);
                 }
                 (rank as f64 * scale) as u16
@@ -143,6 +174,21 @@ fn hilbert(axes: &mut [Vec<u16>], bits: u32) -> Vec<u64> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn ranks_are_those_of_a_plain_search() {
+        let mut random = fastrand::Rng::with_seed(0);
+        for bits in [1, 9, 40, 128] {
+            let mut number = || random.u128(..) >> random.u32(128 - bits..128);
+            let mut numbers = Vec::from_iter((0..500).map(|_| number()));
+            numbers.sort_unstable();
+            let values = Vec::from_iter(numbers.iter().map(|own| own.to_be_bytes().into()));
+            let prefixes = Prefixes::of(&values);
+            for wanted in (0..500).map(|_| number()).chain([0, u128::MAX]).chain(numbers.clone()) {
+                assert_eq!(prefixes.rank(wanted), numbers.partition_point(|&own| own < wanted));
+            }
+        }
+    }
 
     #[test]
     fn the_curve_visits_every_point_without_a_jump() {

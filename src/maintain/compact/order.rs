@@ -7,9 +7,11 @@ use datafusion::arrow::array::{ArrayRef, AsArray, RecordBatch};
 use datafusion::arrow::compute::{SortOptions, is_null, nullif};
 use datafusion::arrow::datatypes::{DataType, Field, Fields, Schema, SchemaRef};
 use datafusion::error::Result;
+use futures::StreamExt;
 use itertools::Itertools;
 
 use super::curve::{Curve, CurveSample, MAX_DIMENSIONS};
+use crate::engine::exec::Batches;
 use crate::engine::memory::{Budget, Share, SortKeys, Sorter};
 use crate::error::{bail, nearest};
 use crate::table::{TableDefinition, TableSchema};
@@ -227,8 +229,13 @@ impl RowSort {
         self.sorter.push_in_parallel(RecordBatch::try_new(Arc::clone(&self.schema), columns)?).await
     }
 
-    pub(crate) async fn finish(self) -> Result<impl Iterator<Item = Result<RecordBatch>> + Send> {
+    pub(crate) async fn finish(self) -> Result<Batches> {
         let columns = Vec::from_iter(0..self.columns);
-        Ok(self.sorter.finish().await?.map(move |rows| Ok(rows?.project(&columns)?)))
+        Ok(self
+            .sorter
+            .finish_in_parallel()
+            .await?
+            .map(move |rows| Ok(rows?.project(&columns)?))
+            .boxed())
     }
 }

@@ -263,8 +263,8 @@ impl RewriteExec {
         };
         writer.begin(options).await?;
         let bytes_a_row = bin.bytes as f64 / 2.0 / bin.rows as f64;
-        for rows in sort.finish().await? {
-            let rows = rows?;
+        let mut sorted = sort.finish().await?;
+        while let Some(rows) = sorted.try_next().await? {
             self.meter.advance(0, (bytes_a_row * rows.num_rows() as f64) as u64);
             writer.write(rows).await?;
         }
