@@ -177,7 +177,7 @@ async fn the_cache_is_charged_and_gives_way_to_any_session_on_its_pool() {
     fill().await;
     lake.run("SELECT count(*), max(a) FROM t WHERE id = 0").await;
     assert!(pool.reserved() > limit / 3);
-    other.run("SELECT median(value) FROM range(9)").await;
+    other.run("SET lake.bound_all_queries = false; SELECT median(value) FROM range(9)").await;
     assert!(pool.reserved() <= limit / 32);
     fill().await;
     lake.run("DROP TABLE t").await;

@@ -15,6 +15,7 @@ const LAYERS: &[&str] = &[
     "engine::memory",
     "engine::exec",
     "engine::join",
+    "engine::join_order",
     "engine::stand_ins",
     "semantics",
     "storage",

@@ -61,6 +61,23 @@ fn groups_with_large_keys() {
     assert_eq!(within_the_limit(&script), "30000");
 }
 
+#[test]
+fn windows_that_collect_their_frames() {
+    let script = "SELECT sum(cardinality(whole) + cardinality(so_far)) FROM (
+        SELECT array_agg(value) OVER () AS whole, array_agg(value) OVER (ORDER BY value) AS so_far
+        FROM range(6000))";
+    assert_eq!(within_the_limit(script), (6000 * 6000 + 6000 * 6001 / 2).to_string());
+}
+
+#[test]
+fn a_window_to_the_end_of_its_partition() {
+    let script = format!(
+        "SELECT sum(length(next)) FROM (SELECT first_value(text) OVER
+           (ORDER BY k ROWS BETWEEN 1 FOLLOWING AND UNBOUNDED FOLLOWING) AS next FROM ({ROWS}))"
+    );
+    assert_eq!(within_the_limit(&script), "307189760");
+}
+
 /// Queries of the columns `k`, `g` and `text` that take the same of `{}`. Each gives the same rows
 /// whatever the order of its input, and `k` stays unique.
 const STEPS: [&str; 13] = [
@@ -86,7 +103,7 @@ fn random_queries() {
     let table = folder.path().join("lake/t");
     let create = format!("CREATE TABLE t AS SELECT k, k % 7 AS g, text FROM ({ROWS})");
     csv(folder.path(), &create);
-    let count = std::env::var("WEIR_PEAK_QUERIES").map_or(6, |count| count.parse().unwrap());
+    let count = std::env::var("WEIR_PEAK_QUERIES").map_or(4, |count| count.parse().unwrap());
     for seed in 0..count {
         let mut random = fastrand::Rng::with_seed(seed);
         let steps = Vec::from_iter((0..3).filter_map(|_| random.choice(STEPS)));

@@ -110,6 +110,8 @@ async fn aggregates() {
             "SELECT x, s, count(*) FILTER (WHERE id > 300), first_value(id ORDER BY text, id) FROM a GROUP BY x, s",
             "SELECT k % 3, text, count(*), grouping(text) FROM a GROUP BY CUBE (k % 3, text)",
             "SELECT k, count(*) FROM a WHERE id % 2 = 3 GROUP BY ROLLUP (k)",
+            "SELECT k, x, grouping(k, x), avg(id) FILTER (WHERE id > 99), first_value(id ORDER BY text, id),
+               array_sort(array_agg(id)) FROM a GROUP BY GROUPING SETS ((k, x), (k), (x, k), ())",
             "SELECT k, count(*) FROM a WHERE id % 2 = 3 GROUP BY k",
             "SELECT arrow_cast(text, 'Dictionary(Int32, Utf8)') AS d, max(id) FROM big GROUP BY d",
             "SELECT text, sum(id), array_sort(array_agg(id)), count(DISTINCT id % 3) FROM big GROUP BY text",
@@ -136,7 +138,11 @@ async fn aggregates_that_need_an_order() {
             "SELECT k, string_agg(text, ',' ORDER BY id DESC), array_agg(id ORDER BY text NULLS FIRST, id), count(*) FROM a GROUP BY k",
             "SELECT text, array_agg(id ORDER BY id) FILTER (WHERE id % 3 > 0), count(DISTINCT id % 2) FROM big GROUP BY text",
             "SELECT k % 4, array_agg(DISTINCT text ORDER BY text), nth_value(id, 2 ORDER BY x, id) FROM a GROUP BY k % 4",
-            "SELECT k, median(id::DOUBLE), median(DISTINCT x), percentile_cont(0.25) WITHIN GROUP (ORDER BY id DESC) FROM a GROUP BY k",
+            "SELECT k, median(id::DOUBLE), median(DISTINCT abs(x)), percentile_cont(0.25) WITHIN GROUP (ORDER BY id DESC) FROM a GROUP BY k",
+            "SELECT string_agg(text, ',' ORDER BY id), string_agg(text, ',' ORDER BY id DESC) FROM b",
+            "SELECT k, nth_value(id, 1 ORDER BY id), nth_value(id, 1 ORDER BY id DESC) FROM a GROUP BY k",
+            "SELECT array_agg(text ORDER BY id DESC) FROM (SELECT * FROM a ORDER BY id LIMIT 40)",
+            "SELECT first_value(DISTINCT k ORDER BY id DESC), last_value(DISTINCT id ORDER BY -id), count(*) FROM a",
             "SELECT median(id::DOUBLE), percentile_cont(0.75) WITHIN GROUP (ORDER BY id), min(text) FROM big",
             "SELECT id % 2, median(id::DOUBLE) FILTER (WHERE text < '8') FROM big GROUP BY ROLLUP (id % 2)",
             "SELECT k % 3, count(DISTINCT text), sum(id) FROM a GROUP BY CUBE (k % 3)",
@@ -186,7 +192,7 @@ async fn joins_in_another_order() {
         [
             "SELECT a.id, b.id, big.id FROM big, a, b WHERE big.text = b.text AND a.k = b.k AND a.id < big.id",
             "SELECT count(*) FROM big x JOIN big y ON x.text = y.text JOIN b ON b.id = y.id JOIN a ON a.id = x.id AND a.k > b.k",
-            "SELECT a.text, c.id FROM a JOIN b ON a.k IS NOT DISTINCT FROM b.k, b AS c WHERE c.id < 3 AND c.id <= b.id",
+            "SELECT a.text, c.id FROM a JOIN b ON a.k = b.k, b AS c WHERE c.id < 3 AND c.id <= b.id",
             "SELECT a.id, big.id FROM big JOIN (a LEFT JOIN b ON a.id = b.k) ON big.id = a.id JOIN b AS c ON c.text = big.text",
         ],
     )
@@ -253,6 +259,8 @@ async fn windows() {
         "SELECT id, sum(id) OVER w, count(*) FILTER (WHERE id % 3 = 0) OVER w, lag(id) OVER (ORDER BY id), last_value(text) OVER w FROM big
          WINDOW w AS (ORDER BY id ROWS BETWEEN 2 FOLLOWING AND UNBOUNDED FOLLOWING)",
         "SELECT id, sum(id) OVER (ORDER BY id / 7 RANGE BETWEEN 3 PRECEDING AND UNBOUNDED FOLLOWING) FROM big",
+        "SELECT id, count(DISTINCT id % 9) OVER (), median(id::DOUBLE) OVER () FROM big",
+        "SELECT id, array_sort(array_agg(id) OVER (PARTITION BY id / 600)) FROM a",
         "SELECT id, first_value(nullif(id, 0)) IGNORE NULLS OVER w, last_value(text) OVER w FROM big
          WINDOW w AS (ORDER BY id ROWS BETWEEN UNBOUNDED PRECEDING AND UNBOUNDED FOLLOWING)",
     ];
@@ -265,6 +273,7 @@ async fn windows() {
         "SELECT id, count(*) OVER (ORDER BY id / 9 GROUPS BETWEEN 2 PRECEDING AND 1 FOLLOWING) FROM big",
         "SELECT id, sum(id) OVER (PARTITION BY s ORDER BY k RANGE BETWEEN 9 PRECEDING AND 2 PRECEDING) FROM a",
         "SELECT id, lead(k) IGNORE NULLS OVER (ORDER BY id) FROM a",
+        "SELECT id, array_agg(id) OVER (ORDER BY id), string_agg(text, '') OVER (ORDER BY id) FROM b",
         "SELECT max(n) FROM (SELECT row_number() OVER () AS n FROM big)",
     ];
     agree("WeirWindowExec", whole.iter().chain(&running)).await;

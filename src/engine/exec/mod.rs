@@ -20,8 +20,8 @@ pub(crate) use self::background::Background;
 pub(crate) use self::gather::{ShareWork, gather, without_gather};
 pub(crate) use self::lineage::scans_of;
 pub(crate) use self::operator::{
-    ColumnSource, Operator, detail, estimates_of, has_weir_operator, is_weir_operator,
-    replace_operator,
+    ColumnSource, Operator, detail, equivalences_in_any_order, estimates_of, has_weir_operator,
+    is_weir_operator, replace_operator,
 };
 pub use self::progress::Progress;
 pub(crate) use self::progress::{InMaintenance, Meter, Subscribers};

@@ -82,10 +82,17 @@ pub(crate) trait Operator: Send + Sync + Sized + 'static {
     /// Like [`Self::over`], for an operator that returns the same rows as `other`, in any order. It
     /// keeps the equivalences, constants and estimates of `other`.
     fn equal_to(self, other: &Plan, inputs: Vec<Plan>) -> Plan {
-        let mut equivalences = other.equivalence_properties().clone();
-        equivalences.clear_orderings();
-        equivalences.clear_per_partition_constants();
-        OperatorExec::unordered(self, inputs, equivalences, estimates_of(other))
+        self.described_by(equivalences_in_any_order(other), estimates_of(other), inputs)
+    }
+
+    /// Like [`Self::over`], with all that is known of the rows.
+    fn described_by(
+        self,
+        equivalences: EquivalenceProperties,
+        estimates: Option<Statistics>,
+        inputs: Vec<Plan>,
+    ) -> Plan {
+        OperatorExec::unordered(self, inputs, equivalences, estimates)
     }
 
     /// Makes a plan of an operator that returns its input's rows in the same partitions and order.
@@ -158,6 +165,14 @@ impl<O: Operator> AnyOperator for O {
     fn start(self: Arc<Self>, run: Run) -> Result<Vec<Batches>> {
         Operator::start(self, run)
     }
+}
+
+/// The equivalences and constants of a plan that hold however its rows are ordered and partitioned.
+pub(crate) fn equivalences_in_any_order(plan: &Plan) -> EquivalenceProperties {
+    let mut equivalences = plan.equivalence_properties().clone();
+    equivalences.clear_orderings();
+    equivalences.clear_per_partition_constants();
+    equivalences
 }
 
 /// The statistics that the optimizer would compute for a plan.

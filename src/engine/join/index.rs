@@ -1,6 +1,6 @@
 //! Finding the build rows whose keys equal a probe row's.
 
-use datafusion::arrow::array::{ArrayRef, AsArray, DynComparator, make_comparator};
+use datafusion::arrow::array::{ArrayRef, AsArray, DynComparator, Int64Array, make_comparator};
 use datafusion::arrow::compute::SortOptions;
 use datafusion::arrow::datatypes::{Int32Type, Int64Type};
 use datafusion::error::Result;
@@ -66,8 +66,8 @@ impl KeyIndex {
         let (mut links, test): (Vec<u32>, _) = match &self.lookup {
             Lookup::Rank(set) => {
                 let head = |&key: &i64| set.rank(key).map_or(END, |rank| self.heads[rank]);
-                let values = as_integers(&probe.columns[0]);
-                (values.iter().flat_map(|values| values.values().iter().map(head)).collect(), None)
+                let heads = |values: Int64Array| values.values().iter().map(head).collect();
+                (as_integers(&probe.columns[0]).map(heads).unwrap_or_default(), None)
             }
             Lookup::Hash { tags, keys } => {
                 let (hashes, mask) = (probe.hashes()?, self.heads.len() - 1);

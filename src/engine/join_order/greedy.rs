@@ -6,7 +6,7 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::datatypes::{Schema, SchemaRef};
+use datafusion::arrow::datatypes::Schema;
 use datafusion::common::stats::Precision;
 use datafusion::common::{ColumnStatistics, Statistics};
 use datafusion::config::ConfigOptions;
@@ -15,7 +15,7 @@ use datafusion::physical_expr::{PhysicalExpr, conjunction_opt};
 use itertools::Itertools;
 
 use super::graph::{Condition, Equality, JoinGraph, Relations};
-use crate::engine::exec::{Operator, Plan, estimates_of};
+use crate::engine::exec::{Operator, Plan, equivalences_in_any_order, estimates_of};
 use crate::engine::join::{JoinExec, JoinKey, JoinKind, OutputColumns, renumber};
 use crate::engine::memory::batch;
 
@@ -50,12 +50,8 @@ struct Planner<'a> {
     config: &'a ConfigOptions,
 }
 
-/// A plan of the graph with this schema, or `None` if some relation's size is unknown.
-pub(super) fn plan(
-    graph: &JoinGraph,
-    schema: SchemaRef,
-    config: &ConfigOptions,
-) -> Result<Option<Plan>> {
+/// Another plan of the graph that `tree` has, or `None` if some relation's size is unknown.
+pub(super) fn plan(graph: &JoinGraph, tree: &Plan, config: &ConfigOptions) -> Result<Option<Plan>> {
     let (mut subplans, mut statistics) = (vec![], vec![]);
     for (at, plan) in graph.relations.iter().enumerate() {
         let Some(estimates) = estimates_of(plan) else { return Ok(None) };
@@ -79,8 +75,7 @@ pub(super) fn plan(
         Planner { graph, domains: graph.keys.iter().map(domain).collect(), statistics, config };
     while let Some((one, other)) = planner.cheapest_pair(&subplans) {
         let pair = [subplans.remove(other), subplans.remove(one)];
-        let schema = subplans.is_empty().then(|| Arc::clone(&schema));
-        subplans.push(planner.join(pair, schema)?);
+        subplans.push(planner.join(pair, subplans.is_empty().then_some(tree))?);
     }
     Ok(subplans.pop().map(|whole| whole.plan))
 }
@@ -140,8 +135,8 @@ impl Planner<'_> {
         }
     }
 
-    /// Joins two subplans, building on the smaller. The last join is given the tree's `schema`.
-    fn join(&self, pair: [Subplan; 2], schema: Option<SchemaRef>) -> Result<Subplan> {
+    /// Joins two subplans, building on the smaller. The last join is given the `tree` that it replaces.
+    fn join(&self, pair: [Subplan; 2], tree: Option<&Plan>) -> Result<Subplan> {
         let bytes =
             |side: &Subplan| side.size.rows * (ROW_COST + row_bytes(&side.plan.schema())) as f64;
         let [one, other] = &pair;
@@ -166,11 +161,11 @@ impl Planner<'_> {
         let tests = self.conditions_between(pair).map(|condition| Arc::clone(&condition.test));
         let filter = conjunction_opt(tests).map(|test| over(&test, &both)).transpose()?;
 
-        let columns = match schema {
+        let columns = match tree {
             Some(_) => self.graph.output.clone(),
             None => both.iter().copied().filter(|&own| self.is_needed(own, relations)).collect(),
         };
-        let schema = schema.unwrap_or_else(|| {
+        let schema = tree.map(|tree| tree.schema()).unwrap_or_else(|| {
             let origins = columns.iter().map(|&column| self.graph.columns[column]);
             let field = |(relation, at): (usize, usize)| {
                 Arc::clone(&self.graph.relations[relation].schema().fields()[at])
@@ -193,7 +188,14 @@ impl Planner<'_> {
             partitions: self.config.execution.target_partitions,
             dynamic_filters: self.config.optimizer.enable_join_dynamic_filter_pushdown,
         };
-        let plan = join.estimated_as(estimates, pair.map(|side| Arc::clone(&side.plan)).into());
+        let inputs = pair.map(|side| Arc::clone(&side.plan)).into();
+        // The operators above were planned on the tree's equivalences.
+        let plan = match tree {
+            Some(tree) => {
+                join.described_by(equivalences_in_any_order(tree), Some(estimates), inputs)
+            }
+            None => join.estimated_as(estimates, inputs),
+        };
         Ok(Subplan { plan, relations, columns, size })
     }
 

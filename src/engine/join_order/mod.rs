@@ -21,7 +21,7 @@ pub(crate) fn reorder_joins(plan: Plan, config: &ConfigOptions) -> Result<Plan> 
     for relation in &mut graph.relations {
         *relation = reorder_joins(Arc::clone(relation), config)?;
     }
-    match greedy::plan(&graph, plan.schema(), config)? {
+    match greedy::plan(&graph, &plan, config)? {
         Some(reordered) => Ok(reordered),
         None => graph.as_written(plan),
     }

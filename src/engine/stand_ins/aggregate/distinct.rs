@@ -52,12 +52,10 @@ pub(super) fn plan(
     first.counts_rows_once = true;
 
     let column = |at: usize| Arc::new(Column::new(first.schema.field(at).name(), at)) as Expr;
-    let (mut states, mut functions) = (first.keys.schema.fields().len().., vec![]);
+    let (mut states, mut functions) = ((first.keys.schema.fields().len()..).map(column), vec![]);
     for (function, filter) in calls() {
         if !function.is_distinct() {
-            let own = Function::over_rows(function, &None)?;
-            let arguments = states.by_ref().take(own.state_fields.len()).map(column).collect();
-            functions.push(Function { arguments, merges_states: true, ..own });
+            functions.push(Function::over_states(function, &mut states)?);
             continue;
         }
         let set = set_keys(&function.expressions(), filter);

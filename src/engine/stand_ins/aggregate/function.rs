@@ -10,6 +10,7 @@ use datafusion::physical_expr::aggregate::{AggregateExprBuilder, AggregateFuncti
 use datafusion::physical_expr::expressions::{Column, Literal};
 use datafusion::physical_expr::{GroupsAccumulatorAdapter, PhysicalExpr};
 use datafusion::physical_expr_common::utils::evaluate_expressions_to_arrays;
+use datafusion::physical_plan::aggregates::AggregateExec;
 
 use crate::engine::memory::batch;
 
@@ -45,7 +46,9 @@ pub(crate) fn has_small_state(function: &AggregateFunctionExpr) -> bool {
 /// Whether a function must be given each group's rows in the order of its `ORDER BY`.
 pub(super) fn needs_order(function: &AggregateFunctionExpr) -> bool {
     let is_sketch = function.fun().name().starts_with("approx_percentile_cont");
-    !function.order_bys().is_empty() && !function.order_sensitivity().is_beneficial() && !is_sketch
+    // Such a function, as `first_value` is, compares each row with the one that it holds.
+    let picks_a_row = function.order_sensitivity().is_beneficial() && has_small_state(function);
+    !function.order_bys().is_empty() && !picks_a_row && (function.is_distinct() || !is_sketch)
 }
 
 /// Starts to make a call of the same function with other arguments, and with no `DISTINCT` or
@@ -103,6 +106,22 @@ impl Function {
             keeps_arguments: function.fun().name() == "array_agg",
             unreported_bytes: if is_vectorized { 0 } else { UNREPORTED_BYTES },
         })
+    }
+
+    /// The functions of an aggregate, over the rows that it was planned for.
+    pub(super) fn all_of(aggregate: &AggregateExec) -> Result<Vec<Self>> {
+        let calls = aggregate.aggr_expr().iter().zip(aggregate.filter_expr());
+        calls.map(|(function, filter)| Self::over_rows(function, filter)).collect()
+    }
+
+    /// One of DataFusion's functions, merging the states that are in the next of some columns.
+    pub(super) fn over_states(
+        function: &Arc<AggregateFunctionExpr>,
+        columns: &mut impl Iterator<Item = Expr>,
+    ) -> Result<Self> {
+        let own = Self::over_rows(function, &None)?;
+        let arguments = columns.take(own.state_fields.len()).collect();
+        Ok(Self { arguments, merges_states: true, ..own })
     }
 
     /// The arguments for each of some rows, and which of the rows pass the filter.

@@ -5,6 +5,7 @@
 //! |---|---|
 //! | Any with `ORDER BY`, or an exact percentile | A [sort](sorted) |
 //! | Otherwise, any with `DISTINCT` | [Two hash aggregates](distinct) |
+//! | Otherwise, under `ROLLUP` or `CUBE` | [Two hash aggregates](rollup) |
 //! | Otherwise | One [hash aggregate](hash) |
 
 mod distinct;
@@ -14,15 +15,17 @@ mod groups;
 mod hash;
 mod keys;
 mod percentile;
+mod rollup;
 mod sorted;
 mod sorted_pass;
 
 use std::sync::Arc;
 
+use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::config::ConfigOptions;
 use datafusion::error::Result;
+use datafusion::physical_plan::ExecutionPlanProperties;
 use datafusion::physical_plan::aggregates::{AggregateExec, AggregateMode};
-use datafusion::physical_plan::empty::EmptyExec;
 use datafusion::physical_plan::execution_plan::replace_children_if_necessary;
 
 pub(super) use self::first_row::stand_in as first_row_stand_in;
@@ -33,7 +36,7 @@ use self::hash::HashAggregateExec;
 pub(super) use self::hash::distinct_rows;
 use self::percentile::is_percentile;
 use self::sorted::SortAggregateExec;
-use crate::engine::exec::{Operator, Plan};
+use crate::engine::exec::{Batches, Operator, Plan, Run};
 
 pub(super) fn stand_in(plan: &Plan, config: &ConfigOptions) -> Result<Option<Plan>> {
     let Some(last) = plan.downcast_ref::<AggregateExec>() else { return Ok(None) };
@@ -47,7 +50,9 @@ pub(super) fn stand_in(plan: &Plan, config: &ConfigOptions) -> Result<Option<Pla
     {
         return Ok(None);
     }
-    let no_rows = Arc::new(EmptyExec::new(input.schema()));
+    // The functions' orders may agree only by the input's equivalences.
+    let equivalences = input.equivalence_properties().clone();
+    let no_rows = NoRowsExec(input.schema()).described_by(equivalences, None, vec![]);
     let without_input = replace_children_if_necessary(Arc::clone(last.input()), vec![no_rows])?;
     let without_input = replace_children_if_necessary(Arc::clone(plan), vec![without_input])?;
     let partitions = config.execution.target_partitions;
@@ -56,11 +61,10 @@ pub(super) fn stand_in(plan: &Plan, config: &ConfigOptions) -> Result<Option<Pla
         None
     } else if functions.iter().any(|function| function.is_distinct()) {
         distinct::plan(partial, plan.schema(), partitions)?
+    } else if rollup::has_finest_set(partial.group_expr()) {
+        Some(rollup::plan(partial, plan.schema(), partitions)?)
     } else {
-        let functions = functions.iter().zip(partial.filter_expr());
-        let functions = functions.map(|(function, filter)| Function::over_rows(function, filter));
-        let (group_by, functions) =
-            (partial.group_expr().clone(), functions.collect::<Result<_>>()?);
+        let (group_by, functions) = (partial.group_expr().clone(), Function::all_of(partial)?);
         let grouping = Grouping::try_new(group_by, functions, &input.schema())?;
         Some((grouping.giving_results(plan.schema()), Arc::clone(input)))
     };
@@ -74,4 +78,22 @@ pub(super) fn stand_in(plan: &Plan, config: &ConfigOptions) -> Result<Option<Pla
         None => SortAggregateExec::try_new(partial, without_input, partitions)?
             .equal_to(plan, vec![Arc::clone(input)]),
     }))
+}
+
+struct NoRowsExec(SchemaRef);
+
+impl Operator for NoRowsExec {
+    const NAME: &'static str = "WeirNoRowsExec";
+
+    fn schema(&self) -> SchemaRef {
+        Arc::clone(&self.0)
+    }
+
+    fn start(self: Arc<Self>, _: Run) -> Result<Vec<Batches>> {
+        Ok(vec![])
+    }
+
+    fn details(&self) -> String {
+        String::new()
+    }
 }

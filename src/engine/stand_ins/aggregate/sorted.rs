@@ -41,6 +41,12 @@ pub(super) struct SortAggregateExec {
     partitions: usize,
 }
 
+/// Undoes DataFusion's reversal of a call, by which it shares an order that is the opposite of its own.
+fn as_written(function: &Arc<AggregateFunctionExpr>) -> Arc<AggregateFunctionExpr> {
+    let original = function.is_reversed().then(|| function.reverse_expr()).flatten();
+    original.map_or_else(|| Arc::clone(function), Arc::new)
+}
+
 /// The order that a function needs within a group. Equal values of a `DISTINCT` one must be
 /// neighbours, among the rows that pass its filter.
 fn order_for(function: &AggregateFunctionExpr, filter: &Option<Expr>) -> Vec<PhysicalSortExpr> {
@@ -63,7 +69,8 @@ impl SortAggregateExec {
     ) -> Result<Self> {
         let input = partial.input().schema();
         let keys = GroupKeys::try_new(partial.group_expr().clone(), &input)?;
-        let calls = || partial.aggr_expr().iter().zip(partial.filter_expr());
+        let functions = partial.aggr_expr().iter().map(as_written).collect_vec();
+        let calls = || functions.iter().zip(partial.filter_expr());
         let needed = calls().map(|(function, filter)| order_for(function, filter)).collect_vec();
         let mut orders = needed.iter().filter(|order| !order.is_empty()).unique().collect_vec();
         orders.extend(needed.first().filter(|_| orders.is_empty()));

@@ -2,6 +2,7 @@
 
 mod arrow;
 mod parquet;
+mod values;
 
 use std::sync::Arc;
 
@@ -25,6 +26,7 @@ use itertools::Itertools;
 use self::arrow::ArrowSink;
 pub(crate) use self::arrow::expose_arrow_sink;
 use self::parquet::BoundedParquetSink;
+use self::values::{check_json_numbers, check_partitions};
 use crate::engine::exec::{Batches, Emitter, Operator, Plan, Run, gather, produce};
 use crate::engine::memory::{KeyChanges, Share, SortKeys, Sorter};
 
@@ -64,9 +66,18 @@ impl CopyExec {
         let sink = bounded.as_ref().map_or(self.original.sink(), |own| own as &dyn DataSink);
         let input = gather(run.input_plan(0));
         let rows = execute_input_stream(input, sink.schema().clone(), 0, Arc::clone(&run.task))?;
+        let is_json = sink.is::<JsonSink>();
+        let rows =
+            rows.map(move |rows| if is_json { check_json_numbers(rows?) } else { rows }).boxed();
         let count = match self.config.table_partition_cols.is_empty() {
-            true => sink.write_all(rows, &task).await?,
-            false => self.write_partitions(rows.boxed(), sink, &run, &task).await?,
+            true => {
+                sink.write_all(
+                    Box::pin(RecordBatchStreamAdapter::new(sink.schema().clone(), rows)),
+                    &task,
+                )
+                .await?
+            }
+            false => self.write_partitions(rows, sink, &run, &task).await?,
         };
         let count = Arc::new(UInt64Array::from(vec![count]));
         output.emit(RecordBatch::try_new(self.schema(), vec![count])?).await
@@ -85,6 +96,7 @@ impl CopyExec {
         let keys = SortKeys::try_new(schema, keys)?;
         let mut sorter = Sorter::new(budget, budget.share(Share::Sort), Arc::clone(&keys));
         while let Some(rows) = input.try_next().await? {
+            check_partitions(&rows, &self.config)?;
             sorter.push_in_parallel(rows).await?;
         }
         drop(input);

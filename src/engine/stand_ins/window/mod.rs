@@ -1,6 +1,7 @@
 //! The stand-in for DataFusion's window operators, which reserve nothing. `WindowAggExec` holds all
 //! of its input, and `BoundedWindowAggExec` every string that has passed through it.
 
+mod collecting;
 mod running;
 mod spilled;
 mod whole;

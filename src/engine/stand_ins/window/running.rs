@@ -1,9 +1,13 @@
 //! Windows whose functions need only the rows of a frame.
 
+use std::sync::Arc;
+
 use datafusion::arrow::array::{ArrayRef, RecordBatch, new_empty_array};
 use datafusion::arrow::compute::{concat, concat_batches};
 use datafusion::error::Result;
 use datafusion::logical_expr::window_state::PartitionBatchState;
+use datafusion::logical_expr::{WindowFrameBound, WindowFrameUnits};
+use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_expr::window::{
     PartitionBatches, PartitionWindowAggStates, WindowEvalContext,
 };
@@ -11,6 +15,7 @@ use datafusion::scalar::ScalarValue;
 use futures::TryStreamExt;
 use itertools::Itertools;
 
+use super::collecting::{Steps, collected_bytes};
 use super::{KeyStarts, WindowExec};
 use crate::engine::exec::{Batches, Emitter};
 use crate::engine::memory::{Budget, InputLimit, batch};
@@ -27,6 +32,8 @@ struct Frames<'a> {
     /// The rows that lack a result, and the results that each function has for the first of them.
     waiting: Vec<RecordBatch>,
     results: Vec<ArrayRef>,
+    /// What the results of the latest row take.
+    result_bytes: usize,
 }
 
 impl WindowExec {
@@ -37,17 +44,53 @@ impl WindowExec {
         output: Emitter,
     ) -> Result<()> {
         let (mut starts, memory) = (KeyStarts::of_partitions(self)?, budget.hold("Weir window", 0));
-        let mut frames = Frames::new(self);
+        let (mut frames, peer_keys) = (Frames::new(self), self.keys_of_unsettled_peers());
+        let mut peers =
+            peer_keys.as_ref().map(|keys| KeyStarts::try_new(keys, &self.schema)).transpose()?;
         while let Some(rows) = input.try_next().await? {
-            frames.add(&rows, &starts.within(&rows)?)?;
-            output.emit_some(frames.advance()?).await?;
-            memory.resize(frames.bytes());
-            budget.admit(InputLimit::Group, memory.size(), "a frame of a window")?;
-            pause().await;
+            let mut steps = Steps::try_new(&self.functions, rows, &budget)?;
+            while let Some(rows) = steps.next(frames.result_bytes) {
+                let count = rows.num_rows();
+                let settled =
+                    peers.as_mut().map_or(Ok(Some(count)), |own| settled_rows(own, &rows))?;
+                if let Some(settled) = settled {
+                    frames.add(&rows.slice(0, settled), &mut starts)?;
+                    budget.admit(InputLimit::Group, frames.due_bytes()?, "a frame of a window")?;
+                    output.emit_some(frames.advance()?).await?;
+                }
+                let settled = settled.unwrap_or(0);
+                frames.add(&rows.slice(settled, count - settled), &mut starts)?;
+                memory.resize(frames.bytes());
+                budget.admit(InputLimit::Group, memory.size(), "a frame of a window")?;
+                pause().await;
+            }
         }
         frames.end_partition();
         output.emit_some(frames.advance()?).await
     }
+
+    /// The keys that peers share, if a frame is a `RANGE` that ends some way before its row.
+    ///
+    /// DataFusion takes such a frame for complete once its row has come. But nothing is before a null
+    /// or an infinite key by a finite distance, so that row's frame ends with the last of its peers.
+    fn keys_of_unsettled_peers(&self) -> Option<Vec<Arc<dyn PhysicalExpr>>> {
+        let function = self.functions.iter().find(|function| {
+            let frame = function.get_window_frame();
+            frame.units == WindowFrameUnits::Range
+                && matches!(frame.end_bound, WindowFrameBound::Preceding(_))
+        })?;
+        let key = Arc::clone(&function.order_by().first()?.expr);
+        Some([function.partition_by(), &[key]].concat())
+    }
+}
+
+/// How many of some rows can be evaluated without later ones. `None` if nor can the rows before.
+fn settled_rows(peers: &mut KeyStarts, rows: &RecordBatch) -> Result<Option<usize>> {
+    let (starts, count) = (peers.within(rows)?, rows.num_rows());
+    let Some(key) = peers.keys.last() else { return Ok(Some(count)) };
+    let last = batch::evaluate(key, &rows.slice(count - 1, 1))?;
+    let may_go_on = last.logical_null_count() > 0 || last.data_type().is_floating();
+    Ok(if may_go_on { starts.last().copied() } else { Some(count) })
 }
 
 impl<'a> Frames<'a> {
@@ -60,6 +103,7 @@ impl<'a> Frames<'a> {
             states: window.functions.iter().map(|_| Default::default()).collect(),
             waiting: vec![],
             results: results.map(|field| new_empty_array(field.data_type())).collect(),
+            result_bytes: 0,
         }
     }
 
@@ -68,13 +112,25 @@ impl<'a> Frames<'a> {
         framed.chain(&self.waiting).map(batch::held_bytes).sum()
     }
 
+    /// The most that collected results take if the waiting rows all get theirs at once, as peers do.
+    fn due_bytes(&self) -> Result<usize> {
+        let bytes = self.waiting.iter().map(|rows| collected_bytes(&self.window.functions, rows));
+        let rows: usize = self.waiting.iter().map(RecordBatch::num_rows).sum();
+        Ok(match bytes.sum::<Result<usize>>()? {
+            0 => 0,
+            added => rows.saturating_mul(self.result_bytes + added),
+        })
+    }
+
     fn end_partition(&mut self) {
         self.partitions.last_mut().into_iter().for_each(|(_, partition)| partition.is_end = true);
     }
 
-    /// Takes rows, among which new partitions begin at `starts`.
-    fn add(&mut self, rows: &RecordBatch, starts: &[usize]) -> Result<()> {
-        let bounds = [0].into_iter().chain(starts.iter().copied()).chain([rows.num_rows()]);
+    fn add(&mut self, rows: &RecordBatch, partitions: &mut KeyStarts) -> Result<()> {
+        if rows.num_rows() == 0 {
+            return Ok(());
+        }
+        let bounds = [0].into_iter().chain(partitions.within(rows)?).chain([rows.num_rows()]);
         for (at, (start, end)) in bounds.tuple_windows().enumerate() {
             let piece = rows.slice(start, end - start);
             match self.partitions.last_mut().filter(|_| at == 0) {
@@ -113,7 +169,9 @@ impl<'a> Frames<'a> {
         let rest = batch::compact(rows.slice(ready, rows.num_rows() - ready))?;
         self.waiting = Vec::from_iter((rest.num_rows() > 0).then_some(rest));
         let mut columns = rows.slice(0, ready).columns().to_vec();
+        self.result_bytes = 0;
         for results in &mut self.results {
+            self.result_bytes += batch::array_bytes(&results.slice(ready - 1, 1));
             columns.push(results.slice(0, ready));
             *results = batch::compact_array(&results.slice(ready, results.len() - ready))?;
         }

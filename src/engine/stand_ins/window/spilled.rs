@@ -21,8 +21,10 @@ use datafusion::physical_expr::window::{
 use datafusion::physical_plan::windows::WindowUDFExpr;
 use datafusion::scalar::ScalarValue;
 use futures::{StreamExt, TryStreamExt, stream};
+use hashbrown::HashSet;
 use itertools::Itertools;
 
+use super::collecting::Steps;
 use super::{KeyStarts, WindowExec};
 use crate::engine::exec::{Emitter, produce};
 use crate::engine::memory::{Budget, InputLimit, Spool, batch};
@@ -123,19 +125,27 @@ impl WindowExec {
                 (Self { functions: running, is_running: true, schema }, budget.clone());
             input = produce(|output| async move { frames.run_frames(input, budget, output).await });
         }
-        let mut position = 0;
+        let constant_bytes = |results: &Results| match results {
+            Results::Constant(value) => value.size(),
+            _ => 0,
+        };
+        let (mut position, result_bytes) = (0, results.iter().flatten().map(constant_bytes).sum());
         while let Some(rows) = input.try_next().await? {
-            let (_, mut columns, length) = rows.into_parts();
-            let mut running = columns.split_off(width).into_iter();
-            let positions = position..position + length as u64;
-            for results in &mut results {
-                match results {
-                    Some(results) => columns.push(results.at(positions.clone(), count)?),
-                    None => columns.extend(running.next()),
+            let step = batch::rows_within(budget.batch_bytes(), result_bytes);
+            for start in (0..rows.num_rows()).step_by(step) {
+                let (_, mut columns, length) =
+                    rows.slice(start, step.min(rows.num_rows() - start)).into_parts();
+                let mut running = columns.split_off(width).into_iter();
+                let positions = position..position + length as u64;
+                for results in &mut results {
+                    match results {
+                        Some(results) => columns.push(results.at(positions.clone(), count)?),
+                        None => columns.extend(running.next()),
+                    }
                 }
+                position = positions.end;
+                output.emit(batch::assemble(self.schema.clone(), columns, length)?).await?;
             }
-            position = positions.end;
-            output.emit(batch::assemble(self.schema.clone(), columns, length)?).await?;
         }
         Ok(())
     }
@@ -202,29 +212,57 @@ async fn total(
     partition: &Spool,
     budget: &Budget,
 ) -> Result<ScalarValue> {
-    let aggregate = function.as_any().downcast_ref::<PlainAggregateWindowExpr>();
-    let keeps_values = aggregate.is_some_and(|own| !has_small_state(own.get_aggregate_expr()));
-    let (memory, kind) = (budget.hold("Weir window", 0), function.field()?.data_type().clone());
+    let _memory = budget.hold("Weir window", kept_bytes(function, partition, budget).await?);
+    let kind = function.field()?.data_type().clone();
     let (mut states, mut total) =
         (PartitionWindowAggStates::default(), ScalarValue::try_new_null(&kind)?);
     for rows in partition.batches() {
-        let rows = rows?;
-        if keeps_values {
-            let values = function.evaluate_args(&rows)?;
-            memory.grow(4 * values.iter().map(|own| batch::array_bytes(own)).sum::<usize>());
-            budget.admit(InputLimit::Group, memory.size(), "a partition of a window")?;
+        let mut steps = Steps::try_new(std::slice::from_ref(function), rows?, budget)?;
+        while let Some(rows) = steps.next(total.size()) {
+            let ended =
+                PartitionBatchState { is_end: true, ..PartitionBatchState::new_with_batch(rows) };
+            let ended = PartitionBatches::from_iter([(vec![], ended)]);
+            function.evaluate_stateful(&ended, &mut states, &WindowEvalContext::default())?;
+            for window in states.values_mut() {
+                let ended = std::mem::replace(&mut window.state, WindowAggState::new(&kind)?);
+                total = ScalarValue::try_from_array(&ended.out_col, 0)?.compacted();
+            }
+            pause().await;
         }
-        let ended =
-            PartitionBatchState { is_end: true, ..PartitionBatchState::new_with_batch(rows) };
-        let ended = PartitionBatches::from_iter([(vec![], ended)]);
-        function.evaluate_stateful(&ended, &mut states, &WindowEvalContext::default())?;
-        for window in states.values_mut() {
-            let results = std::mem::replace(&mut window.state, WindowAggState::new(&kind)?).out_col;
-            total = ScalarValue::try_from_array(&results, 0)?.compacted();
-        }
-        pause().await;
     }
     Ok(total)
+}
+
+/// The memory of the values that an aggregate keeps of a partition. Fails if that is too much.
+async fn kept_bytes(
+    function: &Arc<dyn WindowExpr>,
+    partition: &Spool,
+    budget: &Budget,
+) -> Result<usize> {
+    /// An accumulator's values double as they grow, and are copied to be evaluated.
+    const COPIES: usize = 4;
+    /// What a distinct value takes in a hash set, apart from itself.
+    const ENTRY_BYTES: usize = 16;
+    let aggregate =
+        function.as_any().downcast_ref().map(PlainAggregateWindowExpr::get_aggregate_expr);
+    let Some(aggregate) = aggregate.filter(|own| !has_small_state(own)) else { return Ok(0) };
+    let (mut bytes, mut seen) = (0, HashSet::new());
+    for rows in partition.batches() {
+        let rows = rows?;
+        let (values, count) = (function.evaluate_args(&rows)?, rows.num_rows());
+        let mut added: usize = values.iter().map(|own| batch::array_bytes(own)).sum();
+        if aggregate.is_distinct() {
+            // Past the limit, only the size to advise is still wanted, so the set stops growing.
+            let (hashes, has_room) =
+                (batch::hashes(&values, count, 0)?, bytes <= budget.allowance(InputLimit::Group));
+            let is_new =
+                |hash: &u64| if has_room { seen.insert(*hash) } else { !seen.contains(hash) };
+            added = hashes.into_iter().filter(is_new).count() * (ENTRY_BYTES + added / count);
+        }
+        bytes += COPIES * added;
+        pause().await;
+    }
+    budget.admit(InputLimit::Group, bytes, "a partition of a window").map(|()| bytes)
 }
 
 /// Evaluates `first_value` or `last_value` on only the rows that it could choose, whether or not it
@@ -279,7 +317,7 @@ impl Results {
                     let Some(next) = batches.next() else {
                         return internal_err!("a window has fewer results than rows");
                     };
-                    *unread = concat(&[&**unread, &*next?])?;
+                    *unread = batch::compact_array(&concat(&[&**unread, &*next?])?)?;
                 }
                 let rest = unread.slice(wanted, unread.len() - wanted);
                 std::mem::replace(unread, rest).slice(0, wanted)

@@ -10,6 +10,7 @@ use datafusion::scalar::ScalarValue;
 use futures::TryStreamExt;
 use itertools::Itertools;
 
+use super::collecting::{Steps, collected_bytes};
 use super::spilled::Method;
 use super::{KeyStarts, WindowExec};
 use crate::engine::exec::{Batches, Emitter};
@@ -38,18 +39,22 @@ impl WindowExec {
     ) -> Result<()> {
         let (mut starts, mut open) = (KeyStarts::of_partitions(self)?, OpenPartition::new(&budget));
         while let Some(rows) = input.try_next().await? {
-            let starts = starts.within(&rows)?;
-            let (first, last) =
-                (starts.first().copied().unwrap_or(0), starts.last().copied().unwrap_or(0));
-            if !starts.is_empty() {
-                self.add(&mut open, rows.slice(0, first), &budget)?;
-                let ended = std::mem::replace(&mut open, OpenPartition::new(&budget));
-                self.emit_partition(ended, &budget, &output).await?;
-                let ends = starts.iter().map(|start| start - first).collect::<Vec<_>>();
-                output.emit_some(self.evaluate(&rows.slice(first, last - first), &ends)?).await?;
+            let mut steps = Steps::try_new(&self.functions, rows, &budget)?;
+            while let Some(rows) = steps.next(0) {
+                let starts = starts.within(&rows)?;
+                let [first, last] = [starts.first(), starts.last()].map(|at| *at.unwrap_or(&0));
+                if !starts.is_empty() {
+                    self.add(&mut open, rows.slice(0, first), &budget)?;
+                    let ended = std::mem::replace(&mut open, OpenPartition::new(&budget));
+                    self.emit_partition(ended, &budget, &output).await?;
+                    let ends = starts.iter().map(|start| start - first).collect::<Vec<_>>();
+                    output
+                        .emit_some(self.evaluate(&rows.slice(first, last - first), &ends)?)
+                        .await?;
+                }
+                self.add(&mut open, rows.slice(last, rows.num_rows() - last), &budget)?;
+                pause().await;
             }
-            self.add(&mut open, rows.slice(last, rows.num_rows() - last), &budget)?;
-            pause().await;
         }
         self.emit_partition(open, &budget, &output).await
     }
@@ -67,6 +72,10 @@ impl WindowExec {
         };
         let rows = batch::compact(rows)?;
         let bytes = 2 * batch::held_bytes(&rows) + self.result_bytes() * rows.num_rows();
+        // Each earlier row collects these rows' values, and each of these collects as much.
+        let earlier: usize = held.iter().map(RecordBatch::num_rows).sum();
+        let collected = collected_bytes(&self.functions, &rows)?;
+        let bytes = bytes + 2 * collected * (2 * earlier + rows.num_rows());
         held.push(rows);
         if memory.try_grow(bytes) {
             return Ok(());
