@@ -5,7 +5,9 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use datafusion::arrow::datatypes::{Schema, SchemaRef};
 use datafusion::catalog::{Session, TableProvider};
+use datafusion::common::Statistics;
 use datafusion::common::project_schema;
+use datafusion::common::stats::Precision;
 use datafusion::datasource::source_as_provider;
 use datafusion::error::Result;
 use datafusion::logical_expr::{Expr, LogicalPlan, TableType};
@@ -14,6 +16,9 @@ use datafusion::physical_plan::ExecutionPlan;
 use super::operator::LoadExec;
 use super::survey::Survey;
 use crate::engine::exec::Operator;
+
+/// A guess at the bytes that a value takes in a file.
+const STORED_VALUE_BYTES: usize = 6;
 
 #[derive(Debug, Clone)]
 pub(crate) struct FileTable {
@@ -31,7 +36,15 @@ impl FileTable {
 
     pub(crate) fn load(&self, schema: SchemaRef, limit: Option<usize>) -> Arc<dyn ExecutionPlan> {
         let (survey, needs_guess) = (Arc::clone(&self.survey), self.needs_guess.clone());
-        LoadExec { survey, schema, needs_guess, limit }.over(vec![])
+        // The join order needs only the size's magnitude. A pipe has none.
+        let rows =
+            survey.source.files.bytes as usize / (STORED_VALUE_BYTES * survey.fields.len().max(1));
+        let mut estimates = Statistics::new_unknown(&schema);
+        if survey.source.files.bytes > 0 {
+            estimates.num_rows =
+                Precision::Inexact(rows.clamp(1, limit.unwrap_or(usize::MAX).max(1)));
+        }
+        LoadExec { survey, schema, needs_guess, limit }.estimated_as(estimates, vec![])
     }
 
     /// Whether both are the same relation of a statement, perhaps with different types.

@@ -75,7 +75,7 @@ pub(super) fn read(
         TypedFormat::Parquet => {
             let parquet =
                 Arc::new(runtime.block_on(ParquetFile::open(object, Some(size), budget))?);
-            let stored = parquet.fields(|_| false)?;
+            let stored = parquet.fields(|path| path.len() == 1)?;
             let groups = 0..parquet.metadata().num_row_groups();
             let mut batches =
                 Arc::clone(&parquet).read_columns(&stored, &is_wanted, groups.collect(), budget)?;

@@ -93,7 +93,7 @@ impl ScanRequest {
 ///
 /// It holds a page of each column, and one deletion vector, for each row group being read. A
 /// partition that would take those past a quarter of the limit, or the pool past all of it, ends
-/// and leaves its work to the others.
+/// and leaves its work to the others. Files with large footers are opened one at a time.
 pub(super) struct ScanExec {
     pub request: ScanRequest,
     reader: FileReader,
@@ -124,6 +124,8 @@ struct ScanExecution {
     files: tokio::sync::Mutex<FileCursor>,
     /// Held for reading while a file is being opened, and so may yet add to the queue.
     opening: RwLock<()>,
+    /// Held while a file is being opened, if its footer may be large.
+    opening_alone: tokio::sync::Mutex<()>,
     queue: Mutex<Queue>,
     files_read: Count,
     groups_read: Count,
@@ -136,6 +138,8 @@ struct Queue {
     groups: VecDeque<Vec<RowGroup>>,
     /// The memory of the row groups being read.
     reading_bytes: usize,
+    /// The memory of the largest footer so far.
+    footer_bytes: Option<usize>,
 }
 
 /// What a partition does next.
@@ -155,9 +159,11 @@ impl ScanExecution {
         let wanted = self.scan.request.limit.unwrap_or(usize::MAX);
         let mut output = ScanOutput { emitter: output, coalescer, wanted };
         // The row groups that this partition has kept for itself, of the file that it last opened.
-        let mut own = None;
+        let (mut own, mut turn) = (None, None);
         while output.wanted > 0 {
-            match self.next_step(own.take()) {
+            let step = self.next_step(own.take());
+            drop(turn.take());
+            match step {
                 ScanStep::Retire => break,
                 ScanStep::Read(groups, bytes) => {
                     for group in groups {
@@ -172,10 +178,16 @@ impl ScanExecution {
                     self.queue.lock().reading_bytes -= bytes;
                 }
                 ScanStep::Open => {
+                    turn = self.turn_to_open().await;
+                    match self.queue.lock() {
+                        queue if !queue.groups.is_empty() => continue,
+                        queue if turn.is_some() && self.is_reading_whole_file(&queue) => break,
+                        _ => {}
+                    }
                     let opening = self.opening.read().await;
                     let task = self.files.lock().await.next().await?;
                     let Some(task) = task else {
-                        drop(opening);
+                        drop((opening, turn.take()));
                         drop(self.opening.write().await);
                         if self.queue.lock().groups.is_empty() {
                             break;
@@ -183,7 +195,7 @@ impl ScanExecution {
                         continue;
                     };
                     if let Some(live) = self.scan.live_rows_from_log(&task) {
-                        drop(opening);
+                        drop((opening, turn.take()));
                         self.emit_from_log(&task, live, &mut output).await?;
                         continue;
                     }
@@ -191,6 +203,7 @@ impl ScanExecution {
                     self.files_read.add(1);
                     self.meter.add_files(1);
                     self.groups_pruned.add(pruned);
+                    self.note_footer(&groups);
                     if self.scan.request.keeps_files_whole {
                         own = Some(groups);
                     } else {
@@ -201,7 +214,28 @@ impl ScanExecution {
                 }
             }
         }
+        drop(turn);
         output.finish().await
+    }
+
+    /// Waits to be the only partition that opens a file, unless footers are known to be small.
+    async fn turn_to_open(&self) -> Option<tokio::sync::MutexGuard<'_, ()>> {
+        let most = self.budget.share(Share::Footers) / self.budget.threads();
+        let are_small = || self.queue.lock().footer_bytes.is_some_and(|bytes| bytes <= most);
+        if are_small() {
+            return None;
+        }
+        Some(self.opening_alone.lock().await).filter(|_| !are_small())
+    }
+
+    fn is_reading_whole_file(&self, queue: &Queue) -> bool {
+        self.scan.request.keeps_files_whole && queue.reading_bytes > 0
+    }
+
+    fn note_footer(&self, groups: &[RowGroup]) {
+        let bytes = groups.first().map_or(0, |group| group.file.parquet.footer_bytes());
+        let mut queue = self.queue.lock();
+        queue.footer_bytes = queue.footer_bytes.max(Some(bytes));
     }
 
     fn next_step(&self, own: Option<Vec<RowGroup>>) -> ScanStep {
@@ -308,6 +342,7 @@ impl Operator for ScanExec {
             meter: meter.clone(),
             files: files.into(),
             opening: RwLock::default(),
+            opening_alone: Default::default(),
             queue: Mutex::default(),
             files_read: run.counter("files_read"),
             groups_read: run.counter("row_groups_read"),

@@ -33,12 +33,12 @@ impl RowGroup {
         self.file.parquet.group_rows(self.index)
     }
 
-    /// Whether the top-level column of this name in the file has a Bloom filter.
-    pub(crate) fn has_bloom_filter(&self, name: &str) -> bool {
-        let chunks = self.file.parquet.metadata().row_group(self.index).columns();
-        chunks
-            .iter()
-            .any(|c| c.bloom_filter_offset().is_some() && c.column_path().parts() == [name])
+    /// The size of the Bloom filter of the file's top-level column of this name, if it has one.
+    pub(crate) fn bloom_filter_size(&self, name: &str) -> Option<usize> {
+        let parquet = &self.file.parquet;
+        let leaf =
+            parquet.schema().columns().iter().position(|own| own.path().parts() == [name])?;
+        parquet.bloom_filter_size(self.index, leaf)
     }
 
     /// Estimates the memory that reading it takes.

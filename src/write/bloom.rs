@@ -46,9 +46,17 @@ impl BloomColumns {
         Ok(Self { names: fields.map(|field| field.name().clone()).collect(), is_guessed })
     }
 
-    /// Whether a column that a patch encodes again gets a filter, given whether it had one.
-    pub(crate) fn keeps(&self, field: &Field, had_filter: bool) -> bool {
-        self.names.contains(field.name()) && (had_filter || !self.is_guessed)
+    /// An empty filter for a column that a patch encodes again, if it gets one. A guessed filter is
+    /// no larger than the `old_bytes` of the one that it replaces.
+    pub(crate) fn for_patch(
+        &self,
+        field: &Field,
+        rows: usize,
+        old_bytes: Option<usize>,
+    ) -> Option<Sbbf> {
+        let most = if self.is_guessed { 1 << old_bytes?.checked_ilog2()? } else { usize::MAX };
+        let filter = || Sbbf::new_with_num_of_bytes(filter_bytes(rows).min(most));
+        self.names.contains(field.name()).then(filter)
     }
 
     /// Whether a row group's column gets a filter, if `chosen` columns before it have.
@@ -91,7 +99,11 @@ fn is_random_key(arrays: &[ArrayRef]) -> Result<bool> {
 
 /// An empty filter for a row group. Its size is a power of two, as some readers require.
 pub(super) fn new_filter(rows: usize) -> Sbbf {
-    Sbbf::new_with_num_of_bytes(rows * BITS_PER_ROW / 8)
+    Sbbf::new_with_num_of_bytes(filter_bytes(rows))
+}
+
+fn filter_bytes(rows: usize) -> usize {
+    rows * BITS_PER_ROW / 8
 }
 
 /// Adds values of a type that [takes a filter](takes_bloom_filter), as Parquet stores them.

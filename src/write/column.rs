@@ -26,7 +26,8 @@ pub(super) struct ColumnEncoder {
     pages: Arc<ChecksummedPages>,
     /// Whether each leaf has had a NaN.
     has_nan: Vec<bool>,
-    bloom_filter: Option<Sbbf>,
+    /// A column of one leaf may be given an empty filter, before any row is written.
+    pub bloom_filter: Option<Sbbf>,
 }
 
 impl ColumnEncoder {
@@ -51,11 +52,6 @@ impl ColumnEncoder {
             .with_page_store_factory(Arc::clone(&pages) as _)
             .create_column_writers(0)?;
         Ok(Self { field, has_nan: vec![false; writers.len()], writers, pages, bloom_filter: None })
-    }
-
-    /// Gives a column of one leaf a filter, before any of its `rows` rows are written.
-    pub(super) fn add_bloom_filter(&mut self, rows: usize) {
-        self.bloom_filter = Some(bloom::new_filter(rows));
     }
 
     pub(super) fn write(&mut self, array: &ArrayRef) -> Result<()> {

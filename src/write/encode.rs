@@ -190,7 +190,8 @@ async fn encode_column(
     let (properties, pages) = (WriterProperties::builder(), Arc::new(InMemoryPageStoreFactory));
     let mut encoder = ColumnEncoder::try_new(field, &arrays, properties, format, pages)?;
     if has_bloom_filter {
-        encoder.add_bloom_filter(arrays.iter().map(|array| array.len()).sum());
+        encoder.bloom_filter =
+            Some(bloom::new_filter(arrays.iter().map(|array| array.len()).sum()));
     }
     for array in arrays {
         encoder.write(&array)?;

@@ -10,6 +10,7 @@ use datafusion::error::{DataFusionError, Result};
 use datafusion::parquet::arrow::arrow_writer::{
     PageKey, PageStore, PageStoreArgs, PageStoreFactory,
 };
+use datafusion::parquet::bloom_filter::Sbbf;
 use datafusion::parquet::errors::{ParquetError, Result as ParquetResult};
 use datafusion::parquet::file::properties::WriterProperties;
 
@@ -34,8 +35,8 @@ pub(crate) struct StreamedColumn {
     spools: SpoolGroup,
     sample: Vec<ArrayRef>,
     encoder: Option<ColumnEncoder>,
-    /// How many rows will be written, if the column is to have a Bloom filter.
-    pub bloom_filter_rows: Option<usize>,
+    /// An empty filter, if the column is to have one. The encoder takes it.
+    pub bloom_filter: Option<Sbbf>,
 }
 
 impl StreamedColumn {
@@ -47,7 +48,7 @@ impl StreamedColumn {
             spools: spools.clone(),
             sample: vec![],
             encoder: None,
-            bloom_filter_rows: None,
+            bloom_filter: None,
         }
     }
 
@@ -76,7 +77,7 @@ impl StreamedColumn {
         let pages = Arc::new(SpooledPageStores(self.spools.clone()));
         let field = Arc::clone(&self.field);
         let mut encoder = ColumnEncoder::try_new(field, &sample, properties, self.format, pages)?;
-        self.bloom_filter_rows.into_iter().for_each(|rows| encoder.add_bloom_filter(rows));
+        encoder.bloom_filter = self.bloom_filter.take();
         sample.iter().try_for_each(|values| encoder.write(values))?;
         Ok(encoder)
     }

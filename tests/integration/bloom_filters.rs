@@ -55,7 +55,7 @@ async fn read(lake: &Lake, sql: &str) -> (String, usize) {
 async fn random_keys_get_filters_that_lookups_use() {
     let lake = table("").await;
     assert_eq!(filtered_columns(&lake).await, [3]);
-    let source = "(SELECT md5(value::STRING) AS k FROM range(7, 9)) s";
+    let source = "(VALUES (md5('7')), (md5('8'))) s(k)";
     for (sql, rows, groups) in [
         ("SELECT id FROM t WHERE k = md5('7')", "7", 1),
         ("SELECT id FROM t WHERE k = md5('none')", "", 0),

@@ -53,6 +53,7 @@ async fn csv() {
     let cases = [
         (",", "\n", "", ""),
         ("|", "\r\n", "\r\n", ", 'format.delimiter' '|'"),
+        (",", "~", "~", ", 'format.terminator' '~'"),
         (",", "\n", "\n", ", 'format.newlines_in_values' 'true'"),
     ];
     for (delimiter, between, end, options) in cases {
@@ -132,6 +133,16 @@ async fn a_partitioned_copy_writes_one_file_for_each_value() {
         let copied = without_weir(&lake, &[&attach, "SELECT * FROM s"]).await;
         assert!(copied == without_weir(&lake, &[rows]).await, "{format}");
     }
+}
+
+#[tokio::test]
+async fn a_copy_loses_no_null_partition_and_no_infinity() {
+    let lake = bounded(AMPLE_MEMORY).await;
+    let copy = "COPY (VALUES (1, 0, DATE '1970-01-01'), (2, NULL, NULL)) TO '$DIR/s/'
+        STORED AS PARQUET PARTITIONED BY (column2, column3)";
+    lake.fails(copy, "'column2' has a null").await;
+    assert!(files_under(&lake.path("s")).is_empty());
+    lake.fails("COPY (SELECT ['inf'::DOUBLE] AS x) TO '$DIR/s.json'", "'x' has a NaN or").await;
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -227,7 +227,7 @@ impl FileChangesInProgress {
                 has_rows.then(|| self.file_changes.task(action, WhichRows::Except(hidden), edits))
             );
         };
-        self.await_patches(patcher.workers() - 1).await?;
+        self.await_patches(patcher.workers_for(&patch) - 1).await?;
         let hidden = Some(hidden).filter(|hidden| hidden.len() != action.deleted_rows());
         self.patches
             .spawn(async move { Ok((patcher.write(action, patch).await?, hidden, stored_rows)) });

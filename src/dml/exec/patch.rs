@@ -108,9 +108,16 @@ impl Patcher {
     }
 
     /// How many files to patch at once. Each spends much of its time waiting for storage.
-    pub(super) fn workers(&self) -> usize {
+    fn workers(&self) -> usize {
         (self.budget.share(Share::Patches) / self.bytes_for_a_file())
             .clamp(1, 2 * self.budget.threads())
+    }
+
+    /// Like [`Self::workers`], for files such as this. A patch holds the old footer, and the new one
+    /// twice while it is written.
+    pub(super) fn workers_for(&self, patch: &Patch) -> usize {
+        let footers = self.budget.share(Share::Patches) / (3 * patch.old.footer_bytes()).max(1);
+        footers.clamp(1, self.workers())
     }
 
     /// Reads a file's footer, unless its rows move to another partition. It cannot be patched
@@ -223,10 +230,10 @@ impl Patcher {
     ) -> Result<Vec<EncodedChunk>> {
         let start = |&column: &usize| {
             let field = self.table().stored_field(column);
-            let had_filter = group.has_bloom_filter(field.name());
-            let has_filter = self.bloom_columns.keeps(&field, had_filter);
+            let old_bytes = group.bloom_filter_size(field.name());
+            let filter = self.bloom_columns.for_patch(&field, group.rows(), old_bytes);
             let mut encoder = StreamedColumn::new(field, self.format, pages);
-            encoder.bloom_filter_rows = has_filter.then(|| group.rows());
+            encoder.bloom_filter = filter;
             encoder
         };
         let mut encoders: Vec<_> = columns.iter().map(start).collect();

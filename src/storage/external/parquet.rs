@@ -20,6 +20,7 @@ use datafusion::physical_optimizer::pruning::{PruningPredicate, PruningPredicate
 use datafusion::physical_plan::metrics::{Count, ExecutionPlanMetricsSet};
 use datafusion::physical_plan::{ExecutionPlanProperties, Partitioning, displayable};
 use futures::TryStreamExt;
+use tokio::sync::OnceCell;
 
 use super::columns::ScanColumns;
 use crate::engine::exec::{Batches, Emitter, Operator, Plan, Run, limited, produce};
@@ -104,6 +105,19 @@ impl PagedScanExec {
         Ok(())
     }
 
+    /// How many partitions should read all of the files. Each holds a footer, and a page of each
+    /// column.
+    async fn workers(&self, run: &Run) -> Result<usize> {
+        let mut bytes = self.columns.read_schema.flattened_fields().len() * COLUMN_BYTES;
+        let files = self.scan.file_groups.iter().flat_map(FileGroup::iter);
+        if let Some(largest) = files.map(|file| &file.object_meta).max_by_key(|file| file.size) {
+            let store = run.task.runtime_env().object_store(&self.scan.object_store_url)?;
+            let object = Object::in_store(store, largest.location.clone());
+            bytes += ParquetFile::guess_footer_bytes(&object, largest.size).await?;
+        }
+        Ok(run.budget.workers(run.budget.share(Share::Scan), bytes).min(self.partitions()))
+    }
+
     /// The row groups in the file's range that may have a wanted row.
     fn row_groups(
         &self,
@@ -153,34 +167,31 @@ impl Operator for PagedScanExec {
         if is_together && fits && !self.columns.read_schema.fields().iter().any(has_times) {
             return run.partitions_of(&Arc::clone(&self.original).reset_state()?);
         }
-        let mut groups: Vec<Vec<_>> =
-            self.scan.file_groups.iter().map(|group| group.files().to_vec()).collect();
-        let may_regroup = self.original.output_ordering().is_none()
+        let may_regroup = is_together
+            && self.original.output_ordering().is_none()
             && matches!(self.original.output_partitioning(), Partitioning::UnknownPartitioning(_));
-        if is_together && may_regroup {
-            // Fewer partitions read all of the files, if memory would not hold a page of each
-            // column for every partition.
-            let page_bytes = self.columns.read_schema.flattened_fields().len() * COLUMN_BYTES;
-            let workers =
-                run.budget.workers(run.budget.share(Share::Scan), page_bytes).min(groups.len());
-            for (at, files) in groups.split_off(workers).into_iter().enumerate() {
-                groups[at % workers].extend(files);
-            }
-        }
+        let workers = Arc::new(OnceCell::new());
         let (files_read, groups_read) = (run.counter("files_read"), run.counter("row_groups_read"));
-        let partition = |files: Vec<PartitionedFile>| {
-            let (this, run) = (Arc::clone(&self), run.clone());
+        let partition = |partition: usize| {
+            let (this, run, workers) = (Arc::clone(&self), run.clone(), Arc::clone(&workers));
             let (files_read, groups_read) = (files_read.clone(), groups_read.clone());
-            let rows = produce(|output| async move {
-                for file in &files {
-                    this.read_file(file, &run, &groups_read, &output).await?;
-                    files_read.add(1);
+            let rows = produce(move |output| async move {
+                let workers = match may_regroup {
+                    true => *workers.get_or_try_init(|| this.workers(&run)).await?,
+                    false => this.partitions(),
+                };
+                let groups = (0..this.partitions()).filter(|group| group % workers == partition);
+                for group in Vec::from_iter(groups) {
+                    for file in this.scan.file_groups[group].iter() {
+                        this.read_file(file, &run, &groups_read, &output).await?;
+                        files_read.add(1);
+                    }
                 }
                 Ok(())
             });
             limited(rows, self.scan.limit)
         };
-        Ok(run.wanted(groups).map(partition).collect())
+        Ok(run.wanted(0..self.partitions()).map(partition).collect())
     }
 
     fn details(&self) -> String {

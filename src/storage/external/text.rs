@@ -14,8 +14,8 @@ use datafusion::error::{DataFusionError, Result};
 use datafusion::physical_plan::displayable;
 use datafusion_datasource::boundary_stream::AlignedBoundaryStream;
 use futures::stream::BoxStream;
-use futures::{StreamExt, TryStreamExt};
-use object_store::ObjectStoreExt;
+use futures::{StreamExt, TryStreamExt, stream};
+use object_store::{ObjectMeta, ObjectStore, ObjectStoreExt};
 
 use super::columns::{ScanColumns, file_scan};
 use crate::engine::exec::{Batches, Emitter, Operator, Plan, Run, limited, produce};
@@ -24,6 +24,8 @@ use crate::pause::pause;
 
 /// What a decoder sets aside for each value of a batch, before it has read any.
 const VALUE_BYTES: usize = 32;
+/// How much of a JSON file is read to see whether it is an array.
+const START_BYTES: u64 = 4096;
 
 pub(super) fn stand_in(plan: &Plan, _: &ConfigOptions) -> Result<Option<Plan>> {
     Ok(file_scan(plan, &["csv", "json"]).and_then(|scan| {
@@ -41,7 +43,8 @@ struct TextScanExec {
 }
 
 enum Decoder {
-    Csv(Box<csv::reader::Decoder>),
+    /// With its terminator, unless rows end at line breaks.
+    Csv(Box<csv::reader::Decoder>, Option<u8>),
     /// It reads one object after another, or the objects of one array.
     Json(Box<json::reader::Decoder>, JsonLayout),
 }
@@ -57,10 +60,12 @@ impl Decoder {
     /// Decodes the start of `text`, which is not empty. Returns how much it took, and whether that
     /// ended at the end of a row. With `is_wary`, it looks for such an end as soon as it can.
     fn decode(&mut self, text: &[u8], is_wary: bool) -> Result<(usize, bool)> {
-        let up_to = |is_end: fn(&u8) -> bool| text.split_inclusive(is_end).next().unwrap_or(text);
+        let up_to =
+            |is_end: &dyn Fn(&u8) -> bool| text.split_inclusive(is_end).next().unwrap_or(text);
         match self {
-            Self::Csv(decoder) => {
-                let text = if is_wary { up_to(u8::is_ascii_control) } else { text };
+            Self::Csv(decoder, terminator) => {
+                let is_end = |&byte: &u8| byte.is_ascii_control() || Some(byte) == *terminator;
+                let text = if is_wary { up_to(&is_end) } else { text };
                 let before = decoder.capacity();
                 let taken = decoder.decode(text)?;
                 Ok((taken, decoder.capacity() == 0 || is_wary && decoder.capacity() < before))
@@ -78,7 +83,7 @@ impl Decoder {
                     _ => {}
                 }
                 let stops_at_rows = is_wary || *layout == JsonLayout::Array;
-                let text = if stops_at_rows { up_to(|&byte| byte == b'}') } else { text };
+                let text = if stops_at_rows { up_to(&|&byte| byte == b'}') } else { text };
                 let taken = decoder.decode(text)?;
                 Ok((taken, taken < text.len() || is_wary && !decoder.has_partial_record()))
             }
@@ -87,14 +92,14 @@ impl Decoder {
 
     fn flush(&mut self) -> Result<Option<RecordBatch>> {
         Ok(match self {
-            Self::Csv(decoder) => decoder.flush()?,
+            Self::Csv(decoder, _) => decoder.flush()?,
             Self::Json(decoder, _) => decoder.flush()?,
         })
     }
 
     /// Like [`Self::flush`], at the end of the text, whose last line may have no terminator.
     fn finish(&mut self) -> Result<Option<RecordBatch>> {
-        if let Self::Csv(decoder) = self {
+        if let Self::Csv(decoder, _) = self {
             decoder.decode(&[])?;
         }
         self.flush()
@@ -125,7 +130,7 @@ impl TextScanExec {
         let builder = source.terminator().into_iter().fold(builder, |b, by| b.with_terminator(by));
         let builder = source.escape().into_iter().fold(builder, |b, by| b.with_escape(by));
         let builder = source.comment().into_iter().fold(builder, |b, by| b.with_comment(by));
-        Ok(Decoder::Csv(Box::new(builder.build_decoder())))
+        Ok(Decoder::Csv(Box::new(builder.build_decoder()), source.terminator()))
     }
 
     /// The text of a file, or of the lines that start in its range.
@@ -138,6 +143,13 @@ impl TextScanExec {
         let (path, size) = (file.object_meta.location.clone(), file.object_meta.size);
         let stored = match &file.range {
             None => store.get(&path).await?.into_stream(),
+            // An array's lines need not be its rows, so its first range takes all of it.
+            Some(range) if self.csv().is_none() && starts_array(&*store, file).await? => {
+                match range.start {
+                    0 => store.get(&path).await?.into_stream(),
+                    _ => stream::empty().boxed(),
+                }
+            }
             Some(range) => {
                 let terminator = self.csv().and_then(CsvSource::terminator).unwrap_or(b'\n');
                 let (start, end) = (range.start as u64, range.end as u64);
@@ -172,6 +184,15 @@ impl TextScanExec {
         }
         output.emit_some(decoder.finish()?.map(project).transpose()?).await
     }
+}
+
+async fn starts_array(store: &dyn ObjectStore, file: &PartitionedFile) -> Result<bool> {
+    let ObjectMeta { location, size, .. } = &file.object_meta;
+    Ok(store
+        .get_range(location, 0..START_BYTES.min(*size))
+        .await?
+        .trim_ascii_start()
+        .starts_with(b"["))
 }
 
 impl Operator for TextScanExec {

@@ -102,6 +102,19 @@ impl ParquetFile {
         self.checksums.as_ref().map(|sums| sums.chunk_crcs(chunk)).unwrap_or_default()
     }
 
+    /// The memory that the footer takes.
+    pub(crate) fn footer_bytes(&self) -> usize {
+        self.memory.size()
+    }
+
+    /// Estimates [`Self::footer_bytes`] of a file that is not open, from the length at its end.
+    pub(crate) async fn guess_footer_bytes(object: &Object, size: u64) -> Result<usize> {
+        /// A footer takes about this many times its stored size once it is decoded.
+        const EXPANSION: usize = 8;
+        let end = object.read(size.saturating_sub(8)..size).await?;
+        Ok(end.first_chunk().map_or(0, |&length| EXPANSION * u32::from_le_bytes(length) as usize))
+    }
+
     pub(crate) fn object(&self) -> &Object {
         &self.source.object
     }
