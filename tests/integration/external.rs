@@ -9,7 +9,7 @@ use datafusion::prelude::SessionContext;
 use itertools::Itertools;
 
 use crate::support::{
-    AMPLE_MEMORY, Lake, NO_MEMORY, cells, files_under, read_parquet, sorted_rows,
+    AMPLE_MEMORY, Lake, NO_MEMORY, cells, files_under, open_parquet, read_parquet, sorted_rows,
 };
 
 async fn bounded(budget: usize) -> Lake {
@@ -143,6 +143,17 @@ async fn a_copy_loses_no_null_partition_and_no_infinity() {
     lake.fails(copy, "'column2' has a null").await;
     assert!(files_under(&lake.path("s")).is_empty());
     lake.fails("COPY (SELECT ['inf'::DOUBLE] AS x) TO '$DIR/s.json'", "'x' has a NaN or").await;
+}
+
+/// Row groups of a megabyte each would soon pass the limit on footers.
+#[tokio::test(flavor = "multi_thread")]
+async fn a_wide_copy_gets_larger_row_groups() {
+    let lake = bounded(NO_MEMORY).await;
+    let columns = (0..1000).map(|column| format!("value + {column} AS c{column}")).join(", ");
+    lake.run(&format!("COPY (SELECT {columns} FROM range(6000)) TO '$DIR/s.parquet'")).await;
+    assert!(open_parquet(&lake.path("s.parquet")).metadata().num_row_groups() < 20);
+    let sums = "SELECT count(*), sum(c0), min(c999 - c0), max(c999 - c0) FROM '$DIR/s.parquet'";
+    assert_eq!(lake.run(sums).await, ["6000 17997000 999 999"]);
 }
 
 #[tokio::test(flavor = "multi_thread")]

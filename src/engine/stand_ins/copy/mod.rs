@@ -2,6 +2,7 @@
 
 mod arrow;
 mod parquet;
+mod row_group;
 mod values;
 
 use std::sync::Arc;

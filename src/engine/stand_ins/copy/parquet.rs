@@ -5,13 +5,13 @@ use std::fmt;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use datafusion::arrow::array::RecordBatch;
-use datafusion::arrow::datatypes::{Schema, SchemaRef};
+use datafusion::arrow::array::{ArrayRef, RecordBatch};
+use datafusion::arrow::datatypes::{FieldRef, Schema, SchemaRef};
 use datafusion::common::runtime::SpawnedTask;
 use datafusion::config::TableParquetOptions;
 use datafusion::datasource::file_format::parquet::ParquetSink;
 use datafusion::datasource::file_format::write::demux::DemuxedStreamReceiver;
-use datafusion::datasource::file_format::write::get_writer_schema;
+use datafusion::datasource::file_format::write::{SharedBuffer, get_writer_schema};
 use datafusion::datasource::physical_plan::{FileSink, FileSinkConfig};
 use datafusion::datasource::sink::{DataSink, DataSinkExec};
 use datafusion::error::Result;
@@ -22,7 +22,7 @@ use datafusion::parquet::arrow::arrow_writer::{
 use datafusion::parquet::arrow::{ArrowSchemaConverter, ArrowWriter};
 use datafusion::parquet::file::metadata::SortingColumn;
 use datafusion::parquet::file::properties::{WriterProperties, WriterPropertiesBuilder};
-use datafusion::parquet::file::writer::SerializedFileWriter;
+use datafusion::parquet::file::writer::{SerializedFileWriter, SerializedRowGroupWriter};
 use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_plan::{DisplayAs, DisplayFormatType};
 use object_store::ObjectStore;
@@ -30,8 +30,9 @@ use object_store::buffered::BufWriter;
 use tokio::io::AsyncWriteExt;
 use tokio::sync::mpsc::Receiver;
 
+use super::row_group::RowGroup;
 use crate::engine::exec::{Run, joined};
-use crate::engine::memory::{Budget, InputLimit, Share, batch};
+use crate::engine::memory::{Budget, InputLimit, Share};
 use crate::pause::pause;
 
 /// What a file's footer and page index take in memory for one column chunk, roughly.
@@ -89,25 +90,32 @@ impl BoundedParquetSink {
         let options = ArrowWriterOptions::new()
             .with_properties(properties)
             .with_skip_arrow_metadata(self.options.global.skip_arrow_metadata);
+        let encoded = SharedBuffer::new(0);
         let (mut file, _) =
-            ArrowWriter::try_new_with_options(vec![], Arc::clone(&schema), options)?
+            ArrowWriter::try_new_with_options(encoded.clone(), Arc::clone(&schema), options)?
                 .into_serialized_writer()?;
 
         let (mut count, mut left) = (0, None::<RecordBatch>);
         loop {
-            let (mut group, mut rows, mut bytes) = (vec![], 0, 0);
-            while rows < max_rows && bytes < max_bytes {
+            // Once the footer is large, row groups outgrow memory, so that there are few more.
+            let may_spill =
+                4 * self.open_files * footer.size() > budget.allowance(InputLimit::CopiedFooters);
+            let mut group = RowGroup::default();
+            while group.rows < max_rows {
+                if group.held_bytes >= max_bytes {
+                    if !may_spill || group.widest_bytes() >= max_bytes {
+                        break;
+                    }
+                    group.spill(budget).await?;
+                }
                 let next = if left.is_some() { left.take() } else { input.recv().await };
                 let Some(next) = next else { break };
-                let taken = next.num_rows().min(max_rows - rows);
+                let taken = next.num_rows().min(max_rows - group.rows);
                 left =
                     (taken < next.num_rows()).then(|| next.slice(taken, next.num_rows() - taken));
-                let next = batch::compact(next.slice(0, taken))?;
-                rows += taken;
-                bytes += batch::held_bytes(&next).max(batch::value_bytes(&next));
-                group.push(next);
+                group.push(next.slice(0, taken))?;
             }
-            if rows == 0 {
+            if group.rows == 0 {
                 break;
             }
             footer.grow(CHUNK_METADATA_BYTES * file.schema_descr().num_columns());
@@ -116,44 +124,45 @@ impl BoundedParquetSink {
                 self.open_files * footer.size(),
                 "the footer of a file",
             )?;
-            append_group(&mut file, &schema, group).await?;
-            upload.put(std::mem::take(file.inner_mut()).into()).await?;
-            count += rows as u64;
+            let (properties, mut chunks) = (Arc::clone(file.properties()), file.next_row_group()?);
+            for (index, field) in schema.fields().iter().enumerate() {
+                append_column(&mut chunks, field, group.column(index), &properties).await?;
+                send(&encoded, &mut upload).await?;
+            }
+            chunks.close()?;
+            count += group.rows as u64;
         }
-        upload.put(file.into_inner()?.into()).await?;
+        file.close()?;
+        send(&encoded, &mut upload).await?;
         upload.shutdown().await?;
         Ok(count)
     }
 }
 
-async fn append_group(
-    file: &mut SerializedFileWriter<Vec<u8>>,
-    schema: &Schema,
-    batches: Vec<RecordBatch>,
+async fn send(encoded: &SharedBuffer, upload: &mut BufWriter) -> Result<()> {
+    let bytes = std::mem::take(&mut *encoded.buffer.lock().await);
+    Ok(upload.put(bytes.into()).await?)
+}
+
+async fn append_column(
+    group: &mut SerializedRowGroupWriter<'_, SharedBuffer>,
+    field: &FieldRef,
+    arrays: impl Iterator<Item = Result<ArrayRef>>,
+    properties: &Arc<WriterProperties>,
 ) -> Result<()> {
-    let properties = Arc::clone(file.properties());
+    // Only a file writer can create column writers, so use a dummy whose schema is this column.
+    let alone = Arc::new(Schema::new([Arc::clone(field)]));
     let converter = ArrowSchemaConverter::new().with_coerce_types(properties.coerce_types());
-    let mut group = file.next_row_group()?;
-    for (index, field) in schema.fields().iter().enumerate() {
-        // Only a file writer can create column writers, so use a dummy whose schema is this column.
-        let alone = Arc::new(Schema::new([Arc::clone(field)]));
-        let root = converter.convert(&alone)?.root_schema_ptr();
-        let dummy = SerializedFileWriter::new(std::io::sink(), root, Arc::clone(&properties))?;
-        let mut writers =
-            ArrowRowGroupWriterFactory::new(&dummy, alone).create_column_writers(0)?;
-        for rows in &batches {
-            for (writer, leaf) in writers.iter_mut().zip(compute_leaves(field, rows.column(index))?)
-            {
-                writer.write(&leaf)?;
-            }
-            pause().await;
+    let root = converter.convert(&alone)?.root_schema_ptr();
+    let dummy = SerializedFileWriter::new(std::io::sink(), root, Arc::clone(properties))?;
+    let mut writers = ArrowRowGroupWriterFactory::new(&dummy, alone).create_column_writers(0)?;
+    for values in arrays {
+        for (writer, leaf) in writers.iter_mut().zip(compute_leaves(field, &values?)?) {
+            writer.write(&leaf)?;
         }
-        for writer in writers {
-            writer.close()?.append_to_row_group(&mut group)?;
-        }
+        pause().await;
     }
-    group.close()?;
-    Ok(file.flush()?)
+    writers.into_iter().try_for_each(|writer| Ok(writer.close()?.append_to_row_group(group)?))
 }
 
 /// The sort order to declare in the files, if each column of the rows is one Parquet leaf.
