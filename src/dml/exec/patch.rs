@@ -8,7 +8,7 @@ use datafusion::error::Result;
 use itertools::Itertools;
 
 use super::edits::{Edits, Overlay, PART_COLUMNS};
-use crate::engine::memory::{Budget, Share, SpoolGroup};
+use crate::engine::memory::{Budget, InputLimit, Share, SpoolGroup};
 use crate::pause::pause;
 use crate::scan::{FileReader, RowGroup, open_parquet};
 use crate::storage::{NewFiles, ParquetFile, encode_path};
@@ -121,8 +121,9 @@ impl Patcher {
     }
 
     /// Reads a file's footer, unless its rows move to another partition. It cannot be patched
-    /// either if a column that would be copied still has a type that the table has widened, or if
-    /// new dates would stand beside some in Spark's legacy calendar, since a file has one calendar.
+    /// either if that footer is huge, if a column that would be copied still has a type that the table
+    /// has widened, or if new dates would stand beside some in Spark's legacy calendar, since a file
+    /// has one calendar.
     pub(super) async fn prepare(
         &self,
         file: &FileAction,
@@ -140,6 +141,9 @@ impl Patcher {
             }
         }
         let old = open_parquet(&self.base.store, file, &self.budget).await?;
+        if old.footer_bytes() > self.budget.allowance(InputLimit::Footer) * 3 / 2 {
+            return Ok(None);
+        }
         let is_legacy = LegacyCalendar::of(old.metadata()).is_some();
         let (fields, mut columns, mut replaced) =
             (old.fields(|path| path.len() == 1)?, vec![], vec![]);

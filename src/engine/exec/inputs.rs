@@ -11,7 +11,7 @@ use super::Plan;
 use super::operator::OperatorExec;
 use super::run::Run;
 use super::sharing::SharedExecution;
-use super::tasks::{Batches, chain_surplus, merge};
+use super::tasks::{Batches, chain_surplus, merge, share};
 use crate::engine::memory::batch;
 use crate::settings::Settings;
 
@@ -44,6 +44,14 @@ impl Run {
     /// Starts an input, as at most one stream for each thread that the budget allows.
     pub(crate) fn lanes(&self, input: usize) -> Result<Vec<Batches>> {
         Ok(chain_surplus(self.partitions(input)?, self.budget.threads()))
+    }
+
+    /// Like [`Self::lanes`], for a consumer that needs no order. A lone stream is shared by all threads.
+    pub(crate) fn shared_lanes(&self, input: usize) -> Result<Vec<Batches>> {
+        Ok(match <[Batches; 1]>::try_from(self.lanes(input)?) {
+            Ok([only]) => share(only, self.budget.threads(), &self.budget),
+            Err(several) => several,
+        })
     }
 
     /// Starts an input, as one stream. It keeps its order if it has one partition.

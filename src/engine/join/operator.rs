@@ -15,7 +15,7 @@ use super::ranges::RangesBuilder;
 use super::spilled::{join_parts, split_probe};
 use super::table::TableBuilder;
 use crate::engine::exec::{
-    Batches, ColumnSource, Emitter, Operator, Run, detail, produce_for, run_all, share,
+    Batches, ColumnSource, Emitter, Operator, Run, detail, produce_for, run_all,
 };
 use crate::engine::memory::{Budget, Partitions, Share};
 use crate::pause::pause;
@@ -41,13 +41,8 @@ impl JoinExec {
         if facts.rows == 0 && self.kind.drops_unmatched() {
             return Ok(());
         }
-        let start_probes = || -> Result<_> {
-            let lanes = dynamic_filters.attach_to(&run).lanes(Self::PROBE_INPUT)?;
-            Ok(match <[Batches; 1]>::try_from(lanes) {
-                Ok([only]) => share(only, budget.threads(), budget).into_iter(),
-                Err(several) => several.into_iter(),
-            })
-        };
+        let start_probes =
+            || dynamic_filters.attach_to(&run).shared_lanes(Self::PROBE_INPUT).map(Vec::into_iter);
         match build {
             BuildSide::InMemory(builder) => {
                 let table = Arc::new(builder.finish(&self, budget).await?);

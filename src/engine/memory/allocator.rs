@@ -64,7 +64,8 @@ impl Watch {
 
 const HAS_GLIBC: bool = cfg!(all(target_os = "linux", target_env = "gnu"));
 
-fn trim() {
+/// Returns free pages to the system now.
+pub(crate) fn trim() {
     // SAFETY: `malloc_trim` takes no pointer, and any thread may call it at any time.
     #[cfg(all(target_os = "linux", target_env = "gnu"))]
     #[expect(unsafe_code)]

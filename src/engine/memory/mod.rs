@@ -19,7 +19,7 @@ mod texts;
 mod widths;
 
 pub(crate) use self::adaptive_slicer::AdaptiveSlicer;
-pub(crate) use self::allocator::HeapWatch;
+pub(crate) use self::allocator::{HeapWatch, trim as trim_heap};
 pub(crate) use self::batch::{Coalescer, assemble, next_batchful};
 pub use self::budget::default_memory_limit;
 pub(crate) use self::budget::{Budget, FallbackLimit, Reservation};

@@ -14,7 +14,7 @@ use datafusion::parquet::schema::types::SchemaDescriptor;
 
 use super::checksums::Checksums;
 use super::projection::{Projection, map_leaves};
-use crate::engine::memory::{Budget, InputLimit, Reservation, Share, batch};
+use crate::engine::memory::{Budget, InputLimit, Reservation, Share, batch, trim_heap};
 use crate::error::bail;
 use crate::storage::object::Object;
 use crate::storage::source::{ByteSource, Window};
@@ -28,6 +28,7 @@ const PAGE_VALUES: usize = 1024;
 /// The memory of a column's decoder, apart from its pages.
 const DECODER_BYTES: usize = 8 << 10;
 const FOOTER_WINDOW: usize = 256 << 10;
+const LARGE_FOOTER_BYTES: usize = 16 << 20;
 
 /// An open Parquet file and its footer.
 #[derive(Debug)]
@@ -57,6 +58,10 @@ impl ParquetFile {
             Ok((ParquetMetaDataReader::new().parse_and_finish(window)?, checksums))
         };
         let file = Self::load(source, memory, budget, read).await?;
+        if file.footer_bytes() > LARGE_FOOTER_BYTES {
+            // The footers before it were freed to the arenas of other threads.
+            trim_heap();
+        }
         if !file.metadata.row_groups().iter().all(is_consistent) {
             let object = file.object();
             bail!(Damaged, "the footer of '{object}' has impossible counts of rows or bytes");

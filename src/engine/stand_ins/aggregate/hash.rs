@@ -101,7 +101,7 @@ impl HashAggregateExec {
             }
         }
         let run = if filters.is_empty() { run.clone() } else { passed_on.attach_to(run) };
-        Ok((run.lanes(0)?, filters.into()))
+        Ok((run.shared_lanes(0)?, filters.into()))
     }
 
     async fn run(self: Arc<Self>, run: Run, output: Emitter) -> Result<()> {
