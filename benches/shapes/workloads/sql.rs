@@ -7,6 +7,7 @@ use std::path::Path;
 use super::{Found, Shape, Size, list, shuffled};
 
 const WIDE_COLUMNS: usize = 502;
+const TABLES_IN_A_QUERY: usize = 10;
 
 pub fn shapes(size: Size) -> Vec<Shape> {
     let scales: &[usize] = if size == Size::Full { &[1, 10] } else { &[1] };
@@ -154,7 +155,9 @@ fn wide(count: impl Fn(usize, usize) -> usize) -> Vec<Shape> {
             .work("SELECT DISTINCT * FROM t")
             .expect(Found::Printed, table(&shuffled(rows / 2))),
         (0..tables)
-            .fold(session, |session, n| session.work(read(n)))
+            .step_by(TABLES_IN_A_QUERY)
+            .map(|first| Vec::from_iter((first..first + TABLES_IN_A_QUERY).map(read)))
+            .fold(session, |session, reads| session.work(reads.join(" UNION ALL ")))
             .work(format!("INSERT INTO sums {} UNION ALL {}", read(0), read(tables - 1)))
             .expect(Found::Table("sums"), "SELECT 2 FROM range(2)"),
     ]
