@@ -206,7 +206,7 @@ impl JoinGraph {
     }
 
     /// The tree that this graph was made of, over the graph's present relations.
-    pub(super) fn as_written(self, tree: Plan) -> Result<Plan> {
+    pub(super) fn into_written_order(self, tree: Plan) -> Result<Plan> {
         replace_relations(tree, &mut self.relations.into_iter())
     }
 }

@@ -23,6 +23,6 @@ pub(crate) fn reorder_joins(plan: Plan, config: &ConfigOptions) -> Result<Plan> 
     }
     match greedy::plan(&graph, &plan, config)? {
         Some(reordered) => Ok(reordered),
-        None => graph.as_written(plan),
+        None => graph.into_written_order(plan),
     }
 }

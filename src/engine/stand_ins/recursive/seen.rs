@@ -80,7 +80,7 @@ impl SeenRows {
                 .checked_sub(known)
                 .is_some_and(|new| !std::mem::replace(&mut is_given[new], true))
         });
-        if table.len() > 0 && !memory.try_resize(GROWTH * table.size()) {
+        if !table.is_empty() && !memory.try_resize(GROWTH * table.size()) {
             let all = RecordBatch::try_new(Arc::clone(&self.schema), table.emit(EmitTo::All)?)?;
             self.in_memory = InMemory::Hashes(Bloom::new(&self.budget));
             batch::split(all, self.budget.batch_bytes())
