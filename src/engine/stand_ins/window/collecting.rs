@@ -47,7 +47,9 @@ impl Steps {
         budget: &Budget,
     ) -> Result<Self> {
         let row_bytes = collected_bytes(functions, &rows)?.div_ceil(rows.num_rows().max(1));
-        Ok(Self { rest: rows, row_bytes, batch_bytes: budget.batch_bytes() })
+        // An accumulator keeps its arguments, and with them any columns that share their buffer.
+        let rest = if row_bytes > 0 { batch::compact_columns(rows)? } else { rows };
+        Ok(Self { rest, row_bytes, batch_bytes: budget.batch_bytes() })
     }
 
     /// The next rows, given the size of the latest row's results.
