@@ -39,8 +39,7 @@ impl RowBuffer {
     pub(crate) fn push(&mut self, batch: RecordBatch) -> Result<()> {
         let batch = batch::compact(batch)?;
         self.rows += batch.num_rows();
-        // String views that share a buffer are small in memory, but not once they are encoded.
-        self.bytes += batch::held_bytes(&batch).max(batch::value_bytes(&batch));
+        self.bytes += batch::buffered_bytes(&batch);
         self.batches.push(batch);
         Ok(())
     }

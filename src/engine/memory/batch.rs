@@ -103,6 +103,12 @@ pub(crate) fn value_bytes(batch: &RecordBatch) -> usize {
     batch.columns().iter().map(|column| array_bytes(column)).sum()
 }
 
+/// What a batch counts for in a buffer that will be copied or encoded. String views that share their
+/// bytes are small in memory, but not in a copy.
+pub(crate) fn buffered_bytes(batch: &RecordBatch) -> usize {
+    held_bytes(batch).max(value_bytes(batch))
+}
+
 /// How many rows of `row_bytes` each fit in `bytes`, between one and [`MAX_ROWS`].
 pub(crate) fn rows_within(bytes: usize, row_bytes: usize) -> usize {
     (bytes / row_bytes.max(1)).clamp(1, MAX_ROWS)
@@ -306,7 +312,7 @@ impl Coalescer {
             return Ok(None);
         }
         self.rows += batch.num_rows();
-        self.bytes += held_bytes(&batch).max(value_bytes(&batch));
+        self.bytes += buffered_bytes(&batch);
         self.pending.push(batch);
         if self.rows < MAX_ROWS / 2 && self.bytes < self.target_bytes / 2 {
             return Ok(None);

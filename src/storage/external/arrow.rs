@@ -11,11 +11,10 @@ use datafusion::config::ConfigOptions;
 use datafusion::datasource::listing::PartitionedFile;
 use datafusion::datasource::physical_plan::FileScanConfig;
 use datafusion::error::Result;
-use datafusion::physical_plan::displayable;
 use futures::{StreamExt, stream};
 use tokio::sync::Mutex;
 
-use super::columns::{ScanColumns, file_scan};
+use super::columns::{ScanColumns, file_scan, replaced_scan};
 use crate::engine::exec::{Batches, Emitter, Operator, Plan, Run, joined, limited, produce};
 use crate::engine::memory::{Budget, Reservation, Share, Spool, batch};
 use crate::pause::pause;
@@ -192,6 +191,6 @@ impl Operator for ArrowScanExec {
     }
 
     fn details(&self) -> String {
-        format!("in place of {}", displayable(&*self.original).one_line().to_string().trim_end())
+        replaced_scan(&self.original)
     }
 }

@@ -9,11 +9,10 @@ use datafusion::config::ConfigOptions;
 use datafusion::datasource::listing::PartitionedFile;
 use datafusion::datasource::physical_plan::FileScanConfig;
 use datafusion::error::Result;
-use datafusion::physical_plan::displayable;
 use parking_lot::Mutex;
 use tokio::runtime::Handle;
 
-use super::columns::{ScanColumns, file_scan};
+use super::columns::{ScanColumns, file_scan, replaced_scan};
 use crate::engine::exec::{Batches, Emitter, Operator, Plan, Run, joined, limited, produce};
 use crate::engine::memory::{Share, Spool, batch};
 use crate::storage::arrow::find_column;
@@ -95,6 +94,6 @@ impl Operator for ArrowStreamScanExec {
     }
 
     fn details(&self) -> String {
-        format!("in place of {}", displayable(&*self.original).one_line().to_string().trim_end())
+        replaced_scan(&self.original)
     }
 }

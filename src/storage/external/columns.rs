@@ -14,6 +14,7 @@ use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_expr::utils::reassign_expr_columns;
 use datafusion::physical_expr_common::physical_expr::is_volatile;
 use datafusion::physical_expr_common::utils::evaluate_expressions_to_arrays;
+use datafusion::physical_plan::displayable;
 use itertools::Itertools;
 
 use crate::engine::exec::Plan;
@@ -24,6 +25,11 @@ pub(super) fn file_scan<'a>(plan: &'a Plan, types: &[&str]) -> Option<&'a FileSc
     let source = plan.downcast_ref::<DataSourceExec>()?.data_source();
     let scan = source.downcast_ref::<FileScanConfig>()?;
     types.contains(&scan.file_source.file_type()).then_some(scan)
+}
+
+/// What `EXPLAIN` shows for the stand-in of a scan.
+pub(super) fn replaced_scan(original: &Plan) -> String {
+    format!("in place of {}", displayable(&**original).one_line().to_string().trim_end())
 }
 
 /// The columns that a scan reads, and the projection that makes its output from them.

@@ -18,11 +18,11 @@ use datafusion::error::Result;
 use datafusion::parquet::arrow::parquet_to_arrow_schema;
 use datafusion::physical_optimizer::pruning::{PruningPredicate, PruningPredicateBuilder};
 use datafusion::physical_plan::metrics::{Count, ExecutionPlanMetricsSet};
-use datafusion::physical_plan::{ExecutionPlanProperties, Partitioning, displayable};
+use datafusion::physical_plan::{ExecutionPlanProperties, Partitioning};
 use futures::TryStreamExt;
 use tokio::sync::OnceCell;
 
-use super::columns::ScanColumns;
+use super::columns::{ScanColumns, replaced_scan};
 use crate::engine::exec::{Batches, Emitter, Operator, Plan, Run, limited, produce};
 use crate::engine::memory::Share;
 use crate::storage::object::Object;
@@ -195,6 +195,6 @@ impl Operator for PagedScanExec {
     }
 
     fn details(&self) -> String {
-        format!("in place of {}", displayable(&*self.original).one_line().to_string().trim_end())
+        replaced_scan(&self.original)
     }
 }

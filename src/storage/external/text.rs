@@ -11,13 +11,12 @@ use datafusion::config::ConfigOptions;
 use datafusion::datasource::listing::PartitionedFile;
 use datafusion::datasource::physical_plan::{CsvSource, FileScanConfig};
 use datafusion::error::{DataFusionError, Result};
-use datafusion::physical_plan::displayable;
 use datafusion_datasource::boundary_stream::AlignedBoundaryStream;
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt, stream};
 use object_store::{ObjectMeta, ObjectStore, ObjectStoreExt};
 
-use super::columns::{ScanColumns, file_scan};
+use super::columns::{ScanColumns, file_scan, replaced_scan};
 use crate::engine::exec::{Batches, Emitter, Operator, Plan, Run, limited, produce};
 use crate::engine::memory::{InputLimit, batch};
 use crate::pause::pause;
@@ -221,6 +220,6 @@ impl Operator for TextScanExec {
     }
 
     fn details(&self) -> String {
-        format!("in place of {}", displayable(&*self.original).one_line().to_string().trim_end())
+        replaced_scan(&self.original)
     }
 }

@@ -23,7 +23,7 @@ impl RowGroup {
     pub(super) fn push(&mut self, rows: RecordBatch) -> Result<()> {
         let rows = batch::compact(rows)?;
         self.rows += rows.num_rows();
-        self.held_bytes += batch::held_bytes(&rows).max(batch::value_bytes(&rows));
+        self.held_bytes += batch::buffered_bytes(&rows);
         self.held.push(rows);
         Ok(())
     }
