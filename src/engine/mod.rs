@@ -4,4 +4,5 @@ pub(crate) mod exec;
 pub(crate) mod join;
 mod join_order;
 pub(crate) mod memory;
+mod reuse;
 pub(crate) mod stand_ins;

@@ -18,7 +18,7 @@ use crate::support::{AMPLE_MEMORY, Lake, NO_MEMORY, read_parquet, sorted_rows};
 type Plan = Arc<dyn ExecutionPlan>;
 
 /// Between them, they have every operator that a query can have.
-const QUERIES: [&str; 18] = [
+const QUERIES: [&str; 19] = [
     "SELECT * FROM t",
     "SELECT p FROM t",
     "SELECT k, repeat(s, 3) FROM t WHERE v % 3 = 0 AND random() < 2",
@@ -37,6 +37,7 @@ const QUERIES: [&str; 18] = [
     "SELECT count(*) FROM (SELECT row_number() OVER (PARTITION BY k ORDER BY v) AS n
      FROM (SELECT * FROM t ORDER BY random() LIMIT 200)) WHERE n = 1",
     "SELECT k FROM t UNION ALL SELECT k FROM u",
+    "WITH c AS (SELECT v, sum(k) AS k FROM t GROUP BY v) SELECT * FROM c x JOIN c y ON x.v = y.v + 1",
     "SELECT k, unnest([v, p]) FROM t",
     "SELECT t.k FROM t JOIN range(50) r ON t.k = r.value + 1",
     "SELECT f.k FROM files f JOIN u ON f.k = u.k",

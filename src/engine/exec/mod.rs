@@ -10,6 +10,7 @@ mod run;
 mod sealed;
 mod sharing;
 mod spool;
+mod spooled_stream;
 mod tasks;
 
 use std::sync::Arc;
@@ -20,14 +21,15 @@ pub(crate) use self::background::Background;
 pub(crate) use self::gather::{ShareWork, gather, without_gather};
 pub(crate) use self::lineage::scans_of;
 pub(crate) use self::operator::{
-    ColumnSource, Operator, detail, equivalences_in_any_order, estimates_of, has_weir_operator,
-    is_weir_operator, replace_operator,
+    ColumnSource, Operator, detail, equivalences_in_any_order, estimates_of, give_same_rows,
+    has_weir_operator, is_weir_operator, operator_of, replace_operator,
 };
 pub use self::progress::Progress;
 pub(crate) use self::progress::{InMaintenance, Meter, Subscribers};
 pub(crate) use self::run::{NodeId, Run};
 pub(crate) use self::sealed::{Unseal, seal};
 pub(crate) use self::spool::{InSpool, SpooledSources, in_fixed_order, is_spooled, spooled};
+pub(crate) use self::spooled_stream::SpooledStream;
 pub(crate) use self::tasks::{
     Batches, Emitter, detached, for_each, joined, limited, merge, produce, produce_for, run_all,
     share, spawn,

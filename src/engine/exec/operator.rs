@@ -60,6 +60,11 @@ pub(crate) trait Operator: Send + Sync + Sized + 'static {
         None
     }
 
+    /// Whether this and `other` are sure to give the same rows, whatever their inputs are.
+    fn gives_same_rows(&self, _other: &Self) -> bool {
+        false
+    }
+
     /// Begins one execution, and returns a stream for each partition, or for the one that
     /// [`Run::only_partition`] names. Empty streams at the end may be left out.
     ///
@@ -138,6 +143,7 @@ pub(super) trait AnyOperator: Any + Send + Sync {
     fn shares_work(&self) -> bool;
     fn table(&self) -> Option<&str>;
     fn source_of(&self, column: usize) -> Option<ColumnSource>;
+    fn gives_same_rows(&self, other: &dyn Any) -> bool;
     fn start(self: Arc<Self>, run: Run) -> Result<Vec<Batches>>;
 }
 
@@ -160,6 +166,10 @@ impl<O: Operator> AnyOperator for O {
 
     fn source_of(&self, column: usize) -> Option<ColumnSource> {
         Operator::source_of(self, column)
+    }
+
+    fn gives_same_rows(&self, other: &dyn Any) -> bool {
+        other.downcast_ref().is_some_and(|other| Operator::gives_same_rows(self, other))
     }
 
     fn start(self: Arc<Self>, run: Run) -> Result<Vec<Batches>> {
@@ -346,8 +356,14 @@ impl fmt::Debug for OperatorExec {
 }
 
 /// The operator at the root of a plan, if it is an `O`.
-pub(super) fn operator_of<O: Operator>(plan: &Plan) -> Option<&O> {
+pub(crate) fn operator_of<O: Operator>(plan: &Plan) -> Option<&O> {
     (&*plan.downcast_ref::<OperatorExec>()?.operator as &dyn Any).downcast_ref()
+}
+
+/// Whether two plans are of one operator, which [gives the same rows](Operator::gives_same_rows).
+pub(crate) fn give_same_rows(a: &Plan, b: &Plan) -> bool {
+    let both = a.downcast_ref::<OperatorExec>().zip(b.downcast_ref::<OperatorExec>());
+    both.is_some_and(|(a, b)| a.operator.gives_same_rows(&*b.operator))
 }
 
 /// Replaces each `O` in a plan with `operator`. The new nodes report to the old ones' metrics.

@@ -3,20 +3,17 @@
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Weak};
 
-use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::SchemaRef;
-use datafusion::common::{exec_datafusion_err, internal_err};
-use datafusion::error::{DataFusionError, Result};
-use futures::{StreamExt, TryStreamExt, stream};
+use datafusion::common::internal_err;
+use datafusion::error::Result;
 use parking_lot::Mutex;
 
 use super::Plan;
 use super::operator::{Operator, operator_of};
 use super::run::Run;
+use super::spooled_stream::SpooledStream;
 use super::tasks::{Batches, produce};
-use crate::engine::memory::{Share, Spool, SpoolGroup};
-use crate::error::{Error, bail};
-use crate::pause::make_way;
+use crate::engine::memory::{Share, SpoolGroup};
 
 /// Makes a plan that executes `source` once for each [`SpooledSources`], however often it is
 /// executed itself.
@@ -98,62 +95,7 @@ struct SpoolExec {
 }
 
 /// A spool's partitions. There are none until it starts its source.
-type StartedPartitions = Arc<Mutex<Vec<Arc<SpooledPartition>>>>;
-
-/// One partition of a source.
-struct SpooledPartition {
-    /// How many batches have been taken from `unread`, and those batches unless they were dropped.
-    taken: Mutex<(usize, Option<Spool>)>,
-    /// The rest of the source. Its lock is separate, so that waiting here blocks no reader of
-    /// batches that are already spooled.
-    unread: tokio::sync::Mutex<Batches>,
-    /// The flag of the [`SpooledSources`], unless the spool is required.
-    spill_failed: Option<Arc<AtomicBool>>,
-}
-
-impl SpooledPartition {
-    /// The batch at `index`, if it has already been read from the source.
-    fn spooled_batch(&self, index: usize) -> Result<Option<RecordBatch>> {
-        match &*self.taken.lock() {
-            (taken, _) if index >= *taken => Ok(None),
-            (_, Some(spool)) => spool.get(index).map(Some),
-            _ => bail!(Storage, "cannot keep a source that is read twice; raise --max-spill"),
-        }
-    }
-
-    async fn batch(&self, index: usize) -> Result<Option<RecordBatch>> {
-        if let Some(batch) = self.spooled_batch(index)? {
-            return Ok(Some(batch));
-        }
-        let mut unread = self.unread.lock().await;
-        if let Some(batch) = self.spooled_batch(index)? {
-            return Ok(Some(batch));
-        }
-        let batch = match unread.try_next().await {
-            Ok(Some(batch)) => batch,
-            Ok(None) => {
-                *unread = stream::empty().boxed();
-                return Ok(None);
-            }
-            Err(error) => {
-                // The source has ended, and no other reader may take that for the end of its rows.
-                let copy = Error::find(&error).cloned().map(DataFusionError::from);
-                let copy = Arc::new(copy.unwrap_or_else(|| exec_datafusion_err!("{error}")));
-                *unread = stream::repeat_with(move || Err(DataFusionError::from(&copy))).boxed();
-                return Err(error);
-            }
-        };
-        let (taken, spool) = &mut *self.taken.lock();
-        *taken += 1;
-        let pushed = spool.as_mut().map_or(Ok(()), |spool| spool.push(batch.clone()));
-        let Some(spill_failed) = &self.spill_failed else {
-            return pushed.inspect_err(|_| *spool = None).map(|()| Some(batch));
-        };
-        spill_failed.fetch_or(pushed.is_err(), Ordering::Relaxed);
-        spool.take_if(|_| spill_failed.load(Ordering::Relaxed));
-        Ok(Some(batch))
-    }
-}
+type StartedPartitions = Arc<Mutex<Vec<Arc<SpooledStream>>>>;
 
 impl Operator for SpoolExec {
     const NAME: &'static str = "WeirSpoolExec";
@@ -173,29 +115,18 @@ impl Operator for SpoolExec {
         let mut partitions = partitions.lock();
         if partitions.is_empty() {
             let spools = SpoolGroup::new(&run.budget, "Weir spool", run.budget.share(Share::Spool));
-            let partition = |rows: Batches| {
-                let unread = rows.try_filter(|batch| std::future::ready(batch.num_rows() > 0));
-                Arc::new(SpooledPartition {
-                    taken: Mutex::new((0, Some(spools.spool()))),
-                    unread: unread.boxed().into(),
-                    spill_failed: (!self.is_required).then(|| Arc::clone(&sources.spill_failed)),
-                })
-            };
+            let spill_failed = (!self.is_required).then_some(&sources.spill_failed);
+            let partition = |rows| SpooledStream::new(rows, spools.spool(), spill_failed.cloned());
             let mut below = run.clone();
             if !self.is_required {
                 below = below.giving(|config| config.set_extension(Arc::clone(&sources.in_spool)));
             }
             *partitions = below.partitions(0)?.into_iter().map(partition).collect();
         }
-        let next = |(partition, index): (Arc<SpooledPartition>, usize)| async move {
-            let batch = partition.batch(index).await?;
-            make_way().await;
-            Ok(batch.map(|batch| (batch, (partition, index + 1))))
-        };
-        let read = |partition| {
-            let batches = stream::try_unfold((partition, 0), next).fuse().boxed();
+        let read = |partition: Arc<SpooledStream>| {
+            let batches = partition.read();
             match self.is_required {
-                // A scan may leave a read half done, which would keep other readers from `unread`.
+                // A scan may leave a read half done, which would make the other readers wait.
                 true => produce(|output| async move { output.forward(batches).await }),
                 false => batches,
             }
@@ -205,21 +136,5 @@ impl Operator for SpoolExec {
 
     fn details(&self) -> String {
         String::from(if self.is_required { "in a fixed order" } else { "kept for a replan" })
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::error::{ErrorKind, error};
-
-    #[tokio::test]
-    async fn every_reader_gets_the_error_that_ends_a_source() {
-        let unread = stream::iter([Err(error!(Storage, "no answer"))]).boxed().into();
-        let partition = SpooledPartition { taken: Mutex::default(), unread, spill_failed: None };
-        for _ in 0..3 {
-            let error = partition.batch(0).await.unwrap_err();
-            assert_eq!(ErrorKind::of(&error), Some(ErrorKind::Storage));
-        }
     }
 }

@@ -28,6 +28,7 @@ pub(crate) use self::evict_caches::EvictCaches;
 pub(crate) use self::filter::BoundedFilterExec;
 use super::exec::{Plan, has_weir_operator};
 use super::join_order::reorder_joins;
+use super::reuse::{mark_repeats, scope_repeats};
 use crate::settings::Settings;
 
 /// Returns the replacement for a plan node, or `None` if it does not handle that kind of node.
@@ -69,11 +70,14 @@ pub(crate) struct BoundMemory {
 #[derive(Debug)]
 enum Rewrite {
     JoinOrder,
+    MarkRepeats,
+    ScopeRepeats,
     StandIns(Vec<StandIn>),
 }
 
 impl BoundMemory {
-    /// Adds the rules that order joins and insert stand-ins to a session's physical optimizer rules.
+    /// Adds the rules that order joins, reuse repeated aggregates and insert stand-ins to a
+    /// session's physical optimizer rules.
     pub(crate) fn install(
         rules: &mut Vec<Arc<dyn PhysicalOptimizerRule + Send + Sync>>,
         scans: FileScans,
@@ -86,11 +90,15 @@ impl BoundMemory {
                 anchor.name()
             );
         };
-        let rule = |name, stand_ins| Arc::new(Self { name, rewrite: Rewrite::StandIns(stand_ins) });
-        rules.insert(at, rule("weir_bound_joins_and_aggregates", EARLY.to_vec()));
-        rules.insert(0, Arc::new(Self { name: "weir_order_joins", rewrite: Rewrite::JoinOrder }));
-        rules.insert(0, rule("weir_doubt_footer_times", scans.first.to_vec()));
-        rules.push(rule("weir_bound_memory", [LATE, scans.late].concat()));
+        let rule = |name, rewrite| Arc::new(Self { name, rewrite });
+        let late = [LATE, scans.late].concat();
+        rules
+            .insert(at, rule("weir_bound_joins_and_aggregates", Rewrite::StandIns(EARLY.to_vec())));
+        rules.insert(at, rule("weir_mark_repeats", Rewrite::MarkRepeats));
+        rules.insert(0, rule("weir_order_joins", Rewrite::JoinOrder));
+        rules.insert(0, rule("weir_doubt_footer_times", Rewrite::StandIns(scans.first.to_vec())));
+        rules.push(rule("weir_bound_memory", Rewrite::StandIns(late)));
+        rules.push(rule("weir_scope_repeats", Rewrite::ScopeRepeats));
         Ok(())
     }
 }
@@ -114,6 +122,8 @@ impl PhysicalOptimizerRule for BoundMemory {
         match &self.rewrite {
             Rewrite::JoinOrder if config.optimizer.join_reordering => reorder_joins(plan, config),
             Rewrite::JoinOrder => Ok(plan),
+            Rewrite::MarkRepeats => mark_repeats(plan, config),
+            Rewrite::ScopeRepeats => scope_repeats(plan),
             Rewrite::StandIns(stand_ins) => with_stand_ins(plan, stand_ins, config),
         }
     }
