@@ -5,7 +5,7 @@ use std::sync::Arc;
 use datafusion::arrow::array::RecordBatch;
 use datafusion::error::Result;
 use datafusion::physical_plan::metrics::Count;
-use futures::{FutureExt, StreamExt, TryStreamExt};
+use futures::{StreamExt, TryStreamExt};
 
 use super::prefetch::Prefetch;
 use super::task::FileTask;
@@ -13,53 +13,56 @@ use crate::engine::exec::Batches;
 use crate::pause::pause;
 use crate::table::{FileFilter, FileRows, file_rows};
 
-/// Takes file rows from a replay one at a time, and numbers them by their positions.
+/// The next files of a scan, some of which may be in the course of being opened.
 pub(super) struct FileCursor {
+    files: ReplayedFiles,
+    prefetch: Option<Prefetch>,
+}
+
+/// A filter that may have narrowed since the replay applied it, and a count of the files it skips.
+type TopKFilter = (Arc<dyn FileFilter>, Count);
+
+/// Takes file rows from a replay one at a time, and numbers them by their positions.
+struct ReplayedFiles {
     input: Batches,
     batch: RecordBatch,
     row: usize,
     next_id: u64,
-    /// A filter that may have narrowed since the replay applied it, and a count of files it skips.
-    pub top_k_filter: Option<(Arc<dyn FileFilter>, Count)>,
-    pub prefetch: Option<Prefetch>,
+    top_k_filter: Option<TopKFilter>,
 }
 
 impl FileCursor {
-    pub(super) fn new(input: Batches) -> Self {
-        Self {
-            input: input.fuse().boxed(),
-            batch: RecordBatch::new_empty(file_rows::schema()),
-            row: 0,
-            next_id: 0,
-            top_k_filter: None,
-            prefetch: None,
-        }
+    pub(super) fn new(
+        input: Batches,
+        top_k_filter: Option<TopKFilter>,
+        prefetch: Option<Prefetch>,
+    ) -> Self {
+        let (input, batch) = (input.fuse().boxed(), RecordBatch::new_empty(file_rows::schema()));
+        Self { files: ReplayedFiles { input, batch, row: 0, next_id: 0, top_k_filter }, prefetch }
     }
 
+    /// While it waits for the next file to be opened, it starts to open those after it.
     pub(super) async fn next(&mut self) -> Result<Option<FileTask>> {
-        while self.prefetch.as_ref().is_some_and(Prefetch::has_room) {
-            let may_wait = self.prefetch.as_ref().is_some_and(Prefetch::is_empty);
-            let Some(file) = self.take(may_wait).await? else { break };
-            if let Some(prefetch) = &mut self.prefetch {
-                prefetch.push(file);
-            }
+        let Some(prefetch) = &mut self.prefetch else { return self.files.next().await };
+        while prefetch.has_room() {
+            let file = tokio::select! {
+                biased;
+                file = self.files.next() => file?,
+                () = prefetch.first_is_open(), if !prefetch.is_empty() => None,
+            };
+            let Some(file) = file else { break };
+            prefetch.push(file);
         }
-        match &mut self.prefetch {
-            Some(prefetch) => Ok(prefetch.pop()),
-            None => self.take(true).await,
-        }
+        Ok(prefetch.pop())
     }
+}
 
-    async fn take(&mut self, may_wait: bool) -> Result<Option<FileTask>> {
+impl ReplayedFiles {
+    /// No file is lost if this is cancelled.
+    async fn next(&mut self) -> Result<Option<FileTask>> {
         loop {
             while self.row == self.batch.num_rows() {
-                let next = if may_wait {
-                    self.input.try_next().await
-                } else {
-                    // A ready batch may come only at the second poll, since the input yields.
-                    (0..2).find_map(|_| self.input.try_next().now_or_never()).unwrap_or(Ok(None))
-                };
-                let Some(batch) = next? else { return Ok(None) };
+                let Some(batch) = self.input.try_next().await? else { return Ok(None) };
                 (self.batch, self.row) = (batch, 0);
             }
             let (row, id) = (self.row, self.next_id);

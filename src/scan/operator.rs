@@ -1,7 +1,7 @@
 //! The scan operator, and the request that describes it.
 
 use std::collections::VecDeque;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::SchemaRef;
@@ -22,6 +22,7 @@ use crate::engine::exec::{
 };
 use crate::engine::join::{DynamicFilters, KeyFilter};
 use crate::engine::memory::{Budget, Coalescer, Share, batch};
+use crate::storage::ParquetFile;
 use crate::table::{FileFilter, ReplayExec, TableSnapshot};
 
 /// What to read from a snapshot.
@@ -93,7 +94,8 @@ impl ScanRequest {
 ///
 /// It holds a page of each column, and one deletion vector, for each row group being read. A
 /// partition that would take those past a quarter of the limit, or the pool past all of it, ends
-/// and leaves its work to the others. Files with large footers are opened one at a time.
+/// and leaves its work to the others. Files with large footers are opened one at a time, and a
+/// partition ends likewise if the footers that the others hold already fill their share.
 pub(super) struct ScanExec {
     pub request: ScanRequest,
     reader: FileReader,
@@ -140,6 +142,8 @@ struct Queue {
     reading_bytes: usize,
     /// The memory of the largest footer so far.
     footer_bytes: Option<usize>,
+    /// The files whose row groups are queued or being read.
+    open_files: Vec<Weak<ParquetFile>>,
 }
 
 /// What a partition does next.
@@ -181,7 +185,7 @@ impl ScanExecution {
                     turn = self.turn_to_open().await;
                     match self.queue.lock() {
                         queue if !queue.groups.is_empty() => continue,
-                        queue if turn.is_some() && self.is_reading_whole_file(&queue) => break,
+                        queue if turn.is_some() && self.leaves_next_file(&queue) => break,
                         _ => {}
                     }
                     let opening = self.opening.read().await;
@@ -228,14 +232,21 @@ impl ScanExecution {
         Some(self.opening_alone.lock().await).filter(|_| !are_small())
     }
 
-    fn is_reading_whole_file(&self, queue: &Queue) -> bool {
-        self.scan.request.keeps_files_whole && queue.reading_bytes > 0
+    /// Whether to leave the next large footer to a partition that is still reading.
+    fn leaves_next_file(&self, queue: &Queue) -> bool {
+        let open_files = queue.open_files.iter().filter_map(Weak::upgrade);
+        let held: usize = open_files.map(|file| file.footer_bytes()).sum();
+        // The last row groups of one file may always overlap the opening of the next.
+        let most = self.budget.share(Share::Footers).max(queue.footer_bytes.unwrap_or(0));
+        queue.reading_bytes > 0 && (self.scan.request.keeps_files_whole || held > most)
     }
 
     fn note_footer(&self, groups: &[RowGroup]) {
-        let bytes = groups.first().map_or(0, |group| group.file.parquet.footer_bytes());
+        let file = groups.first().map(|group| &group.file.parquet);
         let mut queue = self.queue.lock();
-        queue.footer_bytes = queue.footer_bytes.max(Some(bytes));
+        queue.footer_bytes = queue.footer_bytes.max(Some(file.map_or(0, |f| f.footer_bytes())));
+        queue.open_files.retain(|file| file.strong_count() > 0);
+        queue.open_files.extend(file.map(Arc::downgrade));
     }
 
     fn next_step(&self, own: Option<Vec<RowGroup>>) -> ScanStep {
@@ -321,6 +332,14 @@ impl Operator for ScanExec {
         Some(ColumnSource::Here { column: *projection.get(column)? })
     }
 
+    fn gives_same_rows(&self, other: &Self) -> bool {
+        let (ours, theirs) = (&self.request, &other.request);
+        Arc::ptr_eq(&ours.snapshot.index, &theirs.snapshot.index)
+            && Arc::ptr_eq(&ours.snapshot.definition, &theirs.snapshot.definition)
+            && (&ours.projection, &ours.filters) == (&theirs.projection, &theirs.filters)
+            && [ours, theirs].iter().all(|request| request.limit.is_none() && !request.is_target)
+    }
+
     fn start(mut self: Arc<Self>, mut run: Run) -> Result<Vec<Batches>> {
         let dynamic_filters = DynamicFilters::of(&run).for_node(&run.node);
         if !dynamic_filters.is_empty() {
@@ -330,13 +349,12 @@ impl Operator for ScanExec {
         }
         let ScanRequest { snapshot, keeps_files_whole, partitions, .. } = &self.request;
         let budget = &run.budget;
-        let mut files = FileCursor::new(run.input(0)?);
-        files.top_k_filter =
+        let top_k_filter =
             self.top_k_filter.clone().map(|filter| (filter, run.counter("files_skipped")));
-        if !self.is_log_only && !snapshot.store.is_local() {
-            let max_bytes = budget.share(Share::ReadAhead);
-            files.prefetch = Some(Prefetch::new(snapshot, max_bytes, self.may_stop(), budget));
-        }
+        let prefetch = (!self.is_log_only && !snapshot.store.is_local()).then(|| {
+            Prefetch::new(snapshot, budget.share(Share::ReadAhead), self.may_stop(), budget)
+        });
+        let files = FileCursor::new(run.input(0)?, top_k_filter, prefetch);
         let meter = run.meter("scan", snapshot.store.name());
         let shared = Arc::new(ScanExecution {
             meter: meter.clone(),

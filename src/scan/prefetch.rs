@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use datafusion::common::runtime::SpawnedTask;
-use futures::future::try_join;
+use futures::future::{maybe_done, try_join};
 
 use super::task::{FileTask, Prefetched, WhichRows, open_parquet};
 use crate::engine::memory::Budget;
@@ -70,9 +70,16 @@ impl Prefetch {
                 try_join(open_parquet(&snapshot.store, &action, &budget), vector).await
             });
             let _memory = self.budget.hold("Weir deletion vector", vector_bytes);
-            file.prefetched = Some(Prefetched { task, _memory });
+            file.prefetched = Some(Prefetched { task: maybe_done(task), _memory });
         }
         self.files.push_back((file, bytes));
+    }
+
+    /// Waits until the first file has been opened, if it is being opened in the background.
+    pub(super) async fn first_is_open(&mut self) {
+        if let Some((FileTask { prefetched: Some(first), .. }, _)) = self.files.front_mut() {
+            (&mut first.task).await;
+        }
     }
 
     pub(super) fn pop(&mut self) -> Option<FileTask> {

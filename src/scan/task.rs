@@ -1,8 +1,10 @@
 //! The files that a scan is asked to read.
 
 use datafusion::arrow::array::RecordBatch;
+use datafusion::common::internal_err;
 use datafusion::common::runtime::SpawnedTask;
 use datafusion::error::Result;
+use futures::future::MaybeDone;
 use roaring::RoaringTreemap;
 
 use crate::engine::exec::joined;
@@ -57,14 +59,20 @@ impl From<FileAction> for FileTask {
 
 /// A file that is being opened in the background.
 pub(super) struct Prefetched {
-    pub task: SpawnedTask<Result<(ParquetFile, Option<RoaringTreemap>)>>,
+    pub task: MaybeDone<SpawnedTask<Result<FileAndVector>>>,
     pub _memory: Reservation,
 }
 
+/// A file, and its deletion vector if the task is for [`WhichRows::Live`].
+type FileAndVector = (ParquetFile, Option<RoaringTreemap>);
+
 impl Prefetched {
-    /// The file, and its deletion vector if the task is for [`WhichRows::Live`].
-    pub(super) async fn wait(self) -> Result<(ParquetFile, Option<RoaringTreemap>)> {
-        joined(self.task.await)
+    pub(super) async fn wait(self) -> Result<FileAndVector> {
+        match self.task {
+            MaybeDone::Future(task) => joined(task.await),
+            MaybeDone::Done(outcome) => joined(outcome),
+            MaybeDone::Gone => internal_err!("a prefetched file was taken twice"),
+        }
     }
 }
 

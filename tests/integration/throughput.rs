@@ -1,7 +1,6 @@
 //! The paths that only large writes take.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use datafusion::arrow::array::{ArrayRef, DictionaryArray, Int64Array, RecordBatch};
 use datafusion::arrow::datatypes::Int32Type;
@@ -11,7 +10,7 @@ use datafusion::prelude::{SessionConfig, SessionContext};
 use datafusion_weir::Options;
 
 use crate::support::faults::FaultyStore;
-use crate::support::{Lake, NO_MEMORY, cells, open_parquet, sorted_rows};
+use crate::support::{Lake, NO_MEMORY, cells, eventually, open_parquet, sorted_rows};
 
 const UNCOMPRESSED: &str = "TBLPROPERTIES ('delta.parquet.compression.codec' = 'none')";
 
@@ -52,9 +51,14 @@ async fn one_stream_keeps_many_parts_on_their_way_to_a_slow_store() {
     let store = FaultyStore::install(&lake);
     lake.run(&format!("CREATE TABLE t (text STRING) LOCATION 'memory://bucket/t' {UNCOMPRESSED}"))
         .await;
-    store.delay(Duration::from_millis(700));
-    lake.run("INSERT INTO t SELECT repeat(md5(value::STRING), 320) FROM range(8000)").await;
-    assert!(store.delay(Duration::ZERO) >= 8);
+    let gate = store.part_gate.lock().await;
+    let wait_for_parts = async {
+        // The store and the upload hold a clone too.
+        eventually(async || Arc::strong_count(&store.part_gate) - 1 > 8).await;
+        drop(gate);
+    };
+    let insert = "INSERT INTO t SELECT repeat(md5(value::STRING), 320) FROM range(8000)";
+    tokio::join!(lake.run(insert), wait_for_parts);
     assert_eq!(
         lake.run("SELECT count(DISTINCT md5(text)), sum(length(text)) FROM t").await,
         ["8000 81920000"]

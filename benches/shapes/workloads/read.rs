@@ -23,6 +23,12 @@ pub fn shapes(size: Size) -> Vec<Shape> {
             &repeated_text(size.of(2000, 12)),
             "true",
         ),
+        many_groups(
+            "Read: a DELETE from 16 files of 8,000 row groups, on 16 threads",
+            size.of(16, 4),
+            size.of(8000, 20),
+        ),
+        many_groups("Read: the same from 160 files", size.of(160, 8), size.of(8000, 20)),
         wide("Read: all of 32,768 files of 259 columns", wide_files, ""),
         wide("Read: the same with ORDER BY", wide_files, "ORDER BY c7 DESC"),
         list_files(size.of(5_300_000, 1000)),
@@ -46,6 +52,25 @@ fn one_group(name: &'static str, rows: &str, has_dictionary: &str) -> Shape {
         .given_files(|table| commit(table, 1, copies(table, "group.parquet", 0..1)))
         .work("SELECT * FROM t")
         .expect(Found::Printed, rows)
+}
+
+/// Each file's footer takes a fifth of the limit once it is decoded.
+fn many_groups(name: &'static str, files: usize, groups: usize) -> Shape {
+    const GROUP_ROWS: usize = 4;
+    let columns = list(12, |c| format!("value + {c} AS c{c}"));
+    let rows = format!("SELECT {columns} FROM range({})", groups * GROUP_ROWS);
+    Shape::new(name)
+        .given_table("t", &format!("{rows} LIMIT 0"))
+        .given(format!(
+            "COPY ({rows}) TO '$DIR/t/groups.parquet' OPTIONS ('format.max_row_group_size' '{GROUP_ROWS}')"
+        ))
+        .given_files(move |table| commit(table, 1, copies(table, "groups.parquet", 0..files)))
+        .work("DELETE FROM t WHERE c0 % 2 = 1")
+        .hosted_by(App { threads: Some(16), ..App::PLAIN })
+        .expect(
+            Found::Query("SELECT count(c0), sum(c0 % 2) FROM t".to_owned()),
+            format!("SELECT {}, 0", files * groups * GROUP_ROWS / 2),
+        )
 }
 
 fn wide(name: &'static str, files: usize, order: &str) -> Shape {

@@ -490,7 +490,10 @@ async fn a_store_that_fails_never_shortens_a_load() {
     store.set(None);
     assert_eq!(lake.run(load).await, ["12"]);
     for request in 1..=store.set(None) {
-        store.set(Some(Fault::Refuse(request)));
+        // The readers of a failed load may still send requests, which must not take the next fault.
+        let fresh = FaultyStore::install(&lake);
+        fresh.add(&store.save()).await;
+        fresh.set(Some(Fault::Refuse(request)));
         let error = lake.batches(load).await.unwrap_err();
         assert_eq!(ErrorKind::of(&error), Some(ErrorKind::Storage), "{request}: {error}");
     }

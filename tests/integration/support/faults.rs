@@ -57,6 +57,8 @@ pub struct FaultyStore {
     pub listed: Arc<AtomicUsize>,
     /// How many uploads in parts have been neither completed nor aborted.
     pub open_uploads: Arc<AtomicUsize>,
+    /// While this is locked, no part of an upload arrives. Each that waits holds a clone.
+    pub part_gate: Arc<tokio::sync::Mutex<()>>,
     /// While this is locked, no checkpoint can be stored.
     pub checkpoint_gate: tokio::sync::Mutex<()>,
 }
@@ -269,7 +271,8 @@ impl ObjectStore for FaultyStore {
     ) -> Result<Box<dyn MultipartUpload>> {
         let inner = self.faults.request(self.inner.put_multipart_opts(path, options)).await?;
         self.open_uploads.fetch_add(1, Ordering::Relaxed);
-        Ok(Box::new(Parts { inner, faults: self.faults.clone(), open: self.open_uploads.clone() }))
+        let (faults, open) = (Arc::clone(&self.faults), Arc::clone(&self.open_uploads));
+        Ok(Box::new(Parts { inner, faults, open, gate: Arc::clone(&self.part_gate) }))
     }
 
     async fn get_opts(&self, path: &Path, options: GetOptions) -> Result<GetResult> {
@@ -348,13 +351,15 @@ struct Parts {
     inner: Box<dyn MultipartUpload>,
     faults: Arc<Faults>,
     open: Arc<AtomicUsize>,
+    gate: Arc<tokio::sync::Mutex<()>>,
 }
 
 #[async_trait]
 impl MultipartUpload for Parts {
     fn put_part(&mut self, data: PutPayload) -> UploadPart {
         let (part, faults) = (self.inner.put_part(data), Arc::clone(&self.faults));
-        async move { faults.request(part).await }.boxed()
+        let turn = Arc::clone(&self.gate).lock_owned().map(drop);
+        turn.then(async move |()| faults.request(part).await).boxed()
     }
 
     async fn complete(&mut self) -> Result<PutResult> {
