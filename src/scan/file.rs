@@ -8,11 +8,11 @@ use datafusion::parquet::schema::types::SchemaDescPtr;
 use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_expr::utils::{collect_columns, reassign_expr_columns};
 use datafusion::scalar::ScalarValue;
-use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 use parking_lot::Mutex;
 use roaring::RoaringTreemap;
 
 use super::deferral::Deferral;
+use super::key_search::{Candidate, KeySearch};
 use super::layout::{Decoder, PartitionValues, StatsLeaves};
 use super::lookup::Lookup;
 use super::prune::Pruner;
@@ -20,13 +20,11 @@ use super::task::{FileTask, WhichRows, open_parquet};
 use crate::engine::join::KeyFilter;
 use crate::engine::memory::{Budget, Reservation, batch};
 use crate::error::bail;
-use crate::storage::{ChunkId, ParquetFile};
+use crate::storage::ParquetFile;
 use crate::table::{FileAction, RowDefaults, TableSchema, TableSnapshot};
 
 /// Row groups with no more rows than a typical page are not worth pruning by page.
 const TYPICAL_PAGE_ROWS: usize = 20_000;
-/// How many Bloom filters of a remote file are requested at once.
-const FILTERS_AT_ONCE: usize = 8;
 
 /// What to read from each file of a scan.
 pub(crate) struct FileReader {
@@ -59,7 +57,7 @@ pub(super) struct RowFilter {
 /// Where the columns of a scan are in the files of one Parquet schema.
 pub(super) struct FileLayout {
     parquet: SchemaDescPtr,
-    fields: Fields,
+    pub fields: Fields,
     pub projected: Arc<Decoder>,
     /// The decoder of the projection and of the [`RowFilter`]'s other columns.
     pub whole: Arc<Decoder>,
@@ -101,6 +99,7 @@ pub(crate) struct RowGroup {
     pub index: usize,
     /// The position of its first row in the file.
     pub first_row: u64,
+    pub(super) repeated_search: Option<Arc<KeySearch>>,
 }
 
 impl FileReader {
@@ -210,8 +209,9 @@ impl FileReader {
         };
         let layout = self.layout(&parquet)?;
         let (count, first_rows) = (parquet.metadata().num_row_groups(), parquet.first_rows());
-        let mut wanted: Vec<_> =
-            (0..count).filter(|&group| parquet.group_rows(group) > 0).collect();
+        let filled = (0..count).filter(|&group| parquet.group_rows(group) > 0);
+        let mut wanted =
+            Vec::from_iter(filled.map(|group| Candidate { group, repeated_search: None }));
         if let (Some(pruner), Some(leaves)) = (&self.pruner, &layout.stats_leaves) {
             // The bounds of a file's only row group are those that the log has already given.
             if count > 1 || task.action.stats.is_none() || self.table().row_ids.is_some() {
@@ -219,19 +219,21 @@ impl FileReader {
                 let bounds =
                     leaves.row_groups(pruner, &parquet, self.table(), defaults, &first_rows);
                 let keep = pruner.keep(&bounds)?;
-                wanted.retain(|&group| keep.value(group));
+                wanted.retain(|own| keep.value(own.group));
             }
             for (at, values) in &pruner.lookups {
                 if let Some((leaf, stored)) = leaves.get(*at)
                     && self.table().tracked(pruner.columns[*at].column).is_none()
-                    && wanted.iter().any(|&group| parquet.bloom_filter_size(group, *leaf).is_some())
+                    && wanted
+                        .iter()
+                        .any(|own| parquet.bloom_filter_size(own.group, *leaf).is_some())
                     && let Some(lookup) = Lookup::try_new(values, stored.data_type())?
                 {
-                    let file = (&task.action, &parquet);
-                    wanted = self.groups_with(&lookup, file, *leaf, wanted, budget).await?;
+                    let search = Arc::new(KeySearch::new(store, &task.action, *leaf, lookup));
+                    wanted = search.narrow(&parquet, wanted, budget).await?;
                 }
             }
-            if wanted.iter().any(|&group| parquet.group_rows(group) > TYPICAL_PAGE_ROWS) {
+            if wanted.iter().any(|own| parquet.group_rows(own.group) > TYPICAL_PAGE_ROWS) {
                 parquet = parquet.with_page_index(budget).await?;
             }
         }
@@ -254,33 +256,14 @@ impl FileReader {
 
         let file =
             self.open_file(Arc::new(parquet), layout, &task.action, deleted, task.id, budget)?;
-        let group = |index| RowGroup { file: file.clone(), index, first_row: first_rows[index] };
-        Ok((wanted.iter().copied().map(group).collect(), count - wanted.len()))
-    }
-
-    /// Those of `groups` whose Bloom filter of a leaf does not rule out all of a lookup's values.
-    async fn groups_with(
-        &self,
-        lookup: &Lookup,
-        (action, parquet): (&FileAction, &ParquetFile),
-        leaf: usize,
-        groups: Vec<usize>,
-        budget: &Budget,
-    ) -> Result<Vec<usize>> {
-        let (cache, path) = (&self.snapshot.store.bloom_filters, &Arc::<str>::from(&*action.path));
-        let test = async move |group: usize| -> Result<Option<usize>> {
-            let (size, modified) = (action.bytes(), action.modification_time);
-            let chunk = ChunkId { path: Arc::clone(path), size, modified, group, leaf };
-            let mut filter = cache.get(&chunk);
-            if filter.is_none() && lookup.len() < parquet.group_rows(group) {
-                filter = parquet.bloom_filter(group, leaf, budget).await?;
-                filter.iter().for_each(|filter| cache.insert(chunk.clone(), filter, budget));
-            }
-            Ok(filter.is_none_or(|filter| lookup.may_be_in(&filter)).then_some(group))
+        let group = |Candidate { group: index, repeated_search }| RowGroup {
+            file: Arc::clone(&file),
+            index,
+            first_row: first_rows[index],
+            repeated_search,
         };
-        let tests = Vec::from_iter(groups.into_iter().map(|group| test(group).boxed()));
-        let kept: Vec<_> = stream::iter(tests).buffered(FILTERS_AT_ONCE).try_collect().await?;
-        Ok(kept.into_iter().flatten().collect())
+        let skipped = count - wanted.len();
+        Ok((wanted.into_iter().map(group).collect(), skipped))
     }
 
     /// A row group of a file that is open already, with none of its rows left out.
@@ -294,7 +277,7 @@ impl FileReader {
     ) -> Result<RowGroup> {
         let (layout, deleted) = (self.layout(parquet)?, RoaringTreemap::new());
         let file = self.open_file(Arc::clone(parquet), layout, action, deleted, 0, budget)?;
-        Ok(RowGroup { file, index, first_row })
+        Ok(RowGroup { file, index, first_row, repeated_search: None })
     }
 
     fn open_file(

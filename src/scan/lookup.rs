@@ -1,4 +1,4 @@
-//! Skipping the row groups whose Bloom filters have none of the values that a scan looks for.
+//! The values that a scan looks for in a column, in the form in which Bloom filters hash them.
 
 use std::sync::Arc;
 
@@ -62,6 +62,11 @@ impl Lookup {
 
     pub(super) fn len(&self) -> usize {
         self.0.len()
+    }
+
+    /// The values, if they are strings or bytes.
+    pub(super) fn byte_arrays(&self) -> Option<&ArrayRef> {
+        Some(&self.0).filter(|values| *values.data_type() == DataType::BinaryView)
     }
 
     pub(super) fn may_be_in(&self, filter: &Sbbf) -> bool {

@@ -4,6 +4,7 @@ mod choose;
 mod cursor;
 mod deferral;
 mod file;
+mod key_search;
 mod layout;
 mod lookup;
 mod operator;

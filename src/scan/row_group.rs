@@ -56,7 +56,11 @@ impl RowGroup {
         budget: &Budget,
     ) -> Result<GroupRows<'a>> {
         let (layout, filter) = (&self.file.layout, reader.filter.as_ref());
-        let candidates = intersect(self.live_rows(), self.rows_of_kept_pages(reader)?);
+        let mut candidates = intersect(self.live_rows(), self.rows_of_kept_pages(reader)?);
+        if let Some(search) = &self.repeated_search {
+            let found = search.rows(&self.file.parquet, &layout.fields, self.index, budget).await?;
+            candidates = intersect(candidates, found);
+        }
         let start =
             |decoder, tests, mask| GroupRows::start(self, reader, decoder, tests, mask, budget);
         let all_keys = Vec::from_iter(reader.keys.iter().map(Arc::as_ref));

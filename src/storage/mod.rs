@@ -5,7 +5,7 @@
 
 mod arrow;
 mod arrow_stream;
-mod bloom_cache;
+mod chunk_cache;
 mod chunks;
 #[cfg(feature = "cloud")]
 pub(crate) mod cloud;
@@ -29,7 +29,7 @@ mod walk;
 
 pub(crate) use self::arrow::ArrowFile;
 pub(crate) use self::arrow_stream::ArrowStream;
-pub(crate) use self::bloom_cache::ChunkId;
+pub(crate) use self::chunk_cache::ChunkId;
 pub(crate) use self::delete::DELETED_AT_ONCE;
 pub(crate) use self::external::FILE_SCANS;
 pub(crate) use self::file_set::{Entry, FileSet, check_not_pipe};

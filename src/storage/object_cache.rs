@@ -64,5 +64,6 @@ impl Store {
     pub(crate) fn forget(&self) {
         self.cache.clear();
         self.bloom_filters.clear();
+        self.key_hashes.clear();
     }
 }

@@ -9,6 +9,7 @@ use datafusion::catalog::Session;
 use datafusion::error::Result;
 use datafusion::execution::object_store::ObjectStoreRegistry;
 use datafusion::execution::runtime_env::RuntimeEnv;
+use datafusion::parquet::bloom_filter::Sbbf;
 use futures::TryStreamExt;
 use object_store::ObjectStore;
 use object_store::local::LocalFileSystem;
@@ -18,7 +19,7 @@ use serde::de::DeserializeOwned;
 use tokio::sync::OnceCell;
 use url::Url;
 
-use super::bloom_cache::BloomFilterCache;
+use super::chunk_cache::ChunkCache;
 #[cfg(feature = "cloud")]
 use super::cloud::Service;
 use super::disk::sync_folder;
@@ -57,7 +58,9 @@ pub(crate) struct Store {
     /// Set once a probe has shown that the store honours put-if-absent, which commits need.
     is_writable: OnceCell<()>,
     pub(super) cache: Cache<CachedObjects>,
-    pub bloom_filters: BloomFilterCache,
+    pub bloom_filters: ChunkCache<Sbbf>,
+    /// A hash of each row's value, for the columns that rows are looked up by.
+    pub key_hashes: ChunkCache<Vec<u32>>,
     /// For a temporary table, the guard that removes its folder on drop.
     scratch: Option<Scratch>,
     fence: Option<Fence>,
@@ -130,7 +133,8 @@ impl Store {
             registry: Arc::clone(&self.registry),
             is_writable: OnceCell::new(),
             cache: Cache::default(),
-            bloom_filters: BloomFilterCache::default(),
+            bloom_filters: ChunkCache::default(),
+            key_hashes: ChunkCache::default(),
             scratch: None,
             fence: self.fence.clone(),
         }
@@ -181,7 +185,8 @@ impl Store {
             registry,
             is_writable: OnceCell::new(),
             cache: Cache::default(),
-            bloom_filters: BloomFilterCache::default(),
+            bloom_filters: ChunkCache::default(),
+            key_hashes: ChunkCache::default(),
             scratch: None,
             fence: None,
         })

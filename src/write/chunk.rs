@@ -26,6 +26,11 @@ use crate::storage::{
     PageLayout, append_pieces, bloom_filter_bytes, bloom_filter_crc, is_dictionary_header,
 };
 
+/// What the footer and page index take in memory for a column chunk of a few pages, roughly.
+pub(super) const CHUNK_METADATA_BYTES: usize = 1024;
+/// What the page index takes for each page of a chunk of many.
+const PAGE_METADATA_BYTES: usize = 128;
+
 /// One leaf column's chunk of a row group, ready to be appended to a file.
 pub(crate) struct EncodedChunk {
     pub(super) close: ColumnCloseResult,
@@ -83,6 +88,13 @@ impl EncodedChunk {
     pub(super) fn stored_bytes(&self) -> u64 {
         let filter_bytes = self.close.bloom_filter.as_ref().map_or(0, bloom_filter_bytes);
         self.close.metadata.compressed_size() as u64 + filter_bytes as u64
+    }
+
+    /// The memory that its part of a file's footer and page index takes, roughly.
+    pub(super) fn metadata_bytes(&self) -> usize {
+        let pages =
+            self.close.offset_index.as_ref().map_or(0, |index| index.page_locations().len());
+        CHUNK_METADATA_BYTES.max(PAGE_METADATA_BYTES * pages)
     }
 
     /// Appends the chunk to a row group, and returns the CRCs of its page headers and Bloom filter.

@@ -24,6 +24,8 @@ const MAX_GROUP_BYTES: usize = 128 << 20;
 const SHARED_GROUP_BYTES: usize = 16 << 20;
 const MIN_GROUP_BYTES: usize = 256 << 10;
 const MAX_GROUP_ROWS: usize = 1 << 20;
+/// The pages of a column of text keys are small, since a lookup decompresses one for each key.
+const KEY_PAGE_ROWS: usize = 2048;
 /// Small columns share an encoding task until it has this many bytes.
 const TASK_BYTES: usize = 256 << 10;
 
@@ -186,7 +188,10 @@ async fn encode_column(
     if !has_bloom_filter && let Some(dictionary) = Dictionary::of(&arrays, format) {
         return Ok(vec![dictionary.encode(field)?]);
     }
-    let (properties, pages) = (WriterProperties::builder(), Arc::new(InMemoryPageStoreFactory));
+    let (mut properties, pages) = (WriterProperties::builder(), Arc::new(InMemoryPageStoreFactory));
+    if has_bloom_filter && !field.data_type().is_integer() {
+        properties = properties.set_data_page_row_count_limit(KEY_PAGE_ROWS);
+    }
     let mut encoder = ColumnEncoder::try_new(field, &arrays, properties, format, pages)?;
     if has_bloom_filter {
         encoder.bloom_filter =

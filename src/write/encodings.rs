@@ -66,7 +66,7 @@ pub(super) fn choose_encodings(
         let bytes: usize = arrays.iter().map(|array| array.get_buffer_memory_size()).sum();
         if format.compression == Compression::SNAPPY
             && bytes >= MIN_TRIED_BYTES
-            && resists_snappy(&sample)?
+            && resists_snappy(&sample, encoding)?
         {
             properties = properties.set_column_compression(path.clone(), Compression::UNCOMPRESSED);
         }
@@ -123,9 +123,9 @@ fn has_small_differences(sample: &[ArrayRef], distinct: usize) -> Result<bool> {
     Ok(bits <= sample.len() as u32 * (distinct.ilog2() + DICTIONARY_EXTRA_BITS))
 }
 
-/// Whether Snappy saves less than a sixteenth of the sampled strings. False for long strings, which
-/// may repeat at distances that a piece of each run would not show.
-fn resists_snappy(sample: &[ArrayRef]) -> Result<bool> {
+/// Whether Snappy saves less than a twentieth of the sampled strings, once they are encoded. False
+/// for long strings, which may repeat at distances that a piece of each run would not show.
+fn resists_snappy(sample: &[ArrayRef], encoding: Encoding) -> Result<bool> {
     let (mut bytes, each) = (Vec::with_capacity(TRIAL_BYTES), TRIAL_BYTES / sample.len().max(1));
     for run in sample {
         let run = cast(run, &DataType::BinaryView)?;
@@ -134,11 +134,14 @@ fn resists_snappy(sample: &[ArrayRef]) -> Result<bool> {
             if value.len() > each / 4 {
                 return Ok(false);
             } else if bytes.len() + value.len() <= end {
+                if encoding == Encoding::PLAIN {
+                    bytes.extend((value.len() as u32).to_le_bytes());
+                }
                 bytes.extend_from_slice(value);
             }
         }
     }
     let compressed =
         snap::raw::Encoder::new().compress_vec(&bytes).map_err(std::io::Error::from)?;
-    Ok(compressed.len() > bytes.len() - bytes.len() / 16)
+    Ok(compressed.len() > bytes.len() - bytes.len() / 20)
 }

@@ -5,7 +5,7 @@ use datafusion::error::Result;
 use tokio::sync::OwnedSemaphorePermit;
 
 use super::chunk::EncodedChunk;
-use super::parquet_file::{CHUNK_METADATA_BYTES, ParquetWriter, WrittenFile};
+use super::parquet_file::{ParquetWriter, WrittenFile};
 use crate::engine::exec::joined;
 
 pub(super) struct OpenDataFile {
@@ -29,7 +29,8 @@ impl OpenDataFile {
         Self {
             path: self.path,
             size: self.size + bytes.sum::<u64>(),
-            footer_bytes: self.footer_bytes + CHUNK_METADATA_BYTES * chunks.len(),
+            footer_bytes: self.footer_bytes
+                + chunks.iter().map(EncodedChunk::metadata_bytes).sum::<usize>(),
             task: SpawnedTask::spawn(async move {
                 let mut writer = joined(self.task.await)?;
                 writer.append(chunks).await?;

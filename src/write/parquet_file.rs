@@ -13,13 +13,10 @@ use datafusion::parquet::file::properties::WriterProperties;
 use datafusion::parquet::file::writer::{SerializedFileWriter, SerializedRowGroupWriter};
 use datafusion::parquet::schema::types::TypePtr;
 
-use super::chunk::EncodedChunk;
+use super::chunk::{CHUNK_METADATA_BYTES, EncodedChunk};
 use crate::engine::exec::joined;
 use crate::engine::memory::{Budget, Reservation};
 use crate::storage::{Blocking, ChecksumWriter, ChunkCopier, Upload};
-
-/// What the footer and page index take in memory for one column chunk, roughly.
-pub(super) const CHUNK_METADATA_BYTES: usize = 1024;
 
 /// A Parquet file being written. Its footer stays in memory, but appended row groups do not.
 pub(crate) struct ParquetWriter {
@@ -73,7 +70,7 @@ impl ParquetWriter {
     }
 
     pub(crate) async fn append(&mut self, chunks: Vec<EncodedChunk>) -> Result<()> {
-        self.footer.grow(CHUNK_METADATA_BYTES * chunks.len());
+        self.footer.grow(chunks.iter().map(EncodedChunk::metadata_bytes).sum());
         self.write_group(|group| chunks.into_iter().try_for_each(|chunk| group.append(chunk)))?;
         self.upload().drain().await
     }

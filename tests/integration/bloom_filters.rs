@@ -3,7 +3,7 @@
 use std::fs;
 use std::sync::Arc;
 
-use datafusion::arrow::array::{ArrayRef, Int32Array, StringArray};
+use datafusion::arrow::array::{ArrayRef, Int32Array, StringArray, StructArray};
 use datafusion::parquet::file::properties::WriterProperties;
 use datafusion_weir::ErrorKind::InvalidInput;
 
@@ -71,6 +71,44 @@ async fn random_keys_get_filters_that_lookups_use() {
     assert_eq!(lake.rows().await.len(), FILES * FILE_ROWS - 2);
 }
 
+/// From the second on, these search by cached hashes, across deleted rows, nulls and short keys.
+#[tokio::test(flavor = "multi_thread")]
+async fn repeated_upserts_find_every_key() {
+    let key =
+        "CASE value % 50 WHEN 0 THEN NULL WHEN 1 THEN value::STRING ELSE md5(value::STRING) END";
+    let lake = Lake::new();
+    let named = "TBLPROPERTIES ('lake.bloomFilterColumns' = 'k')";
+    lake.run(&format!(
+        "CREATE TABLE t LOCATION '$DIR/t' {named} AS SELECT {key} AS k, 0 AS n FROM range(30000)"
+    ))
+    .await;
+    let mut counts = vec![0; 30000];
+    for step in [7001, 997, 101, 997, 51] {
+        let source = format!("SELECT {key} AS k FROM range(1, 30000, {step})");
+        lake.run(&format!(
+            "MERGE INTO t USING ({source}) s ON t.k = s.k WHEN MATCHED THEN UPDATE SET n = n + 1"
+        ))
+        .await;
+        (1..30000).step_by(step).filter(|row| row % 50 != 0).for_each(|row| counts[row] += 1);
+        let (changed, total) =
+            (counts.iter().filter(|&&n| n > 0).count(), counts.iter().sum::<usize>());
+        let found = lake.run("SELECT count(*), count(nullif(n, 0)), sum(n) FROM t").await;
+        assert_eq!(found, [format!("30000 {changed} {total}")]);
+    }
+    assert_eq!(
+        lake.run("SELECT n FROM t WHERE k IN ('151', md5('29999'), 'none')").await,
+        ["0", "0"]
+    );
+
+    // With the page of the first keys damaged, only a search that does not decode it succeeds.
+    let path = lake.path("t").join(lake.actions(0, "add")[0]["path"].as_str().unwrap());
+    let mut bytes = fs::read(&path).unwrap();
+    bytes[200] ^= 1;
+    fs::write(&path, bytes).unwrap();
+    assert_eq!(lake.run("SELECT k = md5('29999') FROM t WHERE k = md5('29999')").await, ["true"]);
+    lake.reopened().await.fails("SELECT k FROM t WHERE k = md5('29999')", "checksum").await;
+}
+
 #[tokio::test]
 async fn filters_last_through_patches_and_compaction() {
     let lake = table("").await;
@@ -125,6 +163,20 @@ async fn another_writers_filters_are_used_after_a_column_is_widened() {
     lake.run("ALTER TABLE t ALTER COLUMN n TYPE BIGINT").await;
     let sql = "SELECT k FROM t WHERE n IN (-5, 4294967291)";
     assert_eq!(read(&lake, sql).await, ("é-5".to_owned(), 1));
+}
+
+#[tokio::test]
+async fn another_writers_filter_on_a_field_is_used_again_and_again() {
+    let lake = Lake::new();
+    lake.run("CREATE TABLE t (s STRUCT<k STRING>) LOCATION '$DIR/t'").await;
+    let keys = StringArray::from_iter_values((0..4000).map(|row| (row * 1009 % 4000).to_string()));
+    let structs = StructArray::try_from(vec![("k", Arc::new(keys) as ArrayRef)]).unwrap();
+    let properties = WriterProperties::builder().set_bloom_filter_enabled(true).build();
+    let columns: Vec<(&str, ArrayRef)> = vec![("s", Arc::new(structs))];
+    lake.commit(1, &[lake.foreign_file("other.parquet", columns, properties)]);
+    for key in ["5", "3000", "77"] {
+        assert_eq!(lake.run(&format!("SELECT s.k FROM t WHERE s.k = '{key}'")).await, [key]);
+    }
 }
 
 #[tokio::test]

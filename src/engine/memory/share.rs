@@ -81,8 +81,8 @@ pub(crate) enum Share {
     ShortList,
     /// The small, immutable objects of a remote table, such as its log's.
     CachedObjects,
-    /// The Bloom filters of a table's data files.
-    CachedBloomFilters,
+    /// The Bloom filters of a table's data files. The hashes of their keys take a second share.
+    ChunkCache,
 }
 
 impl Share {
@@ -94,7 +94,7 @@ impl Share {
             Sort | OneRowGroup => 3,
             Scan | Writer | Patches | Footers | FileKeys | VacuumSort | NewValues => 4,
             CachedStatistics | CheckpointScan | CopyRowGroups | Partitions | FileSort
-            | SortedNewValues | PatchPages | CachedBloomFilters => 8,
+            | SortedNewValues | PatchPages | ChunkCache => 8,
             ReadAhead | WriterRowGroup | WriterFooter | ShuffleBlocks | JoinBloomFilter
             | KeySort | Spool => 16,
             ReadWindow | ClosingFiles | Upload | Snapshots | JoinKeySet | List | CachedObjects => {
