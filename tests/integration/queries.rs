@@ -116,6 +116,11 @@ async fn aggregates() {
             "SELECT arrow_cast(text, 'Dictionary(Int32, Utf8)') AS d, max(id) FROM big GROUP BY d",
             "SELECT text, sum(id), array_sort(array_agg(id)), count(DISTINCT id % 3) FROM big GROUP BY text",
             "SELECT text, id % 2, min(id) FROM big GROUP BY GROUPING SETS ((text), (id % 2), ())",
+            // Few rows share a group, so under a small limit most become states without a table.
+            "SELECT text, count(nullif(id % 3, 0)), sum(id) FILTER (WHERE id % 5 > 0), avg(nullif(id % 7, 1)), min(id::DOUBLE),
+               max(text || id) FILTER (WHERE id % 4 > 0), bool_and(id % 3 = 0), var_pop(id), array_sort(array_agg(id) FILTER (WHERE id % 9 > 0)),
+               first_value(nullif(id % 3, 0) ORDER BY id) IGNORE NULLS, last_value(id ORDER BY id) FILTER (WHERE id % 11 > 0)
+             FROM big GROUP BY text",
             "SELECT count(DISTINCT text) FROM big",
             "SELECT DISTINCT text FROM big ORDER BY text",
             "SELECT text FROM a UNION SELECT text FROM big",
@@ -183,6 +188,61 @@ async fn unions_and_recursion() {
         ],
     )
     .await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn aggregates_that_are_repeated() {
+    let with = "WITH c AS (SELECT a.k, count(*) AS n, max(b.text) AS text FROM a JOIN b ON a.k = b.k AND a.id > b.id GROUP BY a.k),
+      d AS (SELECT n, sum(k) AS k, max(text) AS text FROM c GROUP BY n), wide AS (SELECT text, min(id) AS id FROM big GROUP BY text)";
+    let queries = [
+        "SELECT * FROM c x JOIN c y ON x.k = y.k + 3",
+        "SELECT * FROM c WHERE n = (SELECT max(n + length(text)) - 32 FROM c)",
+        "SELECT * FROM d UNION ALL SELECT * FROM d UNION ALL SELECT n, k, text FROM c",
+        "SELECT count(*) FROM (SELECT * FROM wide x JOIN wide y ON x.id = y.id + 1 LIMIT 5)",
+        "SELECT x.text, y.text FROM wide x LEFT JOIN wide y ON x.id = y.id + 7 ORDER BY x.id",
+        "SELECT (SELECT sum(id) FROM b), total FROM (SELECT sum(id) AS total FROM b)",
+    ];
+    agree("WeirReuseExec", queries.map(|query| format!("{with} {query}"))).await;
+
+    // Each pair differs in one detail, which the names of its columns do not show.
+    let pairs = [
+        ("count(k) AS n FROM a", "count(DISTINCT k) AS n FROM a"),
+        ("count(k) AS n FROM a", "count(k) AS n FROM b"),
+        ("count(k) AS n FROM a WHERE id > 5", "count(k) AS n FROM a WHERE id > 50"),
+        (
+            "count(*) FILTER (WHERE id > 5) AS n FROM a",
+            "count(*) FILTER (WHERE id > 9) AS n FROM a",
+        ),
+        ("first_value(id ORDER BY id) AS n FROM a", "first_value(id ORDER BY id DESC) AS n FROM a"),
+        ("count(*) AS n FROM a JOIN b USING (k)", "count(*) AS n FROM a LEFT JOIN b USING (k)"),
+    ];
+    agree("WeirUnionExec", pairs.map(|(x, y)| format!("SELECT {x} UNION ALL SELECT {y}"))).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_repeated_aggregate_is_computed_once_unless_its_copies_may_differ() {
+    let lake = Lake::new();
+    lake.run("CREATE TABLE t LOCATION '$DIR/t' AS SELECT value AS id FROM range(10); INSERT INTO t VALUES (10)").await;
+    for (first, second, distinct, files) in [
+        ("sum(id) FROM t", "sum(id) FROM t", "1", 2),
+        ("sum(id) FROM t", "sum(id) FROM t VERSION AS OF 0", "2", 3),
+        ("sum(id + random()) FROM t", "sum(id + random()) FROM t", "2", 4),
+    ] {
+        let query = format!(
+            "SELECT count(DISTINCT n) FROM (SELECT {first} UNION ALL SELECT {second}) u(n)"
+        );
+        let (rows, metrics) = lake.measure(&query).await;
+        assert_eq!(
+            (&*rows[0], metrics.of("WeirScanExec", "files_read")),
+            (distinct, files),
+            "{query}"
+        );
+    }
+    // A plan that is executed again computes it again.
+    let plan = lake.plan("SELECT sum(id) FROM t UNION ALL SELECT sum(id) FROM t").await;
+    for _ in 0..2 {
+        assert_eq!(lake.execute(&plan).await.unwrap(), ["55", "55"]);
+    }
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -260,6 +320,11 @@ async fn windows() {
          WINDOW w AS (ORDER BY id ROWS BETWEEN 2 FOLLOWING AND UNBOUNDED FOLLOWING)",
         "SELECT id, sum(id) OVER (ORDER BY id / 7 RANGE BETWEEN 3 PRECEDING AND UNBOUNDED FOLLOWING) FROM big",
         "SELECT id, count(DISTINCT id % 9) OVER (), median(id::DOUBLE) OVER () FROM big",
+        "SELECT id, count(DISTINCT text) OVER w, sum(DISTINCT id / 3) FILTER (WHERE id % 7 < 2) OVER w,
+           count(DISTINCT id) FILTER (WHERE id < 0) OVER w, percentile_cont(id::DOUBLE, 0.25) FILTER (WHERE id > 8) OVER w
+         FROM big WINDOW w AS (PARTITION BY id % 2)",
+        "SELECT id, nth_value(text, 3) OVER w, nth_value(nullif(id, 1), 2) IGNORE NULLS OVER w, nth_value(id, -5) OVER w FROM big
+         WINDOW w AS (ORDER BY id ROWS BETWEEN UNBOUNDED PRECEDING AND UNBOUNDED FOLLOWING)",
         "SELECT id, array_sort(array_agg(id) OVER (PARTITION BY id / 600)) FROM a",
         "SELECT id, first_value(nullif(id, 0)) IGNORE NULLS OVER w, last_value(text) OVER w FROM big
          WINDOW w AS (ORDER BY id ROWS BETWEEN UNBOUNDED PRECEDING AND UNBOUNDED FOLLOWING)",

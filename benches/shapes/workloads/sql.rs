@@ -81,6 +81,12 @@ fn windows(count: impl Fn(usize, usize) -> usize) -> Vec<Shape> {
             ),
         ),
         query(
+            "a median and count(DISTINCT) over all 5 million rows",
+            rows,
+            "SELECT id, (2 * median(id::DOUBLE) OVER ())::BIGINT, count(DISTINCT name) OVER () FROM t",
+            format!("SELECT value, {}, {} FROM range({rows})", rows - 1, rows / 2),
+        ),
+        query(
             "the last of 5 million rows for each key",
             rows,
             "SELECT id, u FROM (SELECT *, row_number() OVER (PARTITION BY u ORDER BY id DESC) AS n FROM t) WHERE n = 1",

@@ -67,6 +67,27 @@ impl Grouping {
         rows.div_ceil(self.keys.group_by.groups().len().max(1))
     }
 
+    /// Whether [`Self::states_of`] works, and is quicker than adding the rows to a table.
+    pub(super) fn can_skip_table(&self) -> bool {
+        self.keys.group_by.groups().len() <= 1
+            && self.functions.iter().all(|function| function.unreported_bytes == 0)
+    }
+
+    /// Rows of [`Groups::into_states`] in which each row of the input is a group of its own.
+    pub(super) fn states_of(&self, rows: &RecordBatch) -> Result<RecordBatch> {
+        let mut columns = self.keys.evaluate(rows)?.concat();
+        for function in &self.functions {
+            let (arguments, passed) = function.evaluate(rows)?;
+            columns.extend(match function.merges_states {
+                true => arguments,
+                false => {
+                    (function.new_accumulator)()?.convert_to_state(&arguments, passed.as_ref())?
+                }
+            });
+        }
+        batch::assemble(Arc::clone(&self.state_schema), columns, rows.num_rows())
+    }
+
     /// Turns some of the rows of [`Groups::into_output`] into the aggregate's own.
     pub(super) fn unpack(&self, rows: &RecordBatch) -> Result<RecordBatch> {
         let (keys, values) = rows.columns().split_at(self.keys.held_count());

@@ -8,7 +8,7 @@ use datafusion::error::Result;
 use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_plan::aggregates::PhysicalGroupBy;
 use futures::future::BoxFuture;
-use futures::{FutureExt, TryStreamExt};
+use futures::{FutureExt, StreamExt, TryStreamExt};
 use itertools::Itertools;
 use parking_lot::Mutex;
 
@@ -26,6 +26,8 @@ use crate::types::normalize;
 const GROWTH: usize = 3;
 /// A table smaller than this is not worth emptying, nor are so few states worth splitting.
 const SMALL_BYTES: usize = 512 << 10;
+/// After a table that hardly reduced its rows, the rows of this many more go straight to the parts.
+const SKIPPED_TABLES: usize = 8;
 
 /// A plan of the distinct rows of `input`.
 pub(crate) fn distinct_rows(input: Plan, partitions: usize) -> Result<Plan> {
@@ -47,7 +49,8 @@ pub(crate) fn distinct_rows(input: Plan, partitions: usize) -> Result<Plan> {
 /// # When memory runs out
 ///
 /// The tables hold at most half of the limit, and the parts an eighth. A table that is refused is
-/// emptied into the parts, which spill. A part whose table is refused is split again.
+/// emptied into the parts, which spill. While few rows share a group, most skip the table. A part
+/// whose table is refused is split again.
 pub(super) struct HashAggregateExec {
     pub grouping: Arc<Grouping>,
     /// The original plan over an empty input, for which it may still have a row.
@@ -113,7 +116,7 @@ impl HashAggregateExec {
         let (inputs, filters) = self.start_input(&run)?;
         let cap = budget.share(Share::HashTable) / inputs.len().max(1);
         let enough = self.enough_groups.filter(|_| self.grouping.functions.is_empty());
-        let fill = |mut input: Batches| {
+        let fill = |input: Batches| {
             let (execution, overflow, tables, filters) = (
                 Arc::clone(&execution),
                 Arc::clone(&overflow),
@@ -121,15 +124,8 @@ impl HashAggregateExec {
                 Arc::clone(&filters),
             );
             async move {
-                let mut table = execution.table(cap)?;
-                while enough.is_none_or(|enough| table.groups.len() < enough)
-                    && let Some(rows) = input.try_next().await?
-                {
-                    for rows in execution.in_steps(with_wanted_keys(rows, &filters)?) {
-                        table.groups.update(&rows)?;
-                        table = execution.make_room(table, &overflow).await?;
-                    }
-                }
+                let input = input.map(move |rows| with_wanted_keys(rows?, &filters)).boxed();
+                let table = execution.fill(input, enough, cap, &overflow).await?;
                 tables.lock().extend((table.groups.len() > 0).then_some(table));
                 Ok(())
             }
@@ -192,6 +188,40 @@ impl AggregateExecution {
         Ok(GroupTable { groups, memory: self.budget.reserve("Weir aggregate", cap) })
     }
 
+    /// Aggregates one partition of the input, or as much as has `enough` groups. Returns the table
+    /// of the groups that are not in the `overflow`.
+    async fn fill(
+        &self,
+        mut input: Batches,
+        enough: Option<usize>,
+        cap: usize,
+        overflow: &Overflow,
+    ) -> Result<GroupTable> {
+        let (mut table, mut table_rows, mut rows_to_skip) = (self.table(cap)?, 0, 0usize);
+        while enough.is_none_or(|enough| table.groups.len() < enough)
+            && let Some(rows) = input.try_next().await?
+        {
+            for rows in self.in_steps(rows) {
+                if rows_to_skip > 0 {
+                    rows_to_skip = rows_to_skip.saturating_sub(rows.num_rows());
+                    self.push_states(self.grouping.states_of(&rows)?, overflow).await?;
+                    continue;
+                }
+                table.groups.update(&rows)?;
+                let groups = table.groups.len();
+                table_rows += rows.num_rows();
+                table = self.make_room(table, overflow).await?;
+                if table.groups.len() == 0 {
+                    if 4 * groups > 3 * table_rows && self.grouping.can_skip_table() {
+                        rows_to_skip = SKIPPED_TABLES * table_rows;
+                    }
+                    table_rows = 0;
+                }
+            }
+        }
+        Ok(table)
+    }
+
     /// Slices rows or states, so that a table's size is checked often enough.
     fn in_steps(&self, rows: RecordBatch) -> impl Iterator<Item = RecordBatch> + use<> {
         let (count, step) = (rows.num_rows(), self.grouping.rows_at_a_time());
@@ -218,10 +248,14 @@ impl AggregateExecution {
 
     /// Empties a table into the parts, by the hash of its keys.
     async fn flush(&self, table: GroupTable, overflow: &Overflow) -> Result<()> {
+        self.push_states(table.groups.into_states()?, overflow).await
+    }
+
+    async fn push_states(&self, states: RecordBatch, overflow: &Overflow) -> Result<()> {
         let cap = if overflow.level == 0 { self.budget.share(Share::Partitions) } else { 0 };
         let new = || Arc::new(Partitions::new(&self.budget, overflow.level, cap));
         let parts = Arc::clone(overflow.parts.lock().get_or_insert_with(new));
-        for states in batch::split(table.groups.into_states()?, self.budget.batch_bytes()) {
+        for states in batch::split(states, self.budget.batch_bytes()) {
             let keys = &states.columns()[..self.grouping.keys.held_count()];
             let keys = keys.iter().map(normalize).collect::<Result<Vec<_>>>()?;
             let hashes = batch::hashes(&keys, states.num_rows(), 0x4752_4f55)?;

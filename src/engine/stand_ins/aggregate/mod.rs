@@ -36,6 +36,7 @@ use self::hash::HashAggregateExec;
 pub(super) use self::hash::distinct_rows;
 use self::percentile::is_percentile;
 use self::sorted::SortAggregateExec;
+pub(super) use self::sorted::{aggregate_by_sort, is_bounded_by_sort};
 use crate::engine::exec::{Batches, Operator, Plan, Run};
 
 pub(super) fn stand_in(plan: &Plan, config: &ConfigOptions) -> Result<Option<Plan>> {

@@ -8,16 +8,18 @@ use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::error::Result;
 use datafusion::physical_expr::PhysicalSortExpr;
 use datafusion::physical_expr::aggregate::AggregateFunctionExpr;
-use datafusion::physical_plan::aggregates::AggregateExec;
+use datafusion::physical_expr::expressions::{Column, Literal};
+use datafusion::physical_plan::aggregates::{AggregateExec, PhysicalGroupBy};
+use datafusion::scalar::ScalarValue;
 use futures::TryStreamExt;
 use itertools::Itertools;
 
-use super::function::{Expr, needs_order};
+use super::function::{Expr, needs_order, plain_call};
 use super::keys::GroupKeys;
 use super::percentile::is_percentile;
 use super::sorted_pass::Pass;
 use crate::engine::exec::{Batches, Emitter, Operator, Plan, Run, merge, produce_for};
-use crate::engine::memory::{Share, SpoolGroup, batch};
+use crate::engine::memory::{Budget, Share, Spool, SpoolGroup, batch};
 
 /// Groups its input by sorting it.
 ///
@@ -59,6 +61,43 @@ fn order_for(function: &AggregateFunctionExpr, filter: &Option<Expr>) -> Vec<Phy
     let arguments = function.expressions().into_iter().map(ascending);
     let keys = filter.clone().map(ascending).into_iter().chain(order).chain(arguments);
     keys.unique_by(|key| Arc::clone(&key.expr)).collect()
+}
+
+/// Whether a function keeps its values if they come in any order, and not if they are sorted.
+pub(crate) fn is_bounded_by_sort(function: &AggregateFunctionExpr) -> bool {
+    (function.is_distinct() || is_percentile(function)) && function.order_bys().is_empty()
+}
+
+/// Evaluates a function that [is bounded by a sort](is_bounded_by_sort) on one group. Each batch
+/// has a column for each argument.
+pub(crate) async fn aggregate_by_sort(
+    function: &AggregateFunctionExpr,
+    mut arguments: impl Iterator<Item = Result<RecordBatch>> + Send,
+    budget: &Budget,
+) -> Result<ScalarValue> {
+    let of_no_rows = || function.create_accumulator()?.evaluate();
+    let Some(first) = arguments.next().transpose()? else { return of_no_rows() };
+    let column = |(at, own): (usize, Expr)| match own.is::<Literal>() {
+        true => own,
+        false => Arc::new(Column::new("value", at)) as Expr,
+    };
+    let (columns, schema) = (function.expressions().into_iter().enumerate(), first.schema());
+    let call = plain_call(function, columns.map(column).collect(), &schema);
+    let call = Arc::new(call.with_distinct(function.is_distinct()).build()?);
+
+    let keys = GroupKeys::try_new(PhysicalGroupBy::default(), &schema)?;
+    let mut pass = Pass::new(&keys, &order_for(&call, &None), &schema);
+    pass.add(&call, &None)?;
+    let mut sort = pass.start(budget, budget.share(Share::Sort) / budget.threads())?;
+    for rows in [Ok(first)].into_iter().chain(arguments) {
+        let rows = rows?;
+        sort.push(&keys.evaluate(&rows)?.concat(), &rows).await?;
+    }
+    let results = Spool::new(budget, "Weir aggregate", budget.share(Share::Spool));
+    match sort.finish(results, budget).await?.into_batches().next() {
+        Some(row) => ScalarValue::try_from_array(row?.column(keys.held_count()), 0),
+        None => of_no_rows(),
+    }
 }
 
 impl SortAggregateExec {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use datafusion::arrow::array::{ArrayRef, BooleanArray, RecordBatch};
 use datafusion::arrow::buffer::BooleanBuffer;
-use datafusion::arrow::compute::SortOptions;
+use datafusion::arrow::compute::{SortOptions, filter};
 use datafusion::arrow::datatypes::{Field, Schema, SchemaRef};
 use datafusion::error::Result;
 use datafusion::logical_expr::{EmitTo, GroupsAccumulator};
@@ -246,14 +246,23 @@ impl<'a> OpenGroup<'a> {
         if rows.is_empty() {
             return Ok(());
         }
-        let (groups, mut bytes) = (vec![0; rows.len()], 0);
+        let mut bytes = 0;
         for ((function, state), arguments) in self.states.iter_mut().zip(arguments) {
             let (mut values, passed) = slice(arguments, &rows);
             match state {
                 State::Percentile(_, own) => own.push(&values[0], passed.as_ref())?,
                 State::Accumulator(own) => {
+                    // Only the rows that pass are kept, so only they may count against the limit.
+                    let mut count = rows.len();
+                    if let Some(passed) = &passed {
+                        values = values
+                            .iter()
+                            .map(|own| filter(own, passed))
+                            .collect::<Result<_, _>>()?;
+                        count = passed.true_count();
+                    }
                     self.kept += function.compact_kept(&mut values)?;
-                    own.update_batch(&values, &groups, passed.as_ref(), 1)?;
+                    own.update_batch(&values, &vec![0; count], None, 1)?;
                     bytes += own.size();
                 }
             }

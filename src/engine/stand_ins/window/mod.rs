@@ -2,8 +2,10 @@
 //! of its input, and `BoundedWindowAggExec` every string that has passed through it.
 
 mod collecting;
+mod kept;
 mod running;
 mod spilled;
+mod total;
 mod whole;
 
 use std::sync::Arc;

@@ -9,13 +9,14 @@ use datafusion::logical_expr::window_state::PartitionBatchState;
 use datafusion::logical_expr::{WindowFrameBound, WindowFrameUnits};
 use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_expr::window::{
-    PartitionBatches, PartitionWindowAggStates, WindowEvalContext,
+    PartitionBatches, PartitionWindowAggStates, WindowEvalContext, WindowExpr,
 };
 use datafusion::scalar::ScalarValue;
 use futures::TryStreamExt;
 use itertools::Itertools;
 
 use super::collecting::{Steps, collected_bytes};
+use super::kept::KeptValues;
 use super::{KeyStarts, WindowExec};
 use crate::engine::exec::{Batches, Emitter};
 use crate::engine::memory::{Budget, InputLimit, batch};
@@ -32,6 +33,8 @@ struct Frames<'a> {
     /// The rows that lack a result, and the results that each function has for the first of them.
     waiting: Vec<RecordBatch>,
     results: Vec<ArrayRef>,
+    /// What accumulators keep of the open partition, besides its rows.
+    kept: Vec<KeptValues<'a>>,
     /// What the results of the latest row take.
     result_bytes: usize,
 }
@@ -54,12 +57,12 @@ impl WindowExec {
                 let settled =
                     peers.as_mut().map_or(Ok(Some(count)), |own| settled_rows(own, &rows))?;
                 if let Some(settled) = settled {
-                    frames.add(&rows.slice(0, settled), &mut starts)?;
+                    frames.add(&rows.slice(0, settled), &mut starts, &budget)?;
                     budget.admit(InputLimit::Group, frames.due_bytes()?, "a frame of a window")?;
                     output.emit_some(frames.advance()?).await?;
                 }
                 let settled = settled.unwrap_or(0);
-                frames.add(&rows.slice(settled, count - settled), &mut starts)?;
+                frames.add(&rows.slice(settled, count - settled), &mut starts, &budget)?;
                 memory.resize(frames.bytes());
                 budget.admit(InputLimit::Group, memory.size(), "a frame of a window")?;
                 pause().await;
@@ -103,13 +106,15 @@ impl<'a> Frames<'a> {
             states: window.functions.iter().map(|_| Default::default()).collect(),
             waiting: vec![],
             results: results.map(|field| new_empty_array(field.data_type())).collect(),
+            kept: window.functions.iter().filter_map(KeptValues::of).collect(),
             result_bytes: 0,
         }
     }
 
     fn bytes(&self) -> usize {
         let framed = self.partitions.values().map(|partition| &partition.record_batch);
-        framed.chain(&self.waiting).map(batch::held_bytes).sum()
+        let rows = framed.chain(&self.waiting).map(batch::held_bytes);
+        rows.chain(self.kept.iter().map(|kept| kept.bytes)).sum()
     }
 
     /// The most that collected results take if the waiting rows all get theirs at once, as peers do.
@@ -126,11 +131,27 @@ impl<'a> Frames<'a> {
         self.partitions.last_mut().into_iter().for_each(|(_, partition)| partition.is_end = true);
     }
 
-    fn add(&mut self, rows: &RecordBatch, partitions: &mut KeyStarts) -> Result<()> {
+    fn add(
+        &mut self,
+        rows: &RecordBatch,
+        partitions: &mut KeyStarts,
+        budget: &Budget,
+    ) -> Result<()> {
         if rows.num_rows() == 0 {
             return Ok(());
         }
-        let bounds = [0].into_iter().chain(partitions.within(rows)?).chain([rows.num_rows()]);
+        let starts = partitions.within(rows)?;
+        if !starts.is_empty() {
+            self.kept = self.window.functions.iter().filter_map(KeptValues::of).collect();
+        }
+        let last = starts.last().copied().unwrap_or(0);
+        for kept in &mut self.kept {
+            kept.add(
+                &kept.window.evaluate_args(&rows.slice(last, rows.num_rows() - last))?,
+                budget,
+            )?;
+        }
+        let bounds = [0].into_iter().chain(starts).chain([rows.num_rows()]);
         for (at, (start, end)) in bounds.tuple_windows().enumerate() {
             let piece = rows.slice(start, end - start);
             match self.partitions.last_mut().filter(|_| at == 0) {

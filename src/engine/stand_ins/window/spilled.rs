@@ -3,6 +3,7 @@
 //! The partition is spooled, and read twice. The first reading finds what depends on all of it:
 //! totals, and where its peer groups end. The second adds the results to the rows.
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -13,23 +14,24 @@ use datafusion::arrow::compute::{concat, concat_batches};
 use datafusion::arrow::datatypes::{DataType, Schema, UInt64Type};
 use datafusion::common::internal_err;
 use datafusion::error::Result;
-use datafusion::logical_expr::window_state::{PartitionBatchState, WindowAggState};
+use datafusion::physical_expr::expressions::Literal;
 use datafusion::physical_expr::window::{
-    PartitionBatches, PartitionWindowAggStates, PlainAggregateWindowExpr,
-    SlidingAggregateWindowExpr, StandardWindowExpr, WindowEvalContext, WindowExpr,
+    PlainAggregateWindowExpr, SlidingAggregateWindowExpr, StandardWindowExpr, WindowExpr,
 };
 use datafusion::physical_plan::windows::WindowUDFExpr;
 use datafusion::scalar::ScalarValue;
 use futures::{StreamExt, TryStreamExt, stream};
-use hashbrown::HashSet;
 use itertools::Itertools;
 
-use super::collecting::Steps;
+use super::total::total;
 use super::{KeyStarts, WindowExec};
 use crate::engine::exec::{Emitter, produce};
-use crate::engine::memory::{Budget, InputLimit, Spool, batch};
+use crate::engine::memory::{Budget, Spool, batch};
 use crate::engine::stand_ins::aggregate::has_small_state;
 use crate::pause::pause;
+
+/// For an `nth_value` further from its end than this, the partition is held.
+const MAX_NTH: usize = 64;
 
 /// How a function is evaluated without holding its partition.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -40,8 +42,8 @@ pub(super) enum Method {
     Reversed,
     /// An aggregate of the whole partition.
     Total,
-    /// `first_value` or `last_value` of the whole partition.
-    End,
+    /// A value of the whole partition, at most this many rows from one of its ends.
+    End(usize),
     Ntile,
     PercentRank,
     CumeDist,
@@ -68,7 +70,9 @@ impl Method {
         };
         let call = standard.get_standard_func_expr().as_any().downcast_ref::<WindowUDFExpr>()?;
         match call.fun().name() {
-            "first_value" | "last_value" if is_whole => Some(Self::End),
+            "first_value" | "last_value" | "nth_value" if is_whole => {
+                distance_from_end(function).map(Self::End)
+            }
             "ntile" => Some(Self::Ntile),
             "percent_rank" => Some(Self::PercentRank),
             "cume_dist" => Some(Self::CumeDist),
@@ -162,7 +166,7 @@ async fn first_reading(
         Method::Running => return Ok(None),
         Method::Reversed => from_the_end(function, partition, budget).await?,
         Method::Total => Results::Constant(total(function, partition, budget).await?),
-        Method::End => Results::Constant(end_value(function, partition).await?),
+        Method::End(distance) => Results::Constant(end_value(function, distance, partition).await?),
         Method::Ntile => {
             let buckets = &function.evaluate_args(&partition.get(0)?)?[0];
             let buckets = ScalarValue::try_from_array(buckets, 0)?.cast_to(&DataType::UInt64)?;
@@ -206,76 +210,30 @@ fn backwards(spool: Arc<Spool>) -> impl Iterator<Item = Result<RecordBatch>> + S
     })
 }
 
-/// Evaluates an aggregate as if each batch were a partition, but with one accumulator for them all.
-async fn total(
+/// How far from an end of its partition `first_value`, `last_value` or `nth_value` looks.
+fn distance_from_end(function: &Arc<dyn WindowExpr>) -> Option<usize> {
+    let [_, n] = &function.expressions()[..] else { return Some(1) };
+    let n = n.downcast_ref::<Literal>()?.value().cast_to(&DataType::Int64).ok()?;
+    Some(i64::try_from(n).ok()?.unsigned_abs() as usize).filter(|n| (1..=MAX_NTH).contains(n))
+}
+
+/// Evaluates a function on only the rows that it could choose, whether or not it ignores nulls.
+/// They are among the `distance` nearest to each end.
+async fn end_value(
     function: &Arc<dyn WindowExpr>,
+    distance: usize,
     partition: &Spool,
-    budget: &Budget,
 ) -> Result<ScalarValue> {
-    let _memory = budget.hold("Weir window", kept_bytes(function, partition, budget).await?);
-    let kind = function.field()?.data_type().clone();
-    let (mut states, mut total) =
-        (PartitionWindowAggStates::default(), ScalarValue::try_new_null(&kind)?);
-    for rows in partition.batches() {
-        let mut steps = Steps::try_new(std::slice::from_ref(function), rows?, budget)?;
-        while let Some(rows) = steps.next(total.size()) {
-            let ended =
-                PartitionBatchState { is_end: true, ..PartitionBatchState::new_with_batch(rows) };
-            let ended = PartitionBatches::from_iter([(vec![], ended)]);
-            function.evaluate_stateful(&ended, &mut states, &WindowEvalContext::default())?;
-            for window in states.values_mut() {
-                let ended = std::mem::replace(&mut window.state, WindowAggState::new(&kind)?);
-                total = ScalarValue::try_from_array(&ended.out_col, 0)?.compacted();
-            }
-            pause().await;
-        }
-    }
-    Ok(total)
-}
-
-/// The memory of the values that an aggregate keeps of a partition. Fails if that is too much.
-async fn kept_bytes(
-    function: &Arc<dyn WindowExpr>,
-    partition: &Spool,
-    budget: &Budget,
-) -> Result<usize> {
-    /// An accumulator's values double as they grow, and are copied to be evaluated.
-    const COPIES: usize = 4;
-    /// What a distinct value takes in a hash set, apart from itself.
-    const ENTRY_BYTES: usize = 16;
-    let aggregate =
-        function.as_any().downcast_ref().map(PlainAggregateWindowExpr::get_aggregate_expr);
-    let Some(aggregate) = aggregate.filter(|own| !has_small_state(own)) else { return Ok(0) };
-    let (mut bytes, mut seen) = (0, HashSet::new());
-    for rows in partition.batches() {
-        let rows = rows?;
-        let (values, count) = (function.evaluate_args(&rows)?, rows.num_rows());
-        let mut added: usize = values.iter().map(|own| batch::array_bytes(own)).sum();
-        if aggregate.is_distinct() {
-            // Past the limit, only the size to advise is still wanted, so the set stops growing.
-            let (hashes, has_room) =
-                (batch::hashes(&values, count, 0)?, bytes <= budget.allowance(InputLimit::Group));
-            let is_new =
-                |hash: &u64| if has_room { seen.insert(*hash) } else { !seen.contains(hash) };
-            added = hashes.into_iter().filter(is_new).count() * (ENTRY_BYTES + added / count);
-        }
-        bytes += COPIES * added;
-        pause().await;
-    }
-    budget.admit(InputLimit::Group, bytes, "a partition of a window").map(|()| bytes)
-}
-
-/// Evaluates `first_value` or `last_value` on only the rows that it could choose, whether or not it
-/// ignores nulls.
-async fn end_value(function: &Arc<dyn WindowExpr>, partition: &Spool) -> Result<ScalarValue> {
     let candidates = |rows: RecordBatch| {
         let nulls = function.evaluate_args(&rows)?[0].logical_nulls();
         let is_valid = |&row: &usize| nulls.as_ref().is_none_or(|nulls| nulls.is_valid(row));
-        let all = 0..rows.num_rows();
-        let ends = [Some(0), all.clone().find(is_valid), all.clone().rfind(is_valid), all.last()];
-        batch::gather(&[rows], &Vec::from_iter(ends.into_iter().flatten().map(|row| (0, row))))
+        let (all, mut ends) = (0..rows.num_rows(), BTreeSet::new());
+        ends.extend(all.clone().take(distance).chain(all.clone().rev().take(distance)));
+        let valid = all.filter(is_valid);
+        ends.extend(valid.clone().take(distance).chain(valid.rev().take(distance)));
+        batch::gather(&[rows], &Vec::from_iter(ends.into_iter().map(|row| (0, row))))
     };
-    let mut ends = partition.get(0)?.slice(0, 1);
+    let mut ends = RecordBatch::new_empty(partition.get(0)?.schema());
     for rows in partition.batches() {
         ends = candidates(concat_batches(&ends.schema(), [&ends, &candidates(rows?)?])?)?;
         pause().await;
