@@ -76,6 +76,10 @@ impl Analyzer<'_> {
                 let term = Arc::unwrap_or_clone(query.recursive_term);
                 let types = types_of(&query.static_term);
                 query.recursive_term = Arc::new(self.with_types(term, &types)?);
+                if query.is_distinct {
+                    query.static_term = self.with_keys(query.static_term)?;
+                    query.recursive_term = self.with_keys(query.recursive_term)?;
+                }
                 LogicalPlan::RecursiveQuery(query).recompute_schema()
             }
             // DataFusion's TopK panics on `LIMIT 0`.
@@ -154,6 +158,17 @@ impl Analyzer<'_> {
         let convert = |(column, to)| keeping_name(column, |column| exprs.cast(column, to));
         let columns = columns_of(&schema).into_iter().zip(types).map(convert).try_collect()?;
         Projection::try_new(columns, Arc::new(plan)).map(LogicalPlan::Projection)
+    }
+
+    /// Prepares a plan's rows to be compared whole, and keeps their names.
+    fn with_keys(&self, plan: Arc<LogicalPlan>) -> Result<Arc<LogicalPlan>> {
+        let (exprs, columns) = (self.over(plan.schema()), columns_of(plan.schema()));
+        let key = |column| keeping_name(column, |mut own| exprs.make_key(&mut own).map(|()| own));
+        let keys: Vec<_> = columns.iter().cloned().map(key).try_collect()?;
+        if keys == columns {
+            return Ok(plan);
+        }
+        Ok(Arc::new(LogicalPlan::Projection(Projection::try_new(keys, plan)?)))
     }
 
     /// Converts the rows that a statement writes to a table which is not Weir's.

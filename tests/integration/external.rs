@@ -83,6 +83,8 @@ async fn json() {
     lake.write("s.json", format!(" [{}]\n", objects().join(",\n ")));
     let array = format!("{attach} OPTIONS ('format.newline_delimited' 'false'); SELECT * FROM s");
     assert!(lake.run(&array).await == expected);
+    lake.write("s.json", r#"[{"id":1},{"id":2},"#);
+    lake.fails("SELECT * FROM s", "ends before its JSON array does").await;
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -136,13 +138,27 @@ async fn a_partitioned_copy_writes_one_file_for_each_value() {
 }
 
 #[tokio::test]
-async fn a_copy_loses_no_null_partition_and_no_infinity() {
+async fn a_copy_loses_no_null_partition_no_infinity_and_no_column() {
     let lake = bounded(AMPLE_MEMORY).await;
     let copy = "COPY (VALUES (1, 0, DATE '1970-01-01'), (2, NULL, NULL)) TO '$DIR/s/'
         STORED AS PARQUET PARTITIONED BY (column2, column3)";
     lake.fails(copy, "'column2' has a null").await;
     assert!(files_under(&lake.path("s")).is_empty());
     lake.fails("COPY (SELECT ['inf'::DOUBLE] AS x) TO '$DIR/s.json'", "'x' has a NaN or").await;
+    let twice = "COPY (SELECT * FROM range(2) a, range(3) b) TO '$DIR/s.parquet'";
+    lake.fails(twice, "two columns named 'value'").await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_copy_that_fails_leaves_the_old_file() {
+    let lake = bounded(AMPLE_MEMORY).await;
+    for name in ["s.parquet", "s.csv", "s.json", "s.arrow"] {
+        lake.run(&format!("COPY (SELECT 7 AS n) TO '$DIR/{name}'")).await;
+        let old = std::fs::read(lake.path(name)).unwrap();
+        let rows = "SELECT 1 / (value - 200000) AS n FROM range(300000)";
+        lake.fails(&format!("COPY ({rows}) TO '$DIR/{name}'"), "zero").await;
+        assert!(std::fs::read(lake.path(name)).unwrap() == old, "{name}");
+    }
 }
 
 /// Row groups of a megabyte each would soon pass the limit on footers.

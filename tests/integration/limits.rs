@@ -111,6 +111,17 @@ async fn one_group() {
     ] {
         is_too_large(&lake, query, "the limit on one group").await;
     }
+    let running = "SELECT count(DISTINCT text || n) OVER (ORDER BY n) FROM (SELECT text, row_number() OVER () AS n FROM t)";
+    is_too_large(&lake, running, "the limit on one group").await;
+
+    // Rows that a function does not keep do not count.
+    let greatest = "SELECT max({text: text || n}) OVER (ORDER BY n) AS s FROM (SELECT text, row_number() OVER () AS n FROM t)";
+    assert_eq!(lake.run(&format!("SELECT count(s) FROM ({greatest})")).await, ["400"]);
+    for call in ["DISTINCT text ORDER BY text)", "text ORDER BY text) FILTER (WHERE n = 1)"] {
+        let rows = "SELECT text, row_number() OVER () AS n FROM t";
+        let query = format!("SELECT cardinality(array_agg({call}) FROM ({rows})");
+        assert_eq!(lake.run(&query).await, ["1"], "{call}");
+    }
 }
 
 #[tokio::test]
@@ -121,6 +132,22 @@ async fn one_call_of_a_function() {
         is_too_large(&lake, &format!("SELECT {call} FROM t"), "the limit on one call").await;
     }
     assert_eq!(lake.run("SELECT length(repeat('xy', n / 1000)) FROM t").await, ["4000000"]);
+
+    // A substitution is refused for the size that it has, and not for the size that it could have.
+    lake.run("CREATE TABLE u LOCATION '$DIR/u' AS SELECT repeat('x', 100) || value AS a, repeat('y', 1000) AS b FROM range(1000)").await;
+    let growth = |call: &str| format!("SELECT sum(length({call}) - length(a)) FROM u");
+    for call in [
+        "replace(a, 'x', b)",
+        "regexp_replace(a, 'x', b, 'g')",
+        "array_to_string(string_to_array(a, 'x'), b)",
+        "array_to_string(array_repeat(nullif(a, a), 100), '', b)",
+        "replace(repeat('x', 100000), 'x', repeat('y', 100000))",
+    ] {
+        is_too_large(&lake, &growth(call), "the limit on one call").await;
+    }
+    for call in ["replace(a, 'x999', b)", "regexp_replace(a, 'x999', b, 'g')"] {
+        assert_eq!(lake.run(&growth(call)).await, ["996"], "{call}");
+    }
 }
 
 #[tokio::test]

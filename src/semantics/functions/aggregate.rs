@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use datafusion::arrow::datatypes::{DataType, FieldRef, Float32Type, Float64Type};
+use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::error::Result;
 use datafusion::functions_aggregate::average::Avg;
 use datafusion::functions_aggregate::min_max::{Max, Min};
@@ -31,17 +32,62 @@ use crate::semantics::timestamps::is_instant;
 /// Aggregates that compare the values of their first argument.
 const COMPARING: [&str; 5] = ["approx_distinct", "max", "median", "min", "percentile_cont"];
 
+/// Aggregates whose results do not depend on an `ORDER BY`.
+const UNORDERED: [&str; 6] = ["avg", "count", "max", "median", "min", "sum"];
+
+/// Aggregates that pick the row at one end of their order, which `DISTINCT` does not change.
+const PICKING: [&str; 2] = ["first_value", "last_value"];
+
 /// The name prefixes of aggregates that slide a window frame by subtracting floats.
 const SUBTRACTING: [&str; 7] = ["avg", "corr", "covar", "regr_", "stddev", "sum", "var"];
 
 impl ExprAnalyzer<'_> {
-    pub(crate) fn aggregate_function(&self, call: AggregateFunction) -> Result<Expr> {
+    pub(crate) fn aggregate_function(&self, mut call: AggregateFunction) -> Result<Expr> {
+        if call.params.distinct {
+            self.check_distinct_order(&mut call)?;
+        }
         let mut call = self.coerce(Expr::AggregateFunction(call))?;
         if let Expr::AggregateFunction(AggregateFunction { func, params }) = &mut call {
             params.order_by.iter_mut().try_for_each(|key| self.make_key(&mut key.expr))?;
             self.repair(func, &mut params.args, params.distinct, false)?;
         }
         Ok(call)
+    }
+
+    /// Refuses a `DISTINCT` call that is ordered by something else than its arguments, where one
+    /// value could have several places. An order that cannot matter is dropped instead.
+    fn check_distinct_order(&self, call: &mut AggregateFunction) -> Result<()> {
+        let (name, params) = (call.func.name(), &mut call.params);
+        if UNORDERED.contains(&name) {
+            params.order_by.clear();
+        } else if PICKING.contains(&name) || call.func.supports_within_group_clause() {
+            return Ok(());
+        }
+        let mut arguments = params.args.clone();
+        for argument in &params.args {
+            // Distinct values have distinct texts, so a value may order its own text.
+            let kind = self.type_of(argument)?;
+            argument.apply_children(|value| {
+                if kind.is_string()
+                    && self.cast(value.clone(), &kind).is_ok_and(|own| own == *argument)
+                {
+                    arguments.push(value.clone());
+                }
+                Ok(TreeNodeRecursion::Continue)
+            })?;
+        }
+        arguments.iter_mut().try_for_each(|argument| self.make_key(argument))?;
+        for mut key in params.order_by.iter().map(|key| key.expr.clone()) {
+            self.make_key(&mut key)?;
+            if !arguments.contains(&key) {
+                bail!(
+                    InvalidInput,
+                    "{name}(DISTINCT …) can be ordered only by its arguments; group by them in a \
+                     subquery, and order by the min or max of the key"
+                );
+            }
+        }
+        Ok(())
     }
 
     pub(crate) fn window_function(&self, mut call: WindowFunction) -> Result<Expr> {

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use datafusion::arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
+use datafusion::arrow::compute::concat;
 use datafusion::arrow::compute::kernels::length::length;
 use datafusion::arrow::datatypes::{DataType, FieldRef, Int64Type};
 use datafusion::error::Result;
@@ -10,8 +11,9 @@ use datafusion::execution::{FunctionRegistry, SessionState};
 use datafusion::logical_expr::{
     ColumnarValue, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature,
 };
+use datafusion::scalar::ScalarValue;
 
-use crate::engine::memory::{Budget, InputLimit, Widths};
+use crate::engine::memory::{Budget, InputLimit, Widths, batch};
 
 /// The bytes of an item of a list, at least.
 const ITEM_BYTES: usize = 8;
@@ -25,9 +27,11 @@ enum Growth {
     Length(usize),
     /// The integers up to an end, or from a start to an end by a step.
     Series,
+    /// At most the texts of the arguments from this one on, for each byte of the first.
+    Substitutes(usize),
 }
 
-const FUNCTIONS: [(&str, Growth); 7] = [
+const FUNCTIONS: [(&str, Growth); 10] = [
     ("repeat", Growth::Repeats),
     ("array_repeat", Growth::Repeats),
     ("lpad", Growth::Length(1)),
@@ -35,6 +39,9 @@ const FUNCTIONS: [(&str, Growth); 7] = [
     ("array_resize", Growth::Length(ITEM_BYTES)),
     ("range", Growth::Series),
     ("generate_series", Growth::Series),
+    ("replace", Growth::Substitutes(2)),
+    ("regexp_replace", Growth::Substitutes(2)),
+    ("array_to_string", Growth::Substitutes(1)),
 ];
 
 /// A function whose result can be far larger than its arguments, with a check of that size.
@@ -85,8 +92,18 @@ fn widths(argument: &ColumnarValue) -> Result<Box<dyn Fn(usize) -> usize>> {
     Ok(Box::new(move |row| widths.get(row.min(last)).max(1)))
 }
 
+/// The bytes that `replace` puts into one row's text.
+fn replaced_bytes(arguments: &[ColumnarValue]) -> Result<usize> {
+    let text = |argument| ScalarValue::try_from_array(&as_array(argument)?, 0);
+    let texts = arguments.iter().map(text).collect::<Result<Vec<_>>>()?;
+    Ok(match Vec::from_iter(texts.iter().flat_map(|text| text.try_as_str().flatten()))[..] {
+        [text, old, new] if !old.is_empty() => text.matches(old).count().saturating_mul(new.len()),
+        _ => 0,
+    })
+}
+
 impl Growth {
-    /// The bytes of the result in each of `rows`.
+    /// The bytes of the result in each of `rows`. For a substitution, they are the most it could be.
     fn sizes(self, arguments: &[ColumnarValue], rows: usize) -> Result<Vec<usize>> {
         let count = |count: i64| usize::try_from(count).unwrap_or(0);
         let each = |size: &dyn Fn(usize) -> usize| (0..rows).map(size).collect();
@@ -111,8 +128,52 @@ impl Growth {
                 };
                 each(&|row| ITEM_BYTES.saturating_mul(count(items(row))))
             }
+            (Self::Substitutes(at), [value, ..]) if at < arguments.len() => {
+                let texts = arguments[at..].iter().map(widths).collect::<Result<Vec<_>>>()?;
+                let text = |row| texts.iter().map(|text| text(row)).sum::<usize>();
+                let width = widths(value)?;
+                each(&|row| (width(row) + 1).saturating_mul(text(row).max(1)))
+            }
             _ => vec![],
         })
+    }
+}
+
+impl Expanding {
+    fn admit(&self, bytes: usize) -> Result<()> {
+        let subject = format_args!("the result of {}", self.name());
+        InputLimit::Result.admit(bytes, self.memory_limit, subject)
+    }
+
+    /// Calls the function on as many rows at a time as are sure to fit, or on one, and checks the
+    /// size of the results so far. `most` is what each row could give.
+    fn invoke_in_slices(&self, call: &ScalarFunctionArgs, most: &[usize]) -> Result<ArrayRef> {
+        let (mut results, mut start, mut bytes) = (vec![], 0, 0);
+        while start < most.len() {
+            let fits = |total: &mut usize, row: &usize| {
+                *total = total.saturating_add(*row);
+                self.admit(*total).ok()
+            };
+            let number_rows = most[start..].iter().scan(bytes, fits).count().max(1);
+            let slice = |argument: &ColumnarValue| match argument {
+                ColumnarValue::Array(values) => values.slice(start, number_rows).into(),
+                constant => constant.clone(),
+            };
+            let args = Vec::from_iter(call.args.iter().map(slice));
+            if number_rows == 1 && self.name() == "replace" {
+                self.admit(replaced_bytes(&args)?)?;
+            }
+            let result = self.function.invoke_with_args(ScalarFunctionArgs {
+                args,
+                number_rows,
+                ..call.clone()
+            })?;
+            let result = result.into_array(number_rows)?;
+            (start, bytes) = (start + number_rows, bytes + batch::array_bytes(&result));
+            self.admit(bytes)?;
+            results.push(result);
+        }
+        Ok(concat(&Vec::from_iter(results.iter().map(AsRef::as_ref)))?)
     }
 }
 
@@ -144,14 +205,16 @@ impl ScalarUDFImpl for Expanding {
     fn invoke_with_args(&self, call: ScalarFunctionArgs) -> Result<ColumnarValue> {
         let is_constant = call.args.iter().all(|own| matches!(own, ColumnarValue::Scalar(_)));
         let rows = if is_constant { 1 } else { call.number_rows };
-        if rows > 0 {
-            let bytes = self.growth.sizes(&call.args, rows)?.into_iter();
-            let subject = format_args!("the result of {}", self.name());
-            InputLimit::Result.admit(
-                bytes.fold(0, usize::saturating_add),
-                self.memory_limit,
-                subject,
-            )?;
+        let sizes = if rows > 0 { self.growth.sizes(&call.args, rows)? } else { vec![] };
+        let bytes = sizes.iter().copied().fold(0, usize::saturating_add);
+        if !matches!(self.growth, Growth::Substitutes(_)) {
+            self.admit(bytes)?;
+        } else if self.admit(bytes).is_err() {
+            let values = self.invoke_in_slices(&call, &sizes)?;
+            return Ok(match is_constant {
+                true => ScalarValue::try_from_array(&values, 0)?.into(),
+                false => values.into(),
+            });
         }
         self.function.invoke_with_args(call)
     }

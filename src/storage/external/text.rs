@@ -19,6 +19,7 @@ use object_store::{ObjectMeta, ObjectStore, ObjectStoreExt};
 use super::columns::{ScanColumns, file_scan, replaced_scan};
 use crate::engine::exec::{Batches, Emitter, Operator, Plan, Run, limited, produce};
 use crate::engine::memory::{InputLimit, batch};
+use crate::error::bail;
 use crate::pause::pause;
 
 /// What a decoder sets aside for each value of a batch, before it has read any.
@@ -52,6 +53,7 @@ enum Decoder {
 enum JsonLayout {
     Unknown,
     Objects,
+    /// Inside an array.
     Array,
 }
 
@@ -73,7 +75,11 @@ impl Decoder {
                 match (&*layout, text[0]) {
                     _ if decoder.has_partial_record() => {}
                     (_, byte) if byte.is_ascii_whitespace() => return Ok((1, false)),
-                    (JsonLayout::Array, b',' | b']') => return Ok((1, false)),
+                    (JsonLayout::Array, b',') => return Ok((1, false)),
+                    (JsonLayout::Array, b']') => {
+                        *layout = JsonLayout::Unknown;
+                        return Ok((1, false));
+                    }
                     (JsonLayout::Unknown, b'[') => {
                         *layout = JsonLayout::Array;
                         return Ok((1, false));
@@ -97,9 +103,15 @@ impl Decoder {
     }
 
     /// Like [`Self::flush`], at the end of the text, whose last line may have no terminator.
-    fn finish(&mut self) -> Result<Option<RecordBatch>> {
-        if let Self::Csv(decoder, _) = self {
-            decoder.decode(&[])?;
+    fn finish(&mut self, file: &PartitionedFile) -> Result<Option<RecordBatch>> {
+        match self {
+            Self::Csv(decoder, _) => _ = decoder.decode(&[])?,
+            Self::Json(_, JsonLayout::Array) => bail!(
+                InvalidInput,
+                "'{}' ends before its JSON array does; export the file again",
+                file.path()
+            ),
+            Self::Json(..) => {}
         }
         self.flush()
     }
@@ -181,7 +193,7 @@ impl TextScanExec {
                 pause().await;
             }
         }
-        output.emit_some(decoder.finish()?.map(project).transpose()?).await
+        output.emit_some(decoder.finish(file)?.map(project).transpose()?).await
     }
 }
 

@@ -21,13 +21,14 @@ use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{ExecutionPlan, execute_input_stream};
 use futures::channel::mpsc;
 use futures::future::try_join;
-use futures::{SinkExt, StreamExt, TryStreamExt};
+use futures::stream::BoxStream;
+use futures::{SinkExt, StreamExt, TryStreamExt, stream};
 use itertools::Itertools;
 
 use self::arrow::ArrowSink;
 pub(crate) use self::arrow::expose_arrow_sink;
 use self::parquet::BoundedParquetSink;
-use self::values::{check_json_numbers, check_partitions};
+use self::values::{check_json_numbers, check_names, check_partitions};
 use crate::engine::exec::{Batches, Emitter, Operator, Plan, Run, gather, produce};
 use crate::engine::memory::{KeyChanges, Share, SortKeys, Sorter};
 
@@ -65,19 +66,16 @@ impl CopyExec {
             .task;
         let bounded = BoundedParquetSink::of(&self.original, &run);
         let sink = bounded.as_ref().map_or(self.original.sink(), |own| own as &dyn DataSink);
+        if sink.downcast_ref::<CsvSink>().is_none() {
+            check_names(sink.schema())?;
+        }
         let input = gather(run.input_plan(0));
         let rows = execute_input_stream(input, sink.schema().clone(), 0, Arc::clone(&run.task))?;
         let is_json = sink.is::<JsonSink>();
         let rows =
             rows.map(move |rows| if is_json { check_json_numbers(rows?) } else { rows }).boxed();
         let count = match self.config.table_partition_cols.is_empty() {
-            true => {
-                sink.write_all(
-                    Box::pin(RecordBatchStreamAdapter::new(sink.schema().clone(), rows)),
-                    &task,
-                )
-                .await?
-            }
+            true => write(rows, sink, &task).await?,
             false => self.write_partitions(rows, sink, &run, &task).await?,
         };
         let count = Arc::new(UInt64Array::from(vec![count]));
@@ -106,23 +104,33 @@ impl CopyExec {
         let pieces = sorter.finish().await?.map(|rows| starts.split(&rows?)).flatten_ok();
         let (mut pieces, mut count) = (pieces.peekable(), 0);
         while let Some(first) = pieces.next() {
-            let (mut sender, receiver) = mpsc::channel(1);
-            let pieces = &mut pieces;
-            let send = async move {
-                let mut next = Some(first);
-                // A sink that has stopped listening has an error of its own to give.
-                while let Some((_, rows)) = next.transpose()?
-                    && sender.send(Ok(rows)).await.is_ok()
-                {
-                    next = pieces.next_if(|piece| !matches!(piece, Ok((true, _))));
-                }
-                Ok(())
-            };
-            let rows = Box::pin(RecordBatchStreamAdapter::new(Arc::clone(schema), receiver));
-            count += try_join(send, sink.write_all(rows, task)).await?.1;
+            let rest =
+                std::iter::from_fn(|| pieces.next_if(|piece| !matches!(piece, Ok((true, _)))));
+            let partition = [first].into_iter().chain(rest).map_ok(|(_, rows)| rows);
+            count += write(stream::iter(partition).boxed(), sink, task).await?;
         }
         Ok(count)
     }
+}
+
+/// Writes rows to a sink. If they fail, the sink is dropped before it sees their end. It would
+/// otherwise complete its files, and replace any old ones with those short ones.
+async fn write(
+    mut rows: BoxStream<'_, Result<RecordBatch>>,
+    sink: &dyn DataSink,
+    task: &Arc<TaskContext>,
+) -> Result<u64> {
+    let (mut sender, receiver) = mpsc::channel(0);
+    let send = async {
+        // A sink that has stopped listening has an error of its own to give.
+        while let Some(batch) = rows.try_next().await?
+            && sender.send(Ok(batch)).await.is_ok()
+        {}
+        sender.close_channel();
+        Ok(())
+    };
+    let received = Box::pin(RecordBatchStreamAdapter::new(Arc::clone(sink.schema()), receiver));
+    Ok(try_join(send, sink.write_all(received, task)).await?.1)
 }
 
 impl Operator for CopyExec {

@@ -1,15 +1,24 @@
-//! The values that DataFusion's sinks would change without a word.
+//! The columns and values that DataFusion's sinks would lose or change without a word.
 
 use std::sync::Arc;
 
 use datafusion::arrow::array::{Array, ArrayRef, AsArray, RecordBatch, make_array};
 use datafusion::arrow::compute::cast;
-use datafusion::arrow::datatypes::{DataType, Float64Type};
+use datafusion::arrow::datatypes::{DataType, Float64Type, Schema};
 use datafusion::common::scalar::copy_array_data;
 use datafusion::datasource::physical_plan::FileSinkConfig;
 use datafusion::error::Result;
+use itertools::Itertools;
 
 use crate::error::bail;
+
+/// Refuses two columns of one name, of which a reader would see only one.
+pub(super) fn check_names(schema: &Schema) -> Result<()> {
+    if let Some(name) = schema.fields().iter().map(|field| field.name()).duplicates().next() {
+        bail!(InvalidInput, "COPY has two columns named '{name}'; rename one of them with AS");
+    }
+    Ok(())
+}
 
 /// Refuses a null in a partition column, which would go to the folder of zero or an empty string.
 pub(super) fn check_partitions(rows: &RecordBatch, config: &FileSinkConfig) -> Result<()> {
