@@ -159,6 +159,17 @@ async fn a_copy_that_fails_leaves_the_old_file() {
         lake.fails(&format!("COPY ({rows}) TO '$DIR/{name}'"), "zero").await;
         assert!(std::fs::read(lake.path(name)).unwrap() == old, "{name}");
     }
+    // These fail as they are encoded.
+    let days = "SELECT (value / 20000 * 2000000000)::INT::DATE AS d FROM range(20001)";
+    for (name, rows, cause) in [
+        ("s.csv", "SELECT [1]", "not supported in CSV"),
+        ("s.csv", days, "Date32"),
+        ("s.json", "SELECT map([1], [2])", "keys"),
+        ("s.json", days, "'d' has a date outside the calendar"),
+    ] {
+        lake.fails(&format!("COPY ({rows}) TO '$DIR/{name}'"), cause).await;
+        assert_eq!(lake.run(&format!("SELECT * FROM '$DIR/{name}'")).await, ["7"], "{rows}");
+    }
 }
 
 /// Row groups of a megabyte each would soon pass the limit on footers.

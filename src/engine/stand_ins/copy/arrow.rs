@@ -25,10 +25,10 @@ use object_store::{ObjectMeta, ObjectStore};
 
 use crate::engine::exec::Plan;
 
-/// Makes a partitioned COPY to Arrow files use an [`ArrowSink`].
+/// Makes a COPY to Arrow files use an [`ArrowSink`].
 pub(crate) fn expose_arrow_sink(copy: CopyTo) -> CopyTo {
     let format = file_type_to_format(&copy.file_type);
-    match format.is_ok_and(|own| own.is::<ArrowFormatFactory>()) && !copy.partition_by.is_empty() {
+    match format.is_ok_and(|own| own.is::<ArrowFormatFactory>()) {
         true => CopyTo { file_type: format_as_file_type(Arc::new(ExposedArrow)), ..copy },
         false => copy,
     }

@@ -3,6 +3,8 @@
 mod arrow;
 mod parquet;
 mod row_group;
+mod sink;
+mod text;
 mod values;
 
 use std::sync::Arc;
@@ -27,8 +29,10 @@ use itertools::Itertools;
 
 use self::arrow::ArrowSink;
 pub(crate) use self::arrow::expose_arrow_sink;
-use self::parquet::BoundedParquetSink;
-use self::values::{check_json_numbers, check_names, check_partitions};
+use self::parquet::ParquetFileWriter;
+use self::sink::{CopySink, FileWriter};
+use self::text::TextFileWriter;
+use self::values::{check_json_values, check_names, check_partitions};
 use crate::engine::exec::{Batches, Emitter, Operator, Plan, Run, gather, produce};
 use crate::engine::memory::{KeyChanges, Share, SortKeys, Sorter};
 
@@ -64,22 +68,31 @@ impl CopyExec {
                 *bytes = part_bytes.min(*bytes);
             })
             .task;
-        let bounded = BoundedParquetSink::of(&self.original, &run);
-        let sink = bounded.as_ref().map_or(self.original.sink(), |own| own as &dyn DataSink);
-        if sink.downcast_ref::<CsvSink>().is_none() {
-            check_names(sink.schema())?;
+        let original = self.original.sink();
+        if !original.is::<CsvSink>() {
+            check_names(original.schema())?;
         }
+        let own = self.writer(&run).map(|writer| CopySink { config: self.config.clone(), writer });
+        let sink = own.as_ref().map_or(original, |own| own as &dyn DataSink);
         let input = gather(run.input_plan(0));
         let rows = execute_input_stream(input, sink.schema().clone(), 0, Arc::clone(&run.task))?;
-        let is_json = sink.is::<JsonSink>();
+        let is_json = original.is::<JsonSink>();
         let rows =
-            rows.map(move |rows| if is_json { check_json_numbers(rows?) } else { rows }).boxed();
+            rows.map(move |rows| if is_json { check_json_values(rows?) } else { rows }).boxed();
         let count = match self.config.table_partition_cols.is_empty() {
             true => write(rows, sink, &task).await?,
             false => self.write_partitions(rows, sink, &run, &task).await?,
         };
         let count = Arc::new(UInt64Array::from(vec![count]));
         output.emit(RecordBatch::try_new(self.schema(), vec![count])?).await
+    }
+
+    /// The writer to use in place of DataFusion's, if there is one for the format and its options.
+    fn writer(&self, run: &Run) -> Option<Arc<dyn FileWriter>> {
+        match ParquetFileWriter::of(&self.original, run) {
+            Some(parquet) => Some(Arc::new(parquet)),
+            None => Some(Arc::new(TextFileWriter::of(self.original.sink(), &run.budget)?)),
+        }
     }
 
     async fn write_partitions(

@@ -1,21 +1,17 @@
-//! The Parquet sink of a COPY. DataFusion's bounds row groups only by their row count, and holds an
-//! encoder and a compressor for every column at once.
+//! Writing the Parquet files of a COPY. DataFusion's sink bounds row groups only by their row count,
+//! and holds an encoder and a compressor for every column at once.
 
-use std::fmt;
 use std::sync::Arc;
 
 use async_trait::async_trait;
 use datafusion::arrow::array::{ArrayRef, RecordBatch};
 use datafusion::arrow::datatypes::{FieldRef, Schema, SchemaRef};
-use datafusion::common::runtime::SpawnedTask;
 use datafusion::config::TableParquetOptions;
 use datafusion::datasource::file_format::parquet::ParquetSink;
-use datafusion::datasource::file_format::write::demux::DemuxedStreamReceiver;
 use datafusion::datasource::file_format::write::{SharedBuffer, get_writer_schema};
 use datafusion::datasource::physical_plan::{FileSink, FileSinkConfig};
-use datafusion::datasource::sink::{DataSink, DataSinkExec};
+use datafusion::datasource::sink::DataSinkExec;
 use datafusion::error::Result;
-use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::parquet::arrow::arrow_writer::{
     ArrowRowGroupWriterFactory, ArrowWriterOptions, compute_leaves,
 };
@@ -24,14 +20,13 @@ use datafusion::parquet::file::metadata::SortingColumn;
 use datafusion::parquet::file::properties::{WriterProperties, WriterPropertiesBuilder};
 use datafusion::parquet::file::writer::{SerializedFileWriter, SerializedRowGroupWriter};
 use datafusion::physical_expr::expressions::Column;
-use datafusion::physical_plan::{DisplayAs, DisplayFormatType};
-use object_store::ObjectStore;
 use object_store::buffered::BufWriter;
 use tokio::io::AsyncWriteExt;
 use tokio::sync::mpsc::Receiver;
 
 use super::row_group::RowGroup;
-use crate::engine::exec::{Run, joined};
+use super::sink::FileWriter;
+use crate::engine::exec::Run;
 use crate::engine::memory::{Budget, InputLimit, Share};
 use crate::pause::pause;
 
@@ -39,8 +34,8 @@ use crate::pause::pause;
 const CHUNK_METADATA_BYTES: usize = 768;
 
 /// Buffers the rows of a row group, and then encodes them a column at a time.
-#[derive(Debug, Clone)]
-pub(super) struct BoundedParquetSink {
+#[derive(Debug)]
+pub(super) struct ParquetFileWriter {
     config: FileSinkConfig,
     options: TableParquetOptions,
     order: Option<Vec<SortingColumn>>,
@@ -49,8 +44,8 @@ pub(super) struct BoundedParquetSink {
     budget: Budget,
 }
 
-impl BoundedParquetSink {
-    /// The replacement for a Parquet sink, unless it encrypts or chunks by content.
+impl ParquetFileWriter {
+    /// The writer for a Parquet sink, unless it encrypts or chunks by content.
     pub(super) fn of(exec: &DataSinkExec, run: &Run) -> Option<Self> {
         let sink = exec.sink().downcast_ref::<ParquetSink>()?;
         let (config, options) = (sink.config().clone(), sink.parquet_options().clone());
@@ -73,9 +68,12 @@ impl BoundedParquetSink {
             .set_sorting_columns(self.order.clone())
             .build())
     }
+}
 
+#[async_trait]
+impl FileWriter for ParquetFileWriter {
     async fn write_file(
-        self,
+        &self,
         mut input: Receiver<RecordBatch>,
         mut upload: BufWriter,
     ) -> Result<u64> {
@@ -178,52 +176,4 @@ fn sorting_columns(exec: &DataSinkExec, config: &FileSinkConfig) -> Option<Vec<S
         })
     });
     order.collect()
-}
-
-#[async_trait]
-impl FileSink for BoundedParquetSink {
-    fn config(&self) -> &FileSinkConfig {
-        &self.config
-    }
-
-    async fn spawn_writer_tasks_and_join(
-        &self,
-        task: &Arc<TaskContext>,
-        demux: SpawnedTask<Result<()>>,
-        mut files: DemuxedStreamReceiver,
-        store: Arc<dyn ObjectStore>,
-    ) -> Result<u64> {
-        let part_bytes = task.session_config().options().execution.objectstore_writer_buffer_size;
-        let (mut writes, mut count) = (vec![], 0);
-        while let Some((path, rows)) = files.recv().await {
-            let upload = BufWriter::with_capacity(Arc::clone(&store), path, part_bytes);
-            let upload = upload.with_max_concurrency(2);
-            writes.push(SpawnedTask::spawn(self.clone().write_file(rows, upload)));
-        }
-        for write in writes {
-            count += joined(write.await)?;
-        }
-        joined(demux.await).map(|()| count)
-    }
-}
-
-#[async_trait]
-impl DataSink for BoundedParquetSink {
-    fn schema(&self) -> &SchemaRef {
-        &self.config.output_schema
-    }
-
-    async fn write_all(
-        &self,
-        rows: SendableRecordBatchStream,
-        task: &Arc<TaskContext>,
-    ) -> Result<u64> {
-        FileSink::write_all(self, rows, task).await
-    }
-}
-
-impl DisplayAs for BoundedParquetSink {
-    fn fmt_as(&self, _: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "BoundedParquetSink({})", self.config.original_url)
-    }
 }

@@ -2,9 +2,10 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::array::{Array, ArrayRef, AsArray, RecordBatch, make_array};
+use datafusion::arrow::array::{Array, ArrayData, ArrayRef, AsArray, RecordBatch, make_array};
 use datafusion::arrow::compute::cast;
-use datafusion::arrow::datatypes::{DataType, Float64Type, Schema};
+use datafusion::arrow::datatypes::{DataType, Float64Type, Int64Type, Schema};
+use datafusion::arrow::util::display::{ArrayFormatter, FormatOptions};
 use datafusion::common::scalar::copy_array_data;
 use datafusion::datasource::physical_plan::FileSinkConfig;
 use datafusion::error::Result;
@@ -34,30 +35,50 @@ pub(super) fn check_partitions(rows: &RecordBatch, config: &FileSinkConfig) -> R
     Ok(())
 }
 
-/// Refuses a NaN or an infinity, which Arrow writes to JSON as null.
-pub(super) fn check_json_numbers(rows: RecordBatch) -> Result<RecordBatch> {
+/// Refuses the values that Arrow would write to JSON as something else.
+pub(super) fn check_json_values(rows: RecordBatch) -> Result<RecordBatch> {
     for (field, values) in rows.schema_ref().fields().iter().zip(rows.columns()) {
         // A copy has only the items of these rows, where a slice has all of its parent's.
         let copy = || make_array(copy_array_data(&values.to_data()));
-        if !are_finite(&if values.data_type().is_nested() { copy() } else { Arc::clone(values) })? {
-            bail!(
-                InvalidInput,
-                "the column '{}' has a NaN or an infinity, for which JSON has no number; cast it to \
-                 STRING, or print the rows with --format json",
-                field.name()
-            );
-        }
+        let values = if values.data_type().is_nested() { copy() } else { Arc::clone(values) };
+        check_json_column(field.name(), &values)?;
     }
     Ok(rows)
 }
 
-fn are_finite(values: &ArrayRef) -> Result<bool> {
-    if values.data_type().is_floating() {
-        let doubles = cast(values, &DataType::Float64)?;
-        return Ok(doubles.as_primitive::<Float64Type>().iter().flatten().all(f64::is_finite));
+fn check_json_column(name: &str, values: &ArrayRef) -> Result<()> {
+    match values.data_type() {
+        // Arrow would write null.
+        kind if kind.is_floating() && !are_finite(values)? => bail!(
+            InvalidInput,
+            "the column '{name}' has a NaN or an infinity, for which JSON has no number; cast it to \
+             STRING, or print the rows with --format json"
+        ),
+        // Arrow would write the text of an error.
+        DataType::Date32 | DataType::Date64 | DataType::Timestamp(..)
+            if !are_in_calendar(values)? =>
+        {
+            bail!(
+                InvalidInput,
+                "the column '{name}' has a date outside the calendar; cast it to BIGINT"
+            )
+        }
+        _ => {}
     }
-    let data = values.to_data();
-    data.child_data()
-        .iter()
-        .try_fold(true, |all, own| Ok(all && are_finite(&make_array(own.clone()))?))
+    let check = |child: &ArrayData| check_json_column(name, &make_array(child.clone()));
+    values.to_data().child_data().iter().try_for_each(check)
+}
+
+fn are_finite(floats: &ArrayRef) -> Result<bool> {
+    let doubles = cast(floats, &DataType::Float64)?;
+    Ok(doubles.as_primitive::<Float64Type>().iter().flatten().all(f64::is_finite))
+}
+
+fn are_in_calendar(moments: &ArrayRef) -> Result<bool> {
+    let counts = cast(moments, &DataType::Int64)?;
+    let rows = counts.as_primitive::<Int64Type>().iter().enumerate();
+    let rows = rows.filter_map(|(row, count)| Some((count?, row)));
+    let Some((first, last)) = rows.minmax().into_option() else { return Ok(true) };
+    let texts = ArrayFormatter::try_new(moments, &const { FormatOptions::new() })?;
+    Ok([first, last].iter().all(|&(_, row)| texts.value(row).try_to_string().is_ok()))
 }
