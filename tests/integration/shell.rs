@@ -55,6 +55,10 @@ fn commands_files_and_standard_input() {
         "{\"orderId\":1,\"note\":\"a;b\",\"l\":[1]}\n{\"orderId\":2,\"note\":null,\"l\":[2]}\n"
     );
     assert!(print("table").contains("| 1       | a;b  | [1] |"));
+
+    let twice = "SELECT * FROM (SELECT 1 AS id) a, (SELECT 2 AS id, 3 AS id_1) b";
+    let members = weir(folder.path(), &["--format", "json"], twice).1;
+    assert_eq!(members, "{\"id\":1,\"id_2\":2,\"id_1\":3}\n");
 }
 
 #[test]

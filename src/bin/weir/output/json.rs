@@ -1,11 +1,12 @@
 //! JSON lines that read back to the same values.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use datafusion::arrow::array::{Array, ArrayRef, AsArray, MapArray, RecordBatch};
 use datafusion::arrow::compute::cast;
 use datafusion::arrow::datatypes::DataType::{self, Date32, Date64, Timestamp};
-use datafusion::arrow::datatypes::{FieldRef, Float64Type, Int64Type};
+use datafusion::arrow::datatypes::{FieldRef, Float64Type, Int64Type, Schema};
 use datafusion::arrow::error::ArrowError;
 use datafusion::arrow::json::writer::{
     Encoder, EncoderFactory, EncoderOptions, LineDelimited, NullableEncoder, WriterBuilder,
@@ -16,14 +17,35 @@ use datafusion::arrow::util::display::{ArrayFormatter, FormatOptions};
 use super::printer::{Printer, write};
 use crate::failure::Failure;
 
-pub(super) struct Json;
+pub(super) struct Json {
+    /// The name of each column's member.
+    names: Vec<String>,
+}
+
+impl Json {
+    /// A reader would see only one member of each name, so a second `id` becomes `id_1`.
+    pub(super) fn new(schema: &Schema) -> Self {
+        let mut taken = HashSet::<_>::from_iter(schema.fields().iter().map(|f| f.name().clone()));
+        let mut seen = HashSet::new();
+        let names = schema.fields().iter().map(|field| {
+            let mut numbered = (1..).map(|number| format!("{}_{number}", field.name()));
+            let name = match seen.insert(field.name()) {
+                true => None,
+                false => numbered.find(|name| taken.insert(name.clone())),
+            };
+            name.unwrap_or_else(|| field.name().clone())
+        });
+        Self { names: names.collect() }
+    }
+}
 
 impl Printer for Json {
     fn push(&mut self, rows: RecordBatch) -> Result<(), Failure> {
         let builder = WriterBuilder::new().with_explicit_nulls(true);
         let mut writer =
             builder.with_encoder_factory(Arc::new(Lossless)).build::<_, LineDelimited>(vec![]);
-        writer.write(&rows)?;
+        writer
+            .write(&RecordBatch::try_from_iter(self.names.iter().zip(rows.columns().to_vec()))?)?;
         write(&writer.into_inner())
     }
 }

@@ -51,7 +51,7 @@ impl Style {
             }
             Format::Table => Box::new(table::Table::new(schema.clone())),
             Format::Csv => Box::new(csv::Csv::default()),
-            Format::Json => Box::new(json::Json),
+            Format::Json => Box::new(json::Json::new(&schema)),
         };
         let limit =
             Some(self.max_rows.get()).filter(|&most| most > 0 && is_fitted && !needed_whole);
