@@ -16,6 +16,7 @@ const LAYERS: &[&str] = &[
     "engine::exec",
     "engine::join",
     "engine::join_order",
+    "engine::reuse",
     "engine::stand_ins",
     "semantics",
     "storage",

@@ -215,6 +215,14 @@ async fn aggregates_that_are_repeated() {
         ),
         ("first_value(id ORDER BY id) AS n FROM a", "first_value(id ORDER BY id DESC) AS n FROM a"),
         ("count(*) AS n FROM a JOIN b USING (k)", "count(*) AS n FROM a LEFT JOIN b USING (k)"),
+        (
+            "count(*) AS n FROM a JOIN b ON a.k = b.k",
+            "count(*) AS n FROM a JOIN b ON a.k IS NOT DISTINCT FROM b.k",
+        ),
+        (
+            "count(*) AS n FROM a JOIN b ON a.k = b.k AND a.id > b.id",
+            "count(*) AS n FROM a JOIN b ON a.k = b.k AND a.id < b.id",
+        ),
     ];
     agree("WeirUnionExec", pairs.map(|(x, y)| format!("SELECT {x} UNION ALL SELECT {y}"))).await;
 }

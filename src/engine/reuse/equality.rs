@@ -1,4 +1,4 @@
-//! Whether two of DataFusion's physical plans are sure to give the same rows.
+//! Whether two physical plans are sure to give the same rows.
 
 use std::sync::Arc;
 
@@ -13,7 +13,8 @@ use datafusion::physical_plan::joins::{CrossJoinExec, HashJoinExec};
 use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::physical_plan::union::UnionExec;
 
-use crate::engine::exec::{Plan, give_same_rows};
+use crate::engine::exec::{Plan, give_same_rows, operator_of};
+use crate::engine::join::{JoinExec, JoinKey, JoinKind};
 
 /// False for a plan with a limit, a volatile function, or a kind of node that is not known here.
 pub(super) fn is_same_plan(a: &Plan, b: &Plan) -> bool {
@@ -45,9 +46,26 @@ fn is_same_node(a: &Plan, b: &Plan) -> bool {
             && a.limit_options().or(b.limit_options()).is_none()
             && ours == theirs
             && ours.iter().zip(theirs).all(|(a, b)| has_same_modifiers(a, b))
+    } else if let Some((a, b)) = operator_of(a).zip(operator_of(b)) {
+        is_same_inner_join(a, b)
     } else {
         both::<UnionExec>(a, b).is_some() || both::<CrossJoinExec>(a, b).is_some()
     }
+}
+
+/// Compares two of the joins that choosing an order for joins has already made Weir's.
+fn is_same_inner_join<'a>(a: &'a JoinExec, b: &'a JoinExec) -> bool {
+    let is_inner = |join: &JoinExec| {
+        matches!(join.kind, JoinKind::Pairs { keep_probe: false, keep_build: false })
+    };
+    let key = |key: &'a JoinKey| (&key.probe, &key.build, key.nulls_equal);
+    let columns = |join: &'a JoinExec| join.output.as_ref().map(|output| &output.columns);
+    let mut exprs = a.keys.iter().flat_map(|key| [&key.probe, &key.build]).chain(&a.filter);
+    is_inner(a)
+        && is_inner(b)
+        && a.keys.iter().map(key).eq(b.keys.iter().map(key))
+        && (&a.filter, columns(a)) == (&b.filter, columns(b))
+        && !exprs.any(is_volatile)
 }
 
 fn is_same_filter<'a>(a: Option<&'a JoinFilter>, b: Option<&'a JoinFilter>) -> bool {
