@@ -14,7 +14,7 @@ use crate::support::{Lake, NO_MEMORY};
 
 /// Asserts that a statement fails for its size, whether or not it names a table.
 async fn is_too_large(lake: &Lake, sql: &str, limit: &str) {
-    let error = lake.batches(sql).await.map(drop).expect_err(limit);
+    let error = lake.batches(sql).await.map(drop).expect_err(sql);
     assert_eq!(Error::find(&error).map(Error::kind), Some(TooLarge), "{error}");
     assert!(error.to_string().contains(limit), "{error}");
 }
@@ -134,19 +134,19 @@ async fn one_call_of_a_function() {
     assert_eq!(lake.run("SELECT length(repeat('xy', n / 1000)) FROM t").await, ["4000000"]);
 
     // A substitution is refused for the size that it has, and not for the size that it could have.
-    lake.run("CREATE TABLE u LOCATION '$DIR/u' AS SELECT repeat('x', 100) || value AS a, repeat('y', 1000) AS b FROM range(1000)").await;
+    lake.run("CREATE TABLE u LOCATION '$DIR/u' AS SELECT repeat('x', 2000) || value AS a, repeat('y', 10000) AS b FROM range(20)").await;
     let growth = |call: &str| format!("SELECT sum(length({call}) - length(a)) FROM u");
     for call in [
         "replace(a, 'x', b)",
         "regexp_replace(a, 'x', b, 'g')",
         "array_to_string(string_to_array(a, 'x'), b)",
-        "array_to_string(array_repeat(nullif(a, a), 100), '', b)",
+        "array_to_string(array_repeat(nullif(a, a), 2000), '', b)",
         "replace(repeat('x', 100000), 'x', repeat('y', 100000))",
     ] {
         is_too_large(&lake, &growth(call), "the limit on one call").await;
     }
-    for call in ["replace(a, 'x999', b)", "regexp_replace(a, 'x999', b, 'g')"] {
-        assert_eq!(lake.run(&growth(call)).await, ["996"], "{call}");
+    for call in ["replace(a, 'x19', b)", "regexp_replace(a, 'x19', b, 'g')"] {
+        assert_eq!(lake.run(&growth(call)).await, ["9997"], "{call}");
     }
 }
 

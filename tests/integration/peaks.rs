@@ -55,6 +55,22 @@ fn a_merge_of_a_large_source() {
     assert_eq!(within_the_limit(&script), "30000");
 }
 
+/// A copy of either constant for each row of a batch would take over 500 MB.
+#[test]
+fn large_constants() {
+    let (list, text) =
+        ("(SELECT array_agg(value) FROM range(9000))", "(SELECT max(text) FROM doc)");
+    let script = format!(
+        "CREATE TABLE t AS SELECT value AS k FROM range(8000, 17000);
+         CREATE TABLE doc AS SELECT repeat('x', 70000) AS text;
+         CREATE TABLE u AS SELECT k, octet_length(k || {text}) AS n FROM t;
+         DELETE FROM u WHERE array_has({list}, k - 7990);
+         UPDATE t SET k = octet_length(k || repeat('y', 70000));
+         SELECT concat_ws(' ', sum(n), (SELECT octet_length(max(k || {text})) FROM t)) FROM u"
+    );
+    assert_eq!(within_the_limit(&script), "700050 70005");
+}
+
 #[test]
 fn groups_with_large_keys() {
     let script = format!("SELECT sum(n) FROM (SELECT count(*) AS n FROM ({ROWS}) GROUP BY text)");

@@ -5,7 +5,6 @@ use std::sync::Arc;
 use datafusion::arrow::array::{AsArray, RecordBatch};
 use datafusion::arrow::datatypes::{SchemaRef, UInt64Type};
 use datafusion::error::Result;
-use datafusion::physical_expr_common::utils::evaluate_expressions_to_arrays;
 use futures::future::try_join;
 use futures::{StreamExt, TryStreamExt, stream};
 use tokio::sync::OnceCell;
@@ -18,7 +17,7 @@ use super::patch::Patcher;
 use super::shuffle::FileShuffle;
 use crate::dml::expr::{BoundClause, Rules, When};
 use crate::engine::exec::{Batches, Emitter, Operator, Run, produce, run_all};
-use crate::engine::memory::{AdaptiveSlicer, Share, SpoolGroup};
+use crate::engine::memory::{AdaptiveSlicer, Share, SpoolGroup, batch};
 use crate::pause::pause;
 use crate::scan::FileReader;
 use crate::settings::UpdateMethod;
@@ -222,7 +221,7 @@ impl ApplyExecution {
                 let Some(values) = &clause.values else { continue };
                 let partial = self.apply.partial.as_ref().filter(|_| clause.is_update());
                 let evaluate = |rows: &RecordBatch| {
-                    let values = evaluate_expressions_to_arrays(values, rows)?;
+                    let values = batch::evaluate_all(values, rows)?;
                     let places = &rows.columns()[self.apply.file_column..][..2];
                     match partial {
                         Some(update) => update.admit(values, places, table),

@@ -22,7 +22,6 @@ use datafusion::arrow::compute::take_record_batch;
 use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef, UInt64Type};
 use datafusion::common::internal_datafusion_err;
 use datafusion::error::Result;
-use datafusion::physical_expr_common::utils::evaluate_expressions_to_arrays;
 use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
 use futures::future::try_join;
 use futures::{StreamExt, TryStreamExt, stream};
@@ -188,7 +187,7 @@ impl ApplyExecution {
             self.apply.base.definition.schema().unchecked(),
         );
         let evaluate = |rows: &RecordBatch| {
-            let values = evaluate_expressions_to_arrays(values.unwrap_or_default(), rows)?;
+            let values = batch::evaluate_all(values.unwrap_or_default(), rows)?;
             self.admit(RecordBatch::try_new(Arc::clone(&schema), values)?, When::NotMatched, None)
         };
         while let Some(rows) = slicer.next(&mut rows, evaluate)? {

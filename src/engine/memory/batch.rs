@@ -8,7 +8,7 @@ use datafusion::arrow::array::{
     Array, ArrayData, ArrayRef, AsArray, BooleanArray, RecordBatch, RecordBatchOptions, make_array,
 };
 use datafusion::arrow::buffer::BooleanBuffer;
-use datafusion::arrow::compute::{concat_batches, filter_record_batch, interleave};
+use datafusion::arrow::compute::{concat, concat_batches, filter_record_batch, interleave};
 use datafusion::arrow::datatypes::{DataType, Schema, SchemaRef};
 use datafusion::arrow::row::{OwnedRow, Rows};
 use datafusion::common::cast::as_boolean_array;
@@ -20,6 +20,7 @@ use datafusion::logical_expr::Operator;
 use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_expr::expressions::BinaryExpr;
 
+use super::constants::rows_per_evaluation;
 use super::widths::Widths;
 pub(crate) use super::widths::array_bytes;
 
@@ -49,7 +50,24 @@ pub(crate) fn assemble(
 
 /// The value of an expression for each row of a batch.
 pub(crate) fn evaluate(expr: &Arc<dyn PhysicalExpr>, batch: &RecordBatch) -> Result<ArrayRef> {
-    expr.evaluate(batch)?.into_array(batch.num_rows())
+    let evaluate = |rows: &RecordBatch| expr.evaluate(rows)?.into_array(rows.num_rows());
+    let (count, step) = (batch.num_rows(), rows_per_evaluation(expr));
+    if count <= step {
+        return evaluate(batch);
+    }
+    // Many small arrays, kept between the large ones that are freed, would fragment the heap.
+    (step..count).step_by(step).try_fold(evaluate(&batch.slice(0, step))?, |values, start| {
+        let more = evaluate(&batch.slice(start, step.min(count - start)))?;
+        Ok(concat(&[&values, &compact_array(&more)?])?)
+    })
+}
+
+/// Like [`evaluate`], for each of several expressions.
+pub(crate) fn evaluate_all<'a>(
+    exprs: impl IntoIterator<Item = &'a Arc<dyn PhysicalExpr>>,
+    batch: &RecordBatch,
+) -> Result<Vec<ArrayRef>> {
+    exprs.into_iter().map(|expr| evaluate(expr, batch)).collect()
 }
 
 /// The hash of each of the `rows` rows of some columns. Uses with different seeds are independent.
@@ -64,13 +82,13 @@ pub(crate) fn passing(
     predicate: &Arc<dyn PhysicalExpr>,
     batch: &RecordBatch,
 ) -> Result<BooleanBuffer> {
-    let values = match (predicate.evaluate(batch), predicate.downcast_ref::<BinaryExpr>()) {
+    let values = match (evaluate(predicate, batch), predicate.downcast_ref::<BinaryExpr>()) {
         // The left side may guard the right from the rows that fail, as in `x <> 0 AND 1 / x > 2`.
         (Err(_), Some(both)) if *both.op() == Operator::And => {
             let left = passing(both.left(), batch)?;
             return Ok(narrow(&left, &passing(both.right(), &select(batch, left.clone())?)?));
         }
-        (values, _) => values?.into_array(batch.num_rows())?,
+        (values, _) => values?,
     };
     let values: &BooleanArray = as_boolean_array(&values)?;
     let bits = values.values();

@@ -1,4 +1,4 @@
-//! The stand-in for a `ProjectionExec` whose output may be far larger than its input.
+//! The stand-in for a `ProjectionExec` whose values may be far larger than its input.
 
 use std::sync::Arc;
 
@@ -8,14 +8,13 @@ use datafusion::config::ConfigOptions;
 use datafusion::error::Result;
 use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_expr::expressions::{CastExpr, Column};
-use datafusion::physical_expr_common::utils::evaluate_expressions_to_arrays;
 use datafusion::physical_plan::ExecutionPlanProperties;
 use datafusion::physical_plan::projection::{ProjectionExec, ProjectionExpr};
 use futures::{StreamExt, TryStreamExt, stream};
 use itertools::Itertools;
 
 use crate::engine::exec::{Batches, ColumnSource, Operator, Plan, Run};
-use crate::engine::memory::{AdaptiveSlicer, batch};
+use crate::engine::memory::{AdaptiveSlicer, batch, may_copy_large_constant};
 use crate::pause::pause;
 
 /// A projection that adds no more than this to a row cannot make a batch much larger.
@@ -27,7 +26,8 @@ pub(super) fn stand_in(plan: &Plan, _: &ConfigOptions) -> Result<Option<Plan>> {
     let computed = exprs.iter().zip(schema.fields()).filter(|(column, _)| !is_column(&column.expr));
     let added: Option<usize> = computed.map(|(_, field)| field.data_type().primitive_width()).sum();
     let may_expand = added.is_none_or(|bytes| bytes > MAX_ADDED_BYTES)
-        || exprs.len() > projection.input().schema().fields().len() + MAX_ADDED_BYTES / 8;
+        || exprs.len() > projection.input().schema().fields().len() + MAX_ADDED_BYTES / 8
+        || exprs.iter().any(|column| may_copy_large_constant(&column.expr));
     let partitions = plan.output_partitioning().partition_count();
     Ok(may_expand.then(|| ProjectExec { exprs, schema, partitions }.in_place_of(plan)))
 }
@@ -55,8 +55,7 @@ struct ProjectExec {
 
 impl ProjectExec {
     fn evaluate(&self, rows: &RecordBatch) -> Result<RecordBatch> {
-        let columns =
-            evaluate_expressions_to_arrays(self.exprs.iter().map(|column| &column.expr), rows)?;
+        let columns = batch::evaluate_all(self.exprs.iter().map(|column| &column.expr), rows)?;
         batch::assemble(self.schema.clone(), columns, rows.num_rows())
     }
 }

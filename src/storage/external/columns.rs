@@ -13,7 +13,6 @@ use datafusion::error::Result;
 use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_expr::utils::reassign_expr_columns;
 use datafusion::physical_expr_common::physical_expr::is_volatile;
-use datafusion::physical_expr_common::utils::evaluate_expressions_to_arrays;
 use datafusion::physical_plan::displayable;
 use itertools::Itertools;
 
@@ -88,7 +87,7 @@ impl ScanColumns {
             }
         });
         let read = batch::assemble(self.read_schema.clone(), columns.try_collect()?, rows)?;
-        let columns = evaluate_expressions_to_arrays(&self.exprs, &read)?;
+        let columns = batch::evaluate_all(&self.exprs, &read)?;
         batch::assemble(Arc::clone(&self.schema), columns, rows)
     }
 }

@@ -9,7 +9,6 @@ use datafusion::logical_expr::GroupsAccumulator;
 use datafusion::physical_expr::aggregate::{AggregateExprBuilder, AggregateFunctionExpr};
 use datafusion::physical_expr::expressions::{Column, Literal};
 use datafusion::physical_expr::{GroupsAccumulatorAdapter, PhysicalExpr};
-use datafusion::physical_expr_common::utils::evaluate_expressions_to_arrays;
 use datafusion::physical_plan::aggregates::AggregateExec;
 
 use crate::engine::memory::batch;
@@ -130,7 +129,7 @@ impl Function {
         rows: &RecordBatch,
     ) -> Result<(Vec<ArrayRef>, Option<BooleanArray>)> {
         let passed = self.filter.as_ref().map(|filter| batch::passing(filter, rows)).transpose()?;
-        Ok((evaluate_expressions_to_arrays(&self.arguments, rows)?, passed.map(Into::into)))
+        Ok((batch::evaluate_all(&self.arguments, rows)?, passed.map(Into::into)))
     }
 
     /// Compacts the arrays that the accumulator will keep, and returns their bytes.

@@ -13,7 +13,7 @@ use datafusion::physical_plan::aggregates::order::GroupOrdering;
 
 use super::function::Function;
 use super::keys::GroupKeys;
-use crate::engine::memory::batch;
+use crate::engine::memory::{batch, rows_per_evaluation};
 
 /// An accumulator that is made for each group may be large, so few are made between two checks.
 const ROWS_BETWEEN_CHECKS: usize = 512;
@@ -63,6 +63,9 @@ impl Grouping {
     pub(super) fn rows_at_a_time(&self) -> usize {
         let may_be_large = self.functions.iter().any(|function| function.unreported_bytes > 0);
         let rows = if may_be_large { ROWS_BETWEEN_CHECKS } else { batch::MAX_ROWS };
+        let keys = self.keys.group_by.expr().iter().map(|(key, _)| key);
+        let exprs = keys.chain(self.functions.iter().flat_map(|function| &function.arguments));
+        let rows = exprs.map(rows_per_evaluation).fold(rows, usize::min);
         // A row may start a group in each grouping set.
         rows.div_ceil(self.keys.group_by.groups().len().max(1))
     }

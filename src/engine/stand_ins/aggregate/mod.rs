@@ -24,13 +24,13 @@ use std::sync::Arc;
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::config::ConfigOptions;
 use datafusion::error::Result;
+use datafusion::physical_expr::aggregate::AggregateFunctionExpr;
 use datafusion::physical_plan::ExecutionPlanProperties;
 use datafusion::physical_plan::aggregates::{AggregateExec, AggregateMode};
-use datafusion::physical_plan::execution_plan::replace_children_if_necessary;
 
 pub(super) use self::first_row::stand_in as first_row_stand_in;
 pub(super) use self::function::has_small_state;
-use self::function::{Function, needs_order};
+use self::function::{Function, needs_order, plain_call};
 use self::groups::Grouping;
 use self::hash::HashAggregateExec;
 pub(super) use self::hash::distinct_rows;
@@ -38,6 +38,7 @@ use self::percentile::is_percentile;
 use self::sorted::SortAggregateExec;
 pub(super) use self::sorted::{aggregate_by_sort, is_bounded_by_sort};
 use crate::engine::exec::{Batches, Operator, Plan, Run};
+use crate::engine::memory::may_copy_large_constant;
 
 pub(super) fn stand_in(plan: &Plan, config: &ConfigOptions) -> Result<Option<Plan>> {
     let Some(last) = plan.downcast_ref::<AggregateExec>() else { return Ok(None) };
@@ -47,15 +48,11 @@ pub(super) fn stand_in(plan: &Plan, config: &ConfigOptions) -> Result<Option<Pla
     let (functions, input) = (partial.aggr_expr(), partial.input());
     if !matches!(last.mode(), AggregateMode::Final | AggregateMode::FinalPartitioned)
         || *partial.mode() != AggregateMode::Partial
-        || partial.group_expr().expr().is_empty() && functions.iter().all(|f| has_small_state(f))
+        || is_bounded(partial)
     {
         return Ok(None);
     }
-    // The functions' orders may agree only by the input's equivalences.
-    let equivalences = input.equivalence_properties().clone();
-    let no_rows = NoRowsExec(input.schema()).described_by(equivalences, None, vec![]);
-    let without_input = replace_children_if_necessary(Arc::clone(last.input()), vec![no_rows])?;
-    let without_input = replace_children_if_necessary(Arc::clone(plan), vec![without_input])?;
+    let without_input = over_no_rows(partial)?;
     let partitions = config.execution.target_partitions;
 
     let hashed = if functions.iter().any(|f| needs_order(f) || is_percentile(f)) {
@@ -79,6 +76,38 @@ pub(super) fn stand_in(plan: &Plan, config: &ConfigOptions) -> Result<Option<Pla
         None => SortAggregateExec::try_new(partial, without_input, partitions)?
             .equal_to(plan, vec![Arc::clone(input)]),
     }))
+}
+
+/// Whether DataFusion's own aggregate takes little memory, whatever its input.
+fn is_bounded(partial: &AggregateExec) -> bool {
+    let arguments = partial.aggr_expr().iter().flat_map(|function| function.expressions());
+    let mut exprs = arguments.chain(partial.filter_expr().iter().flatten().cloned());
+    partial.group_expr().expr().is_empty()
+        && partial.aggr_expr().iter().all(|function| has_small_state(function))
+        && !exprs.any(|expr| may_copy_large_constant(&expr))
+}
+
+/// The whole aggregate that `partial` begins, over an empty input, for which it may still have a row.
+fn over_no_rows(partial: &AggregateExec) -> Result<Plan> {
+    let (input, schema) = (partial.input(), partial.input_schema());
+    // The functions' orders may agree only by the input's equivalences.
+    let equivalences = input.equivalence_properties().clone();
+    let no_rows = NoRowsExec(input.schema()).described_by(equivalences, None, vec![]);
+    // DataFusion would refuse to order a distinct text by the value that it was cast from.
+    let call = |own: &Arc<AggregateFunctionExpr>| match own.is_distinct() && needs_order(own) {
+        true => plain_call(own, own.expressions(), &schema).build().map(Arc::new),
+        false => Ok(Arc::clone(own)),
+    };
+    let calls = partial.aggr_expr().iter().map(call).collect::<Result<_>>()?;
+    let (keys, filters) = (partial.group_expr().clone(), partial.filter_expr().to_vec());
+    Ok(Arc::new(AggregateExec::try_new(
+        AggregateMode::Single,
+        keys,
+        calls,
+        filters,
+        no_rows,
+        schema,
+    )?))
 }
 
 struct NoRowsExec(SchemaRef);

@@ -11,7 +11,6 @@ use datafusion::error::Result;
 use datafusion::logical_expr::{EmitTo, GroupsAccumulator};
 use datafusion::physical_expr::PhysicalSortExpr;
 use datafusion::physical_expr::aggregate::AggregateFunctionExpr;
-use datafusion::physical_expr_common::utils::evaluate_expressions_to_arrays;
 
 use super::function::{Expr, Function, as_column, needs_order, plain_call, position_in};
 use super::keys::GroupKeys;
@@ -169,7 +168,7 @@ fn results(columns: Vec<ArrayRef>) -> Result<RecordBatch> {
 
 impl PassSort<'_> {
     pub(super) async fn push(&mut self, keys: &[ArrayRef], rows: &RecordBatch) -> Result<()> {
-        let columns = [keys, &evaluate_expressions_to_arrays(&self.pass.values, rows)?].concat();
+        let columns = [keys, &batch::evaluate_all(&self.pass.values, rows)?].concat();
         self.sorter.push_in_parallel(RecordBatch::try_new(self.schema.clone(), columns)?).await
     }
 

@@ -17,7 +17,6 @@ use datafusion::config::ConfigOptions;
 use datafusion::error::Result;
 use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_expr::window::WindowExpr;
-use datafusion::physical_expr_common::utils::evaluate_expressions_to_arrays;
 use datafusion::physical_plan::InputOrderMode;
 use datafusion::physical_plan::windows::{BoundedWindowAggExec, WindowAggExec};
 use itertools::Itertools;
@@ -70,8 +69,7 @@ impl<'a> KeyStarts<'a> {
 
     /// The rows of the next batch whose key differs from the one before.
     fn within(&mut self, rows: &RecordBatch) -> Result<Vec<usize>> {
-        let keys =
-            self.converter.convert_columns(&evaluate_expressions_to_arrays(self.keys, rows)?)?;
+        let keys = self.converter.convert_columns(&batch::evaluate_all(self.keys, rows)?)?;
         Ok(batch::key_changes(&keys, &mut self.last_key).set_indices().collect())
     }
 }

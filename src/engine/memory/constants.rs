@@ -1,0 +1,56 @@
+//! Large constants in expressions, which DataFusion's functions copy once for each row of a batch.
+
+use std::sync::Arc;
+
+use datafusion::arrow::array::RecordBatch;
+use datafusion::arrow::datatypes::Schema;
+use datafusion::logical_expr::{ColumnarValue, Operator};
+use datafusion::physical_expr::expressions::{BinaryExpr, InListExpr, LikeExpr, Literal};
+use datafusion::physical_expr::scalar_subquery::ScalarSubqueryExpr;
+use datafusion::physical_expr::{PhysicalExpr, ScalarFunctionExpr};
+
+/// The copies of a constant of this size are small for any batch.
+const SMALL_BYTES: usize = 512;
+/// The most that the copies of a larger one may take at once.
+const COPIED_BYTES: usize = 1 << 20;
+
+/// How many rows to evaluate an expression on at once, so that the copies of its constants are small.
+pub(crate) fn rows_per_evaluation(expr: &Arc<dyn PhysicalExpr>) -> usize {
+    match largest_constant(expr) {
+        ..=SMALL_BYTES => usize::MAX,
+        bytes => COPIED_BYTES.div_ceil(bytes),
+    }
+}
+
+/// Whether an expression may have to be evaluated on less than a batch at a time.
+pub(crate) fn may_copy_large_constant(expr: &Arc<dyn PhysicalExpr>) -> bool {
+    largest_constant(expr) > SMALL_BYTES
+}
+
+/// The bytes of the largest literal or scalar subquery that may be copied. A subquery that has not
+/// run yet may have any size that its type allows.
+fn largest_constant(expr: &Arc<dyn PhysicalExpr>) -> usize {
+    if let Some(literal) = expr.downcast_ref::<Literal>() {
+        literal.value().size()
+    } else if expr.is::<ScalarSubqueryExpr>() {
+        let no_rows = RecordBatch::new_empty(Arc::new(Schema::empty()));
+        match (expr.evaluate(&no_rows), expr.data_type(no_rows.schema_ref())) {
+            (Ok(ColumnarValue::Scalar(value)), _) => value.size(),
+            (_, kind) => kind.ok().and_then(|kind| kind.primitive_width()).unwrap_or(usize::MAX),
+        }
+    } else if let Some(list) = expr.downcast_ref::<InListExpr>() {
+        largest_constant(list.expr())
+    } else {
+        let operands = if takes_pattern(expr) { 1 } else { usize::MAX };
+        expr.children().into_iter().take(operands).map(largest_constant).max().unwrap_or(0)
+    }
+}
+
+/// Whether the second operand is a pattern. That is not copied, but compiled for each evaluation.
+fn takes_pattern(expr: &Arc<dyn PhysicalExpr>) -> bool {
+    use Operator::{RegexIMatch, RegexMatch, RegexNotIMatch, RegexNotMatch};
+    let operator = expr.downcast_ref().map(BinaryExpr::op);
+    matches!(operator, Some(RegexMatch | RegexIMatch | RegexNotMatch | RegexNotIMatch))
+        || expr.is::<LikeExpr>()
+        || expr.downcast_ref().map(ScalarFunctionExpr::name) == Some("regexp_replace")
+}
