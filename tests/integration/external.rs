@@ -170,6 +170,10 @@ async fn a_copy_that_fails_leaves_the_old_file() {
         lake.fails(&format!("COPY ({rows}) TO '$DIR/{name}'"), cause).await;
         assert_eq!(lake.run(&format!("SELECT * FROM '$DIR/{name}'")).await, ["7"], "{rows}");
     }
+    // Nor does a folder get the files of the writers that had no error.
+    let days = "SELECT ((value = 30000)::INT * 2000000000)::DATE FROM range(500000)";
+    lake.fails(&format!("COPY ({days}) TO '$DIR/days/' STORED AS CSV"), "Date32").await;
+    assert!(files_under(&lake.path("days")).is_empty());
 }
 
 /// Row groups of a megabyte each would soon pass the limit on footers.

@@ -1,6 +1,7 @@
 //! The stand-in for a COPY. DataFusion's sinks keep a file open for every partition value.
 
 mod arrow;
+mod ipc;
 mod parquet;
 mod row_group;
 mod sink;
@@ -15,6 +16,7 @@ use datafusion::config::ConfigOptions;
 use datafusion::datasource::file_format::csv::CsvSink;
 use datafusion::datasource::file_format::json::JsonSink;
 use datafusion::datasource::file_format::parquet::ParquetSink;
+use datafusion::datasource::file_format::write::get_writer_schema;
 use datafusion::datasource::physical_plan::{FileSink, FileSinkConfig};
 use datafusion::datasource::sink::{DataSink, DataSinkExec};
 use datafusion::error::Result;
@@ -29,6 +31,7 @@ use itertools::Itertools;
 
 use self::arrow::ArrowSink;
 pub(crate) use self::arrow::expose_arrow_sink;
+use self::ipc::ArrowFileWriter;
 use self::parquet::ParquetFileWriter;
 use self::sink::{CopySink, FileWriter};
 use self::text::TextFileWriter;
@@ -91,6 +94,9 @@ impl CopyExec {
     fn writer(&self, run: &Run) -> Option<Arc<dyn FileWriter>> {
         match ParquetFileWriter::of(&self.original, run) {
             Some(parquet) => Some(Arc::new(parquet)),
+            None if self.original.sink().is::<ArrowSink>() => {
+                Some(Arc::new(ArrowFileWriter(get_writer_schema(&self.config))))
+            }
             None => Some(Arc::new(TextFileWriter::of(self.original.sink(), &run.budget)?)),
         }
     }
@@ -127,7 +133,7 @@ impl CopyExec {
 }
 
 /// Writes rows to a sink. If they fail, the sink is dropped before it sees their end. It would
-/// otherwise complete its files, and replace any old ones with those short ones.
+/// otherwise take the rows so far for all of them.
 async fn write(
     mut rows: BoxStream<'_, Result<RecordBatch>>,
     sink: &dyn DataSink,

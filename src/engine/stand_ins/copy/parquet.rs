@@ -21,11 +21,10 @@ use datafusion::parquet::file::properties::{WriterProperties, WriterPropertiesBu
 use datafusion::parquet::file::writer::{SerializedFileWriter, SerializedRowGroupWriter};
 use datafusion::physical_expr::expressions::Column;
 use object_store::buffered::BufWriter;
-use tokio::io::AsyncWriteExt;
 use tokio::sync::mpsc::Receiver;
 
 use super::row_group::RowGroup;
-use super::sink::FileWriter;
+use super::sink::{FileWriter, WrittenFile};
 use crate::engine::exec::Run;
 use crate::engine::memory::{Budget, InputLimit, Share};
 use crate::pause::pause;
@@ -76,7 +75,7 @@ impl FileWriter for ParquetFileWriter {
         &self,
         mut input: Receiver<RecordBatch>,
         mut upload: BufWriter,
-    ) -> Result<u64> {
+    ) -> Result<WrittenFile> {
         let (budget, schema) = (&self.budget, get_writer_schema(&self.config));
         let properties = self.properties(&schema)?;
         let max_rows = properties.max_row_group_row_count().unwrap_or(usize::MAX);
@@ -132,8 +131,7 @@ impl FileWriter for ParquetFileWriter {
         }
         file.close()?;
         send(&encoded, &mut upload).await?;
-        upload.shutdown().await?;
-        Ok(count)
+        Ok(WrittenFile { upload: Box::new(upload), rows: count })
     }
 }
 

@@ -1,5 +1,5 @@
-//! The sink of a COPY. It completes a file only once all of its rows are written, where DataFusion's
-//! text sinks complete it after an error too, and so replace an old file with a short one.
+//! The sink of a COPY. It completes its files only once all of their rows are written. DataFusion's
+//! sinks may complete a file after an error too, and so replace an old file with a short one.
 
 use std::fmt;
 use std::sync::Arc;
@@ -7,7 +7,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::SchemaRef;
-use datafusion::common::runtime::SpawnedTask;
+use datafusion::common::runtime::{JoinSet, SpawnedTask};
 use datafusion::datasource::file_format::write::demux::DemuxedStreamReceiver;
 use datafusion::datasource::physical_plan::{FileSink, FileSinkConfig};
 use datafusion::datasource::sink::DataSink;
@@ -16,6 +16,7 @@ use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_plan::{DisplayAs, DisplayFormatType};
 use object_store::ObjectStore;
 use object_store::buffered::BufWriter;
+use tokio::io::{AsyncWrite, AsyncWriteExt};
 use tokio::sync::mpsc::Receiver;
 
 use crate::engine::exec::joined;
@@ -23,8 +24,26 @@ use crate::engine::exec::joined;
 /// Encodes files of one format.
 #[async_trait]
 pub(super) trait FileWriter: fmt::Debug + Send + Sync {
-    /// Writes all of `input`, completes the upload, and returns the number of rows.
-    async fn write_file(&self, input: Receiver<RecordBatch>, upload: BufWriter) -> Result<u64>;
+    /// Writes `input` until it ends, which it also does if the statement fails.
+    async fn write_file(
+        &self,
+        input: Receiver<RecordBatch>,
+        upload: BufWriter,
+    ) -> Result<WrittenFile>;
+}
+
+/// A file that is encoded to its end, and is not yet visible in its store.
+pub(super) struct WrittenFile {
+    pub upload: Box<dyn AsyncWrite + Send + Unpin>,
+    pub rows: u64,
+}
+
+impl WrittenFile {
+    /// Makes the file visible, and returns its number of rows.
+    async fn complete(mut self) -> Result<u64> {
+        self.upload.shutdown().await?;
+        Ok(self.rows)
+    }
 }
 
 /// Has DataFusion name the files and divide the rows among them, and gives each to a writer.
@@ -48,17 +67,22 @@ impl FileSink for CopySink {
         store: Arc<dyn ObjectStore>,
     ) -> Result<u64> {
         let part_bytes = task.session_config().options().execution.objectstore_writer_buffer_size;
-        let (mut writes, mut count) = (vec![], 0);
+        let (mut writes, mut count) = (JoinSet::new(), 0);
         while let Some((path, rows)) = files.recv().await {
+            // A file that ends before another begins is full.
+            while let Some(full) = writes.try_join_next() {
+                count += WrittenFile::complete(joined(full)?).await?;
+            }
             let upload = BufWriter::with_capacity(Arc::clone(&store), path, part_bytes);
-            let upload = upload.with_max_concurrency(2);
-            let writer = Arc::clone(&self.writer);
-            writes.push(SpawnedTask::spawn(async move { writer.write_file(rows, upload).await }));
+            let (upload, writer) = (upload.with_max_concurrency(2), Arc::clone(&self.writer));
+            writes.spawn(async move { writer.write_file(rows, upload).await });
         }
-        for write in writes {
-            count += joined(write.await)?;
+        let last_files = writes.join_all().await.into_iter().collect::<Result<Vec<_>>>()?;
+        joined(demux.await)?;
+        for file in last_files {
+            count += file.complete().await?;
         }
-        joined(demux.await).map(|()| count)
+        Ok(count)
     }
 }
 

@@ -17,7 +17,7 @@ use object_store::buffered::BufWriter;
 use tokio::io::AsyncWriteExt;
 use tokio::sync::mpsc::Receiver;
 
-use super::sink::FileWriter;
+use super::sink::{FileWriter, WrittenFile};
 use crate::engine::exec::joined;
 use crate::engine::memory::Budget;
 
@@ -48,7 +48,11 @@ impl TextFileWriter {
 
 #[async_trait]
 impl FileWriter for TextFileWriter {
-    async fn write_file(&self, mut input: Receiver<RecordBatch>, upload: BufWriter) -> Result<u64> {
+    async fn write_file(
+        &self,
+        mut input: Receiver<RecordBatch>,
+        upload: BufWriter,
+    ) -> Result<WrittenFile> {
         let mut file =
             self.compression.convert_async_writer_with_level(upload, self.compression_level)?;
         let serialize = |(index, rows): (usize, RecordBatch)| {
@@ -61,8 +65,7 @@ impl FileWriter for TextFileWriter {
             file.write_all(&text).await?;
             total += count;
         }
-        file.shutdown().await?;
-        Ok(total)
+        Ok(WrittenFile { upload: file, rows: total })
     }
 }
 
