@@ -65,6 +65,9 @@ fn large_constants() {
          CREATE TABLE doc AS SELECT repeat('x', 70000) AS text;
          CREATE TABLE u AS SELECT k, octet_length(k || {text}) AS n FROM t;
          DELETE FROM u WHERE array_has({list}, k - 7990);
+         SELECT count(*) FROM (SELECT k FROM t ORDER BY k || repeat('y', 70000) LIMIT 3);
+         SELECT median(k) FROM t GROUP BY array_has({list}, k);
+         SELECT first_value(k ORDER BY array_has({list}, k), k) FROM t;
          UPDATE t SET k = octet_length(k || repeat('y', 70000));
          SELECT concat_ws(' ', sum(n), (SELECT octet_length(max(k || {text})) FROM t)) FROM u"
     );

@@ -30,6 +30,9 @@ pub(crate) const MAX_ROWS: usize = 8192;
 /// About how many batches each thread has in flight between operators.
 pub(crate) const BATCHES_IN_FLIGHT: usize = 8;
 
+/// The most of an expression's result that is made a slice at a time. It is more than a batch.
+const MAX_SLICED_BYTES: usize = 32 << 20;
+
 /// Consecutive rows are quicker to copy as slices, if there are this many on average.
 const MIN_STRETCH_ROWS: usize = 32;
 
@@ -51,15 +54,23 @@ pub(crate) fn assemble(
 /// The value of an expression for each row of a batch.
 pub(crate) fn evaluate(expr: &Arc<dyn PhysicalExpr>, batch: &RecordBatch) -> Result<ArrayRef> {
     let evaluate = |rows: &RecordBatch| expr.evaluate(rows)?.into_array(rows.num_rows());
-    let (count, step) = (batch.num_rows(), rows_per_evaluation(expr));
+    let (count, step) = (batch.num_rows(), rows_per_evaluation([expr]));
     if count <= step {
         return evaluate(batch);
     }
-    // Many small arrays, kept between the large ones that are freed, would fragment the heap.
-    (step..count).step_by(step).try_fold(evaluate(&batch.slice(0, step))?, |values, start| {
-        let more = evaluate(&batch.slice(start, step.min(count - start)))?;
-        Ok(concat(&[&values, &compact_array(&more)?])?)
-    })
+    let (mut parts, mut start, mut bytes) = (Vec::<ArrayRef>::new(), 0, 0);
+    while start < count {
+        // Slices cannot keep a large result small, and would hide its size from a function's check.
+        let end = if bytes > MAX_SLICED_BYTES { count } else { count.min(start + step) };
+        let mut values = compact_array(&evaluate(&batch.slice(start, end - start))?)?;
+        (start, bytes) = (end, bytes + array_bytes(&values));
+        // Many small arrays, kept between the large ones that are freed, would fragment the heap.
+        while let Some(before) = parts.pop_if(|before| before.len() <= values.len()) {
+            values = concat(&[&before, &values])?;
+        }
+        parts.push(values);
+    }
+    Ok(concat(&Vec::from_iter(parts.iter().map(AsRef::as_ref)))?)
 }
 
 /// Like [`evaluate`], for each of several expressions.
@@ -254,6 +265,12 @@ pub(crate) fn split(batch: RecordBatch, bytes: usize) -> impl Iterator<Item = Re
             if length == batch.num_rows() { batch.clone() } else { batch.slice(start, length) }
         })
     })
+}
+
+/// Slices a batch into pieces of at most `rows` rows.
+pub(crate) fn in_steps(batch: RecordBatch, rows: usize) -> impl Iterator<Item = RecordBatch> {
+    let count = batch.num_rows();
+    (0..count).step_by(rows).map(move |start| batch.slice(start, rows.min(count - start)))
 }
 
 /// Puts the rows of several sources side by side. The sources have the same number of rows.

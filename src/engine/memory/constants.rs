@@ -14,9 +14,11 @@ const SMALL_BYTES: usize = 512;
 /// The most that the copies of a larger one may take at once.
 const COPIED_BYTES: usize = 1 << 20;
 
-/// How many rows to evaluate an expression on at once, so that the copies of its constants are small.
-pub(crate) fn rows_per_evaluation(expr: &Arc<dyn PhysicalExpr>) -> usize {
-    match largest_constant(expr) {
+/// How many rows to evaluate expressions on at once, so that the copies of their constants are small.
+pub(crate) fn rows_per_evaluation<'a>(
+    exprs: impl IntoIterator<Item = &'a Arc<dyn PhysicalExpr>>,
+) -> usize {
+    match exprs.into_iter().map(largest_constant).max().unwrap_or(0) {
         ..=SMALL_BYTES => usize::MAX,
         bytes => COPIED_BYTES.div_ceil(bytes),
     }
@@ -41,12 +43,15 @@ fn largest_constant(expr: &Arc<dyn PhysicalExpr>) -> usize {
     } else if let Some(list) = expr.downcast_ref::<InListExpr>() {
         largest_constant(list.expr())
     } else {
-        let operands = if takes_pattern(expr) { 1 } else { usize::MAX };
-        expr.children().into_iter().take(operands).map(largest_constant).max().unwrap_or(0)
+        let mut operands = expr.children();
+        if takes_pattern(expr) && operands.get(1).is_some_and(|own| own.children().is_empty()) {
+            operands.remove(1);
+        }
+        operands.into_iter().map(largest_constant).max().unwrap_or(0)
     }
 }
 
-/// Whether the second operand is a pattern. That is not copied, but compiled for each evaluation.
+/// Whether the second operand is a pattern. A constant one is not copied, but compiled each time.
 fn takes_pattern(expr: &Arc<dyn PhysicalExpr>) -> bool {
     use Operator::{RegexIMatch, RegexMatch, RegexNotIMatch, RegexNotMatch};
     let operator = expr.downcast_ref().map(BinaryExpr::op);

@@ -18,7 +18,9 @@ use tokio::sync::Semaphore;
 
 use crate::engine::exec::{Batches, Emitter, Operator, Plan, Run, limited, produce, spawn};
 use crate::engine::join::{DynamicFilters, KeyFilter};
-use crate::engine::memory::{Budget, MergeStep, Share, SortKeys, SortedMerge, Sorter, batch};
+use crate::engine::memory::{
+    Budget, MergeStep, Share, SortKeys, SortedMerge, Sorter, batch, rows_per_evaluation,
+};
 use crate::pause::pause;
 
 pub(super) fn stand_in(plan: &Plan, config: &ConfigOptions) -> Result<Option<Plan>> {
@@ -110,7 +112,9 @@ impl ExternalSortExec {
             Sorter::new(&budget, cap, Arc::clone(&self.order.keys)).with_top(self.order.fetch);
         let permit = permits.acquire().await;
         while let Some(rows) = input.try_next().await? {
-            sorter.push(self.order.add_keys(rows)?)?;
+            for rows in batch::in_steps(rows, rows_per_evaluation(&self.order.computed)) {
+                sorter.push(self.order.add_keys(rows)?)?;
+            }
             if let Some((filter, last)) = filter.as_ref().zip(sorter.take_new_threshold()) {
                 filter.end_at(&self.order.exprs.first().expr.evaluate(&last)?.into_array(1)?)?;
             }

@@ -65,7 +65,7 @@ impl Grouping {
         let rows = if may_be_large { ROWS_BETWEEN_CHECKS } else { batch::MAX_ROWS };
         let keys = self.keys.group_by.expr().iter().map(|(key, _)| key);
         let exprs = keys.chain(self.functions.iter().flat_map(|function| &function.arguments));
-        let rows = exprs.map(rows_per_evaluation).fold(rows, usize::min);
+        let rows = rows.min(rows_per_evaluation(exprs));
         // A row may start a group in each grouping set.
         rows.div_ceil(self.keys.group_by.groups().len().max(1))
     }

@@ -224,8 +224,7 @@ impl AggregateExecution {
 
     /// Slices rows or states, so that a table's size is checked often enough.
     fn in_steps(&self, rows: RecordBatch) -> impl Iterator<Item = RecordBatch> + use<> {
-        let (count, step) = (rows.num_rows(), self.grouping.rows_at_a_time());
-        (0..count).step_by(step).map(move |start| rows.slice(start, step.min(count - start)))
+        batch::in_steps(rows, self.grouping.rows_at_a_time())
     }
 
     /// Reserves for a table that has grown, or else empties it and returns a new one.

@@ -81,7 +81,10 @@ pub(super) fn stand_in(plan: &Plan, config: &ConfigOptions) -> Result<Option<Pla
 /// Whether DataFusion's own aggregate takes little memory, whatever its input.
 fn is_bounded(partial: &AggregateExec) -> bool {
     let arguments = partial.aggr_expr().iter().flat_map(|function| function.expressions());
-    let mut exprs = arguments.chain(partial.filter_expr().iter().flatten().cloned());
+    let orders = partial.aggr_expr().iter().flat_map(|function| function.order_bys());
+    let mut exprs = arguments
+        .chain(orders.map(|key| Arc::clone(&key.expr)))
+        .chain(partial.filter_expr().iter().flatten().cloned());
     partial.group_expr().expr().is_empty()
         && partial.aggr_expr().iter().all(|function| has_small_state(function))
         && !exprs.any(|expr| may_copy_large_constant(&expr))

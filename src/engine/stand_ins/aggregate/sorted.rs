@@ -19,7 +19,7 @@ use super::keys::GroupKeys;
 use super::percentile::is_percentile;
 use super::sorted_pass::Pass;
 use crate::engine::exec::{Batches, Emitter, Operator, Plan, Run, merge, produce_for};
-use crate::engine::memory::{Budget, Share, Spool, SpoolGroup, batch};
+use crate::engine::memory::{Budget, Share, Spool, SpoolGroup, batch, rows_per_evaluation};
 
 /// Groups its input by sorting it.
 ///
@@ -134,9 +134,11 @@ impl SortAggregateExec {
         let (mut input, mut is_empty) = (run.input(0)?, true);
         while let Some(rows) = input.try_next().await? {
             is_empty &= rows.num_rows() == 0;
-            for keys in self.keys.evaluate(&rows)? {
-                for sort in &mut sorts {
-                    sort.push(&keys, &rows).await?;
+            for rows in batch::in_steps(rows, self.rows_at_a_time()) {
+                for keys in self.keys.evaluate(&rows)? {
+                    for sort in &mut sorts {
+                        sort.push(&keys, &rows).await?;
+                    }
                 }
             }
         }
@@ -153,6 +155,11 @@ impl SortAggregateExec {
             output.emit(self.arrange(&rows?)?).await?;
         }
         Ok(())
+    }
+
+    fn rows_at_a_time(&self) -> usize {
+        let keys = self.keys.group_by.expr().iter().map(|(key, _)| key);
+        rows_per_evaluation(keys.chain(self.passes.iter().flat_map(|pass| &pass.values)))
     }
 
     /// Picks the aggregate's columns from the results of all the passes.

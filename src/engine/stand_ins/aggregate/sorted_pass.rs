@@ -24,7 +24,7 @@ pub(super) struct Pass {
     input: SchemaRef,
     key_schema: SchemaRef,
     /// What is sorted of each input row, after its keys.
-    values: Vec<Expr>,
+    pub values: Vec<Expr>,
     /// The order within a group, by positions in `values`.
     order: Vec<(usize, SortOptions)>,
     calls: Vec<Call>,
