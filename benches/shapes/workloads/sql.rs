@@ -101,7 +101,9 @@ fn other_queries(count: impl Fn(usize, usize) -> usize) -> Vec<Shape> {
         (0..branches).map(branch).collect::<Vec<_>>().join(" UNION ALL ")
     };
     let scans = union(365, |day| format!("SELECT * FROM t WHERE id % 365 = {day}"));
-    let groups = union(40, |n| format!("SELECT name, count(*) + {n} AS n FROM t GROUP BY name"));
+    // Each aggregate differs, so that none is reused.
+    let groups =
+        union(40, |n| format!("SELECT name, count(*) + max({n}) AS n FROM t GROUP BY name"));
     let partitions = 2_000.min(rows / 100);
     vec![
         Shape::new("DISTINCT with a LIMIT, of 400 MB of long strings")
