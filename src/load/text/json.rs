@@ -108,9 +108,7 @@ impl<'a> Scanner<'a> {
             }
             Some(b'{' | b'[') => self.skip_nested(depth + 1)?,
             _ if matches!(rest, [b'0'..=b'9', ..] | [b'-', b'0'..=b'9', ..]) => {
-                let is_part =
-                    |byte: &&u8| matches!(byte, b'0'..=b'9' | b'.' | b'e' | b'E' | b'+' | b'-');
-                self.at += rest.iter().take_while(is_part).count();
+                self.at += number_length(rest);
                 ValueKind::Literal
             }
             _ if let Some(word) = WORDS.iter().find(|word| rest.starts_with(word.as_bytes())) => {
@@ -187,6 +185,23 @@ impl<'a> Scanner<'a> {
             };
             self.at += 1;
         }
+    }
+}
+
+/// The length of the number that `text` starts with. The second point of `1.2.3` is no part of it.
+#[inline(always)]
+fn number_length(text: &[u8]) -> usize {
+    let digits =
+        |from: usize| from + text[from..].iter().take_while(|b| b.is_ascii_digit()).count();
+    let mut end = digits(1);
+    if let [b'.', b'0'..=b'9', ..] = text[end..] {
+        end = digits(end + 2);
+    }
+    match text[end..] {
+        [b'e' | b'E', b'0'..=b'9', ..] | [b'e' | b'E', b'+' | b'-', b'0'..=b'9', ..] => {
+            digits(end + 2)
+        }
+        _ => end,
     }
 }
 
