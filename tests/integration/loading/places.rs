@@ -52,11 +52,17 @@ async fn a_cast_names_the_row_that_it_fails_on() {
     }
     for query in [
         "SELECT id::INT FROM '$DIR/a.json'",
+        "SELECT arrow_cast(id, 'Int32') FROM '$DIR/a.json'",
         "SELECT name FROM '$DIR/a.json' WHERE CAST(id AS INT) > 0",
         "SELECT sum(trim(n)::INT) FROM (SELECT id || ' ' AS n FROM '$DIR/a.json')",
         "SELECT a.id, b.value FROM '$DIR/a.json' a JOIN range(3) b ON a.id::INT = b.value",
     ] {
         fails(&lake, query, &["a.json', line 3", "'two'"]).await;
+    }
+    lake.write("d.csv", "id,day\n1,31|01|2025\n2,soon\n");
+    for function in ["to_date", "to_timestamp"] {
+        let query = format!("SELECT {function}(day, '%d|%m|%Y') FROM '$DIR/d.csv'");
+        fails(&lake, &query, &["d.csv', line 3", "soon"]).await;
     }
     lake.write("l.json", "{\"l\": [\"1\"]}\n{\"l\": [\"2\", \"x\"]}\n{\"l\": [\"3\"]}");
     fails(&lake, "SELECT l::INT[] FROM '$DIR/l.json'", &["l.json', line 2: "]).await;
