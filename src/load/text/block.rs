@@ -145,13 +145,14 @@ impl<'a> BlockCursor<'a> {
             let record = &text[start..records.at];
             records.end_line();
             let fields = columns.iter().filter_map(|(_, values)| values.last());
+            let fields = fields.filter(|value| value.row == row).map(|value| value.text);
             let cause = if has_extra || count < width && !options.pads_rows {
                 let pad = if has_extra { "" } else { "pad_rows => true, " };
                 &format!(
                     "it has {count} fields, and the file has {width} columns; mend it, or give \
                      read_csv the option {pad}delimiter, or skip for the lines above the header"
                 )
-            } else if layout.is_header(fields.filter(|v| v.row == row).map(|v| v.text)) {
+            } else if layout.header.as_ref().is_some_and(|header| header.is_repeated_by(fields)) {
                 "this repeats the header; delete it, or give read_csv the option header => true if \
                  it is a row"
             } else if has_quotes

@@ -22,6 +22,41 @@ enum Cell {
     Text,
 }
 
+/// The fields of a header that are not blank.
+pub(super) struct Header(Vec<String>);
+
+impl Header {
+    pub(super) fn of(record: &Record) -> Option<Self> {
+        let names = labels(record.fields.iter().copied()).map(String::from).collect_vec();
+        (!names.is_empty()).then_some(Self(names))
+    }
+
+    /// Whether a row has the header's names, in any order, case, quoting or spacing. Files that
+    /// were joined end to end have such rows.
+    #[inline]
+    pub(super) fn is_repeated_by<'a>(&self, fields: impl Iterator<Item = &'a str> + Clone) -> bool {
+        let (Self(names), values) = (self, labels(fields));
+        values.clone().all(|value| names.iter().any(|name| is_label(name, value)))
+            && names.iter().all(|name| values.clone().any(|value| is_label(name, value)))
+    }
+}
+
+/// Whether a value is a name in any letter case. This runs for each row, so unlike `is_same_name`
+/// it allocates nothing.
+#[inline]
+fn is_label(name: &str, value: &str) -> bool {
+    let lowercase = |text| str::chars(text).flat_map(char::to_lowercase);
+    name.eq_ignore_ascii_case(value) || !value.is_ascii() && lowercase(name).eq(lowercase(value))
+}
+
+/// The fields that are not blank, without the spaces, quotes and byte-order marks around them.
+fn labels<'a>(
+    fields: impl Iterator<Item = &'a str> + Clone,
+) -> impl Iterator<Item = &'a str> + Clone {
+    let trimmed = fields.map(|text| text.trim_matches([' ', '\t', '"', '\u{feff}']));
+    trimmed.filter(|text| !text.is_empty())
+}
+
 impl CsvSample<'_> {
     /// How many records are above the header.
     pub(super) fn titles(&self) -> Result<usize> {
@@ -116,7 +151,8 @@ impl CsvSample<'_> {
         };
         let may_lack_value = (1..fields.len()).any(lacks_value);
         let has_label = self.has_label_over_values(0);
-        if !self.has_typed_cell(&self.records[0]) && (has_label || !may_lack_value) {
+        let may_be_row = || may_lack_value || self.is_first_like_rows();
+        if !self.has_typed_cell(&self.records[0]) && (has_label || !may_be_row()) {
             return Ok(true);
         }
         match (may_be_labels, has_label) {
@@ -129,6 +165,23 @@ impl CsvSample<'_> {
                 self.file.line(self.records[0].line)
             ),
         }
+    }
+
+    /// Whether some text of the first record looks like the values below it, and not like their
+    /// name: it recurs, perhaps with other digits, or all of them are addresses or codes.
+    fn is_first_like_rows(&self) -> bool {
+        let (first, rows) = (&self.records[0], &self.records[1..]);
+        let Some(header) = Header::of(first) else { return false };
+        // A repeat of the whole line has an error of its own.
+        let rows = rows.iter().filter(|row| !header.is_repeated_by(row.fields.iter().copied()));
+        let rows = rows.collect_vec();
+        first.fields.iter().map(|text| text.trim()).enumerate().any(|(column, text)| {
+            let values = rows.iter().map(|row| row.field(column).trim());
+            let values = values.filter(|value| !value.is_empty()).collect_vec();
+            !values.is_empty()
+                && (values.iter().any(|value| masked(value).eq(masked(text)))
+                    || is_identifier(text) && values.iter().all(|value| is_identifier(value)))
+        })
     }
 
     /// Whether the header may span two records: column groups above names, or names above units.
@@ -190,4 +243,19 @@ impl CsvSample<'_> {
             _ => Cell::Text,
         }
     }
+}
+
+/// `text` with each run of digits as one zero, so that `SKU-7` and `SKU-12` are alike.
+fn masked(text: &str) -> impl Iterator<Item = char> {
+    let masked = text.chars().map(|c| if c.is_ascii_digit() { '0' } else { c });
+    masked.dedup_by(|&one, &next| one == '0' && next == '0')
+}
+
+/// Whether `text` is an e-mail address, a URL, a path, or has many digits, as a UUID, a telephone
+/// number or a postcode has.
+fn is_identifier(text: &str) -> bool {
+    text.split_once('@').is_some_and(|(user, host)| !user.is_empty() && host.contains('.'))
+        || text.contains("://")
+        || text.starts_with('/')
+        || text.bytes().filter(u8::is_ascii_digit).count() >= 3
 }

@@ -7,6 +7,7 @@ use datafusion::error::Result;
 
 use super::csv::{Dialect, misquoted};
 use super::decode::TextReader;
+use super::header::Header;
 use super::sample::{CsvSample, Record, SAMPLE_LINES};
 use crate::engine::memory::{Budget, InputLimit};
 use crate::error::bail;
@@ -19,8 +20,8 @@ const DELIMITERS: [u8; 4] = *b",|;\t";
 pub(in crate::load) struct CsvLayout {
     pub dialect: Dialect,
     pub names: Vec<String>,
-    /// The header's fields that are not blank, if the header was detected and not declared.
-    header: Option<Vec<String>>,
+    /// The header, if it was detected and not declared.
+    pub(super) header: Option<Header>,
     /// Whether the first line was taken for a header only because most files have one.
     pub is_header_doubtful: bool,
     /// Whether neither an option nor the sample shows that the file's writer quotes fields.
@@ -84,31 +85,6 @@ impl CsvLayout {
         text.take(if has_header { header_end() } else { start });
         Ok(Some(layout))
     }
-
-    /// Whether a row has the names of a detected header, in any order, case, quoting or spacing.
-    /// Files that were joined end to end have such rows.
-    #[inline]
-    pub(super) fn is_header<'a>(&self, fields: impl Iterator<Item = &'a str> + Clone) -> bool {
-        let (Some(names), values) = (&self.header, labels(fields)) else { return false };
-        values.clone().all(|value| names.iter().any(|name| is_label(name, value)))
-            && names.iter().all(|name| values.clone().any(|value| is_label(name, value)))
-    }
-}
-
-/// Whether a value is a name in any letter case. This runs for each row, so unlike `is_same_name`
-/// it allocates nothing.
-#[inline]
-fn is_label(name: &str, value: &str) -> bool {
-    let lowercase = |text| str::chars(text).flat_map(char::to_lowercase);
-    name.eq_ignore_ascii_case(value) || !value.is_ascii() && lowercase(name).eq(lowercase(value))
-}
-
-/// The fields that are not blank, without the spaces, quotes and byte-order marks around them.
-fn labels<'a>(
-    fields: impl Iterator<Item = &'a str> + Clone,
-) -> impl Iterator<Item = &'a str> + Clone {
-    let trimmed = fields.map(|text| text.trim_matches([' ', '\t', '"', '\u{feff}']));
-    trimmed.filter(|text| !text.is_empty())
 }
 
 impl CsvSample<'_> {
@@ -145,9 +121,7 @@ impl CsvSample<'_> {
         let layout = CsvLayout {
             dialect: Dialect { skips_spaces, ..self.dialect },
             names: (0..width).map(name).collect(),
-            header: is_guessed
-                .then(|| labels(first.fields.iter().copied()).map(String::from).collect())
-                .filter(|names: &Vec<_>| !names.is_empty()),
+            header: Header::of(first).filter(|_| is_guessed),
             is_header_doubtful: is_guessed && !self.has_label_over_values(0),
             doubts_quotes: options.quote.is_none() && !records.iter().any(|row| row.needs_quotes),
             row_bytes: records.iter().map(|row| row.text.len() + 1).sum::<usize>() / records.len(),

@@ -464,6 +464,43 @@ async fn what_cannot_be_guessed_is_asked_for() {
 }
 
 #[tokio::test]
+async fn a_line_of_text_that_looks_like_the_rows_is_not_taken_for_their_header() {
+    let lake = Lake::new();
+    for rows in [
+        "Ann,Paris\nBo,Rome\nCy,Paris\n",
+        "SKU-9,bolt\nSKU-10,nut\n",
+        "ann@example.com\nbo@example.org\n",
+        "home,https://example.com\nhelp,https://example.org/help\n",
+        "Ann;0b9e6d52-8c1f-4e0a-9d3b-7a5f1c2e4b68\nBo;f3a1c7e9-2d4b-4c6a-8e0f-1b3d5a7c9e2f\n",
+    ] {
+        lake.write("a.csv", rows);
+        for start in ["SELECT count(*)", "CREATE TABLE t LOCATION '$DIR/t' AS SELECT *"] {
+            let statement = format!("{start} FROM '$DIR/a.csv'");
+            fails(&lake, &statement, &["a.csv', line 1", "header => false"]).await;
+        }
+        let count = "SELECT count(*) FROM read_csv('$DIR/a.csv', header => false)";
+        assert_eq!(lake.run(count).await, [rows.lines().count().to_string()]);
+    }
+    for file in ["key,value\nkey1,value1\n", "c1,c2\nv1,v2\n", "@id,mail\na,ann@example.com\n"] {
+        lake.write("a.csv", file);
+        assert_eq!(lake.run("SELECT count(*) FROM '$DIR/a.csv'").await, ["1"]);
+    }
+}
+
+#[tokio::test]
+async fn a_malformed_json_number_is_refused() {
+    let lake = Lake::new();
+    for number in ["1.2.3", "1.", "1e", "1e+", "2025-01-31", "1+1", "-"] {
+        for value in [number.to_owned(), format!("[{number}]"), format!("{{\"b\": {number}}}")] {
+            lake.write("a.json", format!("{{\"a\": null}}\n{{\"a\": {value}}}\n"));
+            fails(&lake, "FROM '$DIR/a.json'", &["a.json', line 2", "not valid JSON"]).await;
+        }
+    }
+    lake.write("a.json", r#"{"a": -1.5e+2} {"a": 1E2} {"a": 25e-1} {"a": 7}"#);
+    assert_eq!(lake.run("SELECT sum(a) FROM '$DIR/a.json'").await, ["-40.5"]);
+}
+
+#[tokio::test]
 async fn a_blank_line_in_one_column_is_a_null_if_the_option_says_so() {
     let lake = Lake::new();
     for ending in ["\n", "\r\n", "\r"] {
