@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::datatypes::{Schema, SchemaRef};
+use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use datafusion::config::ConfigOptions;
 use datafusion::datasource::listing::PartitionedFile;
 use datafusion::datasource::physical_plan::parquet::{
@@ -70,7 +70,7 @@ fn paged(plan: &Plan, config: &ConfigOptions) -> Option<PagedScanExec> {
 
 /// Reads Parquet files a page at a time, if whole row groups might not fit in memory. Otherwise
 /// DataFusion's original scan runs, since it also prunes pages. The original never runs for dates
-/// or timestamps, which may be in Spark's legacy calendar.
+/// or timestamps, which may be in Spark's legacy calendar, nor for intervals, which lose their months.
 struct PagedScanExec {
     scan: FileScanConfig,
     original: Plan,
@@ -164,7 +164,11 @@ impl Operator for PagedScanExec {
         // DataFusion's work stealing and the regrouping below both move files between partitions,
         // so both need all partitions to start together.
         let is_together = run.only_partition.is_none();
-        if is_together && fits && !self.columns.read_schema.fields().iter().any(has_times) {
+        let read = &self.columns.read_schema;
+        let is_interval = |field: &&Field| matches!(field.data_type(), DataType::Interval(_));
+        let may_misread =
+            read.fields().iter().any(has_times) || read.flattened_fields().iter().any(is_interval);
+        if is_together && fits && !may_misread {
             return run.partitions_of(&Arc::clone(&self.original).reset_state()?);
         }
         let may_regroup = is_together

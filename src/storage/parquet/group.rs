@@ -10,6 +10,7 @@ use datafusion::error::Result;
 use datafusion::parquet::arrow::arrow_reader::{
     ParquetRecordBatchReader, RowSelection, RowSelector,
 };
+use datafusion::parquet::basic::ConvertedType;
 use futures::stream::BoxStream;
 use futures::{StreamExt, stream};
 use parking_lot::Mutex;
@@ -257,6 +258,17 @@ impl ParquetFile {
         let leaves = (0..self.schema().num_columns())
             .filter(|&leaf| is_wanted(self.schema().get_column_root(leaf).name()));
         let projection = Projection::try_new(self.schema(), fields, leaves.collect())?;
+        // The `parquet` crate would keep either the months of an interval, or its days and time.
+        let mut columns = projection.leaves().iter().map(|&leaf| self.schema().column(leaf));
+        if let Some(column) = columns.find(|own| own.converted_type() == ConvertedType::INTERVAL) {
+            bail!(
+                Unsupported,
+                "'{}', column '{}': it has Parquet's type INTERVAL, which cannot be read whole; save \
+                 it as text or as a number of seconds, or leave it out",
+                self.object(),
+                column.path().string()
+            );
+        }
         let budget = budget.clone();
         let read = move |group| {
             let reader =

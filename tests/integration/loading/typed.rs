@@ -4,7 +4,8 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use datafusion::arrow::array::{
-    ArrayRef, DictionaryArray, Int32Array, Int64Array, RecordBatch, StructArray,
+    ArrayRef, DictionaryArray, Int32Array, Int64Array, IntervalYearMonthArray, RecordBatch,
+    StructArray,
 };
 use datafusion::arrow::datatypes::{DataType, Field, Schema};
 use datafusion::arrow::ipc::CompressionType;
@@ -100,6 +101,22 @@ async fn files_that_differ_are_read_as_the_union_of_their_types() {
         lake.run("FROM read_parquet('$DIR/numbers', types => 'v DOUBLE')").await,
         ["1.0", "2.5"]
     );
+}
+
+#[tokio::test]
+async fn a_parquet_interval_is_refused_since_it_would_lose_its_months() {
+    let lake = Lake::new();
+    let months: ArrayRef = Arc::new(IntervalYearMonthArray::from(vec![14]));
+    let ids: ArrayRef = Arc::new(Int32Array::from(vec![1]));
+    let rows = RecordBatch::try_from_iter([("id", ids), ("term", months)]).unwrap();
+    write_parquet(&lake.path("a.parquet"), &rows, Default::default());
+    lake.run("CREATE EXTERNAL TABLE e STORED AS PARQUET LOCATION '$DIR/a.parquet'").await;
+    for relation in ["'$DIR/a.parquet'", "e"] {
+        let load =
+            format!("CREATE TABLE t LOCATION '$DIR/t' AS SELECT term::STRING AS a FROM {relation}");
+        fails(&lake, &load, &["a.parquet', column 'term'", "INTERVAL"]).await;
+        assert_eq!(lake.run(&format!("SELECT id FROM {relation}")).await, ["1"]);
+    }
 }
 
 #[tokio::test]
