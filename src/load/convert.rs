@@ -6,6 +6,7 @@ use bumpalo::Bump;
 use datafusion::arrow::array::{ArrayRef, BooleanBufferBuilder, ListArray, MapArray, StructArray};
 use datafusion::arrow::buffer::{NullBuffer, OffsetBuffer};
 use datafusion::arrow::datatypes::{DataType, FieldRef, Fields};
+use itertools::Itertools;
 
 use super::guess::Spelling;
 use super::options::ReadOptions;
@@ -103,6 +104,10 @@ impl<'a> Converter<'a> {
                 count += 1;
                 self.take_room(size_of::<Value>() - VALUE_BYTES)
             })?;
+            let own_keys = &keys[keys.len().saturating_sub(lengths[list.row as usize])..];
+            if !own_keys.iter().map(|key| key.text).all_unique() {
+                return Err(ValueError::new(list.row, "a map has a key twice; remove one"));
+            }
         }
         let offsets = OffsetBuffer::<i32>::from_lengths(lengths);
         let mut array = |values: &[Value<'a>], field: &FieldRef| {

@@ -1,5 +1,7 @@
 //! Type inference: finding the type that all of a column's values fit.
 
+use std::net::Ipv4Addr;
+
 use bumpalo::Bump;
 use datafusion::arrow::datatypes::{DECIMAL128_MAX_PRECISION, DataType, Field, TimeUnit};
 
@@ -23,6 +25,8 @@ const ITEMS_AT_ONCE: usize = 4096;
 pub(super) struct Evidence {
     pub point: bool,
     pub comma: bool,
+    /// Whether a value has had the other mark as a separator of thousands.
+    pub thousands: bool,
     pub day_first: bool,
     pub month_first: bool,
 }
@@ -235,9 +239,11 @@ impl Numbers {
                 return not_finite(text).map(|_: f64| self.needs_double = true);
             }
             Some(NumberReading::Plain(number)) => number,
+            Some(_) if text.parse::<Ipv4Addr>().is_ok() => return None,
             Some(NumberReading::Only(mark, number)) => {
                 context.evidence.point |= mark == '.';
                 context.evidence.comma |= mark == ',';
+                context.evidence.thousands |= text.contains(if mark == ',' { '.' } else { ',' });
                 number
             }
             Some(NumberReading::Either(mark)) => {

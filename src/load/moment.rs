@@ -44,8 +44,15 @@ impl MomentReading {
         };
         // Refuse short years: two digits could be the day, and do not mean the first century.
         let is_recent = |moment: &Moment| moment.at.year() >= 1000;
-        if let Some(moment) = options.date_format.as_deref().and_then(read).filter(is_recent) {
-            return Some(Self::Plain(moment));
+        if let Some(format) = &options.date_format {
+            if let Some(moment) = read(format).filter(is_recent) {
+                return Some(Self::Plain(moment));
+            }
+            // Text that has the format's shape, and a number out of range, gets no other reading.
+            let shape = text.replace(|c: char| c.is_ascii_digit(), "1");
+            if Moment::read(&shape, format).is_some_and(|moment| is_recent(&moment)) {
+                return None;
+            }
         }
         let unsigned = text.strip_prefix(['+', '-']).unwrap_or(text);
         if unsigned.bytes().take_while(u8::is_ascii_digit).count() >= 4 {

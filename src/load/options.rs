@@ -30,6 +30,8 @@ pub(crate) struct ReadOptions {
     /// Whether a row with too few fields is padded with nulls.
     pub pads_rows: bool,
     pub keeps_empty_rows: Option<bool>,
+    /// The columns of the table that the statement writes to. A line that names them is a header.
+    pub target_columns: Vec<String>,
     /// The session's time zone, which converts between instants and times with no offset.
     pub zone: Zone,
 }

@@ -95,6 +95,11 @@ impl<'a> Converter<'a> {
                 }
                 Arc::new(BinaryArray::from_iter(bytes))
             }
+            _ if !kind.is_string()
+                && let Some(value) = values.iter().find(|value| is_miscast(value, kind)) =>
+            {
+                return Err(self.fault(value, kind));
+            }
             _ => Arc::new(strings(values, rows)),
         };
         // The cast turns a value that does not fit into null, which is then reported as an error.
@@ -131,6 +136,9 @@ impl<'a> Converter<'a> {
     /// The error for a value that is not of the type `kind`.
     fn fault(&self, value: &Value, kind: &DataType) -> Box<ValueError> {
         let spelling = match kind {
+            DataType::Timestamp(..) if value.text.parse::<f64>().is_ok() => {
+                "types with a number for it and to_timestamp or to_timestamp_millis if it counts from 1970, "
+            }
             _ if kind.is_temporal() => "date_format if it is spelt another way, ",
             _ if kind.is_numeric() && self.options.decimal.is_some() => "another decimal, ",
             _ => "",
@@ -192,6 +200,19 @@ impl<'a> Converter<'a> {
                 }
             },
         })
+    }
+}
+
+/// Whether Arrow's cast would round a text, or make up the unit of a bare number.
+fn is_miscast(value: &Value, kind: &DataType) -> bool {
+    use DataType::{Decimal256, Duration, Interval, Time32, Time64};
+    let text = value.text.trim();
+    match *kind {
+        Time32(_) | Time64(_) | Duration(_) | Interval(_) => text.parse::<f64>().is_ok(),
+        Decimal256(_, scale) => text
+            .split_once('.')
+            .is_some_and(|(_, places)| places.trim_end_matches('0').len() > scale.max(0) as usize),
+        _ => false,
     }
 }
 

@@ -8,6 +8,7 @@ use super::files::File;
 use super::guess::{Evidence, Guess, GuessContext, Spelling};
 use super::options::{DateOrder, ReadOptions};
 use super::pieces::Piece;
+use super::text::CsvLayout;
 use super::types::union;
 use super::value::{Positions, TextRows, ValueError, ValueResult, reserve_column};
 use crate::engine::memory::batch;
@@ -24,6 +25,9 @@ pub(super) struct SeenColumns {
     pub delimiters: Vec<u8>,
     /// A file whose first row was taken for its header only because most files have one.
     pub doubtful_header: Option<String>,
+    /// The first CSV file that has a header, and the first that has none.
+    pub with_header: Option<String>,
+    pub without_header: Option<String>,
 }
 
 #[derive(Clone, PartialEq)]
@@ -53,20 +57,7 @@ impl SeenColumns {
             }
         };
         if let Some(layout) = &block.layout {
-            let delimiter = layout.dialect.delimiter;
-            self.delimiters.extend((!self.delimiters.contains(&delimiter)).then_some(delimiter));
-            if layout.is_header_doubtful {
-                let is_new = |name: &String| self.positions.find(name).is_none();
-                if !self.columns.is_empty() && layout.names.iter().all(is_new) {
-                    bail!(
-                        InvalidInput,
-                        "the first line of '{}' may be its header or a row, and names no column of \
-                         the files before it; load it apart, or give read_csv the option header => true",
-                        file.name
-                    );
-                }
-                self.doubtful_header.get_or_insert_with(|| file.name.clone());
-            }
+            self.see_layout(file, layout)?;
         }
         let (mut cursor, mut count) = (block.cursor(), 0);
         loop {
@@ -78,6 +69,34 @@ impl SeenColumns {
                 return Ok(Some(count));
             }
         }
+    }
+
+    fn see_layout(&mut self, file: &File, layout: &CsvLayout) -> Result<()> {
+        let delimiter = layout.dialect.delimiter;
+        self.delimiters.extend((!self.delimiters.contains(&delimiter)).then_some(delimiter));
+        let first =
+            if layout.has_header { &mut self.with_header } else { &mut self.without_header };
+        first.get_or_insert_with(|| file.name.clone());
+        if let (Some(with), Some(without)) = (&self.with_header, &self.without_header) {
+            bail!(
+                InvalidInput,
+                "'{with}' has a header and '{without}' has none, so their columns cannot be matched; \
+                 load them apart, or give read_csv the option header => true or header => false"
+            );
+        }
+        if layout.is_header_doubtful {
+            let is_new = |name: &String| self.positions.find(name).is_none();
+            if !self.columns.is_empty() && layout.names.iter().all(is_new) {
+                bail!(
+                    InvalidInput,
+                    "the first line of '{}' may be its header or a row, and names no column of the \
+                     files before it; load it apart, or give read_csv the option header => true",
+                    file.name
+                );
+            }
+            self.doubtful_header.get_or_insert_with(|| file.name.clone());
+        }
+        Ok(())
     }
 
     fn see_rows<'a>(
@@ -159,6 +178,7 @@ impl SeenColumns {
             let is_typed = guess.data_type(&Spelling::default()) != DataType::Utf8;
             all.point |= evidence.point && is_typed;
             all.comma |= evidence.comma && is_typed;
+            all.thousands |= evidence.thousands && is_typed;
             all.day_first |= evidence.day_first && is_typed;
             all.month_first |= evidence.month_first && is_typed;
         }
@@ -179,10 +199,15 @@ impl SeenColumns {
         let (decimal, is_decimal_known) = match (own.point, own.comma, all.point, all.comma) {
             (true, true, ..) => (None, false),
             _ if is_mixed => ((!has_semicolons && !own.comma && !all.comma).then_some('.'), false),
-            (true, false, ..) | (false, false, true, false) => (Some('.'), true),
+            (true, false, ..) => (Some('.'), true),
+            // Among semicolons, columns may differ in their marks: `48.137` beside `1,5` is a thousand
+            // only if some column shows that the file separates thousands.
+            (false, false, true, false) => (Some('.'), !has_semicolons || all.thousands),
             // Among commas, `1.234` is more likely a fraction than one quoted `1,5` is the rule.
             (false, true, ..) => (Some(','), self.delimiters != b","),
-            (false, false, false, true) if self.delimiters != b"," => (Some(','), has_semicolons),
+            (false, false, false, true) if self.delimiters != b"," => {
+                (Some(','), has_semicolons && all.thousands)
+            }
             _ => (Some(if has_semicolons { ',' } else { '.' }), false),
         };
         Spelling { decimal, is_decimal_known, has_shown_point: own.point, date_order }

@@ -170,10 +170,10 @@ impl SqlText {
 
     /// Analyzes a plan. One that may fail on a value of its files is wrapped by [`with_retry`].
     fn analyze(&self, plan: LogicalPlan, scope: Arc<Scope>) -> Result<LogicalPlan> {
-        let (write, casts) = (scope.files.uses(), scope.files.uses_of_casts(&plan)?);
+        let (write, query) = (scope.files.uses(), scope.files.uses_of_query(&plan)?);
         let restart = (write.is_some() && scope.files.is_sampled()).then(|| self.restart(scope));
         let plan = analyze_statement(plan, &self.state)?;
-        match write.or(casts) {
+        match write.or(query) {
             Some(uses) => with_retry(plan, uses, restart),
             None => Ok(plan),
         }

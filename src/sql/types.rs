@@ -21,8 +21,8 @@ pub(crate) fn to_type(kind: &ast::DataType, state: &SessionState) -> Result<Data
     let field =
         |name: &str, kind: &Sql| to_type(kind, state).map(|kind| Field::new(name, kind, true));
     let map = |key: &Sql, value: &Sql| {
-        let entries =
-            Field::new_struct("entries", vec![field("key", key)?, field("value", value)?], false);
+        let parts = vec![field("key", key)?.with_nullable(false), field("value", value)?];
+        let entries = Field::new_struct("entries", parts, false);
         Ok(DataType::Map(Arc::new(entries), false))
     };
     match kind {

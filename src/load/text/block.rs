@@ -103,10 +103,11 @@ impl<'a> BlockCursor<'a> {
         while self.starts.len() < max_rows {
             let row = self.starts.len() as u32;
             // In a file with one column, a null is written as a blank line.
-            if width == 1
-                && options.keeps_empty_rows != Some(false)
-                && text[records.at..].starts_with(['\r', '\n'])
-            {
+            let is_blank = |rest: &str| match options.keeps_empty_rows {
+                Some(keeps) => keeps && rest.starts_with(['\r', '\n']),
+                None => rest.trim_start_matches([' ', '\t']).starts_with(['\r', '\n']),
+            };
+            if width == 1 && is_blank(&text[records.at..]) {
                 self.starts.push(records.at);
                 if options.keeps_empty_rows.is_some() {
                     records.end_line();
@@ -154,7 +155,7 @@ impl<'a> BlockCursor<'a> {
                 )
             } else if layout.header.as_ref().is_some_and(|header| header.is_repeated_by(fields)) {
                 "this repeats the header; delete it, or give read_csv the option header => true if \
-                 it is a row"
+                 it is a row, or header => false if the first line is one too"
             } else if has_quotes
                 && layout.doubts_quotes
                 && may_be_rows(record, layout.dialect, width)
@@ -199,14 +200,17 @@ fn may_be_rows(record: &str, dialect: Dialect, width: usize) -> bool {
     let lines = || record.split(['\r', '\n']).filter(|line| !line.is_empty());
     let fields = |line| str::split(line, char::from(dialect.delimiter));
     let is_number = |text: &str| NumberReading::of(text, None).is_some();
-    let is_alike = |(one, other): (&str, &str)| {
-        one.is_empty() || other.is_empty() || is_number(one) == is_number(other)
+    let differ = |&(one, other): &(&str, &str)| {
+        !one.is_empty() && !other.is_empty() && is_number(one) != is_number(other)
+    };
+    // Rows start with a number each, or have numbers in most of the same columns.
+    let are_alike = |(one, next)| {
+        fields(one).take(1).chain(fields(next).take(1)).all(is_number)
+            || 2 * fields(one).zip(fields(next)).filter(differ).count() < width
     };
     memchr2(b'\r', b'\n', record.as_bytes()).is_some()
         && width > 1
         && !record.contains("\"\"")
         && lines().all(|line| fields(line).count() == width)
-        && lines()
-            .zip(lines().skip(1))
-            .all(|(one, next)| fields(one).zip(fields(next)).all(is_alike))
+        && lines().zip(lines().skip(1)).all(are_alike)
 }

@@ -142,13 +142,15 @@ impl<'a> Records<'a> {
         if !has_escape {
             return Some(text);
         }
-        let (escapes, mut is_escape) =
-            ([dialect.quote, dialect.escape].map(|byte| byte.map(char::from)), false);
-        let is_kept = |&c: &char| {
-            is_escape = !is_escape && escapes.contains(&Some(c));
-            !is_escape
-        };
-        Some(self.arena.alloc_str(&String::from_iter(text.chars().filter(is_kept))))
+        // An escape before any other character is ordinary text, as in `C:\temp`.
+        let is_special =
+            |&c: &char| [dialect.quote, dialect.escape].contains(&Some(c as u8)) && c.is_ascii();
+        let mut chars = text.chars().peekable();
+        let unescaped = std::iter::from_fn(|| {
+            let first = chars.next()?;
+            Some(chars.next_if(|next| is_special(&first) && is_special(next)).unwrap_or(first))
+        });
+        Some(self.arena.alloc_str(&String::from_iter(unescaped)))
     }
 }
 

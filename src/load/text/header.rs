@@ -8,6 +8,7 @@ use super::sample::{CsvSample, Record, SAMPLE_LINES};
 use crate::error::bail;
 use crate::load::moment::MomentReading;
 use crate::load::number::NumberReading;
+use crate::types::is_same_name;
 
 const MISSING: [&str; 8] = ["na", "n/a", "#n/a", "nan", "null", "none", "-", "\\n"];
 
@@ -106,7 +107,16 @@ impl CsvSample<'_> {
             1 => is_sure,
             filled => is_prose(title) || filled + 1 < header.filled() && is_sure,
         };
-        if titles.iter().all(is_title) { Ok(count) } else { self.either_header(0, count) }
+        let is_like_row = |title: &&Record| {
+            !is_marked(title)
+                && !is_prose(title)
+                && (title.filled() > 1 || self.has_typed_cell(title))
+        };
+        let may_be_table = titles.iter().filter(is_like_row).count() > 1;
+        if titles.iter().all(is_title) && !may_be_table {
+            return Ok(count);
+        }
+        self.either_header(0, count)
     }
 
     /// The error for two records of which either may be the header.
@@ -125,6 +135,11 @@ impl CsvSample<'_> {
 
     pub(super) fn has_header(&self) -> Result<bool> {
         let fields = &self.records[0].fields;
+        let is_in_target =
+            |text: &str| self.options.target_columns.iter().any(|name| is_same_name(name, text));
+        if labels(fields.iter().copied()).map(is_in_target).all_equal_value() == Ok(true) {
+            return Ok(true);
+        }
         // A header may name its columns by years, dates or their positions.
         let is_label = |(at, text): (usize, &&str)| match self.cell(text) {
             Cell::Blank | Cell::Missing | Cell::Text => true,
@@ -167,8 +182,8 @@ impl CsvSample<'_> {
         }
     }
 
-    /// Whether some text of the first record looks like the values below it, and not like their
-    /// name: it recurs, perhaps with other digits, or all of them are addresses or codes.
+    /// Whether some text of the first record looks like a value, and not like a name: it is an
+    /// address, or it recurs below, perhaps with other digits, or all of its column are codes.
     fn is_first_like_rows(&self) -> bool {
         let (first, rows) = (&self.records[0], &self.records[1..]);
         let Some(header) = Header::of(first) else { return false };
@@ -177,10 +192,12 @@ impl CsvSample<'_> {
         let rows = rows.collect_vec();
         first.fields.iter().map(|text| text.trim()).enumerate().any(|(column, text)| {
             let values = rows.iter().map(|row| row.field(column).trim());
-            let values = values.filter(|value| !value.is_empty()).collect_vec();
-            !values.is_empty()
-                && (values.iter().any(|value| masked(value).eq(masked(text)))
-                    || is_identifier(text) && values.iter().all(|value| is_identifier(value)))
+            let values =
+                values.filter(|value| !matches!(self.cell(value), Cell::Blank | Cell::Missing));
+            let values = values.collect_vec();
+            is_address(text)
+                || values.iter().any(|value| masked(value).eq(masked(text)))
+                || is_code(text) && values.into_iter().map(is_code).all_equal_value() == Ok(true)
         })
     }
 
@@ -192,8 +209,10 @@ impl CsvSample<'_> {
         };
         let names = first.fields[..first.filled()].iter();
         let has_gaps = names.skip_while(|name| name.is_empty()).any(|name| name.is_empty());
-        // In a single column, a word above a few numbers is as likely to be a value.
-        let min_rows = if self.width > 1 { 2 } else { SAMPLE_LINES };
+        // In a single column, a word above a few numbers is as likely to be a value, unless the
+        // line above it could be a title.
+        let may_be_title = first.field(0).trim().contains(' ');
+        let min_rows = if self.width > 1 || may_be_title { 2 } else { SAMPLE_LINES };
         match self.labels_over_values(1) {
             _ if self.has_typed_cell(second) => false,
             0 => has_gaps && blanks(second) == 0 && !self.has_label_over_values(0),
@@ -245,17 +264,24 @@ impl CsvSample<'_> {
     }
 }
 
-/// `text` with each run of digits as one zero, so that `SKU-7` and `SKU-12` are alike.
+/// `text` in lower case, with each run of digits as one zero, so that `SKU-7` and `sku-12` are alike.
 fn masked(text: &str) -> impl Iterator<Item = char> {
-    let masked = text.chars().map(|c| if c.is_ascii_digit() { '0' } else { c });
+    let masked =
+        text.chars().map(|c| if c.is_ascii_digit() { '0' } else { c.to_ascii_lowercase() });
     masked.dedup_by(|&one, &next| one == '0' && next == '0')
 }
 
-/// Whether `text` is an e-mail address, a URL, a path, or has many digits, as a UUID, a telephone
-/// number or a postcode has.
-fn is_identifier(text: &str) -> bool {
+/// Whether `text` is an e-mail address or a URL.
+fn is_address(text: &str) -> bool {
     text.split_once('@').is_some_and(|(user, host)| !user.is_empty() && host.contains('.'))
         || text.contains("://")
-        || text.starts_with('/')
-        || text.bytes().filter(u8::is_ascii_digit).count() >= 3
+}
+
+/// Whether `text` is like a UUID, a postcode, a host, a path or JSON. A name may end in digits, as
+/// `sha256` does, but seldom has them inside.
+fn is_code(text: &str) -> bool {
+    let stem = text.trim_end_matches(|c: char| c.is_ascii_digit());
+    stem.starts_with(['/', '{', '['])
+        || stem.contains(|c: char| c.is_ascii_digit())
+        || !stem.contains(' ') && stem.trim_end_matches('.').contains('.')
 }

@@ -181,6 +181,11 @@ impl<'a> Scanner<'a> {
                 (JsonPosition::Bracket | JsonPosition::Item, Some(b']')) => JsonPosition::TopLevel,
                 (JsonPosition::Item, Some(b',')) => JsonPosition::Comma,
                 (JsonPosition::Item, _) => return self.expected(", or ]"),
+                (_, Some(b'[' | b'n' | b'"' | b'0'..=b'9')) => {
+                    let cause = "each row must be a JSON object, and this is not one; remove it, or \
+                                 save the rows as objects";
+                    return Err(ValueError::new(self.row, cause));
+                }
                 _ => return self.expected("an object for each row"),
             };
             self.at += 1;
@@ -188,12 +193,13 @@ impl<'a> Scanner<'a> {
     }
 }
 
-/// The length of the number that `text` starts with. The second point of `1.2.3` is no part of it.
+/// The length of the number that `text` starts with. That of `1.2.3` is 3, and of `007` is 1.
 #[inline(always)]
 fn number_length(text: &[u8]) -> usize {
     let digits =
         |from: usize| from + text[from..].iter().take_while(|b| b.is_ascii_digit()).count();
-    let mut end = digits(1);
+    let first = usize::from(text[0] == b'-');
+    let mut end = if text[first] == b'0' { first + 1 } else { digits(first + 1) };
     if let [b'.', b'0'..=b'9', ..] = text[end..] {
         end = digits(end + 2);
     }

@@ -20,6 +20,7 @@ const DELIMITERS: [u8; 4] = *b",|;\t";
 pub(in crate::load) struct CsvLayout {
     pub dialect: Dialect,
     pub names: Vec<String>,
+    pub has_header: bool,
     /// The header, if it was detected and not declared.
     pub(super) header: Option<Header>,
     /// Whether the first line was taken for a header only because most files have one.
@@ -80,16 +81,15 @@ impl CsvLayout {
             return Err(ValueError::too_many_columns(0).at(place));
         }
         let (start, end) = (first.start, first.start + first.text.len());
-        let (layout, has_header) = best.layout()?;
+        let layout = best.layout()?;
         let header_end = || text.line_ends().find(|&at| at > end).unwrap_or(end);
-        text.take(if has_header { header_end() } else { start });
+        text.take(if layout.has_header { header_end() } else { start });
         Ok(Some(layout))
     }
 }
 
 impl CsvSample<'_> {
-    /// The layout, and whether the first record is a header.
-    fn layout(self) -> Result<(CsvLayout, bool)> {
+    fn layout(self) -> Result<CsvLayout> {
         let (Self { records, options, .. }, first) = (&self, &self.records[0]);
         let has_header = options.header.map_or_else(|| self.has_header(), Ok)?;
         let is_guessed = has_header && options.header.is_none();
@@ -118,14 +118,14 @@ impl CsvSample<'_> {
             names.find(|name| taken.insert(name.to_lowercase())).unwrap_or_default()
         };
         let skips_spaces = self.dialect.skips_spaces && first.is_spaced();
-        let layout = CsvLayout {
+        Ok(CsvLayout {
+            has_header,
             dialect: Dialect { skips_spaces, ..self.dialect },
             names: (0..width).map(name).collect(),
             header: Header::of(first).filter(|_| is_guessed),
             is_header_doubtful: is_guessed && !self.has_label_over_values(0),
             doubts_quotes: options.quote.is_none() && !records.iter().any(|row| row.needs_quotes),
             row_bytes: records.iter().map(|row| row.text.len() + 1).sum::<usize>() / records.len(),
-        };
-        Ok((layout, has_header))
+        })
     }
 }

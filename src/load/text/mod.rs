@@ -16,7 +16,7 @@ use datafusion::error::Result;
 pub(super) use self::block::{BlockCursor, TextBlock};
 use self::decode::TextReader;
 use self::json::JsonPosition;
-use self::layout::CsvLayout;
+pub(super) use self::layout::CsvLayout;
 use super::files::File;
 use super::input::Input;
 use super::options::{Format, ReadOptions};

@@ -29,8 +29,8 @@ pub(crate) struct Uses {
     pub(super) query: Option<LogicalPlan>,
     /// The expressions over that query's rows, each with any table column that it is stored in.
     pub(super) values: Vec<(Expr, Option<String>)>,
-    /// Whether any expression is a cast, or a function such as `to_date`.
-    pub(super) has_cast: bool,
+    /// Whether any expression may fail on a value, as a cast, written or implied, does.
+    pub(super) may_fail: bool,
     /// Whether a subquery reads a file. It may have its answer before the end of that file.
     has_file_in_subquery: bool,
     /// Whether the table is new, or may get new columns and fields.
@@ -211,7 +211,14 @@ impl Uses {
         } else if field_of(expr).is_some() {
             return self.see_value(expr, Use::Other, scope, uses).map(|()| TreeNodeRecursion::Jump);
         }
-        self.has_cast |= is_conversion(expr);
+        self.may_fail |= matches!(
+            expr,
+            Expr::Cast(_)
+                | Expr::ScalarFunction(_)
+                | Expr::BinaryExpr(_)
+                | Expr::Between(_)
+                | Expr::InList(_)
+        );
         let subquery = subquery_of(expr);
         if let Some(Subquery { subquery, .. }) = &subquery {
             self.has_file_in_subquery |=
@@ -226,14 +233,6 @@ impl Uses {
             }
         }
         Ok(TreeNodeRecursion::Continue)
-    }
-}
-
-/// Whether `expr` is a cast, or a function that converts as one does, such as `to_date`.
-fn is_conversion(expr: &Expr) -> bool {
-    match expr {
-        Expr::ScalarFunction(call) => call.name().starts_with("to_") || call.name() == "arrow_cast",
-        _ => matches!(expr, Expr::Cast(_)),
     }
 }
 

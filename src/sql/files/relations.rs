@@ -71,8 +71,12 @@ impl FileRelations {
             location = view.locate(location);
         }
         let is_bare = options.is_none();
-        let options =
-            ReadOptions { zone: Zone::of(state.config_options())?, ..options.unwrap_or_default() };
+        let target_columns = expected.target.iter().flatten().map(|field| field.name().clone());
+        let options = ReadOptions {
+            zone: Zone::of(state.config_options())?,
+            target_columns: target_columns.collect(),
+            ..options.unwrap_or_default()
+        };
         let is_same = |table: &&FileTable| {
             table.survey.source.location == location && table.survey.source.options == options
         };
@@ -110,15 +114,15 @@ impl FileRelations {
         self.uses.lock().clone()
     }
 
-    /// What a query does with the files' columns, if it has a cast, which may fail on some line.
-    pub(crate) fn uses_of_casts(&self, plan: &LogicalPlan) -> Result<Option<Arc<Uses>>> {
+    /// What a query does with the files' columns, if it may fail on some line.
+    pub(crate) fn uses_of_query(&self, plan: &LogicalPlan) -> Result<Option<Arc<Uses>>> {
         use LogicalPlan::{Analyze, Ddl, DescribeTable, Explain, Statement};
         let is_query =
             !matches!(plan, Analyze(_) | Ddl(_) | DescribeTable(_) | Explain(_) | Statement(_));
         if self.is_empty() || !is_query || !plan.get_parameter_names()?.is_empty() {
             return Ok(None);
         }
-        Ok(Some(Arc::new(Uses::of_rows(plan, [], false)?)).filter(|uses| uses.has_cast))
+        Ok(Some(Arc::new(Uses::of_rows(plan, [], false)?)).filter(|uses| uses.may_fail))
     }
 
     /// Notes the `uses` of a write. Its next plan reads text as the types that it is stored as.

@@ -469,7 +469,11 @@ async fn a_line_of_text_that_looks_like_the_rows_is_not_taken_for_their_header()
     for rows in [
         "Ann,Paris\nBo,Rome\nCy,Paris\n",
         "SKU-9,bolt\nSKU-10,nut\n",
-        "ann@example.com\nbo@example.org\n",
+        "ann@example.com\nn/a\nbo@example.org\n",
+        "Ann,ann@example.com\n",
+        "cus_Nf3kA9\ncus_Qx81Lm\n",
+        "example.com\nexample.org\n",
+        "Ann,12 Main St\nBo,4 High Rd\n",
         "home,https://example.com\nhelp,https://example.org/help\n",
         "Ann;0b9e6d52-8c1f-4e0a-9d3b-7a5f1c2e4b68\nBo;f3a1c7e9-2d4b-4c6a-8e0f-1b3d5a7c9e2f\n",
     ] {
@@ -481,16 +485,72 @@ async fn a_line_of_text_that_looks_like_the_rows_is_not_taken_for_their_header()
         let count = "SELECT count(*) FROM read_csv('$DIR/a.csv', header => false)";
         assert_eq!(lake.run(count).await, [rows.lines().count().to_string()]);
     }
-    for file in ["key,value\nkey1,value1\n", "c1,c2\nv1,v2\n", "@id,mail\na,ann@example.com\n"] {
+    lake.write("a.csv", "name,type\nid,int\nname,text\n");
+    lake.run("CREATE TABLE t (name STRING, type STRING) LOCATION '$DIR/t'").await;
+    assert_eq!(lake.run("INSERT INTO t SELECT * FROM '$DIR/a.csv'").await, ["2"]);
+    for file in [
+        "path,sha256\n/a,9f86d0\n",
+        "key,value\nkey1,value1\n",
+        "c1,c2\nv1,v2\n",
+        "@id,mail\na,ann@example.com\n",
+    ] {
         lake.write("a.csv", file);
         assert_eq!(lake.run("SELECT count(*) FROM '$DIR/a.csv'").await, ["1"]);
     }
 }
 
 #[tokio::test]
+async fn what_would_be_misread_without_a_sign_is_refused() {
+    let lake = Lake::new();
+    let cases = [
+        ("id,name\n1,a\n2,b\n\nid,name,n\n3,c,5\n4,d,6\n5,e,7\n", "", "skip => 0 or skip => 4"),
+        ("id\n1\n2\n\nid,n\n3,5\n4,6\n5,7\n", "", "skip => 0 or skip => 4"),
+        ("Sales report\namount\n1\n2\n", "", "skip => 1"),
+        ("a\n1\n \n\n2\n", "", "keep_empty_rows"),
+        ("id;lat;amount\n1;48.137;1,5\n2;52.520;2,5\n", "", "decimal =>"),
+        ("id;amount;lat\n1;1,234;48.1\n2;2,345;52.5\n", "", "decimal =>"),
+        ("id,name,n\n1,\"Big bolt,5\n2,nut,NA\n3,pipe 12\",7\n4,x,8\n", "", "quote => ''"),
+        ("id,size\n1,\"12\n2,14\n3,16\"\n", "", "quote => ''"),
+        ("d\n01/13/2025\n", ", date_format => '%d/%m/%Y', types => 'd DATE'", "does not fit"),
+        ("d\n2025-01-13\n", ", date_format => '%Y-%d-%m', types => 'd DATE'", "does not fit"),
+        ("t\n0930\n", ", types => 't TIME'", "does not fit"),
+        ("t\n90\n", ", types => 't INTERVAL'", "does not fit"),
+        ("t\n1738317600000\n", ", types => 't TIMESTAMP'", "to_timestamp_millis"),
+        ("n\n1.239\n", ", types => 'n DECIMAL(50, 2)'", "does not fit"),
+        (r#"m|n\n{"a":1,"a":2}|1"#, ", types => 'm MAP(STRING, INT)', delimiter => '|'", "twice"),
+    ];
+    for (contents, options, cause) in cases {
+        lake.write("a.csv", contents.replace(r"\n", "\n"));
+        fails(&lake, &format!("FROM read_csv('$DIR/a.csv'{options})"), &["a.csv'", cause]).await;
+    }
+    lake.write("a.json", "{\"a\": 1}\nnull\n");
+    fails(&lake, "FROM '$DIR/a.json'", &["line 2", "must be a JSON object"]).await;
+    lake.write("split/a.csv", "id,v\n1,a\n");
+    lake.write("split/b.csv", "7,b\n3,c\n");
+    fails(&lake, "FROM '$DIR/split'", &["a.csv' has a header", "b.csv' has none"]).await;
+}
+
+#[tokio::test]
+async fn values_that_resemble_others_keep_their_meaning() {
+    let lake = Lake::new();
+    let cases = [
+        ("ip;x\n192.168.100.200;0.250\n", "", "192.168.100.200|0.25"),
+        ("n;amount\n48.137;1.001,5\n", "", "48137|1001.5"),
+        ("id,address\n1,\"12 Main St\nSpringfield, IL\"\n", "", "1|12 Main St\nSpringfield, IL"),
+        ("id,path\n1,\"C:\\new \\\"a\\\" \\\\\"\n", r", escape => '\'", r#"1|C:\new "a" \"#),
+        ("a,b\n31/01/25,2025-02-03\n", ", date_format => '%d/%m/%y'", "2025-01-31|2025-02-03"),
+        ("m;n\n{\"a\":1,\"b\":2};1\n", ", types => 'm MAP(STRING, INT)'", "{a: 1, b: 2}|1"),
+    ];
+    for (contents, options, row) in cases {
+        lake.write("a.csv", contents);
+        assert_eq!(read(&lake, &format!("read_csv('$DIR/a.csv'{options})")).await[1..], [row]);
+    }
+}
+
+#[tokio::test]
 async fn a_malformed_json_number_is_refused() {
     let lake = Lake::new();
-    for number in ["1.2.3", "1.", "1e", "1e+", "2025-01-31", "1+1", "-"] {
+    for number in ["1.2.3", "1.", "1e", "1e+", "2025-01-31", "1+1", "-", "007", "-01"] {
         for value in [number.to_owned(), format!("[{number}]"), format!("{{\"b\": {number}}}")] {
             lake.write("a.json", format!("{{\"a\": null}}\n{{\"a\": {value}}}\n"));
             fails(&lake, "FROM '$DIR/a.json'", &["a.json', line 2", "not valid JSON"]).await;

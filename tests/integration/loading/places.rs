@@ -53,6 +53,7 @@ async fn a_cast_names_the_row_that_it_fails_on() {
     for query in [
         "SELECT id::INT FROM '$DIR/a.json'",
         "SELECT arrow_cast(id, 'Int32') FROM '$DIR/a.json'",
+        "SELECT name FROM '$DIR/a.json' WHERE id > 0",
         "SELECT name FROM '$DIR/a.json' WHERE CAST(id AS INT) > 0",
         "SELECT sum(trim(n)::INT) FROM (SELECT id || ' ' AS n FROM '$DIR/a.json')",
         "SELECT a.id, b.value FROM '$DIR/a.json' a JOIN range(3) b ON a.id::INT = b.value",
