@@ -96,6 +96,11 @@ impl FileAction {
         self.size.unwrap_or(0).max(0) as u64
     }
 
+    /// The stored size of the deletion vector.
+    pub(crate) fn vector_bytes(&self) -> usize {
+        self.deletion_vector.as_ref().map_or(0, |vector| vector.size_in_bytes.max(0) as usize)
+    }
+
     /// The rows that the deletion vector hides.
     pub(crate) fn deleted_rows(&self) -> u64 {
         self.deletion_vector.as_ref().map_or(0, |vector| vector.cardinality.max(0) as u64)

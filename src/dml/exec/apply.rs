@@ -37,8 +37,9 @@ use crate::write::{ChangeFileBuffer, WriteKind, Writer};
 ///    this is a [`PartialUpdate`].
 /// 2. A task for each partition of the shuffle gathers the changes of each of its files, and finds
 ///    that file's row. If the input has whole files in order, the first step does so as it goes.
-/// 3. [`FileChanges`] takes the files in order. The rows that it copies go to the same writer, so
-///    that a small statement writes one file, however many cores there are.
+/// 3. [`FileChanges`] merges their deletion vectors and patches them, on every core. The rows that
+///    it copies go to the same writer, in the order of their files, so that a small statement writes
+///    one file, however many cores there are.
 /// 4. If there are to be change files, a [`ChangeFileBuffer`] gathers their rows, and writes them
 ///    last.
 ///
@@ -147,7 +148,8 @@ impl ApplyExecution {
             };
             let (tasks, files): (Vec<_>, Vec<_>) = run.lanes(0)?.into_iter().map(lane).unzip();
             let files = stream::select_all(files).boxed();
-            try_join(run_all(tasks), file_changes.run(files, rows.clone(), actions)).await?;
+            try_join(run_all(tasks), file_changes.run(files, rows.clone(), actions, run.clone()))
+                .await?;
         } else {
             let shuffle = Arc::new(FileShuffle::try_new(self.apply.partial.as_ref(), budget)?);
             if self.apply.is_upsert {
@@ -162,7 +164,8 @@ impl ApplyExecution {
                 tasks.push(partition.send_files(sender));
                 files.push(own);
             }
-            try_join(run_all(tasks), file_changes.run(in_order(files), rows, actions)).await?;
+            try_join(run_all(tasks), file_changes.run(in_order(files), rows, actions, run.clone()))
+                .await?;
         }
         let mut counts = self.counter.counts();
         counts.deleted -= counts.updated;

@@ -3,20 +3,21 @@
 use std::sync::Arc;
 
 use datafusion::arrow::datatypes::SchemaRef;
-use datafusion::common::runtime::JoinSet;
+use datafusion::common::runtime::{JoinSet, SpawnedTask};
 use datafusion::error::{DataFusionError, Result};
 use datafusion::physical_plan::metrics::Count;
 use futures::stream::BoxStream;
-use futures::{StreamExt, TryStreamExt, stream};
+use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 use roaring::RoaringTreemap;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use super::edits::{Edits, Overlay};
 use super::matched_files::{Marks, MatchedFile, MatchedFiles};
 use super::patch::{Patch, Patcher};
 use super::update_strategy::{FileChangeSize, UpdateStrategy};
 use crate::dml::expr::show;
-use crate::engine::exec::{Batches, Emitter, joined};
-use crate::engine::memory::{Budget, Reservation};
+use crate::engine::exec::{Batches, Emitter, Run, joined};
+use crate::engine::memory::{Budget, Reservation, Share};
 use crate::error::error;
 use crate::pause::pause;
 use crate::scan::{FileReader, FileTask, WhichRows, read_in_order};
@@ -24,6 +25,11 @@ use crate::settings::UpdateMethod;
 use crate::storage::NewFiles;
 use crate::table::{ActionSink, ChangeType, FileAction, RowCounter, TableSnapshot};
 use crate::write::{ChangeFileBuffer, VectorWriter, stored_rows};
+
+/// So many old vectors are fetched at once, however few cores there are.
+const MIN_FILES_AT_ONCE: usize = 8;
+/// A smaller vector takes less time to merge than a task takes to start.
+const MIN_TASK_BYTES: usize = 16 << 10;
 
 /// Removes each marked file from the table, and puts back what is left of it in one of three
 /// [`UpdateStrategy`]s. Rows that are to be written whole go to the caller, in the order of their files.
@@ -56,6 +62,8 @@ struct PlannedFile {
     edits: Option<Arc<Edits>>,
     patch: Option<Patch>,
     _memory: Reservation,
+    /// Its part of the room for files that are planned ahead.
+    _room: Option<OwnedSemaphorePermit>,
 }
 
 /// The `add` of a patch, its deleted rows if it has more than the old file, and all of its rows.
@@ -77,17 +85,11 @@ impl FileChanges {
         files: MatchedFiles,
         rows: Emitter,
         actions: Emitter,
+        run: Run,
     ) -> Result<()> {
         let this = Arc::new(self);
-        let files = files.map({
-            let this = Arc::clone(&this);
-            move |file| Arc::clone(&this).decide(file)
-        });
-        let is_light = this.feed.is_none() && this.patcher.is_none();
         let progress = FileChangesInProgress {
-            files: files
-                .buffered(if is_light && !this.base.store.is_local() { 8 } else { 1 })
-                .boxed(),
+            files: Arc::clone(&this).plan_files(files),
             actions: ActionSink::new(actions, &this.budget),
             vectors: VectorWriter::new(
                 &*this.base.definition,
@@ -97,12 +99,41 @@ impl FileChanges {
             patches: JoinSet::new(),
             file_changes: Arc::clone(&this),
         };
-        let files = stream::try_unfold(progress, FileChangesInProgress::next_to_read).boxed();
+        let files =
+            run.serial_stream(stream::try_unfold(progress, FileChangesInProgress::next_to_read));
         rows.forward(read_in_order(Arc::clone(&this.reader), files, this.budget.clone())).await
     }
 
-    async fn decide(self: Arc<Self>, file: Result<MatchedFile>) -> Result<PlannedFile> {
-        let MatchedFile { action, marks: Marks { rows, updated, repeated, edits }, .. } = file?;
+    /// Plans the files, and keeps their order. Unless that reads their rows or footers, it works on
+    /// several at once: as many as have room for their vectors, with each large one in its own task.
+    fn plan_files(self: Arc<Self>, files: MatchedFiles) -> BoxStream<'static, Result<PlannedFile>> {
+        if self.feed.is_some() || self.patcher.is_some() {
+            return files.and_then(move |file| Arc::clone(&self).plan_file(file, None)).boxed();
+        }
+        let at_once = self.budget.threads().max(MIN_FILES_AT_ONCE);
+        let max_bytes = self.budget.share(Share::ReadAhead).min(i32::MAX as usize);
+        let room = Arc::new(Semaphore::new(max_bytes));
+        let start = move |file: MatchedFile| {
+            let (this, room) = (Arc::clone(&self), Arc::clone(&room));
+            async move {
+                let bytes = file.action.vector_bytes() + file.marks.rows.serialized_size();
+                let permit = room.acquire_many_owned(bytes.min(max_bytes) as u32).await.ok();
+                let planned = this.plan_file(file, permit);
+                Ok(match bytes < MIN_TASK_BYTES {
+                    true => planned.left_future(),
+                    false => SpawnedTask::spawn(planned).map(joined).right_future(),
+                })
+            }
+        };
+        files.and_then(start).try_buffered(at_once).boxed()
+    }
+
+    async fn plan_file(
+        self: Arc<Self>,
+        file: MatchedFile,
+        _room: Option<OwnedSemaphorePermit>,
+    ) -> Result<PlannedFile> {
+        let MatchedFile { action, marks: Marks { rows, updated, repeated, edits }, .. } = file;
         if let (Some(row), Some(key_columns)) = (repeated, &self.key_columns) {
             return Err(self.matched_twice(action, row, key_columns).await?);
         }
@@ -145,7 +176,7 @@ impl FileChanges {
         counts.files_rewritten += u64::from(strategy == UpdateStrategy::Rewrite);
         let _memory = self.budget.hold("Weir deletion vector", hidden.serialized_size());
         let patch = patch.filter(|_| strategy == UpdateStrategy::Patch);
-        Ok(PlannedFile { action, strategy, hidden, stored_rows, edits, patch, _memory })
+        Ok(PlannedFile { action, strategy, hidden, stored_rows, edits, patch, _memory, _room })
     }
 
     async fn record(

@@ -1,6 +1,7 @@
 //! One execution of an operator.
 
 use std::sync::Arc;
+use std::task::Context;
 
 use datafusion::common::internal_datafusion_err;
 use datafusion::error::Result;
@@ -9,6 +10,8 @@ use datafusion::execution::config::SessionConfig;
 use datafusion::physical_plan::metrics::{
     Count, ExecutionPlanMetricsSet, Gauge, MetricBuilder, MetricType,
 };
+use futures::stream::BoxStream;
+use futures::{Stream, StreamExt, stream};
 
 use super::Plan;
 use super::progress::Meter;
@@ -124,6 +127,20 @@ impl Run {
             let _timer = time.timer();
             work.as_mut().poll(task)
         })
+    }
+
+    /// Like [`Self::serial`], for the work of making a stream's items.
+    pub(crate) fn serial_stream<T: 'static>(
+        &self,
+        items: impl Stream<Item = T> + Send + 'static,
+    ) -> BoxStream<'static, T> {
+        let time = MetricBuilder::new(&self.metrics).subset_time("serial_time", 0);
+        let mut items = items.boxed();
+        let next = move |task: &mut Context| {
+            let _timer = time.timer();
+            items.poll_next_unpin(task)
+        };
+        stream::poll_fn(next).boxed()
     }
 }
 
