@@ -130,11 +130,11 @@ impl WriteCall {
         Settings::change(self.state.config_mut().options_mut(), change);
     }
 
-    async fn run(mut self, write: impl FnOnce() -> Result<Write>) -> Result<WriteResult> {
-        self.state.config_mut().set_extension(Arc::new(self.app_versions));
+    async fn run(self, write: impl FnOnce() -> Result<Write>) -> Result<WriteResult> {
         let table = &self.table;
         let write = write().map_err(|error| in_table(error, table.location()))?;
-        let batches = DataFrame::new(self.state, write.into_plan(table, REPORT)?).collect().await?;
+        let plan = write.into_versioned_plan(table, REPORT, Some(self.app_versions))?;
+        let batches = DataFrame::new(self.state, plan).collect().await?;
         let row =
             batches.first().ok_or_else(|| internal_datafusion_err!("a write returned no row"))?;
         let [version, rows_inserted, rows_updated, rows_deleted, skipped] =

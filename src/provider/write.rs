@@ -18,6 +18,7 @@ use crate::delta::commit::{Replan, Work};
 use crate::delta::log::{Log, Snapshot};
 use crate::delta::protocol::alter::Alteration;
 use crate::delta::protocol::definition::Definition;
+use crate::delta::transaction::AppVersions;
 use crate::dml::{Change, Insert, Planner, plan_truncate};
 use crate::error::in_table;
 use crate::maintain::with_upkeep;
@@ -40,11 +41,21 @@ pub(crate) enum Write {
 impl Write {
     /// The logical plan of this statement, which returns one row of `report`.
     pub(crate) fn into_plan(self, table: &Table, report: Report) -> Result<LogicalPlan> {
+        self.into_versioned_plan(table, report, None)
+    }
+
+    /// Like [`Self::into_plan`]. Any `app_versions` take the place of the session's.
+    pub(crate) fn into_versioned_plan(
+        self,
+        table: &Table,
+        report: Report,
+        app_versions: Option<AppVersions>,
+    ) -> Result<LogicalPlan> {
         let names = report.iter().map(|(name, _)| Column::new_unqualified(*name)).collect();
         let (table, planned) = (table.clone(), table.schema());
         let plan = move |state: SessionState| async move {
             table.check_schema(&planned, &table.schema())?;
-            self.plan(&table.log, &table.snapshot(&state).await?, state, report).await
+            self.plan(&table.log, &table.snapshot(&state).await?, state, report, app_versions).await
         };
         Deferred::new(report_schema(report), plan).into_plan("weir_write", names)
     }
@@ -56,6 +67,7 @@ impl Write {
         base: &Arc<Snapshot>,
         state: SessionState,
         report: Report,
+        app_versions: Option<AppVersions>,
     ) -> Result<Arc<dyn ExecutionPlan>> {
         let base = &base.in_zone(state.config_options())?;
         let changes_rows = !matches!(self, Self::Alter(_) | Self::Restore(_) | Self::Adopt(_));
@@ -72,7 +84,7 @@ impl Write {
             let inputs = inputs.lock().await;
             self.work(&own_log, &base, inputs.planner(Some(&base)), written).await
         });
-        let commit = work.commit(report, Some(replan));
+        let commit = work.commit(report, Some(replan), app_versions);
         Ok(match changes_rows {
             true => with_upkeep(commit, Arc::clone(log) as _, &*definition, log.name()),
             false => commit,

@@ -50,18 +50,30 @@ pub(crate) struct CommitExec {
     pub transaction: Transaction,
     pub report: Report,
     pub replan: Option<Replan>,
+    /// The versions to record, in place of the session's `lake.app_version`.
+    pub app_versions: Option<AppVersions>,
 }
 
 impl Work {
     /// Runs the inputs and commits them from inside another operator, with no replanning.
     pub(crate) async fn run(self, run: &Run) -> Result<Outcome> {
-        let commit = CommitExec { transaction: self.transaction, report: &[], replan: None };
+        let commit = CommitExec {
+            transaction: self.transaction,
+            report: &[],
+            replan: None,
+            app_versions: None,
+        };
         Ok(commit.execute(run.with_inputs(self.inputs)).await?.0)
     }
 
     /// The plan that does the work and commits it, and returns one row of `report`.
-    pub(crate) fn commit(self, report: Report, replan: Option<Replan>) -> Arc<dyn ExecutionPlan> {
-        CommitExec { transaction: self.transaction, report, replan }.over(self.inputs)
+    pub(crate) fn commit(
+        self,
+        report: Report,
+        replan: Option<Replan>,
+        app_versions: Option<AppVersions>,
+    ) -> Arc<dyn ExecutionPlan> {
+        CommitExec { transaction: self.transaction, report, replan, app_versions }.over(self.inputs)
     }
 }
 
@@ -94,7 +106,7 @@ impl CommitExec {
         // A write to a TEMP table must not consume the session's application version.
         let takes_versions = self.transaction.takes_app_versions && !store.is_temporary();
         let (app_versions, guard) = match takes_versions {
-            true => AppVersions::take(run.extension(), &settings)?,
+            true => AppVersions::take(self.app_versions.as_ref(), &settings)?,
             false => Default::default(),
         };
         let reviving = match self.transaction.revives {

@@ -1,7 +1,6 @@
 //! Application versions, which make a write safe to repeat.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 
 use datafusion::error::Result;
 use itertools::Itertools;
@@ -14,8 +13,7 @@ use crate::settings::{AppVersion, Settings};
 use crate::storage::Store;
 use crate::table::{Version, now_millis};
 
-/// The versions that one write records, by application id. The API passes them as a session
-/// extension, which overrides `lake.app_version`.
+/// The versions that one write records, by application id.
 #[derive(Debug, Clone, Default)]
 pub(crate) struct AppVersions(pub BTreeMap<String, i64>);
 
@@ -39,15 +37,12 @@ impl Drop for VersionGuard {
 
 impl AppVersions {
     /// The versions of a starting write. The session's is taken, so no concurrent write gets it.
-    pub(crate) fn take(
-        own: Option<Arc<Self>>,
-        settings: &Settings,
-    ) -> Result<(Self, VersionGuard)> {
+    pub(crate) fn take(own: Option<&Self>, settings: &Settings) -> Result<(Self, VersionGuard)> {
         if let Some(own) = own {
             if own.0.contains_key("") {
                 bail!(InvalidInput, "an application id cannot be empty");
             }
-            return Ok((Self::clone(&own), VersionGuard::default()));
+            return Ok((own.clone(), VersionGuard::default()));
         }
         let Some(version) = settings.app_version.0.lock().take() else {
             return Ok(Default::default());

@@ -41,7 +41,9 @@ pub(super) fn restore(arguments: Arguments, _: &SessionState) -> Provided {
         let earlier = named_version(&table, &arguments, &state).await?;
         let earlier = earlier
             .ok_or_else(|| error!(InvalidInput, "lake_restore needs a version or a timestamp"))?;
-        Write::Restore(earlier).plan(&table.log, &table.last_seen(), state, RESTORE_REPORT).await
+        Write::Restore(earlier)
+            .plan(&table.log, &table.last_seen(), state, RESTORE_REPORT, None)
+            .await
     };
     Ok(Arc::new(Deferred::new(report_schema(RESTORE_REPORT), plan).into_effect()))
 }
@@ -51,7 +53,7 @@ pub(super) fn add_files(arguments: Arguments, _: &SessionState) -> Provided {
         let table = open(&state, arguments.table()).await?;
         let files = FileSet::try_new(&arguments.positional[1], LOG_FOLDER, &state).await;
         let files = Arc::new(files.map_err(|error| in_table(error, table.log.name()))?);
-        Write::Adopt(files).plan(&table.log, &table.last_seen(), state, ADOPT_REPORT).await
+        Write::Adopt(files).plan(&table.log, &table.last_seen(), state, ADOPT_REPORT, None).await
     };
     Ok(Arc::new(Deferred::new(report_schema(ADOPT_REPORT), plan).into_effect()))
 }
@@ -95,7 +97,7 @@ pub(super) fn merge(arguments: Arguments, _: &SessionState) -> Provided {
                 clause(When::NotMatched, MergeAction::InsertAll),
             ],
         };
-        Write::Change(change).plan(&table.log, &table.last_seen(), state, MERGE_REPORT).await
+        Write::Change(change).plan(&table.log, &table.last_seen(), state, MERGE_REPORT, None).await
     };
     Ok(Arc::new(Deferred::new(report_schema(MERGE_REPORT), plan).into_effect()))
 }

@@ -287,7 +287,9 @@ impl Create {
         let log = self.log;
         let plan = move |state: SessionState| async move {
             if let Some(base) = existing {
-                return Write::Replace(definition, query).plan(&log, &base, state, COUNT).await;
+                return Write::Replace(definition, query)
+                    .plan(&log, &base, state, COUNT, None)
+                    .await;
             }
             let inputs = Inputs::try_new(state, &log.store, false)?;
             let planner = inputs.planner(None);
@@ -295,7 +297,7 @@ impl Create {
                 let insert = Insert::create(definition, None, query.is_some(), planner)?;
                 Work::of(insert.plan(query, planner).await?, &log, None)
             };
-            Ok(work.await.map_err(|error| in_table(error, log.name()))?.commit(COUNT, None))
+            Ok(work.await.map_err(|error| in_table(error, log.name()))?.commit(COUNT, None, None))
         };
         let names = vec![Column::new_unqualified("count")];
         Deferred::new(report_schema(COUNT), plan).into_plan("weir_write", names).map(Some)
