@@ -13,12 +13,12 @@ use futures::future::{join, try_join_all};
 use futures::{FutureExt, StreamExt};
 
 use crate::support::servers::Server;
-use crate::support::{AMPLE_MEMORY, Lake, NO_MEMORY, read_parquet, sorted_rows};
+use crate::support::{AMPLE_MEMORY, Lake, NO_MEMORY, conflict_of, read_parquet, sorted_rows};
 
 type Plan = Arc<dyn ExecutionPlan>;
 
-/// Between them, they have every operator that a query can have.
-const QUERIES: [&str; 19] = [
+/// One for each kind of plan that only reads.
+const QUERIES: [&str; 27] = [
     "SELECT * FROM t",
     "SELECT p FROM t",
     "SELECT k, repeat(s, 3) FROM t WHERE v % 3 = 0 AND random() < 2",
@@ -41,9 +41,21 @@ const QUERIES: [&str; 19] = [
     "SELECT k, unnest([v, p]) FROM t",
     "SELECT t.k FROM t JOIN range(50) r ON t.k = r.value + 1",
     "SELECT f.k FROM files f JOIN u ON f.k = u.k",
+    "SELECT v, median(k), count(DISTINCT s), count(*) FROM t GROUP BY v",
+    "SELECT k, sum(k) OVER (PARTITION BY v) FROM t",
+    "SELECT k FROM t WHERE v NOT IN (SELECT k FROM u WHERE u.k < t.k)",
+    "WITH RECURSIVE r AS (SELECT k FROM u UNION SELECT k / 2 FROM r) SELECT k FROM r",
+    "SELECT k, s FROM '$DIR/t.csv'",
+    "SELECT k + 1 FROM read_parquet('$DIR/files')",
+    "SELECT k, _change_type FROM lake_changes('t', from_version => 1)",
+    "SELECT count(*) FROM lake_files('t')",
 ];
 
 async fn tables(budget: usize) -> Lake {
+    tables_with(budget, false).await
+}
+
+async fn tables_with(budget: usize, has_feed: bool) -> Lake {
     let lake = Lake::with_budget(budget);
     let rows = |from| {
         format!(
@@ -52,10 +64,11 @@ async fn tables(budget: usize) -> Lake {
         )
     };
     lake.run(&format!(
-        "CREATE TABLE t PARTITIONED BY (p) LOCATION '$DIR/t' AS {}; INSERT INTO t {};
+        "CREATE TABLE t PARTITIONED BY (p) LOCATION '$DIR/t' AS {};
+         ALTER TABLE t SET TBLPROPERTIES ('delta.enableChangeDataFeed' = '{has_feed}'); INSERT INTO t {};
          DELETE FROM t WHERE k % 10 = 3;
          CREATE TABLE u LOCATION '$DIR/u' AS SELECT value * 17 AS k FROM range(50);
-         COPY t TO '$DIR/files/' STORED AS PARQUET PARTITIONED BY (s);
+         COPY t TO '$DIR/t.csv'; COPY t TO '$DIR/files/' STORED AS PARQUET PARTITIONED BY (s);
          CREATE EXTERNAL TABLE files STORED AS PARQUET LOCATION '$DIR/files/'",
         rows(0),
         rows(300)
@@ -109,7 +122,7 @@ async fn rows_by_partition(plan: &Plan, lake: &Lake, seed: u64) -> Vec<String> {
 #[tokio::test(flavor = "multi_thread")]
 async fn partitions_give_the_same_rows_alone_out_of_order_twice_and_at_once() {
     for (budget, share_work) in [(AMPLE_MEMORY, true), (NO_MEMORY, true), (AMPLE_MEMORY, false)] {
-        let lake = tables(budget).await;
+        let lake = tables_with(budget, true).await;
         for (seed, query) in (0..).step_by(2).zip(QUERIES) {
             lake.run("SET lake.share_work = true").await;
             let expected = lake.run(query).await;
@@ -172,6 +185,37 @@ async fn writes_do_the_same_without_shared_work() {
     for write in WRITES {
         assert_eq!(alone.run(write).await, shared.run(write).await, "{write}");
         assert!(alone.rows().await == shared.rows().await, "{write}");
+    }
+}
+
+const MAINTENANCE: [&str; 5] = [
+    "OPTIMIZE t",
+    "OPTIMIZE t ZORDER BY (k, v)",
+    "REORG TABLE t APPLY (PURGE)",
+    "SELECT * FROM lake_checkpoint('t')",
+    "SELECT * FROM lake_maintain('t')",
+];
+
+/// An execution that loses to another may end in a conflict, and must then have changed nothing.
+#[tokio::test(flavor = "multi_thread")]
+async fn a_write_that_is_executed_again_or_at_once_does_what_running_it_as_often_does() {
+    for (seed, statement) in (0..).zip(WRITES.into_iter().chain(MAINTENANCE)) {
+        let has_feed = fastrand::Rng::with_seed(seed).bool();
+        let (lake, serial) =
+            join(tables_with(AMPLE_MEMORY, has_feed), tables_with(AMPLE_MEMORY, has_feed)).await;
+        let plan = lake.plan(statement).await;
+        let execute =
+            || async { lake.execute(&reset_plan_states(Arc::clone(&plan)).unwrap()).await };
+        drop(plan.execute(0, lake.context.task_ctx()).unwrap());
+        let (one, other) = join(execute(), execute()).await;
+        assert!(one.is_ok() || other.is_ok(), "{statement}: {one:?}");
+        for outcome in [one, other, execute().await] {
+            match outcome {
+                Ok(_) => drop(serial.run(statement).await),
+                Err(error) => drop(conflict_of(&error)),
+            }
+        }
+        assert!(lake.rows().await == serial.rows().await, "{statement}");
     }
 }
 

@@ -4,31 +4,26 @@ use std::sync::Arc;
 
 use datafusion::common::tree_node::TreeNode;
 use datafusion::config::ConfigOptions;
+use datafusion::datasource::source::DataSourceExec;
 use datafusion::error::Result;
 use datafusion::execution::memory_pool::{MemoryLimit, MemoryPool};
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_plan::aggregates::AggregateExec;
+use datafusion::physical_plan::analyze::AnalyzeExec;
+use datafusion::physical_plan::coalesce_partitions::CoalescePartitionsExec;
+use datafusion::physical_plan::coop::CooperativeExec;
+use datafusion::physical_plan::empty::EmptyExec;
+use datafusion::physical_plan::explain::ExplainExec;
+use datafusion::physical_plan::filter::FilterExec;
+use datafusion::physical_plan::limit::{GlobalLimitExec, LocalLimitExec};
+use datafusion::physical_plan::memory::LazyMemoryExec;
+use datafusion::physical_plan::placeholder_row::PlaceholderRowExec;
+use datafusion::physical_plan::projection::ProjectionExec;
+use datafusion::physical_plan::scalar_subquery::ScalarSubqueryExec;
 
 use super::aggregate::has_small_state;
 use crate::engine::exec::{Plan, is_weir_operator};
 use crate::engine::memory::Caches;
-
-/// DataFusion's operators that reserve nothing.
-const NON_RESERVING: [&str; 13] = [
-    "AnalyzeExec",
-    "CoalescePartitionsExec",
-    "CooperativeExec",
-    "DataSourceExec",
-    "EmptyExec",
-    "ExplainExec",
-    "FilterExec",
-    "GlobalLimitExec",
-    "LazyMemoryExec",
-    "LocalLimitExec",
-    "PlaceholderRowExec",
-    "ProjectionExec",
-    "ScalarSubqueryExec",
-];
 
 /// The last physical optimizer rule. If a plan has one of DataFusion's operators that may reserve
 /// memory, it shrinks the caches on the session's pool to a thirty-second of the limit.
@@ -41,8 +36,24 @@ fn may_reserve(plan: &Plan) -> bool {
             !aggregate.group_expr().expr().is_empty()
                 || !aggregate.aggr_expr().iter().all(|function| has_small_state(function))
         }
-        None => !is_weir_operator(plan) && !NON_RESERVING.contains(&plan.name()),
+        None => !is_weir_operator(plan) && !reserves_nothing(plan),
     }
+}
+
+fn reserves_nothing(plan: &Plan) -> bool {
+    plan.is::<AnalyzeExec>()
+        || plan.is::<CoalescePartitionsExec>()
+        || plan.is::<CooperativeExec>()
+        || plan.is::<DataSourceExec>()
+        || plan.is::<EmptyExec>()
+        || plan.is::<ExplainExec>()
+        || plan.is::<FilterExec>()
+        || plan.is::<GlobalLimitExec>()
+        || plan.is::<LazyMemoryExec>()
+        || plan.is::<LocalLimitExec>()
+        || plan.is::<PlaceholderRowExec>()
+        || plan.is::<ProjectionExec>()
+        || plan.is::<ScalarSubqueryExec>()
 }
 
 impl PhysicalOptimizerRule for EvictCaches {

@@ -7,7 +7,7 @@ use datafusion::error::Result;
 use tokio::time::Instant;
 
 use super::policy::{Policy, Purge};
-use super::rewrite::RewriteExec;
+use super::rewrite::{RewriteExec, RewriteObserver};
 use super::rewrite_plan::{RewritePlan, RewritePlanExec};
 use super::select::Select;
 use crate::engine::exec::{Batches, Meter, Operator, Run};
@@ -88,6 +88,8 @@ impl<'a> RewriteJob<'a> {
     ) -> Result<StepCounts> {
         let (mut done, mut losses) = (StepCounts::default(), 0);
         let (settings, replans) = (self.run.settings(), self.run.counter("replans"));
+        let observer = Arc::new(RewriteObserver { meter: meter.clone(), parent: self.run.clone() });
+        let run = self.run.clone().giving(|config| config.set_extension(observer));
         loop {
             let end = if only_alone { self.rewrite_plan.alone() } else { usize::MAX };
             let left = self.rewrite_plan.load(self.position..end).await?;
@@ -111,11 +113,9 @@ impl<'a> RewriteJob<'a> {
             let rewrite = RewriteExec {
                 base: self.base.with_row_ids()?,
                 policy: self.policy.clone(),
-                commit_at: Instant::now() + self.commit_interval,
-                deadline: self.deadline,
+                commit_after: self.commit_interval,
+                time_left: self.deadline.map(|end| end.saturating_duration_since(Instant::now())),
                 max_sort_bytes: settings.max_sort_bytes,
-                meter: meter.clone(),
-                parent: self.run.clone(),
             };
             let files =
                 RewritePlanExec { plan: Arc::clone(&self.rewrite_plan), range: self.position..end };
@@ -127,7 +127,7 @@ impl<'a> RewriteJob<'a> {
                 inputs: vec![rewrite.over(vec![files.over(vec![])])],
             };
             let Outcome { version, files, is_overtaken, is_cut_short, .. } =
-                Arc::clone(&self.committer).commit(&self.base, write, self.run).await?;
+                Arc::clone(&self.committer).commit(&self.base, write, &run).await?;
             done.add(&files);
             self.version = version;
             self.position += files.removed() as usize;

@@ -3,6 +3,7 @@
 use std::ops::RangeBounds;
 use std::pin::Pin;
 use std::sync::Arc;
+use std::time::Duration;
 
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::error::Result;
@@ -15,6 +16,7 @@ use super::order::{Order, RowSort};
 use super::policy::Policy;
 use super::rewrite_plan::PlannedRewrite;
 use crate::engine::exec::{Batches, Emitter, Meter, Operator, Run, produce};
+use crate::engine::memory::Budget;
 use crate::maintain::context::is_past;
 use crate::scan::{FileReader, FileTask, ReadAhead};
 use crate::table::{FileAction, StringMap, TableSnapshot, file_rows, tags};
@@ -26,9 +28,9 @@ use crate::write::{FileOptions, WriteKind, Writer};
 /// # Algorithm
 ///
 /// A *bin* is a set of old files whose rows go to the same new files. Files are read a few ahead,
-/// and a bin's rows keep their order unless they are sorted. Once `commit_at` has passed, the
+/// and a bin's rows keep their order unless they are sorted. Once `commit_after` has passed, the
 /// operator stops at the end of a bin, or at the end of any old file if the open new file is not
-/// small. So several commits leave no more small files than one would. Past the `deadline`, it
+/// small. So several commits leave no more small files than one would. With no `time_left`, it
 /// stops as soon as it has made any progress.
 ///
 /// # When memory runs out
@@ -38,12 +40,26 @@ use crate::write::{FileOptions, WriteKind, Writer};
 pub(super) struct RewriteExec {
     pub base: Arc<TableSnapshot>,
     pub policy: Policy,
-    pub commit_at: Instant,
-    pub deadline: Option<Instant>,
+    pub commit_after: Duration,
+    pub time_left: Option<Duration>,
     pub max_sort_bytes: u64,
+}
+
+/// An extension by which a maintenance call shows its rewrites' progress and metrics as its own.
+pub(super) struct RewriteObserver {
     pub meter: Meter,
-    /// The `Run` of the operator that shows this one's metrics.
     pub parent: Run,
+}
+
+/// One execution of a [`RewriteExec`].
+struct Rewriter {
+    base: Arc<TableSnapshot>,
+    policy: Policy,
+    commit_at: Instant,
+    deadline: Option<Instant>,
+    max_sort_bytes: u64,
+    meter: Meter,
+    budget: Budget,
 }
 
 /// Consecutive files of one bin, which one task reads.
@@ -117,14 +133,14 @@ impl BinReader<'_> {
     }
 }
 
-impl RewriteExec {
+impl Rewriter {
     fn reader<'a>(
         &self,
         entries: &'a mut Entries,
         last_bin: u64,
         files: FileReader,
     ) -> BinReader<'a> {
-        let reads = ReadAhead::new(files, &self.parent.budget);
+        let reads = ReadAhead::new(files, &self.budget);
         BinReader {
             entries,
             last_bin,
@@ -133,7 +149,7 @@ impl RewriteExec {
         }
     }
 
-    async fn run(self: Arc<Self>, run: Run, actions: Emitter) -> Result<()> {
+    async fn run(self, run: Run, actions: Emitter) -> Result<()> {
         let kind = WriteKind::Rearranged { target_size: self.policy.target_size };
         let mut writer = Writer::try_new(&self.base.definition, kind, &run, actions.clone())?;
         // Sampling for a curve reads each bin before the rewrite does.
@@ -281,8 +297,22 @@ impl Operator for RewriteExec {
     }
 
     fn start(self: Arc<Self>, run: Run) -> Result<Vec<Batches>> {
-        let run = run.counted_as(&self.parent);
-        Ok(vec![produce(move |actions| run.serial(self.run(run.clone(), actions)))])
+        let (meter, run) = match run.extension::<RewriteObserver>() {
+            Some(observer) => (observer.meter.clone(), run.counted_as(&observer.parent)),
+            None => (run.meter("rewrite", self.base.store.name()), run),
+        };
+        Ok(vec![produce(move |actions| {
+            let rewriter = Rewriter {
+                base: Arc::clone(&self.base),
+                policy: self.policy.clone(),
+                commit_at: Instant::now() + self.commit_after,
+                deadline: self.time_left.map(|left| Instant::now() + left),
+                max_sort_bytes: self.max_sort_bytes,
+                meter,
+                budget: run.budget.clone(),
+            };
+            run.serial(rewriter.run(run.clone(), actions))
+        })])
     }
 
     fn details(&self) -> String {
