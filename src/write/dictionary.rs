@@ -25,6 +25,8 @@ use super::hybrid::append_hybrid;
 use crate::table::ParquetFormat;
 
 const MAX_ENTRIES: usize = 4096;
+/// A column that starts with this many strings, none of them twice, is taken to have too many.
+const MAX_LEADING_ENTRIES: usize = 512;
 /// A longer string would have to be cut to serve as a bound.
 const MAX_ENTRY_BYTES: usize = 64;
 /// Entries must be used this often, on average.
@@ -68,7 +70,12 @@ impl<'a> Dictionary<'a> {
                     _ => *by_text.entry(array.value(row)).or_insert(next),
                 };
                 if key == next {
-                    if entries.len() == max_entries || bytes as usize > MAX_ENTRY_BYTES {
+                    let has_no_repeats =
+                        entries.len() == MAX_LEADING_ENTRIES && keys.len() == entries.len();
+                    if entries.len() == max_entries
+                        || has_no_repeats
+                        || bytes as usize > MAX_ENTRY_BYTES
+                    {
                         return None;
                     }
                     entries.push(array.value(row));

@@ -27,7 +27,7 @@ const MIN_TRIED_BYTES: usize = 4 * TRIAL_BYTES;
 /// Turns the dictionary off for leaves whose values hardly repeat, where building and abandoning it
 /// would be most of the work, and for integers that differ little from one to the next. If the
 /// format allows, such integers use `DELTA_BINARY_PACKED` and such strings
-/// `DELTA_LENGTH_BYTE_ARRAY`. Strings that Snappy cannot shrink, such as hashes, are left
+/// `DELTA_LENGTH_BYTE_ARRAY`. Strings that Snappy hardly shrinks, such as hashes, are left
 /// uncompressed.
 pub(super) fn choose_encodings(
     mut properties: WriterPropertiesBuilder,
@@ -123,7 +123,7 @@ fn has_small_differences(sample: &[ArrayRef], distinct: usize) -> Result<bool> {
     Ok(bits <= sample.len() as u32 * (distinct.ilog2() + DICTIONARY_EXTRA_BITS))
 }
 
-/// Whether Snappy saves less than a twentieth of the sampled strings, once they are encoded. False
+/// Whether Snappy saves less than an eighth of the sampled strings, once they are encoded. False
 /// for long strings, which may repeat at distances that a piece of each run would not show.
 fn resists_snappy(sample: &[ArrayRef], encoding: Encoding) -> Result<bool> {
     let (mut bytes, each) = (Vec::with_capacity(TRIAL_BYTES), TRIAL_BYTES / sample.len().max(1));
@@ -143,5 +143,5 @@ fn resists_snappy(sample: &[ArrayRef], encoding: Encoding) -> Result<bool> {
     }
     let compressed =
         snap::raw::Encoder::new().compress_vec(&bytes).map_err(std::io::Error::from)?;
-    Ok(compressed.len() > bytes.len() - bytes.len() / 20)
+    Ok(compressed.len() > bytes.len() - bytes.len() / 8)
 }
