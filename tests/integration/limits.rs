@@ -204,3 +204,14 @@ async fn no_length_in_a_data_file_is_trusted() {
     }
     assert!(refusals.contains(&Damaged) && refusals.contains(&TooLarge));
 }
+
+#[tokio::test]
+async fn a_large_constant_that_would_be_kept_for_each_row_is_refused() {
+    let lake = Lake::with_budget(NO_MEMORY);
+    lake.run("CREATE TABLE t LOCATION '$DIR/t' AS SELECT value AS k FROM range(9000)").await;
+    let text = "repeat('y', 700000)";
+    let lag = format!("SELECT lag(k::STRING, 1, {text}) OVER (PARTITION BY k) FROM t");
+    lake.fails(&lag, "window function lag is given a constant").await;
+    let join = format!("SELECT count(*) FROM t a JOIN t b ON a.k || {text} = b.k::STRING");
+    is_too_large(&lake, &join, "the key of a join").await;
+}

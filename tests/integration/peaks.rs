@@ -75,6 +75,31 @@ fn large_constants() {
 }
 
 #[test]
+fn large_constants_in_windows_and_lists() {
+    let (list, text) = ("(SELECT array_agg(value) FROM range(9000))", "repeat('y', 70000)");
+    let script = format!(
+        "CREATE TABLE t AS SELECT value AS k FROM range(8000, 17000);
+         SELECT count(*) FROM t WHERE k::STRING IN ('a', k || {text});
+         SELECT max(n) FROM (SELECT rank() OVER (ORDER BY array_has({list}, k)) AS n FROM t);
+         SELECT concat_ws(' ', max(bytes), max(listed)) FROM (
+           SELECT sum(octet_length(k || {text})) OVER (ORDER BY k) AS bytes,
+                  count(*) FILTER (WHERE array_has({list}, k)) OVER () AS listed FROM t)"
+    );
+    assert_eq!(within_the_limit(&script), "630043000 1000");
+}
+
+/// So many copies of one batch would take over 500 MB.
+#[test]
+fn a_column_that_is_joined_to_itself_many_times() {
+    let script = format!(
+        "CREATE TABLE t AS SELECT repeat(md5(value::STRING), 320) AS text FROM range(300);
+         SELECT sum(octet_length(concat({}))) FROM t",
+        ["text"; 2000].join(", ")
+    );
+    assert_eq!(within_the_limit(&script), "6144000000");
+}
+
+#[test]
 fn groups_with_large_keys() {
     let script = format!("SELECT sum(n) FROM (SELECT count(*) AS n FROM ({ROWS}) GROUP BY text)");
     assert_eq!(within_the_limit(&script), "30000");

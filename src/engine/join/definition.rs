@@ -9,7 +9,7 @@ use datafusion::common::utils::normalize_float_zero;
 use datafusion::error::Result;
 use datafusion::physical_expr::PhysicalExpr;
 
-use crate::engine::memory::batch;
+use crate::engine::memory::{Budget, InputLimit, batch, may_copy_much};
 use crate::types::normalize;
 
 /// Joins a *probe* input, which streams, with a *build* input, which is read first and once.
@@ -108,15 +108,30 @@ impl JoinExec {
     pub(super) const PROBE_INPUT: usize = 0;
     pub(super) const BUILD_INPUT: usize = 1;
 
+    fn key_exprs(&self, side: Side) -> impl Iterator<Item = &Arc<dyn PhysicalExpr>> {
+        self.keys.iter().map(move |key| match side {
+            Side::Probe => &key.probe,
+            Side::Build => &key.build,
+        })
+    }
+
+    /// Refuses a batch whose keys would be far larger than its rows, as its first row shows.
+    pub(super) fn admit_keys(
+        &self,
+        side: Side,
+        batch: &RecordBatch,
+        budget: &Budget,
+    ) -> Result<()> {
+        for key in self.key_exprs(side).filter(|key| batch.num_rows() > 0 && may_copy_much(key)) {
+            let bytes = batch::array_bytes(&batch::evaluate(key, &batch.slice(0, 1))?);
+            budget.admit(InputLimit::Result, bytes * batch.num_rows(), "the key of a join")?;
+        }
+        Ok(())
+    }
+
     pub(super) fn keys_of(&self, side: Side, batch: &RecordBatch) -> Result<Keys> {
-        let evaluate = |key: &JoinKey| {
-            let expr = match side {
-                Side::Probe => &key.probe,
-                Side::Build => &key.build,
-            };
-            normalize(&normalize_float_zero(&batch::evaluate(expr, batch)?))
-        };
-        let columns = self.keys.iter().map(evaluate).collect::<Result<Vec<_>>>()?;
+        let evaluate = |key| normalize(&normalize_float_zero(&batch::evaluate(key, batch)?));
+        let columns = self.key_exprs(side).map(evaluate).collect::<Result<Vec<_>>>()?;
         let strict = columns.iter().zip(&self.keys).filter(|(_, key)| !key.nulls_equal);
         let matchable = strict.fold(None, |valid: Option<NullBuffer>, (values, _)| {
             NullBuffer::union(valid.as_ref(), values.logical_nulls().as_ref())

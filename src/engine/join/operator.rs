@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use datafusion::error::Result;
-use futures::TryStreamExt;
+use futures::{StreamExt, TryStreamExt};
 use itertools::Itertools;
 
 use super::bloom::Bloom;
@@ -41,8 +41,15 @@ impl JoinExec {
         if facts.rows == 0 && self.kind.drops_unmatched() {
             return Ok(());
         }
-        let start_probes =
-            || dynamic_filters.attach_to(&run).shared_lanes(Self::PROBE_INPUT).map(Vec::into_iter);
+        let admitted = |input: Batches| {
+            let (this, budget) = (Arc::clone(&self), budget.clone());
+            let admit = move |batch| this.admit_keys(Side::Probe, &batch, &budget).map(|()| batch);
+            input.map(move |batch| batch.and_then(&admit)).boxed()
+        };
+        let start_probes = || {
+            let inputs = dynamic_filters.attach_to(&run).shared_lanes(Self::PROBE_INPUT);
+            inputs.map(|inputs| Vec::from_iter(inputs.into_iter().map(admitted)).into_iter())
+        };
         match build {
             BuildSide::InMemory(builder) => {
                 let table = Arc::new(builder.finish(&self, budget).await?);
@@ -79,6 +86,7 @@ impl JoinExec {
         let mut ranges: Vec<_> = filters.iter().cloned().map(collector).collect();
         while let Some(batch) = input.try_next().await? {
             pause().await;
+            self.admit_keys(Side::Build, &batch, budget)?;
             let keys = self.keys_of(Side::Build, &batch)?;
             facts.rows += batch.num_rows();
             facts.has_null_key |= keys.columns.iter().any(|key| key.logical_null_count() > 0);

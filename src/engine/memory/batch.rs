@@ -20,7 +20,7 @@ use datafusion::logical_expr::Operator;
 use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_expr::expressions::BinaryExpr;
 
-use super::constants::rows_per_evaluation;
+use super::copies::{rows_per_evaluation, slices_for_repeats};
 use super::widths::Widths;
 pub(crate) use super::widths::array_bytes;
 
@@ -54,7 +54,8 @@ pub(crate) fn assemble(
 /// The value of an expression for each row of a batch.
 pub(crate) fn evaluate(expr: &Arc<dyn PhysicalExpr>, batch: &RecordBatch) -> Result<ArrayRef> {
     let evaluate = |rows: &RecordBatch| expr.evaluate(rows)?.into_array(rows.num_rows());
-    let (count, step) = (batch.num_rows(), rows_per_evaluation([expr]));
+    let count = batch.num_rows();
+    let step = rows_per_evaluation([expr]).min(count.div_ceil(slices_for_repeats(expr)));
     if count <= step {
         return evaluate(batch);
     }

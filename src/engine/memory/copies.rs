@@ -1,18 +1,24 @@
-//! Large constants in expressions, which DataFusion's functions copy once for each row of a batch.
+//! Expressions that copy far more than their input: DataFusion's functions copy a constant once for
+//! each row of a batch, and a concatenation may repeat a column many times.
 
 use std::sync::Arc;
 
 use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::Schema;
 use datafusion::logical_expr::{ColumnarValue, Operator};
-use datafusion::physical_expr::expressions::{BinaryExpr, InListExpr, LikeExpr, Literal};
+use datafusion::physical_expr::expressions::{BinaryExpr, Column, InListExpr, LikeExpr, Literal};
 use datafusion::physical_expr::scalar_subquery::ScalarSubqueryExpr;
+use datafusion::physical_expr::utils::collect_columns;
 use datafusion::physical_expr::{PhysicalExpr, ScalarFunctionExpr};
 
 /// The copies of a constant of this size are small for any batch.
 const SMALL_BYTES: usize = 512;
 /// The most that the copies of a larger one may take at once.
 const COPIED_BYTES: usize = 1 << 20;
+/// So many copies of a batch's columns may be made at once.
+const MAX_REPEATS: usize = 8;
+/// The functions whose result holds all of their arguments.
+const JOINING: [&str; 4] = ["array_concat", "concat", "concat_ws", "make_array"];
 
 /// How many rows to evaluate expressions on at once, so that the copies of their constants are small.
 pub(crate) fn rows_per_evaluation<'a>(
@@ -25,8 +31,34 @@ pub(crate) fn rows_per_evaluation<'a>(
 }
 
 /// Whether an expression may have to be evaluated on less than a batch at a time.
-pub(crate) fn may_copy_large_constant(expr: &Arc<dyn PhysicalExpr>) -> bool {
-    largest_constant(expr) > SMALL_BYTES
+pub(crate) fn may_copy_much(expr: &Arc<dyn PhysicalExpr>) -> bool {
+    largest_constant(expr) > SMALL_BYTES || slices_for_repeats(expr) > 1
+}
+
+/// Into how many slices to cut a batch, so that an expression's copies of its columns stay small.
+pub(super) fn slices_for_repeats(expr: &Arc<dyn PhysicalExpr>) -> usize {
+    match joined_columns(expr) {
+        ..=MAX_REPEATS => 1,
+        joined => joined.div_ceil(MAX_REPEATS * collect_columns(expr).len()),
+    }
+}
+
+/// The most columns, with repeats, that any part of an expression joins into one value.
+fn joined_columns(expr: &Arc<dyn PhysicalExpr>) -> usize {
+    let joins = expr.downcast_ref().map(BinaryExpr::op) == Some(&Operator::StringConcat)
+        || expr
+            .downcast_ref()
+            .map(ScalarFunctionExpr::name)
+            .is_some_and(|own| JOINING.contains(&own));
+    match expr.downcast_ref::<InListExpr>() {
+        Some(list) => joined_columns(list.expr()),
+        None if joins => expr.children().into_iter().map(joined_columns).sum(),
+        None => expr
+            .children()
+            .into_iter()
+            .map(joined_columns)
+            .fold(expr.is::<Column>().into(), usize::max),
+    }
 }
 
 /// The bytes of the largest literal or scalar subquery that may be copied. A subquery that has not

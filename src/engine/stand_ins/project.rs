@@ -14,7 +14,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use itertools::Itertools;
 
 use crate::engine::exec::{Batches, ColumnSource, Operator, Plan, Run};
-use crate::engine::memory::{AdaptiveSlicer, batch, may_copy_large_constant};
+use crate::engine::memory::{AdaptiveSlicer, batch, may_copy_much};
 use crate::pause::pause;
 
 /// A projection that adds no more than this to a row cannot make a batch much larger.
@@ -27,7 +27,7 @@ pub(super) fn stand_in(plan: &Plan, _: &ConfigOptions) -> Result<Option<Plan>> {
     let added: Option<usize> = computed.map(|(_, field)| field.data_type().primitive_width()).sum();
     let may_expand = added.is_none_or(|bytes| bytes > MAX_ADDED_BYTES)
         || exprs.len() > projection.input().schema().fields().len() + MAX_ADDED_BYTES / 8
-        || exprs.iter().any(|column| may_copy_large_constant(&column.expr));
+        || exprs.iter().any(|column| may_copy_much(&column.expr));
     let partitions = plan.output_partitioning().partition_count();
     Ok(may_expand.then(|| ProjectExec { exprs, schema, partitions }.in_place_of(plan)))
 }

@@ -13,6 +13,7 @@ mod rule;
 mod same_names;
 mod simplify;
 mod unwrap_cast;
+mod window_operands;
 
 use std::fmt;
 use std::sync::Arc;
@@ -34,6 +35,7 @@ use self::rule::{LogicalRule, rule_fn};
 pub(crate) use self::same_names::PushDownDistinctNames;
 pub(crate) use self::simplify::Simplifier;
 use self::simplify::simplify_expressions;
+use self::window_operands::project_window_operands;
 use super::context::Semantics;
 use super::dependencies::forget_dependencies;
 use crate::settings::Settings;
@@ -99,7 +101,7 @@ impl SoundOptimizer {
             }
             own_rules.push(rule);
         }
-        own_rules.extend([extract_null_safe_keys(), offset_on_sort()]);
+        own_rules.extend([extract_null_safe_keys(), offset_on_sort(), project_window_operands()]);
         let optimizer = Optimizer::with_rules(own_rules);
         let mut keeping_scans = optimizer.clone();
         keeping_scans.rules.retain(|rule| !REMOVING_SCANS.contains(&rule.name()));

@@ -114,7 +114,7 @@ async fn a_write_is_never_left_with_what_only_the_sample_says() {
     // Only a column that is not loaded shows what the comma is.
     lake.write(
         "a.csv",
-        late_csv("n,x", "1|234,1", "1|234,2.5").replace(',', ";").replace('|', ","),
+        late_csv("n,x", "1|234,1", "1|234,1|002.5").replace(',', ";").replace('|', ","),
     );
     lake.run(&format!("{create} SELECT n FROM '$DIR/a.csv'")).await;
     assert_eq!(lake.run("SELECT DISTINCT n FROM t").await, ["1234"]);

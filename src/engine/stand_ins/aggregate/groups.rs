@@ -63,8 +63,8 @@ impl Grouping {
     pub(super) fn rows_at_a_time(&self) -> usize {
         let may_be_large = self.functions.iter().any(|function| function.unreported_bytes > 0);
         let rows = if may_be_large { ROWS_BETWEEN_CHECKS } else { batch::MAX_ROWS };
-        let keys = self.keys.group_by.expr().iter().map(|(key, _)| key);
-        let exprs = keys.chain(self.functions.iter().flat_map(|function| &function.arguments));
+        let exprs =
+            self.keys.exprs().chain(self.functions.iter().flat_map(|function| &function.arguments));
         let rows = rows.min(rows_per_evaluation(exprs));
         // A row may start a group in each grouping set.
         rows.div_ceil(self.keys.group_by.groups().len().max(1))

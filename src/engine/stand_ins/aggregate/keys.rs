@@ -7,6 +7,7 @@ use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use datafusion::arrow::row::{RowConverter, SortField};
 use datafusion::common::utils::normalize_float_zero;
 use datafusion::error::Result;
+use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_plan::aggregates::{PhysicalGroupBy, evaluate_group_by};
 
 /// More keys than this are packed into one, since a spilled block costs something for each column.
@@ -45,6 +46,10 @@ impl GroupKeys {
             _ => (Form::Columns, Arc::clone(&schema)),
         };
         Ok(Self { group_by, schema, held_schema, form })
+    }
+
+    pub(super) fn exprs(&self) -> impl Iterator<Item = &Arc<dyn PhysicalExpr>> {
+        self.group_by.expr().iter().map(|(key, _)| key)
     }
 
     pub(super) fn held_count(&self) -> usize {

@@ -38,7 +38,7 @@ use self::percentile::is_percentile;
 use self::sorted::SortAggregateExec;
 pub(super) use self::sorted::{aggregate_by_sort, is_bounded_by_sort};
 use crate::engine::exec::{Batches, Operator, Plan, Run};
-use crate::engine::memory::may_copy_large_constant;
+use crate::engine::memory::may_copy_much;
 
 pub(super) fn stand_in(plan: &Plan, config: &ConfigOptions) -> Result<Option<Plan>> {
     let Some(last) = plan.downcast_ref::<AggregateExec>() else { return Ok(None) };
@@ -87,7 +87,7 @@ fn is_bounded(partial: &AggregateExec) -> bool {
         .chain(partial.filter_expr().iter().flatten().cloned());
     partial.group_expr().expr().is_empty()
         && partial.aggr_expr().iter().all(|function| has_small_state(function))
-        && !exprs.any(|expr| may_copy_large_constant(&expr))
+        && !exprs.any(|expr| may_copy_much(&expr))
 }
 
 /// The whole aggregate that `partial` begins, over an empty input, for which it may still have a row.

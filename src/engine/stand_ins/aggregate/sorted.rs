@@ -158,8 +158,9 @@ impl SortAggregateExec {
     }
 
     fn rows_at_a_time(&self) -> usize {
-        let keys = self.keys.group_by.expr().iter().map(|(key, _)| key);
-        rows_per_evaluation(keys.chain(self.passes.iter().flat_map(|pass| &pass.values)))
+        rows_per_evaluation(
+            self.keys.exprs().chain(self.passes.iter().flat_map(|pass| &pass.values)),
+        )
     }
 
     /// Picks the aggregate's columns from the results of all the passes.

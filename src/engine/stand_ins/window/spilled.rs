@@ -136,9 +136,8 @@ impl WindowExec {
         let (mut position, result_bytes) = (0, results.iter().flatten().map(constant_bytes).sum());
         while let Some(rows) = input.try_next().await? {
             let step = batch::rows_within(budget.batch_bytes(), result_bytes);
-            for start in (0..rows.num_rows()).step_by(step) {
-                let (_, mut columns, length) =
-                    rows.slice(start, step.min(rows.num_rows() - start)).into_parts();
+            for rows in batch::in_steps(rows, step) {
+                let (_, mut columns, length) = rows.into_parts();
                 let mut running = columns.split_off(width).into_iter();
                 let positions = position..position + length as u64;
                 for results in &mut results {
