@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 use roaring::RoaringTreemap;
 
 use super::deferral::Deferral;
-use super::key_search::{Candidate, KeySearch};
+use super::key_search::{CandidateGroup, KeySearch};
 use super::layout::{Decoder, PartitionValues, StatsLeaves};
 use super::lookup::Lookup;
 use super::prune::Pruner;
@@ -211,7 +211,7 @@ impl FileReader {
         let (count, first_rows) = (parquet.metadata().num_row_groups(), parquet.first_rows());
         let filled = (0..count).filter(|&group| parquet.group_rows(group) > 0);
         let mut wanted =
-            Vec::from_iter(filled.map(|group| Candidate { group, repeated_search: None }));
+            Vec::from_iter(filled.map(|group| CandidateGroup { group, repeated_search: None }));
         if let (Some(pruner), Some(leaves)) = (&self.pruner, &layout.stats_leaves) {
             // The bounds of a file's only row group are those that the log has already given.
             if count > 1 || task.action.stats.is_none() || self.table().row_ids.is_some() {
@@ -256,7 +256,7 @@ impl FileReader {
 
         let file =
             self.open_file(Arc::new(parquet), layout, &task.action, deleted, task.id, budget)?;
-        let group = |Candidate { group: index, repeated_search }| RowGroup {
+        let group = |CandidateGroup { group: index, repeated_search }| RowGroup {
             file: Arc::clone(&file),
             index,
             first_row: first_rows[index],

@@ -32,7 +32,7 @@ pub(super) struct KeySearch {
 }
 
 /// A row group that may have wanted rows.
-pub(super) struct Candidate {
+pub(super) struct CandidateGroup {
     pub group: usize,
     /// A search in a chunk of this row group that the session has searched before.
     pub repeated_search: Option<Arc<KeySearch>>,
@@ -53,9 +53,9 @@ impl KeySearch {
     pub(super) async fn narrow(
         self: Arc<Self>,
         file: &ParquetFile,
-        candidates: Vec<Candidate>,
+        candidates: Vec<CandidateGroup>,
         budget: &Budget,
-    ) -> Result<Vec<Candidate>> {
+    ) -> Result<Vec<CandidateGroup>> {
         let tests = candidates.into_iter().map(|own| self.test(file, own, budget).boxed());
         let tests = stream::iter(Vec::from_iter(tests)).buffered(FILTERS_AT_ONCE);
         Ok(tests.try_collect::<Vec<_>>().await?.into_iter().flatten().collect())
@@ -64,9 +64,9 @@ impl KeySearch {
     async fn test(
         self: &Arc<Self>,
         file: &ParquetFile,
-        mut candidate: Candidate,
+        mut candidate: CandidateGroup,
         budget: &Budget,
-    ) -> Result<Option<Candidate>> {
+    ) -> Result<Option<CandidateGroup>> {
         let (cache, chunk) = (&self.store.bloom_filters, self.chunk(candidate.group));
         let mut filter = cache.get(&chunk);
         if filter.is_some() {

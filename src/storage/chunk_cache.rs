@@ -28,18 +28,18 @@ pub(crate) struct ChunkId {
 /// A full cache keeps the entries that are in use, and refuses new ones. Evicting the oldest would
 /// give no hits at all to statements that each go through more chunks than fit.
 pub(crate) struct ChunkCache<T> {
-    entries: Cache<Entries<T>>,
+    entries: Cache<CachedChunks<T>>,
     /// Held while `entries` is put again, during which it is empty and must not be made anew.
     growing: Mutex<()>,
 }
 
-struct Entries<T> {
+struct CachedChunks<T> {
     /// The entries, and when they were last swept.
-    map: Mutex<(HashMap<ChunkId, Entry<T>>, Instant)>,
+    map: Mutex<(HashMap<ChunkId, CachedChunk<T>>, Instant)>,
     memory: Arc<Reservation>,
 }
 
-struct Entry<T> {
+struct CachedChunk<T> {
     value: Arc<T>,
     is_used: bool,
     _charge: Charge,
@@ -47,7 +47,7 @@ struct Entry<T> {
 
 /// Memory for one new entry of a [`ChunkCache`].
 pub(crate) struct Vacancy<T> {
-    entries: Weak<Entries<T>>,
+    entries: Weak<CachedChunks<T>>,
     chunk: ChunkId,
     charge: Charge,
 }
@@ -72,7 +72,7 @@ impl<T: Send + Sync + 'static> ChunkCache<T> {
         let entries = self.entries.get().unwrap_or_else(|| {
             let cap = budget.share(Share::ChunkCache).min(budget.cache_allowance());
             let memory = Arc::new(budget.reserve("Weir key cache", cap));
-            Arc::new(Entries { map: Mutex::new((HashMap::new(), Instant::now())), memory })
+            Arc::new(CachedChunks { map: Mutex::new((HashMap::new(), Instant::now())), memory })
         });
         let charge = || Charge::try_new(&entries.memory, bytes + chunk.path.len() + OVERHEAD);
         let charge = charge().or_else(|| self.sweep(&entries, budget).then(charge)?)?;
@@ -81,7 +81,7 @@ impl<T: Send + Sync + 'static> ChunkCache<T> {
     }
 
     /// Drops the idle entries if that is due, and says whether it was.
-    fn sweep(&self, entries: &Arc<Entries<T>>, budget: &Budget) -> bool {
+    fn sweep(&self, entries: &Arc<CachedChunks<T>>, budget: &Budget) -> bool {
         {
             let (map, swept) = &mut *entries.map.lock();
             if swept.elapsed() < SWEEP_INTERVAL {
@@ -95,7 +95,7 @@ impl<T: Send + Sync + 'static> ChunkCache<T> {
     }
 
     /// Tells the pool how much it can take back.
-    fn account(&self, entries: &Arc<Entries<T>>, budget: &Budget) {
+    fn account(&self, entries: &Arc<CachedChunks<T>>, budget: &Budget) {
         let bytes = entries.memory.size();
         self.entries.put(Arc::clone(entries), bytes, bytes, budget);
     }
@@ -108,7 +108,7 @@ impl<T: Send + Sync + 'static> ChunkCache<T> {
 impl<T> Vacancy<T> {
     pub(crate) fn fill(self, value: Arc<T>) {
         if let Some(entries) = self.entries.upgrade() {
-            let entry = Entry { value, is_used: true, _charge: self.charge };
+            let entry = CachedChunk { value, is_used: true, _charge: self.charge };
             entries.map.lock().0.insert(self.chunk, entry);
         }
     }

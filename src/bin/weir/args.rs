@@ -67,8 +67,8 @@ pub(crate) struct Args {
     pub read_only: bool,
 
     /// How to print results
-    #[arg(long, global = true, env = "WEIR_FORMAT", value_enum, default_value_t = Format::Table)]
-    pub format: Format,
+    #[arg(long, global = true, env = "WEIR_FORMAT", value_enum, default_value_t = OutputFormat::Table)]
+    pub format: OutputFormat,
 
     /// The most rows of a table to show on a terminal, or 0 for all
     #[arg(long, global = true, env = "WEIR_MAX_ROWS", value_name = "N", default_value_t = 40)]
@@ -134,7 +134,7 @@ pub(crate) struct Maintain {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum)]
-pub(crate) enum Format {
+pub(crate) enum OutputFormat {
     /// Aligned columns
     Table,
     /// Comma-separated values, with a header

@@ -2,7 +2,7 @@
 
 use clap::CommandFactory;
 
-use crate::args::{Args, Format, Job, Maintain};
+use crate::args::{Args, Job, Maintain, OutputFormat};
 use crate::failure::Failure;
 use crate::quote::literal;
 use crate::shell::Shell;
@@ -15,7 +15,7 @@ pub(crate) fn run(job: &Job, shell: &Shell) -> Result<(), Failure> {
             clap_complete::generate(*shell, &mut Args::command(), "weir", &mut script);
             return output::write(&script);
         }
-        Job::Health { table } if shell.style.format == Format::Table => {
+        Job::Health { table } if shell.style.format == OutputFormat::Table => {
             return output::write(shell.work(health::report(&shell.context, table))?.as_bytes());
         }
         Job::Health { table } => health::summary(table),

@@ -37,9 +37,9 @@ pub(crate) fn say(line: impl fmt::Display) {
 
 /// The progress of the running statement, if there is one.
 #[derive(Default)]
-pub(crate) struct Status(Mutex<Option<Work>>);
+pub(crate) struct Status(Mutex<Option<RunningStatement>>);
 
-struct Work {
+struct RunningStatement {
     started: Instant,
     /// The steps that have not ended, oldest first.
     steps: Vec<Progress>,
@@ -73,8 +73,11 @@ impl Status {
     }
 
     pub(crate) fn begin(&self) {
-        *self.0.lock() =
-            Some(Work { started: Instant::now(), steps: vec![], dropped: BTreeSet::new() });
+        *self.0.lock() = Some(RunningStatement {
+            started: Instant::now(),
+            steps: vec![],
+            dropped: BTreeSet::new(),
+        });
     }
 
     /// Removes the line. Returns the folders of the tables that the statement dropped.
@@ -83,7 +86,7 @@ impl Status {
     }
 
     pub(crate) fn report(&self, progress: &Progress) {
-        let Some(Work { steps, dropped, .. }) = &mut *self.0.lock() else { return };
+        let Some(RunningStatement { steps, dropped, .. }) = &mut *self.0.lock() else { return };
         let is_same = |old: &Progress| old.step == progress.step && old.table == progress.table;
         match (steps.iter().position(is_same), progress.is_finished) {
             (Some(at), false) => steps[at].clone_from(progress),

@@ -46,7 +46,7 @@ impl<'de> Deserialize<'de> for DeltaType {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         #[derive(Deserialize)]
         #[serde(untagged, rename_all_fields = "camelCase")]
-        enum Spelling {
+        enum TypeJson {
             Name(String),
             Nested(Box<Nested>),
             UserDefined {
@@ -57,17 +57,17 @@ impl<'de> Deserialize<'de> for DeltaType {
                 r#type: String,
             },
         }
-        match Spelling::deserialize(deserializer)? {
-            Spelling::Name(name) => Ok(Self::Primitive(name)),
-            Spelling::Nested(nested) => Ok(Self::Nested(nested)),
-            Spelling::UserDefined { mut sql_type } => {
+        match TypeJson::deserialize(deserializer)? {
+            TypeJson::Name(name) => Ok(Self::Primitive(name)),
+            TypeJson::Nested(nested) => Ok(Self::Nested(nested)),
+            TypeJson::UserDefined { mut sql_type } => {
                 sql_type.for_each_field(&mut |field| {
                     field.metadata.insert(IN_USER_DEFINED_TYPE.into(), true.into());
                 });
                 Ok(sql_type)
             }
-            Spelling::Object { r#type } if r#type == variant::NAME => Ok(Self::Primitive(r#type)),
-            Spelling::Object { r#type } => {
+            TypeJson::Object { r#type } if r#type == variant::NAME => Ok(Self::Primitive(r#type)),
+            TypeJson::Object { r#type } => {
                 Err(serde::de::Error::custom(format!("a {type} is not as the protocol has it")))
             }
         }

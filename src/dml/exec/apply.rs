@@ -45,8 +45,8 @@ use crate::write::{ChangeFileBuffer, WriteKind, Writer};
 ///
 /// # When memory runs out
 ///
-/// The marks hold at most a sixteenth of the limit, and new values a quarter. Both spill. Earlier
-/// deletes cost only the vectors of the few files that are being changed.
+/// The matched rows hold at most a sixteenth of the limit, and new values a quarter. Both spill.
+/// Earlier deletes cost only the vectors of the few files that are being changed.
 pub(crate) struct ApplyExec {
     /// The table as the statement leaves it.
     pub definition: Arc<dyn TableDefinition>,

@@ -12,7 +12,7 @@ use roaring::RoaringTreemap;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use super::edits::{Edits, Overlay};
-use super::matched_files::{Marks, MatchedFile, MatchedFiles};
+use super::matched_files::{MatchedFile, MatchedFiles, MatchedRows};
 use super::patch::{Patch, Patcher};
 use super::update_strategy::{FileChangeSize, UpdateStrategy};
 use crate::dml::expr::show;
@@ -116,7 +116,7 @@ impl FileChanges {
         let start = move |file: MatchedFile| {
             let (this, room) = (Arc::clone(&self), Arc::clone(&room));
             async move {
-                let bytes = file.action.vector_bytes() + file.marks.rows.serialized_size();
+                let bytes = file.action.vector_bytes() + file.matched_rows.rows.serialized_size();
                 let permit = room.acquire_many_owned(bytes.min(max_bytes) as u32).await.ok();
                 let planned = this.plan_file(file, permit);
                 Ok(match bytes < MIN_TASK_BYTES {
@@ -133,7 +133,11 @@ impl FileChanges {
         file: MatchedFile,
         _room: Option<OwnedSemaphorePermit>,
     ) -> Result<PlannedFile> {
-        let MatchedFile { action, marks: Marks { rows, updated, repeated, edits }, .. } = file;
+        let MatchedFile {
+            action,
+            matched_rows: MatchedRows { rows, updated, repeated, edits },
+            ..
+        } = file;
         if let (Some(row), Some(key_columns)) = (repeated, &self.key_columns) {
             return Err(self.matched_twice(action, row, key_columns).await?);
         }

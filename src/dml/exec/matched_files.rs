@@ -26,7 +26,7 @@ pub(super) type MatchedFiles = BoxStream<'static, Result<MatchedFile>>;
 
 /// The rows of one file that a statement deletes or updates.
 #[derive(Default)]
-pub(super) struct Marks {
+pub(super) struct MatchedRows {
     pub rows: RoaringTreemap,
     /// Those of them that have a new version.
     pub updated: RoaringTreemap,
@@ -39,11 +39,11 @@ pub(super) struct Marks {
 pub(super) struct MatchedFile {
     id: u64,
     pub action: FileAction,
-    pub marks: Marks,
+    pub matched_rows: MatchedRows,
 }
 
-/// Joins the marks of files with their file rows, and sends them on. Ids should ascend, since the
-/// file rows are read in order, and from the start again if one does not.
+/// Joins the matched rows of files with their file rows, and sends them on. Ids should ascend,
+/// since the file rows are read in order, and from the start again if one does not.
 pub(super) struct FileSender {
     run: Run,
     /// It starts with the first file, by when the scan has started it with its dynamic filters.
@@ -70,13 +70,13 @@ impl FileSender {
     }
 
     /// Adds a file. The last must be followed by [`Self::flush`].
-    pub(super) async fn push(&mut self, id: u64, marks: Marks) -> Result<()> {
+    pub(super) async fn push(&mut self, id: u64, matched_rows: MatchedRows) -> Result<()> {
         let action = self.find(id).await?;
-        let Marks { rows, updated, edits, .. } = &marks;
+        let MatchedRows { rows, updated, edits, .. } = &matched_rows;
         let values = edits.as_ref().map_or(0, |edits| edits.row_bytes() * updated.len() as usize);
         self.chunk_bytes +=
             action.memory_size() + rows.serialized_size() + updated.serialized_size();
-        self.chunk.push(MatchedFile { id, action, marks });
+        self.chunk.push(MatchedFile { id, action, matched_rows });
         // New values are reserved by their spools, but should not wait if there are many.
         if self.chunk_bytes + values * self.chunk.len() >= CHUNK_BYTES {
             self.flush().await;
@@ -157,7 +157,8 @@ impl InOrderValues {
     async fn end_file(&mut self) -> Result<()> {
         let Some((id, edits)) = self.current.take() else { return Ok(()) };
         let (rows, updated) = (edits.rows.clone(), edits.rows.clone());
-        let marks = Marks { rows, updated, repeated: None, edits: Some(Arc::new(edits)) };
-        self.output.push(id, marks).await
+        let matched_rows =
+            MatchedRows { rows, updated, repeated: None, edits: Some(Arc::new(edits)) };
+        self.output.push(id, matched_rows).await
     }
 }

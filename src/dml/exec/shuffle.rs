@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use roaring::{MultiOps, RoaringTreemap};
 
 use super::edits::{Edits, by_file, insert_run, places};
-use super::matched_files::{FileSender, Marks};
+use super::matched_files::{FileSender, MatchedRows};
 use super::partial::PartialUpdate;
 use crate::engine::memory::{Budget, Share, Sorter, SpoolGroup, batch};
 use crate::pause::pause;
@@ -23,11 +23,11 @@ const MIN_SORT_BYTES: usize = 4 << 20;
 /// Each partition may have two spill files open.
 const MAX_PARTITIONS: usize = 16;
 
-/// Takes marks and new values in any order, from any number of tasks. Each partition has some of
-/// the files, and puts theirs through external sorts.
+/// Takes matched rows and new values in any order, from any number of tasks. Each partition has
+/// some of the files, and puts theirs through external sorts.
 ///
-/// An ascending run of one file's marks is sorted as a small bitmap, so a partition has only one
-/// file's rows together in memory.
+/// An ascending run of one file's matched rows is sorted as a small bitmap, so a partition has only
+/// one file's rows together in memory.
 pub(super) struct FileShuffle {
     /// A file id, a run of its rows, and whether they are updated.
     schema: SchemaRef,
@@ -35,13 +35,13 @@ pub(super) struct FileShuffle {
 }
 
 pub(super) struct FilePartition {
-    marks: Sorter,
+    matched_rows: Sorter,
     /// The sort of a [`PartialUpdate`]'s values, their columns, and where a file's values wait.
     values: Option<(Sorter, Arc<[usize]>, SpoolGroup)>,
 }
 
 /// A file id, a run of its rows, and whether they are updated.
-type MarkedRun = (u64, RoaringTreemap, bool);
+type MatchedRun = (u64, RoaringTreemap, bool);
 
 impl FileShuffle {
     pub(super) fn try_new(update: Option<&PartialUpdate>, budget: &Budget) -> Result<Self> {
@@ -63,8 +63,8 @@ impl FileShuffle {
                     sorter(Share::SortedNewValues, schema, vec![changed.len(), changed.len() + 1]);
                 sorter.map(|sorter| (sorter, Arc::clone(changed), spools.clone()))
             });
-            let marks = sorter(Share::KeySort, &schema, vec![0])?;
-            Ok(Mutex::new(Some(FilePartition { marks, values: values.transpose()? })))
+            let matched_rows = sorter(Share::KeySort, &schema, vec![0])?;
+            Ok(Mutex::new(Some(FilePartition { matched_rows, values: values.transpose()? })))
         };
         let partitions = (0..count).map(partition).collect::<Result<_>>()?;
         Ok(Self { schema, partitions })
@@ -91,7 +91,7 @@ impl FileShuffle {
             self.schema.clone(),
             vec![Arc::new(ids.clone()), Arc::new(bitmaps), Arc::new(kinds)],
         )?;
-        self.push(&runs, ids.values(), |partition| Some(&mut partition.marks))
+        self.push(&runs, ids.values(), |partition| Some(&mut partition.matched_rows))
     }
 
     /// Takes the new values of marked rows, followed by their file ids and positions.
@@ -124,9 +124,9 @@ impl FileShuffle {
 }
 
 impl FilePartition {
-    /// Sends the marks of each file, in ascending order of id.
+    /// Sends the matched rows of each file, in ascending order of id.
     pub(super) async fn send_files(self, mut output: FileSender) -> Result<()> {
-        let runs = self.marks.finish().await?.map_ok(runs_of).flatten_ok();
+        let runs = self.matched_rows.finish().await?.map_ok(runs_of).flatten_ok();
         let mut runs = runs.map(Result::flatten).peekable();
         let mut values = match self.values {
             Some((sorter, columns, spools)) => {
@@ -136,7 +136,7 @@ impl FilePartition {
             None => None,
         };
         while let Some(first) = runs.next().transpose()? {
-            let (id, mut marks) = (first.0, unite(first, &mut runs)?);
+            let (id, mut matched_rows) = (first.0, unite(first, &mut runs)?);
             if let Some((pieces, columns, spools)) = &mut values {
                 let mut edits = Edits::new(columns, spools);
                 while let Some(piece) =
@@ -145,16 +145,16 @@ impl FilePartition {
                     edits.push(&piece?.1)?;
                     pause().await;
                 }
-                marks.edits = (!edits.rows.is_empty()).then(|| Arc::new(edits));
+                matched_rows.edits = (!edits.rows.is_empty()).then(|| Arc::new(edits));
             }
-            output.push(id, marks).await?;
+            output.push(id, matched_rows).await?;
         }
         output.flush().await;
         Ok(())
     }
 }
 
-fn runs_of(batch: RecordBatch) -> impl Iterator<Item = Result<MarkedRun>> + Send {
+fn runs_of(batch: RecordBatch) -> impl Iterator<Item = Result<MatchedRun>> + Send {
     (0..batch.num_rows()).map(move |row| {
         let id = batch.column(0).as_primitive::<UInt64Type>().value(row);
         let rows = RoaringTreemap::deserialize_from(batch.column(1).as_binary::<i32>().value(row))?;
@@ -164,25 +164,25 @@ fn runs_of(batch: RecordBatch) -> impl Iterator<Item = Result<MarkedRun>> + Send
 
 /// Unites a run with those of the same file that follow it.
 fn unite(
-    (id, rows, is_update): MarkedRun,
-    runs: &mut Peekable<impl Iterator<Item = Result<MarkedRun>>>,
-) -> Result<Marks> {
+    (id, rows, is_update): MatchedRun,
+    runs: &mut Peekable<impl Iterator<Item = Result<MatchedRun>>>,
+) -> Result<MatchedRows> {
     let updated = if is_update { rows.clone() } else { RoaringTreemap::new() };
-    let mut marks = Marks { rows, updated, ..Marks::default() };
+    let mut matched_rows = MatchedRows { rows, updated, ..MatchedRows::default() };
     loop {
         let more = runs.peeking_take_while(|run| !matches!(run, Ok((other, ..)) if *other != id));
         let more = more.take(RUNS_AT_ONCE).collect::<Result<Vec<_>>>()?;
         if more.is_empty() {
-            return Ok(marks);
+            return Ok(matched_rows);
         }
-        let all = || std::iter::once(&marks.rows).chain(more.iter().map(|(_, run, _)| run));
+        let all = || std::iter::once(&matched_rows.rows).chain(more.iter().map(|(_, run, _)| run));
         let union = all().union();
-        if marks.repeated.is_none() && union.len() < all().map(RoaringTreemap::len).sum() {
-            marks.repeated = first_repeat(all());
+        if matched_rows.repeated.is_none() && union.len() < all().map(RoaringTreemap::len).sum() {
+            matched_rows.repeated = first_repeat(all());
         }
-        marks.updated |=
+        matched_rows.updated |=
             more.iter().filter(|(.., is_update)| *is_update).map(|(_, run, _)| run).union();
-        marks.rows = union;
+        matched_rows.rows = union;
     }
 }
 

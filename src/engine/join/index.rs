@@ -15,7 +15,7 @@ const END: u32 = 0;
 
 /// Chains of build rows. A row whose null key cannot match is in no chain.
 pub(super) struct KeyIndex {
-    lookup: Lookup,
+    lookup: ChainHeads,
     /// The link to the first row of each chain.
     heads: Vec<u32>,
     /// For each row, the link to the next row of its chain.
@@ -23,7 +23,7 @@ pub(super) struct KeyIndex {
 }
 
 /// How a key's chain is found.
-enum Lookup {
+enum ChainHeads {
     /// By the rank of a lone integer key. The rows of a chain have equal keys.
     Rank(IntegerSet),
     /// By hash. A row's tag is a few more bits of its hash, which spare most comparisons.
@@ -46,30 +46,30 @@ impl KeyIndex {
         {
             let chain_of = |row| set.rank(values.value(row)).unwrap_or_default();
             let (heads, next) = link(keys, set.len(), chain_of).await;
-            return Ok(Self { lookup: Lookup::Rank(set), heads, next });
+            return Ok(Self { lookup: ChainHeads::Rank(set), heads, next });
         }
         let hashes = keys.hashes()?;
         let chains = (2 * hashes.len()).next_power_of_two();
         let (heads, next) = link(keys, chains, |row| hashes[row] as usize & (chains - 1)).await;
         let tags = hashes.into_iter().map(tag).collect();
-        Ok(Self { lookup: Lookup::Hash { tags, keys: keys.columns.clone() }, heads, next })
+        Ok(Self { lookup: ChainHeads::Hash { tags, keys: keys.columns.clone() }, heads, next })
     }
 
     /// Whether it is known that no two rows have equal keys.
     pub(super) fn is_unique(&self) -> bool {
-        matches!(&self.lookup, Lookup::Rank(set) if set.len() == self.next.len())
+        matches!(&self.lookup, ChainHeads::Rank(set) if set.len() == self.next.len())
     }
 
     /// Starts to find the matches of a batch of probe rows.
     pub(super) fn matches<'a>(&'a self, probe: &'a Keys) -> Result<Matches<'a>> {
         // Looking up every chain first lets the cache misses overlap.
         let (mut links, test): (Vec<u32>, _) = match &self.lookup {
-            Lookup::Rank(set) => {
+            ChainHeads::Rank(set) => {
                 let head = |&key: &i64| set.rank(key).map_or(END, |rank| self.heads[rank]);
                 let heads = |values: Int64Array| values.values().iter().map(head).collect();
                 (as_integers(&probe.columns[0]).map(heads).unwrap_or_default(), None)
             }
-            Lookup::Hash { tags, keys } => {
+            ChainHeads::Hash { tags, keys } => {
                 let (hashes, mask) = (probe.hashes()?, self.heads.len() - 1);
                 let columns = probe.columns.iter().zip(keys);
                 let columns = columns.map(|(ours, theirs)| KeyPair::try_new(ours, theirs, probe));

@@ -24,7 +24,7 @@ use crate::engine::exec::Plan;
 use crate::engine::join::renumber;
 
 /// A set of relations, with a bit for each.
-pub(super) type Relations = u64;
+pub(super) type RelationSet = u64;
 
 #[derive(Default)]
 pub(super) struct JoinGraph {
@@ -49,7 +49,7 @@ pub(super) struct Condition {
     pub test: Arc<dyn PhysicalExpr>,
     pub columns: Vec<usize>,
     /// The relations that must have been joined before it is evaluated.
-    pub needs: Relations,
+    pub needs: RelationSet,
 }
 
 /// An inner join that can be moved, in the terms that DataFusion's operators have in common.
@@ -62,14 +62,14 @@ struct InnerJoin<'a> {
 }
 
 /// What a node of a plan is to the tree.
-enum Node<'a> {
+enum JoinTreeNode<'a> {
     Join(InnerJoin<'a>),
     /// A projection of only these columns of another node of the tree.
     Columns(Vec<usize>),
     Relation,
 }
 
-impl<'a> Node<'a> {
+impl<'a> JoinTreeNode<'a> {
     fn of(plan: &'a Plan) -> Self {
         if let Some(projection) = plan.downcast_ref::<ProjectionExec>() {
             let index = |expr: &Arc<dyn PhysicalExpr>| expr.downcast_ref().map(Column::index);
@@ -149,7 +149,9 @@ fn only_compares(test: &Arc<dyn PhysicalExpr>) -> bool {
 impl JoinGraph {
     /// The tree whose root is `plan`, if that is one.
     pub(super) fn of(plan: &Plan) -> Result<Option<Self>> {
-        if matches!(Node::of(plan), Node::Relation) || count(plan) > Relations::BITS as usize {
+        if matches!(JoinTreeNode::of(plan), JoinTreeNode::Relation)
+            || count(plan) > RelationSet::BITS as usize
+        {
             return Ok(None);
         }
         let mut graph = Self::default();
@@ -157,17 +159,19 @@ impl JoinGraph {
         Ok(Some(graph))
     }
 
-    pub(super) fn relation_of(&self, column: usize) -> Relations {
+    pub(super) fn relation_of(&self, column: usize) -> RelationSet {
         1 << self.columns[column].0
     }
 
     /// Adds a subtree, and returns the numbers of its columns.
     fn add(&mut self, plan: &Plan) -> Result<Vec<usize>> {
         let pick = |picks: &[usize], all: &[usize]| picks.iter().map(|&at| all[at]).collect();
-        let join = match Node::of(plan) {
-            Node::Join(join) => join,
-            Node::Columns(picks) => return Ok(pick(&picks, &self.add(plan.children()[0])?)),
-            Node::Relation => {
+        let join = match JoinTreeNode::of(plan) {
+            JoinTreeNode::Join(join) => join,
+            JoinTreeNode::Columns(picks) => {
+                return Ok(pick(&picks, &self.add(plan.children()[0])?));
+            }
+            JoinTreeNode::Relation => {
                 let (first, relation) = (self.columns.len(), self.relations.len());
                 self.columns.extend((0..plan.schema().fields().len()).map(|at| (relation, at)));
                 self.relations.push(Arc::clone(plan));
@@ -176,7 +180,7 @@ impl JoinGraph {
         };
         let first = self.relations.len();
         let (left, right) = (self.add(plan.children()[0])?, self.add(plan.children()[1])?);
-        let joined: Relations = (first..self.relations.len()).map(|relation| 1 << relation).sum();
+        let joined: RelationSet = (first..self.relations.len()).map(|relation| 1 << relation).sum();
         for (left_key, right_key) in join.on {
             let side = |key, columns: &[usize]| -> Result<_> {
                 let key = renumber(key, |at| columns[at])?;
@@ -198,7 +202,7 @@ impl JoinGraph {
 
     /// A condition that may fail waits for all the relations that were `joined` where it stood,
     /// since those joins may remove the rows that it fails on.
-    fn add_condition(&mut self, test: &Arc<dyn PhysicalExpr>, joined: Relations) {
+    fn add_condition(&mut self, test: &Arc<dyn PhysicalExpr>, joined: RelationSet) {
         let columns = Vec::from_iter(collect_columns(test).iter().map(Column::index));
         let used = columns.iter().fold(0, |used, &column| used | self.relation_of(column));
         let needs = if only_compares(test) && used.count_ones() > 1 { used } else { joined };
@@ -212,14 +216,14 @@ impl JoinGraph {
 }
 
 fn count(tree: &Plan) -> usize {
-    match Node::of(tree) {
-        Node::Relation => 1,
+    match JoinTreeNode::of(tree) {
+        JoinTreeNode::Relation => 1,
         _ => tree.children().into_iter().map(count).sum(),
     }
 }
 
 fn replace_relations(tree: Plan, relations: &mut impl Iterator<Item = Plan>) -> Result<Plan> {
-    if matches!(Node::of(&tree), Node::Relation) {
+    if matches!(JoinTreeNode::of(&tree), JoinTreeNode::Relation) {
         return Ok(relations.next().unwrap_or(tree));
     }
     tree.map_children(|input| replace_relations(input, relations).map(Transformed::yes)).data()

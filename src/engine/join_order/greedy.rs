@@ -14,7 +14,7 @@ use datafusion::error::Result;
 use datafusion::physical_expr::{PhysicalExpr, conjunction_opt};
 use itertools::Itertools;
 
-use super::graph::{Condition, Equality, JoinGraph, Relations};
+use super::graph::{Condition, Equality, JoinGraph, RelationSet};
 use crate::engine::exec::{Operator, Plan, equivalences_in_any_order, estimates_of};
 use crate::engine::join::{JoinExec, JoinKey, JoinKind, OutputColumns, renumber};
 use crate::engine::memory::batch;
@@ -27,7 +27,7 @@ const ROW_COST: usize = 32;
 /// A plan that joins some of the relations.
 struct Subplan {
     plan: Plan,
-    relations: Relations,
+    relations: RelationSet,
     /// The numbers of its columns.
     columns: Vec<usize>,
     size: Size,
@@ -41,7 +41,7 @@ struct Size {
     unfiltered: f64,
 }
 
-struct Planner<'a> {
+struct GreedyOrder<'a> {
     graph: &'a JoinGraph,
     /// By column number.
     statistics: Vec<ColumnStatistics>,
@@ -72,7 +72,7 @@ pub(super) fn plan(graph: &JoinGraph, tree: &Plan, config: &ConfigOptions) -> Re
             }))
         };
     let planner =
-        Planner { graph, domains: graph.keys.iter().map(domain).collect(), statistics, config };
+        GreedyOrder { graph, domains: graph.keys.iter().map(domain).collect(), statistics, config };
     while let Some((one, other)) = planner.cheapest_pair(&subplans) {
         let pair = [subplans.remove(other), subplans.remove(one)];
         subplans.push(planner.join(pair, subplans.is_empty().then_some(tree))?);
@@ -91,7 +91,7 @@ fn domain(sides: [(&ColumnStatistics, f64); 2]) -> f64 {
     left.min(right).max(left.max(right).min(sides[0].1).min(sides[1].1))
 }
 
-impl Planner<'_> {
+impl GreedyOrder<'_> {
     /// The positions of the two subplans to join next, in order.
     fn cheapest_pair(&self, subplans: &[Subplan]) -> Option<(usize, usize)> {
         let cost = |(one, other): (usize, usize)| {
@@ -104,7 +104,7 @@ impl Planner<'_> {
         cheapest.map(|(_, pair)| pair)
     }
 
-    fn relations_of(&self, key: &Equality) -> Relations {
+    fn relations_of(&self, key: &Equality) -> RelationSet {
         self.graph.relation_of(key.sides[0].0) | self.graph.relation_of(key.sides[1].0)
     }
 
@@ -200,7 +200,7 @@ impl Planner<'_> {
     }
 
     /// Whether a column is still of use once these relations have been joined.
-    fn is_needed(&self, column: usize, joined: Relations) -> bool {
+    fn is_needed(&self, column: usize, joined: RelationSet) -> bool {
         let JoinGraph { keys, conditions, output, .. } = self.graph;
         let is_in_key = |key: &Equality| key.sides.iter().any(|(own, _)| *own == column);
         output.contains(&column)
@@ -212,7 +212,7 @@ impl Planner<'_> {
 }
 
 /// Whether a pair of subplans has all the `needed` relations, and neither has by itself.
-fn is_first_met(needed: Relations, [one, other]: [Relations; 2]) -> bool {
+fn is_first_met(needed: RelationSet, [one, other]: [RelationSet; 2]) -> bool {
     needed & !(one | other) == 0 && needed & one != 0 && needed & other != 0
 }
 

@@ -17,7 +17,7 @@ pub(super) const ORDER_BYTES: usize = size_of::<Position>() * 3 / 2 + size_of::<
 /// Interleaving costs something for each batch, so more than this are gathered a block at a time.
 const MAX_INTERLEAVED_BATCHES: usize = 256;
 
-type Blocks = Box<dyn Iterator<Item = Result<RecordBatch>> + Send>;
+type SortedBlocks = Box<dyn Iterator<Item = Result<RecordBatch>> + Send>;
 
 /// Batches, and the order of their rows. Equal rows keep their order of arrival.
 pub(super) struct SortedRun {
@@ -44,14 +44,14 @@ impl SortedRun {
     }
 
     /// The sorted rows. Each block is gathered when it is asked for.
-    pub(super) fn first_blocks(self, block_bytes: usize) -> Blocks {
+    pub(super) fn first_blocks(self, block_bytes: usize) -> SortedBlocks {
         let picks = picks(&self.batches, self.order, block_bytes);
         Box::new(picks.map(move |rows| batch::gather(&self.batches, &rows)))
     }
 
     /// Like [`Self::first_blocks`], for a reader of them all. They are gathered a column at a time if
     /// that takes little more memory, since a column fits the processor's cache and a run does not.
-    pub(super) fn all_blocks(self, block_bytes: usize) -> Result<Blocks> {
+    pub(super) fn all_blocks(self, block_bytes: usize) -> Result<SortedBlocks> {
         let Some(first) = self.batches.first().filter(|_| self.has_small_columns()) else {
             return Ok(self.first_blocks(block_bytes));
         };

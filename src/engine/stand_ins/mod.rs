@@ -64,11 +64,11 @@ const LATE: &[StandIn] = &[
 #[derive(Debug)]
 pub(crate) struct BoundMemory {
     name: &'static str,
-    rewrite: Rewrite,
+    rewrite: PlanRewrite,
 }
 
 #[derive(Debug)]
-enum Rewrite {
+enum PlanRewrite {
     JoinOrder,
     MarkRepeats,
     ScopeRepeats,
@@ -92,13 +92,18 @@ impl BoundMemory {
         };
         let rule = |name, rewrite| Arc::new(Self { name, rewrite });
         let late = [LATE, scans.late].concat();
-        rules
-            .insert(at, rule("weir_bound_joins_and_aggregates", Rewrite::StandIns(EARLY.to_vec())));
-        rules.insert(at, rule("weir_mark_repeats", Rewrite::MarkRepeats));
-        rules.insert(0, rule("weir_order_joins", Rewrite::JoinOrder));
-        rules.insert(0, rule("weir_doubt_footer_times", Rewrite::StandIns(scans.first.to_vec())));
-        rules.push(rule("weir_bound_memory", Rewrite::StandIns(late)));
-        rules.push(rule("weir_scope_repeats", Rewrite::ScopeRepeats));
+        rules.insert(
+            at,
+            rule("weir_bound_joins_and_aggregates", PlanRewrite::StandIns(EARLY.to_vec())),
+        );
+        rules.insert(at, rule("weir_mark_repeats", PlanRewrite::MarkRepeats));
+        rules.insert(0, rule("weir_order_joins", PlanRewrite::JoinOrder));
+        rules.insert(
+            0,
+            rule("weir_doubt_footer_times", PlanRewrite::StandIns(scans.first.to_vec())),
+        );
+        rules.push(rule("weir_bound_memory", PlanRewrite::StandIns(late)));
+        rules.push(rule("weir_scope_repeats", PlanRewrite::ScopeRepeats));
         Ok(())
     }
 }
@@ -120,11 +125,13 @@ impl PhysicalOptimizerRule for BoundMemory {
             return Ok(plan);
         }
         match &self.rewrite {
-            Rewrite::JoinOrder if config.optimizer.join_reordering => reorder_joins(plan, config),
-            Rewrite::JoinOrder => Ok(plan),
-            Rewrite::MarkRepeats => mark_repeats(plan, config),
-            Rewrite::ScopeRepeats => scope_repeats(plan),
-            Rewrite::StandIns(stand_ins) => with_stand_ins(plan, stand_ins, config),
+            PlanRewrite::JoinOrder if config.optimizer.join_reordering => {
+                reorder_joins(plan, config)
+            }
+            PlanRewrite::JoinOrder => Ok(plan),
+            PlanRewrite::MarkRepeats => mark_repeats(plan, config),
+            PlanRewrite::ScopeRepeats => scope_repeats(plan),
+            PlanRewrite::StandIns(stand_ins) => with_stand_ins(plan, stand_ins, config),
         }
     }
 

@@ -82,16 +82,16 @@ struct Bin {
 }
 
 /// One execution of the input.
-type Entries = Peekable<BoxStream<'static, Result<PlannedRewrite>>>;
+type PlannedRewrites = Peekable<BoxStream<'static, Result<PlannedRewrite>>>;
 
-fn entries(run: &Run) -> Result<Entries> {
+fn entries(run: &Run) -> Result<PlannedRewrites> {
     let entries = |rows| stream::iter(PlannedRewrite::all_of(rows).map(Ok));
     Ok(run.input(0)?.map_ok(entries).try_flatten().boxed().peekable())
 }
 
 /// Takes the next entry if it is in one of these bins, or is an error.
 async fn next_in(
-    entries: &mut Entries,
+    entries: &mut PlannedRewrites,
     bins: impl RangeBounds<u64>,
 ) -> Result<Option<PlannedRewrite>> {
     let is_wanted = |entry: &Result<PlannedRewrite>| {
@@ -102,7 +102,7 @@ async fn next_in(
 
 /// Reads the files of some entries, a [`ReadGroup`] at a time.
 struct BinReader<'a> {
-    entries: &'a mut Entries,
+    entries: &'a mut PlannedRewrites,
     last_bin: u64,
     reads: ReadAhead<ReadGroup>,
     /// A group takes no more files once it has this many bytes.
@@ -136,7 +136,7 @@ impl BinReader<'_> {
 impl Rewriter {
     fn reader<'a>(
         &self,
-        entries: &'a mut Entries,
+        entries: &'a mut PlannedRewrites,
         last_bin: u64,
         files: FileReader,
     ) -> BinReader<'a> {
@@ -202,7 +202,7 @@ impl Rewriter {
         &self,
         run: &Run,
         first: &PlannedRewrite,
-        to_sample: &mut Entries,
+        to_sample: &mut PlannedRewrites,
         writer: &mut Writer,
     ) -> Result<Bin> {
         let options = first.is_alone.then(|| self.options_alone(first));
@@ -244,7 +244,7 @@ impl Rewriter {
         &self,
         order: &Order,
         bin: u64,
-        entries: &mut Entries,
+        entries: &mut PlannedRewrites,
         deadline: Option<Instant>,
     ) -> Result<Option<Curve>> {
         let Some((columns, mut sample)) = order.sample()? else { return Ok(None) };

@@ -10,12 +10,12 @@ use datafusion::logical_expr::type_coercion::binary::BinaryTypeCoercer;
 use datafusion::logical_expr::{ColumnarValue, Operator};
 use datafusion::scalar::ScalarValue;
 
-enum Operand<'a> {
+enum DecimalOperand<'a> {
     Column(&'a Decimal128Array),
     Constant(i64),
 }
 
-impl<'a> Operand<'a> {
+impl<'a> DecimalOperand<'a> {
     /// An operand and its scale, if it is a decimal and each of its values fits.
     fn of(value: &'a ColumnarValue) -> Option<(Self, i8)> {
         match value {
@@ -43,7 +43,8 @@ pub(super) fn evaluate(
         return None;
     }
     let (left_type, right_type) = (left.data_type(), right.data_type());
-    let ((left, left_scale), (right, right_scale)) = (Operand::of(left)?, Operand::of(right)?);
+    let ((left, left_scale), (right, right_scale)) =
+        (DecimalOperand::of(left)?, DecimalOperand::of(right)?);
     let result_type =
         BinaryTypeCoercer::new(&left_type, &op, &right_type).get_result_type().ok()?;
     let DataType::Decimal128(_, scale) = result_type else { return None };
@@ -60,14 +61,20 @@ pub(super) fn evaluate(
 }
 
 fn combine(
-    left: Operand,
-    right: Operand,
+    left: DecimalOperand,
+    right: DecimalOperand,
     op: impl Fn(i64, i64) -> i128,
 ) -> Option<Decimal128Array> {
     Some(match (left, right) {
-        (Operand::Column(left), Operand::Constant(b)) => left.unary(|a| op(a as i64, b)),
-        (Operand::Constant(a), Operand::Column(right)) => right.unary(|b| op(a, b as i64)),
-        (Operand::Column(left), Operand::Column(right)) if left.len() == right.len() => {
+        (DecimalOperand::Column(left), DecimalOperand::Constant(b)) => {
+            left.unary(|a| op(a as i64, b))
+        }
+        (DecimalOperand::Constant(a), DecimalOperand::Column(right)) => {
+            right.unary(|b| op(a, b as i64))
+        }
+        (DecimalOperand::Column(left), DecimalOperand::Column(right))
+            if left.len() == right.len() =>
+        {
             let pairs = left.values().iter().zip(right.values().iter());
             let values = pairs.map(|(&a, &b)| op(a as i64, b as i64)).collect();
             Decimal128Array::new(values, NullBuffer::union(left.nulls(), right.nulls()))

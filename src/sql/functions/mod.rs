@@ -23,55 +23,59 @@ pub(crate) use self::open::HostRuntime;
 use self::open::Provided;
 use crate::provider::session_state;
 
-type Call = fn(Arguments, &SessionState) -> Provided;
+type ProviderFactory = fn(Arguments, &SessionState) -> Provided;
 
 /// A table function: its name, what it takes, and what makes its provider.
 #[derive(Debug)]
-struct Function {
+struct LakeFunction {
     name: &'static str,
     /// What its unnamed arguments are.
     positional: &'static [&'static str],
     options: &'static [&'static str],
-    call: Call,
+    call: ProviderFactory,
 }
 
-impl Function {
+impl LakeFunction {
     /// A function whose only unnamed argument is its table.
-    const fn new(name: &'static str, options: &'static [&'static str], call: Call) -> Self {
+    const fn new(
+        name: &'static str,
+        options: &'static [&'static str],
+        call: ProviderFactory,
+    ) -> Self {
         Self { name, positional: &["a table"], options, call }
     }
 }
 
-static FUNCTIONS: [Function; 17] = [
-    Function::new("lake_scan", &["version", "timestamp", "row_ids"], open::scan),
-    Function::new("lake_files", &["version"], files::files),
-    Function::new("lake_changes", &["from_version", "to_version"], open::changes),
-    Function::new("lake_detail", &[], detail::detail),
-    Function::new("lake_restore", &["version", "timestamp"], writing::restore),
-    Function {
+static FUNCTIONS: [LakeFunction; 17] = [
+    LakeFunction::new("lake_scan", &["version", "timestamp", "row_ids"], open::scan),
+    LakeFunction::new("lake_files", &["version"], files::files),
+    LakeFunction::new("lake_changes", &["from_version", "to_version"], open::changes),
+    LakeFunction::new("lake_detail", &[], detail::detail),
+    LakeFunction::new("lake_restore", &["version", "timestamp"], writing::restore),
+    LakeFunction {
         name: "lake_add_files",
         positional: &["a table", "a Parquet folder or glob"],
         options: &[],
         call: writing::add_files,
     },
-    Function::new("lake_history", &[], history::history),
-    Function::new("lake_transactions", &[], transactions::transactions),
-    Function::new("lake_checkpoint", &[], writing::checkpoint),
-    Function::new("lake_health", &[], maintain::health),
-    Function::new(
+    LakeFunction::new("lake_history", &[], history::history),
+    LakeFunction::new("lake_transactions", &[], transactions::transactions),
+    LakeFunction::new("lake_checkpoint", &[], writing::checkpoint),
+    LakeFunction::new("lake_health", &[], maintain::health),
+    LakeFunction::new(
         "lake_compact",
         &["target_size", "filter", "sort_by", "zorder_by", "threshold", "max_files", "max_seconds"],
         maintain::compact,
     ),
-    Function::new(
+    LakeFunction::new(
         "lake_rewrite_deletes",
         &["threshold", "max_pending", "purge", "filter", "max_files", "max_seconds"],
         maintain::rewrite_deletes,
     ),
-    Function::new("lake_clean_log", &["dry_run"], maintain::clean_log),
-    Function::new("lake_vacuum", &["retain_hours", "dry_run", "force"], maintain::vacuum),
-    Function::new("lake_erase", &["force"], maintain::erase),
-    Function::new(
+    LakeFunction::new("lake_clean_log", &["dry_run"], maintain::clean_log),
+    LakeFunction::new("lake_vacuum", &["retain_hours", "dry_run", "force"], maintain::vacuum),
+    LakeFunction::new("lake_erase", &["force"], maintain::erase),
+    LakeFunction::new(
         "lake_maintain",
         &[
             "steps",
@@ -88,7 +92,7 @@ static FUNCTIONS: [Function; 17] = [
         ],
         maintain::maintain,
     ),
-    Function {
+    LakeFunction {
         name: "lake_merge",
         positional: &["a table", "a source table", "the key columns"],
         options: &[],
@@ -105,7 +109,7 @@ pub(super) fn is_lake_function(name: &str) -> bool {
     FUNCTIONS.iter().any(|function| function.name == name)
 }
 
-impl TableFunctionImpl for &'static Function {
+impl TableFunctionImpl for &'static LakeFunction {
     fn call_with_args(&self, args: TableFunctionArgs) -> Provided {
         let arguments = Arguments::parse(self.name, self.positional, self.options, args.exprs())?;
         let state = session_state(args.session())?;

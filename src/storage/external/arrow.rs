@@ -49,7 +49,7 @@ enum Decoded {
 }
 
 /// A file of the scan, and what its decoding tasks share.
-struct OpenFile {
+struct OpenArrowFile {
     scan: Arc<ArrowScanExec>,
     arrow: ArrowFile,
     file: PartitionedFile,
@@ -58,7 +58,7 @@ struct OpenFile {
     budget: Budget,
 }
 
-impl OpenFile {
+impl OpenArrowFile {
     async fn decode(self: Arc<Self>, block: Block) -> Result<Decoded> {
         let Self { scan, arrow, file, large_turn, budget } = &*self;
         let turn_for =
@@ -144,7 +144,7 @@ impl ArrowScanExec {
             blocks.retain(|block| {
                 file.range.as_ref().is_none_or(|range| range.contains(block.offset()))
             });
-            let opened = Arc::new(OpenFile {
+            let opened = Arc::new(OpenArrowFile {
                 scan: Arc::clone(&self),
                 arrow,
                 file: file.clone(),

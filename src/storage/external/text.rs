@@ -42,7 +42,7 @@ struct TextScanExec {
     columns: ScanColumns,
 }
 
-enum Decoder {
+enum TextDecoder {
     /// With its terminator, unless rows end at line breaks.
     Csv(Box<csv::reader::Decoder>, Option<u8>),
     /// It reads one object after another, or the objects of one array.
@@ -57,7 +57,7 @@ enum JsonLayout {
     Array,
 }
 
-impl Decoder {
+impl TextDecoder {
     /// Decodes the start of `text`, which is not empty. Returns how much it took, and whether that
     /// ended at the end of a row. With `is_wary`, it looks for such an end as soon as it can.
     fn decode(&mut self, text: &[u8], is_wary: bool) -> Result<(usize, bool)> {
@@ -122,13 +122,13 @@ impl TextScanExec {
         self.scan.file_source.downcast_ref()
     }
 
-    fn decoder(&self, file: &PartitionedFile, batch_bytes: usize) -> Result<Decoder> {
+    fn decoder(&self, file: &PartitionedFile, batch_bytes: usize) -> Result<TextDecoder> {
         let (schema, columns) = (self.scan.file_schema(), self.columns.stored());
         let rows = batch::rows_within(batch_bytes, VALUE_BYTES * schema.flattened_fields().len());
         let Some(source) = self.csv() else {
             let builder = json::ReaderBuilder::new(Arc::new(schema.project(columns)?));
             let decoder = builder.with_batch_size(rows).build_decoder()?;
-            return Ok(Decoder::Json(Box::new(decoder), JsonLayout::Unknown));
+            return Ok(TextDecoder::Json(Box::new(decoder), JsonLayout::Unknown));
         };
         let is_start = file.range.as_ref().is_none_or(|range| range.start == 0);
         let builder = csv::ReaderBuilder::new(Arc::clone(schema))
@@ -141,7 +141,7 @@ impl TextScanExec {
         let builder = source.terminator().into_iter().fold(builder, |b, by| b.with_terminator(by));
         let builder = source.escape().into_iter().fold(builder, |b, by| b.with_escape(by));
         let builder = source.comment().into_iter().fold(builder, |b, by| b.with_comment(by));
-        Ok(Decoder::Csv(Box::new(builder.build_decoder()), source.terminator()))
+        Ok(TextDecoder::Csv(Box::new(builder.build_decoder()), source.terminator()))
     }
 
     /// The text of a file, or of the lines that start in its range.

@@ -16,12 +16,12 @@ use futures::TryStreamExt;
 
 pub(crate) use self::printer::write;
 use self::printer::{PAGE_ROWS, Printer};
-use crate::args::Format;
+use crate::args::OutputFormat;
 use crate::failure::Failure;
 
 /// How results are printed.
 pub(crate) struct Style {
-    pub format: Format,
+    pub format: OutputFormat,
     /// For a table on a terminal. Zero is no limit.
     pub max_rows: Cell<usize>,
 }
@@ -29,7 +29,7 @@ pub(crate) struct Style {
 impl Style {
     /// Whether results are cut to fit a terminal.
     pub(crate) fn is_fitted(&self) -> bool {
-        self.format == Format::Table && io::stdout().is_terminal()
+        self.format == OutputFormat::Table && io::stdout().is_terminal()
     }
 
     /// Prints rows, and all of them if they are `needed_whole`. Returns how many, unless they have
@@ -46,12 +46,12 @@ impl Style {
         };
         let is_fitted = self.is_fitted() && first.name() != "plan_type";
         let mut printer: Box<dyn Printer> = match self.format {
-            Format::Table if is_fitted => {
+            OutputFormat::Table if is_fitted => {
                 Box::new(fitted::Fitted::new(&schema, Term::stdout().size().1.into()))
             }
-            Format::Table => Box::new(table::Table::new(schema.clone())),
-            Format::Csv => Box::new(csv::Csv::default()),
-            Format::Json => Box::new(json::Json::new(&schema)),
+            OutputFormat::Table => Box::new(table::TablePrinter::new(schema.clone())),
+            OutputFormat::Csv => Box::new(csv::Csv::default()),
+            OutputFormat::Json => Box::new(json::Json::new(&schema)),
         };
         let limit =
             Some(self.max_rows.get()).filter(|&most| most > 0 && is_fitted && !needed_whole);

@@ -14,7 +14,7 @@ use crate::failure::Failure;
 /// Text is written once there is this much of it.
 const WRITE_BYTES: usize = 256 << 10;
 
-pub(super) struct Table {
+pub(super) struct TablePrinter {
     names: Vec<String>,
     page: Vec<Vec<String>>,
     /// The bytes of the longest cell of each column on this page.
@@ -28,7 +28,7 @@ struct Lines {
     text: String,
 }
 
-impl Table {
+impl TablePrinter {
     pub(super) fn new(schema: SchemaRef) -> Self {
         let names = Vec::from_iter(schema.fields().iter().map(|field| field.name().clone()));
         Self { longest: vec![0; names.len()], names, page: vec![], has_printed: false }
@@ -78,7 +78,7 @@ impl Lines {
     }
 }
 
-impl Printer for Table {
+impl Printer for TablePrinter {
     fn push(&mut self, batch: RecordBatch) -> Result<(), Failure> {
         let options = FormatOptions::new();
         let columns = batch.columns().iter().map(|array| ArrayFormatter::try_new(array, &options));

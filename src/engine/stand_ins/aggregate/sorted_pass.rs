@@ -46,7 +46,7 @@ pub(super) struct PassSort<'a> {
 }
 
 /// A call's arguments for a sorted batch, and the rows that it takes, unless it takes all.
-type Arguments = (Vec<ArrayRef>, Option<BooleanArray>);
+type CallArguments = (Vec<ArrayRef>, Option<BooleanArray>);
 
 impl Pass {
     pub(super) fn new(keys: &GroupKeys, order: &[PhysicalSortExpr], input: &SchemaRef) -> Self {
@@ -116,7 +116,7 @@ impl Pass {
         &self,
         rows: &RecordBatch,
         untied: Option<BooleanBuffer>,
-    ) -> Result<Vec<Arguments>> {
+    ) -> Result<Vec<CallArguments>> {
         let arguments = |call: &Call| {
             let (values, passed) = call.function.evaluate(rows)?;
             Ok(match (passed, untied.as_ref().filter(|_| call.is_distinct)) {
@@ -131,7 +131,7 @@ impl Pass {
     fn whole_groups(
         &self,
         rows: &RecordBatch,
-        arguments: &[Arguments],
+        arguments: &[CallArguments],
         starts: &[usize],
     ) -> Result<RecordBatch> {
         let (range, count) = (starts[0]..starts[starts.len() - 1], starts.len() - 1);
@@ -155,7 +155,7 @@ impl Pass {
     }
 }
 
-fn slice((values, passed): &Arguments, rows: &Range<usize>) -> Arguments {
+fn slice((values, passed): &CallArguments, rows: &Range<usize>) -> CallArguments {
     let values = values.iter().map(|values| values.slice(rows.start, rows.len()));
     (values.collect(), passed.as_ref().map(|passed| passed.slice(rows.start, rows.len())))
 }
@@ -241,7 +241,12 @@ impl<'a> OpenGroup<'a> {
         Ok(Self { keys, states, kept: 0, memory: budget.hold("Weir aggregate", 0) })
     }
 
-    fn add(&mut self, arguments: &[Arguments], rows: Range<usize>, budget: &Budget) -> Result<()> {
+    fn add(
+        &mut self,
+        arguments: &[CallArguments],
+        rows: Range<usize>,
+        budget: &Budget,
+    ) -> Result<()> {
         if rows.is_empty() {
             return Ok(());
         }

@@ -9,7 +9,7 @@ use datafusion::error::Result;
 use object_store::buffered::BufWriter;
 use tokio::sync::mpsc::Receiver;
 
-use super::sink::{FileWriter, WrittenFile};
+use super::sink::{FileWriter, UnpublishedFile};
 
 /// Compresses with LZ4, as DataFusion's sink does.
 #[derive(Debug)]
@@ -21,7 +21,7 @@ impl FileWriter for ArrowFileWriter {
         &self,
         mut input: Receiver<RecordBatch>,
         mut upload: BufWriter,
-    ) -> Result<WrittenFile> {
+    ) -> Result<UnpublishedFile> {
         let options =
             IpcWriteOptions::default().try_with_compression(Some(CompressionType::LZ4_FRAME))?;
         let mut file = writer::FileWriter::try_new_with_options(vec![], &self.0, options)?;
@@ -32,6 +32,6 @@ impl FileWriter for ArrowFileWriter {
             rows += batch.num_rows() as u64;
         }
         upload.put(file.into_inner()?.into()).await?;
-        Ok(WrittenFile { upload: Box::new(upload), rows })
+        Ok(UnpublishedFile { upload: Box::new(upload), rows })
     }
 }

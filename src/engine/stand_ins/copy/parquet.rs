@@ -23,8 +23,8 @@ use datafusion::physical_expr::expressions::Column;
 use object_store::buffered::BufWriter;
 use tokio::sync::mpsc::Receiver;
 
-use super::row_group::RowGroup;
-use super::sink::{FileWriter, WrittenFile};
+use super::row_group::BufferedRowGroup;
+use super::sink::{FileWriter, UnpublishedFile};
 use crate::engine::exec::Run;
 use crate::engine::memory::{Budget, InputLimit, Share};
 use crate::pause::pause;
@@ -75,7 +75,7 @@ impl FileWriter for ParquetFileWriter {
         &self,
         mut input: Receiver<RecordBatch>,
         mut upload: BufWriter,
-    ) -> Result<WrittenFile> {
+    ) -> Result<UnpublishedFile> {
         let (budget, schema) = (&self.budget, get_writer_schema(&self.config));
         let properties = self.properties(&schema)?;
         let max_rows = properties.max_row_group_row_count().unwrap_or(usize::MAX);
@@ -97,7 +97,7 @@ impl FileWriter for ParquetFileWriter {
             // Once the footer is large, row groups outgrow memory, so that there are few more.
             let may_spill =
                 4 * self.open_files * footer.size() > budget.allowance(InputLimit::CopiedFooters);
-            let mut group = RowGroup::default();
+            let mut group = BufferedRowGroup::default();
             while group.rows < max_rows {
                 if group.held_bytes >= max_bytes {
                     if !may_spill || group.widest_bytes() >= max_bytes {
@@ -131,7 +131,7 @@ impl FileWriter for ParquetFileWriter {
         }
         file.close()?;
         send(&encoded, &mut upload).await?;
-        Ok(WrittenFile { upload: Box::new(upload), rows: count })
+        Ok(UnpublishedFile { upload: Box::new(upload), rows: count })
     }
 }
 

@@ -12,14 +12,14 @@ use crate::pause::pause;
 
 /// The latest rows are held as they came. Any before them are on disk, by column.
 #[derive(Default)]
-pub(super) struct RowGroup {
+pub(super) struct BufferedRowGroup {
     pub rows: usize,
     pub held_bytes: usize,
     held: Vec<RecordBatch>,
     spilled: Vec<Spool>,
 }
 
-impl RowGroup {
+impl BufferedRowGroup {
     pub(super) fn push(&mut self, rows: RecordBatch) -> Result<()> {
         let rows = batch::compact(rows)?;
         self.rows += rows.num_rows();

@@ -29,16 +29,16 @@ pub(super) trait FileWriter: fmt::Debug + Send + Sync {
         &self,
         input: Receiver<RecordBatch>,
         upload: BufWriter,
-    ) -> Result<WrittenFile>;
+    ) -> Result<UnpublishedFile>;
 }
 
 /// A file that is encoded to its end, and is not yet visible in its store.
-pub(super) struct WrittenFile {
+pub(super) struct UnpublishedFile {
     pub upload: Box<dyn AsyncWrite + Send + Unpin>,
     pub rows: u64,
 }
 
-impl WrittenFile {
+impl UnpublishedFile {
     /// Makes the file visible, and returns its number of rows.
     async fn complete(mut self) -> Result<u64> {
         self.upload.shutdown().await?;
@@ -71,7 +71,7 @@ impl FileSink for CopySink {
         while let Some((path, rows)) = files.recv().await {
             // A file that ends before another begins is full.
             while let Some(full) = writes.try_join_next() {
-                count += WrittenFile::complete(joined(full)?).await?;
+                count += UnpublishedFile::complete(joined(full)?).await?;
             }
             let upload = BufWriter::with_capacity(Arc::clone(&store), path, part_bytes);
             let (upload, writer) = (upload.with_max_concurrency(2), Arc::clone(&self.writer));

@@ -17,7 +17,7 @@ use object_store::buffered::BufWriter;
 use tokio::io::AsyncWriteExt;
 use tokio::sync::mpsc::Receiver;
 
-use super::sink::{FileWriter, WrittenFile};
+use super::sink::{FileWriter, UnpublishedFile};
 use crate::engine::exec::joined;
 use crate::engine::memory::Budget;
 
@@ -52,7 +52,7 @@ impl FileWriter for TextFileWriter {
         &self,
         mut input: Receiver<RecordBatch>,
         upload: BufWriter,
-    ) -> Result<WrittenFile> {
+    ) -> Result<UnpublishedFile> {
         let mut file =
             self.compression.convert_async_writer_with_level(upload, self.compression_level)?;
         let serialize = |(index, rows): (usize, RecordBatch)| {
@@ -65,7 +65,7 @@ impl FileWriter for TextFileWriter {
             file.write_all(&text).await?;
             total += count;
         }
-        Ok(WrittenFile { upload: file, rows: total })
+        Ok(UnpublishedFile { upload: file, rows: total })
     }
 }
 

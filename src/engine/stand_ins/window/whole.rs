@@ -18,12 +18,12 @@ use crate::engine::memory::{Budget, InputLimit, Reservation, Share, Spool, batch
 use crate::pause::pause;
 
 /// The rows of a partition that has begun and not ended.
-enum OpenPartition {
+enum UnfinishedPartition {
     Held(Vec<RecordBatch>, Reservation),
     Spilled(Spool),
 }
 
-impl OpenPartition {
+impl UnfinishedPartition {
     fn new(budget: &Budget) -> Self {
         let cap = budget.share(Share::Partitions) / budget.threads();
         Self::Held(vec![], budget.reserve("Weir window", cap))
@@ -37,7 +37,8 @@ impl WindowExec {
         budget: Budget,
         output: Emitter,
     ) -> Result<()> {
-        let (mut starts, mut open) = (KeyStarts::of_partitions(self)?, OpenPartition::new(&budget));
+        let (mut starts, mut open) =
+            (KeyStarts::of_partitions(self)?, UnfinishedPartition::new(&budget));
         while let Some(rows) = input.try_next().await? {
             let mut steps = Steps::try_new(&self.functions, rows, &budget)?;
             while let Some(rows) = steps.next(0) {
@@ -45,7 +46,7 @@ impl WindowExec {
                 let [first, last] = [starts.first(), starts.last()].map(|at| *at.unwrap_or(&0));
                 if !starts.is_empty() {
                     self.add(&mut open, rows.slice(0, first), &budget)?;
-                    let ended = std::mem::replace(&mut open, OpenPartition::new(&budget));
+                    let ended = std::mem::replace(&mut open, UnfinishedPartition::new(&budget));
                     self.emit_partition(ended, &budget, &output).await?;
                     let ends = starts.iter().map(|start| start - first).collect::<Vec<_>>();
                     output
@@ -64,11 +65,16 @@ impl WindowExec {
         self.functions.iter().map(Method::of).collect()
     }
 
-    fn add(&self, partition: &mut OpenPartition, rows: RecordBatch, budget: &Budget) -> Result<()> {
+    fn add(
+        &self,
+        partition: &mut UnfinishedPartition,
+        rows: RecordBatch,
+        budget: &Budget,
+    ) -> Result<()> {
         let (held, memory) = match partition {
             _ if rows.num_rows() == 0 => return Ok(()),
-            OpenPartition::Held(held, memory) => (held, memory),
-            OpenPartition::Spilled(spool) => return spool.push(rows),
+            UnfinishedPartition::Held(held, memory) => (held, memory),
+            UnfinishedPartition::Spilled(spool) => return spool.push(rows),
         };
         let rows = batch::compact(rows)?;
         let bytes = 2 * batch::held_bytes(&rows) + self.result_bytes() * rows.num_rows();
@@ -85,7 +91,7 @@ impl WindowExec {
         }
         let mut spool = Spool::new(budget, "Weir window", memory.cap());
         held.drain(..).try_for_each(|rows| spool.push(rows))?;
-        *partition = OpenPartition::Spilled(spool);
+        *partition = UnfinishedPartition::Spilled(spool);
         Ok(())
     }
 
@@ -103,13 +109,13 @@ impl WindowExec {
     /// Emits one whole partition.
     async fn emit_partition(
         &self,
-        partition: OpenPartition,
+        partition: UnfinishedPartition,
         budget: &Budget,
         output: &Emitter,
     ) -> Result<()> {
         let (pieces, _memory) = match partition {
-            OpenPartition::Held(pieces, memory) => (pieces, memory),
-            OpenPartition::Spilled(rows) => {
+            UnfinishedPartition::Held(pieces, memory) => (pieces, memory),
+            UnfinishedPartition::Spilled(rows) => {
                 let methods = self.methods().unwrap_or_default();
                 return self.emit_spilled(rows, &methods, budget, output).await;
             }
