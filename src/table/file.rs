@@ -9,7 +9,7 @@ pub(crate) type StringMap = BTreeMap<String, Option<String>>;
 
 /// A file that a table has, gains or loses.
 ///
-/// Only the format's [`FileCodec`](super::FileCodec) reads `partition_values`, `stats` and
+/// Only the format's [`FileCodec`](super::FileCodec) decodes `partition_values`, `stats` and
 /// `deletion_vector`. The fields serialize as those of Delta's `add`, `remove` and `cdc`.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]

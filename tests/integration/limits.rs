@@ -212,6 +212,8 @@ async fn a_large_constant_that_would_be_kept_for_each_row_is_refused() {
     let text = "repeat('y', 700000)";
     let lag = format!("SELECT lag(k::STRING, 1, {text}) OVER (PARTITION BY k) FROM t");
     lake.fails(&lag, "window function lag is given a constant").await;
-    let join = format!("SELECT count(*) FROM t a JOIN t b ON a.k || {text} = b.k::STRING");
+    let join = format!(
+        "MERGE INTO t USING range(9000) s ON t.k::STRING = s.value || {text} WHEN MATCHED THEN DELETE"
+    );
     is_too_large(&lake, &join, "the key of a join").await;
 }
