@@ -113,6 +113,32 @@ fn windows_that_collect_their_frames() {
     assert_eq!(within_the_limit(script), (6000 * 6000 + 6000 * 6001 / 2).to_string());
 }
 
+/// Each result has the one large value 30,000 times.
+#[test]
+fn windows_that_repeat_one_large_value() {
+    let rows = "SELECT value AS k, CASE WHEN value = 1 THEN repeat('x', 20000) END AS text
+                FROM generate_series(1, 30000)";
+    let windows = [
+        "last_value(nullif(text, '') IGNORE NULLS) OVER (ORDER BY k)",
+        "first_value([text]) OVER (ORDER BY k)[1]",
+        "max(text) OVER (ORDER BY k ROWS 40000 PRECEDING)",
+        "max(text) OVER (ORDER BY k DESC ROWS BETWEEN CURRENT ROW AND UNBOUNDED FOLLOWING)",
+        "max(text) OVER ()",
+    ];
+    let total = |window| format!("SELECT sum(octet_length(x)) FROM (SELECT {window} AS x FROM t)");
+    for query in windows.map(total) {
+        assert_eq!(within_the_limit(&format!("WITH t AS ({rows}) {query}")), "600000000");
+    }
+}
+
+#[test]
+fn a_long_list_that_is_kept_beside_its_items() {
+    let script = "SELECT concat_ws(' ', sum(item), count(short), sum(cardinality(list))) FROM (
+        SELECT list, unnest(list) AS item, unnest(list[1:7000]) AS short
+        FROM (SELECT array_agg(value) AS list FROM range(10000)))";
+    assert_eq!(within_the_limit(script), "49995000 7000 100000000");
+}
+
 #[test]
 fn a_window_to_the_end_of_its_partition() {
     let script = format!(

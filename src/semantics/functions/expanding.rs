@@ -31,7 +31,7 @@ enum Growth {
     Substitutes(usize),
 }
 
-const FUNCTIONS: [(&str, Growth); 10] = [
+const FUNCTIONS: [(&str, Growth); 13] = [
     ("repeat", Growth::Repeats),
     ("array_repeat", Growth::Repeats),
     ("lpad", Growth::Length(1)),
@@ -41,6 +41,9 @@ const FUNCTIONS: [(&str, Growth); 10] = [
     ("generate_series", Growth::Series),
     ("replace", Growth::Substitutes(2)),
     ("regexp_replace", Growth::Substitutes(2)),
+    ("regexp_match", Growth::Substitutes(1)),
+    ("array_replace_all", Growth::Substitutes(2)),
+    ("array_replace_n", Growth::Substitutes(2)),
     ("array_to_string", Growth::Substitutes(1)),
 ];
 

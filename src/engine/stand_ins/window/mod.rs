@@ -1,8 +1,8 @@
 //! The stand-in for DataFusion's window operators, which reserve nothing. `WindowAggExec` holds all
 //! of its input, and `BoundedWindowAggExec` every string that has passed through it.
 
-mod collecting;
 mod kept;
+mod result_size;
 mod running;
 mod spilled;
 mod total;

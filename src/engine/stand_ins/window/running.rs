@@ -15,8 +15,8 @@ use datafusion::scalar::ScalarValue;
 use futures::TryStreamExt;
 use itertools::Itertools;
 
-use super::collecting::{Steps, collected_bytes};
 use super::kept::KeptValues;
+use super::result_size::{Steps, collected_bytes, repeated_bytes};
 use super::{KeyStarts, WindowExec};
 use crate::engine::exec::{Batches, Emitter};
 use crate::engine::memory::{Budget, InputLimit, batch};
@@ -51,14 +51,16 @@ impl WindowExec {
         let mut peers =
             peer_keys.as_ref().map(|keys| KeyStarts::try_new(keys, &self.schema)).transpose()?;
         while let Some(rows) = input.try_next().await? {
-            let mut steps = Steps::try_new(&self.functions, rows, &budget)?;
+            let mut steps =
+                Steps::try_new(&self.functions, rows, frames.repeated_bytes()?, &budget)?;
             while let Some(rows) = steps.next(frames.result_bytes) {
                 let count = rows.num_rows();
                 let settled =
                     peers.as_mut().map_or(Ok(Some(count)), |own| settled_rows(own, &rows))?;
                 if let Some(settled) = settled {
                     frames.add(&rows.slice(0, settled), &mut starts, &budget)?;
-                    budget.admit(InputLimit::Group, frames.due_bytes()?, "a frame of a window")?;
+                    let due = frames.due_bytes(steps.repeated)?;
+                    budget.admit(InputLimit::Group, due, "a frame of a window")?;
                     output.emit_some(frames.advance()?).await?;
                 }
                 let settled = settled.unwrap_or(0);
@@ -117,14 +119,20 @@ impl<'a> Frames<'a> {
         rows.chain(self.kept.iter().map(|kept| kept.bytes)).sum()
     }
 
-    /// The most that collected results take if the waiting rows all get theirs at once, as peers do.
-    fn due_bytes(&self) -> Result<usize> {
+    /// The most that a row's results take, if they repeat an earlier result or a held row's value.
+    fn repeated_bytes(&self) -> Result<usize> {
+        let Some((_, open)) = self.partitions.last() else { return Ok(0) };
+        Ok(repeated_bytes(&self.window.functions, &open.record_batch)?.max(self.result_bytes))
+    }
+
+    /// The most that results take if the waiting rows all get theirs at once, as peers do.
+    fn due_bytes(&self, repeated: usize) -> Result<usize> {
         let bytes = self.waiting.iter().map(|rows| collected_bytes(&self.window.functions, rows));
         let rows: usize = self.waiting.iter().map(RecordBatch::num_rows).sum();
-        Ok(match bytes.sum::<Result<usize>>()? {
-            0 => 0,
-            added => rows.saturating_mul(self.result_bytes + added),
-        })
+        Ok(rows.saturating_mul(match bytes.sum::<Result<usize>>()? {
+            0 => repeated,
+            added => repeated.max(self.result_bytes) + added,
+        }))
     }
 
     fn end_partition(&mut self) {

@@ -26,7 +26,7 @@ use itertools::Itertools;
 use super::total::total;
 use super::{KeyStarts, WindowExec};
 use crate::engine::exec::{Emitter, produce};
-use crate::engine::memory::{Budget, Spool, batch};
+use crate::engine::memory::{Budget, Spool, Widths, batch};
 use crate::engine::stand_ins::aggregate::has_small_state;
 use crate::pause::pause;
 
@@ -88,6 +88,8 @@ enum Results {
     Spooled {
         batches: Box<dyn Iterator<Item = Result<ArrayRef>> + Send>,
         unread: ArrayRef,
+        /// The bytes of the widest result.
+        widest: usize,
     },
     Ntile {
         buckets: u64,
@@ -129,11 +131,12 @@ impl WindowExec {
                 (Self { functions: running, is_running: true, schema }, budget.clone());
             input = produce(|output| async move { frames.run_frames(input, budget, output).await });
         }
-        let constant_bytes = |results: &Results| match results {
+        let widest = |results: &Results| match results {
             Results::Constant(value) => value.size(),
+            Results::Spooled { widest, .. } => *widest,
             _ => 0,
         };
-        let (mut position, result_bytes) = (0, results.iter().flatten().map(constant_bytes).sum());
+        let (mut position, result_bytes) = (0, results.iter().flatten().map(widest).sum());
         while let Some(rows) = input.try_next().await? {
             let step = batch::rows_within(budget.batch_bytes(), result_bytes);
             for rows in batch::in_steps(rows, step) {
@@ -193,12 +196,15 @@ async fn from_the_end(
     let (rows, own_budget) = (stream::iter(backwards(rows)).boxed(), budget.clone());
     let mut rows =
         produce(|output| async move { frames.run_frames(rows, own_budget, output).await });
-    let mut results = Spool::new(budget, "Weir window", 0);
+    let (mut results, mut widest) = (Spool::new(budget, "Weir window", 0), 0);
     while let Some(rows) = rows.try_next().await? {
-        results.push(rows.project(&[input.fields().len()])?)?;
+        let rows = rows.project(&[input.fields().len()])?;
+        widest = Widths::of(&rows).widest().max(widest);
+        results.push(rows)?;
     }
     let batches = backwards(Arc::new(results)).map_ok(|rows| Arc::clone(rows.column(0)));
-    Ok(Results::Spooled { batches: Box::new(batches), unread: new_empty_array(field.data_type()) })
+    let unread = new_empty_array(field.data_type());
+    Ok(Results::Spooled { batches: Box::new(batches), unread, widest })
 }
 
 fn backwards(spool: Arc<Spool>) -> impl Iterator<Item = Result<RecordBatch>> + Send {
@@ -268,7 +274,7 @@ impl Results {
             Self::Constant(value) => {
                 value.to_array_of_size((positions.end - positions.start) as usize)?
             }
-            Self::Spooled { batches, unread } => {
+            Self::Spooled { batches, unread, .. } => {
                 let wanted = (positions.end - positions.start) as usize;
                 while unread.len() < wanted {
                     let Some(next) = batches.next() else {

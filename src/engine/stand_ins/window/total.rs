@@ -14,8 +14,8 @@ use datafusion::physical_expr::window::{
 };
 use datafusion::scalar::ScalarValue;
 
-use super::collecting::Steps;
 use super::kept::KeptValues;
+use super::result_size::Steps;
 use crate::engine::memory::{Budget, InputLimit, Share, Spool};
 use crate::engine::stand_ins::aggregate::{aggregate_by_sort, is_bounded_by_sort};
 use crate::pause::pause;
@@ -41,7 +41,8 @@ pub(super) async fn total(
     let (mut states, mut total) =
         (PartitionWindowAggStates::default(), ScalarValue::try_new_null(&kind)?);
     for rows in partition.batches() {
-        let mut steps = Steps::try_new(std::slice::from_ref(function), rows?, budget)?;
+        let mut steps =
+            Steps::try_new(std::slice::from_ref(function), rows?, total.size(), budget)?;
         while let Some(rows) = steps.next(total.size()) {
             evaluate_as_partition(&**function, rows, &mut states)?;
             for window in states.values_mut() {

@@ -10,7 +10,7 @@ use datafusion::scalar::ScalarValue;
 use futures::TryStreamExt;
 use itertools::Itertools;
 
-use super::collecting::{Steps, collected_bytes};
+use super::result_size::{Steps, collected_bytes, repeated_bytes};
 use super::spilled::Method;
 use super::{KeyStarts, WindowExec};
 use crate::engine::exec::{Batches, Emitter};
@@ -19,14 +19,19 @@ use crate::pause::pause;
 
 /// The rows of a partition that has begun and not ended.
 enum UnfinishedPartition {
-    Held(Vec<RecordBatch>, Reservation),
+    /// `repeated` is the most that [`repeated_bytes`] has been for any of the pieces.
+    Held {
+        pieces: Vec<RecordBatch>,
+        repeated: usize,
+        memory: Reservation,
+    },
     Spilled(Spool),
 }
 
 impl UnfinishedPartition {
     fn new(budget: &Budget) -> Self {
         let cap = budget.share(Share::Partitions) / budget.threads();
-        Self::Held(vec![], budget.reserve("Weir window", cap))
+        Self::Held { pieces: vec![], repeated: 0, memory: budget.reserve("Weir window", cap) }
     }
 }
 
@@ -40,7 +45,7 @@ impl WindowExec {
         let (mut starts, mut open) =
             (KeyStarts::of_partitions(self)?, UnfinishedPartition::new(&budget));
         while let Some(rows) = input.try_next().await? {
-            let mut steps = Steps::try_new(&self.functions, rows, &budget)?;
+            let mut steps = Steps::try_new(&self.functions, rows, 0, &budget)?;
             while let Some(rows) = steps.next(0) {
                 let starts = starts.within(&rows)?;
                 let [first, last] = [starts.first(), starts.last()].map(|at| *at.unwrap_or(&0));
@@ -71,9 +76,9 @@ impl WindowExec {
         rows: RecordBatch,
         budget: &Budget,
     ) -> Result<()> {
-        let (held, memory) = match partition {
+        let (held, repeated, memory) = match partition {
             _ if rows.num_rows() == 0 => return Ok(()),
-            UnfinishedPartition::Held(held, memory) => (held, memory),
+            UnfinishedPartition::Held { pieces, repeated, memory } => (pieces, repeated, memory),
             UnfinishedPartition::Spilled(spool) => return spool.push(rows),
         };
         let rows = batch::compact(rows)?;
@@ -82,6 +87,10 @@ impl WindowExec {
         let earlier: usize = held.iter().map(RecordBatch::num_rows).sum();
         let collected = collected_bytes(&self.functions, &rows)?;
         let bytes = bytes + 2 * collected * (2 * earlier + rows.num_rows());
+        // A value that is wider than any before it may be the result of the earlier rows too.
+        let widest = repeated_bytes(&self.functions, &rows)?.max(*repeated);
+        let bytes = bytes + 2 * (widest * rows.num_rows() + (widest - *repeated) * earlier);
+        *repeated = widest;
         held.push(rows);
         if memory.try_grow(bytes) {
             return Ok(());
@@ -114,7 +123,7 @@ impl WindowExec {
         output: &Emitter,
     ) -> Result<()> {
         let (pieces, _memory) = match partition {
-            UnfinishedPartition::Held(pieces, memory) => (pieces, memory),
+            UnfinishedPartition::Held { pieces, memory, .. } => (pieces, memory),
             UnfinishedPartition::Spilled(rows) => {
                 let methods = self.methods().unwrap_or_default();
                 return self.emit_spilled(rows, &methods, budget, output).await;
