@@ -57,8 +57,8 @@ impl ScalarUDFImpl for CommonTypeCall {
     }
 }
 
-/// The function that returns its first argument. The second is a label, which gives different casts
-/// of one value different expression names.
+/// The function that returns its first argument. The second is a label, which tells apart
+/// expressions that would have the same name.
 pub(crate) const LABELLED: &str = "weir_labelled";
 
 #[derive(Debug, PartialEq, Eq, Hash)]

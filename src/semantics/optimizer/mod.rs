@@ -5,6 +5,7 @@
 //! node, which the session's rules cannot look into. A last rule unwraps the leaf.
 
 mod distinct;
+mod equal_windows;
 mod filters;
 mod join_keys;
 mod merges;
@@ -27,6 +28,7 @@ use datafusion::logical_expr::{
 use datafusion::optimizer::{Optimizer, OptimizerConfig, OptimizerRule};
 
 use self::distinct::group_by_distinct;
+use self::equal_windows::share_unless_windows_repeat;
 use self::filters::push_down_safe_filters;
 use self::join_keys::{extract_keys, extract_null_safe_keys};
 pub(crate) use self::merges::RestoreMergeInputSort;
@@ -41,8 +43,7 @@ use super::dependencies::forget_dependencies;
 use crate::settings::Settings;
 
 /// DataFusion's rules that have been tested against the unoptimized plan, and against DuckDB.
-const SOUND: [&str; 12] = [
-    "common_sub_expression_eliminate",
+const SOUND: [&str; 11] = [
     "eliminate_cross_join",
     "eliminate_duplicated_expr",
     "eliminate_filter",
@@ -83,6 +84,7 @@ impl SoundOptimizer {
         let stock = Optimizer::new().rules;
         let sound = |rule: &LogicalRule| match rule.name() {
             "simplify_expressions" => Some(simplify_expressions()),
+            "common_sub_expression_eliminate" => Some(share_unless_windows_repeat(rule)),
             "extract_equijoin_predicate" => Some(extract_keys()),
             "push_down_filter" => Some(push_down_safe_filters(rule)),
             "single_distinct_aggregation_to_group_by" => Some(group_by_distinct(rule)),

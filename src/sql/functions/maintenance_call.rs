@@ -270,7 +270,7 @@ fn to_expr(filter: Filter, schema: &DFSchema, state: &SessionState) -> Result<Ex
             }
             Ok(())
         }
-        other => repair(other),
+        other => repair(other, state),
     })?;
     let mut state = state.clone();
     prepare_for_sql(&mut state)?;

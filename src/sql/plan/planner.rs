@@ -45,7 +45,8 @@ impl SqlPlanner {
         (options.enable_ident_normalization, options.collect_spans) = (false, true);
         state.register_udf(default_function())?;
         prepare_for_sql(&mut state)?;
-        statement.walk(&mut |node| refuse_ignored(&node, &state).and_then(|()| repair(node)))?;
+        statement
+            .walk(&mut |node| refuse_ignored(&node, &state).and_then(|()| repair(node, &state)))?;
         let scope = Arc::new(Scope::resolve(statement, files, may_show_row_ids, &state).await?);
         let joins = Arc::new(UsingJoins::default());
         state.register_relation_planner(Arc::clone(&joins) as _)?;

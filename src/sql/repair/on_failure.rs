@@ -33,7 +33,7 @@ impl Remedy {
     }
 }
 
-pub(crate) static ON_FAILURE: [Remedy; 2] = [SIGN_OPERANDS, LABEL_CASTS];
+pub(crate) static ON_FAILURE: [Remedy; 3] = [SIGN_OPERANDS, LABEL_CASTS, LABEL_BRACKETS];
 
 /// DataFusion refuses to negate an unsigned integer, such as a rank.
 const SIGN_OPERANDS: Remedy = Remedy {
@@ -56,10 +56,7 @@ const SIGN_OPERANDS: Remedy = Remedy {
 /// `sum(x)` and `sum(CAST(x AS DOUBLE))`.
 const LABEL_CASTS: Remedy = Remedy {
     is_suspect: |expr| matches!(expr, Expr::Cast { .. }),
-    is_needed: |error| {
-        matches!(error.find_root(), DataFusionError::SchemaError(cause, _)
-            if matches!(**cause, SchemaError::DuplicateUnqualifiedField { .. }))
-    },
+    is_needed: is_name_clash,
     apply: |expr| {
         if let Expr::Cast { kind, data_type, .. } = expr {
             let label = string(format!("{kind:?} {data_type}"));
@@ -68,3 +65,25 @@ const LABEL_CASTS: Remedy = Remedy {
     },
     obscures_errors: true,
 };
+
+/// Nor does a name show brackets, or more of a subquery than its column: `sum((a + b) * 2)` has the
+/// name of `sum(a + b * 2)`.
+const LABEL_BRACKETS: Remedy = Remedy {
+    is_suspect: |expr| match expr {
+        Expr::Nested(inner) => matches!(**inner, Expr::BinaryOp { .. }),
+        other => matches!(other, Expr::Subquery(_)),
+    },
+    is_needed: is_name_clash,
+    apply: |expr| *expr = call(LABELLED, [expr.clone(), string(expr.to_string())]),
+    obscures_errors: true,
+};
+
+fn is_name_clash(error: &DataFusionError) -> bool {
+    match error.find_root() {
+        DataFusionError::SchemaError(cause, _) => {
+            matches!(**cause, SchemaError::DuplicateUnqualifiedField { .. })
+        }
+        DataFusionError::Plan(message) => message.starts_with("Windows require unique"),
+        _ => false,
+    }
+}

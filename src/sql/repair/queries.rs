@@ -25,7 +25,7 @@ pub(crate) fn prepare_for_sql(state: &mut SessionState) -> Result<()> {
 }
 
 /// The visitor that makes the repairs.
-pub(crate) fn repair(node: Node) -> Result<()> {
+pub(crate) fn repair(node: Node, state: &SessionState) -> Result<()> {
     match node {
         Node::Statement(statement) => repair_statement(statement)?,
         Node::QueryEnd(query) => select_from_values(&mut query.body)?,
@@ -33,6 +33,7 @@ pub(crate) fn repair(node: Node) -> Result<()> {
             select.projection = vec![SelectItem::Wildcard(WildcardAdditionalOptions::default())];
             select.flavor = SelectFlavor::Standard;
         }
+        Node::Expr(Expr::Function(call)) => lift_null_treatment(call, state),
         Node::ExprEnd(expr) => {
             keep_digits(expr);
             *expr = repair_expr(reassociate(std::mem::replace(expr, Expr::value(Value::Null))));
@@ -40,6 +41,20 @@ pub(crate) fn repair(node: Node) -> Result<()> {
         _ => {}
     }
     Ok(())
+}
+
+/// In `last_value(upper(s) IGNORE NULLS)`, sqlparser gives the clause to the inner call.
+fn lift_null_treatment(call: &mut ast::Function, state: &SessionState) {
+    use ast::{FunctionArg::Unnamed, FunctionArgExpr, FunctionArguments};
+    if let FunctionArguments::List(list) = &mut call.args
+        && let Some(Unnamed(FunctionArgExpr::Expr(Expr::Function(inner)))) = list.args.last_mut()
+        && inner.null_treatment.is_some()
+        && call.null_treatment.is_none()
+        && let [false, true] = [&call.name, &inner.name]
+            .map(|name| state.scalar_functions().contains_key(&name.to_string().to_lowercase()))
+    {
+        call.null_treatment = inner.null_treatment.take();
+    }
 }
 
 fn repair_expr(expr: Expr) -> Expr {
