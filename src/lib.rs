@@ -34,6 +34,8 @@
 //! | Make a session, with a memory limit | [`SessionBuilder`] |
 //! | Add Weir to a session | [`register`], or [`register_with`] and [`Options`] |
 //! | Run any statement, or load files | [`sql()`] |
+//! | Bind parameters, or count what a statement changed | [`Statement`] |
+//! | Make a table with an exact Delta schema | [`Table::create`] |
 //! | Write from Rust | [`Table::open`], [`Table::append`], [`Table::merge`] |
 //! | Compact, checkpoint and vacuum | [`Table::maintain`] |
 //! | Follow long work | [`Options::with_statement_progress`] |
@@ -41,6 +43,8 @@
 
 mod api;
 mod catalog;
+#[cfg(feature = "cli")]
+pub mod cli;
 mod delta;
 mod dml;
 mod engine;
@@ -63,12 +67,14 @@ mod zone;
 pub mod fuzz;
 
 pub use api::{
-    Append, Maintain, Merge, Options, SessionBuilder, StepResult, WriteResult, register,
-    register_with, sql, wait_for_checkpoints,
+    Append, AsOf, Create, DefinitionChange, DeltaSchema, Maintain, Merge, Options, SessionBuilder,
+    Statement, StepResult, TableInfo, WriteResult, register, register_with, sql,
+    wait_for_checkpoints,
 };
 /// The version of DataFusion that Weir is built on.
 pub use datafusion;
 pub use delta::protocol::properties::parse_size;
+pub use delta::transaction::CommitOptions;
 pub use dml::MergeAction;
 pub use engine::exec::Progress;
 pub use engine::memory::default_memory_limit;

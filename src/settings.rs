@@ -37,6 +37,8 @@ extensions_options! {
         pub share_work: bool, default = true
         /// How UPDATE and MERGE change each file: auto, vector, rewrite or patch.
         pub update_method: UpdateMethod, default = UpdateMethod::Auto
+        /// The size of the files that INSERT, UPDATE and MERGE write, or 0 for the table's own.
+        pub target_file_size: u64, default = 0
         /// About the longest that maintenance works between two commits.
         pub maintenance_commit_seconds: u64, default = 30
         /// The most bytes of files that compaction puts through one sort.

@@ -1,11 +1,17 @@
 //! What an embedding application calls.
 
+mod definition;
 mod maintain;
 mod register;
+mod schema;
 mod session;
+mod statement;
 mod writes;
 
+pub use self::definition::{AsOf, Create, DefinitionChange, TableInfo};
 pub use self::maintain::{Maintain, StepResult};
 pub use self::register::{Options, register, register_with, sql, wait_for_checkpoints};
+pub use self::schema::DeltaSchema;
 pub use self::session::SessionBuilder;
+pub use self::statement::Statement;
 pub use self::writes::{Append, Merge, WriteResult};

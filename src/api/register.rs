@@ -183,7 +183,7 @@ pub fn register_with(context: &SessionContext, options: Options) -> Result<()> {
 /// As with DataFusion's own, a statement that defines something has run when this returns. Any
 /// other, including one that writes, runs when the frame is collected or streamed.
 pub async fn sql(context: &SessionContext, statement: &str) -> Result<DataFrame> {
-    Box::pin(crate::sql::run(context, statement)).await
+    Box::pin(crate::sql::run(context, statement, None)).await
 }
 
 /// Waits for the checkpoints that the session's commits have left to be written in the background.

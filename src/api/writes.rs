@@ -20,12 +20,14 @@ use futures::future::BoxFuture;
 use parking_lot::Mutex;
 
 use crate::delta::log::keyed;
-use crate::delta::transaction::AppVersions;
+use crate::delta::transaction::CommitOptions;
 use crate::dml::{Change, ChangeKind, Clause, MergeAction, When};
 use crate::engine::memory::Budget;
 use crate::error::in_table;
 use crate::provider::{Table, Write};
 use crate::settings::{Attempts, Settings};
+use crate::sql::open_table;
+use crate::storage::StoreOptions;
 use crate::table::Report;
 
 impl Table {
@@ -35,6 +37,21 @@ impl Table {
     /// This reads the table's protocol and schema, and none of its list of files.
     pub async fn open(context: &SessionContext, location: &str) -> Result<Self> {
         Self::load(&context.state(), location).await
+    }
+
+    /// Like [`Self::open`], with options for the store, as `OPTIONS` gives them in SQL.
+    pub async fn open_with(
+        context: &SessionContext,
+        location: &str,
+        options: Vec<(String, String)>,
+    ) -> Result<Self> {
+        Self::load_with(&context.state(), location, &StoreOptions(options)).await
+    }
+
+    /// The session's table of this name or, if it has none, the table at this path or URL. The table
+    /// functions find theirs in the same way.
+    pub async fn find(context: &SessionContext, name: &str) -> Result<Self> {
+        open_table(&context.state(), name).await
     }
 
     /// The table's path or URL.
@@ -101,29 +118,58 @@ pub struct WriteResult {
     pub rows_updated: u64,
     /// The rows that it removed.
     pub rows_deleted: u64,
+    /// The rows that it wrote again, unchanged, because they shared a file with changed ones.
+    pub rows_copied: u64,
+    /// The data files that it wrote.
+    pub files_added: u64,
+    /// The data files that it took out of the table.
+    pub files_removed: u64,
     /// Whether it did nothing, because the table already had its application versions.
     pub skipped: bool,
 }
 
-const REPORT: Report = &[
+pub(super) const REPORT: Report = &[
     ("version", |done| done.version),
     ("rows_inserted", |done| done.rows.inserted),
     ("rows_updated", |done| done.rows.updated),
     ("rows_deleted", |done| done.rows.deleted),
+    ("rows_copied", |done| done.rows.copied),
+    ("files_added", |done| done.files.added),
+    ("files_removed", |done| done.files.removed()),
     ("skipped", |done| done.is_skipped.into()),
 ];
+
+impl WriteResult {
+    /// Runs a write whose result is one row of [`REPORT`].
+    pub(super) async fn of(write: DataFrame) -> Result<Self> {
+        let batches = write.collect().await?;
+        let row =
+            batches.first().ok_or_else(|| internal_datafusion_err!("a write returned no row"))?;
+        let count = |name: &str| row[name].as_primitive::<UInt64Type>().value(0);
+        Ok(Self {
+            version: count("version"),
+            rows_inserted: count("rows_inserted"),
+            rows_updated: count("rows_updated"),
+            rows_deleted: count("rows_deleted"),
+            rows_copied: count("rows_copied"),
+            files_added: count("files_added"),
+            files_removed: count("files_removed"),
+            skipped: count("skipped") != 0,
+        })
+    }
+}
 
 /// What an append and a merge share: the table, and a session copy with this write's settings.
 #[derive(Debug)]
 struct WriteCall {
     table: Table,
     state: SessionState,
-    app_versions: AppVersions,
+    options: CommitOptions,
 }
 
 impl WriteCall {
     fn new(table: &Table, state: SessionState) -> Self {
-        Self { table: table.clone(), state, app_versions: AppVersions::default() }
+        Self { table: table.clone(), state, options: CommitOptions::default() }
     }
 
     fn set(&mut self, change: impl FnOnce(&mut Settings)) {
@@ -133,14 +179,8 @@ impl WriteCall {
     async fn run(self, write: impl FnOnce() -> Result<Write>) -> Result<WriteResult> {
         let table = &self.table;
         let write = write().map_err(|error| in_table(error, table.location()))?;
-        let plan = write.into_versioned_plan(table, REPORT, Some(self.app_versions))?;
-        let batches = DataFrame::new(self.state, plan).collect().await?;
-        let row =
-            batches.first().ok_or_else(|| internal_datafusion_err!("a write returned no row"))?;
-        let [version, rows_inserted, rows_updated, rows_deleted, skipped] =
-            std::array::from_fn(|at| row.column(at).as_primitive::<UInt64Type>().value(0));
-        let skipped = skipped != 0;
-        Ok(WriteResult { version, rows_inserted, rows_updated, rows_deleted, skipped })
+        let plan = write.into_plan_with(table, REPORT, Some(self.options))?;
+        WriteResult::of(DataFrame::new(self.state, plan)).await
     }
 }
 
@@ -160,7 +200,7 @@ macro_rules! write_options {
         /// several ids; it is then an error if the table has some of their versions but not all.
         /// The session's `lake.app_version` is for SQL, and does not apply here.
         pub fn with_app_version(mut self, app_id: impl Into<String>, version: i64) -> Self {
-            self.call.app_versions.0.insert(app_id.into(), version);
+            self.call.options.app_versions.0.insert(app_id.into(), version);
             self
         }
 

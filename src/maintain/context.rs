@@ -43,11 +43,13 @@ pub(crate) struct Retention {
     pub is_forced: bool,
     /// Whether nothing but the newest version may be left, so that a file out of reach is an error.
     pub is_erasure: bool,
+    /// Whether to delete only the files that the log says were removed.
+    pub is_lite: bool,
 }
 
 impl Retention {
     pub(crate) const ERASURE: Self =
-        Self { asked: Some(Duration::ZERO), is_forced: true, is_erasure: true };
+        Self { asked: Some(Duration::ZERO), is_forced: true, is_erasure: true, is_lite: false };
 }
 
 /// What the earlier steps of one call mean for the later ones.

@@ -1,5 +1,6 @@
 //! A table as DataFusion sees it: a `TableProvider`, and the plans of statements that write to it.
 
+mod create;
 mod deferred;
 mod inputs;
 mod pins;
@@ -7,6 +8,7 @@ mod statement_snapshots;
 mod table;
 mod write;
 
+pub(crate) use self::create::plan_creation;
 pub(crate) use self::deferred::{Deferred, session_state};
 pub(crate) use self::inputs::Inputs;
 pub(crate) use self::pins::Pins;

@@ -53,7 +53,7 @@ impl Table {
         Self::load_with(session, location, &StoreOptions::default()).await
     }
 
-    async fn load_with(
+    pub(crate) async fn load_with(
         session: &dyn Session,
         location: &str,
         options: &StoreOptions,

@@ -18,7 +18,7 @@ use crate::delta::commit::{Replan, Work};
 use crate::delta::log::{Log, Snapshot};
 use crate::delta::protocol::alter::Alteration;
 use crate::delta::protocol::definition::Definition;
-use crate::delta::transaction::AppVersions;
+use crate::delta::transaction::CommitOptions;
 use crate::dml::{Change, Insert, Planner, plan_truncate};
 use crate::error::in_table;
 use crate::maintain::with_upkeep;
@@ -41,21 +41,21 @@ pub(crate) enum Write {
 impl Write {
     /// The logical plan of this statement, which returns one row of `report`.
     pub(crate) fn into_plan(self, table: &Table, report: Report) -> Result<LogicalPlan> {
-        self.into_versioned_plan(table, report, None)
+        self.into_plan_with(table, report, None)
     }
 
-    /// Like [`Self::into_plan`]. Any `app_versions` take the place of the session's.
-    pub(crate) fn into_versioned_plan(
+    /// Like [`Self::into_plan`]. Any `options` take the place of the statement's.
+    pub(crate) fn into_plan_with(
         self,
         table: &Table,
         report: Report,
-        app_versions: Option<AppVersions>,
+        options: Option<CommitOptions>,
     ) -> Result<LogicalPlan> {
         let names = report.iter().map(|(name, _)| Column::new_unqualified(*name)).collect();
         let (table, planned) = (table.clone(), table.schema());
         let plan = move |state: SessionState| async move {
             table.check_schema(&planned, &table.schema())?;
-            self.plan(&table.log, &table.snapshot(&state).await?, state, report, app_versions).await
+            self.plan(&table.log, &table.snapshot(&state).await?, state, report, options).await
         };
         Deferred::new(report_schema(report), plan).into_plan("weir_write", names)
     }
@@ -67,9 +67,10 @@ impl Write {
         base: &Arc<Snapshot>,
         state: SessionState,
         report: Report,
-        app_versions: Option<AppVersions>,
+        options: Option<CommitOptions>,
     ) -> Result<Arc<dyn ExecutionPlan>> {
         let base = &base.in_zone(state.config_options())?;
+        let options = options.or_else(|| CommitOptions::of(&state));
         let changes_rows = !matches!(self, Self::Alter(_) | Self::Restore(_) | Self::Adopt(_));
         let inputs = Inputs::try_new(state, &log.store, matches!(self, Self::Change(_)))?;
         let work = self.clone().work(log, base, inputs.planner(Some(base)), None).await;
@@ -84,7 +85,7 @@ impl Write {
             let inputs = inputs.lock().await;
             self.work(&own_log, &base, inputs.planner(Some(&base)), written).await
         });
-        let commit = work.commit(report, Some(replan), app_versions);
+        let commit = work.commit(report, Some(replan), options);
         Ok(match changes_rows {
             true => with_upkeep(commit, Arc::clone(log) as _, &*definition, log.name()),
             false => commit,

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use datafusion::common::internal_err;
+use datafusion::common::{ParamValues, internal_err};
 use datafusion::error::Result;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::{DdlStatement, LogicalPlan, LogicalPlanBuilder};
@@ -23,16 +23,24 @@ use crate::settings::Settings;
 #[derive(Clone)]
 struct SqlText {
     text: Arc<str>,
-    parse: fn(&str, &SessionState) -> Result<Statement>,
+    parameters: Option<Arc<ParamValues>>,
+    parse: Parse,
     state: SessionState,
 }
+
+type Parse = fn(&str, Option<&ParamValues>, &SessionState) -> Result<Statement>;
 
 /// A planned statement, the `EXPLAIN` before it, and the relations that it reads.
 type Prepared = (Planned, Option<Explain>, Arc<Scope>);
 
 /// Plans a statement, and runs it if it defines something. See [`crate::sql()`].
-pub(crate) async fn run(context: &SessionContext, text: &str) -> Result<DataFrame> {
-    let sql = SqlText::new(text, Statement::parse, context.state());
+pub(crate) async fn run(
+    context: &SessionContext,
+    text: &str,
+    parameters: Option<ParamValues>,
+) -> Result<DataFrame> {
+    let parameters = parameters.map(Arc::new);
+    let sql = SqlText { parameters, ..SqlText::new(text, Statement::parse, context.state()) };
     match sql.run(FileRelations::new(), context).await {
         Err(error) => Err(explain_unknown_name(error, text, &context.state()).await),
         frame => frame,
@@ -68,14 +76,10 @@ fn make_strict(state: &mut SessionState) {
 }
 
 impl SqlText {
-    fn new(
-        text: &str,
-        parse: fn(&str, &SessionState) -> Result<Statement>,
-        mut state: SessionState,
-    ) -> Self {
+    fn new(text: &str, parse: Parse, mut state: SessionState) -> Self {
         state.config_mut().set_extension(Arc::new(StatementSnapshots::default()));
         make_strict(&mut state);
-        Self { text: text.into(), parse, state }
+        Self { text: text.into(), parameters: None, parse, state }
     }
 
     /// Parses, resolves and plans the statement. It starts again if it cannot run from samples of
@@ -86,7 +90,7 @@ impl SqlText {
         may_show_row_ids: bool,
     ) -> BoxFuture<'_, Result<Prepared>> {
         Box::pin(in_statement(async move {
-            let mut statement = (self.parse)(&self.text, &self.state)?;
+            let mut statement = (self.parse)(&self.text, self.parameters.as_deref(), &self.state)?;
             // Views are planned inside one another, so each level must take little of the stack.
             let planner =
                 SqlPlanner::try_new(&mut statement, files, may_show_row_ids, self.state.clone());

@@ -69,7 +69,10 @@ impl Writer {
         let (files, budget) = (run.given::<NewFiles>()?, &run.budget);
         let schema = &definition.schema();
         let target_size = match write_kind {
-            WriteKind::Changes | WriteKind::Feed => definition.target_file_size()?,
+            WriteKind::Changes | WriteKind::Feed => match run.settings().target_file_size {
+                0 => definition.target_file_size()?,
+                bytes => bytes,
+            },
             WriteKind::Rearranged { target_size } => target_size,
         };
         let key =

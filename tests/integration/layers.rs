@@ -45,6 +45,7 @@ const LAYERS: &[&str] = &[
     "sql",
     "api",
     "fuzz",
+    "cli",
 ];
 
 fn layer_of(path: &str) -> Option<usize> {
@@ -73,8 +74,10 @@ fn each_module_uses_only_those_before_it() {
         let own = layer_of(&module).unwrap_or_else(|| panic!("{module} is in no layer"));
         for path in paths_in(&std::fs::read_to_string(&file).unwrap()) {
             checked += 1;
-            // What the root of the crate exports comes last of all.
-            if layer_of(path).unwrap_or(LAYERS.len() - 1) > own {
+            // What the root of the crate exports comes after the library, and is all that the shell uses.
+            let layer = layer_of(path).filter(|_| path.contains("::"));
+            let is_private = LAYERS[own] == "cli" && layer.is_some_and(|layer| layer != own);
+            if layer.unwrap_or(LAYERS.len() - 2) > own || is_private {
                 faults.push(format!("{module} uses {path}"));
             }
         }

@@ -6,7 +6,7 @@ use datafusion::physical_plan::metrics::Count;
 
 use super::uncommitted::Uncommitted;
 use crate::delta::lease::{Audience, Lease};
-use crate::delta::transaction::AppVersions;
+use crate::delta::transaction::{AppVersions, CommitOptions};
 use crate::engine::exec::{Run, SpooledSources};
 use crate::settings::Settings;
 use crate::storage::Store;
@@ -16,6 +16,7 @@ pub(super) struct CommitExecution {
     pub run: Run,
     pub settings: Settings,
     pub app_versions: AppVersions,
+    pub options: CommitOptions,
     pub files: Uncommitted,
     /// How many times it has tried to publish a version, over all replans.
     pub attempts: u32,

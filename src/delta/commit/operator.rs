@@ -17,7 +17,7 @@ use super::{auto_checkpoint, backlog};
 use crate::delta::conflict::log_changed;
 use crate::delta::lease::{Audience, running, vacuum_exclusion};
 use crate::delta::log::{LOG_FOLDER, Log, ReadSet, Snapshot};
-use crate::delta::transaction::{Actions, AppVersions, Transaction, VersionGuard};
+use crate::delta::transaction::{Actions, AppVersions, CommitOptions, Transaction, VersionGuard};
 use crate::engine::exec::{Batches, Emitter, Operator, Run, produce};
 use crate::error::{ConflictReason, Error};
 use crate::table::{
@@ -50,19 +50,15 @@ pub(crate) struct CommitExec {
     pub transaction: Transaction,
     pub report: Report,
     pub replan: Option<Replan>,
-    /// The versions to record, in place of the session's `lake.app_version`.
-    pub app_versions: Option<AppVersions>,
+    /// With none, the commit records the session's `lake.app_version`.
+    pub options: Option<CommitOptions>,
 }
 
 impl Work {
     /// Runs the inputs and commits them from inside another operator, with no replanning.
     pub(crate) async fn run(self, run: &Run) -> Result<Outcome> {
-        let commit = CommitExec {
-            transaction: self.transaction,
-            report: &[],
-            replan: None,
-            app_versions: None,
-        };
+        let commit =
+            CommitExec { transaction: self.transaction, report: &[], replan: None, options: None };
         Ok(commit.execute(run.with_inputs(self.inputs)).await?.0)
     }
 
@@ -71,9 +67,9 @@ impl Work {
         self,
         report: Report,
         replan: Option<Replan>,
-        app_versions: Option<AppVersions>,
+        options: Option<CommitOptions>,
     ) -> Arc<dyn ExecutionPlan> {
-        CommitExec { transaction: self.transaction, report, replan, app_versions }.over(self.inputs)
+        CommitExec { transaction: self.transaction, report, replan, options }.over(self.inputs)
     }
 }
 
@@ -106,7 +102,9 @@ impl CommitExec {
         // A write to a TEMP table must not consume the session's application version.
         let takes_versions = self.transaction.takes_app_versions && !store.is_temporary();
         let (app_versions, guard) = match takes_versions {
-            true => AppVersions::take(self.app_versions.as_ref(), &settings)?,
+            true => {
+                AppVersions::take(self.options.as_ref().map(|own| &own.app_versions), &settings)?
+            }
             false => Default::default(),
         };
         let reviving = match self.transaction.revives {
@@ -122,6 +120,7 @@ impl CommitExec {
             running: self.transaction.base.as_ref().map(|base| running::announce(base, &run)),
             attempts: 0,
             app_versions,
+            options: self.options.clone().unwrap_or_default(),
             settings,
             run,
         };
@@ -146,7 +145,7 @@ impl CommitExecution {
                 let is_changed = base.is_intact().await.is_ok_and(|is_intact| !is_intact);
                 return Err(if is_changed { log_changed(base.version()) } else { error });
             }
-            if self.app_versions.are_in(base, &run.budget).await? {
+            if !self.options.allows_repeats && self.app_versions.are_in(base, &run.budget).await? {
                 return self.skip(&transaction, base.version()).await;
             }
         }

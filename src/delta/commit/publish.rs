@@ -11,7 +11,7 @@ use crate::delta::log::{CommitInfo, Segment, commit_path, version_after};
 use crate::delta::protocol::action::{Action, DomainMetadata, Metadata};
 use crate::delta::protocol::features;
 use crate::delta::protocol::properties::TIMESTAMPS_SINCE;
-use crate::delta::transaction::{Actions, AppVersions, Transaction};
+use crate::delta::transaction::{Actions, AppVersions, CommitOptions, Transaction};
 use crate::engine::memory::Budget;
 use crate::error::{Error, error};
 use crate::pause::pause;
@@ -72,6 +72,7 @@ pub(super) struct Preamble<'a> {
     pub transaction: &'a Transaction,
     pub outcome: &'a Outcome,
     pub app_versions: &'a AppVersions,
+    pub options: &'a CommitOptions,
     pub message: &'a str,
     pub stamp: &'a Stamp,
 }
@@ -79,13 +80,13 @@ pub(super) struct Preamble<'a> {
 impl Preamble<'_> {
     fn info(&self) -> Value {
         let Transaction { base, definition, operation, footprint, .. } = self.transaction;
+        let name = self.options.operation.unwrap_or(operation.name);
         let text = |(key, value): (&str, String)| (key.to_owned(), Value::from(value));
-        let metrics =
-            self.outcome.metrics(operation.name).into_iter().map(|(k, v)| text((k, v.to_string())));
+        let metrics = self.outcome.metrics(name).into_iter().map(|(k, v)| text((k, v.to_string())));
         let parameters = operation.parameters.iter().cloned().map(text);
         let mut info = json!({
             "timestamp": self.stamp.time.unwrap_or_else(now_millis),
-            "operation": operation.name,
+            "operation": name,
             "operationParameters": parameters.collect::<Map<_, _>>(),
             "operationMetrics": metrics.collect::<Map<_, _>>(),
             "isBlindAppend": *footprint == Footprint::BlindAppend,
@@ -106,6 +107,7 @@ impl Preamble<'_> {
         if !self.message.is_empty() {
             info["userMetadata"] = self.message.into();
         }
+        self.options.info.iter().for_each(|(key, value)| info[key] = value.clone());
         info
     }
 

@@ -97,7 +97,9 @@ impl<'a> Race<'a> {
             };
             let must_replan = checker.is_stale && transaction.footprint != Footprint::Rearrangement;
             let is_idle = self.actions.is_empty() && !transaction.redefines() && ids.0.is_empty();
-            if result.is_repeat || must_replan || is_idle && !transaction.commits_if_empty {
+            let commits_if_empty =
+                transaction.commits_if_empty || self.statement.options.commits_if_empty;
+            if result.is_repeat || must_replan || is_idle && !commits_if_empty {
                 return Ok(result);
             }
             let is_tied = self.staged.as_ref().is_some_and(|(_, stamp)| stamp.is_tied());
@@ -166,6 +168,7 @@ impl<'a> Race<'a> {
         let stamp =
             Stamp::try_new(self.transaction, outcome, &self.id, newest, &run.budget).await?;
         let preamble = Preamble {
+            options: &self.statement.options,
             transaction: self.transaction,
             outcome,
             app_versions,

@@ -110,6 +110,7 @@ async fn find_expired(log: &Log, retention: Retention, is_dry: bool, run: &Run) 
                 record.path
             );
         } else if record.is_expired(cutoff)
+            && (record.is(PathState::Removed) || !retention.is_lite)
             && other_table.is_none()
             && is_ours(&record, store).await?
         {

@@ -43,6 +43,8 @@ pub(crate) enum Alteration {
         if_exists: bool,
     },
     ClusterBy(Vec<FieldPath>),
+    Name(String),
+    Description(String),
     /// The last step of `DROP FEATURE`, once deletion vectors are disabled and no file has one.
     DropDeletionVectors,
 }
@@ -60,6 +62,7 @@ pub(crate) enum ColumnChange {
     Nullable(bool),
     Default(Option<String>),
     Comment(String),
+    Metadata(Vec<(String, String)>),
 }
 
 impl Alteration {
@@ -92,6 +95,10 @@ impl Alteration {
                 ("UNSET TBLPROPERTIES", vec![("properties", json!(keys).to_string())])
             }
             Self::ClusterBy(paths) => ("CLUSTER BY", vec![("newClusteringColumns", list(paths))]),
+            Self::Name(name) => ("UPDATE TABLE METADATA", vec![("name", name.clone())]),
+            Self::Description(text) => {
+                ("UPDATE TABLE METADATA", vec![("description", text.clone())])
+            }
             Self::DropDeletionVectors => {
                 ("DROP FEATURE", vec![("featureName", features::DELETION_VECTORS.to_owned())])
             }
@@ -127,6 +134,19 @@ impl Alteration {
             Self::Change(path, ColumnChange::Comment(text)) => {
                 draft.field(&path)?.metadata.insert("comment".to_owned(), text.into());
             }
+            Self::Change(path, ColumnChange::Metadata(pairs)) => {
+                for (key, value) in pairs {
+                    if key.starts_with("delta.") || key == rules::DEFAULT {
+                        bail!(
+                            InvalidInput,
+                            "a column's '{key}' is the protocol's; use another key"
+                        );
+                    }
+                    draft.field(&path)?.metadata.insert(key, value.into());
+                }
+            }
+            Self::Name(name) => draft.metadata.name = Some(name),
+            Self::Description(text) => draft.metadata.description = Some(text),
             Self::AddCheck { name, condition } => draft.add_check(&name, &condition)?,
             Self::DropCheck { name, if_exists } => {
                 let key = format!("{}{name}", properties::CONSTRAINTS);

@@ -37,7 +37,12 @@ pub(crate) struct NewTable {
     /// The name and the condition of each CHECK constraint.
     pub checks: Vec<(String, String)>,
     pub properties: Vec<(String, String)>,
+    pub name: Option<String>,
     pub comment: Option<String>,
+    /// Whether it goes without Weir's usual properties, and with no feature that it does not use.
+    pub is_bare: bool,
+    /// Whether it starts from the properties of the table that it replaces.
+    pub keeps_properties: bool,
 }
 
 /// A definition that is being changed. Finishing it adds the features that the changes need.
@@ -68,7 +73,7 @@ impl NewTable {
             metadata: Metadata {
                 id: replaced
                     .map_or_else(|| Uuid::new_v4().to_string(), |old| old.metadata.id.clone()),
-                name: None,
+                name: self.name,
                 description: self.comment,
                 format: FileFormat::default(),
                 schema_string: String::new(),
@@ -82,11 +87,18 @@ impl NewTable {
             implied_before: vec![],
             reserved: vec![],
         };
-        replaced.into_iter().for_each(|old| draft.keep_history_of(old));
-        if replaced.is_none_or(|old| old.protocol.supports(features::DELETION_VECTORS)) {
-            draft.set(properties::DELETION_VECTORS, "true");
+        if let Some(old) = replaced {
+            if self.keeps_properties {
+                draft.metadata.configuration.clone_from(&old.metadata.configuration);
+            }
+            draft.keep_history_of(old);
         }
-        draft.set(properties::STATS_AS_STRUCT, "true");
+        if !self.is_bare {
+            if replaced.is_none_or(|old| old.protocol.supports(features::DELETION_VECTORS)) {
+                draft.set(properties::DELETION_VECTORS, "true");
+            }
+            draft.set(properties::STATS_AS_STRUCT, "true");
+        }
         // Spark's SHOW CREATE TABLE lists writer-managed properties of the old table. Drop them.
         let mut given = self.properties;
         given.retain(|(key, _)| !properties::is_writer_managed(key));
@@ -98,7 +110,16 @@ impl NewTable {
         draft.map_new_fields()?;
         draft.cluster_by(&self.cluster_by)?;
         draft.check_named_columns()?;
-        draft.finish()
+        let used = draft.implied_features()?;
+        let has_invariants = draft.schema.has_metadata(rules::INVARIANT);
+        let mut definition = draft.finish()?;
+        // Writer version 7 has listed the features of version 2, which deltalake leaves out here.
+        if self.is_bare && replaced.is_none() && !used.contains(&features::DELETION_VECTORS) {
+            let is_unused = |own: &&str| !used.contains(own) && !has_invariants;
+            let unused = ["appendOnly", features::INVARIANTS].into_iter().filter(is_unused);
+            unused.for_each(|feature| definition.protocol.remove(feature));
+        }
+        Ok(definition)
     }
 }
 

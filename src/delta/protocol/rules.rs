@@ -23,7 +23,7 @@ pub(crate) const IDENTITY_START: &str = "delta.identity.start";
 const IDENTITY_STEP: &str = "delta.identity.step";
 const IDENTITY_EXPLICIT: &str = "delta.identity.allowExplicitInsert";
 const HIGH_WATER_MARK: &str = "delta.identity.highWaterMark";
-const INVARIANT: &str = "delta.invariants";
+pub(super) const INVARIANT: &str = "delta.invariants";
 
 impl Rule {
     /// Whether the rule may read the field at `path`, a part of it, or a struct that holds it.

@@ -50,7 +50,7 @@ pub(super) fn parse(
     };
     let stored = FieldNaming { stored: true, mapped: false, has_not_null: false };
     let schema = TableSchema {
-        declared: FieldNaming { has_not_null: true, ..stored }.fields(delta.fields())?,
+        declared: declared_fields(delta.fields())?,
         logical: top_level(FieldNaming { stored: false, ..stored })?,
         physical: top_level(FieldNaming { mapped: mapping != ColumnMapping::None, ..stored })?,
         matching: if mapping == ColumnMapping::Id { Matching::Id } else { Matching::Name },
@@ -58,6 +58,11 @@ pub(super) fn parse(
         row_ids: None,
     };
     Ok((delta, schema))
+}
+
+/// Columns in Arrow's types, with their `NOT NULL` at every depth.
+pub(crate) fn declared_fields(columns: &[DeltaField]) -> Result<Fields> {
+    FieldNaming { stored: true, mapped: false, has_not_null: true }.fields(columns)
 }
 
 /// How to name Delta's fields in an Arrow schema, whether the logical or the physical one.

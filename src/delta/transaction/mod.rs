@@ -3,8 +3,10 @@
 mod actions;
 mod app_versions;
 mod definition;
+mod options;
 mod outcome;
 
 pub(crate) use self::actions::Actions;
 pub(crate) use self::app_versions::{AppVersions, VersionGuard, skip_creation};
 pub(crate) use self::definition::Transaction;
+pub use self::options::CommitOptions;

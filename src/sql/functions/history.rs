@@ -29,24 +29,28 @@ const TEXTS: [(&str, &str); 5] = [
 const COMMITS_PER_BATCH: usize = 32;
 
 pub(super) fn history(arguments: Arguments, _: &SessionState) -> Provided {
-    let plan = |state| async move {
+    let is_full = arguments.flag("full")?;
+    let plan = move |state| async move {
         let store = Arc::clone(&open(&state, arguments.table()).await?.log.store);
-        Ok(HistoryExec { store }.over(vec![]))
+        Ok(HistoryExec { store, is_full }.over(vec![]))
     };
-    Ok(Arc::new(Deferred::new(schema(), plan)))
+    Ok(Arc::new(Deferred::new(schema(is_full), plan)))
 }
 
-fn schema() -> SchemaRef {
+fn schema(is_full: bool) -> SchemaRef {
     let time = DataType::Timestamp(TimeUnit::Microsecond, Some("UTC".into()));
     let mut fields =
         vec![Field::new("version", DataType::UInt64, false), Field::new("timestamp", time, true)];
     fields.extend(TEXTS.map(|(name, _)| Field::new(name, DataType::Utf8, true)));
+    fields.extend(is_full.then(|| Field::new("commit_info", DataType::Utf8, false)));
     Arc::new(Schema::new(fields))
 }
 
 /// Reads the start of each retained commit. It holds a bitmap of their versions.
 struct HistoryExec {
     store: Arc<Store>,
+    /// Whether to add all of each `commitInfo`, as JSON.
+    is_full: bool,
 }
 
 impl HistoryExec {
@@ -58,14 +62,14 @@ impl HistoryExec {
             let info = CommitInfo::read(commit).await?;
             rows.push((info.timestamp(&self.store).await?, info));
             if rows.len() == COMMITS_PER_BATCH {
-                output.emit(to_batch(&std::mem::take(&mut rows))?).await?;
+                output.emit(to_batch(&std::mem::take(&mut rows), self.is_full)?).await?;
             }
         }
-        output.emit(to_batch(&rows)?).await
+        output.emit(to_batch(&rows, self.is_full)?).await
     }
 }
 
-fn to_batch(rows: &[(Option<i64>, CommitInfo)]) -> Result<RecordBatch> {
+fn to_batch(rows: &[(Option<i64>, CommitInfo)], is_full: bool) -> Result<RecordBatch> {
     let versions = UInt64Array::from_iter_values(rows.iter().map(|(_, info)| info.version));
     let times: TimestampMicrosecondArray =
         rows.iter().map(|(time, _)| (*time)?.checked_mul(1000)).collect();
@@ -78,14 +82,16 @@ fn to_batch(rows: &[(Option<i64>, CommitInfo)]) -> Result<RecordBatch> {
         Arc::new(rows.iter().map(text).collect::<StringArray>()) as ArrayRef
     });
     let leading: [ArrayRef; 2] = [Arc::new(versions), Arc::new(times.with_timezone("UTC"))];
-    Ok(RecordBatch::try_new(schema(), [&leading[..], &texts].concat())?)
+    let whole = rows.iter().map(|(_, info)| serde_json::json!(info.fields).to_string());
+    let whole = is_full.then(|| Arc::new(StringArray::from_iter_values(whole)) as ArrayRef);
+    Ok(RecordBatch::try_new(schema(is_full), [&leading[..], &texts, whole.as_slice()].concat())?)
 }
 
 impl Operator for HistoryExec {
     const NAME: &'static str = "WeirHistoryExec";
 
     fn schema(&self) -> SchemaRef {
-        schema()
+        schema(self.is_full)
     }
 
     fn table(&self) -> Option<&str> {

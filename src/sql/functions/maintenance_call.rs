@@ -148,6 +148,7 @@ impl MaintenanceCall {
             max_time: time("max_seconds", 1.0)?,
             retention: Retention {
                 is_erasure: false,
+                is_lite: arguments.flag("lite")?,
                 asked: time("retain_hours", 3600.0)?,
                 is_forced: arguments.flag("force")?,
             },

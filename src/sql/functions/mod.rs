@@ -19,8 +19,8 @@ use datafusion::execution::SessionState;
 
 pub(crate) use self::arguments::Arguments;
 pub(crate) use self::maintenance_call::{Filter, MaintenanceCall, plan_rewrite};
-pub(crate) use self::open::HostRuntime;
 use self::open::Provided;
+pub(crate) use self::open::{HostRuntime, open as open_table};
 use crate::provider::session_state;
 
 type ProviderFactory = fn(Arguments, &SessionState) -> Provided;
@@ -58,7 +58,7 @@ static FUNCTIONS: [LakeFunction; 17] = [
         options: &[],
         call: writing::add_files,
     },
-    LakeFunction::new("lake_history", &[], history::history),
+    LakeFunction::new("lake_history", &["full"], history::history),
     LakeFunction::new("lake_transactions", &[], transactions::transactions),
     LakeFunction::new("lake_checkpoint", &[], writing::checkpoint),
     LakeFunction::new("lake_health", &[], maintain::health),
@@ -73,7 +73,11 @@ static FUNCTIONS: [LakeFunction; 17] = [
         maintain::rewrite_deletes,
     ),
     LakeFunction::new("lake_clean_log", &["dry_run"], maintain::clean_log),
-    LakeFunction::new("lake_vacuum", &["retain_hours", "dry_run", "force"], maintain::vacuum),
+    LakeFunction::new(
+        "lake_vacuum",
+        &["retain_hours", "dry_run", "force", "lite"],
+        maintain::vacuum,
+    ),
     LakeFunction::new("lake_erase", &["force"], maintain::erase),
     LakeFunction::new(
         "lake_maintain",

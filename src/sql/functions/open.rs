@@ -70,7 +70,7 @@ pub(super) fn in_stored_view(mut arguments: Arguments, state: &SessionState) -> 
 }
 
 /// The newest version of the registered table of this name, or else of the one at this location.
-pub(super) async fn open(state: &SessionState, name: &str) -> Result<Table> {
+pub(crate) async fn open(state: &SessionState, name: &str) -> Result<Table> {
     match registered(state, name).await? {
         None => match Table::load(state, name).await {
             Err(error) if ErrorKind::of(&error) == Some(ErrorKind::NotFound) => {

@@ -15,6 +15,7 @@ use super::open::{Provided, named_version, open, registered};
 use crate::delta::checkpoint::CheckpointExec;
 use crate::delta::commands::{ADOPT_REPORT, RESTORE_REPORT};
 use crate::delta::log::LOG_FOLDER;
+use crate::delta::transaction::CommitOptions;
 use crate::dml::{Change, ChangeKind, Clause, MergeAction, When};
 use crate::error::{error, in_table};
 use crate::provider::{Deferred, Table, Write};
@@ -59,8 +60,9 @@ pub(super) fn add_files(arguments: Arguments, _: &SessionState) -> Provided {
 }
 
 /// An upsert: `MERGE … WHEN MATCHED THEN UPDATE SET * WHEN NOT MATCHED THEN INSERT *`.
-pub(super) fn merge(arguments: Arguments, _: &SessionState) -> Provided {
-    let plan = |state: SessionState| async move {
+pub(super) fn merge(arguments: Arguments, state: &SessionState) -> Provided {
+    let report = CommitOptions::report_or(state, MERGE_REPORT);
+    let plan = move |state: SessionState| async move {
         let table = open(&state, arguments.table()).await?;
         let (source_name, keys) = (&arguments.positional[1], &arguments.positional[2]);
         let source = match registered(&state, source_name).await? {
@@ -97,7 +99,7 @@ pub(super) fn merge(arguments: Arguments, _: &SessionState) -> Provided {
                 clause(When::NotMatched, MergeAction::InsertAll),
             ],
         };
-        Write::Change(change).plan(&table.log, &table.last_seen(), state, MERGE_REPORT, None).await
+        Write::Change(change).plan(&table.log, &table.last_seen(), state, report, None).await
     };
-    Ok(Arc::new(Deferred::new(report_schema(MERGE_REPORT), plan).into_effect()))
+    Ok(Arc::new(Deferred::new(report_schema(report), plan).into_effect()))
 }

@@ -5,6 +5,7 @@ mod calls;
 mod catalog;
 mod change;
 mod create;
+mod parameters;
 mod parts;
 mod statement;
 mod text;

@@ -1,5 +1,6 @@
 //! Parsing one statement: Weir's own forms first, and any other with DataFusion's parser.
 
+use datafusion::common::ParamValues;
 use datafusion::error::{DataFusionError, Result};
 use datafusion::execution::SessionState;
 use datafusion::sql::parser::{
@@ -16,16 +17,21 @@ use datafusion::sql::sqlparser::keywords::Keyword::{
 use datafusion::sql::sqlparser::parser::Parser;
 use datafusion::sql::sqlparser::tokenizer::{Token, Word};
 
+use super::parameters::bind;
 use super::parts::{Parsed, expect_end, parse_word};
 use super::statement::{Body, Explain, Statement};
-use super::tokens::{dialect, keyword, locate_syntax, tokenize};
+use super::tokens::{check_size, dialect, keyword, locate_syntax, tokenize};
 use super::{alter, calls, catalog, change, create, time_travel};
 use crate::error::bail;
 use crate::settings::Settings;
 
 impl Statement {
-    pub(crate) fn parse(text: &str, state: &SessionState) -> Result<Self> {
-        parse_all(text, state, |parser| {
+    pub(crate) fn parse(
+        text: &str,
+        parameters: Option<&ParamValues>,
+        state: &SessionState,
+    ) -> Result<Self> {
+        parse_all(text, parameters, state, |parser| {
             if let Some(statement) = weir_statement(&mut parser.parser, text)? {
                 return Ok(statement);
             }
@@ -36,8 +42,13 @@ impl Statement {
     }
 
     /// Like [`Self::parse`], for text that must be a query.
-    pub(crate) fn parse_query(text: &str, state: &SessionState) -> Result<Self> {
-        let query = parse_all(text, state, |parser| Ok(parser.parser.parse_query()?))?;
+    pub(crate) fn parse_query(
+        text: &str,
+        parameters: Option<&ParamValues>,
+        state: &SessionState,
+    ) -> Result<Self> {
+        let query =
+            parse_all(text, parameters, state, |parser| Ok(parser.parser.parse_query()?))?;
         Ok(Self { explain: None, body: ast::Statement::Query(query).into() })
     }
 }
@@ -47,17 +58,22 @@ pub(crate) fn parse_condition(text: &str, state: &SessionState) -> Result<Expr> 
     // A position in this text would be taken for one in the statement.
     let unlocated =
         |error| if let DataFusionError::Diagnostic(_, cause) = error { *cause } else { error };
-    parse_all(text, state, |parser| Ok(parser.parser.parse_expr()?)).map_err(unlocated)
+    parse_all(text, None, state, |parser| Ok(parser.parser.parse_expr()?)).map_err(unlocated)
 }
 
 /// Runs `parse`, which must leave nothing but semicolons of `text`.
 fn parse_all<T>(
     text: &str,
+    parameters: Option<&ParamValues>,
     state: &SessionState,
     parse: impl FnOnce(&mut DFParser) -> Result<T>,
 ) -> Result<T> {
     let (options, dialect) = (&state.config_options().sql_parser, dialect(state)?);
     let mut tokens = tokenize(text, state)?;
+    if let Some(values) = parameters {
+        tokens = bind(&tokens, values)?;
+        check_size(&tokens, state)?;
+    }
     for token in tokens.iter_mut().filter(|_| options.enable_ident_normalization) {
         if let Token::Word(Word { value, quote_style: None, .. }) = &mut token.token {
             *value = value.to_lowercase();

@@ -11,7 +11,7 @@ use datafusion::sql::sqlparser::tokenizer::{
     Location, Token, TokenWithSpan, Tokenizer, TokenizerError,
 };
 
-use crate::engine::memory::InputLimit;
+use crate::engine::memory::{Budget, InputLimit};
 use crate::error::bail;
 use crate::provider::budget;
 
@@ -31,11 +31,7 @@ pub(super) fn dialect(state: &SessionState) -> Result<Box<dyn Dialect>> {
 /// The tokens of `text`, without spaces and comments. Refuses text that is too large to plan.
 pub(crate) fn tokenize(text: &str, state: &SessionState) -> Result<Vec<TokenWithSpan>> {
     let (budget, dialect) = (budget(state), dialect(state)?);
-    let admit = |count: usize, what: &str, bytes_each: usize| {
-        let subject = format_args!("a statement of {count} {what}");
-        budget.admit(InputLimit::Statement, count.saturating_mul(bytes_each), subject)
-    };
-    admit(text.len(), "bytes", PER_BYTE)?;
+    admit(text.len(), "bytes", PER_BYTE, &budget)?;
     // The tokenizer cannot be stopped, and any byte may be a token, so it gets growing prefixes.
     let (mut tokens, mut end, mut outcome) = (vec![], 0, Ok(()));
     while end < text.len() {
@@ -43,14 +39,20 @@ pub(crate) fn tokenize(text: &str, state: &SessionState) -> Result<Vec<TokenWith
         tokens.clear();
         outcome =
             Tokenizer::new(&*dialect, &text[..end]).tokenize_with_location_into_buf(&mut tokens);
-        admit(tokens.len(), "tokens and spaces", PER_SPACE)?;
+        admit(tokens.len(), "tokens and spaces", PER_SPACE, &budget)?;
     }
     outcome.map_err(|cause @ TokenizerError { location, .. }| {
         locate(ParserError::from(cause).into(), location)
     })?;
     tokens.retain(|own| !matches!(own.token, Token::Whitespace(_)));
     tokens.shrink_to_fit();
-    let depth = depth(&tokens);
+    check_size(&tokens, state).map(|()| tokens)
+}
+
+/// Refuses tokens that are too many, or too deeply chained, to plan.
+pub(super) fn check_size(tokens: &[TokenWithSpan], state: &SessionState) -> Result<()> {
+    let admit = |count, what, bytes_each| admit(count, what, bytes_each, &budget(state));
+    let depth = depth(tokens);
     if depth > MAX_DEPTH {
         bail!(
             TooLarge,
@@ -61,8 +63,12 @@ pub(crate) fn tokenize(text: &str, state: &SessionState) -> Result<Vec<TokenWith
     // Each level of a tree may keep a list of what is below it.
     admit(tokens.len(), "tokens", PER_TOKEN.max(4 * depth))?;
     let selects = tokens.iter().filter(|own| keyword(own) == Keyword::SELECT).count();
-    admit(selects, "SELECTs", PER_SELECT)?;
-    Ok(tokens)
+    admit(selects, "SELECTs", PER_SELECT)
+}
+
+fn admit(count: usize, what: &str, bytes_each: usize, budget: &Budget) -> Result<()> {
+    let subject = format_args!("a statement of {count} {what}");
+    budget.admit(InputLimit::Statement, count.saturating_mul(bytes_each), subject)
 }
 
 pub(super) fn keyword(token: &TokenWithSpan) -> Keyword {

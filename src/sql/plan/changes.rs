@@ -20,6 +20,7 @@ use itertools::Itertools;
 use super::columns::field_names;
 use super::planner::SqlPlanner;
 use super::set_field::set_field;
+use crate::delta::transaction::CommitOptions;
 use crate::dml::{COUNT, Change, ChangeKind, Clause, MergeAction, When};
 use crate::error::{bail, error, in_table, nearest};
 use crate::provider::{Table, Write};
@@ -201,7 +202,8 @@ impl<'a> TargetScope<'a> {
         if !files.is_empty() {
             files.fit(Uses::of_change(&change, &self.schema, merges_schema)?)?;
         }
-        Write::Change(change).into_plan(&self.table, COUNT)
+        Write::Change(change)
+            .into_plan(&self.table, CommitOptions::report_or(&self.planner.state, COUNT))
     }
 
     fn in_table(&self, error: DataFusionError) -> DataFusionError {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use datafusion::arrow::datatypes::Schema;
 use datafusion::catalog::SchemaProvider;
-use datafusion::common::{Column, TableReference};
+use datafusion::common::TableReference;
 use datafusion::error::Result;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, TableType};
@@ -16,21 +16,18 @@ use super::columns::{field_names, to_check, to_column};
 use super::planner::SqlPlanner;
 use crate::catalog::SchemaFolder;
 use crate::delta::commands::cast_generated_columns;
-use crate::delta::commit::Work;
 use crate::delta::log::{Log, Snapshot};
 use crate::delta::protocol::draft::NewTable;
 use crate::delta::protocol::types::DeltaField;
 use crate::delta::transaction::skip_creation;
-use crate::dml::{COUNT, Insert};
 use crate::error::{Error, ErrorKind, bail, in_table};
-use crate::provider::{Deferred, Inputs, Table, Write, budget};
+use crate::provider::{Table, budget, plan_creation};
 use crate::semantics::assign;
 use crate::settings::Settings;
 use crate::sql::files::{Uses, check_header};
 use crate::sql::parse::{CreateTable, Explain};
 use crate::sql::syntax::table_reference;
 use crate::storage::Store;
-use crate::table::report_schema;
 
 /// A CREATE TABLE whose columns and query have been planned.
 pub(crate) struct Create {
@@ -151,6 +148,7 @@ impl Create {
                 checks: checks.into_iter().zip(1..).map(named).collect(),
                 properties: create.properties,
                 comment: create.comment,
+                ..NewTable::default()
             })
         };
         let name_table = |error| in_table(error, log.name());
@@ -284,23 +282,7 @@ impl Create {
             Arc::new(self.table.define(existing.as_ref().map(|old| &*old.definition))?);
         let schema = &definition.schema.logical;
         let query = self.query.map(|query| assign_columns(query, schema)).transpose()?;
-        let log = self.log;
-        let plan = move |state: SessionState| async move {
-            if let Some(base) = existing {
-                return Write::Replace(definition, query)
-                    .plan(&log, &base, state, COUNT, None)
-                    .await;
-            }
-            let inputs = Inputs::try_new(state, &log.store, false)?;
-            let planner = inputs.planner(None);
-            let work = async {
-                let insert = Insert::create(definition, None, query.is_some(), planner)?;
-                Work::of(insert.plan(query, planner).await?, &log, None)
-            };
-            Ok(work.await.map_err(|error| in_table(error, log.name()))?.commit(COUNT, None, None))
-        };
-        let names = vec![Column::new_unqualified("count")];
-        Deferred::new(report_schema(COUNT), plan).into_plan("weir_write", names).map(Some)
+        plan_creation(self.log, existing, definition, query, None).map(Some)
     }
 }
 

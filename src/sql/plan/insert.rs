@@ -13,6 +13,7 @@ use super::changes;
 use super::columns::field_names;
 use super::planner::SqlPlanner;
 use crate::delta::protocol::definition::Definition;
+use crate::delta::transaction::CommitOptions;
 use crate::dml::{Change, ChangeKind, INSERTED, MergeAction, by_name};
 use crate::error::{bail, in_table};
 use crate::provider::{Table, Write};
@@ -61,7 +62,7 @@ pub(super) async fn plan(
         None if overwrite => Write::Overwrite(rows),
         None => Write::Append(rows),
     };
-    write.into_plan(&table, INSERTED)
+    write.into_plan(&table, CommitOptions::report_or(&planner.state, INSERTED))
 }
 
 fn is_values(rows: &LogicalPlan) -> bool {

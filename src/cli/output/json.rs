@@ -15,7 +15,7 @@ use datafusion::arrow::json::writer::{
 use datafusion::arrow::util::display::{ArrayFormatter, FormatOptions};
 
 use super::printer::{Printer, write};
-use crate::failure::Failure;
+use crate::cli::failure::Failure;
 
 pub(super) struct Json {
     /// The name of each column's member.

@@ -2,13 +2,13 @@
 
 use clap::CommandFactory;
 
-use crate::args::{Args, Job, Maintain, OutputFormat};
-use crate::failure::Failure;
-use crate::quote::literal;
-use crate::shell::Shell;
-use crate::{health, output};
+use super::args::{Args, Job, Maintain, OutputFormat};
+use super::failure::Failure;
+use super::quote::literal;
+use super::shell::Shell;
+use super::{health, output};
 
-pub(crate) fn run(job: &Job, shell: &Shell) -> Result<(), Failure> {
+pub(super) fn run(job: &Job, shell: &Shell) -> Result<(), Failure> {
     let query = match job {
         Job::Completions { shell } => {
             let mut script = vec![];
@@ -23,7 +23,7 @@ pub(crate) fn run(job: &Job, shell: &Shell) -> Result<(), Failure> {
     };
     // The user wrote no SQL for an error to point at.
     shell.work(async {
-        let rows = datafusion_weir::sql(&shell.context, &query).await?.execute_stream().await?;
+        let rows = crate::sql(&shell.context, &query).await?.execute_stream().await?;
         shell.style.print(rows, true).await.map(drop)
     })
 }

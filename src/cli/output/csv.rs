@@ -9,7 +9,7 @@ use datafusion::arrow::util::display::{ArrayFormatter, FormatOptions};
 
 use super::json;
 use super::printer::{Printer, write};
-use crate::failure::Failure;
+use crate::cli::failure::Failure;
 
 #[derive(Default)]
 pub(super) struct Csv {

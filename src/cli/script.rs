@@ -1,7 +1,9 @@
 //! Cutting text into statements.
 
+/// One statement of a script.
 #[derive(Debug)]
-pub(crate) struct Statement {
+pub struct Statement {
+    /// Its text, without its semicolon.
     pub text: String,
     /// The line that its text starts on.
     pub line: u64,
@@ -10,14 +12,22 @@ pub(crate) struct Statement {
 }
 
 impl Statement {
+    /// Cuts a whole script at its semicolons.
+    pub fn split(script: &str) -> Vec<Self> {
+        let mut splitter = Splitter::default();
+        let mut statements = splitter.push(script);
+        statements.extend(splitter.finish());
+        statements
+    }
+
     /// Its first word, in capitals.
-    pub(crate) fn verb(&self) -> String {
+    pub fn verb(&self) -> String {
         let mut words = self.text[self.start..].split(|c: char| !c.is_ascii_alphabetic());
         words.find(|word| !word.is_empty()).unwrap_or_default().to_ascii_uppercase()
     }
 
     /// Whether it has `OPTIONS`, or a URL with a user or a query, and so must not be repeated.
-    pub(crate) fn may_have_secrets(&self) -> bool {
+    pub(super) fn may_have_secrets(&self) -> bool {
         let is_secret =
             |text: &str| text.split_once("://").is_some_and(|(_, rest)| rest.contains(['@', '?']));
         let mut words = self.text.split(|c: char| !c.is_alphanumeric() && c != '_');
@@ -30,7 +40,7 @@ impl Statement {
 ///
 /// It looks at each character once and keeps no tokens, which would take a hundred times the text.
 #[derive(Debug, Default)]
-pub(crate) struct Splitter {
+pub(super) struct Splitter {
     pending: String,
     within: Within,
     /// Where `pending` first has anything but spaces and comments.
@@ -54,7 +64,7 @@ enum Within {
 
 impl Splitter {
     /// Adds a line, with its ending, and returns the statements that it completes.
-    pub(crate) fn push(&mut self, mut line: &str) -> Vec<Statement> {
+    pub(super) fn push(&mut self, mut line: &str) -> Vec<Statement> {
         let mut statements = vec![];
         while !line.is_empty() {
             if self.within == Within::Code
@@ -101,17 +111,17 @@ impl Splitter {
     }
 
     /// Whether a statement has begun and not ended.
-    pub(crate) fn is_in_statement(&self) -> bool {
+    pub(super) fn is_in_statement(&self) -> bool {
         self.code.is_some() || matches!(self.within, Within::Comments(_))
     }
 
     /// The bytes of the statement that has begun.
-    pub(crate) fn len(&self) -> usize {
+    pub(super) fn len(&self) -> usize {
         self.pending.len()
     }
 
     /// Takes the last statement, which needs no semicolon.
-    pub(crate) fn finish(&mut self) -> Option<Statement> {
+    pub(super) fn finish(&mut self) -> Option<Statement> {
         let taken = std::mem::take(self);
         let after = |text: &str| taken.lines + text.matches('\n').count() as u64;
         self.lines = after(&taken.pending);

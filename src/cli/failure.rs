@@ -8,7 +8,7 @@ use datafusion::error::DataFusionError;
 use rustyline::error::ReadlineError;
 
 #[derive(Debug, thiserror::Error)]
-pub(crate) enum Failure {
+pub(super) enum Failure {
     /// What is wrong with a statement, and the position in it that the error's diagnostic gives.
     #[error("{0}")]
     Statement(String, Option<Location>),
@@ -32,7 +32,7 @@ pub(crate) enum Failure {
 
 impl Failure {
     /// For `map_err`, with what was being read, written or done.
-    pub(crate) fn io(subject: impl ToString) -> impl FnOnce(io::Error) -> Self {
+    pub(super) fn io(subject: impl ToString) -> impl FnOnce(io::Error) -> Self {
         move |error| Self::Io(subject.to_string(), error)
     }
 }
@@ -40,7 +40,7 @@ impl Failure {
 /// Leaves out the wrappers that an error gathered on its way out.
 impl From<DataFusionError> for Failure {
     fn from(error: DataFusionError) -> Self {
-        let message = match (datafusion_weir::Error::find(&error), error.find_root()) {
+        let message = match (crate::Error::find(&error), error.find_root()) {
             (Some(ours), _) => ours.to_string(),
             (None, DataFusionError::SQL(cause, _)) => {
                 cause.to_string().replacen("sql parser error", "SQL error", 1)

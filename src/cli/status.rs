@@ -6,12 +6,12 @@ use std::io::{self, Write};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use crate::Progress;
 use datafusion::execution::runtime_env::RuntimeEnv;
-use datafusion_weir::Progress;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use parking_lot::Mutex;
 
-use crate::units::{bytes, count};
+use super::units::{bytes, count};
 
 /// Work that is quicker than this shows nothing.
 const SHOW_AFTER: Duration = Duration::from_millis(400);
@@ -24,20 +24,20 @@ const WITHOUT_BAR: &str = "{prefix} {wide_msg}";
 static LINE: Mutex<Option<ProgressBar>> = Mutex::new(None);
 
 /// Clears the progress line, and keeps it from being redrawn while `print` runs.
-pub(crate) fn without_progress<T>(print: impl FnOnce() -> T) -> T {
+pub(super) fn without_progress<T>(print: impl FnOnce() -> T) -> T {
     let mut line = LINE.lock();
     *line = None;
     print()
 }
 
 /// Prints a line to standard error. If that fails, there is nobody to tell.
-pub(crate) fn say(line: impl fmt::Display) {
+pub(super) fn say(line: impl fmt::Display) {
     let _ = without_progress(|| writeln!(io::stderr(), "{line}"));
 }
 
 /// The progress of the running statement, if there is one.
 #[derive(Default)]
-pub(crate) struct Status(Mutex<Option<RunningStatement>>);
+pub(super) struct Status(Mutex<Option<RunningStatement>>);
 
 struct RunningStatement {
     started: Instant,
@@ -49,7 +49,7 @@ struct RunningStatement {
 
 impl Status {
     /// Draws the line from now on, whenever a statement has run for a while.
-    pub(crate) fn show(self: Arc<Self>, runtime: &Arc<RuntimeEnv>) -> io::Result<()> {
+    pub(super) fn show(self: Arc<Self>, runtime: &Arc<RuntimeEnv>) -> io::Result<()> {
         // The runtime removes its spill folder when it is dropped.
         let runtime = Arc::downgrade(runtime);
         let redraw = move || {
@@ -72,7 +72,7 @@ impl Status {
         std::thread::Builder::new().spawn(redraw).map(drop)
     }
 
-    pub(crate) fn begin(&self) {
+    pub(super) fn begin(&self) {
         *self.0.lock() = Some(RunningStatement {
             started: Instant::now(),
             steps: vec![],
@@ -81,11 +81,11 @@ impl Status {
     }
 
     /// Removes the line. Returns the folders of the tables that the statement dropped.
-    pub(crate) fn end(&self) -> BTreeSet<String> {
+    pub(super) fn end(&self) -> BTreeSet<String> {
         without_progress(|| self.0.lock().take()).map(|work| work.dropped).unwrap_or_default()
     }
 
-    pub(crate) fn report(&self, progress: &Progress) {
+    pub(super) fn report(&self, progress: &Progress) {
         let Some(RunningStatement { steps, dropped, .. }) = &mut *self.0.lock() else { return };
         let is_same = |old: &Progress| old.step == progress.step && old.table == progress.table;
         match (steps.iter().position(is_same), progress.is_finished) {

@@ -3,8 +3,8 @@
 use itertools::Itertools;
 use rustyline::completion::{FilenameCompleter, Pair};
 
-use crate::failure::Failure;
-use crate::shell::Shell;
+use super::failure::Failure;
+use super::shell::Shell;
 
 const KEYWORDS: &str = "\
     ADD ALL ALTER ANALYZE AND APPLY AS ASC BETWEEN BIGINT BINARY BOOLEAN BY CASE CAST CHECK \
@@ -20,10 +20,10 @@ const BEFORE_TABLES: [&str; 7] = ["DESCRIBE", "FROM", "INTO", "JOIN", "TABLE", "
 const READERS: [&str; 3] = ["read_csv", "read_json", "read_parquet"];
 
 /// Where the word before the cursor starts, and what it could become.
-pub(crate) type Candidates = (usize, Vec<Pair>);
+pub(super) type Candidates = (usize, Vec<Pair>);
 
 /// Completes the word before `at`. In a string, that is a path or a table.
-pub(crate) fn candidates(shell: &Shell, entry: &str, at: usize) -> rustyline::Result<Candidates> {
+pub(super) fn candidates(shell: &Shell, entry: &str, at: usize) -> rustyline::Result<Candidates> {
     let is_word = |c: char| c.is_alphanumeric() || c == '_';
     let (tables, columns) =
         shell.work(names(shell, entry.split(|c| !is_word(c)))).unwrap_or_default();
@@ -65,7 +65,7 @@ async fn names<'a>(
     words: impl Iterator<Item = &'a str> + Clone,
 ) -> Result<(Vec<String>, Vec<String>), Failure> {
     // Planning this brings a warehouse's names up to date.
-    datafusion_weir::sql(&shell.context, "SHOW TABLES").await?;
+    crate::sql(&shell.context, "SHOW TABLES").await?;
     let (schema, mut columns) = (shell.context.state().schema_for_ref("")?, vec![]);
     let tables = schema.table_names();
     let is_named = |name: &&String| words.clone().any(|word| word.eq_ignore_ascii_case(name));

@@ -9,8 +9,8 @@ use datafusion::arrow::util::display::{ArrayFormatter, FormatOptions};
 use itertools::Itertools;
 
 use super::printer::{CELL_BYTES, PAGE_BYTES, PAGE_ROWS, Printer, write};
-use crate::failure::Failure;
-use crate::units::count;
+use crate::cli::failure::Failure;
+use crate::cli::units::count;
 
 /// A column is left out rather than cut to less than this.
 const MIN_WIDTH: usize = 12;

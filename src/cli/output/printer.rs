@@ -4,8 +4,8 @@ use std::io::{self, Write};
 
 use datafusion::arrow::array::RecordBatch;
 
-use crate::failure::Failure;
-use crate::status;
+use crate::cli::failure::Failure;
+use crate::cli::status;
 
 /// Aligning columns takes all of their rows, so a long table is printed in pages.
 pub(super) const PAGE_ROWS: usize = 1000;

@@ -10,11 +10,11 @@ use tracing_subscriber::fmt::layer;
 use tracing_subscriber::fmt::writer::BoxMakeWriter;
 use tracing_subscriber::prelude::*;
 
-use crate::args::Args;
-use crate::failure::Failure;
-use crate::status;
+use super::args::Args;
+use super::failure::Failure;
+use super::status;
 
-pub(crate) fn start(args: &Args) -> Result<(), Failure> {
+pub(super) fn start(args: &Args) -> Result<(), Failure> {
     let writer = match &args.log {
         Some(path) => {
             let file = File::options().create(true).append(true).open(path);
@@ -25,8 +25,7 @@ pub(crate) fn start(args: &Args) -> Result<(), Failure> {
     let lines = layer().with_writer(writer).with_target(false).with_ansi(false);
     let warnings = Targets::new().with_default(Level::WARN);
     if args.verbose || args.log.is_some() {
-        let steps =
-            warnings.with_targets([("weir", Level::INFO), ("datafusion_weir", Level::INFO)]);
+        let steps = warnings.with_target("datafusion_weir", Level::INFO);
         tracing_subscriber::registry().with(lines).with(steps).init();
     } else {
         tracing_subscriber::registry().with(lines.without_time()).with(warnings).init();

@@ -9,7 +9,7 @@ use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::arrow::util::display::{ArrayFormatter, FormatOptions};
 
 use super::printer::{CELL_BYTES, PAGE_BYTES, PAGE_ROWS, Printer, write};
-use crate::failure::Failure;
+use crate::cli::failure::Failure;
 
 /// Text is written once there is this much of it.
 const WRITE_BYTES: usize = 256 << 10;

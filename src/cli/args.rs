@@ -1,12 +1,13 @@
 //! The command line.
 
+use std::ffi::OsString;
 use std::num::NonZeroU16;
 use std::path::PathBuf;
 
+use crate::Step;
 use clap::builder::{FalseyValueParser, PossibleValuesParser};
 use clap::error::ErrorKind;
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand, ValueEnum};
-use datafusion_weir::Step;
 use itertools::Itertools;
 
 const EXAMPLES: &str = "\
@@ -33,7 +34,7 @@ Examples:
 /// terminal. The first statement that fails ends a script, with status 1.
 #[derive(Debug, Parser)]
 #[command(name = "weir", version, after_help = EXAMPLES)]
-pub(crate) struct Args {
+pub(super) struct Args {
     /// Statements to run, separated by semicolons
     #[arg(short = 'c', long = "command", value_name = "SQL", allow_hyphen_values = true)]
     commands: Vec<String>,
@@ -91,7 +92,7 @@ pub(crate) struct Args {
 }
 
 #[derive(Debug, Subcommand)]
-pub(crate) enum Job {
+pub(super) enum Job {
     /// Draw a table's file sizes and deleted rows, and say what it needs
     Health {
         /// A path, a URL, or a name in the warehouse
@@ -104,7 +105,7 @@ pub(crate) enum Job {
 }
 
 #[derive(Debug, clap::Args)]
-pub(crate) struct Maintain {
+pub(super) struct Maintain {
     /// A path, a URL, or a name in the warehouse
     pub table: String,
 
@@ -134,7 +135,7 @@ pub(crate) struct Maintain {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum)]
-pub(crate) enum OutputFormat {
+pub(super) enum OutputFormat {
     /// Aligned columns
     Table,
     /// Comma-separated values, with a header
@@ -144,15 +145,15 @@ pub(crate) enum OutputFormat {
 }
 
 #[derive(Debug)]
-pub(crate) enum Script {
+pub(super) enum Script {
     Text(String),
     File(PathBuf),
 }
 
 impl Args {
-    /// Reads the process's arguments. Bad usage ends it with status 2.
-    pub(crate) fn from_command_line() -> Self {
-        let matches = Self::command().get_matches();
+    /// Reads the arguments. Bad usage ends the process with status 2.
+    pub(super) fn from_command_line(arguments: impl IntoIterator<Item = OsString>) -> Self {
+        let matches = Self::command().get_matches_from(arguments);
         let mut args = Self::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
         let positions = |id: &str| matches.indices_of(id).into_iter().flatten();
         let commands = positions("commands").zip(args.commands.drain(..).map(Script::Text));
@@ -169,6 +170,6 @@ impl Args {
 }
 
 fn parse_size(text: &str) -> Result<usize, &'static str> {
-    let bytes = datafusion_weir::parse_size(text).and_then(|bytes| usize::try_from(bytes).ok());
+    let bytes = crate::parse_size(text).and_then(|bytes| usize::try_from(bytes).ok());
     bytes.ok_or("expected a positive size, such as 256MiB or 2GB")
 }

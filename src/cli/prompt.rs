@@ -10,12 +10,12 @@ use rustyline::hint::Hinter;
 use rustyline::validate::{ValidationContext, ValidationResult, Validator};
 use rustyline::{CompletionType, Config, Context, Editor, Helper};
 
-use crate::complete::{Candidates, candidates};
-use crate::failure::Failure;
-use crate::script::{Splitter, Statement};
-use crate::shell::Shell;
-use crate::status::say;
-use crate::units::count;
+use super::complete::{Candidates, candidates};
+use super::failure::Failure;
+use super::script::{Splitter, Statement};
+use super::shell::Shell;
+use super::status::say;
+use super::units::count;
 
 const HISTORY_ENTRIES: usize = 1000;
 const HELP: &str = "\
@@ -39,7 +39,7 @@ const TABLES: &str = "SELECT table_name AS name, table_type AS type FROM informa
     WHERE table_schema <> 'information_schema' ORDER BY 1;";
 
 /// Reads and runs statements until the user leaves.
-pub(crate) fn run(shell: &Shell) -> Result<(), Failure> {
+pub(super) fn run(shell: &Shell) -> Result<(), Failure> {
     let config = Config::builder().completion_type(CompletionType::List);
     let mut editor = Editor::with_config(config.max_history_size(HISTORY_ENTRIES)?.build())?;
     editor.set_helper(Some(PromptHelper(shell)));

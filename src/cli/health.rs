@@ -6,9 +6,9 @@ use datafusion::arrow::datatypes::UInt64Type;
 use datafusion::prelude::SessionContext;
 use itertools::Itertools;
 
-use crate::failure::Failure;
-use crate::quote::{literal, shell_word};
-use crate::units::{bytes, count};
+use super::failure::Failure;
+use super::quote::{literal, shell_word};
+use super::units::{bytes, count};
 
 /// The bounds between the bars for sizes, in bytes.
 const SIZES: [u64; 6] = [64 << 10, 1 << 20, 8 << 20, 32 << 20, 128 << 20, 512 << 20];
@@ -24,11 +24,11 @@ struct Bar {
 }
 
 /// The query for a table's one row of figures.
-pub(crate) fn summary(table: &str) -> String {
+pub(super) fn summary(table: &str) -> String {
     format!("SELECT * FROM lake_health({})", literal(table))
 }
 
-pub(crate) async fn report(context: &SessionContext, table: &str) -> Result<String, Failure> {
+pub(super) async fn report(context: &SessionContext, table: &str) -> Result<String, Failure> {
     let health = query(context, &summary(table)).await?;
     let number = |name| numbers(&health, name).next().flatten();
     let known = |name| number(name).unwrap_or(0);
@@ -55,7 +55,7 @@ pub(crate) async fn report(context: &SessionContext, table: &str) -> Result<Stri
 }
 
 async fn query(context: &SessionContext, text: &str) -> Result<RecordBatch, Failure> {
-    let frame = datafusion_weir::sql(context, text).await?;
+    let frame = crate::sql(context, text).await?;
     let schema = frame.schema().inner().clone();
     let batches = frame.collect().await?;
     Ok(concat_batches(&batches.first().map_or(schema, RecordBatch::schema), &batches)?)

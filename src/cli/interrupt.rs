@@ -9,18 +9,18 @@ use parking_lot::Mutex;
 use tokio::runtime::Runtime;
 
 /// The status of a process that was told to stop.
-pub(crate) const STATUS: u8 = 130;
+pub(super) const STATUS: u8 = 130;
 /// How long a cancelled statement has to clean up after itself.
 const GRACE: Duration = Duration::from_secs(1);
 
 /// Cancels the statement that is running when a signal comes.
 #[derive(Clone, Default)]
-pub(crate) struct Interrupts(Arc<Mutex<Option<AbortHandle>>>);
+pub(super) struct Interrupts(Arc<Mutex<Option<AbortHandle>>>);
 
 impl Interrupts {
     /// Listens from now on. Unless it is Ctrl-C at a prompt, a signal also ends the process, even
     /// one that is waiting to read or to print.
-    pub(crate) fn listen(
+    pub(super) fn listen(
         runtime: &Runtime,
         disk: Arc<DiskManager>,
         is_prompt: bool,
@@ -49,7 +49,7 @@ impl Interrupts {
     }
 
     /// Runs `work`, unless a signal comes first.
-    pub(crate) async fn allow<T>(&self, work: impl Future<Output = T>) -> Option<T> {
+    pub(super) async fn allow<T>(&self, work: impl Future<Output = T>) -> Option<T> {
         let (work, handle) = abortable(work);
         *self.0.lock() = Some(handle);
         let outcome = work.await.ok();

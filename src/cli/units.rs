@@ -2,7 +2,7 @@
 
 use indicatif::HumanCount;
 
-pub(crate) fn bytes(count: u64) -> String {
+pub(super) fn bytes(count: u64) -> String {
     let unit = count.max(1).ilog(1024).min(4);
     let value = count as f64 / 1024_f64.powi(unit as i32);
     let digits = usize::from(value < 10.0 && value.fract() > 0.0);
@@ -10,7 +10,7 @@ pub(crate) fn bytes(count: u64) -> String {
 }
 
 /// `1 file`, or `12,000 files`.
-pub(crate) fn count(count: u64, thing: &str) -> String {
+pub(super) fn count(count: u64, thing: &str) -> String {
     format!("{} {thing}{}", HumanCount(count), if count == 1 { "" } else { "s" })
 }
 

@@ -3,14 +3,14 @@
 use console::measure_text_width;
 use datafusion::common::Location;
 
-use crate::script::Statement;
+use super::script::Statement;
 
 /// The characters to show on each side of the place.
 const CONTEXT: usize = 36;
 
 /// Adds to a message its place in the `file` that the statement came from. If the error has a
 /// `position` in the statement, also adds that line, with the word there marked.
-pub(crate) fn annotate(
+pub(super) fn annotate(
     message: &str,
     position: Option<Location>,
     statement: &Statement,

@@ -16,8 +16,8 @@ use futures::TryStreamExt;
 
 pub(crate) use self::printer::write;
 use self::printer::{PAGE_ROWS, Printer};
-use crate::args::OutputFormat;
-use crate::failure::Failure;
+use crate::cli::args::OutputFormat;
+use crate::cli::failure::Failure;
 
 /// How results are printed.
 pub(crate) struct Style {

@@ -2,22 +2,22 @@
 
 use std::num::NonZeroUsize;
 
+use crate::{Options, SessionBuilder};
 use datafusion::prelude::SessionContext;
-use datafusion_weir::{Options, SessionBuilder};
 use tokio::runtime::{Builder, Runtime};
 
-use crate::args::Args;
-use crate::failure::Failure;
+use super::args::Args;
+use super::failure::Failure;
 
 /// Enough for the deepest SQL that Weir admits. Only the part that is used takes memory.
-pub(crate) const STACK_BYTES: usize = 64 << 20;
+pub(super) const STACK_BYTES: usize = 64 << 20;
 
 fn threads(args: &Args) -> NonZeroUsize {
     let asked = args.threads.map(NonZeroUsize::from);
     asked.or_else(|| std::thread::available_parallelism().ok()).unwrap_or(NonZeroUsize::MIN)
 }
 
-pub(crate) fn runtime(args: &Args) -> Result<Runtime, Failure> {
+pub(super) fn runtime(args: &Args) -> Result<Runtime, Failure> {
     let (threads, mut runtime) = (threads(args).get(), Builder::new_multi_thread());
     // glibc gives an arena's free memory back to the system once there is twice the largest
     // block that it has freed. Until one is large, every page of a scan faults in anew.
@@ -26,7 +26,7 @@ pub(crate) fn runtime(args: &Args) -> Result<Runtime, Failure> {
     runtime.build().map_err(Failure::io("starting threads"))
 }
 
-pub(crate) fn context(
+pub(super) fn context(
     args: &Args,
     limit: usize,
     mut options: Options,
@@ -46,11 +46,11 @@ pub(crate) fn context(
     Ok(session.build()?)
 }
 
-pub(crate) fn set(context: &SessionContext, name: &str, value: &str) -> Result<(), Failure> {
+pub(super) fn set(context: &SessionContext, name: &str, value: &str) -> Result<(), Failure> {
     Ok(context.state_ref().write().config_mut().options_mut().set(name, value)?)
 }
 
-pub(crate) fn get(context: &SessionContext, name: &str) -> Option<String> {
+pub(super) fn get(context: &SessionContext, name: &str) -> Option<String> {
     let entries = context.state_ref().read().config_options().entries();
     // DataFusion lists an extension's settings without their prefix.
     entries.into_iter().find(|entry| entry.key == name.trim_start_matches("lake."))?.value

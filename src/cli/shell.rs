@@ -6,25 +6,25 @@ use std::io::{self, BufRead, BufReader, IsTerminal, Read};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use crate::Options;
 use datafusion::prelude::SessionContext;
-use datafusion_weir::Options;
 use tokio::runtime::Runtime;
 
-use crate::args::{Args, Script};
-use crate::failure::Failure;
-use crate::interrupt::Interrupts;
-use crate::output::Style;
-use crate::place;
-use crate::script::{Splitter, Statement};
-use crate::session::{self, get, set};
-use crate::status::{self, Status};
+use super::args::{Args, Script};
+use super::failure::Failure;
+use super::interrupt::Interrupts;
+use super::output::Style;
+use super::place;
+use super::script::{Splitter, Statement};
+use super::session::{self, get, set};
+use super::status::{self, Status};
 
 /// Time for a cancelled statement's tasks to stop, and start deleting what it wrote.
 const UNWINDING: Duration = Duration::from_millis(50);
 
 const CACHE_PERCENT: &str = "lake.cache_percent";
 
-pub(crate) struct Shell {
+pub(super) struct Shell {
     pub context: SessionContext,
     pub style: Style,
     /// The most text that is read in search of a statement's end.
@@ -38,7 +38,7 @@ pub(crate) struct Shell {
 }
 
 impl Shell {
-    pub(crate) fn new(args: &Args) -> Result<Self, Failure> {
+    pub(super) fn new(args: &Args) -> Result<Self, Failure> {
         let is_prompt = args.job.is_none() && args.scripts.is_empty() && io::stdin().is_terminal();
         let is_dumb = std::env::var_os("TERM").is_some_and(|name| name == "dumb");
         let shows_progress = io::stderr().is_terminal() && !is_dumb && args.log.is_none();
@@ -47,7 +47,7 @@ impl Shell {
             let status = Arc::clone(&status);
             options = options.with_statement_progress(move |progress| status.report(progress));
         }
-        let limit = args.memory_limit.unwrap_or_else(datafusion_weir::default_memory_limit);
+        let limit = args.memory_limit.unwrap_or_else(crate::default_memory_limit);
         let (runtime, context) = (session::runtime(args)?, session::context(args, limit, options)?);
         if shows_progress {
             let shown = Arc::clone(&status).show(&context.runtime_env());
@@ -69,19 +69,19 @@ impl Shell {
     }
 
     /// Waits for background work to end, before the process does.
-    pub(crate) fn close(&self, was_interrupted: bool) {
+    pub(super) fn close(&self, was_interrupted: bool) {
         // After a signal, the process ends in a moment whether or not this has.
         let _ = self.work(async {
             if was_interrupted {
                 tokio::time::sleep(UNWINDING).await;
             }
-            datafusion_weir::wait_for_checkpoints(&self.context).await;
+            crate::wait_for_checkpoints(&self.context).await;
             Ok(())
         });
     }
 
     /// Does some work, showing its progress, unless a signal cancels it.
-    pub(crate) fn work<T>(
+    pub(super) fn work<T>(
         &self,
         work: impl Future<Output = Result<T, Failure>>,
     ) -> Result<T, Failure> {
@@ -96,7 +96,7 @@ impl Shell {
 
     /// Runs a statement that may have come from a `file`. Returns how many rows it printed, if it
     /// is one that has rows.
-    pub(crate) fn execute(
+    pub(super) fn execute(
         &self,
         statement: &Statement,
         file: Option<&str>,
@@ -105,7 +105,7 @@ impl Shell {
         let (verb, line, started) = (statement.verb(), statement.line, Instant::now());
         tracing::info!(file, line, "{verb} started");
         let outcome = self.work(async {
-            let frame = datafusion_weir::sql(&self.context, &statement.text).await?;
+            let frame = crate::sql(&self.context, &statement.text).await?;
             let is_description = ["DESC", "DESCRIBE", "SHOW"].contains(&&*verb);
             self.style.print(frame.execute_stream().await?, is_description).await
         });
@@ -121,7 +121,7 @@ impl Shell {
     }
 
     /// Runs the scripts in order, or standard input if there are none.
-    pub(crate) fn run_scripts(&self, scripts: &[Script]) -> Result<(), Failure> {
+    pub(super) fn run_scripts(&self, scripts: &[Script]) -> Result<(), Failure> {
         if scripts.is_empty() {
             return self.script("standard input", None, io::stdin().lock(), false);
         }
