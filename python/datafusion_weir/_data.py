@@ -1,0 +1,170 @@
+"""Reading the user's data a batch at a time, whichever library it is from."""
+
+from __future__ import annotations
+
+import itertools
+import sys
+import threading
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
+from typing import Any
+
+from ._native import ArrowSchema, Batch, Source, Stream
+from .exceptions import InputError, UnsupportedError
+from .result import Result, require
+
+Opened = tuple[ArrowSchema | None, Iterator[Batch]]
+
+# About how much of a pandas frame is converted at once.
+_CHUNK_BYTES = 4 << 20
+
+
+class Data:
+    """Rows that statements can read.
+
+    Attributes:
+        source: The rows as a table.
+        is_repeatable: Whether they can be read again. A stream refuses that, and never looks empty.
+        rows_read: How many the latest reading has given.
+    """
+
+    def __init__(self, data: object, schema: object = None, keeps_index: bool = False) -> None:
+        """`schema` is for an iterator that gives no batch. `keeps_index` is about an unnamed index of pandas."""
+        found, batches = _open(data, keeps_index)
+        if found is None and schema is None:
+            raise InputError("the data has no batch, so its columns are unknown; give an empty table instead")
+        self.schema = found or ArrowSchema(schema)
+        for name, extension in zip(self.schema.names, self.schema.extensions, strict=True):
+            if extension and extension.startswith("pandas."):
+                raise UnsupportedError(f"column '{name}' is a {extension}, which Delta cannot store; convert it")
+        self.is_repeatable = _is_repeatable(data)
+        self._reading = _Reading(lambda: _open(data, keeps_index)[1], None if self.is_repeatable else [batches])
+        rows = getattr(data, "num_rows", None) or (len(data) if _is_frame(data) and isinstance(data, Sized) else None)
+        self.source = Source(self.schema, self._reading, rows if isinstance(rows, int) else None)
+
+    @property
+    def rows_read(self) -> int:
+        return self._reading.rows
+
+    def check_each(self, check: Callable[[Batch], None]) -> None:
+        """Has `check` called with each batch, before Weir gets it."""
+        self._reading.check = check
+
+
+class _Reading:
+    """Starts each scan. It does not refer to its `Source`, since that cycle would never be collected."""
+
+    def __init__(self, reopen: Callable[[], Iterator[Batch]], only: list[Iterator[Batch]] | None) -> None:
+        self._reopen, self._only = reopen, only
+        self.rows = 0
+        self.check: Callable[[Batch], None] = lambda _: None
+
+    def __call__(self) -> Iterator[Batch]:
+        try:
+            batches = self._reopen() if self._only is None else self._only.pop()
+        except IndexError:
+            if self._only is None:
+                raise
+            remedy = "give a new one, or first copy it with CREATE TEMP TABLE … AS SELECT"
+            raise InputError(f"a stream can be read only once, and this one has been; {remedy}") from None
+        self.rows = 0
+        for batch in batches:
+            self.check(batch)
+            self.rows += batch.num_rows
+            yield batch
+
+
+def _is_a(data: object, module: str, name: str) -> bool:
+    """Like `isinstance`, but imports nothing."""
+    return isinstance(data, getattr(sys.modules.get(module), name, ()))
+
+
+def _is_frame(data: object) -> bool:
+    return _is_a(data, "pandas", "DataFrame") or _is_a(data, "polars", "DataFrame")
+
+
+def _is_repeatable(data: object) -> bool:
+    if isinstance(data, list | tuple):
+        return all(map(_is_repeatable, data))
+    # A result says so itself if it is too large to be read again.
+    is_query = (
+        isinstance(data, Result) or _is_a(data, "polars", "LazyFrame") or _is_a(data, "pyarrow.dataset", "Dataset")
+    )
+    is_arrow = hasattr(type(data), "__arrow_c_stream__") and isinstance(data, Sized) and not isinstance(data, Iterator)
+    return is_query or is_arrow or hasattr(type(data), "__arrow_c_array__")
+
+
+def _open(data: Any, keeps_index: bool) -> Opened:
+    if isinstance(data, Result):
+        return ArrowSchema(data), data.batches()
+    if _is_a(data, "pandas", "DataFrame"):
+        return _open_pandas(data, keeps_index)
+    if _is_a(data, "polars", "LazyFrame"):
+        return Stream(data.clear().collect()).schema, _flatten(data.collect_batches, keeps_index)
+    if _is_a(data, "pyarrow.dataset", "Dataset"):
+        return ArrowSchema(data.schema), _flatten(data.to_batches, keeps_index)
+    if _is_a(data, "pyarrow", "RecordBatchReader"):
+        # Through the C interface, an exception in the reader's generator would lose its type.
+        return ArrowSchema(data.schema), map(Batch, data)
+    if _is_a(data, "duckdb", "DuckDBPyRelation"):
+        return _open_duckdb(data)
+    if hasattr(type(data), "__arrow_c_array__"):
+        batch = Batch(data)
+        return batch.schema, iter([batch])
+    if hasattr(type(data), "__arrow_c_stream__"):
+        stream = Stream(data)
+        return stream.schema, stream
+    if isinstance(data, str | bytes | Mapping) or not isinstance(data, Iterable):
+        wanted = "a table or stream of pyarrow, Polars, pandas or DuckDB, or an iterator of those"
+        raise TypeError(f"rows cannot be taken from a {type(data).__name__}; give {wanted}")
+    pieces = iter(data)
+    for first in pieces:
+        schema, batches = _open(first, keeps_index)
+        if schema is not None:
+            return schema, itertools.chain(batches, _flatten(lambda: pieces, keeps_index))
+    return None, iter([])
+
+
+def _flatten(pieces: Callable[[], Iterable[Any]], keeps_index: bool) -> Iterator[Batch]:
+    for piece in pieces():
+        yield from _open(piece, keeps_index)[1]
+
+
+def _open_pandas(frame: Any, keeps_index: bool) -> Opened:
+    arrow = require("pyarrow", "reading pandas")
+    has_names = any(name is not None for name in frame.index.names)
+    has_index = has_names or (keeps_index and not _is_a(frame.index, "pandas", "RangeIndex"))
+    if has_index:
+        unnamed = [f"__index_level_{at}__" if name is None else name for at, name in enumerate(frame.index.names)]
+        frame = frame.reset_index(names=unnamed)[[*frame.columns, *unnamed]]
+    frame = frame.rename(columns=str)
+    schema = arrow.Schema.from_pandas(frame.head(0), preserve_index=False)
+    for at, dtype in enumerate(frame.dtypes):
+        if dtype == "object":
+            kind = arrow.infer_type(frame.iloc[:, at].to_numpy(), from_pandas=True)
+            schema = schema.set(at, schema.field(at).with_type(kind))
+
+    def chunks() -> Iterator[Batch]:
+        start, rows = 0, 1024
+        while start < len(frame):
+            chunk = arrow.Table.from_pandas(frame.iloc[start : start + rows], schema, preserve_index=False, nthreads=1)
+            start += rows
+            rows = max(1, min(8 * rows, rows * _CHUNK_BYTES // max(chunk.nbytes, 1)))
+            yield from Stream(chunk)
+
+    return ArrowSchema(schema), chunks()
+
+
+_duckdb = threading.local()
+
+
+def _open_duckdb(relation: Any) -> Opened:
+    """DuckDB ends a stream early, with no error, when its connection starts another."""
+    stream = Stream(relation)
+    _duckdb.latest = own = object()
+
+    def batches() -> Iterator[Batch]:
+        yield from stream
+        if getattr(_duckdb, "latest", own) is not own:
+            raise InputError("DuckDB gives one stream at a time; copy one relation with CREATE TEMP TABLE … AS SELECT")
+
+    return stream.schema, batches()

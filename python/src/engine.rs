@@ -1,0 +1,94 @@
+//! The runtime that a session's work runs on, and what becomes of it after `fork`.
+
+use std::sync::Arc;
+
+use pyo3::prelude::*;
+use tokio::runtime::{Builder, Handle, Runtime};
+
+use crate::error::{Kind, raise};
+
+/// Enough for the deepest SQL that Weir admits. Only the part that is used takes memory.
+const STACK_BYTES: usize = 64 << 20;
+
+/// A runtime, and the process that its threads are in.
+#[derive(Debug)]
+pub(crate) struct Engine {
+    runtime: Option<Runtime>,
+    handle: Handle,
+    process: u32,
+}
+
+impl Engine {
+    pub(crate) fn start(threads: usize) -> PyResult<Arc<Self>> {
+        // glibc gives an arena's free memory back to the system once there is twice the largest
+        // block that it has freed. Until one is large, every page of a scan faults in anew.
+        drop(std::hint::black_box(Vec::<u8>::with_capacity((32 << 20) / threads.max(2))));
+        let mut builder = Builder::new_multi_thread();
+        builder.worker_threads(threads).thread_name("weir").thread_stack_size(STACK_BYTES);
+        let runtime = builder.enable_all().build()?;
+        let handle = runtime.handle().clone();
+        Ok(Arc::new(Self { runtime: Some(runtime), handle, process: std::process::id() }))
+    }
+
+    fn is_inherited(&self) -> bool {
+        self.process != std::process::id()
+    }
+
+    /// The runtime, unless this process is a fork, which has none of its threads.
+    pub(crate) fn handle(&self) -> PyResult<&Handle> {
+        match self.is_inherited() {
+            true => Err(raise(Kind::InvalidInput, "this was begun before a fork; run it again")),
+            false => Ok(&self.handle),
+        }
+    }
+
+    pub(crate) fn own<T>(self: &Arc<Self>, value: T) -> Owned<T> {
+        Owned { value: Some(value), engine: Arc::clone(self) }
+    }
+}
+
+impl Drop for Engine {
+    fn drop(&mut self) {
+        // Waiting for the threads could deadlock, since one may need the GIL to release a batch.
+        match self.runtime.take() {
+            Some(runtime) if !self.is_inherited() => runtime.shutdown_background(),
+            runtime => std::mem::forget(runtime),
+        }
+    }
+}
+
+/// A value that keeps its engine alive, and is dropped in that runtime's context.
+///
+/// In a fork it is leaked. Dropping it there could delete the parent's spill files, or wait for a lock
+/// that one of the parent's threads held.
+#[derive(Debug)]
+pub(crate) struct Owned<T> {
+    /// `None` only while it is being dropped.
+    value: Option<T>,
+    pub engine: Arc<Engine>,
+}
+
+impl<T> std::ops::Deref for Owned<T> {
+    type Target = T;
+
+    fn deref(&self) -> &T {
+        self.value.as_ref().unwrap_or_else(|| unreachable!("it has been dropped"))
+    }
+}
+
+impl<T> std::ops::DerefMut for Owned<T> {
+    fn deref_mut(&mut self) -> &mut T {
+        self.value.as_mut().unwrap_or_else(|| unreachable!("it has been dropped"))
+    }
+}
+
+impl<T> Drop for Owned<T> {
+    fn drop(&mut self) {
+        if self.engine.is_inherited() {
+            std::mem::forget(self.value.take());
+        } else {
+            let _context = self.engine.handle.enter();
+            self.value = None;
+        }
+    }
+}

@@ -1,0 +1,94 @@
+"""Data from other libraries."""
+
+import duckdb
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pyarrow.dataset
+import pytest
+
+import datafusion_weir as weir
+from datafusion_weir import exceptions
+
+ROWS = pa.table({"id": range(5000), "name": [None if n < 2000 else f"n{n}" for n in range(5000)]})
+REPEATABLE = {
+    "table": lambda: ROWS,
+    "batch": lambda: ROWS.to_batches()[0],
+    "list": lambda: ROWS.to_batches(700),
+    "dataset": lambda: pyarrow.dataset.dataset(ROWS),
+    "polars": lambda: pl.DataFrame(ROWS),
+    "lazy": lambda: pl.DataFrame(ROWS).lazy(),
+    "pandas": lambda: ROWS.to_pandas(),
+    "objects": lambda: pd.DataFrame(ROWS.to_pydict(), dtype=object).iloc[::-1],
+    "indexed": lambda: ROWS.to_pandas().set_index("id"),
+    "duckdb": lambda: duckdb.connect().from_arrow(ROWS),
+}
+STREAMS = {
+    "reader": lambda: ROWS.to_reader(700),
+    "batches": lambda: iter(ROWS.to_batches(700)),
+    "mixed": lambda: iter([ROWS[:10], pl.DataFrame(ROWS[10:3000]), ROWS[3000:].select([1, 0]).to_pandas()]),
+}
+
+
+@pytest.mark.parametrize("kind", [*REPEATABLE, *STREAMS])
+def test_each_kind_of_data(lake, kind):
+    lake.register("Rows", (REPEATABLE | STREAMS)[kind]())
+    assert lake.sql("SELECT id, name FROM rows ORDER BY id").to_arrow().to_pylist() == ROWS.to_pylist()
+    if kind in REPEATABLE:
+        assert lake.sql("SELECT count(*) FROM rows").fetchall() == [(5000,)]
+    else:
+        with pytest.raises(weir.InputError, match="only once"):
+            lake.sql("SELECT count(*) FROM rows")
+
+
+def test_two_streams_of_duckdb_lose_no_rows(lake):
+    other = duckdb.connect()
+    lake.register("a", other.sql("FROM range(2500000)"))
+    lake.register("b", other.sql("FROM range(2500000)"))
+    try:
+        assert lake.sql("SELECT count(*) FROM (FROM a UNION ALL FROM b)").fetchall() == [(5_000_000,)]
+    except weir.InputError as error:
+        assert "one stream at a time" in str(error)
+
+
+def test_a_result_feeds_a_write(lake, stock):
+    assert stock.append(lake.sql("SELECT value AS id FROM range(100000)")).rows_inserted == 100_000
+
+
+def test_registered_names(lake, stock):
+    with pytest.raises(weir.InputError, match="has that name"):
+        lake.register("stock", ROWS)
+    lake.register("a.b", ROWS)
+    lake.register("a.b", ROWS[:1])
+    assert lake.sql('SELECT count(*) FROM "a.b"').fetchall() == [(1,)]
+    lake.unregister("a.b")
+    lake.unregister("stock")
+    assert [row[2] for row in lake.sql("SHOW TABLES") if row[1] != "information_schema"] == ["stock"]
+
+
+def test_data_that_cannot_be_read(stock):
+    for data in ({"id": [1]}, [{"id": 1}], "rows.csv", 7):
+        with pytest.raises(TypeError, match="rows cannot be taken"):
+            stock.append(data)
+    with pytest.raises(exceptions.SchemaMismatchError, match="one schema"):
+        stock.append(iter([pa.table({"id": [1]}), pa.table({"id": [1.5]})]))
+    with pytest.raises(exceptions.UnsupportedError, match="pandas.period"):
+        stock.append(pd.DataFrame({"id": pd.period_range("2025-01", periods=2, freq="M")}))
+    assert stock.append(iter([])).rows_inserted == 0
+    assert stock.version() == 1
+
+
+@pytest.mark.parametrize(
+    "wrap", [iter, lambda batches: pa.RecordBatchReader.from_batches(ROWS.select([0]).schema, batches)]
+)
+def test_an_exception_comes_back_as_itself(stock, wrap):
+    failure = ZeroDivisionError("mine")
+
+    def batches():
+        yield from ROWS.select([0]).to_batches(100)
+        raise failure
+
+    with pytest.raises(ZeroDivisionError) as caught:
+        stock.append(wrap(batches()))
+    assert caught.value is failure
+    assert stock.version() == 1
