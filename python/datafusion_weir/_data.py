@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import itertools
+import re
 import sys
 import threading
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
 from typing import Any
+from weakref import WeakValueDictionary
 
 from ._native import ArrowSchema, Batch, Source, Stream
 from .exceptions import InputError, UnsupportedError
@@ -16,6 +19,11 @@ Opened = tuple[ArrowSchema | None, Iterator[Batch]]
 
 # About how much of a pandas frame is converted at once.
 _CHUNK_BYTES = 4 << 20
+_USED_UP = "a stream can be read only once; give a new one, or first copy it with CREATE TEMP TABLE … AS SELECT"
+
+# The streams that have been read from, by their ids. Of those that allow no weak reference, the latest are kept.
+_used: WeakValueDictionary[int, object] = WeakValueDictionary()
+_used_lately: deque[object] = deque(maxlen=16)
 
 
 class Data:
@@ -28,7 +36,7 @@ class Data:
     """
 
     def __init__(self, data: object, schema: object = None, keeps_index: bool = False) -> None:
-        """`schema` is for an iterator that gives no batch. `keeps_index` is about an unnamed index of pandas."""
+        """`schema` is for an iterator that gives no batch. `keeps_index` treats an index of pandas as pyarrow does."""
         found, batches = _open(data, keeps_index)
         if found is None and schema is None:
             raise InputError("the data has no batch, so its columns are unknown; give an empty table instead")
@@ -38,7 +46,7 @@ class Data:
                 raise UnsupportedError(f"column '{name}' is a {extension}, which Delta cannot store; convert it")
         self.is_repeatable = _is_repeatable(data)
         self._reading = _Reading(lambda: _open(data, keeps_index)[1], None if self.is_repeatable else [batches])
-        rows = getattr(data, "num_rows", None) or (len(data) if _is_frame(data) and isinstance(data, Sized) else None)
+        rows = len(data) if isinstance(data, Sized) and _is_frame(data) else getattr(data, "num_rows", None)
         self.source = Source(self.schema, self._reading, rows if isinstance(rows, int) else None)
 
     @property
@@ -64,8 +72,7 @@ class _Reading:
         except IndexError:
             if self._only is None:
                 raise
-            remedy = "give a new one, or first copy it with CREATE TEMP TABLE … AS SELECT"
-            raise InputError(f"a stream can be read only once, and this one has been; {remedy}") from None
+            raise InputError(_USED_UP) from None
         self.rows = 0
         for batch in batches:
             self.check(batch)
@@ -93,13 +100,27 @@ def _is_repeatable(data: object) -> bool:
     return is_query or is_arrow or hasattr(type(data), "__arrow_c_array__")
 
 
+def _claim(stream: object) -> None:
+    """Refuses a stream that an earlier call has read from. A write that was tried again with it would lose rows."""
+    if _used.get(id(stream)) is stream or any(own is stream for own in list(_used_lately)):
+        raise InputError(_USED_UP)
+    try:
+        _used[id(stream)] = stream
+    except TypeError:
+        _used_lately.append(stream)
+
+
 def _open(data: Any, keeps_index: bool) -> Opened:
+    if isinstance(data, Iterator) or (hasattr(type(data), "__arrow_c_stream__") and not _is_repeatable(data)):
+        _claim(data)
     if isinstance(data, Result):
         return ArrowSchema(data), data.batches()
     if _is_a(data, "pandas", "DataFrame"):
         return _open_pandas(data, keeps_index)
+    if _is_a(data, "polars", "DataFrame"):
+        data = _exportable(data)
     if _is_a(data, "polars", "LazyFrame"):
-        return Stream(data.clear().collect()).schema, _flatten(data.collect_batches, keeps_index)
+        return _open(data.clear().collect(), keeps_index)[0], _flatten(data.collect_batches, keeps_index)
     if _is_a(data, "pyarrow.dataset", "Dataset"):
         return ArrowSchema(data.schema), _flatten(data.to_batches, keeps_index)
     if _is_a(data, "pyarrow", "RecordBatchReader"):
@@ -129,24 +150,38 @@ def _flatten(pieces: Callable[[], Iterable[Any]], keeps_index: bool) -> Iterator
         yield from _open(piece, keeps_index)[1]
 
 
+def _exportable(frame: Any) -> Any:
+    """Polars exports an object as its address, and a column of nulls in a layout that arrow-rs refuses."""
+    kinds = {name: set(re.findall(r"(?<![\w'])\w+", str(kind))) for name, kind in frame.schema.items()}
+    if objects := [name for name in kinds if "Object" in kinds[name]]:
+        raise UnsupportedError(f"column '{objects[0]}' holds Python objects, which Delta cannot store; convert it")
+    return frame.to_arrow() if any("Null" in own for own in kinds.values()) else frame
+
+
 def _open_pandas(frame: Any, keeps_index: bool) -> Opened:
     arrow = require("pyarrow", "reading pandas")
     has_names = any(name is not None for name in frame.index.names)
-    has_index = has_names or (keeps_index and not _is_a(frame.index, "pandas", "RangeIndex"))
-    if has_index:
-        unnamed = [f"__index_level_{at}__" if name is None else name for at, name in enumerate(frame.index.names)]
-        frame = frame.reset_index(names=unnamed)[[*frame.columns, *unnamed]]
-    frame = frame.rename(columns=str)
-    schema = arrow.Schema.from_pandas(frame.head(0), preserve_index=False)
-    for at, dtype in enumerate(frame.dtypes):
-        if dtype == "object":
-            kind = arrow.infer_type(frame.iloc[:, at].to_numpy(), from_pandas=True)
+    has_index = not _is_a(frame.index, "pandas", "RangeIndex") if keeps_index else has_names
+    index = [f"__index_level_{at}__" if name is None else name for at, name in enumerate(frame.index.names)]
+    # An index that is a column too is there already.
+    index = index if has_index and not set(index) <= set(frame.columns) else []
+
+    def part(start: int, end: int) -> Any:
+        """Some rows, with the index as columns. Before version 3, pandas copies what it renames."""
+        rows = frame.iloc[start:end]
+        return (rows.reset_index(names=index)[[*frame.columns, *index]] if index else rows).rename(columns=str)
+
+    schema = arrow.Schema.from_pandas(part(0, 0), preserve_index=False).remove_metadata()
+    columns = [frame.iloc[:, at] for at in range(frame.shape[1])]
+    for at, values in enumerate([*columns, *map(frame.index.get_level_values, range(len(index)))]):
+        if values.dtype == "object":
+            kind = arrow.infer_type(values.to_numpy(), from_pandas=True)
             schema = schema.set(at, schema.field(at).with_type(kind))
 
     def chunks() -> Iterator[Batch]:
         start, rows = 0, 1024
         while start < len(frame):
-            chunk = arrow.Table.from_pandas(frame.iloc[start : start + rows], schema, preserve_index=False, nthreads=1)
+            chunk = arrow.Table.from_pandas(part(start, start + rows), schema, preserve_index=False, nthreads=1)
             start += rows
             rows = max(1, min(8 * rows, rows * _CHUNK_BYTES // max(chunk.nbytes, 1)))
             yield from Stream(chunk)
@@ -159,12 +194,13 @@ _duckdb = threading.local()
 
 def _open_duckdb(relation: Any) -> Opened:
     """DuckDB ends a stream early, with no error, when its connection starts another."""
-    stream = Stream(relation)
-    _duckdb.latest = own = object()
 
     def batches() -> Iterator[Batch]:
-        yield from stream
+        _duckdb.latest = own = object()
+        yield from Stream(relation)
         if getattr(_duckdb, "latest", own) is not own:
             raise InputError("DuckDB gives one stream at a time; copy one relation with CREATE TEMP TABLE … AS SELECT")
 
-    return stream.schema, batches()
+    # Opening the relation itself would run it, and could use up a stream that it reads.
+    _duckdb.latest = None
+    return Stream(relation.limit(0)).schema, batches()

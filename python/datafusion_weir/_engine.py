@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
@@ -99,6 +100,10 @@ class Engine:
         return _native.Call(self.session, dict(tables or {}), dict(settings or {}), reporter(self.options.progress))
 
     def open_table(self, location: str, store_options: StoreOptions) -> _native.Table:
+        if store_options and ("://" not in location or location.startswith("file:")):
+            raise InputError(
+                f"a local table takes no storage_options, such as {store_options[0][0]}; leave them out", location
+            )
         return self._process().open_table(location, store_options)
 
     def note_settings(self) -> None:
@@ -122,11 +127,15 @@ def to_location(location: str | os.PathLike[str]) -> str:
     text = os.fspath(location)
     if not text:
         raise InputError("a location cannot be empty; give a path or a URL")
+    # Hadoop spells a local URL with one slash.
+    text = re.sub("^file:/(?!/)", "file:///", text)
     return text if "://" in text else os.path.abspath(os.path.expanduser(text))
 
 
 def to_store_options(options: Mapping[str, object] | None) -> StoreOptions:
-    return tuple(sorted((key.lower(), to_text(value)) for key, value in (options or {}).items()))
+    given = sorted((key.lower(), to_text(value)) for key, value in (options or {}).items())
+    # These give deltalake leave to commit unsafely, which Weir never needs.
+    return tuple((key, value) for key, value in given if not key.endswith("allow_unsafe_rename"))
 
 
 def to_text(value: object) -> str:

@@ -1,8 +1,10 @@
 """Names and values on their way into a statement."""
 
+import re
 import sys
 from collections.abc import Mapping, Sequence
 from collections.abc import Set as AbstractSet
+from itertools import accumulate
 from typing import Any
 from uuid import UUID
 
@@ -14,6 +16,11 @@ Parameters = Sequence[Any] | Mapping[str, Any]
 TARGET = "python.python.target"
 SOURCE = "python.python.source"
 
+# Brackets, and the quotes and comments in which they do not count.
+_TOKENS = re.compile(
+    r"""\b[eE]'(?:\\.|[^'])*'|'[^']*'|"[^"]*"|`[^`]*`|(?:\$\$.*?\$\$)|--[^\n]*|/\*.*?\*/|[()]""", re.DOTALL
+)
+
 
 def quote(name: str) -> str:
     """Spells any text as one name."""
@@ -24,6 +31,9 @@ def bracket(expression: str) -> str:
     """Makes an operand of the user's expression, even one that ends in a comment."""
     if not isinstance(expression, str):
         raise TypeError(f"an expression is SQL in a str, and not a {type(expression).__name__}")
+    depths = list(accumulate({"(": 1, ")": -1}.get(token, 0) for token in _TOKENS.findall(expression)))
+    if not expression.strip() or min(depths, default=0) < 0:
+        raise InputError("an expression is empty, or closes a bracket that it has not opened")
     return f"({expression}\n)"
 
 

@@ -17,7 +17,7 @@ class WeirError(Exception):
 
 
 class ConflictError(WeirError):
-    """Another writer changed the table first. Nothing was committed, and a retry is safe."""
+    """Another writer changed the table first. Nothing was committed, and a retry is safe. It needs a new stream."""
 
 
 class StorageError(WeirError):

@@ -11,6 +11,9 @@ from ._target import Target
 from .exceptions import InputError
 from .writes import WriteOptions, WriteResult
 
+# Expressions in SQL by column. A struct's field is a tuple, such as `("address", "city")`.
+Assignments = Mapping[str, str] | Mapping[tuple[str, ...], str] | Mapping[str | tuple[str, ...], str]
+
 
 class Merge:
     """A merge, from `Table.merge`. A row gets the first clause of its kind whose `where` holds.
@@ -31,7 +34,7 @@ class Merge:
         self._clauses.append(f" WHEN {kind}{clause('AND', where)} THEN {action}")
         return self
 
-    def when_matched_update(self, expressions: Mapping[str, str] | None = None, where: str | None = None) -> Self:
+    def when_matched_update(self, expressions: Assignments | None = None, where: str | None = None) -> Self:
         """Sets these columns of a row that has a source row or, with none, sets all from the source's."""
         return self._when("MATCHED", where, f"UPDATE SET {'*' if expressions is None else assignments(expressions)}")
 
@@ -46,7 +49,7 @@ class Merge:
         names, values = ", ".join(map(quote, expressions)), ", ".join(map(bracket, expressions.values()))
         return self._when("NOT MATCHED", where, f"INSERT ({names}) VALUES ({values})")
 
-    def when_not_matched_by_source_update(self, expressions: Mapping[str, str], where: str | None = None) -> Self:
+    def when_not_matched_by_source_update(self, expressions: Assignments, where: str | None = None) -> Self:
         """Sets these columns of a row that has no source row."""
         return self._when("NOT MATCHED BY SOURCE", where, f"UPDATE SET {assignments(expressions)}")
 
@@ -61,8 +64,9 @@ class Merge:
         return self._table.write(self._start + "".join(self._clauses), self._options, self._rows, parameters)
 
 
-def assignments(expressions: Mapping[str, str]) -> str:
+def assignments(expressions: Assignments) -> str:
     """What follows SET."""
     if not expressions:
         raise InputError("an update needs a column to set")
-    return ", ".join(f"{quote(name)} = {bracket(value)}" for name, value in expressions.items())
+    paths = (".".join(map(quote, [name] if isinstance(name, str) else name)) for name in expressions)
+    return ", ".join(f"{path} = {bracket(value)}" for path, value in zip(paths, expressions.values(), strict=True))

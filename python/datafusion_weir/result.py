@@ -5,6 +5,8 @@ from __future__ import annotations
 import html
 import importlib
 import itertools
+import sys
+from collections import deque
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, Self
 
@@ -48,8 +50,10 @@ class Result:
         self._kept: list[_native.Batch] | None = []
         self._kept_bytes = 0
         self._taken = 0
-        self._cursor: Iterator[Row] | None = None
-        self._is_closed = False
+        self._failure: str | None = None
+        # The batch that `fetchone` and its like convert next, and what is left of the one before.
+        self._next_batch = 0
+        self._unfetched: deque[Row] = deque()
         self._shown: list[list[str]] = []
         self._first_rows = 0
         while self._first_rows <= _FIRST_ROWS and self._kept_bytes <= _FIRST_BYTES and (batch := self._take()):
@@ -63,31 +67,34 @@ class Result:
         return self._schema.names
 
     def _take(self) -> _native.Batch | None:
+        # Ctrl-C can come between any two of these lines, and must not leave a result that lacks a batch.
+        self._failure = "the statement has failed; run it again"
         batch = None if self._rest is None else next(self._rest, None)
         if batch is None:
             self._rest = None
-            return None
-        self._taken += 1
-        if self._kept is not None:
-            self._kept.append(batch)
-            self._kept_bytes += batch.nbytes
+        else:
+            self._taken += 1
+            if self._kept is not None:
+                self._kept.append(batch)
+                self._kept_bytes += batch.nbytes
+        self._failure = None
         return batch
+
+    def _batch(self, position: int) -> _native.Batch | None:
+        if self._failure:
+            raise InputError(self._failure)
+        if position < self._taken:
+            if self._kept is None:
+                raise InputError("a result of over 4 MiB can be read only once; run the statement again")
+            return self._kept[position]
+        if self._rest is not None and self._kept_bytes > _KEPT_BYTES:
+            self._kept = None
+        return self._take()
 
     def batches(self) -> Iterator[_native.Batch]:
         """The rows from the first on, in batches that have `__arrow_c_array__`."""
-        for position in itertools.count():
-            if self._is_closed:
-                raise InputError("the result has been closed")
-            if position < self._taken:
-                if self._kept is None:
-                    raise InputError("a result of over 4 MiB can be read only once; run the statement again")
-                yield self._kept[position]
-                continue
-            if self._rest is not None and self._kept_bytes > _KEPT_BYTES:
-                self._kept = None
-            if (batch := self._take()) is None:
-                return
-            yield batch
+        # Unlike a generator, this does not look finished after an exception.
+        return itertools.takewhile(bool, map(self._batch, itertools.count()))  # type: ignore[arg-type]
 
     def __iter__(self) -> Iterator[Row]:
         """The rows from the first on, as tuples."""
@@ -95,17 +102,24 @@ class Result:
 
     def fetchmany(self, size: int = 1) -> list[Row]:
         """The next rows that no `fetch` method has given."""
-        if self._cursor is None:
-            self._cursor = _Cursor(self)
-        return list(itertools.islice(self._cursor, size))
+        if self._failure:
+            raise InputError(self._failure)
+        while len(self._unfetched) < size and (batch := self._batch(self._next_batch)):
+            rows, self._failure = (
+                zip(*batch.columns(), strict=True),
+                "the reading was interrupted; run the statement again",
+            )
+            self._unfetched.extend(rows)
+            self._next_batch, self._failure = self._next_batch + 1, None
+        return [self._unfetched.popleft() for _ in range(min(size, len(self._unfetched)))]
 
     def fetchone(self) -> Row | None:
         """The next row, or None after the last."""
         return next(iter(self.fetchmany()), None)
 
     def fetchall(self) -> list[Row]:
-        """All the rows that `fetchone` and `fetchmany` have not given. They are then in memory."""
-        return list(self if self._cursor is None else self._cursor)
+        """All the rows that no `fetch` method has given. They are then in memory."""
+        return self.fetchmany(sys.maxsize)
 
     def __arrow_c_schema__(self) -> object:
         return self._schema.__arrow_c_schema__()
@@ -134,7 +148,7 @@ class Result:
 
     def close(self) -> None:
         """Stops the statement, and frees what it holds."""
-        self._is_closed, self._rest, self._kept = True, None, None
+        self._failure, self._rest, self._kept = "the result has been closed", None, None
 
     def __enter__(self) -> Self:
         return self
@@ -172,27 +186,6 @@ class Result:
         names, *rows = self._cells()
         body = "".join(line("td", row) for row in rows)
         return f"<table><thead>{line('th', names)}</thead><tbody>{body}</tbody></table><small>{self._footer()}</small>"
-
-
-class _Cursor:
-    """An iterator of a result's rows. Unlike a generator, it does not look finished after an exception."""
-
-    def __init__(self, result: Result) -> None:
-        self._rows = iter(result)
-        self._has_failed = False
-
-    def __iter__(self) -> Self:
-        return self
-
-    def __next__(self) -> Row:
-        if self._has_failed:
-            raise InputError("the statement has failed; run it again")
-        self._has_failed = True
-        row = next(self._rows, None)
-        self._has_failed = False
-        if row is None:
-            raise StopIteration
-        return row
 
 
 class _Collected:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from ._data import Data
@@ -10,7 +10,7 @@ from ._engine import Engine, StoreOptions
 from ._sql import SOURCE, TARGET, Parameters, clause
 from ._target import Target
 from .exceptions import InputError
-from .merge import Merge, assignments
+from .merge import Assignments, Merge, assignments
 from .result import Result
 from .writes import AppVersion, WriteOptions, WriteResult
 
@@ -87,11 +87,11 @@ class Table:
         if where is None:
             raise TypeError('delete needs a condition; to delete every row, give "true"')
         options = WriteOptions.of(app_version, message)
-        return self._target.write(f"DELETE FROM {TARGET}{clause('WHERE', where)}", options, None, parameters)
+        return self._target.write(f"DELETE FROM {TARGET} AS target{clause('WHERE', where)}", options, None, parameters)
 
     def update(
         self,
-        expressions: Mapping[str, str],
+        expressions: Assignments,
         where: str | None = None,
         parameters: Parameters = (),
         *,
@@ -99,12 +99,12 @@ class Table:
         message: str | None = None,
     ) -> WriteResult:
         """Sets columns to expressions in SQL, as in `update({"units": "units + $n"}, "id = 7", {"n": 2})`."""
-        update = f"UPDATE {TARGET} SET {assignments(expressions)}{clause('WHERE', where)}"
+        update = f"UPDATE {TARGET} AS target SET {assignments(expressions)}{clause('WHERE', where)}"
         return self._target.write(update, WriteOptions.of(app_version, message), None, parameters)
 
     def scan(self, where: str | None = None, parameters: Parameters = ()) -> Result:
         """The rows, or those for which a condition in SQL is true."""
-        return self._target.query(f"SELECT * FROM {TARGET}{clause('WHERE', where)}", parameters)
+        return self._target.query(f"SELECT * FROM {TARGET} AS target{clause('WHERE', where)}", parameters)
 
     def maintain(self, *, steps: Sequence[str] | None = None, **options: Any) -> list[dict[str, Any]]:
         """Drops deleted rows, joins small files, checkpoints and vacuums. Returns what each step did.

@@ -187,15 +187,44 @@ pub(crate) fn export_stream<'py>(
     schema: &ArrowSchema,
     batches: Py<PyIterator>,
 ) -> PyResult<Bound<'py, PyCapsule>> {
-    let next = move || {
-        Python::attach(|py| {
-            let rows = batches.bind(py).clone().next()?.and_then(|own| Batch::import(&own));
+    let arrays = ArrayIterator::new(Exported(Some(batches)), schema.as_field());
+    Ok(to_stream_pycapsule(py, Box::new(arrays), None)?)
+}
+
+/// An iterator of batches that another library calls and drops, on any thread.
+struct Exported(Option<Py<PyIterator>>);
+
+impl Iterator for Exported {
+    type Item = Result<ArrayRef, ArrowError>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        with_gil(|py| {
+            let rows =
+                self.0.as_ref()?.bind(py).clone().next()?.and_then(|own| Batch::import(&own));
             // The interface passes an error as a C string.
             let failed =
                 |cause: PyErr| ArrowError::CDataInterface(cause.to_string().replace('\0', " "));
             Some(rows.map(|rows| Arc::new(StructArray::from(rows)) as ArrayRef).map_err(failed))
         })
-    };
-    let arrays = ArrayIterator::new(std::iter::from_fn(next), schema.as_field());
-    Ok(to_stream_pycapsule(py, Box::new(arrays), None)?)
+    }
+}
+
+impl Drop for Exported {
+    fn drop(&mut self) {
+        with_gil(|_| self.0 = None);
+    }
+}
+
+/// Takes the GIL in a callback from another library. `Python::attach` alone would not, if a call of
+/// Weir's is further up this thread's stack, although that library may have released the GIL since.
+#[expect(unsafe_code)]
+fn with_gil<T>(work: impl FnOnce(Python) -> T) -> T {
+    // SAFETY: the interpreter loaded this module, so it is initialized. The calls may nest, and they are
+    // paired on one thread; a panic between them aborts, since the caller is `extern "C"`.
+    unsafe {
+        let state = pyo3::ffi::PyGILState_Ensure();
+        let result = Python::attach_unchecked(work);
+        pyo3::ffi::PyGILState_Release(state);
+        result
+    }
 }

@@ -10,6 +10,7 @@ use datafusion::error::Result;
 use datafusion_weir::Progress;
 use futures::channel::oneshot;
 use parking_lot::Mutex;
+use pyo3::exceptions::PyException;
 use pyo3::prelude::*;
 
 use crate::engine::Engine;
@@ -49,7 +50,11 @@ impl Requests {
         request: impl FnOnce(Python) -> PyResult<T> + Send + 'static,
     ) -> Result<T> {
         let (sender, reply) = oneshot::channel();
-        let request: Request = Box::new(|py| request(py).map(|value| drop(sender.send(value))));
+        let request: Request = Box::new(|py| {
+            let value = request(py)?;
+            // Ctrl-C may have ended the input early, by killing its producer. That must not commit.
+            py.check_signals().map(|()| drop(sender.send(value)))
+        });
         // If nobody is waiting, the request is dropped, and so is the sender of the reply.
         let _ = self.0.send(Event::Request(request));
         reply.await.map_err(|_| exec_datafusion_err!("the Python data could not be read"))
@@ -107,8 +112,7 @@ impl Caller {
         loop {
             match py.detach(|| self.events.lock().recv_timeout(TICK)) {
                 Ok(Event::Ended) => return Ok(()),
-                // A signal must be seen before the end of the input lets the statement commit.
-                Ok(Event::Request(request)) => py.check_signals().and_then(|()| request(py))?,
+                Ok(Event::Request(request)) => request(py)?,
                 Err(_) => py.check_signals()?,
             }
             if reported.elapsed() >= TICK {
@@ -124,7 +128,18 @@ impl Caller {
         while let Ok(Event::Request(_)) = next() {}
     }
 
+    /// Reports warnings and progress. A fault in that must not make a committed write look failed.
     fn report(&self, py: Python) -> PyResult<()> {
+        match self.try_report(py) {
+            Err(fault) if fault.is_instance_of::<PyException>(py) => {
+                fault.write_unraisable(py, None);
+                Ok(())
+            }
+            other => other,
+        }
+    }
+
+    fn try_report(&self, py: Python) -> PyResult<()> {
         logs::forward(py)?;
         let Some(on_progress) = &self.on_progress else { return Ok(()) };
         let steps = std::mem::take(&mut *self.steps.lock());

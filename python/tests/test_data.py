@@ -92,3 +92,30 @@ def test_an_exception_comes_back_as_itself(stock, wrap):
         stock.append(wrap(batches()))
     assert caught.value is failure
     assert stock.version() == 1
+
+
+@pytest.mark.parametrize("kind", STREAMS)
+def test_a_retry_needs_a_new_stream(stock, kind):
+    rows = STREAMS[kind]()
+    with pytest.raises(weir.InputError, match="name"):
+        stock.append(rows, app_version=("a", 1))
+    with pytest.raises(weir.InputError, match="only once"):
+        stock.append(rows, app_version=("a", 1), merge_schema=True)
+    assert stock.app_version("a") is None
+
+
+def test_duckdb_over_a_stream_is_run_once(stock):
+    relation = duckdb.connect().from_arrow(ROWS.select([0]).to_reader(100))
+    assert stock.append(relation).rows_inserted == 5000
+
+
+def test_awkward_frames(lake):
+    frame = pd.DataFrame({"num_rows": [1], 7: ["a"], "id": [2]}).set_index("id", drop=False)
+    lake.register("frame", frame)
+    assert lake.sql('SELECT num_rows, "7", id FROM frame').fetchall() == [(1, "a", 2)]
+
+
+def test_awkward_columns_of_polars(stock):
+    assert stock.append(pl.DataFrame({"id": [3], "units": [None]})).rows_inserted == 1
+    with pytest.raises(exceptions.UnsupportedError, match="Python objects"):
+        stock.append(pl.DataFrame({"id": pl.Series([object()], dtype=pl.Object)}))

@@ -355,3 +355,46 @@ def test_what_cannot_be_honoured_is_named(filled):
         with pytest.raises(weir.InputError, match=name):
             call()
     assert weir.DeltaTable(filled.paths[weir]).version() == 2
+
+
+def test_a_field_is_updated_at_a_hadoop_url(tmp_path):
+    weir.write_deltalake(f"file:{tmp_path}/t", pa.table({"id": [1], "a.b": [{"x": 1, "y": 2}]}))
+    table = weir.DeltaTable(tmp_path / "t")
+    table.merge(pa.table({"id": [1]}), "t.id = s.id", "s", "t").when_matched_update({"t.`a.b`.x": "5"}).execute()
+    assert table.to_pyarrow_table().to_pylist() == [{"id": 1, "a.b": {"x": 5, "y": 2}}]
+
+
+def test_values_that_would_change_are_refused(pair):
+    columns = {
+        "price": pa.decimal128(3, 2),
+        "at": pa.timestamp("us", "UTC"),
+        "units": pa.int64(),
+        "s": pa.struct({"a": pa.int64()}),
+    }
+    pair.same(lambda library, path: library.DeltaTable.create(path, pa.schema(columns)).version())
+    changes = {
+        "price": Decimal("1.255"),
+        "at": dt.datetime.fromisoformat("2020-01-01T05"),
+        "units": 1.5,
+        "s": {"a": 1, "b": 2},
+    }
+    for name, value in changes.items():
+        rows = pa.table({own: pa.array([value]) if own == name else pa.nulls(1, kind) for own, kind in columns.items()})
+        assert (
+            pair.same(lambda library, path, r=rows: library.write_deltalake(path, r, mode="append"))
+            == "SchemaMismatchError"
+        )
+
+
+def test_filters_on_partitions_with_nulls(pair):
+    rows = pa.table({"id": [1, 2, 3], "p": ["x", "y", None], "b": [True, False, None]})
+    options = {"partition_by": ["p", "b"], "storage_options": {"allow_unsafe_rename": "true"}}
+    pair.same(lambda library, path: library.write_deltalake(path, rows, **options))
+    for own in (("p", "not in", ["x"]), ("p", "in", ["x", ""]), ("p", "=", ""), ("p", "!=", "x"), ("b", "=", "true")):
+        assert pair.same(lambda library, path, f=own: in_order(library.DeltaTable(path).to_pyarrow_table([f])))
+    assert (
+        pair.same(
+            lambda library, path: in_order(library.DeltaTable(path).to_pyarrow_table(filters=[("id", "=", None)]))
+        )
+        == []
+    )

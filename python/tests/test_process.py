@@ -129,3 +129,17 @@ def test_the_shell():
 
     assert shell("--format", "csv", "-c", "SELECT 1 AS one") == (0, b"one\n1\n")
     assert (shell("-c", "SELEC"), shell("--no-such-flag")) == ((1, b""), (2, b""))
+
+
+def test_results_can_be_read_while_weir_waits_for_data(run_python):
+    program = """
+        import datafusion_weir as weir, duckdb, pyarrow as pa
+        lake = weir.connect("lake")
+        lake.sql("CREATE TABLE t (id BIGINT)")
+        table, result = lake.table("t"), lake.sql("SELECT 1 AS id")
+        table.append(pa.RecordBatchReader.from_stream(result))
+        table.append(duckdb.sql("FROM result"))
+        table.append(convert() for convert in (result.to_arrow, result.to_polars, result.to_pandas))
+        print(*lake.sql("SELECT sum(id) FROM t"))
+    """
+    assert run_python(program) == "(5,)"

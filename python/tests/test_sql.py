@@ -3,6 +3,7 @@
 import datetime as dt
 import math
 import uuid
+import weakref
 from decimal import Decimal
 from zoneinfo import ZoneInfo
 
@@ -157,3 +158,11 @@ def test_options(tmp_path, monkeypatch):
     assert (tmp_path / "t/_delta_log").is_dir()
     with pytest.raises(weir.InputError, match="closed"):
         lake.sql("SELECT 1")
+
+
+def test_a_result_that_is_dropped_is_freed_at_once(lake):
+    result = lake.sql("FROM range(1000000000)")
+    assert result.fetchone() == (0,)
+    reference = weakref.ref(result)
+    del result
+    assert reference() is None

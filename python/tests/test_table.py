@@ -111,3 +111,15 @@ def test_datafusion_queries_and_inserts(stock):
         host.sql("INSERT INTO stock SELECT value, 1 / (value - 90000) FROM range(100000)").collect()
     host.sql("INSERT OVERWRITE stock SELECT a.id, b.units FROM stock a JOIN first b USING (id)").collect()
     assert (stock.version(), sorted(stock.scan())) == (3, [(1, 10), (2, 20)])
+
+
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
+def test_a_fault_in_showing_progress_fails_no_write(stock, tmp_path):
+    table = weir.connect(tmp_path / "lake", progress=lambda _: 1 / 0).table("stock")
+    assert table.delete("id = 1").rows_deleted == 1
+
+
+def test_a_condition_cannot_leave_its_brackets(stock):
+    with pytest.raises(weir.InputError, match="closes a bracket"):
+        stock.delete("id = 1) OR (id = 2")
+    assert stock.delete("(id = 1) AND ')' <> e'\\')' /* ) */ -- )").rows_deleted == 1

@@ -9,15 +9,62 @@ from typing import Any
 
 from .._engine import to_text
 from .._sql import bracket, quote
+from ..schema import PrimitiveType, Schema
 
 Comparison = tuple[str, str, Any]
 Filters = str | Sequence[Comparison] | Sequence[Sequence[Comparison]]
 
-_OPERATORS = {"=": "=", "==": "=", "!=": "<>", "<": "<", "<=": "<=", ">": ">", ">=": ">="}
+_OPERATORS = {
+    "=": "=",
+    "==": "=",
+    "!=": "<>",
+    "<": "<",
+    "<=": "<=",
+    ">": ">",
+    ">=": ">=",
+    "in": "IN",
+    "not in": "NOT IN",
+}
 
 
-def to_condition(filters: Filters | None, spell: Callable[[Any], str | None]) -> str:
-    """The comparisons of a list must all hold, and of several lists, one. `spell` gives None for a null."""
+def partition_condition(filters: Filters | None, schema: Schema) -> str:
+    """Values are as the log has them, which is as text. A null partition is only ever equal to an empty one."""
+    flags = [field.name for field in schema.fields if field.type == PrimitiveType("boolean")]
+
+    def compare(column: str, operator: str, values: list[Any]) -> str:
+        texts = [
+            own.isoformat(" ") if isinstance(own, datetime) else to_text(own) for own in values if own not in (None, "")
+        ]
+        literals = ["'" + text.replace("'", "''") + "'" for text in texts]
+        literals = [f"CAST({own} AS BOOLEAN)" for own in literals] if column in flags else literals
+        if literals:
+            return f"{quote(column)} {operator} ({', '.join(literals)})"
+        return {"=": "{} IS NULL", "<>": "{} IS NOT NULL", "NOT IN": "{} IS NOT NULL"}.get(operator, "false").format(
+            quote(column)
+        )
+
+    return _to_condition(filters, compare)
+
+
+def row_condition(filters: Filters | None, parameters: list[Any], null_is_value: bool) -> str:
+    """Adds the values to `parameters`. As in pyarrow, `in` and `not in` are never null."""
+
+    def compare(column: str, operator: str, values: list[Any]) -> str:
+        name, has_null = quote(column), any(own is None for own in values)
+        if operator.endswith("IN"):
+            parameters.append([own for own in values if own is not None])
+            is_in = f"({name} IN (${len(parameters)}) {f'OR {name} IS' if has_null else f'AND {name} IS NOT'} NULL)"
+            return is_in if operator == "IN" else f"NOT {is_in}"
+        if has_null and null_is_value and operator in ("=", "<>"):
+            return f"{name} IS {'' if operator == '=' else 'NOT '}NULL"
+        parameters.append(values[0])
+        return f"{name} {operator} ${len(parameters)}"
+
+    return _to_condition(filters, compare)
+
+
+def _to_condition(filters: Filters | None, compare: Callable[[str, str, list[Any]], str]) -> str:
+    """All the comparisons of a list must hold, in any one of the lists."""
     if isinstance(filters, str):
         return bracket(filters)
     if not filters:
@@ -25,42 +72,13 @@ def to_condition(filters: Filters | None, spell: Callable[[Any], str | None]) ->
     lists: Any = [filters] if filters[0] and isinstance(filters[0][0], str) else filters
     if not all(lists):
         raise ValueError("a list of filters is empty; give no filter to match every row")
-    return "(" + " OR ".join(" AND ".join(_compare(*each, spell=spell) for each in own) for own in lists) + ")"
 
+    def spell(column: str, operator: str, value: Any) -> str:
+        known, is_list = _OPERATORS.get(operator.lower()), isinstance(value, list | tuple | AbstractSet)
+        if known is None or is_list != known.endswith("IN"):
+            raise ValueError(
+                f"the filter on {column!r} must compare it with one value, or give 'in' or 'not in' a list"
+            )
+        return compare(column, known, list(value) if is_list else [value])
 
-def _compare(column: str, operator: str, value: Any, *, spell: Callable[[Any], str | None]) -> str:
-    name, operator, is_list = quote(column), operator.lower(), isinstance(value, list | tuple | AbstractSet)
-    if operator in ("in", "not in") and is_list:
-        items = [spell(item) for item in value]
-        known = ", ".join(item for item in items if item is not None)
-        # Like pyarrow's `isin`, this is never null.
-        is_in = f"({name} IN ({known}) AND {name} IS NOT NULL)" if known else "false"
-        is_in = f"({is_in} OR {name} IS NULL)" if None in items else is_in
-        return is_in if operator == "in" else f"NOT {is_in}"
-    if operator not in _OPERATORS or is_list:
-        raise ValueError(
-            f"the filter on {column!r} must compare it with one value, or use 'in' or 'not in' with a list"
-        )
-    spelled = spell(value)
-    if spelled is None and operator in ("=", "==", "!="):
-        return f"{name} IS {'NOT ' if operator == '!=' else ''}NULL"
-    return f"{name} {_OPERATORS[operator]} {spelled or 'NULL'}"
-
-
-def partition_value(value: Any) -> str | None:
-    """A value as the log has it, which is text. There, an empty one is null."""
-    if value is None or value == "":
-        return None
-    return "'" + (value.isoformat(" ") if isinstance(value, datetime) else to_text(value)).replace("'", "''") + "'"
-
-
-def binding_to(parameters: list[Any]) -> Callable[[Any], str | None]:
-    """Spells each value as a placeholder, and adds it to `parameters`."""
-
-    def spell(value: Any) -> str | None:
-        if value is None:
-            return None
-        parameters.append(value)
-        return f"${len(parameters)}"
-
-    return spell
+    return "(" + " OR ".join(" AND ".join(spell(*each) for each in own) for own in lists) + ")"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import time
 from collections.abc import Callable, Mapping
 from typing import Any, Self
@@ -13,13 +14,13 @@ from .properties import Commit, refuse
 from .snapshot import Snapshot
 
 
-def column_name(key: str, columns: list[str], alias: str | None = None) -> str:
-    """The column that a key of `updates` means. A key may be in quotes, and may start with the table's alias."""
+def column_path(key: str, columns: list[str], alias: str | None = None) -> tuple[str, ...]:
+    """The column or field that a key of `updates` means. Its parts may be in quotes, after the table's alias."""
     if key in columns:
-        return key
-    name = key.removeprefix(f"{alias}.") if alias else key
-    mark = name[:1]
-    return name[1:-1].replace(mark * 2, mark) if mark in ("`", '"') and name.endswith(mark) else name
+        return (key,)
+    parts = re.findall(r'`(?:[^`]|``)*`|"(?:[^"]|"")*"|[^.]+', key) or [key]
+    path = tuple(part[1:-1].replace(part[0] * 2, part[0]) if part.startswith(("`", '"')) else part for part in parts)
+    return path[1:] if len(path) > 1 and path[0] == alias else path
 
 
 def milliseconds_since(start: float) -> int:
@@ -44,13 +45,13 @@ class TableMerger:
         self._columns = [field.name for field in table.schema.fields]
         self._commit, self._on_commit = commit, on_commit
 
-    def _by_name(self, updates: Mapping[str, str]) -> dict[str, str]:
-        named = {column_name(key, self._columns, self._aliases[0]): value for key, value in updates.items()}
+    def _by_name(self, updates: Mapping[str, str]) -> dict[Any, str]:
+        paths = {column_path(key, self._columns, self._aliases[0]): value for key, value in updates.items()}
         known = {name.lower() for name in self._columns}
-        if self._merges_schema and any(name.lower() not in known for name in named):
+        if self._merges_schema and any(path[0].lower() not in known for path in paths):
             remedy = "add the column with alter.add_columns, or use the clauses that take all columns"
             refuse(remedy, **{"merge_schema with a new column in updates, or with except_cols": True})
-        return named
+        return {path[0] if len(path) == 1 else path: value for path, value in paths.items()}
 
     def _all(self, except_cols: list[str] | None) -> dict[str, str] | None:
         """The source's columns, or None for a `*`, which can add columns to the table."""
@@ -77,7 +78,9 @@ class TableMerger:
 
     def when_not_matched_insert(self, updates: dict[str, str], predicate: str | None = None) -> Self:
         """Inserts a row with these columns, for a source row that has no match."""
-        self._merge.when_not_matched_insert(self._by_name(updates), predicate)
+        values = self._by_name(updates)
+        refuse("give the whole struct", **{"inserting a field": any(isinstance(key, tuple) for key in values)})
+        self._merge.when_not_matched_insert(values, predicate)
         return self
 
     def when_not_matched_insert_all(self, predicate: str | None = None, except_cols: list[str] | None = None) -> Self:

@@ -9,7 +9,7 @@ from typing import Any
 
 from .._sql import quote
 from .._target import Target
-from .filters import Comparison, partition_value, to_condition
+from .filters import Comparison, partition_condition
 from .properties import Commit, CommitProperties, PostCommitHookProperties, WriterProperties, refuse
 from .snapshot import Snapshot
 
@@ -67,7 +67,7 @@ class TableOptimizer:
         own = {field.name for field in before.schema.fields}
         paths = (".".join(map(quote, [name] if name in own else name.split("."))) for name in order or [])
         arguments = {
-            "filter": to_condition(filters, partition_value) if filters else None,
+            "filter": partition_condition(filters, before.schema) if filters else None,
             "target_size": target_size,
             "zorder_by": None if order is None else ", ".join(paths),
         }

@@ -16,7 +16,7 @@ from ..connection import default_connection
 from ..exceptions import InputError, NotFoundError
 from ..result import Result, require
 from ..schema import Schema
-from .filters import Filters, binding_to, partition_value, to_condition
+from .filters import Filters, partition_condition, row_condition
 
 if TYPE_CHECKING:
     import pyarrow
@@ -85,13 +85,15 @@ class Snapshot:
         query = f"SELECT {select_list(columns)} FROM {self.relation()}{clause('WHERE', where)}"
         return self.target.query(query, parameters or [])
 
-    def to_arrow(self, partitions: Filters | None, columns: list[str] | None, filters: Any) -> pyarrow.Table:
+    def to_arrow(
+        self, partitions: Filters | None, columns: list[str] | None, filters: Any, engine: str
+    ) -> pyarrow.Table:
         """The rows in the types that the table declares. `filters` may also be an expression of pyarrow's."""
         arrow = require("pyarrow", "reading a DeltaTable")
         declared, parameters = arrow.schema(self.schema), list[Any]()
-        where = to_condition(partitions, partition_value)
+        where = partition_condition(partitions, self.schema)
         if filters is None or isinstance(filters, list | tuple | str):
-            where += " AND " + to_condition(filters, binding_to(parameters))
+            where += " AND " + row_condition(filters, parameters, engine == "datafusion")
             rows = self.scan(columns or None, where, parameters).to_arrow()
         else:
             batches = (batch.filter(filters) for batch in self.scan(None, where).to_reader())
@@ -106,7 +108,7 @@ class Snapshot:
         values = "".join(f", get_field(partition, ${at + 1}) AS {quote(name)}" for at, name in enumerate(names))
         files = f"SELECT path AS {FILE_PATH}{values} FROM {self.relation('lake_files')}"
         return self.target.query(
-            f"SELECT {selected} FROM ({files}) WHERE {to_condition(filters, partition_value)}", names
+            f"SELECT {selected} FROM ({files}) WHERE {partition_condition(filters, self.schema)}", names
         )
 
     def changes(
@@ -138,8 +140,9 @@ class Snapshot:
                 )
         partitions = end.metadata.partition_columns
         data = [field.name for field in end.schema.fields if field.name not in partitions]
+        version = "arrow_cast(_commit_version, 'UInt64') AS _commit_version"
         time = "arrow_cast(_commit_timestamp AT TIME ZONE 'UTC', 'Timestamp(ms)') AS _commit_timestamp"
-        feed = f"SELECT {select_list([*data, *partitions])}, _change_type, _commit_version, {time}"
+        feed = f"SELECT {select_list([*data, *partitions])}, _change_type, {version}, {time}"
         feed += f" FROM lake_changes('{TARGET}', from_version => {first}, to_version => {last})"
         return self.target.query(f"SELECT {select_list(columns)} FROM ({feed}){clause('WHERE', predicate)}")
 

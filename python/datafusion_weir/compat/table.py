@@ -22,7 +22,7 @@ from ..writes import WriteResult
 from .alterer import TableAlterer
 from .creation import NewTable, check_mode, find, to_list
 from .filters import Filters
-from .merger import TableMerger, column_name, milliseconds_since
+from .merger import TableMerger, column_path, milliseconds_since
 from .optimizer import TableOptimizer, refuse_spill_limits
 from .properties import Commit, CommitProperties, PostCommitHookProperties, WriterProperties, refuse, to_properties
 from .snapshot import FILE_PATH, Metadata, ProtocolVersions, Snapshot, select_list, to_target
@@ -163,7 +163,7 @@ class DeltaTable:
     ) -> list[str]:
         """The data files. The filters may name only partition columns."""
         root = self._target.name.rstrip("/")
-        paths = self._snapshot.files(FILE_PATH, partition_filters or file_pruning_predicate)
+        paths = self._snapshot.files(FILE_PATH, _either(partition_filters, file_pruning_predicate))
         return [path if "://" in path else f"{root}/{unquote(path)}" for (path,) in paths]
 
     def partitions(
@@ -172,10 +172,10 @@ class DeltaTable:
         """The values of each partition, as text."""
         if not (names := self.metadata().partition_columns):
             return []
-        rows = self._snapshot.files(f"DISTINCT {select_list(names)}", partition_filters or file_pruning_predicate)
-        return [
-            {name: None if own is None else to_text(own) for name, own in zip(names, row, strict=True)} for row in rows
-        ]
+        rows = self._snapshot.files(
+            f"DISTINCT {select_list(names)}", _either(partition_filters, file_pruning_predicate)
+        )
+        return [{name: _partition_text(own) for name, own in zip(names, row, strict=True)} for row in rows]
 
     def scan(self, columns: list[str] | None = None, predicate: str | None = None) -> pyarrow.RecordBatchReader:
         """The rows for which a condition in SQL is true, as a stream."""
@@ -194,7 +194,7 @@ class DeltaTable:
         refuse("use storage_options", filesystem=filesystem)
         if engine not in ("pyarrow", "datafusion"):
             raise ValueError(f"engine is 'pyarrow' or 'datafusion', and not {engine!r}")
-        return self._snapshot.to_arrow(partitions, columns, filters)
+        return self._snapshot.to_arrow(partitions, columns, filters, engine)
 
     def to_pandas(
         self,
@@ -242,8 +242,8 @@ class DeltaTable:
         start, commit = time.monotonic(), Commit(commit_properties, post_commithook_properties, writer_properties)
         values, columns = new_values or {}, [field.name for field in self.schema().fields]
         expressions = updates or {key: f"${at + 1}" for at, key in enumerate(values)}
-        sets = assignments({column_name(key, columns): value for key, value in expressions.items()})
-        update = f"UPDATE {TARGET} SET {sets}{clause('WHERE', predicate)}"
+        sets = assignments({column_path(key, columns): value for key, value in expressions.items()})
+        update = f"UPDATE {TARGET} AS target SET {sets}{clause('WHERE', predicate)}"
         done = self._target.write(update, commit.options, None, list(values.values()))
         commit.finish(self._target, done)
         self.update_incremental()
@@ -259,7 +259,7 @@ class DeltaTable:
     ) -> dict[str, Any]:
         """Deletes the rows for which a condition in SQL is true or, with none, every row. Returns metrics."""
         start, commit = time.monotonic(), Commit(commit_properties, post_commithook_properties, writer_properties)
-        done = self._target.write(f"DELETE FROM {TARGET}{clause('WHERE', predicate)}", commit.options)
+        done = self._target.write(f"DELETE FROM {TARGET} AS target{clause('WHERE', predicate)}", commit.options)
         commit.finish(self._target, done)
         self.update_incremental()
         return {"num_deleted_rows": done.rows_deleted, **_rewrite_metrics(done, start), "rewrite_time_ms": None}
@@ -388,3 +388,17 @@ def _rewrite_metrics(done: WriteResult, start: float) -> dict[str, Any]:
         "execution_time_ms": milliseconds_since(start),
         "scan_time_ms": None,
     }
+
+
+def _either(partition_filters: Filters | None, file_pruning_predicate: Filters | None) -> Filters | None:
+    if partition_filters and file_pruning_predicate:
+        raise ValueError("give partition_filters or file_pruning_predicate, and not both")
+    return partition_filters or file_pruning_predicate
+
+
+def _partition_text(value: object) -> str | None:
+    if isinstance(value, datetime):
+        return value.isoformat(" ") if value.tzinfo is None else value.strftime("%Y-%m-%dT%H:%M:%S.%fZ")
+    if isinstance(value, bytes):
+        return "".join(f"\\u{byte:04X}" for byte in value)
+    return None if value is None else to_text(value)

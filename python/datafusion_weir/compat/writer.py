@@ -11,16 +11,14 @@ from .. import _native
 from .._data import Data
 from .._sql import SOURCE, TARGET, bracket, clause
 from .._target import Target
-from ..exceptions import AlreadyExistsError, ConflictError, InputError, SchemaMismatchError
+from ..exceptions import AlreadyExistsError, ConflictError, InputError
 from ..result import Result
-from ..schema import Field, PrimitiveType, Schema
+from ..schema import Schema
+from .columns import check_columns
 from .creation import NewTable, check_mode, find, to_list
 from .properties import Commit, CommitProperties, PostCommitHookProperties, WriterProperties, refuse, to_properties
 from .snapshot import Snapshot, to_target
 from .table import DeltaTable
-
-_FLOATS = [PrimitiveType("float"), PrimitiveType("double")]
-_INTEGERS = [PrimitiveType(name) for name in ("byte", "short", "integer", "long")]
 
 
 def write_deltalake(
@@ -85,7 +83,9 @@ def write_deltalake(
             if mode == "error":
                 raise
             if mode != "ignore" and not rows.is_repeatable:
-                raise ConflictError(f"{error}; nothing was written, so write again", target.name) from None
+                raise ConflictError(
+                    f"{error}; nothing was written, so write again, from a new stream", target.name
+                ) from None
             existing = None if mode == "ignore" else find(target)
     if existing and schema_mode == "overwrite":
         refuse(
@@ -98,7 +98,7 @@ def write_deltalake(
         commit.finish(target, new.create(target, Schema.from_arrow(rows.schema), rows, commit))
     elif existing:
         _check_definition(existing, new, partition_by is not None)
-        _check_columns(existing, rows, schema_mode == "merge")
+        check_columns(existing, rows.schema, schema_mode == "merge")
         verb = "OVERWRITE" if mode == "overwrite" and predicate is None else "INTO"
         insert = f"INSERT {verb} {TARGET} BY NAME{clause('REPLACE WHERE', predicate)} SELECT * FROM {SOURCE}"
         commit.finish(target, target.write(insert, commit.options, rows))
@@ -125,26 +125,3 @@ def _check_definition(table: Snapshot, given: NewTable, has_partitions: bool) ->
     if differing := [key for key, wanted, found in pairs if wanted not in (None, found)]:
         message = "'%s' exists, so it keeps its own %s; DeltaTable.alter changes that"
         logging.getLogger("datafusion_weir").warning(message, location, ", ".join(differing))
-
-
-def _check_columns(table: Snapshot, rows: Data, merges: bool) -> None:
-    """Refuses the columns that deltalake would, although SQL would take them."""
-    own, location = {field.name: field for field in table.schema.fields}, table.target.name
-    extra = [name for name in rows.schema.names if name not in own]
-    missing = [name for name, field in own.items() if name not in rows.schema.names and not _is_computed(field)]
-    if not merges and (extra or missing):
-        cause = f"the data has {extra} that it lacks, and lacks {missing}; use its columns, or schema_mode='merge'"
-        raise SchemaMismatchError(f"Delta table '{location}': {cause}", location)
-    try:
-        given = Schema.from_arrow(rows.schema).fields
-    except InputError:
-        # A type that no column can have may still be converted to the table's, as a column of nulls is.
-        return
-    for field in given:
-        if field.type in _FLOATS and field.name in own and own[field.name].type in _INTEGERS:
-            cause = f"'{field.name}' holds integers, and the data's is a float; cast it"
-            raise SchemaMismatchError(f"Delta table '{location}': {cause}", location)
-
-
-def _is_computed(column: Field) -> bool:
-    return any(key.startswith(("delta.generationExpression", "delta.identity.")) for key in column.metadata)
