@@ -1,9 +1,11 @@
 """The same calls through deltalake and through Weir."""
 
 import datetime as dt
+import inspect
 import os
 import random
 import shutil
+import uuid
 from decimal import Decimal
 
 import deltalake
@@ -398,3 +400,46 @@ def test_filters_on_partitions_with_nulls(pair):
         )
         == []
     )
+
+
+def test_the_arguments_are_deltalakes(filled):
+    def arguments(function):
+        parameters = inspect.signature(function).parameters.values()
+        named = [own for own in parameters if own.kind != own.VAR_POSITIONAL]
+        return [own.name for own in named if own.kind != own.KEYWORD_ONLY], {own.name for own in named}
+
+    def methods(library, path):
+        table = library.DeltaTable(path)
+        holders = [table, table.alter, table.optimize, table.merge(pa.table({"id": [1]}), "true")]
+        found = {name: own for holder in holders for name, own in vars(type(holder)).items() if name[0] != "_"}
+        found = {name: getattr(own, "__func__", own) for name, own in found.items() if not isinstance(own, property)}
+        found |= {"write": library.write_deltalake, "open": library.DeltaTable}
+        return {name: arguments(own) for name, own in found.items()}
+
+    theirs, ours = filled.each(methods)
+    assert ours == {name: theirs[name] for name in ours}
+    for name in theirs.keys() - ours.keys():
+        with pytest.raises(weir.exceptions.UnsupportedError, match=name):
+            getattr(weir.DeltaTable(filled.paths[weir]), name)()
+
+
+def test_the_size_of_files(tmp_path):
+    rows = pa.table({"id": pc.random(400_000)})
+    weir.write_deltalake(tmp_path, rows, target_file_size=500_000)
+    assert len(weir.DeltaTable(tmp_path).file_uris()) > 2
+    weir.write_deltalake(tmp_path, rows, mode="overwrite")
+    assert len(weir.DeltaTable(tmp_path).file_uris()) == 1
+
+
+@pytest.mark.skipif("WEIR_TEST_S3" not in os.environ, reason="scripts/with-servers starts MinIO")
+def test_storage_options(lake):
+    key, location = os.environ["WEIR_TEST_KEY"], f"s3://weir/{uuid.uuid4()}"
+    options = {"AWS_ENDPOINT_URL": os.environ["WEIR_TEST_S3"], "AWS_ALLOW_HTTP": "true", "AWS_REGION": "us-east-1"}
+    options |= {"AWS_ACCESS_KEY_ID": "weir", "AWS_SECRET_ACCESS_KEY": key}
+    weir.write_deltalake(location, pa.table({"id": [1, 2]}), storage_options=options)
+    weir.DeltaTable(location, storage_options=options).delete("id = 1")
+    lake.table(location, options).upsert(pa.table({"id": [2, 3]}), "id")
+    assert in_order(deltalake.DeltaTable(location, storage_options=options).scan()) == [{"id": 2}, {"id": 3}]
+    with pytest.raises(weir.StorageError) as failure:
+        weir.DeltaTable(location, storage_options=options | {"AWS_SECRET_ACCESS_KEY": "not-the-key"})
+    assert "not-the-key" not in str(failure.value)

@@ -187,7 +187,6 @@ class DeltaTable:
         columns: list[str] | None = None,
         filesystem: None = None,
         filters: Any = None,
-        *,
         engine: Literal["pyarrow", "datafusion"] = "pyarrow",
     ) -> pyarrow.Table:
         """The rows, in memory. Filters are lists of `(column, operator, value)`, or an expression of pyarrow's."""
@@ -203,7 +202,6 @@ class DeltaTable:
         filesystem: None = None,
         filters: Any = None,
         types_mapper: Callable[[Any], Any] | None = None,
-        *,
         engine: Literal["pyarrow", "datafusion"] = "pyarrow",
     ) -> pandas.DataFrame:
         """Like `to_pyarrow_table`, as a frame."""
