@@ -10,7 +10,11 @@ from deltalake.exceptions import CommitFailedError, DeltaError
 
 # A local folder's listing may miss a commit that lands during it, and show the next one, or its checksum,
 # which is written after it. deltalake 1.7 then reports a gap. A real gap would be reported twice at one version.
-GAP_MESSAGES = ("Invalid table version", "is missing or unavailable", "is newer than log segment version")
+GAP_MESSAGES = (
+    "Invalid table version",
+    "is missing or unavailable",
+    "is newer than log segment version",
+)
 
 
 @cache
