@@ -8,6 +8,7 @@ import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
+from datetime import datetime
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -164,7 +165,15 @@ def _open_pandas(frame: Any, keeps_index: bool) -> Opened:
     has_index = not _is_a(frame.index, "pandas", "RangeIndex") if keeps_index else has_names
     index = [f"__index_level_{at}__" if name is None else name for at, name in enumerate(frame.index.names)]
     # An index that is a column too is there already.
-    index = index if has_index and not set(index) <= set(frame.columns) else []
+    if not has_index or all(name in frame.columns for name in index):
+        for at, name in enumerate(index if has_index else []):
+            if (
+                not frame[name]
+                .reset_index(drop=True)
+                .equals(frame.index.get_level_values(at).to_series().reset_index(drop=True))
+            ):
+                raise InputError(f"the index and the column '{name}' differ; rename one, or drop the index")
+        index = []
 
     def part(start: int, end: int) -> Any:
         """Some rows, with the index as columns. Before version 3, pandas copies what it renames."""
@@ -176,15 +185,24 @@ def _open_pandas(frame: Any, keeps_index: bool) -> Opened:
     for at, values in enumerate([*columns, *map(frame.index.get_level_values, range(len(index)))]):
         if values.dtype == "object":
             kind = arrow.infer_type(values.to_numpy(), from_pandas=True)
+            if kind == arrow.date32() and any(isinstance(value, datetime) for value in values.dropna()):
+                raise InputError(f"column '{schema.names[at]}' mixes dates and times; use pandas.to_datetime on it")
             schema = schema.set(at, schema.field(at).with_type(kind))
 
     def chunks() -> Iterator[Batch]:
-        start, rows = 0, 1024
+        # Only Python's objects can be much larger in one row than in another, once they are copied.
+        objects = [own for own in columns if own.dtype == "object" or getattr(own.dtype, "storage", "") == "python"]
+        most = max(1, _CHUNK_BYTES // (8 * max(len(schema), 8)))
+        start, rows = 0, most
         while start < len(frame):
-            chunk = arrow.Table.from_pandas(part(start, start + rows), schema, preserve_index=False, nthreads=1)
-            start += rows
-            rows = max(1, min(8 * rows, rows * _CHUNK_BYTES // max(chunk.nbytes, 1)))
-            yield from Stream(chunk)
+            size = sum(own.iloc[start : start + rows].memory_usage(index=False, deep=True) for own in objects)
+            if size > 4 * _CHUNK_BYTES and rows > 1:
+                rows //= 2
+                continue
+            yield from Stream(
+                arrow.Table.from_pandas(part(start, start + rows), schema, preserve_index=False, nthreads=1)
+            )
+            start, rows = start + rows, min(2 * rows, most) if size < _CHUNK_BYTES else rows
 
     return ArrowSchema(schema), chunks()
 

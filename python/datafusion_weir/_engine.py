@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
-from multiprocessing.util import Finalize
+from multiprocessing.util import Finalize, is_exiting
 
 from . import _native
 from ._data import Data
@@ -60,7 +60,7 @@ class _Process:
 
 def _close(session: _native.Session, forget_tables: Callable[[], None]) -> None:
     forget_tables()
-    session.close()
+    session.close(is_exiting())
 
 
 class Engine:

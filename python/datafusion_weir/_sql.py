@@ -67,11 +67,20 @@ def _to_value(value: Any) -> Any:
     if numpy and isinstance(value, numpy.generic | numpy.ndarray):
         # In nanoseconds, numpy would give a time as an integer.
         units = {"M": "datetime64[us]", "m": "timedelta64[us]"}
-        return _to_value(value.astype(units.get(value.dtype.kind, value.dtype)).tolist())
+        plain = value.astype(units.get(value.dtype.kind, value.dtype)).tolist()
+        if value.dtype.kind in units and any(type(own) is int for own in (plain if value.ndim else [plain])):
+            raise InputError("a parameter is a time that Python cannot hold; give it as text")
+        return _to_value(plain)
+    for method in ("to_pylist", "to_list"):
+        if hasattr(type(value), method):
+            return _to_value(getattr(value, method)())
     if hasattr(value, "as_py"):
         return _to_value(value.as_py())
     if isinstance(value, list | tuple | range | AbstractSet):
-        return [_to_value(item) for item in value]
+        items = [_to_value(item) for item in value]
+        if any(isinstance(own, float) for own in items) and any(type(own) is int and abs(own) > 2**53 for own in items):
+            raise InputError("a parameter's list has a float, and an integer that no float holds; use Decimal")
+        return items
     if isinstance(value, bytearray | memoryview):
         return bytes(value)
     return str(value) if isinstance(value, UUID) else value

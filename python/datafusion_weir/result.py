@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import atexit
 import html
 import importlib
 import itertools
@@ -27,6 +28,8 @@ _FIRST_BYTES = 1 << 20
 _KEPT_BYTES = 4 << 20
 _SHOWN_ROWS = 20
 _SHOWN_CHARACTERS = 60
+
+atexit.register(_native.end_streams)
 
 
 def require(package: str, purpose: str) -> Any:

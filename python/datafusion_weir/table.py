@@ -58,7 +58,12 @@ class Table:
         message: str | None = None,
         merge_schema: bool | None = None,
     ) -> WriteResult:
-        """Updates the rows whose keys the data has, and inserts the rest. `on` names the key's columns."""
+        """Updates the rows whose keys the data has, and inserts the rest. `on` names the key's columns.
+
+        As in SQL, a key with a null matches no row, and a new key that the data has twice is inserted twice.
+        """
+        if not on:
+            raise InputError("an upsert needs a key; give `on` the name of a column")
         keys = on if isinstance(on, str) else ",".join(on)
         options = WriteOptions.of(app_version, message, merge_schema)
         return self._target.write(f"FROM lake_merge('{TARGET}', '{SOURCE}', ?)", options, self._data(data), [keys])

@@ -2,27 +2,25 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::array::{ArrayRef, RecordBatch, RecordBatchReader, StructArray};
+use datafusion::arrow::array::{ArrayRef, RecordBatch, StructArray};
 use datafusion::arrow::datatypes::{DataType, Field, FieldRef, SchemaRef};
-use datafusion::arrow::error::ArrowError;
 use datafusion::arrow::util::display::{ArrayFormatter, FormatOptions};
 use parking_lot::Mutex;
 use pyo3::prelude::*;
-use pyo3::types::{PyCapsule, PyIterator, PyList, PyTuple};
-use pyo3_arrow::ffi::{
-    ArrayIterator, to_array_pycapsules, to_schema_pycapsule, to_stream_pycapsule,
-};
-use pyo3_arrow::{PyArray, PyRecordBatch, PyRecordBatchReader, PySchema};
+use pyo3::types::{PyCapsule, PyList, PyTuple};
+use pyo3_arrow::ffi::{to_array_pycapsules, to_schema_pycapsule};
+use pyo3_arrow::{PyArray, PySchema};
 
 use crate::columns::{cast_batch, map_schema};
 use crate::error::{Kind, failure, raise};
+use crate::import::{ImportedStream, import_batch, unreadable};
 
 #[pyclass(frozen, module = "datafusion_weir._native")]
 pub(crate) struct ArrowSchema(pub SchemaRef);
 
 impl ArrowSchema {
     /// The field of a struct with these columns, which is how the interface passes a batch.
-    fn as_field(&self) -> FieldRef {
+    pub(crate) fn as_field(&self) -> FieldRef {
         Arc::new(Field::new_struct("", self.0.fields().clone(), false))
     }
 }
@@ -64,7 +62,7 @@ impl Batch {
     pub(crate) fn import(batch: &Bound<PyAny>) -> PyResult<RecordBatch> {
         match batch.cast::<Self>() {
             Ok(own) => Ok(own.get().0.clone()),
-            Err(_) => Ok(batch.extract::<PyRecordBatch>()?.into_inner()),
+            Err(_) => import_batch(batch),
         }
     }
 }
@@ -151,16 +149,15 @@ impl Batch {
 #[pyclass(frozen, module = "datafusion_weir._native")]
 pub(crate) struct Stream {
     schema: SchemaRef,
-    reader: Mutex<Box<dyn RecordBatchReader + Send>>,
+    reader: Mutex<ImportedStream>,
 }
 
 #[pymethods]
 impl Stream {
     #[new]
     fn new(data: &Bound<PyAny>) -> PyResult<Self> {
-        let capsule = data.call_method0("__arrow_c_stream__")?.cast_into()?;
-        let reader = PyRecordBatchReader::from_arrow_pycapsule(&capsule)?.into_reader()?;
-        Ok(Self { schema: reader.schema(), reader: Mutex::new(reader) })
+        let reader = ImportedStream::try_new(data)?;
+        Ok(Self { schema: Arc::clone(&reader.schema), reader: Mutex::new(reader) })
     }
 
     #[getter]
@@ -173,58 +170,6 @@ impl Stream {
     }
 
     fn __next__(&self, py: Python) -> PyResult<Option<Batch>> {
-        let next = py.detach(|| self.reader.lock().next()).transpose();
-        let failed =
-            |cause| raise(Kind::InvalidInput, &format!("the Arrow stream failed: {cause}"));
-        Ok(next.map_err(failed)?.map(Batch))
-    }
-}
-
-/// The capsule of a stream that takes its batches from an iterator, as they are asked for.
-#[pyfunction]
-pub(crate) fn export_stream<'py>(
-    py: Python<'py>,
-    schema: &ArrowSchema,
-    batches: Py<PyIterator>,
-) -> PyResult<Bound<'py, PyCapsule>> {
-    let arrays = ArrayIterator::new(Exported(Some(batches)), schema.as_field());
-    Ok(to_stream_pycapsule(py, Box::new(arrays), None)?)
-}
-
-/// An iterator of batches that another library calls and drops, on any thread.
-struct Exported(Option<Py<PyIterator>>);
-
-impl Iterator for Exported {
-    type Item = Result<ArrayRef, ArrowError>;
-
-    fn next(&mut self) -> Option<Self::Item> {
-        with_gil(|py| {
-            let rows =
-                self.0.as_ref()?.bind(py).clone().next()?.and_then(|own| Batch::import(&own));
-            // The interface passes an error as a C string.
-            let failed =
-                |cause: PyErr| ArrowError::CDataInterface(cause.to_string().replace('\0', " "));
-            Some(rows.map(|rows| Arc::new(StructArray::from(rows)) as ArrayRef).map_err(failed))
-        })
-    }
-}
-
-impl Drop for Exported {
-    fn drop(&mut self) {
-        with_gil(|_| self.0 = None);
-    }
-}
-
-/// Takes the GIL in a callback from another library. `Python::attach` alone would not, if a call of
-/// Weir's is further up this thread's stack, although that library may have released the GIL since.
-#[expect(unsafe_code)]
-fn with_gil<T>(work: impl FnOnce(Python) -> T) -> T {
-    // SAFETY: the interpreter loaded this module, so it is initialized. The calls may nest, and they are
-    // paired on one thread; a panic between them aborts, since the caller is `extern "C"`.
-    unsafe {
-        let state = pyo3::ffi::PyGILState_Ensure();
-        let result = Python::attach_unchecked(work);
-        pyo3::ffi::PyGILState_Release(state);
-        result
+        Ok(py.detach(|| self.reader.lock().try_next()).map_err(unreadable)?.map(Batch))
     }
 }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::sync::mpsc::{Receiver, Sender, channel};
 use std::time::{Duration, Instant};
 
@@ -10,7 +11,7 @@ use datafusion::error::Result;
 use datafusion_weir::Progress;
 use futures::channel::oneshot;
 use parking_lot::Mutex;
-use pyo3::exceptions::PyException;
+use pyo3::exceptions::{PyException, PySystemExit};
 use pyo3::prelude::*;
 
 use crate::engine::Engine;
@@ -108,8 +109,13 @@ impl Caller {
     }
 
     fn serve(&self, py: Python) -> PyResult<()> {
-        let mut reported = Instant::now();
+        let is_exiting = || self.engine.is_exiting.load(Ordering::Relaxed);
+        // A call that begins during the exit is the one that closes the session.
+        let (mut reported, is_closing) = (Instant::now(), is_exiting());
         loop {
+            if is_exiting() && !is_closing {
+                return Err(PySystemExit::new_err(()));
+            }
             match py.detach(|| self.events.lock().recv_timeout(TICK)) {
                 Ok(Event::Ended) => return Ok(()),
                 Ok(Event::Request(request)) => request(py)?,

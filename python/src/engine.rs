@@ -1,6 +1,7 @@
 //! The runtime that a session's work runs on, and what becomes of it after `fork`.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 use pyo3::prelude::*;
 use tokio::runtime::{Builder, Handle, Runtime};
@@ -16,6 +17,8 @@ pub(crate) struct Engine {
     runtime: Option<Runtime>,
     handle: Handle,
     process: u32,
+    /// Whether the interpreter is exiting, so that the calls of daemon threads must stop.
+    pub is_exiting: AtomicBool,
 }
 
 impl Engine {
@@ -27,7 +30,12 @@ impl Engine {
         builder.worker_threads(threads).thread_name("weir").thread_stack_size(STACK_BYTES);
         let runtime = builder.enable_all().build()?;
         let handle = runtime.handle().clone();
-        Ok(Arc::new(Self { runtime: Some(runtime), handle, process: std::process::id() }))
+        Ok(Arc::new(Self {
+            runtime: Some(runtime),
+            handle,
+            process: std::process::id(),
+            is_exiting: AtomicBool::default(),
+        }))
     }
 
     fn is_inherited(&self) -> bool {

@@ -12,6 +12,8 @@ mod caller;
 mod columns;
 mod engine;
 mod error;
+mod export;
+mod import;
 mod logs;
 mod provider;
 mod rows;
@@ -41,9 +43,10 @@ fn parse_size(text: &str) -> Option<u64> {
 mod native {
     #[pymodule_export]
     use super::{
-        batches::{ArrowSchema, Batch, Stream, export_stream},
+        batches::{ArrowSchema, Batch, Stream},
         call::{Call, Commit, Statement, split},
         columns::{arrow_to_delta, delta_to_arrow},
+        export::{end_streams, export_stream},
         parse_size,
         rows::Rows,
         run_shell,

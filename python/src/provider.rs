@@ -147,9 +147,11 @@ impl Hosted {
             "INSERT {verb} {PRIVATE}.{PRIVATE}.target BY NAME SELECT * FROM {PRIVATE}.{PRIVATE}.source"
         );
         let write = self.spawn(Statement::new(&context, insert).write())?;
+        let table = self.table.clone();
         let feed = async move {
             loop {
                 let rows = parts.try_next().await?;
+                rows.iter().try_for_each(|rows| refuse_null_for_default(rows, &table))?;
                 // If the write has gone, its own error says why.
                 if rows.is_none() | sender.send(rows).await.is_err() {
                     return Ok(());
@@ -163,6 +165,21 @@ impl Hosted {
         };
         Ok(stream::once(count).boxed())
     }
+}
+
+/// The host knows no defaults, and gives a null for a column that its INSERT leaves out.
+fn refuse_null_for_default(rows: &RecordBatch, table: &Table) -> Result<()> {
+    for (field, values) in rows.schema_ref().fields().iter().zip(rows.columns()) {
+        if values.logical_null_count() > 0 && table.get_column_default(field.name()).is_some() {
+            return not_impl_err!(
+                "the column '{}' of '{}' has a default, and a null from DataFusion may or may not \
+                 ask for that; give it a value, or insert through Weir's own sql",
+                field.name(),
+                table.location()
+            );
+        }
+    }
+    Ok(())
 }
 
 fn count_schema() -> SchemaRef {

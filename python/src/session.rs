@@ -3,6 +3,7 @@
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use datafusion::catalog::TableProvider;
 use datafusion::common::TableReference;
@@ -84,9 +85,10 @@ impl Session {
     }
 
     /// Waits for the work that commits have left in the background. The threads and the spill files go
-    /// once every result has been dropped too.
-    fn close(&self, py: Python) -> PyResult<()> {
+    /// once every result has been dropped too. If the interpreter `is_exiting`, running calls are cancelled.
+    fn close(&self, py: Python, is_exiting: bool) -> PyResult<()> {
         let Some(context) = self.0.lock().take() else { return Ok(()) };
+        context.engine.is_exiting.store(is_exiting, Ordering::Relaxed);
         let own = SessionContext::clone(&context);
         Caller::new(&context.engine, None).wait(py, async move { wait_for_checkpoints(&own).await })
     }

@@ -119,3 +119,27 @@ def test_awkward_columns_of_polars(stock):
     assert stock.append(pl.DataFrame({"id": [3], "units": [None]})).rows_inserted == 1
     with pytest.raises(exceptions.UnsupportedError, match="Python objects"):
         stock.append(pl.DataFrame({"id": pl.Series([object()], dtype=pl.Object)}))
+
+
+def test_slices_of_nested_columns(lake):
+    inner = pa.struct({"b": pa.struct({"c": pa.int64()})})
+    values = [None if n == 3 else {"b": None if n == 4 else {"c": n}} for n in range(9)]
+    columns = {
+        "s": pa.array(values, inner),
+        "l": pa.array([[own, own] for own in values], pa.list_(inner)),
+        "f": pa.array([[own, None] for own in values], pa.list_(inner, 2)),
+        "v": pa.ListArray.from_arrays(range(10), pa.array([None, *values], inner)[1:]),
+    }
+    rows = pa.table(columns)
+    batch = rows.to_batches()[0]
+    for data in (rows[2:], rows[2:].to_reader(2), batch[2:], batch.to_struct_array()[2:]):
+        lake.register("rows", data)
+        assert lake.sql("FROM rows").to_arrow().to_pylist() == rows[2:].to_pylist()
+
+
+def test_what_would_lose_values_is_refused(lake):
+    day = pd.Timestamp("2020-01-01 05:00").to_pydatetime()
+    for frame in (pd.DataFrame({"x": [day.date(), day]}), pd.DataFrame({"x": [1]}, pd.Index([5], name="x"))):
+        with pytest.raises(weir.InputError, match="'x'"):
+            lake.register("frame", frame)
+    assert lake.sql("SELECT 2 IN (?), 2 IN (?)", [pd.Series([1, 2]), pa.array([1])]).fetchall() == [(True, False)]

@@ -143,3 +143,44 @@ def test_results_can_be_read_while_weir_waits_for_data(run_python):
         print(*lake.sql("SELECT sum(id) FROM t"))
     """
     assert run_python(program) == "(5,)"
+
+
+def test_the_exit_waits_for_no_other_thread(run_python, lake):
+    program = """
+        import itertools, threading
+        import datafusion_weir as weir, duckdb, pyarrow as pa
+        lake, started = weir.connect("lake"), threading.Event()
+        lake.sql("CREATE TABLE t (id BIGINT)")
+
+        def rows():
+            for n in itertools.count():
+                if n == 50:
+                    started.set()
+                yield pa.table({"id": [n]})
+
+        threading.Thread(target=lake.table("t").append, args=[rows()], daemon=True).start()
+        started.wait()
+        result = lake.sql("FROM range(50000000)")
+        print(*duckdb.sql("FROM result LIMIT 1").fetchall())
+    """
+    assert run_python(program) == "(0,)"
+    assert lake.table("t").version() == 0
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_a_frame_of_uneven_rows(run_python):
+    program = """
+        import datafusion_weir as weir, pandas as pd
+
+        def mebibytes(key):
+            return next(int(line.split()[1]) >> 10 for line in open("/proc/self/status") if line.startswith(key))
+
+        frame = pd.DataFrame({"s": pd.Series(["a"] * 200_000 + ["x" * 100_000] * 4000, dtype=object)})
+        lake = weir.connect(memory_limit="64MiB")
+        lake.register("frame", frame)
+        before = mebibytes("VmRSS")
+        print(lake.sql("SELECT sum(octet_length(s)) FROM frame").fetchone()[0], mebibytes("VmHWM") - before)
+    """
+    total, added = map(int, run_python(program).split())
+    assert total == 400_200_000
+    assert added <= 64 + 128

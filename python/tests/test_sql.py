@@ -71,6 +71,8 @@ def test_parameters_in_every_kind_of_statement(lake, stock, tmp_path):
         ("SELECT ?", [1, 2], "2 values were given for 1"),
         ("SELECT ?", [object()], "cannot be this object"),
         ("SELECT ?", [[1, "a"]], "mixes"),
+        ("SELECT ?", [[2**53 + 1, 0.5]], "no float holds"),
+        ("SELECT ?", [np.datetime64("20000-01-01")], "cannot hold"),
         ("SELECT ?", [Decimal("NaN")], "finite"),
         ("CREATE VIEW v AS SELECT ?", [1], "a view is kept as text"),
         ("SELECT ?; SELECT ?", [1, 2], "give them names"),

@@ -123,3 +123,13 @@ def test_a_condition_cannot_leave_its_brackets(stock):
     with pytest.raises(weir.InputError, match="closes a bracket"):
         stock.delete("id = 1) OR (id = 2")
     assert stock.delete("(id = 1) AND ')' <> e'\\')' /* ) */ -- )").rows_deleted == 1
+
+
+def test_datafusion_stores_no_null_for_a_default(lake):
+    lake.sql("CREATE TABLE t (a INT, b INT DEFAULT 5)")
+    host = datafusion.SessionContext()
+    host.register_table("t", lake.table("t"))
+    with pytest.raises(Exception, match="has a default"):
+        host.sql("INSERT INTO t (a) VALUES (1)").collect()
+    host.sql("INSERT INTO t (b) VALUES (2)").collect()
+    assert lake.sql("FROM t").fetchall() == [(None, 2)]
