@@ -75,8 +75,10 @@ fn each_module_uses_only_those_before_it() {
         for path in paths_in(&std::fs::read_to_string(&file).unwrap()) {
             checked += 1;
             // What the root of the crate exports comes after the library, and is all that the shell uses.
-            let layer = layer_of(path).filter(|_| path.contains("::"));
-            let is_private = LAYERS[own] == "cli" && layer.is_some_and(|layer| layer != own);
+            let layer = layer_of(path);
+            // `crate::sql` alone is the function.
+            let is_inside = path.contains("::") && layer.is_some_and(|layer| layer != own);
+            let is_private = LAYERS[own] == "cli" && is_inside;
             if layer.unwrap_or(LAYERS.len() - 2) > own || is_private {
                 faults.push(format!("{module} uses {path}"));
             }
