@@ -42,6 +42,8 @@ const FAULTS: &[Fault] = &[
     // https://github.com/apache/datafusion/issues/12956
     fault("sets.rs", "SELECT k FROM t EXCEPT ALL SELECT k FROM t WHERE id < 3", &["5"]),
     fault("dependencies.rs", "SELECT count(*) FROM (SELECT k, unnest(ids) AS id FROM (SELECT k, array_agg(id) AS ids FROM t GROUP BY k)) GROUP BY k, id", &["1", "1", "1"]),
+    // https://github.com/apache/datafusion/pull/24686
+    fault("optimizer/equal_projections.rs", "SELECT k + 1 AS k FROM (SELECT k + 1 AS k FROM (SELECT max(k)::BIGINT AS k FROM t))", &["7"]),
     fault("row_values.rs", "SELECT id FROM t WHERE (id, k) = (1, NULL)", &[]),
     fault("recursive.rs", "WITH RECURSIVE r(x) AS (SELECT 1 UNION ALL SELECT x * 2.5 FROM r WHERE x < 2) SELECT x FROM r", &["1.0", "2.5"]),
     unnoticed("volatile.rs", "WITH r AS (SELECT random() AS x) SELECT a.x = b.x FROM r a, r b"),

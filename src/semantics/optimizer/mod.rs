@@ -5,6 +5,7 @@
 //! node, which the session's rules cannot look into. A last rule unwraps the leaf.
 
 mod distinct;
+mod equal_projections;
 mod equal_windows;
 mod filters;
 mod join_keys;
@@ -28,6 +29,7 @@ use datafusion::logical_expr::{
 use datafusion::optimizer::{Optimizer, OptimizerConfig, OptimizerRule};
 
 use self::distinct::group_by_distinct;
+use self::equal_projections::merge_unequal_projections;
 use self::equal_windows::share_unless_windows_repeat;
 use self::filters::push_down_safe_filters;
 use self::join_keys::{extract_keys, extract_null_safe_keys};
@@ -43,14 +45,13 @@ use super::dependencies::forget_dependencies;
 use crate::settings::Settings;
 
 /// DataFusion's rules that have been tested against the unoptimized plan, and against DuckDB.
-const SOUND: [&str; 11] = [
+const SOUND: [&str; 10] = [
     "eliminate_cross_join",
     "eliminate_duplicated_expr",
     "eliminate_filter",
     "eliminate_join",
     "eliminate_limit",
     "eliminate_outer_join",
-    "optimize_projections",
     "optimize_unions",
     "propagate_empty_relation",
     "push_down_limit",
@@ -86,6 +87,7 @@ impl SoundOptimizer {
             "simplify_expressions" => Some(simplify_expressions()),
             "common_sub_expression_eliminate" => Some(share_unless_windows_repeat(rule)),
             "extract_equijoin_predicate" => Some(extract_keys()),
+            "optimize_projections" => Some(merge_unequal_projections(rule)),
             "push_down_filter" => Some(push_down_safe_filters(rule)),
             "single_distinct_aggregation_to_group_by" => Some(group_by_distinct(rule)),
             name if SOUND.contains(&name) || stock.iter().all(|own| own.name() != name) => {
