@@ -104,7 +104,7 @@ impl CsvSample<'_> {
         let is_title = |title: &Record| match title.filled() {
             _ if is_marked(title) => true,
             _ if has_gap_above(count) => is_sure || title.width() < self.width,
-            1 => is_sure,
+            1 => is_sure && !self.may_lack_values(title, count),
             filled => is_prose(title) || filled + 1 < header.filled() && is_sure,
         };
         let is_like_row = |title: &&Record| {
@@ -117,6 +117,17 @@ impl CsvSample<'_> {
             return Ok(count);
         }
         self.either_header(0, count)
+    }
+
+    /// Whether a record of one value, padded as a spreadsheet pads a title, may be a row with nulls:
+    /// a row below the header at `at` is padded too, or it lacks one value and is like the others.
+    fn may_lack_values(&self, record: &Record, at: usize) -> bool {
+        let words = |record: &Record| record.field(0).split_whitespace().count();
+        let is_alike = |row: &Record| {
+            self.cell(row.field(0)) == self.cell(record.field(0))
+                && (row.filled() == 1 || self.width == 2 && words(row) == words(record))
+        };
+        record.width() == self.width && self.records[at + 1..].iter().any(is_alike)
     }
 
     /// The error for two records of which either may be the header.
