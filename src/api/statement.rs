@@ -10,7 +10,6 @@ use futures::future::BoxFuture;
 
 use super::writes::{REPORT, WriteResult};
 use crate::delta::transaction::CommitOptions;
-use crate::error::bail;
 use crate::table::report_schema;
 
 /// One statement, which is planned as [`sql()`](crate::sql()) does when it is awaited.
@@ -62,19 +61,20 @@ impl Statement {
     }
 
     /// Runs an `INSERT`, `UPDATE`, `DELETE`, `MERGE` or `FROM lake_merge(…)`, and returns all of its
-    /// counts. The session's `lake.app_version` does not apply.
+    /// counts. The session's `lake.app_version` does not apply. Any other statement is refused unrun.
     pub async fn write(mut self) -> Result<WriteResult> {
         self.options.get_or_insert_default().report = Some(REPORT);
-        let frame = self.await?;
-        let names = report_schema(REPORT);
-        let names = names.fields().iter().map(|field| field.name());
-        if !frame.schema().fields().iter().map(|field| field.name()).eq(names) {
-            bail!(
-                InvalidInput,
-                "the statement is no INSERT, UPDATE, DELETE or MERGE of a Delta table"
-            );
-        }
-        WriteResult::of(frame).await
+        let (context, report) = (self.session(), report_schema(REPORT));
+        let plan = crate::sql::plan_write(&context, &self.text, self.parameters, &report);
+        WriteResult::of(plan.await?).await
+    }
+
+    /// The session to run in, which carries any options of the commit.
+    fn session(&self) -> SessionContext {
+        let Some(options) = &self.options else { return self.context.clone() };
+        let mut state = self.context.state();
+        state.config_mut().set_extension(Arc::new(options.clone()));
+        SessionContext::new_with_state(state)
     }
 }
 
@@ -83,13 +83,8 @@ impl IntoFuture for Statement {
     type IntoFuture = BoxFuture<'static, Self::Output>;
 
     fn into_future(self) -> Self::IntoFuture {
-        let Self { mut context, text, parameters, options } = self;
-        if let Some(options) = options {
-            let mut state = context.state();
-            state.config_mut().set_extension(Arc::new(options));
-            context = SessionContext::new_with_state(state);
-        }
-        async move { crate::sql::run(&context, &text, parameters).await }.boxed()
+        let context = self.session();
+        async move { crate::sql::run(&context, &self.text, self.parameters).await }.boxed()
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use datafusion::arrow::datatypes::Schema;
 use datafusion::common::{ParamValues, internal_err};
 use datafusion::error::Result;
 use datafusion::execution::SessionState;
@@ -10,7 +11,7 @@ use datafusion::prelude::{DataFrame, SessionContext};
 use futures::future::BoxFuture;
 
 use super::files::{FileRelations, Restart, blame, calls_for_restart, with_retry};
-use super::parse::{Explain, Statement};
+use super::parse::{Explain, Statement, not_a_write};
 use super::plan::{Planned, SqlPlanner, intercept_ddl, pipes};
 use super::repair::analyze_statement;
 use super::resolve::{Scope, explain_unknown_name};
@@ -39,8 +40,30 @@ pub(crate) async fn run(
     text: &str,
     parameters: Option<ParamValues>,
 ) -> Result<DataFrame> {
+    run_parsed_by(Statement::parse, context, text, parameters).await
+}
+
+/// Plans a write whose result has the columns of `report`. Any other statement is refused unrun.
+pub(crate) async fn plan_write(
+    context: &SessionContext,
+    text: &str,
+    parameters: Option<ParamValues>,
+    report: &Schema,
+) -> Result<DataFrame> {
+    let frame = run_parsed_by(Statement::parse_write, context, text, parameters).await?;
+    let names = frame.schema().fields().iter().map(|field| field.name());
+    let is_write = names.eq(report.fields().iter().map(|field| field.name()));
+    is_write.then_some(frame).ok_or_else(not_a_write)
+}
+
+async fn run_parsed_by(
+    parse: Parse,
+    context: &SessionContext,
+    text: &str,
+    parameters: Option<ParamValues>,
+) -> Result<DataFrame> {
     let parameters = parameters.map(Arc::new);
-    let sql = SqlText { parameters, ..SqlText::new(text, Statement::parse, context.state()) };
+    let sql = SqlText { parameters, ..SqlText::new(text, parse, context.state()) };
     match sql.run(FileRelations::new(), context).await {
         Err(error) => Err(explain_unknown_name(error, text, &context.state()).await),
         frame => frame,

@@ -19,7 +19,7 @@ mod types;
 
 #[cfg(any(test, fuzzing))]
 pub(crate) use self::entry::plan_text;
-pub(crate) use self::entry::{plan_stored_query, run};
+pub(crate) use self::entry::{plan_stored_query, plan_write, run};
 pub(crate) use self::functions::{Filter, MaintenanceCall, open_table, register_functions};
 pub(crate) use self::plan::TakeOver;
 pub(crate) use self::repair::DerivedRelations;

@@ -215,3 +215,15 @@ async fn maintenance_has_typed_results_and_reports_only_its_own_steps() {
     let error = tokio::spawn(query).await.unwrap().unwrap_err();
     assert_eq!(ErrorKind::of(&error), Some(ErrorKind::InvalidInput));
 }
+
+#[tokio::test]
+async fn a_statement_that_is_no_write_is_refused_before_it_runs() {
+    let lake = Lake::new();
+    lake.run("CREATE TABLE t LOCATION '$DIR/t' AS SELECT 1 AS k").await;
+    for text in ["DROP TABLE t", "ALTER TABLE t ADD COLUMN v INT", "FROM lake_compact('t')"] {
+        let refusal =
+            datafusion_weir::Statement::new(&lake.context, text).write().await.unwrap_err();
+        assert!(refusal.to_string().contains("is no INSERT"), "{text}: {refusal}");
+    }
+    assert_eq!(lake.run("SELECT * FROM t").await, ["1"]);
+}

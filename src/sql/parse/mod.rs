@@ -18,5 +18,5 @@ pub(crate) use self::change::ChangeSyntax;
 pub(crate) use self::create::{CreateTable, data_type};
 pub(crate) use self::parts::path;
 pub(crate) use self::statement::{Body, Explain, Rewrite, RewriteKind, Statement};
-pub(crate) use self::text::parse_condition;
+pub(crate) use self::text::{not_a_write, parse_condition};
 pub(crate) use self::tokens::{locate, tokenize};

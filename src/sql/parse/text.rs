@@ -22,7 +22,7 @@ use super::parts::{Parsed, expect_end, parse_word};
 use super::statement::{Body, Explain, Statement};
 use super::tokens::{check_size, dialect, keyword, locate_syntax, tokenize};
 use super::{alter, calls, catalog, change, create, time_travel};
-use crate::error::bail;
+use crate::error::{bail, error};
 use crate::settings::Settings;
 
 impl Statement {
@@ -41,6 +41,19 @@ impl Statement {
         })
     }
 
+    /// Like [`Self::parse`], but refuses what runs as soon as it is planned, as `DROP TABLE` does.
+    pub(crate) fn parse_write(
+        text: &str,
+        parameters: Option<&ParamValues>,
+        state: &SessionState,
+    ) -> Result<Self> {
+        let statement = Self::parse(text, parameters, state)?;
+        match (&statement.body, statement.as_plain(), statement.explain) {
+            (Body::Change(_), _, None) | (_, Some(ast::Statement::Query(_)), None) => Ok(statement),
+            _ => Err(not_a_write()),
+        }
+    }
+
     /// Like [`Self::parse`], for text that must be a query.
     pub(crate) fn parse_query(
         text: &str,
@@ -51,6 +64,10 @@ impl Statement {
             parse_all(text, parameters, state, |parser| Ok(parser.parser.parse_query()?))?;
         Ok(Self { explain: None, body: ast::Statement::Query(query).into() })
     }
+}
+
+pub(crate) fn not_a_write() -> DataFusionError {
+    error!(InvalidInput, "the statement is no INSERT, UPDATE, DELETE or MERGE of a Delta table")
 }
 
 /// Parses a condition that was given as text, as the option `filter` is.
