@@ -48,7 +48,8 @@ class Data:
         self.is_repeatable = _is_repeatable(data)
         self._reading = _Reading(lambda: _open(data, keeps_index)[1], None if self.is_repeatable else [batches])
         rows = len(data) if isinstance(data, Sized) and _is_frame(data) else getattr(data, "num_rows", None)
-        self.source = Source(self.schema, self._reading, rows if isinstance(rows, int) else None)
+        count = rows if isinstance(rows, int) else None
+        self.source = Source(self.schema, self._reading, count, may_refill=not self.is_repeatable)
 
     @property
     def rows_read(self) -> int:

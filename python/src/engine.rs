@@ -1,15 +1,13 @@
 //! The runtime that a session's work runs on, and what becomes of it after `fork`.
 
+use std::num::NonZeroUsize;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
 use pyo3::prelude::*;
-use tokio::runtime::{Builder, Handle, Runtime};
+use tokio::runtime::{Handle, Runtime};
 
 use crate::error::{Kind, raise};
-
-/// Enough for the deepest SQL that Weir admits. Only the part that is used takes memory.
-const STACK_BYTES: usize = 64 << 20;
 
 /// A runtime, and the process that its threads are in.
 #[derive(Debug)]
@@ -22,13 +20,8 @@ pub(crate) struct Engine {
 }
 
 impl Engine {
-    pub(crate) fn start(threads: usize) -> PyResult<Arc<Self>> {
-        // glibc gives an arena's free memory back to the system once there is twice the largest
-        // block that it has freed. Until one is large, every page of a scan faults in anew.
-        drop(std::hint::black_box(Vec::<u8>::with_capacity((32 << 20) / threads.max(2))));
-        let mut builder = Builder::new_multi_thread();
-        builder.worker_threads(threads).thread_name("weir").thread_stack_size(STACK_BYTES);
-        let runtime = builder.enable_all().build()?;
+    pub(crate) fn start(threads: NonZeroUsize) -> PyResult<Arc<Self>> {
+        let runtime = datafusion_weir::cli::runtime(threads)?;
         let handle = runtime.handle().clone();
         Ok(Arc::new(Self {
             runtime: Some(runtime),

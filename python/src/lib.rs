@@ -10,6 +10,7 @@ mod batches;
 mod call;
 mod caller;
 mod columns;
+mod copy;
 mod engine;
 mod error;
 mod export;

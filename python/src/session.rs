@@ -47,7 +47,7 @@ impl Session {
         builder = memory_limit.into_iter().fold(builder, SessionBuilder::with_memory_limit);
         builder = spill_dir.into_iter().fold(builder, SessionBuilder::with_spill_dir);
         builder = max_spill.into_iter().fold(builder, SessionBuilder::with_max_spill);
-        let context = Engine::start(threads.get())?.own(builder.build().map_err(failure)?);
+        let context = Engine::start(threads)?.own(builder.build().map_err(failure)?);
         Ok(Self(Mutex::new(Some(Arc::new(context)))))
     }
 

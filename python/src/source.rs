@@ -15,6 +15,7 @@ use pyo3::types::PyIterator;
 use crate::batches::{ArrowSchema, Batch};
 use crate::caller::Requests;
 use crate::columns::cast_batch;
+use crate::copy::copy_batch;
 use crate::error::{Kind, failure, raise};
 use crate::stream_table::{Batches, StreamTable};
 
@@ -34,10 +35,14 @@ impl Source {
 #[pymethods]
 impl Source {
     /// Each scan calls `open` for an iterator of batches. `rows` is their number, if it is known.
+    /// If the iterator `may_refill` a batch's buffers for the next, each slice is copied as it is passed on.
     #[new]
-    fn new(schema: &ArrowSchema, open: Py<PyAny>, rows: Option<usize>) -> Self {
+    fn new(schema: &ArrowSchema, open: Py<PyAny>, rows: Option<usize>, may_refill: bool) -> Self {
         let (open, columns) = (Arc::new(open), Arc::clone(&schema.0));
-        let scan = move |task: &TaskContext| scan(Arc::clone(&open), Arc::clone(&columns), task);
+        let scan = move |task: &TaskContext| {
+            let slices = scan(Arc::clone(&open), Arc::clone(&columns), task)?;
+            Ok(if may_refill { slices.map(|rows| copy_batch(&rows?)).boxed() } else { slices })
+        };
         Self(Arc::new(StreamTable::new(Arc::clone(&schema.0), rows, scan)))
     }
 

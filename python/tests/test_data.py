@@ -1,6 +1,7 @@
 """Data from other libraries."""
 
 import duckdb
+import numpy as np
 import pandas as pd
 import polars as pl
 import pyarrow as pa
@@ -39,6 +40,32 @@ def test_each_kind_of_data(lake, kind):
     else:
         with pytest.raises(weir.InputError, match="only once"):
             lake.sql("SELECT count(*) FROM rows")
+
+
+LAYOUTS = {
+    "plain": lambda values: values,
+    "list": lambda values: pa.ListArray.from_arrays(range(len(values) + 1), values),
+    "struct": lambda values: pa.StructArray.from_arrays([values], ["n"]),
+    "dictionary": lambda values: pa.DictionaryArray.from_arrays(range(len(values)), values),
+}
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("as_reader", [False, True])
+def test_a_stream_may_refill_its_buffer(lake, layout, as_reader):
+    def batch(numbers):
+        return pa.record_batch({"v": LAYOUTS[layout](pa.array(numbers))})
+
+    def refilled():
+        buffer = np.zeros(100, dtype="int64")
+        for start in range(0, 5000, 100):
+            buffer[:] = range(start, start + 100)
+            yield batch(buffer)
+
+    expected = batch(np.arange(5000))
+    lake.register("s", pa.RecordBatchReader.from_batches(expected.schema, refilled()) if as_reader else refilled())
+    lake.sql("CREATE TABLE t AS SELECT * FROM s")
+    assert lake.sql("SELECT v FROM t ORDER BY v").to_arrow().to_pylist() == expected.to_pylist()
 
 
 def test_two_streams_of_duckdb_lose_no_rows(lake):

@@ -28,6 +28,7 @@ use parking_lot::Mutex;
 use self::args::Args;
 use self::failure::Failure;
 pub use self::script::Statement;
+pub use self::session::runtime;
 use self::shell::Shell;
 
 /// The last panic. Those of decoders on damaged files become errors, and are not to be shown.

@@ -12,18 +12,19 @@ use super::failure::Failure;
 /// Enough for the deepest SQL that Weir admits. Only the part that is used takes memory.
 pub(super) const STACK_BYTES: usize = 64 << 20;
 
-fn threads(args: &Args) -> NonZeroUsize {
+pub(super) fn threads(args: &Args) -> NonZeroUsize {
     let asked = args.threads.map(NonZeroUsize::from);
     asked.or_else(|| std::thread::available_parallelism().ok()).unwrap_or(NonZeroUsize::MIN)
 }
 
-pub(super) fn runtime(args: &Args) -> Result<Runtime, Failure> {
-    let (threads, mut runtime) = (threads(args).get(), Builder::new_multi_thread());
+/// Starts a runtime like the shell's, whose stacks are large enough for any SQL that Weir admits.
+pub fn runtime(threads: NonZeroUsize) -> std::io::Result<Runtime> {
+    let (threads, mut runtime) = (threads.get(), Builder::new_multi_thread());
     // glibc gives an arena's free memory back to the system once there is twice the largest
     // block that it has freed. Until one is large, every page of a scan faults in anew.
     drop(std::hint::black_box(Vec::<u8>::with_capacity((32 << 20) / threads.max(2))));
-    runtime.worker_threads(threads).thread_stack_size(STACK_BYTES).enable_all();
-    runtime.build().map_err(Failure::io("starting threads"))
+    runtime.worker_threads(threads).thread_name("weir").thread_stack_size(STACK_BYTES);
+    runtime.enable_all().build()
 }
 
 pub(super) fn context(

@@ -48,7 +48,9 @@ impl Shell {
             options = options.with_statement_progress(move |progress| status.report(progress));
         }
         let limit = args.memory_limit.unwrap_or_else(crate::default_memory_limit);
-        let (runtime, context) = (session::runtime(args)?, session::context(args, limit, options)?);
+        let runtime =
+            session::runtime(session::threads(args)).map_err(Failure::io("starting threads"))?;
+        let context = session::context(args, limit, options)?;
         if shows_progress {
             let shown = Arc::clone(&status).show(&context.runtime_env());
             shown.map_err(Failure::io("starting threads"))?;

@@ -35,8 +35,7 @@ class TableOptimizer:
     ) -> dict[str, Any]:
         """Joins the small files of each partition that the filters choose. Returns metrics."""
         _refuse_limits(max_spill_size, max_temp_directory_size, min_commit_interval)
-        settings = {"datafusion.execution.target_partitions": max_concurrent_tasks}
-        commit = Commit(commit_properties, post_commithook_properties, writer_properties, settings=settings)
+        commit = _commit(commit_properties, post_commithook_properties, writer_properties, max_concurrent_tasks)
         return self._run(None, partition_filters, target_size, commit)
 
     def z_order(
@@ -55,8 +54,7 @@ class TableOptimizer:
     ) -> dict[str, Any]:
         """Orders each partition by several columns at once, so that a filter on any skips files. Returns metrics."""
         _refuse_limits(max_spill_size, max_temp_directory_size, min_commit_interval)
-        settings = {"datafusion.execution.target_partitions": max_concurrent_tasks}
-        commit = Commit(commit_properties, post_commithook_properties, writer_properties, settings=settings)
+        commit = _commit(commit_properties, post_commithook_properties, writer_properties, max_concurrent_tasks)
         return self._run(list(columns), partition_filters, target_size, commit)
 
     def _run(
@@ -87,6 +85,15 @@ class TableOptimizer:
             "totalFilesSkipped": max(considered - done["files_in"], 0),
             "preserveInsertionOrder": None,
         }
+
+
+def _commit(
+    commit: CommitProperties | None,
+    hooks: PostCommitHookProperties | None,
+    writer: WriterProperties | None,
+    tasks: int | None,
+) -> Commit:
+    return Commit(commit, hooks, writer, settings={"datafusion.execution.target_partitions": tasks})
 
 
 def _refuse_limits(spill_size: int | None, directory_size: int | None, interval: int | timedelta | None) -> None:
