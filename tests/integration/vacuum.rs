@@ -42,6 +42,16 @@ async fn retention_counts_from_when_a_file_left_the_table() {
 }
 
 #[tokio::test]
+async fn a_lite_vacuum_leaves_files_that_the_log_never_named() {
+    let lake = table(Lake::new(), "", [0..5, 5..10]).await;
+    lake.run("OPTIMIZE t").await;
+    plant(&lake, &["uncommitted.parquet"]);
+    lake.age(8);
+    assert_eq!(lake.number("SELECT files_removed FROM lake_vacuum('t', lite => true)").await, 2);
+    assert_eq!(lake.run(LIST).await, ["uncommitted.parquet"]);
+}
+
+#[tokio::test]
 async fn each_kind_of_file_goes_and_nothing_else() {
     for budget in [AMPLE_MEMORY, NO_MEMORY] {
         let lake = Lake::with_budget(budget);

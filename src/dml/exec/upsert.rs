@@ -155,8 +155,8 @@ impl ApplyExecution {
         };
         // The source is started here first, so that the join finds it kept.
         let writes = Vec::from_iter(run.lanes(SOURCE_INPUT)?.into_iter().map(write));
-        let matched_rows = Vec::from_iter(run.lanes(JOIN_INPUT)?.into_iter().map(mark));
-        try_join(run_all(writes), run_all(matched_rows)).await?;
+        let markings = Vec::from_iter(run.lanes(JOIN_INPUT)?.into_iter().map(mark));
+        try_join(run_all(writes), run_all(markings)).await?;
         match joined.load(Ordering::Relaxed) > written.load(Ordering::Relaxed) {
             true => self.write_repeats(run, output).await,
             false => Ok(()),
