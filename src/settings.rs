@@ -48,7 +48,9 @@ extensions_options! {
         /// Whether every statement that would write is refused. It cannot be turned off.
         pub read_only: Latch, default = Latch(false)
         /// Whether the statement at hand has been through Weir's parser, and not only DataFusion's.
-        pub is_parsed_by_weir: Internal, default = Internal(false)
+        pub is_parsed_by_weir: Internal<bool>, default = Internal(false)
+        /// The memory limit of the session, for the analysis of statements, which cannot see its pool.
+        pub memory_limit: Internal<usize>, default = Internal(usize::MAX)
     }
 }
 
@@ -186,11 +188,11 @@ impl ConfigField for UpdateMethod {
     }
 }
 
-/// A switch that is neither shown nor set by SQL.
+/// A setting that is neither shown nor set by SQL.
 #[derive(Debug, Clone, Copy)]
-pub(crate) struct Internal(pub bool);
+pub(crate) struct Internal<T>(pub T);
 
-impl ConfigField for Internal {
+impl<T> ConfigField for Internal<T> {
     fn visit<V: Visit>(&self, _: &mut V, _: &str, _: &'static str) {}
 
     fn set(&mut self, _: &str, _: &str) -> Result<()> {

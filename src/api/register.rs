@@ -10,7 +10,7 @@ use crate::catalog::{ViewPlanner, Warehouse};
 use crate::engine::exec::{Background, Progress, ShareWork, Subscribers, Unseal};
 use crate::engine::memory::{FallbackLimit, HeapWatch};
 use crate::engine::stand_ins::{BoundMemory, EvictCaches};
-use crate::provider::{TableFactory, names_weir_table};
+use crate::provider::{TableFactory, budget, names_weir_table};
 use crate::semantics::{
     MarkWrittenCasts, PushDownDistinctNames, RestoreMergeInputSort, SoundOptimizer,
     UnplannableOperands, mark_written_array_has,
@@ -132,7 +132,11 @@ pub fn register_with(context: &SessionContext, options: Options) -> Result<()> {
     if !is_registered {
         state.config_mut().set_extension(Arc::new(Network::default()));
     }
-    Settings::change(state.config_mut().options_mut(), |s| s.read_only.0 |= options.is_read_only);
+    let memory_limit = budget(&*state).limit();
+    Settings::change(state.config_mut().options_mut(), |settings| {
+        settings.read_only.0 |= options.is_read_only;
+        settings.memory_limit.0 = memory_limit;
+    });
     if let Some(location) = &options.warehouse {
         let view_planner = ViewPlanner(|state, text| Box::pin(plan_stored_query(state, text)));
         state.config_mut().set_extension(Arc::new(view_planner));

@@ -49,7 +49,7 @@ impl TreeNodeRewriter for &ExprAnalyzer<'_> {
 
 impl ExprAnalyzer<'_> {
     pub(super) fn expr(&self, expr: Expr) -> Result<Expr> {
-        expr.rewrite(&mut &*self).data()
+        self.check_repeats(expr.rewrite(&mut &*self).data()?)
     }
 
     /// Analyzes one node, whose operands have been analyzed.

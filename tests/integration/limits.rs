@@ -133,6 +133,10 @@ async fn one_call_of_a_function() {
     }
     assert_eq!(lake.run("SELECT length(repeat('xy', n / 1000)) FROM t").await, ["4000000"]);
 
+    let calls = Vec::from_iter((0..99).map(|at| format!("repeat('x', n / 100 + {at})"))).join(", ");
+    is_too_large(&lake, &format!("SELECT {calls} FROM t"), "the computed columns of one batch")
+        .await;
+
     // A substitution is refused for the size that it has, and not for the size that it could have.
     lake.run("CREATE TABLE u LOCATION '$DIR/u' AS SELECT repeat('x', 2000) || value AS a, repeat('y', 10000) AS b FROM range(20)").await;
     let growth = |call: &str| format!("SELECT sum(length({call}) - length(a)) FROM u");
@@ -142,12 +146,75 @@ async fn one_call_of_a_function() {
         "array_to_string(string_to_array(a, 'x'), b)",
         "array_to_string(array_repeat(nullif(a, a), 2000), '', b)",
         "replace(repeat('x', 100000), 'x', repeat('y', 100000))",
+        "regexp_replace(repeat('x', 100000), '.', repeat('y', 100000), 'g')",
+        r"regexp_replace(repeat('x', 1000000), '(.*)', repeat('\1', 10000))",
+        "array_to_string(range(100000), repeat('y', 100000))",
+        "regexp_match(repeat('x', 1000000), repeat('(', 99) || '.*' || repeat(')', 99))[1]",
+        "array_replace_all(array_repeat('x', 100000), 'x', repeat('y', 100000))[1]",
+        "array_replace_n(array_repeat('x', 100000), 'x', repeat('y', 100000), 99999)[1]",
     ] {
         is_too_large(&lake, &growth(call), "the limit on one call").await;
     }
     for call in ["replace(a, 'x19', b)", "regexp_replace(a, 'x19', b, 'g')"] {
         assert_eq!(lake.run(&growth(call)).await, ["9997"], "{call}");
     }
+    for call in [
+        "regexp_replace(repeat('x', 100000), 'x+', repeat('y', 100000), 'g')",
+        "regexp_match(repeat('x', 100000), '(x*)' || repeat('y?', 500))[1]",
+        "array_to_string([repeat('x', 50000), ''], repeat('y', 50000))",
+        "array_replace_all(range(100000)::STRING[], '0', repeat('y', 100000))[1]",
+        "array_replace_n(array_repeat('x', 100000), 'x', repeat('y', 100000), 1)[1]",
+    ] {
+        assert_eq!(lake.run(&format!("SELECT length({call}) FROM t")).await, ["100000"], "{call}");
+    }
+}
+
+#[tokio::test]
+async fn one_value_that_is_joined_to_itself() {
+    let lake = Lake::with_budget(NO_MEMORY);
+    lake.run(
+        "CREATE TABLE t LOCATION '$DIR/t' AS SELECT repeat('x', 1000000) AS a, range(200000) AS l",
+    )
+    .await;
+    let copies = |name: &str, separator| vec![name; 20].join(separator);
+    let doubled =
+        (0..5).fold("t".to_owned(), |from, _| format!("(SELECT a || a AS a FROM {from})"));
+    for query in [
+        format!("SELECT length({}) FROM t", copies("a", " || ")),
+        format!("SELECT length(concat({})) FROM t", copies("upper(a)", ", ")),
+        format!("SELECT 1 FROM t WHERE concat_ws('', {}) LIKE '%y%'", copies("a || 'z'", ", ")),
+        format!("SELECT [{}] FROM t", copies("a", ", ")),
+        format!("SELECT array_concat({}) FROM t", copies("l", ", ")),
+        format!("UPDATE t SET a = left({}, 1)", copies("a", " || ")),
+        format!("SELECT length(a) FROM {doubled}"),
+    ] {
+        is_too_large(&lake, &query, "joined to itself").await;
+    }
+    assert_eq!(
+        lake.run("SELECT length(a || '-' || a), cardinality(l || l) FROM t").await,
+        ["2000001 400000"]
+    );
+}
+
+#[tokio::test]
+async fn large_rows_that_are_held_together() {
+    let lake = Lake::with_budget(NO_MEMORY);
+    lake.run("CREATE TABLE t LOCATION '$DIR/t' AS SELECT value AS k FROM range(1, 5)").await;
+    let row = |k| format!("SELECT k, repeat(k::STRING, 12000000) AS a FROM t WHERE k = {k}");
+    lake.run(&format!("CREATE VIEW v AS {}", [1, 2, 3, 4].map(row).join(" UNION ALL "))).await;
+    for query in [
+        "SELECT * FROM v ORDER BY k DESC",
+        "SELECT DISTINCT a FROM v",
+        "SELECT lag(a) OVER (ORDER BY k) FROM v",
+        "SELECT count(*) FROM v JOIN v w USING (a)",
+    ] {
+        is_too_large(&lake, query, "the limit on one row of a query").await;
+    }
+    assert_eq!(lake.run("SELECT sum(length(a)) FROM v GROUP BY k / 9").await, ["48000000"]);
+    assert_eq!(
+        lake.run("SELECT length(a) FROM (SELECT * FROM v WHERE k < 3 ORDER BY a LIMIT 1)").await,
+        ["12000000"]
+    );
 }
 
 #[tokio::test]

@@ -88,11 +88,11 @@ fn large_constants_in_windows_and_lists() {
     assert_eq!(within_the_limit(&script), "630043000 1000");
 }
 
-/// So many copies of one batch would take over 500 MB. Each value is 2 MB, within the limit on a row.
+/// So many copies of one batch would take over 500 MB. Each value is 10 MB, just within its limit.
 #[test]
 fn a_column_that_is_joined_to_itself_many_times() {
     let script = format!(
-        "CREATE TABLE t AS SELECT repeat(md5(value::STRING), 32) AS text FROM range(3000);
+        "CREATE TABLE t AS SELECT repeat(md5(value::STRING), 160) AS text FROM range(600);
          SELECT sum(octet_length(concat({}))) FROM t",
         ["text"; 2000].join(", ")
     );

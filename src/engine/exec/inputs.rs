@@ -1,7 +1,9 @@
 //! Starting the inputs of an operator.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
+use datafusion::arrow::array::RecordBatch;
 use datafusion::error::Result;
 use datafusion::execution::TaskContext;
 use datafusion::physical_plan::ExecutionPlanProperties;
@@ -12,7 +14,7 @@ use super::operator::OperatorExec;
 use super::run::Run;
 use super::sharing::SharedExecution;
 use super::tasks::{Batches, chain_surplus, merge, share};
-use crate::engine::memory::batch;
+use crate::engine::memory::{Budget, InputLimit, Widths, batch};
 use crate::settings::Settings;
 
 impl Run {
@@ -38,7 +40,11 @@ impl Run {
             budget.trim_heap();
             stream::iter(batch::split(rows, 4 * budget.batch_bytes()).map(Ok))
         };
-        batches.map_ok(split).try_flatten().boxed()
+        let batches = batches.map_ok(split).try_flatten().boxed();
+        match &self.oversized_bytes {
+            Some(total) => refuse_oversized_rows(batches, Arc::clone(total), self.budget.clone()),
+            None => batches,
+        }
     }
 
     /// Starts an input, as at most one stream for each thread that the budget allows.
@@ -63,6 +69,32 @@ impl Run {
     pub(crate) fn stream(&self, plan: Plan) -> Result<Batches> {
         self.with_inputs(vec![plan]).input(0)
     }
+}
+
+/// Fails on a row past [`InputLimit::HeldRow`]. A few may pass, such as one large result of
+/// `array_agg`, so long as their `total` is small.
+fn refuse_oversized_rows(batches: Batches, total: Arc<AtomicUsize>, budget: Budget) -> Batches {
+    let limit = budget.allowance(InputLimit::HeldRow);
+    let admit = move |rows: Result<RecordBatch>| {
+        let rows = rows?;
+        let may_have_one = batch::heavy_bytes(&rows).is_some_and(|bytes| bytes > limit);
+        let widths = may_have_one.then(|| Widths::of(&rows));
+        let widths =
+            widths.iter().flat_map(|widths| (0..rows.num_rows()).map(|row| widths.get(row)));
+        for bytes in widths.filter(|&bytes| bytes > limit) {
+            if total.fetch_add(bytes, Ordering::Relaxed) + bytes
+                > budget.allowance(InputLimit::Result)
+            {
+                budget.admit(
+                    InputLimit::HeldRow,
+                    bytes,
+                    "a row to be sorted, joined or grouped",
+                )?;
+            }
+        }
+        Ok(rows)
+    };
+    batches.map(admit).boxed()
 }
 
 /// Starts every partition of a plan: [together](super::sharing), if `lake.share_work` allows.

@@ -1,6 +1,7 @@
 //! One execution of an operator.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
 use std::task::Context;
 
 use datafusion::common::internal_datafusion_err;
@@ -45,6 +46,8 @@ pub(crate) struct Run {
     /// The partition that is being executed by itself, unless all are being started together.
     pub only_partition: Option<usize>,
     pub(super) inputs: Vec<Plan>,
+    /// After [`Self::holding_rows`], the bytes of the oversized rows that all the inputs have given.
+    pub(super) oversized_bytes: Option<Arc<AtomicUsize>>,
     metrics: ExecutionPlanMetricsSet,
 }
 
@@ -58,7 +61,7 @@ impl Run {
     ) -> Self {
         let budget = Budget::new(&task, metrics);
         let (inputs, metrics) = (inputs.to_vec(), metrics.clone());
-        Self { task, budget, node, only_partition, inputs, metrics }
+        Self { task, budget, node, only_partition, inputs, oversized_bytes: None, metrics }
     }
 
     /// Given an item for each partition, keeps those of the partitions that are being executed.
@@ -78,6 +81,12 @@ impl Run {
     /// This run with other inputs.
     pub(crate) fn with_inputs(&self, inputs: Vec<Plan>) -> Self {
         Self { inputs, ..self.clone() }
+    }
+
+    /// This run, for an operator that holds several rows of its inputs at once, however large they
+    /// are. Its inputs then fail on rows that would break the memory limit.
+    pub(crate) fn holding_rows(self) -> Self {
+        Self { oversized_bytes: Some(Arc::default()), ..self }
     }
 
     /// Gives state to all the operators below, for this execution only, as session extensions.

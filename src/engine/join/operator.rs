@@ -166,7 +166,7 @@ impl Operator for JoinExec {
     }
 
     fn start(self: Arc<Self>, run: Run) -> Result<Vec<Batches>> {
-        let (partitions, budget) = (self.partitions, run.budget.clone());
+        let (partitions, budget, run) = (self.partitions, run.budget.clone(), run.holding_rows());
         Ok(produce_for(partitions, &budget, move |output| {
             run.serial(self.run(run.clone(), output))
         }))

@@ -18,7 +18,8 @@ const COPIED_BYTES: usize = 1 << 20;
 /// So many copies of a batch's columns may be made at once.
 const MAX_REPEATS: usize = 8;
 /// The functions whose result holds all of their arguments.
-const JOINING: [&str; 4] = ["array_concat", "concat", "concat_ws", "make_array"];
+pub(crate) const JOINING_FUNCTIONS: [&str; 4] =
+    ["array_concat", "concat", "concat_ws", "make_array"];
 
 /// How many rows to evaluate expressions on at once, so that the copies of their constants are small.
 pub(crate) fn rows_per_evaluation<'a>(
@@ -49,7 +50,7 @@ fn joined_columns(expr: &Arc<dyn PhysicalExpr>) -> usize {
         || expr
             .downcast_ref()
             .map(ScalarFunctionExpr::name)
-            .is_some_and(|own| JOINING.contains(&own));
+            .is_some_and(|own| JOINING_FUNCTIONS.contains(&own));
     match expr.downcast_ref::<InListExpr>() {
         Some(list) => joined_columns(list.expr()),
         None if joins => expr.children().into_iter().map(joined_columns).sum(),

@@ -13,6 +13,8 @@ use crate::error::bail;
 pub(crate) enum InputLimit {
     /// A row to be written.
     Row,
+    /// A row that a query makes of repeats, or that it sorts, joins or groups among others as large.
+    HeldRow,
     /// A Parquet page, counting its compressed and decompressed bytes and the page before it.
     Page,
     /// A Parquet file's footer or page index, as stored.
@@ -23,6 +25,8 @@ pub(crate) enum InputLimit {
     Batch,
     /// What a function such as `repeat` makes of the rows that it is given at once.
     Result,
+    /// All that a projection computes from the rows that it is given at once.
+    Projection,
     DeletionVector,
     /// The state of one group of an aggregate, or the rows of one frame of a window.
     Group,
@@ -37,11 +41,13 @@ impl InputLimit {
     fn rule(self) -> (&'static str, usize, usize) {
         match self {
             Self::Row => ("one row", 24, 5),
+            Self::HeldRow => ("one row of a query", 12, 10),
             Self::Page => ("one Parquet page", 1, 64),
             Self::Footer => ("one Parquet footer", 16, 8),
             Self::CopiedFooters => ("the footers of a COPY", 2, 32),
             Self::Batch => ("one Arrow batch", 2, 64),
             Self::Result => ("one call of a function", 4, 32),
+            Self::Projection => ("the computed columns of one batch", 1, 64),
             Self::DeletionVector => ("one deletion vector", 16, 8),
             Self::Group => ("one group", 2, 32),
             Self::Statement => ("the length of SQL", 1, 64),

@@ -25,7 +25,7 @@ pub(crate) use self::batch::{Coalescer, assemble, next_batchful};
 pub use self::budget::default_memory_limit;
 pub(crate) use self::budget::{Budget, FallbackLimit, Reservation};
 pub(crate) use self::cache::{Cache, Charge};
-pub(crate) use self::copies::{may_copy_much, rows_per_evaluation};
+pub(crate) use self::copies::{JOINING_FUNCTIONS, may_copy_much, rows_per_evaluation};
 pub(crate) use self::eviction::Caches;
 pub(crate) use self::limits::InputLimit;
 pub(crate) use self::merge::{KeyChanges, MergeStep, SortKeys, SortedMerge};

@@ -14,7 +14,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use itertools::Itertools;
 
 use crate::engine::exec::{Batches, ColumnSource, Operator, Plan, Run};
-use crate::engine::memory::{AdaptiveSlicer, batch, may_copy_much};
+use crate::engine::memory::{AdaptiveSlicer, Budget, InputLimit, batch, may_copy_much};
 use crate::pause::pause;
 
 /// A projection that adds no more than this to a row cannot make a batch much larger.
@@ -54,8 +54,14 @@ struct ProjectExec {
 }
 
 impl ProjectExec {
-    fn evaluate(&self, rows: &RecordBatch) -> Result<RecordBatch> {
-        let columns = batch::evaluate_all(self.exprs.iter().map(|column| &column.expr), rows)?;
+    fn evaluate(&self, rows: &RecordBatch, budget: &Budget) -> Result<RecordBatch> {
+        let mut computed_bytes = 0;
+        let evaluate = |ProjectionExpr { expr, .. }: &ProjectionExpr| {
+            let values = batch::evaluate(expr, rows)?;
+            computed_bytes += if is_column(expr) { 0 } else { batch::array_bytes(&values) };
+            budget.admit(InputLimit::Projection, computed_bytes, "a SELECT list").map(|()| values)
+        };
+        let columns = self.exprs.iter().map(evaluate).try_collect()?;
         batch::assemble(self.schema.clone(), columns, rows.num_rows())
     }
 }
@@ -77,12 +83,12 @@ impl Operator for ProjectExec {
 
     fn start(self: Arc<Self>, run: Run) -> Result<Vec<Batches>> {
         // The input, what is left of its latest batch, and the slicer of that batch.
-        type State = (Arc<ProjectExec>, Batches, RecordBatch, AdaptiveSlicer);
-        let next = |(this, mut input, mut rows, mut slicer): State| async move {
+        type State = (Arc<ProjectExec>, Budget, Batches, RecordBatch, AdaptiveSlicer);
+        let next = |(this, budget, mut input, mut rows, mut slicer): State| async move {
             pause().await;
             loop {
-                if let Some(output) = slicer.next(&mut rows, |rows| this.evaluate(rows))? {
-                    return Ok(Some((output, (this, input, rows, slicer))));
+                if let Some(output) = slicer.next(&mut rows, |rows| this.evaluate(rows, &budget))? {
+                    return Ok(Some((output, (this, budget, input, rows, slicer))));
                 }
                 let Some(more) = input.try_next().await? else { return Ok(None) };
                 rows = more;
@@ -90,7 +96,8 @@ impl Operator for ProjectExec {
         };
         let empty = RecordBatch::new_empty(run.input_plan(0).schema());
         let project = |input| {
-            let state = (Arc::clone(&self), input, empty.clone(), AdaptiveSlicer::new(&run.budget));
+            let (budget, slicer) = (run.budget.clone(), AdaptiveSlicer::new(&run.budget));
+            let state = (Arc::clone(&self), budget, input, empty.clone(), slicer);
             stream::try_unfold(state, next).fuse().boxed()
         };
         Ok(run.same_partitions(0)?.into_iter().map(project).collect())

@@ -138,6 +138,7 @@ impl Operator for ExternalSortExec {
     }
 
     fn start(self: Arc<Self>, run: Run) -> Result<Vec<Batches>> {
+        let run = run.holding_rows();
         let permits = Arc::new(Semaphore::new(run.budget.threads()));
         let (mut dynamic_filters, first) = (DynamicFilters::of(&run), self.order.exprs.first());
         let is_top_k = self.dynamic_filters && self.order.fetch.is_some();

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use datafusion::arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
-use datafusion::arrow::compute::concat;
 use datafusion::arrow::compute::kernels::length::length;
+use datafusion::arrow::compute::{cast, concat};
 use datafusion::arrow::datatypes::{DataType, FieldRef, Int64Type};
 use datafusion::error::Result;
 use datafusion::execution::{FunctionRegistry, SessionState};
@@ -12,6 +12,7 @@ use datafusion::logical_expr::{
     ColumnarValue, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature,
 };
 use datafusion::scalar::ScalarValue;
+use itertools::Itertools;
 
 use crate::engine::memory::{Budget, InputLimit, Widths, batch};
 
@@ -68,7 +69,7 @@ pub(super) fn register_size_checks(state: &mut SessionState) -> Result<()> {
 }
 
 /// An argument's values. A constant has only one.
-fn as_array(argument: &ColumnarValue) -> Result<ArrayRef> {
+pub(super) fn as_array(argument: &ColumnarValue) -> Result<ArrayRef> {
     match argument {
         ColumnarValue::Array(values) => Ok(Arc::clone(values)),
         ColumnarValue::Scalar(value) => value.to_array(),
@@ -95,14 +96,13 @@ fn widths(argument: &ColumnarValue) -> Result<Box<dyn Fn(usize) -> usize>> {
     Ok(Box::new(move |row| widths.get(row.min(last)).max(1)))
 }
 
-/// The bytes that `replace` puts into one row's text.
-fn replaced_bytes(arguments: &[ColumnarValue]) -> Result<usize> {
-    let text = |argument| ScalarValue::try_from_array(&as_array(argument)?, 0);
-    let texts = arguments.iter().map(text).collect::<Result<Vec<_>>>()?;
-    Ok(match Vec::from_iter(texts.iter().flat_map(|text| text.try_as_str().flatten()))[..] {
-        [text, old, new] if !old.is_empty() => text.matches(old).count().saturating_mul(new.len()),
-        _ => 0,
-    })
+/// How deeply the groups of a regular expression are nested.
+fn group_depth(pattern: &str) -> usize {
+    let depths = pattern.chars().scan(0_usize, |depth, next| {
+        *depth = (*depth + usize::from(next == '(')).saturating_sub(usize::from(next == ')'));
+        Some(*depth)
+    });
+    depths.max().unwrap_or(0)
 }
 
 impl Growth {
@@ -148,9 +148,52 @@ impl Expanding {
         InputLimit::Result.admit(bytes, self.memory_limit, subject)
     }
 
+    /// The bytes that a call on one row puts into its result, found without making it. The places
+    /// are counted by calling the function with tiny substitutes.
+    fn substituted_bytes(&self, call: &ScalarFunctionArgs, at: usize) -> Result<usize> {
+        let (width, substitute) = (widths(&call.args[0])?(0), as_array(&call.args[at])?);
+        let text = ScalarValue::try_from_array(&substitute, 0)?;
+        let text = text.try_as_str().flatten().unwrap_or_default();
+        // Only `array_to_string` has a second substitute, for nulls. Others have flags or a count.
+        let end = if self.name() == "array_to_string" { call.args.len() } else { at + 1 };
+        let call_with = |tiny: ScalarValue| {
+            let mut call = call.clone();
+            for argument in &mut call.args[at..end] {
+                *argument = tiny.cast_to(&argument.data_type())?.into();
+            }
+            self.function.invoke_with_args(call)?.into_array(1)
+        };
+        let bytes_with = |tiny: &str| widths(&call_with(tiny.into())?.into()).map(|width| width(0));
+        let [places, references] = match self.name() {
+            "regexp_match" => [0, group_depth(text)],
+            "array_replace_all" | "array_replace_n" => {
+                let marked = cast(
+                    &call_with(ScalarValue::Null)?,
+                    &DataType::new_large_list(substitute.data_type().clone(), true),
+                )?;
+                [marked.as_list::<i64>().values().logical_null_count(), 0]
+            }
+            name => [
+                bytes_with("x")? - bytes_with("")?,
+                if name == "regexp_replace" { text.matches(['\\', '$']).count() } else { 0 },
+            ],
+        };
+        let longest = call.args[at..end]
+            .iter()
+            .map(widths)
+            .map_ok(|width| width(0))
+            .fold_ok(0, usize::max)?;
+        Ok(places.saturating_mul(longest).saturating_add(references.saturating_mul(width)))
+    }
+
     /// Calls the function on as many rows at a time as are sure to fit, or on one, and checks the
     /// size of the results so far. `most` is what each row could give.
-    fn invoke_in_slices(&self, call: &ScalarFunctionArgs, most: &[usize]) -> Result<ArrayRef> {
+    fn invoke_in_slices(
+        &self,
+        call: &ScalarFunctionArgs,
+        first_substitute: usize,
+        most: &[usize],
+    ) -> Result<ArrayRef> {
         let (mut results, mut start, mut bytes) = (vec![], 0, 0);
         while start < most.len() {
             let fits = |total: &mut usize, row: &usize| {
@@ -163,15 +206,11 @@ impl Expanding {
                 constant => constant.clone(),
             };
             let args = Vec::from_iter(call.args.iter().map(slice));
-            if number_rows == 1 && self.name() == "replace" {
-                self.admit(replaced_bytes(&args)?)?;
+            let call = ScalarFunctionArgs { args, number_rows, ..call.clone() };
+            if number_rows == 1 && self.admit(most[start]).is_err() {
+                self.admit(self.substituted_bytes(&call, first_substitute)?)?;
             }
-            let result = self.function.invoke_with_args(ScalarFunctionArgs {
-                args,
-                number_rows,
-                ..call.clone()
-            })?;
-            let result = result.into_array(number_rows)?;
+            let result = self.function.invoke_with_args(call)?.into_array(number_rows)?;
             (start, bytes) = (start + number_rows, bytes + batch::array_bytes(&result));
             self.admit(bytes)?;
             results.push(result);
@@ -210,15 +249,16 @@ impl ScalarUDFImpl for Expanding {
         let rows = if is_constant { 1 } else { call.number_rows };
         let sizes = if rows > 0 { self.growth.sizes(&call.args, rows)? } else { vec![] };
         let bytes = sizes.iter().copied().fold(0, usize::saturating_add);
-        if !matches!(self.growth, Growth::Substitutes(_)) {
-            self.admit(bytes)?;
-        } else if self.admit(bytes).is_err() {
-            let values = self.invoke_in_slices(&call, &sizes)?;
-            return Ok(match is_constant {
-                true => ScalarValue::try_from_array(&values, 0)?.into(),
-                false => values.into(),
-            });
+        match (self.admit(bytes), self.growth) {
+            (Ok(()), _) => self.function.invoke_with_args(call),
+            (Err(_), Growth::Substitutes(first)) => {
+                let values = self.invoke_in_slices(&call, first, &sizes)?;
+                Ok(match is_constant {
+                    true => ScalarValue::try_from_array(&values, 0)?.into(),
+                    false => values.into(),
+                })
+            }
+            (Err(refusal), _) => Err(refusal),
         }
-        self.function.invoke_with_args(call)
     }
 }

@@ -11,6 +11,7 @@ mod pattern;
 mod percentile;
 mod planning;
 mod quantified;
+mod repeated;
 mod series;
 mod similar;
 mod sliding;

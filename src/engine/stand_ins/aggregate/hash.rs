@@ -313,6 +313,10 @@ impl Operator for HashAggregateExec {
     }
 
     fn start(self: Arc<Self>, run: Run) -> Result<Vec<Batches>> {
+        let mut keys =
+            self.grouping.schema.fields().iter().take(self.grouping.keys.group_by.expr().len());
+        let has_small_keys = keys.all(|key| key.data_type().is_primitive());
+        let run = if has_small_keys { run } else { run.holding_rows() };
         Ok(produce_for(self.partitions, &run.budget.clone(), |output| self.run(run, output)))
     }
 

@@ -82,6 +82,7 @@ impl Operator for WindowExec {
     }
 
     fn start(self: Arc<Self>, run: Run) -> Result<Vec<Batches>> {
+        let run = run.holding_rows();
         let window = |input| {
             let (this, budget) = (Arc::clone(&self), run.budget.clone());
             produce(|output| async move {
