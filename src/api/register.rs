@@ -12,8 +12,8 @@ use crate::engine::memory::{FallbackLimit, HeapWatch};
 use crate::engine::stand_ins::{BoundMemory, EvictCaches};
 use crate::provider::{TableFactory, budget, names_weir_table};
 use crate::semantics::{
-    MarkWrittenCasts, PushDownDistinctNames, RestoreMergeInputSort, SoundOptimizer,
-    UnplannableOperands, mark_written_array_has,
+    GuardedRule, MarkWrittenCasts, RestoreMergeInputSort, SoundOptimizer, UnplannableOperands,
+    mark_written_array_has,
 };
 use crate::settings::Settings;
 use crate::sql::{
@@ -156,7 +156,7 @@ pub fn register_with(context: &SessionContext, options: Options) -> Result<()> {
         .with_table_factory("DELTA".to_owned(), Arc::new(TableFactory))
         .with_physical_optimizer_rule(Arc::new(Unseal));
     let rules = &mut builder.physical_optimizers().get_or_insert_default().rules;
-    PushDownDistinctNames::install(rules);
+    GuardedRule::install(rules);
     RestoreMergeInputSort::install(rules);
     BoundMemory::install(rules, FILE_SCANS)?;
     rules.push(Arc::new(ShareWork));

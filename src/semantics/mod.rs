@@ -46,9 +46,7 @@ pub(crate) use self::functions::{
     register_sql_functions, strip_canonical,
 };
 pub(crate) use self::operands::UnplannableOperands;
-pub(crate) use self::optimizer::{
-    PushDownDistinctNames, RestoreMergeInputSort, Simplifier, SoundOptimizer,
-};
+pub(crate) use self::optimizer::{GuardedRule, RestoreMergeInputSort, Simplifier, SoundOptimizer};
 pub(crate) use self::plain_sql::{
     MarkWrittenCasts, as_condition, mark_written_array_has, without_implicit_cast,
     without_insert_casts,

@@ -44,6 +44,20 @@ const FAULTS: &[Fault] = &[
     fault("dependencies.rs", "SELECT count(*) FROM (SELECT k, unnest(ids) AS id FROM (SELECT k, array_agg(id) AS ids FROM t GROUP BY k)) GROUP BY k, id", &["1", "1", "1"]),
     // https://github.com/apache/datafusion/pull/24686
     fault("optimizer/equal_projections.rs", "SELECT k + 1 AS k FROM (SELECT k + 1 AS k FROM (SELECT max(k)::BIGINT AS k FROM t))", &["7"]),
+    // https://github.com/apache/datafusion/pull/25408
+    fault("optimizer/physical.rs", "SELECT id FROM (SELECT id FROM t ORDER BY id DESC OFFSET 2) ORDER BY id", &["1"]),
+    // https://github.com/apache/datafusion/pull/24958
+    fault("optimizer/physical.rs", "SELECT id FROM (SELECT id, k FROM t ORDER BY id LIMIT 1 OFFSET 1) ORDER BY id, k", &["2"]),
+    fault("optimizer/physical.rs", "SELECT count(DISTINCT c), count(DISTINCT e) FROM (SELECT 'eu' AS c, 1 AS e FROM t WHERE id > 9)", &["0 0"]),
+    fault("optimizer/filters.rs", "SELECT max(r) < 0.5 FROM (SELECT random() AS r FROM range(1000) GROUP BY 1) WHERE r < 0.5", &["true"]),
+    fault("optimizer/orders.rs", "SELECT x FROM (SELECT id > 2 OR NULL AS x FROM (SELECT id FROM t ORDER BY id LIMIT 8)) ORDER BY x LIMIT 1", &["true"]),
+    fault("functions/aggregate.rs", "SELECT count(id * 2 ORDER BY k) FROM t", &["3"]),
+    fault("functions/aggregate.rs", "SELECT round(corr(id + 1000000000, id), 6) FROM t GROUP BY id / 9", &["1.0"]),
+    fault("functions/counted.rs", "SELECT bit_xor(k) OVER (ORDER BY id DESC ROWS CURRENT ROW) FROM t", &["5", "5", "NULL"]),
+    fault("functions/calls.rs", "SELECT max(nvl2(s, id * 4, 0)) FROM t", &["12"]),
+    fault("functions/null_lists.rs", "SELECT array_append(nullif([id], [2::INT]), 0) FROM t", &["[0]", "[1, 0]", "[3, 0]"]),
+    fault("functions/null_lists.rs", "SELECT array_has_all(nullif([id], [2::INT]), []::INT[]) FROM t", &["NULL", "true", "true"]),
+    unnoticed("functions/calls.rs", "SELECT regexp_instr('ab ab', '(a)(b)', 1, 2, '', 2)"),
     fault("row_values.rs", "SELECT id FROM t WHERE (id, k) = (1, NULL)", &[]),
     fault("recursive.rs", "WITH RECURSIVE r(x) AS (SELECT 1 UNION ALL SELECT x * 2.5 FROM r WHERE x < 2) SELECT x FROM r", &["1.0", "2.5"]),
     unnoticed("volatile.rs", "WITH r AS (SELECT random() AS x) SELECT a.x = b.x FROM r a, r b"),

@@ -5,7 +5,9 @@ use std::sync::Arc;
 use datafusion::arrow::datatypes::{DataType, FieldRef, Float32Type, Float64Type};
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::error::Result;
+use datafusion::functions_aggregate::all_default_aggregate_functions;
 use datafusion::functions_aggregate::average::Avg;
+use datafusion::functions_aggregate::correlation::Correlation;
 use datafusion::functions_aggregate::min_max::{Max, Min};
 use datafusion::functions_aggregate::percentile_cont::PercentileCont;
 use datafusion::functions_aggregate::sum::Sum;
@@ -19,6 +21,7 @@ use datafusion::logical_expr::{
 use datafusion::scalar::ScalarValue;
 use datafusion_functions_aggregate_common::aggregate::groups_accumulator::prim_op::PrimitiveGroupsAccumulator;
 
+use super::counted::CountedFrame;
 use super::interval::IntervalSum;
 use super::percentile::ExactPercentile;
 use super::sliding::SlidingFrame;
@@ -32,8 +35,8 @@ use crate::semantics::timestamps::is_instant;
 /// Aggregates that compare the values of their first argument.
 const COMPARING: [&str; 5] = ["approx_distinct", "max", "median", "min", "percentile_cont"];
 
-/// Aggregates whose results do not depend on an `ORDER BY`.
-const UNORDERED: [&str; 6] = ["avg", "count", "max", "median", "min", "sum"];
+/// Those of DataFusion's aggregates whose results depend on an `ORDER BY`, besides percentiles.
+const ORDERED: [&str; 5] = ["array_agg", "first_value", "last_value", "nth_value", "string_agg"];
 
 /// Aggregates that pick the row at one end of their order, which `DISTINCT` does not change.
 const PICKING: [&str; 2] = ["first_value", "last_value"];
@@ -41,8 +44,18 @@ const PICKING: [&str; 2] = ["first_value", "last_value"];
 /// The name prefixes of aggregates that slide a window frame by subtracting floats.
 const SUBTRACTING: [&str; 7] = ["avg", "corr", "covar", "regr_", "stddev", "sum", "var"];
 
+fn ignores_order(function: &Arc<AggregateUDF>) -> bool {
+    !ORDERED.contains(&function.name())
+        && !function.supports_within_group_clause()
+        && all_default_aggregate_functions().contains(function)
+}
+
 impl ExprAnalyzer<'_> {
     pub(crate) fn aggregate_function(&self, mut call: AggregateFunction) -> Result<Expr> {
+        // `count` would take the keys for arguments, and skip the rows in which one is null.
+        if !call.params.order_by.is_empty() && ignores_order(&call.func) {
+            call.params.order_by.clear();
+        }
         if call.params.distinct {
             self.check_distinct_order(&mut call)?;
         }
@@ -55,12 +68,10 @@ impl ExprAnalyzer<'_> {
     }
 
     /// Refuses a `DISTINCT` call that is ordered by something else than its arguments, where one
-    /// value could have several places. An order that cannot matter is dropped instead.
+    /// value could have several places.
     fn check_distinct_order(&self, call: &mut AggregateFunction) -> Result<()> {
         let (name, params) = (call.func.name(), &mut call.params);
-        if UNORDERED.contains(&name) {
-            params.order_by.clear();
-        } else if PICKING.contains(&name) || call.func.supports_within_group_clause() {
+        if PICKING.contains(&name) || call.func.supports_within_group_clause() {
             return Ok(());
         }
         let mut arguments = params.args.clone();
@@ -193,6 +204,10 @@ impl ExprAnalyzer<'_> {
             Repair::IntervalSum
         } else if are_doubles && is_window && !is_distinct && subtracts {
             Repair::SlidingFloats
+        } else if inner.is::<Correlation>() && !is_window {
+            Repair::GroupedCorrelation
+        } else if is_window && func.name() == "bit_xor" && !inner.is::<Repaired>() {
+            Repair::EmptiedFrame
         } else if is_window && claims_order {
             Repair::Unordered
         } else {
@@ -222,6 +237,10 @@ enum Repair {
     DurationAvg,
     /// `sum` wraps around after 292 years of hours.
     IntervalSum,
+    /// Grouped `corr` subtracts sums of squares, which leaves no digits of values such as epochs.
+    GroupedCorrelation,
+    /// A moving `bit_xor` is zero, and not null, once all of its values have left.
+    EmptiedFrame,
     /// DataFusion assumes that a window's `min`, `max` or `count` is monotonic, and drops a sort by
     /// it. Nulls or a moving frame make that false. No repaired aggregate claims an order.
     Unordered,
@@ -297,6 +316,9 @@ impl AggregateUDFImpl for Repaired {
     fn create_sliding_accumulator(&self, args: AccumulatorArgs) -> Result<Box<dyn Accumulator>> {
         match self.repair {
             Repair::SlidingFloats => Ok(Box::new(SlidingFrame::try_new(&self.original, &args)?)),
+            Repair::EmptiedFrame => {
+                Ok(Box::new(CountedFrame::new(self.original.create_sliding_accumulator(args)?)))
+            }
             Repair::DurationAvg | Repair::IntervalSum | Repair::Percentile => {
                 self.accumulator(args)
             }
@@ -305,7 +327,8 @@ impl AggregateUDFImpl for Repaired {
     }
 
     fn groups_accumulator_supported(&self, args: AccumulatorArgs) -> bool {
-        !matches!(self.repair, Repair::DurationAvg | Repair::IntervalSum | Repair::Percentile)
+        use Repair::{DurationAvg, GroupedCorrelation, IntervalSum, Percentile};
+        !matches!(self.repair, DurationAvg | GroupedCorrelation | IntervalSum | Percentile)
             && self.original.groups_accumulator_supported(args)
     }
 

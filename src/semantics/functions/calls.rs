@@ -16,9 +16,10 @@ use datafusion::functions::core::nvl::NVLFunc;
 use datafusion::functions::core::nvl2::NVL2Func;
 use datafusion::logical_expr::expr::ScalarFunction;
 use datafusion::logical_expr::simplify::{ExprSimplifyResult, SimplifyContext};
-use datafusion::logical_expr::{Expr, ScalarUDF, lit};
+use datafusion::logical_expr::{Case, Expr, ScalarUDF, lit};
 
 use super::kernel::Kernel;
+use super::null_lists::NullLists;
 use super::planning::{CommonTypeCall, Labelled, Signed};
 use super::quantified::AnyItem;
 use super::values::{OnceCoalesce, StructField};
@@ -69,6 +70,20 @@ fn list_argument_count(name: &str) -> usize {
     }
 }
 
+/// `regexp_instr` looks for a group only in the first match, whichever is asked for.
+fn refuse_group_of_later_match(nth: &Expr, group: &Expr) -> Result<()> {
+    let is =
+        |expr: &Expr, number: &str| expr.as_literal().is_some_and(|own| own.to_string() == number);
+    if !is(nth, "1") && !is(group, "0") {
+        bail!(
+            Unsupported,
+            "Weir does not implement regexp_instr for a group of a later match; find that match \
+             first, and give its position as the start"
+        );
+    }
+    Ok(())
+}
+
 impl ExprAnalyzer<'_> {
     pub(crate) fn scalar_function(&self, call: ScalarFunction) -> Result<Expr> {
         let ScalarFunction { func, mut args } = call;
@@ -82,6 +97,15 @@ impl ExprAnalyzer<'_> {
         // `nvl` would make text of a time, and a double of a decimal.
         if inner.is::<NVLFunc>() {
             return self.scalar_function(ScalarFunction::new_udf(coalesce(), args));
+        }
+        // `nvl2` would give its results the type of the value that it tests.
+        if let (true, [tested, if_present, if_null]) = (inner.is::<NVL2Func>(), &args[..]) {
+            let branch = (tested.clone().is_not_null().into(), if_present.clone().into());
+            return self.node(Expr::Case(Case::new(
+                None,
+                vec![branch],
+                Some(if_null.clone().into()),
+            )));
         }
         if let Some(CommonTypeCall { function, .. }) = inner.downcast_ref() {
             return self.scalar_function(ScalarFunction::new_udf(Arc::clone(function), args));
@@ -123,14 +147,19 @@ impl ExprAnalyzer<'_> {
         if let ("map_extract", [map, key]) = (name, &mut args[..]) {
             self.unify_key(map, key)?;
         }
-        if COMBINING.contains(&name) || inner.is::<NVL2Func>() {
-            let results = args.iter_mut().skip(inner.is::<NVL2Func>().into());
-            self.unify(&mut Vec::from_iter(results), Purpose::Combine)?;
+        if let ("regexp_instr", [_, _, _, nth, _, group]) = (name, &args[..]) {
+            refuse_group_of_later_match(nth, group)?;
+        }
+        if COMBINING.contains(&name) {
+            self.unify(&mut Vec::from_iter(&mut args), Purpose::Combine)?;
         }
         let count = list_argument_count(name).min(args.len());
         self.unify_items(&mut args[..count])?;
         let mut call = self.coerce(with_args(args))?;
-        let Expr::ScalarFunction(ScalarFunction { args, .. }) = &mut call else { return Ok(call) };
+        let Expr::ScalarFunction(ScalarFunction { func: called, args }) = &mut call else {
+            return Ok(call);
+        };
+        *called = NullLists::repair(Arc::clone(called));
         if COMPARING.contains(&name) {
             args.iter_mut().try_for_each(|argument| self.make_key(argument))?;
         }
@@ -138,10 +167,10 @@ impl ExprAnalyzer<'_> {
         if is_coalesce && args.iter().any(|own| calls_volatile(own).unwrap_or(true)) {
             return Ok(OnceCoalesce.call(std::mem::take(args)));
         }
-        if !is_coalesce && !inner.is::<NVL2Func>() {
+        if !is_coalesce {
             return Ok(call);
         }
-        // DataFusion can evaluate `coalesce` and `nvl2` only once they are simplified to a CASE.
+        // DataFusion can evaluate `coalesce` only once it is simplified to a CASE.
         match func.simplify(std::mem::take(args), &SimplifyContext::builder().build())? {
             ExprSimplifyResult::Simplified(case) => Ok(case),
             ExprSimplifyResult::Original(args) => Ok(with_args(args)),

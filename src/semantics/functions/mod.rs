@@ -3,10 +3,12 @@
 mod aggregate;
 mod arithmetic;
 mod calls;
+mod counted;
 mod expanding;
 mod float;
 mod interval;
 mod kernel;
+mod null_lists;
 mod pattern;
 mod percentile;
 mod planning;
@@ -25,7 +27,7 @@ use std::sync::Arc;
 
 use datafusion::error::Result;
 use datafusion::execution::{FunctionRegistry, SessionState};
-use datafusion::functions::core::{coalesce, greatest, least, nvl};
+use datafusion::functions::core::{coalesce, greatest, least, nvl, nvl2};
 use datafusion::functions::datetime::to_char::ToCharFunc;
 
 pub(crate) use self::arithmetic::Checked;
@@ -53,7 +55,9 @@ pub(crate) fn register_sql_functions(state: &mut SessionState) -> Result<()> {
         state.register_udf(Arc::new(AnyItem(op).into_udf()))?;
     }
     let choosers = [("coalesce", coalesce()), ("greatest", greatest()), ("least", least())];
-    for (name, function) in choosers.into_iter().chain([("ifnull", nvl()), ("nvl", nvl())]) {
+    for (name, function) in
+        choosers.into_iter().chain([("ifnull", nvl()), ("nvl", nvl()), ("nvl2", nvl2())])
+    {
         if state.udf(name).is_ok_and(|known| known == function) {
             let function = if function == nvl() { coalesce() } else { function };
             state.register_udf(Arc::new(CommonTypeCall { name, function }.into()))?;

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use datafusion::arrow::array::ArrayRef;
 use datafusion::arrow::datatypes::{DataType, FieldRef};
 use datafusion::error::Result;
+use datafusion::functions::core::coalesce;
 use datafusion::logical_expr::simplify::{ExprSimplifyResult, SimplifyContext};
 use datafusion::logical_expr::{
     ColumnarValue, Expr, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature,
@@ -31,6 +32,11 @@ impl ScalarUDFImpl for CommonTypeCall {
     }
 
     fn coerce_types(&self, arguments: &[DataType]) -> Result<Vec<DataType>> {
+        // The first argument of `nvl2` is only tested for null.
+        if let ("nvl2", [tested, results @ ..]) = (self.name, arguments) {
+            let results = Self { name: "coalesce", function: coalesce() }.coerce_types(results)?;
+            return Ok([vec![tested.clone()], results].concat());
+        }
         let operands = Vec::from_iter(arguments.iter().cloned().map(Operand::of_type));
         let semantics = Semantics::utc();
         let mixed_with_text = semantics.mixed_with_text(&operands).map(|(_, other)| other);

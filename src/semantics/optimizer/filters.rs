@@ -14,6 +14,7 @@ use crate::semantics::utils::filtered;
 /// Wraps DataFusion's rule, which
 ///
 /// - moves or copies a volatile condition to where it is evaluated for other rows;
+/// - computes a volatile key of a group again, for a condition on that key;
 /// - moves a condition that has no column below an aggregate, which has a row even for no rows;
 /// - takes `'a' = k` to contradict `k = 'a'`, and `k > 1` to imply `k > NULL`, unless they have
 ///   been simplified.
@@ -32,7 +33,8 @@ pub(super) fn push_down_safe_filters(rule: &LogicalRule) -> LogicalRule {
         }
         let predicate =
             Simplifier::for_rule(Arc::clone(input.schema()), config).simplify(predicate)?;
-        let is_barrier = is_global_aggregate(&input) || is_volatile_join(&input);
+        let is_barrier =
+            is_global_aggregate(&input) || has_volatile_key(&input) || is_volatile_join(&input);
         let (pinned, movable): (Vec<_>, Vec<_>) = split_conjunction_owned(predicate)
             .into_iter()
             .partition(|own| is_barrier || own.is_volatile());
@@ -49,6 +51,10 @@ pub(super) fn push_down_safe_filters(rule: &LogicalRule) -> LogicalRule {
 fn is_global_aggregate(plan: &LogicalPlan) -> bool {
     let LogicalPlan::Aggregate(aggregate) = plan else { return false };
     matches!(aggregate.group_expr[..], [] | [Expr::GroupingSet(_)])
+}
+
+fn has_volatile_key(plan: &LogicalPlan) -> bool {
+    matches!(plan, LogicalPlan::Aggregate(node) if node.group_expr.iter().any(Expr::is_volatile))
 }
 
 fn is_volatile_join(plan: &LogicalPlan) -> bool {

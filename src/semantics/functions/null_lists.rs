@@ -1,0 +1,88 @@
+//! Repairs to the functions of lists that overlook a null list.
+
+use std::sync::Arc;
+
+use datafusion::arrow::array::{Array, ArrayRef, UInt32Array};
+use datafusion::arrow::compute::{is_null, nullif, take};
+use datafusion::arrow::datatypes::{DataType, FieldRef};
+use datafusion::error::Result;
+use datafusion::logical_expr::{
+    ColumnarValue, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature,
+};
+
+/// A function of DataFusion's that is given, or gives, the right nulls.
+#[derive(Debug, PartialEq, Eq, Hash)]
+pub(super) struct NullLists {
+    function: Arc<ScalarUDF>,
+    repair: Repair,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+enum Repair {
+    /// A null list may still span items, as after `nullif`, and the function would copy them.
+    DropHiddenItems,
+    /// The function answers for a null list if no row's other list has any items.
+    PassNullsOn,
+}
+
+impl NullLists {
+    /// `function`, with the repair that it needs, if any.
+    pub(super) fn repair(function: Arc<ScalarUDF>) -> Arc<ScalarUDF> {
+        let repair = match function.name() {
+            _ if function.inner().is::<Self>() => return function,
+            "array_append" | "array_prepend" | "array_repeat" => Repair::DropHiddenItems,
+            "array_has_all" | "array_has_any" => Repair::PassNullsOn,
+            _ => return function,
+        };
+        Arc::new(Self { function, repair }.into())
+    }
+}
+
+fn drop_hidden_items(argument: &mut ColumnarValue) -> Result<()> {
+    let lists = match argument {
+        ColumnarValue::Array(lists) => Arc::clone(lists),
+        ColumnarValue::Scalar(value) if value.is_null() => {
+            *value = value.data_type().try_into()?;
+            return Ok(());
+        }
+        ColumnarValue::Scalar(_) => return Ok(()),
+    };
+    if lists.data_type().is_nested() && lists.null_count() > 0 {
+        let rows = UInt32Array::new((0..lists.len() as u32).collect(), lists.nulls().cloned());
+        *argument = take(&lists, &rows, None)?.into();
+    }
+    Ok(())
+}
+
+impl ScalarUDFImpl for NullLists {
+    fn name(&self) -> &str {
+        self.function.name()
+    }
+
+    fn signature(&self) -> &Signature {
+        self.function.signature()
+    }
+
+    fn coerce_types(&self, arguments: &[DataType]) -> Result<Vec<DataType>> {
+        self.function.coerce_types(arguments)
+    }
+
+    fn return_type(&self, arguments: &[DataType]) -> Result<DataType> {
+        self.function.return_type(arguments)
+    }
+
+    fn return_field_from_args(&self, call: ReturnFieldArgs) -> Result<FieldRef> {
+        self.function.return_field_from_args(call)
+    }
+
+    fn invoke_with_args(&self, mut call: ScalarFunctionArgs) -> Result<ColumnarValue> {
+        if self.repair == Repair::DropHiddenItems {
+            call.args.iter_mut().try_for_each(drop_hidden_items)?;
+            return self.function.invoke_with_args(call);
+        }
+        let lists = ColumnarValue::values_to_arrays(&call.args)?;
+        let answers = self.function.invoke_with_args(call)?.into_array(lists[0].len())?;
+        let pass_on = |answers: ArrayRef, lists: &ArrayRef| nullif(&answers, &is_null(lists)?);
+        Ok(lists.iter().try_fold(answers, pass_on)?.into())
+    }
+}
