@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::array::{Array, RecordBatch};
+use datafusion::arrow::array::{
+    Array, ArrayData, ArrayRef, BinaryViewArray, RecordBatch, StringViewArray,
+};
 use datafusion::arrow::datatypes::{DataType, FieldRef, SchemaRef};
 use datafusion::catalog::TableProvider;
 use datafusion::common::exec_datafusion_err;
@@ -118,9 +120,20 @@ fn is_same_type(found: &DataType, wanted: &DataType) -> bool {
 }
 
 fn slices(rows: RecordBatch) -> impl Iterator<Item = Result<RecordBatch>> {
-    let bytes = |values: &dyn Array| values.to_data().get_slice_memory_size().unwrap_or(0);
-    let (count, bytes) =
-        (rows.num_rows(), rows.columns().iter().map(|own| bytes(own)).sum::<usize>());
+    let bytes = |values: &ArrayRef| {
+        let data = values.to_data();
+        data.get_slice_memory_size().unwrap_or(0) + viewed_bytes(&data)
+    };
+    let (count, bytes) = (rows.num_rows(), rows.columns().iter().map(bytes).sum::<usize>());
     let step = count.div_ceil(bytes.div_ceil(SLICE_BYTES).max(1)).clamp(1, SLICE_ROWS);
     (0..count).step_by(step).map(move |start| Ok(rows.slice(start, step.min(count - start))))
+}
+
+/// The bytes that views point to, at any depth. Arrow leaves them out of the size of a slice.
+fn viewed_bytes(data: &ArrayData) -> usize {
+    match data.data_type() {
+        DataType::Utf8View => StringViewArray::from(data.clone()).total_buffer_bytes_used(),
+        DataType::BinaryView => BinaryViewArray::from(data.clone()).total_buffer_bytes_used(),
+        _ => data.child_data().iter().map(viewed_bytes).sum(),
+    }
 }

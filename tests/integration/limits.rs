@@ -161,6 +161,9 @@ async fn one_call_of_a_function() {
     for call in [
         "regexp_replace(repeat('x', 100000), 'x+', repeat('y', 100000), 'g')",
         "regexp_match(repeat('x', 100000), '(x*)' || repeat('y?', 500))[1]",
+        r"left(regexp_replace(repeat('abc ', 2000000), '(a)(b)(c) $', '\1\2\3\1\2\3'), 100000)",
+        "array_to_string(array_repeat('x', 100000), '', repeat('y', 1000))",
+        "array_replace_all(['a'] || array_repeat(NULL::STRING, 100000), 'a', repeat('y', 100000))[1]",
         "array_to_string([repeat('x', 50000), ''], repeat('y', 50000))",
         "array_replace_all(range(100000)::STRING[], '0', repeat('y', 100000))[1]",
         "array_replace_n(array_repeat('x', 100000), 'x', repeat('y', 100000), 1)[1]",
@@ -184,6 +187,12 @@ async fn one_value_that_is_joined_to_itself() {
         format!("SELECT length(concat({})) FROM t", copies("upper(a)", ", ")),
         format!("SELECT 1 FROM t WHERE concat_ws('', {}) LIKE '%y%'", copies("a || 'z'", ", ")),
         format!("SELECT [{}] FROM t", copies("a", ", ")),
+        format!("SELECT [{}] FROM t", copies("{'text': a}", ", ")),
+        format!("SELECT concat_ws(a, {}) FROM t", copies("'z'", ", ")),
+        format!(
+            "SELECT concat({}'') FROM t",
+            String::from_iter((1..20).map(|at| format!("substr(a, {at}), ")))
+        ),
         format!("SELECT array_concat({}) FROM t", copies("l", ", ")),
         format!("UPDATE t SET a = left({}, 1)", copies("a", " || ")),
         format!("SELECT length(a) FROM {doubled}"),

@@ -22,7 +22,7 @@ pub(crate) use self::gather::{ShareWork, gather, without_gather};
 pub(crate) use self::lineage::scans_of;
 pub(crate) use self::operator::{
     ColumnSource, Operator, detail, equivalences_in_any_order, estimates_of, give_same_rows,
-    has_weir_operator, is_weir_operator, operator_of, replace_operator,
+    has_weir_operator, is_weir_operator, may_claim_false_constants, operator_of, replace_operator,
 };
 pub use self::progress::Progress;
 pub(crate) use self::progress::{InMaintenance, Meter, Subscribers};

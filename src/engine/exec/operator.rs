@@ -6,12 +6,14 @@ use std::sync::Arc;
 
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
-use datafusion::common::{Statistics, internal_err};
+use datafusion::common::{JoinType, Statistics, internal_err};
 use datafusion::error::Result;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_expr::{EquivalenceProperties, PhysicalExpr};
+use datafusion::physical_plan::aggregates::AggregateExec;
 use datafusion::physical_plan::execution_plan::{Boundedness, EmissionType};
+use datafusion::physical_plan::joins::{HashJoinExec, NestedLoopJoinExec, SortMergeJoinExec};
 use datafusion::physical_plan::metrics::{ExecutionPlanMetricsSet, MetricBuilder, MetricsSet};
 use datafusion::physical_plan::statistics::{StatisticsArgs, StatisticsContext};
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
@@ -179,10 +181,26 @@ impl<O: Operator> AnyOperator for O {
 
 /// The equivalences and constants of a plan that hold however its rows are ordered and partitioned.
 pub(crate) fn equivalences_in_any_order(plan: &Plan) -> EquivalenceProperties {
+    if may_claim_false_constants(plan) {
+        return EquivalenceProperties::new(plan.schema());
+    }
     let mut equivalences = plan.equivalence_properties().clone();
     equivalences.clear_orderings();
     equivalences.clear_per_partition_constants();
     equivalences
+}
+
+/// Whether a plan has one of DataFusion's outer joins or grouping sets. They put nulls in columns,
+/// and still claim the constants and equalities of their inputs, so that sorts lose keys.
+pub(crate) fn may_claim_false_constants(plan: &Plan) -> bool {
+    let adds_nulls = |node: &Plan| {
+        let join = (node.downcast_ref().map(HashJoinExec::join_type).copied())
+            .or_else(|| node.downcast_ref().map(NestedLoopJoinExec::join_type).copied())
+            .or_else(|| node.downcast_ref().map(SortMergeJoinExec::join_type));
+        let keys = node.downcast_ref().map(AggregateExec::group_expr);
+        Ok(join.is_some_and(JoinType::is_outer) || keys.is_some_and(|keys| keys.has_grouping_set()))
+    };
+    plan.exists(adds_nulls).unwrap_or(true)
 }
 
 /// The statistics that the optimizer would compute for a plan.

@@ -26,7 +26,7 @@ use datafusion::physical_plan::ExecutionPlanProperties;
 pub(crate) use self::copy::expose_arrow_sink;
 pub(crate) use self::evict_caches::EvictCaches;
 pub(crate) use self::filter::BoundedFilterExec;
-use super::exec::{Plan, has_weir_operator};
+use super::exec::{Plan, has_weir_operator, may_claim_false_constants};
 use super::join_order::reorder_joins;
 use super::reuse::{mark_repeats, scope_repeats};
 use crate::settings::Settings;
@@ -60,7 +60,8 @@ const LATE: &[StandIn] = &[
 ];
 
 /// A physical optimizer rule that rewrites the queries that read one of Weir's tables. The host's
-/// other queries are left as they are, unless `lake.bound_all_queries` is set.
+/// other queries are left as they are, unless `lake.bound_all_queries` is set, or they are under
+/// Weir's rules for SQL and only stand-ins would sort them rightly.
 #[derive(Debug)]
 pub(crate) struct BoundMemory {
     name: &'static str,
@@ -121,7 +122,9 @@ fn with_stand_ins(plan: Plan, stand_ins: &[StandIn], config: &ConfigOptions) -> 
 
 impl PhysicalOptimizerRule for BoundMemory {
     fn optimize(&self, plan: Plan, config: &ConfigOptions) -> Result<Plan> {
-        if !Settings::of(config).bound_all_queries && !has_weir_operator(&plan)? {
+        let settings = Settings::of(config);
+        let needs_right_sorts = settings.strict_all_queries && may_claim_false_constants(&plan);
+        if !settings.bound_all_queries && !needs_right_sorts && !has_weir_operator(&plan)? {
             return Ok(plan);
         }
         match &self.rewrite {

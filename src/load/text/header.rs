@@ -120,12 +120,14 @@ impl CsvSample<'_> {
     }
 
     /// Whether a record of one value, padded as a spreadsheet pads a title, may be a row with nulls:
-    /// a row below the header at `at` is padded too, or it lacks one value and is like the others.
+    /// a row below the header at `at` starts with as many words, and ends in a null too. With two
+    /// columns, one null is no surprise, so that row may be full.
     fn may_lack_values(&self, record: &Record, at: usize) -> bool {
         let words = |record: &Record| record.field(0).split_whitespace().count();
         let is_alike = |row: &Record| {
             self.cell(row.field(0)) == self.cell(record.field(0))
-                && (row.filled() == 1 || self.width == 2 && words(row) == words(record))
+                && words(row) == words(record)
+                && (row.filled() < self.width || self.width == 2)
         };
         record.width() == self.width && self.records[at + 1..].iter().any(is_alike)
     }

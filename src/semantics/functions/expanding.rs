@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use datafusion::arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
+use datafusion::arrow::compute::concat;
 use datafusion::arrow::compute::kernels::length::length;
-use datafusion::arrow::compute::{cast, concat};
 use datafusion::arrow::datatypes::{DataType, FieldRef, Int64Type};
 use datafusion::error::Result;
 use datafusion::execution::{FunctionRegistry, SessionState};
@@ -12,7 +12,6 @@ use datafusion::logical_expr::{
     ColumnarValue, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature,
 };
 use datafusion::scalar::ScalarValue;
-use itertools::Itertools;
 
 use crate::engine::memory::{Budget, InputLimit, Widths, batch};
 
@@ -96,6 +95,12 @@ fn widths(argument: &ColumnarValue) -> Result<Box<dyn Fn(usize) -> usize>> {
     Ok(Box::new(move |row| widths.get(row.min(last)).max(1)))
 }
 
+/// How many items of an argument's first list are null.
+fn null_items(lists: &ColumnarValue) -> Result<usize> {
+    let list = ScalarValue::try_from_array(&as_array(lists)?, 0)?.compacted().to_array()?.to_data();
+    Ok(list.child_data().first().map_or(0, |items| items.null_count()))
+}
+
 /// How deeply the groups of a regular expression are nested.
 fn group_depth(pattern: &str) -> usize {
     let depths = pattern.chars().scan(0_usize, |depth, next| {
@@ -148,42 +153,41 @@ impl Expanding {
         InputLimit::Result.admit(bytes, self.memory_limit, subject)
     }
 
-    /// The bytes that a call on one row puts into its result, found without making it. The places
-    /// are counted by calling the function with tiny substitutes.
-    fn substituted_bytes(&self, call: &ScalarFunctionArgs, at: usize) -> Result<usize> {
-        let (width, substitute) = (widths(&call.args[0])?(0), as_array(&call.args[at])?);
-        let text = ScalarValue::try_from_array(&substitute, 0)?;
-        let text = text.try_as_str().flatten().unwrap_or_default();
+    /// The bytes that a call on one row puts into its result, found without making it. The places of a
+    /// substitute are counted by calling the function with a tiny one.
+    fn substituted_bytes(&self, call: &ScalarFunctionArgs, first: usize) -> Result<usize> {
+        let width_of = |value: &ColumnarValue| widths(value).map(|width| width(0));
+        let text = ScalarValue::try_from_array(&as_array(&call.args[first])?, 0)?;
+        let (text, width) =
+            (text.try_as_str().flatten().unwrap_or_default(), width_of(&call.args[0])?);
         // Only `array_to_string` has a second substitute, for nulls. Others have flags or a count.
-        let end = if self.name() == "array_to_string" { call.args.len() } else { at + 1 };
-        let call_with = |tiny: ScalarValue| {
+        let substitutes =
+            first..if self.name() == "array_to_string" { call.args.len() } else { first + 1 };
+        let call_with = |tiny: &dyn Fn(usize) -> ScalarValue| {
             let mut call = call.clone();
-            for argument in &mut call.args[at..end] {
-                *argument = tiny.cast_to(&argument.data_type())?.into();
+            for at in substitutes.clone() {
+                call.args[at] = tiny(at).cast_to(&call.args[at].data_type())?.into();
             }
-            self.function.invoke_with_args(call)?.into_array(1)
+            self.function.invoke_with_args(call)
         };
-        let bytes_with = |tiny: &str| widths(&call_with(tiny.into())?.into()).map(|width| width(0));
-        let [places, references] = match self.name() {
-            "regexp_match" => [0, group_depth(text)],
-            "array_replace_all" | "array_replace_n" => {
-                let marked = cast(
-                    &call_with(ScalarValue::Null)?,
-                    &DataType::new_large_list(substitute.data_type().clone(), true),
-                )?;
-                [marked.as_list::<i64>().values().logical_null_count(), 0]
-            }
-            name => [
-                bytes_with("x")? - bytes_with("")?,
-                if name == "regexp_replace" { text.matches(['\\', '$']).count() } else { 0 },
-            ],
-        };
-        let longest = call.args[at..end]
-            .iter()
-            .map(widths)
-            .map_ok(|width| width(0))
-            .fold_ok(0, usize::max)?;
-        Ok(places.saturating_mul(longest).saturating_add(references.saturating_mul(width)))
+        if self.name() == "regexp_match" {
+            return Ok(group_depth(text).saturating_mul(width));
+        } else if self.name().starts_with("array_replace") {
+            let places = null_items(&call_with(&|_| ScalarValue::Null)?)?
+                .saturating_sub(null_items(&call.args[0])?);
+            return Ok(places.saturating_mul(width_of(&call.args[first])?));
+        }
+        let kept = width_of(&call_with(&|_| "".into())?)?;
+        // Each reference to a group may repeat all that was matched.
+        let references =
+            if self.name() == "regexp_replace" { text.matches(['\\', '$']).count() } else { 0 };
+        let mut bytes = references.saturating_mul(width.saturating_sub(kept));
+        for at in substitutes.clone() {
+            let marked = call_with(&|own| if own == at { "x" } else { "" }.into())?;
+            let places = width_of(&marked)?.saturating_sub(kept);
+            bytes = bytes.saturating_add(places.saturating_mul(width_of(&call.args[at])?));
+        }
+        Ok(bytes)
     }
 
     /// Calls the function on as many rows at a time as are sure to fit, or on one, and checks the

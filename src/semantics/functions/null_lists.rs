@@ -2,15 +2,16 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::array::{Array, ArrayRef, UInt32Array};
+use datafusion::arrow::array::{Array, UInt32Array};
 use datafusion::arrow::compute::{is_null, nullif, take};
 use datafusion::arrow::datatypes::{DataType, FieldRef};
 use datafusion::error::Result;
 use datafusion::logical_expr::{
     ColumnarValue, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature,
 };
+use datafusion::scalar::ScalarValue;
 
-/// A function of DataFusion's that is given, or gives, the right nulls.
+/// One of DataFusion's functions of lists, with its handling of a null list repaired.
 #[derive(Debug, PartialEq, Eq, Hash)]
 pub(super) struct NullLists {
     function: Arc<ScalarUDF>,
@@ -80,9 +81,19 @@ impl ScalarUDFImpl for NullLists {
             call.args.iter_mut().try_for_each(drop_hidden_items)?;
             return self.function.invoke_with_args(call);
         }
-        let lists = ColumnarValue::values_to_arrays(&call.args)?;
-        let answers = self.function.invoke_with_args(call)?.into_array(lists[0].len())?;
-        let pass_on = |answers: ArrayRef, lists: &ArrayRef| nullif(&answers, &is_null(lists)?);
-        Ok(lists.iter().try_fold(answers, pass_on)?.into())
+        let (lists, rows) = (call.args.clone(), call.number_rows);
+        let mut answers = self.function.invoke_with_args(call)?;
+        for list in lists {
+            match list {
+                ColumnarValue::Scalar(list) if list.is_null() => {
+                    return Ok(ScalarValue::Boolean(None).into());
+                }
+                ColumnarValue::Array(lists) if lists.null_count() > 0 => {
+                    answers = nullif(&answers.into_array(rows)?, &is_null(&lists)?)?.into();
+                }
+                _ => {}
+            }
+        }
+        Ok(answers)
     }
 }

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use datafusion::arrow::array::ArrayRef;
 use datafusion::arrow::datatypes::{DataType, FieldRef};
+use datafusion::common::utils::take_function_args;
 use datafusion::error::Result;
 use datafusion::functions::core::coalesce;
 use datafusion::logical_expr::simplify::{ExprSimplifyResult, SimplifyContext};
@@ -33,9 +34,10 @@ impl ScalarUDFImpl for CommonTypeCall {
 
     fn coerce_types(&self, arguments: &[DataType]) -> Result<Vec<DataType>> {
         // The first argument of `nvl2` is only tested for null.
-        if let ("nvl2", [tested, results @ ..]) = (self.name, arguments) {
-            let results = Self { name: "coalesce", function: coalesce() }.coerce_types(results)?;
-            return Ok([vec![tested.clone()], results].concat());
+        if self.name == "nvl2" {
+            let [tested, results @ ..] = take_function_args::<3, _>(self.name, arguments.to_vec())?;
+            let results = Self { name: "coalesce", function: coalesce() }.coerce_types(&results)?;
+            return Ok([vec![tested], results].concat());
         }
         let operands = Vec::from_iter(arguments.iter().cloned().map(Operand::of_type));
         let semantics = Semantics::utc();

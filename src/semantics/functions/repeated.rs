@@ -1,19 +1,22 @@
 //! Refusing an expression such as `concat(a, a, a, …)` before it makes a value that is too large.
 //!
-//! Joining different values gives no more than their row already holds. Only a repeat can multiply it.
+//! Joining different columns gives no more than their row already holds. So only the operands that
+//! come from the same columns are checked, each as if the others were as large.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
 use datafusion::arrow::array::{ArrayRef, RecordBatch};
 use datafusion::arrow::datatypes::DataType;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
 use datafusion::error::Result;
 use datafusion::logical_expr::{BinaryExpr, ColumnarValue, Expr, Operator};
+use itertools::Itertools;
 
 use super::expanding::as_array;
 use super::kernel::Kernel;
 use crate::engine::memory::{InputLimit, JOINING_FUNCTIONS, Widths};
 use crate::semantics::analyzer::ExprAnalyzer;
+use crate::types::is_variant;
 
 /// Returns its argument, if `count` copies of each value would fit in a row.
 #[derive(Debug, PartialEq, Eq, Hash)]
@@ -37,24 +40,31 @@ impl Kernel for Repeated {
 }
 
 impl ExprAnalyzer<'_> {
-    /// Checks the size of each text or list that an expression joins to itself.
+    /// Checks the size of each value that an expression joins to itself.
     pub(crate) fn check_repeats(&self, expr: Expr) -> Result<Expr> {
         let check = |mut node: Expr| {
             if !is_joining(&node) {
                 return Ok(Transformed::no(node));
             }
             let mut operands = joined_operands(&mut node);
-            for operand in &mut operands {
+            for (operand, _) in &mut operands {
                 **operand = self.check_repeats(std::mem::take(operand))?;
             }
-            if operands.iter().all(|own| Repeated::called_by(own).is_none()) {
+            if operands.iter().all(|(own, _)| Repeated::called_by(own).is_none()) {
                 let memory_limit = self.plans.semantics.memory_limit;
-                for (first, count) in repeats(&operands) {
-                    let kind = self.type_of(operands[first])?;
-                    if kind.is_string() || kind.is_binary() || matches!(kind, DataType::List(_)) {
-                        let value = std::mem::take(operands[first]);
-                        *operands[first] = Repeated { count, memory_limit }.call(vec![value]);
-                    }
+                let may_be_large = |own: &Expr| {
+                    own.as_literal().is_none()
+                        && self.type_of(own).is_ok_and(|kind| {
+                            !(kind.is_primitive()
+                                || kind.is_null()
+                                || kind == DataType::Boolean
+                                || is_variant(&kind))
+                        })
+                };
+                operands.retain(|(own, _)| may_be_large(own));
+                for (at, count) in repeats(&operands) {
+                    let operand = &mut *operands[at].0;
+                    *operand = Repeated { count, memory_limit }.call(vec![std::mem::take(operand)]);
                 }
             }
             Ok(Transformed::new(node, true, TreeNodeRecursion::Jump))
@@ -71,24 +81,37 @@ fn is_joining(expr: &Expr) -> bool {
     }
 }
 
-/// The values that an expression joins, through any nesting, in the order of their evaluation.
-fn joined_operands(expr: &mut Expr) -> Vec<&mut Expr> {
-    let (mut operands, mut pending) = (vec![], vec![expr]);
-    while let Some(expr) = pending.pop() {
+/// The values that an expression joins, through any nesting, in the order of their evaluation. Each
+/// comes with how often it is in the result: a separator is there once for each gap.
+fn joined_operands(expr: &mut Expr) -> Vec<(&mut Expr, usize)> {
+    let (mut operands, mut pending) = (vec![], vec![(expr, 1_usize)]);
+    while let Some((expr, copies)) = pending.pop() {
         match (is_joining(expr), expr) {
-            (true, Expr::BinaryExpr(both)) => pending.extend([&mut *both.right, &mut *both.left]),
-            (true, Expr::ScalarFunction(call)) => pending.extend(call.args.iter_mut().rev()),
-            (_, operand) => operands.push(operand),
+            (true, Expr::BinaryExpr(both)) => {
+                pending.extend([(&mut *both.right, copies), (&mut *both.left, copies)])
+            }
+            (true, Expr::ScalarFunction(call)) => {
+                let gaps =
+                    if call.name() == "concat_ws" { call.args.len().saturating_sub(2) } else { 1 };
+                let copies_at = |at| if at == 0 { copies.saturating_mul(gaps) } else { copies };
+                pending.extend(
+                    call.args.iter_mut().enumerate().rev().map(|(at, own)| (own, copies_at(at))),
+                );
+            }
+            (_, operand) => operands.push((operand, copies)),
         }
     }
     operands
 }
 
-/// The first position and the count of each repeated operand. The length of SQL bounds the literals.
-fn repeats(operands: &[&mut Expr]) -> Vec<(usize, usize)> {
-    let mut seen = HashMap::<&Expr, (usize, usize)>::new();
-    for (at, operand) in operands.iter().enumerate().filter(|(_, own)| own.as_literal().is_none()) {
-        seen.entry(operand).or_insert((at, 0)).1 += 1;
+/// The first position of each operand whose columns are in the result several times, and that count.
+fn repeats(operands: &[(&mut Expr, usize)]) -> Vec<(usize, usize)> {
+    let sources =
+        Vec::from_iter(operands.iter().map(|(own, _)| BTreeSet::from_iter(own.column_refs())));
+    let mut counts = HashMap::<_, usize>::new();
+    for (source, (_, copies)) in sources.iter().zip(operands) {
+        *counts.entry(source).or_default() += copies;
     }
-    seen.into_values().filter(|&(_, count)| count > 1).collect()
+    let firsts = (0..operands.len()).unique_by(|&at| &*operands[at].0);
+    firsts.map(|at| (at, counts[&sources[at]])).filter(|&(_, count)| count > 1).collect()
 }

@@ -108,7 +108,7 @@ impl SoundOptimizer {
             own_rules.push(rule);
         }
         own_rules.extend([extract_null_safe_keys(), offset_on_sort(), project_window_operands()]);
-        own_rules.extend([doubt_derived_orders(), drop_repeated_keys()]);
+        own_rules.extend([doubt_derived_orders(is_weirs), drop_repeated_keys()]);
         let optimizer = Optimizer::with_rules(own_rules);
         let mut keeping_scans = optimizer.clone();
         keeping_scans.rules.retain(|rule| !REMOVING_SCANS.contains(&rule.name()));

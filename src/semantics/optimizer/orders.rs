@@ -16,18 +16,28 @@ use crate::semantics::functions::Kernel;
 
 /// Keeps the sort by a value such as `a > 2 OR b`, over rows that are in the order of `a`. DataFusion
 /// takes that value to be in order too, though a null in either operand can put it anywhere.
-pub(super) fn doubt_derived_orders() -> LogicalRule {
-    rule_fn("weir_doubt_derived_orders", Some(ApplyOrder::BottomUp), |plan, _| {
-        use LogicalPlan::{Projection, Sort, Window};
-        let (Projection(_) | Sort(_) | Window(_), [input]) = (&plan, &plan.inputs()[..]) else {
+pub(super) fn doubt_derived_orders(is_weirs: fn(&LogicalPlan) -> Result<bool>) -> LogicalRule {
+    rule_fn("weir_doubt_derived_orders", Some(ApplyOrder::BottomUp), move |plan, _| {
+        use LogicalPlan::{Aggregate, Projection, Sort, TableScan, Window};
+        let (Aggregate(_) | Projection(_) | Sort(_) | Window(_), [input]) =
+            (&plan, &plan.inputs()[..])
+        else {
             return Ok(Transformed::no(plan));
         };
-        if !input.exists(|node| Ok(matches!(node, Sort(_) | Window(_))))? {
+        // Weir's scans declare no order, but `range` and a host's tables may.
+        let may_order = |node: &LogicalPlan| match node {
+            TableScan(_) => Ok(!is_weirs(node)?),
+            _ => Ok(matches!(node, Sort(_) | Window(_))),
+        };
+        if !input.exists(may_order)? {
             return Ok(Transformed::no(plan));
         }
         let schema = input.schema().clone();
         rewrite_keeping_names(plan, |expr| {
             Ok(match expr {
+                Expr::AggregateFunction(ref call) if call.params.order_by.is_empty() => {
+                    Transformed::new(expr, false, TreeNodeRecursion::Jump)
+                }
                 _ if Unordered::called_by(&expr).is_some() => {
                     Transformed::new(expr, false, TreeNodeRecursion::Jump)
                 }

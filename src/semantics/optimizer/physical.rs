@@ -45,7 +45,7 @@ impl GuardedRule {
                 Guard::SkipIf(filters_equal_names),
             ),
             (ProjectionPushdown::new().name().to_owned(), Guard::SkipIf(projects_equal_names)),
-            (AggregateStatistics::new().name().to_owned(), Guard::SkipIf(is_distinct_aggregate)),
+            (AggregateStatistics::new().name().to_owned(), Guard::SkipIf(is_distinct_or_filtered)),
             (EnsureRequirements::new().name().to_owned(), Guard::StopAtOffsets),
         ];
         for rule in rules {
@@ -92,9 +92,12 @@ fn repeats_a_name(plan: &Plan) -> Result<bool> {
 }
 
 /// Statistics say that a constant has exactly one distinct value, even if it is null or has no rows.
-fn is_distinct_aggregate(plan: &Plan) -> Result<bool> {
-    let functions = plan.downcast_ref().map_or(&[][..], AggregateExec::aggr_expr);
-    Ok(functions.iter().any(|function| function.is_distinct()))
+/// And for an aggregate with a `FILTER`, the rule gives the results of another one below it.
+fn is_distinct_or_filtered(plan: &Plan) -> Result<bool> {
+    Ok(plan.downcast_ref().is_some_and(|aggregate: &AggregateExec| {
+        aggregate.aggr_expr().iter().any(|function| function.is_distinct())
+            || aggregate.filter_expr().iter().any(Option::is_some)
+    }))
 }
 
 impl PhysicalOptimizerRule for GuardedRule {

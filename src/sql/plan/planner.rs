@@ -16,8 +16,8 @@ use crate::settings::Settings;
 use crate::sql::files::FileRelations;
 use crate::sql::parse::Statement;
 use crate::sql::repair::{
-    ON_FAILURE, Remedy, UsingJoins, ValuesLists, prepare_for_sql, refuse_ignored, refuse_set_field,
-    repair,
+    ON_FAILURE, Remedy, ShadowedColumns, UsingJoins, ValuesLists, mark_shadowed, prepare_for_sql,
+    refuse_ignored, refuse_set_field, repair,
 };
 use crate::sql::resolve::{Scope, open_table};
 use crate::sql::syntax::{Node, table_reference, walk_datafusion};
@@ -52,6 +52,7 @@ impl SqlPlanner {
         state.register_relation_planner(Arc::clone(&joins) as _)?;
         state.register_relation_planner(Arc::new(ValuesLists))?;
         state.register_relation_planner(Arc::clone(&scope) as _)?;
+        state.register_relation_planner(Arc::new(ShadowedColumns))?;
         let semantics = match Semantics::of(state.config_options()) {
             // A zone that does not exist must not stop the statement that sets another.
             Err(_) if statement.is_setting() => Semantics::utc(),
@@ -82,7 +83,10 @@ impl SqlPlanner {
             has_using |= UsingJoins::is_in(&node);
             match node {
                 Node::Statement(statement) => refuse_set_field(statement)?,
-                Node::Select(select) => self.scope.row_ids.hide(select)?,
+                Node::Select(select) => {
+                    self.scope.row_ids.hide(select)?;
+                    mark_shadowed(select)?;
+                }
                 Node::Expr(expr) => remedies
                     .iter_mut()
                     .for_each(|(own, may_help)| *may_help |= (own.is_suspect)(expr)),

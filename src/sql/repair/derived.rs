@@ -1,4 +1,4 @@
-//! Keeping false functional dependencies from the planner of a plain `ctx.sql`.
+//! Repairs to the relations of a plain `ctx.sql`, whose statement Weir does not see.
 
 use std::cell::Cell;
 use std::sync::Arc;
@@ -9,12 +9,14 @@ use datafusion::logical_expr::planner::{
 };
 use datafusion::sql::sqlparser::ast::TableFactor;
 
+use super::shadowed::qualify;
 use crate::provider::names_weir_table;
 use crate::semantics::forget_dependencies;
 use crate::settings::Settings;
 
 /// Clears the dependencies of a subquery, view or query of WITH that reads one of Weir's tables.
-/// In [`crate::sql()`], [`Scope`](crate::sql::resolve::Scope) does that.
+/// In [`crate::sql()`], [`Scope`](crate::sql::resolve::Scope) does that. It also
+/// [qualifies](super::shadowed) every column of such a subquery, since any may be shadowed.
 #[derive(Debug)]
 pub(crate) struct DerivedRelations;
 
@@ -41,8 +43,12 @@ impl RelationPlanner for DerivedRelations {
         if IS_DELEGATING.replace(false) || !is_first || !may_be_query {
             return Ok(RelationPlanning::Original(Box::new(relation)));
         }
+        let lacks_alias = matches!(relation, TableFactor::Derived { alias: None, .. });
         IS_DELEGATING.set(true);
         let mut plan = context.plan(relation)?;
+        if lacks_alias && (is_strict || names_weir_table(&plan)?) {
+            plan = qualify(plan, |_| true)?;
+        }
         if !plan.schema().functional_dependencies().is_empty()
             && (is_strict || names_weir_table(&plan)?)
         {

@@ -206,10 +206,12 @@ async fn no_header_is_taken_for_a_title() {
         lake.write("a.csv", contents);
         assert_eq!(read(&lake, "'$DIR/a.csv'").await[1..], ["ann|rome", "bob|oslo"]);
     }
-    for row_with_nulls in ["Ann,\nBo,absent\nCy,3\n", "Ann Li,,\nBo,x,absent\nCy,y,3\nDi,,\n"] {
+    for row_with_nulls in ["Ann,\nBo,absent\nCy,3\n", "Ann Li,,\nBo,x,absent\nCy,y,3\nDi Lu,z,\n"] {
         lake.write("a.csv", row_with_nulls);
         fails(&lake, "SELECT * FROM '$DIR/a.csv'", &["skip => 0 or skip => 1"]).await;
     }
+    lake.write("a.csv", "Sales report,,\nregion,qty,price\nNorth,3,1.5\nTotal,,\n");
+    assert_eq!(read(&lake, "'$DIR/a.csv'").await.len(), 3);
     lake.write("a.csv", "ann,,\nbob,,\n\ncy,bern,x\ndi,rome,y\n");
     fails(&lake, "SELECT * FROM '$DIR/a.csv'", &["skip => 0 or skip => 3"]).await;
     lake.write("a.csv", ",\n".repeat(70_000) + "a,b\n1,2\n");

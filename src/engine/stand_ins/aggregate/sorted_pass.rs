@@ -258,7 +258,13 @@ impl<'a> OpenGroup<'a> {
                 State::Accumulator(own) => {
                     // Only the rows that pass are kept, so only they may count against the limit.
                     let mut count = rows.len();
-                    if let Some(passed) = &passed {
+                    if passed.as_ref().is_some_and(|passed| passed.true_count() == 0) {
+                        // With no filter, an update of no rows would count as giving the group a value.
+                        let (first, passed) = slice(arguments, &(rows.start..rows.start + 1));
+                        own.update_batch(&first, &[0], passed.as_ref(), 1)?;
+                        bytes += own.size();
+                        continue;
+                    } else if let Some(passed) = &passed {
                         values = values
                             .iter()
                             .map(|own| filter(own, passed))
