@@ -3,12 +3,12 @@
 use std::sync::Arc;
 
 use datafusion::arrow::datatypes::{DataType, Field};
-use datafusion::common::{DFSchema, JoinType, NullEquality};
+use datafusion::common::{Column, DFSchema, JoinType, NullEquality};
 use datafusion::error::Result;
 use datafusion::logical_expr::utils::conjunction;
 use datafusion::logical_expr::{
-    Expr, ExprSchemable, Join, LogicalPlan, LogicalPlanBuilder, Operator, Union, Values,
-    binary_expr,
+    Expr, ExprSchemable, Join, LogicalPlan, LogicalPlanBuilder, Operator, Projection, Union,
+    Values, binary_expr,
 };
 
 use super::analyzer::Analyzer;
@@ -57,6 +57,20 @@ pub(super) fn flatten(Union { inputs: mut pending, schema }: Union) -> LogicalPl
     }
     inputs.reverse();
     LogicalPlan::Union(Union { inputs, schema })
+}
+
+/// Gives a branch the names of its union's columns. DataFusion goes by name, and not by position, when
+/// it flattens unions or drops their empty branches.
+fn named_as(branch: Arc<LogicalPlan>, union: &DFSchema) -> Result<Arc<LogicalPlan>> {
+    let (own, wanted) = (branch.schema().columns(), union.columns());
+    if own == wanted {
+        return Ok(branch);
+    }
+    let rename = |(own, wanted): (Column, Column)| {
+        Expr::from(own).alias_qualified(wanted.relation, wanted.name)
+    };
+    let columns = own.into_iter().zip(wanted).map(rename).collect();
+    Ok(Arc::new(LogicalPlan::Projection(Projection::try_new(columns, branch)?)))
 }
 
 /// Whether a join is DataFusion's plan of INTERSECT or EXCEPT, which mishandles duplicate rows.
@@ -135,7 +149,11 @@ impl Analyzer<'_> {
             union.schema =
                 Arc::new(DFSchema::new_with_metadata(fields, union.schema.metadata().clone())?);
         }
-        Ok(LogicalPlan::Union(union))
+        let named = union.inputs.into_iter().map(|branch| named_as(branch, &union.schema));
+        Ok(LogicalPlan::Union(Union {
+            inputs: named.collect::<Result<_>>()?,
+            schema: union.schema,
+        }))
     }
 
     /// With ALL, the nth copy of a row on the left is matched with the nth copy on the right.

@@ -16,8 +16,8 @@ use crate::settings::Settings;
 use crate::sql::files::FileRelations;
 use crate::sql::parse::Statement;
 use crate::sql::repair::{
-    ON_FAILURE, Remedy, ShadowedColumns, UsingJoins, ValuesLists, mark_shadowed, prepare_for_sql,
-    refuse_ignored, refuse_set_field, repair,
+    ON_FAILURE, Remedy, ShadowedColumns, UsingJoins, ValuesLists, WrittenNames, mark_shadowed,
+    prepare_for_sql, qualify_sort_keys, refuse_ignored, refuse_set_field, repair,
 };
 use crate::sql::resolve::{Scope, open_table};
 use crate::sql::syntax::{Node, table_reference, walk_datafusion};
@@ -75,18 +75,31 @@ impl SqlPlanner {
         self.plan(DataFusionStatement::Statement(Box::new(ast::Statement::Query(query)))).await
     }
 
-    /// Plans a statement with DataFusion's planner. That runs again only if it shows the columns of
-    /// a [join that merges some](UsingJoins), or fails in a way that has a [`Remedy`].
+    /// Plans a statement with DataFusion's planner, and checks what it has taken each name for.
     pub(crate) async fn plan(&self, mut statement: DataFusionStatement) -> Result<LogicalPlan> {
+        let mut names = WrittenNames::new(&statement);
+        walk_datafusion(&mut statement, &mut |node| {
+            names.see(&node);
+            match node {
+                Node::Query(query) => qualify_sort_keys(query),
+                Node::Select(select) => mark_shadowed(select)?,
+                _ => {}
+            }
+            Ok(())
+        })?;
+        let plan = self.plan_with_remedies(statement).await?;
+        names.check(&plan).map(|()| plan)
+    }
+
+    /// Runs DataFusion's planner, and again only if it shows the columns of a
+    /// [join that merges some](UsingJoins), or fails in a way that has a [`Remedy`].
+    async fn plan_with_remedies(&self, mut statement: DataFusionStatement) -> Result<LogicalPlan> {
         let (mut has_using, mut remedies) = (false, ON_FAILURE.each_ref().map(|own| (own, false)));
         walk_datafusion(&mut statement, &mut |node| {
             has_using |= UsingJoins::is_in(&node);
             match node {
                 Node::Statement(statement) => refuse_set_field(statement)?,
-                Node::Select(select) => {
-                    self.scope.row_ids.hide(select)?;
-                    mark_shadowed(select)?;
-                }
+                Node::Select(select) => self.scope.row_ids.hide(select)?,
                 Node::Expr(expr) => remedies
                     .iter_mut()
                     .for_each(|(own, may_help)| *may_help |= (own.is_suspect)(expr)),

@@ -1,5 +1,6 @@
 //! Repairs to a syntax tree, where DataFusion's planner would misread or refuse it.
 
+mod ambiguous;
 mod derived;
 mod ignored;
 mod on_failure;
@@ -10,6 +11,7 @@ mod statements;
 mod using;
 mod values;
 
+pub(crate) use self::ambiguous::{WrittenNames, qualify_sort_keys};
 pub(crate) use self::derived::DerivedRelations;
 pub(crate) use self::ignored::{refuse_ignored, refuse_set_field};
 pub(crate) use self::on_failure::{ON_FAILURE, Remedy};
