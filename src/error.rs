@@ -151,6 +151,11 @@ impl Error {
         }
     }
 
+    /// The cause and the remedy, without the table.
+    pub(crate) fn message(&self) -> &str {
+        &self.message
+    }
+
     pub(crate) fn unknown_name(error: &DataFusionError) -> Option<&str> {
         Self::find(error)?.unknown_name.as_deref()
     }

@@ -38,14 +38,20 @@
 //! | Make a table with an exact Delta schema | [`Table::create`] |
 //! | Write from Rust | [`Table::open`], [`Table::append`], [`Table::merge`] |
 //! | Compact, checkpoint and vacuum | [`Table::maintain`] |
+//! | Run on many machines | `Options::with_workers` and `Worker` |
 //! | Follow long work | [`Options::with_statement_progress`] |
 //! | Tell a conflict from bad input or a storage fault | [`ErrorKind::of`], [`Error::find`] |
+
+// Without workers, nothing uses the descriptions that operators give of themselves.
+#![cfg_attr(not(feature = "distributed"), allow(dead_code, unused_imports))]
 
 mod api;
 mod catalog;
 #[cfg(feature = "cli")]
 pub mod cli;
 mod delta;
+#[cfg(feature = "distributed")]
+mod distributed;
 mod dml;
 mod engine;
 mod error;
@@ -73,8 +79,13 @@ pub use api::{
 };
 /// The version of DataFusion that Weir is built on.
 pub use datafusion;
+/// The version of `datafusion-distributed` that Weir's workers are built on.
+#[cfg(feature = "distributed")]
+pub use datafusion_distributed;
 pub use delta::protocol::properties::parse_size;
 pub use delta::transaction::CommitOptions;
+#[cfg(feature = "distributed")]
+pub use distributed::{Worker, Workers};
 pub use dml::MergeAction;
 pub use engine::exec::Progress;
 pub use engine::memory::default_memory_limit;

@@ -10,6 +10,7 @@ use datafusion::config::{
 };
 use datafusion::error::Result;
 use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
 
 use crate::error::{bail, error};
 
@@ -45,10 +46,20 @@ extensions_options! {
         pub max_sort_bytes: u64, default = 32 << 30
         /// How much of the memory limit may be filled with what queries have read of tables' logs.
         pub cache_percent: usize, default = 75
+        /// Whether statements use the session's workers, if it has any.
+        pub use_workers: bool, default = true
+        /// Work on fewer bytes of files than this is not sent to workers.
+        pub min_distributed_bytes: u64, default = 32 << 20
+        /// The least bytes of files that a worker is given at a time, while there are that many.
+        pub min_task_bytes: u64, default = 16 << 20
+        /// How long a worker may be silent before its work goes to the others.
+        pub worker_timeout_seconds: u64, default = 20
         /// Whether every statement that would write is refused. It cannot be turned off.
         pub read_only: Latch, default = Latch(false)
         /// Whether the statement at hand has been through Weir's parser, and not only DataFusion's.
         pub is_parsed_by_weir: Internal<bool>, default = Internal(false)
+        /// Whether the optimizer is to cut plans for workers. A write's queries are cut with it.
+        pub plans_for_workers: Internal<bool>, default = Internal(false)
         /// The memory limit of the session, for the analysis of statements, which cannot see its pool.
         pub memory_limit: Internal<usize>, default = Internal(usize::MAX)
     }
@@ -156,7 +167,7 @@ impl ConfigField for Attempts {
 }
 
 /// The way to change a file wherever that is possible, or `Auto` for the cheapest.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum UpdateMethod {
     Auto,
     Vector,

@@ -6,7 +6,8 @@ use std::sync::Arc;
 use chrono::{DateTime, Datelike, FixedOffset, NaiveDate, NaiveDateTime, Offset, TimeZone, Utc};
 use datafusion::arrow::array::timezone::Tz;
 use datafusion::config::ConfigOptions;
-use datafusion::error::Result;
+use datafusion::error::{DataFusionError, Result};
+use serde::{Deserialize, Serialize};
 
 use crate::error::error;
 
@@ -17,7 +18,8 @@ pub(crate) const MICROS_PER_DAY: i64 = 86_400 * MICROS_PER_SECOND;
 const LAST_LISTED_YEAR: i32 = 2099;
 
 /// A named zone or a fixed offset. Times are microseconds since 1970, on a wall clock or in UTC.
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(into = "String", try_from = "String")]
 pub(crate) struct Zone(Option<(Arc<str>, Tz)>);
 
 impl Zone {
@@ -99,6 +101,20 @@ fn in_listed_year(time: NaiveDateTime) -> NaiveDateTime {
         |year| NaiveDate::from_yo_opt(year, 1).map(|day| (day.weekday(), day.leap_year()));
     let twin = (0..=LAST_LISTED_YEAR).rev().find(|&year| calendar(year) == calendar(time.year()));
     twin.and_then(|year| time.with_year(year)).unwrap_or(time)
+}
+
+impl From<Zone> for String {
+    fn from(zone: Zone) -> Self {
+        zone.name().to_owned()
+    }
+}
+
+impl TryFrom<String> for Zone {
+    type Error = DataFusionError;
+
+    fn try_from(name: String) -> Result<Self> {
+        Self::parse(&name)
+    }
 }
 
 impl PartialEq for Zone {

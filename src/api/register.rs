@@ -7,6 +7,8 @@ use datafusion::execution::{FunctionRegistry, SessionStateBuilder};
 use datafusion::prelude::{DataFrame, SessionContext};
 
 use crate::catalog::{ViewPlanner, Warehouse};
+#[cfg(feature = "distributed")]
+use crate::distributed::{Distribute, Workers};
 use crate::engine::exec::{Background, Progress, ShareWork, Subscribers, Unseal};
 use crate::engine::memory::{FallbackLimit, HeapWatch};
 use crate::engine::stand_ins::{BoundMemory, EvictCaches};
@@ -31,6 +33,8 @@ pub struct Options {
     is_read_only: bool,
     warehouse: Option<String>,
     subscribers: Subscribers,
+    #[cfg(feature = "distributed")]
+    workers: Option<Workers>,
 }
 
 impl Options {
@@ -105,6 +109,14 @@ impl Options {
         self.warehouse = Some(location.into());
         self
     }
+
+    /// Sends the large parts of the session's statements to workers. Each statement still makes
+    /// its one commit here, and gives the same rows.
+    #[cfg(feature = "distributed")]
+    pub fn with_workers(mut self, workers: Workers) -> Self {
+        self.workers = Some(workers);
+        self
+    }
 }
 
 /// Adds Weir to a session, which keeps its pool, disk manager, object stores, rules and planner.
@@ -142,6 +154,10 @@ pub fn register_with(context: &SessionContext, options: Options) -> Result<()> {
         state.config_mut().set_extension(Arc::new(view_planner));
         Warehouse::install(location, &mut state, context.state_weak_ref())?;
     }
+    #[cfg(feature = "distributed")]
+    if let Some(workers) = options.workers {
+        Distribute::to(workers, state.config_mut());
+    }
     if is_registered {
         return Ok(());
     }
@@ -159,6 +175,8 @@ pub fn register_with(context: &SessionContext, options: Options) -> Result<()> {
     GuardedRule::install(rules);
     RestoreMergeInputSort::install(rules);
     BoundMemory::install(rules, FILE_SCANS)?;
+    #[cfg(feature = "distributed")]
+    rules.push(Arc::new(Distribute));
     rules.push(Arc::new(ShareWork));
     rules.push(Arc::new(EvictCaches(Arc::clone(&state.runtime_env().memory_pool))));
     builder.analyzer().get_or_insert_default().rules.insert(0, Arc::new(TakeOver));

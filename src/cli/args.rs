@@ -10,6 +10,9 @@ use clap::error::ErrorKind;
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand, ValueEnum};
 use itertools::Itertools;
 
+#[cfg(feature = "distributed")]
+use super::workers::{Serve, WorkerFlags};
+
 const EXAMPLES: &str = "\
 Examples:
   Open a prompt, with each folder under ./lake as a table:
@@ -83,6 +86,10 @@ pub(super) struct Args {
     #[arg(long, global = true, env = "WEIR_LOG", value_name = "FILE")]
     pub log: Option<PathBuf>,
 
+    #[cfg(feature = "distributed")]
+    #[command(flatten)]
+    pub workers: WorkerFlags,
+
     #[command(subcommand)]
     pub job: Option<Job>,
 
@@ -100,6 +107,9 @@ pub(super) enum Job {
     },
     /// Drop a table's deleted rows, join its small files, checkpoint it and vacuum it
     Maintain(Maintain),
+    /// Run the tasks of other shells' statements; needs WEIR_WORKER_TOKEN
+    #[cfg(feature = "distributed")]
+    Worker(Serve),
     /// Print the script that completes weir's arguments in a shell
     Completions { shell: clap_complete::Shell },
 }

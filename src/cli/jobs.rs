@@ -8,8 +8,13 @@ use super::quote::literal;
 use super::shell::Shell;
 use super::{health, output};
 
-pub(super) fn run(job: &Job, shell: &Shell) -> Result<(), Failure> {
+#[cfg_attr(not(feature = "distributed"), expect(unused_variables))]
+pub(super) fn run(job: &Job, args: &Args, shell: &Shell) -> Result<(), Failure> {
     let query = match job {
+        #[cfg(feature = "distributed")]
+        Job::Worker(own) => {
+            return serve(own.worker(&args.workers, &shell.context)?, own.listen, shell);
+        }
         Job::Completions { shell } => {
             let mut script = vec![];
             clap_complete::generate(*shell, &mut Args::command(), "weir", &mut script);
@@ -26,6 +31,21 @@ pub(super) fn run(job: &Job, shell: &Shell) -> Result<(), Failure> {
         let rows = crate::sql(&shell.context, &query).await?.execute_stream().await?;
         shell.style.print(rows, true).await.map(drop)
     })
+}
+
+/// Runs tasks until a signal comes.
+#[cfg(feature = "distributed")]
+fn serve(
+    worker: crate::Worker,
+    address: std::net::SocketAddr,
+    shell: &Shell,
+) -> Result<(), Failure> {
+    let outcome = shell.work(async {
+        let (address, server) = worker.serve(address)?;
+        output::write(format!("Listening on {address}\n").as_bytes())?;
+        Ok(server.await?)
+    });
+    if matches!(outcome, Err(Failure::Interrupted)) { Ok(()) } else { outcome }
 }
 
 impl Maintain {

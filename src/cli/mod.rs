@@ -18,6 +18,8 @@ mod session;
 mod shell;
 mod status;
 mod units;
+#[cfg(feature = "distributed")]
+mod workers;
 
 use std::ffi::OsString;
 use std::panic;
@@ -77,7 +79,7 @@ fn run_on_large_stack(args: Args) -> Result<(), Failure> {
 fn run_shell(args: &Args) -> Result<(), Failure> {
     let shell = Shell::new(args)?;
     let outcome = match &args.job {
-        Some(job) => jobs::run(job, &shell),
+        Some(job) => jobs::run(job, args, &shell),
         None if shell.is_prompt => prompt::run(&shell),
         None => shell.run_scripts(&args.scripts),
     };

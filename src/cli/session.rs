@@ -35,6 +35,8 @@ pub(super) fn context(
     if let Some(location) = &args.warehouse {
         options = options.with_warehouse(location);
     }
+    #[cfg(feature = "distributed")]
+    let options = args.workers.add_to(options)?;
     let mut session = SessionBuilder::new(options.with_read_only(args.read_only))
         .with_memory_limit(limit)
         .with_threads(threads(args));

@@ -4,13 +4,12 @@ mod exec;
 mod expr;
 mod plan;
 
-pub(crate) use self::exec::plan_truncate;
+pub(crate) use self::exec::{ApplyExec, MatchExec, PartialUpdate, WriteExec, plan_truncate};
 pub use self::expr::MergeAction;
-#[cfg(any(test, fuzzing))]
-pub(crate) use self::expr::Rules;
 pub(crate) use self::expr::{
-    Check, Clause, DEFAULT, Planner, Queries, When, by_name, check_default, columns,
-    default_function, or_default, reassociate, spark, to_spark_sql,
+    BoundClause, Check, Clause, DEFAULT, Overlay, Planner, Queries, Rules, RulesExec, When,
+    by_name, check_default, columns, default_function, or_default, reassociate, spark,
+    to_spark_sql,
 };
 pub(crate) use self::plan::{Change, ChangeKind, Insert};
 use crate::table::Report;

@@ -4,13 +4,14 @@ use std::sync::Arc;
 use std::{fmt, io};
 
 use datafusion::arrow::array::{ArrayRef, AsArray, RecordBatch, StringArray, UInt64Array};
-use datafusion::arrow::datatypes::{DataType, Field, Schema, UInt64Type};
+use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef, UInt64Type};
 use datafusion::error::{DataFusionError, Result};
 use futures::{StreamExt, TryStreamExt};
 use percent_encoding::percent_decode_str;
 
 use super::options::Format;
 use super::value::{TextRows, Value, ValueKind};
+use crate::engine::exec::{Batches, Operator, Run, produce};
 use crate::engine::memory::{Budget, Share, Sorter, Spool};
 use crate::error::{bail, error};
 use crate::pause::pause;
@@ -22,7 +23,7 @@ const LISTED_AT_ONCE: usize = 512;
 
 /// Files in the order of their paths. The list spills.
 pub(crate) struct Files {
-    folder: Store,
+    pub folder: Store,
     list: Spool,
     pipe: Option<Arc<Pipe>>,
     /// The total size of the files, and the size of the largest.
@@ -40,10 +41,70 @@ pub(super) struct File {
     partition: Vec<(String, String)>,
 }
 
+fn list_schema() -> SchemaRef {
+    let path = Field::new("path", DataType::Utf8, false);
+    Arc::new(Schema::new(vec![path, Field::new("size", DataType::UInt64, false)]))
+}
+
+/// Produces the path and the size of each of some files, in order.
+pub(crate) struct FileListExec(pub Arc<Files>);
+
+impl FileListExec {
+    pub(crate) const SIZE: usize = 1;
+}
+
+impl Operator for FileListExec {
+    const NAME: &'static str = "WeirFileListExec";
+
+    fn schema(&self) -> SchemaRef {
+        list_schema()
+    }
+
+    fn start(self: Arc<Self>, _: Run) -> Result<Vec<Batches>> {
+        Ok(vec![produce(|output| async move {
+            for files in self.0.list.batches() {
+                output.emit(files?).await?;
+            }
+            Ok(())
+        })])
+    }
+
+    fn details(&self) -> String {
+        format!("files={}", self.0.count())
+    }
+}
+
 impl Files {
+    pub(super) fn none_in(folder: &Store, budget: &Budget) -> Self {
+        let list = Spool::new(budget, "Weir list of files", budget.share(Share::List));
+        Self { folder: folder.same(), list, pipe: None, bytes: 0, largest: 0 }
+    }
+
+    /// The files under the same folder that some rows of a [`FileListExec`] name.
+    pub(super) async fn chosen(&self, mut rows: Batches, budget: &Budget) -> Result<Self> {
+        let mut chosen = Self::none_in(&self.folder, budget);
+        while let Some(listed) = rows.try_next().await? {
+            for &size in listed.column(FileListExec::SIZE).as_primitive::<UInt64Type>().values() {
+                chosen.bytes += size;
+                chosen.largest = chosen.largest.max(size as usize);
+            }
+            chosen.list.push(listed)?;
+        }
+        Ok(chosen)
+    }
+
+    pub(crate) fn is_pipe(&self) -> bool {
+        self.pipe.is_some()
+    }
+
+    /// The path of the first file, under the folder.
+    pub(crate) fn first_path(&self) -> Result<Option<String>> {
+        let first = self.list.batches().next().transpose()?;
+        Ok(first.map(|listed| listed.column(0).as_string::<i32>().value(0).to_owned()))
+    }
+
     pub(crate) async fn list(set: FileSet, location: &str, budget: &Budget) -> Result<Self> {
-        let path = Field::new("path", DataType::Utf8, false);
-        let schema = Arc::new(Schema::new(vec![path, Field::new("size", DataType::UInt64, false)]));
+        let schema = list_schema();
         let mut sorter = Sorter::try_new(budget, budget.share(Share::KeySort), &schema, vec![0])?;
         let entries = set.entries_to_read(|path| format_by_extension(path).is_some()).await?;
         let mut entries = entries.chunks(LISTED_AT_ONCE).map(Result::from_iter);

@@ -4,6 +4,7 @@ use std::net::Ipv4Addr;
 
 use bumpalo::Bump;
 use datafusion::arrow::datatypes::{DECIMAL128_MAX_PRECISION, DataType, Field, TimeUnit};
+use serde::{Deserialize, Serialize};
 
 use super::moment::MomentReading;
 use super::number::{Number, NumberReading, PlainNumber, not_finite};
@@ -21,7 +22,7 @@ const MAX_DOUBLE_DIGITS: usize = 17;
 const ITEMS_AT_ONCE: usize = 4096;
 
 /// The decimal marks and date orders that a column's unambiguous values have shown.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct Evidence {
     pub point: bool,
     pub comma: bool,
@@ -32,7 +33,7 @@ pub(super) struct Evidence {
 }
 
 /// How to read a column's ambiguous values, such as `1,234` and `03/04/2025`.
-#[derive(Debug, Clone, Copy, Default)]
+#[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
 pub(super) struct Spelling {
     /// The likelier decimal mark, or `None` if the column uses both point and comma.
     pub decimal: Option<char>,
@@ -53,7 +54,7 @@ pub(super) struct GuessContext<'a> {
 }
 
 /// The type inferred from a column's values so far. Seeing a value again never changes a guess.
-#[derive(Debug, Clone, Default, PartialEq)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub(super) enum Guess {
     #[default]
     NoValues,
@@ -65,7 +66,7 @@ pub(super) enum Guess {
     Text,
 }
 
-#[derive(Debug, Clone, Default, PartialEq)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub(super) struct Numbers {
     has_digits: bool,
     whole: usize,
@@ -85,7 +86,7 @@ pub(super) struct Numbers {
     has_ambiguous: [bool; 2],
 }
 
-#[derive(Debug, Clone, Default, PartialEq)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub(super) struct Moments {
     has_time: bool,
     has_zone: bool,

@@ -24,7 +24,8 @@ pub(crate) const ROW_LOCATION: &str = "__weir_place";
 
 /// Reads files on every core, and keeps the order of their rows.
 ///
-/// If the schema was inferred from a sample, a value that would have changed it is an error.
+/// It reads all the files of its survey, or if it has an input, those that the input lists. If the
+/// schema was inferred from a sample, a value that would have changed it is an error.
 ///
 /// The operator holds a few [pieces](PieceReader), and a page of each Parquet column or one Arrow
 /// batch.
@@ -38,7 +39,11 @@ pub(crate) struct LoadExec {
 }
 
 impl LoadExec {
-    async fn run(self: Arc<Self>, budget: Budget, meter: Meter, output: Emitter) -> Result<()> {
+    async fn run(self: Arc<Self>, run: Run, meter: Meter, output: Emitter) -> Result<()> {
+        let (budget, mut files) = (run.budget.clone(), Arc::clone(&self.survey.source.files));
+        if run.input_count() > 0 {
+            files = Arc::new(files.chosen(run.input(0)?, &budget).await?);
+        }
         let (this, task_budget) = (Arc::clone(&self), budget.clone());
         let start = Box::new(move |file: Arc<File>, piece: Piece| {
             let (this, budget) = (Arc::clone(&this), task_budget.clone());
@@ -57,7 +62,7 @@ impl LoadExec {
         let extent = ReadExtent::Rows(Positions::of(names));
         let source = Arc::clone(&self.survey.source);
         let reader = PieceReader { source, extent, budget, meter, start };
-        let mut pieces = reader.read(&self.survey.source.files);
+        let mut pieces = reader.read(&files);
         while let Some(batches) = pieces.try_next().await? {
             output.forward(batches).await?;
         }
@@ -191,7 +196,7 @@ impl Operator for LoadExec {
     fn start(self: Arc<Self>, run: Run) -> Result<Vec<Batches>> {
         let (meter, limit) = (run.meter("load", &self.survey.source.location), self.limit);
         let reading = meter.clone();
-        let rows = produce(move |output| self.run(run.budget, reading, output));
+        let rows = produce(move |output| self.run(run, reading, output));
         Ok(vec![meter.counting(limited(rows, limit), Meter::add_rows)])
     }
 

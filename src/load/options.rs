@@ -2,16 +2,19 @@
 
 use datafusion::arrow::datatypes::DataType;
 use encoding_rs::Encoding;
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use crate::types::is_same_name;
+use crate::types::{arrow_serde, is_same_name};
 use crate::zone::Zone;
 
-#[derive(Debug, Clone, Default, PartialEq)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct ReadOptions {
     pub format: Option<Format>,
+    #[serde(serialize_with = "encoding_name", deserialize_with = "named_encoding")]
     pub encoding: Option<&'static Encoding>,
     pub delimiter: Option<u8>,
     /// `Some(None)` if quotes are ordinary characters.
+    #[serde(default, skip_serializing_if = "Option::is_none", deserialize_with = "present")]
     pub quote: Option<Option<u8>>,
     /// The character that escapes a quote inside a quoted field, if quotes are not just doubled.
     pub escape: Option<u8>,
@@ -25,6 +28,7 @@ pub(crate) struct ReadOptions {
     /// In the notation of `strftime`.
     pub date_format: Option<String>,
     /// The types that the user gave, by column name.
+    #[serde(with = "arrow_serde")]
     pub types: Vec<(String, DataType)>,
     pub is_all_text: bool,
     /// Whether a row with too few fields is padded with nulls.
@@ -42,7 +46,7 @@ impl ReadOptions {
     }
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum Format {
     Csv,
     Json,
@@ -50,8 +54,21 @@ pub(crate) enum Format {
 }
 
 /// Which comes first in `03/04/2025`.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum DateOrder {
     DayFirst,
     MonthFirst,
+}
+
+fn encoding_name<S: Serializer>(own: &Option<&'static Encoding>, to: S) -> Result<S::Ok, S::Error> {
+    own.map(Encoding::name).serialize(to)
+}
+
+fn named_encoding<'a, D: Deserializer<'a>>(from: D) -> Result<Option<&'static Encoding>, D::Error> {
+    Ok(Option::<String>::deserialize(from)?.and_then(|name| Encoding::for_label(name.as_bytes())))
+}
+
+/// Tells a null from an option that is left out.
+fn present<'a, D: Deserializer<'a>>(from: D) -> Result<Option<Option<u8>>, D::Error> {
+    Option::deserialize(from).map(Some)
 }

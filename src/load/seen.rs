@@ -3,6 +3,7 @@
 use bumpalo::Bump;
 use datafusion::arrow::datatypes::{DataType, Fields};
 use datafusion::error::Result;
+use serde::{Deserialize, Serialize};
 
 use super::files::File;
 use super::guess::{Evidence, Guess, GuessContext, Spelling};
@@ -13,9 +14,10 @@ use super::types::union;
 use super::value::{Positions, TextRows, ValueError, ValueResult, reserve_column};
 use crate::engine::memory::batch;
 use crate::error::{bail, nearest};
+use crate::types::arrow_serde;
 
 /// The columns found so far. Seeing a piece a second time never changes them.
-#[derive(Clone, Default, PartialEq)]
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 pub(super) struct SeenColumns {
     pub positions: Positions,
     pub columns: Vec<SeenColumn>,
@@ -30,10 +32,11 @@ pub(super) struct SeenColumns {
     pub without_header: Option<String>,
 }
 
-#[derive(Clone, PartialEq)]
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub(super) struct SeenColumn {
     pub name: String,
     /// The column's type in the Parquet and Arrow files, or `Null` if none has the column.
+    #[serde(with = "arrow_serde")]
     pub stored: DataType,
     pub guess: Guess,
     pub evidence: Evidence,

@@ -5,6 +5,7 @@ use std::fmt;
 use datafusion::arrow::datatypes::Fields;
 use datafusion::error::DataFusionError;
 use hashbrown::HashMap;
+use serde::{Deserialize, Serialize};
 
 use crate::engine::memory::{Budget, InputLimit};
 use crate::error::error;
@@ -107,8 +108,21 @@ impl fmt::Display for Value<'_> {
 }
 
 /// A case-insensitive map from names to positions.
-#[derive(Debug, Clone, Default, PartialEq)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(into = "Vec<(String, usize)>", from = "Vec<(String, usize)>")]
 pub(super) struct Positions(HashMap<String, usize>);
+
+impl From<Positions> for Vec<(String, usize)> {
+    fn from(positions: Positions) -> Self {
+        positions.0.into_iter().collect()
+    }
+}
+
+impl From<Vec<(String, usize)>> for Positions {
+    fn from(entries: Vec<(String, usize)>) -> Self {
+        Self(entries.into_iter().collect())
+    }
+}
 
 impl Positions {
     pub(super) fn of(names: impl IntoIterator<Item: AsRef<str>>) -> Self {

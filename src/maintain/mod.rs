@@ -15,7 +15,9 @@ mod step;
 mod upkeep;
 mod vacuum;
 
-pub(crate) use self::compact::{DEFAULT_THRESHOLD, Order, OrderBy, Policy, Purge};
+pub(crate) use self::compact::{
+    DEFAULT_THRESHOLD, Order, OrderBy, Policy, Purge, RewriteExec, RewriteObserver, bins_of,
+};
 pub(crate) use self::context::{EarlierSteps, Housekeeper, Retention, StepContext};
 pub(crate) use self::health::HealthExec;
 pub(crate) use self::operator::MaintainExec;

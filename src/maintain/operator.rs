@@ -30,6 +30,8 @@ pub(crate) struct MaintainExec {
     pub retention: Retention,
     pub max_time: Option<Duration>,
     pub is_dry: bool,
+    /// Whether `EXPLAIN` is to say that its rewrites go to workers.
+    pub has_workers: bool,
     pub layout: ReportLayout,
 }
 
@@ -167,6 +169,7 @@ impl Operator for MaintainExec {
         let mut details = format!("table={}, steps=[{}]", self.base.store.name(), steps.join(", "));
         if self.has(Step::Rewrite) || self.has(Step::Compact) {
             details += &format!(", {}", self.policy);
+            details += if self.has_workers { ", rewrites=WeirDistributedExec" } else { "" };
         }
         details + if self.is_dry { ", dry_run" } else { "" }
     }

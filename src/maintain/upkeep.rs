@@ -67,6 +67,7 @@ impl UpkeepExec {
             retention: Retention::default(),
             max_time: None,
             is_dry: false,
+            has_workers: false,
             layout: ReportLayout::COMPACT,
         };
         run.stream(maintenance.plan()?)?.try_collect::<Vec<_>>().await.map(drop)

@@ -61,6 +61,7 @@ impl Inputs {
         let semantics = Semantics::of(state.config_options())?;
         Settings::change(state.config_mut().options_mut(), |settings| {
             (settings.bound_all_queries, settings.strict_all_queries) = (true, true);
+            settings.plans_for_workers.0 = false;
         });
         Ok(Self {
             state,

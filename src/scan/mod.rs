@@ -18,6 +18,6 @@ mod task;
 
 pub(crate) use self::choose::{FileChooser, is_partition_filter};
 pub(crate) use self::file::{FileReader, RowGroup};
-pub(crate) use self::operator::ScanRequest;
+pub(crate) use self::operator::{ScanExec, ScanRequest};
 pub(crate) use self::ordered::{ReadAhead, read_in_order};
 pub(crate) use self::task::{FileTask, Revision, WhichRows, footer_rows, open_parquet};

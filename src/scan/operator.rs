@@ -96,16 +96,31 @@ impl ScanRequest {
 /// partition that would take those past a quarter of the limit, or the pool past all of it, ends
 /// and leaves its work to the others. Files with large footers are opened one at a time, and a
 /// partition ends likewise if the footers that the others hold already fill their share.
-pub(super) struct ScanExec {
+pub(crate) struct ScanExec {
     pub request: ScanRequest,
     reader: FileReader,
     /// Whether it needs only partition values and row counts, which the log has.
-    is_log_only: bool,
+    pub is_log_only: bool,
     /// The dynamic filters of top-k sorts, which each file must pass just before it is opened.
     top_k_filter: Option<Arc<dyn FileFilter>>,
 }
 
 impl ScanExec {
+    /// Whether it reads rows that it may then leave out.
+    pub(crate) fn filters_rows(&self) -> bool {
+        self.reader.filter.is_some()
+    }
+
+    /// Starts only the input, which lists the files that the scan would read in this run.
+    pub(crate) fn list_files(&self, run: &Run) -> Result<Batches> {
+        let dynamic_filters = DynamicFilters::of(run).for_node(&run.node);
+        if dynamic_filters.is_empty() {
+            return run.input(0);
+        }
+        let (_, replay) = self.request.clone().prepare(&dynamic_filters)?;
+        run.stream(replace_operator(run.input_plan(0), replay)?)
+    }
+
     /// Whether its first rows may show that no more are needed.
     fn may_stop(&self) -> bool {
         self.request.limit.is_some() || self.top_k_filter.is_some()

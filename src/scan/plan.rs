@@ -28,6 +28,11 @@ impl ScanRequest {
         Ok(scan.over(vec![files]))
     }
 
+    /// Plans a scan of files that have been listed and pruned elsewhere.
+    pub(crate) fn plan_over(self, files: Plan) -> Result<Plan> {
+        Ok(self.prepare(&[])?.0.over(vec![files]))
+    }
+
     /// Like [`Self::plan`], for a query. Making the estimates caches the table's files if they fit.
     pub(crate) async fn plan_with_estimates(self, budget: &Budget) -> Result<Plan> {
         let (scan, replay) = self.prepare(&[])?;

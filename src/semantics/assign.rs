@@ -9,10 +9,12 @@ use datafusion::arrow::datatypes::{DataType, Field};
 use datafusion::common::DFSchema;
 use datafusion::error::{DataFusionError, Result};
 use datafusion::logical_expr::{ColumnarValue, Expr, ExprSchemable};
+use serde::{Deserialize, Serialize};
 
 use super::cast::{Conversion, Mode, pair_by_name};
 use super::functions::Kernel;
 use crate::error::{bail, error};
+use crate::types::arrow_serde;
 use crate::types::{is_variant, map_parts};
 use crate::zone::Zone;
 
@@ -115,8 +117,9 @@ pub(super) fn check_assignable(found: &DataType, column: &Field) -> Result<()> {
 }
 
 /// The function that converts a value for a column.
-#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(super) struct Assign {
+    #[serde(with = "arrow_serde")]
     pub column: Field,
     /// The session's zone, once the call has been analyzed.
     pub zone: Option<Zone>,

@@ -26,15 +26,18 @@ use datafusion::error::Result;
 use datafusion::logical_expr;
 use datafusion::logical_expr::{ColumnarValue, Expr};
 use datafusion::scalar::ScalarValue;
+use serde::{Deserialize, Serialize};
 
 use super::functions::Kernel;
 use super::timestamps::{WALL_CLOCK, instant_type};
+use crate::types::arrow_serde;
 use crate::types::{Matching, digits_of, is_unnamed, is_variant, variant};
 use crate::zone::{MICROS_PER_DAY, Zone};
 
 /// The conversion of values to a type.
-#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(super) struct Conversion {
+    #[serde(with = "arrow_serde")]
     pub to: DataType,
     /// The zone for converting between instants (`TIMESTAMPTZ`) and wall clocks (`TIMESTAMP`),
     /// dates or text.
@@ -42,7 +45,7 @@ pub(super) struct Conversion {
     pub mode: Mode,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(super) enum Mode {
     Cast,
     /// A value that does not fit becomes null.

@@ -15,6 +15,7 @@ use datafusion::logical_expr::{
     cast, lit,
 };
 use datafusion::scalar::ScalarValue;
+use serde::{Deserialize, Serialize};
 
 use super::analyzer::{Analyzer, ExprAnalyzer};
 use super::assign::refuse_number_to_time;
@@ -210,8 +211,8 @@ pub(crate) fn in_utc(expr: Expr) -> Expr {
     InUtc.call(vec![expr])
 }
 
-#[derive(Debug, PartialEq, Eq, Hash)]
-struct InUtc;
+#[derive(Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub(super) struct InUtc;
 
 impl Kernel for InUtc {
     fn name(&self) -> String {

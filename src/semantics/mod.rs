@@ -22,6 +22,7 @@ mod operands;
 mod optimizer;
 mod plain_sql;
 mod plan;
+mod portable;
 mod recursive;
 mod row_values;
 mod sets;
@@ -42,8 +43,8 @@ pub(crate) use self::context::{DEFAULT_ZONE, Semantics};
 pub(crate) use self::dependencies::forget_dependencies;
 pub(crate) use self::expr::in_utc;
 pub(crate) use self::functions::{
-    AT_TIME_ZONE, LABELLED, SIGNED, any_function, exact_series, java_to_chrono,
-    register_sql_functions, strip_canonical,
+    AT_TIME_ZONE, Kernel, KernelCodec, LABELLED, SIGNED, any_function, exact_series,
+    java_to_chrono, register_sql_functions, strip_canonical,
 };
 pub(crate) use self::operands::UnplannableOperands;
 pub(crate) use self::optimizer::{GuardedRule, RestoreMergeInputSort, Simplifier, SoundOptimizer};
@@ -51,6 +52,7 @@ pub(crate) use self::plain_sql::{
     MarkWrittenCasts, as_condition, mark_written_array_has, without_implicit_cast,
     without_insert_casts,
 };
+pub(crate) use self::portable::{AggregateSpec, KnownFunctions, ScalarSpec};
 pub(crate) use self::recursive::check_recursion;
 pub(crate) use self::sets::untyped_values;
 pub(crate) use self::subquery::{Answer, Decorrelated, SubqueryTest, Usage};

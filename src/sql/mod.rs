@@ -20,7 +20,9 @@ mod types;
 #[cfg(any(test, fuzzing))]
 pub(crate) use self::entry::plan_text;
 pub(crate) use self::entry::{plan_stored_query, plan_write, run};
-pub(crate) use self::functions::{Filter, MaintenanceCall, open_table, register_functions};
-pub(crate) use self::plan::TakeOver;
+pub(crate) use self::functions::{
+    Filter, MaintenanceCall, VARIANT_FUNCTIONS, open_table, register_functions,
+};
+pub(crate) use self::plan::{SetField, TakeOver};
 pub(crate) use self::repair::DerivedRelations;
 pub(crate) use self::resolve::{FieldsInAnyCase, LakeRelations};

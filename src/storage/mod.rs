@@ -9,6 +9,7 @@ mod chunk_cache;
 mod chunks;
 #[cfg(feature = "cloud")]
 pub(crate) mod cloud;
+mod confinement;
 mod delete;
 mod disk;
 mod external;
@@ -30,13 +31,14 @@ mod walk;
 pub(crate) use self::arrow::ArrowFile;
 pub(crate) use self::arrow_stream::ArrowStream;
 pub(crate) use self::chunk_cache::ChunkId;
+pub(crate) use self::confinement::Confinement;
 pub(crate) use self::delete::DELETED_AT_ONCE;
 pub(crate) use self::external::FILE_SCANS;
 pub(crate) use self::file_set::{Entry, FileSet, check_not_pipe};
 #[cfg(feature = "cloud")]
 pub(crate) use self::location::check_no_secrets;
 pub(crate) use self::location::{StoreOptions, is_absolute, is_url};
-pub(crate) use self::new_files::NewFiles;
+pub(crate) use self::new_files::{NewFiles, Uncommitted};
 pub(crate) use self::object::{Object, ObjectInfo};
 pub(crate) use self::parquet::{
     COLUMN_BYTES, ChecksumWriter, ChunkCopier, GroupReader, PageLayout, ParquetFile, Projection,

@@ -14,6 +14,7 @@ use super::disk::sync_folder;
 use super::object::Object;
 use super::store::Store;
 use super::upload::{Publish, Upload};
+use crate::engine::exec::{Background, Run};
 use crate::engine::memory::{Budget, Share, TextSpool};
 
 /// How many synced folders are remembered. Files of one folder are mostly made together.
@@ -32,12 +33,15 @@ pub(crate) struct NewFiles {
     budget: Budget,
 }
 
+fn path_list(budget: &Budget) -> TextSpool {
+    TextSpool::new(budget, "Weir new files", budget.share(Share::ShortList))
+}
+
 impl NewFiles {
     pub(crate) fn new(store: &Arc<Store>, budget: &Budget) -> Self {
-        let paths = TextSpool::new(budget, "Weir new files", budget.share(Share::ShortList));
         Self {
             store: Arc::clone(store),
-            paths: Mutex::new(Some(paths)),
+            paths: Mutex::new(Some(path_list(budget))),
             uploads: Arc::default(),
             budget: budget.clone(),
         }
@@ -52,6 +56,23 @@ impl NewFiles {
         };
         paths.push(path)?;
         Upload::guarded(self.store.object(path)?, Publish::Unique, Some(guard), &self.budget)
+    }
+
+    /// Takes over a file that a worker has finished.
+    pub(crate) fn adopt(&self, path: &str) -> Result<()> {
+        match &mut *self.paths.lock() {
+            Some(paths) => paths.push(path),
+            None => exec_err!("the statement was cancelled"),
+        }
+    }
+
+    /// The files' paths, in a list of their own.
+    pub(crate) fn list(&self) -> Result<TextSpool> {
+        let mut list = path_list(&self.budget);
+        for path in self.paths.lock().iter().flat_map(TextSpool::iter) {
+            list.push(&path?)?;
+        }
+        Ok(list)
     }
 
     /// Makes the files' directory entries durable, by syncing their folders up to the table's root.
@@ -87,7 +108,7 @@ impl NewFiles {
     }
 
     /// Deletes the files synchronously, if they are on a local disk. Returns whether none is left.
-    pub(crate) fn try_discard_now(&self) -> bool {
+    fn try_discard_now(&self) -> bool {
         let Object::Local(root) = self.store.root() else { return self.paths.lock().is_none() };
         let paths = self.paths.lock().take();
         for path in paths.into_iter().flat_map(TextSpool::into_texts).map_while(Result::ok) {
@@ -95,5 +116,34 @@ impl NewFiles {
             let _ = std::fs::remove_file(root.join(path));
         }
         true
+    }
+}
+
+/// A statement's new files. They are deleted when it ends, unless a commit may refer to them.
+pub(crate) struct Uncommitted {
+    pub files: Arc<NewFiles>,
+    pub may_be_committed: bool,
+    background: Arc<Background>,
+}
+
+impl Uncommitted {
+    pub(crate) fn new(store: &Arc<Store>, run: &Run) -> Self {
+        let files = Arc::new(NewFiles::new(store, &run.budget));
+        Self { files, may_be_committed: false, background: run.extension().unwrap_or_default() }
+    }
+
+    pub(crate) async fn discard(&self) {
+        if !self.may_be_committed {
+            self.files.discard().await;
+        }
+    }
+}
+
+impl Drop for Uncommitted {
+    fn drop(&mut self) {
+        if !self.may_be_committed && !self.files.try_discard_now() {
+            let files = Arc::clone(&self.files);
+            self.background.spawn(async move { files.discard().await });
+        }
     }
 }

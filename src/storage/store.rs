@@ -22,6 +22,7 @@ use url::Url;
 use super::chunk_cache::ChunkCache;
 #[cfg(feature = "cloud")]
 use super::cloud::Service;
+use super::confinement::Confinement;
 use super::disk::sync_folder;
 use super::location;
 use super::location::{
@@ -64,6 +65,7 @@ pub(crate) struct Store {
     /// For a temporary table, the guard that removes its folder on drop.
     scratch: Option<Scratch>,
     fence: Option<Fence>,
+    confinement: Option<Confinement>,
 }
 
 /// The contents of cached files, keyed by their paths in the table.
@@ -137,12 +139,30 @@ impl Store {
             key_hashes: ChunkCache::default(),
             scratch: None,
             fence: self.fence.clone(),
+            confinement: self.confinement.clone(),
         }
     }
 
     /// Makes deletes, copies and moves in this folder and its children check `fence` first.
     pub(crate) fn fenced(self, fence: Fence) -> Self {
         Self { fence: Some(fence), ..self }
+    }
+
+    /// Refuses every object outside `confinement`, wherever a link or the log may lead.
+    pub(crate) fn confined(self, confinement: Option<Confinement>) -> Self {
+        Self { confinement, ..self }
+    }
+
+    fn admit(&self, url: &Url, object: Object) -> Result<Object> {
+        self.confinement.iter().try_for_each(|own| own.check(url, &object)).map(|()| object)
+    }
+
+    /// The URL by which another process may reach this folder. There is none for a temporary table,
+    /// or if it would hold credentials.
+    pub(crate) fn shared_url(&self) -> Option<&str> {
+        let has_user = container(&self.url).is_none()
+            && (self.url.password().is_some() || !self.url.username().is_empty());
+        (!has_user && !self.is_temporary()).then_some(self.url.as_str())
     }
 
     pub(crate) fn check_fence(&self) -> Result<()> {
@@ -157,7 +177,7 @@ impl Store {
         }
         let (bucket, registry) = (Arc::clone(&self.bucket), Arc::clone(&self.registry));
         let child = Self::at(url, bucket, self.server.clone(), registry)?;
-        Ok(Self { fence: self.fence.clone(), ..child })
+        Ok(Self { fence: self.fence.clone(), confinement: self.confinement.clone(), ..child })
     }
 
     fn at(
@@ -189,6 +209,7 @@ impl Store {
             key_hashes: ChunkCache::default(),
             scratch: None,
             fence: None,
+            confinement: None,
         })
     }
 
@@ -228,7 +249,7 @@ impl Store {
 
     /// The object at an unencoded path relative to the table's root.
     pub(crate) fn object(&self, path: &str) -> Result<Object> {
-        self.root.join(path)
+        self.admit(&self.url, self.root.join(path)?)
     }
 
     /// The object that the log names: a URI, either absolute or relative to the table.
@@ -247,7 +268,7 @@ impl Store {
         }
         let url = self.url.join(logged).map_err(|_| malformed())?;
         if bucket_name(&url) == bucket_name(&self.url) {
-            return locate(&url, Arc::clone(&self.bucket));
+            return self.admit(&url, locate(&url, Arc::clone(&self.bucket))?);
         }
         if url.scheme() == "file" && self.url.scheme() != "file" {
             bail!(
@@ -260,7 +281,7 @@ impl Store {
         let is_sibling = container(&url).is_some() && url.host() == self.url.host();
         let of_account = || self.registry.get_store(&url).ok().filter(|_| !is_sibling);
         match self.registry.get_store(&registry_key(&url)).ok().or_else(of_account) {
-            Some(bucket) => locate(&url, bucket),
+            Some(bucket) => self.admit(&url, locate(&url, bucket)?),
             None => bail!(
                 Unsupported,
                 "its log names '{}', and no object store is registered with the session for {}; \

@@ -4,6 +4,7 @@ use std::fmt;
 
 use datafusion::error::Result;
 use datafusion::sql::sqlparser::dialect::Dialect;
+use serde::{Deserialize, Serialize};
 
 /// A table's rules. Columns are positions in its [`TableSchema`](super::TableSchema).
 pub(crate) trait TableRules {
@@ -22,7 +23,7 @@ pub(crate) trait TableRules {
 }
 
 /// An expression in [`Spark`]'s SQL, and its name for messages.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct Rule {
     pub name: String,
     pub sql: String,
@@ -69,7 +70,7 @@ impl fmt::Display for Rule {
 }
 
 /// An identity column: its values begin at `start`, and advance by `step`.
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
 pub(crate) struct Identity {
     pub start: i64,
     pub step: i64,

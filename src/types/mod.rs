@@ -1,5 +1,6 @@
 //! Helpers for Arrow types and values that do not depend on the table format.
 
+pub(crate) mod arrow_serde;
 mod calendar;
 mod conform;
 mod fields;

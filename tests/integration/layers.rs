@@ -43,6 +43,7 @@ const LAYERS: &[&str] = &[
     "provider",
     "catalog",
     "sql",
+    "distributed",
     "api",
     "fuzz",
     "cli",

@@ -70,5 +70,7 @@ mod update_strategies;
 mod upserts;
 mod vacuum;
 mod warehouse;
+#[cfg(feature = "distributed")]
+mod workers;
 mod wrappers;
 mod writes;

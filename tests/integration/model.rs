@@ -2,6 +2,7 @@
 
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngAlgorithm, TestRng, TestRunner};
+use tokio::runtime::Runtime;
 
 use crate::support::{AMPLE_MEMORY, Lake, NO_MEMORY};
 
@@ -311,8 +312,7 @@ fn as_text<'a>(rows: impl IntoIterator<Item = &'a Row>) -> Vec<String> {
 /// statement with a filter to query by afterwards.
 type Case = (bool, bool, Vec<Row>, Vec<(Statement, Condition)>);
 
-async fn check(budget: usize, (partitioned, vectors, other, steps): Case) {
-    let lake = Lake::with_budget(budget);
+async fn check(lake: Lake, (partitioned, vectors, other, steps): Case) {
     let partitioning = if partitioned { "PARTITIONED BY (p)" } else { "" };
     lake.run(&format!(
         "CREATE TABLE t (k BIGINT, p BIGINT, v BIGINT) {partitioning} LOCATION '$DIR/t'
@@ -348,16 +348,15 @@ async fn check(budget: usize, (partitioned, vectors, other, steps): Case) {
 }
 
 /// `PROPTEST_CASES` runs more cases than the quick default.
-fn run_cases(budget: usize, seed: u8) {
+pub fn run_cases(runtime: &Runtime, seed: u8, new_lake: impl AsyncFn() -> Lake) {
     let cases = std::env::var("PROPTEST_CASES").map_or(24, |cases| cases.parse().unwrap());
     let config =
         Config { cases, failure_persistence: None, max_shrink_iters: 200, ..Config::default() };
     let mut runner =
         TestRunner::new_with_rng(config, TestRng::from_seed(RngAlgorithm::ChaCha, &[seed; 32]));
     let steps = prop::collection::vec((statement(), condition(0)), 1..20);
-    let runtime = tokio::runtime::Runtime::new().unwrap();
     let result = runner.run(&(any::<bool>(), any::<bool>(), rows(6), steps), |case| {
-        runtime.block_on(check(budget, case));
+        runtime.block_on(async { check(new_lake().await, case).await });
         Ok(())
     });
     result.unwrap_or_else(|failure| panic!("{failure}"));
@@ -365,10 +364,10 @@ fn run_cases(budget: usize, seed: u8) {
 
 #[test]
 fn with_ample_memory() {
-    run_cases(AMPLE_MEMORY, 1);
+    run_cases(&Runtime::new().unwrap(), 1, async || Lake::with_budget(AMPLE_MEMORY));
 }
 
 #[test]
 fn with_every_operator_spilling() {
-    run_cases(NO_MEMORY, 2);
+    run_cases(&Runtime::new().unwrap(), 2, async || Lake::with_budget(NO_MEMORY));
 }

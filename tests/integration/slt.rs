@@ -26,24 +26,25 @@ impl AsyncDB for Lake {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn sql_files() {
-    run_files(None, &[AMPLE_MEMORY, NO_MEMORY]).await;
+    run_files(None, &[AMPLE_MEMORY, NO_MEMORY], |lake| lake).await;
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn sql_files_on_servers() {
     for server in Server::all() {
-        run_files(Some(&server), &[AMPLE_MEMORY]).await;
+        run_files(Some(&server), &[AMPLE_MEMORY], |lake| lake).await;
     }
 }
 
-async fn run_files(server: Option<&Server>, budgets: &[usize]) {
+/// Each file's session passes through `prepare`.
+pub async fn run_files(server: Option<&Server>, budgets: &[usize], prepare: impl Fn(Lake) -> Lake) {
     let mut files = files_under(Path::new("sql"));
     files.retain(|file| file.extension().is_some_and(|extension| extension == "slt"));
     assert!(!files.is_empty());
     let mut failures = vec![];
     for file in files {
         for &budget in budgets {
-            let lake = Lake::with_budget(budget).on(server).await;
+            let lake = prepare(Lake::with_budget(budget).on(server).await);
             let mut runner = Runner::new(|| async { Ok(lake.clone()) });
             if let Err(error) = runner.run_file_async(&file).await {
                 failures.push(format!(

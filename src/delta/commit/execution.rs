@@ -4,12 +4,11 @@ use std::sync::Arc;
 
 use datafusion::physical_plan::metrics::Count;
 
-use super::uncommitted::Uncommitted;
 use crate::delta::lease::{Audience, Lease};
 use crate::delta::transaction::{AppVersions, CommitOptions};
 use crate::engine::exec::{Run, SpooledSources};
 use crate::settings::Settings;
-use crate::storage::Store;
+use crate::storage::{Store, Uncommitted};
 
 /// One execution of a commit.
 pub(super) struct CommitExecution {

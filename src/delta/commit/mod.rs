@@ -8,7 +8,6 @@ mod operator;
 mod publish;
 mod race;
 mod row_ids;
-mod uncommitted;
 mod work;
 
 pub(crate) use self::work::{Replan, Work};

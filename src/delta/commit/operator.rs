@@ -11,7 +11,6 @@ use futures::TryStreamExt;
 
 use super::execution::CommitExecution;
 use super::race::{Race, RaceResult};
-use super::uncommitted::Uncommitted;
 use super::work::{Replan, Work};
 use super::{auto_checkpoint, backlog};
 use crate::delta::conflict::log_changed;
@@ -20,6 +19,7 @@ use crate::delta::log::{LOG_FOLDER, Log, ReadSet, Snapshot};
 use crate::delta::transaction::{Actions, AppVersions, CommitOptions, Transaction, VersionGuard};
 use crate::engine::exec::{Batches, Emitter, Operator, Run, produce};
 use crate::error::{ConflictReason, Error};
+use crate::storage::Uncommitted;
 use crate::table::{
     Committer, FileRows, Footprint, Outcome, PlannedWrite, Report, TableSnapshot, Version,
     report_schema,
@@ -112,7 +112,7 @@ impl CommitExec {
             false => None,
         };
         let mut statement = CommitExecution {
-            files: Uncommitted::new(&self.transaction, &run),
+            files: Uncommitted::new(store, &run),
             spooled: Arc::default(),
             races_lost: run.counter("races_lost"),
             replans: 0,
@@ -210,7 +210,7 @@ impl CommitExecution {
                 actions.retain(&self.run.budget, adds).await?;
             } else {
                 self.files.discard().await;
-                self.files = Uncommitted::new(&transaction, &self.run);
+                self.files = Uncommitted::new(&transaction.log.store, &self.run);
                 actions = Actions::new(&self.run.budget);
             }
             let work = replan.0(base.advanced_to(next).await?).await?;

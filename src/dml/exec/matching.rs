@@ -20,13 +20,13 @@ pub(crate) type PlannedClause = BoundClause<Arc<dyn PhysicalExpr>>;
 /// Adds a last column with the position of the first clause that each row passes, and drops the
 /// rows that pass none. Each partition stands alone, and holds one batch.
 pub(crate) struct MatchExec {
-    clauses: Arc<[PlannedClause]>,
+    pub clauses: Arc<[PlannedClause]>,
     /// The column of file ids, which is null where there is no target row.
-    file_column: usize,
+    pub file_column: usize,
     /// A column that is null where there is no source row, if there can be such rows.
-    source_marker: Option<usize>,
-    schema: SchemaRef,
-    partitions: usize,
+    pub source_marker: Option<usize>,
+    pub schema: SchemaRef,
+    pub partitions: usize,
 }
 
 impl MatchExec {

@@ -18,8 +18,8 @@ pub(crate) struct PartialUpdate {
     /// The columns that some clause changes, ascending.
     pub changed: Arc<[usize]>,
     /// The changed columns, and the others that `rules` need. The clauses have a value for each.
-    computed: Vec<usize>,
-    rules: Rules,
+    pub computed: Vec<usize>,
+    pub rules: Rules,
     /// The changed columns, and then a row's file id and position.
     pub schema: SchemaRef,
     /// Whether each partition of the input has whole files, in order.

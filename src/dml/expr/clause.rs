@@ -9,6 +9,7 @@ use datafusion::common::{Column, DFSchema, TableReference};
 use datafusion::error::Result;
 use datafusion::logical_expr::{Expr, ExprSchemable, lit};
 use datafusion::scalar::ScalarValue;
+use serde::{Deserialize, Serialize};
 
 use super::defaults::{DEFAULT, or_default};
 use super::overlay::overlay;
@@ -35,7 +36,7 @@ pub enum MergeAction {
 }
 
 /// The rows that a clause is for.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum When {
     Matched,
     NotMatched,
@@ -50,7 +51,7 @@ pub(crate) struct Clause {
 }
 
 /// A clause whose columns are qualified, and whose values fit the table.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct BoundClause<E> {
     pub when: When,
     pub condition: Option<E>,

@@ -7,25 +7,37 @@ use datafusion::arrow::buffer::NullBuffer;
 use datafusion::arrow::compute::{is_null, nullif};
 use datafusion::arrow::datatypes::{DataType, Field, FieldRef};
 use datafusion::error::Result;
-use datafusion::logical_expr::{ColumnarValue, Expr, Volatility, create_udf};
+use datafusion::logical_expr::{ColumnarValue, Expr};
+use serde::{Deserialize, Serialize};
 
-use crate::semantics::convert_to;
-use crate::types::{Matching, is_unnamed, is_variant};
+use crate::semantics::{Kernel, convert_to};
+use crate::types::{Matching, arrow_serde, is_unnamed, is_variant};
 
 /// `new`, which has the type `given`, with the fields that it lacks as they are in `old`.
 pub(super) fn overlay(new: Expr, given: &DataType, old: Expr, column: &Field) -> Expr {
-    let (kind, given) = (column.data_type(), given.clone());
-    if !lacks_fields(&given, kind) {
+    if !lacks_fields(given, column.data_type()) {
         return new;
     }
-    let call = move |arguments: &[ColumnarValue]| {
+    Overlay { given: given.clone() }.call(vec![convert_to(new, column), old])
+}
+
+#[derive(Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub(crate) struct Overlay {
+    #[serde(with = "arrow_serde")]
+    given: DataType,
+}
+
+impl Kernel for Overlay {
+    const IS_STRICT: bool = false;
+
+    fn name(&self) -> String {
+        String::from("overlay_fields")
+    }
+
+    fn evaluate(&self, arguments: &[ColumnarValue]) -> Result<ArrayRef> {
         let arrays = ColumnarValue::values_to_arrays(arguments)?;
-        merge(&arrays[0], &given, &arrays[1]).map(ColumnarValue::Array)
-    };
-    let inputs = vec![kind.clone(); 2];
-    let function =
-        create_udf("overlay", inputs, kind.clone(), Volatility::Immutable, Arc::new(call));
-    function.call(vec![convert_to(new, column), old])
+        merge(&arrays[0], &self.given, &arrays[1])
+    }
 }
 
 /// The type that a struct gives to one of a column's fields, if it has that field.

@@ -32,13 +32,13 @@ const MAX_SHOWN_CHARS: usize = 200;
 
 /// What a table asks of its new rows.
 pub(crate) struct Rules {
-    schema: SchemaRef,
+    pub schema: SchemaRef,
     /// The partition columns in which an empty value will read back as null.
-    blanks: Vec<usize>,
-    identities: Vec<(usize, Identity)>,
+    pub blanks: Vec<usize>,
+    pub identities: Vec<(usize, Identity)>,
     /// Each generated column, and its value.
-    generated: Vec<(usize, Rule, Arc<dyn PhysicalExpr>)>,
-    checks: Vec<Check>,
+    pub generated: Vec<(usize, Rule, Arc<dyn PhysicalExpr>)>,
+    pub checks: Vec<Check>,
 }
 
 /// A condition that must be true of every row.
@@ -278,8 +278,8 @@ impl Rules {
 }
 
 /// Passes new rows through [`Rules`], in their order. It holds one batch.
-struct RulesExec {
-    rules: Rules,
+pub(crate) struct RulesExec {
+    pub rules: Rules,
 }
 
 impl Operator for RulesExec {

@@ -17,7 +17,7 @@ use crate::dml::exec::{
 use crate::dml::expr::{
     BoundClause, Clause, MergeAction, Planner, Rules, Scopes, When, columns_of, is_within, used_in,
 };
-use crate::engine::exec::Operator;
+use crate::engine::exec::{Distributor, Operator, distributed};
 use crate::engine::join::JoinKind;
 use crate::engine::memory::Budget;
 use crate::error::bail;
@@ -301,11 +301,12 @@ impl BoundChange<'_> {
             Some((source, _)) => vec![rows, files, source],
             None => vec![MatchExec::plan(rows, &clauses, file_column, source_marker), files],
         };
-        work(footprint, apply.over(inputs), has_feed)
+        work(footprint, distributed(apply.over(inputs), self.planner.state.config())?, has_feed)
     }
 
     /// Whether each source row is written as the same row, with a match or without, and nothing
-    /// but the target's rows decides which it has.
+    /// but the target's rows decides which it has. Workers are given the general plan instead, which
+    /// can be split by the target's files.
     fn is_upsert(&self, rules: Option<&Rules>) -> Result<bool> {
         let [first, second] = &self.clauses[..] else { return Ok(false) };
         for expr in first.exprs().chain([&self.on]) {
@@ -317,6 +318,7 @@ impl BoundChange<'_> {
             && self.has(When::NotMatched)
             && (&first.condition, &second.condition) == (&None, &None)
             && first.values == second.values
+            && Distributor::of(self.planner.state.config()).is_none()
             && !rules.is_some_and(Rules::numbers_rows)
             && !self.base.definition.partitioner_needs_old_files()
             && !self.base.definition.has_change_feed()?)

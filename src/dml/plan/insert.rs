@@ -7,7 +7,7 @@ use datafusion::logical_expr::LogicalPlan;
 
 use crate::dml::exec::{WriteExec, plan_removal};
 use crate::dml::expr::{Planner, Rules, by_name, check_default};
-use crate::engine::exec::Operator;
+use crate::engine::exec::{Operator, distributed};
 use crate::table::{
     Effect, Footprint, Operation, PlannedWrite, ReplayExec, TableDefinition, TableSnapshot,
 };
@@ -102,6 +102,7 @@ impl Insert {
         let takes_app_versions = self.has_query;
         let write = WriteExec { definition: Arc::clone(&self.definition), has_feed: false };
         let write = rows.map(|rows| write.over(vec![rules.over(rows)]));
+        let write = write.map(|write| distributed(write, planner.state.config())).transpose()?;
         let Self { definition, operation, replaces, .. } = self;
         let remove = replaces.map(|base| plan_removal(ReplayExec::of(&base), false));
         let inputs = write.into_iter().chain(remove).collect();

@@ -65,6 +65,14 @@ impl Run {
         Ok(merge(self.lanes(input)?))
     }
 
+    /// This run as a node below it would have it, with that node's identity and inputs.
+    pub(crate) fn at(&self, plan: &Plan) -> Self {
+        let mut run = self.with_inputs(plan.children().into_iter().cloned().collect());
+        run.node =
+            plan.downcast_ref::<OperatorExec>().map(|own| own.id.clone()).unwrap_or_default();
+        run
+    }
+
     /// Starts a plan that is not among the inputs, as one stream.
     pub(crate) fn stream(&self, plan: Plan) -> Result<Batches> {
         self.with_inputs(vec![plan]).input(0)

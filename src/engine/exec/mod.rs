@@ -1,6 +1,7 @@
 //! The machinery that Weir's physical operators share.
 
 mod background;
+mod distributor;
 mod gather;
 mod inputs;
 mod lineage;
@@ -18,11 +19,13 @@ use std::sync::Arc;
 use datafusion::physical_plan::ExecutionPlan;
 
 pub(crate) use self::background::Background;
+pub(crate) use self::distributor::{Distributor, distributed};
 pub(crate) use self::gather::{ShareWork, gather, without_gather};
 pub(crate) use self::lineage::scans_of;
 pub(crate) use self::operator::{
     ColumnSource, Operator, detail, equivalences_in_any_order, estimates_of, give_same_rows,
-    has_weir_operator, is_weir_operator, may_claim_false_constants, operator_of, replace_operator,
+    has_weir_operator, is_weir_operator, may_claim_false_constants, metrics_of, operator_of,
+    replace_operator, with_inputs,
 };
 pub use self::progress::Progress;
 pub(crate) use self::progress::{InMaintenance, Meter, Subscribers};

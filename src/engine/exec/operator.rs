@@ -12,7 +12,9 @@ use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_expr::{EquivalenceProperties, PhysicalExpr};
 use datafusion::physical_plan::aggregates::AggregateExec;
-use datafusion::physical_plan::execution_plan::{Boundedness, EmissionType};
+use datafusion::physical_plan::execution_plan::{
+    Boundedness, ChildrenPropertiesMode, EmissionType, ReplaceChildrenOptions,
+};
 use datafusion::physical_plan::joins::{HashJoinExec, NestedLoopJoinExec, SortMergeJoinExec};
 use datafusion::physical_plan::metrics::{ExecutionPlanMetricsSet, MetricBuilder, MetricsSet};
 use datafusion::physical_plan::statistics::{StatisticsArgs, StatisticsContext};
@@ -378,10 +380,21 @@ pub(crate) fn operator_of<O: Operator>(plan: &Plan) -> Option<&O> {
     (&*plan.downcast_ref::<OperatorExec>()?.operator as &dyn Any).downcast_ref()
 }
 
+/// The metrics that the operator at the root of a plan reports to, if it is one of Weir's.
+pub(crate) fn metrics_of(plan: &Plan) -> Option<&ExecutionPlanMetricsSet> {
+    Some(&plan.downcast_ref::<OperatorExec>()?.metrics)
+}
+
 /// Whether two plans are of one operator, which [gives the same rows](Operator::gives_same_rows).
 pub(crate) fn give_same_rows(a: &Plan, b: &Plan) -> bool {
     let both = a.downcast_ref::<OperatorExec>().zip(b.downcast_ref::<OperatorExec>());
     both.is_some_and(|(a, b)| a.operator.gives_same_rows(&*b.operator))
+}
+
+/// The root of a plan, over other inputs.
+pub(crate) fn with_inputs(plan: &Plan, inputs: Vec<Plan>) -> Result<Plan> {
+    let options = ReplaceChildrenOptions::new(ChildrenPropertiesMode::Recompute);
+    Arc::clone(plan).replace_children(inputs, options)
 }
 
 /// Replaces each `O` in a plan with `operator`. The new nodes report to the old ones' metrics.

@@ -64,6 +64,11 @@ impl Run {
         Self { task, budget, node, only_partition, inputs, oversized_bytes: None, metrics }
     }
 
+    /// The run of work that is no node of any plan.
+    pub(crate) fn of_task(task: Arc<TaskContext>) -> Self {
+        Self::new(task, NodeId::default(), None, &[], &ExecutionPlanMetricsSet::new())
+    }
+
     /// Given an item for each partition, keeps those of the partitions that are being executed.
     pub(crate) fn wanted<T>(&self, each: impl IntoIterator<Item = T>) -> impl Iterator<Item = T> {
         let (skipped, count) = self.only_partition.map_or((0, usize::MAX), |only| (only, 1));

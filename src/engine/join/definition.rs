@@ -140,10 +140,14 @@ impl JoinExec {
         Ok(Keys { columns, rows: batch.num_rows(), matchable, may_match_nulls })
     }
 
-    /// The columns of both sides, all nullable.
     pub(super) fn pair_schema(&self) -> SchemaRef {
-        let fields = self.probe_schema.fields().iter().chain(self.build_schema.fields());
-        let nullable = fields.map(|field| Field::clone(field).with_nullable(true));
-        Arc::new(Schema::new(Vec::from_iter(nullable)))
+        pair_schema(&self.probe_schema, &self.build_schema)
     }
+}
+
+/// The columns of both sides of a join, all nullable.
+pub(crate) fn pair_schema(probe: &Schema, build: &Schema) -> SchemaRef {
+    let fields = probe.fields().iter().chain(build.fields());
+    let nullable = fields.map(|field| Field::clone(field).with_nullable(true));
+    Arc::new(Schema::new(Vec::from_iter(nullable)))
 }

@@ -14,6 +14,6 @@ mod spilled;
 mod table;
 
 pub(crate) use self::bloom::Bloom;
-pub(crate) use self::definition::{JoinExec, JoinKey, JoinKind, OutputColumns};
+pub(crate) use self::definition::{JoinExec, JoinKey, JoinKind, OutputColumns, pair_schema};
 pub(crate) use self::filter::{DynamicFilters, KeyFilter};
 pub(crate) use self::residual::renumber;

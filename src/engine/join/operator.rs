@@ -17,7 +17,7 @@ use super::table::TableBuilder;
 use crate::engine::exec::{
     Batches, ColumnSource, Emitter, Operator, Run, detail, produce_for, run_all,
 };
-use crate::engine::memory::{Budget, Partitions, Share};
+use crate::engine::memory::{Budget, Partitions, Share, Spool};
 use crate::pause::pause;
 
 /// The build side, once it has been read.
@@ -27,14 +27,39 @@ pub(super) enum BuildSide {
 }
 
 impl JoinExec {
+    /// The dynamic filters for the probe side, and this join's own among them, by key.
+    fn add_filters(&self, run: &Run) -> (DynamicFilters, Vec<Option<Arc<KeyFilter>>>) {
+        let mut all = DynamicFilters::of(run);
+        let filter = |key: &JoinKey| {
+            (self.dynamic_filters && !key.nulls_equal).then(|| all.add(run, &key.probe, None))?
+        };
+        let own = Vec::from_iter(self.keys.iter().map(filter));
+        (all, own)
+    }
+
+    /// Spools the build side without joining it, for others to join. Returns the run of the probe
+    /// side, whose scans will skip the files that are outside the ranges of the build keys.
+    pub(crate) async fn spool_build(&self, run: &Run, spool: &mut Spool) -> Result<Run> {
+        let (dynamic_filters, filters) = self.add_filters(run);
+        let collector = |filter: Option<_>| Some(RangesBuilder::new(filter?, &run.budget));
+        let mut ranges = Vec::from_iter(filters.into_iter().map(collector));
+        let mut input = run.input(Self::BUILD_INPUT)?;
+        while let Some(batch) = input.try_next().await? {
+            self.admit_keys(Side::Build, &batch, &run.budget)?;
+            let keys = self.keys_of(Side::Build, &batch)?;
+            for (ranges, values) in ranges.iter_mut().zip(&keys.columns) {
+                ranges.iter_mut().try_for_each(|ranges| ranges.add(values))?;
+            }
+            spool.push(batch)?;
+            pause().await;
+        }
+        ranges.into_iter().flatten().for_each(RangesBuilder::publish);
+        Ok(dynamic_filters.attach_to(run))
+    }
+
     async fn run(self: Arc<Self>, run: Run, output: Emitter) -> Result<()> {
         let budget = &run.budget;
-        let mut dynamic_filters = DynamicFilters::of(&run);
-        let filter = |key: &JoinKey| {
-            (self.dynamic_filters && !key.nulls_equal)
-                .then(|| dynamic_filters.add(&run, &key.probe, None))?
-        };
-        let filters = Vec::from_iter(self.keys.iter().map(filter));
+        let (dynamic_filters, filters) = self.add_filters(&run);
         let (build, facts) =
             self.read_build(run.input(Self::BUILD_INPUT)?, &filters, budget).await?;
         let prober = Arc::new(Prober::try_new(Arc::clone(&self), facts, budget, output)?);

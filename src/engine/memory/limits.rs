@@ -34,6 +34,8 @@ pub(crate) enum InputLimit {
     Statement,
     /// The timestamp partition values of the files that a statement may change.
     ZonelessValues,
+    /// A bit for each row of a join's build side, by which workers say which rows have a match.
+    MatchedRows,
 }
 
 impl InputLimit {
@@ -52,6 +54,7 @@ impl InputLimit {
             Self::Group => ("one group", 2, 32),
             Self::Statement => ("the length of SQL", 1, 64),
             Self::ZonelessValues => ("timestamp partitions of one statement", 16, 8),
+            Self::MatchedRows => ("the matched rows of a join", 16, 8),
         }
     }
 

@@ -48,6 +48,8 @@ pub(crate) enum Share {
     Snapshots,
     /// The first candidates for compaction, which show how the table is laid out.
     LayoutSample,
+    /// The messages that are on their way between a coordinator and its workers.
+    Messages,
 
     // Elastic memory.
     /// The hash tables of a join or an aggregate.
@@ -96,7 +98,7 @@ impl Share {
             CachedStatistics | CheckpointScan | CopyRowGroups | Partitions | FileSort
             | SortedNewValues | PatchPages | ChunkCache => 8,
             ReadAhead | WriterRowGroup | WriterFooter | ShuffleBlocks | JoinBloomFilter
-            | KeySort | Spool => 16,
+            | KeySort | Spool | Messages => 16,
             ReadWindow | ClosingFiles | Upload | Snapshots | JoinKeySet | List | CachedObjects => {
                 32
             }

@@ -28,12 +28,12 @@ pub(super) fn stand_in(plan: &Plan, _: &ConfigOptions) -> Result<Option<Plan>> {
 
 /// Keeps the rows that pass a predicate. It holds nothing.
 pub(crate) struct BoundedFilterExec {
-    predicate: Arc<dyn PhysicalExpr>,
+    pub predicate: Arc<dyn PhysicalExpr>,
     /// The input's columns to keep, unless all are.
-    columns: Option<Vec<usize>>,
-    fetch: Option<usize>,
-    schema: SchemaRef,
-    partitions: usize,
+    pub columns: Option<Vec<usize>>,
+    pub fetch: Option<usize>,
+    pub schema: SchemaRef,
+    pub partitions: usize,
 }
 
 impl BoundedFilterExec {

@@ -23,9 +23,13 @@ use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_optimizer::ensure_requirements::EnsureRequirements;
 use datafusion::physical_plan::ExecutionPlanProperties;
 
+pub(crate) use self::aggregate::{PartialAggregate, split_aggregate};
 pub(crate) use self::copy::expose_arrow_sink;
 pub(crate) use self::evict_caches::EvictCaches;
 pub(crate) use self::filter::BoundedFilterExec;
+pub(crate) use self::project::ProjectExec;
+pub(crate) use self::recursive::RecursiveExec;
+pub(crate) use self::repartition::RoundRobinExec;
 use super::exec::{Plan, has_weir_operator, may_claim_false_constants};
 use super::join_order::reorder_joins;
 use super::reuse::{mark_repeats, scope_repeats};

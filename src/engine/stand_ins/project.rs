@@ -47,10 +47,10 @@ fn is_column(expr: &Arc<dyn PhysicalExpr>) -> bool {
 }
 
 /// Evaluates its expressions on as many rows at a time as make one batch.
-struct ProjectExec {
-    exprs: Vec<ProjectionExpr>,
-    schema: SchemaRef,
-    partitions: usize,
+pub(crate) struct ProjectExec {
+    pub exprs: Vec<ProjectionExpr>,
+    pub schema: SchemaRef,
+    pub partitions: usize,
 }
 
 impl ProjectExec {

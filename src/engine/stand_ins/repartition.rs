@@ -35,7 +35,7 @@ pub(super) fn stand_in(plan: &Plan, _: &ConfigOptions) -> Result<Option<Plan>> {
 
 /// Gives each batch to whichever partition is ready for one. It holds a few batches for each
 /// thread that the budget allows.
-struct RoundRobinExec {
+pub(crate) struct RoundRobinExec {
     schema: SchemaRef,
     partitions: usize,
 }

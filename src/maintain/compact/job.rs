@@ -10,7 +10,7 @@ use super::policy::{Policy, Purge};
 use super::rewrite::{RewriteExec, RewriteObserver};
 use super::rewrite_plan::{RewritePlan, RewritePlanExec};
 use super::select::Select;
-use crate::engine::exec::{Batches, Meter, Operator, Run};
+use crate::engine::exec::{Batches, Distributor, Meter, Operator, Run, distributed};
 use crate::maintain::context::{is_past, out_of_time};
 use crate::maintain::report::StepCounts;
 use crate::table::{
@@ -22,11 +22,17 @@ use crate::table::{
 /// after one that lost work to a conflict.
 const FIRST_COMMIT_INTERVAL: Duration = Duration::from_secs(2);
 
+/// For workers, a partition's small files are split into bins of this many times the target size.
+const FILES_IN_SPLIT_BIN: u64 = 4;
+
 /// The file rewriting of one maintenance call, spread over one or more commits.
 ///
 /// The rewrite plan stays valid while other writers only append. If a writer removes or changes a
 /// file, the files are selected again, from those older than the call. So no file is rewritten
 /// twice, and the call ends however much others write.
+///
+/// With workers, large bins are split so that several can share a partition. Each part may end in a
+/// small file, and those are joined in a further pass.
 pub(crate) struct RewriteJob<'a> {
     committer: Arc<dyn Committer>,
     run: &'a Run,
@@ -46,6 +52,7 @@ pub(crate) struct RewriteJob<'a> {
     pub backlog_elsewhere: u64,
     /// Whether `max_files` has kept some due files off the rewrite plan.
     is_rationed: bool,
+    has_workers: bool,
 }
 
 impl<'a> RewriteJob<'a> {
@@ -61,6 +68,7 @@ impl<'a> RewriteJob<'a> {
         let began = now_millis();
         let select = Select { has_deadline: deadline.is_some(), ..Select::new(policy, base, run) };
         let (totals, rewrite_plan) = select.run(files).await?;
+        let has_workers = Distributor::of(run.task.session_config()).is_some();
         Ok(Self {
             committer,
             run,
@@ -71,11 +79,13 @@ impl<'a> RewriteJob<'a> {
             position: 0,
             began,
             deadline,
-            commit_interval: FIRST_COMMIT_INTERVAL,
+            // Workers wait for each other before each commit.
+            commit_interval: if has_workers { Duration::MAX } else { FIRST_COMMIT_INTERVAL },
             has_committed: false,
             backlog: totals.backlog.deleted_rows,
             backlog_elsewhere: totals.deleted_elsewhere,
             is_rationed: totals.is_rationed,
+            has_workers,
         })
     }
 
@@ -90,12 +100,28 @@ impl<'a> RewriteJob<'a> {
         let (settings, replans) = (self.run.settings(), self.run.counter("replans"));
         let observer = Arc::new(RewriteObserver { meter: meter.clone(), parent: self.run.clone() });
         let run = self.run.clone().giving(|config| config.set_extension(observer));
+        let max_bin_bytes = match &self.policy.order {
+            _ if !self.has_workers => u64::MAX,
+            Some(_) => settings.max_sort_bytes,
+            None => self.policy.target_size.saturating_mul(FILES_IN_SPLIT_BIN),
+        };
+        // The bytes that were read before this pass, and in the one before it.
+        let (mut before_pass, mut last_pass) = (0, u64::MAX);
         loop {
             let end = if only_alone { self.rewrite_plan.alone() } else { usize::MAX };
             let left = self.rewrite_plan.load(self.position..end).await?;
             meter.plan((done.files, done.bytes), (left.files, left.bytes));
             if left.files == 0 {
-                break;
+                let pass = done.bytes - before_pass;
+                let joins = self.policy.compacts() && self.policy.order.is_none();
+                // Other writers could keep the passes from shrinking, and the call from ending.
+                let may_have_split = pass > max_bin_bytes && pass < last_pass / 2;
+                if is_dry || only_alone || !joins || !may_have_split {
+                    break;
+                }
+                (before_pass, last_pass, self.began) = (done.bytes, pass, now_millis());
+                self.choose_again().await?;
+                continue;
             } else if is_dry {
                 (done.files, done.bytes, done.cleared) =
                     (left.files, left.bytes, left.deleted_rows);
@@ -112,19 +138,25 @@ impl<'a> RewriteJob<'a> {
             self.catch_up().await?;
             let rewrite = RewriteExec {
                 base: self.base.with_row_ids()?,
-                policy: self.policy.clone(),
+                target_size: self.policy.target_size,
+                order: self.policy.order.clone(),
                 commit_after: self.commit_interval,
                 time_left: self.deadline.map(|end| end.saturating_duration_since(Instant::now())),
                 max_sort_bytes: settings.max_sort_bytes,
+                has_split_bins: self.has_workers,
             };
-            let files =
-                RewritePlanExec { plan: Arc::clone(&self.rewrite_plan), range: self.position..end };
+            let files = RewritePlanExec {
+                plan: Arc::clone(&self.rewrite_plan),
+                range: self.position..end,
+                max_bin_bytes,
+            };
+            let rewrite = rewrite.over(vec![files.over(vec![])]);
             let write = PlannedWrite {
                 definition: Arc::clone(&self.base.definition),
                 operation: self.operation(only_alone),
                 footprint: Footprint::Rearrangement,
                 takes_app_versions: false,
-                inputs: vec![rewrite.over(vec![files.over(vec![])])],
+                inputs: vec![distributed(rewrite, self.run.task.session_config())?],
             };
             let Outcome { version, files, is_overtaken, is_cut_short, .. } =
                 Arc::clone(&self.committer).commit(&self.base, write, &run).await?;

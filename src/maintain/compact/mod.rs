@@ -16,4 +16,6 @@ mod select;
 pub(crate) use self::job::RewriteJob;
 pub(crate) use self::order::{Order, OrderBy};
 pub(crate) use self::policy::{DEFAULT_THRESHOLD, Policy, Purge};
+pub(crate) use self::rewrite::{RewriteExec, RewriteObserver};
+pub(crate) use self::rewrite_plan::bins_of;
 pub(crate) use self::select::Select;

@@ -9,18 +9,19 @@ use datafusion::arrow::datatypes::{DataType, Field, Fields, Schema, SchemaRef};
 use datafusion::error::Result;
 use futures::StreamExt;
 use itertools::Itertools;
+use serde::{Deserialize, Serialize};
 
 use super::curve::{Curve, CurveSample, MAX_DIMENSIONS};
 use crate::engine::exec::Batches;
 use crate::engine::memory::{Budget, Share, SortKeys, Sorter};
 use crate::error::{bail, nearest};
 use crate::table::{TableDefinition, TableSchema};
-use crate::types::Matching;
+use crate::types::{Matching, arrow_serde};
 
 /// The path of a column or nested field, and its sort direction.
 pub(crate) type OrderBy = (Vec<String>, SortOptions);
 
-#[derive(Debug)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct Order {
     keys: Vec<OrderKey>,
     /// Whether the keys are interleaved along a Hilbert curve, rather than compared in sequence.
@@ -29,14 +30,23 @@ pub(crate) struct Order {
     pub tag: String,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 struct OrderKey {
     /// The position of the top-level column, and then of the field in each nested struct.
     positions: Vec<usize>,
     name: String,
     physical: Vec<String>,
+    #[serde(with = "arrow_serde")]
     kind: DataType,
+    #[serde(with = "Direction")]
     options: SortOptions,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "SortOptions")]
+struct Direction {
+    descending: bool,
+    nulls_first: bool,
 }
 
 impl OrderKey {

@@ -13,9 +13,8 @@ use tokio::time::Instant;
 
 use super::curve::Curve;
 use super::order::{Order, RowSort};
-use super::policy::Policy;
 use super::rewrite_plan::PlannedRewrite;
-use crate::engine::exec::{Batches, Emitter, Meter, Operator, Run, produce};
+use crate::engine::exec::{Batches, Emitter, Meter, Operator, Run, detail, produce};
 use crate::engine::memory::Budget;
 use crate::maintain::context::is_past;
 use crate::scan::{FileReader, FileTask, ReadAhead};
@@ -37,16 +36,19 @@ use crate::write::{FileOptions, WriteKind, Writer};
 ///
 /// The operator holds the pages and deletion vectors of the files being read, a [`Writer`]'s
 /// buffers, and a [`RowSort`], which spills.
-pub(super) struct RewriteExec {
+pub(crate) struct RewriteExec {
     pub base: Arc<TableSnapshot>,
-    pub policy: Policy,
+    pub target_size: u64,
+    pub order: Option<Arc<Order>>,
     pub commit_after: Duration,
     pub time_left: Option<Duration>,
     pub max_sort_bytes: u64,
+    /// Whether a bin of `max_sort_bytes` in the input may be only a part of one.
+    pub has_split_bins: bool,
 }
 
 /// An extension by which a maintenance call shows its rewrites' progress and metrics as its own.
-pub(super) struct RewriteObserver {
+pub(crate) struct RewriteObserver {
     pub meter: Meter,
     pub parent: Run,
 }
@@ -54,10 +56,12 @@ pub(super) struct RewriteObserver {
 /// One execution of a [`RewriteExec`].
 struct Rewriter {
     base: Arc<TableSnapshot>,
-    policy: Policy,
-    commit_at: Instant,
+    target_size: u64,
+    order: Option<Arc<Order>>,
+    commit_at: Option<Instant>,
     deadline: Option<Instant>,
     max_sort_bytes: u64,
+    has_split_bins: bool,
     meter: Meter,
     budget: Budget,
 }
@@ -141,16 +145,11 @@ impl Rewriter {
         files: FileReader,
     ) -> BinReader<'a> {
         let reads = ReadAhead::new(files, &self.budget);
-        BinReader {
-            entries,
-            last_bin,
-            reads,
-            max_bytes: self.policy.target_size.min(self.max_sort_bytes),
-        }
+        BinReader { entries, last_bin, reads, max_bytes: self.target_size.min(self.max_sort_bytes) }
     }
 
     async fn run(self, run: Run, actions: Emitter) -> Result<()> {
-        let kind = WriteKind::Rearranged { target_size: self.policy.target_size };
+        let kind = WriteKind::Rearranged { target_size: self.target_size };
         let mut writer = Writer::try_new(&self.base.definition, kind, &run, actions.clone())?;
         // Sampling for a curve reads each bin before the rewrite does.
         let (mut to_rewrite, mut to_sample) = (entries(&run)?, entries(&run)?);
@@ -176,14 +175,15 @@ impl Rewriter {
                 (bin.files + removals.len() as u64, bin.bytes.saturating_add(bytes));
 
             let is_late = bin.files > 1 && is_past(bin.deadline);
-            let is_due = || is_past(Some(self.commit_at)) || is_past(self.deadline);
+            let is_due = || is_past(self.commit_at) || is_past(self.deadline);
             let stops = if bin.sort.is_some() {
                 self.meter.advance(0, bytes / 2);
-                let is_cut = !closes_bin && bin.bytes >= self.max_sort_bytes;
-                if closes_bin || is_cut || is_late {
+                let is_full = bin.bytes >= self.max_sort_bytes;
+                if closes_bin || is_full || is_late {
+                    let is_cut = is_full && (!closes_bin || self.has_split_bins);
                     self.write_sorted(std::mem::take(&mut bin), is_cut, &mut writer).await?;
                 }
-                is_cut || is_late || closes_bin && is_due()
+                is_late || if closes_bin { is_due() } else { is_full }
             } else {
                 self.meter.advance(removals.len() as u64, bytes);
                 is_late || is_due() && (closes_bin || writer.wind_down().await?)
@@ -211,7 +211,7 @@ impl Rewriter {
         writer
             .partitioner
             .note_rewritten(&file_rows::encode(std::slice::from_ref(&first.file))?)?;
-        let Some(order) = self.policy.order.as_ref().filter(|_| !first.is_alone) else {
+        let Some(order) = self.order.as_ref().filter(|_| !first.is_alone) else {
             return Ok(Bin { deadline: self.deadline, ..Bin::default() });
         };
         // Sampling gets a quarter of the time left, and reading half of what then remains, since
@@ -228,7 +228,7 @@ impl Rewriter {
 
     /// A file rewritten alone becomes one file, or several of equal size if it is far too large.
     fn options_alone(&self, entry: &PlannedRewrite) -> FileOptions {
-        let (candidate, target) = (entry.candidate, self.policy.target_size);
+        let (candidate, target) = (entry.candidate, self.target_size);
         let FileAction { tags, clustering_provider, .. } = entry.file.clone();
         let mut tags = tags.unwrap_or_default();
         tags.retain(|tag, _| tags::is_about_order(tag));
@@ -268,7 +268,7 @@ impl Rewriter {
     /// Sorts and writes a bin. If the bin `is_cut` at `max_sort_bytes`, its last file counts as
     /// full, so that it is not compacted with the rest of the bin later.
     async fn write_sorted(&self, bin: Bin, is_cut: bool, writer: &mut Writer) -> Result<()> {
-        let (Some(sort), Some(order)) = (bin.sort, &self.policy.order) else { return Ok(()) };
+        let (Some(sort), Some(order)) = (bin.sort, &self.order) else { return Ok(()) };
         let tags = [(tags::ORDER, order.tag.clone()), (tags::SORT, fastrand::u64(1..).to_string())];
         let is_clustered = !self.base.definition.clustering().is_empty();
         let options = FileOptions {
@@ -304,10 +304,12 @@ impl Operator for RewriteExec {
         Ok(vec![produce(move |actions| {
             let rewriter = Rewriter {
                 base: Arc::clone(&self.base),
-                policy: self.policy.clone(),
-                commit_at: Instant::now() + self.commit_after,
+                target_size: self.target_size,
+                order: self.order.clone(),
+                commit_at: Instant::now().checked_add(self.commit_after),
                 deadline: self.time_left.map(|left| Instant::now() + left),
                 max_sort_bytes: self.max_sort_bytes,
+                has_split_bins: self.has_split_bins,
                 meter,
                 budget: run.budget.clone(),
             };
@@ -316,6 +318,6 @@ impl Operator for RewriteExec {
     }
 
     fn details(&self) -> String {
-        self.policy.to_string()
+        format!("target_size={}{}", self.target_size, detail("order", self.order.as_ref()))
     }
 }

@@ -39,10 +39,15 @@ impl PlannedRewrite {
         (0..rows.num_rows()).map(move |row| Self {
             candidate: Candidate::at(&rows, row),
             file: FileRows(&rows).action(row),
-            bin: rows.column(rows.num_columns() - 2).as_primitive::<UInt64Type>().value(row),
+            bin: bins_of(&rows).value(row),
             is_alone: is_alone(&rows, row),
         })
     }
+}
+
+/// The bin of each row of a [`RewritePlanExec`].
+pub(crate) fn bins_of(rows: &RecordBatch) -> &UInt64Array {
+    rows.column(rows.num_columns() - 2).as_primitive::<UInt64Type>()
 }
 
 fn is_alone(rows: &RecordBatch, row: usize) -> bool {
@@ -127,16 +132,19 @@ impl RewritePlan {
         (self.alone.rows() + self.joined.rows()) as u64 > self.max_files
     }
 
-    /// The entries at some positions, as batches of [`schema`].
+    /// The entries at some positions, as batches of [`schema`]. A bin is split each time that it
+    /// reaches `max_bin_bytes`.
     fn batches(
         &self,
         range: Range<usize>,
+        max_bin_bytes: u64,
     ) -> impl Iterator<Item = Result<RecordBatch>> + Send + '_ {
         let mut lists = [(&self.alone, true), (&self.joined, false)]
             .into_iter()
             .flat_map(|(list, is_alone)| list.batches().map_ok(move |files| (files, is_alone)));
         // The group of the last file, unless that was rewritten alone.
         let (mut position, mut bin, mut opens_bin, mut group) = (0, 0, true, None::<Vec<u8>>);
+        let mut bin_bytes = 0;
         let mut next = move || {
             let wanted = range.end.min(self.max_files.try_into().unwrap_or(usize::MAX));
             let next = lists.next().filter(|_| position < wanted).transpose()?;
@@ -152,7 +160,10 @@ impl RewritePlan {
                     1 => !opens_bin || file.is_due || self.sorts && file.sort == 0,
                     _ => true,
                 };
-                bin += u64::from(is_planned && std::mem::take(&mut opens_bin));
+                if is_planned && (std::mem::take(&mut opens_bin) || bin_bytes >= max_bin_bytes) {
+                    (bin, bin_bytes) = (bin + 1, 0);
+                }
+                bin_bytes = bin_bytes.saturating_add(file.bytes).min(u64::MAX - 1);
                 bins.push(bin);
                 kept.push(is_planned && range.contains(&position));
                 position += usize::from(is_planned);
@@ -167,7 +178,7 @@ impl RewritePlan {
 
     pub(crate) async fn load(&self, range: Range<usize>) -> Result<RewriteLoad> {
         let mut load = RewriteLoad::default();
-        for files in self.batches(range) {
+        for files in self.batches(range, u64::MAX) {
             let files = files?;
             for (row, file) in Candidate::all_of(&files).iter().enumerate() {
                 load.files += 1;
@@ -186,6 +197,7 @@ impl RewritePlan {
 pub(super) struct RewritePlanExec {
     pub plan: Arc<RewritePlan>,
     pub range: Range<usize>,
+    pub max_bin_bytes: u64,
 }
 
 impl Operator for RewritePlanExec {
@@ -197,7 +209,7 @@ impl Operator for RewritePlanExec {
 
     fn start(self: Arc<Self>, _: Run) -> Result<Vec<Batches>> {
         Ok(vec![produce(|output| async move {
-            for files in self.plan.batches(self.range.clone()) {
+            for files in self.plan.batches(self.range.clone(), self.max_bin_bytes) {
                 output.emit(files?).await?;
             }
             Ok(())

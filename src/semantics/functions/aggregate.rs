@@ -20,6 +20,7 @@ use datafusion::logical_expr::{
 };
 use datafusion::scalar::ScalarValue;
 use datafusion_functions_aggregate_common::aggregate::groups_accumulator::prim_op::PrimitiveGroupsAccumulator;
+use serde::{Deserialize, Serialize};
 
 use super::counted::CountedFrame;
 use super::interval::IntervalSum;
@@ -220,13 +221,13 @@ impl ExprAnalyzer<'_> {
 
 /// One of DataFusion's aggregates, with one fault repaired.
 #[derive(Debug, PartialEq, Eq, Hash)]
-struct Repaired {
-    original: Arc<AggregateUDF>,
-    repair: Repair,
+pub(crate) struct Repaired {
+    pub original: Arc<AggregateUDF>,
+    pub repair: Repair,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-enum Repair {
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub(crate) enum Repair {
     /// Grouped `min` and `max` start from a finite number, and forget a NaN at the next value.
     FloatBound { is_max: bool },
     /// `percentile_cont` needs [an accumulator of Weir's](ExactPercentile).

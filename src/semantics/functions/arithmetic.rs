@@ -13,16 +13,17 @@ use datafusion::logical_expr::type_coercion::binary::BinaryTypeCoercer;
 use datafusion::logical_expr::{ColumnarValue, Expr, Operator};
 use datafusion::physical_expr_common::datum::apply;
 use itertools::Itertools;
+use serde::{Deserialize, Serialize};
 
-use super::kernel::Kernel;
+use super::kernel::{Kernel, operators};
 use super::small_decimals;
 
 /// The most operators in one `Checked` call. All of a call's operands are in memory at once.
 const MAX_CHAIN: usize = 16;
 
 /// Operators on integers or decimals, applied from left to right, for which overflow is an error.
-#[derive(Debug, PartialEq, Eq, Hash)]
-pub(crate) struct Checked(Vec<Operator>);
+#[derive(Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub(crate) struct Checked(#[serde(with = "operators")] Vec<Operator>);
 
 impl Checked {
     /// `left op right`. A chain such as `a + b - c` becomes one call, since DataFusion plans nested

@@ -49,7 +49,7 @@ const FUNCTIONS: [(&str, Growth); 13] = [
 
 /// A function whose result can be far larger than its arguments, with a check of that size.
 #[derive(Debug, PartialEq, Eq, Hash)]
-struct Expanding {
+pub(crate) struct Expanding {
     function: Arc<ScalarUDF>,
     growth: Growth,
     memory_limit: usize,
@@ -57,11 +57,9 @@ struct Expanding {
 
 pub(super) fn register_size_checks(state: &mut SessionState) -> Result<()> {
     let memory_limit = Budget::of_session(state.config(), state.runtime_env()).limit();
-    for (name, growth) in FUNCTIONS {
-        if let Some(function) = state.scalar_functions().get(name).cloned()
-            && !function.inner().is::<Expanding>()
-        {
-            state.register_udf(Arc::new(Expanding { function, growth, memory_limit }.into()))?;
+    for (name, _) in FUNCTIONS {
+        if let Some(function) = state.scalar_functions().get(name).cloned() {
+            state.register_udf(Expanding::around(function, memory_limit))?;
         }
     }
     Ok(())
@@ -148,6 +146,21 @@ impl Growth {
 }
 
 impl Expanding {
+    /// `function`, with the check that it needs, if any.
+    pub(crate) fn around(function: Arc<ScalarUDF>, memory_limit: usize) -> Arc<ScalarUDF> {
+        match FUNCTIONS.into_iter().find(|(name, _)| *name == function.name()) {
+            Some((_, growth)) if !function.inner().is::<Self>() => {
+                Arc::new(Self { function, growth, memory_limit }.into())
+            }
+            _ => function,
+        }
+    }
+
+    /// Undoes [`Self::around`], if there was a check.
+    pub(crate) fn inside(function: &ScalarUDF) -> Option<&ScalarUDF> {
+        Some(&function.inner().downcast_ref::<Self>()?.function)
+    }
+
     fn admit(&self, bytes: usize) -> Result<()> {
         let subject = format_args!("the result of {}", self.name());
         InputLimit::Result.admit(bytes, self.memory_limit, subject)

@@ -13,11 +13,12 @@ use datafusion::error::Result;
 use datafusion::logical_expr::{Cast, ColumnarValue, Expr, ExprSchemable};
 use datafusion::physical_expr::{PhysicalExpr, ScalarFunctionExpr};
 use datafusion::scalar::ScalarValue;
+use serde::{Deserialize, Serialize};
 
 use super::kernel::Kernel;
 
-#[derive(Debug, PartialEq, Eq, Hash)]
-struct Canonical;
+#[derive(Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub(super) struct Canonical;
 
 impl Kernel for Canonical {
     fn name(&self) -> String {

@@ -8,6 +8,7 @@ use datafusion::common::DFSchema;
 use datafusion::error::Result;
 use datafusion::logical_expr::{Accumulator, ColumnarValue, Expr, ExprSchemable};
 use datafusion::scalar::ScalarValue;
+use serde::{Deserialize, Serialize};
 
 use super::kernel::Kernel;
 use super::time::INTERVAL;
@@ -28,8 +29,8 @@ pub(crate) fn orderable(value: Expr, schema: &DFSchema) -> Result<Expr> {
 
 /// Returns its argument, but fails unless each interval has under 24 hours, under 30 days and no
 /// mixed signs. For such intervals, ordering by field is ordering by length.
-#[derive(Debug, PartialEq, Eq, Hash)]
-struct Justified;
+#[derive(Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub(super) struct Justified;
 
 impl Kernel for Justified {
     fn name(&self) -> String {

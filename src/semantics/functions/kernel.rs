@@ -13,6 +13,9 @@ use datafusion::logical_expr::{
     Volatility,
 };
 use datafusion::scalar::ScalarValue;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
 
 /// An immutable scalar function. Analysis gives its arguments the types that it needs.
 pub(crate) trait Kernel: Debug + Eq + Hash + Send + Sync + Sized + 'static {
@@ -52,6 +55,59 @@ pub(crate) trait Kernel: Debug + Eq + Hash + Send + Sync + Sized + 'static {
     fn called_by(expr: &Expr) -> Option<&[Expr]> {
         let Expr::ScalarFunction(call) = expr else { return None };
         Self::behind(&call.func).map(|_| &call.args[..])
+    }
+}
+
+/// Turns the functions of one type of kernel into JSON, and back.
+#[derive(Clone, Copy)]
+pub(crate) struct KernelCodec {
+    pub kind: fn() -> &'static str,
+    /// Gives `None` for any other function.
+    pub encode: fn(&ScalarUDF) -> Option<Value>,
+    pub decode: fn(Value) -> Option<ScalarUDF>,
+}
+
+impl KernelCodec {
+    pub(crate) const fn of<K: Kernel + Serialize + DeserializeOwned>() -> Self {
+        Self {
+            kind: std::any::type_name::<K>,
+            encode: |function| serde_json::to_value(K::behind(function)?).ok(),
+            decode: |state| K::deserialize(state).ok().map(K::into_udf),
+        }
+    }
+}
+
+/// Serde for an operator of arithmetic or comparison, by its symbol.
+pub(super) mod operator {
+    use datafusion::logical_expr::Operator::{self, *};
+    use serde::{Deserialize, Deserializer, Serializer, de};
+
+    pub(crate) fn serialize<S: Serializer>(op: &Operator, to: S) -> Result<S::Ok, S::Error> {
+        to.collect_str(op)
+    }
+
+    pub(crate) fn deserialize<'a, D: Deserializer<'a>>(from: D) -> Result<Operator, D::Error> {
+        parse(&String::deserialize(from)?)
+    }
+
+    pub(super) fn parse<E: de::Error>(symbol: &str) -> Result<Operator, E> {
+        let known = [Plus, Minus, Multiply, Divide, Modulo, Eq, NotEq, Lt, LtEq, Gt, GtEq];
+        let found = known.into_iter().find(|op| op.to_string() == symbol);
+        found.ok_or_else(|| E::custom(format_args!("unknown operator {symbol}")))
+    }
+}
+
+/// Like [`operator`], for several.
+pub(super) mod operators {
+    use datafusion::logical_expr::Operator;
+    use serde::{Deserialize, Deserializer, Serializer};
+
+    pub(crate) fn serialize<S: Serializer>(all: &[Operator], to: S) -> Result<S::Ok, S::Error> {
+        to.collect_seq(all.iter().map(Operator::to_string))
+    }
+
+    pub(crate) fn deserialize<'a, D: Deserializer<'a>>(from: D) -> Result<Vec<Operator>, D::Error> {
+        Vec::<String>::deserialize(from)?.iter().map(|own| super::operator::parse(own)).collect()
     }
 }
 

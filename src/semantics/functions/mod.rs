@@ -30,10 +30,14 @@ use datafusion::execution::{FunctionRegistry, SessionState};
 use datafusion::functions::core::{coalesce, greatest, least, nvl, nvl2};
 use datafusion::functions::datetime::to_char::ToCharFunc;
 
+pub(crate) use self::aggregate::Repair as AggregateRepair;
+pub(super) use self::aggregate::Repaired;
 pub(crate) use self::arithmetic::Checked;
+pub(super) use self::expanding::Expanding;
 pub(crate) use self::float::{canonical, strip_canonical};
 pub(crate) use self::interval::orderable;
-pub(crate) use self::kernel::Kernel;
+pub(crate) use self::kernel::{Kernel, KernelCodec};
+pub(super) use self::null_lists::NullLists;
 use self::pattern::FormatTime;
 pub(crate) use self::pattern::java_to_chrono;
 use self::planning::{CommonTypeCall, Labelled, Signed};
@@ -42,8 +46,34 @@ use self::quantified::COMPARISONS;
 pub(crate) use self::quantified::{AnyItem, any_function};
 pub(crate) use self::series::exact_series;
 pub(crate) use self::similar::{SimilarToRegex, with_backslash_escape};
+pub(super) use self::sum::CheckedSum;
 pub(crate) use self::time::{AT_TIME_ZONE, AddDays, AddInterval, AtTimeZone};
 pub(crate) use self::values::{InValues, OnceBetween, OnlyRow, SpreadNulls};
+
+/// The kernels that can be sent to workers. A call of any other stays on the coordinator.
+pub(super) const KERNELS: &[KernelCodec] = &[
+    KernelCodec::of::<AddDays>(),
+    KernelCodec::of::<AddInterval>(),
+    KernelCodec::of::<AnyItem>(),
+    KernelCodec::of::<AtTimeZone>(),
+    KernelCodec::of::<Checked>(),
+    KernelCodec::of::<FormatTime>(),
+    KernelCodec::of::<InValues>(),
+    KernelCodec::of::<Labelled>(),
+    KernelCodec::of::<OnceBetween>(),
+    KernelCodec::of::<OnlyRow>(),
+    KernelCodec::of::<Signed>(),
+    KernelCodec::of::<SimilarToRegex>(),
+    KernelCodec::of::<SpreadNulls>(),
+    KernelCodec::of::<float::Canonical>(),
+    KernelCodec::of::<interval::Justified>(),
+    KernelCodec::of::<pattern::ParseTime>(),
+    KernelCodec::of::<series::Series>(),
+    KernelCodec::of::<time::DateBin>(),
+    KernelCodec::of::<time::DateTrunc>(),
+    KernelCodec::of::<values::OnceCoalesce>(),
+    KernelCodec::of::<values::StructField>(),
+];
 
 /// Registers the functions that Weir's SQL is planned with. They keep distinctions that
 /// DataFusion's own functions would lose.

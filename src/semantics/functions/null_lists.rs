@@ -13,7 +13,7 @@ use datafusion::scalar::ScalarValue;
 
 /// One of DataFusion's functions of lists, with its handling of a null list repaired.
 #[derive(Debug, PartialEq, Eq, Hash)]
-pub(super) struct NullLists {
+pub(crate) struct NullLists {
     function: Arc<ScalarUDF>,
     repair: Repair,
 }
@@ -28,7 +28,7 @@ enum Repair {
 
 impl NullLists {
     /// `function`, with the repair that it needs, if any.
-    pub(super) fn repair(function: Arc<ScalarUDF>) -> Arc<ScalarUDF> {
+    pub(crate) fn repair(function: Arc<ScalarUDF>) -> Arc<ScalarUDF> {
         let repair = match function.name() {
             _ if function.inner().is::<Self>() => return function,
             "array_append" | "array_prepend" | "array_repeat" => Repair::DropHiddenItems,
@@ -36,6 +36,11 @@ impl NullLists {
             _ => return function,
         };
         Arc::new(Self { function, repair }.into())
+    }
+
+    /// Undoes [`Self::repair`], if there was one.
+    pub(crate) fn inside(function: &ScalarUDF) -> Option<&ScalarUDF> {
+        Some(&function.inner().downcast_ref::<Self>()?.function)
     }
 }
 

@@ -11,6 +11,7 @@ use datafusion::arrow::datatypes::DataType;
 use datafusion::arrow::error::ArrowError;
 use datafusion::error::Result;
 use datafusion::logical_expr::ColumnarValue;
+use serde::{Deserialize, Serialize};
 
 use super::kernel::{Kernel, for_each_text};
 use super::time::micros_of;
@@ -121,7 +122,7 @@ fn compile(pattern: &str, translated: &str) -> Result<Vec<Item<'static>>> {
 
 /// `date_format(time, pattern)`, or `to_char`, which takes only `%` patterns because engines
 /// disagree on its letter patterns.
-#[derive(Debug, PartialEq, Eq, Hash)]
+#[derive(Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(super) struct FormatTime {
     pub takes_java: bool,
     /// The session's zone, once the call has been analyzed. The time is then an instant or a wall
@@ -168,7 +169,7 @@ impl Kernel for FormatTime {
 }
 
 /// `to_timestamp(text, pattern, …)`, by the first pattern that fits.
-#[derive(Debug, PartialEq, Eq, Hash)]
+#[derive(Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(super) struct ParseTime {
     pub zone: Zone,
     pub gives_instant: bool,

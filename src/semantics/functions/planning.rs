@@ -11,6 +11,7 @@ use datafusion::logical_expr::simplify::{ExprSimplifyResult, SimplifyContext};
 use datafusion::logical_expr::{
     ColumnarValue, Expr, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature,
 };
+use serde::{Deserialize, Serialize};
 
 use super::kernel::Kernel;
 use crate::semantics::coercion::{Operand, Purpose};
@@ -69,7 +70,7 @@ impl ScalarUDFImpl for CommonTypeCall {
 /// expressions that would have the same name.
 pub(crate) const LABELLED: &str = "weir_labelled";
 
-#[derive(Debug, PartialEq, Eq, Hash)]
+#[derive(Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(super) struct Labelled;
 
 impl Kernel for Labelled {
@@ -85,7 +86,7 @@ impl Kernel for Labelled {
 /// The function that makes an unsigned integer a `BIGINT`, and leaves any other value as it is.
 pub(crate) const SIGNED: &str = "weir_signed";
 
-#[derive(Debug, PartialEq, Eq, Hash)]
+#[derive(Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(super) struct Signed;
 
 impl Kernel for Signed {

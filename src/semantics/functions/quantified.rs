@@ -9,8 +9,9 @@ use datafusion::error::Result;
 use datafusion::logical_expr::{ColumnarValue, Operator};
 use datafusion::physical_expr_common::datum::apply_cmp;
 use datafusion::scalar::ScalarValue;
+use serde::{Deserialize, Serialize};
 
-use super::kernel::Kernel;
+use super::kernel::{Kernel, operator};
 
 /// The operators that have an `AnyItem` function.
 pub(super) const COMPARISONS: [Operator; 6] =
@@ -22,8 +23,8 @@ pub(crate) fn any_function(op: Operator) -> String {
 }
 
 /// The three-valued OR of a value's comparisons with the items of a list of its type.
-#[derive(Debug, PartialEq, Eq, Hash)]
-pub(crate) struct AnyItem(pub Operator);
+#[derive(Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub(crate) struct AnyItem(#[serde(with = "operator")] pub Operator);
 
 impl Kernel for AnyItem {
     const IS_STRICT: bool = false;

@@ -11,6 +11,7 @@ use datafusion::error::Result;
 use datafusion::logical_expr::{ColumnarValue, Expr, LogicalPlan, LogicalPlanBuilder};
 use datafusion::optimizer::OptimizerContext;
 use datafusion::scalar::ScalarValue;
+use serde::{Deserialize, Serialize};
 
 use super::kernel::Kernel;
 use super::time::{INTERVAL, add_interval, micros_of};
@@ -25,8 +26,8 @@ use crate::zone::{MICROS_PER_DAY, Zone};
 const MAX_ITEMS: usize = 1 << 22;
 
 /// The list of timestamps from a start to an end, by an interval.
-#[derive(Debug, PartialEq, Eq, Hash)]
-struct Series {
+#[derive(Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub(super) struct Series {
     zone: Zone,
     includes_end: bool,
 }

@@ -6,13 +6,14 @@ use datafusion::arrow::array::{ArrayRef, StringArray};
 use datafusion::arrow::datatypes::DataType;
 use datafusion::error::Result;
 use datafusion::logical_expr::{ColumnarValue, Like, lit};
+use serde::{Deserialize, Serialize};
 
 use super::kernel::{Kernel, for_each_text};
 use crate::error::bail;
 use crate::semantics::utils::literal_text;
 
 /// Translates the standard's pattern to a regular expression that must match the whole text.
-#[derive(Debug, PartialEq, Eq, Hash)]
+#[derive(Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct SimilarToRegex {
     pub escape: char,
     pub case_insensitive: bool,

@@ -52,7 +52,7 @@ macro_rules! with_numbers {
 
 /// DataFusion's `sum`, with accumulators that check for overflow.
 #[derive(Debug, Default, PartialEq, Eq, Hash)]
-pub(super) struct CheckedSum(Sum);
+pub(crate) struct CheckedSum(Sum);
 
 impl CheckedSum {
     pub(super) fn takes(kind: &DataType) -> bool {

@@ -12,6 +12,7 @@ use datafusion::arrow::error::ArrowError;
 use datafusion::error::Result;
 use datafusion::logical_expr::ColumnarValue;
 use datafusion::scalar::ScalarValue;
+use serde::{Deserialize, Serialize};
 
 use super::kernel::{Kernel, for_each_text};
 use crate::error::{bail, error};
@@ -62,7 +63,7 @@ pub(super) fn add_interval(
 }
 
 /// The wall clock of an instant in a zone, or the instant at which the zone's clocks show a time.
-#[derive(Debug, PartialEq, Eq, Hash)]
+#[derive(Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct AtTimeZone;
 
 impl Kernel for AtTimeZone {
@@ -87,7 +88,7 @@ impl Kernel for AtTimeZone {
 }
 
 /// A date plus or minus a number of days, which DataFusion would compute in nanoseconds.
-#[derive(Debug, PartialEq, Eq, Hash)]
+#[derive(Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct AddDays {
     pub is_negated: bool,
 }
@@ -117,7 +118,7 @@ impl Kernel for AddDays {
 }
 
 /// An instant plus or minus an interval, with months and days counted in a zone.
-#[derive(Debug, PartialEq, Eq, Hash)]
+#[derive(Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct AddInterval {
     pub zone: Zone,
     pub is_negated: bool,
@@ -145,7 +146,7 @@ impl Kernel for AddInterval {
 }
 
 /// `date_trunc(unit, time)`.
-#[derive(Debug, PartialEq, Eq, Hash)]
+#[derive(Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(super) struct DateTrunc {
     pub zone: Zone,
 }
@@ -236,7 +237,7 @@ impl Kernel for DateTrunc {
 }
 
 /// `date_bin(stride, time, origin)`, where `time` and `origin` have the same type.
-#[derive(Debug, PartialEq, Eq, Hash)]
+#[derive(Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(super) struct DateBin;
 
 impl Kernel for DateBin {

@@ -10,12 +10,13 @@ use datafusion::common::internal_err;
 use datafusion::error::Result;
 use datafusion::logical_expr::{ColumnarValue, Operator};
 use datafusion::physical_expr_common::datum::apply_cmp;
+use serde::{Deserialize, Serialize};
 
 use super::kernel::Kernel;
 use crate::error::bail;
 
 /// `BETWEEN` for a volatile value, which DataFusion would evaluate once for each bound.
-#[derive(Debug, PartialEq, Eq, Hash)]
+#[derive(Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct OnceBetween;
 
 impl Kernel for OnceBetween {
@@ -38,7 +39,7 @@ impl Kernel for OnceBetween {
 }
 
 /// Whether the first argument is `IN` the list of the others.
-#[derive(Debug, PartialEq, Eq, Hash)]
+#[derive(Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct InValues;
 
 impl Kernel for InValues {
@@ -62,7 +63,7 @@ impl Kernel for InValues {
 }
 
 /// `coalesce` for volatile values, which DataFusion would evaluate once to test and once to return.
-#[derive(Debug, PartialEq, Eq, Hash)]
+#[derive(Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(super) struct OnceCoalesce;
 
 impl Kernel for OnceCoalesce {
@@ -81,7 +82,7 @@ impl Kernel for OnceCoalesce {
 
 /// A field of a struct, which is null where the struct is null. DataFusion's `get_field` ignores
 /// the struct's own nulls.
-#[derive(Debug, PartialEq, Eq, Hash)]
+#[derive(Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(super) struct StructField {
     pub position: usize,
 }
@@ -117,7 +118,7 @@ impl Kernel for StructField {
 }
 
 /// Pushes a struct's nulls down into its fields, before `unnest` takes the struct apart.
-#[derive(Debug, PartialEq, Eq, Hash)]
+#[derive(Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct SpreadNulls;
 
 impl SpreadNulls {
@@ -149,7 +150,7 @@ impl Kernel for SpreadNulls {
 }
 
 /// The value of a scalar subquery, given its first value and its number of rows.
-#[derive(Debug, PartialEq, Eq, Hash)]
+#[derive(Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct OnlyRow;
 
 impl Kernel for OnlyRow {

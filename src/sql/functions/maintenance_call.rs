@@ -20,6 +20,7 @@ use itertools::Itertools;
 use super::arguments::Arguments;
 use super::open::{Provided, open};
 use crate::delta::protocol::properties::parse_size;
+use crate::engine::exec::Distributor;
 use crate::error::{bail, in_table};
 use crate::maintain::{
     DEFAULT_THRESHOLD, MaintainExec, Order, OrderBy, Policy, Purge, ReportLayout, Retention, Step,
@@ -175,6 +176,7 @@ impl MaintenanceCall {
     ) -> Result<Arc<dyn ExecutionPlan>> {
         let Self { steps, retention, max_time, is_dry, max_files, .. } = self;
         let base = table.last_seen().in_zone(state.config_options())?;
+        let has_workers = Distributor::of(state.config()).is_some();
         let own = Policy::of(&*base.definition)?;
         let order = self
             .order
@@ -192,6 +194,7 @@ impl MaintenanceCall {
         MaintainExec {
             keeper: Arc::clone(&table.log) as _,
             base: base.to_table(),
+            has_workers,
             steps,
             policy,
             retention,

@@ -21,6 +21,7 @@ pub(crate) use self::arguments::Arguments;
 pub(crate) use self::maintenance_call::{Filter, MaintenanceCall, plan_rewrite};
 use self::open::Provided;
 pub(crate) use self::open::{HostRuntime, open as open_table};
+pub(crate) use self::variant::VARIANT_FUNCTIONS;
 use crate::provider::session_state;
 
 type ProviderFactory = fn(Arguments, &SessionState) -> Provided;

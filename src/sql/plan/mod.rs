@@ -17,4 +17,5 @@ mod stores;
 pub(crate) use self::analyzer::TakeOver;
 pub(crate) use self::catalog::intercept_ddl;
 pub(crate) use self::planner::SqlPlanner;
+pub(crate) use self::set_field::SetField;
 pub(crate) use self::statement::Planned;

@@ -7,14 +7,12 @@ use datafusion::arrow::compute::{is_null, nullif};
 use datafusion::arrow::datatypes::{DataType, Field};
 use datafusion::common::DFSchema;
 use datafusion::error::Result;
-use datafusion::logical_expr::{
-    ColumnarValue, Expr, ExprSchemable, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature,
-    Volatility,
-};
+use datafusion::logical_expr::{ColumnarValue, Expr, ExprSchemable};
 use itertools::Itertools;
+use serde::{Deserialize, Serialize};
 
 use crate::error::bail;
-use crate::semantics::convert_to;
+use crate::semantics::{Kernel, convert_to};
 
 /// `base`, the value of `column`, with the field at `path` set to `value`. If the last field is not
 /// there, and it `may_add` one, the result has it.
@@ -40,8 +38,7 @@ pub(super) fn set_field(
         positions.push(at);
         field = child;
     }
-    let function = SetField { positions, signature: Signature::any(2, Volatility::Immutable) };
-    Ok(ScalarUDF::from(function).call(vec![base, convert_to(value, field)]))
+    Ok(SetField { positions }.call(vec![base, convert_to(value, field)]))
 }
 
 fn member<'a>(parent: &'a Field, name: &str) -> Option<(usize, &'a Field)> {
@@ -62,28 +59,21 @@ fn with_field(parent: &Field, path: &[String], kind: DataType) -> Option<Field> 
     Some(parent.clone().with_data_type(DataType::Struct(children.into())))
 }
 
-#[derive(Debug, PartialEq, Eq, Hash)]
-struct SetField {
+#[derive(Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub(crate) struct SetField {
     positions: Vec<usize>,
-    signature: Signature,
 }
 
-impl ScalarUDFImpl for SetField {
-    fn name(&self) -> &str {
-        "set_field"
+impl Kernel for SetField {
+    const IS_STRICT: bool = false;
+
+    fn name(&self) -> String {
+        String::from("set_field")
     }
 
-    fn signature(&self) -> &Signature {
-        &self.signature
-    }
-
-    fn return_type(&self, arguments: &[DataType]) -> Result<DataType> {
-        Ok(arguments[0].clone())
-    }
-
-    fn invoke_with_args(&self, call: ScalarFunctionArgs) -> Result<ColumnarValue> {
-        let array = |at: usize| call.args[at].to_array(call.number_rows);
-        replace(&array(0)?, &self.positions, array(1)?).map(ColumnarValue::Array)
+    fn evaluate(&self, arguments: &[ColumnarValue]) -> Result<ArrayRef> {
+        let arrays = ColumnarValue::values_to_arrays(arguments)?;
+        replace(&arrays[0], &self.positions, Arc::clone(&arrays[1]))
     }
 }
 

@@ -7,6 +7,8 @@ pub mod program;
 #[cfg(feature = "cloud")]
 pub mod proxy;
 pub mod servers;
+#[cfg(feature = "distributed")]
+pub mod workers;
 
 use std::fs::{self, File};
 use std::io::Write;

@@ -103,6 +103,7 @@ fn with_first_rows(plan: &Plan, number: usize, config: &ConfigOptions) -> Result
     });
     let first_row = Function {
         name: format!("first row by [{}]", itertools::join(function.order_by(), ", ")),
+        call: None,
         new_accumulator: Box::new(move || Ok(Box::new(FirstRows::new(&layout)))),
         state_fields,
         arguments: values,

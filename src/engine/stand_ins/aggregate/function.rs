@@ -21,6 +21,8 @@ type NewAccumulator = Box<dyn Fn() -> Result<Box<dyn GroupsAccumulator>> + Send 
 
 pub(super) struct Function {
     pub name: String,
+    /// The call that its accumulators come from, unless they are Weir's own.
+    pub call: Option<Arc<AggregateFunctionExpr>>,
     pub new_accumulator: NewAccumulator,
     pub state_fields: Vec<FieldRef>,
     pub arguments: Vec<Expr>,
@@ -97,6 +99,7 @@ impl Function {
         };
         Ok(Self {
             name: function.name().to_owned(),
+            call: Some(Arc::clone(function)),
             new_accumulator: Box::new(new_accumulator),
             state_fields: function.state_fields()?,
             arguments: function.expressions().into_iter().chain(order).collect(),

@@ -23,7 +23,7 @@ pub(super) struct Grouping {
     pub keys: GroupKeys,
     pub functions: Vec<Function>,
     /// The held keys, and then each function's state.
-    state_schema: SchemaRef,
+    pub state_schema: SchemaRef,
     /// The keys, and then each function's result if it `gives_results`, or else its state.
     pub schema: SchemaRef,
     gives_results: bool,

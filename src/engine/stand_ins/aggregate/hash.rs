@@ -51,8 +51,10 @@ pub(crate) fn distinct_rows(input: Plan, partitions: usize) -> Result<Plan> {
 /// The tables hold at most half of the limit, and the parts an eighth. A table that is refused is
 /// emptied into the parts, which spill. While few rows share a group, most skip the table. A part
 /// whose table is refused is split again.
+#[derive(Clone)]
 pub(super) struct HashAggregateExec {
     pub grouping: Arc<Grouping>,
+    pub stage: Stage,
     /// The original plan over an empty input, for which it may still have a row.
     pub without_input: Option<Plan>,
     /// How many groups a `DISTINCT` with a `LIMIT` needs.
@@ -60,9 +62,20 @@ pub(super) struct HashAggregateExec {
     pub partitions: usize,
 }
 
+/// Which part of an aggregate an operator is, if it has been [split](super::split_aggregate).
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Stage {
+    Whole,
+    /// Gives rows of [`Groups::into_states`].
+    Partial,
+    /// Takes those.
+    Final,
+}
+
 /// What the tasks of one execution share.
 struct AggregateExecution {
     grouping: Arc<Grouping>,
+    stage: Stage,
     budget: Budget,
     output: Emitter,
 }
@@ -81,13 +94,15 @@ struct Overflow {
 
 impl HashAggregateExec {
     pub(super) fn new(grouping: Grouping, partitions: usize) -> Self {
-        Self { grouping: Arc::new(grouping), without_input: None, enough_groups: None, partitions }
+        let (grouping, stage) = (Arc::new(grouping), Stage::Whole);
+        Self { grouping, stage, without_input: None, enough_groups: None, partitions }
     }
 
     /// The input's column that an output column is, if that is a key of every group.
     fn key_source(&self, column: usize) -> Option<usize> {
         let group_by = &self.grouping.keys.group_by;
-        let (key, _) = group_by.expr().get(column).filter(|_| !group_by.has_grouping_set())?;
+        let is_plain = self.stage == Stage::Whole && !group_by.has_grouping_set();
+        let (key, _) = group_by.expr().get(column).filter(|_| is_plain)?;
         Some(key.downcast_ref::<Column>()?.index())
     }
 
@@ -109,8 +124,9 @@ impl HashAggregateExec {
 
     async fn run(self: Arc<Self>, run: Run, output: Emitter) -> Result<()> {
         let budget = &run.budget;
-        let grouping = Arc::clone(&self.grouping);
-        let execution = Arc::new(AggregateExecution { grouping, budget: budget.clone(), output });
+        let (grouping, stage) = (Arc::clone(&self.grouping), self.stage);
+        let execution =
+            Arc::new(AggregateExecution { grouping, stage, budget: budget.clone(), output });
         let overflow = Arc::new(Overflow { parts: Mutex::default(), level: 0 });
         let tables = Arc::new(Mutex::new(vec![]));
         let (inputs, filters) = self.start_input(&run)?;
@@ -204,10 +220,17 @@ impl AggregateExecution {
             for rows in self.in_steps(rows) {
                 if rows_to_skip > 0 {
                     rows_to_skip = rows_to_skip.saturating_sub(rows.num_rows());
-                    self.push_states(self.grouping.states_of(&rows)?, overflow).await?;
+                    let states = match self.stage {
+                        Stage::Final => rows,
+                        Stage::Whole | Stage::Partial => self.grouping.states_of(&rows)?,
+                    };
+                    self.push_states(states, overflow).await?;
                     continue;
                 }
-                table.groups.update(&rows)?;
+                match self.stage {
+                    Stage::Final => table.groups.merge(&rows)?,
+                    Stage::Whole | Stage::Partial => table.groups.update(&rows)?,
+                }
                 let groups = table.groups.len();
                 table_rows += rows.num_rows();
                 table = self.make_room(table, overflow).await?;
@@ -287,10 +310,13 @@ impl AggregateExecution {
     }
 
     async fn emit(&self, table: GroupTable) -> Result<()> {
-        let results = table.groups.into_output()?;
+        let is_partial = self.stage == Stage::Partial;
+        let results =
+            if is_partial { table.groups.into_states()? } else { table.groups.into_output()? };
         table.memory.resize(batch::held_bytes(&results));
         for rows in batch::split(results, self.budget.batch_bytes()) {
-            self.output.emit(batch::compact(self.grouping.unpack(&rows)?)?).await?;
+            let rows = if is_partial { rows } else { self.grouping.unpack(&rows)? };
+            self.output.emit(batch::compact(rows)?).await?;
         }
         Ok(())
     }
@@ -301,7 +327,10 @@ impl Operator for HashAggregateExec {
     const SHARES_WORK: bool = true;
 
     fn schema(&self) -> SchemaRef {
-        self.grouping.schema.clone()
+        match self.stage {
+            Stage::Partial => self.grouping.state_schema.clone(),
+            Stage::Whole | Stage::Final => self.grouping.schema.clone(),
+        }
     }
 
     fn partitions(&self) -> usize {
@@ -323,6 +352,11 @@ impl Operator for HashAggregateExec {
     fn details(&self) -> String {
         let keys = self.grouping.keys.group_by.expr().iter().map(|(key, _)| key).join(", ");
         let functions = self.grouping.functions.iter().map(|function| &function.name).join(", ");
-        format!("gby=[{keys}], aggr=[{functions}]")
+        let stage = match self.stage {
+            Stage::Whole => "",
+            Stage::Partial => "mode=Partial, ",
+            Stage::Final => "mode=Final, ",
+        };
+        format!("{stage}gby=[{keys}], aggr=[{functions}]")
     }
 }

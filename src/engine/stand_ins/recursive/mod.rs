@@ -43,7 +43,7 @@ pub(super) fn stand_in(plan: &Plan, _: &ConfigOptions) -> Result<Option<Plan>> {
 ///
 /// The rows of two rounds are held in an eighth of the limit, and then on disk. For `UNION`, so are
 /// the [rows that have been seen](SeenRows).
-struct RecursiveExec {
+pub(crate) struct RecursiveExec {
     name: String,
     is_distinct: bool,
     table: WorkTable,
