@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import lru_cache
 from multiprocessing.util import Finalize, is_exiting
 
@@ -23,6 +23,16 @@ _APP_VERSION = "lake.app_version"
 
 
 @dataclass(frozen=True)
+class WorkerOptions:
+    """The arguments of `connect` that say how to reach workers. `authority` is a certificate in PEM."""
+
+    addresses: list[str]
+    token: str = field(repr=False)
+    authority: str | None
+    no_tls: bool
+
+
+@dataclass(frozen=True)
 class Options:
     """The arguments of `connect`."""
 
@@ -32,6 +42,7 @@ class Options:
     spill_dir: str | None
     max_spill: int | None
     read_only: bool
+    workers: WorkerOptions | None
     progress: bool | Callable[[Progress], None]
 
 
@@ -46,6 +57,7 @@ class _Process:
             options.spill_dir,
             options.max_spill,
             options.read_only,
+            options.workers,
         )
         self.defaults = dict(session.settings())
 

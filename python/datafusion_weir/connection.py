@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 from typing import Self
 
 from . import _native
 from ._data import Data
-from ._engine import Engine, Options, to_location, to_store_options
+from ._engine import Engine, Options, WorkerOptions, to_location, to_store_options
 from ._sql import Parameters, to_values
 from .exceptions import InputError
 from .progress import Progress
@@ -105,6 +106,10 @@ def connect(
     spill_dir: str | os.PathLike[str] | None = None,
     max_spill: int | str | None = None,
     read_only: bool | None = None,
+    workers: str | Sequence[str] | None = None,
+    worker_token: str | None = None,
+    tls_ca: str | os.PathLike[str] | None = None,
+    no_tls: bool | None = None,
     progress: bool | Callable[[Progress], None] = False,
 ) -> Connection:
     """Starts a session. An option that is not given comes from the shell's variable, such as `WEIR_MEMORY_LIMIT`.
@@ -117,13 +122,15 @@ def connect(
         spill_dir: Where to put what does not fit in memory. The default is the temporary folder.
         max_spill: The most disk to use for that.
         read_only: Whether to refuse every statement that would write.
+        workers: The workers to send large jobs to, each as "host:port". Start them with `weir worker`.
+        worker_token: The secret that they were started with.
+        tls_ca: A file with the certificate of the authority that signed theirs. The default is the system's.
+        no_tls: Whether to send rows and the token in plain text, even between machines.
         progress: True to draw bars with tqdm, or a function to call with each `Progress`.
     """
     if progress is True:
         require("tqdm", "a progress bar")
     warehouse, spill_dir = warehouse or _variable("warehouse"), spill_dir or _variable("spill_dir")
-    if read_only is None:
-        read_only = (_variable("read_only") or "0").lower() not in ("0", "f", "false", "n", "no", "off")
     count = str(_variable("threads") if threads is None else threads)
     if count != "None" and not (count.isdecimal() and 0 < int(count) < 1 << 16):
         raise InputError(f"threads must be a whole number from 1 to 65535, and not {count}")
@@ -133,7 +140,8 @@ def connect(
         threads=int(count) if count.isdecimal() else None,
         spill_dir=to_location(spill_dir) if spill_dir else None,
         max_spill=_size("max_spill", max_spill),
-        read_only=read_only,
+        read_only=_switch("read_only", read_only),
+        workers=_workers(workers, worker_token, tls_ca, no_tls),
         progress=progress,
     )
     engine = Engine(options)
@@ -144,6 +152,26 @@ def connect(
 
 def _variable(option: str) -> str | None:
     return os.environ.get(f"WEIR_{option.upper()}") or None
+
+
+def _switch(option: str, given: bool | None) -> bool:
+    is_set = (_variable(option) or "0").lower() not in ("0", "f", "false", "n", "no", "off")
+    return is_set if given is None else given
+
+
+def _workers(
+    given: str | Sequence[str] | None, token: str | None, tls_ca: str | os.PathLike[str] | None, no_tls: bool | None
+) -> WorkerOptions | None:
+    addresses = _variable("workers") if given is None else given
+    if not addresses:
+        return None
+    tls_ca = tls_ca or _variable("tls_ca")
+    return WorkerOptions(
+        addresses=addresses.split(",") if isinstance(addresses, str) else list(addresses),
+        token=token or _variable("worker_token") or "",
+        authority=Path(tls_ca).read_text() if tls_ca else None,
+        no_tls=_switch("no_tls", no_tls),
+    )
 
 
 def _size(option: str, given: int | str | None) -> int | None:

@@ -8,7 +8,7 @@ use std::sync::atomic::Ordering;
 use datafusion::catalog::TableProvider;
 use datafusion::common::TableReference;
 use datafusion::prelude::SessionContext;
-use datafusion_weir::{Options, SessionBuilder, wait_for_checkpoints};
+use datafusion_weir::{Options, SessionBuilder, Workers, wait_for_checkpoints};
 use parking_lot::Mutex;
 use pyo3::prelude::*;
 
@@ -28,6 +28,26 @@ impl Session {
     }
 }
 
+/// The attributes of Python's `WorkerOptions`.
+#[derive(FromPyObject)]
+struct WorkerOptions {
+    addresses: Vec<String>,
+    token: String,
+    authority: Option<String>,
+    no_tls: bool,
+}
+
+impl WorkerOptions {
+    fn into_workers(self) -> datafusion::error::Result<Workers> {
+        let workers = Workers::new(self.addresses, &self.token)?;
+        Ok(match self.authority {
+            Some(authority) => workers.with_tls(authority),
+            None if self.no_tls => workers.without_tls(),
+            None => workers,
+        })
+    }
+}
+
 #[pymethods]
 impl Session {
     #[new]
@@ -38,10 +58,13 @@ impl Session {
         spill_dir: Option<PathBuf>,
         max_spill: Option<u64>,
         read_only: bool,
+        workers: Option<WorkerOptions>,
     ) -> PyResult<Self> {
         logs::start();
         let threads = threads.map_or_else(std::thread::available_parallelism, Ok)?;
         let options = warehouse.into_iter().fold(Options::new(), Options::with_warehouse);
+        let workers = workers.map(WorkerOptions::into_workers).transpose().map_err(failure)?;
+        let options = workers.into_iter().fold(options, Options::with_workers);
         let mut builder =
             SessionBuilder::new(options.with_read_only(read_only)).with_threads(threads);
         builder = memory_limit.into_iter().fold(builder, SessionBuilder::with_memory_limit);
