@@ -58,7 +58,8 @@ extensions_options! {
         pub read_only: Latch, default = Latch(false)
         /// Whether the statement at hand has been through Weir's parser, and not only DataFusion's.
         pub is_parsed_by_weir: Internal<bool>, default = Internal(false)
-        /// Whether the optimizer is to cut plans for workers. A write's queries are cut with it.
+        /// Whether the optimizer cuts plans for workers. It is off for a write's queries, which are
+        /// cut together with the write.
         pub plans_for_workers: Internal<bool>, default = Internal(false)
         /// The memory limit of the session, for the analysis of statements, which cannot see its pool.
         pub memory_limit: Internal<usize>, default = Internal(usize::MAX)

@@ -35,7 +35,8 @@ impl Operator for FeedExec {
     }
 
     fn source_of(&self, column: usize) -> Option<ColumnSource> {
-        Some(ColumnSource::Input { input: 0, column })
+        // On a worker it has no input.
+        Some(ColumnSource::EveryInput { column })
     }
 
     fn start(self: Arc<Self>, run: Run) -> Result<Vec<Batches>> {

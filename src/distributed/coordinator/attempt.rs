@@ -16,6 +16,7 @@ use datafusion_distributed::{
 use futures::channel::mpsc::{UnboundedSender, unbounded};
 use futures::{StreamExt, TryStreamExt};
 use itertools::Itertools;
+use parking_lot::Mutex;
 use prost::Message as _;
 use tonic::Code;
 use url::Url;
@@ -53,7 +54,7 @@ pub(super) struct Task {
     pub number: usize,
     pub files: Spool,
     /// The most progress that any attempt has made.
-    pub progress: TaskProgress,
+    pub progress: Mutex<TaskProgress>,
 }
 
 /// All that a complete task has given.
@@ -61,6 +62,8 @@ pub(super) struct TaskOutput {
     pub rows: Spool,
     pub matched: Spool,
     pub counts: Vec<Counts>,
+    /// The paths of the files that it has written.
+    pub new_files: TextSpool,
 }
 
 /// Why a worker gave no output.
@@ -96,7 +99,7 @@ impl Connection {
 
     /// Sends a task's inputs, and spools its output. Only an attempt that gets to its end gives
     /// anything, so the rows and files of any other are never used.
-    pub(super) async fn run(&mut self, task: &mut Task, job: &Job) -> Result<TaskOutput, Setback> {
+    pub(super) async fn run(&mut self, task: &Task, job: &Job) -> Result<TaskOutput, Setback> {
         let (feed, mut replies) = in_time(job, self.begin(job)).await??;
         let (mut requests, mut credits) = (requests(&task.files, job), WINDOW);
         let budget = &job.run.budget;
@@ -123,7 +126,7 @@ impl Connection {
             };
             match Message::from_row(&reply)?.open()? {
                 (Reply::Received, _) => credits = 1,
-                (Reply::Progress(now), _) => job.meters.advance(&mut task.progress, now),
+                (Reply::Progress(now), _) => job.meters.advance(&mut task.progress.lock(), now),
                 (Reply::Rows, more) => rows.push(rows_as(&job.schema, more)?)?,
                 (Reply::Matched, bits) => {
                     bits.into_iter().try_for_each(|bits| matched.push(bits))?
@@ -136,9 +139,9 @@ impl Connection {
                     if sent != rows.rows() {
                         return Err(internal_datafusion_err!("a task lost rows on the way").into());
                     }
-                    job.meters.advance(&mut task.progress, progress);
-                    self.adopt(paths, job).await?;
-                    return Ok(TaskOutput { rows, matched, counts });
+                    job.meters.advance(&mut task.progress.lock(), progress);
+                    self.check_written(&paths, job).await?;
+                    return Ok(TaskOutput { rows, matched, counts, new_files: paths });
                 }
             }
         }
@@ -186,14 +189,13 @@ impl Connection {
         let replies =
             futures::stream::iter(replies.await.map_err(|error| self.setback(error))?).flatten();
         // The feed stays open only while the answer to the plan does.
-        let control = parking_lot::Mutex::new(control);
+        let control = Mutex::new(control);
         Ok((feed, replies.inspect(move |_| _ = &control).boxed()))
     }
 
-    /// Makes a task's files the statement's, having checked that they are where it will say they are.
-    async fn adopt(&self, paths: TextSpool, job: &Job) -> Result<()> {
+    /// Fails unless a task's files are where the commit will say that they are.
+    async fn check_written(&self, paths: &TextSpool, job: &Job) -> Result<()> {
         let Some(files) = &job.new_files else { return Ok(()) };
-        paths.iter().try_for_each(|path| files.adopt(&path?))?;
         let Some(first) = paths.iter().next().transpose()? else { return Ok(()) };
         if files.store.object(&first)?.head().await?.is_none() {
             bail!(

@@ -21,9 +21,10 @@ use crate::distributed::spec::FragmentSpec;
 use crate::dml::WriteExec;
 use crate::engine::exec::{Batches, ColumnSource, Emitter, Operator, Run, produce_for};
 use crate::engine::join::DynamicFilters;
-use crate::engine::memory::{Share, Spool, SpoolGroup};
+use crate::engine::memory::{Budget, Share, Spool, SpoolGroup, batch};
 use crate::load::FileListExec;
 use crate::maintain::RewriteObserver;
+use crate::pause::pause;
 use crate::storage::NewFiles;
 use crate::table::file_rows;
 
@@ -42,7 +43,8 @@ const OPEN_TASKS_PER_WORKER: usize = 4;
 /// # Algorithm
 ///
 /// 1. The build sides of the joins are computed here, and spooled. Their keys prune the files.
-/// 2. The files are listed here, so a commit above knows what was read. If they prove few, the
+/// 2. The files are listed here, so a commit above knows what was read. If they prove few, or
+///    smaller than the build sides, the
 ///    fragment runs here too, and that is all.
 /// 3. Otherwise they are [cut](Splitter) into tasks as they are listed, and the tasks are
 ///    [handed out](Dispatcher). Each gets all of the build sides.
@@ -73,7 +75,8 @@ impl DistributedExec {
         let Some(fragment) = Fragment::at(run.input_plan(0)) else {
             return internal_err!("{} is not above a fragment", Self::NAME);
         };
-        let Some(workers) = run.extension::<Workers>().filter(|_| may_leave(&fragment, &run))
+        let Some(workers) =
+            run.extension::<Workers>().filter(|_| may_run_on_workers(&fragment, &run))
         else {
             return output.forward(run.input(0)?).await;
         };
@@ -94,8 +97,8 @@ impl DistributedExec {
     }
 }
 
-/// Whether anything that is known only now keeps a fragment on the coordinator.
-fn may_leave(fragment: &Fragment, run: &Run) -> bool {
+/// Whether nothing that is known only at run time keeps a fragment on the coordinator.
+fn may_run_on_workers(fragment: &Fragment, run: &Run) -> bool {
     let filters = DynamicFilters::of(run).for_node(&run.at(fragment.nodes[0]).node);
     let target = run.extension::<NewFiles>().filter(|_| fragment.writes());
     // A top-k skips more files with each row that it sees.
@@ -108,16 +111,16 @@ impl Execution<'_> {
     async fn complete(mut self, files: Batches, workers: Arc<Workers>) -> Result<()> {
         let (budget, settings) = (&self.run.budget, self.run.settings());
         let mut splitter = Splitter::new(files, self.sizing()?, budget);
-        let is_small = |(files, bytes): (usize, u64)| match settings.min_distributed_bytes {
-            0 => files == 0,
-            least => files < 2 || bytes < least,
-        };
-        if splitter.total().await?.is_some_and(is_small) {
-            return self.run_here(splitter.into_spool()?).await;
-        }
         let kept = self.fragment.joins_keeping_build().pop();
         let matched = kept.map(|join| MatchedRows::try_new(self.builds[join].rows(), budget));
-        let matched = matched.transpose()?;
+        let is_small = match settings.min_distributed_bytes {
+            0 => splitter.is_under(1, 0).await?,
+            least => splitter.is_under(2, least.max(self.build_bytes())).await?,
+        };
+        // One process needs no bit for each build row, and so has no limit on them.
+        let (Ok(matched), false) = (matched.transpose(), is_small) else {
+            return self.run_here(splitter.into_spool().await?).await;
+        };
 
         let addresses = workers.resolve().await?;
         splitter.sizing.workers = addresses.len() as u64;
@@ -151,9 +154,12 @@ impl Execution<'_> {
         self.output.forward(run.input(0)?).await
     }
 
+    fn build_bytes(&self) -> u64 {
+        self.builds.iter().map(|build| build.bytes() as u64).sum()
+    }
+
     fn sizing(&self) -> Result<Sizing> {
         let settings = self.run.settings();
-        let build_bytes = self.builds.iter().map(|build| build.bytes() as u64).sum::<u64>();
         let file_bytes = match (self.fragment.find::<WriteExec>(), settings.target_file_size) {
             (None, _) => 0,
             (Some(write), 0) => write.definition.target_file_size()?,
@@ -164,7 +170,7 @@ impl Execution<'_> {
             has_bins: false,
             workers: 1,
             least: settings.min_task_bytes,
-            preferred: build_bytes.max(file_bytes).saturating_mul(READ_PER_OVERHEAD),
+            preferred: self.build_bytes().max(file_bytes).saturating_mul(READ_PER_OVERHEAD),
             most: MAX_TASK_BYTES,
             deadline: None,
         };
@@ -179,11 +185,17 @@ impl Execution<'_> {
         })
     }
 
-    async fn job(&self, workers: Arc<Workers>, count: usize) -> Result<Job> {
+    async fn job(&mut self, workers: Arc<Workers>, count: usize) -> Result<Job> {
         let (run, reader) = (self.run, self.fragment.reader);
         let new_files = self.fragment.writes().then(|| run.given::<NewFiles>()).transpose()?;
         let message_bytes =
             (run.budget.share(Share::Messages) / (2 * WINDOW * count)).clamp(32 << 10, 1 << 20);
+        // Each running task holds the batch that it is sending, so among many those must be small.
+        let is_coarse =
+            |own: &Spool| own.largest_batch() * count > run.budget.share(Share::Messages);
+        for build in self.builds.iter_mut().filter(|build| is_coarse(build)) {
+            *build = Arc::new(in_pieces(build, message_bytes, &run.budget).await?);
+        }
         let landmark = match reader.landmark()? {
             Some(path) => Landmark::find(reader.store(), path).await?,
             None => None,
@@ -212,6 +224,16 @@ impl Execution<'_> {
             run: run.clone(),
         })
     }
+}
+
+/// A copy of a spool, in batches of about `bytes`.
+async fn in_pieces(rows: &Spool, bytes: usize, budget: &Budget) -> Result<Spool> {
+    let mut pieces = Spool::new(budget, "Weir build sides", 0);
+    for rows in rows.batches() {
+        batch::split(rows?, bytes).try_for_each(|piece| pieces.push(piece))?;
+        pause().await;
+    }
+    Ok(pieces)
 }
 
 impl Operator for DistributedExec {

@@ -66,17 +66,24 @@ impl Splitter {
         }
     }
 
-    /// The number of files and their work, if the whole list is short enough to be read ahead.
-    pub(super) async fn total(&mut self) -> Result<Option<(usize, u64)>> {
-        self.read_ahead().await?;
-        let files = self.ahead.iter().map(|(files, _)| files.num_rows()).sum();
-        Ok(self.is_ended.then_some((files, self.ahead_work)))
+    /// Whether the list has under `files` files, or under `work` in all. One that is too long to be
+    /// read ahead has neither.
+    pub(super) async fn is_under(&mut self, files: usize, work: u64) -> Result<bool> {
+        let is_under = |this: &Self| {
+            this.ahead_work < work
+                || this.ahead.iter().map(|own| own.1.len()).sum::<usize>() < files
+        };
+        self.read_while(is_under).await?;
+        Ok(self.is_ended && is_under(self))
     }
 
-    /// The files that have been read ahead.
-    pub(super) fn into_spool(mut self) -> Result<Spool> {
+    /// All the files, for one task.
+    pub(super) async fn into_spool(mut self) -> Result<Spool> {
         let mut spool = self.spool(1);
         std::mem::take(&mut self.ahead).into_iter().try_for_each(|(files, _)| spool.push(files))?;
+        while let Some(files) = self.files.try_next().await? {
+            spool.push(files)?;
+        }
         Ok(spool)
     }
 
@@ -120,16 +127,20 @@ impl Splitter {
     }
 
     async fn read_ahead(&mut self) -> Result<()> {
-        let Sizing { workers, least, preferred, most, size_column, .. } = self.sizing;
+        let Sizing { workers, least, preferred, most, .. } = self.sizing;
         let enough = most.max(least).max(preferred).saturating_mul(2 * workers);
+        self.read_while(|this| this.ahead_work < enough).await
+    }
+
+    async fn read_while(&mut self, wants_more: impl Fn(&Self) -> bool) -> Result<()> {
         let room = self.budget.share(Share::List).max(MIN_AHEAD_BYTES);
         self.memory.resize(self.ahead.iter().map(|(files, _)| batch::held_bytes(files)).sum());
-        while !self.is_ended && self.ahead_work < enough && self.memory.size() < room {
+        while !self.is_ended && wants_more(self) && self.memory.size() < room {
             let Some(files) = self.files.try_next().await? else {
                 self.is_ended = true;
                 break;
             };
-            let sizes = cast(files.column(size_column), &DataType::UInt64)?;
+            let sizes = cast(files.column(self.sizing.size_column), &DataType::UInt64)?;
             // No real file is that large, and a damaged size must not overflow a sum.
             let work = |size: Option<u64>| size.unwrap_or(0).min(1 << 40) + OPEN_BYTES;
             let each = Vec::from_iter(sizes.as_primitive::<UInt64Type>().iter().map(work));

@@ -72,8 +72,8 @@ impl Workers {
             match tokio::net::lookup_host((&**host, *port)).await {
                 Ok(sockets) => {
                     // A machine with both kinds of address is still one worker.
-                    let (old, new): (Vec<_>, Vec<_>) = sockets.partition(SocketAddr::is_ipv4);
-                    let sockets = if old.is_empty() { new } else { old };
+                    let (v4, v6): (Vec<_>, Vec<_>) = sockets.partition(SocketAddr::is_ipv4);
+                    let sockets = if v4.is_empty() { v6 } else { v4 };
                     found.extend(
                         sockets.into_iter().map(|socket| Address { host: host.clone(), socket }),
                     );
@@ -121,8 +121,14 @@ fn parse(address: &str) -> Result<(String, u16)> {
     match address.rsplit_once(':').map(|(host, port)| (host.trim_matches(['[', ']']), port.parse()))
     {
         Some((host, Ok(port))) if is_host(host) => Ok((host.to_owned(), port)),
-        // The text is not shown, since it could be a URL with a password.
-        _ => bail!(InvalidInput, "a worker's address must be host:port, such as 10.0.0.5:7001"),
+        _ => {
+            // It could be a URL with a password.
+            let shown = address.rsplit('@').next().unwrap_or_default();
+            bail!(
+                InvalidInput,
+                "a worker's address is host:port, as in 10.0.0.5:7001, not '{shown}'"
+            )
+        }
     }
 }
 

@@ -1,17 +1,20 @@
 //! Running one task on a worker.
 
+use std::any::Any;
+use std::collections::VecDeque;
+use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::time::Duration;
 
 use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::SchemaRef;
-use datafusion::common::{exec_err, internal_err};
-use datafusion::error::Result;
+use datafusion::common::{exec_datafusion_err, exec_err, internal_err};
+use datafusion::error::{DataFusionError, Result};
 use datafusion::execution::{SessionState, TaskContext};
 use datafusion::prelude::SessionContext;
 use datafusion_distributed::{WorkUnitFeed, WorkUnitFeedProto, WorkUnitFeedProvider};
-use futures::TryStreamExt;
 use futures::stream::BoxStream;
+use futures::{FutureExt, TryStreamExt};
 use parking_lot::Mutex;
 
 use crate::distributed::feed::TaskInputs;
@@ -28,6 +31,8 @@ use crate::storage::{Confinement, NewFiles, Store, StoreOptions, Uncommitted};
 
 /// How often a task says how far it has got.
 const HEARTBEAT: Duration = Duration::from_millis(250);
+/// How many folders a worker keeps its clients for.
+const RECENT_FOLDERS: usize = 8;
 /// How many paths of new files go in one reply.
 const PATHS_IN_REPLY: usize = 256;
 
@@ -39,23 +44,36 @@ pub(super) struct Workplace {
     /// Held by the task that is running, since each sizes its memory from the whole limit. A task
     /// never waits for another, nor for its statement to read on, so none can be stuck here.
     turn: Arc<tokio::sync::Mutex<()>>,
+    /// The folders of the latest tasks, by URL, whose clients have connections open. The session's
+    /// registry does not get them, since any table's log may lead to a bucket that is there.
+    recent: Arc<Mutex<VecDeque<(String, Store)>>>,
 }
 
 impl Workplace {
     pub(super) fn new(context: &SessionContext) -> Self {
-        Self { context: context.clone(), confinement: None, turn: Arc::default() }
+        Self {
+            context: context.clone(),
+            confinement: None,
+            turn: Arc::default(),
+            recent: Arc::default(),
+        }
     }
 
     /// Opens a folder with the worker's own credentials.
     fn open(&self, url: &str, state: &SessionState) -> Result<Store> {
-        let store = Store::try_new(url, &StoreOptions::default(), state).map_err(|cause| {
-            let cause = Error::find(&cause).map_or(cause.message(), |own| own.message().into());
-            error!(Storage, "cannot reach '{url}': {cause}")
-        })?;
+        let mut recent = self.recent.lock();
+        let store = match recent.iter().find(|(known, _)| known == url) {
+            Some((_, store)) => store.same(),
+            None => Store::try_new(url, &StoreOptions::default(), state).map_err(|cause| {
+                let cause = Error::find(&cause).map_or(cause.message(), |own| own.message().into());
+                error!(Storage, "cannot reach '{url}': {cause}")
+            })?,
+        };
+        recent.retain(|(known, _)| known != url);
+        recent.push_front((url.to_owned(), store.same()));
+        recent.truncate(RECENT_FOLDERS);
         let store = store.confined(self.confinement.clone());
-        store.object("")?;
-        store.share();
-        Ok(store)
+        store.object("").map(|_| store)
     }
 }
 
@@ -110,7 +128,10 @@ impl TaskExec {
             progress: Arc::clone(&progress),
         };
         let outcome: Result<()> = tokio::select! {
-            outcome = execution.run(&self.0) => outcome,
+            // The transport would end the replies as if the worker had been lost.
+            outcome = AssertUnwindSafe(execution.run(&self.0)).catch_unwind() => {
+                outcome.unwrap_or_else(|panic| Err(panic_error(&*panic)))
+            }
             outcome = heartbeats => outcome,
         };
         let Err(error) = outcome else { return Ok(()) };
@@ -135,7 +156,9 @@ impl TaskExecution {
             return self.finish(rows, counts).await;
         };
 
-        run.settings().check_writes()?;
+        if run.settings().read_only.0 {
+            bail!(ReadOnly, "a task would write, and the worker was started with --read-only");
+        }
         let target = Arc::new(workplace.open(&target, &state)?);
         let (mut written, meter) =
             (Uncommitted::new(&target, &run), run.meter("write", target.name()));
@@ -250,6 +273,12 @@ impl TaskExecution {
         let progress = *self.progress.lock();
         self.replies.send(Reply::Done { rows, progress, counts }, None).await
     }
+}
+
+fn panic_error(panic: &dyn Any) -> DataFusionError {
+    let text = panic.downcast_ref::<String>().map(String::as_str);
+    let text = text.or(panic.downcast_ref().copied()).unwrap_or_default();
+    exec_datafusion_err!("this is a fault in Weir; please report it: a task panicked: {text}")
 }
 
 /// Fails unless the worker sees the same file in a task's source as the coordinator did.

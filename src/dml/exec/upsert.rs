@@ -32,21 +32,39 @@ use crate::dml::expr::When;
 use crate::engine::exec::{Batches, Emitter, Operator, Run, estimates_of, is_spooled, run_all};
 use crate::engine::memory::{AdaptiveSlicer, Budget, Share, Sorter, Widths, batch, next_batchful};
 use crate::pause::pause;
+use crate::table::TableSnapshot;
 
 const JOIN_INPUT: usize = 0;
 const SOURCE_INPUT: usize = 2;
 /// A row's number is its place in its partition, under the partition's in the bits above these.
 const PLACE_BITS: usize = 48;
+/// About how many of a target's keys can be read and looked up while a worker takes one source row.
+const KEYS_PER_SOURCE_ROW: f64 = 100.0;
 
 /// Whether a source is expected to be too large for a join's table, and can be read twice.
 pub(crate) fn pays(source: &Arc<dyn ExecutionPlan>, budget: &Budget) -> bool {
-    let rows = estimates_of(source).and_then(|estimates| estimates.num_rows.get_value().copied());
     let width: usize =
         source.schema().fields().iter().map(|field| batch::typical_bytes(field.data_type())).sum();
-    let bytes = rows.unwrap_or(0).saturating_mul(width);
+    let bytes = estimated_rows(source).saturating_mul(width);
     is_spooled(source)
         && bytes > budget.share(Share::HashTable)
         && budget.may_spill(bytes.saturating_mul(2))
+}
+
+/// Whether a target is so much larger than its source that reading its keys is most of the work.
+/// Workers can share that only in the general plan, which sends each of them the whole source.
+pub(crate) async fn is_slower_than_workers(
+    source: &Arc<dyn ExecutionPlan>,
+    target: &TableSnapshot,
+    budget: &Budget,
+) -> bool {
+    let summary = Arc::clone(&target.index).summarize(None, &[], false, budget).await;
+    let target_rows = summary.and_then(|summary| summary.live_rows).unwrap_or(0.0);
+    target_rows > KEYS_PER_SOURCE_ROW * estimated_rows(source) as f64
+}
+
+fn estimated_rows(source: &Arc<dyn ExecutionPlan>) -> usize {
+    estimates_of(source).and_then(|own| own.num_rows.get_value().copied()).unwrap_or(0)
 }
 
 /// Keeps some columns of its input, and adds each row's number.

@@ -207,10 +207,11 @@ impl BoundChange<'_> {
             ),
             None => None,
         };
-        let table = Arc::clone(&self.scopes.table);
+        let (table, config) = (Arc::clone(&self.scopes.table), self.planner.state.config());
         let work = |footprint, removal, has_feed| {
             let write = replacement.map(|rows| rows.write(&table, has_feed)).transpose()?;
-            let inputs = write.into_iter().chain([removal]).collect();
+            let inputs = write.into_iter().chain([removal]).map(|own| distributed(own, config));
+            let inputs = inputs.collect::<Result<_>>()?;
             Ok(PlannedWrite {
                 definition: table,
                 operation,
@@ -301,12 +302,11 @@ impl BoundChange<'_> {
             Some((source, _)) => vec![rows, files, source],
             None => vec![MatchExec::plan(rows, &clauses, file_column, source_marker), files],
         };
-        work(footprint, distributed(apply.over(inputs), self.planner.state.config())?, has_feed)
+        work(footprint, apply.over(inputs), has_feed)
     }
 
     /// Whether each source row is written as the same row, with a match or without, and nothing
-    /// but the target's rows decides which it has. Workers are given the general plan instead, which
-    /// can be split by the target's files.
+    /// but the target's rows decides which it has.
     fn is_upsert(&self, rules: Option<&Rules>) -> Result<bool> {
         let [first, second] = &self.clauses[..] else { return Ok(false) };
         for expr in first.exprs().chain([&self.on]) {
@@ -318,7 +318,6 @@ impl BoundChange<'_> {
             && self.has(When::NotMatched)
             && (&first.condition, &second.condition) == (&None, &None)
             && first.values == second.values
-            && Distributor::of(self.planner.state.config()).is_none()
             && !rules.is_some_and(Rules::numbers_rows)
             && !self.base.definition.partitioner_needs_old_files()
             && !self.base.definition.has_change_feed()?)
@@ -397,8 +396,11 @@ impl BoundChange<'_> {
         let schema: DFSchemaRef = Arc::clone(&source_rows.schema);
         let plan = source_rows.plan(self.planner.query(source).await?)?;
         let (state, on) = (self.planner.state, conjunction(lowered));
+        let budget = Budget::of_session(state.config(), state.runtime_env());
+        let has_workers = Distributor::of(state.config()).is_some();
         if !is_upsert
-            || !upsert::pays(&plan, &Budget::of_session(state.config(), state.runtime_env()))
+            || !upsert::pays(&plan, &budget)
+            || has_workers && upsert::is_slower_than_workers(&plan, &self.base, &budget).await
         {
             return target
                 .join(plan, &schema, on, kind, !self.has(When::NotMatchedBySource))

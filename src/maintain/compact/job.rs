@@ -113,14 +113,15 @@ impl<'a> RewriteJob<'a> {
             meter.plan((done.files, done.bytes), (left.files, left.bytes));
             if left.files == 0 {
                 let pass = done.bytes - before_pass;
-                let joins = self.policy.compacts() && self.policy.order.is_none();
+                let joins_small_files = self.policy.compacts() && self.policy.order.is_none();
                 // Other writers could keep the passes from shrinking, and the call from ending.
                 let may_have_split = pass > max_bin_bytes && pass < last_pass / 2;
-                if is_dry || only_alone || !joins || !may_have_split {
+                if is_dry || only_alone || !joins_small_files || !may_have_split {
                     break;
                 }
                 (before_pass, last_pass, self.began) = (done.bytes, pass, now_millis());
-                self.choose_again().await?;
+                // The new files have the times of the workers' clocks, which may be ahead.
+                self.choose_again(i64::MAX).await?;
                 continue;
             } else if is_dry {
                 (done.files, done.bytes, done.cleared) =
@@ -176,7 +177,7 @@ impl<'a> RewriteJob<'a> {
             }
             if is_overtaken {
                 replans.add(is_cut_short.into());
-                self.choose_again().await?;
+                self.choose_again(self.began).await?;
             }
         }
         if !only_alone && done.note.is_none() {
@@ -192,13 +193,14 @@ impl<'a> RewriteJob<'a> {
         Ok(())
     }
 
-    async fn choose_again(&mut self) -> Result<()> {
+    /// Selects again, from the files that were written up to a time.
+    async fn choose_again(&mut self, up_to: i64) -> Result<()> {
         self.catch_up().await?;
         self.policy.max_files =
             self.policy.max_files.map(|files| files.saturating_sub(self.position as u64));
         let select = Select {
             // Erasure takes new files too, since a patched copy keeps the old file's deleted rows.
-            up_to: if self.policy.purge == Purge::Everything { i64::MAX } else { self.began },
+            up_to: if self.policy.purge == Purge::Everything { i64::MAX } else { up_to },
             has_deadline: self.deadline.is_some(),
             ..Select::new(&self.policy, &self.base, self.run)
         };

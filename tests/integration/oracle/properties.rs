@@ -23,6 +23,29 @@ fn the_optimizer_changes_no_rows() {
     });
 }
 
+#[cfg(feature = "distributed")]
+#[test]
+fn workers_change_no_rows() {
+    run(120, query, |session, query, _| {
+        let sql = query.sql(Dialect::Weir);
+        let shared =
+            session.on_workers(|| session.run(&sql)).map_err(|stop| note(stop, "on workers"));
+        let (alone, shared) = both(session.run(&sql), shared)?;
+        alone.expect_same(&shared.with_note("on workers"))
+    });
+}
+
+#[cfg(feature = "distributed")]
+#[test]
+fn update_on_workers_changes_the_rows_whose_condition_is_true() {
+    run(45, condition, |session, condition, seed| {
+        let marked = |id: &Value| Some(vec![id.clone(), Value::Boolean(true)]);
+        session.on_workers(|| {
+            check_change(session, "UPDATE t0 SET whole = 777", condition, seed, marked)
+        })
+    });
+}
+
 #[test]
 fn a_condition_divides_a_table_in_three() {
     run(80, condition, |session, condition, seed| {

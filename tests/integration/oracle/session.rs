@@ -53,6 +53,27 @@ impl Session {
         session
     }
 
+    /// Runs `body` with even the smallest jobs going to workers, which the first call starts.
+    #[cfg(feature = "distributed")]
+    pub fn on_workers<T>(&self, body: impl FnOnce() -> T) -> T {
+        let config = self.lake.context.copied_config();
+        if config.get_extension::<datafusion_weir::Workers>().is_none() {
+            let (_runtime, mut pool) =
+                (self.runtime.enter(), crate::support::workers::Pool::default());
+            for worker in [Lake::new(), Lake::new()] {
+                worker
+                    .context
+                    .register_object_store(&"memory://lake".parse().unwrap(), self.store.clone());
+                pool.add(&worker, |worker| worker);
+            }
+            self.lake.clone().using(pool.workers()).in_small_tasks();
+        }
+        self.set_up("SET lake.use_workers = true");
+        let result = body();
+        self.set_up("SET lake.use_workers = false");
+        result
+    }
+
     /// How many statements under test have run, including those run to shrink a failure.
     pub fn statements(&self) -> u64 {
         self.statements.get()

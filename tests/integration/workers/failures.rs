@@ -12,6 +12,8 @@ use datafusion::arrow::array::Int64Array;
 use datafusion_weir::{ErrorKind, Workers};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
+use object_store::local::LocalFileSystem;
+use object_store::throttle::{ThrottleConfig, ThrottledStore};
 use serde_json::json;
 
 use super::{STATEMENTS, fill, outcome, outcome_alone};
@@ -135,6 +137,27 @@ async fn a_lost_worker_leaves_the_table_as_one_process_would() {
         faults += futures::future::join_all(cases).await.into_iter().filter(|&came| came).count();
     }
     assert!(faults >= STATEMENTS.len(), "only {faults} faults came in time");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn the_task_of_a_worker_whose_disk_hangs_goes_to_another() {
+    let (stuck, mut pool) = (Lake::new(), Pool::default());
+    let delays =
+        ThrottleConfig { wait_get_per_call: Duration::from_secs(3600), ..Default::default() };
+    let disk = Arc::new(ThrottledStore::new(LocalFileSystem::new(), delays));
+    stuck.context.register_object_store(&"file://".parse().unwrap(), disk);
+    pool.add(&stuck, |worker| worker);
+    pool.add(&Lake::new(), |worker| worker);
+    let (lake, merge) = (Lake::new(), STATEMENTS[6]);
+    fill(&lake).await;
+    let lake = lake
+        .using(pool.workers())
+        .in_small_tasks()
+        .with_setting("lake.worker_timeout_seconds", "4");
+    let (result, metrics) = lake.measure(merge).await;
+    assert!(metrics.of("WeirDistributedExec", "tasks_retried") > 0);
+    let expected = outcome_alone(merge).await;
+    assert_eq!([&result, &lake.rows().await], [&expected[0], &expected[2]]);
 }
 
 #[tokio::test(flavor = "multi_thread")]

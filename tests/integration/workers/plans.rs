@@ -48,6 +48,7 @@ async fn queries_give_the_same_rows() {
         "SELECT c.p, count(t.k), count(*) FROM t
          RIGHT JOIN (SELECT k * 7 AS k, p FROM t WHERE k < 300) c ON t.k = c.k GROUP BY 1",
         "SELECT a.k FROM t a JOIN t b ON a.k = b.v + 1 JOIN changes c ON c.k = a.k WHERE b.s > 's3'",
+        "SELECT count(*) FROM t JOIN t a ON t.k = a.k JOIN t b ON t.k = b.k JOIN t c ON a.k = c.k",
         "SELECT k FROM t WHERE k NOT IN (SELECT k FROM changes) AND s LIKE '%4'",
         "SELECT k FROM t WHERE v % 9 = 1 UNION ALL SELECT count(*) FROM t WHERE v > 5",
         "SELECT k, rank() OVER (PARTITION BY p ORDER BY v) FROM t WHERE DATE '2020-01-01' + k::INT > DATE '2021-01-01'",
