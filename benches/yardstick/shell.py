@@ -39,7 +39,27 @@ def attach(location: object, name: str = "t", options: str = "") -> str:
     return f"DROP TABLE IF EXISTS {name}; CREATE EXTERNAL TABLE {name} STORED AS DELTA LOCATION '{location}' {options}"
 
 
-class Shell:
+class Process:
+    """What the kernel has counted of a running process."""
+
+    child: subprocess.Popen[str]
+
+    def peak_mib(self) -> int:
+        return self.figure("status", "VmHWM:") >> 10
+
+    def bytes_read(self) -> int:
+        return self.figure("io", "rchar:")
+
+    def cpu_seconds(self) -> float:
+        user, system = Path(f"/proc/{self.child.pid}/stat").read_text().rpartition(")")[2].split()[11:13]
+        return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
+
+    def figure(self, file: str, label: str) -> int:
+        words = Path(f"/proc/{self.child.pid}/{file}").read_text().split()
+        return int(words[words.index(label) + 1])
+
+
+class Shell(Process):
     def __init__(self, cli: str, *flags: str, limit: str = "256MiB") -> None:
         command = [cli, "--memory-limit", limit, "--format", "csv", *flags]
         self.child = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
@@ -62,17 +82,3 @@ class Shell:
             lines.append(line)
         self.child.stdout.readline()
         return list(csv.reader(lines))[1:]
-
-    def peak_mib(self) -> int:
-        return self.figure("status", "VmHWM:") >> 10
-
-    def bytes_read(self) -> int:
-        return self.figure("io", "rchar:")
-
-    def cpu_seconds(self) -> float:
-        user, system = Path(f"/proc/{self.child.pid}/stat").read_text().rpartition(")")[2].split()[11:13]
-        return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
-
-    def figure(self, file: str, label: str) -> int:
-        words = Path(f"/proc/{self.child.pid}/{file}").read_text().split()
-        return int(words[words.index(label) + 1])

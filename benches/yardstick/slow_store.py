@@ -1,6 +1,7 @@
 """As much of S3 as the benchmarks need, in memory and on loopback. It delays and counts each request."""
 
 import bisect
+import math
 import re
 import threading
 import time
@@ -33,19 +34,23 @@ class SlowStore(ThreadingHTTPServer):
 
     daemon_threads, request_queue_size = True, 256
 
-    def __init__(self, delay: float, upload_bytes_a_second: float = float("inf")) -> None:
+    def __init__(
+        self, delay: float, upload_bytes_a_second: float = math.inf, client_bytes_a_second: float = math.inf
+    ) -> None:
+        """The first speed is that of each upload. The second is that of all requests with one access key."""
         super().__init__(("127.0.0.1", 0), Handler)
         self.delay, self.upload_bytes_a_second = delay, upload_bytes_a_second
+        self.client_bytes_a_second, self.busy_until = client_bytes_a_second, dict[str, float]()
         self.lock, self.objects, self.keys = threading.Lock(), dict[str, Object](), list[str]()
         self.requests, self.uploads, self.peak_uploads = Counter[str](), 0, 0
         threading.Thread(target=self.serve_forever, daemon=True).start()
 
-    def options(self) -> dict[str, str]:
+    def options(self, access_key: str = "benchmark") -> dict[str, str]:
         return {
             "aws_endpoint": f"http://127.0.0.1:{self.server_port}",
             "aws_allow_http": "true",
             "aws_region": "us-east-1",
-            "aws_access_key_id": "benchmark",
+            "aws_access_key_id": access_key,
             "aws_secret_access_key": "benchmark",
         }
 
@@ -56,6 +61,13 @@ class SlowStore(ThreadingHTTPServer):
         self.keys = sorted(self.objects)
         return "s3://bucket/t"
 
+    def transfer(self, access_key: str, size: int) -> None:
+        """Waits until a client's link would have carried so many more bytes."""
+        with self.lock:
+            start = max(time.monotonic(), self.busy_until.get(access_key, 0))
+            end = self.busy_until[access_key] = start + size / self.client_bytes_a_second
+        time.sleep(max(0, end - time.monotonic()))
+
     def answer(self, method: str, key: str, query: dict[str, str], headers: dict[str, str], body: bytes) -> Reply:
         if "list-type" in query:
             return self.listing(query)
@@ -64,6 +76,7 @@ class SlowStore(ThreadingHTTPServer):
         if "partNumber" in query:
             return 200, b"", {"ETag": Object(b"").tag}
         if "uploadId" in query:
+            self.objects[key] = Object(b"")
             return xml("CompleteMultipartUploadResult", f"<ETag>{Object(b'').tag}</ETag>")
         if method in ("POST", "DELETE"):
             keys = re.findall("<Key>(.*?)</Key>", body.decode()) or [key]
@@ -117,6 +130,8 @@ class Handler(BaseHTTPRequestHandler):
         with store.lock:
             store.uploads -= is_upload
             status, data, more = store.answer(self.command, key, query, headers, body)
+        size = len(body) + (len(data) if self.command == "GET" else 0)
+        store.transfer(headers.get("authorization", "").partition("/")[0], size)
         self.send_response(status)
         for name, value in (more | {"Content-Length": str(len(data))}).items():
             self.send_header(name, value)
