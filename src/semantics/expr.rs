@@ -23,7 +23,7 @@ use super::cast::Mode;
 use super::coercion::Purpose;
 use super::context::Semantics;
 use super::functions::{
-    Checked, InValues, Kernel, OnceBetween, SimilarToRegex, with_backslash_escape,
+    Checked, InValues, Kernel, OnceBetween, SimilarToRegex, share_size_limit, with_backslash_escape,
 };
 use super::row_values::are_rows;
 use super::timestamps::in_microseconds;
@@ -50,7 +50,7 @@ impl TreeNodeRewriter for &ExprAnalyzer<'_> {
 
 impl ExprAnalyzer<'_> {
     pub(super) fn expr(&self, expr: Expr) -> Result<Expr> {
-        self.check_repeats(expr.rewrite(&mut &*self).data()?)
+        share_size_limit(self.check_repeats(expr.rewrite(&mut &*self).data()?)?).data()
     }
 
     /// Analyzes one node, whose operands have been analyzed.

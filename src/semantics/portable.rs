@@ -34,7 +34,7 @@ pub(crate) struct KnownFunctions {
 pub(crate) enum ScalarSpec {
     Named(String),
     Kernel { kind: String, state: serde_json::Value },
-    Expanding(Box<Self>),
+    Expanding { function: Box<Self>, calls_at_once: usize },
     NullLists(Box<Self>),
 }
 
@@ -53,8 +53,11 @@ impl KnownFunctions {
     }
 
     pub(crate) fn describe(&self, function: &ScalarUDF) -> Result<ScalarSpec> {
-        if let Some(inner) = Expanding::inside(function) {
-            return Ok(ScalarSpec::Expanding(Box::new(self.describe(inner)?)));
+        if let Some((inner, calls_at_once)) = Expanding::inside(function) {
+            return Ok(ScalarSpec::Expanding {
+                function: Box::new(self.describe(inner)?),
+                calls_at_once,
+            });
         } else if let Some(inner) = NullLists::inside(function) {
             return Ok(ScalarSpec::NullLists(Box::new(self.describe(inner)?)));
         }
@@ -72,8 +75,9 @@ impl KnownFunctions {
     /// Undoes [`Self::describe`]. Checks on the size of a result go by `memory_limit`.
     pub(crate) fn make(&self, spec: ScalarSpec, memory_limit: usize) -> Result<Arc<ScalarUDF>> {
         match spec {
-            ScalarSpec::Expanding(inner) => {
-                Ok(Expanding::around(self.make(*inner, memory_limit)?, memory_limit))
+            ScalarSpec::Expanding { function, calls_at_once } => {
+                let function = self.make(*function, memory_limit)?;
+                Ok(Expanding::around(function, calls_at_once.max(1), memory_limit))
             }
             ScalarSpec::NullLists(inner) => Ok(NullLists::repair(self.make(*inner, memory_limit)?)),
             ScalarSpec::Kernel { kind, state } => {

@@ -206,6 +206,34 @@ async fn one_value_that_is_joined_to_itself() {
 }
 
 #[tokio::test]
+async fn large_calls_on_many_columns_share_a_limit() {
+    let lake = Lake::with_budget(NO_MEMORY);
+    let each =
+        |part: &dyn Fn(u32) -> String, separator| Vec::from_iter((0..20).map(part)).join(separator);
+    let columns = each(&|at| format!("'x' AS c{at}"), ", ");
+    lake.run(&format!("CREATE TABLE t LOCATION '$DIR/t' AS SELECT {columns}")).await;
+    let calls = |times, separator| each(&|at| format!("repeat(c{at}, {times})"), separator);
+    let (named, names) = (
+        each(&|at| format!("repeat(c{at}, 9000000) AS c{at}"), ", "),
+        each(&|at| format!("c{at}"), " || "),
+    );
+    for query in [
+        format!("SELECT length({}) FROM t", calls(9_000_000, " || ")),
+        format!("SELECT 1 FROM t WHERE greatest({}) = ''", calls(9_000_000, ", ")),
+        format!("SELECT length({names}) FROM (SELECT {named} FROM t)"),
+        format!("UPDATE t SET c0 = left(concat({}), 1)", calls(9_000_000, ", ")),
+    ] {
+        is_too_large(&lake, &query, "with 19 like it").await;
+    }
+    assert_eq!(
+        lake.run(&format!("SELECT length({}) FROM t", calls(1000, " || "))).await,
+        ["20000"]
+    );
+    let apart = each(&|at| format!("length(repeat(c{at}, 2000000))"), " + ");
+    assert_eq!(lake.run(&format!("SELECT {apart} FROM t")).await, ["40000000"]);
+}
+
+#[tokio::test]
 async fn large_rows_that_are_held_together() {
     let lake = Lake::with_budget(NO_MEMORY);
     lake.run("CREATE TABLE t LOCATION '$DIR/t' AS SELECT value AS k FROM range(1, 5)").await;

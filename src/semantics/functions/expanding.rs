@@ -6,13 +6,17 @@ use datafusion::arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
 use datafusion::arrow::compute::concat;
 use datafusion::arrow::compute::kernels::length::length;
 use datafusion::arrow::datatypes::{DataType, FieldRef, Int64Type};
+use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::error::Result;
 use datafusion::execution::{FunctionRegistry, SessionState};
 use datafusion::logical_expr::{
-    ColumnarValue, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature,
+    BinaryExpr, ColumnarValue, Expr, Operator, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF,
+    ScalarUDFImpl, Signature,
 };
 use datafusion::scalar::ScalarValue;
 
+use super::arithmetic::Checked;
+use super::kernel::Kernel;
 use crate::engine::memory::{Budget, InputLimit, Widths, batch};
 
 /// The bytes of an item of a list, at least.
@@ -52,6 +56,8 @@ const FUNCTIONS: [(&str, Growth); 13] = [
 pub(crate) struct Expanding {
     function: Arc<ScalarUDF>,
     growth: Growth,
+    /// How many such calls, with this one, have results that one expression holds at once.
+    calls_at_once: usize,
     memory_limit: usize,
 }
 
@@ -59,10 +65,48 @@ pub(super) fn register_size_checks(state: &mut SessionState) -> Result<()> {
     let memory_limit = Budget::of_session(state.config(), state.runtime_env()).limit();
     for (name, _) in FUNCTIONS {
         if let Some(function) = state.scalar_functions().get(name).cloned() {
-            state.register_udf(Expanding::around(function, memory_limit))?;
+            state.register_udf(Expanding::around(function, 1, memory_limit))?;
         }
     }
     Ok(())
+}
+
+/// Has the expanding calls whose results an expression holds at once share one limit.
+pub(crate) fn share_size_limit(expr: Expr) -> Result<Transformed<Expr>> {
+    let count = calls_at_once(&expr)?;
+    if count < 2 {
+        return Ok(Transformed::no(expr));
+    }
+    expr.transform_up(|mut expr| {
+        if let Expr::ScalarFunction(call) = &mut expr
+            && let Some(own) = call.func.inner().downcast_ref::<Expanding>()
+            && own.calls_at_once < count
+        {
+            call.func = Expanding::around(Arc::clone(&own.function), count, own.memory_limit);
+            return Ok(Transformed::yes(expr));
+        }
+        Ok(Transformed::no(expr))
+    })
+}
+
+/// The most results of expanding calls that an expression may hold at once. Of the operators, only
+/// `||` keeps the values of its operands.
+fn calls_at_once(expr: &Expr) -> Result<usize> {
+    let (mut sum, mut most) = (0, 0);
+    expr.apply_children(|operand| {
+        // Starting a walk at each operand lets DataFusion grow the stack for a deep expression.
+        operand.apply(|operand| {
+            let count = calls_at_once(operand)?;
+            (sum, most) = (sum + count, count.max(most));
+            Ok(TreeNodeRecursion::Jump)
+        })
+    })?;
+    Ok(match expr {
+        Expr::BinaryExpr(BinaryExpr { op, .. }) if *op != Operator::StringConcat => most,
+        _ if Checked::called_by(expr).is_some() => most,
+        Expr::ScalarFunction(call) if call.func.inner().is::<Expanding>() => sum.max(1),
+        _ => sum,
+    })
 }
 
 /// An argument's values. A constant has only one.
@@ -147,23 +191,33 @@ impl Growth {
 
 impl Expanding {
     /// `function`, with the check that it needs, if any.
-    pub(crate) fn around(function: Arc<ScalarUDF>, memory_limit: usize) -> Arc<ScalarUDF> {
+    pub(crate) fn around(
+        function: Arc<ScalarUDF>,
+        calls_at_once: usize,
+        memory_limit: usize,
+    ) -> Arc<ScalarUDF> {
         match FUNCTIONS.into_iter().find(|(name, _)| *name == function.name()) {
             Some((_, growth)) if !function.inner().is::<Self>() => {
-                Arc::new(Self { function, growth, memory_limit }.into())
+                Arc::new(Self { function, growth, calls_at_once, memory_limit }.into())
             }
             _ => function,
         }
     }
 
     /// Undoes [`Self::around`], if there was a check.
-    pub(crate) fn inside(function: &ScalarUDF) -> Option<&ScalarUDF> {
-        Some(&function.inner().downcast_ref::<Self>()?.function)
+    pub(crate) fn inside(function: &ScalarUDF) -> Option<(&ScalarUDF, usize)> {
+        let own = function.inner().downcast_ref::<Self>()?;
+        Some((&own.function, own.calls_at_once))
     }
 
-    fn admit(&self, bytes: usize) -> Result<()> {
-        let subject = format_args!("the result of {}", self.name());
-        InputLimit::Result.admit(bytes, self.memory_limit, subject)
+    /// Checks a result of `bytes`, as if each call that is held with it added as much to its input.
+    fn admit(&self, bytes: usize, input_bytes: usize) -> Result<()> {
+        let (name, others) = (self.name(), self.calls_at_once - 1);
+        InputLimit::Result.admit(bytes, self.memory_limit, format_args!("the result of {name}"))?;
+        let joined = bytes.saturating_sub(input_bytes).saturating_mul(others).saturating_add(bytes);
+        let subject =
+            format_args!("the result of {name}, with {others} like it in one expression,");
+        InputLimit::Result.admit(joined, self.memory_limit, subject)
     }
 
     /// The bytes that a call on one row puts into its result, found without making it. The places of a
@@ -210,12 +264,13 @@ impl Expanding {
         call: &ScalarFunctionArgs,
         first_substitute: usize,
         most: &[usize],
+        admit: impl Fn(usize) -> Result<()>,
     ) -> Result<ArrayRef> {
         let (mut results, mut start, mut bytes) = (vec![], 0, 0);
         while start < most.len() {
             let fits = |total: &mut usize, row: &usize| {
                 *total = total.saturating_add(*row);
-                self.admit(*total).ok()
+                admit(*total).ok()
             };
             let number_rows = most[start..].iter().scan(bytes, fits).count().max(1);
             let slice = |argument: &ColumnarValue| match argument {
@@ -224,12 +279,12 @@ impl Expanding {
             };
             let args = Vec::from_iter(call.args.iter().map(slice));
             let call = ScalarFunctionArgs { args, number_rows, ..call.clone() };
-            if number_rows == 1 && self.admit(most[start]).is_err() {
-                self.admit(self.substituted_bytes(&call, first_substitute)?)?;
+            if number_rows == 1 && admit(most[start]).is_err() {
+                admit(self.substituted_bytes(&call, first_substitute)?)?;
             }
             let result = self.function.invoke_with_args(call)?.into_array(number_rows)?;
             (start, bytes) = (start + number_rows, bytes + batch::array_bytes(&result));
-            self.admit(bytes)?;
+            admit(bytes)?;
             results.push(result);
         }
         Ok(concat(&Vec::from_iter(results.iter().map(AsRef::as_ref)))?)
@@ -266,10 +321,15 @@ impl ScalarUDFImpl for Expanding {
         let rows = if is_constant { 1 } else { call.number_rows };
         let sizes = if rows > 0 { self.growth.sizes(&call.args, rows)? } else { vec![] };
         let bytes = sizes.iter().copied().fold(0, usize::saturating_add);
-        match (self.admit(bytes), self.growth) {
+        let input_bytes = match call.args.first() {
+            Some(ColumnarValue::Array(values)) => batch::array_bytes(values),
+            _ => 0,
+        };
+        let admit = |bytes| self.admit(bytes, input_bytes);
+        match (admit(bytes), self.growth) {
             (Ok(()), _) => self.function.invoke_with_args(call),
             (Err(_), Growth::Substitutes(first)) => {
-                let values = self.invoke_in_slices(&call, first, &sizes)?;
+                let values = self.invoke_in_slices(&call, first, &sizes, admit)?;
                 Ok(match is_constant {
                     true => ScalarValue::try_from_array(&values, 0)?.into(),
                     false => values.into(),

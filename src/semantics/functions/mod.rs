@@ -33,7 +33,7 @@ use datafusion::functions::datetime::to_char::ToCharFunc;
 pub(crate) use self::aggregate::Repair as AggregateRepair;
 pub(super) use self::aggregate::Repaired;
 pub(crate) use self::arithmetic::Checked;
-pub(super) use self::expanding::Expanding;
+pub(super) use self::expanding::{Expanding, share_size_limit};
 pub(crate) use self::float::{canonical, strip_canonical};
 pub(crate) use self::interval::orderable;
 pub(crate) use self::kernel::{Kernel, KernelCodec};

@@ -27,7 +27,7 @@ use datafusion::error::Result;
 use datafusion::logical_expr::{
     DmlStatement, Expr, Extension, LogicalPlan, UserDefinedLogicalNodeCore, WriteOp,
 };
-use datafusion::optimizer::{Optimizer, OptimizerConfig, OptimizerRule};
+use datafusion::optimizer::{ApplyOrder, Optimizer, OptimizerConfig, OptimizerRule};
 
 use self::distinct::group_by_distinct;
 use self::equal_projections::merge_unequal_projections;
@@ -44,6 +44,7 @@ use self::simplify::simplify_expressions;
 use self::window_operands::project_window_operands;
 use super::context::Semantics;
 use super::dependencies::forget_dependencies;
+use super::functions::share_size_limit;
 use crate::settings::Settings;
 
 /// DataFusion's rules that have been tested against the unoptimized plan, and against DuckDB.
@@ -108,7 +109,11 @@ impl SoundOptimizer {
             own_rules.push(rule);
         }
         own_rules.extend([extract_null_safe_keys(), offset_on_sort(), project_window_operands()]);
-        own_rules.extend([doubt_derived_orders(is_weirs), drop_repeated_keys()]);
+        own_rules.extend([
+            doubt_derived_orders(is_weirs),
+            drop_repeated_keys(),
+            share_size_limits(),
+        ]);
         let optimizer = Optimizer::with_rules(own_rules);
         let mut keeping_scans = optimizer.clone();
         keeping_scans.rules.retain(|rule| !REMOVING_SCANS.contains(&rule.name()));
@@ -160,6 +165,13 @@ impl OptimizerRule for SoundOptimizer {
         let node = Arc::new(OptimizedLeaf(plan));
         Ok(Transformed::yes(LogicalPlan::Extension(Extension { node })))
     }
+}
+
+/// Merging projections brings calls into one expression that analysis saw apart.
+fn share_size_limits() -> LogicalRule {
+    rule_fn("weir_share_size_limits", Some(ApplyOrder::BottomUp), |plan, _| {
+        plan.map_expressions(share_size_limit)
+    })
 }
 
 /// The last rule of a session's optimizer, which unwraps each `OptimizedLeaf` plan.
