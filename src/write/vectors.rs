@@ -28,7 +28,7 @@ pub(crate) async fn stored_rows(
 ) -> Result<u64> {
     match table.definition.stored_rows(file) {
         Some(stored) if deleted.len() < stored && deleted.max() < Some(stored) => Ok(stored),
-        _ => footer_rows(&table.store, file, budget).await,
+        _ => Box::pin(footer_rows(&table.store, file, budget)).await,
     }
 }
 
@@ -56,11 +56,14 @@ impl VectorWriter {
             return Ok(None);
         }
         deleted.optimize();
-        let subject = format!("the new deletion vector of '{}'", file.path);
-        self.budget.admit(InputLimit::DeletionVector, deleted.serialized_size(), subject)?;
+        self.budget.admit(
+            InputLimit::DeletionVector,
+            deleted.serialized_size(),
+            format_args!("the new deletion vector of '{}'", file.path),
+        )?;
         let file = self.pack.push(file, &deleted, stored_rows)?;
         if self.pack.size() >= PACK_BYTES {
-            self.upload().await?;
+            Box::pin(self.upload()).await?;
         }
         Ok(Some(FileAction { data_change: true, ..file }))
     }

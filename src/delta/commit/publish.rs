@@ -2,7 +2,11 @@
 
 use std::time::Duration;
 
+use datafusion::arrow::array::RecordBatch;
+use datafusion::common::runtime::SpawnedTask;
 use datafusion::error::{DataFusionError, Result};
+use futures::StreamExt;
+use futures::stream::FuturesOrdered;
 use serde_json::{Map, Value, json};
 
 use super::row_ids::FreshRowIds;
@@ -12,12 +16,15 @@ use crate::delta::protocol::action::{Action, DomainMetadata, Metadata};
 use crate::delta::protocol::features;
 use crate::delta::protocol::properties::TIMESTAMPS_SINCE;
 use crate::delta::transaction::{Actions, AppVersions, CommitOptions, Transaction};
-use crate::engine::memory::Budget;
+use crate::engine::exec::joined;
+use crate::engine::memory::{Budget, batch};
 use crate::error::{Error, error};
-use crate::pause::pause;
+use crate::pause::make_way;
 use crate::storage::{Claim, Publish, Staged, Store, Upload};
 use crate::table::{FileRows, Footprint, Outcome, Version, now_millis};
 
+/// How many batches of actions may be turned into JSON at once.
+const MAX_BATCHES_AT_ONCE: usize = 4;
 /// How many failed requests leave a commit in doubt. The store's client has retried each.
 const MAX_FAILURES: u32 = 3;
 /// How many times a store may say that a version is taken, and then show nothing there.
@@ -142,19 +149,38 @@ impl Preamble<'_> {
         self.app_versions.actions().try_for_each(|txn| Action::Txn(&txn).write_line(&mut lines))?;
         upload.send(&lines).await?;
         let now = now_millis();
-        for batch in actions.batches() {
-            lines.clear();
-            for mut file in FileRows(&batch?).actions() {
-                // Retention counts from when a file leaves the table, however long the work took.
-                file.deletion_timestamp = file.removed.then_some(now);
-                row_ids.iter_mut().try_for_each(|row_ids| row_ids.assign(&mut file))?;
-                file.as_action().write_line(&mut lines)?;
+        let mut tasks = FuturesOrdered::new();
+        for files in actions.batches() {
+            let (files, first_ids) = (files?, row_ids);
+            // The next batch's ids follow those of this one.
+            if let Some(row_ids) = &mut row_ids {
+                FileRows(&files).actions().try_for_each(|mut file| row_ids.assign(&mut file))?;
             }
-            upload.send(&lines).await?;
-            pause().await;
+            tasks.push_back(SpawnedTask::spawn(async move { json_lines(&files, first_ids, now) }));
+            make_way().await;
+            if tasks.len() >= budget.threads().min(MAX_BATCHES_AT_ONCE)
+                && let Some(lines) = tasks.next().await
+            {
+                upload.send(&joined(lines)?).await?;
+            }
+        }
+        while let Some(lines) = tasks.next().await {
+            upload.send(&joined(lines)?).await?;
         }
         upload.stage().await
     }
+}
+
+/// A line of the commit for each file row.
+fn json_lines(files: &RecordBatch, mut row_ids: Option<FreshRowIds>, now: i64) -> Result<Vec<u8>> {
+    let mut lines = Vec::with_capacity(2 * batch::value_bytes(files));
+    for mut file in FileRows(files).actions() {
+        // Retention counts from when a file leaves the table, however long the work took.
+        file.deletion_timestamp = file.removed.then_some(now);
+        row_ids.iter_mut().try_for_each(|row_ids| row_ids.assign(&mut file))?;
+        file.as_action().write_line(&mut lines)?;
+    }
+    Ok(lines)
 }
 
 /// Durably publishes a staged commit as `version`. Returns false if another writer has taken it.

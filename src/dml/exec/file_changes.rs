@@ -60,7 +60,7 @@ struct PlannedFile {
     hidden: RoaringTreemap,
     stored_rows: u64,
     edits: Option<Arc<Edits>>,
-    patch: Option<Patch>,
+    patch: Option<Box<Patch>>,
     _memory: Reservation,
     /// Its part of the room for files that are planned ahead.
     _room: Option<OwnedSemaphorePermit>,
@@ -128,6 +128,7 @@ impl FileChanges {
         files.and_then(start).try_buffered(at_once).boxed()
     }
 
+    /// This future is moved several times for each file, so its rare steps are boxed to keep it small.
     async fn plan_file(
         self: Arc<Self>,
         file: MatchedFile,
@@ -139,7 +140,7 @@ impl FileChanges {
             ..
         } = file;
         if let (Some(row), Some(key_columns)) = (repeated, &self.key_columns) {
-            return Err(self.matched_twice(action, row, key_columns).await?);
+            return Err(Box::pin(self.matched_twice(action, row, key_columns)).await?);
         }
         pause().await;
         let (marked_rows, updated_rows) = (rows.len(), updated.len());
@@ -166,7 +167,9 @@ impl FileChanges {
         let may_patch = strategy(Some(0.0)) == UpdateStrategy::Patch
             && (has_vectors || hidden.len() == updated_rows);
         let patch = match (&self.patcher, &edits) {
-            (Some(patcher), Some(edits)) if may_patch => patcher.prepare(&action, edits).await?,
+            (Some(patcher), Some(edits)) if may_patch => {
+                Box::pin(patcher.prepare(&action, edits)).await?
+            }
             _ => None,
         };
         let strategy = match strategy(patch.as_ref().map(|patch| patch.changed_share)) {
@@ -179,7 +182,7 @@ impl FileChanges {
         counts.copied += if strategy == UpdateStrategy::Vector { 0 } else { others };
         counts.files_rewritten += u64::from(strategy == UpdateStrategy::Rewrite);
         let _memory = self.budget.hold("Weir deletion vector", hidden.serialized_size());
-        let patch = patch.filter(|_| strategy == UpdateStrategy::Patch);
+        let patch = patch.filter(|_| strategy == UpdateStrategy::Patch).map(Box::new);
         Ok(PlannedFile { action, strategy, hidden, stored_rows, edits, patch, _memory, _room })
     }
 
@@ -265,7 +268,7 @@ impl FileChangesInProgress {
         self.await_patches(patcher.workers_for(&patch) - 1).await?;
         let hidden = Some(hidden).filter(|hidden| hidden.len() != action.deleted_rows());
         self.patches
-            .spawn(async move { Ok((patcher.write(action, patch).await?, hidden, stored_rows)) });
+            .spawn(async move { Ok((patcher.write(action, *patch).await?, hidden, stored_rows)) });
         Ok(None)
     }
 

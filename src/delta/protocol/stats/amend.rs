@@ -10,17 +10,22 @@ pub(super) fn members_of(text: &str) -> BTreeMap<String, &RawValue> {
     serde_json::from_str(text).unwrap_or_default()
 }
 
-/// The `"key":value` text of each member of an object, except those named in `replaced`.
-fn other_members(text: &str, replaced: &[&str]) -> Vec<String> {
-    let members = members_of(text).into_iter().filter(|(key, _)| !replaced.contains(&&**key));
-    members.map(|(key, value)| format!("{}:{value}", json!(key))).collect()
+/// Appends each member of an object and a comma to `json`, except those named in `replaced`.
+fn push_other_members(json: &mut String, text: &str, replaced: &[&str]) {
+    for (key, value) in members_of(text).iter().filter(|(key, _)| !replaced.contains(&key.as_str()))
+    {
+        json.extend([&json!(key).to_string(), ":", value.get(), ","]);
+    }
 }
 
 /// A file's statistics with `numRecords` set, and with `key` set to the JSON `value`.
 fn with_member(stats: Option<&str>, stored_rows: u64, key: &str, value: &str) -> String {
-    let mut members = other_members(stats.unwrap_or_default(), &["numRecords", key]);
-    members.push(format!(r#""{key}":{value}"#));
-    format!(r#"{{"numRecords":{stored_rows},{}}}"#, members.join(","))
+    let stats = stats.unwrap_or_default();
+    let mut json = format!(r#"{{"numRecords":{stored_rows},"#);
+    json.reserve(stats.len() + key.len() + value.len());
+    push_other_members(&mut json, stats, &["numRecords", key]);
+    json.extend(["\"", key, "\":", value, "}"]);
+    json
 }
 
 /// The statistics of a file that has just been given a deletion vector.
@@ -33,9 +38,10 @@ pub(crate) fn with_wide_bounds(stats: Option<&str>, stored_rows: u64) -> String 
 /// A file's statistics with `numRecords` set, and with the columns `names` recorded as all null.
 pub(crate) fn with_absent_columns(stats: Option<&str>, stored_rows: u64, names: &[&str]) -> String {
     let members = members_of(stats.unwrap_or_default());
-    let mut nulls = other_members(members.get("nullCount").map_or("", |nulls| nulls.get()), names);
-    nulls.extend(names.iter().map(|name| format!("{}:{stored_rows}", json!(name))));
-    with_member(stats, stored_rows, "nullCount", &format!("{{{}}}", nulls.join(",")))
+    let mut nulls = String::new();
+    push_other_members(&mut nulls, members.get("nullCount").map_or("", |own| own.get()), names);
+    nulls.extend(names.iter().map(|name| format!("{}:{stored_rows},", json!(name))));
+    with_member(stats, stored_rows, "nullCount", &format!("{{{}}}", nulls.trim_end_matches(',')))
 }
 
 #[cfg(test)]
