@@ -4,10 +4,13 @@ import argparse
 import json
 import os
 import resource
+import signal
 import statistics
 import subprocess
 import sys
 import tempfile
+import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -41,6 +44,26 @@ def workers(cli: str, count: int, variables: Callable[[int], dict[str, str]] = l
             stack.callback(worker.child.wait)
             stack.callback(worker.child.terminate)
         yield started
+
+
+@contextmanager
+def slowed(worker: Worker) -> Iterator[None]:
+    """Lets a worker run for only a quarter of the time."""
+    done = threading.Event()
+
+    def stop_and_go() -> None:
+        while not done.wait(0.1):
+            worker.child.send_signal(signal.SIGSTOP)
+            time.sleep(0.3)
+            worker.child.send_signal(signal.SIGCONT)
+
+    thread = threading.Thread(target=stop_and_go)
+    thread.start()
+    try:
+        yield
+    finally:
+        done.set()
+        thread.join()
 
 
 def flag(pool: list[Worker]) -> str:
@@ -140,8 +163,33 @@ def feed(args: argparse.Namespace) -> bool:
     return max(peaks) <= LIMIT_MIB + run.OVERHEAD_MIB
 
 
+def slow(args: argparse.Namespace) -> bool:
+    """A query that returns 2 GB, and a MERGE from those rows, through two workers of which one is slow."""
+    rows = int(8_000_000 * args.scale)
+    with tempfile.TemporaryDirectory(dir=args.data) as folder:
+        with Shell(args.cli) as shell:
+            ids = f"SELECT value AS id, 0 AS bytes FROM range({rows // 2}, {2 * rows})"
+            notes = f"SELECT value AS id, repeat(md5(value::STRING), 8) AS note FROM range({rows})"
+            shell.run(f"SET lake.target_file_size = 2000000; CREATE TABLE t LOCATION '{folder}/t' AS {ids}")
+            shell.run(f"CREATE TABLE s LOCATION '{folder}/s' AS {notes}")
+        with workers(args.cli, 2) as pool, slowed(pool[0]), Shell(args.cli, flag(pool)) as shell:
+            shell.run(f"SET lake.min_distributed_bytes = 0; {attach(f'{folder}/t')}; {attach(f'{folder}/s', 's')}")
+            taken, plan = timed(
+                lambda: shell.run(
+                    """EXPLAIN ANALYZE MERGE INTO t USING (SELECT * FROM s WHERE note <> '') s ON t.id = s.id
+                    WHEN MATCHED THEN UPDATE SET bytes = length(note)
+                    WHEN NOT MATCHED THEN INSERT VALUES (id, length(note))"""
+                )
+            )
+            expect("the number of jobs on workers", plan[0][1].count(" tasks="), 2)
+            expect("the totals", shell.run("SELECT count(*), sum(bytes) FROM t"), [[str(2 * rows), str(256 * rows)]])
+            peaks = [process.peak_mib() for process in (shell, *pool)]
+    print(f"{'slow':12} {taken:.1f} s; coordinator, slow worker and other: {peaks} MiB")
+    return max(peaks) <= LIMIT_MIB + run.OVERHEAD_MIB
+
+
 def main() -> int:
-    parts = {part.__name__: part for part in (cores, merge, bandwidth, feed)}
+    parts = {part.__name__: part for part in (cores, merge, bandwidth, feed, slow)}
     arguments = parser(__doc__)
     arguments.add_argument("parts", nargs="*", default=list(parts))
     arguments.add_argument("--scale", type=float, default=1.0, help="of the fixtures")

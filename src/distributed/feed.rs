@@ -42,10 +42,7 @@ impl Operator for FeedExec {
     fn start(self: Arc<Self>, run: Run) -> Result<Vec<Batches>> {
         let Some(inputs) = run.extension::<TaskInputs>() else { return Ok(vec![run.input(0)?]) };
         Ok(vec![produce(move |output| async move {
-            for rows in inputs.0[self.input].batches() {
-                output.emit(rows?).await?;
-            }
-            Ok(())
+            output.emit_all(inputs.0[self.input].batches()).await
         })])
     }
 

@@ -61,12 +61,7 @@ impl Operator for FileListExec {
     }
 
     fn start(self: Arc<Self>, _: Run) -> Result<Vec<Batches>> {
-        Ok(vec![produce(|output| async move {
-            for files in self.0.list.batches() {
-                output.emit(files?).await?;
-            }
-            Ok(())
-        })])
+        Ok(vec![produce(|output| async move { output.emit_all(self.0.list.batches()).await })])
     }
 
     fn details(&self) -> String {

@@ -89,9 +89,7 @@ pub(super) fn registry_key(url: &Url) -> Url {
 /// Refuses a cloud store's URL that holds credentials, since plans and errors show URLs.
 pub(crate) fn check_no_secrets(url: &Url) -> Result<()> {
     let is_cloud = matches!(url.scheme(), "s3" | "s3a" | "gs" | "az" | "azure" | "abfs" | "abfss");
-    let has_user =
-        container(url).is_none() && (url.password().is_some() || !url.username().is_empty());
-    if is_cloud && (has_user || url.query().is_some_and(|query| query.contains('='))) {
+    if is_cloud && (has_user(url) || url.query().is_some_and(|query| query.contains('='))) {
         bail!(
             InvalidInput,
             "credentials for {} go in OPTIONS or the environment, not the URL",
@@ -99,6 +97,11 @@ pub(crate) fn check_no_secrets(url: &Url) -> Result<()> {
         );
     }
     Ok(())
+}
+
+/// Whether a URL has a user name or a password. Azure's `container@account` is neither.
+pub(super) fn has_user(url: &Url) -> bool {
+    container(url).is_none() && (url.password().is_some() || !url.username().is_empty())
 }
 
 /// Resolves symbolic links in the longest prefix of a path that exists.

@@ -160,9 +160,7 @@ impl Store {
     /// The URL by which another process may reach this folder. There is none for a temporary table,
     /// or if it would hold credentials.
     pub(crate) fn shared_url(&self) -> Option<&str> {
-        let has_user = container(&self.url).is_none()
-            && (self.url.password().is_some() || !self.url.username().is_empty());
-        (!has_user && !self.is_temporary()).then_some(self.url.as_str())
+        (!location::has_user(&self.url) && !self.is_temporary()).then_some(self.url.as_str())
     }
 
     pub(crate) fn check_fence(&self) -> Result<()> {

@@ -44,8 +44,7 @@ const OPEN_TASKS_PER_WORKER: usize = 4;
 ///
 /// 1. The build sides of the joins are computed here, and spooled. Their keys prune the files.
 /// 2. The files are listed here, so a commit above knows what was read. If they prove few, or
-///    smaller than the build sides, the
-///    fragment runs here too, and that is all.
+///    smaller than the build sides, the fragment runs here too, and that is all.
 /// 3. Otherwise they are [cut](Splitter) into tasks as they are listed, and the tasks are
 ///    [handed out](Dispatcher). Each gets all of the build sides.
 /// 4. A task's rows are spooled, and passed on once it is complete. So a task that is run again
@@ -111,12 +110,12 @@ impl Execution<'_> {
     async fn complete(mut self, files: Batches, workers: Arc<Workers>) -> Result<()> {
         let (budget, settings) = (&self.run.budget, self.run.settings());
         let mut splitter = Splitter::new(files, self.sizing()?, budget);
-        let kept = self.fragment.joins_keeping_build().pop();
-        let matched = kept.map(|join| MatchedRows::try_new(self.builds[join].rows(), budget));
         let is_small = match settings.min_distributed_bytes {
             0 => splitter.is_under(1, 0).await?,
             least => splitter.is_under(2, least.max(self.build_bytes())).await?,
         };
+        let kept = self.fragment.joins_keeping_build().pop().filter(|_| !is_small);
+        let matched = kept.map(|join| MatchedRows::try_new(self.builds[join].rows(), budget));
         // One process needs no bit for each build row, and so has no limit on them.
         let (Ok(matched), false) = (matched.transpose(), is_small) else {
             return self.run_here(splitter.into_spool().await?).await;
@@ -132,9 +131,7 @@ impl Execution<'_> {
         while let Some(task) = dispatcher.next().await? {
             totals.add(&self.fragment, task.counts);
             matched.iter().try_for_each(|all| all.add(&task.matched))?;
-            for rows in task.rows.into_batches() {
-                self.output.emit(rows?).await?;
-            }
+            self.output.emit_all(task.rows.into_batches()).await?;
         }
         drop((dispatcher, in_flight));
 

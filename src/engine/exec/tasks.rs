@@ -46,6 +46,17 @@ impl Emitter {
         }
     }
 
+    /// Sends every batch of an iterator, such as a spool's.
+    pub(crate) async fn emit_all(
+        &self,
+        batches: impl Iterator<Item = Result<RecordBatch>>,
+    ) -> Result<()> {
+        for batch in batches {
+            self.emit(batch?).await?;
+        }
+        Ok(())
+    }
+
     /// Sends every batch of a stream.
     pub(crate) async fn forward(&self, mut batches: Batches) -> Result<()> {
         while let Some(batch) = batches.try_next().await? {

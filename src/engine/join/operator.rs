@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use datafusion::arrow::array::ArrayRef;
 use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use datafusion::error::Result;
 use futures::{StreamExt, TryStreamExt};
@@ -26,6 +27,25 @@ pub(super) enum BuildSide {
     Spilled(Box<Partitions>, Bloom),
 }
 
+/// The ranges of the build side's values, for each key that has a dynamic filter.
+struct KeyRanges(Vec<Option<RangesBuilder>>);
+
+impl KeyRanges {
+    fn new(filters: &[Option<Arc<KeyFilter>>], budget: &Budget) -> Self {
+        let builder = |filter: Option<_>| Some(RangesBuilder::new(filter?, budget));
+        Self(filters.iter().cloned().map(builder).collect())
+    }
+
+    fn add(&mut self, keys: &[ArrayRef]) -> Result<()> {
+        let mut each = self.0.iter_mut().zip(keys);
+        each.try_for_each(|(ranges, values)| ranges.iter_mut().try_for_each(|own| own.add(values)))
+    }
+
+    fn publish(self) {
+        self.0.into_iter().flatten().for_each(RangesBuilder::publish);
+    }
+}
+
 impl JoinExec {
     /// The dynamic filters for the probe side, and this join's own among them, by key.
     fn add_filters(&self, run: &Run) -> (DynamicFilters, Vec<Option<Arc<KeyFilter>>>) {
@@ -41,19 +61,15 @@ impl JoinExec {
     /// side, whose scans will skip the files that are outside the ranges of the build keys.
     pub(crate) async fn spool_build(&self, run: &Run, spool: &mut Spool) -> Result<Run> {
         let (dynamic_filters, filters) = self.add_filters(run);
-        let collector = |filter: Option<_>| Some(RangesBuilder::new(filter?, &run.budget));
-        let mut ranges = Vec::from_iter(filters.into_iter().map(collector));
+        let mut ranges = KeyRanges::new(&filters, &run.budget);
         let mut input = run.input(Self::BUILD_INPUT)?;
         while let Some(batch) = input.try_next().await? {
             self.admit_keys(Side::Build, &batch, &run.budget)?;
-            let keys = self.keys_of(Side::Build, &batch)?;
-            for (ranges, values) in ranges.iter_mut().zip(&keys.columns) {
-                ranges.iter_mut().try_for_each(|ranges| ranges.add(values))?;
-            }
+            ranges.add(&self.keys_of(Side::Build, &batch)?.columns)?;
             spool.push(batch)?;
             pause().await;
         }
-        ranges.into_iter().flatten().for_each(RangesBuilder::publish);
+        ranges.publish();
         Ok(dynamic_filters.attach_to(run))
     }
 
@@ -107,17 +123,14 @@ impl JoinExec {
         let mut build =
             BuildSide::InMemory(TableBuilder::new(budget, budget.share(Share::HashTable)));
         let mut facts = BuildFacts::default();
-        let collector = |filter: Option<_>| Some(RangesBuilder::new(filter?, budget));
-        let mut ranges: Vec<_> = filters.iter().cloned().map(collector).collect();
+        let mut ranges = KeyRanges::new(filters, budget);
         while let Some(batch) = input.try_next().await? {
             pause().await;
             self.admit_keys(Side::Build, &batch, budget)?;
             let keys = self.keys_of(Side::Build, &batch)?;
             facts.rows += batch.num_rows();
             facts.has_null_key |= keys.columns.iter().any(|key| key.logical_null_count() > 0);
-            for (ranges, values) in ranges.iter_mut().zip(&keys.columns) {
-                ranges.iter_mut().try_for_each(|ranges| ranges.add(values))?;
-            }
+            ranges.add(&keys.columns)?;
             match &mut build {
                 BuildSide::InMemory(builder) => {
                     if !builder.push_has_room(batch, self)? {
@@ -143,7 +156,7 @@ impl JoinExec {
             parts.flush()?;
             bloom.shrink_to(facts.rows);
         }
-        ranges.into_iter().flatten().for_each(RangesBuilder::publish);
+        ranges.publish();
         Ok((build, facts))
     }
 }

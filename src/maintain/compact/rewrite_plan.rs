@@ -209,10 +209,7 @@ impl Operator for RewritePlanExec {
 
     fn start(self: Arc<Self>, _: Run) -> Result<Vec<Batches>> {
         Ok(vec![produce(|output| async move {
-            for files in self.plan.batches(self.range.clone(), self.max_bin_bytes) {
-                output.emit(files?).await?;
-            }
-            Ok(())
+            output.emit_all(self.plan.batches(self.range.clone(), self.max_bin_bytes)).await
         })])
     }
 
