@@ -206,6 +206,7 @@ fn copies(input: &[u8]) -> usize {
 pub fn csv(input: &[u8]) {
     let guessed = ReadOptions { format: Some(Format::Csv), ..ReadOptions::default() };
     let _ = load_file(input.to_vec(), guessed.clone());
+    let _ = load_file(input.to_vec(), with_rejects(&guessed));
     let given = ReadOptions {
         delimiter: Some(b','),
         quote: Some(Some(b'"')),
@@ -228,11 +229,16 @@ pub fn json(input: &[u8]) {
     let objects = serde_json::Deserializer::from_slice(input).into_iter::<serde_json::Map<_, _>>();
     let (objects, copies) = (objects.collect::<Result<Vec<_>, _>>(), copies(input));
     let options = ReadOptions { format: Some(Format::Json), ..ReadOptions::default() };
+    let _ = load_file(input.to_vec(), with_rejects(&options));
     match (load_file(input.repeat(copies), options), objects) {
         (Ok(rows), Ok(objects)) => assert_eq!(rows, copies * objects.len()),
         (Err(error), Ok(_)) => assert!(!error.to_string().contains("is not valid JSON"), "{error}"),
         (_, Err(_)) => {}
     }
+}
+
+fn with_rejects(options: &ReadOptions) -> ReadOptions {
+    ReadOptions { rejects: Some("/rejects.csv".into()), ..options.clone() }
 }
 
 #[cfg(test)]

@@ -75,7 +75,7 @@ pub mod fuzz;
 pub use api::{
     Append, AsOf, Create, DefinitionChange, DeltaSchema, Maintain, Merge, Options, SessionBuilder,
     Statement, StepResult, TableInfo, WriteResult, register, register_with, sql,
-    wait_for_checkpoints,
+    wait_for_checkpoints, warehouse_tables, write_parquet,
 };
 /// The version of DataFusion that Weir is built on.
 pub use datafusion;

@@ -34,7 +34,7 @@ class Connection:
         """Runs statements, and returns the result of the last. One that writes has run when this returns.
 
         Args:
-            statements: One statement, or several with semicolons between them.
+            statements: One statement, or several with semicolons between them. All are parsed before any is run.
             parameters: A list of values for `?` or `$1`, or a dict for `$name`. They are bound as values, and never
                 read as SQL. A list that is alone in `IN (…)` stands for its items.
         """
@@ -44,6 +44,8 @@ class Connection:
             raise InputError("there is no statement to run")
         if len(script) > 1 and values and isinstance(values, list):
             raise InputError("several statements cannot share a list of parameters; give them names, in a dict")
+        if len(script) > 1:
+            self._engine.call().check_syntax(script, values or None)
         for statement in script[:-1]:
             for _ in self._start(statement, values):
                 pass

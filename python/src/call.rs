@@ -198,6 +198,28 @@ impl Call {
         Ok(Rows::new(self.session.engine.own(stream), Arc::clone(&self.caller), statement))
     }
 
+    /// Fails if any statement of a script cannot be parsed.
+    fn check_syntax(
+        &self,
+        py: Python,
+        script: Vec<Py<Statement>>,
+        parameters: Option<&Bound<PyAny>>,
+    ) -> PyResult<()> {
+        let (copy, values) = (
+            SessionContext::new_with_state(self.context.state()),
+            parameters.map(to_parameters).transpose()?,
+        );
+        for statement in script.iter().map(|own| &own.get().0) {
+            let unbound = datafusion_weir::Statement::new(&copy, &statement.text);
+            let bound =
+                values.iter().cloned().fold(unbound, |own, values| own.with_parameters(values));
+            self.caller
+                .wait(py, bound.check_syntax())?
+                .map_err(|error| explain(error, Some(statement)))?;
+        }
+        Ok(())
+    }
+
     /// Runs an INSERT, UPDATE, DELETE or MERGE.
     fn write(
         &self,

@@ -74,7 +74,6 @@ def test_parameters_in_every_kind_of_statement(lake, stock, tmp_path):
         ("SELECT ?", [[2**53 + 1, 0.5]], "no float holds"),
         ("SELECT ?", [np.datetime64("20000-01-01")], "cannot hold"),
         ("SELECT ?", [Decimal("NaN")], "finite"),
-        ("CREATE VIEW v AS SELECT ?", [1], "a view is kept as text"),
         ("SELECT ?; SELECT ?", [1, 2], "give them names"),
         (" -- nothing", None, "no statement"),
     ],
@@ -82,6 +81,12 @@ def test_parameters_in_every_kind_of_statement(lake, stock, tmp_path):
 def test_bad_parameters(lake, statement, parameters, cause):
     with pytest.raises(weir.InputError, match=cause):
         lake.sql(statement, parameters)
+
+
+def test_a_script_is_parsed_before_it_runs(lake):
+    with pytest.raises(weir.InputError, match="SELCT"):
+        lake.sql("CREATE VIEW v AS SELECT 1; SELCT 2")
+    assert lake.sql("CREATE VIEW v AS SELECT $a; FROM v", {"a": "it's"}).fetchall() == [("it's",)]
 
 
 def test_objects_are_those_of_pyarrow(lake):

@@ -1,6 +1,7 @@
 //! What an embedding application calls.
 
 mod definition;
+mod export;
 mod maintain;
 mod register;
 mod schema;
@@ -9,9 +10,10 @@ mod statement;
 mod writes;
 
 pub use self::definition::{AsOf, Create, DefinitionChange, TableInfo};
+pub use self::export::write_parquet;
 pub use self::maintain::{Maintain, StepResult};
 pub use self::register::{Options, register, register_with, sql, wait_for_checkpoints};
 pub use self::schema::DeltaSchema;
-pub use self::session::SessionBuilder;
+pub use self::session::{SessionBuilder, warehouse_tables};
 pub use self::statement::Statement;
 pub use self::writes::{Append, Merge, WriteResult};

@@ -10,7 +10,9 @@ use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::prelude::{SessionConfig, SessionContext};
 
 use super::register::{Options, register_with};
+use crate::catalog::Warehouse;
 use crate::engine::memory::default_memory_limit;
+use crate::error::bail;
 use crate::error::error;
 use crate::settings::Settings;
 
@@ -110,4 +112,14 @@ impl SessionBuilder {
         let context = SessionContext::new_with_state(state.build());
         register_with(&context, self.options).map(|()| context)
     }
+}
+
+/// The names of the tables in a session's warehouse, as [`Table::find`](crate::Table::find) and the table
+/// functions take them. After them comes an error for each folder that cannot be read.
+pub async fn warehouse_tables(context: &SessionContext) -> Result<Vec<Result<String>>> {
+    let Some(warehouse) = Warehouse::of(&context.state()) else {
+        bail!(InvalidInput, "the session has no warehouse; give it one, or name a table");
+    };
+    let failures = warehouse.list_all().await?.into_iter().map(Err);
+    Ok(warehouse.tables().iter().map(|name| Ok(name.to_quoted_string())).chain(failures).collect())
 }

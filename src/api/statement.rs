@@ -46,8 +46,8 @@ impl Statement {
         Self { context: context.clone(), text: text.into(), parameters: None, options: None }
     }
 
-    /// Binds values to `?`, `$1` or `$name`. Each stands for a literal, wherever one can be, except in
-    /// a view. A list that is alone in `IN (…)` stands for its items.
+    /// Binds values to `?`, `$1` or `$name`. Each stands for a literal, wherever one can be. A
+    /// list that is alone in `IN (…)` stands for its items.
     pub fn with_parameters(mut self, values: impl Into<ParamValues>) -> Self {
         self.parameters = Some(values.into());
         self
@@ -67,6 +67,14 @@ impl Statement {
         let (context, report) = (self.session(), report_schema(REPORT));
         let plan = crate::sql::plan_write(&context, &self.text, self.parameters, &report);
         WriteResult::of(plan.await?).await
+    }
+
+    /// Fails if the statement cannot be parsed, or lacks a value for a parameter. It looks at no table.
+    ///
+    /// A `SET` of one of the parser's settings is run, so that the statements after it can be checked
+    /// too. To check a script, give its statements a copy of the session.
+    pub async fn check_syntax(self) -> Result<()> {
+        crate::sql::check_syntax(&self.context, &self.text, self.parameters).await
     }
 
     /// The session to run in, which carries any options of the commit.

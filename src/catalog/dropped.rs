@@ -139,13 +139,7 @@ impl<'a> DropContext<'a> {
 
     /// Moves the live table to `_dropped`. It can be undropped for its deleted-file retention.
     async fn move_to_trash(&self, log: &Log) -> Result<()> {
-        let is_other_log = |(path, _): &(String, _)| {
-            future::ready(!is_in_log(path) && path.split('/').any(|own| own == LOG_FOLDER))
-        };
-        let mut logs = self.home.everything("", |_| true)?.try_filter(is_other_log);
-        if let Some((path, _)) = logs.try_next().await? {
-            bail!(InvalidInput, "its folder holds another table, with '{path}'; move that first");
-        }
+        self.check_no_inner_table().await?;
         let newest = log.latest(&self.budget).await;
         let retention = match newest.and_then(|own| own.definition.properties().file_retention()) {
             Err(error) if ErrorKind::of(&error) != Some(ErrorKind::Storage) => {
@@ -168,6 +162,28 @@ impl<'a> DropContext<'a> {
         }
         self.mark(&self.home, &folder).await?;
         self.finish().await
+    }
+
+    /// Moves the live table, which is on a disk, to a folder that must be empty.
+    pub(super) async fn move_to(&self, log: &Log, home: Store) -> Result<()> {
+        if marker(&self.home).await?.is_some() || !has_log(&self.home).await? {
+            bail!(NotFound, "another statement has dropped or renamed it");
+        }
+        self.check_no_inner_table().await?;
+        clear_destination(&home).await?;
+        let _checkpoints = log.checkpointing.lock().await;
+        self.home.rename(&home).await
+    }
+
+    async fn check_no_inner_table(&self) -> Result<()> {
+        let is_other_log = |(path, _): &(String, _)| {
+            future::ready(!is_in_log(path) && path.split('/').any(|own| own == LOG_FOLDER))
+        };
+        let mut logs = self.home.everything("", |_| true)?.try_filter(is_other_log);
+        if let Some((path, _)) = logs.try_next().await? {
+            bail!(InvalidInput, "its folder holds another table, with '{path}'; move that first");
+        }
+        Ok(())
     }
 
     /// Purges the dropped tables of this name. Returns whether there were any.
@@ -209,7 +225,9 @@ impl<'a> DropContext<'a> {
         if let Some((_, stored)) = self.schema.stored(self.name) {
             let remedy = match stored {
                 Stored::View => "DROP that view",
-                Stored::Table(_) => "move that table's folder, or delete it for good with PURGE",
+                Stored::Table(_) => {
+                    "give that table another name, or delete it for good with PURGE"
+                }
             };
             bail!(AlreadyExists, "the name {} is in use; before the UNDROP, {remedy}", self.name);
         }

@@ -11,6 +11,7 @@ mod create;
 mod dropped;
 mod names;
 mod recent;
+mod rename;
 mod schema;
 mod views;
 mod warehouse;

@@ -117,14 +117,12 @@ impl SchemaFolder {
         self.check_each(is_wanted).await?.into_iter().next().map_or(Ok(()), Err)
     }
 
-    /// Finds every table and view. A folder that cannot be read is left out, with a warning.
-    pub(crate) async fn list(&self) -> Result<()> {
-        let failures = match self.check_each(|_| true).await {
-            Err(error) if !self.is_root => vec![error],
-            checked => checked?,
-        };
-        failures.iter().for_each(|error| tracing::warn!(%error, "a folder is not listed"));
-        Ok(())
+    /// Finds every table and view. Returns the error of each folder that cannot be read, and is left out.
+    pub(crate) async fn list(&self) -> Result<Vec<DataFusionError>> {
+        match self.check_each(|_| true).await {
+            Err(error) if !self.is_root => Ok(vec![error]),
+            checked => checked,
+        }
     }
 
     /// Lists the folder, forgets the names that are gone, and checks each subfolder whose name

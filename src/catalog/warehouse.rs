@@ -4,14 +4,14 @@ use super::recent::RecentTables;
 use std::sync::{Arc, Weak};
 
 use datafusion::catalog::{CatalogProvider, MemorySchemaProvider};
-use datafusion::common::plan_datafusion_err;
-use datafusion::error::Result;
+use datafusion::common::{TableReference, plan_datafusion_err};
+use datafusion::error::{DataFusionError, Result};
 use datafusion::execution::SessionState;
 use futures::{StreamExt, stream};
 use parking_lot::RwLock;
 
 use super::names::{CHECKED_AT_ONCE, SCHEMA_MARKER};
-use super::schema::SchemaFolder;
+use super::schema::{SchemaFolder, Stored};
 use crate::delta::log::has_log;
 use crate::engine::memory::Budget;
 use crate::provider::budget;
@@ -111,13 +111,30 @@ impl Warehouse {
         Ok(known())
     }
 
-    /// Finds every schema, table and view.
-    pub(crate) async fn list_all(&self) -> Result<()> {
+    /// Finds every schema, table and view. Returns the error of each folder that cannot be read.
+    pub(crate) async fn list_all(&self) -> Result<Vec<DataFusionError>> {
         self.find_schemas(|_| true, false).await?;
+        let mut failures = vec![];
         for (_, schema) in folders_of(&*self.catalog) {
-            schema.list().await?;
+            failures.extend(schema.list().await?);
         }
-        Ok(())
+        Ok(failures)
+    }
+
+    /// The tables that have been found, in order. Those of the root have no schema in their names.
+    pub(crate) fn tables(&self) -> Vec<TableReference> {
+        let mut tables = vec![];
+        for (name, schema) in folders_of(&*self.catalog) {
+            let is_table = |own: &String| matches!(schema.stored(own), Some((_, Stored::Table(_))));
+            tables.extend(schema.stored_names().into_iter().filter(is_table).map(
+                |table| match name == self.root {
+                    true => TableReference::bare(table),
+                    false => TableReference::partial(&*name, table),
+                },
+            ));
+        }
+        tables.sort();
+        tables
     }
 }
 

@@ -1,6 +1,7 @@
 //! The command line.
 
 use std::ffi::OsString;
+use std::io::IsTerminal;
 use std::num::NonZeroU16;
 use std::path::PathBuf;
 
@@ -25,16 +26,20 @@ Examples:
     weir --format csv -c \"SELECT * FROM 'lake/orders' WHERE amount > 100\" > large.csv
 
   Run a script from cron, in 1 GiB, with a log:
-    weir --warehouse s3://bucket/lake --memory-limit 1GiB --log weir.log -f nightly.sql
+    weir --warehouse s3://bucket/lake --memory-limit 1GiB --log weir.log --param day=2025-01-31 -f nightly.sql
 
   See what a table needs, and do it:
     weir health lake/orders
-    weir maintain lake/orders --memory-limit 256MiB";
+    weir maintain lake/orders --memory-limit 256MiB
+
+  Do that for every table:
+    weir --warehouse lake maintain";
 
 /// Query, change and maintain Delta Lake tables in SQL, inside a memory limit.
 ///
 /// With neither -c nor -f, statements are read from standard input, at a prompt if that is a
-/// terminal. The first statement that fails ends a script, with status 1.
+/// terminal. The first statement that fails ends a script, with status 1. A script that is not
+/// piped is parsed whole before any of it runs.
 #[derive(Debug, Parser)]
 #[command(name = "weir", version, after_help = EXAMPLES)]
 pub(super) struct Args {
@@ -45,6 +50,10 @@ pub(super) struct Args {
     /// A file of statements to run
     #[arg(short = 'f', long = "file", value_name = "FILE")]
     files: Vec<PathBuf>,
+
+    /// The text that $NAME stands for in statements, wherever a literal can be
+    #[arg(long = "param", value_name = "NAME=VALUE", value_parser = parse_parameter)]
+    pub parameters: Vec<(String, String)>,
 
     /// The path or URL of a folder that keeps tables, schemas and views
     #[arg(long, global = true, env = "WEIR_WAREHOUSE", value_name = "URL")]
@@ -102,8 +111,8 @@ pub(super) struct Args {
 pub(super) enum Job {
     /// Draw a table's file sizes and deleted rows, and say what it needs
     Health {
-        /// A path, a URL, or a name in the warehouse
-        table: String,
+        /// A path, a URL, or a name in the warehouse [default: all of its tables]
+        table: Option<String>,
     },
     /// Drop a table's deleted rows, join its small files, checkpoint it and vacuum it
     Maintain(Maintain),
@@ -116,8 +125,8 @@ pub(super) enum Job {
 
 #[derive(Debug, clap::Args)]
 pub(super) struct Maintain {
-    /// A path, a URL, or a name in the warehouse
-    pub table: String,
+    /// A path, a URL, or a name in the warehouse [default: all of its tables]
+    pub table: Option<String>,
 
     /// Say what would be done, and do nothing
     #[arg(long)]
@@ -132,14 +141,14 @@ pub(super) struct Maintain {
     pub target_size: Option<usize>,
 
     /// A condition that chooses the partitions to rewrite and compact
-    #[arg(long, value_name = "SQL")]
+    #[arg(long, value_name = "SQL", requires = "table")]
     pub filter: Option<String>,
 
     /// How long vacuum keeps the files of earlier versions [default: the table's]
     #[arg(long, value_name = "N")]
     pub retain_hours: Option<f64>,
 
-    /// Commit what is done and stop, after this long
+    /// Commit what is done and stop, after this long on a table
     #[arg(long, value_name = "N")]
     pub max_seconds: Option<f64>,
 }
@@ -152,6 +161,10 @@ pub(super) enum OutputFormat {
     Csv,
     /// One JSON object a line
     Json,
+    /// An Arrow IPC stream of one result
+    Arrow,
+    /// A Parquet file of one result
+    Parquet,
 }
 
 #[derive(Debug)]
@@ -171,15 +184,44 @@ impl Args {
         let scripts = commands.chain(files).sorted_by_key(|(position, _)| *position);
         args.scripts = scripts.map(|(_, script)| script).collect();
         args.warehouse.take_if(|location| location.is_empty());
-        if args.job.is_some() && !args.scripts.is_empty() {
-            let message = "-c and -f cannot be used with a subcommand";
+        if let Some(message) = args.conflict() {
             Self::command().error(ErrorKind::ArgumentConflict, message).exit();
         }
         args
+    }
+
+    fn conflict(&self) -> Option<String> {
+        let lacks_table = matches!(
+            self.job,
+            Some(Job::Health { table: None } | Job::Maintain(Maintain { table: None, .. }))
+        );
+        let is_binary = matches!(self.format, OutputFormat::Arrow | OutputFormat::Parquet);
+        if self.job.is_some() && !(self.scripts.is_empty() && self.parameters.is_empty()) {
+            Some("-c, -f and --param cannot be used with a subcommand".into())
+        } else if lacks_table && self.warehouse.is_none() {
+            Some("name a table, or give --warehouse for all of its tables".into())
+        } else if is_binary && std::io::stdout().is_terminal() {
+            Some(
+                "Arrow and Parquet are not for a terminal; send the output to a file or a pipe"
+                    .into(),
+            )
+        } else {
+            let twice = self.parameters.iter().map(|(name, _)| name).duplicates().next()?;
+            Some(format!("--param {twice} is given twice"))
+        }
     }
 }
 
 fn parse_size(text: &str) -> Result<usize, &'static str> {
     let bytes = crate::parse_size(text).and_then(|bytes| usize::try_from(bytes).ok());
     bytes.ok_or("expected a positive size, such as 256MiB or 2GB")
+}
+
+fn parse_parameter(text: &str) -> Result<(String, String), &'static str> {
+    let is_name =
+        |name: &str| !name.is_empty() && name.chars().all(|c| c.is_alphanumeric() || c == '_');
+    let parts = text.split_once('=').filter(|(name, _)| is_name(name));
+    parts
+        .map(|(name, value)| (name.into(), value.into()))
+        .ok_or("expected a name, = and a value, such as day=2025-01-31")
 }

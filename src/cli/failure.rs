@@ -28,6 +28,12 @@ pub(super) enum Failure {
     OutputClosed,
     #[error("standard output was closed, so the script stopped before the {0} on line {1}")]
     Unfinished(String, u64),
+    #[error(
+        "standard output holds one result in this format, and a second query gave rows; write that one with COPY"
+    )]
+    SecondResult,
+    #[error("{failed} of the {all} tables failed")]
+    Tables { failed: usize, all: usize },
 }
 
 impl Failure {

@@ -6,6 +6,7 @@ mod args;
 mod complete;
 mod failure;
 mod health;
+mod input;
 mod interrupt;
 mod jobs;
 mod logging;
@@ -18,6 +19,7 @@ mod session;
 mod shell;
 mod status;
 mod units;
+mod warehouse;
 #[cfg(feature = "distributed")]
 mod workers;
 
@@ -83,6 +85,7 @@ fn run_shell(args: &Args) -> Result<(), Failure> {
         None if shell.is_prompt => prompt::run(&shell),
         None => shell.run_scripts(&args.scripts),
     };
+    let outcome = outcome.and_then(|()| shell.work(shell.style.finish(&shell.context)));
     shell.close(matches!(outcome, Err(Failure::Interrupted)));
     outcome
 }

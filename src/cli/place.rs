@@ -3,10 +3,21 @@
 use console::measure_text_width;
 use datafusion::common::Location;
 
+use super::failure::Failure;
 use super::script::Statement;
 
 /// The characters to show on each side of the place.
 const CONTEXT: usize = 36;
+
+/// Adds its place to the failure of a statement.
+pub(super) fn in_statement(failure: Failure, statement: &Statement, file: Option<&str>) -> Failure {
+    match failure {
+        Failure::Statement(message, position) => {
+            Failure::Statement(annotate(&message, position, statement, file), None)
+        }
+        other => other,
+    }
+}
 
 /// Adds to a message its place in the `file` that the statement came from. If the error has a
 /// `position` in the statement, also adds that line, with the word there marked.

@@ -1,21 +1,26 @@
 //! Running statements, and scripts of them.
 
 use std::cell::Cell;
-use std::fs::File;
-use std::io::{self, BufRead, BufReader, IsTerminal, Read};
+use std::collections::HashMap;
+use std::io::{self, IsTerminal};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use crate::Options;
+use datafusion::arrow::datatypes::{DataType, Schema};
 use datafusion::prelude::SessionContext;
+use datafusion::scalar::ScalarValue;
+use futures::TryStreamExt;
+use itertools::Itertools;
 use tokio::runtime::Runtime;
 
 use super::args::{Args, Script};
 use super::failure::Failure;
+use super::input::ScriptInput;
 use super::interrupt::Interrupts;
 use super::output::Style;
 use super::place;
-use super::script::{Splitter, Statement};
+use super::script::Statement;
 use super::session::{self, get, set};
 use super::status::{self, Status};
 
@@ -27,6 +32,7 @@ const CACHE_PERCENT: &str = "lake.cache_percent";
 pub(super) struct Shell {
     pub context: SessionContext,
     pub style: Style,
+    parameters: HashMap<String, ScalarValue>,
     /// The most text that is read in search of a statement's end.
     max_text: usize,
     default_cache_percent: Option<String>,
@@ -60,7 +66,12 @@ impl Shell {
         Ok(Self {
             default_cache_percent: get(&context, CACHE_PERCENT),
             context,
-            style: Style { format: args.format, max_rows: Cell::new(args.max_rows) },
+            style: Style::new(args.format, args.max_rows),
+            parameters: args
+                .parameters
+                .iter()
+                .map(|(name, value)| (name.clone(), value.as_str().into()))
+                .collect(),
             max_text: (limit / 16).max(4 << 20),
             is_prompt,
             is_output_closed: Cell::new(false),
@@ -107,75 +118,51 @@ impl Shell {
         let (verb, line, started) = (statement.verb(), statement.line, Instant::now());
         tracing::info!(file, line, "{verb} started");
         let outcome = self.work(async {
-            let frame = crate::sql(&self.context, &statement.text).await?;
+            let mut rows = self.bound(statement, &self.context).await?.execute_stream().await?;
+            if self.style.is_binary() && is_report(&verb, &rows.schema()) {
+                while rows.try_next().await?.is_some() {}
+                return Ok(None);
+            }
             let is_description = ["DESC", "DESCRIBE", "SHOW"].contains(&&*verb);
-            self.style.print(frame.execute_stream().await?, is_description).await
+            self.style.print(rows, is_description, &self.context).await
         });
         let seconds = started.elapsed().as_millis() as f64 / 1e3;
         let ending = if outcome.is_ok() { "finished" } else { "failed" };
         tracing::info!(file, line, seconds, "{verb} {ending}");
-        outcome.map_err(|failure| match failure {
-            Failure::Statement(message, position) => {
-                Failure::Statement(place::annotate(&message, position, statement, file), None)
-            }
-            other => other,
-        })
+        outcome.map_err(|failure| place::in_statement(failure, statement, file))
     }
 
-    /// Runs the scripts in order, or standard input if there are none.
+    fn bound(&self, statement: &Statement, context: &SessionContext) -> crate::Statement {
+        crate::Statement::new(context, &statement.text).with_parameters(self.parameters.clone())
+    }
+
+    /// Runs the scripts in order, or standard input if there are none, until a statement fails.
+    ///
+    /// First all of them are parsed, so that a mistake cannot leave half of them done. A pipe is not,
+    /// since its writer may be waiting for each result.
     pub(super) fn run_scripts(&self, scripts: &[Script]) -> Result<(), Failure> {
-        if scripts.is_empty() {
-            return self.script("standard input", None, io::stdin().lock(), false);
-        }
-        let mut scripts = (1..).zip(scripts).map(|(n, script)| (script, n == scripts.len()));
-        scripts.try_for_each(|(script, is_last)| match script {
-            Script::Text(text) => self.script("the command", None, text.as_bytes(), is_last),
-            Script::File(path) => {
-                let name = path.display().to_string();
-                let file = File::open(path).map_err(Failure::io(&name))?;
-                let is_regular = file.metadata().is_ok_and(|found| found.is_file());
-                self.script(&name, Some(&name), BufReader::new(file), is_last && is_regular)
-            }
-        })
-    }
-
-    /// Runs statements as they are read, until one fails. `is_last` means that the process ends
-    /// with this input, and that looking ahead in it cannot block.
-    fn script(
-        &self,
-        name: &str,
-        file: Option<&str>,
-        mut input: impl BufRead,
-        is_last: bool,
-    ) -> Result<(), Failure> {
-        let mut splitter = Splitter::default();
-        let mut read_line = |pending: usize| {
-            let (mut line, room) = (vec![], self.max_text.saturating_sub(pending));
-            let failed = |error| Failure::Io(name.to_owned(), error);
-            input.by_ref().take(room as u64 + 1).read_until(b'\n', &mut line).map_err(failed)?;
-            if line.len() > room {
-                return Err(Failure::TooLong(name.to_owned(), self.max_text));
-            }
-            let is_end = is_last && input.fill_buf().map_err(failed)?.trim_ascii().is_empty();
-            Ok((String::from_utf8(line).map_err(io::Error::other).map_err(failed)?, is_end))
+        let mut inputs: Vec<_> = match scripts {
+            [] => vec![ScriptInput::standard()],
+            _ => scripts.iter().map(ScriptInput::open).try_collect()?,
         };
-        let (line, mut is_end) = read_line(0)?;
-        let mut line = line.trim_start_matches('\u{feff}').to_owned();
-        if !line.contains('\n') && line.ends_with('\r') {
-            // Its lines end in bare carriage returns, so its first comment would never end.
-            line = line.replace('\r', "\n");
+        let copy = SessionContext::new_with_state(self.context.state());
+        for input in inputs.iter_mut().filter(|input| input.can_rewind()) {
+            input.for_each_statement(self.max_text, &mut |statement, file, _| {
+                let checked =
+                    self.work(async { Ok(self.bound(statement, &copy).check_syntax().await?) });
+                checked.map_err(|failure| place::in_statement(failure, statement, file))
+            })?;
         }
-        while !line.is_empty() {
-            let mut statements = splitter.push(&line);
-            let last = statements.pop_if(|_| is_end && !splitter.is_in_statement());
-            statements.iter().try_for_each(|statement| self.execute_next(statement, file))?;
-            last.map_or(Ok(()), |statement| self.execute_last(&statement, file))?;
-            (line, is_end) = read_line(splitter.len())?;
+        for (at, input) in inputs.iter_mut().enumerate() {
+            input.for_each_statement(
+                self.max_text,
+                &mut |statement, file, is_last| match is_last && at + 1 >= scripts.len() {
+                    true => self.execute_last(statement, file),
+                    false => self.execute_next(statement, file),
+                },
+            )?;
         }
-        match splitter.finish() {
-            Some(statement) if is_last => self.execute_last(&statement, file),
-            rest => rest.map_or(Ok(()), |statement| self.execute_next(&statement, file)),
-        }
+        Ok(())
     }
 
     /// Runs the process's last statement. No later one would gain by the cache, so that is shrunk
@@ -199,5 +186,14 @@ impl Shell {
             outcome => drop(outcome?),
         }
         Ok(())
+    }
+}
+
+/// Whether a statement's result only reports what it has written.
+fn is_report(verb: &str, columns: &Schema) -> bool {
+    let is_count = matches!(&columns.fields()[..], [only] if only.name() == "count" && *only.data_type() == DataType::UInt64);
+    match verb {
+        "WITH" | "EXECUTE" => is_count,
+        _ => !["DESC", "DESCRIBE", "EXPLAIN", "FROM", "SELECT", "SHOW", "VALUES"].contains(&verb),
     }
 }

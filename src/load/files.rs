@@ -7,6 +7,7 @@ use datafusion::arrow::array::{ArrayRef, AsArray, RecordBatch, StringArray, UInt
 use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef, UInt64Type};
 use datafusion::error::{DataFusionError, Result};
 use futures::{StreamExt, TryStreamExt};
+use itertools::Itertools;
 use percent_encoding::percent_decode_str;
 
 use super::options::Format;
@@ -15,7 +16,7 @@ use crate::engine::exec::{Batches, Operator, Run, produce};
 use crate::engine::memory::{Budget, Share, Sorter, Spool};
 use crate::error::{bail, error};
 use crate::pause::pause;
-use crate::storage::{Entry, FileSet, NULL_FOLDER, Object, Pipe, Store};
+use crate::storage::{Entry, FileSet, NULL_FOLDER, Object, Pipe, Store, encode_path};
 use crate::types::is_same_name;
 
 const COMPRESSED: [&str; 6] = ["gz", "gzip", "bz2", "xz", "zst", "zstd"];
@@ -139,6 +140,17 @@ impl Files {
         let pipe = set.pipe.map(|path| Pipe::open(path, budget)).transpose()?;
         let largest = if pipe.is_some() { usize::MAX } else { largest };
         Ok(Self { folder: set.folder, list, pipe, bytes, largest })
+    }
+
+    /// Whether the file of this name in `folder` is one of them.
+    pub(super) fn has(&self, folder: &Store, name: &str) -> Result<bool> {
+        let Some(path) = self.folder.path_inside(&folder.absolute(&encode_path(name))?) else {
+            return Ok(false);
+        };
+        let has = |listed: RecordBatch| {
+            listed.column(0).as_string::<i32>().iter().any(|own| own == Some(&path))
+        };
+        self.list.batches().process_results(|mut batches| batches.any(has))
     }
 
     pub(super) fn count(&self) -> u64 {

@@ -17,6 +17,7 @@ mod number;
 mod operator;
 mod options;
 mod pieces;
+mod rejects;
 mod scalar;
 mod seen;
 mod spec;

@@ -7,17 +7,22 @@ use datafusion::arrow::array::{ArrayRef, RecordBatch, StringArray, UInt32Array};
 use datafusion::arrow::compute::take;
 use datafusion::arrow::datatypes::{FieldRef, SchemaRef};
 use datafusion::error::Result;
-use futures::TryStreamExt;
+use futures::stream::BoxStream;
+use futures::{StreamExt, TryStreamExt};
 
 use super::convert::{Converter, VALUE_BYTES};
-use super::files::File;
+use super::files::{File, Files};
+use super::options::FILENAME;
 use super::pieces::{FileSource, Piece, PieceReader, ReadExtent};
+use super::rejects::{LenientCursor, RejectsFile};
 use super::survey::Survey;
 use super::text::{BlockCursor, TextBlock};
-use super::value::{Positions, TextRows, ValueError, ValueResult};
+use super::value::{Positions, TextRows, Value, ValueError, ValueKind, ValueResult};
 use crate::engine::exec::{Batches, Emitter, Meter, Operator, Run, limited, produce, spawn};
 use crate::engine::memory::{Budget, InputLimit, batch};
+use crate::pause::pause;
 use crate::semantics::convert_array;
+use crate::storage::Object;
 
 /// The name of a virtual column with each row's file and line or row number, as errors show them.
 pub(crate) const ROW_LOCATION: &str = "__weir_place";
@@ -36,6 +41,8 @@ pub(crate) struct LoadExec {
     /// For each of the survey's columns, whether the statement depends on its inferred type.
     pub needs_guess: Vec<bool>,
     pub limit: Option<usize>,
+    /// Where to list the rows that the option `rejects` passes over.
+    pub rejects: Option<Object>,
 }
 
 impl LoadExec {
@@ -44,6 +51,35 @@ impl LoadExec {
         if run.input_count() > 0 {
             files = Arc::new(files.chosen(run.input(0)?, &budget).await?);
         }
+        // The rejects are listed in a pass of their own, since a reader of the rows may stop early.
+        if let Some(object) = self.rejects.clone() {
+            let mut list = RejectsFile::create(object, &run).await?;
+            let mut batches = Arc::clone(&self).read(
+                &files,
+                budget.clone(),
+                run.meter("check", &self.survey.source.location),
+            );
+            while let Some(rows) = batches.try_next().await? {
+                if RejectsFile::takes(&rows) {
+                    list.write(&rows).await?;
+                }
+            }
+            list.finish().await?;
+        }
+        let mut batches = self.read(&files, budget, meter);
+        while let Some(rows) = batches.try_next().await? {
+            output.emit_some((!RejectsFile::takes(&rows)).then_some(rows)).await?;
+        }
+        Ok(())
+    }
+
+    /// The rows of some files, in order. Batches of any rejected rows are among them.
+    fn read(
+        self: Arc<Self>,
+        files: &Files,
+        budget: Budget,
+        meter: Meter,
+    ) -> BoxStream<'_, Result<RecordBatch>> {
         let (this, task_budget) = (Arc::clone(&self), budget.clone());
         let start = Box::new(move |file: Arc<File>, piece: Piece| {
             let (this, budget) = (Arc::clone(&this), task_budget.clone());
@@ -61,12 +97,7 @@ impl LoadExec {
         let names = self.schema.fields().iter().map(|field| field.name());
         let extent = ReadExtent::Rows(Positions::of(names));
         let source = Arc::clone(&self.survey.source);
-        let reader = PieceReader { source, extent, budget, meter, start };
-        let mut pieces = reader.read(&files);
-        while let Some(batches) = pieces.try_next().await? {
-            output.forward(batches).await?;
-        }
-        Ok(())
+        PieceReader { source, extent, budget, meter, start }.read(files).try_flatten().boxed()
     }
 
     async fn convert_text(
@@ -78,40 +109,58 @@ impl LoadExec {
     ) -> Result<()> {
         let row_bytes = VALUE_BYTES * self.schema.fields().len();
         let fitting = batch::rows_within(2 * budget.batch_bytes(), row_bytes);
+        if self.survey.source.options.rejects.is_some() {
+            let mut lenient = LenientCursor::new(block.cursor(), fitting);
+            while !lenient.is_done() {
+                let read = |cursor: &mut _, rows| {
+                    self.next_batch(file, cursor, rows, budget)?
+                        .ok_or_else(|| ValueError::new(0, "too large"))
+                };
+                let rows = lenient.next(file, read)?;
+                output.emit_some(rows).await?;
+                output.emit_some(lenient.take_rejected(file)?).await?;
+                pause().await;
+            }
+            return Ok(());
+        }
         let (mut cursor, mut max_rows) =
             (block.cursor(), self.limit.unwrap_or(fitting).clamp(1, fitting));
         loop {
-            match self.next_batch(file, &mut cursor, max_rows, budget)? {
-                Some(rows) if cursor.is_done() => return output.emit(rows).await,
-                Some(rows) => output.emit(rows).await?,
+            let mut next = cursor.clone();
+            let rows = self.next_batch(file, &mut next, max_rows, budget);
+            match rows.map_err(|fault| fault.at(file.line(next.line(fault.row))))? {
+                Some(rows) if next.is_done() => return output.emit(rows).await,
+                Some(rows) => {
+                    cursor = next;
+                    output.emit(rows).await?
+                }
                 None => max_rows /= 2,
             }
         }
     }
 
     /// Converts a block's next rows. `None` means that the arrays would be too large, and that the
-    /// caller must retry with fewer rows.
+    /// caller must try fewer rows from the same place.
     fn next_batch(
         &self,
         file: &File,
         cursor: &mut BlockCursor,
         max_rows: usize,
         budget: &Budget,
-    ) -> Result<Option<RecordBatch>> {
-        let (options, arena, mut next) = (&self.survey.source.options, Bump::new(), cursor.clone());
+    ) -> ValueResult<Option<RecordBatch>> {
+        let (options, arena) = (&self.survey.source.options, Bump::new());
         let room = match max_rows {
             2.. => 4 * budget.batch_bytes(),
             _ => 3 * budget.allowance(InputLimit::Row),
         };
         let mut converter = Converter::new(options, &arena, room);
-        let rows = next.next(file, max_rows, options, &arena);
-        let places = next.lines().map(|line| file.line(line).to_string());
-        match rows.and_then(|rows| Ok((self.columns(&rows, &mut converter, places)?, rows.count))) {
+        let rows = cursor.next(file, max_rows, options, &arena)?;
+        let places = cursor.lines().map(|line| file.line(line).to_string());
+        match self.columns(file, &rows, &mut converter, places) {
             Err(_) if converter.room.is_none() && max_rows > 1 => Ok(None),
-            Err(fault) => Err(fault.at(file.line(next.line(fault.row)))),
-            Ok((columns, rows)) => {
-                *cursor = next;
-                batch::assemble(self.schema(), columns, rows).map(Some)
+            columns => {
+                let rows = batch::assemble(self.schema(), columns?, rows.count);
+                rows.map(Some).map_err(|cause| ValueError::new(0, cause))
             }
         }
     }
@@ -120,6 +169,7 @@ impl LoadExec {
     /// `places` gives each row's [`ROW_LOCATION`].
     fn columns<'a>(
         &'a self,
+        file: &'a File,
         rows: &TextRows<'a>,
         converter: &mut Converter<'a>,
         mut places: impl Iterator<Item = String>,
@@ -134,9 +184,14 @@ impl LoadExec {
             }
         }
         let mut column = |field: &FieldRef| -> ValueResult<ArrayRef> {
-            // `ROW_LOCATION` is the only column that does not come from the files.
+            // `FILENAME` and `ROW_LOCATION` do not come from the files' text.
             let (kind, Some(at)) = (field.data_type(), survey.seen.positions.find(field.name()))
             else {
+                if field.name() == FILENAME {
+                    let name = |row| Value { text: &file.name, row, kind: ValueKind::Text };
+                    let names = Vec::from_iter((0..rows.count as u32).map(name));
+                    return converter.array(&names, rows.count, field.data_type());
+                }
                 let places = places.by_ref().take(rows.count).map(Some);
                 return Ok(Arc::new(StringArray::from_iter(places)));
             };
@@ -164,8 +219,12 @@ impl LoadExec {
         let (options, stored) = (&self.survey.source.options, typed.schema_ref().fields());
         let (arena, mut rows) = (Bump::new(), TextRows::of_nulls(stored, typed.num_rows()));
         file.add_partition(&mut rows, false);
-        let columns =
-            self.columns(&rows, &mut Converter::new(options, &arena, usize::MAX), (0..).map(place));
+        let columns = self.columns(
+            file,
+            &rows,
+            &mut Converter::new(options, &arena, usize::MAX),
+            (0..).map(place),
+        );
         let mut columns = columns.map_err(at_fault)?;
         let found = Positions::of(stored.iter().map(|field| field.name()));
         for (column, field) in columns.iter_mut().zip(self.schema.fields()) {

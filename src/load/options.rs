@@ -7,6 +7,9 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use crate::types::{arrow_serde, is_same_name};
 use crate::zone::Zone;
 
+/// The column with the path or URL of each row's file.
+pub(super) const FILENAME: &str = "filename";
+
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct ReadOptions {
     pub format: Option<Format>,
@@ -34,6 +37,10 @@ pub(crate) struct ReadOptions {
     /// Whether a row with too few fields is padded with nulls.
     pub pads_rows: bool,
     pub keeps_empty_rows: Option<bool>,
+    /// Whether there is a last column, [`FILENAME`].
+    pub adds_filename: bool,
+    /// The file that lists the rows that cannot be read. Without it, such a row is an error.
+    pub rejects: Option<String>,
     /// The columns of the table that the statement writes to. A line that names them is a header.
     pub target_columns: Vec<String>,
     /// The session's time zone, which converts between instants and times with no offset.

@@ -9,7 +9,8 @@ use super::files::File;
 use super::guess::{Evidence, Guess, GuessContext, Spelling};
 use super::options::{DateOrder, ReadOptions};
 use super::pieces::Piece;
-use super::text::CsvLayout;
+use super::rejects::LenientCursor;
+use super::text::{CsvLayout, TextBlock};
 use super::types::union;
 use super::value::{Positions, TextRows, ValueError, ValueResult, reserve_column};
 use crate::engine::memory::batch;
@@ -62,6 +63,9 @@ impl SeenColumns {
         if let Some(layout) = &block.layout {
             self.see_layout(file, layout)?;
         }
+        if options.rejects.is_some() {
+            return self.see_good_rows(file, block, options).map(Some);
+        }
         let (mut cursor, mut count) = (block.cursor(), 0);
         loop {
             let arena = Bump::new();
@@ -70,6 +74,33 @@ impl SeenColumns {
             count += seen.map_err(|fault| fault.at(file.line(cursor.line(fault.row))))?;
             if cursor.is_done() {
                 return Ok(Some(count));
+            }
+        }
+    }
+
+    /// Sees the rows that can be parsed, and returns their count. The others leave no trace.
+    fn see_good_rows(
+        &mut self,
+        file: &File,
+        block: &TextBlock,
+        options: &ReadOptions,
+    ) -> Result<usize> {
+        let (mut lenient, mut count) = (LenientCursor::new(block.cursor(), batch::MAX_ROWS), 0);
+        loop {
+            let seen = lenient.next(file, |cursor, max_rows| {
+                let (arena, mut after) = (Bump::new(), self.clone());
+                let rows = after.see_rows(
+                    &cursor.next(file, max_rows, options, &arena)?,
+                    options,
+                    &arena,
+                )?;
+                *self = after;
+                Ok(rows)
+            });
+            count += seen?.unwrap_or(0);
+            lenient.take_rejected(file)?;
+            if lenient.is_done() {
+                return Ok(count);
             }
         }
     }

@@ -54,6 +54,12 @@ impl LoadSpec {
         let files = Arc::new(Files::none_in(folder, budget));
         let source = Arc::new(FileSource { location, files, options });
         let survey = Arc::new(Survey { source, fields, is_guessed, sampled_rows, spellings, seen });
-        LoadExec { survey, schema: self.schema, needs_guess: self.needs_guess, limit: None }
+        LoadExec {
+            survey,
+            schema: self.schema,
+            needs_guess: self.needs_guess,
+            limit: None,
+            rejects: None,
+        }
     }
 }

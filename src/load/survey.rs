@@ -12,12 +12,14 @@ use parking_lot::Mutex;
 
 use super::files::File;
 use super::guess::{Guess, GuessContext, Spelling};
+use super::options::FILENAME;
 use super::pieces::{FileSource, Piece, PieceReader, ReadExtent};
 use super::seen::{SeenColumn, SeenColumns};
 use super::types::{Expectations, null_as_text, overlay};
 use super::value::{Value, ValueError, ValueResult};
 use crate::engine::exec::{Meter, joined};
 use crate::engine::memory::{Budget, InputLimit};
+use crate::error::bail;
 
 /// The size of a sample, which is divided among the files, and the least to read from each file.
 const SAMPLE_BYTES: u64 = 2 << 20;
@@ -46,7 +48,8 @@ impl Survey {
     ) -> Result<Self> {
         let FileSource { location, files, options } = &*source;
         let sample = (SAMPLE_BYTES / files.count()).max(MIN_SAMPLE_BYTES) as usize;
-        let bytes = if may_sample { sample } else { usize::MAX };
+        // A value that is unlike a sample must not be taken for a reject.
+        let bytes = if may_sample && options.rejects.is_none() { sample } else { usize::MAX };
         let (mut seen, mut sampled_rows) = see_files(&source, bytes, budget, &meter).await?;
         // The unread text may resolve ambiguous values, or have a column that `types` names.
         let is_unsettled =
@@ -69,6 +72,16 @@ impl Survey {
             is_guessed.push(is_open && stored.is_null() && !options.is_all_text);
             let kind = expected.complete(name, overlay(given.unwrap_or(&DataType::Null), found));
             fields.push(Field::new(name, kind, true));
+        }
+        if options.adds_filename {
+            if seen.positions.find(FILENAME).is_some() {
+                bail!(
+                    InvalidInput,
+                    "'{location}' has a column named {FILENAME}; leave out that option, or rename the column"
+                );
+            }
+            fields.push(Field::new(FILENAME, DataType::Utf8, true));
+            is_guessed.push(false);
         }
         Ok(Self { source, fields: fields.into(), is_guessed, sampled_rows, spellings, seen })
     }

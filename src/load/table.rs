@@ -11,11 +11,15 @@ use datafusion::common::stats::Precision;
 use datafusion::datasource::source_as_provider;
 use datafusion::error::Result;
 use datafusion::logical_expr::{Expr, LogicalPlan, TableType};
+use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_plan::ExecutionPlan;
+use datafusion::physical_plan::projection::{ProjectionExec, ProjectionExpr};
 
 use super::operator::LoadExec;
+use super::rejects;
 use super::survey::Survey;
 use crate::engine::exec::Operator;
+use crate::storage::Object;
 
 /// A guess at the bytes that a value takes in a file.
 const STORED_VALUE_BYTES: usize = 6;
@@ -34,7 +38,17 @@ impl FileTable {
         Self { schema, needs_guess: survey.is_guessed.clone(), survey }
     }
 
+    /// The plan that reads some columns. It passes over any rejects, and does not list them.
     pub(crate) fn load(&self, schema: SchemaRef, limit: Option<usize>) -> Arc<dyn ExecutionPlan> {
+        self.load_listing(schema, limit, None)
+    }
+
+    fn load_listing(
+        &self,
+        schema: SchemaRef,
+        limit: Option<usize>,
+        rejects: Option<Object>,
+    ) -> Arc<dyn ExecutionPlan> {
         let (survey, needs_guess) = (Arc::clone(&self.survey), self.needs_guess.clone());
         // The join order needs only the size's magnitude. A pipe has none.
         let rows =
@@ -44,7 +58,7 @@ impl FileTable {
             estimates.num_rows =
                 Precision::Inexact(rows.clamp(1, limit.unwrap_or(usize::MAX).max(1)));
         }
-        LoadExec { survey, schema, needs_guess, limit }.estimated_as(estimates, vec![])
+        LoadExec { survey, schema, needs_guess, limit, rejects }.estimated_as(estimates, vec![])
     }
 
     /// Whether both are the same relation of a statement, perhaps with different types.
@@ -71,11 +85,23 @@ impl TableProvider for FileTable {
 
     async fn scan(
         &self,
-        _: &dyn Session,
+        session: &dyn Session,
         projection: Option<&Vec<usize>>,
         _: &[Expr],
         limit: Option<usize>,
     ) -> Result<Arc<dyn ExecutionPlan>> {
-        Ok(self.load(project_schema(&self.schema, projection)?, limit))
+        let source = &self.survey.source;
+        let Some(location) = &source.options.rejects else {
+            return Ok(self.load(project_schema(&self.schema, projection)?, limit));
+        };
+        // Which rows are rejected must not depend on the columns that a statement uses.
+        let rejects = rejects::locate(location, &source.files, session)?;
+        let rows = self.load_listing(self.schema(), limit, Some(rejects));
+        let Some(projection) = projection else { return Ok(rows) };
+        let column = |&at: &usize| {
+            let name = self.schema.field(at).name();
+            ProjectionExpr::new(Arc::new(Column::new(name, at)), name)
+        };
+        Ok(Arc::new(ProjectionExec::try_new(projection.iter().map(column), rows)?))
     }
 }

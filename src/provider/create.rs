@@ -10,6 +10,7 @@ use datafusion::logical_expr::LogicalPlan;
 use super::deferred::Deferred;
 use super::inputs::Inputs;
 use super::write::Write;
+use crate::delta::commands::{CLONE_REPORT, plan_clone};
 use crate::delta::commit::Work;
 use crate::delta::log::{Log, Snapshot};
 use crate::delta::protocol::definition::Definition;
@@ -45,4 +46,20 @@ pub(crate) fn plan_creation(
     };
     let names = report.iter().map(|(name, _)| Column::new_unqualified(*name)).collect();
     Deferred::new(report_schema(report), plan).into_plan("weir_write", names)
+}
+
+/// The plan that makes the table of `log` as a clone of `source`.
+pub(crate) fn plan_cloning(
+    source: Arc<Snapshot>,
+    is_deep: bool,
+    definition: Arc<Definition>,
+    log: Arc<Log>,
+) -> Result<LogicalPlan> {
+    let plan = move |state: SessionState| async move {
+        let work = plan_clone(source, is_deep, definition, &log)
+            .map_err(|error| in_table(error, log.name()))?;
+        Ok(work.commit(CLONE_REPORT, None, CommitOptions::of(&state)))
+    };
+    let names = CLONE_REPORT.iter().map(|(name, _)| Column::new_unqualified(*name)).collect();
+    Deferred::new(report_schema(CLONE_REPORT), plan).into_plan("weir_write", names)
 }

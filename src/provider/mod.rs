@@ -8,7 +8,7 @@ mod statement_snapshots;
 mod table;
 mod write;
 
-pub(crate) use self::create::plan_creation;
+pub(crate) use self::create::{plan_cloning, plan_creation};
 pub(crate) use self::deferred::{Deferred, session_state};
 pub(crate) use self::inputs::Inputs;
 pub(crate) use self::pins::Pins;

@@ -8,27 +8,33 @@ use datafusion::error::Result;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::{DdlStatement, LogicalPlan, LogicalPlanBuilder};
 use datafusion::prelude::{DataFrame, SessionContext};
-use futures::future::BoxFuture;
+use datafusion::scalar::ScalarValue;
+use datafusion::sql::sqlparser::ast::{self, Query};
+use futures::future::{BoxFuture, OptionFuture};
 
+use super::arguments::{put_values, take_subqueries};
 use super::files::{FileRelations, Restart, blame, calls_for_restart, with_retry};
-use super::parse::{Explain, Statement, not_a_write};
+use super::functions::open_table;
+use super::messages::reword;
+use super::parse::{Body, Explain, Statement, not_a_write, table_argument};
 use super::plan::{Planned, SqlPlanner, intercept_ddl, pipes};
 use super::repair::analyze_statement;
 use super::resolve::{Scope, explain_unknown_name};
+use super::syntax::target;
 use crate::catalog::{StoredViewContext, in_statement};
 use crate::error::bail;
-use crate::provider::StatementSnapshots;
+use crate::provider::{StatementSnapshots, Table};
 use crate::settings::Settings;
 
 /// A statement's text, and the session that it is planned in.
 #[derive(Clone)]
 struct SqlText {
-    text: Arc<str>,
-    parameters: Option<Arc<ParamValues>>,
-    parse: Parse,
+    /// Gives a new syntax tree for each attempt at planning.
+    parse: Arc<ParseAgain>,
     state: SessionState,
 }
 
+type ParseAgain = dyn Fn(&SessionState) -> Result<Statement> + Send + Sync;
 type Parse = fn(&str, Option<&ParamValues>, &SessionState) -> Result<Statement>;
 
 /// A planned statement, the `EXPLAIN` before it, and the relations that it reads.
@@ -62,23 +68,44 @@ async fn run_parsed_by(
     text: &str,
     parameters: Option<ParamValues>,
 ) -> Result<DataFrame> {
-    let parameters = parameters.map(Arc::new);
-    let sql = SqlText { parameters, ..SqlText::new(text, parse, context.state()) };
+    let sql = SqlText::new(text, parameters, parse, context.state());
     match sql.run(FileRelations::new(), context).await {
-        Err(error) => Err(explain_unknown_name(error, text, &context.state()).await),
+        Err(mut error) => {
+            reword(&mut error, &sql.state);
+            Err(explain_unknown_name(error, text, &context.state()).await)
+        }
         frame => frame,
+    }
+}
+
+/// Parses a statement, and nothing more. If it changes how SQL is parsed, it is run in `context`.
+pub(crate) async fn check_syntax(
+    context: &SessionContext,
+    text: &str,
+    parameters: Option<ParamValues>,
+) -> Result<()> {
+    let state = context.state();
+    match Statement::parse(text, parameters.as_ref(), &state) {
+        Ok(statement) if statement.changes_parser() => {
+            run(context, text, parameters).await.map(drop)
+        }
+        Ok(_) => Ok(()),
+        Err(mut error) => {
+            reword(&mut error, &state);
+            Err(explain_unknown_name(error, text, &state).await)
+        }
     }
 }
 
 #[cfg(any(test, fuzzing))]
 pub(crate) async fn plan_text(state: SessionState, text: &str) -> Result<Planned> {
-    Ok(SqlText::new(text, Statement::parse, state).plan(FileRelations::new(), true).await?.0)
+    Ok(SqlText::new(text, None, Statement::parse, state).plan(FileRelations::new(), true).await?.0)
 }
 
 /// Plans the query of a view that is kept in a warehouse.
 pub(crate) async fn plan_stored_query(state: &mut SessionState, text: &str) -> Result<LogicalPlan> {
     make_strict(state);
-    let sql = SqlText::new(text, Statement::parse_query, state.clone());
+    let sql = SqlText::new(text, None, Statement::parse_query, state.clone());
     let (planned, _, scope) = sql.plan(FileRelations::new(), true).await?;
     match (planned, &scope.temporary) {
         (_, Some(name)) => Err(StoredViewContext::refuse_temporary(name)),
@@ -99,10 +126,70 @@ fn make_strict(state: &mut SessionState) {
 }
 
 impl SqlText {
-    fn new(text: &str, parse: Parse, mut state: SessionState) -> Self {
+    fn new(
+        text: &str,
+        parameters: Option<ParamValues>,
+        parse: Parse,
+        mut state: SessionState,
+    ) -> Self {
         state.config_mut().set_extension(Arc::new(StatementSnapshots::default()));
         make_strict(&mut state);
-        Self { text: text.into(), parameters: None, parse, state }
+        let text = text.to_owned();
+        Self { parse: Arc::new(move |state| parse(&text, parameters.as_ref(), state)), state }
+    }
+
+    /// Runs the subqueries that stand for constants, and puts their values in their places.
+    ///
+    /// They may read the table that the statement changes, as for its application versions. So this
+    /// returns that table as it was before they ran, and a commit since then is a race like any other.
+    async fn run_subquery_arguments(
+        &self,
+        statement: &mut Statement,
+    ) -> Result<Option<Result<Table>>> {
+        let queries = take_subqueries(statement, &self.state)?;
+        if queries.is_empty() {
+            return Ok(None);
+        }
+        let target = match &statement.body {
+            Body::Change(change) => target(&change.statement).map(table_argument),
+            _ => None,
+        };
+        let target =
+            OptionFuture::from(target.as_ref().map(|name| open_table(&self.state, name))).await;
+        let target = target.map(|opened| opened.map(|table| table.fixed_at(table.last_seen())));
+        let mut values = vec![];
+        for query in queries {
+            values.push(self.value_of(query).await?);
+        }
+        put_values(statement, values).map(|()| target)
+    }
+
+    async fn value_of(&self, query: Query) -> Result<ScalarValue> {
+        let (body, mut state) =
+            (Body::from(ast::Statement::Query(Box::new(query))), self.state.clone());
+        Settings::change(state.config_mut().options_mut(), |settings| settings.read_only.0 = true);
+        let sql = Self {
+            parse: Arc::new(move |_| Ok(Statement { explain: None, body: body.clone() })),
+            state,
+        };
+        let (Planned::Logical(query), _, scope) = sql.plan(FileRelations::new(), true).await?
+        else {
+            return internal_err!("a query was planned as another statement");
+        };
+        let rows =
+            DataFrame::new(sql.state.clone(), sql.analyze(query, scope)?).limit(0, Some(2))?;
+        let is_one_column = rows.schema().fields().len() == 1;
+        let rows = rows.collect().await?;
+        match Vec::from_iter(rows.iter().filter(|own| own.num_rows() > 0))[..] {
+            [] if is_one_column => Ok(ScalarValue::Null),
+            [only] if is_one_column && only.num_rows() == 1 => {
+                ScalarValue::try_from_array(only.column(0), 0)
+            }
+            _ => bail!(
+                InvalidInput,
+                "a subquery that stands for a value must have one column, and at most one row"
+            ),
+        }
     }
 
     /// Parses, resolves and plans the statement. It starts again if it cannot run from samples of
@@ -113,14 +200,18 @@ impl SqlText {
         may_show_row_ids: bool,
     ) -> BoxFuture<'_, Result<Prepared>> {
         Box::pin(in_statement(async move {
-            let mut statement = (self.parse)(&self.text, self.parameters.as_deref(), &self.state)?;
+            let mut statement = (self.parse)(&self.state)?;
+            let pinned_target = Box::pin(self.run_subquery_arguments(&mut statement)).await?;
             // Views are planned inside one another, so each level must take little of the stack.
             let planner =
                 SqlPlanner::try_new(&mut statement, files, may_show_row_ids, self.state.clone());
-            let (planner, explain) = (Box::pin(planner).await?, statement.explain);
+            let (mut planner, explain) = (Box::pin(planner).await?, statement.explain);
+            planner.pinned_target =
+                pinned_target.filter(|_| planner.scope.target.is_some()).transpose()?;
             let Scope { files, row_ids, .. } = &*planner.scope;
             let allows_samples = |planned: &Planned| match (explain, planned) {
                 (Some(explain), _) => !explain.analyze,
+                (_, Planned::Description(_)) => true,
                 (_, Planned::Logical(query)) => files.allow_samples(Some(query), &planner.state),
                 _ => files.allow_samples(None, &planner.state),
             };
@@ -141,7 +232,11 @@ impl SqlText {
         let frame = |plan| DataFrame::new(self.state.clone(), plan);
         match (planned, explain) {
             (Planned::Logical(plan), None) => return self.execute(plan, scope, context).await,
-            (Planned::Logical(plan), Some(Explain { verbose, analyze })) => {
+            (Planned::Description(rows), None) => return Ok(frame(rows)),
+            (
+                Planned::Logical(plan) | Planned::Description(plan),
+                Some(Explain { verbose, analyze }),
+            ) => {
                 return frame(plan).explain(verbose, analyze);
             }
             (Planned::Create(create), _) => {

@@ -9,12 +9,13 @@ use datafusion::sql::planner::object_name_to_table_reference;
 use datafusion::sql::sqlparser::ast::{
     CastKind, DataType, ExcludeSelectItem, Expr, FromTable, Function, FunctionArg, FunctionArgExpr,
     FunctionArgumentList, FunctionArguments, Ident, Insert, JoinConstraint, JoinOperator,
-    ObjectName, ObjectType, Query, Select, SetExpr, Statement, TableAlias, TableFactor,
+    ObjectName, ObjectType, Query, Select, SelectItem, SetExpr, Statement, TableAlias, TableFactor,
     TableFunctionArgs, TableObject, TableWithJoins, Value, VisitMut, VisitorMut,
     WildcardAdditionalOptions, With,
 };
 use datafusion::sql::sqlparser::dialect::GenericDialect;
 use datafusion::sql::sqlparser::parser::{Parser, ParserError};
+use datafusion::sql::sqlparser::tokenizer::{Token, Word};
 
 use crate::storage::file_name;
 
@@ -231,6 +232,18 @@ pub(crate) fn select(template: &str, edit: impl FnOnce(&mut Select)) -> Result<B
     Ok(query)
 }
 
+/// Gives the unnamed items that are about to be rewritten their present text for an alias.
+pub(crate) fn name_by_text(select: &mut Select, is_rewritten: &dyn Fn(&Expr) -> bool) {
+    for item in &mut select.projection {
+        if let SelectItem::UnnamedExpr(expr) = item
+            && is_rewritten(expr)
+        {
+            *item =
+                SelectItem::ExprWithAlias { alias: quoted(&expr.to_string()), expr: expr.clone() };
+        }
+    }
+}
+
 pub(crate) fn select_all(relation: TableFactor) -> Result<Box<Query>> {
     select("SELECT *", |select| select.from.push(without_joins(relation)))
 }
@@ -275,5 +288,47 @@ pub(crate) fn excluded(options: &mut WildcardAdditionalOptions) -> &mut [ObjectN
         Some(ExcludeSelectItem::Single(name)) => std::slice::from_mut(name),
         Some(ExcludeSelectItem::Multiple(names)) => names,
         None => &mut [],
+    }
+}
+
+/// The path that a name stands for if it is `'path'`. Such a name may be a registered table's too.
+pub(crate) fn quoted_path(name: &ObjectName) -> Option<&str> {
+    let [only] = &name.0[..] else { return None };
+    only.as_ident().filter(|own| own.quote_style == Some('\'')).map(|own| &*own.value)
+}
+
+/// Respells Spark's ``delta.`some/path` `` as `'some/path'`.
+pub(crate) fn unwrap_delta_path(name: &mut ObjectName) {
+    if let [format, path] = Vec::from_iter(name_parts(name))[..]
+        && format.value.eq_ignore_ascii_case("delta")
+        && path.value.contains('/')
+    {
+        *name = Ident { quote_style: Some('\''), ..path.clone() }.into();
+    }
+}
+
+/// Text as a string literal. sqlparser would print some quotes as if they were already escaped.
+pub(crate) fn string_text(text: &str) -> String {
+    format!("'{}'", text.replace('\'', "''"))
+}
+
+/// A name as SQL, in quotes unless it reads the same without them, even as a column's definition.
+pub(crate) fn name_text(name: &str) -> String {
+    let is_plain = name.starts_with(|c: char| c.is_ascii_lowercase() || c == '_')
+        && name.chars().all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '_')
+        && name != "like"
+        && generic_parser(name)
+            .is_ok_and(|mut own| own.parse_optional_table_constraint() == Ok(None));
+    if is_plain { name.to_owned() } else { format!("\"{}\"", name.replace('"', "\"\"")) }
+}
+
+/// A token as SQL, with the quotes inside it doubled.
+pub(crate) fn token_text(token: &Token) -> String {
+    match token {
+        Token::SingleQuotedString(text) => string_text(text),
+        Token::Word(Word { value, quote_style: Some(quote), .. }) => {
+            format!("{quote}{}{quote}", value.replace(*quote, &format!("{quote}{quote}")))
+        }
+        other => other.to_string(),
     }
 }

@@ -302,6 +302,21 @@ impl Store {
         }
     }
 
+    /// A path of this table's log, as a URI by which another table's log can name the same file.
+    pub(crate) fn absolute(&self, logged: &str) -> Result<String> {
+        if location::is_absolute(logged) && !logged.starts_with('/') {
+            return Ok(logged.to_owned());
+        }
+        let whole = self.identify(logged);
+        match whole.strip_prefix(&bucket_name(&self.url)).filter(|_| !self.is_local()) {
+            Some(in_bucket) => Ok(origin(&self.url) + &encode_path(in_bucket)),
+            None if self.is_local() => Ok(format!("file://{}", encode_path(&whole))),
+            None => {
+                bail!(Damaged, "the log holds the malformed path '{}'", without_secrets(logged))
+            }
+        }
+    }
+
     /// A canonical form of a path in the log, which is equal for different spellings of one file.
     pub(crate) fn identify(&self, logged: &str) -> String {
         let decoded = |text: &str| percent_decode_str(text).decode_utf8_lossy().into_owned();

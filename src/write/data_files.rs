@@ -46,7 +46,7 @@ pub(crate) struct FileOptions {
 }
 
 /// A path for a new data file.
-pub(super) fn new_path(folder: &str) -> String {
+pub(crate) fn new_path(folder: &str) -> String {
     format!("{folder}part-{}.parquet", Uuid::new_v4())
 }
 

@@ -21,7 +21,7 @@ mod writer;
 pub(crate) use self::bloom::BloomColumns;
 pub(crate) use self::chunk::EncodedChunk;
 pub(crate) use self::constraints::check_not_null;
-pub(crate) use self::data_files::{FileOptions, WriteKind, is_new_path};
+pub(crate) use self::data_files::{FileOptions, WriteKind, is_new_path, new_path};
 pub(crate) use self::encode::{Encoder, PendingGroup, RowBuffer};
 pub(crate) use self::feed::ChangeFileBuffer;
 pub(crate) use self::parquet_file::ParquetWriter;

@@ -10,6 +10,7 @@ mod commit_priority;
 mod compaction;
 mod conflicts;
 #[cfg(all(feature = "cli", unix))]
+mod copies;
 mod crashes;
 mod damage;
 mod dropping;
@@ -53,6 +54,7 @@ mod replans;
 mod requests;
 mod row_ids;
 mod scans;
+mod scripts;
 mod shapes;
 #[cfg(feature = "cli")]
 mod shell;

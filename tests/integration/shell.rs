@@ -255,7 +255,7 @@ fn text_with_no_end_is_not_read_whole() {
     let (status, output, errors) =
         weir(folder.path(), &["--memory-limit", "64MiB", "-f", "long.sql"], "");
     assert!(status == 1 && errors.contains("the limit on the length of SQL"), "{errors}");
-    assert!(output.contains("| 1 "));
+    assert_eq!(output, "");
 }
 
 #[test]

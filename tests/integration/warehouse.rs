@@ -16,7 +16,7 @@ async fn tables_are_made_found_described_and_dropped() {
         assert_eq!(other.names().await, ["public.Orders", "public.T2 é%", "public.t"]);
         let shown = open().run("SHOW TABLES").await;
         assert!(shown.contains(&"datafusion public Orders BASE TABLE".to_owned()));
-        assert_eq!(open().run("DESCRIBE ORDERS").await, ["Day Date32 YES"]);
+        assert_eq!(open().run("DESCRIBE ORDERS").await, ["Day DATE YES NO"]);
         assert_eq!(
             open().run("SELECT column_name FROM information_schema.columns").await,
             ["Day", "id", "x"]

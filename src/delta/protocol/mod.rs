@@ -3,6 +3,7 @@
 pub(crate) mod action;
 pub(crate) mod alter;
 pub(crate) mod checksum;
+mod copies;
 pub(crate) mod definition;
 pub(crate) mod deletion_vector;
 pub(crate) mod draft;

@@ -67,6 +67,9 @@ impl ReaderSpec {
                     max_sort_bytes: rewrite.max_sort_bytes,
                 })
             }
+            Reader::Load(load) if load.rejects.is_some() => {
+                not_impl_err!("it lists its rejects in one file")
+            }
             Reader::Load(load) if load.limit.is_none() && !load.survey.source.files.is_pipe() => {
                 Ok(Self::Load(LoadSpec::of(load)))
             }

@@ -24,7 +24,7 @@ use datafusion::physical_optimizer::ensure_requirements::EnsureRequirements;
 use datafusion::physical_plan::ExecutionPlanProperties;
 
 pub(crate) use self::aggregate::{PartialAggregate, split_aggregate};
-pub(crate) use self::copy::expose_arrow_sink;
+pub(crate) use self::copy::{ParquetEncoder, expose_arrow_sink};
 pub(crate) use self::evict_caches::EvictCaches;
 pub(crate) use self::filter::BoundedFilterExec;
 pub(crate) use self::project::ProjectExec;

@@ -34,11 +34,19 @@ pub(in crate::load) struct BlockCursor<'a> {
     after: JsonPosition,
     /// The offset of each row that the last call of `next` parsed.
     starts: Vec<usize>,
+    /// An offset before those and its line, from which to count theirs.
+    counted: (usize, u64),
 }
 
 impl TextBlock {
     pub(in crate::load) fn cursor(&self) -> BlockCursor<'_> {
-        BlockCursor { block: self, at: 0, after: self.framing[0], starts: vec![] }
+        BlockCursor {
+            block: self,
+            at: 0,
+            after: self.framing[0],
+            starts: vec![],
+            counted: (0, self.line),
+        }
     }
 }
 
@@ -74,7 +82,7 @@ impl<'a> BlockCursor<'a> {
 
     /// The line number of each row that the last call of `next` parsed.
     pub(in crate::load) fn lines(&self) -> impl Iterator<Item = u64> {
-        self.starts.iter().scan((0, self.block.line), |(passed, line), &start| {
+        self.starts.iter().scan(self.counted, |(passed, line), &start| {
             *line += count_lines(&self.block.text[std::mem::replace(passed, start)..start]);
             Some(*line)
         })
@@ -82,6 +90,55 @@ impl<'a> BlockCursor<'a> {
 
     pub(in crate::load) fn line(&self, row: u32) -> u64 {
         self.lines().nth(row as usize).unwrap_or(self.block.line)
+    }
+
+    /// Moves past the next row, which an `attempt` at it alone has failed on, and returns its line and text.
+    /// `None` if there is no telling where it ends, as in a JSON array that is not valid.
+    pub(in crate::load) fn skip_row(&mut self, attempt: &Self) -> Option<(u64, &'a str)> {
+        let (text, mut start) = (self.block.text.as_str(), *attempt.starts.first()?);
+        let line_end =
+            |from: usize| text[from..].find(['\r', '\n']).map_or(text.len(), |at| from + at);
+        let end = match &self.block.layout {
+            // It was parsed, and a value was at fault.
+            _ if attempt.at > self.at => {
+                self.after = attempt.after;
+                attempt.at
+            }
+            Some(layout) => {
+                let arena = Bump::new();
+                let mut record = Records::new(text, start, layout.dialect, &arena);
+                loop {
+                    match record.field() {
+                        Some(_) if record.has_field() => {}
+                        Some(_) => break,
+                        None => break record.at = line_end(record.at),
+                    }
+                }
+                record.end_line();
+                record.at
+            }
+            None if self.after == JsonPosition::TopLevel => {
+                start = text.len() - text[self.at..].trim_start().len();
+                // An object that is spread over several lines has the later ones indented further.
+                let indent = text[..start].rsplit(['\r', '\n']).next().unwrap_or_default();
+                let is_inside = |line: &str| {
+                    line.strip_prefix(indent)
+                        .is_some_and(|rest| rest.starts_with([' ', '\t', '}', ']']))
+                };
+                let mut end = line_end(start);
+                while let next = text.len() - text[end..].trim_start_matches(['\r', '\n']).len()
+                    && is_inside(&text[next..])
+                {
+                    end = line_end(next);
+                }
+                end
+            }
+            None => return None,
+        };
+        let row = text.get(start..end).filter(|_| end > start)?;
+        let line = self.counted.1 + count_lines(&text[self.counted.0..start]);
+        (self.at, self.counted) = (end, (start, line));
+        Some((line, row.trim_end_matches(['\r', '\n'])))
     }
 
     #[inline(never)]

@@ -213,10 +213,17 @@ fn number_length(text: &[u8]) -> usize {
 
 /// The end of the last complete row, or 0, and the JSON position there. `after` is the position at
 /// the start of `text`.
-pub(super) fn last_boundary(text: &str, mut after: JsonPosition) -> (usize, JsonPosition) {
+///
+/// If the reader `skips_bad_lines`, a block of invalid text ends with a line, and not inside a good row.
+pub(super) fn last_boundary(
+    text: &str,
+    mut after: JsonPosition,
+    skips_bad_lines: bool,
+) -> (usize, JsonPosition) {
     // No string holds a line break, so `}`, a line break and `{` can only be between two rows.
     let before_line = text[..memmem::rfind(text.as_bytes(), b"\n{").unwrap_or(0)].trim_ascii_end();
-    if before_line.ends_with('}') {
+    let is_by_lines = skips_bad_lines && after == JsonPosition::TopLevel;
+    if before_line.ends_with(|last| last == '}' || is_by_lines && !",:[".contains(last)) {
         return (before_line.len(), JsonPosition::TopLevel);
     }
     let (arena, mut boundary) = (Bump::new(), (0, after));
@@ -227,7 +234,11 @@ pub(super) fn last_boundary(text: &str, mut after: JsonPosition) -> (usize, Json
     }
     // Stopping well before the end means invalid JSON, which parsing the block will report.
     let is_invalid = boundary.0 == 0 && scanner.at + "-Infinity".len() < text.len();
-    if is_invalid { (text.len(), after) } else { boundary }
+    match (is_invalid, is_by_lines) {
+        (true, true) => (text.rfind('\n').unwrap_or(0), JsonPosition::TopLevel),
+        (true, false) => (text.len(), after),
+        (false, _) => boundary,
+    }
 }
 
 /// Sorts the members of objects into columns.

@@ -31,6 +31,7 @@ pub(super) struct Blocks<'a> {
     layout: Option<Arc<CsvLayout>>,
     /// For JSON, the position at the start of the next block.
     after: JsonPosition,
+    has_rejects: bool,
     is_done: bool,
     budget: &'a Budget,
 }
@@ -69,7 +70,14 @@ impl<'a> Blocks<'a> {
         let layout = if is_json { None } else { CsvLayout::read(&mut text, options, budget)? };
         let is_done = !is_json && layout.is_none();
         let layout = layout.map(Arc::new);
-        Ok(Self { text, layout, after: JsonPosition::TopLevel, is_done, budget })
+        Ok(Self {
+            text,
+            layout,
+            after: JsonPosition::TopLevel,
+            has_rejects: options.rejects.is_some(),
+            is_done,
+            budget,
+        })
     }
 
     pub(super) fn is_done(&self) -> bool {
@@ -85,7 +93,7 @@ impl<'a> Blocks<'a> {
             let (end, after) = match &self.layout {
                 _ if self.is_done => (buffer.len(), JsonPosition::TopLevel),
                 Some(layout) => (layout.dialect.last_boundary(buffer), JsonPosition::TopLevel),
-                None => json::last_boundary(buffer, self.after),
+                None => json::last_boundary(buffer, self.after, self.has_rejects),
             };
             if end > 0 || self.is_done {
                 let framing = [std::mem::replace(&mut self.after, after), after];

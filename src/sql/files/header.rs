@@ -22,7 +22,8 @@ pub(crate) fn check_header(rows: &LogicalPlan, names: &[String], is_listed: bool
         return Ok(());
     }
     let is_known = |field: &FieldRef| names.iter().any(|name| is_same_name(name, field.name()));
-    if let Some(file) = survey.doubtful_header().filter(|_| !header.iter().any(is_known)) {
+    let own = &header[..header.len() - usize::from(survey.source.options.adds_filename)];
+    if let Some(file) = survey.doubtful_header().filter(|_| !own.iter().any(is_known)) {
         bail!(
             InvalidInput,
             "the first line of '{file}' may be its header or a row, and names none of the columns \

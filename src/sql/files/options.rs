@@ -1,23 +1,17 @@
 //! The arguments of `read_csv`, `read_json` and `read_parquet`.
 
-use std::sync::Arc;
-
 use chrono::format::StrftimeItems;
-use datafusion::arrow::datatypes::Schema;
-use datafusion::common::DFSchema;
 use datafusion::error::Result;
 use datafusion::execution::SessionState;
-use datafusion::logical_expr::{Expr, lit};
-use datafusion::scalar::ScalarValue;
+use datafusion::logical_expr::Expr;
 use datafusion::sql::sqlparser::ast;
 use datafusion::sql::sqlparser::dialect::GenericDialect;
 use datafusion::sql::sqlparser::parser::Parser;
 use datafusion::sql::sqlparser::tokenizer::Token;
 use encoding_rs::Encoding;
 
-use crate::engine::memory::batch;
 use crate::load::{DateOrder, Format, ReadOptions};
-use crate::sql::functions::Arguments;
+use crate::sql::functions::{Arguments, constant};
 use crate::sql::parse::data_type;
 use crate::sql::types::to_type;
 
@@ -29,9 +23,11 @@ pub(crate) struct Reader {
     options: &'static [&'static str],
 }
 
-/// The first seven are also the options of `read_json`.
-const CSV_OPTIONS: [&str; 14] = [
+/// The first two are also the options of `read_parquet`, and the first nine those of `read_json`.
+const CSV_OPTIONS: [&str; 16] = [
     "types",
+    "filename",
+    "rejects",
     "all_text",
     "null",
     "decimal",
@@ -49,8 +45,8 @@ const CSV_OPTIONS: [&str; 14] = [
 
 pub(crate) static READERS: [Reader; 3] = [
     Reader { name: "read_csv", format: Format::Csv, options: &CSV_OPTIONS },
-    Reader { name: "read_json", format: Format::Json, options: CSV_OPTIONS.split_at(7).0 },
-    Reader { name: "read_parquet", format: Format::Parquet, options: &["types"] },
+    Reader { name: "read_json", format: Format::Json, options: CSV_OPTIONS.split_at(9).0 },
+    Reader { name: "read_parquet", format: Format::Parquet, options: CSV_OPTIONS.split_at(2).0 },
 ];
 
 impl Reader {
@@ -66,7 +62,7 @@ impl Reader {
         exprs: &[Expr],
         state: &SessionState,
     ) -> Result<(String, ReadOptions)> {
-        let values = exprs.iter().map(|expr| evaluate(expr, state)).collect::<Result<Vec<_>>>()?;
+        let values = exprs.iter().map(|expr| constant(expr, state)).collect::<Result<Vec<_>>>()?;
         let arguments = Arguments::parse(self.name, &["a path or a glob"], self.options, &values)?;
         let one = "one ASCII character";
         let types =
@@ -100,17 +96,12 @@ impl Reader {
             is_all_text: arguments.flag("all_text")?,
             pads_rows: arguments.flag("pad_rows")?,
             keeps_empty_rows: arguments.boolean("keep_empty_rows")?,
+            adds_filename: arguments.flag("filename")?,
+            rejects: arguments.get_untrimmed("rejects", "a path", |text| Some(text.to_owned()))?,
             ..ReadOptions::default()
         };
         Ok((arguments.positional[0].clone(), options))
     }
-}
-
-/// Folds a constant expression into a literal.
-fn evaluate(expr: &Expr, state: &SessionState) -> Result<Expr> {
-    let expr = state.create_physical_expr(expr.clone(), &DFSchema::empty())?;
-    let row = batch::assemble(Arc::new(Schema::empty()), vec![], 1)?;
-    Ok(lit(ScalarValue::try_from_array(&expr.evaluate(&row)?.into_array(1)?, 0)?))
 }
 
 fn character(text: &str) -> Option<u8> {

@@ -14,6 +14,7 @@ use super::samples::is_within_sample;
 use crate::catalog::StoredViewContext;
 use crate::delta::log::{LOG_FOLDER, has_log};
 use crate::engine::exec::Meter;
+use crate::error::bail;
 use crate::load::{Expectations, FileSource, FileTable, Files, ReadOptions, Survey};
 use crate::provider::{Table, budget};
 use crate::sql::syntax::name_of_path;
@@ -82,6 +83,17 @@ impl FileRelations {
         };
         if let Some(table) = self.tables.iter().find(is_same) {
             return scan(Arc::new(table.clone()));
+        }
+        if let Some(path) = &options.rejects
+            && self
+                .tables
+                .iter()
+                .any(|other| other.survey.source.options.rejects == options.rejects)
+        {
+            bail!(
+                InvalidInput,
+                "two loads would list their rejects in '{path}'; give each a file of its own"
+            );
         }
         let budget = budget(state);
         let files = match self.surveys.iter().find(|survey| survey.source.location == location) {

@@ -7,10 +7,10 @@ use datafusion::logical_expr::{FetchType, LogicalPlan, SkipType};
 use crate::load::FileTable;
 use crate::semantics::has_subquery;
 
-/// Whether a query gives only columns or a plan, or rows that its file's sample has shown.
+/// Whether a query gives only a plan, or rows that its file's sample has shown.
 pub(super) fn is_within_sample(plan: &LogicalPlan, limit: Option<usize>) -> bool {
     match plan {
-        LogicalPlan::DescribeTable(_) | LogicalPlan::Explain(_) => true,
+        LogicalPlan::Explain(_) => true,
         LogicalPlan::Limit(node) => match (node.get_skip_type(), node.get_fetch_type()) {
             (Ok(SkipType::Literal(skip)), Ok(FetchType::Literal(fetch))) => {
                 is_within_sample(&node.input, fetch.map(|rows| rows.saturating_add(skip)))

@@ -1,12 +1,16 @@
 //! The arguments of a table function.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
-use datafusion::arrow::datatypes::DataType;
+use datafusion::arrow::datatypes::{DataType, Schema};
+use datafusion::common::DFSchema;
 use datafusion::error::Result;
-use datafusion::logical_expr::Expr;
+use datafusion::execution::SessionState;
+use datafusion::logical_expr::{Expr, Operator, binary_expr, cast, lit};
 use datafusion::scalar::ScalarValue;
 
+use crate::engine::memory::batch;
 use crate::error::{bail, error, nearest};
 
 /// Arguments as text, checked against what their function takes.
@@ -35,6 +39,10 @@ impl Arguments {
                 {
                     text
                 }
+                Expr::Literal(..) => bail!(
+                    InvalidInput,
+                    "the arguments of {name} must be constants, and not null; give one that may be null a value with coalesce"
+                ),
                 _ => bail!(
                     InvalidInput,
                     "the arguments of {name} must be constants, and not null: {expr}"
@@ -109,4 +117,16 @@ impl Arguments {
         };
         self.options.get(key).map(value).transpose()
     }
+}
+
+/// Folds a constant expression into a literal.
+pub(crate) fn constant(expr: &Expr, state: &SessionState) -> Result<Expr> {
+    let expr = state.create_physical_expr(expr.clone(), &DFSchema::empty())?;
+    let row = batch::assemble(Arc::new(Schema::empty()), vec![], 1)?;
+    Ok(lit(ScalarValue::try_from_array(&expr.evaluate(&row)?.into_array(1)?, 0)?))
+}
+
+/// `name => value`, in the form in which an option is passed.
+pub(crate) fn named(name: &str, value: Expr) -> Expr {
+    binary_expr(lit(format!("{name}=")), Operator::StringConcat, cast(value, DataType::Utf8))
 }

@@ -8,13 +8,11 @@ use datafusion::arrow::json::ReaderBuilder;
 use datafusion::error::Result;
 use datafusion::execution::SessionState;
 use futures::TryStreamExt;
-use itertools::Itertools;
 use serde_json::json;
 
 use super::arguments::Arguments;
 use super::open::{Provided, open};
 use crate::delta::log::{CommitInfo, Snapshot};
-use crate::delta::protocol::definition::Definition;
 use crate::engine::exec::{Batches, Emitter, Operator, Run, produce};
 use crate::provider::Deferred;
 use crate::table::{FileRows, ReplayExec};
@@ -73,7 +71,8 @@ impl DetailExec {
         };
         let (metadata, protocol) = (&definition.metadata, &definition.protocol);
         let micros = |millis: Option<i64>| millis?.checked_mul(1000);
-        let clustering = definition.clustering.iter().map(|path| logical_name(definition, path));
+        let clustering =
+            definition.clustering.iter().map(|path| definition.logical_path(path).join("."));
         let row = json!({
             "format": "delta",
             "id": metadata.id,
@@ -95,16 +94,6 @@ impl DetailExec {
         decoder.serialize(&[row])?;
         output.emit(decoder.flush()?.unwrap_or_else(|| RecordBatch::new_empty(schema()))).await
     }
-}
-
-fn logical_name(table: &Definition, physical: &[String]) -> String {
-    let mut fields = table.columns.fields();
-    let name = |stored: &String| {
-        let field = fields.iter().find(|field| field.physical_name(table.mapping) == stored);
-        fields = field.map_or(&[], |field| field.kind.fields());
-        field.map_or(stored, |field| &field.name).clone()
-    };
-    physical.iter().map(name).join(".")
 }
 
 impl Operator for DetailExec {

@@ -1,27 +1,29 @@
-//! The `lake_*` table functions.
+//! The `lake_*` table functions, and the scalar functions that Weir adds.
 
 mod arguments;
+mod changes;
 mod detail;
 mod files;
 mod history;
 mod maintain;
 mod maintenance_call;
 mod open;
+mod raise;
 mod transactions;
 mod variant;
 mod writing;
 
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use datafusion::catalog::{TableFunctionArgs, TableFunctionImpl};
 use datafusion::error::Result;
-use datafusion::execution::SessionState;
+use datafusion::execution::{FunctionRegistry, SessionState};
+use datafusion::logical_expr::ScalarUDF;
 
-pub(crate) use self::arguments::Arguments;
+pub(crate) use self::arguments::{Arguments, constant, named};
 pub(crate) use self::maintenance_call::{Filter, MaintenanceCall, plan_rewrite};
 use self::open::Provided;
-pub(crate) use self::open::{HostRuntime, open as open_table};
-pub(crate) use self::variant::VARIANT_FUNCTIONS;
+pub(crate) use self::open::{HostRuntime, open as open_table, open_version};
 use crate::provider::session_state;
 
 type ProviderFactory = fn(Arguments, &SessionState) -> Provided;
@@ -50,7 +52,7 @@ impl LakeFunction {
 static FUNCTIONS: [LakeFunction; 17] = [
     LakeFunction::new("lake_scan", &["version", "timestamp", "row_ids"], open::scan),
     LakeFunction::new("lake_files", &["version"], files::files),
-    LakeFunction::new("lake_changes", &["from_version", "to_version"], open::changes),
+    LakeFunction::new("lake_changes", changes::OPTIONS, changes::changes),
     LakeFunction::new("lake_detail", &[], detail::detail),
     LakeFunction::new("lake_restore", &["version", "timestamp"], writing::restore),
     LakeFunction {
@@ -105,9 +107,19 @@ static FUNCTIONS: [LakeFunction; 17] = [
     },
 ];
 
+pub(crate) static SCALAR_FUNCTIONS: LazyLock<Vec<Arc<ScalarUDF>>> = LazyLock::new(|| {
+    variant::functions().into_iter().chain([Arc::new(raise::Raise::default().into())]).collect()
+});
+
 pub(crate) fn register_functions(state: &mut SessionState) -> Result<()> {
     FUNCTIONS.iter().for_each(|function| state.register_udtf(function.name, Arc::new(function)));
-    variant::register(state)
+    for function in &*SCALAR_FUNCTIONS {
+        // A host's own function of the same name stays.
+        if state.udf(function.name()).is_err() {
+            state.register_udf(Arc::clone(function))?;
+        }
+    }
+    Ok(())
 }
 
 pub(super) fn is_lake_function(name: &str) -> bool {

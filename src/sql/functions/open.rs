@@ -1,21 +1,20 @@
-//! Opening the table that a function names, `lake_scan` and `lake_changes`.
+//! Opening the table that a function names, and `lake_scan`.
 
 use std::sync::Arc;
 
 use datafusion::catalog::TableProvider;
-use datafusion::common::TableReference;
+use datafusion::common::{DFSchema, TableReference};
 use datafusion::error::Result;
 use datafusion::execution::SessionState;
+use datafusion::sql::sqlparser::ast::{self, ExprWithAlias};
 use tokio::runtime::{Builder, Handle};
 
-use super::arguments::Arguments;
+use super::arguments::{Arguments, constant, named};
 use crate::catalog::{SchemaFolder, StoredViewContext, Warehouse, nearest_table};
-use crate::delta::change_feed::ChangesExec;
-use crate::delta::log::{Snapshot, oldest_version, version_at};
+use crate::delta::log::{Snapshot, version_at};
 use crate::delta::protocol::partition::parse_instant;
-use crate::engine::exec::Operator;
 use crate::error::{ErrorKind, bail, error, in_table};
-use crate::provider::{Deferred, Table, budget};
+use crate::provider::{Table, budget};
 use crate::table::Version;
 use crate::zone::Zone;
 
@@ -88,8 +87,35 @@ pub(crate) async fn open(state: &SessionState, name: &str) -> Result<Table> {
     }
 }
 
-fn version(arguments: &Arguments, option: &str) -> Result<Option<Version>> {
+pub(super) fn version(arguments: &Arguments, option: &str) -> Result<Option<Version>> {
     arguments.get(option, "a version number", |text| text.parse().ok())
+}
+
+/// An option's time, in microseconds since the epoch.
+pub(super) fn instant(
+    arguments: &Arguments,
+    option: &str,
+    state: &SessionState,
+) -> Result<Option<i64>> {
+    let zone = Zone::of(state.config_options())?;
+    arguments.get(option, "a time such as '2024-01-31 12:00:00'", |text| parse_instant(text, &zone))
+}
+
+/// The newest version of a table, or the one that it had `as_of` a version or a timestamp.
+pub(crate) async fn open_version(
+    name: &str,
+    as_of: Option<(&str, ast::Expr)>,
+    state: &SessionState,
+) -> Result<Arc<Snapshot>> {
+    let table = open(state, name).await?;
+    let Some((option, expr)) = as_of else { return Ok(table.last_seen()) };
+    let value = state.create_logical_expr_from_sql_expr(
+        ExprWithAlias { expr, alias: None },
+        &DFSchema::empty(),
+    )?;
+    let value = constant(&named(option, value), state)?;
+    let arguments = Arguments::parse("AS OF", &[], &[option], &[value])?;
+    Ok(named_version(&table, &arguments, state).await?.unwrap_or_else(|| table.last_seen()))
 }
 
 /// The version of a table that the options name, if they name one.
@@ -98,10 +124,7 @@ pub(super) async fn named_version(
     arguments: &Arguments,
     state: &SessionState,
 ) -> Result<Option<Arc<Snapshot>>> {
-    let zone = Zone::of(state.config_options())?;
-    let instant = |text: &str| parse_instant(text, &zone);
-    let time = arguments.get("timestamp", "a time such as '2024-01-31 12:00:00'", instant)?;
-    let version = match (version(arguments, "version")?, time) {
+    let version = match (version(arguments, "version")?, instant(arguments, "timestamp", state)?) {
         (None, None) => return Ok(None),
         (Some(version), None) => version,
         (None, Some(micros)) => version_at(&table.last_seen(), micros.div_euclid(1000))
@@ -123,7 +146,7 @@ pub(super) fn open_now(arguments: &Arguments, state: &SessionState) -> Result<Ta
 
 /// A table function must give its schema at once, and that takes I/O. So this waits for a helper
 /// thread, which is safe even when the host's runtime has one thread and this is it.
-fn wait_for<T: Send>(
+pub(super) fn wait_for<T: Send>(
     state: &SessionState,
     load: impl Future<Output = Result<T>> + Send,
 ) -> Result<T> {
@@ -141,24 +164,4 @@ pub(super) fn scan(arguments: Arguments, state: &SessionState) -> Provided {
         true => Ok(Arc::new(table.with_row_ids().ok_or_else(|| table.not_tracked())?)),
         false => Ok(Arc::new(table)),
     }
-}
-
-pub(super) fn changes(arguments: Arguments, state: &SessionState) -> Provided {
-    let (from, to) = (version(&arguments, "from_version")?, version(&arguments, "to_version")?);
-    let changes = wait_for(state, async {
-        let (table, budget) = (open(state, arguments.table()).await?, budget(state));
-        let from = match from {
-            Some(from) => from,
-            None => oldest_version(&table.log.store).await?,
-        };
-        let first = table.log.at(from, &budget).await?;
-        let last = match to {
-            Some(to) => table.log.at(to, &budget).await?,
-            None => table.last_seen(),
-        };
-        let last = last.in_zone(state.config_options())?;
-        ChangesExec::try_new(&table.log, first, last)
-            .map_err(|error| in_table(error, table.log.name()))
-    })?;
-    Ok(Arc::new(Deferred::new(changes.schema(), |_| async { Ok(changes.over(vec![])) })))
 }

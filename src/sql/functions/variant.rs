@@ -1,12 +1,11 @@
 //! `parse_json` and `variant_to_json`, by which variants are made and read.
 
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 
 use datafusion::arrow::array::ArrayRef;
 use datafusion::arrow::datatypes::DataType;
 use datafusion::arrow::error::ArrowError;
 use datafusion::error::Result;
-use datafusion::execution::{FunctionRegistry, SessionState};
 use datafusion::logical_expr::{ColumnarValue, ScalarUDF, Volatility, create_udf};
 use parquet_variant_compute::variant_to_json;
 
@@ -15,7 +14,7 @@ use crate::types::{variant, variant_json};
 
 type VariantKernel = fn(&ArrayRef) -> Result<ArrayRef, ArrowError>;
 
-pub(crate) static VARIANT_FUNCTIONS: LazyLock<[Arc<ScalarUDF>; 2]> = LazyLock::new(|| {
+pub(super) fn functions() -> [Arc<ScalarUDF>; 2] {
     let print: VariantKernel = |values| {
         variant::validate(values)?;
         Ok(Arc::new(variant_to_json(values)?))
@@ -24,7 +23,7 @@ pub(crate) static VARIANT_FUNCTIONS: LazyLock<[Arc<ScalarUDF>; 2]> = LazyLock::n
         function("parse_json", DataType::Utf8, variant::data_type(), variant_json::parse),
         function("variant_to_json", variant::data_type(), DataType::Utf8, print),
     ]
-});
+}
 
 fn function(
     name: &'static str,
@@ -38,14 +37,4 @@ fn function(
         Ok(ColumnarValue::Array(values))
     };
     Arc::new(create_udf(name, vec![takes], gives, Volatility::Immutable, Arc::new(call)))
-}
-
-/// Adds each function, unless the host has one of its name.
-pub(super) fn register(state: &mut SessionState) -> Result<()> {
-    for function in &*VARIANT_FUNCTIONS {
-        if state.udf(function.name()).is_err() {
-            state.register_udf(Arc::clone(function))?;
-        }
-    }
-    Ok(())
 }

@@ -36,9 +36,8 @@ pub(crate) enum AlterAction {
     },
 }
 
-/// Parses what follows `ALTER TABLE`.
-pub(super) fn parse(parser: &mut Parser) -> Parsed<AlterTable> {
-    let name = parser.parse_object_name(false)?;
+/// Parses what follows `ALTER TABLE name`.
+pub(super) fn parse(parser: &mut Parser, name: ObjectName) -> Parsed<AlterTable> {
     let action = match parser
         .expect_one_of_keywords(&[ADD, ALTER, CHANGE, CLUSTER, DROP, RENAME, SET, UNSET])?
     {
@@ -69,7 +68,6 @@ fn alteration(verb: Keyword, parser: &mut Parser) -> Parsed<Alteration> {
             skip_column_word(parser);
             Alteration::DropColumns { if_exists: if_exists(parser), paths: list(parser, path)? }
         }
-        RENAME if parser.peek_keyword(TO) => return parser.expected("COLUMN", parser.peek_token()),
         RENAME => {
             skip_column_word(parser);
             let old = path(parser)?;

@@ -10,15 +10,12 @@ use datafusion::sql::sqlparser::keywords::Keyword::{
     APPLY, BY, DESC, DESCRIBE, HOUR, HOURS, LIMIT, PURGE, TABLE, TO, WHERE,
 };
 use datafusion::sql::sqlparser::parser::Parser;
-use datafusion::sql::sqlparser::tokenizer::Token;
 
 use super::parts::{expect_end, list, parenthesized, parse_word, path, table_argument};
 use super::statement::{Body, Rewrite, RewriteKind};
 use super::time_travel::as_of;
 use crate::error::error;
-use crate::sql::syntax::{
-    generic_parser, select, select_all, string, table, unnamed, without_joins,
-};
+use crate::sql::syntax::{select, string, table, unnamed, without_joins};
 
 const HISTORY: &str = r#"SELECT version, "timestamp", operation, parameters AS "operationParameters",
     metrics AS "operationMetrics", message AS "userMetadata", engine AS "engineInfo""#;
@@ -53,18 +50,6 @@ pub(super) fn parse(parser: &mut Parser) -> Result<Option<Body>> {
 }
 
 fn describe(parser: &mut Parser) -> Result<Option<Body>> {
-    let is_function =
-        *parser.peek_nth_token_ref(1) == Token::LParen && !parser.peek_keyword(Keyword::SELECT);
-    if is_function || matches!(parser.peek_token_ref().token, Token::SingleQuotedString(_)) {
-        let Some(relation) = parser.maybe_parse(|parser| parser.parse_table_factor())? else {
-            return Ok(None);
-        };
-        let mut describe = generic_parser("DESCRIBE SELECT 1")?.parse_statement()?;
-        if let ast::Statement::Explain { statement, .. } = &mut describe {
-            **statement = ast::Statement::Query(select_all(relation)?);
-        }
-        return Ok(expect_end(parser).ok().map(|()| describe.into()));
-    }
     let forms = [("history", "lake_history", HISTORY), ("detail", "lake_detail", "SELECT *")];
     let Some((_, function, columns)) =
         forms.into_iter().find(|(word, ..)| parse_word(parser, word))

@@ -44,7 +44,7 @@ pub(super) fn view(
     Ok((view, parser.parse_query()?))
 }
 
-fn text_from(text: &str, start: Location) -> &str {
+pub(super) fn text_from(text: &str, start: Location) -> &str {
     let lines = text.split_inclusive('\n').take((start.line as usize).saturating_sub(1));
     let line = &text[lines.map(str::len).sum()..];
     let column = line.char_indices().nth((start.column as usize).saturating_sub(1));

@@ -2,20 +2,25 @@
 
 use datafusion::error::Result;
 use datafusion::sql::sqlparser::ast::{
-    ArrayElemTypeDef, ColumnDef, ColumnOption, ColumnOptionDef, DataType, GeneratedAs, Ident,
-    ObjectName, Query, SequenceOptions, StructBracketKind, StructField, TableConstraint,
+    ArrayElemTypeDef, ColumnDef, ColumnOption, ColumnOptionDef, CommentDef, DataType, Expr,
+    GeneratedAs, Ident, ObjectName, Query, SequenceOptions, SqlOption, StructBracketKind,
+    StructField, TableConstraint,
 };
 use datafusion::sql::sqlparser::keywords::Keyword::{
-    ALWAYS, ARRAY, AS, BY, CLUSTER, COMMENT, CONSTRAINT, DEFAULT, EXISTS, GENERATED, IDENTITY, IF,
-    INCREMENT, LOCATION, MAP, NOT, OPTIONS, PARTITIONED, START, STRUCT, TBLPROPERTIES, USING, WITH,
+    ALWAYS, ARRAY, AS, BY, CLONE, CLUSTER, COMMENT, CONSTRAINT, DEFAULT, EXISTS, FULLTEXT,
+    GENERATED, IDENTITY, IF, INCREMENT, INDEX, KEY, LIKE, LOCATION, MAP, NOT, NULL, OPTIONS,
+    PARTITIONED, SPATIAL, START, STRUCT, TBLPROPERTIES, USING, WITH,
 };
-use datafusion::sql::sqlparser::parser::{IsOptional, Parser};
+use datafusion::sql::sqlparser::parser::Parser;
 use datafusion::sql::sqlparser::tokenizer::Token;
 
-use super::parts::{Parsed, option, parenthesized, path, property};
+use super::parts::{Parsed, option, parenthesized, parse_word, path, property, table_argument};
+use super::time_travel::as_of;
 use crate::delta::protocol::alter::FieldPath;
 use crate::error::bail;
+use crate::sql::syntax::{quoted_path, unwrap_delta_path};
 use crate::storage::StoreOptions;
+use crate::types::is_same_name;
 
 #[derive(Debug, Clone)]
 pub(crate) struct CreateTable {
@@ -32,6 +37,21 @@ pub(crate) struct CreateTable {
     pub properties: Vec<(String, String)>,
     pub options: StoreOptions,
     pub query: Option<Box<Query>>,
+    pub origin: Option<Origin>,
+    /// Whether the statement gave a path in place of a name, so that it attaches nothing.
+    pub is_unnamed: bool,
+}
+
+/// The table that a new one is a copy of, by its name or path as a table function takes it.
+#[derive(Debug, Clone)]
+pub(crate) enum Origin {
+    Like(String),
+    /// `as_of` is an option of `lake_scan`, and its value.
+    Clone {
+        table: String,
+        is_deep: bool,
+        as_of: Option<(&'static str, Box<Expr>)>,
+    },
 }
 
 /// Parses what follows `CREATE TABLE`.
@@ -41,10 +61,16 @@ pub(super) fn parse(
     is_temporary: bool,
 ) -> Result<CreateTable> {
     let if_not_exists = parser.parse_keywords(&[IF, NOT, EXISTS]);
-    let (name, mut columns, mut constraints) = (parser.parse_object_name(false)?, vec![], vec![]);
-    let mut has_more = parser.consume_token(&Token::LParen);
+    let (mut name, mut columns, mut constraints) =
+        (parser.parse_object_name(false)?, vec![], vec![]);
+    unwrap_delta_path(&mut name);
+    let own_path = quoted_path(&name).filter(|path| path.contains('/')).map(str::to_owned);
+    let origin = origin(parser)?;
+    let mut has_more = origin.is_none() && parser.consume_token(&Token::LParen);
     while has_more && !parser.consume_token(&Token::RParen) {
-        match parser.parse_optional_table_constraint()? {
+        // sqlparser would take these for the start of one of MySQL's indexes.
+        let is_column = parser.peek_one_of_keywords(&[KEY, INDEX, SPATIAL, FULLTEXT]).is_some();
+        match if is_column { None } else { parser.parse_optional_table_constraint()? } {
             Some(constraint) => constraints.push(constraint),
             None => columns.push(parser.parse_identifier().and_then(|name| column(parser, name))?),
         }
@@ -53,7 +79,8 @@ pub(super) fn parse(
             return Ok(parser.expected("',' or ')' after column definition", parser.peek_token())?);
         }
     }
-    let (mut format, mut location, mut partition_by, mut properties) = (None, None, vec![], vec![]);
+    let (mut format, mut location, mut partition_by, mut properties) =
+        (None, own_path.clone(), vec![], vec![]);
     let (mut options, mut cluster_by, mut comment) = (vec![], vec![], None);
     loop {
         if format.is_none() && parser.parse_keyword(USING) {
@@ -61,7 +88,10 @@ pub(super) fn parse(
         } else if location.is_none() && parser.parse_keyword(LOCATION) {
             location = Some(parser.parse_literal_string()?);
         } else if partition_by.is_empty() && parser.parse_keywords(&[PARTITIONED, BY]) {
-            partition_by = parser.parse_parenthesized_column_list(IsOptional::Mandatory, false)?;
+            for (name, typed) in parenthesized(parser, partition_column)? {
+                typed.into_iter().try_for_each(|own| add_partition_column(own, &mut columns))?;
+                partition_by.push(name);
+            }
         } else if cluster_by.is_empty() && parser.parse_keywords(&[CLUSTER, BY]) {
             cluster_by = parenthesized(parser, path)?;
         } else if comment.is_none() && parser.parse_keyword(COMMENT) {
@@ -80,6 +110,8 @@ pub(super) fn parse(
             "CREATE TABLE makes Delta tables, not {format}; see CREATE EXTERNAL TABLE"
         );
     }
+    let query =
+        (origin.is_none() && parser.parse_keyword(AS)).then(|| parser.parse_query()).transpose()?;
     Ok(CreateTable {
         or_replace,
         if_not_exists,
@@ -93,8 +125,67 @@ pub(super) fn parse(
         is_temporary,
         properties,
         options: StoreOptions(options),
-        query: parser.parse_keyword(AS).then(|| parser.parse_query()).transpose()?,
+        query,
+        origin,
+        is_unnamed: own_path.is_some(),
     })
+}
+
+/// Parses any `LIKE t`, or `[SHALLOW | DEEP] CLONE t [VERSION AS OF n]`. A bare `CLONE` is deep.
+fn origin(parser: &mut Parser) -> Parsed<Option<Origin>> {
+    let table =
+        |parser: &mut Parser| parser.parse_object_name(false).map(|name| table_argument(&name));
+    if parser.parse_keyword(LIKE) {
+        return table(parser).map(Origin::Like).map(Some);
+    }
+    let bracketed = |parser: &mut Parser| {
+        parser.parse_parenthesized(|own| own.expect_keyword_is(LIKE).and_then(|()| table(own)))
+    };
+    if let Some(table) = parser.maybe_parse(bracketed)? {
+        return Ok(Some(Origin::Like(table)));
+    }
+    let is_shallow = parse_word(parser, "shallow");
+    if !is_shallow && !parse_word(parser, "deep") && !parser.peek_keyword(CLONE) {
+        return Ok(None);
+    }
+    parser.expect_keyword_is(CLONE)?;
+    let (table, option) = (table(parser)?, parser.maybe_parse(as_of)?);
+    let as_of = option
+        .map(|option| parser.parse_expr().map(|value| (option, Box::new(value))))
+        .transpose()?;
+    Ok(Some(Origin::Clone { table, is_deep: !is_shallow, as_of }))
+}
+
+/// A column of `PARTITIONED BY`, and its definition if it has a type there, as in Hive.
+fn partition_column(parser: &mut Parser) -> Parsed<(Ident, Option<ColumnDef>)> {
+    let name = parser.parse_identifier()?;
+    match parser.peek_token_ref().token {
+        Token::Comma | Token::RParen => Ok((name, None)),
+        Token::LParen => parser.expected(
+            "a column (one that is GENERATED ALWAYS AS an expression will do)",
+            parser.peek_token(),
+        ),
+        _ => Ok((name.clone(), Some(column(parser, name)?))),
+    }
+}
+
+fn add_partition_column(column: ColumnDef, columns: &mut Vec<ColumnDef>) -> Result<()> {
+    let name = &column.name.value;
+    match columns.iter().find(|own| is_same_name(&own.name.value, name)) {
+        Some(own) if own.data_type == column.data_type && column.options.is_empty() => {}
+        Some(_) => bail!(
+            InvalidInput,
+            "the column '{name}' is defined twice; in PARTITIONED BY, give only its name"
+        ),
+        None if columns.is_empty() => {
+            bail!(
+                InvalidInput,
+                "the table lists no columns, so in PARTITIONED BY give only the name of '{name}'"
+            )
+        }
+        None => columns.push(column),
+    }
+    Ok(())
 }
 
 /// Parses what follows a column's name.
@@ -162,7 +253,12 @@ fn nested_type(parser: &mut Parser, has_closed_outer: &mut bool) -> Parsed<DataT
         let field_name = (word == STRUCT).then(|| parser.parse_identifier()).transpose()?;
         let _ = parser.consume_token(&Token::Colon);
         let field_type = nested_type(parser, &mut is_closed)?;
-        parts.push(StructField { field_name, field_type, options: None });
+        let options = (word == STRUCT && !is_closed).then(|| field_options(parser)).transpose()?;
+        parts.push(StructField {
+            field_name,
+            field_type,
+            options: options.filter(|own| !own.is_empty()),
+        });
     }
     *has_closed_outer = !is_closed && parser.consume_token(&Token::ShiftRight);
     if !is_closed && !*has_closed_outer {
@@ -182,4 +278,15 @@ fn nested_type(parser: &mut Parser, has_closed_outer: &mut bool) -> Parsed<DataT
         kind = DataType::Array(ArrayElemTypeDef::SquareBracket(Box::new(kind), None));
     }
     Ok(kind)
+}
+
+/// Any `NOT NULL` and `COMMENT 'text'` of a struct's field. The first becomes a bare option.
+fn field_options(parser: &mut Parser) -> Parsed<Vec<SqlOption>> {
+    let mut options = Vec::from_iter(
+        parser.parse_keywords(&[NOT, NULL]).then(|| SqlOption::Ident(Ident::new("NOT NULL"))),
+    );
+    if parser.parse_keyword(COMMENT) {
+        options.push(SqlOption::Comment(CommentDef::WithoutEq(parser.parse_literal_string()?)));
+    }
+    Ok(options)
 }

@@ -8,20 +8,71 @@ use datafusion::arrow::datatypes::DataType;
 use datafusion::arrow::util::display::array_value_to_string;
 use datafusion::common::ParamValues;
 use datafusion::error::Result;
+use datafusion::execution::SessionState;
 use datafusion::scalar::ScalarValue;
+use datafusion::sql::sqlparser::ast::Expr;
 use datafusion::sql::sqlparser::dialect::GenericDialect;
 use datafusion::sql::sqlparser::keywords::Keyword;
-use datafusion::sql::sqlparser::parser::ParserError;
+use datafusion::sql::sqlparser::parser::{Parser, ParserError};
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer};
+use itertools::Itertools;
 
-use super::tokens::{keyword, locate};
+use super::catalog::text_from;
+use super::tokens::{keyword, locate, tokenize};
 use crate::error::{bail, error};
+use crate::sql::syntax::token_text;
 
 /// Replaces each `?`, `$1` and `$name` among tokens that have no spaces between them.
-pub(super) fn bind(tokens: &[TokenWithSpan], values: &ParamValues) -> Result<Vec<TokenWithSpan>> {
-    let (mut bound, mut question_marks, mut highest) = (vec![], 0, 0);
-    let is_view = tokens.first().is_some_and(|first| keyword(first) == Keyword::CREATE)
-        && tokens.iter().take(5).any(|token| keyword(token) == Keyword::VIEW);
+pub(super) fn bind(tokens: Vec<TokenWithSpan>, values: &ParamValues) -> Result<Vec<TokenWithSpan>> {
+    let mut literals = literals(&tokens, values)?.into_iter().peekable();
+    if literals.peek().is_none() {
+        return Ok(tokens);
+    }
+    let mut bound = vec![];
+    for (at, token) in tokens.into_iter().enumerate() {
+        match literals.next_if(|(own, _)| *own == at) {
+            Some((_, literal)) => {
+                bound.extend(literal.into_iter().map(|own| TokenWithSpan::new(own, token.span)))
+            }
+            None => bound.push(token),
+        }
+    }
+    Ok(bound)
+}
+
+/// A view's query with its values in the places of its placeholders, since a view is kept as text.
+/// That text must give the very tokens that [`bind`] does.
+pub(super) fn bind_in_text(
+    text: &str,
+    values: &ParamValues,
+    state: &SessionState,
+) -> Result<String> {
+    let (tokens, mut bound) = (tokenize(text, state)?, text.to_owned());
+    let offset = |place| text.len() - text_from(text, place).len();
+    for (at, literal) in literals(&tokens, values)?.into_iter().rev() {
+        let (span, literal) = (tokens[at].span, literal.iter().map(token_text).join(" "));
+        bound.replace_range(offset(span.start)..offset(span.end), &format!(" {literal} "));
+    }
+    let texts = |tokens: Vec<TokenWithSpan>| {
+        Vec::from_iter(tokens.iter().map(|own| token_text(&own.token)))
+    };
+    if tokenize(&bound, state).ok().map(texts) != Some(texts(bind(tokens, values)?)) {
+        bail!(
+            Unsupported,
+            "a view is kept as text, and this dialect cannot spell one of its parameters"
+        );
+    }
+    Ok(bound)
+}
+
+/// The position of each placeholder, and the tokens of its value. In a `PREPARE` or an `EXPLAIN`, those
+/// that no name fills are left as they are.
+fn literals(tokens: &[TokenWithSpan], values: &ParamValues) -> Result<Vec<(usize, Vec<Token>)>> {
+    let (mut literals, mut question_marks, mut highest) = (vec![], 0, 0);
+    let may_leave_some = matches!(values, ParamValues::Map(_))
+        && tokens
+            .first()
+            .is_some_and(|first| matches!(keyword(first), Keyword::PREPARE | Keyword::EXPLAIN));
     for (at, token) in tokens.iter().enumerate() {
         let name = match &token.token {
             Token::Placeholder(name) if name != "?" => name[1..].to_owned(),
@@ -29,20 +80,17 @@ pub(super) fn bind(tokens: &[TokenWithSpan], values: &ParamValues) -> Result<Vec
                 question_marks += 1;
                 question_marks.to_string()
             }
-            _ => {
-                bound.push(token.clone());
-                continue;
-            }
+            _ => continue,
         };
-        if is_view {
-            bail!(Unsupported, "a view is kept as text, so it cannot have a parameter");
-        }
         let position = name.parse::<usize>().ok();
         highest = highest.max(position.unwrap_or(0));
         let value = match values {
             ParamValues::List(list) => position.and_then(|own| list.get(own.checked_sub(1)?)),
             ParamValues::Map(map) => map.get(&name),
         };
+        if value.is_none() && may_leave_some {
+            continue;
+        }
         let missing = || error!(InvalidInput, "no value was given for the parameter ${name}");
         let value = value.ok_or_else(|| locate(missing(), token.span.start))?.value();
         let literal = match value {
@@ -54,13 +102,13 @@ pub(super) fn bind(tokens: &[TokenWithSpan], values: &ParamValues) -> Result<Vec
             }
             other => literal(other)?,
         };
-        bound.extend(literal.into_iter().map(|own| TokenWithSpan::new(own, token.span)));
+        literals.push((at, literal));
     }
     match values {
         ParamValues::List(list) if list.len() > highest => {
             bail!(InvalidInput, "{} values were given for {highest} parameters", list.len())
         }
-        _ => Ok(bound),
+        _ => Ok(literals),
     }
 }
 
@@ -77,6 +125,11 @@ fn item_literals(items: &ArrayRef) -> Result<Vec<Token>> {
         tokens.extend(literal(&ScalarValue::try_from_array(items, at)?)?);
     }
     Ok(tokens)
+}
+
+/// A value as a literal of a syntax tree.
+pub(crate) fn literal_expr(value: &ScalarValue) -> Result<Expr> {
+    Ok(Parser::new(&GenericDialect).with_tokens(literal(value)?).parse_expr()?)
 }
 
 fn literal(value: &ScalarValue) -> Result<Vec<Token>> {

@@ -7,7 +7,7 @@ use datafusion::sql::sqlparser::tokenizer::Token;
 use itertools::Itertools;
 
 use crate::delta::protocol::alter::FieldPath;
-use crate::sql::syntax::name_parts;
+use crate::sql::syntax::{name_parts, unwrap_delta_path};
 
 pub(crate) type Parsed<T> = Result<T, ParserError>;
 
@@ -85,15 +85,12 @@ pub(super) fn expect_end(parser: &mut Parser) -> Parsed<()> {
 }
 
 /// A table's name, `'path'` or ``delta.`path` ``, as the text that a table function takes.
-pub(super) fn table_argument(name: &ObjectName) -> String {
-    let parts = name_parts(name).collect_vec();
+pub(crate) fn table_argument(name: &ObjectName) -> String {
+    let mut name = name.clone();
+    unwrap_delta_path(&mut name);
+    let parts = name_parts(&name).collect_vec();
     match parts[..] {
         [Ident { value, quote_style: None | Some('\''), .. }] => value.clone(),
-        [format, path]
-            if format.value.eq_ignore_ascii_case("delta") && path.value.contains('/') =>
-        {
-            path.value.clone()
-        }
         _ => parts.iter().map(|part| format!("\"{}\"", part.value.replace('"', "\"\""))).join("."),
     }
 }

@@ -1,16 +1,17 @@
 //! A parsed statement: one of Weir's own forms, or one of DataFusion's.
 
 use datafusion::error::Result;
-use datafusion::sql::parser::Statement as DataFusionStatement;
+use datafusion::sql::parser::{ResetStatement, Statement as DataFusionStatement};
 use datafusion::sql::sqlparser::ast;
-use datafusion::sql::sqlparser::ast::{Expr, ObjectName, Query};
+use datafusion::sql::sqlparser::ast::{Expr, ObjectName, Query, Set};
 
 use super::alter::AlterTable;
 use super::catalog::NewView;
 use super::change::ChangeSyntax;
-use super::create::CreateTable;
+use super::create::{CreateTable, Origin};
+use super::inspect::Inspection;
 use crate::delta::protocol::alter::FieldPath;
-use crate::sql::syntax::{Node, Visitor, walk, walk_datafusion};
+use crate::sql::syntax::{Node, Visitor, name_parts, walk, walk_datafusion};
 
 #[derive(Debug, Clone)]
 pub(crate) struct Statement {
@@ -32,6 +33,9 @@ pub(crate) enum Body {
     CreateView(NewView, Box<Query>),
     Alter(Box<AlterTable>),
     Undrop(ObjectName),
+    /// `ALTER TABLE … RENAME TO`, with the old name and the new.
+    Rename(ObjectName, ObjectName),
+    Inspect(Inspection),
     Change(Box<ChangeSyntax>),
     Rewrite(Box<Rewrite>),
     DataFusion(Box<DataFusionStatement>),
@@ -59,6 +63,9 @@ impl Statement {
         match &mut self.body {
             Body::CreateTable(create) => {
                 visitor(Node::TableName(&mut create.name))?;
+                if let Some(Origin::Clone { as_of: Some((_, value)), .. }) = &mut create.origin {
+                    walk(value, visitor)?;
+                }
                 walk(&mut create.query, visitor)
             }
             Body::CreateView(view, query) => {
@@ -66,7 +73,13 @@ impl Statement {
                 walk(query, visitor)
             }
             Body::Alter(alter) => visitor(Node::TableName(&mut alter.name)),
-            Body::Undrop(name) => visitor(Node::TableName(name)),
+            Body::Undrop(name) | Body::Inspect(Inspection::Table(name, _)) => {
+                visitor(Node::TableName(name))
+            }
+            Body::Rename(old, new) => {
+                [old, new].into_iter().try_for_each(|name| visitor(Node::TableName(name)))
+            }
+            Body::Inspect(Inspection::Columns(query)) => walk(query, visitor),
             Body::Change(change) => change.walk(visitor),
             Body::Rewrite(_) => Ok(()),
             Body::DataFusion(statement) => walk_datafusion(statement, visitor),
@@ -76,7 +89,9 @@ impl Statement {
     /// Whether the statement creates or drops a table or view, and so needs an up-to-date catalog.
     pub(crate) fn changes_names(&self) -> bool {
         match &self.body {
-            Body::CreateTable(_) | Body::CreateView(..) | Body::Undrop(_) => true,
+            Body::CreateTable(_) | Body::CreateView(..) | Body::Undrop(_) | Body::Rename(..) => {
+                true
+            }
             Body::DataFusion(own) if let DataFusionStatement::CreateExternalTable(_) = **own => {
                 true
             }
@@ -90,6 +105,20 @@ impl Statement {
             Body::DataFusion(own) if let DataFusionStatement::Reset(_) = **own => true,
             _ => matches!(self.as_plain(), Some(ast::Statement::Set(_))),
         }
+    }
+
+    /// Whether the statement sets or resets one of the parser's settings.
+    pub(crate) fn changes_parser(&self) -> bool {
+        let name = match (&self.body, self.as_plain()) {
+            (_, Some(ast::Statement::Set(Set::SingleAssignment { variable, .. }))) => variable,
+            (Body::DataFusion(own), _)
+                if let DataFusionStatement::Reset(ResetStatement::Variable(name)) = &**own =>
+            {
+                name
+            }
+            _ => return false,
+        };
+        name_parts(name).any(|part| part.value.eq_ignore_ascii_case("sql_parser"))
     }
 
     /// The statement as sqlparser has it, if DataFusion's parser has added nothing.

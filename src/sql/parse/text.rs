@@ -1,6 +1,7 @@
 //! Parsing one statement: Weir's own forms first, and any other with DataFusion's parser.
 
 use datafusion::common::ParamValues;
+use datafusion::config::ExtensionOptions;
 use datafusion::error::{DataFusionError, Result};
 use datafusion::execution::SessionState;
 use datafusion::sql::parser::{
@@ -10,20 +11,21 @@ use datafusion::sql::sqlparser::ast;
 use datafusion::sql::sqlparser::ast::helpers::attached_token::AttachedToken;
 use datafusion::sql::sqlparser::ast::{Expr, Ident, ObjectName, With};
 use datafusion::sql::sqlparser::keywords::Keyword::{
-    ALTER, ANALYZE, BEGIN, CREATE, DEFAULT, DELETE, EXPLAIN, INSERT, LOCAL, MERGE, OR, RECURSIVE,
-    REPLACE, RESET, SET, START, TABLE, TEMP, TEMPORARY, TIME, TRANSACTION, UPDATE, VERBOSE, WITH,
-    ZONE,
+    ALTER, ANALYZE, BEGIN, COPY, CREATE, DEFAULT, DELETE, EXPLAIN, INSERT, LOCAL, MERGE, OR,
+    RECURSIVE, RENAME, REPLACE, RESET, SET, START, TABLE, TEMP, TEMPORARY, TIME, TO, TRANSACTION,
+    UPDATE, VERBOSE, WITH, ZONE,
 };
 use datafusion::sql::sqlparser::parser::Parser;
 use datafusion::sql::sqlparser::tokenizer::{Token, Word};
 
-use super::parameters::bind;
+use super::parameters::{bind, bind_in_text};
 use super::parts::{Parsed, expect_end, parse_word};
 use super::statement::{Body, Explain, Statement};
 use super::tokens::{check_size, dialect, keyword, locate_syntax, tokenize};
-use super::{alter, calls, catalog, change, create, time_travel};
-use crate::error::{bail, error};
+use super::{alter, calls, catalog, change, copy, create, inspect, time_travel};
+use crate::error::{bail, error, nearest};
 use crate::settings::Settings;
+use crate::sql::syntax::string;
 
 impl Statement {
     pub(crate) fn parse(
@@ -31,14 +33,26 @@ impl Statement {
         parameters: Option<&ParamValues>,
         state: &SessionState,
     ) -> Result<Self> {
-        parse_all(text, parameters, state, |parser| {
+        let mut statement = parse_all(text, parameters, state, |parser| {
             if let Some(statement) = weir_statement(&mut parser.parser, text)? {
                 return Ok(statement);
             }
             // Rewinds to the first token.
             (0..parser.parser.index()).for_each(|_| parser.parser.prev_token());
             Ok(Self { explain: None, body: Body::DataFusion(Box::new(parser.parse_statement()?)) })
-        })
+        })?;
+        match (&mut statement.body, parameters) {
+            (Body::CreateView(view, _), Some(values)) => {
+                view.sql = bind_in_text(&view.sql, values, state)?
+            }
+            (Body::DataFusion(own), _) => {
+                if let DataFusionStatement::CopyTo(own) = &mut **own {
+                    copy::complete_format(own)
+                }
+            }
+            _ => {}
+        }
+        Ok(statement)
     }
 
     /// Like [`Self::parse`], but refuses what runs as soon as it is planned, as `DROP TABLE` does.
@@ -88,7 +102,7 @@ fn parse_all<T>(
     let (options, dialect) = (&state.config_options().sql_parser, dialect(state)?);
     let mut tokens = tokenize(text, state)?;
     if let Some(values) = parameters {
-        tokens = bind(&tokens, values)?;
+        tokens = bind(tokens, values)?;
         check_size(&tokens, state)?;
     }
     for token in tokens.iter_mut().filter(|_| options.enable_ident_normalization) {
@@ -119,7 +133,19 @@ fn weir_statement(parser: &mut Parser, text: &str) -> Result<Option<Statement>> 
     {
         change::parse(parser, with.transpose()?)?.map(Box::new).map(Body::Change)
     } else if parser.parse_keywords(&[ALTER, TABLE]) {
-        Some(Body::Alter(Box::new(alter::parse(parser)?)))
+        let name = parser.parse_object_name(false)?;
+        match parser.parse_keywords(&[RENAME, TO]) {
+            true if explain.is_some() => {
+                bail!(Unsupported, "RENAME TO moves a folder, and has no plan to explain")
+            }
+            true => Some(Body::Rename(name, parser.parse_object_name(false)?)),
+            false => Some(Body::Alter(Box::new(alter::parse(parser, name)?))),
+        }
+    } else if parser.parse_keyword(COPY) {
+        copy::parse(parser)?
+            .map(|copy| Body::DataFusion(Box::new(DataFusionStatement::CopyTo(copy))))
+    } else if let Some(inspection) = inspect::parse(parser)? {
+        Some(Body::Inspect(inspection))
     } else if parser.parse_keyword(CREATE) {
         let or_replace = parser.parse_keywords(&[OR, REPLACE]);
         let is_temporary = parser.parse_one_of_keywords(&[TEMP, TEMPORARY]).is_some();
@@ -136,10 +162,7 @@ fn weir_statement(parser: &mut Parser, text: &str) -> Result<Option<Statement>> 
     } else if explain.is_none() && parser.parse_keywords(&[SET, TIME, ZONE]) {
         Some(set_time_zone(parser)?)
     } else if parser.parse_keyword(RESET) {
-        if parse_word(parser, Settings::PREFIX) {
-            bail!(Unsupported, "RESET does not take a setting of lake; SET it to its default");
-        }
-        None
+        parse_word(parser, Settings::PREFIX).then(|| reset(parser)).transpose()?
     } else if parser.parse_keyword(BEGIN) || parser.parse_keywords(&[START, TRANSACTION]) {
         bail!(
             Unsupported,
@@ -152,6 +175,30 @@ fn weir_statement(parser: &mut Parser, text: &str) -> Result<Option<Statement>> 
     Ok(body.map(|body| Statement { explain, body }))
 }
 
+/// Parses what follows `RESET lake`, as a `SET` to the default. DataFusion resets only its own settings.
+fn reset(parser: &mut Parser) -> Result<Body> {
+    parser.expect_token(&Token::Period)?;
+    let (name, defaults) =
+        (parser.parse_identifier()?.value.to_lowercase(), Settings::default().entries());
+    let Some(default) = defaults.iter().find(|own| own.key == name) else {
+        let hint = nearest(&name, defaults.iter().map(|own| &own.key));
+        bail!(NotFound, unknown = &name, "there is no setting lake.{name}{hint}");
+    };
+    let variable = ObjectName::from([Settings::PREFIX, &name].map(Ident::new).to_vec());
+    Ok(set(variable, string(default.value.clone().unwrap_or_default())))
+}
+
+fn set(variable: ObjectName, value: Expr) -> Body {
+    let values = vec![value];
+    ast::Statement::Set(ast::Set::SingleAssignment {
+        scope: None,
+        hivevar: false,
+        variable,
+        values,
+    })
+    .into()
+}
+
 fn set_time_zone(parser: &mut Parser) -> Parsed<Body> {
     let variable =
         ObjectName::from(["datafusion", "execution", "time_zone"].map(Ident::new).to_vec());
@@ -160,7 +207,5 @@ fn set_time_zone(parser: &mut Parser) -> Parsed<Body> {
         return Ok(Body::DataFusion(Box::new(reset)));
     }
     let _ = parser.consume_token(&Token::Eq);
-    let values = vec![parser.parse_expr()?];
-    let set = ast::Set::SingleAssignment { scope: None, hivevar: false, variable, values };
-    Ok(ast::Statement::Set(set).into())
+    Ok(set(variable, parser.parse_expr()?))
 }

@@ -20,7 +20,7 @@ use crate::sql::parse::{AlterAction, AlterTable};
 impl AlterTable {
     /// The plans to run, one after another.
     pub(crate) async fn plan(self, planner: &SqlPlanner) -> Result<Vec<LogicalPlan>> {
-        let Some(table) = planner.table(&self.name).await? else {
+        let Some(table) = planner.table_or_path(&self.name).await? else {
             bail!(NotFound, "{} is not the name of a Delta table; attach it first", self.name);
         };
         let new_column = |(parent, column): (FieldPath, ColumnDef)| {

@@ -1,4 +1,4 @@
-//! The statements that make and drop schemas and views, and that drop and undrop tables.
+//! The statements that make and drop schemas and views, and that drop, undrop and rename tables.
 
 use std::env::current_dir;
 use std::sync::Arc;
@@ -28,6 +28,7 @@ use crate::storage::{Publish, Store, StoreOptions};
 pub(crate) enum CatalogStatement {
     CreateView(Box<NewView>, Arc<dyn TableProvider>, StoredView),
     Undrop(ObjectName),
+    Rename(ObjectName, ObjectName),
     Other(CatalogAction),
 }
 
@@ -110,6 +111,9 @@ impl CatalogStatement {
                 bail!(NotFound, unknown = name.table(), "there is no {what} {name}{hint}")
             }
             Self::Undrop(name) => undrop(&table_reference(&name)?, state).await,
+            Self::Rename(old, new) => {
+                rename(table_reference(&old)?, table_reference(&new)?, state).await
+            }
         }
     }
 }
@@ -284,6 +288,45 @@ async fn drop_attached(
         );
     }
     context.deregister_table(name.clone()).map(|_| true)
+}
+
+/// A new name with no schema is in that of the old one.
+async fn rename(old: TableReference, mut new: TableReference, state: &SessionState) -> Result<()> {
+    if let (Some(schema), None) = (old.schema(), new.schema()) {
+        new = TableReference::partial(schema, new.table());
+    }
+    let [from, to] = [&old, &new].map(|name| {
+        state
+            .schema_for_ref(name.clone())
+            .map_err(|_| error!(NotFound, "the schema of {name} does not exist"))
+    });
+    let (from, to) = (from?, to?);
+    if let Some(folder) = SchemaFolder::behind(Arc::clone(&to)) {
+        folder.refresh(&[new.table()]).await?;
+    }
+    let Some(table) = from.table(old.table()).await? else {
+        let hint = nearest_table(old.table(), state).await;
+        bail!(NotFound, unknown = old.table(), "there is no table {old}{hint}");
+    };
+    if table.table_type() == TableType::View {
+        bail!(InvalidInput, "{old} is a view; CREATE it under the new name, and DROP it");
+    } else if to.table_exist(new.table()) {
+        bail!(AlreadyExists, "the name {new} is taken; use another, or DROP that first");
+    }
+    match (SchemaFolder::of(state, &old), SchemaFolder::behind(Arc::clone(&to))) {
+        (Some(from), Some(to))
+            if let Some((name, Stored::Table(log))) = from.stored(old.table()) =>
+        {
+            from.rename(&name, &log, &to, new.table(), state).await
+        }
+        (Some(_), _) => {
+            bail!(InvalidInput, "{old} is in the warehouse, and the schema of {new} is not")
+        }
+        (None, _) => {
+            to.register_table(new.table().to_owned(), table)?;
+            from.deregister_table(old.table()).map(drop)
+        }
+    }
 }
 
 async fn undrop(name: &TableReference, state: &SessionState) -> Result<()> {

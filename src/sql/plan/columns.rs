@@ -4,7 +4,8 @@ use datafusion::arrow::datatypes::Fields;
 use datafusion::error::Result;
 use datafusion::sql::sqlparser::ast;
 use datafusion::sql::sqlparser::ast::{
-    CheckConstraint, ColumnDef, ColumnOption, GeneratedAs, Ident, SequenceOptions,
+    CheckConstraint, ColumnDef, ColumnOption, CommentDef, GeneratedAs, Ident, SequenceOptions,
+    SqlOption,
 };
 
 use super::planner::SqlPlanner;
@@ -98,5 +99,39 @@ pub(super) fn to_delta_type(
     column: &str,
     planner: &SqlPlanner,
 ) -> Result<DeltaType> {
-    DeltaType::from_arrow(&to_type(kind, &planner.state)?, column)
+    let mut delta = DeltaType::from_arrow(&to_type(kind, &planner.state)?, column)?;
+    apply_field_options(kind, &mut delta);
+    Ok(delta)
+}
+
+/// Gives the fields of structs, at any depth, the `NOT NULL` and the comments that they were written with.
+fn apply_field_options(written: &ast::DataType, kind: &mut DeltaType) {
+    use ast::ArrayElemTypeDef::{AngleBracket, SquareBracket};
+    let mut apply_to = |part, written| {
+        kind.part_mut(part).into_iter().for_each(|own| apply_field_options(written, own))
+    };
+    match written {
+        ast::DataType::Array(AngleBracket(item) | SquareBracket(item, _)) => {
+            apply_to("element", item)
+        }
+        ast::DataType::Map(key, value) => {
+            apply_to("key", key);
+            apply_to("value", value);
+        }
+        ast::DataType::Struct(members, _) => {
+            for (member, field) in members.iter().zip(kind.fields_mut().into_iter().flatten()) {
+                for option in member.options.iter().flatten() {
+                    match option {
+                        SqlOption::Comment(CommentDef::WithoutEq(text)) => {
+                            drop(field.metadata.insert("comment".into(), text.clone().into()))
+                        }
+                        SqlOption::Ident(_) => field.nullable = false,
+                        _ => {}
+                    }
+                }
+                apply_field_options(&member.field_type, &mut field.kind);
+            }
+        }
+        _ => {}
+    }
 }

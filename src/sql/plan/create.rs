@@ -21,11 +21,12 @@ use crate::delta::protocol::draft::NewTable;
 use crate::delta::protocol::types::DeltaField;
 use crate::delta::transaction::skip_creation;
 use crate::error::{Error, ErrorKind, bail, in_table};
-use crate::provider::{Table, budget, plan_creation};
+use crate::provider::{Table, budget, plan_cloning, plan_creation};
 use crate::semantics::assign;
 use crate::settings::Settings;
 use crate::sql::files::{Uses, check_header};
-use crate::sql::parse::{CreateTable, Explain};
+use crate::sql::functions::{open_table, open_version};
+use crate::sql::parse::{CreateTable, Explain, Origin};
 use crate::sql::syntax::table_reference;
 use crate::storage::Store;
 
@@ -39,10 +40,14 @@ pub(crate) struct Create {
     /// With no columns, it attaches the table that is at the location.
     table: NewTable,
     query: Option<LogicalPlan>,
+    /// The version that it is a clone of, and whether it is a deep one.
+    clone: Option<(Arc<Snapshot>, bool)>,
 }
 
 /// Where a table's name is kept.
 enum Home {
+    /// Nowhere, for a table that the statement gives by its path.
+    Unnamed,
     /// The session's catalog, for a table with a `LOCATION` or a temporary one.
     Session,
     /// Both, for a table whose `LOCATION` is the warehouse's own folder of that name.
@@ -64,6 +69,8 @@ async fn locate(
         bail!(NotFound, "the schema of {name} does not exist; make it with CREATE SCHEMA");
     } else if create.is_temporary && create.location.is_some() {
         bail!(InvalidInput, "a TEMP table has no LOCATION, since it ends with the session");
+    } else if let Some(path) = create.location.as_ref().filter(|_| create.is_unnamed) {
+        return Ok((Log::new(Store::try_new(path, &create.options, state)?), Home::Unnamed));
     } else if create.is_temporary {
         let store = Store::temporary(runtime, state.config().get_extension().unwrap_or_default())?;
         return Ok((Log::new(store), Home::Session));
@@ -152,11 +159,15 @@ impl Create {
             })
         };
         let name_table = |error| in_table(error, log.name());
-        let table = define().and_then(cast_generated_columns).map_err(name_table)?;
+        let mut table = define().and_then(cast_generated_columns).map_err(name_table)?;
+        let clone = match create.origin {
+            Some(origin) => Box::pin(copy(origin, &mut table, &planner.state)).await?,
+            None => None,
+        };
         if let Some(query) = planned.as_ref().filter(|_| !planner.scope.files.is_empty()) {
             fit_files(query, has_columns.then_some(&table), planner).map_err(name_table)?;
         }
-        Ok(Self { name, log, home, or_replace, if_not_exists, table, query })
+        Ok(Self { name, log, home, or_replace, if_not_exists, table, query, clone })
     }
 
     pub(crate) async fn run(
@@ -167,10 +178,10 @@ impl Create {
         let (state, log) = (context.state(), Arc::clone(&self.log));
         let nothing = DataFrame::new(state.clone(), LogicalPlanBuilder::empty(false).build()?);
         let (name, is_temporary) = (self.name.clone(), log.store.is_temporary());
-        let is_attached =
-            SchemaFolder::of(&state, &name).is_none() && context.table_exist(name.clone())?;
+        let is_known = !matches!(self.home, Home::Unnamed) && context.table_exist(name.clone())?;
+        let is_attached = is_known && SchemaFolder::of(&state, &name).is_none();
         // A temporary table hides one of the warehouse.
-        let is_registered = is_attached || !is_temporary && context.table_exist(name.clone())?;
+        let is_registered = is_attached || is_known && !is_temporary;
         if is_temporary
             && is_attached
             && self.if_not_exists
@@ -189,6 +200,7 @@ impl Create {
         }
         let is_done = is_registered && self.if_not_exists && !matches!(self.home, Home::Both(_));
         let (folder, attaches) = match &self.home {
+            Home::Unnamed => (None, false),
             Home::Session => (None, true),
             Home::Both(folder) => (Some(Arc::clone(folder)), true),
             Home::Warehouse(folder) => (Some(Arc::clone(folder)), false),
@@ -201,7 +213,7 @@ impl Create {
             let write = if is_done { None } else { self.into_plan(&state).await? };
             return write.map_or(Ok(nothing), |write| write.explain(verbose, analyze));
         }
-        let has_query = self.query.is_some();
+        let has_query = self.has_rows();
         if !is_done {
             let table = self.write_and_open(&state).await?;
             log.store.share();
@@ -220,9 +232,13 @@ impl Create {
         Ok(nothing)
     }
 
+    fn has_rows(&self) -> bool {
+        self.query.is_some() || self.clone.is_some()
+    }
+
     async fn write_and_open(self, state: &SessionState) -> Result<Table> {
         let (log, budget) = (Arc::clone(&self.log), budget(state));
-        let (may_attach, has_query) = (self.if_not_exists, self.query.is_some());
+        let (may_attach, has_query) = (self.if_not_exists, self.has_rows());
         let write = async {
             let Some(write) = self.into_plan(state).await? else { return Ok(false) };
             write.collect().await.map(|_| true)
@@ -264,7 +280,7 @@ impl Create {
         let NewTable { columns, partition_by, cluster_by, checks, properties, .. } = &self.table;
         let has_clauses =
             partition_by.len() + cluster_by.len() + checks.len() + properties.len() > 0;
-        match (columns.is_empty(), &existing) {
+        match (columns.is_empty() && self.clone.is_none(), &existing) {
             (true, _) if has_clauses => {
                 bail!(InvalidInput, "PARTITIONED BY and TBLPROPERTIES need columns or AS SELECT")
             }
@@ -276,13 +292,57 @@ impl Create {
                     "it exists; add IF NOT EXISTS to attach it, or OR REPLACE to replace it"
                 )
             }
+            (false, Some(_)) if self.clone.is_some() => {
+                bail!(Unsupported, "a clone does not replace a table; DROP this one first")
+            }
             (false, _) => {}
+        }
+        if let Some((source, is_deep)) = self.clone {
+            let definition = source.definition.cloned(self.table.properties, self.table.comment)?;
+            return plan_cloning(source, is_deep, Arc::new(definition), self.log).map(Some);
         }
         let definition =
             Arc::new(self.table.define(existing.as_ref().map(|old| &*old.definition))?);
         let schema = &definition.schema.logical;
         let query = self.query.map(|query| assign_columns(query, schema)).transpose()?;
         plan_creation(self.log, existing, definition, query, None).map(Some)
+    }
+}
+
+/// Opens the table of a `LIKE` or a `CLONE`. For the first, `table` becomes like it, but for the clauses
+/// that the statement has. For the second, returns its version, and whether the clone is deep.
+async fn copy(
+    origin: Origin,
+    table: &mut NewTable,
+    state: &SessionState,
+) -> Result<Option<(Arc<Snapshot>, bool)>> {
+    let has_layout = !table.partition_by.is_empty() || !table.cluster_by.is_empty();
+    match origin {
+        Origin::Like(name) => {
+            let given = std::mem::replace(
+                table,
+                NewTable::like(&open_table(state, &name).await?.last_seen().definition)?,
+            );
+            if has_layout {
+                (table.partition_by, table.cluster_by) = (given.partition_by, given.cluster_by);
+            }
+            table.properties.retain(|(own, _)| {
+                given.properties.iter().all(|(key, _)| !key.eq_ignore_ascii_case(own))
+            });
+            table.properties.extend(given.properties);
+            table.comment = given.comment.or(table.comment.take());
+            Ok(None)
+        }
+        Origin::Clone { .. } if has_layout => {
+            bail!(
+                InvalidInput,
+                "a clone has the files of its source, and so its layout; use LIKE and INSERT"
+            )
+        }
+        Origin::Clone { table, is_deep, as_of } => Ok(Some((
+            open_version(&table, as_of.map(|(option, value)| (option, *value)), state).await?,
+            is_deep,
+        ))),
     }
 }
 

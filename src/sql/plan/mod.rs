@@ -8,9 +8,11 @@ mod columns;
 mod create;
 mod effects;
 mod insert;
+mod inspect;
 pub(crate) mod pipes;
 mod planner;
 mod set_field;
+mod show_create;
 mod statement;
 mod stores;
 

@@ -1,5 +1,6 @@
 //! Giving the parts of one statement to DataFusion's SQL planner.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use datafusion::error::Result;
@@ -16,10 +17,13 @@ use crate::settings::Settings;
 use crate::sql::files::FileRelations;
 use crate::sql::parse::Statement;
 use crate::sql::repair::{
-    ON_FAILURE, Remedy, ShadowedColumns, UsingJoins, ValuesLists, WrittenNames, mark_shadowed,
-    prepare_for_sql, qualify_sort_keys, refuse_ignored, refuse_set_field, repair,
+    FieldProbe, FoundFields, ON_FAILURE, RelationNames, Remedy, ShadowedColumns, UnnestColumns,
+    UsingJoins, ValuesLists, WrittenNames, call_get_field, has_struct_wildcard,
+    is_about_outer_field, mark_shadowed, mark_unnest, name_items, name_sorted_items,
+    prepare_for_sql, probe_fields, qualify_sort_keys, refuse_ignored, refuse_misplaced_window,
+    refuse_set_field, repair,
 };
-use crate::sql::resolve::{Scope, open_table};
+use crate::sql::resolve::{Scope, open_name_or_path, open_table};
 use crate::sql::syntax::{Node, table_reference, walk_datafusion};
 
 /// A copy of the session, with the relations of one statement.
@@ -29,6 +33,8 @@ pub(crate) struct SqlPlanner {
     pub semantics: Semantics,
     /// The session's zone, if it has set one. The copy always has one.
     pub session_zone: Option<String>,
+    /// The table to change, if the statement must start from one version of it.
+    pub pinned_target: Option<Table>,
     joins: Arc<UsingJoins>,
 }
 
@@ -45,25 +51,38 @@ impl SqlPlanner {
         (options.enable_ident_normalization, options.collect_spans) = (false, true);
         state.register_udf(default_function())?;
         prepare_for_sql(&mut state)?;
-        statement
-            .walk(&mut |node| refuse_ignored(&node, &state).and_then(|()| repair(node, &state)))?;
+        state.register_udf(Arc::new(FieldProbe::default().into()))?;
+        statement.walk(&mut |mut node| {
+            refuse_ignored(&node, &state)?;
+            if let Node::Select(select) = &mut node {
+                refuse_misplaced_window(select)?;
+            }
+            repair(node, &state)
+        })?;
         let scope = Arc::new(Scope::resolve(statement, files, may_show_row_ids, &state).await?);
         let joins = Arc::new(UsingJoins::default());
         state.register_relation_planner(Arc::clone(&joins) as _)?;
         state.register_relation_planner(Arc::new(ValuesLists))?;
         state.register_relation_planner(Arc::clone(&scope) as _)?;
         state.register_relation_planner(Arc::new(ShadowedColumns))?;
+        state.register_relation_planner(Arc::new(UnnestColumns))?;
         let semantics = match Semantics::of(state.config_options()) {
             // A zone that does not exist must not stop the statement that sets another.
             Err(_) if statement.is_setting() => Semantics::utc(),
             semantics => semantics?,
         };
-        Ok(Self { state, scope, semantics, session_zone, joins })
+        Ok(Self { state, scope, semantics, session_zone, pinned_target: None, joins })
     }
 
     /// The table of Weir's that has this name.
     pub(crate) async fn table(&self, name: &ObjectName) -> Result<Option<Table>> {
         let provider = open_table(table_reference(name)?, &self.state).await?;
+        Ok(provider.and_then(|provider| provider.downcast_ref().cloned()))
+    }
+
+    /// The table of Weir's that has this name, or else this `'path'`.
+    pub(crate) async fn table_or_path(&self, name: &ObjectName) -> Result<Option<Table>> {
+        let provider = open_name_or_path(table_reference(name)?, name, &self.state).await?;
         Ok(provider.and_then(|provider| provider.downcast_ref().cloned()))
     }
 
@@ -75,9 +94,39 @@ impl SqlPlanner {
         self.plan(DataFusionStatement::Statement(Box::new(ast::Statement::Query(query)))).await
     }
 
-    /// Plans a statement with DataFusion's planner, and checks what it has taken each name for.
+    /// Plans a statement with DataFusion's planner, after a trial for each wildcard of a struct.
     pub(crate) async fn plan(&self, mut statement: DataFusionStatement) -> Result<LogicalPlan> {
-        let mut names = WrittenNames::new(&statement);
+        let relations = RelationNames::of(&mut statement)?;
+        while has_struct_wildcard(&mut statement, &relations)? {
+            let mut trial = statement.clone();
+            probe_fields(&mut trial, &relations)?;
+            match Box::pin(self.plan_once(trial, &relations)).await {
+                Err(error)
+                    if let Some(found) = FoundFields::of(&error)
+                        && found.expand(&mut statement, &relations)? => {}
+                planned => return planned,
+            }
+        }
+        self.plan_once(statement, &relations).await
+    }
+
+    /// Names a statement's items, plans it, and checks what DataFusion has taken each name for.
+    async fn plan_once(
+        &self,
+        mut statement: DataFusionStatement,
+        relations: &RelationNames,
+    ) -> Result<LogicalPlan> {
+        let (mut names, mut unnests) = (WrittenNames::new(&statement), 0);
+        let is_column = |name: &str| self.scope.names.is_column(name);
+        walk_datafusion(&mut statement, &mut |node| {
+            match node {
+                Node::Query(query) => name_sorted_items(query, relations, &is_column)?,
+                Node::Select(select) => name_items(select, HashSet::new(), relations, &is_column),
+                Node::Relation(relation) => mark_unnest(relation, &mut unnests),
+                _ => {}
+            }
+            Ok(())
+        })?;
         walk_datafusion(&mut statement, &mut |node| {
             names.see(&node);
             match node {
@@ -87,7 +136,14 @@ impl SqlPlanner {
             }
             Ok(())
         })?;
-        let plan = self.plan_with_remedies(statement).await?;
+        let spare = names.has_inner_path().then(|| statement.clone());
+        let plan = match (self.plan_with_remedies(statement).await, spare) {
+            (Err(error), Some(mut statement)) if is_about_outer_field(&error) => {
+                call_get_field(&mut statement, relations)?;
+                Box::pin(self.plan_with_remedies(statement)).await?
+            }
+            (planned, _) => planned?,
+        };
         names.check(&plan).map(|()| plan)
     }
 
@@ -125,6 +181,7 @@ impl SqlPlanner {
                     remedy.apply_to(&mut statement)?;
                     cause = cause.or(remedy.obscures_errors.then_some(error));
                 }
+                Err(error) if FoundFields::of(&error).is_some() => return Err(error),
                 planned => return planned.map_err(|error| cause.unwrap_or(error)),
             }
         }

@@ -1,25 +1,31 @@
 //! Choosing who plans a statement: Weir, or DataFusion.
 
+use std::path::Path;
+
 use datafusion::error::Result;
 use datafusion::logical_expr::{LogicalPlan, Prepare, Statement as Command};
 use datafusion::sql::parser::Statement as DataFusionStatement;
 use datafusion::sql::sqlparser::ast;
-use datafusion::sql::sqlparser::ast::TableFactor;
+use datafusion::sql::sqlparser::ast::{ObjectName, ShowCreateObject, TableFactor};
 
 use super::catalog::CatalogStatement;
 use super::create::Create;
 use super::planner::SqlPlanner;
-use super::{changes, insert, stores};
+use super::{changes, insert, inspect, stores};
 use crate::catalog::nearest_table;
+use crate::delta::log::LOG_FOLDER;
 use crate::error::{Error, bail};
 use crate::sql::functions::plan_rewrite;
-use crate::sql::parse::{Body, CatalogAction, ChangeSyntax, Statement};
+use crate::sql::parse::{Aspect, Body, CatalogAction, ChangeSyntax, Inspection, Statement};
 use crate::sql::resolve::open_table;
 use crate::sql::syntax::{Node, last_part, target, target_relation, walk};
+use crate::storage::is_url;
 
 /// A statement, ready to run.
 pub(crate) enum Planned {
     Logical(LogicalPlan),
+    /// The rows of a `DESCRIBE`, for which samples of files will do.
+    Description(LogicalPlan),
     Create(Box<Create>),
     Catalog(Box<CatalogStatement>),
     /// Plans that define something, and so run at once, one after another.
@@ -54,11 +60,41 @@ impl SqlPlanner {
                 catalog(CatalogStatement::view(view, self.query(query).await?, self)?)
             }
             Body::Undrop(name) => catalog(CatalogStatement::Undrop(name)),
+            Body::Rename(old, new) => catalog(CatalogStatement::Rename(old, new)),
+            Body::Inspect(Inspection::Columns(query)) => {
+                Planned::Description(inspect::describe(self.query(query).await?, self)?)
+            }
+            Body::Inspect(Inspection::Table(name, aspect)) => {
+                Planned::Logical(self.show(name, aspect).await?)
+            }
             Body::Alter(alter) => Planned::Commands(alter.plan(self).await?),
             Body::Rewrite(rewrite) => Planned::Logical(plan_rewrite(*rewrite)?),
             Body::Change(change) => Planned::Logical(self.change(*change).await?),
             Body::DataFusion(statement) => Planned::Logical(self.by_datafusion(*statement).await?),
         })
+    }
+
+    async fn show(&self, name: ObjectName, aspect: Aspect) -> Result<LogicalPlan> {
+        match (self.table_or_path(&name).await?, aspect) {
+            (Some(table), aspect) => inspect::show(&name, aspect, table, &self.state),
+            // DataFusion has the definitions of views and external tables.
+            (None, Aspect::Definition) => {
+                let show = ast::Statement::ShowCreate {
+                    obj_type: ShowCreateObject::Table,
+                    obj_name: name,
+                };
+                self.by_datafusion(DataFusionStatement::Statement(Box::new(show))).await
+            }
+            (None, _) => {
+                let last = last_part(&name).unwrap_or_default();
+                bail!(
+                    NotFound,
+                    unknown = last,
+                    "there is no Delta table {name}{}",
+                    nearest_table(last, &self.state).await
+                )
+            }
+        }
     }
 
     async fn change(&self, mut change: ChangeSyntax) -> Result<LogicalPlan> {
@@ -73,7 +109,7 @@ impl SqlPlanner {
         let Some(name) = target(&change.statement) else {
             bail!(Unsupported, "a statement changes one table, given by its name");
         };
-        let Some(table) = self.table(name).await? else {
+        let Some(table) = self.pinned_target.clone().or_else(|| self.scope.target.clone()) else {
             let Some(clause) = change.weir_clause() else { return plain(change.statement).await };
             let last = last_part(name).unwrap_or_default();
             let hint = nearest_table(last, &self.state).await;
@@ -113,7 +149,17 @@ impl SqlPlanner {
 
     async fn by_datafusion(&self, mut statement: DataFusionStatement) -> Result<LogicalPlan> {
         stores::connect(&mut statement, &self.state)?;
-        // DESCRIBE and its like name a table outside any FROM clause.
+        if let DataFusionStatement::CopyTo(copy) = &statement
+            && !is_url(&copy.target)
+            && Path::new(&copy.target).join(LOG_FOLDER).is_dir()
+        {
+            bail!(
+                InvalidInput,
+                "'{}' is a Delta table, which would ignore the files of a COPY; use INSERT INTO",
+                copy.target
+            );
+        }
+        // SHOW COLUMNS and its like name a table outside any FROM clause.
         for name in self.state.resolve_table_references(&statement)? {
             open_table(name, &self.state).await?;
         }

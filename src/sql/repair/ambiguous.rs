@@ -87,6 +87,11 @@ impl WrittenNames {
         }
     }
 
+    /// Whether any subquery has a name with a dot.
+    pub(crate) fn has_inner_path(&self) -> bool {
+        !self.qualified.is_empty()
+    }
+
     /// Refuses an outer reference that was written as a bare name of several inner columns.
     pub(crate) fn check(&self, plan: &LogicalPlan) -> Result<()> {
         let check_node = |node: &LogicalPlan| {

@@ -10,8 +10,8 @@ use datafusion::sql::sqlparser::ast::{
     Statement, TableAlias, TableFactor, WindowSpec, WindowType,
 };
 
-use crate::error::error;
-use crate::sql::syntax::Node;
+use crate::error::{bail, error};
+use crate::sql::syntax::{Node, walk};
 use crate::types::is_same_name;
 
 /// The visitor that refuses such clauses.
@@ -111,6 +111,31 @@ fn check_query(query: &Query) -> Result<()> {
         }
         _ => Ok(()),
     }
+}
+
+/// Refuses a window function outside any subquery of a condition, on which DataFusion fails late.
+pub(crate) fn refuse_misplaced_window(select: &mut Select) -> Result<()> {
+    let mut depth = 0;
+    let mut visit = |node: Node| {
+        match node {
+            Node::Query(_) => depth += 1,
+            Node::QueryEnd(_) => depth -= 1,
+            Node::Expr(Expr::Function(Function { name, over: Some(_), .. })) if depth == 0 => {
+                bail!(
+                    InvalidInput,
+                    unknown = &name.to_string(),
+                    "WHERE, ON, GROUP BY and HAVING come before window functions such as {name}; use QUALIFY, or a subquery"
+                )
+            }
+            _ => {}
+        }
+        Ok(())
+    };
+    walk(&mut select.selection, &mut visit)?;
+    walk(&mut select.group_by, &mut visit)?;
+    walk(&mut select.having, &mut visit)?;
+    let mut joins = select.from.iter_mut().flat_map(|from| &mut from.joins);
+    joins.try_for_each(|join| walk(&mut join.join_operator, &mut visit))
 }
 
 fn check_select(select: &Select) -> Result<()> {

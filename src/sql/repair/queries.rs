@@ -9,10 +9,12 @@ use datafusion::sql::sqlparser::ast::{
     TableFactor, UnaryOperator, Value, WildcardAdditionalOptions,
 };
 
+use super::row_subqueries::rewrite_row_subqueries;
 use super::statements::repair_statement;
+use super::unnest::drop_lateral;
 use crate::dml::reassociate;
 use crate::semantics::{AT_TIME_ZONE, DEFAULT_ZONE, any_function, register_sql_functions};
-use crate::sql::syntax::{Node, call, cast, generic_parser, string};
+use crate::sql::syntax::{Node, call, cast, generic_parser, string, unwrap_delta_path};
 
 const DECIMAL_DIGITS: usize = 38;
 
@@ -25,10 +27,16 @@ pub(crate) fn prepare_for_sql(state: &mut SessionState) -> Result<()> {
 }
 
 /// The visitor that makes the repairs.
-pub(crate) fn repair(node: Node, state: &SessionState) -> Result<()> {
+pub(crate) fn repair(mut node: Node, state: &SessionState) -> Result<()> {
+    rewrite_row_subqueries(&mut node, state)?;
     match node {
+        Node::Relation(relation) => drop_lateral(relation),
+        Node::TableName(name) => unwrap_delta_path(name),
         Node::Statement(statement) => repair_statement(statement)?,
-        Node::QueryEnd(query) => select_from_values(&mut query.body)?,
+        Node::QueryEnd(query) => {
+            read_counts(query);
+            select_from_values(&mut query.body)?
+        }
         Node::Select(select) if select.flavor == SelectFlavor::FromFirstNoSelect => {
             select.projection = vec![SelectItem::Wildcard(WildcardAdditionalOptions::default())];
             select.flavor = SelectFlavor::Standard;
@@ -41,6 +49,21 @@ pub(crate) fn repair(node: Node, state: &SessionState) -> Result<()> {
         _ => {}
     }
     Ok(())
+}
+
+/// Takes text of digits in `LIMIT` or `OFFSET` for a number, since the shell's parameters are text.
+fn read_counts(query: &mut ast::Query) {
+    let Some(ast::LimitClause::LimitOffset { limit, offset, .. }) = &mut query.limit_clause else {
+        return;
+    };
+    for count in limit.iter_mut().chain(offset.iter_mut().map(|own| &mut own.value)) {
+        if let Expr::Value(own) = count
+            && let Value::SingleQuotedString(text) = &own.value
+            && let Ok(number) = text.parse::<u64>()
+        {
+            own.value = Value::Number(number.to_string(), false);
+        }
+    }
 }
 
 /// In `last_value(upper(s) IGNORE NULLS)`, sqlparser gives the clause to the inner call.

@@ -58,7 +58,7 @@ pub(crate) fn mark_default(value: &mut Expr) {
 }
 
 /// Aliases the repeats in `SELECT NULL, NULL`, which DataFusion refuses even in an INSERT.
-fn alias_repeats(query: &mut SetExpr) {
+pub(super) fn alias_repeats(query: &mut SetExpr) {
     match query {
         SetExpr::Select(select) => {
             let mut seen = HashSet::new();

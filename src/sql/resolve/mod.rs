@@ -11,5 +11,5 @@ mod suggest;
 
 pub(crate) use self::names::FieldsInAnyCase;
 pub(crate) use self::relation::LakeRelations;
-pub(crate) use self::scope::{Scope, open_table};
+pub(crate) use self::scope::{Scope, open_name_or_path, open_table};
 pub(crate) use self::suggest::explain_unknown_name;

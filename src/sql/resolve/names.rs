@@ -19,7 +19,7 @@ use datafusion::sql::sqlparser::ast::{Ident, ObjectName, SelectItem, Spanned};
 use super::identifiers;
 use super::identifiers::Role;
 use crate::sql::parse::{Body, Statement};
-use crate::sql::syntax::{Node, name_parts, table_reference, target_relation};
+use crate::sql::syntax::{Node, name_parts, quoted_path, table_reference, target_relation};
 use crate::types::{field_named, is_same_name};
 
 /// The spellings of one statement's names. All keys are in lower case.
@@ -53,6 +53,11 @@ impl Names {
     /// How the statement itself spells a name.
     pub(crate) fn as_written<'a>(&'a self, name: &'a str) -> &'a str {
         self.written.get(&name.to_lowercase()).map_or(name, |own| own)
+    }
+
+    /// Whether any relation that the statement has opened has a column of this name, in lower case.
+    pub(crate) fn is_column(&self, name: &str) -> bool {
+        self.columns.contains_key(name)
     }
 
     /// A table's name, as the session has it.
@@ -107,6 +112,13 @@ impl Names {
             (usize::from(has_no_result), HashSet::new(), None);
         statement.walk(&mut |node| {
             match &node {
+                // Letter case counts in a path.
+                Node::TableName(name)
+                    if quoted_path(name)
+                        .is_some_and(|own| !self.tables.contains_key(&own.to_lowercase())) =>
+                {
+                    return Ok(());
+                }
                 Node::Query(_) => depth += 1,
                 Node::QueryEnd(_) => depth -= 1,
                 Node::Select(select)

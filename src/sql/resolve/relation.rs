@@ -2,20 +2,21 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::datatypes::DataType;
 use datafusion::common::{DFSchema, TableReference};
 use datafusion::error::Result;
 use datafusion::logical_expr::planner::{
     PlannedRelation, RelationPlanner, RelationPlannerContext, RelationPlanning,
 };
-use datafusion::logical_expr::{Expr, LogicalPlanBuilder, Operator, binary_expr, cast, lit};
-use datafusion::sql::sqlparser::ast::{Expr as SqlExpr, FunctionArg, FunctionArgExpr, TableFactor};
+use datafusion::logical_expr::{Expr, LogicalPlanBuilder};
+use datafusion::sql::sqlparser::ast::{
+    BinaryOperator, Expr as SqlExpr, FunctionArg, FunctionArgExpr, TableFactor,
+};
 
 use crate::error::bail;
 use crate::provider::Table;
 use crate::semantics::exact_series;
 use crate::settings::Settings;
-use crate::sql::functions::is_lake_function;
+use crate::sql::functions::{is_lake_function, named};
 
 /// Passes named arguments to Weir's table functions, as `'name=value'`. It also refuses a version,
 /// partition or sample that DataFusion would drop, reading every row.
@@ -108,7 +109,7 @@ fn constants(context: &mut dyn RelationPlannerContext) -> impl FnMut(SqlExpr) ->
     |value| context.sql_expr_to_logical_expr(value, &DFSchema::empty())
 }
 
-/// The arguments of a call, with each that is named as `'name=' || value`.
+/// The arguments of a call, with each `name => value` or `name = value` as `'name=' || value`.
 pub(super) fn arguments(
     function: &str,
     arguments: Vec<FunctionArg>,
@@ -116,6 +117,13 @@ pub(super) fn arguments(
 ) -> Result<Vec<Expr>> {
     let plan = |argument| {
         let (key, value) = match argument {
+            FunctionArg::Unnamed(FunctionArgExpr::Expr(SqlExpr::BinaryOp {
+                ref left,
+                op: BinaryOperator::Eq,
+                ref right,
+            })) if let SqlExpr::Identifier(name) = &**left => {
+                (Some(name.value.clone()), SqlExpr::clone(right))
+            }
             FunctionArg::Unnamed(FunctionArgExpr::Expr(value)) => (None, value),
             FunctionArg::Named { name, arg: FunctionArgExpr::Expr(value), .. }
             | FunctionArg::ExprNamed {
@@ -130,9 +138,7 @@ pub(super) fn arguments(
         };
         let value = plan_expr(value)?;
         Ok(match key {
-            Some(key) => {
-                binary_expr(lit(key + "="), Operator::StringConcat, cast(value, DataType::Utf8))
-            }
+            Some(key) => named(&key, value),
             None => value,
         })
     };

@@ -39,7 +39,7 @@ use crate::settings::Settings;
 use crate::sql::files::{FileRelations, Reader};
 use crate::sql::functions::{HostRuntime, is_lake_function};
 use crate::sql::parse::Statement;
-use crate::sql::syntax::{Node, name_parts, select_all};
+use crate::sql::syntax::{Node, name_parts, quoted_path, select_all};
 
 /// The opened relations of one statement, which it gives to DataFusion as a [`RelationPlanner`].
 #[derive(Debug)]
@@ -47,6 +47,8 @@ pub(crate) struct Scope {
     pub names: Names,
     pub row_ids: RowIds,
     pub files: FileRelations,
+    /// The table of Weir's whose rows the statement changes.
+    pub target: Option<Table>,
     /// A `TEMP` table or view that the statement reads.
     pub temporary: Option<TableReference>,
     /// The plans of functions, files and tables that show row ids, by their [marks](mark_of).
@@ -77,15 +79,24 @@ impl Scope {
             RowIds::new(may_show_row_ids && spellings.keys().any(|name| RowIds::is_column(name)));
         let names = Names::new(&tables, spellings, &known);
         let is_delegating = AtomicBool::new(false);
-        let mut this =
-            Self { names, row_ids, files, temporary: None, plans: BTreeMap::new(), is_delegating };
+        let mut this = Self {
+            names,
+            row_ids,
+            files,
+            target: None,
+            temporary: None,
+            plans: BTreeMap::new(),
+            is_delegating,
+        };
 
         // The target's columns cannot be renamed, so their spelling comes first.
         if let Some(target) = target
-            && let Some(provider) = open_table(this.names.table(target)?, state).await?
+            && let Some(provider) =
+                open_name_or_path(this.names.table(target.clone())?, &target, state).await?
         {
             this.names.add_columns(provider.schema().fields());
             if let Some(table) = provider.downcast_ref::<Table>() {
+                this.target = Some(table.clone());
                 this.row_ids.is_needed = table.with_row_ids().is_some();
                 expected.target = Some(table.schema().fields().clone());
             }
@@ -209,6 +220,18 @@ pub(crate) async fn open_table(
     Ok(provider)
 }
 
+/// Like [`open_table`], but a name that was `written` in single quotes may be a Delta table's path.
+pub(crate) async fn open_name_or_path(
+    name: TableReference,
+    written: &ObjectName,
+    state: &SessionState,
+) -> Result<Option<Arc<dyn TableProvider>>> {
+    match (open_table(name, state).await?, quoted_path(written)) {
+        (None, Some(path)) => Ok(Some(Arc::new(Table::load(state, path).await?))),
+        (registered, _) => Ok(registered),
+    }
+}
+
 /// Finds, in the warehouse, the schemas, tables and views that a statement may mean.
 async fn look_up(
     warehouse: &Warehouse,
@@ -217,7 +240,12 @@ async fn look_up(
     state: &SessionState,
 ) -> Result<()> {
     if mentions.lists_tables() {
-        return warehouse.list_all().await;
+        warehouse
+            .list_all()
+            .await?
+            .iter()
+            .for_each(|error| tracing::warn!(%error, "a folder is not listed"));
+        return Ok(());
     }
     let mut by_schema = BTreeMap::<&str, Vec<&str>>::new();
     for name in &mentions.tables {

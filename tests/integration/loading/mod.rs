@@ -2,6 +2,7 @@
 
 mod events;
 mod places;
+mod rejects;
 mod samples;
 mod typed;
 

@@ -176,7 +176,7 @@ async fn only_the_sample_is_read_for_a_limit_or_a_description() {
     let lake = Lake::new();
     lake.write("a.csv", late_csv("v", "1", "\"never closed"));
     assert_eq!(lake.run("SELECT v + 1 FROM '$DIR/a.csv' LIMIT 2 OFFSET 5").await, ["2", "2"]);
-    assert_eq!(lake.run("DESCRIBE '$DIR/a.csv'").await, ["pad Utf8 YES", "v Int64 YES"]);
+    assert_eq!(lake.run("DESCRIBE '$DIR/a.csv'").await, ["pad STRING YES NO", "v BIGINT YES NO"]);
     for clause in ["", "LIMIT 2000", "WHERE v > 1 LIMIT 1", "ORDER BY v LIMIT 1"] {
         fails(&lake, &format!("SELECT * FROM '$DIR/a.csv' {clause}"), &["line 2402", "quote"])
             .await;

@@ -32,7 +32,7 @@ use itertools::Itertools;
 use self::arrow::ArrowSink;
 pub(crate) use self::arrow::expose_arrow_sink;
 use self::ipc::ArrowFileWriter;
-use self::parquet::ParquetFileWriter;
+pub(crate) use self::parquet::ParquetEncoder;
 use self::sink::{CopySink, FileWriter};
 use self::text::TextFileWriter;
 use self::values::{check_json_values, check_names, check_partitions};
@@ -92,7 +92,7 @@ impl CopyExec {
 
     /// The writer to use in place of DataFusion's, if there is one for the format and its options.
     fn writer(&self, run: &Run) -> Option<Arc<dyn FileWriter>> {
-        match ParquetFileWriter::of(&self.original, run) {
+        match ParquetEncoder::of(&self.original, run) {
             Some(parquet) => Some(Arc::new(parquet)),
             None if self.original.sink().is::<ArrowSink>() => {
                 Some(Arc::new(ArrowFileWriter(get_writer_schema(&self.config))))

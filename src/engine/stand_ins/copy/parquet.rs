@@ -20,12 +20,14 @@ use datafusion::parquet::file::metadata::SortingColumn;
 use datafusion::parquet::file::properties::{WriterProperties, WriterPropertiesBuilder};
 use datafusion::parquet::file::writer::{SerializedFileWriter, SerializedRowGroupWriter};
 use datafusion::physical_expr::expressions::Column;
+use futures::{StreamExt, TryStreamExt, stream};
 use object_store::buffered::BufWriter;
 use tokio::sync::mpsc::Receiver;
 
 use super::row_group::BufferedRowGroup;
 use super::sink::{FileWriter, UnpublishedFile};
-use crate::engine::exec::Run;
+use super::values::check_names;
+use crate::engine::exec::{Batches, Run};
 use crate::engine::memory::{Budget, InputLimit, Share};
 use crate::pause::pause;
 
@@ -34,17 +36,50 @@ const CHUNK_METADATA_BYTES: usize = 768;
 
 /// Buffers the rows of a row group, and then encodes them a column at a time.
 #[derive(Debug)]
-pub(super) struct ParquetFileWriter {
-    config: FileSinkConfig,
-    options: TableParquetOptions,
-    order: Option<Vec<SortingColumn>>,
+pub(crate) struct ParquetEncoder {
+    pub schema: SchemaRef,
+    pub options: TableParquetOptions,
+    pub order: Option<Vec<SortingColumn>>,
     /// How many files are written at once.
-    open_files: usize,
-    budget: Budget,
+    pub open_files: usize,
+    pub budget: Budget,
 }
 
-impl ParquetFileWriter {
-    /// The writer for a Parquet sink, unless it encrypts or chunks by content.
+/// Where the bytes of a file go.
+#[async_trait]
+pub(crate) trait Output: Send {
+    async fn send(&mut self, bytes: Vec<u8>) -> Result<()>;
+}
+
+#[async_trait]
+impl Output for BufWriter {
+    async fn send(&mut self, bytes: Vec<u8>) -> Result<()> {
+        Ok(self.put(bytes.into()).await?)
+    }
+}
+
+#[async_trait]
+impl Output for &mut (dyn std::io::Write + Send + '_) {
+    async fn send(&mut self, bytes: Vec<u8>) -> Result<()> {
+        Ok(self.write_all(&bytes)?)
+    }
+}
+
+#[async_trait]
+impl FileWriter for ParquetEncoder {
+    async fn write_file(
+        &self,
+        mut input: Receiver<RecordBatch>,
+        mut upload: BufWriter,
+    ) -> Result<UnpublishedFile> {
+        let input = stream::poll_fn(move |task| input.poll_recv(task)).map(Ok).boxed();
+        let rows = self.encode(input, &mut upload).await?;
+        Ok(UnpublishedFile { upload: Box::new(upload), rows })
+    }
+}
+
+impl ParquetEncoder {
+    /// The encoder for a Parquet sink, unless it encrypts or chunks by content.
     pub(super) fn of(exec: &DataSinkExec, run: &Run) -> Option<Self> {
         let sink = exec.sink().downcast_ref::<ParquetSink>()?;
         let (config, options) = (sink.config().clone(), sink.parquet_options().clone());
@@ -55,7 +90,13 @@ impl ParquetFileWriter {
         let parallel = run.task.session_config().options().execution.minimum_parallel_output_files;
         let open_files = if is_one_at_a_time { 1 } else { parallel.get() };
         let (order, budget) = (sorting_columns(exec, &config), run.budget.clone());
-        is_plain.then_some(Self { config, options, order, open_files, budget })
+        is_plain.then_some(Self {
+            schema: get_writer_schema(&config),
+            options,
+            order,
+            open_files,
+            budget,
+        })
     }
 
     fn properties(&self, schema: &SchemaRef) -> Result<WriterProperties> {
@@ -67,16 +108,11 @@ impl ParquetFileWriter {
             .set_sorting_columns(self.order.clone())
             .build())
     }
-}
 
-#[async_trait]
-impl FileWriter for ParquetFileWriter {
-    async fn write_file(
-        &self,
-        mut input: Receiver<RecordBatch>,
-        mut upload: BufWriter,
-    ) -> Result<UnpublishedFile> {
-        let (budget, schema) = (&self.budget, get_writer_schema(&self.config));
+    /// Writes one whole file, and returns its count of rows.
+    pub(crate) async fn encode(&self, input: Batches, output: &mut dyn Output) -> Result<u64> {
+        let (budget, schema, mut input) = (&self.budget, Arc::clone(&self.schema), input.fuse());
+        check_names(&schema)?;
         let properties = self.properties(&schema)?;
         let max_rows = properties.max_row_group_row_count().unwrap_or(usize::MAX);
         let max_bytes = (budget.share(Share::CopyRowGroups) / self.open_files).max(1 << 20);
@@ -105,7 +141,7 @@ impl FileWriter for ParquetFileWriter {
                     }
                     group.spill(budget).await?;
                 }
-                let next = if left.is_some() { left.take() } else { input.recv().await };
+                let next = if left.is_some() { left.take() } else { input.try_next().await? };
                 let Some(next) = next else { break };
                 let taken = next.num_rows().min(max_rows - group.rows);
                 left =
@@ -124,20 +160,20 @@ impl FileWriter for ParquetFileWriter {
             let (properties, mut chunks) = (Arc::clone(file.properties()), file.next_row_group()?);
             for (index, field) in schema.fields().iter().enumerate() {
                 append_column(&mut chunks, field, group.column(index), &properties).await?;
-                send(&encoded, &mut upload).await?;
+                send(&encoded, output).await?;
             }
             chunks.close()?;
             count += group.rows as u64;
         }
         file.close()?;
-        send(&encoded, &mut upload).await?;
-        Ok(UnpublishedFile { upload: Box::new(upload), rows: count })
+        send(&encoded, output).await?;
+        Ok(count)
     }
 }
 
-async fn send(encoded: &SharedBuffer, upload: &mut BufWriter) -> Result<()> {
+async fn send(encoded: &SharedBuffer, output: &mut dyn Output) -> Result<()> {
     let bytes = std::mem::take(&mut *encoded.buffer.lock().await);
-    Ok(upload.put(bytes.into()).await?)
+    output.send(bytes).await
 }
 
 async fn append_column(
