@@ -36,6 +36,9 @@ fn the_sql_of_each_page_runs() {
         let (folder, script) = (TempDir::new().unwrap(), blocks(&page, "sql").concat());
         assert!(!script.contains("://"), "{page:?} would reach for a server");
         csv(folder.path(), GIVEN);
+        for (recipe, name) in [("events-1.jsonl", "events.jsonl"), ("sales.csv", "sales.csv")] {
+            std::fs::copy(Path::new("sql/recipes").join(recipe), folder.path().join(name)).unwrap();
+        }
         let (status, _, errors) = weir(folder.path(), &["--warehouse", "lake"], &script);
         assert_eq!(status, 0, "{page:?}: {errors}");
     }
