@@ -20,8 +20,11 @@ impl Statement {
         statements
     }
 
-    /// Its first word, in capitals.
+    /// Its first word, in capitals. A query that opens with a bracket counts as a `SELECT`.
     pub fn verb(&self) -> String {
+        if self.text[self.start..].trim_start().starts_with('(') {
+            return "SELECT".to_owned();
+        }
         let mut words = self.text[self.start..].split(|c: char| !c.is_ascii_alphabetic());
         words.find(|word| !word.is_empty()).unwrap_or_default().to_ascii_uppercase()
     }

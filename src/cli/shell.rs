@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use crate::Options;
-use datafusion::arrow::datatypes::{DataType, Schema};
+use datafusion::physical_plan::{ExecutionPlan, execute_stream};
 use datafusion::prelude::SessionContext;
 use datafusion::scalar::ScalarValue;
 use futures::TryStreamExt;
@@ -118,8 +118,12 @@ impl Shell {
         let (verb, line, started) = (statement.verb(), statement.line, Instant::now());
         tracing::info!(file, line, "{verb} started");
         let outcome = self.work(async {
-            let mut rows = self.bound(statement, &self.context).await?.execute_stream().await?;
-            if self.style.is_binary() && is_report(&verb, &rows.schema()) {
+            let frame = self.bound(statement, &self.context).await?;
+            let (task, plan) = (Arc::new(frame.task_ctx()), frame.create_physical_plan().await?);
+            drop(frame);
+            let is_left_out = self.style.is_binary() && is_report(&verb, &*plan);
+            let mut rows = execute_stream(plan, task)?;
+            if is_left_out {
                 while rows.try_next().await?.is_some() {}
                 return Ok(None);
             }
@@ -190,10 +194,15 @@ impl Shell {
 }
 
 /// Whether a statement's result only reports what it has written.
-fn is_report(verb: &str, columns: &Schema) -> bool {
-    let is_count = matches!(&columns.fields()[..], [only] if only.name() == "count" && *only.data_type() == DataType::UInt64);
+fn is_report(verb: &str, plan: &dyn ExecutionPlan) -> bool {
     match verb {
-        "WITH" | "EXECUTE" => is_count,
+        "WITH" | "EXECUTE" => ends_in_write(plan),
         _ => !["DESC", "DESCRIBE", "EXPLAIN", "FROM", "SELECT", "SHOW", "VALUES"].contains(&verb),
     }
+}
+
+/// Whether a plan's rows come from a commit or a sink. A query's own columns may look just like those.
+fn ends_in_write(plan: &dyn ExecutionPlan) -> bool {
+    ["WeirCommitExec", "DataSinkExec"].contains(&plan.name())
+        || matches!(plan.children()[..], [only] if ends_in_write(&**only))
 }

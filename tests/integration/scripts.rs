@@ -74,6 +74,19 @@ fn binary_output_is_one_result() {
 
     let (_, no_rows) = run("arrow", "SELECT s FROM t WHERE n > 0");
     assert_eq!(StreamReader::try_new(&no_rows[..], None).unwrap().schema().field(0).name(), "s");
+    // These queries look like writes, by their column or their first word, and these writes like queries.
+    for script in [
+        "WITH q AS (SELECT row_number() OVER () AS count FROM range(2)) FROM q",
+        "PREPARE p AS SELECT row_number() OVER () AS count FROM range(2); EXECUTE p",
+        "(/* delete */ VALUES (1), (2))",
+        "WITH q AS (FROM t) INSERT INTO t SELECT * FROM q; VALUES (1), (2)",
+        "COPY t TO 't.csv'; WITH q AS (FROM 't.csv') INSERT INTO t SELECT * FROM q; VALUES (1), (2)",
+        "PREPARE p AS INSERT INTO t SELECT * FROM t; EXECUTE p; VALUES (1), (2)",
+    ] {
+        let (status, bytes) = run("arrow", script);
+        let rows = arrow(&bytes).map(|rows| sorted_rows(&rows)).ok();
+        assert_eq!((status, rows), (0, Some(vec!["1".into(), "2".into()])), "{script}");
+    }
     let (status, bytes) = run("arrow", "SELECT 1; SELECT 2");
     assert_eq!((status, sorted_rows(&arrow(&bytes).unwrap())), (1, vec!["1".into()]));
     // A reader must not take the rows before a failure for all of them.
