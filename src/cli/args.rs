@@ -167,6 +167,12 @@ pub(super) enum OutputFormat {
     Parquet,
 }
 
+impl OutputFormat {
+    pub(super) fn is_binary(self) -> bool {
+        matches!(self, Self::Arrow | Self::Parquet)
+    }
+}
+
 #[derive(Debug)]
 pub(super) enum Script {
     Text(String),
@@ -195,12 +201,11 @@ impl Args {
             self.job,
             Some(Job::Health { table: None } | Job::Maintain(Maintain { table: None, .. }))
         );
-        let is_binary = matches!(self.format, OutputFormat::Arrow | OutputFormat::Parquet);
         if self.job.is_some() && !(self.scripts.is_empty() && self.parameters.is_empty()) {
             Some("-c, -f and --param cannot be used with a subcommand".into())
         } else if lacks_table && self.warehouse.is_none() {
             Some("name a table, or give --warehouse for all of its tables".into())
-        } else if is_binary && std::io::stdout().is_terminal() {
+        } else if self.format.is_binary() && std::io::stdout().is_terminal() {
             Some(
                 "Arrow and Parquet are not for a terminal; send the output to a file or a pipe"
                     .into(),

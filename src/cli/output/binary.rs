@@ -38,8 +38,7 @@ enum State {
 
 impl BinaryOutput {
     pub(crate) fn of(format: OutputFormat) -> Option<Self> {
-        let is_binary = matches!(format, OutputFormat::Arrow | OutputFormat::Parquet);
-        is_binary.then(|| Self { format, state: RefCell::default() })
+        format.is_binary().then(|| Self { format, state: RefCell::default() })
     }
 
     pub(crate) async fn print(
