@@ -92,6 +92,7 @@ pub use engine::memory::default_memory_limit;
 pub use error::{Conflict, ConflictReason, Error, ErrorKind};
 pub use maintain::Step;
 pub use provider::Table;
+pub use types::json_encoding::{formatter, json_options};
 
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]

@@ -27,12 +27,14 @@ pub(super) struct Converter<'a> {
     pub room: Option<usize>,
     /// The values that missed their type's fast path, and so could have changed the inferred type.
     pub slow_path_values: Vec<Value<'a>>,
+    /// Whether an object may have members that its struct type lacks.
+    pub skips_unknown_fields: bool,
 }
 
 impl<'a> Converter<'a> {
     pub(super) fn new(options: &'a ReadOptions, arena: &'a Bump, room: usize) -> Self {
-        let (spelling, slow_path_values) = Default::default();
-        Self { options, arena, spelling, room: Some(room), slow_path_values }
+        let (spelling, slow_path_values, skips_unknown_fields) = Default::default();
+        Self { options, arena, spelling, room: Some(room), slow_path_values, skips_unknown_fields }
     }
 
     /// Builds an array of `rows` rows, in which a row that has no value is null.
@@ -68,13 +70,16 @@ impl<'a> Converter<'a> {
     ) -> ValueResult<ArrayRef> {
         let known = Positions::of(fields.iter().map(|field| field.name()));
         let mut values = vec![vec![]; fields.len()];
-        for (name, members) in json::fields(objects, fields.len() + 1_000, self.arena)?.columns {
+        let max_members = if self.skips_unknown_fields { usize::MAX } else { fields.len() + 1_000 };
+        for (name, members) in json::fields(objects, max_members, self.arena)?.columns {
             let cause =
                 format_args!("its type has no field '{name}'; SET lake.merge_schema = true");
             match (known.find(name), members.first()) {
                 (Some(at), _) => values[at] = members,
-                (None, Some(first)) => return Err(ValueError::new(first.row, cause)),
-                (None, None) => {}
+                (None, Some(first)) if !self.skips_unknown_fields => {
+                    return Err(ValueError::new(first.row, cause));
+                }
+                (None, _) => {}
             }
         }
         let array = |(field, values): (&FieldRef, &Vec<_>)| {

@@ -12,6 +12,7 @@ mod convert;
 mod files;
 mod guess;
 mod input;
+mod json_texts;
 mod moment;
 mod number;
 mod operator;
@@ -29,6 +30,7 @@ mod types;
 mod value;
 
 pub(crate) use self::files::{FileListExec, Files};
+pub(crate) use self::json_texts::parse_json_texts;
 pub(crate) use self::operator::{LoadExec, ROW_LOCATION};
 pub(crate) use self::options::{DateOrder, Format, ReadOptions};
 pub(crate) use self::pieces::FileSource;

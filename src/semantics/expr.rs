@@ -23,7 +23,8 @@ use super::cast::Mode;
 use super::coercion::Purpose;
 use super::context::Semantics;
 use super::functions::{
-    Checked, InValues, Kernel, OnceBetween, SimilarToRegex, share_size_limit, with_backslash_escape,
+    AggregateMacro, Checked, InValues, Kernel, OnceBetween, SimilarToRegex, share_size_limit,
+    with_backslash_escape,
 };
 use super::row_values::are_rows;
 use super::timestamps::in_microseconds;
@@ -113,6 +114,9 @@ impl ExprAnalyzer<'_> {
             }
             Expr::Like(like) => self.coerce(Expr::Like(with_backslash_escape(like)?)),
             Expr::ScalarFunction(call) => self.scalar_function(call),
+            _ if AggregateMacro::is_called_by(&expr) => {
+                AggregateMacro::expand(expr)?.rewrite(&mut &*self).data()
+            }
             Expr::AggregateFunction(call) => self.aggregate_function(call),
             Expr::WindowFunction(call) => self.window_function(*call),
             other => self.coerce(other),

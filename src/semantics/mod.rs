@@ -43,8 +43,10 @@ pub(crate) use self::context::{DEFAULT_ZONE, Semantics};
 pub(crate) use self::dependencies::forget_dependencies;
 pub(crate) use self::expr::in_utc;
 pub(crate) use self::functions::{
-    AT_TIME_ZONE, Kernel, KernelCodec, LABELLED, SIGNED, any_function, exact_series,
-    java_to_chrono, register_sql_functions, strip_canonical,
+    AT_TIME_ZONE, AggregateMacro, Call, EVERYDAY_FUNCTIONS, JsonOperators, JsonStep, Kernel,
+    KernelCodec, LABELLED, Macro, SIGNED, ToJson, any_function, exact_series, for_each_text,
+    java_to_chrono, json_functions, json_text, parse_json_path, register_sql_functions,
+    strip_canonical,
 };
 pub(crate) use self::operands::UnplannableOperands;
 pub(crate) use self::optimizer::{GuardedRule, RestoreMergeInputSort, Simplifier, SoundOptimizer};

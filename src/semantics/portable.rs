@@ -21,6 +21,8 @@ use super::functions::{
 
 static STOCK_SCALARS: LazyLock<Vec<Arc<ScalarUDF>>> =
     LazyLock::new(SessionStateDefaults::default_scalar_functions);
+static SPARK_SCALARS: LazyLock<Vec<Arc<ScalarUDF>>> =
+    LazyLock::new(datafusion_spark::all_default_scalar_functions);
 static STOCK_AGGREGATES: LazyLock<Vec<Arc<AggregateUDF>>> =
     LazyLock::new(SessionStateDefaults::default_aggregate_functions);
 
@@ -33,8 +35,16 @@ pub(crate) struct KnownFunctions {
 #[derive(Serialize, Deserialize)]
 pub(crate) enum ScalarSpec {
     Named(String),
-    Kernel { kind: String, state: serde_json::Value },
-    Expanding { function: Box<Self>, calls_at_once: usize },
+    /// A function of `datafusion-spark`, which may have the name of one of DataFusion's.
+    Spark(String),
+    Kernel {
+        kind: String,
+        state: serde_json::Value,
+    },
+    Expanding {
+        function: Box<Self>,
+        calls_at_once: usize,
+    },
     NullLists(Box<Self>),
 }
 
@@ -66,9 +76,13 @@ impl KnownFunctions {
                 return Ok(ScalarSpec::Kernel { kind: (codec.kind)().to_owned(), state });
             }
         }
-        match self.named.iter().any(|known| **known == *function) {
-            true => Ok(ScalarSpec::Named(function.name().to_owned())),
-            false => not_impl_err!("workers do not have the function {}", function.name()),
+        let (name, is_known) = (function.name().to_owned(), |own: &Arc<_>| **own == *function);
+        if self.named.iter().any(is_known) {
+            Ok(ScalarSpec::Named(name))
+        } else if SPARK_SCALARS.iter().any(is_known) {
+            Ok(ScalarSpec::Spark(name))
+        } else {
+            not_impl_err!("workers do not have the function {name}")
         }
     }
 
@@ -85,11 +99,16 @@ impl KnownFunctions {
                 let function = codec.and_then(|codec| (codec.decode)(state));
                 function.map(Arc::new).ok_or_else(|| internal_datafusion_err!("no kernel {kind}"))
             }
-            ScalarSpec::Named(name) => match self.named.iter().find(|own| own.name() == name) {
-                Some(function) => Ok(Arc::clone(function)),
-                None => not_impl_err!("the worker was built without the function {name}"),
-            },
+            ScalarSpec::Named(name) => find_scalar(&self.named, &name),
+            ScalarSpec::Spark(name) => find_scalar(&SPARK_SCALARS, &name),
         }
+    }
+}
+
+fn find_scalar(functions: &[Arc<ScalarUDF>], name: &str) -> Result<Arc<ScalarUDF>> {
+    match functions.iter().find(|own| own.name() == name) {
+        Some(function) => Ok(Arc::clone(function)),
+        None => not_impl_err!("the worker was built without the function {name}"),
     }
 }
 

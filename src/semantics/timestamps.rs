@@ -6,6 +6,7 @@ use datafusion::arrow::datatypes::{DataType, Field, FieldRef, TimeUnit};
 use datafusion::error::Result;
 
 use crate::zone::Zone;
+
 /// `TIMESTAMP`.
 pub(super) const WALL_CLOCK: DataType = DataType::Timestamp(TimeUnit::Microsecond, None);
 
@@ -20,6 +21,12 @@ pub(super) fn timestamp_type(is_instant: bool) -> DataType {
 
 pub(super) fn is_instant(kind: &DataType) -> bool {
     matches!(kind, DataType::Timestamp(_, Some(_)))
+}
+
+/// Whether a type can stand for a timestamp.
+pub(super) fn is_time_like(kind: &DataType) -> bool {
+    use DataType::{Date32, Date64, Null, Timestamp};
+    matches!(kind, Timestamp(..) | Date32 | Date64 | Null) || kind.is_string()
 }
 
 /// The zone that a timestamp type names, unless it is UTC.

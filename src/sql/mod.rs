@@ -9,6 +9,7 @@
 //! | `plan` | It becomes a logical plan, or a command |
 
 mod arguments;
+mod dialect;
 mod entry;
 mod files;
 mod functions;
@@ -24,7 +25,7 @@ mod types;
 pub(crate) use self::entry::plan_text;
 pub(crate) use self::entry::{check_syntax, plan_stored_query, plan_write, run};
 pub(crate) use self::functions::{
-    Filter, MaintenanceCall, SCALAR_FUNCTIONS, open_table, register_functions,
+    Filter, KERNELS, MaintenanceCall, SCALAR_FUNCTIONS, open_table, register_functions,
 };
 pub(crate) use self::plan::{SetField, TakeOver};
 pub(crate) use self::repair::DerivedRelations;

@@ -13,10 +13,10 @@ use datafusion::sql::sqlparser::ast::{
     TableFunctionArgs, TableObject, TableWithJoins, Value, VisitMut, VisitorMut,
     WildcardAdditionalOptions, With,
 };
-use datafusion::sql::sqlparser::dialect::GenericDialect;
 use datafusion::sql::sqlparser::parser::{Parser, ParserError};
 use datafusion::sql::sqlparser::tokenizer::{Token, Word};
 
+use super::dialect::WeirDialect;
 use crate::storage::file_name;
 
 /// A node of a syntax tree, as [`walk`] reaches it. An `End` comes after the node's children.
@@ -218,9 +218,9 @@ pub(crate) fn without_joins(relation: TableFactor) -> TableWithJoins {
     TableWithJoins { relation, joins: vec![] }
 }
 
-/// A parser of `text` in the generic dialect, whatever the session's is.
+/// A parser of `text` in the default dialect, whatever the session's is.
 pub(crate) fn generic_parser(text: &str) -> Result<Parser<'static>, ParserError> {
-    Parser::new(&GenericDialect).try_with_sql(text)
+    Parser::new(&WeirDialect).try_with_sql(text)
 }
 
 /// The query `template`, a SELECT with no FROM, after `edit` has changed that SELECT.

@@ -4,6 +4,7 @@ pub(crate) mod arrow_serde;
 mod calendar;
 mod conform;
 mod fields;
+pub(crate) mod json_encoding;
 pub(crate) mod value;
 pub(crate) mod variant;
 pub(crate) mod variant_json;

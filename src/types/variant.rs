@@ -39,7 +39,14 @@ pub(crate) fn unshred(stored: &dyn Array) -> Result<ArrayRef, ArrowError> {
 
 /// Fails unless every value of an array of [`data_type`] is well encoded.
 pub(crate) fn validate(variants: &dyn Array) -> Result<(), ArrowError> {
-    let [metadata, values] = [0, 1].map(|at| variants.as_struct().column(at).as_binary::<i32>());
-    let mut present = (0..variants.len()).filter(|&row| variants.is_valid(row));
-    present.try_for_each(|row| Variant::try_new(metadata.value(row), values.value(row)).map(drop))
+    (0..variants.len()).try_for_each(|row| value(variants, row).map(drop))
+}
+
+/// One value of an array of [`data_type`], if it is well encoded.
+pub(crate) fn value(
+    variants: &dyn Array,
+    row: usize,
+) -> Result<Option<Variant<'_, '_>>, ArrowError> {
+    let part = |at| variants.as_struct().column(at).as_binary::<i32>().value(row);
+    variants.is_valid(row).then(|| Variant::try_new(part(0), part(1))).transpose()
 }

@@ -1,11 +1,11 @@
-//! Parsing JSON into variants, without losing any digit of a number.
+//! Parsing JSON into variants, without losing any digit of a number, and printing them as JSON.
 
 use std::collections::BTreeMap;
 
-use datafusion::arrow::array::{ArrayRef, AsArray};
+use datafusion::arrow::array::{Array, ArrayRef, AsArray, StringArray};
 use datafusion::arrow::error::ArrowError;
 use parquet_variant::{ObjectFieldBuilder, Variant, VariantBuilderExt, VariantDecimal16};
-use parquet_variant_compute::VariantArrayBuilder;
+use parquet_variant_compute::{VariantArrayBuilder, variant_to_json};
 use serde_json::value::RawValue;
 
 use super::value::digits_of;
@@ -24,6 +24,12 @@ pub(crate) fn parse(texts: &ArrayRef) -> Result<ArrayRef, ArrowError> {
         }
     }
     variant::unshred(variants.build().inner())
+}
+
+/// The JSON text of each variant.
+pub(crate) fn print(variants: &dyn Array) -> Result<StringArray, ArrowError> {
+    let variants = variant::unshred(variants)?;
+    variant::validate(&variants).and_then(|()| variant_to_json(&variants))
 }
 
 fn read<'a, T: serde::Deserialize<'a>>(text: &'a str) -> Result<T, ArrowError> {

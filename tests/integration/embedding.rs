@@ -6,8 +6,8 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use async_trait::async_trait;
 use datafusion::catalog::Session;
 use datafusion::error::Result;
-use datafusion::execution::SessionStateBuilder;
 use datafusion::execution::context::QueryPlanner;
+use datafusion::execution::{FunctionRegistry, SessionStateBuilder};
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_planner::{DefaultPhysicalPlanner, PhysicalPlanner};
@@ -69,6 +69,34 @@ async fn what_datafusion_would_drop_is_refused() {
     let error = lake.run_plain("SELECT * FROM t VERSION AS OF 0").await.unwrap_err();
     assert!(error.to_string().contains("lake_scan"), "{error}");
     assert_eq!(lake.rows().await.len(), 3);
+}
+
+#[tokio::test]
+async fn the_added_functions_work_on_plain_sql_with_or_without_a_delta_table() {
+    let lake = stock(SessionContext::new()).await;
+    lake.run_plain("CREATE TABLE own (id BIGINT, units INT) AS VALUES (1, 10), (2, 20), (3, NULL)")
+        .await
+        .unwrap();
+    for table in ["t", "own"] {
+        let query = format!(
+            "SELECT max_by(id, units), count_if(units > 10), max(year(date_add('2024-12-30', id))),
+               sum(if(id = 1, 0, 4 / (id - 1)))
+             FROM {table} WHERE (to_json([id]) ->> 0) <> 'x'"
+        );
+        assert_eq!(lake.run_plain(&query).await.unwrap(), ["2 1 2025 6"], "{table}");
+    }
+    let error =
+        lake.run_plain("DELETE FROM t WHERE '{}' ->> 'a' || 'b' IS NULL").await.unwrap_err();
+    assert!(error.to_string().contains("write (json ->> key) in brackets"), "{error}");
+}
+
+#[tokio::test]
+async fn the_host_keeps_its_functions_of_the_same_names() {
+    let context = SessionContext::new();
+    context.register_udf(context.udf("upper").unwrap().as_ref().clone().with_aliases(["year"]));
+    context.register_udaf(context.udaf("sum").unwrap().as_ref().clone().with_aliases(["day"]));
+    let lake = stock(context).await;
+    assert_eq!(lake.run("SELECT year('a'), day(id), month('2025-03-01') FROM t").await, ["A 6 3"]);
 }
 
 #[tokio::test]

@@ -206,6 +206,19 @@ async fn one_value_that_is_joined_to_itself() {
 }
 
 #[tokio::test]
+async fn splitting_text_and_making_json() {
+    let lake = Lake::with_budget(NO_MEMORY);
+    let nulls = "'[' || repeat('null,', 2000000) || '1]'";
+    for (call, name) in [
+        ("split(repeat(',', 9000000 + value), ',')".to_owned(), "split"),
+        ("to_json(repeat(chr(1), 6000000 + value))".to_owned(), "to_json"),
+        (format!("from_json({nulls} || repeat(' ', value), 'ARRAY<STRUCT<a: INT>>')"), "from_json"),
+    ] {
+        is_too_large(&lake, &format!("SELECT {call} FROM range(1)"), name).await;
+    }
+}
+
+#[tokio::test]
 async fn large_calls_on_many_columns_share_a_limit() {
     let lake = Lake::with_budget(NO_MEMORY);
     let each =

@@ -106,6 +106,16 @@ fn groups_with_large_keys() {
 }
 
 #[test]
+fn json_of_large_rows_and_the_latest_of_each_group() {
+    let script = format!(
+        "SELECT sum(length(latest)) FROM (
+           SELECT max_by(from_json(body, 'text STRING').text, json_get_int(body, 'k')) AS latest
+           FROM (SELECT k, to_json({{k: k, text: text}}) AS body FROM ({ROWS})) GROUP BY k / 2)"
+    );
+    assert_eq!(within_the_limit(&script), "153600000");
+}
+
+#[test]
 fn windows_that_collect_their_frames() {
     let script = "SELECT sum(cardinality(whole) + cardinality(so_far)) FROM (
         SELECT array_agg(value) OVER () AS whole, array_agg(value) OVER (ORDER BY value) AS so_far

@@ -448,3 +448,10 @@ fn a_purge_that_was_suspended_spares_the_table_that_has_taken_its_name() {
     purge.wait().unwrap();
     assert_eq!(csv(lake.path(), "SELECT * FROM t"), "x\n5\n");
 }
+
+#[test]
+fn a_table_shows_variants_as_json() {
+    let query = r#"SELECT variant_get(v, '$.a') AS a, [v] AS b FROM (SELECT parse_json('{"a": [1]}') AS v)"#;
+    let (status, shown, _) = weir(TempDir::new().unwrap().path(), &["-c", query], "");
+    assert!(status == 0 && shown.contains(r#"| [1] | [{"a":[1]}] |"#), "{shown}");
+}

@@ -7,9 +7,9 @@ use datafusion::arrow::buffer::NullBuffer;
 use datafusion::arrow::json::writer::{NullableEncoder, make_encoder};
 use datafusion::arrow::util::display::{ArrayFormatter, FormatOptions};
 
-use super::json;
 use super::printer::{Printer, write};
 use crate::cli::failure::Failure;
+use crate::json_options;
 
 #[derive(Default)]
 pub(super) struct Csv {
@@ -33,7 +33,7 @@ impl Printer for Csv {
                 put(&mut text, at, Some(field.name().as_bytes()));
             }
         }
-        let (plain, nested, mut columns) = (FormatOptions::new(), json::options(), vec![]);
+        let (plain, nested, mut columns) = (FormatOptions::new(), json_options(), vec![]);
         for (field, column) in fields.iter().zip(rows.columns()) {
             let values = match column.data_type().is_nested() {
                 true => Values::Json(make_encoder(field, column, &nested)?),

@@ -5,12 +5,12 @@ use comfy_table::{CellAlignment, ContentArrangement, Row, Table, TableComponent,
 use console::measure_text_width;
 use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::Schema;
-use datafusion::arrow::util::display::{ArrayFormatter, FormatOptions};
 use itertools::Itertools;
 
 use super::printer::{CELL_BYTES, PAGE_BYTES, PAGE_ROWS, Printer, write};
 use crate::cli::failure::Failure;
 use crate::cli::units::count;
+use crate::formatter;
 
 /// A column is left out rather than cut to less than this.
 const MIN_WIDTH: usize = 12;
@@ -109,8 +109,7 @@ impl Fitted {
 
 impl Printer for Fitted {
     fn push(&mut self, rows: RecordBatch) -> Result<(), Failure> {
-        let options = FormatOptions::new().with_null("NULL");
-        let columns = rows.columns().iter().map(|column| ArrayFormatter::try_new(column, &options));
+        let columns = rows.columns().iter().map(|column| formatter(column, "NULL"));
         let columns = columns.collect::<Result<Vec<_>, _>>()?;
         for at in 0..rows.num_rows() {
             let texts = columns.iter().map(|column| column.value(at).try_to_string());

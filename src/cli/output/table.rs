@@ -6,10 +6,10 @@
 use console::measure_text_width;
 use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::SchemaRef;
-use datafusion::arrow::util::display::{ArrayFormatter, FormatOptions};
 
 use super::printer::{CELL_BYTES, PAGE_BYTES, PAGE_ROWS, Printer, write};
 use crate::cli::failure::Failure;
+use crate::formatter;
 
 /// Text is written once there is this much of it.
 const WRITE_BYTES: usize = 256 << 10;
@@ -80,8 +80,7 @@ impl Lines {
 
 impl Printer for TablePrinter {
     fn push(&mut self, batch: RecordBatch) -> Result<(), Failure> {
-        let options = FormatOptions::new();
-        let columns = batch.columns().iter().map(|array| ArrayFormatter::try_new(array, &options));
+        let columns = batch.columns().iter().map(|array| formatter(array, ""));
         let columns = columns.collect::<Result<Vec<_>, _>>()?;
         for row in 0..batch.num_rows() {
             let cells = columns.iter().map(|column| column.value(row).try_to_string());

@@ -19,14 +19,14 @@ use serde::{Deserialize, Serialize};
 use crate::dml::Overlay;
 use crate::engine::exec::{Plan, Run};
 use crate::semantics::{KernelCodec, KnownFunctions, ScalarSpec};
-use crate::sql::{SCALAR_FUNCTIONS, SetField};
+use crate::sql::{KERNELS, SCALAR_FUNCTIONS, SetField};
 
 /// Protobuf's decoder takes a hundred levels, and each level of an expression is two or three.
 const MAX_DEPTH: usize = 32;
 
 static FUNCTIONS: LazyLock<KnownFunctions> = LazyLock::new(|| {
     let kernels = [KernelCodec::of::<Overlay>(), KernelCodec::of::<SetField>()];
-    KnownFunctions::with(&kernels, &SCALAR_FUNCTIONS)
+    KnownFunctions::with(&[&kernels, KERNELS].concat(), &SCALAR_FUNCTIONS)
 });
 
 pub(super) type Expr = Arc<dyn PhysicalExpr>;

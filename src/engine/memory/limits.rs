@@ -58,7 +58,8 @@ impl InputLimit {
         }
     }
 
-    fn allowance(self, memory_limit: usize) -> usize {
+    /// The most bytes that one input of this kind may take.
+    pub(crate) fn allowance(self, memory_limit: usize) -> usize {
         let (_, parts, floor) = self.rule();
         (memory_limit / parts).max(floor << 20)
     }

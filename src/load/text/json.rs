@@ -314,6 +314,15 @@ fn scan<'a>(
     scanner.peek().map_or(Ok(()), |_| scanner.expected("no more"))
 }
 
+/// The value that a whole text spells, or `None` if that is `null` or blank.
+pub(in crate::load) fn whole<'a>(
+    text: &Value<'a>,
+    arena: &'a Bump,
+) -> ValueResult<Option<Value<'a>>> {
+    let mut found = None;
+    scan(text, arena, |scanner| scanner.value(0).map(|value| found = value)).map(|()| found)
+}
+
 /// Splits objects into a column for each member. Each value keeps its object's row.
 pub(in crate::load) fn fields<'a>(
     objects: &[Value<'a>],

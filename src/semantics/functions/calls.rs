@@ -19,6 +19,7 @@ use datafusion::logical_expr::simplify::{ExprSimplifyResult, SimplifyContext};
 use datafusion::logical_expr::{Case, Expr, ScalarUDF, lit};
 
 use super::kernel::Kernel;
+use super::macros::Macro;
 use super::null_lists::NullLists;
 use super::planning::{CommonTypeCall, Labelled, Signed};
 use super::quantified::AnyItem;
@@ -90,6 +91,9 @@ impl ExprAnalyzer<'_> {
         let (name, inner) = (func.name(), func.inner());
         let with_args =
             |args| Expr::ScalarFunction(ScalarFunction::new_udf(Arc::clone(&func), args));
+        if let Some(function) = Macro::behind(&func) {
+            return self.expand(function, args);
+        }
         if args.is_empty() {
             let exact = self.time_function(&func, &mut args)?;
             return exact.map_or_else(|| self.coerce(with_args(args)), Ok);
@@ -186,6 +190,7 @@ impl ExprAnalyzer<'_> {
             return Ok(value);
         }
         let value = self.exact_for(value, column.data_type())?;
+        let value = self.unquoted_for(value, column.data_type())?;
         let zone = zone.as_ref().unwrap_or(self.zone()).clone();
         let conversion = Conversion { to: column.data_type().clone(), zone, mode: Mode::Store };
         // A literal that does not fit is an error only if it is assigned to some row.

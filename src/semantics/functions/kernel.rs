@@ -154,7 +154,7 @@ impl<K: Kernel> ScalarUDFImpl for KernelUdf<K> {
 
 /// Calls `apply` on each non-null row with its text as parsed by `prepare`, which is called only
 /// once for a run of equal texts.
-pub(super) fn for_each_text<T, R>(
+pub(crate) fn for_each_text<T, R>(
     texts: &ArrayRef,
     prepare: impl Fn(&str) -> Result<T>,
     mut apply: impl FnMut(usize, &T) -> Result<Option<R>>,

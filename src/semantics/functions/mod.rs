@@ -1,13 +1,17 @@
-//! The functions that analysis puts in the place of DataFusion's operators and functions.
+//! The functions that analysis puts in the place of DataFusion's operators and functions, and those
+//! that Weir adds.
 
 mod aggregate;
 mod arithmetic;
 mod calls;
 mod counted;
+mod everyday;
 mod expanding;
 mod float;
 mod interval;
+mod json;
 mod kernel;
+mod macros;
 mod null_lists;
 mod pattern;
 mod percentile;
@@ -33,10 +37,16 @@ use datafusion::functions::datetime::to_char::ToCharFunc;
 pub(crate) use self::aggregate::Repair as AggregateRepair;
 pub(super) use self::aggregate::Repaired;
 pub(crate) use self::arithmetic::Checked;
+pub(crate) use self::everyday::{AggregateMacro, EVERYDAY_FUNCTIONS};
 pub(super) use self::expanding::{Expanding, share_size_limit};
 pub(crate) use self::float::{canonical, strip_canonical};
 pub(crate) use self::interval::orderable;
-pub(crate) use self::kernel::{Kernel, KernelCodec};
+pub(crate) use self::json::{
+    JsonOperators, JsonStep, ToJson, json_functions, json_text, parse_json_path,
+    unquote_beside_text,
+};
+pub(crate) use self::kernel::{Kernel, KernelCodec, for_each_text};
+pub(crate) use self::macros::{Call, Macro};
 pub(super) use self::null_lists::NullLists;
 use self::pattern::FormatTime;
 pub(crate) use self::pattern::java_to_chrono;
@@ -65,8 +75,13 @@ pub(super) const KERNELS: &[KernelCodec] = &[
     KernelCodec::of::<Signed>(),
     KernelCodec::of::<SimilarToRegex>(),
     KernelCodec::of::<SpreadNulls>(),
+    KernelCodec::of::<ToJson>(),
+    KernelCodec::of::<everyday::Extract>(),
+    KernelCodec::of::<everyday::Split>(),
     KernelCodec::of::<float::Canonical>(),
     KernelCodec::of::<interval::Justified>(),
+    KernelCodec::of::<json::JsonGet>(),
+    KernelCodec::of::<json::JsonValid>(),
     KernelCodec::of::<pattern::ParseTime>(),
     KernelCodec::of::<series::Series>(),
     KernelCodec::of::<time::DateBin>(),

@@ -31,7 +31,8 @@ use crate::semantics::analyzer::ExprAnalyzer;
 use crate::semantics::cast::{Conversion, Mode, has_offset};
 use crate::semantics::context::DEFAULT_ZONE;
 use crate::semantics::timestamps::{
-    WALL_CLOCK, in_microseconds, instant_type, is_instant, named_zone, non_utc_zone, timestamp_type,
+    WALL_CLOCK, in_microseconds, instant_type, is_instant, is_time_like, named_zone, non_utc_zone,
+    timestamp_type,
 };
 use crate::semantics::utils::literal_text;
 use crate::zone::{MICROS_PER_DAY, MICROS_PER_SECOND, Zone};
@@ -229,12 +230,6 @@ impl ExprAnalyzer<'_> {
         };
         self.cast(time, &in_microseconds(&to)).map(Some)
     }
-}
-
-/// Whether a type can stand for a timestamp.
-fn is_time_like(kind: &DataType) -> bool {
-    use DataType::{Date32, Date64, Null, Timestamp};
-    matches!(kind, Timestamp(..) | Date32 | Date64 | Null) || kind.is_string()
 }
 
 /// The statement's start as an instant. DataFusion's `now()` has no zone unless the session has

@@ -4,15 +4,11 @@ use chrono::format::StrftimeItems;
 use datafusion::error::Result;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::Expr;
-use datafusion::sql::sqlparser::ast;
-use datafusion::sql::sqlparser::dialect::GenericDialect;
-use datafusion::sql::sqlparser::parser::Parser;
-use datafusion::sql::sqlparser::tokenizer::Token;
 use encoding_rs::Encoding;
 
 use crate::load::{DateOrder, Format, ReadOptions};
 use crate::sql::functions::{Arguments, constant};
-use crate::sql::parse::data_type;
+use crate::sql::parse::column_types;
 use crate::sql::types::to_type;
 
 /// A function that reads files of one format.
@@ -66,7 +62,7 @@ impl Reader {
         let arguments = Arguments::parse(self.name, &["a path or a glob"], self.options, &values)?;
         let one = "one ASCII character";
         let types =
-            arguments.get("types", "columns such as 'zip STRING, day DATE'", parse_types)?;
+            arguments.get("types", "columns such as 'zip STRING, day DATE'", column_types)?;
         let types = types.into_iter().flatten();
         let types = types.map(|(name, kind)| Ok((name, to_type(&kind, state)?)));
         let options = ReadOptions {
@@ -119,10 +115,4 @@ fn parse_date_order(text: &str) -> Option<DateOrder> {
         "mdy" => Some(DateOrder::MonthFirst),
         _ => None,
     }
-}
-
-fn parse_types(text: &str) -> Option<Vec<(String, ast::DataType)>> {
-    let column = |parser: &mut Parser| Ok((parser.parse_identifier()?.value, data_type(parser)?));
-    let mut parser = Parser::new(&GenericDialect).try_with_sql(text).ok()?;
-    parser.parse_comma_separated(column).ok().filter(|_| parser.peek_token() == Token::EOF)
 }

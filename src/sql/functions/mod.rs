@@ -4,6 +4,7 @@ mod arguments;
 mod changes;
 mod detail;
 mod files;
+mod from_json;
 mod history;
 mod maintain;
 mod maintenance_call;
@@ -18,13 +19,17 @@ use std::sync::{Arc, LazyLock};
 use datafusion::catalog::{TableFunctionArgs, TableFunctionImpl};
 use datafusion::error::Result;
 use datafusion::execution::{FunctionRegistry, SessionState};
-use datafusion::logical_expr::ScalarUDF;
+use datafusion::logical_expr::{ScalarUDF, lit};
 
 pub(crate) use self::arguments::{Arguments, constant, named};
 pub(crate) use self::maintenance_call::{Filter, MaintenanceCall, plan_rewrite};
 use self::open::Provided;
 pub(crate) use self::open::{HostRuntime, open as open_table, open_version};
+use super::types::type_name;
 use crate::provider::session_state;
+use crate::semantics::{
+    AggregateMacro, EVERYDAY_FUNCTIONS, JsonOperators, KernelCodec, Macro, json_functions,
+};
 
 type ProviderFactory = fn(Arguments, &SessionState) -> Provided;
 
@@ -108,18 +113,36 @@ static FUNCTIONS: [LakeFunction; 17] = [
 ];
 
 pub(crate) static SCALAR_FUNCTIONS: LazyLock<Vec<Arc<ScalarUDF>>> = LazyLock::new(|| {
-    variant::functions().into_iter().chain([Arc::new(raise::Raise::default().into())]).collect()
+    let type_of = Macro::udf("typeof", "one value", |call| {
+        call.exactly::<1>().map(|_| lit(type_name(&call.types[0])))
+    });
+    let others = [from_json::function(), type_of, Arc::new(raise::Raise::default().into())];
+    [&EVERYDAY_FUNCTIONS[..], &json_functions(), &variant::functions(), &others].concat()
 });
+
+/// The kernels that these functions expand to, as workers know them.
+pub(crate) const KERNELS: &[KernelCodec] =
+    &[KernelCodec::of::<from_json::FromJson>(), KernelCodec::of::<variant::VariantGet>()];
 
 pub(crate) fn register_functions(state: &mut SessionState) -> Result<()> {
     FUNCTIONS.iter().for_each(|function| state.register_udtf(function.name, Arc::new(function)));
+    // A host's own function of the same name stays.
+    let is_taken = |state: &SessionState, name: &str| {
+        state.scalar_functions().contains_key(name)
+            || state.aggregate_functions().contains_key(name)
+            || state.window_functions().contains_key(name)
+    };
     for function in &*SCALAR_FUNCTIONS {
-        // A host's own function of the same name stays.
-        if state.udf(function.name()).is_err() {
+        if !is_taken(state, function.name()) {
             state.register_udf(Arc::clone(function))?;
         }
     }
-    Ok(())
+    for function in AggregateMacro::all() {
+        if !is_taken(state, function.name()) {
+            state.register_udaf(function)?;
+        }
+    }
+    state.register_expr_planner(Arc::new(JsonOperators))
 }
 
 pub(super) fn is_lake_function(name: &str) -> bool {

@@ -18,7 +18,7 @@ use super::parts::{Parsed, option, parenthesized, parse_word, path, property, ta
 use super::time_travel::as_of;
 use crate::delta::protocol::alter::FieldPath;
 use crate::error::bail;
-use crate::sql::syntax::{quoted_path, unwrap_delta_path};
+use crate::sql::syntax::{generic_parser, quoted_path, unwrap_delta_path};
 use crate::storage::StoreOptions;
 use crate::types::is_same_name;
 
@@ -232,8 +232,21 @@ fn identity(parser: &mut Parser) -> Parsed<ColumnOption> {
     })
 }
 
+/// Parses text such as `zip STRING, day DATE`.
+pub(crate) fn column_types(text: &str) -> Option<Vec<(String, DataType)>> {
+    let column = |parser: &mut Parser| Ok((parser.parse_identifier()?.value, data_type(parser)?));
+    let mut parser = generic_parser(text).ok()?;
+    parser.parse_comma_separated(column).ok().filter(|_| parser.peek_token() == Token::EOF)
+}
+
+/// Parses text that is one type.
+pub(crate) fn whole_type(text: &str) -> Option<DataType> {
+    let mut parser = generic_parser(text).ok()?;
+    data_type(&mut parser).ok().filter(|_| parser.peek_token() == Token::EOF)
+}
+
 /// A type, which may have Spark's `MAP<K, V>` and `STRUCT<a: T>` at any depth.
-pub(crate) fn data_type(parser: &mut Parser) -> Parsed<DataType> {
+pub(super) fn data_type(parser: &mut Parser) -> Parsed<DataType> {
     let mut has_closed_outer = false;
     let kind = nested_type(parser, &mut has_closed_outer)?;
     if has_closed_outer { parser.expected_ref(">", parser.get_current_token()) } else { Ok(kind) }

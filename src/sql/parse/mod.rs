@@ -17,7 +17,7 @@ mod tokens;
 pub(crate) use self::alter::{AlterAction, AlterTable};
 pub(crate) use self::catalog::{CatalogAction, NewView};
 pub(crate) use self::change::ChangeSyntax;
-pub(crate) use self::create::{CreateTable, Origin, data_type};
+pub(crate) use self::create::{CreateTable, Origin, column_types, whole_type};
 pub(crate) use self::inspect::{Aspect, Inspection};
 pub(crate) use self::parameters::literal_expr;
 pub(crate) use self::parts::{path, table_argument};

@@ -1,6 +1,7 @@
 //! A statement's tokens, the caps on their number, and the positions of errors among them.
 
 use datafusion::common::{Diagnostic, Span, plan_datafusion_err};
+use datafusion::config;
 use datafusion::error::{DataFusionError, Result};
 use datafusion::execution::SessionState;
 use datafusion::sql::sqlparser::dialect::{Dialect, dialect_from_str};
@@ -14,6 +15,7 @@ use datafusion::sql::sqlparser::tokenizer::{
 use crate::engine::memory::{Budget, InputLimit};
 use crate::error::bail;
 use crate::provider::budget;
+use crate::sql::dialect::WeirDialect;
 
 /// The bytes of the memory limit that a statement needs for each byte, space, token and SELECT.
 const PER_BYTE: usize = 16;
@@ -25,6 +27,9 @@ const MAX_DEPTH: usize = 4096;
 
 pub(super) fn dialect(state: &SessionState) -> Result<Box<dyn Dialect>> {
     let name = &state.config_options().sql_parser.dialect;
+    if *name == config::Dialect::Generic {
+        return Ok(Box::new(WeirDialect));
+    }
     dialect_from_str(name).ok_or_else(|| plan_datafusion_err!("there is no SQL dialect '{name}'"))
 }
 

@@ -41,13 +41,15 @@ impl RelationNames {
     }
 
     /// The struct's field that an expression ends in.
-    fn field_of<'a>(&self, expr: &'a Expr) -> Option<&'a Ident> {
+    fn field_of(&self, expr: &Expr) -> Option<Ident> {
         match expr {
             Expr::CompoundIdentifier(path) if let [.., holder, field] = &path[..] => {
-                (!self.contains(&holder.value)).then_some(field)
+                (!self.contains(&holder.value)).then(|| field.clone())
             }
             Expr::CompoundFieldAccess { access_chain, .. } => match access_chain.last()? {
-                AccessExpr::Dot(Expr::Identifier(field)) => Some(field),
+                AccessExpr::Dot(Expr::Value(field)) => {
+                    field.value.clone().into_string().map(|own| quoted(&own))
+                }
                 _ => None,
             },
             _ => None,
@@ -102,7 +104,7 @@ pub(crate) fn name_items(
         let (SelectItem::UnnamedExpr(expr), Some(name)) = (&*item, name) else { continue };
         let clashes = shared.contains(name) || has_wildcard && is_column(name);
         let alias = match (relations.field_of(expr), clashes) {
-            (Some(field), false) => field.clone(),
+            (Some(field), false) => field,
             (Some(_), true) if let Expr::CompoundIdentifier(path) = expr => {
                 quoted(&path.iter().map(|own| &own.value).join("."))
             }
@@ -125,9 +127,9 @@ fn usual_name(item: &SelectItem) -> Option<String> {
         expr = inner;
     }
     let name = match expr {
-        Expr::Identifier(name) => Some(name),
-        Expr::CompoundIdentifier(path) => path.last(),
+        Expr::Identifier(name) => Some(name.clone()),
+        Expr::CompoundIdentifier(path) => path.last().cloned(),
         other => RelationNames(HashSet::new()).field_of(other),
     };
-    Some(name.map_or_else(|| expr.to_string(), |name| name.value.clone()).to_lowercase())
+    Some(name.map_or_else(|| expr.to_string(), |name| name.value).to_lowercase())
 }

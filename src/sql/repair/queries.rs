@@ -5,7 +5,7 @@ use datafusion::execution::SessionState;
 use datafusion::logical_expr::Operator;
 use datafusion::sql::sqlparser::ast;
 use datafusion::sql::sqlparser::ast::{
-    BinaryOperator, DataType, ExactNumberInfo, Expr, SelectFlavor, SelectItem, SetExpr,
+    AccessExpr, BinaryOperator, DataType, ExactNumberInfo, Expr, SelectFlavor, SelectItem, SetExpr,
     TableFactor, UnaryOperator, Value, WildcardAdditionalOptions,
 };
 
@@ -13,7 +13,9 @@ use super::row_subqueries::rewrite_row_subqueries;
 use super::statements::repair_statement;
 use super::unnest::drop_lateral;
 use crate::dml::reassociate;
-use crate::semantics::{AT_TIME_ZONE, DEFAULT_ZONE, any_function, register_sql_functions};
+use crate::semantics::{
+    AT_TIME_ZONE, DEFAULT_ZONE, LABELLED, any_function, register_sql_functions,
+};
 use crate::sql::syntax::{Node, call, cast, generic_parser, string, unwrap_delta_path};
 
 const DECIMAL_DIGITS: usize = 38;
@@ -88,6 +90,15 @@ fn repair_expr(expr: Expr) -> Expr {
         Expr::BinaryOp { left, op: op @ BinaryOperator::Spaceship, right } => {
             Expr::BinaryOp { left, op, right: bracketed(right) }
         }
+        Expr::BinaryOp {
+            left,
+            op: op @ (BinaryOperator::Arrow | BinaryOperator::LongArrow),
+            right,
+        } => Expr::BinaryOp { left: marked_brackets(left), op, right: marked_brackets(right) },
+        Expr::CompoundFieldAccess { root, mut access_chain } => {
+            quote_fields(&root, &mut access_chain);
+            Expr::CompoundFieldAccess { root, access_chain }
+        }
         // An IN list can prune files, and `= ANY` of an array cannot.
         Expr::AnyOp { left, compare_op: BinaryOperator::Eq, ref right, .. }
             if let Expr::Array(array) = &**right
@@ -135,6 +146,29 @@ fn bracketed(operand: Box<Expr>) -> Box<Expr> {
         Expr::BinaryOp { op: BinaryOperator::And | BinaryOperator::Or, .. } => {
             Box::new(cast(*operand, DataType::Boolean))
         }
+        _ => operand,
+    }
+}
+
+/// Respells `items[1].id` as `items[1].'id'`. DataFusion takes a bare field only straight after a name.
+fn quote_fields(root: &Expr, chain: &mut [AccessExpr]) {
+    let mut follows_name = matches!(root, Expr::Identifier(_) | Expr::CompoundIdentifier(_));
+    for access in chain {
+        match access {
+            AccessExpr::Dot(Expr::Identifier(_)) if follows_name => {}
+            AccessExpr::Dot(Expr::Identifier(field)) => {
+                *access = AccessExpr::Dot(string(field.value.clone()))
+            }
+            _ => follows_name = false,
+        }
+    }
+}
+
+/// Wraps an operand that is in brackets, which a plan would not show, in a call that analysis
+/// removes. The planner of `->` refuses an operation that is bare.
+fn marked_brackets(operand: Box<Expr>) -> Box<Expr> {
+    match *operand {
+        Expr::Nested(inner) => Box::new(call(LABELLED, [*inner, string(String::new())])),
         _ => operand,
     }
 }

@@ -51,6 +51,10 @@ async fn queries_give_the_same_rows() {
         "SELECT count(*) FROM t JOIN t a ON t.k = a.k JOIN t b ON t.k = b.k JOIN t c ON a.k = c.k",
         "SELECT k FROM t WHERE k NOT IN (SELECT k FROM changes) AND s LIKE '%4'",
         "SELECT k FROM t WHERE v % 9 = 1 UNION ALL SELECT count(*) FROM t WHERE v > 5",
+        "SELECT p, count_if(mod(k, 3) = 0), max(split(s, 's')[2]) FROM t GROUP BY p",
+        "SELECT sum(json_get_int(to_json([k]), 0)), max(from_json(to_json({a: s}), 'a STRING').a),
+           max(variant_get(parse_json(to_json([v])), '$[0]', 'INT')), max(regexp_extract(s, '[0-9]'))
+         FROM t WHERE json_valid(to_json(s))",
         "SELECT k, rank() OVER (PARTITION BY p ORDER BY v) FROM t WHERE DATE '2020-01-01' + k::INT > DATE '2021-01-01'",
     ] {
         let (rows, metrics) = lake.measure(query).await;

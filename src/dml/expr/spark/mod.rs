@@ -24,71 +24,81 @@ use datafusion::sql::sqlparser::ast::{
 use datafusion::sql::sqlparser::dialect::GenericDialect;
 use datafusion::sql::sqlparser::parser::Parser;
 use datafusion::sql::sqlparser::tokenizer::Token;
+use datafusion_spark::function::string;
 
 use super::reassociate::reassociate;
 use crate::error::{Error, bail, error};
-use crate::semantics::java_to_chrono;
+use crate::semantics::{EVERYDAY_FUNCTIONS, java_to_chrono};
 use crate::table::{Rule, Spark};
 use crate::types::field_named;
 
 /// A longer expression could be nested too deep for the stack.
 const MAX_TOKENS: usize = 4096;
 
-/// Functions that are the same in Spark and DataFusion, and the most arguments with which they are.
-const SAME_FUNCTIONS: [(&str, usize); 25] = [
+/// Functions that mean in [`SESSION`] what they do in Spark, and the most arguments with which they do.
+const SAME_FUNCTIONS: [(&str, usize); 54] = [
     ("abs", 1),
+    ("add_months", 2),
     ("char_length", 1),
     ("character_length", 1),
     ("coalesce", usize::MAX),
+    ("concat", usize::MAX),
     ("contains", 2),
+    ("crc32", 1),
     ("current_date", 0),
     ("current_timestamp", 0),
+    ("date", 1),
+    ("date_add", 2),
+    ("date_sub", 2),
+    ("datediff", 2),
+    ("day", 1),
+    ("dayofmonth", 1),
+    ("dayofweek", 1),
+    ("dayofyear", 1),
+    ("endswith", 2),
     ("exp", 1),
     ("greatest", usize::MAX),
+    ("hour", 1),
+    ("if", 3),
     ("ifnull", 2),
     ("instr", 2),
+    ("isnotnull", 1),
+    ("isnull", 1),
+    ("last_day", 1),
     ("least", usize::MAX),
     ("length", 1),
     ("lower", 1),
     ("ltrim", 1),
     ("md5", 1),
+    ("minute", 1),
+    ("mod", 2),
+    ("month", 1),
     ("now", 0),
     ("nullif", 2),
     ("nvl", 2),
     ("octet_length", 1),
+    ("pmod", 2),
+    ("quarter", 1),
     ("replace", 3),
     ("round", 2),
     ("rtrim", 1),
+    ("second", 1),
+    ("sha1", 1),
+    ("sha2", 2),
+    ("startswith", 2),
     ("upper", 1),
     ("uuid", 0),
+    ("weekday", 1),
+    ("weekofyear", 1),
+    ("year", 1),
 ];
 
 /// Functions, how many arguments they take, and how DataFusion says them.
-const TRANSLATED_FUNCTIONS: [(&str, usize, &str); 24] = [
-    ("date", 1, "CAST($1 AS DATE)"),
-    ("date_add", 2, "CAST(CAST(CAST(CAST($1 AS DATE) AS INT) + $2 AS INT) AS DATE)"),
-    ("date_sub", 2, "CAST(CAST(CAST(CAST($1 AS DATE) AS INT) - $2 AS INT) AS DATE)"),
-    ("datediff", 2, "CAST(CAST($1 AS DATE) AS INT) - CAST(CAST($2 AS DATE) AS INT)"),
-    ("day", 1, "date_part('day', $1)"),
-    ("dayofmonth", 1, "date_part('day', $1)"),
-    ("dayofweek", 1, "date_part('dow', $1) + 1"),
-    ("dayofyear", 1, "date_part('doy', $1)"),
-    ("endswith", 2, "ends_with($1, $2)"),
-    ("hour", 1, "date_part('hour', $1)"),
-    ("if", 3, "CASE WHEN $1 THEN $2 ELSE $3 END"),
+const TRANSLATED_FUNCTIONS: [(&str, usize, &str); 4] = [
     ("isnan", 1, "coalesce(isnan($1), false)"),
-    ("isnotnull", 1, "$1 IS NOT NULL"),
-    ("isnull", 1, "$1 IS NULL"),
-    ("minute", 1, "date_part('minute', $1)"),
-    ("mod", 2, "$1 % $2"),
-    ("month", 1, "date_part('month', $1)"),
-    ("pmod", 2, "CASE WHEN $1 % $2 < 0 THEN ($1 % $2 + $2) % $2 ELSE $1 % $2 END"),
     ("pow", 2, "power(CAST($1 AS DOUBLE), CAST($2 AS DOUBLE))"),
     ("power", 2, "power(CAST($1 AS DOUBLE), CAST($2 AS DOUBLE))"),
-    ("quarter", 1, "date_part('quarter', $1)"),
-    ("startswith", 2, "starts_with($1, $2)"),
-    ("to_date", 1, "CAST($1 AS DATE)"),
-    ("year", 1, "date_part('year', $1)"),
+    ("to_date", 1, "date($1)"),
 ];
 
 /// The spellings of each unit of `date_trunc`, of which the first is DataFusion's.
@@ -125,7 +135,12 @@ const TYPES: [&str; 12] = [
 static SESSION: LazyLock<SessionState> = LazyLock::new(|| {
     let mut config = SessionConfig::new();
     config.options_mut().sql_parser.parse_float_as_decimal = true;
-    SessionStateBuilder::new().with_config(config).with_default_features().build()
+    let mut builder = SessionStateBuilder::new().with_config(config).with_default_features();
+    let functions = builder.scalar_functions().get_or_insert_default();
+    functions.extend(EVERYDAY_FUNCTIONS.iter().cloned());
+    // These take the place of DataFusion's, which pass over a null and count only from the start.
+    functions.extend([string::concat(), string::substring()]);
+    builder.build()
 });
 
 /// The text to store for an expression of a statement.
@@ -244,7 +259,6 @@ fn string(literal: &Sql) -> Option<String> {
 fn translate(expr: Sql, columns: &Fields) -> Result<Sql> {
     use BinaryOperator::*;
     use DateTimeField::{Day, Hour, Minute, Month, Quarter, Year};
-    let is_positive = |number: &Sql| number.to_string().parse::<u32>().is_ok_and(|n| n > 0);
     match expr {
         Sql::Identifier(name) => column(&[name], columns),
         Sql::CompoundIdentifier(path) => column(&path, columns),
@@ -266,10 +280,15 @@ fn translate(expr: Sql, columns: &Fields) -> Result<Sql> {
             }
             name => Err(unsupported(&format!("cast to {name}"))),
         },
-        Sql::Substring { substring_from: Some(ref start), ref substring_for, .. }
-            if is_positive(start) && substring_for.as_deref().is_none_or(is_positive) =>
-        {
-            Ok(expr)
+        // In quotes, the name is that of a function, and no keyword.
+        Sql::Substring { expr, substring_from: Some(start), substring_for, .. } => {
+            match substring_for {
+                None => fill(r#""substring"($1, CAST($2 AS BIGINT))"#, &[*expr, *start]),
+                Some(length) => fill(
+                    r#""substring"($1, CAST($2 AS BIGINT), CAST($3 AS BIGINT))"#,
+                    &[*expr, *start, *length],
+                ),
+            }
         }
         Sql::BinaryOp {
             op:
@@ -362,8 +381,6 @@ fn function(call: ast::Function) -> Result<Sql> {
         _ if let Some((_, _, template)) = TRANSLATED_FUNCTIONS.iter().find(is_other) => {
             fill(template, &arguments)
         }
-        // DataFusion's own passes over a null.
-        ("concat", [_, _, ..]) => fill(&numbered.join(" || "), &arguments),
         // Weir's own would take a pattern with a % for one of `strftime`'s.
         ("date_format", [_, pattern])
             if string(pattern)

@@ -12,6 +12,7 @@ use datafusion::scalar::ScalarValue;
 use itertools::Itertools;
 
 use super::unsupported;
+use crate::semantics::Macro;
 
 fn is_time(kind: &DataType) -> bool {
     matches!(kind, DataType::Timestamp(..))
@@ -79,6 +80,12 @@ pub(super) fn adapt(expr: Expr, columns: &DFSchema) -> Result<Expr> {
             convert(expr, |kind| *kind == DataType::Float32, to_double)
         }
         Expr::ScalarFunction(ref call) => match call.name() {
+            "concat" if has(prints_apart) => refuse("concatenation of"),
+            name @ ("date_add" | "date_sub")
+                if has(|kind| matches!(kind, DataType::Interval(_))) =>
+            {
+                refuse(&format!("{name} of"))
+            }
             "round" if has(DataType::is_floating) => refuse("rounding of"),
             "ceil" | "floor" if kinds == [DataType::Null] || has(DataType::is_integer) => {
                 Ok(call.args[0].clone())
@@ -107,6 +114,8 @@ fn may_fail(node: &Expr) -> bool {
     match node {
         Expr::Cast(Cast { expr, .. }) => !matches!(**expr, Expr::Literal(..)),
         Expr::BinaryExpr(binary) => binary.op.is_numerical_operators(),
+        // A macro casts its arguments.
+        Expr::ScalarFunction(call) => Macro::behind(&call.func).is_some(),
         _ => false,
     }
 }
