@@ -68,20 +68,7 @@ impl<'a> Converter<'a> {
         rows: usize,
         fields: &Fields,
     ) -> ValueResult<ArrayRef> {
-        let known = Positions::of(fields.iter().map(|field| field.name()));
-        let mut values = vec![vec![]; fields.len()];
-        let max_members = if self.skips_unknown_fields { usize::MAX } else { fields.len() + 1_000 };
-        for (name, members) in json::fields(objects, max_members, self.arena)?.columns {
-            let cause =
-                format_args!("its type has no field '{name}'; SET lake.merge_schema = true");
-            match (known.find(name), members.first()) {
-                (Some(at), _) => values[at] = members,
-                (None, Some(first)) if !self.skips_unknown_fields => {
-                    return Err(ValueError::new(first.row, cause));
-                }
-                (None, _) => {}
-            }
-        }
+        let values = self.members(objects, fields)?;
         let array = |(field, values): (&FieldRef, &Vec<_>)| {
             self.array(values, rows, field.data_type()).map_err(|fault| fault.inside(field.name()))
         };
@@ -89,6 +76,35 @@ impl<'a> Converter<'a> {
         let nulls = Some(nulls(objects, rows));
         let structs = StructArray::try_new_with_length(fields.clone(), arrays, nulls, rows);
         Ok(Arc::new(structs.map_err(|cause| ValueError::new(0, cause))?))
+    }
+
+    /// The values of each field in some objects.
+    fn members(&self, objects: &[Value<'a>], fields: &Fields) -> ValueResult<Vec<Vec<Value<'a>>>> {
+        let known = Positions::of(fields.iter().map(|field| field.name()));
+        let mut values = vec![Vec::<Value>::new(); fields.len()];
+        if self.skips_unknown_fields {
+            for object in objects {
+                json::for_each_part(object, ValueKind::Object, self.arena, |name, value| {
+                    let Some((at, value)) = known.find(name).zip(value) else { return Ok(()) };
+                    if values[at].last().is_some_and(|last| last.row == value.row) {
+                        return Err(ValueError::twice(value.row).inside(name));
+                    }
+                    values[at].push(value);
+                    Ok(())
+                })?;
+            }
+            return Ok(values);
+        }
+        for (name, members) in json::fields(objects, fields.len() + 1_000, self.arena)?.columns {
+            let cause =
+                format_args!("its type has no field '{name}'; SET lake.merge_schema = true");
+            match (known.find(name), members.first()) {
+                (Some(at), _) => values[at] = members,
+                (None, Some(first)) => return Err(ValueError::new(first.row, cause)),
+                (None, None) => {}
+            }
+        }
+        Ok(values)
     }
 
     /// Builds a list array, or a map array if `parts` gives the key and value fields.
@@ -107,13 +123,15 @@ impl<'a> Converter<'a> {
                 items.extend(value.map(|value| Value { row: count, ..value }));
                 lengths[list.row as usize] += 1;
                 count += 1;
-                self.take_room(size_of::<Value>() - VALUE_BYTES)
+                self.take_room(size_of::<Value>())
             })?;
             let own_keys = &keys[keys.len().saturating_sub(lengths[list.row as usize])..];
             if !own_keys.iter().map(|key| key.text).all_unique() {
                 return Err(ValueError::new(list.row, "a map has a key twice; remove one"));
             }
         }
+        // The array of the items takes its own room.
+        self.room = self.room.map(|room| room + count as usize * VALUE_BYTES);
         let offsets = OffsetBuffer::<i32>::from_lengths(lengths);
         let mut array = |values: &[Value<'a>], field: &FieldRef| {
             self.array(values, count as usize, field.data_type()).map_err(|mut fault| {

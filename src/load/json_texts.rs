@@ -2,7 +2,7 @@
 
 use bumpalo::Bump;
 use datafusion::arrow::array::{Array, ArrayRef, AsArray};
-use datafusion::arrow::compute::cast;
+use datafusion::arrow::compute::{CastOptions, cast_with_options};
 use datafusion::arrow::datatypes::DataType;
 use datafusion::error::Result;
 
@@ -21,7 +21,8 @@ pub(crate) fn parse_json_texts(
     zone: &Zone,
     memory_limit: usize,
 ) -> Result<ArrayRef> {
-    let (texts, arena) = (cast(texts, &DataType::Utf8View)?, Bump::new());
+    let strictly = CastOptions { safe: false, ..CastOptions::default() };
+    let (texts, arena) = (cast_with_options(texts, &DataType::Utf8View, &strictly)?, Bump::new());
     let texts = texts.as_string_view();
     let options = ReadOptions { zone: zone.clone(), decimal: Some('.'), ..ReadOptions::default() };
     let room = InputLimit::Result.allowance(memory_limit);
@@ -40,6 +41,8 @@ pub(crate) fn parse_json_texts(
     }
     // The remedy after a cause is one of a load's options.
     let cause = fault.cause.rsplit_once("; ").map_or(&*fault.cause, |(cause, _)| cause);
+    // Valid JSON gets this too, if it is of another kind than the type.
+    let cause = cause.trim_start_matches("it is not valid JSON: ");
     let place = fault.column.map(|name| format!("in '{name}', ")).unwrap_or_default();
     bail!(
         InvalidInput,

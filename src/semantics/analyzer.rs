@@ -13,7 +13,7 @@ use datafusion::optimizer::analyzer::type_coercion::TypeCoercionRewriter;
 use super::cast::{Conversion, Mode};
 use super::coercion::{Operand, Purpose};
 use super::context::Semantics;
-use super::functions::{canonical, orderable, unquote_beside_text};
+use super::functions::{canonical, orderable};
 use super::timestamps::{in_microseconds, named_zone, non_utc_zone};
 use crate::zone::Zone;
 
@@ -87,7 +87,7 @@ impl ExprAnalyzer<'_> {
     }
 
     fn convert_in(&self, zone: Zone, value: Expr, to: &DataType, mode: Mode) -> Result<Expr> {
-        let value = self.unquoted_for(self.exact_for(value, to)?, to)?;
+        let value = self.variant_as_text(self.exact_for(value, to)?, to)?;
         let (from, to) = (self.type_of(&value)?, to.clone());
         match named_zone(&from)?.filter(|_| from != to) {
             Some(zone) => Conversion { to, zone, mode }.apply_in_own_zone(value),
@@ -121,7 +121,6 @@ impl ExprAnalyzer<'_> {
     }
 
     pub(super) fn make_comparable(&self, mut values: Vec<&mut Expr>) -> Result<()> {
-        unquote_beside_text(&mut values);
         self.unify(&mut values, Purpose::Compare)?;
         values.into_iter().try_for_each(|value| self.make_key(value))
     }

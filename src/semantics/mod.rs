@@ -44,9 +44,9 @@ pub(crate) use self::dependencies::forget_dependencies;
 pub(crate) use self::expr::in_utc;
 pub(crate) use self::functions::{
     AT_TIME_ZONE, AggregateMacro, Call, EVERYDAY_FUNCTIONS, JsonOperators, JsonStep, Kernel,
-    KernelCodec, LABELLED, Macro, SIGNED, ToJson, any_function, exact_series, for_each_text,
+    KernelCodec, LABELLED, Macro, SIGNED, any_function, exact_series, for_each_text,
     java_to_chrono, json_functions, json_text, parse_json_path, register_sql_functions,
-    strip_canonical,
+    strip_canonical, to_json,
 };
 pub(crate) use self::operands::UnplannableOperands;
 pub(crate) use self::optimizer::{GuardedRule, RestoreMergeInputSort, Simplifier, SoundOptimizer};

@@ -73,7 +73,7 @@ impl Dialect for WeirDialect {
         GenericDialect.is_identifier_part(character)
     }
 
-    // Every other method that `GenericDialect` overrides.
+    // Every other method that `GenericDialect` overrides. A new version of sqlparser may add some.
     as_generic! {
         allow_extract_custom allow_extract_single_quotes support_map_literal_syntax
         supports_array_join_syntax supports_array_typedef_with_brackets

@@ -219,13 +219,13 @@ pub(crate) fn without_joins(relation: TableFactor) -> TableWithJoins {
 }
 
 /// A parser of `text` in the default dialect, whatever the session's is.
-pub(crate) fn generic_parser(text: &str) -> Result<Parser<'static>, ParserError> {
+pub(crate) fn default_parser(text: &str) -> Result<Parser<'static>, ParserError> {
     Parser::new(&WeirDialect).try_with_sql(text)
 }
 
 /// The query `template`, a SELECT with no FROM, after `edit` has changed that SELECT.
 pub(crate) fn select(template: &str, edit: impl FnOnce(&mut Select)) -> Result<Box<Query>> {
-    let mut query = generic_parser(template)?.parse_query()?;
+    let mut query = default_parser(template)?.parse_query()?;
     if let SetExpr::Select(select) = &mut *query.body {
         edit(select);
     }
@@ -317,7 +317,7 @@ pub(crate) fn name_text(name: &str) -> String {
     let is_plain = name.starts_with(|c: char| c.is_ascii_lowercase() || c == '_')
         && name.chars().all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '_')
         && name != "like"
-        && generic_parser(name)
+        && default_parser(name)
             .is_ok_and(|mut own| own.parse_optional_table_constraint() == Ok(None));
     if is_plain { name.to_owned() } else { format!("\"{}\"", name.replace('"', "\"\"")) }
 }

@@ -11,7 +11,7 @@ use datafusion::sql::sqlparser::ast;
 use datafusion::sql::sqlparser::ast::{ArrayElemTypeDef, TimezoneInfo};
 use itertools::Itertools;
 
-use super::syntax::{generic_parser, name_text};
+use super::syntax::{default_parser, name_text};
 use crate::error::error;
 use crate::types::{map_parts, variant};
 
@@ -50,7 +50,7 @@ pub(crate) fn to_type(kind: &ast::DataType, state: &SessionState) -> Result<Data
             Ok(DataType::Struct(members.iter().map(member).try_collect()?))
         }
         _ => {
-            let cast = generic_parser(&format!("CAST(NULL AS {kind})"))?.parse_expr_with_alias()?;
+            let cast = default_parser(&format!("CAST(NULL AS {kind})"))?.parse_expr_with_alias()?;
             let scope = DFSchema::empty();
             state.create_logical_expr_from_sql_expr(cast, &scope)?.get_type(&scope)
         }

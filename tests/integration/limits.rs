@@ -213,6 +213,8 @@ async fn splitting_text_and_making_json() {
         ("split(repeat(',', 9000000 + value), ',')".to_owned(), "split"),
         ("to_json(repeat(chr(1), 6000000 + value))".to_owned(), "to_json"),
         (format!("from_json({nulls} || repeat(' ', value), 'ARRAY<STRUCT<a: INT>>')"), "from_json"),
+        (format!("json_get_array({nulls} || repeat(' ', value))"), "json_get"),
+        (format!("to_json(array_repeat({{{}: 1}}, 200000 + value))", "k".repeat(2000)), "to_json"),
     ] {
         is_too_large(&lake, &format!("SELECT {call} FROM range(1)"), name).await;
     }

@@ -107,6 +107,17 @@ impl ExprAnalyzer<'_> {
         {
             self.unify(&mut [value, default], Purpose::Combine)?;
         }
+        // DataFusion has no RANGE over a struct. With no offset, GROUPS is the same.
+        let (frame, order) = (&mut call.params.window_frame, call.params.order_by.first());
+        let has_no_offset = |bound: &WindowFrameBound| {
+            bound.is_unbounded() || *bound == WindowFrameBound::CurrentRow
+        };
+        if frame.units == WindowFrameUnits::Range
+            && [&frame.start_bound, &frame.end_bound].into_iter().all(has_no_offset)
+            && order.is_some_and(|key| matches!(self.type_of(&key.expr), Ok(DataType::Struct(_))))
+        {
+            frame.units = WindowFrameUnits::Groups;
+        }
         let mut call = self.coerce(Expr::from(call))?;
         if let Expr::WindowFunction(window) = &mut call {
             let WindowFunction { fun, params } = &mut **window;

@@ -190,7 +190,6 @@ impl ExprAnalyzer<'_> {
             return Ok(value);
         }
         let value = self.exact_for(value, column.data_type())?;
-        let value = self.unquoted_for(value, column.data_type())?;
         let zone = zone.as_ref().unwrap_or(self.zone()).clone();
         let conversion = Conversion { to: column.data_type().clone(), zone, mode: Mode::Store };
         // A literal that does not fit is an error only if it is assigned to some row.

@@ -3,6 +3,7 @@
 //! Analysis replaces each call with its expansion, and analyzes that. So a macro follows Weir's
 //! rules for types, zones and overflow, and means the same in a query and in a table's constraint.
 
+use std::fmt;
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
@@ -24,14 +25,14 @@ use crate::semantics::context::Semantics;
 use crate::semantics::utils::literal_text;
 use crate::zone::Zone;
 
-type Expand = fn(&Call) -> Result<Expr>;
+type Expand = dyn Fn(&Call) -> Result<Expr> + Send + Sync;
 
-#[derive(Debug, Clone)]
+#[derive(Clone)]
 pub(crate) struct Macro {
     name: &'static str,
     /// Its arguments in words, which follow "takes" in an error.
     takes: &'static str,
-    expand: Expand,
+    expand: Arc<Expand>,
     signature: Signature,
 }
 
@@ -44,9 +45,13 @@ pub(crate) struct Call<'a> {
 }
 
 impl Macro {
-    pub(crate) fn udf(name: &'static str, takes: &'static str, expand: Expand) -> Arc<ScalarUDF> {
+    pub(crate) fn udf(
+        name: &'static str,
+        takes: &'static str,
+        expand: impl Fn(&Call) -> Result<Expr> + Send + Sync + 'static,
+    ) -> Arc<ScalarUDF> {
         let signature = Signature::variadic_any(Volatility::Immutable);
-        Arc::new(Self { name, takes, expand, signature }.into())
+        Arc::new(Self { name, takes, expand: Arc::new(expand), signature }.into())
     }
 
     pub(crate) fn behind(function: &ScalarUDF) -> Option<&Self> {
@@ -91,7 +96,7 @@ impl Call<'_> {
     }
 
     /// An argument as the type `to`, if its own type is `Null` or one that `accepts` takes.
-    pub(crate) fn converted(
+    pub(crate) fn argument_as(
         &self,
         at: usize,
         accepts: fn(&DataType) -> bool,
@@ -109,7 +114,7 @@ impl Call<'_> {
     }
 
     pub(crate) fn text(&self, at: usize) -> Result<Expr> {
-        self.converted(at, DataType::is_string, DataType::Utf8View)
+        self.argument_as(at, DataType::is_string, DataType::Utf8View)
     }
 
     /// An argument that is a whole number, or text as the shell's parameters are.
@@ -117,7 +122,7 @@ impl Call<'_> {
         let is_whole = |kind: &DataType| {
             kind.is_integer() || kind.is_string() || matches!(kind, DataType::Decimal128(_, 0))
         };
-        self.converted(at, is_whole, to)
+        self.argument_as(at, is_whole, to)
     }
 
     /// The text of an argument that must be a literal.
@@ -125,29 +130,28 @@ impl Call<'_> {
         self.args.get(at).and_then(literal_text).ok_or_else(|| self.misuse())
     }
 
-    /// Two numbers in their common type, in which -0.0 is zero.
-    pub(super) fn numbers(&self) -> Result<Vec<Expr>> {
-        let mut both = self.exactly::<2>()?;
-        if !self.types.iter().all(|kind| kind.is_numeric() || kind.is_null()) {
-            return Err(self.misuse());
-        }
-        let operands: Vec<_> = both.iter().map(|own| self.analyzer.operand(own)).try_collect()?;
-        let common = self.analyzer.plans.semantics.common_type(&operands, Purpose::Combine)?;
-        let common = if common.is_null() { DataType::Int64 } else { common };
-        for number in &mut both {
-            self.analyzer.cast_in_place(number, &common)?;
-            self.analyzer.make_key(number)?;
-        }
-        Ok(both.into())
+    /// The type that the arguments which are numbers have in common.
+    pub(super) fn common_number_type(&self) -> Result<DataType> {
+        let operands: Vec<_> =
+            self.args.iter().map(|own| self.analyzer.operand(own)).try_collect()?;
+        let numbers = Vec::from_iter(operands.into_iter().filter(|own| own.kind.is_numeric()));
+        let common = self.analyzer.plans.semantics.common_type(&numbers, Purpose::Combine)?;
+        Ok(if common.is_null() { DataType::Int64 } else { common })
     }
 
     /// A call of a function of `datafusion-spark`, some of which can run only once simplified.
-    pub(super) fn spark(&self, function: &ScalarUDF, args: Vec<Expr>) -> Result<Expr> {
+    pub(super) fn of_spark(&self, function: &ScalarUDF, args: Vec<Expr>) -> Result<Expr> {
         let context = SimplifyContext::builder().with_schema(self.analyzer.schema.clone().into());
         Ok(match function.simplify(args, &context.build())? {
             ExprSimplifyResult::Simplified(simplified) => simplified,
             ExprSimplifyResult::Original(args) => function.call(args),
         })
+    }
+}
+
+impl fmt::Debug for Macro {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Macro").field(&self.name).finish()
     }
 }
 

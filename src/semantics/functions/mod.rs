@@ -42,8 +42,7 @@ pub(super) use self::expanding::{Expanding, share_size_limit};
 pub(crate) use self::float::{canonical, strip_canonical};
 pub(crate) use self::interval::orderable;
 pub(crate) use self::json::{
-    JsonOperators, JsonStep, ToJson, json_functions, json_text, parse_json_path,
-    unquote_beside_text,
+    JsonOperators, JsonStep, json_functions, json_text, parse_json_path, to_json,
 };
 pub(crate) use self::kernel::{Kernel, KernelCodec, for_each_text};
 pub(crate) use self::macros::{Call, Macro};
@@ -75,13 +74,12 @@ pub(super) const KERNELS: &[KernelCodec] = &[
     KernelCodec::of::<Signed>(),
     KernelCodec::of::<SimilarToRegex>(),
     KernelCodec::of::<SpreadNulls>(),
-    KernelCodec::of::<ToJson>(),
     KernelCodec::of::<everyday::Extract>(),
     KernelCodec::of::<everyday::Split>(),
     KernelCodec::of::<float::Canonical>(),
     KernelCodec::of::<interval::Justified>(),
     KernelCodec::of::<json::JsonGet>(),
-    KernelCodec::of::<json::JsonValid>(),
+    KernelCodec::of::<json::ToJson>(),
     KernelCodec::of::<pattern::ParseTime>(),
     KernelCodec::of::<series::Series>(),
     KernelCodec::of::<time::DateBin>(),

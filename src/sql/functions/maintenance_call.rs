@@ -30,7 +30,7 @@ use crate::scan::{FileChooser, is_partition_filter};
 use crate::semantics::Semantics;
 use crate::sql::parse::{Rewrite, RewriteKind, parse_condition, path};
 use crate::sql::repair::{prepare_for_sql, repair};
-use crate::sql::syntax::{Node, generic_parser, quoted, walk};
+use crate::sql::syntax::{Node, default_parser, quoted, walk};
 use crate::table::FileFilter;
 use crate::types::field_named;
 
@@ -233,7 +233,7 @@ fn parse_order(text: &str, has_directions: bool) -> Option<Vec<OrderBy>> {
             || !parser.parse_keywords(&[Keyword::NULLS, Keyword::LAST]) && descending;
         Ok((path, SortOptions { descending, nulls_first }))
     };
-    let mut parser = generic_parser(unbracketed(text)).ok()?;
+    let mut parser = default_parser(unbracketed(text)).ok()?;
     parser.parse_comma_separated(column).ok().filter(|_| parser.peek_token() == Token::EOF)
 }
 

@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 
 use super::from_json::{from_json, named_type};
 use crate::error::{bail, error};
-use crate::semantics::{Call, JsonStep, Kernel, Macro, ToJson, for_each_text, parse_json_path};
+use crate::semantics::{Call, JsonStep, Kernel, Macro, for_each_text, parse_json_path, to_json};
 use crate::types::{is_variant, variant, variant_json};
 
 type VariantKernel = fn(&ArrayRef) -> Result<ArrayRef, ArrowError>;
@@ -48,7 +48,7 @@ fn function(
 
 /// If the call `is_lenient`, a value that does not fit its type is null.
 fn variant_get(call: &Call, is_lenient: bool) -> Result<Expr> {
-    let found = vec![call.converted(0, is_variant, variant::data_type())?, call.text(1)?];
+    let found = vec![call.argument_as(0, is_variant, variant::data_type())?, call.text(1)?];
     let found = VariantGet.call(found);
     let to = match call.args.len() {
         2 => return Ok(found),
@@ -59,9 +59,7 @@ fn variant_get(call: &Call, is_lenient: bool) -> Result<Expr> {
         _ if is_variant(&to) => Ok(found),
         (false, false) if !to.is_binary() => Ok(cast(found, to)),
         (true, false) if !to.is_binary() => Ok(try_cast(found, to)),
-        (false, true) => {
-            from_json(call, ToJson { memory_limit: call.memory_limit() }.call(vec![found]), to)
-        }
+        (false, true) => from_json(call, to_json(call, found), to),
         _ => bail!(
             Unsupported,
             "Weir does not implement {} to the type '{}'; get a STRING or a VARIANT",

@@ -15,7 +15,7 @@ use datafusion::sql::sqlparser::parser::{IsOptional, Parser};
 use datafusion::sql::sqlparser::tokenizer::Token;
 
 use super::parts::{Parsed, expect_end, parenthesized};
-use crate::sql::syntax::{Node, Visitor, generic_parser, table, walk};
+use crate::sql::syntax::{Node, Visitor, default_parser, table, walk};
 
 /// A statement that changes rows. Its table decides whether Weir or DataFusion plans it.
 #[derive(Debug, Clone)]
@@ -87,12 +87,12 @@ fn insert(parser: &mut Parser, with: Option<With>) -> Parsed<Option<ChangeSyntax
     };
     if query.with.is_some() && with.is_some() {
         // The two are not joined into one list, since only one of them may be RECURSIVE.
-        let inner = std::mem::replace(&mut query, generic_parser("SELECT 1")?.parse_query()?);
+        let inner = std::mem::replace(&mut query, default_parser("SELECT 1")?.parse_query()?);
         *query.body = SetExpr::Query(inner);
     }
     query.with = query.with.take().or_else(|| with.clone());
     let replace_where = condition.map(|condition| (table(target.clone(), None), condition));
-    let mut statement = generic_parser("INSERT INTO t SELECT 1")?.parse_statement()?;
+    let mut statement = default_parser("INSERT INTO t SELECT 1")?.parse_statement()?;
     if let Statement::Insert(insert) = &mut statement {
         insert.columns = columns.into_iter().flatten().map(ObjectName::from).collect();
         (insert.table, insert.source) = (TableObject::TableName(target), Some(query));

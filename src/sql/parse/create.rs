@@ -18,7 +18,7 @@ use super::parts::{Parsed, option, parenthesized, parse_word, path, property, ta
 use super::time_travel::as_of;
 use crate::delta::protocol::alter::FieldPath;
 use crate::error::bail;
-use crate::sql::syntax::{generic_parser, quoted_path, unwrap_delta_path};
+use crate::sql::syntax::{default_parser, quoted_path, unwrap_delta_path};
 use crate::storage::StoreOptions;
 use crate::types::is_same_name;
 
@@ -234,14 +234,18 @@ fn identity(parser: &mut Parser) -> Parsed<ColumnOption> {
 
 /// Parses text such as `zip STRING, day DATE`.
 pub(crate) fn column_types(text: &str) -> Option<Vec<(String, DataType)>> {
-    let column = |parser: &mut Parser| Ok((parser.parse_identifier()?.value, data_type(parser)?));
-    let mut parser = generic_parser(text).ok()?;
+    let column = |parser: &mut Parser| {
+        let name = parser.parse_identifier()?.value;
+        let _ = parser.consume_token(&Token::Colon);
+        Ok((name, data_type(parser)?))
+    };
+    let mut parser = default_parser(text).ok()?;
     parser.parse_comma_separated(column).ok().filter(|_| parser.peek_token() == Token::EOF)
 }
 
 /// Parses text that is one type.
 pub(crate) fn whole_type(text: &str) -> Option<DataType> {
-    let mut parser = generic_parser(text).ok()?;
+    let mut parser = default_parser(text).ok()?;
     data_type(&mut parser).ok().filter(|_| parser.peek_token() == Token::EOF)
 }
 

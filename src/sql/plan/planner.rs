@@ -18,9 +18,9 @@ use crate::sql::files::FileRelations;
 use crate::sql::parse::Statement;
 use crate::sql::repair::{
     FieldProbe, FoundFields, ON_FAILURE, RelationNames, Remedy, ShadowedColumns, UnnestColumns,
-    UsingJoins, ValuesLists, WrittenNames, call_get_field, has_struct_wildcard,
-    is_about_outer_field, mark_shadowed, mark_unnest, name_items, name_sorted_items,
-    prepare_for_sql, probe_fields, qualify_sort_keys, refuse_ignored, refuse_misplaced_window,
+    UsingJoins, ValuesLists, WrittenNames, has_struct_wildcard, is_about_outer_field,
+    mark_shadowed, mark_unnest, name_items, name_sorted_items, prepare_for_sql, probe_fields,
+    qualify_sort_keys, quote_outer_fields, refuse_ignored, refuse_misplaced_window,
     refuse_set_field, repair,
 };
 use crate::sql::resolve::{Scope, open_name_or_path, open_table};
@@ -116,13 +116,16 @@ impl SqlPlanner {
         mut statement: DataFusionStatement,
         relations: &RelationNames,
     ) -> Result<LogicalPlan> {
-        let (mut names, mut unnests) = (WrittenNames::new(&statement), 0);
+        let (mut names, mut unnests, mut has_unnest) = (WrittenNames::new(&statement), 0, false);
         let is_column = |name: &str| self.scope.names.is_column(name);
         walk_datafusion(&mut statement, &mut |node| {
             match node {
                 Node::Query(query) => name_sorted_items(query, relations, &is_column)?,
                 Node::Select(select) => name_items(select, HashSet::new(), relations, &is_column),
-                Node::Relation(relation) => mark_unnest(relation, &mut unnests),
+                Node::Relation(relation) => {
+                    has_unnest |= matches!(relation, ast::TableFactor::UNNEST { .. });
+                    mark_unnest(relation, &mut unnests)
+                }
                 _ => {}
             }
             Ok(())
@@ -136,10 +139,10 @@ impl SqlPlanner {
             }
             Ok(())
         })?;
-        let spare = names.has_inner_path().then(|| statement.clone());
+        let spare = (has_unnest || names.has_inner_path()).then(|| statement.clone());
         let plan = match (self.plan_with_remedies(statement).await, spare) {
             (Err(error), Some(mut statement)) if is_about_outer_field(&error) => {
-                call_get_field(&mut statement, relations)?;
+                quote_outer_fields(&mut statement, relations)?;
                 Box::pin(self.plan_with_remedies(statement)).await?
             }
             (planned, _) => planned?,

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use datafusion::error::Result;
 use datafusion::sql::parser::Statement;
 use datafusion::sql::sqlparser::ast::{
-    AccessExpr, Expr, Ident, Query, Select, SelectItem, SetExpr, TableFactor,
+    AccessExpr, BinaryOperator, Expr, Ident, Query, Select, SelectItem, SetExpr, TableFactor,
 };
 use itertools::Itertools;
 
@@ -88,7 +88,8 @@ pub(crate) fn name_sorted_items(
 }
 
 /// Names `after.id` as `id`. If another item has that name, or it is `taken`, or a `*` may stand for
-/// such a column, it is named by its text. So is a cast, which DataFusion would name after its operand.
+/// such a column, it is named by its text. So is a cast, which DataFusion would name after its operand,
+/// and a JSON arrow.
 pub(crate) fn name_items(
     select: &mut Select,
     mut taken: HashSet<String>,
@@ -108,7 +109,17 @@ pub(crate) fn name_items(
             (Some(_), true) if let Expr::CompoundIdentifier(path) = expr => {
                 quoted(&path.iter().map(|own| &own.value).join("."))
             }
-            (Some(_), true) => quoted(&expr.to_string()),
+            (Some(field), true) => {
+                quoted(&expr.to_string().replace(&format!("'{}'", field.value), &field.value))
+            }
+            (None, _)
+                if let Expr::BinaryOp {
+                    op: BinaryOperator::Arrow | BinaryOperator::LongArrow,
+                    ..
+                } = expr =>
+            {
+                quoted(&expr.to_string())
+            }
             (None, true) if matches!(expr, Expr::Cast { .. }) => quoted(&expr.to_string()),
             (None, _) => continue,
         };

@@ -21,7 +21,7 @@ pub(crate) use self::derived::DerivedRelations;
 pub(crate) use self::ignored::{refuse_ignored, refuse_misplaced_window, refuse_set_field};
 pub(crate) use self::item_names::{RelationNames, name_items, name_sorted_items};
 pub(crate) use self::on_failure::{ON_FAILURE, Remedy};
-pub(crate) use self::outer_fields::{call_get_field, is_about_outer_field};
+pub(crate) use self::outer_fields::{is_about_outer_field, quote_outer_fields};
 pub(crate) use self::queries::{prepare_for_sql, repair};
 pub(crate) use self::shadowed::{ShadowedColumns, mark_shadowed};
 pub(crate) use self::statement_types::analyze_statement;

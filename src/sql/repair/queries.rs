@@ -16,7 +16,7 @@ use crate::dml::reassociate;
 use crate::semantics::{
     AT_TIME_ZONE, DEFAULT_ZONE, LABELLED, any_function, register_sql_functions,
 };
-use crate::sql::syntax::{Node, call, cast, generic_parser, string, unwrap_delta_path};
+use crate::sql::syntax::{Node, call, cast, default_parser, string, unwrap_delta_path};
 
 const DECIMAL_DIGITS: usize = 38;
 
@@ -99,6 +99,14 @@ fn repair_expr(expr: Expr) -> Expr {
             quote_fields(&root, &mut access_chain);
             Expr::CompoundFieldAccess { root, access_chain }
         }
+        Expr::RLike { negated, expr: left, pattern: right, .. } => {
+            let op = if negated {
+                BinaryOperator::PGRegexNotMatch
+            } else {
+                BinaryOperator::PGRegexMatch
+            };
+            Expr::BinaryOp { left, op, right }
+        }
         // An IN list can prune files, and `= ANY` of an array cannot.
         Expr::AnyOp { left, compare_op: BinaryOperator::Eq, ref right, .. }
             if let Expr::Array(array) = &**right
@@ -164,8 +172,8 @@ fn quote_fields(root: &Expr, chain: &mut [AccessExpr]) {
     }
 }
 
-/// Wraps an operand that is in brackets, which a plan would not show, in a call that analysis
-/// removes. The planner of `->` refuses an operation that is bare.
+/// Wraps an operand that is in brackets, which a plan would not show, in a call of [`LABELLED`],
+/// which returns it as it is. The planner of `->` refuses an operation that is bare.
 fn marked_brackets(operand: Box<Expr>) -> Box<Expr> {
     match *operand {
         Expr::Nested(inner) => Box::new(call(LABELLED, [*inner, string(String::new())])),
@@ -183,7 +191,7 @@ fn select_from_values(body: &mut SetExpr) -> Result<()> {
                 pending.extend([&mut **left, &mut **right])
             }
             SetExpr::Values(_) => {
-                let mut select = generic_parser("SELECT * FROM (VALUES (1))")?.parse_select()?;
+                let mut select = default_parser("SELECT * FROM (VALUES (1))")?.parse_select()?;
                 if let TableFactor::Derived { subquery, .. } = &mut select.from[0].relation {
                     std::mem::swap(&mut *subquery.body, body);
                 }

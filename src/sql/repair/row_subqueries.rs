@@ -13,7 +13,7 @@ use itertools::Itertools;
 
 use super::statements::alias_repeats;
 use crate::error::bail;
-use crate::sql::syntax::{Node, generic_parser, last_part, name_by_text, walk};
+use crate::sql::syntax::{Node, default_parser, last_part, name_by_text, walk};
 
 /// The alias of the subquery, which also starts the names of its columns.
 const ROWS: &str = "__weir_row";
@@ -186,7 +186,7 @@ impl RowTest {
                 "IN has a row of {values} values, and a subquery that selects {columns}"
             );
         }
-        let mut filled = generic_parser(template)?.parse_expr()?;
+        let mut filled = default_parser(template)?.parse_expr()?;
         // Both are put in after their places have been visited, so they are not searched themselves.
         walk(&mut filled, &mut |node| {
             if let Node::ExprEnd(expr) = node {

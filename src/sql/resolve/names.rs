@@ -9,11 +9,14 @@
 use std::collections::{HashMap, HashSet};
 
 use datafusion::arrow::datatypes::{DataType, Field, Fields};
+use datafusion::common::DFSchema;
 use datafusion::common::{Column, TableReference};
 use datafusion::error::Result;
 use datafusion::functions::core::planner::CoreFunctionPlanner;
+use datafusion::logical_expr::planner::RawFieldAccessExpr;
 use datafusion::logical_expr::planner::{ExprPlanner, PlannerResult};
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder};
+use datafusion::logical_expr::{ExprSchemable, GetFieldAccess};
 use datafusion::sql::sqlparser::ast::{Ident, ObjectName, SelectItem, Spanned};
 
 use super::identifiers;
@@ -187,5 +190,21 @@ impl ExprPlanner for FieldsInAnyCase {
             return Ok(PlannerResult::Original(vec![]));
         }
         CoreFunctionPlanner::default().plan_compound_identifier(column, qualifier, &names)
+    }
+
+    fn plan_field_access(
+        &self,
+        mut access: RawFieldAccessExpr,
+        scope: &DFSchema,
+    ) -> Result<PlannerResult<RawFieldAccessExpr>> {
+        if let GetFieldAccess::NamedStructField { name } = &mut access.field_access
+            && let Some(Some(written)) = name.try_as_str()
+            && let Ok(DataType::Struct(fields)) = access.expr.get_type(scope)
+            && fields.find(written).is_none()
+            && let Some(found) = field_named(&fields, written)
+        {
+            *name = found.name().as_str().into();
+        }
+        Ok(PlannerResult::Original(access))
     }
 }

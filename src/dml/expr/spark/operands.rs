@@ -5,6 +5,7 @@ use datafusion::common::DFSchema;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
 use datafusion::error::Result;
 use datafusion::functions::core::expr_fn::nullif;
+use datafusion::functions::regex::expr_fn::regexp_replace;
 use datafusion::logical_expr::{
     BinaryExpr, Cast, Expr, ExprSchemable, Operator, TryCast, binary_expr, case, cast, lit,
 };
@@ -13,6 +14,33 @@ use itertools::Itertools;
 
 use super::unsupported;
 use crate::semantics::Macro;
+
+/// The functions for which Spark casts text to a date.
+const TAKE_DATES: [&str; 15] = [
+    "add_months",
+    "date",
+    "date_add",
+    "date_sub",
+    "datediff",
+    "day",
+    "dayofmonth",
+    "dayofweek",
+    "dayofyear",
+    "last_day",
+    "month",
+    "quarter",
+    "weekday",
+    "weekofyear",
+    "year",
+];
+
+/// The macros that cast none of their arguments, and so cannot fail.
+const NEVER_FAIL: [&str; 5] = ["endswith", "if", "isnotnull", "isnull", "startswith"];
+
+/// Cuts the time off some text. Spark reads a date as it is written, whatever offset follows it.
+fn day_as_written(text: Expr) -> Expr {
+    regexp_replace(text, lit(r"^\s*([^\sT]+)[\sT].*$"), lit(r"\1"), None)
+}
 
 fn is_time(kind: &DataType) -> bool {
     matches!(kind, DataType::Timestamp(..))
@@ -44,12 +72,18 @@ pub(super) fn adapt(expr: Expr, columns: &DFSchema) -> Result<Expr> {
         expr.map_children(convert).data()
     };
     let to_double = |value| cast(value, DataType::Float64);
+    // Beside a float, Spark makes a decimal a double. DataFusion would do the reverse.
+    let adapt_numbers = |expr| match has(DataType::is_floating) {
+        true => convert(expr, DataType::is_decimal, to_double),
+        false => Ok(expr),
+    };
     match expr {
         Expr::BinaryExpr(BinaryExpr { left, op, right }) => match op {
             Operator::Divide if has(DataType::is_decimal) && !has(DataType::is_floating) => {
                 refuse("division of")
             }
             Operator::Divide => Ok(to_double(*left) / nullif(to_double(*right), lit(0.0))),
+            Operator::Modulo => adapt_numbers(*left % nullif(*right, lit(0_i8))),
             Operator::StringConcat if has(prints_apart) => refuse("concatenation of"),
             Operator::And | Operator::Or if right.exists(|node| Ok(may_fail(node)))? => {
                 guarded(*left, op, *right)
@@ -59,10 +93,7 @@ pub(super) fn adapt(expr: Expr, columns: &DFSchema) -> Result<Expr> {
             {
                 convert(binary_expr(*left, op, *right), |kind| *kind == DataType::Date32, to_time)
             }
-            _ if has(DataType::is_floating) => {
-                convert(binary_expr(*left, op, *right), DataType::is_decimal, to_double)
-            }
-            _ => Ok(binary_expr(*left, op, *right)),
+            _ => adapt_numbers(binary_expr(*left, op, *right)),
         },
         Expr::Cast(Cast { ref field, .. }) | Expr::TryCast(TryCast { ref field, .. })
             if let to = field.data_type()
@@ -73,6 +104,11 @@ pub(super) fn adapt(expr: Expr, columns: &DFSchema) -> Result<Expr> {
             refuse(&format!("cast to {to} from"))
         }
         Expr::Cast(Cast { expr, field }) if is_time(field.data_type()) => Ok(to_time(*expr)),
+        Expr::Cast(Cast { ref field, .. }) | Expr::TryCast(TryCast { ref field, .. })
+            if *field.data_type() == DataType::Date32 =>
+        {
+            convert(expr, DataType::is_string, day_as_written)
+        }
         // Spark makes a decimal from the digits of a double, and so widens a float first.
         Expr::Cast(Cast { ref field, .. }) | Expr::TryCast(TryCast { ref field, .. })
             if field.data_type().is_decimal() =>
@@ -86,6 +122,14 @@ pub(super) fn adapt(expr: Expr, columns: &DFSchema) -> Result<Expr> {
             {
                 refuse(&format!("{name} of"))
             }
+            name if TAKE_DATES.contains(&name) => {
+                convert(expr, DataType::is_string, day_as_written)
+            }
+            "substring" if prints_apart(&kinds[0]) => refuse("substring of"),
+            "substring" if !kinds[0].is_string() && !kinds[0].is_binary() => {
+                let text = cast(call.args[0].clone(), DataType::Utf8View);
+                Ok(call.func.call([&[text], &call.args[1..]].concat()))
+            }
             "round" if has(DataType::is_floating) => refuse("rounding of"),
             "ceil" | "floor" if kinds == [DataType::Null] || has(DataType::is_integer) => {
                 Ok(call.args[0].clone())
@@ -96,12 +140,9 @@ pub(super) fn adapt(expr: Expr, columns: &DFSchema) -> Result<Expr> {
             {
                 refuse(&format!("{name} of"))
             }
-            _ if has(DataType::is_floating) => convert(expr, DataType::is_decimal, to_double),
-            _ => Ok(expr),
+            _ => adapt_numbers(expr),
         },
-        // Beside a float, Spark makes a decimal a double. DataFusion would do the reverse.
-        _ if has(DataType::is_floating) => convert(expr, DataType::is_decimal, to_double),
-        _ => Ok(expr),
+        _ => adapt_numbers(expr),
     }
 }
 
@@ -114,8 +155,9 @@ fn may_fail(node: &Expr) -> bool {
     match node {
         Expr::Cast(Cast { expr, .. }) => !matches!(**expr, Expr::Literal(..)),
         Expr::BinaryExpr(binary) => binary.op.is_numerical_operators(),
-        // A macro casts its arguments.
-        Expr::ScalarFunction(call) => Macro::behind(&call.func).is_some(),
+        Expr::ScalarFunction(call) => {
+            Macro::behind(&call.func).is_some() && !NEVER_FAIL.contains(&call.name())
+        }
         _ => false,
     }
 }

@@ -82,8 +82,8 @@ impl Aggregation {
         if self == Self::CountIf {
             (call.func, params.args) = (count_udaf(), true_or_null(&params.args)?);
         } else {
-            let (value, key) = self.first_in_order(&params.args, None)?;
-            params.order_by.insert(0, key);
+            let (value, keys) = self.first_in_order(&params.args, None)?;
+            params.order_by.splice(..0, keys);
             (call.func, params.args, params.distinct) = (first_value_udaf(), vec![value], false);
         }
         Ok(Expr::AggregateFunction(call))
@@ -104,17 +104,17 @@ impl Aggregation {
                 self.name()
             );
         }
-        let (value, key) =
+        let (value, keys) =
             self.first_in_order(&params.args, params.filter.take().map(|own| *own))?;
-        params.order_by.insert(0, key);
+        params.order_by.splice(..0, keys);
         (params.args, params.distinct) = (vec![value], false);
         (call.fun, params.window_frame) = (first_value_udwf().into(), WindowFrame::new(Some(true)));
         Ok(call.into())
     }
 
-    /// The value and sort key with which `first_value` gives `max_by` or `min_by` of the rows that
+    /// The value and sort keys with which `first_value` gives `max_by` or `min_by` of the rows that
     /// pass `filter`. The value is null if no row has a key.
-    fn first_in_order(self, args: &[Expr], filter: Option<Expr>) -> Result<(Expr, SortExpr)> {
+    fn first_in_order(self, args: &[Expr], filter: Option<Expr>) -> Result<(Expr, Vec<SortExpr>)> {
         let [value, key] = args else {
             bail!(InvalidInput, "{} takes a value and a key", self.name())
         };
@@ -128,7 +128,13 @@ impl Aggregation {
             );
         }
         let value = when(key.clone().is_not_null(), value.clone()).end()?;
-        Ok((value, key.sort(self == Self::MinBy, false)))
+        // A null key comes last, but a null inside a key such as `(a, b)` is its least value.
+        Ok(match self {
+            Self::MinBy => {
+                (value, vec![key.clone().is_null().sort(true, false), key.sort(true, true)])
+            }
+            _ => (value, vec![key.sort(false, false)]),
+        })
     }
 }
 

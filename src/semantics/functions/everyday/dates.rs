@@ -48,7 +48,7 @@ const DUCKDB_FIELDS: [(&str, &str); 7] = [
 
 pub(super) fn functions() -> Vec<Arc<ScalarUDF>> {
     vec![
-        Macro::udf("date", TIME, |call| only(call, Date32)),
+        Macro::udf("date", TIME, |call| sole_argument(call, Date32)),
         Macro::udf("year", TIME, |call| part(call, "year")),
         Macro::udf("quarter", TIME, |call| part(call, "quarter")),
         Macro::udf("month", TIME, |call| part(call, "month")),
@@ -58,17 +58,17 @@ pub(super) fn functions() -> Vec<Arc<ScalarUDF>> {
         Macro::udf("dayofmonth", TIME, |call| part(call, "day")),
         Macro::udf("dayofyear", TIME, |call| part(call, "doy")),
         Macro::udf("dayofweek", TIME, |call| Ok(part(call, "dow")? + lit(1))),
-        Macro::udf("weekday", TIME, |call| of_one(call, &spark::weekday(), Date32)),
-        Macro::udf("last_day", TIME, |call| of_one(call, &spark::last_day(), Date32)),
-        Macro::udf("hour", TIME, |call| of_one(call, &spark::hour(), WALL_CLOCK)),
-        Macro::udf("minute", TIME, |call| of_one(call, &spark::minute(), WALL_CLOCK)),
-        Macro::udf("second", TIME, |call| of_one(call, &spark::second(), WALL_CLOCK)),
+        Macro::udf("weekday", TIME, |call| of_date(call, &spark::weekday())),
+        Macro::udf("last_day", TIME, |call| of_date(call, &spark::last_day())),
+        Macro::udf("hour", TIME, |call| clock_field(call, &spark::hour())),
+        Macro::udf("minute", TIME, |call| clock_field(call, &spark::minute())),
+        Macro::udf("second", TIME, |call| clock_field(call, &spark::second())),
         Macro::udf("date_add", SHIFT, |call| shift(call, Operator::Plus)),
         Macro::udf("date_sub", SHIFT, |call| shift(call, Operator::Minus)),
         Macro::udf("add_months", "a date or timestamp, and a number of months", |call| {
             call.exactly::<2>()?;
             let args = vec![date(call, 0)?, call.integer(1, Int32)?];
-            Ok(cast(call.spark(&spark::add_months(), args)?, Date32))
+            Ok(cast(call.of_spark(&spark::add_months(), args)?, Date32))
         }),
         Macro::udf("datediff", SPAN, difference),
         Macro::udf("date_diff", SPAN, difference),
@@ -77,27 +77,43 @@ pub(super) fn functions() -> Vec<Arc<ScalarUDF>> {
 }
 
 fn date(call: &Call, at: usize) -> Result<Expr> {
-    call.converted(at, is_time_like, Date32)
+    call.argument_as(at, is_time_like, Date32)
 }
 
 /// An argument as an instant if `as_instant`, and otherwise as a wall clock.
 fn timestamp(call: &Call, at: usize, as_instant: bool) -> Result<Expr> {
-    call.converted(at, is_time_like, timestamp_type(as_instant))
+    call.argument_as(at, is_time_like, timestamp_type(as_instant))
 }
 
 /// The call's one argument, as the type `to`.
-fn only(call: &Call, to: DataType) -> Result<Expr> {
-    call.exactly::<1>().and_then(|_| call.converted(0, is_time_like, to))
+fn sole_argument(call: &Call, to: DataType) -> Result<Expr> {
+    call.exactly::<1>().and_then(|_| call.argument_as(0, is_time_like, to))
 }
 
-fn of_one(call: &Call, function: &ScalarUDF, takes: DataType) -> Result<Expr> {
-    call.spark(function, vec![only(call, takes)?])
+fn of_date(call: &Call, function: &ScalarUDF) -> Result<Expr> {
+    call.of_spark(function, vec![sole_argument(call, Date32)?])
+}
+
+/// `hour`, `minute` or `second`. The crate's `function` takes only a timestamp.
+fn clock_field(call: &Call, function: &ScalarUDF) -> Result<Expr> {
+    match call.types.iter().all(is_time_like) {
+        true => call.of_spark(function, vec![sole_argument(call, WALL_CLOCK)?]),
+        false => part(call, function.name()),
+    }
 }
 
 fn part(call: &Call, field: &str) -> Result<Expr> {
-    // A column that is not cast can prune by the year.
-    let kind = if let [own @ DataType::Timestamp(..)] = &call.types[..] { own } else { &Date32 };
-    Ok(date_part(lit(field), only(call, kind.clone())?))
+    // A date is not cast, so its bounds can prune by the year.
+    let time = match &call.types[..] {
+        [kind] if kind.is_temporal() => call.args[0].clone(),
+        _ => sole_argument(call, Date32)?,
+    };
+    Ok(date_part(lit(field), time))
+}
+
+/// Whether a value is read as an instant. Text may have an offset, which a wall clock would lose.
+fn may_be_instant(kind: &DataType) -> bool {
+    is_instant(kind) || kind.is_string()
 }
 
 /// Adds or subtracts days as Spark does, or an interval as DuckDB does. The functions of
@@ -117,7 +133,7 @@ fn shift(call: &Call, op: Operator) -> Result<Expr> {
 /// the boundaries between the two.
 fn difference(call: &Call) -> Result<Expr> {
     if call.args.len() == 2 {
-        return call.spark(&spark::date_diff(), vec![date(call, 0)?, date(call, 1)?]);
+        return call.of_spark(&spark::date_diff(), vec![date(call, 0)?, date(call, 1)?]);
     }
     call.exactly::<3>()?;
     let unit = call.literal(0)?.to_lowercase();
@@ -126,7 +142,7 @@ fn difference(call: &Call) -> Result<Expr> {
         let names = UNITS.map(|(name, ..)| name).join(", ");
         error!(InvalidInput, "{} has no unit '{unit}'; use one of {names}", call.name())
     })?;
-    let as_instants = call.types.iter().any(is_instant);
+    let as_instants = call.types[1..].iter().any(may_be_instant);
     let start_in_micros = |at| {
         timestamp(call, at, as_instants).map(|time| cast(date_trunc(lit(period), time), Int64))
     };
@@ -150,11 +166,12 @@ fn strftime(call: &Call) -> Result<Expr> {
     let mut rest = pattern;
     while let Some(next) = rest.chars().next() {
         let plain = &rest[..next.len_utf8()];
-        let field = DUCKDB_FIELDS.into_iter().find(|(theirs, _)| rest.starts_with(theirs));
-        let (theirs, chronos) = field.unwrap_or((plain, plain));
-        translated += chronos;
-        rest = &rest[theirs.len()..];
+        let field =
+            DUCKDB_FIELDS.into_iter().find(|(duckdb_field, _)| rest.starts_with(duckdb_field));
+        let (duckdb_field, chrono_field) = field.unwrap_or((plain, plain));
+        translated += chrono_field;
+        rest = &rest[duckdb_field.len()..];
     }
-    let time = timestamp(call, time, is_instant(&call.types[time]))?;
+    let time = timestamp(call, time, may_be_instant(&call.types[time]))?;
     Ok(FormatTime { takes_java: false, zone: None }.call(vec![time, lit(translated)]))
 }

@@ -12,9 +12,11 @@ use std::sync::{Arc, LazyLock};
 
 use datafusion::arrow::datatypes::DataType;
 use datafusion::error::Result;
+use datafusion::functions::core::expr_fn::nullif;
 use datafusion::functions::string::expr_fn::{ends_with, starts_with};
-use datafusion::logical_expr::{Case, Expr, ScalarUDF};
-use datafusion_spark::function::{hash, math, url};
+use datafusion::logical_expr::{Case, Expr, ScalarUDF, lit};
+use datafusion::scalar::ScalarValue;
+use datafusion_spark::function::{hash, math};
 
 pub(crate) use self::aggregates::AggregateMacro;
 pub(super) use self::patterns::{Extract, Split};
@@ -27,7 +29,7 @@ pub(crate) static EVERYDAY_FUNCTIONS: LazyLock<Vec<Arc<ScalarUDF>>> = LazyLock::
         Macro::udf("if", "a condition and two values", |call| {
             let [_, if_true, otherwise] = call.exactly()?;
             let is_boolean = |kind: &DataType| *kind == DataType::Boolean;
-            let condition = call.converted(0, is_boolean, DataType::Boolean)?;
+            let condition = call.argument_as(0, is_boolean, DataType::Boolean)?;
             // The crate's `if` refuses literals of two types, as in `if(c, 1, 2.5)`.
             let branch = (condition.into(), if_true.into());
             Ok(Expr::Case(Case::new(None, vec![branch], Some(otherwise.into()))))
@@ -38,28 +40,35 @@ pub(crate) static EVERYDAY_FUNCTIONS: LazyLock<Vec<Arc<ScalarUDF>>> = LazyLock::
             call.exactly().map(|[a, b]| starts_with(a, b))
         }),
         Macro::udf("endswith", "two texts", |call| call.exactly().map(|[a, b]| ends_with(a, b))),
-        Macro::udf("mod", "two numbers", |call| call.spark(&math::modulus(), call.numbers()?)),
-        Macro::udf("pmod", "two numbers", |call| call.spark(&math::pmod(), call.numbers()?)),
-        Macro::udf("crc32", BYTES, |call| call.spark(&hash::crc32(), vec![only_bytes(call)?])),
-        Macro::udf("sha1", BYTES, |call| call.spark(&hash::sha1(), vec![only_bytes(call)?])),
+        Macro::udf("mod", "two numbers", |call| {
+            call.of_spark(&math::modulus(), dividend_and_divisor(call)?)
+        }),
+        Macro::udf("pmod", "two numbers", |call| {
+            call.of_spark(&math::pmod(), dividend_and_divisor(call)?)
+        }),
+        Macro::udf("crc32", BYTES, |call| call.of_spark(&hash::crc32(), vec![only_bytes(call)?])),
+        Macro::udf("sha1", BYTES, |call| call.of_spark(&hash::sha1(), vec![only_bytes(call)?])),
         Macro::udf("sha2", "text or bytes, and a number of bits", |call| {
             call.exactly::<2>()?;
-            call.spark(&hash::sha2(), vec![bytes(call)?, call.integer(1, DataType::Int32)?])
+            call.of_spark(&hash::sha2(), vec![bytes(call)?, call.integer(1, DataType::Int32)?])
         }),
-        Macro::udf("url_decode", "text", |call| call.spark(&url::url_decode(), only_text(call)?)),
-        Macro::udf("url_encode", "text", |call| call.spark(&url::url_encode(), only_text(call)?)),
     ];
     [dates::functions(), patterns::functions(), others].concat()
 });
 
+/// A divisor of zero becomes null, so the result is null whatever `enable_ansi_mode` says.
+fn dividend_and_divisor(call: &Call) -> Result<Vec<Expr>> {
+    call.exactly::<2>()?;
+    let common = call.common_number_type()?;
+    let number =
+        |at| call.argument_as(at, |own| own.is_numeric() || own.is_string(), common.clone());
+    Ok(vec![number(0)?, nullif(number(1)?, lit(ScalarValue::new_zero(&common)?))])
+}
+
 fn bytes(call: &Call) -> Result<Expr> {
-    call.converted(0, |kind| kind.is_string() || kind.is_binary(), DataType::Binary)
+    call.argument_as(0, |kind| kind.is_string() || kind.is_binary(), DataType::Binary)
 }
 
 fn only_bytes(call: &Call) -> Result<Expr> {
     call.exactly::<1>().and_then(|_| bytes(call))
-}
-
-fn only_text(call: &Call) -> Result<Vec<Expr>> {
-    call.exactly::<1>().and_then(|_| Ok(vec![call.text(0)?]))
 }

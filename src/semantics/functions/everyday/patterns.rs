@@ -53,7 +53,15 @@ pub(crate) struct Split {
 /// is of no use as the first, and so is taken as the second.
 fn separator(text: &str) -> Result<Regex> {
     let is_plain = text.chars().count() == 1 || text.chars().all(|own| ". |".contains(own));
-    if is_plain { compile(&regex::escape(text)) } else { compile(text) }
+    let separator = if is_plain { compile(&regex::escape(text)) } else { compile(text) }?;
+    if !is_plain && separator.is_match("") {
+        bail!(
+            InvalidInput,
+            "as a regular expression, the separator '{text}' matches empty text; to split at it as \
+             it is written, use string_to_array"
+        );
+    }
+    Ok(separator)
 }
 
 impl Kernel for Split {

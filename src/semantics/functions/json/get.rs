@@ -2,24 +2,37 @@
 
 use std::sync::{Arc, LazyLock};
 
-use datafusion::arrow::array::{ArrayRef, new_empty_array};
-use datafusion::arrow::compute::{cast, concat, is_null, nullif};
-use datafusion::arrow::datatypes::{DataType, Field};
+use datafusion::arrow::array::{ArrayRef, AsArray, BooleanArray, Int64Array, new_empty_array};
+use datafusion::arrow::compute::{cast, concat, is_null, nullif, sum};
+use datafusion::arrow::datatypes::{DataType, Field, UInt64Type};
 use datafusion::config::ConfigOptions;
 use datafusion::error::Result;
-use datafusion::logical_expr::{ColumnarValue, Expr, ScalarFunctionArgs, ScalarUDF};
+use datafusion::logical_expr::{ColumnarValue, ScalarFunctionArgs, ScalarUDF};
 use datafusion::scalar::ScalarValue;
 use datafusion_functions_json::udfs;
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 use super::path::{JsonStep, is_json_path, parse_json_path};
+use crate::engine::memory::InputLimit;
 use crate::semantics::functions::kernel::Kernel;
+use crate::types::digits_of;
+
+/// The bytes that the crate takes for each item of a list, apart from its text.
+const ITEM_BYTES: usize = 64;
+
+static NO_OPTIONS: LazyLock<Arc<ConfigOptions>> = LazyLock::new(Arc::default);
 
 /// Reads the value at the end of some keys, indexes and paths, which follow the JSON text among the
 /// arguments. The result is null if there is no such value, or if it is of another kind.
+#[derive(Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub(crate) struct JsonGet {
+    pub(super) accessor: Accessor,
+    pub(super) memory_limit: usize,
+}
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub(crate) enum JsonGet {
+pub(super) enum Accessor {
     /// Any value, as JSON text.
     Json,
     /// Like `Json`, but a string has no quotes, and `null` is null.
@@ -33,37 +46,17 @@ pub(crate) enum JsonGet {
     Keys,
     Length,
     Contains,
+    /// Whether the other accessors can read all of the text.
+    Valid,
 }
 
-pub(super) const ACCESSORS: [(&str, JsonGet); 11] = [
-    ("json_get", JsonGet::Json),
-    ("json_get_json", JsonGet::Json),
-    ("json_as_text", JsonGet::Text),
-    ("json_get_str", JsonGet::Str),
-    ("json_get_int", JsonGet::Int),
-    ("json_get_float", JsonGet::Float),
-    ("json_get_bool", JsonGet::Bool),
-    ("json_get_array", JsonGet::Items),
-    ("json_object_keys", JsonGet::Keys),
-    ("json_length", JsonGet::Length),
-    ("json_contains", JsonGet::Contains),
-];
-
-static NO_OPTIONS: LazyLock<Arc<ConfigOptions>> = LazyLock::new(Arc::default);
-
-impl JsonGet {
-    /// The arguments of an expression that calls this accessor.
-    pub(crate) fn arguments_in(self, expr: &Expr) -> Option<&[Expr]> {
-        let Expr::ScalarFunction(call) = expr else { return None };
-        (Self::behind(&call.func) == Some(&self)).then_some(&call.args[..])
-    }
-
+impl Accessor {
     fn function(self) -> Arc<ScalarUDF> {
         match self {
-            Self::Json => udfs::json_get_json_udf(),
-            Self::Text => udfs::json_as_text_udf(),
+            Self::Json | Self::Valid => udfs::json_get_json_udf(),
+            // The crate's `json_get_int` reads `9007199254740993.0` through a double.
+            Self::Text | Self::Int => udfs::json_as_text_udf(),
             Self::Str => udfs::json_get_str_udf(),
-            Self::Int => udfs::json_get_int_udf(),
             Self::Float => udfs::json_get_float_udf(),
             Self::Bool => udfs::json_get_bool_udf(),
             Self::Items => udfs::json_get_array_udf(),
@@ -73,9 +66,43 @@ impl JsonGet {
         }
     }
 
+    /// Calls the crate's function.
+    fn invoke(self, args: &[ColumnarValue], number_rows: usize) -> Result<ArrayRef> {
+        let (function, types) = (self.function(), args.iter().map(ColumnarValue::data_type));
+        let field = |kind| Arc::new(Field::new("", kind, true));
+        let call = ScalarFunctionArgs {
+            args: args.to_vec(),
+            arg_fields: types.clone().map(field).collect(),
+            return_field: field(function.return_type(&types.collect_vec())?),
+            config_options: Arc::clone(&NO_OPTIONS),
+            number_rows,
+        };
+        function.invoke_with_args(call)?.into_array(number_rows)
+    }
+}
+
+/// The integer that a number's text spells, as `7`, `7.0` and `0.7e1` do.
+fn exact_integer(text: &str) -> Option<i64> {
+    text.parse().ok().or_else(|| {
+        let (digits, power) = digits_of(text)?;
+        let significant = digits.trim_end_matches('0');
+        let zeros = power + (digits.len() - significant.len()) as i64;
+        let sign = if text.trim_start().starts_with('-') { "-" } else { "" };
+        match significant {
+            "" => Some(0),
+            _ => format!("{sign}{significant}")
+                .parse::<i64>()
+                .ok()?
+                .checked_mul(10_i64.checked_pow(zeros.try_into().ok()?)?),
+        }
+    })
+}
+
+impl JsonGet {
     /// Reads the same place in each text.
-    fn read(self, texts: ArrayRef, place: &[ScalarValue]) -> Result<ArrayRef> {
-        let (number_rows, kind) = (texts.len(), self.return_type(&[])?);
+    fn read(&self, given: ArrayRef, place: &[ScalarValue]) -> Result<ArrayRef> {
+        // Bytes that are not UTF-8 become null.
+        let (texts, rows) = (cast(&given, &DataType::Utf8View)?, given.len());
         let mut args = vec![ColumnarValue::Array(Arc::clone(&texts))];
         for step in place {
             match step.try_as_str().flatten().filter(|text| is_json_path(text)) {
@@ -88,16 +115,29 @@ impl JsonGet {
                 None => args.push(step.clone().into()),
             }
         }
-        let field = |kind| Arc::new(Field::new("", kind, true));
-        let found = self.function().inner().invoke_with_args(ScalarFunctionArgs {
-            arg_fields: args.iter().map(|own| field(own.data_type())).collect(),
-            return_field: field(kind.clone()),
-            config_options: Arc::clone(&NO_OPTIONS),
-            args,
-            number_rows,
-        })?;
-        // `json_contains` would be false of a null text.
-        Ok(nullif(&cast(&found.into_array(number_rows)?, &kind)?, &is_null(&texts)?)?)
+        if matches!(self.accessor, Accessor::Items | Accessor::Keys) {
+            let lengths = Accessor::Length.invoke(&args, rows)?;
+            let bytes =
+                ITEM_BYTES * sum(lengths.as_primitive::<UInt64Type>()).unwrap_or(0) as usize;
+            let subject = format_args!("the result of {}", self.name());
+            InputLimit::Result.admit(bytes, self.memory_limit, subject)?;
+        }
+        let found = self.accessor.invoke(&args, rows)?;
+        let found: ArrayRef = match self.accessor {
+            Accessor::Int => {
+                let integers = found.as_string::<i32>().iter().map(|own| exact_integer(own?));
+                Arc::new(Int64Array::from_iter(integers))
+            }
+            Accessor::Valid => {
+                let is_whole = |(first, text): (Option<&str>, Option<&str>)| {
+                    Some(first.is_some() && first == text.map(str::trim_ascii))
+                };
+                let pairs = found.as_string::<i32>().iter().zip(texts.as_string_view());
+                Arc::new(BooleanArray::from_iter(pairs.map(is_whole)))
+            }
+            _ => cast(&found, &self.return_type(&[])?)?,
+        };
+        Ok(nullif(&found, &is_null(&given)?)?)
     }
 }
 
@@ -105,16 +145,17 @@ impl Kernel for JsonGet {
     const IS_STRICT: bool = false;
 
     fn name(&self) -> String {
-        self.function().name().to_owned()
+        format!("json_get<{:?}>", self.accessor)
     }
 
     fn return_type(&self, _: &[DataType]) -> Result<DataType> {
-        Ok(match self {
-            Self::Json | Self::Text | Self::Str => DataType::Utf8,
-            Self::Int | Self::Length => DataType::Int64,
-            Self::Float => DataType::Float64,
-            Self::Bool | Self::Contains => DataType::Boolean,
-            Self::Items | Self::Keys => DataType::new_list(DataType::Utf8, true),
+        use Accessor::*;
+        Ok(match self.accessor {
+            Json | Text | Str => DataType::Utf8,
+            Int | Length => DataType::Int64,
+            Float => DataType::Float64,
+            Bool | Contains | Valid => DataType::Boolean,
+            Items | Keys => DataType::new_list(DataType::Utf8, true),
         })
     }
 

@@ -1,4 +1,4 @@
-//! `->` and `->>`, and reading JSON text or a variant as the type that it meets.
+//! `->` and `->>`, and casts of variants.
 
 use datafusion::arrow::datatypes::DataType;
 use datafusion::common::DFSchema;
@@ -8,12 +8,9 @@ use datafusion::logical_expr::planner::{ExprPlanner, PlannerResult, RawBinaryExp
 use datafusion::sql::sqlparser::ast::BinaryOperator;
 
 use super::calls::accessor;
-use super::get::JsonGet;
-use super::text::ToJson;
+use super::get::Accessor;
 use crate::error::bail;
 use crate::semantics::analyzer::ExprAnalyzer;
-use crate::semantics::functions::kernel::Kernel;
-use crate::semantics::utils::literal_text;
 use crate::types::is_variant;
 
 /// Plans `->` as `json_get`, and `->>` as `json_as_text`.
@@ -27,8 +24,8 @@ impl ExprPlanner for JsonOperators {
         _: &DFSchema,
     ) -> Result<PlannerResult<RawBinaryExpr>> {
         let function = match expr.op {
-            BinaryOperator::Arrow => accessor("json_get"),
-            BinaryOperator::LongArrow => accessor("json_as_text"),
+            BinaryOperator::Arrow => accessor("json_get", Accessor::Text),
+            BinaryOperator::LongArrow => accessor("json_as_text", Accessor::Text),
             _ => return Ok(PlannerResult::Original(expr)),
         };
         // DataFusion's parser reads `body ->> 'a' || 'b'` as `body ->> ('a' || 'b')`, and its plan
@@ -54,32 +51,11 @@ impl ExprPlanner for JsonOperators {
 }
 
 impl ExprAnalyzer<'_> {
-    /// Prepares the result of `->`, or a variant, to be converted to a scalar type: a string loses
-    /// its quotes, and `null` becomes null. Any other value is kept.
-    pub(crate) fn unquoted_for(&self, value: Expr, to: &DataType) -> Result<Expr> {
-        if to.is_nested() || to.is_binary() {
+    /// Makes text of a variant that is to be cast to a scalar type. Any other value is kept.
+    pub(crate) fn variant_as_text(&self, value: Expr, to: &DataType) -> Result<Expr> {
+        if to.is_nested() || to.is_binary() || !is_variant(&self.type_of(&value)?) {
             return Ok(value);
         }
-        Ok(match JsonGet::Json.arguments_in(&value) {
-            Some(args) if !to.is_string() => JsonGet::Text.call(args.to_vec()),
-            None if is_variant(&self.type_of(&value)?) => {
-                let memory_limit = self.plans.semantics.memory_limit;
-                JsonGet::Text.call(vec![ToJson { memory_limit }.call(vec![value])])
-            }
-            _ => value,
-        })
-    }
-}
-
-/// Reads `body -> 'name' = 'Ann'` as `->>`, since it would otherwise never be true. A literal that
-/// is `null`, or in double quotes, is already JSON.
-pub(crate) fn unquote_beside_text(compared: &mut [&mut Expr]) {
-    let is_plain = |text: &str| !text.starts_with('"') && text != "null";
-    if compared.iter().any(|own| literal_text(own).is_some_and(is_plain)) {
-        for value in compared {
-            if let Some(args) = JsonGet::Json.arguments_in(value) {
-                **value = JsonGet::Text.call(args.to_vec());
-            }
-        }
+        self.node(accessor("json_as_text", Accessor::Text).call(vec![value]))
     }
 }

@@ -1,14 +1,13 @@
-//! `to_json` and `json_valid`.
+//! `to_json`.
 
 use std::sync::Arc;
 
-use datafusion::arrow::array::{Array, ArrayRef, AsArray, BinaryBuilder, BooleanArray};
+use datafusion::arrow::array::{Array, ArrayRef, AsArray, BinaryBuilder};
 use datafusion::arrow::compute::cast;
 use datafusion::arrow::datatypes::{DataType, Field};
 use datafusion::arrow::json::writer::make_encoder;
 use datafusion::error::Result;
 use datafusion::logical_expr::ColumnarValue;
-use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 
 use crate::engine::memory::InputLimit;
@@ -19,7 +18,7 @@ use crate::types::json_encoding::json_options_for_variants;
 /// Any value as JSON text.
 #[derive(Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct ToJson {
-    pub memory_limit: usize,
+    pub(super) memory_limit: usize,
 }
 
 impl Kernel for ToJson {
@@ -33,6 +32,9 @@ impl Kernel for ToJson {
 
     fn evaluate(&self, arguments: &[ColumnarValue]) -> Result<ArrayRef> {
         let (values, options) = (as_array(&arguments[0])?, json_options_for_variants());
+        let admit =
+            |bytes| InputLimit::Result.admit(bytes, self.memory_limit, "the result of to_json");
+        admit(name_bytes(&values))?;
         let field = Arc::new(Field::new("value", values.data_type().clone(), true));
         let (mut encoder, nulls) =
             (make_encoder(&field, &values, &options)?, values.logical_nulls());
@@ -44,30 +46,27 @@ impl Kernel for ToJson {
             }
             text.clear();
             encoder.encode(row, &mut text);
-            let bytes = texts.values_slice().len() + text.len();
-            InputLimit::Result.admit(bytes, self.memory_limit, "the result of to_json")?;
+            admit(texts.values_slice().len() + text.len())?;
             texts.append_value(&text);
         }
         Ok(cast(&texts.finish(), &DataType::Utf8)?)
     }
 }
 
-/// Whether text is one whole JSON value.
-#[derive(Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub(crate) struct JsonValid;
-
-impl Kernel for JsonValid {
-    fn name(&self) -> String {
-        "json_valid".to_owned()
-    }
-
-    fn return_type(&self, _: &[DataType]) -> Result<DataType> {
-        Ok(DataType::Boolean)
-    }
-
-    fn evaluate(&self, arguments: &[ColumnarValue]) -> Result<ArrayRef> {
-        let texts = cast(&as_array(&arguments[0])?, &DataType::Utf8View)?;
-        let is_valid = |text| serde_json::from_str::<IgnoredAny>(text).is_ok();
-        Ok(Arc::new(BooleanArray::from_unary(texts.as_string_view(), is_valid)))
+/// The bytes of the names of fields, which JSON repeats for each struct.
+fn name_bytes(values: &dyn Array) -> usize {
+    let inside = |items: &dyn Array, offsets: &[i32]| {
+        let (first, end) = (offsets[0] as usize, offsets[offsets.len() - 1] as usize);
+        name_bytes(&items.slice(first, end - first))
+    };
+    match values.data_type() {
+        DataType::Struct(fields) => {
+            let names: usize = fields.iter().map(|field| field.name().len()).sum();
+            let columns = values.as_struct().columns().iter().map(|own| name_bytes(own));
+            names * values.len() + columns.sum::<usize>()
+        }
+        DataType::List(_) => inside(values.as_list::<i32>().values(), values.as_list().offsets()),
+        DataType::Map(..) => inside(values.as_map().values(), values.as_map().offsets()),
+        _ => 0,
     }
 }
