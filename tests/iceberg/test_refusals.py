@@ -1,0 +1,109 @@
+"""What Weir cannot read, or must not do, fails with a message that says why."""
+
+import pytest
+
+from builder import Table
+from shell import refused
+from values import field
+
+FIELDS = [field(1, "id", "long")]
+
+
+@pytest.fixture
+def table(tmp_path_factory):
+    # The folder is not named after the test, whose words the messages are searched for.
+    table = Table(tmp_path_factory.mktemp("t") / "orders", FIELDS, 3)
+    table.commit([table.data_file({"id": [1, 2, 3]})])
+    return table
+
+
+def contents(table):
+    return {path: path.is_file() and path.read_bytes() for path in table.folder.rglob("*")}
+
+
+@pytest.mark.parametrize("source", ["'{}'", "'{}/'", "lake_scan('{}')"])
+def test_a_folder_without_a_hint(table, source):
+    table.save()
+    refused(f"SELECT * FROM {source.format(table.folder)}", "orders", "metadata")
+
+
+@pytest.mark.parametrize("hint", ["", "7", "not a version"])
+def test_a_hint_that_leads_nowhere(table, hint):
+    table.save()
+    (table.folder / "metadata/version-hint.text").write_text(hint)
+    refused(f"SELECT * FROM '{table.folder}'", "orders")
+
+
+@pytest.mark.parametrize("named_by", ["file", "folder", "folder without a hint"])
+@pytest.mark.parametrize(
+    "statement",
+    [
+        "INSERT INTO '{}' VALUES (4)",
+        "DELETE FROM '{}' WHERE id = 1",
+        "UPDATE '{}' SET id = 0",
+        "MERGE INTO '{}' t USING (SELECT 1 AS id) s ON t.id = s.id WHEN MATCHED THEN DELETE",
+        "CREATE OR REPLACE TABLE '{}' AS SELECT 1 AS id",
+        "ALTER TABLE '{}' ADD COLUMN n INT",
+        "OPTIMIZE '{}'",
+        "VACUUM '{}'",
+        "SELECT * FROM lake_history('{}')",
+    ],
+)
+def test_writes_and_other_functions(table, statement, named_by):
+    path = table.save(hint=named_by == "folder")
+    before = contents(table)
+    refused(statement.format(path if named_by == "file" else table.folder), "orders", "iceberg")
+    assert contents(table) == before
+
+
+def test_a_drop(table):
+    table.save(hint=True)
+    before = contents(table)
+    refused(f"DROP TABLE '{table.folder}'", "orders")
+    assert contents(table) == before
+
+
+@pytest.mark.parametrize(
+    ("change", "word"),
+    [
+        ({"file_format": "ORC"}, "orc"),
+        ({"file_format": "AVRO"}, "avro"),
+        ({"key_metadata": b"key"}, "encrypt"),
+    ],
+)
+@pytest.mark.parametrize("deletes", [False, True])
+def test_files_of_other_kinds(table, change, word, deletes):
+    rows = {"id": [2]}
+    file = table.equality_deletes(rows, [1]) if deletes else table.data_file(rows)
+    file.entry |= change
+    table.commit([file])
+    refused(f"SELECT * FROM '{table.save()}'", "orders", word)
+
+
+def test_an_encrypted_manifest_list(table):
+    table.snapshots[-1]["key-id"] = "k"
+    keys = {"encryption-keys": [{"key-id": "k", "encrypted-key-metadata": "a2V5"}]}
+    refused(f"SELECT * FROM '{table.save(table.metadata() | keys)}'", "orders", "encrypt")
+
+
+@pytest.mark.parametrize("kind", ["geometry", "geography(srid:4326, spherical)", "tensor"])
+def test_types(table, kind):
+    table.evolve([*FIELDS, field(2, "shape", kind)])
+    refused(f"SELECT * FROM '{table.save()}'", "orders", kind.split("(")[0])
+
+
+def test_a_later_format_version(table):
+    path = table.save(table.metadata() | {"format-version": 4})
+    refused(f"SELECT * FROM '{path}'", "orders", "version 4")
+
+
+@pytest.mark.parametrize(
+    ("clause", "word"),
+    [
+        ("VERSION AS OF 987654321", "987654321"),
+        ("VERSION AS OF 'no such tag'", "no such tag"),
+        ("TIMESTAMP AS OF '2024-01-31 11:59:59'", "2024-01-31"),
+    ],
+)
+def test_a_snapshot_that_there_is_not(table, clause, word):
+    refused(f"SELECT * FROM '{table.save()}' {clause}", "orders", word)
