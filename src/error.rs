@@ -212,7 +212,7 @@ impl Error {
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.table {
-            Some(table) => write!(f, "{TABLE_PREFIX} '{table}': {}", self.message),
+            Some(table) => write!(f, "{TABLE_PREFIX}{table}': {}", self.message),
             None => f.write_str(&self.message),
         }
     }
@@ -226,7 +226,7 @@ impl From<Error> for DataFusionError {
     }
 }
 
-const TABLE_PREFIX: &str = "Delta table";
+const TABLE_PREFIX: &str = "Table '";
 
 /// Names `table` in an error that names none yet.
 pub(crate) fn in_table(mut error: DataFusionError, table: &str) -> DataFusionError {
@@ -244,7 +244,7 @@ pub(crate) fn in_table(mut error: DataFusionError, table: &str) -> DataFusionErr
         (None, DataFusionError::ObjectStore(_) | DataFusionError::IoError(_)) => {
             Error { table: Some(table), ..Error::new(ErrorKind::Storage, error.to_string()) }.into()
         }
-        (None, _) => error.context(format!("{TABLE_PREFIX} '{table}'")),
+        (None, _) => error.context(format!("{TABLE_PREFIX}{table}'")),
     }
 }
 

@@ -15,7 +15,7 @@ use object_store::ObjectStoreExt;
 use object_store::memory::InMemory;
 use roaring::RoaringTreemap;
 use serde::Deserialize;
-use serde_json::Value;
+use serde_json::{Value, json};
 use tokio::runtime::{Builder, Runtime};
 use url::Url;
 
@@ -241,6 +241,53 @@ fn with_rejects(options: &ReadOptions) -> ReadOptions {
     ReadOptions { rejects: Some("/rejects.csv".into()), ..options.clone() }
 }
 
+/// Queries an Iceberg table whose folder has only these files, the first of which is its metadata.
+fn query_iceberg(files: &[(&str, &[u8])]) {
+    let (runtime, context) = &*SESSION;
+    let store = context.runtime_env().object_store(ObjectStoreUrl::local_filesystem()).unwrap();
+    runtime.block_on(async {
+        for (name, bytes) in files {
+            let path = format!("iceberg/metadata/{name}").into();
+            store.put(&path, bytes.to_vec().into()).await.unwrap();
+        }
+        for filter in ["true", "id = 7 AND name > 'a' AND at < '2024-01-01'"] {
+            let query = format!(
+                "SELECT count(*) FROM lake_scan('/iceberg/metadata/{}') WHERE {filter}",
+                files[0].0
+            );
+            if let Ok(frame) = crate::sql(context, &query).await {
+                let _ = frame.collect().await;
+            }
+        }
+    });
+}
+
+/// An Iceberg table's metadata file.
+pub fn iceberg_metadata(input: &[u8]) {
+    query_iceberg(&[("v1.metadata.json", input)]);
+}
+
+/// An Avro file, as a manifest list and as a manifest.
+pub fn iceberg_manifest(input: &[u8]) {
+    let path = "/iceberg/metadata/input.avro";
+    for (member, value) in [("manifest-list", json!(path)), ("manifests", json!([path]))] {
+        let column =
+            |id, name, kind| json!({"id": id, "name": name, "required": false, "type": kind});
+        let metadata = json!({
+            "format-version": 1,
+            "location": "/iceberg",
+            "schema": {"fields": [column(1, "id", "long"), column(2, "name", "string"), column(3, "at", "timestamp")]},
+            "partition-spec": [{"source-id": 3, "name": "at_day", "transform": "day"}],
+            "current-snapshot-id": 1,
+            "snapshots": [{"snapshot-id": 1, member: value}],
+        });
+        query_iceberg(&[
+            ("v1.metadata.json", metadata.to_string().as_bytes()),
+            ("input.avro", input),
+        ]);
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -256,6 +303,8 @@ mod tests {
             ("sql", sql),
             ("csv", csv),
             ("json", json),
+            ("iceberg_metadata", iceberg_metadata),
+            ("iceberg_manifest", iceberg_manifest),
         ];
         for (name, target) in targets {
             let seeds: Vec<_> = std::fs::read_dir(format!("fuzz/seeds/{name}")).unwrap().collect();

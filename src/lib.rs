@@ -55,6 +55,7 @@ mod distributed;
 mod dml;
 mod engine;
 mod error;
+mod iceberg;
 mod load;
 mod maintain;
 mod pause;

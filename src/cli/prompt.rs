@@ -22,7 +22,7 @@ const HELP: &str = "\
 End each statement with a semicolon. Tab completes, Ctrl-R searches the history,
 Ctrl-C cancels, and Ctrl-D leaves.
 
-  SELECT * FROM 'orders.csv';     read a file, a glob, or a Delta table's path
+  SELECT * FROM 'orders.csv';     read a file, a glob, or a table's path
   CREATE TABLE t LOCATION 'path' AS SELECT * FROM 'orders.csv';
   CREATE EXTERNAL TABLE t STORED AS DELTA LOCATION 'path or URL';
   MERGE INTO t USING 'new.csv' s ON t.id = s.id

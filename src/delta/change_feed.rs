@@ -136,7 +136,7 @@ impl ChangesExec {
         self.last.check_against_checksum(&budget).await?;
         let (store, table) = (&self.last.store, &self.last.definition);
         let width = table.schema.logical.fields().len();
-        let of_feed = Arc::new(FileReader::of_all_columns(&self.last.under(table.of_changes())?)?);
+        let of_feed = Arc::new(FileReader::of_all_columns(&self.last.under(table.of_changes()?)?)?);
         let of_data = Arc::new(FileReader::of_all_columns(&self.last.to_table())?.with_positions());
         let derived = concat(&DERIVED.map(|kind| kind.repeated(1)).each_ref().map(|kind| &**kind))?;
 

@@ -17,7 +17,11 @@ use crate::delta::protocol::definition::Definition;
 use crate::delta::transaction::CommitOptions;
 use crate::dml::{COUNT, Insert};
 use crate::error::in_table;
+use crate::iceberg::TableFolder;
 use crate::table::report_schema;
+
+const HIDES_TABLE: &str =
+    "vacuuming a Delta table there would delete its files; choose another location";
 
 /// The plan that commits a definition, and any analyzed `rows`, in place of an `existing` table or as
 /// a new one.
@@ -35,6 +39,7 @@ pub(crate) fn plan_creation(
                 .plan(&log, &base, state, report, options)
                 .await;
         }
+        TableFolder::check_none(&log.store, HIDES_TABLE).await?;
         let options = options.or_else(|| CommitOptions::of(&state));
         let inputs = Inputs::try_new(state, &log.store, false)?;
         let planner = inputs.planner(None);
@@ -56,6 +61,7 @@ pub(crate) fn plan_cloning(
     log: Arc<Log>,
 ) -> Result<LogicalPlan> {
     let plan = move |state: SessionState| async move {
+        TableFolder::check_none(&log.store, HIDES_TABLE).await?;
         let work = plan_clone(source, is_deep, definition, &log)
             .map_err(|error| in_table(error, log.name()))?;
         Ok(work.commit(CLONE_REPORT, None, CommitOptions::of(&state)))

@@ -18,6 +18,7 @@ use datafusion::physical_plan::ExecutionPlan;
 use parking_lot::Mutex;
 
 use super::deferred::Deferred;
+use super::iceberg::IcebergTable;
 use super::pins::Pins;
 use super::table::{Table, any_node};
 use crate::delta::log::Snapshot;
@@ -32,7 +33,7 @@ use crate::storage::Store;
 ///
 /// A query that does not read the table runs once, and is spooled. One that does must see the same
 /// version as the rest of the statement, so it is planned and run again. Of its own sources, only
-/// those that may not give their rows twice are spooled. Other Delta tables keep their version.
+/// those that may not give their rows twice are spooled. Other tables keep their version.
 pub(crate) struct Inputs {
     state: SessionState,
     semantics: Semantics,
@@ -128,6 +129,7 @@ impl Queries for Inputs {
 fn spool_streams(query: LogicalPlan) -> Result<LogicalPlan> {
     let is_repeatable = |table: &dyn TableProvider| {
         table.is::<Table>()
+            || table.is::<IcebergTable>()
             || table.is::<Deferred>()
             || table.is::<FileTable>()
             || table.is::<ListingTable>()

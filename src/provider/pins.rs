@@ -10,43 +10,52 @@ use datafusion::logical_expr::LogicalPlan;
 use parking_lot::Mutex;
 use tokio::sync::OnceCell;
 
+use super::iceberg::{IcebergTable, MetadataPin};
 use super::table::{Pin, Table};
 use crate::delta::log::Snapshot;
 use crate::storage::Store;
 
 /// Pins each table of a statement to one snapshot, however often the statement names the table.
 #[derive(Default)]
-pub(crate) struct Pins(Mutex<Vec<(Arc<Store>, Pin)>>);
+pub(crate) struct Pins {
+    delta: Mutex<Vec<(Arc<Store>, Pin)>>,
+    iceberg: Mutex<Vec<(Arc<Store>, MetadataPin)>>,
+}
+
+/// The pin of the table in a folder, which is new unless `pins` has one.
+fn pin_of<P: Clone + Default>(pins: &Mutex<Vec<(Arc<Store>, P)>>, folder: &Arc<Store>) -> P {
+    let mut pins = pins.lock();
+    let known = pins.iter().find(|(store, _)| store.is_same(folder)).map(|(_, pin)| pin.clone());
+    known.unwrap_or_else(|| pins.push_mut((Arc::clone(folder), P::default())).1.clone())
+}
 
 impl Pins {
     /// Makes the plans that are pinned from now on read this snapshot of its table.
     pub(crate) fn set(&self, snapshot: &Arc<Snapshot>) {
         let pin = Arc::new(OnceCell::from(Arc::clone(snapshot)));
-        let mut pins = self.0.lock();
+        let mut pins = self.delta.lock();
         pins.retain(|(store, _)| !store.may_be_same(&snapshot.store));
         pins.push((Arc::clone(&snapshot.store), pin));
-    }
-
-    fn table(&self, table: &Table) -> Table {
-        let mut pins = self.0.lock();
-        let known = pins.iter().find(|(store, _)| store.is_same(&table.log.store));
-        let pin = known.map(|(_, pin)| Arc::clone(pin)).unwrap_or_else(|| {
-            Arc::clone(&pins.push_mut((Arc::clone(&table.log.store), Pin::default())).1)
-        });
-        table.pinned_to(pin)
     }
 
     /// Pins every table that a plan or its subqueries scan.
     pub(crate) fn plan(&self, plan: LogicalPlan) -> Result<LogicalPlan> {
         plan.transform_up_with_subqueries(|plan| match plan {
             LogicalPlan::TableScan(mut scan) if let Some(table) = Table::behind(&scan.source) => {
-                let table = self.table(&table);
+                let table = table.pinned_to(pin_of(&self.delta, &table.log.store));
                 let present = match &scan.projection {
                     Some(projection) => Arc::new(table.schema().project(projection)?),
                     None => table.schema(),
                 };
                 table.check_schema(scan.projected_schema.inner(), &present)?;
                 scan.source = provider_as_source(Arc::new(table));
+                Ok(Transformed::yes(LogicalPlan::TableScan(scan)))
+            }
+            LogicalPlan::TableScan(mut scan)
+                if let Some(table) = IcebergTable::unpinned(&scan.source) =>
+            {
+                let pin = pin_of(&self.iceberg, &table.folder.store);
+                scan.source = provider_as_source(Arc::new(table.pinned_to(pin)));
                 Ok(Transformed::yes(LogicalPlan::TableScan(scan)))
             }
             other => Ok(Transformed::no(other)),

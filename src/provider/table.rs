@@ -5,12 +5,11 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::catalog::{Session, TableProvider, TableProviderFactory};
-use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
-use datafusion::common::{DFSchema, DFSchemaRef};
+use datafusion::common::DFSchemaRef;
+use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::datasource::source_as_provider;
 use datafusion::error::{DataFusionError, Result};
 use datafusion::logical_expr::dml::{InsertOp, MergeIntoClause};
-use datafusion::logical_expr::expr_rewriter::unnormalize_col;
 use datafusion::logical_expr::{
     CreateExternalTable, Expr, LogicalPlan, TableProviderFilterPushDown, TableSource, TableType,
 };
@@ -18,13 +17,15 @@ use datafusion::physical_plan::ExecutionPlan;
 use tokio::sync::OnceCell;
 
 use super::deferred::Deferred;
+use super::iceberg::IcebergTable;
+use super::scan::{budget, check_schema, filter_support, plan_scan};
 use super::statement_snapshots::StatementSnapshots;
 use crate::delta::log::{Log, Snapshot};
 use crate::delta::protocol::properties::ROW_TRACKING;
 use crate::dml::DEFAULT;
 use crate::engine::memory::Budget;
-use crate::error::{bail, error, in_table};
-use crate::scan::ScanRequest;
+use crate::error::{ErrorKind, bail, error, in_table};
+use crate::iceberg::{TableFolder, read_only};
 use crate::storage::{Store, StoreOptions};
 use crate::table::TableRules;
 
@@ -59,7 +60,15 @@ impl Table {
         options: &StoreOptions,
     ) -> Result<Self> {
         let log = Log::new(Store::try_new(location, options, session)?);
-        let table = Self::of_log(log, &budget(session)).await?;
+        let table = match Self::of_log(Arc::clone(&log), &budget(session)).await {
+            Err(error)
+                if ErrorKind::of(&error) == Some(ErrorKind::NotFound)
+                    && let Ok(Some(_)) = TableFolder::at(location, &log.store, session).await =>
+            {
+                return Err(in_table(read_only(), log.name()));
+            }
+            loaded => loaded?,
+        };
         table.log.store.share();
         Ok(table)
     }
@@ -137,12 +146,7 @@ impl Table {
     }
 
     pub(crate) fn check_schema(&self, planned: &SchemaRef, present: &SchemaRef) -> Result<()> {
-        if planned.fields() == present.fields() {
-            return Ok(());
-        }
-        let cause = "its schema changed after the statement was planned; run it again, and first \
-                     create again any view of it";
-        Err(in_table(error!(Conflict, "{cause}"), self.log.name()))
+        check_schema(planned, present).map_err(|error| in_table(error, self.log.name()))
     }
 
     /// The error of DataFusion's DML hooks, which only an unregistered session calls. The analyzer
@@ -151,10 +155,6 @@ impl Table {
         let remedy = "call datafusion_weir::register on the session before writing to it";
         in_table(error!(InvalidInput, "{remedy}"), self.log.name())
     }
-}
-
-pub(crate) fn budget(session: &dyn Session) -> Budget {
-    Budget::of_session(session.config(), session.runtime_env())
 }
 
 #[async_trait]
@@ -176,25 +176,7 @@ impl TableProvider for Table {
         &self,
         filters: &[&Expr],
     ) -> Result<Vec<TableProviderFilterPushDown>> {
-        let needs_more_than_a_row = |expr: &Expr| {
-            Ok(expr.is_volatile_node()
-                || matches!(
-                    expr,
-                    Expr::ScalarSubquery(_)
-                        | Expr::InSubquery(_)
-                        | Expr::Exists(_)
-                        | Expr::SetComparison(_)
-                        | Expr::OuterReferenceColumn(..)
-                ))
-        };
-        // A condition that has become false stays above the scan, where the optimizer removes both.
-        let is_constant = |filter: &Expr| matches!(filter, Expr::Literal(..));
-        let support =
-            |filter: &&Expr| match is_constant(filter) || filter.exists(needs_more_than_a_row)? {
-                true => Ok(TableProviderFilterPushDown::Unsupported),
-                false => Ok(TableProviderFilterPushDown::Exact),
-            };
-        filters.iter().map(support).collect()
+        filter_support(filters)
     }
 
     async fn scan(
@@ -204,20 +186,8 @@ impl TableProvider for Table {
         filters: &[Expr],
         limit: Option<usize>,
     ) -> Result<Arc<dyn ExecutionPlan>> {
-        let snapshot = self.snapshot(session).await?;
-        let schema = DFSchema::try_from(Arc::clone(&snapshot.definition.schema.logical))?;
-        let filter =
-            |filter: &Expr| session.create_physical_expr(unnormalize_col(filter.clone()), &schema);
-        let request = ScanRequest {
-            projection: projection.cloned().unwrap_or_else(|| (0..schema.fields().len()).collect()),
-            filters: filters.iter().map(filter).collect::<Result<_>>()?,
-            limit,
-            is_target: false,
-            keeps_files_whole: false,
-            partitions: session.config().target_partitions(),
-            snapshot: snapshot.to_table(),
-        };
-        request.plan_with_estimates(&budget(session)).await
+        plan_scan(self.snapshot(session).await?.to_table(), session, projection, filters, limit)
+            .await
     }
 
     async fn insert_into(
@@ -290,8 +260,9 @@ impl TableProviderFactory for TableFactory {
 /// Whether a statement reads or writes one of Weir's tables, or calls one of its functions.
 pub(crate) fn names_weir_table(plan: &LogicalPlan) -> Result<bool> {
     any_node(plan, |node| match node {
-        LogicalPlan::TableScan(scan) => source_as_provider(&scan.source)
-            .is_ok_and(|table| table.is::<Table>() || table.is::<Deferred>()),
+        LogicalPlan::TableScan(scan) => source_as_provider(&scan.source).is_ok_and(|table| {
+            table.is::<Table>() || table.is::<IcebergTable>() || table.is::<Deferred>()
+        }),
         other => writes_to_weir(other),
     })
 }

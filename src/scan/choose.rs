@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use datafusion::arrow::array::{Array, RecordBatch, UInt64Array};
+use datafusion::arrow::array::{Array, ArrayRef, RecordBatch, UInt64Array};
 use datafusion::arrow::buffer::BooleanBuffer;
 use datafusion::error::Result;
 use datafusion::physical_expr::utils::{collect_columns, reassign_expr_columns};
@@ -91,6 +91,13 @@ impl FileChooser {
 impl FileFilter for FileChooser {
     fn leaves(&self) -> Option<&[Leaf]> {
         self.pruner.as_ref().map(|_| &self.leaves[..])
+    }
+
+    fn wanted_values(&self) -> Vec<(Leaf, ArrayRef)> {
+        let Some(pruner) = &self.pruner else { return vec![] };
+        let lookups = pruner.lookups.iter().map(|(at, values)| (&pruner.columns[*at], values));
+        let stored = lookups.filter(|(column, _)| column.is_stored(self.definition.schema()));
+        stored.map(|(column, values)| (column.leaf(), Arc::clone(values))).collect()
     }
 
     fn keep(&self, files: &RecordBatch) -> Result<BooleanBuffer> {

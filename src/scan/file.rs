@@ -22,6 +22,7 @@ use crate::engine::memory::{Budget, Reservation, batch};
 use crate::error::bail;
 use crate::storage::ParquetFile;
 use crate::table::{FileAction, RowDefaults, TableSchema, TableSnapshot};
+use crate::types::AbsentFields;
 
 /// Row groups with no more rows than a typical page are not worth pruning by page.
 const TYPICAL_PAGE_ROWS: usize = 20_000;
@@ -57,6 +58,8 @@ pub(super) struct RowFilter {
 /// Where the columns of a scan are in the files of one Parquet schema.
 pub(super) struct FileLayout {
     parquet: SchemaDescPtr,
+    stored: Fields,
+    /// The `stored` fields, with the ids that the table gives them.
     pub fields: Fields,
     pub projected: Arc<Decoder>,
     /// The decoder of the projection and of the [`RowFilter`]'s other columns.
@@ -87,6 +90,7 @@ pub(super) struct OpenFile {
     pub parquet: Arc<ParquetFile>,
     pub layout: Arc<FileLayout>,
     pub partition: PartitionValues,
+    pub absent: AbsentFields,
     pub deleted: RoaringTreemap,
     pub id: u64,
     pub row_defaults: RowDefaults,
@@ -170,14 +174,17 @@ impl FileReader {
         self.table().partition_columns.iter().map(value).collect()
     }
 
-    fn layout(&self, file: &ParquetFile) -> Result<Arc<FileLayout>> {
+    fn layout(&self, file: &ParquetFile, action: &FileAction) -> Result<Arc<FileLayout>> {
         let last = self.last_layout.lock().clone();
-        if let Some(last) =
-            last.filter(|last| last.parquet.root_schema() == file.schema().root_schema())
-        {
+        let last = last.filter(|last| last.parquet.root_schema() == file.schema().root_schema());
+        let stored = match &last {
+            Some(last) => last.stored.clone(),
+            None => file.fields(|path| path.len() == 1)?,
+        };
+        let fields = self.snapshot.definition.identified(stored.clone(), action)?;
+        if let Some(last) = last.filter(|last| last.fields == fields) {
             return Ok(last);
         }
-        let fields = file.fields(|path| path.len() == 1)?;
         let decoder = |columns: &[usize]| {
             Decoder::try_new(self.table(), columns, file.schema(), &fields).map(Arc::new)
         };
@@ -191,6 +198,7 @@ impl FileReader {
             projected,
             first_pass: Mutex::default(),
             stats_leaves: self.pruner.as_ref().map(|p| StatsLeaves::new(p, self.table(), &fields)),
+            stored,
             fields,
         };
         Ok(Arc::clone(self.last_layout.lock().insert(Arc::new(layout))))
@@ -207,7 +215,7 @@ impl FileReader {
             Some(prefetched) => prefetched.wait().await?,
             None => (open_parquet(store, &task.action, budget).await?, None),
         };
-        let layout = self.layout(&parquet)?;
+        let layout = self.layout(&parquet, &task.action)?;
         let (count, first_rows) = (parquet.metadata().num_row_groups(), parquet.first_rows());
         let filled = (0..count).filter(|&group| parquet.group_rows(group) > 0);
         let mut wanted =
@@ -275,7 +283,7 @@ impl FileReader {
         first_row: u64,
         budget: &Budget,
     ) -> Result<RowGroup> {
-        let (layout, deleted) = (self.layout(parquet)?, RoaringTreemap::new());
+        let (layout, deleted) = (self.layout(parquet, action)?, RoaringTreemap::new());
         let file = self.open_file(Arc::clone(parquet), layout, action, deleted, 0, budget)?;
         Ok(RowGroup { file, index, first_row, repeated_search: None })
     }
@@ -292,6 +300,7 @@ impl FileReader {
         Ok(Arc::new(OpenFile {
             _memory: budget.hold("Weir deletion vector", deleted.serialized_size()),
             partition: self.partition_values(action)?,
+            absent: self.snapshot.definition.absent_fields(action)?,
             row_defaults: RowDefaults::of(action),
             parquet,
             layout,

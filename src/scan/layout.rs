@@ -15,7 +15,7 @@ use super::prune::{Bounds, Pruner, StatsColumn};
 use crate::engine::memory::batch;
 use crate::storage::{ParquetFile, Projection};
 use crate::table::{ColumnStats, RowDefaults, TableSchema, has_usable_bounds, widen_zero};
-use crate::types::{Matching, conform, find_leaf, normalize};
+use crate::types::{AbsentFields, Matching, conform, find_leaf, normalize};
 
 /// The values of a file's partition columns, in the order of partitioning.
 pub(crate) type PartitionValues = Vec<ScalarValue>;
@@ -65,19 +65,21 @@ impl Decoder {
         decoded: &RecordBatch,
         table: &TableSchema,
         partition: &PartitionValues,
+        absent: &AbsentFields,
     ) -> Result<RecordBatch> {
         let rows = decoded.num_rows();
         let adapt = |&(column, position): &(usize, Option<usize>)| {
-            let logical = table.logical.field(column);
-            Ok(match (position, table.partition_columns.iter().position(|&c| c == column)) {
+            let (logical, physical) = (table.logical.field(column), table.physical.field(column));
+            let stored = match (position, table.partition_columns.iter().position(|&c| c == column))
+            {
                 (Some(position), _) => {
-                    let stored = decoded.column(position);
-                    let physical = conform(stored, table.physical.field(column), table.matching)?;
-                    normalize(&conform(&physical, logical, Matching::Position)?)?
+                    absent.conform(decoded.column(position), physical, table.matching)?
                 }
-                (None, Some(at)) => partition[at].to_array_of_size(rows)?,
-                (None, None) => new_null_array(logical.data_type(), rows),
-            })
+                (None, Some(at)) => return partition[at].to_array_of_size(rows),
+                (None, None) if let Some(values) = absent.repeated(physical, rows)? => values,
+                (None, None) => return Ok(new_null_array(logical.data_type(), rows)),
+            };
+            normalize(&conform(&stored, logical, Matching::Position)?)
         };
         let columns = self.columns.iter().map(adapt).collect::<Result<_>>()?;
         batch::assemble(self.schema.clone(), columns, rows)

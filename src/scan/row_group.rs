@@ -235,6 +235,10 @@ impl<'a> GroupRows<'a> {
         let selection = (ranges.front() != Some(&(0..rows)))
             .then(|| RowSelection::from_consecutive_ranges(ranges.iter().cloned(), rows));
         let max_rows = if tests.filter.is_some() { batch::MAX_ROWS } else { reader.max_rows };
+        let max_rows = match group.file.absent.row_bytes() {
+            0 => max_rows,
+            bytes => max_rows.min(batch::rows_within(budget.batch_bytes(), bytes)),
+        };
         let (file, columns) = (&group.file.parquet, &decoder.projection);
         let batches = GroupReader::new(file, group.index, columns, selection, max_rows, budget);
         let _memory = budget.hold("Weir row selection", wanted.as_ref().map_or(0, |_| rows / 4));
@@ -266,7 +270,8 @@ impl<'a> GroupRows<'a> {
                 bail!(Damaged, "'{}' has fewer rows than its footer says", file.parquet.object());
             };
             let ranges = self.advance(decoded.num_rows())?;
-            let batch = self.decoder.adapt(&decoded, self.reader.table(), &file.partition)?;
+            let batch =
+                self.decoder.adapt(&decoded, self.reader.table(), &file.partition, &file.absent)?;
             let mut batch = self.fill_row_ids(batch, &ranges)?;
             let mut kept = self.wanted.as_ref().map(|wanted| {
                 let mut kept = BooleanBufferBuilder::new(batch.num_rows());

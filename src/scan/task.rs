@@ -82,7 +82,18 @@ pub(crate) async fn open_parquet(
     budget: &Budget,
 ) -> Result<ParquetFile> {
     let size = Some(action.bytes()).filter(|&size| size > 0);
-    ParquetFile::open(store.resolve(&action.path)?, size, budget).await
+    let object = store.resolve(&action.path)?;
+    match ParquetFile::open(object.clone(), size, budget).await {
+        // Some writers record a wrong size. A local file's is never used.
+        Err(_)
+            if !store.is_local()
+                && let Ok(Some(found)) = object.head().await
+                && size.is_some_and(|size| size != found.size) =>
+        {
+            ParquetFile::open(object, Some(found.size), budget).await
+        }
+        opened => opened,
+    }
 }
 
 /// The rows in a data file, deleted or not, by its own footer.

@@ -14,6 +14,7 @@ use super::stats::{ColumnStats, FileStats, Leaf};
 use crate::engine::exec::Run;
 use crate::engine::memory::Budget;
 use crate::storage::Store;
+use crate::types::AbsentFields;
 
 /// A format's spelling of partition values, statistics and deletion vectors, for one table.
 ///
@@ -32,6 +33,16 @@ pub(crate) trait FileCodec: Send + Sync {
 
     /// The folder for the new files of a partition. It is empty, or ends in a slash.
     fn folder(&self, partition: &StringMap) -> String;
+
+    /// A data file's fields, with any field ids that the table gives them by their names.
+    fn identified(&self, stored: Fields, _file: &FileAction) -> Result<Fields> {
+        Ok(stored)
+    }
+
+    /// What a file's rows have in the fields that it lacks, where that is not null.
+    fn absent_fields(&self, _file: &FileAction) -> Result<AbsentFields> {
+        Ok(AbsentFields::default())
+    }
 
     /// The rows in a data file, deleted or not, if its file row says.
     fn stored_rows(&self, file: &FileAction) -> Option<u64>;
@@ -53,11 +64,11 @@ pub(crate) trait FileCodec: Send + Sync {
     /// Whether a [`Partitioner`] must see the old files of a statement before any of its rows.
     fn partitioner_needs_old_files(&self) -> bool;
 
-    fn partitioner(&self, run: &Run) -> Arc<dyn Partitioner>;
+    fn partitioner(&self, run: &Run) -> Result<Arc<dyn Partitioner>>;
 
     fn stats_encoder(&self) -> Result<Arc<dyn StatsEncoder>>;
 
-    fn vector_pack(&self) -> Box<dyn VectorPack>;
+    fn vector_pack(&self) -> Result<Box<dyn VectorPack>>;
 }
 
 /// Spells the partitions of the files that one execution writes.

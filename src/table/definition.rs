@@ -35,7 +35,7 @@ pub(crate) trait TableDefinition: TableRules + FileCodec + Any + Debug {
     fn tracked(&self) -> Option<Arc<dyn TableDefinition>>;
 
     /// The definition of change files: the table's columns, and then a [`ChangeType`].
-    fn of_changes(&self) -> Arc<dyn TableDefinition>;
+    fn of_changes(&self) -> Result<Arc<dyn TableDefinition>>;
 
     /// Whether a change to some of a file's rows is recorded in a deletion vector.
     fn writes_deletion_vectors(&self) -> Result<bool>;

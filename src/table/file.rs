@@ -88,7 +88,8 @@ impl FileAction {
 
     /// Roughly the memory that this action takes.
     pub(crate) fn memory_size(&self) -> usize {
-        1024 + self.path.len() + self.stats.as_ref().map_or(0, String::len)
+        let vector = self.deletion_vector.as_ref().map_or(0, |own| own.path_or_inline_dv.len());
+        1024 + self.path.len() + self.stats.as_ref().map_or(0, String::len) + vector
     }
 
     /// The size of the data file.

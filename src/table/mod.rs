@@ -24,6 +24,7 @@ mod schema;
 mod snapshot;
 mod stats;
 pub(crate) mod tags;
+mod vector;
 mod write;
 
 pub(crate) use self::backlog::Backlog;

@@ -5,9 +5,10 @@ use std::fmt;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use datafusion::arrow::array::RecordBatch;
+use datafusion::arrow::array::{ArrayRef, RecordBatch};
 use datafusion::arrow::buffer::BooleanBuffer;
 use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::common::internal_err;
 use datafusion::error::Result;
 use datafusion::scalar::ScalarValue;
 use roaring::RoaringTreemap;
@@ -48,7 +49,7 @@ impl TableSnapshot {
     }
 }
 
-/// A format's record of the files of one version.
+/// A format's record of the files of one version. One that is only scanned needs only `list`.
 #[async_trait]
 pub(crate) trait FileIndex: Any + fmt::Debug + Send + Sync {
     /// Emits the file rows that `request` asks for, within the run's budget. Under a commit of the
@@ -60,24 +61,32 @@ pub(crate) trait FileIndex: Any + fmt::Debug + Send + Sync {
         output: Emitter,
     ) -> Result<()>;
 
-    /// What is known, at little cost, of the files that `filter` keeps. If the query `is_hurried`,
+    /// What is known, at little cost, of the files that a filter keeps. If the query is hurried,
     /// as by a limit, this must not read the whole index.
     async fn summarize(
         self: Arc<Self>,
-        filter: Option<&dyn FileFilter>,
-        leaves: &[Leaf],
-        is_hurried: bool,
-        budget: &Budget,
-    ) -> Option<FileSummary>;
+        _filter: Option<&dyn FileFilter>,
+        _leaves: &[Leaf],
+        _is_hurried: bool,
+        _budget: &Budget,
+    ) -> Option<FileSummary> {
+        None
+    }
 
     /// The same files, read under a definition that was derived from this version's.
-    fn under(&self, definition: Arc<dyn TableDefinition>) -> Result<Arc<TableSnapshot>>;
+    fn under(&self, _definition: Arc<dyn TableDefinition>) -> Result<Arc<TableSnapshot>> {
+        internal_err!("these files can only be scanned")
+    }
 
     /// A later version, which is known to have the same definition.
-    async fn later(&self, version: Version) -> Result<Arc<TableSnapshot>>;
+    async fn later(&self, _version: Version) -> Result<Arc<TableSnapshot>> {
+        internal_err!("these files can only be scanned")
+    }
 
     /// How many commits no checkpoint covers, and whether that calls for one.
-    fn commits_since_checkpoint(&self) -> Result<(u64, bool)>;
+    fn commits_since_checkpoint(&self) -> Result<(u64, bool)> {
+        internal_err!("these files can only be scanned")
+    }
 }
 
 /// Estimates for the optimizer.
@@ -93,6 +102,11 @@ pub(crate) trait FileFilter: fmt::Display + Send + Sync {
     /// The leaf columns whose statistics the filter needs, or `None` if it needs no statistics.
     fn leaves(&self) -> Option<&[Leaf]> {
         None
+    }
+
+    /// Leaves, each with the only values that the filter wants there, apart from null.
+    fn wanted_values(&self) -> Vec<(Leaf, ArrayRef)> {
+        vec![]
     }
 
     /// Which of `files` to keep.

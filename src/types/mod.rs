@@ -12,7 +12,9 @@ pub(crate) mod variant_json;
 pub(crate) use self::calendar::{
     FIRST_GREGORIAN_DAY, FIRST_MODERN_SECOND, LegacyCalendar, days_to_proleptic, has_times,
 };
-pub(crate) use self::conform::{Matching, conform, find_leaf, leaf_count, normalize};
+pub(crate) use self::conform::{
+    AbsentFields, Matching, UUID_TEXT, conform, find_leaf, leaf_count, normalize,
+};
 pub(crate) use self::fields::{field_named, is_same_name, is_unnamed, map_parts};
 pub(crate) use self::value::{digits_of, has_offset};
 pub(crate) use self::variant::is_variant;

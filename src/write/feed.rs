@@ -23,11 +23,11 @@ pub(crate) struct ChangeFileBuffer {
 }
 
 impl ChangeFileBuffer {
-    pub(crate) fn new(table: &dyn TableDefinition, budget: &Budget) -> Arc<Self> {
-        let definition = table.of_changes();
+    pub(crate) fn try_new(table: &dyn TableDefinition, budget: &Budget) -> Result<Arc<Self>> {
+        let definition = table.of_changes()?;
         let rows =
             Mutex::new(Some(Spool::new(budget, "Weir change feed", budget.share(Share::List))));
-        Arc::new(Self { schema: definition.schema().unchecked(), definition, rows })
+        Ok(Arc::new(Self { schema: definition.schema().unchecked(), definition, rows }))
     }
 
     /// Adds rows of one change type. Their leading columns must be the table's.

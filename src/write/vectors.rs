@@ -41,8 +41,17 @@ pub(crate) struct VectorWriter {
 }
 
 impl VectorWriter {
-    pub(crate) fn new(table: &dyn TableDefinition, files: Arc<NewFiles>, budget: &Budget) -> Self {
-        Self { files, pack: table.vector_pack(), uploads: JoinSet::new(), budget: budget.clone() }
+    pub(crate) fn try_new(
+        table: &dyn TableDefinition,
+        files: Arc<NewFiles>,
+        budget: &Budget,
+    ) -> Result<Self> {
+        Ok(Self {
+            files,
+            pack: table.vector_pack()?,
+            uploads: JoinSet::new(),
+            budget: budget.clone(),
+        })
     }
 
     /// Returns the file's `add` with `deleted` as its deletion vector, or `None` if no row is left.

@@ -94,7 +94,7 @@ impl Writer {
             current: None,
             overflow: None,
             file_options: Arc::default(),
-            partitioner: definition.partitioner(run),
+            partitioner: definition.partitioner(run)?,
             meter: run.extension().filter(|_| write_kind == WriteKind::Changes),
             budget: budget.clone(),
         })

@@ -19,14 +19,12 @@ LOW, HIGH = UUID(int=1), UUID("f79c3e09-677c-4bbd-a479-3f349cb785e7")
 CASES = [
     ("int", "identity", 1, 2, "v = 1"),
     ("int", "identity", None, 2, "v IS NULL"),
-    ("int", "identity", 1, None, "v IS NOT NULL"),
     ("int", "bucket[16]", 34, 1, "v = 34"),
     ("long", "bucket[16]", 34, 1, "v IN (34, 35)"),
     ("string", "bucket[16]", "iceberg", "a", "v = 'iceberg'"),
     ("decimal(9, 2)", "bucket[16]", Decimal("14.20"), Decimal("0.01"), "v = 14.2"),
     ("time", "bucket[16]", time(22, 31, 8), time(0), "v = TIME '22:31:08'"),
     ("uuid", "bucket[16]", HIGH.bytes, LOW.bytes, f"v = '{HIGH}'"),
-    ("uuid", "identity", HIGH.bytes, LOW.bytes, f"v = '{HIGH}'"),
     ("int", "truncate[10]", -1, 0, "v < 0"),
     ("string", "truncate[2]", "abc", "bcd", "v = 'abc'"),
     # Old writers put times before 1970 one partition late, so those may keep a neighbour.
@@ -34,6 +32,12 @@ CASES = [
     ("timestamp", "month", AFTER, BEFORE, f"v >= {literal(AFTER)}"),
     ("timestamp", "day", BEFORE, AFTER.replace(day=2), f"v <= {literal(BEFORE)}"),
     ("timestamp", "hour", AFTER, BEFORE, f"v = {literal(AFTER)}"),
+]
+# A manifest list is not trusted for these: writers differ in how they order UUIDs, and a summary
+# with no bounds may only be incomplete.
+FILE_CASES = [
+    ("int", "identity", 1, None, "v IS NOT NULL"),
+    ("uuid", "identity", HIGH.bytes, LOW.bytes, f"v = '{HIGH}'"),
 ]
 
 
@@ -54,8 +58,10 @@ def check_pruned(table, condition):
     refused(f"SELECT * FROM '{path}'")
 
 
-@pytest.mark.parametrize("lost", ["manifest", "data file"])
-@pytest.mark.parametrize(("kind", "transform", "keep", "lose", "condition"), CASES)
+@pytest.mark.parametrize(
+    ("lost", "kind", "transform", "keep", "lose", "condition"),
+    [("manifest", *case) for case in CASES] + [("data file", *case) for case in CASES + FILE_CASES],
+)
 def test_by_partition(tmp_path, lost, kind, transform, keep, lose, condition):
     table, files = build(tmp_path, kind, [(2, transform)], [keep, lose], metrics=False)
     if lost == "manifest":
@@ -72,7 +78,8 @@ def test_by_partition(tmp_path, lost, kind, transform, keep, lose, condition):
         ("long", 1, 2, "v < 2"),
         ("long", None, 2, "v IS NULL"),
         ("long", 1, None, "v = 1"),
-        ("double", 2.5, 1.5, "v > 2"),
+        # Bounds leave out NaN, which is above every number, so `v > 2` alone could want either file.
+        ("double", 2.5, 1.5, "v BETWEEN 2 AND 3"),
         ("string", "abcdef", "abzzzz", "v = 'abcdef'"),
         ("timestamp", BEFORE, AFTER, "v < '1970-01-01'"),
     ],

@@ -114,7 +114,7 @@ def test_every_type(create, version):
         cases += filters(table, rows, column)
     check(cases)
     schema = query(f"SELECT * FROM {source(table)}")[0].schema
-    assert schema.field("c_time").type == pa.time64("us")
+    assert schema.field("c_time").type == pa.time64("ns")
     assert "string" in str(schema.field("c_uuid").type)
 
 

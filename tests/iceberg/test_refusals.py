@@ -1,5 +1,7 @@
 """What Weir cannot read, or must not do, fails with a message that says why."""
 
+from pathlib import Path
+
 import pytest
 
 from builder import Table
@@ -68,7 +70,6 @@ def test_a_drop(table):
     [
         ({"file_format": "ORC"}, "orc"),
         ({"file_format": "AVRO"}, "avro"),
-        ({"key_metadata": b"key"}, "encrypt"),
     ],
 )
 @pytest.mark.parametrize("deletes", [False, True])
@@ -78,6 +79,49 @@ def test_files_of_other_kinds(table, change, word, deletes):
     file.entry |= change
     table.commit([file])
     refused(f"SELECT * FROM '{table.save()}'", "orders", word)
+
+
+def test_an_encrypted_data_file(table):
+    file = table.data_file({"id": [2]})
+    file.entry["key_metadata"] = b"key"
+    file.path.write_bytes(b"PARE" + file.path.read_bytes()[4:-4] + b"PARE")
+    table.commit([file])
+    refused(f"SELECT * FROM '{table.save()}'", "orders", "encrypt")
+
+
+@pytest.mark.parametrize(
+    "statement",
+    [
+        "SELECT * FROM read_parquet('{}')",
+        "COPY (SELECT 1 AS id) TO '{}' STORED AS PARQUET",
+        "CREATE TABLE t (id BIGINT) LOCATION '{}'",
+        "CREATE TEMP TABLE t (id BIGINT); SELECT * FROM lake_add_files('t', '{}')",
+    ],
+)
+def test_using_its_folder_for_plain_files(table, statement):
+    table.save(hint=True)
+    before = contents(table)
+    refused(statement.format(table.folder), "orders", "iceberg")
+    assert contents(table) == before
+
+
+def test_a_file_with_no_ids_and_no_mapping(table):
+    table.commit([table.data_file({"id": [2]}, ids=False)])
+    refused(f"SELECT * FROM '{table.save()}'", "orders", "name-mapping")
+
+
+def test_equality_deletes_without_their_key(table):
+    table.commit([table.equality_deletes({"n": [1]}, [1], fields=[field(9, "n", "long")])])
+    refused(f"SELECT * FROM '{table.save()}'", "orders", "lacks the column")
+
+
+def test_a_manifest_list_that_ends_after_its_header(table):
+    snapshot = table.snapshots[-1]
+    snapshot["summary"]["total-data-files"] = "1"
+    path = Path(snapshot["manifest-list"].removeprefix("file://"))
+    whole = path.read_bytes()
+    path.write_bytes(whole[: whole.index(whole[-16:]) + 16])
+    refused(f"SELECT count(*) FROM '{table.save()}'", "orders", "fewer files")
 
 
 def test_an_encrypted_manifest_list(table):

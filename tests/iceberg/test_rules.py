@@ -186,3 +186,22 @@ def test_a_hint_finds_compressed_metadata(tmp_path):
     table.commit([data(table, 0)])
     table.save(hint=True, compress=True)
     check([(f"SELECT id FROM '{tmp_path}'", ids(0))])
+
+
+def test_a_filter_is_not_evaluated_on_a_deleted_row(tmp_path):
+    table = Table(tmp_path, [field(1, "id", "long"), field(2, "d", "long")])
+    table.commit([table.data_file({"id": [1, 2], "d": [0, 5]})])
+    table.commit([table.equality_deletes({"id": [1]}, [1])])
+    check([(f"SELECT id FROM '{table.save()}' WHERE 10 / d > 0 AND id > 1", ids(2))])
+
+
+def test_a_partition_comes_before_a_mapped_column(tmp_path):
+    table = Table(
+        tmp_path, [field(1, "id", "long"), field(2, "s", "string")], spec=[(2, "identity")]
+    )
+    mapping = '[{"field-id": 1, "names": ["id"]}, {"field-id": 2, "names": ["s"]}]'
+    table.properties["schema.name-mapping.default"] = mapping
+    partitioned = table.data_file({"id": [1], "s": ["old"]}, ["new"], ids=False, metrics=False)
+    table.partition_by([])
+    table.commit([partitioned, table.data_file({"id": [2], "s": ["old"]}, ids=False)])
+    check([(f"SELECT * FROM '{table.save()}'", [{"id": 1, "s": "new"}, {"id": 2, "s": "old"}])])

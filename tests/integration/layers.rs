@@ -40,6 +40,7 @@ const LAYERS: &[&str] = &[
     "delta::commands",
     "delta::change_feed",
     "delta::maintenance",
+    "iceberg",
     "provider",
     "catalog",
     "sql",

@@ -21,7 +21,7 @@ def check_columns(table: Snapshot, data: ArrowSchema, merges: bool) -> None:
         # A type that no column can have may still be converted to the table's, as a column of nulls is.
         return
     if faults:
-        raise SchemaMismatchError(f"Delta table '{table.target.name}': {faults[0]}", table.target.name)
+        raise SchemaMismatchError(f"Table '{table.target.name}': {faults[0]}", table.target.name)
 
 
 def _unpaired(names: list[str], fields: list[Field], prefix: str) -> Iterator[str]:

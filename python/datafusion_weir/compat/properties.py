@@ -132,6 +132,6 @@ class Commit:
         """Does what follows the commit."""
         if done is not None and done.skipped:
             cause = "another writer recorded the same application version first, so nothing was written"
-            raise ConflictError(f"Delta table '{table.name}': {cause}", table.name)
+            raise ConflictError(f"Table '{table.name}': {cause}", table.name)
         if self._hooks.cleanup_expired_logs:
             table.function("lake_clean_log", {})

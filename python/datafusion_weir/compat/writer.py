@@ -71,7 +71,7 @@ def write_deltalake(
         return
     if existing and mode == "error":
         raise AlreadyExistsError(
-            f"Delta table '{target.name}': it exists; use mode='append' or 'overwrite'", target.name
+            f"Table '{target.name}': it exists; use mode='append' or 'overwrite'", target.name
         )
     rows = Data(data, existing.schema if existing else None, keeps_index=True)
     if existing is None:
@@ -111,7 +111,7 @@ def _check_rows(batch: _native.Batch, predicate: str, target: Target) -> None:
     [count] = _native.split(f"SELECT count(*) FROM {SOURCE} WHERE {bracket(predicate)} IS NOT TRUE")
     if Result(target.engine.call({"source": Data(batch).source}).sql(count, None, None, False)).fetchall() != [(0,)]:
         raise InputError(
-            f"Delta table '{target.name}': a row does not satisfy the predicate; filter the data", target.name
+            f"Table '{target.name}': a row does not satisfy the predicate; filter the data", target.name
         )
 
 
@@ -119,7 +119,7 @@ def _check_definition(table: Snapshot, given: NewTable, has_partitions: bool) ->
     own, location = table.metadata, table.target.name
     if has_partitions and given.partition_by != own.partition_columns:
         cause = f"it is partitioned by {own.partition_columns}, and not {given.partition_by}; leave partition_by out"
-        raise InputError(f"Delta table '{location}': {cause}", location)
+        raise InputError(f"Table '{location}': {cause}", location)
     pairs = [("name", given.name, own.name), ("description", given.description, own.description)]
     pairs += [(key, value, own.configuration.get(key)) for key, value in given.properties]
     if differing := [key for key, wanted, found in pairs if wanted not in (None, found)]:

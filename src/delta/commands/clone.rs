@@ -72,7 +72,7 @@ impl CloneExec {
             .map_ok(|rows| stream::iter(Vec::from_iter(FileRows(&rows).actions())).map(Ok));
         let place = |file| Arc::clone(&self).place(file, Arc::clone(&new_files), budget.clone());
         let mut placed = files.try_flatten().map(place).buffered(at_once).boxed();
-        let mut vectors = VectorWriter::new(&**definition, Arc::clone(&new_files), budget);
+        let mut vectors = VectorWriter::try_new(&**definition, Arc::clone(&new_files), budget)?;
         let mut actions = ActionSink::new(output, budget);
         while let Some((file, path)) = placed.try_next().await? {
             let deleted = definition.deleted_rows(store, &file, budget).await.map_err(of_source)?;

@@ -267,7 +267,7 @@ impl<'a> ConflictChecker<'a> {
         let new_files = Arc::clone(self.new_files);
         let mut unite = VectorUnion {
             table: Arc::new(self.base.clone()).to_table(),
-            vectors: VectorWriter::new(&*self.base.definition, new_files, self.budget),
+            vectors: VectorWriter::try_new(&*self.base.definition, new_files, self.budget)?,
             may_share_rows: self.transaction.footprint == Footprint::Deletes,
             budget: self.budget,
         };

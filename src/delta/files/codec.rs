@@ -15,8 +15,7 @@ use crate::delta::protocol::partition;
 use crate::delta::protocol::stats::{StatsWriter, with_wide_bounds};
 use crate::delta::protocol::types::ColumnMapping;
 use crate::engine::exec::Run;
-use crate::engine::memory::{Budget, InputLimit};
-use crate::error::{Error, error};
+use crate::engine::memory::Budget;
 use crate::storage::Store;
 use crate::table::{
     ColumnStats, FileAction, FileCodec, FileRows, FileStats, Leaf, Partitioner, StatsEncoder,
@@ -74,30 +73,23 @@ impl FileCodec for Definition {
         budget: &Budget,
     ) -> Result<RoaringTreemap> {
         let Some(vector) = &file.deletion_vector else { return Ok(RoaringTreemap::new()) };
-        let subject = format!("the deletion vector of '{}'", file.path);
-        budget.admit(InputLimit::DeletionVector, vector.size_in_bytes.max(0) as usize, subject)?;
-        let Some(path) = vector.path()? else { return vector.decode_inline() };
-        let object = store.resolve(&path)?;
-        vector.decode_stored(&object.read(vector.range()).await?).map_err(|cause| {
-            let cause = Error::find(&cause).map_or_else(|| cause.to_string(), Error::to_string);
-            error!(Damaged, "in '{object}', {cause}; restore that file from a backup")
-        })
+        vector.read(vector.path()?.as_deref(), &file.path, store, budget).await
     }
 
     fn partitioner_needs_old_files(&self) -> bool {
         self.schema.instant_partition_columns().next().is_some()
     }
 
-    fn partitioner(&self, run: &Run) -> Arc<dyn Partitioner> {
-        Arc::new(TextPartitioner::new(self, run))
+    fn partitioner(&self, run: &Run) -> Result<Arc<dyn Partitioner>> {
+        Ok(Arc::new(TextPartitioner::new(self, run)))
     }
 
     fn stats_encoder(&self) -> Result<Arc<dyn StatsEncoder>> {
         Ok(Arc::new(StatsWriter::try_new(self)?))
     }
 
-    fn vector_pack(&self) -> Box<dyn VectorPack> {
-        Box::new(DeletionVectorFile::new())
+    fn vector_pack(&self) -> Result<Box<dyn VectorPack>> {
+        Ok(Box::new(DeletionVectorFile::new()))
     }
 }
 

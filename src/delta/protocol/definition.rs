@@ -150,10 +150,10 @@ impl TableDefinition for Definition {
         self.with_row_ids().map(|own| own as _)
     }
 
-    fn of_changes(&self) -> Arc<dyn TableDefinition> {
+    fn of_changes(&self) -> Result<Arc<dyn TableDefinition>> {
         let (mut changes, name) = (self.clone(), CHANGE_COLUMNS[0]);
         changes.push(Field::new(name, DataType::Utf8, true), name, "string");
-        Arc::new(changes)
+        Ok(Arc::new(changes))
     }
 
     fn writes_deletion_vectors(&self) -> Result<bool> {

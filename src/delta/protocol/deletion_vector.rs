@@ -1,19 +1,16 @@
-//! Deletion vectors: their descriptors in the log, and their binary format.
+//! Deletion vectors: their descriptors in the log, and the files that hold them.
 
 use datafusion::error::Result;
 use roaring::RoaringTreemap;
 use uuid::Uuid;
 
-use crate::error::{bail, error};
+use crate::error::bail;
 use crate::storage::encode_path;
 use crate::table::Descriptor;
 
-const MAGIC: u32 = 1_681_511_377;
 const FILE_FORMAT_VERSION: u8 = 1;
 /// The characters of a UUID in Z85.
 const ENCODED_UUID: usize = 20;
-/// The length before a stored vector, and the checksum after it.
-const FRAME_BYTES: u64 = 8;
 
 impl Descriptor {
     /// The protocol's `uniqueId`, which tells this vector from others of the same data file.
@@ -47,49 +44,6 @@ impl Descriptor {
             other => bail!(Unsupported, "deletion vectors of storage type '{other}' are unknown"),
         }
     }
-
-    /// The byte range of the deletion vector file that [`Self::decode_stored`] needs.
-    pub(crate) fn range(&self) -> std::ops::Range<u64> {
-        // Without an offset, the vector follows the file's version byte.
-        let start = self.offset.unwrap_or(1).max(1) as u64;
-        start..start + self.size_in_bytes.max(0) as u64 + FRAME_BYTES
-    }
-
-    /// Decodes a vector that is held in the log itself.
-    pub(crate) fn decode_inline(&self) -> Result<RoaringTreemap> {
-        let bytes = z85::decode(&self.path_or_inline_dv)
-            .map_err(|cause| error!(Damaged, "an inline deletion vector is not Z85: {cause}"))?;
-        self.decode(&bytes)
-    }
-
-    /// Decodes a vector from the bytes at [`Self::range`].
-    pub(crate) fn decode_stored(&self, frame: &[u8]) -> Result<RoaringTreemap> {
-        let parts = frame.split_first_chunk().and_then(|(length, rest)| {
-            let (data, checksum) = rest.split_last_chunk()?;
-            Some((u32::from_be_bytes(*length), data, u32::from_be_bytes(*checksum)))
-        });
-        match parts {
-            Some((length, data, checksum))
-                if length as usize == data.len() && checksum == crc32fast::hash(data) =>
-            {
-                self.decode(data)
-            }
-            _ => bail!(Damaged, "a deletion vector fails its length or checksum test"),
-        }
-    }
-
-    fn decode(&self, data: &[u8]) -> Result<RoaringTreemap> {
-        let Some(bitmap) = data.strip_prefix(&MAGIC.to_le_bytes()) else {
-            bail!(Damaged, "a deletion vector does not start with the format's magic number");
-        };
-        let rows = RoaringTreemap::deserialize_from(bitmap)
-            .map_err(|cause| error!(Damaged, "a deletion vector is not a bitmap: {cause}"))?;
-        if rows.len() != self.cardinality as u64 {
-            let (found, logged) = (rows.len(), self.cardinality);
-            bail!(Damaged, "a deletion vector holds {found} rows where the log says {logged}");
-        }
-        Ok(rows)
-    }
 }
 
 fn file_name(id: Uuid) -> String {
@@ -111,14 +65,14 @@ impl DeletionVectorFile {
     /// Adds a vector, and returns the log's reference to it.
     pub(crate) fn push(&mut self, rows: &RoaringTreemap) -> Result<Descriptor> {
         let offset = self.bytes.len();
-        let size = size_of_val(&MAGIC) + rows.serialized_size();
+        let size = size_of_val(&Descriptor::MAGIC) + rows.serialized_size();
         if i32::try_from(offset + size).is_err() {
             bail!(Unsupported, "a deletion vector of {size} bytes is beyond the format's 2 GiB");
         }
-        self.bytes.reserve(size + FRAME_BYTES as usize);
+        self.bytes.reserve(size + Descriptor::FRAME_BYTES as usize);
         self.bytes.extend((size as u32).to_be_bytes());
         let data = self.bytes.len();
-        self.bytes.extend(MAGIC.to_le_bytes());
+        self.bytes.extend(Descriptor::MAGIC.to_le_bytes());
         rows.serialize_into(&mut self.bytes)?;
         self.bytes.extend(crc32fast::hash(&self.bytes[data..]).to_be_bytes());
         Ok(Descriptor {

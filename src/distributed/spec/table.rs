@@ -14,14 +14,11 @@ use crate::delta::protocol::action::{Metadata, Protocol};
 use crate::delta::protocol::definition::Definition;
 use crate::distributed::fragment::Reader;
 use crate::engine::exec::{Emitter, Operator, Plan, Run};
-use crate::engine::memory::Budget;
 use crate::load::LoadSpec;
 use crate::maintain::{Order, RewriteExec};
 use crate::scan::ScanRequest;
 use crate::storage::Store;
-use crate::table::{
-    FileFilter, FileIndex, FileSummary, Leaf, ReplayExec, TableDefinition, TableSnapshot, Version,
-};
+use crate::table::{FileIndex, ReplayExec, TableDefinition, TableSnapshot, Version};
 use crate::zone::Zone;
 
 #[derive(Serialize, Deserialize)]
@@ -156,7 +153,9 @@ pub(super) struct DefinitionSpec {
 
 impl DefinitionSpec {
     pub(super) fn of(definition: &Arc<dyn TableDefinition>) -> Result<Self> {
-        let own = Definition::of(Arc::clone(definition))?;
+        let Ok(own) = Definition::of(Arc::clone(definition)) else {
+            return not_impl_err!("workers read only Delta tables");
+        };
         let spec = Self {
             protocol: own.protocol.clone(),
             metadata: own.metadata.clone(),
@@ -186,35 +185,9 @@ impl DefinitionSpec {
 #[derive(Debug)]
 struct NoLog;
 
-fn no_log<T>() -> Result<T> {
-    internal_err!("a worker was asked for a table's log")
-}
-
 #[async_trait]
 impl FileIndex for NoLog {
     async fn list(self: Arc<Self>, _: Arc<ReplayExec>, _: Run, _: Emitter) -> Result<()> {
-        no_log()
-    }
-
-    async fn summarize(
-        self: Arc<Self>,
-        _: Option<&dyn FileFilter>,
-        _: &[Leaf],
-        _: bool,
-        _: &Budget,
-    ) -> Option<FileSummary> {
-        None
-    }
-
-    fn under(&self, _: Arc<dyn TableDefinition>) -> Result<Arc<TableSnapshot>> {
-        no_log()
-    }
-
-    async fn later(&self, _: Version) -> Result<Arc<TableSnapshot>> {
-        no_log()
-    }
-
-    fn commits_since_checkpoint(&self) -> Result<(u64, bool)> {
-        no_log()
+        internal_err!("a worker was asked for a table's log")
     }
 }

@@ -96,7 +96,8 @@ impl ApplyExecution {
         let feed = self
             .apply
             .has_feed
-            .then(|| ChangeFileBuffer::new(&*self.apply.definition, &run.budget));
+            .then(|| ChangeFileBuffer::try_new(&*self.apply.definition, &run.budget))
+            .transpose()?;
         let mut rows = produce({
             let (run, feed, actions) = (run.clone(), feed.clone(), actions.clone());
             move |rows| run.serial(self.change_rows(run.clone(), feed, rows, actions))
@@ -303,7 +304,7 @@ impl Operator for ApplyExec {
     }
 
     fn start(self: Arc<Self>, run: Run) -> Result<Vec<Batches>> {
-        let partitioner = self.base.definition.partitioner(&run);
+        let partitioner = self.base.definition.partitioner(&run)?;
         let execution = Arc::new(ApplyExecution {
             apply: self,
             counter: Arc::default(),

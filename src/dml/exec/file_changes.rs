@@ -91,11 +91,11 @@ impl FileChanges {
         let progress = FileChangesInProgress {
             files: Arc::clone(&this).plan_files(files),
             actions: ActionSink::new(actions, &this.budget),
-            vectors: VectorWriter::new(
+            vectors: VectorWriter::try_new(
                 &*this.base.definition,
                 Arc::clone(&this.new_files),
                 &this.budget,
-            ),
+            )?,
             patches: JoinSet::new(),
             file_changes: Arc::clone(&this),
         };

@@ -32,7 +32,10 @@ impl Operator for WriteExec {
             // The rules below it note the identity values that they give out.
             let run = run.giving(|config| config.set_extension(Arc::clone(&counter)));
             let writer = Writer::try_new(definition, WriteKind::Changes, &run, actions.clone())?;
-            let feed = self.has_feed.then(|| ChangeFileBuffer::new(&**definition, &run.budget));
+            let feed = self
+                .has_feed
+                .then(|| ChangeFileBuffer::try_new(&**definition, &run.budget))
+                .transpose()?;
             let note = {
                 let feed = feed.clone();
                 move |rows: Result<RecordBatch>| {
@@ -46,7 +49,7 @@ impl Operator for WriteExec {
             counter.counts().inserted = rows;
             counter.emit(&actions).await?;
             match feed {
-                Some(feed) => feed.write(&run, definition.partitioner(&run), actions).await,
+                Some(feed) => feed.write(&run, definition.partitioner(&run)?, actions).await,
                 None => Ok(()),
             }
         })])

@@ -21,6 +21,10 @@ pub(crate) enum InputLimit {
     Footer,
     /// The footers of the Parquet files that a COPY has open.
     CopiedFooters,
+    /// The JSON of an Iceberg table's metadata file.
+    TableMetadata,
+    /// The header of an Iceberg manifest, one of its entries, or a block of them in Snappy.
+    ManifestPart,
     /// A batch of an Arrow file.
     Batch,
     /// What a function such as `repeat` makes of the rows that it is given at once.
@@ -47,6 +51,8 @@ impl InputLimit {
             Self::Page => ("one Parquet page", 1, 64),
             Self::Footer => ("one Parquet footer", 16, 8),
             Self::CopiedFooters => ("the footers of a COPY", 2, 32),
+            Self::TableMetadata => ("one Iceberg metadata file", 8, 16),
+            Self::ManifestPart => ("one part of an Iceberg manifest", 64, 4),
             Self::Batch => ("one Arrow batch", 2, 64),
             Self::Result => ("one call of a function", 4, 32),
             Self::Projection => ("the computed columns of one batch", 1, 64),

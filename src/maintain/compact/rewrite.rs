@@ -207,7 +207,7 @@ impl Rewriter {
     ) -> Result<Bin> {
         let options = first.is_alone.then(|| self.options_alone(first));
         writer.begin(options.unwrap_or_default()).await?;
-        writer.partitioner = self.base.definition.partitioner(run);
+        writer.partitioner = self.base.definition.partitioner(run)?;
         writer
             .partitioner
             .note_rewritten(&file_rows::encode(std::slice::from_ref(&first.file))?)?;

@@ -2,6 +2,7 @@
 
 use std::sync::{Arc, OnceLock};
 
+use datafusion::catalog::TableProvider;
 use datafusion::common::TableReference;
 use datafusion::datasource::provider_as_source;
 use datafusion::error::Result;
@@ -15,8 +16,9 @@ use crate::catalog::StoredViewContext;
 use crate::delta::log::{LOG_FOLDER, has_log};
 use crate::engine::exec::Meter;
 use crate::error::bail;
+use crate::iceberg::{AsOf, TableFolder};
 use crate::load::{Expectations, FileSource, FileTable, Files, ReadOptions, Survey};
-use crate::provider::{Table, budget};
+use crate::provider::{IcebergTable, Table, budget};
 use crate::sql::syntax::name_of_path;
 use crate::storage::FileSet;
 use crate::zone::Zone;
@@ -58,7 +60,7 @@ impl FileRelations {
     }
 
     /// Surveys some files, and returns a scan of them. A bare path, which has no `options`, may
-    /// also be that of a Delta table.
+    /// also be that of a table.
     pub(crate) async fn open(
         &mut self,
         mut location: String,
@@ -67,11 +69,20 @@ impl FileRelations {
         state: &SessionState,
     ) -> Result<LogicalPlan> {
         let name = TableReference::bare(name_of_path(&location));
-        let scan = |table| LogicalPlanBuilder::scan(name, provider_as_source(table), None)?.build();
+        let scan = |table: Arc<dyn TableProvider>| {
+            LogicalPlanBuilder::scan(name, provider_as_source(table), None)?.build()
+        };
         if let Some(view) = StoredViewContext::of(state) {
             location = view.locate(location);
         }
         let is_bare = options.is_none();
+        let iceberg = |folder| IcebergTable::open(folder, AsOf::Current, state);
+        if is_bare
+            && TableFolder::is_standard_file(&location)
+            && let Some(folder) = TableFolder::of_file(&location, state)?
+        {
+            return scan(Arc::new(iceberg(folder).await?));
+        }
         let target_columns = expected.target.iter().flatten().map(|field| field.name().clone());
         let options = ReadOptions {
             zone: Zone::of(state.config_options())?,
@@ -101,6 +112,18 @@ impl FileRelations {
             None => match FileSet::try_new(&location, LOG_FOLDER, state).await? {
                 set if is_bare && set.is_folder() && has_log(&set.folder).await? => {
                     return scan(Arc::new(Table::load(state, &location).await?));
+                }
+                set if set.is_folder()
+                    && let Some(folder) = TableFolder::of_store(&set.folder).await? =>
+                {
+                    if !is_bare {
+                        bail!(
+                            InvalidInput,
+                            "'{location}' is an Iceberg table, whose files may have rows that it \
+                             has deleted; name the table, or the files with a glob"
+                        );
+                    }
+                    return scan(Arc::new(iceberg(folder).await?));
                 }
                 set => Arc::new(Files::list(set, &location, &budget).await?),
             },

@@ -11,10 +11,12 @@ use tokio::runtime::{Builder, Handle};
 
 use super::arguments::{Arguments, constant, named};
 use crate::catalog::{SchemaFolder, StoredViewContext, Warehouse, nearest_table};
-use crate::delta::log::{Snapshot, version_at};
+use crate::delta::log::{Snapshot, has_log, version_at};
 use crate::delta::protocol::partition::parse_instant;
 use crate::error::{ErrorKind, bail, error, in_table};
-use crate::provider::{Table, budget};
+use crate::iceberg::{AsOf, TableFolder};
+use crate::provider::{IcebergTable, Table, budget};
+use crate::storage::{Store, StoreOptions};
 use crate::table::Version;
 use crate::zone::Zone;
 
@@ -158,8 +160,43 @@ pub(super) fn wait_for<T: Send>(
         .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
 }
 
+/// The Iceberg table and snapshot that the arguments name. A folder that also has a Delta log is a
+/// Delta table.
+async fn open_iceberg(arguments: &Arguments, state: &SessionState) -> Result<Option<IcebergTable>> {
+    let location = arguments.table();
+    let store = Store::try_new(location, &StoreOptions::default(), state)?;
+    let Some(folder) = TableFolder::at(location, &store, state).await? else { return Ok(None) };
+    if folder.named_file.is_none() && has_log(&store).await? {
+        return Ok(None);
+    }
+    if arguments.flag("row_ids")? {
+        let cause =
+            error!(Unsupported, "Weir does not implement Iceberg's row lineage; leave out row_ids");
+        return Err(in_table(cause, folder.store.name()));
+    }
+    let version =
+        arguments.get("version", "a snapshot id, branch or tag", |text| Some(text.to_owned()))?;
+    let as_of = match (version, instant(arguments, "timestamp", state)?) {
+        (None, None) => AsOf::Current,
+        (Some(version), None) => AsOf::Version(version),
+        (None, Some(micros)) => AsOf::Time(micros.div_euclid(1000)),
+        (Some(_), Some(_)) => bail!(InvalidInput, "give a version or a timestamp, not both"),
+    };
+    IcebergTable::open(folder, as_of, state).await.map(Some)
+}
+
 pub(super) fn scan(arguments: Arguments, state: &SessionState) -> Provided {
-    let (shows_row_ids, table) = (arguments.flag("row_ids")?, open_now(&arguments, state)?);
+    let shows_row_ids = arguments.flag("row_ids")?;
+    let table = match open_now(&arguments, state) {
+        // Opening an Iceberg table as a Delta table is refused.
+        Err(error)
+            if ErrorKind::of(&error) == Some(ErrorKind::Unsupported)
+                && let Some(table) = wait_for(state, open_iceberg(&arguments, state))? =>
+        {
+            return Ok(Arc::new(table));
+        }
+        opened => opened?,
+    };
     match shows_row_ids {
         true => Ok(Arc::new(table.with_row_ids().ok_or_else(|| table.not_tracked())?)),
         false => Ok(Arc::new(table)),

@@ -15,11 +15,12 @@ use super::{changes, insert, inspect, stores};
 use crate::catalog::nearest_table;
 use crate::delta::log::LOG_FOLDER;
 use crate::error::{Error, bail};
+use crate::iceberg::TableFolder;
 use crate::sql::functions::plan_rewrite;
 use crate::sql::parse::{Aspect, Body, CatalogAction, ChangeSyntax, Inspection, Statement};
 use crate::sql::resolve::open_table;
 use crate::sql::syntax::{Node, last_part, target, target_relation, walk};
-use crate::storage::is_url;
+use crate::storage::{Store, StoreOptions, is_url};
 
 /// A statement, ready to run.
 pub(crate) enum Planned {
@@ -151,13 +152,21 @@ impl SqlPlanner {
         stores::connect(&mut statement, &self.state)?;
         if let DataFusionStatement::CopyTo(copy) = &statement
             && !is_url(&copy.target)
-            && Path::new(&copy.target).join(LOG_FOLDER).is_dir()
+            && Path::new(&copy.target).is_dir()
         {
-            bail!(
-                InvalidInput,
-                "'{}' is a Delta table, which would ignore the files of a COPY; use INSERT INTO",
-                copy.target
-            );
+            if Path::new(&copy.target).join(LOG_FOLDER).is_dir() {
+                bail!(
+                    InvalidInput,
+                    "'{}' is a Delta table, which would ignore the files of a COPY; use INSERT INTO",
+                    copy.target
+                );
+            }
+            let folder = Store::try_new(&copy.target, &StoreOptions::default(), &self.state)?;
+            TableFolder::check_none(
+                &folder,
+                "would ignore the files of a COPY; choose another folder",
+            )
+            .await?;
         }
         // SHOW COLUMNS and its like name a table outside any FROM clause.
         for name in self.state.resolve_table_references(&statement)? {

@@ -1,0 +1,204 @@
+//! Finding and loading the metadata file of a table that is opened by its path.
+
+use std::io::Read;
+use std::ops::ControlFlow;
+use std::sync::Arc;
+
+use datafusion::catalog::Session;
+use datafusion::common::runtime::SpawnedTask;
+use datafusion::error::Result;
+use flate2::read::MultiGzDecoder;
+
+use super::definition::Definition;
+use super::index::ManifestIndex;
+use super::paths::Paths;
+use super::spec::{AsOf, TableMetadata};
+use crate::engine::exec::joined;
+use crate::engine::memory::{Budget, InputLimit, Reservation};
+use crate::error::{bail, error};
+use crate::storage::{Store, StoreOptions};
+use crate::table::TableSnapshot;
+
+const METADATA_FOLDER: &str = "metadata";
+const VERSION_HINT: &str = "metadata/version-hint.text";
+/// How the name of a metadata file may end. Only the first is not compressed.
+const ENDINGS: [&str; 3] = [".metadata.json", ".gz.metadata.json", ".metadata.json.gz"];
+const MAX_HINT_BYTES: u64 = 1 << 10;
+
+/// A table's folder, and the metadata file in it that the user has named, if any.
+#[derive(Debug, Clone)]
+pub(crate) struct TableFolder {
+    pub store: Arc<Store>,
+    pub named_file: Option<String>,
+}
+
+/// A metadata file that has been read.
+#[derive(Debug)]
+pub(crate) struct MetadataFile {
+    paths: Paths,
+    table: Arc<TableMetadata>,
+    memory: Arc<Reservation>,
+}
+
+fn is_metadata_file(name: &str) -> bool {
+    ENDINGS.iter().any(|ending| name.ends_with(ending))
+}
+
+fn is_numbered(name: &str) -> bool {
+    is_metadata_file(name) && name.trim_start_matches('v').starts_with(|c: char| c.is_ascii_digit())
+}
+
+impl TableFolder {
+    /// The table whose metadata file `location` names, if it is spelt like one.
+    pub(crate) fn of_file(location: &str, session: &dyn Session) -> Result<Option<Self>> {
+        if !is_metadata_file(location) {
+            return Ok(None);
+        }
+        let folder_of = |path: &str| path.rfind('/').map_or(0, |slash| slash + 1);
+        let folder = &location[..folder_of(location)];
+        let root = folder_of(folder.trim_end_matches('/'));
+        let is_standard = folder[root..].trim_end_matches('/') == METADATA_FOLDER;
+        let (folder, file) = location.split_at(if is_standard { root } else { folder.len() });
+        let folder = if folder.is_empty() { "." } else { folder };
+        let store = Arc::new(Store::try_new(folder, &StoreOptions::default(), session)?);
+        Ok(Some(Self { store, named_file: Some(file.to_owned()) }))
+    }
+
+    /// Whether a path ends as Iceberg's writers name a metadata file, which other JSON hardly does.
+    pub(crate) fn is_standard_file(path: &str) -> bool {
+        let mut parts = path.rsplit('/');
+        parts.next().is_some_and(is_numbered) && parts.next() == Some(METADATA_FOLDER)
+    }
+
+    /// The table in a folder, if that has metadata files.
+    pub(crate) async fn of_store(store: &Store) -> Result<Option<Self>> {
+        let stop = |name: &str, _| match is_numbered(name) {
+            true => ControlFlow::Break(()),
+            false => ControlFlow::Continue(()),
+        };
+        let is_table = store.list(METADATA_FOLDER, "", stop).await?.is_break();
+        Ok(is_table.then(|| Self { store: Arc::new(store.same()), named_file: None }))
+    }
+
+    /// The table whose metadata file, or whose folder, is at `location`, which `store` is of.
+    pub(crate) async fn at(
+        location: &str,
+        store: &Store,
+        session: &dyn Session,
+    ) -> Result<Option<Self>> {
+        match Self::of_file(location, session)? {
+            None => Self::of_store(store).await,
+            named => Ok(named),
+        }
+    }
+
+    /// Fails if a location is a table's. `harm` is what the statement would then do.
+    pub(crate) async fn check_none(store: &Store, harm: &str) -> Result<()> {
+        if Self::is_standard_file(store.name()) || Self::of_store(store).await?.is_some() {
+            bail!(InvalidInput, "'{}' is an Iceberg table, and {harm}", store.name());
+        }
+        Ok(())
+    }
+
+    /// Reads the named metadata file, or else the current one.
+    pub(crate) async fn load(&self, budget: &Budget) -> Result<MetadataFile> {
+        let file = match &self.named_file {
+            Some(file) => file.clone(),
+            None => self.current_file().await?,
+        };
+        let (object, own_budget) = (self.store.object(&file)?, budget.clone());
+        if object.head().await?.is_none() {
+            bail!(NotFound, "it has no metadata file '{file}'");
+        }
+        let name = object.to_string();
+        let is_compressed = ENDINGS[1..].iter().any(|ending| file.ends_with(ending));
+        let parse = move || {
+            let (stored, mut json) = (object.reader(256 << 10)?, vec![]);
+            let text: Box<dyn Read> = if is_compressed {
+                Box::new(MultiGzDecoder::new(stored))
+            } else {
+                Box::new(stored)
+            };
+            let most = own_budget.allowance(InputLimit::TableMetadata) as u64;
+            object.decode("Iceberg metadata", || text.take(most + 1).read_to_end(&mut json))?;
+            own_budget.admit(InputLimit::TableMetadata, json.len(), format!("'{name}'"))?;
+            Ok((
+                TableMetadata::parse(&json, &name)?,
+                own_budget.hold("Weir table metadata", json.len()),
+            ))
+        };
+        let (table, memory) = joined(SpawnedTask::spawn_blocking(parse).await)?;
+        let location = table.location_of_metadata().filter(|_| file.starts_with("metadata/"));
+        Ok(MetadataFile {
+            paths: Paths::new(Arc::clone(&self.store), location),
+            table: Arc::new(table),
+            memory: Arc::new(memory),
+        })
+    }
+
+    /// The file that the version hint leads to. A listing cannot say which file is current: it may
+    /// show one whose commit then failed.
+    async fn current_file(&self) -> Result<String> {
+        let object = self.store.object(VERSION_HINT)?;
+        let Some(info) = object.head().await? else {
+            bail!(
+                InvalidInput,
+                "it is an Iceberg table with no {VERSION_HINT}, so only its catalog knows its \
+                 current state; name its metadata file, as in '{}/metadata/….metadata.json'",
+                self.store.name()
+            );
+        };
+        let hint = object.read(0..info.size.min(MAX_HINT_BYTES)).await?;
+        let hint = String::from_utf8_lossy(&hint).trim().to_owned();
+        let found = match hint.parse::<u32>().map(u64::from) {
+            // The hint is written after a commit, so later versions may exist.
+            Ok(first) => {
+                let mut newest = None;
+                for version in first.. {
+                    let Some(file) = self.find(&format!("v{version}")).await? else { break };
+                    newest = Some(file);
+                }
+                newest
+            }
+            Err(_) if hint.contains(['/', '\\']) => None,
+            Err(_) if is_metadata_file(&hint) => Some(format!("{METADATA_FOLDER}/{hint}")),
+            Err(_) => self.find(&hint).await?,
+        };
+        found.ok_or_else(|| {
+            error!(
+                Damaged,
+                "its {VERSION_HINT} leads to no metadata file; name the file in place of the folder"
+            )
+        })
+    }
+
+    /// The path of the metadata file with this stem, if there is one.
+    async fn find(&self, stem: &str) -> Result<Option<String>> {
+        for ending in ENDINGS {
+            let path = format!("{METADATA_FOLDER}/{stem}{ending}");
+            if self.store.object(&path)?.head().await?.is_some() {
+                return Ok(Some(path));
+            }
+        }
+        Ok(None)
+    }
+}
+
+impl MetadataFile {
+    pub(crate) fn snapshot(&self, as_of: &AsOf) -> Result<Arc<TableSnapshot>> {
+        let (snapshot, schema) = self.table.resolve(as_of)?;
+        let definition = Arc::new(Definition::try_new(&self.table, schema.clone())?);
+        let (paths, snapshot) = (self.paths.clone(), snapshot.cloned());
+        Ok(Arc::new(TableSnapshot {
+            store: Arc::clone(&paths.store),
+            version: snapshot.as_ref().map_or(0, |own| own.sequence_number),
+            index: Arc::new(ManifestIndex {
+                definition: Arc::clone(&definition),
+                snapshot,
+                paths,
+                _memory: Arc::clone(&self.memory),
+            }),
+            definition,
+        }))
+    }
+}
