@@ -16,13 +16,11 @@ use super::spec::{AsOf, TableMetadata};
 use crate::engine::exec::joined;
 use crate::engine::memory::{Budget, InputLimit, Reservation};
 use crate::error::{bail, error};
-use crate::storage::{Store, StoreOptions};
+use crate::storage::{METADATA_ENDINGS, Store, StoreOptions, table_of_metadata_file};
 use crate::table::TableSnapshot;
 
 const METADATA_FOLDER: &str = "metadata";
 const VERSION_HINT: &str = "metadata/version-hint.text";
-/// How the name of a metadata file may end. Only the first is not compressed.
-const ENDINGS: [&str; 3] = [".metadata.json", ".gz.metadata.json", ".metadata.json.gz"];
 const MAX_HINT_BYTES: u64 = 1 << 10;
 
 /// A table's folder, and the metadata file in it that the user has named, if any.
@@ -41,11 +39,7 @@ pub(crate) struct MetadataFile {
 }
 
 fn is_metadata_file(name: &str) -> bool {
-    ENDINGS.iter().any(|ending| name.ends_with(ending))
-}
-
-fn is_numbered(name: &str) -> bool {
-    is_metadata_file(name) && name.trim_start_matches('v').starts_with(|c: char| c.is_ascii_digit())
+    METADATA_ENDINGS.iter().any(|ending| name.ends_with(ending))
 }
 
 impl TableFolder {
@@ -64,18 +58,13 @@ impl TableFolder {
         Ok(Some(Self { store, named_file: Some(file.to_owned()) }))
     }
 
-    /// Whether a path ends as Iceberg's writers name a metadata file, which other JSON hardly does.
-    pub(crate) fn is_standard_file(path: &str) -> bool {
-        let mut parts = path.rsplit('/');
-        parts.next().is_some_and(is_numbered) && parts.next() == Some(METADATA_FOLDER)
-    }
-
     /// The table in a folder, if that has metadata files.
     pub(crate) async fn of_store(store: &Store) -> Result<Option<Self>> {
-        let stop = |name: &str, _| match is_numbered(name) {
-            true => ControlFlow::Break(()),
-            false => ControlFlow::Continue(()),
-        };
+        let stop =
+            |name: &str, _| match table_of_metadata_file(&format!("{METADATA_FOLDER}/{name}")) {
+                Some(_) => ControlFlow::Break(()),
+                None => ControlFlow::Continue(()),
+            };
         let is_table = store.list(METADATA_FOLDER, "", stop).await?.is_break();
         Ok(is_table.then(|| Self { store: Arc::new(store.same()), named_file: None }))
     }
@@ -94,7 +83,8 @@ impl TableFolder {
 
     /// Fails if a location is a table's. `harm` is what the statement would then do.
     pub(crate) async fn check_none(store: &Store, harm: &str) -> Result<()> {
-        if Self::is_standard_file(store.name()) || Self::of_store(store).await?.is_some() {
+        if table_of_metadata_file(store.name()).is_some() || Self::of_store(store).await?.is_some()
+        {
             bail!(InvalidInput, "'{}' is an Iceberg table, and {harm}", store.name());
         }
         Ok(())
@@ -111,7 +101,7 @@ impl TableFolder {
             bail!(NotFound, "it has no metadata file '{file}'");
         }
         let name = object.to_string();
-        let is_compressed = ENDINGS[1..].iter().any(|ending| file.ends_with(ending));
+        let is_compressed = METADATA_ENDINGS[1..].iter().any(|ending| file.ends_with(ending));
         let parse = move || {
             let (stored, mut json) = (object.reader(256 << 10)?, vec![]);
             let text: Box<dyn Read> = if is_compressed {
@@ -174,7 +164,7 @@ impl TableFolder {
 
     /// The path of the metadata file with this stem, if there is one.
     async fn find(&self, stem: &str) -> Result<Option<String>> {
-        for ending in ENDINGS {
+        for ending in METADATA_ENDINGS {
             let path = format!("{METADATA_FOLDER}/{stem}{ending}");
             if self.store.object(&path)?.head().await?.is_some() {
                 return Ok(Some(path));

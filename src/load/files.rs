@@ -16,7 +16,9 @@ use crate::engine::exec::{Batches, Operator, Run, produce};
 use crate::engine::memory::{Budget, Share, Sorter, Spool};
 use crate::error::{bail, error};
 use crate::pause::pause;
-use crate::storage::{Entry, FileSet, NULL_FOLDER, Object, Pipe, Store, encode_path};
+use crate::storage::{
+    Entry, FileSet, NULL_FOLDER, Object, Pipe, Store, encode_path, table_of_metadata_file,
+};
 use crate::types::is_same_name;
 
 const COMPRESSED: [&str; 6] = ["gz", "gzip", "bz2", "xz", "zst", "zstd"];
@@ -109,6 +111,16 @@ impl Files {
             let (mut paths, mut sizes) = (vec![], vec![]);
             for entry in found {
                 match entry {
+                    Entry::File(path, _)
+                        if table_of_metadata_file(&path)
+                            .is_some_and(|table| set.takes_whole(table)) =>
+                    {
+                        bail!(
+                            InvalidInput,
+                            "'{location}' holds '{path}' of an Iceberg table, whose files may have rows \
+                         that it has deleted; name the table, or the files with a glob"
+                        )
+                    }
                     Entry::File(path, info) => {
                         paths.push(path);
                         sizes.push(info.size);

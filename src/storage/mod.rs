@@ -45,7 +45,9 @@ pub(crate) use self::parquet::{
     append_pieces, append_varint, bloom_filter_bits, bloom_filter_bytes, bloom_filter_crc,
     is_dictionary_header,
 };
-pub(crate) use self::paths::{IN_NAME, NULL_FOLDER, encode_path};
+pub(crate) use self::paths::{
+    IN_NAME, METADATA_ENDINGS, NULL_FOLDER, encode_path, table_of_metadata_file,
+};
 pub(crate) use self::pipe::Pipe;
 pub(crate) use self::scratch::ScratchSpace;
 pub(crate) use self::store::{CandidatePaths, Store};

@@ -30,3 +30,18 @@ pub(crate) fn encode_path(path: &str) -> String {
     let (first, rest) = path.split_at(path.find('/').unwrap_or(path.len()));
     utf8_percent_encode(first, IN_PATH).chain(utf8_percent_encode(rest, AFTER_SLASH)).collect()
 }
+
+/// How the name of an Iceberg metadata file may end. Only the first is not compressed.
+pub(crate) const METADATA_ENDINGS: [&str; 3] =
+    [".metadata.json", ".gz.metadata.json", ".metadata.json.gz"];
+
+/// The folder of an Iceberg table, if `path` is named as one of its metadata files: a numbered one
+/// in a subfolder `metadata`. The folder is empty, or ends in a slash.
+pub(crate) fn table_of_metadata_file(path: &str) -> Option<&str> {
+    let (folder, name) = path.rsplit_once('/')?;
+    let is_named = METADATA_ENDINGS.iter().any(|ending| name.ends_with(ending))
+        && name.trim_start_matches('v').starts_with(|c: char| c.is_ascii_digit());
+    folder
+        .strip_suffix("metadata")
+        .filter(|table| is_named && (table.is_empty() || table.ends_with('/')))
+}

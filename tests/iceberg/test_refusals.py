@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from builder import Table
-from shell import refused
+from shell import check, ids, refused
 from values import field
 
 FIELDS = [field(1, "id", "long")]
@@ -103,6 +103,15 @@ def test_using_its_folder_for_plain_files(table, statement):
     before = contents(table)
     refused(statement.format(table.folder), "orders", "iceberg")
     assert contents(table) == before
+
+
+def test_a_folder_that_holds_a_table(table):
+    path = table.save(hint=True)
+    refused(f"SELECT * FROM '{table.folder.parent}'", "orders", "iceberg")
+    queries = [f"'{table.folder}/data/*.parquet'", f"read_json('{path}')"]
+    check(
+        [(f"SELECT count(*) AS id FROM {q}", ids(n)) for q, n in zip(queries, [3, 1], strict=True)]
+    )
 
 
 def test_a_file_with_no_ids_and_no_mapping(table):

@@ -70,9 +70,7 @@ def write_deltalake(
     if existing and mode == "ignore":
         return
     if existing and mode == "error":
-        raise AlreadyExistsError(
-            f"Table '{target.name}': it exists; use mode='append' or 'overwrite'", target.name
-        )
+        raise AlreadyExistsError(f"Table '{target.name}': it exists; use mode='append' or 'overwrite'", target.name)
     rows = Data(data, existing.schema if existing else None, keeps_index=True)
     if existing is None:
         if predicate is not None:
@@ -110,9 +108,7 @@ def _check_rows(batch: _native.Batch, predicate: str, target: Target) -> None:
     """A new table has no rows to replace, but its own must satisfy the predicate."""
     [count] = _native.split(f"SELECT count(*) FROM {SOURCE} WHERE {bracket(predicate)} IS NOT TRUE")
     if Result(target.engine.call({"source": Data(batch).source}).sql(count, None, None, False)).fetchall() != [(0,)]:
-        raise InputError(
-            f"Table '{target.name}': a row does not satisfy the predicate; filter the data", target.name
-        )
+        raise InputError(f"Table '{target.name}': a row does not satisfy the predicate; filter the data", target.name)
 
 
 def _check_definition(table: Snapshot, given: NewTable, has_partitions: bool) -> None:

@@ -20,7 +20,7 @@ use crate::iceberg::{AsOf, TableFolder};
 use crate::load::{Expectations, FileSource, FileTable, Files, ReadOptions, Survey};
 use crate::provider::{IcebergTable, Table, budget};
 use crate::sql::syntax::name_of_path;
-use crate::storage::FileSet;
+use crate::storage::{FileSet, table_of_metadata_file};
 use crate::zone::Zone;
 
 #[derive(Debug)]
@@ -78,7 +78,7 @@ impl FileRelations {
         let is_bare = options.is_none();
         let iceberg = |folder| IcebergTable::open(folder, AsOf::Current, state);
         if is_bare
-            && TableFolder::is_standard_file(&location)
+            && table_of_metadata_file(&location).is_some()
             && let Some(folder) = TableFolder::of_file(&location, state)?
         {
             return scan(Arc::new(iceberg(folder).await?));
@@ -113,16 +113,10 @@ impl FileRelations {
                 set if is_bare && set.is_folder() && has_log(&set.folder).await? => {
                     return scan(Arc::new(Table::load(state, &location).await?));
                 }
-                set if set.is_folder()
+                set if is_bare
+                    && set.is_folder()
                     && let Some(folder) = TableFolder::of_store(&set.folder).await? =>
                 {
-                    if !is_bare {
-                        bail!(
-                            InvalidInput,
-                            "'{location}' is an Iceberg table, whose files may have rows that it \
-                             has deleted; name the table, or the files with a glob"
-                        );
-                    }
                     return scan(Arc::new(iceberg(folder).await?));
                 }
                 set => Arc::new(Files::list(set, &location, &budget).await?),

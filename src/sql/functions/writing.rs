@@ -18,7 +18,6 @@ use crate::delta::log::LOG_FOLDER;
 use crate::delta::transaction::CommitOptions;
 use crate::dml::{Change, ChangeKind, Clause, MergeAction, When};
 use crate::error::{error, in_table};
-use crate::iceberg::TableFolder;
 use crate::provider::{Deferred, Table, Write};
 use crate::semantics::convert_to;
 use crate::storage::FileSet;
@@ -55,10 +54,6 @@ pub(super) fn add_files(arguments: Arguments, _: &SessionState) -> Provided {
         let table = open(&state, arguments.table()).await?;
         let files = FileSet::try_new(&arguments.positional[1], LOG_FOLDER, &state).await;
         let files = Arc::new(files.map_err(|error| in_table(error, table.log.name()))?);
-        if files.is_folder() {
-            let harm = "its files may have rows that it has deleted; use INSERT INTO … SELECT";
-            TableFolder::check_none(&files.folder, harm).await?;
-        }
         Write::Adopt(files).plan(&table.log, &table.last_seen(), state, ADOPT_REPORT, None).await
     };
     Ok(Arc::new(Deferred::new(report_schema(ADOPT_REPORT), plan).into_effect()))

@@ -17,7 +17,7 @@ use crate::engine::exec::{Batches, Emitter, Operator, Run, produce};
 use crate::engine::memory::Share;
 use crate::error::bail;
 use crate::pause::pause;
-use crate::storage::{Entry, FileSet, ObjectInfo, is_absolute};
+use crate::storage::{Entry, FileSet, ObjectInfo, is_absolute, table_of_metadata_file};
 use crate::table::{
     ActionSink, Effect, FileAction, FileRows, Operation, ReplayExec, Report, RowCounter, file_rows,
 };
@@ -77,8 +77,8 @@ impl AddFilesExec {
             if other_tables.iter().any(|table| file.path.starts_with(table)) {
                 bail!(
                     InvalidInput,
-                    "'{}' is in another Delta table, whose log may have deleted its rows; use \
-                     INSERT INTO … SELECT * FROM lake_scan(…)",
+                    "'{}' is in another Delta table or an Iceberg table, which may have deleted its \
+                     rows; use INSERT INTO … SELECT * FROM lake_scan(…)",
                     shown()
                 );
             }
@@ -118,15 +118,22 @@ impl AddFilesExec {
         counter.emit(&output).await
     }
 
-    /// Lists the files into `sorted`. Returns the path prefixes of other Delta tables found there.
+    /// Lists the files into `sorted`. Returns the path prefixes of other tables found there.
     async fn list(&self, sorted: &mut FileActionSorter) -> Result<HashSet<String>> {
         let (store, folder) = (&self.inspector.base.store, &self.files.folder);
-        let mut entries = self.files.entries(|path| path.ends_with(".parquet"));
+        let mut entries = self
+            .files
+            .entries(|path| path.ends_with(".parquet") || table_of_metadata_file(path).is_some());
         let (mut tables, mut is_empty) = (HashSet::new(), true);
         while let Some(entry) = entries.try_next().await? {
+            let mut note = |table: &str| {
+                tables.extend(Some(store.name_for(folder, table)).filter(|path| !path.is_empty()))
+            };
             match entry {
-                Entry::Table(path) => tables
-                    .extend(Some(store.name_for(folder, &path)).filter(|path| !path.is_empty())),
+                Entry::Table(path) => note(&path),
+                Entry::File(path, _) if let Some(table) = table_of_metadata_file(&path) => {
+                    note(table)
+                }
                 Entry::Link(_) => {}
                 Entry::File(path, ObjectInfo { size, modified }) => {
                     let file = FileAction {
