@@ -131,7 +131,7 @@ impl AddFilesExec {
             };
             match entry {
                 Entry::Table(path) => note(&path),
-                Entry::File(path, _) if let Some(table) = table_of_metadata_file(&path) => {
+                Entry::File(ref path, _) if let Some(table) = table_of_metadata_file(path) => {
                     note(table)
                 }
                 Entry::Link(_) => {}
