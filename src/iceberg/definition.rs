@@ -6,14 +6,13 @@ use async_trait::async_trait;
 use datafusion::arrow::array::{ArrayRef, RecordBatch, UInt64Array, new_null_array};
 use datafusion::arrow::datatypes::{self as arrow, FieldRef, Fields};
 use datafusion::common::internal_err;
-use datafusion::error::Result;
+use datafusion::error::{DataFusionError, Result};
 use datafusion::parquet::arrow::PARQUET_FIELD_ID_META_KEY;
 use datafusion::scalar::ScalarValue;
 use itertools::Itertools;
 use roaring::RoaringTreemap;
 
 use super::file_row::{ColumnMetrics, Metrics, partition_of, sequence_of};
-use super::read_only::read_only;
 use super::spec::{
     Datum, Field, NameMapping, Partition, Primitive, Schema, Spelling, TableMetadata, Transform,
     Type, default_value,
@@ -104,6 +103,15 @@ impl Definition {
             .filter_map(|(field, value)| Some((self.columns.field(field.source_id?)?, value)))
             .collect())
     }
+}
+
+/// The refusal of anything but a query.
+pub(crate) fn read_only() -> DataFusionError {
+    error!(
+        Unsupported,
+        "it is an Iceberg table, which Weir can only query, by FROM 'path' or lake_scan; to change \
+         or maintain its rows, copy them with CREATE TABLE … AS"
+    )
 }
 
 /// Whether one of some stored fields, or of those in their structs, has this id.

@@ -20,6 +20,6 @@ mod prune;
 mod read_only;
 mod spec;
 
+pub(crate) use self::definition::read_only;
 pub(crate) use self::folder::{MetadataFile, TableFolder};
-pub(crate) use self::read_only::read_only;
 pub(crate) use self::spec::AsOf;

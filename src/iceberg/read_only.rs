@@ -3,22 +3,12 @@
 use std::sync::Arc;
 
 use datafusion::arrow::datatypes::Fields;
-use datafusion::error::{DataFusionError, Result};
+use datafusion::error::Result;
 
-use super::definition::Definition;
-use crate::error::error;
+use super::definition::{Definition, read_only};
 use crate::table::{
     Effect, Identity, ParquetFormat, Rule, TableDefinition, TableRules, TableSchema,
 };
-
-/// The refusal of anything but a query.
-pub(crate) fn read_only() -> DataFusionError {
-    error!(
-        Unsupported,
-        "it is an Iceberg table, which Weir can only query, by FROM 'path' or lake_scan; to change \
-         or maintain its rows, copy them with CREATE TABLE … AS"
-    )
-}
 
 impl TableDefinition for Definition {
     fn schema(&self) -> &TableSchema {

@@ -4,6 +4,7 @@
 //! the empty record that is an unpartitioned file's partition, and holds a whole block in memory,
 //! which some writers make as large as the file.
 
+mod encoding;
 mod records;
 mod schema;
 
@@ -18,8 +19,8 @@ use futures::{StreamExt, future, stream};
 use serde::de::DeserializeOwned;
 use tokio::sync::mpsc;
 
+use self::encoding::{invalid, read_array, read_length, read_size};
 pub(super) use self::records::{Records, Value};
-use self::records::{invalid, read_array, read_length, read_size};
 use self::schema::Kind;
 use crate::engine::exec::joined;
 use crate::engine::memory::{Budget, InputLimit};

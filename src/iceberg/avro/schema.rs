@@ -6,7 +6,7 @@ use std::rc::Rc;
 
 use serde_json::Value;
 
-use super::records::invalid;
+use super::encoding::invalid;
 
 /// How a value is encoded.
 #[derive(Clone)]

@@ -9,8 +9,8 @@ use futures::TryStreamExt;
 use itertools::Itertools;
 use roaring::RoaringTreemap;
 
+use super::context::{Context, with_vector};
 use super::equality_join::{EqualityKey, plan_join};
-use super::{Context, with_vector};
 use crate::engine::memory::{Share, Sorter, Spool};
 use crate::iceberg::file_row::{FileList, files_in, sequence_of};
 use crate::pause::pause;

@@ -12,7 +12,7 @@ use datafusion::physical_expr::{PhysicalExpr, ScalarFunctionExpr};
 use futures::TryStreamExt;
 use itertools::Itertools;
 
-use super::Context;
+use super::context::Context;
 use super::listed::FileKind;
 use crate::engine::exec::{Batches, Operator, Plan, Run, produce};
 use crate::engine::join::{JoinExec, JoinKey, JoinKind};

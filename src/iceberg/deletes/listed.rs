@@ -7,7 +7,7 @@ use async_trait::async_trait;
 use datafusion::arrow::array::{RecordBatch, new_null_array};
 use datafusion::error::Result;
 
-use super::Context;
+use super::context::Context;
 use crate::engine::exec::{Emitter, Operator, Plan, Run};
 use crate::engine::memory::Spool;
 use crate::iceberg::definition::Definition;

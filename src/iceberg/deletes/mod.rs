@@ -1,5 +1,6 @@
 //! Turning a snapshot's delete files into one deletion vector for each data file.
 
+mod context;
 mod equality;
 mod equality_join;
 mod listed;
@@ -9,8 +10,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use datafusion::error::Result;
-use roaring::RoaringTreemap;
 
+use self::context::Context;
 use self::equality::EqualityDeletes;
 use self::equality_join::EqualityKey;
 use self::positions::PositionDeletes;
@@ -19,7 +20,7 @@ use super::file_row::{FileList, file_row};
 use super::manifest::{Content, Entries};
 use super::paths::Paths;
 use crate::engine::exec::Run;
-use crate::engine::memory::{InputLimit, Share, Spool, SpoolGroup};
+use crate::engine::memory::{Share, Spool, SpoolGroup};
 use crate::error::bail;
 use crate::table::{Descriptor, FileAction};
 
@@ -39,36 +40,6 @@ pub(super) struct Deletes<'a> {
     positions: PositionDeletes,
     equality: BTreeMap<EqualityKey, EqualityDeletes>,
     data_files: FileList,
-}
-
-/// What the steps share.
-struct Context<'a> {
-    definition: &'a Arc<Definition>,
-    paths: &'a Paths,
-    run: &'a Run,
-    spools: SpoolGroup,
-}
-
-impl Context<'_> {
-    fn new_list(&self) -> FileList {
-        FileList::new(self.spools.spool(), &self.run.budget)
-    }
-
-    /// Refuses a data file's deleted rows if they are too many to hold.
-    fn admit(&self, file: &FileAction, deleted: &mut RoaringTreemap) -> Result<()> {
-        if deleted.serialized_size() > self.run.budget.allowance(InputLimit::DeletionVector) {
-            deleted.optimize();
-        }
-        let subject = format_args!("the deletion vector of '{}'", file.path);
-        self.run.budget.admit(InputLimit::DeletionVector, deleted.serialized_size(), subject)
-    }
-}
-
-/// A data file with this vector in place of any that it had.
-fn with_vector(file: FileAction, mut deleted: RoaringTreemap) -> Result<FileAction> {
-    deleted.optimize();
-    let vector = (!deleted.is_empty()).then(|| Descriptor::inline(&deleted)).transpose()?;
-    Ok(FileAction { deletion_vector: vector, ..file })
 }
 
 impl<'a> Deletes<'a> {

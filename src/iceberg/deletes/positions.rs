@@ -10,8 +10,8 @@ use futures::TryStreamExt;
 use itertools::Itertools;
 use roaring::RoaringTreemap;
 
+use super::context::{Context, with_vector};
 use super::listed::FileKind;
-use super::{Context, with_vector};
 use crate::engine::memory::{Share, Sorter, Spool};
 use crate::error::bail;
 use crate::iceberg::definition::Definition;

@@ -8,8 +8,7 @@ use futures::stream::BoxStream;
 use futures::{StreamExt, future, stream};
 use itertools::Itertools;
 
-use super::list::Manifest;
-use super::required;
+use super::list::{Manifest, required};
 use crate::engine::memory::Budget;
 use crate::error::bail;
 use crate::iceberg::avro::{Records, Value, read_records};

@@ -5,9 +5,8 @@ use futures::stream::BoxStream;
 use futures::{StreamExt, future, stream};
 use itertools::Itertools;
 
-use super::required;
 use crate::engine::memory::Budget;
-use crate::error::bail;
+use crate::error::{bail, error};
 use crate::iceberg::avro::{Records, Value, read_records};
 use crate::iceberg::paths::Paths;
 use crate::iceberg::spec::Snapshot;
@@ -108,5 +107,12 @@ pub(crate) fn read_manifests(
             stream::iter([Ok(all.iter().map(manifest).collect())]).boxed()
         }
         (None, None) => bail!(Damaged, "its snapshot {} has no manifests", snapshot.snapshot_id),
+    })
+}
+
+/// The value of a field that the specification requires.
+pub(super) fn required<T>(value: Option<T>, name: &str) -> Result<T> {
+    value.ok_or_else(|| {
+        error!(Damaged, "a manifest, or the list of them, has no {name}; restore it from a backup")
     })
 }

@@ -61,7 +61,7 @@ pub(crate) fn to_json(call: &Call, value: Expr) -> Expr {
 /// A call's first argument as JSON text, or as its bytes, as a message's payload is. A variant,
 /// struct, array or map is first written as JSON.
 pub(crate) fn json_text(call: &Call) -> Result<Expr> {
-    match (&call.args[0], &call.types[0]) {
+    match call.args.first().zip(call.types.first()).ok_or_else(|| call.misuse())? {
         (text, kind) if kind.is_string() || kind.is_binary() => Ok(text.clone()),
         (value, kind) if kind.is_nested() => Ok(to_json(call, value.clone())),
         _ => call.text(0),
