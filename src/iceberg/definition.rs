@@ -165,6 +165,18 @@ impl FileCodec for Definition {
                 NameMapping::PROPERTY
             ),
         };
+        for (field, _) in self.identity_values(file)?.iter().filter(|(_, value)| value.is_some()) {
+            let path = self.columns.fields.iter().filter_map(|own| own.narrowed_to(field.id));
+            let mut structs = path.flat_map(|own| own.flattened()).filter(|own| own.id != field.id);
+            if let Some(absent) = structs.find(|own| !has_field(&fields, own.id)) {
+                bail!(
+                    Unsupported,
+                    "'{}' is partitioned by a field of the struct {}, which it lacks",
+                    file.path,
+                    absent.name
+                );
+            }
+        }
         let needed = self.columns.fields.iter().filter(|own| self.needs_all_columns && own.id >= 0);
         if let Some(field) =
             needed.flat_map(Field::flattened).find(|own| !has_field(&fields, own.id))

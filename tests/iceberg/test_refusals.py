@@ -114,6 +114,20 @@ def test_a_folder_that_holds_a_table(table):
     )
 
 
+def test_a_promoted_date_that_partitions(table):
+    table.evolve([*FIELDS, field(2, "day", "date")])
+    table.partition_by([(2, "identity")])
+    table.evolve([*FIELDS, field(2, "day", "timestamp")])
+    refused(f"SELECT * FROM '{table.save()}'", "orders", "promoted")
+
+
+def test_a_file_without_the_struct_that_partitions_it(table):
+    table.evolve([*FIELDS, field(2, "r", {"type": "struct", "fields": [field(3, "a", "long")]})])
+    table.partition_by([(3, "identity")])
+    table.commit([table.data_file({"id": [4]}, [5], fields=FIELDS)])
+    refused(f"SELECT * FROM '{table.save()}'", "orders", "struct r")
+
+
 def test_a_file_with_no_ids_and_no_mapping(table):
     table.commit([table.data_file({"id": [2]}, ids=False)])
     refused(f"SELECT * FROM '{table.save()}'", "orders", "name-mapping")

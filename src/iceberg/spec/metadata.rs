@@ -9,7 +9,8 @@ use serde::de::IgnoredAny;
 use serde::{Deserialize, Deserializer};
 
 use super::partition::{PartitionField, PartitionSpec};
-use super::schema::{Field, Schema};
+use super::schema::{Field, Primitive, Schema};
+use super::transform::Transform;
 use crate::error::{bail, error, nearest};
 
 const MAIN_BRANCH: &str = "main";
@@ -146,7 +147,27 @@ impl TableMetadata {
         }
         let main = this.refs.get(MAIN_BRANCH).map(|main| main.snapshot_id);
         this.current_snapshot_id = this.current_snapshot_id.filter(|id| *id != -1).or(main);
-        Ok(this)
+        this.check_promotions().map(|()| this)
+    }
+
+    /// Refuses a date that became a timestamp, if that changes its partitions. The specification
+    /// forbids it, since a day would be taken for a microsecond.
+    fn check_promotions(&self) -> Result<()> {
+        for field in self.partition_specs.iter().flat_map(|spec| &spec.fields) {
+            let kinds =
+                || self.schemas.iter().filter_map(|own| own.field(field.source_id?)?.primitive());
+            if matches!(field.transform, Transform::Identity | Transform::Bucket(_))
+                && kinds().contains(&Primitive::Date)
+                && kinds().any(|kind| *kind != Primitive::Date)
+            {
+                bail!(
+                    Unsupported,
+                    "the source of its partition field '{}' was promoted from a date",
+                    field.name
+                );
+            }
+        }
+        Ok(())
     }
 
     pub(crate) fn spec(&self, id: i32) -> Result<&PartitionSpec> {
