@@ -7,9 +7,9 @@ mod plan;
 pub(crate) use self::exec::{ApplyExec, MatchExec, PartialUpdate, WriteExec, plan_truncate};
 pub use self::expr::MergeAction;
 pub(crate) use self::expr::{
-    BoundClause, Check, Clause, DEFAULT, Overlay, Planner, Queries, Rules, RulesExec, When,
-    by_name, check_default, columns, default_function, or_default, reassociate, spark,
-    to_spark_sql,
+    BoundClause, Check, Clause, DEFAULT, JavaMath, Overlay, ParseText, Planner, Queries, Rules,
+    RulesExec, When, by_name, check_default, columns, default_function, or_default, reassociate,
+    spark, to_spark_sql,
 };
 pub(crate) use self::plan::{Change, ChangeKind, Insert};
 use crate::table::Report;

@@ -58,7 +58,7 @@ pub(crate) use self::portable::{AggregateSpec, KnownFunctions, ScalarSpec};
 pub(crate) use self::recursive::check_recursion;
 pub(crate) use self::sets::untyped_values;
 pub(crate) use self::subquery::{Answer, Decorrelated, SubqueryTest, Usage};
-pub(crate) use self::timestamps::field_in_microseconds;
+pub(crate) use self::timestamps::{field_in_microseconds, timestamp_type};
 pub(crate) use self::utils::{has_subquery, subquery_of};
 pub(crate) use self::volatile::check_shared_by_parts;
 

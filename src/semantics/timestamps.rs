@@ -15,7 +15,7 @@ pub(super) fn instant_type() -> DataType {
     DataType::Timestamp(TimeUnit::Microsecond, Some("UTC".into()))
 }
 
-pub(super) fn timestamp_type(is_instant: bool) -> DataType {
+pub(crate) fn timestamp_type(is_instant: bool) -> DataType {
     if is_instant { instant_type() } else { WALL_CLOCK }
 }
 

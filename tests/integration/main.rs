@@ -60,6 +60,7 @@ mod shapes;
 mod shell;
 mod skew;
 mod slt;
+mod spark;
 mod spilling;
 mod statistics;
 mod stock_faults;

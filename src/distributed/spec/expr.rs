@@ -16,7 +16,7 @@ use datafusion_proto::protobuf::PhysicalExprNode;
 use prost::Message;
 use serde::{Deserialize, Serialize};
 
-use crate::dml::Overlay;
+use crate::dml::{JavaMath, Overlay, ParseText};
 use crate::engine::exec::{Plan, Run};
 use crate::semantics::{KernelCodec, KnownFunctions, ScalarSpec};
 use crate::sql::{KERNELS, SCALAR_FUNCTIONS, SetField};
@@ -25,7 +25,12 @@ use crate::sql::{KERNELS, SCALAR_FUNCTIONS, SetField};
 const MAX_DEPTH: usize = 32;
 
 static FUNCTIONS: LazyLock<KnownFunctions> = LazyLock::new(|| {
-    let kernels = [KernelCodec::of::<Overlay>(), KernelCodec::of::<SetField>()];
+    let kernels = [
+        KernelCodec::of::<Overlay>(),
+        KernelCodec::of::<SetField>(),
+        KernelCodec::of::<JavaMath>(),
+        KernelCodec::of::<ParseText>(),
+    ];
     KnownFunctions::with(&[&kernels, KERNELS].concat(), &SCALAR_FUNCTIONS)
 });
 

@@ -19,4 +19,4 @@ pub(crate) use self::overlay::Overlay;
 pub(crate) use self::planner::{Planner, Queries, boolean};
 pub(crate) use self::reassociate::reassociate;
 pub(crate) use self::rules::{Check, Rules, RulesExec, columns, show};
-pub(crate) use self::spark::to_spark_sql;
+pub(crate) use self::spark::{JavaMath, ParseText, to_spark_sql};

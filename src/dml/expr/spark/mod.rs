@@ -3,8 +3,11 @@
 //! Only what is known to mean the same is passed to DataFusion, or put as it says the same. The
 //! rest is refused, since a guess could store rows that Spark would not. Times are in UTC.
 
+mod casts;
+mod numbers;
 mod operands;
 mod regex;
+mod text;
 
 use std::ops::ControlFlow;
 use std::sync::LazyLock;
@@ -26,6 +29,8 @@ use datafusion::sql::sqlparser::parser::Parser;
 use datafusion::sql::sqlparser::tokenizer::Token;
 use datafusion_spark::function::string;
 
+pub(crate) use self::numbers::JavaMath;
+pub(crate) use self::text::ParseText;
 use super::reassociate::reassociate;
 use crate::error::{Error, bail, error};
 use crate::semantics::{EVERYDAY_FUNCTIONS, java_to_chrono};
@@ -116,18 +121,8 @@ const TRUNCATIONS: [&[&str]; 8] = [
 /// How many of the first [`TRUNCATIONS`] `trunc` takes.
 const DATE_TRUNCATIONS: usize = 4;
 
-const TYPES: [&str; 12] = [
-    "BIGINT",
-    "BOOLEAN",
-    "DATE",
-    "DECIMAL",
-    "DOUBLE",
-    "FLOAT",
-    "INT",
-    "INTEGER",
-    "SMALLINT",
-    "STRING",
-    "TIMESTAMP",
+const SAME_TYPES: [&str; 10] = [
+    "BIGINT", "BOOLEAN", "DATE", "DOUBLE", "FLOAT", "INT", "INTEGER", "SMALLINT", "STRING",
     "TINYINT",
 ];
 
@@ -135,6 +130,8 @@ const TYPES: [&str; 12] = [
 static SESSION: LazyLock<SessionState> = LazyLock::new(|| {
     let mut config = SessionConfig::new();
     config.options_mut().sql_parser.parse_float_as_decimal = true;
+    // Without a zone, DataFusion would plan `TIMESTAMPTZ` as a wall clock.
+    config.options_mut().execution.time_zone = Some("UTC".to_owned());
     let mut builder = SessionStateBuilder::new().with_config(config).with_default_features();
     let functions = builder.scalar_functions().get_or_insert_default();
     functions.extend(EVERYDAY_FUNCTIONS.iter().cloned());
@@ -267,19 +264,22 @@ fn translate(expr: Sql, columns: &Fields) -> Result<Sql> {
             if negated { "$1 !~ $2" } else { "$1 ~ $2" },
             &[*expr, text(&regex::from_java(&pattern)?)],
         ),
-        // Times are in UTC, where an instant and a wall clock are alike.
-        Sql::Cast { kind, expr, data_type: ast::DataType::TimestampNtz(_), .. } => {
+        Sql::Cast { kind, expr, data_type, format: None, .. } => {
             let verb = if kind == CastKind::TryCast { "TRY_CAST" } else { "CAST" };
-            fill(&format!("{verb}($1 AS TIMESTAMP)"), &[*expr])
+            fill(&format!("{verb}($1 AS {})", cast_target(&data_type)?), &[*expr])
         }
-        Sql::Cast { ref data_type, format: None, .. } => match data_type.to_string() {
-            name if TYPES.contains(&name.split('(').next().unwrap_or_default())
-                && name != "DECIMAL" =>
-            {
-                Ok(expr)
-            }
-            name => Err(unsupported(&format!("cast to {name}"))),
-        },
+        Sql::TypedString(ref literal)
+            if ["DATE", "TIMESTAMP"].contains(&&*literal.data_type.to_string()) =>
+        {
+            let target = cast_target(&literal.data_type)?;
+            fill(&format!("CAST($1 AS {target})"), &[Sql::Value(literal.value.clone())])
+        }
+        // Each of these fields is also a function.
+        Sql::Extract {
+            field: field @ (Year | Quarter | Month | Day | Hour | Minute),
+            expr,
+            ..
+        } => fill(&format!("{field}($1)"), &[*expr]),
         // In quotes, the name is that of a function, and no keyword.
         Sql::Substring { expr, substring_from: Some(start), substring_for, .. } => {
             match substring_for {
@@ -300,7 +300,6 @@ fn translate(expr: Sql, columns: &Fields) -> Result<Sql> {
             op: UnaryOperator::Plus | UnaryOperator::Minus | UnaryOperator::Not,
             ..
         }
-        | Sql::Extract { field: Year | Quarter | Month | Day | Hour | Minute, .. }
         | Sql::Trim { trim_what: None, trim_characters: None, .. }
         | Sql::Like { any: false, .. }
         | Sql::ILike { any: false, .. }
@@ -319,11 +318,6 @@ fn translate(expr: Sql, columns: &Fields) -> Result<Sql> {
         | Sql::IsNull(_)
         | Sql::IsTrue(_)
         | Sql::Nested(_) => Ok(expr),
-        Sql::TypedString(ref literal)
-            if ["DATE", "TIMESTAMP"].contains(&&*literal.data_type.to_string()) =>
-        {
-            Ok(expr)
-        }
         Sql::Value(ref literal)
             if let Value::Number(digits, _) = &literal.value
                 && digits.contains(['e', 'E']) =>
@@ -333,6 +327,16 @@ fn translate(expr: Sql, columns: &Fields) -> Result<Sql> {
         Sql::Value(ref literal) if !matches!(literal.value, Value::Placeholder(_)) => Ok(expr),
         Sql::UnaryOp { op: UnaryOperator::BangNot, expr } => fill("NOT $1", &[*expr]),
         other => Err(unsupported(&other)),
+    }
+}
+
+/// DataFusion's name for the type of a cast.
+fn cast_target(kind: &ast::DataType) -> Result<String> {
+    match kind.to_string() {
+        name if name == "TIMESTAMP" => Ok("TIMESTAMPTZ".to_owned()),
+        name if name == "TIMESTAMP_NTZ" => Ok("TIMESTAMP".to_owned()),
+        name if SAME_TYPES.contains(&&*name) || name.starts_with("DECIMAL(") => Ok(name),
+        name => Err(unsupported(&format!("cast to {name}"))),
     }
 }
 
@@ -386,14 +390,14 @@ fn function(call: ast::Function) -> Result<Sql> {
             if string(pattern)
                 .is_some_and(|own| !own.contains('%') && java_to_chrono(&own).is_ok()) =>
         {
-            fill("date_format(CAST($1 AS TIMESTAMP), $2)", &arguments)
+            fill("date_format(CAST($1 AS TIMESTAMPTZ), $2)", &arguments)
         }
         ("date_trunc", [unit, time])
             if let Some(unit) = string(unit).map(|unit| unit.to_lowercase()) =>
         {
             let spellings =
                 TRUNCATIONS.iter().find(|own| own.contains(&&*unit)).ok_or_else(refused)?;
-            fill("date_trunc($1, CAST($2 AS TIMESTAMP))", &[text(spellings[0]), time.clone()])
+            fill("date_trunc($1, CAST($2 AS TIMESTAMPTZ))", &[text(spellings[0]), time.clone()])
         }
         ("trunc", [day, unit]) if let Some(unit) = string(unit).map(|unit| unit.to_lowercase()) => {
             let spellings =
