@@ -93,6 +93,7 @@ pub use engine::memory::default_memory_limit;
 pub use error::{Conflict, ConflictReason, Error, ErrorKind};
 pub use maintain::Step;
 pub use provider::Table;
+pub use types::csv_encoding::encode_csv;
 pub use types::json_encoding::{formatter, json_options};
 
 #[cfg(doctest)]

@@ -15,6 +15,8 @@ use super::coercion::{Operand, Purpose};
 use super::context::Semantics;
 use super::functions::{canonical, orderable};
 use super::timestamps::{in_microseconds, named_zone, non_utc_zone};
+use crate::error::bail;
+use crate::types::{has_nested_type, is_variant};
 use crate::zone::Zone;
 
 /// Analyzes plans, from their leaves up.
@@ -123,6 +125,18 @@ impl ExprAnalyzer<'_> {
     pub(super) fn make_comparable(&self, mut values: Vec<&mut Expr>) -> Result<()> {
         self.unify(&mut values, Purpose::Compare)?;
         values.into_iter().try_for_each(|value| self.make_key(value))
+    }
+
+    /// Refuses to order values that have a variant in them, which Arrow would do by its bytes.
+    pub(super) fn check_has_order(&self, value: &Expr) -> Result<()> {
+        if has_nested_type(&self.type_of(value)?, is_variant) {
+            bail!(
+                InvalidInput,
+                "variants have no order; cast {} to a type, or use variant_get with one",
+                value.human_display()
+            );
+        }
+        Ok(())
     }
 
     /// Prepares a value to be compared, hashed or sorted.

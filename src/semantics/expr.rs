@@ -158,6 +158,9 @@ impl ExprAnalyzer<'_> {
             }
             Eq | NotEq | Lt | LtEq | Gt | GtEq | IsDistinctFrom | IsNotDistinctFrom => {
                 self.make_comparable(vec![&mut left, &mut right])?;
+                if matches!(op, Lt | LtEq | Gt | GtEq) {
+                    self.check_has_order(&left)?;
+                }
                 if is_and_or(&right) {
                     right = cast(right, DataType::Boolean);
                 }
@@ -176,6 +179,7 @@ impl ExprAnalyzer<'_> {
     }
 
     fn between(&self, mut between: Between) -> Result<Expr> {
+        self.check_has_order(&between.expr)?;
         self.make_comparable(vec![&mut between.expr, &mut between.low, &mut between.high])?;
         Ok(match self.coerce(Expr::Between(between))? {
             Expr::Between(Between { expr, negated, low, high }) if calls_volatile(&expr)? => {

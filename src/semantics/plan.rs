@@ -113,6 +113,9 @@ impl Analyzer<'_> {
             if is_sort && matches!(exprs.type_of(&expr)?, DataType::Interval(_)) {
                 expr = exprs.cast(expr, &DataType::Duration(TimeUnit::Microsecond))?;
             }
+            if is_sort {
+                exprs.check_has_order(&expr)?;
+            }
             if position < key_count {
                 exprs.make_key(&mut expr)?;
             }

@@ -23,3 +23,17 @@ pub(crate) fn map_parts(entries: &Field) -> Option<(&Field, &Field)> {
         _ => None,
     }
 }
+
+/// Whether a type, or one at any depth inside it, passes a test.
+pub(crate) fn has_nested_type(kind: &DataType, test: fn(&DataType) -> bool) -> bool {
+    use DataType::*;
+    test(kind)
+        || match kind {
+            List(item) | LargeList(item) | FixedSizeList(item, _) | Map(item, _) => {
+                has_nested_type(item.data_type(), test)
+            }
+            Struct(fields) => fields.iter().any(|field| has_nested_type(field.data_type(), test)),
+            Dictionary(_, values) => has_nested_type(values, test),
+            _ => false,
+        }
+}

@@ -3,6 +3,7 @@
 pub(crate) mod arrow_serde;
 mod calendar;
 mod conform;
+pub(crate) mod csv_encoding;
 mod fields;
 pub(crate) mod json_encoding;
 pub(crate) mod value;
@@ -15,6 +16,6 @@ pub(crate) use self::calendar::{
 pub(crate) use self::conform::{
     AbsentFields, Matching, UUID_TEXT, conform, find_leaf, leaf_count, normalize,
 };
-pub(crate) use self::fields::{field_named, is_same_name, is_unnamed, map_parts};
+pub(crate) use self::fields::{field_named, has_nested_type, is_same_name, is_unnamed, map_parts};
 pub(crate) use self::value::{digits_of, has_offset};
 pub(crate) use self::variant::is_variant;

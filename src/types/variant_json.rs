@@ -32,6 +32,55 @@ pub(crate) fn print(variants: &dyn Array) -> Result<StringArray, ArrowError> {
     variant::validate(&variants).and_then(|()| variant_to_json(&variants))
 }
 
+/// Encodes each variant as [`parse`] would, so that equal ones have equal bytes. Values that JSON
+/// lacks, such as dates, keep their types.
+pub(crate) fn encode_again(variants: &ArrayRef) -> Result<ArrayRef, ArrowError> {
+    let (variants, mut encoded) =
+        (variant::unshred(variants)?, VariantArrayBuilder::new(variants.len()));
+    for row in 0..variants.len() {
+        match variant::value(&variants, row)? {
+            Some(value) => copy(value, &mut encoded)?,
+            None => encoded.append_null(),
+        }
+    }
+    variant::unshred(encoded.build().inner())
+}
+
+fn copy(value: Variant, builder: &mut impl VariantBuilderExt) -> Result<(), ArrowError> {
+    let digits = match &value {
+        Variant::List(items) => {
+            let mut list = builder.try_new_list()?;
+            items.iter().try_for_each(|item| copy(item, &mut list))?;
+            list.finish();
+            return Ok(());
+        }
+        Variant::Object(fields) => {
+            let mut object = builder.try_new_object()?;
+            for (key, field) in fields.iter() {
+                copy(field, &mut ObjectFieldBuilder::new(key, &mut object))?;
+            }
+            object.finish();
+            return Ok(());
+        }
+        Variant::String(_) | Variant::ShortString(_) => {
+            builder.append_value(value.as_string().unwrap_or_default());
+            return Ok(());
+        }
+        Variant::Int16(n) => Some(n.to_string()),
+        Variant::Int32(n) => Some(n.to_string()),
+        Variant::Int64(n) => Some(n.to_string()),
+        Variant::Float(n) => Some(n.to_string()),
+        Variant::Double(n) => Some(n.to_string()),
+        // These print no zeros at the end of a fraction.
+        Variant::Decimal4(n) => Some(n.to_string()),
+        Variant::Decimal8(n) => Some(n.to_string()),
+        Variant::Decimal16(n) => Some(n.to_string()),
+        _ => None,
+    };
+    builder.append_value(digits.as_deref().and_then(number).unwrap_or(value));
+    Ok(())
+}
+
 fn read<'a, T: serde::Deserialize<'a>>(text: &'a str) -> Result<T, ArrowError> {
     serde_json::from_str(text).map_err(|cause| ArrowError::JsonError(cause.to_string()))
 }

@@ -62,6 +62,7 @@ impl ExprAnalyzer<'_> {
         }
         let mut call = self.coerce(Expr::AggregateFunction(call))?;
         if let Expr::AggregateFunction(AggregateFunction { func, params }) = &mut call {
+            params.order_by.iter().try_for_each(|key| self.check_has_order(&key.expr))?;
             params.order_by.iter_mut().try_for_each(|key| self.make_key(&mut key.expr))?;
             self.repair(func, &mut params.args, params.distinct, false)?;
         }
@@ -121,6 +122,7 @@ impl ExprAnalyzer<'_> {
         let mut call = self.coerce(Expr::from(call))?;
         if let Expr::WindowFunction(window) = &mut call {
             let WindowFunction { fun, params } = &mut **window;
+            params.order_by.iter().try_for_each(|key| self.check_has_order(&key.expr))?;
             self.prepare_range(params)?;
             let order = params.order_by.iter_mut().map(|key| &mut key.expr);
             params.partition_by.iter_mut().chain(order).try_for_each(|key| self.make_key(key))?;
@@ -176,6 +178,9 @@ impl ExprAnalyzer<'_> {
         is_distinct: bool,
         is_window: bool,
     ) -> Result<()> {
+        if let ("min" | "max", [value]) = (func.name(), &*args) {
+            self.check_has_order(value)?;
+        }
         let compared =
             if is_distinct { args.len() } else { COMPARING.contains(&func.name()).into() };
         args.iter_mut().take(compared).try_for_each(|argument| self.make_key(argument))?;

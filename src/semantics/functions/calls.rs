@@ -36,6 +36,9 @@ use crate::types::map_parts;
 /// Functions whose result is one of their arguments, or a list of them.
 const COMBINING: [&str; 5] = ["coalesce", "greatest", "least", "make_array", "nullif"];
 
+/// Those of [`COMPARING`] that need an order, and not only equality.
+const ORDERING: [&str; 5] = ["array_max", "array_min", "array_sort", "greatest", "least"];
+
 /// Functions that compare their arguments, or the items of those that are lists.
 const COMPARING: [&str; 20] = [
     "array_distinct",
@@ -164,6 +167,9 @@ impl ExprAnalyzer<'_> {
             return Ok(call);
         };
         *called = NullLists::repair(Arc::clone(called));
+        if ORDERING.contains(&name) {
+            args.iter().try_for_each(|argument| self.check_has_order(argument))?;
+        }
         if COMPARING.contains(&name) {
             args.iter_mut().try_for_each(|argument| self.make_key(argument))?;
         }

@@ -1,7 +1,8 @@
-//! Canonicalising floats to a single zero and a single NaN, so that they compare as SQL requires.
+//! Giving equal floats and equal variants the same bits, so that they compare as SQL requires.
 //!
 //! Arrow orders floats by their bits. So -0.0 differs from 0, and a NaN with its sign set, which
-//! is what x86 makes of `0.0 / 0.0`, is below every number.
+//! is what x86 makes of `0.0 / 0.0`, is below every number. It compares variants by their bytes, which
+//! depend on the writer.
 
 use std::sync::Arc;
 
@@ -16,6 +17,7 @@ use datafusion::scalar::ScalarValue;
 use serde::{Deserialize, Serialize};
 
 use super::kernel::Kernel;
+use crate::types::{has_nested_type, is_variant, variant_json};
 
 #[derive(Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(super) struct Canonical;
@@ -30,16 +32,11 @@ impl Kernel for Canonical {
     }
 }
 
-fn has_floats(kind: &DataType) -> bool {
-    use DataType::*;
-    match kind {
-        List(item) | LargeList(item) | FixedSizeList(item, _) | Map(item, _) => {
-            has_floats(item.data_type())
-        }
-        Struct(fields) => fields.iter().any(|field| has_floats(field.data_type())),
-        Dictionary(_, values) => has_floats(values),
-        _ => matches!(kind, Float32 | Float64),
-    }
+/// Whether equal values of a type may have different bits.
+fn has_many_forms(kind: &DataType) -> bool {
+    has_nested_type(kind, |kind| {
+        matches!(kind, DataType::Float32 | DataType::Float64) || is_variant(kind)
+    })
 }
 
 fn canonical_array(values: &ArrayRef) -> Result<ArrayRef> {
@@ -54,7 +51,8 @@ fn canonical_array(values: &ArrayRef) -> Result<ArrayRef> {
     Ok(match values.data_type() {
         DataType::Float32 => floats!(Float32Type, f32),
         DataType::Float64 => floats!(Float64Type, f64),
-        nested if has_floats(nested) => {
+        kind if is_variant(kind) => variant_json::encode_again(values)?,
+        nested if has_many_forms(nested) => {
             let data = values.to_data();
             let children = data.child_data().iter().cloned();
             let children = children.map(|child| Ok(canonical_array(&make_array(child))?.to_data()));
@@ -65,9 +63,9 @@ fn canonical_array(values: &ArrayRef) -> Result<ArrayRef> {
     })
 }
 
-/// Wraps a value so that its floats compare, hash and sort as SQL requires.
+/// Wraps a value so that its floats and variants compare, hash and sort as SQL requires.
 pub(crate) fn canonical(value: Expr, schema: &DFSchema) -> Result<Expr> {
-    if !has_floats(&value.get_type(schema)?) || Canonical::called_by(&value).is_some() {
+    if !has_many_forms(&value.get_type(schema)?) || Canonical::called_by(&value).is_some() {
         return Ok(value);
     }
     Ok(match value {

@@ -4,10 +4,10 @@
 mod aggregate;
 mod arithmetic;
 mod calls;
+mod canonical;
 mod counted;
 mod everyday;
 mod expanding;
-mod float;
 mod interval;
 mod json;
 mod kernel;
@@ -37,9 +37,9 @@ use datafusion::functions::datetime::to_char::ToCharFunc;
 pub(crate) use self::aggregate::Repair as AggregateRepair;
 pub(super) use self::aggregate::Repaired;
 pub(crate) use self::arithmetic::Checked;
+pub(crate) use self::canonical::{canonical, strip_canonical};
 pub(crate) use self::everyday::{AggregateMacro, EVERYDAY_FUNCTIONS};
 pub(super) use self::expanding::{Expanding, share_size_limit};
-pub(crate) use self::float::{canonical, strip_canonical};
 pub(crate) use self::interval::orderable;
 pub(crate) use self::json::{
     JsonOperators, JsonStep, json_functions, json_text, parse_json_path, to_json,
@@ -76,7 +76,7 @@ pub(super) const KERNELS: &[KernelCodec] = &[
     KernelCodec::of::<SpreadNulls>(),
     KernelCodec::of::<everyday::Extract>(),
     KernelCodec::of::<everyday::Split>(),
-    KernelCodec::of::<float::Canonical>(),
+    KernelCodec::of::<canonical::Canonical>(),
     KernelCodec::of::<interval::Justified>(),
     KernelCodec::of::<json::JsonGet>(),
     KernelCodec::of::<json::ToJson>(),

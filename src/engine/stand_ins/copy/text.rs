@@ -4,9 +4,11 @@ use std::fmt;
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use bytes::Bytes;
 use datafusion::arrow::array::RecordBatch;
+use datafusion::arrow::csv::WriterBuilder;
 use datafusion::common::runtime::SpawnedTask;
-use datafusion::datasource::file_format::csv::{CsvSerializer, CsvSink};
+use datafusion::datasource::file_format::csv::CsvSink;
 use datafusion::datasource::file_format::file_compression_type::FileCompressionType;
 use datafusion::datasource::file_format::json::{JsonSerializer, JsonSink};
 use datafusion::datasource::file_format::write::BatchSerializer;
@@ -20,6 +22,17 @@ use tokio::sync::mpsc::Receiver;
 use super::sink::{FileWriter, UnpublishedFile};
 use crate::engine::exec::joined;
 use crate::engine::memory::Budget;
+use crate::types::csv_encoding::encode_csv;
+
+/// Unlike DataFusion's, it tells null from the empty string.
+struct CsvSerializer(WriterBuilder);
+
+impl BatchSerializer for CsvSerializer {
+    fn serialize(&self, rows: RecordBatch, is_first: bool) -> Result<Bytes> {
+        let dialect = self.0.clone().with_header(is_first && self.0.header());
+        Ok(encode_csv(&rows, &dialect)?.into())
+    }
+}
 
 /// Turns a batch into text on each thread, and writes the texts in order.
 pub(super) struct TextFileWriter {
@@ -34,8 +47,7 @@ impl TextFileWriter {
     pub(super) fn of(sink: &dyn DataSink, budget: &Budget) -> Option<Self> {
         let (serializer, compression, compression_level): (Arc<dyn BatchSerializer>, _, _) =
             if let Some(options) = sink.downcast_ref().map(CsvSink::writer_options) {
-                let builder = options.writer_options.clone();
-                let csv = CsvSerializer::new().with_header(builder.header()).with_builder(builder);
+                let csv = CsvSerializer(options.writer_options.clone());
                 (Arc::new(csv), options.compression, options.compression_level)
             } else {
                 let options = sink.downcast_ref().map(JsonSink::writer_options)?;
